@@ -1,0 +1,108 @@
+"""Signs of expressions, and the identities of logs and matrices that they allow."""
+
+import math
+
+import sympy
+from sympy import Add, Expr, Mul, Pow
+
+from emdsl.algebra.indices import free, rename, rewrite, total
+from emdsl.algebra.nodes import Condition, Delta, Form, Inverse, Log, LogDet, Logistic, Magnitude, Over, Pick, Softplus
+from emdsl.algebra.symbols import Index, Ref
+
+
+def bounds(expr: Expr) -> tuple[float, float]:
+    """An interval that holds every value of the expression."""
+    if expr.is_number:
+        return (float(expr),) * 2 if expr.is_extended_real else (-math.inf, math.inf)
+    if isinstance(expr, Ref):
+        return expr.array.low, expr.array.high
+    if isinstance(expr, Index):
+        return 1, bounds(expr.size)[1]
+    if isinstance(expr, Logistic | Condition):
+        return 0, 1
+    if isinstance(expr, Add):
+        lows, highs = zip(*map(bounds, expr.args))
+        return sum(lows), sum(highs)
+    if isinstance(expr, Pick):
+        lows, highs = zip(*map(bounds, expr.args[1:]))
+        return min(lows), max(highs)
+    if isinstance(expr, Mul):
+        low = high = 1.0
+        for factor in expr.args:
+            corners = [a * b if a and b else 0 for a in (low, high) for b in bounds(factor)]
+            low, high = min(corners), max(corners)
+        return low, high
+    if isinstance(expr, Pow):
+        low, high = bounds(expr.base)
+        if low >= 0 or expr.exp.is_even or expr.exp.is_integer is False:
+            return 0, 1 if max(-low, high) <= 1 and bounds(expr.exp)[0] >= 0 else math.inf
+    if isinstance(expr, sympy.exp):
+        return 0, 1 if bounds(expr.args[0])[1] <= 0 else math.inf
+    if isinstance(expr, Magnitude | Softplus) or isinstance(expr, Over) and bounds(expr.body)[0] >= 0:
+        return 0, math.inf
+    return -math.inf, math.inf
+
+
+def sign(expr: Expr) -> int:
+    """1 if the expression is never negative, -1 if never positive, 0 if that is not known."""
+    low, high = bounds(expr)
+    return 1 if low >= 0 else -1 if high <= 0 else 0
+
+
+def tidy(expr: Expr) -> Expr:
+    """Expand every log, and take scalars and diagonals out of matrix functions."""
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, Log):
+            return log_of(node.args[0])
+        if isinstance(node, sympy.Abs):  # sympy's reading of sqrt(x^2)
+            return Magnitude(node.args[0])
+        return _matrix_rule(node) if isinstance(node, LogDet | Inverse | Form) else node
+
+    return rewrite(expr, rule)
+
+
+def _matrix_rule(node: LogDet | Inverse | Form) -> Expr:
+    i, j = node.bound
+    factors = Mul.make_args(node.args[node.scope - 1])
+    scalar = Mul(*(factor for factor in factors if free(factor).isdisjoint((i, j))))
+    matrix = Mul(*(factor for factor in factors if not free(factor).isdisjoint((i, j))))
+    diagonal = rename(matrix, {j: i}) if {Delta(i, j), Delta(j, i)} & set(factors) else None
+    if isinstance(node, Form):
+        return scalar * (Form(node.body, matrix, i, j) if diagonal is None else total(node.body**2 * diagonal, i))
+    if isinstance(node, LogDet):
+        return i.size * log_of(scalar) + (LogDet(matrix, i, j) if diagonal is None else total(log_of(diagonal), i))
+    row, column = node.args[3:]
+    if diagonal is None:
+        return Inverse(matrix, i, j, row, column) / scalar
+    return Delta(row, column) / rename(diagonal, {i: row}) / scalar
+
+
+def log_of(positive: Expr) -> Expr:
+    """The log of a positive quantity, as a sum wherever the signs of its factors allow."""
+    if isinstance(positive, sympy.exp):
+        return positive.args[0]
+    if isinstance(positive, Logistic):
+        return -Softplus(-positive.args[0])
+    if isinstance(1 - positive, Logistic):
+        return -Softplus((1 - positive).args[0])
+    if isinstance(positive, Pow) and (sign(positive.base) > 0 or not positive.exp.is_even):
+        return positive.exp * log_of(positive.base)
+    if positive.is_number:
+        return Log(positive)
+    factors = Mul.make_args(_common_factors(positive) if isinstance(positive, Add) else positive)
+    constant = Mul(*(factor for factor in factors if factor.is_number))
+    known = [factor * sign(factor) for factor in factors if sign(factor) and not factor.is_number]
+    unknown = [factor for factor in factors if not sign(factor)]
+    if len(factors) == 1 or len(unknown) == len(factors) or constant == -1 and not known:
+        return Log(positive)
+    rest = Mul(*(sign(factor) or 1 for factor in factors), *unknown)
+    return Log(abs(constant)) + Add(*map(log_of, known)) + (log_of(rest) if unknown else 0)
+
+
+def _common_factors(terms: Add) -> Expr:
+    """t/4 - t^2/4 as (1/4) t (1 - t), without sympy multiplying the number back in."""
+    number, rest = terms.primitive() if len({abs(t.as_coeff_Mul()[0]) for t in terms.args}) == 1 else (1, terms)
+    shared = set.intersection(*({f.as_base_exp()[0] for f in Mul.make_args(term)} for term in rest.args))
+    factored = sympy.factor_terms(rest) if any(not base.is_number for base in shared) else rest
+    return Mul(number, *Mul.make_args(factored), evaluate=False) if number != 1 else factored

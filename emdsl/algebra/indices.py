@@ -1,0 +1,187 @@
+"""Finding, renaming and summing over indices."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+
+import sympy
+from sympy import Add, Expr, Mul
+
+from emdsl.algebra.nodes import Binder, Delta, Form, Masked, Over, Rows
+from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
+
+
+def children(expr: Expr) -> tuple[Expr, ...]:
+    return expr.indices if isinstance(expr, Ref) else expr.args
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    yield expr
+    for child in children(expr):
+        yield from walk(child)
+
+
+@lru_cache(maxsize=16384)
+def refs(expr: Expr) -> tuple[Ref, ...]:
+    """Every array entry in the expression, in order of appearance."""
+    own = (expr,) if isinstance(expr, Ref) else ()
+    return tuple(dict.fromkeys((*own, *(ref for child in children(expr) for ref in refs(child)))))
+
+
+def arrays(expr: Expr, *roles: str) -> tuple[Array, ...]:
+    return tuple(dict.fromkeys(ref.array for ref in refs(expr) if not roles or ref.array.role in roles))
+
+
+def holds(expr: Expr, *wanted: Array) -> bool:
+    return any(ref.array in wanted for ref in refs(expr))
+
+
+@lru_cache(maxsize=16384)
+def free(expr: Expr) -> frozenset[Index]:
+    if isinstance(expr, Index):
+        return frozenset([expr])
+    if isinstance(expr, Rows):
+        inner = {index for index in free(expr.args[0]) if index != ROW and not index.follows_row}
+        return frozenset([*inner, *expr.args[1:]])
+    if isinstance(expr, Binder):
+        inner = {index for part in expr.args[: expr.scope] for index in free(part)} - set(expr.bound)
+        return frozenset(inner).union(*map(free, expr.args[len(expr.args) - expr.outside :]))
+    return frozenset().union(*map(free, children(expr)))
+
+
+def all_indices(*exprs: Expr) -> set[Index]:
+    return {node for expr in exprs for node in walk(expr) if isinstance(node, Index)}
+
+
+def rebuild(expr: Expr, parts: Iterable[Expr]) -> Expr:
+    new = tuple(parts)
+    if new == children(expr):
+        return expr
+    if isinstance(expr, Ref):
+        return expr.array[new]
+    return total(new[0], *new[1:]) if isinstance(expr, Over) else expr.func(*new)
+
+
+def rename(expr: Expr, mapping: Mapping[Index, Expr | int]) -> Expr:
+    """Substitute for free indices, all at once. Bound indices step aside where they would capture one."""
+    active = {old: sympy.S.Zero + new for old, new in mapping.items() if old in free(expr) and old != new}
+    if not active:
+        return expr
+    if isinstance(expr, Index):
+        return active[expr]
+    if not isinstance(expr, Binder):
+        return rebuild(expr, (rename(child, active) for child in children(expr)))
+    arriving = set().union(*map(free, active.values()))
+    inside = {old: new for old, new in active.items() if old not in expr.bound}
+    taken = arriving | all_indices(expr)
+    for index in expr.bound:
+        if index.name in {other.name for other in arriving}:
+            inside[index] = index.fresh(taken)
+            taken.add(inside[index])
+    cut = len(expr.args) - expr.outside
+    return rebuild(expr, [rename(arg, inside if i < cut else active) for i, arg in enumerate(expr.args)])
+
+
+def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    """Apply the rule to every node, from the leaves up."""
+    return rule(rebuild(expr, (rewrite(child, rule) for child in children(expr))))
+
+
+def substitute(expr: Expr, array: Array, value: Callable[[Ref], Expr]) -> Expr:
+    """Replace each entry of the array by `value(entry)`."""
+    if not holds(expr, array):
+        return expr
+    if isinstance(expr, Ref) and expr.array == array:
+        return value(expr)
+    return rebuild(expr, (substitute(child, array, value) for child in children(expr)))
+
+
+def total(body: Expr, *indices: Index) -> Expr:
+    """The sum of the body over the indices, with what does not depend on them taken outside."""
+    if not indices or body == 0:
+        return body
+    factors = Mul.make_args(body)
+    for delta in factors:
+        if isinstance(delta, Delta):
+            for index, other in (delta.args, delta.args[::-1]):
+                if index in indices and (other.is_Integer or isinstance(other, Index) and other.size == index.size):
+                    rest = Mul(*(factor for factor in factors if factor != delta))
+                    return total(rename(rest, {index: other}), *(i for i in indices if i != index))
+    used = [index for index in indices if index in free(body)]
+    count = Mul(*(index.size for index in indices if index not in used))
+    inside = Mul(*(factor for factor in factors if not free(factor).isdisjoint(used)))
+    outside = Mul(*(factor for factor in factors if free(factor).isdisjoint(used)))
+    if not used:
+        return count * body
+    if isinstance(inside, Over):
+        return count * outside * Over(inside.body, *ordered([*used, *inside.bound]))
+    return count * outside * Over(inside, *ordered(used))
+
+
+def over_rows(body: Expr, *keep: Index) -> Expr:
+    """The sum over rows, with the factors that do not change from row to row taken outside."""
+    if isinstance(body, Add):
+        return Add(*(over_rows(term, *keep) for term in body.args))
+    outside = Mul(*(factor for factor in Mul.make_args(body) if ROW not in free(factor)))
+    inside = Mul(*(factor for factor in Mul.make_args(body) if ROW in free(factor)))
+    levels = ordered(index for index in free(outside) if index.follows_row and index not in keep)
+    return total(outside * Rows(inside, *ordered([*keep, *levels])), *levels)
+
+
+def summands(expr: Expr) -> list[Expr]:
+    """The terms of a sum, also from under a mask or a sum over indices."""
+    if isinstance(expr, Add):
+        return [part for term in expr.args for part in summands(term)]
+    if isinstance(expr, Masked):
+        return [Masked(expr.args[0], part) for part in summands(expr.args[1])]
+    if isinstance(expr, Over):
+        return [total(part, *expr.bound) for part in summands(expr.body)]
+    return [] if expr == 0 else [expr]
+
+
+def opened(form: Form) -> Expr:
+    """A quadratic form as the double sum that it stands for."""
+    residual, metric, i, j = form.args
+    return total(residual * metric * rename(residual, {i: j}), i, j)
+
+
+def unnest(expr: Expr, taken: Iterable[Index] = ()) -> tuple[tuple[Index, ...], Expr]:
+    """A product of sums as one sum of a product: its indices, and its body."""
+    used, over, factors = {*taken, *free(expr)}, [], []
+    for factor in Mul.make_args(expr):
+        if isinstance(factor, Over):
+            names = {}
+            for index in factor.bound:
+                names[index] = index.fresh(used) if index.name in {other.name for other in used} else index
+                used.add(names[index])
+            deeper, factor = unnest(rename(factor.body, names), used)
+            over += [*names.values(), *deeper]
+            used.update(deeper)
+        factors.append(factor)
+    return tuple(over), Mul(*factors)
+
+
+def spread(expr: Expr, *indices: Index) -> Expr:
+    """Multiply out just the brackets that hold all of the indices, so that sums over them become contractions."""
+    if not free(expr) >= set(indices):
+        return expr
+    if isinstance(expr, Add):
+        return Add(*(spread(term, *indices) for term in expr.args))
+    if isinstance(expr, Mul):
+        terms = [sympy.S.One]
+        for factor in expr.args:
+            parts = Add.make_args(spread(factor, *indices)) if free(factor) >= set(indices) else (factor,)
+            terms = [term * part for term in terms for part in parts]
+        return Add(*terms)
+    if isinstance(expr, Over | Rows):
+        return Add(*(rebuild(expr, [term, *expr.args[1:]]) for term in Add.make_args(spread(expr.args[0], *indices))))
+    if isinstance(expr, Masked):
+        return Add(*(mask_factors(expr.args[0], term) for term in Add.make_args(spread(expr.args[1], *indices))))
+    return expr
+
+
+def mask_factors(condition: Expr, product: Expr) -> Expr:
+    """Masked(condition, product), still as a product."""
+    factors = Mul.make_args(product)
+    if not any(ROW in free(factor) for factor in factors):
+        return Masked(condition, sympy.S.One) * product
+    return Mul(*(Masked(condition, factor) if ROW in free(factor) else factor for factor in factors))

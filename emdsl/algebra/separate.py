@@ -1,0 +1,113 @@
+"""The normal form: an expression as a sum of products that keep two sets of symbols apart.
+
+With the data inside and the parameters outside,
+
+    x log(theta) + (M - x) log(1 - theta) - (x - mu)^2 / s
+
+has the pieces log(theta) * x, M log(1 - theta) * 1, -log(1 - theta) * x and -1/s * (x - mu)^2. The square is left
+whole, as `mixed`: multiplied out it would cancel in floating point and be unreadable on paper.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import sympy
+from sympy import Add, Expr, Mul, Pow, S
+
+from emdsl.algebra.indices import all_indices, free, rename, total, unnest
+from emdsl.algebra.nodes import Masked, Over
+from emdsl.algebra.symbols import Index
+
+MAX_PIECES = 256  # a product that would multiply out to more is left whole
+
+Test = Callable[[Expr], bool]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The sum over `over` of outer * inner * mixed, where `mask` holds."""
+
+    outer: Expr = S.One
+    inner: Expr = S.One
+    mixed: Expr = S.One
+    mask: Expr = S.One
+    over: tuple[Index, ...] = ()
+
+    @property
+    def value(self) -> Expr:
+        return total(self.outer * Masked(self.mask, self.inner * self.mixed), *self.over)
+
+    def times(self, other: "Piece") -> "Piece":
+        taken = {*self.over, *all_indices(self.outer, self.inner, self.mixed, other.outer, other.inner, other.mixed)}
+        names: dict[Index, Index] = {}
+        for index in other.over:
+            names[index] = index.fresh({*taken, *names.values()}) if index in self.over else index
+        return Piece(
+            self.outer * rename(other.outer, names),
+            self.inner * rename(other.inner, names),
+            self.mixed * rename(other.mixed, names),
+            Mul(*{*Mul.make_args(self.mask), *Mul.make_args(rename(other.mask, names))}),
+            (*self.over, *names.values()),
+        )
+
+
+def separate(
+    expr: Expr, is_inner: Test, is_outer: Test, keep_squares: bool = True, taken: Iterable[Index] = ()
+) -> list[Piece]:
+    """Pieces whose `inner` has no outer symbol and whose `outer` has no inner one. The rest goes in `mixed`."""
+
+    def split(e: Expr) -> list[Piece]:
+        if not is_inner(e):
+            return [Piece(outer=e)]
+        if isinstance(e, Add):
+            return [piece for term in e.args for piece in split(term)]
+        if isinstance(e, Masked):
+            return [Piece(mask=e.args[0]).times(piece) for piece in split(e.args[1])]
+        if isinstance(e, Mul):
+            return product(e, e.args)
+        if not is_outer(e):
+            return [Piece(inner=e)]
+        if isinstance(e, Over):
+            over, body = unnest(e, {*free(expr), *taken})
+            return [replace(piece, over=(*over, *piece.over)) for piece in split(body)]
+        if isinstance(e, Pow) and e.exp.is_Integer and (2 if keep_squares else 1) < e.exp <= 8:
+            return product(e, [e.base] * int(e.exp))
+        if (parts := _by_identity(e, is_inner, is_outer)) is not None:
+            return [Piece(outer, inner) for outer, inner in parts]
+        return [Piece(mixed=e)]
+
+    def product(whole: Expr, factors: Iterable[Expr]) -> list[Piece]:
+        pieces = [Piece()]
+        for factor in factors:
+            pieces = [piece.times(other) for other in split(factor) for piece in pieces]
+            if len(pieces) > MAX_PIECES:
+                return [Piece(mixed=whole) if is_outer(whole) else Piece(inner=whole)]
+        return pieces
+
+    return split(expr)
+
+
+def _by_identity(e: Expr, is_inner: Test, is_outer: Test) -> list[tuple[Expr, Expr]] | None:
+    """The addition formulas, where the argument is an outer part plus an inner part."""
+    if not isinstance(e, sympy.exp | sympy.cos | sympy.sin):
+        return None
+    a = Add(*(term for term in Add.make_args(e.args[0]) if not is_inner(term)))
+    x = e.args[0] - a
+    if is_outer(x):
+        return None
+    if isinstance(e, sympy.exp):
+        return [(sympy.exp(a), sympy.exp(x))]
+    if isinstance(e, sympy.cos):
+        parts = [(sympy.cos(a), sympy.cos(x)), (-sympy.sin(a), sympy.sin(x))]
+    else:
+        parts = [(sympy.sin(a), sympy.cos(x)), (sympy.cos(a), sympy.sin(x))]
+    return [(-outer, -inner) if inner.could_extract_minus_sign() else (outer, inner) for outer, inner in parts]
+
+
+def combine(pieces: Iterable[Piece]) -> list[Piece]:
+    """Add up the outer factors of pieces that agree in everything else."""
+    sums: dict[Piece, Expr] = {}
+    for piece in pieces:
+        key = replace(piece, outer=S.One)
+        sums[key] = sums.get(key, S.Zero) + piece.outer
+    return [replace(key, outer=outer) for key, outer in sums.items() if outer != 0]

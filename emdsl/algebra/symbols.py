@@ -1,0 +1,104 @@
+"""Indices, arrays, and entries of arrays."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+import sympy
+from sympy import Expr
+
+Kind = Literal["class", "lookup", "plain", "group", "row"]
+Role = Literal["const", "size", "param", "data", "latent", "posterior", "statistic", "direction"]
+
+
+class Index(sympy.Symbol):
+    """Runs over 1..size.
+
+    A `class` index runs over the values of a discrete latent. A `lookup` or `group` index is chosen by the data: beside
+    the row index n it means "the level of row n". `of` names the variable behind a class or lookup index.
+    """
+
+    __slots__ = ("size", "kind", "of")
+    size: Expr
+    kind: Kind
+    of: str
+
+    def __new__(cls, letter: str, size: Expr | int, kind: Kind = "plain", of: str = "") -> "Index":
+        index = sympy.Symbol.__xnew__(cls, letter, integer=True, positive=True)
+        index.size, index.kind, index.of = sympy.Integer(size) if isinstance(size, int) else size, kind, of
+        return index
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return (self.name, self.kind, self.of, self.size)
+
+    @property
+    def follows_row(self) -> bool:
+        return self.kind in ("lookup", "group")
+
+    def fresh(self, taken: Iterable["Index"]) -> "Index":
+        """A plain index of the same size, whose letter none of `taken` has."""
+        letters, letter = {index.name for index in taken}, self.name
+        while letter in letters:
+            letter += "'"
+        return Index(letter, self.size)
+
+
+@dataclass(frozen=True)
+class Look:
+    """How a derived array is written on paper: `letter`, or E[`expects`]."""
+
+    letter: str = ""
+    tag: str = ""
+    accent: str = ""
+    expects: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Array:
+    name: str
+    role: Role
+    low: float = -math.inf
+    high: float = math.inf
+    look: Look | None = None
+
+    def __getitem__(self, indices: Any) -> "Ref":
+        indices = indices if isinstance(indices, tuple | list) else (indices,)
+        return _entry(self, tuple(sympy.Integer(index) if isinstance(index, int) else index for index in indices))
+
+
+class Ref(sympy.Symbol):
+    """One entry of an array. The row index, if there is one, comes last."""
+
+    __slots__ = ("array", "indices")
+    array: Array
+    indices: tuple[Any, ...]
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        array = self.array
+        return (self.name, array.role, array.low, array.high, str(array.look), sympy.Tuple(*self.indices))
+
+
+@lru_cache(maxsize=4096)
+def _entry(array: Array, indices: tuple[Expr, ...]) -> Ref:
+    name = f"{array.name}[{', '.join(getattr(i, 'name', None) or str(i) for i in indices)}]" if indices else array.name
+    # A bound of zero counts as positive: identities that hold inside a domain extend to its edge by continuity.
+    ref = sympy.Symbol.__xnew__(Ref, name, **({"positive": True} if array.low >= 0 else {"real": True}))
+    ref.array, ref.indices = array, indices
+    return ref
+
+
+def size_symbol(name: str) -> Ref:
+    return Array(name, "size", 1)[()]
+
+
+ROW = Index("n", size_symbol("#rows"), "row")
+GROUP = Index("g", size_symbol("#groups"), "group")
+
+_PLACE = {"class": 0, "lookup": 1, "plain": 2, "group": 3, "row": 4}
+
+
+def ordered(indices: Iterable[Index]) -> tuple[Index, ...]:
+    """Classes first and rows last, which is the layout that the matrix products want."""
+    return tuple(sorted(set(indices), key=lambda index: (_PLACE[index.kind], index.name, index.of, str(index.size))))

@@ -1,0 +1,74 @@
+"""The whole algorithm for a model. The lesson and the code are two printings of this one value."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sympy import Add, Expr
+
+from emdsl.algebra.calculus import partial
+from emdsl.algebra.identities import tidy
+from emdsl.algebra.indices import holds, summands, total
+from emdsl.algebra.symbols import Array, Ref
+from emdsl.derive.joint import Joint, becomes_latent, log_joint
+from emdsl.derive.maximise import maximise
+from emdsl.derive.posterior import Posterior, posterior
+from emdsl.derive.statistics import Expectation, Summand, expectation
+from emdsl.derive.steps import Definition, Names
+from emdsl.derive.updates import System, Update
+from emdsl.model.ir import Model, Parameter
+from emdsl.model.laws import Dirichlet, Tensor
+
+
+@dataclass(frozen=True)
+class Derivation:
+    model: Model
+    missing: frozenset[str]  # the observed variables that may have missing cells
+    joint: Joint
+    posterior: Posterior
+    expectation: Expectation
+    log_prior: Expr
+    updates: tuple[Update, ...]
+    score: tuple[Definition, ...]  # the gradient of Q, for the parameters that separate from the data
+
+    def is_numeric(self, name: str) -> bool:
+        return any(isinstance(u, System) and u.reason and name in (a.name for a in u.arrays) for u in self.updates)
+
+
+def derive(model: Model, missing: Collection[str]) -> Derivation:
+    names = Names()
+    joint = log_joint(model, missing)
+    e_step = posterior(model, joint, names)
+    expected = expectation(joint, e_step, names)
+    priors = [term for param in model.params if param.prior for term in _log_prior(model, param)]
+    prior_terms = [Summand.of(term) for term in priors]
+    q = [summand.value for summand in (*expected.q, *prior_terms)]
+    score = tuple(
+        Definition(param.entry, Add(*(partial(term, param.entry) for term in q if holds(term, param.array))))
+        for param in model.params
+        if param.array not in expected.tangled
+    )
+    updates = maximise(model, expected, prior_terms)
+    return Derivation(model, frozenset(missing), joint, e_step, expected, Add(*priors), updates, score)
+
+
+def usually_missing(model: Model) -> frozenset[str]:
+    """Without data to look at: a model with no latent is presumably about its missing cells."""
+    if model.latents:
+        return frozenset()
+    return frozenset(v.name for v in model.observed if becomes_latent(model, v) and (v.states or v.axis))
+
+
+def slots(param: Parameter) -> Ref:
+    """1 for the entries of a simplex that are parameters, 0 for levels that a column lacks."""
+    return Array(f"slots_{param.name}", "const", 0, 1)[param.entry.indices]
+
+
+def _log_prior(model: Model, param: Parameter) -> list[Expr]:
+    assert param.prior
+    entry = param.entry
+    event = entry.indices[len(entry.indices) - len(param.prior.event) :]
+    if isinstance(param.prior, Dirichlet) and any(v.axis and v.levels == param.shape[-1] for v in model.observed):
+        density = param.prior.log_density(Tensor(entry, event), Tensor(slots(param), event))
+    else:
+        density = param.prior.log_density(Tensor(entry, event))
+    return [total(term, *(index for index in entry.indices if index not in event)) for term in summands(tidy(density))]

@@ -1,0 +1,334 @@
+"""The log joint of one row, as a list of terms.
+
+A discrete latent becomes an index, so that `mu[z]` is `mu[k]` under class k. Where an index does more than choose an
+entry, as in `[-1, 1][z] * m`, the line is written out once for each of its values.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import sympy
+from sympy import Add, Expr, Mul, S
+
+from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.identities import tidy
+from emdsl.algebra.indices import (
+    all_indices,
+    arrays,
+    free,
+    holds,
+    rebuild,
+    refs,
+    rename,
+    rewrite,
+    substitute,
+    summands,
+    total,
+    walk,
+)
+from emdsl.algebra.nodes import Binder, Delta, Log, Masked, Over, Pick, Require, Seen
+from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, ordered
+from emdsl.errors import ModelError, Span
+from emdsl.model import limits
+from emdsl.model.ir import Model, Variable
+from emdsl.model.laws import Cases, Law, Point, index_over
+
+When = tuple[tuple[Index, int], ...]
+FIRST = Array("first", "data", 0, 1, Look("first"))[ROW]  # whether a row opens its chain
+SMALL = 8  # a class used as a number is written out if it has no more values than this
+
+
+@dataclass(frozen=True)
+class Term:
+    """`body`, once for each value of `plates`, where the indices in `when` have those values."""
+
+    owner: Variable
+    plates: tuple[Index, ...]
+    when: When
+    body: Expr
+    is_transition: bool = False  # of a chain, from the row before
+
+    @property
+    def indices(self) -> set[Index]:
+        return {*free(self.body), *dict(self.when)}
+
+
+@dataclass(frozen=True)
+class Class:
+    """A discrete unknown, to be enumerated by `index`."""
+
+    variable: Variable
+    entry: Ref
+    index: Index
+    plates: tuple[Index, ...]
+    previous: Index | None = None  # in a chain, the state of the row before
+
+    @property
+    def value(self) -> Expr:
+        assert self.variable.states
+        return self.index + self.variable.states[0] - 1
+
+
+@dataclass(frozen=True)
+class Continuous:
+    """A continuous unknown: a latent, or the missing cells of an observed variable."""
+
+    variable: Variable
+    array: Array
+    plates: tuple[Index, ...]
+
+    @property
+    def axis(self) -> Index | None:
+        """Its entries along this axis are integrated out together."""
+        return None if self.variable.axis in self.plates else self.variable.axis
+
+    @property
+    def entry(self) -> Ref:
+        return self.array[self.variable.entry.indices]
+
+
+@dataclass(frozen=True)
+class Joint:
+    terms: tuple[Term, ...]
+    classes: tuple[Class, ...]
+    continuous: tuple[Continuous, ...]
+    lookups: tuple[tuple[Index, Expr], ...]  # each with the position that a row's data gives it
+    row: tuple[Index, ...]  # the plates of a row
+
+
+def becomes_latent(model: Model, variable: Variable) -> bool:
+    """Whether a missing cell leaves an unknown behind, or only drops a factor."""
+    return bool(model.children(variable)) or bool(variable.axis and not variable.independent)
+
+
+def log_joint(model: Model, missing: Collection[str]) -> Joint:
+    builder = _Builder(model, missing)
+    terms = tuple(term for variable in model.variables if variable.law for term in builder.terms(variable))
+    lookups = tuple(builder.lookups.values())
+    return Joint(terms, tuple(builder.classes.values()), tuple(builder.continuous), lookups, builder.row)
+
+
+def known_size(model: Model, index: Index) -> int | None:
+    """The size, if it does not wait for the data."""
+    sizes = [index.size, *(b if a == index.size else a for a, b, _ in model.equal_sizes if index.size in (a, b))]
+    return next((int(evaluate(size, model.consts)) for size in sizes if not arrays(size, "size")), None)
+
+
+class _Builder:
+    def __init__(self, model: Model, missing: Collection[str]) -> None:
+        self.model, self.missing = model, missing
+        self.row = (GROUP, ROW) if any(variable.unit == GROUP for variable in model.variables) else (ROW,)
+        self.classes: dict[Ref, Class] = {}
+        self.continuous: list[Continuous] = []
+        self.lookups: dict[Ref, tuple[Index, Expr]] = {}
+        self.variables = {variable.array: variable for variable in model.variables}
+        self.split: set[Array] = set()  # discrete vectors whose entries are enumerated together
+        self.letters = {index.name for v in model.variables for index in all_indices(v.entry, *v.inputs)}
+        for variable in model.variables:
+            if variable.kind == "latent" or variable.name in missing and becomes_latent(model, variable):
+                self._declare(variable)
+
+    def _plates(self, variable: Variable, with_axis: bool) -> tuple[Index, ...]:
+        unit = (GROUP,) if variable.unit == GROUP else self.row
+        return (*unit, variable.axis) if variable.axis and with_axis else unit
+
+    def _index(self, variable: Variable, kind: str) -> Index:
+        assert variable.states
+        size = variable.states[1]
+        wanted = "k" if kind == "class" else index_over(size).name
+        letter = next(c for c in (wanted, *"jlmsuvw", f"k{len(self.letters)}") if c not in self.letters)
+        self.letters.add(letter)
+        return Index(letter, size, "class" if kind == "class" else "lookup", variable.name)
+
+    def _declare(self, variable: Variable) -> None:
+        assert variable.law
+        separate = variable.independent and all(_column_by_column(variable, c) for c in self.model.children(variable))
+        plates = self._plates(variable, separate)
+        if not variable.states:
+            if variable.law.support.whole:
+                what = "is a latent" if variable.kind == "latent" else "has missing cells, and a later line uses it. It is a"
+                cause = f"{variable.name} {what} count with no fixed upper bound, so its values cannot be listed"
+                raise ModelError(variable.span, cause, "Use a Categorical, or a Binomial with a const number of trials.")
+            self.continuous.append(Continuous(variable, replace(variable.array, role="latent"), plates))
+            return
+        entries = [variable.entry]
+        if variable.axis and not separate:
+            self.split.add(variable.array)
+            entries = [rename(variable.entry, {variable.axis: i}) for i in self._values(variable.axis, variable.span)]
+        for entry in entries:
+            index = self._index(variable, "class")
+            previous = self._index(variable, "class") if variable.is_chain else None
+            self.classes[entry] = Class(variable, entry, index, plates, previous)
+        states = Mul(*(known_size(self.model, c.index) or 1 for c in self.classes.values()))
+        if states > limits.MAX_STATES:
+            cause = f"with {variable.name}, the discrete unknowns have over {limits.MAX_STATES:,} joint values, the limit"
+            raise ModelError(variable.span, cause)
+
+    def _values(self, index: Index, span: Span) -> range:
+        size = known_size(self.model, index)
+        if size is None or size > limits.MAX_CASES:
+            cause = f"this line has to be written out for each of the {index.size} values of an index"
+            raise ModelError(span, cause, f"That needs a const size, of at most {limits.MAX_CASES}.")
+        return range(1, size + 1)
+
+    def terms(self, variable: Variable) -> Iterator[Term]:
+        plates, law = self._plates(variable, variable.independent), variable.law
+        assert law
+        enumerated = [c for c in self.classes.values() if c.variable is variable]
+        if variable.is_chain:
+            k, j = enumerated[0].index, enumerated[0].previous
+            density = Masked(FIRST, Log(law["start"].at(k))) + Log(law["A"].at(j, k))
+        else:
+            density = _log_density(law, variable)
+        if variable.name in self.missing and not becomes_latent(self.model, variable):
+            density = Masked(Seen(variable.entry), density)
+        for unknown in self.continuous:
+            density = substitute(density, unknown.variable.array, partial(_as_unknown, unknown, variable))
+        if variable.unit == GROUP:
+            density = rename(density, {ROW: GROUP})
+
+        for part in Add.make_args(density) if variable.is_chain else [density]:
+            moves = variable.is_chain and not holds(part, FIRST.array)
+            for when, case in self._cases(part, (), variable):
+                yield from (Term(variable, plates, when, body, moves) for body in summands(tidy(case)))
+        for hidden in enumerated if variable.kind == "observed" else ():
+            agrees = Masked(Seen(hidden.entry), Require(Delta(hidden.entry, hidden.value)))
+            yield Term(variable, hidden.plates, (), agrees)
+
+    def _cases(self, expr: Expr, when: When, owner: Variable) -> list[tuple[When, Expr]]:
+        expr = self._with_lookups(self._with_classes(expr, owner.span))
+        index = next(iter(ordered(free(expr) & self._must_unroll(expr))), None)
+        if index is None:
+            return [(when, expr)]
+        found: list[tuple[When, Expr]] = []
+        for value in self._values(index, owner.span):
+            case = self._fold(rename(expr, {index: value}))
+            if index.kind == "lookup":
+                found += self._cases(Masked(Delta(dict(self.lookups.values())[index], value), case), when, owner)
+            else:
+                found += self._cases(case, (*when, (index, value)), owner)
+            if len(found) > limits.MAX_CASES:
+                raise ModelError(owner.span, f"written out, this line has more than {limits.MAX_CASES} cases, the limit")
+        return found
+
+    def _with_classes(self, expr: Expr, span: Span) -> Expr:
+        def rule(node: Expr) -> Expr:
+            if isinstance(node, Ref):
+                return self.classes[node].value if node in self.classes else node
+            if isinstance(node, Over):
+                for index in (index for index in node.bound if index in self._must_unroll(node.body)):
+                    rest = [other for other in node.bound if other != index]
+                    parts = (self._fold(rename(node.body, {index: i})) for i in self._values(index, span))
+                    return Add(*(rewrite(total(part, *rest), rule) for part in parts))
+            return node
+
+        return self._fold(rewrite(expr, rule))
+
+    def _with_lookups(self, expr: Expr) -> Expr:
+        """Data that serve as an index become one. What is not a column of its own becomes a sum of indicators."""
+        columns = [ref for position in _positions(expr) for ref in refs(position) if ref.array.role == "data"]
+        if not columns:
+            return expr
+        column = columns[-1]
+        variable = self.variables[column.array]
+        assert variable.states
+        first, size = variable.states
+        if column.indices != (ROW,):
+            index = index_over(size, expr)
+            if not free(column) <= free(expr):
+                raise ModelError(variable.span, f"{variable.name} cannot serve as an index inside a dot product")
+            chosen = Masked(Delta(column, index + first - 1), _in_positions(expr, column, index + first - 1))
+            return self._with_lookups(self._with_classes(total(chosen, index), variable.span))
+        if column not in self.lookups:
+            self.lookups[column] = self._index(variable, "lookup"), column - first + 1
+        return self._with_lookups(_in_positions(expr, column, self.lookups[column][0] + first - 1))
+
+    def _must_unroll(self, expr: Expr) -> set[Index]:
+        """The indices that do more than choose an entry of an array."""
+        found: set[Index] = set()
+
+        def visit(node: Expr) -> None:
+            if isinstance(node, Ref):
+                for position in node.indices:
+                    if not isinstance(position, Index) or node.array in self.split and position.kind == "plain":
+                        found.update(free(position))
+            elif isinstance(node, Index):
+                if node.kind == "class" and (known_size(self.model, node) or SMALL + 1) <= SMALL:
+                    found.add(node)
+            elif not isinstance(node, Require):
+                found.update(free(node.args[0]) if isinstance(node, Pick) else ())
+                for child in node.args[: node.scope] if isinstance(node, Binder) else node.args:
+                    visit(child)
+
+        visit(expr)
+        return found - {ROW, GROUP}
+
+    def _fold(self, expr: Expr) -> Expr:
+        """Work out the positions that have become constant, such as `seen_as[3]`."""
+
+        def settled(position: Expr) -> Expr:
+            known = refs(position) and not free(position) and arrays(position) == arrays(position, "const")
+            return sympy.Integer(int(evaluate(position, self.model.consts))) if known else position
+
+        def rule(node: Expr) -> Expr:
+            if isinstance(node, Ref):
+                return rebuild(node, map(settled, node.indices))
+            return Pick(settled(node.args[0]), *node.args[1:]) if isinstance(node, Pick) else node
+
+        return rewrite(expr, rule)
+
+
+def _positions(expr: Expr) -> Iterator[Expr]:
+    for node in walk(expr):
+        yield from node.indices if isinstance(node, Ref) else node.args[:1] if isinstance(node, Pick) else ()
+
+
+def _in_positions(expr: Expr, column: Ref, value: Expr) -> Expr:
+    """Replace the column where it is an index, but not where it is a number."""
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, Ref):
+            return rebuild(node, (position.xreplace({column: value}) for position in node.indices))
+        return Pick(node.args[0].xreplace({column: value}), *node.args[1:]) if isinstance(node, Pick) else node
+
+    return rewrite(expr, rule)
+
+
+def _column_by_column(parent: Variable, child: Variable) -> bool:
+    """Whether column d of the child depends on entry d of the parent alone."""
+    assert child.law
+    if not child.independent or child.axis != parent.axis:
+        return False
+    return all(
+        node == parent.entry if isinstance(node, Ref) else parent.axis not in node.bound
+        for node in walk(child.law.log_density(child.draw))
+        if isinstance(node, Ref) and node.array == parent.array or isinstance(node, Binder) and holds(node, parent.array)
+    )
+
+
+def _log_density(law: Law, variable: Variable) -> Expr:
+    """Where a continuous latent is a `Point`, its children get that value, and it gets an idle law that integrates to one."""
+    if variable.kind != "latent" or variable.states or not isinstance(law, Cases):
+        return law.log_density(variable.draw)
+    x, parts = variable.entry, []
+    for option in law.options:
+        if not isinstance(option, Point):
+            parts.append(_log_density(option, variable))
+        elif variable.array.low < 0:
+            parts.append(-(x**2) / 2 - Log(2 * sympy.pi) / 2)
+        else:
+            parts.append(S.Zero if variable.array.high == 1 else -x)
+    return Pick(law.selector, *parts)
+
+
+def _as_unknown(unknown: Continuous, user: Variable, ref: Ref) -> Expr:
+    entry, law = unknown.array[ref.indices], unknown.variable.law
+    return unless_fixed(law, entry) if law and user is not unknown.variable and unknown.variable.kind == "latent" else entry
+
+
+def unless_fixed(law: Law, value: Expr) -> Expr:
+    """`value`, but in the cases where the law is a `Point`, that point."""
+    if isinstance(law, Cases):
+        return Pick(law.selector, *(unless_fixed(option, value) for option in law.options))
+    return law["v"].body if isinstance(law, Point) else value

@@ -1,0 +1,201 @@
+"""The M-step: a rule for each parameter, and an order in which to apply them."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from sympy import Add, Expr, S
+
+from emdsl.algebra.calculus import curvature, degree, derivative, partial
+from emdsl.algebra.indices import all_indices, free, holds, rename, substitute, summands, walk
+from emdsl.algebra.identities import tidy
+from emdsl.algebra.nodes import Log
+from emdsl.algebra.symbols import Array, Index, Ref, size_symbol
+from emdsl.derive import rules
+from emdsl.derive.joint import known_size
+from emdsl.derive.statistics import Expectation, Summand
+from emdsl.derive.updates import Derivatives, Formula, NoFormula, Root, System, Update
+from emdsl.errors import ModelError
+from emdsl.model import limits
+from emdsl.model.ir import Model, Parameter
+
+
+def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) -> tuple[Update, ...]:
+    params = [param for param in model.params if param.array not in expectation.tangled]
+    q = [*expectation.q, *priors]
+    targets: dict[Array, list[Ref]] = {}
+    for param in params:
+        q, targets[param.array] = _targets(model, param, q)
+
+    # An intercept makes its square zero whatever the others do, so they are found without it, on centred statistics.
+    intercepts: list[Formula] = []
+    real = [param.array for param in params if str(param.domain) == "real"]
+    for array in real * 2:
+        for target in list(targets[array]):
+            with suppress(NoFormula):
+                intercepts.append(rules.intercept(q, target))
+                q = [summand for summand in q if not rules.touches(summand, target)]
+                targets[array].remove(target)
+    for param in params:
+        _check_identified(param, targets[param.array], q, intercepts)
+
+    updates: list[Update] = []
+    left = [param for param in params if targets[param.array]]
+    for block in _quadratic_blocks([param.array for param in left if param.array in real], q):
+        updates += _solve_block(model, block, targets, q, expectation)
+    reasons = {}
+    for param in [param for param in left if not any(param.array in update.arrays for update in updates)]:
+        rule = {"simplex": rules.proportions, "covariance": rules.covariance}.get(param.domain.kind, rules.scalar)
+        try:
+            updates += [rule(q, target) for target in targets[param.array]]
+        except NoFormula as reason:
+            reasons[param.array] = str(reason)
+    for block in _connected(list(reasons), q):
+        updates = _with_numeric(model, block, reasons[block[0]], updates, q)
+
+    updates.sort(key=lambda update: model.param(update.arrays[0].name).domain.kind != "simplex")
+    for update in reversed(intercepts):
+        needs = [i for i, other in enumerate(updates) if holds(update.value, *other.arrays)]
+        simplexes = [i for i, other in enumerate(updates) if model.param(other.arrays[0].name).domain.kind == "simplex"]
+        updates.insert(max(needs + simplexes, default=-1) + 1, update)
+    for block in _connected(expectation.tangled, [*expectation.on_rows, *priors]):
+        reason = "it does not separate from the data, so no statistics sum up the rows"
+        updates.append(_system(model, block, priors, reason, expectation.on_rows))
+    return tuple(updates)
+
+
+def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Summand], list[Ref]]:
+    """The parameter as general entries. An axis that Q reads at fixed places, as in beta[1], is written out."""
+    array, general = param.array, list(param.entry.indices)
+    seen = [ref for summand in q for ref in rules.entries(summand.body, array)]
+    for position in range(len(general)):
+        named = (ref.indices[position] for ref in seen)
+        others = {index.name for index in general[:position] + general[position + 1 :]}
+        general[position] = next((i for i in named if isinstance(i, Index) and i.name not in others and "'" not in i.name), general[position])
+    fixed = sorted({p for ref in seen for p, index in enumerate(ref.indices) if index.is_Integer})
+    sizes = [known_size(model, general[p]) or limits.MAX_CASES + 1 for p in fixed]
+    if param.domain.kind != "interval" or math.prod(sizes) > limits.MAX_CASES:
+        return q, [array[general]]
+
+    def written_out(summand: Summand) -> list[Summand]:
+        for ref in rules.entries(summand.body, array):
+            for index, size in ((ref.indices[p], size) for p, size in zip(fixed, sizes) if ref.indices[p] in summand.over):
+                rest = tuple(other for other in summand.over if other != index)
+                cases = (Summand(rest, rename(summand.body, {index: i})) for i in range(1, size + 1))
+                return [part for case in cases for part in written_out(case)]
+        return [summand]
+
+    places = itertools.product(*(range(1, size + 1) for size in sizes))
+    targets = [array[[dict(zip(fixed, place)).get(p, index) for p, index in enumerate(general)]] for place in places]
+    return [part for summand in q for part in written_out(summand)], targets
+
+
+def _check_identified(param: Parameter, targets: list[Ref], q: list[Summand], intercepts: list[Formula]) -> None:
+    for target in targets:
+        if not any(rules.touches(summand, target) for summand in q):
+            rivals = [update.target.array.name for update in intercepts if rules.touches(Summand((), update.value), target)]
+            if rivals:
+                cause = f"{param.name} cannot be told apart from {rivals[0]}: only their combination matters"
+                raise ModelError(param.span, cause, "Remove one of them.")
+            entry = target if any(index.is_Integer for index in target.indices) else param.name
+            raise ModelError(param.span, f"the likelihood does not depend on {entry}", "Use it, or remove it.")
+
+
+def _connected(unknowns: Iterable[Array], q: Sequence[Summand], allowed: Callable[[list[Array]], bool] | None = None) -> list[list[Array]]:
+    """The unknowns, in blocks that share no term."""
+    blocks: list[list[Array]] = []
+    for array in unknowns:
+        block = [array]
+        for other in list(blocks):
+            shares = any(holds(summand.body, array) and holds(summand.body, *other) for summand in q)
+            if shares and (not allowed or allowed(other + block)):
+                blocks.remove(other)
+                block = other + block
+        blocks.append(block)
+    return blocks
+
+
+def _quadratic_blocks(unknowns: list[Array], q: list[Summand]) -> list[list[Array]]:
+    def quadratic(block: list[Array]) -> bool:
+        return max(degree(summand.body, block) for summand in q) == 2
+
+    return _connected([array for array in unknowns if quadratic([array])], q, quadratic)
+
+
+def _solve_block(model: Model, block: list[Array], targets: dict[Array, list[Ref]], q: list[Summand], expectation: Expectation) -> list[Update]:
+    """Taken in turn, unknowns that share a square barely converge, so they are solved for together."""
+    if len(block) == 1 and len(mine := targets[block[0]]) >= 1:
+        with suppress(NoFormula):
+            if all(sum(rules.touches(summand, target) for target in mine) <= 1 for summand in q):
+                return [rules.scalar(q, target) for target in mine]
+        with suppress(NoFormula):
+            update = rules.linear(q, mine[0])
+            # Normal equations in uncentred covariates lose twice the digits that a `System` does.
+            means = [mean.array for moments in expectation.moments for mean in moments.means]
+            if all(isinstance(index, Index) for index in mine[0].indices) and not holds(update.matrix, *means):
+                return [update]
+    return [_system(model, block, q, "")]
+
+
+def _with_numeric(model: Model, block: list[Array], reason: str, updates: list[Update], q: list[Summand]) -> list[Update]:
+    """A formula that depends on a numeric unknown is put into Q first. Alternating the two would crawl."""
+    profiled: list[Formula] = []
+    for update in updates:
+        if not isinstance(update, Root) or not holds(update.value, *block) or update.coefficients:
+            continue
+        target = update.target
+        stays_inside = (target.array.low, target.array.high) == (0, math.inf) and Log(target) in walk(update.terms)
+        apart = not any(holds(update.value, *p.arrays) or holds(p.value, target.array) for p in profiled)
+        if stays_inside and apart and len(free(target)) == len(target.indices):
+            profiled.append(update)
+    for update in profiled:
+        q = [replace(s, body=body) for s in q for body in summands(tidy(substitute(s.body, update.target.array, _at(update))))]
+    system = replace(_system(model, block, q, reason), profiled=tuple(profiled))
+    return [*(update for update in updates if update not in profiled), system, *profiled]
+
+
+def _at(update: Formula) -> Callable[[Ref], Expr]:
+    return lambda ref: rename(update.value, dict(zip(update.target.indices, ref.indices)))
+
+
+def _system(model: Model, block: list[Array], q: Sequence[Summand], reason: str, on_rows: Sequence[Summand] = ()) -> System:
+    q, on_rows = ([summand for summand in terms if holds(summand.body, *block)] for terms in (q, on_rows))
+    entries = [model.param(array.name).entry for array in block]
+    inner = [{"simplex": 1, "covariance": 2}.get(model.param(array.name).domain.kind, 0) for array in block]
+
+    def for_each(summand: Summand, batch: tuple[Index, ...]) -> Expr | None:
+        leading = {ref.indices[: len(batch)] for array in block for ref in rules.entries(summand.body, array)}
+        first = next(array for array in block if holds(summand.body, array))
+        target = first[(*batch, *entries[block.index(first)].indices[len(batch) :])]
+        found = rules.aligned(summand, target, range(len(batch))) if len(leading) == 1 else None
+        return found.value if found else None
+
+    batch = entries[0].indices[: min(len(entry.indices) - axes for entry, axes in zip(entries, inner))]
+    while None in (for_each(summand, batch) for summand in (*q, *on_rows)):
+        batch = batch[:-1]
+    settled, by_row = (Add(*(for_each(summand, batch) for summand in terms)) for terms in (q, on_rows))
+
+    taken = all_indices(settled, by_row, *entries)
+    a = Index("a", size_symbol("#directions")).fresh(taken)
+    b = Index("b", a.size).fresh(taken)
+    directions = {array: Array(f"along_{array.name}", "direction") for array in block}
+
+    def derivatives(value: Expr) -> Derivatives:
+        slope = derivative(value, block, lambda ref: directions[ref.array][(*ref.indices, a)])
+        return Derivatives(value, slope, curvature(slope, block, lambda ref: directions[ref.array][(*ref.indices, b)], a, b))
+
+    whole = Add(*(summand.value for summand in (*q, *on_rows)))
+    equations = [(entry, partial(whole, entry)) for entry in entries]
+    return System(
+        tuple(block),
+        tuple(directions.values()),
+        batch,
+        (a, b),
+        derivatives(settled),
+        derivatives(by_row) if on_rows else None,
+        settled + by_row,
+        tuple(equation for equation in equations if equation[1] != S.Zero),
+        reason,
+    )

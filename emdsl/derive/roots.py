@@ -1,0 +1,138 @@
+"""Solving slope = 0 for one number, by looking at the degree first. sympy's `solve` can run for ever."""
+
+import math
+
+import sympy
+from sympy import Add, Expr, Mul, Pow, S
+
+from emdsl.algebra.identities import sign
+from emdsl.algebra.nodes import Log, LogBessel, Logistic, Polygamma, Sign
+from emdsl.algebra.symbols import Ref
+from emdsl.derive.updates import Angle, Formula, NoFormula, Root
+
+MAX_OPERATIONS = 600
+MAX_DENOMINATORS = 6
+
+
+class _Frozen:
+    """Stands a plain symbol in for each part that is free of the unknown, so that sympy cannot multiply it out."""
+
+    def __init__(self, unknown: Ref) -> None:
+        self.unknown = unknown
+        self.parts: dict[Expr, sympy.Symbol] = {}
+
+    def freeze(self, expr: Expr) -> Expr:
+        if expr.is_Rational or expr == self.unknown:
+            return expr
+        if expr.has(self.unknown) or isinstance(expr, Mul) or isinstance(expr, Pow) and expr.exp.is_Integer:
+            return expr.func(*map(self.freeze, expr.args))
+        return self.parts.setdefault(expr, sympy.Symbol(f"c{len(self.parts):03}", real=True))
+
+    def thaw(self, expr: Expr) -> Expr:
+        return expr.xreplace({symbol: part for part, symbol in self.parts.items()})
+
+
+def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
+    frozen = _Frozen(target)
+    plain = frozen.freeze(slope)
+    if sympy.count_ops(plain) > MAX_OPERATIONS:
+        raise NoFormula("the equation has too many different terms")
+    if plain.has(sympy.cos, sympy.sin):
+        return _angle(target, terms, slope, plain, frozen)
+
+    t = sympy.Symbol("t", real=True)
+    variable, rational = _rational(plain, target, t)
+    denominators = {p.base for p in rational.atoms(Pow) if p.exp.is_negative and p.base.has(t, target)}
+    if len(denominators) > MAX_DENOMINATORS:
+        raise NoFormula("clearing its fractions gives a polynomial of high degree")
+    numerator, denominator = sympy.fraction(sympy.cancel(rational))
+    number, factors = sympy.factor_list(numerator)
+    roots = [(f, n) for f, n in factors if f.has(t, target) and f not in (t, target)]
+    equation = Mul(*(f for f, _ in roots))
+    if equation.has(target) or not equation.has(t):
+        raise NoFormula(_mixture(target, variable) if equation.has(target) else "the slope never changes sign")
+
+    variable = frozen.thaw(variable)
+    coefficients = sympy.Poly(equation, t).all_coeffs()
+    degree = len(coefficients) - 1
+    shown = frozen.thaw(sympy.collect(sympy.expand(equation), t).xreplace({t: variable}))
+    rejected, why, quadratic = None, "", ()
+    if not any(coefficients[1:-1]) and (degree == 1 or sign(variable) > 0 or degree == 2 and _is_odd(plain, target)):
+        root = frozen.thaw(sympy.factor(-coefficients[-1] / coefficients[0])) ** sympy.Rational(1, degree)
+        if degree % 2 == 0:
+            rejected, why = -root, "it is outside the domain" if sign(variable) > 0 else "it gives the same density"
+    elif degree == 2:
+        # The maximum is where the slope turns from positive to negative.
+        rest = Mul(number, *(f**n for f, n in factors if (f, n) not in roots)) / sympy.factor(denominator)
+        orientation = sign(frozen.thaw(rest.xreplace({t: variable})))
+        if not orientation or any(n > 1 for _, n in roots):
+            raise NoFormula("which of its two roots is the maximum depends on the data")
+        a, b, c = quadratic = tuple(frozen.thaw(sympy.factor_terms(orientation * c)) for c in coefficients)
+        root, rejected = ((-b + side * sympy.sqrt(b**2 - 4 * a * c)) / (2 * a) for side in (-1, 1))
+        why = "the slope does not turn from positive to negative there"
+        if variable != target:
+            root, rejected, quadratic = root, None, ()
+    else:
+        raise NoFormula(f"it is a polynomial equation of degree {degree}")
+    return Root(target, _invert(variable, target, root), terms, slope, shown, variable, quadratic, rejected, why)
+
+
+def _is_odd(expr: Expr, x: Ref) -> bool:
+    return sympy.cancel(expr + expr.xreplace({x: -x})) == 0
+
+
+def _rational(slope: Expr, x: Ref, t: sympy.Symbol) -> tuple[Expr, Expr]:
+    """A rising function of x, and the slope with t standing for it."""
+    slope = slope.replace(Logistic, lambda u: 1 / (1 + sympy.exp(-u)))
+    slope = sympy.expand_power_exp(sympy.expand_power_base(slope, force=True))
+    kernels = _kernels(slope, x)
+    if not kernels:
+        return x, slope.xreplace({x: t})
+    if kernels == {Log(x)}:
+        return Log(x), slope.xreplace({Log(x): t})
+    if all(isinstance(kernel, sympy.exp) and (kernel.args[0] / x).is_Integer for kernel in kernels):
+        return sympy.exp(x), slope.xreplace({kernel: t ** (kernel.args[0] / x) for kernel in kernels})
+    if all(isinstance(kernel, Pow) and kernel.base == x for kernel in kernels) and x.array.low >= 0:
+        if all(kernel.exp.is_Rational for kernel in kernels):
+            order = math.lcm(*(kernel.exp.q for kernel in kernels))
+            return x ** sympy.Rational(1, order), slope.xreplace({k: t ** (k.exp * order) for k in kernels} | {x: t**order})
+        power = min((kernel.exp for kernel in kernels), key=str).as_coeff_Mul()[1]
+        if all((kernel.exp / power).is_Integer for kernel in kernels):
+            return x**power, slope.xreplace({kernel: t ** (kernel.exp / power) for kernel in kernels})
+    names = {Polygamma: "the digamma function", LogBessel: "Bessel functions", Sign: "an absolute value"}
+    inside = next((name for kind, name in names.items() if any(kernel.has(kind) for kernel in kernels)), "")
+    raise NoFormula(f"the unknown is inside {inside}, which no formula undoes" if inside else "the equation is transcendental")
+
+
+def _kernels(expr: Expr, x: Ref) -> set[Expr]:
+    """The parts that hold x and are not sums, products or whole powers."""
+    if expr == x or not expr.has(x):
+        return set()
+    if isinstance(expr, Add | Mul) or isinstance(expr, Pow) and expr.exp.is_Integer:
+        return set().union(*(_kernels(arg, x) for arg in expr.args))
+    return {expr}
+
+
+def _mixture(x: Ref, variable: Expr) -> str:
+    inside = "a logarithm" if isinstance(variable, Log) else "an exponential" if isinstance(variable, sympy.exp) else "a power"
+    return f"the unknown appears both by itself and inside {inside}"
+
+
+def _invert(variable: Expr, x: Ref, value: Expr) -> Expr:
+    if isinstance(variable, Log):
+        return sympy.exp(value)
+    return Log(value) if isinstance(variable, sympy.exp) else value ** (1 / variable.as_base_exp()[1])
+
+
+def _angle(target: Ref, terms: Expr, slope: Expr, plain: Expr, frozen: _Frozen) -> Angle:
+    c, s = sympy.symbols("cosine sine")
+    wave = sympy.expand(plain.xreplace({sympy.cos(target): c, sympy.sin(target): s}))
+    across, up = -wave.coeff(s), wave.coeff(c)
+    if wave.has(target) or sympy.expand(wave + across * s - up * c) != 0 or (across + up).has(c, s):
+        raise NoFormula("the equation is transcendental")
+    if target.array.high - target.array.low < 2 * math.pi - 1e-9:
+        raise NoFormula("the domain is less than a full turn")
+    common = sympy.gcd(across, up)
+    scale = common if sign(frozen.thaw(common)) > 0 else S.One
+    angle = sympy.atan2(*(frozen.thaw(sympy.cancel(side / scale)) for side in (up, across)), evaluate=False)
+    return Angle(target, angle, terms, slope)

@@ -1,0 +1,155 @@
+"""The rules that give a parameter a formula. Each returns its update, or raises `NoFormula` with the reason."""
+
+from collections.abc import Sequence
+
+import sympy
+from sympy import Add, Expr, Mul, Pow, S
+
+from emdsl.algebra.calculus import contract, derivative, partial
+from emdsl.algebra.indices import all_indices, free, holds, opened, refs, rename, rewrite, substitute, total, unnest, walk
+from emdsl.algebra.nodes import Binder, Delta, Form, Inverse, Log, LogDet
+from emdsl.algebra.separate import separate
+from emdsl.algebra.symbols import Array, Index, Ref
+from emdsl.derive import roots
+from emdsl.derive.statistics import Summand
+from emdsl.derive.updates import Covariance, Formula, Intercept, Linear, NoFormula, Proportions
+
+
+def entries(expr: Expr, array: Array) -> list[Ref]:
+    return [ref for ref in refs(expr) if ref.array == array]
+
+
+def touches(summand: Summand, target: Ref) -> bool:
+    """Whether the term can hold this entry; `target` may fix some of its indices."""
+    return any(
+        all(not (a.is_Integer and b.is_Integer) or a == b for a, b in zip(ref.indices, target.indices))
+        for ref in entries(summand.body, target.array)
+    )
+
+
+def aligned(summand: Summand, target: Ref, positions: Sequence[int]) -> Summand | None:
+    """The term for one value of the target's indices at `positions`, if it is a sum over them."""
+    found = {tuple(ref.indices[p] for p in positions) for ref in entries(summand.body, target.array) if touches(Summand((), ref), target)}
+    if len(found) != 1:
+        return None
+    mine = found.pop()
+    bound = {index for node in walk(summand.body) if isinstance(node, Binder) and holds(node, target.array) for index in node.bound}
+    if len(set(mine)) < len(mine) or not set(mine) <= set(summand.over) - bound:
+        return None
+    rest = total(summand.body, *(index for index in summand.over if index not in mine))
+    return Summand(*unnest(rename(rest, {index: target.indices[p] for index, p in zip(mine, positions)}), free(target)))
+
+
+def _for_each(q: Sequence[Summand], target: Ref, positions: Sequence[int]) -> list[Summand]:
+    terms = [aligned(summand, target, positions) for summand in q if touches(summand, target)]
+    if None in terms:
+        raise NoFormula("its entries are tied to one another")
+    return [term for term in terms if term]
+
+
+def _running(target: Ref) -> list[int]:
+    return [position for position, index in enumerate(target.indices) if isinstance(index, Index)]
+
+
+def proportions(q: Sequence[Summand], target: Ref) -> Proportions:
+    array, counts = target.array, []
+    logs = Array("#log", "param")
+    mine = [summand.value for summand in q if holds(summand.body, array)]
+    for term in mine:
+        linear = rewrite(term, lambda e: logs[e.args[0].indices] if isinstance(e, Log) and getattr(e.args[0], "array", None) == array else e)
+        counts.append(partial(linear, logs[target.indices]))
+        if holds(linear, array) or holds(counts[-1], logs):
+            raise NoFormula("it enters Q other than by its logs, so the multiplier cannot be eliminated")
+    count = Add(*counts)
+    return Proportions(target, count / total(count, target.indices[-1]), Add(*mine), count / target, count)
+
+
+def intercept(q: Sequence[Summand], target: Ref) -> Intercept:
+    mine = [summand for summand in q if touches(summand, target)]
+    holding = [factor for summand in mine for factor in Mul.make_args(summand.body) if touches(Summand((), factor), target)]
+    square = holding[0] if len(holding) == 1 else None
+    if not (isinstance(square, Form) and not holds(square.args[1], target.array) or isinstance(square, Pow) and square.exp == 2):
+        raise NoFormula("it is not in one square alone")
+    residual = square.args[0]
+    found = [ref for ref in entries(residual, target.array) if touches(Summand((), ref), target)]
+    own = [term for term in Add.make_args(residual) if term.has(found[0])]
+    running = [found[0].indices[p] for p in _running(target)]
+    factor = own[0] / found[0]
+    if len(found) > 1 or len(own) > 1 or not factor.is_number or len(set(running)) < len(running) or free(residual) != set(running):
+        raise NoFormula("it cannot make its square zero")
+    names = dict(zip(running, (target.indices[p] for p in _running(target))))
+    outside = {index: name for index, name in names.items() if index in mine[0].over}
+    terms = rename(total(mine[0].body, *(index for index in mine[0].over if index not in running)), outside)
+    value = rename(Add(*(-term / factor for term in Add.make_args(residual) if term != own[0])), names)
+    return Intercept(target, value, terms, partial(mine[0].value, target))
+
+
+def scalar(q: Sequence[Summand], target: Ref) -> Formula:
+    own, terms, slopes = free(target), _for_each(q, target, _running(target)), []
+    for term in terms:
+        slope = derivative(term.body, [target.array], lambda ref: S.One if ref == target else S.Zero)
+        if not term.over and not any(isinstance(node, Binder) and node.has(target) for node in walk(slope)):
+            slopes.append(slope)
+            continue
+
+        def varies(expr: Expr) -> bool:
+            return bool(free(expr) - own) or any(isinstance(node, Binder) for node in walk(expr))
+
+        for piece in separate(slope, lambda expr: expr.has(target), varies, keep_squares=False, taken={*own, *term.over}):
+            if piece.mixed != 1:
+                raise NoFormula("it is tangled with terms that differ along a sum")
+            slopes.append(piece.inner * total(piece.outer, *term.over, *piece.over))
+    return roots.solve(target, Add(*(term.value for term in terms)), Add(*slopes))
+
+
+def linear(q: Sequence[Summand], target: Ref) -> Linear:
+    """For a vector in which Q is quadratic."""
+    along = [p for p in _running(target) if None in (aligned(s, target, [p]) for s in q if touches(s, target))]
+    if len(along) != 1:
+        raise NoFormula("it is not one vector")
+    axis = target.indices[along[0]]
+    terms = Add(*(term.value for term in _for_each(q, target, [p for p in _running(target) if p not in along])))
+    taken = all_indices(terms, target)
+    first = axis.fresh(taken)
+    second = axis.fresh({*taken, first})
+    other = axis.fresh(free(target))
+
+    def by(expr: Expr, index: Index) -> Expr:
+        return derivative(expr, [target.array], lambda ref: Delta(ref.indices[along[0]], index))
+
+    slope = by(terms, first)
+    matrix = rename(-by(slope, second), {first: axis, second: other})
+    slope = rename(slope, {first: axis})
+    matrix, vector = _without_common_factor(matrix, substitute(slope, target.array, lambda ref: S.Zero), {axis, other})
+    value = total(Inverse(matrix, axis, other, axis, other) * rename(vector, {axis: other}), other)
+    return Linear(target, value, terms, slope, matrix, vector, axis, other)
+
+
+def _without_common_factor(matrix: Expr, vector: Expr, axes: set[Index]) -> tuple[Expr, Expr]:
+    terms = [*Add.make_args(matrix), *Add.make_args(vector)]
+    shared = set.intersection(*({f for f in Mul.make_args(term) if f.is_positive} for term in terms))
+    common = Mul(*(factor for factor in shared if free(factor).isdisjoint(axes)))
+    return tuple(Add(*(term / common for term in Add.make_args(side))) for side in (matrix, vector))  # type: ignore[return-value]
+
+
+def covariance(q: Sequence[Summand], target: Ref) -> Covariance:
+    """Maximises a log|S| + tr(B S^-1) over S, or a log|P| + tr(B P) over P."""
+    array, (*batch, i, j) = target.array, target.indices
+    terms = Add(*(term.value for term in _for_each(q, target, range(len(batch)))))
+    log_det, inverse = Array("#logdet", "param"), Array("#inverse", "param")
+
+    def marked(node: Expr) -> Expr:
+        if isinstance(node, LogDet | Inverse) and node.body == array[(*batch, *node.bound)]:
+            return log_det[()] if isinstance(node, LogDet) else inverse[node.args[3:]]
+        return opened(node) if isinstance(node, Form) and holds(node, array, inverse) else node
+
+    plain = rewrite(terms, marked)
+    is_precision = holds(plain, array)
+    plain = substitute(plain, array, lambda ref: inverse[ref.indices[-2:]])
+    weight, trace = partial(plain, log_det[()]), partial(plain, inverse[i, j])
+    mixed = is_precision and any(isinstance(node, Inverse) and holds(node, array) for node in walk(terms))
+    if mixed or weight == 0 or holds(weight + trace * sympy.Dummy(), log_det, inverse):
+        raise NoFormula("it enters Q other than by its determinant and a trace")
+    count, scatter = (2 if is_precision else -2) * weight, contract(-2 * trace)
+    value = Inverse(scatter / count, i, j, i, j) if is_precision else scatter / count
+    return Covariance(target, value, terms, S.Zero, count, scatter, is_precision)

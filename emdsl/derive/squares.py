@@ -1,0 +1,68 @@
+"""Sums of squared residuals, reduced to a mean and a scatter about it.
+
+A residual such as y - a - b x is linear in the features (y, x). With weights w that sum to W,
+
+    sum w (y - a - b x)^2 = W (ybar - a - b xbar)^2 + S_yy - 2 b S_xy + b^2 S_xx
+
+Raw second moments would give the same on paper, but cancel when the data lie far from zero.
+"""
+
+from dataclasses import dataclass
+
+from sympy import Add, Expr, Pow, S
+
+from emdsl.algebra.indices import arrays, free, total
+from emdsl.algebra.nodes import Form
+from emdsl.algebra.separate import Test, combine, separate
+from emdsl.algebra.symbols import Index
+
+
+@dataclass(frozen=True)
+class Feature:
+    value: Expr
+    coefficient: Expr
+    axis: Index | None  # if it is a vector
+    summed: bool  # whether the residual sums along that axis
+
+
+@dataclass(frozen=True)
+class Square:
+    """residual^2, or its quadratic form in `metric` along `axes`."""
+
+    features: tuple[Feature, ...]
+    offset: Expr
+    metric: Expr
+    axes: tuple[Index, ...]
+
+    def of(self, residual: Expr) -> Expr:
+        return Form(residual, self.metric, *self.axes) if self.axes else residual**2
+
+
+def as_square(expr: Expr, is_data: Test, is_param: Test, taken: set[Index]) -> Square | Expr:
+    """The square in terms of features, or else the part of it in which data and parameters cannot be told apart."""
+    if isinstance(expr, Form) and not is_data(expr.args[1]):
+        residual, metric, axes = expr.body, expr.args[1], expr.bound
+    elif isinstance(expr, Pow) and expr.exp == 2:
+        residual, metric, axes = expr.base, S.One, ()
+    else:
+        return expr
+    offset, response, features = S.Zero, S.Zero, []
+    for piece in combine(separate(residual, is_data, is_param, keep_squares=False, taken={*taken, *axes})):
+        if piece.mixed != 1 or piece.mask != 1:
+            return piece.value
+        if piece.inner == 1:
+            offset += piece.value
+        elif not arrays(piece.outer, "param"):
+            response += piece.value
+        else:
+            shared = [index for index in piece.over if index in free(piece.inner) & free(piece.outer)]
+            value = total(piece.inner, *(i for i in piece.over if i not in free(piece.outer)))
+            coefficient = total(piece.outer, *(i for i in piece.over if i in free(piece.outer) and i not in shared))
+            along = [*shared, *(free(value) & set(axes))]
+            if len(along) > 1:
+                return piece.value
+            features.append(Feature(value, coefficient, next(iter(along), None), bool(shared)))
+    if response != 0:
+        sign = -1 if all(term.could_extract_minus_sign() for term in Add.make_args(response)) else 1
+        features.insert(0, Feature(sign * response, S.One * sign, next(iter(free(response) & set(axes)), None), False))
+    return Square(tuple(features), offset, metric, axes)

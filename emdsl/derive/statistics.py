@@ -1,0 +1,274 @@
+"""Q, the expected log joint, as a function of the parameters and of named sums over the rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import sympy
+from sympy import Add, Expr, Mul, Pow, S
+
+from emdsl.algebra.indices import all_indices, arrays, free, holds, over_rows, refs, rename, total, unnest
+from emdsl.algebra.nodes import Delta, Log, Masked, Rows
+from emdsl.algebra.separate import Piece, combine, separate
+from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, ordered
+from emdsl.derive import gaussian
+from emdsl.derive.conjugate import by_statistic
+from emdsl.derive.joint import Joint, Term
+from emdsl.derive.posterior import Posterior
+from emdsl.derive.squares import Feature, Square, as_square
+from emdsl.derive.steps import Chain, Conjugate, Definition, Gaussian, Names, unit_of
+
+
+@dataclass(frozen=True)
+class Summand:
+    """A term of Q: the sum of `body` over `over`."""
+
+    over: tuple[Index, ...]
+    body: Expr
+
+    @cached_property
+    def value(self) -> Expr:
+        return total(self.body, *self.over)
+
+    @staticmethod
+    def of(expr: Expr) -> "Summand":
+        return Summand(*unnest(expr))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The weighted means of some features and their scatter, separately for each value of `batch`."""
+
+    name: str
+    unit: Index
+    batch: tuple[Index, ...]
+    weight: Expr
+    features: tuple[Feature, ...]
+    means: tuple[Ref, ...]
+    scatters: tuple[tuple[int, int, Ref], ...]
+
+
+@dataclass(frozen=True)
+class Expectation:
+    sums: tuple[Definition, ...]
+    moments: tuple[Moments, ...]
+    q: tuple[Summand, ...]  # in terms of those statistics
+    tangled: tuple[Array, ...]  # parameters that do not separate from the data
+    on_rows: tuple[Summand, ...]  # their terms of Q, still as sums over rows
+
+
+@dataclass(frozen=True)
+class _Expected:
+    """A term with its gamma-like latent replaced by `moment`, and the posterior of its classes as `weight`."""
+
+    term: Term
+    weight: Expr
+    moment: Expr
+    body: Expr
+    over: tuple[Index, ...]
+    normal: Gaussian | None
+
+    @property
+    def guards(self) -> dict[Index, int]:
+        return dict(self.term.when)
+
+    def at_mean(self, expr: Expr) -> Expr:
+        return gaussian.at_mean(self.normal, expr) if self.normal else expr
+
+    def mean_of(self, expr: Expr) -> Expr:
+        extra = gaussian.excess(self.normal, expr) if self.normal else 0
+        return self.weight * (self.moment * self.at_mean(expr) + extra)
+
+
+def is_data(expr: Expr) -> bool:
+    return bool(arrays(expr, "data", "latent", "posterior"))
+
+
+def expectation(joint: Joint, posterior: Posterior, names: Names) -> Expectation:
+    expected = [part for term in joint.terms if arrays(term.body, "param") for part in _expected(term, posterior)]
+    tangled: list[Array] = []
+
+    def is_param(expr: Expr) -> bool:
+        return any(array not in tangled for array in arrays(expr, "param"))
+
+    def pieces(part: _Expected) -> list[Piece]:
+        found = separate(part.body, is_data, is_param, taken={*part.over, *part.term.plates})
+        return [piece for piece in combine(found) if is_param(piece.outer) or is_param(piece.mixed)]
+
+    def obstacles() -> Iterator[Expr]:
+        for part in expected:
+            for piece in pieces(part):
+                if piece.mixed != 1 and not isinstance(rest := as_square(piece.mixed, is_data, is_param, set()), Square):
+                    yield rest
+
+    while (obstacle := next(obstacles(), None)) is not None:
+        inner = [piece.mixed for piece in separate(obstacle, is_data, is_param) if piece.mixed != 1] or [obstacle]
+        tangled += [array for array in arrays(inner[0], "param") if array not in tangled]
+
+    table = _Table(names)
+    q: list[Summand] = []
+    for part in expected:
+        for piece in pieces(part):
+            if piece.mixed == 1:
+                values = [table.linear(part, piece)]
+            else:
+                square = as_square(piece.mixed, is_data, is_param, {*part.over, *piece.over, *part.term.plates})
+                assert isinstance(square, Square)
+                values = table.quadratic(part, piece, square)
+            q += [Summand.of(rename(value, part.guards)) for value in values]
+    on_rows = tuple(_on_rows(part) for part in expected if holds(part.body, *tangled))
+    return Expectation(tuple(table.sums.values()), tuple(table.moments.values()), tuple(q), tuple(tangled), on_rows)
+
+
+def _expected(term: Term, posterior: Posterior) -> Iterator[_Expected]:
+    normal, parts = None, [(S.One, term.body, ())]
+    for step in posterior.steps:
+        if isinstance(step, Gaussian) and holds(term.body, *(unknown.array for unknown in step.unknowns)):
+            normal = step
+        if isinstance(step, Conjugate) and holds(term.body, step.unknown.array):
+            pieces = by_statistic(term, step.unknown.array)
+            parts = [(_moment(step, piece.inner), Masked(piece.mask, piece.outer), piece.over) for piece in pieces]
+    for moment, body, inside in parts:
+        involved = {*free(body), *free(moment), *dict(term.when)}
+        involved |= {index for ref in (*normal.means, normal.variance) for index in free(ref)} if normal else set()
+        for step in posterior.steps:
+            involved |= {step.state.previous} if isinstance(step, Chain) and term.is_transition else set()
+        weight = posterior.weight({index for index in involved if index.kind == "class"})
+        summed = [i for i in free(weight) if i.kind == "class"] + [i for i in term.plates if i.kind == "plain"]
+        over = ordered({*summed, *inside} - set(dict(term.when)))
+        if arrays(body, "param"):
+            yield _Expected(term, weight, moment, body, over, normal)
+
+
+def _moment(step: Conjugate, statistic: Expr) -> Expr:
+    if statistic == 1:
+        return S.One
+    entry, own = refs(statistic)[0], step.unknown.entry
+    moment = dict(step.moments)[statistic.xreplace({entry: own})].ref
+    return rename(moment, dict(zip(own.indices, entry.indices)))
+
+
+def _on_rows(part: _Expected) -> Summand:
+    value = rename(part.mean_of(part.body), part.guards)
+    return Summand(part.over, Rows(value) if ROW in part.term.plates else total(value, GROUP))
+
+
+class _Table:
+    """The statistics named so far. A sum that two terms need is named once."""
+
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self.sums: dict[Expr, Definition] = {}
+        self.moments: dict[tuple, Moments] = {}
+
+    def _sum(self, part: _Expected, summand: Expr, over: set[Index], keep: set[Index], name: str, look: Look) -> Expr:
+        """The sum over rows and over the indices that the parameters do not see."""
+        if summand == 0:
+            return summand
+        summand = total(summand, *ordered(over - keep))
+        levels = ordered(index for index in keep if index.kind == "lookup")
+        value = over_rows(summand, *levels) if ROW in part.term.plates else total(summand, GROUP)
+        number, value = value.as_coeff_Mul()
+        sizes = Mul(*(factor for factor in Mul.make_args(value) if not free(factor) and _is_size(factor)))
+        value /= sizes
+        if value not in self.sums:
+            array = self.names.array(name, "statistic", look, nonnegative=look.letter in "NW")
+            self.sums[value] = Definition(array[ordered(free(value))], value)
+        return number * sizes * self.sums[value].ref
+
+    def _named(self, part: _Expected, data: Expr, mask: Expr, over: set[Index], keep: set[Index]) -> Expr:
+        counted = all(isinstance(factor, Delta) for factor in Mul.make_args(data))
+        if counted or data == 1:
+            name, look = ("N", Look("N")) if part.moment == 1 else (f"sum_{slug(part.moment)}", Look("W"))
+            if not part.moment.is_positive:
+                look = Look("T")
+        else:
+            name, look = f"sum_{slug(part.moment * data)}", Look("T")
+        return self._sum(part, part.mean_of(Masked(mask, data)), over, keep, name, look)
+
+    def linear(self, part: _Expected, piece: Piece) -> Expr:
+        over, keep = {*part.over, *piece.over}, set(free(piece.outer))
+        statistic = self._named(part, piece.inner, piece.mask, over, keep)
+        return total(piece.outer * statistic, *ordered(keep - set(part.guards)))
+
+    def quadratic(self, part: _Expected, piece: Piece, square: Square) -> list[Expr]:
+        features, over = square.features, {*part.over, *piece.over}
+        values = [part.at_mean(Masked(piece.mask, feature.value)) for feature in features]
+        along = {*square.axes, *(feature.axis for feature in features)}
+        keep = {index for expr in (piece.outer, piece.mixed) for index in free(expr) if index.kind == "lookup"}
+        keep |= (set(free(piece.outer)).union(free(piece.mixed), *map(free, values)) & over) - along
+        weight = total(part.weight * part.moment * Masked(piece.mask, piece.inner), *ordered(over - keep))
+        batch = ordered(keep | (set(free(weight)).union(*map(free, values)) & set(part.guards)))
+        moments = self._moments(part, batch, weight, tuple(replace(f, value=v) for f, v in zip(features, values)))
+
+        def linear(feature: Feature, value: Expr) -> Expr:
+            return total(feature.coefficient * value, *[feature.axis] * feature.summed)
+
+        count = self._named(part, piece.inner, piece.mask, over, keep)
+        terms = [count * square.of(square.offset + Add(*map(linear, features, moments.means)))]
+        for a, b, scatter in moments.scatters:
+            left, right = features[a], features[b]
+            names = dict(zip(square.axes, square.axes[1:]))
+            if right.summed:
+                names[right.axis] = scatter.indices[-1]
+            elif right.axis:
+                scatter = rename(scatter, {scatter.indices[-1]: square.axes[1]})
+            if part.normal:
+                spread = gaussian.covariance(part.normal, left.value, rename(right.value, names))
+                summand = part.weight * Masked(piece.mask, piece.inner * spread)
+                wide = keep | set(free(scatter))
+                scatter += self._sum(part, summand, over, wide, f"uncertainty_{scatter.array.name}", Look("U"))
+            summed = [axis for axis in (left.axis if left.summed else None, names.get(right.axis) if right.summed else None) if axis]
+            product = left.coefficient * rename(right.coefficient, names) * square.metric * scatter
+            terms.append((1 if a == b else 2) * total(product, *summed, *square.axes))
+        return [total(piece.outer * term, *ordered(keep - set(part.guards))) for term in terms]
+
+    def _moments(self, part: _Expected, batch: tuple[Index, ...], weight: Expr, features: tuple[Feature, ...]) -> Moments:
+        key = (batch, weight, tuple((feature.value, feature.axis) for feature in features))
+        if key in self.moments:
+            return self.moments[key]
+        slugs = [slug(feature.value) for feature in features]
+        letters = [_letter(feature.value) for feature in features]
+        means = tuple(
+            self.names.array(f"{name}_bar", "statistic", Look(letter, accent="bar"))[(*batch, *filter(None, [f.axis]))]
+            for f, name, letter in zip(features, slugs, letters)
+        )
+        scatters = []
+        taken = all_indices(weight, *batch, *(expr for f in features for expr in (f.value, f.coefficient)))
+        for a, left in enumerate(features):
+            for b, right in list(enumerate(features))[a:]:
+                alone = len(features) == 1
+                name, tag = ("S", "") if alone else (f"S_{slugs[a]}_{slugs[b]}", f"{letters[a]} {letters[b]}")
+                array = self.names.array(name, "statistic", Look("S", tag), a == b and not left.axis)
+                axes = filter(None, [left.axis, right.axis and right.axis.fresh(taken)])
+                scatters.append((a, b, array[(*batch, *axes)]))
+        name = self.names.array(f"moments_{slugs[0]}", "statistic", Look()).name
+        self.moments[key] = Moments(name, unit_of(part.term.plates), batch, weight, features, means, tuple(scatters))
+        return self.moments[key]
+
+
+def _is_size(expr: Expr) -> bool:
+    return arrays(expr) == arrays(expr, "const", "size") and not expr.has(Rows) and expr != GROUP.size
+
+
+def _letter(feature: Expr) -> str:
+    """The name of the column that a feature is, or e for one that is worked out."""
+    feature = feature.args[1] if isinstance(feature, Masked) else feature
+    if not isinstance(feature, Ref):
+        return "e"
+    return feature.array.look.letter if feature.array.look else feature.array.name
+
+
+def slug(expr: Expr) -> str:
+    """A few words that say what an expression is, for its name in code."""
+    if isinstance(expr, Ref):
+        return expr.array.name.removeprefix("E_")
+    if isinstance(expr, Masked):
+        return slug(expr.args[1])
+    if isinstance(expr, Log | sympy.exp | sympy.cos | sympy.sin):
+        return f"{type(expr).__name__.lower()}_{slug(expr.args[0])}"
+    if isinstance(expr, Pow) and expr.exp in (2, -1):
+        return f"{slug(expr.base)}_squared" if expr.exp == 2 else f"inverse_{slug(expr.base)}"
+    names = [slug(factor) for factor in expr.args if is_data(factor)] if isinstance(expr, Mul) else []
+    columns = [array.name.removeprefix("E_") for array in arrays(expr, "data", "latent", "posterior")]
+    return "_".join((names or ["residual"] * (isinstance(expr, Add) and len(columns) > 1) or columns)[:3]) or "one"

@@ -1,0 +1,102 @@
+"""The kinds of update in an M-step, each with the steps that led to it."""
+
+from dataclasses import dataclass
+
+from sympy import Expr
+
+from emdsl.algebra.symbols import Array, Index, Ref
+
+
+@dataclass(frozen=True)
+class Formula:
+    """target <- value. `terms` are those of Q that hold the target, and `slope` is their derivative by it."""
+
+    target: Ref
+    value: Expr
+    terms: Expr
+    slope: Expr
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return (self.target.array,)
+
+
+@dataclass(frozen=True)
+class Proportions(Formula):
+    """On a simplex, Q is the sum of counts * log(target)."""
+
+    counts: Expr
+
+
+@dataclass(frozen=True)
+class Intercept(Formula):
+    """The target sits in one square alone, and can make it zero whatever the other parameters are."""
+
+
+@dataclass(frozen=True)
+class Root(Formula):
+    """The slope is zero where `equation` is, a polynomial of this degree in `variable`."""
+
+    equation: Expr
+    variable: Expr
+    coefficients: tuple[Expr, ...]  # highest first; three of them if the quadratic formula is needed
+    rejected: Expr | None = None
+    why_rejected: str = ""
+
+
+@dataclass(frozen=True)
+class Angle(Formula):
+    """The terms are a cosine wave in the target, which peaks at `value`."""
+
+
+@dataclass(frozen=True)
+class Covariance(Formula):
+    """The terms are -count/2 log|target| - 1/2 tr(target^-1 scatter), or the same in a precision."""
+
+    count: Expr
+    scatter: Expr
+    is_precision: bool
+
+
+@dataclass(frozen=True)
+class Linear(Formula):
+    """Normal equations: the sum over `other` of matrix * target[other] is `vector`."""
+
+    matrix: Expr
+    vector: Expr
+    axis: Index
+    other: Index
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    value: Expr
+    slope: Expr
+    curvature: Expr
+
+
+@dataclass(frozen=True)
+class System:
+    """Unknowns found together by Newton's method, separately for each value of `batch`.
+
+    Derivatives are taken along directions that the caller supplies, one array for each unknown. Good directions keep a
+    badly scaled problem accurate, and respect a simplex or a symmetric matrix.
+    """
+
+    arrays: tuple[Array, ...]
+    directions: tuple[Array, ...]
+    batch: tuple[Index, ...]
+    axes: tuple[Index, Index]
+    settled: Derivatives  # the part that needs only statistics
+    on_rows: Derivatives | None
+    terms: Expr
+    equations: tuple[tuple[Ref, Expr], ...]
+    reason: str  # why there is no formula; empty if Q is quadratic, so that one step is exact
+    profiled: tuple[Formula, ...] = ()  # updates that were substituted into Q first
+
+
+Update = Formula | System
+
+
+class NoFormula(Exception):
+    """Why a rule does not apply, in words that can follow "because"."""

@@ -1,0 +1,183 @@
+"""A call such as `Normal(mu[z], sd=s)` as a law: its arguments matched, and their shapes and domains checked."""
+
+import math
+
+import sympy
+from sympy import Expr, S
+
+from emdsl.algebra.identities import bounds
+from emdsl.algebra.indices import arrays
+from emdsl.algebra.nodes import Delta
+from emdsl.algebra.symbols import Ref
+from emdsl.errors import ModelError, did_you_mean
+from emdsl.model import laws
+from emdsl.model.expressions import position_in, scalar, shape_words, tensor
+from emdsl.model.laws import Formal, Law, Support, Tensor
+from emdsl.model.scope import Scope
+from emdsl.syntax import tree
+
+POSITIVE = Support(S.Zero, sympy.oo, open=True)
+SETS = {
+    "real": Support(),
+    "positive": POSITIVE,
+    "probability": Support(S.Zero, S.One),
+    "counts": Support(S.Zero, sympy.oo, whole=True),
+}
+
+# The laws that the language cannot write itself, with their signatures. RANKS has the arguments that are not scalars.
+PRIMITIVES: dict[str, tuple[type[Law], list[tuple[Formal, ...]]]] = {
+    "Categorical": (laws.Categorical, [(Formal("p"),)]),
+    "Point": (laws.Point, [(Formal("v"),)]),
+    "MvNormal": (laws.MvNormal, [(Formal("mean"), Formal("cov")), (Formal("mean"), Formal("precision", True))]),
+    "Dirichlet": (laws.Dirichlet, [(Formal("alpha", domain=POSITIVE),)]),
+    "InverseWishart": (laws.InverseWishart, [(Formal("df", domain=POSITIVE), Formal("scale", True))]),
+    "Markov": (laws.Markov, [(Formal("start"), Formal("A"))]),
+}
+RANKS = {"p": 1, "mean": 1, "alpha": 1, "start": 1, "cov": 2, "precision": 2, "scale": 2, "A": 2}
+
+
+def support(node: tree.Call, scope: Scope) -> Support:
+    name, edges = node.name.text, [scalar(argument.value, scope) for argument in node.arguments]
+    if name in SETS and not edges:
+        return SETS[name]
+    if name not in ("interval", "counts") or len(edges) != 2:
+        choices = "The supports are real, positive, interval(a, b), counts and counts(a, b)."
+        raise ModelError(node.span, f"{node.span.text} is not a support", choices)
+    if bounds(edges[0])[0] >= bounds(edges[1])[1]:
+        raise ModelError(node.span, "this interval is empty")
+    return Support(edges[0], edges[1], whole=name == "counts")
+
+
+def law(call: tree.Call, scope: Scope, shape: tuple[Expr, ...] = (), entry: tuple[Expr, ...] = ()) -> Law:
+    """The law of something of this shape. In a prior, an array argument is read at `entry`."""
+    name = call.name.text
+    if name in scope.distributions:
+        options = scope.distributions[name]
+        chosen, nodes = _match(call, [option.formals for option in options])
+        arguments = tuple((f, _scalar_argument(node, f, scope, shape, entry)) for f, node in nodes.items())
+        return _checked(laws.Density(name, arguments, call.span, options[chosen]), nodes, scope)
+    if name == "Cases":
+        return _cases(call, scope, shape)
+    if name not in PRIMITIVES:
+        known = [*scope.distributions, *PRIMITIVES, "Cases"]
+        fix = did_you_mean(name, known) or f"Define it with 'distribution', or use one of: {', '.join(sorted(known))}."
+        raise ModelError(call.name.span, f"{name} is not a distribution", fix)
+
+    kind, signatures = PRIMITIVES[name]
+    _, nodes = _match(call, signatures)
+    if kind in (laws.Categorical, laws.Point, laws.Markov):
+        length = next(iter(tensor(next(iter(nodes.values())), scope).shape[-1:]), None)
+    elif shape:
+        length = shape[-1]
+    else:
+        raise ModelError(call.name.span, f"{name} draws a vector or matrix", "Give the variable its size, as in x[D].")
+    arguments = tuple((formal, _array_argument(node, formal, length, scope)) for formal, node in nodes.items())
+    return _checked(kind(name, arguments, call.span), nodes, scope)
+
+
+def _match(call: tree.Call, signatures: list[tuple[Formal, ...]]) -> tuple[int, dict[Formal, tree.Node]]:
+    name, named = call.name.text, {}
+    unnamed = [argument.value for argument in call.arguments if not argument.name]
+    known = {formal.name for signature in signatures for formal in signature}
+    usage = " or ".join(f"{name}({', '.join(f.name + '=...' * f.must_be_named for f in s)})" for s in signatures)
+    for argument in call.arguments:
+        if argument.name and argument.name.text not in known:
+            raise ModelError(argument.name.span, f"{name} has no argument {argument.name.text}", f"Write {usage}.")
+        if argument.name and argument.name.text in named:
+            raise ModelError(argument.name.span, f"{argument.name.text} is given twice")
+        if argument.name:
+            named[argument.name.text] = argument.value
+
+    ambiguous = None
+    for number, signature in enumerate(signatures):
+        left = [formal for formal in signature if formal.name not in named]
+        if len(left) == len(unnamed) and len(signature) == len(call.arguments):
+            given = dict(zip(left, unnamed))
+            ambiguous = next((node for formal, node in given.items() if formal.must_be_named), None)
+            if ambiguous is None:
+                return number, {formal: given.get(formal) or named[formal.name] for formal in signature}
+    if ambiguous is None:
+        raise ModelError(call.span, f"these are not the arguments of {name}", f"Write {usage}.")
+    choices = [f"{f.name}={ambiguous.span.text}" for signature in signatures for f in signature if f.must_be_named]
+    cause = f"textbooks disagree about this argument of {name}, so it must be named"
+    raise ModelError(ambiguous.span, cause, f"Write {' or '.join(choices)}.")
+
+
+def _scalar_argument(
+    node: tree.Node, formal: Formal, scope: Scope, shape: tuple[Expr, ...], entry: tuple[Expr, ...]
+) -> Tensor:
+    value = tensor(node, scope)
+    cause = f"{node.span.text} is {shape_words(value, scope)}, but {formal.name} is one number"
+    if len(value.axes) > len(entry):
+        fix = "For several columns write x[d in D] and index by d, or use MvNormal." if shape else "An index is missing."
+        raise ModelError(node.span, cause, fix)
+    for a, b in zip(reversed(value.shape), reversed(shape)):
+        scope.agree(a, b, node.span, cause)
+    return Tensor(value.at(*entry))
+
+
+def _array_argument(node: tree.Node, formal: Formal, length: Expr | None, scope: Scope) -> Tensor:
+    value, rank = tensor(node, scope), RANKS.get(formal.name, 0)
+    wanted = ("one number", "a vector", "a square matrix")[rank] + (
+        f" of size {scope.describe(length)}" if rank and length is not None else ""
+    )
+    cause = f"{node.span.text} is {shape_words(value, scope)}, but {formal.name} must be {wanted}"
+    if rank and not value.axes and length is not None and formal.name != "A":
+        axes = tuple(scope.placeholder(length) for _ in range(rank))
+        return Tensor(value.body * (Delta(*axes) if rank == 2 else 1), axes)
+    if len(value.axes) != rank:
+        raise ModelError(node.span, cause, "An index is missing." * (len(value.axes) > rank))
+    for size in value.shape:
+        scope.agree(size, length, node.span, cause)
+    return value
+
+
+def _checked(result: Law, nodes: dict[Formal, tree.Node], scope: Scope) -> Law:
+    for formal, value in result.arguments:
+        if formal.domain is None:
+            continue
+        span, (low, high), number = nodes[formal].span, formal.domain.range, scope.number(value.body)
+        must = f"{formal.name} of {result.name} must be {describe(formal.domain)}"
+        least, most = bounds(value.body)
+        if number is not None and not (
+            low <= number <= high
+            and math.isfinite(number)
+            and not (formal.domain.open and number == low or formal.domain.whole and number % 1)
+        ):
+            raise ModelError(span, f"{must}, but is {number:g}")
+        if formal.domain.whole and arrays(value.body, "param"):
+            raise ModelError(span, f"{must}, so it cannot be estimated", "Make it a const, or a data column.")
+        if isinstance(value.body, Ref) and value.body.array.role in ("param", "latent") and (least < low or most > high):
+            fix = f"Declare it as {'probability' if high == 1 else 'positive'}." * (value.body.array.role == "param")
+            raise ModelError(span, f"{must}, but {value.body.array.name} need not be", fix)
+    if arrays(result.support.low, "param") or arrays(result.support.high, "param"):
+        cause = f"the values that this {result.name} can take depend on a parameter, which EM cannot estimate"
+        raise ModelError(result.span, cause, "Use constants or data for the bounds.")
+    if not result.support.whole and bounds(result.support.low)[0] >= bounds(result.support.high)[1]:
+        raise ModelError(result.span, "the lower bound must be below the upper bound")
+    return result
+
+
+def describe(values: Support) -> str:
+    """In words that follow "must be"."""
+    if values.open:
+        return "above 0"
+    low, high = (f"{float(edge):.6g}" if edge.is_number else str(edge) for edge in (values.low, values.high))
+    if values.high == sympy.oo:
+        return f"a whole number, {low} or more" if values.whole else f"{low} or more"
+    return f"a whole number from {low} to {high}" if values.whole else f"between {low} and {high}"
+
+
+def _cases(call: tree.Call, scope: Scope, shape: tuple[Expr, ...]) -> Law:
+    nodes = [argument.value for argument in call.arguments]
+    if len(nodes) < 3 or any(argument.name for argument in call.arguments):
+        raise ModelError(call.span, "Cases takes a class, then a distribution for each of its values")
+    options = []
+    for node in nodes[1:]:
+        if not isinstance(node, tree.Call):
+            raise ModelError(node.span, "this is not a distribution", f"For a fixed value write Point({node.span.text}).")
+        options.append(law(node, scope, shape))
+        if isinstance(options[-1], laws.Markov):
+            raise ModelError(node.span, "Markov cannot be one of several Cases", "Index its arguments by the class.")
+    selector = position_in(nodes[0], sympy.Integer(len(options)), "this Cases", scope)
+    return laws.Cases("Cases", (), call.span, selector, tuple(options))

@@ -1,0 +1,252 @@
+"""Statements to a `Model`, one at a time."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from sympy import Expr
+
+from emdsl.algebra.evaluate import tabulate
+from emdsl.algebra.indices import arrays, refs
+from emdsl.algebra.nodes import Log
+from emdsl.algebra.symbols import Array, Index
+from emdsl.errors import ModelError, Source, Span, UsageError, did_you_mean, listing, quote
+from emdsl.model import calls, expressions, laws, limits
+from emdsl.model.ir import Domain, Model, Parameter, Variable, label_count, law_inputs
+from emdsl.model.laws import Distribution, Formal, Law, Tensor
+from emdsl.model.scope import Scope
+from emdsl.model.soundness import check_soundness
+from emdsl.syntax import tree
+from emdsl.syntax.parser import parse_expression, parse_model
+
+DOMAINS = {
+    "real": Domain("interval"),
+    "positive": Domain("interval", 0),
+    "probability": Domain("interval", 0, 1),
+    "simplex": Domain("simplex", 0, 1),
+    "covariance": Domain("covariance"),
+}
+
+
+def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model:
+    """`settings` holds the text of the consts that are overridden."""
+    statements = parse_model(source)
+    if len(statements) > limits.MAX_STATEMENTS:
+        span = statements[limits.MAX_STATEMENTS].name.span
+        raise ModelError(span, f"the model has more than {limits.MAX_STATEMENTS} statements, which is the limit")
+    consts = [statement.name.text for statement in statements if isinstance(statement, tree.Const)]
+    for unknown in [setting for setting in settings if setting not in consts]:
+        has = f"Its consts: {listing(consts)}." if consts else "It has none."
+        raise UsageError(f"the model has no const {quote(unknown)}. {did_you_mean(unknown, consts) or has}")
+
+    checker = _Checker(Scope(statements, prelude()))
+    for statement in statements:
+        if isinstance(statement, tree.Const) and (const := statement.name.text) in settings:
+            statement = replace(statement, value=parse_expression(Source(f"the value set for {const}", settings[const])))
+        checker.check(statement)
+    scope = checker.scope
+    model = Model(
+        name,
+        source,
+        scope.consts,
+        scope.free_sizes,
+        tuple(scope.equal_sizes),
+        tuple(checker.params),
+        tuple(scope.variables.values()),
+    )
+    check_soundness(model)
+    return model
+
+
+def constant_value(text: str, origin: str) -> np.ndarray:
+    """The value of a constant expression that comes from an option."""
+    scope = Scope((), {})
+    value = expressions.tensor(parse_expression(Source(origin, text)), scope)
+    return tabulate(value.body, value.axes, {})
+
+
+@cache
+def prelude() -> dict[str, list[Distribution]]:
+    source = Source("prelude", Path(__file__).with_name("prelude.em").read_text("utf-8"))
+    found: dict[str, list[Distribution]] = {}
+    for statement in parse_model(source):
+        assert isinstance(statement, tree.Distribution)
+        found.setdefault(statement.name.text, []).append(_distribution(statement, Scope((), {}), built_in=True))
+    return found
+
+
+def _distribution(statement: tree.Distribution, scope: Scope, built_in: bool) -> Distribution:
+    x = Formal(statement.variable.text)
+    formals = {x.name: x}
+    for formal in statement.formals:
+        if formal.name.text in formals:
+            raise ModelError(formal.name.span, f"{formal.name.text} is named twice")
+        domain = calls.support(formal.domain, scope) if formal.domain else None
+        formals[formal.name.text] = Formal(formal.name.text, formal.must_be_named, domain)
+    with scope.local({name: Tensor(formal.symbol) for name, formal in formals.items()}, alone=True):
+        support, density = calls.support(statement.support, scope), expressions.scalar(statement.density, scope)
+    log_density = density if statement.is_log else Log(density)
+    arguments = tuple(formals.values())[1:]
+    return Distribution(statement.name.text, x, arguments, support, log_density, statement.name.span, built_in)
+
+
+class _Checker:
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.params: list[Parameter] = []
+        self.plates: dict[Expr, Index] = {}
+
+    def check(self, statement: tree.Statement) -> None:
+        match statement:
+            case tree.Const():
+                self._const(statement)
+            case tree.Param():
+                self._param(statement)
+            case tree.Variable():
+                self._variable(statement)
+            case tree.Let():
+                self._let(statement)
+            case tree.Distribution():
+                if statement.name.text in self.scope.distributions.keys() - prelude().keys() | {*calls.PRIMITIVES, "Cases"}:
+                    raise ModelError(statement.name.span, f"{statement.name.text} is already a distribution")
+                self.scope.distributions[statement.name.text] = [_distribution(statement, self.scope, built_in=False)]
+
+    def _const(self, statement: tree.Const) -> None:
+        value, span = expressions.tensor(statement.value, self.scope), statement.value.span
+        if not self.scope.is_constant(value.body):
+            raise ModelError(span, "a const can hold only numbers and other consts", "Name an expression with let.")
+        self._within_limit(value.shape, span)
+        table = tabulate(value.body, value.axes, self.scope.consts)
+        if np.isnan(table).any() or np.isinf(table).any() and "inf" not in span.text:
+            raise ModelError(span, "this is undefined, or too large to be a number")
+        array = Array(statement.name.text, "const", float(table.min()), float(table.max()))
+        self.scope.consts[array] = table
+        self.scope.declare(statement.name, self.scope.whole(array, value.shape))
+
+    def _let(self, statement: tree.Let) -> None:
+        axes = {}
+        for axis in statement.axes:
+            if axis.index is None:
+                raise ModelError(axis.size.span, "this axis needs an index", f"Write k in {axis.size.span.text}.")
+            axes[axis.index.text] = self.scope.placeholder(expressions.size(axis.size, self.scope))
+        with self.scope.local({name: Tensor(index) for name, index in axes.items()}):
+            value = expressions.tensor(statement.value, self.scope)
+        self.scope.declare(statement.name, Tensor(value.body, (*axes.values(), *value.axes)))
+
+    def _param(self, statement: tree.Param) -> None:
+        name, scope = statement.name, self.scope
+        shape = tuple(expressions.size(axis.size, scope) for axis in statement.axes)
+        self._within_limit(shape, name.span)
+        param = Parameter(Array(name.text, "param"), shape, self._domain(statement, shape), None, None, name.span)
+        if statement.prior:
+            indices = {axis.index.text: Tensor(i) for axis, i in zip(statement.axes, param.entry.indices) if axis.index}
+            with scope.local(indices):
+                prior = calls.law(statement.prior, scope, shape, param.entry.indices)
+            param = replace(param, prior=prior, domain=_domain_under(prior, param.domain))
+        if statement.init:
+            init = expressions.tensor(statement.init, scope)
+            cause = f"init is {expressions.shape_words(init, scope)}, which is not the shape of {name.text}"
+            if arrays(init.body, "param", "data", "latent"):
+                raise ModelError(statement.init.span, "init must be a constant")
+            if len(init.axes) > len(shape):
+                raise ModelError(statement.init.span, cause)
+            for a, b in zip(reversed(init.shape), reversed(shape)):
+                scope.agree(a, b, statement.init.span, cause, "Change it, or leave it out.")
+            param = replace(param, init=init)
+        param = replace(param, array=Array(name.text, "param", param.domain.low, param.domain.high))
+        self.params.append(param)
+        scope.declare(name, scope.whole(param.array, shape))
+
+    def _domain(self, statement: tree.Param, shape: tuple[Expr, ...]) -> Domain:
+        node, name = statement.domain, statement.name.text
+        if node.name.text == "interval" and len(node.arguments) == 2:
+            low, high = (expressions.constant(argument.value, self.scope) for argument in node.arguments)
+            if low >= high:
+                raise ModelError(node.span, "this interval is empty")
+            return Domain("interval", low, high)
+        if node.name.text not in DOMAINS or node.arguments:
+            choices = f"The domains are {', '.join(DOMAINS)} and interval(a, b)."
+            raise ModelError(node.span, f"{node.span.text} is not a domain", did_you_mean(node.span.text, DOMAINS) or choices)
+        domain = DOMAINS[node.name.text]
+        if domain.kind == "simplex" and not shape:
+            raise ModelError(node.span, "a simplex is a vector", f"Write {name}[K], or use probability.")
+        if domain.kind == "covariance":
+            cause, fix = "a covariance is a square matrix", f"Write {name}[D, D], or use positive for one variance."
+            if len(shape) < 2:
+                raise ModelError(node.span, cause, fix)
+            self.scope.agree(shape[-1], shape[-2], node.span, cause, fix)
+        return domain
+
+    def _variable(self, statement: tree.Variable) -> None:
+        name, scope = statement.name, self.scope
+        if len(statement.axes) > 1:
+            raise ModelError(statement.axes[1].size.span, "a variable has at most one axis: its columns")
+        axis, letter = None, None
+        for declared in statement.axes:
+            size, letter = expressions.size(declared.size, scope), declared.index
+            axis = self.plates.setdefault(size, Index(letter.text, size) if letter else laws.index_over(size))
+            if sum(other.name == axis.name for other in self.plates.values()) > 1:
+                axis = self.plates[size] = axis.fresh(self.plates.values())
+        shape = (axis.size,) if axis else ()
+
+        law, levels = None, expressions.size(statement.levels, scope) if statement.levels else None
+        if statement.law:
+            with scope.local({letter.text: Tensor(axis)} if letter else {}):
+                law = calls.law(statement.law, scope, () if letter else shape)
+            _check_event(statement, law, () if letter else shape)
+            levels = label_count(law)
+        if isinstance(law, laws.Point) and statement.kind == "latent":  # known once its parents are
+            scope.declare(name, Tensor(law["v"].body, (axis,) if axis else ()))
+            return
+
+        low, high = law.support.range if law else (-math.inf, math.inf)
+        variable = Variable(
+            Array(name.text, "latent" if statement.kind == "latent" else "data", low, high),
+            statement.kind,
+            name.span,
+            law,
+            axis,
+            bool(letter),
+            levels,
+            statement.group.text if statement.group else None,
+            tuple((first.text, last.text if last else None) for first, last in statement.columns),
+        )
+        scope.variables[variable.array] = variable
+        scope.declare(name, scope.whole(variable.array, shape, variable.unit))
+
+    def _within_limit(self, shape: tuple[Expr, ...], span: Span) -> None:
+        entries = math.prod(self.scope.number(size) or 1 for size in shape)
+        if entries > limits.MAX_ENTRIES or len(shape) > 8:
+            sizes = ", ".join(map(self.scope.describe, shape))
+            raise ModelError(span, f"[{sizes}] is past the limit of {limits.MAX_ENTRIES:,} entries and 8 axes")
+
+
+def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) -> None:
+    name = statement.name.text
+    if isinstance(law, laws.Markov) and (statement.kind != "latent" or statement.axes):
+        raise ModelError(law.span, "Markov is the law of one latent state", f"Write latent {name} ~ Markov(...).")
+    if len(law.event) > 1:
+        raise ModelError(law.span, f"{law.name} can only be the prior of a covariance")
+    if shape and not law.event:
+        size = statement.axes[0].size.span.text
+        fix = f"For independent columns write {name}[d in {size}]."
+        raise ModelError(law.span, f"{name} is a vector, but {law.name} draws one number", fix)
+
+
+def _domain_under(prior: Law, domain: Domain) -> Domain:
+    """The domain, cut down to where the prior has any weight."""
+    needs = {laws.Dirichlet: "simplex", laws.InverseWishart: "covariance", laws.MvNormal: "interval"}
+    if not isinstance(prior, (laws.Density, *needs)) or prior.support.whole:
+        raise ModelError(prior.span, f"{prior.name} cannot be a prior, as parameters are continuous")
+    if needs.get(type(prior), "interval") != domain.kind:
+        fits = {"simplex": "Use Dirichlet.", "covariance": "Use InverseWishart."}
+        raise ModelError(prior.span, f"{prior.name} is no prior for a {domain} parameter", fits.get(domain.kind, ""))
+    if any(ref.array.role in ("data", "latent") for ref in (*law_inputs(prior), *refs(prior.support.high))):
+        raise ModelError(prior.span, "a prior cannot depend on the rows")
+    low, high = max(domain.low, prior.support.range[0]), min(domain.high, prior.support.range[1])
+    if low >= high:
+        raise ModelError(prior.span, f"this prior has no weight on a {domain} parameter")
+    return Domain(domain.kind, low, high)

@@ -1,0 +1,252 @@
+"""Expressions of the language as tensors. They are built from the tree, so no text ever reaches sympy."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from emdsl.algebra import nodes
+from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.indices import children, free, refs, rename, total
+from emdsl.algebra.symbols import Index
+from emdsl.errors import ModelError, Span, did_you_mean, plural
+from emdsl.model import limits
+from emdsl.model.laws import Tensor, index_over
+from emdsl.model.scope import Scope
+from emdsl.syntax import tree
+
+ELEMENTWISE: dict[str, Callable[[Expr], Expr]] = {
+    "exp": sympy.exp,
+    "log": nodes.Log,
+    "sqrt": sympy.sqrt,
+    "abs": nodes.Magnitude,
+    "sin": sympy.sin,
+    "cos": sympy.cos,
+    "lgamma": nodes.LogGamma,
+    "logistic": nodes.Logistic,
+}
+FUNCTIONS = (*ELEMENTWISE, "besseli", "softmax", "diag")
+OTHER_NAMES = {
+    "gamma": "Write exp(lgamma(x)).",
+    "factorial": "Write exp(lgamma(x + 1)).",
+    "ln": "Write log.",
+    "sum": "Write a sum as a dot product, a @ b.",
+    **dict.fromkeys(("inv_logit", "invlogit", "expit", "sigmoid", "plogis"), "Write logistic."),
+}
+
+
+def tensor(node: tree.Node, scope: Scope) -> Tensor:
+    match node:
+        case tree.Name():
+            return scope.lookup(node)
+        case tree.Number():
+            value = _number(node)
+        case tree.Items():
+            value = _items(node, scope)
+        case tree.Indexed():
+            value = _indexed(node, scope)
+        case tree.Call():
+            value = _call(node, scope)
+        case tree.Operation():
+            value = tensor(node.first, scope)
+            for operator, operand in node.rest:
+                span = node.span.to(operand.span)
+                value = _within_limits(_operate(operator, value, tensor(operand, scope), span, scope), span)
+    return _within_limits(value, node.span)
+
+
+def scalar(node: tree.Node, scope: Scope) -> Expr:
+    value = tensor(node, scope)
+    if value.axes:
+        raise ModelError(node.span, f"{node.span.text} is {shape_words(value, scope)}, where one number is needed")
+    return value.body
+
+
+def constant(node: tree.Node, scope: Scope) -> float:
+    value = scope.number(scalar(node, scope))
+    if value is None or math.isnan(value):
+        raise ModelError(node.span, f"{node.span.text} must be a constant")
+    return value
+
+
+def size(node: tree.Node, scope: Scope) -> Expr:
+    if isinstance(node, tree.Name):
+        scope.free_size(node)
+    expr = scalar(node, scope)
+    value = scope.number(expr)
+    if any(ref.array.role not in ("const", "size") for ref in refs(expr)) or free(expr):
+        raise ModelError(node.span, f"{node.span.text} cannot be a size", "A size is a number, a const or a new name.")
+    if value is not None and not (1 <= value <= limits.MAX_SIZE and value % 1 == 0):
+        cause = f"{node.span.text} is {value:.12g}, but a size must be a whole number from 1 to {limits.MAX_SIZE:,}"
+        raise ModelError(node.span, cause)
+    return expr
+
+
+def shape_words(value: Tensor, scope: Scope) -> str:
+    sizes = [scope.describe(size) for size in value.shape]
+    if len(sizes) < 2:
+        return f"a vector of size {sizes[0]}" if sizes else "one number"
+    return f"an array of size [{', '.join(sizes)}]"
+
+
+def _number(node: tree.Number) -> Tensor:
+    value = float(node.text)
+    if math.isinf(value):
+        raise ModelError(node.span, "this number is too large")
+    return Tensor(sympy.Rational(repr(value)))
+
+
+@lru_cache(maxsize=4096)
+def _extent(expr: Expr) -> tuple[int, int, bool]:
+    """Nodes, depth, and whether every number in it is a real one of ordinary size."""
+    if expr.is_Rational:
+        return 1, 1, max(abs(expr.p), expr.q).bit_length() < 4000 and abs(expr) < 1e308
+    parts = [_extent(child) for child in children(expr)]
+    sound = expr not in (sympy.nan, sympy.zoo, sympy.I) and all(part[2] for part in parts)
+    if sound and expr.is_number and not expr.is_Atom:
+        sound = bool(np.isfinite(evaluate(expr, {})))
+    return 1 + sum(part[0] for part in parts), 1 + max((part[1] for part in parts), default=0), sound
+
+
+def _within_limits(value: Tensor, span: Span) -> Tensor:
+    count, depth, sound = _extent(value.body)
+    if count > limits.MAX_EXPRESSION or depth > limits.MAX_DEPTH:
+        limit = f"{limits.MAX_EXPRESSION:,} terms, nested {limits.MAX_DEPTH} deep"
+        raise ModelError(span, f"written out, this expression is past the limit of {limit}")
+    if not sound:
+        raise ModelError(span, "this is undefined, or too large to be a number")
+    return value
+
+
+def _align(values: list[Tensor], span: Span, scope: Scope) -> tuple[list[Expr], tuple[Index, ...]]:
+    """The bodies over common axes. A scalar goes with anything."""
+    widest = max(values, key=lambda value: len(value.axes))
+    for value in values:
+        cause = f"the shapes differ: {shape_words(widest, scope)}, and {shape_words(value, scope)}"
+        if value.axes and len(value.axes) != len(widest.axes):
+            raise ModelError(span, cause)
+        for a, b in zip(widest.shape, value.shape):
+            scope.agree(a, b, span, cause)
+    axes = tuple(map(scope.placeholder, widest.shape))
+    return [value.at(*axes) for value in values], axes
+
+
+def _operate(operator: str, left: Tensor, right: Tensor, span: Span, scope: Scope) -> Tensor:
+    if operator == "@":
+        return _dot(left, right, span, scope)
+    (a, b), axes = _align([left, right], span, scope)
+    if operator == "/" and scope.number(b) == 0:
+        raise ModelError(span, "this divides by zero")
+    if operator != "^":
+        return Tensor(a + b if operator == "+" else a - b if operator == "-" else a * b if operator == "*" else a / b, axes)
+    power = scope.number(b)
+    if power is None:
+        return Tensor(a**b, axes)
+    if not abs(power) <= limits.MAX_POWER:
+        raise ModelError(span, f"the power {power:.6g} is past the limit of {limits.MAX_POWER}")
+    # The value of an exponent decides the algebra, so a const does not stay a symbol here.
+    exact = sympy.Rational(power).limit_denominator(10**6)
+    return Tensor(a ** (exact if math.isclose(exact, power, rel_tol=1e-15) else sympy.Float(power)), axes)
+
+
+def _dot(left: Tensor, right: Tensor, span: Span, scope: Scope) -> Tensor:
+    shapes = f"{shape_words(left, scope)}, and {shape_words(right, scope)}"
+    if not left.axes or not right.axes:
+        raise ModelError(span, f"@ needs vectors or matrices, but has {shapes}", "Multiply by a number with *.")
+    scope.agree(left.shape[-1], right.shape[0], span, f"the sizes on the two sides of @ differ: {shapes}")
+    j = index_over(min(left.shape[-1], right.shape[0], key=lambda size: size.is_number), left.body, right.body)
+    before, after = (tuple(map(scope.placeholder, shape)) for shape in (left.shape[:-1], right.shape[1:]))
+    return Tensor(total(left.at(*before, j) * right.at(j, *after), j), (*before, *after))
+
+
+def _items(node: tree.Items, scope: Scope) -> Tensor:
+    values = [tensor(item, scope) for item in node.items]
+    if len({len(value.axes) for value in values}) > 1:
+        raise ModelError(node.span, "the items of this list differ in shape")
+    bodies, axes = _align(values, node.span, scope)
+    position = scope.placeholder(sympy.Integer(len(values)))
+    return Tensor(nodes.Pick(position, *bodies), (position, *axes))
+
+
+def _indexed(node: tree.Indexed, scope: Scope) -> Tensor:
+    base, name = tensor(node.base, scope), node.base.span.text
+    if len(node.indices) > len(base.axes):
+        given = plural(len(node.indices), "index", "indices")
+        raise ModelError(node.span, f"{name} is {shape_words(base, scope)}, but has {given} here")
+    positions = [position_in(index, axis.size, name, scope) for index, axis in zip(node.indices, base.axes)]
+    return Tensor(rename(base.body, dict(zip(base.axes, positions))), base.axes[len(positions) :])
+
+
+def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:
+    """An index into an axis of this length, checked for every value that it can take."""
+    position, text = scalar(node, scope), node.span.text
+    has = f"{name} has {scope.describe(length)} entries"
+    ranges: dict[Expr, tuple[int, Expr]] = {}
+    for ref in refs(position):
+        variable = scope.variables.get(ref.array)
+        if variable and variable.states:
+            ranges[ref] = variable.states
+        elif ref.array.role not in ("const", "size"):
+            fix = f"Declare it as labels: data {ref.array.name} in LEVELS." if variable and not variable.law else ""
+            raise ModelError(node.span, f"{ref.array.name} cannot be an index: it has no fixed set of values", fix)
+    bare = position.xreplace({ref: sympy.Symbol("variable") for ref in ranges})
+    ranges |= {index: (1, index.size) for index in sorted(free(bare), key=str)}
+
+    for symbol, (first, count) in ranges.items():
+        if position == symbol and first < 1:
+            fix = f"Write {text} + {1 - first}, or draw {text} from a Categorical, which counts from 1."
+            raise ModelError(node.span, f"{text} can be {first}, but indices start at 1", fix)
+        if position == symbol + 1 - first:
+            scope.agree(count, length, node.span, f"{text} takes {scope.describe(count)} values, but {has}")
+            return position
+
+    counts, most = [scope.number(count) for _, count in ranges.values()], scope.number(length)
+    if None in counts or any(ref.array.role == "size" for ref in refs(position)):
+        raise ModelError(node.span, f"the index {text} cannot be checked, as the data sets its range", "Use a const size.")
+    if math.prod(map(float, counts)) > limits.MAX_STATES:  # type: ignore[arg-type]
+        raise ModelError(node.span, f"this index has more than {limits.MAX_STATES:,} cases, which is the limit")
+    stand_ins = {symbol: Index(f"#state{i}", 1) for i, symbol in enumerate(ranges)}
+    grids = np.ix_(*(first + np.arange(count or 0) for (first, _), count in zip(ranges.values(), counts)))
+    values = evaluate(position.xreplace(stand_ins), scope.consts, dict(zip(stand_ins.values(), grids)))
+    for value in np.ravel(values):
+        if value % 1 or not 1 <= value <= (most or limits.MAX_SIZE):
+            verb = "can be" if ranges else "is"
+            raise ModelError(node.span, f"the index {verb} {value:g}, but {has}", "Indices start at 1." * (value == 0))
+    if most is None:
+        highest = sympy.Integer(int(values.max()))
+        scope.equal_sizes.append((sympy.Max(highest, length), length, node.span))
+    return position if ranges else sympy.Integer(int(values))
+
+
+def _call(node: tree.Call, scope: Scope) -> Tensor:
+    name = node.name.text
+    if name not in FUNCTIONS:
+        if name in scope.names:
+            fix = OTHER_NAMES.get(name) or f"Index with square brackets, {name}[...], or multiply with *."
+        else:
+            fix = OTHER_NAMES.get(name) or did_you_mean(name, FUNCTIONS) or f"The functions: {', '.join(FUNCTIONS)}."
+        raise ModelError(node.name.span, f"{name} is not a function", fix)
+    wanted = 2 if name == "besseli" else 1
+    if len(node.arguments) != wanted or any(argument.name for argument in node.arguments):
+        raise ModelError(node.span, f"{name} takes {plural(wanted, 'unnamed argument')}")
+    value = tensor(node.arguments[-1].value, scope)
+    if name == "log" and (number := scope.number(value.body)) is not None and number < 0:
+        raise ModelError(node.span, "this is the log of a negative number")
+    if name in ELEMENTWISE:
+        return Tensor(ELEMENTWISE[name](value.body), value.axes)
+    if name == "besseli":
+        order = scalar(node.arguments[0].value, scope)
+        if any(ref.array.role in ("param", "latent") for ref in refs(order)):
+            raise ModelError(node.arguments[0].value.span, "the order of besseli cannot be estimated")
+        return Tensor(sympy.exp(nodes.LogBessel(order, value.body)), value.axes)
+    if not value.axes or name == "diag" and len(value.axes) > 1:
+        raise ModelError(node.span, f"{name} needs a vector, but has {shape_words(value, scope)}")
+    last = value.axes[-1]
+    if name == "diag":
+        other = scope.placeholder(last.size)
+        return Tensor(nodes.Delta(last, other) * value.body, (last, other))
+    j = index_over(last.size, value.body)
+    return Tensor(sympy.exp(value.body - nodes.LogSumExp(rename(value.body, {last: j}), j)), value.axes)

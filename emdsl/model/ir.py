@@ -1,0 +1,158 @@
+"""The checked model. Every name is resolved, every shape agrees, and every `let` is written out."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sympy import Expr
+
+from emdsl.algebra.indices import refs
+from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
+from emdsl.errors import Source, Span
+from emdsl.model.laws import Cases, Categorical, Law, Markov, Tensor, index_over
+
+
+@dataclass(frozen=True)
+class Domain:
+    kind: str  # interval, simplex or covariance
+    low: float = -math.inf
+    high: float = math.inf
+
+    def __str__(self) -> str:
+        named = {(-math.inf, math.inf): "real", (0, math.inf): "positive", (0, 1): "probability"}
+        if self.kind != "interval":
+            return self.kind
+        return named.get((self.low, self.high), f"interval({self.low:g}, {self.high:g})")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    array: Array
+    shape: tuple[Expr, ...]
+    domain: Domain
+    prior: Law | None
+    init: Tensor | None
+    span: Span
+
+    @property
+    def name(self) -> str:
+        return self.array.name
+
+    @property
+    def entry(self) -> Ref:
+        """A general entry, such as Sigma[k, d, d']."""
+        indices: list[Index] = []
+        for size in self.shape:
+            indices.append(index_over(size, *indices))
+        return self.array[indices]
+
+
+@dataclass(frozen=True)
+class Variable:
+    array: Array
+    kind: str  # data, latent or observed
+    span: Span
+    law: Law | None = None
+    axis: Index | None = None  # runs over its columns
+    independent: bool = False  # x[d in D], as against x[D]
+    levels: Expr | None = None  # how many labels it has, if it is a column of labels
+    group: str | None = None
+    columns: tuple[tuple[str, str | None], ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.array.name
+
+    @property
+    def is_chain(self) -> bool:
+        return isinstance(self.law, Markov)
+
+    @property
+    def unit(self) -> Index:
+        """It is drawn once for each of these."""
+        return GROUP if self.group and not self.is_chain else ROW
+
+    @property
+    def entry(self) -> Ref:
+        return self.array[(self.axis, self.unit) if self.axis else (self.unit,)]
+
+    @property
+    def draw(self) -> Tensor:
+        """What its law is a density of."""
+        return Tensor(self.entry, (self.axis,) if self.axis and not self.independent else ())
+
+    @property
+    def states(self) -> tuple[int, Expr] | None:
+        """Its first value and its number of values, if it has a fixed, finite set of them."""
+        if self.levels is not None:
+            return 1, self.levels
+        if self.law is None or not self.law.support.whole:
+            return None
+        low, high = self.law.support.low, self.law.support.high
+        if not low.is_Integer or high.is_infinite or any(ref.array.role not in ("const", "size") for ref in refs(high)):
+            return None
+        return int(low), high - low + 1
+
+    @property
+    def inputs(self) -> tuple[Ref, ...]:
+        """The entries that its law depends on."""
+        return law_inputs(self.law) if self.law else ()
+
+
+def law_inputs(law: Law) -> tuple[Ref, ...]:
+    if isinstance(law, Cases):
+        return (*refs(law.selector), *(ref for option in law.options for ref in law_inputs(option)))
+    return tuple(ref for _, value in law.arguments for ref in refs(value.body))
+
+
+def label_count(law: Law) -> Expr | None:
+    return law.support.high if all(isinstance(branch, Categorical) for branch in law.branches) else None
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    source: Source
+    consts: Mapping[Array, Any]
+    free_sizes: Mapping[Array, Span]
+    equal_sizes: tuple[tuple[Expr, Expr, Span], ...]  # agreements that can be checked only against data
+    params: tuple[Parameter, ...]
+    variables: tuple[Variable, ...]
+
+    @property
+    def comment(self) -> str:
+        """The comment that opens the file."""
+        lines = self.source.text.strip().splitlines()
+        opening = lines[: next((i for i, line in enumerate(lines) if not line.startswith("#")), len(lines))]
+        return " ".join(line.lstrip("#").strip() for line in opening)
+
+    @property
+    def latents(self) -> tuple[Variable, ...]:
+        return tuple(variable for variable in self.variables if variable.kind == "latent")
+
+    @property
+    def observed(self) -> tuple[Variable, ...]:
+        return tuple(variable for variable in self.variables if variable.kind == "observed")
+
+    @property
+    def read(self) -> tuple[Variable, ...]:
+        """The variables that read columns."""
+        return tuple(variable for variable in self.variables if variable.kind != "latent")
+
+    @property
+    def group(self) -> str | None:
+        return next((variable.group for variable in self.variables if variable.group), None)
+
+    @property
+    def chain(self) -> Variable | None:
+        return next((variable for variable in self.variables if variable.is_chain), None)
+
+    def param(self, name: str) -> Parameter:
+        return next(param for param in self.params if param.name == name)
+
+    def variable(self, name: str) -> Variable:
+        return next(variable for variable in self.variables if variable.name == name)
+
+    def children(self, parent: Variable) -> tuple[Variable, ...]:
+        return tuple(v for v in self.variables if any(ref.array == parent.array for ref in v.inputs))

@@ -1,0 +1,11 @@
+"""Sizes past which a model is refused. docs/language.md lists them."""
+
+MAX_STATEMENTS = 300
+MAX_EXPRESSION = 20_000  # nodes, with every `let` written out
+MAX_DEPTH = 100  # likewise
+MAX_SIZE = 100_000  # of one axis
+MAX_ENTRIES = 10_000_000  # of one array
+MAX_STATES = 4096  # joint values of the discrete latents
+MAX_CASES = 256  # that one line is written out into
+MAX_UNKNOWNS = 2000  # solved for together
+MAX_POWER = 1000

@@ -1,0 +1,46 @@
+"""Where a density's mass lies, found from nothing but its values. Checks a user's density, and samples from it."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import expit
+
+LogDensity = Callable[[np.ndarray], np.ndarray]
+DROP = 30  # the log-density this far below its peak is left out
+
+
+def mass(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool, cells: int) -> tuple[np.ndarray, ...]:
+    """Edges (cells + 1, m) of cells that cover the mass of m densities, and the probability (cells, m) in each.
+
+    The log-density maps points (any, m) to values of that shape. A count c owns the cell from c to c + 1.
+    """
+    # The grid is even in u, which stretches towards each end of the support, and zooms in on the mass.
+    left, right = np.full(low.shape, -230.0), np.full(low.shape, 230.0)
+    columns = np.arange(len(low))
+    with np.errstate(all="ignore"):
+        for _ in range(6):
+            u = np.linspace(left, right, 201)
+            x, stretch = _from_line(u, low, high + whole)
+            height = log_density(np.minimum(np.floor(x), high) if whole else x) + np.log(stretch)
+            height[~np.isfinite(height)] = -np.inf
+            kept = height >= height.max(0) - DROP
+            left = u[np.maximum(kept.argmax(0) - 1, 0), columns]
+            right = u[np.minimum(201 - kept[::-1].argmax(0), 200), columns]
+        u = np.linspace(left, right, cells + 1)
+        edges = _from_line(u, low, high + whole)[0]
+        if whole:
+            edges = np.floor(edges)
+            edges[-1] = np.minimum(edges[-1] + 1, high + 1)
+            x, widths = np.floor((edges[:-1] + edges[1:] - 1) / 2), np.diff(edges, axis=0)
+        else:
+            x, stretch = _from_line((u[:-1] + u[1:]) / 2, low, high)
+            widths = stretch * (right - left) / cells
+        inside = (widths > 0) & (whole | (x > low) & (x < high))
+        return edges, np.where(inside, np.exp(log_density(x)) * widths, 0.0)
+
+
+def _from_line(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A point of the support for each real u, and dx/du."""
+    has = [np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)]
+    x = np.select(has, [low + (high - low) * expit(u), low + np.exp(u), high - np.exp(-u)], np.sinh(u))
+    return x, np.select(has, [(high - low) * expit(u) * expit(-u), np.exp(u), np.exp(-u)], np.cosh(u))

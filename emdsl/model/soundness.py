@@ -1,0 +1,136 @@
+"""Checks that need the whole model: that every part is used, and that every law is a probability distribution."""
+
+import math
+
+import numpy as np
+
+from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.indices import arrays
+from emdsl.algebra.symbols import GROUP, ROW
+from emdsl.errors import ModelError, Span
+from emdsl.model import laws, limits
+from emdsl.model.ir import Model
+from emdsl.model.quadrature import mass
+from emdsl.model.trials import Trial
+
+TRIALS = 4
+
+
+def check_soundness(model: Model) -> None:
+    _check_use(model)
+    _check_groups(model)
+    _check_states(model)
+    trials = [Trial(model, seed) for seed in range(TRIALS)]
+    used = [variable.law for variable in model.variables if variable.law] + [p.prior for p in model.params if p.prior]
+    for law in (branch for whole in used for branch in whole.branches):
+        if isinstance(law, laws.Density):
+            if not law.distribution.built_in:
+                _check_density(law, trials)
+            continue
+        for formal, value in law.arguments:
+            if formal.name in ("p", "start", "A"):
+                _check_probabilities(law, value, trials)
+            elif len(value.axes) == 2:
+                _check_matrix(law, formal.name, value, trials)
+
+
+def _check_use(model: Model) -> None:
+    if not model.observed or not model.params:
+        end = len(model.source.text.rstrip())
+        lacks, example = ("parameter", "param mu : real") if model.observed else ("observed variable", "observed x ~ ...")
+        raise ModelError(Span(model.source, max(end - 1, 0), end), f"the model has no {lacks}", f"Add a line: {example}")
+    used = {variable.array for variable in model.observed}
+    for variable in reversed(model.variables):
+        if variable.array in used:
+            used |= {ref.array for ref in variable.inputs}
+    for array, span in [(v.array, v.span) for v in model.latents] + [(p.array, p.span) for p in model.params]:
+        if array not in used:
+            cause = f"nothing that is observed depends on {array.name}, so the data say nothing about it"
+            raise ModelError(span, cause, "Use it, or remove it.")
+
+    set_by_data = {size for v in model.read for size in (v.axis.size if v.axis else None, v.levels)}
+    for _ in model.equal_sizes:
+        for a, b, _ in model.equal_sizes:
+            if any(size in set_by_data or not arrays(size, "size") for size in (a, b)):
+                set_by_data |= {a, b}
+    for size, span in model.free_sizes.items():
+        if size[()] not in set_by_data:
+            cause = f"nothing sets the size {size.name}: it is no const, and no number of columns or levels"
+            raise ModelError(span, cause, f"Add a line above: const {size.name} = 2")
+
+
+def _check_groups(model: Model) -> None:
+    for variable in model.latents:
+        if variable.group and variable.group != model.group:
+            cause = f"{variable.name} is per {variable.group}, but an earlier latent is per {model.group}"
+            fix = "Crossed groups tie all rows together, and have no exact E-step; a model has one grouping."
+            raise ModelError(variable.span, cause, fix)
+        if variable.is_chain and (variable is not model.chain or variable.group != model.group):
+            cause = "a model has one Markov chain" if variable is not model.chain else "this chain runs across the groups"
+            fix = "Combine the states into one chain." if variable is not model.chain else f"Add: per {model.group}"
+            raise ModelError(variable.span, cause, fix)
+        for parent in model.variables:
+            varies = parent.kind != "data" and parent.unit == ROW and variable in model.children(parent)
+            if varies and (variable.unit == GROUP or variable.is_chain and parent.kind == "latent"):
+                cause = f"{variable.name} is shared between rows, so it cannot depend on {parent.name}, which each row draws"
+                raise ModelError(variable.span, cause)
+
+
+def _check_states(model: Model) -> None:
+    states = 1.0
+    for variable in model.latents:
+        if variable.states and not arrays(variable.states[1], "size"):
+            states *= float(evaluate(variable.states[1], model.consts))
+            if states > limits.MAX_STATES:
+                cause = f"with {variable.name}, of size {variable.states[1]}, the discrete latents have {states:,.0f} joint values"
+                raise ModelError(variable.span, f"{cause}; the limit is {limits.MAX_STATES:,}")
+
+
+def _check_probabilities(law: laws.Law, value: laws.Tensor, trials: list[Trial]) -> None:
+    for trial in trials:
+        table = trial.table(value.body, *value.axes)
+        sums = table.sum(len(value.axes) - 1)
+        if (off := np.abs(sums - 1) > 1e-9).any():
+            fixed = not arrays(value.body, "param")
+            cause = f"sum to {sums[off][0]:.10g}, not 1" if fixed else "do not always sum to 1"
+            fix = "Fractions such as 1/3 are exact." if fixed else "Declare them as a simplex, or pass them through softmax."
+            raise ModelError(law.span, f"the probabilities of this {law.name} {cause}", fix)
+        if table.min() < 0 and not arrays(value.body, "param", "data", "latent"):
+            raise ModelError(law.span, f"a probability of this {law.name} is negative")
+
+
+def _check_matrix(law: laws.Law, name: str, value: laws.Tensor, trials: list[Trial]) -> None:
+    matrices = np.concatenate([np.moveaxis(trial.table(value.body, *value.axes), -1, 0)[:2] for trial in trials])
+    matrices = matrices[np.isfinite(matrices).all((1, 2))]
+    if len(matrices) and not (np.allclose(matrices, matrices.mT) and (np.linalg.eigvalsh(matrices)[:, 0] > 0).any()):
+        cause = f"{name} of {law.name} is not symmetric and positive definite"
+        raise ModelError(law.span, cause, "Declare a matrix to be estimated as a covariance.")
+
+
+def _check_density(law: laws.Density, trials: list[Trial]) -> None:
+    """Trials are random, and some may fall where the density is not meant to hold; most of them decide."""
+    distribution = law.distribution
+    given = {
+        formal.symbol.array: np.concatenate([trial.table(value.body)[:3] for trial in trials])
+        for formal, value in law.arguments
+    }
+    known = {**trials[0].values, **given}
+    edges = (distribution.support.low, distribution.support.high)
+    low, high = (np.broadcast_to(evaluate(edge, known), 3 * len(trials)) for edge in edges)
+
+    def log_density(x: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(evaluate(distribution.log_density, known | {distribution.x.symbol.array: x}), x.shape)
+
+    totals = mass(log_density, low, high, distribution.support.whole, 8000)[1].sum(0)
+    defined = ~np.isnan(totals)
+    off = defined & ~(np.abs(totals - 1) < 2e-4)
+    if off.sum() * 2 < defined.sum():
+        return
+    verb = "sum" if distribution.support.whole else "integrate"
+    if not defined.any():
+        raise ModelError(distribution.span, f"the density of {law.name} is negative or undefined on its support")
+    worst = int(np.argmax(off))
+    at = ", ".join(f"{formal.name} = {given[formal.symbol.array][worst]:.4g}" for formal, _ in law.arguments)
+    gives = f"{totals[worst]:.6g}" if math.isfinite(totals[worst]) and totals[worst] < 1e30 else "infinity"
+    cause = f"the density of {law.name} does not {verb} to one: {f'at {at} ' * bool(at)}it gives {gives}"
+    raise ModelError(distribution.span, cause, "Check its normalising constant and its support.")
