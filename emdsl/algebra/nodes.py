@@ -18,6 +18,9 @@ class Node(Expr):
     def __new__(cls, *args: Any) -> Any:
         return Expr.__new__(cls, *(sympy.Integer(arg) if isinstance(arg, int) else arg for arg in args))
 
+    def _sympystr(self, printer: Any) -> str:
+        return f"{type(self).__name__}({printer.stringify(self.args, ', ')})"
+
 
 class Binder(Node):
     """Its arguments are `scope` expressions, the indices bound in them, and `outside` further expressions."""

@@ -10,6 +10,7 @@ from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import holds, summands, total
 from emdsl.algebra.symbols import Array, Ref
 from emdsl.derive.joint import Joint, becomes_latent, log_joint
+from emdsl.derive.marginals import Marginal, marginals
 from emdsl.derive.maximise import maximise
 from emdsl.derive.posterior import Posterior, posterior
 from emdsl.derive.statistics import Expectation, Summand, expectation
@@ -29,6 +30,7 @@ class Derivation:
     log_prior: Expr
     updates: tuple[Update, ...]
     score: tuple[Definition, ...]  # the gradient of Q, for the parameters that separate from the data
+    marginals: tuple[Marginal, ...]
 
     def is_numeric(self, name: str) -> bool:
         return any(isinstance(u, System) and u.reason and name in (a.name for a in u.arrays) for u in self.updates)
@@ -48,7 +50,8 @@ def derive(model: Model, missing: Collection[str]) -> Derivation:
         if param.array not in expected.tangled
     )
     updates = maximise(model, expected, prior_terms)
-    return Derivation(model, frozenset(missing), joint, e_step, expected, Add(*priors), updates, score)
+    each = marginals(joint, e_step)
+    return Derivation(model, frozenset(missing), joint, e_step, expected, Add(*priors), updates, score, each)
 
 
 def usually_missing(model: Model) -> frozenset[str]:

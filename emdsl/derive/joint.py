@@ -109,12 +109,6 @@ def log_joint(model: Model, missing: Collection[str]) -> Joint:
     return Joint(terms, tuple(builder.classes.values()), tuple(builder.continuous), lookups, builder.row)
 
 
-def known_size(model: Model, index: Index) -> int | None:
-    """The size, if it does not wait for the data."""
-    sizes = [index.size, *(b if a == index.size else a for a, b, _ in model.equal_sizes if index.size in (a, b))]
-    return next((int(evaluate(size, model.consts)) for size in sizes if not arrays(size, "size")), None)
-
-
 class _Builder:
     def __init__(self, model: Model, missing: Collection[str]) -> None:
         self.model, self.missing = model, missing
@@ -160,13 +154,13 @@ class _Builder:
             index = self._index(variable, "class")
             previous = self._index(variable, "class") if variable.is_chain else None
             self.classes[entry] = Class(variable, entry, index, plates, previous)
-        states = Mul(*(known_size(self.model, c.index) or 1 for c in self.classes.values()))
+        states = Mul(*(self.model.known_size(c.index.size) or 1 for c in self.classes.values()))
         if states > limits.MAX_STATES:
             cause = f"with {variable.name}, the discrete unknowns have over {limits.MAX_STATES:,} joint values, the limit"
             raise ModelError(variable.span, cause)
 
     def _values(self, index: Index, span: Span) -> range:
-        size = known_size(self.model, index)
+        size = self.model.known_size(index.size)
         if size is None or size > limits.MAX_CASES:
             cause = f"this line has to be written out for each of the {index.size} values of an index"
             raise ModelError(span, cause, f"That needs a const size, of at most {limits.MAX_CASES}.")
@@ -254,7 +248,7 @@ class _Builder:
                     if not isinstance(position, Index) or node.array in self.split and position.kind == "plain":
                         found.update(free(position))
             elif isinstance(node, Index):
-                if node.kind == "class" and (known_size(self.model, node) or SMALL + 1) <= SMALL:
+                if node.kind == "class" and (self.model.known_size(node.size) or SMALL + 1) <= SMALL:
                     found.add(node)
             elif not isinstance(node, Require):
                 found.update(free(node.args[0]) if isinstance(node, Pick) else ())

@@ -14,7 +14,6 @@ from emdsl.algebra.identities import tidy
 from emdsl.algebra.nodes import Log
 from emdsl.algebra.symbols import Array, Index, Ref, size_symbol
 from emdsl.derive import rules
-from emdsl.derive.joint import known_size
 from emdsl.derive.statistics import Expectation, Summand
 from emdsl.derive.updates import Derivatives, Formula, NoFormula, Root, System, Update
 from emdsl.errors import ModelError
@@ -75,7 +74,7 @@ def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Sum
         others = {index.name for index in general[:position] + general[position + 1 :]}
         general[position] = next((i for i in named if isinstance(i, Index) and i.name not in others and "'" not in i.name), general[position])
     fixed = sorted({p for ref in seen for p, index in enumerate(ref.indices) if index.is_Integer})
-    sizes = [known_size(model, general[p]) or limits.MAX_CASES + 1 for p in fixed]
+    sizes = [model.known_size(general[p].size) or limits.MAX_CASES + 1 for p in fixed]
     if param.domain.kind != "interval" or math.prod(sizes) > limits.MAX_CASES:
         return q, [array[general]]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sympy import Expr, S
 
-from emdsl.algebra.indices import arrays, free, holds, rename
+from emdsl.algebra.indices import arrays, free, holds
 from emdsl.algebra.symbols import GROUP, ROW, Index, Look, Ref, ordered
 from emdsl.derive import conjugate, gaussian
 from emdsl.derive.joint import Class, Continuous, Joint, Term
@@ -145,7 +145,6 @@ def _chain(model: Model, classes: list[Class], terms: list[Term], names: Names) 
         Definition(log_transition, transition),
         conditional,
         evidence,
-        rename(names.array("before", "posterior", Look("α"), True)[conditional.indices], {k: j}),
-        names.array("after", "posterior", Look("β"), True)[conditional.indices],
         names.array("pair", "posterior", Look("ξ"), True)[(j, k, *others)],
+        names.array("path", "posterior", Look("v"))[others],
     )

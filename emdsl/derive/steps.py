@@ -8,7 +8,7 @@ from sympy import Add, Expr
 from emdsl.algebra.indices import free, over_rows, rename, total
 from emdsl.algebra.nodes import Pick
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, ordered
-from emdsl.derive.joint import Class, Continuous, Term, known_size
+from emdsl.derive.joint import Class, Continuous, Term
 from emdsl.model.ir import Model
 
 
@@ -30,16 +30,15 @@ class Enumeration:
 
 @dataclass(frozen=True)
 class Chain:
-    """Forward-backward. The posterior of a transition is before[j, n] * exp(log_transition[j, k]) * after[k, n]."""
+    """Forward-backward. `pair` is the posterior of a move, and `path` holds the most probable states."""
 
     state: Class
     log_joint: Definition
     log_transition: Definition
     conditional: Ref
     evidence: Ref
-    before: Ref
-    after: Ref
     pair: Ref
+    path: Ref
 
     @property
     def classes(self) -> tuple[Class, ...]:
@@ -123,7 +122,7 @@ def collect(model: Model, terms: Iterable[Term], plates: tuple[Index, ...]) -> E
     def choose(indices: tuple[Index, ...], table: dict[tuple[int, ...], list[Expr]], at: tuple[int, ...] = ()) -> Expr:
         if len(at) == len(indices):
             return Add(*table.get(at, []))
-        values = range(1, (known_size(model, indices[len(at)]) or 0) + 1)
+        values = range(1, (model.known_size(indices[len(at)].size) or 0) + 1)
         return Pick(indices[len(at)], *(choose(indices, table, (*at, value)) for value in values))
 
     return Add(*(choose(indices, table) for indices, table in cases.items()))

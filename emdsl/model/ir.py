@@ -7,7 +7,8 @@ from typing import Any
 
 from sympy import Expr
 
-from emdsl.algebra.indices import refs
+from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
 from emdsl.errors import Source, Span
 from emdsl.model.laws import Cases, Categorical, Law, Markov, Tensor, index_over
@@ -147,6 +148,11 @@ class Model:
     @property
     def chain(self) -> Variable | None:
         return next((variable for variable in self.variables if variable.is_chain), None)
+
+    def known_size(self, size: Expr) -> int | None:
+        """The size as a number, if it does not wait for the data."""
+        same = [size, *(b if a == size else a for a, b, _ in self.equal_sizes if size in (a, b))]
+        return next((int(evaluate(other, self.consts)) for other in same if not arrays(other, "size")), None)
 
     def param(self, name: str) -> Parameter:
         return next(param for param in self.params if param.name == name)

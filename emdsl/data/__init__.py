@@ -1,0 +1,1 @@
+"""Files and frames, to checked arrays that are bound to a model's variables."""

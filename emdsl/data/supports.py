@@ -1,0 +1,134 @@
+"""Values that the model cannot produce, whatever its parameters are."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from emdsl.algebra.evaluate import evaluate, tabulate
+from emdsl.algebra.indices import arrays, refs, rename, rewrite
+from emdsl.algebra.symbols import GROUP, ROW, Array
+from emdsl.model.calls import describe
+from emdsl.model.ir import Model, Variable
+from emdsl.model.laws import Categorical, Density, Dirichlet, Law, Support
+from emdsl.runtime.blocks import Block
+
+CHUNK = 2**18  # cells checked at a time
+
+
+@dataclass(frozen=True)
+class Fault:
+    variable: str
+    column: int
+    row: int
+    cause: str
+
+
+def first_fault(model: Model, rows: Block, sizes: Mapping[str, Any]) -> Fault | None:
+    present = [variable for variable in model.read if variable.name in rows]
+    known = {**model.consts, **{size: sizes[size.name] for size in model.free_sizes}}
+    step = max(1, CHUNK // sum(rows[variable.name][..., 0].size for variable in present))
+    for start in range(0, len(rows["#weight"]), step):
+        values = known | {variable.array: rows[variable.name][..., start : start + step] for variable in present}
+        for variable in (variable for variable in model.variables if variable.law):
+            for fault in itertools.chain(_bad_arguments(model, variable, values), _bad_values(model, variable, values)):
+                return replace(fault, row=fault.row + start)
+    return None
+
+
+def _table(expr: Expr, variable: Variable, values: Mapping[Array, Any]) -> np.ndarray:
+    """For each of the variable's columns and each row; as one number if it is the same for all."""
+    columns = arrays(expr, "data")
+    if not columns:
+        return tabulate(expr, [variable.axis] if variable.axis else [], values).reshape(-1, 1)
+    gaps = {array: np.isnan(values[array]) for array in columns}
+    filled = {array: np.where(gaps[array], 1, values[array]) for array in columns}
+    at = {ROW: np.arange(values[columns[0]].shape[-1]) + 1}
+    table = np.atleast_2d(tabulate(rename(expr, {GROUP: ROW}), [variable.axis] if variable.axis else [], {**values, **filled}, at))
+    return np.where(np.logical_or.reduce([np.atleast_2d(gap).any(0) for gap in gaps.values()]), np.nan, table)
+
+
+def _outside(x: np.ndarray, low: np.ndarray, high: np.ndarray, support: Support, open_ends: tuple[bool, bool]) -> np.ndarray:
+    bad = (x <= low if open_ends[0] else x < low) | (x >= high if open_ends[1] else x > high)
+    return bad | (np.floor(x) < x) if support.whole else bad
+
+
+def _bad_arguments(model: Model, variable: Variable, values: Mapping[Array, Any]) -> Iterator[Fault]:
+    """Such as a negative number of trials."""
+    assert variable.law
+    for law in (branch for branch in variable.law.branches if isinstance(branch, Density)):
+        for formal, argument in law.arguments:
+            columns = arrays(argument.body, "data")
+            if not formal.domain or not columns or any(array not in values for array in columns):
+                continue
+            expr, rest = argument.body, sympy.S.One
+            if arrays(expr, "param", "latent"):  # an exposure times a positive rate must not be negative either
+                factors = sympy.Mul.make_args(expr)
+                expr = sympy.Mul(*(f for f in factors if not arrays(f, "param", "latent")))
+                rest, columns = argument.body / expr, arrays(expr, "data")
+                if not columns or not rest.is_positive or formal.domain.range != (0, np.inf):
+                    continue
+            table = _table(expr, variable, values)
+            seen = np.logical_and.reduce([~np.isnan(np.atleast_2d(values[array])).any(0) for array in columns])
+            bad = _outside(table, *formal.domain.range, formal.domain, (formal.domain.open, True)) | np.isnan(table) & seen
+            for row, column in np.argwhere(bad.T)[:1]:
+                own = column if np.ndim(values[columns[0]]) == 2 and len(bad) == len(values[columns[0]]) else 0
+                cause = f" is impossible: {formal.name} in {law.span.text} must be {describe(formal.domain)}"
+                yield Fault(columns[0].name, own, int(row), cause)
+
+
+def _bad_values(model: Model, variable: Variable, values: Mapping[Array, Any]) -> Iterator[Fault]:
+    law = variable.law
+    if variable.array not in values or not law or all(isinstance(branch, Categorical) for branch in law.branches):
+        return
+    x, options = np.atleast_2d(values[variable.array]), []
+    for branch in law.branches:
+        if branch.support.range == (-np.inf, np.inf) and not branch.support.whole and not refs(branch.support.low + branch.support.high):
+            return
+        for low, high in _edges(model, variable, branch.support, values):
+            options.append((branch, low, high))
+    bad = np.logical_and.reduce([_outside(x, low, high, branch.support, _open_ends(branch, values)) for branch, low, high in options])
+    for row, column in np.argwhere(bad.T)[:1] if bad.any() else ():
+        words = []
+        for branch, *edges in options:
+            low, high = (float(np.broadcast_to(edge, x.shape)[column, row]) for edge in edges)
+            within = describe(replace(branch.support, low=sympy.Float(low), high=sympy.Float(high), open=False))
+            at_edge = x[column, row] in (low, high) and low < high
+            words.append(f"{low:g}" if low == high else f"{within}, but not {x[column, row]:g} itself" if at_edge else within)
+        yield Fault(variable.name, int(column), int(row), f" is impossible: {law.span.text} gives {' or '.join(dict.fromkeys(words))}")
+    if isinstance(law, Dirichlet):
+        for row in np.flatnonzero(np.abs(x.sum(0) - 1) > 1e-3)[:1]:
+            yield Fault(variable.name, 0, int(row), f" and the rest of {variable.name} sum to {x[:, row].sum():.6g}, not 1")
+
+
+def _edges(model: Model, variable: Variable, support: Support, values: Mapping[Array, Any]) -> Iterator[tuple[np.ndarray, ...]]:
+    """The support's bounds, for each value of the classes that they depend on."""
+    hidden = list(dict.fromkeys(ref for edge in (support.low, support.high) for ref in refs(edge) if ref.array not in values))
+    states = [model.variable(ref.array.name).states if ref.array.role != "param" else None for ref in hidden]
+    if None in states or any(len(ref.indices) > 1 for ref in hidden):
+        yield tuple(np.full((1, 1), edge) for edge in support.range)
+        return
+    ranges = [range(first, first + int(evaluate(count, values))) for first, count in filter(None, states)]
+    for chosen in itertools.product(*ranges):
+        case = dict(zip(hidden, map(sympy.Integer, chosen)))
+        yield tuple(_table(rewrite(e, lambda node, case=case: case.get(node, node)), variable, values) for e in (support.low, support.high))  # type: ignore[misc]
+
+
+def _open_ends(law: Law, values: Mapping[Array, Any]) -> tuple[bool, bool]:
+    """An end of an interval is left out if the density there is zero or infinite, as a beta's is."""
+    support = law.support
+    if not isinstance(law, Density) or support.whole:
+        return isinstance(law, Dirichlet), False
+    own = law.distribution
+    trial = {**values, **{formal.symbol.array: 0.3 + 0.1 * at for at, formal in enumerate(own.formals)}}
+
+    def is_open(edge: Expr) -> bool:
+        if edge.is_infinite:
+            return True
+        return bool(np.isinf(evaluate(own.log_density, trial | {own.x.symbol.array: evaluate(edge, trial)})))
+
+    return support.open or is_open(own.support.low), is_open(own.support.high)

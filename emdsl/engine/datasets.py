@@ -1,0 +1,187 @@
+"""Rows that a pass can be made over: in memory, or in a temporary file."""
+
+import functools
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from emdsl.engine.program import Params, load
+from emdsl.errors import DataError
+from emdsl.runtime.blocks import Block, add, blocks_of
+
+Totals = dict[str, Any]
+RESERVE = 50_000  # rows kept in memory, for the starts, when the rest are not
+SEGMENT = 500  # steps of a chain that are sampled together
+
+
+@dataclass(frozen=True)
+class Job:
+    """One pass: the E-step's statistics, or with `function` the sum of function(rows, posterior, sizes, *arguments).
+
+    It is small and can be pickled, so it can travel to the rows. A function of the module goes by its name.
+    """
+
+    source: str
+    sizes: Mapping[str, Any]
+    params: Params
+    block_rows: int
+    function: str | Callable[..., Totals] | None = None
+    arguments: tuple = ()
+
+    def on_block(self) -> Callable[[Block], Totals]:
+        module = load(self.source)
+        with np.errstate(all="ignore"):
+            block = module.e_step(self.params, self.sizes)
+        if self.function is None:
+            return block
+        function = getattr(module, self.function) if isinstance(self.function, str) else self.function
+        return lambda rows: function(rows, block(rows, False), self.sizes, *self.arguments)
+
+
+def total_over(on_block: Callable[[Block], Totals], blocks: Iterable[Block]) -> Totals:
+    with np.errstate(all="ignore"):
+        return functools.reduce(add, map(on_block, blocks))
+
+
+class Dataset(Protocol):
+    count: int  # of rows
+
+    def total(self, job: Job, threads: int) -> Totals: ...
+
+    def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> "InMemory": ...
+
+
+@functools.cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "emdsl")
+
+
+def _in_lanes(work: Callable[[Sequence], Totals], parts: Sequence, threads: int) -> Totals:
+    """Each lane adds up its own parts in order, so a result never depends on which thread finishes first."""
+    lanes = min(len(parts), 3 * threads)
+    if threads == 1 or lanes == 1:
+        return work(parts)
+    shares = [parts[len(parts) * lane // lanes : len(parts) * (lane + 1) // lanes] for lane in range(lanes)]
+    with np.errstate(all="ignore"):
+        return functools.reduce(add, _pool(threads).map(work, shares))
+
+
+class InMemory:
+    def __init__(self, rows: Block) -> None:
+        self.rows, self.count = rows, len(rows["#weight"])
+        self.blocks: dict[int, list[Block]] = {}
+
+    def total(self, job: Job, threads: int) -> Totals:
+        if job.block_rows not in self.blocks:
+            self.blocks[job.block_rows] = list(blocks_of(self.rows, job.block_rows))
+        return _in_lanes(functools.partial(total_over, job.on_block()), self.blocks[job.block_rows], threads)
+
+    def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> "InMemory":
+        """About this many rows: whole groups where they are small, and stretches of a chain."""
+        if self.count <= size:
+            return self
+        if "#first" not in self.rows:
+            return InMemory(take(self.rows, np.sort(rng.choice(self.count, size, replace=False))))
+        first = self.rows["#first"].copy()
+        first[::SEGMENT] |= is_chain
+        group = np.cumsum(first) - 1
+        wanted = max((group[-1] + 1) * size // self.count, 1 if is_chain else size // 20)
+        kept = np.isin(group, rng.permutation(group[-1] + 1)[: max(wanted, 1)])
+        if not is_chain and kept.sum() > 2 * size:
+            kept &= first | (rng.random(self.count) < size / kept.sum())
+        return InMemory(take(self.rows | {"#first": first}, np.flatnonzero(kept)))
+
+
+class Spooled:
+    """Rows as raw numbers in a temporary file, which reads many times faster than the file that they came from."""
+
+    def __init__(self, batches: Iterable[Block]) -> None:
+        self.count, self.lock = 0, threading.Lock()
+        self.parts: list[tuple[int, dict[str, tuple[int, ...]]]] = []
+        reservoir = Reservoir()
+        try:
+            self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            weakref.finalize(self, self.file.close)
+            for batch in batches:
+                reservoir.add(batch)
+                self.count += len(batch["#weight"])
+                for part in blocks_of(batch, max(1024, 2**20 // sum(array[..., 0].size for array in batch.values()))):
+                    stored = {name: a for name, a in part.items() if name != "#weight" or (a != 1).any()}
+                    self.parts.append((self.file.tell(), {name: array.shape for name, array in stored.items()}))
+                    for array in stored.values():
+                        np.ascontiguousarray(array, float).tofile(self.file)
+        except OSError as error:
+            cause = f"cannot keep the rows in {tempfile.gettempdir()}: {error.strerror or error}"
+            raise DataError(f"{cause}. Set TMPDIR to a folder with room for 8 bytes a cell.") from None
+        self.reserve = InMemory(reservoir.rows)
+
+    def _read(self, offset: int, shapes: dict[str, tuple[int, ...]]) -> Block:
+        rows = {name: np.empty(shape) for name, shape in shapes.items()}
+        with self.lock:
+            self.file.seek(offset)
+            for array in rows.values():
+                self.file.readinto(array.data)
+        return {"#weight": np.ones(array.shape[-1]), **rows}
+
+    def total(self, job: Job, threads: int) -> Totals:
+        on_block = job.on_block()
+
+        def work(parts: Sequence) -> Totals:
+            return total_over(on_block, (b for part in parts for b in blocks_of(self._read(*part), job.block_rows)))
+
+        return _in_lanes(work, self.parts, threads)
+
+    def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> InMemory:
+        return self.reserve.sample(size, rng, is_chain)
+
+
+class Reservoir:
+    """A uniform sample of rows that arrive in batches: those that draw the smallest random keys."""
+
+    def __init__(self) -> None:
+        self.rng, self.keys = np.random.default_rng(0), np.empty(0)
+        self.rows: Block = {}
+
+    def add(self, batch: Block) -> None:
+        size = min(RESERVE, max(4000, 4_000_000 // sum(array[..., 0].size for array in batch.values())))
+        keys = self.rng.random(len(batch["#weight"]))
+        new = np.flatnonzero(keys < (self.keys.max() if len(self.keys) >= size else 1))
+        keys = np.r_[self.keys, keys[new]]
+        kept = np.argsort(keys)[:size]
+        self.keys, self.rows = keys[kept], take(joined([*filter(None, [self.rows]), take(batch, new)]), kept)
+
+
+def take(rows: Block, positions: np.ndarray) -> Block:
+    return {name: np.ascontiguousarray(array[..., positions]) for name, array in rows.items()}
+
+
+def joined(batches: Sequence[Block]) -> Block:
+    return batches[0] if len(batches) == 1 else {name: np.concatenate([b[name] for b in batches], -1) for name in batches[0]}
+
+
+def merged(rows: Block) -> Block:
+    """Equal rows as one row with a count, where the cells are small whole numbers and that saves work."""
+    count, key, span = len(rows["#weight"]), 0, 1
+    columns = [line for name, array in rows.items() if name != "#weight" for line in np.atleast_2d(array)]
+    if count < 50 or len(columns) > 62 or any(np.nan_to_num(line[:200] % 1).any() for line in columns):
+        return rows
+    for line in columns:
+        low, high = np.fmin.reduce(line), np.fmax.reduce(line)
+        if np.isnan(low):
+            continue
+        digits = np.fmin(line - low, high - low + 1)  # a missing cell is one more digit
+        span *= int(high - low) + 2
+        if span >= 2**62 or ((whole := digits.astype(np.int64)) != digits).any():
+            return rows
+        key = key * (int(high - low) + 2) + whole
+    cell = np.asarray(key) if span <= 4 * count else np.unique(key, return_inverse=True)[1]
+    weights = np.bincount(np.broadcast_to(cell, count), rows["#weight"])
+    example, used = np.empty(len(weights), int), np.flatnonzero(weights)
+    example[cell] = np.arange(count) if cell.ndim else 0
+    return take(rows, example[used]) | {"#weight": weights[used]} if len(used) < 0.8 * count else rows

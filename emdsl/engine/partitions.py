@@ -1,0 +1,77 @@
+"""Rough ways to split rows into classes. Each finds maxima that the others miss. Features are [F, n], standardised."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+Rng = np.random.Generator
+Partition = Callable[[np.ndarray, np.ndarray, int, Rng], np.ndarray]
+
+
+def standardised(features: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """With missing cells at the mean."""
+    seen = ~np.isnan(features)
+    count = np.maximum(seen @ weight, 1e-300)[:, None]
+    centred = np.where(seen, features - (np.where(seen, features, 0) @ weight)[:, None] / count, 0)
+    spread = np.sqrt((centred**2 @ weight)[:, None] / count)
+    return np.where(np.ptp(centred, axis=1, keepdims=True) > 0, centred / np.where(spread > 0, spread, 1), 0)
+
+
+def _distances(features: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Squared, less each row's own squared length."""
+    return (centres**2).sum(0)[:, None] - 2 * centres.T @ features
+
+
+def _draw(weight: np.ndarray, rng: Rng, size: int) -> np.ndarray:
+    total = np.cumsum(weight + 1e-300)
+    return np.minimum(np.searchsorted(total, rng.random(size) * total[-1]), len(weight) - 1)
+
+
+def _spread_out(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng, tries: int) -> np.ndarray:
+    """k-means++: each centre is the best of `tries` rows drawn by their distance from the centres so far."""
+    lengths, nearest, chosen = (features**2).sum(0), np.full(len(weight), np.inf), []
+    for _ in range(classes):
+        candidates = _draw(weight * nearest, rng, tries) if chosen else _draw(weight, rng, 1)
+        options = np.minimum(nearest, np.maximum(_distances(features, features[:, candidates]) + lengths, 0))
+        best = (options @ weight).argmin()
+        nearest = options[best]
+        chosen.append(candidates[best])
+    return features[:, chosen]
+
+
+def k_means(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
+    centres, labels = _spread_out(features, weight, classes, rng, 2 + int(2 * np.log(classes))), None
+    for _ in range(15):
+        labels, previous = _distances(features, centres).argmin(0), labels
+        if np.array_equal(labels, previous):
+            break
+        members = (labels == np.arange(classes)[:, None]) * weight
+        centres = np.where(members.any(1), features @ members.T / (members.sum(1) + 1e-300), centres)
+    assert labels is not None
+    return labels
+
+
+def k_means_of_ranks(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
+    """Outliers and long tails do not get classes of their own."""
+    ranks = np.array([np.searchsorted(np.sort(line), line) for line in features.round(9)], float)
+    return k_means(standardised(ranks, weight), weight, classes, rng)
+
+
+def nearest_row(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
+    return _distances(features, _spread_out(features, weight, classes, rng, 1)).argmin(0)
+
+
+def slices(values: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
+    """Classes of random sizes, in the order of the values."""
+    order, labels = np.argsort(values.round(9), kind="stable"), np.empty(len(values), int)
+    share = (np.cumsum(weight[order]) - weight[order] / 2) / weight.sum()
+    labels[order] = np.searchsorted(np.cumsum(rng.dirichlet(np.full(classes, 3.0)))[:-1], share)
+    return labels
+
+
+def along_a_line(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
+    return slices(rng.normal(size=len(features)) @ features, weight, classes, rng)
+
+
+def at_random(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
+    return rng.permutation(len(weight)) % classes

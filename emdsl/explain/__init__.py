@@ -1,0 +1,1 @@
+"""A derivation as a lesson: in text, Markdown, LaTeX or HTML."""

@@ -1,0 +1,93 @@
+"""Newton's method, for the parameters that have no formula.
+
+`q(params, along)` returns the terms of Q that hold them. Given directions it returns their slope and curvature along
+those too. The first `batch` axes of the parameters run over problems that are separate, and are solved side by side.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from emdsl.runtime.domains import Interval
+from emdsl.runtime.matrices import solve, spectrum
+
+Arrays = dict[str, np.ndarray]
+Terms = Callable[[Arrays, Arrays | None], Arrays]
+
+
+def newton(q: Terms, params: Arrays, unknowns: dict[str, Interval], batch: int, steps: int = 100) -> list[np.ndarray]:
+    """Each step is shortened until Q does not fall."""
+    params = params | {name: domain.inside(params[name]) for name, domain in unknowns.items()}
+    for _ in range(steps):
+        value, gain, change, room = newton_step(q, params, unknowns, batch)
+        noise = 1e-14 * (1 + np.abs(value))
+        length = np.where(gain > 1e-10 * noise, 1.0, 0.0)
+        while length.any():
+            moved = params | change(length)
+            try:
+                falls = ~(q(moved, None)["value"] >= value - noise) & (length > 0)
+            except np.linalg.LinAlgError:
+                falls = length > 0
+            if not falls.any():
+                params = moved
+                break
+            shorter = np.minimum(length, np.maximum(room, 1e-3 * length)) / 3
+            length = np.where(falls, np.where((shorter * gain > noise) & (shorter > 1e-30), shorter, 0), length)
+        if not (length * gain > 100 * noise).any():
+            break
+    return [params[name] for name in unknowns]
+
+
+def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Interval], batch: int) -> tuple:
+    """Q's value, the gain that a step promises, the parameters after any share of it, and the share that fits."""
+    along, down, up = directions(params, unknowns, batch)
+    found = q(params, along)
+    usable = np.isfinite(found["curvature"]).all((-2, -1)) & np.isfinite(found["slope"]).all(-1)
+    slope = np.where(usable[..., None], found["slope"], 0)
+    bend = np.where(usable[..., None, None], -found["curvature"], 0)
+
+    # What would run into an edge by itself goes most of the way there, and the others are solved for without it.
+    ahead = np.where(slope > 0, up, down)
+    pinned = np.abs(slope) > ahead * np.abs(bend.diagonal(0, -2, -1))
+    free = np.eye(slope.shape[-1]) * ~pinned[..., None]
+    values, basis = spectrum(free @ bend @ free)
+    sizes = np.abs(values)
+    if (np.where(sizes > 0, sizes, 1) < 1e-9).any():
+        # Nearly parallel directions, as of an intercept and a timestamp, are measured again after being pulled apart.
+        basis = free @ basis / np.sqrt(np.maximum(sizes, 1e-15))[..., None, :]
+        again = q(params, {name: combined(along[name], basis, batch) for name in along})
+        bend = -np.nan_to_num(again["curvature"])
+        real = np.abs(bend.diagonal(0, -2, -1)) > 1e-9  # the rest are rounding errors, blown up
+        step = basis @ solve(bend * real[..., None] * real[..., None, :], np.nan_to_num(again["slope"]) * real)[..., None]
+    else:
+        step = basis @ ((slope * ~pinned)[..., None, :] @ basis / np.where(sizes > 0, sizes, np.inf)[..., None, :]).mT
+    step = np.where(pinned, np.sign(slope) * ahead, step[..., 0])
+
+    def change(length: np.ndarray) -> Arrays:
+        taken = np.clip(length[..., None] * step, -0.999 * down, 0.999 * up)[..., None]
+        return {name: params[name] + combined(along[name], taken, batch)[..., 0] for name in along}
+
+    room = np.fmin.reduce(np.where(step > 0, up, down) / np.abs(step), -1, initial=1)
+    return found["value"], (slope * step).sum(-1) / 2, change, room
+
+
+def directions(params: Arrays, unknowns: dict[str, Interval], batch: int) -> tuple[Arrays, np.ndarray, np.ndarray]:
+    """The moves of all the unknowns, numbered through."""
+    own, down, up = zip(*(domain.moves(np.asarray(params[name]), batch) for name, domain in unknowns.items()))
+    ends = np.cumsum([moves.shape[-1] for moves in own])
+    along = {}
+    for name, moves, end in zip(unknowns, own, ends):
+        along[name] = np.zeros((*moves.shape[:-1], ends[-1]))
+        along[name][..., end - moves.shape[-1] : end] = moves
+    return along, np.concatenate(down, -1), np.concatenate(up, -1)
+
+
+def combined(along: np.ndarray, weights: np.ndarray, batch: int) -> np.ndarray:
+    """Combinations [*batch, A, B] of directions."""
+    return (along.reshape(*along.shape[:batch], -1, along.shape[-1]) @ weights).reshape(*along.shape[:-1], -1)
+
+
+def gradient(q: Terms, params: Arrays, names: list[str], batch: int) -> list[np.ndarray]:
+    along = directions(params, dict.fromkeys(names, Interval()), batch)[0]
+    slope = q(params, along)["slope"][..., None]
+    return [combined(along[name], slope, batch)[..., 0] for name in names]
