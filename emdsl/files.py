@@ -16,6 +16,13 @@ def bundled_models() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped("models").glob("*.em"))}
 
 
+def opening_comment(model: str) -> tuple[str, str]:
+    """The comment that opens a model's text, and the rest."""
+    lines = model.strip().splitlines()
+    end = next((at for at, line in enumerate(lines) if not line.startswith("#")), len(lines))
+    return " ".join(line.lstrip("#").strip() for line in lines[:end]), "\n".join(lines[end:]).strip("\n")
+
+
 def read_text(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig")

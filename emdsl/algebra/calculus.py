@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
-from emdsl.algebra.indices import all_indices, free, holds, opened, rename, spread, total
+from emdsl.algebra.indices import all_indices, free, holds, opened, rename, rows, spread, total
 from emdsl.algebra.nodes import Binder, Delta, Form, Inverse, Log, LogDet, LogSumExp, Masked, Over, Pick, Rows
 from emdsl.algebra.symbols import Array, Index, Ref
 
@@ -35,7 +35,7 @@ def derivative(expr: Expr, unknowns: Collection[Array], seed: Callable[[Ref], Ex
         if isinstance(e, Binder):
             return _of_binder(e, d)
         if isinstance(e, Rows):
-            return S.Zero if (inner := d(e.args[0])) == 0 else Rows(inner, *e.args[1:])
+            return rows(d(e.args[0]), *e.args[1:])
         if isinstance(e, Masked | Pick):
             return e.func(e.args[0], *map(d, e.args[1:]))
         return Add(*(e.fdiff(i) * d(arg) for i, arg in enumerate(e.args, 1) if holds(arg, *unknowns)))

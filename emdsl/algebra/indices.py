@@ -7,6 +7,7 @@ import sympy
 from sympy import Add, Expr, Mul
 
 from emdsl.algebra.nodes import Binder, Delta, Form, Masked, Over, Rows
+from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
 
 
@@ -58,7 +59,7 @@ def rebuild(expr: Expr, parts: Iterable[Expr]) -> Expr:
         return expr
     if isinstance(expr, Ref):
         return expr.array[new]
-    return total(new[0], *new[1:]) if isinstance(expr, Over) else expr.func(*new)
+    return {Over: total, Rows: rows}.get(type(expr), expr.func)(*new)
 
 
 def rename(expr: Expr, mapping: Mapping[Index, Expr | int]) -> Expr:
@@ -99,22 +100,27 @@ def total(body: Expr, *indices: Index) -> Expr:
     """The sum of the body over the indices, with what does not depend on them taken outside."""
     if not indices or body == 0:
         return body
-    factors = Mul.make_args(body)
+    number, factors = factors_of(body)
     for delta in factors:
         if isinstance(delta, Delta):
             for index, other in (delta.args, delta.args[::-1]):
                 if index in indices and (other.is_Integer or isinstance(other, Index) and other.size == index.size):
-                    rest = Mul(*(factor for factor in factors if factor != delta))
+                    rest = Mul(number, *(factor for factor in factors if factor != delta))
                     return total(rename(rest, {index: other}), *(i for i in indices if i != index))
     used = [index for index in indices if index in free(body)]
     count = Mul(*(index.size for index in indices if index not in used))
     inside = Mul(*(factor for factor in factors if not free(factor).isdisjoint(used)))
-    outside = Mul(*(factor for factor in factors if free(factor).isdisjoint(used)))
+    outside = Mul(number, *(factor for factor in factors if free(factor).isdisjoint(used)))
     if not used:
         return count * body
     if isinstance(inside, Over):
         return count * outside * Over(inside.body, *ordered([*used, *inside.bound]))
     return count * outside * Over(inside, *ordered(used))
+
+
+def rows(body: Expr, *keep: Index) -> Expr:
+    number, factors = factors_of(body)
+    return number * Rows(Mul(*factors), *keep)
 
 
 def over_rows(body: Expr, *keep: Index) -> Expr:
@@ -126,7 +132,7 @@ def over_rows(body: Expr, *keep: Index) -> Expr:
     fixed = [f for f in Mul.make_args(body) if all(i in allowed for i in free(f) if i == ROW or i.follows_row)]
     outside, inside = Mul(*fixed), Mul(*(factor for factor in Mul.make_args(body) if factor not in fixed))
     levels = ordered(index for index in free(outside) if index.follows_row and index not in keep)
-    return total(outside * Rows(inside, *ordered([*keep, *levels])), *levels)
+    return total(outside * rows(inside, *ordered([*keep, *levels])), *levels)
 
 
 def summands(expr: Expr) -> list[Expr]:
@@ -138,6 +144,19 @@ def summands(expr: Expr) -> list[Expr]:
     if isinstance(expr, Over):
         return [total(part, *expr.bound) for part in summands(expr.body)]
     return [] if expr == 0 else [expr]
+
+
+def with_plain_dummies(expr: Expr) -> Expr:
+    """Sums over d' and d'' as sums over one letter, so that equal ones can be added."""
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, Over) or len(node.bound) > 1:
+            return node
+        (old,) = node.bound
+        new = Index(old.name.rstrip("'"), old.size).fresh(all_indices(node) - {old})
+        return total(rename(node.body, {old: new}), new) if old.kind == "plain" else node
+
+    return rewrite(expr, rule)
 
 
 def opened(form: Form) -> Expr:

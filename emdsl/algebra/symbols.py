@@ -47,12 +47,13 @@ class Index(sympy.Symbol):
 
 @dataclass(frozen=True)
 class Look:
-    """How a derived array is written on paper: `letter`, or E[`expects`]."""
+    """How a derived array is written on paper: `letter`, log `letter`, or E[`expects`]."""
 
     letter: str = ""
     tag: str = ""
     accent: str = ""
     expects: Expr | None = None
+    is_log: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,15 @@ class Array:
     low: float = -math.inf
     high: float = math.inf
     look: Look | None = None
+    mirrored: int | None = None  # if swapping this axis with the next changes nothing
 
     def __getitem__(self, indices: Any) -> "Ref":
-        indices = indices if isinstance(indices, tuple | list) else (indices,)
-        return _entry(self, tuple(sympy.Integer(index) if isinstance(index, int) else index for index in indices))
+        given = indices if isinstance(indices, tuple | list) else (indices,)
+        places = [sympy.Integer(index) if isinstance(index, int) else index for index in given]
+        if self.mirrored is not None:
+            pair = slice(self.mirrored, self.mirrored + 2)
+            places[pair] = sorted(places[pair], key=str)
+        return _entry(self, tuple(places))
 
 
 class Ref(sympy.Symbol):

@@ -81,7 +81,7 @@ def eliminate(model: Model, unknown: Continuous, terms: list[Term], names: Names
         parameters,
         moments,
         mean,
-        names.define(f"log_integral_{name}", Look("I"), evidence),
+        names.define(f"log_integral_{name}", Look("I", is_log=True), evidence),
         statistics[-1].as_base_exp()[1] if positive else S.One,
     )
     return step, [*rest, Term(unknown.variable, unknown.plates, (), step.evidence.ref)]

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from sympy import Add, Expr, S
+from sympy import Add, Expr, Mul, S
 
-from emdsl.algebra.calculus import curvature, degree, derivative, partial
+from emdsl.algebra.calculus import curvature, degree, derivative
 from emdsl.algebra.indices import all_indices, free, holds, rename, substitute, summands, walk
 from emdsl.algebra.identities import tidy
-from emdsl.algebra.nodes import Log
+from emdsl.algebra.nodes import Delta, Log
 from emdsl.algebra.symbols import Array, Index, Ref, size_symbol
 from emdsl.derive import rules
 from emdsl.derive.statistics import Expectation, Summand
@@ -48,7 +48,7 @@ def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) 
     for param in [param for param in left if not any(param.array in update.arrays for update in updates)]:
         rule = {"simplex": rules.proportions, "covariance": rules.covariance}.get(param.domain.kind, rules.scalar)
         try:
-            updates += [rule(q, target) for target in targets[param.array]]
+            updates += [_also_unexpanded(rule, rule(q, target), expectation, priors) for target in targets[param.array]]
         except NoFormula as reason:
             reasons[param.array] = str(reason)
     for block in _connected(list(reasons), q):
@@ -63,6 +63,15 @@ def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) 
         reason = "it does not separate from the data, so no statistics sum up the rows"
         updates.append(_system(model, block, priors, reason, expectation.on_rows))
     return tuple(updates)
+
+
+def _also_unexpanded(rule: Callable[..., Formula], update: Formula, expectation: Expectation, priors: Sequence[Summand]) -> Formula:
+    """On paper a variance is a mean squared residual. In code that is put together from the moments."""
+    squares, array = expectation.residuals, update.target.array
+    if any(holds(s.term.body, array) for s in squares) and not any(holds(s.definition.value, array) for s in squares):
+        with suppress(NoFormula):
+            return replace(update, unexpanded=rule([*expectation.q_unexpanded, *priors], update.target))
+    return update
 
 
 def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Summand], list[Ref]]:
@@ -160,6 +169,7 @@ def _at(update: Formula) -> Callable[[Ref], Expr]:
 
 
 def _system(model: Model, block: list[Array], q: Sequence[Summand], reason: str, on_rows: Sequence[Summand] = ()) -> System:
+    block = [param.array for param in model.params if param.array in block]
     q, on_rows = ([summand for summand in terms if holds(summand.body, *block)] for terms in (q, on_rows))
     entries = [model.param(array.name).entry for array in block]
     inner = [{"simplex": 1, "covariance": 2}.get(model.param(array.name).domain.kind, 0) for array in block]
@@ -185,8 +195,13 @@ def _system(model: Model, block: list[Array], q: Sequence[Summand], reason: str,
         slope = derivative(value, block, lambda ref: directions[ref.array][(*ref.indices, a)])
         return Derivatives(value, slope, curvature(slope, block, lambda ref: directions[ref.array][(*ref.indices, b)], a, b))
 
-    whole = Add(*(summand.value for summand in (*q, *on_rows)))
-    equations = [(entry, partial(whole, entry)) for entry in entries]
+    def equation(entry: Ref) -> tuple[Ref, Expr]:
+        own = entry.indices[len(batch) :]
+        spare = [Index(f"#{at}", index.size) for at, index in enumerate(own)]
+        slope = derivative(settled + by_row, [entry.array], lambda ref: Mul(*map(Delta, ref.indices[len(batch) :], spare)))
+        return entry.array[(*batch, *own)], rename(slope, dict(zip(spare, own)))
+
+    equations = list(map(equation, entries))
     return System(
         tuple(block),
         tuple(directions.values()),

@@ -121,7 +121,7 @@ def _tables(classes: list[Class], value: Expr, names: Names, beside: Expr = S.On
     suffix = f"_{name}" if "r" in names.taken else ""
     log_joint = names.array(f"log_joint{suffix}", "posterior", Look("s"))[(*summed, *others)]
     conditional = names.array(f"r{suffix}", "posterior", Look("r"), True)[(*summed, *others)]
-    return Definition(log_joint, value), conditional, names.array(f"log_sum{suffix}", "posterior", Look("c"))[others]
+    return Definition(log_joint, value), conditional, names.array(f"log_sum{suffix}", "posterior", Look("c", is_log=True))[others]
 
 
 def _enumerate(model: Model, classes: list[Class], terms: list[Term], names: Names) -> Enumeration:
@@ -138,7 +138,7 @@ def _chain(model: Model, classes: list[Class], terms: list[Term], names: Names) 
     log_joint, conditional, evidence = _tables(classes, emission, names, transition)
     others = conditional.indices[1:]
     by_row = any(index == ROW or index.follows_row for index in free(transition))
-    log_transition = names.array("log_transition", "posterior", Look("t"))[(j, k, *others[: None if by_row else -1])]
+    log_transition = names.array("log_transition", "posterior", Look("t", is_log=True))[(j, k, *others[: None if by_row else -1])]
     return Chain(
         state,
         log_joint,

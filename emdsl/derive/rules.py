@@ -6,7 +6,7 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.calculus import contract, derivative, partial
-from emdsl.algebra.indices import all_indices, free, holds, opened, refs, rename, rewrite, substitute, total, unnest, walk
+from emdsl.algebra.indices import all_indices, free, holds, opened, refs, rename, rewrite, substitute, total, unnest, walk, with_plain_dummies
 from emdsl.algebra.nodes import Binder, Delta, Form, Inverse, Log, LogDet
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import Array, Index, Ref
@@ -119,7 +119,7 @@ def linear(q: Sequence[Summand], target: Ref) -> Linear:
 
     slope = by(terms, first)
     matrix = rename(-by(slope, second), {first: axis, second: other})
-    slope = rename(slope, {first: axis})
+    slope = with_plain_dummies(rename(slope, {first: axis}))
     matrix, vector = _without_common_factor(matrix, substitute(slope, target.array, lambda ref: S.Zero), {axis, other})
     value = total(Inverse(matrix, axis, other, axis, other) * rename(vector, {axis: other}), other)
     return Linear(target, value, terms, slope, matrix, vector, axis, other)

@@ -49,12 +49,27 @@ class Moments:
 
 
 @dataclass(frozen=True)
+class Residuals:
+    """A sum of squared residuals. Q holds it as `term`, which the moments turn into the `expansion`."""
+
+    definition: Definition
+    term: Summand
+    expansion: tuple[Summand, ...]
+
+
+@dataclass(frozen=True)
 class Expectation:
     sums: tuple[Definition, ...]
     moments: tuple[Moments, ...]
     q: tuple[Summand, ...]  # in terms of those statistics
     tangled: tuple[Array, ...]  # parameters that do not separate from the data
     on_rows: tuple[Summand, ...]  # their terms of Q, still as sums over rows
+    residuals: tuple[Residuals, ...]
+
+    @property
+    def q_unexpanded(self) -> list[Summand]:
+        expansions = [summand for square in self.residuals for summand in square.expansion]
+        return [summand for summand in self.q if summand not in expansions] + [square.term for square in self.residuals]
 
 
 @dataclass(frozen=True)
@@ -71,6 +86,9 @@ class _Expected:
     @property
     def guards(self) -> dict[Index, int]:
         return dict(self.term.when)
+
+    def summand(self, value: Expr) -> Summand:
+        return Summand.of(rename(value, self.guards))
 
     def at_mean(self, expr: Expr) -> Expr:
         return gaussian.at_mean(self.normal, expr) if self.normal else expr
@@ -107,17 +125,34 @@ def expectation(joint: Joint, posterior: Posterior, names: Names) -> Expectation
 
     table = _Table(names)
     q: list[Summand] = []
+    residuals: list[Residuals] = []
     for part in expected:
         for piece in pieces(part):
             if piece.mixed == 1:
-                values = [table.linear(part, piece)]
-            else:
-                square = as_square(piece.mixed, is_data, is_param, {*part.over, *piece.over, *part.term.plates})
-                assert isinstance(square, Square)
-                values = table.quadratic(part, piece, square)
-            q += [Summand.of(rename(value, part.guards)) for value in values]
+                q.append(part.summand(table.linear(part, piece)))
+                continue
+            square = as_square(piece.mixed, is_data, is_param, {*part.over, *piece.over, *part.term.plates})
+            assert isinstance(square, Square)
+            expansion = tuple(map(part.summand, table.quadratic(part, piece, square)))
+            residuals.append(Residuals(*_residuals(part, piece, square, names), expansion))
+            q += expansion
     on_rows = tuple(_on_rows(part) for part in expected if holds(part.body, *tangled))
-    return Expectation(tuple(table.sums.values()), tuple(table.moments.values()), tuple(q), tuple(tangled), on_rows)
+    sums, moments = tuple(table.sums.values()), tuple(table.moments.values())
+    return Expectation(sums, moments, tuple(q), tuple(tangled), on_rows, tuple(residuals))
+
+
+def _residuals(part: _Expected, piece: Piece, square: Square, names: Names) -> tuple[Definition, Summand]:
+    left = piece.mixed.args[0]
+    right = rename(left, dict(zip(square.axes, square.axes[1:])))
+    spread = gaussian.covariance(part.normal, left, right) if part.normal else 0
+    product = part.moment * part.at_mean(left) * part.at_mean(right) + spread
+    keep = {*free(piece.outer), *free(square.metric)} - {*square.axes, *part.guards}
+    summand = total(part.weight * Masked(piece.mask, piece.inner * product), *ordered({*part.over, *piece.over} - keep))
+    levels = ordered(index for index in keep if index.follows_row)
+    value = rename(Rows(summand, *levels) if ROW in part.term.plates else total(summand, GROUP), part.guards)
+    array = names.array("R", "statistic", Look("R"), not square.axes, len(keep) if square.axes else None)
+    entry = array[(*ordered(keep), *square.axes)]
+    return Definition(entry, value), part.summand(total(piece.outer * square.metric * entry, *ordered(keep), *square.axes))
 
 
 def _expected(term: Term, posterior: Posterior) -> Iterator[_Expected]:
@@ -161,8 +196,8 @@ class _Table:
         self.sums: dict[Expr, Definition] = {}
         self.moments: dict[tuple, Moments] = {}
 
-    def _sum(self, part: _Expected, summand: Expr, over: set[Index], keep: set[Index], name: str, look: Look) -> Expr:
-        """The sum over rows and over the indices that the parameters do not see."""
+    def _sum(self, part: _Expected, summand: Expr, over: set[Index], keep: set[Index], name: str, look: Look, pair: tuple[Index, ...] = ()) -> Expr:
+        """The sum over rows and over the indices that the parameters do not see. It is symmetric in any `pair`."""
         if summand == 0:
             return summand
         summand = total(summand, *ordered(over - keep))
@@ -172,8 +207,9 @@ class _Table:
         sizes = Mul(*(factor for factor in Mul.make_args(value) if not free(factor) and _is_size(factor)))
         value /= sizes
         if value not in self.sums:
-            array = self.names.array(name, "statistic", look, nonnegative=look.letter in "NW")
-            self.sums[value] = Definition(array[ordered(free(value))], value)
+            indices = (*ordered(free(value) - set(pair)), *pair)
+            array = self.names.array(name, "statistic", look, look.letter in "NW", len(indices) - 2 if pair else None)
+            self.sums[value] = Definition(array[indices], value)
         return number * sizes * self.sums[value].ref
 
     def _named(self, part: _Expected, data: Expr, mask: Expr, over: set[Index], keep: set[Index]) -> Expr:
@@ -217,7 +253,8 @@ class _Table:
                 spread = gaussian.covariance(part.normal, left.value, rename(right.value, names))
                 summand = part.weight * Masked(piece.mask, piece.inner * spread)
                 wide = keep | set(free(scatter))
-                scatter += self._sum(part, summand, over, wide, f"uncertainty_{scatter.array.name}", Look("U"))
+                pair = scatter.indices[-2:] if scatter.array.mirrored is not None and free(spread) >= set(scatter.indices[-2:]) else ()
+                scatter += self._sum(part, summand, over, wide, f"uncertainty_{scatter.array.name}", Look("U"), pair)
             summed = [axis for axis in (left.axis if left.summed else None, names.get(right.axis) if right.summed else None) if axis]
             product = left.coefficient * rename(right.coefficient, names) * square.metric * scatter
             terms.append((1 if a == b else 2) * total(product, *summed, *square.axes))
@@ -239,7 +276,7 @@ class _Table:
             for b, right in list(enumerate(features))[a:]:
                 alone = len(features) == 1
                 name, tag = ("S", "") if alone else (f"S_{slugs[a]}_{slugs[b]}", f"{letters[a]} {letters[b]}")
-                array = self.names.array(name, "statistic", Look("S", tag), a == b and not left.axis)
+                array = self.names.array(name, "statistic", Look("S", tag), a == b and not left.axis, len(batch) if a == b and left.axis else None)
                 axes = filter(None, [left.axis, right.axis and right.axis.fresh(taken)])
                 scatters.append((a, b, array[(*batch, *axes)]))
         name = self.names.array(f"moments_{slugs[0]}", "statistic", Look()).name

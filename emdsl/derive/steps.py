@@ -1,5 +1,6 @@
 """The E-step, as a list of eliminations. Each removes some unknowns from the log joint, and leaves their posterior."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from sympy import Add, Expr
 
 from emdsl.algebra.indices import free, over_rows, rename, total
 from emdsl.algebra.nodes import Pick
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, ordered
+from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, Role, ordered
 from emdsl.derive.joint import Class, Continuous, Term
 from emdsl.model.ir import Model
 
@@ -58,6 +59,10 @@ class Conjugate:
     evidence: Definition
     power: Expr  # the family is that of the latent to this power
 
+    @property
+    def unknowns(self) -> tuple[Continuous, ...]:
+        return (self.unknown,)
+
 
 @dataclass(frozen=True)
 class Gaussian:
@@ -84,10 +89,10 @@ class Names:
     def __init__(self) -> None:
         self.taken: set[str] = set()
 
-    def array(self, name: str, role: str, look: Look, nonnegative: bool = False) -> Array:
+    def array(self, name: str, role: Role, look: Look, nonnegative: bool = False, mirrored: int | None = None) -> Array:
         unique = next(c for i in range(len(self.taken) + 1) if (c := name + (f"_{i + 1}" if i else "")) not in self.taken)
         self.taken.add(unique)
-        return Array(unique, "statistic" if role == "statistic" else "posterior", 0 if nonnegative else -float("inf"), look=look)
+        return Array(unique, role, 0 if nonnegative else -math.inf, look=look, mirrored=mirrored)
 
     def define(self, name: str, look: Look, value: Expr, axes: Iterable[Index] = (), positive: bool = False) -> Definition:
         """A quantity of the E-step, indexed by `axes` and by whatever else it depends on."""
@@ -98,7 +103,8 @@ class Names:
         own = [axis for axis in axes if axis.kind == "plain"]
         last = [index for index in ordered(indices) if index == ROW or index.follows_row]
         first = [index for index in ordered(indices) if index not in (*own, *last)]
-        return Definition(self.array(name, "posterior", look, positive)[(*first, *own, *last)], value)
+        mirrored = len(first) if len(own) == 2 else None  # every matrix of an E-step is symmetric
+        return Definition(self.array(name, "posterior", look, positive, mirrored)[(*first, *own, *last)], value)
 
 
 def unit_of(plates: tuple[Index, ...]) -> Index:

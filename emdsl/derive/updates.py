@@ -1,6 +1,6 @@
 """The kinds of update in an M-step, each with the steps that led to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sympy import Expr
 
@@ -15,6 +15,7 @@ class Formula:
     value: Expr
     terms: Expr
     slope: Expr
+    unexpanded: "Formula | None" = field(default=None, kw_only=True)  # the same, with each sum of squares left whole
 
     @property
     def arrays(self) -> tuple[Array, ...]:

@@ -8,6 +8,7 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
+from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.indices import arrays, free, opened, rename
 from emdsl.algebra.symbols import GROUP, ROW, Index, Ref
 from emdsl.derive.statistics import slug
@@ -139,10 +140,10 @@ class Lowering:
         return self.tensors.each(self.graph.negated, total) if minus else total
 
     def product(self, expr: Expr, summed: Sequence[Index] = (), more: Sequence[Value] = ()) -> Value:
-        number, rest = expr.as_coeff_Mul()
+        number, rest = factors_of(expr)
         top, bottom = (sympy.Integer(part) for part in (number.p, number.q)) if number.is_Rational else (number, S.One)
         factors = [self(abs(top))] if abs(top) != 1 else []
-        for factor in rest.as_ordered_factors() if rest != 1 else ():
+        for factor in rest:
             base, power = factor.as_base_exp()
             divides = isinstance(factor, Pow) and power.is_number and power.is_negative
             factors.append(replace(self(base**-power), is_divisor=True) if divides else self(factor))

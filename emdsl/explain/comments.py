@@ -1,2 +1,45 @@
-def describer(d): return lambda x: str(getattr(x,'ref',None) or getattr(x,'target',type(x).__name__))
-def obstacle(m,b): return Exception(b.expr)
+"""Formulas in one line: for the comments of emitted code, and for errors."""
+
+from collections.abc import Callable
+
+from emdsl.derive.conjugate import NotConjugate
+from emdsl.derive.derivation import Derivation
+from emdsl.derive.statistics import Moments
+from emdsl.derive.steps import Definition
+from emdsl.derive.updates import Formula, System
+from emdsl.errors import ModelError
+from emdsl.explain.e_step import defined
+from emdsl.explain.m_step import MStep
+from emdsl.explain.notation import Notation
+from emdsl.explain.text import written
+from emdsl.model.ir import Model
+
+
+def describer(derivation: Derivation) -> Callable[[object], str]:
+    show = Notation(derivation.model)
+    m_step = MStep(derivation, show)
+
+    def describe(part: object) -> str:
+        if isinstance(part, Definition):
+            return written(defined(show, part))
+        if isinstance(part, Moments):
+            features = ", ".join(written(show.tensor(f.value, [f.axis] if f.axis else [])) for f in part.features)
+            return f"The mean and scatter of {features}" + f", weighted by {written(show(part.weight))}" * (part.weight != 1)
+        if isinstance(part, Formula):
+            return written(m_step.assignment(part))
+        assert isinstance(part, System)
+        how = "by Newton's method" if part.reason else "exactly, as the equations are linear"
+        return "\n".join([f"Solved {how}:", *map(written, m_step.equations(part))])
+
+    return describe
+
+
+def obstacle(model: Model, blocked: NotConjugate) -> ModelError:
+    variable, term = blocked.unknown.variable, written(Notation(model)(blocked.expr))
+    if variable.kind == "observed":
+        cause = f"the missing cells of {variable.name} cannot be integrated out exactly: the term {term} is in the way"
+        return ModelError(blocked.term.owner.span, cause, "Fill in those cells, or remove their rows.")
+    cause = f"the posterior of {variable.name} has no closed form: the term {term} is in the way"
+    name = variable.name
+    fix = f"The log joint must be quadratic in a real latent, linear in {name} and log({name}) for a positive one, "
+    return ModelError(blocked.term.owner.span, cause, f"{fix}or linear in log({name}) and log(1 - {name}) for a probability.")

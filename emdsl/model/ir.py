@@ -11,6 +11,7 @@ from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
 from emdsl.errors import Source, Span
+from emdsl.files import opening_comment
 from emdsl.model.laws import Cases, Categorical, Law, Markov, Tensor, index_over
 
 
@@ -123,10 +124,11 @@ class Model:
 
     @property
     def comment(self) -> str:
-        """The comment that opens the file."""
-        lines = self.source.text.strip().splitlines()
-        opening = lines[: next((i for i, line in enumerate(lines) if not line.startswith("#")), len(lines))]
-        return " ".join(line.lstrip("#").strip() for line in opening)
+        return opening_comment(self.source.text)[0]
+
+    @property
+    def body(self) -> str:
+        return opening_comment(self.source.text)[1]
 
     @property
     def latents(self) -> tuple[Variable, ...]:

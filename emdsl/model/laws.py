@@ -176,7 +176,7 @@ class Cases(Law):
         if len(option.event) < len(x.axes):  # a scalar law stands for independent entries
             i = index_over(x.shape[0], x.body)
             return total(self._of(option, Tensor(x.at(i))), i)
-        if isinstance(option, Point | Cases) or len({branch.support for branch in self.branches}) == 1:
+        if isinstance(option, Point | Cases) or option.support == self.support:
             return option.log_density(x)
         possible = option.support.contains(x.body)
         return Require(possible) + Masked(possible, option.log_density(x))

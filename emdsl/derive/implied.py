@@ -1,0 +1,133 @@
+"""The mean and covariance that a model implies for an observed variable, with its latents averaged out."""
+
+from dataclasses import dataclass
+
+import sympy
+from sympy import Add, Expr, S
+
+from emdsl.algebra.calculus import degree, derivative, partial
+from emdsl.algebra.identities import tidy
+from emdsl.algebra.indices import all_indices, arrays, holds, rename, rewrite, substitute, total
+from emdsl.algebra.nodes import Delta, Inverse, Log, Pick
+from emdsl.algebra.symbols import Index, Ref
+from emdsl.derive.joint import Joint
+from emdsl.model.ir import Model, Variable
+from emdsl.model.laws import Cases, Categorical, Density, Law, MvNormal, Point, Tensor
+
+
+class NoClosedForm(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Implied:
+    variable: Variable
+    axes: tuple[Index, ...]  # none, or one for the mean and a second for the covariance
+    mean: Expr
+    second: Expr  # the covariance, or with `is_raw` the expectation of x x'
+    is_raw: bool
+
+
+def implied(model: Model, joint: Joint) -> list[Implied]:
+    found = []
+    for variable in model.observed:
+        try:
+            found.append(_implied(model, joint, variable))
+        except NoClosedForm:
+            continue
+    return found
+
+
+def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
+    parents = [v for v in model.variables if v.kind != "data" and variable in model.children(v)]
+    if not parents or any(parent.kind == "observed" or parent.is_chain for parent in parents):
+        raise NoClosedForm
+    axes = _axes(variable, S.Zero)
+    mean, covariance = _given_parents(variable, axes)
+
+    def other(vector: Expr) -> Expr:
+        return rename(vector, dict(zip(axes, axes[1:])))
+
+    for latent in (v for v in reversed(model.latents) if not v.states and holds(mean + covariance, v.array)):
+        if degree(mean, [latent.array]) > 1 or latent.axis and latent.axis == variable.axis:
+            raise NoClosedForm
+        mean, covariance = _averaged(latent, mean, other(mean), covariance)
+    classes = [c for c in joint.classes if holds(mean + covariance, c.variable.array)]
+    if not classes:
+        return Implied(variable, axes, mean, covariance, False)
+    c, law = classes[0], classes[0].variable.law
+    if len(classes) > 1 or c.variable.axis or not law or c.previous or any(r.array.role == "latent" for r in c.variable.inputs):
+        raise NoClosedForm
+    weight = law["p"].at(c.index) if isinstance(law, Categorical) else sympy.exp(law.log_density(Tensor(c.value)))
+    mean, covariance = (rewrite(e, lambda node: c.value if node == c.entry else node) for e in (mean, covariance))
+    return Implied(variable, axes, total(weight * mean, c.index), total(weight * (covariance + mean * other(mean)), c.index), True)
+
+
+def _axes(variable: Variable, beside: Expr) -> tuple[Index, ...]:
+    if not variable.axis:
+        return ()
+    taken = all_indices(beside, *variable.inputs) - {variable.axis}
+    first = variable.axis.fresh(taken) if variable.axis in all_indices(beside) else variable.axis
+    return first, variable.axis.fresh({*taken, first, variable.axis})
+
+
+def _given_parents(variable: Variable, axes: tuple[Index, ...]) -> tuple[Expr, Expr]:
+    assert variable.law
+    mean, covariance = _moments(variable.law, axes)
+    own = {variable.axis: axes[0]} if variable.axis else {}
+    return rename(mean, own), rename(covariance, own)
+
+
+def _moments(law: Law, axes: tuple[Index, ...]) -> tuple[Expr, Expr]:
+    if isinstance(law, Cases):
+        means, covariances = zip(*(_moments(option, axes) for option in law.options))
+        return Pick(law.selector, *means), Pick(law.selector, *covariances)
+    if isinstance(law, MvNormal):
+        formal, matrix = law.arguments[1][0], law.arguments[1][1].at(*axes)
+        return law["mean"].at(axes[0]), tidy(Inverse(matrix, *axes, *axes)) if formal.name == "precision" else matrix
+    if isinstance(law, Point) and not arrays(law["v"].body, "latent"):
+        return law["v"].body, S.Zero
+    if not isinstance(law, Density):
+        raise NoClosedForm
+    # A score has mean zero. So if one is A (x - m), the mean is m, and differentiating that gives the variance m' / A.
+    own, actual = law.distribution, {formal.symbol: value.body for formal, value in law.arguments}
+    x, density = own.x.symbol, tidy(own.log_density)
+    for formal in own.formals:
+        theta = formal.symbol
+        score = derivative(density, [theta.array], lambda ref: S.One)
+        if degree(score, [x.array]) == 1 and not (own.support.low + own.support.high * x).has(theta):
+            slope = sympy.cancel(sympy.diff(score, x))
+            mean = sympy.cancel(-score.xreplace({x: 0}) / slope)
+            variance = sympy.factor(derivative(mean, [theta.array], lambda ref: S.One) / slope)
+            variance = variance.xreplace({theta - 1: -sympy.Dummy("")}).replace(lambda e: isinstance(e, sympy.Dummy), lambda e: 1 - theta)
+            return mean.xreplace(actual), variance.xreplace(actual) * (Delta(*axes) if axes else 1)
+    raise NoClosedForm
+
+
+def _averaged(latent: Variable, mean: Expr, other: Expr, covariance: Expr) -> tuple[Expr, Expr]:
+    """The law of total covariance, for a mean that is linear in the latent."""
+    axes = _axes(latent, mean + other + covariance)
+    centre, spread = _given_parents(latent, axes)
+    first, second = (latent.array[(*axes[i : i + 1], latent.unit)] for i in (0, 1))
+
+    def at_centre(expr: Expr) -> Expr:
+        return substitute(expr, latent.array, lambda ref: rename(centre, dict(zip(axes, ref.indices[:-1]))))
+
+    between = total(partial(mean, first) * spread * partial(other, second), *axes)
+    if degree(covariance, [latent.array]) <= 2:
+        within = at_centre(covariance) + total(partial(partial(covariance, first), second) * spread / 2, *axes)
+    elif not axes and not holds(covariance * first, latent.array):
+        within = covariance * first * _mean_of_inverse(latent, first)
+    else:
+        raise NoClosedForm
+    return at_centre(mean), within + between
+
+
+def _mean_of_inverse(latent: Variable, h: Ref) -> Expr:
+    """A density's slope integrates to zero. So where the log's slope is a / h - b, the mean of 1 / h is b / a."""
+    assert latent.law
+    slope = sympy.expand(derivative(tidy(latent.law.log_density(latent.draw)), [h.array], lambda ref: S.One))
+    a, b = slope.coeff(h, -1), -slope.coeff(h, 0)
+    if a == 0 or sympy.expand(slope - a / h + b) != 0 or (a + b).has(h, Log(h)) or a.is_number and a <= 0:
+        raise NoClosedForm
+    return sympy.cancel(Add(b) / a)

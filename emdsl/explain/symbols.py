@@ -1,0 +1,146 @@
+"""A formula as a row of symbols, and where to break it. The formats differ only in how they write each symbol.
+
+Brackets are symbols like any other, and not containers, so that a line can break inside them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Name:
+    text: str
+    style: str = "italic"  # or bold, or upright
+    accent: str = ""  # bar, hat or tilde
+
+
+@dataclass(frozen=True)
+class Number:
+    text: str
+
+
+@dataclass(frozen=True)
+class Operator:
+    """With space on both sides."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A comma, a sign, a prime, or a space."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Fence:
+    text: str
+    opens: bool
+    is_tall: bool = False
+
+
+@dataclass(frozen=True)
+class Script:
+    base: "Symbol"
+    below: "Math" = ()
+    above: "Math" = ()
+
+
+@dataclass(frozen=True)
+class Fraction:
+    top: "Math"
+    bottom: "Math"
+
+
+@dataclass(frozen=True)
+class Radical:
+    body: "Math"
+
+
+@dataclass(frozen=True)
+class Big:
+    """A sum, a product or an integral."""
+
+    text: str
+    below: "Math" = ()
+
+
+Symbol = Name | Number | Operator | Mark | Fence | Script | Fraction | Radical | Big
+Math = tuple[Symbol, ...]
+
+GAP, WIDE_GAP, COMMA, MINUS = Mark(" "), Mark("   "), Mark(", "), Mark("−")
+RELATIONS = ("=", "←", "∝", "∼", "≥", "⇒")
+
+
+def word(text: str) -> Math:
+    return (Name(text, "upright"),)
+
+
+def join(parts: list[Math], *between: Symbol) -> Math:
+    present = [part for part in parts if part]
+    return tuple(symbol for at, part in enumerate(present) for symbol in (*between * (at > 0), *part))
+
+
+def related(left: Math, relation: str, *rights: Math) -> Math:
+    return (*left, Operator(relation), *join(list(rights), Operator("=")))
+
+
+def fenced(body: Math, pair: str = "") -> Math:
+    """Brackets around round brackets are square, where that is only grouping."""
+    is_tall = any(isinstance(symbol, Big | Fraction) for symbol in body)
+    nested = any(isinstance(fence := fence_of(symbol), Fence) and fence.text == "(" for symbol in body)
+    left, right = pair or ("[]" if nested and len(body) > 12 else "()")
+    return (Fence(left, True, is_tall), *body, Fence(right, False, is_tall))
+
+
+def applied(function: Math, *arguments: Math) -> Math:
+    return (*function, *fenced(join(list(arguments), COMMA), "()"))
+
+
+def raised(base: Math, power: Math) -> Math:
+    """The base must be one symbol, or end in a bracket."""
+    last = base[-1]
+    if isinstance(last, Script) and not last.above:
+        return (*base[:-1], Script(last.base, last.below, power))
+    return (Fence("(", True), *base, Script(Fence(")", False), (), power)) if isinstance(last, Script) else (*base[:-1], Script(last, (), power))
+
+
+def fence_of(symbol: Symbol) -> Fence | None:
+    symbol = symbol.base if isinstance(symbol, Script) else symbol
+    return symbol if isinstance(symbol, Fence) else None
+
+
+def depths(math: Math) -> list[int]:
+    """How many brackets are open before each symbol."""
+    found, depth = [], 0
+    for symbol in math:
+        found.append(depth)
+        if fence := fence_of(symbol):
+            depth += 1 if fence.opens else -1
+    return found
+
+
+def broken(math: Math, measure: Callable[[Math], float], width: float, indent: float = 4) -> list[Math]:
+    """Lines break before a relation if they can, then before the outermost sign, then between factors."""
+    lines: list[Math] = []
+    depth, start = depths(math), 0
+
+    def cost(at: int) -> float:
+        symbol = math[at]
+        rank = 0 if symbol == WIDE_GAP else (0.3 if symbol.text in RELATIONS else 1) if isinstance(symbol, Operator) else 2.6
+        return rank + 2 * depth[at] + 4 * (1 - measure(math[start:at]) / width) ** 2 + 6 * (measure(math[start:at]) < width / 5)
+
+    while measure(math[start:]) > (room := width - indent * bool(lines)):
+        places = [at for at in range(start + 1, len(math)) if isinstance(math[at], Operator) or math[at] in (GAP, WIDE_GAP) or math[at - 1] == COMMA]
+        fitting = []
+        for at in places:
+            if measure(math[start:at]) > room:
+                break
+            fitting.append(at)
+        if not places:
+            break
+        end = min(fitting, key=cost) if fitting else places[0]
+        lines.append(math[start:end])
+        start = end + (math[end] in (GAP, WIDE_GAP))
+    return [*lines, math[start:]]

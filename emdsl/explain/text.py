@@ -1,0 +1,107 @@
+"""Unicode text for a terminal of 80 columns."""
+
+from collections.abc import Iterable, Sequence
+
+from emdsl.errors import printable, width
+from emdsl.explain import document
+from emdsl.explain.symbols import GAP, Big, Fraction, Mark, Math, Name, Operator, Radical, Script, Symbol, broken, depths, fenced
+
+COLUMNS = 80
+ACCENTS = {"bar": "\u0304", "hat": "\u0302", "tilde": "\u0303", "": ""}
+ABOVE, BELOW = dict(zip("0123456789−()ᵀ′", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾ᵀ′")), dict(zip("0123456789", "₀₁₂₃₄₅₆₇₈₉"))
+
+
+def _outermost(math: Math) -> list[Symbol]:
+    return [symbol for symbol, depth in zip(math, depths(math)) if not depth]
+
+
+def _in_line(math: Math) -> Math:
+    """With fractions and roots written along the line, where it can break inside them."""
+    result: list[Symbol] = []
+    for at, symbol in enumerate(math):
+        if isinstance(symbol, Fraction):
+            top, bottom = _in_line(symbol.top), _in_line(symbol.bottom)
+            top = fenced(top) if any(isinstance(s, Operator) for s in _outermost(top)) else top
+            is_one = not any(isinstance(s, Operator) or s in (GAP, Mark("/")) for s in _outermost(bottom))
+            is_spaced = GAP in _outermost(top) or any(isinstance(s, Big) for s in bottom)
+            whole = (*top, *([GAP, Mark("/ ")] if is_spaced else [Mark("/")]), *(bottom if is_one else fenced(bottom, "()")))
+            result += fenced(whole, "()") if math[at + 1 : at + 2] == (GAP,) else whole
+        elif isinstance(symbol, Radical):
+            result += [Mark("√"), *(symbol.body if len(symbol.body) == 1 and not isinstance(symbol.body[0], Fraction) else fenced(_in_line(symbol.body), "()"))]
+        else:
+            result.append(symbol)
+    return tuple(result)
+
+
+def _script(math: Math, small: dict[str, str], sign: str) -> str:
+    text = written(math)
+    if all(c in small for c in text):
+        return "".join(small[c] for c in text)
+    is_plain = len(math) == 1 and not isinstance(math[0], Fraction) and (sign == "^" or "_" not in text) or all(c.isalnum() or c == "′" for c in text)
+    return sign + (text if is_plain else f"({text})" if sign == "^" else f"{{{text.replace(' ', '')}}}")
+
+
+def _symbol(symbol: Symbol) -> str:
+    match symbol:
+        case Name():
+            return printable(symbol.text[0]) + ACCENTS[symbol.accent] + printable(symbol.text[1:])
+        case Operator():
+            return f" {symbol.text.replace('∼', '~')} "
+        case Script():
+            above, below = _script(symbol.above, ABOVE, "^"), _script(symbol.below, BELOW, "_")
+            is_part_of_name = above[:1] == "⁽" or above == "²" and symbol.base in map(Name, "στω")
+            return _symbol(symbol.base) + (above + below if is_part_of_name else below + above)
+        case Big():
+            return symbol.text + _script(symbol.below, BELOW, "_")
+        case Fraction() | Radical():
+            return written((symbol,))
+    return symbol.text
+
+
+def written(math: Math) -> str:
+    return "".join(map(_symbol, _in_line(math)))
+
+
+def _wrapped(parts: Sequence[str | Math], columns: int) -> list[str]:
+    """A formula in a sentence stays on one line if it can."""
+    text = "".join(printable(p) if isinstance(p, str) else written(p).replace(" ", "\0" if width(written(p)) < 40 else " ") for p in parts)
+    lines = [""]
+    for piece in text.split():
+        for start in range(0, len(piece), columns // 2 if width(piece) > columns else len(piece)):
+            chunk = piece[start : start + columns // 2] if width(piece) > columns else piece
+            if lines[-1] and width(lines[-1]) + 1 + width(chunk) > columns:
+                lines.append("")
+            lines[-1] += " " * bool(lines[-1]) + chunk
+    return [line.replace("\0", " ") for line in lines]
+
+
+def _lines(blocks: Iterable[document.Block], columns: int) -> list[str]:
+    lines: list[str] = []
+    previous = None
+    for block in blocks:
+        if isinstance(block, document.Drawing):
+            continue
+        lines += [""] * (previous is not None and not (isinstance(block, document.Display) and isinstance(previous, document.Display)))
+        previous = block
+        match block:
+            case document.Heading():
+                title = _wrapped(block.parts, columns)
+                lines += [*title, {1: "═", 2: "─", 3: "┈"}[block.level] * max(3, *map(width, title))]
+            case document.Paragraph():
+                lines += _wrapped(block.parts, columns)
+            case document.Display():
+                parts = broken(_in_line(block.math), lambda math: width("".join(map(_symbol, math))), columns - 4)
+                lines += [" " * (8 if at else 4) + "".join(map(_symbol, part)).strip() for at, part in enumerate(parts)]
+            case document.Listing():
+                for line in map(printable, block.text.expandtabs(4).splitlines()):
+                    parts_of = [line] if width(line) <= columns - 4 else _wrapped([line], columns - 8)
+                    lines += [(" " * (8 if at else 4) + part).rstrip() for at, part in enumerate(parts_of)]
+            case document.Box():
+                inside = _lines(block.blocks, columns - 4)
+                widest = max(map(width, inside))
+                lines += [f"┌{'─' * (widest + 2)}┐", *(f"│ {line}{' ' * (widest - width(line))} │" for line in inside), f"└{'─' * (widest + 2)}┘"]
+    return lines
+
+
+def as_text(blocks: Iterable[document.Block]) -> str:
+    return "\n".join(_lines(blocks, COLUMNS)) + "\n"
