@@ -1,0 +1,28 @@
+"""Write a latent-variable model in a few lines; get its EM algorithm derived, explained and fitted.
+
+The names in `__all__`, and `emdsl.sklearn.EM`, are public. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from emdsl.errors import Error
+
+if TYPE_CHECKING:
+    from emdsl.api.fit import Fit, Selection, load_fit
+    from emdsl.api.model import Lesson, Model, load, parse, read
+
+__all__ = ["Error", "Fit", "Lesson", "Model", "Selection", "load", "load_fit", "parse", "read"]
+
+
+def __getattr__(name: str) -> object:
+    """sympy takes a while to import, and `emdsl --help` should not wait for it."""
+    if name == "sklearn":
+        return import_module("emdsl.sklearn")
+    if name not in __all__:
+        raise AttributeError(f"module 'emdsl' has no attribute {name!r}")
+    return getattr(import_module("emdsl.api.fit" if name in ("Fit", "Selection", "load_fit") else "emdsl.api.model"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -15,7 +15,7 @@ from emdsl.algebra.symbols import GROUP, Array, Index, Ref
 from emdsl.data.encoding import Levels
 from emdsl.derive import marginals
 from emdsl.derive.conjugate import NotConjugate
-from emdsl.derive.derivation import Derivation, derive, slots
+from emdsl.derive.derivation import Derivation, derive, slots, usually_missing
 from emdsl.derive.steps import Chain, Enumeration
 from emdsl.derive.updates import System
 from emdsl.emit.module import Module, emit
@@ -25,6 +25,26 @@ from emdsl.explain.comments import describer, obstacle
 from emdsl.model import limits
 from emdsl.model.ir import Model, Parameter
 from emdsl.model.laws import Categorical
+
+
+class Compiler:
+    """One model. Its algorithm depends on which variables have missing cells, so each case is compiled when it is met."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.cases = model, dict[frozenset[str], Compiled]()
+
+    def given(self, missing: Collection[str]) -> "Compiled":
+        if (key := frozenset(missing)) not in self.cases:
+            self.cases[key] = Compiled(self.model, key)
+        return self.cases[key]
+
+    @cached_property
+    def usual(self) -> "Compiled":
+        """For when there are no data to look at."""
+        try:
+            return self.given(usually_missing(self.model))
+        except ModelError:
+            return self.given(())
 
 
 class Compiled:
@@ -40,6 +60,12 @@ class Compiled:
     @cached_property
     def module(self) -> Module:
         return emit(self.derivation, describer(self.derivation))
+
+    def shapes(self, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+        """Of each parameter, and the number of columns of each variable."""
+        size, model = _Sized(self, sizes, {}, {}).size, self.model
+        columns = {variable.name: (size(variable.axis.size) if variable.axis else 1,) for variable in model.read}
+        return {param.name: tuple(map(size, param.shape)) for param in model.params} | columns
 
     def program(self, sizes: Mapping[str, int], levels: Levels, init: Mapping[str, Any] | None = None) -> Program:
         return _Sized(self, sizes, levels, init or {}).program()
@@ -158,7 +184,7 @@ class _Sized:
         except (ValueError, TypeError):
             fault = f"must be numbers of the shape {list(has.shape)}" if has.shape else "must be one number"
         else:
-            fault = _outside(param, value)
+            fault = outside_domain(param, value)
         if fault and param.name in self.init:
             raise UsageError(f"the starting value of {param.name} {fault}")
         if fault:
@@ -166,12 +192,19 @@ class _Sized:
         return value * has / (value * has).sum(-1, keepdims=True) if param.domain.kind == "simplex" else value
 
 
-def _outside(param: Parameter, value: np.ndarray) -> str:
+def outside_domain(param: Parameter, value: np.ndarray, on_edge: bool = False) -> str:
     domain = param.domain
-    if not np.isfinite(value).all() or (value < domain.low).any() or (value > domain.high).any() or str(domain) == "positive" and not value.all():
+    if not np.isfinite(value).all() or (value < domain.low).any() or (value > domain.high).any() or str(domain) == "positive" and not (on_edge or value.all()):
         return f"is outside its domain, which is {domain}"
     if domain.kind == "simplex" and np.abs(value.sum(-1) - 1).max() > 1e-2 + 1e-9:
         return "must sum to 1"
-    if domain.kind == "covariance" and not (np.allclose(value, value.mT, atol=0) and np.linalg.eigvalsh(value).min() > 0):
+    if domain.kind == "covariance" and not (np.allclose(value, value.mT, atol=0) and _is_definite(value)):
         return "must be symmetric and positive definite"
     return ""
+
+
+def _is_definite(matrices: np.ndarray) -> bool:
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(matrices)).all())
+    except np.linalg.LinAlgError:
+        return False

@@ -1,6 +1,7 @@
 """What can go wrong, and how it is shown."""
 
 import difflib
+import textwrap
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -70,6 +71,12 @@ def printable(text: str) -> str:
 def width(text: str) -> int:
     """The number of terminal cells that the text fills."""
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def wrapped(line: str) -> str:
+    """For a terminal, with later lines indented."""
+    indent = " " * (len(line) - len(line.lstrip()) + 2)
+    return textwrap.fill(printable(line), 100, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
 
 
 def quote(text: object) -> str:

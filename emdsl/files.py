@@ -1,6 +1,7 @@
 """The files that ship with the package, and writing users' files safely."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from emdsl.errors import Error, printable
@@ -32,17 +33,18 @@ def read_text(path: Path) -> str:
         raise Error(f"{printable(str(path))} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def write_text(path: str | os.PathLike[str], text: str) -> None:
+def write_text(path: str | os.PathLike[str], text: str | Iterable[str]) -> None:
     """Write all of the text, or leave the old file as it was."""
-    target = Path(path)
+    target, parts = Path(path), [text] if isinstance(text, str) else text
     try:
         if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
-            target.write_text(text, "utf-8")
+            target.write_text("".join(parts), "utf-8")
             return
         target = target.resolve()
         draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
         try:
-            draft.write_text(text, "utf-8", newline="")
+            with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                file.writelines(parts)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

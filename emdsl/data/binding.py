@@ -1,7 +1,7 @@
 """A table bound to a model: the columns chosen, the levels and sizes found, the rows encoded."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,13 +11,14 @@ from emdsl.data import levels as labelling
 from emdsl.data.columns import GROUP, WEIGHT, Assignment, Choices, assign, wanted_names
 from emdsl.data.encoding import Encoder
 from emdsl.data.layout import Options
-from emdsl.data.table import Table, from_arrays, from_frame
+from emdsl.data.table import Table, from_arrays, from_frame, with_column
 from emdsl.engine.datasets import Dataset, InMemory, Spooled, joined, merged, take
 from emdsl.errors import DataError, plural, quote
 from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Block, in_groups
 
 MAX_CELLS_IN_MEMORY = 20_000_000  # a file with more is streamed
+Progress = Callable[[str], None] | None
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Tally:
     weight: float = 0
     empty: int = 0
     missing: dict[str, np.ndarray] = field(default_factory=dict)  # cells, in each column of each variable
+    groups: int = 0
 
     def count(self, rows: Block, model: Model) -> None:
         self.rows += len(rows[WEIGHT])
@@ -58,11 +60,15 @@ class Bound:
     notes: list[str]
     data: Dataset
     tally: Tally
-    n: float
+    has_header: bool
+
+    @property
+    def n(self) -> float:
+        return self.tally.groups or self.tally.weight
 
     @property
     def columns(self) -> dict[str, list[str]]:
-        return {name: [self.encoder.names[p] for p in own] for name, own in self.encoder.positions.items()}
+        return self.encoder.columns
 
 
 def open_table(data: Any, wanted: set[str]) -> Table:
@@ -89,74 +95,78 @@ def encoder_for(model: Model, table: Table, assignment: Assignment, seen: labell
     return replace(encoder, levels=levels, sizes=sizes)
 
 
-def usable_rows(encoder: Encoder, table: Table, tally: Tally, merge: bool) -> Iterator[Block]:
+def usable_rows(encoder: Encoder, table: Table, tally: Tally, merge: bool, progress: Progress = None) -> Iterator[Block]:
     """Without the rows that say nothing: those that are wholly empty, or have a weight of zero."""
+    model = encoder.model
     for batch in table.batches(encoder.used):
         rows, empty = encoder(batch)
-        useless = empty | (rows[WEIGHT] == 0)
-        if encoder.model.chain and not encoder.model.group:
-            useless = np.zeros_like(empty)
+        rows |= {variable.name: np.full(len(batch), np.nan) for variable in model.read if variable.name not in rows}
+        useless = np.zeros_like(empty) if model.chain and not model.group else empty | (rows[WEIGHT] == 0)
         tally.empty += int((empty & useless).sum())
         rows = take(rows, np.flatnonzero(~useless)) if useless.any() else rows
         if len(rows[WEIGHT]):
-            tally.count(rows, encoder.model)
+            tally.count(rows, model)
             yield merged(rows) if merge else rows
+        if progress:
+            progress(f"reading, {tally.rows:,} rows so far")
 
 
-def bind(model: Model, data: Any, choices: Choices, weights: str | None) -> Bound:
-    if weights and model.chain:
+def bind(model: Model, data: Any, choices: Choices, weights: Any, progress: Progress = None) -> Bound:
+    if weights is not None and model.chain:
         raise DataError("the rows of a Markov chain are steps in order, so they cannot have weights")
-    table = open_table(data, wanted_names(model, choices, weights))
-    assignment = assign(model, table, choices, weights)
+    table = open_table(data, wanted_names(model, choices, weights if isinstance(weights, str) else None))
+    if not isinstance(weights, str | None):
+        table, weights = with_column(table, "(weights)", weights), "(weights)"
+    assignment = assign(model.read, model.group, table, choices, weights)
     seen = labelling.labels_in(table, labelling.label_positions(model, assignment.positions))
-    encoder, tally = encoder_for(model, table, assignment, seen, getattr(data, "case", None)), Tally()
+    encoder = encoder_for(model, table, assignment, seen, data.case if isinstance(data, File) else None)
+    return finished(encoder, table, assignment, *rows_of(table, encoder, progress))
+
+
+def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[Dataset, Tally]:
+    model, tally = encoder.model, Tally()
     independent = not (model.group or model.chain)
-    batches = usable_rows(encoder, table, tally, independent)
-    dataset: Dataset
+    batches = usable_rows(encoder, table, tally, independent, progress)
     if independent and table.cells * len(encoder.used) / len(table.names) > MAX_CELLS_IN_MEMORY:
-        dataset = Spooled(batches)
-        return finished(encoder, table, assignment, dataset, tally)
+        return Spooled(batches), tally
     parts = list(batches)
     if not parts:
         raise DataError(f"{table.title} has no rows with anything in them")
     rows = joined(parts)
     if independent:
-        return finished(encoder, table, assignment, InMemory(merged(rows) if len(parts) > 1 else rows), tally)
+        return InMemory(merged(rows) if len(parts) > 1 else rows), tally
     if not model.group:
-        rows = _without_empty_ends(model, rows, tally)
-    rows = grouped(encoder, rows)
-    return finished(encoder, table, assignment, InMemory(rows), tally, float(rows["#first"].sum()) if model.group else None)
+        rows, tally = without_empty_ends(model, rows), Tally()
+        tally.count(rows, model)
+    rows = grouped(model, rows, encoder.columns)
+    tally.groups = int(rows["#first"].sum()) if model.group else 0
+    return InMemory(rows), tally
 
 
-def _without_empty_ends(model: Model, rows: Block, tally: Tally) -> Block:
+def without_empty_ends(model: Model, rows: Block) -> Block:
     """Blank lines at the end of a file are no steps of its chain."""
-    filled = np.logical_or.reduce([~np.isnan(np.atleast_2d(rows[v.name])).all(0) for v in model.read])
-    rows = {name: array[..., : len(filled) - filled[::-1].argmax()] for name, array in rows.items()}
-    tally.rows, tally.weight, tally.missing = 0, 0, {}
-    tally.count(rows, model)
-    return rows
+    filled = np.logical_or.reduce([~np.isnan(np.atleast_2d(rows[variable.name])).all(0) for variable in model.read])
+    return {name: array[..., : len(filled) - filled[::-1].argmax()] for name, array in rows.items()}
 
 
-def grouped(encoder: Encoder, rows: Block) -> Block:
+def grouped(model: Model, rows: Block, columns: Mapping[str, list[str]]) -> Block:
     """With each group's rows together, and "#first" marking where one begins."""
-    model, rows = encoder.model, dict(rows)
     if not model.group:
         return rows | {"#first": np.arange(len(rows[WEIGHT])) == 0} if model.chain else rows
-    labels, numbers = rows.pop(GROUP), {}
-    codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()])
+    numbers: dict[str, int] = {}
+    codes = np.array([numbers.setdefault(label, len(numbers)) for label in rows[GROUP].tolist()])
     rows = {name: np.ascontiguousarray(array) for name, array in in_groups(rows | {GROUP: codes}, codes).items()}
     codes = rows.pop(GROUP)
     shared = {ref.array.name for v in model.latents if v.group and not v.is_chain for ref in v.inputs if ref.array.role == "data"}
     for name in sorted(shared):
         table = np.atleast_2d(rows[name])
         for column, row in np.argwhere((table[:, 1:] != table[:, :-1]) & ~rows["#first"][1:])[:1]:
-            where = f"{encoder.title}: the column {quote(encoder.names[encoder.positions[name][column]])}"
-            cause = f"changes within {model.group} {quote(list(numbers)[codes[row]])}"
-            raise DataError(f"{where} {cause}, but a latent that is drawn once per {model.group} depends on it")
+            cause = f"the column {quote(columns[name][column])} changes within {model.group} {quote(list(numbers)[codes[row]])}"
+            raise DataError(f"{cause}, but a latent that is drawn once per {model.group} depends on it")
     return rows
 
 
-def finished(encoder: Encoder, table: Table, assignment: Assignment, data: Dataset, tally: Tally, n: float | None = None) -> Bound:
+def finished(encoder: Encoder, table: Table, assignment: Assignment, data: Dataset, tally: Tally) -> Bound:
     if not tally.rows:
         raise DataError(f"{table.title} has no rows with anything in them")
     for name, gaps in tally.missing.items():
@@ -165,4 +175,4 @@ def finished(encoder: Encoder, table: Table, assignment: Assignment, data: Datas
     notes = [*table.notes, *[f"{plural(tally.empty, 'empty row')} skipped"] * bool(tally.empty)]
     notes += ["the comma was read as the decimal mark"] * (table.decimal == ",")
     notes += [f"{plural(gaps.sum(), 'cell')} of {name} missing, and taken as missing at random" for name, gaps in tally.missing.items()]
-    return Bound(encoder, assignment.set_aside, notes, data, tally, tally.weight if n is None else n)
+    return Bound(encoder, assignment.set_aside, notes, data, tally, table.has_header)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data.table import Column
+from emdsl.data.table import Batch, Column
 
 MISSING = frozenset(["", "na", "nan", "n/a", "null", "#n/a"])
+FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?|[-+]?inf(inity)?", re.IGNORECASE)
 
@@ -81,7 +82,8 @@ def numbers(column: Column, decimal: str, truth: bool) -> tuple[np.ndarray, np.n
 
 
 def label(text: str, decimal: str) -> str:
-    """1, 1.0 and 01 are one label."""
+    """1, 1.0 and 01 are one label. An apostrophe that only keeps a spreadsheet from running the rest is dropped."""
+    text = text[1:] if text[:1] == "'" and text[1:].startswith(FORMULA_START) else text
     plain = _with_point(text, decimal)
     if not NUMBER.fullmatch(plain) or not abs((value := Decimal(plain)).adjusted()) < 25 or not value.is_finite():
         return text
@@ -92,6 +94,21 @@ def in_order(labels: Iterable[str]) -> list[str]:
     """As numbers if all are numbers."""
     found = sorted(labels)
     return sorted(found, key=Decimal) if all(NUMBER.fullmatch(text) for text in found) else found
+
+
+def as_given(column: Column, decimal: str) -> np.ndarray:
+    """For output that repeats its input. That has decimal points, so the input's commas must become points too."""
+    cells = column.to_pylist()
+    if decimal == ",":
+        cells = [plain if isinstance(c, str) and "," in c and NUMBER.fullmatch(plain := _with_point(c, ",")) else c for c in cells]
+    is_number = str(column.type).startswith(("int", "uint", "float", "double"))
+    return np.array(cells, float if column.null_count else None) if is_number else np.fromiter(cells, object, len(cells))
+
+
+def blank_rows(batch: Batch) -> np.ndarray:
+    """Those with nothing written in them. An array of numbers has none."""
+    lines = [np.zeros(len(batch), bool) if isinstance(c, np.ndarray) else np.array([cell == "" or isinstance(cell, str) and cell.isspace() for cell in c.to_pylist()]) for c in batch.columns.values()]
+    return np.logical_and.reduce(lines)
 
 
 def cell_text(column: Column, row: int) -> str:

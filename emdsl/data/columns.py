@@ -29,7 +29,7 @@ def takes_truth(variable: Variable) -> bool:
     return variable.kind == "data" or (variable.array.low, variable.array.high) == (0, 1) and bool(variable.states)
 
 
-def _find(table: Table, name: str) -> int | None:
+def find(table: Table, name: str) -> int | None:
     for simplify in (str, str.strip, lambda text: text.strip().casefold()):
         found = [position for position, other in enumerate(table.names) if other and simplify(other) == simplify(name)]
         if len(found) > 1:
@@ -40,7 +40,7 @@ def _find(table: Table, name: str) -> int | None:
 
 
 def _require(table: Table, name: str, purpose: str, fix: str = "") -> int:
-    position = _find(table, name)
+    position = find(table, name)
     if position is None:
         hints = " ".join(filter(None, [did_you_mean(name, table.names), f"Its columns: {listing(filter(None, table.names))}.", fix]))
         raise DataError(f"{table.title} has no column {quote(name)} for {purpose}. {hints}")
@@ -50,10 +50,10 @@ def _require(table: Table, name: str, purpose: str, fix: str = "") -> int:
 def _runs(table: Table, runs: Sequence[tuple[str, str | None]], purpose: str) -> list[int]:
     positions: list[int] = []
     for first, last in runs:
-        if last is None and _find(table, first) is None and first in table.owners:
+        if last is None and find(table, first) is None and first in table.owners:
             positions += table.owners[first]
             continue
-        if last is None and ".." in first and _find(table, first) is None:
+        if last is None and ".." in first and find(table, first) is None:
             first, last = first.split("..", 1)
         start, end = _require(table, first, purpose), _require(table, last or first, purpose)
         if end < start:
@@ -86,29 +86,29 @@ def _has_number(text: str, table: Table, variable: Variable) -> bool:
     return any(cells.number(form, table.decimal, truth) is not None for form in (text, bare.replace(".", "", 1) or "-"))
 
 
-def assign(model: Model, table: Table, choices: Choices, weights: str | None) -> Assignment:
-    known = [variable.name for variable in model.read] + [model.group] * bool(model.group)
+def assign(variables: Sequence[Variable], group: str | None, table: Table, choices: Choices, weights: str | None) -> Assignment:
+    known = [variable.name for variable in variables] + [group] * bool(group)
     for name in choices:
         if name not in known:
             raise UsageError(f"the model reads no variable {quote(name)}. It reads {listing(filter(None, known))}.")
     positions: dict[str, list[int]] = {}
     if weights:
         positions[WEIGHT] = [_require(table, weights, "the weights")]
-    if model.group:
-        fix = f"Name it with --columns {model.group}=COLUMN."
-        positions[GROUP] = [_require(table, choices.get(model.group, [model.group])[0], "the groups", fix)]
-    for variable in model.read:
+    if group:
+        fix = f"Name it with --columns {group}=COLUMN."
+        positions[GROUP] = [_require(table, choices.get(group, [group])[0], "the groups", fix)]
+    for variable in variables:
         name = variable.name
         runs = [(column, None) for column in choices[name]] if name in choices else variable.columns
         if runs or name in table.owners:
             positions[name] = _runs(table, runs or [(name, None)], name)
-        elif not variable.axis and (position := _find(table, name)) is not None:
+        elif not variable.axis and (position := find(table, name)) is not None:
             positions[name] = [position]
 
     taken = {position for own in positions.values() for position in own}
     left = [position for position in range(len(table.names)) if position not in taken]
     reasons = dict.fromkeys(left, "")
-    waiting = [variable for variable in model.read if variable.name not in positions]
+    waiting = [variable for variable in variables if variable.name not in positions]
     if len(waiting) == 1:
         reasons = {position: _reason_to_set_aside(table, position, waiting[0]) for position in left}
         usable = [position for position in left if not reasons[position]]
@@ -117,7 +117,7 @@ def assign(model: Model, table: Table, choices: Choices, weights: str | None) ->
             left = [position for position in left if position not in usable]
     if waiting:
         raise DataError(_undecided(table, waiting, left, reasons))
-    for variable in model.read:
+    for variable in variables:
         if not variable.axis and len(positions[variable.name]) != 1:
             count = plural(len(positions[variable.name]), "column")
             raise DataError(f"{variable.name} is one number a row, but was given {count}")

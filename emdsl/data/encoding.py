@@ -32,6 +32,10 @@ class Encoder:
     def used(self) -> list[int]:
         return sorted({position for own in self.positions.values() for position in own})
 
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        return {name: [self.names[position] for position in own] for name, own in self.positions.items()}
+
     def label(self, text: str) -> str:
         return cells.label(text.casefold() if self.fold_case else text, self.decimal)
 

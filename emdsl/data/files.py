@@ -1,6 +1,7 @@
 """Tables on disk: delimited text, Parquet and xlsx. Text is read as text, and never typed from its first rows."""
 
 import csv
+import functools
 import glob
 import io
 import itertools
@@ -34,6 +35,17 @@ def expand(pattern: str) -> list[str]:
     folder = Path(pattern).parent
     nearby = [path.name for path in itertools.islice(folder.glob("*"), 1000)] if folder.is_dir() else []
     raise DataError(f"there is no file {quote(pattern)}. {did_you_mean(Path(pattern).name, nearby)}".rstrip())
+
+
+def absolute(path: str) -> str:
+    """For workers, which have working directories of their own."""
+    return str(Path(path).resolve())
+
+
+@functools.lru_cache(maxsize=4)
+def _piped(path: str, stdin: Any) -> bytes:
+    """A pipe can be read only once."""
+    return stdin.buffer.read() if path == "-" else Path(path).read_bytes()
 
 
 def read(pattern: str, options: Options, wanted: Collection[str]) -> Table:
@@ -71,8 +83,8 @@ def _read_one(path: str, options: Options, wanted: Collection[str]) -> Table:
     with _reading(title):
         if path != "-" and Path(path).is_file():
             opener, size = partial(pa.input_stream, path), Path(path).stat().st_size
-        else:  # a pipe can be read only once
-            content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        else:
+            content = _piped(path, sys.stdin)
             opener, size = partial(pa.BufferReader, content), len(content)
         with opener() as stream:
             magic = stream.read(4)

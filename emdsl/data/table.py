@@ -1,7 +1,7 @@
 """What every source of rows looks like, and sources that are already in memory."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -108,6 +108,21 @@ def from_arrays(arrays: Mapping[str, Any]) -> Table:
     table = _in_memory("the data", names, lambda position: sources[position][0][:, sources[position][1]], matrix)
     table.owners, table.has_header = owners, "" not in owners
     return table
+
+
+def with_column(table: Table, name: str, values: Any) -> Table:
+    column, last = _as_array(values, name), len(table.names)
+
+    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+        done = 0
+        for batch in table.batches([position for position in positions if position != last]):
+            own, done = column[done : done + len(batch)], done + len(batch)
+            if len(own) == len(batch):
+                yield replace(batch, columns={**batch.columns, **{last: _as_column(own.ravel(), name) for _ in {last} & set(positions)}})
+        if done != column.size:
+            raise DataError(f"there are {done:,} rows, but {column.size:,} values in {name}")
+
+    return replace(table, names=[*table.names, name], batches=batches, first_rows=None)
 
 
 def _as_array(values: Any, name: str) -> np.ndarray:

@@ -63,6 +63,12 @@ def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
     return Implied(variable, axes, total(weight * mean, c.index), total(weight * (covariance + mean * other(mean)), c.index), True)
 
 
+def conditional_mean(variable: Variable) -> Expr:
+    """Given its parents, along its own axis."""
+    axes = _axes(variable, S.Zero)
+    return rename(_given_parents(variable, axes)[0], dict(zip(axes, [variable.axis or S.One])))
+
+
 def _axes(variable: Variable, beside: Expr) -> tuple[Index, ...]:
     if not variable.axis:
         return ()
@@ -99,7 +105,8 @@ def _moments(law: Law, axes: tuple[Index, ...]) -> tuple[Expr, Expr]:
             slope = sympy.cancel(sympy.diff(score, x))
             mean = sympy.cancel(-score.xreplace({x: 0}) / slope)
             variance = sympy.factor(derivative(mean, [theta.array], lambda ref: S.One) / slope)
-            variance = variance.xreplace({theta - 1: -sympy.Dummy("")}).replace(lambda e: isinstance(e, sympy.Dummy), lambda e: 1 - theta)
+            complement = sympy.Dummy()  # p (1 - p) reads better than -p (p - 1)
+            variance = variance.xreplace({theta - 1: -complement}).xreplace({complement: 1 - theta})
             return mean.xreplace(actual), variance.xreplace(actual) * (Delta(*axes) if axes else 1)
     raise NoClosedForm
 

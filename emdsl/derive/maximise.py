@@ -9,8 +9,8 @@ from dataclasses import replace
 from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra.calculus import curvature, degree, derivative
-from emdsl.algebra.indices import all_indices, free, holds, rename, substitute, summands, walk
 from emdsl.algebra.identities import tidy
+from emdsl.algebra.indices import all_indices, free, holds, rename, substitute, summands, walk
 from emdsl.algebra.nodes import Delta, Log
 from emdsl.algebra.symbols import Array, Index, Ref, size_symbol
 from emdsl.derive import rules

@@ -6,7 +6,20 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.calculus import contract, derivative, partial
-from emdsl.algebra.indices import all_indices, free, holds, opened, refs, rename, rewrite, substitute, total, unnest, walk, with_plain_dummies
+from emdsl.algebra.indices import (
+    all_indices,
+    free,
+    holds,
+    opened,
+    refs,
+    rename,
+    rewrite,
+    substitute,
+    total,
+    unnest,
+    walk,
+    with_plain_dummies,
+)
 from emdsl.algebra.nodes import Binder, Delta, Form, Inverse, Log, LogDet
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import Array, Index, Ref

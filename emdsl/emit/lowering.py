@@ -8,8 +8,8 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.indices import arrays, free, opened, rename
+from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.symbols import GROUP, ROW, Index, Ref
 from emdsl.derive.statistics import slug
 from emdsl.emit.graph import Node

@@ -109,3 +109,32 @@ def pushed(problem: Problem, point: Point, start: Params, tol: float) -> tuple[P
 
 def _size(unknown: Unknown, value: np.ndarray) -> float:
     return float(np.linalg.det(value) if unknown.kind == "covariance" else value)
+
+
+def runaways(problem: Problem, small: Problem, point: Point) -> list[Edge]:
+    """Coefficients that can be doubled at no cost, but not done without, as where a covariate separates the outcomes."""
+    names = [u.name for u in problem.program.unknowns if u.is_real and u.is_numeric and u.is_smooth]
+    entries = [(name, entry) for name in names for entry in np.ndindex(point.params[name].shape)]
+    by_class = [[own for own in entries if own[1][:1] in ((), (k,))] for k in range(max((e[0] + 1 for _, e in entries if e), default=0))]
+
+    def loss(on: Problem, base: float, chosen: list, factor: float) -> float:
+        params = point.params
+        for name, entry in chosen:
+            params = dials.Dial(name, entry, np.multiply).turned(params, factor)
+        return base - on.at(params).objective
+
+    found: list[Edge] = []
+    base = small.at(point.params).objective if entries else 0
+    for chosen in [[entry] for entry in entries[:100]] + [entries, *by_class] * (len(entries) > 1):
+        if not any(Edge(name, entry, True) in found for name, entry in chosen) and abs(loss(small, base, chosen, 1.7)) < FLAT:
+            if loss(problem, point.objective, chosen, 1.7) < FLAT and loss(problem, point.objective, chosen, 0.05) > 20 * FLAT:
+                found += [Edge(name, entry, True) for name, entry in chosen if point.params[name][entry]]
+    return found
+
+
+def unused(problem: Problem, point: Point) -> list[Edge]:
+    """On a simplex, an entry times its slope is its expected count."""
+    tables = [u for u in problem.program.unknowns if u.kind == "simplex" and len(u.shape) > 1 and not u.is_numeric]
+    score = problem.score(point) if tables else {}
+    totals = {u.name: (point.params[u.name] * score[u.name]).sum(-1) for u in tables}
+    return [Edge(name, tuple(entry), False) for name, total in totals.items() for entry in np.argwhere(total < 1e-6).tolist()]

@@ -53,7 +53,9 @@ class Outcome:
     sampled: int  # the rows that the starts began on, if not all
     edges: list[edges.Edge]
     classes: dict[str, Membership]
-    symmetries: Symmetries
+    fixed: dict[str, np.ndarray]  # entries that are zero by convention
+    rotated: list[str]
+    unused: list[tuple[str, tuple[int, ...]]]  # rows of a simplex that no data bear on
 
 
 class AllCollapsed(Exception):
@@ -131,7 +133,9 @@ class _Search:
             self.small.data.count if self.trials else 0,
             sorted(map(moved, found), key=lambda edge: (edge.name, edge.entry)),
             classes,
-            symmetries,
+            symmetries.fixed,
+            symmetries.rotated,
+            [(edge.name, moved(edge).entry) for edge in edges.unused(self.problem, point)],
         )
 
     def _explore(self) -> None:
@@ -260,7 +264,7 @@ class _Search:
             if run.point.objective < before + edges.FLAT:
                 break
         improve(edges.snapped(problem, run.point))
-        return found
+        return found + edges.runaways(problem, self.small, run.point)
 
 
 def _keeper(path: list[Params], size: int) -> Callable[[Params], None]:

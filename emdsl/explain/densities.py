@@ -8,7 +8,21 @@ from emdsl.algebra.indices import arrays
 from emdsl.algebra.symbols import Ref
 from emdsl.explain.forms import under_one_sum
 from emdsl.explain.notation import Notation
-from emdsl.explain.symbols import GAP, Big, Fence, Fraction, Math, Name, Number, applied, fence_of, fenced, join, raised, word
+from emdsl.explain.symbols import (
+    GAP,
+    Big,
+    Fence,
+    Fraction,
+    Math,
+    Name,
+    Number,
+    applied,
+    fence_of,
+    fenced,
+    join,
+    raised,
+    word,
+)
 
 LOGS = (nodes.Log, sympy.log, nodes.Log1p, nodes.LogDet, nodes.LogGamma, nodes.LogRising, nodes.LogBessel, nodes.LogSumExp, nodes.Require)
 

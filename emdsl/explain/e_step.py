@@ -14,7 +14,22 @@ from emdsl.explain.densities import exponential
 from emdsl.explain.document import Block, Display, say
 from emdsl.explain.notation import Notation
 from emdsl.explain.setting import whole
-from emdsl.explain.symbols import COMMA, GAP, Big, Fraction, Mark, Math, Name, Operator, Script, applied, join, raised, related, word
+from emdsl.explain.symbols import (
+    COMMA,
+    GAP,
+    Big,
+    Fraction,
+    Mark,
+    Math,
+    Name,
+    Operator,
+    Script,
+    applied,
+    join,
+    raised,
+    related,
+    word,
+)
 
 
 def defined(show: Notation, definition: Definition, *more: Expr) -> Math:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from emdsl.algebra.symbols import GROUP, ROW
 from emdsl.derive.derivation import Derivation
 from emdsl.explain import setting
 from emdsl.explain.diagram import diagram
@@ -10,7 +9,20 @@ from emdsl.explain.document import Block, Box, Display, Drawing, Heading, Listin
 from emdsl.explain.e_step import EStep, defined
 from emdsl.explain.m_step import MStep
 from emdsl.explain.notation import Notation
-from emdsl.explain.symbols import COMMA, GAP, Big, Fraction, Mark, Math, Name, Operator, Script, applied, fenced, join, related, word
+from emdsl.explain.symbols import (
+    COMMA,
+    GAP,
+    Fraction,
+    Mark,
+    Math,
+    Name,
+    Operator,
+    applied,
+    fenced,
+    join,
+    related,
+    word,
+)
 
 
 def lesson(derivation: Derivation, brief: bool = False, why: bool = False) -> list[Block]:

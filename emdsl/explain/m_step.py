@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from sympy import Add, Expr, S
+from sympy import Add, Expr
 
 from emdsl.algebra import nodes
+from emdsl.algebra.indices import arrays, total
 from emdsl.algebra.numbers import common_number, factors_of
-from emdsl.algebra.indices import arrays, free, holds, rename, total
-from emdsl.algebra.symbols import Index, Ref
+from emdsl.algebra.symbols import Index
 from emdsl.derive import updates
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.steps import Definition
@@ -16,7 +16,23 @@ from emdsl.explain.document import Block, Display, Heading, say
 from emdsl.explain.e_step import defined
 from emdsl.explain.notation import Notation
 from emdsl.explain.setting import parameters, q_on_rows
-from emdsl.explain.symbols import COMMA, GAP, MINUS, Fraction, Mark, Math, Name, Number, Operator, Script, applied, fenced, join, related, word
+from emdsl.explain.symbols import (
+    COMMA,
+    GAP,
+    MINUS,
+    Fraction,
+    Mark,
+    Math,
+    Name,
+    Number,
+    Operator,
+    Script,
+    applied,
+    fenced,
+    join,
+    related,
+    word,
+)
 
 ZERO: Math = (Number("0"),)
 

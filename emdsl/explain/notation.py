@@ -7,8 +7,8 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.indices import arrays, free, opened, refs, rename, unnest
+from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.symbols import GROUP, ROW, Index, Ref, ordered
 from emdsl.derive.joint import FIRST
 from emdsl.explain.letters import Letters

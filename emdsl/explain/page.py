@@ -5,7 +5,20 @@ from html import escape
 
 from emdsl.errors import printable
 from emdsl.explain import document
-from emdsl.explain.symbols import Big, Fence, Fraction, Mark, Math, Name, Number, Operator, Radical, Script, Symbol, broken
+from emdsl.explain.symbols import (
+    Big,
+    Fence,
+    Fraction,
+    Mark,
+    Math,
+    Name,
+    Number,
+    Operator,
+    Radical,
+    Script,
+    Symbol,
+    broken,
+)
 from emdsl.explain.tex import typeset_width
 
 STYLE = """

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra.indices import arrays, free, holds, rename, rows, total
-from emdsl.algebra.nodes import Delta, Masked, Over, Rows
+from emdsl.algebra.nodes import Delta, Masked
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, ordered
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.implied import implied
@@ -14,7 +14,23 @@ from emdsl.derive.steps import Conjugate, Gaussian
 from emdsl.explain import forms
 from emdsl.explain.document import Block, Display, say
 from emdsl.explain.notation import Expect, Notation
-from emdsl.explain.symbols import COMMA, GAP, WIDE_GAP, Big, Mark, Math, Name, Number, Operator, Script, applied, fenced, join, related, word
+from emdsl.explain.symbols import (
+    COMMA,
+    GAP,
+    WIDE_GAP,
+    Big,
+    Mark,
+    Math,
+    Name,
+    Number,
+    Operator,
+    Script,
+    applied,
+    fenced,
+    join,
+    related,
+    word,
+)
 from emdsl.model.ir import Variable
 from emdsl.model.laws import Cases, Law
 

@@ -7,7 +7,21 @@ from collections.abc import Callable, Iterable, Sequence
 from emdsl.errors import printable
 from emdsl.explain import document
 from emdsl.explain.letters import GREEK
-from emdsl.explain.symbols import RELATIONS, Big, Fence, Fraction, Mark, Math, Name, Number, Operator, Radical, Script, Symbol, broken
+from emdsl.explain.symbols import (
+    RELATIONS,
+    Big,
+    Fence,
+    Fraction,
+    Mark,
+    Math,
+    Name,
+    Number,
+    Operator,
+    Radical,
+    Script,
+    Symbol,
+    broken,
+)
 
 COMMANDS = {letter: f"\\{name} " for name, letter in GREEK.items()} | {"ε": r"\varepsilon ", "ℓ": r"\ell ", "∞": r"\infty "}
 SIGNS = {

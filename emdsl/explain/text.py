@@ -4,7 +4,21 @@ from collections.abc import Iterable, Sequence
 
 from emdsl.errors import printable, width
 from emdsl.explain import document
-from emdsl.explain.symbols import GAP, Big, Fraction, Mark, Math, Name, Operator, Radical, Script, Symbol, broken, depths, fenced
+from emdsl.explain.symbols import (
+    GAP,
+    Big,
+    Fraction,
+    Mark,
+    Math,
+    Name,
+    Operator,
+    Radical,
+    Script,
+    Symbol,
+    broken,
+    depths,
+    fenced,
+)
 
 COLUMNS = 80
 ACCENTS = {"bar": "\u0304", "hat": "\u0302", "tilde": "\u0303", "": ""}

@@ -1,5 +1,6 @@
 """Statements to a `Model`, one at a time."""
 
+import copyreg
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -51,6 +52,7 @@ def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model
     model = Model(
         name,
         source,
+        dict(settings),
         scope.consts,
         scope.free_sizes,
         tuple(scope.equal_sizes),
@@ -59,6 +61,9 @@ def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model
     )
     check_soundness(model)
     return model
+
+
+copyreg.pickle(Model, lambda model: (check_model, (model.name, model.source, model.settings)))  # it travels as its text
 
 
 def constant_value(text: str, origin: str) -> np.ndarray:

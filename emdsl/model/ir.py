@@ -116,6 +116,7 @@ def label_count(law: Law) -> Expr | None:
 class Model:
     name: str
     source: Source
+    settings: Mapping[str, str]  # the consts that were overridden
     consts: Mapping[Array, Any]
     free_sizes: Mapping[Array, Span]
     equal_sizes: tuple[tuple[Expr, Expr, Span], ...]  # agreements that can be checked only against data

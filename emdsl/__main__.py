@@ -1,0 +1,3 @@
+from emdsl.cli.main import main
+
+main()

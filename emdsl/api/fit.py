@@ -1,0 +1,167 @@
+"""A fit, and a comparison of several."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from emdsl.compiler import Compiler
+from emdsl.data.binding import Bound, rows_of
+from emdsl.engine.datasets import InMemory, joined
+from emdsl.errors import Error, Source, UsageError, printable
+from emdsl.explain.lesson import lesson
+from emdsl.files import read_text, write_text
+from emdsl.model.check import check_model
+from emdsl.results import plots, selection, summary
+from emdsl.results.prediction import Predictor, reader
+from emdsl.results.record import Record, as_json, from_json, plain
+from emdsl.results.report import report
+from emdsl.results.simulation import simulated
+from emdsl.results.steps import steps
+from emdsl.results.tables import Columns, Screen
+from emdsl.results.validation import validate
+
+PLOTTED_ROWS = 4000
+
+
+class Fit:
+    """Made by `Model.fit` or `emdsl.load_fit`. Its attributes are the keys of the JSON result."""
+
+    def __init__(self, compiler: Compiler, record: Record, bound: Bound | None) -> None:
+        self._compiler, self._record, self._bound = compiler, record, bound
+        self.model: str = record.model
+        self.n: float = record.n
+        self.loglik: float = record.loglik
+        self.n_params: int = record.n_params
+        self.aic: float = record.aic
+        self.bic: float = record.bic
+        self.converged: bool = record.converged
+        self.iterations: int = len(record.trace)
+        self.passes: int = record.passes
+        self.params: dict[str, np.ndarray] = {name: value[()] for name, value in record.params.items()}
+        self.se: dict[str, np.ndarray] | None = {name: value[()] for name, value in record.se.items()} or None
+        self.updates: dict[str, str] = record.updates
+        self.trace: list[float] = record.trace
+        self.warnings: list[str] = record.warnings
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON result."""
+        return self._record.as_dict()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_text(path, as_json(self._record.as_dict(with_iterates=True)))
+
+    def __reduce__(self) -> tuple:
+        return _from_text, (as_json(self._record.as_dict(with_iterates=True)), "the pickled fit")
+
+    def summary(self) -> Screen:
+        return summary.summary(self._compiler.model, self._compiler.usual.derivation.joint, self._record)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def table(self) -> Columns:
+        """The estimates, one to a row; with standard errors, also those and 95% intervals."""
+        return summary.tidy(self._compiler.model, self._compiler.usual.derivation.joint, self._record)
+
+    def _steps(self, data: Any) -> Screen:
+        assert self._bound
+        return steps(self._compiler, self._record, self._bound, data)
+
+    def _predictions(self, data: Any, keep: bool = True) -> Iterator[Columns]:
+        return Predictor(self._compiler, self._record).batches(data, keep)
+
+    def predict(self, data: Any) -> Columns:
+        """The input's columns, then each latent's posterior, then each row's log-likelihood."""
+        return Columns(joined(list(self._predictions(data))))
+
+    def sample(self, n: int | None = None, *, data: Any = None, seed: int = 0) -> Columns:
+        """Rows drawn from the fit. Covariates and groups come from `data`."""
+        if not (n is None or isinstance(n, int | np.integer) and n > 0) or seed < 0:
+            raise UsageError("n must be a whole number above 0, and the seed must not be negative")
+        return simulated(self._compiler.model, self._record, n, data, seed)[0]
+
+    def _panels(self, data: Any, shape: tuple[int, int] | None) -> list[plots.Panel]:
+        model, record, panels = self._compiler.model, self._record, []
+        if data is not None or self._bound:
+            dataset = self._bound.data if self._bound and data is None else rows_of(*reader(model, record, data, list(model.read), with_weights=True))[0]
+            if isinstance(dataset, InMemory) and model.chain:
+                rows = {name: array[..., :PLOTTED_ROWS] for name, array in dataset.rows.items()}
+            else:
+                rows = dataset.sample(PLOTTED_ROWS, np.random.default_rng(0), False).rows
+            panels += plots.Pictures(Predictor(self._compiler, record), rows, shape).panels()
+        return [*panels, *([plots.criteria(record.selection)] if record.selection else []), plots.convergence(record)]
+
+    def plot(self, data: Any = None, *, shape: tuple[int, int] | None = None) -> Any:
+        """A matplotlib figure. `data` defaults to what was fitted; `shape` shows each class's means as an image."""
+        return _figure(self._panels(data, shape))
+
+    def report(self, path: str | os.PathLike[str], data: Any = None, *, shape: tuple[int, int] | None = None) -> None:
+        """Writes one HTML page with the estimates, the plots and the derivation."""
+        record = self._record
+        best = min((row for row in record.selection if "bic" in row), key=lambda row: row["bic"], default=None)
+        comparison = Screen(selection.screen(record, record.selection, best).parts[1:]) if best else None
+        derivation = (self._compiler.given(record.data["missing"]) if record.data["missing"] else self._compiler.usual).derivation
+        write_text(path, report(record.model, self.summary(), comparison, self._panels(data, shape), lesson(derivation)))
+
+
+class Selection:
+    """Made by `Model.select`. `best` holds the consts with the lowest BIC, `fit` is that fit, and `fits` are all."""
+
+    def __init__(self, rows: list[selection.Row], fits: dict[int, Fit], best: int) -> None:
+        self._rows, self._fits, self._best = rows, fits, rows[best]
+        self.best: dict[str, Any] = rows[best]["consts"]
+        self.fit: Fit = fits[best]
+        self.fits: list[Fit] = list(fits.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        results = [self._fits[number].to_dict() if number in self._fits else {} for number in range(len(self._rows))]
+        fits = [row["consts"] | result | row for row, result in zip(self._rows, results)]
+        fits = [{key: value for key, value in fit.items() if key != "selection"} for fit in fits]
+        return plain({"best": self.best, "notes": list(selection.notes(self._rows, self._best)), "fits": fits})
+
+    def table(self) -> Columns:
+        keys = [key for key in dict.fromkeys(key for row in self._rows for key in row) if key not in ("consts", "warnings", "error")]
+        consts = {name: np.array([row["consts"][name] for row in self._rows]) for name in self.best}
+        return Columns(consts | {key: np.array([row.get(key) for row in self._rows], float) for key in keys})
+
+    def plot(self) -> Any:
+        return _figure([plots.criteria(self._rows)])
+
+    def __repr__(self) -> str:
+        return str(selection.screen(self.fit._record, self._rows, self._best))
+
+    def _repr_html_(self) -> str:
+        return selection.screen(self.fit._record, self._rows, self._best)._repr_html_()
+
+
+def _figure(panels: list[plots.Panel]) -> Any:
+    with plots.drawing():
+        from matplotlib import pyplot
+
+        heights = [panel.height + 0.3 for panel in panels]
+        figure = pyplot.figure(figsize=(plots.WIDTH, sum(heights)), layout="constrained")
+        for panel, part in zip(panels, figure.subfigures(len(panels), height_ratios=heights, squeeze=False)[:, 0]):
+            part.suptitle(panel.title, fontweight="bold")
+            panel.draw(part)
+    return figure
+
+
+def _from_text(text: str, title: str) -> Fit:
+    record = from_json(text, title)
+    try:
+        compiler = Compiler(check_model(record.model, Source(f"the model in {title}", record.text), record.set))
+        validate(compiler, record)
+    except (TypeError, ValueError, LookupError, AttributeError) as error:
+        raise Error(f"{title} is damaged: {printable(str(error))}") from None
+    return Fit(compiler, record, None)
+
+
+def load_fit(path: str | os.PathLike[str]) -> Fit:
+    """A saved fit. The file holds only numbers and text; its model is parsed and checked like any other."""
+    return _from_text(read_text(Path(path)), printable(os.fspath(path)))

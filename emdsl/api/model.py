@@ -1,0 +1,267 @@
+"""A model, and what can be asked of it."""
+
+import itertools
+import json
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from emdsl.api.fit import Fit, Selection
+from emdsl.compiler import Compiled, Compiler
+from emdsl.data import binding
+from emdsl.engine.search import Settings
+from emdsl.errors import Error, FitError, ModelError, Source, UsageError, did_you_mean, listing, printable, quote
+from emdsl.explain import page, tex, text
+from emdsl.explain.comments import describer
+from emdsl.explain.document import Block
+from emdsl.explain.lesson import lesson
+from emdsl.files import bundled_models, read_text
+from emdsl.model.check import check_model, constant_value
+from emdsl.results import fitting, selection
+from emdsl.results.record import plain
+from emdsl.results.summary import reading
+from emdsl.results.tables import Grid, Screen
+
+MAX_FITS = 200  # in one selection
+Columns = Mapping[str, str | Sequence[str]]
+
+
+class FitOptions(TypedDict, total=False):
+    """The keywords of `Model.fit`, which `Model.select` shares."""
+
+    columns: Columns | None
+    weights: Any
+    init: Mapping[str, Any] | None
+    restarts: int | None
+    seed: int
+    max_iter: int
+    tol: float
+    accelerate: bool
+    threads: int | None
+    se: bool
+    progress: Callable[[str], None] | None
+
+
+class Lesson:
+    """A derivation. It prints as text, and typesets itself in a notebook."""
+
+    def __init__(self, name: str, blocks: list[Block]) -> None:
+        self._name, self._blocks = name, blocks
+
+    def render(self, format: str = "text") -> str:
+        """As "text", "markdown", "latex" or "html"."""
+        writers: dict[str, Callable[[list[Block]], str]] = {"text": text.as_text, "markdown": tex.as_markdown, "latex": tex.as_latex}
+        writers["html"] = lambda blocks: page.page(f"EM for {self._name}", page.fragment(blocks))
+        if format not in writers:
+            raise UsageError(f"there is no format {quote(format)}. The formats are {listing(writers)}.")
+        return writers[format](self._blocks)
+
+    def __repr__(self) -> str:
+        return self.render()
+
+    def _repr_markdown_(self) -> str:
+        return tex.as_markdown(self._blocks, for_notebook=True)
+
+
+class Model:
+    """Made by `emdsl.load` or `emdsl.parse`."""
+
+    def __init__(self, name: str, source: Source, consts: Mapping[str, Any]) -> None:
+        self._compiler = Compiler(check_model(name, source, {key: _as_text(key, value) for key, value in consts.items()}))
+        self._ir = self._compiler.model
+        self._compiled(())  # so that a model with no exact EM is refused at once
+
+    @property
+    def name(self) -> str:
+        return self._ir.name
+
+    def __repr__(self) -> str:
+        return "\n".join(map(printable, self._ir.source.text.strip().expandtabs(4).splitlines()))
+
+    def __reduce__(self) -> tuple:
+        return Model, (self.name, self._ir.source, self._ir.settings)
+
+    def _with(self, consts: Mapping[str, Any]) -> "Model":
+        return Model(self.name, self._ir.source, {**self._ir.settings, **consts}) if consts else self
+
+    def _compiled(self, missing: str | Iterable[str]) -> Compiled:
+        names, observed = [missing] if isinstance(missing, str) else list(missing), [v.name for v in self._ir.observed]
+        for name in (name for name in names if name not in observed):
+            raise UsageError(f"{quote(name)} is not an observed variable. Those are: {listing(observed)}.")
+        return self._compiler.given(names) if names else self._compiler.usual
+
+    def derive(self, *, brief: bool = False, why: bool = False, missing: str | Iterable[str] = ()) -> Lesson:
+        """The derivation. `missing` names the observed variables that may have empty cells."""
+        return Lesson(self.name, lesson(self._compiled(missing).derivation, brief, why))
+
+    def source(self, *, missing: str | Iterable[str] = ()) -> str:
+        """The NumPy module that `fit` runs."""
+        return self._compiled(missing).module.source
+
+    def check(self, data: Any = None, *, columns: Columns | None = None, weights: Any = None) -> Screen:
+        """The sizes, the columns that would be read, and how each parameter is updated. Nothing is fitted."""
+        ir, compiled, parts = self._ir, self._compiled(()), list[Grid | list[str]]()
+        sizes = [f"{array.name} = {float(value):g}" for array, value in ir.consts.items() if not value.ndim]
+        if data is None:
+            sizes += [f"{size.name} is set by the data" for size in ir.free_sizes]
+        else:
+            bound = self._bind(data, columns, weights, None)
+            compiled = self._compiler.given(bound.tally.missing)
+            compiled.program(bound.encoder.sizes, bound.encoder.levels)
+            sizes += [f"{name} = {size}" for name, size in bound.encoder.sizes.items()]
+            read = {variable.name: bound.columns[variable.name] for variable in ir.read}
+            parts.append([f"{bound.encoder.title} has {bound.tally.rows:,} rows", *reading(fitting.described(bound), read)])
+        derivation, describe = compiled.derivation, describer(compiled.derivation)
+        for update in derivation.updates:
+            names = [array.name for array in update.arrays]
+            kind = f"numeric, because {getattr(update, 'reason', '')}" if derivation.is_numeric(names[0]) else "closed-form"
+            parts.append([f"{listing(names)}: {kind}", *(f"  {line}" for line in describe(update).splitlines())])
+        return Screen([[f"{ir.name} is a valid model" + f": {', '.join(sizes)}" * bool(sizes)], *parts])
+
+    def _bind(self, data: Any, columns: Columns | None, weights: Any, progress: Callable[[str], None] | None) -> binding.Bound:
+        choices = {name: [own] if isinstance(own, str) else [str(column) for column in own] for name, own in (columns or {}).items()}
+        if getattr(data, "scheduler", None) if isinstance(data, binding.File) else hasattr(data, "__dask_graph__") and hasattr(data, "columns"):
+            from emdsl.data import partitioned  # only this needs Dask
+
+            return partitioned.bind(self._ir, data, choices, weights)
+        return binding.bind(self._ir, data, choices, weights, progress)
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        columns: Columns | None = None,
+        weights: Any = None,
+        init: Mapping[str, Any] | None = None,
+        restarts: int | None = None,
+        seed: int = 0,
+        max_iter: int = 10_000,
+        tol: float = 1e-8,
+        accelerate: bool = True,
+        threads: int | None = None,
+        se: bool = False,
+        progress: Callable[[str], None] | None = None,
+    ) -> Fit:
+        """Fits a path, a frame, a dict of arrays or one array. `weights` is a column's name, or the weights themselves.
+
+        `tol` bounds the estimated distance of the log-likelihood from its limit. `progress` is called with a status line.
+        """
+        options = _options(init, restarts, seed, max_iter, tol, accelerate, threads, progress)
+        bound = self._bind(data, columns, weights, progress)
+        record = fitting.fitted(self._compiler, bound, options)
+        return Fit(self._compiler, fitting.with_errors(self._compiler, bound, options, record) if se else record, bound)
+
+    def select(self, data: Any, vary: Mapping[str, Iterable[Any]] | None = None, *, lrt: int = 0, **keywords: Any) -> Selection:
+        """Fits each combination of some consts, as in `select(data, K=range(1, 7))`, and picks the lowest BIC.
+
+        It takes the keywords of `fit` too. `lrt` is the number of bootstrap replicates for testing each against the last.
+        """
+        given: Any = {key: keywords.pop(key) for key in FitOptions.__annotations__ if key in keywords}
+        ranges = {name: [plain(value) for value in itertools.islice(own, MAX_FITS + 1)] if isinstance(own, Iterable) else [own] for name, own in {**(vary or {}), **keywords}.items()}
+        if not ranges or not 0 < math.prod(map(len, ranges.values())) <= MAX_FITS:
+            raise UsageError(f"give a const and between 1 and {MAX_FITS} values to try, as in K=1..6")
+        if lrt and len(ranges) > 1 or lrt < 0:
+            raise UsageError("the bootstrap test compares the values of one const, with a positive number of replicates")
+        return self._select(data, [dict(zip(ranges, values)) for values in itertools.product(*ranges.values())], lrt, **given)
+
+    def _select(self, data: Any, grid: list[dict[str, Any]], lrt: int, **given: Unpack[FitOptions]) -> Selection:
+        wants_errors, models = given.pop("se", False), [self._with(consts) for consts in grid]
+        options = _options(**{key: value for key, value in given.items() if key not in ("columns", "weights")})  # type: ignore[arg-type]
+        rows: list[selection.Row] = []
+        candidates: dict[int, selection.Candidate] = {}
+        for number, (consts, model) in enumerate(zip(grid, models)):
+            try:
+                fit = model.fit(data, **given)
+            except FitError as error:
+                rows.append({"consts": consts, "error": str(error).splitlines()[0]})
+                continue
+            assert fit._bound
+            candidates[number] = selection.Candidate(consts, model._compiler, fit._bound, fit._record)
+            rows.append({"consts": consts, **selection.figures(fit._record), "warnings": fit.warnings})
+            if any("interrupted" in warning for warning in fit.warnings):
+                break
+            if lrt and number - 1 in candidates:
+                smaller, larger = sorted((candidates[number - 1], candidates[number]), key=lambda own: own.record.n_params)
+                rows[-1]["lrt_p"] = selection.bootstrap_p(smaller, larger, options, lrt)
+        if not candidates:
+            raise FitError(f"no value gave a fit: {rows[0]['error']}")
+        best = min(candidates, key=lambda number: rows[number]["bic"])
+        chosen = candidates[best]
+        record = fitting.with_errors(chosen.compiler, chosen.bound, options, chosen.record) if wants_errors else chosen.record
+        fits = {number: Fit(own.compiler, own.record, None) for number, own in candidates.items()}
+        fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound)
+        return Selection(rows, fits, best)
+
+
+def _options(
+    init: Mapping[str, Any] | None = None,
+    restarts: int | None = None,
+    seed: int = Settings.seed,
+    max_iter: int = Settings.max_iter,
+    tol: float = Settings.tol,
+    accelerate: bool = Settings.accelerate,
+    threads: int | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> fitting.Options:
+    for name, value, least in (("restarts", restarts, 1), ("seed", seed, 0), ("max_iter", max_iter, 1), ("threads", threads, 1)):
+        if not (isinstance(value, int | np.integer) and value >= least or value is None and name in ("restarts", "threads")):
+            raise UsageError(f"{name} must be a whole number, {least} or more")
+    if not (isinstance(tol, int | float) and 0 <= tol < math.inf):
+        raise UsageError("tol must be a number, 0 or more")
+    values = {}
+    for name, start in (init or {}).items():
+        try:
+            values[name] = constant_value(start, f"the starting value of {name}") if isinstance(start, str) else start
+        except ModelError as error:
+            raise UsageError(str(error)) from None
+    return fitting.Options(Settings(restarts, seed, max_iter, tol, accelerate), values, threads, progress)
+
+
+def _as_text(name: str, value: Any) -> str:
+    try:
+        return value if isinstance(value, str) else json.dumps(np.asarray(value, float).tolist()).replace("Infinity", "inf")
+    except (TypeError, ValueError):
+        raise UsageError(f"the const {name} must be a number, or a nested list of numbers") from None
+
+
+def parse(text: str, /, **consts: Any) -> Model:
+    """The model that the text states. Keywords override its consts."""
+    return Model("model", Source("<model>", text), consts)
+
+
+def load(model: str | os.PathLike[str], /, **consts: Any) -> Model:
+    """The model in a file, or the bundled model of that name. Keywords override its consts."""
+    path, bundled = Path(model), bundled_models()
+    if not path.exists() or path.is_dir():
+        name = path.name.removesuffix(".em")
+        if name not in bundled or path.parent != Path():
+            hint = did_you_mean(name, bundled) or "`emdsl models` lists the bundled ones."
+            raise Error(f"there is no model file {quote(model)}, and no bundled model of that name. {hint}")
+        path = bundled[name]
+    return Model(path.stem, Source(printable(os.fspath(model)), read_text(path)), consts)
+
+
+def read(
+    path: str | os.PathLike[str],
+    *,
+    sep: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    skip: int | None = None,
+    sheet: str | None = None,
+    encoding: str = "utf-8-sig",
+    case: str | None = None,
+    scheduler: str | None = None,
+) -> binding.File:
+    """A path, with what settles how it is read. Pass the result as `data`."""
+    sep = {"tab": "\t", "\\t": "\t", "space": " "}.get(sep or "", sep)
+    if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n'):
+        raise UsageError("the separator must be one character, or tab, or space")
+    if decimal not in (None, ".", ",") or case not in (None, "keep", "fold") or (skip or 0) < 0:
+        raise UsageError('decimal must be "." or ",", case "keep" or "fold", and skip 0 or more')
+    return binding.File(os.fspath(path), binding.Options(sep, decimal, header, skip, sheet, encoding), case, scheduler)

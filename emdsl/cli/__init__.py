@@ -1,0 +1,1 @@
+"""The command line: arguments and screens, over the Python API."""

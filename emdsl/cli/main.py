@@ -1,0 +1,195 @@
+"""The commands. The compiler is imported only once one of them runs."""
+
+import io
+import sys
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import click
+
+import emdsl
+from emdsl.cli import options
+from emdsl.cli.terminal import check_output, emit, progress
+from emdsl.errors import Error, UsageError, did_you_mean, printable, quote
+from emdsl.files import bundled_models, opening_comment, read_text
+
+FORMATS = {"text": ".txt", "markdown": ".md", "latex": ".tex", "html": ".html"}
+
+
+class Commands(click.Group):
+    def add_command(self, command: click.Command, name: str | None = None) -> None:
+        command.params.append(_debug())
+        super().add_command(command, name)
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Exception as error:
+            if context.meta.get("debug"):
+                raise
+            fault = f"internal error ({type(error).__name__}: {printable(str(error))[:300]}). --debug shows where."
+            message = str(error) if isinstance(error, Error) else "out of memory" if isinstance(error, MemoryError) else fault
+            click.echo(f"error: {message}", err=True)
+            context.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _debug() -> click.Option:
+    def remember(context: click.Context, option: click.Parameter, value: bool) -> None:
+        context.meta["debug"] = context.meta.get("debug") or value
+
+    return click.Option(["--debug"], is_flag=True, expose_value=False, callback=remember, help="Show a traceback on an error.")
+
+
+@click.group(cls=Commands, params=[_debug()], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="emdsl")
+def main() -> None:
+    """Write a latent-variable model in a few lines; get its EM algorithm derived, explained and fitted.
+
+    MODEL is a file, or the name of a bundled model. DATA is CSV, TSV, Parquet or xlsx; - is standard input.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _data(path: str, given: dict[str, Any]) -> Any:
+    """The path with its reading options, which are taken out of `given`."""
+    return emdsl.read(path, **{name: given.pop(name) for name in options.READING if name in given})
+
+
+def _textbook(given: dict[str, Any], trace: bool) -> dict[str, Any]:
+    return given | {"accelerate": False, "restarts": given["restarts"] or 1} if trace else given
+
+
+def _show(result: "emdsl.Fit | emdsl.Selection", fit: "emdsl.Fit", data: Any, trace: bool, as_json: bool, output: str | None) -> None:
+    from emdsl.results.record import as_json as dumps
+
+    if output:
+        fit.save(output)
+    if trace:
+        click.echo(f"{fit._steps(data)}\n", err=as_json)
+    emit(dumps(result.to_dict()) if as_json else f"{result}\n")
+    for warning in fit.warnings if as_json else ():
+        click.echo(f"warning: {printable(warning)}", err=True)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data")
+@options.output("the fit, as JSON,")
+@options.fitting
+def fit(model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, as_json: bool, **given: Any) -> None:
+    """Fit a model to data."""
+    check_output(output, model, data)
+    source = _data(data, given)
+    with progress() as watch:
+        result = emdsl.load(model, **consts).fit(source, progress=watch, **_textbook(given, trace))
+    _show(result, result, source, trace, as_json, output)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data")
+@click.option("--vary", metavar="NAME=1..6", multiple=True, required=True, callback=options.ranges, help="A const, and the values to try.")
+@click.option("--lrt", type=click.IntRange(0), is_flag=False, flag_value=99, default=0, metavar="[N]", help="Test each value against the last, with N bootstrap replicates (99).")
+@options.output("the best fit, as JSON,")
+@options.fitting
+def select(model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, as_json: bool, **given: Any) -> None:
+    """Fit over a range of a const, and compare."""
+    check_output(output, model, data)
+    source = _data(data, given)
+    with progress() as watch:
+        result = emdsl.load(model, **consts).select(source, progress=watch, **_textbook(given, trace))
+    _show(result, result.fit, source, trace, as_json, output)
+
+
+@main.command()
+@click.argument("model")
+@click.option("--format", "style", type=click.Choice(list(FORMATS)), help="Default: by the output's extension, or text.")
+@click.option("--brief", is_flag=True, help="Only the algorithm.")
+@click.option("--why", is_flag=True, help="Add why the likelihood cannot fall.")
+@options.together(options.consts, options.missing, options.output("the lesson"))
+def derive(model: str, style: str | None, output: str | None, consts: dict[str, str], **given: Any) -> None:
+    """Print the derivation, as a lesson."""
+    check_output(output, model)
+    style = style or next((name for name, suffix in FORMATS.items() if Path(output or "").suffix.lower() == suffix), "text")
+    emit(emdsl.load(model, **consts).derive(**given).render(style), output)
+
+
+@main.command("compile")
+@click.argument("model")
+@options.together(options.consts, options.missing, options.output("the module"))
+def compile_(model: str, output: str | None, consts: dict[str, str], missing: tuple[str, ...]) -> None:
+    """Print the NumPy module."""
+    check_output(output, model)
+    emit(emdsl.load(model, **consts).source(missing=missing), output)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data", required=False)
+@options.together(options.consts, options.binding, options.reading)
+def check(model: str, data: str | None, consts: dict[str, str], **given: Any) -> None:
+    """Check a model, and data, without fitting."""
+    source = _data(data or "", given)
+    emit(f"{emdsl.load(model, **consts).check(source if data else None, **given)}\n")
+
+
+@main.command()
+@click.argument("saved", metavar="FIT.json")
+@click.argument("data")
+@options.together(options.output("the CSV"), options.reading)
+def predict(saved: str, data: str, output: str | None, **given: Any) -> None:
+    """Each row's posteriors and log-likelihood, as CSV."""
+    from emdsl.results.tables import as_csv
+
+    check_output(output, saved, data)
+    emit(as_csv(emdsl.load_fit(saved)._predictions(_data(data, given))), output)
+
+
+@main.command()
+@click.argument("saved", metavar="FIT.json")
+@click.argument("table", metavar="[DATA]", required=False)
+@click.option("-n", "count", type=click.IntRange(1), metavar="N", help="Rows (default: as many as DATA has, or as were fitted).")
+@click.option("--data", metavar="DATA", help="A table with the covariates and groups; the same as giving DATA.")
+@options.together(options.seed, options.output("the CSV"), options.reading)
+def sample(saved: str, table: str | None, data: str | None, count: int | None, seed: int, output: str | None, **given: Any) -> None:
+    """Draw rows from a fit, as CSV."""
+    from emdsl.results.tables import as_csv
+
+    path = data or table
+    check_output(output, saved, path)
+    emit(as_csv([emdsl.load_fit(saved).sample(count, data=path and _data(path, given), seed=seed)]), output)
+
+
+@main.command()
+@click.argument("saved", metavar="FIT.json")
+@click.argument("data")
+@options.output("the page", required=True)
+@click.option("--shape", metavar="8x8", callback=options.shape, help="Show each class's means as an image of this shape.")
+@options.reading
+def report(saved: str, data: str, output: str, shape: tuple[int, int] | None, **given: Any) -> None:
+    """One HTML page: estimates, plots, derivation."""
+    check_output(output, saved, data)
+    emdsl.load_fit(saved).report(output, _data(data, given), shape=shape)
+
+
+@main.command()
+@click.argument("name", required=False)
+def models(name: str | None) -> None:
+    """List the bundled models, or print one."""
+    bundled = bundled_models()
+    if name is None:
+        indent = max(map(len, bundled)) + 2
+        purposes = {own: opening_comment(read_text(path))[0].split(". ")[0].rstrip(".") for own, path in bundled.items()}
+        emit(textwrap.fill(purpose, 100, initial_indent=own.ljust(indent), subsequent_indent=" " * indent) + "\n" for own, purpose in purposes.items())
+    elif (stem := name.removesuffix(".em")) in bundled:
+        emit(read_text(bundled[stem]))
+    else:
+        raise Error(f"there is no bundled model {quote(name)}. {did_you_mean(stem, bundled) or '`emdsl models` lists them.'}")

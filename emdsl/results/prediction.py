@@ -1,0 +1,137 @@
+"""Posteriors for new rows, under a fit."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from emdsl.algebra.symbols import GROUP as GROUP_INDEX
+from emdsl.compiler import Compiler
+from emdsl.data import cells
+from emdsl.data.binding import File, grouped, open_table, without_empty_ends
+from emdsl.data.columns import WEIGHT, assign, find
+from emdsl.data.encoding import Encoder
+from emdsl.data.table import Batch, Table
+from emdsl.derive import marginals
+from emdsl.engine.datasets import joined, take
+from emdsl.engine.edges import softened
+from emdsl.engine.program import Params, Program
+from emdsl.errors import DataError, plural
+from emdsl.model.ir import Model, Variable
+from emdsl.results.labels import class_names
+from emdsl.results.record import Record
+from emdsl.results.tables import Columns
+from emdsl.runtime.blocks import Block, blocks_of
+
+
+def observed_classes(model: Model) -> list[Variable]:
+    return [v for v in model.observed if v.levels is not None and not v.axis and model.children(v)]
+
+
+def reader(model: Model, record: Record, data: Any, variables: list[Variable], needs_groups: bool = True, with_weights: bool = False) -> tuple[Table, Encoder]:
+    """For these variables, with the fit's columns matched by name, and the fit's levels."""
+    names = {**{v.name: record.columns[v.name] for v in variables}, **{model.group: [record.data["groups"]] for _ in filter(None, [model.group])}}
+    table = open_table(data, {name.casefold() for own in names.values() for name in own})
+    optional = [v.name for v in observed_classes(model)] + [model.group] * (not needs_groups)
+    absent = {name for name in optional if name in names and name not in table.owners and find(table, names[name][0]) is None}
+    by_name = table.has_header and (record.data["has_header"] or all(find(table, n) is not None for own in names.values() for n in own))
+    choices = {name: own for name, own in names.items() if name and by_name and name not in table.owners and name not in absent}
+    weights = record.data["weights"] if (model.group or with_weights) and record.data["weights"] and find(table, record.data["weights"]) is not None else None
+    positions = assign([v for v in variables if v.name not in absent], None if model.group in absent else model.group, table, choices, weights).positions
+    for name, own in positions.items():
+        if name in record.columns and len(own) != len(record.columns[name]):
+            raise DataError(f"{name} was fitted to {plural(len(record.columns[name]), 'column')}, but {table.title} gives it {len(own)}")
+    fold = record.data["case"] == "fold" or isinstance(data, File) and data.case == "fold"
+    return table, Encoder(model, table.title, table.names, table.decimal, positions, record.levels, record.sizes, fold)
+
+
+def input_columns(table: Table, batch: Batch, positions: Any) -> Columns:
+    columns = Columns()
+    for position in positions:
+        name, column = table.names[position], batch.columns[position]
+        columns[unused_name(name, columns)] = column if isinstance(column, np.ndarray) else cells.as_given(column, table.decimal)
+    return columns
+
+
+def unused_name(name: str, taken: Columns) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+class Predictor:
+    def __init__(self, compiler: Compiler, record: Record) -> None:
+        self.compiler, self.model, self.record = compiler, compiler.model, record
+
+    def batches(self, data: Any, keep: bool = True) -> Iterator[Columns]:
+        """Independent rows go batch by batch. Groups and chains need all their rows at once."""
+        model, waiting, count = self.model, [], 0
+        table, encoder = reader(model, self.record, data, list(model.read))
+        for batch in table.batches(range(len(table.names)) if keep else encoder.used):
+            rows, empty = encoder(batch)
+            rows |= {v.name: np.full(len(batch), np.nan) for v in model.read if v.name not in rows}
+            given = input_columns(table, batch, batch.columns if keep else ())
+            blank = empty & cells.blank_rows(batch) if keep and empty.any() else np.zeros_like(empty)
+            waiting.append((given, rows | {"#empty": empty, "#blank": blank}))
+            count += len(batch)
+            if not (model.group or model.chain):
+                yield self._predicted(encoder, *waiting.pop())
+        if waiting:
+            yield self._predicted(encoder, Columns(joined([given for given, _ in waiting])), joined([rows for _, rows in waiting]))
+        if not count:
+            raise DataError(f"{table.title} has no rows")
+
+    def _predicted(self, encoder: Encoder, given: Columns, rows: Block) -> Columns:
+        model, count = self.model, len(rows[WEIGHT])
+        empty, blank = rows.pop("#empty"), rows.pop("#blank")
+        if model.chain and not model.group:
+            blank = empty = np.arange(count) >= len(without_empty_ends(model, rows)[WEIGHT])
+        elif not model.group and len(model.read) == len(model.observed):
+            empty = np.zeros_like(empty)  # with nothing observed, the posterior is the prior
+        rows = grouped(model, take(rows | {"#place": np.arange(count)}, np.flatnonzero(~empty)), encoder.columns)
+        result = Columns(given)
+        for name, values in self.posteriors(rows).items():
+            column = np.full(count, np.nan if values.dtype.kind == "f" else None if empty.any() else values[0], float if values.dtype.kind == "f" else object if empty.any() else values.dtype)
+            column[rows["#place"]] = values
+            result[unused_name(name, result)] = column
+        return Columns({name: column[~blank] for name, column in result.items()}) if blank.any() else result
+
+    def _latents(self, program: Program, params: Params, rows: Block) -> Block:
+        block, module = program.module.e_step(params, program.sizes), program.module
+        with np.errstate(all="ignore"):
+            return joined([module.latents(part, block(part, False), program.sizes) for part in blocks_of(rows, program.block_rows)])
+
+    def posteriors(self, rows: Block) -> Columns:
+        model, record = self.model, self.record
+        missing = {v.name for v in model.observed if np.isnan(rows[v.name]).any()} | {v.name for v in observed_classes(model)}
+        compiled = self.compiler.given(missing)
+        program, derivation = compiled.program(record.sizes, record.levels), compiled.derivation
+        with np.errstate(all="ignore"):
+            found = self._latents(program, record.params, rows)
+            if (found["#loglik"] < -600).any():
+                # log(0) is kept finite for the sake of 0 log(0). A row that gains hugely off the edge was impossible.
+                gain = self._latents(program, softened(program, record.params, 1e-12), rows)["#loglik"] - found["#loglik"]
+                found["#loglik"] = np.where(gain > 600, -np.inf, found["#loglik"])
+        group = np.cumsum(rows["#first"]) - 1 if "#first" in rows else None
+        for key, definition in derivation.marginals:
+            if definition.ref.indices[-1] == GROUP_INDEX:
+                assert group is not None
+                found[key] = found[key][..., group] / (np.bincount(group)[group] if key == "#loglik" else 1)
+
+        columns, classes = Columns(), derivation.joint.classes
+        for variable in [*model.latents, *observed_classes(model)]:
+            for c in (c for c in classes if c.variable is variable):
+                assert variable.states
+                table, stem = found[marginals.key(c)], marginals.key(c).replace("[", "_").rstrip("]")
+                values = np.arange(len(table)) + variable.states[0]
+                shown = np.array(class_names(variable, len(table), record), object) if variable.kind == "observed" else values
+                for d, own in enumerate(table.swapaxes(0, 1) if table.ndim == 3 else [table], 1):
+                    name = f"{stem}_{d}" if table.ndim == 3 else stem
+                    columns[unused_name(name, columns)] = shown[(found["#path"] if variable.is_chain else own).argmax(0)]
+                    for value, line in zip(values, own):
+                        columns[unused_name(f"{name}_{value}", columns)] = line
+            if not variable.states:
+                for d, line in enumerate(np.atleast_2d(found[variable.name]), 1):
+                    columns[unused_name(f"{variable.name}_{d}" if variable.axis else variable.name, columns)] = line
+        columns[unused_name("loglik", columns)] = found["#loglik"]
+        return columns

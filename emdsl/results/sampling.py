@@ -1,0 +1,144 @@
+"""Draws from a model, one variable after another."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from sympy import Expr
+
+from emdsl.algebra.evaluate import evaluate, tabulate
+from emdsl.algebra.symbols import GROUP, ROW, Array, Index
+from emdsl.errors import FitError
+from emdsl.model import laws
+from emdsl.model.ir import Model, Variable
+from emdsl.model.quadrature import mass
+from emdsl.runtime.blocks import Block
+
+Rng = np.random.Generator
+Positions = dict[Index, np.ndarray]
+CELLS = 2**21  # numbers in hand at a time
+
+# NumPy's own generators, by the name of the distribution and of its last argument. Any other density is inverted.
+GENERATORS: dict[tuple[str, str], Callable[..., np.ndarray]] = {
+    ("Bernoulli", "p"): lambda rng, p: rng.binomial(1, p),
+    ("Binomial", "p"): lambda rng, n, p: rng.binomial(n.astype(int), p),
+    ("Poisson", "rate"): Rng.poisson,
+    ("Geometric", "p"): lambda rng, p: rng.geometric(p) - 1,
+    ("Normal", "sd"): Rng.normal,
+    ("Normal", "var"): lambda rng, mean, var: rng.normal(mean, var**0.5),
+    ("Normal", "precision"): lambda rng, mean, precision: rng.normal(mean, precision**-0.5),
+    ("LogNormal", "sd"): Rng.lognormal,
+    ("LogNormal", "var"): lambda rng, mean, var: rng.lognormal(mean, var**0.5),
+    ("LogNormal", "precision"): lambda rng, mean, precision: rng.lognormal(mean, precision**-0.5),
+    ("Gamma", "rate"): lambda rng, shape, rate: np.maximum(rng.gamma(shape, 1 / rate), 1e-300),
+    ("Gamma", "scale"): lambda rng, shape, scale: np.maximum(rng.gamma(shape, scale), 1e-300),
+    ("InverseGamma", "scale"): lambda rng, shape, scale: scale / rng.gamma(shape),
+    ("Exponential", "rate"): lambda rng, rate: rng.exponential(1 / rate),
+    ("Exponential", "scale"): Rng.exponential,
+    ("Beta", "b"): lambda rng, a, b: np.clip(rng.beta(a, b), 1e-300, 1 - 2**-53),
+    ("Uniform", "b"): Rng.uniform,
+}
+
+
+def known_values(model: Model, params: Mapping[str, np.ndarray], sizes: Mapping[str, int]) -> dict[Array, Any]:
+    return {**model.consts, **{size: sizes[size.name] for size in model.free_sizes}, **{p.array: params[p.name] for p in model.params}}
+
+
+def draw(model: Model, known: Mapping[Array, Any], given: Block, rng: Rng) -> Block:
+    """Every variable that `given` lacks. Those that are drawn once for a group have one entry for each."""
+    count = len(given["#weight"])
+    first = given.get("#first", np.arange(count) == 0)
+    sampler = _Sampler({**known, **{v.array: given[v.name] for v in model.variables if v.name in given}}, rng)
+    for variable in (variable for variable in model.variables if variable.name not in given):
+        rows = np.flatnonzero(first) if variable.unit == GROUP else np.arange(count)
+        at = {ROW: rows + 1, GROUP: np.cumsum(first)[rows]}
+        try:
+            sampler.values[variable.array] = sampler.chain(variable, at, first) if variable.is_chain else sampler.variable(variable, at)
+        except (ValueError, np.linalg.LinAlgError) as error:
+            raise FitError(f"cannot draw {variable.name}: an argument of its distribution is out of range ({error})") from None
+    return {variable.name: sampler.values[variable.array] for variable in model.variables}
+
+
+class _Sampler:
+    def __init__(self, values: dict[Array, Any], rng: Rng) -> None:
+        self.values, self.rng = values, rng
+
+    def _table(self, tensor: laws.Tensor, at: Positions) -> np.ndarray:
+        return tabulate(tensor.body, tensor.axes, self.values, at)
+
+    def variable(self, variable: Variable, at: Positions) -> np.ndarray:
+        assert variable.law
+        size = int(evaluate(variable.axis.size, self.values)) if variable.axis else 1
+        step, parts = max(1, CELLS // size**2 if not variable.independent else CELLS // size), []
+        for start in range(0, len(at[ROW]), step):
+            part = {index: places[start : start + step] for index, places in at.items()}
+            if variable.axis and variable.independent:
+                cells = {index: np.tile(places, size) for index, places in part.items()}
+                cells[variable.axis] = np.repeat(np.arange(size) + 1, len(part[ROW]))
+                parts.append(self._from(variable.law, cells, ()).reshape(size, -1))
+            else:
+                parts.append(self._from(variable.law, part, (size,) if variable.axis else ()))
+        return np.concatenate(parts, -1).astype(float)
+
+    def _from(self, law: laws.Law, at: Positions, event: tuple[int, ...]) -> np.ndarray:
+        count, rng = len(at[ROW]), self.rng
+        if isinstance(law, laws.Cases):
+            result, chosen = np.empty((*event, count)), self._table(laws.Tensor(law.selector), at)
+            for number, option in enumerate(law.options, 1):
+                if (rows := chosen == number).any():
+                    result[..., rows] = self._from(option, {index: places[rows] for index, places in at.items()}, event)
+            return result
+        if event and not law.event:
+            return np.stack([self._from(law, at, ()) for _ in range(event[0])])
+        arguments = [self._table(value, at) for _, value in law.arguments]
+        if isinstance(law, laws.Density):
+            generator = GENERATORS.get((law.name, law.arguments[-1][0].name)) if law.distribution.built_in else None
+            return generator(rng, *arguments) if generator else self._by_inversion(law.distribution, arguments, count)
+        if isinstance(law, laws.Categorical):
+            return _choice(arguments[0], rng.random(count)) + 1
+        if isinstance(law, laws.Dirichlet):
+            gammas = np.maximum(rng.gamma(arguments[0]), 1e-300)
+            return gammas / gammas.sum(0)
+        if isinstance(law, laws.MvNormal):
+            matrices = np.moveaxis(arguments[1], -1, 0)
+            root = np.linalg.cholesky(np.linalg.inv(matrices) if law.arguments[1][0].name == "precision" else matrices)
+            return arguments[0] + (root @ rng.normal(size=(count, *event, 1)))[..., 0].T
+        return arguments[0]
+
+    def _by_inversion(self, distribution: laws.Distribution, arguments: list[np.ndarray], count: int) -> np.ndarray:
+        """Each different set of arguments gets its distribution function on a fine grid."""
+        sets, which = np.unique(np.reshape([*arguments, np.zeros(count)], (-1, count)), axis=1, return_inverse=True)
+        cells, result = 20_000 if sets.shape[1] < 200 else 1000, np.empty(count)
+        order = np.argsort(which, kind="stable")
+        rows_of = np.split(order, np.flatnonzero(np.diff(which[order])) + 1)
+        support, step = distribution.support, CELLS // cells // 4
+        for start in range(0, sets.shape[1], step):
+            own = sets[:, start : start + step]
+            known = self.values | {formal.symbol.array: line for formal, line in zip(distribution.formals, own)}
+            low, high = (np.broadcast_to(evaluate(edge, known), own.shape[1]) for edge in (support.low, support.high))
+            edges, shares = mass(_density(distribution.log_density, distribution.x.symbol.array, known), low, high, support.whole, cells)
+            totals = np.cumsum(np.pad(shares, ((1, 0), (0, 0))), 0)
+            if not (np.abs(totals[-1] - 1) < 0.02).all():
+                raise ValueError(f"{distribution.name} does not integrate to one there")
+            for column, rows in enumerate(rows_of[start : start + step]):
+                result[rows] = np.interp(self.rng.random(len(rows)) * totals[-1, column], totals[:, column], edges[:, column])
+        return np.floor(result) if support.whole else result
+
+    def chain(self, variable: Variable, at: Positions, first: np.ndarray) -> np.ndarray:
+        assert variable.law
+        start, moves = (self._table(value, at) for _, value in variable.law.arguments)
+        chance = self.rng.random(len(first))
+        following = np.where(first, _choice(start, chance), [_choice(row, chance) for row in moves])
+        states = [0]
+        for options in following.T.tolist():
+            states.append(options[states[-1]])
+        return np.array(states[1:]) + 1.0
+
+
+def _density(log_density: Expr, x: Array, known: dict[Array, Any]) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda points: np.broadcast_to(evaluate(log_density, known | {x: points}), points.shape)
+
+
+def _choice(probabilities: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    totals = np.cumsum(probabilities, 0)
+    return (totals <= chance * totals[-1]).sum(0)

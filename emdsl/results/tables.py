@@ -1,0 +1,92 @@
+"""Tables for people, and columns for programs."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emdsl.data.cells import FORMULA_START, NUMBER, text_of
+from emdsl.errors import printable, width, wrapped
+from emdsl.explain.page import text as html
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The first `labels` columns are aligned left, and the rest right. An empty header is left out."""
+
+    header: list[str]
+    rows: list[list[str]]
+    labels: int = 1
+
+    def as_text(self) -> str:
+        rows = [[printable(cell) for cell in row] for row in ([self.header] if any(self.header) else []) + self.rows]
+        widths = [max(width(row[at]) for row in rows) for at in range(len(rows[0]))]
+
+        def padded(at: int, cell: str) -> str:
+            space = " " * (widths[at] - width(cell))
+            return cell + space if at < self.labels else space + cell
+
+        return "\n".join("  ".join(padded(at, cell) for at, cell in enumerate(row) if widths[at]).rstrip() for row in rows)
+
+    def as_html(self) -> str:
+        def line(row: list[str], tag: str) -> str:
+            cells = (f'<{tag}{" style=text-align:left" * (at < self.labels)}>{html(cell)}</{tag}>' for at, cell in enumerate(row))
+            return f"<tr>{''.join(cells)}</tr>"
+
+        head = line(self.header, "th") if any(self.header) else ""
+        return f'<div class="wide"><table>{head}{"".join(line(row, "td") for row in self.rows)}</table></div>'
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Paragraphs and grids, which print as text and show themselves in a notebook."""
+
+    parts: Sequence[Grid | list[str]]
+
+    def __str__(self) -> str:
+        return "\n\n".join(p.as_text() if isinstance(p, Grid) else "\n".join(map(wrapped, p)) for p in self.parts if p)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return "\n".join(p.as_html() if isinstance(p, Grid) else f"<p>{'<br>'.join(map(html, p))}</p>" for p in self.parts if p)
+
+
+class Columns(dict[str, np.ndarray]):
+    """Named columns of equal length. `pandas.DataFrame` and `polars.DataFrame` take this as it is."""
+
+    def _head(self) -> Screen:
+        count = len(next(iter(self.values())))
+        rows = [[f"{cell:.6g}" if isinstance(cell, float) else text_of(cell) for cell in row] for row in zip(*(c[:30].tolist() for c in self.values()))]
+        return Screen([Grid(list(self), rows, 0), [f"... {count:,} rows in all"] * (count > 30)])
+
+    def __repr__(self) -> str:
+        return str(self._head())
+
+    def _repr_html_(self) -> str:
+        return self._head()._repr_html_()
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return f"'{text}" if text.lstrip(" ").startswith(FORMULA_START) and not NUMBER.fullmatch(text.strip().replace(",", ".")) else text
+
+
+def as_csv(batches: Iterable[Columns]) -> Iterator[str]:
+    def cells(column: np.ndarray) -> Iterable[Any]:
+        if column.dtype.kind in "iu":
+            return column.tolist()
+        if column.dtype.kind == "f":
+            return map(text_of, column.tolist())
+        return (_inert(cell if isinstance(cell, str) else text_of(cell)) for cell in column.tolist())
+
+    for number, batch in enumerate(batches):
+        for start in range(0, len(next(iter(batch.values()))), 20_000):
+            out = io.StringIO()
+            writer = csv.writer(out, lineterminator="\n")
+            writer.writerows([map(_inert, batch)] if number == start == 0 else [])
+            writer.writerows(zip(*(cells(column[start : start + 20_000]) for column in batch.values())))
+            yield out.getvalue()

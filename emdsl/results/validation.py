@@ -1,0 +1,32 @@
+"""Whether a record that was read from a file agrees with its own model."""
+
+import numpy as np
+
+from emdsl.compiler import Compiler, outside_domain
+from emdsl.results.record import Record
+from emdsl.results.selection import screen
+from emdsl.results.summary import summary
+
+
+def validate(compiler: Compiler, record: Record) -> None:
+    """Raises ValueError, or whatever a part of the wrong kind leads to."""
+    model = compiler.model
+    if not all(isinstance(size, int) and 0 < size <= 10**7 for size in record.sizes.values()) or not record.n > 0:
+        raise ValueError("a size is not a positive whole number")
+    shapes = compiler.usual.shapes(record.sizes)
+    for param in model.params:
+        for values in (record.params, *record.iterates, *filter(None, [record.se, record.se_notes])):
+            if np.shape(values[param.name]) != shapes[param.name]:
+                raise ValueError(f"{param.name} is not of the shape {list(shapes[param.name])}")
+        if fault := outside_domain(param, record.params[param.name], on_edge=True):
+            raise ValueError(f"{param.name} {fault}")
+    for variable in model.read:
+        columns, count = record.columns[variable.name], shapes[variable.name][0]
+        levels = record.levels[variable.name] if variable.levels is not None else [[]] * count
+        if len(columns) != count or len(levels) != count or not all(isinstance(text, str) for own in (columns, *levels) for text in own):
+            raise ValueError(f"the columns or levels of {variable.name} do not match the model")
+    for key in {"title", "rows", "groups", "weights", "has_header", "case", "missing", "set_aside", "notes"} - record.data.keys():
+        raise ValueError(f"data lacks {key}")
+    str(summary(model, compiler.usual.derivation.joint, record))
+    if record.selection:
+        str(screen(record, record.selection, record.selection[0]))
