@@ -16,7 +16,7 @@ from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.indices import all_indices, free, rename, total, unnest
 from emdsl.algebra.nodes import Masked, Over
-from emdsl.algebra.symbols import Index
+from emdsl.algebra.symbols import ROW, Index
 
 MAX_PIECES = 256  # a product that would multiply out to more is left whole
 
@@ -35,7 +35,9 @@ class Piece:
 
     @property
     def value(self) -> Expr:
-        return total(self.outer * Masked(self.mask, self.inner * self.mixed), *self.over)
+        """What changes from row to row stays under the mask, as it may be undefined elsewhere."""
+        guarded = Mul(*(factor for factor in Mul.make_args(self.outer) if ROW in free(factor)))
+        return total(self.outer / guarded * Masked(self.mask, guarded * self.inner * self.mixed), *self.over)
 
     def times(self, other: "Piece") -> "Piece":
         taken = {*self.over, *all_indices(self.outer, self.inner, self.mixed, other.outer, other.inner, other.mixed)}

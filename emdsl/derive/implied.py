@@ -132,7 +132,8 @@ def _averaged(latent: Variable, mean: Expr, other: Expr, covariance: Expr) -> tu
 
 def _mean_of_inverse(latent: Variable, h: Ref) -> Expr:
     """A density's slope integrates to zero. So where the log's slope is a / h - b, the mean of 1 / h is b / a."""
-    assert latent.law
+    if not isinstance(latent.law, Density):
+        raise NoClosedForm
     slope = sympy.expand(derivative(tidy(latent.law.log_density(latent.draw)), [h.array], lambda ref: S.One))
     a, b = slope.coeff(h, -1), -slope.coeff(h, 0)
     if a == 0 or sympy.expand(slope - a / h + b) != 0 or (a + b).has(h, Log(h)) or a.is_number and a <= 0:

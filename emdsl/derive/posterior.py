@@ -26,13 +26,20 @@ class Posterior:
             if isinstance(step, Chain) and step.state.previous in classes:
                 return step.pair * self.weight(_outer(step))
             if isinstance(step, Enumeration | Chain) and classes & {c.index for c in step.classes}:
-                joint = (weight.ref for weight in self.weights if step.conditional in weight.value.args)
+                joint = (weight.ref for weight in self.weights if weight.ref.indices[0] == step.classes[0].index)
                 return next(joint, step.conditional)
         return S.One
 
 
 def _outer(step: Enumeration | Chain) -> set[Index]:
     return {i for i in free(step.conditional) if i.kind == "class"} - {c.index for c in step.classes}
+
+
+def _both(step: Enumeration | Chain, further: Posterior) -> tuple[Index, ...]:
+    """The indices of the step's own posterior, and any more that the classes further out bring."""
+    own = step.conditional.indices
+    more = ordered(index for index in free(further.weight(_outer(step))) if index.kind == "class" and index not in own)
+    return (*own[:-1], *more, own[-1])
 
 
 def posterior(model: Model, joint: Joint, names: Names) -> Posterior:
@@ -66,7 +73,7 @@ def posterior(model: Model, joint: Joint, names: Names) -> Posterior:
     for step in reversed(steps):
         if isinstance(step, Enumeration | Chain) and (outer := _outer(step)):
             name = f"joint_{step.conditional.array.name}"
-            weight = names.define(name, Look("w"), step.conditional * result.weight(outer), positive=True)
+            weight = Definition(names.array(name, "posterior", Look("w"), True)[_both(step, result)], step.conditional * result.weight(outer))
             result = Posterior(result.steps, result.loglik, (*result.weights, weight))
     return result
 

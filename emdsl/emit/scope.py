@@ -80,22 +80,7 @@ class Scope:
         node = self.array(ref.array)
         if ref.array.role == "data" and GROUP in ref.indices:
             node = self.graph.suffix(node, "[..., {}]", self.group_starts)
-        if ref.array.role in ("param", "const"):
-            node = self._cut(node, ref)
         return indexed(node, ref.indices)
-
-    def _cut(self, node: Node, ref: Ref) -> Node:
-        """An index may cover only the first entries of an axis."""
-        if ref.array.role == "param":
-            shape = [self._number(size) for size in self.model.param(ref.array.name).shape]
-        else:
-            shape = list(getattr(self.model.consts.get(ref.array), "shape", ()))
-        wanted = [self._number(index.size) if isinstance(index, Index) else None for index in ref.indices]
-        slots = [f":{part}" if part and whole and part < whole else ":" for part, whole in zip(wanted, shape)]
-        return self.graph.suffix(node, f"[{', '.join(slots)}]", is_view=True) if set(slots) - {":"} else node
-
-    def _number(self, size: Expr) -> int | None:
-        return self.model.known_size(size)
 
     def total_of(self, body: Expr, indexed: Indexer) -> Value | None:
         """The moves of a chain can be counted without a table for every step."""
@@ -115,7 +100,7 @@ class Scope:
             return first
         if isinstance(size, Ref) and not size.indices:
             return self.array(size.array)
-        return self.graph.literal(self._number(size))
+        return self.graph.literal(self.model.known_size(size))
 
     def level(self, index: Index) -> Node:
         if index not in self.levels:

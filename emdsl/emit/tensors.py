@@ -104,6 +104,7 @@ class Tensors:
 
     def contracted(self, factors: Sequence[Value], indices: Collection[Index] = ()) -> Value:
         """The product of the factors, summed over the indices. The cheapest pair is always taken next."""
+        factors = [self.by_row(factor) for factor in factors] if ROW in indices else factors
         absent = [index for index in indices if not any(index in factor.axes for factor in factors)]
         factors = [*factors, *(Value(self.size(index.size)) for index in absent)]
 
@@ -120,7 +121,6 @@ class Tensors:
                 continue
             i, j = min(inside or pairs, key=cost)
             waiting = {axis for at, factor in enumerate(factors) if at not in (i, j) for axis in factor.axes}
-            waiting |= {ROW} if any(axis.follows_row for axis in waiting) else set()
             factors[i] = self._pair(factors[i], factors[j], set(indices) - waiting)
             del factors[j]
         return self.plain(self.summed(factors[0], indices))

@@ -223,7 +223,7 @@ class Notation:
                 raise _NoMatrix
         if at != column and not is_trace:
             raise _NoMatrix
-        return applied(word("tr"), _side(parts)) if is_trace else _side(parts)
+        return applied(word("tr"), _side(parts)) if is_trace else _side(parts) or (Name("I", "bold"),)
 
     def _matrix_node(self, expr: Expr, row: Axis, column: Axis) -> Math:
         match expr:

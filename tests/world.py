@@ -1,0 +1,112 @@
+"""Made-up parameters and rows for any model, and the checks that must hold for all of them."""
+
+from pathlib import Path
+
+import numpy as np
+from oracle import Oracle
+
+import emdsl
+from emdsl.algebra.indices import refs
+from emdsl.engine.chart import Chart
+from emdsl.engine.datasets import InMemory
+from emdsl.engine.problem import Problem
+from emdsl.files import bundled_models
+from emdsl.results.sampling import draw, known_values
+
+DATA = Path(__file__).with_name("data")
+BUNDLED = bundled_models()
+
+
+def sections(path):
+    """A file of models, each under a line "=== name"."""
+    parts = Path(__file__).with_name(path).read_text("utf-8").split("=== ")[1:]
+    return {name: text.strip() + "\n" for name, _, text in (part.partition("\n") for part in parts)}
+
+
+ZOO = sections("zoo.txt")
+EVERY_MODEL = {name: path.read_text("utf-8") for name, path in BUNDLED.items()} | ZOO
+
+
+def random_params(program, rng, spread=0.6):
+    chart = Chart(program.unknowns)
+    return chart.params(rng.normal(0, spread, len(chart.is_log)) + 0.3 * chart.is_log)
+
+
+class World:
+    def __init__(self, text, seed=0, count=6, gaps=False, group_size=3, size=3, spread=0.6):
+        self.model, self.rng = emdsl.parse(text), np.random.default_rng(seed)
+        self.ir = ir = self.model._ir
+        self.sizes = {s.name: ir.known_size(s[()]) or size for s in ir.free_sizes}
+        self.shapes = self.model._compiler.given(()).shapes(self.sizes)
+        program = self.model._compiler.given(()).program(self.sizes, {})
+        self.params = random_params(program, self.rng, spread)
+        rows = {"#weight": np.ones(count)}
+        if ir.group or ir.chain:
+            rows["#first"] = np.arange(count) % (group_size if ir.group else count) == 0
+        known = known_values(ir, self.params, self.sizes)
+        for variable in (v for v in ir.read if v.kind == "data"):
+            rows[variable.name] = self.covariate(variable, rows, Oracle(ir, self.params, self.sizes))
+        drawn = draw(ir, known, rows, self.rng)
+        self.rows = rows | {v.name: drawn[v.name] for v in ir.observed}
+        self.missing = {v.name for v in ir.observed if gaps and self.can_miss(v.name)}
+        for name in self.missing:
+            self.rows[name] = np.where(self.rng.random(self.rows[name].shape) < 0.3, np.nan, self.rows[name])
+        self.compiled = self.model._compiler.given(self.missing)
+        self.problem = Problem(self.compiled.program(self.sizes, {}), InMemory(self.rows))
+
+    def can_miss(self, name):
+        try:
+            return bool(self.model._compiler.given({name}))
+        except emdsl.Error:
+            return False
+
+    def covariate(self, variable, rows, oracle):
+        shape = (*(self.shapes[variable.name] if variable.axis else ()), len(rows["#weight"]))
+        bounds = [ref.array for v in self.ir.variables if v.law for b in v.law.branches for ref in refs(b.support.high)]
+        if variable.levels is not None:
+            values = self.rng.integers(oracle.size(variable.levels), size=shape) + 1.0
+        elif variable.array in bounds:
+            values = self.rng.integers(3, 12, shape) * 1.0
+        else:
+            values = self.rng.uniform(0.2, 2.2, shape)
+        if any(variable.array == ref.array for v in self.ir.latents if v.group and not v.is_chain for ref in v.inputs):
+            values = values[..., np.maximum.accumulate(np.arange(shape[-1]) * rows["#first"])]
+        return values
+
+    @property
+    def data(self):
+        """As a user would pass them."""
+        table = {v.name: self.rows[v.name].T for v in self.ir.read}
+        return table | ({self.ir.group: np.cumsum(self.rows["#first"])} if self.ir.group else {})
+
+    def check_likelihood(self):
+        got = self.problem.at(self.params).loglik
+        continuous = [u.variable for u in self.compiled.derivation.joint.continuous if u.variable.kind == "latent" or self.ir.children(u.variable)]
+        is_one_integral = len(continuous) == 1 and not continuous[0].axis
+        want = Oracle(self.ir, self.params, self.sizes).loglik(self.rows, 601 if is_one_integral else 101)
+        assert abs(got - want) < 2e-4, (got, want)
+
+    def check_score(self):
+        """The gradient of Q is that of the objective."""
+        chart, problem = Chart(self.problem.program.unknowns), self.problem
+        here, slope = chart.position(self.params), chart.slope(self.params, problem.score(problem.at(self.params)))
+        for _ in range(2):
+            step = 1e-6 * self.rng.normal(size=len(here))
+            change = (problem.at(chart.params(here + step)).objective - problem.at(chart.params(here - step)).objective) / 2
+            assert abs(change - slope @ step) < 1e-10 * (10 + np.abs(slope).sum()), (change, slope @ step)
+
+    def check_ascent(self):
+        """EM never falls, and repeated M-steps on one posterior end where the gradient of its Q vanishes."""
+        problem = self.problem
+        point = problem.at(random_params(problem.program, self.rng, 0.3))
+        for _ in range(4):
+            point, before = problem.at(problem.update(point)), point
+            assert point.objective >= before.objective - 1e-8, (before.objective, point.objective)
+        module, params = problem.program.module, point.params
+        for _ in range(400):
+            old, params = params, module.m_step(params, point.stats, problem.program.sizes, lambda f, *a: problem.total(point.params, f.__name__, *a))
+            if all(np.allclose(old[name], params[name], 1e-9, 1e-12) for name in params):
+                break
+        if all(unknown.is_smooth for unknown in problem.program.unknowns):
+            slope = Chart(problem.program.unknowns).slope(params, problem.score(point, params))
+            assert np.abs(slope).max() < 1e-3, slope
