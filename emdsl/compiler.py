@@ -135,7 +135,7 @@ class _Sized:
         plates = step.classes[0].plates
         columns = self.size(plates[-1].size) if plates[-1].kind == "plain" else 0
         states = math.prod(self.size(c.index.size) for c in step.classes)
-        return Tilt(f"#tilt {step.conditional.array.name}", states, step.conditional.indices[-1] == GROUP, columns)
+        return Tilt(f"#tilt:{step.conditional.array.name}", states, step.conditional.indices[-1] == GROUP, columns)
 
     def _unknown(self, param: Parameter) -> Unknown:
         model, domain, shape = self.model, param.domain, tuple(map(self.size, param.shape))

@@ -1,5 +1,6 @@
 """Made-up parameters and rows for any model, and the checks that must hold for all of them."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,16 @@ ZOO = sections("zoo.txt")
 EVERY_MODEL = {name: path.read_text("utf-8") for name, path in BUNDLED.items()} | ZOO
 
 
+@functools.cache
+def parsed(text):
+    return emdsl.parse(text)
+
+
+@functools.cache
+def bundled(name, **consts):
+    return emdsl.load(name, **consts)
+
+
 def random_params(program, rng, spread=0.6):
     chart = Chart(program.unknowns)
     return chart.params(rng.normal(0, spread, len(chart.is_log)) + 0.3 * chart.is_log)
@@ -34,7 +45,7 @@ def random_params(program, rng, spread=0.6):
 
 class World:
     def __init__(self, text, seed=0, count=6, gaps=False, group_size=3, size=3, spread=0.6):
-        self.model, self.rng = emdsl.parse(text), np.random.default_rng(seed)
+        self.model, self.rng = parsed(text), np.random.default_rng(seed)
         self.ir = ir = self.model._ir
         self.sizes = {s.name: ir.known_size(s[()]) or size for s in ir.free_sizes}
         self.shapes = self.model._compiler.given(()).shapes(self.sizes)

@@ -123,8 +123,8 @@ def _averaged(latent: Variable, mean: Expr, other: Expr, covariance: Expr) -> tu
     between = total(partial(mean, first) * spread * partial(other, second), *axes)
     if degree(covariance, [latent.array]) <= 2:
         within = at_centre(covariance) + total(partial(partial(covariance, first), second) * spread / 2, *axes)
-    elif not axes and not holds(covariance * first, latent.array):
-        within = covariance * first * _mean_of_inverse(latent, first)
+    elif not axes and not holds(scaled := Add(*(term * first for term in Add.make_args(covariance))), latent.array):
+        within = scaled * _mean_of_inverse(latent, first)
     else:
         raise NoClosedForm
     return at_centre(mean), within + between

@@ -105,7 +105,7 @@ class Functions:
     def _classes(self, step: Enumeration | Chain) -> dict[str, Node]:
         graph, scope = self.graph, self.scope
         log_joint = self._define(step.log_joint, _by_feature(step.log_joint.value))
-        tilt = graph.literal(f"rows.get({string('#tilt ' + step.conditional.array.name)})", on_rows=True)
+        tilt = graph.literal(f"rows.get({string('#tilt:' + step.conditional.array.name)})", on_rows=True)
         outputs = (step.conditional, step.evidence)
         if isinstance(step, Enumeration):
             call = graph.call("normalise", log_joint, tilt, *[len(step.classes)] * (len(step.classes) > 1))
@@ -169,7 +169,7 @@ class Functions:
             if isinstance(update, updates.System):
                 domains = {array.name: graph.literal(_domain(self.model.param(array.name).domain)) for array in update.arrays}
                 steps = ["steps=1"] if update.on_rows else []
-                call = graph.call("newton", *self._problem(update), graph.dict_of(domains), f"batch={len(update.batch)}", *steps)
+                call = graph.call("newton", *self._problem(update), graph.dict_of(domains, "domains"), f"batch={len(update.batch)}", *steps)
                 names = [scope.names.users[array.name] for array in update.arrays]
                 scope.arrays |= dict(zip(update.arrays, graph.unpacked(call, names)))
             else:
@@ -210,7 +210,8 @@ class Functions:
         """The terms of Q as a function, and the parameters that it reads."""
         arguments = f"{self.systems[system]}, stats, sizes{', sweep' * bool(system.on_rows)}"
         read = dict.fromkeys((*system.arrays, *arrays(system.terms, "param")))
-        return self.graph.literal(f"partial({arguments})"), self.graph.dict_of({a.name: self.scope.array(a) for a in read})
+        current = self.graph.dict_of({array.name: self.scope.array(array) for array in read}, "current")
+        return self.graph.node(f"partial({arguments})", hint="terms"), current
 
     def terms(self, system: updates.System) -> list[str]:
         name, (a, b) = self.systems[system], system.axes

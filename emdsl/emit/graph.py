@@ -32,6 +32,25 @@ class Node:
     note: str = ""
     parts: list["Node"] = field(default_factory=list)  # if it is a tuple, which is unpacked
 
+    @property
+    def label(self) -> str:
+        return self.name or self.hint
+
+
+def _label_of(left: Node, operator: str, right: Node) -> str:
+    """A name for the result, should it need one."""
+    if operator == "/" and right.template == "2" and left.label:
+        label = f"half_{left.label}"
+    elif "weight" in (left.label, right.label) and operator == "*":
+        label = f"weighted_{right.label if left.label == 'weight' else left.label}"
+    elif operator in ("+", "-"):
+        label = "terms" if left.on_rows or right.on_rows else "offset"
+    elif not all(side.label or not side.inputs for side in (left, right)):
+        label = "product" if left.on_rows or right.on_rows else "constant"
+    else:
+        label = {"/": "_per_", "@": "_dot_"}.get(operator, "_").join(filter(None, (left.label, right.label)))
+    return label if len(label) <= 22 else "product"
+
 
 class Identifiers:
     """Python names that clash with nothing. The user's own are reserved first, and changed only where they must be."""
@@ -65,47 +84,49 @@ class Graph:
         precedence: int = ATOM,
         on_rows: bool = False,
         is_view: bool = False,
+        hint: str = "",
     ) -> Node:
         key = (template, inputs)
         if key not in self.nodes:
             on_rows = on_rows or any(part.on_rows for part in inputs)
             needs = tuple(needs) or (0,) * len(inputs)
-            self.nodes[key] = Node(template, inputs, needs, precedence, on_rows, is_view, len(self.nodes), self.heading)
+            self.nodes[key] = Node(template, inputs, needs, precedence, on_rows, is_view, len(self.nodes), self.heading, hint)
         return self.nodes[key]
 
     def literal(self, code: object, on_rows: bool = False) -> Node:
         text = str(code).replace("{", "{{").replace("}", "}}")
-        return self.node(text, precedence=NEGATION if text.startswith("-") else ATOM, on_rows=on_rows, is_view=True)
+        precedence = NEGATION if text.startswith("-") else ATOM
+        return self.node(text, precedence=precedence, on_rows=on_rows, is_view=True, hint=text * text.isidentifier())
 
     def call(self, function: str, *arguments: Node | str | int) -> Node:
         parts = [part if isinstance(part, Node) else self.literal(part) for part in arguments]
         return self.node(f"{function}({', '.join(['{}'] * len(parts))})", *parts)
 
     def suffix(self, base: Node, template: str, *inputs: Node, is_view: bool = False) -> Node:
-        return self.node("{}" + template, base, *inputs, needs=(ATOM, *[0] * len(inputs)), is_view=is_view)
+        return self.node("{}" + template, base, *inputs, needs=(ATOM, *[0] * len(inputs)), is_view=is_view, hint=base.label)
 
     def binary(self, left: Node, operator: str, right: Node) -> Node:
         level = OPERATORS[operator]
-        needs = (ATOM, NEGATION) if operator == "**" else (level + (level == COMPARISON), level + 1)
+        needs = (ATOM, NEGATION) if operator == "**" else (level + (operator in ("==", "@")), level + 1)
         template = "{}**{}" if operator == "**" else f"{{}} {operator} {{}}"
-        return self.node(template, left, right, needs=needs, precedence=level)
+        return self.node(template, left, right, needs=needs, precedence=level, hint=_label_of(left, operator, right))
 
     def negated(self, operand: Node, operator: str = "-") -> Node:
-        return self.node(operator + "{}", operand, needs=[PRODUCT if operator == "-" else POWER], precedence=PRODUCT)
+        return self.node(operator + "{}", operand, needs=[PRODUCT if operator == "-" else POWER], precedence=PRODUCT, hint=operand.label)
 
     def tuple_of(self, items: Sequence[Node]) -> Node:
         return self.node(f"({', '.join(['{}'] * len(items))}{',' * (len(items) == 1)})", *items, is_view=True)
 
-    def dict_of(self, items: dict[str, Node]) -> Node:
+    def dict_of(self, items: dict[str, Node], hint: str) -> Node:
         keys = [self.literal(string(key)) for key in items]
         pairs = [part for pair in zip(keys, items.values()) for part in pair]
-        return self.node("{{" + ", ".join(["{}: {}"] * len(items)) + "}}", *pairs)
+        return self.node("{{" + ", ".join(["{}: {}"] * len(items)) + "}}", *pairs, hint=hint)
 
     def named(self, node: Node, name: str, note: str = "") -> Node:
         """The value in a variable of exactly this name."""
         if node.name or node.is_view or node.parts or node.heading != self.heading:
-            node = self.node("{}" + "\0" * len(self.nodes), node)
-            node.template = "{}"
+            alias = Node("{}", (node,), (0,), ATOM, node.on_rows, False, len(self.nodes), self.heading)
+            node = self.nodes[name, alias.number] = alias
         node.name, node.note = name, note
         return node
 
@@ -127,6 +148,16 @@ def comment(text: str, indent: int = 0) -> list[str]:
     return [f"{' ' * indent}# {line}".rstrip() for line in wrapped]
 
 
+def _fitted(line: str, sign: str) -> list[str]:
+    """A statement that is still too long goes on inside brackets. Its strings are names, so none holds a space."""
+    head, _, code = line.partition(sign)
+    if len(line) <= WIDTH:
+        return [line]
+    pad = " " * (len(line) - len(line.lstrip()))
+    inside = textwrap.wrap(code, WIDTH - len(pad) - 4, break_long_words=False, break_on_hyphens=False)
+    return [f"{head}{sign}(", *(f"{pad}    {part}" for part in inside), f"{pad})"]
+
+
 class Printer:
     """Prints what `results` need. With `hoist`, what does not depend on the rows comes apart from what does."""
 
@@ -141,11 +172,11 @@ class Printer:
         for node in self.live:
             if uses[node] > 1 and not (node.is_view or node.parts):
                 self._name(node)
-            while len(self.code(node)) > WIDTH - 34 and node not in results and (inline := self._inline_inputs(node)):
+            while len(self.code(node)) > WIDTH - 34 and (inline := self._inline_inputs(node)):
                 self._name(max(inline, key=lambda part: len(self.code(part))))
 
     def _inline_inputs(self, node: Node) -> list[Node]:
-        return [part for part in node.inputs if not part.name and len(self.code(part)) > 16]
+        return [part for part in node.inputs if not part.name and len(self.code(part)) > 16] if not node.is_view else []
 
     def _name(self, node: Node) -> None:
         node.name = node.name or self.graph.names.fresh(node.hint or "part")
@@ -177,7 +208,7 @@ class Printer:
             targets = ", ".join(part.name for part in node.parts) if node.parts else node.name
             line = f"{' ' * indent}{f'({targets},)' if len(node.parts) == 1 else targets} = {self.code(node)}"
             noted = f"{line}  # {node.note}"
-            lines.append(noted if node.note and len(noted) <= WIDTH else line)
+            lines += _fitted(noted if node.note and len(noted) <= WIDTH else line, " = ")
         return lines
 
     def returning(self, results: dict[str, Node] | Node, indent: int) -> list[str]:

@@ -45,7 +45,7 @@ class Lowering:
     def __call__(self, expr: Expr) -> Value:
         if expr not in self.known:
             self.known[expr] = value = self._lower(expr)
-            value.node.hint = value.node.hint or _hint(expr)
+            value.node.hint = _hint(expr) or value.node.hint
         return self.known[expr]
 
     def at(self, expr: Expr, axes: Sequence[Index]) -> Node:
@@ -178,7 +178,7 @@ class Lowering:
     def of_matrix(self, function: str, body: Expr, bound: Sequence[Index], positions: Sequence[Expr]) -> Value:
         batch = [axis for axis in self(body).axes if axis not in bound]
         node = self.graph.call(function, self.at(body, (*batch, *bound)))
-        node.hint = node.hint or f"{function.split('.')[-1]}_{_hint(body)}"
+        node.hint = node.hint or f"{function.split('.')[-1]}_{_hint(body)}".rstrip("_")
         return self.indexed(node, (*batch, *positions))
 
     def indexed(self, node: Node, positions: Sequence[Expr]) -> Value:
@@ -242,9 +242,9 @@ def _hint(expr: Expr) -> str:
     if isinstance(expr, Ref):
         return expr.array.name
     if isinstance(expr, nodes.Log | sympy.exp | sympy.cos | sympy.sin | nodes.Logistic):
-        return f"{type(expr).__name__.lower()}_{_hint(expr.args[0])}"
+        return f"{type(expr).__name__.lower()}_{_hint(expr.args[0])}".rstrip("_")
     if isinstance(expr, nodes.Masked):
-        return f"{_hint(expr.args[1])}_or_0"
+        return f"masked_{_hint(expr.args[1])}".rstrip("_")
     if isinstance(expr, Add) and isinstance(1 - expr, Ref):
         return f"not_{_hint(1 - expr)}"
     if isinstance(expr, nodes.Form):
@@ -257,5 +257,7 @@ def _hint(expr: Expr) -> str:
         return "change"
     if isinstance(expr, Add) and arrays(expr, "param") and ROW in free(expr):
         return "residual" if any(isinstance(t.as_coeff_Mul()[1], Ref) and ROW in free(t) for t in expr.args) else "linear"
-    names = [array.name for array in arrays(expr, "param")]
-    return f"{names[0]}_term" if len(names) == 1 else "term"
+    if isinstance(expr, nodes.Special):
+        function = FUNCTIONS.get(type(expr), "softplus").split(".")[-1].replace("poly", "di" if expr.args[0] == 0 else "tri")
+        return f"{function}_{next((array.name for array in arrays(expr)), 'term')}"
+    return ""

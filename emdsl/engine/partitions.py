@@ -51,6 +51,16 @@ def k_means(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) ->
     return labels
 
 
+def k_means_of_components(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
+    """In many dimensions single rows are mostly noise, but the classes' centres lie along the leading components."""
+    if len(features) <= 2 * classes + 4:
+        return k_means(features, weight, classes, rng)
+    axes = rng.normal(size=(len(features), classes))
+    for _ in range(5):
+        axes = np.linalg.qr(features @ (axes.T @ features * weight).T)[0]
+    return k_means(axes.T @ features, weight, classes, rng)
+
+
 def k_means_of_ranks(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
     """Outliers and long tails do not get classes of their own."""
     ranks = np.array([np.searchsorted(np.sort(line), line) for line in features.round(9)], float)

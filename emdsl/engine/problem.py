@@ -39,6 +39,7 @@ class Meter:
 
     watch: Callable[[str], None] = lambda status: None
     rows: int = 0
+    calls: int = 0
     stage: str = ""
 
 
@@ -55,6 +56,7 @@ class Problem:
     def total(self, params: Params, function: Any = None, *arguments: Any) -> Totals:
         program = self.program
         self.meter.rows += self.data.count
+        self.meter.calls += 1
         self.meter.watch(self.meter.stage)
         return self.data.total(Job(program.source, program.sizes, params, program.block_rows, function, arguments), self.threads)
 

@@ -163,9 +163,9 @@ class _Search:
         if not self.program.tilts:
             simple = not self.program.has_continuous and not any(u.is_numeric for u in self.program.unknowns)
             return self.tried < (1 if simple else 4)
-        work = self.problem.meter.rows * self.program.width + 2e4 * sum(len(a.run.trace) for a in done) * 3
+        work = self.problem.meter.rows * self.program.width + 3e4 * self.problem.meter.calls  # about 10 ns each
         agreed = self._agreeing(self._best(self.trials or self.attempts)) if done else 0
-        return self.tried < 10 or self.tried < 20 and work < 2e8 or self.tried < 60 and agreed < ENOUGH and work < 4e8
+        return self.tried < 10 or self.tried < 20 and work < 1.5e8 or self.tried < 60 and agreed < ENOUGH and work < 2.5e8
 
     def _run(self, problem: Problem, number: int, params: Params, into: list[Attempt], tol: float, max_iter: int) -> Attempt:
         point = problem.at(params)

@@ -19,7 +19,18 @@ from emdsl.engine.program import Params, Tilt, Unknown
 from emdsl.errors import FitError
 from emdsl.runtime.blocks import blocks_of
 
-KINDS = ("k_means", "nearest_row", "few_rows", "k_means_of_ranks", "along_a_line", "by_fit", "few_rows", "at_random")
+# The kinds of start, taken in turn: a way to split the rows, and whether to listen to only a few of them.
+KINDS: tuple[tuple[partitions.Partition | None, bool], ...] = (
+    (partitions.k_means_of_components, False),
+    (partitions.nearest_row, False),
+    (partitions.at_random, True),
+    (partitions.k_means_of_ranks, False),
+    (partitions.along_a_line, False),
+    (None, False),  # by how well the pooled fit explains them, which parts a core from its outliers
+    (partitions.at_random, True),
+    (partitions.k_means, False),
+    (partitions.at_random, False),
+)
 LEAK = 2e-3  # of a row's weight to the other classes, so that no estimate starts on an edge
 
 
@@ -43,7 +54,7 @@ class Starts:
         if number == 0 and any(np.ptp(v) > 0 and not self.program.unknown(name).is_mixing for name, v in self.given.items()):
             return self.pooled.params | self.given
         rng = np.random.default_rng([self.seed, number])
-        params = self._tilted(KINDS[number % len(KINDS)], rng) if self.program.tilts else self._shaken(rng, min(number, 1))
+        params = self._tilted(*KINDS[number % len(KINDS)], rng) if self.program.tilts else self._shaken(rng, min(number, 1))
         return params if number else params | self.given
 
     @cached_property
@@ -121,21 +132,20 @@ class Starts:
             params[name] = params[name] * rng.normal(size=params[name].shape)
         return self._after({"#weight": self.rows["#weight"] * rng.exponential(size=len(self.rows["#weight"]))}, params)
 
-    def _tilted(self, kind: str, rng: np.random.Generator) -> Params:
+    def _tilted(self, split: partitions.Partition | None, few_rows: bool, rng: np.random.Generator) -> Params:
         extra: Params = {}
         for tilt in self.program.tilts:
             weight = np.tile(self._weights(tilt.per_group), tilt.columns or 1)
-            if kind == "by_fit" and len(self._logliks) == len(weight):
+            if not split and len(self._logliks) == len(weight):
                 labels = partitions.slices(self._logliks, weight, tilt.states, rng)
             else:
-                split = getattr(partitions, kind, partitions.at_random)
-                labels = split(self._features(tilt, rng.random() < 0.5), weight, tilt.states, rng)
+                features = self._features(tilt, rng.random() < 0.5)
+                labels = (split or partitions.along_a_line)(features, weight, tilt.states, rng)
             favoured = rng.permutation(tilt.states)[:, None] == labels
-            leak = 0.3 if kind == "at_random" else LEAK
-            table = np.where(favoured, 0, np.log(leak / tilt.states))
+            table = np.where(favoured, 0, np.log(LEAK / tilt.states))
             table = table.reshape(tilt.states, tilt.columns, -1) if tilt.columns else table
             extra[tilt.key] = table
-        if kind == "few_rows" and "#first" not in self.rows:
+        if few_rows and "#first" not in self.rows:
             # Random classes of many rows are all alike. Those of a few differ.
             weight = self.rows["#weight"]
             few = min(1, (4 * self.program.tilts[0].states + self._longest_axis * self.program.tilts[0].states) / len(weight))

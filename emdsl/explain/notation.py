@@ -275,7 +275,7 @@ class Notation:
             case nodes.Form():
                 return self._over(opened(expr), None, None) if isinstance(opened(expr), nodes.Over) else self(opened(expr))
             case nodes.LogDet():
-                return (*word("log"), GAP, *self.determinant(expr))
+                return (*word("log"), GAP, *fenced(self.tensor(expr.body, expr.bound), "||"))
             case nodes.Inverse():
                 inverse = fenced(raised(_tight(self.tensor(expr.body, expr.bound)), (MINUS, Number("1"))))
                 return (*inverse[:-1], Script(inverse[-1], self.subscript(expr.args[3:])))
@@ -294,9 +294,6 @@ class Notation:
                 return fenced(self(expr.args[0]), "||")
         return self._function(expr)
 
-    def determinant(self, expr: Expr) -> Math:
-        return fenced(self.tensor(expr.body, expr.bound), "||")
-
     def _log(self, argument: Expr) -> Math:
         inner = self(argument)
         is_bare = len(inner) == 1 and not isinstance(inner[0], Fraction) or isinstance(argument, nodes.Condition | nodes.Over)
@@ -314,7 +311,7 @@ class Notation:
             case nodes.LogGamma():
                 return (*word("log"), GAP, *applied(word("Γ"), self(first)))
             case nodes.LogRising():
-                return (*word("log"), GAP, *self.rising(expr))
+                return (*word("log"), GAP, *fenced(self._rising(expr), "[]"))
             case nodes.Polygamma():
                 return applied((replace(self.letters.own("ψ"), style="italic"), *[Mark("′")] * int(first)), self(last))
             case nodes.LogBessel():
@@ -326,7 +323,7 @@ class Notation:
                 return (Fraction(self(sympy.exp(first + normaliser)), self(_written_out(normaliser))),)
         return applied(word(NAMED.get(type(expr), "exp")), *map(self, expr.args))
 
-    def rising(self, expr: Expr) -> Math:
+    def _rising(self, expr: Expr) -> Math:
         start, step = expr.args
         return (Fraction(applied(word("Γ"), self(start + step)), applied(word("Γ"), self(start))),)
 

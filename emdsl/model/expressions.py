@@ -211,7 +211,7 @@ def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:
     stand_ins = {symbol: Index(f"#state{i}", 1) for i, symbol in enumerate(ranges)}
     grids = np.ix_(*(first + np.arange(count or 0) for (first, _), count in zip(ranges.values(), counts)))
     values = evaluate(position.xreplace(stand_ins), scope.consts, dict(zip(stand_ins.values(), grids)))
-    for value in np.ravel(values):
+    for value in np.ravel(values).tolist():
         if value % 1 or not 1 <= value <= (most or limits.MAX_SIZE):
             verb = "can be" if ranges else "is"
             raise ModelError(node.span, f"the index {verb} {value:g}, but {has}", "Indices start at 1." * (value == 0))

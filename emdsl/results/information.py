@@ -83,10 +83,10 @@ class _Information:
         except np.linalg.LinAlgError:
             return np.nan * vector
 
-    def _information(self, basis: np.ndarray, posterior_moves: bool) -> np.ndarray:
+    def _information(self, basis: np.ndarray, posterior_moves: bool, share: float = 1) -> np.ndarray:
         columns = []
         for direction in basis.T:
-            step = min(STEP, 1e-2 * np.fmin.reduce(self.room / np.abs(direction), initial=np.inf))
+            step = share * min(STEP, 1e-2 * np.fmin.reduce(self.room / np.abs(direction), initial=np.inf))
             up, down = self.centre + step * direction, self.centre - step * direction
             taken = (up - down) @ direction / (direction @ direction)  # far from zero, not quite the step that was asked for
             columns.append((self._score(down, posterior_moves) - self._score(up, posterior_moves)) @ basis / taken)
@@ -109,7 +109,10 @@ class _Information:
             basis = basis @ vectors / np.sqrt(np.maximum(np.abs(values), 1e-11))
             if np.abs(values).min() > 1e-4:
                 break
-        values, vectors = np.linalg.eigh(self._information(basis, True))
+        # A straight step off a curved ridge meets a curvature that depends on the step. A real one does not.
+        usual, finer = (self._information(basis, False, share).diagonal() for share in (1, 0.3))
+        is_real = np.abs(finer - usual) < 0.2 * usual
+        values, vectors = np.linalg.eigh(self._information(basis, True) * np.outer(is_real, is_real))
         # Along a curved ridge the slope that is left at the estimate passes for a little curvature.
         slope = np.abs(self._score(self.centre, False) @ basis).max()
         flat = values < 2e-7 + 10 * slope / np.sqrt(max(self.n, 1))
