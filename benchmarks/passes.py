@@ -1,12 +1,13 @@
 """The time of one EM pass beside the peers': python benchmarks/passes.py [WORKLOAD ...]
 
 Everyone gets float64, the same data and start, and all cores. A pass is the difference between a short and a long run
-divided by the difference in iterations, so that set-up is left out for all; the best of three counts. A peer's estimates
-after the long run must have the same log-likelihood as emdsl's.
+divided by the difference in iterations, so that set-up is left out for all; runs take turns, and the best of five
+counts. A peer's estimates after the long run are compared with emdsl's by their log-likelihood.
 """
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import peers
@@ -16,7 +17,7 @@ import emdsl
 
 
 def clusters(n, d, k, rng):
-    centres = rng.normal(0, 3 / d**0.5, (k, d))
+    centres = rng.normal(0, 6 / d**0.5, (k, d))
     return centres[rng.integers(k, size=n)] + rng.normal(size=(n, d)), centres + rng.normal(0, 0.3 / d**0.5, (k, d))
 
 
@@ -68,12 +69,7 @@ WORKLOADS = {
     "latent-classes": (answers, [peers.stepmix, peers.pomegranate]),
     "chain": (chain, [peers.hmmlearn]),
 }
-SHORT, LONG = 2, 7
-
-
-def a_pass(run, short, long, repeats=3):
-    brief, full = (min(run(count)[0] for _ in range(repeats)) for count in (short, long))
-    return (full - brief) / (long - short)
+SHORT, LONG, ROUNDS = 1, 5, 5
 
 
 def product_rate():
@@ -98,19 +94,33 @@ def measure(name, rate, with_peers):
         exec(model.source(), module)
         return module["fit"]({"x": rows}, params, max_iter=0)[1]
 
-    mine, wanted = a_pass(ours, SHORT, 2000 if name == "latent-classes" else 22), ours(LONG)[1].loglik
-    line = f"{name}: emdsl {1000 * mine:.3g} ms"
-    if name.startswith("full"):  # a quadratic form and a scatter for each row and class, each using symmetry
-        line += f" ({2 * len(x) * len(start['pi']) * (x.shape[1] + 1) * (x.shape[1] + 2) / mine / rate:.0%} of the product rate)"
-    print(line, flush=True)
+    wanted, gaps = ours(LONG)[1].loglik, {}
+    runs = {"emdsl": (ours, 2000 if name == "latent-classes" else 16)}
     for peer in rivals if with_peers else ():
         try:
-            gap = abs(loglik_at(peer(x, start, LONG)[1]) / wanted - 1)
+            gaps[peer.__name__] = abs(loglik_at(peer(x, start, LONG)[1]) / wanted - 1)
+            runs[peer.__name__] = partial(peer, x, start), LONG
         except ImportError:
-            print(f"    {peer.__name__}: not installed")
-            continue
-        seconds = a_pass(lambda count, peer=peer: peer(x, start, count), SHORT, LONG, 1 if peer is peers.mclust else 3)
-        print(f"    {peer.__name__}: {1000 * seconds:.0f} ms, {seconds / mine:.1f}x; log-likelihoods differ by {gap:.0e}", flush=True)
+            print(f"{peer.__name__} is not installed")
+    times = {who: [] for who in runs}
+
+    def a_pass(who):
+        short, long = np.min(times[who], 0)
+        return (long - short) / (runs[who][1] - SHORT)
+
+    for turn in range(ROUNDS):
+        for who, (run, long) in runs.items():
+            if not turn or who == "emdsl" or a_pass(who) < 1.8 * min(map(a_pass, gaps)):  # the far slower run once
+                times[who].append([run(SHORT)[0], run(long)[0]])
+    mine = a_pass("emdsl")
+    line = f"{name}: emdsl {1000 * mine:.3g} ms"
+    if name.startswith("full"):  # a quadratic form and a scatter for each row and class, each using symmetry
+        operations = 2 * len(x) * len(start["pi"]) * (x.shape[1] + 1) * (x.shape[1] + 2)
+        line += f" ({operations / mine / rate:.0%} of the product rate)"
+    print(line)
+    for who, gap in gaps.items():
+        ratio = f"{1000 * a_pass(who):.0f} ms, {a_pass(who) / mine:.1f}x"
+        print(f"    {who}: {ratio}; log-likelihoods differ by {gap:.0e}", flush=True)
 
 
 if __name__ == "__main__":

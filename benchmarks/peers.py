@@ -104,14 +104,13 @@ def stepmix(x, start, iterations):
 def studenttmixture(x, start, iterations):
     from studenttmixture import EMStudentMixture
 
-    model = EMStudentMixture(len(start["pi"]), tol=0, reg_covar=0, max_iter=iterations, df=start["nu"][0], fixed_df=False)
+    model = EMStudentMixture(len(start["pi"]), tol=1e-300, reg_covar=0, max_iter=iterations, df=start["nu"][0], fixed_df=False)
     scale = np.moveaxis(start["Sigma"], 0, -1)
     root = np.moveaxis(np.linalg.cholesky(start["Sigma"]), 0, -1)
-    inverse = np.moveaxis(np.linalg.inv(np.linalg.cholesky(start["Sigma"])), 0, -1)
-    model.initialize_params = lambda *_, **__: (start["mu"].copy(), scale.copy(), start["pi"].copy(), root.copy(), inverse.copy())
+    model.initialize_params = lambda *_, **__: (start["mu"].copy(), scale.copy(), start["pi"].copy(), root.copy())
     found = []
     seconds = timed(lambda: found.append(model.fitting_restart(x, 0)))
-    _, _, mu, scale, _, pi, nu, *_ = found[0]
+    _, _, mu, scale, pi, nu, _ = found[0]
     return seconds, {"pi": pi, "mu": mu, "Sigma": np.moveaxis(scale, -1, 0), "nu": nu}
 
 

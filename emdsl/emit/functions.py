@@ -146,8 +146,9 @@ class Functions:
         columns = [index for index in value.axes if index != ROW]
         classes = [index for index in batch if index not in columns]
         shared = not (others or levels) and ROW in value.axes and not set(columns) & set(weight.axes)
-        if shared and columns == [axis] or shared and not axis and batch == [*classes, *columns] and len(columns) == 1:
-            table = self.lower.table("Products" if axis else "Squares", value, columns[0])
+        by_column = not axis and len(columns) == 1 and batch == [*classes, *columns]
+        if shared and (by_column or columns == [axis] * bool(axis)):
+            table = self.lower.table("Squares" if by_column else "Products", value, next(iter(columns), None))
             call = graph.suffix(table, ".moments({})", tensors.filled(weight, (*classes, ROW)))
         else:
             def laid_out(value: Value, axis: Index | None) -> Node:

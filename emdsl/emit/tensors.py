@@ -143,6 +143,9 @@ class Tensors:
         own = [[axis for axis in side.axes if axis not in (*batch, *shared)] for side in (left, right)]
         if all(own) and ordered([own[0][-1], own[1][-1]])[0] != own[0][-1] or not own[0] and right.axes[-1] in shared:
             left, right, own = right, left, own[::-1]  # classes first and rows last
+        if shared == [ROW] and len(own[0]) == 1 == len(own[1]):
+            a, b = (self.arranged(side, (*batch, *mine, ROW)) for side, mine in zip((left, right), own))
+            return self.value(graph.call("inner", a, b), (*batch, *own[0], *own[1]))
         if len(shared) == 1 and len(own[1]) <= 1 and (not batch or len(own[0]) == 1 == len(own[1])):
             a, b = self.arranged(left, (*batch, *own[0], *shared)), self.arranged(right, (*batch, *shared, *own[1]))
             return self.value(graph.binary(a, "@", b), (*batch, *own[0], *own[1]))

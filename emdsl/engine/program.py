@@ -84,8 +84,8 @@ class Program:
 
     @property
     def block_rows(self) -> int:
-        """Large enough that NumPy's overhead is small, and small enough to stay in cache."""
-        return int(np.clip(400_000 // self.width, max(32, min(768, 8_000_000 // self.width)), 32_768))
+        """Large enough that NumPy's overhead is small, and small enough to stay in the last cache."""
+        return int(np.clip(1_500_000 // self.width, max(32, min(3000, 4_000_000 // self.width)), 40_000))
 
     def unknown(self, name: str) -> Unknown:
         return next(unknown for unknown in self.unknowns if unknown.name == name)

@@ -64,6 +64,8 @@ class AllCollapsed(Exception):
 
 
 def search(problem: Problem, settings: Settings) -> Outcome:
+    # Once it has freed this, glibc keeps arrays of up to that size for reuse, and does not map them in anew each time.
+    np.empty(31 * 2**20, np.uint8)
     # Blocks are too small for BLAS to share out, so each of our threads takes whole blocks.
     with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
         return _Search(problem, settings).outcome()

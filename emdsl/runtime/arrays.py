@@ -9,6 +9,15 @@ def stack(*items: np.ndarray) -> np.ndarray:
     return np.stack(np.broadcast_arrays(*items), dtype=float)
 
 
+def inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """a @ b.mT, a sum over the rows. With a small result matmul shuts other threads out, which dot never does."""
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.shape[-1] > 4000 else (0,)
+    if not 0 < math.prod(batch) * a.shape[-2] * b.shape[-2] <= 500 or math.prod(batch) > 16:
+        return a @ b.mT
+    a, b = (np.broadcast_to(side, (*batch, *side.shape[-2:])) for side in (a, b))
+    return np.reshape([np.dot(a[at], b[at].T) for at in np.ndindex(batch)], (*batch, a.shape[-2], b.shape[-2]))
+
+
 def log_sum_exp(x: np.ndarray) -> np.ndarray:
     top = x.max(0)
     return top + np.log(np.exp(x - top).sum(0))
@@ -35,10 +44,11 @@ def exp_below(x: np.ndarray, top: np.ndarray) -> np.ndarray:
 def normalise(log_joint: np.ndarray, tilt: np.ndarray | None, axes: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """Bayes' rule over the leading axes: the posterior, and the log of the sum that it was divided by."""
     states = tilted(log_joint.reshape(-1, *log_joint.shape[axes:]), tilt)
-    top = np.maximum(states.max(0), -1e300)  # a row that no class can produce gets zeros, and minus infinity
+    # One above the largest, as exp(0) takes a branch that is mispredicted. An impossible row gets zeros.
+    top = states.max(0, initial=-1e300) + 1
     posterior = exp_below(states, top)
     total = posterior.sum(0)
-    posterior *= 1 / np.maximum(total, 1)
+    posterior *= 1 / (total + 1e-300)
     return posterior.reshape(log_joint.shape), top + np.log(total)
 
 

@@ -35,90 +35,116 @@ LOGS = Arithmetic(np.add, np.subtract, log_sum_exp, -1e100, 0)
 BEST = Arithmetic(np.add, np.subtract, np.maximum.reduce, -1e100, 0)
 
 
-def predictions(ring: Arithmetic, emission: np.ndarray, transition: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """For each step, the weight of each state given the steps before. Where `first`, the past is forgotten."""
-    states, steps = len(emission), len(first)
-    length = min(steps, max(6, steps * states // 8192) | 1)
-    chunks = -(-steps // length)
+def rescaled(ring: Arithmetic, message: np.ndarray) -> np.ndarray:
+    return ring.over(message, ring.total(message.reshape(-1, *message.shape[2:])), out=message)
 
-    def in_chunks(array: np.ndarray) -> np.ndarray:
-        if array.shape[-1] < steps:  # the same at every step
-            return np.broadcast_to(array, (length, *array.shape))
-        padded = np.concatenate([array, array[..., : chunks * length - steps]], -1)
-        return np.moveaxis(padded.reshape(*array.shape[:-1], chunks, length), -1, 0).copy()
 
-    def advance(message: np.ndarray, t: int) -> np.ndarray:
-        moved = ring.move(message, transitions[t][:, :, None])
-        return np.where(firsts[t], ring.total(message), moved) if opens[t] else moved
-
-    def rescaled(message: np.ndarray) -> np.ndarray:
-        return ring.over(message, ring.total(message.reshape(-1, *message.shape[2:])), out=message)
-
-    emissions, transitions, firsts = in_chunks(emission)[:, :, None], in_chunks(transition), in_chunks(first)
-    opens = firsts.any(1).tolist()
-    identity = np.where(np.eye(states), float(ring.one), ring.zero).reshape(states, states, *[1] * (emission.ndim - 1))
-    matrix = np.broadcast_to(identity, (states, states, *emissions.shape[3:]))
-    for t in range(length):
-        matrix = ring.times(advance(matrix, t), emissions[t])
-        matrix = rescaled(matrix) if t % 3 == 2 or t == length - 1 else matrix
-    for reach in 2 ** np.arange((chunks - 1).bit_length()):
-        matrix[..., reach:] = rescaled(ring.move(matrix[..., :-reach], matrix[..., reach:].swapaxes(0, 1)[:, :, None]))
-
-    message = np.roll(ring.total(matrix.swapaxes(0, 1)), 1, -1)[:, None]
-    message[..., 0] = identity[:, :1, ..., 0]
-    predicted = np.empty(emissions.shape)
-    for t in range(length):
-        predicted[t] = advance(rescaled(message), t)
-        message = ring.times(predicted[t], emissions[t])
-    return np.moveaxis(predicted[:, :, 0], 0, -1).reshape(*emission.shape[:-1], -1)[..., :steps]
+def arriving(ring: Arithmetic, matrices: np.ndarray) -> np.ndarray:
+    """The message that reaches each chunk through the matrices [to, from, ..., chunk] before it, found by doubling."""
+    matrices = matrices.copy()
+    for reach in 2 ** np.arange((matrices.shape[-1] - 1).bit_length()):
+        later = matrices[..., reach:].swapaxes(0, 1)[:, :, None]
+        matrices[..., reach:] = rescaled(ring, ring.move(matrices[..., :-reach], later))
+    message = np.roll(ring.total(matrices.swapaxes(0, 1)), 1, -1)[:, None]
+    message[..., 0] = ring.one
+    return message
 
 
 class Chain:
-    """The posterior of states [K, ..., n]. The transitions are [K, K, ..., n], with n = 1 if they do not change."""
+    """The posterior of states [K, ..., n]. The transitions are [K, K, ..., n], with n = 1 if they do not change.
+
+    Inside, arrays are [step within the chunk, K, 1, ..., chunk]. The last chunk is filled up with steps from the start,
+    which `first` cuts off like any other chain.
+    """
 
     def __init__(self, log_joint: np.ndarray, log_transition: np.ndarray, first: np.ndarray, tilt: np.ndarray | None):
         self.log_joint, self.first = tilted(log_joint, tilt), first
         self.log_transition = np.where(log_transition < -700, LOGS.zero, log_transition)
-        top = self.log_joint.max(0)
+        self.length = min(len(first), max(6, len(first) * len(log_joint) // 12_000) | 1)
+        self.firsts = self.in_chunks(first)
+        self.opens = self.firsts.any(1).tolist()
         # Scaled probabilities are fast, and safe if every state can follow every other. Otherwise a state whose weight
         # underflows could still turn out to be the only possible one.
-        self.ring = ring = SCALED if log_transition.min() > -100 else LOGS
-        emission = exp_below(self.log_joint, top) if ring is SCALED else np.maximum(self.log_joint - top, LOGS.zero)
+        self.ring = ring = SCALED if log_transition.min() > -80 else LOGS
         self.transition = np.exp(log_transition) if ring is SCALED else self.log_transition
+        moves = self.in_chunks(self.transition)
+        emissions, tops, matrices = self.reduced(ring, moves)
+        self.filtered, scales = self.forward(ring, moves, emissions, matrices)
 
-        reverse = np.roll(self.transition.swapaxes(0, 1), -1, -1)[..., ::-1]
-        behind = predictions(ring, emission[..., ::-1], reverse, np.roll(first, -1)[::-1])[..., ::-1]
-        ahead = predictions(ring, emission, self.transition, first)
-        self.after = ring.times(emission, behind, out=behind)
-        self.filtered = ring.times(ahead, emission, out=emission)
-        evidence = ring.total(self.filtered)
-        ring.over(self.filtered, evidence, out=self.filtered)
-        smoothed = ring.times(ahead, self.after, out=ahead)
-        total = ring.total(smoothed)
-        ring.over(smoothed, total, out=smoothed)
-        ring.over(self.after, total, out=self.after)
-        self.after[..., first] = ring.zero
-        self.states = smoothed if ring is SCALED else np.exp(smoothed)
-        self.evidence = top + (np.log(evidence) if ring is SCALED else np.where(evidence > -1e50, evidence, -np.inf))
+        states, self.after = np.empty_like(emissions), emissions
+        message = arriving(ring, matrices.swapaxes(0, 1)[..., ::-1])[..., ::-1]
+        message = ring.over(message, ring.total(ring.times(message, self.filtered[-1])))
+        for t in reversed(range(self.length)):
+            ring.times(self.filtered[t], message, out=states[t])
+            ring.over(ring.times(emissions[t], message), scales[t], out=self.after[t])
+            message = self.advance(ring, self.after[t], moves[t].swapaxes(0, 1), t)
+        self.states = self.in_order(states[:, :, 0] if ring is SCALED else np.exp(states[:, :, 0]))
+        logs = np.log(scales) if ring is SCALED else np.where(scales > -1e50, scales, -np.inf)
+        self.evidence = self.in_order((tops + logs)[:, 0])
+
+    def in_chunks(self, array: np.ndarray) -> np.ndarray:
+        if array.shape[-1] < len(self.first):  # the same at every step
+            return np.broadcast_to(array, (self.length, *array.shape))
+        padded = np.concatenate([array, array[..., : -len(self.first) % self.length]], -1)
+        return np.moveaxis(padded.reshape(*array.shape[:-1], -1, self.length).mT.copy(), -2, 0)
+
+    def in_order(self, array: np.ndarray) -> np.ndarray:
+        return np.moveaxis(array, 0, -1).reshape(*array.shape[1:-1], -1)[..., : len(self.first)]
+
+    def advance(self, ring: Arithmetic, message: np.ndarray, transition: np.ndarray, t: int) -> np.ndarray:
+        moved = ring.move(message, transition[:, :, None])
+        if self.opens[t]:
+            np.copyto(moved, ring.total(message), where=self.firsts[t])
+        return moved
+
+    def reduced(self, ring: Arithmetic, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The emissions, the logs of what they were divided by, and each chunk as one matrix [to, from]."""
+        emissions = self.in_chunks(self.log_joint)[:, :, None]
+        count, tops = emissions.shape[1], np.empty_like(emissions[:, 0])
+        identity = np.where(np.eye(count), float(ring.one), ring.zero).reshape(count, count, *[1] * (tops.ndim - 2))
+        matrices = np.broadcast_to(identity, (count, count, *tops.shape[2:]))
+        for t, logs in enumerate(emissions):
+            tops[t] = logs.max(0) + 1
+            logs[:] = exp_below(logs, tops[t]) if ring is SCALED else np.maximum(logs - tops[t], ring.zero)
+            matrices = self.advance(ring, matrices, moves[t], t)
+            ring.times(matrices, emissions[t], out=matrices)
+            if t % 3 == 2 or t == self.length - 1:
+                rescaled(ring, matrices)
+        return emissions, tops, matrices
+
+    def forward(self, ring: Arithmetic, moves: np.ndarray, emissions: np.ndarray, matrices: np.ndarray) -> tuple:
+        """Each state's weight given the steps so far, and what that was divided by."""
+        filtered, scales = np.empty_like(emissions), np.empty_like(emissions[:, 0])
+        message = rescaled(ring, arriving(ring, matrices))
+        for t in range(self.length):
+            message = ring.times(self.advance(ring, message, moves[t], t), emissions[t])
+            scales[t] = ring.total(message)
+            message = ring.over(message, scales[t], out=filtered[t])
+        return filtered, scales
 
     def pairs(self) -> np.ndarray:
         """The posterior [K, K, ..., n] of the move into each step."""
-        times = self.ring.times
-        pairs = times(times(np.roll(self.filtered, 1, -1)[:, None], self.transition), self.after)
-        return pairs if self.ring is SCALED else np.exp(pairs)
+        times, before = self.ring.times, np.roll(self.in_order(self.filtered), 1, -1)
+        pairs = times(times(before, self.transition), self.in_order(self.after[:, :, 0]))
+        return np.where(self.first, 0, pairs if self.ring is SCALED else np.exp(pairs))
 
     def moves(self) -> np.ndarray:
         """The same, summed over the steps."""
-        if self.ring is not SCALED or self.transition[0, 0].size > 1 or self.after.ndim > 2:
+        if self.ring is not SCALED or self.transition[0, 0].size > 1 or self.states.ndim > 2:
             return self.pairs().sum(-1)
-        return self.transition[..., 0] * (self.filtered[:, :-1] @ self.after[:, 1:].T)
+        filtered, after = self.filtered[:, :, 0], self.after[:, :, 0]
+        steps, chunks = np.nonzero(self.firsts)
+        after[steps, :, chunks] = after[(len(self.first) - 1) % self.length + 1 :, :, -1] = 0  # no moves lead there
+        within = (filtered[:-1] @ after[1:].mT).sum(0)
+        return self.transition[..., 0] * (within + filtered[-1, :, :-1] @ after[0, :, 1:].T)
 
     def path(self) -> np.ndarray:
         """Viterbi's most probable states [..., n], counted from 1."""
-        emission = np.maximum(self.log_joint - self.log_joint.max(0), BEST.zero)
-        best = predictions(BEST, emission, self.log_transition, self.first) + emission
+        moves = self.in_chunks(self.log_transition)
+        emissions, _, matrices = self.reduced(BEST, moves)
+        best = self.in_order(self.forward(BEST, moves, emissions, matrices)[0])
         into = np.roll(np.where(self.first, 0, self.log_transition), -1, -1)
-        back = (best[:, None] + into).argmax(0)  # the state at each step, given that at the next
+        back = (best + into).argmax(0)  # the state at each step, given that at the next
         for reach in 2 ** np.arange(len(self.first).bit_length()):
             back[..., :-reach] = np.take_along_axis(back[..., :-reach], back[..., reach:], 0)
         return back[0] + 1

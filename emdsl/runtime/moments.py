@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from emdsl.runtime.arrays import sum_by
+from emdsl.runtime.arrays import inner, sum_by
 
 MAX_CANCELLATION = 1e5  # by which the terms of a sum may exceed it before a slower, exact way is taken
 
@@ -22,27 +22,28 @@ class Moments:
         share = per(other.count, count)
         gaps = [b - a for a, b in zip(self.means, other.means)]
         between = [self.count * share * a * b.mT for a, b in itertools.combinations_with_replacement(gaps, 2)]
-        # Step from the heavier side: the mean of a block with no weight is arbitrary.
-        means = [np.where(share < 0.5, a + share * (b - a), b - per(self.count, count) * (b - a)) for a, b in zip(self.means, other.means)]
+        # Step from the heavier side, as the mean of a block with no weight is arbitrary.
+        is_heavier = share > 0.5
+        means = [np.where(is_heavier, b, a) + (share - is_heavier) * gap for a, b, gap in zip(self.means, other.means, gaps)]
         return Moments(count, means, [a + b + c for a, b, c in zip(self.scatters, other.scatters, between)])
 
 
 def per(total: np.ndarray, count: np.ndarray) -> np.ndarray:
-    return total / np.where(count == 0, 1, count)
+    return total / (count + (count == 0))
 
 
 def moments(weight: np.ndarray, *features: np.ndarray) -> Moments:
     """Of features [..., F, n] under weights [..., 1, n]."""
     count = weight.sum(-1, keepdims=True)
-    means = [per(feature @ weight.mT, count) for feature in features]
+    means = [per(inner(feature, weight), count) for feature in features]
     deviations = [feature - mean for feature, mean in zip(features, means)]
-    if weight.min() < 0:
+    if features[0].shape[-2] < 12 or weight.min() < 0:
         pairs = itertools.combinations_with_replacement(deviations, 2)
-        return Moments(count, means, [(weight * a) @ b.mT for a, b in pairs])
-    root = np.sqrt(weight)
+        return Moments(count, means, [inner(weight * a, b) for a, b in pairs])
+    root = np.sqrt(weight)  # the product of a matrix with itself takes half the work
     for deviation in deviations:
         deviation *= root
-    return Moments(count, means, [a @ b.mT for a, b in itertools.combinations_with_replacement(deviations, 2)])
+    return Moments(count, means, [inner(a, b) for a, b in itertools.combinations_with_replacement(deviations, 2)])
 
 
 def moments_by(levels: list[tuple[np.ndarray, int]], weight: np.ndarray, *features: np.ndarray) -> Moments:
@@ -57,6 +58,12 @@ def moments_by(levels: list[tuple[np.ndarray, int]], weight: np.ndarray, *featur
     return Moments(count, means, [np.moveaxis(scatter, last, first) for scatter in scatters])
 
 
+def centred(x: np.ndarray, centre: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Where each row's cells lie together in memory, BLAS turns them round in half the time that NumPy takes."""
+    turned = np.matmul(np.eye(len(x)), x, out=out) if x.strides[0] < x.strides[1] and len(x) <= 48 else x
+    return np.subtract(turned, centre[:, None], out=out)
+
+
 class Squares:
     """Columns x [D, n] and their squares about the block's centre, so that all classes share one matrix product."""
 
@@ -69,7 +76,7 @@ class Squares:
         size = len(self.x)
         table = np.empty((1 + 2 * size, self.x.shape[1]))
         table[0] = 1
-        np.square(np.subtract(self.x, self.centre[:, None], out=table[1 : 1 + size]), out=table[1 + size :])
+        np.square(centred(self.x, self.centre, table[1 : 1 + size]), out=table[1 + size :])
         return table
 
     def distance(self, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -82,7 +89,7 @@ class Squares:
 
     def moments(self, weight: np.ndarray) -> Moments:
         """Of each column by itself, under weights [..., n]."""
-        sums = (weight @ self.table.T)[..., None, None]
+        sums = inner(np.atleast_2d(weight), self.table).reshape(*weight.shape[:-1], -1)[..., None, None]
         count, first, second = sums[..., :1, :, :], sums[..., 1 : 1 + len(self.x), :, :], sums[..., -len(self.x) :, :, :]
         shift = per(first, count)
         scatter = second - first * shift
@@ -96,18 +103,12 @@ class Products:
 
     def __init__(self, x: np.ndarray) -> None:
         self.x = x
+        self.centre = x[:, :: 1 + x.shape[1] // 64].mean(1)
+        self.upper = np.arange(len(x) + 1) >= np.arange(len(x) + 1)[:, None]
 
     def pays(self, classes: int) -> bool:
         """Products cost D^2 a row once; centring on each class costs D a row for every class."""
         return len(self.x) <= 5 * (classes - 1) and self.x.size * classes > 20_000
-
-    @cached_property
-    def centre(self) -> np.ndarray:
-        return self.x[:, :: 1 + self.x.shape[1] // 64].mean(1)
-
-    @cached_property
-    def upper(self) -> np.ndarray:
-        return np.tri(len(self.x) + 1, dtype=bool).T
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -115,7 +116,7 @@ class Products:
         size = len(self.x) + 1
         table = np.empty((size * (size + 1) // 2, self.x.shape[1]))
         table[0] = 1
-        np.subtract(self.x, self.centre[:, None], out=table[1:size])
+        centred(self.x, self.centre, table[1:size])
         start = size
         for d in range(1, size):
             np.multiply(table[d], table[d:size], out=table[start : start + size - d])
@@ -139,7 +140,7 @@ class Products:
         """Under weights [..., n]."""
         if self.pays(weight[..., 0].size):
             sums = np.empty((*weight.shape[:-1], *self.upper.shape))
-            sums[..., self.upper] = sums.mT[..., self.upper] = weight @ self.table.T
+            sums[..., self.upper] = sums.mT[..., self.upper] = inner(weight, self.table)
             count, first, second = sums[..., :1, :1], sums[..., 1:, :1], sums[..., 1:, 1:]
             shift = per(first, count)
             scatter = second - first * shift.mT
