@@ -29,9 +29,14 @@ def maximum():
     long = GaussianMixture(2, tol=1e-12, reg_covar=0, max_iter=5000, random_state=0).fit(x[:, None])
     needed = int(np.argmax(np.array(long.lower_bounds_) * len(x) > fit.loglik - 1e-3))
     theirs = timed(lambda: GaussianMixture(2, tol=0, reg_covar=0, max_iter=needed, random_state=0).fit(x[:, None]))
-    print(f"maximum: emdsl {mine:.2f} s with its default starts; scikit-learn {theirs:.1f} s in {needed} iterations; {theirs / mine:.0f}x")
+    print(
+        f"maximum: emdsl {mine:.2f} s with its default starts; scikit-learn {theirs:.1f} s in {needed} "
+        f"iterations; {theirs / mine:.0f}x"
+    )
     print(f"    emdsl's log-likelihood is {fit.loglik - long.lower_bound_ * len(x):+.1e} above scikit-learn's last")
-    deaths = emdsl.load("poisson_mixture").fit(DATA / "deaths.csv", weights="count", init={"pi": [0.3, 0.7], "lambda": [1, 2.5]}, restarts=1)
+    deaths = emdsl.load("poisson_mixture").fit(
+        DATA / "deaths.csv", weights="count", init={"pi": [0.3, 0.7], "lambda": [1, 2.5]}, restarts=1
+    )
     print(f"    deaths: {deaths.passes} passes")
 
 
@@ -44,7 +49,10 @@ def restarts():
 
 def small():
     path = DATA / "faithful.csv"
-    script = f"import pandas, sklearn.mixture as m; print(m.GaussianMixture(2, n_init=10).fit(pandas.read_csv({str(path)!r})).means_)"
+    script = (
+        "import pandas, sklearn.mixture as m; print(m.GaussianMixture(2, "
+        f"n_init=10).fit(pandas.read_csv({str(path)!r})).means_)"
+    )
     commands = [*EMDSL, "fit", "gaussian_mixture", str(path)], [sys.executable, "-c", script]
     runs = [[timed(lambda c=c: subprocess.run(c, capture_output=True, check=True)) for c in commands] for _ in range(9)]
     mine, theirs = np.median(runs, 0)
@@ -52,7 +60,10 @@ def small():
 
 
 def compile_():
-    script = "import emdsl, sys, time; load = emdsl.load; t = time.perf_counter(); load(sys.argv[1]).source(); print(time.perf_counter() - t)"
+    script = (
+        "import emdsl, sys, time; load = emdsl.load; t = time.perf_counter(); load(sys.argv[1]).source(); "
+        "print(time.perf_counter() - t)"
+    )
     names = [path.stem for path in (Path(__file__).parents[1] / "models").glob("*.em")]
     seconds = {name: float(subprocess.check_output([sys.executable, "-c", script, name])) for name in names}
     slowest = max(seconds, key=seconds.get)
@@ -66,14 +77,19 @@ def groups():
         batch = rng.integers(count, size=10 * count)
         data = {"batch": batch, "y": rng.normal(size=count)[batch] + rng.normal(size=len(batch))}
         seconds = timed(lambda data=data: model.fit(data))
-        print(f"groups: {count:,} groups, {len(batch):,} rows: {seconds:.2f} s, {1e6 * seconds / len(batch):.2f} µs a row")
+        print(
+            f"groups: {count:,} groups, {len(batch):,} rows: {seconds:.2f} s, {1e6 * seconds / len(batch):.2f} µs a row"
+        )
 
 
 def stream():
     import pyarrow as pa
     from pyarrow import parquet
 
-    peak = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); print(resource.getrusage(-1).ru_maxrss)"
+    peak = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, "
+        "capture_output=True); print(resource.getrusage(-1).ru_maxrss)"
+    )
     rng = np.random.default_rng(0)
     for millions in (5, 50):
         with tempfile.TemporaryDirectory() as folder:
@@ -83,8 +99,15 @@ def stream():
                     x = rng.normal(size=(4, 10**6)) + 2.5 * np.eye(4)[:, rng.integers(3, size=10**6)]
                     writer.write_table(pa.table(dict(zip("abcd", x))))
             began = time.perf_counter()
-            kilobytes = int(subprocess.check_output([sys.executable, "-c", peak, *EMDSL, "fit", "gaussian_mixture", path, "--set", "K=3"]))
-            print(f"stream: {millions} million rows: {time.perf_counter() - began:.1f} s, {kilobytes / 1000:.0f} MB at the peak")
+            kilobytes = int(
+                subprocess.check_output(
+                    [sys.executable, "-c", peak, *EMDSL, "fit", "gaussian_mixture", path, "--set", "K=3"]
+                )
+            )
+            print(
+                f"stream: {millions} million rows: {time.perf_counter() - began:.1f} s, "
+                f"{kilobytes / 1000:.0f} MB at the peak"
+            )
 
 
 if __name__ == "__main__":

@@ -42,8 +42,14 @@ def bernoulli(rng):
 
 def heavy_tails(rng):
     centres = rng.normal(0, 3, (4, 4))
-    x = centres[rng.integers(4, size=200_000)] + rng.normal(size=(200_000, 4)) / np.sqrt(rng.gamma(3, 1 / 3, (200_000, 1)))
-    return "t_mixture", x, {"pi": np.full(4, 0.25), "mu": centres + 0.2, "Sigma": np.tile(np.eye(4), (4, 1, 1)), "nu": np.full(4, 4.0)}
+    x = centres[rng.integers(4, size=200_000)] + rng.normal(size=(200_000, 4)) / np.sqrt(
+        rng.gamma(3, 1 / 3, (200_000, 1))
+    )
+    return (
+        "t_mixture",
+        x,
+        {"pi": np.full(4, 0.25), "mu": centres + 0.2, "Sigma": np.tile(np.eye(4), (4, 1, 1)), "nu": np.full(4, 4.0)},
+    )
 
 
 def answers(rng):
@@ -54,7 +60,12 @@ def answers(rng):
 
 def chain(rng):
     states = np.cumsum(rng.random(10**6) < 0.05) % 3
-    start = {"start": np.full(3, 1 / 3), "A": 0.7 * np.eye(3) + 0.1, "mu": np.array([-0.5, 2.5, 3.5]), "sigma2": np.ones(3)}
+    start = {
+        "start": np.full(3, 1 / 3),
+        "A": 0.7 * np.eye(3) + 0.1,
+        "mu": np.array([-0.5, 2.5, 3.5]),
+        "sigma2": np.ones(3),
+    }
     return "normal_hmm", (2.0 * states + rng.normal(size=10**6))[:, None], start
 
 

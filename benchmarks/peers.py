@@ -22,14 +22,20 @@ def timed(function):
 
 
 def covariances(start):
-    return start["Sigma"] if "Sigma" in start else start["sigma2"] if "sigma2" in start else start["sigma"][:, None] ** 2
+    return (
+        start["Sigma"] if "Sigma" in start else start["sigma2"] if "sigma2" in start else start["sigma"][:, None] ** 2
+    )
 
 
 def gaussian(start, pi, mu, spread):
     """A normal mixture's parameters, under the same names and shapes as the start's."""
     name = next(name for name in ("Sigma", "sigma2", "sigma") if name in start)
     spread = np.reshape(spread, start[name].shape)
-    return {"pi": np.ravel(pi), "mu": np.reshape(mu, start["mu"].shape), name: np.sqrt(spread) if name == "sigma" else spread}
+    return {
+        "pi": np.ravel(pi),
+        "mu": np.reshape(mu, start["mu"].shape),
+        name: np.sqrt(spread) if name == "sigma" else spread,
+    }
 
 
 def scikit_learn(x, start, iterations):
@@ -86,7 +92,9 @@ def stepmix(x, start, iterations):
 
     is_binary, count = "mu" in start, len(start["pi"])
     rows = x if is_binary else x - 1
-    model = StepMix(count, measurement="binary" if is_binary else "categorical", max_iter=1, progress_bar=0).fit(rows[:5000])
+    model = StepMix(count, measurement="binary" if is_binary else "categorical", max_iter=1, progress_bar=0).fit(
+        rows[:5000]
+    )
     given = model.get_parameters()
     given["weights"] = start["pi"]
     given["measurement"]["pis"] = start["mu"] if is_binary else start["p"].reshape(count, -1)
@@ -104,7 +112,9 @@ def stepmix(x, start, iterations):
 def studenttmixture(x, start, iterations):
     from studenttmixture import EMStudentMixture
 
-    model = EMStudentMixture(len(start["pi"]), tol=1e-300, reg_covar=0, max_iter=iterations, df=start["nu"][0], fixed_df=False)
+    model = EMStudentMixture(
+        len(start["pi"]), tol=1e-300, reg_covar=0, max_iter=iterations, df=start["nu"][0], fixed_df=False
+    )
     scale = np.moveaxis(start["Sigma"], 0, -1)
     root = np.moveaxis(np.linalg.cholesky(start["Sigma"]), 0, -1)
     model.initialize_params = lambda *_, **__: (start["mu"].copy(), scale.copy(), start["pi"].copy(), root.copy())
@@ -130,7 +140,9 @@ def mclust(x, start, iterations):
     if not shutil.which("Rscript"):
         raise ImportError("R")
     (rows, size), count, cov = x.shape, len(start["pi"]), covariances(start)
-    scores = [stats.multivariate_normal(m, c).logpdf(x) for m, c in zip(start["mu"], cov)] + np.log(start["pi"])[:, None]
+    scores = [stats.multivariate_normal(m, c).logpdf(x) for m, c in zip(start["mu"], cov)] + np.log(start["pi"])[
+        :, None
+    ]
     with tempfile.TemporaryDirectory() as folder:
         x.T.tofile(Path(folder, "x"))
         special.softmax(scores, 0).tofile(Path(folder, "z"))  # it starts from responsibilities
@@ -147,8 +159,21 @@ def mclust(x, start, iterations):
 def hmmlearn(x, start, iterations):
     from hmmlearn.hmm import GaussianHMM
 
-    model = GaussianHMM(len(start["mu"]), n_iter=iterations, tol=-np.inf, init_params="", implementation="scaling", covars_prior=0, min_covar=0)
+    model = GaussianHMM(
+        len(start["mu"]),
+        n_iter=iterations,
+        tol=-np.inf,
+        init_params="",
+        implementation="scaling",
+        covars_prior=0,
+        min_covar=0,
+    )
     model.startprob_, model.transmat_ = start["start"], start["A"]
     model.means_, model.covars_ = start["mu"][:, None], start["sigma2"][:, None]
     seconds = timed(lambda: model.fit(x))
-    return seconds, {"start": model.startprob_, "A": model.transmat_, "mu": model.means_[:, 0], "sigma2": model.covars_.ravel()}
+    return seconds, {
+        "start": model.startprob_,
+        "A": model.transmat_,
+        "mu": model.means_[:, 0],
+        "sigma2": model.covars_.ravel(),
+    }

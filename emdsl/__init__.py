@@ -21,7 +21,9 @@ def __getattr__(name: str) -> object:
         return import_module("emdsl.sklearn")
     if name not in __all__:
         raise AttributeError(f"module 'emdsl' has no attribute {name!r}")
-    return getattr(import_module("emdsl.api.fit" if name in ("Fit", "Selection", "load_fit") else "emdsl.api.model"), name)
+    return getattr(
+        import_module("emdsl.api.fit" if name in ("Fit", "Selection", "load_fit") else "emdsl.api.model"), name
+    )
 
 
 def __dir__() -> list[str]:

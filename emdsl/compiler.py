@@ -28,7 +28,9 @@ from emdsl.model.laws import Categorical
 
 
 class Compiler:
-    """One model. Its algorithm depends on which variables have missing cells, so each case is compiled when it is met."""
+    """One model. Its algorithm depends on which variables have missing cells, so each case is compiled when it is
+    met.
+    """
 
     def __init__(self, model: Model) -> None:
         self.model, self.cases = model, dict[frozenset[str], Compiled]()
@@ -78,7 +80,9 @@ class _Sized:
         self.compiled, self.model, self.derivation = compiled, compiled.model, compiled.derivation
         self.sizes, self.levels, self.init = sizes, levels, init
         self.values = {**self.model.consts, **{size: sizes[size.name] for size in self.model.free_sizes}}
-        self.entries = [ref for term in self.derivation.joint.terms for ref in refs(term.body) if ref.array.role == "param"]
+        self.entries = [
+            ref for term in self.derivation.joint.terms for ref in refs(term.body) if ref.array.role == "param"
+        ]
 
     def size(self, size: Expr) -> int:
         return int(evaluate(size, self.values))
@@ -86,26 +90,52 @@ class _Sized:
     def program(self) -> Program:
         model, joint, names = self.model, self.derivation.joint, [param.name for param in self.model.params]
         for name in (name for name in self.init if name not in names):
-            raise UsageError(f"the model has no parameter {quote(name)}. {did_you_mean(name, names) or f'It has {listing(names)}.'}")
+            raise UsageError(
+                f"the model has no parameter {quote(name)}. {did_you_mean(name, names) or f'It has {listing(names)}.'}"
+            )
         unknowns = tuple(map(self._unknown, model.params))
         directions = max([1, *(self._directions(u) for u in self.derivation.updates if isinstance(u, System))])
         states = math.prod(self.size(c.index.size) for c in joint.classes)
         if states > limits.MAX_STATES:
-            cause = f"with these data the discrete unknowns have {states:,} joint values; the limit is {limits.MAX_STATES:,}"
+            cause = (
+                f"with these data the discrete unknowns have {states:,} joint values; the limit is "
+                f"{limits.MAX_STATES:,}"
+            )
             raise ModelError(joint.classes[-1].variable.span, cause)
 
         def held(shape: tuple[Index, ...]) -> int:
             return math.prod(directions if "#" in str(axis.size) else self.size(axis.size) for axis in shape)
 
-        classes = (Latent(marginals.key(c), self.size(c.index.size), self._axes({c.index, c.previous}), c.plates[-1] == GROUP) for c in joint.classes)
-        standard = [u for u in joint.continuous if u.variable.kind == "latent" and u.array.low < 0 and u.axis and not any(r.array.role == "param" for r in u.variable.inputs)]
+        classes = (
+            Latent(marginals.key(c), self.size(c.index.size), self._axes({c.index, c.previous}), c.plates[-1] == GROUP)
+            for c in joint.classes
+        )
+        standard = [
+            u
+            for u in joint.continuous
+            if u.variable.kind == "latent"
+            and u.array.low < 0
+            and u.axis
+            and not any(r.array.role == "param" for r in u.variable.inputs)
+        ]
         return Program(
             self.compiled.module.source,
-            {**self.sizes, **{slots(p).array.name: 1.0 * u.slots for p, u in zip(model.params, unknowns) if p.prior and u.kind == "simplex"}},
+            {
+                **self.sizes,
+                **{
+                    slots(p).array.name: 1.0 * u.slots
+                    for p, u in zip(model.params, unknowns)
+                    if p.prior and u.kind == "simplex"
+                },
+            },
             unknowns,
             tuple(classes),
-            tuple(Latent(u.variable.name, self.size(u.axis.size), self._loadings(u.axis.size)) for u in standard if u.axis),
-            tuple(self._tilt(step) for step in self.derivation.posterior.steps if isinstance(step, Enumeration | Chain)),
+            tuple(
+                Latent(u.variable.name, self.size(u.axis.size), self._loadings(u.axis.size)) for u in standard if u.axis
+            ),
+            tuple(
+                self._tilt(step) for step in self.derivation.posterior.steps if isinstance(step, Enumeration | Chain)
+            ),
             {v.name: 0 if v.levels is None else self.size(v.levels) for v in model.observed},
             tuple(v.name for v in model.read if v.kind == "data" and v.levels is None),
             any(unknown.variable.kind == "latent" for unknown in joint.continuous),
@@ -122,7 +152,9 @@ class _Sized:
         return count
 
     def _axes(self, indices: set[Index | None]) -> tuple[tuple[str, int], ...]:
-        found = ((ref.array.name, axis) for ref in self.entries for axis, index in enumerate(ref.indices) if index in indices)
+        found = (
+            (ref.array.name, axis) for ref in self.entries for axis, index in enumerate(ref.indices) if index in indices
+        )
         sizes = {self.size(index.size) for index in indices if index}
         shapes = {param.name: param.shape for param in self.model.params}
         return tuple((name, axis) for name, axis in dict.fromkeys(found) if self.size(shapes[name][axis]) in sizes)
@@ -139,7 +171,9 @@ class _Sized:
 
     def _unknown(self, param: Parameter) -> Unknown:
         model, domain, shape = self.model, param.domain, tuple(map(self.size, param.shape))
-        corners = (node for term in self.derivation.joint.terms for node in walk(term.body) if isinstance(node, Magnitude))
+        corners = (
+            node for term in self.derivation.joint.terms for node in walk(term.body) if isinstance(node, Magnitude)
+        )
         has = self._slots(param.array, shape) if domain.kind == "simplex" else np.ones(shape, bool)
         return Unknown(
             param.name,
@@ -164,8 +198,13 @@ class _Sized:
                 if variable.name not in self.levels or not isinstance(entry, Ref) or is_open:
                     return np.ones(shape, bool)
                 if entry.array == array:
-                    counts, place = np.array([len(own) for own in self.levels[variable.name]]), np.indices(shape, sparse=True)
-                    column = place[entry.indices.index(variable.axis)] if variable.axis in entry.indices else counts.argmax()
+                    counts, place = (
+                        np.array([len(own) for own in self.levels[variable.name]]),
+                        np.indices(shape, sparse=True),
+                    )
+                    column = (
+                        place[entry.indices.index(variable.axis)] if variable.axis in entry.indices else counts.argmax()
+                    )
                     used |= place[-1] < counts[column]
         return used if used.any() else np.ones(shape, bool)
 
@@ -194,7 +233,13 @@ class _Sized:
 
 def outside_domain(param: Parameter, value: np.ndarray, on_edge: bool = False) -> str:
     domain = param.domain
-    if not np.isfinite(value).all() or (value < domain.low).any() or (value > domain.high).any() or str(domain) == "positive" and not (on_edge or value.all()):
+    if (
+        not np.isfinite(value).all()
+        or (value < domain.low).any()
+        or (value > domain.high).any()
+        or str(domain) == "positive"
+        and not (on_edge or value.all())
+    ):
         return f"is outside its domain, which is {domain}"
     if domain.kind == "simplex" and np.abs(value.sum(-1) - 1).max() > 1e-2 + 1e-9:
         return "must sum to 1"

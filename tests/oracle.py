@@ -24,7 +24,9 @@ SCIPY = {
     "Geometric": lambda x, p: stats.geom.logpmf(x + 1, p),
     "Normal": lambda x, mean, **own: stats.norm.logpdf(x, mean, spread(**own)),
     "LogNormal": lambda x, mean, **own: stats.lognorm.logpdf(x, spread(**own), scale=np.exp(mean)),
-    "Gamma": lambda x, shape, rate=None, scale=None: stats.gamma.logpdf(x, shape, scale=1 / rate if scale is None else scale),
+    "Gamma": lambda x, shape, rate=None, scale=None: stats.gamma.logpdf(
+        x, shape, scale=1 / rate if scale is None else scale
+    ),
     "InverseGamma": lambda x, shape, scale: stats.invgamma.logpdf(x, shape, scale=scale),
     "Exponential": lambda x, rate=None, scale=None: stats.expon.logpdf(x, scale=1 / rate if scale is None else scale),
     "Beta": lambda x, a, b: stats.beta.logpdf(x, a, b),
@@ -61,7 +63,10 @@ class Oracle:
             values, log_weights = line(variable.array.low, variable.array.high, points)
             if any(isinstance(branch, laws.Point) for branch in variable.law.branches):
                 atoms = {float(b["v"].body) for b in variable.law.branches if isinstance(b, laws.Point)}
-                values, log_weights = np.r_[values * (1 + 1e-13) + 1e-300, list(atoms)], np.r_[log_weights, [0] * len(atoms)]
+                values, log_weights = (
+                    np.r_[values * (1 + 1e-13) + 1e-300, list(atoms)],
+                    np.r_[log_weights, [0] * len(atoms)],
+                )
         if not variable.axis:
             return values, log_weights
         is_simplex = isinstance(variable.law, laws.Dirichlet)
@@ -91,7 +96,9 @@ class Oracle:
             cov = np.moveaxis(given.get("cov", given.get("precision")), -1, 0)
             cov = (cov if "cov" in given else np.linalg.inv(cov))[:, seen][:, :, seen]
             residual = (x - given["mean"])[seen].T[..., None]
-            return -(np.linalg.slogdet(2 * np.pi * cov)[1] + (residual.mT @ np.linalg.solve(cov, residual))[:, 0, 0]) / 2
+            return (
+                -(np.linalg.slogdet(2 * np.pi * cov)[1] + (residual.mT @ np.linalg.solve(cov, residual))[:, 0, 0]) / 2
+            )
         if isinstance(law, laws.Dirichlet):
             alpha = given["alpha"]
             return special.gammaln(alpha.sum(0)) + ((alpha - 1) * np.log(x) - special.gammaln(alpha)).sum(0)

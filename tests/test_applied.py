@@ -56,7 +56,11 @@ def site_occupancy(rng):
     seen = (rng.random((N, 1)) < 0.6) & (rng.random((N, 4)) < expit(effort)[:, None])
 
     def loglik(u, a, b):
-        return mixed(expit(u), stats.bernoulli.logpmf(seen, expit(a + b * effort)[:, None]).sum(1), np.where(seen.any(1), -np.inf, 0))
+        return mixed(
+            expit(u),
+            stats.bernoulli.logpmf(seen, expit(a + b * effort)[:, None]).sum(1),
+            np.where(seen.any(1), -np.inf, 0),
+        )
 
     return {"effort": effort, "seen": seen}, loglik, [0.4, 0, 1]
 
@@ -117,7 +121,11 @@ def swap_errors_in_visual_memory(rng):
     error = rng.vonmises(lure * (z == 1), 8 * (z < 2))
 
     def loglik(u, v, k):
-        parts = [stats.vonmises.pdf(error, np.exp(k)), stats.vonmises.pdf(error - lure, np.exp(k)), np.full(N, 0.5 / np.pi)]
+        parts = [
+            stats.vonmises.pdf(error, np.exp(k)),
+            stats.vonmises.pdf(error - lure, np.exp(k)),
+            np.full(N, 0.5 / np.pi),
+        ]
         return np.log(softmax([0, u, v]) @ parts).sum()
 
     return {"lure": lure, "error": error}, loglik, [-1, -1, 2]
@@ -169,7 +177,9 @@ def mixture_of_experts(rng):
 
     def loglik(*u):
         gates = softmax(np.array([0 * x, u[0] + u[1] * x, u[2] + u[3] * x]), 0)
-        return np.log((gates * [stats.norm.pdf(y, u[4 + k] + u[7 + k] * x, np.exp(u[10])) for k in range(3)]).sum(0)).sum()
+        return np.log(
+            (gates * [stats.norm.pdf(y, u[4 + k] + u[7 + k] * x, np.exp(u[10])) for k in range(3)]).sum(0)
+        ).sum()
 
     return {"x": x, "y": y}, loglik, [0, 1.5, 0, -1.5, 0, 6, -6, 1, -1, 0, 0]
 
@@ -189,7 +199,9 @@ def litter_effects_in_a_dose_response(rng):
     dead = rng.binomial(n, rng.beta(5 * expit(dose), 5 * expit(-dose)))
 
     def loglik(b0, b1, v):
-        return stats.betabinom.logpmf(dead, n, np.exp(v) * expit(b0 + b1 * dose), np.exp(v) * expit(-b0 - b1 * dose)).sum()
+        return stats.betabinom.logpmf(
+            dead, n, np.exp(v) * expit(b0 + b1 * dose), np.exp(v) * expit(-b0 - b1 * dose)
+        ).sum()
 
     return {"dose": dose, "n": n, "dead": dead}, loglik, [0, 1, 1.6]
 
@@ -228,13 +240,21 @@ observed member ~ Bernoulli(p[z])
 """)
 def customer_segments_with_gaps(rng):
     z = rng.random(N) < 0.4
-    x = np.where(rng.random((3, N)) < 0.2, np.nan, [rng.lognormal(2.0 * z), rng.poisson(1 + 4 * z), rng.random(N) < 0.2 + 0.5 * z])
+    x = np.where(
+        rng.random((3, N)) < 0.2,
+        np.nan,
+        [rng.lognormal(2.0 * z), rng.poisson(1 + 4 * z), rng.random(N) < 0.2 + 0.5 * z],
+    )
 
     def part(m, s, rate, p):
         logs = [stats.lognorm.logpdf(x[0], np.exp(s), scale=np.exp(m)), stats.poisson.logpmf(x[1], np.exp(rate))]
         return np.nansum([*logs, stats.bernoulli.logpmf(x[2], expit(p))], 0)
 
-    return dict(zip(["spend", "visits", "member"], x)), lambda *u: mixed(expit(u[0]), part(*u[1:5]), part(*u[5:])), [0, 0, 0, 0, -1, 2, 0, 1.6, 1]
+    return (
+        dict(zip(["spend", "visits", "member"], x)),
+        lambda *u: mixed(expit(u[0]), part(*u[1:5]), part(*u[5:])),
+        [0, 0, 0, 0, -1, 2, 0, 1.6, 1],
+    )
 
 
 @case("""

@@ -18,16 +18,22 @@ COINS = DATA / "coins.csv"
 
 
 def test_the_result_is_strict_json_with_the_promised_keys(cli):
-    result = json.loads(cli("fit", "coins", "-", "--json", "--se", stdin=COINS.read_text()).stdout, parse_constant=pytest.fail)
+    result = json.loads(
+        cli("fit", "coins", "-", "--json", "--se", stdin=COINS.read_text()).stdout, parse_constant=pytest.fail
+    )
     keys = "format model n loglik n_params aic bic converged iterations passes params updates trace warnings se"
     assert result.keys() >= set(keys.split())
     assert result["params"]["theta"] == pytest.approx([0.697002, 0.218499], abs=1e-5)
 
 
 def test_the_trace_shows_each_step_with_its_responsibilities(cli):
-    text = cli("fit", "coins", DATA / "coins_do_batzoglou.csv", "--set", "M=10", "--init", "theta=[0.6,0.5]", "--trace").stdout
+    text = cli(
+        "fit", "coins", DATA / "coins_do_batzoglou.csv", "--set", "M=10", "--init", "theta=[0.6,0.5]", "--trace"
+    ).stdout
     assert re.search(r"Start.*\n.*0.6, 0.5.*\n\n.*\n +5 +2 +0.4491 +0.5509", text)
-    assert re.search(r"Iteration 1:.*\n.*0.713\d*, 0.581", text) and re.search(r"Iteration 10:.*\n.*0.79[5-9]\d*, 0.519", text)
+    assert re.search(r"Iteration 1:.*\n.*0.713\d*, 0.581", text) and re.search(
+        r"Iteration 10:.*\n.*0.79[5-9]\d*, 0.519", text
+    )
 
 
 @pytest.mark.parametrize(
@@ -67,7 +73,10 @@ def test_a_failure_leaves_the_old_file(cli):
     cli("fit", "coins", COINS, "-o", "fit.json")
     Path("out.csv").write_text("old")
     cli("predict", "fit.json", "-", "-o", "out.csv", stdin="heads\n3\n99\n", status=1)
-    assert Path("out.csv").read_text() == "old" and sorted(path.name for path in Path().iterdir()) == ["fit.json", "out.csv"]
+    assert Path("out.csv").read_text() == "old" and sorted(path.name for path in Path().iterdir()) == [
+        "fit.json",
+        "out.csv",
+    ]
 
 
 def test_check_and_models(cli):
@@ -77,7 +86,9 @@ def test_check_and_models(cli):
 
 
 def test_help_loads_no_heavy_library():
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "emdsl", "--help"], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "emdsl", "--help"], capture_output=True, text=True, check=True
+    )
     assert "predict" in done.stdout and not re.search(r"\| +(sympy|scipy|numpy|pyarrow)\b", done.stderr)
 
 

@@ -101,22 +101,37 @@ def test_what_cannot_be_read_says_why_and_where(content, message, tmp_path):
     ],
 )
 def test_options_settle_it(content, options, tmp_path):
-    assert parsed(NORMAL).fit(emdsl.read(written(tmp_path, content), **options)).params["mu"] == pytest.approx(np.mean(X))
+    assert parsed(NORMAL).fit(emdsl.read(written(tmp_path, content), **options)).params["mu"] == pytest.approx(
+        np.mean(X)
+    )
 
 
 def test_a_late_decimal_is_not_rounded(tmp_path):
     x = np.r_[np.tile([1, 2], 50_000), 1000.5]
-    assert parsed(NORMAL).fit(written(tmp_path, lines("x", *(f"{v:g}" for v in x)))).params["mu"] == pytest.approx(x.mean(), 1e-12)
+    assert parsed(NORMAL).fit(written(tmp_path, lines("x", *(f"{v:g}" for v in x)))).params["mu"] == pytest.approx(
+        x.mean(), 1e-12
+    )
 
 
 @settings(max_examples=60)
-@given(st.integers(0, 999), st.sampled_from(",;\t|"), st.sampled_from(["", "A title\n", "Survey, wave 2\n\n"]), st.booleans(), st.booleans())
+@given(
+    st.integers(0, 999),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["", "A title\n", "Survey, wave 2\n\n"]),
+    st.booleans(),
+    st.booleans(),
+)
 def test_generated_layouts(tmp_path_factory, seed, sep, title, commas, quoted):
     rng = np.random.default_rng(seed)
     x, text = rng.normal(size=(rng.integers(4, 9), rng.integers(2, 4))).round(2), io.StringIO(title)
     text.seek(0, 2)
     writer = csv.writer(text, delimiter=sep, quoting=csv.QUOTE_ALL if quoted else csv.QUOTE_MINIMAL)
-    writer.writerows([["width", "depth", "mass"][: x.shape[1]], *([str(v).replace(".", "," if commas else ".") for v in row] for row in x)])
+    writer.writerows(
+        [
+            ["width", "depth", "mass"][: x.shape[1]],
+            *([str(v).replace(".", "," if commas else ".") for v in row] for row in x),
+        ]
+    )
     fit = bundled("gaussian_diag", K=1).fit(written(tmp_path_factory.mktemp("layout"), text.getvalue()), restarts=1)
     assert fit.params["mu"][0] == pytest.approx(x.mean(0)) and fit.n == len(x)
 
@@ -130,10 +145,19 @@ def test_every_kind_of_source_gives_the_same_fit(tmp_path):
     frame[:500].to_csv(tmp_path / "part1.csv")
     frame[500:].to_csv(tmp_path / "part2.csv")
     polars = pl.from_pandas(frame)
-    sources = [frame, frame.astype("category"), polars, polars.cast(pl.Categorical).lazy(), frame.to_numpy(), dict(frame.items())]
+    sources = [
+        frame,
+        frame.astype("category"),
+        polars,
+        polars.cast(pl.Categorical).lazy(),
+        frame.to_numpy(),
+        dict(frame.items()),
+    ]
     sources += [tmp_path / name for name in ("a.parquet", "bare.csv", "a.xlsx", "part*.csv")]
     sources += [written(tmp_path, gzip.compress(frame.to_csv(sep=";").encode()), "a.csv.gz")]
-    want = sum((counts * np.log(counts / counts.sum())).sum() for counts in (frame[name].value_counts() for name in frame))
+    want = sum(
+        (counts * np.log(counts / counts.sum())).sum() for counts in (frame[name].value_counts() for name in frame)
+    )
     for source in sources:
         fit = bundled("latent_class", K=1).fit(source, restarts=1)
         assert (fit.loglik, fit.n, fit.n_params) == (pytest.approx(want), 1202, 6)
@@ -151,7 +175,10 @@ def test_a_workbook_with_several_sheets_asks_which(tmp_path):
 
 
 def test_labels_that_differ_in_case_are_never_merged_or_split_in_silence(tmp_path):
-    model, path = parsed("param p[C] : simplex\nobserved a ~ Categorical(p)"), written(tmp_path, lines("a", "Yes", " yes", "no", "no"))
+    model, path = (
+        parsed("param p[C] : simplex\nobserved a ~ Categorical(p)"),
+        written(tmp_path, lines("a", "Yes", " yes", "no", "no")),
+    )
     with pytest.raises(emdsl.Error, match="'Yes' and 'yes'.*--case fold"):
         model.fit(path)
     assert model.fit(emdsl.read(path, case="fold")).params["p"].tolist() == [0.5, 0.5]
@@ -160,8 +187,16 @@ def test_labels_that_differ_in_case_are_never_merged_or_split_in_silence(tmp_pat
 
 def test_numeric_levels_sort_as_numbers_and_fixed_sizes_keep_theirs():
     data = {"a": ["10", "9", "9.0", "2"]}
-    assert parsed("param p[C] : simplex\nobserved a ~ Categorical(p)").fit(data).params["p"].tolist() == [0.25, 0.5, 0.25]
-    assert parsed("param p[3] : simplex\nobserved a ~ Categorical(p)").fit([3, 3, 1, 3]).params["p"].tolist() == [0.25, 0, 0.75]
+    assert parsed("param p[C] : simplex\nobserved a ~ Categorical(p)").fit(data).params["p"].tolist() == [
+        0.25,
+        0.5,
+        0.25,
+    ]
+    assert parsed("param p[3] : simplex\nobserved a ~ Categorical(p)").fit([3, 3, 1, 3]).params["p"].tolist() == [
+        0.25,
+        0,
+        0.75,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,9 @@ def step_by_step(log_joint, log_moves, first):
             moves = 0 if first[n] else log_moves
             table[:, n] = log_joint[:, n] + (total(table[:, n - 1, None] + moves, axis=0) if n else 0)
     for n in reversed(range(count - 1)):
-        behind[:, n] = logsumexp((0 if first[n + 1] else log_moves) + np.atleast_2d(log_joint[:, n + 1] + behind[:, n + 1]), 1)
+        behind[:, n] = logsumexp(
+            (0 if first[n + 1] else log_moves) + np.atleast_2d(log_joint[:, n + 1] + behind[:, n + 1]), 1
+        )
     loglik = logsumexp(ahead[:, -1])
     steps = [ahead[:, n - 1, None] + log_moves + log_joint[:, n] + behind[:, n] for n in range(count) if not first[n]]
     return loglik, np.exp(ahead + behind - loglik), sum(np.exp(s - loglik) for s in steps), best[:, -1].max()
@@ -60,7 +62,9 @@ def test_moments_and_distances_are_accurate_far_from_zero(offset, apart):
         assert np.allclose(pooled.scatters[0], wanted, rtol=1e-6, atol=1e-3)
     residual = x - centres[..., None]
     assert np.allclose(Products(x).distance(centres, root), ((root @ residual) ** 2).sum(1), 1e-9, 1e-8)
-    assert np.allclose(Squares(x).distance(centres, root[:, 1] ** 2), ((root[:, 1, :, None] * residual) ** 2).sum(1), 1e-9, 1e-8)
+    assert np.allclose(
+        Squares(x).distance(centres, root[:, 1] ** 2), ((root[:, 1, :, None] * residual) ** 2).sum(1), 1e-9, 1e-8
+    )
 
 
 @pytest.mark.parametrize("a", [0.1, 99.0, 101.0, 1e6, 1e13])

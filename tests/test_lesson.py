@@ -15,11 +15,11 @@ from world import BUNDLED, EVERY_MODEL, World, bundled, parsed
 import emdsl
 from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.indices import free
-from emdsl.algebra.nodes import Binder, Rows
-from emdsl.algebra.symbols import GROUP, ROW, Array, Ref, ordered
+from emdsl.algebra.nodes import Rows
+from emdsl.algebra.symbols import GROUP, ROW, Array, ordered
 from emdsl.derive.implied import implied
 from emdsl.derive.joint import FIRST
-from emdsl.derive.steps import Chain, Conjugate, Enumeration, Gaussian
+from emdsl.derive.steps import Conjugate, Enumeration, Gaussian
 from emdsl.derive.updates import Formula
 from emdsl.errors import width
 from emdsl.explain.forms import Statistics, over_rows_once
@@ -42,7 +42,10 @@ class Reader:
         self.world, self.derivation, rows = world, world.compiled.derivation, world.rows
         self.values = known_values(world.ir, world.params, world.sizes) | {v.array: rows[v.name] for v in world.ir.read}
         self.values[ROW.size.array] = count = len(rows["#weight"])
-        self.levels = {index: evaluate(position, self.values, {ROW: np.arange(count) + 1}).astype(int) for index, position in self.derivation.joint.lookups}
+        self.levels = {
+            index: evaluate(position, self.values, {ROW: np.arange(count) + 1}).astype(int)
+            for index, position in self.derivation.joint.lookups
+        }
         if "#first" in rows:
             self.levels[GROUP] = np.cumsum(rows["#first"])
             self.values |= {GROUP.size.array: rows["#first"].sum()}
@@ -58,7 +61,9 @@ class Reader:
         if isinstance(expr, Rows):
             axes, keep = ordered(free(expr) - set(expr.args[1:])), expr.args[1:]
             terms = self.table(expr.args[0], (*axes, ROW))
-            members = [self.levels[index] == np.arange(evaluate(index.size, self.values))[:, None] + 1 for index in keep]
+            members = [
+                self.levels[index] == np.arange(evaluate(index.size, self.values))[:, None] + 1 for index in keep
+            ]
             array = Array(f"sum {len(self.values)}", "const")
             self.values[array] = terms @ members[0].T if keep else terms.sum(-1)
             return array[(*axes, *keep)]
@@ -111,13 +116,26 @@ def test_each_printed_update_is_what_the_code_computes(name):
         if isinstance(update, Formula):
             printed = [(update.target, statistics.update(update), new)]
         else:  # one Newton step need not reach the root, so the printed slope is compared with the code's
-            printed = [(entry, statistics.written_out(over_rows_once(slope)), slopes) for entry, slope in update.equations]
+            printed = [
+                (entry, statistics.written_out(over_rows_once(slope)), slopes) for entry, slope in update.equations
+            ]
         for entry, expr, computed in printed:
             reader.define(*statistics.needed_by(expr))
             assert np.allclose(reader.table(expr, entry.indices), computed[entry.array.name], 1e-7, 1e-6), entry
 
 
-@pytest.mark.parametrize("name", ["bernoulli_mixture", "zero_inflated_poisson", "negative_binomial", "factor_mixture", "t_factors", "gamma_mixture", "contaminated"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "bernoulli_mixture",
+        "zero_inflated_poisson",
+        "negative_binomial",
+        "factor_mixture",
+        "t_factors",
+        "gamma_mixture",
+        "contaminated",
+    ],
+)
 def test_implied_moments_are_those_of_simulated_rows(name):
     world = World(EVERY_MODEL[name], spread=0.3)
     known = known_values(world.ir, world.params, world.sizes)
@@ -146,8 +164,18 @@ def test_lessons_fit_a_terminal_and_leak_no_internals(name):
 
 
 def test_output_does_not_depend_on_the_hash_seed():
-    script = "import emdsl\nfor name in 'abo t_mixture factor_mixture raters normal_hmm'.split(): m = emdsl.load(name); print(m.derive(), m.source())"
-    runs = [subprocess.Popen([sys.executable, "-X", "utf8", "-c", script], env=os.environ | {"PYTHONHASHSEED": seed}, stdout=subprocess.PIPE) for seed in "12"]
+    script = (
+        "import emdsl\nfor name in 'abo t_mixture factor_mixture raters normal_hmm'.split(): "
+        "m = emdsl.load(name); print(m.derive(), m.source())"
+    )
+    runs = [
+        subprocess.Popen(
+            [sys.executable, "-X", "utf8", "-c", script],
+            env=os.environ | {"PYTHONHASHSEED": seed},
+            stdout=subprocess.PIPE,
+        )
+        for seed in "12"
+    ]
     first, second = (run.communicate()[0] for run in runs)
     assert first == second and b"def e_step" in first
 
@@ -155,8 +183,22 @@ def test_output_does_not_depend_on_the_hash_seed():
 def test_every_module_passes_ruff(tmp_path):
     for name, text in (EVERY_MODEL | {"hostile": HOSTILE}).items():
         (tmp_path / f"{name}.py").write_text(parsed(text).source(), "utf-8")
-    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "E,F,W,I,B", "--ignore", "B905", "--line-length", "120"]
-    done = subprocess.run([*command, "--output-format", "concise", tmp_path], capture_output=True, text=True, check=False)
+    command = [
+        sys.executable,
+        "-m",
+        "ruff",
+        "check",
+        "--isolated",
+        "--select",
+        "E,F,W,I,B",
+        "--ignore",
+        "B905",
+        "--line-length",
+        "120",
+    ]
+    done = subprocess.run(
+        [*command, "--output-format", "concise", tmp_path], capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, done.stdout
 
 
@@ -186,15 +228,27 @@ def test_users_text_stays_text():
     assert model.fit({"a'b\\c": [1.0, 2, 4, 2.5]}, restarts=1).params.keys() == {"平均_1", "σ2"}
 
 
-@pytest.mark.parametrize("mean, variance", [("np", "lambda"), ("E", "I"), ("N", "S"), ("params", "stats"), ("log", "weight"), ("len", "moments"), ("ª", "a")])
+@pytest.mark.parametrize(
+    "mean, variance",
+    [("np", "lambda"), ("E", "I"), ("N", "S"), ("params", "stats"), ("log", "weight"), ("len", "moments"), ("ª", "a")],
+)
 def test_names_are_only_names(mean, variance):
-    model = emdsl.parse(f"param {mean} : real\nparam {variance} : positive\nobserved x ~ Normal({mean}, var={variance})")
+    model = emdsl.parse(
+        f"param {mean} : real\nparam {variance} : positive\nobserved x ~ Normal({mean}, var={variance})"
+    )
     assert model.fit([1.0, 2, 6]).params == {mean: pytest.approx(3), variance: pytest.approx(14 / 3)}
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-@pytest.mark.parametrize("text", [HOSTILE, *(EVERY_MODEL[name] for name in ("t_mixture", "linkage", "normal_hmm", "priors"))], ids=range(5))
+@pytest.mark.parametrize(
+    "text", [HOSTILE, *(EVERY_MODEL[name] for name in ("t_mixture", "linkage", "normal_hmm", "priors"))], ids=range(5)
+)
 def test_latex_compiles(text, tmp_path):
     (tmp_path / "lesson.tex").write_text(parsed(text).derive(why=True).render("latex"), "utf-8")
-    done = subprocess.run(["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "lesson"], cwd=tmp_path, capture_output=True, check=False)
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "lesson"],
+        cwd=tmp_path,
+        capture_output=True,
+        check=False,
+    )
     assert done.returncode == 0, done.stdout[-600:]

@@ -31,10 +31,26 @@ def with_groups():
 
 
 @pytest.mark.parametrize("shift, scale", [(1e9, 1), (0, 1e-9), (-3e14, 1e9)])
-@pytest.mark.parametrize("name", ["normal_mixture", "gaussian_diag", "gaussian_mixture", "student_t_1d", "t_mixture", "normal_hmm", "factor_analysis", "random_intercept"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "normal_mixture",
+        "gaussian_diag",
+        "gaussian_mixture",
+        "student_t_1d",
+        "t_mixture",
+        "normal_hmm",
+        "factor_analysis",
+        "random_intercept",
+    ],
+)
 def test_units_and_origin_change_nothing(name, shift, scale):
     model, options = bundled(name, **({"Q": 1} if name == "factor_analysis" else {})), {"restarts": 3}
-    x = {"student_t_1d": table("sp500")[:300], "factor_analysis": table("airquality"), "random_intercept": with_groups()[1]}.get(name, blobs())
+    x = {
+        "student_t_1d": table("sp500")[:300],
+        "factor_analysis": table("airquality"),
+        "random_intercept": with_groups()[1],
+    }.get(name, blobs())
     x = table("faithful") if name in ("gaussian_mixture", "t_mixture") else x
     units = scale ** np.linspace(1, 0, x.shape[1]) if x.ndim > 1 else scale
 
@@ -56,7 +72,9 @@ def test_tight_classes_far_apart_are_no_collapse():
 @pytest.mark.parametrize("law", ["Normal({}, var=1)", "Poisson(exp({}))"])
 def test_timestamps_as_covariates(mean, law):
     declared = {"a + b * t": "param a : real\nparam b : real\ndata t", "c @ [1, t]": "param c[2] : real\ndata t"}
-    model = parsed(declared.get(mean, "param a : real\nparam d[P] : real\ndata x[P]") + f"\nobserved y ~ {law.format(mean)}")
+    model = parsed(
+        declared.get(mean, "param a : real\nparam d[P] : real\ndata x[P]") + f"\nobserved y ~ {law.format(mean)}"
+    )
     r = rng()
     t = r.uniform(0, 3600, 200).round()
     y = r.poisson(np.exp(1 + t / 3600))
@@ -74,7 +92,9 @@ def test_thousands_of_binary_columns_do_not_underflow():
     assert bundled("bernoulli_mixture").fit(x, restarts=4).loglik == pytest.approx(want)
 
 
-@pytest.mark.parametrize("name", ["normal_mixture", "gaussian_mixture", "gamma_mixture", "von_mises_mixture", "weibull_mixture"])
+@pytest.mark.parametrize(
+    "name", ["normal_mixture", "gaussian_mixture", "gamma_mixture", "von_mises_mixture", "weibull_mixture"]
+)
 def test_a_spike_on_repeated_values_never_wins(name):
     x = np.r_[rng().uniform(1, 2, 60), np.full(20, 4.1)]
     with pytest.raises(emdsl.Error, match=r"(?s)collapsed.*A prior prevents a collapse: param"):
@@ -82,12 +102,16 @@ def test_a_spike_on_repeated_values_never_wins(name):
 
 
 def test_the_suggested_prior_prevents_the_collapse():
-    text = bundled("gaussian_mixture")._ir.source.text.replace(": covariance", ": covariance ~ InverseWishart(D + 2, scale=0.1)")
+    text = bundled("gaussian_mixture")._ir.source.text.replace(
+        ": covariance", ": covariance ~ InverseWishart(D + 2, scale=0.1)"
+    )
     fit = emdsl.parse(text).fit(np.r_[rng().uniform(1, 2, 60), np.full(20, 4.1)])
     assert fit.params["Sigma"][1, 0, 0] == pytest.approx(0.1 / (20 + 3 + 1 + 1))
 
 
-@pytest.mark.parametrize("second, cause", [(0 * blobs() + 0.1, "'c2' is constant"), (3 * blobs() + 1, "'c1', 'c2' are linearly")])
+@pytest.mark.parametrize(
+    "second, cause", [(0 * blobs() + 0.1, "'c2' is constant"), (3 * blobs() + 1, "'c1', 'c2' are linearly")]
+)
 def test_degenerate_columns_are_named(second, cause):
     with pytest.raises(emdsl.Error, match=cause):
         bundled("gaussian_mixture").fit(np.c_[blobs(), second])
@@ -127,14 +151,18 @@ def test_a_singular_covariance_of_random_effects_is_no_collapse():
     r, t = rng(), np.tile(np.arange(5.0) - 2, 30)
     noise = r.normal(size=(30, 5))
     noise -= 0.8 * np.outer(noise @ t[:5] / 10, t[:5])
-    fit = bundled("random_slopes").fit({"subject": np.repeat(np.arange(30), 5), "t": t, "y": (noise + r.normal(size=(30, 1))).ravel()})
+    fit = bundled("random_slopes").fit(
+        {"subject": np.repeat(np.arange(30), 5), "t": t, "y": (noise + r.normal(size=(30, 1))).ravel()}
+    )
     assert fit.converged and fit.warnings[0].startswith("G is singular")
 
 
 def test_a_heywood_case_is_flagged():
     root = np.linalg.cholesky([[1, 0.8, 0.8], [0.8, 1, 0.5], [0.8, 0.5, 1]])
     fit = bundled("factor_analysis", Q=1).fit(rng().normal(size=(300, 3)) @ root.T)
-    assert fit.converged and fit.warnings == ["psi[1] has its maximum at zero, on the boundary; the value shown only stands for that."]
+    assert fit.converged and fit.warnings == [
+        "psi[1] has its maximum at zero, on the boundary; the value shown only stands for that."
+    ]
 
 
 def test_separation_is_flagged():
@@ -151,7 +179,10 @@ def test_an_update_stops_at_the_edge_of_its_domain():
 
 def test_weights_are_repeated_rows():
     y, count = table("deaths").T
-    weighted, repeated = bundled("poisson_mixture").fit(y, weights=count), bundled("poisson_mixture").fit(np.repeat(y, count.astype(int)))
+    weighted, repeated = (
+        bundled("poisson_mixture").fit(y, weights=count),
+        bundled("poisson_mixture").fit(np.repeat(y, count.astype(int))),
+    )
     assert (weighted.n, weighted.bic) == (1096, pytest.approx(repeated.bic))
 
 

@@ -55,7 +55,10 @@ def models(draw):
         for letter, domain in zip("ab", domains):
             name, size, index = f"{letter}{number}", "2, 2" if columns else "2", "z, d" if columns else "z"
             ways = [(f"[{size}] : {domain}", f"{name}[{index}]"), (f"[2] : {domain}", f"{name}[z]")]
-            ways += [("[2] : real", LINKS[domain].format(f"{name}[z] * w")), (" : real", LINKS[domain].format(f"[-1, 1][z] * {name}"))]
+            ways += [
+                ("[2] : real", LINKS[domain].format(f"{name}[z] * w")),
+                (" : real", LINKS[domain].format(f"[-1, 1][z] * {name}")),
+            ]
             declared, used = draw(st.sampled_from(ways + [(f" : {domain}", name)] * (letter == "b")))
             params.append(f"param {name}{declared}")
             arguments.append(used)

@@ -61,7 +61,9 @@ def test_estimates_on_an_edge_are_exact():
 
 def test_acceleration_saves_passes_on_slow_data():
     options = {"weights": "count", "init": {"pi": [0.3, 0.7], "lambda": [1, 2.5]}, "restarts": 1}
-    fast, plain = (bundled("poisson_mixture").fit(DATA / "deaths.csv", accelerate=way, **options) for way in (True, False))
+    fast, plain = (
+        bundled("poisson_mixture").fit(DATA / "deaths.csv", accelerate=way, **options) for way in (True, False)
+    )
     assert fast.passes <= 80 and plain.passes > 1000
     assert fast.loglik == pytest.approx(plain.loglik, abs=1e-6)
 

@@ -23,17 +23,24 @@ FAITHFUL = pd.read_csv(DATA / "faithful.csv")
 def test_standard_errors_of_a_mixture_match_a_numerical_hessian():
     fit = bundled("normal_mixture").fit(FAITHFUL.waiting, se=True)
     want = {"pi": [0.031165] * 2, "mu": [0.50459, 0.69968], "sigma": [0.40096, 0.53732]}
-    assert {name: se.tolist() for name, se in fit.se.items()} == {name: pytest.approx(se, rel=1e-3) for name, se in want.items()}
+    assert {name: se.tolist() for name, se in fit.se.items()} == {
+        name: pytest.approx(se, rel=1e-3) for name, se in want.items()
+    }
 
 
 def test_intervals_stay_inside_the_domain():
     table = parsed("param p : probability\nobserved y ~ Bernoulli(p)").fit([1] + [0] * 29, se=True).table()
     half = 1.959964 * (1 + 1 / 29) ** 0.5
-    assert [table["low"][0], table["high"][0]] == pytest.approx([1 / (1 + 29 * np.exp(side * half)) for side in (1, -1)], rel=1e-3)
+    assert [table["low"][0], table["high"][0]] == pytest.approx(
+        [1 / (1 + 29 * np.exp(side * half)) for side in (1, -1)], rel=1e-3
+    )
 
 
 def test_what_is_not_identified_gets_a_reason_and_the_rest_a_number():
-    model = parsed("param a : positive\nparam b : positive\nparam m : real\nobserved y ~ Poisson(a * b)\nobserved x ~ Normal(m, sd=2)")
+    model = parsed(
+        "param a : positive\nparam b : positive\nparam m : real\nobserved y ~ Poisson(a * b)\nobserved x ~ "
+        "Normal(m, sd=2)"
+    )
     table = model.fit({"y": [1, 4, 2, 6], "x": [0.0, 1, 2, 5]}, se=True).table()
     assert table["note"].tolist() == ["not identified", "not identified", ""]
     assert np.isnan(table["se"][:2]).all() and table["se"][2] == pytest.approx(1)
@@ -64,7 +71,9 @@ def test_fit_sample_refit_recovers_the_parameters(name, tmp_path):
 
 
 def test_a_users_density_is_sampled_from_its_own_formula():
-    fit = bundled("weibull_mixture", K=1).fit(stats.weibull_min.rvs(0.7, scale=3e4, size=200, random_state=0), restarts=1)
+    fit = bundled("weibull_mixture", K=1).fit(
+        stats.weibull_min.rvs(0.7, scale=3e4, size=200, random_state=0), restarts=1
+    )
     (x,) = fit.sample(20_000).values()
     assert stats.kstest(x, stats.weibull_min(fit.params["shape"][0], scale=fit.params["scale"][0]).cdf).pvalue > 0.01
 
@@ -94,7 +103,9 @@ def test_prediction_matches_columns_by_name_and_keeps_the_rest():
     found = fit.predict(pd.DataFrame({"Waiting": [80, 65, None], "z": list("abc"), "eruptions": [4.0, 3.0, 3.0]}))
     joint = [pi * stats.multivariate_normal(mu, cov).pdf([3, 65]) for pi, mu, cov in zip(*fit.params.values())]
     alone = [pi * stats.norm(mu[0], cov[0, 0] ** 0.5).pdf(3) for pi, mu, cov in zip(*fit.params.values())]
-    assert list(found) == ["Waiting", "z", "eruptions", "z_", "z_1", "z_2", "loglik"] and found["z"].tolist() == list("abc")
+    assert list(found) == ["Waiting", "z", "eruptions", "z_", "z_1", "z_2", "loglik"] and found["z"].tolist() == list(
+        "abc"
+    )
     assert found["z_1"][1:] == pytest.approx([joint[0] / sum(joint), alone[0] / sum(alone)])
     assert found["loglik"][1] == pytest.approx(np.log(sum(joint)))
 
@@ -164,7 +175,12 @@ def test_reports_stand_alone_and_have_the_right_picture(name, title, tmp_path):
     world = World(EVERY_MODEL[name], count=120)
     world.model.fit(world.data, init=world.params, restarts=1, max_iter=5).report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert title in page and "<math" in page and "data:image/png" in page and "http" not in page.replace("base64", "\0").split("\0")[0]
+    assert (
+        title in page
+        and "<math" in page
+        and "data:image/png" in page
+        and "http" not in page.replace("base64", "\0").split("\0")[0]
+    )
 
 
 def test_the_plotted_density_is_the_fitted_one():
@@ -179,7 +195,9 @@ def test_the_estimator_in_a_pipeline_and_a_grid_search():
     x = StandardScaler().fit_transform(FAITHFUL)
     ours, theirs = search.best_estimator_[-1], GaussianMixture(2, reg_covar=0, tol=1e-12, random_state=0).fit(x)
     assert search.best_params_ == {"em__K": 2}
-    assert ours.score_samples(x) == pytest.approx(theirs.score_samples(x), abs=1e-3) and ours.bic(x) == pytest.approx(theirs.bic(x))
+    assert ours.score_samples(x) == pytest.approx(theirs.score_samples(x), abs=1e-3) and ours.bic(x) == pytest.approx(
+        theirs.bic(x)
+    )
     assert ours.predict_proba(x).shape == (272, 2) and np.bincount(ours.predict(x)).tolist() == [175, 97]
     rows, classes = pickle.loads(pickle.dumps(ours)).sample(500)
     assert (ours.predict(rows) == classes).mean() > 0.98

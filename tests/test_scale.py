@@ -29,7 +29,9 @@ def test_threads_change_only_the_rounding(alone):
 
 def test_starts_on_a_sample_cost_few_passes_and_find_the_maximum(alone):
     start = {"pi": [0.5, 0.5], "mu": 3 * np.eye(3)[:2], "Sigma": 1}
-    assert alone.loglik == pytest.approx(bundled("gaussian_mixture").fit(clusters(60_000), init=start, restarts=1).loglik, abs=1e-6)
+    assert alone.loglik == pytest.approx(
+        bundled("gaussian_mixture").fit(clusters(60_000), init=start, restarts=1).loglik, abs=1e-6
+    )
     assert alone.passes < 5 * alone.to_dict()["starts"]["tried"]
 
 
@@ -65,7 +67,13 @@ def test_streaming(alone, suffix, tmp_path, monkeypatch):
 def test_on_a_cluster_even_if_a_worker_is_killed(alone, tmp_path):
     frame = dd.from_pandas(clusters(60_000), npartitions=4)
     frame.to_parquet(tmp_path, write_index=False, compute_kwargs={"scheduler": "sync"})
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "silence_logs": 50,
+    }
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         assert bundled("gaussian_mixture").fit(frame).loglik == pytest.approx(alone.loglik, abs=1e-6)
         victims = [worker.process.process for worker in cluster.workers.values()][:1]
@@ -82,7 +90,9 @@ def test_on_a_cluster_even_if_a_worker_is_killed(alone, tmp_path):
 
 def test_dask_frames_with_labels_and_gaps():
     frame = clusters(3000).round().clip(-1, 2).astype(str).mask(lambda table: table == "0.0")
-    on_dask, in_memory = (bundled("latent_class").fit(source, restarts=2) for source in (dd.from_pandas(frame, npartitions=3), frame))
+    on_dask, in_memory = (
+        bundled("latent_class").fit(source, restarts=2) for source in (dd.from_pandas(frame, npartitions=3), frame)
+    )
     assert (on_dask.n, on_dask.loglik) == (in_memory.n, pytest.approx(in_memory.loglik, abs=1e-5))
     with pytest.raises(emdsl.Error, match="cannot run on Dask: its E-step needs the rows of one batch together"):
         bundled("random_intercept").fit(dd.from_pandas(frame))

@@ -92,7 +92,11 @@ class World:
 
     def check_likelihood(self):
         got = self.problem.at(self.params).loglik
-        continuous = [u.variable for u in self.compiled.derivation.joint.continuous if u.variable.kind == "latent" or self.ir.children(u.variable)]
+        continuous = [
+            u.variable
+            for u in self.compiled.derivation.joint.continuous
+            if u.variable.kind == "latent" or self.ir.children(u.variable)
+        ]
         is_one_integral = len(continuous) == 1 and not continuous[0].axis
         want = Oracle(self.ir, self.params, self.sizes).loglik(self.rows, 601 if is_one_integral else 101)
         assert abs(got - want) < 2e-4, (got, want)
@@ -103,7 +107,9 @@ class World:
         here, slope = chart.position(self.params), chart.slope(self.params, problem.score(problem.at(self.params)))
         for _ in range(2):
             step = 1e-6 * self.rng.normal(size=len(here))
-            change = (problem.at(chart.params(here + step)).objective - problem.at(chart.params(here - step)).objective) / 2
+            change = (
+                problem.at(chart.params(here + step)).objective - problem.at(chart.params(here - step)).objective
+            ) / 2
             assert abs(change - slope @ step) < 1e-10 * (10 + np.abs(slope).sum()), (change, slope @ step)
 
     def check_ascent(self):
@@ -115,7 +121,15 @@ class World:
             assert point.objective >= before.objective - 1e-8, (before.objective, point.objective)
         module, params = problem.program.module, point.params
         for _ in range(400):
-            old, params = params, module.m_step(params, point.stats, problem.program.sizes, lambda f, *a: problem.total(point.params, f.__name__, *a))
+            old, params = (
+                params,
+                module.m_step(
+                    params,
+                    point.stats,
+                    problem.program.sizes,
+                    lambda f, *a: problem.total(point.params, f.__name__, *a),
+                ),
+            )
             if all(np.allclose(old[name], params[name], 1e-9, 1e-12) for name in params):
                 break
         if all(unknown.is_smooth for unknown in problem.program.unknowns):

@@ -128,7 +128,9 @@ def over_rows(body: Expr, *keep: Index) -> Expr:
     if isinstance(body, Add):
         return Add(*(over_rows(term, *keep) for term in body.args))
     # Sums are split by one kind of level at most: a table over two, such as raters and items, would be mostly empty.
-    allowed = keep or ordered(i for f in Mul.make_args(body) if ROW not in free(f) for i in free(f) if i.follows_row)[:1]
+    allowed = (
+        keep or ordered(i for f in Mul.make_args(body) if ROW not in free(f) for i in free(f) if i.follows_row)[:1]
+    )
     fixed = [f for f in Mul.make_args(body) if all(i in allowed for i in free(f) if i == ROW or i.follows_row)]
     outside, inside = Mul(*fixed), Mul(*(factor for factor in Mul.make_args(body) if factor not in fixed))
     levels = ordered(index for index in free(outside) if index.follows_row and index not in keep)

@@ -89,7 +89,11 @@ class Fit:
     def _panels(self, data: Any, shape: tuple[int, int] | None) -> list[plots.Panel]:
         model, record, panels = self._compiler.model, self._record, []
         if data is not None or self._bound:
-            dataset = self._bound.data if self._bound and data is None else rows_of(*reader(model, record, data, list(model.read), with_weights=True))[0]
+            dataset = (
+                self._bound.data
+                if self._bound and data is None
+                else rows_of(*reader(model, record, data, list(model.read), with_weights=True))[0]
+            )
             if isinstance(dataset, InMemory) and model.chain:
                 rows = {name: array[..., :PLOTTED_ROWS] for name, array in dataset.rows.items()}
             else:
@@ -106,8 +110,12 @@ class Fit:
         record = self._record
         best = min((row for row in record.selection if "bic" in row), key=lambda row: row["bic"], default=None)
         comparison = Screen(selection.screen(record, record.selection, best).parts[1:]) if best else None
-        derivation = (self._compiler.given(record.data["missing"]) if record.data["missing"] else self._compiler.usual).derivation
-        write_text(path, report(record.model, self.summary(), comparison, self._panels(data, shape), lesson(derivation)))
+        derivation = (
+            self._compiler.given(record.data["missing"]) if record.data["missing"] else self._compiler.usual
+        ).derivation
+        write_text(
+            path, report(record.model, self.summary(), comparison, self._panels(data, shape), lesson(derivation))
+        )
 
 
 class Selection:
@@ -126,7 +134,11 @@ class Selection:
         return plain({"best": self.best, "notes": list(selection.notes(self._rows, self._best)), "fits": fits})
 
     def table(self) -> Columns:
-        keys = [key for key in dict.fromkeys(key for row in self._rows for key in row) if key not in ("consts", "warnings", "error")]
+        keys = [
+            key
+            for key in dict.fromkeys(key for row in self._rows for key in row)
+            if key not in ("consts", "warnings", "error")
+        ]
         consts = {name: np.array([row["consts"][name] for row in self._rows]) for name in self.best}
         return Columns(consts | {key: np.array([row.get(key) for row in self._rows], float) for key in keys})
 

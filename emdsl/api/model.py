@@ -55,7 +55,11 @@ class Lesson:
 
     def render(self, format: str = "text") -> str:
         """As "text", "markdown", "latex" or "html"."""
-        writers: dict[str, Callable[[list[Block]], str]] = {"text": text.as_text, "markdown": tex.as_markdown, "latex": tex.as_latex}
+        writers: dict[str, Callable[[list[Block]], str]] = {
+            "text": text.as_text,
+            "markdown": tex.as_markdown,
+            "latex": tex.as_latex,
+        }
         writers["html"] = lambda blocks: page.page(f"EM for {self._name}", page.fragment(blocks))
         if format not in writers:
             raise UsageError(f"there is no format {quote(format)}. The formats are {listing(writers)}.")
@@ -72,7 +76,9 @@ class Model:
     """Made by `emdsl.load` or `emdsl.parse`."""
 
     def __init__(self, name: str, source: Source, consts: Mapping[str, Any]) -> None:
-        self._compiler = Compiler(check_model(name, source, {key: _as_text(key, value) for key, value in consts.items()}))
+        self._compiler = Compiler(
+            check_model(name, source, {key: _as_text(key, value) for key, value in consts.items()})
+        )
         self._ir = self._compiler.model
         self._compiled(())  # so that a model with no exact EM is refused at once
 
@@ -115,17 +121,32 @@ class Model:
             compiled.program(bound.encoder.sizes, bound.encoder.levels)
             sizes += [f"{name} = {size}" for name, size in bound.encoder.sizes.items()]
             read = {variable.name: bound.columns[variable.name] for variable in ir.read}
-            parts.append([f"{bound.encoder.title} has {bound.tally.rows:,} rows", *reading(fitting.described(bound), read)])
+            parts.append(
+                [f"{bound.encoder.title} has {bound.tally.rows:,} rows", *reading(fitting.described(bound), read)]
+            )
         derivation, describe = compiled.derivation, describer(compiled.derivation)
         for update in derivation.updates:
             names = [array.name for array in update.arrays]
-            kind = f"numeric, because {getattr(update, 'reason', '')}" if derivation.is_numeric(names[0]) else "closed-form"
+            kind = (
+                f"numeric, because {getattr(update, 'reason', '')}"
+                if derivation.is_numeric(names[0])
+                else "closed-form"
+            )
             parts.append([f"{listing(names)}: {kind}", *(f"  {line}" for line in describe(update).splitlines())])
         return Screen([[f"{ir.name} is a valid model" + f": {', '.join(sizes)}" * bool(sizes)], *parts])
 
-    def _bind(self, data: Any, columns: Columns | None, weights: Any, progress: Callable[[str], None] | None) -> binding.Bound:
-        choices = {name: [own] if isinstance(own, str) else [str(column) for column in own] for name, own in (columns or {}).items()}
-        if getattr(data, "scheduler", None) if isinstance(data, binding.File) else hasattr(data, "__dask_graph__") and hasattr(data, "columns"):
+    def _bind(
+        self, data: Any, columns: Columns | None, weights: Any, progress: Callable[[str], None] | None
+    ) -> binding.Bound:
+        choices = {
+            name: [own] if isinstance(own, str) else [str(column) for column in own]
+            for name, own in (columns or {}).items()
+        }
+        if (
+            getattr(data, "scheduler", None)
+            if isinstance(data, binding.File)
+            else hasattr(data, "__dask_graph__") and hasattr(data, "columns")
+        ):
             from emdsl.data import partitioned  # only this needs Dask
 
             return partitioned.bind(self._ir, data, choices, weights)
@@ -156,18 +177,29 @@ class Model:
         record = fitting.fitted(self._compiler, bound, options)
         return Fit(self._compiler, fitting.with_errors(self._compiler, bound, options, record) if se else record, bound)
 
-    def select(self, data: Any, vary: Mapping[str, Iterable[Any]] | None = None, *, lrt: int = 0, **keywords: Any) -> Selection:
+    def select(
+        self, data: Any, vary: Mapping[str, Iterable[Any]] | None = None, *, lrt: int = 0, **keywords: Any
+    ) -> Selection:
         """Fits each combination of some consts, as in `select(data, K=range(1, 7))`, and picks the lowest BIC.
 
         It takes the keywords of `fit` too. `lrt` is the number of bootstrap replicates for testing each against the last.
         """
         given: Any = {key: keywords.pop(key) for key in FitOptions.__annotations__ if key in keywords}
-        ranges = {name: [plain(value) for value in itertools.islice(own, MAX_FITS + 1)] if isinstance(own, Iterable) else [own] for name, own in {**(vary or {}), **keywords}.items()}
+        ranges = {
+            name: [plain(value) for value in itertools.islice(own, MAX_FITS + 1)]
+            if isinstance(own, Iterable)
+            else [own]
+            for name, own in {**(vary or {}), **keywords}.items()
+        }
         if not ranges or not 0 < math.prod(map(len, ranges.values())) <= MAX_FITS:
             raise UsageError(f"give a const and between 1 and {MAX_FITS} values to try, as in K=1..6")
         if lrt and len(ranges) > 1 or lrt < 0:
-            raise UsageError("the bootstrap test compares the values of one const, with a positive number of replicates")
-        return self._select(data, [dict(zip(ranges, values)) for values in itertools.product(*ranges.values())], lrt, **given)
+            raise UsageError(
+                "the bootstrap test compares the values of one const, with a positive number of replicates"
+            )
+        return self._select(
+            data, [dict(zip(ranges, values)) for values in itertools.product(*ranges.values())], lrt, **given
+        )
 
     def _select(self, data: Any, grid: list[dict[str, Any]], lrt: int, **given: Unpack[FitOptions]) -> Selection:
         wants_errors, models = given.pop("se", False), [self._with(consts) for consts in grid]
@@ -186,13 +218,19 @@ class Model:
             if any("interrupted" in warning for warning in fit.warnings):
                 break
             if lrt and number - 1 in candidates:
-                smaller, larger = sorted((candidates[number - 1], candidates[number]), key=lambda own: own.record.n_params)
+                smaller, larger = sorted(
+                    (candidates[number - 1], candidates[number]), key=lambda own: own.record.n_params
+                )
                 rows[-1]["lrt_p"] = selection.bootstrap_p(smaller, larger, options, lrt)
         if not candidates:
             raise FitError(f"no value gave a fit: {rows[0]['error']}")
         best = min(candidates, key=lambda number: rows[number]["bic"])
         chosen = candidates[best]
-        record = fitting.with_errors(chosen.compiler, chosen.bound, options, chosen.record) if wants_errors else chosen.record
+        record = (
+            fitting.with_errors(chosen.compiler, chosen.bound, options, chosen.record)
+            if wants_errors
+            else chosen.record
+        )
         fits = {number: Fit(own.compiler, own.record, None) for number, own in candidates.items()}
         fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound)
         return Selection(rows, fits, best)
@@ -208,8 +246,15 @@ def _options(
     threads: int | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> fitting.Options:
-    for name, value, least in (("restarts", restarts, 1), ("seed", seed, 0), ("max_iter", max_iter, 1), ("threads", threads, 1)):
-        if not (isinstance(value, int | np.integer) and value >= least or value is None and name in ("restarts", "threads")):
+    for name, value, least in (
+        ("restarts", restarts, 1),
+        ("seed", seed, 0),
+        ("max_iter", max_iter, 1),
+        ("threads", threads, 1),
+    ):
+        if not (
+            isinstance(value, int | np.integer) and value >= least or value is None and name in ("restarts", "threads")
+        ):
             raise UsageError(f"{name} must be a whole number, {least} or more")
     if not (isinstance(tol, int | float) and 0 <= tol < math.inf):
         raise UsageError("tol must be a number, 0 or more")
@@ -224,7 +269,11 @@ def _options(
 
 def _as_text(name: str, value: Any) -> str:
     try:
-        return value if isinstance(value, str) else json.dumps(np.asarray(value, float).tolist()).replace("Infinity", "inf")
+        return (
+            value
+            if isinstance(value, str)
+            else json.dumps(np.asarray(value, float).tolist()).replace("Infinity", "inf")
+        )
     except (TypeError, ValueError):
         raise UsageError(f"the const {name} must be a number, or a nested list of numbers") from None
 

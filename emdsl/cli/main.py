@@ -34,7 +34,9 @@ class Commands(click.Group):
             if context.meta.get("debug"):
                 raise
             fault = f"internal error ({type(error).__name__}: {printable(str(error))[:300]}). --debug shows where."
-            message = str(error) if isinstance(error, Error) else "out of memory" if isinstance(error, MemoryError) else fault
+            message = (
+                str(error) if isinstance(error, Error) else "out of memory" if isinstance(error, MemoryError) else fault
+            )
             click.echo(f"error: {message}", err=True)
             context.exit(2 if isinstance(error, UsageError) else 1)
 
@@ -43,10 +45,14 @@ def _debug() -> click.Option:
     def remember(context: click.Context, option: click.Parameter, value: bool) -> None:
         context.meta["debug"] = context.meta.get("debug") or value
 
-    return click.Option(["--debug"], is_flag=True, expose_value=False, callback=remember, help="Show a traceback on an error.")
+    return click.Option(
+        ["--debug"], is_flag=True, expose_value=False, callback=remember, help="Show a traceback on an error."
+    )
 
 
-@click.group(cls=Commands, params=[_debug()], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=Commands, params=[_debug()], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="emdsl")
 def main() -> None:
     """Write a latent-variable model in a few lines; get its EM algorithm derived, explained and fitted.
@@ -67,7 +73,9 @@ def _textbook(given: dict[str, Any], trace: bool) -> dict[str, Any]:
     return given | {"accelerate": False, "restarts": given["restarts"] or 1} if trace else given
 
 
-def _show(result: "emdsl.Fit | emdsl.Selection", fit: "emdsl.Fit", data: Any, trace: bool, as_json: bool, output: str | None) -> None:
+def _show(
+    result: "emdsl.Fit | emdsl.Selection", fit: "emdsl.Fit", data: Any, trace: bool, as_json: bool, output: str | None
+) -> None:
     from emdsl.results.record import as_json as dumps
 
     if output:
@@ -84,7 +92,9 @@ def _show(result: "emdsl.Fit | emdsl.Selection", fit: "emdsl.Fit", data: Any, tr
 @click.argument("data")
 @options.output("the fit, as JSON,")
 @options.fitting
-def fit(model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, as_json: bool, **given: Any) -> None:
+def fit(
+    model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, as_json: bool, **given: Any
+) -> None:
     """Fit a model to data."""
     check_output(output, model, data)
     source = _data(data, given)
@@ -96,11 +106,28 @@ def fit(model: str, data: str, output: str | None, consts: dict[str, str], trace
 @main.command()
 @click.argument("model")
 @click.argument("data")
-@click.option("--vary", metavar="NAME=1..6", multiple=True, required=True, callback=options.ranges, help="A const, and the values to try.")
-@click.option("--lrt", type=click.IntRange(0), is_flag=False, flag_value=99, default=0, metavar="[N]", help="Test each value against the last, with N bootstrap replicates (99).")
+@click.option(
+    "--vary",
+    metavar="NAME=1..6",
+    multiple=True,
+    required=True,
+    callback=options.ranges,
+    help="A const, and the values to try.",
+)
+@click.option(
+    "--lrt",
+    type=click.IntRange(0),
+    is_flag=False,
+    flag_value=99,
+    default=0,
+    metavar="[N]",
+    help="Test each value against the last, with N bootstrap replicates (99).",
+)
 @options.output("the best fit, as JSON,")
 @options.fitting
-def select(model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, as_json: bool, **given: Any) -> None:
+def select(
+    model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, as_json: bool, **given: Any
+) -> None:
     """Fit over a range of a const, and compare."""
     check_output(output, model, data)
     source = _data(data, given)
@@ -111,14 +138,18 @@ def select(model: str, data: str, output: str | None, consts: dict[str, str], tr
 
 @main.command()
 @click.argument("model")
-@click.option("--format", "style", type=click.Choice(list(FORMATS)), help="Default: by the output's extension, or text.")
+@click.option(
+    "--format", "style", type=click.Choice(list(FORMATS)), help="Default: by the output's extension, or text."
+)
 @click.option("--brief", is_flag=True, help="Only the algorithm.")
 @click.option("--why", is_flag=True, help="Add why the likelihood cannot fall.")
 @options.together(options.consts, options.missing, options.output("the lesson"))
 def derive(model: str, style: str | None, output: str | None, consts: dict[str, str], **given: Any) -> None:
     """Print the derivation, as a lesson."""
     check_output(output, model)
-    style = style or next((name for name, suffix in FORMATS.items() if Path(output or "").suffix.lower() == suffix), "text")
+    style = style or next(
+        (name for name, suffix in FORMATS.items() if Path(output or "").suffix.lower() == suffix), "text"
+    )
     emit(emdsl.load(model, **consts).derive(**given).render(style), output)
 
 
@@ -156,10 +187,14 @@ def predict(saved: str, data: str, output: str | None, **given: Any) -> None:
 @main.command()
 @click.argument("saved", metavar="FIT.json")
 @click.argument("table", metavar="[DATA]", required=False)
-@click.option("-n", "count", type=click.IntRange(1), metavar="N", help="Rows (default: as many as DATA has, or as were fitted).")
+@click.option(
+    "-n", "count", type=click.IntRange(1), metavar="N", help="Rows (default: as many as DATA has, or as were fitted)."
+)
 @click.option("--data", metavar="DATA", help="A table with the covariates and groups; the same as giving DATA.")
 @options.together(options.seed, options.output("the CSV"), options.reading)
-def sample(saved: str, table: str | None, data: str | None, count: int | None, seed: int, output: str | None, **given: Any) -> None:
+def sample(
+    saved: str, table: str | None, data: str | None, count: int | None, seed: int, output: str | None, **given: Any
+) -> None:
     """Draw rows from a fit, as CSV."""
     from emdsl.results.tables import as_csv
 
@@ -172,7 +207,9 @@ def sample(saved: str, table: str | None, data: str | None, count: int | None, s
 @click.argument("saved", metavar="FIT.json")
 @click.argument("data")
 @options.output("the page", required=True)
-@click.option("--shape", metavar="8x8", callback=options.shape, help="Show each class's means as an image of this shape.")
+@click.option(
+    "--shape", metavar="8x8", callback=options.shape, help="Show each class's means as an image of this shape."
+)
 @options.reading
 def report(saved: str, data: str, output: str, shape: tuple[int, int] | None, **given: Any) -> None:
     """One HTML page: estimates, plots, derivation."""
@@ -187,9 +224,16 @@ def models(name: str | None) -> None:
     bundled = bundled_models()
     if name is None:
         indent = max(map(len, bundled)) + 2
-        purposes = {own: opening_comment(read_text(path))[0].split(". ")[0].rstrip(".") for own, path in bundled.items()}
-        emit(textwrap.fill(purpose, 100, initial_indent=own.ljust(indent), subsequent_indent=" " * indent) + "\n" for own, purpose in purposes.items())
+        purposes = {
+            own: opening_comment(read_text(path))[0].split(". ")[0].rstrip(".") for own, path in bundled.items()
+        }
+        emit(
+            textwrap.fill(purpose, 100, initial_indent=own.ljust(indent), subsequent_indent=" " * indent) + "\n"
+            for own, purpose in purposes.items()
+        )
     elif (stem := name.removesuffix(".em")) in bundled:
         emit(read_text(bundled[stem]))
     else:
-        raise Error(f"there is no bundled model {quote(name)}. {did_you_mean(stem, bundled) or '`emdsl models` lists them.'}")
+        raise Error(
+            f"there is no bundled model {quote(name)}. {did_you_mean(stem, bundled) or '`emdsl models` lists them.'}"
+        )

@@ -15,13 +15,18 @@ def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ..
     for text in values:
         name, sign, value = (part.strip() for part in text.partition("="))
         if not (name and sign and value) or name in found:
-            raise click.BadParameter(f"{name!r} is given twice" if name in found else f"{text!r} is not of the form {option.metavar}")
+            raise click.BadParameter(
+                f"{name!r} is given twice" if name in found else f"{text!r} is not of the form {option.metavar}"
+            )
         found[name] = value
     return found
 
 
 def _columns(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, list[str]]:
-    return {name: next(csv.reader([text.replace("\n", " ")], skipinitialspace=True)) for name, text in pairs(context, option, values).items()}
+    return {
+        name: next(csv.reader([text.replace("\n", " ")], skipinitialspace=True))
+        for name, text in pairs(context, option, values).items()
+    }
 
 
 def ranges(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
@@ -29,7 +34,11 @@ def ranges(context: click.Context, option: click.Parameter, values: tuple[str, .
     for name, text in pairs(context, option, values).items():
         try:
             first, dots, last = text.partition("..")
-            found[name] = range(int(first), int(last) + 1) if dots else [int(v) if v.strip().isdigit() else float(v) for v in text.split(",")]
+            found[name] = (
+                range(int(first), int(last) + 1)
+                if dots
+                else [int(v) if v.strip().isdigit() else float(v) for v in text.split(",")]
+            )
         except ValueError:
             raise click.BadParameter(f"{text!r} is neither a range such as 1..6 nor a list such as 2,4,8") from None
     return found
@@ -56,11 +65,21 @@ def output(what: str, required: bool = False) -> Decorator:
 
 
 consts = click.option("--set", "consts", metavar="NAME=VALUE", multiple=True, callback=pairs, help="Override a const.")
-missing = click.option("--missing", metavar="VAR", multiple=True, help="Allow for empty cells in this observed variable.")
-seed = click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed of the random numbers (default 0).")
+missing = click.option(
+    "--missing", metavar="VAR", multiple=True, help="Allow for empty cells in this observed variable."
+)
+seed = click.option(
+    "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed of the random numbers (default 0)."
+)
 
 binding = together(
-    click.option("--columns", metavar="VAR=COL,COL", multiple=True, callback=_columns, help="The columns that a variable reads; a..b is a run."),
+    click.option(
+        "--columns",
+        metavar="VAR=COL,COL",
+        multiple=True,
+        callback=_columns,
+        help="The columns that a variable reads; a..b is a run.",
+    ),
     click.option("--weights", metavar="COL", help="A column of row counts."),
 )
 reading = together(
@@ -70,20 +89,43 @@ reading = together(
     click.option("--skip", type=click.IntRange(0), metavar="N", help="Lines above the table."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
     click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Of a text file (default UTF-8)."),
-    click.option("--case", type=click.Choice(["keep", "fold"]), help="Whether labels such as Yes and yes are two, or one."),
+    click.option(
+        "--case", type=click.Choice(["keep", "fold"]), help="Whether labels such as Yes and yes are two, or one."
+    ),
 )
 fitting = together(
     consts,
     binding,
-    click.option("--init", metavar="NAME=VALUE", multiple=True, callback=pairs, help="A parameter's value in the first start."),
-    click.option("--restarts", type=click.IntRange(1), metavar="N", help="Starts in all (default: 10 to 60 with classes, as needed)."),
+    click.option(
+        "--init", metavar="NAME=VALUE", multiple=True, callback=pairs, help="A parameter's value in the first start."
+    ),
+    click.option(
+        "--restarts",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Starts in all (default: 10 to 60 with classes, as needed).",
+    ),
     seed,
-    click.option("--max-iter", type=click.IntRange(1), default=10_000, metavar="N", help="Iterations of one start (default 10000)."),
-    click.option("--tol", type=click.FloatRange(0), default=1e-8, metavar="X", help="Stop this far below the limit of the log-likelihood (default 1e-8; 0: never)."),
+    click.option(
+        "--max-iter",
+        type=click.IntRange(1),
+        default=10_000,
+        metavar="N",
+        help="Iterations of one start (default 10000).",
+    ),
+    click.option(
+        "--tol",
+        type=click.FloatRange(0),
+        default=1e-8,
+        metavar="X",
+        help="Stop this far below the limit of the log-likelihood (default 1e-8; 0: never).",
+    ),
     click.option("--no-accelerate", "accelerate", flag_value=False, default=True, help="Plain EM."),
     click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Default: all cores."),
     click.option("--se", is_flag=True, help="Standard errors and 95% intervals."),
-    click.option("--trace", is_flag=True, help="Print each iteration of plain EM, from one start unless --restarts is given."),
+    click.option(
+        "--trace", is_flag=True, help="Print each iteration of plain EM, from one start unless --restarts is given."
+    ),
     click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
     reading,
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, one task for each file."),

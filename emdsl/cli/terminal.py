@@ -39,7 +39,9 @@ def check_output(output: str | None, *inputs: str | None) -> None:
     if path.is_file() and any(name and Path(name).is_file() and path.samefile(name) for name in inputs):
         raise UsageError(f"{quote(output)} is an input of this command, and would be overwritten")
     if path.is_dir() or not path.parent.is_dir():
-        raise Error(f"cannot write {quote(output)}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
+        raise Error(
+            f"cannot write {quote(output)}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}"
+        )
 
 
 def emit(text: str | Iterable[str], output: str | None = None) -> None:
@@ -50,4 +52,6 @@ def emit(text: str | Iterable[str], output: str | None = None) -> None:
     with tempfile.SpooledTemporaryFile(2**24, "w+", encoding="utf-8", newline="") as whole:
         whole.writelines([text] if isinstance(text, str) else text)
         whole.seek(0)
-        sys.stdout.writelines(printable(line.rstrip("\n")) + "\n" for line in whole) if sys.stdout.isatty() else shutil.copyfileobj(whole, sys.stdout)
+        sys.stdout.writelines(
+            printable(line.rstrip("\n")) + "\n" for line in whole
+        ) if sys.stdout.isatty() else shutil.copyfileobj(whole, sys.stdout)

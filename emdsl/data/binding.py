@@ -17,7 +17,7 @@ from emdsl.errors import DataError, plural, quote
 from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Block, in_groups
 
-MAX_CELLS_IN_MEMORY = 20_000_000  # a file with more is streamed
+MAX_CELLS_IN_MEMORY = 10_000_000  # a file with more is streamed
 Progress = Callable[[str], None] | None
 
 
@@ -49,7 +49,9 @@ class Tally:
             self.missing[variable.name] = self.missing.get(variable.name, 0) + gaps
 
     def __add__(self, other: "Tally") -> "Tally":
-        missing = {name: self.missing.get(name, 0) + other.missing.get(name, 0) for name in self.missing | other.missing}
+        missing = {
+            name: self.missing.get(name, 0) + other.missing.get(name, 0) for name in self.missing | other.missing
+        }
         return Tally(self.rows + other.rows, self.weight + other.weight, self.empty + other.empty, missing)
 
 
@@ -95,7 +97,9 @@ def encoder_for(model: Model, table: Table, assignment: Assignment, seen: labell
     return replace(encoder, levels=levels, sizes=sizes)
 
 
-def usable_rows(encoder: Encoder, table: Table, tally: Tally, merge: bool, progress: Progress = None) -> Iterator[Block]:
+def usable_rows(
+    encoder: Encoder, table: Table, tally: Tally, merge: bool, progress: Progress = None
+) -> Iterator[Block]:
     """Without the rows that say nothing: those that are wholly empty, or have a weight of zero."""
     model = encoder.model
     for batch in table.batches(encoder.used):
@@ -157,11 +161,20 @@ def grouped(model: Model, rows: Block, columns: Mapping[str, list[str]]) -> Bloc
     codes = np.array([numbers.setdefault(label, len(numbers)) for label in rows[GROUP].tolist()])
     rows = {name: np.ascontiguousarray(array) for name, array in in_groups(rows | {GROUP: codes}, codes).items()}
     codes = rows.pop(GROUP)
-    shared = {ref.array.name for v in model.latents if v.group and not v.is_chain for ref in v.inputs if ref.array.role == "data"}
+    shared = {
+        ref.array.name
+        for v in model.latents
+        if v.group and not v.is_chain
+        for ref in v.inputs
+        if ref.array.role == "data"
+    }
     for name in sorted(shared):
         table = np.atleast_2d(rows[name])
         for column, row in np.argwhere((table[:, 1:] != table[:, :-1]) & ~rows["#first"][1:])[:1]:
-            cause = f"the column {quote(columns[name][column])} changes within {model.group} {quote(list(numbers)[codes[row]])}"
+            cause = (
+                f"the column {quote(columns[name][column])} changes within {model.group} "
+                f"{quote(list(numbers)[codes[row]])}"
+            )
             raise DataError(f"{cause}, but a latent that is drawn once per {model.group} depends on it")
     return rows
 
@@ -174,5 +187,8 @@ def finished(encoder: Encoder, table: Table, assignment: Assignment, data: Datas
             raise DataError(f"{table.title}: the column {quote(table.names[position])} is empty")
     notes = [*table.notes, *[f"{plural(tally.empty, 'empty row')} skipped"] * bool(tally.empty)]
     notes += ["the comma was read as the decimal mark"] * (table.decimal == ",")
-    notes += [f"{plural(gaps.sum(), 'cell')} of {name} missing, and taken as missing at random" for name, gaps in tally.missing.items()]
+    notes += [
+        f"{plural(gaps.sum(), 'cell')} of {name} missing, and taken as missing at random"
+        for name, gaps in tally.missing.items()
+    ]
     return Bound(encoder, assignment.set_aside, notes, data, tally, table.has_header)

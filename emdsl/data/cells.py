@@ -28,9 +28,15 @@ def distinct(column: Column) -> tuple[list[str], np.ndarray]:
     """The different cells as text, without outer spaces, and which of them each row has."""
     if isinstance(column, np.ndarray):
         low, high = column.min(), column.max()
-        if column.dtype.kind != "b" and float(high) - float(low) < 2**16 and ((codes := (column - low).astype(np.intp)) == column - low).all():
+        if (
+            column.dtype.kind != "b"
+            and float(high) - float(low) < 2**16
+            and ((codes := (column - low).astype(np.intp)) == column - low).all()
+        ):
             present = np.bincount(codes) > 0  # much quicker than sorting
-            return [text_of(low.item() + at) for at in np.flatnonzero(present).tolist()], (np.cumsum(present) - 1)[codes]
+            return [text_of(low.item() + at) for at in np.flatnonzero(present).tolist()], (np.cumsum(present) - 1)[
+                codes
+            ]
         values, codes = np.unique(column, return_inverse=True)
         return [text_of(value) for value in values.tolist()], codes
     if column.null_count == len(column):
@@ -100,14 +106,24 @@ def as_given(column: Column, decimal: str) -> np.ndarray:
     """For output that repeats its input. That has decimal points, so the input's commas must become points too."""
     cells = column.to_pylist()
     if decimal == ",":
-        cells = [plain if isinstance(c, str) and "," in c and NUMBER.fullmatch(plain := _with_point(c, ",")) else c for c in cells]
+        cells = [
+            plain if isinstance(c, str) and "," in c and NUMBER.fullmatch(plain := _with_point(c, ",")) else c
+            for c in cells
+        ]
     is_number = str(column.type).startswith(("int", "uint", "float", "double"))
-    return np.array(cells, float if column.null_count else None) if is_number else np.fromiter(cells, object, len(cells))
+    return (
+        np.array(cells, float if column.null_count else None) if is_number else np.fromiter(cells, object, len(cells))
+    )
 
 
 def blank_rows(batch: Batch) -> np.ndarray:
     """Those with nothing written in them. An array of numbers has none."""
-    lines = [np.zeros(len(batch), bool) if isinstance(c, np.ndarray) else np.array([cell == "" or isinstance(cell, str) and cell.isspace() for cell in c.to_pylist()]) for c in batch.columns.values()]
+    lines = [
+        np.zeros(len(batch), bool)
+        if isinstance(c, np.ndarray)
+        else np.array([cell == "" or isinstance(cell, str) and cell.isspace() for cell in c.to_pylist()])
+        for c in batch.columns.values()
+    ]
     return np.logical_and.reduce(lines)
 
 

@@ -42,7 +42,9 @@ def find(table: Table, name: str) -> int | None:
 def _require(table: Table, name: str, purpose: str, fix: str = "") -> int:
     position = find(table, name)
     if position is None:
-        hints = " ".join(filter(None, [did_you_mean(name, table.names), f"Its columns: {listing(filter(None, table.names))}.", fix]))
+        hints = " ".join(
+            filter(None, [did_you_mean(name, table.names), f"Its columns: {listing(filter(None, table.names))}.", fix])
+        )
         raise DataError(f"{table.title} has no column {quote(name)} for {purpose}. {hints}")
     return position
 
@@ -70,7 +72,9 @@ def _reason_to_set_aside(table: Table, position: int, variable: Variable) -> str
         return "an id" if name == "id" else "row names"
     for batch in (b for source in ([table.head], table.batches([position])) for b in source):
         column = batch.columns[position]
-        texts = [text for text in cells.distinct(column[:1000])[0] if not cells.is_missing(text)] or cells.distinct(column)[0]
+        texts = [text for text in cells.distinct(column[:1000])[0] if not cells.is_missing(text)] or cells.distinct(
+            column
+        )[0]
         texts = [text for text in texts if not cells.is_missing(text)]
         if variable.levels is not None and texts or any(_has_number(text, table, variable) for text in texts):
             return ""
@@ -86,7 +90,9 @@ def _has_number(text: str, table: Table, variable: Variable) -> bool:
     return any(cells.number(form, table.decimal, truth) is not None for form in (text, bare.replace(".", "", 1) or "-"))
 
 
-def assign(variables: Sequence[Variable], group: str | None, table: Table, choices: Choices, weights: str | None) -> Assignment:
+def assign(
+    variables: Sequence[Variable], group: str | None, table: Table, choices: Choices, weights: str | None
+) -> Assignment:
     known = [variable.name for variable in variables] + [group] * bool(group)
     for name in choices:
         if name not in known:
@@ -127,7 +133,11 @@ def assign(variables: Sequence[Variable], group: str | None, table: Table, choic
 
 def _undecided(table: Table, waiting: list[Variable], left: list[int], reasons: dict[int, str]) -> str:
     free = [table.names[position] for position in left if not reasons[position]] + ["COLUMN"] * 2 * len(waiting)
-    example = " ".join(f"--columns {v.name}={','.join(free.pop(0) for _ in range(2 if v.axis else 1))}" for v in waiting)
-    columns = listing(f"{name or '(unnamed)'}{f' ({reasons[p]})' if reasons.get(p) else ''}" for p, name in enumerate(table.names))
+    example = " ".join(
+        f"--columns {v.name}={','.join(free.pop(0) for _ in range(2 if v.axis else 1))}" for v in waiting
+    )
+    columns = listing(
+        f"{name or '(unnamed)'}{f' ({reasons[p]})' if reasons.get(p) else ''}" for p, name in enumerate(table.names)
+    )
     which = " and ".join(variable.name for variable in waiting)
     return f"which column of {table.title} should {which} read? It has: {columns}.\nSay so, as in: {listing([example])}"

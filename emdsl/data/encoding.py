@@ -57,7 +57,9 @@ class Encoder:
                 lines = [self._numbers(batch, position, takes_truth(variable)) for position in own]
                 table = lines[0][None] if len(lines) == 1 else np.stack(lines)
             rows[variable.name] = table if variable.axis else table[0]
-        rows[WEIGHT] = self._numbers(batch, self.positions[WEIGHT][0], False) if WEIGHT in self.positions else np.ones(len(batch))
+        rows[WEIGHT] = (
+            self._numbers(batch, self.positions[WEIGHT][0], False) if WEIGHT in self.positions else np.ones(len(batch))
+        )
 
         lacking = {}
         for name in (name for name in rows if name in self.positions):
@@ -78,11 +80,18 @@ class Encoder:
         return rows, empty
 
     def _check(self, batch: Batch, rows: Block, lacking: dict[str, np.ndarray], empty: np.ndarray) -> None:
-        needed = {v.name: f"{v.name} is data, which the model does not explain," for v in self.model.read if v.kind == "data"}
+        needed = {
+            v.name: f"{v.name} is data, which the model does not explain," for v in self.model.read if v.kind == "data"
+        }
         is_step = self.model.chain and not self.model.group  # an empty row is then a step of the chain
         for name, why in (needed | {WEIGHT: "it is a weight,", GROUP: "it names the group,"}).items():
             if name in lacking and (bad := lacking[name] & (~empty | bool(is_step and not empty[-1]))).any():
-                self._first(batch, name, bad, f". {why[0].upper() + why[1:] if name[0] == '#' else why} so it cannot be left out.")
+                self._first(
+                    batch,
+                    name,
+                    bad,
+                    f". {why[0].upper() + why[1:] if name[0] == '#' else why} so it cannot be left out.",
+                )
         if WEIGHT in self.positions and (rows[WEIGHT] < 0).any():
             self._first(batch, WEIGHT, rows[WEIGHT][None] < 0, " is negative, so it is no weight")
         fault: Fault | None = first_fault(self.model, rows, self.sizes)
@@ -100,14 +109,19 @@ class Encoder:
             text, other = cells.cell_text(batch.columns[position], row), "." if self.decimal == "," else ","
             hint = " Leave a missing cell empty, or write NA." * (text in (".", "-", "?", "--", "None"))
             if cells.number(text, other, False) is not None:
-                hint = f" If {quote(other)} is the decimal mark, say --decimal {other} and if it marks thousands, remove it."
+                hint = (
+                    f" If {quote(other)} is the decimal mark, say --decimal {other} and if it marks "
+                    "thousands, remove it."
+                )
             self.fail(batch, position, row, f" is not a number.{hint}")
         return values
 
     def _levels(self, batch: Batch, position: int, known: list[str]) -> np.ndarray:
         texts, codes = cells.distinct(batch.columns[position])
         number = {self.label(level): at for at, level in enumerate(known, 1)}
-        values = np.array([np.nan if cells.is_missing(text) else number.get(self.label(text), 0) for text in texts], float)
+        values = np.array(
+            [np.nan if cells.is_missing(text) else number.get(self.label(text), 0) for text in texts], float
+        )
         if (values == 0).any():
             self.fail(batch, position, int((values[codes] == 0).argmax()), f" is none of the levels {listing(known)}")
         return values[codes]

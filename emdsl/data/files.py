@@ -52,16 +52,22 @@ def read(pattern: str, options: Options, wanted: Collection[str]) -> Table:
     first, *others = tables = [_read_one(path, options, wanted) for path in expand(pattern)]
     for other in others:
         if other.names != first.names:
-            raise DataError(f"{other.title} has the columns {listing(other.names)}, but {first.title} has {listing(first.names)}")
+            raise DataError(
+                f"{other.title} has the columns {listing(other.names)}, but {first.title} has {listing(first.names)}"
+            )
         if other.decimal != first.decimal:
-            raise DataError(f"{other.title} and {first.title} seem to differ in their decimal mark. Give it with --decimal.")
+            raise DataError(
+                f"{other.title} and {first.title} seem to differ in their decimal mark. Give it with --decimal."
+            )
     if not others:
         return first
 
     def batches(positions: Sequence[int]) -> Iterator[Batch]:
         for table in tables:
             for batch in table.batches(positions):
-                yield replace(batch, place=partial(lambda title, place, row: f"{title}, {place(row)}", table.title, batch.place))
+                yield replace(
+                    batch, place=partial(lambda title, place, row: f"{title}, {place(row)}", table.title, batch.place)
+                )
 
     return replace(first, title=printable(pattern), batches=batches, cells=sum(table.cells for table in tables))
 
@@ -71,11 +77,17 @@ def _reading(title: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError:
-        raise DataError(f"{title} is not UTF-8 text. Save it as UTF-8, or name its encoding, as in --encoding cp1252.") from None
+        raise DataError(
+            f"{title} is not UTF-8 text. Save it as UTF-8, or name its encoding, as in --encoding cp1252."
+        ) from None
     except (OSError, pa.ArrowException, csv.Error, zipfile.BadZipFile, LookupError) as error:
         if "UTF8" in str(error):
-            raise DataError(f"{title} is not UTF-8 text. Save it as UTF-8, or name its encoding, as in --encoding cp1252.") from None
-        raise DataError(f"cannot read {title}: {printable(str(getattr(error, 'strerror', None) or error)[:200])}") from None
+            raise DataError(
+                f"{title} is not UTF-8 text. Save it as UTF-8, or name its encoding, as in --encoding cp1252."
+            ) from None
+        raise DataError(
+            f"cannot read {title}: {printable(str(getattr(error, 'strerror', None) or error)[:200])}"
+        ) from None
 
 
 def _read_one(path: str, options: Options, wanted: Collection[str]) -> Table:
@@ -109,7 +121,9 @@ def _parquet(opener: Opener, title: str) -> Table:
         done = 0
         with _reading(title), opener() as stream:
             file = ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-            for batch in file.iter_batches(max(1024, BATCH_CELLS // len(positions)), columns=[stored[p] for p in positions], use_threads=False):
+            for batch in file.iter_batches(
+                max(1024, BATCH_CELLS // len(positions)), columns=[stored[p] for p in positions], use_threads=False
+            ):
                 columns = {p: plain(batch.column(stored[p]), stored[p]) for p in positions}
                 yield Batch(columns, partial(lambda start, row: f"row {start + row + 1}", done))
                 done += len(batch)
@@ -156,13 +170,19 @@ def _delimited(opener: Opener, title: str, size: int, options: Options, wanted: 
         text = io.StringIO()
         with as_text() as lines:
             csv.writer(text, delimiter="\t").writerows(records(lines.read(), " "))
-        opener, found, options = partial(pa.BufferReader, text.getvalue().encode()), replace(found, sep="\t"), replace(options, encoding="utf-8")
+        opener, found, options = (
+            partial(pa.BufferReader, text.getvalue().encode()),
+            replace(found, sep="\t"),
+            replace(options, encoding="utf-8"),
+        )
     batches = partial(_text_batches, opener, as_text, title, found, options.encoding)
     cells = size * len(head) * len(found.names) / sum(map(len, head))
     return Table(title, found.names, batches, cells, found.decimal, found.notes, found.has_header)
 
 
-def _text_batches(opener: Opener, as_text: Opener, title: str, found: Layout, encoding: str, positions: Sequence[int]) -> Iterator[Batch]:
+def _text_batches(
+    opener: Opener, as_text: Opener, title: str, found: Layout, encoding: str, positions: Sequence[int]
+) -> Iterator[Batch]:
     from pyarrow import csv as arrow
 
     width = len(found.names)
@@ -190,7 +210,9 @@ def _text_batches(opener: Opener, as_text: Opener, title: str, found: Layout, en
             if len(record) not in (0, width):
                 hint = " A quotation mark may be unclosed." if any("\n" in cell for cell in record) else ""
                 hint += " If commas are decimal marks, say --decimal ," * (found.sep == "," and len(record) > width)
-                cause = f"has {plural(len(record), 'field')} where {width} are expected: {quote(found.sep.join(record))}"
+                cause = (
+                    f"has {plural(len(record), 'field')} where {width} are expected: {quote(found.sep.join(record))}"
+                )
                 raise DataError(f"{title}, line {line} {cause}.{hint}")
 
     with as_text() as lines:
@@ -200,14 +222,22 @@ def _text_batches(opener: Opener, as_text: Opener, title: str, found: Layout, en
             return
     keys, done = [str(position) for position in range(width)], 0
     settings = {
-        "read_options": arrow.ReadOptions(use_threads=False, block_size=MAX_LINE, skip_rows=start[0], column_names=keys, encoding=encoding.removesuffix("-sig")),
+        "read_options": arrow.ReadOptions(
+            use_threads=False,
+            block_size=MAX_LINE,
+            skip_rows=start[0],
+            column_names=keys,
+            encoding=encoding.removesuffix("-sig"),
+        ),
         "parse_options": arrow.ParseOptions(
             delimiter=found.sep,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{found.sep}') else "skip",
         ),
-        "convert_options": arrow.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()), include_columns=[keys[p] for p in positions]),
+        "convert_options": arrow.ConvertOptions(
+            column_types=dict.fromkeys(keys, pa.string()), include_columns=[keys[p] for p in positions]
+        ),
     }
     with _reading(title), opener() as stream:
         try:

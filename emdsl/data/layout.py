@@ -46,7 +46,9 @@ class Layout:
 def records(text: str, sep: str) -> list[Record]:
     lines = io.StringIO(text, newline="")
     if sep == " ":
-        return list(csv.reader((line.replace("\t", " ").strip() for line in lines), delimiter=" ", skipinitialspace=True))
+        return list(
+            csv.reader((line.replace("\t", " ").strip() for line in lines), delimiter=" ", skipinitialspace=True)
+        )
     return list(csv.reader(lines, delimiter=sep))
 
 
@@ -137,7 +139,11 @@ def layout(text: str, title: str, options: Options, wanted: Collection[str]) -> 
         if not is_title(at, following):
             break
         first = following
-    notes = [f"line {above + at + 1} was taken for a title: {quote(sep.join(rows[at]).strip(sep))}" for at in filled if at < first]
+    notes = [
+        f"line {above + at + 1} was taken for a title: {quote(sep.join(rows[at]).strip(sep))}"
+        for at in filled
+        if at < first
+    ]
 
     top, line = rows[first], f"{title}, line {above + first + 1}"
     has_header = options.header
@@ -149,19 +155,32 @@ def layout(text: str, title: str, options: Options, wanted: Collection[str]) -> 
         notes.append("there is no header, so the columns are called c1, c2, ...")
     if len(names) == width - 1:
         names = _short_header(names, below(first), sep, line)
-    decimal = options.decimal or _decimal([cell.strip() for row in rows[first + has_header :] for cell in row], sep, title)
+    decimal = options.decimal or _decimal(
+        [cell.strip() for row in rows[first + has_header :] for cell in row], sep, title
+    )
     return Layout(sep, decimal, names, has_header, above + first + has_header, notes)
 
 
 def _check_header(top: Record, below: list[Record], is_guessed: bool, is_header: bool, line: str) -> None:
     cells, choice = [cell.strip() for cell in top], "Say which with --header or --no-header."
     numbers = [cell for cell in cells if _is_number(cell)]
-    if is_guessed and any(not cell.isdigit() or not cell.startswith(("19", "20")) and len(numbers) * 2 >= len(cells) > 1 and not _counts_up(numbers) for cell in numbers):
+    if is_guessed and any(
+        not cell.isdigit()
+        or not cell.startswith(("19", "20"))
+        and len(numbers) * 2 >= len(cells) > 1
+        and not _counts_up(numbers)
+        for cell in numbers
+    ):
         raise DataError(f"{line} has both text and numbers, so it could be a header or a row with a bad cell. {choice}")
     if not is_header and _counts_up(cells) and (len(cells) > 1 or cells == ["0"]):
         # pandas numbers its columns from 0, and years head many a table.
         values = {cell.strip() for row in below for cell in row}
-        if len(cells) > 3 and len(values) > len(cells) or any(_is_number(v) and not v.lstrip("-").isdigit() for v in values) or not values & set(cells):
+        if (
+            len(cells) > 3
+            and len(values) > len(cells)
+            or any(_is_number(v) and not v.lstrip("-").isdigit() for v in values)
+            or not values & set(cells)
+        ):
             raise DataError(f"{line} counts upwards, so it could be a header or a row of data. {choice}")
 
 
@@ -175,11 +194,18 @@ def _short_header(names: list[str], below: list[Record], sep: str, line: str) ->
     if not any(row[-1].strip() for row in below):
         return [*names, ""]
     labels = [row[0].strip() for row in below]
-    is_split = sep == "," and all(label.lstrip("-").isdigit() for label in labels) and not (_counts_up(labels) and labels[0] == "1" and len(labels) > 3)
+    is_split = (
+        sep == ","
+        and all(label.lstrip("-").isdigit() for label in labels)
+        and not (_counts_up(labels) and labels[0] == "1" and len(labels) > 3)
+    )
     if len(set(labels)) == len(labels) and not is_split and (_counts_up(labels) or not any(map(_is_number, labels))):
         return ["", *names]
     fix = "If the commas are decimal marks, say --decimal , and if" if sep == "," else "If"
-    raise DataError(f"{line} has {plural(len(names), 'field')}, but the rows below have one more. {fix} it is a title, say --skip 1.")
+    raise DataError(
+        f"{line} has {plural(len(names), 'field')}, but the rows below have one more. {fix} it is a title, "
+        "say --skip 1."
+    )
 
 
 def _decimal(cells: list[str], sep: str, title: str) -> str:

@@ -37,8 +37,13 @@ def _spellings(encoder: Encoder, position: int, texts: set[str], case: str | Non
     labels = sorted({cells.label(text, encoder.decimal) for text in texts})
     for label in labels:
         if (other := folded.setdefault(label.casefold(), label)) != label and case is None:
-            where = f"{encoder.title}: the column {quote(encoder.names[position])} has both {quote(other)} and {quote(label)}"
-            raise DataError(f"{where}. If letter case means nothing here, say --case fold; if they differ, --case keep.")
+            where = (
+                f"{encoder.title}: the column {quote(encoder.names[position])} has both {quote(other)} and "
+                f"{quote(label)}"
+            )
+            raise DataError(
+                f"{where}. If letter case means nothing here, say --case fold; if they differ, --case keep."
+            )
     return list(folded.values()) if case == "fold" else labels
 
 
@@ -80,7 +85,9 @@ def levels_and_sizes(encoder: Encoder, seen: Seen, case: str | None) -> tuple[Le
     for param in model.params:
         shape = [int(evaluate(size, values)) for size in param.shape]
         if np.prod(shape, dtype=float) > limits.MAX_ENTRIES:
-            raise ModelError(param.span, f"with these data {param.name} is {shape}, past the limit of {limits.MAX_ENTRIES:,} entries")
+            raise ModelError(
+                param.span, f"with these data {param.name} is {shape}, past the limit of {limits.MAX_ENTRIES:,} entries"
+            )
     return levels, {size.name: values[size] for size in model.free_sizes}
 
 
@@ -88,11 +95,17 @@ def _set_size(encoder: Encoder, sizes: dict[Any, int], variable: Variable, size:
     wanted = encoder.model.known_size(size) or sizes.setdefault(size, count)
     if wanted != count:
         names = listing(encoder.names[position] for position in encoder.positions[variable.name])
-        raise DataError(f"{variable.name} needs {plural(wanted, 'column')}, but reads {count}: {names}. Choose them with --columns.")
+        raise DataError(
+            f"{variable.name} needs {plural(wanted, 'column')}, but reads {count}: {names}. Choose them with --columns."
+        )
 
 
 def _propagate(model: Model, sizes: dict[Any, int]) -> None:
     for a, b, _ in model.equal_sizes * len(model.equal_sizes):
         for size, other in ((a, b), (b, a)):
-            if isinstance(size, Ref) and size.array.role == "size" and (known := model.known_size(other) or sizes.get(other)):
+            if (
+                isinstance(size, Ref)
+                and size.array.role == "size"
+                and (known := model.known_size(other) or sizes.get(other))
+            ):
                 sizes.setdefault(size, known)

@@ -27,7 +27,9 @@ def _on_table(work: Callable[..., Any], opener: Callable[..., Table], source: tu
 
 def _encoded(table: Table, encoder: Encoder) -> tuple[Block, Tally]:
     if table.names != encoder.names:
-        raise DataError(f"{table.title} has the columns {listing(table.names)}, but the first part has {listing(encoder.names)}")
+        raise DataError(
+            f"{table.title} has the columns {listing(table.names)}, but the first part has {listing(encoder.names)}"
+        )
     tally = Tally()
     batches = list(usable_rows(replace(encoder, title=table.title, decimal=table.decimal), table, tally, True))
     return merged(joined(batches)) if batches else {}, tally
@@ -50,7 +52,10 @@ def _client(address: str) -> Any:
 def bind(model: Model, data: Any, choices: Choices, weights: str | None) -> Bound:
     if model.group or model.chain:
         tie = f"the rows of one {model.group}" if model.group else "the steps of a chain"
-        raise DataError(f"this model cannot run on Dask: its E-step needs {tie} together, and partitions may split them. Fit it on one machine.")
+        raise DataError(
+            f"this model cannot run on Dask: its E-step needs {tie} together, and partitions may split them. "
+            "Fit it on one machine."
+        )
     try:
         import dask
 
@@ -82,5 +87,7 @@ def bind(model: Model, data: Any, choices: Choices, weights: str | None) -> Boun
     encoded = on_each(_encoded, encoder)
     kept = dask.persist(*(part[0] for part in encoded), *map(dask.delayed(_about), encoded), scheduler=scheduler)
     counts, tallies = zip(*dask.compute(*kept[len(encoded) :], scheduler=scheduler))
-    dataset = Cluster([part for part, count in zip(kept, counts) if count], [count for count in counts if count], scheduler)
+    dataset = Cluster(
+        [part for part, count in zip(kept, counts) if count], [count for count in counts if count], scheduler
+    )
     return finished(encoder, first, assignment, dataset, functools.reduce(operator.add, tallies))

@@ -48,11 +48,15 @@ def _table(expr: Expr, variable: Variable, values: Mapping[Array, Any]) -> np.nd
     gaps = {array: np.isnan(values[array]) for array in columns}
     filled = {array: np.where(gaps[array], 1, values[array]) for array in columns}
     at = {ROW: np.arange(values[columns[0]].shape[-1]) + 1}
-    table = np.atleast_2d(tabulate(rename(expr, {GROUP: ROW}), [variable.axis] if variable.axis else [], {**values, **filled}, at))
+    table = np.atleast_2d(
+        tabulate(rename(expr, {GROUP: ROW}), [variable.axis] if variable.axis else [], {**values, **filled}, at)
+    )
     return np.where(np.logical_or.reduce([np.atleast_2d(gap).any(0) for gap in gaps.values()]), np.nan, table)
 
 
-def _outside(x: np.ndarray, low: np.ndarray, high: np.ndarray, support: Support, open_ends: tuple[bool, bool]) -> np.ndarray:
+def _outside(
+    x: np.ndarray, low: np.ndarray, high: np.ndarray, support: Support, open_ends: tuple[bool, bool]
+) -> np.ndarray:
     bad = (x <= low if open_ends[0] else x < low) | (x >= high if open_ends[1] else x > high)
     return bad | (np.floor(x) < x) if support.whole else bad
 
@@ -74,7 +78,10 @@ def _bad_arguments(model: Model, variable: Variable, values: Mapping[Array, Any]
                     continue
             table = _table(expr, variable, values)
             seen = np.logical_and.reduce([~np.isnan(np.atleast_2d(values[array])).any(0) for array in columns])
-            bad = _outside(table, *formal.domain.range, formal.domain, (formal.domain.open, True)) | np.isnan(table) & seen
+            bad = (
+                _outside(table, *formal.domain.range, formal.domain, (formal.domain.open, True))
+                | np.isnan(table) & seen
+            )
             for row, column in np.argwhere(bad.T)[:1]:
                 own = column if np.ndim(values[columns[0]]) == 2 and len(bad) == len(values[columns[0]]) else 0
                 cause = f" is impossible: {formal.name} in {law.span.text} must be {describe(formal.domain)}"
@@ -87,27 +94,46 @@ def _bad_values(model: Model, variable: Variable, values: Mapping[Array, Any]) -
         return
     x, options = np.atleast_2d(values[variable.array]), []
     for branch in law.branches:
-        if branch.support.range == (-np.inf, np.inf) and not branch.support.whole and not refs(branch.support.low + branch.support.high):
+        if (
+            branch.support.range == (-np.inf, np.inf)
+            and not branch.support.whole
+            and not refs(branch.support.low + branch.support.high)
+        ):
             return
         for low, high in _edges(model, variable, branch.support, values):
             options.append((branch, low, high))
-    bad = np.logical_and.reduce([_outside(x, low, high, branch.support, _open_ends(branch, values)) for branch, low, high in options])
+    bad = np.logical_and.reduce(
+        [_outside(x, low, high, branch.support, _open_ends(branch, values)) for branch, low, high in options]
+    )
     for row, column in np.argwhere(bad.T)[:1] if bad.any() else ():
         words = []
         for branch, *edges in options:
             low, high = (float(np.broadcast_to(edge, x.shape)[column, row]) for edge in edges)
             within = describe(replace(branch.support, low=sympy.Float(low), high=sympy.Float(high), open=False))
             at_edge = x[column, row] in (low, high) and low < high
-            words.append(f"{low:g}" if low == high else f"{within}, but not {x[column, row]:g} itself" if at_edge else within)
-        yield Fault(variable.name, int(column), int(row), f" is impossible: {law.span.text} gives {' or '.join(dict.fromkeys(words))}")
+            words.append(
+                f"{low:g}" if low == high else f"{within}, but not {x[column, row]:g} itself" if at_edge else within
+            )
+        yield Fault(
+            variable.name,
+            int(column),
+            int(row),
+            f" is impossible: {law.span.text} gives {' or '.join(dict.fromkeys(words))}",
+        )
     if isinstance(law, Dirichlet):
         for row in np.flatnonzero(np.abs(x.sum(0) - 1) > 1e-3)[:1]:
-            yield Fault(variable.name, 0, int(row), f" and the rest of {variable.name} sum to {x[:, row].sum():.6g}, not 1")
+            yield Fault(
+                variable.name, 0, int(row), f" and the rest of {variable.name} sum to {x[:, row].sum():.6g}, not 1"
+            )
 
 
-def _edges(model: Model, variable: Variable, support: Support, values: Mapping[Array, Any]) -> Iterator[tuple[np.ndarray, ...]]:
+def _edges(
+    model: Model, variable: Variable, support: Support, values: Mapping[Array, Any]
+) -> Iterator[tuple[np.ndarray, ...]]:
     """The support's bounds, for each value of the classes that they depend on."""
-    hidden = list(dict.fromkeys(ref for edge in (support.low, support.high) for ref in refs(edge) if ref.array not in values))
+    hidden = list(
+        dict.fromkeys(ref for edge in (support.low, support.high) for ref in refs(edge) if ref.array not in values)
+    )
     states = [model.variable(ref.array.name).states if ref.array.role != "param" else None for ref in hidden]
     if None in states or any(len(ref.indices) > 1 for ref in hidden):
         yield tuple(np.full((1, 1), edge) for edge in support.range)
@@ -115,7 +141,10 @@ def _edges(model: Model, variable: Variable, support: Support, values: Mapping[A
     ranges = [range(first, first + int(evaluate(count, values))) for first, count in filter(None, states)]
     for chosen in itertools.product(*ranges):
         case = dict(zip(hidden, map(sympy.Integer, chosen)))
-        yield tuple(_table(rewrite(e, lambda node, case=case: case.get(node, node)), variable, values) for e in (support.low, support.high))  # type: ignore[misc]
+        yield tuple(
+            _table(rewrite(e, lambda node, case=case: case.get(node, node)), variable, values)
+            for e in (support.low, support.high)
+        )  # type: ignore[misc]
 
 
 def _open_ends(law: Law, values: Mapping[Array, Any]) -> tuple[bool, bool]:

@@ -118,7 +118,8 @@ def with_column(table: Table, name: str, values: Any) -> Table:
         for batch in table.batches([position for position in positions if position != last]):
             own, done = column[done : done + len(batch)], done + len(batch)
             if len(own) == len(batch):
-                yield replace(batch, columns={**batch.columns, **{last: _as_column(own.ravel(), name) for _ in {last} & set(positions)}})
+                added = {last: _as_column(own.ravel(), name)} if last in positions else {}
+                yield replace(batch, columns={**batch.columns, **added})
         if done != column.size:
             raise DataError(f"there are {done:,} rows, but {column.size:,} values in {name}")
 

@@ -114,7 +114,13 @@ def _gamma(unknown: Continuous, statistics: list[Expr], prior: list[Expr], data:
     evidence = LogRising(shape, more_shape) - shape * Log1p(more_rate / rate) - more_shape * Log(b.ref)
     slug = name if m == 1 else f"inverse_{name}" if m == -1 else f"power_{name}"
     expectations = [(f"log_{name}", (Polygamma(0, a.ref) - Log(b.ref)) / m), (slug, a.ref / b.ref)]
-    mean = a.ref / b.ref if m == 1 else b.ref / (a.ref - 1) if m == -1 else sympy.exp(LogRising(a.ref, 1 / m)) / b.ref ** (1 / m)
+    mean = (
+        a.ref / b.ref
+        if m == 1
+        else b.ref / (a.ref - 1)
+        if m == -1
+        else sympy.exp(LogRising(a.ref, 1 / m)) / b.ref ** (1 / m)
+    )
     return "gamma", (a, b), expectations, mean, evidence
 
 
@@ -128,7 +134,9 @@ def _beta(unknown: Continuous, statistics: list[Expr], prior: list[Expr], data: 
     return "beta", (a, b), expectations, a.ref / (a.ref + b.ref), evidence
 
 
-def _dirichlet(unknown: Continuous, statistics: list[Expr], prior: list[Expr], data: list[Expr], names: Names) -> Family:
+def _dirichlet(
+    unknown: Continuous, statistics: list[Expr], prior: list[Expr], data: list[Expr], names: Names
+) -> Family:
     name, c, alpha = unknown.variable.name, unknown.variable.axis, prior[0] + 1
     assert c
     a = names.define(f"a_{name}", Look("a"), alpha + data[0], [c], positive=True)

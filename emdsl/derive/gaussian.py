@@ -113,7 +113,9 @@ def _free_axes(step: Gaussian, *exprs: Expr) -> tuple[tuple[Index, ...], tuple[I
 
 
 def _without_scale(unknowns: list[Continuous], terms: list[Term]) -> tuple[Expr, list[Term]]:
-    """The one factor, such as the t's h, by which another latent may multiply all of the terms; and the terms without."""
+    """The one factor, such as the t's h, by which another latent may multiply all of the terms; and the terms
+    without.
+    """
     stack = [unknown.array for unknown in unknowns]
     scales, plain = [], []
     for term in terms:

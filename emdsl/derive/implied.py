@@ -56,11 +56,19 @@ def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
     if not classes:
         return Implied(variable, axes, mean, covariance, False)
     c, law = classes[0], classes[0].variable.law
-    if len(classes) > 1 or c.variable.axis or not law or c.previous or any(r.array.role == "latent" for r in c.variable.inputs):
+    if (
+        len(classes) > 1
+        or c.variable.axis
+        or not law
+        or c.previous
+        or any(r.array.role == "latent" for r in c.variable.inputs)
+    ):
         raise NoClosedForm
     weight = law["p"].at(c.index) if isinstance(law, Categorical) else sympy.exp(law.log_density(Tensor(c.value)))
     mean, covariance = (rewrite(e, lambda node: c.value if node == c.entry else node) for e in (mean, covariance))
-    return Implied(variable, axes, total(weight * mean, c.index), total(weight * (covariance + mean * other(mean)), c.index), True)
+    return Implied(
+        variable, axes, total(weight * mean, c.index), total(weight * (covariance + mean * other(mean)), c.index), True
+    )
 
 
 def conditional_mean(variable: Variable) -> Expr:

@@ -141,9 +141,15 @@ class _Builder:
         plates = self._plates(variable, separate)
         if not variable.states:
             if variable.law.support.whole:
-                what = "is a latent" if variable.kind == "latent" else "has missing cells, and a later line uses it. It is a"
+                what = (
+                    "is a latent"
+                    if variable.kind == "latent"
+                    else "has missing cells, and a later line uses it. It is a"
+                )
                 cause = f"{variable.name} {what} count with no fixed upper bound, so its values cannot be listed"
-                raise ModelError(variable.span, cause, "Use a Categorical, or a Binomial with a const number of trials.")
+                raise ModelError(
+                    variable.span, cause, "Use a Categorical, or a Binomial with a const number of trials."
+                )
             self.continuous.append(Continuous(variable, replace(variable.array, role="latent"), plates))
             return
         entries = [variable.entry]
@@ -156,7 +162,9 @@ class _Builder:
             self.classes[entry] = Class(variable, entry, index, plates, previous)
         states = Mul(*(self.model.known_size(c.index.size) or 1 for c in self.classes.values()))
         if states > limits.MAX_STATES:
-            cause = f"with {variable.name}, the discrete unknowns have over {limits.MAX_STATES:,} joint values, the limit"
+            cause = (
+                f"with {variable.name}, the discrete unknowns have over {limits.MAX_STATES:,} joint values, the limit"
+            )
             raise ModelError(variable.span, cause)
 
     def _values(self, index: Index, span: Span) -> range:
@@ -203,7 +211,9 @@ class _Builder:
             else:
                 found += self._cases(case, (*when, (index, value)), owner)
             if len(found) > limits.MAX_CASES:
-                raise ModelError(owner.span, f"written out, this line has more than {limits.MAX_CASES} cases, the limit")
+                raise ModelError(
+                    owner.span, f"written out, this line has more than {limits.MAX_CASES} cases, the limit"
+                )
         return found
 
     def _with_classes(self, expr: Expr, span: Span) -> Expr:
@@ -297,12 +307,17 @@ def _column_by_column(parent: Variable, child: Variable) -> bool:
     return all(
         node == parent.entry if isinstance(node, Ref) else parent.axis not in node.bound
         for node in walk(child.law.log_density(child.draw))
-        if isinstance(node, Ref) and node.array == parent.array or isinstance(node, Binder) and holds(node, parent.array)
+        if isinstance(node, Ref)
+        and node.array == parent.array
+        or isinstance(node, Binder)
+        and holds(node, parent.array)
     )
 
 
 def _log_density(law: Law, variable: Variable) -> Expr:
-    """Where a continuous latent is a `Point`, its children get that value, and it gets an idle law that integrates to one."""
+    """Where a continuous latent is a `Point`, its children get that value, and it gets an idle law that integrates to
+    one.
+    """
     if variable.kind != "latent" or variable.states or not isinstance(law, Cases):
         return law.log_density(variable.draw)
     x, parts = variable.entry, []
@@ -318,7 +333,11 @@ def _log_density(law: Law, variable: Variable) -> Expr:
 
 def _as_unknown(unknown: Continuous, user: Variable, ref: Ref) -> Expr:
     entry, law = unknown.array[ref.indices], unknown.variable.law
-    return unless_fixed(law, entry) if law and user is not unknown.variable and unknown.variable.kind == "latent" else entry
+    return (
+        unless_fixed(law, entry)
+        if law and user is not unknown.variable and unknown.variable.kind == "latent"
+        else entry
+    )
 
 
 def unless_fixed(law: Law, value: Expr) -> Expr:

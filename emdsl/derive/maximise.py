@@ -65,7 +65,9 @@ def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) 
     return tuple(updates)
 
 
-def _also_unexpanded(rule: Callable[..., Formula], update: Formula, expectation: Expectation, priors: Sequence[Summand]) -> Formula:
+def _also_unexpanded(
+    rule: Callable[..., Formula], update: Formula, expectation: Expectation, priors: Sequence[Summand]
+) -> Formula:
     """On paper a variance is a mean squared residual. In code that is put together from the moments."""
     squares, array = expectation.residuals, update.target.array
     if any(holds(s.term.body, array) for s in squares) and not any(holds(s.definition.value, array) for s in squares):
@@ -81,7 +83,9 @@ def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Sum
     for position in range(len(general)):
         named = (ref.indices[position] for ref in seen)
         others = {index.name for index in general[:position] + general[position + 1 :]}
-        general[position] = next((i for i in named if isinstance(i, Index) and i.name not in others and "'" not in i.name), general[position])
+        general[position] = next(
+            (i for i in named if isinstance(i, Index) and i.name not in others and "'" not in i.name), general[position]
+        )
     fixed = sorted({p for ref in seen for p, index in enumerate(ref.indices) if index.is_Integer})
     sizes = [model.known_size(general[p].size) or limits.MAX_CASES + 1 for p in fixed]
     if param.domain.kind != "interval" or math.prod(sizes) > limits.MAX_CASES:
@@ -89,7 +93,9 @@ def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Sum
 
     def written_out(summand: Summand) -> list[Summand]:
         for ref in rules.entries(summand.body, array):
-            for index, size in ((ref.indices[p], size) for p, size in zip(fixed, sizes) if ref.indices[p] in summand.over):
+            for index, size in (
+                (ref.indices[p], size) for p, size in zip(fixed, sizes) if ref.indices[p] in summand.over
+            ):
                 rest = tuple(other for other in summand.over if other != index)
                 cases = (Summand(rest, rename(summand.body, {index: i})) for i in range(1, size + 1))
                 return [part for case in cases for part in written_out(case)]
@@ -103,7 +109,9 @@ def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Sum
 def _check_identified(param: Parameter, targets: list[Ref], q: list[Summand], intercepts: list[Formula]) -> None:
     for target in targets:
         if not any(rules.touches(summand, target) for summand in q):
-            rivals = [update.target.array.name for update in intercepts if rules.touches(Summand((), update.value), target)]
+            rivals = [
+                update.target.array.name for update in intercepts if rules.touches(Summand((), update.value), target)
+            ]
             if rivals:
                 cause = f"{param.name} cannot be told apart from {rivals[0]}: only their combination matters"
                 raise ModelError(param.span, cause, "Remove one of them.")
@@ -111,7 +119,9 @@ def _check_identified(param: Parameter, targets: list[Ref], q: list[Summand], in
             raise ModelError(param.span, f"the likelihood does not depend on {entry}", "Use it, or remove it.")
 
 
-def _connected(unknowns: Iterable[Array], q: Sequence[Summand], allowed: Callable[[list[Array]], bool] | None = None) -> list[list[Array]]:
+def _connected(
+    unknowns: Iterable[Array], q: Sequence[Summand], allowed: Callable[[list[Array]], bool] | None = None
+) -> list[list[Array]]:
     """The unknowns, in blocks that share no term."""
     blocks: list[list[Array]] = []
     for array in unknowns:
@@ -132,7 +142,9 @@ def _quadratic_blocks(unknowns: list[Array], q: list[Summand]) -> list[list[Arra
     return _connected([array for array in unknowns if quadratic([array])], q, quadratic)
 
 
-def _solve_block(model: Model, block: list[Array], targets: dict[Array, list[Ref]], q: list[Summand], expectation: Expectation) -> list[Update]:
+def _solve_block(
+    model: Model, block: list[Array], targets: dict[Array, list[Ref]], q: list[Summand], expectation: Expectation
+) -> list[Update]:
     """Taken in turn, unknowns that share a square barely converge, so they are solved for together."""
     if len(block) == 1 and len(mine := targets[block[0]]) >= 1:
         with suppress(NoFormula):
@@ -147,7 +159,9 @@ def _solve_block(model: Model, block: list[Array], targets: dict[Array, list[Ref
     return [_system(model, block, q, "")]
 
 
-def _with_numeric(model: Model, block: list[Array], reason: str, updates: list[Update], q: list[Summand]) -> list[Update]:
+def _with_numeric(
+    model: Model, block: list[Array], reason: str, updates: list[Update], q: list[Summand]
+) -> list[Update]:
     """A formula that depends on a numeric unknown is put into Q first. Alternating the two would crawl."""
     profiled: list[Formula] = []
     for update in updates:
@@ -159,7 +173,11 @@ def _with_numeric(model: Model, block: list[Array], reason: str, updates: list[U
         if stays_inside and apart and len(free(target)) == len(target.indices):
             profiled.append(update)
     for update in profiled:
-        q = [replace(s, body=body) for s in q for body in summands(tidy(substitute(s.body, update.target.array, _at(update))))]
+        q = [
+            replace(s, body=body)
+            for s in q
+            for body in summands(tidy(substitute(s.body, update.target.array, _at(update))))
+        ]
     system = replace(_system(model, block, q, reason), profiled=tuple(profiled))
     return [*(update for update in updates if update not in profiled), system, *profiled]
 
@@ -168,7 +186,9 @@ def _at(update: Formula) -> Callable[[Ref], Expr]:
     return lambda ref: rename(update.value, dict(zip(update.target.indices, ref.indices)))
 
 
-def _system(model: Model, block: list[Array], q: Sequence[Summand], reason: str, on_rows: Sequence[Summand] = ()) -> System:
+def _system(
+    model: Model, block: list[Array], q: Sequence[Summand], reason: str, on_rows: Sequence[Summand] = ()
+) -> System:
     block = [param.array for param in model.params if param.array in block]
     q, on_rows = ([summand for summand in terms if holds(summand.body, *block)] for terms in (q, on_rows))
     entries = [model.param(array.name).entry for array in block]
@@ -193,12 +213,16 @@ def _system(model: Model, block: list[Array], q: Sequence[Summand], reason: str,
 
     def derivatives(value: Expr) -> Derivatives:
         slope = derivative(value, block, lambda ref: directions[ref.array][(*ref.indices, a)])
-        return Derivatives(value, slope, curvature(slope, block, lambda ref: directions[ref.array][(*ref.indices, b)], a, b))
+        return Derivatives(
+            value, slope, curvature(slope, block, lambda ref: directions[ref.array][(*ref.indices, b)], a, b)
+        )
 
     def equation(entry: Ref) -> tuple[Ref, Expr]:
         own = entry.indices[len(batch) :]
         spare = [Index(f"#{at}", index.size) for at, index in enumerate(own)]
-        slope = derivative(settled + by_row, [entry.array], lambda ref: Mul(*map(Delta, ref.indices[len(batch) :], spare)))
+        slope = derivative(
+            settled + by_row, [entry.array], lambda ref: Mul(*map(Delta, ref.indices[len(batch) :], spare))
+        )
         return entry.array[(*batch, *own)], rename(slope, dict(zip(spare, own)))
 
     equations = list(map(equation, entries))

@@ -73,7 +73,10 @@ def posterior(model: Model, joint: Joint, names: Names) -> Posterior:
     for step in reversed(steps):
         if isinstance(step, Enumeration | Chain) and (outer := _outer(step)):
             name = f"joint_{step.conditional.array.name}"
-            weight = Definition(names.array(name, "posterior", Look("w"), True)[_both(step, result)], step.conditional * result.weight(outer))
+            weight = Definition(
+                names.array(name, "posterior", Look("w"), True)[_both(step, result)],
+                step.conditional * result.weight(outer),
+            )
             result = Posterior(result.steps, result.loglik, (*result.weights, weight))
     return result
 
@@ -92,7 +95,9 @@ def _coupled(unknowns: list[Continuous], terms: list[Term]) -> list[Continuous]:
     return [unknown for unknown in unknowns if unknown.array in found]
 
 
-def _check_exact(unknown: Class | Continuous, terms: list[Term], classes: list[Class], continuous: list[Continuous]) -> None:
+def _check_exact(
+    unknown: Class | Continuous, terms: list[Term], classes: list[Class], continuous: list[Continuous]
+) -> None:
     """What remains after an elimination must be a table over classes further out, for the rest to be exact."""
     name, is_normal = unknown.variable.name, isinstance(unknown, Continuous) and _is_real(unknown)
     for term in terms:
@@ -128,7 +133,11 @@ def _tables(classes: list[Class], value: Expr, names: Names, beside: Expr = S.On
     suffix = f"_{name}" if "r" in names.taken else ""
     log_joint = names.array(f"log_joint{suffix}", "posterior", Look("s"))[(*summed, *others)]
     conditional = names.array(f"r{suffix}", "posterior", Look("r"), True)[(*summed, *others)]
-    return Definition(log_joint, value), conditional, names.array(f"log_sum{suffix}", "posterior", Look("c", is_log=True))[others]
+    return (
+        Definition(log_joint, value),
+        conditional,
+        names.array(f"log_sum{suffix}", "posterior", Look("c", is_log=True))[others],
+    )
 
 
 def _enumerate(model: Model, classes: list[Class], terms: list[Term], names: Names) -> Enumeration:
@@ -145,7 +154,9 @@ def _chain(model: Model, classes: list[Class], terms: list[Term], names: Names) 
     log_joint, conditional, evidence = _tables(classes, emission, names, transition)
     others = conditional.indices[1:]
     by_row = any(index == ROW or index.follows_row for index in free(transition))
-    log_transition = names.array("log_transition", "posterior", Look("t", is_log=True))[(j, k, *others[: None if by_row else -1])]
+    log_transition = names.array("log_transition", "posterior", Look("t", is_log=True))[
+        (j, k, *others[: None if by_row else -1])
+    ]
     return Chain(
         state,
         log_joint,

@@ -95,13 +95,17 @@ def _rational(slope: Expr, x: Ref, t: sympy.Symbol) -> tuple[Expr, Expr]:
     if all(isinstance(kernel, Pow) and kernel.base == x for kernel in kernels) and x.array.low >= 0:
         if all(kernel.exp.is_Rational for kernel in kernels):
             order = math.lcm(*(kernel.exp.q for kernel in kernels))
-            return x ** sympy.Rational(1, order), slope.xreplace({k: t ** (k.exp * order) for k in kernels} | {x: t**order})
+            return x ** sympy.Rational(1, order), slope.xreplace(
+                {k: t ** (k.exp * order) for k in kernels} | {x: t**order}
+            )
         power = min((kernel.exp for kernel in kernels), key=str).as_coeff_Mul()[1]
         if all((kernel.exp / power).is_Integer for kernel in kernels):
             return x**power, slope.xreplace({kernel: t ** (kernel.exp / power) for kernel in kernels})
     names = {Polygamma: "the digamma function", LogBessel: "Bessel functions", Sign: "an absolute value"}
     inside = next((name for kind, name in names.items() if any(kernel.has(kind) for kernel in kernels)), "")
-    raise NoFormula(f"the unknown is inside {inside}, which no formula undoes" if inside else "the equation is transcendental")
+    raise NoFormula(
+        f"the unknown is inside {inside}, which no formula undoes" if inside else "the equation is transcendental"
+    )
 
 
 def _kernels(expr: Expr, x: Ref) -> set[Expr]:
@@ -114,7 +118,13 @@ def _kernels(expr: Expr, x: Ref) -> set[Expr]:
 
 
 def _mixture(x: Ref, variable: Expr) -> str:
-    inside = "a logarithm" if isinstance(variable, Log) else "an exponential" if isinstance(variable, sympy.exp) else "a power"
+    inside = (
+        "a logarithm"
+        if isinstance(variable, Log)
+        else "an exponential"
+        if isinstance(variable, sympy.exp)
+        else "a power"
+    )
     return f"the unknown appears both by itself and inside {inside}"
 
 

@@ -42,11 +42,20 @@ def touches(summand: Summand, target: Ref) -> bool:
 
 def aligned(summand: Summand, target: Ref, positions: Sequence[int]) -> Summand | None:
     """The term for one value of the target's indices at `positions`, if it is a sum over them."""
-    found = {tuple(ref.indices[p] for p in positions) for ref in entries(summand.body, target.array) if touches(Summand((), ref), target)}
+    found = {
+        tuple(ref.indices[p] for p in positions)
+        for ref in entries(summand.body, target.array)
+        if touches(Summand((), ref), target)
+    }
     if len(found) != 1:
         return None
     mine = found.pop()
-    bound = {index for node in walk(summand.body) if isinstance(node, Binder) and holds(node, target.array) for index in node.bound}
+    bound = {
+        index
+        for node in walk(summand.body)
+        if isinstance(node, Binder) and holds(node, target.array)
+        for index in node.bound
+    }
     if len(set(mine)) < len(mine) or not set(mine) <= set(summand.over) - bound:
         return None
     rest = total(summand.body, *(index for index in summand.over if index not in mine))
@@ -69,7 +78,12 @@ def proportions(q: Sequence[Summand], target: Ref) -> Proportions:
     logs = Array("#log", "param")
     mine = [summand.value for summand in q if holds(summand.body, array)]
     for term in mine:
-        linear = rewrite(term, lambda e: logs[e.args[0].indices] if isinstance(e, Log) and getattr(e.args[0], "array", None) == array else e)
+        linear = rewrite(
+            term,
+            lambda e: (
+                logs[e.args[0].indices] if isinstance(e, Log) and getattr(e.args[0], "array", None) == array else e
+            ),
+        )
         counts.append(partial(linear, logs[target.indices]))
         if holds(linear, array) or holds(counts[-1], logs):
             raise NoFormula("it enters Q other than by its logs, so the multiplier cannot be eliminated")
@@ -79,16 +93,29 @@ def proportions(q: Sequence[Summand], target: Ref) -> Proportions:
 
 def intercept(q: Sequence[Summand], target: Ref) -> Intercept:
     mine = [summand for summand in q if touches(summand, target)]
-    holding = [factor for summand in mine for factor in Mul.make_args(summand.body) if touches(Summand((), factor), target)]
+    holding = [
+        factor for summand in mine for factor in Mul.make_args(summand.body) if touches(Summand((), factor), target)
+    ]
     square = holding[0] if len(holding) == 1 else None
-    if not (isinstance(square, Form) and not holds(square.args[1], target.array) or isinstance(square, Pow) and square.exp == 2):
+    if not (
+        isinstance(square, Form)
+        and not holds(square.args[1], target.array)
+        or isinstance(square, Pow)
+        and square.exp == 2
+    ):
         raise NoFormula("it is not in one square alone")
     residual = square.args[0]
     found = [ref for ref in entries(residual, target.array) if touches(Summand((), ref), target)]
     own = [term for term in Add.make_args(residual) if term.has(found[0])]
     running = [found[0].indices[p] for p in _running(target)]
     factor = own[0] / found[0]
-    if len(found) > 1 or len(own) > 1 or not factor.is_number or len(set(running)) < len(running) or free(residual) != set(running):
+    if (
+        len(found) > 1
+        or len(own) > 1
+        or not factor.is_number
+        or len(set(running)) < len(running)
+        or free(residual) != set(running)
+    ):
         raise NoFormula("it cannot make its square zero")
     names = dict(zip(running, (target.indices[p] for p in _running(target))))
     outside = {index: name for index, name in names.items() if index in mine[0].over}
@@ -108,7 +135,9 @@ def scalar(q: Sequence[Summand], target: Ref) -> Formula:
         def varies(expr: Expr) -> bool:
             return bool(free(expr) - own) or any(isinstance(node, Binder) for node in walk(expr))
 
-        for piece in separate(slope, lambda expr: expr.has(target), varies, keep_squares=False, taken={*own, *term.over}):
+        for piece in separate(
+            slope, lambda expr: expr.has(target), varies, keep_squares=False, taken={*own, *term.over}
+        ):
             if piece.mixed != 1:
                 raise NoFormula("it is tangled with terms that differ along a sum")
             slopes.append(piece.inner * total(piece.outer, *term.over, *piece.over))

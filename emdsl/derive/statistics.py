@@ -116,7 +116,9 @@ def expectation(joint: Joint, posterior: Posterior, names: Names) -> Expectation
     def obstacles() -> Iterator[Expr]:
         for part in expected:
             for piece in pieces(part):
-                if piece.mixed != 1 and not isinstance(rest := as_square(piece.mixed, is_data, is_param, set()), Square):
+                if piece.mixed != 1 and not isinstance(
+                    rest := as_square(piece.mixed, is_data, is_param, set()), Square
+                ):
                     yield rest
 
     while (obstacle := next(obstacles(), None)) is not None:
@@ -152,7 +154,9 @@ def _residuals(part: _Expected, piece: Piece, square: Square, names: Names) -> t
     value = rename(Rows(summand, *levels) if ROW in part.term.plates else total(summand, GROUP), part.guards)
     array = names.array("R", "statistic", Look("R"), not square.axes, len(keep) if square.axes else None)
     entry = array[(*ordered(keep), *square.axes)]
-    return Definition(entry, value), part.summand(total(piece.outer * square.metric * entry, *ordered(keep), *square.axes))
+    return Definition(entry, value), part.summand(
+        total(piece.outer * square.metric * entry, *ordered(keep), *square.axes)
+    )
 
 
 def _expected(term: Term, posterior: Posterior) -> Iterator[_Expected]:
@@ -196,7 +200,16 @@ class _Table:
         self.sums: dict[Expr, Definition] = {}
         self.moments: dict[tuple, Moments] = {}
 
-    def _sum(self, part: _Expected, summand: Expr, over: set[Index], keep: set[Index], name: str, look: Look, pair: tuple[Index, ...] = ()) -> Expr:
+    def _sum(
+        self,
+        part: _Expected,
+        summand: Expr,
+        over: set[Index],
+        keep: set[Index],
+        name: str,
+        look: Look,
+        pair: tuple[Index, ...] = (),
+    ) -> Expr:
         """The sum over rows and over the indices that the parameters do not see. It is symmetric in any `pair`."""
         if summand == 0:
             return summand
@@ -253,14 +266,24 @@ class _Table:
                 spread = gaussian.covariance(part.normal, left.value, rename(right.value, names))
                 summand = part.weight * Masked(piece.mask, piece.inner * spread)
                 wide = keep | set(free(scatter))
-                pair = scatter.indices[-2:] if scatter.array.mirrored is not None and free(spread) >= set(scatter.indices[-2:]) else ()
+                pair = (
+                    scatter.indices[-2:]
+                    if scatter.array.mirrored is not None and free(spread) >= set(scatter.indices[-2:])
+                    else ()
+                )
                 scatter += self._sum(part, summand, over, wide, f"uncertainty_{scatter.array.name}", Look("U"), pair)
-            summed = [axis for axis in (left.axis if left.summed else None, names.get(right.axis) if right.summed else None) if axis]
+            summed = [
+                axis
+                for axis in (left.axis if left.summed else None, names.get(right.axis) if right.summed else None)
+                if axis
+            ]
             product = left.coefficient * rename(right.coefficient, names) * square.metric * scatter
             terms.append((1 if a == b else 2) * total(product, *summed, *square.axes))
         return [total(piece.outer * term, *ordered(keep - set(part.guards))) for term in terms]
 
-    def _moments(self, part: _Expected, batch: tuple[Index, ...], weight: Expr, features: tuple[Feature, ...]) -> Moments:
+    def _moments(
+        self, part: _Expected, batch: tuple[Index, ...], weight: Expr, features: tuple[Feature, ...]
+    ) -> Moments:
         key = (batch, weight, tuple((feature.value, feature.axis) for feature in features))
         if key in self.moments:
             return self.moments[key]
@@ -276,7 +299,13 @@ class _Table:
             for b, right in list(enumerate(features))[a:]:
                 alone = len(features) == 1
                 name, tag = ("S", "") if alone else (f"S_{slugs[a]}_{slugs[b]}", f"{letters[a]} {letters[b]}")
-                array = self.names.array(name, "statistic", Look("S", tag), a == b and not left.axis, len(batch) if a == b and left.axis else None)
+                array = self.names.array(
+                    name,
+                    "statistic",
+                    Look("S", tag),
+                    a == b and not left.axis,
+                    len(batch) if a == b and left.axis else None,
+                )
                 axes = filter(None, [left.axis, right.axis and right.axis.fresh(taken)])
                 scatters.append((a, b, array[(*batch, *axes)]))
         name = self.names.array(f"moments_{slugs[0]}", "statistic", Look()).name

@@ -90,11 +90,15 @@ class Names:
         self.taken: set[str] = set()
 
     def array(self, name: str, role: Role, look: Look, nonnegative: bool = False, mirrored: int | None = None) -> Array:
-        unique = next(c for i in range(len(self.taken) + 1) if (c := name + (f"_{i + 1}" if i else "")) not in self.taken)
+        unique = next(
+            c for i in range(len(self.taken) + 1) if (c := name + (f"_{i + 1}" if i else "")) not in self.taken
+        )
         self.taken.add(unique)
         return Array(unique, role, 0 if nonnegative else -math.inf, look=look, mirrored=mirrored)
 
-    def define(self, name: str, look: Look, value: Expr, axes: Iterable[Index] = (), positive: bool = False) -> Definition:
+    def define(
+        self, name: str, look: Look, value: Expr, axes: Iterable[Index] = (), positive: bool = False
+    ) -> Definition:
         """A quantity of the E-step, indexed by `axes` and by whatever else it depends on."""
         axes = tuple(axes)
         indices = {*free(value), *axes}

@@ -33,7 +33,9 @@ class Functions:
             parts = [("means", i, mean) for i, mean in enumerate(moments.means)]
             for field, i, ref in parts + [("scatters", i, ref) for i, (_, _, ref) in enumerate(moments.scatters)]:
                 self.readers[ref.array] = partial(_read_moment, moments, field, i, ref)
-        self.systems = {u: f"q_{number}" for number, u in enumerate(derivation.updates) if isinstance(u, updates.System)}
+        self.systems = {
+            u: f"q_{number}" for number, u in enumerate(derivation.updates) if isinstance(u, updates.System)
+        }
 
     def _begin(self) -> None:
         self.scope = Scope(self.derivation, self.new_names(), self.readers)
@@ -56,7 +58,9 @@ class Functions:
 
     def _define(self, definition: Definition, value: Expr | None = None) -> Node:
         self.graph.heading = self.describe(definition)
-        return self._bind(definition.ref, self.lower.at(definition.value if value is None else value, definition.ref.indices))
+        return self._bind(
+            definition.ref, self.lower.at(definition.value if value is None else value, definition.ref.indices)
+        )
 
     def e_step(self) -> str:
         """Written last, when it is known which posteriors the other functions read."""
@@ -129,7 +133,9 @@ class Functions:
         if step.pattern not in scope.levels:
             steps = [s for s in self.derivation.posterior.steps if isinstance(s, Gaussian)]
             hidden = [ref.array for s in steps for ref in s.hidden]
-            columns = [scope.array(u.variable.array) for s in steps for u in s.unknowns if u.variable.kind == "observed"]
+            columns = [
+                scope.array(u.variable.array) for s in steps for u in s.unknowns if u.variable.kind == "observed"
+            ]
             self.graph.heading = "Rows that lack the same cells share their matrices."
             names = [scope.names.fresh(name) for name in ("pattern", *(array.name for array in hidden))]
             scope.levels[step.pattern], *lacks = self.graph.unpacked(self.graph.call("patterns", *columns), names)
@@ -151,6 +157,7 @@ class Functions:
             table = self.lower.table("Squares" if by_column else "Products", value, next(iter(columns), None))
             call = graph.suffix(table, ".moments({})", tensors.filled(weight, (*classes, ROW)))
         else:
+
             def laid_out(value: Value, axis: Index | None) -> Node:
                 value = tensors.by_row(value) if unit == ROW else value
                 own = (*(index for index in batch if index in value.axes), *filter(None, [axis]), unit)
@@ -168,17 +175,29 @@ class Functions:
         for update in self.derivation.updates:
             graph.heading = self.describe(update)
             if isinstance(update, updates.System):
-                domains = {array.name: graph.literal(_domain(self.model.param(array.name).domain)) for array in update.arrays}
+                domains = {
+                    array.name: graph.literal(_domain(self.model.param(array.name).domain)) for array in update.arrays
+                }
                 steps = ["steps=1"] if update.on_rows else []
-                call = graph.call("newton", *self._problem(update), graph.dict_of(domains, "domains"), f"batch={len(update.batch)}", *steps)
+                call = graph.call(
+                    "newton",
+                    *self._problem(update),
+                    graph.dict_of(domains, "domains"),
+                    f"batch={len(update.batch)}",
+                    *steps,
+                )
                 names = [scope.names.users[array.name] for array in update.arrays]
                 scope.arrays |= dict(zip(update.arrays, graph.unpacked(call, names)))
             else:
                 array = update.target.array
                 scope.arrays[array] = graph.named(self._formula(update), scope.names.users[array.name])
             self.lower.known.clear()
-        purpose = "The parameters that maximise Q. `sweep` sums a function over the rows, where statistics do not suffice."
-        return self._flat("m_step(params, stats, sizes, sweep)", purpose, {p.name: scope.array(p.array) for p in self.model.params})
+        purpose = (
+            "The parameters that maximise Q. `sweep` sums a function over the rows, where statistics do not suffice."
+        )
+        return self._flat(
+            "m_step(params, stats, sizes, sweep)", purpose, {p.name: scope.array(p.array) for p in self.model.params}
+        )
 
     def _formula(self, update: updates.Formula) -> Node:
         graph, lower, target = self.graph, self.lower, update.target
@@ -189,7 +208,9 @@ class Functions:
         if isinstance(update, updates.Linear):
             batch = [axis for axis in old.axes if axis != update.axis]
             matrix = lower.at(update.matrix, (*batch, update.axis, update.other))
-            value = Value(graph.call("solve", matrix, lower.at(update.vector, (*batch, update.axis))), (*batch, update.axis))
+            value = Value(
+                graph.call("solve", matrix, lower.at(update.vector, (*batch, update.axis))), (*batch, update.axis)
+            )
         elif isinstance(update, updates.Root) and update.coefficients:
             value = lower.call("falling_root", *update.coefficients)
         else:
@@ -220,9 +241,15 @@ class Functions:
         for part in filter(None, (system.settled, system.on_rows)):
             self._begin()
             self.scope.directions = system.directions[0]
-            self.readers |= {d: partial(_read_direction, d, array) for d, array in zip(system.directions, system.arrays)}
+            self.readers |= {
+                d: partial(_read_direction, d, array) for d, array in zip(system.directions, system.arrays)
+            }
             results = {}
-            for key, expr, axes in (("value", part.value, ()), ("slope", part.slope, (a,)), ("curvature", part.curvature, (a, b))):
+            for key, expr, axes in (
+                ("value", part.value, ()),
+                ("slope", part.slope, (a,)),
+                ("curvature", part.curvature, (a, b)),
+            ):
                 node = self.lower.at(expr, (*system.batch, *axes))
                 results[key] = self.graph.named(node, self.scope.names.fresh(key))
             signature, what = f"{name}(stats, sizes, params, along)", "The terms of Q"
@@ -242,14 +269,18 @@ class Functions:
 
     def log_prior(self) -> str:
         self._begin()
-        return self._flat("log_prior(params, sizes)", "The log-density of the priors.", self.lower(self.derivation.log_prior).node)
+        return self._flat(
+            "log_prior(params, sizes)", "The log-density of the priors.", self.lower(self.derivation.log_prior).node
+        )
 
     def score(self) -> str:
         self._begin()
         graph, slopes = self.graph, {}
         for definition in self.derivation.score:
             name = definition.ref.array.name
-            slopes[name] = graph.named(self.lower.at(definition.value, definition.ref.indices), self.scope.names.fresh(f"by_{name}"))
+            slopes[name] = graph.named(
+                self.lower.at(definition.value, definition.ref.indices), self.scope.names.fresh(f"by_{name}")
+            )
         for system in (system for system in self.systems if system.on_rows):
             names = [array.name for array in system.arrays]
             listed = f"[{', '.join(map(string, names))}]"
@@ -262,7 +293,9 @@ class Functions:
     def latents(self) -> str:
         self._begin()
         results = {key: self.lower.at(d.value, d.ref.indices) for key, d in self.derivation.marginals}
-        purpose = "For one block: each class's posterior, each continuous latent's posterior mean, and the log-likelihood."
+        purpose = (
+            "For one block: each class's posterior, each continuous latent's posterior mean, and the log-likelihood."
+        )
         return self._flat("latents(rows, posterior, sizes)", purpose, results)
 
 
@@ -313,6 +346,10 @@ def _by_feature(log_joint: Expr) -> Expr:
     def on_rows(expr: Expr) -> bool:
         return ROW in free(expr)
 
-    sums = [term for term in Add.make_args(log_joint) if any(isinstance(f, Over) for f in Mul.make_args(term)) and on_rows(term)]
+    sums = [
+        term
+        for term in Add.make_args(log_joint)
+        if any(isinstance(f, Over) for f in Mul.make_args(term)) and on_rows(term)
+    ]
     pieces = separate(Add(*sums), on_rows, lambda expr: bool(arrays(expr, "param")), taken=free(log_joint))
     return Add(log_joint, *(-term for term in sums), *(piece.value for piece in combine(pieces)), S.Zero)

@@ -90,7 +90,9 @@ class Graph:
         if key not in self.nodes:
             on_rows = on_rows or any(part.on_rows for part in inputs)
             needs = tuple(needs) or (0,) * len(inputs)
-            self.nodes[key] = Node(template, inputs, needs, precedence, on_rows, is_view, len(self.nodes), self.heading, hint)
+            self.nodes[key] = Node(
+                template, inputs, needs, precedence, on_rows, is_view, len(self.nodes), self.heading, hint
+            )
         return self.nodes[key]
 
     def literal(self, code: object, on_rows: bool = False) -> Node:
@@ -103,7 +105,9 @@ class Graph:
         return self.node(f"{function}({', '.join(['{}'] * len(parts))})", *parts)
 
     def suffix(self, base: Node, template: str, *inputs: Node, is_view: bool = False) -> Node:
-        return self.node("{}" + template, base, *inputs, needs=(ATOM, *[0] * len(inputs)), is_view=is_view, hint=base.label)
+        return self.node(
+            "{}" + template, base, *inputs, needs=(ATOM, *[0] * len(inputs)), is_view=is_view, hint=base.label
+        )
 
     def binary(self, left: Node, operator: str, right: Node) -> Node:
         level = OPERATORS[operator]
@@ -112,7 +116,13 @@ class Graph:
         return self.node(template, left, right, needs=needs, precedence=level, hint=_label_of(left, operator, right))
 
     def negated(self, operand: Node, operator: str = "-") -> Node:
-        return self.node(operator + "{}", operand, needs=[PRODUCT if operator == "-" else POWER], precedence=PRODUCT, hint=operand.label)
+        return self.node(
+            operator + "{}",
+            operand,
+            needs=[PRODUCT if operator == "-" else POWER],
+            precedence=PRODUCT,
+            hint=operand.label,
+        )
 
     def tuple_of(self, items: Sequence[Node]) -> Node:
         return self.node(f"({', '.join(['{}'] * len(items))}{',' * (len(items) == 1)})", *items, is_view=True)
@@ -144,7 +154,11 @@ def string(text: str) -> str:
 
 
 def comment(text: str, indent: int = 0) -> list[str]:
-    wrapped = [part for line in text.splitlines() for part in textwrap.wrap(line, WIDTH - 12 - indent, subsequent_indent="    ") or [""]]
+    wrapped = [
+        part
+        for line in text.splitlines()
+        for part in textwrap.wrap(line, WIDTH - 12 - indent, subsequent_indent="    ") or [""]
+    ]
     return [f"{' ' * indent}# {line}".rstrip() for line in wrapped]
 
 
@@ -217,4 +231,6 @@ class Printer:
             return [f"{pad}return {results.name or self.code(results)}"]
         items = [f"{string(key)}: {node.name or self.code(node)}" for key, node in results.items()]
         line = f"{pad}return {{{', '.join(items)}}}"
-        return [line] if len(line) <= WIDTH else [f"{pad}return {{", *(f"{pad}    {item}," for item in items), f"{pad}}}"]
+        return (
+            [line] if len(line) <= WIDTH else [f"{pad}return {{", *(f"{pad}    {item}," for item in items), f"{pad}}}"]
+        )

@@ -17,7 +17,16 @@ IMPORTS = {
     **dict.fromkeys(["cached_property", "partial"], "from functools import"),
     **dict.fromkeys(["Any", "NamedTuple"], "from typing import"),
 }
-FILES = ("functions", "arrays", "matrices", "moments", "domains", "newton", "chains", "blocks")  # each needs only earlier ones
+FILES = (
+    "functions",
+    "arrays",
+    "matrices",
+    "moments",
+    "domains",
+    "newton",
+    "chains",
+    "blocks",
+)  # each needs only earlier ones
 
 
 @dataclass(frozen=True)

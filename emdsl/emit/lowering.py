@@ -62,7 +62,9 @@ class Lowering:
             case Ref():
                 return self.scope.entry(expr, self.indexed)
             case _ if expr.is_Atom and (expr.is_Integer or not expr.is_Rational):
-                finite = expr if expr.is_Integer and abs(expr) < 2**53 else repr(float(expr)) if expr.is_finite else "np.nan"
+                finite = (
+                    expr if expr.is_Integer and abs(expr) < 2**53 else repr(float(expr)) if expr.is_finite else "np.nan"
+                )
                 return Value(graph.literal(NUMBERS.get(expr, finite)))
             case Add():
                 return self._sum(expr)
@@ -71,7 +73,11 @@ class Lowering:
             case Pow() if expr.exp.is_number and expr.exp.is_negative:
                 return self.product(expr)
             case Pow():
-                return self.call("np.sqrt", expr.base) if expr.exp == S.Half else tensors.binary(self(expr.base), "**", self(expr.exp))
+                return (
+                    self.call("np.sqrt", expr.base)
+                    if expr.exp == S.Half
+                    else tensors.binary(self(expr.base), "**", self(expr.exp))
+                )
             case nodes.Over():
                 return self._distance(expr) or self.product(expr.body, expr.bound)
             case nodes.Rows():
@@ -87,7 +93,9 @@ class Lowering:
                 return self.of_matrix("inverse", expr.body, expr.bound, expr.args[3:])
             case nodes.Pick():
                 return self._pick(expr.args[0], expr.args[1:])
-            case nodes.Delta() if all(isinstance(i, Index) for i in expr.args) and len({i.size for i in expr.args}) == 1:
+            case nodes.Delta() if (
+                all(isinstance(i, Index) for i in expr.args) and len({i.size for i in expr.args}) == 1
+            ):
                 return Value(graph.call("np.eye", self.scope.size(expr.args[0].size)), expr.args)
             case nodes.Condition():
                 return tensors.each(lambda test: graph.binary(graph.literal("1.0"), "*", test), self.condition(expr))
@@ -102,7 +110,9 @@ class Lowering:
         return self.call(FUNCTIONS[type(expr)], *expr.args)
 
     def _numbers(self, index: Index) -> Value:
-        node = self.graph.binary(self.graph.literal("1.0"), "+", self.graph.call("np.arange", self.scope.size(index.size)))
+        node = self.graph.binary(
+            self.graph.literal("1.0"), "+", self.graph.call("np.arange", self.scope.size(index.size))
+        )
         node.hint = index.name.rstrip("'")
         return Value(node, (index,))
 
@@ -124,7 +134,9 @@ class Lowering:
         return test
 
     def _where(self, condition: Expr, value: Value, otherwise: str) -> Value:
-        return self.tensors.each(lambda *both: self.graph.call("np.where", *both, otherwise), self.condition(condition), value)
+        return self.tensors.each(
+            lambda *both: self.graph.call("np.where", *both, otherwise), self.condition(condition), value
+        )
 
     def _sum(self, expr: Add) -> Value:
         """Small terms first, so that they are added once and not to every row."""
@@ -167,6 +179,7 @@ class Lowering:
 
     def _pick(self, position: Expr, items: Sequence[Expr]) -> Value:
         if not isinstance(position, Index) or position.follows_row:
+
             def choose(at: Node, *options: Node) -> Node:
                 return self.graph.call("np.choose", self.graph.call("np.int_", at), self.graph.tuple_of(options))
 
@@ -185,6 +198,7 @@ class Lowering:
         """The array at these positions, which count from 1."""
         graph = self.graph
         if not all(isinstance(position, Index) or position.is_Integer for position in positions):
+
             def lookup(*places: Node) -> Node:
                 whole = [graph.call("np.int_", place) for place in places]
                 return graph.suffix(node, f"[{', '.join(['{}'] * len(places))}]", *whole)
@@ -212,14 +226,20 @@ class Lowering:
             residual, metric = squares[0].base, expr.body / squares[0]
         columns = Add(*(term for term in Add.make_args(residual) if ROW in free(term)))
         batch = sorted((free(residual - columns) | free(metric)) - set(expr.bound), key=str)
-        if free(columns) != {d, ROW} or any(axis.kind != "class" for axis in batch) or not (batch or len(expr.bound) > 1):
+        if (
+            free(columns) != {d, ROW}
+            or any(axis.kind != "class" for axis in batch)
+            or not (batch or len(expr.bound) > 1)
+        ):
             return None
         sign = -1 if all(term.could_extract_minus_sign() for term in Add.make_args(columns)) else 1
         mean = self._for_classes(self(sign * (columns - residual)), batch, [d])
         if not isinstance(expr, nodes.Form):
             scale = self._for_classes(self(metric), batch, [d])
         elif isinstance(metric, nodes.Inverse) and set(metric.args[3:]) == set(expr.bound):
-            scale = self._for_classes(self.of_matrix("whitener", metric.body, metric.bound, expr.bound), batch, expr.bound)
+            scale = self._for_classes(
+                self.of_matrix("whitener", metric.body, metric.bound, expr.bound), batch, expr.bound
+            )
         else:
             lower = self.of_matrix("np.linalg.cholesky", metric, expr.bound, expr.bound[::-1])
             scale = self._for_classes(lower, batch, expr.bound)
@@ -256,8 +276,12 @@ def _hint(expr: Expr) -> str:
     if arrays(expr, "direction"):
         return "change"
     if isinstance(expr, Add) and arrays(expr, "param") and ROW in free(expr):
-        return "residual" if any(isinstance(t.as_coeff_Mul()[1], Ref) and ROW in free(t) for t in expr.args) else "linear"
+        return (
+            "residual" if any(isinstance(t.as_coeff_Mul()[1], Ref) and ROW in free(t) for t in expr.args) else "linear"
+        )
     if isinstance(expr, nodes.Special):
-        function = FUNCTIONS.get(type(expr), "softplus").split(".")[-1].replace("poly", "di" if expr.args[0] == 0 else "tri")
+        function = (
+            FUNCTIONS.get(type(expr), "softplus").split(".")[-1].replace("poly", "di" if expr.args[0] == 0 else "tri")
+        )
         return f"{function}_{next((array.name for array in arrays(expr)), 'term')}"
     return ""

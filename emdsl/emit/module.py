@@ -13,7 +13,9 @@ from emdsl.emit.tensors import Axes
 from emdsl.errors import printable
 from emdsl.model.ir import Model
 
-OWN_NAMES = "np special params stats sizes rows along posterior sweep block summarise e_step m_step log_prior score latents fit"
+OWN_NAMES = (
+    "np special params stats sizes rows along posterior sweep block summarise e_step m_step log_prior score latents fit"
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,10 @@ class Module:
 
 def emit(derivation: Derivation, describe: Describe) -> Module:
     model = derivation.model
-    users = [array.name for array in (*model.consts, *model.free_sizes, *(x.array for x in (*model.params, *model.variables)))]
+    users = [
+        array.name
+        for array in (*model.consts, *model.free_sizes, *(x.array for x in (*model.params, *model.variables)))
+    ]
     reserved = [*OWN_NAMES.split(), *library.IMPORTS, *library.definitions()]
     names = Identifiers(reserved, users)
     functions = Functions(derivation, lambda: Identifiers(reserved, users), describe)
@@ -50,7 +55,9 @@ def emit(derivation: Derivation, describe: Describe) -> Module:
 def _constant(value: np.ndarray) -> str:
     if not value.ndim:
         return number(float(value))
-    text = np.array2string(np.asarray(value), WIDTH - 30, separator=", ", prefix="    ", formatter={"all": number}, threshold=value.size)
+    text = np.array2string(
+        np.asarray(value), WIDTH - 30, separator=", ", prefix="    ", formatter={"all": number}, threshold=value.size
+    )
     return f"np.array({text}, float)" if "\n" not in text else f"np.array(\n    {text},\n    float,\n)"
 
 
@@ -77,7 +84,11 @@ def _fit(derivation: Derivation) -> str:
             sizes[slots(param).array.name] = f"1.0 * (params[{string(param.name)}] > 0)"
     entries = [f"{string(name)}: {code}" for name, code in sizes.items()]
     one_line = f"    sizes = {{{', '.join(entries)}}}"
-    lines += [one_line] if len(one_line) <= WIDTH else ["    sizes = {", *(f"        {entry}," for entry in entries), "    }"]
+    lines += (
+        [one_line]
+        if len(one_line) <= WIDTH
+        else ["    sizes = {", *(f"        {entry}," for entry in entries), "    }"]
+    )
     return "\n".join([*lines, "    return run_em((e_step, m_step, log_prior), rows, params, sizes, max_iter, tol)"])
 
 
@@ -85,7 +96,9 @@ def _size(model: Model, size: Array) -> str:
     if known := model.known_size(size[()]):
         return str(known)
     same = {size[()]}.union(*({a, b} for a, b, _ in model.equal_sizes if size[()] in (a, b)))
-    ways = [f"params[{string(p.name)}].shape[{i}]" for p in model.params for i, own in enumerate(p.shape) if own in same]
+    ways = [
+        f"params[{string(p.name)}].shape[{i}]" for p in model.params for i, own in enumerate(p.shape) if own in same
+    ]
     ways += [f"len(rows[{string(v.name)}])" for v in model.read if v.axis and v.axis.size in same]
     ways += [f"int(np.nanmax(rows[{string(v.name)}]))" for v in model.read if v.levels in same]
     return ways[0]

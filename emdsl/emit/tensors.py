@@ -153,7 +153,9 @@ class Tensors:
             places = tuple([side.axes.index(axis) for axis in shared] for side in (left, right))
             return self.value(graph.call("np.tensordot", left.node, right.node, str(places)), (*own[0], *own[1]))
         result = ordered([*batch, *own[0], *own[1]])
-        return self.value(graph.call("np.einsum", subscripts([left.axes, right.axes], result), left.node, right.node), result)
+        return self.value(
+            graph.call("np.einsum", subscripts([left.axes, right.axes], result), left.node, right.node), result
+        )
 
 
 def subscripts(operands: Sequence[Sequence[Index]], result: Sequence[Index]) -> str:

@@ -60,7 +60,10 @@ class Chart:
 
     def __init__(self, unknowns: Sequence[Unknown]) -> None:
         self.unknowns = unknowns
-        logs = {u.name: np.eye(u.shape[-1]) * u.slots if u.kind == "covariance" else u.slots * (not u.is_real) for u in unknowns}
+        logs = {
+            u.name: np.eye(u.shape[-1]) * u.slots if u.kind == "covariance" else u.slots * (not u.is_real)
+            for u in unknowns
+        }
         self.is_log = flatten(unknowns, logs) > 0
 
     def position(self, params: Params) -> np.ndarray:

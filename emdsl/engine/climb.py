@@ -59,7 +59,9 @@ def climb(problem: Problem, start: Point, tol: float) -> Iterator[Point]:
         here, quiet = place(start, chart.position(start.params)), 0
         for _ in range(MAX_STEPS):
             direction = here.em_step + correction(here.slope)
-            direction = np.where(chart.is_log & (np.abs(here.slope) < 1e-3 * tol), np.clip(direction, -0.5, 0.5), direction)
+            direction = np.where(
+                chart.is_log & (np.abs(here.slope) < 1e-3 * tol), np.clip(direction, -0.5, 0.5), direction
+            )
             found = search(here, direction) if here.slope @ direction > 0 else None
             if not found:
                 if not updates:

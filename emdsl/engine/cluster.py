@@ -32,5 +32,8 @@ class Cluster:
 
     def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> InMemory:
         share = min(1, min(size, RESERVE) / self.count)
-        tasks = (dask.delayed(_some)(part, int(np.ceil(count * share)), int(rng.integers(2**32))) for part, count in zip(self.parts, self.counts))
+        tasks = (
+            dask.delayed(_some)(part, int(np.ceil(count * share)), int(rng.integers(2**32)))
+            for part, count in zip(self.parts, self.counts)
+        )
         return InMemory(joined(dask.compute(*tasks, scheduler=self.scheduler)))

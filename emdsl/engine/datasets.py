@@ -162,7 +162,11 @@ def take(rows: Block, positions: np.ndarray) -> Block:
 
 
 def joined(batches: Sequence[Block]) -> Block:
-    return batches[0] if len(batches) == 1 else {name: np.concatenate([b[name] for b in batches], -1) for name in batches[0]}
+    return (
+        batches[0]
+        if len(batches) == 1
+        else {name: np.concatenate([b[name] for b in batches], -1) for name in batches[0]}
+    )
 
 
 def merged(rows: Block) -> Block:

@@ -55,17 +55,23 @@ def softened(program: Program, params: Params, margin: float) -> Params:
     moved = dict(params)
     for unknown in _bounded(program):
         room = margin * (unknown.high - unknown.low)
-        moved[unknown.name] = _in_domain(unknown, np.clip(params[unknown.name], unknown.low + room, unknown.high - room))
+        moved[unknown.name] = _in_domain(
+            unknown, np.clip(params[unknown.name], unknown.low + room, unknown.high - room)
+        )
     return moved
 
 
 def _in_domain(unknown: Unknown, value: np.ndarray) -> np.ndarray:
-    return value * unknown.slots / (value * unknown.slots).sum(-1, keepdims=True) if unknown.kind == "simplex" else value
+    return (
+        value * unknown.slots / (value * unknown.slots).sum(-1, keepdims=True) if unknown.kind == "simplex" else value
+    )
 
 
 def is_near_edge(program: Program, params: Params, margin: float) -> bool:
     moved = softened(program, params, margin)
-    return any(not np.allclose(moved[u.name], params[u.name], 0, margin * (u.high - u.low) / 2) for u in _bounded(program))
+    return any(
+        not np.allclose(moved[u.name], params[u.name], 0, margin * (u.high - u.low) / 2) for u in _bounded(program)
+    )
 
 
 def snapped(problem: Problem, point: Point) -> Point:
@@ -90,7 +96,9 @@ def pushed(problem: Problem, point: Point, start: Params, tol: float) -> tuple[P
     """Each scale that can lie on a plateau is tried at other powers of ten, and moved to the best."""
     program, edges = problem.program, []
     for unknown in program.unknowns:
-        can_level_off = unknown.is_mixing if unknown.kind == "covariance" else program.has_continuous or unknown.is_numeric
+        can_level_off = (
+            unknown.is_mixing if unknown.kind == "covariance" else program.has_continuous or unknown.is_numeric
+        )
         for dial in dials.each(unknown) if unknown.is_scale and can_level_off else ():
             size, before = (_size(unknown, params[unknown.name][dial.entry]) for params in (point.params, start))
             onward = 10.0 if size > before else 0.1
@@ -102,7 +110,11 @@ def pushed(problem: Problem, point: Point, start: Params, tol: float) -> tuple[P
             near = [power for power, other in found.items() if other.objective >= max(best - tol, point.objective)]
             power = min(near, key=abs)
             point, outer = found[power], found.get(power + round(np.log10(onward)))
-            if outer is None or outer.objective > best - FLAT or sum(p.objective > best - 10 * FLAT for p in found.values()) > 2:
+            if (
+                outer is None
+                or outer.objective > best - FLAT
+                or sum(p.objective > best - 10 * FLAT for p in found.values()) > 2
+            ):
                 edges.append(Edge(unknown.name, dial.entry, onward > 1 and unknown.kind != "covariance"))
     return point, list(dict.fromkeys(edges))
 
@@ -115,7 +127,10 @@ def runaways(problem: Problem, small: Problem, point: Point) -> list[Edge]:
     """Coefficients that can be doubled at no cost, but not done without, as where a covariate separates the outcomes."""
     names = [u.name for u in problem.program.unknowns if u.is_real and u.is_numeric and u.is_smooth]
     entries = [(name, entry) for name in names for entry in np.ndindex(point.params[name].shape)]
-    by_class = [[own for own in entries if own[1][:1] in ((), (k,))] for k in range(max((e[0] + 1 for _, e in entries if e), default=0))]
+    by_class = [
+        [own for own in entries if own[1][:1] in ((), (k,))]
+        for k in range(max((e[0] + 1 for _, e in entries if e), default=0))
+    ]
 
     def loss(on: Problem, base: float, chosen: list, factor: float) -> float:
         params = point.params
@@ -126,8 +141,14 @@ def runaways(problem: Problem, small: Problem, point: Point) -> list[Edge]:
     found: list[Edge] = []
     base = small.at(point.params).objective if entries else 0
     for chosen in [[entry] for entry in entries[:100]] + [entries, *by_class] * (len(entries) > 1):
-        if not any(Edge(name, entry, True) in found for name, entry in chosen) and abs(loss(small, base, chosen, 1.7)) < FLAT:
-            if loss(problem, point.objective, chosen, 1.7) < FLAT and loss(problem, point.objective, chosen, 0.05) > 20 * FLAT:
+        if (
+            not any(Edge(name, entry, True) in found for name, entry in chosen)
+            and abs(loss(small, base, chosen, 1.7)) < FLAT
+        ):
+            if (
+                loss(problem, point.objective, chosen, 1.7) < FLAT
+                and loss(problem, point.objective, chosen, 0.05) > 20 * FLAT
+            ):
                 found += [Edge(name, entry, True) for name, entry in chosen if point.params[name][entry]]
     return found
 
@@ -137,4 +158,8 @@ def unused(problem: Problem, point: Point) -> list[Edge]:
     tables = [u for u in problem.program.unknowns if u.kind == "simplex" and len(u.shape) > 1 and not u.is_numeric]
     score = problem.score(point) if tables else {}
     totals = {u.name: (point.params[u.name] * score[u.name]).sum(-1) for u in tables}
-    return [Edge(name, tuple(entry), False) for name, total in totals.items() for entry in np.argwhere(total < 1e-6).tolist()]
+    return [
+        Edge(name, tuple(entry), False)
+        for name, total in totals.items()
+        for entry in np.argwhere(total < 1e-6).tolist()
+    ]

@@ -53,12 +53,17 @@ def k_means(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) ->
 
 def k_means_of_components(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
     """In many dimensions single rows are mostly noise, but the classes' centres lie along the leading components."""
-    if len(features) <= 2 * classes + 4:
-        return k_means(features, weight, classes, rng)
-    axes = rng.normal(size=(len(features), classes))
-    for _ in range(5):
-        axes = np.linalg.qr(features @ (axes.T @ features * weight).T)[0]
-    return k_means(axes.T @ features, weight, classes, rng)
+    if len(features) > 2 * classes + 4:
+        axes = rng.normal(size=(len(features), classes))
+        for _ in range(5):
+            axes = np.linalg.qr(features @ (axes.T @ features * weight).T)[0]
+        features = axes.T @ features
+
+    def between(labels: np.ndarray) -> float:
+        members = (labels == np.arange(classes)[:, None]) * weight
+        return float(((features @ members.T) ** 2 / (members.sum(1) + 1e-300)).sum())
+
+    return max((k_means(features, weight, classes, rng) for _ in range(5)), key=between)
 
 
 def k_means_of_ranks(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:

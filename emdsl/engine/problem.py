@@ -58,7 +58,9 @@ class Problem:
         self.meter.rows += self.data.count
         self.meter.calls += 1
         self.meter.watch(self.meter.stage)
-        return self.data.total(Job(program.source, program.sizes, params, program.block_rows, function, arguments), self.threads)
+        return self.data.total(
+            Job(program.source, program.sizes, params, program.block_rows, function, arguments), self.threads
+        )
 
     def at(self, params: Params) -> Point:
         """One E-step."""
@@ -75,19 +77,25 @@ class Problem:
     def update(self, point: Point) -> Params:
         """One M-step."""
         try:
-            return self.program.module.m_step(point.params, point.stats, self.program.sizes, partial(self._sweep, point.params))
+            return self.program.module.m_step(
+                point.params, point.stats, self.program.sizes, partial(self._sweep, point.params)
+            )
         except np.linalg.LinAlgError:
             raise Collapse(point.params) from None
 
     def step(self, point: Point) -> Point:
-        """One iteration of EM. In exact arithmetic it cannot fall, so a real fall means that the numbers have run out."""
+        """One iteration of EM. In exact arithmetic it cannot fall, so a real fall means that the numbers have run
+        out.
+        """
         new = self.at(self.update(point))
         if not new.objective > point.objective - 1e-3 - 1e6 * self.noise(point):
             raise Collapse(point.params)
         return new
 
     def score(self, point: Point, params: Params | None = None) -> Params:
-        """The gradient of the point's Q, at its own parameters or at others. Zero where it is undefined, as on an edge."""
+        """The gradient of the point's Q, at its own parameters or at others. Zero where it is undefined, as on an
+        edge.
+        """
         sweep = partial(self._sweep, point.params)
         slopes = self.program.module.score(params or point.params, point.stats, self.program.sizes, sweep)
         return {name: np.where(np.isfinite(slope), slope, 0) for name, slope in slopes.items()}

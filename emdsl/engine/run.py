@@ -36,7 +36,9 @@ def iterate(problem: Problem, run: Run, tol: float, max_iter: int, accelerate: b
         point, gap = next(progress)
         run.move_to(point)
         run.converged = gap < tol
-        problem.meter.stage = f"{problem.meter.stage.split(',')[0]}, iteration {len(run.trace)}, objective {point.objective:.10g}"
+        problem.meter.stage = (
+            f"{problem.meter.stage.split(',')[0]}, iteration {len(run.trace)}, objective {point.objective:.10g}"
+        )
 
 
 def _plain(problem: Problem, point: Point) -> Progress:
@@ -50,7 +52,11 @@ def _plain(problem: Problem, point: Point) -> Progress:
             yield point, 0
             continue
         # Over a long stretch the ratio is not lost in rounding; over the last step it is not flattered by the start.
-        ratio = max((gains[-1] / max(gains[i], 1e-300)) ** (1 / (len(gains) - 1 - i)) for i in (0, len(gains) - 2)) if len(gains) > 2 else 1
+        ratio = (
+            max((gains[-1] / max(gains[i], 1e-300)) ** (1 / (len(gains) - 1 - i)) for i in (0, len(gains) - 2))
+            if len(gains) > 2
+            else 1
+        )
         yield point, gains[-1] / (1 - ratio) if ratio < 1 else np.inf
 
 
@@ -80,7 +86,8 @@ class _Squarem:
         self.problem, self.unknowns = problem, problem.program.unknowns
         self.least = self.most = flatten(self.unknowns, start.params)
         self.low, self.high = (
-            flatten(self.unknowns, {u.name: np.full(u.shape, getattr(u, edge)) for u in self.unknowns}) for edge in ("low", "high")
+            flatten(self.unknowns, {u.name: np.full(u.shape, getattr(u, edge)) for u in self.unknowns})
+            for edge in ("low", "high")
         )
         self.longest = 4.0
         self.lengths: deque[float] = deque([1.0], maxlen=CYCLES)

@@ -74,9 +74,14 @@ def search(problem: Problem, settings: Settings) -> Outcome:
 class _Search:
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem, self.program, self.settings = problem, problem.program, settings
-        count, matrices = problem.data.count, [u.slots[..., 0].size for u in self.program.unknowns if u.kind == "covariance"]
+        count, matrices = (
+            problem.data.count,
+            [u.slots[..., 0].size for u in self.program.unknowns if u.kind == "covariance"],
+        )
         size = max(4000, 8 * max(matrices, default=0), min(count // 100, 20_000))
-        sample = problem.data.sample(size if count > 3 * size else count, np.random.default_rng(settings.seed), self.program.has_chain)
+        sample = problem.data.sample(
+            size if count > 3 * size else count, np.random.default_rng(settings.seed), self.program.has_chain
+        )
         self.small, self.is_large = problem.on(sample), sample.count < count
         self.starts = Starts(problem, sample, settings.seed)
         self.attempts: list[Attempt] = []  # on all the rows
@@ -117,7 +122,10 @@ class _Search:
             return params
 
         def moved(edge: edges.Edge) -> edges.Edge:
-            entry = [int(np.argsort(orders[edge.name, a])[i]) if (edge.name, a) in orders else i for a, i in enumerate(edge.entry)]
+            entry = [
+                int(np.argsort(orders[edge.name, a])[i]) if (edge.name, a) in orders else i
+                for a, i in enumerate(edge.entry)
+            ]
             return edges.Edge(edge.name, tuple(entry), edge.is_infinite)
 
         return Outcome(
@@ -167,9 +175,13 @@ class _Search:
             return self.tried < (1 if simple else 4)
         work = self.problem.meter.rows * self.program.width + 3e4 * self.problem.meter.calls  # about 10 ns each
         agreed = self._agreeing(self._best(self.trials or self.attempts)) if done else 0
-        return self.tried < 10 or self.tried < 20 and work < 1.5e8 or self.tried < 60 and agreed < ENOUGH and work < 2.5e8
+        return (
+            self.tried < 10 or self.tried < 20 and work < 1.5e8 or self.tried < 60 and agreed < ENOUGH and work < 2.5e8
+        )
 
-    def _run(self, problem: Problem, number: int, params: Params, into: list[Attempt], tol: float, max_iter: int) -> Attempt:
+    def _run(
+        self, problem: Problem, number: int, params: Params, into: list[Attempt], tol: float, max_iter: int
+    ) -> Attempt:
         point = problem.at(params)
         if not point.is_valid:
             if number == 0 and self.starts.given:
@@ -187,21 +199,22 @@ class _Search:
         return attempt
 
     def _promote(self) -> None:
-        """The first start and the sample's best go on to all the rows, and so does a rival that looks better on those."""
+        """The sample's best goes on to all the rows, and so does a close rival that turns out to be better on those."""
         settings, ranked = self.settings, sorted(self.trials, key=lambda trial: -trial.run.point.objective)
-        distinct = [ranked[0]] + [b for a, b in zip(ranked, ranked[1:]) if a.run.point.objective - b.run.point.objective > 0.5]
-        first = [trial for trial in self.trials if trial.number == 0]
-        rivals = [t for t in distinct if not first or abs(t.run.point.objective - first[0].run.point.objective) > 0.5]
-        for rank, trial in enumerate(first + rivals):
+        scores = [trial.run.point.objective for trial in ranked]
+        distinct = [trial for at, trial in enumerate(ranked) if not at or scores[at - 1] - scores[at] > 0.5]
+        for rank, trial in enumerate(distinct):
             reached = trial.run.point.objective
             lead = max((a.on_sample for a in self.attempts if a.on_sample is not None), default=-np.inf) - reached
-            if self.attempts and (rank > 3 or lead > 10):
+            if self.attempts and (rank > 2 or lead > 10):
                 break
             self.problem.meter.stage = f"start {trial.number + 1} on all rows"
             params = edges.softened(self.program, trial.run.point.params, 0.1 / self.small.data.count)
             try:
                 ahead = lead < 0 or not self.attempts
-                attempt = self._run(self.problem, trial.number, params, self.attempts, settings.tol, settings.max_iter if ahead else 2)
+                attempt = self._run(
+                    self.problem, trial.number, params, self.attempts, settings.tol, settings.max_iter if ahead else 2
+                )
                 attempt.on_sample = reached
                 if not ahead and attempt is self._best(self.attempts):
                     iterate(self.problem, attempt.run, settings.tol, settings.max_iter, settings.accelerate)
@@ -237,7 +250,9 @@ class _Search:
     def _at_edges(self, run: Run) -> list[edges.Edge]:
         """Textbook EM is left exactly where it stopped, and only told where it is heading."""
         problem, settings = self.problem, self.settings
-        reference = self.starts[0] if len(self.starts.given) == len(self.program.unknowns) else self.starts.pooled.params
+        reference = (
+            self.starts[0] if len(self.starts.given) == len(self.program.unknowns) else self.starts.pooled.params
+        )
         if not settings.accelerate:
             return edges.pushed(problem, run.point, reference, settings.tol)[1]
 
@@ -253,7 +268,9 @@ class _Search:
         for _ in range(3):
             if not edges.is_near_edge(self.program, run.point.params, 1e-8):
                 break
-            released = Run(problem.at(edges.softened(self.program, run.point.params, min(1e-3, 1 / problem.data.count))))
+            released = Run(
+                problem.at(edges.softened(self.program, run.point.params, min(1e-3, 1 / problem.data.count)))
+            )
             with suppress(Collapse):
                 iterate(problem, released, max(settings.tol, 1e-5), 30 * released.point.is_valid, True)
             if not released.point.objective > run.point.objective + edges.FLAT:

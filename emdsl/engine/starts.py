@@ -51,10 +51,14 @@ class Starts:
         if number == 0 and len(self.given) == len(self.program.unknowns):
             return self.given
         # Values that already tell the classes apart would not match those of a partition.
-        if number == 0 and any(np.ptp(v) > 0 and not self.program.unknown(name).is_mixing for name, v in self.given.items()):
+        if number == 0 and any(
+            np.ptp(v) > 0 and not self.program.unknown(name).is_mixing for name, v in self.given.items()
+        ):
             return self.pooled.params | self.given
         rng = np.random.default_rng([self.seed, number])
-        params = self._tilted(*KINDS[number % len(KINDS)], rng) if self.program.tilts else self._shaken(rng, min(number, 1))
+        params = (
+            self._tilted(*KINDS[number % len(KINDS)], rng) if self.program.tilts else self._shaken(rng, min(number, 1))
+        )
         return params if number else params | self.given
 
     @cached_property
@@ -63,7 +67,8 @@ class Starts:
         point = self._anywhere()
         scales = [u for u in unknowns if u.is_scale and (self.program.has_continuous or u.is_numeric)]
         if self.program.has_continuous:
-            # With enormous noise the rows say nothing about the latents, and the M-step fits them as if there were none.
+            # With enormous noise the rows say nothing about the latents, and the M-step fits them as if there were
+            # none.
             blurred = [{u.name: point.params[u.name] * f for u in scales if not u.is_mixing} for f in (1, 1e50, 1e-50)]
             tried = [self._settled(problem.at(point.params | values), 2) for values in blurred]
             point = max(tried, key=lambda other: other.objective)
@@ -78,7 +83,9 @@ class Starts:
         """Parameters at which the likelihood has a value and a slope."""
         unknowns, rng = self.program.unknowns, np.random.default_rng(0)
         chart, base = Chart(unknowns), {unknown.name: neutral(unknown) for unknown in unknowns}
-        shifts = (size * rng.uniform(low, 1, len(chart.is_log)) for size in (1, 0.1, 10, 1e-3, 1e3) for low in (0, -1) * 4)
+        shifts = (
+            size * rng.uniform(low, 1, len(chart.is_log)) for size in (1, 0.1, 10, 1e-3, 1e3) for low in (0, -1) * 4
+        )
         moved = (chart.params(chart.position(base) + np.where(chart.is_log, np.clip(s, -3, 3), s)) for s in shifts)
         best = None
         for params in itertools.chain([base, base | self.given], moved):
@@ -88,7 +95,9 @@ class Starts:
                 if self._settled(point, 1).objective > point.objective:
                     return point
         if best is None:
-            raise FitError("no values of the parameters were found at which every row is possible. Give some with --init.")
+            raise FitError(
+                "no values of the parameters were found at which every row is possible. Give some with --init."
+            )
         return best
 
     def _settled(self, point: Point, steps: int) -> Point:
@@ -127,7 +136,9 @@ class Starts:
         params = dict(self.pooled.params)
         for unknown in self.program.unknowns:
             if unknown.is_scale:
-                params[unknown.name] = params[unknown.name] * np.exp(rng.normal(size=() if unknown.kind == "covariance" else unknown.shape))
+                params[unknown.name] = params[unknown.name] * np.exp(
+                    rng.normal(size=() if unknown.kind == "covariance" else unknown.shape)
+                )
         for name, _ in (axis for factor in self.program.factors for axis in factor.axes):
             params[name] = params[name] * rng.normal(size=params[name].shape)
         return self._after({"#weight": self.rows["#weight"] * rng.exponential(size=len(self.rows["#weight"]))}, params)
@@ -148,13 +159,17 @@ class Starts:
         if few_rows and "#first" not in self.rows:
             # Random classes of many rows are all alike. Those of a few differ.
             weight = self.rows["#weight"]
-            few = min(1, (4 * self.program.tilts[0].states + self._longest_axis * self.program.tilts[0].states) / len(weight))
+            few = min(
+                1, (4 * self.program.tilts[0].states + self._longest_axis * self.program.tilts[0].states) / len(weight)
+            )
             extra["#weight"] = weight * np.where(rng.random(len(weight)) < few, 1, 0.05 * few)
         return self._after(extra, self.pooled.params)
 
     @cached_property
     def _longest_axis(self) -> int:
-        return max((u.shape[-1] for u in self.program.unknowns if u.shape and (u.is_real or u.kind == "covariance")), default=1)
+        return max(
+            (u.shape[-1] for u in self.program.unknowns if u.shape and (u.is_real or u.kind == "covariance")), default=1
+        )
 
     def _after(self, extra: Params, params: Params) -> Params:
         """M-steps with these tilts or weights. Numeric updates need a few to arrive."""
@@ -178,12 +193,19 @@ class Starts:
 
     def _features(self, tilt: Tilt, with_covariates: bool) -> np.ndarray:
         rows, lines = self.rows, []
-        for name, levels in {**self.program.observed, **dict.fromkeys(self.program.covariates * with_covariates, 0)}.items():
+        for name, levels in {
+            **self.program.observed,
+            **dict.fromkeys(self.program.covariates * with_covariates, 0),
+        }.items():
             columns = np.atleast_2d(rows[name])
             if tilt.columns:
-                columns = np.broadcast_to(columns if len(columns) == tilt.columns else columns[:1], (tilt.columns, columns.shape[1]))[None]
+                columns = np.broadcast_to(
+                    columns if len(columns) == tilt.columns else columns[:1], (tilt.columns, columns.shape[1])
+                )[None]
             if 2 < levels <= 50:
-                columns = np.concatenate([np.where(np.isnan(columns), np.nan, columns == level + 1) for level in range(levels)])
+                columns = np.concatenate(
+                    [np.where(np.isnan(columns), np.nan, columns == level + 1) for level in range(levels)]
+                )
             lines.append(columns)
         features = np.concatenate(lines)
         flat = partitions.standardised(features.reshape(-1, features.shape[-1]), rows["#weight"])

@@ -29,7 +29,9 @@ def memberships(problem: Problem, params: Params) -> dict[str, Membership]:
     for c in classes:
         products = totals[c.name, "products"]
         lengths = np.sqrt(products.diagonal()) + 1e-150
-        found[c.name] = Membership(totals[c.name, "sizes"], float(totals[c.name, "entropy"]), products / np.outer(lengths, lengths))
+        found[c.name] = Membership(
+            totals[c.name, "sizes"], float(totals[c.name, "entropy"]), products / np.outer(lengths, lengths)
+        )
     return found
 
 
@@ -54,7 +56,9 @@ class Symmetries:
         self.rotated: list[str] = []
 
     def _holds(self, changed: Params) -> bool:
-        return bool(abs(self.problem.at(self.params | changed).objective - self.objective) < 1e-6 + 1e-10 * abs(self.objective))
+        return bool(
+            abs(self.problem.at(self.params | changed).objective - self.objective) < 1e-6 + 1e-10 * abs(self.objective)
+        )
 
     def _permuted(self, latent: Latent, order: np.ndarray) -> Params:
         params = dict(self.params)
@@ -70,7 +74,10 @@ class Symmetries:
         order = np.lexsort([*keys[::-1], -(membership.sizes / membership.sizes.sum()).round(4)])
         for (name, axis), key in zip(own, keys):
             init = self.program.unknown(name).init
-            if init is not None and len(set(first := np.moveaxis(init, axis, 0).reshape(latent.size, -1)[:, 0])) == latent.size:
+            if (
+                init is not None
+                and len(set(first := np.moveaxis(init, axis, 0).reshape(latent.size, -1)[:, 0])) == latent.size
+            ):
                 order = np.argsort(key, kind="stable")[np.argsort(np.argsort(first))]
                 break
         if not own or (order == unchanged).all() or not self._holds(self._permuted(latent, order)):
@@ -86,7 +93,9 @@ class Symmetries:
                 value = self.params[name]
                 first = value.take([0], axis)
                 uneven = np.linspace(1, 2, first.size).reshape(first.shape)
-                if self._holds({name: value + uneven * (1 + np.abs(value).max())}) and self._holds({name: value - first}):
+                if self._holds({name: value + uneven * (1 + np.abs(value).max())}) and self._holds(
+                    {name: value - first}
+                ):
                     before = self.fixed.get(name, np.zeros(unknown.shape, bool))
                     self.params[name], self.fixed[name] = value - first, before | (np.indices(unknown.shape)[axis] == 0)
                     self.lost += int(self.fixed[name].sum() - before.sum())
@@ -100,7 +109,10 @@ class Symmetries:
             for places in [[np.s_[k : k + 1] for k in range(c.size)] for c in by_class[:1]] + [[np.s_[:]]]:
                 if self._holds(self._turned(factor, places[0], turn)):
                     for place in places:
-                        parts = [np.moveaxis(self.params[name][place], axis, -1).reshape(-1, size) for name, axis in factor.axes]
+                        parts = [
+                            np.moveaxis(self.params[name][place], axis, -1).reshape(-1, size)
+                            for name, axis in factor.axes
+                        ]
                         axes = np.linalg.eigh(np.vstack(parts).T @ np.vstack(parts))[1][:, ::-1]
                         loadings = np.vstack(parts) @ axes
                         signs = np.where(loadings[np.abs(loadings).argmax(0), range(size)] < 0, -1, 1)

@@ -24,7 +24,9 @@ def describer(derivation: Derivation) -> Callable[[object], str]:
             return written(defined(show, part))
         if isinstance(part, Moments):
             features = ", ".join(written(show.tensor(f.value, [f.axis] if f.axis else [])) for f in part.features)
-            return f"The mean and scatter of {features}" + f", weighted by {written(show(part.weight))}" * (part.weight != 1)
+            return f"The mean and scatter of {features}" + f", weighted by {written(show(part.weight))}" * (
+                part.weight != 1
+            )
         if isinstance(part, Formula):
             return written(m_step.assignment(part))
         assert isinstance(part, System)
@@ -42,4 +44,6 @@ def obstacle(model: Model, blocked: NotConjugate) -> ModelError:
     cause = f"the posterior of {variable.name} has no closed form: the term {term} is in the way"
     name = variable.name
     fix = f"The log joint must be quadratic in a real latent, linear in {name} and log({name}) for a positive one, "
-    return ModelError(blocked.term.owner.span, cause, f"{fix}or linear in log({name}) and log(1 - {name}) for a probability.")
+    return ModelError(
+        blocked.term.owner.span, cause, f"{fix}or linear in log({name}) and log(1 - {name}) for a probability."
+    )

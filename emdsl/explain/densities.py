@@ -24,7 +24,17 @@ from emdsl.explain.symbols import (
     word,
 )
 
-LOGS = (nodes.Log, sympy.log, nodes.Log1p, nodes.LogDet, nodes.LogGamma, nodes.LogRising, nodes.LogBessel, nodes.LogSumExp, nodes.Require)
+LOGS = (
+    nodes.Log,
+    sympy.log,
+    nodes.Log1p,
+    nodes.LogDet,
+    nodes.LogGamma,
+    nodes.LogRising,
+    nodes.LogBessel,
+    nodes.LogSumExp,
+    nodes.Require,
+)
 
 
 def _is_log(factor: Expr) -> bool:
@@ -42,7 +52,11 @@ def exponential(show: Notation, log: Expr) -> Math:
     for term in sorted(terms, key=lambda term: (not arrays(term, "param"), len(str(term)), str(term))):
         logs = [factor for factor in Mul.make_args(term) if _is_log(factor)]
         if isinstance(term, nodes.Over | nodes.Rows) and any(map(_is_log, sympy.preorder_traversal(term))):
-            signs = [Big("∏", symbol.below) for symbol in show(term.func(term.args[0] ** 3, *term.args[1:])) if isinstance(symbol, Big)]
+            signs = [
+                Big("∏", symbol.below)
+                for symbol in show(term.func(term.args[0] ** 3, *term.args[1:]))
+                if isinstance(symbol, Big)
+            ]
             count = len(term.bound) if isinstance(term, nodes.Over) else 1
             products.append((*join([(sign,) for sign in signs[:count]], GAP), GAP, *exponential(show, term.args[0])))
         elif isinstance(term, nodes.Masked):
@@ -53,7 +67,9 @@ def exponential(show: Notation, log: Expr) -> Math:
             power = term / logs[0]
             if isinstance(logs[0], nodes.Log | sympy.log) and power.is_Integer:
                 argument = logs[0].args[0] ** abs(power)
-                (plain if power > 0 else divisors).append(fenced(show(argument)) if isinstance(argument, Add) else show(argument))
+                (plain if power > 0 else divisors).append(
+                    fenced(show(argument)) if isinstance(argument, Add) else show(argument)
+                )
             elif abs(power) == 1:
                 (plain if power > 0 else divisors).append(base)
             else:
@@ -70,11 +86,22 @@ def exponential(show: Notation, log: Expr) -> Math:
 
 def _bare(factors: list[Math]) -> Math:
     """For one side of a fraction, where a single factor needs no brackets."""
-    if len(factors) == 1 and isinstance(first := factors[0][0], Fence) and first.text == "(" and isinstance(factors[0][-1], Fence):
+    if (
+        len(factors) == 1
+        and isinstance(first := factors[0][0], Fence)
+        and first.text == "("
+        and isinstance(factors[0][-1], Fence)
+    ):
         return factors[0][1:-1]
     return join(factors, GAP) or (Number("1"),)
 
 
 def _whole(base: Math) -> Math:
-    is_closed = len(base) == 1 and not isinstance(base[0], Fraction) or fence_of(base[0]) and sum(map(bool, map(fence_of, base))) >= 2 and base[-1] == fence_of(base[-1])
+    is_closed = (
+        len(base) == 1
+        and not isinstance(base[0], Fraction)
+        or fence_of(base[0])
+        and sum(map(bool, map(fence_of, base))) >= 2
+        and base[-1] == fence_of(base[-1])
+    )
     return base if is_closed else fenced(base, "()")

@@ -43,12 +43,17 @@ def defined(show: Notation, definition: Definition, *more: Expr) -> Math:
 class EStep:
     def __init__(self, derivation: Derivation, show: Notation) -> None:
         self.derivation, self.show, self.steps = derivation, show, derivation.posterior.steps
-        self._integrals = [d for step in self.steps if isinstance(step, Conjugate) for d in (step.evidence, *step.parameters)]
+        self._integrals = [
+            d for step in self.steps if isinstance(step, Conjugate) for d in (step.evidence, *step.parameters)
+        ]
         self.distances: dict[Expr, Definition] = {}
 
     def explained(self) -> Iterator[Block]:
         if not self.steps:
-            yield say("There is nothing to infer." + " A missing cell only drops its own factor." * bool(self.derivation.missing))
+            yield say(
+                "There is nothing to infer."
+                + " A missing cell only drops its own factor." * bool(self.derivation.missing)
+            )
             return
         order = " They are taken one at a time, each given those that follow." * (len(self.steps) > 1)
         yield say(f"We do not know the hidden values, so we find their posterior under the current parameters.{order}")
@@ -58,21 +63,33 @@ class EStep:
             yield say("The joint posterior of the classes is the product of these:")
             yield Display(defined(self.show, weight))
         loglik = self.derivation.posterior.loglik
-        yield say("What was divided out along the way is the likelihood, with everything hidden summed or integrated out. Each {} contributes:", "group" if GROUP in loglik.ref.indices else "row")
+        yield say(
+            "What was divided out along the way is the likelihood, "
+            "with everything hidden summed or integrated out. Each {} contributes:",
+            "group" if GROUP in loglik.ref.indices else "row",
+        )
         yield Display(self.show.equation(loglik.ref, "=", self._short(forms.inlined(loglik.value, *self._integrals))))
 
     def formulas(self) -> Iterator[Math]:
         show = self.show
         for step in self.steps:
             if isinstance(step, Conjugate):
-                moments = [Definition(d.ref, self._short(forms.inlined(d.value, *step.parameters))) for _, d in step.moments]
-                yield from (defined(show, d) for d in self.distances.values() if any(holds(m.value, d.ref.array) for m in moments))
+                moments = [
+                    Definition(d.ref, self._short(forms.inlined(d.value, *step.parameters))) for _, d in step.moments
+                ]
+                yield from (
+                    defined(show, d)
+                    for d in self.distances.values()
+                    if any(holds(m.value, d.ref.array) for m in moments)
+                )
                 yield from (defined(show, moment) for moment in moments)
             elif isinstance(step, Gaussian):
                 yield from (defined(show, definition) for definition in step.definitions)
             else:
                 earlier = self._integrals
-                yield from self._recursions(step, *earlier) if isinstance(step, Chain) else self._weights(step, *earlier)
+                yield from (
+                    self._recursions(step, *earlier) if isinstance(step, Chain) else self._weights(step, *earlier)
+                )
         yield from (defined(show, weight) for weight in self.derivation.posterior.weights)
 
     def _short(self, expr: Expr) -> Expr:
@@ -94,9 +111,19 @@ class EStep:
     def _bayes(self, step: Enumeration) -> Iterator[Block]:
         show = self.show
         event = join([related(show(c.entry), "=", show(c.value)) for c in step.classes], COMMA)
-        yield say("The responsibility {} is the posterior probability that {}. By Bayes' rule it is proportional to the prior times the likelihood, where factors that are the same for every class cancel:", show(step.conditional), event)
+        yield say(
+            "The responsibility {} is the posterior probability that {}. "
+            "By Bayes' rule it is proportional to the prior times the likelihood, "
+            "where factors that are the same for every class cancel:",
+            show(step.conditional),
+            event,
+        )
         yield from map(Display, self._weights(step))
-        yield say("Dividing by {}, the sum of the right side over {}, makes the responsibilities add up to one.", show(step.evidence)[2:], join([show(c.index) for c in step.classes], COMMA))
+        yield say(
+            "Dividing by {}, the sum of the right side over {}, makes the responsibilities add up to one.",
+            show(step.evidence)[2:],
+            join([show(c.index) for c in step.classes], COMMA),
+        )
 
     def _recursions(self, step: Chain, *inline: Definition) -> Iterator[Math]:
         show, k, j = self.show, step.state.index, step.state.previous
@@ -126,42 +153,73 @@ class EStep:
     def _chain(self, step: Chain) -> Iterator[Block]:
         show, own = self.show, self.show.letters.own
         yield say(
-            "A chain has too many paths to list, but given one state its past and its future are independent. So we weigh each state by its own row ({}), and pass one message forwards ({}) and one backwards ({}). Together they give the posterior of a state, {}, and of a move, {}:",
+            "A chain has too many paths to list, but given one state its past and its future are "
+            "independent. So we weigh each state by its own row ({}), "
+            "and pass one message forwards ({}) and one backwards ({}). "
+            "Together they give the posterior of a state, {}, and of a move, {}:",
             *((own(letter),) for letter in "eαβ"),
             show(step.conditional),
             show(step.pair),
         )
         yield from map(Display, self._recursions(step))
-        yield say("Each {} makes {} add up to one, so that nothing underflows. At the first row of a chain the sum over earlier states is 1, and at its last row {} is 1.", show(step.evidence)[2:], (own("α"),), (own("β"),))
+        yield say(
+            "Each {} makes {} add up to one, so that nothing underflows. "
+            "At the first row of a chain the sum over earlier states is 1, and at its last row {} is 1.",
+            show(step.evidence)[2:],
+            (own("α"),),
+            (own("β"),),
+        )
 
     def _posterior_of(self, hidden: Math, rest: Math) -> Math:
         left = (*word("log"), GAP, *applied((Name("p"),), (*hidden, Operator("|"), *word("data"))))
         return (*related(left, "=", rest), Operator("+"), *word("const"))
 
     def _conjugate(self, step: Conjugate) -> Iterator[Block]:
-        show, hidden = self.show, whole(self.show, step.unknown.variable) if step.unknown.axis else self.show(step.unknown.entry)
-        for form in dict.fromkeys(node for d in step.parameters for node in walk(d.value) if isinstance(node, nodes.Form)):
+        show, hidden = (
+            self.show,
+            whole(self.show, step.unknown.variable) if step.unknown.axis else self.show(step.unknown.entry),
+        )
+        for form in dict.fromkeys(
+            node for d in step.parameters for node in walk(d.value) if isinstance(node, nodes.Form)
+        ):
             array = Array(f"#distance{len(self.distances)}", "posterior", 0, look=Look("δ"))
             self.distances[form] = Definition(array[ordered(free(form))], form)
             yield say("Write the squared distance as")
             yield Display(defined(show, self.distances[form]))
         yield say("Collect the terms of the log joint that hold {}:", hidden)
         terms = Add(*(self._short(coefficient) * statistic for statistic, coefficient in step.collected))
-        yield Display(self._posterior_of(hidden, show(nodes.Over(terms, step.unknown.axis) if step.unknown.axis else terms)))
+        yield Display(
+            self._posterior_of(hidden, show(nodes.Over(terms, step.unknown.axis) if step.unknown.axis else terms))
+        )
         names = [show(definition.ref) for definition in step.parameters]
         names = [names[0], (*word("rate"), Mark("="), *names[1])] if step.family == "gamma" else names
         statistics = join([show(statistic) for statistic, _ in step.collected], GAP, *word("and"), GAP)
         variable = hidden if step.power == 1 else raised(hidden, show(step.power))
-        yield say(f"This is linear in {{}}, as the log of a {step.family} density is. So the posterior of {{}} is {{}}, with", statistics, variable, applied(word(step.family.title()), *names))
+        yield say(
+            f"This is linear in {{}}, as the log of a {step.family} density is. So the posterior of {{}} is {{}}, with",
+            statistics,
+            variable,
+            applied(word(step.family.title()), *names),
+        )
         yield from (Display(defined(show, Definition(d.ref, self._short(d.value)))) for d in step.parameters)
         given = ", and a subscript on E gives the class" * any(index.kind == "class" for index in free(step.mean))
-        yield say(f"The complete-data log-likelihood is linear in the same statistics, so their means are all that we need ({{}} is the digamma function{given}):", (show.letters.own("ψ"),))
+        yield say(
+            "The complete-data log-likelihood is linear in the same statistics, "
+            f"so their means are all that we need ({{}} is the digamma function{given}):",
+            (show.letters.own("ψ"),),
+        )
         for _, moment in reversed(step.moments):
-            more = [self._short(forms.inlined(moment.value, *step.parameters))] if not moment.value.has(nodes.Polygamma) else []
+            more = (
+                [self._short(forms.inlined(moment.value, *step.parameters))]
+                if not moment.value.has(nodes.Polygamma)
+                else []
+            )
             yield Display(defined(show, moment, *more))
         if any(isinstance(later, Enumeration | Chain) for later in self.steps[self.steps.index(step) :]):
             yield say("The known normalising constant of that density gives the integral over {}:", hidden)
-            yield Display(related(show(step.evidence.ref)[2:], "=", exponential(show, self._short(step.evidence.value))))
+            yield Display(
+                related(show(step.evidence.ref)[2:], "=", exponential(show, self._short(step.evidence.value)))
+            )
 
     def _gaussian(self, step: Gaussian) -> Iterator[Block]:
         show = self.show
@@ -170,17 +228,30 @@ class EStep:
         yield say("Collect the terms of the log joint that hold {}:", hidden)
         yield Display(self._posterior_of(hidden, show(forms.under_one_sum(step.quadratic) * step.scale)))
         stacked = ", stacked into one vector" * (len(step.unknowns) > 1)
-        yield say(f"This is quadratic in {{}}{stacked}, as the log of a normal density is. Minus its second derivative is the precision, and its first derivative at zero is the precision times the mean:", hidden)
+        yield say(
+            f"This is quadratic in {{}}{stacked}, as the log of a normal density is. "
+            "Minus its second derivative is the precision, and its first derivative at zero is the precision "
+            "times the mean:",
+            hidden,
+        )
         yield from (Display(defined(show, definition)) for definition in (precision, pull))
         if step.pattern:
-            marks = join([show.tensor(ref, [i for i in ref.indices if i.kind == "plain"]) for ref in step.hidden], COMMA)
+            marks = join(
+                [show.tensor(ref, [i for i in ref.indices if i.kind == "plain"]) for ref in step.hidden], COMMA
+            )
             yield say(
-                "Only the missing cells are unknown. Rows that lack the same cells form a pattern {}, and {} is 1 at those cells and 0 elsewhere. Inverting just their block of the precision gives their covariance, and their mean is their regression on the cells that were seen:",
+                "Only the missing cells are unknown. Rows that lack the same cells form a pattern {}, "
+                "and {} is 1 at those cells and 0 elsewhere. Inverting just their block of the precision "
+                "gives their covariance, and their mean is their regression on the cells that were seen:",
                 show(step.pattern),
                 marks,
             )
         else:
-            yield say("So the posterior is normal, with this {} and this mean:", "covariance" if step.axes else "variance")
+            yield say(
+                "So the posterior is normal, with this {} and this mean:", "covariance" if step.axes else "variance"
+            )
         yield from (Display(defined(show, definition)) for definition in (variance, *means))
         if step.scale != 1:
-            yield say("Given {}, the covariance is that divided by it; the mean does not depend on it.", show(step.scale))
+            yield say(
+                "Given {}, the covariance is that divided by it; the mean does not depend on it.", show(step.scale)
+            )

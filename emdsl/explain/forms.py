@@ -32,7 +32,11 @@ def collected(expr: Expr, array: Array) -> Expr:
     for piece in separate(expr, lambda e: holds(e, array), lambda e: arrays(e) != (array,)):
         number, inner = (piece.inner * piece.mixed).as_coeff_Mul()
         sums[inner] = sums.get(inner, S.Zero) + number * piece.outer
-    falls = {inner for inner in sums if inner.is_Pow and inner.exp == -1 and inner.base.is_Add and inner.base.as_coeff_Add()[0] == 1}
+    falls = {
+        inner
+        for inner in sums
+        if inner.is_Pow and inner.exp == -1 and inner.base.is_Add and inner.base.as_coeff_Add()[0] == 1
+    }
     return Add(*(Mul(-1, -outer, inner) if inner in falls else outer * inner for inner, outer in sums.items()))
 
 
@@ -55,12 +59,16 @@ def under_one_sum(expr: Expr) -> Expr:
 def over_rows_once(expr: Expr) -> Expr:
     """Sums over the rows, joined, with what their terms share in front: the sum of r x (y - mean)."""
     terms = Add.make_args(under_one_sum(expr))
-    sums = {term: rest for term in terms if isinstance(rest := term.as_coeff_Mul()[1], nodes.Rows) and len(rest.args) == 1}
+    sums = {
+        term: rest for term in terms if isinstance(rest := term.as_coeff_Mul()[1], nodes.Rows) and len(rest.args) == 1
+    }
     if len(sums) < 2:
         return Add(*terms)
     bodies = [term.as_coeff_Mul()[0] * own.args[0] for term, own in sums.items()]
     shared = Mul(*set.intersection(*({f for f in Mul.make_args(body) if not f.is_number} for body in bodies)))
-    return nodes.Rows(shared * Add(*(body / shared for body in bodies))) + Add(*(term for term in terms if term not in sums))
+    return nodes.Rows(shared * Add(*(body / shared for body in bodies))) + Add(
+        *(term for term in terms if term not in sums)
+    )
 
 
 def _over_units(body: Expr, moments: Moments) -> Expr:
@@ -96,10 +104,18 @@ class Statistics:
         def whole(term: Expr) -> Expr:
             if isinstance(term, nodes.Over) and isinstance(term.body, Ref) and len(term.bound) == 1:
                 value = inlined(term.body, *self.sums)
-                body = value.args[0] if isinstance(value, nodes.Rows | nodes.Over) and value.args[1:] in ((), (GROUP,)) else value
+                body = (
+                    value.args[0]
+                    if isinstance(value, nodes.Rows | nodes.Over) and value.args[1:] in ((), (GROUP,))
+                    else value
+                )
                 weight = body.body if isinstance(body, nodes.Over) else body
                 is_posterior = isinstance(weight, Ref) and weight.array in self.weights
-                if is_posterior and free(value) == set(term.bound) and term.bound[0].size in {i.size for i in free(weight) if i.kind == "class"}:
+                if (
+                    is_posterior
+                    and free(value) == set(term.bound)
+                    and term.bound[0].size in {i.size for i in free(weight) if i.kind == "class"}
+                ):
                     return ROW.size if isinstance(value, nodes.Rows) else GROUP.size
             return term
 
@@ -112,7 +128,11 @@ class Statistics:
     def written_out(self, expr: Expr) -> Expr:
         """In terms of the rows, except for counts, and for the moments of a regression."""
         sums = [d for d in self.sums if d.ref.array.look and d.ref.array.look.letter != "N"]
-        is_regression = holds(expr, *(d.ref.array for d in self.scatters)) or len(arrays(expr, "statistic")) > 1 and bool(arrays(expr, "param"))
+        is_regression = (
+            holds(expr, *(d.ref.array for d in self.scatters))
+            or len(arrays(expr, "statistic")) > 1
+            and bool(arrays(expr, "param"))
+        )
         weights = [d for d in sums if d.ref.array.look and d.ref.array.look.letter != "U"]
         return inlined(self.plain(expr), *self.squares, *([] if is_regression else self.means), *weights)
 

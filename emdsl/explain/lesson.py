@@ -28,7 +28,11 @@ from emdsl.explain.symbols import (
 def lesson(derivation: Derivation, brief: bool = False, why: bool = False) -> list[Block]:
     model, show = derivation.model, Notation(derivation.model)
     e_step, m_step = EStep(derivation, show), MStep(derivation, show)
-    opening = [*[Paragraph((model.comment,))] * bool(model.comment), Listing(model.body), Drawing(diagram(model, show.letters))]
+    opening = [
+        *[Paragraph((model.comment,))] * bool(model.comment),
+        Listing(model.body),
+        Drawing(diagram(model, show.letters)),
+    ]
     sections = {
         "The model": [*opening, *setting.draws(derivation, show), *setting.likelihood(derivation, show)],
         "The complete-data log-likelihood": list(setting.complete_data(derivation, show)),
@@ -52,8 +56,13 @@ def _box(derivation: Derivation, show: Notation, e_step: EStep, m_step: MStep) -
     posteriors = list(e_step.formulas())
     blocks: list[Block] = [say("Choose starting values, and repeat until the likelihood stops rising.")]
     if posteriors:
-        scaled = ", with each ∝ scaled to add up to one over the classes" * any(Operator("∝") in line for line in posteriors)
-        blocks += [say(f"E-step{scaled.replace('∝', '{}')}:", *[(Mark("∝"),)] * bool(scaled)), *map(Display, posteriors)]
+        scaled = ", with each ∝ scaled to add up to one over the classes" * any(
+            Operator("∝") in line for line in posteriors
+        )
+        blocks += [
+            say(f"E-step{scaled.replace('∝', '{}')}:", *[(Mark("∝"),)] * bool(scaled)),
+            *map(Display, posteriors),
+        ]
     blocks += [say("M-step, in this order:" if len(updates) > 1 else "M-step:")]
     return Box((*blocks, *(Display(defined(show, definition)) for definition in statistics), *map(Display, updates)))
 
@@ -64,7 +73,9 @@ def _jensen(derivation: Derivation, show: Notation) -> Iterator[Block]:
     if not variables:
         yield say("Nothing is hidden, so the M-step raises the likelihood itself.")
         return
-    hidden = join([(show.letters.users[v.name], *[GAP, *word("missing")] * (v.kind == "observed")) for v in variables], COMMA)
+    hidden = join(
+        [(show.letters.users[v.name], *[GAP, *word("missing")] * (v.kind == "observed")) for v in variables], COMMA
+    )
     seen = join([(show.letters.users[variable.name],) for variable in model.observed], COMMA)
     new = setting.parameters(derivation, show)
     old: Math = (*new, Mark("′"))
@@ -78,9 +89,30 @@ def _jensen(derivation: Derivation, show: Notation) -> Iterator[Block]:
 
     ratio = Fraction(joint_at(new), joint_at(old))
     posterior = applied((Name("p"),), (*hidden, Operator("|"), *seen, COMMA, *old))
-    yield say("Let {} be the current parameters, and let E average over the posterior that the E-step found, {}. Bayes' rule turns the ratio of two likelihoods into such an average:", old, posterior)
+    yield say(
+        "Let {} be the current parameters, and let E average over the posterior that the E-step found, {}. "
+        "Bayes' rule turns the ratio of two likelihoods into such an average:",
+        old,
+        posterior,
+    )
     yield Display(related(change((Name("ℓ"),)), "=", (*word("log"), GAP, *word("E"), *fenced((ratio,), "[]"))))
     yield say("The log is concave, so by Jensen's inequality the log of an average is at least the average of the log:")
-    yield Display((*change((Name("ℓ"),)), Operator("≥"), *word("E"), *fenced((*word("log"), GAP, ratio), "[]"), Operator("="), *change(q)))
-    priors = " With priors, add the same log prior to both sides: it is the log posterior that cannot fall." * (derivation.log_prior != 0)
-    yield say("The M-step never lowers {}, so the right side is not negative, and the likelihood cannot fall." + priors + " It may still stop at a local maximum, which is why several starts are tried.", q)
+    yield Display(
+        (
+            *change((Name("ℓ"),)),
+            Operator("≥"),
+            *word("E"),
+            *fenced((*word("log"), GAP, ratio), "[]"),
+            Operator("="),
+            *change(q),
+        )
+    )
+    priors = " With priors, add the same log prior to both sides: it is the log posterior that cannot fall." * (
+        derivation.log_prior != 0
+    )
+    yield say(
+        "The M-step never lowers {}, so the right side is not negative, and the likelihood cannot fall."
+        + priors
+        + " It may still stop at a local maximum, which is why several starts are tried.",
+        q,
+    )

@@ -8,10 +8,35 @@ from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
 from emdsl.explain.symbols import COMMA, Mark, Math, Name, Number, Script, Symbol, fenced, join
 from emdsl.model.ir import Model
 
-GREEK_NAMES = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi omega"
-GREEK = {name: unicodedata.lookup(f"greek small letter {name.replace('lambda', 'lamda')}") for name in GREEK_NAMES.split()}
-GREEK |= {name.title(): letter.upper() for name, letter in GREEK.items() if name[:2] in "ga de th la xi pi si up ph ps om"}
-STAND_INS = {"r": "γτρ", "n": "itm", "g": "jus", "λ": "κωζ", "Q": "FJ", "N": "nMC", "T": "UHB", "W": "HCB", "R": "EZ", "a": "αu", "b": "βv", "α": "fF", "β": "bB", "δ": "Δd", "θ": "ΘΦΩ", "G": "JM", "ψ": "Ψ"}
+GREEK_NAMES = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
+    "chi psi omega"
+)
+GREEK = {
+    name: unicodedata.lookup(f"greek small letter {name.replace('lambda', 'lamda')}") for name in GREEK_NAMES.split()
+}
+GREEK |= {
+    name.title(): letter.upper() for name, letter in GREEK.items() if name[:2] in "ga de th la xi pi si up ph ps om"
+}
+STAND_INS = {
+    "r": "γτρ",
+    "n": "itm",
+    "g": "jus",
+    "λ": "κωζ",
+    "Q": "FJ",
+    "N": "nMC",
+    "T": "UHB",
+    "W": "HCB",
+    "R": "EZ",
+    "a": "αu",
+    "b": "βv",
+    "α": "fF",
+    "β": "bB",
+    "δ": "Δd",
+    "θ": "ΘΦΩ",
+    "G": "JM",
+    "ψ": "Ψ",
+}
 
 
 def spelt(name: str) -> Script:
@@ -35,7 +60,9 @@ class Letters:
         users = [*model.consts, *model.free_sizes, *(named.array for named in (*model.params, *model.variables))]
         self.users: dict[str, Script] = {}
         for array in users:  # mu and μ must not look alike
-            self.users[array.name] = Script(Name(array.name)) if spelt(array.name) in self.users.values() else spelt(array.name)
+            self.users[array.name] = (
+                Script(Name(array.name)) if spelt(array.name) in self.users.values() else spelt(array.name)
+            )
         self.taken = {script.base.text for script in self.users.values() if isinstance(script.base, Name)}
         self.ours: dict[str, Name] = {}
         self.derived: dict[Array, Script] = {}
@@ -79,5 +106,7 @@ class Letters:
             # N_k and N_jk differ by their subscripts; two arrays that would not get a number.
             key = (script, len(ref.indices), any(index == ROW for index in ref.indices))
             self.seen[key] = count = self.seen.get(key, 0) + 1
-            self.derived[array] = replace(script, above=(*script.above, *fenced((Number(str(count)),)))) if count > 1 else script
+            self.derived[array] = (
+                replace(script, above=(*script.above, *fenced((Number(str(count)),)))) if count > 1 else script
+            )
         return self.derived[array]

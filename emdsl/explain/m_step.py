@@ -46,11 +46,19 @@ class MStep:
     def objective(self) -> Iterator[Block]:
         show, statistics, expectation = self.show, self.statistics, self.derivation.expectation
         q = applied(self.q, parameters(self.derivation, show))
-        yield say("{} is the complete-data log-likelihood averaged over that posterior, which stays fixed while the parameters move:", self.q)
+        yield say(
+            "{} is the complete-data log-likelihood averaged over that posterior, "
+            "which stays fixed while the parameters move:",
+            self.q,
+        )
         yield Display((*related(q, "=", show(q_on_rows(self.derivation))), Operator("+"), *word("const")))
         value = statistics.plain(Add(*(summand.value for summand in expectation.q_unexpanded)))
         if needed := statistics.needed_by(value):
-            yield say("The rows enter only through a few sums, the expected sufficient statistics:" if not expectation.tangled else "For some parameters the rows enter only through a few sums, the expected sufficient statistics:")
+            yield say(
+                "The rows enter only through a few sums, the expected sufficient statistics:"
+                if not expectation.tangled
+                else "For some parameters the rows enter only through a few sums, the expected sufficient statistics:"
+            )
             yield from (Display(defined(show, definition)) for definition in needed)
             if not expectation.tangled:
                 yield say("In their terms,")
@@ -59,21 +67,40 @@ class MStep:
                     value = forms.collected(value, param.array)
                 yield Display((*related(q, "=", show(value)), Operator("+"), *word("const")))
         if expectation.residuals:
-            expansions = [statistics.plain(Add(*(summand.value for summand in square.expansion))) for square in expectation.residuals]
-            yield say("A sum of squared residuals still holds parameters. It splits into the residual of the weighted means and the scatter about those, which hold none:")
+            expansions = [
+                statistics.plain(Add(*(summand.value for summand in square.expansion)))
+                for square in expectation.residuals
+            ]
+            yield say(
+                "A sum of squared residuals still holds parameters. "
+                "It splits into the residual of the weighted means and the scatter about those, "
+                "which hold none:"
+            )
             yield from (Display(defined(show, d)) for d in statistics.needed_by(*expansions) if d not in needed)
             for square, expansion in zip(expectation.residuals, expansions):
                 number = factors_of(square.term.value)[0]
-                yield Display(related(show(square.term.value / number), "=", show(forms.under_one_sum(Add(*(t / number for t in Add.make_args(expansion)))))))
+                yield Display(
+                    related(
+                        show(square.term.value / number),
+                        "=",
+                        show(forms.under_one_sum(Add(*(t / number for t in Add.make_args(expansion))))),
+                    )
+                )
         if self.derivation.log_prior != 0:
             prior = Add(*(term for term in Add.make_args(self.derivation.log_prior) if arrays(term, "param")))
             yield say("With priors we look for the posterior mode, so their log-density is added to {}:", self.q)
-            yield Display((*related((*word("log prior"),), "=", show(forms.under_one_sum(prior))), Operator("+"), *word("const")))
+            yield Display(
+                (*related((*word("log prior"),), "=", show(forms.under_one_sum(prior))), Operator("+"), *word("const"))
+            )
 
     def explained(self) -> Iterator[Block]:
         yield say("Now we maximise {}. Each parameter is found from the terms that hold it.", self.q)
         for update in self.derivation.updates:
-            names = [self._target(update)] if isinstance(update, updates.Formula) else [self.show(entry) for entry, _ in update.equations]
+            names = (
+                [self._target(update)]
+                if isinstance(update, updates.Formula)
+                else [self.show(entry) for entry, _ in update.equations]
+            )
             yield Heading((join(names, COMMA),), 3)
             yield from self._system(update) if isinstance(update, updates.System) else self._formula(update)
             yield from self._conditions(update)
@@ -84,7 +111,11 @@ class MStep:
         if isinstance(update, updates.Linear):
             return (update.axis,)
         last = update.target.indices[-1:]
-        return last if isinstance(update, updates.Intercept) and update.terms.has(nodes.Form) and isinstance(last[0], Index) else ()
+        return (
+            last
+            if isinstance(update, updates.Intercept) and update.terms.has(nodes.Form) and isinstance(last[0], Index)
+            else ()
+        )
 
     def _target(self, update: updates.Formula) -> Math:
         return self.show.tensor(update.target, self.axes(update))
@@ -116,16 +147,26 @@ class MStep:
     def _formula(self, whole: updates.Formula) -> Iterator[Block]:
         update, show, plain = whole.unexpanded or whole, self.show, self.statistics.plain
         target, axes, array = self._target(update), self.axes(update), update.target.array
-        yield say("The terms that hold {} are", (show.letters.users[array.name],) if isinstance(update, updates.Proportions) else target)
+        yield say(
+            "The terms that hold {} are",
+            (show.letters.users[array.name],) if isinstance(update, updates.Proportions) else target,
+        )
         yield Display(show(forms.collected(forms.under_one_sum(plain(update.terms)), array)))
-        slope = show.tensor(forms.collected(plain(update.slope), array) if isinstance(update, updates.Root) else plain(update.slope), axes)
+        slope = show.tensor(
+            forms.collected(plain(update.slope), array) if isinstance(update, updates.Root) else plain(update.slope),
+            axes,
+        )
         if isinstance(update, updates.Proportions):
             yield from self._proportions(update)
         elif isinstance(update, updates.Covariance):
             yield from self._covariance(update)
         else:
             identity = update.terms.has(nodes.Form) and axes
-            yield say("The gradient of a quadratic form {} is {}. Set it to zero:", *self._form_identity()) if identity else say("Set their derivative to zero:")
+            yield (
+                say("The gradient of a quadratic form {} is {}. Set it to zero:", *self._form_identity())
+                if identity
+                else say("Set their derivative to zero:")
+            )
             yield Display(self._by(target, slope, ZERO))
         if isinstance(update, updates.Root):
             yield from self._root(update)
@@ -134,7 +175,10 @@ class MStep:
         elif isinstance(update, updates.Linear):
             yield say("These are linear equations, the normal equations of weighted least squares. Their solution is")
         elif isinstance(update, updates.Angle):
-            yield say("The terms form one cosine wave. Its slope is zero at its crest and, half a turn away, at its trough, which we reject. The crest is at")
+            yield say(
+                "The terms form one cosine wave. Its slope is zero at its crest and, half a turn away, "
+                "at its trough, which we reject. The crest is at"
+            )
         yield Display(self.assignment(whole, plain(update.value)))
         if isinstance(update, updates.Root) and update.rejected is not None:
             yield say(f"The other root, {{}}, is rejected: {update.why_rejected}.", show(plain(update.rejected)))
@@ -145,10 +189,17 @@ class MStep:
 
     def _root(self, update: updates.Root) -> Iterator[Block]:
         show, equation = self.show, _monic(self.statistics.plain(update.equation))
-        if update.variable == update.target and not update.slope.has(1 / update.target, 1 / (1 - update.target)) and not update.coefficients:
+        if (
+            update.variable == update.target
+            and not update.slope.has(1 / update.target, 1 / (1 - update.target))
+            and not update.coefficients
+        ):
             yield say("Solving gives")
             return
-        yield say("Clearing the fractions leaves" if update.variable == update.target else "As an equation in {}, this is", *[show(update.variable)] * (update.variable != update.target))
+        yield say(
+            "Clearing the fractions leaves" if update.variable == update.target else "As an equation in {}, this is",
+            *[show(update.variable)] * (update.variable != update.target),
+        )
         yield Display(related(show(equation), "=", ZERO))
         yield say("and so, by the quadratic formula," if update.coefficients else "and so")
 
@@ -157,11 +208,20 @@ class MStep:
         multiplier: Math = (show.letters.own("λ"),)
         constraint = show(nodes.Over(update.target, last))
         penalty = (*multiplier, GAP, *fenced((*constraint, Operator("−"), Number("1"))))
-        yield say("The entries must satisfy {}, so we add {}, with a Lagrange multiplier, and set the derivative to zero:", related(constraint, "=", (Number("1"),)), penalty)
+        yield say(
+            "The entries must satisfy {}, so we add {}, with a Lagrange multiplier, and set the derivative to zero:",
+            related(constraint, "=", (Number("1"),)),
+            penalty,
+        )
         yield Display(related((*show(plain(update.slope)), Operator("+"), *multiplier), "=", ZERO))
         counts = total(update.counts, last)
         negated = [show(-value) for value in dict.fromkeys([counts, plain(counts)])]
-        yield say("Multiplying by {} and summing over {} eliminates the multiplier: {}. So", show(update.target), show(last), related(multiplier, "=", *negated))
+        yield say(
+            "Multiplying by {} and summing over {} eliminates the multiplier: {}. So",
+            show(update.target),
+            show(last),
+            related(multiplier, "=", *negated),
+        )
 
     def _covariance(self, update: updates.Covariance) -> Iterator[Block]:
         show, plain, axes = self.show, self.statistics.plain, self.axes(update)
@@ -174,8 +234,16 @@ class MStep:
         trace = related(by_a(applied(word("tr"), (*a, GAP, *b))), "=", b)
         inverse = nodes.Inverse(update.target, *axes, *axes)
         by, other = (update.target, inverse) if update.is_precision else (inverse, update.target)
-        how = "We use" if update.is_precision else "It is easiest to differentiate by the inverse, whose log-determinant is the negative. We use"
-        yield say(how + " two identities for symmetric matrices: {} for the log-determinant, and {} for the trace.", log_det, trace)
+        how = (
+            "We use"
+            if update.is_precision
+            else "It is easiest to differentiate by the inverse, whose log-determinant is the negative. We use"
+        )
+        yield say(
+            how + " two identities for symmetric matrices: {} for the log-determinant, and {} for the trace.",
+            log_det,
+            trace,
+        )
         slope = plain(update.count) * other / 2 - plain(update.scatter) / 2
         yield Display(self._by(show.tensor(by, axes), show.tensor(slope, axes), ZERO))
         yield say("Solving gives")
@@ -183,18 +251,34 @@ class MStep:
     def _system(self, update: updates.System) -> Iterator[Block]:
         show, plain = self.show, self.statistics.plain
         for formula in update.profiled:
-            yield say("{} has a formula once this is known (see below), and that formula is put into {} first.", self._target(formula), self.q)
+            yield say(
+                "{} has a formula once this is known (see below), and that formula is put into {} first.",
+                self._target(formula),
+                self.q,
+            )
         yield say("The terms that hold {} are", "them" if len(update.arrays) > 1 else "it")
         yield Display(show(forms.over_rows_once(plain(update.terms))))
         yield say("Set the derivatives to zero:" if len(update.equations) > 1 else "Set their derivative to zero:")
         for entry, slope in update.equations:
             yield Display(self._by(show(entry), show(forms.over_rows_once(plain(slope))), ZERO))
         if not update.reason:
-            yield say("These equations are linear: they are the normal equations of weighted least squares. They are solved together, in one step, since taking the unknowns in turn would crawl.")
+            yield say(
+                "These equations are linear: they are the normal equations of weighted least squares. "
+                "They are solved together, in one step, since taking the unknowns in turn would crawl."
+            )
         elif update.on_rows:
-            yield say(f"There is no formula, because {update.reason}. Instead each M-step takes one Newton step, with the first and second derivatives, and shortens it until {{}} does not fall. That is enough for the likelihood to rise (generalised EM).", self.q)
+            yield say(
+                f"There is no formula, because {update.reason}. Instead each M-step takes one Newton step, "
+                f"with the first and second derivatives, and shortens it until {{}} does not fall. "
+                "That is enough for the likelihood to rise (generalised EM).",
+                self.q,
+            )
         else:
-            yield say(f"There is no formula, because {update.reason}. Instead it is solved numerically, by Newton's method. That needs only the statistics, so it costs no further pass over the data.")
+            yield say(
+                f"There is no formula, because {update.reason}. Instead it is solved numerically, "
+                "by Newton's method. That needs only the statistics, "
+                "so it costs no further pass over the data."
+            )
 
     def _conditions(self, update: updates.Update) -> Iterator[Block]:
         order = self.derivation.updates
@@ -208,10 +292,17 @@ class MStep:
             return join([(self.show.letters.users[array.name],) for array in found], COMMA)
 
         if old := [array for array in reads(update) if array in later]:
-            yield say("This is the maximum given {}, which keeps its current value for now. Such conditional maximisation (ECM) still raises {}.", names(old), self.q)
+            yield say(
+                "This is the maximum given {}, which keeps its current value for now. "
+                "Such conditional maximisation (ECM) still raises {}.",
+                names(old),
+                self.q,
+            )
         elif new := reads(update):
             mutual = any(set(reads(other)) & set(update.arrays) for other in order if set(other.arrays) & set(new))
-            yield say("This uses the new {}" + (", so it is a conditional maximum (ECM)." if mutual else "."), names(new))
+            yield say(
+                "This uses the new {}" + (", so it is a conditional maximum (ECM)." if mutual else "."), names(new)
+            )
 
 
 def _bold(letter: str) -> Math:

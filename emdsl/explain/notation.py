@@ -85,7 +85,9 @@ class Notation:
         """The row comes first, as in r_nk."""
         units = [position for position in positions if position in (ROW, GROUP)]
         parts = [self(position) for position in (*units, *(p for p in positions if p not in units))]
-        is_plain = all(isinstance(p, Index) and len(p.name.rstrip("'")) == 1 or p.is_Integer and p < 10 for p in positions)
+        is_plain = all(
+            isinstance(p, Index) and len(p.name.rstrip("'")) == 1 or p.is_Integer and p < 10 for p in positions
+        )
         return join(parts) if is_plain else join(parts, Mark(","))
 
     def indicator(self, condition: Math) -> Math:
@@ -99,9 +101,13 @@ class Notation:
             own = refs(look.expects)[0]
             places = [index for index in ref.indices if index not in (ROW, GROUP)]
             given = len(places) - len(own.indices[:-1])
-            return self(Expect(rename(look.expects, dict(zip(own.indices, places[given:]))), *places[:given]), row, column)
+            return self(
+                Expect(rename(look.expects, dict(zip(own.indices, places[given:]))), *places[:given]), row, column
+            )
         hidden = [index for index in ref.indices if index in (row, column)]
-        if len(hidden) != len({row, column} - {None}) or any(not free(p).isdisjoint((row, column)) for p in ref.indices if p not in hidden):
+        if len(hidden) != len({row, column} - {None}) or any(
+            not free(p).isdisjoint((row, column)) for p in ref.indices if p not in hidden
+        ):
             raise _NoMatrix
         script = self.letters.array(ref)
         assert isinstance(script.base, Name)
@@ -110,7 +116,11 @@ class Notation:
         math: Math = (Script(base, join([script.below, shown], Mark(",")), script.above),)
         if look and look.is_log:
             return (*word("log"), GAP, *math)
-        is_symmetric = ref.array.mirrored is not None or ref.array.role == "param" and self.model.param(ref.array.name).domain.kind == "covariance"
+        is_symmetric = (
+            ref.array.mirrored is not None
+            or ref.array.role == "param"
+            and self.model.param(ref.array.name).domain.kind == "covariance"
+        )
         is_turned = hidden[:1] == [column] and not (row and is_symmetric)
         return raised(math, TRANSPOSED) if is_turned else math
 
@@ -141,7 +151,11 @@ class Notation:
 
     def _product(self, expr: Expr, row: Axis, column: Axis) -> Math:
         number, factors = factors_of(expr)
-        if factors and all(isinstance(f, Pow) and f.exp in (S.Half, -S.Half) for f in factors) and (len(factors) > 1 and not row):
+        if (
+            factors
+            and all(isinstance(f, Pow) and f.exp in (S.Half, -S.Half) for f in factors)
+            and (len(factors) > 1 and not row)
+        ):
             root = (Radical(self(number**2 * Mul(*(f.base ** (2 * f.exp) for f in factors)))),)
             return (MINUS, *root) if number < 0 else root
         hidden = {row, column} - {None}
@@ -151,7 +165,11 @@ class Notation:
         tops = [self._over(f, None, None) if isinstance(f, nodes.Over) else self(f) for f in above]
         if hidden:
             rest = [factor for factor in factors if factor not in scalars]
-            tops.append(self._over(rest[0], row, column) if len(rest) == 1 and isinstance(rest[0], nodes.Over) else self._chain(rest, row, column))
+            tops.append(
+                self._over(rest[0], row, column)
+                if len(rest) == 1 and isinstance(rest[0], nodes.Over)
+                else self._chain(rest, row, column)
+            )
         return self._scaled(number, tops, [self(factor) for factor in below])
 
     def _scaled(self, number: Expr, tops: list[Math], bottoms: list[Math]) -> Math:
@@ -166,17 +184,39 @@ class Notation:
             return (*sign, *(fenced(top) if sign and _is_sum(top) else top))
         top = _side(count + tops)
         has_function = any(isinstance(s, Big | Fraction) or isinstance(s, Name) and s.style == "upright" for s in top)
-        if len(top) > LONG or (has_function or len(tops) > 2 or len(top) > 12) and not bottoms or any(isinstance(s, Fraction) for s in top):
-            lead = [part for part in tops[:1] if len(part) == 1 and not isinstance(part[0], Fraction) and len(tops) == 2]
+        if (
+            len(top) > LONG
+            or (has_function or len(tops) > 2 or len(top) > 12)
+            and not bottoms
+            or any(isinstance(s, Fraction) for s in top)
+        ):
+            lead = [
+                part for part in tops[:1] if len(part) == 1 and not isinstance(part[0], Fraction) and len(tops) == 2
+            ]
             rest = _side([part for part in tops if part not in lead] or [()])
-            return (*sign, Fraction(_side(count + lead) or (Number("1"),), bottom), GAP, *(fenced(rest) if _is_sum(rest) else rest))
+            return (
+                *sign,
+                Fraction(_side(count + lead) or (Number("1"),), bottom),
+                GAP,
+                *(fenced(rest) if _is_sum(rest) else rest),
+            )
         return (*sign, Fraction(top or (Number("1"),), bottom))
 
     def _over(self, expr: Expr, row: Axis, column: Axis) -> Math:
         """An index that joins two vectors or matrices is a matrix product. The others keep their sum signs."""
         bound, body = unnest(expr, filter(None, (row, column))) if _is_linear(expr) else (expr.bound, expr.body)
-        factors = [part for f in Mul.make_args(body) for part in ([f.base] * 2 if isinstance(f, Pow) and f.exp == 2 and isinstance(f.base, Ref) else [f])]
-        inner = {i for i in bound if i.kind == "plain" and i not in self.plates and [_is_linear(f) for f in factors if i in free(f)] == [True] * 2}
+        factors = [
+            part
+            for f in Mul.make_args(body)
+            for part in ([f.base] * 2 if isinstance(f, Pow) and f.exp == 2 and isinstance(f.base, Ref) else [f])
+        ]
+        inner = {
+            i
+            for i in bound
+            if i.kind == "plain"
+            and i not in self.plates
+            and [_is_linear(f) for f in factors if i in free(f)] == [True] * 2
+        }
         try:
             if not inner:
                 raise _NoMatrix
@@ -187,7 +227,10 @@ class Notation:
             math = self._scaled(number, [*tops, chain], [self(1 / f) for f in others if _divides(f)])
         except _NoMatrix:
             inner, math = set(), self(body, row, column)
-        signs = [(Big("∑", self(index)),) for index in sorted(ordered(set(bound) - inner), key=lambda i: i not in (ROW, GROUP))]
+        signs = [
+            (Big("∑", self(index)),)
+            for index in sorted(ordered(set(bound) - inner), key=lambda i: i not in (ROW, GROUP))
+        ]
         return _side([join(signs, GAP), math], is_open=True)
 
     def _chain(self, factors: list[Expr], row: Axis, column: Axis, inner: set[Index] | None = None) -> Math:
@@ -207,7 +250,12 @@ class Notation:
             if at and vectors and (matrices or at == column or len(vectors) > 1):  # it scales entry by entry
                 scales = [waiting.pop(i) for i in reversed(vectors if matrices or at == column else vectors[1:])][::-1]
                 entries = [self(scale, at) for scale in scales]
-                parts.append(applied(word("diag"), join([fenced(e) if _is_sum(e) and len(scales) > 1 else e for e in entries], Operator("∘"))))
+                parts.append(
+                    applied(
+                        word("diag"),
+                        join([fenced(e) if _is_sum(e) and len(scales) > 1 else e for e in entries], Operator("∘")),
+                    )
+                )
             elif matrices:
                 onward = next(iter(ends[matrices[0]] - {at}))
                 factor = waiting.pop(matrices[0])
@@ -215,7 +263,9 @@ class Notation:
                     parts.append(self(factor, at, onward))
                 at = onward
             elif vectors:
-                chosen = min(vectors, key=lambda i: not arrays(waiting[i], "param") or column in ends[i] and len(waiting) > 1)
+                chosen = min(
+                    vectors, key=lambda i: not arrays(waiting[i], "param") or column in ends[i] and len(waiting) > 1
+                )
                 own, factor = next(iter(ends[chosen])), waiting.pop(chosen)
                 parts.append(self(factor, own) if at else self(factor, None, own))
                 at = None if at else own
@@ -266,14 +316,24 @@ class Notation:
                 return self.letters.index(expr)
             case _ if expr.is_Atom:
                 text = {sympy.pi: "π", sympy.E: "e", sympy.oo: "∞"}.get(abs(expr))
-                atom = Name(text, "upright") if text else Number(str(abs(expr)) if expr.is_Integer else f"{float(abs(expr)):.10g}")
+                atom = (
+                    Name(text, "upright")
+                    if text
+                    else Number(str(abs(expr)) if expr.is_Integer else f"{float(abs(expr)):.10g}")
+                )
                 return (MINUS, atom) if expr.is_extended_negative else (atom,)
             case Pow():
-                return (Radical(self(expr.base)),) if expr.exp == S.Half else raised(_tight(self(expr.base)), self(expr.exp))
+                return (
+                    (Radical(self(expr.base)),)
+                    if expr.exp == S.Half
+                    else raised(_tight(self(expr.base)), self(expr.exp))
+                )
             case nodes.Rows():
                 return self._rows(expr, self(expr.args[0]))
             case nodes.Form():
-                return self._over(opened(expr), None, None) if isinstance(opened(expr), nodes.Over) else self(opened(expr))
+                return (
+                    self._over(opened(expr), None, None) if isinstance(opened(expr), nodes.Over) else self(opened(expr))
+                )
             case nodes.LogDet():
                 return (*word("log"), GAP, *fenced(self.tensor(expr.body, expr.bound), "||"))
             case nodes.Inverse():
@@ -296,7 +356,9 @@ class Notation:
 
     def _log(self, argument: Expr) -> Math:
         inner = self(argument)
-        is_bare = len(inner) == 1 and not isinstance(inner[0], Fraction) or isinstance(argument, nodes.Condition | nodes.Over)
+        is_bare = (
+            len(inner) == 1 and not isinstance(inner[0], Fraction) or isinstance(argument, nodes.Condition | nodes.Over)
+        )
         return (*word("log"), GAP, *inner) if is_bare else applied(word("log"), inner)
 
     def _function(self, expr: Expr) -> Math:
@@ -316,8 +378,12 @@ class Notation:
                 return applied((replace(self.letters.own("ψ"), style="italic"), *[Mark("′")] * int(first)), self(last))
             case nodes.LogBessel():
                 return (*word("log"), GAP, *applied((Script(Name("I"), self(first)),), self(last)))
-            case sympy.exp() if len(first.args) == 2 and all(isinstance(_unsigned(t), nodes.LogBessel) for t in first.args):
-                top, bottom = (self(_unsigned(t))[2:] for t in sorted(first.args, key=lambda t: t.could_extract_minus_sign()))
+            case sympy.exp() if len(first.args) == 2 and all(
+                isinstance(_unsigned(t), nodes.LogBessel) for t in first.args
+            ):
+                top, bottom = (
+                    self(_unsigned(t))[2:] for t in sorted(first.args, key=lambda t: t.could_extract_minus_sign())
+                )
                 return (Fraction(top, bottom),)
             case sympy.exp() if isinstance(normaliser := _normaliser(expr), nodes.LogSumExp):
                 return (Fraction(self(sympy.exp(first + normaliser)), self(_written_out(normaliser))),)
@@ -364,7 +430,11 @@ def _is_linear(factor: Expr) -> bool:
         return all(_is_linear(part) or not free(part) or _divides(part) for part in factor.args)
     if isinstance(factor, nodes.Over | nodes.Rows | nodes.Masked):
         return _is_linear(factor.args[-1] if isinstance(factor, nodes.Masked) else factor.args[0])
-    return isinstance(factor, Ref | nodes.Inverse) or isinstance(factor, nodes.Delta) and not arrays(factor, "data", "latent")
+    return (
+        isinstance(factor, Ref | nodes.Inverse)
+        or isinstance(factor, nodes.Delta)
+        and not arrays(factor, "data", "latent")
+    )
 
 
 def _reading_order(term: Expr) -> tuple:
@@ -380,11 +450,21 @@ def _place_in_product(factor: Expr) -> tuple:
     if isinstance(factor, Ref):
         look = factor.array.look
         place = 6 if look and look.is_log else 2.5 if look and (look.expects is not None or look.accent) else None
-        return (place or {"const": 0, "size": 0, "posterior": 1, "statistic": 1, "param": 2}.get(factor.array.role, 3), 0, str(factor))
+        return (
+            place or {"const": 0, "size": 0, "posterior": 1, "statistic": 1, "param": 2}.get(factor.array.role, 3),
+            0,
+            str(factor),
+        )
     if isinstance(factor, nodes.Rows) and factor.args[0] == 1:
         return 1, 0, str(factor)
     kinds = [(nodes.Condition, 1.5), (nodes.Over | nodes.Rows, 8), (nodes.Form, 7), (Add | Pow, 5)]
-    return (0 if factor.is_number and factor.is_Atom else next((place for kind, place in kinds if isinstance(factor, kind)), 6), 0, str(factor))
+    return (
+        0
+        if factor.is_number and factor.is_Atom
+        else next((place for kind, place in kinds if isinstance(factor, kind)), 6),
+        0,
+        str(factor),
+    )
 
 
 def _is_sum(math: Math) -> bool:
@@ -402,7 +482,9 @@ def _side(parts: list[Math], is_open: bool = False) -> Math:
 
     def guarded(at: int, part: Math) -> Math:
         outermost = [symbol for symbol, depth in zip(part, depths(part)) if not depth]
-        reaches_on = any(isinstance(s, Big) or s == Name("log", "upright") for s in outermost) and not (is_open and at == 0)
+        reaches_on = any(isinstance(s, Big) or s == Name("log", "upright") for s in outermost) and not (
+            is_open and at == 0
+        )
         unclear = _is_sum(part) or at > 0 and part[0] == MINUS or reaches_on and at < len(parts) - 1
         return fenced(part) if unclear and len(parts) > 1 else part
 

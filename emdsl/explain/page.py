@@ -22,16 +22,19 @@ from emdsl.explain.symbols import (
 from emdsl.explain.tex import typeset_width
 
 STYLE = """
-body { max-width: 52rem; margin: 2rem auto; padding: 0 1rem; font: 17px/1.5 Georgia, serif; color: #1b1b1f; background: #fff }
+body { max-width: 52rem; margin: 2rem auto; padding: 0 1rem; font: 17px/1.5 Georgia, serif }
 h1, h2, h3 { line-height: 1.2 } h2 { margin-top: 2.2rem; border-bottom: 1px solid #ddd; padding-bottom: .2rem }
 math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math; font-size: 1.08em }
-.formula { margin: .7rem 0 .7rem 2rem; overflow-x: auto; overflow-y: hidden; padding: .15rem 0 } .formula .more { margin: .3rem 0 0 2.5rem }
+.formula { margin: .7rem 0 .7rem 2rem; overflow-x: auto; overflow-y: hidden; padding: .15rem 0 }
+.formula .more { margin: .3rem 0 0 2.5rem }
 .box { border: 1.5px solid #333; border-radius: 4px; padding: .2rem 1.2rem } .bold { font-weight: bold }
-pre { background: #f5f5f7; padding: .8rem 1rem; overflow-x: auto; font-size: 14px } svg, img { max-width: 100%; height: auto }
+pre { background: #f5f5f7; padding: .8rem 1rem; overflow-x: auto; font-size: 14px }
+svg, img { max-width: 100%; height: auto }
 figure { margin: 1rem 0; text-align: center } figcaption { font-size: 14px; color: #555 }
-table { border-collapse: collapse; margin: .8rem 0; font: 14px/1.4 system-ui, sans-serif; font-variant-numeric: tabular-nums }
+table { border-collapse: collapse; margin: .8rem 0; font: 14px/1.4 system-ui, sans-serif }
+td { font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e4e4e8 } th:first-child { text-align: left }
-caption { text-align: left; font-weight: bold; white-space: nowrap } .wide { overflow-x: auto } .warning { color: #9a3412 }
+.wide { overflow-x: auto }
 """
 ACCENTS = {"bar": "¯", "hat": "^", "tilde": "~"}
 CAPTION = "Shaded circles are observed, white ones latent, and squares given. A plate repeats what it holds."
@@ -45,9 +48,19 @@ def _symbol(symbol: Symbol, is_small: bool) -> str:
     match symbol:
         case Name():
             is_plain = symbol.style != "italic" or len(symbol.text) > 1
-            style = ' class="bold"' if symbol.style == "bold" else ' style="font-style:italic"' if is_plain and symbol.style == "italic" else ""
-            code = f'<mi{" mathvariant=normal" * is_plain}{style}>{text(symbol.text).replace(" ", "&nbsp;")}</mi>'
-            return f'<mover accent="true">{code}<mo stretchy="false">{ACCENTS[symbol.accent]}</mo></mover>' if symbol.accent else code
+            style = (
+                ' class="bold"'
+                if symbol.style == "bold"
+                else ' style="font-style:italic"'
+                if is_plain and symbol.style == "italic"
+                else ""
+            )
+            code = f"<mi{' mathvariant=normal' * is_plain}{style}>{text(symbol.text).replace(' ', '&nbsp;')}</mi>"
+            return (
+                f'<mover accent="true">{code}<mo stretchy="false">{ACCENTS[symbol.accent]}</mo></mover>'
+                if symbol.accent
+                else code
+            )
         case Number():
             return f"<mn>{symbol.text}</mn>"
         case Operator():
@@ -60,7 +73,11 @@ def _symbol(symbol: Symbol, is_small: bool) -> str:
         case Script():
             tag = "m" + "sub" * bool(symbol.below) + "sup" * bool(symbol.above)
             scripts = "".join(_row(own, True) for own in (symbol.below, symbol.above) if own)
-            return f"<{tag}>{_symbol(symbol.base, is_small)}{scripts}</{tag}>" if scripts else _symbol(symbol.base, is_small)
+            return (
+                f"<{tag}>{_symbol(symbol.base, is_small)}{scripts}</{tag}>"
+                if scripts
+                else _symbol(symbol.base, is_small)
+            )
         case Fraction():
             if is_small and len(symbol.top) == len(symbol.bottom) == 1:
                 return _row((*symbol.top, Mark("/"), *symbol.bottom), True)
@@ -72,7 +89,10 @@ def _symbol(symbol: Symbol, is_small: bool) -> str:
             return f"<munder>{sign}{_row(symbol.below, True)}</munder>" if symbol.below else sign
     if symbol.text.isspace():
         return f'<mspace width="{(0.2, 1, 2)[len(symbol.text) - 1]}em"></mspace>'
-    return f'<mo stretchy="false" lspace="0" rspace="{0.3 * symbol.text.endswith(" ")}em">{symbol.text.strip().replace("ᵀ", "⊤")}</mo>'
+    return (
+        '<mo stretchy="false" lspace="0" '
+        f'rspace="{0.3 * symbol.text.endswith(" ")}em">{symbol.text.strip().replace("ᵀ", "⊤")}</mo>'
+    )
 
 
 def _row(math: Math, is_small: bool = False) -> str:
@@ -92,7 +112,9 @@ def fragment(blocks: Iterable[document.Block], deeper: int = 0) -> str:
             case document.Paragraph():
                 out.append(f"<p>{_sentence(block.parts)}</p>")
             case document.Display():
-                lines = (f'<math displaystyle="true">{_row(line)}</math>' for line in broken(block.math, typeset_width, 70))
+                lines = (
+                    f'<math displaystyle="true">{_row(line)}</math>' for line in broken(block.math, typeset_width, 70)
+                )
                 out.append('<div class="formula"><div>' + '</div><div class="more">'.join(lines) + "</div></div>")
             case document.Listing():
                 out.append("<pre>" + "\n".join(map(text, block.text.expandtabs(4).splitlines())) + "</pre>")
@@ -105,4 +127,7 @@ def fragment(blocks: Iterable[document.Block], deeper: int = 0) -> str:
 
 def page(title: str, body: str) -> str:
     head = f'<meta charset="utf-8">\n<meta name="viewport" content="width=device-width">\n<title>{text(title)}</title>'
-    return f'<!DOCTYPE html>\n<html lang="en">\n<head>\n{head}\n<style>{STYLE}</style>\n</head>\n<body>\n{body}\n</body>\n</html>\n'
+    return (
+        "<!DOCTYPE html>\n<html "
+        f'lang="en">\n<head>\n{head}\n<style>{STYLE}</style>\n</head>\n<body>\n{body}\n</body>\n</html>\n'
+    )

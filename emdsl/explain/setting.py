@@ -38,7 +38,9 @@ from emdsl.model.laws import Cases, Law
 def law_of(show: Notation, law: Law) -> Math:
     if isinstance(law, Cases):
         return applied(word(law.name), show(law.selector), *(law_of(show, option) for option in law.options))
-    arguments = [((*word(f.name), Mark("=")) if f.must_be_named else ()) + show.tensor(v.body, v.axes) for f, v in law.arguments]
+    arguments = [
+        ((*word(f.name), Mark("=")) if f.must_be_named else ()) + show.tensor(v.body, v.axes) for f, v in law.arguments
+    ]
     return applied(word(law.name), *arguments)
 
 
@@ -57,23 +59,47 @@ def runs_over(show: Notation, index: Index) -> Math:
 def draws(derivation: Derivation, show: Notation) -> Iterator[Block]:
     model = derivation.model
     if GROUP in derivation.joint.row:
-        yield say("There are groups {}, one for each {}, which are independent, and rows {} within them:", runs_over(show, GROUP), model.group or "", show(ROW))
+        yield say(
+            "There are groups {}, one for each {}, which are independent, and rows {} within them:",
+            runs_over(show, GROUP),
+            model.group or "",
+            show(ROW),
+        )
     else:
-        ending = "in order, in one chain for each {}:" if model.group else "in order:{}" if model.chain else "independently:{}"
+        ending = (
+            "in order, in one chain for each {}:"
+            if model.group
+            else "in order:{}"
+            if model.chain
+            else "independently:{}"
+        )
         yield say("For each row {}, " + ending, runs_over(show, ROW), model.group or "")
     for variable in model.variables:
         if variable.law:
             columns = (WIDE_GAP, *runs_over(show, variable.axis)) if variable.axis and variable.independent else ()
-            yield Display((*related(drawn(show, variable), "∼", law_of(show, variable.law)), *columns, WIDE_GAP, *word(f"({variable.kind})")))
+            yield Display(
+                (
+                    *related(drawn(show, variable), "∼", law_of(show, variable.law)),
+                    *columns,
+                    WIDE_GAP,
+                    *word(f"({variable.kind})"),
+                )
+            )
     names = join([(show.letters.users[param.name],) for param in model.params], COMMA)
     given = [whole(show, variable) for variable in model.read if variable.kind == "data"]
-    yield say("The parameters are {}." + " The data {} are taken as given." * bool(given), related((show.letters.own("θ"),), "=", fenced(names, "()")) if len(model.params) > 1 else names, *[join(given, COMMA)] * bool(given))
+    yield say(
+        "The parameters are {}." + " The data {} are taken as given." * bool(given),
+        related((show.letters.own("θ"),), "=", fenced(names, "()")) if len(model.params) > 1 else names,
+        *[join(given, COMMA)] * bool(given),
+    )
     for index, _ in derivation.joint.lookups:
         yield say("Below, the index {} stands for the level of {}.", show(index), show(model.variable(index.of).entry))
     for param in (param for param in model.params if param.prior):
         assert param.prior
         event = param.entry.indices[len(param.shape) - len(param.prior.event) :]
-        yield Display((*related(show.tensor(param.entry, event), "∼", law_of(show, param.prior)), WIDE_GAP, *word("(prior)")))
+        yield Display(
+            (*related(show.tensor(param.entry, event), "∼", law_of(show, param.prior)), WIDE_GAP, *word("(prior)"))
+        )
 
 
 def parameters(derivation: Derivation, show: Notation) -> Math:
@@ -83,22 +109,38 @@ def parameters(derivation: Derivation, show: Notation) -> Math:
 
 def likelihood(derivation: Derivation, show: Notation) -> Iterator[Block]:
     model, joint = derivation.model, derivation.joint
-    values = {c.variable.name: c for c in joint.classes if c.variable.kind == "latent" and c.entry == c.variable.entry and not c.previous}
+    values = {
+        c.variable.name: c
+        for c in joint.classes
+        if c.variable.kind == "latent" and c.entry == c.variable.entry and not c.previous
+    }
 
     def mention(variable: Variable, own: Math) -> Math:
-        return related(own, "=", show(values[variable.name].value)) if variable.name in values and not variable.axis else own
+        return (
+            related(own, "=", show(values[variable.name].value))
+            if variable.name in values and not variable.axis
+            else own
+        )
 
     def factor(variable: Variable) -> Math:
         parents = [mention(v, whole(show, v)) for v in model.variables if variable in model.children(v)]
         parents = [show(variable.array[ROW - 1])] * variable.is_chain + parents
-        density = applied((Name("p"),), join([mention(variable, drawn(show, variable)), join(parents, COMMA)], Operator("|")))
+        density = applied(
+            (Name("p"),), join([mention(variable, drawn(show, variable)), join(parents, COMMA)], Operator("|"))
+        )
         return (Big("∏", show(variable.axis)), GAP, *density) if variable.axis and variable.independent else density
 
     def marginal(variables: list[Variable], inside: Math = ()) -> Math:
         latents = [variable for variable in variables if variable.kind == "latent" and not variable.is_chain]
-        sums = [Big("∑", show(values[v.name].index) if v.name in values and not v.axis else (show.letters.users[v.name],)) for v in latents if v.states]
+        sums = [
+            Big("∑", show(values[v.name].index) if v.name in values and not v.axis else (show.letters.users[v.name],))
+            for v in latents
+            if v.states
+        ]
         ends = [(*word("d"), *whole(show, variable)) for variable in latents if not variable.states]
-        return join([*((sign,) for sign in sums), *[(Big("∫"),)] * len(ends), *map(factor, variables), inside, *ends], GAP)
+        return join(
+            [*((sign,) for sign in sums), *[(Big("∫"),)] * len(ends), *map(factor, variables), inside, *ends], GAP
+        )
 
     modelled = [variable for variable in model.variables if variable.law]
     by_row = marginal([variable for variable in modelled if variable.unit == ROW])
@@ -109,7 +151,9 @@ def likelihood(derivation: Derivation, show: Notation) -> Iterator[Block]:
         by_row = marginal([variable for variable in modelled if variable.unit == GROUP], (*paths, rows, GAP, *by_row))
         unit = (Big("∑", show(GROUP)), GAP) if model.group else ()
     yield say("We want the parameters that maximise the log-likelihood of what was observed:")
-    yield Display(related(applied((Name("ℓ"),), parameters(derivation, show)), "=", (*unit, *word("log"), GAP, *by_row)))
+    yield Display(
+        related(applied((Name("ℓ"),), parameters(derivation, show)), "=", (*unit, *word("log"), GAP, *by_row))
+    )
     kinds = [kind for kind, there in (("a sum", joint.classes), ("an integral", joint.continuous)) if there]
     if not kinds:
         yield say("Nothing is hidden here, so there is no E-step to speak of: EM comes down to its M-step.")
@@ -117,8 +161,10 @@ def likelihood(derivation: Derivation, show: Notation) -> Iterator[Block]:
     if not model.latents:
         yield say("Where cells are missing, they have to be summed or integrated out of that density.")
     yield say(
-        f"This is hard because the log stands outside {' and '.join(kinds)}{' over every path of the chain' * bool(model.chain)}. "
-        "It cannot reach the factors inside, so each parameter's derivative involves all the others, and there is no formula for the maximum."
+        "This is hard because the log stands outside "
+        f"{' and '.join(kinds)}{' over every path of the chain' * bool(model.chain)}. "
+        "It cannot reach the factors inside, so each parameter's derivative involves all the others, "
+        "and there is no formula for the maximum."
     )
 
 
@@ -142,15 +188,30 @@ def summed(derivation: Derivation, weight: Callable[[Term, set[Index]], Expr], b
 def complete_data(derivation: Derivation, show: Notation) -> Iterator[Block]:
     def indicators(term: Term, classes: set[Index]) -> Expr:
         now = [Delta(c.entry, c.value) for c in derivation.joint.classes if c.index in classes]
-        before = [Delta(c.variable.array[ROW - 1], c.previous) for c in derivation.joint.classes if c.previous in classes]
+        before = [
+            Delta(c.variable.array[ROW - 1], c.previous) for c in derivation.joint.classes if c.previous in classes
+        ]
         return Mul(*now, *before)
 
     hidden = [whole(show, unknown.variable) for unknown in (*derivation.joint.classes, *derivation.joint.continuous)]  # type: ignore[attr-defined]
     if hidden:
-        yield say("If {} were known, the log would reach every factor, and the product would fall apart into simple terms:", join(list(dict.fromkeys(hidden)), COMMA))
+        yield say(
+            "If {} were known, the log would reach every factor, and the product would fall apart into simple terms:",
+            join(list(dict.fromkeys(hidden)), COMMA),
+        )
     value = show(summed(derivation, indicators, lambda term: term.body))
-    yield Display((*related(applied((Script(Name("ℓ"), word("c")),), parameters(derivation, show)), "=", value), Operator("+"), *word("const")))
-    notes = "Here {} is 1 if what it holds is true and 0 if not, and const" if any(s == Name("1", "bold") for s in value) else "Here{} const"
+    yield Display(
+        (
+            *related(applied((Script(Name("ℓ"), word("c")),), parameters(derivation, show)), "=", value),
+            Operator("+"),
+            *word("const"),
+        )
+    )
+    notes = (
+        "Here {} is 1 if what it holds is true and 0 if not, and const"
+        if any(s == Name("1", "bold") for s in value)
+        else "Here{} const"
+    )
     yield say(notes + " stands for terms without parameters.", show.indicator((Mark("·"),)) if "true" in notes else "")
 
 
@@ -160,7 +221,11 @@ def q_on_rows(derivation: Derivation) -> Expr:
     def given(term: Term) -> list[Index]:
         """The classes on which the posterior of the term's continuous unknowns depends."""
         steps = [s for s in derivation.posterior.steps if isinstance(s, Conjugate | Gaussian)]
-        means = [s.mean if isinstance(s, Conjugate) else Add(*s.means) for s in steps if holds(term.body, *(u.array for u in s.unknowns))]
+        means = [
+            s.mean if isinstance(s, Conjugate) else Add(*s.means)
+            for s in steps
+            if holds(term.body, *(u.array for u in s.unknowns))
+        ]
         return [index for index in ordered(free(Add(*means))) if index.kind == "class"]
 
     def expected(term: Term, expr: Expr) -> Expr:
@@ -180,10 +245,28 @@ def implications(derivation: Derivation, show: Notation) -> Iterator[Block]:
         x, axes = whole(show, found.variable), found.axes
         m = Array("#mean", "posterior", look=Look("m", tag=""))
         outer = m[axes[:1]] * m[axes[1:]] if found.is_raw else S.Zero
-        yield say("Averaging over the latents gives the mean and the {} of {}:", "covariance" if axes else "variance", x)
-        yield Display(related((*word("E"), *fenced(x, "[]")), "=", *[show.tensor(m[axes[:1]], axes[:1])] * found.is_raw, show.tensor(forms.under_one_sum(found.mean), axes[:1])))
-        yield Display(related((*word("Cov" if axes else "Var"), *fenced(x, "[]")), "=", show.tensor(forms.under_one_sum(found.second) - outer, axes)))
+        yield say(
+            "Averaging over the latents gives the mean and the {} of {}:", "covariance" if axes else "variance", x
+        )
+        yield Display(
+            related(
+                (*word("E"), *fenced(x, "[]")),
+                "=",
+                *[show.tensor(m[axes[:1]], axes[:1])] * found.is_raw,
+                show.tensor(forms.under_one_sum(found.mean), axes[:1]),
+            )
+        )
+        yield Display(
+            related(
+                (*word("Cov" if axes else "Var"), *fenced(x, "[]")),
+                "=",
+                show.tensor(forms.under_one_sum(found.second) - outer, axes),
+            )
+        )
         if axes and found.variable.independent:
             yield say("So entries that are independent given the latents are correlated overall.")
-        if any(factor.is_Pow and factor.exp < 0 and isinstance(factor.base, Add) for factor in found.second.atoms(type(S.One / ROW))):
+        if any(
+            factor.is_Pow and factor.exp < 0 and isinstance(factor.base, Add)
+            for factor in found.second.atoms(type(S.One / ROW))
+        ):
             yield say("This holds where the denominators are positive; elsewhere the moment does not exist.")

@@ -103,7 +103,11 @@ def raised(base: Math, power: Math) -> Math:
     last = base[-1]
     if isinstance(last, Script) and not last.above:
         return (*base[:-1], Script(last.base, last.below, power))
-    return (Fence("(", True), *base, Script(Fence(")", False), (), power)) if isinstance(last, Script) else (*base[:-1], Script(last, (), power))
+    return (
+        (Fence("(", True), *base, Script(Fence(")", False), (), power))
+        if isinstance(last, Script)
+        else (*base[:-1], Script(last, (), power))
+    )
 
 
 def fence_of(symbol: Symbol) -> Fence | None:
@@ -128,11 +132,26 @@ def broken(math: Math, measure: Callable[[Math], float], width: float, indent: f
 
     def cost(at: int) -> float:
         symbol = math[at]
-        rank = 0 if symbol == WIDE_GAP else (0.3 if symbol.text in RELATIONS else 1) if isinstance(symbol, Operator) else 2.6
-        return rank + 2 * depth[at] + 4 * (1 - measure(math[start:at]) / width) ** 2 + 6 * (measure(math[start:at]) < width / 5)
+        rank = (
+            0
+            if symbol == WIDE_GAP
+            else (0.3 if symbol.text in RELATIONS else 1)
+            if isinstance(symbol, Operator)
+            else 2.6
+        )
+        return (
+            rank
+            + 2 * depth[at]
+            + 4 * (1 - measure(math[start:at]) / width) ** 2
+            + 6 * (measure(math[start:at]) < width / 5)
+        )
 
     while measure(math[start:]) > (room := width - indent * bool(lines)):
-        places = [at for at in range(start + 1, len(math)) if isinstance(math[at], Operator) or math[at] in (GAP, WIDE_GAP) or math[at - 1] == COMMA]
+        places = [
+            at
+            for at in range(start + 1, len(math))
+            if isinstance(math[at], Operator) or math[at] in (GAP, WIDE_GAP) or math[at - 1] == COMMA
+        ]
         fitting = []
         for at in places:
             if measure(math[start:at]) > room:

@@ -23,13 +23,37 @@ from emdsl.explain.symbols import (
     broken,
 )
 
-COMMANDS = {letter: f"\\{name} " for name, letter in GREEK.items()} | {"ε": r"\varepsilon ", "ℓ": r"\ell ", "∞": r"\infty "}
+COMMANDS = {letter: f"\\{name} " for name, letter in GREEK.items()} | {
+    "ε": r"\varepsilon ",
+    "ℓ": r"\ell ",
+    "∞": r"\infty ",
+}
 SIGNS = {
-    **{"−": "-", "←": r"\leftarrow ", "∝": r"\propto ", "∼": r"\sim ", "≥": r"\geq ", "∈": r"\in ", "∘": r"\circ ", "|": r"\mid "},
-    **{" ": r"\,", "  ": r"\quad ", "   ": r"\qquad ", ", ": ",\\ ", "′": "'", "ᵀ": r"\top ", "…": r"\dots ", "·": r"\cdot "},
+    **{
+        "−": "-",
+        "←": r"\leftarrow ",
+        "∝": r"\propto ",
+        "∼": r"\sim ",
+        "≥": r"\geq ",
+        "∈": r"\in ",
+        "∘": r"\circ ",
+        "|": r"\mid ",
+    },
+    **{
+        " ": r"\,",
+        "  ": r"\quad ",
+        "   ": r"\qquad ",
+        ", ": ",\\ ",
+        "′": "'",
+        "ᵀ": r"\top ",
+        "…": r"\dots ",
+        "·": r"\cdot ",
+    },
     **{"∂": r"\partial ", "∑": r"\sum", "∏": r"\prod", "∫": r"\int "},
 }
-SPECIAL = {c: f"\\{c}" for c in "#$%&_{}"} | {c: rf"\symbol{{{ord(c)}}}" for c in "\\^~<>|`\"[]"} | {"-": "-{}", "*": "{*}"}
+SPECIAL = (
+    {c: f"\\{c}" for c in "#$%&_{}"} | {c: rf"\symbol{{{ord(c)}}}" for c in '\\^~<>|`"[]'} | {"-": "-{}", "*": "{*}"}
+)
 PREAMBLE = r"""\documentclass[11pt]{article}
 \usepackage[T1]{fontenc}
 \usepackage[margin=2.4cm]{geometry}
@@ -59,7 +83,9 @@ def _name(name: Name, is_pdf: bool) -> str:
     if text in COMMANDS:
         code = rf"\boldsymbol{{{COMMANDS[text]}}}" if name.style == "bold" else COMMANDS[text]
     elif not text.isascii():
-        code = rf"\textit{{{escaped(text)}}}" if is_pdf else r"\_".join(rf"\textit{{{part}}}" for part in text.split("_"))
+        code = (
+            rf"\textit{{{escaped(text)}}}" if is_pdf else r"\_".join(rf"\textit{{{part}}}" for part in text.split("_"))
+        )
     elif text in ("log", "exp", "sin", "cos"):
         code = f"\\{text} "
     elif name.style == "italic" and len(text) == 1 and text != "_":
@@ -84,7 +110,9 @@ def formula(math: Math, is_pdf: bool, is_small: bool = False) -> str:
                 return rf"\Big{side}{code}" if symbol.is_tall and not is_small else code
             case Script():
                 base = one(symbol.base) if isinstance(symbol.base, Fence | Name) else f"{{{one(symbol.base)}}}"
-                return base + "".join(f"{sign}{{{part(own, True)}}}" for sign, own in (("_", symbol.below), ("^", symbol.above)) if own)
+                return base + "".join(
+                    f"{sign}{{{part(own, True)}}}" for sign, own in (("_", symbol.below), ("^", symbol.above)) if own
+                )
             case Fraction():
                 if is_small and len(symbol.top) == len(symbol.bottom) == 1:
                     return f"{part(symbol.top)}/{part(symbol.bottom)}"
@@ -151,8 +179,15 @@ def _latex(blocks: Iterable[document.Block], width: float) -> str:
         block = run[0]
         if isinstance(block, document.Heading | document.Paragraph):
             line = _sentence(block.parts, escaped, lambda math: f"${formula(math, True)}$")
-            command = {1: r"\LARGE\bfseries ", 2: r"\section*{", 3: r"\subsection*{"}[block.level] if isinstance(block, document.Heading) else ""
-            out.append("\n" + (f"{{{command}{line}\\par}}" if "LARGE" in command else f"{command}{line}}}" if command else line))
+            command = (
+                {1: r"\LARGE\bfseries ", 2: r"\section*{", 3: r"\subsection*{"}[block.level]
+                if isinstance(block, document.Heading)
+                else ""
+            )
+            out.append(
+                "\n"
+                + (f"{{{command}{line}\\par}}" if "LARGE" in command else f"{command}{line}}}" if command else line)
+            )
         elif isinstance(block, document.Display):
             out.append(f"\\begin{{align*}}\n{_displayed(run, True, width)}\n\\end{{align*}}")  # type: ignore[arg-type]
         elif isinstance(block, document.Listing):
@@ -161,7 +196,9 @@ def _latex(blocks: Iterable[document.Block], width: float) -> str:
         elif isinstance(block, document.Box):
             inside = _latex(block.blocks, width - 4)
             framed = f"\\fbox{{\\begin{{minipage}}{{\\dimexpr\\linewidth-22pt}}\\setlength{{\\parskip}}{{0.6em}}{inside}\n\\end{{minipage}}}}"
-            out.append("\n" + (framed if inside.count("\n") < 36 else f"\\hrule\n{inside}\n\\hrule"))  # a box cannot run over a page
+            out.append(
+                "\n" + (framed if inside.count("\n") < 36 else f"\\hrule\n{inside}\n\\hrule")
+            )  # a box cannot run over a page
     return "\n".join(out)
 
 
@@ -173,7 +210,11 @@ def as_markdown(blocks: Iterable[document.Block], for_notebook: bool = False) ->
     """GitHub takes formulas verbatim only inside backticks; notebooks know only dollars."""
 
     def text(words: str) -> str:
-        plain = re.sub(r"([\\`*_\[\]#|~@!])", r"\\\1", printable(words).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"))
+        plain = re.sub(
+            r"([\\`*_\[\]#|~@!])",
+            r"\\\1",
+            printable(words).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
+        )
         return plain.replace("$", "<span>$</span>")
 
     def inline(math: Math) -> str:
@@ -184,7 +225,11 @@ def as_markdown(blocks: Iterable[document.Block], for_notebook: bool = False) ->
         block = run[0]
         if isinstance(block, document.Heading | document.Paragraph):
             line = _sentence(block.parts, text, inline)
-            out.append(f"{'#' * block.level} {line}" if isinstance(block, document.Heading) else re.sub(r"^(\d*)([-+.)=])", r"\1\\\2", line))
+            out.append(
+                f"{'#' * block.level} {line}"
+                if isinstance(block, document.Heading)
+                else re.sub(r"^(\d*)([-+.)=])", r"\1\\\2", line)
+            )
         elif isinstance(block, document.Display):
             body = f"\\begin{{aligned}}\n{_displayed(run, False, 72)}\n\\end{{aligned}}"  # type: ignore[arg-type]
             out.append(f"$$\n{body}\n$$" if for_notebook else f"```math\n{body}\n```")

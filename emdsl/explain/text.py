@@ -38,10 +38,21 @@ def _in_line(math: Math) -> Math:
             top = fenced(top) if any(isinstance(s, Operator) for s in _outermost(top)) else top
             is_one = not any(isinstance(s, Operator) or s in (GAP, Mark("/")) for s in _outermost(bottom))
             is_spaced = GAP in _outermost(top) or any(isinstance(s, Big) for s in bottom)
-            whole = (*top, *([GAP, Mark("/ ")] if is_spaced else [Mark("/")]), *(bottom if is_one else fenced(bottom, "()")))
+            whole = (
+                *top,
+                *([GAP, Mark("/ ")] if is_spaced else [Mark("/")]),
+                *(bottom if is_one else fenced(bottom, "()")),
+            )
             result += fenced(whole, "()") if math[at + 1 : at + 2] == (GAP,) else whole
         elif isinstance(symbol, Radical):
-            result += [Mark("√"), *(symbol.body if len(symbol.body) == 1 and not isinstance(symbol.body[0], Fraction) else fenced(_in_line(symbol.body), "()"))]
+            result += [
+                Mark("√"),
+                *(
+                    symbol.body
+                    if len(symbol.body) == 1 and not isinstance(symbol.body[0], Fraction)
+                    else fenced(_in_line(symbol.body), "()")
+                ),
+            ]
         else:
             result.append(symbol)
     return tuple(result)
@@ -51,7 +62,12 @@ def _script(math: Math, small: dict[str, str], sign: str) -> str:
     text = written(math)
     if all(c in small for c in text):
         return "".join(small[c] for c in text)
-    is_plain = len(math) == 1 and not isinstance(math[0], Fraction) and (sign == "^" or "_" not in text) or all(c.isalnum() or c == "′" for c in text)
+    is_plain = (
+        len(math) == 1
+        and not isinstance(math[0], Fraction)
+        and (sign == "^" or "_" not in text)
+        or all(c.isalnum() or c == "′" for c in text)
+    )
     return sign + (text if is_plain else f"({text})" if sign == "^" else f"{{{text.replace(' ', '')}}}")
 
 
@@ -78,7 +94,10 @@ def written(math: Math) -> str:
 
 def _wrapped(parts: Sequence[str | Math], columns: int) -> list[str]:
     """A formula in a sentence stays on one line if it can."""
-    text = "".join(printable(p) if isinstance(p, str) else written(p).replace(" ", "\0" if width(written(p)) < 40 else " ") for p in parts)
+    text = "".join(
+        printable(p) if isinstance(p, str) else written(p).replace(" ", "\0" if width(written(p)) < 40 else " ")
+        for p in parts
+    )
     lines = [""]
     for piece in text.split():
         for start in range(0, len(piece), columns // 2 if width(piece) > columns else len(piece)):
@@ -95,7 +114,10 @@ def _lines(blocks: Iterable[document.Block], columns: int) -> list[str]:
     for block in blocks:
         if isinstance(block, document.Drawing):
             continue
-        lines += [""] * (previous is not None and not (isinstance(block, document.Display) and isinstance(previous, document.Display)))
+        lines += [""] * (
+            previous is not None
+            and not (isinstance(block, document.Display) and isinstance(previous, document.Display))
+        )
         previous = block
         match block:
             case document.Heading():
@@ -113,7 +135,11 @@ def _lines(blocks: Iterable[document.Block], columns: int) -> list[str]:
             case document.Box():
                 inside = _lines(block.blocks, columns - 4)
                 widest = max(map(width, inside))
-                lines += [f"┌{'─' * (widest + 2)}┐", *(f"│ {line}{' ' * (widest - width(line))} │" for line in inside), f"└{'─' * (widest + 2)}┘"]
+                lines += [
+                    f"┌{'─' * (widest + 2)}┐",
+                    *(f"│ {line}{' ' * (widest - width(line))} │" for line in inside),
+                    f"└{'─' * (widest + 2)}┘",
+                ]
     return lines
 
 

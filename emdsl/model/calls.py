@@ -109,7 +109,9 @@ def _scalar_argument(
     value = tensor(node, scope)
     cause = f"{node.span.text} is {shape_words(value, scope)}, but {formal.name} is one number"
     if len(value.axes) > len(entry):
-        fix = "For several columns write x[d in D] and index by d, or use MvNormal." if shape else "An index is missing."
+        fix = (
+            "For several columns write x[d in D] and index by d, or use MvNormal." if shape else "An index is missing."
+        )
         raise ModelError(node.span, cause, fix)
     for a, b in zip(reversed(value.shape), reversed(shape)):
         scope.agree(a, b, node.span, cause)
@@ -147,7 +149,11 @@ def _checked(result: Law, nodes: dict[Formal, tree.Node], scope: Scope) -> Law:
             raise ModelError(span, f"{must}, but is {number:g}")
         if formal.domain.whole and arrays(value.body, "param"):
             raise ModelError(span, f"{must}, so it cannot be estimated", "Make it a const, or a data column.")
-        if isinstance(value.body, Ref) and value.body.array.role in ("param", "latent") and (least < low or most > high):
+        if (
+            isinstance(value.body, Ref)
+            and value.body.array.role in ("param", "latent")
+            and (least < low or most > high)
+        ):
             fix = f"Declare it as {'probability' if high == 1 else 'positive'}." * (value.body.array.role == "param")
             raise ModelError(span, f"{must}, but {value.body.array.name} need not be", fix)
     if arrays(result.support.low, "param") or arrays(result.support.high, "param"):
@@ -175,7 +181,9 @@ def _cases(call: tree.Call, scope: Scope, shape: tuple[Expr, ...]) -> Law:
     options = []
     for node in nodes[1:]:
         if not isinstance(node, tree.Call):
-            raise ModelError(node.span, "this is not a distribution", f"For a fixed value write Point({node.span.text}).")
+            raise ModelError(
+                node.span, "this is not a distribution", f"For a fixed value write Point({node.span.text})."
+            )
         options.append(law(node, scope, shape))
         if isinstance(options[-1], laws.Markov):
             raise ModelError(node.span, "Markov cannot be one of several Cases", "Index its arguments by the class.")

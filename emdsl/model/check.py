@@ -46,7 +46,9 @@ def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model
     checker = _Checker(Scope(statements, prelude()))
     for statement in statements:
         if isinstance(statement, tree.Const) and (const := statement.name.text) in settings:
-            statement = replace(statement, value=parse_expression(Source(f"the value set for {const}", settings[const])))
+            statement = replace(
+                statement, value=parse_expression(Source(f"the value set for {const}", settings[const]))
+            )
         checker.check(statement)
     scope = checker.scope
     model = Model(
@@ -115,7 +117,10 @@ class _Checker:
             case tree.Let():
                 self._let(statement)
             case tree.Distribution():
-                if statement.name.text in self.scope.distributions.keys() - prelude().keys() | {*calls.PRIMITIVES, "Cases"}:
+                if statement.name.text in self.scope.distributions.keys() - prelude().keys() | {
+                    *calls.PRIMITIVES,
+                    "Cases",
+                }:
                     raise ModelError(statement.name.span, f"{statement.name.text} is already a distribution")
                 self.scope.distributions[statement.name.text] = [_distribution(statement, self.scope, built_in=False)]
 
@@ -174,7 +179,9 @@ class _Checker:
             return Domain("interval", low, high)
         if node.name.text not in DOMAINS or node.arguments:
             choices = f"The domains are {', '.join(DOMAINS)} and interval(a, b)."
-            raise ModelError(node.span, f"{node.span.text} is not a domain", did_you_mean(node.span.text, DOMAINS) or choices)
+            raise ModelError(
+                node.span, f"{node.span.text} is not a domain", did_you_mean(node.span.text, DOMAINS) or choices
+            )
         domain = DOMAINS[node.name.text]
         if domain.kind == "simplex" and not shape:
             raise ModelError(node.span, "a simplex is a vector", f"Write {name}[K], or use probability.")

@@ -141,7 +141,9 @@ def _operate(operator: str, left: Tensor, right: Tensor, span: Span, scope: Scop
     if operator == "/" and scope.number(b) == 0:
         raise ModelError(span, "this divides by zero")
     if operator != "^":
-        return Tensor(a + b if operator == "+" else a - b if operator == "-" else a * b if operator == "*" else a / b, axes)
+        return Tensor(
+            a + b if operator == "+" else a - b if operator == "-" else a * b if operator == "*" else a / b, axes
+        )
     power = scope.number(b)
     if power is None:
         return Tensor(a**b, axes)
@@ -205,7 +207,9 @@ def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:
 
     counts, most = [scope.number(count) for _, count in ranges.values()], scope.number(length)
     if None in counts or any(ref.array.role == "size" for ref in refs(position)):
-        raise ModelError(node.span, f"the index {text} cannot be checked, as the data sets its range", "Use a const size.")
+        raise ModelError(
+            node.span, f"the index {text} cannot be checked, as the data sets its range", "Use a const size."
+        )
     if math.prod(map(float, counts)) > limits.MAX_STATES:  # type: ignore[arg-type]
         raise ModelError(node.span, f"this index has more than {limits.MAX_STATES:,} cases, which is the limit")
     stand_ins = {symbol: Index(f"#state{i}", 1) for i, symbol in enumerate(ranges)}

@@ -44,7 +44,9 @@ class Scope:
             return self.names[name.text]
         if name.text in self.upcoming and self.upcoming[name.text].start > name.span.start:
             line = self.upcoming[name.text].line
-            raise ModelError(name.span, f"{name.text} is used before it is declared", f"Move line {line} above this one.")
+            raise ModelError(
+                name.span, f"{name.text} is used before it is declared", f"Move line {line} above this one."
+            )
         if name.text in self.upcoming:
             raise ModelError(name.span, f"{name.text} cannot be used here")
         fix = did_you_mean(name.text, self.names) or "Declare it above, with const, param, data or let."

@@ -37,8 +37,12 @@ def check_soundness(model: Model) -> None:
 def _check_use(model: Model) -> None:
     if not model.observed or not model.params:
         end = len(model.source.text.rstrip())
-        lacks, example = ("parameter", "param mu : real") if model.observed else ("observed variable", "observed x ~ ...")
-        raise ModelError(Span(model.source, max(end - 1, 0), end), f"the model has no {lacks}", f"Add a line: {example}")
+        lacks, example = (
+            ("parameter", "param mu : real") if model.observed else ("observed variable", "observed x ~ ...")
+        )
+        raise ModelError(
+            Span(model.source, max(end - 1, 0), end), f"the model has no {lacks}", f"Add a line: {example}"
+        )
     used = {variable.array for variable in model.observed}
     for variable in reversed(model.variables):
         if variable.array in used:
@@ -66,13 +70,18 @@ def _check_groups(model: Model) -> None:
             fix = "Crossed groups tie all rows together, and have no exact E-step; a model has one grouping."
             raise ModelError(variable.span, cause, fix)
         if variable.is_chain and (variable is not model.chain or variable.group != model.group):
-            cause = "a model has one Markov chain" if variable is not model.chain else "this chain runs across the groups"
+            cause = (
+                "a model has one Markov chain" if variable is not model.chain else "this chain runs across the groups"
+            )
             fix = "Combine the states into one chain." if variable is not model.chain else f"Add: per {model.group}"
             raise ModelError(variable.span, cause, fix)
         for parent in model.variables:
             varies = parent.kind != "data" and parent.unit == ROW and variable in model.children(parent)
             if varies and (variable.unit == GROUP or variable.is_chain and parent.kind == "latent"):
-                cause = f"{variable.name} is shared between rows, so it cannot depend on {parent.name}, which each row draws"
+                cause = (
+                    f"{variable.name} is shared between rows, so it cannot depend on {parent.name}, "
+                    "which each row draws"
+                )
                 raise ModelError(variable.span, cause)
 
 
@@ -82,7 +91,10 @@ def _check_states(model: Model) -> None:
         if variable.states and not arrays(variable.states[1], "size"):
             states *= float(evaluate(variable.states[1], model.consts))
             if states > limits.MAX_STATES:
-                cause = f"with {variable.name}, of size {variable.states[1]}, the discrete latents have {states:,.0f} joint values"
+                cause = (
+                    f"with {variable.name}, of size {variable.states[1]}, "
+                    f"the discrete latents have {states:,.0f} joint values"
+                )
                 raise ModelError(variable.span, f"{cause}; the limit is {limits.MAX_STATES:,}")
 
 
@@ -93,7 +105,11 @@ def _check_probabilities(law: laws.Law, value: laws.Tensor, trials: list[Trial])
         if (off := np.abs(sums - 1) > 1e-9).any():
             fixed = not arrays(value.body, "param")
             cause = f"sum to {sums[off][0]:.10g}, not 1" if fixed else "do not always sum to 1"
-            fix = "Fractions such as 1/3 are exact." if fixed else "Declare them as a simplex, or pass them through softmax."
+            fix = (
+                "Fractions such as 1/3 are exact."
+                if fixed
+                else "Declare them as a simplex, or pass them through softmax."
+            )
             raise ModelError(law.span, f"the probabilities of this {law.name} {cause}", fix)
         if table.min() < 0 and not arrays(value.body, "param", "data", "latent"):
             raise ModelError(law.span, f"a probability of this {law.name} is negative")

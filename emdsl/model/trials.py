@@ -34,7 +34,9 @@ class Trial:
                 value = rng.integers(1, 6, shape)
             else:
                 value = _draw(Domain("interval", variable.array.low, variable.array.high), shape, rng)
-            self.values[variable.array] = value / value.sum(0) if variable.law and variable.law.name == "Dirichlet" else value
+            self.values[variable.array] = (
+                value / value.sum(0) if variable.law and variable.law.name == "Dirichlet" else value
+            )
 
     def _shape(self, *sizes: Expr) -> tuple[int, ...]:
         return tuple(int(evaluate(size, self.values)) for size in sizes)

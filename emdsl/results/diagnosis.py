@@ -26,7 +26,10 @@ def warnings(model: Model, program: Program, bound: Bound, outcome: Outcome, set
     for edge in outcome.edges:
         name = entry_name(edge.name, edge.entry)
         if edge.is_infinite:
-            yield f"{name} runs to infinity: the likelihood is highest in the limit, and the value shown only stands for that."
+            yield (
+                f"{name} runs to infinity: the likelihood is highest in the limit, "
+                "and the value shown only stands for that."
+            )
         elif program.unknown(edge.name).kind == "covariance":
             yield f"{name} is singular at the maximum: a variance is zero, or a correlation is 1 or -1."
         else:
@@ -34,7 +37,9 @@ def warnings(model: Model, program: Program, bound: Bound, outcome: Outcome, set
     yield from _about_classes(program, bound, outcome)
     yield from _about_simplexes(model, outcome)
     yield from _about_levels(model, bound, outcome)
-    covariates = [v for v in model.read if v.name in program.covariates and not any(v.array == a for a in _counts(model))]
+    covariates = [
+        v for v in model.read if v.name in program.covariates and not any(v.array == a for a in _counts(model))
+    ]
     if covariates and any(u.is_real for u in program.unknowns) and (cause := _degenerate(covariates, bound, False)):
         yield f"{cause}, so coefficients on them cannot be told apart."
 
@@ -49,23 +54,38 @@ def _about_classes(program: Program, bound: Bound, outcome: Outcome) -> Iterator
         membership = outcome.classes[latent.name]
         own = {name for name, _ in latent.axes if not program.unknown(name).is_mixing}
         for j, k in np.argwhere(np.triu(membership.overlap, 1) > 0.9995)[:3] if own else ():
-            yield f"classes {j + 1} and {k + 1} of {latent.name} coincide: the data do not support {latent.size} classes."
-        each = sum(program.unknown(name).count for name in own if program.unknown(name).high > 1) / latent.size / sum(len(bound.columns[name]) for name in program.observed)
+            yield (
+                f"classes {j + 1} and {k + 1} of {latent.name} coincide: the data do not support {latent.size} classes."
+            )
+        each = (
+            sum(program.unknown(name).count for name in own if program.unknown(name).high > 1)
+            / latent.size
+            / sum(len(bound.columns[name]) for name in program.observed)
+        )
         for k in np.flatnonzero(membership.sizes < max(1e-2, 2 * each) * bool(own) * (bound.n > 10 * latent.size))[:3]:
             units = "groups" if latent.per_group else "rows"
             size = membership.sizes[k]
-            yield f"class {k + 1} of {latent.name} " + ("is empty." if size < 1e-2 else f"holds only about {size:.2g} {units}, so it may be spurious.")
+            yield f"class {k + 1} of {latent.name} " + (
+                "is empty." if size < 1e-2 else f"holds only about {size:.2g} {units}, so it may be spurious."
+            )
 
 
 def _about_simplexes(model: Model, outcome: Outcome) -> Iterator[str]:
     chain = model.chain
     moves = chain.law["A"].body if chain and chain.law else None
     name = moves.array.name if isinstance(moves, Ref) and moves.array.role == "param" else None
-    stuck = np.argwhere(outcome.params[name].diagonal(0, -2, -1) > 1 - 1e-9) if name and outcome.params[name].shape[-1] > 1 else []
+    stuck = (
+        np.argwhere(outcome.params[name].diagonal(0, -2, -1) > 1 - 1e-9)
+        if name and outcome.params[name].shape[-1] > 1
+        else []
+    )
     unused = [entry for param, entry in outcome.unused if param == name]
     for entry in dict.fromkeys([*map(tuple, stuck), *unused]):
         assert name
-        yield f"state {entry[-1] + 1} is never left, so the data say nothing about the moves out of it in {entry_name(name, entry)}."
+        yield (
+            f"state {entry[-1] + 1} is never left, so the data say nothing about the moves out of it in "
+            f"{entry_name(name, entry)}."
+        )
     if others := [entry_name(param, entry) for param, entry in outcome.unused if param != name]:
         yield f"no row bears on {listing(others, 6)}, so the values there mean nothing."
 
@@ -75,9 +95,15 @@ def _about_levels(model: Model, bound: Bound, outcome: Outcome) -> Iterator[str]
     for variable in (v for v in model.observed if v.name in levels and v.axis and isinstance(v.law, Categorical)):
         own, columns = levels[variable.name], bound.columns[variable.name]
         if not any(variable.axis in ref.indices for ref in variable.inputs) and any(other != own[0] for other in own):
-            yield f"the columns of {variable.name} share their probabilities but differ in their levels, which were matched by position."
+            yield (
+                f"the columns of {variable.name} share their probabilities but differ in their levels, "
+                "which were matched by position."
+            )
         if many := [name for name, found in zip(columns, own) if len(found) > max(20, bound.tally.rows / 2)]:
-            yield f"nearly every row has its own level in {listing(many)}. If that is an id or a measurement, leave it out with --columns."
+            yield (
+                f"nearly every row has its own level in {listing(many)}. If that is an id or a measurement, "
+                "leave it out with --columns."
+            )
     if len(model.observed) == len(model.read) and not (model.group or model.chain):
         patterns = 1.0
         for variable in model.observed:
@@ -85,7 +111,10 @@ def _about_levels(model: Model, bound: Bound, outcome: Outcome) -> Iterator[str]
             size = variable.states and model.known_size(variable.states[1])
             patterns *= np.prod(counts or [size or np.inf] * len(bound.columns[variable.name]), dtype=float)
         if outcome.n_params > patterns - 1 and not any(param.prior for param in model.params):
-            yield f"the model is not identified: it has {outcome.n_params} parameters, but the data can determine only {patterns - 1:.0f}."
+            yield (
+                f"the model is not identified: it has {outcome.n_params} parameters, "
+                f"but the data can determine only {patterns - 1:.0f}."
+            )
 
 
 def _degenerate(variables: list[Variable], bound: Bound, constants: bool) -> str:
@@ -105,23 +134,39 @@ def _degenerate(variables: list[Variable], bound: Bound, constants: bool) -> str
     vectors, values, _ = np.linalg.svd(centred / spread / np.sqrt(table.shape[1]), full_matrices=False)
     if len(table) < 2 or values[-1] > (1e-5 if constants else 1e-7):
         return ""
-    return f"the columns {listing(quote(name) for name, weight in zip(names, vectors[:, -1]) if abs(weight) > 1e-4)} are linearly dependent"
+    return (
+        f"the columns {listing(quote(name) for name, weight in zip(names, vectors[:, -1]) if abs(weight) > 1e-4)} "
+        "are linearly dependent"
+    )
 
 
 def _remedy(model: Model, program: Program) -> str:
     for unknown in sorted((u for u in program.unknowns if u.is_scale), key=lambda u: u.is_mixing):
         param = model.param(unknown.name)
-        declared = f"param {param.name}{'[' + ', '.join(map(str, param.shape)) + ']' if param.shape else ''} : {param.domain}"
+        declared = (
+            f"param {param.name}{'[' + ', '.join(map(str, param.shape)) + ']' if param.shape else ''} : {param.domain}"
+        )
         laws = [branch for variable in model.variables if variable.law for branch in variable.law.branches]
-        shrinks = any(f.name in ("sd", "var", "scale") and param.array in (r.array for r in v.body.atoms(Ref)) for law in laws for f, v in law.arguments)
+        shrinks = any(
+            f.name in ("sd", "var", "scale") and param.array in (r.array for r in v.body.atoms(Ref))
+            for law in laws
+            for f, v in law.arguments
+        )
         if unknown.kind == "covariance":
             prior = f"InverseWishart({param.shape[-1]} + 2, scale=s), with s a small variance in the data's units"
-        elif shrinks or not unknown.is_numeric and not any(f.name in ("precision", "rate") for law in laws for f, _ in law.arguments):
+        elif (
+            shrinks
+            or not unknown.is_numeric
+            and not any(f.name in ("precision", "rate") for law in laws for f, _ in law.arguments)
+        ):
             prior = "InverseGamma(2, scale=s), with s a small value in the parameter's units"
         else:
             prior = "Gamma(2, scale=s), with s a large value in the parameter's units"
         if not param.prior:
-            return f"{'Fewer classes may help. ' * bool(program.classes)}A prior prevents a collapse: {declared} ~ {prior}."
+            return (
+                f"{'Fewer classes may help. ' * bool(program.classes)}A prior prevents a collapse: "
+                f"{declared} ~ {prior}."
+            )
     return "Try fewer classes."
 
 
@@ -132,5 +177,11 @@ def collapsed(model: Model, program: Program, bound: Bound, failure: AllCollapse
     cause = cause or (_degenerate(continuous + covariates, bound, False) if continuous else "")
     which = "the fit collapsed" if failure.starts == 1 else f"all {failure.starts} starts collapsed"
     if cause:
-        return FitError(f"{which}: {cause}, so the likelihood has no maximum. Choose other columns with --columns.\n{_remedy(model, program)}")
-    return FitError(f"{which}: a spread shrank to zero on a few equal or aligned rows, where the likelihood has no bound.\n{_remedy(model, program)}")
+        return FitError(
+            f"{which}: {cause}, so the likelihood has no maximum. Choose other columns with "
+            f"--columns.\n{_remedy(model, program)}"
+        )
+    return FitError(
+        f"{which}: a spread shrank to zero on a few equal or aligned rows, "
+        f"where the likelihood has no bound.\n{_remedy(model, program)}"
+    )

@@ -30,13 +30,26 @@ class Options:
 def problem_for(compiler: Compiler, bound: Bound, options: Options) -> Problem:
     program = compiler.given(bound.tally.missing).program(bound.encoder.sizes, bound.encoder.levels, options.init)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return Problem(program, bound.data, options.threads or cores, Meter(options.progress) if options.progress else Meter())
+    return Problem(
+        program, bound.data, options.threads or cores, Meter(options.progress) if options.progress else Meter()
+    )
 
 
 def described(bound: Bound) -> dict[str, Any]:
     special = {key: bound.columns.get(name, [None])[0] for key, name in (("groups", GROUP), ("weights", WEIGHT))}
-    how = {"has_header": bound.has_header, "case": "fold" if bound.encoder.fold_case else "keep", "missing": sorted(bound.tally.missing)}
-    return {"title": bound.encoder.title, "rows": bound.tally.rows, **special, **how, "set_aside": bound.set_aside, "notes": bound.notes}
+    how = {
+        "has_header": bound.has_header,
+        "case": "fold" if bound.encoder.fold_case else "keep",
+        "missing": sorted(bound.tally.missing),
+    }
+    return {
+        "title": bound.encoder.title,
+        "rows": bound.tally.rows,
+        **special,
+        **how,
+        "set_aside": bound.set_aside,
+        "notes": bound.notes,
+    }
 
 
 def fitted(compiler: Compiler, bound: Bound, options: Options) -> Record:
@@ -58,10 +71,23 @@ def fitted(compiler: Compiler, bound: Bound, options: Options) -> Record:
         updates={unknown.name: "numeric" if unknown.is_numeric else "closed-form" for unknown in program.unknowns},
         trace=outcome.trace,
         warnings=list(diagnosis.warnings(model, program, bound, outcome, options.settings)),
-        starts={"tried": outcome.starts, "agreed": outcome.agreed, "collapsed": outcome.collapsed, "sample": outcome.sampled},
-        classes={name: {"shares": (own.sizes / own.sizes.sum()).tolist(), "count": own.sizes.sum(), "entropy": own.entropy} for name, own in outcome.classes.items()},
+        starts={
+            "tried": outcome.starts,
+            "agreed": outcome.agreed,
+            "collapsed": outcome.collapsed,
+            "sample": outcome.sampled,
+        },
+        classes={
+            name: {"shares": (own.sizes / own.sizes.sum()).tolist(), "count": own.sizes.sum(), "entropy": own.entropy}
+            for name, own in outcome.classes.items()
+        },
         text=model.source.text,
-        consts={array.name: (value.astype(int) if (np.abs(value) < 2**53).all() and not (value % 1).any() else value).tolist() for array, value in model.consts.items()},
+        consts={
+            array.name: (
+                value.astype(int) if (np.abs(value) < 2**53).all() and not (value % 1).any() else value
+            ).tolist()
+            for array, value in model.consts.items()
+        },
         set=dict(model.settings),
         sizes=dict(bound.encoder.sizes),
         columns={variable.name: bound.columns[variable.name] for variable in model.read},

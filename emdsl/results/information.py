@@ -5,7 +5,6 @@ passes. Directions are scaled by that, so every step has the right size whatever
 direction's information once the posterior moves too says whether it is identified.
 """
 
-
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -36,7 +35,9 @@ def standard_errors(problem: Problem, record: Record) -> tuple[Arrays, Arrays]:
         name = unknown.name
         reason = record.unidentified.get(name) or ("the likelihood has corners" if not unknown.is_smooth else "")
         lacking = UNIDENTIFIED if record.converged else "not converged"
-        notes[name] = np.where(notes[name] != "", notes[name], np.where(np.isnan(errors[name]) | bool(reason), reason or lacking, "")).astype(object)
+        notes[name] = np.where(
+            notes[name] != "", notes[name], np.where(np.isnan(errors[name]) | bool(reason), reason or lacking, "")
+        ).astype(object)
         errors[name] = np.where(notes[name] == "", errors[name], np.nan)
     return errors, notes
 
@@ -88,7 +89,9 @@ class _Information:
         for direction in basis.T:
             step = share * min(STEP, 1e-2 * np.fmin.reduce(self.room / np.abs(direction), initial=np.inf))
             up, down = self.centre + step * direction, self.centre - step * direction
-            taken = (up - down) @ direction / (direction @ direction)  # far from zero, not quite the step that was asked for
+            taken = (
+                (up - down) @ direction / (direction @ direction)
+            )  # far from zero, not quite the step that was asked for
             columns.append((self._score(down, posterior_moves) - self._score(up, posterior_moves)) @ basis / taken)
         matrix = np.nan_to_num(np.array(columns), posinf=0, neginf=0)
         return (matrix + matrix.T) / 2

@@ -48,7 +48,11 @@ def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> lis
                     by = next((at for at, own in enumerate(ref.indices) if own in cell.indices[:-1]), None)
                     is_full = not model.variable(cell.array.name).axis and model.known_size(index.size)
                     if levels:
-                        longest = class_names(model.variable(cell.array.name), size, record) if is_full else max(levels, key=len)
+                        longest = (
+                            class_names(model.variable(cell.array.name), size, record)
+                            if is_full
+                            else max(levels, key=len)
+                        )
                         yield Axis(levels, by=by) if by is not None else Axis([longest])
                 if isinstance(node, Ref) and node.array.name in record.columns and node.array.role != "param":
                     if len(node.indices) == 2 and isinstance(own := node.indices[0], Index) and own.size == index.size:

@@ -22,7 +22,13 @@ from emdsl.results.record import Record
 from emdsl.results.sampling import draw, known_values
 from emdsl.runtime.blocks import Block
 
-STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9, "legend.frameon": False}
+STYLE = {
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 9,
+    "legend.frameon": False,
+}
 WIDTH = 8.5  # inches
 
 
@@ -62,7 +68,9 @@ def convergence(record: Record) -> Panel:
             axis.xaxis.get_major_locator().set_params(integer=True, nbins=5)
             axis.ticklabel_format(axis="y", useOffset=False)
 
-    return Panel("The winning start, by iteration", 2.3 * (1 + (len(record.params) > 3 and len(record.iterates) > 1)), on)
+    return Panel(
+        "The winning start, by iteration", 2.3 * (1 + (len(record.params) > 3 and len(record.iterates) > 1)), on
+    )
 
 
 def criteria(rows: list[dict[str, Any]]) -> Panel:
@@ -82,11 +90,19 @@ class Pictures:
     """`rows` are some of the data, with each group's rows together."""
 
     def __init__(self, predictor: Predictor, rows: Block, shape: tuple[int, int] | None) -> None:
-        self.predictor, self.model, self.record, self.rows, self.shape = predictor, predictor.model, predictor.record, rows, shape
+        self.predictor, self.model, self.record, self.rows, self.shape = (
+            predictor,
+            predictor.model,
+            predictor.record,
+            rows,
+            shape,
+        )
         self.known = known_values(self.model, self.record.params, self.record.sizes)
         self.posteriors = predictor.posteriors(rows)
         candidates = [v for v in (*self.model.latents, *observed_classes(self.model)) if v.states and not v.axis]
-        self.latent = next((v for v in candidates if any(c in self.model.children(v) for c in self.model.observed)), None)
+        self.latent = next(
+            (v for v in candidates if any(c in self.model.children(v) for c in self.model.observed)), None
+        )
         self.first = self.latent.states[0] if self.latent and self.latent.states else 1
         self.r = self._responsibilities(self.posteriors)
         shares = self.r @ rows["#weight"] / rows["#weight"].sum()
@@ -106,48 +122,87 @@ class Pictures:
         for variable in [v for v in model.observed if v is not self.latent][:6]:
             assert variable.law
             count = len(self.record.columns[variable.name])
-            covariates = [v for v in model.read if v.levels is None and variable in model.children(v) and v.array not in {r.array for r in variable.law.support.high.free_symbols}]
+            covariates = [
+                v
+                for v in model.read
+                if v.levels is None
+                and variable in model.children(v)
+                and v.array not in {r.array for r in variable.law.support.high.free_symbols}
+            ]
             if self.shape and count == math.prod(self.shape):
                 shaped = True
-                yield Panel(f"The mean of {variable.name} in each class", 2.0 * math.ceil(len(self.r) / 5), partial(self._images, variable))
+                yield Panel(
+                    f"The mean of {variable.name} in each class",
+                    2.0 * math.ceil(len(self.r) / 5),
+                    partial(self._images, variable),
+                )
             elif isinstance(variable.law, Categorical):
                 height = min(40, 0.9 + 0.2 * sum(len(own) + 0.6 for own in self.record.levels[variable.name][:60]))
-                yield Panel(f"The probability of each answer to {variable.name}", height, partial(self._answers, variable))
+                yield Panel(
+                    f"The probability of each answer to {variable.name}", height, partial(self._answers, variable)
+                )
             elif count > 1 and (variable.law.support.whole or count > 4):
                 yield Panel(f"The mean of {variable.name} in each class", 3.2, partial(self._profiles, variable))
             elif count == 1 and covariates:
-                yield Panel(f"The mean of {variable.name} in each class, with other covariates at their means", 3.4, partial(self._lines, variable, covariates))
+                yield Panel(
+                    f"The mean of {variable.name} in each class, with other covariates at their means",
+                    3.4,
+                    partial(self._lines, variable, covariates),
+                )
             elif count == 1:
-                yield Panel(f"The data and the fitted distribution of {variable.name}", 3.2, partial(self._histogram, variable))
+                yield Panel(
+                    f"The data and the fitted distribution of {variable.name}", 3.2, partial(self._histogram, variable)
+                )
             if count > 1 and not variable.law.support.whole and not shaped:
-                yield Panel(f"The rows, and the region that holds 95% of {'each class' if self.latent else 'the fit'}", 3.8 if count == 2 else 3, partial(self._scatter, variable))
+                yield Panel(
+                    f"The rows, and the region that holds 95% of {'each class' if self.latent else 'the fit'}",
+                    3.8 if count == 2 else 3,
+                    partial(self._scatter, variable),
+                )
             if model.chain and count == 1:
-                yield Panel(f"{variable.name} in order, coloured by the most probable path", 2.4, partial(self._series, variable))
+                yield Panel(
+                    f"{variable.name} in order, coloured by the most probable path",
+                    2.4,
+                    partial(self._series, variable),
+                )
         if self.shape and not shaped:
             raise UsageError(f"no observed variable has {self.shape[0]} x {self.shape[1]} columns")
 
     @cached_property
     def _drawn(self) -> Block:
         """Draws from the fit at the data's covariates, with a row for each class's value."""
-        repeats = max(1, min(60_000, 3_000_000 // sum(map(len, self.record.columns.values()))) // len(self.rows["#weight"]))
+        repeats = max(
+            1, min(60_000, 3_000_000 // sum(map(len, self.record.columns.values()))) // len(self.rows["#weight"])
+        )
         places = np.tile(np.arange(len(self.rows["#weight"])), repeats)
         if "#first" not in self.rows:
             weight = self.rows["#weight"]
             places = np.random.default_rng(0).choice(len(weight), len(places), p=weight / weight.sum())
-        given = {name: a[..., places] for name, a in self.rows.items() if name not in {v.name for v in self.model.observed}}
+        given = {
+            name: a[..., places] for name, a in self.rows.items() if name not in {v.name for v in self.model.observed}
+        }
         drawn = draw(self.model, self.known, given, np.random.default_rng(0))
         group = np.cumsum(given["#first"]) - 1 if "#first" in given else None
         return {v.name: drawn[v.name][..., group] if v.unit == GROUP else drawn[v.name] for v in self.model.variables}
 
     def _in_class(self, k: int) -> np.ndarray:
-        return self._drawn[self.latent.name] == k + self.first if self.latent else np.ones(self._drawn[self.model.observed[0].name].shape[-1], bool)
+        return (
+            self._drawn[self.latent.name] == k + self.first
+            if self.latent
+            else np.ones(self._drawn[self.model.observed[0].name].shape[-1], bool)
+        )
 
     def _expected(self, variable: Variable, k: int, changed: Block | None = None) -> np.ndarray:
         """Its mean, or its levels' probabilities, in one class: from the formula if it has one, else from draws."""
         law, members = variable.law, self._in_class(k)
         count = max((value.shape[-1] for value in (changed or {}).values()), default=1)
         inputs = [v for v in self.model.variables if variable in self.model.children(v)]
-        values = {v.array: np.repeat(self._drawn[v.name][..., members if members.any() else ~members].mean(-1, keepdims=True), count, -1) for v in inputs}
+        values = {
+            v.array: np.repeat(
+                self._drawn[v.name][..., members if members.any() else ~members].mean(-1, keepdims=True), count, -1
+            )
+            for v in inputs
+        }
         values |= {self.latent.array: np.full(count, k + self.first)} if self.latent else {}
         values |= {self.model.variable(name).array: value for name, value in (changed or {}).items()}
         axes = [variable.axis] if variable.axis else []
@@ -157,25 +212,39 @@ class Pictures:
             if is_exact:
                 return np.atleast_2d(tabulate(law["p"].body, [*axes, *law["p"].axes], self.known | values, at)[..., 0])
             drawn = np.atleast_2d(self._drawn[variable.name])[:, members]
-            return np.stack([(drawn == level + 1).mean(1) for level in range(max(map(len, self.record.levels[variable.name])))], 1)
+            return np.stack(
+                [(drawn == level + 1).mean(1) for level in range(max(map(len, self.record.levels[variable.name])))], 1
+            )
         try:
             if not is_exact and not changed:
                 raise NoClosedForm
             return np.atleast_2d(tabulate(conditional_mean(variable), axes, self.known | values, at))
         except NoClosedForm:
-            given = {v.name: np.repeat(values[v.array], 400, -1) for v in inputs if v.array in values} if changed else None
+            given = (
+                {v.name: np.repeat(values[v.array], 400, -1) for v in inputs if v.array in values} if changed else None
+            )
             if not given:
                 return np.atleast_2d(self._drawn[variable.name])[:, members].mean(1, keepdims=True)
-            given |= {v.name: np.repeat(self._drawn[v.name][..., :1], 400 * count, -1) for v in self.model.variables if v is not variable and v.name not in given}
+            given |= {
+                v.name: np.repeat(self._drawn[v.name][..., :1], 400 * count, -1)
+                for v in self.model.variables
+                if v is not variable and v.name not in given
+            }
             rows = given | {"#weight": np.ones(400 * count), "#first": np.ones(400 * count, bool)}
-            return draw(self.model, self.known, rows, np.random.default_rng(0))[variable.name].reshape(1, count, 400).mean(-1)
+            return (
+                draw(self.model, self.known, rows, np.random.default_rng(0))[variable.name]
+                .reshape(1, count, 400)
+                .mean(-1)
+            )
 
     def _legend(self, figure: Any, axis: Any) -> None:
         if self.latent and len(self.r) <= 12:
             figure.legend(*axis.get_legend_handles_labels(), loc="outside right upper")
 
     def _points(self, axis: Any, x: np.ndarray, y: np.ndarray) -> None:
-        axis.scatter(x, y, s=np.clip(3000 / len(x), 3, 14), c=np.array(self.colours)[self.r.argmax(0)], alpha=0.55, linewidths=0)
+        axis.scatter(
+            x, y, s=np.clip(3000 / len(x), 3, 14), c=np.array(self.colours)[self.r.argmax(0)], alpha=0.55, linewidths=0
+        )
 
     def _histogram(self, variable: Variable, figure: Any) -> None:
         assert variable.law
@@ -183,16 +252,26 @@ class Pictures:
         x, weight = x[~np.isnan(x)], self.rows["#weight"][~np.isnan(x)]
         low, high = np.quantile(x, [0.002, 0.998]) if len(x) > 1000 else (x.min(), x.max())
         by_value = variable.law.support.whole and high - low <= 150
-        edges = np.arange(np.floor(low) - 0.5, high + 1) if by_value else np.linspace(low, high, int(np.clip(2.5 * weight.sum() ** 0.4, 8, 60)))
+        edges = (
+            np.arange(np.floor(low) - 0.5, high + 1)
+            if by_value
+            else np.linspace(low, high, int(np.clip(2.5 * weight.sum() ** 0.4, 8, 60)))
+        )
         axis.hist(x, edges, weights=weight / weight.sum() / (edges[1] - edges[0]), color="0.85", edgecolor="white")
         if len(self.model.read) == 1 and "#first" not in self.rows:
             grid = edges[1:] - 0.5 if by_value else np.linspace(low, high, 400)
             grid = np.unique(grid.round()) if variable.law.support.whole else grid
-            found = self.predictor.posteriors({variable.name: grid[None] if variable.axis else grid, "#weight": np.ones(len(grid))})
+            found = self.predictor.posteriors(
+                {variable.name: grid[None] if variable.axis else grid, "#weight": np.ones(len(grid))}
+            )
             curves = self._responsibilities(found) * np.exp(found["loglik"])
         else:  # the density depends on other columns or other rows, so it is averaged over draws
             drawn, grid = np.ravel(self._drawn[variable.name]), (edges[1:] + edges[:-1]) / 2
-            curves = np.array([np.histogram(drawn[self._in_class(k)], edges)[0] for k in range(len(self.r))]) / len(drawn) / (edges[1] - edges[0])
+            curves = (
+                np.array([np.histogram(drawn[self._in_class(k)], edges)[0] for k in range(len(self.r))])
+                / len(drawn)
+                / (edges[1] - edges[0])
+            )
         for curve, name, colour in zip(curves if self.latent else [], self.names, self.colours):
             axis.plot(grid, curve, ".-" if by_value else "-", color=colour, label=name, linewidth=1.3)
         axis.plot(grid, curves.sum(0), ".--" if by_value else "--", color="black", label="all", linewidth=1.1)
@@ -208,7 +287,10 @@ class Pictures:
             for k in (k for k in range(len(self.r)) if self._in_class(k).sum() > 30):
                 drawn = core = self._drawn[variable.name][[i, j]][:, self._in_class(k)]
                 for _ in range(4):  # heavy tails would decide the shape
-                    centre, root = core.mean(1, keepdims=True), np.linalg.cholesky(np.cov(core) * (1 + 1e-9 * np.eye(2)))
+                    centre, root = (
+                        core.mean(1, keepdims=True),
+                        np.linalg.cholesky(np.cov(core) * (1 + 1e-9 * np.eye(2))),
+                    )
                     distance = np.hypot(*np.linalg.solve(root, drawn - centre))
                     core = drawn[:, distance <= np.quantile(distance, 0.95)]
                 outline = centre + np.quantile(distance, 0.95) * root @ [circle.real, circle.imag]
@@ -224,18 +306,34 @@ class Pictures:
             grid = np.repeat(np.nanmean(table, 1, keepdims=True), 60, 1)
             grid[at] = np.linspace(np.nanmin(table[at]), np.nanmax(table[at]), 60)
             for k, (name, colour) in enumerate(zip(self.names, self.colours)):
-                axis.plot(grid[at], self._expected(variable, k, {covariate.name: grid if covariate.axis else grid[0]})[0], color=colour, label=name)
-            axis.set(xlabel=_short(self.record.columns[covariate.name][at]), ylabel=_short(self.record.columns[variable.name][0]))
+                axis.plot(
+                    grid[at],
+                    self._expected(variable, k, {covariate.name: grid if covariate.axis else grid[0]})[0],
+                    color=colour,
+                    label=name,
+                )
+            axis.set(
+                xlabel=_short(self.record.columns[covariate.name][at]),
+                ylabel=_short(self.record.columns[variable.name][0]),
+            )
             axis.label_outer()
         self._legend(figure, axis)
 
     def _profiles(self, variable: Variable, figure: Any) -> None:
         axis, names = figure.subplots(), self.record.columns[variable.name]
         for k, (name, colour) in enumerate(zip(self.names, self.colours)):
-            axis.plot(self._expected(variable, k)[:, 0], "o-" if len(names) <= 40 else "-", color=colour, label=name, markersize=4)
+            axis.plot(
+                self._expected(variable, k)[:, 0],
+                "o-" if len(names) <= 40 else "-",
+                color=colour,
+                label=name,
+                markersize=4,
+            )
         shown = range(0, len(names), math.ceil(len(names) / 40))
         is_crowded = sum(len(names[at]) + 2 for at in shown) > 90
-        axis.set_xticks(shown, [_short(names[at]) for at in shown], rotation=60 * is_crowded, ha="right" if is_crowded else "center")
+        axis.set_xticks(
+            shown, [_short(names[at]) for at in shown], rotation=60 * is_crowded, ha="right" if is_crowded else "center"
+        )
         axis.set(ylabel="probability" if variable.array.high == 1 else "mean")
         self._legend(figure, axis)
 
@@ -248,7 +346,11 @@ class Pictures:
                 bars = axis.barh(start + np.arange(len(own)), shares[: len(own)], color=self.colours[k])
                 axis.bar_label(bars, fmt="%.2f", padding=2, fontsize=7)
             axis.set(title=self.names[k], xlim=(0, 1.2), xticks=[0, 0.5, 1])
-        ticks = [(start + at, f"{_short(column)}:  " * (at == 0) + _short(level)) for start, column, own in zip(starts, columns, levels) for at, level in enumerate(own)]
+        ticks = [
+            (start + at, f"{_short(column)}:  " * (at == 0) + _short(level))
+            for start, column, own in zip(starts, columns, levels)
+            for at, level in enumerate(own)
+        ]
         axes[0].set_yticks(*zip(*ticks))
         axes[0].set_ylim(ticks[-1][0] + 0.8, -0.8)
 
@@ -264,5 +366,10 @@ class Pictures:
         assert self.model.chain
         axis, x = figure.subplots(), np.ravel(self.rows[variable.name])[:1500]
         axis.plot(np.arange(len(x)) + 1, x, color="0.8", linewidth=0.7, zorder=0)
-        axis.scatter(np.arange(len(x)) + 1, x, s=9, c=[f"C{state - 1}" for state in self.posteriors[self.model.chain.name][: len(x)]])
+        axis.scatter(
+            np.arange(len(x)) + 1,
+            x,
+            s=9,
+            c=[f"C{state - 1}" for state in self.posteriors[self.model.chain.name][: len(x)]],
+        )
         axis.set(xlabel="row", ylabel=_short(self.record.columns[variable.name][0]))

@@ -28,19 +28,46 @@ def observed_classes(model: Model) -> list[Variable]:
     return [v for v in model.observed if v.levels is not None and not v.axis and model.children(v)]
 
 
-def reader(model: Model, record: Record, data: Any, variables: list[Variable], needs_groups: bool = True, with_weights: bool = False) -> tuple[Table, Encoder]:
+def reader(
+    model: Model,
+    record: Record,
+    data: Any,
+    variables: list[Variable],
+    needs_groups: bool = True,
+    with_weights: bool = False,
+) -> tuple[Table, Encoder]:
     """For these variables, with the fit's columns matched by name, and the fit's levels."""
-    names = {**{v.name: record.columns[v.name] for v in variables}, **{model.group: [record.data["groups"]] for _ in filter(None, [model.group])}}
+    names = {variable.name: record.columns[variable.name] for variable in variables}
+    names |= {model.group: [record.data["groups"]]} if model.group else {}
     table = open_table(data, {name.casefold() for own in names.values() for name in own})
     optional = [v.name for v in observed_classes(model)] + [model.group] * (not needs_groups)
-    absent = {name for name in optional if name in names and name not in table.owners and find(table, names[name][0]) is None}
-    by_name = table.has_header and (record.data["has_header"] or all(find(table, n) is not None for own in names.values() for n in own))
-    choices = {name: own for name, own in names.items() if name and by_name and name not in table.owners and name not in absent}
-    weights = record.data["weights"] if (model.group or with_weights) and record.data["weights"] and find(table, record.data["weights"]) is not None else None
-    positions = assign([v for v in variables if v.name not in absent], None if model.group in absent else model.group, table, choices, weights).positions
+    absent = {
+        name for name in optional if name in names and name not in table.owners and find(table, names[name][0]) is None
+    }
+    by_name = table.has_header and (
+        record.data["has_header"] or all(find(table, n) is not None for own in names.values() for n in own)
+    )
+    choices = {
+        name: own for name, own in names.items() if name and by_name and name not in table.owners and name not in absent
+    }
+    weights = (
+        record.data["weights"]
+        if (model.group or with_weights) and record.data["weights"] and find(table, record.data["weights"]) is not None
+        else None
+    )
+    positions = assign(
+        [v for v in variables if v.name not in absent],
+        None if model.group in absent else model.group,
+        table,
+        choices,
+        weights,
+    ).positions
     for name, own in positions.items():
         if name in record.columns and len(own) != len(record.columns[name]):
-            raise DataError(f"{name} was fitted to {plural(len(record.columns[name]), 'column')}, but {table.title} gives it {len(own)}")
+            raise DataError(
+                f"{name} was fitted to {plural(len(record.columns[name]), 'column')}, "
+                f"but {table.title} gives it {len(own)}"
+            )
     fold = record.data["case"] == "fold" or isinstance(data, File) and data.case == "fold"
     return table, Encoder(model, table.title, table.names, table.decimal, positions, record.levels, record.sizes, fold)
 
@@ -49,7 +76,9 @@ def input_columns(table: Table, batch: Batch, positions: Any) -> Columns:
     columns = Columns()
     for position in positions:
         name, column = table.names[position], batch.columns[position]
-        columns[unused_name(name, columns)] = column if isinstance(column, np.ndarray) else cells.as_given(column, table.decimal)
+        columns[unused_name(name, columns)] = (
+            column if isinstance(column, np.ndarray) else cells.as_given(column, table.decimal)
+        )
     return columns
 
 
@@ -77,7 +106,9 @@ class Predictor:
             if not (model.group or model.chain):
                 yield self._predicted(encoder, *waiting.pop())
         if waiting:
-            yield self._predicted(encoder, Columns(joined([given for given, _ in waiting])), joined([rows for _, rows in waiting]))
+            yield self._predicted(
+                encoder, Columns(joined([given for given, _ in waiting])), joined([rows for _, rows in waiting])
+            )
         if not count:
             raise DataError(f"{table.title} has no rows")
 
@@ -91,7 +122,11 @@ class Predictor:
         rows = grouped(model, take(rows | {"#place": np.arange(count)}, np.flatnonzero(~empty)), encoder.columns)
         result = Columns(given)
         for name, values in self.posteriors(rows).items():
-            column = np.full(count, np.nan if values.dtype.kind == "f" else None if empty.any() else values[0], float if values.dtype.kind == "f" else object if empty.any() else values.dtype)
+            column = np.full(
+                count,
+                np.nan if values.dtype.kind == "f" else None if empty.any() else values[0],
+                float if values.dtype.kind == "f" else object if empty.any() else values.dtype,
+            )
             column[rows["#place"]] = values
             result[unused_name(name, result)] = column
         return Columns({name: column[~blank] for name, column in result.items()}) if blank.any() else result
@@ -99,18 +134,27 @@ class Predictor:
     def _latents(self, program: Program, params: Params, rows: Block) -> Block:
         block, module = program.module.e_step(params, program.sizes), program.module
         with np.errstate(all="ignore"):
-            return joined([module.latents(part, block(part, False), program.sizes) for part in blocks_of(rows, program.block_rows)])
+            return joined(
+                [
+                    module.latents(part, block(part, False), program.sizes)
+                    for part in blocks_of(rows, program.block_rows)
+                ]
+            )
 
     def posteriors(self, rows: Block) -> Columns:
         model, record = self.model, self.record
-        missing = {v.name for v in model.observed if np.isnan(rows[v.name]).any()} | {v.name for v in observed_classes(model)}
+        missing = {v.name for v in model.observed if np.isnan(rows[v.name]).any()} | {
+            v.name for v in observed_classes(model)
+        }
         compiled = self.compiler.given(missing)
         program, derivation = compiled.program(record.sizes, record.levels), compiled.derivation
         with np.errstate(all="ignore"):
             found = self._latents(program, record.params, rows)
             if (found["#loglik"] < -600).any():
                 # log(0) is kept finite for the sake of 0 log(0). A row that gains hugely off the edge was impossible.
-                gain = self._latents(program, softened(program, record.params, 1e-12), rows)["#loglik"] - found["#loglik"]
+                gain = (
+                    self._latents(program, softened(program, record.params, 1e-12), rows)["#loglik"] - found["#loglik"]
+                )
                 found["#loglik"] = np.where(gain > 600, -np.inf, found["#loglik"])
         group = np.cumsum(rows["#first"]) - 1 if "#first" in rows else None
         for key, definition in derivation.marginals:
@@ -124,10 +168,16 @@ class Predictor:
                 assert variable.states
                 table, stem = found[marginals.key(c)], marginals.key(c).replace("[", "_").rstrip("]")
                 values = np.arange(len(table)) + variable.states[0]
-                shown = np.array(class_names(variable, len(table), record), object) if variable.kind == "observed" else values
+                shown = (
+                    np.array(class_names(variable, len(table), record), object)
+                    if variable.kind == "observed"
+                    else values
+                )
                 for d, own in enumerate(table.swapaxes(0, 1) if table.ndim == 3 else [table], 1):
                     name = f"{stem}_{d}" if table.ndim == 3 else stem
-                    columns[unused_name(name, columns)] = shown[(found["#path"] if variable.is_chain else own).argmax(0)]
+                    columns[unused_name(name, columns)] = shown[
+                        (found["#path"] if variable.is_chain else own).argmax(0)
+                    ]
                     for value, line in zip(values, own):
                         columns[unused_name(f"{name}_{value}", columns)] = line
             if not variable.states:

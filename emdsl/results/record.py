@@ -53,7 +53,12 @@ class Record:
     def as_dict(self, with_iterates: bool = False) -> dict[str, Any]:
         values = asdict(self) | {"iterates": self.iterates * with_iterates}
         optional = ("iterates", "se", "se_notes", "selection")
-        head = {"format": FORMAT, **{key: values[key] for key in ("model", "n", "loglik", "n_params")}, "aic": self.aic, "bic": self.bic}
+        head = {
+            "format": FORMAT,
+            **{key: values[key] for key in ("model", "n", "loglik", "n_params")},
+            "aic": self.aic,
+            "bic": self.bic,
+        }
         head |= {"converged": self.converged, "iterations": len(self.trace)}
         return plain(head | {key: value for key, value in values.items() if value or key not in optional})
 
@@ -94,7 +99,9 @@ def from_json(text: str, title: str) -> Record:
                 raise ValueError(f"{own.name} is of the wrong kind")
         for key, kind in (("params", float), ("se", float), ("se_notes", object)):
             values[key] = {name: np.array(value, kind) for name, value in values.get(key, {}).items()}
-        values["iterates"] = [{name: np.array(v, float) for name, v in step.items()} for step in values.get("iterates", [])]
+        values["iterates"] = [
+            {name: np.array(v, float) for name, v in step.items()} for step in values.get("iterates", [])
+        ]
         return Record(**values)
     except (TypeError, ValueError, AttributeError) as error:
         raise Error(f"{title} is damaged: {str(error).removeprefix('Record.__init__() ')}") from None

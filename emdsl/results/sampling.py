@@ -41,7 +41,11 @@ GENERATORS: dict[tuple[str, str], Callable[..., np.ndarray]] = {
 
 
 def known_values(model: Model, params: Mapping[str, np.ndarray], sizes: Mapping[str, int]) -> dict[Array, Any]:
-    return {**model.consts, **{size: sizes[size.name] for size in model.free_sizes}, **{p.array: params[p.name] for p in model.params}}
+    return {
+        **model.consts,
+        **{size: sizes[size.name] for size in model.free_sizes},
+        **{p.array: params[p.name] for p in model.params},
+    }
 
 
 def draw(model: Model, known: Mapping[Array, Any], given: Block, rng: Rng) -> Block:
@@ -53,9 +57,13 @@ def draw(model: Model, known: Mapping[Array, Any], given: Block, rng: Rng) -> Bl
         rows = np.flatnonzero(first) if variable.unit == GROUP else np.arange(count)
         at = {ROW: rows + 1, GROUP: np.cumsum(first)[rows]}
         try:
-            sampler.values[variable.array] = sampler.chain(variable, at, first) if variable.is_chain else sampler.variable(variable, at)
+            sampler.values[variable.array] = (
+                sampler.chain(variable, at, first) if variable.is_chain else sampler.variable(variable, at)
+            )
         except (ValueError, np.linalg.LinAlgError) as error:
-            raise FitError(f"cannot draw {variable.name}: an argument of its distribution is out of range ({error})") from None
+            raise FitError(
+                f"cannot draw {variable.name}: an argument of its distribution is out of range ({error})"
+            ) from None
     return {variable.name: sampler.values[variable.array] for variable in model.variables}
 
 
@@ -116,12 +124,16 @@ class _Sampler:
             own = sets[:, start : start + step]
             known = self.values | {formal.symbol.array: line for formal, line in zip(distribution.formals, own)}
             low, high = (np.broadcast_to(evaluate(edge, known), own.shape[1]) for edge in (support.low, support.high))
-            edges, shares = mass(_density(distribution.log_density, distribution.x.symbol.array, known), low, high, support.whole, cells)
+            edges, shares = mass(
+                _density(distribution.log_density, distribution.x.symbol.array, known), low, high, support.whole, cells
+            )
             totals = np.cumsum(np.pad(shares, ((1, 0), (0, 0))), 0)
             if not (np.abs(totals[-1] - 1) < 0.02).all():
                 raise ValueError(f"{distribution.name} does not integrate to one there")
             for column, rows in enumerate(rows_of[start : start + step]):
-                result[rows] = np.interp(self.rng.random(len(rows)) * totals[-1, column], totals[:, column], edges[:, column])
+                result[rows] = np.interp(
+                    self.rng.random(len(rows)) * totals[-1, column], totals[:, column], edges[:, column]
+                )
         return np.floor(result) if support.whole else result
 
     def chain(self, variable: Variable, at: Positions, first: np.ndarray) -> np.ndarray:

@@ -65,7 +65,10 @@ def bootstrap_p(null: Candidate, other: Candidate, options: Options, replicates:
         if options.progress:
             options.progress(f"bootstrap replicate {replicate + 1} of {replicates}")
         try:
-            outcomes = [search(problem_for(c.compiler, c.bound, replace(options, progress=None)).on(data), settings) for c in (null, other)]
+            outcomes = [
+                search(problem_for(c.compiler, c.bound, replace(options, progress=None)).on(data), settings)
+                for c in (null, other)
+            ]
         except AllCollapsed:
             continue
         if any(outcome.interrupted for outcome in outcomes):
@@ -78,7 +81,10 @@ def notes(rows: list[Row], best: Row) -> Iterator[str]:
     for name, value in best["consts"].items():
         values = [row["consts"][name] for row in rows]
         if len(set(values)) > 1 and (value == max(values) or value == min(values) and value != 1):
-            yield f"the best {name} is at the end of the range, so try {'larger' if value == max(values) else 'smaller'} values too."
+            yield (
+                f"the best {name} is at the end of the range, so try "
+                f"{'larger' if value == max(values) else 'smaller'} values too."
+            )
     for row in rows:
         where = ", ".join(f"{name} = {value}" for name, value in row["consts"].items())
         yield from (f"with {where}: {text}" for text in ([row["error"]] if "error" in row else row["warnings"]))
@@ -91,16 +97,34 @@ def screen(record: Record, rows: list[Row], best: Row) -> Screen:
         own = [str(value) for value in row["consts"].values()]
         if "error" in row:
             return [*own, "no fit", *[""] * (8 + tested)]
-        shares = ["-" if row[key] is None else f"{row[key]:{style}}" for key, style in (("entropy", ".3f"), ("smallest_class", ".1%"))]
+        shares = [
+            "-" if row[key] is None else f"{row[key]:{style}}"
+            for key, style in (("entropy", ".3f"), ("smallest_class", ".1%"))
+        ]
         test = [f"{row['lrt_p']:.3f}" if "lrt_p" in row else ""] * tested
         numbers = [f"{row['loglik']:.2f}", str(row["n_params"]), *(f"{row[key]:.1f}" for key in ("aic", "bic", "icl"))]
         return [*own, *numbers, *shares, f"{row['agreed']}/{row['tried']}", *test, "*" * (row is best)]
 
-    header = [*best["consts"], "loglik", "params", "AIC", "BIC", "ICL", "entropy", "smallest", "agreed", *["LRT p"] * tested, ""]
+    header = [
+        *best["consts"],
+        "loglik",
+        "params",
+        "AIC",
+        "BIC",
+        "ICL",
+        "entropy",
+        "smallest",
+        "agreed",
+        *["LRT p"] * tested,
+        "",
+    ]
     chosen = ", ".join(f"{name} = {value}" for name, value in best["consts"].items())
     legend = ["LRT p tests each line against the one above it, by a parametric bootstrap."] * tested
     return Screen([
-        [f"{record.model} fitted to {record.data['title']}, n = {record.n:,.10g}", *reading(record.data, record.columns)],
+        [(
+f"{record.model} fitted to {record.data['title']}, n = "
+f"{record.n:,.10g}"
+), *reading(record.data, record.columns)],
         Grid(header, list(map(line, rows)), 0),
         [f"* {chosen} has the lowest BIC.", *legend],
         [f"Note: {note}" for note in notes(rows, best)],

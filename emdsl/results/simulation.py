@@ -23,7 +23,10 @@ def simulated(model: Model, record: Record, n: int | None, data: Any, seed: int)
     """The table, and every variable as it was drawn. The rows of `data` are used in turn, again and again."""
     covariates = [variable for variable in model.read if variable.kind == "data"]
     if covariates and data is None:
-        raise UsageError(f"the model takes {listing(v.name for v in covariates)} as given, so sampling needs a table that has them (--data FILE)")
+        raise UsageError(
+            f"the model takes {listing(v.name for v in covariates)} as given, "
+            "so sampling needs a table that has them (--data FILE)"
+        )
     if (n or 0) * sum(map(len, record.columns.values())) > MAX_CELLS:
         raise UsageError(f"a sample is limited to {MAX_CELLS:,} cells")
     rows: Block = {WEIGHT: np.ones(n or record.data["rows"])}
@@ -35,15 +38,22 @@ def simulated(model: Model, record: Record, n: int | None, data: Any, seed: int)
         turn, place = np.divmod(np.arange(n or count), count)
         rows = take(joined(parts), place)
         if GROUP in rows:
-            rows[GROUP] = np.array([f"{label}/{t + 1}" if t else label for label, t in zip(rows[GROUP], turn.tolist())], object)
+            rows[GROUP] = np.array(
+                [f"{label}/{t + 1}" if t else label for label, t in zip(rows[GROUP], turn.tolist())], object
+            )
     count = len(rows[WEIGHT])
     if model.group and GROUP not in rows:
         rows[GROUP] = 1 + np.arange(count) // max(1, round(record.data["rows"] / record.n))
     columns = Columns({record.data["groups"]: rows[GROUP]} if model.group else {})
     rows = grouped(model, rows | {"#place": np.arange(count)}, record.columns)
-    drawn, back = draw(model, known_values(model, record.params, record.sizes), rows, np.random.default_rng(seed)), np.argsort(rows["#place"])
+    drawn, back = (
+        draw(model, known_values(model, record.params, record.sizes), rows, np.random.default_rng(seed)),
+        np.argsort(rows["#place"]),
+    )
     for variable in model.read:
-        for at, (name, line) in enumerate(zip(record.columns[variable.name], np.atleast_2d(drawn[variable.name])[:, back])):
+        for at, (name, line) in enumerate(
+            zip(record.columns[variable.name], np.atleast_2d(drawn[variable.name])[:, back])
+        ):
             if variable.name in record.levels:
                 own = record.levels[variable.name][at]
                 labels = np.array([*own, *class_names(variable, int(line.max()), record)[len(own) :]], object)

@@ -22,11 +22,22 @@ def steps(compiler: Compiler, record: Record, bound: Bound, table: Any) -> Scree
     for number, params in enumerate(record.iterates):
         with np.errstate(all="ignore"):
             loglik = problem.at(params).loglik
-        values = [f"  {name} = {np.array2string(np.asarray(v), 10**6, separator=', ', formatter={'all': '{:.6g}'.format})}" for name, v in params.items()]
-        parts.append([f"{f'Iteration {number}' if number else 'Start'}: log-likelihood {loglik:.6f}", *(" ".join(v.split()).join(["  ", ""]) for v in values)])
+        values = [
+            f"  {name} = {np.array2string(np.asarray(v), 10**6, separator=', ', formatter={'all': '{:.6g}'.format})}"
+            for name, v in params.items()
+        ]
+        parts.append(
+            [
+                f"{f'Iteration {number}' if number else 'Start'}: log-likelihood {loglik:.6f}",
+                *(" ".join(v.split()).join(["  ", ""]) for v in values),
+            ]
+        )
         if bound.tally.rows <= SMALL and compiler.model.latents:
             (columns,) = Predictor(compiler, replace(record, params=params)).batches(table)
-            cells = [[f"{x:.4f}" if column.dtype.kind == "f" else text_of(x) for x in column.tolist()] for column in columns.values()]
+            cells = [
+                [f"{x:.4f}" if column.dtype.kind == "f" else text_of(x) for x in column.tolist()]
+                for column in columns.values()
+            ]
             parts.append(Grid([" ", *columns], [[" ", *row] for row in zip(*cells)], 0))
     left = len(record.trace) + 1 - len(record.iterates)
     return Screen([*parts, [f"... and {left:,} more iterations."] * (left > 0)])

@@ -36,7 +36,11 @@ class Estimate:
         below, above = x - low, domain.high - x
         factor = math.exp(min(Z * self.se * (1 / below + 1 / above), 200))
         if math.isinf(below + above):
-            return (low + below / factor, low + below * factor) if math.isinf(above) else (domain.high - above * factor, domain.high - above / factor)
+            return (
+                (low + below / factor, low + below * factor)
+                if math.isinf(above)
+                else (domain.high - above * factor, domain.high - above / factor)
+            )
         lower, upper = (low + (below + above) / (1 + above / below * f) for f in (factor, 1 / factor))
         return lower, upper
 
@@ -49,13 +53,19 @@ class Estimate:
         return f"{value:.{min(max(5, more, min(len(f'{abs(value):.0f}'), 7)), 15)}g}"
 
 
-def estimates(model: Model, joint: Joint, record: Record) -> Iterator[tuple[Parameter, list[labels.Axis], list[Estimate]]]:
+def estimates(
+    model: Model, joint: Joint, record: Record
+) -> Iterator[tuple[Parameter, list[labels.Axis], list[Estimate]]]:
     for param in model.params:
         value, axes = np.asarray(record.params[param.name]), labels.axes_of(model, joint, param, record)
         se = record.se.get(param.name, np.full(value.shape, np.nan))
         notes = record.se_notes.get(param.name, np.full(value.shape, ""))
         found = labels.entries(param, axes, value.shape)
-        yield param, axes, [Estimate(param, e, names, float(value[e]), float(se[e]), str(notes[e])) for e, names in found]
+        yield (
+            param,
+            axes,
+            [Estimate(param, e, names, float(value[e]), float(se[e]), str(notes[e])) for e, names in found],
+        )
 
 
 def tidy(model: Model, joint: Joint, record: Record) -> Columns:
@@ -68,7 +78,12 @@ def tidy(model: Model, joint: Joint, record: Record) -> Columns:
     }
     if record.se:
         low, high = zip(*(row.interval for row in rows))
-        columns |= {"se": [row.se for row in rows], "low": list(low), "high": list(high), "note": [row.note for row in rows]}
+        columns |= {
+            "se": [row.se for row in rows],
+            "low": list(low),
+            "high": list(high),
+            "note": [row.note for row in rows],
+        }
     return Columns({name: np.array(values) for name, values in columns.items()})
 
 
@@ -81,7 +96,13 @@ def estimate_grids(model: Model, joint: Joint, record: Record) -> list[Grid | li
     for param, axes, own in found:
         narrow = [at for at, axis in enumerate(axes) if axis.by is None and len(axis.names[0]) <= 10]
         classes = [at for at in narrow if axes[at].is_class]
-        across = classes[-1] if classes else narrow[-1] if len(axes) > 1 and narrow and len(axes[narrow[-1]].names[0]) <= 6 else None
+        across = (
+            classes[-1]
+            if classes
+            else narrow[-1]
+            if len(axes) > 1 and narrow and len(axes[narrow[-1]].names[0]) <= 6
+            else None
+        )
         header = tuple(axes[across].names[0]) if across is not None else ("estimate",)
         lines: dict[tuple[int, ...], list[Estimate]] = {}
         for row in own:
@@ -93,20 +114,33 @@ def estimate_grids(model: Model, joint: Joint, record: Record) -> list[Grid | li
             for row in line:
                 error = f" ({f'{row.se:.2g}' if row.se == row.se else '-'})" * bool(record.se)
                 cells[0 if across is None else row.entry[across]] = row.shown(row.value, spread) + error
-            outer, inner = ", ".join(names[:-1]) if len(names) > 1 else "".join(names), names[-1] if len(names) > 1 else ""
-            rows.append([param.name * (number == 0), outer * (number == 0 or outer != previous[0] or not inner), inner, *cells])
+            outer, inner = (
+                ", ".join(names[:-1]) if len(names) > 1 else "".join(names),
+                names[-1] if len(names) > 1 else "",
+            )
+            rows.append(
+                [param.name * (number == 0), outer * (number == 0 or outer != previous[0] or not inner), inner, *cells]
+            )
             previous = [outer]
         if len(lines) > MAX_LINES:
             rows.append(["", f"and {len(lines) - MAX_LINES:,} more, in --json", "", *[""] * len(header)])
     notes = dict.fromkeys(f"{row.param.name}: {row.note}" for _, _, own in found for row in own if row.note)
-    legend = ["Standard errors are in brackets." + f" There is none (-) for {'; '.join(notes)}." * bool(notes)] * bool(record.se)
+    legend = ["Standard errors are in brackets." + f" There is none (-) for {'; '.join(notes)}." * bool(notes)] * bool(
+        record.se
+    )
     return [*(Grid(["", "", "", *header], rows, 3) for header, rows in grids.items()), legend]
 
 
 def _with_intervals(rows: list[Estimate]) -> Grid:
     def line(row: Estimate, is_first: bool) -> list[str]:
         interval = " to ".join(row.shown(end, row.se) for end in row.interval) if row.se == row.se else row.note
-        return [row.param.name * is_first, ", ".join(row.labels), row.shown(row.value, row.se), f"{row.se:.3g}" if row.se == row.se else "-", interval]
+        return [
+            row.param.name * is_first,
+            ", ".join(row.labels),
+            row.shown(row.value, row.se),
+            f"{row.se:.3g}" if row.se == row.se else "-",
+            interval,
+        ]
 
     lines = [line(row, at == 0 or rows[at - 1].param is not row.param) for at, row in enumerate(rows)]
     return Grid(["", "", "estimate", "std. error", "95% interval"], lines, 2)
@@ -114,8 +148,13 @@ def _with_intervals(rows: list[Estimate]) -> Grid:
 
 def reading(record_data: dict, columns: dict[str, list[str]]) -> list[str]:
     """Which columns were read, and whatever else was decided about the file."""
-    lines = [f"{name} read {plural(len(own), 'column') + ':' if len(own) > 1 else 'the column'} {listing(own, 20)}" for name, own in columns.items()]
-    lines += [f"the {what} are in the column {record_data[what]}" for what in ("groups", "weights") if record_data.get(what)]
+    lines = [
+        f"{name} read {plural(len(own), 'column') + ':' if len(own) > 1 else 'the column'} {listing(own, 20)}"
+        for name, own in columns.items()
+    ]
+    lines += [
+        f"the {what} are in the column {record_data[what]}" for what in ("groups", "weights") if record_data.get(what)
+    ]
     lines += [f"set aside: {listing(record_data['set_aside'], 20)}"] * bool(record_data["set_aside"])
     return [f"  {line}" for line in (*lines, *record_data["notes"])]
 
@@ -123,13 +162,28 @@ def reading(record_data: dict, columns: dict[str, list[str]]) -> list[str]:
 def summary(model: Model, joint: Joint, record: Record) -> Screen:
     data, starts = record.data, record.starts
     consts = ", ".join(f"{name} = {value:g}" for name, value in record.consts.items() if not isinstance(value, list))
-    counted = f" in {plural(record.n, 'group')}" if model.group else f" with a total weight of {record.n:,.10g}" * bool(data["weights"])
-    title = f"{record.model}{f' ({consts})' * bool(consts)} fitted to {plural(data['rows'], 'row')}{counted} of {data['title']}"
-    figures = [["log-likelihood", f"{record.loglik:.4f}"], ["parameters", str(record.n_params)], ["AIC", f"{record.aic:.2f}"], ["BIC", f"{record.bic:.2f}"]]
+    counted = (
+        f" in {plural(record.n, 'group')}"
+        if model.group
+        else f" with a total weight of {record.n:,.10g}" * bool(data["weights"])
+    )
+    title = (
+        f"{record.model}{f' ({consts})' * bool(consts)} fitted to {plural(data['rows'], 'row')}{counted} of "
+        f"{data['title']}"
+    )
+    figures = [
+        ["log-likelihood", f"{record.loglik:.4f}"],
+        ["parameters", str(record.n_params)],
+        ["AIC", f"{record.aic:.2f}"],
+        ["BIC", f"{record.bic:.2f}"],
+    ]
     if any(param.prior for param in model.params):
         figures.insert(1, ["log posterior", f"{record.trace[-1]:.4f}"])
     ending = "Converged after" if record.converged else "NOT CONVERGED after"
-    course = f"{ending} {plural(len(record.trace), 'iteration')}; best reached by {starts['agreed']} of {plural(starts['tried'], 'start')}"
+    course = (
+        f"{ending} {plural(len(record.trace), 'iteration')}; best reached by {starts['agreed']} of "
+        f"{plural(starts['tried'], 'start')}"
+    )
     course += f" ({starts['collapsed']} collapsed)" * bool(starts["collapsed"])
     course += f", which began on a sample of {starts['sample']:,} rows" * bool(starts["sample"])
     numeric = [name for name, kind in record.updates.items() if kind == "numeric"]

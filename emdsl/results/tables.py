@@ -29,11 +29,16 @@ class Grid:
             space = " " * (widths[at] - width(cell))
             return cell + space if at < self.labels else space + cell
 
-        return "\n".join("  ".join(padded(at, cell) for at, cell in enumerate(row) if widths[at]).rstrip() for row in rows)
+        return "\n".join(
+            "  ".join(padded(at, cell) for at, cell in enumerate(row) if widths[at]).rstrip() for row in rows
+        )
 
     def as_html(self) -> str:
         def line(row: list[str], tag: str) -> str:
-            cells = (f'<{tag}{" style=text-align:left" * (at < self.labels)}>{html(cell)}</{tag}>' for at, cell in enumerate(row))
+            cells = (
+                f"<{tag}{' style=text-align:left' * (at < self.labels)}>{html(cell)}</{tag}>"
+                for at, cell in enumerate(row)
+            )
             return f"<tr>{''.join(cells)}</tr>"
 
         head = line(self.header, "th") if any(self.header) else ""
@@ -52,7 +57,9 @@ class Screen:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        return "\n".join(p.as_html() if isinstance(p, Grid) else f"<p>{'<br>'.join(map(html, p))}</p>" for p in self.parts if p)
+        return "\n".join(
+            p.as_html() if isinstance(p, Grid) else f"<p>{'<br>'.join(map(html, p))}</p>" for p in self.parts if p
+        )
 
 
 class Columns(dict[str, np.ndarray]):
@@ -60,7 +67,10 @@ class Columns(dict[str, np.ndarray]):
 
     def _head(self) -> Screen:
         count = len(next(iter(self.values())))
-        rows = [[f"{cell:.6g}" if isinstance(cell, float) else text_of(cell) for cell in row] for row in zip(*(c[:30].tolist() for c in self.values()))]
+        rows = [
+            [f"{cell:.6g}" if isinstance(cell, float) else text_of(cell) for cell in row]
+            for row in zip(*(c[:30].tolist() for c in self.values()))
+        ]
         return Screen([Grid(list(self), rows, 0), [f"... {count:,} rows in all"] * (count > 30)])
 
     def __repr__(self) -> str:
@@ -72,7 +82,11 @@ class Columns(dict[str, np.ndarray]):
 
 def _inert(text: str) -> str:
     """A spreadsheet would run a cell that begins like a formula."""
-    return f"'{text}" if text.lstrip(" ").startswith(FORMULA_START) and not NUMBER.fullmatch(text.strip().replace(",", ".")) else text
+    return (
+        f"'{text}"
+        if text.lstrip(" ").startswith(FORMULA_START) and not NUMBER.fullmatch(text.strip().replace(",", "."))
+        else text
+    )
 
 
 def as_csv(batches: Iterable[Columns]) -> Iterator[str]:

@@ -23,9 +23,23 @@ def validate(compiler: Compiler, record: Record) -> None:
     for variable in model.read:
         columns, count = record.columns[variable.name], shapes[variable.name][0]
         levels = record.levels[variable.name] if variable.levels is not None else [[]] * count
-        if len(columns) != count or len(levels) != count or not all(isinstance(text, str) for own in (columns, *levels) for text in own):
+        if (
+            len(columns) != count
+            or len(levels) != count
+            or not all(isinstance(text, str) for own in (columns, *levels) for text in own)
+        ):
             raise ValueError(f"the columns or levels of {variable.name} do not match the model")
-    for key in {"title", "rows", "groups", "weights", "has_header", "case", "missing", "set_aside", "notes"} - record.data.keys():
+    for key in {
+        "title",
+        "rows",
+        "groups",
+        "weights",
+        "has_header",
+        "case",
+        "missing",
+        "set_aside",
+        "notes",
+    } - record.data.keys():
         raise ValueError(f"data lacks {key}")
     str(summary(model, compiler.usual.derivation.joint, record))
     if record.selection:

@@ -79,14 +79,17 @@ class Chain:
             ring.over(ring.times(emissions[t], message), scales[t], out=self.after[t])
             message = self.advance(ring, self.after[t], moves[t].swapaxes(0, 1), t)
         self.states = self.in_order(states[:, :, 0] if ring is SCALED else np.exp(states[:, :, 0]))
-        logs = np.log(scales) if ring is SCALED else np.where(scales > -1e50, scales, -np.inf)
-        self.evidence = self.in_order((tops + logs)[:, 0])
+        tops += np.log(scales, out=scales) if ring is SCALED else np.where(scales > -1e50, scales, -np.inf)
+        self.evidence = self.in_order(tops[:, 0])
 
     def in_chunks(self, array: np.ndarray) -> np.ndarray:
         if array.shape[-1] < len(self.first):  # the same at every step
             return np.broadcast_to(array, (self.length, *array.shape))
-        padded = np.concatenate([array, array[..., : -len(self.first) % self.length]], -1)
-        return np.moveaxis(padded.reshape(*array.shape[:-1], -1, self.length).mT.copy(), -2, 0)
+        whole = (len(self.first) - 1) // self.length
+        chunks = np.empty((*array.shape[:-1], self.length, whole + 1), array.dtype)
+        chunks[..., :-1] = array[..., : whole * self.length].reshape(*array.shape[:-1], whole, self.length).mT
+        chunks[..., -1] = array[..., np.arange(whole * self.length, (whole + 1) * self.length) % len(self.first)]
+        return np.moveaxis(chunks, -2, 0)
 
     def in_order(self, array: np.ndarray) -> np.ndarray:
         return np.moveaxis(array, 0, -1).reshape(*array.shape[1:-1], -1)[..., : len(self.first)]

@@ -24,7 +24,9 @@ class Moments:
         between = [self.count * share * a * b.mT for a, b in itertools.combinations_with_replacement(gaps, 2)]
         # Step from the heavier side, as the mean of a block with no weight is arbitrary.
         is_heavier = share > 0.5
-        means = [np.where(is_heavier, b, a) + (share - is_heavier) * gap for a, b, gap in zip(self.means, other.means, gaps)]
+        means = [
+            np.where(is_heavier, b, a) + (share - is_heavier) * gap for a, b, gap in zip(self.means, other.means, gaps)
+        ]
         return Moments(count, means, [a + b + c for a, b, c in zip(self.scatters, other.scatters, between)])
 
 
@@ -90,7 +92,11 @@ class Squares:
     def moments(self, weight: np.ndarray) -> Moments:
         """Of each column by itself, under weights [..., n]."""
         sums = inner(np.atleast_2d(weight), self.table).reshape(*weight.shape[:-1], -1)[..., None, None]
-        count, first, second = sums[..., :1, :, :], sums[..., 1 : 1 + len(self.x), :, :], sums[..., -len(self.x) :, :, :]
+        count, first, second = (
+            sums[..., :1, :, :],
+            sums[..., 1 : 1 + len(self.x), :, :],
+            sums[..., -len(self.x) :, :, :],
+        )
         shift = per(first, count)
         scatter = second - first * shift
         if not (second <= MAX_CANCELLATION * scatter).all():

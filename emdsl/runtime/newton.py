@@ -58,7 +58,9 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Interval], batch: 
         again = q(params, {name: combined(along[name], basis, batch) for name in along})
         bend = -np.nan_to_num(again["curvature"])
         real = np.abs(bend.diagonal(0, -2, -1)) > 1e-9  # the rest are rounding errors, blown up
-        step = basis @ solve(bend * real[..., None] * real[..., None, :], np.nan_to_num(again["slope"]) * real)[..., None]
+        step = (
+            basis @ solve(bend * real[..., None] * real[..., None, :], np.nan_to_num(again["slope"]) * real)[..., None]
+        )
     else:
         step = basis @ ((slope * ~pinned)[..., None, :] @ basis / np.where(sizes > 0, sizes, np.inf)[..., None, :]).mT
     step = np.where(pinned, np.sign(slope) * ahead, step[..., 0])
