@@ -87,7 +87,7 @@ class Fit:
         return simulated(self._compiler.model, self._record, n, data, seed)[0]
 
     def _panels(self, data: Any, shape: tuple[int, int] | None) -> list[plots.Panel]:
-        model, record, panels = self._compiler.model, self._record, []
+        model, record, panels = self._compiler.model, self._record, list[plots.Panel]()
         if data is not None or self._bound:
             dataset = (
                 self._bound.data

@@ -170,7 +170,8 @@ class Model:
     ) -> Fit:
         """Fits a path, a frame, a dict of arrays or one array. `weights` is a column's name, or the weights themselves.
 
-        `tol` bounds the estimated distance of the log-likelihood from its limit. `progress` is called with a status line.
+        `tol` bounds the estimated distance of the log-likelihood from its limit.
+        `progress` is called with a status line.
         """
         options = _options(init, restarts, seed, max_iter, tol, accelerate, threads, progress)
         bound = self._bind(data, columns, weights, progress)
@@ -182,7 +183,8 @@ class Model:
     ) -> Selection:
         """Fits each combination of some consts, as in `select(data, K=range(1, 7))`, and picks the lowest BIC.
 
-        It takes the keywords of `fit` too. `lrt` is the number of bootstrap replicates for testing each against the last.
+        It takes the keywords of `fit` too.
+        `lrt` is the number of bootstrap replicates for testing each value against the last.
         """
         given: Any = {key: keywords.pop(key) for key in FitOptions.__annotations__ if key in keywords}
         ranges = {

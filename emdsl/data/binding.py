@@ -38,7 +38,7 @@ class Tally:
     rows: int = 0
     weight: float = 0
     empty: int = 0
-    missing: dict[str, np.ndarray] = field(default_factory=dict)  # cells, in each column of each variable
+    missing: dict[str, Any] = field(default_factory=dict)  # cells, in each column of each variable
     groups: int = 0
 
     def count(self, rows: Block, model: Model) -> None:

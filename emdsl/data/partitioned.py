@@ -65,6 +65,7 @@ def bind(model: Model, data: Any, choices: Choices, weights: str | None) -> Boun
     except ImportError:
         raise Error("this needs Dask. Install it with: pip install 'dask[distributed]'") from None
     opener: Callable[..., Table]
+    sources: list[tuple]
     if isinstance(data, File):
         paths = files.expand(data.path)
         opener, wanted = files.read, wanted_names(model, choices, weights)

@@ -54,9 +54,7 @@ def _table(expr: Expr, variable: Variable, values: Mapping[Array, Any]) -> np.nd
     return np.where(np.logical_or.reduce([np.atleast_2d(gap).any(0) for gap in gaps.values()]), np.nan, table)
 
 
-def _outside(
-    x: np.ndarray, low: np.ndarray, high: np.ndarray, support: Support, open_ends: tuple[bool, bool]
-) -> np.ndarray:
+def _outside(x: np.ndarray, low: Any, high: Any, support: Support, open_ends: tuple[bool, bool]) -> np.ndarray:
     bad = (x <= low if open_ends[0] else x < low) | (x >= high if open_ends[1] else x > high)
     return bad | (np.floor(x) < x) if support.whole else bad
 
@@ -100,8 +98,7 @@ def _bad_values(model: Model, variable: Variable, values: Mapping[Array, Any]) -
             and not refs(branch.support.low + branch.support.high)
         ):
             return
-        for low, high in _edges(model, variable, branch.support, values):
-            options.append((branch, low, high))
+        options += [(branch, low, high) for low, high in _edges(model, variable, branch.support, values)]
     bad = np.logical_and.reduce(
         [_outside(x, low, high, branch.support, _open_ends(branch, values)) for branch, low, high in options]
     )
@@ -141,10 +138,11 @@ def _edges(
     ranges = [range(first, first + int(evaluate(count, values))) for first, count in filter(None, states)]
     for chosen in itertools.product(*ranges):
         case = dict(zip(hidden, map(sympy.Integer, chosen)))
-        yield tuple(
-            _table(rewrite(e, lambda node, case=case: case.get(node, node)), variable, values)
-            for e in (support.low, support.high)
-        )  # type: ignore[misc]
+        yield tuple(_table(_in_case(edge, case), variable, values) for edge in (support.low, support.high))
+
+
+def _in_case(expr: Expr, case: Mapping[Expr, Expr]) -> Expr:
+    return rewrite(expr, lambda node: case.get(node, node))
 
 
 def _open_ends(law: Law, values: Mapping[Array, Any]) -> tuple[bool, bool]:

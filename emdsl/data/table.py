@@ -130,7 +130,8 @@ def _as_array(values: Any, name: str) -> np.ndarray:
     try:
         array = np.asarray(values)
         if np.ma.isMaskedArray(values):
-            array = np.where(np.ma.getmaskarray(values), np.nan if array.dtype.kind in "biuf" else None, array)
+            array = array.astype(float if array.dtype.kind in "biuf" else object)
+            array[np.ma.getmaskarray(values)] = np.nan
     except ValueError:
         array = np.empty(())
     if array.ndim not in (1, 2):

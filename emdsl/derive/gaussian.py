@@ -6,6 +6,7 @@ joint at that mean times the normal's constant, so the terms stay as they are, w
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import sympy
 from sympy import Add, Expr, S
@@ -14,7 +15,7 @@ from emdsl.algebra.calculus import contract, curvature, degree, derivative
 from emdsl.algebra.identities import log_of
 from emdsl.algebra.indices import all_indices, arrays, holds, rename, substitute, summands, total
 from emdsl.algebra.nodes import Delta, Inverse, Log, LogDet, Masked, Seen
-from emdsl.algebra.symbols import Index, Look, Ref, size_symbol
+from emdsl.algebra.symbols import Array, Index, Look, Ref, size_symbol
 from emdsl.derive.conjugate import NotConjugate, by_statistic
 from emdsl.derive.joint import Continuous, Term
 from emdsl.derive.steps import Gaussian, Names, collect, unit_of
@@ -131,6 +132,10 @@ def _without_scale(unknowns: list[Continuous], terms: list[Term]) -> tuple[Expr,
     return scales[0], plain
 
 
+def _where_seen(cells: Array, ref: Ref) -> Expr:
+    return Masked(Seen(cells[ref.indices]), cells[ref.indices])
+
+
 def _missing_cells(step: Gaussian, names: Names) -> tuple[Gaussian, Expr, dict[Continuous, Callable[[Ref], Expr]]]:
     """Which entries of the stack are unknown, and each unknown's value where it is known (else zero)."""
     pattern = Index("o", size_symbol("#patterns"), "lookup", "#pattern")
@@ -141,7 +146,7 @@ def _missing_cells(step: Gaussian, names: Names) -> tuple[Gaussian, Expr, dict[C
         if variable.kind == "observed":
             cells = names.array(f"lacks_{variable.name}", "posterior", Look("u"), True)
             hidden.append(is_hidden := cells[(*variable.entry.indices[:-1], pattern)])
-            known[unknown] = lambda ref, cell=variable.array: Masked(Seen(cell[ref.indices]), cell[ref.indices])  # type: ignore[misc]
+            known[unknown] = partial(_where_seen, variable.array)
         parts.append(contract(seed(step, *step.axes[:1])(unknown.entry) * is_hidden, *filter(None, [unknown.axis])))
     if not hidden:
         return step, S.One, known

@@ -96,6 +96,10 @@ class Joint:
     lookups: tuple[tuple[Index, Expr], ...]  # each with the position that a row's data gives it
     row: tuple[Index, ...]  # the plates of a row
 
+    @property
+    def hidden(self) -> list[Variable]:
+        return list(dict.fromkeys([c.variable for c in self.classes] + [u.variable for u in self.continuous]))
+
 
 def becomes_latent(model: Model, variable: Variable) -> bool:
     """Whether a missing cell leaves an unknown behind, or only drops a factor."""

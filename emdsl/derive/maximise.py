@@ -49,8 +49,8 @@ def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) 
         rule = {"simplex": rules.proportions, "covariance": rules.covariance}.get(param.domain.kind, rules.scalar)
         try:
             updates += [_also_unexpanded(rule, rule(q, target), expectation, priors) for target in targets[param.array]]
-        except NoFormula as reason:
-            reasons[param.array] = str(reason)
+        except NoFormula as refusal:
+            reasons[param.array] = str(refusal)
     for block in _connected(list(reasons), q):
         updates = _with_numeric(model, block, reasons[block[0]], updates, q)
 

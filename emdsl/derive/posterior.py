@@ -43,7 +43,7 @@ def _both(step: Enumeration | Chain, further: Posterior) -> tuple[Index, ...]:
 
 
 def posterior(model: Model, joint: Joint, names: Names) -> Posterior:
-    terms, steps = list(joint.terms), []
+    terms, steps = list(joint.terms), list[Step]()
     classes, continuous = list(joint.classes), list(joint.continuous)
     step: Step
     levels = dict.fromkeys([unknown.plates for unknown in continuous] + [c.plates for c in classes])
@@ -128,8 +128,8 @@ def _tables(classes: list[Class], value: Expr, names: Names, beside: Expr = S.On
     """The log joint with the summed indices first, its posterior, and its evidence."""
     summed, plates = [c.index for c in classes], classes[0].plates
     unit, name = unit_of(plates), "_".join(dict.fromkeys(c.variable.name for c in classes))
-    others = {*free(value), *free(beside), *plates} - {*summed, classes[0].previous, ROW}
-    others = (*(index for index in ordered(others) if not index.follows_row), unit)
+    given = {*free(value), *free(beside), *plates} - {*summed, classes[0].previous, ROW}
+    others = (*(index for index in ordered(given) if not index.follows_row), unit)
     suffix = f"_{name}" if "r" in names.taken else ""
     log_joint = names.array(f"log_joint{suffix}", "posterior", Look("s"))[(*summed, *others)]
     conditional = names.array(f"r{suffix}", "posterior", Look("r"), True)[(*summed, *others)]

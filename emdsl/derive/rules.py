@@ -171,7 +171,8 @@ def _without_common_factor(matrix: Expr, vector: Expr, axes: set[Index]) -> tupl
     terms = [*Add.make_args(matrix), *Add.make_args(vector)]
     shared = set.intersection(*({f for f in Mul.make_args(term) if f.is_positive} for term in terms))
     common = Mul(*(factor for factor in shared if free(factor).isdisjoint(axes)))
-    return tuple(Add(*(term / common for term in Add.make_args(side))) for side in (matrix, vector))  # type: ignore[return-value]
+    matrix, vector = (Add(*(term / common for term in Add.make_args(side))) for side in (matrix, vector))
+    return matrix, vector
 
 
 def covariance(q: Sequence[Summand], target: Ref) -> Covariance:

@@ -24,6 +24,10 @@ class Feature:
     axis: Index | None  # if it is a vector
     summed: bool  # whether the residual sums along that axis
 
+    @property
+    def sums(self) -> tuple[Index, ...]:
+        return (self.axis,) if self.axis and self.summed else ()
+
 
 @dataclass(frozen=True)
 class Square:

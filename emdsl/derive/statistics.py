@@ -160,7 +160,8 @@ def _residuals(part: _Expected, piece: Piece, square: Square, names: Names) -> t
 
 
 def _expected(term: Term, posterior: Posterior) -> Iterator[_Expected]:
-    normal, parts = None, [(S.One, term.body, ())]
+    normal = None
+    parts: list[tuple[Expr, Expr, tuple[Index, ...]]] = [(S.One, term.body, ())]
     for step in posterior.steps:
         if isinstance(step, Gaussian) and holds(term.body, *(unknown.array for unknown in step.unknowns)):
             normal = step
@@ -171,7 +172,8 @@ def _expected(term: Term, posterior: Posterior) -> Iterator[_Expected]:
         involved = {*free(body), *free(moment), *dict(term.when)}
         involved |= {index for ref in (*normal.means, normal.variance) for index in free(ref)} if normal else set()
         for step in posterior.steps:
-            involved |= {step.state.previous} if isinstance(step, Chain) and term.is_transition else set()
+            if isinstance(step, Chain) and step.state.previous and term.is_transition:
+                involved.add(step.state.previous)
         weight = posterior.weight({index for index in involved if index.kind == "class"})
         summed = [i for i in free(weight) if i.kind == "class"] + [i for i in term.plates if i.kind == "plain"]
         over = ordered({*summed, *inside} - set(dict(term.when)))
@@ -251,7 +253,7 @@ class _Table:
         moments = self._moments(part, batch, weight, tuple(replace(f, value=v) for f, v in zip(features, values)))
 
         def linear(feature: Feature, value: Expr) -> Expr:
-            return total(feature.coefficient * value, *[feature.axis] * feature.summed)
+            return total(feature.coefficient * value, *feature.sums)
 
         count = self._named(part, piece.inner, piece.mask, over, keep)
         terms = [count * square.of(square.offset + Add(*map(linear, features, moments.means)))]
@@ -259,7 +261,7 @@ class _Table:
             left, right = features[a], features[b]
             names = dict(zip(square.axes, square.axes[1:]))
             if right.summed:
-                names[right.axis] = scatter.indices[-1]
+                names |= dict.fromkeys(right.sums, scatter.indices[-1])
             elif right.axis:
                 scatter = rename(scatter, {scatter.indices[-1]: square.axes[1]})
             if part.normal:
@@ -272,11 +274,7 @@ class _Table:
                     else ()
                 )
                 scatter += self._sum(part, summand, over, wide, f"uncertainty_{scatter.array.name}", Look("U"), pair)
-            summed = [
-                axis
-                for axis in (left.axis if left.summed else None, names.get(right.axis) if right.summed else None)
-                if axis
-            ]
+            summed = [*left.sums, *(names[axis] for axis in right.sums)]
             product = left.coefficient * rename(right.coefficient, names) * square.metric * scatter
             terms.append((1 if a == b else 2) * total(product, *summed, *square.axes))
         return [total(piece.outer * term, *ordered(keep - set(part.guards))) for term in terms]

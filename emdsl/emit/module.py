@@ -1,6 +1,7 @@
 """The whole module: constants, the derived functions, a small `fit`, and the kernels that they call."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,10 +27,7 @@ class Module:
 
 def emit(derivation: Derivation, describe: Describe) -> Module:
     model = derivation.model
-    users = [
-        array.name
-        for array in (*model.consts, *model.free_sizes, *(x.array for x in (*model.params, *model.variables)))
-    ]
+    users = model.names
     reserved = [*OWN_NAMES.split(), *library.IMPORTS, *library.definitions()]
     names = Identifiers(reserved, users)
     functions = Functions(derivation, lambda: Identifiers(reserved, users), describe)
@@ -55,9 +53,8 @@ def emit(derivation: Derivation, describe: Describe) -> Module:
 def _constant(value: np.ndarray) -> str:
     if not value.ndim:
         return number(float(value))
-    text = np.array2string(
-        np.asarray(value), WIDTH - 30, separator=", ", prefix="    ", formatter={"all": number}, threshold=value.size
-    )
+    style: Any = {"all": number}
+    text = np.array2string(value, WIDTH - 30, separator=", ", prefix="    ", formatter=style, threshold=value.size)
     return f"np.array({text}, float)" if "\n" not in text else f"np.array(\n    {text},\n    float,\n)"
 
 

@@ -26,7 +26,7 @@ def _to_line(unknown: Unknown, x: np.ndarray) -> np.ndarray:
         return np.tril(root, -1) + np.eye(x.shape[-1]) * np.log(spread)
     if unknown.is_real:
         return x
-    below = np.log(x - unknown.low) if unknown.low > -np.inf else 0
+    below = np.log(x - unknown.low) if unknown.low > -np.inf else np.zeros_like(x)
     return below - (np.log(unknown.high - x) if unknown.high < np.inf and unknown.kind != "simplex" else 0)
 
 

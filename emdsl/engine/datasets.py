@@ -15,7 +15,7 @@ from emdsl.engine.program import Params, load
 from emdsl.errors import DataError
 from emdsl.runtime.blocks import Block, add, blocks_of
 
-Totals = dict[str, Any]
+Totals = dict[Any, Any]
 RESERVE = 50_000  # rows kept in memory, for the starts, when the rest are not
 SEGMENT = 500  # steps of a chain that are sampled together
 

@@ -124,7 +124,7 @@ def _size(unknown: Unknown, value: np.ndarray) -> float:
 
 
 def runaways(problem: Problem, small: Problem, point: Point) -> list[Edge]:
-    """Coefficients that can be doubled at no cost, but not done without, as where a covariate separates the outcomes."""
+    """Coefficients that can grow at no cost but not be done without, as where a covariate separates outcomes."""
     names = [u.name for u in problem.program.unknowns if u.is_real and u.is_numeric and u.is_smooth]
     entries = [(name, entry) for name in names for entry in np.ndindex(point.params[name].shape)]
     by_class = [
@@ -142,14 +142,13 @@ def runaways(problem: Problem, small: Problem, point: Point) -> list[Edge]:
     base = small.at(point.params).objective if entries else 0
     for chosen in [[entry] for entry in entries[:100]] + [entries, *by_class] * (len(entries) > 1):
         if (
-            not any(Edge(name, entry, True) in found for name, entry in chosen)
-            and abs(loss(small, base, chosen, 1.7)) < FLAT
+            any(Edge(name, entry, True) in found for name, entry in chosen)
+            or abs(loss(small, base, chosen, 1.7)) > FLAT
         ):
-            if (
-                loss(problem, point.objective, chosen, 1.7) < FLAT
-                and loss(problem, point.objective, chosen, 0.05) > 20 * FLAT
-            ):
-                found += [Edge(name, entry, True) for name, entry in chosen if point.params[name][entry]]
+            continue
+        growing, shrinking = (loss(problem, point.objective, chosen, factor) for factor in (1.7, 0.05))
+        if growing < FLAT and shrinking > 20 * FLAT:
+            found += [Edge(name, entry, True) for name, entry in chosen if point.params[name][entry]]
     return found
 
 

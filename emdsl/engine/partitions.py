@@ -29,7 +29,7 @@ def _draw(weight: np.ndarray, rng: Rng, size: int) -> np.ndarray:
 
 def _spread_out(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng, tries: int) -> np.ndarray:
     """k-means++: each centre is the best of `tries` rows drawn by their distance from the centres so far."""
-    lengths, nearest, chosen = (features**2).sum(0), np.full(len(weight), np.inf), []
+    lengths, nearest, chosen = (features**2).sum(0), np.full(len(weight), np.inf), list[int]()
     for _ in range(classes):
         candidates = _draw(weight * nearest, rng, tries) if chosen else _draw(weight, rng, 1)
         options = np.minimum(nearest, np.maximum(_distances(features, features[:, candidates]) + lengths, 0))

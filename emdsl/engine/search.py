@@ -90,7 +90,7 @@ class _Search:
         self.tried = 0
 
     def outcome(self) -> Outcome:
-        interrupted, found = False, []
+        interrupted, found = False, list[edges.Edge]()
         try:
             self._explore()
             best, found = self._finish()
@@ -106,7 +106,7 @@ class _Search:
         classes = memberships(self.problem, point.params)
         few = self.small.on(self.small.data.sample(300, np.random.default_rng(0), self.program.has_chain))
         symmetries = Symmetries(few, point.params)
-        orders = {}
+        orders: dict[tuple[str, int], np.ndarray] = {}
         if best.number or not self.starts.given:  # a given start keeps its own order
             for latent in self.program.classes:
                 order = symmetries.sort_classes(latent, classes[latent.name])

@@ -71,7 +71,7 @@ def exponential(show: Notation, log: Expr) -> Math:
                     fenced(show(argument)) if isinstance(argument, Add) else show(argument)
                 )
             elif abs(power) == 1:
-                (plain if power > 0 else divisors).append(base)
+                (plain if power > 0 else divisors).append(_bare([base]))
             else:
                 powers.append(raised(_whole(base), show(power)))
         elif term != 0:
@@ -89,7 +89,7 @@ def _bare(factors: list[Math]) -> Math:
     if (
         len(factors) == 1
         and isinstance(first := factors[0][0], Fence)
-        and first.text == "("
+        and first.text in "(["
         and isinstance(factors[0][-1], Fence)
     ):
         return factors[0][1:-1]

@@ -39,6 +39,7 @@ def diagram(model: Model, letters: Letters) -> str:
 
     def arrow(source: str, target: str) -> str:
         (x0, y0), (x1, y1) = at[source], at[target]
+        y0 += 30 if y0 == TOP and model.param(source).shape else 12 * (y0 == TOP)  # from under a parameter's plate
         if y0 == y1 and abs(x1 - x0) > 1.5 * (width - 60) / len(variables):  # around the nodes between
             path = (
                 f"M{x0:.0f} {y0 + RADIUS} Q{(x0 + x1) / 2:.0f} {y0 + 62} "
@@ -46,7 +47,7 @@ def diagram(model: Model, letters: Letters) -> str:
             )
         else:
             length = ((x1 - x0) ** 2 + (y1 - y0) ** 2) ** 0.5
-            dx, dy, start = (x1 - x0) / length, (y1 - y0) / length, RADIUS if y0 == y1 else 14
+            dx, dy, start = (x1 - x0) / length, (y1 - y0) / length, RADIUS * (y0 == y1)
             path = (
                 f"M{x0 + start * dx:.0f} {y0 + start * dy:.0f} L{x1 - (RADIUS + 1) * dx:.0f} "
                 f"{y1 - (RADIUS + 1) * dy:.0f}"
@@ -59,7 +60,7 @@ def diagram(model: Model, letters: Letters) -> str:
     for param in params:
         x, y = at[param.name]
         parts += [
-            plate(x - 40, y - 22, x + 40, y + 34, "×".join(map(str, param.shape))) * bool(param.shape),
+            plate(x - 40, y - 22, x + 40, y + 30, "×".join(map(str, param.shape))) * bool(param.shape),
             label(param.name, x, y),
         ]
         parts += [arrow(param.name, variable.name) for variable in users[param.name]]

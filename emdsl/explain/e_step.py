@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+import sympy
 from sympy import Add, Expr
 
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import free, holds, rename, walk
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, ordered
+from emdsl.algebra.symbols import GROUP, ROW, Array, Look, ordered
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.steps import Chain, Conjugate, Definition, Enumeration, Gaussian, Step
 from emdsl.explain import forms
@@ -130,7 +131,7 @@ class EStep:
         assert j
         others = step.conditional.indices[1:-1]
 
-        def at(letter: str, state: Index, row: Expr) -> Math:
+        def at(letter: str, state: Expr, row: Expr) -> Math:
             return (Script(show.letters.own(letter), show.subscript([row, state, *others])),)
 
         def scale(row: Expr) -> Math:
@@ -141,7 +142,7 @@ class EStep:
 
         log_joint = self._short(forms.inlined(step.log_joint.value, *inline))
         for value, case in forms.by_case(log_joint, k) or [(k, log_joint)]:
-            yield related(at("e", k * 0 + value, ROW), "=", exponential(show, case))
+            yield related(at("e", sympy.S.Zero + value, ROW), "=", exponential(show, case))
         arriving = join([at("e", k, ROW), (Big("∑", show(j)),), at("α", j, ROW - 1), move(ROW)], GAP)
         yield related(at("α", k, ROW), "=", (Fraction(arriving, scale(ROW)),))
         leaving = join([(Big("∑", show(k)),), move(ROW + 1), at("e", k, ROW + 1), at("β", k, ROW + 1)], GAP)
@@ -193,7 +194,7 @@ class EStep:
         )
         names = [show(definition.ref) for definition in step.parameters]
         names = [names[0], (*word("rate"), Mark("="), *names[1])] if step.family == "gamma" else names
-        statistics = join([show(statistic) for statistic, _ in step.collected], GAP, *word("and"), GAP)
+        statistics = join([show(statistic) for statistic, _ in step.collected], *word(" and "))
         variable = hidden if step.power == 1 else raised(hidden, show(step.power))
         yield say(
             f"This is linear in {{}}, as the log of a {step.family} density is. So the posterior of {{}} is {{}}, with",

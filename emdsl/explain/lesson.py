@@ -28,12 +28,12 @@ from emdsl.explain.symbols import (
 def lesson(derivation: Derivation, brief: bool = False, why: bool = False) -> list[Block]:
     model, show = derivation.model, Notation(derivation.model)
     e_step, m_step = EStep(derivation, show), MStep(derivation, show)
-    opening = [
+    opening: list[Block] = [
         *[Paragraph((model.comment,))] * bool(model.comment),
         Listing(model.body),
         Drawing(diagram(model, show.letters)),
     ]
-    sections = {
+    sections: dict[str, list[Block]] = {
         "The model": [*opening, *setting.draws(derivation, show), *setting.likelihood(derivation, show)],
         "The complete-data log-likelihood": list(setting.complete_data(derivation, show)),
         "The E-step": list(e_step.explained()),
@@ -69,7 +69,7 @@ def _box(derivation: Derivation, show: Notation, e_step: EStep, m_step: MStep) -
 
 def _jensen(derivation: Derivation, show: Notation) -> Iterator[Block]:
     model, joint = derivation.model, derivation.joint
-    variables = list(dict.fromkeys([c.variable for c in joint.classes] + [u.variable for u in joint.continuous]))
+    variables = joint.hidden
     if not variables:
         yield say("Nothing is hidden, so the M-step raises the likelihood itself.")
         return

@@ -57,12 +57,9 @@ def _label(text: str) -> Symbol:
 
 class Letters:
     def __init__(self, model: Model) -> None:
-        users = [*model.consts, *model.free_sizes, *(named.array for named in (*model.params, *model.variables))]
         self.users: dict[str, Script] = {}
-        for array in users:  # mu and μ must not look alike
-            self.users[array.name] = (
-                Script(Name(array.name)) if spelt(array.name) in self.users.values() else spelt(array.name)
-            )
+        for name in model.names:  # mu and μ must not look alike
+            self.users[name] = Script(Name(name)) if spelt(name) in self.users.values() else spelt(name)
         self.taken = {script.base.text for script in self.users.values() if isinstance(script.base, Name)}
         self.ours: dict[str, Name] = {}
         self.derived: dict[Array, Script] = {}

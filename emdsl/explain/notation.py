@@ -11,6 +11,8 @@ from emdsl.algebra.indices import arrays, free, opened, refs, rename, unnest
 from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.symbols import GROUP, ROW, Index, Ref, ordered
 from emdsl.derive.joint import FIRST
+from emdsl.explain.arrangement import divides, is_linear, is_sum, place_in_product, reading_order, side_by_side, tight
+from emdsl.explain.functions import condition, function, logarithm, normaliser_of, under_the_log
 from emdsl.explain.letters import Letters
 from emdsl.explain.symbols import (
     COMMA,
@@ -26,7 +28,6 @@ from emdsl.explain.symbols import (
     Radical,
     Script,
     applied,
-    depths,
     fenced,
     join,
     raised,
@@ -38,7 +39,6 @@ from emdsl.model.ir import Model
 Axis = Index | None
 TRANSPOSED: Math = (Mark("ᵀ"),)
 LONG = 34  # symbols, past which a numerator leaves its fraction so that the line can break
-NAMED = {sympy.sin: "sin", sympy.cos: "cos", sympy.atan2: "atan2", nodes.Logistic: "logistic", nodes.Sign: "sign"}
 
 
 class Expect(nodes.Node):
@@ -61,7 +61,7 @@ class Notation:
         row, column = (axis if axis in own else None for axis in (row, column))
         if isinstance(expr, Add):
             return self._sum(expr, row, column)
-        if isinstance(expr, Mul | nodes.Over) or expr.is_Rational and not expr.is_Integer or _divides(expr):
+        if isinstance(expr, Mul | nodes.Over) or expr.is_Rational and not expr.is_Integer or divides(expr):
             return self._product(expr, row, column)
         if isinstance(expr, Ref):
             return self._entry(expr, row, column)
@@ -90,8 +90,8 @@ class Notation:
         )
         return join(parts) if is_plain else join(parts, Mark(","))
 
-    def indicator(self, condition: Math) -> Math:
-        return (Name("1", "bold"), *fenced(condition, "[]"))
+    def indicator(self, test: Math) -> Math:
+        return (Name("1", "bold"), *fenced(test, "[]"))
 
     def _entry(self, ref: Ref, row: Axis, column: Axis) -> Math:
         look = ref.array.look
@@ -135,7 +135,7 @@ class Notation:
             return raised(fenced(self._sum(expr, column, None)), TRANSPOSED)
 
         def order(term: Expr) -> tuple:
-            return bool(factors_of(term)[0] < 0), bool(term.is_number), _reading_order(term)
+            return bool(factors_of(term)[0] < 0), bool(term.is_number), reading_order(term)
 
         math: Math = ()
         for term in sorted(expr.args, key=order):
@@ -160,8 +160,8 @@ class Notation:
             return (MINUS, *root) if number < 0 else root
         hidden = {row, column} - {None}
         scalars = [factor for factor in factors if free(factor).isdisjoint(hidden)]
-        above = sorted((factor for factor in scalars if not _divides(factor)), key=_place_in_product)
-        below = sorted((1 / factor for factor in scalars if _divides(factor)), key=_place_in_product)
+        above = sorted((factor for factor in scalars if not divides(factor)), key=place_in_product)
+        below = sorted((1 / factor for factor in scalars if divides(factor)), key=place_in_product)
         tops = [self._over(f, None, None) if isinstance(f, nodes.Over) else self(f) for f in above]
         if hidden:
             rest = [factor for factor in factors if factor not in scalars]
@@ -178,11 +178,11 @@ class Notation:
             p, q = sympy.Float(abs(number)), 1
         sign: Math = (MINUS,) * bool(number < 0)
         count = [self._scalar(S.One * p)] * (p != 1)
-        bottom = _side([(Number(str(q)),)] * (q != 1) + bottoms)
+        bottom = side_by_side([(Number(str(q)),)] * (q != 1) + bottoms)
         if not bottom:
-            top = _side(count + tops)
-            return (*sign, *(fenced(top) if sign and _is_sum(top) else top))
-        top = _side(count + tops)
+            top = side_by_side(count + tops)
+            return (*sign, *(fenced(top) if sign and is_sum(top) else top))
+        top = side_by_side(count + tops)
         has_function = any(isinstance(s, Big | Fraction) or isinstance(s, Name) and s.style == "upright" for s in top)
         if (
             len(top) > LONG
@@ -193,18 +193,18 @@ class Notation:
             lead = [
                 part for part in tops[:1] if len(part) == 1 and not isinstance(part[0], Fraction) and len(tops) == 2
             ]
-            rest = _side([part for part in tops if part not in lead] or [()])
+            rest = side_by_side([part for part in tops if part not in lead] or [()])
             return (
                 *sign,
-                Fraction(_side(count + lead) or (Number("1"),), bottom),
+                Fraction(side_by_side(count + lead) or (Number("1"),), bottom),
                 GAP,
-                *(fenced(rest) if _is_sum(rest) else rest),
+                *(fenced(rest) if is_sum(rest) else rest),
             )
         return (*sign, Fraction(top or (Number("1"),), bottom))
 
     def _over(self, expr: Expr, row: Axis, column: Axis) -> Math:
         """An index that joins two vectors or matrices is a matrix product. The others keep their sum signs."""
-        bound, body = unnest(expr, filter(None, (row, column))) if _is_linear(expr) else (expr.bound, expr.body)
+        bound, body = unnest(expr, filter(None, (row, column))) if is_linear(expr) else (expr.bound, expr.body)
         factors = [
             part
             for f in Mul.make_args(body)
@@ -215,7 +215,7 @@ class Notation:
             for i in bound
             if i.kind == "plain"
             and i not in self.plates
-            and [_is_linear(f) for f in factors if i in free(f)] == [True] * 2
+            and [is_linear(f) for f in factors if i in free(f)] == [True] * 2
         }
         try:
             if not inner:
@@ -223,24 +223,24 @@ class Notation:
             linked = [f for f in factors if not free(f).isdisjoint({*inner, row, column})]
             chain = self._chain(linked, row, column, inner)
             number, others = factors_of(Mul(*(f for f in factors if f not in linked)))
-            tops = [self(f) for f in sorted(others, key=_place_in_product) if not _divides(f)]
-            math = self._scaled(number, [*tops, chain], [self(1 / f) for f in others if _divides(f)])
+            tops = [self(f) for f in sorted(others, key=place_in_product) if not divides(f)]
+            math = self._scaled(number, [*tops, chain], [self(1 / f) for f in others if divides(f)])
         except _NoMatrix:
             inner, math = set(), self(body, row, column)
         signs = [
             (Big("∑", self(index)),)
             for index in sorted(ordered(set(bound) - inner), key=lambda i: i not in (ROW, GROUP))
         ]
-        return _side([join(signs, GAP), math], is_open=True)
+        return side_by_side([join(signs, GAP), math], is_open=True)
 
     def _chain(self, factors: list[Expr], row: Axis, column: Axis, inner: set[Index] | None = None) -> Math:
         """Factors in the order in which their hidden indices link up, from `row` to `column`."""
         hidden = {*(inner or ()), row, column} - {None}
-        waiting, parts, at = sorted(factors, key=_reading_order), [], row
+        waiting, parts, at = sorted(factors, key=reading_order), list[Math](), row
         is_trace = False
         while waiting:
             ends = [free(factor) & hidden for factor in waiting]
-            if any(len(own) > 2 for own in ends) or any(_divides(f) and len(own) > 1 for f, own in zip(waiting, ends)):
+            if any(len(own) > 2 for own in ends) or any(divides(f) and len(own) > 1 for f, own in zip(waiting, ends)):
                 raise _NoMatrix
             vectors = [i for i, own in enumerate(ends) if len(own) == 1 and (at is None or at in own)]
             matrices = [i for i, own in enumerate(ends) if len(own) == 2 and at in own]
@@ -253,7 +253,7 @@ class Notation:
                 parts.append(
                     applied(
                         word("diag"),
-                        join([fenced(e) if _is_sum(e) and len(scales) > 1 else e for e in entries], Operator("∘")),
+                        join([fenced(e) if is_sum(e) and len(scales) > 1 else e for e in entries], Operator("∘")),
                     )
                 )
             elif matrices:
@@ -273,7 +273,7 @@ class Notation:
                 raise _NoMatrix
         if at != column and not is_trace:
             raise _NoMatrix
-        return applied(word("tr"), _side(parts)) if is_trace else _side(parts) or (Name("I", "bold"),)
+        return applied(word("tr"), side_by_side(parts)) if is_trace else side_by_side(parts) or (Name("I", "bold"),)
 
     def _matrix_node(self, expr: Expr, row: Axis, column: Axis) -> Math:
         match expr:
@@ -283,11 +283,11 @@ class Notation:
                 other = next(arg for arg in expr.args if arg != (row or column))
                 return (Script(Name("e", "bold"), self(other), TRANSPOSED if column else ()),)
             case nodes.Inverse() if set(expr.args[3:]) == {row, column}:
-                return raised(_tight(self(expr.body, *expr.bound)), (MINUS, Number("1")))
+                return raised(tight(self(expr.body, *expr.bound)), (MINUS, Number("1")))
             case nodes.Rows():
                 return self._rows(expr, self(expr.args[0], row, column))
             case nodes.Masked() if free(expr.args[0]).isdisjoint((row, column)):
-                return _side([self(expr.args[0]), self(expr.args[1], row, column)])
+                return side_by_side([self(expr.args[0]), self(expr.args[1], row, column)])
             case nodes.Masked() if expr.args[0] == nodes.Seen(expr.args[1]):
                 return raised(self(expr.args[1], row or column), (*word("seen"), *TRANSPOSED * bool(column)))
             case nodes.Pick() if expr.args[0] == (row or column) and not (row and column):
@@ -295,10 +295,10 @@ class Notation:
                 return raised(listed, TRANSPOSED) if column else listed
             case Expect():
                 return self._expectation(expr, self(expr.args[0], row, column))
-            case sympy.exp() if row and not column and isinstance(normaliser := _normaliser(expr), nodes.LogSumExp):
+            case sympy.exp() if row and not column and isinstance(normaliser := normaliser_of(expr), nodes.LogSumExp):
                 return applied(word("softmax"), self(normaliser.body, normaliser.bound[0]))
             case Pow() if row and not column and expr.exp.is_number:
-                return raised(_tight(self(expr.base, row)), self(expr.exp))
+                return raised(tight(self(expr.base, row)), self(expr.exp))
         raise _NoMatrix
 
     def _expectation(self, expr: Expr, body: Math) -> Math:
@@ -308,7 +308,7 @@ class Notation:
         where = [(Operator("∈"), *self(index)) for index in expr.args[1:]]
         if expr.args[0] == 1:
             return (Script(self.letters.own("N"), self.subscript(expr.args[1:])),)
-        return _side([(Big("∑", (*self(ROW), *join(where))),), body], is_open=True)
+        return side_by_side([(Big("∑", (*self(ROW), *join(where))),), body], is_open=True)
 
     def _scalar(self, expr: Expr) -> Math:
         match expr:
@@ -326,7 +326,7 @@ class Notation:
                 return (
                     (Radical(self(expr.base)),)
                     if expr.exp == S.Half
-                    else raised(_tight(self(expr.base)), self(expr.exp))
+                    else raised(tight(self(expr.base)), self(expr.exp))
                 )
             case nodes.Rows():
                 return self._rows(expr, self(expr.args[0]))
@@ -337,155 +337,19 @@ class Notation:
             case nodes.LogDet():
                 return (*word("log"), GAP, *fenced(self.tensor(expr.body, expr.bound), "||"))
             case nodes.Inverse():
-                inverse = fenced(raised(_tight(self.tensor(expr.body, expr.bound)), (MINUS, Number("1"))))
+                inverse = fenced(raised(tight(self.tensor(expr.body, expr.bound)), (MINUS, Number("1"))))
                 return (*inverse[:-1], Script(inverse[-1], self.subscript(expr.args[3:])))
             case nodes.LogSumExp():
-                return self._log(_written_out(expr))
+                return logarithm(self, under_the_log(expr))
             case nodes.Pick():
                 listed = fenced(join(list(map(self, expr.args[1:])), COMMA), "[]")
                 return (*listed[:-1], Script(listed[-1], self(expr.args[0])))
             case nodes.Condition():
-                return self.indicator(self._condition(expr))
+                return self.indicator(condition(self, expr))
             case nodes.Masked():
                 return self(Mul(*expr.args))
             case Expect():
                 return self._expectation(expr, self(expr.args[0]))
             case nodes.Magnitude() | sympy.Abs():
                 return fenced(self(expr.args[0]), "||")
-        return self._function(expr)
-
-    def _log(self, argument: Expr) -> Math:
-        inner = self(argument)
-        is_bare = (
-            len(inner) == 1 and not isinstance(inner[0], Fraction) or isinstance(argument, nodes.Condition | nodes.Over)
-        )
-        return (*word("log"), GAP, *inner) if is_bare else applied(word("log"), inner)
-
-    def _function(self, expr: Expr) -> Math:
-        first, last = expr.args[0], expr.args[-1]
-        match expr:
-            case nodes.Log() | sympy.log() | nodes.Require():
-                return self._log(first)
-            case nodes.Log1p():
-                return applied(word("log"), (Number("1"), Operator("+"), *self(first)))
-            case nodes.Softplus():
-                return applied(word("log"), (Number("1"), Operator("+"), *self(sympy.exp(first))))
-            case nodes.LogGamma():
-                return (*word("log"), GAP, *applied(word("Γ"), self(first)))
-            case nodes.LogRising():
-                return (*word("log"), GAP, *fenced(self._rising(expr), "[]"))
-            case nodes.Polygamma():
-                return applied((replace(self.letters.own("ψ"), style="italic"), *[Mark("′")] * int(first)), self(last))
-            case nodes.LogBessel():
-                return (*word("log"), GAP, *applied((Script(Name("I"), self(first)),), self(last)))
-            case sympy.exp() if len(first.args) == 2 and all(
-                isinstance(_unsigned(t), nodes.LogBessel) for t in first.args
-            ):
-                top, bottom = (
-                    self(_unsigned(t))[2:] for t in sorted(first.args, key=lambda t: t.could_extract_minus_sign())
-                )
-                return (Fraction(top, bottom),)
-            case sympy.exp() if isinstance(normaliser := _normaliser(expr), nodes.LogSumExp):
-                return (Fraction(self(sympy.exp(first + normaliser)), self(_written_out(normaliser))),)
-        return applied(word(NAMED.get(type(expr), "exp")), *map(self, expr.args))
-
-    def _rising(self, expr: Expr) -> Math:
-        start, step = expr.args
-        return (Fraction(applied(word("Γ"), self(start + step)), applied(word("Γ"), self(start))),)
-
-    def _condition(self, expr: Expr) -> Math:
-        if isinstance(expr, nodes.Delta):
-            return related(self(expr.args[0]), "=", self(expr.args[1]))
-        if isinstance(expr, nodes.Seen):
-            return (*self(expr.args[0]), GAP, *word("seen"))
-        x, low, high, whole = expr.args
-        if low.is_Float and 0 < low < 1e-300:
-            return (*self(x), Operator(">"), Number("0"))
-        ends = [self(low), (Mark("…"),), self(high) if high != sympy.oo else ()] if whole else [self(low), self(high)]
-        return (*self(x), Operator("∈"), *fenced(join(ends, COMMA), "{}" if whole else "[]"))
-
-
-def _unsigned(term: Expr) -> Expr:
-    return -term if term.could_extract_minus_sign() else term
-
-
-def _normaliser(softmax: Expr) -> Expr | None:
-    return next((-term for term in Add.make_args(softmax.args[0]) if isinstance(-term, nodes.LogSumExp)), None)
-
-
-def _written_out(log_sum: nodes.LogSumExp) -> Expr:
-    (index,), body = log_sum.bound, log_sum.body
-    if isinstance(body, nodes.Pick) and body.args[0] == index:
-        return Add(*map(sympy.exp, body.args[1:]))
-    return nodes.Over(sympy.exp(body), index)
-
-
-def _divides(factor: Expr) -> bool:
-    return isinstance(factor, Pow) and bool(factor.exp.is_number and factor.exp < 0)
-
-
-def _is_linear(factor: Expr) -> bool:
-    """Whether it can stand as a vector or a matrix."""
-    if isinstance(factor, Add | Mul):
-        return all(_is_linear(part) or not free(part) or _divides(part) for part in factor.args)
-    if isinstance(factor, nodes.Over | nodes.Rows | nodes.Masked):
-        return _is_linear(factor.args[-1] if isinstance(factor, nodes.Masked) else factor.args[0])
-    return (
-        isinstance(factor, Ref | nodes.Inverse)
-        or isinstance(factor, nodes.Delta)
-        and not arrays(factor, "data", "latent")
-    )
-
-
-def _reading_order(term: Expr) -> tuple:
-    """Data before parameters, as in x - mu; short terms before sums."""
-    has_sum = term.has(nodes.Over, nodes.Rows, nodes.Form)
-    is_column = isinstance(bare := term.as_coeff_Mul()[1], Ref) and bare.array.role == "data"
-    return has_sum, not is_column, not arrays(term, "param", "statistic"), len(refs(term)), len(str(bare)), str(bare)
-
-
-def _place_in_product(factor: Expr) -> tuple:
-    if isinstance(factor, Pow) and not isinstance(factor.base, Add):
-        return (4 if factor.exp.free_symbols else _place_in_product(factor.base)[0], len(refs(factor)), str(factor))
-    if isinstance(factor, Ref):
-        look = factor.array.look
-        place = 6 if look and look.is_log else 2.5 if look and (look.expects is not None or look.accent) else None
-        return (
-            place or {"const": 0, "size": 0, "posterior": 1, "statistic": 1, "param": 2}.get(factor.array.role, 3),
-            0,
-            str(factor),
-        )
-    if isinstance(factor, nodes.Rows) and factor.args[0] == 1:
-        return 1, 0, str(factor)
-    kinds = [(nodes.Condition, 1.5), (nodes.Over | nodes.Rows, 8), (nodes.Form, 7), (Add | Pow, 5)]
-    return (
-        0
-        if factor.is_number and factor.is_Atom
-        else next((place for kind, place in kinds if isinstance(factor, kind)), 6),
-        0,
-        str(factor),
-    )
-
-
-def _is_sum(math: Math) -> bool:
-    return any(isinstance(symbol, Operator) and not depth for symbol, depth in zip(math, depths(math)))
-
-
-def _tight(math: Math) -> Math:
-    """Ready to take an exponent."""
-    return math if len(math) == 1 and not isinstance(math[0], Fraction | Radical) else fenced(math, "()")
-
-
-def _side(parts: list[Math], is_open: bool = False) -> Math:
-    """Factors side by side. One whose reach would be unclear is bracketed."""
-    parts = [part for part in parts if part]
-
-    def guarded(at: int, part: Math) -> Math:
-        outermost = [symbol for symbol, depth in zip(part, depths(part)) if not depth]
-        reaches_on = any(isinstance(s, Big) or s == Name("log", "upright") for s in outermost) and not (
-            is_open and at == 0
-        )
-        unclear = _is_sum(part) or at > 0 and part[0] == MINUS or reaches_on and at < len(parts) - 1
-        return fenced(part) if unclear and len(parts) > 1 else part
-
-    return join([guarded(at, part) for at, part in enumerate(parts)], GAP)
+        return function(self, expr)

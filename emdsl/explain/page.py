@@ -73,11 +73,10 @@ def _symbol(symbol: Symbol, is_small: bool) -> str:
         case Script():
             tag = "m" + "sub" * bool(symbol.below) + "sup" * bool(symbol.above)
             scripts = "".join(_row(own, True) for own in (symbol.below, symbol.above) if own)
-            return (
-                f"<{tag}>{_symbol(symbol.base, is_small)}{scripts}</{tag}>"
-                if scripts
-                else _symbol(symbol.base, is_small)
-            )
+            base = _symbol(symbol.base, is_small)
+            if isinstance(symbol.base, Fence):  # alone under a script, a bracket would not grow
+                base = f"<mrow><mi></mi>{base}</mrow>"
+            return f"<{tag}>{base}{scripts}</{tag}>" if scripts else base
         case Fraction():
             if is_small and len(symbol.top) == len(symbol.bottom) == 1:
                 return _row((*symbol.top, Mark("/"), *symbol.bottom), True)

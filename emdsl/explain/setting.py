@@ -178,8 +178,8 @@ def summed(derivation: Derivation, weight: Callable[[Term, set[Index]], Expr], b
         key = (ROW in term.plates, rename(share, dict(term.when)), outer)
         groups.setdefault(key, {}).setdefault(tuple(c for c in columns if c not in outer), []).append(body(term))
     parts = []
-    for (by_row, share, outer), columns in groups.items():
-        inside = Add(*(total(Add(*bodies), *over) for over, bodies in columns.items()))
+    for (by_row, share, outer), by_columns in groups.items():
+        inside = Add(*(total(Add(*bodies), *over) for over, bodies in by_columns.items()))
         parts.append((by_row, total(share * inside, *outer)))
     per_row, per_group = (Add(*(part for by_row, part in parts if by_row == wanted)) for wanted in (True, False))
     return rows(per_row) + total(per_group, GROUP)
@@ -193,7 +193,7 @@ def complete_data(derivation: Derivation, show: Notation) -> Iterator[Block]:
         ]
         return Mul(*now, *before)
 
-    hidden = [whole(show, unknown.variable) for unknown in (*derivation.joint.classes, *derivation.joint.continuous)]  # type: ignore[attr-defined]
+    hidden = [whole(show, variable) for variable in derivation.joint.hidden]
     if hidden:
         yield say(
             "If {} were known, the log would reach every factor, and the product would fall apart into simple terms:",

@@ -3,7 +3,7 @@
 Brackets are symbols like any other, and not containers, so that a line can break inside them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 
@@ -77,7 +77,7 @@ def word(text: str) -> Math:
     return (Name(text, "upright"),)
 
 
-def join(parts: list[Math], *between: Symbol) -> Math:
+def join(parts: Sequence[Math], *between: Symbol) -> Math:
     present = [part for part in parts if part]
     return tuple(symbol for at, part in enumerate(present) for symbol in (*between * (at > 0), *part))
 
@@ -90,7 +90,7 @@ def fenced(body: Math, pair: str = "") -> Math:
     """Brackets around round brackets are square, where that is only grouping."""
     is_tall = any(isinstance(symbol, Big | Fraction) for symbol in body)
     nested = any(isinstance(fence := fence_of(symbol), Fence) and fence.text == "(" for symbol in body)
-    left, right = pair or ("[]" if nested and len(body) > 12 else "()")
+    left, right = tuple(pair or ("[]" if nested and len(body) > 12 else "()"))
     return (Fence(left, True, is_tall), *body, Fence(right, False, is_tall))
 
 
@@ -132,6 +132,8 @@ def broken(math: Math, measure: Callable[[Math], float], width: float, indent: f
 
     def cost(at: int) -> float:
         symbol = math[at]
+        if len(math) - at < 3:  # "= 0" is not left by itself
+            return 9
         rank = (
             0
             if symbol == WIDE_GAP

@@ -195,7 +195,8 @@ def _latex(blocks: Iterable[document.Block], width: float) -> str:
             out.append("\n\\begin{quote}\\ttfamily\\small\\raggedright\n" + "\\\\\n".join(lines) + "\n\\end{quote}")
         elif isinstance(block, document.Box):
             inside = _latex(block.blocks, width - 4)
-            framed = f"\\fbox{{\\begin{{minipage}}{{\\dimexpr\\linewidth-22pt}}\\setlength{{\\parskip}}{{0.6em}}{inside}\n\\end{{minipage}}}}"
+            opening = r"\fbox{\begin{minipage}{\dimexpr\linewidth-22pt}\setlength{\parskip}{0.6em}"
+            framed = opening + inside + "\n\\end{minipage}}"
             out.append(
                 "\n" + (framed if inside.count("\n") < 36 else f"\\hrule\n{inside}\n\\hrule")
             )  # a box cannot run over a page

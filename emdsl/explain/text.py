@@ -79,7 +79,7 @@ def _symbol(symbol: Symbol) -> str:
             return f" {symbol.text.replace('∼', '~')} "
         case Script():
             above, below = _script(symbol.above, ABOVE, "^"), _script(symbol.below, BELOW, "_")
-            is_part_of_name = above[:1] == "⁽" or above == "²" and symbol.base in map(Name, "στω")
+            is_part_of_name = above[:1] == "⁽" or above == "²" and symbol.base in [*map(Name, "στω")]
             return _symbol(symbol.base) + (above + below if is_part_of_name else below + above)
         case Big():
             return symbol.text + _script(symbol.below, BELOW, "_")

@@ -132,6 +132,12 @@ class Model:
         return opening_comment(self.source.text)[1]
 
     @property
+    def names(self) -> list[str]:
+        """Of all the user's arrays."""
+        arrays = [*self.consts, *self.free_sizes, *(p.array for p in self.params), *(v.array for v in self.variables)]
+        return [array.name for array in arrays]
+
+    @property
     def latents(self) -> tuple[Variable, ...]:
         return tuple(variable for variable in self.variables if variable.kind == "latent")
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import sympy
 from sympy import Expr
 
@@ -86,7 +85,7 @@ class Scope:
     def agree(self, a: Expr, b: Expr, span: Span, cause: str, fix: str = "") -> None:
         """Require two sizes to be equal: now if both are known, or else once the data has set them."""
         values = self.number(a), self.number(b)
-        if None not in values and not np.equal(*values):
+        if None not in values and values[0] != values[1]:
             raise ModelError(span, cause, fix)
         if None in values and a != b:
             self.equal_sizes.append((a, b, span))

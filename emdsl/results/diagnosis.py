@@ -1,5 +1,6 @@
 """What a user should be told about a fit, or about why there is none."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -74,11 +75,8 @@ def _about_simplexes(model: Model, outcome: Outcome) -> Iterator[str]:
     chain = model.chain
     moves = chain.law["A"].body if chain and chain.law else None
     name = moves.array.name if isinstance(moves, Ref) and moves.array.role == "param" else None
-    stuck = (
-        np.argwhere(outcome.params[name].diagonal(0, -2, -1) > 1 - 1e-9)
-        if name and outcome.params[name].shape[-1] > 1
-        else []
-    )
+    stays = outcome.params[name].diagonal(0, -2, -1) if name else np.empty(0)
+    stuck = np.argwhere((stays > 1 - 1e-9) & (stays.shape[-1] > 1))
     unused = [entry for param, entry in outcome.unused if param == name]
     for entry in dict.fromkeys([*map(tuple, stuck), *unused]):
         assert name
@@ -108,8 +106,12 @@ def _about_levels(model: Model, bound: Bound, outcome: Outcome) -> Iterator[str]
         patterns = 1.0
         for variable in model.observed:
             counts = [len(own) for own in levels.get(variable.name, [])]
-            size = variable.states and model.known_size(variable.states[1])
-            patterns *= np.prod(counts or [size or np.inf] * len(bound.columns[variable.name]), dtype=float)
+            size = model.known_size(variable.states[1]) if variable.states else None
+            patterns *= (
+                math.prod(counts[:60])
+                if counts
+                else float(size or math.inf) ** min(len(bound.columns[variable.name]), 60)
+            )
         if outcome.n_params > patterns - 1 and not any(param.prior for param in model.params):
             yield (
                 f"the model is not identified: it has {outcome.n_params} parameters, "

@@ -54,9 +54,9 @@ def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> lis
                             else max(levels, key=len)
                         )
                         yield Axis(levels, by=by) if by is not None else Axis([longest])
-                if isinstance(node, Ref) and node.array.name in record.columns and node.array.role != "param":
-                    if len(node.indices) == 2 and isinstance(own := node.indices[0], Index) and own.size == index.size:
-                        yield Axis([record.columns[node.array.name]])
+                is_cell = isinstance(node, Ref) and node.array.name in record.columns and len(node.indices) == 2
+                if is_cell and isinstance(own := node.indices[0], Index) and own.size == index.size:
+                    yield Axis([record.columns[node.array.name]])
         for variable in model.variables if isinstance(param.shape[axis], Ref) else ():
             if variable.states and variable.states[1] == param.shape[axis]:
                 yield Axis([class_names(variable, size, record)], variable.kind != "data")

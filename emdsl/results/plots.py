@@ -61,12 +61,14 @@ def convergence(record: Record) -> Panel:
         axes[0].plot(range(1, len(record.trace) + 1), record.trace, ".-", color="black")
         axes[0].set_title("log-likelihood" if abs(record.trace[-1] - record.loglik) < 1e-6 else "log posterior")
         for axis, name in zip(axes[1:], names):
-            axis.plot(np.array([np.ravel(params[name])[:40] for params in record.iterates]), linewidth=1)
+            values = np.array([np.ravel(params[name])[:40] for params in record.iterates])
+            axis.plot(values, linewidth=1)
+            axis.set_yscale("log" if 0 < 1e4 * values.min() < values.max() > 1 else "linear")
             axis.set_title(_short(name))
         for at, axis in enumerate(axes):
             axis.set(xlabel="iteration", visible=at <= len(names))
             axis.xaxis.get_major_locator().set_params(integer=True, nbins=5)
-            axis.ticklabel_format(axis="y", useOffset=False)
+        axes[0].ticklabel_format(axis="y", useOffset=False)
 
     return Panel(
         "The winning start, by iteration", 2.3 * (1 + (len(record.params) > 3 and len(record.iterates) > 1)), on
@@ -78,7 +80,7 @@ def criteria(rows: list[dict[str, Any]]) -> Panel:
 
     def on(figure: Any) -> None:
         axis, places = figure.subplots(), [", ".join(map(str, row["consts"].values())) for row in fitted]
-        for key, style in (("bic", "o-"), ("aic", ".--"), ("icl", ".:")):
+        for key, style in (("bic", "o-"), ("aic", ".--")):
             axis.plot(places, [row[key] for row in fitted], style, label=key.upper())
         axis.set(xlabel=", ".join(rows[0]["consts"]), ylabel="lower is better")
         axis.legend()

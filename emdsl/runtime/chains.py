@@ -62,7 +62,7 @@ class Chain:
         self.log_transition = np.where(log_transition < -700, LOGS.zero, log_transition)
         self.length = min(len(first), max(6, len(first) * len(log_joint) // 12_000) | 1)
         self.firsts = self.in_chunks(first)
-        self.opens = self.firsts.any(1).tolist()
+        self.opens = [bool(line.any()) for line in self.firsts]
         # Scaled probabilities are fast, and safe if every state can follow every other. Otherwise a state whose weight
         # underflows could still turn out to be the only possible one.
         self.ring = ring = SCALED if log_transition.min() > -80 else LOGS

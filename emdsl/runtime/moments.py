@@ -53,7 +53,8 @@ def moments_by(levels: list[tuple[np.ndarray, int]], weight: np.ndarray, *featur
     last, first = range(-len(levels), 0), range(len(levels))
     count = sum_by(weight, *levels)
     means = [per(sum_by(weight * feature, *levels), count) for feature in features]
-    deviations = [feature - mean[(..., *(at for at, _ in levels))] for feature, mean in zip(features, means)]
+    own: tuple = (..., *(at for at, _ in levels))
+    deviations = [feature - mean[own] for feature, mean in zip(features, means)]
     pairs = itertools.combinations_with_replacement(deviations, 2)
     scatters = [sum_by((weight * a)[..., None, :] * b[..., None, :, :], *levels) for a, b in pairs]
     count, *means = (np.moveaxis(part, last, first)[..., None] for part in (count, *means))

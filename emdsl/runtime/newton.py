@@ -43,8 +43,8 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Interval], batch: 
     along, down, up = directions(params, unknowns, batch)
     found = q(params, along)
     usable = np.isfinite(found["curvature"]).all((-2, -1)) & np.isfinite(found["slope"]).all(-1)
-    slope = np.where(usable[..., None], found["slope"], 0)
-    bend = np.where(usable[..., None, None], -found["curvature"], 0)
+    slope = np.where(np.expand_dims(usable, -1), found["slope"], 0)
+    bend = np.where(np.expand_dims(usable, (-2, -1)), -found["curvature"], 0)
 
     # What would run into an edge by itself goes most of the way there, and the others are solved for without it.
     ahead = np.where(slope > 0, up, down)
