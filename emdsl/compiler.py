@@ -171,9 +171,8 @@ class _Sized:
 
     def _unknown(self, param: Parameter) -> Unknown:
         model, domain, shape = self.model, param.domain, tuple(map(self.size, param.shape))
-        corners = (
-            node for term in self.derivation.joint.terms for node in walk(term.body) if isinstance(node, Magnitude)
-        )
+        bodies = [self.derivation.log_prior, *(term.body for term in self.derivation.joint.terms)]
+        corners = (node for body in bodies for node in walk(body) if isinstance(node, Magnitude))
         has = self._slots(param.array, shape) if domain.kind == "simplex" else np.ones(shape, bool)
         return Unknown(
             param.name,

@@ -64,6 +64,8 @@ class EM(DensityMixin, BaseEstimator):
         return X if y is None or not self._names else dict(zip(self._names, (X, y)))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        if "random_state" in self._consts:
+            raise UsageError("the seed of the random numbers is called seed here, not random_state")
         model = self._loaded()
         read = model._ir.read
         self._names = [v.name for v in read] if [v.kind for v in read] == ["data", "observed"] else []

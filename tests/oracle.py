@@ -87,7 +87,7 @@ class Oracle:
             options = [own.sum(0) if own.ndim > 1 else own for own in options]
             atoms = [isinstance(option, laws.Point) for option in law.options]
             if not law.support.whole and any(atoms):  # a point mass is not also a point of the density
-                on_atom = np.any([own == 0 for own, is_atom in zip(options, atoms) if is_atom], 0)
+                on_atom = np.any([own == 0 for own, is_atom in zip(options, atoms) if is_atom], 0) & ~np.isnan(x)
                 options = [own if is_atom else np.where(on_atom, -np.inf, own) for own, is_atom in zip(options, atoms)]
             return np.choose(table(laws.Tensor(law.selector)).astype(int) - 1, options)
         given = {formal.name: table(value) for formal, value in law.arguments}

@@ -52,6 +52,8 @@ SAME = {
     "quoted decimal commas": lines("id,x", *(f'{i},"{x}"'.replace(".", ",") for i, x in enumerate(X))),
     "a separator at each end": lines("id,x", *(f"{row}," for row in numbered())),
     "a text column with newlines": lines("note,height", *(f'"a;\nb",{x}' for x in X)),
+    "spaces and decimal commas": lines("id x", *numbered(" ")).replace(".", ","),
+    "a separator after the header": lines("id,x,", *numbered()),
     "a typographic minus": lines("x", *X).replace("-", "−"),
     "missing cells": lines("id,x", *numbered(), "6,NA", "7,n/a", "8,NULL", "9,"),
 }
@@ -77,6 +79,13 @@ REFUSED = [
     (lines("x,x", "1,2", "3,5"), "2 columns called 'x'"),
     (lines("id,x", "1,", "2,"), "'x' is empty|no rows"),
     (lines("x"), "no rows"),
+    (lines("id,x", *numbered(), "Total,12.5"), "looks like a total.*--footer 1"),
+    (lines("id,x", *numbered() * 100, "Mean,2.5", "SD,5.8"), "--footer 2"),
+    (lines("id,x,y", *(f"{row},1" for row in numbered()), ",12.5,5"), "--footer 1"),
+    (lines("x,t", "cm,s", *numbered()), "under the header.*--subheader 1"),
+    (lines("name,2020,2019", "a,1.5,2", "b,3,4", "c,5,6"), "--header or --no-header"),
+    (lines("len", "1,5", "2,25", "3,75", "4,5"), "--decimal ,"),
+    (lines("width,depth", "1,2 cm", "2,3.5 cm"), "It has: width, depth.$|It has: width, depth.\n"),
     ("", "is empty"),
     (lines("größe", *X).encode("cp1252"), "not UTF-8.*--encoding"),
     (lines("x", *X).encode("utf-16"), "not UTF-8.*--encoding"),
@@ -97,6 +106,7 @@ def test_what_cannot_be_read_says_why_and_where(content, message, tmp_path):
         (lines("x", *X).replace(".", ","), {"decimal": ","}),
         (lines("0", *X), {"header": True}),
         (lines("3", "x", *X), {"skip": 1}),
+        (lines("id,x", "no,cm", *numbered(), "", "Total,12.5", "Source: us"), {"subheader": 1, "footer": 2}),
         (lines("x", *X).encode("utf-16"), {"encoding": "utf-16"}),
     ],
 )
@@ -161,6 +171,29 @@ def test_every_kind_of_source_gives_the_same_fit(tmp_path):
     for source in sources:
         fit = bundled("latent_class", K=1).fit(source, restarts=1)
         assert (fit.loglik, fit.n, fit.n_params) == (pytest.approx(want), 1202, 6)
+
+
+ANSWERS = ["yes,né", "no,a b", "yes,a b", "no,né"] * 8
+
+
+@pytest.mark.parametrize(
+    "rows, message",
+    [
+        (["p,", *ANSWERS], None),
+        (["Attitudes,", "p,q", *ANSWERS], None),
+        (["p,q", *ANSWERS[:-2], "yes,a\u00a0b", "no,ne\u0301"], None),
+        (["p,q", "Do you agree?,Which one?", *ANSWERS], "--subheader 1"),
+        (["p,q", *ANSWERS, "", "Source: GSS,"], "--footer 1"),
+        (["p,q", *ANSWERS, "p,q", *ANSWERS], "header comes again"),
+    ],
+)
+def test_what_is_no_answer_never_becomes_a_level(rows, message, tmp_path):
+    model, path = bundled("latent_class", K=1), written(tmp_path, lines(*rows))
+    if message:
+        with pytest.raises(emdsl.Error, match=message):
+            model.fit(path)
+    else:
+        assert model.fit(path, restarts=1).loglik == pytest.approx(64 * np.log(0.5))
 
 
 def test_a_workbook_with_several_sheets_asks_which(tmp_path):

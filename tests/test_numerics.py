@@ -220,3 +220,27 @@ def test_an_interrupted_fit_keeps_its_best_so_far():
     fit = bundled("normal_mixture").fit(blobs(), progress=progress)
     assert not fit.converged and "interrupted" in fit.warnings[0]
     assert fit.loglik > normal_loglik(blobs()) + 100
+
+
+def test_a_point_mass_takes_the_rows_that_lie_on_it():
+    model = parsed(
+        "param p : probability\nparam b : positive\nlatent z ~ Bernoulli(p)\n"
+        "observed y ~ Cases(z + 1, Exponential(rate=b), Point(0))"
+    )
+    assert model.fit([0, 0, 0, 1, 3]).params == {"p": pytest.approx(0.6), "b": pytest.approx(0.5)}
+
+
+@pytest.mark.parametrize(
+    "domain, formula, curve, centre",
+    [
+        ("real", "x - c + abs(x - c)", lambda x: 2 * np.maximum(x - 53, 0), 50),
+        ("interval(-PI, PI)", "sin(2 * x + c)", lambda x: np.sin(2 * x + 2.5), 0),
+    ],
+)
+def test_knots_and_phases_are_found_wherever_they_lie(domain, formula, curve, centre):
+    model = parsed(
+        f"param c : {domain}\nparam a : real\nparam b : positive\ndata x\nobserved y ~ Normal(a + b * "
+        f"({formula}), sd=1)"
+    )
+    x, noise = rng().normal(size=(2, 300)) * [[10], [1]] + [[centre], [0]]
+    assert model.fit({"x": x, "y": 2 * curve(x) + noise}).loglik > stats.norm.logpdf(noise).sum()

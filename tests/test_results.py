@@ -60,12 +60,13 @@ def clearest_world(name):
 @pytest.mark.parametrize("name", BUNDLED)
 def test_fit_sample_refit_recovers_the_parameters(name, tmp_path):
     world = clearest_world(name)
-    fit = world.model.fit(world.data, init=world.params, restarts=1)
+    fit = world.model.fit(world.data, init=world.params, restarts=1, se=True)
     fit.save(tmp_path / "fit.json")
     rows = emdsl.load_fit(tmp_path / "fit.json").sample(data=world.data, seed=2)
     columns = fit.to_dict()["columns"]
     table = world.model.fit(rows, columns=columns, init=fit.params, restarts=1, se=True).table()
-    errors = ((table["estimate"] - fit.table()["estimate"]) / table["se"])[table["note"] == ""]
+    truth = fit.table()  # near zero, a low estimate has too small an error of its own, so the larger of the two counts
+    errors = ((table["estimate"] - truth["estimate"]) / np.fmax(table["se"], truth["se"]))[table["note"] == ""]
     assert len(errors) >= 1 and np.abs(errors).max() < 4
     assert fit.predict(world.data)["loglik"].sum() == pytest.approx(fit.loglik)
 

@@ -38,6 +38,7 @@ FUNCTIONS: dict[type, Callable[..., Any]] = {
     nodes.LogRising: lambda a, step: special.gammaln(a + step) - special.gammaln(a),
     nodes.LogBessel: lambda order, x: np.log(special.ive(order, x)) + np.abs(x),
     nodes.Delta: lambda a, b: 1.0 * (a == b),
+    nodes.Differs: lambda a, b: 1.0 * (a != b),
     nodes.Seen: lambda cell: 1.0 * ~np.isnan(cell),
     nodes.Inside: lambda x, low, high, whole: 1.0 * ((low <= x) & (x <= high) & ((whole == 0) | (x % 1 == 0))),
     nodes.Masked: lambda condition, body: np.where(condition, body, 0.0),

@@ -87,6 +87,10 @@ class Delta(Condition):
         return sympy.Integer(int(bool(difference.is_zero))) if difference.is_number else super().__new__(cls, a, b)
 
 
+class Differs(Condition):
+    """Differs(a, b): a is not b."""
+
+
 class Seen(Condition):
     """Seen(cell): the cell is not missing."""
 
@@ -155,6 +159,10 @@ class Log1p(Special):
 
 class LogRising(Special):
     """LogRising(a, step): log Gamma(a + step) - log Gamma(a), which cancels at large a if computed so."""
+
+    @classmethod
+    def eval(cls, a: Expr, step: Expr) -> Expr | None:
+        return sympy.S.Zero if step == 0 else None
 
 
 class LogGamma(Special):

@@ -45,6 +45,13 @@ class Fit:
         self.updates: dict[str, str] = record.updates
         self.trace: list[float] = record.trace
         self.warnings: list[str] = record.warnings
+        self.starts, self.classes, self.consts, self.sizes = record.starts, record.classes, record.consts, record.sizes
+        self.columns, self.levels, self.text, self.se_notes = (
+            record.columns,
+            record.levels,
+            record.text,
+            record.se_notes,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON result."""
@@ -88,6 +95,8 @@ class Fit:
 
     def _panels(self, data: Any, shape: tuple[int, int] | None) -> list[plots.Panel]:
         model, record, panels = self._compiler.model, self._record, list[plots.Panel]()
+        if shape is not None and not (np.shape(shape) == (2,) and all(isinstance(side, int) for side in shape)):
+            raise UsageError("shape is a pair of whole numbers, such as (8, 8)")
         if data is not None or self._bound:
             dataset = (
                 self._bound.data

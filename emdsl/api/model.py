@@ -138,6 +138,8 @@ class Model:
     def _bind(
         self, data: Any, columns: Columns | None, weights: Any, progress: Callable[[str], None] | None
     ) -> binding.Bound:
+        if not isinstance(columns, Mapping | None):
+            raise UsageError('columns maps variables to columns, as in {"x": ["a", "b"]}')
         choices = {
             name: [own] if isinstance(own, str) else [str(column) for column in own]
             for name, own in (columns or {}).items()
@@ -260,8 +262,11 @@ def _options(
             raise UsageError(f"{name} must be a whole number, {least} or more")
     if not (isinstance(tol, int | float) and 0 <= tol < math.inf):
         raise UsageError("tol must be a number, 0 or more")
+    if not isinstance(init, Mapping | None):
+        raise UsageError('init maps parameters to their starting values, as in {"mu": [0, 1]}')
     values = {}
     for name, start in (init or {}).items():
+        start = f"[{start}]" if isinstance(start, str) and "," in start and not set(start) & set("[(") else start
         try:
             values[name] = constant_value(start, f"the starting value of {name}") if isinstance(start, str) else start
         except ModelError as error:
@@ -304,6 +309,8 @@ def read(
     decimal: str | None = None,
     header: bool | None = None,
     skip: int | None = None,
+    subheader: int | None = None,
+    footer: int | None = None,
     sheet: str | None = None,
     encoding: str = "utf-8-sig",
     case: str | None = None,
@@ -313,6 +320,17 @@ def read(
     sep = {"tab": "\t", "\\t": "\t", "space": " "}.get(sep or "", sep)
     if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n'):
         raise UsageError("the separator must be one character, or tab, or space")
-    if decimal not in (None, ".", ",") or case not in (None, "keep", "fold") or (skip or 0) < 0:
-        raise UsageError('decimal must be "." or ",", case "keep" or "fold", and skip 0 or more')
-    return binding.File(os.fspath(path), binding.Options(sep, decimal, header, skip, sheet, encoding), case, scheduler)
+    if decimal not in (None, ".", ",") or case not in (None, "keep", "fold") or not isinstance(header, bool | None):
+        raise UsageError('decimal must be "." or ",", case "keep" or "fold", and header True or False')
+    if min(skip or 0, subheader or 0, footer or 0) < 0:
+        raise UsageError("skip, subheader and footer count rows, so they cannot be negative")
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise UsageError(f"there is no encoding {quote(encoding)}") from None
+    return binding.File(
+        os.fspath(path),
+        binding.Options(sep, decimal, header, skip, subheader, footer, sheet, encoding),
+        case,
+        scheduler,
+    )

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-READING = ("sep", "decimal", "header", "skip", "sheet", "encoding", "case", "scheduler")
+READING = ("sep", "decimal", "header", "skip", "subheader", "footer", "sheet", "encoding", "case", "scheduler")
 
 
 def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -87,6 +87,8 @@ reading = together(
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
     click.option("--skip", type=click.IntRange(0), metavar="N", help="Lines above the table."),
+    click.option("--subheader", type=click.IntRange(0), metavar="N", help="Rows under the header that are no data."),
+    click.option("--footer", type=click.IntRange(0), metavar="N", help="Rows at the end that are no data."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
     click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Of a text file (default UTF-8)."),
     click.option(

@@ -84,6 +84,8 @@ def open_table(data: Any, wanted: set[str]) -> Table:
         return files.read(data.path, data.options, wanted)
     if isinstance(data, Mapping):
         return from_arrays(data)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return from_arrays({name: data[name] for name in data.dtype.names})
     if hasattr(data, "collect"):
         data = data.collect()
     if hasattr(data, "columns"):
@@ -135,7 +137,9 @@ def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[
         return Spooled(batches), tally
     parts = list(batches)
     if not parts:
-        raise DataError(f"{table.title} has no rows with anything in them")
+        raise DataError(
+            f"{table.title} has no rows with anything in them" + " and a weight above 0" * (WEIGHT in encoder.positions)
+        )
     rows = joined(parts)
     if independent:
         return InMemory(merged(rows) if len(parts) > 1 else rows), tally
@@ -181,7 +185,9 @@ def grouped(model: Model, rows: Block, columns: Mapping[str, list[str]]) -> Bloc
 
 def finished(encoder: Encoder, table: Table, assignment: Assignment, data: Dataset, tally: Tally) -> Bound:
     if not tally.rows:
-        raise DataError(f"{table.title} has no rows with anything in them")
+        raise DataError(
+            f"{table.title} has no rows with anything in them" + " and a weight above 0" * (WEIGHT in encoder.positions)
+        )
     for name, gaps in tally.missing.items():
         for position in np.array(encoder.positions[name])[gaps == tally.rows]:
             raise DataError(f"{table.title}: the column {quote(table.names[position])} is empty")

@@ -1,6 +1,7 @@
 """The cells of one column, as numbers or as labels."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
@@ -89,6 +90,7 @@ def numbers(column: Column, decimal: str, truth: bool) -> tuple[np.ndarray, np.n
 
 def label(text: str, decimal: str) -> str:
     """1, 1.0 and 01 are one label. An apostrophe that only keeps a spreadsheet from running the rest is dropped."""
+    text = text if text.isascii() else unicodedata.normalize("NFC", text).replace("\u00a0", " ")
     text = text[1:] if text[:1] == "'" and text[1:].startswith(FORMULA_START) else text
     plain = _with_point(text, decimal)
     if not NUMBER.fullmatch(plain) or not abs((value := Decimal(plain)).adjusted()) < 25 or not value.is_finite():

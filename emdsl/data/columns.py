@@ -1,5 +1,6 @@
 """Which columns each variable reads."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -62,7 +63,7 @@ def _runs(table: Table, runs: Sequence[tuple[str, str | None]], purpose: str) ->
             raise DataError(f"in {table.title}, the column {quote(last)} comes before {quote(first)}")
         positions += range(start, end + 1)
     if len(set(positions)) < len(positions):
-        raise DataError(f"{purpose} names a column twice")
+        raise UsageError(f"{purpose} names a column twice")
     return positions
 
 
@@ -86,6 +87,7 @@ def _reason_to_set_aside(table: Table, position: int, variable: Variable) -> str
 def _has_number(text: str, table: Table, variable: Variable) -> bool:
     """Also with the other decimal mark, or as 1,200 or 5%: such a column is meant, and its cells will be reported."""
     truth = takes_truth(variable) and variable.kind != "data"
+    text = re.sub(r"(?<=\d)\s[^\W\d]{1,3}$", "", text)  # a unit
     bare = text.strip("$€£% ").replace(",", "").replace(" ", "").replace("\u00a0", "")
     return any(cells.number(form, table.decimal, truth) is not None for form in (text, bare.replace(".", "", 1) or "-"))
 

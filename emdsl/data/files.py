@@ -7,6 +7,7 @@ import io
 import itertools
 import sys
 import zipfile
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,6 +18,7 @@ from typing import Any
 import pyarrow as pa
 
 from emdsl.data.layout import Layout, Options, is_empty, layout, records
+from emdsl.data.margins import check_footer
 from emdsl.data.table import Batch, Table, plain
 from emdsl.errors import DataError, did_you_mean, listing, plural, printable, quote
 
@@ -100,6 +102,8 @@ def _read_one(path: str, options: Options, wanted: Collection[str]) -> Table:
             opener, size = partial(pa.BufferReader, content), len(content)
         with opener() as stream:
             magic = stream.read(4)
+        if options.sheet and magic != b"PK\x03\x04":
+            raise DataError(f"{title} is no workbook, so it has no sheet {quote(options.sheet)}")
         if magic == b"PAR1":
             return _parquet(opener, title)
         if magic == b"PK\x03\x04":
@@ -154,6 +158,14 @@ def _sheet_as_text(opener: Opener, title: str, wanted: str | None) -> str:
     return text.getvalue()
 
 
+def _tail(opener: Opener, encoding: str) -> str:
+    """The last lines. A fault in them is reported when they are read in earnest."""
+    with opener() as stream:
+        if stream.seekable() and encoding == Options.encoding:
+            stream.seek(max(0, stream.size() - 2**16))
+        return "".join(deque(io.TextIOWrapper(stream, encoding, "replace", ""), 20))
+
+
 def _delimited(opener: Opener, title: str, size: int, options: Options, wanted: Collection[str]) -> Table:
     def as_text() -> io.TextIOWrapper:
         return io.TextIOWrapper(opener(), options.encoding, newline="")
@@ -166,10 +178,21 @@ def _delimited(opener: Opener, title: str, size: int, options: Options, wanted: 
     if any(len(line) == MAX_LINE for line in head):
         raise DataError(f"{title} has a line of over {MAX_LINE:,} characters, which is the limit")
     found = layout("".join(head), title, options, wanted)
-    if found.sep == " ":  # runs of spaces are beyond Arrow
+    if options.footer is None:
+        is_whole = len(head) < HEAD_LINES
+        last = (
+            found.rows
+            if is_whole
+            else [row for row in records(_tail(opener, options.encoding), found.sep) if not is_empty(row)]
+        )
+        check_footer(last, found.rows, is_whole, found.decimal, title)
+    if found.sep == " " or options.footer:  # both are beyond Arrow
         text = io.StringIO()
         with as_text() as lines:
-            csv.writer(text, delimiter="\t").writerows(records(lines.read(), " "))
+            rows = records(lines.read(), found.sep)
+        ends = [at for at, row in enumerate(rows) if not is_empty(row)][-options.footer :] if options.footer else []
+        csv.writer(text, delimiter="\t").writerows(rows[: min(ends, default=len(rows))])
+        found.notes.extend([f"{plural(len(ends), 'row')} at the end left out"] * bool(ends))
         opener, found, options = (
             partial(pa.BufferReader, text.getvalue().encode()),
             replace(found, sep="\t"),
@@ -209,7 +232,9 @@ def _text_batches(
         for line, record in rows_with_lines():
             if len(record) not in (0, width):
                 hint = " A quotation mark may be unclosed." if any("\n" in cell for cell in record) else ""
-                hint += " If commas are decimal marks, say --decimal ," * (found.sep == "," and len(record) > width)
+                hint += " If commas are decimal marks, say --decimal ," * (
+                    found.sep == "," != found.decimal and len(record) > width
+                )
                 cause = (
                     f"has {plural(len(record), 'field')} where {width} are expected: {quote(found.sep.join(record))}"
                 )

@@ -12,6 +12,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from emdsl.data.cells import MISSING
+from emdsl.data.margins import check_subheader
 from emdsl.errors import DataError, plural, quote
 
 NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|[-+]?inf", re.IGNORECASE)
@@ -29,6 +30,8 @@ class Options:
     decimal: str | None = None
     header: bool | None = None
     skip: int | None = None
+    subheader: int | None = None
+    footer: int | None = None
     sheet: str | None = None
     encoding: str = "utf-8-sig"
 
@@ -41,6 +44,7 @@ class Layout:
     has_header: bool
     skipped: int  # records above the first row of data
     notes: list[str]
+    rows: list[Record]  # the first of the data
 
 
 def records(text: str, sep: str) -> list[Record]:
@@ -71,10 +75,11 @@ def _separator(text: str) -> str:
     if declared:
         return declared[1]
     widths = {sep: _width(records(text, sep)) for sep in SEPARATORS}
-    if split := [sep for sep, (width, _) in widths.items() if width > 1]:
-        return max(split, key=lambda sep: widths[sep][1])
     rows = [row for row in records(text, " ") if not is_empty(row)]
     width, count = _width(rows)
+    has_decimal_commas = width > 1 and all(_is_number(cell) for row in rows[1:] for cell in row) and "\t" not in text
+    if (split := [sep for sep, (fields, _) in widths.items() if fields > 1]) and not (has_decimal_commas and rows[1:]):
+        return max(split, key=lambda sep: widths[sep][1])
     has_numbers = sum(any(map(_is_number, row)) for row in rows) > len(rows) / 2
     is_aligned = len(rows) > 1 and (len(rows[0]) == width or all(map(_is_number, rows[-1])) or text.startswith('"'))
     return " " if width > 1 and count >= 0.8 * len(rows) - 1 and has_numbers and is_aligned else ","
@@ -83,6 +88,11 @@ def _separator(text: str) -> str:
 def _looks_like_header(row: Record, below: list[Record]) -> bool | None:
     """A header has text over numbers, or words that do not come again under them. None where nothing tells."""
     votes: Counter[str] = Counter()
+    below = (
+        [other for other in below if other != row]
+        if below.count(row) < len(below) / 20 + 1 < 0.5 * len(below)
+        else below
+    )
     for position, cell in enumerate(cell.strip() for cell in row):
         column = [other[position].strip() for other in below if len(other) > position]
         column = [value for value in column if value.casefold() not in MISSING]
@@ -90,6 +100,8 @@ def _looks_like_header(row: Record, below: list[Record]) -> bool | None:
             continue
         if sum(map(_is_number, column)) > len(column) / 2:
             votes["number" if _is_number(cell) else "text over numbers"] += 1
+        elif set(column) == {cell} and len(column) < 0.8 * len(below):
+            continue  # a tick box holds its own name, or nothing
         elif len(set(column)) < len(column):
             votes["again" if cell in column else "new"] += 1
     if votes["text over numbers"]:
@@ -109,7 +121,7 @@ def layout(text: str, title: str, options: Options, wanted: Collection[str]) -> 
     rows = records(body, sep)
     filled = [at for at, row in enumerate(rows) if not is_empty(row)]
     if not filled:
-        raise DataError(f"{title} is empty")
+        raise DataError(f"{title} is empty" + f" after its first {options.skip} lines" * bool(options.skip))
     width = _width(rows)[0]
 
     def below(at: int) -> list[Record]:
@@ -127,12 +139,17 @@ def layout(text: str, title: str, options: Options, wanted: Collection[str]) -> 
         is_next = names_wanted(following) or bool(_looks_like_header(rows[following], below(following)))
         is_next = is_next and (len(rows[following]) in (width, width - 1))
         is_narrow = len(rows[at]) != width or len(cells) == 1 < width and cells[0] == rows[at][0]
+        if len(rows[at]) == width and any(cells[0] == row[0] for row in below(at)):
+            return False  # an answer, and the rest of the row left empty
         if is_narrow and len(rows[at]) != width - 1 and not any(map(_is_number, cells)) and len(cells) < width:
             return True
         if is_narrow and (is_next or len(rows[following]) != width and not any(map(_is_number, rows[following]))):
             return True
         sentence = len(cells) == 1 and " " in cells[0].strip() and " " not in rows[following][0].strip()
-        return is_next and (following > at + 1 or names_wanted(following) or sentence)
+        is_merged = not all(map(str.strip, rows[at][1:])) and all(
+            map(str.strip, rows[following])
+        )  # over several columns
+        return is_next and (following > at + 1 or names_wanted(following) or sentence or is_merged)
 
     first = filled[0]
     for at, following in itertools.pairwise(filled[:30] if options.skip is None else []):
@@ -155,10 +172,16 @@ def layout(text: str, title: str, options: Options, wanted: Collection[str]) -> 
         notes.append("there is no header, so the columns are called c1, c2, ...")
     if len(names) == width - 1:
         names = _short_header(names, below(first), sep, line)
-    decimal = options.decimal or _decimal(
-        [cell.strip() for row in rows[first + has_header :] for cell in row], sep, title
-    )
-    return Layout(sep, decimal, names, has_header, above + first + has_header, notes)
+    names = names[:width] if not any(names[width:]) else names
+    names = [name or f"c{at + 1}" * (at > 0) for at, name in enumerate(names)]  # only the first can be row names
+    left_out = [at for at in filled if at > first][: options.subheader or 0]
+    notes += [f"{plural(len(left_out), 'row')} under the header left out"] * bool(left_out)
+    start = max([first + has_header, *(at + 1 for at in left_out)])
+    data = [rows[at] for at in filled if at >= start]
+    decimal = options.decimal or _decimal([cell.strip() for row in data for cell in row], sep)
+    if has_header and options.subheader is None:
+        check_subheader(data, decimal, title)
+    return Layout(sep, decimal, names, has_header, above + start, notes, data)
 
 
 def _check_header(top: Record, below: list[Record], is_guessed: bool, is_header: bool, line: str) -> None:
@@ -172,16 +195,19 @@ def _check_header(top: Record, below: list[Record], is_guessed: bool, is_header:
         for cell in numbers
     ):
         raise DataError(f"{line} has both text and numbers, so it could be a header or a row with a bad cell. {choice}")
-    if not is_header and _counts_up(cells) and (len(cells) > 1 or cells == ["0"]):
+    are_years = len(numbers) > 1 and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in numbers)
+    if not is_header and (_counts_up(cells) and (len(cells) > 1 or cells == ["0"]) or are_years):
         # pandas numbers its columns from 0, and years head many a table.
         values = {cell.strip() for row in below for cell in row}
         if (
             len(cells) > 3
             and len(values) > len(cells)
             or any(_is_number(v) and not v.lstrip("-").isdigit() for v in values)
-            or not values & set(cells)
+            or not values & set(numbers)
         ):
-            raise DataError(f"{line} counts upwards, so it could be a header or a row of data. {choice}")
+            raise DataError(
+                f"{line} looks like numbered columns or years, so it could be a header or a row of data. {choice}"
+            )
 
 
 def _counts_up(cells: list[str]) -> bool:
@@ -194,11 +220,7 @@ def _short_header(names: list[str], below: list[Record], sep: str, line: str) ->
     if not any(row[-1].strip() for row in below):
         return [*names, ""]
     labels = [row[0].strip() for row in below]
-    is_split = (
-        sep == ","
-        and all(label.lstrip("-").isdigit() for label in labels)
-        and not (_counts_up(labels) and labels[0] == "1" and len(labels) > 3)
-    )
+    is_split = sep == "," and len(names) == 1 and all(cell.strip("- ").isdigit() for row in below for cell in row)
     if len(set(labels)) == len(labels) and not is_split and (_counts_up(labels) or not any(map(_is_number, labels))):
         return ["", *names]
     fix = "If the commas are decimal marks, say --decimal , and if" if sep == "," else "If"
@@ -208,7 +230,7 @@ def _short_header(names: list[str], below: list[Record], sep: str, line: str) ->
     )
 
 
-def _decimal(cells: list[str], sep: str, title: str) -> str:
+def _decimal(cells: list[str], sep: str) -> str:
     commas = [cell for cell in cells if WITH_COMMA.fullmatch(cell)]
     points = [cell for cell in cells if "." in cell and _is_number(cell)]
     if len(commas) <= len(points) or sep != ";" and all(THOUSANDS.fullmatch(cell) for cell in commas):

@@ -57,6 +57,11 @@ def levels_and_sizes(encoder: Encoder, seen: Seen, case: str | None) -> tuple[Le
         _set_size(encoder, sizes, variable, variable.axis.size, len(positions[variable.name]))
     _propagate(model, sizes)
 
+    named = [position for position, labels in seen.items() if encoder.names[position] in labels and len(labels) > 2]
+    if named and len(named) == len(seen):
+        cause = f"the header comes again among the rows: {quote(encoder.names[named[0]])} is a value of its own column"
+        raise DataError(f"{encoder.title}: {cause}. Remove that row, or rename the column.")
+
     levels: Levels = {}
     of_labels = [variable for variable in model.read if variable.levels is not None]
     fixed = {v.name: model.known_size(v.levels) or sizes.get(v.levels) for v in of_labels}

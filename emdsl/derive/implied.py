@@ -64,7 +64,14 @@ def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
         or any(r.array.role == "latent" for r in c.variable.inputs)
     ):
         raise NoClosedForm
-    weight = law["p"].at(c.index) if isinstance(law, Categorical) else sympy.exp(law.log_density(Tensor(c.value)))
+    count = model.known_size(c.index.size) or 0
+    if isinstance(law, Categorical):
+        weight = law["p"].at(c.index)
+    elif 0 < count <= 8:
+        logs = (law.log_density(Tensor(rename(c.value, {c.index: k + 1}))) for k in range(count))
+        weight = Pick(c.index, *(sympy.exp(log.replace(Log, sympy.log)) for log in logs))
+    else:
+        raise NoClosedForm
     mean, covariance = (rewrite(e, lambda node: c.value if node == c.entry else node) for e in (mean, covariance))
     return Implied(
         variable, axes, total(weight * mean, c.index), total(weight * (covariance + mean * other(mean)), c.index), True

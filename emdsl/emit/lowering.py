@@ -121,8 +121,9 @@ class Lowering:
         if isinstance(expr, Mul | Pow):
             tests = (self.condition(factor.as_base_exp()[0]) for factor in Mul.make_args(expr))
             return reduce(lambda a, b: tensors.binary(a, "&", b), tests)
-        if isinstance(expr, nodes.Delta):
-            return tensors.binary(self(expr.args[0]), "==", self(expr.args[1]))
+        if isinstance(expr, nodes.Delta | nodes.Differs):
+            operator = "==" if isinstance(expr, nodes.Delta) else "!="
+            return tensors.binary(self(expr.args[0]), operator, self(expr.args[1]))
         if isinstance(expr, nodes.Seen):
             test = tensors.each(lambda cell: graph.negated(graph.call("np.isnan", cell), "~"), self(expr.args[0]))
         elif isinstance(expr, nodes.Inside):

@@ -22,16 +22,14 @@ class Edge:
 
 def check_bounded(problem: Problem, point: Point) -> None:
     """Raises where a spread has fallen to the rounding level of its own values, or is still on its way there."""
-    unknowns, nudged = problem.program.unknowns, dict(point.params)
+    unknowns = problem.program.unknowns
     if not any(unknown.is_scale for unknown in unknowns):
         return
-    for unknown in unknowns:
-        if unknown.kind == "covariance":
-            nudged[unknown.name] = nudged[unknown.name] * (1 + 256 * EPSILON * np.eye(unknown.shape[-1]))
-        elif unknown.is_real:
-            nudged[unknown.name] = nudged[unknown.name] * (1 + 4 * EPSILON)
-    if not abs(problem.at(nudged).objective - point.objective) < 0.02 + 1e3 * problem.noise(point):
-        raise Collapse(point.params)
+    # Rounding errors are coarse, and one nudge may happen to leave them as they were.
+    for strength in (1, -2, 3) if any(unknown.is_scale and unknown.is_numeric for unknown in unknowns) else (1,):
+        nudged = {u.name: point.params[u.name] * (1 + strength * EPSILON * _ulps(u)) for u in unknowns}
+        if not abs(problem.at(nudged).objective - point.objective) < 0.02 + 1e3 * problem.noise(point):
+            raise Collapse(point.params)
 
     # Newton's method gives up on a shape near 1e9, long before that. Other scales may have to move with it.
     scales = [u for u in unknowns if u.is_scale and u.kind == "interval" and not u.is_mixing]
@@ -44,6 +42,12 @@ def check_bounded(problem: Problem, point: Point) -> None:
                     params = dials.Dial(name, entry, np.multiply).turned(params, factor)
                 if problem.at(params).objective > point.objective + 0.5:
                     raise Collapse(point.params)
+
+
+def _ulps(unknown: Unknown) -> np.ndarray | int:
+    if unknown.kind == "covariance":
+        return 256 * np.eye(unknown.shape[-1])
+    return 64 if unknown.is_scale and unknown.is_numeric else 4 * (unknown.is_real or unknown.is_scale)
 
 
 def _bounded(program: Program) -> list[Unknown]:

@@ -87,6 +87,12 @@ class Program:
         """Large enough that NumPy's overhead is small, and small enough to stay in the last cache."""
         return int(np.clip(1_500_000 // self.width, max(32, min(3000, 4_000_000 // self.width)), 40_000))
 
+    @property
+    def roaming(self) -> list[Unknown]:
+        """The parameters without a formula that are no scales. Q need not be concave in them."""
+        numeric = [u for u in self.unknowns if u.is_numeric and u.kind == "interval" and not u.is_mixing]
+        return [u for u in numeric if u.is_real or np.isfinite([u.low, u.high]).all()]
+
     def unknown(self, name: str) -> Unknown:
         return next(unknown for unknown in self.unknowns if unknown.name == name)
 

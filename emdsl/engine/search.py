@@ -170,7 +170,7 @@ class _Search:
         if self.settings.restarts:
             return self.tried < self.settings.restarts
         done = self.attempts + self.trials
-        if not self.program.tilts:
+        if not self.program.tilts and not self.program.roaming:
             simple = not self.program.has_continuous and not any(u.is_numeric for u in self.program.unknowns)
             return self.tried < (1 if simple else 4)
         work = self.problem.meter.rows * self.program.width + 3e4 * self.problem.meter.calls  # about 10 ns each

@@ -56,9 +56,11 @@ class Starts:
         ):
             return self.pooled.params | self.given
         rng = np.random.default_rng([self.seed, number])
-        params = (
-            self._tilted(*KINDS[number % len(KINDS)], rng) if self.program.tilts else self._shaken(rng, min(number, 1))
-        )
+        if not self.program.tilts:
+            params = self._shaken(self._scattered(rng), rng) if number else self.pooled.params
+        else:
+            base = self._scattered(rng) if number % 4 == 3 else self.pooled.params
+            params = self._tilted(base, *KINDS[number % len(KINDS)], rng)
         return params if number else params | self.given
 
     @cached_property
@@ -129,11 +131,25 @@ class Starts:
         moved = self.problem.at(params) if any(params[name] is not point.params[name] for name in params) else point
         return moved if moved.is_valid else point
 
-    def _shaken(self, rng: np.random.Generator, strength: float) -> Params:
+    def _scattered(self, rng: np.random.Generator) -> Params:
+        """A phase or a knot can have maxima anywhere, so it is tried across its interval, or at values of the data."""
+        pooled, columns = self.pooled, [self.rows[name] for name in (*self.program.covariates, *self.program.observed)]
+        for _ in range(4 * bool(self.program.roaming)):
+            params = dict(pooled.params)
+            for unknown in self.program.roaming:
+                if np.isfinite([unknown.low, unknown.high]).all():
+                    params[unknown.name] = rng.uniform(unknown.low, unknown.high, unknown.shape)
+                elif rng.random() < 0.7:
+                    cells = rng.choice(columns[rng.integers(len(columns))].ravel(), unknown.shape)
+                    params[unknown.name] = np.asarray(cells if rng.random() < 0.7 else rng.normal(0, 2, unknown.shape))
+            point = self._settled(self.problem.at(params), 2)
+            if point.objective > pooled.objective - self.rows["#weight"].sum():  # else it was absurd
+                return point.params
+        return pooled.params
+
+    def _shaken(self, base: Params, rng: np.random.Generator) -> Params:
         """Without classes, starts differ in their scales and in the rows that they first listen to."""
-        if not strength:
-            return self.pooled.params
-        params = dict(self.pooled.params)
+        params = dict(base)
         for unknown in self.program.unknowns:
             if unknown.is_scale:
                 params[unknown.name] = params[unknown.name] * np.exp(
@@ -143,7 +159,9 @@ class Starts:
             params[name] = params[name] * rng.normal(size=params[name].shape)
         return self._after({"#weight": self.rows["#weight"] * rng.exponential(size=len(self.rows["#weight"]))}, params)
 
-    def _tilted(self, split: partitions.Partition | None, few_rows: bool, rng: np.random.Generator) -> Params:
+    def _tilted(
+        self, base: Params, split: partitions.Partition | None, few_rows: bool, rng: np.random.Generator
+    ) -> Params:
         extra: Params = {}
         for tilt in self.program.tilts:
             weight = np.tile(self._weights(tilt.per_group), tilt.columns or 1)
@@ -163,7 +181,7 @@ class Starts:
                 1, (4 * self.program.tilts[0].states + self._longest_axis * self.program.tilts[0].states) / len(weight)
             )
             extra["#weight"] = weight * np.where(rng.random(len(weight)) < few, 1, 0.05 * few)
-        return self._after(extra, self.pooled.params)
+        return self._after(extra, base)
 
     @cached_property
     def _longest_axis(self) -> int:

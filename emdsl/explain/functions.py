@@ -75,8 +75,8 @@ def _rising(show: Show, expr: Expr) -> Math:
 
 
 def condition(show: Show, expr: Expr) -> Math:
-    if isinstance(expr, nodes.Delta):
-        return related(show(expr.args[0]), "=", show(expr.args[1]))
+    if isinstance(expr, nodes.Delta | nodes.Differs):
+        return related(show(expr.args[0]), "=" if isinstance(expr, nodes.Delta) else "≠", show(expr.args[1]))
     if isinstance(expr, nodes.Seen):
         return (*show(expr.args[0]), GAP, *word("seen"))
     x, low, high, whole = expr.args

@@ -60,7 +60,8 @@ def draws(derivation: Derivation, show: Notation) -> Iterator[Block]:
     model = derivation.model
     if GROUP in derivation.joint.row:
         yield say(
-            "There are groups {}, one for each {}, which are independent, and rows {} within them:",
+            "There are groups {}, one for each {}, which are independent, and rows {} within them. "
+            "A count with the subscript of a group is its number of rows.",
             runs_over(show, GROUP),
             model.group or "",
             show(ROW),

@@ -8,7 +8,7 @@ from sympy import Expr, S
 
 from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import all_indices, rename, total
-from emdsl.algebra.nodes import Delta, Form, Inside, Inverse, Log, LogDet, LogGamma, Masked, Pick, Require
+from emdsl.algebra.nodes import Delta, Differs, Form, Inside, Inverse, Log, LogDet, LogGamma, Masked, Pick, Require
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.errors import Span
 
@@ -176,10 +176,14 @@ class Cases(Law):
         if len(option.event) < len(x.axes):  # a scalar law stands for independent entries
             i = index_over(x.shape[0], x.body)
             return total(self._of(option, Tensor(x.at(i))), i)
+        # Beside a point mass, a density has no probability of giving that very point.
+        atoms = [branch["v"].body for branch in self.branches if isinstance(branch, Point)]
+        is_density = not x.axes and not any(branch.support.whole for branch in option.branches)
+        apart = sympy.Add(*(Require(Differs(x.body, atom)) for atom in atoms if is_density))
         if isinstance(option, Point | Cases) or option.support == self.support:
-            return option.log_density(x)
+            return apart + option.log_density(x)
         possible = option.support.contains(x.body)
-        return Require(possible) + Masked(possible, option.log_density(x))
+        return apart + Require(possible) + Masked(possible, option.log_density(x))
 
 
 class MvNormal(Law):

@@ -9,7 +9,7 @@ from emdsl.algebra.indices import arrays
 from emdsl.algebra.symbols import GROUP, ROW
 from emdsl.errors import ModelError, Span
 from emdsl.model import laws, limits
-from emdsl.model.ir import Model
+from emdsl.model.ir import Model, law_inputs
 from emdsl.model.quadrature import mass
 from emdsl.model.trials import Trial
 
@@ -50,7 +50,11 @@ def _check_use(model: Model) -> None:
     for array, span in [(v.array, v.span) for v in model.latents] + [(p.array, p.span) for p in model.params]:
         if array not in used:
             cause = f"nothing that is observed depends on {array.name}, so the data say nothing about it"
-            raise ModelError(span, cause, "Use it, or remove it.")
+            in_prior = any(
+                ref.array == array for param in model.params if param.prior for ref in law_inputs(param.prior)
+            )
+            fix = "A prior's arguments are not estimated; for a random effect, declare a latent with per."
+            raise ModelError(span, cause, fix if in_prior else "Use it, or remove it.")
 
     set_by_data = {size for v in model.read for size in (v.axis.size if v.axis else None, v.levels)}
     for _ in model.equal_sizes:

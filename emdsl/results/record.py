@@ -2,12 +2,12 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import MISSING, asdict, dataclass, field, fields
 from typing import Any, get_origin
 
 import numpy as np
 
-from emdsl.errors import Error
+from emdsl.errors import Error, listing
 
 FORMAT = 1
 Arrays = dict[str, np.ndarray]
@@ -92,6 +92,8 @@ def from_json(text: str, title: str) -> Record:
     if saved["format"] != FORMAT:
         raise Error(f"{title} has format {saved['format']}, and this emdsl reads format {FORMAT}. Upgrade emdsl.")
     values = {own.name: saved[own.name] for own in fields(Record) if own.name in saved}
+    if lacking := [own.name for own in fields(Record) if own.name not in saved and own.default_factory is MISSING]:
+        raise Error(f"{title} is damaged: it lacks {listing(lacking, 5)}")
     try:
         for own in (own for own in fields(Record) if own.name in values):
             kind: Any = get_origin(own.type) or own.type
@@ -104,4 +106,4 @@ def from_json(text: str, title: str) -> Record:
         ]
         return Record(**values)
     except (TypeError, ValueError, AttributeError) as error:
-        raise Error(f"{title} is damaged: {str(error).removeprefix('Record.__init__() ')}") from None
+        raise Error(f"{title} is damaged: {error}") from None

@@ -7,6 +7,7 @@ import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate, tabulate
+from emdsl.algebra.identities import tidy
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index
 from emdsl.errors import FitError
 from emdsl.model import laws
@@ -125,7 +126,11 @@ class _Sampler:
             known = self.values | {formal.symbol.array: line for formal, line in zip(distribution.formals, own)}
             low, high = (np.broadcast_to(evaluate(edge, known), own.shape[1]) for edge in (support.low, support.high))
             edges, shares = mass(
-                _density(distribution.log_density, distribution.x.symbol.array, known), low, high, support.whole, cells
+                _density(tidy(distribution.log_density), distribution.x.symbol.array, known),
+                low,
+                high,
+                support.whole,
+                cells,
             )
             totals = np.cumsum(np.pad(shares, ((1, 0), (0, 0))), 0)
             if not (np.abs(totals[-1] - 1) < 0.02).all():
