@@ -1,5 +1,7 @@
 """The commands. The compiler is imported only once one of them runs."""
 
+import atexit
+import gc
 import io
 import sys
 import textwrap
@@ -59,6 +61,9 @@ def main() -> None:
 
     MODEL is a file, or the name of a bundled model. DATA is CSV, TSV, Parquet or xlsx; - is standard input.
     """
+    # Importing sympy makes millions of objects that live to the end. Looking through them is much of a small job.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

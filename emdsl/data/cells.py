@@ -90,6 +90,8 @@ def numbers(column: Column, decimal: str, truth: bool) -> tuple[np.ndarray, np.n
 
 def label(text: str, decimal: str) -> str:
     """1, 1.0 and 01 are one label. An apostrophe that only keeps a spreadsheet from running the rest is dropped."""
+    if text.isascii() and text.isdigit():  # the usual id, which need not go the long way
+        return text.lstrip("0") or "0"
     text = text if text.isascii() else unicodedata.normalize("NFC", text).replace("\u00a0", " ")
     text = text[1:] if text[:1] == "'" and text[1:].startswith(FORMULA_START) else text
     plain = _with_point(text, decimal)

@@ -110,7 +110,7 @@ def _check_exact(
                 exact = other is unknown or is_normal and other.plates == unknown.plates
             if not exact:
                 first, second = (_described(u) for u in (unknown, other))
-                cause = f"{first} and {second} are coupled here, and their joint posterior has no exact form"
+                cause = f"{first} and {second} are coupled here, and emdsl has no exact E-step for that"
                 fix = f"Remove {name} or {other.variable.name} from this line. docs/exact.md lists what is exact."
                 raise ModelError(term.owner.span, cause, fix)
 

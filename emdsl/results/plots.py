@@ -15,7 +15,7 @@ from emdsl.algebra.symbols import GROUP, ROW
 from emdsl.derive.implied import NoClosedForm, conditional_mean
 from emdsl.errors import Error, UsageError, printable
 from emdsl.model.ir import Variable
-from emdsl.model.laws import Categorical
+from emdsl.model.laws import Categorical, Tensor
 from emdsl.results.labels import class_names
 from emdsl.results.prediction import Predictor, observed_classes
 from emdsl.results.record import Record
@@ -147,7 +147,7 @@ class Pictures:
                 yield Panel(f"The mean of {variable.name} in each class", 3.2, partial(self._profiles, variable))
             elif count == 1 and covariates:
                 yield Panel(
-                    f"The mean of {variable.name} in each class, with other covariates at their means",
+                    f"The mean of {variable.name} in each class, with other covariates averaged",
                     3.4,
                     partial(self._lines, variable, covariates),
                 )
@@ -195,49 +195,27 @@ class Pictures:
         )
 
     def _expected(self, variable: Variable, k: int, changed: Block | None = None) -> np.ndarray:
-        """Its mean, or its levels' probabilities, in one class: from the formula if it has one, else from draws."""
-        law, members = variable.law, self._in_class(k)
+        """Its mean, or its levels' probabilities, in one class: [column, ..., one for each value in `changed`].
+
+        Whatever else it depends on is averaged over the class's draws.
+        """
+        law, members = variable.law, np.argsort(~self._in_class(k), kind="stable")[: self._in_class(k).sum() or 1][:500]
         count = max((value.shape[-1] for value in (changed or {}).values()), default=1)
-        inputs = [v for v in self.model.variables if variable in self.model.children(v)]
-        values = {
-            v.array: np.repeat(
-                self._drawn[v.name][..., members if members.any() else ~members].mean(-1, keepdims=True), count, -1
-            )
-            for v in inputs
-        }
-        values |= {self.latent.array: np.full(count, k + self.first)} if self.latent else {}
-        values |= {self.model.variable(name).array: value for name, value in (changed or {}).items()}
-        axes = [variable.axis] if variable.axis else []
-        at = {ROW: np.arange(count) + 1, GROUP: np.arange(count) + 1}
-        is_exact = all(v is self.latent or not v.states for v in inputs)
-        if isinstance(law, Categorical):
-            if is_exact:
-                return np.atleast_2d(tabulate(law["p"].body, [*axes, *law["p"].axes], self.known | values, at)[..., 0])
-            drawn = np.atleast_2d(self._drawn[variable.name])[:, members]
-            return np.stack(
-                [(drawn == level + 1).mean(1) for level in range(max(map(len, self.record.levels[variable.name])))], 1
-            )
+        rows = np.arange(count * len(members))
+        given = {name: np.tile(drawn[..., members], count) for name, drawn in self._drawn.items()}
+        given |= {self.latent.name: np.full(len(rows), k + self.first)} if self.latent else {}
+        given |= {name: np.repeat(value, len(members), -1) for name, value in (changed or {}).items()}
+        values = self.known | {own.array: given[own.name] for own in self.model.variables}
         try:
-            if not is_exact and not changed:
-                raise NoClosedForm
-            return np.atleast_2d(tabulate(conditional_mean(variable), axes, self.known | values, at))
+            mean = law["p"] if isinstance(law, Categorical) else Tensor(conditional_mean(variable))
+            axes = [*filter(None, [variable.axis]), *mean.axes]
+            table = tabulate(mean.body, axes, values, {ROW: rows + 1, GROUP: rows + 1})
         except NoClosedForm:
-            given = (
-                {v.name: np.repeat(values[v.array], 400, -1) for v in inputs if v.array in values} if changed else None
-            )
-            if not given:
-                return np.atleast_2d(self._drawn[variable.name])[:, members].mean(1, keepdims=True)
-            given |= {
-                v.name: np.repeat(self._drawn[v.name][..., :1], 400 * count, -1)
-                for v in self.model.variables
-                if v is not variable and v.name not in given
-            }
-            rows = given | {"#weight": np.ones(400 * count), "#first": np.ones(400 * count, bool)}
-            return (
-                draw(self.model, self.known, rows, np.random.default_rng(0))[variable.name]
-                .reshape(1, count, 400)
-                .mean(-1)
-            )
+            del given[variable.name]
+            given |= {"#weight": np.ones(len(rows)), "#first": np.ones(len(rows), bool)}
+            table = draw(self.model, self.known, given, np.random.default_rng(0))[variable.name]
+        table = table.reshape(*table.shape[:-1], count, -1).mean(-1)
+        return table if variable.axis else table[None]
 
     def _legend(self, figure: Any, axis: Any) -> None:
         if self.latent and len(self.r) <= 12:
@@ -344,7 +322,7 @@ class Pictures:
         starts = np.cumsum([0, *(len(own) + 0.6 for own in levels)])
         axes = figure.subplots(1, len(self.r), sharey=True, squeeze=False)[0]
         for k, axis in enumerate(axes):
-            for start, own, shares in zip(starts, levels[:60], self._expected(variable, k)):
+            for start, own, shares in zip(starts, levels[:60], self._expected(variable, k)[..., 0]):
                 bars = axis.barh(start + np.arange(len(own)), shares[: len(own)], color=self.colours[k])
                 axis.bar_label(bars, fmt="%.2f", padding=2, fontsize=7)
             axis.set(title=self.names[k], xlim=(0, 1.2), xticks=[0, 0.5, 1])

@@ -122,11 +122,8 @@ class Predictor:
         rows = grouped(model, take(rows | {"#place": np.arange(count)}, np.flatnonzero(~empty)), encoder.columns)
         result = Columns(given)
         for name, values in self.posteriors(rows).items():
-            column = np.full(
-                count,
-                np.nan if values.dtype.kind == "f" else None if empty.any() else values[0],
-                float if values.dtype.kind == "f" else object if empty.any() else values.dtype,
-            )
+            is_number = values.dtype.kind == "f"
+            column = np.full(count, np.nan if is_number else None) if empty.any() else np.empty_like(values)
             column[rows["#place"]] = values
             result[unused_name(name, result)] = column
         return Columns({name: column[~blank] for name, column in result.items()}) if blank.any() else result
