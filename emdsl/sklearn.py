@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from emdsl.api.model import Model, load, parse
 from emdsl.engine.datasets import joined
 from emdsl.errors import UsageError
-from emdsl.results.prediction import observed_classes
+from emdsl.results.prediction import observed_classes, responsibilities
 from emdsl.results.simulation import simulated
 
 __all__ = ["EM"]
@@ -87,11 +87,7 @@ class EM(DensityMixin, BaseEstimator):
         raise UsageError("this model has no classes to predict")
 
     def predict_proba(self, X: Any, y: Any = None) -> np.ndarray:
-        posteriors, lines = self._posteriors(X, y), list[np.ndarray]()
-        name, first = self._class()
-        while (key := f"{name}_{first + len(lines)}") in posteriors:
-            lines.append(posteriors[key])
-        return np.stack(lines, 1)
+        return responsibilities(self._posteriors(X, y), *self._class()).T
 
     def predict(self, X: Any, y: Any = None) -> np.ndarray:
         """The most probable class; for a chain, the most probable path."""

@@ -74,13 +74,12 @@ def test_on_a_cluster_even_if_a_worker_is_killed(alone, tmp_path):
         "dashboard_address": None,
         "silence_logs": 50,
     }
-    with LocalCluster(**options) as cluster, Client(cluster) as client:
+    with LocalCluster(**options) as cluster, Client(cluster):
         assert bundled("gaussian_mixture").fit(frame).loglik == pytest.approx(alone.loglik, abs=1e-6)
         victims = [worker.process.process for worker in cluster.workers.values()][:1]
 
         def kill_one(status):
             if victims and "on all rows, iteration" in status:
-                client.run(lambda: None)
                 victims.pop().kill()
 
         source = emdsl.read(tmp_path / "*.parquet", scheduler=cluster.scheduler_address)

@@ -129,6 +129,11 @@ def bind(model: Model, data: Any, choices: Choices, weights: Any, progress: Prog
     return finished(encoder, table, assignment, *rows_of(table, encoder, progress))
 
 
+def _no_rows(encoder: Encoder) -> DataError:
+    weighted = " and a weight above 0" * (WEIGHT in encoder.positions)
+    return DataError(f"{encoder.title} has no rows with anything in them{weighted}")
+
+
 def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[Dataset, Tally]:
     model, tally = encoder.model, Tally()
     independent = not (model.group or model.chain)
@@ -137,9 +142,7 @@ def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[
         return Spooled(batches), tally
     parts = list(batches)
     if not parts:
-        raise DataError(
-            f"{table.title} has no rows with anything in them" + " and a weight above 0" * (WEIGHT in encoder.positions)
-        )
+        raise _no_rows(encoder)
     rows = joined(parts)
     if independent:
         return InMemory(merged(rows) if len(parts) > 1 else rows), tally
@@ -185,9 +188,7 @@ def grouped(model: Model, rows: Block, columns: Mapping[str, list[str]]) -> Bloc
 
 def finished(encoder: Encoder, table: Table, assignment: Assignment, data: Dataset, tally: Tally) -> Bound:
     if not tally.rows:
-        raise DataError(
-            f"{table.title} has no rows with anything in them" + " and a weight above 0" * (WEIGHT in encoder.positions)
-        )
+        raise _no_rows(encoder)
     for name, gaps in tally.missing.items():
         for position in np.array(encoder.positions[name])[gaps == tally.rows]:
             raise DataError(f"{table.title}: the column {quote(table.names[position])} is empty")

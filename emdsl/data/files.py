@@ -78,12 +78,8 @@ def read(pattern: str, options: Options, wanted: Collection[str]) -> Table:
 def _reading(title: str) -> Iterator[None]:
     try:
         yield
-    except UnicodeError:
-        raise DataError(
-            f"{title} is not UTF-8 text. Save it as UTF-8, or name its encoding, as in --encoding cp1252."
-        ) from None
-    except (OSError, pa.ArrowException, csv.Error, zipfile.BadZipFile, LookupError) as error:
-        if "UTF8" in str(error):
+    except (UnicodeError, OSError, pa.ArrowException, csv.Error, zipfile.BadZipFile, LookupError) as error:
+        if isinstance(error, UnicodeError) or "UTF8" in str(error):
             raise DataError(
                 f"{title} is not UTF-8 text. Save it as UTF-8, or name its encoding, as in --encoding cp1252."
             ) from None

@@ -17,7 +17,7 @@ from emdsl.errors import Error, UsageError, printable
 from emdsl.model.ir import Variable
 from emdsl.model.laws import Categorical, Tensor
 from emdsl.results.labels import class_names
-from emdsl.results.prediction import Predictor, observed_classes
+from emdsl.results.prediction import Predictor, observed_classes, responsibilities
 from emdsl.results.record import Record
 from emdsl.results.sampling import draw, known_values
 from emdsl.runtime.blocks import Block
@@ -114,10 +114,9 @@ class Pictures:
         self.colours = [f"C{k}" for k in range(len(self.r))]
 
     def _responsibilities(self, posteriors: dict[str, np.ndarray]) -> np.ndarray:
-        lines: list[np.ndarray] = []
-        while self.latent and (name := f"{self.latent.name}_{self.first + len(lines)}") in posteriors:
-            lines.append(posteriors[name])
-        return np.array(lines or [np.ones(len(posteriors["loglik"]))])
+        if self.latent:
+            return responsibilities(posteriors, self.latent.name, self.first)
+        return np.ones((1, len(posteriors["loglik"])))
 
     def panels(self) -> Iterator[Panel]:
         model, shaped = self.model, False

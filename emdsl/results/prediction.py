@@ -1,6 +1,7 @@
 """Posteriors for new rows, under a fit."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,12 @@ def unused_name(name: str, taken: Columns) -> str:
     while name in taken:
         name += "_"
     return name
+
+
+def responsibilities(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> np.ndarray:
+    """A class's columns z_1, z_2, ... of a prediction, as [K, rows]."""
+    keys = (f"{name}_{value}" for value in itertools.count(first))
+    return np.array([posteriors[key] for key in itertools.takewhile(posteriors.__contains__, keys)])
 
 
 class Predictor:
