@@ -23,7 +23,7 @@ from emdsl.derive.steps import Conjugate, Enumeration, Gaussian
 from emdsl.derive.updates import Formula
 from emdsl.errors import width
 from emdsl.explain.forms import Statistics, over_rows_once
-from emdsl.results.sampling import draw, known_values
+from emdsl.model.sampling import draw, known_values
 from emdsl.runtime.arrays import patterns
 
 GOLDEN = Path(__file__).with_name("golden")

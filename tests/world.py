@@ -12,7 +12,7 @@ from emdsl.engine.chart import Chart
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Problem
 from emdsl.files import bundled_models
-from emdsl.results.sampling import draw, known_values
+from emdsl.model.sampling import draw, known_values
 
 DATA = Path(__file__).with_name("data")
 BUNDLED = bundled_models()

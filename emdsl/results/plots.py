@@ -16,10 +16,10 @@ from emdsl.derive.implied import NoClosedForm, conditional_mean
 from emdsl.errors import Error, UsageError, printable
 from emdsl.model.ir import Variable
 from emdsl.model.laws import Categorical, Tensor
+from emdsl.model.sampling import draw, known_values
 from emdsl.results.labels import class_names
 from emdsl.results.prediction import Predictor, observed_classes, responsibilities
 from emdsl.results.record import Record
-from emdsl.results.sampling import draw, known_values
 from emdsl.runtime.blocks import Block
 
 STYLE = {

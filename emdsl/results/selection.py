@@ -12,9 +12,9 @@ from emdsl.data.binding import Bound
 from emdsl.engine.datasets import InMemory, merged, take
 from emdsl.engine.search import AllCollapsed, search
 from emdsl.errors import UsageError
+from emdsl.model.sampling import draw, known_values
 from emdsl.results.fitting import Options, problem_for
 from emdsl.results.record import Record
-from emdsl.results.sampling import draw, known_values
 from emdsl.results.summary import reading
 from emdsl.results.tables import Grid, Screen
 

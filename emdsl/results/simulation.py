@@ -9,10 +9,10 @@ from emdsl.data.columns import GROUP, WEIGHT
 from emdsl.engine.datasets import joined, take
 from emdsl.errors import DataError, UsageError, listing
 from emdsl.model.ir import Model
+from emdsl.model.sampling import draw, known_values
 from emdsl.results.labels import class_names
 from emdsl.results.prediction import reader, unused_name
 from emdsl.results.record import Record
-from emdsl.results.sampling import draw, known_values
 from emdsl.results.tables import Columns
 from emdsl.runtime.blocks import Block
 

@@ -24,10 +24,11 @@ def log_sum_exp(x: np.ndarray) -> np.ndarray:
 
 
 def tilted(log_joint: np.ndarray, tilt: np.ndarray | None) -> np.ndarray:
-    """A start favours a class for each row by adding `tilt`. EM itself has none."""
+    """A start assigns rows to classes: its logs stand in for every log joint that is possible. EM itself has none."""
     if tilt is None:
         return log_joint
-    return log_joint + np.expand_dims(tilt, tuple(range(1, 1 + log_joint.ndim - tilt.ndim)))
+    assigned = np.expand_dims(tilt, tuple(range(1, 1 + log_joint.ndim - tilt.ndim)))
+    return np.where(log_joint > -np.inf, assigned, -np.inf)
 
 
 def exp_below(x: np.ndarray, top: np.ndarray) -> np.ndarray:
