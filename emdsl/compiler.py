@@ -20,9 +20,9 @@ from emdsl.derive.steps import Chain, Enumeration
 from emdsl.derive.updates import System
 from emdsl.emit.module import Module, emit
 from emdsl.engine.program import Latent, Program, Tilt, Unknown
-from emdsl.errors import ModelError, UsageError, did_you_mean, listing, quote
+from emdsl.errors import ModelError, UsageError
 from emdsl.explain.comments import describer, obstacle
-from emdsl.model import limits
+from emdsl.model import limits, values
 from emdsl.model.ir import Model, Parameter
 from emdsl.model.laws import Categorical
 
@@ -88,11 +88,8 @@ class _Sized:
         return int(evaluate(size, self.values))
 
     def program(self) -> Program:
-        model, joint, names = self.model, self.derivation.joint, [param.name for param in self.model.params]
-        for name in (name for name in self.init if name not in names):
-            raise UsageError(
-                f"the model has no parameter {quote(name)}. {did_you_mean(name, names) or f'It has {listing(names)}.'}"
-            )
+        model, joint = self.model, self.derivation.joint
+        values.check_names(model, self.init)
         unknowns = tuple(map(self._unknown, model.params))
         directions = max([1, *(self._directions(u) for u in self.derivation.updates if isinstance(u, System))])
         states = math.prod(self.size(c.index.size) for c in joint.classes)
@@ -208,47 +205,16 @@ class _Sized:
         return used if used.any() else np.ones(shape, bool)
 
     def _init(self, param: Parameter, has: np.ndarray) -> np.ndarray | None:
-        if param.name not in self.init and not param.init:
+        if param.name in self.init:
+            given = self.init[param.name]
+        elif param.init:
+            given = tabulate(param.init.body, param.init.axes, self.values)
+        else:
             return None
         try:
+            value = values.as_value(param, given, has.shape)
+        except values.BadValue as fault:
             if param.name in self.init:
-                value = np.asarray(self.init[param.name], float)
-            else:
-                assert param.init
-                value = tabulate(param.init.body, param.init.axes, self.values)
-            if param.domain.kind == "covariance" and not value.ndim:
-                value = value * np.eye(has.shape[-1])
-            value = np.broadcast_to(value[..., None] if value.shape + (1,) == has.shape else value, has.shape).copy()
-        except (ValueError, TypeError):
-            fault = f"must be numbers of the shape {list(has.shape)}" if has.shape else "must be one number"
-        else:
-            fault = outside_domain(param, value)
-        if fault and param.name in self.init:
-            raise UsageError(f"the starting value of {param.name} {fault}")
-        if fault:
-            raise ModelError(param.span, f"the init of {param.name} {fault}")
+                raise UsageError(f"the starting value of {param.name} {fault}") from None
+            raise ModelError(param.span, f"the init of {param.name} {fault}") from None
         return value * has / (value * has).sum(-1, keepdims=True) if param.domain.kind == "simplex" else value
-
-
-def outside_domain(param: Parameter, value: np.ndarray, on_edge: bool = False) -> str:
-    domain = param.domain
-    if (
-        not np.isfinite(value).all()
-        or (value < domain.low).any()
-        or (value > domain.high).any()
-        or str(domain) == "positive"
-        and not (on_edge or value.all())
-    ):
-        return f"is outside its domain, which is {domain}"
-    if domain.kind == "simplex" and np.abs(value.sum(-1) - 1).max() > 1e-2 + 1e-9:
-        return "must sum to 1"
-    if domain.kind == "covariance" and not (np.allclose(value, value.mT, atol=0) and _is_definite(value)):
-        return "must be symmetric and positive definite"
-    return ""
-
-
-def _is_definite(matrices: np.ndarray) -> bool:
-    try:
-        return bool(np.isfinite(np.linalg.cholesky(matrices)).all())
-    except np.linalg.LinAlgError:
-        return False

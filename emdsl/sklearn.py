@@ -11,7 +11,7 @@ from emdsl.api.model import Model, load, parse
 from emdsl.engine.datasets import joined
 from emdsl.errors import UsageError
 from emdsl.results.prediction import observed_classes, responsibilities
-from emdsl.results.simulation import simulated
+from emdsl.results.simulation import design_of_fit, simulated
 
 __all__ = ["EM"]
 
@@ -118,7 +118,7 @@ class EM(DensityMixin, BaseEstimator):
         """Rows, and the class of each."""
         check_is_fitted(self, "fit_")
         ir = self.fit_._compiler.model
-        columns, drawn = simulated(ir, self.fit_._record, n_samples, None, self.seed)
+        columns, drawn = simulated(ir, design_of_fit(ir, self.fit_._record, None), n_samples, self.seed)
         has_classes = any(v.states and not v.axis and not v.group for v in (*ir.latents, *observed_classes(ir)))
         name, first = self._class() if has_classes else ("", 0)
         return np.stack(list(columns.values()), 1), drawn.get(name, np.zeros(n_samples)).astype(int) - first

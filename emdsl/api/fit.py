@@ -18,7 +18,7 @@ from emdsl.results import plots, selection, summary
 from emdsl.results.prediction import Predictor, reader
 from emdsl.results.record import Record, as_json, from_json, plain
 from emdsl.results.report import report
-from emdsl.results.simulation import simulated
+from emdsl.results.simulation import design_of_fit, simulated
 from emdsl.results.steps import steps
 from emdsl.results.tables import Columns, Screen
 from emdsl.results.validation import validate
@@ -87,11 +87,10 @@ class Fit:
         """The input's columns, then each latent's posterior, then each row's log-likelihood."""
         return Columns(joined(list(self._predictions(data))))
 
-    def sample(self, n: int | None = None, *, data: Any = None, seed: int = 0) -> Columns:
-        """Rows drawn from the fit. Covariates and groups come from `data`."""
-        if not (n is None or isinstance(n, int | np.integer) and n > 0) or seed < 0:
-            raise UsageError("n must be a whole number above 0, and the seed must not be negative")
-        return simulated(self._compiler.model, self._record, n, data, seed)[0]
+    def sample(self, n: int | None = None, *, data: Any = None, seed: int = 0, latents: bool = False) -> Columns:
+        """Rows drawn from the fit. Covariates and groups come from `data`. `latents` adds the latents' columns."""
+        model = self._compiler.model
+        return simulated(model, design_of_fit(model, self._record, data), n, seed, latents)[0]
 
     def _panels(self, data: Any, shape: tuple[int, int] | None) -> list[plots.Panel]:
         model, record, panels = self._compiler.model, self._record, list[plots.Panel]()

@@ -22,8 +22,9 @@ from emdsl.explain.document import Block
 from emdsl.explain.lesson import lesson
 from emdsl.files import bundled_models, read_text
 from emdsl.model.check import check_model, constant_value
-from emdsl.results import fitting, selection
+from emdsl.results import fitting, selection, tables
 from emdsl.results.record import plain
+from emdsl.results.simulation import design_of_values, simulated
 from emdsl.results.summary import reading
 from emdsl.results.tables import Grid, Screen
 
@@ -135,15 +136,29 @@ class Model:
             parts.append([f"{listing(names)}: {kind}", *(f"  {line}" for line in describe(update).splitlines())])
         return Screen([[f"{ir.name} is a valid model" + f": {', '.join(sizes)}" * bool(sizes)], *parts])
 
+    def sample(
+        self,
+        params: Mapping[str, Any],
+        n: int | None = None,
+        *,
+        data: Any = None,
+        columns: Columns | None = None,
+        seed: int = 0,
+        latents: bool = False,
+    ) -> tables.Columns:
+        """Rows drawn with these values of the parameters. Covariates and groups come from `data`.
+
+        `latents` adds the latents' columns.
+        """
+        if not isinstance(params, Mapping):
+            raise UsageError('params maps parameters to their values, as in {"mu": [0, 1]}')
+        design = design_of_values(self._ir, _numbers(params, "the value"), data, _choices(columns))
+        return simulated(self._ir, design, n, seed, latents)[0]
+
     def _bind(
         self, data: Any, columns: Columns | None, weights: Any, progress: Callable[[str], None] | None
     ) -> binding.Bound:
-        if not isinstance(columns, Mapping | None):
-            raise UsageError('columns maps variables to columns, as in {"x": ["a", "b"]}')
-        choices = {
-            name: [own] if isinstance(own, str) else [str(column) for column in own]
-            for name, own in (columns or {}).items()
-        }
+        choices = _choices(columns)
         if (
             getattr(data, "scheduler", None)
             if isinstance(data, binding.File)
@@ -264,14 +279,27 @@ def _options(
         raise UsageError("tol must be a number, 0 or more")
     if not isinstance(init, Mapping | None):
         raise UsageError('init maps parameters to their starting values, as in {"mu": [0, 1]}')
-    values = {}
-    for name, start in (init or {}).items():
-        start = f"[{start}]" if isinstance(start, str) and "," in start and not set(start) & set("[(") else start
-        try:
-            values[name] = constant_value(start, f"the starting value of {name}") if isinstance(start, str) else start
-        except ModelError as error:
-            raise UsageError(str(error)) from None
+    values = _numbers(init or {}, "the starting value")
     return fitting.Options(Settings(restarts, seed, max_iter, tol, accelerate), values, threads, progress)
+
+
+def _numbers(given: Mapping[str, Any], what: str) -> dict[str, Any]:
+    """Text is a constant expression, or a list without its brackets."""
+    values = dict(given)
+    for name, typed in given.items():
+        if isinstance(typed, str):
+            is_bare_list = "," in typed and not set(typed) & set("[(")
+            try:
+                values[name] = constant_value(f"[{typed}]" if is_bare_list else typed, f"{what} of {name}")
+            except ModelError as error:
+                raise UsageError(str(error)) from None
+    return values
+
+
+def _choices(columns: Columns | None) -> dict[str, list[str]]:
+    if not isinstance(columns, Mapping | None):
+        raise UsageError('columns maps variables to columns, as in {"x": ["a", "b"]}')
+    return {name: [own] if isinstance(own, str) else list(map(str, own)) for name, own in (columns or {}).items()}
 
 
 def _as_text(name: str, value: Any) -> str:

@@ -192,22 +192,42 @@ def predict(saved: str, data: str, output: str | None, **given: Any) -> None:
 
 
 @main.command()
-@click.argument("saved", metavar="FIT.json")
+@click.argument("source", metavar="FIT.json|MODEL")
 @click.argument("table", metavar="[DATA]", required=False)
 @click.option(
-    "-n", "count", type=click.IntRange(1), metavar="N", help="Rows (default: as many as DATA has, or as were fitted)."
+    "--param", "params", metavar="NAME=VALUE", multiple=True, callback=options.pairs, help="A value, for a MODEL."
+)
+@click.option(
+    "-n", "count", type=click.IntRange(1), metavar="N", help="Rows (default: as many as DATA or the fit has, or 100)."
 )
 @click.option("--data", metavar="DATA", help="A table with the covariates and groups; the same as giving DATA.")
-@options.together(options.seed, options.output("the CSV"), options.reading)
-def sample(
-    saved: str, table: str | None, data: str | None, count: int | None, seed: int, output: str | None, **given: Any
-) -> None:
-    """Draw rows from a fit, as CSV."""
+@click.option("--latents", is_flag=True, help="Add the latents' columns.")
+@options.together(options.consts, options.columns, options.seed, options.output("the CSV"), options.reading)
+def sample(source: str, table: str | None, data: str | None, output: str | None, **given: Any) -> None:
+    """Draw rows from a fit, or from a model with chosen values, as CSV."""
     from emdsl.results.tables import as_csv
 
     path = data or table
-    check_output(output, saved, path)
-    emit(as_csv([emdsl.load_fit(saved).sample(count, data=path and _data(path, given), seed=seed)]), output)
+    check_output(output, source, path)
+    params, consts, columns = given["params"], given["consts"], given["columns"]
+    how = {"data": path and _data(path, given), "seed": given["seed"], "latents": given["latents"]}
+    if not _is_saved_fit(source, bool(params)):
+        rows = emdsl.load(source, **consts).sample(params, given["count"], columns=columns, **how)
+    elif params or consts or columns:
+        raise UsageError("--param, --set and --columns go with a model; a saved fit has its own")
+    else:
+        rows = emdsl.load_fit(source).sample(given["count"], **how)
+    emit(as_csv([rows]), output)
+
+
+def _is_saved_fit(source: str, has_params: bool) -> bool:
+    """No model begins with a brace. A pipe can be read only once, so the options have to tell."""
+    path = Path(source)
+    if path.suffix.lower() == ".json":
+        return True
+    if path.is_file():
+        return read_text(path).lstrip().startswith("{")
+    return path.exists() and not path.is_dir() and not has_params
 
 
 @main.command()

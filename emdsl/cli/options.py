@@ -72,16 +72,14 @@ seed = click.option(
     "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed of the random numbers (default 0)."
 )
 
-binding = together(
-    click.option(
-        "--columns",
-        metavar="VAR=COL,COL",
-        multiple=True,
-        callback=_columns,
-        help="The columns that a variable reads; a..b is a run.",
-    ),
-    click.option("--weights", metavar="COL", help="A column of row counts."),
+columns = click.option(
+    "--columns",
+    metavar="VAR=COL,COL",
+    multiple=True,
+    callback=_columns,
+    help="The columns that a variable reads; a..b is a run.",
 )
+binding = together(columns, click.option("--weights", metavar="COL", help="A column of row counts."))
 reading = together(
     click.option("--sep", metavar="CHAR", help="The separator: one character, tab or space."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),

@@ -93,9 +93,16 @@ def open_table(data: Any, wanted: set[str]) -> Table:
     return from_arrays({str(getattr(data, "name", None) or ""): data})
 
 
-def encoder_for(model: Model, table: Table, assignment: Assignment, seen: labelling.Seen, case: str | None) -> Encoder:
+def encoder_for(
+    model: Model,
+    table: Table,
+    assignment: Assignment,
+    seen: labelling.Seen,
+    case: str | None,
+    known_sizes: Mapping[Any, int] | None = None,
+) -> Encoder:
     encoder = Encoder(model, table.title, table.names, table.decimal, assignment.positions, {}, {}, case == "fold")
-    levels, sizes = labelling.levels_and_sizes(encoder, seen, case)
+    levels, sizes = labelling.levels_and_sizes(encoder, seen, case, known_sizes)
     return replace(encoder, levels=levels, sizes=sizes)
 
 

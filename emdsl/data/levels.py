@@ -20,7 +20,7 @@ Seen = dict[int, set[str]]  # the labels in each column
 
 def label_positions(model: Model, positions: Mapping[str, list[int]]) -> list[int]:
     names = [variable.name for variable in model.read if variable.levels is not None] + [GROUP] * bool(model.group)
-    return sorted({position for name in names for position in positions[name]})
+    return sorted({position for name in names for position in positions.get(name, [])})
 
 
 def labels_in(table: Table, positions: Sequence[int]) -> Seen:
@@ -47,12 +47,16 @@ def _spellings(encoder: Encoder, position: int, texts: set[str], case: str | Non
     return list(folded.values()) if case == "fold" else labels
 
 
-def levels_and_sizes(encoder: Encoder, seen: Seen, case: str | None) -> tuple[Levels, dict[str, Any]]:
+def levels_and_sizes(
+    encoder: Encoder, seen: Seen, case: str | None, known: Mapping[Any, int] | None = None
+) -> tuple[Levels, dict[str, Any]]:
+    """`known` holds the sizes that something other than the table has set."""
     model, positions = encoder.model, encoder.positions
+    read = [variable for variable in model.read if variable.name in positions]
     for position in positions.get(GROUP, []):
         _spellings(encoder, position, seen[position], case)
-    sizes: dict[Any, int] = {}
-    for variable in (variable for variable in model.read if variable.axis):
+    sizes = dict(known or {})
+    for variable in (variable for variable in read if variable.axis):
         assert variable.axis
         _set_size(encoder, sizes, variable, variable.axis.size, len(positions[variable.name]))
     _propagate(model, sizes)
@@ -63,7 +67,7 @@ def levels_and_sizes(encoder: Encoder, seen: Seen, case: str | None) -> tuple[Le
         raise DataError(f"{encoder.title}: {cause}. Remove that row, or rename the column.")
 
     levels: Levels = {}
-    of_labels = [variable for variable in model.read if variable.levels is not None]
+    of_labels = [variable for variable in read if variable.levels is not None]
     fixed = {v.name: model.known_size(v.levels) or sizes.get(v.levels) for v in of_labels}
     for variable in of_labels:
         # Two columns that index one axis, such as the home and the away team, share their levels.
@@ -81,8 +85,15 @@ def levels_and_sizes(encoder: Encoder, seen: Seen, case: str | None) -> tuple[Le
         levels[variable.name] = found
         if not size:
             sizes[variable.levels] = max(sizes.get(variable.levels, 1), *map(len, found))
-    _propagate(model, sizes)
+    return levels, settled_sizes(model, sizes)
 
+
+def settled_sizes(model: Model, sizes: dict[Any, int]) -> dict[str, Any]:
+    """All the free sizes, from these, checked against one another and against the limits."""
+    _propagate(model, sizes)
+    for size, span in model.free_sizes.items():
+        if size[()] not in sizes:
+            raise ModelError(span, f"nothing that was given sets the size {size.name}", "Write the values as lists.")
     values = {**model.consts, **{size: sizes[size[()]] for size in model.free_sizes}}
     for a, b, span in model.equal_sizes:
         if (left := int(evaluate(a, values))) != (right := int(evaluate(b, values))):
@@ -93,7 +104,7 @@ def levels_and_sizes(encoder: Encoder, seen: Seen, case: str | None) -> tuple[Le
             raise ModelError(
                 param.span, f"with these data {param.name} is {shape}, past the limit of {limits.MAX_ENTRIES:,} entries"
             )
-    return levels, {size.name: values[size] for size in model.free_sizes}
+    return {size.name: values[size] for size in model.free_sizes}
 
 
 def _set_size(encoder: Encoder, sizes: dict[Any, int], variable: Variable, size: Any, count: int) -> None:

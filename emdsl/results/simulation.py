@@ -1,64 +1,199 @@
-"""A table drawn from a fit, under the names and labels of the table that it was fitted to."""
+"""A table drawn from a fit or from chosen values, which `fit` can read again as it stands."""
 
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from emdsl.data.binding import grouped
-from emdsl.data.columns import GROUP, WEIGHT
+from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.symbols import GROUP as GROUP_INDEX
+from emdsl.data import levels as labelling
+from emdsl.data.binding import File, encoder_for, grouped, open_table
+from emdsl.data.columns import GROUP, WEIGHT, Choices, assign, find, wanted_names
+from emdsl.data.encoding import Encoder, Levels
+from emdsl.data.table import Table
 from emdsl.engine.datasets import joined, take
-from emdsl.errors import DataError, UsageError, listing
-from emdsl.model.ir import Model
+from emdsl.errors import DataError, UsageError, listing, plural
+from emdsl.model import values
+from emdsl.model.ir import Model, Variable
 from emdsl.model.sampling import draw, known_values
-from emdsl.results.labels import class_names
 from emdsl.results.prediction import reader, unused_name
-from emdsl.results.record import Record
+from emdsl.results.record import Arrays, Record
 from emdsl.results.tables import Columns
 from emdsl.runtime.blocks import Block
 
 MAX_CELLS = 500_000_000
+ROWS, GROUP_SIZE = 100, 10  # where neither a fit nor a table says how many
 
 
-def simulated(model: Model, record: Record, n: int | None, data: Any, seed: int) -> tuple[Columns, Block]:
-    """The table, and every variable as it was drawn. The rows of `data` are used in turn, again and again."""
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """All that a draw takes as given."""
+
+    params: Arrays
+    sizes: Mapping[str, int]
+    columns: Mapping[str, list[str]]
+    levels: Levels
+    groups: str | None  # the name of their column
+    given: Block | None  # covariates and groups, from a table
+    rows: int = ROWS
+    group_size: int = GROUP_SIZE
+
+
+def design_of_fit(model: Model, record: Record, data: Any) -> Design:
+    covariates, given = _covariates(model, data), None
+    if data is not None and (covariates or model.group):
+        given = _rows(*reader(model, record, data, covariates, needs_groups=not covariates))
+    return Design(
+        params=record.params,
+        sizes=record.sizes,
+        columns=record.columns,
+        levels=record.levels,
+        groups=record.data["groups"],
+        given=given,
+        rows=record.data["rows"],
+        group_size=max(1, round(record.data["rows"] / record.n)),
+    )
+
+
+def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, choices: Choices) -> Design:
+    values.check_names(model, chosen)
+    if lacking := [param.name for param in model.params if param.name not in chosen]:
+        raise UsageError(f"no value is given for {listing(lacking)}. Give each one, as in --param {lacking[0]}=...")
+    covariates, known = _covariates(model, data), values.sizes_set_by(model, chosen)
+    table, encoder = _read(model, covariates, data, choices, known) if data is not None else (None, None)
+    sizes = encoder.sizes if encoder else labelling.settled_sizes(model, known)
+    numbers = {**model.consts, **{size: sizes[size.name] for size in model.free_sizes}}
+
+    params = {}
+    for param in model.params:
+        shape = tuple(int(evaluate(size, numbers)) for size in param.shape)
+        try:
+            params[param.name] = values.as_value(param, chosen[param.name], shape, on_edge=True)
+        except values.BadValue as fault:
+            raise UsageError(f"the value of {param.name} {fault}") from None
+    columns = dict(encoder.columns) if encoder else {}
+    for variable in model.observed:
+        columns[variable.name] = _column_names(
+            variable, int(evaluate(variable.axis.size, numbers)) if variable.axis else 1
+        )
+    return Design(
+        params=params,
+        sizes=sizes,
+        columns=columns,
+        levels=encoder.levels if encoder else {},
+        groups=columns[GROUP][0] if GROUP in columns else model.group,
+        given=_rows(table, encoder) if table and encoder and encoder.positions else None,
+    )
+
+
+def _covariates(model: Model, data: Any) -> list[Variable]:
     covariates = [variable for variable in model.read if variable.kind == "data"]
     if covariates and data is None:
         raise UsageError(
             f"the model takes {listing(v.name for v in covariates)} as given, "
             "so sampling needs a table that has them (--data FILE)"
         )
-    if (n or 0) * sum(map(len, record.columns.values())) > MAX_CELLS:
-        raise UsageError(f"a sample is limited to {MAX_CELLS:,} cells")
-    rows: Block = {WEIGHT: np.ones(n or record.data["rows"])}
-    if data is not None and (covariates or model.group):
-        table, encoder = reader(model, record, data, covariates, needs_groups=not covariates)
-        parts = [take(part, np.flatnonzero(~empty)) for part, empty in map(encoder, table.batches(encoder.used))]
-        if not parts or not (count := sum(len(part[WEIGHT]) for part in parts)):
-            raise DataError(f"{table.title} has no rows")
-        turn, place = np.divmod(np.arange(n or count), count)
-        rows = take(joined(parts), place)
-        if GROUP in rows:
-            rows[GROUP] = np.array(
-                [f"{label}/{t + 1}" if t else label for label, t in zip(rows[GROUP], turn.tolist())], object
+    return covariates
+
+
+def _read(
+    model: Model, covariates: list[Variable], data: Any, choices: Choices, known: dict[Any, int]
+) -> tuple[Table, Encoder]:
+    """Columns are chosen as `fit` would choose them, so an outcome that the table has is not taken for a covariate."""
+    table = open_table(data, wanted_names(model, choices, None))
+    outcomes = [v for v in model.observed if _is_named(v, table, choices)]
+    has_groups = model.group and (model.group in choices or find(table, model.group) is not None or not covariates)
+    assignment = assign([*covariates, *outcomes], model.group if has_groups else None, table, choices, None)
+    for variable in outcomes:
+        del assignment.positions[variable.name]
+    seen = labelling.labels_in(table, labelling.label_positions(model, assignment.positions))
+    encoder = encoder_for(model, table, assignment, seen, data.case if isinstance(data, File) else None, known)
+    for variable in covariates:
+        if variable.levels in known and (count := len(encoder.levels[variable.name][0])) < known[variable.levels]:
+            raise DataError(
+                f"{table.title} has {plural(count, 'level')} of {variable.name}, "
+                f"but the values given are for {known[variable.levels]}"
             )
-    count = len(rows[WEIGHT])
+    return table, encoder
+
+
+def _is_named(variable: Variable, table: Table, choices: Choices) -> bool:
+    name = variable.columns[0][0] if variable.columns else variable.name
+    return variable.name in choices or variable.name in table.owners or find(table, name) is not None
+
+
+def _rows(table: Table, encoder: Encoder) -> Block:
+    parts = [take(part, np.flatnonzero(~empty)) for part, empty in map(encoder, table.batches(encoder.used))]
+    if not sum(len(part[WEIGHT]) for part in parts):
+        raise DataError(f"{table.title} has no rows")
+    return joined(parts)
+
+
+def _column_names(variable: Variable, count: int) -> list[str]:
+    """Those of its `from`, where they can be told; else x1, x2, ..."""
+    names = [name for first, last in variable.columns for name in _run(first, last)]
+    if len(names) == count:
+        return names
+    if not variable.axis:
+        return [variable.name]
+    names = [f"{variable.name}{at + 1}" for at in range(count)]
+    if len(variable.columns) == 1 and (last := variable.columns[0][1]):
+        names[0], names[-1] = variable.columns[0][0], last
+    return names
+
+
+def _run(first: str, last: str | None) -> list[str]:
+    numbered = re.fullmatch(r"(\D*)(\d{1,6}) \1(\d{1,6})", f"{first} {last}")
+    if not last or not numbered:
+        return [first, last] if last else [first]
+    stem, start, end = numbered.groups()
+    return [f"{stem}{at:0{len(start)}}" for at in range(int(start), int(end) + 1)]
+
+
+def simulated(model: Model, design: Design, n: int | None, seed: int, latents: bool = False) -> tuple[Columns, Block]:
+    """The table, and every variable as it was drawn."""
+    if not (n is None or isinstance(n, int | np.integer) and n > 0) or seed < 0:
+        raise UsageError("n must be a whole number above 0, and the seed must not be negative")
+    if (n or 0) * sum(map(len, design.columns.values())) > MAX_CELLS:
+        raise UsageError(f"a sample is limited to {MAX_CELLS:,} cells")
+    rows = _given_rows(model, design, n)
+    table = Columns({design.groups: rows[GROUP]} if design.groups else {})
+    rows = grouped(model, rows | {"#place": np.arange(len(rows[WEIGHT]))}, design.columns)
+    drawn = draw(model, known_values(model, design.params, design.sizes), rows, np.random.default_rng(seed))
+    back = np.argsort(rows["#place"])
+    for variable in (*model.read, *(model.latents if latents else ())):
+        places = (np.cumsum(rows["#first"]) - 1)[back] if variable.unit == GROUP_INDEX else back
+        for at, line in enumerate(np.atleast_2d(drawn[variable.name])[:, places]):
+            if variable.kind != "latent":
+                name = design.columns[variable.name][at]
+            else:
+                name = f"{variable.name}_{at + 1}" if variable.axis else variable.name
+            labels = design.levels[variable.name][at] if variable.name in design.levels else None
+            table[unused_name(name, table)] = _cells(variable, line, labels)
+    return table, drawn
+
+
+def _given_rows(model: Model, design: Design, n: int | None) -> Block:
+    """A table's rows are used in turn, again and again; each turn has groups of its own."""
+    rows: Block = {WEIGHT: np.ones(n or design.rows)}
+    if design.given:
+        count = len(design.given[WEIGHT])
+        turn, place = np.divmod(np.arange(n or count), count)
+        rows = take(design.given, place)
+        if GROUP in rows:
+            labels = [f"{label}/{t + 1}" if t else label for label, t in zip(rows[GROUP], turn.tolist())]
+            rows[GROUP] = np.array(labels, object)
     if model.group and GROUP not in rows:
-        rows[GROUP] = 1 + np.arange(count) // max(1, round(record.data["rows"] / record.n))
-    columns = Columns({record.data["groups"]: rows[GROUP]} if model.group else {})
-    rows = grouped(model, rows | {"#place": np.arange(count)}, record.columns)
-    drawn, back = (
-        draw(model, known_values(model, record.params, record.sizes), rows, np.random.default_rng(seed)),
-        np.argsort(rows["#place"]),
-    )
-    for variable in model.read:
-        for at, (name, line) in enumerate(
-            zip(record.columns[variable.name], np.atleast_2d(drawn[variable.name])[:, back])
-        ):
-            if variable.name in record.levels:
-                own = record.levels[variable.name][at]
-                labels = np.array([*own, *class_names(variable, int(line.max()), record)[len(own) :]], object)
-                line = labels[line.astype(int) - 1]
-            elif variable.law and variable.law.support.whole and not (line % 1).any() and np.abs(line).max() < 2**53:
-                line = line.astype(int)
-            columns[unused_name(name, columns)] = line
-    return columns, drawn
+        rows[GROUP] = 1 + np.arange(len(rows[WEIGHT])) // design.group_size
+    return rows
+
+
+def _cells(variable: Variable, line: np.ndarray, labels: list[str] | None) -> np.ndarray:
+    if labels is not None:
+        unseen = [f"{variable.name}={at + 1}" for at in range(len(labels), int(line.max()))]
+        return np.array([*labels, *unseen], object)[line.astype(int) - 1]
+    is_whole = variable.law and variable.law.support.whole and not (line % 1).any() and np.abs(line).max() < 2**53
+    return line.astype(int) if is_whole else line

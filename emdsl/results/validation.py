@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from emdsl.compiler import Compiler, outside_domain
+from emdsl.compiler import Compiler
+from emdsl.model.values import outside_domain
 from emdsl.results.record import Record
 from emdsl.results.selection import screen
 from emdsl.results.summary import summary

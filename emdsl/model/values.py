@@ -1,0 +1,71 @@
+"""Values that a user gives for the parameters, checked against their shapes and domains."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from emdsl.algebra.symbols import Ref
+from emdsl.errors import UsageError, did_you_mean, listing, quote
+from emdsl.model.ir import Model, Parameter
+
+ROUNDED_SUM = 1e-2 + 1e-9  # probabilities typed to two places may miss one by this much
+
+
+class BadValue(Exception):
+    """In words that can follow the parameter's name."""
+
+
+def check_names(model: Model, given: Iterable[str]) -> None:
+    names = [param.name for param in model.params]
+    for name in given:
+        if name not in names:
+            hint = did_you_mean(name, names) or f"It has {listing(names)}."
+            raise UsageError(f"the model has no parameter {quote(name)}. {hint}")
+
+
+def as_value(param: Parameter, given: Any, shape: tuple[int, ...], *, on_edge: bool = False) -> np.ndarray:
+    """One number stands for every entry, or for that multiple of the identity."""
+    try:
+        value = np.asarray(given, float)
+        if param.domain.kind == "covariance" and not value.ndim:
+            value = value * np.eye(shape[-1])
+        value = np.broadcast_to(value[..., None] if value.shape + (1,) == shape else value, shape).copy()
+    except (ValueError, TypeError):
+        raise BadValue(f"must be numbers of the shape {list(shape)}" if shape else "must be one number") from None
+    if fault := outside_domain(param, value, on_edge):
+        raise BadValue(fault)
+    return value / value.sum(-1, keepdims=True) if param.domain.kind == "simplex" else value
+
+
+def sizes_set_by(model: Model, values: Mapping[str, Any]) -> dict[Ref, int]:
+    """The free sizes that the shapes of these values show."""
+    sizes: dict[Ref, int] = {}
+    for param in model.params:
+        try:
+            shape = np.shape(values[param.name])
+        except ValueError:  # ragged, which `as_value` reports
+            continue
+        for size, length in zip(reversed(param.shape), reversed(shape)):
+            if isinstance(size, Ref) and size.array in model.free_sizes and len(shape) == len(param.shape):
+                sizes.setdefault(size, length)
+    return sizes
+
+
+def outside_domain(param: Parameter, value: np.ndarray, on_edge: bool = False) -> str:
+    domain = param.domain
+    is_zero = str(domain) == "positive" and not value.all()
+    if not (np.isfinite(value) & (domain.low <= value) & (value <= domain.high)).all() or is_zero and not on_edge:
+        return f"is outside its domain, which is {domain}"
+    if domain.kind == "simplex" and np.abs(value.sum(-1) - 1).max() > ROUNDED_SUM:
+        return "must sum to 1"
+    if domain.kind == "covariance" and not (np.allclose(value, value.mT, atol=0) and _is_definite(value)):
+        return "must be symmetric and positive definite"
+    return ""
+
+
+def _is_definite(matrices: np.ndarray) -> bool:
+    try:
+        return bool(np.isfinite(np.linalg.cholesky(matrices)).all())
+    except np.linalg.LinAlgError:
+        return False
