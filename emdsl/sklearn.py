@@ -110,8 +110,13 @@ class EM(DensityMixin, BaseEstimator):
 
     def bic(self, X: Any, y: Any = None) -> float:
         scores = self.score_samples(X, y)
-        group = self.fit_._record.data["groups"]
-        n = len(set(self.fit_.predict(X)[group])) if group else len(scores)
+        model, record = self.fit_._compiler.model, self.fit_._record
+        n = len(scores)
+        if model.group or model.chain:
+            table = self.fit_.predict(X)
+            cells = [table[name] for variable in model.observed for name in record.columns[variable.name]]
+            seen = np.array([[cell is not None and cell == cell for cell in column] for column in cells]).any(0)
+            n = int(seen.sum()) if model.chain else len(set(table[record.data["groups"]][seen]))
         return float(-2 * scores.sum() + self.fit_.n_params * np.log(n))
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from world import BUNDLED, DATA, EVERY_MODEL, World, bundled, parsed
 
 import emdsl
-from emdsl.engine.symmetry import memberships
+from emdsl.engine.classes import memberships
 from emdsl.sklearn import EM
 
 FAITHFUL = pd.read_csv(DATA / "faithful.csv")

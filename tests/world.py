@@ -12,6 +12,7 @@ from emdsl.engine.chart import Chart
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Problem
 from emdsl.files import bundled_models
+from emdsl.linker import link, shapes
 from emdsl.model.sampling import draw, known_values
 
 DATA = Path(__file__).with_name("data")
@@ -48,8 +49,8 @@ class World:
         self.model, self.rng = parsed(text), np.random.default_rng(seed)
         self.ir = ir = self.model._ir
         self.sizes = {s.name: ir.known_size(s[()]) or size for s in ir.free_sizes}
-        self.shapes = self.model._compiler.given(()).shapes(self.sizes)
-        program = self.model._compiler.given(()).program(self.sizes, {})
+        self.shapes = shapes(ir, self.sizes)
+        program = link(self.model._compiler.given(()), self.sizes, {})
         self.params = random_params(program, self.rng, spread)
         rows = {"#weight": np.ones(count)}
         if ir.group or ir.chain:
@@ -63,7 +64,7 @@ class World:
         for name in self.missing:
             self.rows[name] = np.where(self.rng.random(self.rows[name].shape) < 0.3, np.nan, self.rows[name])
         self.compiled = self.model._compiler.given(self.missing)
-        self.problem = Problem(self.compiled.program(self.sizes, {}), InMemory(self.rows))
+        self.problem = Problem(link(self.compiled, self.sizes, {}), InMemory(self.rows))
 
     def can_miss(self, name):
         try:

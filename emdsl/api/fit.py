@@ -37,11 +37,13 @@ class Fit:
         self.n_params: int = record.n_params
         self.aic: float = record.aic
         self.bic: float = record.bic
+        self.bic_n: float = record.bic_n
         self.converged: bool = record.converged
         self.iterations: int = len(record.trace)
         self.passes: int = record.passes
         self.params: dict[str, np.ndarray] = {name: value[()] for name, value in record.params.items()}
         self.se: dict[str, np.ndarray] | None = {name: value[()] for name, value in record.se.items()} or None
+        self.vcov: np.ndarray | None = record.vcov if len(record.vcov) else None
         self.updates: dict[str, str] = record.updates
         self.trace: list[float] = record.trace
         self.warnings: list[str] = record.warnings
@@ -58,10 +60,10 @@ class Fit:
         return self._record.as_dict()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_text(path, as_json(self._record.as_dict(with_iterates=True)))
+        write_text(path, as_json(self._record.as_dict(to_save=True)))
 
     def __reduce__(self) -> tuple:
-        return _from_text, (as_json(self._record.as_dict(with_iterates=True)), "the pickled fit")
+        return _from_text, (as_json(self._record.as_dict(to_save=True)), "the pickled fit")
 
     def summary(self) -> Screen:
         return summary.summary(self._compiler.model, self._compiler.usual.derivation.joint, self._record)

@@ -12,18 +12,21 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from emdsl.api.fit import Fit, Selection
+from emdsl.api.fitting import Fitting, Options, bootstrap_p
 from emdsl.compiler import Compiled, Compiler
 from emdsl.data import binding
-from emdsl.engine.search import Settings
+from emdsl.engine.fit import Settings
 from emdsl.errors import Error, FitError, ModelError, Source, UsageError, did_you_mean, listing, printable, quote
 from emdsl.explain import page, tex, text
 from emdsl.explain.comments import describer
 from emdsl.explain.document import Block
 from emdsl.explain.lesson import lesson
 from emdsl.files import bundled_models, read_text
+from emdsl.linker import link
 from emdsl.model.check import check_model, constant_value
-from emdsl.results import fitting, selection, tables
+from emdsl.results import selection, tables
 from emdsl.results.record import plain
+from emdsl.results.recording import described
 from emdsl.results.simulation import design_of_values, simulated
 from emdsl.results.summary import reading
 from emdsl.results.tables import Grid, Screen
@@ -119,12 +122,10 @@ class Model:
         else:
             bound = self._bind(data, columns, weights, None)
             compiled = self._compiler.given(bound.tally.missing)
-            compiled.program(bound.encoder.sizes, bound.encoder.levels)
+            link(compiled, bound.encoder.sizes, bound.encoder.levels)
             sizes += [f"{name} = {size}" for name, size in bound.encoder.sizes.items()]
             read = {variable.name: bound.columns[variable.name] for variable in ir.read}
-            parts.append(
-                [f"{bound.encoder.title} has {bound.tally.rows:,} rows", *reading(fitting.described(bound), read)]
-            )
+            parts.append([f"{bound.encoder.title} has {bound.tally.rows:,} rows", *reading(described(bound), read)])
         derivation, describe = compiled.derivation, describer(compiled.derivation)
         for update in derivation.updates:
             names = [array.name for array in update.arrays]
@@ -192,8 +193,8 @@ class Model:
         """
         options = _options(init, restarts, seed, max_iter, tol, accelerate, threads, progress)
         bound = self._bind(data, columns, weights, progress)
-        record = fitting.fitted(self._compiler, bound, options)
-        return Fit(self._compiler, fitting.with_errors(self._compiler, bound, options, record) if se else record, bound)
+        fitting = Fitting(self._compiler, bound, options)
+        return Fit(self._compiler, fitting.with_errors() if se else fitting.record, bound)
 
     def select(
         self, data: Any, vary: Mapping[str, Iterable[Any]] | None = None, *, lrt: int = 0, **keywords: Any
@@ -224,32 +225,25 @@ class Model:
         wants_errors, models = given.pop("se", False), [self._with(consts) for consts in grid]
         options = _options(**{key: value for key, value in given.items() if key not in ("columns", "weights")})  # type: ignore[arg-type]
         rows: list[selection.Row] = []
-        candidates: dict[int, selection.Candidate] = {}
+        candidates: dict[int, Fitting] = {}
         for number, (consts, model) in enumerate(zip(grid, models)):
+            bound = model._bind(data, given.get("columns"), given.get("weights"), options.progress)
             try:
-                fit = model.fit(data, **given)
+                candidates[number] = fitting = Fitting(model._compiler, bound, options)
             except FitError as error:
                 rows.append({"consts": consts, "error": str(error).splitlines()[0]})
                 continue
-            assert fit._bound
-            candidates[number] = selection.Candidate(consts, model._compiler, fit._bound, fit._record)
-            rows.append({"consts": consts, **selection.figures(fit._record), "warnings": fit.warnings})
-            if any("interrupted" in warning for warning in fit.warnings):
+            rows.append({"consts": consts, **selection.figures(fitting.record), "warnings": fitting.record.warnings})
+            if fitting.maximum.interrupted:
                 break
             if lrt and number - 1 in candidates:
-                smaller, larger = sorted(
-                    (candidates[number - 1], candidates[number]), key=lambda own: own.record.n_params
-                )
-                rows[-1]["lrt_p"] = selection.bootstrap_p(smaller, larger, options, lrt)
+                smaller, larger = sorted((candidates[number - 1], fitting), key=lambda own: own.record.n_params)
+                rows[-1]["lrt_p"] = bootstrap_p(smaller, larger, lrt)
         if not candidates:
             raise FitError(f"no value gave a fit: {rows[0]['error']}")
         best = min(candidates, key=lambda number: rows[number]["bic"])
         chosen = candidates[best]
-        record = (
-            fitting.with_errors(chosen.compiler, chosen.bound, options, chosen.record)
-            if wants_errors
-            else chosen.record
-        )
+        record = chosen.with_errors() if wants_errors else chosen.record
         fits = {number: Fit(own.compiler, own.record, None) for number, own in candidates.items()}
         fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound)
         return Selection(rows, fits, best)
@@ -264,7 +258,7 @@ def _options(
     accelerate: bool = Settings.accelerate,
     threads: int | None = None,
     progress: Callable[[str], None] | None = None,
-) -> fitting.Options:
+) -> Options:
     for name, value, least in (
         ("restarts", restarts, 1),
         ("seed", seed, 0),
@@ -280,7 +274,7 @@ def _options(
     if not isinstance(init, Mapping | None):
         raise UsageError('init maps parameters to their starting values, as in {"mu": [0, 1]}')
     values = _numbers(init or {}, "the starting value")
-    return fitting.Options(Settings(restarts, seed, max_iter, tol, accelerate), values, threads, progress)
+    return Options(Settings(restarts, seed, max_iter, tol, accelerate), values, threads, progress)
 
 
 def _numbers(given: Mapping[str, Any], what: str) -> dict[str, Any]:

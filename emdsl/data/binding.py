@@ -39,7 +39,8 @@ class Tally:
     weight: float = 0
     empty: int = 0
     missing: dict[str, Any] = field(default_factory=dict)  # cells, in each column of each variable
-    groups: int = 0
+    groups: int = 0  # with something observed
+    seen: int = 0  # rows with something observed, where they are not independent
 
     def count(self, rows: Block, model: Model) -> None:
         self.rows += len(rows[WEIGHT])
@@ -157,7 +158,9 @@ def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[
         rows, tally = without_empty_ends(model, rows), Tally()
         tally.count(rows, model)
     rows = grouped(model, rows, encoder.columns)
-    tally.groups = int(rows["#first"].sum()) if model.group else 0
+    seen = np.logical_or.reduce([~np.isnan(np.atleast_2d(rows[variable.name])).all(0) for variable in model.observed])
+    tally.seen = int(seen.sum())
+    tally.groups = int(np.logical_or.reduceat(seen, np.flatnonzero(rows["#first"])).sum()) if model.group else 0
     return InMemory(rows), tally
 
 

@@ -1,19 +1,25 @@
 """Quasi-Newton ascent of the likelihood itself, for where EM crawls: degrees of freedom, or a variance near zero.
 
 EM's step is the gradient times a good first guess at the inverse Hessian. BFGS updates learn the correction to that
-guess (Jamshidian and Jennrich's QN2), so no scale has to be chosen for any parameter.
+guess (Jamshidian and Jennrich's QN2), so no scale has to be chosen for any parameter. Beside an edge and along a ridge
+EM's step all but vanishes, and there the first guess is the measured curvature.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from emdsl.engine.chart import Chart
+from emdsl.engine.curvature import Curvature
 from emdsl.engine.problem import Collapse, Point, Problem
+from emdsl.engine.program import Params
 
 MAX_STEPS = 60
 MAX_LOG_STEP = 2.0  # a longer one could leap over the maximum, onto a plateau with no slope to return by
+
+FirstGuess = Callable[[Point, np.ndarray], np.ndarray]  # a step from this point, which has this slope
 
 
 @dataclass(frozen=True)
@@ -21,62 +27,90 @@ class _Place:
     point: Point
     position: np.ndarray
     slope: np.ndarray
-    em_step: np.ndarray
+    guess: np.ndarray
 
 
-def climb(problem: Problem, start: Point, tol: float) -> Iterator[Point]:
-    """Ever better points, until the gain that is foreseen falls below `tol` or no step finds any."""
+def climb_from_em(problem: Problem, start: Point, tol: float) -> Iterator[Point]:
     chart = Chart(problem.program.unknowns)
-    updates: list[tuple[np.ndarray, np.ndarray, float]] = []
 
-    def place(point: Point, position: np.ndarray) -> _Place:
+    def em_step(point: Point, slope: np.ndarray) -> np.ndarray:
         step = chart.position(problem.update(point)) - chart.position(point.params)
-        slope = chart.slope(point.params, problem.score(point))
-        return _Place(point, position, slope, np.where(np.isfinite(step), step, 0))
+        return np.where(np.isfinite(step), step, 0)
 
-    def correction(vector: np.ndarray) -> np.ndarray:
-        return sum((s * (c * (s @ vector) - h @ vector) - h * (s @ vector) for s, h, c in updates), 0 * vector)
+    with suppress(np.linalg.LinAlgError, Collapse):
+        yield from _Climb(problem, chart, em_step).points(start, tol)
 
-    def search(here: _Place, direction: np.ndarray) -> tuple[_Place, np.ndarray] | None:
+
+def climb_by_newton(problem: Problem, start: Point, typical: Params, tol: float) -> Iterator[Point]:
+    with suppress(np.linalg.LinAlgError):
+        chart = Chart.about(problem.program.unknowns, start.params, typical)
+        if (free := chart.free(start.params)).any():
+            root = Curvature(problem, chart, start, central=False).measured(free).newton_root()
+            yield from _Climb(problem, chart, lambda _, slope: root @ (slope @ root)).points(start, tol)
+
+
+class _Climb:
+    def __init__(self, problem: Problem, chart: Chart, first_guess: FirstGuess) -> None:
+        self.problem, self.chart, self.first_guess = problem, chart, first_guess
+        self.updates: list[tuple[np.ndarray, np.ndarray, float]] = []
+
+    def points(self, start: Point, tol: float) -> Iterator[Point]:
+        """Ever better points, until two steps gain less than `tol` or no step finds any gain."""
+        here, quiet = self._place(start, self.chart.position(start.params)), 0
+        for _ in range(MAX_STEPS):
+            direction = here.guess + self._correction(here.slope)
+            on_plateau = self.chart.is_log & (np.abs(here.slope) < 1e-3 * tol)
+            direction = np.where(on_plateau, np.clip(direction, -0.5, 0.5), direction)
+            found = self._line_search(here, direction) if here.slope @ direction > 0 else None
+            if not found:
+                if not self.updates:
+                    return
+                self.updates.clear()
+                continue
+            new, step = found
+            gain = new.point.objective - here.point.objective
+            if self._is_rounding(new.point, step, gain):
+                return
+            self._learn(here, new, step)
+            here, quiet = new, quiet + 1 if gain < tol / 2 else 0
+            yield here.point
+            if quiet == 2:
+                return
+
+    def _place(self, point: Point, position: np.ndarray) -> _Place:
+        slope = self.chart.slope(point.params, self.problem.score(point))
+        slope = np.where(np.isfinite(slope), slope, 0)
+        return _Place(point, position, slope, self.first_guess(point, slope))
+
+    def _correction(self, vector: np.ndarray) -> np.ndarray:
+        parts = (s * (c * (s @ vector) - h @ vector) - h * (s @ vector) for s, h, c in self.updates)
+        return sum(parts, np.zeros_like(vector))
+
+    def _learn(self, here: _Place, new: _Place, step: np.ndarray) -> None:
+        fall = here.slope - new.slope
+        if (curvature := step @ fall) > 0:
+            guess = (here.guess - new.guess + self._correction(fall)) / curvature
+            self.updates.append((step, guess, (1 + fall @ guess) / curvature))
+
+    def _is_rounding(self, point: Point, step: np.ndarray, gain: float) -> bool:
+        """Towards a singular matrix the gains shrink while the rounding errors grow, and those must not lead on."""
+        is_nearing_edge = gain < 1e-2 and np.abs(step[self.chart.is_log]).max(initial=0) > 0.1
+        return self.problem.program.has_continuous and is_nearing_edge and not gain > self.problem.rounding(point)
+
+    def _line_search(self, here: _Place, direction: np.ndarray) -> tuple[_Place, np.ndarray] | None:
         rise, best, failures = here.slope @ direction, None, 0
-        longest = MAX_LOG_STEP / max(np.abs(direction[chart.is_log]).max(initial=0), 1e-9)
+        longest = MAX_LOG_STEP / max(np.abs(direction[self.chart.is_log]).max(initial=0), 1e-9)
         length = min(1, longest)
         while failures < 5:
-            point = problem.at(chart.params(here.position + length * direction))
+            point = self.problem.at(self.chart.params(here.position + length * direction))
             if point.objective > (best[0] if best else here).point.objective:
-                best = place(point, here.position + length * direction), length * direction
+                best = self._place(point, here.position + length * direction), length * direction
                 left = best[0].slope @ direction / rise
-                if left < 0.8 or failures or length >= longest:
+                if not left >= 0.8 or failures or length >= longest:
                     break
                 length = min(longest, length * min(30, 1 / max(1 - left, 1e-9)))
-            elif best or length * rise < problem.noise(here.point):
+            elif best or length * rise < self.problem.noise(here.point):
                 break
             else:
                 length, failures = length / 5, failures + 1
         return best
-
-    try:
-        here, quiet = place(start, chart.position(start.params)), 0
-        for _ in range(MAX_STEPS):
-            direction = here.em_step + correction(here.slope)
-            direction = np.where(
-                chart.is_log & (np.abs(here.slope) < 1e-3 * tol), np.clip(direction, -0.5, 0.5), direction
-            )
-            found = search(here, direction) if here.slope @ direction > 0 else None
-            if not found:
-                if not updates:
-                    return
-                updates.clear()
-                continue
-            new, step = found
-            fall = here.slope - new.slope
-            if (curvature := step @ fall) > 0:
-                guess = (here.em_step - new.em_step + correction(fall)) / curvature
-                updates.append((step, guess, (1 + fall @ guess) / curvature))
-            quiet = quiet + 1 if new.point.objective - here.point.objective < tol / 2 else 0
-            here = new
-            yield here.point
-            if quiet == 2:
-                return
-    except (np.linalg.LinAlgError, Collapse):
-        return

@@ -1,14 +1,19 @@
 """A program together with its rows: the objective, the EM map and the gradient."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from emdsl.engine.datasets import Dataset, Job, Totals
-from emdsl.engine.program import Params, Program
+from emdsl.engine.datasets import Dataset, InMemory, Job, Totals, joined
+from emdsl.engine.program import Params, Program, Unknown
+from emdsl.runtime.blocks import Block, blocks_of
+
+CELL_WORK, PASS_WORK, NEWTON_WORK = 5, 2e5, 6e5  # of a number that a row holds, of any pass, and of a numeric M-step
+EPSILON = np.finfo(float).eps
 
 
 class Collapse(Exception):
@@ -39,7 +44,7 @@ class Meter:
 
     watch: Callable[[str], None] = lambda status: None
     rows: int = 0
-    calls: int = 0
+    work: float = 0  # in nanoseconds of a typical machine. A clock would make the search differ from run to run
     stage: str = ""
 
 
@@ -53,10 +58,13 @@ class Problem:
     def on(self, data: Dataset) -> "Problem":
         return replace(self, data=data)
 
+    def on_rows(self, rows: Block) -> "Problem":
+        return self.on(InMemory(rows))
+
     def total(self, params: Params, function: Any = None, *arguments: Any) -> Totals:
         program = self.program
         self.meter.rows += self.data.count
-        self.meter.calls += 1
+        self.meter.work += PASS_WORK + CELL_WORK * self.data.count * program.width
         self.meter.watch(self.meter.stage)
         return self.data.total(
             Job(program.source, program.sizes, params, program.block_rows, function, arguments), self.threads
@@ -76,6 +84,7 @@ class Problem:
 
     def update(self, point: Point) -> Params:
         """One M-step."""
+        self.meter.work += NEWTON_WORK if self.program.is_numeric else 0
         try:
             return self.program.module.m_step(
                 point.params, point.stats, self.program.sizes, partial(self._sweep, point.params)
@@ -100,6 +109,33 @@ class Problem:
         slopes = self.program.module.score(params or point.params, point.stats, self.program.sizes, sweep)
         return {name: np.where(np.isfinite(slope), slope, 0) for name, slope in slopes.items()}
 
+    def settled(self, point: Point, steps: int) -> Point:
+        """After a few iterations of EM, or as many as can be taken."""
+        with suppress(Collapse):
+            for _ in range(steps if point.is_valid else 0):
+                point, previous = self.step(point), point
+                if point.objective < previous.objective + 1e-3:
+                    break
+        return point
+
+    def latents(self, params: Params, rows: Block) -> Block:
+        """The posterior of each latent, and "#loglik", for each of these rows or their groups."""
+        program = self.program
+        self.meter.work += PASS_WORK + CELL_WORK * len(rows["#weight"]) * program.width
+        block, parts = program.module.e_step(params, program.sizes), blocks_of(rows, program.block_rows)
+        return joined([program.module.latents(part, block(part, False), program.sizes) for part in parts])
+
+    def rounding(self, point: Point, strength: int = 1) -> float:
+        """How far the objective moves when the parameters' last digits do."""
+        nudged = {u.name: point.params[u.name] * (1 + strength * EPSILON * _ulps(u)) for u in self.program.unknowns}
+        return abs(self.at(nudged).objective - point.objective)
+
     def noise(self, point: Point) -> float:
         """Differences in the objective below this are rounding."""
         return 2e-15 * (abs(point.objective) + self.data.count)
+
+
+def _ulps(unknown: Unknown) -> np.ndarray | int:
+    if unknown.kind == "covariance":
+        return 256 * np.eye(unknown.shape[-1])
+    return 64 if unknown.is_scale and unknown.is_numeric else 4 * (unknown.is_real or unknown.is_scale)

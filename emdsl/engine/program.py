@@ -1,7 +1,8 @@
 """An emitted module, with the little that the engine needs to know about it."""
 
 import linecache
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from types import ModuleType
@@ -9,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from emdsl.runtime.blocks import Block
+
 Params = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Unknown:
     """A parameter."""
 
@@ -26,10 +29,18 @@ class Unknown:
     is_numeric: bool
     is_mixing: bool  # it belongs to the law of a latent, and to no observed variable's
     is_smooth: bool
+    is_plain: bool  # wherever it is used, it is a whole argument of a law
+    is_regular: bool  # a scale that is no more than that, or a coefficient of a linear predictor: it has one maximum
+    has_prior: bool
+    label_axes: tuple[int, ...]  # those that run over classes or levels
 
     @property
     def is_real(self) -> bool:
         return (self.kind, self.low, self.high) == ("interval", -np.inf, np.inf)
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(np.isfinite([self.low, self.high]).all())
 
     @property
     def is_scale(self) -> bool:
@@ -44,7 +55,7 @@ class Unknown:
         return int(self.slots.sum() - (self.slots.any(-1).sum() if self.kind == "simplex" else 0))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Latent:
     """A class or a standard normal vector, with the parameters' axes that run over its values or entries."""
 
@@ -52,31 +63,45 @@ class Latent:
     size: int
     axes: tuple[tuple[str, int], ...]
     per_group: bool = False
+    has_own_spread: bool = False  # so that a class can close in on a few rows
+    names_levels: tuple[str, int] | None = None  # a table, and its axis, in which class k goes with level k
 
 
-@dataclass(frozen=True)
-class Tilt:
-    """Where a start can push rows towards classes."""
+@dataclass(frozen=True, kw_only=True)
+class Assignable:
+    """Classes that are enumerated together. A start can assign rows or groups to their joint values."""
 
     key: str
-    states: int
-    per_group: bool
+    classes: tuple[Latent, ...]
     columns: int  # if each column has a class of its own, else 0
 
+    @property
+    def states(self) -> int:
+        return math.prod(latent.size for latent in self.classes)
 
-@dataclass(frozen=True)
+    @property
+    def per_group(self) -> bool:
+        return self.classes[0].per_group
+
+
+@dataclass(frozen=True, kw_only=True)
 class Program:
     source: str
     sizes: Mapping[str, Any]
     unknowns: tuple[Unknown, ...]
     classes: tuple[Latent, ...]
     factors: tuple[Latent, ...]
-    tilts: tuple[Tilt, ...]
+    assignables: tuple[Assignable, ...]
     observed: Mapping[str, int]  # each with its number of labels; 0 for numbers
+    columns: int  # that they read
     covariates: tuple[str, ...]
     has_continuous: bool
     has_chain: bool
     width: int  # numbers held for each row of a block
+    # What needs the model itself, and not only its module:
+    guess: Callable[[Params, Params, Block, np.random.Generator], Params]  # new values for the entries marked
+    simulate: Callable[[Params, Block, np.random.Generator], Block]  # the rows with their outcomes drawn anew
+    precise_logliks: Callable[[Params, Block], np.ndarray]  # of a few rows, without the module and in many digits
 
     @property
     def module(self) -> Any:
@@ -88,10 +113,19 @@ class Program:
         return int(np.clip(1_500_000 // self.width, max(32, min(3000, 4_000_000 // self.width)), 40_000))
 
     @property
-    def roaming(self) -> list[Unknown]:
-        """The parameters without a formula that are no scales. Q need not be concave in them."""
-        numeric = [u for u in self.unknowns if u.is_numeric and u.kind == "interval" and not u.is_mixing]
-        return [u for u in numeric if u.is_real or np.isfinite([u.low, u.high]).all()]
+    def nonlinear(self) -> list[Unknown]:
+        """The numbers without a formula, if Q may have several maxima in them."""
+        numeric = [u for u in self.unknowns if u.is_numeric and u.kind == "interval"]
+        return [] if all(u.is_regular for u in numeric) else numeric
+
+    @property
+    def is_numeric(self) -> bool:
+        return any(unknown.is_numeric for unknown in self.unknowns)
+
+    @property
+    def count(self) -> int:
+        """Of free numbers."""
+        return sum(unknown.count for unknown in self.unknowns)
 
     def unknown(self, name: str) -> Unknown:
         return next(unknown for unknown in self.unknowns if unknown.name == name)

@@ -1,44 +1,72 @@
 """One run from one start: plain EM, or EM sped up by SQUAREM and by climbing the likelihood itself."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from emdsl.engine.chart import flatten, unflatten
-from emdsl.engine.climb import climb
-from emdsl.engine.problem import Point, Problem
-from emdsl.engine.program import Params
+from emdsl.engine.climb import climb_by_newton, climb_from_em
+from emdsl.engine.problem import Collapse, Point, Problem
 
 CYCLES = 8  # of SQUAREM, after which a run that has not converged counts as slow
+MAX_KEPT = 400_000  # numbers in the iterates that a run keeps, for plots and for --trace
+MAX_NEWTON = 150  # parameters whose curvature is worth measuring in the course of a run
+LEVEL = 1e-3  # a run that gains less than this has no collapse ahead of it
+PATIENCE = 300  # iterations, over which a run that gains less than DRIFT is given up as drifting along a ridge
+DRIFT = 2e-4
 
 Progress = Iterator[tuple[Point, float]]  # each iterate, and an estimate of how far it lies below the limit
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
+class Stopping:
+    tol: float
+    max_iter: int
+    accelerate: bool = True
+    rival: float = -np.inf  # an objective that the run need not go on for, if it has no hope of reaching it
+
+
 class Run:
-    point: Point
-    trace: list[float] = field(default_factory=list)
-    converged: bool = False
-    watch: Callable[[Params], None] = lambda params: None
+    def __init__(self, start: Point) -> None:
+        self.point, self.converged = start, False
+        self.trace: list[float] = []
+        self.path = [start.params]
 
     def move_to(self, point: Point) -> None:
         self.point = point
-        self.trace.append(max([point.objective, *self.trace[-1:]]))  # it can dip by rounding, and by nothing else
-        self.watch(point.params)
+        self.trace.append(point.objective)
+        if len(self.path) * sum(value.size for value in point.params.values()) < MAX_KEPT:
+            self.path.append(point.params)
+
+    def gain(self, iterations: int) -> float:
+        """Over the last so many."""
+        return self.trace[-1] - self.trace[-1 - iterations] if len(self.trace) > iterations else np.inf
+
+    def is_hopeless(self, rival: float) -> bool:
+        behind = rival - self.point.objective
+        return behind > 0.01 and (self.gain(2) < behind / 1000 or self.gain(12) < behind / 10)
 
 
-def iterate(problem: Problem, run: Run, tol: float, max_iter: int, accelerate: bool) -> None:
-    progress = _accelerated(problem, run.point, tol) if accelerate else _plain(problem, run.point)
+def iterate(problem: Problem, run: Run, stop: Stopping) -> None:
+    progress = _accelerated(problem, run, stop.tol) if stop.accelerate else _plain(problem, run.point)
     run.converged = False
-    while len(run.trace) < max_iter and not run.converged:
-        point, gap = next(progress)
+    while len(run.trace) < stop.max_iter and not run.converged and not run.is_hopeless(stop.rival):
+        if stop.accelerate and stop.tol and run.gain(PATIENCE) < DRIFT:
+            return
+        try:
+            point, gap = next(progress)
+        except Collapse:
+            # The numbers also run out at a singular covariance of latents, where the likelihood is bounded.
+            if not (problem.program.has_continuous and run.gain(1) < LEVEL):
+                raise
+            run.converged = True
+            return
         run.move_to(point)
-        run.converged = gap < tol
-        problem.meter.stage = (
-            f"{problem.meter.stage.split(',')[0]}, iteration {len(run.trace)}, objective {point.objective:.10g}"
-        )
+        run.converged = gap < stop.tol
+        stage = problem.meter.stage.split(",")[0]
+        problem.meter.stage = f"{stage}, iteration {len(run.trace)}, objective {point.objective:.10g}"
 
 
 def _plain(problem: Problem, point: Point) -> Progress:
@@ -60,7 +88,9 @@ def _plain(problem: Problem, point: Point) -> Progress:
         yield point, gains[-1] / (1 - ratio) if ratio < 1 else np.inf
 
 
-def _accelerated(problem: Problem, point: Point, tol: float) -> Progress:
+def _accelerated(problem: Problem, run: Run, tol: float) -> Progress:
+    """SQUAREM; where that is slow, a climb; and where that is slow too, Newton's method."""
+    point, program = run.point, problem.program
     squarem = _Squarem(problem, point)
     while True:
         for _ in range(CYCLES):
@@ -69,12 +99,15 @@ def _accelerated(problem: Problem, point: Point, tol: float) -> Progress:
                 break
             yield point, gap
         # Where EM is very slow its steps say little about the distance left, so the climb has the last word.
-        if gap < tol and not problem.program.has_continuous and squarem.slowness < 20:
+        if gap < tol and not program.has_continuous and squarem.slowness < 20:
             yield point, gap
             continue
-        before = point
-        for point in climb(problem, before, max(tol, problem.noise(before))):
+        before, enough = point, max(tol, problem.noise(point))
+        for point in climb_from_em(problem, before, enough):
             yield point, np.inf
+        if len(run.trace) > 3 * CYCLES + program.count and program.count <= MAX_NEWTON:
+            for point in climb_by_newton(problem, point, run.path[0], enough):  # noqa: B020
+                yield point, np.inf
         if gap < tol or point is not before:
             yield point, max(gap, point.objective - before.objective - 10 * problem.noise(point))
 
@@ -102,23 +135,23 @@ class _Squarem:
         once = problem.step(point)
         gain = once.objective - point.objective
         if gain <= problem.noise(point):
-            return once, 0
+            return (once if gain >= 0 else point), 0
         twice = problem.update(once)
         x0, x1, x2 = (flatten(self.unknowns, params) for params in (point.params, once.params, twice))
         # Each entry is measured against the range that it has covered, so that units play no part.
         self.least, self.most = np.minimum(self.least, x2), np.maximum(self.most, x2)
         unit = self.most - self.least + 1e-11 * np.abs(x2) + 1e-300
-        step, bend = x1 - x0, x2 - 2 * x1 + x0
-        wanted = float(np.nan_to_num(np.linalg.norm(step / unit) / np.linalg.norm(bend / unit), nan=1, posinf=1e6))
+        step, change = x1 - x0, x2 - 2 * x1 + x0
+        wanted = float(np.nan_to_num(np.linalg.norm(step / unit) / np.linalg.norm(change / unit), nan=1, posinf=1e6))
         self.lengths.append(wanted)
 
         length, new = min(wanted, self.longest), None
         for _ in range(2):
             if length > 1.2 and new is None:
-                new = self._attempt(x0 + 2 * length * step + length**2 * bend, x2, once.objective)
+                new = self._attempt(x0 + 2 * length * step + length**2 * change, x2, once.objective)
                 self.longest = max(4, length / 2) if new is None else max(self.longest, 4 * length)
                 length = length**0.5 if length > 4 else 1
-        new = new or problem.step(once)
+        new = new or max(problem.step(once), once, key=lambda other: other.objective)
         return new, max(new.objective - point.objective, gain * self.slowness / 2)
 
     def _attempt(self, target: np.ndarray, plain: np.ndarray, to_beat: float) -> Point | None:

@@ -1,94 +1,125 @@
 """What a user should be told about a fit, or about why there is none."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from emdsl.algebra.symbols import Ref
 from emdsl.data.binding import Bound
+from emdsl.engine.collapse import own_parameters
+from emdsl.engine.fit import AllCollapsed, Maximum
 from emdsl.engine.program import Program
-from emdsl.engine.search import AllCollapsed, Outcome, Settings
 from emdsl.errors import FitError, listing, plural, quote
+from emdsl.inference.edges import Kind
+from emdsl.inference.verdict import COINCIDE, EMPTY, Verdict
 from emdsl.model.ir import Model, Variable
 from emdsl.model.laws import Categorical
 from emdsl.results.labels import entry_name
 
 
-def warnings(model: Model, program: Program, bound: Bound, outcome: Outcome, settings: Settings) -> Iterator[str]:
-    if outcome.interrupted:
+def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
+    """Each says what was found at this fit. None says what a longer search could not find."""
+    program = maximum.ground.program
+    yield from _about_the_search(model, maximum, verdict)
+    yield from _about_edges(program, verdict)
+    yield from _about_classes(program, bound, verdict)
+    yield from _about_simplexes(model, verdict)
+    yield from _about_levels(model, bound)
+    yield from _about_trade_offs(model, program, bound, verdict)
+
+
+def _about_the_search(model: Model, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
+    effort, iterations = maximum.effort, plural(len(maximum.run.trace), "iteration")
+    if maximum.interrupted:
         yield "the fit was interrupted. These are the best values so far, not the maximum."
-    elif not outcome.converged:
-        yield f"not converged: stopped at the limit of {plural(settings.max_iter, 'iteration')}."
-    elif outcome.agreed == 1 and outcome.starts - outcome.collapsed > 2:
-        yield f"only one start reached this maximum, so there may be a higher one. Try --restarts {5 * outcome.starts}."
-    if outcome.collapsed * 2 > outcome.starts:
-        yield f"{outcome.collapsed} of {outcome.starts} starts collapsed and were dropped. {_remedy(model, program)}"
-    for edge in outcome.edges:
-        name = entry_name(edge.name, edge.entry)
-        if edge.is_infinite:
-            yield (
-                f"{name} runs to infinity: the likelihood is highest in the limit, "
-                "and the value shown only stands for that."
-            )
-        elif program.unknown(edge.name).kind == "covariance":
+    elif maximum.is_drifting and not verdict.is_stationary:
+        yield f"not converged: after {iterations} the estimates still drift along a ridge, and gain next to nothing."
+    elif not verdict.is_stationary:
+        yield f"not converged: stopped at the limit of {iterations}."
+    elif effort.agreed == 1 and effort.tried - effort.collapsed > 2:
+        yield f"only one start led to this maximum, so there may be a higher one. Try --restarts {5 * effort.tried}."
+    if effort.collapsed * 2 > effort.tried:
+        remedy = _remedy(model, maximum.ground.program)
+        yield f"{effort.collapsed} of {effort.tried} starts collapsed and were dropped. {remedy}"
+
+
+def _about_edges(program: Program, verdict: Verdict) -> Iterator[str]:
+    def named(kind: Kind) -> list[str]:
+        entries = (entry for edge in verdict.edges if edge.kind is kind for entry in verdict.entries(edge))
+        return [entry_name(*entry) for entry in dict.fromkeys(entries)]
+
+    for name in named(Kind.HIGH):
+        yield f"{name} runs to infinity: at this fit the likelihood rises to a limit, which the value shown stands for."
+    for name in named(Kind.LOW):
+        unknown = program.unknown(name.partition("[")[0])
+        if unknown.kind == "covariance":
             yield f"{name} is singular at the maximum: a variance is zero, or a correlation is 1 or -1."
         else:
-            yield f"{name} has its maximum at zero, on the boundary; the value shown only stands for that."
-    yield from _about_classes(program, bound, outcome)
-    yield from _about_simplexes(model, outcome)
-    yield from _about_levels(model, bound, outcome)
-    covariates = [
-        v for v in model.read if v.name in program.covariates and not any(v.array == a for a in _counts(model))
-    ]
-    if covariates and any(u.is_real for u in program.unknowns) and (cause := _degenerate(covariates, bound, False)):
-        yield f"{cause}, so coefficients on them cannot be told apart."
+            edge = f"{unknown.low:g}" if unknown.low else "zero"
+            yield f"{name} has its maximum at {edge}, on the boundary; the value shown only stands for that."
+    if names := named(Kind.RUNAWAY):
+        first = f"{names[0]} runs to infinity" if len(names) == 1 else f"{listing(names)} run off without bound"
+        yield f"{first}: the likelihood keeps rising that way, so the fit has not converged and such values mean little."
+    if names := named(Kind.IDLE):
+        advice = "" if verdict.converged else " The fit has not converged; try other values with --init."
+        yield f"at this fit the likelihood does not depend on {listing(names)}, so the values there mean nothing.{advice}"
 
 
-def _counts(model: Model) -> list:
-    """Data that bound a support, such as numbers of trials."""
-    return [ref.array for v in model.observed if v.law for ref in v.law.support.high.atoms(Ref)]
+def _about_trade_offs(model: Model, program: Program, bound: Bound, verdict: Verdict) -> Iterator[str]:
+    freedom, names = verdict.freedom, []
+    if not freedom.spare:
+        return
+    for unknown in program.unknowns:
+        traded = np.asarray(freedom.traded[unknown.name])
+        if traded[unknown.slots].all() or traded.sum() > 6:
+            names.append(unknown.name)
+        else:
+            names += [entry_name(unknown.name, tuple(entry)) for entry in np.argwhere(traded)]
+    if sum(own.sum() for own in freedom.traded.values()) == 1:
+        effect = f"{names[0]} has no effect on the likelihood, so its value means nothing"
+    else:
+        effect = f"the values of {listing(names)} can trade off with no change in the likelihood"
+    counts = [ref.array for v in model.observed if v.law for ref in v.law.support.high.atoms(Ref)]
+    covariates = [v for v in model.read if v.name in program.covariates and v.array not in counts]
+    cause = _degenerate(covariates, bound, False) if covariates else ""
+    yield (
+        f"the model is not identified{f', as {cause}' if cause else ''}: {effect}. "
+        f"The data can determine {freedom.n_params} of its {freedom.n_params + freedom.spare} parameters."
+    )
 
 
-def _about_classes(program: Program, bound: Bound, outcome: Outcome) -> Iterator[str]:
+def _about_classes(program: Program, bound: Bound, verdict: Verdict) -> Iterator[str]:
     for latent in program.classes:
-        membership = outcome.classes[latent.name]
-        own = {name for name, _ in latent.axes if not program.unknown(name).is_mixing}
-        for j, k in np.argwhere(np.triu(membership.overlap, 1) > 0.9995)[:3] if own else ():
-            yield (
-                f"classes {j + 1} and {k + 1} of {latent.name} coincide: the data do not support {latent.size} classes."
-            )
-        each = (
-            sum(program.unknown(name).count for name in own if program.unknown(name).high > 1)
-            / latent.size
-            / sum(len(bound.columns[name]) for name in program.observed)
-        )
-        for k in np.flatnonzero(membership.sizes < max(1e-2, 2 * each) * bool(own) * (bound.n > 10 * latent.size))[:3]:
-            units = "groups" if latent.per_group else "rows"
-            size = membership.sizes[k]
-            yield f"class {k + 1} of {latent.name} " + (
-                "is empty." if size < 1e-2 else f"holds only about {size:.2g} {units}, so it may be spurious."
-            )
+        membership = verdict.classes[latent.name]
+        if all(program.unknown(name).is_mixing for name, _ in latent.axes) and not latent.has_own_spread:
+            continue
+        for j, k in np.argwhere(np.triu(membership.overlap, 1) > COINCIDE)[:3] if latent.axes else ():
+            yield f"classes {j + 1} and {k + 1} of {latent.name} coincide in this fit, so fewer classes fit as well."
+        few = max(EMPTY, 2 * own_parameters(program, latent) / program.columns)
+        for k in np.flatnonzero(membership.sizes < few)[:3] if bound.n > 10 * latent.size else ():
+            size, units = membership.sizes[k], "groups" if latent.per_group else "rows"
+            state = "is empty" if size < EMPTY else f"holds only about {size:.2g} {units}, so it may be spurious"
+            yield f"class {k + 1} of {latent.name} {state}."
 
 
-def _about_simplexes(model: Model, outcome: Outcome) -> Iterator[str]:
+def _about_simplexes(model: Model, verdict: Verdict) -> Iterator[str]:
     chain = model.chain
     moves = chain.law["A"].body if chain and chain.law else None
     name = moves.array.name if isinstance(moves, Ref) and moves.array.role == "param" else None
-    stays = outcome.params[name].diagonal(0, -2, -1) if name else np.empty(0)
+    stays = verdict.params[name].diagonal(0, -2, -1) if name else np.empty(0)
     stuck = np.argwhere((stays > 1 - 1e-9) & (stays.shape[-1] > 1))
-    unused = [entry for param, entry in outcome.unused if param == name]
+    unused = [entry for param, entry in verdict.unused if param == name]
     for entry in dict.fromkeys([*map(tuple, stuck), *unused]):
         assert name
         yield (
             f"state {entry[-1] + 1} is never left, so the data say nothing about the moves out of it in "
             f"{entry_name(name, entry)}."
         )
-    if others := [entry_name(param, entry) for param, entry in outcome.unused if param != name]:
+    if others := [entry_name(param, entry) for param, entry in verdict.unused if param != name]:
         yield f"no row bears on {listing(others, 6)}, so the values there mean nothing."
 
 
-def _about_levels(model: Model, bound: Bound, outcome: Outcome) -> Iterator[str]:
+def _about_levels(model: Model, bound: Bound) -> Iterator[str]:
     levels = bound.encoder.levels
     for variable in (v for v in model.observed if v.name in levels and v.axis and isinstance(v.law, Categorical)):
         own, columns = levels[variable.name], bound.columns[variable.name]
@@ -101,21 +132,6 @@ def _about_levels(model: Model, bound: Bound, outcome: Outcome) -> Iterator[str]
             yield (
                 f"nearly every row has its own level in {listing(many)}. If that is an id or a measurement, "
                 "leave it out with --columns."
-            )
-    if len(model.observed) == len(model.read) and not (model.group or model.chain):
-        patterns = 1.0
-        for variable in model.observed:
-            counts = [len(own) for own in levels.get(variable.name, [])]
-            size = model.known_size(variable.states[1]) if variable.states else None
-            patterns *= (
-                math.prod(counts[:60])
-                if counts
-                else float(size or math.inf) ** min(len(bound.columns[variable.name]), 60)
-            )
-        if outcome.n_params > patterns - 1 and not any(param.prior for param in model.params):
-            yield (
-                f"the model is not identified: it has {outcome.n_params} parameters, "
-                f"but the data can determine only {patterns - 1:.0f}."
             )
 
 

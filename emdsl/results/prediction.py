@@ -14,10 +14,11 @@ from emdsl.data.columns import WEIGHT, assign, find
 from emdsl.data.encoding import Encoder
 from emdsl.data.table import Batch, Table
 from emdsl.derive import marginals
+from emdsl.engine.boundary import softened
 from emdsl.engine.datasets import joined, take
-from emdsl.engine.edges import softened
 from emdsl.engine.program import Params, Program
 from emdsl.errors import DataError, plural
+from emdsl.linker import link
 from emdsl.model.ir import Model, Variable
 from emdsl.results.labels import class_names
 from emdsl.results.record import Record
@@ -151,7 +152,7 @@ class Predictor:
             v.name for v in observed_classes(model)
         }
         compiled = self.compiler.given(missing)
-        program, derivation = compiled.program(record.sizes, record.levels), compiled.derivation
+        program, derivation = link(compiled, record.sizes, record.levels), compiled.derivation
         with np.errstate(all="ignore"):
             found = self._latents(program, record.params, rows)
             if (found["#loglik"] < -600).any():

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import MISSING, asdict, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, get_origin
 
 import numpy as np
@@ -10,13 +10,15 @@ import numpy as np
 from emdsl.errors import Error, listing
 
 FORMAT = 1
+MAX_SAVED_VCOV = 1000  # rows
 Arrays = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Record:
     model: str
     n: float
+    bic_n: float
     loglik: float
     n_params: int
     converged: bool
@@ -25,7 +27,7 @@ class Record:
     updates: dict[str, str]
     trace: list[float]
     warnings: list[str]
-    starts: dict[str, int]  # tried, agreed, collapsed, and the rows that they began on if not all
+    starts: dict[str, Any]  # what the search has shown
     classes: dict[str, dict[str, Any]]  # each class variable's shares and entropy
     text: str
     consts: dict[str, Any]
@@ -40,6 +42,7 @@ class Record:
     iterates: list[dict[str, np.ndarray]] = field(default_factory=list)  # the start, and each iteration
     se: dict[str, np.ndarray] = field(default_factory=dict)
     se_notes: dict[str, np.ndarray] = field(default_factory=dict)  # why an entry has none
+    vcov: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # in the order of the table's rows
     selection: list[dict[str, Any]] = field(default_factory=list)  # the table that chose this fit
 
     @property
@@ -48,19 +51,20 @@ class Record:
 
     @property
     def bic(self) -> float:
-        return -2 * self.loglik + self.n_params * math.log(self.n)
+        return -2 * self.loglik + self.n_params * math.log(self.bic_n)
 
-    def as_dict(self, with_iterates: bool = False) -> dict[str, Any]:
-        values = asdict(self) | {"iterates": self.iterates * with_iterates}
-        optional = ("iterates", "se", "se_notes", "selection")
-        head = {
-            "format": FORMAT,
-            **{key: values[key] for key in ("model", "n", "loglik", "n_params")},
-            "aic": self.aic,
-            "bic": self.bic,
-        }
+    def as_dict(self, to_save: bool = False) -> dict[str, Any]:
+        """Only a saved fit has the iterates and the covariance matrix."""
+        values = {own.name: getattr(self, own.name) for own in fields(self)}
+        if not to_save:
+            del values["iterates"]
+        if not (to_save and len(self.vcov) <= MAX_SAVED_VCOV):
+            del values["vcov"]
+        optional = ("iterates", "se", "se_notes", "vcov", "selection")
+        head = {"format": FORMAT, **{key: values[key] for key in ("model", "n", "loglik", "n_params")}}
+        head |= {"aic": self.aic, "bic": self.bic, "bic_n": self.bic_n}
         head |= {"converged": self.converged, "iterations": len(self.trace)}
-        return plain(head | {key: value for key, value in values.items() if value or key not in optional})
+        return plain(head | {key: value for key, value in values.items() if key not in optional or len(value)})
 
 
 def plain(value: Any) -> Any:
@@ -91,10 +95,13 @@ def from_json(text: str, title: str) -> Record:
         raise Error(f"{title} is not a saved fit. Make one with: emdsl fit MODEL DATA -o FIT.json")
     if saved["format"] != FORMAT:
         raise Error(f"{title} has format {saved['format']}, and this emdsl reads format {FORMAT}. Upgrade emdsl.")
+    if "n" in saved:
+        saved.setdefault("bic_n", saved["n"])  # a fit without the key took n
     values = {own.name: saved[own.name] for own in fields(Record) if own.name in saved}
     if lacking := [own.name for own in fields(Record) if own.name not in saved and own.default_factory is MISSING]:
         raise Error(f"{title} is damaged: it lacks {listing(lacking, 5)}")
     try:
+        values["vcov"] = np.array(values.get("vcov", np.empty((0, 0))), float)
         for own in (own for own in fields(Record) if own.name in values):
             kind: Any = get_origin(own.type) or own.type
             if not isinstance(values[own.name], (int, float) if kind is float else kind):

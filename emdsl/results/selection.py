@@ -2,32 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from emdsl.compiler import Compiler
-from emdsl.data.binding import Bound
-from emdsl.engine.datasets import InMemory, merged, take
-from emdsl.engine.search import AllCollapsed, search
-from emdsl.errors import UsageError
-from emdsl.model.sampling import draw, known_values
-from emdsl.results.fitting import Options, problem_for
 from emdsl.results.record import Record
 from emdsl.results.summary import reading
 from emdsl.results.tables import Grid, Screen
 
 Row = dict[str, Any]
-MAX_REPLICATE = 2_000_000  # rows
-
-
-@dataclass(frozen=True)
-class Candidate:
-    consts: dict[str, Any]
-    compiler: Compiler
-    bound: Bound
-    record: Record
 
 
 def figures(record: Record) -> Row:
@@ -44,37 +25,6 @@ def figures(record: Record) -> Row:
         "tried": record.starts["tried"],
         "converged": record.converged,
     }
-
-
-def bootstrap_p(null: Candidate, other: Candidate, options: Options, replicates: int) -> float:
-    """The share of data sets drawn from the smaller fit on which the larger model gains at least as much."""
-    model, bound = null.compiler.model, null.bound
-    rows = bound.data.rows if isinstance(bound.data, InMemory) else None
-    if rows is None or (rows["#weight"] % 1).any() or rows["#weight"].sum() > MAX_REPLICATE:
-        raise UsageError(f"the bootstrap test needs whole-number weights, and at most {MAX_REPLICATE:,} rows in memory")
-    places = np.repeat(np.arange(len(rows["#weight"])), rows["#weight"].astype(int))
-    rows = take(rows, places) | {"#weight": np.ones(len(places))}
-    rows |= {"#first": rows["#first"] & (np.diff(places, prepend=-1) > 0)} if "#first" in rows else {}
-    given = {name: array for name, array in rows.items() if name not in {variable.name for variable in model.observed}}
-    known, gains = known_values(model, null.record.params, null.record.sizes), []
-    settings = replace(options.settings, restarts=options.settings.restarts or 8, tol=max(options.settings.tol, 1e-4))
-    for replicate in range(replicates):
-        drawn = draw(model, known, given, np.random.default_rng([settings.seed, replicate]))
-        fake = given | {v.name: np.where(np.isnan(rows[v.name]), np.nan, drawn[v.name]) for v in model.observed}
-        data = InMemory(fake if "#first" in fake else merged(fake))
-        if options.progress:
-            options.progress(f"bootstrap replicate {replicate + 1} of {replicates}")
-        try:
-            outcomes = [
-                search(problem_for(c.compiler, c.bound, replace(options, progress=None)).on(data), settings)
-                for c in (null, other)
-            ]
-        except AllCollapsed:
-            continue
-        if any(outcome.interrupted for outcome in outcomes):
-            raise KeyboardInterrupt
-        gains.append(outcomes[1].loglik - outcomes[0].loglik)
-    return (1 + sum(gain >= other.record.loglik - null.record.loglik - 1e-3 for gain in gains)) / (1 + len(gains))
 
 
 def notes(rows: list[Row], best: Row) -> Iterator[str]:

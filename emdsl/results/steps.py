@@ -8,8 +8,8 @@ import numpy as np
 from emdsl.compiler import Compiler
 from emdsl.data.binding import Bound
 from emdsl.data.cells import text_of
-from emdsl.engine.search import Settings
-from emdsl.results.fitting import Options, problem_for
+from emdsl.engine.problem import Problem
+from emdsl.linker import link
 from emdsl.results.prediction import Predictor
 from emdsl.results.record import Record
 from emdsl.results.tables import Grid, Screen
@@ -18,7 +18,8 @@ SMALL = 30  # rows, up to which each one's posterior is shown
 
 
 def steps(compiler: Compiler, record: Record, bound: Bound, table: Any) -> Screen:
-    problem, parts = problem_for(compiler, bound, Options(Settings(), {})), list[Grid | list[str]]()
+    program = link(compiler.given(bound.tally.missing), record.sizes, record.levels)
+    problem, parts = Problem(program, bound.data), list[Grid | list[str]]()
     for number, params in enumerate(record.iterates):
         with np.errstate(all="ignore"):
             loglik = problem.at(params).loglik

@@ -159,8 +159,33 @@ def reading(record_data: dict, columns: dict[str, list[str]]) -> list[str]:
     return [f"  {line}" for line in (*lines, *record_data["notes"])]
 
 
+def _search(record: Record) -> Iterator[str]:
+    starts = record.starts
+    tried, moves, spurious = plural(starts["tried"], "start"), starts.get("moves", 0), starts.get("spurious", 0)
+    course = f"{'Converged' if record.converged else 'NOT CONVERGED'} after {plural(len(record.trace), 'iteration')}; "
+    if starts.get("found_by"):
+        course += f"best reached by a move ({starts['found_by']}) from one of {tried}"
+    else:
+        course += f"best reached by {starts['agreed']} of {tried}"
+    if starts["collapsed"]:
+        course += f" ({starts['collapsed']} collapsed)"
+    if starts["sample"]:
+        course += f", which began on a sample of {starts['sample']:,} rows"
+    yield f"{course}."
+    if moves:
+        yield f"It is the highest maximum met in those and {plural(moves, 'move')}; no search can rule out a higher one."
+    if spurious:
+        yield f"Passed over: {plural(spurious, 'higher maximum', 'higher maxima')} with a class of only a few rows."
+
+
+def _references(record: Record) -> Iterator[str]:
+    names = [labels.entry_name(name, tuple(entry)) for name, entries in record.fixed.items() for entry in entries]
+    if names:
+        yield f"Set to zero as the reference, since only differences matter: {listing(names)}."
+
+
 def summary(model: Model, joint: Joint, record: Record) -> Screen:
-    data, starts = record.data, record.starts
+    data = record.data
     consts = ", ".join(f"{name} = {value:g}" for name, value in record.consts.items() if not isinstance(value, list))
     counted = (
         f" in {plural(record.n, 'group')}"
@@ -179,19 +204,12 @@ def summary(model: Model, joint: Joint, record: Record) -> Screen:
     ]
     if any(param.prior for param in model.params):
         figures.insert(1, ["log posterior", f"{record.trace[-1]:.4f}"])
-    ending = "Converged after" if record.converged else "NOT CONVERGED after"
-    course = (
-        f"{ending} {plural(len(record.trace), 'iteration')}; best reached by {starts['agreed']} of "
-        f"{plural(starts['tried'], 'start')}"
-    )
-    course += f" ({starts['collapsed']} collapsed)" * bool(starts["collapsed"])
-    course += f", which began on a sample of {starts['sample']:,} rows" * bool(starts["sample"])
     numeric = [name for name, kind in record.updates.items() if kind == "numeric"]
     kinds = f"Updated numerically: {listing(numeric)}." if numeric else "All updates are in closed form."
     return Screen([
         [title, *reading(data, record.columns)],
         *estimate_grids(model, joint, record),
         Grid([], figures),
-        [f"{course}.", kinds],
+        [*_search(record), *_references(record), kinds],
         [f"Warning: {warning}" for warning in record.warnings],
     ])  # fmt: skip

@@ -3,24 +3,30 @@
 import numpy as np
 
 from emdsl.compiler import Compiler
+from emdsl.linker import shapes as shapes_of
 from emdsl.model.values import outside_domain
 from emdsl.results.record import Record
 from emdsl.results.selection import screen
-from emdsl.results.summary import summary
+from emdsl.results.summary import summary, tidy
 
 
 def validate(compiler: Compiler, record: Record) -> None:
     """Raises ValueError, or whatever a part of the wrong kind leads to."""
-    model = compiler.model
-    if not all(isinstance(size, int) and 0 < size <= 10**7 for size in record.sizes.values()) or not record.n > 0:
+    model, joint = compiler.model, compiler.usual.derivation.joint
+    if (
+        not all(isinstance(size, int) and 0 < size <= 10**7 for size in record.sizes.values())
+        or not min(record.n, record.bic_n) > 0
+    ):
         raise ValueError("a size is not a positive whole number")
-    shapes = compiler.usual.shapes(record.sizes)
+    shapes = shapes_of(model, record.sizes)
     for param in model.params:
         for values in (record.params, *record.iterates, *filter(None, [record.se, record.se_notes])):
             if np.shape(values[param.name]) != shapes[param.name]:
                 raise ValueError(f"{param.name} is not of the shape {list(shapes[param.name])}")
         if fault := outside_domain(param, record.params[param.name], on_edge=True):
             raise ValueError(f"{param.name} {fault}")
+    if record.vcov.ndim != 2 or len(record.vcov) not in (0, len(tidy(model, joint, record)["estimate"])):
+        raise ValueError("vcov does not have one row for each estimate")
     for variable in model.read:
         columns, count = record.columns[variable.name], shapes[variable.name][0]
         levels = record.levels[variable.name] if variable.levels is not None else [[]] * count
@@ -42,6 +48,6 @@ def validate(compiler: Compiler, record: Record) -> None:
         "notes",
     } - record.data.keys():
         raise ValueError(f"data lacks {key}")
-    str(summary(model, compiler.usual.derivation.joint, record))
+    str(summary(model, joint, record))
     if record.selection:
         str(screen(record, record.selection, record.selection[0]))

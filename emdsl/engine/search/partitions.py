@@ -22,7 +22,7 @@ def _distances(features: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return (centres**2).sum(0)[:, None] - 2 * centres.T @ features
 
 
-def _draw(weight: np.ndarray, rng: Rng, size: int) -> np.ndarray:
+def draw_rows(weight: np.ndarray, rng: Rng, size: int) -> np.ndarray:
     total = np.cumsum(weight + 1e-300)
     return np.minimum(np.searchsorted(total, rng.random(size) * total[-1]), len(weight) - 1)
 
@@ -31,7 +31,7 @@ def _spread_out(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng
     """k-means++: each centre is the best of `tries` rows drawn by their distance from the centres so far."""
     lengths, nearest, chosen = (features**2).sum(0), np.full(len(weight), np.inf), list[int]()
     for _ in range(classes):
-        candidates = _draw(weight * nearest, rng, tries) if chosen else _draw(weight, rng, 1)
+        candidates = draw_rows(weight * nearest, rng, tries) if chosen else draw_rows(weight, rng, 1)
         options = np.minimum(nearest, np.maximum(_distances(features, features[:, candidates]) + lengths, 0))
         best = (options @ weight).argmin()
         nearest = options[best]
@@ -90,3 +90,13 @@ def along_a_line(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rn
 
 def at_random(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
     return rng.permutation(len(weight)) % classes
+
+
+def neighbourhood(features: np.ndarray, weight: np.ndarray, centre: int, rng: Rng) -> np.ndarray:
+    """Marks the rows nearest to one row: from a dozen up to a quarter of all."""
+    total = weight.sum()
+    size = np.exp(rng.uniform(np.log(min(10 + 2 * len(features), total / 4)), np.log(total / 4)))
+    order = np.argsort(_distances(features, features[:, [centre]])[0], kind="stable")
+    near = np.zeros(len(weight), bool)
+    near[order[: 1 + np.searchsorted(np.cumsum(weight[order]), size)]] = True
+    return near

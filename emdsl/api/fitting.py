@@ -1,0 +1,86 @@
+"""One model on one table: the engine fits it, inference judges the fit, and the record holds the result."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from emdsl.compiler import Compiler
+from emdsl.data.binding import Bound
+from emdsl.engine.datasets import InMemory, merged, take
+from emdsl.engine.fit import AllCollapsed, Settings, fit
+from emdsl.engine.problem import Meter, Problem
+from emdsl.errors import UsageError
+from emdsl.inference.information import standard_errors
+from emdsl.inference.verdict import judge
+from emdsl.linker import link
+from emdsl.results import diagnosis
+from emdsl.results.record import Record
+from emdsl.results.recording import record_of, with_errors
+
+MAX_REPLICATE = 2_000_000  # rows
+
+
+@dataclass(frozen=True)
+class Options:
+    settings: Settings
+    init: Mapping[str, Any]
+    threads: int | None = None
+    progress: Callable[[str], None] | None = None
+
+
+class Fitting:
+    def __init__(self, compiler: Compiler, bound: Bound, options: Options) -> None:
+        self.compiler, self.bound, self.options = compiler, bound, options
+        encoder, model = bound.encoder, compiler.model
+        program = link(compiler.given(bound.tally.missing), encoder.sizes, encoder.levels, options.init)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        meter = Meter(options.progress) if options.progress else Meter()
+        self.problem = Problem(program, bound.data, options.threads or cores, meter)
+        try:
+            self.maximum = fit(self.problem, options.settings)
+        except AllCollapsed as failure:
+            raise diagnosis.collapsed(model, program, bound, failure) from None
+        try:
+            self.verdict = judge(self.problem, self.maximum)
+        except KeyboardInterrupt:
+            self.maximum = replace(self.maximum, interrupted=True)
+            self.verdict = judge(self.problem, self.maximum)
+        self.record = record_of(model, bound, self.maximum, self.verdict)
+
+    def with_errors(self) -> Record:
+        self.problem.meter.stage = "standard errors"
+        try:
+            errors = standard_errors(self.problem, self.maximum.ground.sample, self.verdict)
+        except KeyboardInterrupt:
+            return replace(self.record, warnings=[*self.record.warnings, "the standard errors were interrupted."])
+        return with_errors(self.compiler, self.record, errors)
+
+
+def bootstrap_p(null: Fitting, other: Fitting, replicates: int) -> float:
+    """The share of data sets drawn from the smaller fit on which the larger model gains at least as much."""
+    rows = null.bound.data.rows if isinstance(null.bound.data, InMemory) else None
+    if rows is None or (rows["#weight"] % 1).any() or rows["#weight"].sum() > MAX_REPLICATE:
+        raise UsageError(f"the bootstrap test needs whole-number weights, and at most {MAX_REPLICATE:,} rows in memory")
+    places = np.repeat(np.arange(len(rows["#weight"])), rows["#weight"].astype(int))
+    rows = take(rows, places) | {"#weight": np.ones(len(places))}
+    rows |= {"#first": rows["#first"] & (np.diff(places, prepend=-1) > 0)} if "#first" in rows else {}
+    options, gains = null.options, []
+    settings = replace(options.settings, restarts=options.settings.restarts or 8, tol=max(options.settings.tol, 1e-4))
+    for replicate in range(replicates):
+        drawn = null.problem.program.simulate(
+            null.record.params, rows, np.random.default_rng([settings.seed, replicate])
+        )
+        data = InMemory(drawn if "#first" in drawn else merged(drawn))
+        if options.progress:
+            options.progress(f"bootstrap replicate {replicate + 1} of {replicates}")
+        try:
+            maxima = [fit(replace(own.problem, data=data, meter=Meter()), settings) for own in (null, other)]
+        except AllCollapsed:
+            continue
+        if any(maximum.interrupted for maximum in maxima):
+            raise KeyboardInterrupt
+        gains.append(maxima[1].run.point.loglik - maxima[0].run.point.loglik)
+    return (1 + sum(gain >= other.record.loglik - null.record.loglik - 1e-3 for gain in gains)) / (1 + len(gains))

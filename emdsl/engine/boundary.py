@@ -1,0 +1,115 @@
+"""Onto the edges of the parameter space and off them: estimates of exactly 0 or 1, and scales at zero or infinity."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from emdsl.engine.chart import Chart
+from emdsl.engine.problem import Point, Problem
+from emdsl.engine.program import Params, Program, Unknown
+
+FLAT = 1e-3  # a change in the objective too small to mean anything
+DECADES = 14  # that a scale is followed for
+
+
+def softened(program: Program, params: Params, margin: float) -> Params:
+    """Probabilities at least this far from 0 and 1, from which EM could never move them."""
+    moved = dict(params)
+    for unknown in (u for u in program.unknowns if u.is_bounded):
+        room = margin * (unknown.high - unknown.low)
+        inside = np.clip(params[unknown.name], unknown.low + room, unknown.high - room)
+        moved[unknown.name] = in_domain(unknown, inside)
+    return moved
+
+
+def in_domain(unknown: Unknown, value: np.ndarray) -> np.ndarray:
+    if unknown.kind != "simplex":
+        return value
+    return value * unknown.slots / (value * unknown.slots).sum(-1, keepdims=True)
+
+
+def is_near_edge(program: Program, params: Params, margin: float) -> bool:
+    moved = softened(program, params, margin)
+    bounded = (u for u in program.unknowns if u.is_bounded)
+    return any(not np.allclose(moved[u.name], params[u.name], 0, margin * (u.high - u.low) / 2) for u in bounded)
+
+
+def snapped(problem: Problem, point: Point) -> Point:
+    """EM only approaches an edge. What is close to one and still heading for it is put there, if that does no harm."""
+    if not is_near_edge(problem.program, point.params, 1e-4):
+        return point
+    following = problem.update(point)
+    for margin in (1e-4, 1e-7, 1e-12):
+        params = dict(point.params)
+        for unknown in (u for u in problem.program.unknowns if u.is_bounded):
+            value = params[unknown.name]
+            for edge in (unknown.low, unknown.high)[: 1 if unknown.kind == "simplex" else 2]:
+                gap = np.abs(value - edge) / (unknown.high - unknown.low)
+                heading = np.abs(following[unknown.name] - edge) < 0.9999 * np.abs(value - edge)
+                value = np.where((gap < margin) & heading | (gap < 1e-13), edge, value)
+            params[unknown.name] = in_domain(unknown, value)
+        if (new := problem.at(params)).objective >= point.objective - problem.noise(point):
+            return new
+    return point
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A number with an edge on one side only, or the variance along one principal axis of a covariance."""
+
+    chart: Chart
+    coordinate: int
+
+    @property
+    def unknown(self) -> Unknown:
+        return self.chart.entry(self.coordinate)[0]
+
+    def times(self, params: Params, factor: float) -> Params:
+        position, name = self.chart.position(params), self.unknown.name
+        position[self.coordinate] += np.log(factor) / (2 if self.unknown.kind == "covariance" else 1)
+        return params | {name: self.chart.params(position)[name]}
+
+
+def scales(program: Program, params: Params, typical: Params) -> Iterator[Scale]:
+    """Those at which the likelihood can level off. A variance of the observations themselves cannot."""
+
+    def can_level_off(unknown: Unknown) -> bool:
+        if unknown.kind == "covariance":
+            return unknown.is_mixing or program.has_continuous and unknown.shape[-1] <= 4
+        return not unknown.is_bounded and (program.has_continuous or unknown.is_numeric)
+
+    for unknown in filter(can_level_off, program.unknowns):
+        chart = Chart.about([unknown], params, typical)
+        yield from (Scale(chart, int(at)) for at in np.flatnonzero(chart.is_log & chart.free(params)))
+
+
+def scan(
+    problem: Problem, point: Point, times: Callable[[float], Params], drop: float, decades: int
+) -> dict[int, Point]:
+    """The point at each power of ten, outwards in both directions until the objective is `drop` below its best."""
+    found = {0: point}
+    for direction in (1, -1):
+        for power in range(direction, direction * (decades + 1), direction):
+            found[power] = problem.at(times(10.0**power))
+            best = max(other.objective for other in found.values())
+            if found[power].objective < min(best - drop, found[power - direction].objective):
+                break
+    return dict(sorted(found.items()))
+
+
+def pushed(problem: Problem, point: Point, typical: Params, tol: float) -> tuple[Point, set[str]]:
+    """Each scale that lies on a plateau is moved to its best power of ten. Also returns whose they are."""
+    level = set()
+    for scale in scales(problem.program, point.params, typical):
+        times = partial(scale.times, point.params)
+        if not any(problem.at(times(factor)).objective > point.objective - FLAT for factor in (0.1, 10)):
+            continue
+        level.add(scale.unknown.name)
+        found = scan(problem, point, times, 1, DECADES)
+        for power in sorted(found, key=abs):
+            gain = found[power].objective - point.objective
+            if gain > tol and gain > 3 * problem.rounding(found[power]):
+                point = found[power]
+    return point, level

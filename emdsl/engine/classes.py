@@ -1,0 +1,56 @@
+"""What the posteriors of the classes add up to, and classes under other numbers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.engine.datasets import Totals
+from emdsl.engine.problem import Problem
+from emdsl.engine.program import Latent, Params, load
+from emdsl.runtime.blocks import Block
+
+
+@dataclass(frozen=True)
+class Membership:
+    """What the posteriors of one class variable add up to."""
+
+    sizes: np.ndarray
+    entropy: float
+    overlap: np.ndarray  # the cosine between each two classes' posteriors
+
+    def permuted(self, order: np.ndarray) -> "Membership":
+        return Membership(self.sizes[order], self.entropy, self.overlap[np.ix_(order, order)])
+
+
+def memberships(problem: Problem, params: Params) -> dict[str, Membership]:
+    classes = problem.program.classes
+    totals = problem.total(params, _add_up, problem.program.source, classes) if classes else {}
+    found = {}
+    for c in classes:
+        products = totals[c.name, "products"]
+        lengths = np.sqrt(products.diagonal()) + 1e-150
+        found[c.name] = Membership(
+            totals[c.name, "sizes"], float(totals[c.name, "entropy"]), products / np.outer(lengths, lengths)
+        )
+    return found
+
+
+def _add_up(rows: Block, posterior: Totals, sizes: dict, source: str, classes: tuple[Latent, ...]) -> dict:
+    latents, totals = load(source).latents(rows, posterior, sizes), {}
+    for c in classes:
+        r = latents[c.name].reshape(c.size, -1)
+        weighted = (latents[c.name] * (1 if c.per_group else rows["#weight"])).reshape(r.shape)
+        totals[c.name, "sizes"], totals[c.name, "products"] = weighted.sum(1), weighted @ r.T
+        totals[c.name, "entropy"] = -np.vdot(weighted, np.log(r + 1e-300))
+    return totals
+
+
+def relabelled(params: Params, latent: Latent, order: np.ndarray) -> Params:
+    params = dict(params)
+    for name, axis in latent.axes:
+        params[name] = params[name].take(order, axis)
+    return params
+
+
+def is_unchanged(problem: Problem, objective: float, params: Params) -> bool:
+    return bool(abs(problem.at(params).objective - objective) < 1e-6 + 1e-10 * abs(objective))

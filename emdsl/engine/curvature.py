@@ -1,0 +1,112 @@
+"""The objective's second derivatives, by differences of its gradient.
+
+No step size suits a timestamp's coefficient and a probability alike. So each step is lengthened or shortened until the
+objective curves by a set amount over it, and steps that turn out to be nearly parallel are pulled apart and taken anew.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.engine.chart import Chart
+from emdsl.engine.problem import Point, Problem
+
+BEND = 1e-5  # over one step: that makes it 0.003 standard errors long
+WIDE_BEND = 0.5  # where the likelihood has corners, a step has to span many of them
+PARALLEL = 1e-4  # an eigenvalue of the steps' correlations that differences cannot be trusted with
+
+
+@dataclass(frozen=True)
+class Information:
+    """Minus the Hessian, along some steps."""
+
+    steps: np.ndarray  # [coordinate, step]
+    matrix: np.ndarray
+    units: np.ndarray  # for each coordinate, a step along it alone
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.sqrt(np.maximum(np.abs(self.matrix.diagonal()), 1e-17))
+
+    def principal(self) -> tuple[np.ndarray, np.ndarray]:
+        """Axes [coordinate, axis] that do not interact, and the curvature along each: 1, but for the correlations."""
+        values, vectors = np.linalg.eigh(self.matrix / np.outer(self.sizes, self.sizes))
+        return self.steps / self.sizes @ vectors, values
+
+    def newton_root(self) -> np.ndarray:
+        """R such that R R' times the slope leads uphill, and to the top if the objective is quadratic."""
+        axes, values = self.principal()
+        return axes / np.sqrt(np.maximum(np.abs(values), 1e-8))
+
+
+class Curvature:
+    def __init__(self, problem: Problem, chart: Chart, point: Point, *, central: bool) -> None:
+        self.problem, self.chart, self.central = problem, chart, central
+        is_smooth = all(unknown.is_smooth for unknown in chart.unknowns)
+        self.bend, self.max_log_step = (BEND, 0.01) if is_smooth else (WIDE_BEND, 0.3)
+        self.position, self.objective = chart.position(point.params), point.objective
+        self.slope = np.nan_to_num(chart.slope(point.params, problem.score(point)))
+
+    def measured(self, free: np.ndarray, guess: np.ndarray | None = None) -> Information:
+        """Along the free coordinates. `guess` has a length for each, if any is known."""
+        steps, matrix = self._along(self._axes(free, guess))
+        found = Information(steps, matrix, np.abs(steps).sum(1))
+        for _ in range(2):
+            axes, values = found.principal()
+            if np.abs(values).min() > (PARALLEL if self.bend == BEND else 0.5):
+                break
+            steps, matrix = self._along(axes * np.sqrt(self.bend / np.maximum(np.abs(values), 1e-9)))
+            found = Information(steps, matrix, found.units)
+        return found
+
+    def lengths(self, free: np.ndarray) -> np.ndarray:
+        return np.abs(self._along(self._axes(free, None))[0]).sum(1)
+
+    def is_steady(self, axis: np.ndarray) -> bool:
+        """Whether the curvature along an axis, which should be one, is that over a long step and a short one."""
+        longest = min(np.sqrt(self.bend), self._longest(axis))
+        bends = [np.dot(*self._fall(length * axis)) / length**2 for length in (longest, longest / 3)]
+        return all(0.7 < bend < 1.4 for bend in bends)
+
+    def _axes(self, free: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
+        if lengths is None:
+            lengths = np.where(self.chart.is_log, 1e-3, 1e-4 * np.abs(self.position) + 1e-12)
+        return np.diag(np.where(free, lengths, 0))[:, free]
+
+    def _fall(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The step as rounding lets it be taken, and the fall in the slope over it; NaN if it leads too far."""
+        step = np.nan_to_num((self.position + step) - self.position)
+        ahead = self._slope_at(step)
+        return step, (self._slope_at(-step) - ahead) / 2 if self.central else self.slope - ahead
+
+    def _slope_at(self, step: np.ndarray) -> np.ndarray:
+        point = self.problem.at(self.chart.params(self.position + step))
+        if not abs(point.objective - self.objective - self.slope @ step) < max(0.1, 100 * self.bend):
+            return np.full(len(step), np.nan)
+        try:
+            return np.nan_to_num(self.chart.slope(point.params, self.problem.score(point)))
+        except np.linalg.LinAlgError:
+            return np.full(len(step), np.nan)
+
+    def _along(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        steps, falls = (np.array(part).T for part in zip(*map(self._fitted, steps.T)))
+        matrix = steps.T @ falls
+        return steps, (matrix + matrix.T) / 2
+
+    def _longest(self, direction: np.ndarray) -> float:
+        return self.max_log_step / max(np.abs(direction[self.chart.is_log]).max(initial=0), 1e-300)
+
+    def _fitted(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        longest = self._longest(direction)
+        length, found = min(1.0, longest), (direction, np.zeros_like(direction))
+        slack = 100 if self.bend == BEND else 3
+        for _ in range(8):
+            step, fall = self._fall(length * direction)
+            if np.isnan(bend := abs(step @ fall)):
+                length = longest = length / 100
+                continue
+            found = (step, fall) if step.any() else found
+            if 1 / slack < bend / self.bend < slack or bend < self.bend and length >= longest:
+                break
+            length = min(longest, length * min(1e4, np.sqrt(self.bend / (bend + 1e-300))))
+        return found

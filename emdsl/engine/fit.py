@@ -1,0 +1,258 @@
+"""From a problem to its highest maximum: the search on a sample, the best runs on all rows, and the last steps."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from emdsl.engine import boundary, collapse
+from emdsl.engine.climb import climb_by_newton
+from emdsl.engine.problem import Collapse, Point, Problem
+from emdsl.engine.run import MAX_NEWTON, Run, Stopping, iterate
+from emdsl.engine.search.ground import Ground
+from emdsl.engine.search.race import SAME, Attempt, Race
+from emdsl.errors import FitError
+
+HEAT = Stopping(tol=1e-4, max_iter=150)  # tells maxima apart; only the winner goes further
+HEAT_ON_SAMPLE = Stopping(tol=1e-2, max_iter=25)
+CLOSE_ON_SAMPLE = 10  # a rival this far behind on the sample may yet lead on all rows
+
+
+@dataclass(frozen=True)
+class Settings:
+    restarts: int | None = None
+    seed: int = 0
+    max_iter: int = 10_000
+    tol: float = 1e-8
+    accelerate: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    """What the search has shown."""
+
+    tried: int
+    agreed: int
+    collapsed: int
+    sample: int  # the rows that the starts began on, if not all
+    moves: int  # runs that began from a maximum
+    found_by: str  # the move that found the best, if no start did
+    spurious: int  # higher maxima that were passed over
+
+
+@dataclass(frozen=True, kw_only=True)
+class Maximum:
+    run: Run
+    interrupted: bool
+    is_drifting: bool  # it was given up on a ridge, and not at the limit of iterations
+    is_as_given: bool  # it is the end of the start that the user gave
+    level: set[str]  # parameters with a scale on a plateau
+    effort: Effort
+    passes: int
+    ground: Ground
+
+
+class AllCollapsed(Exception):
+    def __init__(self, starts: int) -> None:
+        self.starts = starts
+
+
+class _Unconfirmed(Exception):
+    """The winner's likelihood is an error of rounding."""
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    # Once it has freed this, glibc keeps arrays of up to that size for reuse, and does not map them in anew each time.
+    np.empty(31 * 2**20, np.uint8)
+    # Blocks are too small for BLAS to share out, so each of our threads takes whole blocks.
+    with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
+        yield
+
+
+def fit(problem: Problem, settings: Settings) -> Maximum:
+    count, program = problem.data.count, problem.program
+    matrices = [u.slots[..., 0].size for u in program.unknowns if u.kind == "covariance"]
+    size = max(4000, 8 * max(matrices, default=0), min(count // 100, 20_000))
+    rng = np.random.default_rng(settings.seed)
+    ground = Ground(
+        problem, problem.data.sample(size if count > 3 * size else count, rng, program.has_chain), settings.seed
+    )
+    with computing():
+        # A false leader has made its rivals give up, so the search begins again and checks each leader.
+        for is_wary in (False, True):
+            with suppress(_Unconfirmed):
+                return _Fit(problem, ground, settings, is_wary).maximum()
+    raise FitError(
+        "the highest likelihood that was found is an error of rounding, as a density loses its digits there. "
+        "Give other starting values with --init, or write the density in a form that does not cancel."
+    )
+
+
+class _Fit:
+    def __init__(self, problem: Problem, ground: Ground, settings: Settings, is_wary: bool) -> None:
+        self.problem, self.program, self.ground, self.settings = problem, problem.program, ground, settings
+        self.is_large = ground.sample.count < problem.data.count
+        self.stop = Stopping(tol=settings.tol, max_iter=settings.max_iter, accelerate=settings.accelerate)
+        heat = HEAT_ON_SAMPLE if self.is_large else HEAT if settings.restarts != 1 else self.stop
+        if settings.accelerate or self.is_large:
+            heat = replace(heat, max_iter=min(heat.max_iter, settings.max_iter))
+        else:
+            heat = replace(self.stop, tol=heat.tol)
+        self.race = Race(ground, replace(heat, accelerate=settings.accelerate), is_wary=is_wary)
+        self.finalists: list[tuple[Attempt, Attempt]] = []  # each on all rows, and as it was in the race
+
+    def maximum(self) -> Maximum:
+        race, interrupted, level = self.race, False, set[str]()
+        try:
+            race.run_starts(self.settings.restarts)
+            if race.tried > 1:
+                race.run_moves()
+            best, heat, level = self._finish()
+        except KeyboardInterrupt:
+            best, heat = self._best_so_far()
+            interrupted, best.run.converged = True, False
+        agreed = race.agreeing(heat)
+        spurious = {round(a.run.point.objective, 2) for a in race.attempts if a.handicap > heat.handicap}
+        return Maximum(
+            run=best.run,
+            interrupted=interrupted,
+            is_drifting=not best.run.converged and len(best.run.trace) < self.settings.max_iter,
+            is_as_given=self._is_as_given(best),
+            level=level,
+            effort=Effort(
+                tried=race.tried,
+                agreed=max(1, len(agreed)),
+                collapsed=race.collapsed,
+                sample=self.ground.sample.count if self.is_large else 0,
+                moves=race.moves,
+                found_by="" if agreed else heat.move,
+                spurious=sum(objective > heat.run.point.objective for objective in spurious),
+            ),
+            passes=math.ceil(self.problem.meter.rows / self.problem.data.count),
+            ground=self.ground,
+        )
+
+    def _is_as_given(self, attempt: Attempt) -> bool:
+        return bool(self.ground.given) and attempt.start == 0 and not attempt.move
+
+    def _best_so_far(self) -> tuple[Attempt, Attempt]:
+        if self.finalists:
+            return max(self.finalists, key=lambda pair: pair[0].merit)
+        heat = self.race.best if self.race.attempts else self.race.running
+        if not heat:
+            raise KeyboardInterrupt
+        run = Run(self.problem.at(heat.run.point.params))
+        run.move_to(run.point)
+        return replace(heat, run=run), heat
+
+    def _finish(self) -> tuple[Attempt, Attempt, set[str]]:
+        """The race's winner on all rows, as it was in the race, and the parameters that lie on plateaus."""
+        race = self.race
+        while race.attempts:
+            self.finalists = []
+            for heat in self._contenders():
+                self._run_out(heat)
+            if not self.finalists:
+                continue
+            top = max(attempt.merit for attempt, _ in self.finalists)
+            tie = 30 * (self.settings.tol + self.problem.noise(self.finalists[0][0].run.point))
+            best, heat = next(pair for pair in self.finalists if pair[0].merit >= top - tie)
+            try:
+                level = self._last_steps(best.run)
+            except Collapse:
+                self._drop(heat)
+                continue
+            if not collapse.is_confirmed(self.problem, self.ground.sample, best.run.point.params):
+                raise _Unconfirmed
+            return best, heat, level
+        raise AllCollapsed(race.tried)
+
+    def _contenders(self) -> list[Attempt]:
+        """The best, and those that are too close to call. The user's own start goes first, as that wins a tie."""
+        ranked = sorted(self.race.attempts, key=lambda attempt: -attempt.merit)
+        apart, close = (0.5, CLOSE_ON_SAMPLE) if self.is_large else (SAME / 10, 10 * SAME)
+        distinct = ranked[:1] + [b for a, b in zip(ranked, ranked[1:]) if a.merit - b.merit > apart]
+        contenders = [attempt for attempt in distinct[:3] if attempt.merit > ranked[0].merit - close]
+        given = [a for a in ranked if self._is_as_given(a) and (self.is_large or a.merit > ranked[0].merit - close)]
+        return given + [attempt for attempt in contenders if not self._is_as_given(attempt)]
+
+    def _run_out(self, heat: Attempt) -> None:
+        problem, attempt = self.problem, heat
+        problem.meter.stage = f"start {heat.start + 1} on all rows"
+        if self.is_large:
+            is_exact = self._is_as_given(heat) or heat.start == 0 and not heat.move and not self.settings.accelerate
+            softened = boundary.softened(self.program, heat.run.point.params, 0.1 / self.ground.sample.count)
+            attempt = replace(heat, run=Run(problem.at(heat.run.path[0] if is_exact else softened)))
+        run, lead = attempt.run, max((other.merit for other, _ in self.finalists), default=-np.inf)
+        self.finalists.append((attempt, heat))
+        try:
+            if not run.point.is_valid:
+                raise Collapse(run.point.params)
+            if self.is_large or self.race.stop != self.stop:
+                iterate(problem, run, replace(self.stop, rival=lead))
+                collapse.check_bounded(problem, run.point)
+        except Collapse:
+            self.finalists.pop()
+            self._drop(heat)
+
+    def _drop(self, heat: Attempt) -> None:
+        self.race.attempts = [attempt for attempt in self.race.attempts if attempt is not heat]
+        self.race.collapsed += not heat.move
+
+    def _last_steps(self, run: Run) -> set[str]:
+        """Off the edges and onto them. Textbook EM is left exactly where it stopped."""
+        problem, typical, tol = self.problem, self.ground.typical, self.settings.tol
+        if len(run.trace) >= self.stop.max_iter and not run.converged:
+            return set()
+        if not self.settings.accelerate:
+            return boundary.pushed(problem, run.point, typical, tol)[1]
+        self._release(run)
+        for _ in range(4):
+            before = run.point.objective
+            point, level = boundary.pushed(problem, run.point, typical, tol)
+            self._improve(run, point)
+            if self._is_slow(level):
+                for point in climb_by_newton(problem, run.point, typical, max(tol, problem.noise(run.point))):
+                    self._improve(run, point, and_iterate=False)
+            if run.point.objective < before + 1e-5:
+                break
+        if self._is_slow(level):
+            collapse.check_bounded(problem, run.point)
+        self._improve(run, boundary.snapped(problem, run.point))
+        return level
+
+    def _is_slow(self, level: set[str]) -> bool:
+        """Whether EM may have stalled short of the top, and the curvature is cheap enough to tell."""
+        program = self.program
+        may_stall = bool(level) or not self.is_large and (program.is_numeric or program.has_continuous)
+        return may_stall and program.count <= MAX_NEWTON
+
+    def _release(self, run: Run) -> None:
+        """A probability that has rounded to 0 or 1 stays there even if the likelihood wants it back."""
+        problem = self.problem
+        for _ in range(3):
+            if not boundary.is_near_edge(self.program, run.point.params, 1e-8):
+                return
+            released = Run(
+                problem.at(boundary.softened(self.program, run.point.params, min(1e-3, 1 / problem.data.count)))
+            )
+            with suppress(Collapse):
+                iterate(
+                    problem, released, Stopping(tol=max(self.settings.tol, 1e-5), max_iter=30 * released.point.is_valid)
+                )
+            if not released.point.objective > run.point.objective + boundary.FLAT / 10:
+                return
+            self._improve(run, released.point)
+
+    def _improve(self, run: Run, point: Point, *, and_iterate: bool = True) -> None:
+        if point is run.point or len(run.trace) >= self.stop.max_iter:
+            return
+        gain = point.objective - run.point.objective
+        run.move_to(point)
+        if and_iterate and gain > boundary.FLAT / 10:
+            iterate(self.problem, run, self.stop)
+            collapse.check_bounded(self.problem, run.point)

@@ -1,0 +1,169 @@
+"""Strategies that begin from the best maximum so far, and change one thing about it that EM never would."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from emdsl.engine import boundary
+from emdsl.engine.classes import is_unchanged, relabelled
+from emdsl.engine.problem import Point
+from emdsl.engine.program import Assignable, Latent, Params
+from emdsl.engine.search import partitions
+from emdsl.engine.search.ground import Ground, Rng, Strategy
+
+MAX_PERMUTED = 4  # classes, up to which every order is tried
+NEAR_EDGE = 1e-4
+
+
+def relabelling(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
+    """The same clusters in other classes, where classes are not exchangeable."""
+    shares = ground.shares(origin.params)
+    orders = [(own.key, order) for own in ground.program.assignables for order in _orders(ground, origin, own, rng)]
+    for key, order in orders:
+        yield ground.fitted_to(shares | {key: order @ shares[key]}, origin.params)
+
+
+def _orders(ground: Ground, origin: Point, assignable: Assignable, rng: Rng) -> Iterator[np.ndarray]:
+    """Each as a matrix from the old states to the new."""
+    if all(_is_exchangeable(ground, origin, latent) for latent in assignable.classes) or assignable.states > 64:
+        return
+    states, identity = assignable.states, np.eye(assignable.states)
+    if states > 2:
+        for shift in (1, -1):  # every class is taken for the next, as with ages that are off by one
+            yield identity[:, np.clip(np.arange(states) + shift, 0, states - 1)]
+    if states <= MAX_PERMUTED:
+        yield from (identity[list(order)] for order in list(itertools.permutations(range(states)))[1:])
+        return
+    yield identity[::-1]
+    for j, k in rng.permutation(list(itertools.combinations(range(states), 2))):
+        order = np.arange(states)
+        order[[j, k]] = k, j
+        yield identity[order]
+
+
+def _is_exchangeable(ground: Ground, origin: Point, latent: Latent) -> bool:
+    """A swap and a rotation generate every order."""
+    rotation = np.roll(np.arange(latent.size), 1)
+    orders = [rotation, np.r_[1, 0, 2 : latent.size]] if latent.size > 2 else [rotation]
+    return bool(latent.axes) and all(
+        is_unchanged(ground.problem, origin.objective, relabelled(origin.params, latent, order)) for order in orders
+    )
+
+
+def _merges(ground: Ground, origin: Point, rng: Rng) -> Iterator[tuple[dict, Assignable, int]]:
+    """The posteriors with one class merged into another, and that class. Small and overlapping ones go first."""
+    shares = ground.shares(origin.params)
+    assignables = [own for own in ground.program.assignables if own.states > 1]
+    while assignables:
+        own = assignables[rng.integers(len(assignables))]
+        table, weight = shares[own.key].copy(), ground.features.weights(own)
+        sizes = table @ weight
+        freed = partitions.draw_rows(1 / np.sqrt(sizes + 1), rng, 1)[0]
+        overlap = table @ (table[freed] * weight) / (sizes[freed] + 1e-9) + 0.1 / own.states
+        overlap[freed] = 0
+        table[partitions.draw_rows(overlap, rng, 1)[0]] += table[freed]
+        table[freed] = 0
+        yield shares | {own.key: table}, own, freed
+
+
+def split_and_merge(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
+    """Two classes become one, and the class that is freed takes half of another."""
+    if all(own.states < 3 for own in ground.program.assignables):
+        return
+    for shares, own, freed in _merges(ground, origin, rng):
+        table, weight = shares[own.key], ground.features.weights(own)
+        split = partitions.draw_rows(table @ weight, rng, 1)[0]
+        how = partitions.k_means if rng.random() < 0.6 else partitions.along_a_line
+        half = how(ground.features.any(own, rng), weight * table[split], 2, rng)
+        table[freed], table[split] = table[split] * half, table[split] * (1 - half)
+        yield ground.fitted_to(shares, origin.params)
+
+
+def neighbourhoods(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
+    """The class that is freed takes the rows around one row, or those that are worst explained."""
+    logliks = {own.key: ground.logliks(origin.params, own) for own in ground.program.assignables}
+    for shares, own, freed in _merges(ground, origin, rng):
+        table, weight, chance = shares[own.key], ground.features.weights(own), rng.random()
+        if chance < 0.15:
+            taken = partitions.neighbourhood(logliks[own.key][None], weight, int(logliks[own.key].argmin()), rng)
+        else:
+            rank = np.argsort(np.argsort(logliks[own.key]))
+            centre = partitions.draw_rows(weight / (rank + 3) if chance < 0.4 else weight, rng, 1)[0]
+            taken = partitions.neighbourhood(ground.features.any(own, rng), weight, centre, rng)
+        table[:, taken] *= 0.2
+        table[freed, taken] = 0.8
+        yield ground.fitted_to(shares, origin.params)
+
+
+def annealing(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
+    """The posteriors are flattened and shaken. This finds the close neighbours of a maximum."""
+    shares = ground.shares(origin.params)
+    while shares:
+        heated = {
+            key: (table + 1e-3) ** rng.uniform(0.3, 1) * rng.gamma(0.3, size=table.shape) + 1e-100
+            for key, table in shares.items()
+        }
+        yield ground.fitted_to({key: table / table.sum(0) for key, table in heated.items()}, origin.params)
+
+
+def scan(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
+    """One nonlinear number, or the few that describe one peak or one class, elsewhere in their ranges."""
+    unknowns = ground.program.nonlinear
+    while unknowns:
+        first = unknowns[rng.integers(len(unknowns))]
+        entry, share = tuple(rng.integers(first.shape)) if first.shape else (), rng.choice([0, 0.5, 1])
+        chosen = {}
+        for unknown in unknowns:
+            if unknown is first or unknown.shape == first.shape and rng.random() < share:
+                chosen[unknown.name] = np.zeros(unknown.shape, bool)
+                chosen[unknown.name][entry] = True
+        params = ground.guessed(origin.params, rng, chosen)
+        if not first.is_smooth and rng.random() < 0.5:  # between corners, each row can have a maximum of its own
+            step = np.exp(rng.uniform(-5, -1))
+            params = {name: np.asarray(old + step * (params[name] - old)) for name, old in origin.params.items()}
+        yield params
+
+
+def edges(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
+    """One scale or probability on an edge, or all of them off theirs."""
+    program, params = ground.program, origin.params
+    if boundary.is_near_edge(program, params, NEAR_EDGE):
+        yield boundary.softened(program, params, 0.05)
+    if program.has_chain:  # a series starts in one state, so each choice of that state is a maximum
+        yield from _corners(ground, params, rng)
+    scales = list(boundary.scales(program, params, ground.typical))
+    for scale in (scales[at] for at in rng.permutation(len(scales))):
+        typical = scale.chart.position(ground.typical)[scale.coordinate]
+        if abs(away := scale.chart.position(params)[scale.coordinate] - typical) > 4:
+            yield scale.times(params, np.exp(-away * (2 if scale.unknown.kind == "covariance" else 1)))
+        yield scale.times(params, NEAR_EDGE)
+        if scale.unknown.is_numeric:
+            yield scale.times(params, 1 / NEAR_EDGE)
+    if not program.has_chain:
+        yield from _corners(ground, params, rng)
+
+
+def _corners(ground: Ground, params: Params, rng: Rng) -> Iterator[Params]:
+    for unknown in sorted((u for u in ground.program.unknowns if u.is_bounded), key=lambda u: u.count):
+        room = NEAR_EDGE * (unknown.high - unknown.low)
+        for entry in map(tuple, rng.permutation(np.argwhere(unknown.slots))[:8]):
+            if unknown.kind == "simplex":
+                values = [1 / NEAR_EDGE if ground.program.has_chain and len(entry) == 1 else room]
+            else:
+                values = [unknown.low + room, unknown.high - room]
+            for edge in values:
+                value = boundary.softened(ground.program, params, NEAR_EDGE)[unknown.name].copy()
+                value = np.array(value)
+                value[entry] = edge
+                yield params | {unknown.name: boundary.in_domain(unknown, value)}
+
+
+MOVES = (
+    Strategy("relabelling", relabelling, proposals=26, finalists=3),
+    Strategy("scan", scan, proposals=80, finalists=3),
+    Strategy("split and merge", split_and_merge, proposals=12, finalists=2),
+    Strategy("neighbourhoods", neighbourhoods, proposals=32, finalists=2),
+    Strategy("edges", edges, proposals=16, finalists=3),
+    Strategy("annealing", annealing, proposals=2, finalists=2),
+)

@@ -1,0 +1,96 @@
+"""The pooled fit, in which all classes are alike: values in the data's units, for a model that was never seen."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from emdsl.engine.boundary import scan
+from emdsl.engine.chart import Chart
+from emdsl.engine.problem import Point, Problem
+from emdsl.engine.program import Params, Unknown
+from emdsl.errors import FitError
+
+
+def neutral(unknown: Unknown) -> np.ndarray:
+    if unknown.kind == "simplex":
+        return unknown.slots / unknown.slots.sum(-1, keepdims=True)
+    if unknown.kind == "covariance":
+        return np.eye(unknown.shape[-1]) * unknown.slots
+    return Chart([unknown]).params(np.zeros(unknown.slots.size))[unknown.name]
+
+
+def pooled(problem: Problem, guessed: Callable[[Params], Params], units: float, rng: np.random.Generator) -> Point:
+    """`guessed` draws the nonlinear parameters, and `units` counts the independent rows or groups."""
+    program, point = problem.program, _anywhere(problem, guessed)
+    scales = [u for u in program.unknowns if u.is_scale and (program.has_continuous or u.is_numeric)]
+    if program.has_continuous:
+        # With enormous noise the rows say nothing about the latents, and the M-step fits them as if there were none.
+        blurred = [{u.name: point.params[u.name] * f for u in scales if not u.is_mixing} for f in (1, 1e50, 1e-50)]
+        tried = [problem.settled(problem.at(point.params | values), 2) for values in blurred]
+        point = max(tried, key=lambda other: other.objective)
+    for _ in range(2 if scales else 0):
+        for unknown in scales:
+            for exponents in _exponents(unknown):
+                point = _best_decade(problem, point, partial(_times, point.params, unknown.name, exponents), units)
+        point = problem.settled(point, 2)
+    point = problem.settled(point, 12 if program.is_numeric else 2)
+    return _off_saddles(problem, point, units, rng)
+
+
+def _anywhere(problem: Problem, guessed: Callable[[Params], Params]) -> Point:
+    """Parameters at which the likelihood has a value and a slope."""
+    unknowns, rng = problem.program.unknowns, np.random.default_rng(0)
+    chart, base = Chart(unknowns), {unknown.name: neutral(unknown) for unknown in unknowns}
+    given = base | {unknown.name: unknown.init for unknown in unknowns if unknown.init is not None}
+    sizes = (1, 0.1, 10, 1e-3, 1e3)
+    shifts = (size * rng.uniform(low, 1, len(chart.is_log)) for size in sizes for low in (0, -1) * 4)
+    moved = (chart.params(chart.position(base) + np.where(chart.is_log, np.clip(s, -3, 3), s)) for s in shifts)
+    drawn = (guessed(base) for _ in range(40 if problem.program.nonlinear else 0))
+    best = None
+    for params in itertools.chain([base, given], drawn, moved):
+        point = problem.at(params)
+        if point.is_valid:
+            best = best or point
+            if problem.settled(point, 1).objective > point.objective:
+                return point
+    if best is None:
+        raise FitError("no values of the parameters were found at which every row is possible. Give some with --init.")
+    return best
+
+
+def _exponents(unknown: Unknown) -> Iterator[np.ndarray | int]:
+    """A latent's covariance is scaled one variance at a time, and anything else as a whole."""
+    if unknown.kind == "covariance" and unknown.is_mixing:
+        yield from ((axis + axis[:, None]) / 2 for axis in np.eye(unknown.shape[-1]))
+    else:
+        yield 1
+
+
+def _times(params: Params, name: str, exponents: np.ndarray | int, factor: float) -> Params:
+    return params | {name: np.asarray(params[name] * factor**exponents)}
+
+
+def _best_decade(problem: Problem, point: Point, times: Callable[[float], Params], units: float) -> Point:
+    """On a plateau EM does not move, so there it is the last power of ten before the likelihood drops."""
+    drop = 0.02 * units
+    found = scan(problem, point, times, drop, 45)
+    best = max(found, key=lambda power: found[power].objective)
+    near = [power for power in found if found[power].objective >= found[best].objective - drop]
+    if len(near) <= 3:
+        return found[best]
+    is_open = near[0] == min(found), near[-1] == max(found)
+    return point if all(is_open) else found[near[0] if is_open[1] else near[-1]]
+
+
+def _off_saddles(problem: Problem, point: Point, units: float, rng: np.random.Generator) -> Point:
+    """Loadings that start at zero stay there. They are moved by a fraction of their natural unit."""
+    for unknown in problem.program.unknowns:
+        name = unknown.name
+        if unknown.is_real and not unknown.is_numeric and not point.params[name].any():
+            curvature = np.abs(problem.score(point, point.params | {name: point.params[name] + 1})[name])
+            unit = np.where(curvature > 0, np.sqrt(units / curvature), 1)
+            moved = problem.at(point.params | {name: 0.2 * unit * rng.normal(size=unknown.shape)})
+            point = moved if moved.is_valid else point
+    return point

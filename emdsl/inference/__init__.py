@@ -1,0 +1,1 @@
+"""Judges a maximum: its dimension, its one conventional form, its edges, and its standard errors."""

@@ -1,0 +1,94 @@
+"""One form of the answer, among those with the same likelihood. Each change is first tried on a few rows."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from emdsl.engine.chart import Chart, flatten, unflatten
+from emdsl.engine.classes import is_unchanged, relabelled
+from emdsl.engine.problem import Problem
+from emdsl.engine.program import Latent, Params
+from emdsl.inference.rank import Flat
+
+
+class Conventions:
+    def __init__(self, few_rows: Problem, params: Params) -> None:
+        self.problem, self.program, self.params = few_rows, few_rows.program, dict(params)
+        self.objective = few_rows.at(params).objective
+
+    def _holds(self, changed: Params) -> bool:
+        return is_unchanged(self.problem, self.objective, self.params | changed)
+
+    def sort_classes(self, latent: Latent, sizes: np.ndarray) -> np.ndarray:
+        """Returns the order."""
+        order = self._order(latent, sizes) if latent.axes else np.arange(latent.size)
+        if (np.diff(order) > 0).all() or not self._holds(relabelled(self.params, latent, order)):
+            return np.arange(latent.size)
+        self.params = relabelled(self.params, latent, order)
+        return order
+
+    def _order(self, latent: Latent, sizes: np.ndarray) -> np.ndarray:
+        """As the given start ranks them; or each with the level that it is mostly rated as; or else largest first."""
+
+        def first_entries(value: np.ndarray, axis: int) -> np.ndarray:
+            return np.moveaxis(value, axis, 0).reshape(latent.size, -1)[:, 0]
+
+        own = sorted(latent.axes, key=lambda pair: self.program.unknown(pair[0]).is_mixing)
+        keys = [first_entries(self.params[name], axis) for name, axis in own]
+        for (name, axis), key in zip(own, keys):
+            init = self.program.unknown(name).init
+            if init is not None and len(set(first_entries(init, axis))) == latent.size:
+                return np.argsort(key, kind="stable")[np.argsort(np.argsort(first_entries(init, axis)))]
+        if latent.names_levels:
+            name, axis = latent.names_levels
+            tables = np.moveaxis(self.params[name], axis, -1).reshape(-1, latent.size, latent.size)
+            return linear_sum_assignment(tables.sum(0), maximize=True)[1]
+        return np.lexsort([*keys[::-1], -(sizes / sizes.sum()).round(4)])
+
+    def fix_references(self, straight: Flat) -> list[int]:
+        """Moves along flat lines until first levels and classes are at zero. Returns their coordinates."""
+        unknowns = self.program.unknowns
+        places = unflatten(unknowns, np.arange(len(straight.units)))
+        # As in R: an interaction gives way to its main effects, and a later term to an earlier one.
+        ranked = sorted(unknowns[::-1], key=lambda unknown: -len(unknown.label_axes))
+        firsts = [int(at) for u in ranked for axis in u.label_axes for at in np.ravel(places[u.name].take(0, axis))]
+        references = straight.pivots(firsts)
+        if not references:
+            return []
+        vector, is_real = flatten(unknowns, self.params), Chart(unknowns).marking(u for u in unknowns if u.is_real)
+        for _ in range(2):  # the second removes what rounding left of the first
+            amounts = np.linalg.lstsq(straight.basis[references], vector[references] / straight.units[references])[0]
+            vector = vector - is_real * (straight.directions @ amounts)
+        vector[references] = 0
+        if not self._holds(unflatten(unknowns, vector)):
+            return []
+        self.params = unflatten(unknowns, vector)
+        return references
+
+    def rotate_loadings(self) -> tuple[list[str], int]:
+        """Loadings on a standard normal vector are turned to their principal axes. Returns whose, and how many turns."""
+        names, turns = list[str](), 0
+        for factor in (factor for factor in self.program.factors if factor.axes):
+            size = factor.size
+            turn = -np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0]
+            by_class = [c for c in self.program.classes if all((name, 0) in c.axes for name, _ in factor.axes)]
+            for places in [[np.s_[k : k + 1] for k in range(c.size)] for c in by_class[:1]] + [[np.s_[:]]]:
+                if self._holds(self._turned(factor, places[0], turn)):
+                    for place in places:
+                        self.params |= self._turned(factor, place, self._principal_axes(factor, place))
+                    turns += len(places) * size * (size - 1) // 2
+                    names += [name for name, _ in factor.axes if size > 1]
+                    break
+        return names, turns
+
+    def _principal_axes(self, factor: Latent, place: slice) -> np.ndarray:
+        parts = [np.moveaxis(self.params[name][place], axis, -1) for name, axis in factor.axes]
+        loadings = np.vstack([part.reshape(-1, factor.size) for part in parts])
+        axes = np.linalg.eigh(loadings.T @ loadings)[1][:, ::-1]
+        turned = loadings @ axes
+        return axes * np.where(turned[np.abs(turned).argmax(0), range(factor.size)] < 0, -1, 1)
+
+    def _turned(self, factor: Latent, place: slice, turn: np.ndarray) -> Params:
+        changed = {name: np.array(self.params[name]) for name, _ in factor.axes}
+        for name, axis in factor.axes:
+            changed[name][place] = np.moveaxis(np.moveaxis(changed[name][place], axis, -1) @ turn, -1, axis)
+        return changed

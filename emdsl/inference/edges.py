@@ -1,0 +1,149 @@
+"""Estimates that are no ordinary maximum: on an edge, on their way to infinity, or without any effect at this fit."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from emdsl.engine import boundary
+from emdsl.engine.chart import Chart
+from emdsl.engine.climb import climb_by_newton
+from emdsl.engine.datasets import InMemory
+from emdsl.engine.problem import Collapse, Point, Problem
+from emdsl.engine.program import Params
+from emdsl.engine.run import MAX_NEWTON
+from emdsl.inference.scores import Units, score
+
+LEVEL = 1e-5  # a loss that small leaves the likelihood level
+FALLS = 1e-2
+WEAK = 0.03  # in standard errors, for a change by a parameter's own size
+MAX_TRIALS = 40  # directions
+
+
+class Kind(Enum):
+    LOW = auto()  # a scale at its lower end, or a singular covariance
+    HIGH = auto()  # a scale whose limit is a model in its own right, as a t's is the normal
+    RUNAWAY = auto()
+    IDLE = auto()  # the likelihood does not depend on it here
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edge:
+    kind: Kind
+    coordinates: tuple[int, ...]  # the first is held for the others' standard errors
+    way_back: float = 0  # along the first, to where the arithmetic is sound and the likelihood has barely fallen
+
+
+class Surroundings:
+    """The likelihood around one maximum."""
+
+    def __init__(self, problem: Problem, chart: Chart, params: Params, typical: Params) -> None:
+        self.problem, self.chart, self.params, self.typical = problem, chart, params, typical
+        self.position = chart.position(params)
+        self._point: Point | None = None
+
+    @property
+    def point(self) -> Point:
+        self._point = self._point or self.problem.at(self.params)
+        return self._point
+
+    def _moved(self, step: np.ndarray) -> Point:
+        moved = self.chart.params(self.position + step)
+        names = {self.chart.entry(at)[0].name for at in np.flatnonzero(step)}
+        return self.problem.at(self.params | {name: moved[name] for name in names})
+
+    def _loss(self, step: np.ndarray) -> float:
+        return self.point.objective - self._moved(step).objective
+
+    def _axis(self, coordinate: int) -> np.ndarray:
+        return 1.0 * (np.arange(len(self.position)) == coordinate)
+
+    def of_scale(self, coordinate: int) -> Edge | None:
+        """Where the likelihood is level on one side of a scale, and falls on the other."""
+        is_root = self.chart.entry(coordinate)[0].kind == "covariance"
+        decade = self._axis(coordinate) * np.log(10) / (2 if is_root else 1)
+        level = [sign for sign in (-1, 1) if self._is_level(self._moved(sign * decade))]
+        if not level:
+            return None
+        reach = {sign: self._decades_until_fall(sign * decade) for sign in (-1, 1)}
+        if min(reach.values()) == np.inf:
+            return Edge(kind=Kind.IDLE, coordinates=(coordinate,))
+        onward = max(level, key=lambda sign: reach[sign])
+        if reach[onward] <= reach[-onward]:
+            return None
+        way_back = -onward * (reach[-onward] - 1) * decade[coordinate]
+        return Edge(kind=Kind.LOW if onward < 0 else Kind.HIGH, coordinates=(coordinate,), way_back=way_back)
+
+    def _is_level(self, point: Point) -> bool:
+        loss = self.point.objective - point.objective
+        return loss < LEVEL or point.is_valid and loss < min(1, 10 * self.problem.rounding(point))
+
+    def _decades_until_fall(self, decade: np.ndarray) -> float:
+        for power in range(1, 3 * boundary.DECADES):
+            point = self._moved(power * decade)
+            if (loss := self.point.objective - point.objective) > boundary.FLAT:
+                return power if point.is_valid and loss > 10 * self.problem.rounding(point) else np.inf
+        return np.inf
+
+    def runaways(self, sample: InMemory, among: np.ndarray) -> Iterator[Edge]:
+        """The scores show in which directions the data say next to nothing, and trials show why."""
+        among, rng = among.copy(), np.random.default_rng(0)
+        sizes = np.where(self.chart.is_log, 1, np.abs(self.position))
+        units = Units(sample.rows, self.problem.program.has_chain)
+        halves = (self.problem.on_rows(units.half(rng)) for _ in range(among.sum() + 4))
+        scores = np.array([score(half, self.chart, self.params) for half in halves]) * np.where(among, sizes, 0)
+        scores = (scores[1:] - scores[0]) * np.sqrt(2 * self.problem.data.count / sample.count / len(scores))
+
+        for coordinate in np.flatnonzero(among & (np.linalg.norm(scores, axis=0) < WEAK))[:MAX_TRIALS]:
+            outward = self._axis(coordinate) * self.position
+            if self.chart.is_log[coordinate]:
+                continue
+            if self._loss(-outward) < FALLS:  # it is merely near zero, unless no value at all would matter
+                among[coordinate] = False
+                steps = (size * self._axis(coordinate) * max(1, sizes[coordinate]) for size in (1, -3, 1e4, -1e8))
+                if not any(FALLS < abs(self._loss(step)) < np.inf for step in steps):
+                    yield Edge(kind=Kind.IDLE, coordinates=(int(coordinate),))
+            elif self._loss(outward) < LEVEL and self._loss(3 * outward) < LEVEL:
+                among[coordinate] = False
+                yield Edge(kind=Kind.RUNAWAY, coordinates=(int(coordinate),))
+        if among.sum() > 1:
+            yield from self._together(scores, sizes, among)
+
+    def _together(self, scores: np.ndarray, sizes: np.ndarray, among: np.ndarray) -> Iterator[Edge]:
+        values, directions = np.linalg.svd(scores[:, among], full_matrices=False)[1:]
+        weak = np.zeros((int((values < WEAK).sum()), len(among)))
+        weak[:, among] = directions[values < WEAK]
+        travelled = np.nan_to_num(self.position - self.chart.position(self.typical), posinf=0, neginf=0)
+        outward = np.where(self.chart.is_log, np.clip(travelled, -1, 1), np.sign(self.position))
+        found: set[int] = set()
+        for direction in [weak.T @ weak @ outward, *weak[::-1][:3], *-weak[::-1][:3]]:
+            if not direction.any():
+                continue
+            direction = direction / np.abs(direction).max()
+            grows = self.chart.is_log | (direction * outward > 0)
+            moving = [int(at) for at in np.argsort(-np.abs(direction)) if abs(direction[at]) > 0.1 and grows[at]]
+            if moving and found.isdisjoint(moving) and self._runs_away(direction * sizes, moving[0]):
+                found.update(moving)
+                yield Edge(kind=Kind.RUNAWAY, coordinates=tuple(moving))
+
+    def _runs_away(self, step: np.ndarray, leader: int) -> bool:
+        """A ridge may be curved, so the other parameters get to follow."""
+        if not any(self._loss(-back * step) > FALLS for back in (0.9, 5, 25)):
+            return False
+        point = self._moved(step / 2)
+        if point.is_valid and not self._is_level(point) and self.problem.program.count <= MAX_NEWTON:
+            with suppress(Collapse):
+                for _ in range(3):
+                    point = [point, *climb_by_newton(self.problem, point, self.typical, LEVEL / 100)][-1]
+        kept = (self.chart.position(point.params)[leader] - self.position[leader]) / step[leader]
+        return point.objective > self.point.objective - LEVEL / 10 and kept > 0.25
+
+
+def unused_rows(problem: Problem, point: Point) -> list[tuple[str, tuple[int, ...]]]:
+    """Of tables of probabilities. On a simplex, an entry times its slope is its expected count."""
+    slopes = problem.score(point)
+    tables = [u.name for u in problem.program.unknowns if u.kind == "simplex" and len(u.shape) > 1 and not u.is_numeric]
+    totals = {name: (point.params[name] * slopes[name]).sum(-1) for name in tables}
+    return [(name, tuple(entry)) for name, total in totals.items() for entry in np.argwhere(total < 1e-6).tolist()]

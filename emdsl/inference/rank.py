@@ -1,0 +1,170 @@
+"""Directions in which the likelihood never changes, whatever the outcomes are.
+
+In `Poisson(exp(a + f[level]))`, each row's score for a is the sum of its scores for f. So the scores have one dimension
+less than the parameters, and (1, -1, ..., -1) is the direction that they lack. The rank of the scores is the model's
+dimension with these covariates, groups and gaps. It can be too low by accident: at special values, such as equal
+classes, or on too few rows. So whatever seems flat is tried on all rows, on simulated outcomes, and at other values.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import qr
+
+from emdsl.engine.chart import Chart
+from emdsl.engine.datasets import InMemory, merged
+from emdsl.engine.problem import EPSILON, Problem
+from emdsl.engine.program import Params
+from emdsl.errors import FitError
+from emdsl.inference.scores import Rng, Units, score
+from emdsl.runtime.blocks import Block
+
+MAX_ALL, MAX_SOME = 400, 2500  # parameters; past the first number, only those inside expressions are examined
+SPARE = 4  # scores beyond the number of directions in doubt
+FEW_ROWS, SIMULATED_ROWS, MOST_ROWS = 40, 1000, 1_000_000
+POINTS = 3
+ROUNDING = 1e-11  # a singular value below this share of the largest is zero
+INVOLVED = 1e-4  # an entry's share of a flat direction, below which it has no part in it
+
+
+@dataclass(frozen=True)
+class Span:
+    """Scores [subset, coordinate], and by how much a few of them change with the parameters' last digits."""
+
+    scores: np.ndarray
+    noise: np.ndarray
+
+    def flat(self, among: np.ndarray) -> "Flat":
+        """The directions that it lacks, of those that move only these coordinates."""
+        lengths = np.linalg.norm(self.scores[:, among], axis=0)
+        units = np.ones(len(among))
+        units[among] = 1 / np.where(lengths > 0, lengths, 1)
+        scores, noise = (table[:, among] * units[among] for table in (self.scores, self.noise))
+        values, directions = np.linalg.svd(scores, full_matrices=len(scores) < among.sum())[1:]
+        values = np.pad(values, (0, len(directions) - len(values)))
+        blur = np.linalg.norm(noise @ directions.T, axis=0) * np.sqrt(len(scores) / len(noise))
+        is_flat = values <= np.maximum(ROUNDING * values.max(initial=0), 30 * blur)
+        basis = np.zeros((len(among), is_flat.sum()))
+        basis[among] = directions[is_flat].T
+        return Flat(basis, units)
+
+
+@dataclass(frozen=True)
+class Flat:
+    basis: np.ndarray  # [coordinate, direction], orthonormal in the units
+    units: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return self.basis.shape[1]
+
+    @property
+    def directions(self) -> np.ndarray:
+        return self.basis * self.units[:, None]
+
+    def pivots(self, candidates: Iterable[int]) -> list[int]:
+        """Coordinates that leave no flat direction open once they are held, as far as the candidates reach."""
+        rest, chosen = self.basis, []
+        for coordinate in candidates:
+            if (length := np.linalg.norm(rest[coordinate])) > INVOLVED:
+                rest = rest - np.outer(rest @ rest[coordinate], rest[coordinate]) / length**2
+                chosen.append(coordinate)
+        return chosen
+
+    def best_pivots(self) -> list[int]:
+        """Those that close the directions most firmly."""
+        return qr(self.basis.T, mode="r", pivoting=True)[1][: self.count].tolist() if self.count else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rank:
+    examined: np.ndarray  # coordinates
+    params: Params  # at which the rank was highest
+    span: Span  # there
+    everywhere: Span  # at all the values that were tried. What it lacks is a straight line
+
+    @property
+    def lost(self) -> int:
+        return self.span.flat(self.examined).count
+
+
+def examined(problem: Problem, params: Params) -> np.ndarray:
+    """A parameter that is a whole argument of its law can be confused with another only through the latents."""
+    unknowns = problem.program.unknowns
+    chart = Chart(unknowns)
+    free = chart.free(params)
+    if free.sum() > MAX_ALL:
+        free &= chart.marking(unknown for unknown in unknowns if not unknown.is_plain)
+    return free & (free.sum() <= MAX_SOME)
+
+
+def rank(problem: Problem, sample: InMemory, among: np.ndarray, points: Iterator[Params], known: int) -> Rank:
+    """`points` are values in general position, and `known` directions are flat for certain."""
+    rng, found = np.random.default_rng(0), list[tuple[int, Params, Span]]()
+    for params in itertools.islice(points, POINTS):
+        span = _Survey(problem, params, among, rng).span(sample, known)
+        found.append((span.flat(among).count, params, span))
+        if found[-1][0] <= known:
+            break
+    lost, params, span = min(found, key=lambda own: own[0])
+    spans = [own for count, _, own in found if count == lost] if lost > known else [span]
+    sizes = [np.abs(own.scores).max(initial=0) + 1e-300 for own in spans]
+    everywhere = Span(
+        np.vstack([own.scores / size for own, size in zip(spans, sizes)]),
+        np.vstack([own.noise / size for own, size in zip(spans, sizes)]),
+    )
+    return Rank(examined=among, params=params, span=span, everywhere=everywhere)
+
+
+class _Survey:
+    """The scores at one point, from ever more costly rows for as long as any direction seems flat."""
+
+    def __init__(self, problem: Problem, params: Params, among: np.ndarray, rng: Rng) -> None:
+        self.problem, self.program, self.params, self.among, self.rng = problem, problem.program, params, among, rng
+        self.chart = Chart(self.program.unknowns)
+        self.scores: list[np.ndarray] = []
+
+    def span(self, sample: InMemory, known: int) -> Span:
+        units = Units(sample.rows, self.program.has_chain)
+        subsets = [units.some(FEW_ROWS, self.rng) for _ in range(SPARE - 1)]
+        self.scores = [self._score(rows, self.params) for rows in subsets]
+        nudged = {name: value * (1 - 4 * EPSILON * at) for at, (name, value) in enumerate(self.params.items(), 1)}
+        self.noise = np.array([self._score(rows, nudged) for rows in subsets]) - self.scores
+        self.scores += [self._score(units.some(FEW_ROWS, self.rng), self.params) for _ in range(self.among.sum() + 2)]
+        for source in (lambda: self._simulated(units), self._all_rows):
+            lacking = self._span().flat(self.among).count
+            more = source() if lacking > known else None
+            while more and lacking > known:
+                batch = min(lacking - known + SPARE, max(2, 20 * MOST_ROWS // len(more.rows["#weight"])))
+                self.scores += [self._score(more.half(self.rng), self.params) for _ in range(batch)]
+                lacking, before = self._span().flat(self.among).count, lacking
+                more = more if lacking < before else None
+        return self._span()
+
+    def _span(self) -> Span:
+        scores = np.array(self.scores)
+        if any(unknown.has_prior for unknown in self.program.unknowns):
+            scores = scores[1:] - scores[0]  # each holds the priors' gradient once
+        # Each subset gets the same say, however many rows it has.
+        lengths = np.linalg.norm(scores[:, self.among], axis=0) + 1e-300
+        sizes = np.linalg.norm(scores[:, self.among] / lengths, axis=1, keepdims=True)
+        typical = np.median(sizes[: self.among.sum() + SPARE])
+        return Span(scores / np.maximum(sizes / (typical + 1e-300), 1), self.noise)
+
+    def _score(self, rows: Block, params: Params) -> np.ndarray:
+        if "#first" not in rows:  # a rare pattern of answers shows a direction as well as a common one
+            rows = rows | {"#weight": 1 + np.arange(len(rows["#weight"])) % 7 / 7}
+        return score(self.problem.on_rows(rows), self.chart, params)
+
+    def _all_rows(self) -> Units:
+        return Units(self.problem.data.sample(MOST_ROWS, self.rng, self.program.has_chain).rows, self.program.has_chain)
+
+    def _simulated(self, units: Units) -> Units | None:
+        design = units.some(2 * (SIMULATED_ROWS + 4 * int(self.among.sum())), self.rng)
+        try:
+            rows = self.program.simulate(self.params, design, self.rng)
+        except FitError:
+            return None
+        return Units(rows if "#first" in rows else merged(rows), self.program.has_chain)

@@ -1,0 +1,54 @@
+"""The likelihood's gradient on random subsets of the rows. These span the directions in which it can change."""
+
+import numpy as np
+
+from emdsl.engine.chart import Chart
+from emdsl.engine.datasets import take
+from emdsl.engine.problem import Problem
+from emdsl.engine.program import Params
+from emdsl.runtime.blocks import Block
+
+Rng = np.random.Generator
+STRETCH = 25  # steps of a chain that are taken together
+
+
+class Units:
+    """Rows that are independent of all others: single rows, groups, or stretches of a chain."""
+
+    def __init__(self, rows: Block, is_chain: bool) -> None:
+        self.rows, count = rows, len(rows["#weight"])
+        first = rows.get("#first", np.ones(count, bool))
+        if is_chain:
+            place = np.arange(count)
+            first = (place - np.maximum.accumulate(place * first)) % STRETCH == 0
+        self.starts = np.flatnonzero(first)
+        self.lengths = np.diff(self.starts, append=count)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def taken(self, units: np.ndarray) -> Block:
+        lengths = self.lengths[units]
+        within = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        rows = take(self.rows, np.repeat(self.starts[units], lengths) + within)
+        return rows | {"#first": within == 0} if "#first" in rows else rows
+
+    def some(self, rows: int, rng: Rng) -> Block:
+        """About this many rows, in units that may recur."""
+        wanted = max(2, round(rows / self.lengths.mean()))
+        return self.taken(rng.integers(len(self), size=rng.integers(wanted // 2, wanted + 1)))
+
+    def half(self, rng: Rng) -> Block:
+        chosen = rng.random(len(self)) < 0.5
+        chosen[rng.integers(len(self))] = True
+        return self.taken(np.flatnonzero(chosen))
+
+
+def score(problem: Problem, chart: Chart, params: Params) -> np.ndarray:
+    """Zero where it cannot be had."""
+    point = problem.at(params)
+    try:
+        slope = chart.slope(params, problem.score(point)) if point.is_valid else np.zeros(len(chart.is_log))
+    except np.linalg.LinAlgError:
+        return np.zeros(len(chart.is_log))
+    return np.where(np.isfinite(slope), slope, 0)

@@ -1,0 +1,141 @@
+"""All that is found out about a maximum without standard errors."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.engine import boundary
+from emdsl.engine.chart import Chart, unflatten
+from emdsl.engine.classes import Membership, memberships, relabelled
+from emdsl.engine.fit import Maximum, computing
+from emdsl.engine.problem import Problem
+from emdsl.engine.program import Params
+from emdsl.engine.search.starts import generic_points
+from emdsl.inference import rank as ranks
+from emdsl.inference.conventions import Conventions
+from emdsl.inference.edges import Edge, Kind, Surroundings, unused_rows
+
+Entry = tuple[str, tuple[int, ...]]
+COINCIDE = 0.9995  # the cosine between two classes' posteriors
+EMPTY = 1e-2  # rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Freedom:
+    """What the data cannot tell, whatever they are."""
+
+    n_params: int
+    references: list[int]  # coordinates that are zero by convention
+    rotated: list[str]
+    traded: Params  # marks the entries that can change at no cost, if others change too
+    spare: int  # the directions in which they can
+    held: list[int]  # coordinates that leave none of those directions open
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    params: Params
+    path: list[Params]
+    chart: Chart
+    freedom: Freedom
+    edges: list[Edge]
+    classes: dict[str, Membership]
+    unused: list[Entry]  # rows of a simplex that no data bear on
+    is_stationary: bool  # the run came to rest, if only far out
+    converged: bool
+
+    def entries(self, edge: Edge) -> list[Entry]:
+        """Of a covariance, the whole matrix."""
+        found = (self.chart.entry(at) for at in sorted(edge.coordinates))
+        return list(dict.fromkeys((u.name, entry[:-2] if u.kind == "covariance" else entry) for u, entry in found))
+
+
+def judge(problem: Problem, maximum: Maximum) -> Verdict:
+    problem.meter.stage = "finishing"
+    with computing():
+        return _judge(problem, maximum)
+
+
+def _judge(problem: Problem, maximum: Maximum) -> Verdict:
+    program, run, ground = problem.program, maximum.run, maximum.ground
+    few_rows = problem.on(ground.sample.sample(300, np.random.default_rng(0), program.has_chain))
+    conventions, path = Conventions(few_rows, run.point.params), run.path
+    classes = memberships(problem, run.point.params)
+    for latent in program.classes if not maximum.is_as_given else ():
+        order = conventions.sort_classes(latent, classes[latent.name].sizes)
+        classes[latent.name] = classes[latent.name].permuted(order)
+        path = [relabelled(params, latent, order) for params in path]
+    freedom = _freedom(problem, maximum, conventions)
+
+    params = conventions.params
+    chart = Chart.about(program.unknowns, params, ground.typical, maximum.level)
+    around = Surroundings(problem, chart, params, ground.typical)
+    has_stopped = not maximum.interrupted and (run.converged or maximum.is_drifting)
+    edges = list(_edges(around, maximum, freedom)) if has_stopped else []
+    has_tables = any(unknown.kind == "simplex" and len(unknown.shape) > 1 for unknown in program.unknowns)
+    # A parameter may well be idle where its class is empty or its height is zero. Elsewhere it was never reached.
+    kinds = {edge.kind for edge in edges}
+    is_excused = bool(kinds & {Kind.LOW, Kind.HIGH}) or boundary.is_near_edge(program, params, 1e-8)
+    is_excused |= any(own.sizes.min() < EMPTY or np.triu(own.overlap, 1).max() > COINCIDE for own in classes.values())
+    return Verdict(
+        params=params,
+        path=path,
+        chart=chart,
+        freedom=freedom,
+        edges=edges,
+        classes=classes,
+        unused=unused_rows(problem, around.point) if has_tables else [],
+        is_stationary=has_stopped and (run.converged or Kind.RUNAWAY in kinds),
+        converged=run.converged and Kind.RUNAWAY not in kinds and (Kind.IDLE not in kinds or is_excused),
+    )
+
+
+def _edges(around: Surroundings, maximum: Maximum, freedom: Freedom) -> Iterator[Edge]:
+    chart, unknowns = around.chart, around.chart.unknowns
+    free = chart.free(around.params) & ~chart.marking(u for u in unknowns if u.is_bounded)
+    free[freedom.held] = False
+    for coordinate in np.flatnonzero(
+        free & chart.is_log & chart.marking(u for u in unknowns if u.name in maximum.level)
+    ):
+        if edge := around.of_scale(int(coordinate)):
+            free[coordinate] = False
+            yield edge
+    if any(unknown.is_numeric for unknown in unknowns):
+        can_run = (u for u in unknowns if u.kind == "interval" and (u.is_numeric or not u.is_plain or u.is_scale))
+        among = free & chart.marking(can_run)
+        if 0 < among.sum() <= ranks.MAX_SOME:
+            yield from around.runaways(maximum.ground.sample, among)
+
+
+def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions) -> Freedom:
+    program, ground = problem.program, maximum.ground
+    chart = Chart(program.unknowns)
+    rotated, turns = conventions.rotate_loadings()
+    inside = conventions.params | {name: ground.typical[name] for name in maximum.level}
+    among = ranks.examined(problem, boundary.softened(program, inside, 1e-3))
+    points = generic_points(ground, inside)
+    first = next(points, None) if among.any() and not maximum.interrupted else None
+    if first is None:
+        nothing = {unknown.name: np.zeros(unknown.shape, bool) for unknown in program.unknowns}
+        return Freedom(n_params=program.count - turns, references=[], rotated=rotated, traded=nothing, spare=0, held=[])
+
+    found = ranks.rank(problem, ground.sample, among, itertools.chain([first], points), turns)
+    # A prior settles what the likelihood leaves open.
+    movable = among & ~chart.marking(unknown for unknown in program.unknowns if unknown.has_prior)
+    is_real = chart.marking(unknown for unknown in program.unknowns if unknown.is_real)
+    references = conventions.fix_references(found.everywhere.flat(movable & is_real))
+    movable[references] = False
+    flat = found.span.flat(movable)
+    position = chart.position(found.params)
+    moves = np.linalg.norm(chart.moves(position, flat.directions), axis=1)
+    units = np.linalg.norm(chart.moves(position, np.diag(flat.units)[:, movable]), axis=1) if flat.count else 0
+    return Freedom(
+        n_params=program.count - max(found.lost, turns),
+        references=references,
+        rotated=rotated,
+        traded=unflatten(program.unknowns, moves > ranks.INVOLVED * units),
+        spare=max(0, flat.count - turns),
+        held=references + flat.best_pivots(),
+    )

@@ -1,0 +1,259 @@
+"""A compiled model with the sizes that the data have set: a program that the engine can run."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from sympy import Expr, Mul, S, exp
+
+from emdsl.algebra.calculus import degree
+from emdsl.algebra.evaluate import evaluate, tabulate
+from emdsl.algebra.indices import arrays, holds, refs
+from emdsl.algebra.nodes import Logistic, LogSumExp, Magnitude
+from emdsl.algebra.symbols import GROUP, Array, Index, Ref
+from emdsl.compiler import Compiled
+from emdsl.data.encoding import Levels
+from emdsl.derive import marginals
+from emdsl.derive.derivation import slots
+from emdsl.derive.joint import Class
+from emdsl.derive.steps import Chain, Enumeration
+from emdsl.derive.updates import System
+from emdsl.engine.program import Assignable, Latent, Params, Program, Unknown
+from emdsl.errors import ModelError, UsageError
+from emdsl.model import limits, values
+from emdsl.model.ir import Model, Parameter
+from emdsl.model.laws import Categorical
+from emdsl.model.ranges import Ranges
+from emdsl.model.sampling import draw, known_values
+from emdsl.runtime.blocks import Block
+
+
+def link(
+    compiled: Compiled, sizes: Mapping[str, int], levels: Levels, init: Mapping[str, Any] | None = None
+) -> Program:
+    return _Linker(compiled, sizes, levels, init or {}).program()
+
+
+def shapes(model: Model, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+    """Of each parameter, and the number of columns of each variable."""
+    known = {**model.consts, **{size: sizes[size.name] for size in model.free_sizes}}
+    axes = {param.name: param.shape for param in model.params}
+    axes |= {variable.name: (variable.axis.size,) if variable.axis else () for variable in model.read}
+    found = {name: tuple(int(evaluate(size, known)) for size in own) for name, own in axes.items()}
+    return found | {variable.name: (1,) for variable in model.read if not variable.axis}
+
+
+def _is_link_of_linear(argument: Expr) -> bool:
+    """Whether it is exp, logistic or softmax of a linear predictor, up to a factor such as an exposure."""
+    link = Mul(*(factor for factor in Mul.make_args(argument) if arrays(factor, "param")))
+    if not isinstance(link, exp | Logistic):
+        return False
+    predictor = link.args[0].replace(LogSumExp, lambda body, index: S.Zero)
+    return degree(predictor, arrays(predictor, "param")) == 1
+
+
+class _Linker:
+    def __init__(self, compiled: Compiled, sizes: Mapping[str, int], levels: Levels, init: Mapping[str, Any]) -> None:
+        self.compiled, self.model, self.derivation = compiled, compiled.model, compiled.derivation
+        self.joint, self.sizes, self.levels, self.init = compiled.derivation.joint, sizes, levels, init
+        self.values = {**self.model.consts, **{size: sizes[size.name] for size in self.model.free_sizes}}
+        self.entries = [ref for term in self.joint.terms for ref in refs(term.body) if ref.array.role == "param"]
+        laws = [law for variable in self.model.variables if variable.law for law in variable.law.branches]
+        self.arguments = [value.body for law in laws for _, value in law.arguments]
+
+    def size(self, size: Expr) -> int:
+        return int(evaluate(size, self.values))
+
+    def program(self) -> Program:
+        model, joint = self.model, self.joint
+        values.check_names(model, self.init)
+        self._check_states()
+        unknowns = tuple(map(self._unknown, model.params))
+        masks = {
+            slots(p).array.name: 1.0 * u.slots
+            for p, u in zip(model.params, unknowns)
+            if p.prior and u.kind == "simplex"
+        }
+        steps = [step for step in self.derivation.posterior.steps if isinstance(step, Enumeration | Chain)]
+        return Program(
+            source=self.compiled.module.source,
+            sizes={**self.sizes, **masks},
+            unknowns=unknowns,
+            classes=tuple(map(self._class, joint.classes)),
+            factors=tuple(self._factors()),
+            assignables=tuple(map(self._assignable, steps)),
+            observed={v.name: 0 if v.levels is None else self.size(v.levels) for v in model.observed},
+            columns=sum(self.size(v.axis.size) if v.axis else 1 for v in model.observed),
+            covariates=tuple(v.name for v in model.read if v.kind == "data" and v.levels is None),
+            has_continuous=any(unknown.variable.kind == "latent" for unknown in joint.continuous),
+            has_chain=model.chain is not None,
+            width=self._width(),
+            guess=Ranges(model, self.values, [u.name for u in unknowns if u.is_numeric and u.kind == "interval"]).draw,
+            simulate=self._simulate,
+            precise_logliks=self._precise_logliks,
+        )
+
+    def _simulate(self, params: Params, rows: Block, rng: np.random.Generator) -> Block:
+        observed = [variable.name for variable in self.model.observed]
+        given = {name: array for name, array in rows.items() if name not in observed}
+        drawn = draw(self.model, known_values(self.model, params, self.sizes), given, rng)
+        return given | {name: np.where(np.isnan(rows[name]), np.nan, drawn[name]) for name in observed}
+
+    def _precise_logliks(self, params: Params, rows: Block) -> np.ndarray:
+        return np.array(1e300)  # TEMPORARY
+
+    def _check_states(self) -> None:
+        states = math.prod(self.size(c.index.size) for c in self.joint.classes)
+        if states > limits.MAX_STATES:
+            cause = f"with these data the discrete unknowns have {states:,} joint values"
+            raise ModelError(self.joint.classes[-1].variable.span, f"{cause}; the limit is {limits.MAX_STATES:,}")
+
+    def _width(self) -> int:
+        directions = max([1, *(self._directions(u) for u in self.derivation.updates if isinstance(u, System))])
+
+        def held(shape: tuple[Index, ...]) -> int:
+            return math.prod(directions if "#" in str(axis.size) else self.size(axis.size) for axis in shape)
+
+        return 8 + max(map(held, self.compiled.module.row_shapes), default=1)
+
+    def _directions(self, system: System) -> int:
+        params = [self.model.param(array.name) for array in system.arrays]
+        count = sum(math.prod(map(self.size, param.shape[len(system.batch) :])) for param in params)
+        if count > limits.MAX_UNKNOWNS:
+            cause = f"{count:,} numbers would have to be solved for together here; the limit is {limits.MAX_UNKNOWNS:,}"
+            raise ModelError(params[0].span, cause)
+        return count
+
+    def _axes(self, indices: set[Index | None]) -> tuple[tuple[str, int], ...]:
+        found = (
+            (ref.array.name, axis) for ref in self.entries for axis, index in enumerate(ref.indices) if index in indices
+        )
+        sizes = {self.size(index.size) for index in indices if index}
+        shapes = {param.name: param.shape for param in self.model.params}
+        return tuple((name, axis) for name, axis in dict.fromkeys(found) if self.size(shapes[name][axis]) in sizes)
+
+    def _class(self, c: Class) -> Latent:
+        axes = self._axes({c.index, c.previous})
+        return Latent(
+            name=marginals.key(c),
+            size=self.size(c.index.size),
+            axes=axes,
+            per_group=c.plates[-1] == GROUP,
+            has_own_spread=self._has_own_spread(c),
+            names_levels=self._rated_in(c, axes),
+        )
+
+    def _has_own_spread(self, c: Class) -> bool:
+        """Whether a scale without a prior belongs to some of the classes only, in the law of a continuous outcome."""
+        scales = {p.array for p in self.model.params if not p.prior and str(p.domain) in ("positive", "covariance")}
+        cases: dict[Ref, set[int | None]] = {}
+        for term in self.joint.terms:
+            if term.owner.kind == "observed" and term.owner.law and not term.owner.law.support.whole:
+                for ref in (ref for ref in refs(term.body) if ref.array in scales):
+                    cases.setdefault(ref, set()).add(dict(term.when).get(c.index))
+        size = self.size(c.index.size)
+        return any(c.index in ref.indices or None not in own and len(own) < size for ref, own in cases.items())
+
+    def _rated_in(self, c: Class, axes: tuple[tuple[str, int], ...]) -> tuple[str, int] | None:
+        """Where a group's class is seen only through repeated ratings, on a scale with as many levels."""
+        (rating, *others), size = self.model.observed, self.size(c.index.size)
+        if others or rating.axis or c.plates[-1] != GROUP or rating.levels is None or self.size(rating.levels) != size:
+            return None
+        for name, axis in axes:
+            param = self.model.param(name)
+            is_table = param.domain.kind == "simplex" and axis < len(param.shape) - 1
+            if is_table and any(ref.array == param.array for ref in rating.inputs):
+                return name, axis
+        return None
+
+    def _factors(self) -> Iterator[Latent]:
+        real = [param for param in self.model.params if str(param.domain) == "real"]
+        for unknown in self.joint.continuous:
+            variable = unknown.variable
+            is_standard = unknown.array.low < 0 and not any(ref.array.role == "param" for ref in variable.inputs)
+            if variable.kind == "latent" and unknown.axis and is_standard:
+                size = unknown.axis.size
+                last = {p.name: axis for p in real for axis, own in enumerate(p.shape) if own == size}
+                yield Latent(name=variable.name, size=self.size(size), axes=tuple(last.items()))
+
+    def _assignable(self, step: Enumeration | Chain) -> Assignable:
+        plate = step.classes[0].plates[-1]
+        return Assignable(
+            key=f"#tilt:{step.conditional.array.name}",
+            classes=tuple(map(self._class, step.classes)),
+            columns=self.size(plate.size) if plate.kind == "plain" else 0,
+        )
+
+    def _unknown(self, param: Parameter) -> Unknown:
+        model, domain, shape = self.model, param.domain, tuple(map(self.size, param.shape))
+        bodies = [self.derivation.log_prior, *(term.body for term in self.joint.terms)]
+        corners = (node for body in bodies if body.has(Magnitude) for node in body.atoms(Magnitude))
+        has = self._slots(param.array, shape) if domain.kind == "simplex" else np.ones(shape, bool)
+        uses = [body for body in self.arguments if holds(body, param.array)]
+        is_mixing = not any(ref.array == param.array for variable in model.observed for ref in variable.inputs)
+        is_plain = all(isinstance(body, Ref) for body in uses)
+        if str(domain) == "positive":
+            is_regular = is_plain or is_mixing and not any(arrays(body, "data") for body in uses)
+        else:
+            is_regular = str(domain) == "real" and all(map(_is_link_of_linear, uses))
+        return Unknown(
+            name=param.name,
+            shape=shape,
+            kind=domain.kind,
+            low=domain.low,
+            high=domain.high,
+            slots=has,
+            init=self._init(param, has),
+            is_numeric=self.derivation.is_numeric(param.name),
+            is_mixing=is_mixing,
+            is_smooth=not any(holds(corner, param.array) for corner in corners),
+            is_plain=is_plain,
+            is_regular=is_regular,
+            has_prior=bool(param.prior),
+            label_axes=self._label_axes(param.array) if str(domain) == "real" and shape else (),
+        )
+
+    def _label_axes(self, array: Array) -> tuple[int, ...]:
+        """Those that a discrete variable indexes, or that a softmax runs along."""
+        found = set()
+        for body in (body for body in self.arguments if holds(body, array)):
+            softmax = {index for node in body.atoms(LogSumExp) for index in node.bound}
+            for ref in (ref for ref in refs(body) if ref.array == array):
+                found |= {a for a, at in enumerate(ref.indices) if at in softmax or arrays(at, "data", "latent")}
+        return tuple(sorted(found))
+
+    def _slots(self, array: Array, shape: tuple[int, ...]) -> np.ndarray:
+        """A column with fewer levels than the axis leaves the rest unused, unless something else may use them."""
+        used = np.zeros(shape, bool)
+        for variable in self.model.variables:
+            for law in variable.law.branches if variable.law and any(r.array == array for r in variable.inputs) else ():
+                entry = law["p"].body if isinstance(law, Categorical) else None
+                is_open = not variable.axis and self.model.known_size(law.support.high) if entry else True
+                if variable.name not in self.levels or not isinstance(entry, Ref) or is_open:
+                    return np.ones(shape, bool)
+                if entry.array == array:
+                    counts, place = (
+                        np.array([len(own) for own in self.levels[variable.name]]),
+                        np.indices(shape, sparse=True),
+                    )
+                    column = (
+                        place[entry.indices.index(variable.axis)] if variable.axis in entry.indices else counts.argmax()
+                    )
+                    used |= place[-1] < counts[column]
+        return used if used.any() else np.ones(shape, bool)
+
+    def _init(self, param: Parameter, has: np.ndarray) -> np.ndarray | None:
+        if param.name in self.init:
+            given = self.init[param.name]
+        elif param.init:
+            given = tabulate(param.init.body, param.init.axes, self.values)
+        else:
+            return None
+        try:
+            value = values.as_value(param, given, has.shape)
+        except values.BadValue as fault:
+            if param.name in self.init:
+                raise UsageError(f"the starting value of {param.name} {fault}") from None
+            raise ModelError(param.span, f"the init of {param.name} {fault}") from None
+        return value * has / (value * has).sum(-1, keepdims=True) if param.domain.kind == "simplex" else value

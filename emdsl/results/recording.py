@@ -1,0 +1,101 @@
+"""A maximum and the verdict on it, written down as a record."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from emdsl.compiler import Compiler
+from emdsl.data.binding import Bound
+from emdsl.data.columns import GROUP, WEIGHT
+from emdsl.engine.fit import Maximum
+from emdsl.inference.edges import Kind
+from emdsl.inference.information import Errors
+from emdsl.inference.verdict import Verdict
+from emdsl.model.ir import Model
+from emdsl.results import diagnosis
+from emdsl.results.record import Record
+from emdsl.results.summary import estimates
+
+MAX_KEPT = 20_000  # numbers in the iterates that a record keeps
+
+
+def described(bound: Bound) -> dict[str, Any]:
+    return {
+        "title": bound.encoder.title,
+        "rows": bound.tally.rows,
+        "groups": bound.columns.get(GROUP, [None])[0],
+        "weights": bound.columns.get(WEIGHT, [None])[0],
+        "has_header": bound.has_header,
+        "case": "fold" if bound.encoder.fold_case else "keep",
+        "missing": sorted(bound.tally.missing),
+        "set_aside": bound.set_aside,
+        "notes": bound.notes,
+    }
+
+
+def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Record:
+    program, freedom = maximum.ground.program, verdict.freedom
+    params = {unknown.name: np.asarray(verdict.params[unknown.name]) for unknown in program.unknowns}
+    fixed: dict[str, list[list[int]]] = {}
+    for unknown, entry in map(verdict.chart.entry, sorted(freedom.references)):
+        fixed.setdefault(unknown.name, []).append(list(entry))
+    return Record(
+        model=model.name,
+        n=_whole(bound.n),
+        bic_n=_whole(bound.tally.seen if model.chain else bound.n),
+        loglik=maximum.run.point.loglik,
+        n_params=freedom.n_params,
+        converged=verdict.converged and not maximum.interrupted,
+        passes=maximum.passes,
+        params=params,
+        updates={unknown.name: "numeric" if unknown.is_numeric else "closed-form" for unknown in program.unknowns},
+        trace=maximum.run.trace,
+        warnings=list(diagnosis.warnings(model, bound, maximum, verdict)),
+        starts=asdict(maximum.effort),
+        classes={
+            name: {"shares": (own.sizes / own.sizes.sum()).tolist(), "count": own.sizes.sum(), "entropy": own.entropy}
+            for name, own in verdict.classes.items()
+        },
+        text=model.source.text,
+        consts={array.name: _as_typed(value) for array, value in model.consts.items()},
+        set=dict(model.settings),
+        sizes=dict(bound.encoder.sizes),
+        columns={variable.name: bound.columns[variable.name] for variable in model.read},
+        levels=bound.encoder.levels,
+        data=described(bound),
+        fixed=fixed,
+        unidentified=dict.fromkeys(freedom.rotated, "identified only up to a rotation"),
+        edges=[
+            [name, list(entry), edge.kind is not Kind.LOW]
+            for edge in verdict.edges
+            if edge.kind is not Kind.IDLE
+            for name, entry in verdict.entries(edge)
+        ],
+        iterates=verdict.path[: MAX_KEPT // sum(value.size for value in params.values())],
+    )
+
+
+def _whole(count: float) -> float:
+    return int(count) if count % 1 == 0 else count
+
+
+def _as_typed(value: np.ndarray) -> Any:
+    is_whole = (np.abs(value) < 2**53).all() and not (value % 1).any()
+    return (value.astype(int) if is_whole else value).tolist()
+
+
+def with_errors(compiler: Compiler, record: Record, errors: Errors) -> Record:
+    ends = np.cumsum([value.size for value in record.params.values()])
+    places = {
+        name: np.arange(end - value.size, end).reshape(value.shape)
+        for (name, value), end in zip(record.params.items(), ends)
+    }
+    rows = [row for _, _, own in estimates(compiler.model, compiler.usual.derivation.joint, record) for row in own]
+    root, se = errors.root[[places[row.param.name][row.entry] for row in rows]], np.linalg.norm(errors.root, axis=1)
+    return replace(
+        record,
+        se={name: np.asarray(se[own]) for name, own in places.items()},
+        se_notes=errors.notes,
+        vcov=root @ root.T,
+    )
