@@ -52,7 +52,6 @@ def variety_trial(rng):
     observed tonnes             ~ Normal(plateau + fertility - slope * shortfall, sd=sd)
     """,
     hard=True,
-    moved={"nitrogen": (0, 0.892)},
 )
 def linear_plateau(rng):
     params = {
@@ -78,7 +77,6 @@ def linear_plateau(rng):
     observed milk          ~ Normal(merit * scale * day^rise * exp(-decline * day), sd=sd)
     """,
     hard=True,
-    moved={"day": (0, 1 / 7)},
 )
 def lactation_curve(rng):
     params = {
@@ -184,7 +182,6 @@ def germination(rng):
     latent   udder ~ Categorical(softmax([0, g0 + g1 * parity]))
     observed score ~ Normal(level[udder] + slope * parity, sd=sd[udder])
     """,
-    moved={"score": (11.5, 0.693)},
 )
 def somatic_cells(rng):
     params = {

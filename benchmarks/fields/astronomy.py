@@ -59,7 +59,6 @@ def circular_orbit(rng):
     observed magnitude ~ Normal(mean + wave[1] + wave[2], sd=sd)
     """,
     hard=True,
-    moved={"day": (0, 24)},
 )
 def cepheid_light_curve(rng):
     size, phase = rng.uniform([0.25, 0.06], [0.45, 0.14]), rng.uniform(0, 2 * np.pi, 2)
@@ -136,7 +135,6 @@ def microlensing_event(rng):
     observed pm[2] ~ Cases(z, MvNormal(cluster, dispersion), MvNormal(field, field_cov)) from pmra, pmdec
     """,
     hard=True,
-    moved={"pm": (0, 1e-3)},
 )
 def cluster_membership(rng):
     field, sd, r = rng.uniform(-4, 2, 2), rng.uniform(3, 6, 2), rng.uniform(-0.4, 0.4)

@@ -57,7 +57,6 @@ def daily_rainfall(rng):
     observed peak ~ Gumbel(mode[z], scale[z])
     """,
     hard=True,
-    moved={"peak": (0, 35.31)},
 )
 def mixed_floods(rng):
     params = {
@@ -102,7 +101,6 @@ def rating_curve(rng):
     observed quakes ~ Poisson(length * (background + productivity / (day + c)^p))
     """,
     hard=True,
-    moved={"day": (0, 24), "length": (0, 24)},
 )
 def aftershock_decay(rng):
     params = {
@@ -191,7 +189,6 @@ def station_relocation(rng):
     observed water ~ Normal(residual + (saturated - residual) / (1 + (alpha * suction)^n)^(1 - 1 / n), sd=sd)
     """,
     hard=True,
-    moved={"suction": (0, 98.07)},
 )
 def water_retention(rng):
     params = {
@@ -223,7 +220,6 @@ def water_retention(rng):
     hard=True,
     gaps=0.05,
     arbitrary=("prevailing",),
-    moved={"speed": (0, 1.944)},
 )
 def wind_regimes(rng):
     params = {
@@ -301,7 +297,6 @@ def geochemical_anomalies(rng):
     observed modelled  ~ Normal(offset[2] + gain[2] * truth, sd=error[3])
     """,
     gaps=0.1,
-    moved={"satellite": (0, 100)},
 )
 def triple_collocation(rng):
     params = {

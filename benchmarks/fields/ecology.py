@@ -118,7 +118,6 @@ def mark_resight(rng):
     observed angle ~ Turn(persistence[state])
     """,
     gaps=0.05,
-    moved={"step": (0, 1e-3)},
 )
 def animal_movement(rng):
     a, b = rng.uniform(0.05, 0.2, 2)
@@ -143,7 +142,6 @@ def animal_movement(rng):
     observed length ~ Normal(asymptote[sex] * (1 - exp(-k * (age - t0))), sd=sd)
     """,
     hard=True,
-    moved={"age": (0, 365.25), "length": (0, 0.1)},
 )
 def dimorphic_growth(rng):
     params = {

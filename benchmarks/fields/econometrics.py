@@ -108,7 +108,6 @@ def inflation_regimes(rng):
     observed growth ~ Normal(before + openness * trade - drop * logistic(speed * (debt - threshold)), sd=sd)
     """,
     hard=True,
-    moved={"debt": (0, 0.01)},
 )
 def smooth_transition(rng):
     params = {
@@ -189,7 +188,6 @@ def product_diffusion(rng):
     observed log_wage           ~ Normal(constant + premium[industry] + human + ability, var=within)
     """,
     arbitrary=("constant", "premium"),
-    moved={"experience": (18, 1)},
 )
 def wage_panel(rng):
     params = {
@@ -253,7 +251,6 @@ def country_trends(rng):
     latent   z per shopper ~ Categorical(segment)
     observed brand         ~ Categorical(softmax([0, taste[z, 1], taste[z, 2]] + beta[z] * price))
     """,
-    moved={"price": (0, 100)},
 )
 def latent_class_logit(rng):
     params = {
@@ -336,7 +333,6 @@ def income_distribution(rng):
     observed visits ~ Cases(never + 1, Poisson(need * exp(b0 + b @ x)), Point(0))
     """,
     hard=True,
-    moved={"income": (0, 1e-4)},
 )
 def doctor_visits(rng):
     params = {

@@ -46,7 +46,6 @@ def no_gold_standard(rng):
     observed titre   ~ LogNormal(naive + boost * exposed, sd=spread[exposed + 1])
     """,
     hard=True,
-    moved={"age": (0, 12), "titre": (0, 1e-3)},
 )
 def serocatalytic(rng):
     params = {
@@ -200,7 +199,6 @@ def bivariate_accuracy(rng):
     latent   risk   ~ Gamma(shape, rate=shape)
     observed deaths ~ Poisson(expected * risk * exp(b0 + b1 * deprivation))
     """,
-    moved={"expected": (0, 1e4), "deprivation": (-2, 0.1)},
     rewritten=(
         """
         param b0    : real
@@ -233,7 +231,6 @@ def disease_mapping(rng):
     observed grams ~ Cases(z, Normal(mean + smoking * smoker, sd=sd), Normal(low_mean, sd=low_sd))
     """,
     hard=True,
-    moved={"grams": (0, 1 / 453.6)},
 )
 def birth_weights(rng):
     params = {
@@ -260,7 +257,6 @@ def birth_weights(rng):
     observed pressure ~ Normal(baseline[complier + 1] + effect * complier * offered, sd=sd)
     """,
     hard=True,
-    moved={"pressure": (0, 0.1333)},
 )
 def complier_effect(rng):
     params = {

@@ -99,7 +99,6 @@ def credibility(rng):
     observed ret ~ Normal(drift + (n - 1) * jump_mean, var=sigma^2 + (n - 1) * jump_sd^2)
     """,
     hard=True,
-    moved={"ret": (0, 100)},
 )
 def jump_diffusion(rng):
     params = {
@@ -142,7 +141,6 @@ def volatility_regimes(rng):
     latent   w      ~ Gamma(nu / 2, rate=nu / 2)
     observed excess ~ Normal(alpha + beta @ factor, var=scale^2 / w)
     """,
-    moved={"factor": (0, 100), "excess": (0, 100)},
     rewritten=(
         """
         distribution Student(x | m, s : positive, nu : positive) on real
@@ -181,7 +179,6 @@ def fund_alpha(rng):
     observed yield ~ Normal(level + slope * short + curvature * (short - decay), sd=sd)
     """,
     hard=True,
-    moved={"maturity": (0, 12), "yield": (0, 100)},
 )
 def yield_curve(rng):
     params = {
@@ -207,7 +204,6 @@ def yield_curve(rng):
     """,
     hard=True,
     arbitrary=("g", "h"),
-    moved={"ltv": (0, 0.01)},
     rewritten=(
         """
         param g[2] : real
@@ -309,7 +305,6 @@ def informed_trading(rng):
     latent   own per policy ~ Gamma(a, rate=b)
     observed amount         ~ Gamma(shape, rate=own)
     """,
-    moved={"amount": (0, 0.01)},
     rewritten=(
         """
         param shape : positive

@@ -45,7 +45,6 @@ def major_gene(rng):
     observed days     ~ Normal(midparent + [-additive, dominance, additive][genotype], var=variance)
     """,
     hard=True,
-    moved={"days": (120, 1)},
 )
 def f2_segregation(rng):
     additive = rng.uniform(7, 12)
@@ -70,7 +69,6 @@ def f2_segregation(rng):
     observed weight ~ Normal(mean + effect * locus, sd=sd)
     """,
     hard=True,
-    moved={"weight": (0, 1e-3)},
 )
 def backcross_marker(rng):
     params = {
@@ -173,7 +171,6 @@ def screen_p_values(rng):
     observed reads  ~ Poisson(per_copy * copies * mappability)
     """,
     hard=True,
-    moved={"mappability": (0, 100)},
 )
 def copy_number(rng):
     params = {"stay": rng.uniform(0.95, 0.985), "per_copy": rng.uniform(12, 40)}
@@ -246,7 +243,6 @@ def population_assignment(rng):
     latent   shared ~ Normal(0, var=kinship * A + C)
     observed height[t in 2] ~ Normal(mean + shared, var=(1 - kinship) * A + E)
     """,
-    moved={"height": (0, 0.01)},
 )
 def twin_heritability(rng):
     params = {"mean": rng.uniform(163, 178), "A": rng.uniform(25, 38), "C": rng.uniform(1, 5), "E": rng.uniform(4, 9)}

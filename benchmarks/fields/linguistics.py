@@ -30,7 +30,6 @@ def disputed_essays(rng):
     latent   vowel           ~ Categorical(share)
     observed formant[d in 2] ~ Normal(target[vowel, d], sd=spread[vowel, d])
     """,
-    moved={"formant": (0, 1e-3)},
     rewritten=(
         """
         param odds[3]            : real

@@ -68,7 +68,6 @@ def ion_channel(rng):
     """,
     hard=True,
     arbitrary=("preferred",),
-    moved={"degrees": (-90, 1)},
 )
 def orientation_tuning(rng):
     params = {
@@ -120,7 +119,6 @@ def place_field(rng):
     observed gap ~ Cases(z, Gamma(order, scale=scale), Passage(mean, shape))
     """,
     hard=True,
-    moved={"gap": (0, 1e-3)},
 )
 def bursting_intervals(rng):
     params = {
@@ -170,7 +168,6 @@ def up_and_down_states(rng):
     observed intensity ~ Normal(level[z], sd=sd)
     """,
     hard=True,
-    moved={"intensity": (0, 1 / 4095)},
 )
 def partial_volume(rng):
     params = {
@@ -193,7 +190,6 @@ def partial_volume(rng):
     observed signal ~ Rice(s0 * exp(-b * adc), sigma)
     """,
     hard=True,
-    moved={"b": (0, 1e-3)},
 )
 def rician_diffusion(rng):
     params = {"s0": rng.uniform(500, 1000), "adc": rng.uniform(7e-4, 1.4e-3), "sigma": rng.uniform(35, 70)}

@@ -53,7 +53,6 @@ def inhibition_curve(rng):
     observed change ~ Normal(placebo + emax * dose^hill / (ed50^hill + dose^hill), sd=sd)
     """,
     hard=True,
-    moved={"dose": (0, 1000), "change": (140, 1)},
 )
 def emax_with_placebo(rng):
     params = {
@@ -150,7 +149,6 @@ def substrate_inhibition(rng):
     observed dead ~ Binomial(exposed, natural + (1 - natural) * logistic(slope * log(concentration / lc50)))
     """,
     hard=True,
-    moved={"concentration": (0, 1000)},
 )
 def natural_mortality(rng):
     params = {"natural": rng.uniform(0.04, 0.15), "lc50": 10 ** rng.uniform(-1.5, 0), "slope": rng.uniform(1.5, 3.5)}
@@ -234,7 +232,6 @@ def responders(rng):
     observed auc ~ LogNormal(mean + formulation * test + visit[period] + b, sd=within)
     """,
     arbitrary=("mean", "visit"),
-    moved={"auc": (0, 1e-3)},
 )
 def bioequivalence(rng):
     params = {

@@ -78,7 +78,6 @@ def cumulative_scale(rng):
     observed correct ~ Bernoulli([1/5, accuracy][z])
     """,
     hard=True,
-    moved={"seconds": (0, 1000)},
 )
 def rapid_guessing(rng):
     params = {
@@ -123,7 +122,6 @@ def knowledge_tracing(rng):
     observed correct ~ Binomial(trials, 1/2 + (1/2 - lapse) * (1 - exp(-(contrast / threshold)^slope)))
     """,
     hard=True,
-    moved={"contrast": (0, 100)},
 )
 def contrast_threshold(rng):
     params = {"threshold": rng.uniform(0.008, 0.03), "slope": rng.uniform(1.8, 3.5), "lapse": rng.uniform(0.015, 0.05)}
@@ -245,7 +243,6 @@ def rater_severity(rng):
     observed rt               ~ Normal(floor + speed + gain * trial^(-rate), sd=within)
     """,
     hard=True,
-    moved={"rt": (0, 1e-3)},
 )
 def power_law_of_practice(rng):
     params = {

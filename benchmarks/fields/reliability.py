@@ -39,7 +39,6 @@ def infant_mortality(rng):
     data celsius
     observed hours ~ LogNormal(log_a + energy / (8.617e-5 * (celsius + 273.15)), sd=sigma)
     """,
-    moved={"hours": (0, 3600)},
     rewritten=(
         """
         param life_at_use : positive
@@ -112,7 +111,6 @@ def repairable_systems(rng):
     observed loss         ~ Normal(own * (hours / 1000)^exponent, sd=noise)
     """,
     hard=True,
-    moved={"hours": (0, 1 / 24)},
 )
 def degradation_paths(rng):
     rate = rng.uniform(2, 5)
@@ -137,7 +135,6 @@ def degradation_paths(rng):
     observed vibration         ~ LogNormal(level + [0, rise[1], rise[1] + rise[2]][state], sd=sd)
     """,
     hard=True,
-    moved={"vibration": (0, 1 / 25.4)},
 )
 def bearing_wear(rng):
     params = {

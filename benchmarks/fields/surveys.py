@@ -100,7 +100,6 @@ def party_loyalty(rng):
     observed rating ~ Cases(z, Binomial(6, logistic(g0 + g1 * log(income))), Even(6))
     """,
     hard=True,
-    moved={"income": (0, 1 / 12)},
 )
 def feeling_and_uncertainty(rng):
     g1 = rng.uniform(0.6, 1.2)
