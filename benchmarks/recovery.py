@@ -40,6 +40,8 @@ class Trial:
 def simulate(case: Case, number: int) -> tuple[dict, Table]:
     rng = np.random.default_rng([zlib.crc32(case.name.encode()), number])
     truth = case.truth(rng)
+    if truth.is_drawn:
+        return truth.params, truth.data
     table = dict(parsed(case.text).sample(truth.params, truth.n, data=truth.data, seed=int(rng.integers(2**31))))
     for name in table:
         if case.gaps and name not in (truth.data or {}) and name != parsed(case.text)._ir.group:

@@ -89,7 +89,7 @@ class _Linker:
             has_continuous=any(unknown.variable.kind == "latent" for unknown in joint.continuous),
             has_chain=model.chain is not None,
             width=self._width(),
-            guess=Ranges(model, self.values, [u.name for u in unknowns if u.is_numeric and u.kind == "interval"]).draw,
+            guess=Ranges(model, self.values, [u.name for u in unknowns if u.kind == "interval"]).draw,
             simulate=self._simulate,
             precise_logliks=self._precise_logliks,
         )
@@ -192,11 +192,6 @@ class _Linker:
         has = self._slots(param.array, shape) if domain.kind == "simplex" else np.ones(shape, bool)
         uses = [body for body in self.arguments if holds(body, param.array)]
         is_mixing = not any(ref.array == param.array for variable in model.observed for ref in variable.inputs)
-        is_plain = all(isinstance(body, Ref) for body in uses)
-        if str(domain) == "positive":
-            is_regular = is_plain or is_mixing and not any(arrays(body, "data") for body in uses)
-        else:
-            is_regular = str(domain) == "real" and all(map(_is_link_of_linear, uses))
         return Unknown(
             name=param.name,
             shape=shape,
@@ -208,11 +203,21 @@ class _Linker:
             is_numeric=self.derivation.is_numeric(param.name),
             is_mixing=is_mixing,
             is_smooth=not any(holds(corner, param.array) for corner in corners),
-            is_plain=is_plain,
-            is_regular=is_regular,
+            is_plain=all(isinstance(body, Ref) for body in uses),
+            is_regular=self._is_regular(param, uses),
             has_prior=bool(param.prior),
             label_axes=self._label_axes(param.array) if str(domain) == "real" and shape else (),
         )
+
+    def _is_regular(self, param: Parameter, uses: list[Expr]) -> bool:
+        if param.domain.kind != "interval":
+            return True
+        if not self.derivation.is_numeric(param.name):
+            return str(param.domain) == "positive" or all(degree(body, arrays(body, "param")) == 1 for body in uses)
+        if str(param.domain) == "positive":
+            separates = param.array not in self.derivation.expectation.tangled
+            return separates and all(len(arrays(body, "param", "data", "latent")) == 1 for body in uses)
+        return str(param.domain) == "real" and all(map(_is_link_of_linear, uses))
 
     def _label_axes(self, array: Array) -> tuple[int, ...]:
         """Those that a discrete variable indexes, or that a softmax runs along."""

@@ -5,14 +5,14 @@ import numpy as np
 from fields import Truth, case
 
 
-def lagged(rng, count, moves, intercept, slope, sd):
-    """A path of a switching autoregression, to serve as the column of lags."""
+def series(rng, name, count, moves, intercept, slope, sd):
+    """A path of a switching autoregression, beside its own lags."""
     intercept, slope, sd = (np.broadcast_to(own, len(moves)) for own in (intercept, slope, sd))
     state, path = 0, [intercept[0] / (1 - slope[0])]
     while len(path) < count:
         state = rng.choice(len(moves), p=moves[state])
         path.append(rng.normal(intercept[state] + slope[state] * path[-1], sd[state]))
-    return np.array(path)
+    return {"lag": np.array(path[:-1]), name: np.array(path[1:])}
 
 
 def two_regimes(rng, low, high):
@@ -49,7 +49,7 @@ def business_cycle(rng):
     moves, intercept = two_regimes(rng, [0.04, 0.15], [0.08, 0.3]), rng.uniform([0.6, -0.9], [0.9, -0.5])
     phi, sd = rng.uniform(0.15, 0.45), rng.uniform(0.4, 0.6)
     params = {"moves": moves, "intercept": intercept, "phi": phi, "sd": sd}
-    return Truth(params, data={"lag": lagged(rng, 300, moves, intercept, phi, sd)})
+    return Truth(params, data=series(rng, "growth", 300, moves, intercept, phi, sd), is_drawn=True)
 
 
 @case(
@@ -71,8 +71,8 @@ def short_rate_regimes(rng):
     moves, target, reversion = two_regimes(rng, [0.04, 0.02], [0.1, 0.05]), rng.uniform(4, 7), rng.uniform(0.1, 0.25)
     volatile, quiet = rng.uniform([0.5, 0.1], [0.9, 0.2])
     params = {"moves": moves, "quiet": quiet, "target": target, "reversion": reversion, "volatile": volatile}
-    lag = lagged(rng, 600, moves, [reversion * target, 0], [1 - reversion, 1], [volatile, quiet])
-    return Truth(params, data={"lag": lag})
+    data = series(rng, "rate", 600, moves, [reversion * target, 0], [1 - reversion, 1], [volatile, quiet])
+    return Truth(params, data=data, is_drawn=True)
 
 
 @case(
@@ -91,7 +91,7 @@ def inflation_regimes(rng):
     moves, phi = two_regimes(rng, 0.02, [0.05, 0.07]), rng.uniform([0.3, 0.75], [0.6, 0.9])
     intercept, sd = rng.uniform([1.5, 6], [2.5, 10]) * (1 - phi), rng.uniform([0.3, 0.9], [0.5, 1.5])
     params = {"moves": moves, "intercept": intercept, "phi": phi, "variance": sd**2}
-    return Truth(params, data={"lag": lagged(rng, 500, moves, intercept, phi, sd)})
+    return Truth(params, data=series(rng, "inflation", 500, moves, intercept, phi, sd), is_drawn=True)
 
 
 @case(

@@ -5,6 +5,7 @@ guess (Jamshidian and Jennrich's QN2), so no scale has to be chosen for any para
 EM's step all but vanishes, and there the first guess is the measured curvature.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.engine.chart import Chart
-from emdsl.engine.curvature import Curvature
+from emdsl.engine.curvature import Curvature, Information
 from emdsl.engine.problem import Collapse, Point, Problem
 from emdsl.engine.program import Params
 
@@ -45,8 +46,21 @@ def climb_by_newton(problem: Problem, start: Point, typical: Params, tol: float)
     with suppress(np.linalg.LinAlgError):
         chart = Chart.about(problem.program.unknowns, start.params, typical)
         if (free := chart.free(start.params)).any():
-            root = Curvature(problem, chart, start, central=False).measured(free).newton_root()
-            yield from _Climb(problem, chart, lambda _, slope: root @ (slope @ root)).points(start, tol)
+            information = Curvature(problem, chart, start, central=False).measured(free)
+            root, point = information.newton_root(), start
+            for point in _Climb(problem, chart, lambda _, slope: root @ (slope @ root)).points(start, tol):
+                yield point
+            yield from _off_saddle(problem, chart, point, information)
+
+
+def _off_saddle(problem: Problem, chart: Chart, point: Point, information: Information) -> Iterator[Point]:
+    """Where there is no slope to follow, as between two equal components, the curvature may still lead upwards."""
+    axes, values = information.principal()
+    if values[0] < -0.01:
+        axis = axes[:, 0] / max(np.sqrt(-values[0]), np.abs(axes[chart.is_log, 0]).max(initial=0))
+        steps = (length * axis for length in (1, -1, 0.2, -0.2))
+        tried = (problem.at(chart.params(chart.position(point.params) + step)) for step in steps)
+        yield from itertools.islice((other for other in tried if other.objective > point.objective + 1e-3), 1)
 
 
 class _Climb:

@@ -216,8 +216,8 @@ class _Fit:
             point, level = boundary.pushed(problem, run.point, typical, tol)
             self._improve(run, point)
             if self._is_slow(level):
-                for point in climb_by_newton(problem, run.point, typical, max(tol, problem.noise(run.point))):
-                    self._improve(run, point, and_iterate=False)
+                points = climb_by_newton(problem, run.point, typical, max(tol, problem.noise(run.point)))
+                self._improve(run, [run.point, *points][-1])
             if run.point.objective < before + 1e-5:
                 break
         if self._is_slow(level):
@@ -228,7 +228,7 @@ class _Fit:
     def _is_slow(self, level: set[str]) -> bool:
         """Whether EM may have stalled short of the top, and the curvature is cheap enough to tell."""
         program = self.program
-        may_stall = bool(level) or not self.is_large and (program.is_numeric or program.has_continuous)
+        may_stall = bool(level) or not self.is_large and not program.is_plain
         return may_stall and program.count <= MAX_NEWTON
 
     def _release(self, run: Run) -> None:
@@ -248,11 +248,11 @@ class _Fit:
                 return
             self._improve(run, released.point)
 
-    def _improve(self, run: Run, point: Point, *, and_iterate: bool = True) -> None:
+    def _improve(self, run: Run, point: Point) -> None:
         if point is run.point or len(run.trace) >= self.stop.max_iter:
             return
         gain = point.objective - run.point.objective
         run.move_to(point)
-        if and_iterate and gain > boundary.FLAT / 10:
+        if gain > boundary.FLAT / 10:
             iterate(self.problem, run, self.stop)
             collapse.check_bounded(self.problem, run.point)

@@ -30,7 +30,7 @@ class Unknown:
     is_mixing: bool  # it belongs to the law of a latent, and to no observed variable's
     is_smooth: bool
     is_plain: bool  # wherever it is used, it is a whole argument of a law
-    is_regular: bool  # a scale that is no more than that, or a coefficient of a linear predictor: it has one maximum
+    is_regular: bool  # Q has one maximum in it, as in a mere scale or the coefficient of a linear predictor
     has_prior: bool
     label_axes: tuple[int, ...]  # those that run over classes or levels
 
@@ -114,13 +114,19 @@ class Program:
 
     @property
     def nonlinear(self) -> list[Unknown]:
-        """The numbers without a formula, if Q may have several maxima in them."""
-        numeric = [u for u in self.unknowns if u.is_numeric and u.kind == "interval"]
-        return [] if all(u.is_regular for u in numeric) else numeric
+        """The numbers in which Q may have several maxima, and with them all those that have no formula."""
+        if all(u.is_regular for u in self.unknowns):
+            return []
+        return [u for u in self.unknowns if u.kind == "interval" and (u.is_numeric or not u.is_regular)]
 
     @property
     def is_numeric(self) -> bool:
         return any(unknown.is_numeric for unknown in self.unknowns)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether EM has only classes to deal with, and a formula for everything."""
+        return not (self.has_continuous or self.is_numeric or self.nonlinear)
 
     @property
     def count(self) -> int:

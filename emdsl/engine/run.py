@@ -27,6 +27,10 @@ class Stopping:
     accelerate: bool = True
     rival: float = -np.inf  # an objective that the run need not go on for, if it has no hope of reaching it
 
+    def tolerance(self, point: Point) -> float:
+        """A run that lies far behind need not know its own maximum exactly."""
+        return max(self.tol, (self.rival - point.objective) / 1000)
+
 
 class Run:
     def __init__(self, start: Point) -> None:
@@ -46,11 +50,11 @@ class Run:
 
     def is_hopeless(self, rival: float) -> bool:
         behind = rival - self.point.objective
-        return behind > 0.01 and (self.gain(2) < behind / 1000 or self.gain(12) < behind / 10)
+        return behind > 0.01 and self.gain(2 * CYCLES) < behind / 10
 
 
 def iterate(problem: Problem, run: Run, stop: Stopping) -> None:
-    progress = _accelerated(problem, run, stop.tol) if stop.accelerate else _plain(problem, run.point)
+    progress = _accelerated(problem, run, stop) if stop.accelerate else _plain(problem, run.point)
     run.converged = False
     while len(run.trace) < stop.max_iter and not run.converged and not run.is_hopeless(stop.rival):
         if stop.accelerate and stop.tol and run.gain(PATIENCE) < DRIFT:
@@ -64,7 +68,7 @@ def iterate(problem: Problem, run: Run, stop: Stopping) -> None:
             run.converged = True
             return
         run.move_to(point)
-        run.converged = gap < stop.tol
+        run.converged = gap < stop.tolerance(point)
         stage = problem.meter.stage.split(",")[0]
         problem.meter.stage = f"{stage}, iteration {len(run.trace)}, objective {point.objective:.10g}"
 
@@ -88,14 +92,14 @@ def _plain(problem: Problem, point: Point) -> Progress:
         yield point, gains[-1] / (1 - ratio) if ratio < 1 else np.inf
 
 
-def _accelerated(problem: Problem, run: Run, tol: float) -> Progress:
+def _accelerated(problem: Problem, run: Run, stop: Stopping) -> Progress:
     """SQUAREM; where that is slow, a climb; and where that is slow too, Newton's method."""
     point, program = run.point, problem.program
     squarem = _Squarem(problem, point)
     while True:
         for _ in range(CYCLES):
             point, gap = squarem.cycle(point)
-            if gap < tol:
+            if gap < (tol := stop.tolerance(point)):
                 break
             yield point, gap
         # Where EM is very slow its steps say little about the distance left, so the climb has the last word.

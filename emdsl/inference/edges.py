@@ -33,6 +33,7 @@ class Kind(Enum):
 class Edge:
     kind: Kind
     coordinates: tuple[int, ...]  # the first is held for the others' standard errors
+    shrinking: tuple[int, ...] = ()  # of a runaway, the scales among them that run to their lower ends
     way_back: float = 0  # along the first, to where the arithmetic is sound and the likelihood has barely fallen
 
 
@@ -126,7 +127,8 @@ class Surroundings:
             moving = [int(at) for at in np.argsort(-np.abs(direction)) if abs(direction[at]) > 0.1 and grows[at]]
             if moving and found.isdisjoint(moving) and self._runs_away(direction * sizes, moving[0]):
                 found.update(moving)
-                yield Edge(kind=Kind.RUNAWAY, coordinates=tuple(moving))
+                shrinking = tuple(at for at in moving if self.chart.is_log[at] and direction[at] < 0)
+                yield Edge(kind=Kind.RUNAWAY, coordinates=tuple(moving), shrinking=shrinking)
 
     def _runs_away(self, step: np.ndarray, leader: int) -> bool:
         """A ridge may be curved, so the other parameters get to follow."""
@@ -138,7 +140,7 @@ class Surroundings:
                 for _ in range(3):
                     point = [point, *climb_by_newton(self.problem, point, self.typical, LEVEL / 100)][-1]
         kept = (self.chart.position(point.params)[leader] - self.position[leader]) / step[leader]
-        return point.objective > self.point.objective - LEVEL / 10 and kept > 0.25
+        return -LEVEL / 10 < point.objective - self.point.objective < 1 and kept > 0.25
 
 
 def unused_rows(problem: Problem, point: Point) -> list[tuple[str, tuple[int, ...]]]:

@@ -66,9 +66,10 @@ def _reasons(unknown: Unknown, verdict: Verdict) -> np.ndarray:
     for edge in verdict.edges:
         for entry in (entry for owner, entry in verdict.entries(edge) if owner == name):
             notes[entry] = REASONS[edge.kind]
-    for owner, entry in map(verdict.chart.entry, freedom.references):
-        if owner.name == name:
-            notes[entry] = "the reference"
+    shrinking = [coordinate for edge in verdict.edges for coordinate in edge.shrinking]
+    for coordinates, reason in ((shrinking, BOUNDARY), (freedom.references, "the reference")):
+        for entry in (entry for owner, entry in map(verdict.chart.entry, coordinates) if owner.name == name):
+            notes[entry] = reason
     notes[~unknown.slots] = "no such level"
     return notes
 

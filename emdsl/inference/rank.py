@@ -24,7 +24,7 @@ from emdsl.runtime.blocks import Block
 MAX_ALL, MAX_SOME = 400, 2500  # parameters; past the first number, only those inside expressions are examined
 SPARE = 4  # scores beyond the number of directions in doubt
 FEW_ROWS, SIMULATED_ROWS, MOST_ROWS = 40, 1000, 1_000_000
-POINTS = 3
+POINTS, NONLINEAR_POINTS = 3, 8  # a knot outside the data leaves the likelihood flat in a whole region
 ROUNDING = 1e-11  # a singular value below this share of the largest is zero
 INVOLVED = 1e-4  # an entry's share of a flat direction, below which it has no part in it
 
@@ -103,7 +103,7 @@ def examined(problem: Problem, params: Params) -> np.ndarray:
 def rank(problem: Problem, sample: InMemory, among: np.ndarray, points: Iterator[Params], known: int) -> Rank:
     """`points` are values in general position, and `known` directions are flat for certain."""
     rng, found = np.random.default_rng(0), list[tuple[int, Params, Span]]()
-    for params in itertools.islice(points, POINTS):
+    for params in itertools.islice(points, NONLINEAR_POINTS if problem.program.nonlinear else POINTS):
         span = _Survey(problem, params, among, rng).span(sample, known)
         found.append((span.flat(among).count, params, span))
         if found[-1][0] <= known:

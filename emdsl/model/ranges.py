@@ -123,8 +123,9 @@ class Ranges:
         places = rng.choice(count, ROWS, replace=False) if count > ROWS else np.arange(count)
         for alternatives in self.guesses:
             guess = alternatives[rng.integers(len(alternatives))]
-            array, mask = guess.entry.array, chosen.get(guess.entry.array.name)
-            entries = np.argwhere(mask) if mask is not None else np.empty((0, len(guess.entry.indices)), int)
+            if (array := guess.entry.array).name not in chosen:
+                continue
+            entries = np.argwhere(chosen[array.name])
             for axis, index in enumerate(guess.entry.indices):
                 entries = entries[entries[:, axis] == int(index) - 1] if index.is_Integer else entries
             if len(entries):

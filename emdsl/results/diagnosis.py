@@ -8,7 +8,7 @@ from emdsl.algebra.symbols import Ref
 from emdsl.data.binding import Bound
 from emdsl.engine.collapse import own_parameters
 from emdsl.engine.fit import AllCollapsed, Maximum
-from emdsl.engine.program import Program
+from emdsl.engine.program import Program, Unknown
 from emdsl.errors import FitError, listing, plural, quote
 from emdsl.inference.edges import Kind
 from emdsl.inference.verdict import COINCIDE, EMPTY, Verdict
@@ -55,14 +55,29 @@ def _about_edges(program: Program, verdict: Verdict) -> Iterator[str]:
         if unknown.kind == "covariance":
             yield f"{name} is singular at the maximum: a variance is zero, or a correlation is 1 or -1."
         else:
-            edge = f"{unknown.low:g}" if unknown.low else "zero"
-            yield f"{name} has its maximum at {edge}, on the boundary; the value shown only stands for that."
-    if names := named(Kind.RUNAWAY):
-        first = f"{names[0]} runs to infinity" if len(names) == 1 else f"{listing(names)} run off without bound"
-        yield f"{first}: the likelihood keeps rising that way, so the fit has not converged and such values mean little."
+            yield f"{name} has its maximum at {_lower_end(unknown)}, on the boundary; the value shown only stands for that."
+    yield from _about_runaways(verdict)
     if names := named(Kind.IDLE):
         advice = "" if verdict.converged else " The fit has not converged; try other values with --init."
         yield f"at this fit the likelihood does not depend on {listing(names)}, so the values there mean nothing.{advice}"
+
+
+def _about_runaways(verdict: Verdict) -> Iterator[str]:
+    courses = []
+    for edge in (edge for edge in verdict.edges if edge.kind is Kind.RUNAWAY):
+        for coordinate in sorted(edge.coordinates):
+            unknown, entry = verdict.chart.entry(coordinate)
+            end = _lower_end(unknown) if coordinate in edge.shrinking else "infinity"
+            courses.append(f"{entry_name(unknown.name, entry)} runs to {end}")
+    if courses:
+        yield (
+            f"not converged: {listing(courses, 6)}. The likelihood does not fall that way, "
+            "so the values shown only mark where the fit stopped."
+        )
+
+
+def _lower_end(unknown: Unknown) -> str:
+    return f"{unknown.low:g}" if unknown.low else "zero"
 
 
 def _about_trade_offs(model: Model, program: Program, bound: Bound, verdict: Verdict) -> Iterator[str]:

@@ -1,17 +1,19 @@
 """What every strategy works with: the sample, the pooled fit, and ways to turn an idea about the rows into values."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
+from emdsl.engine.boundary import softened
 from emdsl.engine.chart import Chart
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Collapse, Point, Problem
 from emdsl.engine.program import Assignable, Params
 from emdsl.engine.search.features import Features
-from emdsl.engine.search.pooled import neutral, pooled
+from emdsl.engine.search.pooled import anywhere, neutral, pooled
 
 Rng = np.random.Generator
 Shares = dict[str, np.ndarray]  # for each assignable, [state, unit]: the share of each row or group in each state
@@ -41,7 +43,16 @@ class Ground:
     def pooled(self) -> Point:
         rng, has_groups = np.random.default_rng(self.seed), "#first" in self.rows and not self.program.has_chain
         units = self.rows["#first" if has_groups else "#weight"].sum()
-        return pooled(self.problem, partial(self.guessed, rng=rng), units, rng)
+        problem, point = self.problem, anywhere(self.problem, partial(self.guessed, rng=rng))
+        if self.program.assignables and not self.program.has_continuous:
+            # Each class is fitted to all rows, or the one whose law suits the first values would take them all.
+            even = {
+                a.key: np.full((a.states, len(self.features.weights(a))), 1 / a.states)
+                for a in self.program.assignables
+            }
+            shared = problem.at(self.fitted_to(even, point.params))
+            point = shared if shared.is_valid else point
+        return pooled(problem, point, units, rng)
 
     @property
     def typical(self) -> Params:
@@ -95,11 +106,9 @@ class Ground:
         data = InMemory(rows)
         if any(own.per_group or own.columns for own in self.program.assignables):
             data.blocks[self.program.block_rows] = [rows]  # shares by group cannot be cut with the rows
-        assigned = self.problem.on(data)
-        try:
-            for _ in range(4 if self.program.is_numeric else 2 if self.program.has_continuous else 1):
+        assigned, params = self.problem.on(data), softened(self.program, params, 0.01)
+        with suppress(Collapse):
+            for _ in range(1 if self.program.is_plain else 4 if self.program.is_numeric else 2):
                 point = assigned.at(params)
                 params = assigned.update(point) if point.is_valid else params
-        except Collapse:
-            pass
         return params

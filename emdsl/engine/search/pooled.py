@@ -21,25 +21,32 @@ def neutral(unknown: Unknown) -> np.ndarray:
     return Chart([unknown]).params(np.zeros(unknown.slots.size))[unknown.name]
 
 
-def pooled(problem: Problem, guessed: Callable[[Params], Params], units: float, rng: np.random.Generator) -> Point:
-    """`guessed` draws the nonlinear parameters, and `units` counts the independent rows or groups."""
-    program, point = problem.program, _anywhere(problem, guessed)
+def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generator) -> Point:
+    """From any point with a value. `units` counts the independent rows or groups."""
+    program = problem.program
     scales = [u for u in program.unknowns if u.is_scale and (program.has_continuous or u.is_numeric)]
     if program.has_continuous:
-        # With enormous noise the rows say nothing about the latents, and the M-step fits them as if there were none.
-        blurred = [{u.name: point.params[u.name] * f for u in scales if not u.is_mixing} for f in (1, 1e50, 1e-50)]
-        tried = [problem.settled(problem.at(point.params | values), 2) for values in blurred]
-        point = max(tried, key=lambda other: other.objective)
+        point = max((problem.settled(own, 2) for own in _blurred(problem, point, units)), key=lambda own: own.objective)
     for _ in range(2 if scales else 0):
         for unknown in scales:
             for exponents in _exponents(unknown):
                 point = _best_decade(problem, point, partial(_times, point.params, unknown.name, exponents), units)
         point = problem.settled(point, 2)
-    point = problem.settled(point, 12 if program.is_numeric else 2)
+    point = problem.settled(point, 12 if program.is_numeric else 0 if program.assignables else 2)
     return _off_saddles(problem, point, units, rng)
 
 
-def _anywhere(problem: Problem, guessed: Callable[[Params], Params]) -> Point:
+def _blurred(problem: Problem, point: Point, units: float) -> Iterator[Point]:
+    """With enormous noise the rows say nothing about the latents, and the M-step fits them as if there were none."""
+    yield point
+    noise = [u.name for u in problem.program.unknowns if u.is_scale and not u.is_mixing and not u.is_numeric]
+    for factor in (1e50, 1e-50):  # a variance or a precision
+        near, far = (problem.at(point.params | {n: point.params[n] * f for n in noise}) for f in (factor, factor**1.2))
+        if units < near.objective - far.objective < -near.objective:  # it falls as a log does
+            yield near
+
+
+def anywhere(problem: Problem, guessed: Callable[[Params], Params]) -> Point:
     """Parameters at which the likelihood has a value and a slope."""
     unknowns, rng = problem.program.unknowns, np.random.default_rng(0)
     chart, base = Chart(unknowns), {unknown.name: neutral(unknown) for unknown in unknowns}

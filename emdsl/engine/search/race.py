@@ -85,7 +85,7 @@ class Race:
             return self.tried < (30 if program.assignables or program.nonlinear else 4)
         agreed = len(self.agreeing(self.best))
         if not program.assignables and not program.nonlinear:
-            is_direct = not program.has_continuous and len(self.attempts[0].run.trace) == 1  # one M-step did it all
+            is_direct = program.is_plain and len(self.attempts[0].run.trace) == 1  # one M-step did it all
             if is_direct or agreed == self.tried >= ENOUGH:
                 return False
         if self.tried < 10 or self.tried < 20 and work < USUAL_WORK:
