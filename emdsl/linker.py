@@ -10,7 +10,7 @@ from sympy import Expr, Mul, S, exp
 from emdsl.algebra.calculus import degree
 from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.indices import arrays, holds, refs
-from emdsl.algebra.nodes import Logistic, LogSumExp, Magnitude
+from emdsl.algebra.nodes import Logistic, LogSumExp, Magnitude, Masked
 from emdsl.algebra.symbols import GROUP, Array, Index, Ref
 from emdsl.compiler import Compiled
 from emdsl.data.encoding import Levels
@@ -86,6 +86,7 @@ class _Linker:
             observed={v.name: 0 if v.levels is None else self.size(v.levels) for v in model.observed},
             columns=sum(self.size(v.axis.size) if v.axis else 1 for v in model.observed),
             covariates=tuple(v.name for v in model.read if v.kind == "data" and v.levels is None),
+            has_density=any(v.law and not v.law.support.whole for v in model.observed),
             has_continuous=any(unknown.variable.kind == "latent" for unknown in joint.continuous),
             has_chain=model.chain is not None,
             width=self._width(),
@@ -145,12 +146,15 @@ class _Linker:
         )
 
     def _has_own_spread(self, c: Class) -> bool:
-        """Whether a scale without a prior belongs to some of the classes only, in the law of a continuous outcome."""
-        scales = {p.array for p in self.model.params if not p.prior and str(p.domain) in ("positive", "covariance")}
+        """Whether the height of a density depends on a parameter that only some classes have, and that has no prior."""
+        unbounded = {param.array for param in self.model.params if not param.prior and param.domain.high == math.inf}
         cases: dict[Ref, set[int | None]] = {}
         for term in self.joint.terms:
-            if term.owner.kind == "observed" and term.owner.law and not term.owner.law.support.whole:
-                for ref in (ref for ref in refs(term.body) if ref.array in scales):
+            outcome = term.owner
+            is_density = outcome.kind == "observed" and outcome.law and not outcome.law.support.whole
+            cells = term.body.args[1] if isinstance(term.body, Masked) else term.body
+            if is_density and outcome.name not in (array.name for array in arrays(cells)):
+                for ref in (ref for ref in refs(cells) if ref.array in unbounded):
                     cases.setdefault(ref, set()).add(dict(term.when).get(c.index))
         size = self.size(c.index.size)
         return any(c.index in ref.indices or None not in own and len(own) < size for ref, own in cases.items())
@@ -213,7 +217,8 @@ class _Linker:
         if param.domain.kind != "interval":
             return True
         if not self.derivation.is_numeric(param.name):
-            return str(param.domain) == "positive" or all(degree(body, arrays(body, "param")) == 1 for body in uses)
+            products = (body for body in uses if len(arrays(body, "param")) > 1 and not _is_link_of_linear(body))
+            return all(degree(body, arrays(body, "param")) == 1 for body in products)
         if str(param.domain) == "positive":
             separates = param.array not in self.derivation.expectation.tangled
             return separates and all(len(arrays(body, "param", "data", "latent")) == 1 for body in uses)

@@ -95,7 +95,8 @@ class Program:
     observed: Mapping[str, int]  # each with its number of labels; 0 for numbers
     columns: int  # that they read
     covariates: tuple[str, ...]
-    has_continuous: bool
+    has_density: bool  # of a continuous outcome, which can grow without bound
+    has_continuous: bool  # among the latents
     has_chain: bool
     width: int  # numbers held for each row of a block
     # What needs the model itself, and not only its module:
@@ -114,10 +115,8 @@ class Program:
 
     @property
     def nonlinear(self) -> list[Unknown]:
-        """The numbers in which Q may have several maxima, and with them all those that have no formula."""
-        if all(u.is_regular for u in self.unknowns):
-            return []
-        return [u for u in self.unknowns if u.kind == "interval" and (u.is_numeric or not u.is_regular)]
+        """Those in which Q may have several maxima."""
+        return [unknown for unknown in self.unknowns if not unknown.is_regular]
 
     @property
     def is_numeric(self) -> bool:

@@ -11,7 +11,7 @@ part of the expression, and the operations between that part and the parameter a
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -48,9 +48,16 @@ class Guess:
         return self.path[-1]
 
     @property
-    def needs(self) -> int:
-        """How many parameters it reads. Those that read fewer are guessed first."""
-        return len({*arrays(self.path[0], "param"), *arrays(self.rest, "param")})
+    def turn(self) -> tuple[int, bool]:
+        """Those that read fewer parameters are guessed first, and a place before a distance from it."""
+        return len({*arrays(self.path[0], "param"), *arrays(self.rest, "param")}), self.entry.array.low >= 0
+
+    def without(self, pending: set[Array]) -> "Guess":
+        """A place is sought as if the shifts that are still to be guessed were zero."""
+        if self.kind != "place":
+            return self
+        terms = (term for term in Add.make_args(self.rest) if _varies(term) or not holds(term, *pending))
+        return replace(self, rest=Add(*terms))
 
 
 def _varies(expr: Expr) -> bool:
@@ -114,15 +121,16 @@ class Ranges:
             paths = (path for density in densities for path in _paths(density, self.model.param(name).array, set()))
             for _, guess in zip(range(MAX_PATHS), filter(None, map(_guess, paths))):
                 found.setdefault(guess.entry, []).append(guess)
-        return sorted(found.values(), key=lambda own: min(guess.needs for guess in own))
+        return sorted(found.values(), key=lambda own: min(guess.turn for guess in own))
 
     def draw(self, params: Params, chosen: Params, rows: Block, rng: Rng) -> Params:
         """New values for the entries that `chosen` marks, wherever the model suggests any inside their domains."""
         values = self._values(params, rows, rng)
         count = len(rows["#weight"])
         places = rng.choice(count, ROWS, replace=False) if count > ROWS else np.arange(count)
-        for alternatives in self.guesses:
-            guess = alternatives[rng.integers(len(alternatives))]
+        for turn, alternatives in enumerate(self.guesses, 1):
+            pending = {own[0].entry.array for own in self.guesses[turn:] if own[0].entry.array.name in chosen}
+            guess = alternatives[rng.integers(len(alternatives))].without(pending)
             if (array := guess.entry.array).name not in chosen:
                 continue
             entries = np.argwhere(chosen[array.name])
@@ -220,7 +228,7 @@ class _Trial:
                 return -rest + _range(rest) * self._between(1e-3, 1) * (rng.random() < 0.3)
             case "height":
                 largest = np.fmax.reduce(np.abs(self.part), 1, keepdims=True)
-                return self._between(0.2, 5) * self.of(guess.rest) * self.part / largest
+                return self._between(0.1, 4) * self.of(guess.rest) * self.part / largest
             case "balance":
                 return self._between(0.3, 3) * self.of(guess.rest)
             case "exponent":

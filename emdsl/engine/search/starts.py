@@ -1,6 +1,7 @@
 """Strategies that begin afresh, from the pooled fit. Starts of one kind agree with each other, so kinds take turns."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -132,4 +133,7 @@ def strategy_for(program: Program, number: int) -> Strategy:
         return RANDOM_DESIGN if number % 4 == 3 else WITH_CLASSES[(number - number // 4) % len(WITH_CLASSES)]
     if number == 0:
         return POOLED_FIT
-    return RANDOM_DESIGN if program.nonlinear and number % 5 != 2 else BOOTSTRAP
+    if not program.nonlinear or number % 6 == 2:
+        return BOOTSTRAP
+    # The best of many draws is often the nearest to the broadest maximum, so some starts take a draw as it comes.
+    return RANDOM_DESIGN if number % 2 else replace(RANDOM_DESIGN, proposals=3)
