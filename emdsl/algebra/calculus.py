@@ -1,14 +1,16 @@
 """Derivatives and degrees, through sums and matrices."""
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 
 import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
-from emdsl.algebra.indices import all_indices, free, holds, opened, rename, rows, spread, total
+from emdsl.algebra.indices import all_indices, array_set, free, opened, rebuild, rename, rows, total
 from emdsl.algebra.nodes import Binder, Delta, Form, Inverse, Log, LogDet, LogSumExp, Masked, Over, Pick, Rows
-from emdsl.algebra.symbols import Array, Index, Ref
+from emdsl.algebra.symbols import ROW, Array, Index, Ref, remembered
 
 
 def derivative(expr: Expr, unknowns: Collection[Array], seed: Callable[[Ref], Expr]) -> Expr:
@@ -16,19 +18,26 @@ def derivative(expr: Expr, unknowns: Collection[Array], seed: Callable[[Ref], Ex
 
     The indices that a seed brings in must not occur in the expression.
     """
+    wanted = frozenset(unknowns)
 
+    def varies(e: Expr) -> bool:
+        return not array_set(e).isdisjoint(wanted)
+
+    @cache
     def d(e: Expr) -> Expr:
-        if not holds(e, *unknowns):
+        if not varies(e):
             return S.Zero
         if isinstance(e, Ref):
             return seed(e)
         if isinstance(e, Add):
             return Add(*map(d, e.args))
         if isinstance(e, Mul):
-            return Add(*(Mul(*e.args[:i], d(factor), *e.args[i + 1 :]) for i, factor in enumerate(e.args)))
+            return Add(
+                *(Mul(*e.args[:i], d(factor), *e.args[i + 1 :]) for i, factor in enumerate(e.args) if varies(factor))
+            )
         if isinstance(e, Pow):
             base, power = e.args
-            if not holds(power, *unknowns):
+            if not varies(power):
                 return power * base ** (power - 1) * d(base)
             ratio = Add(*(d(factor) / factor for factor in Mul.make_args(base)))
             return e * (d(power) * Log(base) + power * ratio)
@@ -38,7 +47,7 @@ def derivative(expr: Expr, unknowns: Collection[Array], seed: Callable[[Ref], Ex
             return rows(d(e.args[0]), *e.args[1:])
         if isinstance(e, Masked | Pick):
             return e.func(e.args[0], *map(d, e.args[1:]))
-        return Add(*(e.fdiff(i) * d(arg) for i, arg in enumerate(e.args, 1) if holds(arg, *unknowns)))
+        return Add(*(e.fdiff(i) * d(arg) for i, arg in enumerate(e.args, 1) if varies(arg)))
 
     return d(expr)
 
@@ -64,21 +73,35 @@ def _of_binder(e: Binder, d: Callable[[Expr], Expr]) -> Expr:
 
 def contract(body: Expr, *indices: Index) -> Expr:
     """Term by term, so that each Kronecker delta takes its index with it."""
-    return Add(*(total(term, *indices) for term in Add.make_args(_free_deltas(body, indices))))
+    return Add(*(_total(term, indices) for term in Add.make_args(_free_deltas(body, indices))))
+
+
+def _total(product: Expr, indices: Sequence[Index]) -> Expr:
+    """A list that is zero at all but one place, as a derivative by one of its items is, acts as a delta."""
+    for factor in Mul.make_args(product):
+        if isinstance(factor, Pick) and (index := factor.args[0]) in indices:
+            places = [place for place, item in enumerate(factor.args[1:], 1) if item != 0]
+            if len(places) == 1:
+                return contract(rename(product, {index: places[0]}), *(i for i in indices if i != index))
+    return total(product, *indices)
 
 
 def _free_deltas(expr: Expr, indices: Sequence[Index]) -> Expr:
-    def blocked(factor: Expr) -> bool:
-        deltas = [f for term in factor.args for f in Mul.make_args(term) if isinstance(f, Delta | Add)]
-        return any(blocked(f) if isinstance(f, Add) else not free(f).isdisjoint(indices) for f in deltas)
-
     if isinstance(expr, Add):
         return Add(*(_free_deltas(term, indices) for term in expr.args))
     for factor in Mul.make_args(expr):
-        if isinstance(factor, Add) and blocked(factor):
+        if isinstance(factor, Add) and not _under_deltas(factor).isdisjoint(indices):
             rest = Mul(*(other for other in Mul.make_args(expr) if other != factor))
             return Add(*(_free_deltas(rest * term, indices) for term in factor.args))
     return expr
+
+
+@remembered
+def _under_deltas(expr: Expr) -> frozenset[Index]:
+    """The indices of the deltas that multiplying out would reach."""
+    if isinstance(expr, Add | Mul):
+        return frozenset().union(*map(_under_deltas, expr.args))
+    return free(expr) if isinstance(expr, Delta) else frozenset()
 
 
 def partial(expr: Expr, entry: Ref) -> Expr:
@@ -97,21 +120,61 @@ def partial(expr: Expr, entry: Ref) -> Expr:
 
 def curvature(slope: Expr, unknowns: Collection[Array], seed: Callable[[Ref], Expr], a: Index, b: Index) -> Expr:
     """The derivative along b of a slope along a, as a sum of products."""
-    return spread(derivative(slope, unknowns, seed), a, b)
+    return _spread(derivative(slope, unknowns, seed), frozenset([a, b]))
+
+
+@remembered
+def _spread(expr: Expr, axes: frozenset[Index]) -> Expr:
+    """Multiply out just the brackets that hold both axes, so that sums over rows become matrix products.
+
+    Products that agree in the factors along the axes are added up, or their number would double with each bracket.
+    """
+    if not free(expr) >= axes:
+        return expr
+    if isinstance(expr, Over | Rows | Masked):
+        at = 1 if isinstance(expr, Masked) else 0
+        terms = Add.make_args(_spread(expr.args[at], axes))
+        if isinstance(expr, Masked):
+            return Add(*(_mask_factors(expr.args[0], term) for term in terms))
+        return Add(*(rebuild(expr, [term, *expr.args[1:]]) for term in terms))
+    if not isinstance(expr, Add | Mul):
+        return expr
+    coefficients: dict[Expr, list[Expr]] = {}
+    for term in Add.make_args(expr):
+        choices = [Add.make_args(_spread(f, axes)) if free(f) >= axes else [f] for f in Mul.make_args(term)]
+        for chosen in itertools.product(*choices):
+            factors = [factor for part in chosen for factor in Mul.make_args(part)]
+            along = Mul(*(factor for factor in factors if not free(factor).isdisjoint(axes)))
+            coefficients.setdefault(along, []).append(Mul(*(f for f in factors if free(f).isdisjoint(axes))))
+    return Add(*(Add(*parts) * along for along, parts in coefficients.items()))
+
+
+def _mask_factors(condition: Expr, product: Expr) -> Expr:
+    """Masked(condition, product), still as a product."""
+    factors = Mul.make_args(product)
+    if not any(ROW in free(factor) for factor in factors):
+        return Masked(condition, S.One) * product
+    return Mul(*(Masked(condition, factor) if ROW in free(factor) else factor for factor in factors))
 
 
 def degree(expr: Expr, unknowns: Collection[Array]) -> float:
     """The degree as a polynomial in the unknown arrays; infinite if it is no polynomial."""
-    if not holds(expr, *unknowns):
-        return 0
-    if isinstance(expr, Ref):
-        return 1
-    if isinstance(expr, Mul):
-        return sum(degree(factor, unknowns) for factor in expr.args)
-    if isinstance(expr, Pow) and expr.exp.is_Integer and expr.exp > 0:
-        return int(expr.exp) * degree(expr.base, unknowns)
-    if isinstance(expr, Form):
-        return degree(opened(expr), unknowns)
-    if isinstance(expr, Add | Over | Rows | Masked | Pick):
-        return max(degree(arg, unknowns) for arg in expr.args)
-    return math.inf
+    wanted = frozenset(unknowns)
+
+    @cache
+    def of(e: Expr) -> float:
+        if array_set(e).isdisjoint(wanted):
+            return 0
+        if isinstance(e, Ref):
+            return 1
+        if isinstance(e, Mul):
+            return sum(map(of, e.args))
+        if isinstance(e, Pow) and e.exp.is_Integer and e.exp > 0:
+            return int(e.exp) * of(e.base)
+        if isinstance(e, Form):
+            return of(opened(e))
+        if isinstance(e, Add | Over | Rows | Masked | Pick):
+            return max(map(of, e.args))
+        return math.inf
+
+    return of(expr)

@@ -28,6 +28,7 @@ FUNCTIONS: dict[type, Callable[..., Any]] = {
     sympy.atan2: np.arctan2,
     sympy.Abs: np.abs,
     sympy.Max: np.maximum,
+    nodes.Bracket: lambda x: x,
     nodes.Log: np.log,
     nodes.Log1p: np.log1p,
     nodes.Magnitude: np.abs,

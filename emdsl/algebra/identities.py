@@ -6,10 +6,24 @@ import sympy
 from sympy import Add, Expr, Mul, Pow
 
 from emdsl.algebra.indices import free, rename, rewrite, total
-from emdsl.algebra.nodes import Condition, Delta, Form, Inverse, Log, LogDet, Logistic, Magnitude, Over, Pick, Softplus
-from emdsl.algebra.symbols import Index, Ref
+from emdsl.algebra.nodes import (
+    Bracket,
+    Condition,
+    Delta,
+    Form,
+    Inverse,
+    Log,
+    LogDet,
+    Logistic,
+    Magnitude,
+    Over,
+    Pick,
+    Softplus,
+)
+from emdsl.algebra.symbols import Index, Ref, remembered
 
 
+@remembered
 def bounds(expr: Expr) -> tuple[float, float]:
     """An interval that holds every value of the expression."""
     if expr.is_number:
@@ -18,6 +32,8 @@ def bounds(expr: Expr) -> tuple[float, float]:
         return expr.array.low, expr.array.high
     if isinstance(expr, Index):
         return 1, bounds(expr.size)[1]
+    if isinstance(expr, Bracket):
+        return bounds(expr.args[0])
     if isinstance(expr, Logistic | Condition):
         return 0, 1
     if isinstance(expr, Add):
@@ -78,6 +94,7 @@ def _matrix_rule(node: LogDet | Inverse | Form) -> Expr:
     return Delta(row, column) / rename(diagonal, {i: row}) / scalar
 
 
+@remembered
 def log_of(positive: Expr) -> Expr:
     """The log of a positive quantity, as a sum wherever the signs of its factors allow."""
     if isinstance(positive, sympy.exp):

@@ -1,14 +1,14 @@
 """Finding, renaming and summing over indices."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import cache
 
 import sympy
 from sympy import Add, Expr, Mul
 
 from emdsl.algebra.nodes import Binder, Delta, Form, Masked, Over, Rows
 from emdsl.algebra.numbers import factors_of
-from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
+from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered, remembered
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:
@@ -16,27 +16,38 @@ def children(expr: Expr) -> tuple[Expr, ...]:
 
 
 def walk(expr: Expr) -> Iterator[Expr]:
-    yield expr
-    for child in children(expr):
-        yield from walk(child)
+    """Every distinct part, in order of appearance."""
+    seen, waiting = set(), [expr]
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            yield node
+            waiting += reversed(children(node))
 
 
-@lru_cache(maxsize=16384)
+@remembered
 def refs(expr: Expr) -> tuple[Ref, ...]:
     """Every array entry in the expression, in order of appearance."""
     own = (expr,) if isinstance(expr, Ref) else ()
     return tuple(dict.fromkeys((*own, *(ref for child in children(expr) for ref in refs(child)))))
 
 
+@remembered
 def arrays(expr: Expr, *roles: str) -> tuple[Array, ...]:
     return tuple(dict.fromkeys(ref.array for ref in refs(expr) if not roles or ref.array.role in roles))
 
 
+@remembered
+def array_set(expr: Expr) -> frozenset[Array]:
+    own = [expr.array] if isinstance(expr, Ref) else []
+    return frozenset(own).union(*map(array_set, children(expr)))
+
+
 def holds(expr: Expr, *wanted: Array) -> bool:
-    return any(ref.array in wanted for ref in refs(expr))
+    return not array_set(expr).isdisjoint(wanted)
 
 
-@lru_cache(maxsize=16384)
+@remembered
 def free(expr: Expr) -> frozenset[Index]:
     if isinstance(expr, Index):
         return frozenset([expr])
@@ -50,7 +61,13 @@ def free(expr: Expr) -> frozenset[Index]:
 
 
 def all_indices(*exprs: Expr) -> set[Index]:
-    return {node for expr in exprs for node in walk(expr) if isinstance(node, Index)}
+    return set().union(*map(_indices_in, exprs))
+
+
+@remembered
+def _indices_in(expr: Expr) -> frozenset[Index]:
+    own = [expr] if isinstance(expr, Index) else []
+    return frozenset(own).union(*map(_indices_in, children(expr)))
 
 
 def rebuild(expr: Expr, parts: Iterable[Expr]) -> Expr:
@@ -65,8 +82,12 @@ def rebuild(expr: Expr, parts: Iterable[Expr]) -> Expr:
 def rename(expr: Expr, mapping: Mapping[Index, Expr | int]) -> Expr:
     """Substitute for free indices, all at once. Bound indices step aside where they would capture one."""
     active = {old: sympy.S.Zero + new for old, new in mapping.items() if old in free(expr) and old != new}
-    if not active:
-        return expr
+    return _renamed(expr, tuple(active.items())) if active else expr
+
+
+@remembered
+def _renamed(expr: Expr, pairs: tuple[tuple[Index, Expr], ...]) -> Expr:
+    active = dict(pairs)
     if isinstance(expr, Index):
         return active[expr]
     if not isinstance(expr, Binder):
@@ -84,16 +105,31 @@ def rename(expr: Expr, mapping: Mapping[Index, Expr | int]) -> Expr:
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     """Apply the rule to every node, from the leaves up."""
-    return rule(rebuild(expr, (rewrite(child, rule) for child in children(expr))))
+
+    @cache
+    def visit(node: Expr) -> Expr:
+        return rule(rebuild(node, map(visit, children(node))))
+
+    return visit(expr)
+
+
+def replaced(expr: Expr, parts: Mapping[Expr, Expr]) -> Expr:
+    """With these parts exchanged, also where they are indices."""
+    return rewrite(expr, lambda node: parts.get(node, node)) if parts else expr
 
 
 def substitute(expr: Expr, array: Array, value: Callable[[Ref], Expr]) -> Expr:
     """Replace each entry of the array by `value(entry)`."""
-    if not holds(expr, array):
-        return expr
-    if isinstance(expr, Ref) and expr.array == array:
-        return value(expr)
-    return rebuild(expr, (substitute(child, array, value) for child in children(expr)))
+
+    @cache
+    def visit(node: Expr) -> Expr:
+        if not holds(node, array):
+            return node
+        if isinstance(node, Ref) and node.array == array:
+            return value(node)
+        return rebuild(node, map(visit, children(node)))
+
+    return visit(expr)
 
 
 def total(body: Expr, *indices: Index) -> Expr:
@@ -181,30 +217,3 @@ def unnest(expr: Expr, taken: Iterable[Index] = ()) -> tuple[tuple[Index, ...], 
             used.update(deeper)
         factors.append(factor)
     return tuple(over), Mul(*factors)
-
-
-def spread(expr: Expr, *indices: Index) -> Expr:
-    """Multiply out just the brackets that hold all of the indices, so that sums over them become contractions."""
-    if not free(expr) >= set(indices):
-        return expr
-    if isinstance(expr, Add):
-        return Add(*(spread(term, *indices) for term in expr.args))
-    if isinstance(expr, Mul):
-        terms = [sympy.S.One]
-        for factor in expr.args:
-            parts = Add.make_args(spread(factor, *indices)) if free(factor) >= set(indices) else (factor,)
-            terms = [term * part for term in terms for part in parts]
-        return Add(*terms)
-    if isinstance(expr, Over | Rows):
-        return Add(*(rebuild(expr, [term, *expr.args[1:]]) for term in Add.make_args(spread(expr.args[0], *indices))))
-    if isinstance(expr, Masked):
-        return Add(*(mask_factors(expr.args[0], term) for term in Add.make_args(spread(expr.args[1], *indices))))
-    return expr
-
-
-def mask_factors(condition: Expr, product: Expr) -> Expr:
-    """Masked(condition, product), still as a product."""
-    factors = Mul.make_args(product)
-    if not any(ROW in free(factor) for factor in factors):
-        return Masked(condition, sympy.S.One) * product
-    return Mul(*(Masked(condition, factor) if ROW in free(factor) else factor for factor in factors))

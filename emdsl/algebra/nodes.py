@@ -128,6 +128,17 @@ class Special(sympy.Function):
         return None
 
 
+class Bracket(Special):
+    """Its argument, as a whole that is never multiplied out. sympy would do so just to find a polynomial's sign."""
+
+    @classmethod
+    def eval(cls, x: Expr) -> Expr | None:
+        return x if x.is_number else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sympy.S.One
+
+
 class Log(Special):
     """sympy's own turns into a complex infinity at zero, which is a probability like any other."""
 

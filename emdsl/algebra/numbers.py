@@ -1,20 +1,24 @@
 """The number in front of a product or a sum."""
 
 import sympy
-from sympy import Add, Expr, Pow
+from sympy import Add, Expr, Mul, Pow
+
+from emdsl.algebra.length import in_order
+from emdsl.algebra.symbols import remembered
 
 
-def factors_of(product: Expr) -> tuple[Expr, list[Expr]]:
+@remembered
+def factors_of(product: Expr) -> tuple[Expr, tuple[Expr, ...]]:
     """A product's number and its other factors, undoing sympy's habit of turning 2 (x - mu) into 2 x - 2 mu."""
     number, rest = product.as_coeff_Mul()
     factors = []
-    for factor in rest.as_ordered_factors() if rest != 1 else ():
+    for factor in in_order(rest, Mul) if rest != 1 else ():
         base, power = factor.as_base_exp()
         if isinstance(base, Add) and power.is_Integer:
             shared, base = common_number(base)
             number *= shared**power
         factors.append(Pow(base, power) if isinstance(base, Add) else factor)
-    return number, factors
+    return number, tuple(factors)
 
 
 def common_number(terms: Add) -> tuple[Expr, Expr]:
@@ -22,4 +26,4 @@ def common_number(terms: Add) -> tuple[Expr, Expr]:
     numbers = [term.as_coeff_Mul()[0] for term in terms.args]
     shared = abs(numbers[0]) if len(set(map(abs, numbers))) == 1 else sympy.S.One
     shared = -shared if all(number < 0 for number in numbers) else shared
-    return shared, Add(*(term / shared for term in terms.args))
+    return shared, terms if shared == 1 else Add(*(term / shared for term in terms.args))

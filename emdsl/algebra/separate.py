@@ -10,6 +10,7 @@ whole, as `mixed`: multiplied out it would cancel in floating point and be unrea
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import sympy
 from sympy import Add, Expr, Mul, Pow, S
@@ -58,6 +59,7 @@ def separate(
 ) -> list[Piece]:
     """Pieces whose `inner` has no outer symbol and whose `outer` has no inner one. The rest goes in `mixed`."""
 
+    @cache
     def split(e: Expr) -> list[Piece]:
         if not is_inner(e):
             return [Piece(outer=e)]
@@ -81,9 +83,9 @@ def separate(
     def product(whole: Expr, factors: Iterable[Expr]) -> list[Piece]:
         pieces = [Piece()]
         for factor in factors:
-            pieces = [piece.times(other) for other in split(factor) for piece in pieces]
-            if len(pieces) > MAX_PIECES:
+            if len(pieces) * len(split(factor)) > MAX_PIECES:
                 return [Piece(mixed=whole) if is_outer(whole) else Piece(inner=whole)]
+            pieces = [piece.times(other) for other in split(factor) for piece in pieces]
         return pieces
 
     return split(expr)
@@ -108,8 +110,7 @@ def _by_identity(e: Expr, is_inner: Test, is_outer: Test) -> list[tuple[Expr, Ex
 
 def combine(pieces: Iterable[Piece]) -> list[Piece]:
     """Add up the outer factors of pieces that agree in everything else."""
-    sums: dict[Piece, Expr] = {}
+    outers: dict[Piece, list[Expr]] = {}
     for piece in pieces:
-        key = replace(piece, outer=S.One)
-        sums[key] = sums.get(key, S.Zero) + piece.outer
-    return [replace(key, outer=outer) for key, outer in sums.items() if outer != 0]
+        outers.setdefault(replace(piece, outer=S.One), []).append(piece.outer)
+    return [replace(key, outer=outer) for key, parts in outers.items() if (outer := Add(*parts)) != 0]

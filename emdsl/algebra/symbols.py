@@ -12,6 +12,9 @@ from sympy import Expr
 Kind = Literal["class", "lookup", "plain", "group", "row"]
 Role = Literal["const", "size", "param", "data", "latent", "posterior", "statistic", "direction"]
 
+# An expression is a graph in which parts are shared. Work is done once for each part, not once for each path to it.
+remembered = lru_cache(maxsize=2**16)
+
 
 class Index(sympy.Symbol):
     """Runs over 1..size.
@@ -65,6 +68,9 @@ class Array:
     look: Look | None = None
     mirrored: int | None = None  # if swapping this axis with the next changes nothing
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def __getitem__(self, indices: Any) -> "Ref":
         given = indices if isinstance(indices, tuple | list) else (indices,)
         places = [sympy.Integer(index) if isinstance(index, int) else index for index in given]
@@ -77,21 +83,22 @@ class Array:
 class Ref(sympy.Symbol):
     """One entry of an array. The row index, if there is one, comes last."""
 
-    __slots__ = ("array", "indices")
+    __slots__ = ("array", "indices", "content")
     array: Array
     indices: tuple[Any, ...]
+    content: tuple[Any, ...]  # sympy asks for this whenever it sorts a sum
 
     def _hashable_content(self) -> tuple[Any, ...]:
-        array = self.array
-        return (self.name, array.role, array.low, array.high, str(array.look), sympy.Tuple(*self.indices))
+        return self.content
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def _entry(array: Array, indices: tuple[Expr, ...]) -> Ref:
     name = f"{array.name}[{', '.join(getattr(i, 'name', None) or str(i) for i in indices)}]" if indices else array.name
     # A bound of zero counts as positive: identities that hold inside a domain extend to its edge by continuity.
     ref = sympy.Symbol.__xnew__(Ref, name, **({"positive": True} if array.low >= 0 else {"real": True}))
     ref.array, ref.indices = array, indices
+    ref.content = (name, array.role, array.low, array.high, str(array.look), sympy.Tuple(*indices))
     return ref
 
 

@@ -68,6 +68,7 @@ def levels_and_sizes(encoder: Encoder, seen: Seen, case: str | None) -> tuple[Le
     for variable in of_labels:
         # Two columns that index one axis, such as the home and the away team, share their levels.
         alike = [v for v in of_labels if v.kind == variable.kind == "data" and v.levels == variable.levels]
+        alike += model.sharing_labels(variable)
         shared = set().union(*(seen[position] for other in alike for position in positions[other.name]))
         found = [cells.in_order(_spellings(encoder, p, seen[p] | shared, case)) for p in positions[variable.name]]
         size = fixed[variable.name]

@@ -10,7 +10,7 @@ import sympy
 from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate, tabulate
-from emdsl.algebra.indices import arrays, refs, rename, rewrite
+from emdsl.algebra.indices import arrays, refs, rename, replaced
 from emdsl.algebra.symbols import GROUP, ROW, Array
 from emdsl.model.calls import describe
 from emdsl.model.ir import Model, Variable
@@ -88,8 +88,10 @@ def _bad_arguments(model: Model, variable: Variable, values: Mapping[Array, Any]
 
 def _bad_values(model: Model, variable: Variable, values: Mapping[Array, Any]) -> Iterator[Fault]:
     law = variable.law
-    if variable.array not in values or not law or all(isinstance(branch, Categorical) for branch in law.branches):
+    if variable.array not in values or not law:
         return
+    if variable.levels is not None and any(isinstance(branch, Categorical) for branch in law.branches):
+        return  # the labels were checked as they were read
     x, options = np.atleast_2d(values[variable.array]), []
     for branch in law.branches:
         if (
@@ -138,11 +140,7 @@ def _edges(
     ranges = [range(first, first + int(evaluate(count, values))) for first, count in filter(None, states)]
     for chosen in itertools.product(*ranges):
         case = dict(zip(hidden, map(sympy.Integer, chosen)))
-        yield tuple(_table(_in_case(edge, case), variable, values) for edge in (support.low, support.high))
-
-
-def _in_case(expr: Expr, case: Mapping[Expr, Expr]) -> Expr:
-    return rewrite(expr, lambda node: case.get(node, node))
+        yield tuple(_table(replaced(edge, case), variable, values) for edge in (support.low, support.high))
 
 
 def _open_ends(law: Law, values: Mapping[Array, Any]) -> tuple[bool, bool]:

@@ -39,7 +39,7 @@ def implied(model: Model, joint: Joint) -> list[Implied]:
 
 
 def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
-    parents = [v for v in model.variables if v.kind != "data" and variable in model.children(v)]
+    parents = [v for v in model.variables if v.kind != "data" and v.array in variable.parents]
     if not parents or any(parent.kind == "observed" or parent.is_chain for parent in parents):
         raise NoClosedForm
     axes = _axes(variable, S.Zero)

@@ -4,9 +4,10 @@ A discrete latent becomes an index, so that `mu[z]` is `mu[k]` under class k. Wh
 entry, as in `[-1, 1][z] * m`, the line is written out once for each of its values.
 """
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import sympy
 from sympy import Add, Expr, Mul, S
@@ -37,6 +38,7 @@ from emdsl.model.laws import Cases, Law, Point, index_over
 When = tuple[tuple[Index, int], ...]
 FIRST = Array("first", "data", 0, 1, Look("first"))[ROW]  # whether a row opens its chain
 SMALL = 8  # a class used as a number is written out if it has no more values than this
+FEW_CASES = 16  # likewise for the joint values of classes whose effects add up
 
 
 @dataclass(frozen=True)
@@ -255,7 +257,10 @@ class _Builder:
     def _must_unroll(self, expr: Expr) -> set[Index]:
         """The indices that do more than choose an entry of an array."""
         found: set[Index] = set()
+        numbers: set[Index] = set()  # classes that only stand for a number
+        sums: list[Expr] = []
 
+        @cache
         def visit(node: Expr) -> None:
             if isinstance(node, Ref):
                 for position in node.indices:
@@ -263,14 +268,26 @@ class _Builder:
                         found.update(free(position))
             elif isinstance(node, Index):
                 if node.kind == "class" and (self.model.known_size(node.size) or SMALL + 1) <= SMALL:
-                    found.add(node)
+                    numbers.add(node)
             elif not isinstance(node, Require):
-                found.update(free(node.args[0]) if isinstance(node, Pick) else ())
+                if isinstance(node, Pick):
+                    (numbers if _lists_numbers(node) else found).update(free(node.args[0]))
+                if isinstance(node, Add):
+                    sums.append(node)
                 for child in node.args[: node.scope] if isinstance(node, Binder) else node.args:
                     visit(child)
 
         visit(expr)
-        return found - {ROW, GROUP}
+        return (found | numbers - self._added_up(sums, numbers)) - {ROW, GROUP}
+
+    def _added_up(self, sums: list[Expr], classes: set[Index]) -> set[Index]:
+        """Classes whose effects add up, as in b1 z1 + b2 z2 + ..., gain nothing from being written out."""
+        found: set[Index] = set()
+        for terms in sums:
+            alone = {index for term in terms.args if len(own := free(term) & classes) == 1 for index in own}
+            if len(alone) > 1 and math.prod(self.model.known_size(index.size) or 1 for index in alone) > FEW_CASES:
+                found |= alone
+        return found
 
     def _fold(self, expr: Expr) -> Expr:
         """Work out the positions that have become constant, such as `seen_as[3]`."""
@@ -285,6 +302,12 @@ class _Builder:
             return Pick(settled(node.args[0]), *node.args[1:]) if isinstance(node, Pick) else node
 
         return rewrite(expr, rule)
+
+
+def _lists_numbers(pick: Pick) -> bool:
+    """Whether a class picks from a list such as [-1, 1]."""
+    position, *items = pick.args
+    return isinstance(position, Index) and position.kind == "class" and all(item.is_number for item in items)
 
 
 def _positions(expr: Expr) -> Iterator[Expr]:

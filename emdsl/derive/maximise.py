@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from sympy import Add, Expr, Mul, S
+from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import curvature, degree, derivative
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import all_indices, free, holds, rename, substitute, summands, walk
-from emdsl.algebra.nodes import Delta, Log
-from emdsl.algebra.symbols import Array, Index, Ref, size_symbol
+from emdsl.algebra.nodes import Log
+from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import rules
 from emdsl.derive.statistics import Expectation, Summand
-from emdsl.derive.updates import Derivatives, Formula, NoFormula, Root, System, Update
+from emdsl.derive.updates import DIRECTIONS, Derivatives, Formula, NoFormula, Redundant, Root, System, Update
 from emdsl.errors import ModelError
 from emdsl.model import limits
 from emdsl.model.ir import Model, Parameter
@@ -37,8 +37,12 @@ def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) 
                 intercepts.append(rules.intercept(q, target))
                 q = [summand for summand in q if not rules.touches(summand, target)]
                 targets[array].remove(target)
+    redundant = []
     for param in params:
-        _check_identified(param, targets[param.array], q, intercepts)
+        for target in list(targets[param.array]):
+            if not any(rules.touches(summand, target) for summand in q):
+                redundant.append(_redundant(param, target, intercepts))
+                targets[param.array].remove(target)
 
     updates: list[Update] = []
     left = [param for param in params if targets[param.array]]
@@ -62,7 +66,7 @@ def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) 
     for block in _connected(expectation.tangled, [*expectation.on_rows, *priors]):
         reason = "it does not separate from the data, so no statistics sum up the rows"
         updates.append(_system(model, block, priors, reason, expectation.on_rows))
-    return tuple(updates)
+    return (*redundant, *updates)
 
 
 def _also_unexpanded(
@@ -88,7 +92,8 @@ def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Sum
         )
     fixed = sorted({p for ref in seen for p, index in enumerate(ref.indices) if index.is_Integer})
     sizes = [model.known_size(general[p].size) or limits.MAX_CASES + 1 for p in fixed]
-    if param.domain.kind != "interval" or math.prod(sizes) > limits.MAX_CASES:
+    within = len(general) - (2 if param.domain.kind == "covariance" else 0)  # a matrix is found as a whole
+    if param.domain.kind == "simplex" or max(fixed, default=-1) >= within or math.prod(sizes) > limits.MAX_CASES:
         return q, [array[general]]
 
     def written_out(summand: Summand) -> list[Summand]:
@@ -106,17 +111,13 @@ def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Sum
     return [part for summand in q for part in written_out(summand)], targets
 
 
-def _check_identified(param: Parameter, targets: list[Ref], q: list[Summand], intercepts: list[Formula]) -> None:
-    for target in targets:
-        if not any(rules.touches(summand, target) for summand in q):
-            rivals = [
-                update.target.array.name for update in intercepts if rules.touches(Summand((), update.value), target)
-            ]
-            if rivals:
-                cause = f"{param.name} cannot be told apart from {rivals[0]}: only their combination matters"
-                raise ModelError(param.span, cause, "Remove one of them.")
-            entry = target if any(index.is_Integer for index in target.indices) else param.name
-            raise ModelError(param.span, f"the likelihood does not depend on {entry}", "Use it, or remove it.")
+def _redundant(param: Parameter, target: Ref, intercepts: list[Formula]) -> Redundant:
+    """For a target that has no term of Q left, once the intercepts have made their squares zero."""
+    for update in intercepts:
+        if rules.touches(Summand((), update.value), target):
+            return Redundant(target, target, S.Zero, S.Zero, update.target)
+    entry = target if any(index.is_Integer for index in target.indices) else param.name
+    raise ModelError(param.span, f"the likelihood does not depend on {entry}", "Use it, or remove it.")
 
 
 def _connected(
@@ -207,7 +208,7 @@ def _system(
     settled, by_row = (Add(*(for_each(summand, batch) for summand in terms)) for terms in (q, on_rows))
 
     taken = all_indices(settled, by_row, *entries)
-    a = Index("a", size_symbol("#directions")).fresh(taken)
+    a = Index("a", DIRECTIONS).fresh(taken)
     b = Index("b", a.size).fresh(taken)
     directions = {array: Array(f"along_{array.name}", "direction") for array in block}
 
@@ -217,15 +218,6 @@ def _system(
             value, slope, curvature(slope, block, lambda ref: directions[ref.array][(*ref.indices, b)], a, b)
         )
 
-    def equation(entry: Ref) -> tuple[Ref, Expr]:
-        own = entry.indices[len(batch) :]
-        spare = [Index(f"#{at}", index.size) for at, index in enumerate(own)]
-        slope = derivative(
-            settled + by_row, [entry.array], lambda ref: Mul(*map(Delta, ref.indices[len(batch) :], spare))
-        )
-        return entry.array[(*batch, *own)], rename(slope, dict(zip(spare, own)))
-
-    equations = list(map(equation, entries))
     return System(
         tuple(block),
         tuple(directions.values()),
@@ -234,6 +226,6 @@ def _system(
         derivatives(settled),
         derivatives(by_row) if on_rows else None,
         settled + by_row,
-        tuple(equation for equation in equations if equation[1] != S.Zero),
+        tuple(entries),
         reason,
     )

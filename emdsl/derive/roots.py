@@ -1,17 +1,25 @@
 """Solving slope = 0 for one number, by looking at the degree first. sympy's `solve` can run for ever."""
 
 import math
+from functools import cache
 
 import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.identities import sign
+from emdsl.algebra.indices import refs, walk
+from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Log, LogBessel, Logistic, Polygamma, Sign
+from emdsl.algebra.polynomials import TooLarge, collected, expanded_terms, numerator_in
 from emdsl.algebra.symbols import Ref
 from emdsl.derive.updates import Angle, Formula, NoFormula, Root
 
-MAX_OPERATIONS = 600
+MAX_LENGTH = 1500  # parts of a slope
 MAX_DENOMINATORS = 6
+MAX_TERMS = 60  # of an equation that is multiplied out
+MAX_SYMBOLS = 10  # likewise
+MAX_FACTORED = 12  # the degree of a polynomial that is factored
+MAX_WAVE = 1000  # terms of a cosine wave, which is only multiplied out
 
 
 class _Frozen:
@@ -19,23 +27,30 @@ class _Frozen:
 
     def __init__(self, unknown: Ref) -> None:
         self.unknown = unknown
+        self.freeze = cache(self._freeze)
         self.parts: dict[Expr, sympy.Symbol] = {}
 
-    def freeze(self, expr: Expr) -> Expr:
+    def _freeze(self, expr: Expr) -> Expr:
         if expr.is_Rational or expr == self.unknown:
             return expr
-        if expr.has(self.unknown) or isinstance(expr, Mul) or isinstance(expr, Pow) and expr.exp.is_Integer:
+        if self.unknown in refs(expr) or isinstance(expr, Mul) or isinstance(expr, Pow) and expr.exp.is_Integer:
             return expr.func(*map(self.freeze, expr.args))
-        return self.parts.setdefault(expr, sympy.Symbol(f"c{len(self.parts):03}", real=True))
+        return self.stand_in(expr)
+
+    def stand_in(self, part: Expr) -> Expr:
+        if part.is_Rational:
+            return part
+        return self.parts.setdefault(self.thaw(part), sympy.Symbol(f"c{len(self.parts):03}", real=True))
 
     def thaw(self, expr: Expr) -> Expr:
-        return expr.xreplace({symbol: part for part, symbol in self.parts.items()})
+        parts = {symbol: part for part, symbol in self.parts.items()}
+        return expr if parts.keys().isdisjoint(walk(expr)) else expr.xreplace(parts)
 
 
 def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
     frozen = _Frozen(target)
     plain = frozen.freeze(slope)
-    if sympy.count_ops(plain) > MAX_OPERATIONS:
+    if length(plain) > MAX_LENGTH:
         raise NoFormula("the equation has too many different terms")
     if plain.has(sympy.cos, sympy.sin):
         return _angle(target, terms, slope, plain, frozen)
@@ -45,8 +60,12 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
     denominators = {p.base for p in rational.atoms(Pow) if p.exp.is_negative and p.base.has(t, target)}
     if len(denominators) > MAX_DENOMINATORS:
         raise NoFormula("clearing its fractions gives a polynomial of high degree")
+    try:
+        rational = _manageable(rational, t, variable, frozen)
+    except TooLarge:
+        raise NoFormula("clearing its fractions gives a polynomial of high degree") from None
     numerator, denominator = sympy.fraction(sympy.cancel(rational))
-    number, factors = sympy.factor_list(numerator)
+    number, factors = _factors(numerator, t)
     roots = [(f, n) for f, n in factors if f.has(t, target) and f not in (t, target)]
     equation = Mul(*(f for f, _ in roots))
     if equation.has(target) or not equation.has(t):
@@ -57,7 +76,9 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
     degree = len(coefficients) - 1
     shown = frozen.thaw(sympy.collect(sympy.expand(equation), t).xreplace({t: variable}))
     rejected, why, quadratic = None, "", ()
-    if not any(coefficients[1:-1]) and (degree == 1 or sign(variable) > 0 or degree == 2 and _is_odd(plain, target)):
+    if not any(coefficients[1:-1]) and (
+        degree == 1 or sign(variable) > 0 or degree == 2 and _is_odd(rational, t, variable)
+    ):
         root = frozen.thaw(sympy.factor(-coefficients[-1] / coefficients[0])) ** sympy.Rational(1, degree)
         if degree % 2 == 0:
             rejected, why = -root, "it is outside the domain" if sign(variable) > 0 else "it gives the same density"
@@ -77,8 +98,37 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
     return Root(target, _invert(variable, target, root), terms, slope, shown, variable, quadratic, rejected, why)
 
 
-def _is_odd(expr: Expr, x: Ref) -> bool:
-    return sympy.cancel(expr + expr.xreplace({x: -x})) == 0
+def _manageable(rational: Expr, t: sympy.Symbol, variable: Expr, frozen: _Frozen) -> Expr:
+    """The slope in a form that sympy can factor, which takes a time exponential in the number of symbols."""
+    # Most equations that have no formula show it when numbers stand for their coefficients, which is quick.
+    powers = numerator_in(rational, t)
+    if len(powers) > 2 and powers[-1] - powers[0] > 2:
+        if frozen.unknown in refs(rational):
+            raise NoFormula(_mixture(frozen.unknown, variable))
+        raise NoFormula(f"it is a polynomial equation of degree {powers[-1] - powers[0]}")
+    if not _is_small(rational):
+        rational = collected(rational, {t, frozen.unknown}, frozen.stand_in)
+    if not _is_small(rational):
+        raise NoFormula("the equation has too many different terms")
+    return rational
+
+
+def _is_small(expr: Expr) -> bool:
+    return expanded_terms(expr) <= MAX_TERMS and len(expr.free_symbols) <= MAX_SYMBOLS
+
+
+def _factors(numerator: Expr, t: sympy.Symbol) -> tuple[Expr, list[tuple[Expr, int]]]:
+    """Of a polynomial of high degree, only the power of t in front is split off."""
+    polynomial = sympy.Poly(numerator, t)
+    if polynomial.degree() <= MAX_FACTORED:
+        return sympy.factor_list(numerator)
+    (power,), rest = polynomial.terms_gcd()
+    return S.One, [(t, power), (rest.as_expr(), 1)]
+
+
+def _is_odd(slope: Expr, t: sympy.Symbol, variable: Expr) -> bool:
+    """Whether the slope is an odd function of the unknown itself."""
+    return isinstance(variable, Ref) and sympy.cancel(slope + slope.xreplace({t: -t})) == 0
 
 
 def _rational(slope: Expr, x: Ref, t: sympy.Symbol) -> tuple[Expr, Expr]:
@@ -136,13 +186,16 @@ def _invert(variable: Expr, x: Ref, value: Expr) -> Expr:
 
 def _angle(target: Ref, terms: Expr, slope: Expr, plain: Expr, frozen: _Frozen) -> Angle:
     c, s = sympy.symbols("cosine sine")
-    wave = sympy.expand(plain.xreplace({sympy.cos(target): c, sympy.sin(target): s}))
+    wave = plain.xreplace({sympy.cos(target): c, sympy.sin(target): s})
+    if target in refs(wave) or expanded_terms(wave) > MAX_WAVE:
+        raise NoFormula("the equation is transcendental")
+    wave = sympy.expand(wave)
     across, up = -wave.coeff(s), wave.coeff(c)
-    if wave.has(target) or sympy.expand(wave + across * s - up * c) != 0 or (across + up).has(c, s):
+    if sympy.expand(wave + across * s - up * c) != 0 or (across + up).has(c, s):
         raise NoFormula("the equation is transcendental")
     if target.array.high - target.array.low < 2 * math.pi - 1e-9:
         raise NoFormula("the domain is less than a full turn")
-    common = sympy.gcd(across, up)
-    scale = common if sign(frozen.thaw(common)) > 0 else S.One
-    angle = sympy.atan2(*(frozen.thaw(sympy.cancel(side / scale)) for side in (up, across)), evaluate=False)
+    if _is_small(across + up) and sign(frozen.thaw(common := sympy.gcd(across, up))) > 0:
+        across, up = sympy.cancel(across / common), sympy.cancel(up / common)
+    angle = sympy.atan2(frozen.thaw(up), frozen.thaw(across), evaluate=False)
     return Angle(target, angle, terms, slope)

@@ -178,7 +178,7 @@ def _without_common_factor(matrix: Expr, vector: Expr, axes: set[Index]) -> tupl
 def covariance(q: Sequence[Summand], target: Ref) -> Covariance:
     """Maximises a log|S| + tr(B S^-1) over S, or a log|P| + tr(B P) over P."""
     array, (*batch, i, j) = target.array, target.indices
-    terms = Add(*(term.value for term in _for_each(q, target, range(len(batch)))))
+    terms = Add(*(term.value for term in _for_each(q, target, _running(target)[:-2])))
     log_det, inverse = Array("#logdet", "param"), Array("#inverse", "param")
 
     def marked(node: Expr) -> Expr:

@@ -15,6 +15,7 @@ from emdsl.algebra.indices import arrays, free, total
 from emdsl.algebra.nodes import Form
 from emdsl.algebra.separate import Test, combine, separate
 from emdsl.algebra.symbols import Index
+from emdsl.algebra.vectors import LONG_SUM, as_lists
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,18 @@ def as_square(expr: Expr, is_data: Test, is_param: Test, taken: set[Index]) -> S
             if len(along) > 1:
                 return piece.value
             features.append(Feature(value, coefficient, next(iter(along), None), bool(shared)))
+    features = _gathered(features, expr, *taken)
     if response != 0:
         sign = -1 if all(term.could_extract_minus_sign() for term in Add.make_args(response)) else 1
         features.insert(0, Feature(sign * response, S.One * sign, next(iter(free(response) & set(axes)), None), False))
     return Square(tuple(features), offset, metric, axes)
+
+
+def _gathered(features: list[Feature], *beside: Expr) -> list[Feature]:
+    """Many scalar features as one vector, since each pair of features has a scatter of its own."""
+    scalars = [feature for feature in features if not feature.axis]
+    if len(scalars) < LONG_SUM:
+        return features
+    scalars.sort(key=lambda feature: (len(str(feature.coefficient)), str(feature.coefficient)))  # b2 before b10
+    values, coefficients, axis = as_lists([f.value for f in scalars], [f.coefficient for f in scalars], *beside)
+    return [*(feature for feature in features if feature.axis), Feature(values, coefficients, axis, True)]

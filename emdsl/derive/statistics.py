@@ -66,9 +66,9 @@ class Expectation:
     on_rows: tuple[Summand, ...]  # their terms of Q, still as sums over rows
     residuals: tuple[Residuals, ...]
 
-    @property
+    @cached_property
     def q_unexpanded(self) -> list[Summand]:
-        expansions = [summand for square in self.residuals for summand in square.expansion]
+        expansions = {summand for square in self.residuals for summand in square.expansion}
         return [summand for summand in self.q if summand not in expansions] + [square.term for square in self.residuals]
 
 

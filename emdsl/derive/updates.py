@@ -1,10 +1,16 @@
 """The kinds of update in an M-step, each with the steps that led to it."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from sympy import Expr
+from sympy import Expr, Mul
 
-from emdsl.algebra.symbols import Array, Index, Ref
+from emdsl.algebra.calculus import derivative
+from emdsl.algebra.indices import rename
+from emdsl.algebra.nodes import Delta
+from emdsl.algebra.symbols import Array, Index, Ref, size_symbol
+
+DIRECTIONS = size_symbol("#directions")  # how many there are, in Newton's method
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,13 @@ class Proportions(Formula):
 @dataclass(frozen=True)
 class Intercept(Formula):
     """The target sits in one square alone, and can make it zero whatever the other parameters are."""
+
+
+@dataclass(frozen=True)
+class Redundant(Formula):
+    """The intercept `rival` makes up for any change in the target, which therefore keeps its value."""
+
+    rival: Ref
 
 
 @dataclass(frozen=True)
@@ -91,9 +104,21 @@ class System:
     settled: Derivatives  # the part that needs only statistics
     on_rows: Derivatives | None
     terms: Expr
-    equations: tuple[tuple[Ref, Expr], ...]
+    entries: tuple[Ref, ...]  # a general one of each array
     reason: str  # why there is no formula; empty if Q is quadratic, so that one step is exact
     profiled: tuple[Formula, ...] = ()  # updates that were substituted into Q first
+
+    @cached_property
+    def equations(self) -> tuple[tuple[Ref, Expr], ...]:
+        """Each entry with the derivative by it. Only print needs these."""
+        return tuple(equation for equation in map(self._equation, self.entries) if equation[1] != 0)
+
+    def _equation(self, entry: Ref) -> tuple[Ref, Expr]:
+        shared = len(self.batch)
+        own = entry.indices[shared:]
+        spare = [Index(f"#{at}", index.size) for at, index in enumerate(own)]
+        slope = derivative(self.terms, [entry.array], lambda ref: Mul(*map(Delta, ref.indices[shared:], spare)))
+        return entry.array[(*self.batch, *own)], rename(slope, dict(zip(spare, own)))
 
 
 Update = Formula | System

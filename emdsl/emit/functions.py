@@ -21,6 +21,7 @@ from emdsl.emit.tensors import Axes, Value
 from emdsl.model.ir import Domain
 
 Describe = Callable[[object], str]  # a formula in words, for a comment
+Early = Sequence[tuple[str, dict[str, Node]]]  # conditions, each with what is returned at once if it holds
 
 
 class Functions:
@@ -41,12 +42,12 @@ class Functions:
         self.scope = Scope(self.derivation, self.new_names(), self.readers)
         self.graph, self.tensors, self.lower = self.scope.graph, self.scope.tensors, Lowering(self.scope)
 
-    def _flat(self, signature: str, purpose: str, results: dict[str, Node] | Node, early: dict | None = None) -> str:
+    def _flat(self, signature: str, purpose: str, results: dict[str, Node] | Node, early: Early = ()) -> str:
         wanted = [results] if isinstance(results, Node) else list(results.values())
-        printer = Printer(self.graph, [*wanted, *(early or {}).values()])
+        printer = Printer(self.graph, [*wanted, *(node for _, found in early for node in found.values())])
         lines = [f"def {signature}:", f'    """{purpose}"""']
-        if early:
-            lines += [*printer.statements(early.values(), 4), "    if along is None:", *printer.returning(early, 8)]
+        for condition, found in early:
+            lines += [*printer.statements(found.values(), 4), f"    if {condition}:", *printer.returning(found, 8)]
         self.from_posterior |= self.scope.from_posterior
         self.row_shapes |= self.tensors.row_shapes
         return "\n".join([*lines, *printer.statements(wanted, 4), *printer.returning(results, 4)])
@@ -173,6 +174,8 @@ class Functions:
         self._begin()
         graph, scope = self.graph, self.scope
         for update in self.derivation.updates:
+            if isinstance(update, updates.Redundant):
+                continue
             graph.heading = self.describe(update)
             if isinstance(update, updates.System):
                 domains = {
@@ -208,9 +211,9 @@ class Functions:
         if isinstance(update, updates.Linear):
             batch = [axis for axis in old.axes if axis != update.axis]
             matrix = lower.at(update.matrix, (*batch, update.axis, update.other))
-            value = Value(
-                graph.call("solve", matrix, lower.at(update.vector, (*batch, update.axis))), (*batch, update.axis)
-            )
+            axes = (*batch, update.axis)
+            start = self.tensors.arranged(old, axes)
+            value = Value(graph.call("solve_from", start, matrix, lower.at(update.vector, axes)), axes)
         elif isinstance(update, updates.Root) and update.coefficients:
             value = lower.call("falling_root", *update.coefficients)
         else:
@@ -252,19 +255,26 @@ class Functions:
             ):
                 node = self.lower.at(expr, (*system.batch, *axes))
                 results[key] = self.graph.named(node, self.scope.names.fresh(key))
-            signature, what = f"{name}(stats, sizes, params, along)", "The terms of Q"
+            signature, what = f"{name}(stats, sizes, params, along, curved=True)", "The terms of Q"
             if part is system.on_rows:
-                signature, what = f"{name}_rows(rows, posterior, sizes, params, along)", "For one block, the terms of Q"
+                signature, what = (
+                    f"{name}_rows(rows, posterior, sizes, params, along, curved)",
+                    "For one block, the terms of Q",
+                )
             elif system.on_rows and part.value == 0:
                 continue
             elif system.on_rows:
                 signature = signature.replace("(", "_rest(")
             purpose = f"{what} for Newton's method, with their derivatives along the directions given."
-            written.append(self._flat(signature, purpose, results, {"value": results["value"]}))
+            early = [("along is None", {"value": results["value"]}), ("not curved", {"slope": results["slope"]})]
+            written.append(self._flat(signature, purpose, results, early))
         if system.on_rows:
-            result = f"sweep({name}_rows, params, along)"
-            result = result if system.settled.value == 0 else f"add({result}, {name}_rest(stats, sizes, params, along))"
-            written.append(f"def {name}(stats, sizes, sweep, params, along):\n    return {result}")
+            result = f"sweep({name}_rows, params, along, curved)"
+            lines = [f"def {name}(stats, sizes, sweep, params, along, curved=True):"]
+            if system.settled.value != 0:
+                lines.append(f"    rest = {name}_rest(stats, sizes, params, along, curved)")
+                result = f"add({result}, rest)"
+            written.append("\n".join([*lines, f"    return {result}"]))
         return written
 
     def log_prior(self) -> str:
@@ -331,8 +341,9 @@ def _read_moment(moments: Moments, field: str, position: int, ref: Ref, scope: S
     kept = [*levels, *(index for index in batch if any(index in free(expr) for expr in varies))]
     slots = [":" if index in kept else "0" for index in (*levels, *batch)]
     slots += [":" if feature.axis else "0" for feature in features] + ["0"] * (field == "means")
+    attribute = "resolved" if field == "scatters" and len(moments.features) > 1 else field
     heading, graph.heading = graph.heading, ""
-    node = graph.suffix(scope.read("stats", moments.name, moments.name), f".{field}[{position}]")
+    node = graph.suffix(scope.read("stats", moments.name, moments.name), f".{attribute}[{position}]")
     node = graph.suffix(node, f"[{', '.join(slots)}]") if "0" in slots else node
     node = scope.tensors.filled(Value(node, (*kept, *ref.indices[len(moments.batch) :])), ref.indices)
     node = graph.named(node, scope.names.fresh(ref.array.name), shape_note([index.size for index in ref.indices]))

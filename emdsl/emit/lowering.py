@@ -8,10 +8,13 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.indices import arrays, free, opened, rename
+from emdsl.algebra.indices import arrays, free, opened, rename, total, unnest
+from emdsl.algebra.length import in_order
 from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.symbols import GROUP, ROW, Index, Ref
+from emdsl.algebra.vectors import LONG_SUM, as_lists
 from emdsl.derive.statistics import slug
+from emdsl.derive.updates import DIRECTIONS
 from emdsl.emit.graph import Node
 from emdsl.emit.scope import Scope
 from emdsl.emit.tensors import Value, bulk, subscripts
@@ -103,6 +106,8 @@ class Lowering:
                 return self._where(expr.args[0], self(expr.args[1]), "0.0")
             case nodes.Require():
                 return self._where(expr.args[0], Value(graph.literal("0.0")), "-np.inf")
+            case nodes.Bracket():
+                return self(expr.args[0])
             case nodes.Softplus():
                 return self.call("np.logaddexp", S.Zero, expr.args[0])
             case nodes.Polygamma() if expr.args[0] == 0:
@@ -141,16 +146,16 @@ class Lowering:
 
     def _sum(self, expr: Add) -> Value:
         """Small terms first, so that they are added once and not to every row."""
-        terms = [(term.could_extract_minus_sign(), term) for term in expr.as_ordered_terms()]
+        terms = [(term.could_extract_minus_sign(), term) for term in _with_dot_product(in_order(expr, Add))]
         signed = [(minus, self(-term if minus else term)) for minus, term in terms]
         signed.sort(key=lambda pair: (pair[1].node.on_rows, bulk(pair[1].axes)))
-        minus, total = signed[0]
+        minus, result = signed[0]
         for negative, value in signed[1:]:
             if minus and not negative:
-                minus, total = False, self.tensors.binary(value, "-", total)
+                minus, result = False, self.tensors.binary(value, "-", result)
             else:
-                total = self.tensors.binary(total, "+" if minus == negative else "-", value)
-        return self.tensors.each(self.graph.negated, total) if minus else total
+                result = self.tensors.binary(result, "+" if minus == negative else "-", value)
+        return self.tensors.each(self.graph.negated, result) if minus else result
 
     def product(self, expr: Expr, summed: Sequence[Index] = (), more: Sequence[Value] = ()) -> Value:
         number, rest = factors_of(expr)
@@ -167,7 +172,8 @@ class Lowering:
     def _rows(self, body: Expr, keep: Sequence[Index]) -> Value:
         graph, weight = self.graph, [self.scope.weight]
         if not keep:
-            return self.scope.total_of(body, self.indexed) or self.product(body, [ROW], weight)
+            summed, body = _with_matrix_sums(body)
+            return self.scope.total_of(body, self.indexed) or self.product(body, [*summed, ROW], weight)
         terms = self.product(body, (), weight)
         rest = [axis for axis in terms.axes if axis != ROW]
         node = self.tensors.arranged(terms, (*rest, ROW))
@@ -256,6 +262,26 @@ class Lowering:
         node = self.graph.call(kind, self.tensors.arranged(columns, (axis, ROW), exact=True))
         node.hint = kind.lower()
         return node
+
+
+def _with_matrix_sums(body: Expr) -> tuple[tuple[Index, ...], Expr]:
+    """A sum that would give each row a curvature matrix of its own is taken together with the sum over rows."""
+    for factor in Mul.make_args(body):
+        if isinstance(factor, nodes.Over) and sum(index.size == DIRECTIONS for index in free(factor)) == 2:
+            summed, inside = unnest(factor, free(body))
+            return summed, body / factor * inside
+    return (), body
+
+
+def _with_dot_product(terms: Sequence[Expr]) -> Sequence[Expr]:
+    """The terms of a sum, with those that are a coefficient times a column as one, if they are many."""
+    columns = {term: Mul(*(f for f in Mul.make_args(term) if ROW in free(f))) for term in terms}
+    products = [term for term, column in columns.items() if free(column) == {ROW} and free(term / column)]
+    products = [term for term in products if not any(index.follows_row for index in free(term))]
+    if len(products) < LONG_SUM:
+        return terms
+    left, right, index = as_lists([term / columns[term] for term in products], [columns[term] for term in products])
+    return [*(term for term in terms if term not in products), total(left * right, index)]
 
 
 def _hint(expr: Expr) -> str:

@@ -15,7 +15,8 @@ from emdsl.errors import printable
 from emdsl.model.ir import Model
 
 OWN_NAMES = (
-    "np special params stats sizes rows along posterior sweep block summarise e_step m_step log_prior score latents fit"
+    "np special params stats sizes rows along curved posterior sweep block summarise "
+    "e_step m_step log_prior score latents fit"
 )
 
 

@@ -13,6 +13,7 @@ from emdsl.emit.graph import Graph, Node
 
 Axes = tuple[Index, ...]
 TYPICAL_SIZE = {"class": 4, "lookup": 20, "plain": 8, "group": 300, "row": 2000}
+MANY_FACTORS = 8  # the search for the cheapest order takes a time cubic in their number
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,8 @@ class Tensors:
             left, right = (factors[i] for i in pair)
             return left.node.on_rows or right.node.on_rows, bulk(self.common_axes([left, right]))
 
+        if len(factors) > MANY_FACTORS:
+            factors = self._alike_together(factors)
         while len(factors) > 1:
             pairs = list(itertools.combinations(range(len(factors)), 2))
             # A factor that is not summed over waits for the sum, which is smaller than its terms.
@@ -124,6 +127,14 @@ class Tensors:
             factors[i] = self._pair(factors[i], factors[j], set(indices) - waiting)
             del factors[j]
         return self.plain(self.summed(factors[0], indices))
+
+    def _alike_together(self, factors: Sequence[Value]) -> list[Value]:
+        """Factors with the same axes, multiplied. No order is cheaper for them, so none is sought."""
+        products: dict[tuple, Value] = {}
+        for factor in factors:
+            key = (factor.node.on_rows, frozenset(factor.axes))
+            products[key] = self._pair(products[key], factor, set()) if key in products else factor
+        return list(products.values())
 
     def _pair(self, left: Value, right: Value, indices: set[Index]) -> Value:
         if ROW in (*left.axes, *right.axes):

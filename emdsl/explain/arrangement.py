@@ -4,7 +4,8 @@ from sympy import Add, Expr, Mul, Pow
 
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import arrays, free, refs
-from emdsl.algebra.symbols import Ref
+from emdsl.algebra.length import spelling
+from emdsl.algebra.symbols import Ref, remembered
 from emdsl.explain.symbols import (
     GAP,
     MINUS,
@@ -37,33 +38,42 @@ def is_linear(factor: Expr) -> bool:
     )
 
 
+@remembered
 def reading_order(term: Expr) -> tuple:
     """Data before parameters, as in x - mu; short terms before sums."""
     has_sum = term.has(nodes.Over, nodes.Rows, nodes.Form)
     is_column = isinstance(bare := term.as_coeff_Mul()[1], Ref) and bare.array.role == "data"
-    return has_sum, not is_column, not arrays(term, "param", "statistic"), len(refs(term)), len(str(bare)), str(bare)
+    return (
+        has_sum,
+        not is_column,
+        not arrays(term, "param", "statistic"),
+        len(refs(term)),
+        len(spelling(bare)),
+        spelling(bare),
+    )
 
 
+@remembered
 def place_in_product(factor: Expr) -> tuple:
     if isinstance(factor, Pow) and not isinstance(factor.base, Add):
-        return (4 if factor.exp.free_symbols else place_in_product(factor.base)[0], len(refs(factor)), str(factor))
+        return (4 if factor.exp.free_symbols else place_in_product(factor.base)[0], len(refs(factor)), spelling(factor))
     if isinstance(factor, Ref):
         look = factor.array.look
         place = 6 if look and look.is_log else 2.5 if look and (look.expects is not None or look.accent) else None
         return (
             place or {"const": 0, "size": 0, "posterior": 1, "statistic": 1, "param": 2}.get(factor.array.role, 3),
             0,
-            str(factor),
+            spelling(factor),
         )
     if isinstance(factor, nodes.Rows) and factor.args[0] == 1:
-        return 1, 0, str(factor)
+        return 1, 0, spelling(factor)
     kinds = [(nodes.Condition, 1.5), (nodes.Over | nodes.Rows, 8), (nodes.Form, 7), (Add | Pow, 5)]
     return (
         0
         if factor.is_number and factor.is_Atom
         else next((place for kind, place in kinds if isinstance(factor, kind)), 6),
         0,
-        str(factor),
+        spelling(factor),
     )
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+from emdsl.algebra.length import length
 from emdsl.derive.conjugate import NotConjugate
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.statistics import Moments
 from emdsl.derive.steps import Definition
 from emdsl.derive.updates import Formula, System
-from emdsl.errors import ModelError
+from emdsl.errors import ModelError, listing
+from emdsl.explain.abridging import LONGEST
 from emdsl.explain.e_step import defined
 from emdsl.explain.m_step import MStep
 from emdsl.explain.notation import Notation
@@ -20,6 +22,8 @@ def describer(derivation: Derivation) -> Callable[[object], str]:
     m_step = MStep(derivation, show)
 
     def describe(part: object) -> str:
+        if _length(part) > LONGEST:
+            return _in_words(part)
         if isinstance(part, Definition):
             return written(defined(show, part))
         if isinstance(part, Moments):
@@ -30,10 +34,27 @@ def describer(derivation: Derivation) -> Callable[[object], str]:
         if isinstance(part, Formula):
             return written(m_step.assignment(part))
         assert isinstance(part, System)
-        how = "by Newton's method" if part.reason else "exactly, as the equations are linear"
-        return "\n".join([f"Solved {how}:", *map(written, m_step.equations(part))])
+        return "\n".join([f"Solved {_method(part)}:", *map(written, m_step.equations(part))])
 
     return describe
+
+
+def _length(part: object) -> int:
+    if isinstance(part, System):
+        return length(part.terms) * len(part.arrays)
+    return length(part.value) if isinstance(part, Definition | Formula) else 0
+
+
+def _in_words(part: object) -> str:
+    if isinstance(part, Definition):
+        return f"{part.ref.array.name}, whose formula is too long for a comment."
+    assert isinstance(part, Formula | System)
+    names = listing(array.name for array in part.arrays)
+    return f"Solved {_method(part)}: {names}." if isinstance(part, System) else f"The update of {names}."
+
+
+def _method(system: System) -> str:
+    return "by Newton's method" if system.reason else "exactly, as the equations are linear"
 
 
 def obstacle(model: Model, blocked: NotConjugate) -> ModelError:

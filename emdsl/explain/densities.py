@@ -5,6 +5,7 @@ from sympy import Add, Expr, Mul
 
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import arrays
+from emdsl.algebra.length import spelling
 from emdsl.algebra.symbols import Ref
 from emdsl.explain.forms import under_one_sum
 from emdsl.explain.notation import Notation
@@ -49,7 +50,7 @@ def exponential(show: Notation, log: Expr) -> Math:
     divisors: list[Math] = []
     rest = []
     terms = Add.make_args(under_one_sum(log))
-    for term in sorted(terms, key=lambda term: (not arrays(term, "param"), len(str(term)), str(term))):
+    for term in sorted(terms, key=lambda term: (not arrays(term, "param"), len(spelling(term)), spelling(term))):
         logs = [factor for factor in Mul.make_args(term) if _is_log(factor)]
         if isinstance(term, nodes.Over | nodes.Rows) and any(map(_is_log, sympy.preorder_traversal(term))):
             signs = [

@@ -3,9 +3,10 @@
 from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.indices import arrays, free, holds, rename, rewrite, substitute, summands, total
+from emdsl.algebra.indices import arrays, free, holds, rename, rewrite, substitute, summands, total, walk
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
+from emdsl.algebra.vectors import LONG_SUM
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.statistics import Moments
 from emdsl.derive.steps import Definition
@@ -28,10 +29,13 @@ def collected(expr: Expr, array: Array) -> Expr:
         return total(collected(expr.body, array), *expr.bound)
     if expr.has(nodes.Binder):
         return Add(*(collected(term, array) for term in expr.args)) if isinstance(expr, Add) else expr
-    sums: dict[Expr, Expr] = {}
+    if not holds(expr, array):
+        return expr
+    parts: dict[Expr, list[Expr]] = {}
     for piece in separate(expr, lambda e: holds(e, array), lambda e: arrays(e) != (array,)):
         number, inner = (piece.inner * piece.mixed).as_coeff_Mul()
-        sums[inner] = sums.get(inner, S.Zero) + number * piece.outer
+        parts.setdefault(inner, []).append(number * piece.outer)
+    sums = {inner: Add(*outers) for inner, outers in parts.items()}
     falls = {
         inner
         for inner in sums
@@ -44,7 +48,8 @@ def under_one_sum(expr: Expr) -> Expr:
     """Sums over the same indices, joined. A sum along a list is written out."""
 
     def listed(node: Expr) -> Expr:
-        cases = by_case(node.body, node.bound[0]) if isinstance(node, nodes.Over) else []
+        is_short = isinstance(node, nodes.Over) and not _is_gathered(node.bound[0])
+        cases = by_case(node.body, node.bound[0]) if is_short else []
         return Add(*(total(case, *node.bound[1:]) for _, case in cases)) if cases else node
 
     expr = rewrite(expr, listed)
@@ -54,6 +59,10 @@ def under_one_sum(expr: Expr) -> Expr:
         bound = sums[0].bound if len(sums) == 1 and free(term).isdisjoint(sums[0].bound) else ()
         bodies.setdefault(bound, []).append(term / sums[0] * sums[0].body if bound else term)
     return Add(*(total(Add(*parts), *bound) for bound, parts in bodies.items()))
+
+
+def _is_gathered(index: Index) -> bool:
+    return bool(index.kind == "plain" and index.size.is_Integer and index.size >= LONG_SUM)
 
 
 def over_rows_once(expr: Expr) -> Expr:
@@ -151,5 +160,5 @@ class Statistics:
 
 def by_case(expr: Expr, index: Index) -> list[tuple[int, Expr]]:
     """The expression for each value of an index that picks from a list; nothing if it does not."""
-    picks = [node for node in expr.atoms(nodes.Pick) if node.args[0] == index]
+    picks = [node for node in walk(expr) if isinstance(node, nodes.Pick) and node.args[0] == index]
     return [(value, rename(expr, {index: value})) for value in range(1, len(picks[0].args))] if picks else []

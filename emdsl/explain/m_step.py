@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from sympy import Add, Expr
+from sympy import Add, Expr, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import arrays, total
 from emdsl.algebra.numbers import common_number, factors_of
-from emdsl.algebra.symbols import Index
+from emdsl.algebra.symbols import Index, Ref
 from emdsl.derive import updates
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.steps import Definition
@@ -35,6 +35,7 @@ from emdsl.explain.symbols import (
 )
 
 ZERO: Math = (Number("0"),)
+MANY_EQUATIONS = 8  # of a larger system, only the first few are printed
 
 
 class MStep:
@@ -102,8 +103,20 @@ class MStep:
                 else [self.show(entry) for entry, _ in update.equations]
             )
             yield Heading((join(names, COMMA),), 3)
+            if isinstance(update, updates.Redundant):
+                yield self._redundant(update)
+                continue
             yield from self._system(update) if isinstance(update, updates.System) else self._formula(update)
             yield from self._conditions(update)
+
+    def _redundant(self, update: updates.Redundant) -> Block:
+        return say(
+            "Any change in {} can be made up for by {}, so the data cannot tell them apart. "
+            "{} keeps its value, and the maximum is reached all the same.",
+            self._target(update),
+            self.show(update.rival),
+            self._target(update),
+        )
 
     def axes(self, update: updates.Formula) -> tuple[Index, ...]:
         if isinstance(update, updates.Covariance):
@@ -132,14 +145,20 @@ class MStep:
                 shown.append(self.statistics.update(update))
                 lines.append(self.assignment(update))
                 continue
-            shown += [self.statistics.written_out(slope) for _, slope in update.equations]
+            shown.append(self.statistics.written_out(update.terms) if _unprinted(update) else S.Zero)
+            shown += [self.statistics.written_out(slope) for _, slope in _printed(update)]
             lines += self.equations(update)
         return self.statistics.needed_by(*shown), lines
 
     def equations(self, system: updates.System) -> Iterator[Math]:
-        for entry, slope in system.equations:
+        for entry, slope in _printed(system):
             equation = related(self.show(self.statistics.written_out(_monic(forms.over_rows_once(slope)))), "=", ZERO)
             yield (*self.show(entry), Mark("  "), *word("solves"), Mark("  "), *equation)
+        yield from self._likewise(system)
+
+    def _likewise(self, system: updates.System) -> Iterator[Math]:
+        if entries := _unprinted(system):
+            yield (*word("and likewise for"), Mark(" "), *join(list(map(self.show, entries)), COMMA))
 
     def _by(self, target: Math, *values: Math) -> Math:
         return related((Fraction((Mark("∂"), *self.q), (Mark("∂"), *target)),), "=", *values)
@@ -259,8 +278,9 @@ class MStep:
         yield say("The terms that hold {} are", "them" if len(update.arrays) > 1 else "it")
         yield Display(show(forms.over_rows_once(plain(update.terms))))
         yield say("Set the derivatives to zero:" if len(update.equations) > 1 else "Set their derivative to zero:")
-        for entry, slope in update.equations:
+        for entry, slope in _printed(update):
             yield Display(self._by(show(entry), show(forms.over_rows_once(plain(slope))), ZERO))
+        yield from map(Display, self._likewise(update))
         if not update.reason:
             yield say(
                 "These equations are linear: they are the normal equations of weighted least squares. "
@@ -303,6 +323,14 @@ class MStep:
             yield say(
                 "This uses the new {}" + (", so it is a conditional maximum (ECM)." if mutual else "."), names(new)
             )
+
+
+def _printed(system: updates.System) -> tuple[tuple[Ref, Expr], ...]:
+    return system.equations if len(system.equations) <= MANY_EQUATIONS else system.equations[:3]
+
+
+def _unprinted(system: updates.System) -> list[Ref]:
+    return [entry for entry, _ in system.equations[len(_printed(system)) :]]
 
 
 def _bold(letter: str) -> Math:

@@ -11,6 +11,7 @@ from emdsl.algebra.indices import arrays, free, opened, refs, rename, unnest
 from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.symbols import GROUP, ROW, Index, Ref, ordered
 from emdsl.derive.joint import FIRST
+from emdsl.explain.abridging import Omitted, abridged
 from emdsl.explain.arrangement import divides, is_linear, is_sum, place_in_product, reading_order, side_by_side, tight
 from emdsl.explain.functions import condition, function, logarithm, normaliser_of, under_the_log
 from emdsl.explain.letters import Letters
@@ -55,8 +56,16 @@ class Notation:
     def __init__(self, model: Model) -> None:
         self.model, self.letters = model, Letters(model)
         self.plates = {variable.axis for variable in model.observed if variable.independent}
+        self.known: dict[tuple[Expr, Axis, Axis], Math] = {}
 
     def __call__(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
+        if (expr, row, column) not in self.known:
+            self.known[expr, row, column] = self._written(abridged(expr), row, column)
+        return self.known[expr, row, column]
+
+    def _written(self, expr: Expr, row: Axis, column: Axis) -> Math:
+        if isinstance(expr, Omitted):
+            return (Mark("…"),)
         own = free(expr)
         row, column = (axis if axis in own else None for axis in (row, column))
         if isinstance(expr, Add):
@@ -135,7 +144,7 @@ class Notation:
             return raised(fenced(self._sum(expr, column, None)), TRANSPOSED)
 
         def order(term: Expr) -> tuple:
-            return bool(factors_of(term)[0] < 0), bool(term.is_number), reading_order(term)
+            return isinstance(term, Omitted), bool(factors_of(term)[0] < 0), bool(term.is_number), reading_order(term)
 
         math: Math = ()
         for term in sorted(expr.args, key=order):
@@ -346,6 +355,8 @@ class Notation:
                 return (*listed[:-1], Script(listed[-1], self(expr.args[0])))
             case nodes.Condition():
                 return self.indicator(condition(self, expr))
+            case nodes.Bracket():
+                return self(expr.args[0])
             case nodes.Masked():
                 return self(Mul(*expr.args))
             case Expect():

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from sympy import Add, Expr, Mul, S
 
-from emdsl.algebra.indices import arrays, free, holds, rename, rows, total
+from emdsl.algebra.indices import arrays, free, holds, rename, rows, total, walk
 from emdsl.algebra.nodes import Delta, Masked
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, ordered
 from emdsl.derive.derivation import Derivation
@@ -12,6 +12,7 @@ from emdsl.derive.implied import implied
 from emdsl.derive.joint import Term
 from emdsl.derive.steps import Conjugate, Gaussian
 from emdsl.explain import forms
+from emdsl.explain.arrangement import divides
 from emdsl.explain.document import Block, Display, say
 from emdsl.explain.notation import Expect, Notation
 from emdsl.explain.symbols import (
@@ -124,7 +125,7 @@ def likelihood(derivation: Derivation, show: Notation) -> Iterator[Block]:
         )
 
     def factor(variable: Variable) -> Math:
-        parents = [mention(v, whole(show, v)) for v in model.variables if variable in model.children(v)]
+        parents = [mention(v, whole(show, v)) for v in model.variables if v.array in variable.parents]
         parents = [show(variable.array[ROW - 1])] * variable.is_chain + parents
         density = applied(
             (Name("p"),), join([mention(variable, drawn(show, variable)), join(parents, COMMA)], Operator("|"))
@@ -266,8 +267,5 @@ def implications(derivation: Derivation, show: Notation) -> Iterator[Block]:
         )
         if axes and found.variable.independent:
             yield say("So entries that are independent given the latents are correlated overall.")
-        if any(
-            factor.is_Pow and factor.exp < 0 and isinstance(factor.base, Add)
-            for factor in found.second.atoms(type(S.One / ROW))
-        ):
+        if any(divides(node) and isinstance(node.base, Add) for node in walk(found.second)):
             yield say("This holds where the denominators are positive; elsewhere the moment does not exist.")

@@ -6,7 +6,7 @@ import sympy
 from sympy import Expr, S
 
 from emdsl.algebra.identities import bounds
-from emdsl.algebra.indices import arrays
+from emdsl.algebra.indices import arrays, free, refs, replaced
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import Ref
 from emdsl.errors import ModelError, did_you_mean
@@ -178,14 +178,31 @@ def _cases(call: tree.Call, scope: Scope, shape: tuple[Expr, ...]) -> Law:
     nodes = [argument.value for argument in call.arguments]
     if len(nodes) < 3 or any(argument.name for argument in call.arguments):
         raise ModelError(call.span, "Cases takes a class, then a distribution for each of its values")
+    selector = position_in(nodes[0], sympy.Integer(len(nodes) - 1), "this Cases", scope)
     options = []
-    for node in nodes[1:]:
+    for number, node in enumerate(nodes[1:], 1):
         if not isinstance(node, tree.Call):
             raise ModelError(
                 node.span, "this is not a distribution", f"For a fixed value write Point({node.span.text})."
             )
-        options.append(law(node, scope, shape))
+        with scope.assuming(_implied_class(selector, number, scope)):
+            options.append(law(node, scope, shape))
         if isinstance(options[-1], laws.Markov):
             raise ModelError(node.span, "Markov cannot be one of several Cases", "Index its arguments by the class.")
-    selector = position_in(nodes[0], sympy.Integer(len(options)), "this Cases", scope)
     return laws.Cases("Cases", (), call.span, selector, tuple(options))
+
+
+def _implied_class(selector: Expr, number: int, scope: Scope) -> dict[Expr, Expr]:
+    """The value of the class behind a selector such as z + 1, if only one value chooses this branch."""
+    classes = [ref for ref in refs(selector) if ref.array in scope.variables]
+    if len(classes) != 1 or not free(selector) <= free(classes[0]):
+        return {}
+    (entry,) = classes
+    if (shift := selector - entry).is_Integer:
+        return {entry: number - shift}
+    states = scope.variables[entry.array].states
+    assert states
+    first, count = states[0], int(scope.number(states[1]) or 0)
+    cases = [{entry: sympy.Integer(value)} for value in range(first, first + count)]
+    chosen = [case for case in cases if scope.number(replaced(selector, case)) == number]
+    return chosen[0] if len(chosen) == 1 else {}

@@ -209,7 +209,7 @@ class _Checker:
             with scope.local({letter.text: Tensor(axis)} if letter else {}):
                 law = calls.law(statement.law, scope, () if letter else shape)
             _check_event(statement, law, () if letter else shape)
-            levels = label_count(law)
+            levels = label_count(law, scope.variables)
         if isinstance(law, laws.Point) and statement.kind == "latent":  # known once its parents are
             scope.declare(name, Tensor(law["v"].body, (axis,) if axis else ()))
             return

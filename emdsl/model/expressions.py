@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
 
 import numpy as np
 import sympy
@@ -10,13 +9,16 @@ from sympy import Expr
 
 from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
-from emdsl.algebra.indices import children, free, refs, rename, total
-from emdsl.algebra.symbols import Index
+from emdsl.algebra.indices import arrays, children, free, refs, rename, replaced, total
+from emdsl.algebra.polynomials import total_degree
+from emdsl.algebra.symbols import Index, remembered
 from emdsl.errors import ModelError, Span, did_you_mean, plural
 from emdsl.model import limits
 from emdsl.model.laws import Tensor, index_over
 from emdsl.model.scope import Scope
 from emdsl.syntax import tree
+
+HIGH_DEGREE = 6
 
 ELEMENTWISE: dict[str, Callable[[Expr], Expr]] = {
     "exp": sympy.exp,
@@ -99,7 +101,7 @@ def _number(node: tree.Number) -> Tensor:
     return Tensor(sympy.Rational(repr(value)))
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def _extent(expr: Expr) -> tuple[int, int, bool]:
     """Nodes, depth, and whether every number in it is a real one of ordinary size."""
     if expr.is_Rational:
@@ -138,6 +140,8 @@ def _operate(operator: str, left: Tensor, right: Tensor, span: Span, scope: Scop
     if operator == "@":
         return _dot(left, right, span, scope)
     (a, b), axes = _align([left, right], span, scope)
+    if operator in "*/^":
+        a, b = _kept_whole(a), _kept_whole(b)
     if operator == "/" and scope.number(b) == 0:
         raise ModelError(span, "this divides by zero")
     if operator != "^":
@@ -152,6 +156,14 @@ def _operate(operator: str, left: Tensor, right: Tensor, span: Span, scope: Scop
     # The value of an exponent decides the algebra, so a const does not stay a symbol here.
     exact = sympy.Rational(power).limit_denominator(10**6)
     return Tensor(a ** (exact if math.isclose(exact, power, rel_tol=1e-15) else sympy.Float(power)), axes)
+
+
+def _kept_whole(factor: Expr) -> Expr:
+    """A polynomial of high degree leads to no formula, and products of them double their terms at each `let`."""
+    if not isinstance(factor, sympy.Add) or arrays(factor, "latent"):
+        return factor
+    roles = ("param",) if arrays(factor, "param") else ("data", "const")
+    return nodes.Bracket(factor) if total_degree(factor, roles) > HIGH_DEGREE else factor
 
 
 def _dot(left: Tensor, right: Tensor, span: Span, scope: Scope) -> Tensor:
@@ -184,7 +196,7 @@ def _indexed(node: tree.Indexed, scope: Scope) -> Tensor:
 
 def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:
     """An index into an axis of this length, checked for every value that it can take."""
-    position, text = scalar(node, scope), node.span.text
+    position, text = replaced(scalar(node, scope), scope.given), node.span.text
     has = f"{name} has {scope.describe(length)} entries"
     ranges: dict[Expr, tuple[int, Expr]] = {}
     for ref in refs(position):

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
 from emdsl.errors import Source, Span
 from emdsl.files import opening_comment
-from emdsl.model.laws import Cases, Categorical, Law, Markov, Tensor, index_over
+from emdsl.model.laws import Cases, Categorical, Law, Markov, Point, Tensor, index_over
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,11 @@ class Variable:
             return None
         return int(low), high - low + 1
 
-    @property
+    @cached_property
+    def parents(self) -> frozenset[Array]:
+        return frozenset(ref.array for ref in self.inputs)
+
+    @cached_property
     def inputs(self) -> tuple[Ref, ...]:
         """The entries that its law depends on."""
         return law_inputs(self.law) if self.law else ()
@@ -108,8 +114,20 @@ def law_inputs(law: Law) -> tuple[Ref, ...]:
     return tuple(ref for _, value in law.arguments for ref in refs(value.body))
 
 
-def label_count(law: Law) -> Expr | None:
-    return law.support.high if all(isinstance(branch, Categorical) for branch in law.branches) else None
+def copied(law: Law) -> list[Array]:
+    """The arrays whose entries the law's point masses repeat."""
+    values = [branch["v"].body for branch in law.branches if isinstance(branch, Point)]
+    return [value.array for value in values if isinstance(value, Ref)]
+
+
+def label_count(law: Law, variables: Mapping[Array, Variable]) -> Expr | None:
+    """The number of labels, if every branch draws a label or repeats one."""
+    repeated = [variables[array].levels for array in copied(law) if array in variables]
+    drawn = [branch.support.high for branch in law.branches if isinstance(branch, Categorical)]
+    counts = [count for count in (*drawn, *repeated) if count is not None]
+    if len(counts) < len(law.branches):
+        return None
+    return max(counts, key=lambda count: (bounds(count)[1], str(count)))
 
 
 @dataclass(frozen=True)
@@ -169,5 +187,14 @@ class Model:
     def variable(self, name: str) -> Variable:
         return next(variable for variable in self.variables if variable.name == name)
 
+    def sharing_labels(self, variable: Variable) -> list[Variable]:
+        """The columns that must number their labels as this one does, since a `Point` copies one into another."""
+        labelled = [v for v in self.read if v.levels is not None]
+        links = [{v.array, *copied(v.law)} for v in labelled if v.law]
+        found = {variable.array}
+        while joined := [link for link in links if link & found and not link <= found]:
+            found = found.union(*joined)
+        return [v for v in labelled if v.array in found] if len(found) > 1 else []
+
     def children(self, parent: Variable) -> tuple[Variable, ...]:
-        return tuple(v for v in self.variables if any(ref.array == parent.array for ref in v.inputs))
+        return tuple(v for v in self.variables if parent.array in v.parents)

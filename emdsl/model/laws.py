@@ -7,7 +7,7 @@ import sympy
 from sympy import Expr, S
 
 from emdsl.algebra.identities import bounds
-from emdsl.algebra.indices import all_indices, rename, total
+from emdsl.algebra.indices import all_indices, free, rename, total
 from emdsl.algebra.nodes import Delta, Differs, Form, Inside, Inverse, Log, LogDet, LogGamma, Masked, Pick, Require
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.errors import Span
@@ -161,8 +161,9 @@ class Cases(Law):
         supports = {branch.support for branch in self.branches}
         if len(supports) == 1:
             return supports.pop()
-        low = min((s.low for s in supports), key=lambda edge: (bounds(edge)[0], str(edge)))
-        high = max((s.high for s in supports), key=lambda edge: (bounds(edge)[1], str(edge)))
+        # Of two edges that reach equally far, one that is the same in all rows holds the other.
+        low = min((s.low for s in supports), key=lambda edge: (bounds(edge)[0], bool(free(edge)), str(edge)))
+        high = max((s.high for s in supports), key=lambda edge: (bounds(edge)[1], not free(edge), str(edge)))
         return Support(low, high, all(s.whole for s in supports))
 
     @property

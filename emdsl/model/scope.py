@@ -29,6 +29,7 @@ class Scope:
         self.free_sizes: dict[Array, Span] = {}
         self.equal_sizes: list[tuple[Expr, Expr, Span]] = []
         self.variables: dict[Array, Variable] = {}
+        self.given: dict[Expr, Expr] = {}  # the values of classes, inside a branch of Cases
         self._placeholders = itertools.count()
 
     def declare(self, name: tree.Name, value: Tensor) -> None:
@@ -61,6 +62,14 @@ class Scope:
             yield
         finally:
             self.names = outer
+
+    @contextmanager
+    def assuming(self, values: dict[Expr, Expr]) -> Iterator[None]:
+        outer, self.given = self.given, self.given | values
+        try:
+            yield
+        finally:
+            self.given = outer
 
     def free_size(self, name: tree.Name) -> None:
         """A name first met as a size is one that the data will set."""

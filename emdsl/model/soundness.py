@@ -80,7 +80,7 @@ def _check_groups(model: Model) -> None:
             fix = "Combine the states into one chain." if variable is not model.chain else f"Add: per {model.group}"
             raise ModelError(variable.span, cause, fix)
         for parent in model.variables:
-            varies = parent.kind != "data" and parent.unit == ROW and variable in model.children(parent)
+            varies = parent.kind != "data" and parent.unit == ROW and parent.array in variable.parents
             if varies and (variable.unit == GROUP or variable.is_chain and parent.kind == "latent"):
                 cause = (
                     f"{variable.name} is shared between rows, so it cannot depend on {parent.name}, "

@@ -34,3 +34,8 @@ def solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
     values, vectors = spectrum(matrix)
     along = (vector[..., None, :] @ vectors)[..., 0, :] / np.where(np.abs(values) > 1e-13, np.abs(values), np.inf)
     return (vectors @ along[..., None])[..., 0]
+
+
+def solve_from(start: np.ndarray, matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """The same, but directions that the data do not determine stay as they are in `start`."""
+    return start + solve(matrix, vector - (matrix @ start[..., None])[..., 0])

@@ -8,6 +8,7 @@ import numpy as np
 from emdsl.runtime.arrays import inner, sum_by
 
 MAX_CANCELLATION = 1e5  # by which the terms of a sum may exceed it before a slower, exact way is taken
+RESOLUTION = 1e-13  # a spread below this share of the mean is the rounding error of the mean
 
 
 class Moments:
@@ -15,6 +16,14 @@ class Moments:
 
     def __init__(self, count: np.ndarray, means: list[np.ndarray], scatters: list[np.ndarray]) -> None:
         self.count, self.means, self.scatters = count, means, scatters
+
+    @cached_property
+    def resolved(self) -> list[np.ndarray]:
+        """The scatters, with zeros for a feature that is constant. A regression must not fit its rounding errors."""
+        pairs = list(itertools.combinations_with_replacement(range(len(self.means)), 2))
+        own = [scatter.diagonal(0, -2, -1)[..., None] for (a, b), scatter in zip(pairs, self.scatters) if a == b]
+        constant = [spread < self.count * (RESOLUTION * mean) ** 2 for spread, mean in zip(own, self.means)]
+        return [scatter * ~(constant[a] | constant[b].mT) for (a, b), scatter in zip(pairs, self.scatters)]
 
     def __add__(self, other: "Moments") -> "Moments":
         """Chan's update, which pools two blocks without going through raw moments."""

@@ -1,7 +1,8 @@
 """Newton's method, for the parameters that have no formula.
 
 `q(params, along)` returns the terms of Q that hold them. Given directions it returns their slope and curvature along
-those too. The first `batch` axes of the parameters run over problems that are separate, and are solved side by side.
+those too, or with `curved=False` the slope alone. The first `batch` axes of the parameters run over problems that are
+separate, and are solved side by side.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,11 @@ from emdsl.runtime.domains import Interval
 from emdsl.runtime.matrices import solve, spectrum
 
 Arrays = dict[str, np.ndarray]
-Terms = Callable[[Arrays, Arrays | None], Arrays]
+Terms = Callable[..., Arrays]
+
+# Eigenvalues of a curvature whose diagonal is one.
+NEARLY_FLAT = 1e-9  # below this, a step would lose half its digits
+ABOVE_ROUNDING = 1e-11  # no rounding error is as large
 
 
 def newton(q: Terms, params: Arrays, unknowns: dict[str, Interval], batch: int, steps: int = 100) -> list[np.ndarray]:
@@ -52,15 +57,8 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Interval], batch: 
     free = np.eye(slope.shape[-1]) * ~pinned[..., None]
     values, basis = spectrum(free @ bend @ free)
     sizes = np.abs(values)
-    if (np.where(sizes > 0, sizes, 1) < 1e-9).any():
-        # Nearly parallel directions, as of an intercept and a timestamp, are measured again after being pulled apart.
-        basis = free @ basis / np.sqrt(np.maximum(sizes, 1e-15))[..., None, :]
-        again = q(params, {name: combined(along[name], basis, batch) for name in along})
-        bend = -np.nan_to_num(again["curvature"])
-        real = np.abs(bend.diagonal(0, -2, -1)) > 1e-9  # the rest are rounding errors, blown up
-        step = (
-            basis @ solve(bend * real[..., None] * real[..., None, :], np.nan_to_num(again["slope"]) * real)[..., None]
-        )
+    if (np.where(sizes > 0, sizes, 1) < NEARLY_FLAT).any():
+        step = refined_step(q, params, along, free @ basis, sizes, batch)
     else:
         step = basis @ ((slope * ~pinned)[..., None, :] @ basis / np.where(sizes > 0, sizes, np.inf)[..., None, :]).mT
     step = np.where(pinned, np.sign(slope) * ahead, step[..., 0])
@@ -71,6 +69,30 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Interval], batch: 
 
     room = np.fmin.reduce(np.where(step > 0, up, down) / np.abs(step), -1, initial=1)
     return found["value"], (slope * step).sum(-1) / 2, change, room
+
+
+def refined_step(
+    q: Terms, params: Arrays, along: Arrays, basis: np.ndarray, sizes: np.ndarray, batch: int
+) -> np.ndarray:
+    """Nearly parallel directions, as of an intercept and a timestamp, are measured again after being pulled apart.
+
+    That also blows up the rounding errors along a direction that is exactly flat. They are told from a true curvature
+    by coming out differently when the direction is given another length, and no step is taken along them.
+    """
+    basis = basis / np.sqrt(np.maximum(sizes, 1e-15))[..., None, :]
+
+    def measured(length: float) -> tuple[np.ndarray, np.ndarray]:
+        found = q(params, {name: combined(along[name], length * basis, batch) for name in along})
+        return np.nan_to_num(found["slope"]) / length, -np.nan_to_num(found["curvature"]) / length**2
+
+    slope, bend = measured(1)
+    own = bend.diagonal(0, -2, -1)
+    real = np.abs(own) > NEARLY_FLAT
+    if (real & (sizes < ABOVE_ROUNDING)).any():
+        error = np.abs(measured(0.7371)[1].diagonal(0, -2, -1) - own)
+        tolerance = np.where(np.abs(own) * np.maximum(sizes, 1e-15) > 1e-14, 3e-2, 1e-5)  # stricter nearer to rounding
+        real &= (sizes >= ABOVE_ROUNDING) | (error < tolerance * np.abs(own))
+    return basis @ solve(bend * real[..., None] * real[..., None, :], slope * real)[..., None]
 
 
 def directions(params: Arrays, unknowns: dict[str, Interval], batch: int) -> tuple[Arrays, np.ndarray, np.ndarray]:
@@ -91,5 +113,5 @@ def combined(along: np.ndarray, weights: np.ndarray, batch: int) -> np.ndarray:
 
 def gradient(q: Terms, params: Arrays, names: list[str], batch: int) -> list[np.ndarray]:
     along = directions(params, dict.fromkeys(names, Interval()), batch)[0]
-    slope = q(params, along)["slope"][..., None]
+    slope = q(params, along, curved=False)["slope"][..., None]
     return [combined(along[name], slope, batch)[..., 0] for name in names]
