@@ -32,14 +32,13 @@ def derivative(expr: Expr, unknowns: Collection[Array], seed: Callable[[Ref], Ex
         if isinstance(e, Add):
             return Add(*map(d, e.args))
         if isinstance(e, Mul):
-            return Add(
-                *(Mul(*e.args[:i], d(factor), *e.args[i + 1 :]) for i, factor in enumerate(e.args) if varies(factor))
-            )
+            places = [i for i, factor in enumerate(e.args) if varies(factor)]
+            return Add(*(Mul(*e.args[:i], d(e.args[i]), *e.args[i + 1 :]) for i in places))
         if isinstance(e, Pow):
             base, power = e.args
             if not varies(power):
                 return power * base ** (power - 1) * d(base)
-            ratio = Add(*(d(factor) / factor for factor in Mul.make_args(base)))
+            ratio = Add(*(d(factor) / factor for factor in Mul.make_args(base) if varies(factor)))
             return e * (d(power) * Log(base) + power * ratio)
         if isinstance(e, Binder):
             return _of_binder(e, d)

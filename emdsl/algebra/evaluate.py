@@ -1,89 +1,106 @@
 """The value of an expression, by broadcasting. Plain and unhurried: for checks and for sampling, never for a fit."""
 
 import functools
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import sympy
-from scipy import special
 from sympy import Expr
 
 from emdsl.algebra import nodes
-from emdsl.algebra.indices import opened
-from emdsl.algebra.symbols import Array, Index, Ref
+from emdsl.algebra.arithmetic import FLOATS, Arithmetic
+from emdsl.algebra.indices import free, opened
+from emdsl.algebra.symbols import ROW, Array, Index, Ref
 
 Values = Mapping[Array, Any]
 Positions = Mapping[Index, Any]
-
-FUNCTIONS: dict[type, Callable[..., Any]] = {
-    sympy.Add: lambda *terms: sum(terms),
-    sympy.Mul: lambda *factors: math.prod(factors),
-    sympy.Pow: np.float_power,
-    sympy.exp: np.exp,
-    sympy.log: np.log,
-    sympy.sin: np.sin,
-    sympy.cos: np.cos,
-    sympy.atan2: np.arctan2,
-    sympy.Abs: np.abs,
-    sympy.Max: np.maximum,
-    nodes.Bracket: lambda x: x,
-    nodes.Log: np.log,
-    nodes.Log1p: np.log1p,
-    nodes.Magnitude: np.abs,
-    nodes.Logistic: special.expit,
-    nodes.Softplus: lambda x: np.logaddexp(0, x),
-    nodes.LogGamma: special.gammaln,
-    nodes.Polygamma: special.polygamma,
-    nodes.LogRising: lambda a, step: special.gammaln(a + step) - special.gammaln(a),
-    nodes.LogBessel: lambda order, x: np.log(special.ive(order, x)) + np.abs(x),
-    nodes.Delta: lambda a, b: 1.0 * (a == b),
-    nodes.Differs: lambda a, b: 1.0 * (a != b),
-    nodes.Seen: lambda cell: 1.0 * ~np.isnan(cell),
-    nodes.Inside: lambda x, low, high, whole: 1.0 * ((low <= x) & (x <= high) & ((whole == 0) | (x % 1 == 0))),
-    nodes.Masked: lambda condition, body: np.where(condition, body, 0.0),
-    nodes.Require: np.log,
-    nodes.Pick: lambda at, *items: np.select([at == i for i in range(1, len(items) + 1)], items, np.nan),
-}
 
 
 def evaluate(expr: Expr, values: Values, positions: Positions | None = None) -> np.ndarray:
     """`positions` gives each free index as whole numbers from 1, in arrays that broadcast together."""
     with np.errstate(all="ignore"):
-        return np.asarray(_value(expr, values, positions or {}), float)
+        return np.asarray(Interpreter(values).value(expr, positions or {}), float)
 
 
 def tabulate(expr: Expr, axes: Sequence[Index], values: Values, positions: Positions | None = None) -> np.ndarray:
     """The expression at every value of `axes`, which lead the axes of `positions`."""
-    at = dict(positions or {})
-    shape = np.broadcast_shapes(*map(np.shape, at.values()))
-    for index in reversed(axes):
-        size = int(evaluate(index.size, values))
-        at[index], shape = np.arange(1, size + 1).reshape(size, *[1] * len(shape)), (size, *shape)
-    return np.broadcast_to(evaluate(expr, values, at), shape)
+    with np.errstate(all="ignore"):
+        return Interpreter(values).table(expr, axes, positions or {})
 
 
-def _value(expr: Expr, values: Values, at: Positions) -> Any:
-    if isinstance(expr, Index):
-        return at[expr]
-    if isinstance(expr, Ref):
-        where = tuple(np.asarray(_value(index, values, at)).astype(int) - 1 for index in expr.indices)
-        return np.asarray(values[expr.array])[where]
-    if expr.is_Atom:
-        return float(expr) if expr.is_extended_real else np.nan
-    if isinstance(expr, nodes.Form):
-        return _value(opened(expr), values, at)
-    if not isinstance(expr, nodes.Binder):
-        return FUNCTIONS[type(expr)](*(_value(arg, values, at) for arg in expr.args))
+@dataclass(frozen=True)
+class Interpreter:
+    """Sums over rows need the rows' `weights`, and their `levels` along each index that follows the row."""
 
-    table = tabulate(expr.body, expr.bound, values, {i: p for i, p in at.items() if i not in expr.bound})
-    if isinstance(expr, nodes.Over):
-        return table.sum(tuple(range(len(expr.bound))))
-    if isinstance(expr, nodes.LogSumExp):
-        return functools.reduce(np.logaddexp, table)
-    matrices = np.moveaxis(table, (0, 1), (-2, -1))
-    if isinstance(expr, nodes.LogDet):
-        return np.linalg.slogdet(matrices)[1]
-    row, column = (np.asarray(_value(arg, values, at)).astype(int) - 1 for arg in expr.args[3:])
-    return np.linalg.inv(matrices)[(*np.indices(matrices.shape[:-2], sparse=True), row, column)]
+    values: Values
+    arithmetic: Arithmetic = FLOATS
+    weights: Array | None = None
+    levels: Positions = field(default_factory=dict)
+
+    def size(self, index: Index) -> int:
+        return int(self.value(index.size, {}))
+
+    def table(self, expr: Expr, axes: Sequence[Index], positions: Positions) -> np.ndarray:
+        at = dict(positions)
+        shape = np.broadcast_shapes(*map(np.shape, at.values()))
+        for index in reversed(axes):
+            size = self.size(index)
+            at[index], shape = np.arange(1, size + 1).reshape(size, *[1] * len(shape)), (size, *shape)
+        if ROW in axes:
+            at |= {index: level[at[ROW] - 1] for index, level in self.levels.items()}
+        return np.broadcast_to(np.asarray(self.value(expr, at), self.arithmetic.dtype), shape)
+
+    def value(self, expr: Expr, at: Positions) -> Any:
+        arithmetic = self.arithmetic
+
+        def place(position: Expr) -> np.ndarray:
+            return np.asarray(at[position] if isinstance(position, Index) else of(position)).astype(int) - 1
+
+        @functools.cache
+        def of(part: Expr) -> Any:
+            if isinstance(part, Index):
+                return arithmetic.numbers(at[part])
+            if isinstance(part, Ref):
+                return arithmetic.numbers(np.asarray(self.values[part.array])[tuple(map(place, part.indices))])
+            if part.is_Atom:
+                return arithmetic.constant(part)
+            if isinstance(part, nodes.Form):
+                return of(opened(part))
+            if isinstance(part, nodes.Rows):
+                return self._over_rows(part, at)
+            if isinstance(part, nodes.Inverse):
+                inverses = arithmetic.inverse(self._matrices(part, at))
+                return inverses[(*np.indices(inverses.shape[:-2], sparse=True), *map(place, part.args[3:]))]
+            if isinstance(part, nodes.Binder):
+                return self._reduced(part, at)
+            return arithmetic.functions[type(part)](*map(of, part.args))
+
+        try:
+            return of(expr)
+        finally:
+            of.cache_clear()  # the arrays may be large, and a cycle would keep them
+
+    def _inside(self, binder: nodes.Binder, at: Positions) -> np.ndarray:
+        outer = {index: at[index] for index in free(binder.body) if index not in binder.bound}
+        return self.table(binder.body, binder.bound, outer)
+
+    def _matrices(self, binder: nodes.Binder, at: Positions) -> np.ndarray:
+        return np.moveaxis(self._inside(binder, at), (0, 1), (-2, -1))
+
+    def _reduced(self, binder: nodes.Binder, at: Positions) -> Any:
+        if isinstance(binder, nodes.LogDet):
+            return self.arithmetic.log_det(self._matrices(binder, at))
+        if isinstance(binder, nodes.LogSumExp):
+            return self.arithmetic.functions[nodes.LogAddExp](*self._inside(binder, at))
+        return self._inside(binder, at).sum(tuple(range(len(binder.bound))))
+
+    def _over_rows(self, total: nodes.Rows, at: Positions) -> Any:
+        assert self.weights
+        body, *keep = total.args
+        terms = self.table(body * self.weights[ROW], [ROW], {index: at[index] for index in free(total)})
+        for index in keep:
+            level = self.levels[index].reshape(-1, *[1] * (terms.ndim - 1))
+            terms = self.arithmetic.functions[nodes.Masked](level == at[index], terms)
+        return self.arithmetic.functions[sympy.Add](*terms)

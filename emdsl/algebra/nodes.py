@@ -167,6 +167,44 @@ class Softplus(Special):
 class Log1p(Special):
     """log(1 + x)."""
 
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return 1 / (1 + self.args[0])
+
+
+class Log1m(Special):
+    """log(1 - x), where x may be one."""
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return -1 / (1 - self.args[0])
+
+
+class Expm1(Special):
+    """exp(x) - 1."""
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sympy.exp(self.args[0])
+
+
+class Log1mExp(Special):
+    """log(1 - exp(x))."""
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return -1 / Expm1(-self.args[0])
+
+
+class LogAddExp(Special):
+    """log(exp(a) + exp(b) + ...)."""
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sympy.exp(self.args[argindex - 1] - self)
+
+
+class LogPower(Special):
+    """LogPower(log b, p): the log of b^p, which is right also where b is zero."""
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return self.args[2 - argindex]
+
 
 class LogRising(Special):
     """LogRising(a, step): log Gamma(a + step) - log Gamma(a), which cancels at large a if computed so."""
@@ -174,6 +212,18 @@ class LogRising(Special):
     @classmethod
     def eval(cls, a: Expr, step: Expr) -> Expr | None:
         return sympy.S.Zero if step == 0 else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        a, step = self.args
+        return PolygammaStep(0, a, step) if argindex == 1 else Polygamma(0, a + step)
+
+
+class PolygammaStep(Special):
+    """PolygammaStep(order, a, step): the polygamma function at a + step, less that at a."""
+
+    def fdiff(self, argindex: int = 2) -> Expr:
+        order, a, step = self.args
+        return PolygammaStep(order + 1, a, step) if argindex == 2 else Polygamma(order + 1, a + step)
 
 
 class LogGamma(Special):
@@ -220,3 +270,19 @@ class Kink(Special):
     The true curvature is zero, which gives Newton's method nothing to go by. With this one its step is that of
     iteratively reweighted least squares.
     """
+
+
+class Guard(Node):
+    """Its first argument, but for where floating point would make that wrong. Guards are put in last, for code."""
+
+
+class Bounded(Guard):
+    """Bounded(log, coefficient): undefined where the log is that of zero and its coefficient is negative."""
+
+
+class Finite(Guard):
+    """Finite(x): zero where x is infinite or undefined."""
+
+
+class Weighed(Guard):
+    """Weighed(x, weight): zero where x is infinite and has no weight."""

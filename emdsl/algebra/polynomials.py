@@ -8,6 +8,7 @@ from typing import Any
 
 import sympy
 from sympy import Add, Expr, Mul, Pow, S
+from sympy.core.exprtools import decompose_power
 
 from emdsl.algebra.indices import arrays, walk
 from emdsl.algebra.symbols import remembered
@@ -82,6 +83,7 @@ def _product(left: dict[Expr, Expr], right: dict[Expr, Expr]) -> dict[Expr, Expr
     return _added((f * g, a * b) for f, a in left.items() for g, b in right.items())
 
 
+@remembered
 def numerator_in(rational: Expr, t: sympy.Symbol) -> list[int]:
     """The powers of t, rising, in the numerator in lowest terms and with no factor twice.
 
@@ -101,9 +103,10 @@ def numerator_in(rational: Expr, t: sympy.Symbol) -> list[int]:
             return variable, ring.one
         if expr.is_Rational:
             return ring(expr.p), ring(expr.q)
-        if isinstance(expr, Pow) and expr.exp.is_Integer:
-            top, bottom = fraction(expr.base)[:: 1 if expr.exp > 0 else -1]
-            power = abs(int(expr.exp))
+        base, power = decompose_power(expr)  # exp(-3 u) is a power of exp(u)
+        if power != 1:
+            top, bottom = fraction(base) if power > 0 else fraction(base)[::-1]
+            power = abs(power)
             if power > MAX_POWERS and max(len(top), len(bottom)) > 1:
                 raise TooLarge
             return checked(_power(top, power), _power(bottom, power))

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from sympy import Add, Expr
 
 from emdsl.algebra.calculus import partial
+from emdsl.algebra.differences import paired
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import holds, summands, total
+from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Ref
 from emdsl.derive.joint import Joint, becomes_latent, log_joint
 from emdsl.derive.marginals import Marginal, marginals
@@ -43,7 +45,7 @@ def derive(model: Model, missing: Collection[str]) -> Derivation:
     expected = expectation(joint, e_step, names)
     priors = [term for param in model.params if param.prior for term in _log_prior(model, param)]
     prior_terms = [Summand.of(term) for term in priors]
-    q = [summand.value for summand in (*expected.q, *prior_terms)]
+    q = [stable(summand.value) for summand in (*expected.q, *prior_terms)]
     score = tuple(
         Definition(param.entry, Add(*(partial(term, param.entry) for term in q if holds(term, param.array))))
         for param in model.params
@@ -74,4 +76,5 @@ def _log_prior(model: Model, param: Parameter) -> list[Expr]:
         density = param.prior.log_density(Tensor(entry, event), Tensor(slots(param), event))
     else:
         density = param.prior.log_density(Tensor(entry, event))
-    return [total(term, *(index for index in entry.indices if index not in event)) for term in summands(tidy(density))]
+    terms = summands(paired(tidy(density)))
+    return [total(term, *(index for index in entry.indices if index not in event)) for term in terms]

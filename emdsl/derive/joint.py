@@ -12,6 +12,7 @@ from functools import cache, partial
 import sympy
 from sympy import Add, Expr, Mul, S
 
+from emdsl.algebra.differences import paired
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import (
@@ -28,6 +29,7 @@ from emdsl.algebra.indices import (
     total,
     walk,
 )
+from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Binder, Delta, Log, Masked, Over, Pick, Require, Seen
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, ordered
 from emdsl.errors import ModelError, Span
@@ -38,7 +40,8 @@ from emdsl.model.laws import Cases, Law, Point, index_over
 When = tuple[tuple[Index, int], ...]
 FIRST = Array("first", "data", 0, 1, Look("first"))[ROW]  # whether a row opens its chain
 SMALL = 8  # a class used as a number is written out if it has no more values than this
-FEW_CASES = 16  # likewise for the joint values of classes whose effects add up
+SHORT = 150  # and if its cases have no more parts than this in all
+FEW_CASES = 16  # the most joint values that are written out, of classes whose effects add up
 
 
 @dataclass(frozen=True)
@@ -199,7 +202,7 @@ class _Builder:
         for part in Add.make_args(density) if variable.is_chain else [density]:
             moves = variable.is_chain and not holds(part, FIRST.array)
             for when, case in self._cases(part, (), variable):
-                yield from (Term(variable, plates, when, body, moves) for body in summands(tidy(case)))
+                yield from (Term(variable, plates, when, body, moves) for body in summands(paired(tidy(case))))
         for hidden in enumerated if variable.kind == "observed" else ():
             agrees = Masked(Seen(hidden.entry), Require(Delta(hidden.entry, hidden.value)))
             yield Term(variable, hidden.plates, (), agrees)
@@ -278,7 +281,11 @@ class _Builder:
                     visit(child)
 
         visit(expr)
-        return (found | numbers - self._added_up(sums, numbers)) - {ROW, GROUP}
+        numbers -= self._added_up(sums, numbers)
+        # A switch is always worth it. Many copies of a long line, such as a growth curve, only multiply the work.
+        sizes = {index: self.model.known_size(index.size) or 1 for index in numbers}
+        found |= {index for index, size in sizes.items() if size <= 2 or size * length(expr) <= SHORT}
+        return found - {ROW, GROUP}
 
     def _added_up(self, sums: list[Expr], classes: set[Index]) -> set[Index]:
         """Classes whose effects add up, as in b1 z1 + b2 z2 + ..., gain nothing from being written out."""

@@ -12,6 +12,7 @@ from emdsl.algebra.calculus import curvature, degree, derivative
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import all_indices, free, holds, rename, substitute, summands, walk
 from emdsl.algebra.nodes import Log
+from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import rules
 from emdsl.derive.statistics import Expectation, Summand
@@ -93,7 +94,7 @@ def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Sum
     fixed = sorted({p for ref in seen for p, index in enumerate(ref.indices) if index.is_Integer})
     sizes = [model.known_size(general[p].size) or limits.MAX_CASES + 1 for p in fixed]
     within = len(general) - (2 if param.domain.kind == "covariance" else 0)  # a matrix is found as a whole
-    if param.domain.kind == "simplex" or max(fixed, default=-1) >= within or math.prod(sizes) > limits.MAX_CASES:
+    if not fixed or param.domain.kind == "simplex" or fixed[-1] >= within or math.prod(sizes) > limits.MAX_CASES:
         return q, [array[general]]
 
     def written_out(summand: Summand) -> list[Summand]:
@@ -212,7 +213,8 @@ def _system(
     b = Index("b", a.size).fresh(taken)
     directions = {array: Array(f"along_{array.name}", "direction") for array in block}
 
-    def derivatives(value: Expr) -> Derivatives:
+    def derivatives(terms: Expr) -> Derivatives:
+        value = stable(terms)
         slope = derivative(value, block, lambda ref: directions[ref.array][(*ref.indices, a)])
         return Derivatives(
             value, slope, curvature(slope, block, lambda ref: directions[ref.array][(*ref.indices, b)], a, b)

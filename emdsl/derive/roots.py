@@ -9,17 +9,20 @@ from sympy import Add, Expr, Mul, Pow, S
 from emdsl.algebra.identities import sign
 from emdsl.algebra.indices import refs, walk
 from emdsl.algebra.length import length
-from emdsl.algebra.nodes import Log, LogBessel, Logistic, Polygamma, Sign
+from emdsl.algebra.nodes import Log, LogBessel, Logistic, Polygamma, PolygammaStep, Sign
 from emdsl.algebra.polynomials import TooLarge, collected, expanded_terms, numerator_in
-from emdsl.algebra.symbols import Ref
+from emdsl.algebra.symbols import Ref, remembered
 from emdsl.derive.updates import Angle, Formula, NoFormula, Root
 
 MAX_LENGTH = 1500  # parts of a slope
 MAX_DENOMINATORS = 6
-MAX_TERMS = 60  # of an equation that is multiplied out
+MAX_TERMS = 200  # of an equation that is multiplied out
 MAX_SYMBOLS = 10  # likewise
 MAX_FACTORED = 12  # the degree of a polynomial that is factored
 MAX_WAVE = 1000  # terms of a cosine wave, which is only multiplied out
+
+# Frozen, the equations of many parameters are one and the same.
+_cancel, _factor = remembered(sympy.cancel), remembered(sympy.factor)
 
 
 class _Frozen:
@@ -64,7 +67,7 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
         rational = _manageable(rational, t, variable, frozen)
     except TooLarge:
         raise NoFormula("clearing its fractions gives a polynomial of high degree") from None
-    numerator, denominator = sympy.fraction(sympy.cancel(rational))
+    numerator, denominator = sympy.fraction(_cancel(rational))
     number, factors = _factors(numerator, t)
     roots = [(f, n) for f, n in factors if f.has(t, target) and f not in (t, target)]
     equation = Mul(*(f for f, _ in roots))
@@ -76,10 +79,9 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
     degree = len(coefficients) - 1
     shown = frozen.thaw(sympy.collect(sympy.expand(equation), t).xreplace({t: variable}))
     rejected, why, quadratic = None, "", ()
-    if not any(coefficients[1:-1]) and (
-        degree == 1 or sign(variable) > 0 or degree == 2 and _is_odd(rational, t, variable)
-    ):
-        root = frozen.thaw(sympy.factor(-coefficients[-1] / coefficients[0])) ** sympy.Rational(1, degree)
+    has_one_root = degree == 1 or sign(variable) > 0 or degree == 2 and _is_odd(rational, t, variable)
+    if has_one_root and not any(coefficients[1:-1]):
+        root = frozen.thaw(_factor(-coefficients[-1] / coefficients[0])) ** sympy.Rational(1, degree)
         if degree % 2 == 0:
             rejected, why = -root, "it is outside the domain" if sign(variable) > 0 else "it gives the same density"
     elif degree == 2:
@@ -117,6 +119,7 @@ def _is_small(expr: Expr) -> bool:
     return expanded_terms(expr) <= MAX_TERMS and len(expr.free_symbols) <= MAX_SYMBOLS
 
 
+@remembered
 def _factors(numerator: Expr, t: sympy.Symbol) -> tuple[Expr, list[tuple[Expr, int]]]:
     """Of a polynomial of high degree, only the power of t in front is split off."""
     polynomial = sympy.Poly(numerator, t)
@@ -151,7 +154,12 @@ def _rational(slope: Expr, x: Ref, t: sympy.Symbol) -> tuple[Expr, Expr]:
         power = min((kernel.exp for kernel in kernels), key=str).as_coeff_Mul()[1]
         if all((kernel.exp / power).is_Integer for kernel in kernels):
             return x**power, slope.xreplace({kernel: t ** (kernel.exp / power) for kernel in kernels})
-    names = {Polygamma: "the digamma function", LogBessel: "Bessel functions", Sign: "an absolute value"}
+    names = {
+        Polygamma: "the digamma function",
+        PolygammaStep: "the digamma function",
+        LogBessel: "Bessel functions",
+        Sign: "an absolute value",
+    }
     inside = next((name for kind, name in names.items() if any(kernel.has(kind) for kernel in kernels)), "")
     raise NoFormula(
         f"the unknown is inside {inside}, which no formula undoes" if inside else "the equation is transcendental"

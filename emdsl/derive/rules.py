@@ -29,12 +29,12 @@ from emdsl.derive.updates import Covariance, Formula, Intercept, Linear, NoFormu
 
 
 def entries(expr: Expr, array: Array) -> list[Ref]:
-    return [ref for ref in refs(expr) if ref.array == array]
+    return [ref for ref in refs(expr) if ref.array == array] if holds(expr, array) else []
 
 
 def touches(summand: Summand, target: Ref) -> bool:
     """Whether the term can hold this entry; `target` may fix some of its indices."""
-    return any(
+    return holds(summand.body, target.array) and any(
         all(not (a.is_Integer and b.is_Integer) or a == b for a, b in zip(ref.indices, target.indices))
         for ref in entries(summand.body, target.array)
     )

@@ -6,9 +6,11 @@ from functools import partial
 import numpy as np
 from sympy import Add, Expr, Mul, S
 
+from emdsl.algebra.guards import with_bounded_logs, with_limits, with_weights
 from emdsl.algebra.indices import arrays, free, total
 from emdsl.algebra.nodes import Over, Rows
 from emdsl.algebra.separate import combine, separate
+from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
 from emdsl.derive import updates
 from emdsl.derive.derivation import Derivation
@@ -59,9 +61,8 @@ class Functions:
 
     def _define(self, definition: Definition, value: Expr | None = None) -> Node:
         self.graph.heading = self.describe(definition)
-        return self._bind(
-            definition.ref, self.lower.at(definition.value if value is None else value, definition.ref.indices)
-        )
+        value = _for_code(definition.value if value is None else value)
+        return self._bind(definition.ref, self.lower.at(value, definition.ref.indices))
 
     def e_step(self) -> str:
         """Written last, when it is known which posteriors the other functions read."""
@@ -147,7 +148,7 @@ class Functions:
         graph, tensors, unit = self.graph, self.tensors, moments.unit
         graph.heading = self.describe(moments)
         weight = self.lower.product(moments.weight, (), [self.scope.weight] * (unit == ROW))
-        values = [self.lower(feature.value) for feature in moments.features]
+        values = [self.lower(stable(feature.value)) for feature in moments.features]
         levels, batch = _split_batch(moments)
         (value, *others), axis = values, moments.features[0].axis
         columns = [index for index in value.axes if index != ROW]
@@ -212,8 +213,8 @@ class Functions:
             batch = [axis for axis in old.axes if axis != update.axis]
             matrix = lower.at(update.matrix, (*batch, update.axis, update.other))
             axes = (*batch, update.axis)
-            start = self.tensors.arranged(old, axes)
-            value = Value(graph.call("solve_from", start, matrix, lower.at(update.vector, axes)), axes)
+            current = self.tensors.arranged(old, axes)
+            value = Value(graph.call("solve_from", current, matrix, lower.at(update.vector, axes)), axes)
         elif isinstance(update, updates.Root) and update.coefficients:
             value = lower.call("falling_root", *update.coefficients)
         else:
@@ -249,18 +250,16 @@ class Functions:
             }
             results = {}
             for key, expr, axes in (
-                ("value", part.value, ()),
-                ("slope", part.slope, (a,)),
-                ("curvature", part.curvature, (a, b)),
+                ("value", with_weights(with_bounded_logs(part.value)), ()),
+                ("slope", with_limits(part.slope), (a,)),
+                ("curvature", with_limits(part.curvature), (a, b)),
             ):
                 node = self.lower.at(expr, (*system.batch, *axes))
                 results[key] = self.graph.named(node, self.scope.names.fresh(key))
             signature, what = f"{name}(stats, sizes, params, along, curved=True)", "The terms of Q"
             if part is system.on_rows:
-                signature, what = (
-                    f"{name}_rows(rows, posterior, sizes, params, along, curved)",
-                    "For one block, the terms of Q",
-                )
+                signature = f"{name}_rows(rows, posterior, sizes, params, along, curved)"
+                what = "For one block, the terms of Q"
             elif system.on_rows and part.value == 0:
                 continue
             elif system.on_rows:
@@ -280,7 +279,9 @@ class Functions:
     def log_prior(self) -> str:
         self._begin()
         return self._flat(
-            "log_prior(params, sizes)", "The log-density of the priors.", self.lower(self.derivation.log_prior).node
+            "log_prior(params, sizes)",
+            "The log-density of the priors.",
+            self.lower(_for_code(self.derivation.log_prior)).node,
         )
 
     def score(self) -> str:
@@ -289,7 +290,8 @@ class Functions:
         for definition in self.derivation.score:
             name = definition.ref.array.name
             slopes[name] = graph.named(
-                self.lower.at(definition.value, definition.ref.indices), self.scope.names.fresh(f"by_{name}")
+                self.lower.at(with_limits(definition.value), definition.ref.indices),
+                self.scope.names.fresh(f"by_{name}"),
             )
         for system in (system for system in self.systems if system.on_rows):
             names = [array.name for array in system.arrays]
@@ -307,6 +309,10 @@ class Functions:
             "For one block: each class's posterior, each continuous latent's posterior mean, and the log-likelihood."
         )
         return self._flat("latents(rows, posterior, sizes)", purpose, results)
+
+
+def _for_code(expr: Expr) -> Expr:
+    return with_bounded_logs(stable(expr))
 
 
 def number(value: float) -> str:

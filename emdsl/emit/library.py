@@ -20,6 +20,7 @@ IMPORTS = {
 FILES = (
     "functions",
     "arrays",
+    "labels",
     "matrices",
     "moments",
     "domains",

@@ -16,6 +16,7 @@ from emdsl.algebra.vectors import LONG_SUM, as_lists
 from emdsl.derive.statistics import slug
 from emdsl.derive.updates import DIRECTIONS
 from emdsl.emit.graph import Node
+from emdsl.emit.labels import LabelLowering
 from emdsl.emit.scope import Scope
 from emdsl.emit.tensors import Value, bulk, subscripts
 
@@ -28,6 +29,15 @@ FUNCTIONS: dict[type, str] = {
     sympy.Abs: "np.abs",
     nodes.Log: "log",
     nodes.Log1p: "np.log1p",
+    nodes.Log1m: "log1m",
+    nodes.Expm1: "np.expm1",
+    nodes.Log1mExp: "log1m_exp",
+    nodes.LogAddExp: "log_add_exp",
+    nodes.LogPower: "log_power",
+    nodes.PolygammaStep: "polygamma_step",
+    nodes.Bounded: "bounded_log",
+    nodes.Finite: "finite",
+    nodes.Weighed: "weighed",
     nodes.Logistic: "special.expit",
     nodes.LogGamma: "special.gammaln",
     nodes.Polygamma: "special.polygamma",
@@ -43,6 +53,7 @@ NUMBERS = {sympy.pi: "np.pi", sympy.E: "np.e", sympy.oo: "np.inf", -sympy.oo: "-
 class Lowering:
     def __init__(self, scope: Scope) -> None:
         self.scope, self.graph, self.tensors = scope, scope.graph, scope.tensors
+        self.labels = LabelLowering(self)
         self.known: dict[Expr, Value] = {}  # cleared whenever a parameter changes
 
     def __call__(self, expr: Expr) -> Value:
@@ -158,6 +169,9 @@ class Lowering:
         return self.tensors.each(self.graph.negated, result) if minus else result
 
     def product(self, expr: Expr, summed: Sequence[Index] = (), more: Sequence[Value] = ()) -> Value:
+        if looked_up := self.labels.looked_up(expr, summed):
+            expr, summed, entries = looked_up
+            more = [*more, entries]
         number, rest = factors_of(expr)
         top, bottom = (sympy.Integer(part) for part in (number.p, number.q)) if number.is_Rational else (number, S.One)
         factors = [self(abs(top))] if abs(top) != 1 else []
@@ -171,6 +185,8 @@ class Lowering:
 
     def _rows(self, body: Expr, keep: Sequence[Index]) -> Value:
         graph, weight = self.graph, [self.scope.weight]
+        if counts := self.labels.counted(body, keep):
+            return counts
         if not keep:
             summed, body = _with_matrix_sums(body)
             return self.scope.total_of(body, self.indexed) or self.product(body, [*summed, ROW], weight)
@@ -290,6 +306,10 @@ def _hint(expr: Expr) -> str:
         return expr.array.name
     if isinstance(expr, nodes.Log | sympy.exp | sympy.cos | sympy.sin | nodes.Logistic):
         return f"{type(expr).__name__.lower()}_{_hint(expr.args[0])}".rstrip("_")
+    if isinstance(expr, nodes.Log1m):
+        return f"log_not_{_hint(expr.args[0])}".rstrip("_")
+    if isinstance(expr, nodes.Guard):
+        return _hint(expr.args[0])
     if isinstance(expr, nodes.Masked):
         return f"masked_{_hint(expr.args[1])}".rstrip("_")
     if isinstance(expr, Add) and isinstance(1 - expr, Ref):

@@ -43,14 +43,8 @@ def reading_order(term: Expr) -> tuple:
     """Data before parameters, as in x - mu; short terms before sums."""
     has_sum = term.has(nodes.Over, nodes.Rows, nodes.Form)
     is_column = isinstance(bare := term.as_coeff_Mul()[1], Ref) and bare.array.role == "data"
-    return (
-        has_sum,
-        not is_column,
-        not arrays(term, "param", "statistic"),
-        len(refs(term)),
-        len(spelling(bare)),
-        spelling(bare),
-    )
+    text = spelling(bare)
+    return has_sum, not is_column, not arrays(term, "param", "statistic"), len(refs(term)), len(text), text
 
 
 @remembered

@@ -57,6 +57,8 @@ def function(show: Show, expr: Expr) -> Math:
             return (*word("log"), GAP, *fenced(_rising(show, expr), "[]"))
         case nodes.Polygamma():
             return applied((replace(show.letters.own("ψ"), style="italic"), *[Mark("′")] * int(first)), show(last))
+        case nodes.PolygammaStep():
+            return fenced(show(nodes.Polygamma(first, expr.args[1] + last) - nodes.Polygamma(first, expr.args[1])))
         case nodes.LogBessel():
             return (*word("log"), GAP, *applied((Script(Name("I"), show(first)),), show(last)))
         case sympy.exp() if len(first.args) == 2 and all(isinstance(_unsigned(t), nodes.LogBessel) for t in first.args):

@@ -148,12 +148,13 @@ def broken(math: Math, measure: Callable[[Math], float], width: float, indent: f
             + 6 * (measure(math[start:at]) < width / 5)
         )
 
+    breaks = [
+        at
+        for at in range(1, len(math))
+        if isinstance(math[at], Operator) or math[at] in (GAP, WIDE_GAP) or math[at - 1] == COMMA
+    ]
     while measure(math[start:]) > (room := width - indent * bool(lines)):
-        places = [
-            at
-            for at in range(start + 1, len(math))
-            if isinstance(math[at], Operator) or math[at] in (GAP, WIDE_GAP) or math[at - 1] == COMMA
-        ]
+        places = [at for at in breaks if at > start]
         fitting = []
         for at in places:
             if measure(math[start:at]) > room:

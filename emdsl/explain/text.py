@@ -1,6 +1,7 @@
 """Unicode text for a terminal of 80 columns."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from emdsl.errors import printable, width
 from emdsl.explain import document
@@ -88,6 +89,11 @@ def _symbol(symbol: Symbol) -> str:
     return symbol.text
 
 
+@lru_cache(maxsize=4096)
+def _width(symbol: Symbol) -> int:
+    return width(_symbol(symbol))
+
+
 def written(math: Math) -> str:
     return "".join(map(_symbol, _in_line(math)))
 
@@ -126,7 +132,7 @@ def _lines(blocks: Iterable[document.Block], columns: int) -> list[str]:
             case document.Paragraph():
                 lines += _wrapped(block.parts, columns)
             case document.Display():
-                parts = broken(_in_line(block.math), lambda math: width("".join(map(_symbol, math))), columns - 4)
+                parts = broken(_in_line(block.math), lambda math: sum(map(_width, math)), columns - 4)
                 lines += [" " * (8 if at else 4) + "".join(map(_symbol, part)).strip() for at, part in enumerate(parts)]
             case document.Listing():
                 for line in map(printable, block.text.expandtabs(4).splitlines()):

@@ -1,9 +1,14 @@
 """Scalar functions that stay accurate at the edges of their domains."""
 
+import functools
+
 import numpy as np
 from scipy import special
 
 TINY = np.finfo(float).tiny
+LOG_TINY = np.log(TINY)
+UNDERFLOW = LOG_TINY + 1  # a log below this is that of zero, or of a number that has lost its digits
+ASYMPTOTIC = 100  # from here on, a few terms of Stirling's series give every digit
 
 
 def log(x: np.ndarray) -> np.ndarray:
@@ -11,20 +16,91 @@ def log(x: np.ndarray) -> np.ndarray:
     return np.log(x + TINY)
 
 
+def log1m(x: np.ndarray) -> np.ndarray:
+    """log(1 - x), likewise."""
+    return np.maximum(np.log1p(-x), LOG_TINY)
+
+
+def log1m_exp(x: np.ndarray) -> np.ndarray:
+    """log(1 - exp(x)), by whichever form does not cancel."""
+    return np.where(x > -0.7, log(-np.expm1(x)), np.log1p(-np.exp(x)))
+
+
+def log_add_exp(*terms: np.ndarray) -> np.ndarray:
+    return functools.reduce(np.logaddexp, terms)
+
+
+def log_power(log_base: np.ndarray, power: np.ndarray) -> np.ndarray:
+    """The log of base^power. Zero to a small power is still zero, and to the power zero it is one."""
+    return np.where(power == 0, 0.0, power * np.where(log_base < UNDERFLOW, -np.inf, log_base))
+
+
+def bounded_log(logarithm: np.ndarray, coefficient: np.ndarray) -> np.ndarray:
+    """Undefined where a negative coefficient would turn the finite stand-in for log(0) into a gain."""
+    return np.where((logarithm < UNDERFLOW) & (coefficient < 0), np.nan, logarithm)
+
+
+def finite(x: np.ndarray) -> np.ndarray:
+    """A factor of a derivative. Where it is infinite another is zero, and so is the limit of their product."""
+    return x if np.isfinite(np.add.reduce(x, None)) else np.where(np.isfinite(x), x, 0.0)
+
+
+def weighed(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Zero where x is infinite and has no weight, so that their product is zero."""
+    if np.shape(x) == np.shape(weight) and np.isfinite(np.add.reduce(x, None)):
+        return x
+    return np.where(np.isinf(x) & (weight == 0), 0.0, x)
+
+
 def log_rising(a: np.ndarray, step: np.ndarray) -> np.ndarray:
     """log Gamma(a + step) - log Gamma(a). At large a the two cancel, so Stirling's series is subtracted on paper."""
     b = a + step
     direct = special.gammaln(b) - special.gammaln(a)
-    if np.max(a) < 100:
+    if np.max(a) < ASYMPTOTIC:
         return direct
     tail = (1 / b - 1 / a) / 12 - (b**-3.0 - a**-3.0) / 360 + (b**-5.0 - a**-5.0) / 1260
-    return np.where(np.minimum(a, b) < 100, direct, step * (np.log(a) - 1) + (b - 0.5) * np.log1p(step / a) + tail)
+    series = step * (np.log(a) - 1) + (b - 0.5) * np.log1p(step / a) + tail
+    return np.where(np.minimum(a, b) < ASYMPTOTIC, direct, series)
+
+
+def polygamma_step(order: int, a: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """The first (order 0) or second (order 1) derivative of `log_rising` by a, with the same care."""
+    function = special.digamma if order == 0 else functools.partial(special.zeta, 2)
+    direct = function(a + step) - function(a)
+    if np.max(a) < ASYMPTOTIC:
+        return direct
+    growth = np.log1p(step / a)
+    digamma, trigamma = (
+        {1: -1 / 2, 2: -1 / 12, 4: 1 / 120, 6: -1 / 252},
+        {1: 1, 2: 1 / 2, 3: 1 / 6, 5: -1 / 30, 7: 1 / 42},
+    )
+    terms = (c * (1 / a) ** n * np.expm1(-n * growth) for n, c in (trigamma if order else digamma).items())
+    return np.where(np.minimum(a, a + step) < ASYMPTOTIC, direct, sum(terms, 0.0 if order else growth))
 
 
 def log_bessel(order: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """The log of the modified Bessel function I. SciPy's gives up near 1e9, where the asymptote is exact."""
-    far = (1 - 4 * order**2) / (8 * x) - np.log(2 * np.pi * x) / 2
-    return np.where(x < 1e8, np.log(special.ive(order, x)), far) + np.abs(x)
+    """The log of the modified Bessel function I. SciPy's underflows at a high order, and gives up near 1e9."""
+    scaled = special.ive(order, x)
+    direct = np.log(scaled) + np.abs(x)
+    holds = ((scaled > 1e-280) & (x < 1e8)) | (x <= 0)
+    if np.all(holds):
+        return direct
+    # Below x = 0.001 three terms of the power series are enough. Any other underflow needs an order above 50.
+    quarter, v = x * x / 4, np.where(order % 1 == 0, np.abs(order), order)
+    series = v * np.log(x / 2) - special.gammaln(v + 1) + np.log1p(quarter / (v + 1) * (1 + quarter / (2 * v + 4)))
+    return np.where(holds, direct, np.where(x < 1e-3, series, debye_expansion(np.abs(order), x)))
+
+
+def debye_expansion(order: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Of log I, which holds wherever the order or x is large."""
+    radius = np.hypot(order, x)
+    p = (order / radius) ** 2
+    first = (3 - 5 * p) / 24
+    second = (81 + p * (-462 + p * 385)) / 1152
+    third = (30375 + p * (-369603 + p * (765765 - p * 425425))) / 414720
+    fourth = (4465125 + p * (-94121676 + p * (349922430 + p * (-446185740 + p * 185910725)))) / 39813120
+    correction = np.log1p((first + (second + (third + fourth / radius) / radius) / radius) / radius)
+    return radius - order * np.arcsinh(order / x) - np.log(2 * np.pi * radius) / 2 + correction
 
 
 def kink(x: np.ndarray) -> np.ndarray:

@@ -1,0 +1,96 @@
+"""What code must do where a part of a formula is zero or infinite, although the whole has a value."""
+
+from sympy import Add, Expr, Mul, Pow, S, cos, sin
+
+from emdsl.algebra import nodes
+from emdsl.algebra.identities import sign
+from emdsl.algebra.indices import arrays, free, rebuild
+from emdsl.algebra.symbols import Index, Ref, remembered
+
+LOGS = (nodes.Log, nodes.Log1m, nodes.Log1mExp)  # code stops these at about -708, so that 0 * log(0) is 0
+LINEAR = (Add, nodes.Over, nodes.Rows, nodes.Masked, nodes.Pick)
+NEVER_INFINITE = (nodes.Condition, nodes.Logistic, nodes.Sign, nodes.Kink, cos, sin)
+
+
+def _operands(expr: Expr) -> range:
+    """Where a linear operation has the expressions that it is linear in."""
+    if isinstance(expr, nodes.Over | nodes.Rows):
+        return range(1)
+    return range(1 if isinstance(expr, nodes.Masked | nodes.Pick) else 0, len(expr.args))
+
+
+@remembered
+def with_bounded_logs(expr: Expr, coefficient: Expr = S.One) -> Expr:
+    """A log-density in which no log of an underflowed zero can count as a gain of 708."""
+    if not _has_floor(expr):
+        return expr
+    if isinstance(expr, LOGS):
+        return expr if coefficient == 1 else nodes.Bounded(expr, coefficient)
+    if isinstance(expr, Mul):
+        parts = list(expr.args)
+        for at in (at for at, factor in enumerate(parts) if _has_floor(factor)):
+            others = (*expr.args[:at], *expr.args[at + 1 :])
+            parts[at] = with_bounded_logs(parts[at], Mul(coefficient, *(sign(other) or other for other in others)))
+        return Mul(*parts)
+    if isinstance(expr, nodes.Over) and not free(coefficient).isdisjoint(expr.bound):
+        coefficient = S.NegativeOne  # its indices mean something else inside
+    inside = _operands(expr)
+    return rebuild(expr, (with_bounded_logs(a, coefficient) if i in inside else a for i, a in enumerate(expr.args)))
+
+
+@remembered
+def _has_floor(expr: Expr) -> bool:
+    """A parameter that is itself zero has not got there by rounding, so its log is left alone."""
+    if isinstance(expr, LOGS):
+        is_plain = isinstance(expr.args[0], Ref) and not isinstance(expr, nodes.Log1mExp)
+        return not is_plain and bool(arrays(expr, "param"))
+    return isinstance(expr, (Mul, *LINEAR)) and any(map(_has_floor, expr.args))
+
+
+@remembered
+def with_limits(derivative: Expr) -> Expr:
+    """A derivative to which a row adds nothing where the chain rule gives zero times infinity.
+
+    That happens where a part of the row's term is the same for all parameters, as is x^p at x = 0, or has no weight.
+    """
+    if _is_polynomial(derivative):
+        inside = _operands(derivative)
+        return rebuild(derivative, (with_limits(a) if i in inside else a for i, a in enumerate(derivative.args)))
+    return nodes.Finite(derivative) if _may_be_infinite(derivative) else derivative
+
+
+@remembered
+def with_weights(q: Expr) -> Expr:
+    """Terms of Q to which a row adds nothing where it has no weight, even if its class cannot produce it."""
+    if isinstance(q, Add | nodes.Over | nodes.Rows):
+        return rebuild(q, map(with_weights, q.args))
+    if not isinstance(q, Mul):
+        return q
+    weight = Mul(*(f for f in q.args if isinstance(f, Ref) and f.array.role == "posterior" and f.array.low >= 0))
+    if weight == 1:
+        return Mul(*map(with_weights, q.args))
+    return Mul(*(nodes.Weighed(factor, weight) if _overflows(factor) else factor for factor in q.args))
+
+
+@remembered
+def _overflows(expr: Expr) -> bool:
+    if _is_polynomial(expr):
+        return any(map(_overflows, expr.args))
+    return not isinstance(expr, (*LOGS, nodes.Softplus)) and _may_be_infinite(expr)
+
+
+def _is_polynomial(expr: Expr) -> bool:
+    """In its own arguments."""
+    return isinstance(expr, (Mul, *LINEAR)) or isinstance(expr, Pow) and expr.exp.is_Integer and expr.exp > 0
+
+
+def _may_be_infinite(expr: Expr) -> bool:
+    """In some rows or classes alone. A function of nothing but parameters is finite inside their domain."""
+    return not expr.is_Atom and not isinstance(expr, (nodes.Binder, *NEVER_INFINITE)) and _reads_cases(expr)
+
+
+@remembered
+def _reads_cases(expr: Expr) -> bool:
+    if isinstance(expr, Ref):
+        return bool(expr.indices) and expr.array.role in ("data", "posterior", "const")
+    return isinstance(expr, Index) or any(map(_reads_cases, expr.args))

@@ -1,0 +1,148 @@
+"""The log-likelihood of a few rows, worked out from the E-step's formulas with 50 digits.
+
+It shares no code with the emitted module, so a maximum that exists only in that module's rounding shows up here.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sympy import Add, Expr, Mul
+
+from emdsl.algebra import nodes
+from emdsl.algebra.digits import DIGITS, PLAIN_FLOATS
+from emdsl.algebra.evaluate import Interpreter
+from emdsl.algebra.indices import free, opened, rewrite, walk
+from emdsl.algebra.stability import stable
+from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
+from emdsl.derive.derivation import Derivation
+from emdsl.derive.joint import FIRST
+from emdsl.derive.steps import Chain, Conjugate, Definition, Enumeration, Gaussian, Step
+from emdsl.runtime.blocks import Block
+
+MAX_WORK = 60_000  # multiplications in mpmath, which take about 0.2 s
+FUNCTION_WORK = 10  # multiplications that take as long as a log
+WEIGHT = Array("#weight", "data", 0)
+
+
+def logliks(
+    derivation: Derivation, params: Mapping[str, np.ndarray], sizes: Mapping[str, Any], rows: Block
+) -> np.ndarray:
+    """Of each row, or of each group where a latent is shared, without the priors. NaN where it is undefined.
+
+    The block must hold whole groups, and open a chain with its first row. Large arrays are worked in floats.
+    """
+    loglik = derivation.posterior.loglik
+    with np.errstate(all="ignore"):
+        reader = _Reader(derivation, params, sizes, rows)
+        try:
+            for step in derivation.posterior.steps:
+                reader.eliminate(step)
+            return np.array(reader.define(loglik), float)
+        except np.linalg.LinAlgError:
+            return np.full(reader.interpreter.size(loglik.ref.indices[-1]), np.nan)
+
+
+class _Reader:
+    def __init__(
+        self, derivation: Derivation, params: Mapping[str, np.ndarray], sizes: Mapping[str, Any], rows: Block
+    ) -> None:
+        model, count = derivation.model, len(rows["#weight"])
+        self.first = np.asarray(rows.get("#first", np.arange(count) == 0), bool)
+        self.values: dict[Array, Any] = {
+            **model.consts,
+            **{size: sizes[size.name] for size in model.free_sizes},
+            **{param.array: params[param.name] for param in model.params},
+            **{variable.array: rows[variable.name] for variable in model.read},
+            WEIGHT: rows["#weight"],
+            FIRST.array: 1.0 * self.first,
+            ROW.size.array: count,
+            GROUP.size.array: self.first.sum(),
+        }
+        self.levels: dict[Index, np.ndarray] = {GROUP: np.cumsum(self.first)}
+        self.interpreter = Interpreter(self.values, PLAIN_FLOATS, WEIGHT, self.levels)
+        for index, position in derivation.joint.lookups:
+            self.levels[index] = self.interpreter.value(position, {ROW: np.arange(count) + 1}).astype(int)
+        self._find_patterns([step for step in derivation.posterior.steps if isinstance(step, Gaussian)])
+
+        definitions = [d for step in derivation.posterior.steps for d in _definitions(step)]
+        if sum(map(self._work, [*definitions, derivation.posterior.loglik])) <= MAX_WORK:
+            self.interpreter = replace(self.interpreter, arithmetic=DIGITS)
+        self.log_sum = self.interpreter.arithmetic.functions[nodes.LogAddExp]
+
+    def _find_patterns(self, steps: list[Gaussian]) -> None:
+        """Each row is its own pattern of missing cells."""
+        for step in steps:
+            if step.pattern:
+                count = self.values[step.pattern.size.array] = len(self.first)
+                self.levels[step.pattern] = np.arange(count) + 1
+            observed = [unknown.variable for unknown in step.unknowns if unknown.variable.kind == "observed"]
+            for lacks, variable in zip(step.hidden, observed):
+                self.values[lacks.array] = 1.0 * np.isnan(self.values[variable.array])
+
+    def _work(self, definition: Definition) -> int:
+        def entries(expr: Expr) -> int:
+            indices = free(expr)
+            return math.prod(self.interpreter.size(i) for i in indices if not (i.follows_row and ROW in indices))
+
+        work = FUNCTION_WORK * entries(definition.ref)
+        for node in walk(rewrite(definition.value, lambda e: opened(e) if isinstance(e, nodes.Form) else e)):
+            if isinstance(node, nodes.Inverse | nodes.LogDet):
+                work += 2 * entries(node.body) * self.interpreter.size(node.bound[0])
+            elif isinstance(node, nodes.Rows):
+                work += entries(node) * len(self.first)
+            else:
+                work += entries(node) * (len(node.args) if isinstance(node, Add | Mul) else _cost(node))
+        return work
+
+    def define(self, definition: Definition) -> np.ndarray:
+        value = stable(rewrite(definition.value, self._by_group))
+        self.values[definition.ref.array] = self.interpreter.table(value, definition.ref.indices, {})
+        return self.values[definition.ref.array]
+
+    def _by_group(self, node: Expr) -> Expr:
+        """A group's covariate is that of its first row."""
+        if not (isinstance(node, Ref) and node.array.role == "data" and GROUP in node.indices):
+            return node
+        array = replace(node.array, name=f"#{node.array.name} by group")
+        self.values[array] = self.values[node.array][..., self.first]
+        return array[node.indices]
+
+    def eliminate(self, step: Step) -> None:
+        tables = [self.define(definition) for definition in _definitions(step)]
+        if isinstance(step, Enumeration):
+            states = tables[0].reshape(-1, *tables[0].shape[len(step.classes) :])
+            self.values[step.evidence.array] = self.log_sum(*states)
+        elif isinstance(step, Chain):
+            moves = tables[1] if ROW in step.log_transition.ref.indices else tables[1][..., None]
+            self.values[step.evidence.array] = self._forward(tables[0], moves)
+
+    def _forward(self, log_joint: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        """The log-probability of each step given those before, from logs [K, ..., n] and [K, K, ..., n or 1]."""
+        evidence, filtered = [], log_joint[..., 0]
+        for n, opens in enumerate(self.first):
+            joint = log_joint[..., n]
+            if n and not opens:
+                joint = joint + self.log_sum(*(filtered[:, None] + moves[..., n % moves.shape[-1]]))
+            evidence.append(np.asarray(self.log_sum(*joint)))
+            # After an impossible step the chain stays impossible.
+            filtered = joint - np.where(evidence[-1] == -np.inf, 0.0, evidence[-1])
+        return np.stack(evidence, -1)
+
+
+def _cost(node: Expr) -> int:
+    return 1 if node.is_Atom or isinstance(node, nodes.Node) else FUNCTION_WORK
+
+
+def _definitions(step: Step) -> Iterator[Definition]:
+    """Those that the likelihood needs."""
+    if isinstance(step, Conjugate):
+        yield from (*step.parameters, step.evidence)
+    elif isinstance(step, Gaussian):
+        yield from step.definitions
+    else:
+        yield step.log_joint
+    if isinstance(step, Chain):
+        yield step.log_transition
