@@ -6,9 +6,11 @@ from functools import partial
 import numpy as np
 from sympy import Add, Expr, Mul, S
 
+from emdsl.algebra.guards import with_bounded_logs, with_limits, with_weights
 from emdsl.algebra.indices import arrays, free, total
 from emdsl.algebra.nodes import Over, Rows
 from emdsl.algebra.separate import combine, separate
+from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
 from emdsl.derive import updates
 from emdsl.derive.derivation import Derivation
@@ -21,6 +23,7 @@ from emdsl.emit.tensors import Axes, Value
 from emdsl.model.ir import Domain
 
 Describe = Callable[[object], str]  # a formula in words, for a comment
+Early = Sequence[tuple[str, dict[str, Node]]]  # conditions, each with what is returned at once if it holds
 
 
 class Functions:
@@ -41,12 +44,12 @@ class Functions:
         self.scope = Scope(self.derivation, self.new_names(), self.readers)
         self.graph, self.tensors, self.lower = self.scope.graph, self.scope.tensors, Lowering(self.scope)
 
-    def _flat(self, signature: str, purpose: str, results: dict[str, Node] | Node, early: dict | None = None) -> str:
+    def _flat(self, signature: str, purpose: str, results: dict[str, Node] | Node, early: Early = ()) -> str:
         wanted = [results] if isinstance(results, Node) else list(results.values())
-        printer = Printer(self.graph, [*wanted, *(early or {}).values()])
+        printer = Printer(self.graph, [*wanted, *(node for _, found in early for node in found.values())])
         lines = [f"def {signature}:", f'    """{purpose}"""']
-        if early:
-            lines += [*printer.statements(early.values(), 4), "    if along is None:", *printer.returning(early, 8)]
+        for condition, found in early:
+            lines += [*printer.statements(found.values(), 4), f"    if {condition}:", *printer.returning(found, 8)]
         self.from_posterior |= self.scope.from_posterior
         self.row_shapes |= self.tensors.row_shapes
         return "\n".join([*lines, *printer.statements(wanted, 4), *printer.returning(results, 4)])
@@ -58,9 +61,8 @@ class Functions:
 
     def _define(self, definition: Definition, value: Expr | None = None) -> Node:
         self.graph.heading = self.describe(definition)
-        return self._bind(
-            definition.ref, self.lower.at(definition.value if value is None else value, definition.ref.indices)
-        )
+        value = _for_code(definition.value if value is None else value)
+        return self._bind(definition.ref, self.lower.at(value, definition.ref.indices))
 
     def e_step(self) -> str:
         """Written last, when it is known which posteriors the other functions read."""
@@ -146,7 +148,7 @@ class Functions:
         graph, tensors, unit = self.graph, self.tensors, moments.unit
         graph.heading = self.describe(moments)
         weight = self.lower.product(moments.weight, (), [self.scope.weight] * (unit == ROW))
-        values = [self.lower(feature.value) for feature in moments.features]
+        values = [self.lower(stable(feature.value)) for feature in moments.features]
         levels, batch = _split_batch(moments)
         (value, *others), axis = values, moments.features[0].axis
         columns = [index for index in value.axes if index != ROW]
@@ -173,6 +175,8 @@ class Functions:
         self._begin()
         graph, scope = self.graph, self.scope
         for update in self.derivation.updates:
+            if isinstance(update, updates.Redundant):
+                continue
             graph.heading = self.describe(update)
             if isinstance(update, updates.System):
                 domains = {
@@ -208,9 +212,9 @@ class Functions:
         if isinstance(update, updates.Linear):
             batch = [axis for axis in old.axes if axis != update.axis]
             matrix = lower.at(update.matrix, (*batch, update.axis, update.other))
-            value = Value(
-                graph.call("solve", matrix, lower.at(update.vector, (*batch, update.axis))), (*batch, update.axis)
-            )
+            axes = (*batch, update.axis)
+            current = self.tensors.arranged(old, axes)
+            value = Value(graph.call("solve_from", current, matrix, lower.at(update.vector, axes)), axes)
         elif isinstance(update, updates.Root) and update.coefficients:
             value = lower.call("falling_root", *update.coefficients)
         else:
@@ -246,31 +250,38 @@ class Functions:
             }
             results = {}
             for key, expr, axes in (
-                ("value", part.value, ()),
-                ("slope", part.slope, (a,)),
-                ("curvature", part.curvature, (a, b)),
+                ("value", with_weights(with_bounded_logs(part.value)), ()),
+                ("slope", with_limits(part.slope), (a,)),
+                ("curvature", with_limits(part.curvature), (a, b)),
             ):
                 node = self.lower.at(expr, (*system.batch, *axes))
                 results[key] = self.graph.named(node, self.scope.names.fresh(key))
-            signature, what = f"{name}(stats, sizes, params, along)", "The terms of Q"
+            signature, what = f"{name}(stats, sizes, params, along, curved=True)", "The terms of Q"
             if part is system.on_rows:
-                signature, what = f"{name}_rows(rows, posterior, sizes, params, along)", "For one block, the terms of Q"
+                signature = f"{name}_rows(rows, posterior, sizes, params, along, curved)"
+                what = "For one block, the terms of Q"
             elif system.on_rows and part.value == 0:
                 continue
             elif system.on_rows:
                 signature = signature.replace("(", "_rest(")
             purpose = f"{what} for Newton's method, with their derivatives along the directions given."
-            written.append(self._flat(signature, purpose, results, {"value": results["value"]}))
+            early = [("along is None", {"value": results["value"]}), ("not curved", {"slope": results["slope"]})]
+            written.append(self._flat(signature, purpose, results, early))
         if system.on_rows:
-            result = f"sweep({name}_rows, params, along)"
-            result = result if system.settled.value == 0 else f"add({result}, {name}_rest(stats, sizes, params, along))"
-            written.append(f"def {name}(stats, sizes, sweep, params, along):\n    return {result}")
+            result = f"sweep({name}_rows, params, along, curved)"
+            lines = [f"def {name}(stats, sizes, sweep, params, along, curved=True):"]
+            if system.settled.value != 0:
+                lines.append(f"    rest = {name}_rest(stats, sizes, params, along, curved)")
+                result = f"add({result}, rest)"
+            written.append("\n".join([*lines, f"    return {result}"]))
         return written
 
     def log_prior(self) -> str:
         self._begin()
         return self._flat(
-            "log_prior(params, sizes)", "The log-density of the priors.", self.lower(self.derivation.log_prior).node
+            "log_prior(params, sizes)",
+            "The log-density of the priors.",
+            self.lower(_for_code(self.derivation.log_prior)).node,
         )
 
     def score(self) -> str:
@@ -279,7 +290,8 @@ class Functions:
         for definition in self.derivation.score:
             name = definition.ref.array.name
             slopes[name] = graph.named(
-                self.lower.at(definition.value, definition.ref.indices), self.scope.names.fresh(f"by_{name}")
+                self.lower.at(with_limits(definition.value), definition.ref.indices),
+                self.scope.names.fresh(f"by_{name}"),
             )
         for system in (system for system in self.systems if system.on_rows):
             names = [array.name for array in system.arrays]
@@ -297,6 +309,10 @@ class Functions:
             "For one block: each class's posterior, each continuous latent's posterior mean, and the log-likelihood."
         )
         return self._flat("latents(rows, posterior, sizes)", purpose, results)
+
+
+def _for_code(expr: Expr) -> Expr:
+    return with_bounded_logs(stable(expr))
 
 
 def number(value: float) -> str:
@@ -331,8 +347,9 @@ def _read_moment(moments: Moments, field: str, position: int, ref: Ref, scope: S
     kept = [*levels, *(index for index in batch if any(index in free(expr) for expr in varies))]
     slots = [":" if index in kept else "0" for index in (*levels, *batch)]
     slots += [":" if feature.axis else "0" for feature in features] + ["0"] * (field == "means")
+    attribute = "resolved" if field == "scatters" and len(moments.features) > 1 else field
     heading, graph.heading = graph.heading, ""
-    node = graph.suffix(scope.read("stats", moments.name, moments.name), f".{field}[{position}]")
+    node = graph.suffix(scope.read("stats", moments.name, moments.name), f".{attribute}[{position}]")
     node = graph.suffix(node, f"[{', '.join(slots)}]") if "0" in slots else node
     node = scope.tensors.filled(Value(node, (*kept, *ref.indices[len(moments.batch) :])), ref.indices)
     node = graph.named(node, scope.names.fresh(ref.array.name), shape_note([index.size for index in ref.indices]))
