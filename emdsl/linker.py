@@ -14,7 +14,7 @@ from emdsl.algebra.nodes import Logistic, LogSumExp, Magnitude, Masked
 from emdsl.algebra.symbols import GROUP, Array, Index, Ref
 from emdsl.compiler import Compiled
 from emdsl.data.encoding import Levels
-from emdsl.derive import marginals
+from emdsl.derive import marginals, precise
 from emdsl.derive.derivation import slots
 from emdsl.derive.joint import Class
 from emdsl.derive.steps import Chain, Enumeration
@@ -102,7 +102,7 @@ class _Linker:
         return given | {name: np.where(np.isnan(rows[name]), np.nan, drawn[name]) for name in observed}
 
     def _precise_logliks(self, params: Params, rows: Block) -> np.ndarray:
-        return np.array(1e300)  # TEMPORARY
+        return precise.logliks(self.derivation, params, self.sizes, rows)
 
     def _check_states(self) -> None:
         states = math.prod(self.size(c.index.size) for c in self.joint.classes)
@@ -208,6 +208,7 @@ class _Linker:
             is_mixing=is_mixing,
             is_smooth=not any(holds(corner, param.array) for corner in corners),
             is_plain=all(isinstance(body, Ref) for body in uses),
+            is_linear=domain.kind == "interval" and all(degree(body, [param.array]) == 1 for body in uses),
             is_regular=self._is_regular(param, uses),
             has_prior=bool(param.prior),
             label_axes=self._label_axes(param.array) if str(domain) == "real" and shape else (),

@@ -30,6 +30,7 @@ class Unknown:
     is_mixing: bool  # it belongs to the law of a latent, and to no observed variable's
     is_smooth: bool
     is_plain: bool  # wherever it is used, it is a whole argument of a law
+    is_linear: bool  # by itself, in each argument that it is part of, as the height of a peak is
     is_regular: bool  # Q has one maximum in it, as in a mere scale or the coefficient of a linear predictor
     has_prior: bool
     label_axes: tuple[int, ...]  # those that run over classes or levels
@@ -100,7 +101,7 @@ class Program:
     has_chain: bool
     width: int  # numbers held for each row of a block
     # What needs the model itself, and not only its module:
-    guess: Callable[[Params, Params, Block, np.random.Generator], Params]  # new values for the entries marked
+    guess: Callable[..., Params]  # see `Ranges.draw`
     simulate: Callable[[Params, Block, np.random.Generator], Block]  # the rows with their outcomes drawn anew
     precise_logliks: Callable[[Params, Block], np.ndarray]  # of a few rows, without the module and in many digits
 

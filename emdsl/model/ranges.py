@@ -47,10 +47,10 @@ class Guess:
     def entry(self) -> Ref:
         return self.path[-1]
 
-    @property
-    def turn(self) -> tuple[int, bool]:
-        """Those that read fewer parameters are guessed first, and a place before a distance from it."""
-        return len({*arrays(self.path[0], "param"), *arrays(self.rest, "param")}), self.entry.array.low >= 0
+    @cached_property
+    def needs(self) -> int:
+        """How many parameters it reads. Those that read fewer are guessed first."""
+        return len({*arrays(self.path[0], "param"), *arrays(self.rest, "param")})
 
     def without(self, pending: set[Array]) -> "Guess":
         """A place is sought as if the shifts that are still to be guessed were zero."""
@@ -114,25 +114,29 @@ class Ranges:
 
     @cached_property
     def guesses(self) -> list[list[Guess]]:
-        """The alternatives for each entry, in the order in which entries are guessed."""
+        """The alternatives for each entry."""
         densities = [density for v in self.model.variables if v.law for density in _densities(v)]
         found: dict[Ref, list[Guess]] = {}
         for name in self.names:
             paths = (path for density in densities for path in _paths(density, self.model.param(name).array, set()))
             for _, guess in zip(range(MAX_PATHS), filter(None, map(_guess, paths))):
                 found.setdefault(guess.entry, []).append(guess)
-        return sorted(found.values(), key=lambda own: min(guess.turn for guess in own))
+        return list(found.values())
 
-    def draw(self, params: Params, chosen: Params, rows: Block, rng: Rng) -> Params:
-        """New values for the entries that `chosen` marks, wherever the model suggests any inside their domains."""
+    def draw(self, params: Params, chosen: Params, rows: Block, attention: np.ndarray, rng: Rng) -> Params:
+        """New values for the entries that `chosen` marks, wherever the model suggests any inside their domains.
+
+        A place is at a row that is drawn by its weight in `attention`.
+        """
         values = self._values(params, rows, rng)
         count = len(rows["#weight"])
+        guesses = [own for own in self.guesses if own[0].entry.array.name in chosen]
+        guesses.sort(key=lambda own: min(guess.needs for guess in own) + rng.random())
         places = rng.choice(count, ROWS, replace=False) if count > ROWS else np.arange(count)
-        for turn, alternatives in enumerate(self.guesses, 1):
-            pending = {own[0].entry.array for own in self.guesses[turn:] if own[0].entry.array.name in chosen}
+        for turn, alternatives in enumerate(guesses, 1):
+            pending = {own[0].entry.array for own in guesses[turn:]}
             guess = alternatives[rng.integers(len(alternatives))].without(pending)
-            if (array := guess.entry.array).name not in chosen:
-                continue
+            array, weight = guess.entry.array, attention[places] if guess.kind == "place" else np.ones(len(places))
             entries = np.argwhere(chosen[array.name])
             for axis, index in enumerate(guess.entry.indices):
                 entries = entries[entries[:, axis] == int(index) - 1] if index.is_Integer else entries
@@ -142,8 +146,8 @@ class Ranges:
                     self.peaks[guess] = self._periodogram(guess, values, entries[:1], rows, rng)
                 values[array] = np.array(old)
                 for entry, options in zip(map(tuple, entries), trial.options(self.peaks.get(guess))):
-                    inside = options[(array.low < options) & (options < array.high)]
-                    values[array][entry] = rng.choice(inside) if len(inside) else old[entry]
+                    odds = weight * ((array.low < options) & (options < array.high))
+                    values[array][entry] = rng.choice(options, p=odds / odds.sum()) if odds.any() else old[entry]
         return {param.name: values[param.array] for param in self.model.params}
 
     def _values(self, params: Params, rows: Block, rng: Rng) -> dict[Array, Any]:

@@ -8,15 +8,17 @@ from functools import cached_property, partial
 import numpy as np
 
 from emdsl.engine.boundary import softened
-from emdsl.engine.chart import Chart
+from emdsl.engine.chart import Chart, flatten, unflatten
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Collapse, Point, Problem
-from emdsl.engine.program import Assignable, Params
+from emdsl.engine.program import Assignable, Params, Unknown
 from emdsl.engine.search.features import Features
 from emdsl.engine.search.pooled import anywhere, neutral, pooled
+from emdsl.runtime.matrices import solve, symmetric
 
 Rng = np.random.Generator
 Shares = dict[str, np.ndarray]  # for each assignable, [state, unit]: the share of each row or group in each state
+MAX_PROJECTED = 12  # numbers
 LEAK = 2e-3  # of a row's weight to the other classes, so that no estimate starts on an edge
 
 
@@ -63,20 +65,58 @@ class Ground:
     def features(self) -> Features:
         return Features(self.program, self.rows)
 
-    def guessed(self, params: Params, rng: Rng, chosen: Params | None = None) -> Params:
+    def guessed(
+        self, params: Params, rng: Rng, chosen: Params | None = None, misfit: np.ndarray | None = None
+    ) -> Params:
         """With the nonlinear parameters, or the entries that `chosen` marks, drawn where the model suggests."""
         chosen = chosen or {u.name: np.ones(u.shape, bool) for u in self.program.nonlinear}
         drawn = dict(params)
         for name, mask in chosen.items():
-            unknown = self.program.unknown(name)
-            if unknown.is_bounded:
-                anywhere = rng.uniform(unknown.low, unknown.high, unknown.shape)
-            else:
-                chart, centre = Chart([unknown]), params[name] if rng.random() < 0.7 else neutral(unknown)
-                anywhere = chart.params(chart.position({name: centre}) + rng.normal(size=mask.size))[name]
-            drawn[name] = np.where(mask, anywhere, params[name])
-        suggested = {name: mask for name, mask in chosen.items() if rng.random() < 0.9}
-        return self.program.guess(drawn, suggested, self.rows, rng)
+            drawn[name] = np.where(mask, _anywhere(self.program.unknown(name), params[name], rng), params[name])
+        suggested = {name: mask for name, mask in chosen.items() if rng.random() < 0.93}
+        attention = self.rows["#weight"] if misfit is None or rng.random() < 0.4 else misfit
+        return self._projected(self.program.guess(drawn, suggested, self.rows, attention, rng))
+
+    def _projected(self, params: Params) -> Params:
+        """With the heights that best suit these places and widths (variable projection).
+
+        Newton's method on all of them at once would answer a wrong height by moving the peak out of the data.
+        """
+        linear = [u for u in self.program.unknowns if u.is_linear and u.is_numeric]
+        if not 0 < sum(u.count for u in linear) <= MAX_PROJECTED:
+            return params
+        point = self.problem.at(params)
+        low, high = (
+            flatten(linear, {u.name: np.full(u.shape, getattr(u, end)) for u in linear}) for end in ("low", "high")
+        )
+
+        def slope(x: np.ndarray) -> np.ndarray:
+            return flatten(linear, self.problem.score(point, point.params | unflatten(linear, x)))
+
+        with suppress(np.linalg.LinAlgError):
+            for _ in range(2 if point.is_valid else 0):
+                x = flatten(linear, point.params)
+                here, steps = slope(x), 1e-5 * np.minimum(np.abs(x) + 1e-20, np.minimum(x - low, high - x))
+                curvature = np.array([(here - slope(x + step)) / step.sum() for step in np.diag(steps)])
+                step = np.clip(solve(symmetric(curvature), here), 0.99 * (low - x), 0.9 * (high - x))
+                moved = self.problem.at(point.params | unflatten(linear, x + step))
+                if not moved.objective > point.objective:
+                    break
+                point = moved
+        return point.params
+
+    def row_logliks(self, params: Params) -> np.ndarray:
+        """A group's is shared among its rows."""
+        logliks, first = self.problem.latents(params, self.rows)["#loglik"], self.rows.get("#first")
+        if first is None or len(logliks) == len(first):
+            return logliks
+        group = np.cumsum(first) - 1
+        return (logliks / np.bincount(group))[group]
+
+    def misfit(self, params: Params) -> np.ndarray:
+        """Weights that favour the rows which these values explain worst."""
+        logliks = self.row_logliks(params)
+        return self.rows["#weight"] * (np.nan_to_num(np.median(logliks) - logliks, posinf=0).clip(0) + 0.05)
 
     def shares(self, params: Params) -> Shares:
         """The posteriors, with classes that are enumerated together taken as independent."""
@@ -91,11 +131,7 @@ class Ground:
 
     def logliks(self, params: Params, assignable: Assignable) -> np.ndarray:
         """How well these values explain each unit."""
-        logliks, first = self.problem.latents(params, self.rows)["#loglik"], self.rows.get("#first")
-        if first is not None and len(logliks) < len(first):
-            group = np.cumsum(first) - 1
-            logliks = (logliks / np.bincount(group))[group]
-        return np.tile(self.features.by_unit(logliks[None], assignable)[0], assignable.columns or 1)
+        return np.tile(self.features.by_unit(self.row_logliks(params)[None], assignable)[0], assignable.columns or 1)
 
     def fitted_to(self, shares: Shares, params: Params, weight: np.ndarray | None = None) -> Params:
         """The model's own M-step turns the classes' rows into values. Numeric updates need a few steps to arrive."""
@@ -112,3 +148,13 @@ class Ground:
                 point = assigned.at(params)
                 params = assigned.update(point) if point.is_valid else params
         return params
+
+
+def _anywhere(unknown: Unknown, value: np.ndarray, rng: Rng) -> np.ndarray:
+    """For where the model suggests nothing. A height is left for the projection to set."""
+    if unknown.is_linear and rng.random() < 0.8:
+        return value
+    if unknown.is_bounded:
+        return np.asarray(rng.uniform(unknown.low, unknown.high, unknown.shape))
+    chart, centre = Chart([unknown]), value if rng.random() < 0.6 else neutral(unknown)
+    return chart.params(chart.position({unknown.name: centre}) + rng.normal(size=value.size))[unknown.name]

@@ -110,6 +110,7 @@ def annealing(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
 def scan(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
     """One nonlinear number, or the few that describe one peak or one class, elsewhere in their ranges."""
     unknowns = ground.program.nonlinear
+    misfit = ground.misfit(origin.params) if unknowns else None
     while unknowns:
         first = unknowns[rng.integers(len(unknowns))]
         entry, share = tuple(rng.integers(first.shape)) if first.shape else (), rng.choice([0, 0.5, 1])
@@ -118,7 +119,7 @@ def scan(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
             if unknown is first or unknown.shape == first.shape and rng.random() < share:
                 chosen[unknown.name] = np.zeros(unknown.shape, bool)
                 chosen[unknown.name][entry] = True
-        params = ground.guessed(origin.params, rng, chosen)
+        params = ground.guessed(origin.params, rng, chosen, misfit)
         if not first.is_smooth and rng.random() < 0.5:  # between corners, each row can have a maximum of its own
             step = np.exp(rng.uniform(-5, -1))
             params = {name: np.asarray(old + step * (params[name] - old)) for name, old in origin.params.items()}

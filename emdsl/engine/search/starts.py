@@ -70,8 +70,9 @@ def ordered_classes(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]
 
 def random_design(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
     """The nonlinear parameters across their natural ranges."""
+    misfit = ground.misfit(origin.params)
     while True:
-        yield ground.guessed(origin.params, rng)
+        yield ground.guessed(origin.params, rng, misfit=misfit)
 
 
 def bootstrap(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
