@@ -90,10 +90,13 @@ class EM(DensityMixin, BaseEstimator):
         return responsibilities(self._posteriors(X, y), *self._class()).T
 
     def predict(self, X: Any, y: Any = None) -> np.ndarray:
-        """The most probable class; for a chain, the most probable path."""
+        """The most probable class; for a chain, the most probable path. A row that cannot happen gets -1."""
         check_is_fitted(self, "fit_")
         chain = self.fit_._compiler.model.chain
-        return self._posteriors(X, y)[chain.name] - 1 if chain else self.predict_proba(X, y).argmax(1)
+        if chain:
+            return np.nan_to_num(self._posteriors(X, y)[chain.name].astype(float)).astype(int) - 1
+        posteriors = self.predict_proba(X, y)
+        return np.where(np.isnan(posteriors[:, 0]), -1, posteriors.argmax(1))
 
     def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
         return self.fit(X, y).predict(X, y)

@@ -1,7 +1,8 @@
 """A fit, and a comparison of several."""
 
 import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -82,8 +83,13 @@ class Fit:
         assert self._bound
         return steps(self._compiler, self._record, self._bound, data)
 
-    def _predictions(self, data: Any, keep: bool = True) -> Iterator[Columns]:
-        return Predictor(self._compiler, self._record).batches(data, keep)
+    def _predictions(
+        self, data: Any, keep: bool = True, warn: Callable[[str], None] = warnings.warn
+    ) -> Iterator[Columns]:
+        predictor = Predictor(self._compiler, self._record)
+        yield from predictor.batches(data, keep)
+        for notice in predictor.notices:
+            warn(notice)
 
     def predict(self, data: Any) -> Columns:
         """The input's columns, then each latent's posterior, then each row's log-likelihood."""

@@ -89,7 +89,11 @@ def _show(
         click.echo(f"{fit._steps(data)}\n", err=as_json)
     emit(dumps(result.to_dict()) if as_json else f"{result}\n")
     for warning in fit.warnings if as_json else ():
-        click.echo(f"warning: {printable(warning)}", err=True)
+        _warn(warning)
+
+
+def _warn(warning: str) -> None:
+    click.echo(f"warning: {printable(warning)}", err=True)
 
 
 @main.command()
@@ -188,7 +192,7 @@ def predict(saved: str, data: str, output: str | None, **given: Any) -> None:
     from emdsl.results.tables import as_csv
 
     check_output(output, saved, data)
-    emit(as_csv(emdsl.load_fit(saved)._predictions(_data(data, given))), output)
+    emit(as_csv(emdsl.load_fit(saved)._predictions(_data(data, given), warn=_warn)), output)
 
 
 @main.command()

@@ -6,7 +6,7 @@ EM's step all but vanishes, and there the first guess is the measured curvature.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -42,10 +42,14 @@ def climb_from_em(problem: Problem, start: Point, tol: float) -> Iterator[Point]
         yield from _Climb(problem, chart, em_step).points(start, tol)
 
 
-def climb_by_newton(problem: Problem, start: Point, typical: Params, tol: float) -> Iterator[Point]:
+def climb_by_newton(
+    problem: Problem, start: Point, typical: Params, tol: float, held: Sequence[int] = ()
+) -> Iterator[Point]:
     with suppress(np.linalg.LinAlgError):
         chart = Chart.about(problem.program.unknowns, start.params, typical)
-        if (free := chart.free(start.params)).any():
+        free = chart.free(start.params)
+        free[list(held)] = False
+        if free.any():
             information = Curvature(problem, chart, start, central=False).measured(free)
             root, point = information.newton_root(), start
             for point in _Climb(problem, chart, lambda _, slope: root @ (slope @ root)).points(start, tol):

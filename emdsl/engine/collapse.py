@@ -1,4 +1,4 @@
-"""Maxima that are none: a spread that shrinks to nothing, a class that closes in on a few rows, an error of rounding."""
+"""Maxima that are none: a spread that shrinks to nothing, a class on a handful of rows, an error of rounding."""
 
 import itertools
 import math
@@ -64,7 +64,9 @@ def is_confirmed(problem: Problem, sample: InMemory, params: Params) -> bool:
     """Whether an independent evaluation, in many digits, agrees on the rows that rounding would have favoured."""
     rows = _suspects(problem, sample.rows, params)
     fast, precise = problem.latents(params, rows)["#loglik"], problem.program.precise_logliks(params, rows)
-    return not (fast - precise > 1e-4 * (1 + np.abs(fast))).any() and not np.isposinf(precise).any()
+    # A stretch of a chain may begin in a state that no whole series could, so an impossible row proves nothing.
+    is_inflated = (fast - precise > 1e-4 * (1 + np.abs(fast))) & (precise > -np.inf)
+    return not is_inflated.any() and not np.isposinf(precise).any()
 
 
 def _suspects(problem: Problem, rows: Block, params: Params) -> Block:

@@ -82,10 +82,11 @@ def fit(problem: Problem, settings: Settings) -> Maximum:
         problem, problem.data.sample(size if count > 3 * size else count, rng, program.has_chain), settings.seed
     )
     with computing():
+        with suppress(_Unconfirmed):
+            return _Fit(problem, ground, settings, is_wary=False).maximum()
         # A false leader has made its rivals give up, so the search begins again and checks each leader.
-        for is_wary in (False, True):
-            with suppress(_Unconfirmed):
-                return _Fit(problem, ground, settings, is_wary).maximum()
+        with suppress(_Unconfirmed, AllCollapsed):
+            return _Fit(problem, ground, settings, is_wary=True).maximum()
     raise FitError(
         "the highest likelihood that was found is an error of rounding, as a density loses its digits there. "
         "Give other starting values with --init, or write the density in a form that does not cancel."

@@ -62,10 +62,10 @@ def iterate(problem: Problem, run: Run, stop: Stopping) -> None:
         try:
             point, gap = next(progress)
         except Collapse:
-            # The numbers also run out at a singular covariance of latents, where the likelihood is bounded.
-            if not (problem.program.has_continuous and run.gain(1) < LEVEL):
+            # The numbers can run out where the likelihood is bounded too, as at a singular covariance of latents.
+            run.converged = problem.program.has_continuous and run.gain(1) < LEVEL
+            if not run.converged and (problem.program.has_density or not run.trace):
                 raise
-            run.converged = True
             return
         run.move_to(point)
         run.converged = gap < stop.tolerance(point)

@@ -49,7 +49,7 @@ class Conventions:
         unknowns = self.program.unknowns
         places = unflatten(unknowns, np.arange(len(straight.units)))
         # As in R: an interaction gives way to its main effects, and a later term to an earlier one.
-        ranked = sorted(unknowns[::-1], key=lambda unknown: -len(unknown.label_axes))
+        ranked = sorted(unknowns, key=lambda unknown: len(unknown.label_axes))[::-1]
         firsts = [int(at) for u in ranked for axis in u.label_axes for at in np.ravel(places[u.name].take(0, axis))]
         references = straight.pivots(firsts)
         if not references:
@@ -65,7 +65,7 @@ class Conventions:
         return references
 
     def rotate_loadings(self) -> tuple[list[str], int]:
-        """Loadings on a standard normal vector are turned to their principal axes. Returns whose, and how many turns."""
+        """Loadings on a standard normal vector go to their principal axes. Returns whose, and how many angles."""
         names, turns = list[str](), 0
         for factor in (factor for factor in self.program.factors if factor.axes):
             size = factor.size

@@ -40,9 +40,9 @@ class Edge:
 class Surroundings:
     """The likelihood around one maximum."""
 
-    def __init__(self, problem: Problem, chart: Chart, params: Params, typical: Params) -> None:
+    def __init__(self, problem: Problem, chart: Chart, params: Params, typical: Params, held: list[int]) -> None:
         self.problem, self.chart, self.params, self.typical = problem, chart, params, typical
-        self.position = chart.position(params)
+        self.position, self.held = chart.position(params), held
         self._point: Point | None = None
 
     @property
@@ -52,7 +52,7 @@ class Surroundings:
 
     def _moved(self, step: np.ndarray) -> Point:
         moved = self.chart.params(self.position + step)
-        names = {self.chart.entry(at)[0].name for at in np.flatnonzero(step)}
+        names = {self.chart.entry(at)[0].name for at in np.flatnonzero(step).tolist()}
         return self.problem.at(self.params | {name: moved[name] for name in names})
 
     def _loss(self, step: np.ndarray) -> float:
@@ -65,28 +65,32 @@ class Surroundings:
         """Where the likelihood is level on one side of a scale, and falls on the other."""
         is_root = self.chart.entry(coordinate)[0].kind == "covariance"
         decade = self._axis(coordinate) * np.log(10) / (2 if is_root else 1)
-        level = [sign for sign in (-1, 1) if self._is_level(self._moved(sign * decade))]
+        level = [sign for sign in ((-1,) if is_root else (-1, 1)) if self._is_level(self._moved(sign * decade))]
         if not level:
             return None
-        reach = {sign: self._decades_until_fall(sign * decade) for sign in (-1, 1)}
-        if min(reach.values()) == np.inf:
+        losses = {sign: self._losses(sign * decade) for sign in {-own for own in level}}
+        falling = [sign for sign, own in losses.items() if own[-1] > 10 * FALLS]
+        if not falling:
             return Edge(kind=Kind.IDLE, coordinates=(coordinate,))
-        onward = max(level, key=lambda sign: reach[sign])
-        if reach[onward] <= reach[-onward]:
-            return None
-        way_back = -onward * (reach[-onward] - 1) * decade[coordinate]
-        return Edge(kind=Kind.LOW if onward < 0 else Kind.HIGH, coordinates=(coordinate,), way_back=way_back)
+        # Rounding can make the likelihood fall on the side of the edge too, so the typical value decides.
+        away = np.sign(self.chart.position(self.typical)[coordinate] - self.position[coordinate])
+        back = int(away) if away in falling else min(falling, key=lambda sign: len(losses[sign]))
+        decades = max(power for power, loss in enumerate(losses[back]) if loss < boundary.FLAT)
+        kind = Kind.LOW if back > 0 else Kind.HIGH
+        return Edge(kind=kind, coordinates=(coordinate,), way_back=back * decades * decade[coordinate])
 
     def _is_level(self, point: Point) -> bool:
         loss = self.point.objective - point.objective
         return loss < LEVEL or point.is_valid and loss < min(1, 10 * self.problem.rounding(point))
 
-    def _decades_until_fall(self, decade: np.ndarray) -> float:
-        for power in range(1, 3 * boundary.DECADES):
-            point = self._moved(power * decade)
-            if (loss := self.point.objective - point.objective) > boundary.FLAT:
-                return power if point.is_valid and loss > 10 * self.problem.rounding(point) else np.inf
-        return np.inf
+    def _losses(self, decade: np.ndarray) -> list[float]:
+        """At each power of ten from here, until one is plain or the numbers run out."""
+        losses = [0.0]
+        while losses[-1] <= 10 * FALLS and len(losses) < 3 * boundary.DECADES:
+            if (loss := self._loss(len(losses) * decade)) == np.inf:
+                break
+            losses.append(loss)
+        return losses
 
     def runaways(self, sample: InMemory, among: np.ndarray) -> Iterator[Edge]:
         """The scores show in which directions the data say next to nothing, and trials show why."""
@@ -132,13 +136,14 @@ class Surroundings:
 
     def _runs_away(self, step: np.ndarray, leader: int) -> bool:
         """A ridge may be curved, so the other parameters get to follow."""
-        if not any(self._loss(-back * step) > FALLS for back in (0.9, 5, 25)):
+        backwards = (np.where(self.chart.is_log, -length, -1) * step for length in (1, 5, 25))
+        if not any(self._loss(back) > FALLS for back in backwards):
             return False
         point = self._moved(step / 2)
         if point.is_valid and not self._is_level(point) and self.problem.program.count <= MAX_NEWTON:
             with suppress(Collapse):
                 for _ in range(3):
-                    point = [point, *climb_by_newton(self.problem, point, self.typical, LEVEL / 100)][-1]
+                    point = [point, *climb_by_newton(self.problem, point, self.typical, LEVEL / 100, self.held)][-1]
         kept = (self.chart.position(point.params)[leader] - self.position[leader]) / step[leader]
         return -LEVEL / 10 < point.objective - self.point.objective < 1 and kept > 0.25
 

@@ -28,10 +28,14 @@ DOUBTFUL = 1e-2  # an axis with less curvature than this, for its steps, is meas
 
 @dataclass(frozen=True)
 class Errors:
-    """For all entries, in the order of `flatten`. The covariance is root @ root.T; a row is NaN where there is a note."""
+    """For all entries, as `flatten` orders them. The covariance is root @ root.T, and NaN where there is a note."""
 
     root: np.ndarray
     notes: Params
+
+
+class _NoMaximum(Exception):
+    pass
 
 
 def standard_errors(problem: Problem, sample: InMemory, verdict: Verdict) -> Errors:
@@ -41,12 +45,14 @@ def standard_errors(problem: Problem, sample: InMemory, verdict: Verdict) -> Err
             f"standard errors are limited to {MAX_DIRECTIONS:,} parameters, and this fit has {program.count:,}"
         )
     notes = flatten(program.unknowns, {unknown.name: _reasons(unknown, verdict) for unknown in program.unknowns})
-    root = np.full((len(notes), 1), np.nan)
+    root, reason = np.full((len(notes), 1), np.nan), "not converged"
     if verdict.is_stationary:
-        with computing():
-            root = _root(problem, sample, verdict)
-    lacking = (notes == "") & ~(np.linalg.norm(root, axis=1) > 0)
-    notes[lacking] = UNIDENTIFIED if verdict.is_stationary else "not converged"
+        try:
+            with computing():
+                root, reason = _root(problem, sample, verdict), UNIDENTIFIED
+        except _NoMaximum:
+            reason = "the curvature is not that of a maximum"
+    notes[(notes == "") & ~(np.linalg.norm(root, axis=1) > 0)] = reason
     return Errors(np.where(notes[:, None] == "", root, np.nan), unflatten(program.unknowns, notes))
 
 
@@ -95,6 +101,8 @@ def _root(problem: Problem, sample: InMemory, verdict: Verdict) -> np.ndarray:
         guess *= np.sqrt(sample.count / problem.data.count)
     curvature = Curvature(problem, chart, problem.at(params), central=True)
     information = curvature.measured(free, guess)
+    if (information.matrix.diagonal() < -DOUBTFUL * curvature.bend).any():
+        raise _NoMaximum
     axes, values = information.principal()
     is_real = _is_real(curvature, information)
     root = chart.moves(position, axes[:, is_real] / np.sqrt(values[is_real]))

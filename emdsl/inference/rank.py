@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import qr
 
-from emdsl.engine.chart import Chart
+from emdsl.engine.chart import Chart, flatten, unflatten
 from emdsl.engine.datasets import InMemory, merged
 from emdsl.engine.problem import EPSILON, Problem
 from emdsl.engine.program import Params
@@ -103,11 +103,17 @@ def examined(problem: Problem, params: Params) -> np.ndarray:
 def rank(problem: Problem, sample: InMemory, among: np.ndarray, points: Iterator[Params], known: int) -> Rank:
     """`points` are values in general position, and `known` directions are flat for certain."""
     rng, found = np.random.default_rng(0), list[tuple[int, Params, Span]]()
+    unknowns, is_idle = problem.program.unknowns, np.zeros_like(among)
+    is_coefficient = Chart(unknowns).marking(u for u in unknowns if u.is_real and u.is_regular)
     for params in itertools.islice(points, NONLINEAR_POINTS if problem.program.nonlinear else POINTS):
+        params = unflatten(unknowns, np.where(is_idle, 0, flatten(unknowns, params)))
         span = _Survey(problem, params, among, rng).span(sample, known)
-        found.append((span.flat(among).count, params, span))
-        if found[-1][0] <= known:
+        flat = span.flat(among)
+        found.append((flat.count, params, span))
+        if flat.count <= known:
             break
+        # A logit of -708 has no effect where it is, and may have one at zero.
+        is_idle |= is_coefficient & (np.linalg.norm(flat.basis, axis=1) > 1 - INVOLVED)
     lost, params, span = min(found, key=lambda own: own[0])
     spans = [own for count, _, own in found if count == lost] if lost > known else [span]
     sizes = [np.abs(own.scores).max(initial=0) + 1e-300 for own in spans]

@@ -71,7 +71,7 @@ def _judge(problem: Problem, maximum: Maximum) -> Verdict:
 
     params = conventions.params
     chart = Chart.about(program.unknowns, params, ground.typical, maximum.level)
-    around = Surroundings(problem, chart, params, ground.typical)
+    around = Surroundings(problem, chart, params, ground.typical, freedom.held)
     has_stopped = not maximum.interrupted and (run.converged or maximum.is_drifting)
     edges = list(_edges(around, maximum, freedom)) if has_stopped else []
     has_tables = any(unknown.kind == "simplex" and len(unknown.shape) > 1 for unknown in program.unknowns)
@@ -102,7 +102,7 @@ def _edges(around: Surroundings, maximum: Maximum, freedom: Freedom) -> Iterator
         if edge := around.of_scale(int(coordinate)):
             free[coordinate] = False
             yield edge
-    if any(unknown.is_numeric for unknown in unknowns):
+    if any(u.is_numeric or u.is_real and not u.is_linear for u in unknowns):
         can_run = (u for u in unknowns if u.kind == "interval" and (u.is_numeric or not u.is_plain or u.is_scale))
         among = free & chart.marking(can_run)
         if 0 < among.sum() <= ranks.MAX_SOME:

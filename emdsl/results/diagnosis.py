@@ -55,11 +55,12 @@ def _about_edges(program: Program, verdict: Verdict) -> Iterator[str]:
         if unknown.kind == "covariance":
             yield f"{name} is singular at the maximum: a variance is zero, or a correlation is 1 or -1."
         else:
-            yield f"{name} has its maximum at {_lower_end(unknown)}, on the boundary; the value shown only stands for that."
+            end = _lower_end(unknown)
+            yield f"{name} has its maximum at {end}, on the boundary; the value shown only stands for that."
     yield from _about_runaways(verdict)
     if names := named(Kind.IDLE):
         advice = "" if verdict.converged else " The fit has not converged; try other values with --init."
-        yield f"at this fit the likelihood does not depend on {listing(names)}, so the values there mean nothing.{advice}"
+        yield f"at this fit the likelihood does not depend on {listing(names)}, whose values mean nothing.{advice}"
 
 
 def _about_runaways(verdict: Verdict) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,16 @@ from emdsl.data.columns import WEIGHT, assign, find
 from emdsl.data.encoding import Encoder
 from emdsl.data.table import Batch, Table
 from emdsl.derive import marginals
-from emdsl.engine.boundary import softened
-from emdsl.engine.datasets import joined, take
-from emdsl.engine.program import Params, Program
-from emdsl.errors import DataError, plural
+from emdsl.engine.datasets import InMemory, joined, take
+from emdsl.engine.problem import Problem
+from emdsl.errors import DataError, ModelError, plural
 from emdsl.linker import link
 from emdsl.model.ir import Model, Variable
+from emdsl.results import impossible
 from emdsl.results.labels import class_names
 from emdsl.results.record import Record
 from emdsl.results.tables import Columns
-from emdsl.runtime.blocks import Block, blocks_of
+from emdsl.runtime.blocks import Block
 
 
 def observed_classes(model: Model) -> list[Variable]:
@@ -96,9 +97,19 @@ def responsibilities(posteriors: Mapping[str, np.ndarray], name: str, first: int
     return np.array([posteriors[key] for key in itertools.takewhile(posteriors.__contains__, keys)])
 
 
+def _blank(column: np.ndarray) -> Any:
+    return np.nan if column.dtype.kind == "f" else None
+
+
 class Predictor:
     def __init__(self, compiler: Compiler, record: Record) -> None:
         self.compiler, self.model, self.record = compiler, compiler.model, record
+        self.done, self.impossible, self.culprits = 0, list[int](), list[str]()
+
+    @property
+    def notices(self) -> list[str]:
+        """About the rows so far."""
+        return [impossible.notice(len(self.impossible), min(self.impossible), self.culprits)] if self.impossible else []
 
     def batches(self, data: Any, keep: bool = True) -> Iterator[Columns]:
         """Independent rows go batch by batch. Groups and chains need all their rows at once."""
@@ -129,38 +140,37 @@ class Predictor:
             empty = np.zeros_like(empty)  # with nothing observed, the posterior is the prior
         rows = grouped(model, take(rows | {"#place": np.arange(count)}, np.flatnonzero(~empty)), encoder.columns)
         result = Columns(given)
-        for name, values in self.posteriors(rows).items():
-            is_number = values.dtype.kind == "f"
-            column = np.full(count, np.nan if is_number else None) if empty.any() else np.empty_like(values)
+        posteriors = self.posteriors(rows)
+        if (is_impossible := np.isneginf(list(posteriors.values())[-1])).any():
+            posteriors = self._without_impossible(rows, posteriors, is_impossible)
+        self.done += count
+        for name, values in posteriors.items():
+            column = np.full(count, _blank(values)) if empty.any() else np.empty_like(values)
             column[rows["#place"]] = values
             result[unused_name(name, result)] = column
         return Columns({name: column[~blank] for name, column in result.items()}) if blank.any() else result
 
-    def _latents(self, program: Program, params: Params, rows: Block) -> Block:
-        block, module = program.module.e_step(params, program.sizes), program.module
-        with np.errstate(all="ignore"):
-            return joined(
-                [
-                    module.latents(part, block(part, False), program.sizes)
-                    for part in blocks_of(rows, program.block_rows)
-                ]
-            )
+    def _without_impossible(self, rows: Block, posteriors: Columns, is_impossible: np.ndarray) -> Columns:
+        self.impossible += (self.done + rows["#place"][is_impossible]).tolist()
+        if len(self.impossible) == is_impossible.sum():
+            self.culprits = impossible.culprits(self.compiler, self.record, rows, is_impossible)
+        *latents, last = posteriors
+        if self.model.chain:  # the other steps are smoothed as if these were gaps
+            gaps = {v.name: np.where(is_impossible, np.nan, rows[v.name]) for v in self.model.observed}
+            with suppress(ModelError):
+                posteriors = self.posteriors(rows | gaps)
+        columns = Columns({last: np.where(is_impossible, -np.inf, posteriors[last])})
+        blanked = {n: np.where(is_impossible, _blank(posteriors[n]), posteriors[n]) for n in latents}
+        return Columns(blanked | columns)
 
     def posteriors(self, rows: Block) -> Columns:
         model, record = self.model, self.record
-        missing = {v.name for v in model.observed if np.isnan(rows[v.name]).any()} | {
-            v.name for v in observed_classes(model)
-        }
-        compiled = self.compiler.given(missing)
-        program, derivation = link(compiled, record.sizes, record.levels), compiled.derivation
+        missing = {v.name for v in model.observed if np.isnan(rows[v.name]).any()}
+        compiled = self.compiler.given(missing | {v.name for v in observed_classes(model)})
+        problem, derivation = Problem(link(compiled, record.sizes, record.levels), InMemory(rows)), compiled.derivation
         with np.errstate(all="ignore"):
-            found = self._latents(program, record.params, rows)
-            if (found["#loglik"] < -600).any():
-                # log(0) is kept finite for the sake of 0 log(0). A row that gains hugely off the edge was impossible.
-                gain = (
-                    self._latents(program, softened(program, record.params, 1e-12), rows)["#loglik"] - found["#loglik"]
-                )
-                found["#loglik"] = np.where(gain > 600, -np.inf, found["#loglik"])
+            found = problem.latents(record.params, rows)
+        found["#loglik"] = impossible.marked(self.compiler, record, rows, found["#loglik"])
         group = np.cumsum(rows["#first"]) - 1 if "#first" in rows else None
         for key, definition in derivation.marginals:
             if definition.ref.indices[-1] == GROUP_INDEX:

@@ -173,7 +173,7 @@ def _search(record: Record) -> Iterator[str]:
         course += f", which began on a sample of {starts['sample']:,} rows"
     yield f"{course}."
     if moves:
-        yield f"It is the highest maximum met in those and {plural(moves, 'move')}; no search can rule out a higher one."
+        yield f"It is the highest maximum met in those and {plural(moves, 'move')}; a higher one cannot be ruled out."
     if spurious:
         yield f"Passed over: {plural(spurious, 'higher maximum', 'higher maxima')} with a class of only a few rows."
 

@@ -122,7 +122,7 @@ class Ground:
         """The posteriors, with classes that are enumerated together taken as independent."""
         latents, shares = self.problem.latents(params, self.rows), {}
         for assignable in self.program.assignables:
-            joint = np.ones(1)
+            joint = np.ones((1, 1))
             for latent in assignable.classes:
                 own = latents[latent.name].reshape(latent.size, -1)
                 joint = (joint[:, None] * own).reshape(-1, own.shape[1])

@@ -111,10 +111,17 @@ def generic_points(ground: Ground, estimate: Params) -> Iterator[Params]:
     """Values with nothing special about them, such as equal classes or a zero: near the estimate, then near starts."""
     program, rng = ground.program, np.random.default_rng(0)
     for number in range(12):
-        params = next(strategy_for(program, number).propose(ground, ground.pooled, rng)) if number else estimate
+        params = next(strategy_for(program, number).propose(ground, _unsaturated(ground), rng)) if number else estimate
         params = {unknown.name: _jittered(unknown, params[unknown.name], rng) for unknown in program.unknowns}
         if ground.problem.at(params).is_valid:
             yield params
+
+
+def _unsaturated(ground: Ground) -> Point:
+    """In the pooled fit a coefficient may have run so far that its rows no longer respond to it."""
+    coefficients = [u for u in ground.program.unknowns if u.is_real and u.is_numeric and u.is_regular]
+    point = ground.problem.at(ground.pooled.params | {u.name: np.zeros(u.shape) for u in coefficients})
+    return point if point.is_valid else ground.pooled
 
 
 def _jittered(unknown: Unknown, value: np.ndarray, rng: Rng) -> np.ndarray:
