@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import sympy
 from mpmath import exp, log, loggamma, mpf
+from scipy import optimize, stats
 from world import parsed
 
 from emdsl.algebra import nodes
@@ -24,9 +25,9 @@ def emitted(text, params, columns):
     params = {name: np.array(value, float) for name, value in params.items()}
     with np.errstate(all="ignore"):
         block = module.e_step(params, {})
-        stats = block(rows)
-        score = module.score(params, stats, {}, lambda f, *more: f(rows, block(rows, False), {}, *more))
-    return stats["loglik"], score
+        sums = block(rows)
+        score = module.score(params, sums, {}, lambda f, *more: f(rows, block(rows, False), {}, *more))
+    return sums["loglik"], score
 
 
 def model(domains, law, *more):
@@ -242,3 +243,19 @@ def test_rewrites_keep_the_value_and_the_slope(seed):
     up, down = (evaluate(plain, values | {A.array: values[A.array] + change}) for change in (1e-6, -1e-6))
     slope = derivative(rewritten, [A.array], lambda ref: sympy.S.One)
     assert evaluate(slope, values) == pytest.approx((up - down) / 2e-6, rel=1e-6, abs=1e-7)
+
+
+@pytest.mark.parametrize("most", [3, 12])
+@pytest.mark.parametrize("law", ["Normal(3 * N, var=a * N)", "Gamma(a * N, rate=1)"])
+def test_a_class_whose_term_is_undefined_has_no_say(law, most):
+    y, counts = np.array([2.0, 4.5, 7, 1.5, 9, 3]), np.arange(1, most + 1)[:, None]
+
+    def minus_loglik(a):
+        given = stats.norm(3 * counts, np.sqrt(a * counts)) if law.startswith("Normal") else stats.gamma(a * counts)
+        return -np.log((stats.binom.pmf(counts, most, 0.3) * given.pdf(y)).sum(0)).sum()
+
+    best = optimize.minimize_scalar(minus_loglik, bounds=(0.3, 9), method="bounded")
+    text = model("a:positive", law, f"latent N ~ Binomial({most}, 0.3)")
+    fit = parsed(text).fit({"y": y}, init={"a": 1.2 * best.x}, restarts=1)
+    assert fit.loglik == pytest.approx(-best.fun, abs=1e-6)
+    assert "nan" not in str(parsed(text).derive())

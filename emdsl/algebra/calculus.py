@@ -126,6 +126,7 @@ def curvature(slope: Expr, unknowns: Collection[Array], seed: Callable[[Ref], Ex
 def _spread(expr: Expr, axes: frozenset[Index]) -> Expr:
     """Multiply out just the brackets that hold both axes, so that sums over rows become matrix products.
 
+    A bracket with no further index is one small matrix, and stays.
     Products that agree in the factors along the axes are added up, or their number would double with each bracket.
     """
     if not free(expr) >= axes:
@@ -140,7 +141,7 @@ def _spread(expr: Expr, axes: frozenset[Index]) -> Expr:
         return expr
     coefficients: dict[Expr, list[Expr]] = {}
     for term in Add.make_args(expr):
-        choices = [Add.make_args(_spread(f, axes)) if free(f) >= axes else [f] for f in Mul.make_args(term)]
+        choices = [Add.make_args(_spread(f, axes)) if free(f) > axes else [f] for f in Mul.make_args(term)]
         for chosen in itertools.product(*choices):
             factors = [factor for part in chosen for factor in Mul.make_args(part)]
             along = Mul(*(factor for factor in factors if not free(factor).isdisjoint(axes)))

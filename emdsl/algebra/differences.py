@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from sympy import Add, Expr, Mul
 
 from emdsl.algebra.identities import log_of, sign
-from emdsl.algebra.indices import arrays, rewrite
+from emdsl.algebra.indices import arrays, rebuild
 from emdsl.algebra.nodes import Log, Log1p, LogGamma, LogRising
 from emdsl.algebra.symbols import remembered
 
@@ -21,8 +21,10 @@ MAX_TERMS = 64  # of a product that is multiplied out in search of pairs
 MAX_STEP = 8  # up to which a rising factorial is written as a product
 
 
+@remembered
 def paired(expr: Expr) -> Expr:
-    return rewrite(expr, lambda node: _paired_sum(node) if isinstance(node, Add) and _has_logs(node) else node)
+    node = expr if expr.is_Atom else rebuild(expr, map(paired, expr.args))
+    return _paired_sum(node) if isinstance(node, Add) and _has_logs(node) else node
 
 
 def _paired_sum(original: Add) -> Expr:

@@ -1,6 +1,6 @@
 """What code must do where a part of a formula is zero or infinite, although the whole has a value."""
 
-from sympy import Add, Expr, Mul, Pow, S, cos, sin
+from sympy import Add, Expr, Mul, Pow, S, cos, exp, sin
 
 from emdsl.algebra import nodes
 from emdsl.algebra.identities import sign
@@ -8,7 +8,7 @@ from emdsl.algebra.indices import arrays, free, rebuild
 from emdsl.algebra.symbols import Index, Ref, remembered
 
 LOGS = (nodes.Log, nodes.Log1m, nodes.Log1mExp)  # code stops these at about -708, so that 0 * log(0) is 0
-LINEAR = (Add, nodes.Over, nodes.Rows, nodes.Masked, nodes.Pick)
+LINEAR = (Add, nodes.Bracket, nodes.Over, nodes.Rows, nodes.Masked, nodes.Pick)
 NEVER_INFINITE = (nodes.Condition, nodes.Logistic, nodes.Sign, nodes.Kink, cos, sin)
 
 
@@ -53,6 +53,9 @@ def with_limits(derivative: Expr) -> Expr:
 
     That happens where a part of the row's term is the same for all parameters, as is x^p at x = 0, or has no weight.
     """
+    if isinstance(derivative, Mul) and (weight := _weight(derivative)) != 1:
+        # Written as in Q's value, so that the code shares the product.
+        return Mul(*(nodes.Weighed(f, weight) if _is_rate(f, derivative) else with_limits(f) for f in derivative.args))
     if _is_polynomial(derivative):
         inside = _operands(derivative)
         return rebuild(derivative, (with_limits(a) if i in inside else a for i, a in enumerate(derivative.args)))
@@ -66,10 +69,22 @@ def with_weights(q: Expr) -> Expr:
         return rebuild(q, map(with_weights, q.args))
     if not isinstance(q, Mul):
         return q
-    weight = Mul(*(f for f in q.args if isinstance(f, Ref) and f.array.role == "posterior" and f.array.low >= 0))
+    weight = _weight(q)
     if weight == 1:
         return Mul(*map(with_weights, q.args))
     return Mul(*(nodes.Weighed(factor, weight) if _overflows(factor) else factor for factor in q.args))
+
+
+def _weight(product: Mul) -> Expr:
+    """Its posteriors, or their sums over the rows."""
+    entries = (factor for factor in product.args if isinstance(factor, Ref))
+    return Mul(*(ref for ref in entries if ref.array.role in ("posterior", "statistic") and ref.array.low >= 0))
+
+
+def _is_rate(factor: Expr, product: Expr) -> bool:
+    """Whether it is the one factor that can be infinite. If it is so in a row that has weight, so is the product."""
+    is_alone = not any(_overflows(other) for other in product.args if other != factor)
+    return isinstance(factor, exp) and _may_be_infinite(factor) and not _overflows(factor.args[0]) and is_alone
 
 
 @remembered
@@ -86,6 +101,8 @@ def _is_polynomial(expr: Expr) -> bool:
 
 def _may_be_infinite(expr: Expr) -> bool:
     """In some rows or classes alone. A function of nothing but parameters is finite inside their domain."""
+    if isinstance(expr, nodes.Log) and sign(expr.args[0]) > 0:
+        return _overflows(expr.args[0])
     return not expr.is_Atom and not isinstance(expr, (nodes.Binder, *NEVER_INFINITE)) and _reads_cases(expr)
 
 

@@ -5,7 +5,7 @@ import math
 import sympy
 from sympy import Add, Expr, Mul, Pow
 
-from emdsl.algebra.indices import free, rename, rewrite, total
+from emdsl.algebra.indices import children, free, rebuild, rename, total
 from emdsl.algebra.nodes import (
     Bracket,
     Condition,
@@ -65,17 +65,15 @@ def sign(expr: Expr) -> int:
     return 1 if low >= 0 else -1 if high <= 0 else 0
 
 
+@remembered
 def tidy(expr: Expr) -> Expr:
     """Expand every log, and take scalars and diagonals out of matrix functions."""
-
-    def rule(node: Expr) -> Expr:
-        if isinstance(node, Log):
-            return log_of(node.args[0])
-        if isinstance(node, sympy.Abs):  # sympy's reading of sqrt(x^2)
-            return Magnitude(node.args[0])
-        return _matrix_rule(node) if isinstance(node, LogDet | Inverse | Form) else node
-
-    return rewrite(expr, rule)
+    node = rebuild(expr, map(tidy, children(expr)))
+    if isinstance(node, Log):
+        return log_of(node.args[0])
+    if isinstance(node, sympy.Abs):  # sympy's reading of sqrt(x^2)
+        return Magnitude(node.args[0])
+    return _matrix_rule(node) if isinstance(node, LogDet | Inverse | Form) else node
 
 
 def _matrix_rule(node: LogDet | Inverse | Form) -> Expr:

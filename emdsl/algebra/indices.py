@@ -105,10 +105,12 @@ def _renamed(expr: Expr, pairs: tuple[tuple[Index, Expr], ...]) -> Expr:
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     """Apply the rule to every node, from the leaves up."""
+    known: dict[Expr, Expr] = {}
 
-    @cache
     def visit(node: Expr) -> Expr:
-        return rule(rebuild(node, map(visit, children(node))))
+        if node not in known:
+            known[node] = rule(rebuild(node, map(visit, children(node))))
+        return known[node]
 
     return visit(expr)
 
@@ -120,6 +122,8 @@ def replaced(expr: Expr, parts: Mapping[Expr, Expr]) -> Expr:
 
 def substitute(expr: Expr, array: Array, value: Callable[[Ref], Expr]) -> Expr:
     """Replace each entry of the array by `value(entry)`."""
+    if not holds(expr, array):
+        return expr
 
     @cache
     def visit(node: Expr) -> Expr:

@@ -12,6 +12,8 @@ from emdsl.algebra.indices import arrays, rebuild
 from emdsl.algebra.numbers import common_number
 from emdsl.algebra.symbols import remembered
 
+MANY_FACTORS = 4
+
 
 @remembered
 def stable(expr: Expr) -> Expr:
@@ -29,6 +31,11 @@ def stable(expr: Expr) -> Expr:
             return -number * rest
     if isinstance(expr, Pow) and arrays(expr.exp, "param") and _is_near_one(expr.base):
         return sympy.exp(_exponent(expr))
+    if isinstance(expr, Mul) and len(varying := [f for f in expr.args if arrays(f, "param")]) > MANY_FACTORS:
+        # In halves, the product's second derivative has a few terms for each factor, and not one for each pair.
+        halves = (varying[: len(varying) // 2], varying[len(varying) // 2 :])
+        rest = Mul(*(factor for factor in expr.args if factor not in varying))
+        return stable(rest) * Mul(*(nodes.Bracket(stable(Mul(*half))) for half in halves))
     return rebuild(expr, map(stable, expr.args))
 
 

@@ -112,6 +112,11 @@ GROUP = Index("g", size_symbol("#groups"), "group")
 _PLACE = {"class": 0, "lookup": 1, "plain": 2, "group": 3, "row": 4}
 
 
+@remembered
+def _place(index: Index) -> tuple[int, str, str, str]:
+    return _PLACE[index.kind], index.name, index.of, str(index.size)
+
+
 def ordered(indices: Iterable[Index]) -> tuple[Index, ...]:
     """Classes first and rows last, which is the layout that the matrix products want."""
-    return tuple(sorted(set(indices), key=lambda index: (_PLACE[index.kind], index.name, index.of, str(index.size))))
+    return tuple(sorted(set(indices), key=_place))

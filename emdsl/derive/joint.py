@@ -41,7 +41,7 @@ When = tuple[tuple[Index, int], ...]
 FIRST = Array("first", "data", 0, 1, Look("first"))[ROW]  # whether a row opens its chain
 SMALL = 8  # a class used as a number is written out if it has no more values than this
 SHORT = 150  # and if its cases have no more parts than this in all
-FEW_CASES = 16  # the most joint values that are written out, of classes whose effects add up
+FEW_CASES = 32  # the most joint values that are written out, of classes with separate effects
 
 
 @dataclass(frozen=True)
@@ -215,6 +215,8 @@ class _Builder:
         found: list[tuple[When, Expr]] = []
         for value in self._values(index, owner.span):
             case = self._fold(rename(expr, {index: value}))
+            if index.kind == "class" and not {sympy.zoo, sympy.nan}.isdisjoint(walk(case)):
+                case = Require(S.Zero)  # it divides by zero, as a variance s * N does at N = 0
             if index.kind == "lookup":
                 found += self._cases(Masked(Delta(dict(self.lookups.values())[index], value), case), when, owner)
             else:
@@ -261,7 +263,7 @@ class _Builder:
         """The indices that do more than choose an entry of an array."""
         found: set[Index] = set()
         numbers: set[Index] = set()  # classes that only stand for a number
-        sums: list[Expr] = []
+        combinations: list[Expr] = []
 
         @cache
         def visit(node: Expr) -> None:
@@ -275,23 +277,24 @@ class _Builder:
             elif not isinstance(node, Require):
                 if isinstance(node, Pick):
                     (numbers if _lists_numbers(node) else found).update(free(node.args[0]))
-                if isinstance(node, Add):
-                    sums.append(node)
+                if isinstance(node, Add | Mul):
+                    combinations.append(node)
                 for child in node.args[: node.scope] if isinstance(node, Binder) else node.args:
                     visit(child)
 
         visit(expr)
-        numbers -= self._added_up(sums, numbers)
+        numbers -= self._with_separate_effects(combinations, numbers)
         # A switch is always worth it. Many copies of a long line, such as a growth curve, only multiply the work.
         sizes = {index: self.model.known_size(index.size) or 1 for index in numbers}
         found |= {index for index, size in sizes.items() if size <= 2 or size * length(expr) <= SHORT}
         return found - {ROW, GROUP}
 
-    def _added_up(self, sums: list[Expr], classes: set[Index]) -> set[Index]:
-        """Classes whose effects add up, as in b1 z1 + b2 z2 + ..., gain nothing from being written out."""
+    def _with_separate_effects(self, combinations: list[Expr], classes: set[Index]) -> set[Index]:
+        """Many classes as in b1 z1 + b2 z2 + ... or q1^z1 q2^z2 ..., where no two cases would be alike."""
         found: set[Index] = set()
-        for terms in sums:
-            alone = {index for term in terms.args if len(own := free(term) & classes) == 1 for index in own}
+        for whole in combinations:
+            effects = [part for part in whole.args if isinstance(whole, Add) or arrays(part, "param")]
+            alone = {index for part in effects if len(own := free(part) & classes) == 1 for index in own}
             if len(alone) > 1 and math.prod(self.model.known_size(index.size) or 1 for index in alone) > FEW_CASES:
                 found |= alone
         return found
@@ -308,7 +311,7 @@ class _Builder:
                 return rebuild(node, map(settled, node.indices))
             return Pick(settled(node.args[0]), *node.args[1:]) if isinstance(node, Pick) else node
 
-        return rewrite(expr, rule)
+        return rewrite(expr, rule) if arrays(expr, "const") else expr
 
 
 def _lists_numbers(pick: Pick) -> bool:

@@ -8,7 +8,6 @@ from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.identities import sign
 from emdsl.algebra.indices import refs, walk
-from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Log, LogBessel, Logistic, Polygamma, PolygammaStep, Sign
 from emdsl.algebra.polynomials import TooLarge, collected, expanded_terms, numerator_in
 from emdsl.algebra.symbols import Ref, remembered
@@ -30,15 +29,20 @@ class _Frozen:
 
     def __init__(self, unknown: Ref) -> None:
         self.unknown = unknown
-        self.freeze = cache(self._freeze)
+        self.freeze, self.length = cache(self._freeze), cache(self._length)
         self.parts: dict[Expr, sympy.Symbol] = {}
 
     def _freeze(self, expr: Expr) -> Expr:
         if expr.is_Rational or expr == self.unknown:
             return expr
-        if self.unknown in refs(expr) or isinstance(expr, Mul) or isinstance(expr, Pow) and expr.exp.is_Integer:
-            return expr.func(*map(self.freeze, expr.args))
-        return self.stand_in(expr)
+        return expr.func(*map(self.freeze, expr.args)) if self._stays_open(expr) else self.stand_in(expr)
+
+    def _length(self, expr: Expr) -> int:
+        """That it would have when frozen."""
+        return 1 + sum(map(self.length, expr.args)) if self._stays_open(expr) else 1
+
+    def _stays_open(self, expr: Expr) -> bool:
+        return self.unknown in refs(expr) or isinstance(expr, Mul) or isinstance(expr, Pow) and expr.exp.is_Integer
 
     def stand_in(self, part: Expr) -> Expr:
         if part.is_Rational:
@@ -52,9 +56,9 @@ class _Frozen:
 
 def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
     frozen = _Frozen(target)
-    plain = frozen.freeze(slope)
-    if length(plain) > MAX_LENGTH:
+    if frozen.length(slope) > MAX_LENGTH:
         raise NoFormula("the equation has too many different terms")
+    plain = frozen.freeze(slope)
     if plain.has(sympy.cos, sympy.sin):
         return _angle(target, terms, slope, plain, frozen)
 

@@ -85,7 +85,7 @@ class Functions:
         known = {array.name: node for array, node in self.scope.arrays.items() if array.role == "posterior"} | extras
         posteriors = {name: node for name, node in known.items() if name in self.from_posterior}
 
-        stats = {definition.ref.array.name: self._define(definition) for definition in expectation.sums}
+        stats = {d.ref.array.name: self._define(d, with_weights(d.value)) for d in expectation.sums}
         stats |= {moments.name: self._moments(moments) for moments in expectation.moments}
         loglik = posterior.loglik.ref
         stats["loglik"] = self.lower(Rows(loglik) if ROW in loglik.indices else total(loglik, GROUP)).node
@@ -216,9 +216,9 @@ class Functions:
             current = self.tensors.arranged(old, axes)
             value = Value(graph.call("solve_from", current, matrix, lower.at(update.vector, axes)), axes)
         elif isinstance(update, updates.Root) and update.coefficients:
-            value = lower.call("falling_root", *update.coefficients)
+            value = lower.call("falling_root", *map(with_limits, update.coefficients))
         else:
-            value = lower(update.value)
+            value = lower(with_limits(update.value))
         new = self.tensors.arranged(value, old.axes)
         if isinstance(update, updates.Covariance):
             new = graph.call("symmetric", self.tensors.filled(value, old.axes))

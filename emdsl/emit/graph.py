@@ -188,11 +188,19 @@ class Printer:
         for node in self.live:
             if uses[node] > 1 and not (node.is_view or node.parts):
                 self._name(node)
-            while len(self.code(node)) > WIDTH - 34 and (inline := self._inline_inputs(node)):
-                self._name(max(inline, key=lambda part: len(self.code(part))))
+            if not node.is_view:
+                self._shorten(node)
 
-    def _inline_inputs(self, node: Node) -> list[Node]:
-        return [part for part in node.inputs if not part.name and len(self.code(part)) > 16] if not node.is_view else []
+    def _shorten(self, node: Node) -> None:
+        """Name the longest inputs until the statement fits on a line."""
+        room = WIDTH - 34
+        if len(self.code(node)) <= room:
+            return
+        lengths = {part: len(self.code(part)) for part in node.inputs if not part.name}
+        for part in sorted(lengths, key=lambda part: -lengths[part]):
+            if lengths[part] <= 16 or len(node.inputs) < room and len(self.code(node)) <= room:
+                return
+            self._name(part)
 
     def _name(self, node: Node) -> None:
         node.name = node.name or self.graph.names.fresh(node.hint or "part")

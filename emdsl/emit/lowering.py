@@ -312,7 +312,7 @@ def _hint(expr: Expr) -> str:
         return _hint(expr.args[0])
     if isinstance(expr, nodes.Masked):
         return f"masked_{_hint(expr.args[1])}".rstrip("_")
-    if isinstance(expr, Add) and isinstance(1 - expr, Ref):
+    if isinstance(expr, Add) and expr.args[0] == 1 and isinstance(1 - expr, Ref):
         return f"not_{_hint(1 - expr)}"
     if isinstance(expr, nodes.Form):
         return "distance"

@@ -7,7 +7,7 @@ from sympy import Add, Expr, S
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import arrays, total
 from emdsl.algebra.numbers import common_number, factors_of
-from emdsl.algebra.symbols import Index, Ref
+from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import updates
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.steps import Definition
@@ -300,26 +300,28 @@ class MStep:
                 "so it costs no further pass over the data."
             )
 
+    def _reads(self, update: updates.Update) -> list[Array]:
+        expr = self.statistics.update(update) if isinstance(update, updates.Formula) else update.terms
+        return [array for array in arrays(expr, "param") if array not in update.arrays]
+
     def _conditions(self, update: updates.Update) -> Iterator[Block]:
         order = self.derivation.updates
         later = [array for other in order[order.index(update) + 1 :] for array in other.arrays]
 
-        def reads(one: updates.Update) -> list:
-            expr = self.statistics.update(one) if isinstance(one, updates.Formula) else one.terms
-            return [array for array in arrays(expr, "param") if array not in one.arrays]
-
         def names(found: list) -> Math:
             return join([(self.show.letters.users[array.name],) for array in found], COMMA)
 
-        if old := [array for array in reads(update) if array in later]:
+        if old := [array for array in self._reads(update) if array in later]:
             yield say(
                 "This is the maximum given {}, which keeps its current value for now. "
                 "Such conditional maximisation (ECM) still raises {}.",
                 names(old),
                 self.q,
             )
-        elif new := reads(update):
-            mutual = any(set(reads(other)) & set(update.arrays) for other in order if set(other.arrays) & set(new))
+        elif new := self._reads(update):
+            mutual = any(
+                set(self._reads(other)) & set(update.arrays) for other in order if set(other.arrays) & set(new)
+            )
             yield say(
                 "This uses the new {}" + (", so it is a conditional maximum (ECM)." if mutual else "."), names(new)
             )

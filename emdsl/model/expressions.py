@@ -52,6 +52,8 @@ def tensor(node: tree.Node, scope: Scope) -> Tensor:
             value = _indexed(node, scope)
         case tree.Call():
             value = _call(node, scope)
+        case tree.Operation() if all(operator in "+-" for operator, _ in node.rest):
+            value = _sum(node, scope)
         case tree.Operation():
             value = tensor(node.first, scope)
             for operator, operand in node.rest:
@@ -136,18 +138,23 @@ def _align(values: list[Tensor], span: Span, scope: Scope) -> tuple[list[Expr], 
     return [value.at(*axes) for value in values], axes
 
 
+def _sum(node: tree.Operation, scope: Scope) -> Tensor:
+    """All at once, since sympy sorts the terms again whenever one is added."""
+    values = [tensor(operand, scope) for operand in (node.first, *(operand for _, operand in node.rest))]
+    (first, *rest), axes = _align(values, node.span, scope)
+    signed = (body if operator == "+" else -body for (operator, _), body in zip(node.rest, rest))
+    return Tensor(sympy.Add(first, *signed), axes)
+
+
 def _operate(operator: str, left: Tensor, right: Tensor, span: Span, scope: Scope) -> Tensor:
     if operator == "@":
         return _dot(left, right, span, scope)
     (a, b), axes = _align([left, right], span, scope)
-    if operator in "*/^":
-        a, b = _kept_whole(a), _kept_whole(b)
+    a, b = _kept_whole(a), _kept_whole(b)
     if operator == "/" and scope.number(b) == 0:
         raise ModelError(span, "this divides by zero")
     if operator != "^":
-        return Tensor(
-            a + b if operator == "+" else a - b if operator == "-" else a * b if operator == "*" else a / b, axes
-        )
+        return Tensor(a * b if operator == "*" else a / b, axes)
     power = scope.number(b)
     if power is None:
         return Tensor(a**b, axes)

@@ -43,7 +43,7 @@ class Parameter:
     def name(self) -> str:
         return self.array.name
 
-    @property
+    @cached_property
     def entry(self) -> Ref:
         """A general entry, such as Sigma[k, d, d']."""
         indices: list[Index] = []
@@ -182,7 +182,11 @@ class Model:
         return next((int(evaluate(other, self.consts)) for other in same if not arrays(other, "size")), None)
 
     def param(self, name: str) -> Parameter:
-        return next(param for param in self.params if param.name == name)
+        return self._params[name]
+
+    @cached_property
+    def _params(self) -> dict[str, Parameter]:
+        return {param.name: param for param in self.params}
 
     def variable(self, name: str) -> Variable:
         return next(variable for variable in self.variables if variable.name == name)

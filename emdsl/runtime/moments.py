@@ -21,8 +21,11 @@ class Moments:
     def resolved(self) -> list[np.ndarray]:
         """The scatters, with zeros for a feature that is constant. A regression must not fit its rounding errors."""
         pairs = list(itertools.combinations_with_replacement(range(len(self.means)), 2))
-        own = [scatter.diagonal(0, -2, -1)[..., None] for (a, b), scatter in zip(pairs, self.scatters) if a == b]
-        constant = [spread < self.count * (RESOLUTION * mean) ** 2 for spread, mean in zip(own, self.means)]
+        own = (scatter.diagonal(0, -2, -1)[..., None] for (a, b), scatter in zip(pairs, self.scatters) if a == b)
+        least = self.count * RESOLUTION**2
+        constant = [spread < least * mean * mean for spread, mean in zip(own, self.means)]
+        if not any(map(np.count_nonzero, constant)):
+            return self.scatters
         return [scatter * ~(constant[a] | constant[b].mT) for (a, b), scatter in zip(pairs, self.scatters)]
 
     def __add__(self, other: "Moments") -> "Moments":
