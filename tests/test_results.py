@@ -132,7 +132,8 @@ def test_unseen_levels_and_impossible_rows():
     with pytest.raises(emdsl.Error, match="row 1, column 'PURPOSE': the value 'Bad' is none of the levels"):
         fit.predict(pd.read_csv(DATA / "gss82.csv")[:1].assign(PURPOSE="Bad"))
     never = bundled("bernoulli_mixture", K=1).fit([[0, 1], [0, 0]], restarts=1)
-    assert never.predict([[1, 0], [0, 0]])["loglik"].tolist() == [-np.inf, pytest.approx(np.log(0.5))]
+    with pytest.warns(UserWarning, match="cannot happen"):
+        assert never.predict([[1, 0], [0, 0]])["loglik"].tolist() == [-np.inf, pytest.approx(np.log(0.5))]
 
 
 @pytest.mark.parametrize("path", sorted((DATA / "saved").glob("*.json")), ids=lambda path: path.stem)

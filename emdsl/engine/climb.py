@@ -18,6 +18,7 @@ from emdsl.engine.problem import Collapse, Point, Problem
 from emdsl.engine.program import Params
 
 MAX_STEPS = 60
+MAX_PROFILES = 8
 MAX_LOG_STEP = 2.0  # a longer one could leap over the maximum, onto a plateau with no slope to return by
 
 FirstGuess = Callable[[Point, np.ndarray], np.ndarray]  # a step from this point, which has this slope
@@ -55,6 +56,37 @@ def climb_by_newton(
             for point in _Climb(problem, chart, lambda _, slope: root @ (slope @ root)).points(start, tol):
                 yield point
             yield from _off_saddle(problem, chart, point, information)
+
+
+def climb_profiles(problem: Problem, point: Point, tol: float) -> Iterator[Point]:
+    """Along each nonlinear number, with the parameters that have a formula fitted anew at every step.
+
+    A period on Julian dates turns the coefficients of its sine and cosine round a helix, which no line follows.
+    """
+    unknowns = problem.program.unknowns
+    chart = Chart(unknowns)
+    coordinates = np.flatnonzero(chart.marking(u for u in problem.program.nonlinear if u.is_numeric))
+    has_formulas = any(u.is_real and not u.is_numeric for u in unknowns)
+    for coordinate in coordinates if has_formulas and len(coordinates) <= MAX_PROFILES else ():
+        best = _profile(problem, chart, point, int(coordinate))
+        if best.objective > point.objective + tol:
+            yield (point := best)
+
+
+def _profile(problem: Problem, chart: Chart, start: Point, coordinate: int) -> Point:
+    from scipy import optimize  # slow to import, and few fits come here
+
+    position, found = chart.position(start.params), [start]
+    unit = np.zeros_like(position)
+    unit[coordinate] = 1 if chart.is_log[coordinate] else abs(position[coordinate])
+
+    def loss(shift: float) -> float:
+        found.append(problem.settled(problem.at(chart.params(position + shift * unit)), 1))
+        return start.objective - found[-1].objective
+
+    with suppress(RuntimeError):  # no bracket
+        optimize.minimize_scalar(loss, bracket=(0, 1e-7), options={"maxiter": 12, "xtol": 1e-4})
+    return max(found, key=lambda point: point.objective)
 
 
 def _off_saddle(problem: Problem, chart: Chart, point: Point, information: Information) -> Iterator[Point]:

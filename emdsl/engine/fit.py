@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from emdsl.engine import boundary, collapse
-from emdsl.engine.climb import climb_by_newton
+from emdsl.engine.climb import climb_by_newton, climb_profiles
 from emdsl.engine.problem import Collapse, Point, Problem
 from emdsl.engine.run import MAX_NEWTON, Run, Stopping, iterate
 from emdsl.engine.search.ground import Ground
@@ -217,8 +217,9 @@ class _Fit:
             point, level = boundary.pushed(problem, run.point, typical, tol)
             self._improve(run, point)
             if self._is_slow(level):
-                points = climb_by_newton(problem, run.point, typical, max(tol, problem.noise(run.point)))
-                self._improve(run, [run.point, *points][-1])
+                enough = max(tol, problem.noise(run.point))
+                self._improve(run, [run.point, *climb_by_newton(problem, run.point, typical, enough)][-1])
+                self._improve(run, [run.point, *climb_profiles(problem, run.point, enough)][-1])
             if run.point.objective < before + 1e-5:
                 break
         if self._is_slow(level):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.engine.chart import flatten, unflatten
-from emdsl.engine.climb import climb_by_newton, climb_from_em
+from emdsl.engine.climb import climb_by_newton, climb_from_em, climb_profiles
 from emdsl.engine.problem import Collapse, Point, Problem
 
 CYCLES = 8  # of SQUAREM, after which a run that has not converged counts as slow
@@ -110,6 +110,8 @@ def _accelerated(problem: Problem, run: Run, stop: Stopping) -> Progress:
         for point in climb_from_em(problem, before, enough):
             yield point, np.inf
         if len(run.trace) > 3 * CYCLES + program.count and program.count <= MAX_NEWTON:
+            for point in climb_profiles(problem, point, enough):  # noqa: B020
+                yield point, np.inf
             for point in climb_by_newton(problem, point, run.path[0], enough):  # noqa: B020
                 yield point, np.inf
         if gap < tol or point is not before:

@@ -1,7 +1,6 @@
 """One form of the answer, among those with the same likelihood. Each change is first tried on a few rows."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from emdsl.engine.chart import Chart, flatten, unflatten
 from emdsl.engine.classes import is_unchanged, relabelled
@@ -39,6 +38,8 @@ class Conventions:
             if init is not None and len(set(first_entries(init, axis))) == latent.size:
                 return np.argsort(key, kind="stable")[np.argsort(np.argsort(first_entries(init, axis)))]
         if latent.names_levels:
+            from scipy.optimize import linear_sum_assignment  # slow to import, and few fits come here
+
             name, axis = latent.names_levels
             tables = np.moveaxis(self.params[name], axis, -1).reshape(-1, latent.size, latent.size)
             return linear_sum_assignment(tables.sum(0), maximize=True)[1]

@@ -1,7 +1,6 @@
 """Estimates that are no ordinary maximum: on an edge, on their way to infinity, or without any effect at this fit."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -11,7 +10,7 @@ from emdsl.engine import boundary
 from emdsl.engine.chart import Chart
 from emdsl.engine.climb import climb_by_newton
 from emdsl.engine.datasets import InMemory
-from emdsl.engine.problem import Collapse, Point, Problem
+from emdsl.engine.problem import Point, Problem
 from emdsl.engine.program import Params
 from emdsl.engine.run import MAX_NEWTON
 from emdsl.inference.scores import Units, score
@@ -19,6 +18,7 @@ from emdsl.inference.scores import Units, score
 LEVEL = 1e-5  # a loss that small leaves the likelihood level
 FALLS = 1e-2
 WEAK = 0.03  # in standard errors, for a change by a parameter's own size
+FAR = 5  # from the typical value, in logs
 MAX_TRIALS = 40  # directions
 
 
@@ -114,13 +114,16 @@ class Surroundings:
                 among[coordinate] = False
                 yield Edge(kind=Kind.RUNAWAY, coordinates=(int(coordinate),))
         if among.sum() > 1:
-            yield from self._together(scores, sizes, among)
+            yield from self._together(scores, among)
 
-    def _together(self, scores: np.ndarray, sizes: np.ndarray, among: np.ndarray) -> Iterator[Edge]:
+    def _together(self, scores: np.ndarray, among: np.ndarray) -> Iterator[Edge]:
         values, directions = np.linalg.svd(scores[:, among], full_matrices=False)[1:]
-        weak = np.zeros((int((values < WEAK).sum()), len(among)))
-        weak[:, among] = directions[values < WEAK]
         travelled = np.nan_to_num(self.position - self.chart.position(self.typical), posinf=0, neginf=0)
+        # Very far out the scores lose their digits, and seem larger than they are.
+        is_far = np.abs(directions * (travelled * self.chart.is_log)[among]).max(1) > FAR
+        is_weak = values < np.where(is_far, 100 * WEAK, WEAK)
+        weak = np.zeros((int(is_weak.sum()), len(among)))
+        weak[:, among] = directions[is_weak]
         outward = np.where(self.chart.is_log, np.clip(travelled, -1, 1), np.sign(self.position))
         found: set[int] = set()
         for direction in [weak.T @ weak @ outward, *weak[::-1][:3], *-weak[::-1][:3]]:
@@ -129,23 +132,30 @@ class Surroundings:
             direction = direction / np.abs(direction).max()
             grows = self.chart.is_log | (direction * outward > 0)
             moving = [int(at) for at in np.argsort(-np.abs(direction)) if abs(direction[at]) > 0.1 and grows[at]]
-            if moving and found.isdisjoint(moving) and self._runs_away(direction * sizes, moving[0]):
+            if moving and found.isdisjoint(moving) and self._runs_away(direction, moving[0]):
                 found.update(moving)
                 shrinking = tuple(at for at in moving if self.chart.is_log[at] and direction[at] < 0)
                 yield Edge(kind=Kind.RUNAWAY, coordinates=tuple(moving), shrinking=shrinking)
 
-    def _runs_away(self, step: np.ndarray, leader: int) -> bool:
-        """A ridge may be curved, so the other parameters get to follow."""
-        backwards = (np.where(self.chart.is_log, -length, -1) * step for length in (1, 5, 25))
-        if not any(self._loss(back) > FALLS for back in backwards):
+    def _runs_away(self, direction: np.ndarray, leader: int) -> bool:
+        """Whether the leader's profile likelihood is level further out, and falls further in.
+
+        The direction is in shares of each real number's size, and most ridges are straight in the logs of those.
+        """
+        is_log, sizes = self.chart.is_log, np.abs(self.position)
+        inward = (-direction * np.where(is_log, length, sizes) for length in (1, 5, 25))
+        if not any(self._loss(step) > FALLS for step in inward):
             return False
-        point = self._moved(step / 2)
-        if point.is_valid and not self._is_level(point) and self.problem.program.count <= MAX_NEWTON:
-            with suppress(Collapse):
-                for _ in range(3):
-                    point = [point, *climb_by_newton(self.problem, point, self.typical, LEVEL / 100, self.held)][-1]
-        kept = (self.chart.position(point.params)[leader] - self.position[leader]) / step[leader]
-        return -LEVEL / 10 < point.objective - self.point.objective < 1 and kept > 0.25
+        for length in (0.4, 3):
+            growth = self.position * np.expm1(length * direction * np.sign(self.position))
+            point = self._moved(np.where(is_log, length * direction, growth))
+            for _ in range(3 if point.is_valid and self.problem.program.count <= MAX_NEWTON else 0):
+                if point.objective < self.point.objective:
+                    held = [*self.held, leader]
+                    point = [point, *climb_by_newton(self.problem, point, self.typical, LEVEL / 100, held)][-1]
+            if not -LEVEL / 10 < point.objective - self.point.objective < 1:
+                return False
+        return True
 
 
 def unused_rows(problem: Problem, point: Point) -> list[tuple[str, tuple[int, ...]]]:

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import qr
 
 from emdsl.engine.chart import Chart, flatten, unflatten
 from emdsl.engine.datasets import InMemory, merged
@@ -68,14 +67,23 @@ class Flat:
         """Coordinates that leave no flat direction open once they are held, as far as the candidates reach."""
         rest, chosen = self.basis, []
         for coordinate in candidates:
-            if (length := np.linalg.norm(rest[coordinate])) > INVOLVED:
-                rest = rest - np.outer(rest @ rest[coordinate], rest[coordinate]) / length**2
+            if np.linalg.norm(rest[coordinate]) > INVOLVED:
+                rest = _holding(rest, coordinate)
                 chosen.append(coordinate)
         return chosen
 
     def best_pivots(self) -> list[int]:
         """Those that close the directions most firmly."""
-        return qr(self.basis.T, mode="r", pivoting=True)[1][: self.count].tolist() if self.count else []
+        rest, chosen = self.basis, list[int]()
+        for _ in range(self.count):
+            chosen.append(int(np.linalg.norm(rest, axis=1).argmax()))
+            rest = _holding(rest, chosen[-1])
+        return chosen
+
+
+def _holding(directions: np.ndarray, coordinate: int) -> np.ndarray:
+    own = directions[coordinate]
+    return directions - np.outer(directions @ own, own) / (own @ own)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,10 +40,10 @@ class Features:
         is_pooled = assignable.per_group or self.program.has_chain
         views = [self._outcomes, self._outcomes]
         if len(self._covariates):
-            views += [np.vstack([self._outcomes, self._covariates]), self._residuals]
+            views += [np.vstack([self._outcomes, self._covariates]), self.residuals]
         if len(self._covariates) and is_pooled:  # a slope
-            views.append(self._residuals * self._covariates[rng.integers(len(self._covariates))])
-        lines = np.abs(self._residuals) if rng.random() < 0.15 else views[rng.integers(len(views))]
+            views.append(self.residuals * self._covariates[rng.integers(len(self._covariates))])
+        lines = np.abs(self.residuals) if rng.random() < 0.15 else views[rng.integers(len(views))]
         if self.program.has_chain and not assignable.per_group and rng.random() < 0.6:
             lines = _running_mean(lines, int(np.exp(rng.uniform(0, 3))))  # a regime lasts, and noise does not
         return self._finished(lines, assignable)
@@ -69,7 +69,7 @@ class Features:
         return standardised(np.vstack(lines), self.weight)
 
     @cached_property
-    def _residuals(self) -> np.ndarray:
+    def residuals(self) -> np.ndarray:
         slopes = np.linalg.lstsq(self._covariates.T, self._outcomes.T)[0]
         return self._outcomes - slopes.T @ self._covariates
 

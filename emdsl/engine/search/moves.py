@@ -6,13 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from emdsl.engine import boundary
+from emdsl.engine.chart import Chart
 from emdsl.engine.classes import is_unchanged, relabelled
+from emdsl.engine.climb import climb_by_newton
 from emdsl.engine.problem import Point
 from emdsl.engine.program import Assignable, Latent, Params
 from emdsl.engine.search import partitions
 from emdsl.engine.search.ground import Ground, Rng, Strategy
 
 MAX_PERMUTED = 4  # classes, up to which every order is tried
+MAX_BUMP_COLUMNS = 6  # in more, no sample is large enough to show a density
+MAX_REFITTED = 30  # parameters
 NEAR_EDGE = 1e-4
 
 
@@ -91,9 +95,26 @@ def neighbourhoods(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
             rank = np.argsort(np.argsort(logliks[own.key]))
             centre = partitions.draw_rows(weight / (rank + 3) if chance < 0.4 else weight, rng, 1)[0]
             taken = partitions.neighbourhood(ground.features.any(own, rng), weight, centre, rng)
-        table[:, taken] *= 0.2
-        table[freed, taken] = 0.8
-        yield ground.fitted_to(shares, origin.params)
+        yield ground.fitted_to(shares | {own.key: _seeded(table, freed, taken)}, origin.params)
+
+
+def bump_hunting(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
+    """The class that is freed takes rows that lie far closer together than the fitted density would have them."""
+    program = ground.program
+    if not (program.assignables and program.has_density) or program.columns > MAX_BUMP_COLUMNS:
+        return
+    bumps = partitions.bumps(ground.features.residuals, ground.rows["#weight"], ground.row_logliks(origin.params), rng)
+    merges = _merges(ground, origin, rng)
+    for taken in bumps:
+        for shares, own, freed in itertools.islice(merges, 3):
+            if not (own.per_group or own.columns):
+                yield ground.fitted_to(shares | {own.key: _seeded(shares[own.key], freed, taken)}, origin.params)
+
+
+def _seeded(table: np.ndarray, freed: int, taken: np.ndarray) -> np.ndarray:
+    table = np.where(taken, 0.2 * table, table)
+    table[freed, taken] = 0.8
+    return table
 
 
 def annealing(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
@@ -138,11 +159,22 @@ def edges(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
         typical = scale.chart.position(ground.typical)[scale.coordinate]
         if abs(away := scale.chart.position(params)[scale.coordinate] - typical) > 4:
             yield scale.times(params, np.exp(-away * (2 if scale.unknown.kind == "covariance" else 1)))
-        yield scale.times(params, NEAR_EDGE)
+        yield _refitted(ground, scale, scale.times(params, NEAR_EDGE))
         if scale.unknown.is_numeric:
             yield scale.times(params, 1 / NEAR_EDGE)
     if not program.has_chain:
         yield from _corners(ground, params, rng)
+
+
+def _refitted(ground: Ground, scale: boundary.Scale, params: Params) -> Params:
+    """With no variance left, a latent sits at its mean and EM cannot move that, so Newton's method has to."""
+    program = ground.program
+    if not (program.has_continuous and scale.unknown.is_mixing and program.count <= MAX_REFITTED):
+        return params
+    point = ground.problem.at(params)
+    held = np.flatnonzero(Chart(program.unknowns).marking([scale.unknown]))[scale.coordinate]
+    steps = climb_by_newton(ground.problem, point, ground.typical, 1e-2, [held]) if point.is_valid else iter(())
+    return [point, *itertools.islice(steps, 4)][-1].params
 
 
 def _corners(ground: Ground, params: Params, rng: Rng) -> Iterator[Params]:
@@ -154,8 +186,7 @@ def _corners(ground: Ground, params: Params, rng: Rng) -> Iterator[Params]:
             else:
                 values = [unknown.low + room, unknown.high - room]
             for edge in values:
-                value = boundary.softened(ground.program, params, NEAR_EDGE)[unknown.name].copy()
-                value = np.array(value)
+                value = np.array(boundary.softened(ground.program, params, NEAR_EDGE)[unknown.name])
                 value[entry] = edge
                 yield params | {unknown.name: boundary.in_domain(unknown, value)}
 
@@ -164,7 +195,8 @@ MOVES = (
     Strategy("relabelling", relabelling, proposals=26, finalists=3),
     Strategy("scan", scan, proposals=80, finalists=3),
     Strategy("split and merge", split_and_merge, proposals=12, finalists=2),
-    Strategy("neighbourhoods", neighbourhoods, proposals=32, finalists=2),
+    Strategy("bump hunting", bump_hunting, proposals=12, finalists=2),
+    Strategy("neighbourhoods", neighbourhoods, proposals=24, finalists=2),
     Strategy("edges", edges, proposals=16, finalists=3),
     Strategy("annealing", annealing, proposals=2, finalists=2),
 )

@@ -1,8 +1,10 @@
 """Rough ways to split rows into classes. Each finds maxima that the others miss. Features are [F, n], standardised."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
+
+BUMP_CENTRES = 250  # rows whose neighbourhoods are counted
 
 Rng = np.random.Generator
 Partition = Callable[[np.ndarray, np.ndarray, int, Rng], np.ndarray]
@@ -100,3 +102,22 @@ def neighbourhood(features: np.ndarray, weight: np.ndarray, centre: int, rng: Rn
     near = np.zeros(len(weight), bool)
     near[order[: 1 + np.searchsorted(np.cumsum(weight[order]), size)]] = True
     return near
+
+
+def bumps(features: np.ndarray, weight: np.ndarray, logliks: np.ndarray, rng: Rng) -> Iterator[np.ndarray]:
+    """Marks neighbourhoods that hold more rows than the fitted density promises, the most surprising first."""
+    count, centres = len(weight), rng.permutation(len(weight))[:BUMP_CENTRES]
+    sizes = [size for size in (8 + 4 * len(features)) * 2 ** np.arange(6) if size < count / 3]
+    if not sizes:
+        return
+    distances = np.maximum(_distances(features, features[:, centres]) + (features**2).sum(0), 0)
+    radii = np.partition(distances, sizes, 1)[:, sizes].T
+    held = np.array([(distances <= own[:, None]) @ weight for own in radii])
+    # The log of the nearest-neighbour density over the fitted one. Rows that are all equal could only collapse.
+    excess = np.where(radii > 1e-14, np.log(held) - len(features) / 2 * np.log(radii) - logliks[centres], -np.inf)
+    surprise = np.nan_to_num((excess - np.median(excess, 1, keepdims=True)) * np.sqrt(held), nan=-np.inf)
+    used = np.zeros(count, bool)
+    for size, centre in zip(*np.unravel_index(np.argsort(-surprise, None)[:BUMP_CENTRES], surprise.shape)):
+        if not used[centres[centre]]:
+            yield (near := distances[centre] <= radii[size, centre])
+            used |= near
