@@ -59,6 +59,22 @@ def test_every_update_has_a_formula(name):
     assert not any(derivation.is_numeric(param.name) for param in derivation.model.params)
 
 
+@pytest.mark.parametrize(
+    "law, y",
+    [
+        ("Poisson(a / (a + 2))", [1, 2, 3]),
+        ("Normal(exp(-a), sd=1)", [-1, -2]),
+        ("Bernoulli(1 - exp(-a))", [1, 1]),
+        ("Beta(1 + a / (a + 2), 2)", [0.8, 0.9]),
+    ],
+)
+def test_a_root_that_has_passed_through_infinity_is_followed(law, y):
+    """In each, the likelihood rises for ever with a."""
+    text = f"param a : positive\nobserved y ~ {law}"
+    (_, before), (params, after) = (m_steps(text, {"y": y}, {"a": 1}, count) for count in (0, 2))
+    assert params["a"] > 2 and after > before
+
+
 def test_a_branch_still_has_its_index_checked():
     with pytest.raises(emdsl.Error, match="the index is 3"):
         emdsl.parse(ZOO["branch_indexed_by_class"].replace("4 * rate[z - 1]", "rate[z]"))
@@ -74,6 +90,21 @@ def test_a_copied_label_is_the_same_label():
     data = {"x1": ["ant", "bee", "cat", "cat", "bee", "bee"], "x2": ["bee", "bee", "cat", "cat", "bee", "cat"]}
     fit = emdsl.parse(text).fit(data, init={"stay": 0.3}, restarts=1)
     assert fit.params["stay"] == pytest.approx(0.5, abs=1e-4)  # 4/6 agree, which is stay + (1 - stay) / 3
+
+
+def test_a_redundant_parameter_keeps_its_value():
+    params, _ = m_steps(ZOO["only_their_sum"], {"y": [1.0, 2, 6]}, {"a": 0, "b": 5}, 1)
+    assert params == pytest.approx({"a": -2, "b": 5})
+    assert "keeps its value" in " ".join(str(parsed(ZOO["only_their_sum"]).derive()).split())
+
+
+def test_a_timestamp_is_no_flat_direction():
+    rng = np.random.default_rng(0)
+    t = rng.normal(0, 30, 300)
+    y = rng.poisson(np.exp(1 + t / 60))
+    text = "param a : real\nparam b : real\ndata t\nobserved y ~ Poisson(exp(a + b * t))"
+    near, far = (m_steps(text, {"t": t + origin, "y": y}, {"a": 0, "b": 0}, 20)[1] for origin in (0, 1.7e9))
+    assert far == pytest.approx(near, abs=1e-5)
 
 
 def test_labels_cost_rows_and_not_rows_times_levels():

@@ -62,6 +62,13 @@ def with_limits(derivative: Expr) -> Expr:
     return nodes.Finite(derivative) if _may_be_infinite(derivative) else derivative
 
 
+def with_limits_in_sums(update: Expr) -> Expr:
+    """The same for the terms of an update's sums over classes. The update itself may be 0 / 0, and is then not used."""
+    if isinstance(update, nodes.Over):
+        return with_limits(update)
+    return update if update.is_Atom else rebuild(update, map(with_limits_in_sums, update.args))
+
+
 @remembered
 def with_weights(q: Expr) -> Expr:
     """Terms of Q to which a row adds nothing where it has no weight, even if its class cannot produce it."""
@@ -110,4 +117,6 @@ def _may_be_infinite(expr: Expr) -> bool:
 def _reads_cases(expr: Expr) -> bool:
     if isinstance(expr, Ref):
         return bool(expr.indices) and expr.array.role in ("data", "posterior", "const")
+    if isinstance(expr, nodes.Binder):
+        return bool(free(expr)) and _reads_cases(expr.body)
     return isinstance(expr, Index) or any(map(_reads_cases, expr.args))

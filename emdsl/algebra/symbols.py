@@ -98,7 +98,7 @@ def _entry(array: Array, indices: tuple[Expr, ...]) -> Ref:
     # A bound of zero counts as positive: identities that hold inside a domain extend to its edge by continuity.
     ref = sympy.Symbol.__xnew__(Ref, name, **({"positive": True} if array.low >= 0 else {"real": True}))
     ref.array, ref.indices = array, indices
-    ref.content = (name, array.role, array.low, array.high, str(array.look), sympy.Tuple(*indices))
+    ref.content = (name, array.role, array.low, array.high, str(array.look), sympy.Tuple(*indices), str(array.mirrored))
     return ref
 
 

@@ -101,7 +101,14 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
             root, rejected, quadratic = root, None, ()
     else:
         raise NoFormula(f"it is a polynomial equation of degree {degree}")
-    return Root(target, _invert(variable, target, root), terms, slope, shown, variable, quadratic, rejected, why)
+    may_escape = isinstance(variable, sympy.exp) or _has_either_sign(frozen.thaw(coefficients[0]))
+    value = _invert(variable, target, root)
+    return Root(target, value, terms, slope, shown, variable, quadratic, rejected, why, may_escape)
+
+
+def _has_either_sign(coefficient: Expr) -> bool:
+    """A single sum over the rows, such as of exposures, is taken to keep its sign."""
+    return isinstance(coefficient, Add) and not sign(coefficient)
 
 
 def _manageable(rational: Expr, t: sympy.Symbol, variable: Expr, frozen: _Frozen) -> Expr:

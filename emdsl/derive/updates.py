@@ -56,6 +56,7 @@ class Root(Formula):
     coefficients: tuple[Expr, ...]  # highest first; three of them if the quadratic formula is needed
     rejected: Expr | None = None
     why_rejected: str = ""
+    may_escape: bool = False  # whether the root can pass through infinity, and come back on the wrong side
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from sympy import Add, Expr, Mul, S
 
-from emdsl.algebra.guards import with_bounded_logs, with_limits, with_weights
+from emdsl.algebra.guards import with_bounded_logs, with_limits, with_limits_in_sums, with_weights
 from emdsl.algebra.indices import arrays, free, total
 from emdsl.algebra.nodes import Over, Rows
 from emdsl.algebra.separate import combine, separate
@@ -216,9 +216,9 @@ class Functions:
             current = self.tensors.arranged(old, axes)
             value = Value(graph.call("solve_from", current, matrix, lower.at(update.vector, axes)), axes)
         elif isinstance(update, updates.Root) and update.coefficients:
-            value = lower.call("falling_root", *map(with_limits, update.coefficients))
+            value = lower.call("falling_root", *map(with_limits_in_sums, update.coefficients))
         else:
-            value = lower(with_limits(update.value))
+            value = lower(with_limits_in_sums(update.value))
         new = self.tensors.arranged(value, old.axes)
         if isinstance(update, updates.Covariance):
             new = graph.call("symmetric", self.tensors.filled(value, old.axes))
@@ -226,6 +226,9 @@ class Functions:
             start = number(domain.low if domain.low > -np.inf else domain.high - 2 * np.pi)
             new = graph.node(f"np.mod({{}} - {start}, 2 * np.pi) + {start}", new, needs=[3], precedence=3)
         edges = [number(domain.low), number(domain.high)][: 2 if domain.high < np.inf else int(domain.low > -np.inf)]
+        if isinstance(update, updates.Root) and update.may_escape:
+            slope = self.tensors.arranged(lower(with_limits(stable(update.slope))), old.axes)
+            new = graph.call("uphill", new, old.node, slope, *edges)
         new = graph.call("settle", new, old.node, *edges)
         if len(old.axes) == len(target.indices):
             return new
@@ -347,9 +350,14 @@ def _read_moment(moments: Moments, field: str, position: int, ref: Ref, scope: S
     kept = [*levels, *(index for index in batch if any(index in free(expr) for expr in varies))]
     slots = [":" if index in kept else "0" for index in (*levels, *batch)]
     slots += [":" if feature.axis else "0" for feature in features] + ["0"] * (field == "means")
-    attribute = "resolved" if field == "scatters" and len(moments.features) > 1 else field
     heading, graph.heading = graph.heading, ""
-    node = graph.suffix(scope.read("stats", moments.name, moments.name), f".{attribute}[{position}]")
+    node = scope.read("stats", moments.name, moments.name)
+    if field == "scatters" and len(moments.features) > 1:
+        node = graph.suffix(node, ".resolved()")
+        node.hint = "scatters"
+        node = graph.suffix(node, f"[{position}]")
+    else:
+        node = graph.suffix(node, f".{field}[{position}]")
     node = graph.suffix(node, f"[{', '.join(slots)}]") if "0" in slots else node
     node = scope.tensors.filled(Value(node, (*kept, *ref.indices[len(moments.batch) :])), ref.indices)
     node = graph.named(node, scope.names.fresh(ref.array.name), shape_note([index.size for index in ref.indices]))

@@ -124,6 +124,15 @@ def settle(new: np.ndarray, old: np.ndarray, low: float = -np.inf, high: float =
     return np.where(np.isnan(new), old, np.minimum(np.maximum(new, low), high))
 
 
+def uphill(
+    root: np.ndarray, old: np.ndarray, slope: np.ndarray, low: float = -np.inf, high: float = np.inf
+) -> np.ndarray:
+    """With no root inside the domain, Q rises all the way along its slope: to the edge, or by a step towards it."""
+    edge = np.where(slope > 0, high, low)
+    onward = np.where(np.isfinite(edge), edge, old + np.sign(slope) * (1 + np.abs(old)))
+    return np.where(np.isfinite(root) & (low <= root) & (root <= high), root, np.where(np.abs(slope) > 0, onward, old))
+
+
 def proportions(counts: np.ndarray, old: np.ndarray) -> np.ndarray:
     """Counts divided by their total along the last axis. Where there are none, the old values stay."""
     counts = np.maximum(counts, 0)

@@ -17,7 +17,6 @@ class Moments:
     def __init__(self, count: np.ndarray, means: list[np.ndarray], scatters: list[np.ndarray]) -> None:
         self.count, self.means, self.scatters = count, means, scatters
 
-    @cached_property
     def resolved(self) -> list[np.ndarray]:
         """The scatters, with zeros for a feature that is constant. A regression must not fit its rounding errors."""
         pairs = list(itertools.combinations_with_replacement(range(len(self.means)), 2))
