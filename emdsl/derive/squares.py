@@ -80,5 +80,7 @@ def _gathered(features: list[Feature], *beside: Expr) -> list[Feature]:
     if len(scalars) < LONG_SUM:
         return features
     scalars.sort(key=lambda feature: (len(str(feature.coefficient)), str(feature.coefficient)))  # b2 before b10
-    values, coefficients, axis = as_lists([f.value for f in scalars], [f.coefficient for f in scalars], *beside)
-    return [*(feature for feature in features if feature.axis), Feature(values, coefficients, axis, True)]
+    sign = -1 if all(feature.coefficient.could_extract_minus_sign() for feature in scalars) else 1
+    signed = [sign * feature.coefficient for feature in scalars]
+    values, coefficients, axis = as_lists([feature.value for feature in scalars], signed, *beside)
+    return [*(feature for feature in features if feature.axis), Feature(values, sign * coefficients, axis, True)]
