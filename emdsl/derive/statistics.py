@@ -47,6 +47,11 @@ class Moments:
     means: tuple[Ref, ...]
     scatters: tuple[tuple[int, int, Ref], ...]
 
+    @property
+    def has_covariates(self) -> bool:
+        """Whether any feature is a column of the data with a coefficient to estimate."""
+        return any(arrays(f.coefficient, "param") and not arrays(f.value, "posterior") for f in self.features)
+
 
 @dataclass(frozen=True)
 class Residuals:

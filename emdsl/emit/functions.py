@@ -352,7 +352,7 @@ def _read_moment(moments: Moments, field: str, position: int, ref: Ref, scope: S
     slots += [":" if feature.axis else "0" for feature in features] + ["0"] * (field == "means")
     heading, graph.heading = graph.heading, ""
     node = scope.read("stats", moments.name, moments.name)
-    if field == "scatters" and len(moments.features) > 1:
+    if field == "scatters" and moments.has_covariates:
         node = graph.suffix(node, ".resolved()")
         node.hint = "scatters"
         node = graph.suffix(node, f"[{position}]")
