@@ -8,6 +8,7 @@ from large import LARGE
 from world import ZOO, parsed
 
 import emdsl
+from emdsl.linker import shapes as shapes_of
 
 MAX_CODE = 150_000  # characters
 
@@ -153,7 +154,7 @@ def test_nothing_drifts_along_a_flat_direction(name, seed):
         "y": rng.poisson(3, 200),
         "v": rng.random((200, 4)) < 0.1 + 0.8 * able,
     }
-    shapes = parsed(FLAT[name])._compiler.usual.shapes({})
+    shapes = shapes_of(parsed(FLAT[name])._ir, {})
     start = {param.name: rng.uniform(0.2, 0.8, shapes[param.name]) for param in parsed(FLAT[name])._ir.params}
     start |= {"pi": [0.5, 0.5], "t": [-1, 1]} if "pi" in start else {}
     settled, loglik = m_steps(FLAT[name], data, start, 60)

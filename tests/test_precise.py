@@ -7,6 +7,7 @@ from scipy import stats
 from world import EVERY_MODEL, World, parsed
 
 from emdsl.derive import precise
+from emdsl.engine.program import load
 
 
 def both(text, params, **columns):
@@ -16,7 +17,7 @@ def both(text, params, **columns):
     rows["#weight"] = np.ones(len(columns["y"]))
     params = {name: np.array(value, float) for name, value in params.items()}
     with np.errstate(all="ignore"):
-        emitted = compiled.program({}, {}).module.e_step(params, {})(rows, False)["loglik"]
+        emitted = load(compiled.module.source).e_step(params, {})(rows, False)["loglik"]
     return precise.logliks(compiled.derivation, params, {}, rows), emitted
 
 

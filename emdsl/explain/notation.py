@@ -174,6 +174,8 @@ class Notation:
         tops = [self._over(f, None, None) if isinstance(f, nodes.Over) else self(f) for f in above]
         if hidden:
             rest = [factor for factor in factors if factor not in scalars]
+            if rest == [expr] and divides(expr):  # a vector has no reciprocal
+                raise _NoMatrix
             tops.append(
                 self._over(rest[0], row, column)
                 if len(rest) == 1 and isinstance(rest[0], nodes.Over)

@@ -117,38 +117,38 @@ class Surroundings:
             yield from self._together(scores, among)
 
     def _together(self, scores: np.ndarray, among: np.ndarray) -> Iterator[Edge]:
+        """A direction is in shares of each real number's size."""
+        is_log = self.chart.is_log
         values, directions = np.linalg.svd(scores[:, among], full_matrices=False)[1:]
-        travelled = np.nan_to_num(self.position - self.chart.position(self.typical), posinf=0, neginf=0)
+        travelled = np.nan_to_num(self.position - self.chart.position(self.typical), posinf=0, neginf=0) * is_log
+        outward = np.where(is_log, np.clip(travelled, -1, 1), np.sign(self.position))
         # Very far out the scores lose their digits, and seem larger than they are.
-        is_far = np.abs(directions * (travelled * self.chart.is_log)[among]).max(1) > FAR
-        is_weak = values < np.where(is_far, 100 * WEAK, WEAK)
+        is_weak = values < np.where(np.abs(directions * travelled[among]).max(1) > FAR, 100 * WEAK, WEAK)
         weak = np.zeros((int(is_weak.sum()), len(among)))
         weak[:, among] = directions[is_weak]
-        outward = np.where(self.chart.is_log, np.clip(travelled, -1, 1), np.sign(self.position))
         found: set[int] = set()
-        for direction in [weak.T @ weak @ outward, *weak[::-1][:3], *-weak[::-1][:3]]:
-            if not direction.any():
-                continue
+        for direction in filter(np.any, [weak.T @ weak @ outward, *weak[::-1][:3], *-weak[::-1][:3]]):
             direction = direction / np.abs(direction).max()
-            grows = self.chart.is_log | (direction * outward > 0)
-            moving = [int(at) for at in np.argsort(-np.abs(direction)) if abs(direction[at]) > 0.1 and grows[at]]
-            if moving and found.isdisjoint(moving) and self._runs_away(direction, moving[0]):
+            grows = (np.abs(direction) > 0.1) & ((direction * outward > 0) | is_log & (np.abs(travelled) < FAR))
+            moving = [int(at) for at in np.argsort(-np.abs(direction)) if grows[at]]
+            if not moving or found & {*moving} or not self._falls_inward(direction):
+                continue
+            # Where the numbers run out further on, a level stretch back has to show the ridge.
+            sides = (1, -1) if (direction * travelled).max() > FAR else (1,)
+            if any(self._is_level_profile(side * direction, moving[0]) for side in sides):
                 found.update(moving)
-                shrinking = tuple(at for at in moving if self.chart.is_log[at] and direction[at] < 0)
+                shrinking = tuple(at for at in moving if is_log[at] and direction[at] < 0)
                 yield Edge(kind=Kind.RUNAWAY, coordinates=tuple(moving), shrinking=shrinking)
 
-    def _runs_away(self, direction: np.ndarray, leader: int) -> bool:
-        """Whether the leader's profile likelihood is level further out, and falls further in.
+    def _falls_inward(self, direction: np.ndarray) -> bool:
+        steps = (-direction * np.where(self.chart.is_log, length, np.abs(self.position)) for length in (1, 5, 25))
+        return any(self._loss(step) > FALLS for step in steps)
 
-        The direction is in shares of each real number's size, and most ridges are straight in the logs of those.
-        """
-        is_log, sizes = self.chart.is_log, np.abs(self.position)
-        inward = (-direction * np.where(is_log, length, sizes) for length in (1, 5, 25))
-        if not any(self._loss(step) > FALLS for step in inward):
-            return False
+    def _is_level_profile(self, direction: np.ndarray, leader: int) -> bool:
+        """Most ridges are straight in the logs of the numbers' sizes. Where one is not, the others get to follow."""
         for length in (0.4, 3):
             growth = self.position * np.expm1(length * direction * np.sign(self.position))
-            point = self._moved(np.where(is_log, length * direction, growth))
+            point = self._moved(np.where(self.chart.is_log, length * direction, growth))
             for _ in range(3 if point.is_valid and self.problem.program.count <= MAX_NEWTON else 0):
                 if point.objective < self.point.objective:
                     held = [*self.held, leader]

@@ -213,7 +213,7 @@ def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:
         elif ref.array.role not in ("const", "size"):
             fix = f"Declare it as labels: data {ref.array.name} in LEVELS." if variable and not variable.law else ""
             raise ModelError(node.span, f"{ref.array.name} cannot be an index: it has no fixed set of values", fix)
-    bare = position.xreplace({ref: sympy.Symbol("variable") for ref in ranges})
+    bare = replaced(position, dict.fromkeys(ranges, sympy.S.One))
     ranges |= {index: (1, index.size) for index in sorted(free(bare), key=str)}
 
     for symbol, (first, count) in ranges.items():
@@ -233,7 +233,7 @@ def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:
         raise ModelError(node.span, f"this index has more than {limits.MAX_STATES:,} cases, which is the limit")
     stand_ins = {symbol: Index(f"#state{i}", 1) for i, symbol in enumerate(ranges)}
     grids = np.ix_(*(first + np.arange(count or 0) for (first, _), count in zip(ranges.values(), counts)))
-    values = evaluate(position.xreplace(stand_ins), scope.consts, dict(zip(stand_ins.values(), grids)))
+    values = evaluate(replaced(position, stand_ins), scope.consts, dict(zip(stand_ins.values(), grids)))
     for value in np.ravel(values).tolist():
         if value % 1 or not 1 <= value <= (most or limits.MAX_SIZE):
             verb = "can be" if ranges else "is"
