@@ -58,6 +58,16 @@ def climb_by_newton(
             yield from _off_saddle(problem, chart, point, information)
 
 
+def climb_with_sample(problem: Problem, sample: Problem, start: Point, tol: float) -> Iterator[Point]:
+    """The curvature of a sample is nearly that of all rows, and costs few passes over those."""
+    chart = Chart(problem.program.unknowns)
+    with suppress(np.linalg.LinAlgError):
+        if (free := chart.free(start.params)).any():
+            information = Curvature(sample, chart, sample.at(start.params), central=False).measured(free)
+            root = information.newton_root() * np.sqrt(sample.data.count / problem.data.count)
+            yield from _Climb(problem, chart, lambda _, slope: root @ (slope @ root)).points(start, tol)
+
+
 def climb_profiles(problem: Problem, point: Point, tol: float) -> Iterator[Point]:
     """Along each nonlinear number, with the parameters that have a formula fitted anew at every step.
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.engine.chart import Chart
+from emdsl.engine.chart import Chart, flatten, unflatten
 from emdsl.engine.problem import Point, Problem
 
 BEND = 1e-5  # over one step: that makes it 0.003 standard errors long
@@ -70,7 +70,9 @@ class Curvature:
 
     def _axes(self, free: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
         if lengths is None:
-            lengths = np.where(self.chart.is_log, 1e-3, 1e-4 * np.abs(self.position) + 1e-12)
+            parts = unflatten(self.chart.unknowns, np.abs(np.where(free, self.position, 0)))
+            sizes = flatten(self.chart.unknowns, {name: part + part.mean() for name, part in parts.items()})
+            lengths = np.where(self.chart.is_log, 1e-3, 1e-4 * sizes + 1e-12)
         return np.diag(np.where(free, lengths, 0))[:, free]
 
     def _fall(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

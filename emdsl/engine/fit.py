@@ -21,6 +21,17 @@ HEAT_ON_SAMPLE = Stopping(tol=1e-2, max_iter=25)
 CLOSE_ON_SAMPLE = 10  # a rival this far behind on the sample may yet lead on all rows
 
 
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Of work, in nanoseconds."""
+
+    starts: float  # for as long as few of them agree
+    move: float  # for the proposals of each
+
+
+BUDGET, LIGHT_BUDGET = Budget(starts=2e9, move=2e8), Budget(starts=5e8, move=2e7)
+
+
 @dataclass(frozen=True)
 class Settings:
     restarts: int | None = None
@@ -93,6 +104,13 @@ def fit(problem: Problem, settings: Settings) -> Maximum:
     )
 
 
+def _distinct(attempts: list[Attempt], apart: float, close: float) -> list[Attempt]:
+    """Up to three different maxima that are close to the best, best first."""
+    ranked = sorted(attempts, key=lambda attempt: -attempt.merit)
+    distinct = ranked[:1] + [b for a, b in zip(ranked, ranked[1:]) if a.merit - b.merit > apart]
+    return [attempt for attempt in distinct[:3] if attempt.merit > ranked[0].merit - close]
+
+
 class _Fit:
     def __init__(self, problem: Problem, ground: Ground, settings: Settings, is_wary: bool) -> None:
         self.problem, self.program, self.ground, self.settings = problem, problem.program, ground, settings
@@ -108,10 +126,11 @@ class _Fit:
 
     def maximum(self) -> Maximum:
         race, interrupted, level = self.race, False, set[str]()
+        budget = LIGHT_BUDGET if self.is_large and self.program.is_plain else BUDGET
         try:
-            race.run_starts(self.settings.restarts)
+            race.run_starts(self.settings.restarts, budget.starts)
             if race.tried > 1:
-                race.run_moves()
+                race.run_moves(budget.move)
             best, heat, level = self._finish()
         except KeyboardInterrupt:
             best, heat = self._best_so_far()
@@ -174,31 +193,47 @@ class _Fit:
 
     def _contenders(self) -> list[Attempt]:
         """The best, and those that are too close to call. The user's own start goes first, as that wins a tie."""
-        ranked = sorted(self.race.attempts, key=lambda attempt: -attempt.merit)
         apart, close = (0.5, CLOSE_ON_SAMPLE) if self.is_large else (SAME / 10, 10 * SAME)
-        distinct = ranked[:1] + [b for a, b in zip(ranked, ranked[1:]) if a.merit - b.merit > apart]
-        contenders = [attempt for attempt in distinct[:3] if attempt.merit > ranked[0].merit - close]
-        given = [a for a in ranked if self._is_as_given(a) and (self.is_large or a.merit > ranked[0].merit - close)]
+        contenders = _distinct(self.race.attempts, apart, close)
+        if self.is_large and len(contenders) > 1:  # they may only have been stopped short of the same maximum
+            for attempt in contenders:
+                with suppress(Collapse):
+                    iterate(self.ground.problem, attempt.run, replace(HEAT, max_iter=len(attempt.run.trace) + 50))
+            contenders = _distinct(contenders, apart, close)
+        given = [a for a in self.race.attempts if self._is_as_given(a)]
+        given = [a for a in given if self.is_large or a.merit > contenders[0].merit - close]
         return given + [attempt for attempt in contenders if not self._is_as_given(attempt)]
 
     def _run_out(self, heat: Attempt) -> None:
-        problem, attempt = self.problem, heat
+        problem, attempt, sample = self.problem, heat, None
         problem.meter.stage = f"start {heat.start + 1} on all rows"
-        if self.is_large:
-            is_exact = self._is_as_given(heat) or heat.start == 0 and not heat.move and not self.settings.accelerate
+        if self.is_large and self._is_exact(heat):
+            attempt = replace(heat, run=Run(problem.at(heat.run.path[0])))
+        elif self.is_large:
             softened = boundary.softened(self.program, heat.run.point.params, 0.1 / self.ground.sample.count)
-            attempt = replace(heat, run=Run(problem.at(heat.run.path[0] if is_exact else softened)))
+            attempt, sample = replace(heat, run=Run(problem.at(softened))), self.ground.problem
         run, lead = attempt.run, max((other.merit for other, _ in self.finalists), default=-np.inf)
+        if sample and run.point.is_valid and not self._may_overtake(run.point):
+            return
         self.finalists.append((attempt, heat))
         try:
             if not run.point.is_valid:
                 raise Collapse(run.point.params)
             if self.is_large or self.race.stop != self.stop:
-                iterate(problem, run, replace(self.stop, rival=lead))
+                iterate(problem, run, replace(self.stop, rival=lead), sample)
                 collapse.check_bounded(problem, run.point)
         except Collapse:
             self.finalists.pop()
             self._drop(heat)
+
+    def _may_overtake(self, start: Point) -> bool:
+        """Maxima of one sample miss their maxima on all rows by about as much, so their order at the start holds."""
+        runs = [attempt.run for attempt, heat in self.finalists if not self._is_exact(heat)]
+        return all(start.objective > run.first - (run.point.objective - run.first) / 4 for run in runs)
+
+    def _is_exact(self, heat: Attempt) -> bool:
+        """The user's own start, and the first of textbook EM, run on all rows from their very beginning."""
+        return heat.start == 0 and not heat.move and (bool(self.ground.given) or not self.settings.accelerate)
 
     def _drop(self, heat: Attempt) -> None:
         self.race.attempts = [attempt for attempt in self.race.attempts if attempt is not heat]

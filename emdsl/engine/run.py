@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.engine.chart import flatten, unflatten
-from emdsl.engine.climb import climb_by_newton, climb_from_em, climb_profiles
+from emdsl.engine.climb import climb_by_newton, climb_from_em, climb_profiles, climb_with_sample
 from emdsl.engine.problem import Collapse, Point, Problem
 
 CYCLES = 8  # of SQUAREM, after which a run that has not converged counts as slow
 MAX_KEPT = 400_000  # numbers in the iterates that a run keeps, for plots and for --trace
 MAX_NEWTON = 150  # parameters whose curvature is worth measuring in the course of a run
+CURVATURE_PASSES = 5  # what measuring it on a sample may cost
 LEVEL = 1e-3  # a run that gains less than this has no collapse ahead of it
 PATIENCE = 300  # iterations, over which a run that gains less than DRIFT is given up as drifting along a ridge
 DRIFT = 2e-4
@@ -34,7 +35,7 @@ class Stopping:
 
 class Run:
     def __init__(self, start: Point) -> None:
-        self.point, self.converged = start, False
+        self.point, self.first, self.converged = start, start.objective, False
         self.trace: list[float] = []
         self.path = [start.params]
 
@@ -53,8 +54,9 @@ class Run:
         return behind > 0.01 and self.gain(2 * CYCLES) < behind / 10
 
 
-def iterate(problem: Problem, run: Run, stop: Stopping) -> None:
-    progress = _accelerated(problem, run, stop) if stop.accelerate else _plain(problem, run.point)
+def iterate(problem: Problem, run: Run, stop: Stopping, sample: Problem | None = None) -> None:
+    """`sample` is a part of the rows whose maximum the run begins near."""
+    progress = _accelerated(problem, run, stop, sample) if stop.accelerate else _plain(problem, run.point)
     run.converged = False
     while len(run.trace) < stop.max_iter and not run.converged and not run.is_hopeless(stop.rival):
         if stop.accelerate and stop.tol and run.gain(PATIENCE) < DRIFT:
@@ -92,9 +94,12 @@ def _plain(problem: Problem, point: Point) -> Progress:
         yield point, gains[-1] / (1 - ratio) if ratio < 1 else np.inf
 
 
-def _accelerated(problem: Problem, run: Run, stop: Stopping) -> Progress:
+def _accelerated(problem: Problem, run: Run, stop: Stopping, sample: Problem | None) -> Progress:
     """SQUAREM; where that is slow, a climb; and where that is slow too, Newton's method."""
     point, program = run.point, problem.program
+    if sample and program.count * sample.data.count < CURVATURE_PASSES * problem.data.count:
+        for point in climb_with_sample(problem, sample, run.point, max(stop.tol, problem.noise(run.point))):
+            yield point, np.inf
     squarem = _Squarem(problem, point)
     while True:
         for _ in range(CYCLES):

@@ -145,10 +145,12 @@ class Surroundings:
         return any(self._loss(step) > FALLS for step in steps)
 
     def _is_level_profile(self, direction: np.ndarray, leader: int) -> bool:
-        """Most ridges are straight in the logs of the numbers' sizes. Where one is not, the others get to follow."""
+        """Most ridges are straight in the numbers or in their logs. Where one is not, the others get to follow."""
         for length in (0.4, 3):
-            growth = self.position * np.expm1(length * direction * np.sign(self.position))
-            point = self._moved(np.where(self.chart.is_log, length * direction, growth))
+            shares = direction * np.sign(self.position)
+            growths = self.position * np.expm1(length * shares), self.position * shares * np.expm1(length)
+            points = (self._moved(np.where(self.chart.is_log, length * direction, growth)) for growth in growths)
+            point = max(points, key=lambda own: own.objective)
             for _ in range(3 if point.is_valid and self.problem.program.count <= MAX_NEWTON else 0):
                 if point.objective < self.point.objective:
                     held = [*self.held, leader]

@@ -20,7 +20,8 @@ from emdsl.errors import FitError
 from emdsl.inference.scores import Rng, Units, score
 from emdsl.runtime.blocks import Block
 
-MAX_ALL, MAX_SOME = 400, 2500  # parameters; past the first number, only those inside expressions are examined
+MAX_ALL, MAX_ALL_WITH_DENSITY = 600, 200  # parameters; past these, only those inside expressions are examined
+MAX_SOME = 2500
 SPARE = 4  # scores beyond the number of directions in doubt
 FEW_ROWS, SIMULATED_ROWS, MOST_ROWS = 40, 1000, 1_000_000
 POINTS, NONLINEAR_POINTS = 3, 8  # a knot outside the data leaves the likelihood flat in a whole region
@@ -103,7 +104,7 @@ def examined(problem: Problem, params: Params) -> np.ndarray:
     unknowns = problem.program.unknowns
     chart = Chart(unknowns)
     free = chart.free(params)
-    if free.sum() > MAX_ALL:
+    if free.sum() > (MAX_ALL_WITH_DENSITY if problem.program.has_density else MAX_ALL):
         free &= chart.marking(unknown for unknown in unknowns if not unknown.is_plain)
     return free & (free.sum() <= MAX_SOME)
 

@@ -17,9 +17,7 @@ from emdsl.errors import FitError
 
 SAME = 1e-3  # maxima this close in the objective count as one
 ENOUGH = 4  # starts that must agree before the default search ends early
-# Work is in nanoseconds.
-USUAL_WORK, MOST_WORK = 3e8, 2e9  # for the starts, when they agree and when they do not
-MOVE_WORK = 2e8  # for the proposals of one move
+USUAL_WORK = 3e8  # for starts that agree
 MAX_ROUNDS = 12  # of moves
 
 
@@ -68,9 +66,9 @@ class Race:
         finalists = self._heats(map(self.problem.at, proposals), 1) if len(proposals) > 1 else []
         return (finalists[0].params if finalists else proposals[0]) | given
 
-    def run_starts(self, restarts: int | None) -> None:
+    def run_starts(self, restarts: int | None, most_work: float) -> None:
         began = self.problem.meter.work
-        while self.tried < restarts if restarts else self._wants_more(self.problem.meter.work - began):
+        while self.tried < restarts if restarts else self._wants_more(self.problem.meter.work - began, most_work):
             self.tried += 1
             self.problem.meter.stage = f"start {self.tried}"
             point = self.problem.at(self.start(self.tried - 1))
@@ -79,7 +77,7 @@ class Race:
             if not self._enter(Attempt(self.tried - 1, Run(point))):
                 self.collapsed += 1
 
-    def _wants_more(self, work: float) -> bool:
+    def _wants_more(self, work: float, most_work: float) -> bool:
         program = self.program
         if not self.attempts:
             return self.tried < (30 if program.assignables or program.nonlinear else 4)
@@ -88,26 +86,26 @@ class Race:
             is_direct = program.is_plain and len(self.attempts[0].run.trace) == 1  # one M-step did it all
             if is_direct or agreed == self.tried >= ENOUGH:
                 return False
-        if self.tried < 10 or self.tried < 20 and work < USUAL_WORK:
+        if self.tried < 10 or self.tried < 20 and work < min(USUAL_WORK, most_work / 3):
             return True
-        return self.tried < 60 and agreed < ENOUGH and work < MOST_WORK
+        return self.tried < 60 and agreed < ENOUGH and work < most_work
 
-    def run_moves(self) -> None:
-        """In turn, until each has failed on the best maximum."""
+    def run_moves(self, work: float) -> None:
+        """In turn, until each has failed on the best maximum. Each may spend `work` on its proposals."""
         rng, failures = np.random.default_rng([self.ground.seed, 0, 1]), 0
         for strategy in MOVES * MAX_ROUNDS:
             if failures == len(MOVES) or not self.attempts:
                 return
             self.problem.meter.stage = strategy.name
             origin = self.best
-            for point in self._heats(self._proposed(strategy, origin.run.point, rng), strategy.finalists, origin):
+            for point in self._heats(self._proposed(strategy, origin.run.point, work, rng), strategy.finalists, origin):
                 self.moves += 1
                 self._enter(Attempt(origin.start, Run(point), strategy.name))
             failures = 0 if self.best.merit > origin.merit + max(SAME, 10 * self.stop.tol) else failures + 1
 
-    def _proposed(self, strategy: Strategy, origin: Point, rng: Rng) -> Iterable[Point]:
+    def _proposed(self, strategy: Strategy, origin: Point, work: float, rng: Rng) -> Iterable[Point]:
         meter = self.problem.meter
-        limit = meter.work + MOVE_WORK
+        limit = meter.work + work
         for params in itertools.islice(strategy.propose(self.ground, origin, rng), strategy.proposals):
             yield self.problem.at(params)
             if meter.work > limit:
