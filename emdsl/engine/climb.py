@@ -102,7 +102,7 @@ def _profile(problem: Problem, chart: Chart, start: Point, coordinate: int) -> P
 def _off_saddle(problem: Problem, chart: Chart, point: Point, information: Information) -> Iterator[Point]:
     """Where there is no slope to follow, as between two equal components, the curvature may still lead upwards."""
     axes, values = information.principal()
-    if values[0] < -0.01:
+    if values.min(initial=0) < -0.01:
         axis = axes[:, 0] / max(np.sqrt(-values[0]), np.abs(axes[chart.is_log, 0]).max(initial=0))
         steps = (length * axis for length in (1, -1, 0.2, -0.2))
         tried = (problem.at(chart.params(chart.position(point.params) + step)) for step in steps)

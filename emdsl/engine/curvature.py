@@ -11,9 +11,21 @@ import numpy as np
 from emdsl.engine.chart import Chart, flatten, unflatten
 from emdsl.engine.problem import Point, Problem
 
-BEND = 1e-5  # over one step: that makes it 0.003 standard errors long
-WIDE_BEND = 0.5  # where the likelihood has corners, a step has to span many of them
 PARALLEL = 1e-4  # an eigenvalue of the steps' correlations that differences cannot be trusted with
+DEAD = 1e-9  # of the wanted bend: a coordinate that gives no more than this has no curvature
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stride:
+    bend: float  # over one step. It is the square of the step's length in standard errors
+    slack: float  # the factor by which a step may miss that
+    longest_log: float
+    parallel: float = PARALLEL
+
+
+SHORT = Stride(bend=1e-5, slack=100, longest_log=0.01)
+NOISY = Stride(bend=1e-3, slack=10, longest_log=0.05)  # for scores that pass through a latent's inverse covariance
+WIDE = Stride(bend=0.5, slack=3, longest_log=0.3, parallel=0.5)  # where there are corners, a step has to span many
 
 
 @dataclass(frozen=True)
@@ -22,7 +34,7 @@ class Information:
 
     steps: np.ndarray  # [coordinate, step]
     matrix: np.ndarray
-    units: np.ndarray  # for each coordinate, a step along it alone
+    units: np.ndarray  # for each coordinate, a step along it alone; zero if it has no curvature
 
     @property
     def sizes(self) -> np.ndarray:
@@ -43,24 +55,29 @@ class Curvature:
     def __init__(self, problem: Problem, chart: Chart, point: Point, *, central: bool) -> None:
         self.problem, self.chart, self.central = problem, chart, central
         is_smooth = all(unknown.is_smooth for unknown in chart.unknowns)
-        self.bend, self.max_log_step = (BEND, 0.01) if is_smooth else (WIDE_BEND, 0.3)
+        self.stride = WIDE if not is_smooth else NOISY if problem.program.has_continuous else SHORT
+        self.bend = self.stride.bend
         self.position, self.objective = chart.position(point.params), point.objective
         self.slope = np.nan_to_num(chart.slope(point.params, problem.score(point)))
 
     def measured(self, free: np.ndarray, guess: np.ndarray | None = None) -> Information:
-        """Along the free coordinates. `guess` has a length for each, if any is known."""
+        """Along those free coordinates that have any curvature. `guess` has a length for each, or zero."""
         steps, matrix = self._along(self._axes(free, guess))
+        is_live = np.abs(matrix.diagonal()) > DEAD * self.bend
+        steps, matrix = steps[:, is_live], matrix[np.ix_(is_live, is_live)]
         found = Information(steps, matrix, np.abs(steps).sum(1))
-        for _ in range(2):
+        for _ in range(3 if is_live.any() else 0):
             axes, values = found.principal()
-            if np.abs(values).min() > (PARALLEL if self.bend == BEND else 0.5):
+            if np.abs(values).min() > self.stride.parallel:
                 break
             steps, matrix = self._along(axes * np.sqrt(self.bend / np.maximum(np.abs(values), 1e-9)))
             found = Information(steps, matrix, found.units)
         return found
 
     def lengths(self, free: np.ndarray) -> np.ndarray:
-        return np.abs(self._along(self._axes(free, None))[0]).sum(1)
+        """Zero for a coordinate that these rows say next to nothing about."""
+        steps, matrix = self._along(self._axes(free, None))
+        return np.abs(steps) @ (matrix.diagonal() > self.bend / self.stride.slack)
 
     def is_steady(self, axis: np.ndarray) -> bool:
         """Whether the curvature along an axis, which should be one, is that over a long step and a short one."""
@@ -69,10 +86,10 @@ class Curvature:
         return all(0.7 < bend < 1.4 for bend in bends)
 
     def _axes(self, free: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
-        if lengths is None:
-            parts = unflatten(self.chart.unknowns, np.abs(np.where(free, self.position, 0)))
-            sizes = flatten(self.chart.unknowns, {name: part + part.mean() for name, part in parts.items()})
-            lengths = np.where(self.chart.is_log, 1e-3, 1e-4 * sizes + 1e-12)
+        parts = unflatten(self.chart.unknowns, np.abs(np.where(free, self.position, 0)))
+        sizes = flatten(self.chart.unknowns, {name: part + part.mean() for name, part in parts.items()})
+        default = np.where(self.chart.is_log, self.stride.longest_log / 10, 1e-4 * sizes + 1e-12)
+        lengths = default if lengths is None else np.where(lengths > 0, lengths, default)
         return np.diag(np.where(free, lengths, 0))[:, free]
 
     def _fall(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -96,13 +113,13 @@ class Curvature:
         return steps, (matrix + matrix.T) / 2
 
     def _longest(self, direction: np.ndarray) -> float:
-        return self.max_log_step / max(np.abs(direction[self.chart.is_log]).max(initial=0), 1e-300)
+        return self.stride.longest_log / max(np.abs(direction[self.chart.is_log]).max(initial=0), 1e-300)
 
     def _fitted(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         longest = self._longest(direction)
         length, found = min(1.0, longest), (direction, np.zeros_like(direction))
-        slack = 100 if self.bend == BEND else 3
-        for _ in range(8):
+        slack = self.stride.slack
+        for _ in range(10):
             step, fall = self._fall(length * direction)
             if np.isnan(bend := abs(step @ fall)):
                 length = longest = length / 100

@@ -11,13 +11,16 @@ from threadpoolctl import threadpool_limits
 from emdsl.engine import boundary, collapse
 from emdsl.engine.climb import climb_by_newton, climb_profiles
 from emdsl.engine.problem import Collapse, Point, Problem
+from emdsl.engine.program import Params
 from emdsl.engine.run import MAX_NEWTON, Run, Stopping, iterate
 from emdsl.engine.search.ground import Ground
 from emdsl.engine.search.race import SAME, Attempt, Race
+from emdsl.engine.search.second_look import second_look
 from emdsl.errors import FitError
 
 HEAT = Stopping(tol=1e-4, max_iter=150)  # tells maxima apart; only the winner goes further
 HEAT_ON_SAMPLE = Stopping(tol=1e-2, max_iter=25)
+SECOND_LOOK_WORK = 8e8  # for the proposals of one move
 CLOSE_ON_SAMPLE = 10  # a rival this far behind on the sample may yet lead on all rows
 
 
@@ -113,28 +116,55 @@ def _distinct(attempts: list[Attempt], apart: float, close: float) -> list[Attem
 
 class _Fit:
     def __init__(self, problem: Problem, ground: Ground, settings: Settings, is_wary: bool) -> None:
-        self.problem, self.program, self.ground, self.settings = problem, problem.program, ground, settings
-        self.is_large = ground.sample.count < problem.data.count
+        self.problem, self.program, self.settings = problem, problem.program, settings
         self.stop = Stopping(tol=settings.tol, max_iter=settings.max_iter, accelerate=settings.accelerate)
-        heat = HEAT_ON_SAMPLE if self.is_large else HEAT if settings.restarts != 1 else self.stop
-        if settings.accelerate or self.is_large:
-            heat = replace(heat, max_iter=min(heat.max_iter, settings.max_iter))
-        else:
-            heat = replace(self.stop, tol=heat.tol)
-        self.race = Race(ground, replace(heat, accelerate=settings.accelerate), is_wary=is_wary)
+        self.race, self.first_ground = Race(ground, self._heat(ground), is_wary=is_wary), ground
         self.finalists: list[tuple[Attempt, Attempt]] = []  # each on all rows, and as it was in the race
 
-    def maximum(self) -> Maximum:
-        race, interrupted, level = self.race, False, set[str]()
+    @property
+    def ground(self) -> Ground:
+        return self.race.ground
+
+    @property
+    def is_large(self) -> bool:
+        return self.ground.sample.count < self.problem.data.count
+
+    def _heat(self, ground: Ground) -> Stopping:
+        """How far a run goes in the race."""
+        if ground.sample.count < self.problem.data.count:
+            heat = HEAT_ON_SAMPLE
+        elif self.settings.restarts == 1:
+            return self.stop
+        else:
+            heat = HEAT if self.stop.accelerate else replace(self.stop, tol=HEAT.tol)
+        return replace(heat, max_iter=min(heat.max_iter, self.stop.max_iter), accelerate=self.stop.accelerate)
+
+    def _search(self) -> None:
         budget = LIGHT_BUDGET if self.is_large and self.program.is_plain else BUDGET
+        self.race.run_starts(self.settings.restarts, budget.starts)
+        if self.race.tried == 1 or not self.race.attempts:
+            return
+        self.race.run_moves(budget.move)
+        if self.is_large and (ground := second_look(self.problem, self.race)):
+            heats = self._contenders()
+            self.race = self.race.continued(ground, self._heat(ground), [(heat, self._onward(heat)) for heat in heats])
+            self.race.run_moves(SECOND_LOOK_WORK)
+
+    def _onward(self, heat: Attempt) -> Params:
+        """Where a run on a sample begins on more rows."""
+        if self._is_exact(heat):
+            return heat.run.path[0]
+        return boundary.softened(self.program, heat.run.point.params, 0.1 / self.ground.sample.count)
+
+    def maximum(self) -> Maximum:
+        interrupted, level = False, set[str]()
         try:
-            race.run_starts(self.settings.restarts, budget.starts)
-            if race.tried > 1:
-                race.run_moves(budget.move)
+            self._search()
             best, heat, level = self._finish()
         except KeyboardInterrupt:
             best, heat = self._best_so_far()
             interrupted, best.run.converged = True, False
+        race = self.race
         agreed = race.agreeing(heat)
         spurious = {round(a.run.point.objective, 2) for a in race.attempts if a.handicap > heat.handicap}
         return Maximum(
@@ -147,13 +177,15 @@ class _Fit:
                 tried=race.tried,
                 agreed=max(1, len(agreed)),
                 collapsed=race.collapsed,
-                sample=self.ground.sample.count if self.is_large else 0,
+                sample=self.first_ground.sample.count
+                if self.first_ground.sample.count < self.problem.data.count
+                else 0,
                 moves=race.moves,
                 found_by="" if agreed else heat.move,
                 spurious=sum(objective > heat.run.point.objective for objective in spurious),
             ),
             passes=math.ceil(self.problem.meter.rows / self.problem.data.count),
-            ground=self.ground,
+            ground=self.first_ground,
         )
 
     def _is_as_given(self, attempt: Attempt) -> bool:
@@ -207,11 +239,9 @@ class _Fit:
     def _run_out(self, heat: Attempt) -> None:
         problem, attempt, sample = self.problem, heat, None
         problem.meter.stage = f"start {heat.start + 1} on all rows"
-        if self.is_large and self._is_exact(heat):
-            attempt = replace(heat, run=Run(problem.at(heat.run.path[0])))
-        elif self.is_large:
-            softened = boundary.softened(self.program, heat.run.point.params, 0.1 / self.ground.sample.count)
-            attempt, sample = replace(heat, run=Run(problem.at(softened))), self.ground.problem
+        if self.is_large:
+            attempt = replace(heat, run=Run(problem.at(self._onward(heat))))
+            sample = None if self._is_exact(heat) else self.first_ground.problem
         run, lead = attempt.run, max((other.merit for other, _ in self.finalists), default=-np.inf)
         if sample and run.point.is_valid and not self._may_overtake(run.point):
             return
@@ -241,7 +271,7 @@ class _Fit:
 
     def _last_steps(self, run: Run) -> set[str]:
         """Off the edges and onto them. Textbook EM is left exactly where it stopped."""
-        problem, typical, tol = self.problem, self.ground.typical, self.settings.tol
+        problem, typical, tol = self.problem, self.first_ground.typical, self.settings.tol
         if len(run.trace) >= self.stop.max_iter and not run.converged:
             return set()
         if not self.settings.accelerate:

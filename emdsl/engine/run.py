@@ -114,7 +114,11 @@ def _accelerated(problem: Problem, run: Run, stop: Stopping, sample: Problem | N
         before, enough = point, max(tol, problem.noise(point))
         for point in climb_from_em(problem, before, enough):
             yield point, np.inf
-        if len(run.trace) > 3 * CYCLES + program.count and program.count <= MAX_NEWTON:
+        # A run of a model without classes that ends behind another has most likely stalled.
+        has_stalled = (
+            gap < tol and not program.assignables and not program.nonlinear and stop.rival - point.objective > tol
+        )
+        if program.count <= MAX_NEWTON and (has_stalled or len(run.trace) > 3 * CYCLES + program.count):
             for point in climb_profiles(problem, point, enough):  # noqa: B020
                 yield point, np.inf
             for point in climb_by_newton(problem, point, run.path[0], enough):  # noqa: B020

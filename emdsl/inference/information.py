@@ -103,13 +103,17 @@ def _root(problem: Problem, sample: InMemory, verdict: Verdict) -> np.ndarray:
     information = curvature.measured(free, guess)
     if (information.matrix.diagonal() < -DOUBTFUL * curvature.bend).any():
         raise _NoMaximum
+    if not information.matrix.size:
+        return np.full((len(free), 1), np.nan)
     axes, values = information.principal()
     is_real = _is_real(curvature, information)
     root = chart.moves(position, axes[:, is_real] / np.sqrt(values[is_real]))
-    if not is_real.all():
-        flat = axes[:, ~is_real] / np.linalg.norm(axes[free][:, ~is_real] / information.units[free, None], axis=0)
-        units = np.linalg.norm(chart.moves(position, np.diag(information.units)[:, free]), axis=1)
-        root[np.linalg.norm(chart.moves(position, flat), axis=1) > 3e-3 * units] = np.nan
+    live = information.units > 0
+    units = chart.moves(position, np.diag(information.units)[:, live])
+    flat = axes[:, ~is_real] / np.linalg.norm(axes[live][:, ~is_real] / information.units[live, None], axis=0)
+    is_loose = np.linalg.norm(chart.moves(position, flat), axis=1) > 3e-3 * np.linalg.norm(units, axis=1)
+    root = np.pad(root, ((0, 0), (0, 1)))  # so that there is a place for the NaN
+    root[is_loose | free & ~live] = np.nan
     return root
 
 

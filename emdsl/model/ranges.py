@@ -33,7 +33,8 @@ Path = tuple[Expr, ...]  # from an expression down to a parameter's entry
 
 ROWS = 300  # that one guess looks at
 MAX_PATHS = 64  # followed for one parameter
-MAX_CYCLES, PERIODOGRAM_ROWS, PEAKS = 2000, 1000, 8
+MAX_CYCLES, PEAKS = 50_000, 8
+BINS, PADDING = 8, 6  # for each of the shortest cycles; and frequencies for each cycle more over the span
 TRANSPARENT = (Mul, nodes.Over, nodes.Pick, nodes.Masked)  # these leave a part's size as it is, or scale it
 
 
@@ -110,7 +111,7 @@ class Ranges:
 
     def __init__(self, model: Model, known: Mapping[Array, Any], names: list[str]) -> None:
         self.model, self.known, self.names = model, known, names
-        self.peaks: dict[Guess, tuple[np.ndarray, np.ndarray]] = {}
+        self.peaks: dict[tuple[Guess, int], tuple[np.ndarray, np.ndarray]] = {}
 
     @cached_property
     def guesses(self) -> list[list[Guess]]:
@@ -132,20 +133,23 @@ class Ranges:
         count = len(rows["#weight"])
         guesses = [own for own in self.guesses if own[0].entry.array.name in chosen]
         guesses.sort(key=lambda own: min(guess.needs for guess in own) + rng.random())
-        places = rng.choice(count, ROWS, replace=False) if count > ROWS else np.arange(count)
+        places, attention = np.arange(count), attention / attention.sum()
+        if count > ROWS:  # some rows for the places, and the rest for the ranges
+            places = np.r_[rng.choice(count, ROWS // 10, p=attention), rng.integers(count, size=ROWS)]
+            attention = 1e-6 + (np.arange(len(places)) < ROWS // 10)
         for turn, alternatives in enumerate(guesses, 1):
             pending = {own[0].entry.array for own in guesses[turn:]}
             guess = alternatives[rng.integers(len(alternatives))].without(pending)
-            array, weight = guess.entry.array, attention[places] if guess.kind == "place" else np.ones(len(places))
+            array, weight = guess.entry.array, attention if guess.kind == "place" else np.ones(len(places))
             entries = np.argwhere(chosen[array.name])
             for axis, index in enumerate(guess.entry.indices):
                 entries = entries[entries[:, axis] == int(index) - 1] if index.is_Integer else entries
             if len(entries):
                 old, trial = values[array], _Trial(guess, values, entries, places, rng)
-                if guess.kind == "frequency" and guess not in self.peaks:
-                    self.peaks[guess] = self._periodogram(guess, values, entries[:1], rows, rng)
+                if guess.kind == "frequency" and (guess, count) not in self.peaks:
+                    self.peaks[guess, count] = self._periodogram(guess, values, entries[:1], rows, rng)
                 values[array] = np.array(old)
-                for entry, options in zip(map(tuple, entries), trial.options(self.peaks.get(guess))):
+                for entry, options in zip(map(tuple, entries), trial.options(self.peaks.get((guess, count)), count)):
                     odds = weight * ((array.low < options) & (options < array.high))
                     values[array][entry] = rng.choice(options, p=odds / odds.sum()) if odds.any() else old[entry]
         return {param.name: values[param.array] for param in self.model.params}
@@ -166,7 +170,7 @@ class Ranges:
     def _periodogram(
         self, guess: Guess, values: dict[Array, Any], entry: np.ndarray, rows: Block, rng: Rng
     ) -> tuple[np.ndarray, np.ndarray]:
-        places = rng.permutation(len(rows["#weight"]))[:PERIODOGRAM_ROWS]
+        places = np.arange(len(rows["#weight"]))
         time = _Trial(guess, values, entry, places, rng).part[0]
         if any(holds(guess.path[0], variable.array) for variable in self.model.observed):
             return peaks(time, rows["#weight"][None, places])  # events, whose own times are periodic
@@ -184,16 +188,13 @@ def peaks(time: np.ndarray, signals: np.ndarray) -> tuple[np.ndarray, np.ndarray
     if len(gaps) < 2:
         return np.ones(1), np.ones(1)
     span = gaps.sum()
-    cycles = np.arange(0.25, min(span / gaps.min() / 2, 4 * len(time), MAX_CYCLES), 0.25)
-    # Each frequency's waves are the last one's times a fixed turn, which is far cheaper than an exponential.
-    turn, waves, power = np.exp(0.5j * np.pi * (time - time.min()) / span), signals.astype(complex), []
-    for _ in cycles:
-        waves *= turn
-        power.append(waves.sum(1))
-    height = np.pad((np.abs(power) ** 2).sum(1), 1) + 1e-300
-    tops = np.flatnonzero((height[1:-1] >= height[:-2]) & (height[1:-1] >= height[2:]))
-    tops = tops[np.argsort(-height[tops + 1])[:PEAKS]]
-    return 2 * np.pi * cycles[tops] / span, height[tops + 1] / height[tops + 1].sum()
+    most = int(min(span / gaps.min() / 2 + 0.51, 4 * len(time), MAX_CYCLES))
+    bins = np.rint((time - time.min()) / span * BINS * most).astype(int)
+    spectra = (np.fft.rfft(np.bincount(bins, signal), PADDING * BINS * most)[: PADDING * most] for signal in signals)
+    power = np.pad(sum(np.abs(spectrum[1:]) ** 2 for spectrum in spectra), 1) + 1e-300
+    tops = 1 + np.flatnonzero((power[1:-1] >= power[:-2]) & (power[1:-1] >= power[2:]))
+    tops = tops[np.argsort(-power[tops])[:PEAKS]]
+    return 2 * np.pi * tops / PADDING / span, power[tops] / power[tops].sum()
 
 
 class _Trial:
@@ -223,7 +224,7 @@ class _Trial:
         size = self.shape[0], 1
         return np.exp(self.rng.uniform(np.log(low), np.log(high), size)) * self.rng.choice([-1, 1], size)
 
-    def _target(self, periodogram: tuple[np.ndarray, np.ndarray] | None) -> np.ndarray:
+    def _target(self, periodogram: tuple[np.ndarray, np.ndarray] | None, count: int) -> np.ndarray:
         """What the part should come to."""
         guess, rng = self.guess, self.rng
         match guess.kind:
@@ -242,11 +243,11 @@ class _Trial:
             case "slope" | "frequency":
                 return self._between(0.3, 30) * self.part / _range(self.part)
         degree = 2 if any(isinstance(node, Pow) and node.exp in (2, -2) for node in guess.path) else 1
-        return self._between(0.3**degree, 30**degree)
+        return self._between(0.3**degree, max(30, count / 8) ** degree)  # a peak may be only a few rows wide
 
-    def options(self, periodogram: tuple[np.ndarray, np.ndarray] | None) -> np.ndarray:
+    def options(self, periodogram: tuple[np.ndarray, np.ndarray] | None, count: int) -> np.ndarray:
         """The parameter's value according to each row."""
-        value = self._target(periodogram)
+        value = self._target(periodogram, count)
         for parent, part in zip(self.guess.path, self.guess.path[1:]):
             if isinstance(parent, Mul):
                 value = value / self.of(Mul(*(factor for factor in parent.args if factor != part)))

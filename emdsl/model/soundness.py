@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.symbols import GROUP, ROW
 from emdsl.errors import ModelError, Span
@@ -138,8 +139,10 @@ def _check_density(law: laws.Density, trials: list[Trial]) -> None:
     edges = (distribution.support.low, distribution.support.high)
     low, high = (np.broadcast_to(evaluate(edge, known), 3 * len(trials)) for edge in edges)
 
+    expanded = tidy(distribution.log_density)  # a narrow density underflows, and its log does not
+
     def log_density(x: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(evaluate(distribution.log_density, known | {distribution.x.symbol.array: x}), x.shape)
+        return np.broadcast_to(evaluate(expanded, known | {distribution.x.symbol.array: x}), x.shape)
 
     totals = mass(log_density, low, high, distribution.support.whole, 8000)[1].sum(0)
     defined = ~np.isnan(totals)

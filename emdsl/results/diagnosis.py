@@ -30,16 +30,18 @@ def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> 
 
 def _about_the_search(model: Model, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
     effort, iterations = maximum.effort, plural(len(maximum.run.trace), "iteration")
+    program = maximum.ground.program
+    is_searched = program.assignables or program.nonlinear or not effort.sample  # else a sample's starts say little
     if maximum.interrupted:
         yield "the fit was interrupted. These are the best values so far, not the maximum."
     elif maximum.is_drifting and not verdict.is_stationary:
         yield f"not converged: after {iterations} the estimates still drift along a ridge, and gain next to nothing."
     elif not verdict.is_stationary:
         yield f"not converged: stopped at the limit of {iterations}."
-    elif effort.agreed == 1 and effort.tried - effort.collapsed > 2:
+    elif effort.agreed == 1 and effort.tried - effort.collapsed > 2 and is_searched:
         yield f"only one start led to this maximum, so there may be a higher one. Try --restarts {5 * effort.tried}."
     if effort.collapsed * 2 > effort.tried:
-        remedy = _remedy(model, maximum.ground.program)
+        remedy = _remedy(model, program)
         yield f"{effort.collapsed} of {effort.tried} starts collapsed and were dropped. {remedy}"
 
 

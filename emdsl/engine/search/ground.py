@@ -74,7 +74,7 @@ class Ground:
         for name, mask in chosen.items():
             drawn[name] = np.where(mask, _anywhere(self.program.unknown(name), params[name], rng), params[name])
         suggested = {name: mask for name, mask in chosen.items() if rng.random() < 0.93}
-        attention = self.rows["#weight"] if misfit is None or rng.random() < 0.4 else misfit
+        attention = self.rows["#weight"] if misfit is None or rng.random() < 0.3 else misfit ** rng.choice([1, 2, 4])
         return self._projected(self.program.guess(drawn, suggested, self.rows, attention, rng))
 
     def _projected(self, params: Params) -> Params:

@@ -30,7 +30,7 @@ def relabelling(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
 
 def _orders(ground: Ground, origin: Point, assignable: Assignable, rng: Rng) -> Iterator[np.ndarray]:
     """Each as a matrix from the old states to the new."""
-    if all(_is_exchangeable(ground, origin, latent) for latent in assignable.classes) or assignable.states > 64:
+    if all(is_exchangeable(ground, origin, latent) for latent in assignable.classes) or assignable.states > 64:
         return
     states, identity = assignable.states, np.eye(assignable.states)
     if states > 2:
@@ -46,7 +46,7 @@ def _orders(ground: Ground, origin: Point, assignable: Assignable, rng: Rng) -> 
         yield identity[order]
 
 
-def _is_exchangeable(ground: Ground, origin: Point, latent: Latent) -> bool:
+def is_exchangeable(ground: Ground, origin: Point, latent: Latent) -> bool:
     """A swap and a rotation generate every order."""
     rotation = np.roll(np.arange(latent.size), 1)
     orders = [rotation, np.r_[1, 0, 2 : latent.size]] if latent.size > 2 else [rotation]

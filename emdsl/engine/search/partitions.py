@@ -86,6 +86,17 @@ def slices(values: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np
     return labels
 
 
+def ordered_clusters(values: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
+    labels = k_means_of_components(values[None], weight, classes, rng)
+    means = np.bincount(labels, weight * values, classes) / (np.bincount(labels, weight, classes) + 1e-300)
+    return np.argsort(np.argsort(means))[labels]
+
+
+def bins(values: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
+    """Of equal width."""
+    return np.digitize(values, np.linspace(values.min(), values.max(), classes + 1)[1:-1])
+
+
 def along_a_line(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
     return slices(rng.normal(size=len(features)) @ features, weight, classes, rng)
 
@@ -95,9 +106,9 @@ def at_random(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) 
 
 
 def neighbourhood(features: np.ndarray, weight: np.ndarray, centre: int, rng: Rng) -> np.ndarray:
-    """Marks the rows nearest to one row: from a dozen up to a quarter of all."""
+    """Marks the rows nearest to one row: from a dozen up to some hundreds, or a quarter of all."""
     total = weight.sum()
-    size = np.exp(rng.uniform(np.log(min(10 + 2 * len(features), total / 4)), np.log(total / 4)))
+    size = np.exp(rng.uniform(np.log(min(10 + 2 * len(features), total / 4)), np.log(min(total / 4, 300))))
     order = np.argsort(_distances(features, features[:, [centre]])[0], kind="stable")
     near = np.zeros(len(weight), bool)
     near[order[: 1 + np.searchsorted(np.cumsum(weight[order]), size)]] = True
@@ -106,18 +117,27 @@ def neighbourhood(features: np.ndarray, weight: np.ndarray, centre: int, rng: Rn
 
 def bumps(features: np.ndarray, weight: np.ndarray, logliks: np.ndarray, rng: Rng) -> Iterator[np.ndarray]:
     """Marks neighbourhoods that hold more rows than the fitted density promises, the most surprising first."""
-    count, centres = len(weight), rng.permutation(len(weight))[:BUMP_CENTRES]
+    count, lengths = len(weight), (features**2).sum(0)
     sizes = [size for size in (8 + 4 * len(features)) * 2 ** np.arange(6) if size < count / 3]
     if not sizes:
         return
-    distances = np.maximum(_distances(features, features[:, centres]) + (features**2).sum(0), 0)
-    radii = np.partition(distances, sizes, 1)[:, sizes].T
-    held = np.array([(distances <= own[:, None]) @ weight for own in radii])
+    # Where the density is low, fewer rows make a bump.
+    odds = np.exp(np.clip(np.nan_to_num(np.median(logliks) - logliks), 0, 8) / 2)
+    centres = rng.choice(count, min(count, BUMP_CENTRES), replace=False, p=odds / odds.sum())
+
+    def around(centre: int) -> np.ndarray:
+        return np.maximum(_distances(features, features[:, [centre]])[0] + lengths, 0)
+
+    radii, held = np.empty((2, len(sizes), len(centres)))
+    for at, centre in enumerate(centres):
+        distances = around(centre)
+        radii[:, at] = np.sort(np.partition(distances, sizes[-1])[: sizes[-1] + 1])[sizes]
+        held[:, at] = (distances <= radii[:, at, None]) @ weight
     # The log of the nearest-neighbour density over the fitted one. Rows that are all equal could only collapse.
     excess = np.where(radii > 1e-14, np.log(held) - len(features) / 2 * np.log(radii) - logliks[centres], -np.inf)
     surprise = np.nan_to_num((excess - np.median(excess, 1, keepdims=True)) * np.sqrt(held), nan=-np.inf)
     used = np.zeros(count, bool)
     for size, centre in zip(*np.unravel_index(np.argsort(-surprise, None)[:BUMP_CENTRES], surprise.shape)):
         if not used[centres[centre]]:
-            yield (near := distances[centre] <= radii[size, centre])
+            yield (near := around(centres[centre]) <= radii[size, centre])
             used |= near

@@ -27,6 +27,7 @@ class Attempt:
     run: Run
     move: str = ""  # that led to it, if any
     handicap: float = 0
+    backers: frozenset[int] = frozenset()  # the starts that reached it by themselves, if it comes from another race
 
     @property
     def merit(self) -> float:
@@ -51,7 +52,17 @@ class Race:
         """The starts that reached its maximum by themselves."""
         within = max(SAME, 50 * self.stop.tol if self.stop.tol >= SAME else 0)
         level = attempt.run.point.objective
-        return {a.start for a in self.attempts if not a.move and abs(a.run.point.objective - level) < within}
+        same = [other for other in self.attempts if abs(other.run.point.objective - level) < within]
+        return {start for other in same for start in other.backers or ([] if other.move else [other.start])}
+
+    def continued(self, ground: Ground, stop: Stopping, starts: list[tuple[Attempt, Params]]) -> "Race":
+        """On more rows, where some of the attempts begin again from these values."""
+        race = Race(ground, stop, is_wary=self.is_wary)
+        race.tried, race.moves, race.collapsed = self.tried, self.moves, self.collapsed
+        for attempt, params in starts:
+            backers = frozenset(self.agreeing(attempt))
+            race._enter(Attempt(attempt.start, Run(race.problem.at(params)), attempt.move, backers=backers))
+        return race if race.attempts else self
 
     def start(self, number: int) -> Params:
         """The first start has the values that were given."""
@@ -84,7 +95,7 @@ class Race:
         agreed = len(self.agreeing(self.best))
         if not program.assignables and not program.nonlinear:
             is_direct = program.is_plain and len(self.attempts[0].run.trace) == 1  # one M-step did it all
-            if is_direct or agreed == self.tried >= ENOUGH:
+            if is_direct or agreed == self.tried >= ENOUGH or self.tried >= 3 * ENOUGH:
                 return False
         if self.tried < 10 or self.tried < 20 and work < min(USUAL_WORK, most_work / 3):
             return True

@@ -60,12 +60,13 @@ def core_and_outliers(ground: Ground, origin: Point, rng: Rng) -> Iterator[Param
 
 def ordered_classes(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
     """Classes such as ages or counts rise or fall with the outcomes."""
-    shares = {}
-    for own in ground.program.assignables:
-        level = ground.features.plain(own).sum(0)
-        shares[own.key] = np.eye(own.states)[:, partitions.slices(level, ground.features.weights(own), own.states, rng)]
-    yield ground.fitted_to(shares, origin.params)
-    yield ground.fitted_to({key: table[::-1] for key, table in shares.items()}, origin.params)
+    for split in (partitions.ordered_clusters, partitions.bins, partitions.slices):
+        shares = {}
+        for own in ground.program.assignables:
+            level = ground.features.plain(own).sum(0)
+            shares[own.key] = np.eye(own.states)[:, split(level, ground.features.weights(own), own.states, rng)]
+        yield ground.fitted_to(shares, origin.params)
+        yield ground.fitted_to({key: table[::-1] for key, table in shares.items()}, origin.params)
 
 
 def random_design(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
@@ -94,7 +95,7 @@ WITH_CLASSES = (
     Strategy("k-means", k_means),
     Strategy("nearest row", partial(clusters, partitions.nearest_row)),
     Strategy("small subsets", small_subsets),
-    Strategy("ordered classes", ordered_classes, proposals=2),
+    Strategy("ordered classes", ordered_classes, proposals=6),
     Strategy("k-means of ranks", partial(clusters, partitions.k_means_of_ranks)),
     Strategy("random projection", partial(clusters, partitions.along_a_line)),
     Strategy("core and outliers", core_and_outliers),
