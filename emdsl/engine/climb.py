@@ -51,7 +51,7 @@ def climb_by_newton(
         free = chart.free(start.params)
         free[list(held)] = False
         if free.any():
-            information = Curvature(problem, chart, start, central=False).measured(free)
+            information = Curvature(problem, chart, start, central=False).without_ridges(free)
             root, point = information.newton_root(), start
             for point in _Climb(problem, chart, lambda _, slope: root @ (slope @ root)).points(start, tol):
                 yield point
@@ -63,7 +63,7 @@ def climb_with_sample(problem: Problem, sample: Problem, start: Point, tol: floa
     chart = Chart(problem.program.unknowns)
     with suppress(np.linalg.LinAlgError):
         if (free := chart.free(start.params)).any():
-            information = Curvature(sample, chart, sample.at(start.params), central=False).measured(free)
+            information = Curvature(sample, chart, sample.at(start.params), central=False).without_ridges(free)
             root = information.newton_root() * np.sqrt(sample.data.count / problem.data.count)
             yield from _Climb(problem, chart, lambda _, slope: root @ (slope @ root)).points(start, tol)
 

@@ -4,6 +4,7 @@ No step size suits a timestamp's coefficient and a probability alike. So each st
 objective curves by a set amount over it, and steps that turn out to be nearly parallel are pulled apart and taken anew.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from emdsl.engine.chart import Chart, flatten, unflatten
 from emdsl.engine.problem import Point, Problem
 
 PARALLEL = 1e-4  # an eigenvalue of the steps' correlations that differences cannot be trusted with
+FLAT_AXIS = 1e7  # times as long as the steps of its coordinates alone
 DEAD = 1e-9  # of the wanted bend: a coordinate that gives no more than this has no curvature
 
 
@@ -25,6 +27,7 @@ class Stride:
 
 SHORT = Stride(bend=1e-5, slack=100, longest_log=0.01)
 NOISY = Stride(bend=1e-3, slack=10, longest_log=0.05)  # for scores that pass through a latent's inverse covariance
+BY_VALUES = Stride(bend=3e-3, slack=10, longest_log=0.1, parallel=0.1)
 WIDE = Stride(bend=0.5, slack=3, longest_log=0.3, parallel=0.5)  # where there are corners, a step has to span many
 
 
@@ -44,6 +47,11 @@ class Information:
         """Axes [coordinate, axis] that do not interact, and the curvature along each: 1, but for the correlations."""
         values, vectors = np.linalg.eigh(self.matrix / np.outer(self.sizes, self.sizes))
         return self.steps / self.sizes @ vectors, values
+
+    def faint(self, bend: float) -> np.ndarray:
+        """The principal axes that rest on a step over which the objective bends by less than this."""
+        vectors = np.linalg.eigh(self.matrix / np.outer(self.sizes, self.sizes))[1]
+        return (np.abs(vectors / self.sizes[:, None]) ** 2 * bend > 1).any(0)
 
     def newton_root(self) -> np.ndarray:
         """R such that R R' times the slope leads uphill, and to the top if the objective is quadratic."""
@@ -74,6 +82,19 @@ class Curvature:
             found = Information(steps, matrix, found.units)
         return found
 
+    def without_ridges(self, free: np.ndarray) -> Information:
+        """With one coordinate held for each flat direction, along which Newton's method would wander without end."""
+        found = self.measured(free)
+        live = np.flatnonzero(found.units)
+        axes, values = found.principal()
+        shares = axes[live] / found.units[live, None] * np.sqrt(self.bend / np.maximum(np.abs(values), 1e-30))
+        ridges = shares[:, np.linalg.norm(shares, axis=0) > FLAT_AXIS]
+        if not ridges.size:
+            return found
+        free = found.units > 0
+        free[live[firmest_pivots(np.linalg.qr(ridges)[0])]] = False
+        return self.measured(free, found.units)
+
     def lengths(self, free: np.ndarray) -> np.ndarray:
         """Zero for a coordinate that these rows say next to nothing about."""
         steps, matrix = self._along(self._axes(free, None))
@@ -81,9 +102,14 @@ class Curvature:
 
     def is_steady(self, axis: np.ndarray) -> bool:
         """Whether the curvature along an axis, which should be one, is that over a long step and a short one."""
-        longest = min(np.sqrt(self.bend), self._longest(axis))
+        longest = min(np.sqrt(self.bend), self.longest(axis))
         bends = [np.dot(*self._fall(length * axis)) / length**2 for length in (longest, longest / 3)]
         return all(0.7 < bend < 1.4 for bend in bends)
+
+    def by_values(self, step: np.ndarray) -> float:
+        """The bend over a step, from the objective alone."""
+        ends = (self.problem.at(self.chart.params(self.position + side * step)).objective for side in (1, -1))
+        return 2 * self.objective - sum(ends)
 
     def _axes(self, free: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
         parts = unflatten(self.chart.unknowns, np.abs(np.where(free, self.position, 0)))
@@ -108,15 +134,17 @@ class Curvature:
             return np.full(len(step), np.nan)
 
     def _along(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not steps.size:
+            return steps, np.zeros((0, 0))
         steps, falls = (np.array(part).T for part in zip(*map(self._fitted, steps.T)))
         matrix = steps.T @ falls
         return steps, (matrix + matrix.T) / 2
 
-    def _longest(self, direction: np.ndarray) -> float:
+    def longest(self, direction: np.ndarray) -> float:
         return self.stride.longest_log / max(np.abs(direction[self.chart.is_log]).max(initial=0), 1e-300)
 
     def _fitted(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        longest = self._longest(direction)
+        longest = self.longest(direction)
         length, found = min(1.0, longest), (direction, np.zeros_like(direction))
         slack = self.stride.slack
         for _ in range(10):
@@ -129,3 +157,41 @@ class Curvature:
                 break
             length = min(longest, length * min(1e4, np.sqrt(self.bend / (bend + 1e-300))))
         return found
+
+
+class CurvatureByValues(Curvature):
+    """For where the gradient has lost its digits and the objective has not, as with a random slope on calendar years.
+
+    It costs two passes for each pair of coordinates.
+    """
+
+    def __init__(self, problem: Problem, chart: Chart, point: Point) -> None:
+        super().__init__(problem, chart, point, central=True)
+        self.stride = max(self.stride, BY_VALUES, key=lambda stride: stride.bend)
+        self.bend = self.stride.bend
+
+    def _fall(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        step = np.nan_to_num((self.position + step) - self.position)
+        bend = self.by_values(step)
+        return step, step * (bend if abs(bend) < 100 * self.bend else np.nan) / (step @ step + 1e-300)
+
+    def _along(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        steps, matrix = super()._along(steps)
+        own = matrix.diagonal().copy()
+        for i, j in itertools.combinations(range(len(own)), 2):
+            matrix[i, j] = matrix[j, i] = (self.by_values(steps[:, i] + steps[:, j]) - own[i] - own[j]) / 2
+        return steps, np.nan_to_num(matrix, posinf=0, neginf=0)
+
+
+def firmest_pivots(directions: np.ndarray) -> list[int]:
+    """The coordinates that, when held, close these orthonormal directions [coordinate, direction] most firmly."""
+    chosen: list[int] = []
+    for _ in range(directions.shape[1]):
+        chosen.append(int(np.linalg.norm(directions, axis=1).argmax()))
+        directions = holding(directions, chosen[-1])
+    return chosen
+
+
+def holding(directions: np.ndarray, coordinate: int) -> np.ndarray:
+    own = directions[coordinate]
+    return directions - np.outer(directions @ own, own) / (own @ own)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.engine.chart import flatten, unflatten
-from emdsl.engine.curvature import Curvature, Information
+from emdsl.engine.curvature import WIDE, Curvature, CurvatureByValues
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.fit import computing
 from emdsl.engine.problem import Problem
@@ -23,6 +23,9 @@ from emdsl.inference.verdict import Verdict
 MAX_DIRECTIONS = 3000
 BOUNDARY, UNIDENTIFIED = "on the boundary", "not identified"
 REASONS = {Kind.LOW: BOUNDARY, Kind.HIGH: "infinite", Kind.RUNAWAY: "infinite", Kind.IDLE: UNIDENTIFIED}
+MAX_BY_VALUES = 40  # coordinates
+PROBE = 0.03  # standard errors
+CLOSE, ROUGH = 0.01, 0.2  # misfits: one that needs no second measurement, and one past which no error is given
 DOUBTFUL = 1e-2  # an axis with less curvature than this, for its steps, is measured again by itself
 
 
@@ -34,7 +37,7 @@ class Errors:
     notes: Params
 
 
-class _NoMaximum(Exception):
+class _Unmeasurable(Exception):
     pass
 
 
@@ -50,8 +53,8 @@ def standard_errors(problem: Problem, sample: InMemory, verdict: Verdict) -> Err
         try:
             with computing():
                 root, reason = _root(problem, sample, verdict), UNIDENTIFIED
-        except _NoMaximum:
-            reason = "the curvature is not that of a maximum"
+        except _Unmeasurable:
+            reason = "the curvature could not be measured"
     notes[(notes == "") & ~(np.linalg.norm(root, axis=1) > 0)] = reason
     return Errors(np.where(notes[:, None] == "", root, np.nan), unflatten(program.unknowns, notes))
 
@@ -99,29 +102,51 @@ def _root(problem: Problem, sample: InMemory, verdict: Verdict) -> np.ndarray:
         small = problem.on(sample)
         guess = Curvature(small, chart, small.at(params), central=False).lengths(free)
         guess *= np.sqrt(sample.count / problem.data.count)
-    curvature = Curvature(problem, chart, problem.at(params), central=True)
-    information = curvature.measured(free, guess)
-    if (information.matrix.diagonal() < -DOUBTFUL * curvature.bend).any():
-        raise _NoMaximum
-    if not information.matrix.size:
-        return np.full((len(free), 1), np.nan)
-    axes, values = information.principal()
-    is_real = _is_real(curvature, information)
-    root = chart.moves(position, axes[:, is_real] / np.sqrt(values[is_real]))
-    live = information.units > 0
-    units = chart.moves(position, np.diag(information.units)[:, live])
-    flat = axes[:, ~is_real] / np.linalg.norm(axes[live][:, ~is_real] / information.units[live, None], axis=0)
-    is_loose = np.linalg.norm(chart.moves(position, flat), axis=1) > 3e-3 * np.linalg.norm(units, axis=1)
-    root = np.pad(root, ((0, 0), (0, 1)))  # so that there is a place for the NaN
-    root[is_loose | free & ~live] = np.nan
-    return root
+    point = problem.at(params)
+    found = _Measurement(Curvature(problem, chart, point, central=True), free, guess)
+    if not (found.is_real.all() and found.misfit < CLOSE) and free.sum() <= MAX_BY_VALUES:
+        again = _Measurement(CurvatureByValues(problem, chart, point), free, guess)
+        found = again if again.misfit < ROUGH or found.misfit > again.misfit else found
+    if not found.misfit < ROUGH:
+        raise _Unmeasurable
+    return found.root(free)
 
 
-def _is_real(curvature: Curvature, information: Information) -> np.ndarray:
-    """A straight step off a curved ridge meets a curvature that depends on the step. A real one does not."""
-    axes, values = information.principal()
-    is_real = values > 1e-9
-    is_faint = np.abs(np.linalg.lstsq(information.steps, axes)[0]).max(0) ** 2 * curvature.bend > 1 / DOUBTFUL
-    for at in np.flatnonzero(is_real & ((values < DOUBTFUL) | is_faint)):
-        is_real[at] = curvature.is_steady(axes[:, at] / np.sqrt(values[at]))
-    return is_real
+class _Measurement:
+    """The information in its principal axes, with those along which it is real, and how well it fits the objective."""
+
+    def __init__(self, curvature: Curvature, free: np.ndarray, guess: np.ndarray | None) -> None:
+        self.curvature, self.information = curvature, curvature.measured(free, guess)
+        self.axes, self.values = self.information.principal()
+        self.is_faint = self.information.faint(curvature.bend * DOUBTFUL)
+        self.is_real = np.array([self._is_real(at) for at in range(len(self.values))], bool)
+        self.deviations = self.axes[:, self.is_real] / np.sqrt(self.values[self.is_real])
+        self.misfit = self._misfit()
+
+    def _is_real(self, at: int) -> bool:
+        """A straight step off a curved ridge meets a curvature that depends on the step. A real one does not."""
+        value = self.values[at]
+        if not value > 1e-9:
+            return False
+        return value > DOUBTFUL and not self.is_faint[at] or self.curvature.is_steady(self.axes[:, at] / np.sqrt(value))
+
+    def _misfit(self) -> float:
+        """By what share the objective's own bend differs, along a few random directions."""
+        curvature, rng = self.curvature, np.random.default_rng(0)
+        if (self.information.matrix.diagonal() < -DOUBTFUL * curvature.bend).any():
+            return np.inf
+        if not self.is_real.any() or curvature.stride is WIDE:  # between corners there is no one curvature
+            return 0
+        weights = rng.normal(size=(self.deviations.shape[1], 3))
+        directions = (self.deviations @ weights / np.linalg.norm(weights, axis=0)).T
+        lengths = [min(PROBE, curvature.longest(direction)) for direction in directions]
+        return max(abs(curvature.by_values(size * line) / size**2 - 1) for size, line in zip(lengths, directions))
+
+    def root(self, free: np.ndarray) -> np.ndarray:
+        chart, position, units = self.curvature.chart, self.curvature.position, self.information.units
+        live, flat = units > 0, self.axes[:, ~self.is_real]
+        flat = flat / np.linalg.norm(flat[live] / units[live, None], axis=0)
+        moves, usual = (np.linalg.norm(chart.moves(position, own), axis=1) for own in (flat, np.diag(units)[:, live]))
+        root = np.pad(chart.moves(position, self.deviations), ((0, 0), (0, 1)))  # so that a NaN always has a place
+        root[(moves > 3e-3 * usual) | free & ~live] = np.nan
+        return root

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.engine.chart import Chart, flatten, unflatten
+from emdsl.engine.curvature import holding
 from emdsl.engine.datasets import InMemory, merged
 from emdsl.engine.problem import EPSILON, Problem
 from emdsl.engine.program import Params
@@ -69,34 +70,24 @@ class Flat:
         rest, chosen = self.basis, []
         for coordinate in candidates:
             if np.linalg.norm(rest[coordinate]) > INVOLVED:
-                rest = _holding(rest, coordinate)
+                rest = holding(rest, coordinate)
                 chosen.append(coordinate)
         return chosen
-
-    def best_pivots(self) -> list[int]:
-        """Those that close the directions most firmly."""
-        rest, chosen = self.basis, list[int]()
-        for _ in range(self.count):
-            chosen.append(int(np.linalg.norm(rest, axis=1).argmax()))
-            rest = _holding(rest, chosen[-1])
-        return chosen
-
-
-def _holding(directions: np.ndarray, coordinate: int) -> np.ndarray:
-    own = directions[coordinate]
-    return directions - np.outer(directions @ own, own) / (own @ own)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rank:
-    examined: np.ndarray  # coordinates
-    params: Params  # at which the rank was highest
-    span: Span  # there
-    everywhere: Span  # at all the values that were tried. What it lacks is a straight line
+    lost: int  # directions
+    surveys: list[tuple[Params, Span]]  # the points at which the rank was highest
 
     @property
-    def lost(self) -> int:
-        return self.span.flat(self.examined).count
+    def everywhere(self) -> Span:
+        """What this lacks is a straight line."""
+        spans = [(span, np.abs(span.scores).max(initial=0) + 1e-300) for _, span in self.surveys]
+        return Span(
+            np.vstack([span.scores / size for span, size in spans]),
+            np.vstack([span.noise / size for span, size in spans]),
+        )
 
 
 def examined(problem: Problem, params: Params) -> np.ndarray:
@@ -123,14 +114,8 @@ def rank(problem: Problem, sample: InMemory, among: np.ndarray, points: Iterator
             break
         # A logit of -708 has no effect where it is, and may have one at zero.
         is_idle |= is_coefficient & (np.linalg.norm(flat.basis, axis=1) > 1 - INVOLVED)
-    lost, params, span = min(found, key=lambda own: own[0])
-    spans = [own for count, _, own in found if count == lost] if lost > known else [span]
-    sizes = [np.abs(own.scores).max(initial=0) + 1e-300 for own in spans]
-    everywhere = Span(
-        np.vstack([own.scores / size for own, size in zip(spans, sizes)]),
-        np.vstack([own.noise / size for own, size in zip(spans, sizes)]),
-    )
-    return Rank(examined=among, params=params, span=span, everywhere=everywhere)
+    lost = min(count for count, _, _ in found)
+    return Rank(lost=lost, surveys=[(params, span) for count, params, span in found if count == lost])
 
 
 class _Survey:

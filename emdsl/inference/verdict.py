@@ -9,6 +9,7 @@ import numpy as np
 from emdsl.engine import boundary
 from emdsl.engine.chart import Chart, unflatten
 from emdsl.engine.classes import Membership, memberships, relabelled
+from emdsl.engine.curvature import firmest_pivots
 from emdsl.engine.fit import Maximum, computing
 from emdsl.engine.problem import Problem
 from emdsl.engine.program import Params
@@ -70,7 +71,9 @@ def _judge(problem: Problem, maximum: Maximum) -> Verdict:
     freedom = _freedom(problem, maximum, conventions)
 
     params = conventions.params
-    chart = Chart.about(program.unknowns, params, ground.typical, maximum.level)
+    # A coordinate that is held for a flat direction has to keep its meaning.
+    framed = maximum.level | {u.name for u in program.unknowns if u.is_mixing and not freedom.traded[u.name].any()}
+    chart = Chart.about(program.unknowns, params, ground.typical, framed)
     around = Surroundings(problem, chart, params, ground.typical, freedom.held)
     has_stopped = not maximum.interrupted and (run.converged or maximum.is_drifting)
     edges = list(_edges(around, maximum, freedom)) if has_stopped else []
@@ -127,8 +130,8 @@ def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions) -> Fr
     is_real = chart.marking(unknown for unknown in program.unknowns if unknown.is_real)
     references = conventions.fix_references(found.everywhere.flat(movable & is_real))
     movable[references] = False
-    flat = found.span.flat(movable)
-    position = chart.position(found.params)
+    params, flat = min(((params, span.flat(movable)) for params, span in found.surveys), key=lambda pair: pair[1].count)
+    position = chart.position(params)
     moves = np.linalg.norm(chart.moves(position, flat.directions), axis=1)
     units = np.linalg.norm(chart.moves(position, np.diag(flat.units)[:, movable]), axis=1) if flat.count else 0
     return Freedom(
@@ -137,5 +140,5 @@ def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions) -> Fr
         rotated=rotated,
         traded=unflatten(program.unknowns, moves > ranks.INVOLVED * units),
         spare=max(0, flat.count - turns),
-        held=references + flat.best_pivots(),
+        held=references + firmest_pivots(flat.basis),
     )

@@ -65,6 +65,15 @@ class Ground:
     def features(self) -> Features:
         return Features(self.program, self.rows)
 
+    @cached_property
+    def _m_steps(self) -> int:
+        """Numeric updates take a few to arrive, and parameters of one mean that are updated in turn take more."""
+        program = self.program
+        in_turn = sum(not (u.is_plain or u.is_numeric or u.is_real) for u in program.unknowns if u.is_linear)
+        if in_turn and program.assignables:
+            return 12
+        return 1 if program.is_plain else 4 if program.is_numeric else 2
+
     def guessed(
         self, params: Params, rng: Rng, chosen: Params | None = None, misfit: np.ndarray | None = None
     ) -> Params:
@@ -134,7 +143,7 @@ class Ground:
         return np.tile(self.features.by_unit(self.row_logliks(params)[None], assignable)[0], assignable.columns or 1)
 
     def fitted_to(self, shares: Shares, params: Params, weight: np.ndarray | None = None) -> Params:
-        """The model's own M-step turns the classes' rows into values. Numeric updates need a few steps to arrive."""
+        """The model's own M-step turns the classes' rows into values."""
         rows = self.rows | ({} if weight is None else {"#weight": weight})
         for assignable in (own for own in self.program.assignables if own.key in shares):
             logs = np.log(shares[assignable.key] + LEAK / assignable.states)
@@ -144,9 +153,12 @@ class Ground:
             data.blocks[self.program.block_rows] = [rows]  # shares by group cannot be cut with the rows
         assigned, params = self.problem.on(data), softened(self.program, params, 0.01)
         with suppress(Collapse):
-            for _ in range(1 if self.program.is_plain else 4 if self.program.is_numeric else 2):
-                point = assigned.at(params)
-                params = assigned.update(point) if point.is_valid else params
+            for _ in range(self._m_steps):
+                if not (point := assigned.at(params)).is_valid:
+                    break
+                params, before = assigned.update(point), params
+                if all(np.allclose(params[name], before[name], 0.01, 0) for name in params):
+                    break
         return params
 
 
