@@ -162,3 +162,10 @@ def test_nothing_drifts_along_a_flat_direction(name, seed):
     assert same == pytest.approx(loglik, abs=1e-9)
     for key, value in settled.items():
         assert np.abs(value).max() < 6 and later[key] == pytest.approx(value, abs=1e-6), key
+
+
+def test_a_narrow_density_of_the_users_is_accepted():
+    text = "distribution Spike(x | m) on real\n    pdf exp(-((x - m) / 0.001)^2 / 2) / (0.001 * sqrt(2 * PI))\n"
+    assert parsed(text + "param m : real\nobserved x ~ Spike(m)").fit([5.001, 5.003]).params["m"] == pytest.approx(
+        5.002
+    )

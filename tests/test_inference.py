@@ -244,3 +244,42 @@ def test_class_k_of_the_raters_is_rating_k(seed):
 def test_saved_fits_without_the_newer_keys_keep_their_bic():
     fit = emdsl.load_fit(DATA / "saved" / "format1_groups.json")
     assert (fit.bic_n, fit.vcov) == (18, None) and fit.bic == pytest.approx(1769.2815750105744)
+
+
+def test_errors_on_a_large_table_whose_sample_lacks_a_level():
+    r = rng()
+    g, x = np.r_[r.integers(2, size=30_000), [2] * 3], r.normal(size=30_003)
+    y = r.poisson(np.exp(1 + 0.2 * g + 0.3 * x))
+    text = "param a : real\nparam f[G] : real\nparam b : real\ndata g in G\ndata x\n"
+    fit = parsed(text + "observed y ~ Poisson(exp(a + f[g] + b * x))").fit({"g": g, "x": x, "y": y}, se=True)
+    beta, vcov = poisson_regression(np.c_[np.ones(len(g)), indicators(g), x], y)
+    table = fit.table()
+    assert np.delete(table["estimate"], 1) == pytest.approx(beta, rel=1e-4) and not fit.warnings
+    assert np.delete(table["se"], 1) == pytest.approx(np.sqrt(vcov.diagonal()), rel=1e-3)
+
+
+def test_a_cubic_in_calendar_years_is_identified():
+    t = np.arange(1990.0, 2021)
+    y = ((t - 2005) / 8) ** 3 + rng().normal(size=31)
+    text = "param b[4] : real\nparam s : positive\ndata t\nobserved y ~ Normal(b @ [1, t, t^2, t^3], sd=s)"
+    fit, design = parsed(text).fit({"t": t, "y": y}, se=True), np.vander(t - 2005, 4)
+    residuals = y - design @ np.linalg.lstsq(design, y)[0]
+    assert fit.n_params == 5 and not fit.warnings
+    assert fit.se["b"][3] == pytest.approx(residuals.std() * np.linalg.inv(design.T @ design)[0, 0] ** 0.5, rel=0.01)
+
+
+def test_the_errors_of_random_slopes_do_not_depend_on_the_origin_of_time():
+    data = np.genfromtxt(DATA / "sleepstudy.csv", delimiter=",", names=True)
+    days, years = (
+        bundled("random_slopes").fit({"subject": data["subject"], "t": data["t"] + origin, "y": data["y"]}, se=True)
+        for origin in (0, 2010)
+    )
+    assert years.se["beta"][1] == pytest.approx(1.5022, rel=1e-3)  # lme4
+    assert [years.se["G"][1, 1], years.se["sigma2"]] == pytest.approx([days.se["G"][1, 1], days.se["sigma2"]], rel=0.01)
+
+
+def test_complete_separation_leaves_no_error_at_all():
+    x = np.arange(1980.0, 2020)
+    text = "param a : real\nparam b : real\ndata x\nobserved y ~ Bernoulli(logistic(a + b * x))"
+    fit = parsed(text).fit({"x": x, "y": x > 2003}, se=True)
+    assert not fit.converged and np.isnan(fit.vcov).all() and set(fit.table()["note"]) == {"infinite"}

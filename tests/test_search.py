@@ -193,3 +193,35 @@ def test_a_chain_may_have_states_that_it_cannot_start_in():
     )
     y = list(itertools.chain(*([1] * alive + [2] * (8 - alive) for alive in (1, 2, 3, 6))))
     assert chain.fit({"id": np.repeat(range(4), 8), "y": y}).params["p"] == pytest.approx(4 / 12)
+
+
+def test_a_narrow_line_among_broad_ones():
+    r = rng(3)
+    a, b, s = np.array([[0, 5, 10, 2], [1, 0, -1, 0.3], [0.5, 0.4, 0.9, 0.05]])
+    z, x = r.choice(4, 400, p=[0.4, 0.23, 0.3, 0.07]), r.uniform(0, 10, 400)
+    y = r.normal(a[z] + b[z] * x, s[z])
+
+    def loss(p):
+        odds, a, b, logs = p.reshape(4, 4, 1)
+        return -logsumexp(odds - logsumexp(odds) + stats.norm.logpdf(y, a + b * x, np.exp(logs)), 0).sum()
+
+    want = -optimize.minimize(loss, np.r_[0, 0, 0, -2, a, b, np.log(s)]).fun
+    assert bundled("regression_mixture", K=4).fit({"x": x, "y": y}).loglik == pytest.approx(want, abs=1e-4)
+
+
+def test_a_class_that_the_sample_lacks():
+    broad, rare = rng().normal(size=50_000), rng(1).normal(12, 0.5, 15)
+    want = sum(stats.norm.logpdf(y, y.mean(), y.std()).sum() + len(y) * np.log(len(y) / 50_015) for y in (broad, rare))
+    assert bundled("normal_mixture").fit(np.r_[broad, rare]).loglik == pytest.approx(want, abs=1e-4)
+
+
+def test_evenly_spaced_peaks_are_matched_with_their_classes():
+    z = np.minimum(rng().poisson(2, 600), 5)
+    y = rng(1).normal(100 + 37 * z, 3)
+    residuals = y - np.polyval(np.polyfit(z, y, 1), z)
+    want = stats.norm.logpdf(residuals, 0, residuals.std()).sum() + np.log(np.bincount(z) / 600)[z].sum()
+    fit = model(
+        "param w[6] : simplex\nparam m : real\nparam q : positive\nparam s : positive",
+        "latent z ~ Categorical(w)\nobserved y ~ Normal(m + q * z, sd=s)",
+    ).fit(y)
+    assert fit.loglik == pytest.approx(want, abs=1e-4)

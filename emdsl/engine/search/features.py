@@ -28,7 +28,7 @@ class Features:
     def plain(self, assignable: Assignable) -> np.ndarray:
         """The outcomes."""
         if not assignable.columns:
-            return self._finished(self._outcomes, assignable)
+            return self._finished(self.outcomes, assignable)
         tables = [np.atleast_2d(self.rows[name]) for name in self.program.observed]
         tables = [table if len(table) == assignable.columns else table[[0] * assignable.columns] for table in tables]
         return np.array([self._finished(standardised(table, self.weight), assignable).ravel() for table in tables])
@@ -38,11 +38,11 @@ class Features:
         if assignable.columns:
             return self.plain(assignable)
         is_pooled = assignable.per_group or self.program.has_chain
-        views = [self._outcomes, self._outcomes]
-        if len(self._covariates):
-            views += [np.vstack([self._outcomes, self._covariates]), self.residuals]
-        if len(self._covariates) and is_pooled:  # a slope
-            views.append(self.residuals * self._covariates[rng.integers(len(self._covariates))])
+        views = [self.outcomes, self.outcomes]
+        if len(self.covariates):
+            views += [np.vstack([self.outcomes, self.covariates]), self.residuals]
+        if len(self.covariates) and is_pooled:  # a slope
+            views.append(self.residuals * self.covariates[rng.integers(len(self.covariates))])
         lines = np.abs(self.residuals) if rng.random() < 0.15 else views[rng.integers(len(views))]
         if self.program.has_chain and not assignable.per_group and rng.random() < 0.6:
             lines = _running_mean(lines, int(np.exp(rng.uniform(0, 3))))  # a regime lasts, and noise does not
@@ -53,7 +53,7 @@ class Features:
         return standardised(means, np.ones(means.shape[1]) if assignable.per_group else self.weight)
 
     @cached_property
-    def _outcomes(self) -> np.ndarray:
+    def outcomes(self) -> np.ndarray:
         lines = []
         for name, levels in self.program.observed.items():
             columns = np.atleast_2d(self.rows[name])
@@ -64,14 +64,14 @@ class Features:
         return standardised(np.concatenate(lines), self.weight)
 
     @cached_property
-    def _covariates(self) -> np.ndarray:
+    def covariates(self) -> np.ndarray:
         lines = [np.empty((0, len(self.weight))), *(self.rows[name] for name in self.program.covariates)]
         return standardised(np.vstack(lines), self.weight)
 
     @cached_property
     def residuals(self) -> np.ndarray:
-        slopes = np.linalg.lstsq(self._covariates.T, self._outcomes.T)[0]
-        return self._outcomes - slopes.T @ self._covariates
+        slopes = np.linalg.lstsq(self.covariates.T, self.outcomes.T)[0]
+        return self.outcomes - slopes.T @ self.covariates
 
 
 def _running_mean(lines: np.ndarray, reach: int) -> np.ndarray:

@@ -11,11 +11,12 @@ from emdsl.engine.classes import is_unchanged, relabelled
 from emdsl.engine.climb import climb_by_newton
 from emdsl.engine.problem import Point
 from emdsl.engine.program import Assignable, Latent, Params
-from emdsl.engine.search import partitions
+from emdsl.engine.search import bumps, partitions
 from emdsl.engine.search.ground import Ground, Rng, Strategy
 
 MAX_PERMUTED = 4  # classes, up to which every order is tried
 MAX_BUMP_COLUMNS = 6  # in more, no sample is large enough to show a density
+MAX_LINE_COVARIATES = 3  # with more, a few rows are hardly ever all of one small class
 MAX_REFITTED = 30  # parameters
 NEAR_EDGE = 1e-4
 
@@ -103,9 +104,13 @@ def bump_hunting(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
     program = ground.program
     if not (program.assignables and program.has_density) or program.columns > MAX_BUMP_COLUMNS:
         return
-    bumps = partitions.bumps(ground.features.residuals, ground.rows["#weight"], ground.row_logliks(origin.params), rng)
+    features, weight, logliks = ground.features, ground.rows["#weight"], ground.row_logliks(origin.params)
+    crowds = bumps.around_points(features.residuals, weight, logliks, rng)
+    if len(features.outcomes) == 1 and 0 < len(features.covariates) <= MAX_LINE_COVARIATES:
+        lines = bumps.around_lines(features.outcomes[0], features.covariates, weight, logliks, rng)
+        crowds = itertools.chain(itertools.islice(lines, 3), crowds)
     merges = _merges(ground, origin, rng)
-    for taken in bumps:
+    for taken in crowds:
         for shares, own, freed in itertools.islice(merges, 3):
             if not (own.per_group or own.columns):
                 yield ground.fitted_to(shares | {own.key: _seeded(shares[own.key], freed, taken)}, origin.params)

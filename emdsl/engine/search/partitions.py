@@ -1,10 +1,8 @@
 """Rough ways to split rows into classes. Each finds maxima that the others miss. Features are [F, n], standardised."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
-
-BUMP_CENTRES = 250  # rows whose neighbourhoods are counted
 
 Rng = np.random.Generator
 Partition = Callable[[np.ndarray, np.ndarray, int, Rng], np.ndarray]
@@ -113,31 +111,3 @@ def neighbourhood(features: np.ndarray, weight: np.ndarray, centre: int, rng: Rn
     near = np.zeros(len(weight), bool)
     near[order[: 1 + np.searchsorted(np.cumsum(weight[order]), size)]] = True
     return near
-
-
-def bumps(features: np.ndarray, weight: np.ndarray, logliks: np.ndarray, rng: Rng) -> Iterator[np.ndarray]:
-    """Marks neighbourhoods that hold more rows than the fitted density promises, the most surprising first."""
-    count, lengths = len(weight), (features**2).sum(0)
-    sizes = [size for size in (8 + 4 * len(features)) * 2 ** np.arange(6) if size < count / 3]
-    if not sizes:
-        return
-    # Where the density is low, fewer rows make a bump.
-    odds = np.exp(np.clip(np.nan_to_num(np.median(logliks) - logliks), 0, 8) / 2)
-    centres = rng.choice(count, min(count, BUMP_CENTRES), replace=False, p=odds / odds.sum())
-
-    def around(centre: int) -> np.ndarray:
-        return np.maximum(_distances(features, features[:, [centre]])[0] + lengths, 0)
-
-    radii, held = np.empty((2, len(sizes), len(centres)))
-    for at, centre in enumerate(centres):
-        distances = around(centre)
-        radii[:, at] = np.sort(np.partition(distances, sizes[-1])[: sizes[-1] + 1])[sizes]
-        held[:, at] = (distances <= radii[:, at, None]) @ weight
-    # The log of the nearest-neighbour density over the fitted one. Rows that are all equal could only collapse.
-    excess = np.where(radii > 1e-14, np.log(held) - len(features) / 2 * np.log(radii) - logliks[centres], -np.inf)
-    surprise = np.nan_to_num((excess - np.median(excess, 1, keepdims=True)) * np.sqrt(held), nan=-np.inf)
-    used = np.zeros(count, bool)
-    for size, centre in zip(*np.unravel_index(np.argsort(-surprise, None)[:BUMP_CENTRES], surprise.shape)):
-        if not used[centres[centre]]:
-            yield (near := around(centres[centre]) <= radii[size, centre])
-            used |= near
