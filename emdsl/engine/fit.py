@@ -1,4 +1,4 @@
-"""From a problem to its highest maximum: the search on a sample, the best runs on all rows, and the last steps."""
+"""From a problem to its highest maximum: the race on a sample, and its best runs on all rows."""
 
 import math
 from collections.abc import Iterator
@@ -9,10 +9,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from emdsl.engine import boundary, collapse
-from emdsl.engine.climb import climb_by_newton, climb_profiles
+from emdsl.engine.finish import finish
 from emdsl.engine.problem import Collapse, Point, Problem
 from emdsl.engine.program import Params
-from emdsl.engine.run import MAX_NEWTON, Run, Stopping, iterate
+from emdsl.engine.run import Run, Stopping, iterate
 from emdsl.engine.search.ground import Ground
 from emdsl.engine.search.race import SAME, Attempt, Race
 from emdsl.engine.search.second_look import second_look
@@ -92,9 +92,8 @@ def fit(problem: Problem, settings: Settings) -> Maximum:
     matrices = [u.slots[..., 0].size for u in program.unknowns if u.kind == "covariance"]
     size = max(4000, 8 * max(matrices, default=0), min(count // 100, 20_000))
     rng = np.random.default_rng(settings.seed)
-    ground = Ground(
-        problem, problem.data.sample(size if count > 3 * size else count, rng, program.has_chain), settings.seed
-    )
+    sample = problem.data.sample(size if count > 3 * size else count, rng, program.has_chain)
+    ground = Ground(problem, sample, settings.seed)
     with computing():
         with suppress(_Unconfirmed):
             return _Fit(problem, ground, settings, is_wary=False).maximum()
@@ -160,11 +159,11 @@ class _Fit:
         interrupted, level = False, set[str]()
         try:
             self._search()
-            best, heat, level = self._finish()
+            best, heat, level = self._final()
         except KeyboardInterrupt:
             best, heat = self._best_so_far()
             interrupted, best.run.converged = True, False
-        race = self.race
+        race, sampled = self.race, self.first_ground.sample.count
         agreed = race.agreeing(heat)
         spurious = {round(a.run.point.objective, 2) for a in race.attempts if a.handicap > heat.handicap}
         return Maximum(
@@ -177,9 +176,7 @@ class _Fit:
                 tried=race.tried,
                 agreed=max(1, len(agreed)),
                 collapsed=race.collapsed,
-                sample=self.first_ground.sample.count
-                if self.first_ground.sample.count < self.problem.data.count
-                else 0,
+                sample=sampled if sampled < self.problem.data.count else 0,
                 moves=race.moves,
                 found_by="" if agreed else heat.move,
                 spurious=sum(objective > heat.run.point.objective for objective in spurious),
@@ -192,8 +189,8 @@ class _Fit:
         return bool(self.ground.given) and attempt.start == 0 and not attempt.move
 
     def _best_so_far(self) -> tuple[Attempt, Attempt]:
-        if self.finalists:
-            return max(self.finalists, key=lambda pair: pair[0].merit)
+        if under_way := [pair for pair in self.finalists if pair[0].run.trace]:
+            return max(under_way, key=lambda pair: pair[0].merit)
         heat = self.race.best if self.race.attempts else self.race.running
         if not heat:
             raise KeyboardInterrupt
@@ -201,7 +198,7 @@ class _Fit:
         run.move_to(run.point)
         return replace(heat, run=run), heat
 
-    def _finish(self) -> tuple[Attempt, Attempt, set[str]]:
+    def _final(self) -> tuple[Attempt, Attempt, set[str]]:
         """The race's winner on all rows, as it was in the race, and the parameters that lie on plateaus."""
         race = self.race
         while race.attempts:
@@ -214,7 +211,7 @@ class _Fit:
             tie = 30 * (self.settings.tol + self.problem.noise(self.finalists[0][0].run.point))
             best, heat = next(pair for pair in self.finalists if pair[0].merit >= top - tie)
             try:
-                level = self._last_steps(best.run)
+                level = finish(self.problem, best.run, self.stop, self.first_ground.typical, is_large=self.is_large)
             except Collapse:
                 self._drop(heat)
                 continue
@@ -268,58 +265,3 @@ class _Fit:
     def _drop(self, heat: Attempt) -> None:
         self.race.attempts = [attempt for attempt in self.race.attempts if attempt is not heat]
         self.race.collapsed += not heat.move
-
-    def _last_steps(self, run: Run) -> set[str]:
-        """Off the edges and onto them. Textbook EM is left exactly where it stopped."""
-        problem, typical, tol = self.problem, self.first_ground.typical, self.settings.tol
-        if len(run.trace) >= self.stop.max_iter and not run.converged:
-            return set()
-        if not self.settings.accelerate:
-            return boundary.pushed(problem, run.point, typical, tol)[1]
-        self._release(run)
-        for _ in range(4):
-            before = run.point.objective
-            point, level = boundary.pushed(problem, run.point, typical, tol)
-            self._improve(run, point)
-            if self._is_slow(level):
-                enough = max(tol, problem.noise(run.point))
-                self._improve(run, [run.point, *climb_by_newton(problem, run.point, typical, enough)][-1])
-                self._improve(run, [run.point, *climb_profiles(problem, run.point, enough)][-1])
-            if run.point.objective < before + 1e-5:
-                break
-        if self._is_slow(level):
-            collapse.check_bounded(problem, run.point)
-        self._improve(run, boundary.snapped(problem, run.point))
-        return level
-
-    def _is_slow(self, level: set[str]) -> bool:
-        """Whether EM may have stalled short of the top, and the curvature is cheap enough to tell."""
-        program = self.program
-        may_stall = bool(level) or not self.is_large and not program.is_plain
-        return may_stall and program.count <= MAX_NEWTON
-
-    def _release(self, run: Run) -> None:
-        """A probability that has rounded to 0 or 1 stays there even if the likelihood wants it back."""
-        problem = self.problem
-        for _ in range(3):
-            if not boundary.is_near_edge(self.program, run.point.params, 1e-8):
-                return
-            released = Run(
-                problem.at(boundary.softened(self.program, run.point.params, min(1e-3, 1 / problem.data.count)))
-            )
-            with suppress(Collapse):
-                iterate(
-                    problem, released, Stopping(tol=max(self.settings.tol, 1e-5), max_iter=30 * released.point.is_valid)
-                )
-            if not released.point.objective > run.point.objective + boundary.FLAT / 10:
-                return
-            self._improve(run, released.point)
-
-    def _improve(self, run: Run, point: Point) -> None:
-        if point is run.point or len(run.trace) >= self.stop.max_iter:
-            return
-        gain = point.objective - run.point.objective
-        run.move_to(point)
-        if gain > boundary.FLAT / 10:
-            iterate(self.problem, run, self.stop)
-            collapse.check_bounded(self.problem, run.point)

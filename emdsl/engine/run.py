@@ -115,9 +115,7 @@ def _accelerated(problem: Problem, run: Run, stop: Stopping, sample: Problem | N
         for point in climb_from_em(problem, before, enough):
             yield point, np.inf
         # A run of a model without classes that ends behind another has most likely stalled.
-        has_stalled = (
-            gap < tol and not program.assignables and not program.nonlinear and stop.rival - point.objective > tol
-        )
+        has_stalled = gap < tol < stop.rival - point.objective and not (program.assignables or program.nonlinear)
         if program.count <= MAX_NEWTON and (has_stalled or len(run.trace) > 3 * CYCLES + program.count):
             for point in climb_profiles(problem, point, enough):  # noqa: B020
                 yield point, np.inf

@@ -1,0 +1,61 @@
+"""The winning run's last steps, which EM would never take: off an edge, onto one, and to the end of a ridge."""
+
+from contextlib import suppress
+
+from emdsl.engine import boundary
+from emdsl.engine.climb import climb_by_newton, climb_profiles
+from emdsl.engine.collapse import check_bounded
+from emdsl.engine.problem import Collapse, Point, Problem
+from emdsl.engine.program import Params
+from emdsl.engine.run import MAX_NEWTON, Run, Stopping, iterate
+
+WORTH_ITERATING = 1e-4  # a gain after which EM may find more
+
+
+def finish(problem: Problem, run: Run, stop: Stopping, typical: Params, *, is_large: bool) -> set[str]:
+    """Returns the parameters that lie on plateaus. Textbook EM is left exactly where it stopped."""
+    program = problem.program
+    if len(run.trace) >= stop.max_iter and not run.converged:
+        return set()
+    if not stop.accelerate:
+        return boundary.pushed(problem, run.point, typical, stop.tol)[1]
+    _release(problem, run, stop)
+    for _ in range(4):
+        before = run.point.objective
+        point, level = boundary.pushed(problem, run.point, typical, stop.tol)
+        _improve(problem, run, stop, point)
+        may_have_stalled = level or not (is_large or program.is_plain)
+        if may_have_stalled and program.count <= MAX_NEWTON:
+            enough = max(stop.tol, problem.noise(run.point))
+            _improve(problem, run, stop, [run.point, *climb_by_newton(problem, run.point, typical, enough)][-1])
+            _improve(problem, run, stop, [run.point, *climb_profiles(problem, run.point, enough)][-1])
+            check_bounded(problem, run.point)
+        if run.point.objective < before + WORTH_ITERATING / 10:
+            break
+    _improve(problem, run, stop, boundary.snapped(problem, run.point))
+    return level
+
+
+def _release(problem: Problem, run: Run, stop: Stopping) -> None:
+    """A probability that has rounded to 0 or 1 stays there even if the likelihood wants it back."""
+    program, margin = problem.program, min(1e-3, 1 / problem.data.count)
+    for _ in range(3):
+        if not boundary.is_near_edge(program, run.point.params, 1e-8):
+            return
+        released = Run(problem.at(boundary.softened(program, run.point.params, margin)))
+        if released.point.is_valid:
+            with suppress(Collapse):
+                iterate(problem, released, Stopping(tol=max(stop.tol, 1e-5), max_iter=30))
+        if not released.point.objective > run.point.objective + WORTH_ITERATING:
+            return
+        _improve(problem, run, stop, released.point)
+
+
+def _improve(problem: Problem, run: Run, stop: Stopping, point: Point) -> None:
+    if point is run.point or len(run.trace) >= stop.max_iter:
+        return
+    gain = point.objective - run.point.objective
+    run.move_to(point)
+    if gain > WORTH_ITERATING:
+        iterate(problem, run, stop)
+        check_bounded(problem, run.point)
