@@ -225,3 +225,19 @@ def test_evenly_spaced_peaks_are_matched_with_their_classes():
         "latent z ~ Categorical(w)\nobserved y ~ Normal(m + q * z, sd=s)",
     ).fit(y)
     assert fit.loglik == pytest.approx(want, abs=1e-4)
+
+
+def test_a_resonance_far_from_zero_keeps_its_digits():
+    x = np.linspace(1540, 1550, 300)
+
+    def mean(floor, strength, q, centre, width):
+        return floor + strength * (q + (x - centre) / width) ** 2 / (1 + ((x - centre) / width) ** 2)
+
+    truth = [0.1, 0.08, 0.9, 1544.9, 0.3]
+    y = rng().normal(mean(*truth), 0.01)
+    residuals = optimize.least_squares(lambda p: y - mean(*p), truth, x_scale="jac").fun
+    fit = model(
+        "param floor : real\nparam a : positive\nparam q : real\nparam c : real\nparam w : positive",
+        "param s : positive\ndata x\nlet e = (x - c) / w\nobserved y ~ Normal(floor + a * (q + e)^2 / (1 + e^2), sd=s)",
+    ).fit({"x": x, "y": y})
+    assert fit.loglik == pytest.approx(stats.norm.logpdf(residuals, 0, residuals.std()).sum(), abs=1e-5)

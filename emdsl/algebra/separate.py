@@ -15,7 +15,7 @@ from functools import cache
 import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
-from emdsl.algebra.indices import all_indices, free, rename, total, unnest
+from emdsl.algebra.indices import all_indices, arrays, free, rename, total, unnest
 from emdsl.algebra.nodes import Masked, Over
 from emdsl.algebra.symbols import ROW, Index
 
@@ -64,6 +64,8 @@ def separate(
         if not is_inner(e):
             return [Piece(outer=e)]
         if isinstance(e, Add):
+            if not is_outer(e) and arrays(e, "param") and arrays(e, "data"):
+                return [Piece(inner=e)]  # x - centre, with the centre held: the powers of x alone would cancel
             return [piece for term in e.args for piece in split(term)]
         if isinstance(e, Masked):
             return [Piece(mask=e.args[0]).times(piece) for piece in split(e.args[1])]

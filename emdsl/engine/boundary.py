@@ -108,8 +108,12 @@ def pushed(problem: Problem, point: Point, typical: Params, tol: float) -> tuple
             continue
         level.add(scale.unknown.name)
         found = scan(problem, point, times, 1, DECADES)
-        for power in sorted(found, key=abs):
-            gain = found[power].objective - point.objective
-            if gain > tol and gain > 3 * problem.rounding(found[power]):
-                point = found[power]
+        for direction in (1, -1):
+            for other in (found[power] for power in sorted(found, key=abs) if power * direction > 0):
+                if other.objective > point.objective + tol:
+                    # Past the first gain that is no more than rounding, any other would be luck.
+                    rounding = max(problem.rounding(other, strength) for strength in (1, -2, 3))
+                    if not other.objective - point.objective > 10 * rounding:
+                        break
+                    point = other
     return point, level

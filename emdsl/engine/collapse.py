@@ -18,7 +18,7 @@ CHECKED_UNITS, CHECKED_ROWS = 3, 4  # groups or rows that are worked out again, 
 def check_bounded(problem: Problem, point: Point) -> None:
     """Raises where a spread has fallen to the rounding level of its own values, or is still on its way there."""
     unknowns = problem.program.unknowns
-    if not (problem.program.has_density or any(unknown.is_scale for unknown in unknowns)):
+    if not (problem.program.has_density or any(unknown.has_prior for unknown in unknowns)):
         return
     # Rounding errors are coarse, and one nudge may happen to leave them as they were.
     for strength in (1, -2, 3) if any(unknown.is_scale and unknown.is_numeric for unknown in unknowns) else (1,):

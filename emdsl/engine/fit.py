@@ -238,7 +238,8 @@ class _Fit:
         problem.meter.stage = f"start {heat.start + 1} on all rows"
         if self.is_large:
             attempt = replace(heat, run=Run(problem.at(self._onward(heat))))
-            sample = None if self._is_exact(heat) else self.first_ground.problem
+            is_direct = self.program.is_plain and self.race.tried == 1 and not self.program.assignables
+            sample = None if is_direct or self._is_exact(heat) else self.first_ground.problem
         run, lead = attempt.run, max((other.merit for other, _ in self.finalists), default=-np.inf)
         if sample and run.point.is_valid and not self._may_overtake(run.point):
             return

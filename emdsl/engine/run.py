@@ -148,7 +148,7 @@ class _Squarem:
         once = problem.step(point)
         gain = once.objective - point.objective
         if gain <= problem.noise(point):
-            return (once if gain >= 0 else point), 0
+            return (once if gain >= -problem.noise(point) else point), 0
         twice = problem.update(once)
         x0, x1, x2 = (flatten(self.unknowns, params) for params in (point.params, once.params, twice))
         # Each entry is measured against the range that it has covered, so that units play no part.

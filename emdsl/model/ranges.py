@@ -54,11 +54,10 @@ class Guess:
         return len({*arrays(self.path[0], "param"), *arrays(self.rest, "param")})
 
     def without(self, pending: set[Array]) -> "Guess":
-        """A place is sought as if the shifts that are still to be guessed were zero."""
-        if self.kind != "place":
-            return self
-        terms = (term for term in Add.make_args(self.rest) if _varies(term) or not holds(term, *pending))
-        return replace(self, rest=Add(*terms))
+        """Terms of the rest that hold what is still to be guessed are left out, as they could be of any size."""
+        terms = Add.make_args(self.rest)
+        known = [term for term in terms if not holds(term, *pending) or self.kind == "place" and _varies(term)]
+        return replace(self, rest=Add(*known) if known else S.One)
 
 
 def _varies(expr: Expr) -> bool:
@@ -137,7 +136,7 @@ class Ranges:
         if count > ROWS:  # some rows for the places, and the rest for the ranges
             places = np.r_[rng.choice(count, ROWS // 10, p=attention), rng.integers(count, size=ROWS)]
             attention = 1e-6 + (np.arange(len(places)) < ROWS // 10)
-        for turn, alternatives in enumerate(guesses, 1):
+        for turn, alternatives in enumerate(guesses):
             pending = {own[0].entry.array for own in guesses[turn:]}
             guess = alternatives[rng.integers(len(alternatives))].without(pending)
             array, weight = guess.entry.array, attention if guess.kind == "place" else np.ones(len(places))
