@@ -30,9 +30,11 @@ class Budget:
 
     starts: float  # for as long as few of them agree
     move: float  # for the proposals of each
+    finalists: int  # of each move, at most
 
 
-BUDGET, LIGHT_BUDGET = Budget(starts=2e9, move=2e8), Budget(starts=5e8, move=2e7)
+BUDGET = Budget(starts=2e9, move=2e8, finalists=3)
+LIGHT_BUDGET = Budget(starts=5e8, move=1e7, finalists=1)  # for a plain model on a sample
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ class _Fit:
         self.race.run_starts(self.settings.restarts, budget.starts)
         if self.race.tried == 1 or not self.race.attempts:
             return
-        self.race.run_moves(budget.move)
+        self.race.run_moves(budget.move, budget.finalists)
         if self.is_large and (ground := second_look(self.problem, self.race)):
             heats = self._contenders()
             self.race = self.race.continued(ground, self._heat(ground), [(heat, self._onward(heat)) for heat in heats])
@@ -241,7 +243,7 @@ class _Fit:
             is_direct = self.program.is_plain and self.race.tried == 1 and not self.program.assignables
             sample = None if is_direct or self._is_exact(heat) else self.first_ground.problem
         run, lead = attempt.run, max((other.merit for other, _ in self.finalists), default=-np.inf)
-        if sample and run.point.is_valid and not self._may_overtake(run.point):
+        if sample and run.point.is_valid and not self._may_overtake(run, sample):
             return
         self.finalists.append((attempt, heat))
         try:
@@ -254,10 +256,15 @@ class _Fit:
             self.finalists.pop()
             self._drop(heat)
 
-    def _may_overtake(self, start: Point) -> bool:
-        """Maxima of one sample miss their maxima on all rows by about as much, so their order at the start holds."""
-        runs = [attempt.run for attempt, heat in self.finalists if not self._is_exact(heat)]
-        return all(start.objective > run.first - (run.point.objective - run.first) / 4 for run in runs)
+    def _may_overtake(self, run: Run, sample: Problem) -> bool:
+        """Maxima of one sample miss their maxima on all rows by about as much, so a rival has to keep pace."""
+        for leader in (attempt.run for attempt, heat in self.finalists if not self._is_exact(heat)):
+            for steps, level in enumerate([leader.first, *leader.trace[:2]]):
+                with suppress(Collapse):
+                    iterate(self.problem, run, replace(self.stop, max_iter=steps), sample)
+                if run.point.objective < level - (leader.point.objective - level) / 10:
+                    return False
+        return True
 
     def _is_exact(self, heat: Attempt) -> bool:
         """The user's own start, and the first of textbook EM, run on all rows from their very beginning."""

@@ -13,7 +13,7 @@ from emdsl.engine.problem import Collapse, Point, Problem
 CYCLES = 8  # of SQUAREM, after which a run that has not converged counts as slow
 MAX_KEPT = 400_000  # numbers in the iterates that a run keeps, for plots and for --trace
 MAX_NEWTON = 150  # parameters whose curvature is worth measuring in the course of a run
-CURVATURE_PASSES = 5  # what measuring it on a sample may cost
+CURVATURE_PASSES = 2  # over all rows, that measuring it on a sample may be worth
 LEVEL = 1e-3  # a run that gains less than this has no collapse ahead of it
 PATIENCE = 300  # iterations, over which a run that gains less than DRIFT is given up as drifting along a ridge
 DRIFT = 2e-4

@@ -101,15 +101,17 @@ class Race:
             return True
         return self.tried < 60 and agreed < ENOUGH and work < most_work
 
-    def run_moves(self, work: float) -> None:
-        """In turn, until each has failed on the best maximum. Each may spend `work` on its proposals."""
+    def run_moves(self, work: float, finalists: int = 3) -> None:
+        """In turn, until each has failed on the best maximum. Each has `work` for its proposals."""
         rng, failures = np.random.default_rng([self.ground.seed, 0, 1]), 0
         for strategy in MOVES * MAX_ROUNDS:
             if failures == len(MOVES) or not self.attempts:
                 return
             self.problem.meter.stage = strategy.name
             origin = self.best
-            for point in self._heats(self._proposed(strategy, origin.run.point, work, rng), strategy.finalists, origin):
+            for point in self._heats(
+                self._proposed(strategy, origin.run.point, work, rng), min(strategy.finalists, finalists), origin
+            ):
                 self.moves += 1
                 self._enter(Attempt(origin.start, Run(point), strategy.name))
             failures = 0 if self.best.merit > origin.merit + max(SAME, 10 * self.stop.tol) else failures + 1
