@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from emdsl.engine import boundary, collapse
 from emdsl.engine.finish import finish
-from emdsl.engine.problem import Collapse, Point, Problem
+from emdsl.engine.problem import Collapse, Problem
 from emdsl.engine.program import Params
 from emdsl.engine.run import Run, Stopping, iterate
 from emdsl.engine.search.ground import Ground
