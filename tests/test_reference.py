@@ -37,7 +37,7 @@ CASES = [  # model, consts, data, options, log-likelihood, parameters; after eac
 def test_known_maxima(model, consts, data, options, loglik, n_params):
     fit = bundled(model, **consts).fit(DATA / f"{data}.csv", **options)
     assert (fit.loglik, fit.n_params, fit.converged) == (pytest.approx(loglik, abs=1e-5), n_params, True)
-    assert (np.diff(fit.trace) >= 0).all()
+    assert (np.diff(fit.trace) >= -1e-13 * abs(fit.loglik)).all()  # as computed, so its last digit may dip
 
 
 def test_linkage_reaches_the_root_of_its_quadratic():
