@@ -30,8 +30,8 @@ PLOTTED_ROWS = 4000
 class Fit:
     """Made by `Model.fit` or `emdsl.load_fit`. Its attributes are the keys of the JSON result."""
 
-    def __init__(self, compiler: Compiler, record: Record, bound: Bound | None) -> None:
-        self._compiler, self._record, self._bound = compiler, record, bound
+    def __init__(self, compiler: Compiler, record: Record, bound: Bound | None, interrupted: bool = False) -> None:
+        self._compiler, self._record, self._bound, self._interrupted = compiler, record, bound, interrupted
         self.model: str = record.model
         self.n: float = record.n
         self.loglik: float = record.loglik
@@ -119,7 +119,7 @@ class Fit:
 
     def plot(self, data: Any = None, *, shape: tuple[int, int] | None = None) -> Any:
         """A matplotlib figure. `data` defaults to what was fitted; `shape` shows each class's means as an image."""
-        return _figure(self._panels(data, shape))
+        return plots.as_figure(self._panels(data, shape))
 
     def report(self, path: str | os.PathLike[str], data: Any = None, *, shape: tuple[int, int] | None = None) -> None:
         """Writes one HTML page with the estimates, the plots and the derivation."""
@@ -159,25 +159,13 @@ class Selection:
         return Columns(consts | {key: np.array([row.get(key) for row in self._rows], float) for key in keys})
 
     def plot(self) -> Any:
-        return _figure([plots.criteria(self._rows)])
+        return plots.as_figure([plots.criteria(self._rows)])
 
     def __repr__(self) -> str:
         return str(selection.screen(self.fit._record, self._rows, self._best))
 
     def _repr_html_(self) -> str:
         return selection.screen(self.fit._record, self._rows, self._best)._repr_html_()
-
-
-def _figure(panels: list[plots.Panel]) -> Any:
-    with plots.drawing():
-        from matplotlib import pyplot
-
-        heights = [panel.height + 0.3 for panel in panels]
-        figure = pyplot.figure(figsize=(plots.WIDTH, sum(heights)), layout="constrained")
-        for panel, part in zip(panels, figure.subfigures(len(panels), height_ratios=heights, squeeze=False)[:, 0]):
-            part.suptitle(panel.title, fontweight="bold")
-            panel.draw(part)
-    return figure
 
 
 def _from_text(text: str, title: str) -> Fit:

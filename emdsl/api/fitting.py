@@ -49,12 +49,14 @@ class Fitting:
             self.maximum = replace(self.maximum, interrupted=True)
             self.verdict = judge(self.problem, self.maximum)
         self.record = record_of(model, bound, self.maximum, self.verdict)
+        self.interrupted = self.maximum.interrupted
 
     def with_errors(self) -> Record:
         self.problem.meter.stage = "standard errors"
         try:
             errors = standard_errors(self.problem, self.maximum.ground.sample, self.verdict)
         except KeyboardInterrupt:
+            self.interrupted = True
             return replace(self.record, warnings=[*self.record.warnings, "the standard errors were interrupted."])
         return with_errors(self.compiler, self.record, errors)
 

@@ -194,7 +194,8 @@ class Model:
         options = _options(init, restarts, seed, max_iter, tol, accelerate, threads, progress)
         bound = self._bind(data, columns, weights, progress)
         fitting = Fitting(self._compiler, bound, options)
-        return Fit(self._compiler, fitting.with_errors() if se else fitting.record, bound)
+        record = fitting.with_errors() if se else fitting.record
+        return Fit(self._compiler, record, bound, fitting.interrupted)
 
     def select(
         self, data: Any, vary: Mapping[str, Iterable[Any]] | None = None, *, lrt: int = 0, **keywords: Any
@@ -234,7 +235,7 @@ class Model:
                 rows.append({"consts": consts, "error": str(error).splitlines()[0]})
                 continue
             rows.append({"consts": consts, **selection.figures(fitting.record), "warnings": fitting.record.warnings})
-            if fitting.maximum.interrupted:
+            if fitting.interrupted:
                 break
             if lrt and number - 1 in candidates:
                 smaller, larger = sorted((candidates[number - 1], fitting), key=lambda own: own.record.n_params)
@@ -245,7 +246,8 @@ class Model:
         chosen = candidates[best]
         record = chosen.with_errors() if wants_errors else chosen.record
         fits = {number: Fit(own.compiler, own.record, None) for number, own in candidates.items()}
-        fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound)
+        interrupted = any(own.interrupted for own in candidates.values())
+        fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound, interrupted)
         return Selection(rows, fits, best)
 
 

@@ -50,6 +50,18 @@ def drawing() -> Iterator[None]:
         yield
 
 
+def as_figure(panels: list[Panel]) -> Any:
+    with drawing():
+        from matplotlib import pyplot
+
+        heights = [panel.height + 0.3 for panel in panels]
+        figure = pyplot.figure(figsize=(WIDTH, sum(heights)), layout="constrained")
+        for panel, part in zip(panels, figure.subfigures(len(panels), height_ratios=heights, squeeze=False)[:, 0]):
+            part.suptitle(panel.title, fontweight="bold")
+            panel.draw(part)
+    return figure
+
+
 def _short(text: str) -> str:
     return printable(text if len(text) <= 28 else text[:27] + "…")
 
