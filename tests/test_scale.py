@@ -10,7 +10,8 @@ from distributed import Client, LocalCluster
 from world import bundled
 
 import emdsl
-from emdsl.data import binding, files
+from emdsl.data import binding
+from emdsl.data.sources import parquet
 
 
 def clusters(count):
@@ -58,7 +59,7 @@ def test_a_pass_needs_no_more_memory_for_more_rows():
 def test_streaming(alone, suffix, tmp_path, monkeypatch):
     getattr(clusters(60_000), f"to_{suffix}")(tmp_path / f"rows.{suffix}")
     monkeypatch.setattr(binding, "MAX_CELLS_IN_MEMORY", 1000)
-    monkeypatch.setattr(files, "BATCH_CELLS", 30_000)
+    monkeypatch.setattr(parquet, "BATCH_CELLS", 30_000)
     fit = bundled("gaussian_mixture").fit(tmp_path / f"rows.{suffix}")
     assert type(fit._bound.data).__name__ == "Spooled"
     assert fit.loglik == pytest.approx(alone.loglik, abs=1e-6)

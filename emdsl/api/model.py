@@ -15,6 +15,9 @@ from emdsl.api.fit import Fit, Selection
 from emdsl.api.fitting import Fitting, Options, bootstrap_p
 from emdsl.compiler import Compiled, Compiler
 from emdsl.data import binding
+from emdsl.data.sources import frames
+from emdsl.data.sources.opening import Input
+from emdsl.data.sources.options import FileOptions
 from emdsl.engine.fit import Settings
 from emdsl.errors import Error, FitError, ModelError, Source, UsageError, did_you_mean, listing, printable, quote
 from emdsl.explain import page, tex, text
@@ -126,6 +129,7 @@ class Model:
             sizes += [f"{name} = {size}" for name, size in bound.encoder.sizes.items()]
             read = {variable.name: bound.columns[variable.name] for variable in ir.read}
             parts.append([f"{bound.encoder.title} has {bound.tally.rows:,} rows", *reading(described(bound), read)])
+            parts.append([f"warning: {warning}" for warning in bound.warnings])
         derivation, describe = compiled.derivation, describer(compiled.derivation)
         for update in derivation.updates:
             names = [array.name for array in update.arrays]
@@ -159,16 +163,12 @@ class Model:
     def _bind(
         self, data: Any, columns: Columns | None, weights: Any, progress: Callable[[str], None] | None
     ) -> binding.Bound:
-        choices = _choices(columns)
-        if (
-            getattr(data, "scheduler", None)
-            if isinstance(data, binding.File)
-            else hasattr(data, "__dask_graph__") and hasattr(data, "columns")
-        ):
+        source, choices = Input.of(data), _choices(columns)
+        if source.is_partitioned:
             from emdsl.data import partitioned  # only this needs Dask
 
-            return partitioned.bind(self._ir, data, choices, weights)
-        return binding.bind(self._ir, data, choices, weights, progress)
+            return partitioned.bind(self._ir, source, choices, weights)
+        return binding.bind(self._ir, source, choices, weights, progress)
 
     def fit(
         self,
@@ -327,7 +327,7 @@ def load(model: str | os.PathLike[str], /, **consts: Any) -> Model:
 
 
 def read(
-    path: str | os.PathLike[str],
+    path: Any,
     *,
     sep: str | None = None,
     decimal: str | None = None,
@@ -339,8 +339,8 @@ def read(
     encoding: str = "utf-8-sig",
     case: str | None = None,
     scheduler: str | None = None,
-) -> binding.File:
-    """A path, with what settles how it is read. Pass the result as `data`."""
+) -> Input:
+    """A path, with what settles how it is read; or a frame, with `case`. Pass the result as `data`."""
     sep = {"tab": "\t", "\\t": "\t", "space": " "}.get(sep or "", sep)
     if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n'):
         raise UsageError("the separator must be one character, or tab, or space")
@@ -352,9 +352,8 @@ def read(
         "".encode(encoding)
     except LookupError:
         raise UsageError(f"there is no encoding {quote(encoding)}") from None
-    return binding.File(
-        os.fspath(path),
-        binding.Options(sep, decimal, header, skip, subheader, footer, sheet, encoding),
-        case,
-        scheduler,
-    )
+    layout = FileOptions(sep, decimal, header, skip, subheader, footer, sheet, encoding)
+    source = replace(Input.of(path), options=layout, case=case, scheduler=scheduler)
+    if not source.is_path and (layout != FileOptions() or scheduler and not frames.is_on_dask(path)):
+        raise UsageError("for data that are no file, only `case` can be given")
+    return source

@@ -12,10 +12,11 @@ import click
 
 import emdsl
 from emdsl.cli import options
-from emdsl.cli.terminal import check_output, emit, progress
+from emdsl.cli.terminal import check_output, emit, emit_rows, progress
 from emdsl.errors import Error, UsageError, did_you_mean, printable, quote
 from emdsl.files import bundled_models, opening_comment, read_text
 
+INTERRUPTED = 130  # the status that a shell gives after Ctrl-C
 FORMATS = {"text": ".txt", "markdown": ".md", "latex": ".tex", "html": ".html"}
 
 
@@ -32,6 +33,9 @@ class Commands(click.Group):
             return super().invoke(context)
         except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
             raise
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            context.exit(INTERRUPTED)
         except Exception as error:
             if context.meta.get("debug"):
                 raise
@@ -59,7 +63,8 @@ def _debug() -> click.Option:
 def main() -> None:
     """Write a latent-variable model in a few lines; get its EM algorithm derived, explained and fitted.
 
-    MODEL is a file, or the name of a bundled model. DATA is CSV, TSV, Parquet or xlsx; - is standard input.
+    MODEL is a file, or the name of a bundled model. DATA is CSV, TSV, xlsx, Parquet, or a file of SPSS, Stata or R;
+    - is standard input.
     """
     # Importing sympy makes millions of objects that live to the end. Looking through them is much of a small job.
     gc.set_threshold(100_000)
@@ -83,13 +88,20 @@ def _show(
 ) -> None:
     from emdsl.results.record import as_json as dumps
 
-    if output:
+    is_spared = bool(output and fit._interrupted and Path(output).is_file())
+    if output and not is_spared:
         fit.save(output)
-    if trace:
-        click.echo(f"{fit._steps(data)}\n", err=as_json)
+    if trace and as_json:
+        click.echo(f"{fit._steps(data)}\n", err=True)
+    elif trace:
+        emit(f"{fit._steps(data)}\n\n")
     emit(dumps(result.to_dict()) if as_json else f"{result}\n")
     for warning in fit.warnings if as_json else ():
         _warn(warning)
+    if is_spared:
+        _warn(f"{output} was left as it is, since this fit was interrupted.")
+    if fit._interrupted:
+        raise click.exceptions.Exit(INTERRUPTED)
 
 
 def _warn(warning: str) -> None:
@@ -105,7 +117,7 @@ def fit(
     model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, as_json: bool, **given: Any
 ) -> None:
     """Fit a model to data."""
-    check_output(output, model, data)
+    check_output(output, model, data=data)
     source = _data(data, given)
     with progress() as watch:
         result = emdsl.load(model, **consts).fit(source, progress=watch, **_textbook(given, trace))
@@ -140,7 +152,7 @@ def select(
     """Fit over a range of a const, and compare."""
     for name in consts.keys() & given["vary"].keys():
         raise UsageError(f"{printable(name)} is both set and varied")
-    check_output(output, model, data)
+    check_output(output, model, data=data)
     source = _data(data, given)
     with progress() as watch:
         result = emdsl.load(model, **consts).select(source, progress=watch, **_textbook(given, trace))
@@ -186,13 +198,11 @@ def check(model: str, data: str | None, consts: dict[str, str], **given: Any) ->
 @main.command()
 @click.argument("saved", metavar="FIT.json")
 @click.argument("data")
-@options.together(options.output("the CSV"), options.reading)
+@options.together(options.table_output, options.reading)
 def predict(saved: str, data: str, output: str | None, **given: Any) -> None:
     """Each row's posteriors and log-likelihood, as CSV."""
-    from emdsl.results.tables import as_csv
-
-    check_output(output, saved, data)
-    emit(as_csv(emdsl.load_fit(saved)._predictions(_data(data, given), warn=_warn)), output)
+    check_output(output, saved, data=data)
+    emit_rows(emdsl.load_fit(saved)._predictions(_data(data, given), warn=_warn), output)
 
 
 @main.command()
@@ -206,13 +216,13 @@ def predict(saved: str, data: str, output: str | None, **given: Any) -> None:
 )
 @click.option("--data", metavar="DATA", help="A table with the covariates and groups; the same as giving DATA.")
 @click.option("--latents", is_flag=True, help="Add the latents' columns.")
-@options.together(options.consts, options.columns, options.seed, options.output("the CSV"), options.reading)
+@options.together(options.consts, options.columns, options.seed, options.table_output, options.reading)
 def sample(source: str, table: str | None, data: str | None, output: str | None, **given: Any) -> None:
     """Draw rows from a fit, or from a model with chosen values, as CSV."""
-    from emdsl.results.tables import as_csv
+    from emdsl.results.export import Part
 
     path = data or table
-    check_output(output, source, path)
+    check_output(output, source, data=path)
     params, consts, columns = given["params"], given["consts"], given["columns"]
     how = {"data": path and _data(path, given), "seed": given["seed"], "latents": given["latents"]}
     if not _is_saved_fit(source, bool(params)):
@@ -221,7 +231,7 @@ def sample(source: str, table: str | None, data: str | None, output: str | None,
         raise UsageError("--param, --set and --columns go with a model; a saved fit has its own")
     else:
         rows = emdsl.load_fit(source).sample(given["count"], **how)
-    emit(as_csv([rows]), output)
+    emit_rows([Part(rows)], output)
 
 
 def _is_saved_fit(source: str, has_params: bool) -> bool:
@@ -244,7 +254,7 @@ def _is_saved_fit(source: str, has_params: bool) -> bool:
 @options.reading
 def report(saved: str, data: str, output: str, shape: tuple[int, int] | None, **given: Any) -> None:
     """One HTML page: estimates, plots, derivation."""
-    check_output(output, saved, data)
+    check_output(output, saved, data=data)
     emdsl.load_fit(saved).report(output, _data(data, given), shape=shape)
 
 

@@ -64,6 +64,9 @@ def output(what: str, required: bool = False) -> Decorator:
     return click.option("-o", "--output", metavar="FILE", required=required, help=f"Write {what} to this file.")
 
 
+table_output = click.option(
+    "-o", "--output", metavar="FILE", help="Write the rows to this .csv, .tsv, .csv.gz, .xlsx or .parquet file."
+)
 consts = click.option("--set", "consts", metavar="NAME=VALUE", multiple=True, callback=pairs, help="Override a const.")
 missing = click.option(
     "--missing", metavar="VAR", multiple=True, help="Allow for empty cells in this observed variable."
@@ -86,8 +89,10 @@ reading = together(
     click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
     click.option("--skip", type=click.IntRange(0), metavar="N", help="Lines above the table."),
     click.option("--subheader", type=click.IntRange(0), metavar="N", help="Rows under the header that are no data."),
-    click.option("--footer", type=click.IntRange(0), metavar="N", help="Rows at the end that are no data."),
-    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    click.option(
+        "--footer", type=click.IntRange(0), metavar="N", help="Rows at the end that are no data; 0 keeps all."
+    ),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook, or the table in an R workspace."),
     click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Of a text file (default UTF-8)."),
     click.option(
         "--case", type=click.Choice(["keep", "fold"]), help="Whether labels such as Yes and yes are two, or one."

@@ -1,15 +1,19 @@
 """Writing to standard output, and a line of progress on standard error."""
 
+import os
 import shutil
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from emdsl.errors import Error, UsageError, printable, quote
-from emdsl.files import write_text
+from emdsl.files import SPOOLED, check_writable, write_text, writing
+
+if TYPE_CHECKING:
+    from emdsl.results.export import Part
 
 
 @contextmanager
@@ -25,33 +29,59 @@ def progress() -> Iterator[Callable[[str], None] | None]:
             print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
 
     try:
-        yield show if sys.stderr.isatty() else None
+        yield show if sys.stderr and sys.stderr.isatty() else None
     finally:
         if due > began:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def check_output(output: str | None, *inputs: str | None) -> None:
-    """Before the work is done, rather than after."""
+def check_output(output: str | None, *inputs: str | None, data: str | None = None) -> None:
+    """Before the work is done, rather than after. `data` may be a pattern, a folder or standard input."""
     if output is None:
         return
-    path = Path(output)
-    if path.is_file() and any(name and Path(name).is_file() and path.samefile(name) for name in inputs):
-        raise UsageError(f"{quote(output)} is an input of this command, and would be overwritten")
-    if path.is_dir() or not path.parent.is_dir():
-        raise Error(
-            f"cannot write {quote(output)}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}"
-        )
+    if os.path.isfile(output):
+        from emdsl.data.sources.files import expand
+
+        for name in (*filter(None, inputs), *(expand(data) if data else ())):
+            with suppress(OSError):
+                if os.path.samestat(os.stat(output), os.stat(0 if name == "-" else name)):
+                    raise UsageError(f"{quote(output)} is an input of this command, and would be overwritten")
+    check_writable(output)
 
 
 def emit(text: str | Iterable[str], output: str | None = None) -> None:
     """All of it, or nothing if making it fails half-way."""
+    pieces = [text] if isinstance(text, str) else text
     if output is not None:
-        write_text(output, text)
+        write_text(output, "".join(pieces))
         return
-    with tempfile.SpooledTemporaryFile(2**24, "w+", encoding="utf-8", newline="") as whole:
-        whole.writelines([text] if isinstance(text, str) else text)
-        whole.seek(0)
-        sys.stdout.writelines(
-            printable(line.rstrip("\n")) + "\n" for line in whole
-        ) if sys.stdout.isatty() else shutil.copyfileobj(whole, sys.stdout)
+    if sys.stdout is None:
+        raise Error("cannot write to standard output: it is closed")
+    try:
+        with tempfile.SpooledTemporaryFile(
+            SPOOLED, "w+", encoding="utf-8", errors="backslashreplace", newline=""
+        ) as whole:
+            for piece in pieces:
+                whole.write(piece)
+            whole.seek(0)
+            if sys.stdout.isatty():
+                sys.stdout.writelines(printable(line.rstrip("\n")) + "\n" for line in whole)
+            else:
+                shutil.copyfileobj(whole, sys.stdout)
+            sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        sys.stdout = None  # or Python would try again as it ends, and fail with a traceback
+        raise Error(f"cannot write to standard output: {error.strerror}") from None
+
+
+def emit_rows(parts: Iterable["Part"], output: str | None) -> None:
+    from emdsl.results.export import as_csv, writer_for
+
+    if output is None:
+        emit(as_csv(parts))
+        return
+    write = writer_for(output)
+    with writing(output) as file:
+        write(parts, file)

@@ -1,34 +1,26 @@
 """A table bound to a model: the columns chosen, the levels and sizes found, the rows encoded."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from emdsl.data import levels as labelling
-from emdsl.data.columns import GROUP, WEIGHT, Assignment, Choices, assign, wanted_names
+from emdsl.data import cells, levels, totals
+from emdsl.data.columns import WEIGHT, Assignment, Choices, assign, wanted_names
 from emdsl.data.encoding import Encoder
-from emdsl.data.layout import Options
-from emdsl.data.table import Table, from_arrays, from_frame, with_column
+from emdsl.data.groups import grouped, has_group, is_observed
+from emdsl.data.sources.arrays import with_column
+from emdsl.data.sources.opening import Input, open_table
+from emdsl.data.table import Batch, Table
 from emdsl.engine.datasets import Dataset, InMemory, Spooled, joined, merged, take
 from emdsl.errors import DataError, plural, quote
 from emdsl.model.ir import Model
-from emdsl.runtime.blocks import Block, in_groups
+from emdsl.runtime.blocks import Block
 
 MAX_CELLS_IN_MEMORY = 10_000_000  # a file with more is streamed
+GIVEN_WEIGHTS = "(weights)"  # the name of their column, where they came apart from the table
 Progress = Callable[[str], None] | None
-
-
-@dataclass(frozen=True)
-class File:
-    """A path or a pattern, with what the user has said about how to read it."""
-
-    path: str
-    options: Options = Options()
-    case: str | None = None  # for labels that differ only in letter case: keep or fold
-    scheduler: str | None = None
 
 
 @dataclass
@@ -37,7 +29,7 @@ class Tally:
 
     rows: int = 0
     weight: float = 0
-    empty: int = 0
+    empty: int = 0  # rows left out, as they have no outcome
     missing: dict[str, Any] = field(default_factory=dict)  # cells, in each column of each variable
     groups: int = 0  # with something observed
     seen: int = 0  # rows with something observed, where they are not independent
@@ -56,14 +48,15 @@ class Tally:
         return Tally(self.rows + other.rows, self.weight + other.weight, self.empty + other.empty, missing)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Bound:
     encoder: Encoder
-    set_aside: list[str]
-    notes: list[str]
     data: Dataset
     tally: Tally
     has_header: bool
+    set_aside: list[str]
+    notes: list[str]  # what was decided about the file
+    warnings: list[str]  # what was read as it stands, and may be a mistake
 
     @property
     def n(self) -> float:
@@ -74,138 +67,118 @@ class Bound:
         return self.encoder.columns
 
 
-def open_table(data: Any, wanted: set[str]) -> Table:
-    if isinstance(data, Table):
-        return data
-    if isinstance(data, str | os.PathLike):
-        data = File(os.fspath(data))
-    if isinstance(data, File):
-        from emdsl.data import files  # Arrow is not needed for arrays
-
-        return files.read(data.path, data.options, wanted)
-    if isinstance(data, Mapping):
-        return from_arrays(data)
-    if isinstance(data, np.ndarray) and data.dtype.names:
-        return from_arrays({name: data[name] for name in data.dtype.names})
-    if hasattr(data, "collect"):
-        data = data.collect()
-    if hasattr(data, "columns"):
-        return from_frame(data)
-    return from_arrays({str(getattr(data, "name", None) or ""): data})
+def bind(model: Model, source: Input, choices: Choices, weights: Any, progress: Progress = None) -> Bound:
+    if weights is not None and model.chain:
+        raise DataError("the rows of a Markov chain are steps in order, so they cannot have weights")
+    table = open_table(source, wanted_names(model, choices, weights if isinstance(weights, str) else None))
+    if not isinstance(weights, str | None):
+        table, weights = with_column(table, GIVEN_WEIGHTS, weights), GIVEN_WEIGHTS
+    assignment = assign(model.read, model.group, table, choices, weights)
+    seen = levels.labels_in(table, levels.label_positions(model, assignment.positions))
+    encoder = encoder_for(model, table, assignment, seen, source.case)
+    return finished(encoder, table, assignment, seen, *rows_of(table, encoder, progress))
 
 
 def encoder_for(
     model: Model,
     table: Table,
     assignment: Assignment,
-    seen: labelling.Seen,
+    seen: levels.Seen,
     case: str | None,
     known_sizes: Mapping[Any, int] | None = None,
 ) -> Encoder:
-    encoder = Encoder(model, table.title, table.names, table.decimal, assignment.positions, {}, {}, case == "fold")
-    levels, sizes = labelling.levels_and_sizes(encoder, seen, case, known_sizes)
-    return replace(encoder, levels=levels, sizes=sizes)
+    encoder = Encoder.of(model, table, assignment.positions, fold_case=case == "fold")
+    found, sizes = levels.levels_and_sizes(encoder, seen, case, known_sizes)
+    return replace(encoder, levels=found, sizes=sizes)
 
 
-def usable_rows(
-    encoder: Encoder, table: Table, tally: Tally, merge: bool, progress: Progress = None
-) -> Iterator[Block]:
-    """Without the rows that say nothing: those that are wholly empty, or have a weight of zero."""
-    model = encoder.model
+def encoded(encoder: Encoder, batch: Batch) -> tuple[Block, np.ndarray]:
+    """As the encoder gives them, and a variable that has no column as missing."""
+    rows, void = encoder(batch)
+    return rows | {v.name: np.full(len(batch), np.nan) for v in encoder.model.read if v.name not in rows}, void
+
+
+def usable_rows(encoder: Encoder, table: Table, tally: Tally, progress: Progress = None) -> Iterator[Block]:
+    """Without the rows that say nothing: those with no outcome, unless they are steps of a chain, or with no weight."""
+    model, sums = encoder.model, totals.Totals(table)
     for batch in table.batches(encoder.used):
-        rows, empty = encoder(batch)
-        rows |= {variable.name: np.full(len(batch), np.nan) for variable in model.read if variable.name not in rows}
-        useless = np.zeros_like(empty) if model.chain and not model.group else empty | (rows[WEIGHT] == 0)
-        tally.empty += int((empty & useless).sum())
-        rows = take(rows, np.flatnonzero(~useless)) if useless.any() else rows
-        if len(rows[WEIGHT]):
+        rows = encoded(encoder, batch)[0]
+        if table.may_have_totals:
+            sums.add(batch, _summable(encoder, batch, rows))
+        is_filled = has_group(model, rows) if model.chain else is_observed(model, rows)
+        tally.empty += int((~is_filled).sum())
+        kept = is_filled & (rows[WEIGHT] > 0)
+        if kept.any():
+            rows = rows if kept.all() else take(rows, np.flatnonzero(kept))
             tally.count(rows, model)
-            yield merged(rows) if merge else rows
+            yield rows if model.group or model.chain else merged(rows)
         if progress:
             progress(f"reading, {tally.rows:,} rows so far")
+    sums.finish()
 
 
-def bind(model: Model, data: Any, choices: Choices, weights: Any, progress: Progress = None) -> Bound:
-    if weights is not None and model.chain:
-        raise DataError("the rows of a Markov chain are steps in order, so they cannot have weights")
-    table = open_table(data, wanted_names(model, choices, weights if isinstance(weights, str) else None))
-    if not isinstance(weights, str | None):
-        table, weights = with_column(table, "(weights)", weights), "(weights)"
-    assignment = assign(model.read, model.group, table, choices, weights)
-    seen = labelling.labels_in(table, labelling.label_positions(model, assignment.positions))
-    encoder = encoder_for(model, table, assignment, seen, data.case if isinstance(data, File) else None)
-    return finished(encoder, table, assignment, *rows_of(table, encoder, progress))
-
-
-def _no_rows(encoder: Encoder) -> DataError:
-    weighted = " and a weight above 0" * (WEIGHT in encoder.positions)
-    return DataError(f"{encoder.title} has no rows with anything in them{weighted}")
+def _summable(encoder: Encoder, batch: Batch, rows: Block) -> dict[int, np.ndarray]:
+    """Not the covariates: by design, visits after 1, 2, 3 and 6 months add up for every subject."""
+    found: dict[int, np.ndarray] = {}
+    for name in (WEIGHT, *(variable.name for variable in encoder.model.observed)):
+        own = encoder.positions.get(name, [])[: totals.MAX_COLUMNS - len(found)]
+        if name in encoder.levels:
+            found |= {at: cells.numbers(batch.columns[at], encoder.notation, False)[0] for at in own}
+        else:
+            found |= zip(own, np.atleast_2d(rows[name]))
+    return found
 
 
 def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[Dataset, Tally]:
     model, tally = encoder.model, Tally()
     independent = not (model.group or model.chain)
-    batches = usable_rows(encoder, table, tally, independent, progress)
+    batches = usable_rows(encoder, table, tally, progress)
     if independent and table.cells * len(encoder.used) / len(table.names) > MAX_CELLS_IN_MEMORY:
         return Spooled(batches), tally
     parts = list(batches)
-    if not parts:
-        raise _no_rows(encoder)
+    if not tally.rows or not any(is_observed(model, part).any() for part in parts):
+        raise _no_rows(encoder, tally)
     rows = joined(parts)
     if independent:
         return InMemory(merged(rows) if len(parts) > 1 else rows), tally
-    if not model.group:
-        rows, tally = without_empty_ends(model, rows), Tally()
-        tally.count(rows, model)
+    if not model.group:  # the series ends with its last outcome
+        rows = take(rows, np.arange(np.flatnonzero(is_observed(model, rows))[-1] + 1))
     rows = grouped(model, rows, encoder.columns)
-    seen = np.logical_or.reduce([~np.isnan(np.atleast_2d(rows[variable.name])).all(0) for variable in model.observed])
-    tally.seen = int(seen.sum())
-    tally.groups = int(np.logical_or.reduceat(seen, np.flatnonzero(rows["#first"])).sum()) if model.group else 0
+    seen = is_observed(model, rows)
+    groups = int(np.logical_or.reduceat(seen, np.flatnonzero(rows["#first"])).sum()) if model.group else 0
+    tally = Tally(empty=tally.empty + tally.rows - len(seen), groups=groups, seen=int(seen.sum()))
+    tally.count(rows, model)
     return InMemory(rows), tally
 
 
-def without_empty_ends(model: Model, rows: Block) -> Block:
-    """Blank lines at the end of a file are no steps of its chain."""
-    filled = np.logical_or.reduce([~np.isnan(np.atleast_2d(rows[variable.name])).all(0) for variable in model.read])
-    return {name: array[..., : len(filled) - filled[::-1].argmax()] for name, array in rows.items()}
+def _no_rows(encoder: Encoder, tally: Tally) -> DataError:
+    outcomes = [name for variable in encoder.model.observed for name in encoder.columns.get(variable.name, [])]
+    if tally.empty + tally.rows and len(outcomes) == 1 and WEIGHT not in encoder.positions:
+        return DataError(f"{encoder.title}: the column {quote(outcomes[0])} is empty")
+    weighted = " and a weight above 0" if WEIGHT in encoder.positions else ""
+    return DataError(f"{encoder.title} has no rows with anything observed{weighted}")
 
 
-def grouped(model: Model, rows: Block, columns: Mapping[str, list[str]]) -> Block:
-    """With each group's rows together, and "#first" marking where one begins."""
-    if not model.group:
-        return rows | {"#first": np.arange(len(rows[WEIGHT])) == 0} if model.chain else rows
-    numbers: dict[str, int] = {}
-    codes = np.array([numbers.setdefault(label, len(numbers)) for label in rows[GROUP].tolist()])
-    rows = {name: np.ascontiguousarray(array) for name, array in in_groups(rows | {GROUP: codes}, codes).items()}
-    codes = rows.pop(GROUP)
-    shared = {
-        ref.array.name
-        for v in model.latents
-        if v.group and not v.is_chain
-        for ref in v.inputs
-        if ref.array.role == "data"
-    }
-    for name in sorted(shared):
-        table = np.atleast_2d(rows[name])
-        for column, row in np.argwhere((table[:, 1:] != table[:, :-1]) & ~rows["#first"][1:])[:1]:
-            cause = (
-                f"the column {quote(columns[name][column])} changes within {model.group} "
-                f"{quote(list(numbers)[codes[row]])}"
-            )
-            raise DataError(f"{cause}, but a latent that is drawn once per {model.group} depends on it")
-    return rows
-
-
-def finished(encoder: Encoder, table: Table, assignment: Assignment, data: Dataset, tally: Tally) -> Bound:
+def finished(
+    encoder: Encoder, table: Table, assignment: Assignment, seen: levels.Seen, data: Dataset, tally: Tally
+) -> Bound:
     if not tally.rows:
-        raise _no_rows(encoder)
+        raise _no_rows(encoder, tally)
+    notes = list(table.notes)
+    if tally.empty:
+        notes.append(f"{plural(tally.empty, 'empty row')} skipped, with nothing observed")
+    if table.notation.decimal == ",":
+        notes.append("the comma was read as the decimal mark")
     for name, gaps in tally.missing.items():
-        for position in np.array(encoder.positions[name])[gaps == tally.rows]:
-            raise DataError(f"{table.title}: the column {quote(table.names[position])} is empty")
-    notes = [*table.notes, *[f"{plural(tally.empty, 'empty row')} skipped"] * bool(tally.empty)]
-    notes += ["the comma was read as the decimal mark"] * (table.decimal == ",")
-    notes += [
-        f"{plural(gaps.sum(), 'cell')} of {name} missing, and taken as missing at random"
-        for name, gaps in tally.missing.items()
-    ]
-    return Bound(encoder, assignment.set_aside, notes, data, tally, table.has_header)
+        if (gaps == tally.rows).any():
+            raise DataError(f"{table.title}: the column {quote(encoder.columns[name][gaps.argmax()])} is empty")
+        notes.append(f"{plural(gaps.sum(), 'cell')} of {name} missing, and taken as missing at random")
+    return Bound(
+        encoder=encoder,
+        data=data,
+        tally=tally,
+        has_header=table.has_header,
+        set_aside=assignment.set_aside,
+        notes=notes,
+        warnings=[*assignment.warnings, *levels.warnings(encoder, seen)],
+    )

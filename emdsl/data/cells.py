@@ -1,19 +1,50 @@
-"""The cells of one column, as numbers or as labels."""
+"""The cells of one column, as text or as numbers."""
 
-import re
-import unicodedata
 from collections.abc import Iterable
-from decimal import Decimal
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from emdsl.data.table import Batch, Column
+from emdsl.data.notation import Notation
+from emdsl.data.table import Column
 
-MISSING = frozenset(["", "na", "nan", "n/a", "null", "#n/a"])
+# As R, pandas, Excel and databases write it; #NULL! is SPSS's way, and a full stop that of SAS and Stata.
+MISSING = frozenset(["", "na", "<na>", "nan", "n/a", "#n/a", "null", "\\n", "#null!", "."])
+SPREADSHEET_ERRORS = frozenset(["#DIV/0!", "#NAME?", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!", "#ERROR!"])
 FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?|[-+]?inf(inity)?", re.IGNORECASE)
+EXACT = 2**53  # whole numbers from here on do not survive as floats
+
+
+def is_numeric(column: Column) -> bool:
+    """Whether it is a NumPy array of numbers."""
+    return isinstance(column, np.ndarray) and column.dtype.kind in "biuf"
+
+
+def is_missing(text: str) -> bool:
+    return text.casefold() in MISSING
+
+
+def text_of(value: object) -> str:
+    if isinstance(value, float):
+        if value != value:
+            return ""
+        return str(int(value)) if value.is_integer() and abs(value) < EXACT else repr(float(value))
+    return "" if value is None else str(value).strip()
+
+
+def cell_text(column: Column, row: int) -> str:
+    return text_of(values_of(column[row : row + 1])[0])
+
+
+def values_of(column: Column) -> list[Any]:
+    return column.tolist() if isinstance(column, np.ndarray) else column.to_pylist()
+
+
+def unguarded(text: str) -> str:
+    """Without the apostrophe that only keeps a spreadsheet from running the rest."""
+    return text[1:] if text[:1] == "'" and text[1:].lstrip(" ").startswith(FORMULA_START) else text
 
 
 def _as_numpy(array: Any, kind: type) -> np.ndarray:
@@ -21,115 +52,74 @@ def _as_numpy(array: Any, kind: type) -> np.ndarray:
     return np.frombuffer(array.buffers()[1], kind, len(array), array.offset * np.dtype(kind).itemsize)
 
 
-def _where_null(array: Any, values: np.ndarray, fill: float) -> np.ndarray:
-    return np.where(_as_numpy(array.is_null().cast("uint8"), np.uint8), fill, values) if array.null_count else values
-
-
 def distinct(column: Column) -> tuple[list[str], np.ndarray]:
     """The different cells as text, without outer spaces, and which of them each row has."""
-    if isinstance(column, np.ndarray):
-        low, high = column.min(), column.max()
-        if (
-            column.dtype.kind != "b"
-            and float(high) - float(low) < 2**16
-            and ((codes := (column - low).astype(np.intp)) == column - low).all()
-        ):
-            present = np.bincount(codes) > 0  # much quicker than sorting
-            return [text_of(low.item() + at) for at in np.flatnonzero(present).tolist()], (np.cumsum(present) - 1)[
-                codes
-            ]
-        values, codes = np.unique(column, return_inverse=True)
-        return [text_of(value) for value in values.tolist()], codes
-    if column.null_count == len(column):
-        return [""], np.zeros(len(column), int)
-    if column.type.num_fields:  # lists and records
-        return [text_of(value) for value in column.to_pylist()], np.arange(len(column))
+    if is_numeric(column):
+        return _distinct_numbers(column)
+    if isinstance(column, np.ndarray) or column.type.num_fields or column.null_count == len(column):
+        found: dict[str, int] = {}
+        codes = np.array([found.setdefault(text_of(value), len(found)) for value in values_of(column)], np.intp)
+        return list(found), codes
     encoded = column.dictionary_encode(null_encoding="encode")
     return [text_of(value) for value in encoded.dictionary.to_pylist()], _as_numpy(encoded.indices, np.int32)
 
 
-def text_of(value: object) -> str:
-    if isinstance(value, float):
-        return "" if value != value else str(int(value)) if value.is_integer() and abs(value) < 2**53 else repr(value)
-    return "" if value is None else str(value).strip()
+def _distinct_numbers(column: np.ndarray) -> tuple[list[str], np.ndarray]:
+    is_small = column.dtype.kind != "b" and column.min().item() > -(2**16) and column.max().item() < 2**16
+    if is_small and ((whole := column.astype(np.intp)) == column).all():
+        low = int(whole.min())
+        present = np.bincount(whole - low) > 0  # much quicker than sorting
+        return [str(low + at) for at in np.flatnonzero(present).tolist()], (np.cumsum(present) - 1)[whole - low]
+    values, codes = np.unique(column, return_inverse=True)
+    return [text_of(value) for value in values.tolist()], codes
 
 
-def is_missing(text: str) -> bool:
-    return text.casefold() in MISSING
-
-
-def _with_point(text: str, decimal: str) -> str:
-    text = text.replace("−", "-")
-    return text.translate({ord(","): ".", ord("."): ","}) if decimal == "," else text
-
-
-def number(text: str, decimal: str, truth: bool) -> float | None:
+def number(text: str, notation: Notation, truth: bool) -> float | None:
     """NaN for a missing cell, and None for one that is no number."""
     if is_missing(text):
         return np.nan
-    if NUMBER.fullmatch(plain := _with_point(text, decimal)):
+    if plain := notation.plain(text):
         return float(plain)
     return TRUTH.get(text.casefold()) if truth else None
 
 
-def numbers(column: Column, decimal: str, truth: bool) -> tuple[np.ndarray, np.ndarray | None]:
+def numbers(column: Column, notation: Notation, truth: bool) -> tuple[np.ndarray, np.ndarray | None]:
     """The values, and which cells were no numbers, if any."""
-    if isinstance(column, np.ndarray):
+    if is_numeric(column):
         return np.asarray(column, float), None
-    if decimal == "." or "string" not in str(column.type):
-        try:
-            floats = column.cast("float64", safe=False)
-            return _where_null(floats, _as_numpy(floats, np.float64), np.nan), None
-        except (ValueError, NotImplementedError):
-            pass
+    if not isinstance(column, np.ndarray):
+        with suppress(ValueError, NotImplementedError):
+            return _cast(column, notation), None
     texts, codes = distinct(column)
-    parsed = [number(text, decimal, truth) for text in texts]
+    parsed = [number(text, notation, truth) for text in texts]
     bad = np.array([value is None for value in parsed])
     return np.array(parsed, float)[codes], bad[codes] if bad.any() else None
 
 
-def label(text: str, decimal: str) -> str:
-    """1, 1.0 and 01 are one label. An apostrophe that only keeps a spreadsheet from running the rest is dropped."""
-    if text.isascii() and text.isdigit():  # the usual id, which need not go the long way
-        return text.lstrip("0") or "0"
-    text = text if text.isascii() else unicodedata.normalize("NFC", text).replace("\u00a0", " ")
-    text = text[1:] if text[:1] == "'" and text[1:].startswith(FORMULA_START) else text
-    plain = _with_point(text, decimal)
-    if not NUMBER.fullmatch(plain) or not abs((value := Decimal(plain)).adjusted()) < 25 or not value.is_finite():
-        return text
-    return str(int(value)) if value == int(value) else f"{value.normalize():f}"
+def _cast(column: Any, notation: Notation) -> np.ndarray:
+    """The quick way, for a column with nothing but plain numbers."""
+    from pyarrow import compute
+
+    if notation.decimal == "," and "string" in str(column.type):
+        column = compute.replace_substring(compute.replace_substring(column, ".", "?"), ",", ".")
+    floats = column.cast("float64", safe=False)
+    values = _as_numpy(floats, np.float64)
+    return np.where(_are_null(floats), np.nan, values) if floats.null_count else values
 
 
-def in_order(labels: Iterable[str]) -> list[str]:
-    """As numbers if all are numbers."""
-    found = sorted(labels)
-    return sorted(found, key=Decimal) if all(NUMBER.fullmatch(text) for text in found) else found
+def _are_null(column: Any) -> np.ndarray:
+    return _as_numpy(column.is_null().cast("uint8"), np.uint8).astype(bool)
 
 
-def as_given(column: Column, decimal: str) -> np.ndarray:
-    """For output that repeats its input. That has decimal points, so the input's commas must become points too."""
-    cells = column.to_pylist()
-    if decimal == ",":
-        cells = [
-            plain if isinstance(c, str) and "," in c and NUMBER.fullmatch(plain := _with_point(c, ",")) else c
-            for c in cells
-        ]
-    is_number = str(column.type).startswith(("int", "uint", "float", "double"))
-    return (
-        np.array(cells, float if column.null_count else None) if is_number else np.fromiter(cells, object, len(cells))
-    )
-
-
-def blank_rows(batch: Batch) -> np.ndarray:
-    """Those with nothing written in them. An array of numbers has none."""
-    lines = [
-        np.zeros(len(batch), bool)
-        if isinstance(c, np.ndarray)
-        else np.array([cell == "" or isinstance(cell, str) and cell.isspace() for cell in c.to_pylist()])
-        for c in batch.columns.values()
-    ]
-    return np.logical_and.reduce(lines)
-
-
-def cell_text(column: Column, row: int) -> str:
-    return text_of(column[row].item() if isinstance(column, np.ndarray) else column[row].as_py())
+def blank_rows(columns: Iterable[Any]) -> np.ndarray:
+    """The rows of a sheet with nothing written in them. Where a row is one cell, "" is how programs write a gap."""
+    first, *others = columns
+    if not others:
+        return _are_null(first)
+    blank = np.ones(len(first), bool)
+    for column in (first, *others):
+        texts, codes = distinct(column)
+        blank &= np.array([not text for text in texts])[codes]
+        if not blank.any():
+            break
+    return blank

@@ -1,15 +1,19 @@
 """Which columns each variable reads."""
 
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from emdsl.data import cells
+from emdsl.data import cells, labels
+from emdsl.data.notation import is_number
 from emdsl.data.table import Table
 from emdsl.errors import DataError, UsageError, did_you_mean, listing, plural, quote
 from emdsl.model.ir import Model, Variable
 
 WEIGHT, GROUP = "#weight", "#group"
+ROW_NAMES = ("", "unnamed: 0", "rownames")
+MIN_IDS, MAX_IDS = 8, 100_000  # rows that show a column to be an id: fewer differ by chance, and more add nothing
 Choices = Mapping[str, Sequence[str]]
 
 
@@ -17,6 +21,7 @@ Choices = Mapping[str, Sequence[str]]
 class Assignment:
     positions: dict[str, list[int]]  # for each variable, and for the weights and the group
     set_aside: list[str]
+    warnings: list[str]
 
 
 def wanted_names(model: Model, choices: Choices, weights: str | None) -> set[str]:
@@ -30,8 +35,13 @@ def takes_truth(variable: Variable) -> bool:
     return variable.kind == "data" or (variable.array.low, variable.array.high) == (0, 1) and bool(variable.states)
 
 
+def _simplified(name: str) -> str:
+    """NumPy writes its header as a comment, and `sample` guards a name that begins like a formula."""
+    return labels.folded(cells.unguarded(name.strip()).removeprefix("# "))
+
+
 def find(table: Table, name: str) -> int | None:
-    for simplify in (str, str.strip, lambda text: text.strip().casefold()):
+    for simplify in (str, str.strip, _simplified):
         found = [position for position, other in enumerate(table.names) if other and simplify(other) == simplify(name)]
         if len(found) > 1:
             raise DataError(f"{table.title} has {len(found)} columns called {quote(name)}. Rename one.")
@@ -69,36 +79,53 @@ def _runs(table: Table, runs: Sequence[tuple[str, str | None]], purpose: str) ->
 
 def _reason_to_set_aside(table: Table, position: int, variable: Variable) -> str:
     name = table.names[position].strip().casefold()
-    if name in ("", "id", "unnamed: 0", "rownames"):
-        return "an id" if name == "id" else "row names"
-    for batch in (b for source in ([table.head], table.batches([position])) for b in source):
-        column = batch.columns[position]
-        texts = [text for text in cells.distinct(column[:1000])[0] if not cells.is_missing(text)] or cells.distinct(
-            column
-        )[0]
-        texts = [text for text in texts if not cells.is_missing(text)]
-        if variable.levels is not None and texts or any(_has_number(text, table, variable) for text in texts):
+    if position in table.aside or name in ROW_NAMES:
+        return table.aside.get(position, "row names")
+    if name == "id":
+        return "an id"
+    if any(flaw.position == position and not flaw.spares_covariates for flaw in table.flaws):
+        return ""
+    # A number may come late, in a column that begins empty or with words such as "pending".
+    reason = "empty"
+    for column in itertools.chain(
+        [table.head.columns[position][:100]], (b.columns[position] for b in table.batches([position]))
+    ):
+        texts = [text for text in cells.distinct(column)[0] if not cells.is_missing(text)]
+        if texts and variable.levels is not None or any(_has_number(text, variable) for text in texts):
             return ""
-        if texts:
-            return "no numbers"
-    return "empty"
+        reason = "no numbers" if texts else reason
+    return reason
 
 
-def _has_number(text: str, table: Table, variable: Variable) -> bool:
-    """Also with the other decimal mark, or as 1,200 or 5%: such a column is meant, and its cells will be reported."""
-    truth = takes_truth(variable) and variable.kind != "data"
-    text = re.sub(r"(?<=\d)\s[^\W\d]{1,3}$", "", text)  # a unit
-    bare = text.strip("$€£% ").replace(",", "").replace(" ", "").replace("\u00a0", "")
-    return any(cells.number(form, table.decimal, truth) is not None for form in (text, bare.replace(".", "", 1) or "-"))
+def _has_number(text: str, variable: Variable) -> bool:
+    """Also as 5% or 3 cm: such a column is meant, and its cells will be reported."""
+    bare = re.sub(r"(?<=\d)\s[^\W\d]{1,3}$", "", text).strip("$€£% \u00a0")
+    is_truth = text.casefold() in cells.TRUTH and takes_truth(variable) and variable.kind != "data"
+    return is_number(bare) or is_truth or text in cells.SPREADSHEET_ERRORS
 
 
-def assign(
+def _as_ids(table: Table, position: int, variable: Variable) -> Iterator[str]:
+    """A warning, if a column that nobody named has a value of its own in every row."""
+    column = table.head.columns[position][:MAX_IDS]
+    if len(column) < MIN_IDS or len(table.names) == 1 or len(cells.distinct(column[:100])[0]) < len(column[:100]):
+        return
+    if variable.levels is None and (cells.numbers(column[:100], table.notation, False)[0] % 1).any():
+        return
+    if len(cells.distinct(column)[0]) == len(column):
+        what = "whole number" if variable.levels is None else "label"
+        yield (
+            f"the column {quote(table.names[position])} has a different {what} in every row, as an id would, and was "
+            f"read as {'part of ' if variable.axis else ''}{variable.name}. If it is one, choose with --columns."
+        )
+
+
+def _named(
     variables: Sequence[Variable], group: str | None, table: Table, choices: Choices, weights: str | None
-) -> Assignment:
-    known = [variable.name for variable in variables] + [group] * bool(group)
-    for name in choices:
-        if name not in known:
-            raise UsageError(f"the model reads no variable {quote(name)}. It reads {listing(filter(None, known))}.")
+) -> dict[str, list[int]]:
+    """The columns that the user or the model has named."""
+    known = [variable.name for variable in variables] + ([group] if group else [])
+    if unknown := [name for name in choices if name not in known]:
+        raise UsageError(f"the model reads no variable {quote(unknown[0])}. It reads {listing(known)}.")
     positions: dict[str, list[int]] = {}
     if weights:
         positions[WEIGHT] = [_require(table, weights, "the weights")]
@@ -112,29 +139,42 @@ def assign(
             positions[name] = _runs(table, runs or [(name, None)], name)
         elif not variable.axis and (position := find(table, name)) is not None:
             positions[name] = [position]
+        if not variable.axis and len(positions.get(name, [0])) != 1:
+            raise DataError(f"{name} is one number a row, but was given {plural(len(positions[name]), 'column')}")
+    return positions
 
+
+def assign(
+    variables: Sequence[Variable], group: str | None, table: Table, choices: Choices, weights: str | None
+) -> Assignment:
+    positions, warnings = _named(variables, group, table, choices, weights), list[str]()
     taken = {position for own in positions.values() for position in own}
-    left = [position for position in range(len(table.names)) if position not in taken]
-    reasons = dict.fromkeys(left, "")
+    left = {position: "" for position in range(len(table.names)) if position not in taken}  # each with its reason
     waiting = [variable for variable in variables if variable.name not in positions]
     if len(waiting) == 1:
-        reasons = {position: _reason_to_set_aside(table, position, waiting[0]) for position in left}
-        usable = [position for position in left if not reasons[position]]
+        left = {position: _reason_to_set_aside(table, position, waiting[0]) for position in left}
+        usable = [position for position, reason in left.items() if not reason]
         if len(usable) == 1 or usable and waiting[0].axis:
-            positions[waiting.pop().name] = usable
-            left = [position for position in left if position not in usable]
+            last = waiting.pop()
+            positions[last.name], left = usable, {position: reason for position, reason in left.items() if reason}
+            suspects = (warning for position in usable for warning in _as_ids(table, position, last))
+            warnings = list(itertools.islice(suspects, 3))
     if waiting:
-        raise DataError(_undecided(table, waiting, left, reasons))
-    for variable in variables:
-        if not variable.axis and len(positions[variable.name]) != 1:
-            count = plural(len(positions[variable.name]), "column")
-            raise DataError(f"{variable.name} is one number a row, but was given {count}")
-    shown = [(table.names[p] or f"column {p + 1}") + (f" ({reasons[p]})" if reasons[p] else "") for p in left]
-    return Assignment(positions, shown)
+        raise DataError(_undecided(table, waiting, left))
+    _check_flaws(table, positions, [GROUP, *(variable.name for variable in variables if variable.kind == "data")])
+    shown = [(table.names[at] or f"column {at + 1}") + (reason and f" ({reason})") for at, reason in left.items()]
+    return Assignment(positions, shown, warnings)
 
 
-def _undecided(table: Table, waiting: list[Variable], left: list[int], reasons: dict[int, str]) -> str:
-    free = [table.names[position] for position in left if not reasons[position]] + ["COLUMN"] * 2 * len(waiting)
+def _check_flaws(table: Table, positions: Mapping[str, list[int]], covariates: list[str]) -> None:
+    for name, own in positions.items():
+        for flaw in table.flaws:
+            if flaw.position in own and not (flaw.spares_covariates and name in covariates):
+                raise DataError(f"{table.title}, column {quote(table.names[flaw.position])}: {flaw.cause}")
+
+
+def _undecided(table: Table, waiting: list[Variable], reasons: dict[int, str]) -> str:
+    free = [table.names[position] for position in reasons if not reasons[position]] + ["COLUMN"] * 2 * len(waiting)
     example = " ".join(
         f"--columns {v.name}={','.join(free.pop(0) for _ in range(2 if v.axis else 1))}" for v in waiting
     )

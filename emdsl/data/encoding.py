@@ -1,32 +1,50 @@
 """A batch of cells as the arrays of a model's variables, with every value checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
 
-from emdsl.data import cells
+from emdsl.data import cells, labels
 from emdsl.data.columns import GROUP, WEIGHT, takes_truth
-from emdsl.data.supports import Fault, first_fault
-from emdsl.data.table import Batch
+from emdsl.data.notation import Notation, is_number
+from emdsl.data.supports import first_fault
+from emdsl.data.table import Batch, Codebook, Table
 from emdsl.errors import DataError, listing, quote
-from emdsl.model.ir import Model
+from emdsl.model.ir import Model, Variable
 from emdsl.runtime.blocks import Block
 
 Levels = dict[str, list[list[str]]]  # for each variable of labels, those of each of its columns
+Gaps = dict[str, np.ndarray]  # [column, row], for each variable that has any
+TOO_LARGE = 1e150  # its square must be a number too
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Encoder:
+    """It holds none of the rows, so it can travel to workers."""
+
     model: Model
     title: str
     names: list[str]
-    decimal: str
+    notation: Notation
+    codebooks: Mapping[int, Codebook]
     positions: Mapping[str, list[int]]
-    levels: Levels
-    sizes: Mapping[str, Any]
     fold_case: bool
+    levels: Levels = field(default_factory=dict)
+    sizes: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Model, table: Table, positions: Mapping[str, list[int]], fold_case: bool) -> "Encoder":
+        return cls(
+            model=model,
+            title=table.title,
+            names=table.names,
+            notation=table.notation,
+            codebooks=table.codebooks,
+            positions=positions,
+            fold_case=fold_case,
+        )
 
     @property
     def used(self) -> list[int]:
@@ -37,7 +55,8 @@ class Encoder:
         return {name: [self.names[position] for position in own] for name, own in self.positions.items()}
 
     def label(self, text: str) -> str:
-        return cells.label(text.casefold() if self.fold_case else text, self.decimal)
+        label = labels.spelling(text, self.notation)
+        return labels.folded(label) if self.fold_case else label
 
     def fail(self, batch: Batch, position: int, row: int, cause: str) -> NoReturn:
         text = cells.cell_text(batch.columns[position], row)
@@ -45,83 +64,114 @@ class Encoder:
         raise DataError(f"{self.title}, {batch.place(row)}, column {quote(self.names[position])}: {cell}{cause}")
 
     def __call__(self, batch: Batch) -> tuple[Block, np.ndarray]:
-        """The rows, and which of them are wholly empty. Groups are still labels."""
-        rows: Block = {}
-        for variable in (variable for variable in self.model.read if variable.name in self.positions):
-            own = self.positions[variable.name]
-            if variable.levels is not None:
-                table = np.stack([self._levels(batch, p, known) for p, known in zip(own, self.levels[variable.name])])
-            elif (matrix := batch.matrix(own)) is not None:
-                table = np.asarray(matrix, float)
-            else:
-                lines = [self._numbers(batch, position, takes_truth(variable)) for position in own]
-                table = lines[0][None] if len(lines) == 1 else np.stack(lines)
-            rows[variable.name] = table if variable.axis else table[0]
-        rows[WEIGHT] = (
-            self._numbers(batch, self.positions[WEIGHT][0], False) if WEIGHT in self.positions else np.ones(len(batch))
-        )
+        """The rows, and which are void: with no outcome, and lacking something else too, if there is anything else.
 
-        lacking = {}
+        Groups are still labels, and None where a void row has none.
+        """
+        rows = {v.name: self._variable(batch, v) for v in self.model.read if v.name in self.positions}
+        weights = self.positions.get(WEIGHT)
+        rows[WEIGHT] = self._numbers(batch, weights[0], False) if weights else np.ones(len(batch))
+        gaps = self._gaps(batch, rows)
+        if GROUP in self.positions:
+            texts, codes = self._labels(batch, self.positions[GROUP][0])
+            rows[GROUP] = np.array([None if cells.is_missing(text) else self.label(text) for text in texts], object)[
+                codes
+            ]
+            gaps[GROUP] = np.array(list(map(cells.is_missing, texts)))[codes][None]
+        void = self._void(gaps, len(batch))
+        self._check(batch, rows, gaps, void)
+        return rows, void
+
+    def _variable(self, batch: Batch, variable: Variable) -> np.ndarray:
+        own = self.positions[variable.name]
+        if variable.levels is not None:
+            table = np.stack([self._levels(batch, p, known) for p, known in zip(own, self.levels[variable.name])])
+        elif (matrix := batch.matrix(own)) is not None:
+            table = np.asarray(matrix, float)
+        else:
+            lines = [self._numbers(batch, position, takes_truth(variable)) for position in own]
+            table = lines[0][None] if len(lines) == 1 else np.stack(lines)
+        return table if variable.axis else table[0]
+
+    def _gaps(self, batch: Batch, rows: Block) -> Gaps:
+        gaps = {}
         for name in (name for name in rows if name in self.positions):
             table = np.atleast_2d(rows[name])
-            if np.isfinite(table.sum()) and max(table.max(), -table.min()) < 1e150:
-                continue
-            lacking[name] = np.isnan(table)
-            if (huge := np.abs(table) >= 1e150).any():
-                self._first(batch, name, huge, " is not finite, or too large to compute with")
-        if GROUP in self.positions:
-            texts, codes = cells.distinct(batch.columns[self.positions[GROUP][0]])
-            rows[GROUP] = np.array([self.label(text) for text in texts], object)[codes]
-            lacking[GROUP] = np.array([cells.is_missing(text) for text in texts])[codes][None]
-        empty = np.zeros(len(batch), bool)
-        if lacking.keys() == self.positions.keys():
-            empty = np.logical_and.reduce([table.all(0) for table in lacking.values()])
-        self._check(batch, rows, lacking, empty)
-        return rows, empty
+            if not (table.max() < TOO_LARGE and table.min() > -TOO_LARGE):
+                self._refuse(batch, name, np.abs(table) >= TOO_LARGE, " is not finite, or too large to compute with")
+                gaps[name] = np.isnan(table)
+        return gaps
 
-    def _check(self, batch: Batch, rows: Block, lacking: dict[str, np.ndarray], empty: np.ndarray) -> None:
+    def _void(self, gaps: Gaps, count: int) -> np.ndarray:
+        def all_missing(names: list[str]) -> np.ndarray:
+            if not set(names) <= set(gaps):
+                return np.zeros(count, bool)
+            return np.logical_and.reduce([gaps[name].all(0) for name in names])
+
+        outcomes = [variable.name for variable in self.model.observed if variable.name in self.positions]
+        others = [name for name in self.positions if name not in outcomes]
+        if not outcomes or not others:
+            return all_missing(outcomes or others)
+        return all_missing(outcomes) & np.logical_or.reduce([gaps[name].any(0) for name in others if name in gaps])
+
+    def _check(self, batch: Batch, rows: Block, gaps: Gaps, void: np.ndarray) -> None:
         needed = {
-            v.name: f"{v.name} is data, which the model does not explain," for v in self.model.read if v.kind == "data"
+            v.name: f"{v.name} is data, which the model does not explain" for v in self.model.read if v.kind == "data"
         }
-        is_step = self.model.chain and not self.model.group  # an empty row is then a step of the chain
-        for name, why in (needed | {WEIGHT: "it is a weight,", GROUP: "it names the group,"}).items():
-            if name in lacking and (bad := lacking[name] & (~empty | bool(is_step and not empty[-1]))).any():
-                self._first(
-                    batch,
-                    name,
-                    bad,
-                    f". {why[0].upper() + why[1:] if name[0] == '#' else why} so it cannot be left out.",
-                )
-        if WEIGHT in self.positions and (rows[WEIGHT] < 0).any():
-            self._first(batch, WEIGHT, rows[WEIGHT][None] < 0, " is negative, so it is no weight")
-        fault: Fault | None = first_fault(self.model, rows, self.sizes)
-        if fault:
+        for name, why in (needed | {WEIGHT: "It is a weight", GROUP: "It names the group"}).items():
+            if name in gaps:
+                self._refuse(batch, name, gaps[name] & ~void, f". {why}, so it cannot be left out.")
+        if WEIGHT in self.positions:
+            self._refuse(batch, WEIGHT, rows[WEIGHT][None] < 0, " is negative, so it is no weight")
+        if fault := first_fault(self.model, rows, self.sizes):
             self.fail(batch, self.positions[fault.variable][fault.column], fault.row, fault.cause)
 
-    def _first(self, batch: Batch, name: str, bad: np.ndarray, cause: str) -> NoReturn:
-        row, column = np.argwhere(bad.T)[0]
-        self.fail(batch, self.positions[name][column], int(row), cause)
+    def _refuse(self, batch: Batch, name: str, bad: np.ndarray, cause: str) -> None:
+        """The first of the bad cells, if there is one."""
+        if bad.any():
+            row, column = np.argwhere(bad.T)[0]
+            self.fail(batch, self.positions[name][column], int(row), cause)
 
     def _numbers(self, batch: Batch, position: int, truth: bool) -> np.ndarray:
-        values, bad = cells.numbers(batch.columns[position], self.decimal, truth)
+        values, bad = cells.numbers(batch.columns[position], self.notation, truth)
         if bad is not None:
             row = int(bad.argmax())
-            text, other = cells.cell_text(batch.columns[position], row), "." if self.decimal == "," else ","
-            hint = " Leave a missing cell empty, or write NA." * (text in (".", "-", "?", "--", "None"))
-            if cells.number(text, other, False) is not None:
-                hint = (
-                    f" If {quote(other)} is the decimal mark, say --decimal {other} and if it marks "
-                    "thousands, remove it."
-                )
-            self.fail(batch, position, row, f" is not a number.{hint}")
+            self.fail(batch, position, row, self._why_no_number(cells.cell_text(batch.columns[position], row)))
         return values
 
-    def _levels(self, batch: Batch, position: int, known: list[str]) -> np.ndarray:
+    def _why_no_number(self, text: str) -> str:
+        mark, other = self.notation.decimal, "." if self.notation.decimal == "," else ","
+        if Notation(mark, is_certain=True).plain(text):
+            fixes = f"If {quote(other)} marks thousands, say --decimal {mark} and if not, --decimal {other}"
+            return f" can be read in two ways. {fixes}"
+        if is_number(text):
+            return f" is not a number. If {quote(other)} is the decimal mark, say --decimal {other}"
+        if text in labels.NON_ANSWERS or text == "None":
+            return " is not a number. Leave a missing cell empty, or write NA."
+        return " is not a number."
+
+    def _labels(self, batch: Batch, position: int) -> tuple[list[str], np.ndarray]:
         texts, codes = cells.distinct(batch.columns[position])
-        number = {self.label(level): at for at, level in enumerate(known, 1)}
-        values = np.array(
-            [np.nan if cells.is_missing(text) else number.get(self.label(text), 0) for text in texts], float
-        )
+        if not cells.SPREADSHEET_ERRORS.isdisjoint(texts):
+            bad = np.array([text in cells.SPREADSHEET_ERRORS for text in texts])[codes]
+            self.fail(batch, position, int(bad.argmax()), " is a spreadsheet's error, and no label")
+        return texts, codes
+
+    def _levels(self, batch: Batch, position: int, known: list[str]) -> np.ndarray:
+        """A cell is the level that its code stands for, or that is spelt like it, or the one number equal to it."""
+        texts, codes = self._labels(batch, position)
+        book, spellings = self.codebooks.get(position, {}), [self.label(level) for level in known]
+        equals = list(map(labels.shortest, spellings))
+        number = {label: at for at, label in enumerate(equals, 1)} if len(set(equals)) == len(equals) else {}
+        number |= {label: at for at, label in enumerate(spellings, 1)}
+
+        def level(text: str) -> float:
+            if cells.is_missing(text):
+                return np.nan
+            forms = self.label(book.get(text, text)), (label := self.label(text)), labels.shortest(label)
+            return next((number[form] for form in forms if form in number), 0)
+
+        values = np.array(list(map(level, texts)), float)
         if (values == 0).any():
             self.fail(batch, position, int((values[codes] == 0).argmax()), f" is none of the levels {listing(known)}")
         return values[codes]

@@ -1,16 +1,18 @@
 """The levels of columns of labels, and the sizes that the data set."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.symbols import Ref
-from emdsl.data import cells
+from emdsl.data import cells, labels
 from emdsl.data.columns import GROUP
 from emdsl.data.encoding import Encoder, Levels
-from emdsl.data.table import Table
+from emdsl.data.notation import Notation
+from emdsl.data.table import Codebook, Table
 from emdsl.errors import DataError, ModelError, listing, plural, quote
 from emdsl.model import limits
 from emdsl.model.ir import Model, Variable
@@ -26,25 +28,75 @@ def label_positions(model: Model, positions: Mapping[str, list[int]]) -> list[in
 def labels_in(table: Table, positions: Sequence[int]) -> Seen:
     seen: Seen = {position: set() for position in positions}
     for batch in table.batches(positions) if positions else ():
-        for position, column in batch.columns.items():
-            seen[position].update(text for text in cells.distinct(column)[0] if not cells.is_missing(text))
+        for position in positions:
+            seen[position].update(
+                text for text in cells.distinct(batch.columns[position])[0] if not cells.is_missing(text)
+            )
     return seen
+
+
+def _column(encoder: Encoder, position: int) -> str:
+    return f"the column {quote(encoder.names[position])}"
 
 
 def _spellings(encoder: Encoder, position: int, texts: set[str], case: str | None) -> list[str]:
     """One spelling of each label. Aa and AA are two genotypes, but Yes and yes one answer, so the user has to say."""
+    found = sorted({labels.spelling(text, encoder.notation) for text in texts})
     folded: dict[str, str] = {}
-    labels = sorted({cells.label(text, encoder.decimal) for text in texts})
-    for label in labels:
-        if (other := folded.setdefault(label.casefold(), label)) != label and case is None:
-            where = (
-                f"{encoder.title}: the column {quote(encoder.names[position])} has both {quote(other)} and "
-                f"{quote(label)}"
-            )
+    for label in found:
+        other = folded.setdefault(labels.folded(label), label)
+        if other != label and case is None:
             raise DataError(
-                f"{where}. If letter case means nothing here, say --case fold; if they differ, --case keep."
+                f"{encoder.title}: {_column(encoder, position)} has both {quote(other)} and {quote(label)}. "
+                "If they are one label, typed in two ways, say --case fold; if they are two, --case keep."
             )
-    return list(folded.values()) if case == "fold" else labels
+    return list(folded.values()) if case == "fold" else found
+
+
+def warnings(encoder: Encoder, seen: Seen) -> Iterator[str]:
+    """About labels that were taken as they are written, and may mean something else."""
+    for position, texts in seen.items():
+        spellings = {labels.spelling(text, encoder.notation) for text in texts}
+        if len(set(map(labels.shortest, spellings))) < len(spellings):
+            times = Counter(map(labels.shortest, spellings))
+            value = min(label for label, count in times.items() if count > 1)
+            first, second, *_ = sorted(label for label in spellings if labels.shortest(label) == value)
+            yield (
+                f"{quote(first)} and {quote(second)} in {_column(encoder, position)} are taken as two labels. "
+                "If they are one, write them alike."
+            )
+        for text in sorted(texts & labels.NON_ANSWERS):
+            if text != "-" or "+" not in texts:
+                yield (
+                    f"{quote(text)} in {_column(encoder, position)} is taken as a label. "
+                    "If it stands for a missing cell, leave that empty."
+                )
+
+
+def _levels(spellings: list[str], book: Codebook, notation: Notation, size: int | None) -> list[str]:
+    found = labels.in_order(spellings, [labels.spelling(code, notation) for code in book])
+    if len(set(short := list(map(labels.shortest, found)))) == len(found):  # so 01 and 1e0 can be called 1
+        found = short
+    if size and all(label.isascii() and label.isdigit() and label[0] != "0" and int(label) <= size for label in found):
+        found = [str(number) for number in range(1, size + 1)]
+    names = [book.get(label, label) for label in found]
+    return names if len(set(names)) == len(names) else found
+
+
+def _check_count(encoder: Encoder, variable: Variable, position: int, found: list[str], size: int | None) -> None:
+    if len(found) > (size or limits.MAX_SIZE):
+        most = f"{variable.name} takes {size}" if size else f"the limit is {limits.MAX_SIZE:,}"
+        count = plural(len(found), "different value")
+        raise DataError(f"{encoder.title}: {_column(encoder, position)} has {count} ({listing(found)}), but {most}")
+
+
+def _check_header_once(encoder: Encoder, seen: Seen) -> None:
+    named = [encoder.names[at] for at, texts in seen.items() if encoder.names[at] in texts and len(texts) > 2]
+    if named and len(named) == len(seen):
+        raise DataError(
+            f"{encoder.title}: the header comes again among the rows: {quote(named[0])} is a value of its own column. "
+            "Remove that row, or rename the column; if the first row is no header, say --no-header."
+        )
 
 
 def levels_and_sizes(
@@ -56,37 +108,35 @@ def levels_and_sizes(
     for position in positions.get(GROUP, []):
         _spellings(encoder, position, seen[position], case)
     sizes = dict(known or {})
-    for variable in (variable for variable in read if variable.axis):
-        assert variable.axis
-        _set_size(encoder, sizes, variable, variable.axis.size, len(positions[variable.name]))
+    for variable in read:
+        if variable.axis:
+            _set_size(encoder, sizes, variable, variable.axis.size, len(positions[variable.name]))
     _propagate(model, sizes)
-
-    named = [position for position, labels in seen.items() if encoder.names[position] in labels and len(labels) > 2]
-    if named and len(named) == len(seen):
-        cause = f"the header comes again among the rows: {quote(encoder.names[named[0]])} is a value of its own column"
-        raise DataError(f"{encoder.title}: {cause}. Remove that row, or rename the column.")
+    _check_header_once(encoder, seen)
 
     levels: Levels = {}
     of_labels = [variable for variable in read if variable.levels is not None]
     fixed = {v.name: model.known_size(v.levels) or sizes.get(v.levels) for v in of_labels}
     for variable in of_labels:
-        # Two columns that index one axis, such as the home and the away team, share their levels.
-        alike = [v for v in of_labels if v.kind == variable.kind == "data" and v.levels == variable.levels]
-        alike += model.sharing_labels(variable)
-        shared = set().union(*(seen[position] for other in alike for position in positions[other.name]))
-        found = [cells.in_order(_spellings(encoder, p, seen[p] | shared, case)) for p in positions[variable.name]]
-        size = fixed[variable.name]
-        for at, own in enumerate(found):
-            where = f"{encoder.title}: the column {quote(encoder.names[positions[variable.name][at]])}"
-            if size and all(label.isdigit() and label.isascii() and 1 <= int(label) <= size for label in own):
-                found[at] = [str(number) for number in range(1, size + 1)]
-            elif len(own) > (size or limits.MAX_SIZE):
-                most = f"{variable.name} takes {size}" if size else f"the limit is {limits.MAX_SIZE:,}"
-                raise DataError(f"{where} has {plural(len(own), 'different value')} ({listing(own)}), but {most}")
-        levels[variable.name] = found
-        if not size:
-            sizes[variable.levels] = max(sizes.get(variable.levels, 1), *map(len, found))
+        sharing, levels[variable.name] = _sharing(encoder, variable, of_labels), []
+        for position in positions[variable.name]:
+            places = sharing or [position]
+            spellings = _spellings(encoder, position, set().union(*(seen[at] for at in places)), case)
+            book = {code: label for at in places for code, label in encoder.codebooks.get(at, {}).items()}
+            found = _levels(spellings, book, encoder.notation, fixed[variable.name])
+            _check_count(encoder, variable, position, found, fixed[variable.name])
+            levels[variable.name].append(found)
+        if not fixed[variable.name]:
+            sizes[variable.levels] = max(sizes.get(variable.levels, 1), *map(len, levels[variable.name]))
     return levels, settled_sizes(model, sizes)
+
+
+def _sharing(encoder: Encoder, variable: Variable, of_labels: list[Variable]) -> list[int]:
+    """Columns that index one axis, such as the home and the away team, share their levels."""
+    alike = [v for v in of_labels if v.kind == variable.kind == "data" and v.levels == variable.levels]
+    return sorted(
+        {at for other in alike + encoder.model.sharing_labels(variable) for at in encoder.positions[other.name]}
+    )
 
 
 def settled_sizes(model: Model, sizes: dict[Any, int]) -> dict[str, Any]:

@@ -1,14 +1,53 @@
 """Rows that stay on Dask's workers. A pass sends them the parameters, and gets back the statistics."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from typing import Any
 
 import dask
 import numpy as np
 
 from emdsl.engine.datasets import RESERVE, InMemory, Job, Totals, joined, take
+from emdsl.errors import Error, printable
 from emdsl.runtime.blocks import Block, add
+
+_clients: dict[str, Any] = {}
+
+
+def client(address: str) -> Any:
+    """One for each scheduler, for as long as it stays connected."""
+    from distributed import Client
+
+    if address not in _clients or _clients[address].status != "running":
+        try:
+            _clients[address] = Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise Error(f"cannot reach a Dask scheduler at {printable(address)}: {printable(str(error))}") from None
+    return _clients[address]
+
+
+@contextmanager
+def _reachable() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        is_dasks = type(error).__module__.startswith(("distributed", "tornado"))
+        if not is_dasks and not isinstance(error, CancelledError | ConnectionError):
+            raise
+        cause = printable(" ".join(str(error).split())[:200]) or type(error).__name__
+        raise Error(f"the Dask cluster has failed: {cause}") from None
+
+
+def computed(tasks: Iterable[Any], scheduler: Any) -> tuple:
+    with _reachable():
+        return dask.compute(*tasks, scheduler=scheduler)
+
+
+def persisted(tasks: Iterable[Any], scheduler: Any) -> tuple:
+    with _reachable():
+        return dask.persist(*tasks, scheduler=scheduler)
 
 
 def _total(rows: Block, job: Job) -> Totals:
@@ -27,7 +66,7 @@ class Cluster:
 
     def total(self, job: Job, threads: int) -> Totals:
         sent = dask.delayed(job, traverse=False)
-        totals = dask.compute(*(dask.delayed(_total)(part, sent) for part in self.parts), scheduler=self.scheduler)
+        totals = computed((dask.delayed(_total)(part, sent) for part in self.parts), self.scheduler)
         return functools.reduce(add, totals)
 
     def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> InMemory:
@@ -36,4 +75,4 @@ class Cluster:
             dask.delayed(_some)(part, int(np.ceil(count * share)), int(rng.integers(2**32)))
             for part, count in zip(self.parts, self.counts)
         )
-        return InMemory(joined(dask.compute(*tasks, scheduler=self.scheduler)))
+        return InMemory(joined(computed(tasks, self.scheduler)))

@@ -20,6 +20,7 @@ from emdsl.results.labels import entry_name
 def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
     """Each says what was found at this fit. None says what a longer search could not find."""
     program = maximum.ground.program
+    yield from bound.warnings
     yield from _about_the_search(model, maximum, verdict)
     yield from _about_edges(program, verdict)
     yield from _about_classes(program, bound, verdict)

@@ -1,8 +1,9 @@
 """Posteriors for new rows, under a fit."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from emdsl.algebra.symbols import GROUP as GROUP_INDEX
 from emdsl.compiler import Compiler
 from emdsl.data import cells
-from emdsl.data.binding import File, grouped, open_table, without_empty_ends
+from emdsl.data.binding import encoded
 from emdsl.data.columns import WEIGHT, assign, find
 from emdsl.data.encoding import Encoder
+from emdsl.data.groups import grouped, has_group
+from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Batch, Table
 from emdsl.derive import marginals
 from emdsl.engine.datasets import InMemory, joined, take
@@ -21,6 +24,7 @@ from emdsl.errors import DataError, ModelError, plural
 from emdsl.linker import link
 from emdsl.model.ir import Model, Variable
 from emdsl.results import impossible
+from emdsl.results.export import Part, repeated
 from emdsl.results.labels import class_names
 from emdsl.results.record import Record
 from emdsl.results.tables import Columns
@@ -42,7 +46,8 @@ def reader(
     """For these variables, with the fit's columns matched by name, and the fit's levels."""
     names = {variable.name: record.columns[variable.name] for variable in variables}
     names |= {model.group: [record.data["groups"]]} if model.group else {}
-    table = open_table(data, {name.casefold() for own in names.values() for name in own})
+    source = Input.of(data)
+    table = open_table(source, {name.casefold() for own in names.values() for name in own})
     optional = [v.name for v in observed_classes(model)] + [model.group] * (not needs_groups)
     absent = {
         name for name in optional if name in names and name not in table.owners and find(table, names[name][0]) is None
@@ -53,17 +58,13 @@ def reader(
     choices = {
         name: own for name, own in names.items() if name and by_name and name not in table.owners and name not in absent
     }
-    weights = (
-        record.data["weights"]
-        if (model.group or with_weights) and record.data["weights"] and find(table, record.data["weights"]) is not None
-        else None
-    )
+    weights = record.data["weights"] if model.group or with_weights else None
     positions = assign(
         [v for v in variables if v.name not in absent],
         None if model.group in absent else model.group,
         table,
         choices,
-        weights,
+        weights if weights and find(table, weights) is not None else None,
     ).positions
     for name, own in positions.items():
         if name in record.columns and len(own) != len(record.columns[name]):
@@ -71,21 +72,11 @@ def reader(
                 f"{name} was fitted to {plural(len(record.columns[name]), 'column')}, "
                 f"but {table.title} gives it {len(own)}"
             )
-    fold = record.data["case"] == "fold" or isinstance(data, File) and data.case == "fold"
-    return table, Encoder(model, table.title, table.names, table.decimal, positions, record.levels, record.sizes, fold)
+    encoder = Encoder.of(model, table, positions, fold_case="fold" in (record.data["case"], source.case))
+    return table, replace(encoder, levels=record.levels, sizes=record.sizes)
 
 
-def input_columns(table: Table, batch: Batch, positions: Any) -> Columns:
-    columns = Columns()
-    for position in positions:
-        name, column = table.names[position], batch.columns[position]
-        columns[unused_name(name, columns)] = (
-            column if isinstance(column, np.ndarray) else cells.as_given(column, table.decimal)
-        )
-    return columns
-
-
-def unused_name(name: str, taken: Columns) -> str:
+def unused_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
     return name
@@ -111,44 +102,55 @@ class Predictor:
         """About the rows so far."""
         return [impossible.notice(len(self.impossible), min(self.impossible), self.culprits)] if self.impossible else []
 
-    def batches(self, data: Any, keep: bool = True) -> Iterator[Columns]:
-        """Independent rows go batch by batch. Groups and chains need all their rows at once."""
-        model, waiting, count = self.model, [], 0
-        table, encoder = reader(model, self.record, data, list(model.read))
-        for batch in table.batches(range(len(table.names)) if keep else encoder.used):
-            rows, empty = encoder(batch)
-            rows |= {v.name: np.full(len(batch), np.nan) for v in model.read if v.name not in rows}
-            given = input_columns(table, batch, batch.columns if keep else ())
-            blank = empty & cells.blank_rows(batch) if keep and empty.any() else np.zeros_like(empty)
-            waiting.append((given, rows | {"#empty": empty, "#blank": blank}))
-            count += len(batch)
-            if not (model.group or model.chain):
-                yield self._predicted(encoder, *waiting.pop())
-        if waiting:
-            yield self._predicted(
-                encoder, Columns(joined([given for given, _ in waiting])), joined([rows for _, rows in waiting])
-            )
-        if not count:
+    def parts(self, table: Table, encoder: Encoder, keep: bool = True) -> Iterator[Part]:
+        """One row for each of the table's; with `keep`, after its own columns. Groups need all their rows at once."""
+        batches = table.batches(range(len(table.names)) if keep else encoder.used)
+        runs = filter(None, [list(batches)]) if self.model.group or self.model.chain else ([batch] for batch in batches)
+        for run in runs:
+            posteriors, start = self._predicted(encoder, run), 0
+            for batch in run:
+                part = repeated(table, batch, encoder) if keep else Part()
+                for name, column in posteriors.items():
+                    part[unused_name(name, part)] = column[start : start + len(batch)]
+                start += len(batch)
+                yield part.without(self._spacers(table, batch))
+        if not self.done:
             raise DataError(f"{table.title} has no rows")
 
-    def _predicted(self, encoder: Encoder, given: Columns, rows: Block) -> Columns:
-        model, count = self.model, len(rows[WEIGHT])
-        empty, blank = rows.pop("#empty"), rows.pop("#blank")
-        if model.chain and not model.group:
-            blank = empty = np.arange(count) >= len(without_empty_ends(model, rows)[WEIGHT])
-        elif not model.group and len(model.read) == len(model.observed):
-            empty = np.zeros_like(empty)  # with nothing observed, the posterior is the prior
-        rows = grouped(model, take(rows | {"#place": np.arange(count)}, np.flatnonzero(~empty)), encoder.columns)
-        result = Columns(given)
-        posteriors = self.posteriors(rows)
-        if (is_impossible := np.isneginf(list(posteriors.values())[-1])).any():
+    def _spacers(self, table: Table, batch: Batch) -> np.ndarray:
+        """A blank row in a sheet is no row, unless it is a step of a series, or the gap in a single column."""
+        if not table.is_sheet or len(table.names) == 1 or self.model.chain and not self.model.group:
+            return np.zeros(len(batch), bool)
+        return cells.blank_rows(batch.columns.values())
+
+    def _predicted(self, encoder: Encoder, batches: list[Batch]) -> Columns:
+        model, (blocks, voids) = self.model, zip(*(encoded(encoder, batch) for batch in batches))
+        rows, count = joined(blocks), sum(map(len, batches))
+        if model.chain:
+            is_usable = has_group(model, rows)
+        elif model.group or len(model.read) > len(model.observed):
+            is_usable = ~np.concatenate(voids)
+        else:
+            is_usable = np.ones(count, bool)  # with nothing observed, the posterior is the prior
+        rows = take(rows | {"#place": np.arange(count)}, np.flatnonzero(is_usable))
+        rows = grouped(model, rows, encoder.columns) if is_usable.any() else rows
+        places = rows["#place"]
+        posteriors = self.posteriors(rows if len(places) else self._stand_in())
+        if len(places) and (is_impossible := np.isneginf(list(posteriors.values())[-1])).any():
             posteriors = self._without_impossible(rows, posteriors, is_impossible)
         self.done += count
+        result = Columns()
         for name, values in posteriors.items():
-            column = np.full(count, _blank(values)) if empty.any() else np.empty_like(values)
-            column[rows["#place"]] = values
-            result[unused_name(name, result)] = column
-        return Columns({name: column[~blank] for name, column in result.items()}) if blank.any() else result
+            result[name] = np.full(count, _blank(values)) if len(places) < count else np.empty_like(values)
+            result[name][places] = values[: len(places)]
+        return result
+
+    def _stand_in(self) -> Block:
+        """Where no row can be predicted, this one shows which columns there would be."""
+        rows = {WEIGHT: np.ones(1)} | ({"#first": np.ones(1, bool)} if self.model.group or self.model.chain else {})
+        for variable in self.model.read:
+            rows[variable.name] = np.ones((len(self.record.columns[variable.name]), 1) if variable.axis else 1)
+        return rows
 
     def _without_impossible(self, rows: Block, posteriors: Columns, is_impossible: np.ndarray) -> Columns:
         self.impossible += (self.done + rows["#place"][is_impossible]).tolist()

@@ -10,9 +10,11 @@ import numpy as np
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.symbols import GROUP as GROUP_INDEX
 from emdsl.data import levels as labelling
-from emdsl.data.binding import File, encoder_for, grouped, open_table
+from emdsl.data.binding import encoder_for
 from emdsl.data.columns import GROUP, WEIGHT, Choices, assign, find, wanted_names
 from emdsl.data.encoding import Encoder, Levels
+from emdsl.data.groups import grouped
+from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Table
 from emdsl.engine.datasets import joined, take
 from emdsl.errors import DataError, UsageError, listing, plural
@@ -103,14 +105,15 @@ def _read(
     model: Model, covariates: list[Variable], data: Any, choices: Choices, known: dict[Any, int]
 ) -> tuple[Table, Encoder]:
     """Columns are chosen as `fit` would choose them, so an outcome that the table has is not taken for a covariate."""
-    table = open_table(data, wanted_names(model, choices, None))
+    source = Input.of(data)
+    table = open_table(source, wanted_names(model, choices, None))
     outcomes = [v for v in model.observed if _is_named(v, table, choices)]
     has_groups = model.group and (model.group in choices or find(table, model.group) is not None or not covariates)
     assignment = assign([*covariates, *outcomes], model.group if has_groups else None, table, choices, None)
     for variable in outcomes:
         del assignment.positions[variable.name]
     seen = labelling.labels_in(table, labelling.label_positions(model, assignment.positions))
-    encoder = encoder_for(model, table, assignment, seen, data.case if isinstance(data, File) else None, known)
+    encoder = encoder_for(model, table, assignment, seen, source.case, known)
     for variable in covariates:
         if variable.levels in known and (count := len(encoder.levels[variable.name][0])) < known[variable.levels]:
             raise DataError(
@@ -126,7 +129,7 @@ def _is_named(variable: Variable, table: Table, choices: Choices) -> bool:
 
 
 def _rows(table: Table, encoder: Encoder) -> Block:
-    parts = [take(part, np.flatnonzero(~empty)) for part, empty in map(encoder, table.batches(encoder.used))]
+    parts = [take(part, np.flatnonzero(~void)) for part, void in map(encoder, table.batches(encoder.used))]
     if not sum(len(part[WEIGHT]) for part in parts):
         raise DataError(f"{table.title} has no rows")
     return joined(parts)

@@ -10,7 +10,8 @@ from emdsl.data.binding import Bound
 from emdsl.data.cells import text_of
 from emdsl.engine.problem import Problem
 from emdsl.linker import link
-from emdsl.results.prediction import Predictor
+from emdsl.results.export import as_columns
+from emdsl.results.prediction import Predictor, reader
 from emdsl.results.record import Record
 from emdsl.results.tables import Grid, Screen
 
@@ -34,7 +35,8 @@ def steps(compiler: Compiler, record: Record, bound: Bound, table: Any) -> Scree
             ]
         )
         if bound.tally.rows <= SMALL and compiler.model.latents:
-            (columns,) = Predictor(compiler, replace(record, params=params)).batches(table)
+            source = reader(compiler.model, record, table, list(compiler.model.read))
+            columns = as_columns(Predictor(compiler, replace(record, params=params)).parts(*source))
             cells = [
                 [f"{x:.4f}" if column.dtype.kind == "f" else text_of(x) for x in column.tolist()]
                 for column in columns.values()

@@ -1,14 +1,12 @@
 """Tables for people, and columns for programs."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from emdsl.data.cells import FORMULA_START, NUMBER, text_of
+from emdsl.data.cells import text_of
 from emdsl.errors import printable, width, wrapped
 from emdsl.explain.page import text as html
 
@@ -65,6 +63,14 @@ class Screen:
 class Columns(dict[str, np.ndarray]):
     """Named columns of equal length. `pandas.DataFrame` and `polars.DataFrame` take this as it is."""
 
+    index: Any = None  # that of the pandas frame whose rows these are
+
+    def to_pandas(self) -> Any:
+        """A pandas frame, which has the index of the one that was given, if one was."""
+        import pandas
+
+        return pandas.DataFrame(self, index=self.index)
+
     def _head(self) -> Screen:
         count = len(next(iter(self.values())))
         rows = [
@@ -78,29 +84,3 @@ class Columns(dict[str, np.ndarray]):
 
     def _repr_html_(self) -> str:
         return self._head()._repr_html_()
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    return (
-        f"'{text}"
-        if text.lstrip(" ").startswith(FORMULA_START) and not NUMBER.fullmatch(text.strip().replace(",", "."))
-        else text
-    )
-
-
-def as_csv(batches: Iterable[Columns]) -> Iterator[str]:
-    def cells(column: np.ndarray) -> Iterable[Any]:
-        if column.dtype.kind in "iu":
-            return column.tolist()
-        if column.dtype.kind == "f":
-            return map(text_of, column.tolist())
-        return (_inert(cell if isinstance(cell, str) else text_of(cell)) for cell in column.tolist())
-
-    for number, batch in enumerate(batches):
-        for start in range(0, len(next(iter(batch.values()))), 20_000):
-            out = io.StringIO()
-            writer = csv.writer(out, lineterminator="\n")
-            writer.writerows([map(_inert, batch)] if number == start == 0 else [])
-            writer.writerows(zip(*(cells(column[start : start + 20_000]) for column in batch.values())))
-            yield out.getvalue()

@@ -1,0 +1,51 @@
+"""When two cells are the same label."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from decimal import Decimal
+
+from emdsl.data.cells import unguarded
+from emdsl.data.notation import NUMBER, Notation
+
+NON_ANSWERS = frozenset(["-", "--", "–", "—", "?", "..", "...", ".a", ".b"])  # may stand for a missing cell
+WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0*")  # what a column of whole numbers becomes once it has a gap
+
+
+def spelling(text: str, notation: Notation) -> str:
+    """As it is written, but for what no writer means: 9.0 is 9, while 09 is not, nor 1.10 1.1."""
+    if text.isascii() and text.isalnum():  # the usual id, which need not go the long way
+        return text
+    text = unguarded(unicodedata.normalize("NFC", text).replace("\u00a0", " "))
+    plain = text.replace("−", "-").replace(notation.decimal, ".")
+    if not NUMBER.fullmatch(plain):
+        return text
+    whole = WHOLE_WITH_POINT.fullmatch(plain)
+    return whole[1] if whole else plain
+
+
+def shortest(label: str) -> str:
+    """A number in its shortest form; anything else as it is."""
+    if label.isascii() and label.isdigit():
+        return label.lstrip("0") or "0"
+    if not NUMBER.fullmatch(label) or not (value := Decimal(label)).is_finite() or abs(value.adjusted()) >= 25:
+        return label
+    return str(int(value)) if value == int(value) else f"{value.normalize():f}"
+
+
+def folded(label: str) -> str:
+    """Without what differs between two typings of one word: case, width, spaces, unseen marks, a full stop."""
+    if label.isascii() and label.isalnum():
+        return label.lower()
+    words = unicodedata.normalize("NFKC", label).casefold().split()
+    text = "".join(letter for letter in " ".join(words) if letter.isprintable())
+    return text.removesuffix(".")
+
+
+def in_order(labels: Iterable[str], declared: Collection[str] = ()) -> list[str]:
+    """In the declared order if that has them all; else sorted, as numbers if all are numbers."""
+    found = sorted(labels)
+    rank = {label: at for at, label in enumerate(declared)}
+    if all(label in rank for label in found):
+        return sorted(found, key=rank.__getitem__)
+    return sorted(found, key=Decimal) if all(NUMBER.fullmatch(label) for label in found) else found

@@ -1,0 +1,97 @@
+"""Frames and series of any library. Their type says what they are, since a column may be called anything."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from emdsl.data.sources.arrays import as_array, declared_order, from_arrays, in_memory, stored_index
+from emdsl.data.table import Batch, Table, counted_from
+
+PREVIEW_ROWS = 1000
+PLAIN = np.ndarray | list | tuple | range
+
+
+def read(data: Any) -> Table:
+    """Anything that is no path."""
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
+    if isinstance(data, Mapping):
+        return _from_columns({str(name): values for name, values in data.items()})
+    if isinstance(data, PLAIN):
+        return _from_columns({"": data})
+    if is_on_dask(data):
+        return _from_dask(as_frame(data))
+    import narwhals
+
+    frame = narwhals.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(frame, narwhals.LazyFrame):
+        frame = frame.collect()
+    if isinstance(frame, narwhals.Series):
+        index = data.index if frame.implementation.is_pandas() else None
+        return replace(_from_columns({str(frame.name or ""): data}), index=index)
+    if isinstance(frame, narwhals.DataFrame):
+        return _from_pandas(frame.to_native()) if frame.implementation.is_pandas() else _from_arrow(frame.to_arrow())
+    return _from_arrow(data) if hasattr(type(data), "__arrow_c_stream__") else _from_columns({"": data})
+
+
+def _is_of(library: str, data: Any, *kinds: str) -> bool:
+    """Without importing a library that the user has not imported."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(data, tuple(getattr(module, kind) for kind in kinds))
+
+
+def is_on_dask(data: Any) -> bool:
+    return _is_of("dask.dataframe", data, "DataFrame", "Series")
+
+
+def as_frame(data: Any) -> Any:
+    return data.to_frame() if data.ndim == 1 else data
+
+
+def _from_columns(given: Mapping[str, Any]) -> Table:
+    arrays = {name: _values(values, name) for name, values in given.items()}
+    table = from_arrays(arrays)
+    orders = {table.owners[name][0]: order for name, array in arrays.items() if (order := declared_order(array))}
+    return replace(table, codebooks=orders)
+
+
+def _values(values: Any, name: str) -> Any:
+    """A series keeps its own type: through NumPy, whole numbers with a gap would become floats."""
+    if _is_of("pandas", values, "Series"):
+        return values.to_numpy() if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf" else values
+    if _is_of("polars", values, "Series") and not values.dtype.is_nested():
+        return values.to_arrow()
+    return values if _is_of("pyarrow", values, "Array", "ChunkedArray") else as_array(values, name)
+
+
+def _from_pandas(frame: Any) -> Table:
+    table = in_memory("the frame", list(map(str, frame.columns)), lambda at: _values(frame.iloc[:, at], ""))
+    categorical = (at for at, kind in enumerate(frame.dtypes) if kind.name == "category")
+    orders = {at: order for at in categorical if (order := declared_order(frame.iloc[:, at]))}
+    return replace(table, codebooks=orders, index=frame.index)
+
+
+def _from_arrow(data: Any) -> Table:
+    import pyarrow as pa
+
+    frame = pa.table(data)
+    orders = {at: order for at, column in enumerate(frame.columns) if (order := declared_order(column))}
+    table = in_memory("the frame", frame.column_names, frame.column)
+    return replace(table, codebooks=orders, aside=stored_index(frame.schema))
+
+
+def _from_dask(frame: Any) -> Table:
+    """One partition at a time comes to this machine, and only the columns that are asked for."""
+
+    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+        done = 0
+        for partition in frame.iloc[:, list(positions)].to_delayed():
+            for batch in _from_pandas(partition.compute()).batches(range(len(positions))):
+                yield Batch(dict(zip(positions, batch.columns.values())), counted_from(done))
+                done += len(batch)
+
+    preview = _from_pandas(frame.partitions[0].map_partitions(lambda part: part.head(PREVIEW_ROWS)).compute())
+    return replace(preview, batches=batches, preview=preview, index=None)

@@ -1,0 +1,88 @@
+"""Cells of text in rows, as a text file or a workbook has them, before anything is known of their layout."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from emdsl.data.cells import blank_rows
+from emdsl.data.table import Batch
+from emdsl.errors import DataError
+
+BATCH_CELLS = 1_000_000
+
+
+class Row(NamedTuple):
+    line: int
+    last_line: int  # a quoted cell may hold line breaks
+    cells: list[str]
+
+    @property
+    def is_blank(self) -> bool:
+        return not any(map(str.strip, self.cells))
+
+    @property
+    def text(self) -> str:
+        return ", ".join(filter(None, map(str.strip, self.cells)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sheet:
+    title: str
+    rows: Callable[[], Iterator[Row]]  # all but the lines that the user skips
+    last_rows: Callable[[], list[Row]]  # a few, whose line numbers may be unknown
+    unit: str  # "line" or "row"
+    sep: str = ""
+
+    def doubt(self, row: Row, cause: str) -> DataError:
+        return DataError(f"{self.title}, {self.unit} {row.line} {cause}")
+
+    def has_again(self, position: int, cell: str) -> bool:
+        """Whether a cell stands twice in its column, however far apart."""
+        column = (row.cells[position].strip().casefold() for row in self.rows() if position < len(row.cells))
+        return len(list(itertools.islice(filter(cell.casefold().__eq__, column), 2))) == 2
+
+
+def without_footer(rows: Iterable[Row], count: int) -> Iterator[Row]:
+    """All but the last `count` rows with something in them."""
+    held: deque[Row] = deque()
+    filled = 0
+    for row in rows:
+        held.append(row)
+        filled += not row.is_blank
+        while filled > count:
+            filled -= not held[0].is_blank
+            yield held.popleft()
+    yield from itertools.takewhile(lambda row: row.is_blank, held)
+
+
+def batches_of(rows: Iterator[Row], width: int, unit: str) -> Iterator[Batch]:
+    """Each row has `width` cells, or is blank."""
+    while part := list(itertools.islice(rows, max(1, BATCH_CELLS // width))):
+        cells: list[Any] = [row.cells if len(row.cells) == width else [None] * width for row in part]
+        columns = {position: pa.array(column, pa.string()) for position, column in enumerate(zip(*cells))}
+        yield Batch(columns, partial(lambda lines, at: f"{unit} {lines[at]}", [row.line for row in part]))
+
+
+def without_blank_end(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Blank rows between others may be gaps in a series. Those after the last are nothing."""
+    held: list[Batch] = []
+    for batch in batches:
+        end = len(batch)
+        if blank_rows(column[-1:] for column in batch.columns.values())[0]:
+            end = int((~blank_rows(batch.columns.values())).nonzero()[0].max(initial=-1)) + 1
+        if end:
+            yield from (*held, _part(batch, 0, end))
+            held.clear()
+        if end < len(batch):
+            held.append(_part(batch, end, len(batch)))
+
+
+def _part(batch: Batch, start: int, end: int) -> Batch:
+    if end - start == len(batch):
+        return batch
+    return Batch({at: column[start:end] for at, column in batch.columns.items()}, lambda row: batch.place(start + row))

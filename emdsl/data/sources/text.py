@@ -1,0 +1,207 @@
+"""Delimited text. It is read as text, and never typed from its first rows."""
+
+import csv
+import io
+import itertools
+import re
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import pyarrow as pa
+
+from emdsl.data.notation import Notation, is_number, notation_of
+from emdsl.data.sources.dialect import Dialect, dialect_of, swallows_rows
+from emdsl.data.sources.layout import HEAD_ROWS, Layout, layout
+from emdsl.data.sources.options import FileOptions
+from emdsl.data.sources.sheet import Row, Sheet, batches_of, without_blank_end, without_footer
+from emdsl.data.sources.stream import Stream
+from emdsl.data.table import Batch, Table
+from emdsl.errors import DataError, plural, quote
+
+MAX_LINE = 2**22  # characters
+CHUNK = 2**16  # characters that are searched at a time
+TAIL_LINES = 200
+
+
+def read(stream: Stream, options: FileOptions, wanted: Collection[str]) -> Table:
+    csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
+    file = _File(stream, options, wanted)
+    found, head = file.layout, file.head
+    return Table(
+        title=stream.title,
+        names=found.names,
+        batches=file.batches,
+        cells=stream.size * len(head) * len(found.names) / sum(map(len, head)),
+        notation=Notation(options.decimal, True) if options.decimal else file.notation(),
+        notes=found.notes,
+        has_header=found.has_header,
+        is_sheet=True,
+        may_have_totals=options.footer != 0,
+    )
+
+
+@dataclass
+class _File:
+    stream: Stream
+    options: FileOptions
+    wanted: Collection[str]
+    is_checked: bool = False
+
+    @property
+    def first_line(self) -> int:
+        return 1 + (self.options.skip or 0)
+
+    def lines(self, start: int) -> Iterator[str]:
+        with io.TextIOWrapper(self.stream.open(), self.options.encoding, newline="") as text:
+            for line in itertools.islice(iter(partial(text.readline, MAX_LINE), ""), start - 1, None):
+                if len(line) == MAX_LINE:
+                    raise DataError(
+                        f"{self.stream.title} has a line of over {MAX_LINE:,} characters, which is the limit"
+                    )
+                yield line
+
+    def rows(self, start: int) -> Iterator[Row]:
+        line = start
+        try:
+            for row in self.dialect.rows(self.lines(start), start):
+                line = row.last_line + 1
+                yield row
+        except csv.Error:  # a cell has grown past the limit
+            raise self._unclosed(line) from None
+
+    @cached_property
+    def head(self) -> list[str]:
+        head = list(itertools.islice(self.lines(self.first_line), HEAD_ROWS))
+        if any(line.count("\0") > len(line) / 4 for line in head):
+            raise UnicodeError
+        return head
+
+    @cached_property
+    def dialect(self) -> Dialect:
+        return dialect_of(self.head, self.stream.title, self.options, self.wanted)
+
+    @cached_property
+    def layout(self) -> Layout:
+        if any(row.last_line > row.line for row in self.dialect.rows(self.head)):
+            self._check_quotes()
+        rows, title = partial(self.rows, self.first_line), self.stream.title
+        sheet = Sheet(title=title, rows=rows, last_rows=self._last_rows, unit="line", sep=self.dialect.sep)
+        return layout(sheet, self.options, self.wanted)
+
+    def _last_rows(self) -> list[Row]:
+        """A fault in them is reported when they are read in earnest."""
+        with self.stream.open() as binary:
+            is_cut = (
+                binary.seekable() and self.options.encoding == FileOptions.encoding and binary.size() > MAX_LINE // 4
+            )
+            if is_cut:
+                binary.seek(binary.size() - MAX_LINE // 4)
+            text = io.TextIOWrapper(binary, self.options.encoding, "replace", "")
+            lines = deque(itertools.islice(text, is_cut, None), TAIL_LINES)
+        return list(self.dialect.rows(lines))
+
+    def notation(self) -> Notation:
+        marks = [re.compile(r"\.\d"), re.compile(r'"[-+−]?[\d. ]*\d,\d' if self.dialect.sep == "," else r",\d")]
+
+        def marked_parts() -> Iterator[Iterator[str]]:
+            with io.TextIOWrapper(self.stream.open(), self.options.encoding, newline="") as text:
+                deque(itertools.islice(text, self.layout.start - 1), 0)
+                while part := text.read(CHUNK) + text.readline(MAX_LINE):
+                    if any(mark.search(part) for mark in marks):
+                        yield (cell for row in self.dialect.rows(io.StringIO(part, newline="")) for cell in row.cells)
+
+        return notation_of(marked_parts(), self.dialect.sep == ";")
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        """All columns, since a stray quotation mark or the word Total may stand in any."""
+        with self.stream.reading():
+            if self.dialect.is_padded or self.options.footer:  # both are beyond Arrow
+                batches = batches_of(self._even_rows(), len(self.layout.names), "line")
+            else:
+                batches = self._by_arrow()
+            for batch in without_blank_end(batches):
+                if any(map(_has_line_break, batch.columns.values())):
+                    self._check_quotes()
+                yield batch
+
+    def _even_rows(self) -> Iterator[Row]:
+        """The data. A blank row with the wrong number of separators is left out, as Arrow leaves it out."""
+        width = len(self.layout.names)
+        for row in without_footer(self.rows(self.layout.start), self.options.footer or 0):
+            if len(row.cells) in (0, width):
+                yield row
+            elif not row.is_blank:
+                self._check_quotes()
+                raise self._ragged(row, width)
+
+    def _by_arrow(self) -> Iterator[Batch]:
+        from pyarrow import csv as arrow
+
+        if not any(map(str.strip, self.lines(self.layout.start))):
+            return
+        keys, sep, done = [str(at) for at in range(len(self.layout.names))], self.dialect.sep, 0
+        reading = arrow.ReadOptions(
+            use_threads=False,
+            block_size=MAX_LINE,
+            skip_rows=self.layout.start - 1,
+            column_names=keys,
+            encoding=self.options.encoding.removesuffix("-sig"),
+        )
+        parsing = arrow.ParseOptions(
+            delimiter=sep,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{sep}') else "skip",
+        )
+        converting = arrow.ConvertOptions(
+            column_types=dict.fromkeys(keys, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        )
+        with self.stream.open() as binary:
+            try:
+                for batch in filter(len, arrow.open_csv(binary, reading, parsing, converting)):
+                    yield Batch(dict(enumerate(batch.columns)), partial(self._place, done))
+                    done += len(batch)
+            except pa.ArrowInvalid:
+                deque(self._even_rows(), 0)  # slow, but it says where
+                raise
+
+    def _place(self, start: int, row: int) -> str:
+        return f"line {next(itertools.islice(self._even_rows(), start + row, None)).line}"
+
+    def _check_quotes(self) -> None:
+        """Once for the whole file, and only if some cell has a line break in it."""
+        if self.is_checked:
+            return
+        width, lines = self.dialect.width(self.head), self.lines(self.first_line)
+        for row in self.rows(self.first_line):
+            own = list(itertools.islice(lines, row.last_line - row.line + 1))
+            if len(own) > 1 and swallows_rows(self.dialect, own, width):
+                raise self._unclosed(row.line)
+        self.is_checked = True
+
+    def _unclosed(self, line: int) -> DataError:
+        return DataError(
+            f"{self.stream.title}, line {line} has a quotation mark that is not closed on that line, and would swallow "
+            "the rows after it. Close it, or remove it; write out what a ditto mark stands for."
+        )
+
+    def _ragged(self, row: Row, width: int) -> DataError:
+        sep, hint = self.dialect.sep, ""
+        if len(row.cells) > width and sep == "," != self.options.decimal:
+            hint = " If commas are decimal marks, say --decimal ,"
+        elif len(row.cells) == 1 and not is_number(row.text):
+            hint = " Notes above or under the table can be left out with --skip or --footer."
+        cause = f"has {plural(len(row.cells), 'field')} where {width} are expected: {quote(sep.join(row.cells))}"
+        return DataError(f"{self.stream.title}, line {row.line} {cause}.{hint}")
+
+
+def _has_line_break(column: Any) -> bool:
+    letters = column.buffers()[2]
+    text = letters.to_pybytes() if letters else b""
+    return b"\n" in text or b"\r" in text
