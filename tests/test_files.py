@@ -5,7 +5,6 @@ import gzip
 import io
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
@@ -54,6 +53,11 @@ SAME = {
     "a text column with newlines": lines("note,height", *(f'"a;\nb",{x}' for x in X)),
     "spaces and decimal commas": lines("id x", *numbered(" ")).replace(".", ","),
     "a separator after the header": lines("id,x,", *numbered()),
+    "a space after each comma": lines("id, x", *numbered(", ")),
+    "and quoted text": lines("note, x", *(f'"a, b", {x}' for x in X)),
+    "NumPy's header": lines("# x,other", *(f"{x},{i}" for i, x in enumerate(X))),
+    "details of the export": lines("Exported,today", "User,Ann", "", "id,height", *numbered()),
+    "two rows of names": lines("Site,Measures,", "id,kind,height", *numbered(",a,")),
     "a typographic minus": lines("x", *X).replace("-", "−"),
     "missing cells": lines("id,x", *numbered(), "6,NA", "7,n/a", "8,NULL", "9,"),
 }
@@ -194,17 +198,6 @@ def test_what_is_no_answer_never_becomes_a_level(rows, message, tmp_path):
             model.fit(path)
     else:
         assert model.fit(path, restarts=1).loglik == pytest.approx(64 * np.log(0.5))
-
-
-def test_a_workbook_with_several_sheets_asks_which(tmp_path):
-    book = openpyxl.Workbook()
-    for sheet, values in ((book.active, [1, 2]), (book.create_sheet("later"), X)):
-        for value in ["x", *values]:
-            sheet.append([value])
-    book.save(tmp_path / "a.xlsx")
-    with pytest.raises(emdsl.Error, match="Sheet, later.*--sheet"):
-        parsed(NORMAL).fit(tmp_path / "a.xlsx")
-    assert parsed(NORMAL).fit(emdsl.read(tmp_path / "a.xlsx", sheet="later")).n == 5
 
 
 def test_labels_that_differ_in_case_are_never_merged_or_split_in_silence(tmp_path):

@@ -96,3 +96,32 @@ def test_dask_frames_with_labels_and_gaps():
     assert (on_dask.n, on_dask.loglik) == (in_memory.n, pytest.approx(in_memory.loglik, abs=1e-5))
     with pytest.raises(emdsl.Error, match="cannot run on Dask: its E-step needs the rows of one batch together"):
         bundled("random_intercept").fit(dd.from_pandas(frame))
+
+
+def test_a_column_that_begins_empty_is_still_read_on_dask():
+    frame = clusters(3000).assign(c=lambda own: own.c.mask(own.index < 2000))
+    fit = bundled("gaussian_diag", K=1).fit(dd.from_pandas(frame, npartitions=3), restarts=1)
+    assert fit.params["mu"][0] == pytest.approx(frame.mean().tolist())
+
+
+def test_weights_and_prediction_on_a_dask_frame():
+    frame = clusters(300).assign(count=np.arange(300) % 4)
+    rows, model = dd.from_pandas(frame, npartitions=3), bundled("gaussian_diag", K=1)
+    cells = frame[list("abc")]
+    for weights in (rows["count"], rows["count"].repartition(npartitions=2), frame["count"], list(frame["count"])):
+        fit = model.fit(rows[list("abc")], weights=weights, restarts=1)
+        assert fit.params["mu"][0] == pytest.approx(np.average(cells, 0, frame["count"]))
+    with pytest.raises(emdsl.Error, match="300 rows, but 2 values"):
+        model.fit(rows, weights=[1, 2])
+    pd.testing.assert_frame_equal(fit.predict(rows).to_pandas(), fit.predict(frame).to_pandas())
+
+
+def test_a_scheduler_that_comes_back_is_used_again(tmp_path):
+    clusters(100).to_parquet(tmp_path / "rows.parquet")
+    model, port = bundled("gaussian_diag", K=1), 0
+    options = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    for _ in range(2):
+        with LocalCluster(scheduler_port=port, silence_logs=50, **options) as cluster:
+            port = cluster.scheduler.port
+            fit = model.fit(emdsl.read(tmp_path, scheduler=cluster.scheduler_address), restarts=1)
+        assert fit.params["mu"][0] == pytest.approx(clusters(100).mean().tolist())

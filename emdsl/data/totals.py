@@ -5,9 +5,11 @@ rows can be chance: in 1, 2, 3 it often is, and in 4012.57 hardly ever. So each 
 """
 
 import math
+import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +19,8 @@ from emdsl.errors import DataError, plural, quote
 
 MAX_COLUMNS = 12  # a row of totals has one in every column, so a few are enough
 MAX_MATCHES = 100  # that are weighed in a batch
+MAX_COMPARED = 200  # rows, with which the look of a row is compared
+MIN_LABELLED = 8  # rows in a run, for its label to be enough without a second run
 TOTAL_CHANCE = 0.015  # for matches that reach the last row. Chances are overstated, so false alarms are far rarer
 RUN_CHANCE, SUBTOTALS_CHANCE = 0.15, 1e-6  # of a run that counts, and of runs in a row that are too many for luck
 LABELLED, GAPPED = 1e-3, 0.05  # the chance that a row of data says "total", or has a gap where those above have none
@@ -32,25 +36,32 @@ class _Cell:
     batch: Batch
     row: int
 
-    @property
-    def is_labelled(self) -> bool:
-        return any(LABEL.search(cell_text(column, self.row)) for column in self.batch.columns.values())
-
-    @property
-    def looks(self) -> float:
-        """The chance that a row of data looks as this cell's row does."""
-        if self.is_labelled:
-            return LABELLED
-        above = range(max(0, self.row - 3), self.row)
-        gaps = (column for column in self.batch.columns.values() if not cell_text(column, self.row))
-        return GAPPED if above and any(all(cell_text(column, row) for row in above) for column in gaps) else 1
-
 
 @dataclass(frozen=True)
 class _Match:
+    """A cell that is the sum of others."""
+
     cell: _Cell
-    count: int  # of the rows that it adds up
+    count: int  # of those others
     chance: float
+    is_first: bool = False
+
+    def _stands_out(self, marked: Callable[[str], object]) -> bool:
+        """Whether its row has a mark that the rows which it adds up lack."""
+        batch, row, reach = self.cell.batch, self.cell.row, min(self.count, MAX_COMPARED)
+        is_first = self.is_first or row == 0
+        others = range(row + 1, min(row + 1 + reach, len(batch))) if is_first else range(max(0, row - reach), row)
+        columns = (column for column in batch.columns.values() if marked(cell_text(column, row)))
+        return any(not any(marked(cell_text(column, other)) for other in others) for column in columns)
+
+    @cached_property
+    def is_labelled(self) -> bool:
+        return self._stands_out(LABEL.search)
+
+    @property
+    def looks(self) -> float:
+        """The chance that a row of data looks as this one does."""
+        return LABELLED if self.is_labelled else GAPPED if self._stands_out(operator.not_) else 1
 
 
 @dataclass(frozen=True)
@@ -112,8 +123,9 @@ class _Column:
             # It could have ended on other rows; on many more where cells cancel, as the sum then keeps coming back.
             cancelling = max(1, count * self.scale.typical / abs(2 * cell.value))
             chance = self.scale.chance(cell.value, misses[at]) * math.sqrt(count) * cancelling**2
-            if chance * cell.looks < RUN_CHANCE:
-                self.subtotals.append(_Match(cell, count, chance * cell.looks))
+            match = _Match(cell, count, chance, is_first=cell is self.run_first)
+            if chance * match.looks < RUN_CHANCE or match.is_labelled:
+                self.subtotals.append(replace(match, chance=chance * match.looks))
                 self.run_total, self.run_count = 0.0, 0
                 return at + 1
         self.run_total, self.run_count = sums[-1], self.run_count + len(values)
@@ -122,11 +134,11 @@ class _Column:
     @property
     def has_subtotals(self) -> bool:
         if len(self.subtotals) < 2:
-            return bool(self.subtotals) and self.subtotals[0].cell.is_labelled
+            return any(match.is_labelled and match.count >= MIN_LABELLED for match in self.subtotals)
         return math.prod(match.chance for match in self.subtotals) < SUBTOTALS_CHANCE
 
     def totals(self) -> list[_Match]:
-        """A total stands last; or else it is the largest cell, which could stand anywhere. Subtotals go on to the end."""
+        """A total stands last, or else is the largest cell, which could stand anywhere. Subtotals go on to the end."""
         found = []
         for cell, places in ((self.largest, self.count), (self.last, 1)):
             miss = abs(self.total - 2 * cell.value)
@@ -166,7 +178,7 @@ class Totals:
         for matches in by_row.values():
             position, first = next(iter(matches.items()))
             ways = math.comb(len(self.columns), len(matches))
-            if ways * first.cell.looks * math.prod(match.chance for match in matches.values()) < TOTAL_CHANCE:
+            if ways * first.looks * math.prod(match.chance for match in matches.values()) < TOTAL_CHANCE:
                 raise self._doubt(position, first)
 
     def _doubt(self, position: int, match: _Match) -> DataError:

@@ -1,6 +1,7 @@
 """Rows that stay on Dask's workers. A pass sends them the parameters, and gets back the statistics."""
 
 import functools
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -13,19 +14,20 @@ from emdsl.engine.datasets import RESERVE, InMemory, Job, Totals, joined, take
 from emdsl.errors import Error, printable
 from emdsl.runtime.blocks import Block, add
 
-_clients: dict[str, Any] = {}
+_clients: dict[tuple[str, int], Any] = {}
 
 
 def client(address: str) -> Any:
-    """One for each scheduler, for as long as it stays connected."""
+    """One for each scheduler, for as long as it stays connected. A forked process needs its own."""
     from distributed import Client
 
-    if address not in _clients or _clients[address].status != "running":
+    key = address, os.getpid()
+    if key not in _clients or _clients[key].status != "running":
         try:
-            _clients[address] = Client(address, timeout=10, set_as_default=False)
+            _clients[key] = Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise Error(f"cannot reach a Dask scheduler at {printable(address)}: {printable(str(error))}") from None
-    return _clients[address]
+    return _clients[key]
 
 
 @contextmanager

@@ -8,7 +8,7 @@ columns of labels; whether a word comes again is asked of the whole file.
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -23,6 +23,7 @@ HEAD_ROWS, HEAD_COLUMNS = 300, 100  # enough to tell what a table is like
 MAX_TITLES, MAX_SUBHEADER, MAX_FOOTER = 50, 3, 4  # rows; more can be left out with the options
 MIN_LABELS = 10  # cells, before a column's labels say what is strange in it
 YEAR = re.compile(r"(19|20)\d\d")
+SUBTOTAL = re.compile(r"(.+ )?Sub-?[Tt]otal( .+)?|SUB-?TOTAL")  # in lower case it is also a kind of surgery
 SUMMARY = re.compile(
     r"(grand |sub-?)?(totals?|sum|mean|average|median|sd|std\.? ?(dev)?\.?|summe|gesamt)\s*(:|\(.*\))?"
     r"|(sources?|notes?)\s*:.*|#.*|```",
@@ -117,19 +118,19 @@ class Candidate:
         is_new = self.count(Cell.NEW_AMONG_LABELS) > self.count(Cell.KNOWN_AMONG_LABELS)
         return is_new or bool(self.count(Cell.TEXT_AMONG_NUMBERS))
 
-    @cached_property
-    def header_below(self) -> "Candidate | None":
-        """The next row that could be a header."""
-        following = itertools.islice(self._following(), MAX_TITLES)
-        return next((other for other in following if other.is_like_a_header), None)
+    @property
+    def is_like_data(self) -> bool:
+        return bool(self.count(Cell.NUMBER_AMONG_NUMBERS) or self.count(Cell.KNOWN_AMONG_LABELS))
 
-    def _following(self) -> Iterator["Candidate"]:
-        """Up to the point where the data have clearly begun: three rows that fill the table."""
-        other, full = self.next, 0
-        while other and full < 3:
-            yield other
-            full += len(other.cells) == self.width and len(other.filled) > max(2, self.width / 2)
+    @cached_property
+    def following(self) -> list["Candidate"]:
+        """The next rows, up to the point where the data have clearly begun: three rows of them that fill the table."""
+        found, other, full = list[Candidate](), self.next, 0
+        while other and full < 3 and len(found) < MAX_TITLES:
+            found.append(other)
+            full += len(other.cells) == self.width and len(other.filled) > self.width / 2 and other.is_like_data
             other = other.next
+        return found
 
     def doubt(self, cause: str) -> DataError:
         return self.sheet.doubt(self.row, cause)
@@ -166,14 +167,13 @@ def _a_row_of_numbers_is_none(row: Candidate) -> bool | None:
 def _the_models_columns_mark_the_header(row: Candidate) -> bool | None:
     if row.asked_for and len(row.cells) >= row.width - 1 and len(row.filled) > row.width / 2:
         return bool(row.next and row.next.asked_for > row.asked_for)
-    is_text = not row.count(Cell.NUMBER_AMONG_NUMBERS) and not row.count(Cell.KNOWN_AMONG_LABELS)
-    return True if is_text and row.next and row.next.asked_for else None
+    return True if not row.is_like_data and row.next and row.next.asked_for else None
 
 
 def _a_title_fills_less_than_the_header(row: Candidate) -> bool | None:
     if len(row.cells) == row.width and all(row.cells[1:]):
         return None
-    header = row.header_below
+    header = next((other for other in row.following if other.is_like_a_header), None)
     if not header or row.asked_for > header.asked_for:
         return None
     is_ragged = len(row.cells) not in (row.width - 1, row.width)
@@ -182,12 +182,14 @@ def _a_title_fills_less_than_the_header(row: Candidate) -> bool | None:
     )
 
 
-def _a_blank_row_sets_a_title_off(row: Candidate) -> bool | None:
-    header = row.header_below if row.next and not row.count(Cell.KNOWN_AMONG_LABELS) else None
-    if not header or not header.count(Cell.TEXT_AMONG_NUMBERS) and not header.asked_for:
-        return None
-    above = [other for other in (row.row, *row.others) if other.line < header.row.line]
-    return True if header.row.line > above[-1].last_line + 1 and len(above) <= len(header.others) else None
+def _a_blank_row_sets_titles_off(row: Candidate) -> bool | None:
+    for above, below in itertools.pairwise((row, *row.following)):
+        if above.is_like_data:
+            break
+        if below.row.line > above.row.last_line + 1:
+            is_header = below.is_like_a_header and (below.asked_for or below.count(Cell.TEXT_AMONG_NUMBERS))
+            return True if is_header else None
+    return None
 
 
 def _a_few_words_alone_are_a_title(row: Candidate) -> bool | None:
@@ -208,7 +210,7 @@ TITLE_RULES = (
     _a_row_of_numbers_is_none,
     _the_models_columns_mark_the_header,
     _a_title_fills_less_than_the_header,
-    _a_blank_row_sets_a_title_off,
+    _a_blank_row_sets_titles_off,
     _a_few_words_alone_are_a_title,
     _a_sentence_over_a_name_is_a_title,
 )
@@ -331,6 +333,8 @@ def _check_subheader(header: Candidate, names: list[str]) -> None:
 
 def _is_summary_or_note(row: Candidate, is_set_off: bool) -> bool:
     position, word = next(((at, cell) for at, cell in enumerate(row.cells) if cell and not is_number(cell)), (0, ""))
+    if SUBTOTAL.fullmatch(word):
+        return True
     if SUMMARY.fullmatch(word) and not is_missing(word):
         is_usual = position < len(row.columns) and sum(bool(SUMMARY.fullmatch(v)) for v in row.columns[position]) > 1
         return not is_usual and not row.sheet.has_again(position, word)

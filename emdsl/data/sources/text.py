@@ -168,7 +168,8 @@ class _File:
                     yield Batch(dict(enumerate(batch.columns)), partial(self._place, done))
                     done += len(batch)
             except pa.ArrowInvalid:
-                deque(self._even_rows(), 0)  # slow, but it says where
+                deque(self._even_rows(), 0)  # slow, but these two say where
+                self._check_quotes()
                 raise
 
     def _place(self, start: int, row: int) -> str:

@@ -147,7 +147,7 @@ def _uncalculated(content: bytes, sheet: Any, archive: zipfile.ZipFile) -> Itera
     pairs = (pair for rows in zip(written.iter_rows(), sheet.iter_rows()) for pair in zip(*rows))
     results = [result for formula, result in pairs if formula.data_type == "f"]
     asks = any(b'fullCalcOnLoad="1"' in archive.read(part) for part in archive.namelist() if part.endswith("book.xml"))
-    are_stand_ins = asks and not any(result.value for result in results)
+    are_stand_ins = asks and all(result.value == 0 for result in results)
     for result in results:
         if are_stand_ins or result.value is None and result.data_type != "str":  # the latter has given ""
             yield result.row, result.column

@@ -1,0 +1,244 @@
+"""Workbooks, Parquet, the files of other statistics programs, and frames."""
+
+import bz2
+import gzip
+import json
+import zipfile
+
+import dask.dataframe as dd
+import numpy as np
+import openpyxl
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_files import NORMAL, X, lines, written
+from world import DATA, bundled, parsed
+
+import emdsl
+
+FORMATS = DATA / "formats"
+ANSWER = "param p[C] : simplex\nobserved answer ~ Categorical(p)"
+MEANS = "param mu[D] : real\nobserved x[d in D] ~ Normal(mu[d], var=1)"
+BY_SITE = "param mu[S] : real\ndata site in S\nobserved x ~ Normal(mu[site], var=1)"
+
+
+def workbook(tmp_path, rows, merged=(), **other_sheets):
+    book = openpyxl.Workbook()
+    for sheet, own in ((book.active, rows), *((book.create_sheet(name), own) for name, own in other_sheets.items())):
+        for row in own:
+            sheet.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "a.xlsx")
+    return tmp_path / "a.xlsx"
+
+
+def edited(path, part, change):
+    with zipfile.ZipFile(path) as old:
+        parts = {name: old.read(name) for name in old.namelist()}
+    with zipfile.ZipFile(path, "w") as new:
+        for name, content in parts.items():
+            new.writestr(name, change(content) if name.endswith(part) else content)
+    return path
+
+
+def with_results(path, *results):
+    """As a spreadsheet stores them beside the formulas."""
+
+    def stored(xml):
+        first, *rest = xml.replace(b"<v></v>", b"<v />").replace(b"<v/>", b"<v />").split(b"<v />")
+        return first + b"".join(b"<v>%s</v>%s" % pair for pair in zip(results, rest, strict=True))
+
+    return edited(path, "sheet1.xml", stored)
+
+
+FORMULAS = [["a", "x"], [1, 3], [2, "=A3*2"], [4, "=A4*2"]]
+
+
+def test_a_formula_counts_by_its_stored_value(tmp_path):
+    assert parsed(NORMAL).fit(with_results(workbook(tmp_path, FORMULAS), b"4", b"8")).params["mu"] == pytest.approx(5)
+
+
+@pytest.mark.parametrize("stand_ins", [False, True])
+@pytest.mark.parametrize("model", [NORMAL, MEANS])
+def test_a_formula_that_was_never_calculated_is_neither_missing_nor_zero(model, stand_ins, tmp_path):
+    path = workbook(tmp_path, FORMULAS)
+    with pytest.raises(emdsl.Error, match="column 'x': B3 is a formula that has not been calculated"):
+        parsed(model).fit(with_results(path, b"0", b"0") if stand_ins else path)
+    assert parsed(NORMAL).fit(path, columns={"x": "a"}).params["mu"] == pytest.approx(7 / 3)
+
+
+def test_a_formula_that_gives_empty_text_is_missing(tmp_path):
+    path = workbook(tmp_path, [["a", "x"], [1, 3], [2, '=""'], [4, 5]])
+    fit = parsed(NORMAL).fit(edited(path, "sheet1.xml", lambda xml: xml.replace(b'r="B3"', b'r="B3" t="str"')))
+    assert (fit.n, fit.params["mu"]) == (2, pytest.approx(4))
+
+
+def test_merged_labels_stand_for_each_row_and_merged_outcomes_are_refused(tmp_path):
+    frame = pd.DataFrame({"site": list("aaabb"), "plot": [1, 2, 3, 1, 2], "x": X})
+    frame.set_index(["site", "plot"]).to_excel(tmp_path / "b.xlsx", engine="openpyxl")
+    assert parsed(BY_SITE).fit(tmp_path / "b.xlsx").params["mu"] == pytest.approx([0, 6.25])
+    rows = [["Heights"], ["w", "x"], *zip(range(5), X)]
+    assert parsed(NORMAL).fit(workbook(tmp_path, rows, ["A1:B1"])).n == 5
+    for cells in ("B4:B5", "A4:B4"):
+        with pytest.raises(emdsl.Error, match=f"column 'x': the cells {cells} are merged"):
+            parsed(NORMAL).fit(workbook(tmp_path, rows, [cells]))
+
+
+def test_a_true_number_is_not_read_in_the_notation_of_typed_ones(tmp_path):
+    path = workbook(tmp_path, [["x"], [1.234], ["2,5"], ["1.000,5"]])
+    for source in (path, emdsl.read(path, decimal=",")):
+        assert parsed(NORMAL).fit(source).params["mu"] == pytest.approx((1.234 + 2.5 + 1000.5) / 3)
+
+
+def test_a_sheet_of_notes_is_passed_over_but_a_second_table_is_asked_about(tmp_path):
+    rows = [["x"], *zip(X)]
+    assert parsed(NORMAL).fit(workbook(tmp_path, [["Read me"], ["x", "the height"]], data=rows)).n == 5
+    path = workbook(tmp_path, [["x"], [1], [2]], later=rows)
+    with pytest.raises(emdsl.Error, match="Sheet, later.*--sheet"):
+        parsed(NORMAL).fit(path)
+    assert parsed(NORMAL).fit(emdsl.read(path, sheet="Later")).n == 5
+
+
+@pytest.mark.parametrize("part", ["sheet1.xml", "workbook.xml", "styles.xml", "[Content_Types].xml"])
+def test_a_damaged_workbook(part, tmp_path):
+    path = edited(workbook(tmp_path, [["x"], *zip(X * 40)]), part, lambda xml: xml[: len(xml) * 2 // 3])
+    with pytest.raises(emdsl.Error, match="cannot read .* as a workbook"):
+        parsed(NORMAL).fit(path)
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(["a.xlsx", "a.parquet", "a.csv.gz", "survey.dta", "survey.sav", "haven.rds"]), st.floats(0, 1))
+def test_a_file_that_was_cut_short_is_never_fitted_in_part(tmp_path_factory, name, share):
+    path, frame = tmp_path_factory.mktemp("cut") / name, pd.DataFrame({"height": X})
+    writers = {"a.xlsx": frame.to_excel, "a.parquet": frame.to_parquet, "a.csv.gz": frame.to_csv}
+    writers.get(name, lambda path: path.write_bytes((FORMATS / name).read_bytes()))(path)
+    path.write_bytes(path.read_bytes()[: 12 + int(share * (path.stat().st_size - 12))])
+    try:
+        assert parsed(NORMAL).fit(path, columns={"x": "height"}).params["mu"] == pytest.approx(np.mean(X))
+    except emdsl.Error as error:
+        assert name in str(error)
+
+
+@pytest.mark.parametrize("index", [[7, 3, 9, 1, 4], pd.Index([7.5, 3, 9, 1, 4], name="key")])
+def test_a_stored_index_is_no_variable(index, tmp_path):
+    frame = pd.DataFrame({"height": X}, index=index)
+    frame.to_parquet(tmp_path / "a.parquet")
+    for source in (tmp_path / "a.parquet", pa.Table.from_pandas(frame)):
+        assert parsed(MEANS).fit(source).params["mu"] == pytest.approx([np.mean(X)])
+
+
+def test_a_folder_of_parquet_files_keeps_its_order_and_its_partition_columns(tmp_path):
+    frame = pd.DataFrame({"site": list("aaab" * 6), "x": np.arange(24.0)})
+    dd.from_pandas(frame, npartitions=12).to_parquet(tmp_path / "parts", compute_kwargs={"scheduler": "sync"})
+    (tmp_path / "parts" / "_SUCCESS").touch()
+    frame.to_parquet(tmp_path / "sites", partition_cols=["site"])
+    fit = parsed(BY_SITE).fit(tmp_path / "sites")
+    assert fit.params["mu"] == pytest.approx(frame.groupby("site").x.mean().tolist())
+    assert fit.predict(tmp_path / "parts")["x"].tolist() == frame.x.tolist()
+    written(tmp_path / "parts", "x\n1\n")
+    with pytest.raises(emdsl.Error, match="is a folder.*Give a pattern"):
+        parsed(BY_SITE).fit(tmp_path / "parts")
+
+
+def test_compression_is_known_by_its_content(tmp_path, cli):
+    text = lines("x", *X).encode()
+    for name, content in (("A.CSV.GZ", gzip.compress(text)), ("a.csv", bz2.compress(text)), ("plain.gz", text)):
+        assert parsed(NORMAL).fit(written(tmp_path, content, name)).params["mu"] == pytest.approx(np.mean(X))
+    written(tmp_path, NORMAL, "m.em")
+    assert json.loads(cli("fit", "m.em", "-", "--json", stdin=gzip.compress(text)).stdout)["params"]["mu"] == 2.5
+
+
+def test_the_files_of_a_pattern_share_their_decimal_mark(tmp_path):
+    written(tmp_path, lines("id;x", "1;950", "2;1.200"), "part1.csv")
+    written(tmp_path, lines("id;x", "3;2,5", "4;7"), "part2.csv")
+    assert parsed(NORMAL).fit(tmp_path / "part*.csv").params["mu"] == pytest.approx((950 + 1200 + 2.5 + 7) / 4)
+    written(tmp_path, lines("id;x", "5;2.5", "6;7"), "part3.csv")
+    with pytest.raises(emdsl.Error, match="part2.csv has decimal commas, but .*part3.csv has decimal points"):
+        parsed(NORMAL).fit(tmp_path / "part*.csv")
+
+
+@pytest.mark.parametrize("name", ["survey.sav", "survey.dta", "haven.rds", "factors.rds"])
+def test_value_labels_and_declared_missing_codes(name):
+    fit = parsed(ANSWER).fit(FORMATS / name)
+    assert fit.levels["answer"] == [["never", "sometimes", "always"]]
+    assert fit.params["p"] == pytest.approx([2 / 8, 4 / 8, 2 / 8])
+    assert fit.predict(FORMATS / name)["loglik"].sum() == pytest.approx(fit.loglik)
+    assert fit.predict({"answer": ["sometimes"]})["loglik"] == pytest.approx(np.log(0.5))
+    assert parsed(NORMAL).fit(FORMATS / name, columns={"x": "height"}).params["mu"] == pytest.approx(np.mean(X))
+    assert "day (no numbers)" in str(parsed(MEANS).check(FORMATS / name))
+
+
+def test_labelled_codes_serve_as_numbers_and_keep_a_fixed_scale():
+    assert parsed(NORMAL).fit(FORMATS / "survey.sav", columns={"x": "answer"}).params["mu"] == pytest.approx(20 / 8)
+    fit = parsed(ANSWER.replace("[C]", "[5]")).fit(FORMATS / "survey.sav")
+    assert fit.levels["answer"] == [["never", "sometimes", "3", "4", "always"]]
+    assert fit.params["p"] == pytest.approx([0.25, 0.5, 0, 0, 0.25])
+
+
+def test_a_workspace_of_r():
+    path = FORMATS / "workspace.RData"
+    with pytest.raises(emdsl.Error, match="holds doses, grid. Choose one with --sheet"):
+        parsed(NORMAL).fit(path)
+    assert parsed(MEANS).fit(emdsl.read(path, sheet="doses")).params["mu"] == pytest.approx([25])  # not codes 1 to 3
+    assert parsed(NORMAL).fit(emdsl.read(path, sheet="grid")).params["mu"] == pytest.approx(3)
+
+
+AGES = pd.Series([3, 4, 7, 12, 15, 18, 9, 11])
+LABELS = {
+    "cut": (pd.cut(AGES, [0, 5, 10, 20]), ["(0, 5]", "(5, 10]", "(10, 20]"]),
+    "qcut": (pd.qcut(AGES, [0, 0.25, 0.5, 1], precision=1), ["(2.9, 6.2]", "(6.2, 10.0]", "(10.0, 18.0]"]),
+    "periods": (pd.Series(pd.PeriodIndex(np.repeat(["2024Q1", "2024Q2", "2024Q4"], [2, 2, 4]), freq="Q")), None),
+    "int8": (pd.Series(np.repeat([-100, 0, 100], [2, 2, 4]), dtype="int8"), ["-100", "0", "100"]),
+    "uint64": (pd.Series(np.repeat(np.array([1, 2**63, 2**63 + 1], "uint64"), [2, 2, 4])), None),
+    "ids with a gap": (pd.Series([*[2**60] * 2, *[2**60 + 1] * 2, *[2**60 + 2] * 4, None], dtype="Int64"), None),
+    "numbers and text": (pd.Series([1, 1.0, "b", "b", *"cccc", pd.NA]), ["1", "b", "c"]),
+}
+
+
+@pytest.mark.parametrize("kind", LABELS)
+def test_labels_of_any_type(kind):
+    series, levels = LABELS[kind]
+    for data in (series.to_frame("answer"), {"answer": series}, series.rename("answer")):
+        fit = parsed(ANSWER).fit(data)
+        assert fit.params["p"] == pytest.approx([0.25, 0.25, 0.5])
+        assert fit.levels["answer"] == [levels or list(map(str, series.dropna().unique()))]
+    assert fit.predict(data)["answer"][:8].tolist() == series[:8].tolist()
+
+
+class OnlyAStream:
+    def __arrow_c_stream__(self, requested_schema=None):
+        return pa.table({"x": X}).__arrow_c_stream__(requested_schema)
+
+
+def test_a_frame_is_known_by_its_type_whatever_its_columns_are_called():
+    frame = pd.DataFrame({"x": X} | dict.fromkeys(["collect", "column_names", "to_arrow", "iloc", "scheduler"], "a"))
+    views = pa.table({"x": X, "note": pa.array(list("abcde"), pa.string_view())})
+    sources = [frame, pl.from_pandas(frame).lazy(), pl.Series("x", X), views, views.to_reader(), OnlyAStream()]
+    for source in (*sources, dd.from_pandas(frame, npartitions=2), dd.from_pandas(frame, npartitions=2).x):
+        assert parsed(MEANS).fit(source).params["mu"] == pytest.approx([np.mean(X)])
+
+
+def test_a_frame_too_can_have_its_labels_folded():
+    frame = pd.DataFrame({"answer": ["Yes", "yes.", "no", "no"]})
+    assert parsed(ANSWER).fit(emdsl.read(frame, case="fold")).params["p"].tolist() == [0.5, 0.5]
+    with pytest.raises(emdsl.Error, match="only `case`"):
+        emdsl.read(frame, sep=";")
+
+
+@pytest.mark.parametrize("ids", [lambda n: np.arange(n) * 7 + 1001, lambda n: [f"R{i}" for i in range(n)]])
+def test_a_leftover_column_of_ids_is_warned_of(ids):
+    frame = pd.read_csv(DATA / "gss82.csv")[::40]
+    model = bundled("latent_class", K=1)
+    assert not model.fit(frame, restarts=1).warnings
+    assert "'uniqueid' has a different" in model.fit(frame.assign(uniqueid=ids(len(frame))), restarts=1).warnings[0]
+
+
+def test_only_whole_numbers_that_nobody_named_are_suspected():
+    frame = pd.DataFrame({"uniqueid": np.arange(20) * 3, "height": np.arange(20) / 7})
+    (warning,) = parsed(MEANS).fit(frame).warnings
+    assert "'uniqueid' has a different whole number" in warning and "uniqueid" in str(parsed(MEANS).check(frame))
+    assert not parsed(MEANS).fit(frame, columns={"x": ["uniqueid", "height"]}).warnings
