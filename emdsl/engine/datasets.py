@@ -5,13 +5,13 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from emdsl.engine.program import Params, load
+from emdsl.engine.threads import pool
 from emdsl.errors import DataError
 from emdsl.runtime.blocks import Block, add, blocks_of
 
@@ -57,11 +57,6 @@ class Dataset(Protocol):
     def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> "InMemory": ...
 
 
-@functools.cache
-def _pool(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, "emdsl")
-
-
 def _in_lanes(work: Callable[[Sequence], Totals], parts: Sequence, threads: int) -> Totals:
     """Each lane adds up its own parts in order, so a result never depends on which thread finishes first."""
     lanes = min(len(parts), 3 * threads)
@@ -69,7 +64,7 @@ def _in_lanes(work: Callable[[Sequence], Totals], parts: Sequence, threads: int)
         return work(parts)
     shares = [parts[len(parts) * lane // lanes : len(parts) * (lane + 1) // lanes] for lane in range(lanes)]
     with np.errstate(all="ignore"):
-        return functools.reduce(add, _pool(threads).map(work, shares))
+        return functools.reduce(add, pool(threads).map(work, shares))
 
 
 class InMemory:
@@ -99,7 +94,10 @@ class InMemory:
 
 
 class Spooled:
-    """Rows as raw numbers in a temporary file, which reads many times faster than the file that they came from."""
+    """Rows as raw numbers in a temporary file, which reads many times faster than the file that they came from.
+
+    A fork shares the file's position, so only the fit that wrote it may make passes. Later uses draw on `reserve`.
+    """
 
     def __init__(self, batches: Iterable[Block]) -> None:
         self.count, self.lock = 0, threading.Lock()

@@ -1,12 +1,10 @@
 """From a problem to its highest maximum: the race on a sample, and its best runs on all rows."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from emdsl.engine import boundary, collapse
 from emdsl.engine.finish import finish
@@ -16,6 +14,7 @@ from emdsl.engine.run import Run, Stopping, iterate
 from emdsl.engine.search.ground import Ground
 from emdsl.engine.search.race import SAME, Attempt, Race
 from emdsl.engine.search.second_look import second_look
+from emdsl.engine.threads import computing
 from emdsl.errors import FitError
 
 HEAT = Stopping(tol=1e-4, max_iter=150)  # tells maxima apart; only the winner goes further
@@ -78,15 +77,6 @@ class AllCollapsed(Exception):
 
 class _Unconfirmed(Exception):
     """The winner's likelihood is an error of rounding."""
-
-
-@contextmanager
-def computing() -> Iterator[None]:
-    # Once it has freed this, glibc keeps arrays of up to that size for reuse, and does not map them in anew each time.
-    np.empty(31 * 2**20, np.uint8)
-    # Blocks are too small for BLAS to share out, so each of our threads takes whole blocks.
-    with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
-        yield
 
 
 def fit(problem: Problem, settings: Settings) -> Maximum:

@@ -13,9 +13,9 @@ import numpy as np
 from emdsl.engine.chart import flatten, unflatten
 from emdsl.engine.curvature import WIDE, Curvature, CurvatureByValues
 from emdsl.engine.datasets import InMemory
-from emdsl.engine.fit import computing
 from emdsl.engine.problem import Problem
 from emdsl.engine.program import Params, Unknown
+from emdsl.engine.threads import computing
 from emdsl.errors import FitError
 from emdsl.inference.edges import Kind
 from emdsl.inference.verdict import Verdict

@@ -10,10 +10,11 @@ from emdsl.engine import boundary
 from emdsl.engine.chart import Chart, unflatten
 from emdsl.engine.classes import Membership, memberships, relabelled
 from emdsl.engine.curvature import firmest_pivots
-from emdsl.engine.fit import Maximum, computing
+from emdsl.engine.fit import Maximum
 from emdsl.engine.problem import Problem
 from emdsl.engine.program import Params
 from emdsl.engine.search.starts import generic_points
+from emdsl.engine.threads import computing
 from emdsl.inference import rank as ranks
 from emdsl.inference.conventions import Conventions
 from emdsl.inference.edges import Edge, Kind, Surroundings, unused_rows

@@ -1,0 +1,81 @@
+"""What the fits of one process share: a pool of threads, and the number of threads that BLAS may use."""
+
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+
+@functools.cache
+def pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, "emdsl")
+
+
+class _Keeper(threading.Thread):
+    """Holds BLAS to one thread until it is told to stop.
+
+    A limit on the whole process must outlast the fit that asked for it, yet only the thread that set it can lift it.
+    """
+
+    def __init__(self, blas: ThreadpoolController) -> None:
+        super().__init__(name="emdsl", daemon=True)
+        self.blas, self.is_holding, self.may_stop = blas, threading.Event(), threading.Event()
+
+    def run(self) -> None:
+        with self.blas.limit(limits=1):
+            self.is_holding.set()
+            self.may_stop.wait()
+
+
+class _SharedLimit:
+    """The first fit to begin sets it, and the last to end lifts it."""
+
+    def __init__(self) -> None:
+        self.lock, self.fits = threading.Lock(), 0
+
+    @contextmanager
+    def held(self, blas: ThreadpoolController) -> Iterator[None]:
+        with self.lock:
+            if not self.fits:
+                self.keeper = _Keeper(blas)
+                self.keeper.start()
+            self.fits += 1
+        try:
+            self.keeper.is_holding.wait()
+            yield
+        finally:
+            with self.lock:
+                self.fits -= 1
+                if not self.fits:
+                    self.keeper.may_stop.set()
+                    self.keeper.join()
+
+
+_shared_limit = _SharedLimit()
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    # Once it has freed this, glibc keeps arrays of up to that size for reuse, and does not map them in anew each time.
+    np.empty(31 * 2**20, np.uint8)
+    # Blocks are too small for BLAS to share out, so each of our threads takes whole blocks.
+    # Some builds have one limit for the process, and others one for each thread.
+    blas = ThreadpoolController().select(user_api="blas")
+    with np.errstate(all="ignore"), _shared_limit.held(blas), blas.limit(limits=1):
+        yield
+
+
+def _begin_anew() -> None:
+    """A forked child has none of its parent's other threads, and would wait for them for ever."""
+    global _shared_limit
+    _shared_limit = _SharedLimit()
+    pool.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_begin_anew)
