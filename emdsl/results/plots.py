@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -39,27 +40,37 @@ class Panel:
     draw: Callable[[Any], None]  # on a figure
 
 
-@contextmanager
-def drawing() -> Iterator[None]:
+def _matplotlib(name: str = "matplotlib") -> Any:
     try:
-        import matplotlib
+        return import_module(name)
     except ImportError:
         raise Error("plots need matplotlib. Install it with: pip install matplotlib") from None
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings(), np.errstate(all="ignore"):  # type: ignore[arg-type]
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    with _matplotlib().rc_context(STYLE), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Glyph")
         yield
 
 
 def as_figure(panels: list[Panel]) -> Any:
+    pyplot, heights = _matplotlib("matplotlib.pyplot"), [panel.height + 0.3 for panel in panels]
+    # The first figure loads the backend, whose settings `drawing` would undo.
+    figure = pyplot.figure(figsize=(WIDTH, sum(heights)), layout="constrained")
     with drawing():
-        from matplotlib import pyplot
-
-        heights = [panel.height + 0.3 for panel in panels]
-        figure = pyplot.figure(figsize=(WIDTH, sum(heights)), layout="constrained")
         for panel, part in zip(panels, figure.subfigures(len(panels), height_ratios=heights, squeeze=False)[:, 0]):
             part.suptitle(panel.title, fontweight="bold")
             panel.draw(part)
+    figure._repr_mimebundle_ = partial(_on_display, figure)
     return figure
+
+
+def _on_display(figure: Any, **formats: Any) -> None:
+    """A notebook shows a cell's value, and then each figure that is still open."""
+    pyplot = _matplotlib("matplotlib.pyplot")
+    if pyplot.get_backend().endswith("inline"):
+        pyplot.close(figure)
 
 
 def _short(text: str) -> str:
