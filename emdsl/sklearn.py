@@ -1,26 +1,95 @@
 """Any model as a scikit-learn estimator."""
 
 import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from emdsl.api.model import Model, load, parse
+from emdsl.data.binding import File
 from emdsl.engine.datasets import joined
-from emdsl.errors import UsageError
+from emdsl.errors import DataError, Error, FitError, UsageError, listing, plural
 from emdsl.results.prediction import observed_classes, responsibilities
 from emdsl.results.simulation import design_of_fit, simulated
 
 __all__ = ["EM"]
 
 
+class InputError(Error, ValueError, TypeError):
+    """It is what users of emdsl catch, and what users of scikit-learn do."""
+
+
+@contextmanager
+def _refusing(*kinds: type[Exception], array: np.ndarray | None = None) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        remark = _remark(array) if array is not None and isinstance(error, DataError | FitError) else ""
+        raise InputError(f"{error}{remark}") from None
+
+
+def _remark(array: np.ndarray) -> str:
+    """About an array that could not be fitted, in the words that scikit-learn asks for."""
+    try:
+        with suppress(ValueError):  # text may be labels
+            np.asarray(array, float)
+    except TypeError as error:
+        return f"\nX is not numeric: {error}."
+    return f"\nX has {plural(len(array), 'sample')}."
+
+
+def _labels(X: Any) -> list[Any]:
+    """Of a frame's columns. A lazy frame, like a path, is left unopened."""
+    if hasattr(X, "collect"):
+        return []
+    return list(X.column_names if hasattr(X, "column_names") else getattr(X, "columns", ()))
+
+
+def _is_table(X: Any) -> bool:
+    """Whether its columns can be told apart by more than their order."""
+    if isinstance(X, np.ndarray) or issparse(X):  # a sparse matrix can be a dict
+        return bool(X.dtype.names)
+    return isinstance(X, str | os.PathLike | File | Mapping) or hasattr(X, "collect") or bool(_labels(X))
+
+
+def _as_matrix(X: Any, is_column: bool) -> np.ndarray:
+    """Text and NaN are left to the model, which may read them as labels and gaps."""
+    array = X if issparse(X) else np.asarray(X)
+    return check_array(array[:, None] if is_column and array.ndim == 1 else array, dtype=None, ensure_all_finite=False)
+
+
+def _in_order(X: Any, fitted: Sequence[str]) -> Any:
+    """The covariates of a frame, in the order in which they were fitted."""
+    names = list(map(str, _labels(X)))
+    if not (names and fitted) or names == fitted:
+        return X
+    if set(names) >= set(fitted):
+        return np.asarray(X)[:, [names.index(name) for name in fitted]]
+    mismatch = f"X has the columns {listing(names)}, but the fit had {listing(fitted)}"
+    if any(name != own and name in fitted for name, own in zip(names, fitted)):
+        raise DataError(mismatch)
+    warnings.warn(f"{mismatch}, so they are matched by position", stacklevel=2)
+    return X
+
+
 class EM(DensityMixin, BaseEstimator):
     """`model` is a path, a bundled name, a model's text or a `Model`. Other keywords, such as `K=3`, set its consts.
 
+    X is anything that `Model.fit` takes. The columns of a frame are matched by name.
     Classes are numbered from 0, as elsewhere in scikit-learn. After `fit`, `fit_` is the `emdsl.Fit`.
     """
+
+    # Estimators that were pickled without these still predict.
+    _was_array = False
+    _covariates: Sequence[str] = ()
 
     def __init__(
         self,
@@ -40,12 +109,29 @@ class EM(DensityMixin, BaseEstimator):
         self.max_iter, self.tol, self.accelerate, self.threads = max_iter, tol, accelerate, threads
         self._consts = consts
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _all_consts(self) -> dict[str, Any]:
+        """With those that were assigned, as in `estimator.K = 3`."""
+        own, known = self._get_param_names(), set(self._consts)
+        assigned = [name for name in vars(self) if name not in own and name == name.strip("_")]
+        if set(assigned) - known:  # only the model can tell its consts from other attributes
+            with suppress(Error):
+                known |= {const.name for const in self._loaded(self._consts)._ir.consts}
+        return self._consts | {name: getattr(self, name) for name in assigned if name in known}
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return super().get_params(False) | self._consts
+        return super().get_params(False) | self._all_consts()
 
     def set_params(self, **params: Any) -> Self:
-        own = super().get_params(False)
-        self._consts = self._consts | {name: value for name, value in params.items() if name not in own}
+        own = self._get_param_names()
+        consts = {name: value for name, value in params.items() if name not in own}
+        self._consts = self._consts | consts
+        for name in consts:
+            self.__dict__.pop(name, None)
         return super().set_params(**{name: value for name, value in params.items() if name in own})
 
     def __getattr__(self, name: str) -> Any:
@@ -53,30 +139,61 @@ class EM(DensityMixin, BaseEstimator):
             return self._consts[name]
         raise AttributeError(f"'EM' object has no attribute {name!r}")
 
-    def _loaded(self) -> Model:
+    def _loaded(self, consts: Mapping[str, Any]) -> Model:
         if isinstance(self.model, Model):
-            return self.model._with(self._consts)
+            return self.model._with(consts)
         is_text = isinstance(self.model, str) and "~" in self.model and not os.path.exists(self.model)
-        return (parse if is_text else load)(self.model, **self._consts)
-
-    def _data(self, X: Any, y: Any) -> Any:
-        """In a regression, X holds the covariates and y the response."""
-        return X if y is None or not self._names else dict(zip(self._names, (X, y)))
+        return (parse if is_text else load)(self.model, **consts)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """In a regression, X holds the covariates and y the response. Other models ignore y."""
+        with _refusing(ValueError, TypeError):
+            array = None if _is_table(X) else _as_matrix(X, is_column=True)
         if "random_state" in self._consts:
-            raise UsageError("the seed of the random numbers is called seed here, not random_state")
-        model = self._loaded()
+            raise InputError("the seed of the random numbers is called seed here, not random_state")
+        if (np.asarray(sample_weight) == 0).all():
+            raise InputError("every weight is zero")
+        with _refusing(Error):
+            model = self._loaded(self._all_consts())
         read = model._ir.read
-        self._names = [v.name for v in read] if [v.kind for v in read] == ["data", "observed"] else []
+        names = [v.name for v in read] if [v.kind for v in read] == ["data", "observed"] else []
+        is_pair = bool(names) and y is not None
         options = {name: value for name, value in super().get_params(False).items() if name != "model"}
-        self.fit_ = model.fit(self._data(X, y), weights=sample_weight, **options)
-        self.params_, self.converged_, self.n_iter_ = self.fit_.params, self.fit_.converged, self.fit_.iterations
+        with _refusing(Error, array=array):
+            fit = model.fit(dict(zip(names, (X, y))) if is_pair else X, weights=sample_weight, **options)
+        if fit._interrupted:  # a search would take the values so far for a result, and go on
+            raise KeyboardInterrupt
+
+        self._remember_columns(_labels(X), array)
+        self._names = names
+        self._covariates = fit.columns[names[0]] if names and not is_pair else list(map(str, _labels(X)))
+        self.fit_, self.params_, self.converged_, self.n_iter_ = fit, fit.params, fit.converged, fit.iterations
+        if not fit.converged:
+            warnings.warn(" ".join(["The fit did not converge.", *fit.warnings]), ConvergenceWarning, stacklevel=2)
         return self
+
+    def _remember_columns(self, labels: list[Any], array: np.ndarray | None) -> None:
+        for name in ("n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+        self._was_array = array is not None
+        if self._was_array:
+            validate_data(self, array, skip_check_array=True)
+        elif labels:  # scikit-learn would refuse repeated labels, and those of mixed types
+            self.n_features_in_ = len(labels)
+            if all(isinstance(label, str) for label in labels):
+                self.feature_names_in_ = np.array(labels, object)
+
+    def _data(self, X: Any, y: Any) -> Any:
+        """New rows. If either they or the fitted ones have names, the fit finds its columns itself."""
+        if self._was_array and not _is_table(X):
+            with _refusing(ValueError, TypeError):
+                validate_data(self, _as_matrix(X, self.n_features_in_ == 1), reset=False, skip_check_array=True)
+        return X if y is None or not self._names else dict(zip(self._names, (_in_order(X, self._covariates), y)))
 
     def _posteriors(self, X: Any, y: Any) -> dict[str, np.ndarray]:
         check_is_fitted(self, "fit_")
-        return joined(list(self.fit_._predictions(self._data(X, y), keep=False)))
+        with _refusing(Error):
+            return joined(list(self.fit_._predictions(self._data(X, y), keep=False)))
 
     def _class(self) -> tuple[str, int]:
         """The first class variable's name, and its first value."""
@@ -116,7 +233,7 @@ class EM(DensityMixin, BaseEstimator):
         model, record = self.fit_._compiler.model, self.fit_._record
         n = len(scores)
         if model.group or model.chain:
-            table = self.fit_.predict(X)
+            table = self.fit_.predict(self._data(X, y))
             cells = [table[name] for variable in model.observed for name in record.columns[variable.name]]
             seen = np.array([[cell is not None and cell == cell for cell in column] for column in cells]).any(0)
             n = int(seen.sum()) if model.chain else len(set(table[record.data["groups"]][seen]))
