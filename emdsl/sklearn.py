@@ -14,7 +14,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from emdsl.api.model import Model, load, parse
-from emdsl.data.binding import File
+from emdsl.data.sources.opening import Input
 from emdsl.engine.datasets import joined
 from emdsl.errors import DataError, Error, FitError, UsageError, listing, plural
 from emdsl.results.prediction import observed_classes, responsibilities
@@ -48,16 +48,16 @@ def _remark(array: np.ndarray) -> str:
 
 def _labels(X: Any) -> list[Any]:
     """Of a frame's columns. A lazy frame, like a path, is left unopened."""
-    if hasattr(X, "collect"):
+    if hasattr(type(X), "collect"):
         return []
-    return list(X.column_names if hasattr(X, "column_names") else getattr(X, "columns", ()))
+    return list(X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", ()))
 
 
 def _is_table(X: Any) -> bool:
     """Whether its columns can be told apart by more than their order."""
     if isinstance(X, np.ndarray) or issparse(X):  # a sparse matrix can be a dict
         return bool(X.dtype.names)
-    return isinstance(X, str | os.PathLike | File | Mapping) or hasattr(X, "collect") or bool(_labels(X))
+    return isinstance(X, str | os.PathLike | Input | Mapping) or hasattr(type(X), "collect") or bool(_labels(X))
 
 
 def _as_matrix(X: Any, is_column: bool) -> np.ndarray:

@@ -178,3 +178,8 @@ def test_saving_from_several_threads_at_once(saved):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(saved.save, ["shared.json"] * 64))
     assert emdsl.load_fit("shared.json").to_dict() == saved.to_dict() and not list(Path().glob(".*"))
+
+
+def test_columns_that_were_chosen_from_an_array_are_chosen_again():
+    rows = np.c_[np.zeros(5), X, np.ones(5)]
+    assert parsed(NORMAL).fit(rows, columns={"x": "c2"}).predict(rows)["loglik"] == pytest.approx(LOGLIKS)

@@ -222,6 +222,12 @@ def test_a_frame_is_known_by_its_type_whatever_its_columns_are_called():
         assert parsed(MEANS).fit(source).params["mu"] == pytest.approx([np.mean(X)])
 
 
+def test_labels_as_arrows_views():
+    views = pa.array(list("abbb"), pa.string_view())
+    for column in (views, pl.Series(list("abbb"), dtype=pl.Categorical)):
+        assert parsed(ANSWER).fit({"answer": column}).params["p"].tolist() == [0.25, 0.75]
+
+
 def test_a_frame_too_can_have_its_labels_folded():
     frame = pd.DataFrame({"answer": ["Yes", "yes.", "no", "no"]})
     assert parsed(ANSWER).fit(emdsl.read(frame, case="fold")).params["p"].tolist() == [0.5, 0.5]

@@ -52,9 +52,8 @@ def reader(
     absent = {
         name for name in optional if name in names and name not in table.owners and find(table, names[name][0]) is None
     }
-    by_name = table.has_header and (
-        record.data["has_header"] or all(find(table, n) is not None for own in names.values() for n in own)
-    )
+    has_all = all(find(table, name) is not None for own in names.values() for name in own)
+    by_name = has_all or table.has_header and record.data["has_header"]
     choices = {
         name: own for name, own in names.items() if name and by_name and name not in table.owners and name not in absent
     }
