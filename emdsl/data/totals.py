@@ -49,10 +49,10 @@ class _Match:
     def _stands_out(self, marked: Callable[[str], object]) -> bool:
         """Whether its row has a mark that the rows which it adds up lack."""
         batch, row, reach = self.cell.batch, self.cell.row, min(self.count, MAX_COMPARED)
-        is_first = self.is_first or row == 0
-        others = range(row + 1, min(row + 1 + reach, len(batch))) if is_first else range(max(0, row - reach), row)
+        others = range(row + 1, min(row + 1 + reach, len(batch))) if self.is_first else range(max(0, row - reach), row)
         columns = (column for column in batch.columns.values() if marked(cell_text(column, row)))
-        return any(not any(marked(cell_text(column, other)) for other in others) for column in columns)
+        is_fair = len(others) >= min(self.count, MIN_LABELLED)  # the batch may end too soon to tell
+        return is_fair and any(not any(marked(cell_text(column, other)) for other in others) for column in columns)
 
     @cached_property
     def is_labelled(self) -> bool:
@@ -143,7 +143,8 @@ class _Column:
         for cell, places in ((self.largest, self.count), (self.last, 1)):
             miss = abs(self.total - 2 * cell.value)
             if self.count > 3 and miss <= self.scale.slack(self.count):
-                found.append(_Match(cell, self.count - 1, places * self.scale.chance(cell.value, miss)))
+                chance = places * self.scale.chance(cell.value, miss)
+                found.append(_Match(cell, self.count - 1, chance, is_first=cell.row == 0))
         if len(self.subtotals) > 1 and self.run_count <= 1:  # the one cell that may follow is the grand total
             found.append(replace(self.subtotals[0], chance=10 * math.prod(match.chance for match in self.subtotals)))
         return found
