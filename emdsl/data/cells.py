@@ -89,6 +89,7 @@ def numbers(column: Column, notation: Notation, truth: bool) -> tuple[np.ndarray
         return np.asarray(column, float), None
     if not isinstance(column, np.ndarray):
         with suppress(ValueError, NotImplementedError):
+            _cast(column[:20], notation)  # Arrow is slow to fail on a long column
             return _cast(column, notation), None
     texts, codes = distinct(column)
     parsed = [number(text, notation, truth) for text in texts]
@@ -97,14 +98,23 @@ def numbers(column: Column, notation: Notation, truth: bool) -> tuple[np.ndarray
 
 
 def _cast(column: Any, notation: Notation) -> np.ndarray:
-    """The quick way, for a column with nothing but plain numbers."""
+    """The quick way, for a column with nothing but plain numbers and gaps."""
     from pyarrow import compute
 
-    if notation.decimal == "," and "string" in str(column.type):
+    is_text = "string" in str(column.type)
+    if is_text and notation.decimal == ",":
         column = compute.replace_substring(compute.replace_substring(column, ".", "?"), ",", ".")
+    if is_text and has_bytes(column, b"NA"):  # R's gaps
+        column = compute.replace_substring_regex(column, "^NA$", "nan")
     floats = column.cast("float64", safe=False)
     values = _as_numpy(floats, np.float64)
     return np.where(_are_null(floats), np.nan, values) if floats.null_count else values
+
+
+def has_bytes(column: Any, *wanted: bytes) -> bool:
+    """Whether an Arrow array of text may have any of these in it. It is far quicker than looking at each cell."""
+    letters = column.buffers()[2]
+    return letters is not None and any(map(letters.to_pybytes().__contains__, wanted))
 
 
 def _are_null(column: Any) -> np.ndarray:

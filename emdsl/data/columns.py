@@ -2,17 +2,18 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from emdsl.data import cells, labels
 from emdsl.data.notation import is_number
-from emdsl.data.table import Table
+from emdsl.data.table import Batch, Column, Table
 from emdsl.errors import DataError, UsageError, did_you_mean, listing, plural, quote
 from emdsl.model.ir import Model, Variable
 
 WEIGHT, GROUP = "#weight", "#group"
 ROW_NAMES = ("", "unnamed: 0", "rownames")
+MAX_VALUES = 10_000  # among which a column of text is searched for a number
 MIN_IDS, MAX_IDS = 8, 100_000  # rows that show a column to be an id: fewer differ by chance, and more add nothing
 Choices = Mapping[str, Sequence[str]]
 
@@ -77,24 +78,36 @@ def _runs(table: Table, runs: Sequence[tuple[str, str | None]], purpose: str) ->
     return positions
 
 
-def _reason_to_set_aside(table: Table, position: int, variable: Variable) -> str:
+def _reasons_to_set_aside(table: Table, positions: Iterable[int], variable: Variable) -> dict[int, str]:
+    """For each of these columns; "" for one that the variable can read."""
+    reasons = {position: _role(table, position) for position in positions}
+    flawed = {flaw.position for flaw in table.flaws if not flaw.spares_covariates}
+    empty = [position for position, role in reasons.items() if not role and position not in flawed]
+
+    def batches() -> Iterator[Batch]:
+        yield table.head
+        yield from table.batches(empty)
+
+    for batch in batches():
+        reasons |= {position: _content(batch.columns[position], variable) for position in empty}
+        if not (empty := [position for position in empty if reasons[position] == "empty"]):
+            break
+    return reasons
+
+
+def _role(table: Table, position: int) -> str:
     name = table.names[position].strip().casefold()
-    if position in table.aside or name in ROW_NAMES:
-        return table.aside.get(position, "row names")
-    if name == "id":
-        return "an id"
-    if any(flaw.position == position and not flaw.spares_covariates for flaw in table.flaws):
-        return ""
-    # A number may come late, in a column that begins empty or with words such as "pending".
-    reason = "empty"
-    for column in itertools.chain(
-        [table.head.columns[position][:100]], (b.columns[position] for b in table.batches([position]))
-    ):
-        texts = [text for text in cells.distinct(column)[0] if not cells.is_missing(text)]
-        if texts and variable.levels is not None or any(_has_number(text, variable) for text in texts):
+    return table.aside.get(position) or ("row names" if name in ROW_NAMES else "an id" if name == "id" else "")
+
+
+def _content(column: Column, variable: Variable) -> str:
+    for count in (20, MAX_VALUES, len(column)):  # the very first cells usually tell
+        texts = [text for text in cells.distinct(column[:count])[0] if not cells.is_missing(text)][:MAX_VALUES]
+        if any(variable.levels is not None or _has_number(text, variable) for text in texts):
             return ""
-        reason = "no numbers" if texts else reason
-    return reason
+        if texts and count >= min(MAX_VALUES, len(column)):
+            return "no numbers"
+    return "empty"
 
 
 def _has_number(text: str, variable: Variable) -> bool:
@@ -152,7 +165,7 @@ def assign(
     left = {position: "" for position in range(len(table.names)) if position not in taken}  # each with its reason
     waiting = [variable for variable in variables if variable.name not in positions]
     if len(waiting) == 1:
-        left = {position: _reason_to_set_aside(table, position, waiting[0]) for position in left}
+        left = _reasons_to_set_aside(table, left, waiting[0])
         usable = [position for position, reason in left.items() if not reason]
         if len(usable) == 1 or usable and waiting[0].axis:
             last = waiting.pop()

@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import pyarrow as pa
 
+from emdsl.data.cells import has_bytes
 from emdsl.data.notation import Notation, is_number, notation_of
 from emdsl.data.sources.dialect import Dialect, dialect_of, swallows_rows
 from emdsl.data.sources.layout import HEAD_ROWS, Layout, layout
@@ -123,7 +123,7 @@ class _File:
             else:
                 batches = self._by_arrow()
             for batch in without_blank_end(batches):
-                if any(map(_has_line_break, batch.columns.values())):
+                if any(has_bytes(column, b"\n", b"\r") for column in batch.columns.values()):
                     self._check_quotes()
                 yield batch
 
@@ -200,9 +200,3 @@ class _File:
             hint = " Notes above or under the table can be left out with --skip or --footer."
         cause = f"has {plural(len(row.cells), 'field')} where {width} are expected: {quote(sep.join(row.cells))}"
         return DataError(f"{self.stream.title}, line {row.line} {cause}.{hint}")
-
-
-def _has_line_break(column: Any) -> bool:
-    letters = column.buffers()[2]
-    text = letters.to_pybytes() if letters else b""
-    return b"\n" in text or b"\r" in text
