@@ -58,6 +58,7 @@ SAME = {
     "NumPy's header": lines("# x,other", *(f"{x},{i}" for i, x in enumerate(X))),
     "details of the export": lines("Exported,today", "User,Ann", "", "id,height", *numbered()),
     "two rows of names": lines("Site,Measures,", "id,kind,height", *numbered(",a,")),
+    "the variable's name among the labels": lines("axis,height", *(f"{a},{x}" for a, x in zip("xyzuv", X))),
     "a typographic minus": lines("x", *X).replace("-", "−"),
     "missing cells": lines("id,x", *numbered(), "6,NA", "7,n/a", "8,NULL", "9,"),
 }

@@ -10,8 +10,6 @@ import numpy as np
 
 from emdsl.compiler import Compiler
 from emdsl.data.binding import Bound, rows_of
-from emdsl.data.encoding import Encoder
-from emdsl.data.table import Table
 from emdsl.engine.datasets import InMemory
 from emdsl.errors import Error, Source, UsageError, printable
 from emdsl.explain.lesson import lesson
@@ -87,23 +85,14 @@ class Fit:
         return steps(self._compiler, self._record, self._bound, data)
 
     def _predictions(self, data: Any, keep: bool = True, warn: Callable[[str], None] = warnings.warn) -> Iterator[Part]:
-        yield from self._parts(*self._reader(data), keep, warn)
-
-    def _reader(self, data: Any) -> tuple[Table, Encoder]:
-        return reader(self._compiler.model, self._record, data, list(self._compiler.model.read))
-
-    def _parts(self, table: Table, encoder: Encoder, keep: bool, warn: Callable[[str], None]) -> Iterator[Part]:
         predictor = Predictor(self._compiler, self._record)
-        yield from predictor.parts(table, encoder, keep)
+        yield from predictor.parts(data, keep)
         for notice in predictor.notices:
             warn(notice)
 
     def predict(self, data: Any) -> Columns:
         """For each row: the input's columns, then each latent's posterior, then the log-likelihood."""
-        table, encoder = self._reader(data)
-        columns = as_columns(self._parts(table, encoder, True, warnings.warn))
-        columns.index = table.index
-        return columns
+        return as_columns(self._predictions(data))
 
     def sample(self, n: int | None = None, *, data: Any = None, seed: int = 0, latents: bool = False) -> Columns:
         """Rows drawn from the fit. Covariates and groups come from `data`. `latents` adds the latents' columns."""

@@ -17,7 +17,7 @@ from emdsl.data.encoding import Encoder
 from emdsl.data.notation import NUMBER, Notation
 from emdsl.data.table import Batch, Column, Table
 from emdsl.errors import Error, UsageError, printable, quote
-from emdsl.results.tables import Columns
+from emdsl.results.tables import Columns, unused_name
 
 ROWS_AT_A_TIME = 20_000
 SHEET_ROWS, SHEET_COLUMNS, SHEET_DIGITS, SHEET_TEXT = 1_048_576, 16_384, 15, 32_767  # what Excel can hold
@@ -28,6 +28,7 @@ OTHER_FORMATS = re.compile(r"\.(xls[mb]?|ods|z?sav|dta|rds|rda|rdata|feather|arr
 class Part(dict[str, Column]):
     """Some rows. Columns that repeat an input have the type that they came with."""
 
+    index: Any = None  # of a pandas frame
     numeric: frozenset[str] = frozenset()  # columns of text that the model read as numbers
     from_text: frozenset[str] = frozenset()  # columns of a sheet, where numbers too are text
 
@@ -40,13 +41,11 @@ class Part(dict[str, Column]):
 
 def repeated(table: Table, batch: Batch, encoder: Encoder) -> Part:
     """A batch's own columns. The output has decimal points, so a sheet's decimal commas must become points too."""
-    part, names = Part(), list[str]()
+    part = Part()
     for position, name in enumerate(table.names):
-        while name in part:
-            name += "_"
         column = batch.columns[position]
-        part[name] = _with_points(column, table.notation) if table.is_sheet else column
-        names.append(name)
+        part[unused_name(name, part)] = _with_points(column, table.notation) if table.is_sheet else column
+    part.index, names = table.index, list(part)
     if table.is_sheet:
         variables = [variable.name for variable in encoder.model.read if variable.levels is None]
         part.numeric = frozenset(names[at] for name in variables for at in encoder.positions.get(name, []))
@@ -83,7 +82,9 @@ def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 def as_columns(parts: Iterable[Part]) -> Columns:
     found = list(parts)
-    return Columns({name: _joined([_as_array(part[name]) for part in found]) for name in found[0]})
+    columns = Columns({name: _joined([_as_array(part[name]) for part in found]) for name in found[0]})
+    columns.index = found[0].index
+    return columns
 
 
 def _rows(part: Part, convert: Callable[[str, Column], Iterable[Any]]) -> Iterator[Iterator[tuple]]:

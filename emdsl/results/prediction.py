@@ -1,7 +1,7 @@
 """Posteriors for new rows, under a fit."""
 
 import itertools
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -27,7 +27,7 @@ from emdsl.results import impossible
 from emdsl.results.export import Part, repeated
 from emdsl.results.labels import class_names
 from emdsl.results.record import Record
-from emdsl.results.tables import Columns
+from emdsl.results.tables import Columns, unused_name
 from emdsl.runtime.blocks import Block
 
 
@@ -75,12 +75,6 @@ def reader(
     return table, replace(encoder, levels=record.levels, sizes=record.sizes)
 
 
-def unused_name(name: str, taken: Container[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
-
-
 def responsibilities(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> np.ndarray:
     """A class's columns z_1, z_2, ... of a prediction, as [K, rows]."""
     keys = (f"{name}_{value}" for value in itertools.count(first))
@@ -101,8 +95,9 @@ class Predictor:
         """About the rows so far."""
         return [impossible.notice(len(self.impossible), min(self.impossible), self.culprits)] if self.impossible else []
 
-    def parts(self, table: Table, encoder: Encoder, keep: bool = True) -> Iterator[Part]:
+    def parts(self, data: Any, keep: bool = True) -> Iterator[Part]:
         """One row for each of the table's; with `keep`, after its own columns. Groups need all their rows at once."""
+        table, encoder = reader(self.model, self.record, data, list(self.model.read))
         batches = table.batches(range(len(table.names)) if keep else encoder.used)
         runs = filter(None, [list(batches)]) if self.model.group or self.model.chain else ([batch] for batch in batches)
         for run in runs:

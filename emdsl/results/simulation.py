@@ -21,9 +21,9 @@ from emdsl.errors import DataError, UsageError, listing, plural
 from emdsl.model import values
 from emdsl.model.ir import Model, Variable
 from emdsl.model.sampling import draw, known_values
-from emdsl.results.prediction import reader, unused_name
+from emdsl.results.prediction import reader
 from emdsl.results.record import Arrays, Record
-from emdsl.results.tables import Columns
+from emdsl.results.tables import Columns, unused_name
 from emdsl.runtime.blocks import Block
 
 MAX_CELLS = 500_000_000

@@ -11,7 +11,7 @@ from emdsl.data.cells import text_of
 from emdsl.engine.problem import Problem
 from emdsl.linker import link
 from emdsl.results.export import as_columns
-from emdsl.results.prediction import Predictor, reader
+from emdsl.results.prediction import Predictor
 from emdsl.results.record import Record
 from emdsl.results.tables import Grid, Screen
 
@@ -35,8 +35,7 @@ def steps(compiler: Compiler, record: Record, bound: Bound, table: Any) -> Scree
             ]
         )
         if bound.tally.rows <= SMALL and compiler.model.latents:
-            source = reader(compiler.model, record, table, list(compiler.model.read))
-            columns = as_columns(Predictor(compiler, replace(record, params=params)).parts(*source))
+            columns = as_columns(Predictor(compiler, replace(record, params=params)).parts(table))
             cells = [
                 [f"{x:.4f}" if column.dtype.kind == "f" else text_of(x) for x in column.tolist()]
                 for column in columns.values()

@@ -1,6 +1,6 @@
 """Tables for people, and columns for programs."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,3 +84,9 @@ class Columns(dict[str, np.ndarray]):
 
     def _repr_html_(self) -> str:
         return self._head()._repr_html_()
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name

@@ -1,8 +1,8 @@
 """Cells of text in rows, as a text file or a workbook has them, before anything is known of their layout."""
 
 import itertools
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -86,3 +86,9 @@ def _part(batch: Batch, start: int, end: int) -> Batch:
     if end - start == len(batch):
         return batch
     return Batch({at: column[start:end] for at, column in batch.columns.items()}, lambda row: batch.place(start + row))
+
+
+def usual_width(rows: Sequence[Row]) -> tuple[int, int]:
+    """The usual number of fields, and how many rows have it."""
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts.items(), key=lambda pair: (pair[1], pair[0]), default=(0, 0))

@@ -1,0 +1,129 @@
+"""The evidence on which a layout is judged: how one row stands to the other rows of its table."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+
+from emdsl.data.cells import is_missing
+from emdsl.data.notation import is_number
+from emdsl.data.sources.sheet import Row, Sheet
+
+MAX_COLUMNS = 100  # enough to tell what a table is like
+MAX_TITLES = 50  # rows; more can be left out with --skip
+YEAR = re.compile(r"(19|20)\d\d")
+
+
+def counts_up(cells: Sequence[str]) -> bool:
+    return all(map(str.isdecimal, cells)) and all(int(b) == int(a) + 1 for a, b in itertools.pairwise(cells))
+
+
+class Cell(Enum):
+    """How a cell stands to the rest of its column."""
+
+    TEXT_AMONG_NUMBERS = auto()
+    NUMBER_AMONG_NUMBERS = auto()
+    NEW_AMONG_LABELS = auto()
+    KNOWN_AMONG_LABELS = auto()
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A row, seen against other rows of its table."""
+
+    row: Row
+    others: Sequence[Row]  # for a row near the top, those under it
+    width: int
+    sheet: Sheet
+    wanted: Collection[str]
+
+    @cached_property
+    def cells(self) -> list[str]:
+        return [cell.strip() for cell in self.row.cells]
+
+    @cached_property
+    def filled(self) -> list[str]:
+        return list(filter(None, self.cells))
+
+    @cached_property
+    def numbers(self) -> list[str]:
+        return list(filter(is_number, self.filled))
+
+    @cached_property
+    def next(self) -> "Candidate | None":
+        return replace(self, row=self.others[0], others=self.others[1:]) if self.others else None
+
+    @cached_property
+    def body(self) -> list[list[str]]:
+        """The other rows that have the table's width. A header that comes again, as in joined files, is none."""
+        rows = [row.cells for row in self.others if len(row.cells) == self.width]
+        is_rare = rows.count(self.row.cells) < len(rows) / 20 + 1 < len(rows) / 2
+        return [cells for cells in rows if cells != self.row.cells] if is_rare else rows
+
+    @cached_property
+    def columns(self) -> list[Counter[str]]:
+        columns = itertools.islice(zip(*self.body), MAX_COLUMNS)
+        return [Counter(cell for cell in map(str.strip, column) if not is_missing(cell)) for column in columns]
+
+    @cached_property
+    def standings(self) -> dict[int, Cell]:
+        """Free text tells nothing, nor does a tick box, which holds its own name or is empty."""
+        found = {}
+        for position, (cell, column) in enumerate(zip(self.cells, self.columns)):
+            count = column.total()
+            if is_missing(cell) or column[cell] == count < 0.8 * len(self.body):
+                continue
+            if sum(times for value, times in column.items() if is_number(value)) > count / 2:
+                found[position] = Cell.NUMBER_AMONG_NUMBERS if is_number(cell) else Cell.TEXT_AMONG_NUMBERS
+            elif len(column) < count:
+                found[position] = Cell.KNOWN_AMONG_LABELS if cell in column else Cell.NEW_AMONG_LABELS
+        return found
+
+    def count(self, standing: Cell) -> int:
+        return list(self.standings.values()).count(standing)
+
+    @cached_property
+    def asked_for(self) -> int:
+        """How many of the model's columns it names. An answer y, among y and n, names none."""
+        names = (cell for at, cell in enumerate(self.cells) if self.standings.get(at) is not Cell.KNOWN_AMONG_LABELS)
+        return sum(name.casefold() in self.wanted for name in names)
+
+    @property
+    def numbers_are_headings(self) -> bool:
+        """Years head many a table, and pandas numbers the columns that have no name."""
+        return all(map(YEAR.fullmatch, self.numbers)) or len(self.numbers) > 1 and counts_up(self.numbers)
+
+    @property
+    def is_ragged(self) -> bool:
+        """A header may be one name short: that is how R heads its row names."""
+        return len(self.cells) not in (self.width - 1, self.width)
+
+    @property
+    def is_like_data(self) -> bool:
+        return bool(self.count(Cell.NUMBER_AMONG_NUMBERS) or self.count(Cell.KNOWN_AMONG_LABELS))
+
+    @property
+    def is_clearly_a_header(self) -> bool:
+        return (
+            not self.is_ragged
+            and self.numbers_are_headings
+            and bool(self.asked_for or self.count(Cell.TEXT_AMONG_NUMBERS))
+        )
+
+    @property
+    def is_like_a_header(self) -> bool:
+        is_new = self.count(Cell.NEW_AMONG_LABELS) > self.count(Cell.KNOWN_AMONG_LABELS)
+        return self.is_clearly_a_header or is_new and not self.is_ragged and not self.count(Cell.NUMBER_AMONG_NUMBERS)
+
+    @cached_property
+    def following(self) -> list["Candidate"]:
+        """The next rows, up to the point where the data have clearly begun: three rows of them that fill the table."""
+        found, other, full = list[Candidate](), self.next, 0
+        while other and full < 3 and len(found) < MAX_TITLES:
+            found.append(other)
+            full += len(other.cells) == self.width and len(other.filled) > self.width / 2 and other.is_like_data
+            other = other.next
+        return found
