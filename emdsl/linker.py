@@ -9,8 +9,9 @@ from sympy import Expr, Mul, S, exp
 
 from emdsl.algebra.calculus import degree
 from emdsl.algebra.evaluate import evaluate, tabulate
+from emdsl.algebra.functions import Logistic, Magnitude
 from emdsl.algebra.indices import arrays, holds, refs
-from emdsl.algebra.nodes import Logistic, LogSumExp, Magnitude, Masked
+from emdsl.algebra.nodes import LogSumExp, Masked
 from emdsl.algebra.symbols import GROUP, Array, Index, Ref
 from emdsl.compiler import Compiled
 from emdsl.data.encoding import Levels

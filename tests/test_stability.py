@@ -8,10 +8,10 @@ from mpmath import exp, log, loggamma, mpf
 from scipy import optimize, stats
 from world import parsed
 
-from emdsl.algebra import nodes
 from emdsl.algebra.calculus import derivative
 from emdsl.algebra.differences import paired
 from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.functions import Log, LogBessel, LogGamma, Logistic, LogRising
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array
@@ -195,13 +195,13 @@ def test_log_bessel_at_every_order(order):
         with np.errstate(all="ignore"), mpmath.workdps(30):
             want = float(log(mpmath.besseli(order, x)))
             assert log_bessel(np.float64(order), np.float64(x)) == pytest.approx(want, rel=1e-12, abs=1e-14), x
-        assert evaluate(nodes.LogBessel(order, x), {}) == pytest.approx(want, rel=1e-12, abs=1e-14)
+        assert evaluate(LogBessel(order, x), {}) == pytest.approx(want, rel=1e-12, abs=1e-14)
 
 
 @pytest.mark.parametrize("a", [0.1, 99.0, 101.0, 1e6, 1e15])
 def test_log_rising_and_its_derivatives(a):
     with mpmath.workdps(60):
-        assert evaluate(nodes.LogRising(a, 2.5), {}) == pytest.approx(float(log(mpmath.rf(a, 2.5))), rel=1e-12)
+        assert evaluate(LogRising(a, 2.5), {}) == pytest.approx(float(log(mpmath.rf(a, 2.5))), rel=1e-12)
         for order in (0, 1):
             want = float(mpmath.psi(order, mpf(a) + 2.5) - mpmath.psi(order, a))
             assert polygamma_step(order, np.float64(a), 2.5) == pytest.approx(want, rel=1e-12, abs=0)
@@ -227,8 +227,8 @@ def random_positive(rng, depth):
         1 + sympy.exp(-u),
         u * sympy.exp(-v) + sympy.exp(-u),
         sympy.exp(-u) - sympy.exp(-u - v),
-        1 - nodes.Logistic(u - v),
-        nodes.Logistic(u + v) - nodes.Logistic(u),
+        1 - Logistic(u - v),
+        Logistic(u + v) - Logistic(u),
     ]
     return shapes[rng.integers(len(shapes))]
 
@@ -237,7 +237,7 @@ def random_positive(rng, depth):
 def test_rewrites_keep_the_value_and_the_slope(seed):
     rng = np.random.default_rng(seed)
     u, v, step = random_positive(rng, 2), random_positive(rng, 1), [X, 1, 3][seed % 3]
-    plain = A * nodes.Log(u / (u + v)) + nodes.Log(u) + v + nodes.LogGamma(v + step) - nodes.LogGamma(v)
+    plain = A * Log(u / (u + v)) + Log(u) + v + LogGamma(v + step) - LogGamma(v)
     rewritten = stable(paired(tidy(plain)))
     values = {ref.array: rng.uniform(0.5, 1.5, ()) for ref in (A, B, X)}
     assert evaluate(rewritten, values) == pytest.approx(evaluate(plain, values), rel=1e-9)

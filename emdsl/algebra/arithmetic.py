@@ -1,30 +1,22 @@
-"""The numbers that an expression is evaluated in, and each operation on arrays of them."""
+"""The numbers that an expression is evaluated in, and each operation on arrays of them.
+
+`PLAIN_FLOATS` and `DIGITS` are for checking compiled code, and share nothing with its kernels. In both, log(0) is minus
+infinity, zero times infinity is zero, and what has no real value is NaN.
+"""
 
 import functools
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import sympy
-from scipy import special
 from sympy import Expr
 
 from emdsl.algebra import nodes
-from emdsl.runtime import functions as kernels
-
-Functions = Mapping[type, Callable[..., Any]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Arithmetic:
-    dtype: type
-    numbers: Callable[[Any], Any]  # from an array of floats or of its own numbers
-    constant: Callable[[Expr], Any]
-    functions: Functions
-    inverse: Callable[[np.ndarray], np.ndarray]  # of matrices along the last two axes
-    log_det: Callable[[np.ndarray], np.ndarray]
+from emdsl.algebra.functions import Numerics, numerics_of
+from emdsl.algebra.precision import mp, on_arrays
 
 
 def _truth(test: Any) -> np.ndarray:
@@ -42,11 +34,8 @@ def _pick(position: Any, *items: Any) -> np.ndarray:
 
 
 # What does not depend on the kind of number.
-STRUCTURE: Functions = {
+STRUCTURE: dict[Any, Any] = {
     sympy.Add: lambda *terms: sum(terms[1:], terms[0]),
-    sympy.Abs: abs,
-    nodes.Magnitude: abs,
-    nodes.Bracket: lambda x: x,
     nodes.Delta: lambda a, b: _truth(a == b),
     nodes.Differs: lambda a, b: _truth(a != b),
     nodes.Seen: lambda cell: _truth(~np.isnan(np.asarray(cell, float))),
@@ -56,35 +45,82 @@ STRUCTURE: Functions = {
     nodes.Pick: _pick,
 }
 
+
+@dataclass(frozen=True, kw_only=True)
+class Arithmetic:
+    dtype: type
+    numbers: Callable[[Any], Any]  # from an array of floats or of its own numbers
+    constant: Callable[[Expr], Any]
+    product: Callable[..., Any]
+    method: Callable[[Numerics], Callable[..., Any]]  # which of a function's implementations it uses
+    inverse: Callable[[np.ndarray], np.ndarray]  # of matrices along the last two axes
+    log_det: Callable[[np.ndarray], np.ndarray]
+
+    def function(self, kind: type) -> Callable[..., Any]:
+        if kind is sympy.Mul:
+            return self.product
+        return STRUCTURE.get(kind) or self.method(numerics_of(kind))
+
+
 FLOATS = Arithmetic(
     dtype=float,
     numbers=lambda array: np.asarray(array, float),
     constant=lambda atom: np.float64(float(atom) if atom.is_extended_real else np.nan),
-    functions={
-        **STRUCTURE,
-        sympy.Mul: lambda *factors: math.prod(factors),
-        sympy.Pow: np.float_power,
-        sympy.exp: np.exp,
-        sympy.log: np.log,
-        sympy.sin: np.sin,
-        sympy.cos: np.cos,
-        sympy.atan2: np.arctan2,
-        sympy.Max: np.maximum,
-        nodes.Log: np.log,
-        nodes.Log1p: np.log1p,
-        nodes.Log1m: lambda x: np.log1p(-x),
-        nodes.Expm1: np.expm1,
-        nodes.Log1mExp: lambda x: np.where(x > -0.7, np.log(-np.expm1(x)), np.log1p(-np.exp(x))),
-        nodes.LogAddExp: lambda *terms: functools.reduce(np.logaddexp, terms),
-        nodes.LogPower: lambda log_base, power: np.where(power == 0, 0.0, power * log_base),
-        nodes.Logistic: special.expit,
-        nodes.Softplus: lambda x: np.logaddexp(0, x),
-        nodes.LogGamma: special.gammaln,
-        nodes.Polygamma: special.polygamma,
-        nodes.LogRising: kernels.log_rising,
-        nodes.PolygammaStep: kernels.polygamma_step,
-        nodes.LogBessel: kernels.log_bessel,
-    },
+    product=lambda *factors: math.prod(factors),
+    method=lambda numerics: numerics.value,
     inverse=np.linalg.inv,
     log_det=lambda matrices: np.linalg.slogdet(matrices)[1],
+)
+
+
+def _times(left: Any, right: Any) -> Any:
+    product = left * right
+    if not np.any(product != product):
+        return product
+    vanishes = ((left == 0) & (abs(right) == np.inf)) | ((right == 0) & (abs(left) == np.inf))
+    return np.where(vanishes, 0.0, product)
+
+
+def _real_log_det(matrices: np.ndarray) -> np.ndarray:
+    signs, logs = np.linalg.slogdet(matrices)
+    return np.where(signs > 0, logs, np.nan)
+
+
+PLAIN_FLOATS = replace(
+    FLOATS,
+    product=lambda *factors: functools.reduce(_times, factors),
+    method=lambda numerics: numerics.check or numerics.value,
+    log_det=_real_log_det,
+)
+
+
+def _constant(atom: Expr) -> Any:
+    if atom.is_Rational:
+        return mp.mpf(atom.p) / atom.q
+    named = {sympy.pi: mp.pi, sympy.E: mp.e}
+    return mp.mpf(named.get(atom, FLOATS.constant(atom)))
+
+
+def _gauss_jordan(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverses and the pivots of positive definite matrices, which need no exchange of rows."""
+    work = np.array(on_arrays(mp.mpf)(matrices))
+    pivots = np.empty(work.shape[:-1], object)
+    for i in range(work.shape[-1]):
+        pivots[..., i] = work[..., i, i]
+        column = work[..., :, i].copy()
+        work[..., :, i], work[..., i, i] = mp.zero, mp.one
+        row = work[..., i, :] * on_arrays(lambda pivot: 1 / pivot if pivot > 0 else mp.nan)(pivots[..., i, None])
+        work -= column[..., :, None] * row[..., None, :]
+        work[..., i, :] = row
+    return work, pivots
+
+
+DIGITS = Arithmetic(
+    dtype=object,
+    numbers=on_arrays(mp.mpf),
+    constant=_constant,
+    product=PLAIN_FLOATS.product,
+    method=lambda numerics: on_arrays(numerics.digits),
+    inverse=lambda matrices: _gauss_jordan(matrices)[0],
+    log_det=lambda matrices: on_arrays(mp.log)(_gauss_jordan(matrices)[1]).sum(-1),
 )

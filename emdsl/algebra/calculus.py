@@ -8,8 +8,9 @@ from functools import cache
 import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
+from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import all_indices, array_set, free, opened, rebuild, rename, rows, total
-from emdsl.algebra.nodes import Binder, Delta, Form, Inverse, Log, LogDet, LogSumExp, Masked, Over, Pick, Rows
+from emdsl.algebra.nodes import Binder, Delta, Form, Inverse, LogDet, LogSumExp, Masked, Over, Pick, Rows
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, remembered
 
 

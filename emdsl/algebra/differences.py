@@ -12,9 +12,9 @@ from collections.abc import Iterator
 
 from sympy import Add, Expr, Mul
 
+from emdsl.algebra.functions import Log, Log1p, LogGamma, LogRising
 from emdsl.algebra.identities import log_of, sign
 from emdsl.algebra.indices import arrays, rebuild
-from emdsl.algebra.nodes import Log, Log1p, LogGamma, LogRising
 from emdsl.algebra.symbols import remembered
 
 MAX_TERMS = 64  # of a product that is multiplied out in search of pairs

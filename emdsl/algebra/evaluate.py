@@ -11,6 +11,7 @@ from sympy import Expr
 
 from emdsl.algebra import nodes
 from emdsl.algebra.arithmetic import FLOATS, Arithmetic
+from emdsl.algebra.functions import LogAddExp
 from emdsl.algebra.indices import free, opened
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 
@@ -75,7 +76,7 @@ class Interpreter:
                 return inverses[(*np.indices(inverses.shape[:-2], sparse=True), *map(place, part.args[3:]))]
             if isinstance(part, nodes.Binder):
                 return self._reduced(part, at)
-            return arithmetic.functions[type(part)](*map(of, part.args))
+            return arithmetic.function(type(part))(*map(of, part.args))
 
         try:
             return of(expr)
@@ -93,7 +94,7 @@ class Interpreter:
         if isinstance(binder, nodes.LogDet):
             return self.arithmetic.log_det(self._matrices(binder, at))
         if isinstance(binder, nodes.LogSumExp):
-            return self.arithmetic.functions[nodes.LogAddExp](*self._inside(binder, at))
+            return self.arithmetic.function(LogAddExp)(*self._inside(binder, at))
         return self._inside(binder, at).sum(tuple(range(len(binder.bound))))
 
     def _over_rows(self, total: nodes.Rows, at: Positions) -> Any:
@@ -102,5 +103,5 @@ class Interpreter:
         terms = self.table(body * self.weights[ROW], [ROW], {index: at[index] for index in free(total)})
         for index in keep:
             level = self.levels[index].reshape(-1, *[1] * (terms.ndim - 1))
-            terms = self.arithmetic.functions[nodes.Masked](level == at[index], terms)
-        return self.arithmetic.functions[sympy.Add](*terms)
+            terms = self.arithmetic.function(nodes.Masked)(level == at[index], terms)
+        return self.arithmetic.function(sympy.Add)(*terms)

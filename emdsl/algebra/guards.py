@@ -3,13 +3,26 @@
 from sympy import Add, Expr, Mul, Pow, S, cos, exp, sin
 
 from emdsl.algebra import nodes
+from emdsl.algebra.functions import (
+    Bounded,
+    Bracket,
+    Finite,
+    Kink,
+    Log,
+    Log1m,
+    Log1mExp,
+    Logistic,
+    Signum,
+    Softplus,
+    Weighed,
+)
 from emdsl.algebra.identities import sign
 from emdsl.algebra.indices import arrays, free, rebuild
 from emdsl.algebra.symbols import Index, Ref, remembered
 
-LOGS = (nodes.Log, nodes.Log1m, nodes.Log1mExp)  # code stops these at about -708, so that 0 * log(0) is 0
-LINEAR = (Add, nodes.Bracket, nodes.Over, nodes.Rows, nodes.Masked, nodes.Pick)
-NEVER_INFINITE = (nodes.Condition, nodes.Logistic, nodes.Sign, nodes.Kink, cos, sin)
+LOGS = (Log, Log1m, Log1mExp)  # code stops these at about -708, so that 0 * log(0) is 0
+LINEAR = (Add, Bracket, nodes.Over, nodes.Rows, nodes.Masked, nodes.Pick)
+NEVER_INFINITE = (nodes.Condition, Logistic, Signum, Kink, cos, sin)
 
 
 def _operands(expr: Expr) -> range:
@@ -25,7 +38,7 @@ def with_bounded_logs(expr: Expr, coefficient: Expr = S.One) -> Expr:
     if not _has_floor(expr):
         return expr
     if isinstance(expr, LOGS):
-        return expr if coefficient == 1 else nodes.Bounded(expr, coefficient)
+        return expr if coefficient == 1 else Bounded(expr, coefficient)
     if isinstance(expr, Mul):
         parts = list(expr.args)
         for at in (at for at, factor in enumerate(parts) if _has_floor(factor)):
@@ -42,7 +55,7 @@ def with_bounded_logs(expr: Expr, coefficient: Expr = S.One) -> Expr:
 def _has_floor(expr: Expr) -> bool:
     """A parameter that is itself zero has not got there by rounding, so its log is left alone."""
     if isinstance(expr, LOGS):
-        is_plain = isinstance(expr.args[0], Ref) and not isinstance(expr, nodes.Log1mExp)
+        is_plain = isinstance(expr.args[0], Ref) and not isinstance(expr, Log1mExp)
         return not is_plain and bool(arrays(expr, "param"))
     return isinstance(expr, (Mul, *LINEAR)) and any(map(_has_floor, expr.args))
 
@@ -55,11 +68,11 @@ def with_limits(derivative: Expr) -> Expr:
     """
     if isinstance(derivative, Mul) and (weight := _weight(derivative)) != 1:
         # Written as in Q's value, so that the code shares the product.
-        return Mul(*(nodes.Weighed(f, weight) if _is_rate(f, derivative) else with_limits(f) for f in derivative.args))
+        return Mul(*(Weighed(f, weight) if _is_rate(f, derivative) else with_limits(f) for f in derivative.args))
     if _is_polynomial(derivative):
         inside = _operands(derivative)
         return rebuild(derivative, (with_limits(a) if i in inside else a for i, a in enumerate(derivative.args)))
-    return nodes.Finite(derivative) if _may_be_infinite(derivative) else derivative
+    return Finite(derivative) if _may_be_infinite(derivative) else derivative
 
 
 def with_limits_in_sums(update: Expr) -> Expr:
@@ -79,7 +92,7 @@ def with_weights(q: Expr) -> Expr:
     weight = _weight(q)
     if weight == 1:
         return Mul(*map(with_weights, q.args))
-    return Mul(*(nodes.Weighed(factor, weight) if _overflows(factor) else factor for factor in q.args))
+    return Mul(*(Weighed(factor, weight) if _overflows(factor) else factor for factor in q.args))
 
 
 def _weight(product: Mul) -> Expr:
@@ -98,7 +111,7 @@ def _is_rate(factor: Expr, product: Expr) -> bool:
 def _overflows(expr: Expr) -> bool:
     if _is_polynomial(expr):
         return any(map(_overflows, expr.args))
-    return not isinstance(expr, (*LOGS, nodes.Softplus)) and _may_be_infinite(expr)
+    return not isinstance(expr, (*LOGS, Softplus)) and _may_be_infinite(expr)
 
 
 def _is_polynomial(expr: Expr) -> bool:
@@ -108,7 +121,7 @@ def _is_polynomial(expr: Expr) -> bool:
 
 def _may_be_infinite(expr: Expr) -> bool:
     """In some rows or classes alone. A function of nothing but parameters is finite inside their domain."""
-    if isinstance(expr, nodes.Log) and sign(expr.args[0]) > 0:
+    if isinstance(expr, Log) and sign(expr.args[0]) > 0:
         return _overflows(expr.args[0])
     return not expr.is_Atom and not isinstance(expr, (nodes.Binder, *NEVER_INFINITE)) and _reads_cases(expr)
 

@@ -5,21 +5,9 @@ import math
 import sympy
 from sympy import Add, Expr, Mul, Pow
 
+from emdsl.algebra.functions import Bracket, Log, Logistic, Magnitude, Softplus, Special
 from emdsl.algebra.indices import children, free, rebuild, rename, total
-from emdsl.algebra.nodes import (
-    Bracket,
-    Condition,
-    Delta,
-    Form,
-    Inverse,
-    Log,
-    LogDet,
-    Logistic,
-    Magnitude,
-    Over,
-    Pick,
-    Softplus,
-)
+from emdsl.algebra.nodes import Condition, Delta, Form, Inverse, LogDet, Over, Pick
 from emdsl.algebra.symbols import Index, Ref, remembered
 
 
@@ -34,7 +22,9 @@ def bounds(expr: Expr) -> tuple[float, float]:
         return 1, bounds(expr.size)[1]
     if isinstance(expr, Bracket):
         return bounds(expr.args[0])
-    if isinstance(expr, Logistic | Condition):
+    if isinstance(expr, Special):
+        return expr.range
+    if isinstance(expr, Condition):
         return 0, 1
     if isinstance(expr, Add):
         lows, highs = zip(*map(bounds, expr.args))
@@ -54,7 +44,7 @@ def bounds(expr: Expr) -> tuple[float, float]:
             return 0, 1 if max(-low, high) <= 1 and bounds(expr.exp)[0] >= 0 else math.inf
     if isinstance(expr, sympy.exp):
         return 0, 1 if bounds(expr.args[0])[1] <= 0 else math.inf
-    if isinstance(expr, Magnitude | Softplus) or isinstance(expr, Over) and bounds(expr.body)[0] >= 0:
+    if isinstance(expr, Over) and bounds(expr.body)[0] >= 0:
         return 0, math.inf
     return -math.inf, math.inf
 

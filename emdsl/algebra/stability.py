@@ -7,6 +7,7 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
+from emdsl.algebra.functions import Bracket, Expm1, Log, Log1m, Log1mExp, Log1p, LogAddExp, Logistic, LogPower, Softplus
 from emdsl.algebra.identities import log_of, sign
 from emdsl.algebra.indices import arrays, rebuild
 from emdsl.algebra.numbers import common_number
@@ -19,9 +20,9 @@ MANY_FACTORS = 4
 def stable(expr: Expr) -> Expr:
     if expr.is_Atom or isinstance(expr, nodes.Condition):
         return expr
-    if isinstance(expr, nodes.Log):
+    if isinstance(expr, Log):
         return _log(expr.args[0])
-    if isinstance(expr, nodes.Log1p):
+    if isinstance(expr, Log1p):
         return _log1p(expr.args[0])
     if isinstance(expr, Add) and (sides := _as_difference(expr)):
         number, plus, minus = sides
@@ -35,7 +36,7 @@ def stable(expr: Expr) -> Expr:
         # In halves, the product's second derivative has a few terms for each factor, and not one for each pair.
         halves = (varying[: len(varying) // 2], varying[len(varying) // 2 :])
         rest = Mul(*(factor for factor in expr.args if factor not in varying))
-        return stable(rest) * Mul(*(nodes.Bracket(stable(Mul(*half))) for half in halves))
+        return stable(rest) * Mul(*(Bracket(stable(Mul(*half))) for half in halves))
     return rebuild(expr, map(stable, expr.args))
 
 
@@ -61,16 +62,16 @@ def _as_share(expr: Expr) -> tuple[Expr, Expr] | None:
 
 def _is_near_one(expr: Expr) -> bool:
     """Whether it is one, but for a part that may be too small to show."""
-    return isinstance(expr, nodes.Logistic) or isinstance(expr, Add) and S.One in expr.args or bool(_as_share(expr))
+    return isinstance(expr, Logistic) or isinstance(expr, Add) and S.One in expr.args or bool(_as_share(expr))
 
 
 def _one_minus(x: Expr) -> Expr | None:
-    if isinstance(x, nodes.Logistic):
-        return nodes.Logistic(-stable(x.args[0]))
+    if isinstance(x, Logistic):
+        return Logistic(-stable(x.args[0]))
     if share := _as_share(x):
         return 1 / (1 + stable(share[0] / share[1]))
     exponent = _exponent(x)
-    return None if exponent is None else -nodes.Expm1(exponent)
+    return None if exponent is None else -Expm1(exponent)
 
 
 def _exponent(x: Expr) -> Expr | None:
@@ -85,26 +86,26 @@ def _exponent(x: Expr) -> Expr | None:
     if isinstance(x, Pow):
         is_real_power = bool(arrays(x.exp, "param"))  # so its base cannot be negative
         if is_real_power or sign(x.base) > 0 and (not x.exp.is_number or x.exp > 0 and _is_near_one(x.base)):
-            return nodes.LogPower(_log(x.base), stable(x.exp))
+            return LogPower(_log(x.base), stable(x.exp))
     return None
 
 
 def _log(x: Expr) -> Expr:
-    if isinstance(x, sympy.exp | nodes.Logistic):
+    if isinstance(x, sympy.exp | Logistic):
         return stable(log_of(x))
     if share := _as_share(x):
         return -_log1p(share[1] / share[0])
     if isinstance(x, nodes.Over) and len(x.bound) == 1 and _has_exponential(x.body):
         return nodes.LogSumExp(stable(log_of(x.body)), *x.bound)
     if not isinstance(x, Add):
-        return nodes.Log(stable(x))
+        return Log(stable(x))
     if (sides := _as_difference(x)) and (log := _log_of_difference(*sides[1:])) is not None:
-        return nodes.Log(sides[0]) + log
+        return Log(sides[0]) + log
     if S.One in x.args:
-        return _log1p(x - 1) if sign(x - 1) > 0 else nodes.Log1m(stable(1 - x))
+        return _log1p(x - 1) if sign(x - 1) > 0 else Log1m(stable(1 - x))
     if all(map(_has_exponential, x.args)):
-        return nodes.LogAddExp(*(stable(log_of(term)) for term in x.args))
-    return nodes.Log(stable(x))
+        return LogAddExp(*(stable(log_of(term)) for term in x.args))
+    return Log(stable(x))
 
 
 def _has_exponential(term: Expr) -> bool:
@@ -113,20 +114,20 @@ def _has_exponential(term: Expr) -> bool:
 
 def _log1p(x: Expr) -> Expr:
     if all(isinstance(factor, sympy.exp) for factor in Mul.make_args(x)):
-        return nodes.Softplus(_exponent(x))
-    return nodes.Log1p(stable(x))
+        return Softplus(_exponent(x))
+    return Log1p(stable(x))
 
 
 def _log_of_difference(plus: Expr, minus: Expr) -> Expr | None:
-    if isinstance(minus, nodes.Logistic) and plus == 1:
-        return _log(nodes.Logistic(-minus.args[0]))
-    if isinstance(minus, nodes.Logistic) and isinstance(plus, nodes.Logistic):
+    if isinstance(minus, Logistic) and plus == 1:
+        return _log(Logistic(-minus.args[0]))
+    if isinstance(minus, Logistic) and isinstance(plus, Logistic):
         low, high = minus.args[0], plus.args[0]
-        return _log(plus) + _log(nodes.Logistic(-low)) + nodes.Log1mExp(stable(low - high))
+        return _log(plus) + _log(Logistic(-low)) + Log1mExp(stable(low - high))
     if plus == 1 and (share := _as_share(minus)):
         return -_log1p(share[0] / share[1])
     larger, smaller = _exponent(plus), _exponent(minus)
     # A power may be zero, and the difference of two infinite logs is undefined.
-    if larger is None or smaller is None or larger.has(nodes.LogPower):
+    if larger is None or smaller is None or larger.has(LogPower):
         return None
-    return larger + nodes.Log1mExp(smaller - larger)
+    return larger + Log1mExp(smaller - larger)

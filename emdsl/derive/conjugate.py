@@ -10,8 +10,9 @@ from dataclasses import replace
 import sympy
 from sympy import Expr, S
 
+from emdsl.algebra.functions import Log, Log1p, LogRising, Polygamma
 from emdsl.algebra.indices import arrays, holds, refs, rename, total, walk
-from emdsl.algebra.nodes import Binder, Delta, Log, Log1p, LogRising, Masked, Polygamma
+from emdsl.algebra.nodes import Binder, Delta, Masked
 from emdsl.algebra.separate import Piece, separate
 from emdsl.algebra.symbols import Array, Look
 from emdsl.derive.joint import Continuous, Term

@@ -12,9 +12,10 @@ import sympy
 from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import contract, curvature, degree, derivative
+from emdsl.algebra.functions import Log
 from emdsl.algebra.identities import log_of
 from emdsl.algebra.indices import all_indices, arrays, holds, rename, substitute, summands, total
-from emdsl.algebra.nodes import Delta, Inverse, Log, LogDet, Masked, Seen
+from emdsl.algebra.nodes import Delta, Inverse, LogDet, Masked, Seen
 from emdsl.algebra.symbols import Array, Index, Look, Ref, size_symbol
 from emdsl.derive.conjugate import NotConjugate, by_statistic
 from emdsl.derive.joint import Continuous, Term

@@ -6,9 +6,10 @@ import sympy
 from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import degree, derivative, partial
+from emdsl.algebra.functions import Log
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import all_indices, arrays, holds, rename, rewrite, substitute, total
-from emdsl.algebra.nodes import Delta, Inverse, Log, Pick
+from emdsl.algebra.nodes import Delta, Inverse, Pick
 from emdsl.algebra.symbols import Index, Ref
 from emdsl.derive.joint import Joint
 from emdsl.model.ir import Model, Variable

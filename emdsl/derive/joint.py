@@ -14,6 +14,7 @@ from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra.differences import paired
 from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.functions import Log
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import (
     all_indices,
@@ -30,7 +31,7 @@ from emdsl.algebra.indices import (
     walk,
 )
 from emdsl.algebra.length import length
-from emdsl.algebra.nodes import Binder, Delta, Log, Masked, Over, Pick, Require, Seen
+from emdsl.algebra.nodes import Binder, Delta, Masked, Over, Pick, Require, Seen
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, ordered
 from emdsl.errors import ModelError, Span
 from emdsl.model import limits

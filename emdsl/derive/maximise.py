@@ -9,9 +9,9 @@ from dataclasses import replace
 from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import curvature, degree, derivative
+from emdsl.algebra.functions import Log
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import all_indices, free, holds, rename, substitute, summands, walk
-from emdsl.algebra.nodes import Log
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import rules

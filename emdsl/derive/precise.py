@@ -12,8 +12,9 @@ import numpy as np
 from sympy import Add, Expr, Mul
 
 from emdsl.algebra import nodes
-from emdsl.algebra.digits import DIGITS, PLAIN_FLOATS
+from emdsl.algebra.arithmetic import DIGITS, PLAIN_FLOATS
 from emdsl.algebra.evaluate import Interpreter
+from emdsl.algebra.functions import LogAddExp, numerics_of
 from emdsl.algebra.indices import free, opened, rewrite, walk
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
@@ -70,7 +71,7 @@ class _Reader:
         definitions = [d for step in derivation.posterior.steps for d in _definitions(step)]
         if sum(map(self._work, [*definitions, derivation.posterior.loglik])) <= MAX_WORK:
             self.interpreter = replace(self.interpreter, arithmetic=DIGITS)
-        self.log_sum = self.interpreter.arithmetic.functions[nodes.LogAddExp]
+        self.log_sum = self.interpreter.arithmetic.function(LogAddExp)
 
     def _find_patterns(self, steps: list[Gaussian]) -> None:
         """Each row is its own pattern of missing cells."""
@@ -133,7 +134,7 @@ class _Reader:
 
 
 def _cost(node: Expr) -> int:
-    return 1 if node.is_Atom or isinstance(node, nodes.Node) else FUNCTION_WORK
+    return 1 if node.is_Atom or isinstance(node, nodes.Node) else numerics_of(type(node)).work
 
 
 def _definitions(step: Step) -> Iterator[Definition]:

@@ -6,9 +6,9 @@ from functools import cache
 import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
+from emdsl.algebra.functions import Log, LogBessel, Logistic, Polygamma, PolygammaStep, Signum
 from emdsl.algebra.identities import sign
 from emdsl.algebra.indices import refs, walk
-from emdsl.algebra.nodes import Log, LogBessel, Logistic, Polygamma, PolygammaStep, Sign
 from emdsl.algebra.polynomials import TooLarge, collected, expanded_terms, numerator_in
 from emdsl.algebra.symbols import Ref, remembered
 from emdsl.derive.updates import Angle, Formula, NoFormula, Root
@@ -169,7 +169,7 @@ def _rational(slope: Expr, x: Ref, t: sympy.Symbol) -> tuple[Expr, Expr]:
         Polygamma: "the digamma function",
         PolygammaStep: "the digamma function",
         LogBessel: "Bessel functions",
-        Sign: "an absolute value",
+        Signum: "an absolute value",
     }
     inside = next((name for kind, name in names.items() if any(kernel.has(kind) for kernel in kernels)), "")
     raise NoFormula(

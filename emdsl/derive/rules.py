@@ -6,6 +6,7 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.calculus import contract, derivative, partial
+from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import (
     all_indices,
     free,
@@ -20,7 +21,7 @@ from emdsl.algebra.indices import (
     walk,
     with_plain_dummies,
 )
-from emdsl.algebra.nodes import Binder, Delta, Form, Inverse, Log, LogDet
+from emdsl.algebra.nodes import Binder, Delta, Form, Inverse, LogDet
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import roots

@@ -7,8 +7,9 @@ from functools import cached_property
 import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
+from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import all_indices, arrays, free, holds, over_rows, refs, rename, total, unnest
-from emdsl.algebra.nodes import Delta, Log, Masked, Rows
+from emdsl.algebra.nodes import Delta, Masked, Rows
 from emdsl.algebra.separate import Piece, combine, separate
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive import gaussian

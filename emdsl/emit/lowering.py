@@ -4,10 +4,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
+import numpy as np
 import sympy
+from scipy import special
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
+from emdsl.algebra.functions import (
+    Bracket,
+    Guard,
+    Log,
+    Log1m,
+    Logistic,
+    Polygamma,
+    Special,
+    numerics_of,
+)
 from emdsl.algebra.indices import arrays, free, opened, rename, total, unnest
 from emdsl.algebra.length import in_order
 from emdsl.algebra.numbers import factors_of
@@ -19,34 +31,8 @@ from emdsl.emit.graph import Node
 from emdsl.emit.labels import LabelLowering
 from emdsl.emit.scope import Scope
 from emdsl.emit.tensors import Value, bulk, subscripts
+from emdsl.runtime import functions as kernels
 
-FUNCTIONS: dict[type, str] = {
-    sympy.exp: "np.exp",
-    sympy.log: "np.log",
-    sympy.sin: "np.sin",
-    sympy.cos: "np.cos",
-    sympy.atan2: "np.arctan2",
-    sympy.Abs: "np.abs",
-    nodes.Log: "log",
-    nodes.Log1p: "np.log1p",
-    nodes.Log1m: "log1m",
-    nodes.Expm1: "np.expm1",
-    nodes.Log1mExp: "log1m_exp",
-    nodes.LogAddExp: "log_add_exp",
-    nodes.LogPower: "log_power",
-    nodes.PolygammaStep: "polygamma_step",
-    nodes.Bounded: "bounded_log",
-    nodes.Finite: "finite",
-    nodes.Weighed: "weighed",
-    nodes.Logistic: "special.expit",
-    nodes.LogGamma: "special.gammaln",
-    nodes.Polygamma: "special.polygamma",
-    nodes.LogRising: "log_rising",
-    nodes.LogBessel: "log_bessel",
-    nodes.Magnitude: "np.abs",
-    nodes.Sign: "np.sign",
-    nodes.Kink: "kink",
-}
 NUMBERS = {sympy.pi: "np.pi", sympy.E: "np.e", sympy.oo: "np.inf", -sympy.oo: "-np.inf"}
 
 
@@ -117,13 +103,11 @@ class Lowering:
                 return self._where(expr.args[0], self(expr.args[1]), "0.0")
             case nodes.Require():
                 return self._where(expr.args[0], Value(graph.literal("0.0")), "-np.inf")
-            case nodes.Bracket():
+            case Bracket():
                 return self(expr.args[0])
-            case nodes.Softplus():
-                return self.call("np.logaddexp", S.Zero, expr.args[0])
-            case nodes.Polygamma() if expr.args[0] == 0:
+            case Polygamma() if expr.args[0] == 0:
                 return self.call("special.digamma", expr.args[1])
-        return self.call(FUNCTIONS[type(expr)], *expr.args)
+        return self.call(_kernel_name(type(expr)), *expr.args)
 
     def _numbers(self, index: Index) -> Value:
         node = self.graph.binary(
@@ -280,6 +264,15 @@ class Lowering:
         return node
 
 
+def _kernel_name(function: type) -> str:
+    """As the module knows it: NumPy's or SciPy's, or its own copy of one of the runtime's."""
+    numerics = numerics_of(function)
+    kernel = numerics.kernel or numerics.value
+    name = "abs" if kernel is np.abs else kernel.__name__
+    libraries = {"np.": np, "special.": special, "": kernels}
+    return next(prefix + name for prefix, library in libraries.items() if getattr(library, name, None) is kernel)
+
+
 def _with_matrix_sums(body: Expr) -> tuple[tuple[Index, ...], Expr]:
     """A sum that would give each row a curvature matrix of its own is taken together with the sum over rows."""
     for factor in Mul.make_args(body):
@@ -304,11 +297,11 @@ def _hint(expr: Expr) -> str:
     """What to call the value if it needs a variable."""
     if isinstance(expr, Ref):
         return expr.array.name
-    if isinstance(expr, nodes.Log | sympy.exp | sympy.cos | sympy.sin | nodes.Logistic):
+    if isinstance(expr, Log | sympy.exp | sympy.cos | sympy.sin | Logistic):
         return f"{type(expr).__name__.lower()}_{_hint(expr.args[0])}".rstrip("_")
-    if isinstance(expr, nodes.Log1m):
+    if isinstance(expr, Log1m):
         return f"log_not_{_hint(expr.args[0])}".rstrip("_")
-    if isinstance(expr, nodes.Guard):
+    if isinstance(expr, Guard):
         return _hint(expr.args[0])
     if isinstance(expr, nodes.Masked):
         return f"masked_{_hint(expr.args[1])}".rstrip("_")
@@ -326,9 +319,7 @@ def _hint(expr: Expr) -> str:
         return (
             "residual" if any(isinstance(t.as_coeff_Mul()[1], Ref) and ROW in free(t) for t in expr.args) else "linear"
         )
-    if isinstance(expr, nodes.Special):
-        function = (
-            FUNCTIONS.get(type(expr), "softplus").split(".")[-1].replace("poly", "di" if expr.args[0] == 0 else "tri")
-        )
+    if isinstance(expr, Special):
+        function = _kernel_name(type(expr)).split(".")[-1].replace("poly", "di" if expr.args[0] == 0 else "tri")
         return f"{function}_{next((array.name for array in arrays(expr)), 'term')}"
     return ""

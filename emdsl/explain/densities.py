@@ -4,10 +4,12 @@ import sympy
 from sympy import Add, Expr, Mul
 
 from emdsl.algebra import nodes
+from emdsl.algebra.functions import Log, Special
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.length import spelling
 from emdsl.algebra.symbols import Ref
 from emdsl.explain.forms import under_one_sum
+from emdsl.explain.functions import is_spelt_as_a_log
 from emdsl.explain.notation import Notation
 from emdsl.explain.symbols import (
     GAP,
@@ -25,21 +27,13 @@ from emdsl.explain.symbols import (
     word,
 )
 
-LOGS = (
-    nodes.Log,
-    sympy.log,
-    nodes.Log1p,
-    nodes.LogDet,
-    nodes.LogGamma,
-    nodes.LogRising,
-    nodes.LogBessel,
-    nodes.LogSumExp,
-    nodes.Require,
-)
-
 
 def _is_log(factor: Expr) -> bool:
-    return bool(factor.array.look and factor.array.look.is_log) if isinstance(factor, Ref) else isinstance(factor, LOGS)
+    if isinstance(factor, Ref):
+        return bool(factor.array.look and factor.array.look.is_log)
+    if isinstance(factor, Special) and not factor.spelling:
+        return _is_log(factor.written_out())
+    return is_spelt_as_a_log(factor) or isinstance(factor, sympy.log | nodes.LogDet | nodes.LogSumExp | nodes.Require)
 
 
 def exponential(show: Notation, log: Expr) -> Math:
@@ -66,7 +60,7 @@ def exponential(show: Notation, log: Expr) -> Math:
             base = show(logs[0])[1:]  # without the word "log"
             base = base[1:] if base[0] == GAP else base
             power = term / logs[0]
-            if isinstance(logs[0], nodes.Log | sympy.log) and power.is_Integer:
+            if isinstance(logs[0], Log | sympy.log) and power.is_Integer:
                 argument = logs[0].args[0] ** abs(power)
                 (plain if power > 0 else divisors).append(
                     fenced(show(argument)) if isinstance(argument, Add) else show(argument)

@@ -6,6 +6,7 @@ import sympy
 from sympy import Add, Expr
 
 from emdsl.algebra import nodes
+from emdsl.algebra.functions import Polygamma
 from emdsl.algebra.indices import free, holds, rename, walk
 from emdsl.algebra.symbols import GROUP, ROW, Array, Look, ordered
 from emdsl.derive.derivation import Derivation
@@ -211,9 +212,7 @@ class EStep:
         )
         for _, moment in reversed(step.moments):
             more = (
-                [self._short(forms.inlined(moment.value, *step.parameters))]
-                if not moment.value.has(nodes.Polygamma)
-                else []
+                [self._short(forms.inlined(moment.value, *step.parameters))] if not moment.value.has(Polygamma) else []
             )
             yield Display(defined(show, moment, *more))
         if any(isinstance(later, Enumeration | Chain) for later in self.steps[self.steps.index(step) :]):

@@ -7,6 +7,12 @@ import sympy
 from sympy import Add, Expr
 
 from emdsl.algebra import nodes
+from emdsl.algebra.functions import (
+    Log,
+    Log1p,
+    Special,
+    Spelling,
+)
 from emdsl.explain.letters import Letters
 from emdsl.explain.symbols import (
     COMMA,
@@ -25,8 +31,6 @@ from emdsl.explain.symbols import (
     word,
 )
 
-NAMED = {sympy.sin: "sin", sympy.cos: "cos", sympy.atan2: "atan2", nodes.Logistic: "logistic", nodes.Sign: "sign"}
-
 
 class Show(Protocol):
     letters: Letters
@@ -36,6 +40,8 @@ class Show(Protocol):
 
 def logarithm(show: Show, argument: Expr) -> Math:
     inner = show(argument)
+    if isinstance(argument, sympy.exp) and isinstance(inner[0], Fraction):
+        return (*word("log"), GAP, *fenced(inner, "[]"))
     is_bare = (
         len(inner) == 1 and not isinstance(inner[0], Fraction) or isinstance(argument, nodes.Condition | nodes.Over)
     )
@@ -43,37 +49,57 @@ def logarithm(show: Show, argument: Expr) -> Math:
 
 
 def function(show: Show, expr: Expr) -> Math:
-    first, last = expr.args[0], expr.args[-1]
+    first = expr.args[0]
     match expr:
-        case nodes.Log() | sympy.log() | nodes.Require():
+        case Log() | sympy.log() | nodes.Require():
             return logarithm(show, first)
-        case nodes.Log1p():
+        case Log1p():
             return applied(word("log"), (Number("1"), Operator("+"), *show(first)))
-        case nodes.Softplus():
-            return applied(word("log"), (Number("1"), Operator("+"), *show(sympy.exp(first))))
-        case nodes.LogGamma():
-            return (*word("log"), GAP, *applied(word("Γ"), show(first)))
-        case nodes.LogRising():
-            return (*word("log"), GAP, *fenced(_rising(show, expr), "[]"))
-        case nodes.Polygamma():
-            return applied((replace(show.letters.own("ψ"), style="italic"), *[Mark("′")] * int(first)), show(last))
-        case nodes.PolygammaStep():
-            return fenced(show(nodes.Polygamma(first, expr.args[1] + last) - nodes.Polygamma(first, expr.args[1])))
-        case nodes.LogBessel():
-            return (*word("log"), GAP, *applied((Script(Name("I"), show(first)),), show(last)))
-        case sympy.exp() if len(first.args) == 2 and all(isinstance(_unsigned(t), nodes.LogBessel) for t in first.args):
-            top, bottom = (
-                show(_unsigned(t))[2:] for t in sorted(first.args, key=lambda t: t.could_extract_minus_sign())
-            )
-            return (Fraction(top, bottom),)
+        case Special(spelling=None):
+            plain = expr.written_out()
+            return fenced(show(plain)) if isinstance(plain, Add) and plain != first else show(plain)
+        case Special(spelling=Spelling(is_log=True)):
+            return (*word("log"), GAP, *_spelt(show, expr))
+        case Special():
+            return _spelt(show, expr)
+        case sympy.exp() if ratio := _ratio(show, first):
+            return ratio
         case sympy.exp() if isinstance(normaliser := normaliser_of(expr), nodes.LogSumExp):
             return (Fraction(show(sympy.exp(first + normaliser)), show(under_the_log(normaliser))),)
-    return applied(word(NAMED.get(type(expr), "exp")), *map(show, expr.args))
+    return applied(word(type(expr).__name__), *map(show, expr.args))
 
 
-def _rising(show: Show, expr: Expr) -> Math:
-    start, step = expr.args
-    return (Fraction(applied(word("Γ"), show(start + step)), applied(word("Γ"), show(start))),)
+def letter_of(show: Show, spelling: Spelling) -> Math:
+    """The user may have a parameter called psi, so a small letter can give way."""
+    if len(spelling.letter) == 1 and spelling.letter.islower():
+        return (replace(show.letters.own(spelling.letter), style="italic"),)
+    return (Name(spelling.letter),) if spelling.order else word(spelling.letter)
+
+
+def _spelt(show: Show, expr: Special) -> Math:
+    """Without any "log" before it."""
+    assert expr.spelling
+    name, arguments = letter_of(show, expr.spelling), expr.args[1:] if expr.spelling.order else expr.args
+    if expr.spelling.order == "primes":
+        name = (*name, *[Mark("′")] * int(expr.args[0]))
+    elif expr.spelling.order:
+        name = (Script(name[0], show(expr.args[0])),)
+    return applied(name, *map(show, arguments))
+
+
+def is_spelt_as_a_log(expr: Expr) -> bool:
+    return isinstance(expr, Special) and bool(expr.spelling and expr.spelling.is_log)
+
+
+def _ratio(show: Show, exponent: Expr) -> Math:
+    """exp(log Γ(a) - log Γ(b)) as Γ(a) / Γ(b), and exp(log Φ(x)) as Φ(x). Nothing, if it is not of that kind."""
+    plain = exponent.written_out() if isinstance(exponent, Special) and not exponent.spelling else exponent
+    terms = sorted(Add.make_args(plain), key=lambda term: term.could_extract_minus_sign())
+    logs = [term if at == 0 else -term for at, term in enumerate(terms)]
+    if len(logs) > 2 or not all(is_spelt_as_a_log(log) and not isinstance(log, Log | Log1p) for log in logs):
+        return ()
+    top, *bottom = (_spelt(show, log) for log in logs)
+    return (Fraction(top, *bottom),) if bottom else top
 
 
 def condition(show: Show, expr: Expr) -> Math:
@@ -86,10 +112,6 @@ def condition(show: Show, expr: Expr) -> Math:
         return (*show(x), Operator(">"), Number("0"))
     ends = [show(low), (Mark("…"),), show(high) if high != sympy.oo else ()] if whole else [show(low), show(high)]
     return (*show(x), Operator("∈"), *fenced(join(ends, COMMA), "{}" if whole else "[]"))
-
-
-def _unsigned(term: Expr) -> Expr:
-    return -term if term.could_extract_minus_sign() else term
 
 
 def normaliser_of(softmax: Expr) -> Expr | None:

@@ -7,6 +7,7 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
+from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays, free, opened, refs, rename, unnest
 from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.symbols import GROUP, ROW, Index, Ref, ordered
@@ -138,8 +139,8 @@ class Notation:
         if shared.is_Rational and shared.q > 1:
             return self._scaled(shared, [self._sum(rest, row, column)], [])
         logs = [term for term in expr.args if isinstance(-term, sympy.log) and term.is_number]
-        if len(expr.args) == 2 and logs and isinstance(expr - logs[0], nodes.Log):
-            return self._scalar(nodes.Log((expr - logs[0]).args[0] / (-logs[0]).args[0]))
+        if len(expr.args) == 2 and logs and isinstance(expr - logs[0], Log):
+            return self._scalar(Log((expr - logs[0]).args[0] / (-logs[0]).args[0]))
         if column and not row:
             return raised(fenced(self._sum(expr, column, None)), TRANSPOSED)
 
@@ -357,12 +358,10 @@ class Notation:
                 return (*listed[:-1], Script(listed[-1], self(expr.args[0])))
             case nodes.Condition():
                 return self.indicator(condition(self, expr))
-            case nodes.Bracket():
-                return self(expr.args[0])
             case nodes.Masked():
                 return self(Mul(*expr.args))
             case Expect():
                 return self._expectation(expr, self(expr.args[0]))
-            case nodes.Magnitude() | sympy.Abs():
+            case sympy.Abs():
                 return fenced(self(expr.args[0]), "||")
         return function(self, expr)

@@ -11,8 +11,8 @@ import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.evaluate import tabulate
+from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays, refs
-from emdsl.algebra.nodes import Log
 from emdsl.algebra.symbols import Array, Index
 from emdsl.errors import ModelError, Source, Span, UsageError, did_you_mean, listing, quote
 from emdsl.model import calls, expressions, laws, limits

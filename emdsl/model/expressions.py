@@ -9,6 +9,7 @@ from sympy import Expr
 
 from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.functions import Bracket, Log, LogBessel, LogGamma, Logistic, Magnitude
 from emdsl.algebra.indices import arrays, children, free, refs, rename, replaced, total
 from emdsl.algebra.polynomials import total_degree
 from emdsl.algebra.symbols import Index, remembered
@@ -22,13 +23,13 @@ HIGH_DEGREE = 6
 
 ELEMENTWISE: dict[str, Callable[[Expr], Expr]] = {
     "exp": sympy.exp,
-    "log": nodes.Log,
+    "log": Log,
     "sqrt": sympy.sqrt,
-    "abs": nodes.Magnitude,
+    "abs": Magnitude,
     "sin": sympy.sin,
     "cos": sympy.cos,
-    "lgamma": nodes.LogGamma,
-    "logistic": nodes.Logistic,
+    "lgamma": LogGamma,
+    "logistic": Logistic,
 }
 FUNCTIONS = (*ELEMENTWISE, "besseli", "softmax", "diag")
 OTHER_NAMES = {
@@ -170,7 +171,7 @@ def _kept_whole(factor: Expr) -> Expr:
     if not isinstance(factor, sympy.Add) or arrays(factor, "latent"):
         return factor
     roles = ("param",) if arrays(factor, "param") else ("data", "const")
-    return nodes.Bracket(factor) if total_degree(factor, roles) > HIGH_DEGREE else factor
+    return Bracket(factor) if total_degree(factor, roles) > HIGH_DEGREE else factor
 
 
 def _dot(left: Tensor, right: Tensor, span: Span, scope: Scope) -> Tensor:
@@ -264,7 +265,7 @@ def _call(node: tree.Call, scope: Scope) -> Tensor:
         order = scalar(node.arguments[0].value, scope)
         if any(ref.array.role in ("param", "latent") for ref in refs(order)):
             raise ModelError(node.arguments[0].value.span, "the order of besseli cannot be estimated")
-        return Tensor(sympy.exp(nodes.LogBessel(order, value.body)), value.axes)
+        return Tensor(sympy.exp(LogBessel(order, value.body)), value.axes)
     if not value.axes or name == "diag" and len(value.axes) > 1:
         raise ModelError(node.span, f"{name} needs a vector, but has {shape_words(value, scope)}")
     last = value.axes[-1]

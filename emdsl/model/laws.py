@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import sympy
 from sympy import Expr, S
 
+from emdsl.algebra.functions import Log, LogGamma
 from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import all_indices, free, rename, total
-from emdsl.algebra.nodes import Delta, Differs, Form, Inside, Inverse, Log, LogDet, LogGamma, Masked, Pick, Require
+from emdsl.algebra.nodes import Delta, Differs, Form, Inside, Inverse, LogDet, Masked, Pick, Require
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.errors import Span
 

@@ -22,6 +22,7 @@ from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.functions import Log, Logistic
 from emdsl.algebra.indices import all_indices, arrays, holds
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref, ordered
 from emdsl.model.ir import Model, Variable
@@ -91,7 +92,7 @@ def _guess(path: Path) -> Guess | None:
             return Guess("place", below, parent - part)
         if isinstance(path[at - 2], sympy.sin | sympy.cos):
             return Guess("frequency", below)
-        if isinstance(path[at - 2], sympy.exp | nodes.Logistic | nodes.LogSumExp):
+        if isinstance(path[at - 2], sympy.exp | Logistic | nodes.LogSumExp):
             return Guess("slope", below)
         is_linear = all(isinstance(node, (*TRANSPARENT, Ref)) for node in below)
         return Guess("height" if is_linear else "balance", below, parent - part)
@@ -256,9 +257,9 @@ class _Trial:
                 value = np.abs(value) ** (1 / self.of(parent.exp))
             elif isinstance(parent, Pow | sympy.exp):
                 value = np.log(np.abs(value)) / np.log(self.of(parent.base))
-            elif isinstance(parent, nodes.Log):
+            elif isinstance(parent, Log):
                 value = np.exp(value)
-            elif isinstance(parent, nodes.Logistic):
+            elif isinstance(parent, Logistic):
                 value = logit(np.abs(value))
         return np.broadcast_to(np.abs(value) if self.guess.entry.array.low >= 0 else value, self.shape)
 

@@ -26,6 +26,11 @@ def log1m_exp(x: np.ndarray) -> np.ndarray:
     return np.where(x > -0.7, log(-np.expm1(x)), np.log1p(-np.exp(x)))
 
 
+def softplus(x: np.ndarray) -> np.ndarray:
+    """log(1 + exp(x))."""
+    return np.logaddexp(0, x)
+
+
 def log_add_exp(*terms: np.ndarray) -> np.ndarray:
     return functools.reduce(np.logaddexp, terms)
 
