@@ -60,10 +60,12 @@ def test_quotation_marks_that_mean_what_they_say(note, tmp_path):
         (";", ["1.234,5;1", "1\u00a0000;2"], [1234.5, 1000]),
         (";", ["1,200;1", "3;2"], [1.2, 3]),
         (";", ["1.200;1", "3;2"], "'1.200' can be read in two ways"),
-        ("\t", ["1,200\t1", "3\t2.5"], [1200, 3]),
+        ("\t", ["1,200\t1", "3\t2.5"], "'1,200' can be read in two ways"),
+        (";", ["1,234;01.2020", "2,345;02.2020"], "'1,234' can be read in two ways"),
+        (",", ['"1,200","1,2"', '"3,400","2,3"'], "'1,200' can be read in two ways"),
         ("\t", ["1.200\t1", "3\t2,5"], "'1.200' can be read in two ways"),
         (",", ['"1,5",1', "3,2"], [1.5, 3]),
-        (",", ['"1,234.5",1', '"2,000",2'], [1234.5, 2000]),
+        (",", ['"1,234.5",1', '"2,000.0",2'], [1234.5, 2000]),
         (";", ["1,5;1", "2.5;2"], "is not a number.*--decimal"),
     ],
 )
@@ -202,3 +204,37 @@ def test_a_step_with_no_outcome_needs_no_covariate_but_stays_a_step():
     whole, fit = (parsed(SWITCHING).fit(data, restarts=1, init={"b": [0, 3]}) for data in (frame, gapped))
     assert fit.loglik == pytest.approx(whole.loglik)
     assert fit.predict(gapped)["s_1"] == pytest.approx(whole.predict(frame)["s_1"], abs=1e-4)
+
+
+@pytest.mark.parametrize("label, place, option", [("UK total", 30, "--footer 1"), ("Insgesamt", 0, "--subheader 1")])
+def test_a_labelled_total_need_not_be_exact_and_its_advice_works(label, place, option, tmp_path):
+    counts = np.random.default_rng(0).integers(100, 900, 30)
+    rows = [f"s{at},{count}" for at, count in enumerate(counts)]
+    rows.insert(place, f"{label},{counts.sum() + 300}")
+    with pytest.raises(emdsl.Error, match=f"Leave it out with {option}"):
+        mean_of(tmp_path, ["name,x", *rows])
+    assert mean_of(tmp_path, ["name,x", *rows], **{option[2:-2]: 1}) == pytest.approx(counts.mean())
+
+
+def test_a_footer_that_is_longer_than_was_said(tmp_path):
+    with pytest.raises(emdsl.Error, match="'Mean, 10'.*--footer 2"):
+        mean_of(tmp_path, ["name,x", *(f"s,{x}" for x in heights(20)), "Mean,10", "SD,1"], footer=1)
+
+
+@pytest.mark.parametrize(
+    "rows, count",
+    [
+        (["name,answer", *["a,yes", "b,no"] * 10, "Max,yes"], 21),
+        (["answer,other", *["yes,a", "no,b"] * 10, "not sure,"], 21),
+        (["answer", *["answer", "none"] * 10], 20),
+        (["Your answer", *["Option 1", "Option 2"] * 10], 20),
+        (["DK", *"1212", "DK", *"3123", "DK"], 11),
+    ],
+)
+def test_answers_that_only_look_like_something_else(rows, count, tmp_path):
+    assert parsed(ANSWER).fit(written(tmp_path, lines(*rows))).n == count
+
+
+def test_a_double_spaced_series_has_no_gaps(tmp_path):
+    path = written(tmp_path, "".join(f"{row}\r\r\n" for row in ("x", *heights(30))))
+    assert "has 30 rows" in str(bundled("normal_hmm").check(path))

@@ -183,3 +183,21 @@ def test_saving_from_several_threads_at_once(saved):
 def test_columns_that_were_chosen_from_an_array_are_chosen_again():
     rows = np.c_[np.zeros(5), X, np.ones(5)]
     assert parsed(NORMAL).fit(rows, columns={"x": "c2"}).predict(rows)["loglik"] == pytest.approx(LOGLIKS)
+
+
+def test_what_the_model_does_not_read_is_not_taken_for_a_number(saved, tmp_path):
+    Path("in.csv").write_text(lines("code;address;share;x", "1.100;192.168.100.200;0,5;1.200", "a;b;1;2,5"))
+    assert [column[0] for column in saved.predict("in.csv").values()][:4] == ["1.100", "192.168.100.200", "0.5", "1200"]
+    Path("in.csv").write_text(lines("ticks,x", '"1,2",9', '"1,10",10'))
+    assert saved.predict("in.csv")["ticks"].tolist() == ["1,2", "1,10"]
+
+
+def test_cells_keep_their_types(saved, cli):
+    cells = [datetime.datetime(2020, 1, 1), True, "12345", 9.5]
+    pd.DataFrame([cells], columns=["day", "flag", "zip", "x"]).to_excel("in.xlsx", index=False)
+    cli("predict", "fit.json", "in.xlsx", "-o", "out.xlsx")
+    assert [cell.value for cell in openpyxl.load_workbook("out.xlsx").active[2]][:4] == cells
+    times = [datetime.date(2020, 1, 1), datetime.datetime(2020, 1, 1, 5, 6)]
+    assert saved.predict(pd.DataFrame({"t": times, "x": [1, 2]}))["t"].tolist() == times
+    pd.DataFrame({"month": pd.period_range("2020", periods=2, freq="M"), "x": [1, 2]}).to_parquet("in.parquet")
+    assert shell("predict fit.json in.parquet").stdout.splitlines()[1].startswith("2020-01,1,")

@@ -83,6 +83,7 @@ def test_merged_labels_stand_for_each_row_and_merged_outcomes_are_refused(tmp_pa
     assert parsed(BY_SITE).fit(tmp_path / "b.xlsx").params["mu"] == pytest.approx([0, 6.25])
     rows = [["Heights"], ["w", "x"], *zip(range(5), X)]
     assert parsed(NORMAL).fit(workbook(tmp_path, rows, ["A1:B1"])).n == 5
+    assert parsed(MEANS).fit(workbook(tmp_path, [*rows, ["South"], [5, 2.5]], ["A8:B8"])).n == 6
     for cells in ("B4:B5", "A4:B4"):
         with pytest.raises(emdsl.Error, match=f"column 'x': the cells {cells} are merged"):
             parsed(NORMAL).fit(workbook(tmp_path, rows, [cells]))
@@ -181,9 +182,12 @@ def test_labelled_codes_serve_as_numbers_and_keep_a_fixed_scale():
 
 def test_a_workspace_of_r():
     path = FORMATS / "workspace.RData"
-    with pytest.raises(emdsl.Error, match="holds doses, grid. Choose one with --sheet"):
+    with pytest.raises(emdsl.Error, match="holds doses, grid, scaled. Choose one with --sheet"):
         parsed(NORMAL).fit(path)
     assert parsed(MEANS).fit(emdsl.read(path, sheet="doses")).params["mu"] == pytest.approx([25])  # not codes 1 to 3
+    scaled = emdsl.read(path, sheet="scaled")
+    assert parsed(NORMAL).fit(scaled).params["mu"] == pytest.approx(4)  # not the x of the matrix beside it
+    assert parsed(NORMAL).fit(scaled, columns={"x": "big"}).params["mu"] == pytest.approx(17)
     assert parsed(NORMAL).fit(emdsl.read(path, sheet="grid")).params["mu"] == pytest.approx(3)
 
 
@@ -226,6 +230,11 @@ def test_labels_as_arrows_views():
     views = pa.array(list("abbb"), pa.string_view())
     for column in (views, pl.Series(list("abbb"), dtype=pl.Categorical)):
         assert parsed(ANSWER).fit({"answer": column}).params["p"].tolist() == [0.25, 0.75]
+
+
+def test_a_column_of_a_type_that_arrow_lacks():
+    frame = pl.DataFrame({"x": X, "key": pl.Series([2**100] * 5, dtype=pl.Int128)})
+    assert parsed(NORMAL).fit(frame).predict(frame)["key"].tolist() == [2**100] * 5
 
 
 def test_a_frame_too_can_have_its_labels_folded():

@@ -87,14 +87,27 @@ def numbers(column: Column, notation: Notation, truth: bool) -> tuple[np.ndarray
     """The values, and which cells were no numbers, if any."""
     if is_numeric(column):
         return np.asarray(column, float), None
-    if not isinstance(column, np.ndarray):
+    if isinstance(column, np.ndarray):
+        is_typed = np.array(
+            [type(cell) in (int, float) and abs(cell) < 1e300 for cell in column], bool
+        )  # so it has no notation
+        values, bad = np.zeros(len(column)), np.zeros(len(column), bool)
+        values[is_typed] = column[is_typed]
+        values[~is_typed], bad[~is_typed] = _parsed(column[~is_typed], notation, truth)
+        return values, bad if bad.any() else None
+    if notation.decimal not in notation.doubted:
         with suppress(ValueError, NotImplementedError):
             _cast(column[:20], notation)  # Arrow is slow to fail on a long column
             return _cast(column, notation), None
+    values, bad = _parsed(column, notation, truth)
+    return values, bad if bad.any() else None
+
+
+def _parsed(column: Column, notation: Notation, truth: bool) -> tuple[np.ndarray, np.ndarray]:
     texts, codes = distinct(column)
+    notation = notation.in_column(texts)
     parsed = [number(text, notation, truth) for text in texts]
-    bad = np.array([value is None for value in parsed])
-    return np.array(parsed, float)[codes], bad[codes] if bad.any() else None
+    return np.array(parsed, float)[codes], np.array([value is None for value in parsed], bool)[codes]
 
 
 def _cast(column: Any, notation: Notation) -> np.ndarray:
@@ -104,6 +117,8 @@ def _cast(column: Any, notation: Notation) -> np.ndarray:
     is_text = "string" in str(column.type)
     if is_text and notation.decimal == ",":
         column = compute.replace_substring(compute.replace_substring(column, ".", "?"), ",", ".")
+    if is_text and has_bytes(column, b" "):
+        column = compute.ascii_trim_whitespace(column)
     if is_text and has_bytes(column, b"NA"):  # R's gaps
         column = compute.replace_substring_regex(column, "^NA$", "nan")
     floats = column.cast("float64", safe=False)
@@ -124,7 +139,7 @@ def _are_null(column: Any) -> np.ndarray:
 def blank_rows(columns: Iterable[Any]) -> np.ndarray:
     """The rows of a sheet with nothing written in them. Where a row is one cell, "" is how programs write a gap."""
     first, *others = columns
-    if not others:
+    if not others and not isinstance(first, np.ndarray):
         return _are_null(first)
     blank = np.ones(len(first), bool)
     for column in (first, *others):

@@ -112,7 +112,7 @@ def _content(column: Column, variable: Variable) -> str:
 
 def _has_number(text: str, variable: Variable) -> bool:
     """Also as 5% or 3 cm: such a column is meant, and its cells will be reported."""
-    bare = re.sub(r"(?<=\d)\s[^\W\d]{1,3}$", "", text).strip("$€£% \u00a0")
+    bare = re.sub(r"(\d\s|[.,]\d+)[^\W\d]{1,3}$", r"\1", text).strip("$€£% \u00a0")
     is_truth = text.casefold() in cells.TRUTH and takes_truth(variable) and variable.kind != "data"
     return is_number(bare) or is_truth or text in cells.SPREADSHEET_ERRORS
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from emdsl.data import cells, labels
 from emdsl.data.columns import GROUP, WEIGHT, takes_truth
-from emdsl.data.notation import Notation, is_number
+from emdsl.data.notation import EITHER_WAY, SWAPPED, Notation, is_number
 from emdsl.data.supports import first_fault
 from emdsl.data.table import Batch, Codebook, Table
 from emdsl.errors import DataError, listing, quote
@@ -140,10 +140,11 @@ class Encoder:
         return values
 
     def _why_no_number(self, text: str) -> str:
-        mark, other = self.notation.decimal, "." if self.notation.decimal == "," else ","
-        if Notation(mark, is_certain=True).plain(text):
-            fixes = f"If {quote(other)} marks thousands, say --decimal {mark} and if not, --decimal {other}"
-            return f" can be read in two ways. {fixes}"
+        other = self.notation.decimal.translate(SWAPPED)
+        if EITHER_WAY.fullmatch(text):
+            mark = text[-4]
+            fix = f"If {quote(mark)} is the decimal mark, say --decimal {mark}"
+            return f" can be read in two ways. {fix} and if it marks thousands, --decimal {mark.translate(SWAPPED)}"
         if is_number(text):
             return f" is not a number. If {quote(other)} is the decimal mark, say --decimal {other}"
         if text in labels.NON_ANSWERS or text == "None":

@@ -14,26 +14,40 @@ SWAPPED = str.maketrans(".,", ",.")
 @dataclass(frozen=True)
 class Notation:
     decimal: str = "."
-    is_certain: bool = False  # only then is the other mark, in 1,200 or 1.200, taken to stand between thousands
+    doubted: str = ","  # the marks that leave a cell such as 1,200 unread, unless its own column shows the decimal mark
+    is_shown: bool = False  # as against merely usual
+
+    @classmethod
+    def given(cls, decimal: str) -> "Notation":
+        return cls(decimal, doubted="", is_shown=True)
 
     def plain(self, text: str) -> str | None:
         """The number with a decimal point and no other mark, or None if the text is no number."""
+        if self.doubted and EITHER_WAY.fullmatch(text) and text[-4] in self.doubted:
+            return None
         text = text.replace("−", "-")
         text = text.translate(SWAPPED) if self.decimal == "," else text
         if NUMBER.fullmatch(text):
             return text
         grouped = IN_THOUSANDS.fullmatch(text)
-        if grouped and (self.is_certain or not EITHER_WAY.fullmatch(text)):
-            return text.replace(grouped[1], "")
-        return None
+        return text.replace(grouped[1], "") if grouped else None
+
+    def in_column(self, texts: Iterable[str]) -> "Notation":
+        is_settled = not self.doubted or any(self.decimal in text and _shown_by(text) == self.decimal for text in texts)
+        return Notation.given(self.decimal) if is_settled else self
 
 
-POINT, COMMA = Notation(".", True), Notation(",", True)
+POINT, COMMA = Notation.given("."), Notation.given(",")
 
 
 def is_number(text: str) -> bool:
     """In either notation."""
     return bool(POINT.plain(text) or COMMA.plain(text))
+
+
+def value_of(number: str) -> float:
+    """In the first notation that reads it, which is enough to tell its place among others."""
+    return float(POINT.plain(number) or COMMA.plain(number) or "nan")
 
 
 def _shown_by(text: str) -> str | None:
@@ -46,16 +60,20 @@ def _shown_by(text: str) -> str | None:
     return None
 
 
-def notation_of(parts: Iterable[Iterable[str]], has_semicolons: bool) -> Notation:
-    """From the first part of a file in which a cell shows the mark. A cell that then does not fit is reported."""
+def notation_of(parts: Iterable[Iterable[str]], sep: str) -> Notation:
+    """From the first part of a file in which a cell shows the mark. A cell that then does not fit is reported.
+
+    One column says little about another: 01.2020 may be a month, and 1,5 two ticked answers. So it makes a mark one of
+    thousands only where semicolons agree with it.
+    """
     shown: Counter[str | None] = Counter()
     for cells in parts:
         shown.update(_shown_by(cell.strip()) for cell in cells if "." in cell or "," in cell)
         if shown["."] or shown[","]:
             break
     if shown[","] > shown["."]:
-        # Without semicolons, 1,5 may as well be two ticked answers, and says little about the other columns.
-        return Notation(",", is_certain=has_semicolons and not shown["."])
+        all_agree = sep == ";" and not shown["."]
+        return Notation(",", doubted="" if all_agree else ".," if sep == "," else ".", is_shown=True)
     if shown["."]:
-        return Notation(".", is_certain=not shown[","])
-    return Notation("," if has_semicolons and shown["?"] else ".")
+        return Notation(".", is_shown=True)
+    return Notation(",", doubted=".") if sep == ";" and shown["?"] else Notation()

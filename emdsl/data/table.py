@@ -14,7 +14,7 @@ Column = Any  # a NumPy array of numbers, an Arrow array, or a NumPy array of ob
 Codebook = Mapping[str, str]  # a column's cells in their declared order, each with the label that it stands for
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Batch:
     """Some rows of the columns that were asked for, and maybe of others, keyed by their positions in the table."""
 

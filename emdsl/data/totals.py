@@ -21,11 +21,12 @@ MAX_COLUMNS = 12  # a row of totals has one in every column, so a few are enough
 MAX_MATCHES = 100  # that are weighed in a batch
 MAX_COMPARED = 200  # rows, with which the look of a row is compared
 MIN_LABELLED = 8  # rows in a run, for its label to be enough without a second run
+NEAR = 0.2  # a row that says "total" may be off by this share, as where cells have been suppressed
 TOTAL_CHANCE = 0.015  # for matches that reach the last row. Chances are overstated, so false alarms are far rarer
 RUN_CHANCE, SUBTOTALS_CHANCE = 0.15, 1e-6  # of a run that counts, and of runs in a row that are too many for luck
 LABELLED, GAPPED = 1e-3, 0.05  # the chance that a row of data says "total", or has a gap where those above have none
 LABEL = re.compile(
-    r"(?<![a-z])(sub|sous-|grand)?(totals?|totale|totaal|sum|summe|suma|gesamt|ergebnis)(?![a-z])|[合总總小][计計]|итого",
+    r"(?<![a-z])(sub|sous-|grand)?(totals?|totale|totaal|sum|summe|suma|(ins)?gesamt(ergebnis|summe)?|ergebnis)(?![a-z])|[合总總小][计計]|итого",
     re.IGNORECASE,
 )
 
@@ -142,9 +143,11 @@ class _Column:
         found = []
         for cell, places in ((self.largest, self.count), (self.last, 1)):
             miss = abs(self.total - 2 * cell.value)
-            if self.count > 3 and miss <= self.scale.slack(self.count):
-                chance = places * self.scale.chance(cell.value, miss)
-                found.append(_Match(cell, self.count - 1, chance, is_first=cell.row == 0))
+            match = _Match(cell, self.count - 1, places * self.scale.chance(cell.value, miss), is_first=cell.row == 0)
+            if self.count > 3 and miss <= self.scale.step * math.sqrt(self.count):  # its parts may have been rounded
+                found.append(match)
+            elif self.count > 3 and miss <= NEAR * abs(cell.value) and match.is_labelled:
+                found.append(replace(match, chance=NEAR))
         if len(self.subtotals) > 1 and self.run_count <= 1:  # the one cell that may follow is the grand total
             found.append(replace(self.subtotals[0], chance=10 * math.prod(match.chance for match in self.subtotals)))
         return found
@@ -156,8 +159,11 @@ class Totals:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.columns: dict[int, _Column] = {}
+        self.first_row: tuple[Batch, int] | None = None
+        self.last_row: tuple[Batch, int] | None = None
 
     def add(self, batch: Batch, columns: Mapping[int, np.ndarray]) -> None:
+        self.first_row, self.last_row = self.first_row or (batch, 0), (batch, len(batch) - 1)
         for position, cells in columns.items():
             rows = np.flatnonzero(np.isfinite(cells) & (cells != 0))
             if not len(rows):
@@ -172,10 +178,10 @@ class Totals:
 
     def finish(self) -> None:
         """Columns that agree on a row count for more."""
-        by_row: dict[tuple[int, int], dict[int, _Match]] = {}
+        by_row: dict[tuple[Batch, int], dict[int, _Match]] = {}
         for position, column in self.columns.items():
             for match in column.totals():
-                by_row.setdefault((id(match.cell.batch), match.cell.row), {})[position] = match
+                by_row.setdefault((match.cell.batch, match.cell.row), {})[position] = match
         for matches in by_row.values():
             position, first = next(iter(matches.items()))
             ways = math.comb(len(self.columns), len(matches))
@@ -183,9 +189,11 @@ class Totals:
                 raise self._doubt(position, first)
 
     def _doubt(self, position: int, match: _Match) -> DataError:
-        cell = match.cell
+        cell, options = match.cell, {self.first_row: "--subheader 1", self.last_row: "--footer 1"}
+        option = options.get((cell.batch, cell.row))
+        fix = f"Leave it out with {option}" if option else "Remove such rows"
         return DataError(
             f"{self.table.title}, {cell.batch.place(int(cell.row))} looks like a total: {cell.value:.12g} in the "
-            f"column {quote(self.table.names[position])} is the sum of {plural(match.count, 'other cell')}. "
-            "Remove such rows, leave out a last one with --footer 1, or keep them all with --footer 0."
+            f"column {quote(self.table.names[position])} adds up {plural(match.count, 'other cell')}. "
+            f"{fix}, or keep all rows with --footer 0."
         )

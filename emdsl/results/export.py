@@ -5,7 +5,7 @@ import datetime
 import gzip
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -14,7 +14,7 @@ import numpy as np
 
 from emdsl.data import cells
 from emdsl.data.encoding import Encoder
-from emdsl.data.notation import NUMBER, Notation
+from emdsl.data.notation import COMMA, NUMBER, POINT, Notation
 from emdsl.data.table import Batch, Column, Table
 from emdsl.errors import Error, UsageError, printable, quote
 from emdsl.results.tables import Columns, unused_name
@@ -28,9 +28,10 @@ OTHER_FORMATS = re.compile(r"\.(xls[mb]?|ods|z?sav|dta|rds|rda|rdata|feather|arr
 class Part(dict[str, Column]):
     """Some rows. Columns that repeat an input have the type that they came with."""
 
-    index: Any = None  # of a pandas frame
-    numeric: frozenset[str] = frozenset()  # columns of text that the model read as numbers
-    from_text: frozenset[str] = frozenset()  # columns of a sheet, where numbers too are text
+    def __init__(self, *columns: Mapping[str, Column]) -> None:
+        super().__init__(*columns)
+        self.index: Any = None  # of a pandas frame
+        self.from_text: dict[str, bool] = {}  # columns of a text file, and whether the model read them as numbers
 
     def without(self, rows: np.ndarray) -> "Part":
         if rows.any():
@@ -41,23 +42,29 @@ class Part(dict[str, Column]):
 
 def repeated(table: Table, batch: Batch, encoder: Encoder) -> Part:
     """A batch's own columns. The output has decimal points, so a sheet's decimal commas must become points too."""
-    part = Part()
-    for position, name in enumerate(table.names):
-        column = batch.columns[position]
-        part[unused_name(name, part)] = _with_points(column, table.notation) if table.is_sheet else column
-    part.index, names = table.index, list(part)
-    if table.is_sheet:
-        variables = [variable.name for variable in encoder.model.read if variable.levels is None]
-        part.numeric = frozenset(names[at] for name in variables for at in encoder.positions.get(name, []))
-        part.from_text = frozenset(names)
+    part, notation = Part(), table.notation
+    variables = [variable.name for variable in encoder.model.read if variable.levels is None]
+    numeric = {position for name in variables for position in encoder.positions.get(name, [])}
+    for position, own in enumerate(table.names):
+        name, column = unused_name(own, part), batch.columns[position]
+        part[name] = _with_points(column, notation, position in numeric) if table.is_sheet else column
+        if table.is_sheet and not isinstance(column, np.ndarray):
+            part.from_text[name] = position in numeric
+    part.index = table.index
     return part
 
 
-def _with_points(column: Any, notation: Notation) -> np.ndarray:
-    texts = [text or "" for text in column.to_pylist()]
-    if notation.decimal == ",":
-        texts = [notation.plain(text.strip()) or text if "," in text or "." in text else text for text in texts]
-    return np.array(texts, object)
+def _with_points(column: Column, notation: Notation, is_numeric: bool) -> np.ndarray:
+    """In a column that the model does not read, 1.100 may be a code, and between commas 1,2 may be a list."""
+    values = ["" if cell is None else cell for cell in cells.values_of(column)]
+
+    def converted(text: str) -> str:
+        plain = COMMA.plain(text.strip()) if is_numeric or "." not in text and "," in text else None
+        return plain or text
+
+    if notation.decimal == "," and (is_numeric or "," not in notation.doubted):
+        values = [converted(cell) if isinstance(cell, str) else cell for cell in values]
+    return np.fromiter(values, object, len(values))
 
 
 def _as_array(column: Column) -> np.ndarray:
@@ -127,7 +134,7 @@ def _write_gzip(sep: str, parts: Iterable[Part], file: IO[bytes]) -> None:
 
 
 def _number(text: str) -> float | None:
-    value = cells.number(text.strip(), Notation(is_certain=True), truth=True)
+    value = cells.number(text.strip(), POINT, truth=True)
     return value if value == value else None
 
 
@@ -137,10 +144,16 @@ def _write_parquet(parts: Iterable[Part], file: IO[bytes]) -> None:
 
     def typed(part: Part, name: str) -> Any:
         column = part[name]
-        if name in part.from_text:
-            read = _number if name in part.numeric else lambda text: text or None
-            return pa.array(map(read, column), pa.float64() if name in part.numeric else pa.string())
-        column = pa.array(column, from_pandas=True) if isinstance(column, np.ndarray) else column
+        if part.from_text.get(name):
+            return pa.array(map(_number, column), pa.float64())
+        if isinstance(column, np.ndarray):
+            values = (
+                column if cells.is_numeric(column) else [None if isinstance(c, str) and not c else c for c in column]
+            )
+            try:
+                column = pa.array(values, from_pandas=True)
+            except (pa.ArrowException, OverflowError):  # cells of several types, or of none that Parquet has
+                column = pa.array([None if cell is None else str(cell) for cell in values], pa.string())
         return column.cast(pa.string()) if pa.types.is_null(column.type) else column
 
     tables = (pa.table({name: typed(part, name) for name in part}) for part in parts)
@@ -175,8 +188,9 @@ def _write_workbook(parts: Iterable[Part], file: IO[bytes]) -> None:
         return held
 
     def values(part: Part, name: str, column: Column) -> Iterable[Any]:
-        read = _number if name in part.numeric else _as_typed if name in part.from_text else None
-        return map(cell, map(read, column) if read else cells.values_of(column))
+        if name in part.from_text:
+            return map(cell, map(_number if part.from_text[name] else _as_typed, column))
+        return map(cell, cells.values_of(column))
 
     count = 1
     try:

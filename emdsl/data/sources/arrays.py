@@ -21,7 +21,10 @@ def as_column(values: Any) -> Column:
     try:
         column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
         kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-        if column is values or not isinstance(kind, pa.BaseExtensionType):
+        is_guessed = getattr(values, "dtype", None) == np.dtype(object) and (
+            pa.types.is_temporal(kind) or kind.num_fields
+        )
+        if column is values or not (is_guessed or isinstance(kind, pa.BaseExtensionType)):
             return plain(column)
     except (pa.ArrowException, OverflowError, TypeError):  # numbers and text together, or objects of any kind
         pass
@@ -45,7 +48,9 @@ def plain(column: Any) -> Column:
     if pa.types.is_float16(column.type):
         column = column.cast(pa.float32())
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    return _objects(column.to_pylist()) if isinstance(column.type, pa.BaseExtensionType) else column
+    if isinstance(column.type, pa.BaseExtensionType):
+        return _objects(column.to_pandas() if column.type.extension_name.startswith("pandas.") else column.to_pylist())
+    return column
 
 
 def in_this_order(labels: Iterable[Any]) -> Codebook:

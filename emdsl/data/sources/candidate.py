@@ -13,7 +13,8 @@ from emdsl.data.notation import is_number
 from emdsl.data.sources.sheet import Row, Sheet
 
 MAX_COLUMNS = 100  # enough to tell what a table is like
-MAX_TITLES = 50  # rows; more can be left out with --skip
+MAX_TITLES = 50  # rows, between a title and the header that shows it to be one
+RARE, TICKED = 0.05, 0.8  # shares of the rows: for a header that comes again, and the most that tick one box
 YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -60,7 +61,7 @@ class Candidate:
     def body(self) -> list[list[str]]:
         """The other rows that have the table's width. A header that comes again, as in joined files, is none."""
         rows = [row.cells for row in self.others if len(row.cells) == self.width]
-        is_rare = rows.count(self.row.cells) < len(rows) / 20 + 1 < len(rows) / 2
+        is_rare = len(rows) > 2 and rows.count(self.row.cells) < 1 + RARE * len(rows)
         return [cells for cells in rows if cells != self.row.cells] if is_rare else rows
 
     @cached_property
@@ -74,10 +75,12 @@ class Candidate:
         found = {}
         for position, (cell, column) in enumerate(zip(self.cells, self.columns)):
             count = column.total()
-            if is_missing(cell) or column[cell] == count < 0.8 * len(self.body):
+            is_tick_box = column[cell] == count and count < TICKED * len(self.body)
+            if is_missing(cell) or not count or is_tick_box:
                 continue
             if sum(times for value, times in column.items() if is_number(value)) > count / 2:
-                found[position] = Cell.NUMBER_AMONG_NUMBERS if is_number(cell) else Cell.TEXT_AMONG_NUMBERS
+                as_text = Cell.KNOWN_AMONG_LABELS if cell in column else Cell.TEXT_AMONG_NUMBERS  # as DK among codes
+                found[position] = Cell.NUMBER_AMONG_NUMBERS if is_number(cell) else as_text
             elif len(column) < count:
                 found[position] = Cell.KNOWN_AMONG_LABELS if cell in column else Cell.NEW_AMONG_LABELS
         return found
@@ -88,7 +91,8 @@ class Candidate:
     @cached_property
     def asked_for(self) -> int:
         """How many of the model's columns it names. An answer y, among y and n, names none."""
-        names = (cell for at, cell in enumerate(self.cells) if self.standings.get(at) is not Cell.KNOWN_AMONG_LABELS)
+        answers = [self.cells[at] for at, standing in self.standings.items() if standing is Cell.KNOWN_AMONG_LABELS]
+        names = (cell for cell in self.cells if len(cell) > 1 or cell not in answers)
         return sum(name.casefold() in self.wanted for name in names)
 
     @property

@@ -80,6 +80,8 @@ def _is_aligned(head: Sequence[str]) -> bool:
     if width < 2 or len(rows) < 2 or count < 0.8 * len(rows) - 1:
         return False
     has_numbers = sum(any(map(is_number, row.cells)) for row in rows) > len(rows) / 2
+    if len({row.cells[0] for row in rows[1:]}) == 1 and len(rows) > 2:  # Option 1, Option 2
+        return False
     is_headed = len(rows[0].cells) == width or head[0].startswith('"')
     return has_numbers and (is_headed or all(map(is_number, rows[-1].cells)))
 

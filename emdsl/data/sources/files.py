@@ -65,6 +65,8 @@ def read_part(path: str, pattern: str, options: FileOptions, wanted: Collection[
         kind = _format(stream, path)
         if options.sheet and kind not in ("workbook", "R workspace"):
             raise DataError(f"{stream.title} is no workbook, so it has no sheet {quote(options.sheet)}")
+        if kind not in ("text", "workbook") and (options.skip or options.subheader or options.footer):
+            raise DataError(f"{stream.title} is no text or workbook, and has no titles or footers to leave out")
         if kind == "old workbook":
             raise DataError(f"{stream.title} is in Excel's old format, or has a password. Save it as .xlsx or as CSV.")
         if kind == "text":
@@ -138,8 +140,8 @@ def _place_in(table: Table, batch: Batch, row: int) -> str:
 
 def _shared_notation(tables: Sequence[Table]) -> Notation:
     """A file of whole numbers shows no mark, and takes that of the others."""
-    certain = {table.notation.decimal: table for table in tables if table.notation.is_certain}
-    if len(certain) > 1:
-        raise DataError(f"{certain[','].title} has decimal commas, but {certain['.'].title} has decimal points")
+    shown = {table.notation.decimal: table for table in tables if table.notation.is_shown}
+    if len(shown) > 1:
+        raise DataError(f"{shown[','].title} has decimal commas, but {shown['.'].title} has decimal points")
     commas = (table for table in tables if table.notation.decimal == ",")
-    return next(itertools.chain(certain.values(), commas, tables)).notation
+    return next(itertools.chain(shown.values(), commas, tables)).notation

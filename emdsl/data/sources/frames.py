@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data.sources.arrays import as_array, declared_order, from_arrays, in_memory, stored_index
+from emdsl.data.sources.arrays import as_array, declared_order, from_arrays, in_memory, in_this_order, stored_index
 from emdsl.data.table import Batch, Table, counted_from
 
 PREVIEW_ROWS = 1000
@@ -33,7 +33,9 @@ def read(data: Any) -> Table:
         index = data.index if frame.implementation.is_pandas() else None
         return replace(_from_columns({str(frame.name or ""): data}), index=index)
     if isinstance(frame, narwhals.DataFrame):
-        return _from_pandas(frame.to_native()) if frame.implementation.is_pandas() else _from_arrow(frame.to_arrow())
+        if frame.implementation.is_pandas():
+            return _from_pandas(frame.to_native())
+        return _from_polars(frame.to_native()) if frame.implementation.is_polars() else _from_arrow(frame.to_arrow())
     return _from_arrow(data) if hasattr(type(data), "__arrow_c_stream__") else _from_columns({"": data})
 
 
@@ -63,7 +65,7 @@ def _values(values: Any, name: str) -> Any:
     if _is_of("pandas", values, "Series"):
         return values.to_numpy() if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf" else values
     if _is_of("polars", values, "Series") and not values.dtype.is_nested():
-        return values.to_arrow()
+        return _polars_values(values)
     return values if _is_of("pyarrow", values, "Array", "ChunkedArray") else as_array(values, name)
 
 
@@ -72,6 +74,17 @@ def _from_pandas(frame: Any) -> Table:
     categorical = (at for at, kind in enumerate(frame.dtypes) if kind.name == "category")
     orders = {at: order for at in categorical if (order := declared_order(frame.iloc[:, at]))}
     return replace(table, codebooks=orders, index=frame.index)
+
+
+def _polars_values(series: Any) -> Any:
+    has_no_match = str(series.dtype) in ("Int128", "UInt128", "Object")  # among Arrow's types
+    return np.fromiter(series, object, len(series)) if has_no_match else series.to_arrow()
+
+
+def _from_polars(frame: Any) -> Table:
+    table = in_memory("the frame", frame.columns, lambda at: _polars_values(frame[:, at]))
+    enums = {at: kind for at, kind in enumerate(frame.dtypes) if type(kind).__name__ == "Enum"}
+    return replace(table, codebooks={at: in_this_order(kind.categories) for at, kind in enums.items()})
 
 
 def _from_arrow(data: Any) -> Table:

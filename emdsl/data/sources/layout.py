@@ -9,14 +9,15 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from emdsl.data.cells import unguarded
-from emdsl.data.notation import is_number
-from emdsl.data.sources.candidate import MAX_TITLES, Candidate, Cell, counts_up
-from emdsl.data.sources.margins import check_footer, check_subheader
+from emdsl.data.notation import is_number, value_of
+from emdsl.data.sources.candidate import Candidate, Cell
+from emdsl.data.sources.margins import without_margins
 from emdsl.data.sources.options import FileOptions
 from emdsl.data.sources.sheet import Sheet, usual_width
 from emdsl.errors import DataError, plural, quote
 
 HEAD_ROWS = 300  # enough to tell columns of numbers from columns of labels
+MAX_NOTED = 4  # titles that the summary quotes
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,8 @@ def _is_one_name_short(row: Candidate) -> bool:
 
 def _mixes_text_and_numbers(row: Candidate) -> bool:
     are_few = all(map(str.isdecimal, row.numbers)) and len(row.numbers) < len(row.cells) / 2
-    return _has_text_over_numbers(row) and not are_few and not row.numbers_are_headings
+    has_answers = row.count(Cell.KNOWN_AMONG_LABELS) > row.count(Cell.TEXT_AMONG_NUMBERS)
+    return _has_text_over_numbers(row) and (has_answers or not are_few and not row.numbers_are_headings)
 
 
 def _has_text_over_numbers(row: Candidate) -> bool:
@@ -125,6 +127,23 @@ def _numbers_the_columns(row: Candidate) -> bool:
     return has_fractions or below.isdisjoint(row.numbers) or len(below) > len(row.numbers) > 3
 
 
+def _is_a_scale_over_other_numbers(row: Candidate) -> bool:
+    """As wavelengths or ages are: in order, and each well outside the numbers under it."""
+    places = [at for at, standing in row.standings.items() if standing is Cell.NUMBER_AMONG_NUMBERS]
+    scale = [value_of(row.cells[at]) for at in places]
+    if len(places) < 2 or len(row.body) < 3 or sorted(set(scale)) not in (scale, scale[::-1]):
+        return False
+    columns = ([value_of(cell) for cell in row.columns[at] if is_number(cell)] for at in places)
+    return all(abs(value - (min(own) + max(own)) / 2) > max(own) - min(own) for value, own in zip(scale, columns))
+
+
+def _lacks_the_name_of_row_names(row: Candidate) -> bool:
+    """As ,0 does over a series that pandas has saved."""
+    names = row.columns[0] if row.columns else {}
+    is_index = len(names) == len(row.body) > 1 and not row.cells[0]
+    return is_index and _has_numbers_over_numbers(row) and all(map(str.isdecimal, row.numbers))
+
+
 def _has_numbers_over_numbers(row: Candidate) -> bool:
     return bool(row.count(Cell.NUMBER_AMONG_NUMBERS))
 
@@ -134,12 +153,15 @@ def _has_words_that_come_again(row: Candidate) -> bool:
 
 
 WHICH = "Say which with --header or --no-header."
+NUMBERED = Doubt(f"has numbers that could name the columns: it is a header, or a row of data. {WHICH}")
 IS_A_HEADER: Rules = (
     (_names_the_models_columns, True),
     (_is_one_name_short, True),
     (_mixes_text_and_numbers, Doubt(f"has both text and numbers: it is a header, or a row with a bad cell. {WHICH}")),
     (_has_text_over_numbers, True),
-    (_numbers_the_columns, Doubt(f"looks like numbered columns or years: it is a header, or a row of data. {WHICH}")),
+    (_numbers_the_columns, NUMBERED),
+    (_is_a_scale_over_other_numbers, NUMBERED),
+    (_lacks_the_name_of_row_names, NUMBERED),
     (_has_numbers_over_numbers, False),
     (_has_words_that_come_again, False),
 )
@@ -159,17 +181,48 @@ def _names(header: Candidate) -> list[str]:
     return [names[0], *(name or f"c{at}" for at, name in enumerate(names[1:], 2))]  # only the first can be row names
 
 
+def _are_row_numbers(cells: list[str]) -> bool:
+    """Some rows may have been dropped since they were numbered."""
+    return all(map(str.isdecimal, cells)) and sorted(cells, key=int) == cells
+
+
 def _completed(names: list[str], header: Candidate) -> list[str]:
     """A separator ends each row, or R has written row names, or a decimal comma was split."""
     if not any(cells[-1].strip() for cells in header.body):
         return [*names, ""]
     firsts, has_commas = [cells[0].strip() for cells in header.body], header.sheet.sep == ","
     is_split = has_commas and header.width == 2 and all(is_number(",".join(cells)) for cells in header.body)
-    if len(set(firsts)) == len(firsts) and not is_split and (counts_up(firsts) or not any(map(is_number, firsts))):
+    if (
+        len(set(firsts)) == len(firsts)
+        and not is_split
+        and (_are_row_numbers(firsts) or not any(map(is_number, firsts)))
+    ):
         return ["", *names]
-    fix = "If the commas are decimal marks, say --decimal , and if" if has_commas else "If"
+    fix = "If commas are decimal marks, say --decimal , and if they mark thousands, remove them. " if has_commas else ""
     cause = f"has {plural(len(names), 'field')}, but the rows below have one more"
-    raise header.sheet.doubt(header.row, f"{cause}. {fix} it is a title, say --skip {header.row.line}.")
+    raise header.sheet.doubt(header.row, f"{cause}. {fix}If it is a title, say --skip {header.row.line}.")
+
+
+def _check_second_header(header: Candidate) -> None:
+    """Weeks or doses, under one heading for several columns."""
+    row = header.next
+    if row and not all(header.cells[1:]) and (_is_a_scale_over_other_numbers(row) or _lacks_the_name_of_row_names(row)):
+        fix = "Leave it out with --subheader 1, or keep it with --subheader 0."
+        raise row.sheet.doubt(row.row, f"has numbers that could name the columns, under a header with gaps. {fix}")
+
+
+def _under_titles(top: Candidate) -> tuple[Candidate, list[str]]:
+    """The table's first row, and a note of the rows above it."""
+    titles = []
+    while top.next and _decided(IS_A_TITLE, top, False):
+        titles.append(top.row)
+        top = top.next
+    notes = [f"{top.sheet.unit} {row.line} was taken for a title: {quote(row.text)}" for row in titles]
+    if len(notes) > MAX_NOTED:
+        notes[MAX_NOTED - 1 :] = [
+            f"so were {len(notes) - MAX_NOTED + 1} more, down to {top.sheet.unit} {titles[-1].line}"
+        ]
+    return top, notes
 
 
 def layout(sheet: Sheet, options: FileOptions, wanted: Collection[str]) -> Layout:
@@ -177,24 +230,13 @@ def layout(sheet: Sheet, options: FileOptions, wanted: Collection[str]) -> Layou
     head = list(itertools.islice((row for row in sheet.rows() if not row.is_blank), HEAD_ROWS))
     if not head:
         raise DataError(f"{sheet.title} is empty" + (f" after its first {options.skip} lines" if options.skip else ""))
-    top, notes = Candidate(head[0], head[1:], usual_width(head)[0], sheet, wanted), list[str]()
-    while options.skip is None and top.next and len(notes) < MAX_TITLES and _decided(IS_A_TITLE, top, False):
-        notes.append(f"{sheet.unit} {top.row.line} was taken for a title: {quote(top.row.text)}")
-        top = top.next
-
+    top = Candidate(head[0], head[1:], usual_width(head)[0], sheet, wanted)
+    top, notes = _under_titles(top) if options.skip is None else (top, [])
     has_header = _decided(IS_A_HEADER, top, True) if options.header is None else options.header
     names = _names(top) if has_header else [f"c{at + 1}" for at in range(top.width)]
     if not has_header and options.header is None:
         notes.append("there is no header, so the columns are called c1, c2, ...")
-    if has_header and options.subheader is None and len(names) == top.width:
-        check_subheader(top, names)
-    left_out = top.others[: options.subheader or 0]
-    if left_out:
-        notes.append(f"{plural(len(left_out), 'row')} under the header left out")
-
-    if options.footer:
-        notes.append(f"{plural(options.footer, 'row')} at the end left out")
-    elif options.footer is None and (first := top.next if has_header else top):
-        check_footer(first)
-    start = (top.row, *left_out)[-1].last_line + 1 if has_header or left_out else top.row.line
-    return Layout(names, has_header, start, notes)
+    if has_header and options.subheader is None:
+        _check_second_header(top)
+    start, margins = without_margins(top, names if has_header else None, options)
+    return Layout(names, has_header, start, notes + margins)

@@ -7,83 +7,104 @@ from dataclasses import replace
 from emdsl.data.cells import is_missing
 from emdsl.data.notation import is_number
 from emdsl.data.sources.candidate import Candidate, Cell
-from emdsl.errors import DataError, quote
+from emdsl.data.sources.options import FileOptions
+from emdsl.errors import DataError, plural, quote
 
-MAX_SUBHEADER, MAX_FOOTER = 3, 4  # rows; more can be left out with the options
+MAX_SUBHEADER, MAX_FOOTER = 3, 12  # rows; more can be left out with the options
+MAX_UNKNOWN = 3  # rows of a footer, under a summary, that no word marks
 MIN_LABELS = 10  # cells, before a column's labels say what is strange in it
+MAX_RARE = 2  # labels that come once, in a column where one more is still strange
+
 SUBTOTAL = re.compile(r"(.+ )?Sub-?[Tt]otal( .+)?|SUB-?TOTAL")  # in lower case it is also a kind of surgery
 SUMMARY = re.compile(
-    r"(grand |sub-?)?(totals?|sum|mean|average|median|sd|std\.? ?(dev)?\.?|summe|gesamt)\s*(:|\(.*\))?"
-    r"|(sources?|notes?)\s*:.*|#.*|```",
+    r"(grand |sub-?)?(totals?|sum|mean|average|avg|median|std\.? ?(dev)?|summe|gesamt|mittelwert|moyenne)"
+    r"\.?\s*(:|\(.*\))?|(sources?|notes?)\s*:.*|#.*|```",
     re.IGNORECASE,
 )
+STATISTIC = re.compile(r"(min|max)(imum)?|n|count|sd|se|var(iance)?|cv|overall|all", re.IGNORECASE)  # or a name
+
+
+def without_margins(top: Candidate, names: list[str] | None, options: FileOptions) -> tuple[int, list[str]]:
+    """The line on which the data begin, and notes of what is left out. `names` are there if `top` is a header."""
+    if names and options.subheader is None and len(names) == top.width:
+        _check_subheader(top, names)
+    first = top.next if names else top
+    if first and options.footer != 0:
+        _check_footer(first, options.footer or 0)
+    above = [top.row, *top.others][: bool(names) + (options.subheader or 0)]
+    left_out = {"under the header": len(above) - bool(names), "at the end": options.footer}
+    notes = [f"{plural(count, 'row')} {where} left out" for where, count in left_out.items() if count]
+    return above[-1].last_line + 1 if above else top.row.line, notes
+
+
+def _is_strange(row: Candidate, position: int) -> bool:
+    """Text among numbers; or a word that comes nowhere else, among a few labels or as a sentence among short ones."""
+    column, cell = row.columns[position], row.cells[position]
+    if row.standings[position] is Cell.TEXT_AMONG_NUMBERS:
+        return True
+    are_few = column.total() >= max(MIN_LABELS, 3 * len(column))
+    is_longer = len(cell) > max(len(label) for label, times in column.items() if times > 1)
+    is_sentence = cell.endswith(("?", "}")) or is_longer and len(cell.split()) > 3
+    return (are_few or is_sentence) and not row.sheet.has_again(position, cell)
 
 
 def _strangers(row: Candidate) -> list[int]:
-    """The row's cells that belong in no column of numbers or of a few labels, if it has no cell that does."""
-    found = []
-    for position, standing in row.standings.items():
-        column = row.columns[position]
-        if standing is Cell.TEXT_AMONG_NUMBERS:
-            found.append(position)
-        elif standing is not Cell.NEW_AMONG_LABELS:
-            return []
-        elif column.total() >= max(MIN_LABELS, 3 * len(column)):
-            found.append(position)
-    if len(found) == 1 and row.columns[found[0]].total() < 2:
-        return []
-    return [] if any(_is_a_label(row, position) for position in found) else found
+    """The places of the row's strange cells, if it has no usual ones. One alone needs a column that leaves no doubt."""
+    found = [] if row.is_like_data else [position for position in row.standings if _is_strange(row, position)]
+    if len(found) != 1:
+        return found
+    column = row.columns[found[0]]
+    rare = sum(times == 1 for label, times in column.items() if not is_number(label))
+    return found if column.total() > 1 and rare <= MAX_RARE else []
 
 
-def _is_a_label(row: Candidate, position: int) -> bool:
-    return row.standings[position] is Cell.NEW_AMONG_LABELS and row.sheet.has_again(position, row.cells[position])
+def _check_subheader(header: Candidate, names: list[str]) -> None:
+    rows = list(itertools.takewhile(_strangers, header.following[:MAX_SUBHEADER]))
+    if not rows:
+        return
+    first, position = rows[0], _strangers(rows[0])[0]
+    is_one_word = first.count(Cell.NEW_AMONG_LABELS) == len(first.filled) == 1 and " " not in first.row.text
+    if is_one_word and header.asked_for:  # under the right header, that is a rare answer
+        return
+    raise header.sheet.doubt(
+        first.row,
+        f"is under the header but unlike the rest, with {quote(first.cells[position])} in the column "
+        f"{quote(names[position])}. Leave out units or question texts with --subheader {len(rows)}, or keep it with "
+        f"--subheader 0. If it is the header itself, under a title, say --skip {first.row.line - 1}.",
+    )
 
 
-def _may_be_a_rare_label(row: Candidate, strangers: list[int]) -> bool:
-    """One new word says little where other labels, too, come only once."""
-    (position, *more), is_new = strangers, row.standings[strangers[0]] is Cell.NEW_AMONG_LABELS
-    return is_new and not more and sum(times == 1 for times in row.columns[position].values()) > MAX_SUBHEADER - 1
-
-
-def check_subheader(header: Candidate, names: list[str]) -> None:
-    found, row = list[tuple[Candidate, int]](), header.next
-    while row and len(found) < MAX_SUBHEADER and (strangers := _strangers(row)):
-        is_one_word = row.count(Cell.NEW_AMONG_LABELS) == len(row.filled) == 1 and " " not in row.row.text
-        if _may_be_a_rare_label(row, strangers) or is_one_word and header.asked_for:
-            break
-        found.append((row, strangers[0]))
-        row = row.next
-    if found:
-        (first, position), count = found[0], len(found)
-        raise header.sheet.doubt(
-            first.row,
-            f"is under the header but unlike the rest, with {quote(first.cells[position])} in the column "
-            f"{quote(names[position])}. Leave out units or question texts with --subheader {count}, or keep it with "
-            f"--subheader 0. If it is the header itself, under a title, say --skip {first.row.line - 1}.",
-        )
-
-
-def _is_summary_or_note(row: Candidate, is_set_off: bool) -> bool:
+def _says(row: Candidate, pattern: re.Pattern[str]) -> bool:
+    """Whether its first word is of this kind, and no usual label of its column."""
     position, word = next(((at, cell) for at, cell in enumerate(row.cells) if cell and not is_number(cell)), (0, ""))
-    if SUBTOTAL.fullmatch(word):
-        return True
-    if SUMMARY.fullmatch(word) and not is_missing(word):
-        is_usual = position < len(row.columns) and sum(bool(SUMMARY.fullmatch(v)) for v in row.columns[position]) > 1
-        return not is_usual and not row.sheet.has_again(position, word)
-    if row.filled != [word] or row.count(Cell.TEXT_AMONG_NUMBERS) or not (is_set_off or " " in word):
-        return False  # text among numbers is reported with its place, if that column is read
-    strangers = _strangers(row)
-    return bool(strangers) and not _may_be_a_rare_label(row, strangers)
+    if is_missing(word) or not pattern.fullmatch(word):
+        return False
+    return pattern is SUBTOTAL or not row.sheet.has_again(position, word)
 
 
-def check_footer(first: Candidate) -> None:
-    last = first.sheet.last_rows()
-    ends = [(row, above.is_blank) for above, row in itertools.pairwise(last) if not row.is_blank]
-    data = [first.row, *first.others]
-    for count in range(min(MAX_FOOTER, len(ends), len(data) - 2), 0, -1):
-        row, is_set_off = ends[-count]
-        if _is_summary_or_note(replace(first, row=row, others=data[:-count]), is_set_off):
-            raise DataError(
-                f"{first.sheet.title}: a row at the end looks like a total or a note: {quote(row.text)}. "
-                f"Leave the footer out with --footer {count}, or keep it with --footer 0."
-            )
+def _is_a_note(row: Candidate, is_set_off: bool) -> bool:
+    """Text among numbers needs no rule: it is reported with its place, if that column is read."""
+    is_alone = len(row.filled) == row.count(Cell.NEW_AMONG_LABELS) == 1
+    return is_alone and (is_set_off or len(row.row.text.split()) > 3) and bool(_strangers(row))
+
+
+def _check_footer(first: Candidate, left_out: int) -> None:
+    """`left_out` rows at the end are known to be a footer already. It may be longer."""
+    ends = [(row, above.is_blank) for above, row in itertools.pairwise(first.sheet.last_rows()) if not row.is_blank]
+    data, marked, doubted = [first.row, *first.others], 0, None
+    is_clear = bool(left_out)
+    for count in range(left_out + 1, min(left_out + MAX_FOOTER, len(ends), len(data) - 2) + 1):
+        (last, is_set_off), unknown = ends[-count], count - left_out - 1 - marked
+        row = replace(first, row=last, others=data[:-count])
+        if unknown > MAX_UNKNOWN:
+            break
+        if _says(row, SUBTOTAL) or _says(row, SUMMARY) or _is_a_note(row, is_set_off):
+            marked, is_clear, doubted = marked + 1, True, (count, last)
+        elif _says(row, STATISTIC):
+            marked, is_clear = marked + 1, is_clear or is_set_off or marked > 0
+            doubted = (count, last) if is_clear else doubted
+    if doubted:
+        raise DataError(
+            f"{first.sheet.title}: a row at the end looks like a total or a note: {quote(doubted[1].text)}. "
+            f"Leave the footer out with --footer {doubted[0]}, or keep it with --footer 0."
+        )

@@ -2,21 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from emdsl.data.sources.arrays import declared_order, plain, stored_index
-from emdsl.data.sources.sheet import BATCH_CELLS
 from emdsl.data.sources.stream import Stream
 from emdsl.data.table import Batch, Table, counted_from
 from emdsl.errors import DataError, quote
+
+BATCH_CELLS = 1_000_000
 
 
 def read(stream: Stream, constants: Mapping[str, str | None]) -> Table:
     """`constants` are columns that the names of its folders hold, as in year=2024."""
     stream = stream.seekable()
+    with stream.open() as binary:
+        _teach_arrow_periods(ParquetFile(binary).schema_arrow)
     with stream.open() as binary:
         file = ParquetFile(binary)
         schema, count = file.schema_arrow, file.metadata.num_rows
@@ -46,11 +50,15 @@ def read(stream: Stream, constants: Mapping[str, str | None]) -> Table:
         names=["" if name.startswith(("__index_level_", "__null_dask_index")) else name for name in names],
         batches=batches,
         cells=count * len(names),
-        aside=stored_index(schema) | {at: "periods" for at, field in enumerate(schema) if _is_period(field)},
+        aside=stored_index(schema),
         codebooks={stored.index(name): declared_order(first.column(name)) for name in ordered} if first else {},
     )
 
 
-def _is_period(field: Any) -> bool:
-    """Until pandas is imported, its periods read as whole numbers."""
-    return (field.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period"
+def _teach_arrow_periods(schema: Any) -> None:
+    """Until pandas has once handed it a period, Arrow reads one as a whole number."""
+    if any((field.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period" for field in schema):
+        with suppress(ImportError):
+            import pandas
+
+            pa.array(pandas.PeriodIndex([], freq="D").array)

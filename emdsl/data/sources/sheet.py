@@ -13,7 +13,7 @@ from emdsl.data.cells import blank_rows
 from emdsl.data.table import Batch
 from emdsl.errors import DataError
 
-BATCH_CELLS = 1_000_000
+BATCH_CELLS = 50_000  # as Python objects, more would only keep the collector busy
 
 
 class Row(NamedTuple):
@@ -23,7 +23,7 @@ class Row(NamedTuple):
 
     @property
     def is_blank(self) -> bool:
-        return not any(map(str.strip, self.cells))
+        return not "".join(self.cells).strip()
 
     @property
     def text(self) -> str:
@@ -49,23 +49,23 @@ class Sheet:
 
 def without_footer(rows: Iterable[Row], count: int) -> Iterator[Row]:
     """All but the last `count` rows with something in them."""
-    held: deque[Row] = deque()
-    filled = 0
+    held: deque[list[Row]] = deque([[]])  # each such row, with the blank ones under it
     for row in rows:
-        held.append(row)
-        filled += not row.is_blank
-        while filled > count:
-            filled -= not held[0].is_blank
-            yield held.popleft()
-    yield from itertools.takewhile(lambda row: row.is_blank, held)
+        if row.is_blank:
+            held[-1].append(row)
+        else:
+            held.append([row])
+        if len(held) > count + 1:
+            yield from held.popleft()
+    yield from held[0]
 
 
-def batches_of(rows: Iterator[Row], width: int, unit: str) -> Iterator[Batch]:
+def batches_of(rows: Iterator[Row], width: int) -> Iterator[Batch]:
     """Each row has `width` cells, or is blank."""
     while part := list(itertools.islice(rows, max(1, BATCH_CELLS // width))):
         cells: list[Any] = [row.cells if len(row.cells) == width else [None] * width for row in part]
         columns = {position: pa.array(column, pa.string()) for position, column in enumerate(zip(*cells))}
-        yield Batch(columns, partial(lambda lines, at: f"{unit} {lines[at]}", [row.line for row in part]))
+        yield Batch(columns, partial(lambda lines, at: f"line {lines[at]}", [row.line for row in part]))
 
 
 def without_blank_end(batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -90,5 +90,5 @@ def _part(batch: Batch, start: int, end: int) -> Batch:
 
 def usual_width(rows: Sequence[Row]) -> tuple[int, int]:
     """The usual number of fields, and how many rows have it."""
-    counts = Counter(len(row.cells) for row in rows)
+    counts = Counter(len(row.cells) for row in [row for row in rows if not row.cells[0].startswith("#")] or rows)
     return max(counts.items(), key=lambda pair: (pair[1], pair[0]), default=(0, 0))

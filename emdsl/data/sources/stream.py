@@ -46,7 +46,8 @@ class Stream:
         except (UnicodeError, OSError, pa.ArrowException, csv.Error) as error:
             if isinstance(error, UnicodeError) or "UTF8" in str(error):
                 raise DataError(
-                    f"{self.title} is not UTF-8 text. Save it as UTF-8, or name its encoding, as in --encoding cp1252."
+                    f"{self.title} is not UTF-8 text. Save it as UTF-8, or name its encoding, "
+                    "as in --encoding cp1252 or --encoding utf-16."
                 ) from None
             raise self.unreadable(error) from None
 

@@ -35,7 +35,7 @@ def read(stream: Stream, options: FileOptions, wanted: Collection[str]) -> Table
         names=found.names,
         batches=file.batches,
         cells=stream.size * len(head) * len(found.names) / sum(map(len, head)),
-        notation=Notation(options.decimal, True) if options.decimal else file.notation(),
+        notation=Notation.given(options.decimal) if options.decimal else file.notation(),
         notes=found.notes,
         has_header=found.has_header,
         is_sheet=True,
@@ -103,23 +103,25 @@ class _File:
             lines = deque(itertools.islice(text, is_cut, None), TAIL_LINES)
         return list(self.dialect.rows(lines))
 
+    def _parts(self) -> Iterator[str]:
+        """The data, in whole lines."""
+        with io.TextIOWrapper(self.stream.open(), self.options.encoding, newline="") as text:
+            deque(itertools.islice(text, self.layout.start - 1), 0)
+            while part := text.read(CHUNK) + text.readline(MAX_LINE):
+                yield part
+
     def notation(self) -> Notation:
         marks = [re.compile(r"\.\d"), re.compile(r'"[-+−]?[\d. ]*\d,\d' if self.dialect.sep == "," else r",\d")]
 
-        def marked_parts() -> Iterator[Iterator[str]]:
-            with io.TextIOWrapper(self.stream.open(), self.options.encoding, newline="") as text:
-                deque(itertools.islice(text, self.layout.start - 1), 0)
-                while part := text.read(CHUNK) + text.readline(MAX_LINE):
-                    if any(mark.search(part) for mark in marks):
-                        yield (cell for row in self.dialect.rows(io.StringIO(part, newline="")) for cell in row.cells)
-
-        return notation_of(marked_parts(), self.dialect.sep == ";")
+        marked = (part for part in self._parts() if any(mark.search(part) for mark in marks))
+        rows = (self.dialect.rows(io.StringIO(part, newline="")) for part in marked)
+        return notation_of(((cell for row in own for cell in row.cells) for own in rows), self.dialect.sep)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         """All columns, since a stray quotation mark or the word Total may stand in any."""
         with self.stream.reading():
-            if self.dialect.is_padded or self.options.footer:  # both are beyond Arrow
-                batches = batches_of(self._even_rows(), len(self.layout.names), "line")
+            if self._is_beyond_arrow:
+                batches = batches_of(self._even_rows(), len(self.layout.names))
             else:
                 batches = self._by_arrow()
             for batch in without_blank_end(batches):
@@ -127,11 +129,24 @@ class _File:
                     self._check_quotes()
                 yield batch
 
+    @cached_property
+    def _is_beyond_arrow(self) -> bool:
+        """It knows nothing of footers, of runs of spaces, or of a space before a quoted cell."""
+        if self.options.footer or self.dialect.sep == " ":
+            return True
+        return self.dialect.is_padded and any('"' in part for part in self._parts())
+
+    @cached_property
+    def _is_double_spaced(self) -> bool:
+        """Then no blank line is a gap in a series. Python's csv module writes such files on Windows."""
+        is_empty = [not row.cells for row in itertools.islice(self.rows(self.first_line), HEAD_ROWS)]
+        return len(is_empty) > 4 and all(is_empty[1::2])
+
     def _even_rows(self) -> Iterator[Row]:
         """The data. A blank row with the wrong number of separators is left out, as Arrow leaves it out."""
-        width = len(self.layout.names)
-        for row in without_footer(self.rows(self.layout.start), self.options.footer or 0):
-            if len(row.cells) in (0, width):
+        width, rows = len(self.layout.names), self.rows(self.layout.start)
+        for row in without_footer(rows, self.options.footer) if self.options.footer else rows:
+            if len(row.cells) == width or not (row.cells or self._is_double_spaced):
                 yield row
             elif not row.is_blank:
                 self._check_quotes()
@@ -153,7 +168,7 @@ class _File:
         parsing = arrow.ParseOptions(
             delimiter=sep,
             newlines_in_values=True,
-            ignore_empty_lines=False,
+            ignore_empty_lines=self._is_double_spaced,
             invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{sep}') else "skip",
         )
         converting = arrow.ConvertOptions(
@@ -194,7 +209,7 @@ class _File:
 
     def _ragged(self, row: Row, width: int) -> DataError:
         sep, hint = self.dialect.sep, ""
-        if len(row.cells) > width and sep == "," != self.options.decimal:
+        if len(row.cells) > width and sep == "," and self.options.decimal != ",":
             hint = " If commas are decimal marks, say --decimal ,"
         elif len(row.cells) == 1 and not is_number(row.text):
             hint = " Notes above or under the table can be left out with --skip or --footer."

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import openpyxl
 from openpyxl.utils import get_column_letter, range_boundaries
 
@@ -15,9 +16,9 @@ from emdsl.data.cells import text_of
 from emdsl.data.notation import Notation, is_number, notation_of
 from emdsl.data.sources.layout import layout
 from emdsl.data.sources.options import FileOptions
-from emdsl.data.sources.sheet import Row, Sheet, batches_of, without_blank_end, without_footer
+from emdsl.data.sources.sheet import Row, Sheet, without_blank_end, without_footer
 from emdsl.data.sources.stream import Stream
-from emdsl.data.table import Flaw, Table
+from emdsl.data.table import Batch, Flaw, Table, counted_from
 from emdsl.errors import DataError, Error, listing, quote
 
 MAX_UNPACKED = 2**31  # bytes
@@ -38,20 +39,20 @@ class Worksheet:
 
 def read(stream: Stream, options: FileOptions, wanted: Collection[str]) -> Table:
     found = _worksheet(stream, options.sheet)
-    _fill_down(found)
+    _fill_merged(found)
     texts = [cell for row in found.values for cell in row if isinstance(cell, str)]
-    notation = Notation(options.decimal, True) if options.decimal else notation_of([texts], has_semicolons=False)
+    notation = Notation.given(options.decimal) if options.decimal else notation_of([texts], sep="")
     used = [at for at, column in enumerate(zip(*found.values)) if any(cell is not None for cell in column)]
     left = min([*used, *(column - 1 for _, column in found.uncalculated)], default=0)
-    rows = [Row(line, line, [_text(cell, notation) for cell in row[left:]]) for line, row in enumerate(found.values, 1)]
+    rows = [Row(line, line, list(map(text_of, row[left:]))) for line, row in enumerate(found.values, 1)]
     rows = rows[options.skip or 0 :]
     sheet = Sheet(title=stream.title, rows=rows.__iter__, last_rows=lambda: rows, unit="row")
     laid_out = layout(sheet, options, wanted)
-    data = list(without_footer((row for row in rows if row.line >= laid_out.start), options.footer or 0))
-    batches = list(without_blank_end(batches_of(iter(data), len(laid_out.names), "row")))
-    flaws = list(_flaws(found, range(laid_out.start, laid_out.start + len(data)), left))
-
-    notes = laid_out.notes
+    data = without_footer((row for row in rows if row.line >= laid_out.start), options.footer or 0)
+    lines = range(laid_out.start, laid_out.start + len(list(data)))
+    notes = laid_out.notes + _without_headings(found, lines, left)
+    batch = _batch(found, lines, left)
+    flaws = list(_flaws(found, lines, left))
     if found.others:
         notes = [f"read the sheet {quote(found.name)}; there is no table in {listing(found.others)}", *notes]
     if any(flaw.spares_covariates for flaw in flaws):
@@ -59,7 +60,7 @@ def read(stream: Stream, options: FileOptions, wanted: Collection[str]) -> Table
     return Table(
         title=stream.title,
         names=laid_out.names,
-        batches=lambda positions: iter(batches),
+        batches=lambda positions: without_blank_end([batch] if lines else []),
         notation=notation,
         notes=notes,
         has_header=laid_out.has_header,
@@ -69,11 +70,11 @@ def read(stream: Stream, options: FileOptions, wanted: Collection[str]) -> Table
     )
 
 
-def _text(cell: Any, notation: Notation) -> str:
-    """A true number is written as those that were typed as text are, so that one notation reads both."""
-    if isinstance(cell, float):
-        return text_of(cell).replace(".", notation.decimal)
-    return cell if isinstance(cell, str) else text_of(cell)
+def _batch(sheet: Worksheet, lines: range, left: int) -> Batch:
+    """The cells keep their types: a date stays a date, and 007 text."""
+    columns = list(zip(*sheet.values[lines.start - 1 : lines.stop - 1]))[left:]
+    arrays = {at: np.fromiter(column, object, len(lines)) for at, column in enumerate(columns)}
+    return Batch(arrays, counted_from(lines.start - 1))
 
 
 def _worksheet(stream: Stream, name: str | None) -> Worksheet:
@@ -153,12 +154,24 @@ def _uncalculated(content: bytes, sheet: Any, archive: zipfile.ZipFile) -> Itera
             yield result.row, result.column
 
 
-def _fill_down(sheet: Worksheet) -> None:
+def _fill_merged(sheet: Worksheet) -> None:
+    """Downwards only: a heading over several columns names none of them."""
     for merged in sheet.merged:
         left, top, _, bottom = range_boundaries(merged)
         rows = sheet.values[top - 1 : bottom]
         for row in rows if rows and left <= len(rows[0]) else ():
             row[left - 1] = rows[0][left - 1]
+
+
+def _without_headings(sheet: Worksheet, lines: range, offset: int) -> list[str]:
+    """Text that is merged across the whole table heads a section. Returns a note of each."""
+    notes = []
+    for left, top, right, bottom in map(range_boundaries, sheet.merged):
+        row = sheet.values[top - 1] if top == bottom and top in lines else []
+        if row and left == offset + 1 and right >= len(row) and isinstance(row[offset], str):
+            notes.append(f"row {top} was taken for a heading: {quote(row[offset])}")
+            row[offset] = None
+    return notes
 
 
 def _flaws(sheet: Worksheet, lines: range, offset: int) -> Iterator[Flaw]:

@@ -1,4 +1,4 @@
-# Writes the files in this folder, with R and its package haven.
+# Writes the files in this folder, with R and its packages haven and bit64.
 library(haven)
 codes <- c(1, 2, 5, 2, 1, 9, 2, NA, 5, 2)
 labels <- c(never = 1, sometimes = 2, always = 5, refused = 9)
@@ -14,4 +14,7 @@ rows$answer <- factor(replace(codes, 6, NA), labels[1:3], names(labels)[1:3])
 saveRDS(rows, "factors.rds")
 doses <- data.frame(x = factor(c(10, 20, 20, 50)), row.names = c("a", "b", "c", "d"))
 grid <- matrix(c(1L, 2L, NA, 6L, 4L, 5L, 7L, 8L), 4, dimnames = list(NULL, c("x", "other")))
-save(doses, grid, file = "workspace.RData")
+scaled <- data.frame(x = c(1, 2, 9, NA), big = bit64::as.integer64(c(7, 14, 30, NA)))
+scaled$z <- scale(scaled["x"])
+twice <- function(x) 2 * x
+save(doses, grid, scaled, twice, file = "workspace.RData")
