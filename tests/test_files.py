@@ -60,7 +60,9 @@ SAME = {
     "two rows of names": lines("Site,Measures,", "id,kind,height", *numbered(",a,")),
     "the variable's name among the labels": lines("axis,height", *(f"{a},{x}" for a, x in zip("xyzuv", X))),
     "more comments than rows": lines(*(f"# note {i}" for i in range(80)), "id,x", *numbered()),
-    "R's row names, with some dropped": lines('"height"', *(f'"{i}" {x}' for i, x in zip((1, 2, 5, 6, 11), X))),
+    "R's row names, sorted and with some dropped": lines(
+        '"height"', *(f'"{i}" {x}' for i, x in zip((1, 15, 5, 6, 11), X))
+    ),
     "a typographic minus": lines("x", *X).replace("-", "−"),
     "missing cells": lines("id,x", *numbered(), "6,NA", "7,n/a", "8,NULL", "9,"),
 }

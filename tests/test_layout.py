@@ -227,6 +227,7 @@ def test_a_footer_that_is_longer_than_was_said(tmp_path):
         (["name,answer", *["a,yes", "b,no"] * 10, "Max,yes"], 21),
         (["answer,other", *["yes,a", "no,b"] * 10, "not sure,"], 21),
         (["answer", *["answer", "none"] * 10], 20),
+        (["order,answer", *(f"#{1000 + at},{'yn'[at % 2]}" for at in range(20))], 20),
         (["Your answer", *["Option 1", "Option 2"] * 10], 20),
         (["DK", *"1212", "DK", *"3123", "DK"], 11),
     ],

@@ -192,11 +192,8 @@ def _completed(names: list[str], header: Candidate) -> list[str]:
         return [*names, ""]
     firsts, has_commas = [cells[0].strip() for cells in header.body], header.sheet.sep == ","
     is_split = has_commas and header.width == 2 and all(is_number(",".join(cells)) for cells in header.body)
-    if (
-        len(set(firsts)) == len(firsts)
-        and not is_split
-        and (_are_row_numbers(firsts) or not any(map(is_number, firsts)))
-    ):
+    could_name = header.sheet.sep == " " or _are_row_numbers(firsts) or not any(map(is_number, firsts))
+    if could_name and len(set(firsts)) == len(firsts) and not is_split:
         return ["", *names]
     fix = "If commas are decimal marks, say --decimal , and if they mark thousands, remove them. " if has_commas else ""
     cause = f"has {plural(len(names), 'field')}, but the rows below have one more"

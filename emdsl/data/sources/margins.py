@@ -18,7 +18,7 @@ MAX_RARE = 2  # labels that come once, in a column where one more is still stran
 SUBTOTAL = re.compile(r"(.+ )?Sub-?[Tt]otal( .+)?|SUB-?TOTAL")  # in lower case it is also a kind of surgery
 SUMMARY = re.compile(
     r"(grand |sub-?)?(totals?|sum|mean|average|avg|median|std\.? ?(dev)?|summe|gesamt|mittelwert|moyenne)"
-    r"\.?\s*(:|\(.*\))?|(sources?|notes?)\s*:.*|#.*|```",
+    r"\.?\s*(:|\(.*\))?|(sources?|notes?)\s*:.*|#[^\w]+.*|```",
     re.IGNORECASE,
 )
 STATISTIC = re.compile(r"(min|max)(imum)?|n|count|sd|se|var(iance)?|cv|overall|all", re.IGNORECASE)  # or a name
