@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from functools import cached_property
 
-from emdsl.derive.conjugate import NotConjugate
 from emdsl.derive.derivation import Derivation, derive, usually_missing
+from emdsl.derive.elimination.protocol import NoClosedForm
 from emdsl.emit.module import Module, emit
 from emdsl.errors import ModelError
 from emdsl.explain.comments import describer, obstacle
@@ -40,7 +40,7 @@ class Compiled:
         self.model = model
         try:
             self.derivation: Derivation = derive(model, missing)
-        except NotConjugate as blocked:
+        except NoClosedForm as blocked:
             raise obstacle(model, blocked) from None
 
     @cached_property

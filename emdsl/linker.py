@@ -17,8 +17,8 @@ from emdsl.compiler import Compiled
 from emdsl.data.encoding import Levels
 from emdsl.derive import marginals, precise
 from emdsl.derive.derivation import slots
+from emdsl.derive.elimination.protocol import Elimination
 from emdsl.derive.joint import Class
-from emdsl.derive.steps import Chain, Enumeration
 from emdsl.derive.updates import System
 from emdsl.engine.program import Assignable, Latent, Params, Program, Unknown
 from emdsl.errors import ModelError, UsageError
@@ -76,7 +76,7 @@ class _Linker:
             for p, u in zip(model.params, unknowns)
             if p.prior and u.kind == "simplex"
         }
-        steps = [step for step in self.derivation.posterior.steps if isinstance(step, Enumeration | Chain)]
+        steps = [step for step in self.derivation.posterior.steps if step.classes]
         return Program(
             source=self.compiled.module.source,
             sizes={**self.sizes, **masks},
@@ -182,7 +182,8 @@ class _Linker:
                 last = {p.name: axis for p in real for axis, own in enumerate(p.shape) if own == size}
                 yield Latent(name=variable.name, size=self.size(size), axes=tuple(last.items()))
 
-    def _assignable(self, step: Enumeration | Chain) -> Assignable:
+    def _assignable(self, step: Elimination) -> Assignable:
+        assert step.conditional is not None
         plate = step.classes[0].plates[-1]
         return Assignable(
             key=f"#tilt:{step.conditional.array.name}",

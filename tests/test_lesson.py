@@ -17,9 +17,10 @@ from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.indices import free
 from emdsl.algebra.nodes import Rows
 from emdsl.algebra.symbols import GROUP, ROW, Array, ordered
+from emdsl.derive.definitions import Definition
+from emdsl.derive.elimination.operations import Normalise, Patterns
 from emdsl.derive.implied import implied
 from emdsl.derive.joint import FIRST
-from emdsl.derive.steps import Conjugate, Enumeration, Gaussian
 from emdsl.derive.updates import Formula
 from emdsl.errors import width
 from emdsl.explain.forms import Statistics, over_rows_once
@@ -49,7 +50,7 @@ class Reader:
         if "#first" in rows:
             self.levels[GROUP] = np.cumsum(rows["#first"])
             self.values |= {GROUP.size.array: rows["#first"].sum()}
-        for step in self.derivation.posterior.steps:
+        for step in self.derivation.posterior.operations:
             self.infer(step)
 
     def table(self, expr, axes):
@@ -74,15 +75,14 @@ class Reader:
             self.values[definition.ref.array] = self.table(definition.value, definition.ref.indices)
 
     def infer(self, step):
-        if isinstance(step, Conjugate):
-            self.define(*step.parameters, *(moment for _, moment in step.moments), step.evidence)
-        elif isinstance(step, Gaussian):
-            if step.pattern:
-                pattern, lacks = patterns(self.world.rows[step.unknowns[0].variable.name])
-                self.levels[step.pattern] = pattern + 1
-                self.values |= {step.hidden[0].array: lacks, step.pattern.size.array: lacks.shape[-1]}
-            self.define(*step.definitions)
-        elif isinstance(step, Enumeration):
+        if isinstance(step, Definition):
+            self.define(step)
+        elif isinstance(step, Patterns):
+            (cells, hidden), *_ = step.lacks
+            pattern, lacks = patterns(self.values[cells])
+            self.levels[step.index] = pattern + 1
+            self.values |= {hidden.array: lacks, step.index.size.array: lacks.shape[-1]}
+        elif isinstance(step, Normalise):
             self.define(step.log_joint)
             joint = np.exp(self.values[step.log_joint.ref.array])
             self.values[step.conditional.array] = joint / joint.sum(tuple(range(len(step.classes))))

@@ -5,6 +5,7 @@ digits of it for a check, that it is never positive, and that on paper it is the
 and the lesson all read that, and nothing else.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -281,6 +282,104 @@ class LogBessel(Special):
         return sympy.exp(LogBessel(order + 1, x) - self) + order / x
 
 
+def _log_bessel_k(order: Any, x: Any) -> Any:
+    """Half the integral of exp(order t - x cosh t), by the trapezoid rule. mpmath's own can take minutes."""
+    if not 0 < x < mp.inf or not mp.isfinite(order):
+        return mp.nan
+    with precision.room_for(mp.hypot(order, x)):
+        peak, step = mp.asinh(order / x), min(mp.mpf(0.15), 0.5 / mp.sqrt(mp.hypot(order, x)))
+        top = order * peak - x * mp.cosh(peak)
+
+        def side(direction: int) -> Any:
+            points = (peak + direction * step * count for count in itertools.count(1))
+            heights = (mp.exp(order * t - x * mp.cosh(t) - top) for t in points)
+            return mp.fsum(itertools.takewhile(lambda height: height > 1e-30, heights))
+
+        return top + mp.log(step * (1 + side(1) + side(-1)) / 2)
+
+
+class LogBesselK(Special):
+    """Only a posterior has it, so it needs no derivative."""
+
+    numerics = Numerics(kernels.log_bessel_k, _log_bessel_k, work=1000)
+    spelling = Spelling("K", "the modified Bessel function of the second kind", is_log=True, order="subscript")
+
+
+class LogBesselKSlope(Special):
+    """The derivative of `LogBesselK` by its order."""
+
+    numerics = Numerics(
+        kernels.log_bessel_k_slope,
+        lambda order, x: (_log_bessel_k(order + 1e-12, x) - _log_bessel_k(order - 1e-12, x)) / 2e-12,
+        work=2000,
+    )
+    spelling = Spelling("D", "the derivative of its log by its order", order="subscript")
+
+
+def _log_phi(x: Any) -> Any:
+    if x < -precision.FAR:
+        return -(x**2) / 2 - mp.log(-x * mp.sqrt(2 * mp.pi))
+    return mp.log1p(-mp.ncdf(-min(x, precision.FAR))) if x > 0 else mp.log(mp.ncdf(x))
+
+
+class LogPhi(Special):
+    numerics = Numerics(special.log_ndtr, _log_phi, work=100)
+    range = (-math.inf, 0)
+    spelling = Spelling("Φ", "the standard normal's distribution function", is_log=True)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sympy.exp(LogMills(self.args[0]))
+
+
+class LogNormalDensity(Special):
+    numerics = Numerics(lambda x: -(x**2 + np.log(2 * np.pi)) / 2, lambda x: -(x**2 + mp.log(2 * mp.pi)) / 2)
+    spelling = Spelling("φ", "the standard normal density", is_log=True)
+
+
+def _log_mills(x: Any) -> Any:
+    with precision.room_for(x, 2):
+        return mp.log(-x) if x < -precision.FAR else LogNormalDensity.numerics.digits(x) - _log_phi(x)
+
+
+class LogMills(Special):
+    """The log of the inverse Mills ratio. Far to the left its two logs would cancel."""
+
+    numerics = Numerics(kernels.log_mills, _log_mills, work=100)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return -TruncatedMoment(1, self.args[0])
+
+    def written_out(self) -> Expr:
+        return Log(sympy.exp(LogNormalDensity(self.args[0]) - LogPhi(self.args[0])))
+
+
+def _truncated_moment(order: Any, x: Any) -> Any:
+    if x < -precision.FAR:
+        return mp.factorial(order) / (-x) ** order
+    with precision.room_for(x, 2 * int(order)):
+        moments = [mp.one, x + precision.exp(_log_mills(x))]
+        for power in range(1, int(order)):
+            moments.append(x * moments[-1] + power * moments[-2])
+        return moments[-1]
+
+
+class TruncatedMoment(Special):
+    """TruncatedMoment(order, x): E[v^order | v > 0], where v is normal with mean x and variance 1."""
+
+    numerics = Numerics(kernels.truncated_moment, _truncated_moment, work=100)
+    range = (0, math.inf)
+
+    def fdiff(self, argindex: int = 2) -> Expr:
+        order, x = self.args
+        return TruncatedMoment(order + 1, x) - self * TruncatedMoment(1, x)
+
+    def written_out(self) -> Expr:
+        order, x = self.args
+        if order == 1:
+            return x + sympy.exp(LogNormalDensity(x) - LogPhi(x))
+        return x * TruncatedMoment(order - 1, x) + (order - 1) * (TruncatedMoment(order - 2, x) if order > 2 else 1)
+
+
 class Magnitude(Special):
     """|x|."""
 
@@ -327,6 +426,12 @@ def _guarded_by(kernel: Callable[..., Any]) -> Numerics:
     return Numerics(lambda x, *_: x, lambda x, *_: x, kernel, work=1)
 
 
+class AboveZero(Guard):
+    """A posterior's parameter that may be zero, where the formulas hold only as a limit."""
+
+    numerics = Numerics(kernels.above_zero, lambda x: max(x, mp.mpf(kernels.NEARLY_ZERO)), work=1)
+
+
 class Bounded(Guard):
     """Bounded(log, coefficient): undefined where the log is that of zero and its coefficient is negative."""
 
@@ -360,3 +465,11 @@ ELEMENTARY: dict[type, Numerics] = {
 
 def numerics_of(function: type) -> Numerics:
     return function.numerics if issubclass(function, Special) else ELEMENTARY[function]
+
+
+def spellings_in(*exprs: Expr) -> list[Spelling]:
+    """The letters in these expressions that a reader should be told about."""
+    found: list[Spelling] = []
+    for part in (part for expr in exprs for part in sympy.preorder_traversal(expr) if isinstance(part, Special)):
+        found += [part.spelling] if part.spelling else spellings_in(part.written_out())
+    return sorted({spelling for spelling in found if spelling.about}, key=lambda own: (not own.is_log, own.letter))

@@ -8,6 +8,7 @@ has the pieces log(theta) * x, M log(1 - theta) * 1, -log(1 - theta) * x and -1/
 whole, as `mixed`: multiplied out it would cancel in floating point and be unreadable on paper.
 """
 
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -16,7 +17,7 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.indices import all_indices, arrays, free, rename, total, unnest
-from emdsl.algebra.nodes import Masked, Over
+from emdsl.algebra.nodes import Form, Masked, Over
 from emdsl.algebra.symbols import ROW, Index
 
 MAX_PIECES = 256  # a product that would multiply out to more is left whole
@@ -70,27 +71,42 @@ def separate(
         if isinstance(e, Masked):
             return [Piece(mask=e.args[0]).times(piece) for piece in split(e.args[1])]
         if isinstance(e, Mul):
-            return product(e, e.args)
+            return product(e, map(split, e.args))
         if not is_outer(e):
             return [Piece(inner=e)]
         if isinstance(e, Over):
             over, body = unnest(e, {*free(expr), *taken})
             return [replace(piece, over=(*over, *piece.over)) for piece in split(body)]
         if isinstance(e, Pow) and e.exp.is_Integer and (2 if keep_squares else 1) < e.exp <= 8:
-            return product(e, [e.base] * int(e.exp))
+            # Where a square is multiplied out, y - m stays whole in (y - m + u)^2.
+            base = split(e.base) if keep_squares else combine(split(e.base))
+            return product(e, [base] * int(e.exp))
+        if isinstance(e, Form) and not keep_squares and not is_inner(e.args[1]):
+            return _of_form(e, combine(split(e.body)))
         if (parts := _by_identity(e, is_inner, is_outer)) is not None:
             return [Piece(outer, inner) for outer, inner in parts]
         return [Piece(mixed=e)]
 
-    def product(whole: Expr, factors: Iterable[Expr]) -> list[Piece]:
+    def product(whole: Expr, factors: Iterable[list[Piece]]) -> list[Piece]:
         pieces = [Piece()]
         for factor in factors:
-            if len(pieces) * len(split(factor)) > MAX_PIECES:
+            if len(pieces) * len(factor) > MAX_PIECES:
                 return [Piece(mixed=whole) if is_outer(whole) else Piece(inner=whole)]
-            pieces = [piece.times(other) for other in split(factor) for piece in pieces]
+            pieces = [piece.times(other) for other in factor for piece in pieces]
         return pieces
 
     return split(expr)
+
+
+def _of_form(form: Form, parts: list[Piece]) -> list[Piece]:
+    """(a + h b)' M (a + h b) as a' M a + h a' M b + h b' M a + h^2 b' M b, where h is one number for the whole vector."""
+    metric, i, j = form.args[1:]
+    if any(part.mixed != 1 or part.mask != 1 or part.over or i in free(part.inner) for part in parts):
+        return [Piece(mixed=form)]
+    squares = [Piece(Form(part.outer, metric, i, j), part.inner**2) for part in parts]
+    pairs = itertools.permutations(parts, 2)  # in both orders, so that a derivative by M is symmetric
+    crosses = [Piece(total(a.outer * metric * rename(b.outer, {i: j}), i, j), a.inner * b.inner) for a, b in pairs]
+    return squares + crosses
 
 
 def _by_identity(e: Expr, is_inner: Test, is_outer: Test) -> list[tuple[Expr, Expr]] | None:

@@ -3,11 +3,10 @@
 from sympy import Expr
 
 from emdsl.algebra.indices import free, rewrite, total
-from emdsl.algebra.nodes import Delta
-from emdsl.algebra.symbols import ROW, Array, Index, ordered
+from emdsl.algebra.symbols import Array, Index, ordered
+from emdsl.derive.definitions import Definition, unit_of
 from emdsl.derive.joint import Class, Joint, unless_fixed
 from emdsl.derive.posterior import Posterior
-from emdsl.derive.steps import Chain, Conjugate, Definition, Gaussian, unit_of
 
 Marginal = tuple[str, Definition]
 
@@ -34,11 +33,8 @@ def marginals(joint: Joint, posterior: Posterior) -> tuple[Marginal, ...]:
         others = ordered(index for index in free(weight) if index.kind == "class" and index != c.index)
         found.append((key(c), Definition(Array(key(c), "posterior")[axes], total(weight, *others))))
     for step in posterior.steps:
-        if isinstance(step, Chain):
-            k = step.state.index
-            found.append(averaged("#path", Delta(step.path, k), (k, ROW)))
-        means = zip(step.unknowns, step.means) if isinstance(step, Gaussian) else ()
-        for unknown, mean in [(step.unknown, step.mean)] if isinstance(step, Conjugate) else means:
+        found += [averaged(*report) for report in step.reports()]
+        for unknown, mean in step.means.items():
             variable = unknown.variable
             if variable.kind == "latent" and variable.law:
                 found.append(averaged(variable.name, unless_fixed(variable.law, mean), variable.entry.indices))

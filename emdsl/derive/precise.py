@@ -4,7 +4,7 @@ It shares no code with the emitted module, so a maximum that exists only in that
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +15,14 @@ from emdsl.algebra import nodes
 from emdsl.algebra.arithmetic import DIGITS, PLAIN_FLOATS
 from emdsl.algebra.evaluate import Interpreter
 from emdsl.algebra.functions import LogAddExp, numerics_of
-from emdsl.algebra.indices import free, opened, rewrite, walk
+from emdsl.algebra.indices import array_set, free, opened, rewrite, walk
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
+from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.operations import ForwardBackward, Normalise, Operation, Patterns, definitions_in
 from emdsl.derive.joint import FIRST
-from emdsl.derive.steps import Chain, Conjugate, Definition, Enumeration, Gaussian, Step
+from emdsl.derive.posterior import Posterior
 from emdsl.runtime.blocks import Block
 
 MAX_WORK = 60_000  # multiplications in mpmath, which take about 0.2 s
@@ -39,8 +41,8 @@ def logliks(
     with np.errstate(all="ignore"):
         reader = _Reader(derivation, params, sizes, rows)
         try:
-            for step in derivation.posterior.steps:
-                reader.eliminate(step)
+            for operation in reader.operations:
+                reader.run(operation)
             return np.array(reader.define(loglik), float)
         except np.linalg.LinAlgError:
             return np.full(reader.interpreter.size(loglik.ref.indices[-1]), np.nan)
@@ -66,22 +68,20 @@ class _Reader:
         self.interpreter = Interpreter(self.values, PLAIN_FLOATS, WEIGHT, self.levels)
         for index, position in derivation.joint.lookups:
             self.levels[index] = self.interpreter.value(position, {ROW: np.arange(count) + 1}).astype(int)
-        self._find_patterns([step for step in derivation.posterior.steps if isinstance(step, Gaussian)])
+        self.operations = _needed(derivation.posterior)
+        for patterns in (own for own in self.operations if isinstance(own, Patterns)):
+            self._find(patterns)
 
-        definitions = [d for step in derivation.posterior.steps for d in _definitions(step)]
+        definitions = [definition for own in self.operations for definition in definitions_in(own)]
         if sum(map(self._work, [*definitions, derivation.posterior.loglik])) <= MAX_WORK:
             self.interpreter = replace(self.interpreter, arithmetic=DIGITS)
         self.log_sum = self.interpreter.arithmetic.function(LogAddExp)
 
-    def _find_patterns(self, steps: list[Gaussian]) -> None:
+    def _find(self, patterns: Patterns) -> None:
         """Each row is its own pattern of missing cells."""
-        for step in steps:
-            if step.pattern:
-                count = self.values[step.pattern.size.array] = len(self.first)
-                self.levels[step.pattern] = np.arange(count) + 1
-            observed = [unknown.variable for unknown in step.unknowns if unknown.variable.kind == "observed"]
-            for lacks, variable in zip(step.hidden, observed):
-                self.values[lacks.array] = 1.0 * np.isnan(self.values[variable.array])
+        count = self.values[patterns.index.size.array] = len(self.first)
+        self.levels[patterns.index] = np.arange(count) + 1
+        self.values |= {lacks.array: 1.0 * np.isnan(self.values[cells]) for cells, lacks in patterns.lacks}
 
     def _work(self, definition: Definition) -> int:
         def entries(expr: Expr) -> int:
@@ -111,14 +111,14 @@ class _Reader:
         self.values[array] = self.values[node.array][..., self.first]
         return array[node.indices]
 
-    def eliminate(self, step: Step) -> None:
-        tables = [self.define(definition) for definition in _definitions(step)]
-        if isinstance(step, Enumeration):
-            states = tables[0].reshape(-1, *tables[0].shape[len(step.classes) :])
-            self.values[step.evidence.array] = self.log_sum(*states)
-        elif isinstance(step, Chain):
-            moves = tables[1] if ROW in step.log_transition.ref.indices else tables[1][..., None]
-            self.values[step.evidence.array] = self._forward(tables[0], moves)
+    def run(self, operation: Operation) -> None:
+        tables = [self.define(definition) for definition in definitions_in(operation)]
+        if isinstance(operation, Normalise):
+            states = tables[0].reshape(-1, *tables[0].shape[len(operation.classes) :])
+            self.values[operation.evidence.array] = self.log_sum(*states)
+        elif isinstance(operation, ForwardBackward):
+            moves = tables[1] if ROW in operation.log_transition.ref.indices else tables[1][..., None]
+            self.values[operation.evidence.array] = self._forward(tables[0], moves)
 
     def _forward(self, log_joint: np.ndarray, moves: np.ndarray) -> np.ndarray:
         """The log-probability of each step given those before, from logs [K, ..., n] and [K, K, ..., n or 1]."""
@@ -137,13 +137,11 @@ def _cost(node: Expr) -> int:
     return 1 if node.is_Atom or isinstance(node, nodes.Node) else numerics_of(type(node)).work
 
 
-def _definitions(step: Step) -> Iterator[Definition]:
-    """Those that the likelihood needs."""
-    if isinstance(step, Conjugate):
-        yield from (*step.parameters, step.evidence)
-    elif isinstance(step, Gaussian):
-        yield from step.definitions
-    else:
-        yield step.log_joint
-    if isinstance(step, Chain):
-        yield step.log_transition
+def _needed(posterior: Posterior) -> list[Operation]:
+    """Without the formulas that only Q needs."""
+    wanted, found = set(array_set(posterior.loglik.value)), []
+    for operation in reversed(posterior.operations):
+        if not isinstance(operation, Definition) or operation.ref.array in wanted:
+            wanted.update(*(array_set(definition.value) for definition in definitions_in(operation)))
+            found.append(operation)
+    return found[::-1]

@@ -5,19 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import sympy
-from sympy import Add, Expr, Mul, Pow, S
+from sympy import Add, Expr, Mul, Pow
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import all_indices, arrays, free, holds, over_rows, refs, rename, total, unnest
+from emdsl.algebra.indices import all_indices, arrays, free, holds, over_rows, rename, total, unnest
 from emdsl.algebra.nodes import Delta, Masked, Rows
 from emdsl.algebra.separate import Piece, combine, separate
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, ordered
-from emdsl.derive import gaussian
-from emdsl.derive.conjugate import by_statistic
+from emdsl.derive.definitions import Definition, Names, unit_of
+from emdsl.derive.elimination.protocol import Expectand, Spread
 from emdsl.derive.joint import Joint, Term
 from emdsl.derive.posterior import Posterior
 from emdsl.derive.squares import Feature, Square, as_square
-from emdsl.derive.steps import Chain, Conjugate, Definition, Gaussian, Names, unit_of
 
 
 @dataclass(frozen=True)
@@ -80,14 +79,14 @@ class Expectation:
 
 @dataclass(frozen=True)
 class _Expected:
-    """A term with its gamma-like latent replaced by `moment`, and the posterior of its classes as `weight`."""
+    """A term with a conjugate latent's statistic as `moment`, and the posterior of its classes as `weight`."""
 
     term: Term
     weight: Expr
     moment: Expr
     body: Expr
     over: tuple[Index, ...]
-    normal: Gaussian | None
+    spread: Spread
 
     @property
     def guards(self) -> dict[Index, int]:
@@ -96,12 +95,8 @@ class _Expected:
     def summand(self, value: Expr) -> Summand:
         return Summand.of(rename(value, self.guards))
 
-    def at_mean(self, expr: Expr) -> Expr:
-        return gaussian.at_mean(self.normal, expr) if self.normal else expr
-
     def mean_of(self, expr: Expr) -> Expr:
-        extra = gaussian.excess(self.normal, expr) if self.normal else 0
-        return self.weight * (self.moment * self.at_mean(expr) + extra)
+        return self.weight * (self.moment * self.spread.at_mean(expr) + self.spread.excess(expr))
 
 
 def is_data(expr: Expr) -> bool:
@@ -152,8 +147,8 @@ def expectation(joint: Joint, posterior: Posterior, names: Names) -> Expectation
 def _residuals(part: _Expected, piece: Piece, square: Square, names: Names) -> tuple[Definition, Summand]:
     left = piece.mixed.args[0]
     right = rename(left, dict(zip(square.axes, square.axes[1:])))
-    spread = gaussian.covariance(part.normal, left, right) if part.normal else 0
-    product = part.moment * part.at_mean(left) * part.at_mean(right) + spread
+    spread = part.spread.covariance(left, right)
+    product = part.moment * part.spread.at_mean(left) * part.spread.at_mean(right) + spread
     keep = {*free(piece.outer), *free(square.metric)} - {*square.axes, *part.guards}
     summand = total(part.weight * Masked(piece.mask, piece.inner * product), *ordered({*part.over, *piece.over} - keep))
     levels = ordered(index for index in keep if index.follows_row)
@@ -166,33 +161,14 @@ def _residuals(part: _Expected, piece: Piece, square: Square, names: Names) -> t
 
 
 def _expected(term: Term, posterior: Posterior) -> Iterator[_Expected]:
-    normal = None
-    parts: list[tuple[Expr, Expr, tuple[Index, ...]]] = [(S.One, term.body, ())]
+    parts, guards = [Expectand(term=term, body=term.body)], set(dict(term.when))
     for step in posterior.steps:
-        if isinstance(step, Gaussian) and holds(term.body, *(unknown.array for unknown in step.unknowns)):
-            normal = step
-        if isinstance(step, Conjugate) and holds(term.body, step.unknown.array):
-            pieces = by_statistic(term, step.unknown.array)
-            parts = [(_moment(step, piece.inner), Masked(piece.mask, piece.outer), piece.over) for piece in pieces]
-    for moment, body, inside in parts:
-        involved = {*free(body), *free(moment), *dict(term.when)}
-        involved |= {index for ref in (*normal.means, normal.variance) for index in free(ref)} if normal else set()
-        for step in posterior.steps:
-            if isinstance(step, Chain) and step.state.previous and term.is_transition:
-                involved.add(step.state.previous)
+        parts = [averaged for part in parts for averaged in step.expect(part)]
+    for part in (part for part in parts if arrays(part.body, "param")):
+        involved = {*free(part.body), *free(part.moment), *guards, *part.classes}
         weight = posterior.weight({index for index in involved if index.kind == "class"})
         summed = [i for i in free(weight) if i.kind == "class"] + [i for i in term.plates if i.kind == "plain"]
-        over = ordered({*summed, *inside} - set(dict(term.when)))
-        if arrays(body, "param"):
-            yield _Expected(term, weight, moment, body, over, normal)
-
-
-def _moment(step: Conjugate, statistic: Expr) -> Expr:
-    if statistic == 1:
-        return S.One
-    entry, own = refs(statistic)[0], step.unknown.entry
-    moment = dict(step.moments)[statistic.xreplace({entry: own})].ref
-    return rename(moment, dict(zip(own.indices, entry.indices)))
+        yield _Expected(term, weight, part.moment, part.body, ordered({*summed, *part.over} - guards), part.spread)
 
 
 def _on_rows(part: _Expected) -> Summand:
@@ -250,7 +226,7 @@ class _Table:
 
     def quadratic(self, part: _Expected, piece: Piece, square: Square) -> list[Expr]:
         features, over = square.features, {*part.over, *piece.over}
-        values = [part.at_mean(Masked(piece.mask, feature.value)) for feature in features]
+        values = [part.spread.at_mean(Masked(piece.mask, feature.value)) for feature in features]
         along = {*square.axes, *(feature.axis for feature in features)}
         keep = {index for expr in (piece.outer, piece.mixed) for index in free(expr) if index.kind == "lookup"}
         keep |= (set(free(piece.outer)).union(free(piece.mixed), *map(free, values)) & over) - along
@@ -270,8 +246,7 @@ class _Table:
                 names |= dict.fromkeys(right.sums, scatter.indices[-1])
             elif right.axis:
                 scatter = rename(scatter, {scatter.indices[-1]: square.axes[1]})
-            if part.normal:
-                spread = gaussian.covariance(part.normal, left.value, rename(right.value, names))
+            if (spread := part.spread.covariance(left.value, rename(right.value, names))) != 0:
                 summand = part.weight * Masked(piece.mask, piece.inner * spread)
                 wide = keep | set(free(scatter))
                 pair = (

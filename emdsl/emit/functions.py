@@ -13,9 +13,10 @@ from emdsl.algebra.separate import combine, separate
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
 from emdsl.derive import updates
+from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.operations import ForwardBackward, Normalise, Patterns
 from emdsl.derive.statistics import Moments
-from emdsl.derive.steps import Chain, Conjugate, Definition, Enumeration, Gaussian
 from emdsl.emit.graph import Identifiers, Node, Printer, string
 from emdsl.emit.lowering import Lowering
 from emdsl.emit.scope import Scope, shape_note
@@ -69,18 +70,16 @@ class Functions:
         self._begin()
         posterior, expectation = self.derivation.posterior, self.derivation.expectation
         extras: dict[str, Node] = {}
-        for step in posterior.steps:
-            if isinstance(step, Enumeration | Chain):
-                extras |= self._classes(step)
-            elif isinstance(step, Conjugate):
-                for definition in (*step.parameters, *(moment for _, moment in step.moments), step.evidence):
-                    self._define(definition)
-            else:
-                extras |= self._patterns(step)
-                for definition in step.definitions:
-                    self._define(definition)
+        for operation in posterior.operations:
+            match operation:
+                case Normalise() | ForwardBackward():
+                    extras |= self._classes(operation)
+                case Patterns():
+                    extras |= self._patterns(operation)
+                case Definition():
+                    self._define(operation)
         self._define(posterior.loglik, _by_feature(posterior.loglik.value))
-        for definition in posterior.weights:
+        for definition in posterior.joints.values():
             self._define(definition)
         known = {array.name: node for array, node in self.scope.arrays.items() if array.role == "posterior"} | extras
         posteriors = {name: node for name, node in known.items() if name in self.from_posterior}
@@ -108,12 +107,12 @@ class Functions:
             "    return block",
         ])  # fmt: skip
 
-    def _classes(self, step: Enumeration | Chain) -> dict[str, Node]:
+    def _classes(self, step: Normalise | ForwardBackward) -> dict[str, Node]:
         graph, scope = self.graph, self.scope
         log_joint = self._define(step.log_joint, _by_feature(step.log_joint.value))
         tilt = graph.literal(f"rows.get({string('#tilt:' + step.conditional.array.name)})", on_rows=True)
         outputs = (step.conditional, step.evidence)
-        if isinstance(step, Enumeration):
+        if isinstance(step, Normalise):
             call = graph.call("normalise", log_joint, tilt, *[len(step.classes)] * (len(step.classes) > 1))
             for ref, node in zip(outputs, graph.unpacked(call, [scope.names.fresh(r.array.name) for r in outputs])):
                 scope.arrays[ref.array] = node
@@ -128,21 +127,16 @@ class Functions:
             self._bind(ref, graph.suffix(chain, field))
         return {"#chain": chain}
 
-    def _patterns(self, step: Gaussian) -> dict[str, Node]:
-        if not step.pattern:
-            return {}
+    def _patterns(self, patterns: Patterns) -> dict[str, Node]:
+        """Those of all variables are found at once."""
         scope = self.scope
-        if step.pattern not in scope.levels:
-            steps = [s for s in self.derivation.posterior.steps if isinstance(s, Gaussian)]
-            hidden = [ref.array for s in steps for ref in s.hidden]
-            columns = [
-                scope.array(u.variable.array) for s in steps for u in s.unknowns if u.variable.kind == "observed"
-            ]
+        if patterns.index not in scope.levels:
+            columns, hidden = [scope.array(cells) for cells, _ in scope.lacks], [ref.array for _, ref in scope.lacks]
             self.graph.heading = "Rows that lack the same cells share their matrices."
             names = [scope.names.fresh(name) for name in ("pattern", *(array.name for array in hidden))]
-            scope.levels[step.pattern], *lacks = self.graph.unpacked(self.graph.call("patterns", *columns), names)
+            scope.levels[patterns.index], *lacks = self.graph.unpacked(self.graph.call("patterns", *columns), names)
             scope.arrays |= dict(zip(hidden, lacks))
-        return {"#pattern": scope.levels[step.pattern]}
+        return {"#pattern": scope.levels[patterns.index]}
 
     def _moments(self, moments: Moments) -> Node:
         graph, tensors, unit = self.graph, self.tensors, moments.unit

@@ -7,8 +7,8 @@ from sympy import Add, Expr, Mul
 
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.operations import ForwardBackward, Patterns
 from emdsl.derive.joint import FIRST
-from emdsl.derive.steps import Chain, Gaussian
 from emdsl.emit.graph import Graph, Identifiers, Node, string
 from emdsl.emit.tensors import Tensors, Value
 
@@ -29,7 +29,9 @@ class Scope:
         self.tensors = Tensors(self.graph, self.size, self.level)
         self.arrays: dict[Array, Node] = {}
         self.levels: dict[Index, Node] = {}
-        self.chain = next((step for step in derivation.posterior.steps if isinstance(step, Chain)), None)
+        operations = derivation.posterior.operations
+        self.chain = next((own for own in operations if isinstance(own, ForwardBackward)), None)
+        self.lacks = [pair for own in operations if isinstance(own, Patterns) for pair in own.lacks]
         self.forward_backward: Node | None = None
         self.directions: Array | None = None
         self.from_posterior: set[str] = set()
@@ -63,8 +65,7 @@ class Scope:
             assert self.directions
             return graph.suffix(self.array(self.directions), ".shape[-1]", is_view=True)
         if name == "#patterns":
-            lacks = next(ref for s in self.derivation.posterior.steps if isinstance(s, Gaussian) for ref in s.hidden)
-            return graph.suffix(self.array(lacks.array), ".shape[-1]", is_view=True)
+            return graph.suffix(self.array(self.lacks[0][1].array), ".shape[-1]", is_view=True)
         if array.role in ("const", "size"):
             return self.read("sizes", name, name)
         if self.chain and array in (self.chain.pair.array, self.chain.path.array):

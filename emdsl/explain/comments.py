@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from emdsl.algebra.length import length
-from emdsl.derive.conjugate import NotConjugate
+from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.protocol import NoClosedForm
 from emdsl.derive.statistics import Moments
-from emdsl.derive.steps import Definition
 from emdsl.derive.updates import Formula, System
 from emdsl.errors import ModelError, listing
 from emdsl.explain.abridging import LONGEST
@@ -57,7 +57,7 @@ def _method(system: System) -> str:
     return "by Newton's method" if system.reason else "exactly, as the equations are linear"
 
 
-def obstacle(model: Model, blocked: NotConjugate) -> ModelError:
+def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
     variable, term = blocked.unknown.variable, written(Notation(model)(blocked.expr))
     if variable.kind == "observed":
         cause = f"the missing cells of {variable.name} cannot be integrated out exactly: the term {term} is in the way"

@@ -3,26 +3,14 @@
 from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.indices import array_set, arrays, free, holds, rename, rewrite, substitute, summands, total, walk
+from emdsl.algebra.indices import arrays, free, holds, rename, rewrite, summands, total, walk
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
 from emdsl.algebra.vectors import LONG_SUM
+from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.statistics import Moments
-from emdsl.derive.steps import Definition
 from emdsl.derive.updates import Formula
-
-
-def inlined(expr: Expr, *definitions: Definition) -> Expr:
-    for definition in definitions:
-        if definition.ref.array not in array_set(expr):
-            continue
-
-        def value(ref: Ref, definition: Definition = definition) -> Expr:
-            return rename(definition.value, dict(zip(definition.ref.indices, ref.indices)))
-
-        expr = substitute(expr, definition.ref.array, value)
-    return expr
 
 
 def collected(expr: Expr, array: Array) -> Expr:

@@ -9,8 +9,8 @@ from emdsl.algebra.indices import arrays, total
 from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import updates
+from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.steps import Definition
 from emdsl.explain import forms
 from emdsl.explain.document import Block, Display, Heading, say
 from emdsl.explain.e_step import defined

@@ -10,7 +10,6 @@ from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, ordered
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.implied import implied
 from emdsl.derive.joint import Term
-from emdsl.derive.steps import Conjugate, Gaussian
 from emdsl.explain import forms
 from emdsl.explain.arrangement import divides
 from emdsl.explain.document import Block, Display, say
@@ -222,12 +221,7 @@ def q_on_rows(derivation: Derivation) -> Expr:
 
     def given(term: Term) -> list[Index]:
         """The classes on which the posterior of the term's continuous unknowns depends."""
-        steps = [s for s in derivation.posterior.steps if isinstance(s, Conjugate | Gaussian)]
-        means = [
-            s.mean if isinstance(s, Conjugate) else Add(*s.means)
-            for s in steps
-            if holds(term.body, *(u.array for u in s.unknowns))
-        ]
+        means = [mean for step in derivation.posterior.steps if step.is_in(term.body) for mean in step.means.values()]
         return [index for index in ordered(free(Add(*means))) if index.kind == "class"]
 
     def expected(term: Term, expr: Expr) -> Expr:

@@ -8,6 +8,7 @@ from scipy import special
 TINY = np.finfo(float).tiny
 LOG_TINY = np.log(TINY)
 UNDERFLOW = LOG_TINY + 1  # a log below this is that of zero, or of a number that has lost its digits
+NEARLY_ZERO = 1e-100  # its square root and its reciprocal can still be computed with
 ASYMPTOTIC = 100  # from here on, a few terms of Stirling's series give every digit
 
 
@@ -96,16 +97,61 @@ def log_bessel(order: np.ndarray, x: np.ndarray) -> np.ndarray:
     return np.where(holds, direct, np.where(x < 1e-3, series, debye_expansion(np.abs(order), x)))
 
 
-def debye_expansion(order: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """Of log I, which holds wherever the order or x is large."""
+def debye_expansion(order: np.ndarray, x: np.ndarray, sign: int = 1) -> np.ndarray:
+    """Of log I, or with the other sign of log(K / pi). It holds wherever the order or x is large."""
     radius = np.hypot(order, x)
     p = (order / radius) ** 2
     first = (3 - 5 * p) / 24
     second = (81 + p * (-462 + p * 385)) / 1152
     third = (30375 + p * (-369603 + p * (765765 - p * 425425))) / 414720
     fourth = (4465125 + p * (-94121676 + p * (349922430 + p * (-446185740 + p * 185910725)))) / 39813120
-    correction = np.log1p((first + (second + (third + fourth / radius) / radius) / radius) / radius)
-    return radius - order * np.arcsinh(order / x) - np.log(2 * np.pi * radius) / 2 + correction
+    small = sign / radius
+    correction = np.log1p((first + (second + (third + fourth * small) * small) * small) * small)
+    return sign * (radius - order * np.arcsinh(order / x)) - np.log(2 * np.pi * radius) / 2 + correction
+
+
+def log_bessel_k(order: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The log of the modified Bessel function K. SciPy's overflows at a high order or a tiny x."""
+    order = np.abs(order)
+    direct = np.log(special.kve(order, x)) - x
+    if np.all(np.isfinite(direct)):
+        return direct
+    # Below order 50 an overflow needs so small an x that the first term of the power series is enough.
+    series = special.gammaln(order) + order * np.log(2 / x) - np.log(2)
+    expansion = np.where(np.maximum(order, x) < 50, series, np.log(np.pi) + debye_expansion(order, x, -1))
+    return np.where(np.isfinite(direct), direct, expansion)
+
+
+def log_bessel_k_slope(order: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Its derivative by the order, which has no formula. Differences of the fourth order give about ten digits."""
+    step = 2e-3 * (np.abs(order) + 1 / (1 + np.maximum(0, -np.log(x))) + np.sqrt(x))
+    near, far = (log_bessel_k(order + by, x) - log_bessel_k(order - by, x) for by in (step, 2 * step))
+    return (8 * near - far) / (12 * step)
+
+
+def log_mills(x: np.ndarray) -> np.ndarray:
+    """The log of the standard normal's density over its distribution function."""
+    left = -np.log(np.sqrt(np.pi / 2) * special.erfcx(np.abs(x) / np.sqrt(2)))
+    return np.where(x < 0, left, -(x**2 + np.log(2 * np.pi)) / 2 - special.log_ndtr(x))
+
+
+def truncated_moment(order: int, x: np.ndarray) -> np.ndarray:
+    """E[v^order | v > 0], where v is normal with mean x and variance 1."""
+    moments = [np.ones_like(x), x + np.exp(log_mills(x))]
+    for power in range(1, int(order)):
+        moments.append(x * moments[-1] + power * moments[-2])
+    if np.min(x) > -8:
+        return moments[-1]
+    # Far to the left that recursion cancels. Run backwards, as a continued fraction for the ratios, it does not.
+    ratio, product = np.zeros_like(x), 1.0
+    for power in range(25, 0, -1):
+        ratio = power / (ratio - np.minimum(x, -8))
+        product = product * ratio if power <= order else product
+    return np.where(x > -8, moments[-1], product)
+
+
+def above_zero(x: np.ndarray) -> np.ndarray:
+    return np.maximum(x, NEARLY_ZERO)
 
 
 def kink(x: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The E-step, as a list of eliminations. Each removes some unknowns from the log joint, and leaves their posterior."""
+"""Derived quantities: their names, their definitions, and the sums of terms that they are made of."""
 
 import math
 from collections.abc import Iterable
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from sympy import Add, Expr
 
-from emdsl.algebra.indices import free, over_rows, rename, total
+from emdsl.algebra.indices import free, over_rows, rename, substitute, total
 from emdsl.algebra.nodes import Pick
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, Role, ordered
-from emdsl.derive.joint import Class, Continuous, Term
+from emdsl.derive.joint import Term
 from emdsl.model.ir import Model
 
 
@@ -18,69 +18,14 @@ class Definition:
     ref: Ref
     value: Expr
 
-
-@dataclass(frozen=True)
-class Enumeration:
-    """Bayes' rule over the joint values of some classes, given the classes further out."""
-
-    classes: tuple[Class, ...]
-    log_joint: Definition
-    conditional: Ref
-    evidence: Ref
+    def at(self, entry: Ref) -> Expr:
+        return rename(self.value, dict(zip(self.ref.indices, entry.indices)))
 
 
-@dataclass(frozen=True)
-class Chain:
-    """Forward-backward. `pair` is the posterior of a move, and `path` holds the most probable states."""
-
-    state: Class
-    log_joint: Definition
-    log_transition: Definition
-    conditional: Ref
-    evidence: Ref
-    pair: Ref
-    path: Ref
-
-    @property
-    def classes(self) -> tuple[Class, ...]:
-        return (self.state,)
-
-
-@dataclass(frozen=True)
-class Conjugate:
-    """A latent whose log joint is linear in the statistics of a known family."""
-
-    unknown: Continuous
-    family: str
-    collected: tuple[tuple[Expr, Expr], ...]  # each statistic, with its coefficient
-    parameters: tuple[Definition, ...]
-    moments: tuple[tuple[Expr, Definition], ...]  # each statistic, with its expectation
-    mean: Expr
-    evidence: Definition
-    power: Expr  # the family is that of the latent to this power
-
-    @property
-    def unknowns(self) -> tuple[Continuous, ...]:
-        return (self.unknown,)
-
-
-@dataclass(frozen=True)
-class Gaussian:
-    """Unknowns in which the log joint is `scale` times a quadratic, stacked along `axes` (none, for one number)."""
-
-    unknowns: tuple[Continuous, ...]
-    offsets: tuple[Expr, ...]
-    axes: tuple[Index, ...]
-    scale: Expr
-    quadratic: Expr
-    pattern: Index | None  # runs over the patterns of missing cells
-    hidden: tuple[Ref, ...]  # for each observed variable, the cells that a pattern lacks
-    definitions: tuple[Definition, ...]
-    variance: Ref
-    means: tuple[Ref, ...]
-
-
-Step = Enumeration | Chain | Conjugate | Gaussian
+def inlined(expr: Expr, *definitions: Definition) -> Expr:
+    for definition in definitions:
+        expr = substitute(expr, definition.ref.array, definition.at)
+    return expr
 
 
 class Names:

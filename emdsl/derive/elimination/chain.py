@@ -1,0 +1,75 @@
+"""The states of a Markov chain, by forward-backward."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from sympy import Expr
+
+from emdsl.algebra.indices import free
+from emdsl.algebra.nodes import Delta
+from emdsl.algebra.symbols import ROW, Index, Look, Ref
+from emdsl.derive.definitions import Definition, Names, collect
+from emdsl.derive.elimination.enumeration import left_by, normalised
+from emdsl.derive.elimination.operations import ForwardBackward
+from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, terms_with
+from emdsl.derive.elimination.remarks import Line
+from emdsl.derive.joint import Class, Term
+from emdsl.model.ir import Model
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chain(Elimination):
+    messages: ForwardBackward
+    previous: Index
+
+    @classmethod
+    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+        return [first] if isinstance(first, Class) and first.previous else []
+
+    @classmethod
+    def of(cls, model: Model, hidden: list[Class], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
+        (state,), own = hidden, terms_with(hidden, terms)
+        k, j = state.index, state.previous
+        assert j
+        transition = collect(model, [term for term in own if term.is_transition], state.plates)
+        emission = collect(model, [term for term in own if not term.is_transition], state.plates)
+        bayes = normalised(hidden, emission, names, transition)
+        others = bayes.conditional.indices[1:]
+        is_by_row = any(index == ROW or index.follows_row for index in free(transition))
+        log_transition = names.array("log_transition", "posterior", Look("t", is_log=True))
+        messages = ForwardBackward(
+            state=state,
+            log_joint=bayes.log_joint,
+            log_transition=Definition(log_transition[(j, k, *(others if is_by_row else others[:-1]))], transition),
+            conditional=bayes.conditional,
+            evidence=bayes.evidence,
+            pair=names.array("pair", "posterior", Look("ξ"), True)[(j, k, *others)],
+            path=names.array("path", "posterior", Look("v"))[others],
+        )
+        step = cls(
+            operations=(messages,),
+            classes=(state,),
+            conditional=bayes.conditional,
+            means={},
+            messages=messages,
+            previous=j,
+        )
+        return step, left_by(bayes, own, terms)
+
+    def posterior_of(self, classes: set[Index]) -> Ref | None:
+        return self.messages.pair if self.previous in classes else super().posterior_of(classes)
+
+    def expect(self, part: Expectand) -> Iterable[Expectand]:
+        """A move counts from the second row on, even if it does not depend on where it comes from."""
+        return [replace(part, classes=part.classes | {self.previous}) if part.term.is_transition else part]
+
+    def reports(self) -> Iterator[tuple[str, Expr, tuple[Index, ...]]]:
+        k = self.messages.state.index
+        yield "#path", Delta(self.messages.path, k), (k, ROW)
+
+    def lesson(self, is_last: bool) -> Iterator[Line]:
+        yield self.messages
+
+    def formulas(self) -> Iterator[Line]:
+        yield self.messages

@@ -1,0 +1,209 @@
+"""A continuous latent, recognised by its support and by the statistics in which the log joint is linear.
+
+For Student's t the terms that hold h are ((nu + 1)/2 - 1) log h - (nu + (x - mu)^2 / s) h / 2. On the positive numbers,
+log h and h are the statistics of a gamma density, so the coefficients give its shape and rate.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from sympy import Add, Expr, S
+
+from emdsl.algebra.functions import Log, spellings_in
+from emdsl.algebra.indices import arrays, free, holds, refs, rename, total, walk
+from emdsl.algebra.nodes import Binder, Delta, Masked, Over
+from emdsl.algebra.separate import Piece, separate
+from emdsl.algebra.symbols import Array, Look
+from emdsl.derive.definitions import Definition, Names, collect, inlined
+from emdsl.derive.elimination.families import FAMILIES, Collected, Family, Solution
+from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
+from emdsl.derive.elimination.remarks import (
+    Distances,
+    Equation,
+    Integral,
+    Line,
+    Listed,
+    LogPosterior,
+    NamedLaw,
+    listed,
+    remark,
+)
+from emdsl.derive.joint import Continuous, Term
+from emdsl.model.ir import Model
+from emdsl.model.laws import Tensor
+
+
+def by_statistic(term: Term, latent: Array) -> list[Piece]:
+    """The term as pieces whose `inner` is a function of the latent alone."""
+
+    def other(expr: Expr) -> bool:
+        return arrays(expr) != (latent,) or any(isinstance(node, Binder) for node in walk(expr))
+
+    return separate(term.body, lambda expr: holds(expr, latent), other, keep_squares=False, taken=term.plates)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Share:
+    """A piece of a term: one statistic of the latent, times its coefficient."""
+
+    term: Term
+    piece: Piece
+    statistic: Expr | None  # none, where the latent does not come apart from the rest
+    coefficient: Expr
+    is_own: bool  # from the latent's own density
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conjugate(Elimination):
+    unknown: Continuous
+    family: Family
+    solution: Solution
+    coefficients: dict[Expr, Expr]  # of each statistic
+    moments: dict[Expr, Definition]
+    evidence: Definition
+
+    @classmethod
+    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+        return [first] if isinstance(first, Continuous) else []
+
+    @classmethod
+    def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
+        (unknown,), name = hidden, hidden[0].variable.name
+        if unknown.axis and unknown.variable.independent or unknown.variable.kind == "observed":
+            blocking = terms_with(hidden, terms)[-1]
+            raise NoClosedForm(unknown, blocking, blocking.body)
+        shares = [share for term in terms for share in _shares(unknown, term)]
+        family, statistics = _family_of(unknown, [share for share in shares if share.statistic != 1])
+
+        def coefficient(statistic: Expr, is_own: bool) -> Expr:
+            chosen = (share for share in shares if share.statistic == statistic and share.is_own == is_own)
+            plates = (*unknown.plates, unknown.axis) if unknown.axis else unknown.plates
+            return collect(model, [replace(share.term, body=share.coefficient) for share in chosen], plates)
+
+        prior, data = ([coefficient(statistic, is_own) for statistic in statistics] for is_own in (True, False))
+        given = Collected(
+            unknown=unknown,
+            statistics=statistics,
+            prior=prior,
+            data=data,
+            constant=coefficient(S.One, True),
+            names=names,
+        )
+        solution, axes = family.solve(given), unknown.entry.indices[:-1]
+        moments = {
+            own: names.define(f"E_{_slug(own, name)}", Look(expects=own), value, axes, own.is_positive)
+            for own, value in zip(statistics, solution.moments)
+        }
+        evidence = names.define(f"log_integral_{name}", Look("I", is_log=True), solution.evidence)
+        step = cls(
+            operations=(*solution.parameters, *moments.values(), evidence),
+            means={unknown: solution.mean},
+            shorthands=(evidence, *solution.parameters) if family.is_short else (),
+            unknown=unknown,
+            family=family,
+            solution=solution,
+            coefficients=dict(zip(statistics, given.coefficients)),
+            moments=moments,
+            evidence=evidence,
+        )
+        rest = [replace(own.term, body=own.coefficient) for own in shares if own.statistic == 1 and not own.is_own]
+        return step, [*rest, Term(unknown.variable, unknown.plates, (), evidence.ref)]
+
+    def expect(self, part: Expectand) -> Iterable[Expectand]:
+        if not self.is_in(part.term.body):
+            return [part]
+        pieces = by_statistic(part.term, self.unknown.array)
+        return [replace(part, moment=self._moment(p.inner), body=Masked(p.mask, p.outer), over=p.over) for p in pieces]
+
+    def _moment(self, statistic: Expr) -> Expr:
+        if statistic == 1:
+            return S.One
+        entry, own = refs(statistic)[0], self.unknown.entry
+        return rename(self.moments[statistic.xreplace({entry: own})].ref, dict(zip(own.indices, entry.indices)))
+
+    def lesson(self, is_last: bool) -> Iterator[Line]:
+        unknown, solution, hidden = self.unknown, self.solution, listed(self.unknown)
+        terms = Add(*(coefficient * statistic for statistic, coefficient in self.coefficients.items()))
+        keywords = solution.keywords or [""] * len(solution.parameters)
+        yield Distances(tuple(parameter.value for parameter in solution.parameters))
+        yield remark("Collect the terms of the log joint that hold {}:", hidden)
+        yield LogPosterior(hidden, Over(terms, unknown.axis) if unknown.axis else terms)
+        yield remark(
+            f"This is linear in {{}}, as the log of a {self.family.name} density is. "
+            "So the posterior of {} is {}, with",
+            Listed(tuple(map(Tensor, self.coefficients)), "and"),
+            hidden if solution.power == 1 else unknown.entry**solution.power,
+            NamedLaw(self.family.law, tuple(zip(keywords, (parameter.ref for parameter in solution.parameters)))),
+        )
+        yield from map(Equation, solution.parameters)
+
+        spellings = spellings_in(*(moment.value for moment in self.moments.values()))
+        notes = [f"{{}} is {spelling.about}" for spelling in spellings]
+        if any(index.kind == "class" for index in free(solution.mean)):
+            notes.append("and a subscript on E gives the class")
+        yield remark(
+            "The complete-data log-likelihood is linear in the same statistics, "
+            f"so their means are all that we need ({', '.join(notes)}):",
+            *spellings,
+        )
+        for moment in reversed(self.moments.values()):
+            is_plain = self.family.is_short and not spellings_in(moment.value)
+            yield Equation(moment, (inlined(moment.value, *solution.parameters),) if is_plain else ())
+        if not (is_last and self.shorthands):
+            yield remark("The known normalising constant of that density gives the integral over {}:", hidden)
+            yield Integral(self.evidence)
+
+    def formulas(self) -> Iterator[Line]:
+        moments = [Definition(own.ref, inlined(own.value, *self.shorthands)) for own in self.moments.values()]
+        shown = moments if self.shorthands else [*self.solution.parameters, *moments]
+        yield Distances(tuple(definition.value for definition in shown))
+        yield from map(Equation, shown)
+        if not self.shorthands:
+            yield Integral(self.evidence)
+
+
+def _shares(unknown: Continuous, term: Term) -> Iterator[_Share]:
+    for piece in by_statistic(term, unknown.array) if holds(term.body, unknown.array) else [Piece(term.body)]:
+        statistic, coefficient = (S.One, piece.value) if piece.inner == 1 else _aligned(unknown, piece, term)
+        yield _Share(
+            term=term,
+            piece=piece,
+            statistic=statistic if piece.mixed == 1 else None,
+            coefficient=coefficient,
+            is_own=term.owner is unknown.variable,
+        )
+
+
+def _aligned(unknown: Continuous, piece: Piece, term: Term) -> tuple[Expr, Expr]:
+    """The piece's statistic and its coefficient, both at the latent's own indices."""
+    entries = refs(piece.inner)
+    coefficient, over = Masked(piece.mask, piece.outer), list(piece.over)
+    if len(entries) != 1 or not unknown.axis:
+        own = rename(unknown.entry, dict(term.when))
+        return piece.inner.xreplace({own: unknown.entry}), total(coefficient, *over)
+    position = entries[0].indices[0]
+    statistic = piece.inner.xreplace({entries[0]: unknown.entry})
+    if position not in over:
+        return statistic, total(coefficient, *over) * Delta(unknown.axis, position)
+    over.remove(position)
+    return statistic, rename(total(coefficient, *over), {position: unknown.axis})
+
+
+def _family_of(unknown: Continuous, shares: list[_Share]) -> tuple[Family, list[Expr]]:
+    """If none fits, the piece in the way is the one that stops the family which gets furthest."""
+    own = [share.statistic for share in shares if share.is_own and share.statistic is not None]
+    support, furthest = (unknown.array.low, unknown.array.high, bool(unknown.axis)), 0
+    for family in (family for family in FAMILIES if (0, family.high, family.is_vector) == support):
+        statistics = family.statistics(unknown.entry, own)
+        misfit = next((at for at, share in enumerate(shares) if share.statistic not in statistics), None)
+        if misfit is None:
+            return family, statistics
+        furthest = max(furthest, misfit)
+    raise NoClosedForm(unknown, shares[furthest].term, shares[furthest].piece.value)
+
+
+def _slug(statistic: Expr, name: str) -> str:
+    if isinstance(statistic, Log):
+        return f"log_{name}" if statistic.args[0].is_Atom else f"log_not_{name}"
+    return {1: name, -1: f"inverse_{name}", 2: f"{name}_squared"}.get(statistic.as_base_exp()[1], f"power_{name}")

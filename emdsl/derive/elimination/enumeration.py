@@ -1,0 +1,59 @@
+"""Classes, by listing their joint values."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from sympy import Expr, S
+
+from emdsl.algebra.indices import free
+from emdsl.algebra.symbols import ROW, Look, ordered
+from emdsl.derive.definitions import Definition, Names, collect, unit_of
+from emdsl.derive.elimination.operations import Normalise
+from emdsl.derive.elimination.protocol import Elimination, Hidden, terms_with
+from emdsl.derive.elimination.remarks import Line
+from emdsl.derive.joint import Class, Term
+from emdsl.model.ir import Model
+
+
+@dataclass(frozen=True, kw_only=True)
+class Enumeration(Elimination):
+    bayes: Normalise
+
+    @classmethod
+    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+        classes: list[Hidden] = [own for own in beside if isinstance(own, Class) and not own.previous]
+        return classes if first in classes else []
+
+    @classmethod
+    def of(cls, model: Model, hidden: list[Class], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
+        own = terms_with(hidden, terms)
+        bayes = normalised(hidden, collect(model, own, hidden[0].plates), names)
+        step = cls(operations=(bayes,), classes=bayes.classes, conditional=bayes.conditional, means={}, bayes=bayes)
+        return step, left_by(bayes, own, terms)
+
+    def lesson(self, is_last: bool) -> Iterator[Line]:
+        yield self.bayes
+
+    def formulas(self) -> Iterator[Line]:
+        yield self.bayes
+
+
+def normalised(classes: list[Class], log_joint: Expr, names: Names, beside: Expr = S.One) -> Normalise:
+    """Its tables have the summed indices first, then any others that `log_joint` or `beside` have."""
+    summed, plates = [own.index for own in classes], classes[0].plates
+    given = {*free(log_joint), *free(beside), *plates} - {*summed, classes[0].previous, ROW}
+    others = (*(index for index in ordered(given) if not index.follows_row), unit_of(plates))
+    name = "_".join(dict.fromkeys(own.variable.name for own in classes))
+    suffix = f"_{name}" if "r" in names.taken else ""
+    return Normalise(
+        classes=tuple(classes),
+        log_joint=Definition(names.array(f"log_joint{suffix}", "posterior", Look("s"))[(*summed, *others)], log_joint),
+        conditional=names.array(f"r{suffix}", "posterior", Look("r"), True)[(*summed, *others)],
+        evidence=names.array(f"log_sum{suffix}", "posterior", Look("c", is_log=True))[others],
+    )
+
+
+def left_by(bayes: Normalise, used: list[Term], terms: list[Term]) -> list[Term]:
+    first = bayes.classes[0]
+    return [*(term for term in terms if term not in used), Term(first.variable, first.plates, (), bayes.evidence)]

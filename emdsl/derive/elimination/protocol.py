@@ -1,0 +1,115 @@
+"""What every kind of elimination provides. The rest of the compiler knows no more of it than this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from sympy import Expr, S
+
+from emdsl.algebra.indices import free, holds
+from emdsl.algebra.symbols import Index, Ref
+from emdsl.derive.definitions import Definition, Names
+from emdsl.derive.elimination.operations import Operation
+from emdsl.derive.elimination.remarks import Line
+from emdsl.derive.joint import Class, Continuous, Term
+from emdsl.model.ir import Model
+
+Hidden = Class | Continuous
+
+
+class NoClosedForm(Exception):
+    """Why an elimination does not apply: `expr`, a part of `term`, is in the way."""
+
+    def __init__(self, unknown: Continuous, term: Term, expr: Expr) -> None:
+        self.unknown, self.term, self.expr = unknown, term, expr
+
+
+class Spread:
+    """How the unknowns that are left in a quadratic vary about their mean. This one is for when none are left."""
+
+    def at_mean(self, expr: Expr) -> Expr:
+        return expr
+
+    def covariance(self, left: Expr, right: Expr) -> Expr:
+        """Of two expressions that are linear in the unknowns, times the term's `moment`."""
+        return S.Zero
+
+    def excess(self, quadratic: Expr) -> Expr:
+        """How far its expectation lies above its value at the mean, likewise."""
+        return S.Zero
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expectand:
+    """A term of the log joint on its way to Q: the sum over `over` of `moment` times the expectation of `body`."""
+
+    term: Term
+    body: Expr
+    moment: Expr = S.One
+    over: tuple[Index, ...] = ()
+    spread: Spread = Spread()
+    classes: frozenset[Index] = frozenset()  # that it depends on, though its formula does not show them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Elimination(ABC):
+    operations: tuple[Operation, ...]  # that compute the posterior and the evidence
+    classes: tuple[Class, ...] = ()
+    conditional: Ref | None = None  # their posterior, given the classes further out
+    means: Mapping[Continuous, Expr]  # of the continuous unknowns, given the classes
+    shorthands: tuple[Definition, ...] = ()  # that the lesson writes out in later formulas
+
+    @classmethod
+    @abstractmethod
+    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+        """`first`, with the unknowns of its plate that go together with it; or nothing, if it is not of this sort."""
+
+    @classmethod
+    def tolerates(cls, unknown: Hidden, other: Continuous) -> bool:
+        """Whether a continuous unknown may stand in one term with this one."""
+        return other is unknown
+
+    @classmethod
+    @abstractmethod
+    def of(cls, model: Model, hidden: list, terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
+        """The elimination, and the terms that are left, with its evidence among them. It may raise `NoClosedForm`."""
+
+    def posterior_of(self, classes: set[Index]) -> Ref | None:
+        """A table over those of its classes that are among these, if any are."""
+        return self.conditional if classes & {own.index for own in self.classes} else None
+
+    def expect(self, part: Expectand) -> Iterable[Expectand]:
+        """With its continuous unknowns averaged out."""
+        return [part]
+
+    def reports(self) -> Iterator[tuple[str, Expr, tuple[Index, ...]]]:
+        """What a prediction gets besides posteriors and means: each with its key and its axes."""
+        yield from ()
+
+    @abstractmethod
+    def lesson(self, is_last: bool) -> Iterator[Line]:
+        """`is_last` if no class is summed over after it."""
+
+    @abstractmethod
+    def formulas(self) -> Iterator[Line]:
+        """Those that state the algorithm."""
+
+    @property
+    def given(self) -> set[Index]:
+        """The classes further out, on which the posterior of its own depends."""
+        indices = free(self.conditional) if self.conditional is not None else ()
+        return {index for index in indices if index.kind == "class"} - {own.index for own in self.classes}
+
+    def is_in(self, expr: Expr) -> bool:
+        return holds(expr, *(unknown.array for unknown in self.means))
+
+
+def terms_with(hidden: Sequence[Hidden], terms: Iterable[Term]) -> list[Term]:
+    classes = [own for own in hidden if isinstance(own, Class)]
+    indices = {index for own in classes for index in (own.index, own.previous)}
+    arrays, has_chain = (
+        [own.array for own in hidden if isinstance(own, Continuous)],
+        any(own.previous for own in classes),
+    )
+    return [t for t in terms if t.indices & indices or holds(t.body, *arrays) or has_chain and t.is_transition]
