@@ -211,9 +211,16 @@ class _Linker:
             is_smooth=not any(holds(corner, param.array) for corner in corners),
             is_plain=all(isinstance(body, Ref) for body in uses),
             is_linear=domain.kind == "interval" and all(degree(body, [param.array]) == 1 for body in uses),
+            is_skew=str(domain) == "real" and any(self._multiplies_positive_latent(param, body) for body in uses),
             is_regular=self._is_regular(param, uses),
             has_prior=bool(param.prior),
             label_axes=self._label_axes(param.array) if str(domain) == "real" and shape else (),
+        )
+
+    def _multiplies_positive_latent(self, param: Parameter, argument: Expr) -> bool:
+        positive = [unknown.variable.array for unknown in self.joint.continuous if unknown.array.low == 0]
+        return degree(argument, [param.array]) == 1 and any(
+            degree(argument, [param.array, latent]) == 2 and degree(argument, [latent]) == 1 for latent in positive
         )
 
     def _is_regular(self, param: Parameter, uses: list[Expr]) -> bool:

@@ -295,14 +295,14 @@ def _log_bessel_k(order: Any, x: Any) -> Any:
             heights = (mp.exp(order * t - x * mp.cosh(t) - top) for t in points)
             return mp.fsum(itertools.takewhile(lambda height: height > 1e-30, heights))
 
-        return top + mp.log(step * (1 + side(1) + side(-1)) / 2)
+        return x + top + mp.log(step * (1 + side(1) + side(-1)) / 2)
 
 
 class LogBesselK(Special):
-    """Only a posterior has it, so it needs no derivative."""
+    """The log of exp(x) K(x), which does not cancel at large x. Only a posterior has it, so it needs no derivative."""
 
     numerics = Numerics(kernels.log_bessel_k, _log_bessel_k, work=1000)
-    spelling = Spelling("K", "the modified Bessel function of the second kind", is_log=True, order="subscript")
+    spelling = Spelling("B", "the Bessel function K times exp of its argument", is_log=True, order="subscript")
 
 
 class LogBesselKSlope(Special):
@@ -353,6 +353,15 @@ class LogMills(Special):
         return Log(sympy.exp(LogNormalDensity(self.args[0]) - LogPhi(self.args[0])))
 
 
+class LogHalfIntegral(Special):
+    numerics = Numerics(
+        kernels.log_half_integral, lambda x: -_log_mills(x) if x < 0 else _log_phi(x) + mp.log(2 * mp.pi) / 2, work=100
+    )
+
+    def written_out(self) -> Expr:
+        return Log(sympy.exp(LogPhi(self.args[0]) - LogNormalDensity(Smaller(self.args[0], 0))))
+
+
 def _truncated_moment(order: Any, x: Any) -> Any:
     if x < -precision.FAR:
         return mp.factorial(order) / (-x) ** order
@@ -392,6 +401,16 @@ class Magnitude(Special):
 
     def written_out(self) -> Expr:
         return sympy.Abs(self.args[0], evaluate=False)
+
+
+class Larger(Special):
+    numerics = Numerics(np.maximum, max, work=1)
+    spelling = Spelling("max")
+
+
+class Smaller(Special):
+    numerics = Numerics(np.minimum, min, work=1)
+    spelling = Spelling("min")
 
 
 class Signum(Special):

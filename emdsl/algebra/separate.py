@@ -20,6 +20,7 @@ from emdsl.algebra.indices import all_indices, arrays, free, rename, total, unne
 from emdsl.algebra.nodes import Form, Masked, Over
 from emdsl.algebra.symbols import ROW, Index
 
+MAX_POWER = 8  # that is multiplied out
 MAX_PIECES = 256  # a product that would multiply out to more is left whole
 
 Test = Callable[[Expr], bool]
@@ -72,15 +73,16 @@ def separate(
             return [Piece(mask=e.args[0]).times(piece) for piece in split(e.args[1])]
         if isinstance(e, Mul):
             return product(e, map(split, e.args))
+        is_polynomial = isinstance(e, Pow) and isinstance(e.base, Add) and e.exp.is_Integer and 1 < e.exp <= MAX_POWER
+        if is_polynomial and not keep_squares:  # y - m stays whole in (y - m + u)^2
+            return product(e, [combine(split(e.base))] * int(e.exp))
         if not is_outer(e):
             return [Piece(inner=e)]
         if isinstance(e, Over):
             over, body = unnest(e, {*free(expr), *taken})
             return [replace(piece, over=(*over, *piece.over)) for piece in split(body)]
-        if isinstance(e, Pow) and e.exp.is_Integer and (2 if keep_squares else 1) < e.exp <= 8:
-            # Where a square is multiplied out, y - m stays whole in (y - m + u)^2.
-            base = split(e.base) if keep_squares else combine(split(e.base))
-            return product(e, [base] * int(e.exp))
+        if isinstance(e, Pow) and e.exp.is_Integer and (2 if keep_squares else 1) < e.exp <= MAX_POWER:
+            return product(e, [split(e.base)] * int(e.exp))
         if isinstance(e, Form) and not keep_squares and not is_inner(e.args[1]):
             return _of_form(e, combine(split(e.body)))
         if (parts := _by_identity(e, is_inner, is_outer)) is not None:
@@ -99,7 +101,7 @@ def separate(
 
 
 def _of_form(form: Form, parts: list[Piece]) -> list[Piece]:
-    """(a + h b)' M (a + h b) as a' M a + h a' M b + h b' M a + h^2 b' M b, where h is one number for the whole vector."""
+    """(a + h b)' M (a + h b) as a' M a + h a' M b + h b' M a + h^2 b' M b, where h is one number for all entries."""
     metric, i, j = form.args[1:]
     if any(part.mixed != 1 or part.mask != 1 or part.over or i in free(part.inner) for part in parts):
         return [Piece(mixed=form)]

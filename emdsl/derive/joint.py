@@ -93,6 +93,10 @@ class Continuous:
     def entry(self) -> Ref:
         return self.array[self.variable.entry.indices]
 
+    def replaced_by(self, value: Ref, expr: Expr) -> Expr:
+        """The expression, with the matching entry of `value` for each of its own."""
+        return substitute(expr, self.array, lambda ref: rename(value, dict(zip(self.entry.indices, ref.indices))))
+
 
 @dataclass(frozen=True)
 class Joint:

@@ -31,6 +31,7 @@ class Unknown:
     is_smooth: bool
     is_plain: bool  # wherever it is used, it is a whole argument of a law
     is_linear: bool  # by itself, in each argument that it is part of, as the height of a peak is
+    is_skew: bool  # a real number that multiplies a positive latent, so that its sign matters and zero is a saddle
     is_regular: bool  # Q has one maximum in it, as in a mere scale or the coefficient of a linear predictor
     has_prior: bool
     label_axes: tuple[int, ...]  # those that run over classes or levels

@@ -94,11 +94,11 @@ def log_bessel(order: np.ndarray, x: np.ndarray) -> np.ndarray:
     # Below x = 0.001 three terms of the power series are enough. Any other underflow needs an order above 50.
     quarter, v = x * x / 4, np.where(order % 1 == 0, np.abs(order), order)
     series = v * np.log(x / 2) - special.gammaln(v + 1) + np.log1p(quarter / (v + 1) * (1 + quarter / (2 * v + 4)))
-    return np.where(holds, direct, np.where(x < 1e-3, series, debye_expansion(np.abs(order), x)))
+    return np.where(holds, direct, np.where(x < 1e-3, series, x + debye_expansion(np.abs(order), x)))
 
 
 def debye_expansion(order: np.ndarray, x: np.ndarray, sign: int = 1) -> np.ndarray:
-    """Of log I, or with the other sign of log(K / pi). It holds wherever the order or x is large."""
+    """Of log I - x, or with the other sign of log(K / pi) + x. It holds wherever the order or x is large."""
     radius = np.hypot(order, x)
     p = (order / radius) ** 2
     first = (3 - 5 * p) / 24
@@ -107,17 +107,17 @@ def debye_expansion(order: np.ndarray, x: np.ndarray, sign: int = 1) -> np.ndarr
     fourth = (4465125 + p * (-94121676 + p * (349922430 + p * (-446185740 + p * 185910725)))) / 39813120
     small = sign / radius
     correction = np.log1p((first + (second + (third + fourth * small) * small) * small) * small)
-    return sign * (radius - order * np.arcsinh(order / x)) - np.log(2 * np.pi * radius) / 2 + correction
+    return sign * order * (order / (radius + x) - np.arcsinh(order / x)) - np.log(2 * np.pi * radius) / 2 + correction
 
 
 def log_bessel_k(order: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """The log of the modified Bessel function K. SciPy's overflows at a high order or a tiny x."""
+    """log K + x, for the modified Bessel function K. SciPy's overflows at a high order or a tiny x."""
     order = np.abs(order)
-    direct = np.log(special.kve(order, x)) - x
+    direct = np.log(special.kve(order, x))
     if np.all(np.isfinite(direct)):
         return direct
     # Below order 50 an overflow needs so small an x that the first term of the power series is enough.
-    series = special.gammaln(order) + order * np.log(2 / x) - np.log(2)
+    series = special.gammaln(order) + order * np.log(2 / x) - np.log(2) + x
     expansion = np.where(np.maximum(order, x) < 50, series, np.log(np.pi) + debye_expansion(order, x, -1))
     return np.where(np.isfinite(direct), direct, expansion)
 
@@ -133,6 +133,11 @@ def log_mills(x: np.ndarray) -> np.ndarray:
     """The log of the standard normal's density over its distribution function."""
     left = -np.log(np.sqrt(np.pi / 2) * special.erfcx(np.abs(x) / np.sqrt(2)))
     return np.where(x < 0, left, -(x**2 + np.log(2 * np.pi)) / 2 - special.log_ndtr(x))
+
+
+def log_half_integral(x: np.ndarray) -> np.ndarray:
+    """The log of the integral of a normal density with mean x and variance 1 over v > 0, over its height there."""
+    return np.where(x < 0, -log_mills(x), special.log_ndtr(x) + np.log(2 * np.pi) / 2)
 
 
 def truncated_moment(order: int, x: np.ndarray) -> np.ndarray:

@@ -87,7 +87,6 @@ class Conjugate(Elimination):
             statistics=statistics,
             prior=prior,
             data=data,
-            constant=coefficient(S.One, True),
             names=names,
         )
         solution, axes = family.solve(given), unknown.entry.indices[:-1]
@@ -97,9 +96,9 @@ class Conjugate(Elimination):
         }
         evidence = names.define(f"log_integral_{name}", Look("I", is_log=True), solution.evidence)
         step = cls(
-            operations=(*solution.parameters, *moments.values(), evidence),
+            operations=(*solution.definitions, *moments.values(), evidence),
             means={unknown: solution.mean},
-            shorthands=(evidence, *solution.parameters) if family.is_short else (),
+            shorthands=(evidence, *solution.parameters) if not solution.anchor else (),
             unknown=unknown,
             family=family,
             solution=solution,
@@ -107,7 +106,10 @@ class Conjugate(Elimination):
             moments=moments,
             evidence=evidence,
         )
-        rest = [replace(own.term, body=own.coefficient) for own in shares if own.statistic == 1 and not own.is_own]
+        if solution.anchor:
+            rest = [replace(term, body=unknown.replaced_by(solution.anchor.ref, term.body)) for term in terms]
+        else:
+            rest = [replace(own.term, body=own.coefficient) for own in shares if own.statistic == 1 and not own.is_own]
         return step, [*rest, Term(unknown.variable, unknown.plates, (), evidence.ref)]
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
@@ -136,7 +138,7 @@ class Conjugate(Elimination):
             hidden if solution.power == 1 else unknown.entry**solution.power,
             NamedLaw(self.family.law, tuple(zip(keywords, (parameter.ref for parameter in solution.parameters)))),
         )
-        yield from map(Equation, solution.parameters)
+        yield from map(Equation, solution.definitions)
 
         spellings = spellings_in(*(moment.value for moment in self.moments.values()))
         notes = [f"{{}} is {spelling.about}" for spelling in spellings]
@@ -148,15 +150,18 @@ class Conjugate(Elimination):
             *spellings,
         )
         for moment in reversed(self.moments.values()):
-            is_plain = self.family.is_short and not spellings_in(moment.value)
+            is_plain = self.shorthands and not spellings_in(moment.value)
             yield Equation(moment, (inlined(moment.value, *solution.parameters),) if is_plain else ())
-        if not (is_last and self.shorthands):
-            yield remark("The known normalising constant of that density gives the integral over {}:", hidden)
-            yield Integral(self.evidence)
+        if solution.anchor:
+            sentence = "The integral of the joint density over {} is its value at {}, times"
+            yield from (remark(sentence, hidden, solution.anchor.ref), Integral(self.evidence))
+        elif not is_last:
+            sentence = "The known normalising constant of that density gives the integral over {}:"
+            yield from (remark(sentence, hidden), Integral(self.evidence))
 
     def formulas(self) -> Iterator[Line]:
         moments = [Definition(own.ref, inlined(own.value, *self.shorthands)) for own in self.moments.values()]
-        shown = moments if self.shorthands else [*self.solution.parameters, *moments]
+        shown = moments if self.shorthands else [*self.solution.definitions, *moments]
         yield Distances(tuple(definition.value for definition in shown))
         yield from map(Equation, shown)
         if not self.shorthands:

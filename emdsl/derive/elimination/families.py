@@ -9,11 +9,12 @@ from sympy import Expr, S
 
 from emdsl.algebra.functions import (
     AboveZero,
+    Larger,
     Log,
     Log1p,
     LogBesselK,
     LogBesselKSlope,
-    LogMills,
+    LogHalfIntegral,
     LogRising,
     Polygamma,
     TruncatedMoment,
@@ -35,7 +36,6 @@ class Collected:
     statistics: Sequence[Expr]
     prior: Sequence[Expr]
     data: Sequence[Expr]
-    constant: Expr  # the rest of its own density
     names: Names
 
     @property
@@ -49,12 +49,22 @@ class Collected:
 
 @dataclass(frozen=True, kw_only=True)
 class Solution:
+    """The integral of the terms that hold the latent is exp(`evidence`).
+
+    Where their parts would cancel, as those of (y - u)^2 / s do at small s, it is that times their value at `anchor`.
+    """
+
     parameters: tuple[Definition, ...]
     moments: Sequence[Expr]  # of the statistics
     mean: Expr
     evidence: Expr
+    anchor: Definition | None = None
     keywords: Sequence[str] = ()  # for the parameters, where the law's name leaves a doubt
     power: Expr = S.One  # the law is that of the latent to this power
+
+    @property
+    def definitions(self) -> tuple[Definition, ...]:
+        return (*self.parameters, self.anchor) if self.anchor else self.parameters
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +75,6 @@ class Family:
     statistics: Callable[[Ref, Sequence[Expr]], list[Expr]]  # of a latent, given those that its own density has
     solve: Callable[[Collected], Solution]
     is_vector: bool = False
-    is_short: bool = True  # so that its parameters can be written out wherever they stand
 
 
 def _log_and_power(h: Ref, own: Sequence[Expr]) -> list[Expr]:
@@ -124,15 +133,14 @@ def _generalised_inverse_gaussian(given: Collected) -> Solution:
         given.parameter("b", "b", AboveZero(-2 * of_inverse)),
     )
     p, a, b = (parameter.ref for parameter in parameters)
-    size, log_scale = sympy.sqrt(a * b), (Log(b) - Log(a)) / 2
-    mean, inverse = (
-        sympy.sqrt(b / a) ** step * sympy.exp(LogBesselK(p + step, size) - LogBesselK(p, size)) for step in (1, -1)
-    )
+    size, scale = sympy.sqrt(a * b), given.parameter("scale", "c", sympy.sqrt(b / a))
+    mean, inverse = (scale.ref**step * sympy.exp(LogBesselK(p + step, size) - LogBesselK(p, size)) for step in (1, -1))
     return Solution(
         parameters=parameters,
-        moments=[log_scale + LogBesselKSlope(p, size), mean, inverse],
+        moments=[Log(scale.ref) + LogBesselKSlope(p, size), mean, inverse],
         mean=mean,
-        evidence=given.constant + Log(2) + p * log_scale + LogBesselK(p, size),
+        evidence=Log(2) + Log(scale.ref) + LogBesselK(p, size),
+        anchor=scale,
     )
 
 
@@ -147,7 +155,8 @@ def _truncated_normal(given: Collected) -> Solution:
         parameters=(precision, centre),
         moments=moments,
         mean=moments[0],
-        evidence=given.constant - Log(precision.ref) / 2 - LogMills(centre.ref * root),
+        evidence=LogHalfIntegral(centre.ref * root) - Log(root),
+        anchor=given.parameter("mode", "c", Larger(centre.ref, 0)),
         keywords=["precision", "centre"],
     )
 
@@ -165,7 +174,6 @@ FAMILIES = (
         high=math.inf,
         statistics=lambda h, own: [Log(h), h, 1 / h],
         solve=_generalised_inverse_gaussian,
-        is_short=False,
     ),
     Family(
         name="truncated normal",
@@ -173,6 +181,5 @@ FAMILIES = (
         high=math.inf,
         statistics=lambda h, own: [h, h**2],
         solve=_truncated_normal,
-        is_short=False,
     ),
 )

@@ -83,7 +83,7 @@ class Normal(Spread):
 
     def at_mean(self, expr: Expr) -> Expr:
         for unknown, mean in zip(self.stack.unknowns, self.means):
-            expr = substitute(expr, unknown.array, partial(_entry_of, mean, unknown))
+            expr = unknown.replaced_by(mean, expr)
         return expr
 
     def covariance(self, left: Expr, right: Expr) -> Expr:
@@ -101,10 +101,6 @@ class Normal(Spread):
         taken = all_indices(*exprs)
         i = tuple(axis.fresh(taken) for axis in self.stack.axes[:1])
         return i, tuple(axis.fresh({*taken, *i}) for axis in self.stack.axes[1:])
-
-
-def _entry_of(mean: Ref, unknown: Continuous, ref: Ref) -> Expr:
-    return rename(mean, dict(zip(unknown.entry.indices, ref.indices)))
 
 
 def _is_real(unknown: Hidden) -> bool:

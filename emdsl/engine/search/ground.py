@@ -43,8 +43,7 @@ class Ground:
 
     @cached_property
     def pooled(self) -> Point:
-        rng, has_groups = np.random.default_rng(self.seed), "#first" in self.rows and not self.program.has_chain
-        units = self.rows["#first" if has_groups else "#weight"].sum()
+        rng = np.random.default_rng(self.seed)
         problem, point = self.problem, anywhere(self.problem, partial(self.guessed, rng=rng))
         if self.program.assignables and not self.program.has_continuous:
             # Each class is fitted to all rows, or the one whose law suits the first values would take them all.
@@ -54,7 +53,12 @@ class Ground:
             }
             shared = problem.at(self.fitted_to(even, point.params))
             point = shared if shared.is_valid else point
-        return pooled(problem, point, units, rng)
+        return pooled(problem, point, self.units, rng)
+
+    @property
+    def units(self) -> float:
+        """The number of independent rows or groups."""
+        return self.rows["#first" if "#first" in self.rows and not self.program.has_chain else "#weight"].sum()
 
     @property
     def typical(self) -> Params:

@@ -13,10 +13,12 @@ from emdsl.engine.problem import Point
 from emdsl.engine.program import Assignable, Latent, Params
 from emdsl.engine.search import bumps, partitions
 from emdsl.engine.search.ground import Ground, Rng, Strategy
+from emdsl.engine.search.pooled import natural_unit
 
 MAX_PERMUTED = 4  # classes, up to which every order is tried
 MAX_BUMP_COLUMNS = 6  # in more, no sample is large enough to show a density
 MAX_LINE_COVARIATES = 3  # with more, a few rows are hardly ever all of one small class
+MAX_SKEWS = 8  # entries
 MAX_REFITTED = 30  # parameters
 NEAR_EDGE = 1e-4
 
@@ -152,6 +154,28 @@ def scan(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
         yield params
 
 
+def skews(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
+    """A long tail to the other side, or to either from none. EM does not carry a skew through zero."""
+    for unknown in (u for u in ground.program.unknowns if u.is_skew):
+        name, old = unknown.name, origin.params[unknown.name]
+        size = np.abs(old) + 1.5 * natural_unit(ground.problem, origin, name, ground.units)
+        for entry, sign in itertools.product(rng.permutation(np.argwhere(unknown.slots))[:MAX_SKEWS], (1, -1)):
+            value = np.array(old)
+            value[tuple(entry)] = sign * size[tuple(entry)]
+            yield _recentred(ground, origin.params | {name: value})
+
+
+def _recentred(ground: Ground, params: Params) -> Params:
+    """The latent's mean is not zero, so the other coefficients have to make up for a new skew."""
+    others = [u for u in ground.program.unknowns if u.is_real and u.is_linear and not u.is_skew]
+    if not 0 < sum(u.count for u in others) <= MAX_REFITTED:
+        return params
+    point, chart = ground.problem.at(params), Chart(ground.program.unknowns)
+    held = np.flatnonzero(~chart.marking(others)).tolist()
+    steps = climb_by_newton(ground.problem, point, ground.typical, 1e-2, held) if point.is_valid else iter(())
+    return [point, *itertools.islice(steps, 3)][-1].params
+
+
 def edges(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
     """One scale or probability on an edge, or all of them off theirs."""
     program, params = ground.program, origin.params
@@ -196,12 +220,14 @@ def _corners(ground: Ground, params: Params, rng: Rng) -> Iterator[Params]:
                 yield params | {unknown.name: boundary.in_domain(unknown, value)}
 
 
+SKEWS = Strategy("skews", skews, proposals=2 * MAX_SKEWS, finalists=3)
 MOVES = (
     Strategy("relabelling", relabelling, proposals=26, finalists=3),
     Strategy("scan", scan, proposals=80, finalists=3),
     Strategy("split and merge", split_and_merge, proposals=12, finalists=2),
     Strategy("bump hunting", bump_hunting, proposals=12, finalists=2),
     Strategy("neighbourhoods", neighbourhoods, proposals=24, finalists=2),
+    SKEWS,
     Strategy("edges", edges, proposals=16, finalists=3),
     Strategy("annealing", annealing, proposals=2, finalists=2),
 )

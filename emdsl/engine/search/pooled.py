@@ -91,13 +91,20 @@ def _best_decade(problem: Problem, point: Point, times: Callable[[float], Params
     return point if all(is_open) else found[near[0] if is_open[1] else near[-1]]
 
 
+def natural_unit(problem: Problem, point: Point, name: str, units: float) -> np.ndarray:
+    """Of a parameter in which Q is quadratic: the change that costs each row or group about as much as its noise."""
+    step = 1 + np.abs(point.params[name])
+    slopes = (problem.score(point, point.params | {name: point.params[name] + by})[name] for by in (0 * step, step))
+    curvature = np.abs(np.subtract(*slopes)) / step
+    return np.where(curvature > 0, np.sqrt(units / curvature), 1)
+
+
 def _off_saddles(problem: Problem, point: Point, units: float, rng: np.random.Generator) -> Point:
     """Loadings that start at zero stay there. They are moved by a fraction of their natural unit."""
     for unknown in problem.program.unknowns:
         name = unknown.name
         if unknown.is_real and not unknown.is_numeric and not point.params[name].any():
-            curvature = np.abs(problem.score(point, point.params | {name: point.params[name] + 1})[name])
-            unit = np.where(curvature > 0, np.sqrt(units / curvature), 1)
+            unit = natural_unit(problem, point, name, units)
             moved = problem.at(point.params | {name: 0.2 * unit * rng.normal(size=unknown.shape)})
             point = moved if moved.is_valid else point
     return point

@@ -125,7 +125,7 @@ class Race:
                 return
 
     def _heats(self, entrants: Iterable[Point], places: int, origin: Attempt | None = None) -> list[Point]:
-        """Successive halving: the better half goes on, for twice as many steps. What returns to the origin is out."""
+        """Successive halving: the best third goes on, for twice as many steps. What returns to the origin is out."""
         level = origin.run.point.objective if origin else np.inf
         points, steps = [point for point in entrants if point.is_valid], 1
         while len(points) > places:

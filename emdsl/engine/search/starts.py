@@ -11,6 +11,7 @@ from emdsl.engine.problem import Point
 from emdsl.engine.program import Params, Program, Unknown
 from emdsl.engine.search import partitions
 from emdsl.engine.search.ground import Ground, Rng, Shares, Strategy
+from emdsl.engine.search.moves import SKEWS
 
 
 def _as_shares(labels: np.ndarray, states: int, rng: Rng) -> np.ndarray:
@@ -140,6 +141,8 @@ def strategy_for(program: Program, number: int) -> Strategy:
         if not program.nonlinear:
             return WITH_CLASSES[number % len(WITH_CLASSES)]
         return RANDOM_DESIGN if number % 4 == 3 else WITH_CLASSES[(number - number // 4) % len(WITH_CLASSES)]
+    if number % 2 == 0 and any(unknown.is_skew for unknown in program.unknowns):
+        return SKEWS
     if number == 0:
         return POOLED_FIT
     if not program.nonlinear or number % 6 == 2:
