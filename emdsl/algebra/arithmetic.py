@@ -38,6 +38,7 @@ STRUCTURE: dict[Any, Any] = {
     sympy.Add: lambda *terms: sum(terms[1:], terms[0]),
     nodes.Delta: lambda a, b: _truth(a == b),
     nodes.Differs: lambda a, b: _truth(a != b),
+    nodes.Exceeds: lambda a, b: _truth(a > b),
     nodes.Seen: lambda cell: _truth(~np.isnan(np.asarray(cell, float))),
     nodes.Inside: _inside,
     nodes.Masked: lambda condition, body: np.where(np.asarray(condition, bool), body, 0.0),

@@ -91,6 +91,10 @@ class Differs(Condition):
     """Differs(a, b): a is not b."""
 
 
+class Exceeds(Condition):
+    """Exceeds(a, b): a is greater than b."""
+
+
 class Seen(Condition):
     """Seen(cell): the cell is not missing."""
 

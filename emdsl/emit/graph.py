@@ -13,9 +13,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 COMPARISON, AND, SUM, PRODUCT, NEGATION, POWER, ATOM = range(1, 8)
-OPERATORS = {"==": COMPARISON, "!=": COMPARISON, "&": AND, "+": SUM, "-": SUM, "**": POWER} | dict.fromkeys(
-    "*/@", PRODUCT
-)
+OPERATORS = {
+    "==": COMPARISON,
+    "!=": COMPARISON,
+    ">": COMPARISON,
+    "&": AND,
+    "+": SUM,
+    "-": SUM,
+    "**": POWER,
+} | dict.fromkeys("*/@", PRODUCT)
 WIDTH = 120
 
 
@@ -113,7 +119,7 @@ class Graph:
 
     def binary(self, left: Node, operator: str, right: Node) -> Node:
         level = OPERATORS[operator]
-        needs = (ATOM, NEGATION) if operator == "**" else (level + (operator in ("==", "!=", "@")), level + 1)
+        needs = (ATOM, NEGATION) if operator == "**" else (level + (operator in ("==", "!=", ">", "@")), level + 1)
         template = "{}**{}" if operator == "**" else f"{{}} {operator} {{}}"
         return self.node(template, left, right, needs=needs, precedence=level, hint=_label_of(left, operator, right))
 

@@ -33,6 +33,7 @@ from emdsl.emit.scope import Scope
 from emdsl.emit.tensors import Value, bulk, subscripts
 from emdsl.runtime import functions as kernels
 
+RELATIONS: dict[type, str] = {nodes.Delta: "==", nodes.Differs: "!=", nodes.Exceeds: ">"}
 NUMBERS = {sympy.pi: "np.pi", sympy.E: "np.e", sympy.oo: "np.inf", -sympy.oo: "-np.inf"}
 
 
@@ -121,9 +122,8 @@ class Lowering:
         if isinstance(expr, Mul | Pow):
             tests = (self.condition(factor.as_base_exp()[0]) for factor in Mul.make_args(expr))
             return reduce(lambda a, b: tensors.binary(a, "&", b), tests)
-        if isinstance(expr, nodes.Delta | nodes.Differs):
-            operator = "==" if isinstance(expr, nodes.Delta) else "!="
-            return tensors.binary(self(expr.args[0]), operator, self(expr.args[1]))
+        if type(expr) in RELATIONS:
+            return tensors.binary(self(expr.args[0]), RELATIONS[type(expr)], self(expr.args[1]))
         if isinstance(expr, nodes.Seen):
             test = tensors.each(lambda cell: graph.negated(graph.call("np.isnan", cell), "~"), self(expr.args[0]))
         elif isinstance(expr, nodes.Inside):

@@ -31,6 +31,8 @@ from emdsl.explain.symbols import (
     word,
 )
 
+RELATIONS: dict[type, str] = {nodes.Delta: "=", nodes.Differs: "≠", nodes.Exceeds: ">"}
+
 
 class Show(Protocol):
     letters: Letters
@@ -103,8 +105,8 @@ def _ratio(show: Show, exponent: Expr) -> Math:
 
 
 def condition(show: Show, expr: Expr) -> Math:
-    if isinstance(expr, nodes.Delta | nodes.Differs):
-        return related(show(expr.args[0]), "=" if isinstance(expr, nodes.Delta) else "≠", show(expr.args[1]))
+    if type(expr) in RELATIONS:
+        return related(show(expr.args[0]), RELATIONS[type(expr)], show(expr.args[1]))
     if isinstance(expr, nodes.Seen):
         return (*show(expr.args[0]), GAP, *word("seen"))
     x, low, high, whole = expr.args

@@ -58,7 +58,7 @@ def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model
         scope.consts,
         scope.free_sizes,
         tuple(scope.equal_sizes),
-        tuple(checker.params),
+        tuple(checker.scope.params.values()),
         tuple(scope.variables.values()),
     )
     check_soundness(model)
@@ -103,7 +103,6 @@ def _distribution(statement: tree.Distribution, scope: Scope, built_in: bool) ->
 class _Checker:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
-        self.params: list[Parameter] = []
         self.plates: dict[Expr, Index] = {}
 
     def check(self, statement: tree.Statement) -> None:
@@ -167,7 +166,7 @@ class _Checker:
                 scope.agree(a, b, statement.init.span, cause, "Change it, or leave it out.")
             param = replace(param, init=init)
         param = replace(param, array=Array(name.text, "param", param.domain.low, param.domain.high))
-        self.params.append(param)
+        scope.params[param.array] = param
         scope.declare(name, scope.whole(param.array, shape))
 
     def _domain(self, statement: tree.Param, shape: tuple[Expr, ...]) -> Domain:

@@ -9,34 +9,36 @@ from sympy import Expr
 
 from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
-from emdsl.algebra.functions import Bracket, Log, LogBessel, LogGamma, Logistic, Magnitude
+from emdsl.algebra.functions import Bracket, Log
+from emdsl.algebra.identities import sign
 from emdsl.algebra.indices import arrays, children, free, refs, rename, replaced, total
 from emdsl.algebra.polynomials import total_degree
 from emdsl.algebra.symbols import Index, remembered
 from emdsl.errors import ModelError, Span, did_you_mean, plural
 from emdsl.model import limits
+from emdsl.model.functions import FUNCTIONS, Call, check_not_estimated
 from emdsl.model.laws import Tensor, index_over
 from emdsl.model.scope import Scope
+from emdsl.model.shapes import align, shape_words
 from emdsl.syntax import tree
 
 HIGH_DEGREE = 6
-
-ELEMENTWISE: dict[str, Callable[[Expr], Expr]] = {
-    "exp": sympy.exp,
-    "log": Log,
-    "sqrt": sympy.sqrt,
-    "abs": Magnitude,
-    "sin": sympy.sin,
-    "cos": sympy.cos,
-    "lgamma": LogGamma,
-    "logistic": Logistic,
+MAX_FACTORS = 32  # of a product that is written out
+COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "==": nodes.Delta,
+    "!=": nodes.Differs,
+    ">": nodes.Exceeds,
+    "<": lambda a, b: nodes.Exceeds(b, a),
+    ">=": lambda a, b: 1 - nodes.Exceeds(b, a),
+    "<=": lambda a, b: 1 - nodes.Exceeds(a, b),
 }
-FUNCTIONS = (*ELEMENTWISE, "besseli", "softmax", "diag")
 OTHER_NAMES = {
     "gamma": "Write exp(lgamma(x)).",
     "factorial": "Write exp(lgamma(x + 1)).",
     "ln": "Write log.",
-    "sum": "Write a sum as a dot product, a @ b.",
+    "sum": "Write a sum as a dot product, a @ b, or as sum(a[d] for d in D).",
+    "prod": "Write prod(a[d] for d in D).",
+    "pnorm": "Write Phi.",
     **dict.fromkeys(("inv_logit", "invlogit", "expit", "sigmoid", "plogis"), "Write logistic."),
 }
 
@@ -53,6 +55,8 @@ def tensor(node: tree.Node, scope: Scope) -> Tensor:
             value = _indexed(node, scope)
         case tree.Call():
             value = _call(node, scope)
+        case tree.Reduction():
+            value = _reduction(node, scope)
         case tree.Operation() if all(operator in "+-" for operator, _ in node.rest):
             value = _sum(node, scope)
         case tree.Operation():
@@ -90,13 +94,6 @@ def size(node: tree.Node, scope: Scope) -> Expr:
     return expr
 
 
-def shape_words(value: Tensor, scope: Scope) -> str:
-    sizes = [scope.describe(size) for size in value.shape]
-    if len(sizes) < 2:
-        return f"a vector of size {sizes[0]}" if sizes else "one number"
-    return f"an array of size [{', '.join(sizes)}]"
-
-
 def _number(node: tree.Number) -> Tensor:
     value = float(node.text)
     if math.isinf(value):
@@ -126,23 +123,10 @@ def _within_limits(value: Tensor, span: Span) -> Tensor:
     return value
 
 
-def _align(values: list[Tensor], span: Span, scope: Scope) -> tuple[list[Expr], tuple[Index, ...]]:
-    """The bodies over common axes. A scalar goes with anything."""
-    widest = max(values, key=lambda value: len(value.axes))
-    for value in values:
-        cause = f"the shapes differ: {shape_words(widest, scope)}, and {shape_words(value, scope)}"
-        if value.axes and len(value.axes) != len(widest.axes):
-            raise ModelError(span, cause)
-        for a, b in zip(widest.shape, value.shape):
-            scope.agree(a, b, span, cause)
-    axes = tuple(map(scope.placeholder, widest.shape))
-    return [value.at(*axes) for value in values], axes
-
-
 def _sum(node: tree.Operation, scope: Scope) -> Tensor:
     """All at once, since sympy sorts the terms again whenever one is added."""
     values = [tensor(operand, scope) for operand in (node.first, *(operand for _, operand in node.rest))]
-    (first, *rest), axes = _align(values, node.span, scope)
+    (first, *rest), axes = align(values, node.span, scope)
     signed = (body if operator == "+" else -body for (operator, _), body in zip(node.rest, rest))
     return Tensor(sympy.Add(first, *signed), axes)
 
@@ -150,7 +134,10 @@ def _sum(node: tree.Operation, scope: Scope) -> Tensor:
 def _operate(operator: str, left: Tensor, right: Tensor, span: Span, scope: Scope) -> Tensor:
     if operator == "@":
         return _dot(left, right, span, scope)
-    (a, b), axes = _align([left, right], span, scope)
+    (a, b), axes = align([left, right], span, scope)
+    if operator in COMPARISONS:
+        check_not_estimated(sympy.Tuple(a, b), "a comparison", span, scope)
+        return Tensor(COMPARISONS[operator](a, b), axes)
     a, b = _kept_whole(a), _kept_whole(b)
     if operator == "/" and scope.number(b) == 0:
         raise ModelError(span, "this divides by zero")
@@ -188,7 +175,7 @@ def _items(node: tree.Items, scope: Scope) -> Tensor:
     values = [tensor(item, scope) for item in node.items]
     if len({len(value.axes) for value in values}) > 1:
         raise ModelError(node.span, "the items of this list differ in shape")
-    bodies, axes = _align(values, node.span, scope)
+    bodies, axes = align(values, node.span, scope)
     position = scope.placeholder(sympy.Integer(len(values)))
     return Tensor(nodes.Pick(position, *bodies), (position, *axes))
 
@@ -253,24 +240,29 @@ def _call(node: tree.Call, scope: Scope) -> Tensor:
         else:
             fix = OTHER_NAMES.get(name) or did_you_mean(name, FUNCTIONS) or f"The functions: {', '.join(FUNCTIONS)}."
         raise ModelError(node.name.span, f"{name} is not a function", fix)
-    wanted = 2 if name == "besseli" else 1
-    if len(node.arguments) != wanted or any(argument.name for argument in node.arguments):
-        raise ModelError(node.span, f"{name} takes {plural(wanted, 'unnamed argument')}")
-    value = tensor(node.arguments[-1].value, scope)
-    if name == "log" and (number := scope.number(value.body)) is not None and number < 0:
-        raise ModelError(node.span, "this is the log of a negative number")
-    if name in ELEMENTWISE:
-        return Tensor(ELEMENTWISE[name](value.body), value.axes)
-    if name == "besseli":
-        order = scalar(node.arguments[0].value, scope)
-        if any(ref.array.role in ("param", "latent") for ref in refs(order)):
-            raise ModelError(node.arguments[0].value.span, "the order of besseli cannot be estimated")
-        return Tensor(sympy.exp(LogBessel(order, value.body)), value.axes)
-    if not value.axes or name == "diag" and len(value.axes) > 1:
-        raise ModelError(node.span, f"{name} needs a vector, but has {shape_words(value, scope)}")
-    last = value.axes[-1]
-    if name == "diag":
-        other = scope.placeholder(last.size)
-        return Tensor(nodes.Delta(last, other) * value.body, (last, other))
-    j = index_over(last.size, value.body)
-    return Tensor(sympy.exp(value.body - nodes.LogSumExp(rename(value.body, {last: j}), j)), value.axes)
+    function = FUNCTIONS[name]
+    if len(node.arguments) != function.arity or any(argument.name for argument in node.arguments):
+        raise ModelError(node.span, f"{name} takes {plural(function.arity, 'unnamed argument')}")
+    arguments, spans = zip(*((tensor(own.value, scope), own.value.span) for own in node.arguments))
+    return function.apply(Call(name=name, arguments=arguments, spans=spans, span=node.span, scope=scope))
+
+
+def _reduction(node: tree.Reduction, scope: Scope) -> Tensor:
+    if node.name.text not in ("sum", "prod"):
+        raise ModelError(node.name.span, f"only sum and prod run over an index, and {node.name.text} does not")
+    count = size(node.size, scope)
+    placeholder = scope.placeholder(count)
+    with scope.local({node.index.text: Tensor(placeholder)}):
+        value = tensor(node.body, scope)
+    index = index_over(count, value.body)
+    body, known = rename(value.body, {placeholder: index}), scope.number(count)
+    if node.name.text == "sum":
+        return Tensor(total(body, index), value.axes)
+    if sign(body) > 0 and not any(
+        variable.states for ref in refs(body) if (variable := scope.variables.get(ref.array))
+    ):
+        return Tensor(sympy.exp(total(Log(body), index)), value.axes)
+    if known is None or known > MAX_FACTORS:
+        cause = f"a product of factors that may be zero or negative needs a const size, of at most {MAX_FACTORS}"
+        raise ModelError(node.span, cause)
+    return Tensor(sympy.Mul(*(rename(body, {index: at + 1}) for at in range(int(known)))), value.axes)

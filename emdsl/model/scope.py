@@ -12,7 +12,7 @@ from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.indices import free, refs
 from emdsl.algebra.symbols import Array, Index, size_symbol
 from emdsl.errors import ModelError, Span, did_you_mean
-from emdsl.model.ir import Variable
+from emdsl.model.ir import Parameter, Variable
 from emdsl.model.laws import Distribution, Tensor
 from emdsl.syntax import tree
 
@@ -29,6 +29,7 @@ class Scope:
         self.free_sizes: dict[Array, Span] = {}
         self.equal_sizes: list[tuple[Expr, Expr, Span]] = []
         self.variables: dict[Array, Variable] = {}
+        self.params: dict[Array, Parameter] = {}
         self.given: dict[Expr, Expr] = {}  # the values of classes, inside a branch of Cases
         self._placeholders = itertools.count()
 

@@ -95,7 +95,7 @@ def _describe(accepted: set[str]) -> str:
         return "an expression"
     words = {"NAME": "a name", "STRING": "a quoted name", "$END": "the end"}
     if "STAR" in accepted:
-        accepted = accepted - {"PLUS", "MINUS", "STAR", "SLASH", "AT", "CARET", "LPAR", "LSQB"}
+        accepted = accepted - {"PLUS", "MINUS", "STAR", "SLASH", "AT", "CARET", "LPAR", "LSQB", "COMPARISON", "_FOR"}
     if "PARAM" in accepted:
         accepted, words = accepted - {word.upper() for word in STATEMENTS}, words | {"$END": "a new statement"}
     return " or ".join(sorted(words.get(n) or f"'{_parser().get_terminal(n).pattern.value}'" for n in accepted))
@@ -147,7 +147,7 @@ class _Builder(lark.Transformer):
     def expression(self, first: tree.Node, *rest: Any) -> tree.Operation:
         return tree.Operation(first.span.to(rest[-1].span), first, tuple(zip(map(str, rest[::2]), rest[1::2])))
 
-    product = power = expression
+    sum = product = power = expression
 
     def unary(self, sign: lark.Token, operand: tree.Node) -> tree.Operation:
         return self.expression(tree.Number(self._span(sign), "0"), sign, operand)
@@ -160,6 +160,11 @@ class _Builder(lark.Transformer):
 
     def bracketed(self, opening: lark.Token, inner: tree.Node, closing: lark.Token) -> tree.Node:
         return replace(inner, span=self._span(opening).to(self._span(closing)))
+
+    def reduction(
+        self, name: tree.Name, body: tree.Node, index: tree.Name, size: tree.Node, end: Any
+    ) -> tree.Reduction:
+        return tree.Reduction(name.span.to(self._span(end)), name, body, index, size)
 
     def call(self, name: tree.Name, *rest: Any) -> tree.Call:
         return tree.Call(name.span.to(self._span(rest[-1])), name, rest[:-1])

@@ -52,6 +52,16 @@ class Call(Node):
 
 
 @dataclass(frozen=True)
+class Reduction(Node):
+    """name(body for index in size)."""
+
+    name: Name
+    body: Node
+    index: Name
+    size: Node
+
+
+@dataclass(frozen=True)
 class Axis:
     index: Name | None
     size: Node

@@ -1,0 +1,165 @@
+"""The functions of the language. Each is a row of `FUNCTIONS`, which says what it makes of its arguments."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import sympy
+from sympy import Add, Expr, Mul
+
+from emdsl.algebra.functions import Larger, Log, LogBessel, LogGamma, Logistic, LogPhi, Magnitude, Smaller
+from emdsl.algebra.indices import refs, rename, total
+from emdsl.algebra.nodes import Delta, Inverse, LogDet, LogSumExp
+from emdsl.algebra.symbols import Index, Ref
+from emdsl.errors import ModelError, Span
+from emdsl.model.laws import Tensor, index_over
+from emdsl.model.scope import Scope
+from emdsl.model.shapes import align, shape_words
+
+MAX_EXPANDED = 4  # rows of a determinant that is written out
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    name: str
+    arguments: Sequence[Tensor]
+    spans: Sequence[Span]  # of the arguments
+    span: Span
+    scope: Scope
+
+    def shaped(self, what: str, *axes: int) -> Tensor:
+        """The first argument, which must have one of these numbers of axes."""
+        value = self.arguments[0]
+        if len(value.axes) not in axes:
+            raise ModelError(self.span, f"{self.name} needs {what}, but has {shape_words(value, self.scope)}")
+        return value
+
+    def square(self) -> tuple[Tensor, Index, Index]:
+        """The first argument, and two indices to sum over it with."""
+        matrix = self.shaped("a square matrix", 2)
+        cause = f"{self.name} needs a square matrix, but has {shape_words(matrix, self.scope)}"
+        self.scope.agree(matrix.shape[0], matrix.shape[1], self.span, cause)
+        i = index_over(matrix.shape[0], matrix.body)
+        return matrix, i, index_over(i.size, i, matrix.body)
+
+
+@dataclass(frozen=True)
+class Function:
+    apply: Callable[[Call], Tensor]
+    arity: int = 1
+
+
+def _entrywise(formula: Callable[..., Expr], arity: int = 1) -> Function:
+    def apply(call: Call) -> Tensor:
+        if arity == 1:
+            return Tensor(formula(call.arguments[0].body), call.arguments[0].axes)
+        bodies, axes = align(call.arguments, call.span, call.scope)
+        return Tensor(formula(*bodies), axes)
+
+    return Function(apply, arity)
+
+
+def check_not_estimated(value: Expr, what: str, span: Span, scope: Scope) -> None:
+    """A jump or a corner in a parameter, or in a continuous latent, leaves no derivative to go by."""
+    for ref in refs(value):
+        variable = scope.variables.get(ref.array)
+        if ref.array.role == "param" or variable and variable.kind == "latent" and not variable.states:
+            cause = (
+                f"{what} takes data, consts and discrete variables, and {ref.array.name.lstrip('#')} is none of those"
+            )
+            raise ModelError(span, cause, "A corner can be written with abs, and a smooth step with logistic.")
+
+
+def _extreme(which: Callable[[Expr, Expr], Expr]) -> Function:
+    def apply(call: Call) -> Tensor:
+        value = _entrywise(which, 2).apply(call)
+        check_not_estimated(value.body, call.name, call.span, call.scope)
+        return value
+
+    return Function(apply, 2)
+
+
+def _log(call: Call) -> Tensor:
+    (value,) = call.arguments
+    if (call.scope.number(value.body) or 0) < 0:
+        raise ModelError(call.span, "this is the log of a negative number")
+    return Tensor(Log(value.body), value.axes)
+
+
+def _besseli(call: Call) -> Tensor:
+    (order, x), span = call.arguments, call.spans[0]
+    if order.axes:
+        raise ModelError(span, f"{span.text} is {shape_words(order, call.scope)}, where one number is needed")
+    if any(ref.array.role in ("param", "latent") for ref in refs(order.body)):
+        raise ModelError(span, "the order of besseli cannot be estimated")
+    return Tensor(sympy.exp(LogBessel(order.body, x.body)), x.axes)
+
+
+def _softmax(call: Call) -> Tensor:
+    value = call.shaped("a vector", *range(1, 1 + len(call.arguments[0].axes)))
+    j = index_over(value.shape[-1], value.body)
+    return Tensor(sympy.exp(value.body - LogSumExp(rename(value.body, {value.axes[-1]: j}), j)), value.axes)
+
+
+def _diag(call: Call) -> Tensor:
+    value = call.shaped("a vector", 1)
+    row, column = value.axes[0], call.scope.placeholder(value.shape[0])
+    return Tensor(Delta(row, column) * value.body, (row, column))
+
+
+def _transpose(call: Call) -> Tensor:
+    matrix = call.shaped("a matrix", 2)
+    return Tensor(matrix.body, matrix.axes[::-1])
+
+
+def _det(call: Call) -> Tensor:
+    matrix, i, j = call.square()
+    param = call.scope.params.get(matrix.body.array) if isinstance(matrix.body, Ref) else None
+    if param and param.domain.kind == "covariance":
+        return Tensor(sympy.exp(LogDet(matrix.at(i, j), i, j)))
+    size = call.scope.number(i.size)
+    if size is None or size > MAX_EXPANDED:
+        raise ModelError(call.span, f"det needs a covariance, or a matrix of a const size of at most {MAX_EXPANDED}")
+    terms = []
+    for columns in itertools.permutations(range(1, int(size) + 1)):
+        swaps = sum(a > b for a, b in itertools.combinations(columns, 2))
+        terms.append((-1) ** swaps * Mul(*(matrix.at(row, column) for row, column in enumerate(columns, 1))))
+    return Tensor(Add(*terms))
+
+
+def _stationary(call: Call) -> Tensor:
+    """p A = p with a sum of one is p M = 1, for M = I - A + 1. Only M M' is positive definite, as `Inverse` needs."""
+    moves, i, j = call.square()
+    k = index_over(i.size, i, j, moves.body)
+
+    def entry(row: Index) -> Expr:
+        return Delta(row, k) - moves.at(row, k) + 1
+
+    state = call.scope.placeholder(i.size)
+    # Each row of M adds up to the number of states.
+    return Tensor(i.size * total(Inverse(total(entry(i) * entry(j), k), i, j, state, j), j), (state,))
+
+
+FUNCTIONS = {
+    "exp": _entrywise(sympy.exp),
+    "log": Function(_log),
+    "sqrt": _entrywise(sympy.sqrt),
+    "abs": _entrywise(Magnitude),
+    "sin": _entrywise(sympy.sin),
+    "cos": _entrywise(sympy.cos),
+    "lgamma": _entrywise(LogGamma),
+    "logistic": _entrywise(Logistic),
+    "besseli": Function(_besseli, 2),
+    "softmax": Function(_softmax),
+    "diag": Function(_diag),
+    # The forms that keep their digits are found later, as in any other expression.
+    "log1p": _entrywise(lambda x: Log(1 + x)),
+    "expm1": _entrywise(lambda x: sympy.exp(x) - 1),
+    "logit": _entrywise(lambda p: Log(p) - Log(1 - p)),
+    "Phi": _entrywise(lambda x: sympy.exp(LogPhi(x))),
+    "min": _extreme(Smaller),
+    "max": _extreme(Larger),
+    "det": Function(_det),
+    "transpose": Function(_transpose),
+    "stationary": Function(_stationary),
+}
