@@ -1,4 +1,7 @@
-"""Log-densities written as the densities that they are the logs of."""
+"""Log-densities written as the densities that they are the logs of.
+
+Each term of the log becomes one factor: log(a) - log(b) + x log(p) - m is written (a / b) p^x exp(-m).
+"""
 
 import sympy
 from sympy import Add, Expr, Mul
@@ -11,21 +14,8 @@ from emdsl.algebra.symbols import Ref
 from emdsl.explain.forms import under_one_sum
 from emdsl.explain.functions import is_spelt_as_a_log
 from emdsl.explain.notation import Notation
-from emdsl.explain.symbols import (
-    GAP,
-    Big,
-    Fence,
-    Fraction,
-    Math,
-    Name,
-    Number,
-    applied,
-    fence_of,
-    fenced,
-    join,
-    raised,
-    word,
-)
+from emdsl.explain.products import ONE
+from emdsl.explain.symbols import GAP, Big, Fence, Fraction, Math, Name, applied, fence_of, fenced, join, raised, word
 
 
 def _is_log(factor: Expr) -> bool:
@@ -38,65 +28,67 @@ def _is_log(factor: Expr) -> bool:
 
 def exponential(show: Notation, log: Expr) -> Math:
     """c log(a) becomes a^c, a sum of logs a product, and the rest stays inside exp."""
-    plain: list[Math] = []
-    powers: list[Math] = []
-    products: list[Math] = []
-    divisors: list[Math] = []
+    factors: dict[str, list[Math]] = {"plain": [], "divisor": [], "power": [], "product": []}
     rest = []
     terms = Add.make_args(under_one_sum(log))
     for term in sorted(terms, key=lambda term: (not arrays(term, "param"), len(spelling(term)), spelling(term))):
-        logs = [factor for factor in Mul.make_args(term) if _is_log(factor)]
-        if isinstance(term, nodes.Over | nodes.Rows) and any(map(_is_log, sympy.preorder_traversal(term))):
-            signs = [
-                Big("∏", symbol.below)
-                for symbol in show(term.func(term.args[0] ** 3, *term.args[1:]))
-                if isinstance(symbol, Big)
-            ]
-            count = len(term.bound) if isinstance(term, nodes.Over) else 1
-            products.append((*join([(sign,) for sign in signs[:count]], GAP), GAP, *exponential(show, term.args[0])))
-        elif isinstance(term, nodes.Masked):
-            powers.append(raised(_whole(exponential(show, term.args[1])), show(term.args[0])))
-        elif len(logs) == 1:
-            base = show(logs[0])[1:]  # without the word "log"
-            base = base[1:] if base[0] == GAP else base
-            power = term / logs[0]
-            if isinstance(logs[0], Log | sympy.log) and power.is_Integer:
-                argument = logs[0].args[0] ** abs(power)
-                (plain if power > 0 else divisors).append(
-                    fenced(show(argument)) if isinstance(argument, Add) else show(argument)
-                )
-            elif abs(power) == 1:
-                (plain if power > 0 else divisors).append(_bare([base]))
-            else:
-                powers.append(raised(_whole(base), show(power)))
+        if found := _factor(show, term):
+            kind, factor = found
+            factors[kind].append(factor)
         elif term != 0:
             rest.append(term)
-    tail = [applied(word("exp"), show(Add(*rest)))] if rest else []
-    if divisors:
-        top = [part for part in plain if not any(isinstance(s, Fraction) or s == Name("1", "bold") for s in part)]
-        plain = [(Fraction(_bare(top), _bare(divisors)),), *(part for part in plain if part not in top)]
-    products = [*map(fenced, products[:-1]), *products[-1:]]
-    return join([*plain, *powers, *tail, *products], GAP) or (Number("1"),)
+    front, products = _quotient(factors["plain"], factors["divisor"]), factors["product"]
+    tail = applied(word("exp"), show(Add(*rest))) if rest else ()
+    return join([*front, *factors["power"], tail, *map(fenced, products[:-1]), *products[-1:]], GAP) or ONE
+
+
+def _factor(show: Notation, term: Expr) -> tuple[str, Math] | None:
+    """The exponential of one term, with its kind, if it can be written without exp."""
+    if isinstance(term, nodes.Over | nodes.Rows) and any(map(_is_log, sympy.preorder_traversal(term))):
+        return "product", join([*_product_signs(show, term), exponential(show, term.args[0])], GAP)
+    if isinstance(term, nodes.Masked):
+        return "power", raised(_whole(exponential(show, term.args[1])), show(term.args[0]))
+    logs = list(filter(_is_log, Mul.make_args(term)))
+    if len(logs) != 1:
+        return None
+    base, power = show(logs[0])[1:], term / logs[0]  # without the word "log"
+    base = base[1:] if base[0] == GAP else base
+    if isinstance(logs[0], Log | sympy.log) and power.is_Integer:
+        argument = logs[0].args[0] ** abs(power)
+        base = fenced(show(argument)) if isinstance(argument, Add) else show(argument)
+    elif abs(power) == 1:
+        base = _bare([base])
+    else:
+        return "power", raised(_whole(base), show(power))
+    return "plain" if power > 0 else "divisor", base
+
+
+def _product_signs(show: Notation, total: Expr) -> list[Math]:
+    """One for each of its sum signs. A cube is no matrix product, so in a sum of cubes they all show."""
+    sums = [symbol for symbol in show(total.func(total.args[0] ** 3, *total.args[1:])) if isinstance(symbol, Big)]
+    count = len(total.bound) if isinstance(total, nodes.Over) else 1
+    return [(Big("∏", sign.below),) for sign in sums[:count]]
+
+
+def _quotient(factors: list[Math], divisors: list[Math]) -> list[Math]:
+    """Fractions and indicators stay beside the bar."""
+    if not divisors:
+        return factors
+    top = [part for part in factors if not any(isinstance(s, Fraction) or s == Name("1", "bold") for s in part)]
+    return [(Fraction(_bare(top), _bare(divisors)),), *(part for part in factors if part not in top)]
 
 
 def _bare(factors: list[Math]) -> Math:
     """For one side of a fraction, where a single factor needs no brackets."""
-    if (
-        len(factors) == 1
-        and isinstance(first := factors[0][0], Fence)
-        and first.text in "(["
-        and isinstance(factors[0][-1], Fence)
-    ):
-        return factors[0][1:-1]
-    return join(factors, GAP) or (Number("1"),)
+    if len(factors) == 1:
+        first, last = factors[0][0], factors[0][-1]
+        if isinstance(first, Fence) and first.text in "([" and isinstance(last, Fence):
+            return factors[0][1:-1]
+    return join(factors, GAP) or ONE
 
 
 def _whole(base: Math) -> Math:
-    is_closed = (
-        len(base) == 1
-        and not isinstance(base[0], Fraction)
-        or fence_of(base[0])
-        and sum(map(bool, map(fence_of, base))) >= 2
-        and base[-1] == fence_of(base[-1])
-    )
-    return base if is_closed else fenced(base, "()")
+    """Ready to take an exponent."""
+    is_one_symbol = len(base) == 1 and not isinstance(base[0], Fraction)
+    is_bracket = len(base) > 1 and fence_of(base[0]) and isinstance(base[-1], Fence)
+    return base if is_one_symbol or is_bracket else fenced(base, "()")

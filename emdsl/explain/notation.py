@@ -1,4 +1,9 @@
-"""Expressions as a textbook would write them, in matrix notation wherever the indices allow."""
+"""Expressions as a textbook would write them, in matrix notation wherever the indices allow.
+
+With the row i, the sum over j of A[k, i, j] x[j, n] is written A_k x_n, in bold: i is left out because it is the row,
+and j because it joins a matrix to a vector. Where a part has no such form, as log(x[i]) has none, `NoMatrix` is
+raised and the whole is written with its indices.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,24 +13,23 @@ from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import arrays, free, opened, refs, rename, unnest
+from emdsl.algebra.indices import free, opened, refs, rename, unnest
 from emdsl.algebra.numbers import common_number, factors_of
-from emdsl.algebra.symbols import GROUP, ROW, Index, Ref, ordered
+from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.joint import FIRST
 from emdsl.explain.abridging import Omitted, abridged
-from emdsl.explain.arrangement import divides, is_linear, is_sum, place_in_product, reading_order, side_by_side, tight
+from emdsl.explain.arrangement import divides, is_linear, place_in_product, reading_order, side_by_side, tight
 from emdsl.explain.functions import condition, function, logarithm, normaliser_of, under_the_log
 from emdsl.explain.letters import Letters
+from emdsl.explain.products import IDENTITY, ONE, Axis, NoMatrix, matrix_product, numeral, scaled
 from emdsl.explain.symbols import (
     COMMA,
     GAP,
     MINUS,
     Big,
-    Fraction,
     Mark,
     Math,
     Name,
-    Number,
     Operator,
     Radical,
     Script,
@@ -38,17 +42,13 @@ from emdsl.explain.symbols import (
 )
 from emdsl.model.ir import Model
 
-Axis = Index | None
 TRANSPOSED: Math = (Mark("ᵀ"),)
-LONG = 34  # symbols, past which a numerator leaves its fraction so that the line can break
+INVERTED: Math = (MINUS, *ONE)
+MAX_LISTED = 8  # equal entries of a vector that are written one by one
 
 
 class Expect(nodes.Node):
     """Expect(body, *classes): the posterior mean, given those classes."""
-
-
-class _NoMatrix(Exception):
-    pass
 
 
 class Notation:
@@ -75,21 +75,22 @@ class Notation:
             return self._product(expr, row, column)
         if isinstance(expr, Ref):
             return self._entry(expr, row, column)
-        return self._matrix_node(expr, row, column) if row or column else self._scalar(expr)
+        return self._array_node(expr, row, column) if row or column else self._scalar(expr)
 
     def equation(self, left: Expr, relation: str, *rights: Expr, axes: Sequence[Index] = ()) -> Math:
         try:
             return related(self(left, *axes), relation, *(self(right, *axes) for right in rights))
-        except _NoMatrix:
+        except NoMatrix:
             return related(self(left), relation, *map(self, rights))
 
     def tensor(self, body: Expr, axes: Sequence[Index]) -> Math:
-        if len(axes) == 1 and body.is_Rational and body and (self.model.known_size(axes[0].size) or 9) < 9:
-            return fenced(join([self(body)] * (self.model.known_size(axes[0].size) or 0), COMMA), "[]")
+        size = self.model.known_size(axes[0].size) if len(axes) == 1 else None
+        if size and size <= MAX_LISTED and body.is_Rational and body != 0:
+            return self._list([body] * size)
         try:
             return self(body, *axes)
-        except _NoMatrix:
-            return (*fenced(self(body))[:-1], Script(fenced(self(body))[-1], self.subscript(axes)))
+        except NoMatrix:
+            return _subscripted(fenced(self(body)), self.subscript(axes))
 
     def subscript(self, positions: Sequence[Expr]) -> Math:
         """The row comes first, as in r_nk."""
@@ -103,41 +104,36 @@ class Notation:
     def indicator(self, test: Math) -> Math:
         return (Name("1", "bold"), *fenced(test, "[]"))
 
+    def _list(self, items: Sequence[Expr]) -> Math:
+        return fenced(join(list(map(self, items)), COMMA), "[]")
+
     def _entry(self, ref: Ref, row: Axis, column: Axis) -> Math:
-        look = ref.array.look
+        look = ref.array.look or Look()
         if ref.array == FIRST.array:
             return self.indicator((*self(ROW), GAP, *word("is first")))
-        if look and look.expects is not None:
-            own = refs(look.expects)[0]
-            places = [index for index in ref.indices if index not in (ROW, GROUP)]
-            given = len(places) - len(own.indices[:-1])
-            return self(
-                Expect(rename(look.expects, dict(zip(own.indices, places[given:]))), *places[:given]), row, column
-            )
+        if look.expects is not None:
+            return self(_as_expectation(ref, look.expects), row, column)
         hidden = [index for index in ref.indices if index in (row, column)]
-        if len(hidden) != len({row, column} - {None}) or any(
-            not free(p).isdisjoint((row, column)) for p in ref.indices if p not in hidden
-        ):
-            raise _NoMatrix
+        shown = [index for index in ref.indices if index not in hidden]
+        if len(hidden) != len({row, column} - {None}) or any(free(index) & {row, column} for index in shown):
+            raise NoMatrix
         script = self.letters.array(ref)
         assert isinstance(script.base, Name)
         base = replace(script.base, style="bold") if hidden else script.base
-        shown = self.subscript([index for index in ref.indices if index not in hidden])
-        math: Math = (Script(base, join([script.below, shown], Mark(",")), script.above),)
-        if look and look.is_log:
+        math: Math = (Script(base, join([script.below, self.subscript(shown)], Mark(",")), script.above),)
+        if look.is_log:
             return (*word("log"), GAP, *math)
-        is_symmetric = (
-            ref.array.mirrored is not None
-            or ref.array.role == "param"
-            and self.model.param(ref.array.name).domain.kind == "covariance"
-        )
-        is_turned = hidden[:1] == [column] and not (row and is_symmetric)
+        is_turned = hidden[:1] == [column] and not (row and self._is_symmetric(ref.array))
         return raised(math, TRANSPOSED) if is_turned else math
+
+    def _is_symmetric(self, array: Array) -> bool:
+        is_covariance = array.role == "param" and self.model.param(array.name).domain.kind == "covariance"
+        return is_covariance or array.mirrored is not None
 
     def _sum(self, expr: Add, row: Axis, column: Axis) -> Math:
         shared, rest = common_number(expr)
         if shared.is_Rational and shared.q > 1:
-            return self._scaled(shared, [self._sum(rest, row, column)], [])
+            return scaled(shared, [self._sum(rest, row, column)], [])
         logs = [term for term in expr.args if isinstance(-term, sympy.log) and term.is_number]
         if len(expr.args) == 2 and logs and isinstance(expr - logs[0], Log):
             return self._scalar(Log((expr - logs[0]).args[0] / (-logs[0]).args[0]))
@@ -151,167 +147,94 @@ class Notation:
         for term in sorted(expr.args, key=order):
             written = self(term, row, column)
             if not free(term) >= {row, column} - {None}:
-                ones = (Name("1", "bold"),) if not free(term) & {row, column} and not column else ()
-                if not ones:
-                    raise _NoMatrix
-                written = (*written[:-1], *ones) if abs(term) == 1 else (*written, GAP, *ones)
-            minus = written[0] == MINUS
-            math += (Operator("−" if minus else "+"), *written[minus:]) if math else written
+                if column or row in free(term):
+                    raise NoMatrix
+                ones = Name("1", "bold")  # a number is added to each entry of a vector
+                written = (*written[:-1], ones) if abs(term) == 1 else (*written, GAP, ones)
+            if math:
+                written = (Operator("−"), *written[1:]) if written[0] == MINUS else (Operator("+"), *written)
+            math += written
         return math
 
     def _product(self, expr: Expr, row: Axis, column: Axis) -> Math:
         number, factors = factors_of(expr)
-        if (
-            factors
-            and all(isinstance(f, Pow) and f.exp in (S.Half, -S.Half) for f in factors)
-            and (len(factors) > 1 and not row)
-        ):
-            root = (Radical(self(number**2 * Mul(*(f.base ** (2 * f.exp) for f in factors)))),)
-            return (MINUS, *root) if number < 0 else root
-        hidden = {row, column} - {None}
-        scalars = [factor for factor in factors if free(factor).isdisjoint(hidden)]
+        if len(factors) > 1 and not row and all(map(_is_root, factors)):
+            root = Radical(self(number**2 * Mul(*(f.base ** (2 * f.exp) for f in factors))))
+            return (MINUS, root) if number < 0 else (root,)
+        scalars = [factor for factor in factors if free(factor).isdisjoint((row, column))]
         above = sorted((factor for factor in scalars if not divides(factor)), key=place_in_product)
         below = sorted((1 / factor for factor in scalars if divides(factor)), key=place_in_product)
-        tops = [self._over(f, None, None) if isinstance(f, nodes.Over) else self(f) for f in above]
-        if hidden:
-            rest = [factor for factor in factors if factor not in scalars]
-            if rest == [expr] and divides(expr):  # a vector has no reciprocal
-                raise _NoMatrix
-            tops.append(
-                self._over(rest[0], row, column)
-                if len(rest) == 1 and isinstance(rest[0], nodes.Over)
-                else self._chain(rest, row, column)
-            )
-        return self._scaled(number, tops, [self(factor) for factor in below])
+        tops = list(map(self._factor, above))
+        if row or column:
+            if factors == (expr,) and divides(expr):  # a vector has no reciprocal
+                raise NoMatrix
+            tops.append(self._array_factors([factor for factor in factors if factor not in scalars], row, column))
+        return scaled(number, tops, list(map(self, below)))
 
-    def _scaled(self, number: Expr, tops: list[Math], bottoms: list[Math]) -> Math:
-        p, q = (abs(number.p), number.q) if number.is_Rational else (abs(number), 1)
-        if q > 100 and 10**12 % q == 0:
-            p, q = sympy.Float(abs(number)), 1
-        sign: Math = (MINUS,) * bool(number < 0)
-        count = [self._scalar(S.One * p)] * (p != 1)
-        bottom = side_by_side([(Number(str(q)),)] * (q != 1) + bottoms)
-        if not bottom:
-            top = side_by_side(count + tops)
-            return (*sign, *(fenced(top) if sign and is_sum(top) else top))
-        top = side_by_side(count + tops)
-        has_function = any(isinstance(s, Big | Fraction) or isinstance(s, Name) and s.style == "upright" for s in top)
-        if (
-            len(top) > LONG
-            or (has_function or len(tops) > 2 or len(top) > 12)
-            and not bottoms
-            or any(isinstance(s, Fraction) for s in top)
-        ):
-            lead = [
-                part for part in tops[:1] if len(part) == 1 and not isinstance(part[0], Fraction) and len(tops) == 2
-            ]
-            rest = side_by_side([part for part in tops if part not in lead] or [()])
-            return (
-                *sign,
-                Fraction(side_by_side(count + lead) or (Number("1"),), bottom),
-                GAP,
-                *(fenced(rest) if is_sum(rest) else rest),
-            )
-        return (*sign, Fraction(top or (Number("1"),), bottom))
+    def _factor(self, expr: Expr) -> Math:
+        return self._over(expr, None, None) if isinstance(expr, nodes.Over) else self(expr)
+
+    def _array_factors(self, factors: list[Expr], row: Axis, column: Axis) -> Math:
+        if len(factors) == 1 and isinstance(factors[0], nodes.Over):
+            return self._over(factors[0], row, column)
+        return matrix_product(self, factors, row, column)
 
     def _over(self, expr: Expr, row: Axis, column: Axis) -> Math:
         """An index that joins two vectors or matrices is a matrix product. The others keep their sum signs."""
         bound, body = unnest(expr, filter(None, (row, column))) if is_linear(expr) else (expr.bound, expr.body)
-        factors = [
-            part
-            for f in Mul.make_args(body)
-            for part in ([f.base] * 2 if isinstance(f, Pow) and f.exp == 2 and isinstance(f.base, Ref) else [f])
-        ]
-        inner = {
-            i
-            for i in bound
-            if i.kind == "plain"
-            and i not in self.plates
-            and [is_linear(f) for f in factors if i in free(f)] == [True] * 2
-        }
+        factors = _with_squares_twice(body)
+        inner = {i for i in bound if i.kind == "plain" and i not in self.plates and _joins_two(i, factors)}
         try:
-            if not inner:
-                raise _NoMatrix
-            linked = [f for f in factors if not free(f).isdisjoint({*inner, row, column})]
-            chain = self._chain(linked, row, column, inner)
-            number, others = factors_of(Mul(*(f for f in factors if f not in linked)))
-            tops = [self(f) for f in sorted(others, key=place_in_product) if not divides(f)]
-            math = self._scaled(number, [*tops, chain], [self(1 / f) for f in others if divides(f)])
-        except _NoMatrix:
+            math = self._contraction(factors, row, column, inner)
+        except NoMatrix:
             inner, math = set(), self(body, row, column)
-        signs = [
-            (Big("∑", self(index)),)
-            for index in sorted(ordered(set(bound) - inner), key=lambda i: i not in (ROW, GROUP))
-        ]
-        return side_by_side([join(signs, GAP), math], is_open=True)
+        summed = sorted(ordered(set(bound) - inner), key=lambda index: index not in (ROW, GROUP))
+        return side_by_side([join([(Big("∑", self(index)),) for index in summed], GAP), math], is_open=True)
 
-    def _chain(self, factors: list[Expr], row: Axis, column: Axis, inner: set[Index] | None = None) -> Math:
-        """Factors in the order in which their hidden indices link up, from `row` to `column`."""
-        hidden = {*(inner or ()), row, column} - {None}
-        waiting, parts, at = sorted(factors, key=reading_order), list[Math](), row
-        is_trace = False
-        while waiting:
-            ends = [free(factor) & hidden for factor in waiting]
-            if any(len(own) > 2 for own in ends) or any(divides(f) and len(own) > 1 for f, own in zip(waiting, ends)):
-                raise _NoMatrix
-            vectors = [i for i, own in enumerate(ends) if len(own) == 1 and (at is None or at in own)]
-            matrices = [i for i, own in enumerate(ends) if len(own) == 2 and at in own]
-            if at is None and not vectors and not parts and not column:
-                at, is_trace = ordered(ends[0])[0], True
-                continue
-            if at and vectors and (matrices or at == column or len(vectors) > 1):  # it scales entry by entry
-                scales = [waiting.pop(i) for i in reversed(vectors if matrices or at == column else vectors[1:])][::-1]
-                entries = [self(scale, at) for scale in scales]
-                parts.append(
-                    applied(
-                        word("diag"),
-                        join([fenced(e) if is_sum(e) and len(scales) > 1 else e for e in entries], Operator("∘")),
-                    )
-                )
-            elif matrices:
-                onward = next(iter(ends[matrices[0]] - {at}))
-                factor = waiting.pop(matrices[0])
-                if not (isinstance(factor, nodes.Delta) and len(factors) > 1):
-                    parts.append(self(factor, at, onward))
-                at = onward
-            elif vectors:
-                chosen = min(
-                    vectors, key=lambda i: not arrays(waiting[i], "param") or column in ends[i] and len(waiting) > 1
-                )
-                own, factor = next(iter(ends[chosen])), waiting.pop(chosen)
-                parts.append(self(factor, own) if at else self(factor, None, own))
-                at = None if at else own
-            else:
-                raise _NoMatrix
-        if at != column and not is_trace:
-            raise _NoMatrix
-        return applied(word("tr"), side_by_side(parts)) if is_trace else side_by_side(parts) or (Name("I", "bold"),)
+    def _contraction(self, factors: list[Expr], row: Axis, column: Axis, inner: set[Index]) -> Math:
+        if not inner:
+            raise NoMatrix
+        linked = [f for f in factors if not free(f).isdisjoint({*inner, row, column})]
+        product = matrix_product(self, linked, row, column, inner)
+        number, others = factors_of(Mul(*(f for f in factors if f not in linked)))
+        tops = [self(f) for f in sorted(others, key=place_in_product) if not divides(f)]
+        return scaled(number, [*tops, product], [self(1 / f) for f in others if divides(f)])
 
-    def _matrix_node(self, expr: Expr, row: Axis, column: Axis) -> Math:
+    def _array_node(self, expr: Expr, row: Axis, column: Axis) -> Math:
         match expr:
-            case nodes.Delta() if set(expr.args) == {row, column}:
-                return (Name("I", "bold"),)
-            case nodes.Delta() if not (row and column) and (row or column) in expr.args:
-                other = next(arg for arg in expr.args if arg != (row or column))
-                return (Script(Name("e", "bold"), self(other), TRANSPOSED if column else ()),)
-            case nodes.Inverse() if set(expr.args[3:]) == {row, column}:
-                return raised(tight(self(expr.body, *expr.bound)), (MINUS, Number("1")))
             case nodes.Rows():
                 return self._rows(expr, self(expr.args[0], row, column))
+            case Expect():
+                return self._expectation(expr, self(expr.args[0], row, column))
             case nodes.Masked() if free(expr.args[0]).isdisjoint((row, column)):
                 return side_by_side([self(expr.args[0]), self(expr.args[1], row, column)])
             case nodes.Masked() if expr.args[0] == nodes.Seen(expr.args[1]):
-                return raised(self(expr.args[1], row or column), (*word("seen"), *TRANSPOSED * bool(column)))
-            case nodes.Pick() if expr.args[0] == (row or column) and not (row and column):
-                listed = fenced(join(list(map(self, expr.args[1:])), COMMA), "[]")
+                seen = (*word("seen"), *TRANSPOSED) if column else word("seen")
+                return raised(self(expr.args[1], row or column), seen)
+        return self._matrix_node(expr, row, column) if row and column else self._vector_node(expr, row, column)
+
+    def _matrix_node(self, expr: Expr, row: Index, column: Index) -> Math:
+        match expr:
+            case nodes.Delta() if set(expr.args) == {row, column}:
+                return IDENTITY
+            case nodes.Inverse() if set(expr.args[3:]) == {row, column}:
+                return raised(tight(self(expr.body, *expr.bound)), INVERTED)
+        raise NoMatrix
+
+    def _vector_node(self, expr: Expr, row: Axis, column: Axis) -> Math:
+        axis = row or column
+        match expr:
+            case nodes.Delta() if axis in expr.args:
+                other = next(arg for arg in expr.args if arg != axis)
+                return (Script(Name("e", "bold"), self(other), TRANSPOSED if column else ()),)
+            case nodes.Pick() if expr.args[0] == axis:
+                listed = self._list(expr.args[1:])
                 return raised(listed, TRANSPOSED) if column else listed
-            case Expect():
-                return self._expectation(expr, self(expr.args[0], row, column))
-            case sympy.exp() if row and not column and isinstance(normaliser := normaliser_of(expr), nodes.LogSumExp):
+            case sympy.exp() if row and isinstance(normaliser := normaliser_of(expr), nodes.LogSumExp):
                 return applied(word("softmax"), self(normaliser.body, normaliser.bound[0]))
-            case Pow() if row and not column and expr.exp.is_number:
+            case Pow() if row and expr.exp.is_number:
                 return raised(tight(self(expr.base, row)), self(expr.exp))
-        raise _NoMatrix
+        raise NoMatrix
 
     def _expectation(self, expr: Expr, body: Math) -> Math:
         return (Script(Name("E", "upright"), self.subscript(expr.args[1:])), *fenced(body, "[]"))
@@ -327,35 +250,24 @@ class Notation:
             case Index():
                 return self.letters.index(expr)
             case _ if expr.is_Atom:
-                text = {sympy.pi: "π", sympy.E: "e", sympy.oo: "∞"}.get(abs(expr))
-                atom = (
-                    Name(text, "upright")
-                    if text
-                    else Number(str(abs(expr)) if expr.is_Integer else f"{float(abs(expr)):.10g}")
-                )
-                return (MINUS, atom) if expr.is_extended_negative else (atom,)
+                return numeral(expr)
+            case Pow() if expr.exp == S.Half:
+                return (Radical(self(expr.base)),)
             case Pow():
-                return (
-                    (Radical(self(expr.base)),)
-                    if expr.exp == S.Half
-                    else raised(tight(self(expr.base)), self(expr.exp))
-                )
+                return raised(tight(self(expr.base)), self(expr.exp))
             case nodes.Rows():
                 return self._rows(expr, self(expr.args[0]))
             case nodes.Form():
-                return (
-                    self._over(opened(expr), None, None) if isinstance(opened(expr), nodes.Over) else self(opened(expr))
-                )
+                return self._factor(opened(expr))
             case nodes.LogDet():
                 return (*word("log"), GAP, *fenced(self.tensor(expr.body, expr.bound), "||"))
             case nodes.Inverse():
-                inverse = fenced(raised(tight(self.tensor(expr.body, expr.bound)), (MINUS, Number("1"))))
-                return (*inverse[:-1], Script(inverse[-1], self.subscript(expr.args[3:])))
+                inverse = fenced(raised(tight(self.tensor(expr.body, expr.bound)), INVERTED))
+                return _subscripted(inverse, self.subscript(expr.args[3:]))
             case nodes.LogSumExp():
                 return logarithm(self, under_the_log(expr))
             case nodes.Pick():
-                listed = fenced(join(list(map(self, expr.args[1:])), COMMA), "[]")
-                return (*listed[:-1], Script(listed[-1], self(expr.args[0])))
+                return _subscripted(self._list(expr.args[1:]), self(expr.args[0]))
             case nodes.Condition():
                 return self.indicator(condition(self, expr))
             case nodes.Masked():
@@ -365,3 +277,33 @@ class Notation:
             case sympy.Abs():
                 return fenced(self(expr.args[0]), "||")
         return function(self, expr)
+
+
+def _subscripted(bracket: Math, below: Math) -> Math:
+    return (*bracket[:-1], Script(bracket[-1], below))
+
+
+def _as_expectation(ref: Ref, expects: Expr) -> Expr:
+    """An entry of an array of posterior moments. Its first indices are the classes that are given."""
+    own = refs(expects)[0]
+    places = [index for index in ref.indices if index not in (ROW, GROUP)]
+    given = len(places) - len(own.indices[:-1])
+    return Expect(rename(expects, dict(zip(own.indices, places[given:]))), *places[:given])
+
+
+def _is_root(factor: Expr) -> bool:
+    return isinstance(factor, Pow) and factor.exp in (S.Half, -S.Half)
+
+
+def _with_squares_twice(product: Expr) -> list[Expr]:
+    """Its factors, so that the sum of x_i^2 can be x'x."""
+    factors = []
+    for factor in Mul.make_args(product):
+        is_square = isinstance(factor, Pow) and factor.exp == 2 and isinstance(factor.base, Ref)
+        factors += [factor.base, factor.base] if is_square else [factor]
+    return factors
+
+
+def _joins_two(index: Index, factors: list[Expr]) -> bool:
+    joined = [factor for factor in factors if index in free(factor)]
+    return len(joined) == 2 and all(map(is_linear, joined))

@@ -37,6 +37,7 @@ th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e4e4
 .wide { overflow-x: auto }
 """
 ACCENTS = {"bar": "¯", "hat": "^", "tilde": "~"}
+SPACES = {1: 0.2, 2: 1, 3: 2}  # ems, for so many blanks
 CAPTION = "Shaded circles are observed, white ones latent, and squares given. A plate repeats what it holds."
 
 
@@ -47,20 +48,7 @@ def text(words: object) -> str:
 def _symbol(symbol: Symbol, is_small: bool) -> str:
     match symbol:
         case Name():
-            is_plain = symbol.style != "italic" or len(symbol.text) > 1
-            style = (
-                ' class="bold"'
-                if symbol.style == "bold"
-                else ' style="font-style:italic"'
-                if is_plain and symbol.style == "italic"
-                else ""
-            )
-            code = f"<mi{' mathvariant=normal' * is_plain}{style}>{text(symbol.text).replace(' ', '&nbsp;')}</mi>"
-            return (
-                f'<mover accent="true">{code}<mo stretchy="false">{ACCENTS[symbol.accent]}</mo></mover>'
-                if symbol.accent
-                else code
-            )
+            return _name(symbol)
         case Number():
             return f"<mn>{symbol.text}</mn>"
         case Operator():
@@ -71,12 +59,7 @@ def _symbol(symbol: Symbol, is_small: bool) -> str:
             size = 'stretchy="true" symmetric="true" minsize="1.9em" maxsize="1.9em"' if tall else 'stretchy="false"'
             return f'<mo lspace="0" rspace="0" {size}>{symbol.text}</mo>'
         case Script():
-            tag = "m" + "sub" * bool(symbol.below) + "sup" * bool(symbol.above)
-            scripts = "".join(_row(own, True) for own in (symbol.below, symbol.above) if own)
-            base = _symbol(symbol.base, is_small)
-            if isinstance(symbol.base, Fence):  # alone under a script, a bracket would not grow
-                base = f"<mrow><mi></mi>{base}</mrow>"
-            return f"<{tag}>{base}{scripts}</{tag}>" if scripts else base
+            return _script(symbol, is_small)
         case Fraction():
             if is_small and len(symbol.top) == len(symbol.bottom) == 1:
                 return _row((*symbol.top, Mark("/"), *symbol.bottom), True)
@@ -86,12 +69,36 @@ def _symbol(symbol: Symbol, is_small: bool) -> str:
         case Big():
             sign = f'<mo lspace="0" rspace="0">{symbol.text}</mo>'
             return f"<munder>{sign}{_row(symbol.below, True)}</munder>" if symbol.below else sign
-    if symbol.text.isspace():
-        return f'<mspace width="{(0.2, 1, 2)[len(symbol.text) - 1]}em"></mspace>'
-    return (
-        '<mo stretchy="false" lspace="0" '
-        f'rspace="{0.3 * symbol.text.endswith(" ")}em">{symbol.text.strip().replace("ᵀ", "⊤")}</mo>'
-    )
+    return _mark(symbol)
+
+
+def _name(name: Name) -> str:
+    # MathML slants a single letter by itself, and nothing longer.
+    attributes = "" if name.style == "italic" and len(name.text) <= 1 else " mathvariant=normal"
+    if name.style == "bold":
+        attributes += ' class="bold"'
+    elif name.style == "italic" and len(name.text) > 1:
+        attributes += ' style="font-style:italic"'
+    code = f"<mi{attributes}>{text(name.text).replace(' ', '&nbsp;')}</mi>"
+    if name.accent:
+        return f'<mover accent="true">{code}<mo stretchy="false">{ACCENTS[name.accent]}</mo></mover>'
+    return code
+
+
+def _script(script: Script, is_small: bool) -> str:
+    base = _symbol(script.base, is_small)
+    if isinstance(script.base, Fence):  # alone under a script, a bracket would not grow
+        base = f"<mrow><mi></mi>{base}</mrow>"
+    scripts = {kind: _row(own, True) for kind, own in (("sub", script.below), ("sup", script.above)) if own}
+    tag = "m" + "".join(scripts)
+    return f"<{tag}>{base}{''.join(scripts.values())}</{tag}>" if scripts else base
+
+
+def _mark(mark: Mark) -> str:
+    if mark.text.isspace():
+        return f'<mspace width="{SPACES[len(mark.text)]}em"></mspace>'
+    after = 0.3 if mark.text.endswith(" ") else 0.0
+    return f'<mo stretchy="false" lspace="0" rspace="{after}em">{mark.text.strip().replace("ᵀ", "⊤")}</mo>'
 
 
 def _row(math: Math, is_small: bool = False) -> str:
