@@ -1,6 +1,7 @@
 """Signs of expressions, and the identities of logs and matrices that they allow."""
 
 import math
+from functools import reduce
 
 import sympy
 from sympy import Add, Expr, Mul, Pow
@@ -10,12 +11,15 @@ from emdsl.algebra.indices import children, free, rebuild, rename, total
 from emdsl.algebra.nodes import Condition, Delta, Form, Inverse, LogDet, Over, Pick
 from emdsl.algebra.symbols import Index, Ref, remembered
 
+Interval = tuple[float, float]
+ANYWHERE = (-math.inf, math.inf)
+
 
 @remembered
-def bounds(expr: Expr) -> tuple[float, float]:
+def bounds(expr: Expr) -> Interval:
     """An interval that holds every value of the expression."""
     if expr.is_number:
-        return (float(expr),) * 2 if expr.is_extended_real else (-math.inf, math.inf)
+        return (float(expr),) * 2 if expr.is_extended_real else ANYWHERE
     if isinstance(expr, Ref):
         return expr.array.low, expr.array.high
     if isinstance(expr, Index):
@@ -33,20 +37,26 @@ def bounds(expr: Expr) -> tuple[float, float]:
         lows, highs = zip(*map(bounds, expr.args[1:]))
         return min(lows), max(highs)
     if isinstance(expr, Mul):
-        low = high = 1.0
-        for factor in expr.args:
-            corners = [a * b if a and b else 0 for a in (low, high) for b in bounds(factor)]
-            low, high = min(corners), max(corners)
-        return low, high
+        return reduce(_interval_product, map(bounds, expr.args))
     if isinstance(expr, Pow):
-        low, high = bounds(expr.base)
-        if low >= 0 or expr.exp.is_even or expr.exp.is_integer is False:
-            return 0, 1 if max(-low, high) <= 1 and bounds(expr.exp)[0] >= 0 else math.inf
+        return _power_bounds(*expr.args)
     if isinstance(expr, sympy.exp):
         return 0, 1 if bounds(expr.args[0])[1] <= 0 else math.inf
     if isinstance(expr, Over) and bounds(expr.body)[0] >= 0:
         return 0, math.inf
-    return -math.inf, math.inf
+    return ANYWHERE
+
+
+def _interval_product(first: Interval, second: Interval) -> Interval:
+    corners = [a * b if a and b else 0 for a in first for b in second]  # no value is infinite, so 0 * inf is 0
+    return min(corners), max(corners)
+
+
+def _power_bounds(base: Expr, power: Expr) -> Interval:
+    low, high = bounds(base)
+    if low >= 0 or power.is_even or power.is_integer is False:
+        return 0, 1 if max(-low, high) <= 1 and bounds(power)[0] >= 0 else math.inf
+    return ANYWHERE
 
 
 def sign(expr: Expr) -> int:
@@ -93,8 +103,11 @@ def log_of(positive: Expr) -> Expr:
         return -Softplus((1 - positive).args[0])
     if isinstance(positive, Pow) and (sign(positive.base) > 0 or not positive.exp.is_even):
         return positive.exp * log_of(positive.base)
-    if positive.is_number:
-        return Log(positive)
+    return Log(positive) if positive.is_number else _log_of_product(positive)
+
+
+def _log_of_product(positive: Expr) -> Expr:
+    """Each factor of known sign gets a log of its own. The others stay together, as only their product is positive."""
     factors = Mul.make_args(_common_factors(positive) if isinstance(positive, Add) else positive)
     constant = Mul(*(factor for factor in factors if factor.is_number))
     known = [factor * sign(factor) for factor in factors if sign(factor) and not factor.is_number]

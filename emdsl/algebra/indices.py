@@ -141,12 +141,10 @@ def total(body: Expr, *indices: Index) -> Expr:
     if not indices or body == 0:
         return body
     number, factors = factors_of(body)
-    for delta in factors:
-        if isinstance(delta, Delta):
-            for index, other in (delta.args, delta.args[::-1]):
-                if index in indices and (other.is_Integer or isinstance(other, Index) and other.size == index.size):
-                    rest = Mul(number, *(factor for factor in factors if factor != delta))
-                    return total(rename(rest, {index: other}), *(i for i in indices if i != index))
+    if sifting := _sifting(factors, indices):
+        delta, index, other = sifting
+        rest = Mul(number, *(factor for factor in factors if factor != delta))
+        return total(rename(rest, {index: other}), *(i for i in indices if i != index))
     used = [index for index in indices if index in free(body)]
     count = Mul(*(index.size for index in indices if index not in used))
     inside = Mul(*(factor for factor in factors if not free(factor).isdisjoint(used)))
@@ -156,6 +154,16 @@ def total(body: Expr, *indices: Index) -> Expr:
     if isinstance(inside, Over):
         return count * outside * Over(inside.body, *ordered([*used, *inside.bound]))
     return count * outside * Over(inside, *ordered(used))
+
+
+def _sifting(factors: Iterable[Expr], indices: tuple[Index, ...]) -> tuple[Delta, Index, Expr] | None:
+    """A Kronecker delta that leaves one term of the sum, the index that it fixes, and that index's value."""
+    for delta in factors:
+        if isinstance(delta, Delta):
+            for index, other in (delta.args, delta.args[::-1]):
+                if index in indices and (other.is_Integer or isinstance(other, Index) and other.size == index.size):
+                    return delta, index, other
+    return None
 
 
 def rows(body: Expr, *keep: Index) -> Expr:

@@ -1,6 +1,7 @@
 """Equal forms of an expression that keep their digits in floating point: log1p, expm1, and logs of exponentials.
 
 They are for code alone. Their derivatives are stable too, so an expression is rewritten before it is differentiated.
+For example, log(1 - exp(-r x)) is minus infinity in floats once r x is below 1e-16. Its stable form is Log1mExp(-r x).
 """
 
 import sympy
@@ -13,7 +14,7 @@ from emdsl.algebra.indices import arrays, rebuild
 from emdsl.algebra.numbers import common_number
 from emdsl.algebra.symbols import remembered
 
-MANY_FACTORS = 4
+MANY_FACTORS = 4  # that hold parameters, past which a product is split in halves
 
 
 @remembered
@@ -24,12 +25,8 @@ def stable(expr: Expr) -> Expr:
         return _log(expr.args[0])
     if isinstance(expr, Log1p):
         return _log1p(expr.args[0])
-    if isinstance(expr, Add) and (sides := _as_difference(expr)):
-        number, plus, minus = sides
-        if plus == 1 and (rest := _one_minus(minus)) is not None:
-            return number * rest
-        if minus == 1 and (rest := _one_minus(plus)) is not None:
-            return -number * rest
+    if isinstance(expr, Add) and (complement := _complement(expr)) is not None:
+        return complement
     if isinstance(expr, Pow) and arrays(expr.exp, "param") and _is_near_one(expr.base):
         return sympy.exp(_exponent(expr))
     if isinstance(expr, Mul) and len(varying := [f for f in expr.args if arrays(f, "param")]) > MANY_FACTORS:
@@ -38,6 +35,17 @@ def stable(expr: Expr) -> Expr:
         rest = Mul(*(factor for factor in expr.args if factor not in varying))
         return stable(rest) * Mul(*(Bracket(stable(Mul(*half))) for half in halves))
     return rebuild(expr, map(stable, expr.args))
+
+
+def _complement(terms: Add) -> Expr | None:
+    """A multiple of 1 - x, in a form that does not cancel where x is near one."""
+    if sides := _as_difference(terms):
+        number, plus, minus = sides
+        if plus == 1 and (rest := _one_minus(minus)) is not None:
+            return number * rest
+        if minus == 1 and (rest := _one_minus(plus)) is not None:
+            return -number * rest
+    return None
 
 
 def _as_difference(terms: Add) -> tuple[Expr, Expr, Expr] | None:
