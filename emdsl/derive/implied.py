@@ -1,4 +1,8 @@
-"""The mean and covariance that a model implies for an observed variable, with its latents averaged out."""
+"""The mean and covariance that a model implies for an observed variable, with its latents averaged out.
+
+For x ~ Normal(m + w h, var=s) with h ~ Normal(0, var=1), the mean given h is m + w h and the variance is s. Averaging
+over h gives the mean m, and by the law of total variance s + w^2. A class is then averaged out by a weighted sum.
+"""
 
 from dataclasses import dataclass
 
@@ -8,12 +12,14 @@ from sympy import Add, Expr, S
 from emdsl.algebra.calculus import degree, derivative, partial
 from emdsl.algebra.functions import Log
 from emdsl.algebra.identities import tidy
-from emdsl.algebra.indices import all_indices, arrays, holds, rename, rewrite, substitute, total
+from emdsl.algebra.indices import all_indices, arrays, holds, rename, replaced, substitute, total
 from emdsl.algebra.nodes import Delta, Inverse, Pick
 from emdsl.algebra.symbols import Index, Ref
-from emdsl.derive.joint import Joint
+from emdsl.derive.joint import Class, Joint
 from emdsl.model.ir import Model, Variable
 from emdsl.model.laws import Cases, Categorical, Density, Law, MvNormal, Point, Tensor
+
+MAX_LISTED = 8  # classes whose probabilities are written one by one
 
 
 class NoClosedForm(Exception):
@@ -45,38 +51,38 @@ def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
         raise NoClosedForm
     axes = _axes(variable, S.Zero)
     mean, covariance = _given_parents(variable, axes)
-
-    def other(vector: Expr) -> Expr:
-        return rename(vector, dict(zip(axes, axes[1:])))
-
-    for latent in (v for v in reversed(model.latents) if not v.states and holds(mean + covariance, v.array)):
-        if degree(mean, [latent.array]) > 1 or latent.axis and latent.axis == variable.axis:
-            raise NoClosedForm
-        mean, covariance = _averaged(latent, mean, other(mean), covariance)
+    for latent in reversed(model.latents):
+        if not latent.states and holds(mean + covariance, latent.array):
+            if degree(mean, [latent.array]) > 1 or latent.axis and latent.axis == variable.axis:
+                raise NoClosedForm
+            mean, covariance = _averaged(latent, mean, _transposed(mean, axes), covariance)
     classes = [c for c in joint.classes if holds(mean + covariance, c.variable.array)]
     if not classes:
-        return Implied(variable, axes, mean, covariance, False)
-    c, law = classes[0], classes[0].variable.law
-    if (
-        len(classes) > 1
-        or c.variable.axis
-        or not law
-        or c.previous
-        or any(r.array.role == "latent" for r in c.variable.inputs)
-    ):
+        return Implied(variable, axes, mean, covariance, is_raw=False)
+    if len(classes) > 1:
         raise NoClosedForm
-    count = model.known_size(c.index.size) or 0
+    c, weight = classes[0], _probability(model, classes[0])
+    mean, covariance = (replaced(moment, {c.entry: c.value}) for moment in (mean, covariance))
+    raw = covariance + mean * _transposed(mean, axes)
+    return Implied(variable, axes, total(weight * mean, c.index), total(weight * raw, c.index), is_raw=True)
+
+
+def _transposed(vector: Expr, axes: tuple[Index, ...]) -> Expr:
+    return rename(vector, dict(zip(axes, axes[1:])))
+
+
+def _probability(model: Model, c: Class) -> Expr:
+    """Of each value of a single class that depends on no other latent."""
+    law = c.variable.law
+    if not law or c.variable.axis or c.previous or any(ref.array.role == "latent" for ref in c.variable.inputs):
+        raise NoClosedForm
     if isinstance(law, Categorical):
-        weight = law["p"].at(c.index)
-    elif 0 < count <= 8:
-        logs = (law.log_density(Tensor(rename(c.value, {c.index: k + 1}))) for k in range(count))
-        weight = Pick(c.index, *(sympy.exp(log.replace(Log, sympy.log)) for log in logs))
-    else:
+        return law["p"].at(c.index)
+    count = model.known_size(c.index.size)
+    if not count or count > MAX_LISTED:
         raise NoClosedForm
-    mean, covariance = (rewrite(e, lambda node: c.value if node == c.entry else node) for e in (mean, covariance))
-    return Implied(
-        variable, axes, total(weight * mean, c.index), total(weight * (covariance + mean * other(mean)), c.index), True
-    )
+    logs = (law.log_density(Tensor(rename(c.value, {c.index: k + 1}))) for k in range(count))
+    return Pick(c.index, *(sympy.exp(log.replace(Log, sympy.log)) for log in logs))
 
 
 def conditional_mean(variable: Variable) -> Expr:

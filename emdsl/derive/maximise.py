@@ -1,4 +1,9 @@
-"""The M-step: a rule for each parameter, and an order in which to apply them."""
+"""The M-step: a rule for each parameter, and an order in which to apply them.
+
+Take y ~ Normal(a[z] + b[z] x, var=s[z]) with z ~ Categorical(pi). The intercept a[k] can make the square of the mean
+residual zero, so that term leaves Q. What is left is quadratic in b[k], and pi and s[k] each have a rule of their own.
+A parameter that no rule fits would go to Newton's method. The order is pi, b, a, s: a comes just after what it reads.
+"""
 
 import itertools
 import math
@@ -21,36 +26,25 @@ from emdsl.errors import ModelError
 from emdsl.model import limits
 from emdsl.model.ir import Model, Parameter
 
+Targets = dict[Array, list[Ref]]  # the entries of each parameter that have no update yet
+
 
 def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) -> tuple[Update, ...]:
     params = [param for param in model.params if param.array not in expectation.tangled]
     q = [*expectation.q, *priors]
-    targets: dict[Array, list[Ref]] = {}
+    targets: Targets = {}
     for param in params:
         q, targets[param.array] = _targets(model, param, q)
-
-    # An intercept makes its square zero whatever the others do, so they are found without it, on centred statistics.
-    intercepts: list[Formula] = []
     real = [param.array for param in params if str(param.domain) == "real"]
-    for array in real * 2:
-        for target in list(targets[array]):
-            with suppress(NoFormula):
-                intercepts.append(rules.intercept(q, target))
-                q = [summand for summand in q if not rules.touches(summand, target)]
-                targets[array].remove(target)
-    redundant = []
-    for param in params:
-        for target in list(targets[param.array]):
-            if not any(rules.touches(summand, target) for summand in q):
-                redundant.append(_redundant(param, target, intercepts))
-                targets[param.array].remove(target)
+    q, intercepts = _take_intercepts(real, targets, q)
+    redundant = _take_redundant(params, targets, q, intercepts)
 
     updates: list[Update] = []
-    left = [param for param in params if targets[param.array]]
-    for block in _quadratic_blocks([param.array for param in left if param.array in real], q):
+    for block in _quadratic_blocks([array for array in real if targets[array]], q):
         updates += _solve_block(model, block, targets, q, expectation)
+    solved = {array for update in updates for array in update.arrays}
     reasons = {}
-    for param in [param for param in left if not any(param.array in update.arrays for update in updates)]:
+    for param in [param for param in params if param.array not in solved]:
         rule = {"simplex": rules.proportions, "covariance": rules.covariance}.get(param.domain.kind, rules.scalar)
         try:
             updates += [_also_unexpanded(rule, rule(q, target), expectation, priors) for target in targets[param.array]]
@@ -59,15 +53,48 @@ def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) 
     for block in _connected(list(reasons), q):
         updates = _with_numeric(model, block, reasons[block[0]], updates, q)
 
-    updates.sort(key=lambda update: model.param(update.arrays[0].name).domain.kind != "simplex")
-    for update in reversed(intercepts):
-        needs = [i for i, other in enumerate(updates) if holds(update.value, *other.arrays)]
-        simplexes = [i for i, other in enumerate(updates) if model.param(other.arrays[0].name).domain.kind == "simplex"]
-        updates.insert(max(needs + simplexes, default=-1) + 1, update)
+    updates = _in_order(model, updates, intercepts)
     for block in _connected(expectation.tangled, [*expectation.on_rows, *priors]):
         reason = "it does not separate from the data, so no statistics sum up the rows"
         updates.append(_system(model, block, priors, reason, expectation.on_rows))
     return (*redundant, *updates)
+
+
+def _take_intercepts(real: list[Array], targets: Targets, q: list[Summand]) -> tuple[list[Summand], list[Formula]]:
+    """An intercept makes its square zero whatever the others do, so they are found without it, about the means."""
+    intercepts: list[Formula] = []
+    for array in real * 2:  # once one square has gone, an earlier parameter may be in one square alone
+        for target in list(targets[array]):
+            with suppress(NoFormula):
+                intercepts.append(rules.intercept(q, target))
+                q = [summand for summand in q if not rules.touches(summand, target)]
+                targets[array].remove(target)
+    return q, intercepts
+
+
+def _take_redundant(
+    params: list[Parameter], targets: Targets, q: list[Summand], intercepts: list[Formula]
+) -> list[Redundant]:
+    redundant = []
+    for param in params:
+        for target in list(targets[param.array]):
+            if not any(rules.touches(summand, target) for summand in q):
+                redundant.append(_redundant(param, target, intercepts))
+                targets[param.array].remove(target)
+    return redundant
+
+
+def _in_order(model: Model, updates: list[Update], intercepts: list[Formula]) -> list[Update]:
+    """Proportions come first, and each intercept as soon as the parameters that it reads have their new values."""
+
+    def is_simplex(update: Update) -> bool:
+        return model.param(update.arrays[0].name).domain.kind == "simplex"
+
+    order = sorted(updates, key=lambda update: not is_simplex(update))
+    for intercept in reversed(intercepts):
+        earlier = [i for i, other in enumerate(order) if is_simplex(other) or holds(intercept.value, *other.arrays)]
+        order.insert(max(earlier, default=-1) + 1, intercept)
+    return order
 
 
 def _also_unexpanded(
@@ -83,33 +110,44 @@ def _also_unexpanded(
 
 def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Summand], list[Ref]]:
     """The parameter as general entries. An axis that Q reads at fixed places, as in beta[1], is written out."""
-    array, general = param.array, list(param.entry.indices)
+    array = param.array
     seen = [ref for summand in q for ref in rules.entries(summand.body, array)]
+    general = _general_indices(param, seen)
+    fixed = sorted({p for ref in seen for p, index in enumerate(ref.indices) if index.is_Integer})
+    sizes = {p: model.known_size(general[p].size) or limits.MAX_CASES + 1 for p in fixed}
+    within = len(general) - (2 if param.domain.kind == "covariance" else 0)  # a matrix is found as a whole
+    is_too_large = math.prod(sizes.values()) > limits.MAX_CASES
+    if not fixed or param.domain.kind == "simplex" or fixed[-1] >= within or is_too_large:
+        return q, [array[general]]
+    choices = [range(1, sizes[p] + 1) if p in sizes else [index] for p, index in enumerate(general)]
+    return _written_out(q, array, sizes), [array[place] for place in itertools.product(*choices)]
+
+
+def _general_indices(param: Parameter, seen: list[Ref]) -> list[Index]:
+    """For each axis, the letter by which Q reads it, unless that is primed or another axis has it."""
+    general = list(param.entry.indices)
     for position in range(len(general)):
         named = (ref.indices[position] for ref in seen)
         others = {index.name for index in general[:position] + general[position + 1 :]}
         general[position] = next(
             (i for i in named if isinstance(i, Index) and i.name not in others and "'" not in i.name), general[position]
         )
-    fixed = sorted({p for ref in seen for p, index in enumerate(ref.indices) if index.is_Integer})
-    sizes = [model.known_size(general[p].size) or limits.MAX_CASES + 1 for p in fixed]
-    within = len(general) - (2 if param.domain.kind == "covariance" else 0)  # a matrix is found as a whole
-    if not fixed or param.domain.kind == "simplex" or fixed[-1] >= within or math.prod(sizes) > limits.MAX_CASES:
-        return q, [array[general]]
+    return general
 
-    def written_out(summand: Summand) -> list[Summand]:
-        for ref in rules.entries(summand.body, array):
-            for index, size in (
-                (ref.indices[p], size) for p, size in zip(fixed, sizes) if ref.indices[p] in summand.over
-            ):
-                rest = tuple(other for other in summand.over if other != index)
-                cases = (Summand(rest, rename(summand.body, {index: i})) for i in range(1, size + 1))
-                return [part for case in cases for part in written_out(case)]
-        return [summand]
 
-    places = itertools.product(*(range(1, size + 1) for size in sizes))
-    targets = [array[[dict(zip(fixed, place)).get(p, index) for p, index in enumerate(general)]] for place in places]
-    return [part for summand in q for part in written_out(summand)], targets
+def _written_out(q: list[Summand], array: Array, sizes: dict[int, int]) -> list[Summand]:
+    """With a term for each value of an index that runs along one of these axes of the array."""
+    terms = []
+    for summand in q:
+        along = [(ref.indices[p], size) for ref in rules.entries(summand.body, array) for p, size in sizes.items()]
+        if summed := [(index, size) for index, size in along if index in summand.over]:
+            index, size = summed[0]
+            rest = tuple(other for other in summand.over if other != index)
+            cases = [Summand(rest, rename(summand.body, {index: i})) for i in range(1, size + 1)]
+            terms += _written_out(cases, array, sizes)
+        else:
+            terms.append(summand)
+    return terms
 
 
 def _redundant(param: Parameter, target: Ref, intercepts: list[Formula]) -> Redundant:
@@ -145,7 +183,7 @@ def _quadratic_blocks(unknowns: list[Array], q: list[Summand]) -> list[list[Arra
 
 
 def _solve_block(
-    model: Model, block: list[Array], targets: dict[Array, list[Ref]], q: list[Summand], expectation: Expectation
+    model: Model, block: list[Array], targets: Targets, q: list[Summand], expectation: Expectation
 ) -> list[Update]:
     """Taken in turn, unknowns that share a square barely converge, so they are solved for together."""
     if len(block) == 1 and len(mine := targets[block[0]]) >= 1:
@@ -221,13 +259,13 @@ def _system(
         )
 
     return System(
-        tuple(block),
-        tuple(directions.values()),
-        batch,
-        (a, b),
-        derivatives(settled),
-        derivatives(by_row) if on_rows else None,
-        settled + by_row,
-        tuple(entries),
-        reason,
+        arrays=tuple(block),
+        directions=tuple(directions.values()),
+        batch=batch,
+        axes=(a, b),
+        settled=derivatives(settled),
+        on_rows=derivatives(by_row) if on_rows else None,
+        terms=settled + by_row,
+        entries=tuple(entries),
+        reason=reason,
     )

@@ -1,4 +1,9 @@
-"""Solving slope = 0 for one number, by looking at the degree first. sympy's `solve` can run for ever."""
+"""Solving slope = 0 for one number, by looking at the degree first. sympy's `solve` can run for ever.
+
+Take the slope A - B exp(x), where A and B are sums over the rows. They are frozen into plain symbols, and t stands for
+exp(x), a rising function of the unknown. That leaves a polynomial of degree one in t, with the root A / B, so
+x = log(A / B). Of the two roots of a quadratic, the maximum is where the slope turns from positive to negative.
+"""
 
 import math
 from functools import cache
@@ -19,6 +24,15 @@ MAX_TERMS = 200  # of an equation that is multiplied out
 MAX_SYMBOLS = 10  # likewise
 MAX_FACTORED = 12  # the degree of a polynomial that is factored
 MAX_WAVE = 1000  # terms of a cosine wave, which is only multiplied out
+
+T = sympy.Symbol("t", real=True)
+HIGH_DEGREE = "clearing its fractions gives a polynomial of high degree"
+NO_INVERSE = {
+    Polygamma: "the digamma function",
+    PolygammaStep: "the digamma function",
+    LogBessel: "Bessel functions",
+    Signum: "an absolute value",
+}
 
 # Frozen, the equations of many parameters are one and the same.
 _cancel, _factor = remembered(sympy.cancel), remembered(sympy.factor)
@@ -54,6 +68,47 @@ class _Frozen:
         return expr if parts.keys().isdisjoint(walk(expr)) else expr.xreplace(parts)
 
 
+class _Equation:
+    """slope = 0, as a `polynomial` in t, which stands for `variable`: a rising function of the unknown."""
+
+    def __init__(self, slope: Expr, frozen: _Frozen) -> None:
+        unknown = frozen.unknown
+        variable, rational = _rational(slope, unknown)
+        self.frozen, self.variable = frozen, frozen.thaw(variable)
+        self.slope = _manageable(rational, variable, frozen)
+        numerator, self.denominator = sympy.fraction(_cancel(self.slope))
+        number, factors = _factors(numerator)
+        self.multiplicities = {f: n for f, n in factors if f.has(T, unknown) and f not in (T, unknown)}
+        self.cofactor = Mul(number, *(f**n for f, n in factors if f not in self.multiplicities))
+        self.polynomial = Mul(*self.multiplicities)
+        if self.polynomial.has(unknown):
+            raise NoFormula(_mixture(variable))
+        if not self.polynomial.has(T):
+            raise NoFormula("the slope never changes sign")
+        self.coefficients = sympy.Poly(self.polynomial, T).all_coeffs()
+        self.degree = len(self.coefficients) - 1
+
+    def thawed(self, expr: Expr) -> Expr:
+        return self.frozen.thaw(expr.xreplace({T: self.variable}))
+
+    def has_one_root(self) -> bool:
+        """Whether it is a t^n + b, with at most one root that matters."""
+        if any(self.coefficients[1:-1]):
+            return False
+        return self.degree == 1 or sign(self.variable) > 0 or self.degree == 2 and self._is_odd()
+
+    def _is_odd(self) -> bool:
+        """Whether the slope is an odd function of the unknown itself."""
+        return isinstance(self.variable, Ref) and sympy.cancel(self.slope + self.slope.xreplace({T: -T})) == 0
+
+    def oriented(self) -> tuple[Expr, ...]:
+        """The coefficients, signed so that the polynomial is positive where the slope is."""
+        orientation = sign(self.thawed(self.cofactor / sympy.factor(self.denominator)))
+        if not orientation or max(self.multiplicities.values()) > 1:
+            raise NoFormula("which of its two roots is the maximum depends on the data")
+        return tuple(self.thawed(sympy.factor_terms(orientation * c)) for c in self.coefficients)
+
+
 def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
     frozen = _Frozen(target)
     if frozen.length(slope) > MAX_LENGTH:
@@ -62,48 +117,34 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
     if plain.has(sympy.cos, sympy.sin):
         return _angle(target, terms, slope, plain, frozen)
 
-    t = sympy.Symbol("t", real=True)
-    variable, rational = _rational(plain, target, t)
-    denominators = {p.base for p in rational.atoms(Pow) if p.exp.is_negative and p.base.has(t, target)}
-    if len(denominators) > MAX_DENOMINATORS:
-        raise NoFormula("clearing its fractions gives a polynomial of high degree")
-    try:
-        rational = _manageable(rational, t, variable, frozen)
-    except TooLarge:
-        raise NoFormula("clearing its fractions gives a polynomial of high degree") from None
-    numerator, denominator = sympy.fraction(_cancel(rational))
-    number, factors = _factors(numerator, t)
-    roots = [(f, n) for f, n in factors if f.has(t, target) and f not in (t, target)]
-    equation = Mul(*(f for f, _ in roots))
-    if equation.has(target) or not equation.has(t):
-        raise NoFormula(_mixture(target, variable) if equation.has(target) else "the slope never changes sign")
-
-    variable = frozen.thaw(variable)
-    coefficients = sympy.Poly(equation, t).all_coeffs()
-    degree = len(coefficients) - 1
-    shown = frozen.thaw(sympy.collect(sympy.expand(equation), t).xreplace({t: variable}))
-    rejected, why, quadratic = None, "", ()
-    has_one_root = degree == 1 or sign(variable) > 0 or degree == 2 and _is_odd(rational, t, variable)
-    if has_one_root and not any(coefficients[1:-1]):
-        root = frozen.thaw(_factor(-coefficients[-1] / coefficients[0])) ** sympy.Rational(1, degree)
+    equation = _Equation(plain, frozen)
+    variable, degree, leading = equation.variable, equation.degree, equation.coefficients[0]
+    rejected, why = None, ""
+    quadratic: tuple[Expr, ...] = ()
+    if equation.has_one_root():
+        root = frozen.thaw(_factor(-equation.coefficients[-1] / leading)) ** sympy.Rational(1, degree)
         if degree % 2 == 0:
             rejected, why = -root, "it is outside the domain" if sign(variable) > 0 else "it gives the same density"
     elif degree == 2:
-        # The maximum is where the slope turns from positive to negative.
-        rest = Mul(number, *(f**n for f, n in factors if (f, n) not in roots)) / sympy.factor(denominator)
-        orientation = sign(frozen.thaw(rest.xreplace({t: variable})))
-        if not orientation or any(n > 1 for _, n in roots):
-            raise NoFormula("which of its two roots is the maximum depends on the data")
-        a, b, c = quadratic = tuple(frozen.thaw(sympy.factor_terms(orientation * c)) for c in coefficients)
-        root, rejected = ((-b + side * sympy.sqrt(b**2 - 4 * a * c)) / (2 * a) for side in (-1, 1))
+        a, b, c = equation.oriented()
+        root, other = ((-b + side * sympy.sqrt(b**2 - 4 * a * c)) / (2 * a) for side in (-1, 1))
         why = "the slope does not turn from positive to negative there"
-        if variable != target:
-            root, rejected, quadratic = root, None, ()
+        if variable == target:
+            rejected, quadratic = other, (a, b, c)
     else:
         raise NoFormula(f"it is a polynomial equation of degree {degree}")
-    may_escape = isinstance(variable, sympy.exp) or _has_either_sign(frozen.thaw(coefficients[0]))
-    value = _invert(variable, target, root)
-    return Root(target, value, terms, slope, shown, variable, quadratic, rejected, why, may_escape)
+    return Root(
+        target=target,
+        value=_invert(variable, root),
+        terms=terms,
+        slope=slope,
+        equation=equation.thawed(sympy.collect(sympy.expand(equation.polynomial), T)),
+        variable=variable,
+        coefficients=quadratic,
+        rejected=rejected,
+        why_rejected=why,
+        may_escape=isinstance(variable, sympy.exp) or _has_either_sign(frozen.thaw(leading)),
+    )
 
 
 def _has_either_sign(coefficient: Expr) -> bool:
@@ -111,16 +152,22 @@ def _has_either_sign(coefficient: Expr) -> bool:
     return isinstance(coefficient, Add) and not sign(coefficient)
 
 
-def _manageable(rational: Expr, t: sympy.Symbol, variable: Expr, frozen: _Frozen) -> Expr:
+def _manageable(rational: Expr, variable: Expr, frozen: _Frozen) -> Expr:
     """The slope in a form that sympy can factor, which takes a time exponential in the number of symbols."""
-    # Most equations that have no formula show it when numbers stand for their coefficients, which is quick.
-    powers = numerator_in(rational, t)
-    if len(powers) > 2 and powers[-1] - powers[0] > 2:
-        if frozen.unknown in refs(rational):
-            raise NoFormula(_mixture(frozen.unknown, variable))
-        raise NoFormula(f"it is a polynomial equation of degree {powers[-1] - powers[0]}")
-    if not _is_small(rational):
-        rational = collected(rational, {t, frozen.unknown}, frozen.stand_in)
+    denominators = {p.base for p in rational.atoms(Pow) if p.exp.is_negative and p.base.has(T, frozen.unknown)}
+    if len(denominators) > MAX_DENOMINATORS:
+        raise NoFormula(HIGH_DEGREE)
+    try:
+        # Most equations that have no formula show it when numbers stand for their coefficients, which is quick.
+        powers = numerator_in(rational, T)
+        if len(powers) > 2 and powers[-1] - powers[0] > 2:
+            if frozen.unknown in refs(rational):
+                raise NoFormula(_mixture(variable))
+            raise NoFormula(f"it is a polynomial equation of degree {powers[-1] - powers[0]}")
+        if not _is_small(rational):
+            rational = collected(rational, {T, frozen.unknown}, frozen.stand_in)
+    except TooLarge:
+        raise NoFormula(HIGH_DEGREE) from None
     if not _is_small(rational):
         raise NoFormula("the equation has too many different terms")
     return rational
@@ -131,50 +178,43 @@ def _is_small(expr: Expr) -> bool:
 
 
 @remembered
-def _factors(numerator: Expr, t: sympy.Symbol) -> tuple[Expr, list[tuple[Expr, int]]]:
+def _factors(numerator: Expr) -> tuple[Expr, list[tuple[Expr, int]]]:
     """Of a polynomial of high degree, only the power of t in front is split off."""
-    polynomial = sympy.Poly(numerator, t)
+    polynomial = sympy.Poly(numerator, T)
     if polynomial.degree() <= MAX_FACTORED:
         return sympy.factor_list(numerator)
     (power,), rest = polynomial.terms_gcd()
-    return S.One, [(t, power), (rest.as_expr(), 1)]
+    return S.One, [(T, power), (rest.as_expr(), 1)]
 
 
-def _is_odd(slope: Expr, t: sympy.Symbol, variable: Expr) -> bool:
-    """Whether the slope is an odd function of the unknown itself."""
-    return isinstance(variable, Ref) and sympy.cancel(slope + slope.xreplace({t: -t})) == 0
-
-
-def _rational(slope: Expr, x: Ref, t: sympy.Symbol) -> tuple[Expr, Expr]:
+def _rational(slope: Expr, x: Ref) -> tuple[Expr, Expr]:
     """A rising function of x, and the slope with t standing for it."""
     slope = slope.replace(Logistic, lambda u: 1 / (1 + sympy.exp(-u)))
     slope = sympy.expand_power_exp(sympy.expand_power_base(slope, force=True))
     kernels = _kernels(slope, x)
     if not kernels:
-        return x, slope.xreplace({x: t})
+        return x, slope.xreplace({x: T})
     if kernels == {Log(x)}:
-        return Log(x), slope.xreplace({Log(x): t})
+        return Log(x), slope.xreplace({Log(x): T})
     if all(isinstance(kernel, sympy.exp) and (kernel.args[0] / x).is_Integer for kernel in kernels):
-        return sympy.exp(x), slope.xreplace({kernel: t ** (kernel.args[0] / x) for kernel in kernels})
+        return sympy.exp(x), slope.xreplace({kernel: T ** (kernel.args[0] / x) for kernel in kernels})
     if all(isinstance(kernel, Pow) and kernel.base == x for kernel in kernels) and x.array.low >= 0:
         if all(kernel.exp.is_Rational for kernel in kernels):
             order = math.lcm(*(kernel.exp.q for kernel in kernels))
             return x ** sympy.Rational(1, order), slope.xreplace(
-                {k: t ** (k.exp * order) for k in kernels} | {x: t**order}
+                {k: T ** (k.exp * order) for k in kernels} | {x: T**order}
             )
         power = min((kernel.exp for kernel in kernels), key=str).as_coeff_Mul()[1]
         if all((kernel.exp / power).is_Integer for kernel in kernels):
-            return x**power, slope.xreplace({kernel: t ** (kernel.exp / power) for kernel in kernels})
-    names = {
-        Polygamma: "the digamma function",
-        PolygammaStep: "the digamma function",
-        LogBessel: "Bessel functions",
-        Signum: "an absolute value",
-    }
-    inside = next((name for kind, name in names.items() if any(kernel.has(kind) for kernel in kernels)), "")
-    raise NoFormula(
-        f"the unknown is inside {inside}, which no formula undoes" if inside else "the equation is transcendental"
-    )
+            return x**power, slope.xreplace({kernel: T ** (kernel.exp / power) for kernel in kernels})
+    raise NoFormula(_obstacle(kernels))
+
+
+def _obstacle(kernels: set[Expr]) -> str:
+    for function, name in NO_INVERSE.items():
+        if any(kernel.has(function) for kernel in kernels):
+            return f"the unknown is inside {name}, which no formula undoes"
+    return "the equation is transcendental"
 
 
 def _kernels(expr: Expr, x: Ref) -> set[Expr]:
@@ -186,18 +226,12 @@ def _kernels(expr: Expr, x: Ref) -> set[Expr]:
     return {expr}
 
 
-def _mixture(x: Ref, variable: Expr) -> str:
-    inside = (
-        "a logarithm"
-        if isinstance(variable, Log)
-        else "an exponential"
-        if isinstance(variable, sympy.exp)
-        else "a power"
-    )
+def _mixture(variable: Expr) -> str:
+    inside = {Log: "a logarithm", sympy.exp: "an exponential"}.get(type(variable), "a power")
     return f"the unknown appears both by itself and inside {inside}"
 
 
-def _invert(variable: Expr, x: Ref, value: Expr) -> Expr:
+def _invert(variable: Expr, value: Expr) -> Expr:
     if isinstance(variable, Log):
         return sympy.exp(value)
     return Log(value) if isinstance(variable, sympy.exp) else value ** (1 / variable.as_base_exp()[1])

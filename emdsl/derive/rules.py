@@ -35,19 +35,17 @@ def entries(expr: Expr, array: Array) -> list[Ref]:
 
 def touches(summand: Summand, target: Ref) -> bool:
     """Whether the term can hold this entry; `target` may fix some of its indices."""
-    return holds(summand.body, target.array) and any(
-        all(not (a.is_Integer and b.is_Integer) or a == b for a, b in zip(ref.indices, target.indices))
-        for ref in entries(summand.body, target.array)
-    )
+    return any(_can_be(ref, target) for ref in entries(summand.body, target.array))
+
+
+def _can_be(ref: Ref, target: Ref) -> bool:
+    return all(a == b for a, b in zip(ref.indices, target.indices) if a.is_Integer and b.is_Integer)
 
 
 def aligned(summand: Summand, target: Ref, positions: Sequence[int]) -> Summand | None:
     """The term for one value of the target's indices at `positions`, if it is a sum over them."""
-    found = {
-        tuple(ref.indices[p] for p in positions)
-        for ref in entries(summand.body, target.array)
-        if touches(Summand((), ref), target)
-    }
+    candidates = [ref for ref in entries(summand.body, target.array) if _can_be(ref, target)]
+    found = {tuple(ref.indices[p] for p in positions) for ref in candidates}
     if len(found) != 1:
         return None
     mine = found.pop()
@@ -93,36 +91,30 @@ def proportions(q: Sequence[Summand], target: Ref) -> Proportions:
 
 
 def intercept(q: Sequence[Summand], target: Ref) -> Intercept:
+    """For a target that is added to the residual of one square, and is nowhere else."""
     mine = [summand for summand in q if touches(summand, target)]
-    holding = [
-        factor for summand in mine for factor in Mul.make_args(summand.body) if touches(Summand((), factor), target)
-    ]
-    square = holding[0] if len(holding) == 1 else None
-    if not (
-        isinstance(square, Form)
-        and not holds(square.args[1], target.array)
-        or isinstance(square, Pow)
-        and square.exp == 2
-    ):
-        raise NoFormula("it is not in one square alone")
-    residual = square.args[0]
-    found = [ref for ref in entries(residual, target.array) if touches(Summand((), ref), target)]
+    residual = _sole_residual(mine, target)
+    found = [ref for ref in entries(residual, target.array) if _can_be(ref, target)]
     own = [term for term in Add.make_args(residual) if term.has(found[0])]
-    running = [found[0].indices[p] for p in _running(target)]
+    names = {found[0].indices[p]: target.indices[p] for p in _running(target)}
     factor = own[0] / found[0]
-    if (
-        len(found) > 1
-        or len(own) > 1
-        or not factor.is_number
-        or len(set(running)) < len(running)
-        or free(residual) != set(running)
-    ):
+    has_entry_for_each = len(names) == len(_running(target)) and free(residual) == set(names)
+    if len(found) > 1 or len(own) > 1 or not factor.is_number or not has_entry_for_each:
         raise NoFormula("it cannot make its square zero")
-    names = dict(zip(running, (target.indices[p] for p in _running(target))))
     outside = {index: name for index, name in names.items() if index in mine[0].over}
-    terms = rename(total(mine[0].body, *(index for index in mine[0].over if index not in running)), outside)
+    terms = rename(total(mine[0].body, *(index for index in mine[0].over if index not in names)), outside)
     value = rename(Add(*(-term / factor for term in Add.make_args(residual) if term != own[0])), names)
     return Intercept(target, value, terms, partial(mine[0].value, target))
+
+
+def _sole_residual(terms: Sequence[Summand], target: Ref) -> Expr:
+    factors = [factor for summand in terms for factor in Mul.make_args(summand.body)]
+    match [factor for factor in factors if touches(Summand((), factor), target)]:
+        case [Form() as square] if not holds(square.args[1], target.array):
+            return square.body
+        case [Pow() as square] if square.exp == 2:
+            return square.base
+    raise NoFormula("it is not in one square alone")
 
 
 def scalar(q: Sequence[Summand], target: Ref) -> Formula:

@@ -7,18 +7,19 @@ A residual such as y - a - b x is linear in the features (y, x). With weights w 
 Raw second moments would give the same on paper, but cancel when the data lie far from zero.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sympy import Add, Expr, Pow, S
 
 from emdsl.algebra.indices import arrays, free, total
 from emdsl.algebra.nodes import Form
-from emdsl.algebra.separate import Test, combine, separate
+from emdsl.algebra.separate import Piece, Test, combine, separate
 from emdsl.algebra.symbols import Index
 from emdsl.algebra.vectors import LONG_SUM, as_lists
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Feature:
     value: Expr
     coefficient: Expr
@@ -59,19 +60,30 @@ def as_square(expr: Expr, is_data: Test, is_param: Test, taken: set[Index]) -> S
             offset += piece.value
         elif not arrays(piece.outer, "param"):
             response += piece.value
+        elif feature := _feature(piece, axes):
+            features.append(feature)
         else:
-            shared = [index for index in piece.over if index in free(piece.inner) & free(piece.outer)]
-            value = total(piece.inner, *(i for i in piece.over if i not in free(piece.outer)))
-            coefficient = total(piece.outer, *(i for i in piece.over if i in free(piece.outer) and i not in shared))
-            along = [*shared, *(free(value) & set(axes))]
-            if len(along) > 1:
-                return piece.value
-            features.append(Feature(value, coefficient, next(iter(along), None), bool(shared)))
+            return piece.value
     features = _gathered(features, expr, *taken)
     if response != 0:
-        sign = -1 if all(term.could_extract_minus_sign() for term in Add.make_args(response)) else 1
-        features.insert(0, Feature(sign * response, S.One * sign, next(iter(free(response) & set(axes)), None), False))
+        sign, axis = _common_sign(Add.make_args(response)), next(iter(free(response) & set(axes)), None)
+        features.insert(0, Feature(value=sign * response, coefficient=sign, axis=axis, summed=False))
     return Square(tuple(features), offset, metric, axes)
+
+
+def _feature(piece: Piece, axes: tuple[Index, ...]) -> Feature | None:
+    """Data times a coefficient, unless the data are a matrix."""
+    shared = [index for index in piece.over if index in free(piece.inner) & free(piece.outer)]
+    value = total(piece.inner, *(i for i in piece.over if i not in free(piece.outer)))
+    coefficient = total(piece.outer, *(i for i in piece.over if i in free(piece.outer) and i not in shared))
+    along = [*shared, *(free(value) & set(axes))]
+    if len(along) > 1:
+        return None
+    return Feature(value=value, coefficient=coefficient, axis=next(iter(along), None), summed=bool(shared))
+
+
+def _common_sign(terms: Iterable[Expr]) -> Expr:
+    return S.NegativeOne if all(term.could_extract_minus_sign() for term in terms) else S.One
 
 
 def _gathered(features: list[Feature], *beside: Expr) -> list[Feature]:
@@ -80,7 +92,8 @@ def _gathered(features: list[Feature], *beside: Expr) -> list[Feature]:
     if len(scalars) < LONG_SUM:
         return features
     scalars.sort(key=lambda feature: (len(str(feature.coefficient)), str(feature.coefficient)))  # b2 before b10
-    sign = -1 if all(feature.coefficient.could_extract_minus_sign() for feature in scalars) else 1
+    sign = _common_sign(feature.coefficient for feature in scalars)
     signed = [sign * feature.coefficient for feature in scalars]
     values, coefficients, axis = as_lists([feature.value for feature in scalars], signed, *beside)
-    return [*(feature for feature in features if feature.axis), Feature(values, sign * coefficients, axis, True)]
+    vector = Feature(value=values, coefficient=sign * coefficients, axis=axis, summed=True)
+    return [*(feature for feature in features if feature.axis), vector]
