@@ -9,7 +9,7 @@ from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import arrays, free, refs, replaced
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import Ref
-from emdsl.errors import ModelError, did_you_mean
+from emdsl.errors import ModelError, Span, did_you_mean
 from emdsl.model import laws
 from emdsl.model.expressions import position_in, scalar, shape_words, tensor
 from emdsl.model.laws import Formal, Law, Support, Tensor
@@ -76,18 +76,9 @@ def law(call: tree.Call, scope: Scope, shape: tuple[Expr, ...] = (), entry: tupl
 
 
 def _match(call: tree.Call, signatures: list[tuple[Formal, ...]]) -> tuple[int, dict[Formal, tree.Node]]:
-    name, named = call.name.text, {}
+    """The number of the signature that the call fits, and the value of each of its arguments."""
+    name, named = call.name.text, _named_arguments(call, signatures)
     unnamed = [argument.value for argument in call.arguments if not argument.name]
-    known = {formal.name for signature in signatures for formal in signature}
-    usage = " or ".join(f"{name}({', '.join(f.name + '=...' * f.must_be_named for f in s)})" for s in signatures)
-    for argument in call.arguments:
-        if argument.name and argument.name.text not in known:
-            raise ModelError(argument.name.span, f"{name} has no argument {argument.name.text}", f"Write {usage}.")
-        if argument.name and argument.name.text in named:
-            raise ModelError(argument.name.span, f"{argument.name.text} is given twice")
-        if argument.name:
-            named[argument.name.text] = argument.value
-
     ambiguous = None
     for number, signature in enumerate(signatures):
         left = [formal for formal in signature if formal.name not in named]
@@ -97,10 +88,28 @@ def _match(call: tree.Call, signatures: list[tuple[Formal, ...]]) -> tuple[int, 
             if ambiguous is None:
                 return number, {formal: given.get(formal) or named[formal.name] for formal in signature}
     if ambiguous is None:
-        raise ModelError(call.span, f"these are not the arguments of {name}", f"Write {usage}.")
+        raise ModelError(call.span, f"these are not the arguments of {name}", _usage(name, signatures))
     choices = [f"{f.name}={ambiguous.span.text}" for signature in signatures for f in signature if f.must_be_named]
     cause = f"textbooks disagree about this argument of {name}, so it must be named"
     raise ModelError(ambiguous.span, cause, f"Write {' or '.join(choices)}.")
+
+
+def _named_arguments(call: tree.Call, signatures: list[tuple[Formal, ...]]) -> dict[str, tree.Node]:
+    name, named = call.name.text, {}
+    known = {formal.name for signature in signatures for formal in signature}
+    for argument in call.arguments:
+        if keyword := argument.name:
+            if keyword.text not in known:
+                raise ModelError(keyword.span, f"{name} has no argument {keyword.text}", _usage(name, signatures))
+            if keyword.text in named:
+                raise ModelError(keyword.span, f"{keyword.text} is given twice")
+            named[keyword.text] = argument.value
+    return named
+
+
+def _usage(name: str, signatures: list[tuple[Formal, ...]]) -> str:
+    lists = [", ".join(f"{f.name}=..." if f.must_be_named else f.name for f in formals) for formals in signatures]
+    return "Write " + " or ".join(f"{name}({arguments})" for arguments in lists) + "."
 
 
 def _scalar_argument(
@@ -120,15 +129,15 @@ def _scalar_argument(
 
 def _array_argument(node: tree.Node, formal: Formal, length: Expr | None, scope: Scope) -> Tensor:
     value, rank = tensor(node, scope), RANKS.get(formal.name, 0)
-    wanted = ("one number", "a vector", "a square matrix")[rank] + (
-        f" of size {scope.describe(length)}" if rank and length is not None else ""
-    )
+    wanted = ("one number", "a vector", "a square matrix")[rank]
+    if rank and length is not None:
+        wanted += f" of size {scope.describe(length)}"
     cause = f"{node.span.text} is {shape_words(value, scope)}, but {formal.name} must be {wanted}"
     if rank and not value.axes and length is not None and formal.name != "A":
         axes = tuple(scope.placeholder(length) for _ in range(rank))
         return Tensor(value.body * (Delta(*axes) if rank == 2 else 1), axes)
     if len(value.axes) != rank:
-        raise ModelError(node.span, cause, "An index is missing." * (len(value.axes) > rank))
+        raise ModelError(node.span, cause, "An index is missing." if len(value.axes) > rank else "")
     for size in value.shape:
         scope.agree(size, length, node.span, cause)
     return value
@@ -136,32 +145,29 @@ def _array_argument(node: tree.Node, formal: Formal, length: Expr | None, scope:
 
 def _checked(result: Law, nodes: dict[Formal, tree.Node], scope: Scope) -> Law:
     for formal, value in result.arguments:
-        if formal.domain is None:
-            continue
-        span, (low, high), number = nodes[formal].span, formal.domain.range, scope.number(value.body)
-        must = f"{formal.name} of {result.name} must be {describe(formal.domain)}"
-        least, most = bounds(value.body)
-        if number is not None and not (
-            low <= number <= high
-            and math.isfinite(number)
-            and not (formal.domain.open and number == low or formal.domain.whole and number % 1)
-        ):
-            raise ModelError(span, f"{must}, but is {number:g}")
-        if formal.domain.whole and arrays(value.body, "param"):
-            raise ModelError(span, f"{must}, so it cannot be estimated", "Make it a const, or a data column.")
-        if (
-            isinstance(value.body, Ref)
-            and value.body.array.role in ("param", "latent")
-            and (least < low or most > high)
-        ):
-            fix = f"Declare it as {'probability' if high == 1 else 'positive'}." * (value.body.array.role == "param")
-            raise ModelError(span, f"{must}, but {value.body.array.name} need not be", fix)
+        if formal.domain is not None:
+            _check_domain(value.body, formal.domain, f"{formal.name} of {result.name}", nodes[formal].span, scope)
     if arrays(result.support.low, "param") or arrays(result.support.high, "param"):
         cause = f"the values that this {result.name} can take depend on a parameter, which EM cannot estimate"
         raise ModelError(result.span, cause, "Use constants or data for the bounds.")
     if not result.support.whole and bounds(result.support.low)[0] >= bounds(result.support.high)[1]:
         raise ModelError(result.span, "the lower bound must be below the upper bound")
     return result
+
+
+def _check_domain(value: Expr, domain: Support, what: str, span: Span, scope: Scope) -> None:
+    """Only a number or a bare unknown is judged: the bounds of a longer expression may be too wide."""
+    must, (low, high) = f"{what} must be {describe(domain)}", domain.range
+    if (number := scope.number(value)) is not None:
+        is_left_out = domain.open and number == low or domain.whole and number % 1
+        if is_left_out or not (low <= number <= high and math.isfinite(number)):
+            raise ModelError(span, f"{must}, but is {number:g}")
+    if domain.whole and arrays(value, "param"):
+        raise ModelError(span, f"{must}, so it cannot be estimated", "Make it a const, or a data column.")
+    if isinstance(value, Ref) and value.array.role in ("param", "latent"):
+        array, fix = value.array, f"Declare it as {'probability' if high == 1 else 'positive'}."
+        if array.low < low or array.high > high:
+            raise ModelError(span, f"{must}, but {array.name} need not be", fix if array.role == "param" else "")
 
 
 def describe(values: Support) -> str:

@@ -15,10 +15,14 @@ from emdsl.model.quadrature import mass
 from emdsl.model.trials import Trial
 
 TRIALS = 4
+SUM_TOLERANCE = 1e-9  # of probabilities, which only rounding may keep from adding up to one
+MASS_TOLERANCE = 2e-4  # of a density, which is integrated on a grid
 
 
 def check_soundness(model: Model) -> None:
+    _check_complete(model)
     _check_use(model)
+    _check_sizes(model)
     _check_groups(model)
     _check_states(model)
     trials = [Trial(model, seed) for seed in range(TRIALS)]
@@ -35,30 +39,31 @@ def check_soundness(model: Model) -> None:
                 _check_matrix(law, formal.name, value, trials)
 
 
+def _check_complete(model: Model) -> None:
+    end = len(model.source.text.rstrip())
+    span = Span(model.source, max(end - 1, 0), end)
+    if not model.observed:
+        raise ModelError(span, "the model has no observed variable", "Add a line: observed x ~ ...")
+    if not model.params:
+        raise ModelError(span, "the model has no parameter", "Add a line: param mu : real")
+
+
 def _check_use(model: Model) -> None:
-    if not model.observed or not model.params:
-        end = len(model.source.text.rstrip())
-        lacks, example = (
-            ("parameter", "param mu : real") if model.observed else ("observed variable", "observed x ~ ...")
-        )
-        raise ModelError(
-            Span(model.source, max(end - 1, 0), end), f"the model has no {lacks}", f"Add a line: {example}"
-        )
     used = {variable.array for variable in model.observed}
     for variable in reversed(model.variables):
         if variable.array in used:
             used |= {ref.array for ref in variable.inputs}
+    in_priors = {ref.array for param in model.params if param.prior for ref in law_inputs(param.prior)}
     for array, span in [(v.array, v.span) for v in model.latents] + [(p.array, p.span) for p in model.params]:
         if array not in used:
             cause = f"nothing that is observed depends on {array.name}, so the data say nothing about it"
-            in_prior = any(
-                ref.array == array for param in model.params if param.prior for ref in law_inputs(param.prior)
-            )
             fix = "A prior's arguments are not estimated; for a random effect, declare a latent with per."
-            raise ModelError(span, cause, fix if in_prior else "Use it, or remove it.")
+            raise ModelError(span, cause, fix if array in in_priors else "Use it, or remove it.")
 
+
+def _check_sizes(model: Model) -> None:
     set_by_data = {size for v in model.read for size in (v.axis.size if v.axis else None, v.levels)}
-    for _ in model.equal_sizes:
+    for _ in model.equal_sizes:  # enough rounds for the longest chain of equalities
         for a, b, _ in model.equal_sizes:
             if any(size in set_by_data or not arrays(size, "size") for size in (a, b)):
                 set_by_data |= {a, b}
@@ -74,12 +79,10 @@ def _check_groups(model: Model) -> None:
             cause = f"{variable.name} is per {variable.group}, but an earlier latent is per {model.group}"
             fix = "Crossed groups tie all rows together, and have no exact E-step; a model has one grouping."
             raise ModelError(variable.span, cause, fix)
-        if variable.is_chain and (variable is not model.chain or variable.group != model.group):
-            cause = (
-                "a model has one Markov chain" if variable is not model.chain else "this chain runs across the groups"
-            )
-            fix = "Combine the states into one chain." if variable is not model.chain else f"Add: per {model.group}"
-            raise ModelError(variable.span, cause, fix)
+        if variable.is_chain and variable is not model.chain:
+            raise ModelError(variable.span, "a model has one Markov chain", "Combine the states into one chain.")
+        if variable.is_chain and variable.group != model.group:
+            raise ModelError(variable.span, "this chain runs across the groups", f"Add: per {model.group}")
         for parent in model.variables:
             varies = parent.kind != "data" and parent.unit == ROW and parent.array in variable.parents
             if varies and (variable.unit == GROUP or variable.is_chain and parent.kind == "latent"):
@@ -107,14 +110,11 @@ def _check_probabilities(law: laws.Law, value: laws.Tensor, trials: list[Trial])
     for trial in trials:
         table = trial.table(value.body, *value.axes)
         sums = table.sum(len(value.axes) - 1)
-        if (off := np.abs(sums - 1) > 1e-9).any():
-            fixed = not arrays(value.body, "param")
-            cause = f"sum to {sums[off][0]:.10g}, not 1" if fixed else "do not always sum to 1"
-            fix = (
-                "Fractions such as 1/3 are exact."
-                if fixed
-                else "Declare them as a simplex, or pass them through softmax."
-            )
+        if (off := np.abs(sums - 1) > SUM_TOLERANCE).any():
+            if arrays(value.body, "param"):
+                cause, fix = "do not always sum to 1", "Declare them as a simplex, or pass them through softmax."
+            else:
+                cause, fix = f"sum to {sums[off][0]:.10g}, not 1", "Fractions such as 1/3 are exact."
             raise ModelError(law.span, f"the probabilities of this {law.name} {cause}", fix)
         if table.min() < 0 and not arrays(value.body, "param", "data", "latent"):
             raise ModelError(law.span, f"a probability of this {law.name} is negative")
@@ -146,7 +146,7 @@ def _check_density(law: laws.Density, trials: list[Trial]) -> None:
 
     totals = mass(log_density, low, high, distribution.support.whole, 8000)[1].sum(0)
     defined = ~np.isnan(totals)
-    off = defined & ~(np.abs(totals - 1) < 2e-4)
+    off = defined & ~(np.abs(totals - 1) < MASS_TOLERANCE)
     if off.sum() * 2 < defined.sum():
         return
     verb = "sum" if distribution.support.whole else "integrate"
@@ -155,5 +155,6 @@ def _check_density(law: laws.Density, trials: list[Trial]) -> None:
     worst = int(np.argmax(off))
     at = ", ".join(f"{formal.name} = {given[formal.symbol.array][worst]:.4g}" for formal, _ in law.arguments)
     gives = f"{totals[worst]:.6g}" if math.isfinite(totals[worst]) and totals[worst] < 1e30 else "infinity"
-    cause = f"the density of {law.name} does not {verb} to one: {f'at {at} ' * bool(at)}it gives {gives}"
+    evidence = f"at {at} it gives {gives}" if at else f"it gives {gives}"
+    cause = f"the density of {law.name} does not {verb} to one: {evidence}"
     raise ModelError(distribution.span, cause, "Check its normalising constant and its support.")
