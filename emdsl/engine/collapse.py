@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,6 +13,10 @@ from emdsl.engine.program import Latent, Params, Program
 from emdsl.runtime.blocks import Block
 
 MAX_ROUNDING = 0.02  # in the objective, past which a spread is down at the last digits of its own values
+EXTREME_DECADES = 5  # from one, past which a scale may be on its way to zero or infinity
+STRIDE = 30  # the factor by which such a scale is moved
+CLEAR_GAIN = 0.5  # in the objective: more than is left to a scale that merely levels off
+MAX_PARTNERS = 2  # scales that move with it; each triples the passes
 CHECKED_UNITS, CHECKED_ROWS = 3, 4  # groups or rows that are worked out again, and the rows of each group
 
 
@@ -20,22 +25,34 @@ def check_bounded(problem: Problem, point: Point) -> None:
     unknowns = problem.program.unknowns
     if not (problem.program.has_density or any(unknown.has_prior for unknown in unknowns)):
         return
-    # Rounding errors are coarse, and one nudge may happen to leave them as they were.
-    for strength in (1, -2, 3) if any(unknown.is_scale and unknown.is_numeric for unknown in unknowns) else (1,):
-        if not problem.rounding(point, strength) < MAX_ROUNDING + 1e3 * problem.noise(point):
+    if _is_lost_in_rounding(problem, point):
+        raise Collapse(point.params)
+    for params in _rescalings(problem.program, point.params):
+        if problem.at(params).objective > point.objective + CLEAR_GAIN:
             raise Collapse(point.params)
 
-    # Newton's method gives up on a shape near 1e9, long before that. Other scales may have to move with it.
-    scales = [u for u in unknowns if u.is_scale and u.kind == "interval" and not u.is_mixing]
-    for unknown in (u for u in scales if u.is_numeric):
-        for entry in map(tuple, np.argwhere(np.abs(np.log10(point.params[unknown.name])) > 5)):
-            partners = [u.name for u in scales if u.shape == unknown.shape and u is not unknown][:2]
-            for factors in itertools.product((30, 1 / 30), *[(1, 30, 1 / 30)] * len(partners)):
-                params = {name: np.array(value) for name, value in point.params.items()}
-                for name, factor in zip([unknown.name, *partners], factors):
-                    params[name][entry] *= factor
-                if problem.at(params).objective > point.objective + 0.5:
-                    raise Collapse(point.params)
+
+def _is_lost_in_rounding(problem: Problem, point: Point) -> bool:
+    # Rounding errors are coarse, and one nudge may happen to leave them as they were.
+    strengths = (1, -2, 3) if any(u.is_scale and u.is_numeric for u in problem.program.unknowns) else (1,)
+    return not all(problem.rounding(point, nudge) < MAX_ROUNDING + 1e3 * problem.noise(point) for nudge in strengths)
+
+
+def _rescalings(program: Program, params: Params) -> Iterator[Params]:
+    """Each extreme scale moved up and down, alone and with others.
+
+    Newton's method gives up on a shape near 1e9, long before rounding shows, and the rate may have to move with it.
+    """
+    scales = [u for u in program.unknowns if u.is_scale and u.kind == "interval" and not u.is_mixing]
+    for unknown in [u for u in scales if u.is_numeric]:
+        partners = [u.name for u in scales if u.shape == unknown.shape and u is not unknown][:MAX_PARTNERS]
+        choices = [(STRIDE, 1 / STRIDE), *[(1, STRIDE, 1 / STRIDE)] * len(partners)]
+        extreme = np.argwhere(np.abs(np.log10(params[unknown.name])) > EXTREME_DECADES)
+        for entry, factors in itertools.product(extreme, itertools.product(*choices)):
+            moved = {name: np.array(value) for name, value in params.items()}
+            for name, factor in zip([unknown.name, *partners], factors):
+                moved[name][tuple(entry)] *= factor
+            yield moved
 
 
 def own_parameters(program: Program, latent: Latent) -> float:

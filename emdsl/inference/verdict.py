@@ -1,7 +1,7 @@
 """All that is found out about a maximum without standard errors."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from emdsl.engine.classes import Membership, memberships, relabelled
 from emdsl.engine.curvature import firmest_pivots
 from emdsl.engine.fit import Maximum
 from emdsl.engine.problem import Problem
-from emdsl.engine.program import Params
+from emdsl.engine.program import Params, Program
 from emdsl.engine.search.starts import generic_points
 from emdsl.engine.threads import computing
 from emdsl.inference import rank as ranks
@@ -22,6 +22,7 @@ from emdsl.inference.edges import Edge, Kind, Surroundings, unused_rows
 Entry = tuple[str, tuple[int, ...]]
 COINCIDE = 0.9995  # the cosine between two classes' posteriors
 EMPTY = 1e-2  # rows
+FEW_ROWS = 300  # enough to tell whether a change of convention keeps the likelihood
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,13 +63,14 @@ def judge(problem: Problem, maximum: Maximum) -> Verdict:
 
 def _judge(problem: Problem, maximum: Maximum) -> Verdict:
     program, run, ground = problem.program, maximum.run, maximum.ground
-    few_rows = problem.on(ground.sample.sample(300, np.random.default_rng(0), program.has_chain))
+    few_rows = problem.on(ground.sample.sample(FEW_ROWS, np.random.default_rng(0), program.has_chain))
     conventions, path = Conventions(few_rows, run.point.params), run.path
     classes = memberships(problem, run.point.params)
-    for latent in program.classes if not maximum.is_as_given else ():
-        order = conventions.sort_classes(latent, classes[latent.name].sizes)
-        classes[latent.name] = classes[latent.name].permuted(order)
-        path = [relabelled(params, latent, order) for params in path]
+    if not maximum.is_as_given:
+        for latent in program.classes:
+            order = conventions.sort_classes(latent, classes[latent.name].sizes)
+            classes[latent.name] = classes[latent.name].permuted(order)
+            path = [relabelled(params, latent, order) for params in path]
     freedom = _freedom(problem, maximum, conventions)
 
     params = conventions.params
@@ -79,10 +81,9 @@ def _judge(problem: Problem, maximum: Maximum) -> Verdict:
     has_stopped = not maximum.interrupted and (run.converged or maximum.is_drifting)
     edges = list(_edges(around, maximum, freedom)) if has_stopped else []
     has_tables = any(unknown.kind == "simplex" and len(unknown.shape) > 1 for unknown in program.unknowns)
-    # A parameter may well be idle where its class is empty or its height is zero. Elsewhere it was never reached.
     kinds = {edge.kind for edge in edges}
-    is_excused = bool(kinds & {Kind.LOW, Kind.HIGH}) or boundary.is_near_edge(program, params, 1e-8)
-    is_excused |= any(own.sizes.min() < EMPTY or np.triu(own.overlap, 1).max() > COINCIDE for own in classes.values())
+    # A parameter may well be idle where its class is empty or its height is zero. Elsewhere it was never reached.
+    is_stuck = Kind.IDLE in kinds and not _is_degenerate(program, params, kinds, classes.values())
     return Verdict(
         params=params,
         path=path,
@@ -92,17 +93,23 @@ def _judge(problem: Problem, maximum: Maximum) -> Verdict:
         classes=classes,
         unused=unused_rows(problem, around.point) if has_tables else [],
         is_stationary=has_stopped and (run.converged or Kind.RUNAWAY in kinds),
-        converged=run.converged and Kind.RUNAWAY not in kinds and (Kind.IDLE not in kinds or is_excused),
+        converged=run.converged and Kind.RUNAWAY not in kinds and not is_stuck,
     )
+
+
+def _is_degenerate(program: Program, params: Params, kinds: set[Kind], classes: Iterable[Membership]) -> bool:
+    """Whether the fit is that of a smaller model: on an edge, or with a class that is empty or the twin of another."""
+    if kinds & {Kind.LOW, Kind.HIGH} or boundary.is_near_edge(program, params, 1e-8):
+        return True
+    return any(own.sizes.min() < EMPTY or np.triu(own.overlap, 1).max() > COINCIDE for own in classes)
 
 
 def _edges(around: Surroundings, maximum: Maximum, freedom: Freedom) -> Iterator[Edge]:
     chart, unknowns = around.chart, around.chart.unknowns
     free = chart.free(around.params) & ~chart.marking(u for u in unknowns if u.is_bounded)
     free[freedom.held] = False
-    for coordinate in np.flatnonzero(
-        free & chart.is_log & chart.marking(u for u in unknowns if u.name in maximum.level)
-    ):
+    scales = chart.is_log & chart.marking(u for u in unknowns if u.name in maximum.level)
+    for coordinate in np.flatnonzero(free & scales):
         if edge := around.of_scale(int(coordinate)):
             free[coordinate] = False
             yield edge
