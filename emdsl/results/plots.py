@@ -31,6 +31,8 @@ STYLE = {
     "legend.frameon": False,
 }
 WIDTH = 8.5  # inches
+MAX_VARIABLES = 6  # that are pictured
+MAX_SCATTERED = 4  # columns, past which scatter plots alone no longer show how the classes differ
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,8 @@ def convergence(record: Record) -> Panel:
             axis.xaxis.get_major_locator().set_params(integer=True, nbins=5)
         axes[0].ticklabel_format(axis="y", useOffset=False)
 
-    return Panel(
-        "The winning start, by iteration", 2.3 * (1 + (len(record.params) > 3 and len(record.iterates) > 1)), on
-    )
+    has_two_rows = len(record.params) > 3 and len(record.iterates) > 1
+    return Panel("The winning start, by iteration", 4.6 if has_two_rows else 2.3, on)
 
 
 def criteria(rows: list[dict[str, Any]]) -> Panel:
@@ -115,13 +116,8 @@ class Pictures:
     """`rows` are some of the data, with each group's rows together."""
 
     def __init__(self, predictor: Predictor, rows: Block, shape: tuple[int, int] | None) -> None:
-        self.predictor, self.model, self.record, self.rows, self.shape = (
-            predictor,
-            predictor.model,
-            predictor.record,
-            rows,
-            shape,
-        )
+        self.predictor, self.rows, self.shape = predictor, rows, shape
+        self.model, self.record = predictor.model, predictor.record
         self.known = known_values(self.model, self.record.params, self.record.sizes)
         self.posteriors = predictor.posteriors(rows)
         candidates = [v for v in (*self.model.latents, *observed_classes(self.model)) if v.states and not v.axis]
@@ -142,55 +138,42 @@ class Pictures:
         return np.ones((1, len(posteriors["loglik"])))
 
     def panels(self) -> Iterator[Panel]:
-        model, shaped = self.model, False
-        for variable in [v for v in model.observed if v is not self.latent][:6]:
+        has_images = False
+        for variable in [v for v in self.model.observed if v is not self.latent][:MAX_VARIABLES]:
             assert variable.law
             count = len(self.record.columns[variable.name])
-            covariates = [
-                v
-                for v in model.read
-                if v.levels is None
-                and variable in model.children(v)
-                and v.array not in {r.array for r in variable.law.support.high.free_symbols}
-            ]
             if self.shape and count == math.prod(self.shape):
-                shaped = True
-                yield Panel(
-                    f"The mean of {variable.name} in each class",
-                    2.0 * math.ceil(len(self.r) / 5),
-                    partial(self._images, variable),
-                )
-            elif isinstance(variable.law, Categorical):
-                height = min(40, 0.9 + 0.2 * sum(len(own) + 0.6 for own in self.record.levels[variable.name][:60]))
-                yield Panel(
-                    f"The probability of each answer to {variable.name}", height, partial(self._answers, variable)
-                )
-            elif count > 1 and (variable.law.support.whole or count > 4):
-                yield Panel(f"The mean of {variable.name} in each class", 3.2, partial(self._profiles, variable))
-            elif count == 1 and covariates:
-                yield Panel(
-                    f"The mean of {variable.name} in each class, with other covariates averaged",
-                    3.4,
-                    partial(self._lines, variable, covariates),
-                )
-            elif count == 1:
-                yield Panel(
-                    f"The data and the fitted distribution of {variable.name}", 3.2, partial(self._histogram, variable)
-                )
-            if count > 1 and not variable.law.support.whole and not shaped:
-                yield Panel(
-                    f"The rows, and the region that holds 95% of {'each class' if self.latent else 'the fit'}",
-                    3.8 if count == 2 else 3,
-                    partial(self._scatter, variable),
-                )
-            if model.chain and count == 1:
-                yield Panel(
-                    f"{variable.name} in order, coloured by the most probable path",
-                    2.4,
-                    partial(self._series, variable),
-                )
-        if self.shape and not shaped:
+                has_images = True
+                height = 2.0 * math.ceil(len(self.r) / 5)
+                yield Panel(f"The mean of {variable.name} in each class", height, partial(self._images, variable))
+            elif panel := self._by_class(variable, count):
+                yield panel
+            if count > 1 and not variable.law.support.whole and not has_images:
+                title = f"The rows, and the region that holds 95% of {'each class' if self.latent else 'the fit'}"
+                yield Panel(title, 3.8 if count == 2 else 3, partial(self._scatter, variable))
+            if self.model.chain and count == 1:
+                title = f"{variable.name} in order, coloured by the most probable path"
+                yield Panel(title, 2.4, partial(self._series, variable))
+        if self.shape and not has_images:
             raise UsageError(f"no observed variable has {self.shape[0]} x {self.shape[1]} columns")
+
+    def _by_class(self, variable: Variable, count: int) -> Panel | None:
+        """What each class expects of a variable with so many columns."""
+        name, law = variable.name, variable.law
+        assert law
+        if isinstance(law, Categorical):
+            height = min(40, 0.9 + 0.2 * sum(len(own) + 0.6 for own in self.record.levels[name][:60]))
+            return Panel(f"The probability of each answer to {name}", height, partial(self._answers, variable))
+        if count > 1 and (law.support.whole or count > MAX_SCATTERED):
+            return Panel(f"The mean of {name} in each class", 3.2, partial(self._profiles, variable))
+        if count > 1:
+            return None
+        bounds = {ref.array for ref in law.support.high.free_symbols}  # a number of trials is no covariate
+        numeric = [v for v in self.model.read if v.levels is None and v.array not in bounds]
+        if covariates := [v for v in numeric if variable in self.model.children(v)]:
+            title = f"The mean of {name} in each class, with other covariates averaged"
+            return Panel(title, 3.4, partial(self._lines, variable, covariates))
+        return Panel(f"The data and the fitted distribution of {name}", 3.2, partial(self._histogram, variable))
 
     @cached_property
     def _drawn(self) -> Block:
@@ -349,7 +332,7 @@ class Pictures:
                 axis.bar_label(bars, fmt="%.2f", padding=2, fontsize=7)
             axis.set(title=self.names[k], xlim=(0, 1.2), xticks=[0, 0.5, 1])
         ticks = [
-            (start + at, f"{_short(column)}:  " * (at == 0) + _short(level))
+            (start + at, _short(level) if at else f"{_short(column)}:  {_short(level)}")
             for start, column, own in zip(starts, columns, levels)
             for at, level in enumerate(own)
         ]

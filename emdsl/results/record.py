@@ -97,20 +97,26 @@ def from_json(text: str, title: str) -> Record:
         raise Error(f"{title} has format {saved['format']}, and this emdsl reads format {FORMAT}. Upgrade emdsl.")
     if "n" in saved:
         saved.setdefault("bic_n", saved["n"])  # a fit without the key took n
-    values = {own.name: saved[own.name] for own in fields(Record) if own.name in saved}
     if lacking := [own.name for own in fields(Record) if own.name not in saved and own.default_factory is MISSING]:
         raise Error(f"{title} is damaged: it lacks {listing(lacking, 5)}")
     try:
-        values["vcov"] = np.array(values.get("vcov", np.empty((0, 0))), float)
-        for own in (own for own in fields(Record) if own.name in values):
-            kind: Any = get_origin(own.type) or own.type
-            if not isinstance(values[own.name], (int, float) if kind is float else kind):
-                raise ValueError(f"{own.name} is of the wrong kind")
-        for key, kind in (("params", float), ("se", float), ("se_notes", object)):
-            values[key] = {name: np.array(value, kind) for name, value in values.get(key, {}).items()}
-        values["iterates"] = [
-            {name: np.array(v, float) for name, v in step.items()} for step in values.get("iterates", [])
-        ]
-        return Record(**values)
+        return _decoded({own.name: saved[own.name] for own in fields(Record) if own.name in saved})
     except (TypeError, ValueError, AttributeError) as error:
         raise Error(f"{title} is damaged: {error}") from None
+
+
+def _decoded(values: dict[str, Any]) -> Record:
+    """JSON has lists where a record has arrays, and may have a whole number for a float."""
+    values["vcov"] = np.array(values.get("vcov", np.empty((0, 0))), float)
+    for own in fields(Record):
+        kind: Any = get_origin(own.type) or own.type
+        if own.name in values and not isinstance(values[own.name], (int, float) if kind is float else kind):
+            raise ValueError(f"{own.name} is of the wrong kind")
+    for key, kind in (("params", float), ("se", float), ("se_notes", object)):
+        values[key] = _as_arrays(values.get(key, {}), kind)
+    values["iterates"] = [_as_arrays(step, float) for step in values.get("iterates", [])]
+    return Record(**values)
+
+
+def _as_arrays(lists: dict[str, Any], kind: type) -> Arrays:
+    return {name: np.array(value, kind) for name, value in lists.items()}

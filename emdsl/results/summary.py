@@ -14,10 +14,12 @@ from emdsl.results.record import Record
 from emdsl.results.tables import Columns, Grid, Screen
 
 MAX_LINES = 200  # of one parameter
-Z = 1.959963984540054
+MAX_INTERVALS = 40  # estimates that fit a screen at one to a line
+MAX_CLASSES_ACROSS, MAX_OTHERS_ACROSS = 10, 6  # columns; classes are worth a wider grid, as they are compared
+Z = 1.959963984540054  # the normal quantile of 0.975
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Estimate:
     param: Parameter
     entry: tuple[int, ...]
@@ -35,12 +37,10 @@ class Estimate:
             return x - Z * self.se, x + Z * self.se
         below, above = x - low, domain.high - x
         factor = math.exp(min(Z * self.se * (1 / below + 1 / above), 200))
-        if math.isinf(below + above):
-            return (
-                (low + below / factor, low + below * factor)
-                if math.isinf(above)
-                else (domain.high - above * factor, domain.high - above / factor)
-            )
+        if math.isinf(above):
+            return low + below / factor, low + below * factor
+        if math.isinf(below):
+            return domain.high - above * factor, domain.high - above / factor
         lower, upper = (low + (below + above) / (1 + above / below * f) for f in (factor, 1 / factor))
         return lower, upper
 
@@ -52,6 +52,9 @@ class Estimate:
         more = math.ceil(math.log10(abs(value) / spread)) + 3 if value and 0 < spread < math.inf else 0
         return f"{value:.{min(max(5, more, min(len(f'{abs(value):.0f}'), 7)), 15)}g}"
 
+    def shown_error(self, digits: int) -> str:
+        return "-" if math.isnan(self.se) else f"{self.se:.{digits}g}"
+
 
 def estimates(
     model: Model, joint: Joint, record: Record
@@ -60,12 +63,11 @@ def estimates(
         value, axes = np.asarray(record.params[param.name]), labels.axes_of(model, joint, param, record)
         se = record.se.get(param.name, np.full(value.shape, np.nan))
         notes = record.se_notes.get(param.name, np.full(value.shape, ""))
-        found = labels.entries(param, axes, value.shape)
-        yield (
-            param,
-            axes,
-            [Estimate(param, e, names, float(value[e]), float(se[e]), str(notes[e])) for e, names in found],
-        )
+        own = [
+            Estimate(param=param, entry=at, labels=names, value=float(value[at]), se=float(se[at]), note=str(notes[at]))
+            for at, names in labels.entries(param, axes, value.shape)
+        ]
+        yield param, axes, own
 
 
 def tidy(model: Model, joint: Joint, record: Record) -> Columns:
@@ -90,59 +92,59 @@ def tidy(model: Model, joint: Joint, record: Record) -> Columns:
 def estimate_grids(model: Model, joint: Joint, record: Record) -> list[Grid | list[str]]:
     """Classes side by side where there are any. Parameters with the same columns share a grid."""
     found = list(estimates(model, joint, record))
-    if record.se and sum(len(own) for _, _, own in found) <= 40:
-        return [_with_intervals([row for _, _, own in found for row in own])]
+    rows = [row for _, _, own in found for row in own]
+    if record.se and len(rows) <= MAX_INTERVALS:
+        return [_with_intervals(rows)]
     grids: dict[tuple[str, ...], list[list[str]]] = {}
-    for param, axes, own in found:
-        narrow = [at for at, axis in enumerate(axes) if axis.by is None and len(axis.names[0]) <= 10]
-        classes = [at for at in narrow if axes[at].is_class]
-        across = (
-            classes[-1]
-            if classes
-            else narrow[-1]
-            if len(axes) > 1 and narrow and len(axes[narrow[-1]].names[0]) <= 6
-            else None
-        )
-        header = tuple(axes[across].names[0]) if across is not None else ("estimate",)
-        lines: dict[tuple[int, ...], list[Estimate]] = {}
-        for row in own:
-            lines.setdefault(tuple(at for axis, at in enumerate(row.entry) if axis != across), []).append(row)
-        rows, previous = grids.setdefault(header, []), [""]
-        for number, line in enumerate(list(lines.values())[:MAX_LINES]):
-            names = [name for axis, name in enumerate(line[0].labels) if axis != across]
-            cells, spread = [""] * len(header), float(np.ptp([row.value for row in line]))
-            for row in line:
-                error = f" ({f'{row.se:.2g}' if row.se == row.se else '-'})" * bool(record.se)
-                cells[0 if across is None else row.entry[across]] = row.shown(row.value, spread) + error
-            outer, inner = (
-                ", ".join(names[:-1]) if len(names) > 1 else "".join(names),
-                names[-1] if len(names) > 1 else "",
-            )
-            rows.append(
-                [param.name * (number == 0), outer * (number == 0 or outer != previous[0] or not inner), inner, *cells]
-            )
-            previous = [outer]
-        if len(lines) > MAX_LINES:
-            rows.append(["", f"and {len(lines) - MAX_LINES:,} more, in --json", "", *[""] * len(header)])
-    notes = dict.fromkeys(f"{row.param.name}: {row.note}" for _, _, own in found for row in own if row.note)
-    legend = ["Standard errors are in brackets." + f" There is none (-) for {'; '.join(notes)}." * bool(notes)] * bool(
-        record.se
-    )
-    return [*(Grid(["", "", "", *header], rows, 3) for header, rows in grids.items()), legend]
+    for _, axes, own in found:
+        across = _axis_across(axes)
+        header = ("estimate",) if across is None else tuple(axes[across].names[0])
+        grids.setdefault(header, []).extend(_lines(own, across, len(header), with_errors=bool(record.se)))
+    legend = [_legend(rows)] if record.se else []
+    return [*(Grid(["", "", "", *header], lines, 3) for header, lines in grids.items()), legend]
+
+
+def _axis_across(axes: list[labels.Axis]) -> int | None:
+    """The axis of a parameter that runs across the page: its classes, or else a short axis of a matrix."""
+    widths = {at: len(axis.names[0]) for at, axis in enumerate(axes) if axis.by is None}
+    narrow = [at for at, width in widths.items() if width <= MAX_CLASSES_ACROSS]
+    if classes := [at for at in narrow if axes[at].is_class]:
+        return classes[-1]
+    return narrow[-1] if len(axes) > 1 and narrow and widths[narrow[-1]] <= MAX_OTHERS_ACROSS else None
+
+
+def _lines(own: list[Estimate], across: int | None, width: int, with_errors: bool) -> Iterator[list[str]]:
+    """One parameter: its name, the outer labels where they change, the innermost label, and the estimates."""
+    lines: dict[tuple[int, ...], list[Estimate]] = {}
+    for row in own:
+        lines.setdefault(tuple(at for axis, at in enumerate(row.entry) if axis != across), []).append(row)
+    previous = None
+    for line in list(lines.values())[:MAX_LINES]:
+        names = [name for axis, name in enumerate(line[0].labels) if axis != across]
+        inner = names.pop() if len(names) > 1 else ""
+        outer = ", ".join(names)
+        cells, spread = [""] * width, float(np.ptp([row.value for row in line]))
+        for row in line:
+            error = f" ({row.shown_error(2)})" if with_errors else ""
+            cells[0 if across is None else row.entry[across]] = row.shown(row.value, spread) + error
+        name = line[0].param.name if previous is None else ""
+        yield [name, "" if inner and outer == previous else outer, inner, *cells]
+        previous = outer
+    if len(lines) > MAX_LINES:
+        yield ["", f"and {len(lines) - MAX_LINES:,} more, in --json", "", *[""] * width]
+
+
+def _legend(rows: list[Estimate]) -> str:
+    notes = "; ".join(dict.fromkeys(f"{row.param.name}: {row.note}" for row in rows if row.note))
+    return "Standard errors are in brackets." + (f" There is none (-) for {notes}." if notes else "")
 
 
 def _with_intervals(rows: list[Estimate]) -> Grid:
-    def line(row: Estimate, is_first: bool) -> list[str]:
-        interval = " to ".join(row.shown(end, row.se) for end in row.interval) if row.se == row.se else row.note
-        return [
-            row.param.name * is_first,
-            ", ".join(row.labels),
-            row.shown(row.value, row.se),
-            f"{row.se:.3g}" if row.se == row.se else "-",
-            interval,
-        ]
-
-    lines = [line(row, at == 0 or rows[at - 1].param is not row.param) for at, row in enumerate(rows)]
+    lines = []
+    for at, row in enumerate(rows):
+        name = "" if at and rows[at - 1].param is row.param else row.param.name
+        interval = row.note if math.isnan(row.se) else " to ".join(row.shown(end, row.se) for end in row.interval)
+        lines.append([name, ", ".join(row.labels), row.shown(row.value, row.se), row.shown_error(3), interval])
     return Grid(["", "", "estimate", "std. error", "95% interval"], lines, 2)
 
 
@@ -155,7 +157,8 @@ def reading(record_data: dict, columns: dict[str, list[str]]) -> list[str]:
     lines += [
         f"the {what} are in the column {record_data[what]}" for what in ("groups", "weights") if record_data.get(what)
     ]
-    lines += [f"set aside: {listing(record_data['set_aside'], 20)}"] * bool(record_data["set_aside"])
+    if record_data["set_aside"]:
+        lines.append(f"set aside: {listing(record_data['set_aside'], 20)}")
     return [f"  {line}" for line in (*lines, *record_data["notes"])]
 
 
@@ -187,15 +190,12 @@ def _references(record: Record) -> Iterator[str]:
 def summary(model: Model, joint: Joint, record: Record) -> Screen:
     data = record.data
     consts = ", ".join(f"{name} = {value:g}" for name, value in record.consts.items() if not isinstance(value, list))
-    counted = (
-        f" in {plural(record.n, 'group')}"
-        if model.group
-        else f" with a total weight of {record.n:,.10g}" * bool(data["weights"])
-    )
-    title = (
-        f"{record.model}{f' ({consts})' * bool(consts)} fitted to {plural(data['rows'], 'row')}{counted} of "
-        f"{data['title']}"
-    )
+    name, rows = f"{record.model} ({consts})" if consts else record.model, plural(data["rows"], "row")
+    if model.group:
+        rows += f" in {plural(record.n, 'group')}"
+    elif data["weights"]:
+        rows += f" with a total weight of {record.n:,.10g}"
+    title = f"{name} fitted to {rows} of {data['title']}"
     figures = [
         ["log-likelihood", f"{record.loglik:.4f}"],
         ["parameters", str(record.n_params)],
