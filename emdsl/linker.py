@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from sympy import Expr, Mul, S, exp
+from sympy import Add, Expr, Mul, S, exp
 
 from emdsl.algebra.calculus import degree
 from emdsl.algebra.evaluate import evaluate, tabulate
@@ -61,6 +61,7 @@ class _Linker:
         self.values = {**self.model.consts, **{size: sizes[size.name] for size in self.model.free_sizes}}
         self.entries = [ref for term in self.joint.terms for ref in refs(term.body) if ref.array.role == "param"]
         laws = [law for variable in self.model.variables if variable.law for law in variable.law.branches]
+        self.positive = [unknown.variable.array for unknown in self.joint.continuous if unknown.array.low == 0]
         self.arguments = [value.body for law in laws for _, value in law.arguments]
 
     def size(self, size: Expr) -> int:
@@ -89,6 +90,7 @@ class _Linker:
             covariates=tuple(v.name for v in model.read if v.kind == "data" and v.levels is None),
             has_density=any(v.law and not v.law.support.whole for v in model.observed),
             has_continuous=any(unknown.variable.kind == "latent" for unknown in joint.continuous),
+            has_shift=any(isinstance(body, Add) and holds(body, *self.positive) for body in self.arguments),
             has_chain=model.chain is not None,
             width=self._width(),
             guess=Ranges(model, self.values, [u.name for u in unknowns if u.kind == "interval"]).draw,
@@ -218,9 +220,8 @@ class _Linker:
         )
 
     def _multiplies_positive_latent(self, param: Parameter, argument: Expr) -> bool:
-        positive = [unknown.variable.array for unknown in self.joint.continuous if unknown.array.low == 0]
         return degree(argument, [param.array]) == 1 and any(
-            degree(argument, [param.array, latent]) == 2 and degree(argument, [latent]) == 1 for latent in positive
+            degree(argument, [param.array, latent]) == 2 and degree(argument, [latent]) == 1 for latent in self.positive
         )
 
     def _is_regular(self, param: Parameter, uses: list[Expr]) -> bool:

@@ -312,7 +312,6 @@ def test_separate_and_combine(make):
     check_separation(make.real(2) * make.real(1), keep_squares=make.rng.random() < 0.5)
 
 
-@pytest.mark.xfail(reason="a piece can end up summing twice over one index", raises=AssertionError, strict=True)
 @pytest.mark.parametrize(
     "expr",
     [

@@ -43,7 +43,8 @@ class Piece:
         return total(self.outer / guarded * Masked(self.mask, guarded * self.inner * self.mixed), *self.over)
 
     def times(self, other: "Piece") -> "Piece":
-        taken = {*self.over, *all_indices(self.outer, self.inner, self.mixed, other.outer, other.inner, other.mixed)}
+        parts = [part for piece in (self, other) for part in (piece.outer, piece.inner, piece.mixed, piece.mask)]
+        taken = {*self.over, *other.over, *all_indices(*parts)}
         names: dict[Index, Index] = {}
         for index in other.over:
             names[index] = index.fresh({*taken, *names.values()}) if index in self.over else index
@@ -80,7 +81,7 @@ def separate(
             return [Piece(inner=e)]
         if isinstance(e, Over):
             over, body = unnest(e, {*free(expr), *taken})
-            return [replace(piece, over=(*over, *piece.over)) for piece in split(body)]
+            return [Piece(over=over).times(piece) for piece in split(body)]
         if isinstance(e, Pow) and e.exp.is_Integer and (2 if keep_squares else 1) < e.exp <= MAX_POWER:
             return product(e, [split(e.base)] * int(e.exp))
         if isinstance(e, Form) and not keep_squares and not is_inner(e.args[1]):

@@ -14,6 +14,7 @@ from emdsl.model.ir import Model, Variable
 WEIGHT, GROUP = "#weight", "#group"
 ROW_NAMES = ("", "unnamed: 0", "rownames")
 MAX_VALUES = 10_000  # among which a column of text is searched for a number
+MAX_WARNINGS = 3
 MIN_IDS, MAX_IDS = 8, 100_000  # rows that show a column to be an id: fewer differ by chance, and more add nothing
 Choices = Mapping[str, Sequence[str]]
 
@@ -163,20 +164,22 @@ def assign(
     positions, warnings = _named(variables, group, table, choices, weights), list[str]()
     taken = {position for own in positions.values() for position in own}
     left = {position: "" for position in range(len(table.names)) if position not in taken}  # each with its reason
-    waiting = [variable for variable in variables if variable.name not in positions]
-    if len(waiting) == 1:
-        left = _reasons_to_set_aside(table, left, waiting[0])
-        usable = [position for position, reason in left.items() if not reason]
-        if len(usable) == 1 or usable and waiting[0].axis:
-            last = waiting.pop()
-            positions[last.name], left = usable, {position: reason for position, reason in left.items() if reason}
-            suspects = (warning for position in usable for warning in _as_ids(table, position, last))
-            warnings = list(itertools.islice(suspects, 3))
-    if waiting:
-        raise DataError(_undecided(table, waiting, left))
+    if waiting := [variable for variable in variables if variable.name not in positions]:
+        last, (usable, left) = waiting[0], _leftovers(table, left, waiting)
+        positions[last.name] = usable
+        warnings = list(itertools.islice((text for at in usable for text in _as_ids(table, at, last)), MAX_WARNINGS))
     _check_flaws(table, positions, [GROUP, *(variable.name for variable in variables if variable.kind == "data")])
     shown = [(table.names[at] or f"column {at + 1}") + (reason and f" ({reason})") for at, reason in left.items()]
     return Assignment(positions, shown, warnings)
+
+
+def _leftovers(table: Table, left: dict[int, str], waiting: list[Variable]) -> tuple[list[int], dict[int, str]]:
+    """The columns of the one variable that has none yet, and those that are set aside."""
+    reasons = _reasons_to_set_aside(table, left, waiting[0]) if len(waiting) == 1 else left
+    usable = [position for position, reason in reasons.items() if not reason]
+    if len(waiting) > 1 or not usable or len(usable) > 1 and not waiting[0].axis:
+        raise DataError(_undecided(table, waiting, reasons))
+    return usable, {position: reason for position, reason in reasons.items() if reason}
 
 
 def _check_flaws(table: Table, positions: Mapping[str, list[int]], covariates: list[str]) -> None:

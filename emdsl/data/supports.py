@@ -92,38 +92,37 @@ def _bad_values(model: Model, variable: Variable, values: Mapping[Array, Any]) -
         return
     if variable.levels is not None and any(isinstance(branch, Categorical) for branch in law.branches):
         return  # the labels were checked as they were read
-    x, options = np.atleast_2d(values[variable.array]), []
-    for branch in law.branches:
-        if (
-            branch.support.range == (-np.inf, np.inf)
-            and not branch.support.whole
-            and not refs(branch.support.low + branch.support.high)
-        ):
-            return
-        options += [(branch, low, high) for low, high in _edges(model, variable, branch.support, values)]
+    if any(_is_everything(branch.support) for branch in law.branches):
+        return
+    x = np.atleast_2d(values[variable.array])
+    options = [(own, low, high) for own in law.branches for low, high in _edges(model, variable, own.support, values)]
     bad = np.logical_and.reduce(
-        [_outside(x, low, high, branch.support, _open_ends(branch, values)) for branch, low, high in options]
+        [_outside(x, low, high, own.support, _open_ends(own, values)) for own, low, high in options]
     )
-    for row, column in np.argwhere(bad.T)[:1] if bad.any() else ():
-        words = []
-        for branch, *edges in options:
-            low, high = (float(np.broadcast_to(edge, x.shape)[column, row]) for edge in edges)
-            within = describe(replace(branch.support, low=sympy.Float(low), high=sympy.Float(high), open=False))
-            at_edge = x[column, row] in (low, high) and low < high
-            words.append(
-                f"{low:g}" if low == high else f"{within}, but not {x[column, row]:g} itself" if at_edge else within
-            )
-        yield Fault(
-            variable.name,
-            int(column),
-            int(row),
-            f" is impossible: {law.span.text} gives {' or '.join(dict.fromkeys(words))}",
+    if bad.any():
+        row, column = np.argwhere(bad.T)[0]
+        words = (
+            _in_words(own.support, x[column, row], *(float(np.broadcast_to(e, x.shape)[column, row]) for e in edges))
+            for own, *edges in options
         )
+        cause = f" is impossible: {law.span.text} gives {' or '.join(dict.fromkeys(words))}"
+        yield Fault(variable.name, int(column), int(row), cause)
     if isinstance(law, Dirichlet):
         for row in np.flatnonzero(np.abs(x.sum(0) - 1) > 1e-3)[:1]:
             yield Fault(
                 variable.name, 0, int(row), f" and the rest of {variable.name} sum to {x[:, row].sum():.6g}, not 1"
             )
+
+
+def _is_everything(support: Support) -> bool:
+    return support.range == (-np.inf, np.inf) and not support.whole and not refs(support.low + support.high)
+
+
+def _in_words(support: Support, value: float, low: float, high: float) -> str:
+    if low == high:
+        return f"{low:g}"
+    within = describe(replace(support, low=sympy.Float(low), high=sympy.Float(high), open=False))
+    return f"{within}, but not {value:g} itself" if value in (low, high) and low < high else within
 
 
 def _edges(

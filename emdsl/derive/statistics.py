@@ -243,7 +243,11 @@ class _Table:
             left, right = features[a], features[b]
             names = dict(zip(square.axes, square.axes[1:]))
             if right.summed:
-                names |= dict.fromkeys(right.sums, scatter.indices[-1])
+                own = scatter.indices[-1]  # with a square matrix of coefficients, the metric may have its letter
+                column = (
+                    own.fresh({*square.axes, *all_indices(scatter, right.coefficient)}) if own in square.axes else own
+                )
+                names, scatter = names | dict.fromkeys(right.sums, column), rename(scatter, {own: column})
             elif right.axis:
                 scatter = rename(scatter, {scatter.indices[-1]: square.axes[1]})
             if (spread := part.spread.covariance(left.value, rename(right.value, names))) != 0:

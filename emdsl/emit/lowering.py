@@ -56,29 +56,38 @@ class Lowering:
         return self.tensors.each(partial(self.graph.call, function), *map(self, arguments))
 
     def _lower(self, expr: Expr) -> Value:
-        graph, tensors = self.graph, self.tensors
         match expr:
             case Index():
                 return self._numbers(expr)
             case Ref():
                 return self.scope.entry(expr, self.indexed)
             case _ if expr.is_Atom and (expr.is_Integer or not expr.is_Rational):
-                finite = (
-                    expr if expr.is_Integer and abs(expr) < 2**53 else repr(float(expr)) if expr.is_finite else "np.nan"
-                )
-                return Value(graph.literal(NUMBERS.get(expr, finite)))
+                return Value(self.graph.literal(_literal(expr)))
             case Add():
                 return self._sum(expr)
             case Mul() | sympy.Rational():
                 return self.product(expr)
-            case Pow() if expr.exp.is_number and expr.exp.is_negative:
-                return self.product(expr)
             case Pow():
-                return (
-                    self.call("np.sqrt", expr.base)
-                    if expr.exp == S.Half
-                    else tensors.binary(self(expr.base), "**", self(expr.exp))
-                )
+                return self._power(expr)
+            case nodes.Node():
+                return self._operation(expr)
+            case Bracket():
+                return self(expr.args[0])
+            case Polygamma() if expr.args[0] == 0:
+                return self.call("special.digamma", expr.args[1])
+        return self.call(_kernel_name(type(expr)), *expr.args)
+
+    def _power(self, expr: Pow) -> Value:
+        if expr.exp.is_number and expr.exp.is_negative:
+            return self.product(expr)
+        if expr.exp == S.Half:
+            return self.call("np.sqrt", expr.base)
+        return self.tensors.binary(self(expr.base), "**", self(expr.exp))
+
+    def _operation(self, expr: nodes.Node) -> Value:
+        """One of those that sympy lacks."""
+        graph, tensors = self.graph, self.tensors
+        match expr:
             case nodes.Over():
                 return self._distance(expr) or self.product(expr.body, expr.bound)
             case nodes.Rows():
@@ -94,21 +103,13 @@ class Lowering:
                 return self.of_matrix("inverse", expr.body, expr.bound, expr.args[3:])
             case nodes.Pick():
                 return self._pick(expr.args[0], expr.args[1:])
-            case nodes.Delta() if (
-                all(isinstance(i, Index) for i in expr.args) and len({i.size for i in expr.args}) == 1
-            ):
-                return Value(graph.call("np.eye", self.scope.size(expr.args[0].size)), expr.args)
-            case nodes.Condition():
-                return tensors.each(lambda test: graph.binary(graph.literal("1.0"), "*", test), self.condition(expr))
             case nodes.Masked():
                 return self._where(expr.args[0], self(expr.args[1]), "0.0")
             case nodes.Require():
                 return self._where(expr.args[0], Value(graph.literal("0.0")), "-np.inf")
-            case Bracket():
-                return self(expr.args[0])
-            case Polygamma() if expr.args[0] == 0:
-                return self.call("special.digamma", expr.args[1])
-        return self.call(_kernel_name(type(expr)), *expr.args)
+            case nodes.Delta(args=(Index() as i, Index() as j)) if i.size == j.size:
+                return Value(graph.call("np.eye", self.scope.size(i.size)), (i, j))
+        return tensors.each(lambda test: graph.binary(graph.literal("1.0"), "*", test), self.condition(expr))
 
     def _numbers(self, index: Index) -> Value:
         node = self.graph.binary(
@@ -223,21 +224,14 @@ class Lowering:
 
     def _distance(self, expr: nodes.Binder) -> Value | None:
         """A squared distance from columns to means that differ by class is one matrix product for all classes."""
-        graph, d = self.graph, expr.bound[0]
-        if isinstance(expr, nodes.Form):
-            residual, metric = expr.args[:2]
-        else:
-            squares = [f for f in Mul.make_args(expr.body) if isinstance(f, Pow) and f.exp == 2 and ROW in free(f)]
-            if len(squares) != 1 or len(expr.bound) != 1:
-                return None
-            residual, metric = squares[0].base, expr.body / squares[0]
+        graph, d, square = self.graph, expr.bound[0], _as_square(expr)
+        if not square:
+            return None
+        residual, metric = square
         columns = Add(*(term for term in Add.make_args(residual) if ROW in free(term)))
         batch = sorted((free(residual - columns) | free(metric)) - set(expr.bound), key=str)
-        if (
-            free(columns) != {d, ROW}
-            or any(axis.kind != "class" for axis in batch)
-            or not (batch or len(expr.bound) > 1)
-        ):
+        is_by_class = all(axis.kind == "class" for axis in batch) and (batch or len(expr.bound) > 1)
+        if free(columns) != {d, ROW} or not is_by_class:
             return None
         sign = -1 if all(term.could_extract_minus_sign() for term in Add.make_args(columns)) else 1
         mean = self._for_classes(self(sign * (columns - residual)), batch, [d])
@@ -293,33 +287,58 @@ def _with_dot_product(terms: Sequence[Expr]) -> Sequence[Expr]:
     return [*(term for term in terms if term not in products), total(left * right, index)]
 
 
+def _literal(number: Expr) -> str:
+    if number in NUMBERS:
+        return NUMBERS[number]
+    if number.is_Integer and abs(number) < 2**53:
+        return str(number)
+    return repr(float(number)) if number.is_finite else "np.nan"
+
+
+def _as_square(expr: nodes.Binder) -> tuple[Expr, Expr] | None:
+    """The residual and the metric of a quadratic form, or of a weighted sum of squares."""
+    if isinstance(expr, nodes.Form):
+        return expr.args[0], expr.args[1]
+    squares = [f for f in Mul.make_args(expr.body) if isinstance(f, Pow) and f.exp == 2 and ROW in free(f)]
+    return (squares[0].base, expr.body / squares[0]) if len(squares) == len(expr.bound) == 1 else None
+
+
 def _hint(expr: Expr) -> str:
     """What to call the value if it needs a variable."""
-    if isinstance(expr, Ref):
-        return expr.array.name
-    if isinstance(expr, Log | sympy.exp | sympy.cos | sympy.sin | Logistic):
-        return f"{type(expr).__name__.lower()}_{_hint(expr.args[0])}".rstrip("_")
-    if isinstance(expr, Log1m):
-        return f"log_not_{_hint(expr.args[0])}".rstrip("_")
-    if isinstance(expr, Guard):
-        return _hint(expr.args[0])
-    if isinstance(expr, nodes.Masked):
-        return f"masked_{_hint(expr.args[1])}".rstrip("_")
-    if isinstance(expr, Add) and expr.args[0] == 1 and isinstance(1 - expr, Ref):
-        return f"not_{_hint(1 - expr)}"
-    if isinstance(expr, nodes.Form):
-        return "distance"
-    if isinstance(expr, nodes.Delta):
-        return f"is_{next((array.name for array in arrays(expr)), 'at')}"
-    if isinstance(expr, nodes.Rows):
-        return "count" if expr.args[0] == 1 else "total"
-    if arrays(expr, "direction"):
-        return "change"
-    if isinstance(expr, Add) and arrays(expr, "param") and ROW in free(expr):
-        return (
-            "residual" if any(isinstance(t.as_coeff_Mul()[1], Ref) and ROW in free(t) for t in expr.args) else "linear"
-        )
-    if isinstance(expr, Special):
-        function = _kernel_name(type(expr)).split(".")[-1].replace("poly", "di" if expr.args[0] == 0 else "tri")
-        return f"{function}_{next((array.name for array in arrays(expr)), 'term')}"
+    match expr:
+        case Ref():
+            return expr.array.name
+        case Log() | sympy.exp() | sympy.cos() | sympy.sin() | Logistic():
+            return f"{type(expr).__name__.lower()}_{_hint(expr.args[0])}".rstrip("_")
+        case Log1m():
+            return f"log_not_{_hint(expr.args[0])}".rstrip("_")
+        case Guard():
+            return _hint(expr.args[0])
+        case nodes.Masked():
+            return f"masked_{_hint(expr.args[1])}".rstrip("_")
+        case nodes.Form():
+            return "distance"
+        case nodes.Delta():
+            return f"is_{_first_array(expr, 'at')}"
+        case nodes.Rows():
+            return "count" if expr.args[0] == 1 else "total"
+        case _ if arrays(expr, "direction"):
+            return "change"
+        case Add():
+            return _hint_of_sum(expr)
+        case Special() if not isinstance(expr, Bracket):
+            function = _kernel_name(type(expr)).split(".")[-1].replace("poly", "di" if expr.args[0] == 0 else "tri")
+            return f"{function}_{_first_array(expr, 'term')}"
     return ""
+
+
+def _hint_of_sum(expr: Add) -> str:
+    if expr.args[0] == 1 and isinstance(1 - expr, Ref):
+        return f"not_{_hint(1 - expr)}"
+    if not arrays(expr, "param") or ROW not in free(expr):
+        return ""
+    return "residual" if any(isinstance(t.as_coeff_Mul()[1], Ref) and ROW in free(t) for t in expr.args) else "linear"
+
+
+def _first_array(expr: Expr, otherwise: str) -> str:
+    return next((array.name for array in arrays(expr)), otherwise)

@@ -152,12 +152,13 @@ class Tensors:
         graph = self.graph
         batch = [axis for axis in left.axes if axis in right.axes and axis not in shared]
         own = [[axis for axis in side.axes if axis not in (*batch, *shared)] for side in (left, right)]
-        if all(own) and ordered([own[0][-1], own[1][-1]])[0] != own[0][-1] or not own[0] and right.axes[-1] in shared:
-            left, right, own = right, left, own[::-1]  # classes first and rows last
-        if shared == [ROW] and len(own[0]) == 1 == len(own[1]):
+        if _goes_second(own[0], own[1], right.axes[-1] in shared):
+            left, right, own = right, left, own[::-1]
+        are_matrices = len(own[0]) == len(own[1]) == 1
+        if shared == [ROW] and are_matrices:
             a, b = (self.arranged(side, (*batch, *mine, ROW)) for side, mine in zip((left, right), own))
             return self.value(graph.call("inner", a, b), (*batch, *own[0], *own[1]))
-        if len(shared) == 1 and len(own[1]) <= 1 and (not batch or len(own[0]) == 1 == len(own[1])):
+        if len(shared) == 1 and len(own[1]) <= 1 and (not batch or are_matrices):
             a, b = self.arranged(left, (*batch, *own[0], *shared)), self.arranged(right, (*batch, *shared, *own[1]))
             return self.value(graph.binary(a, "@", b), (*batch, *own[0], *own[1]))
         if not batch:
@@ -167,6 +168,13 @@ class Tensors:
         return self.value(
             graph.call("np.einsum", subscripts([left.axes, right.axes], result), left.node, right.node), result
         )
+
+
+def _goes_second(own: Sequence[Index], others: Sequence[Index], other_ends_in_sum: bool) -> bool:
+    """A factor with these axes to itself, so that the product has classes first and rows last."""
+    if not own:
+        return other_ends_in_sum
+    return bool(others) and ordered([own[-1], others[-1]])[0] != own[-1]
 
 
 def subscripts(operands: Sequence[Sequence[Index]], result: Sequence[Index]) -> str:

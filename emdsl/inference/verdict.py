@@ -113,7 +113,7 @@ def _edges(around: Surroundings, maximum: Maximum, freedom: Freedom) -> Iterator
         if edge := around.of_scale(int(coordinate)):
             free[coordinate] = False
             yield edge
-    if any(u.is_numeric or u.is_real and not u.is_linear for u in unknowns):
+    if around.problem.program.has_shift or any(u.is_numeric or u.is_real and not u.is_linear for u in unknowns):
         can_run = (u for u in unknowns if u.kind == "interval" and (u.is_numeric or not u.is_plain or u.is_scale))
         among = free & chart.marking(can_run)
         if 0 < among.sum() <= ranks.MAX_SOME:

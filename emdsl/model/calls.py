@@ -11,9 +11,10 @@ from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import Ref
 from emdsl.errors import ModelError, Span, did_you_mean
 from emdsl.model import laws
-from emdsl.model.expressions import position_in, scalar, shape_words, tensor
+from emdsl.model.expressions import position_in, scalar, tensor
 from emdsl.model.laws import Formal, Law, Support, Tensor
 from emdsl.model.scope import Scope
+from emdsl.model.shapes import shape_words
 from emdsl.syntax import tree
 
 POSITIVE = Support(S.Zero, sympy.oo, open=True)

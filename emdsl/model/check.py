@@ -19,6 +19,7 @@ from emdsl.model import calls, expressions, laws, limits
 from emdsl.model.ir import Domain, Model, Parameter, Variable, label_count, law_inputs
 from emdsl.model.laws import Distribution, Formal, Law, Tensor
 from emdsl.model.scope import Scope
+from emdsl.model.shapes import shape_words
 from emdsl.model.soundness import check_soundness
 from emdsl.syntax import tree
 from emdsl.syntax.parser import parse_expression, parse_model
@@ -58,7 +59,7 @@ def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model
         scope.consts,
         scope.free_sizes,
         tuple(scope.equal_sizes),
-        tuple(checker.scope.params.values()),
+        tuple(scope.params.values()),
         tuple(scope.variables.values()),
     )
     check_soundness(model)
@@ -157,7 +158,7 @@ class _Checker:
             param = replace(param, prior=prior, domain=_domain_under(prior, param.domain))
         if statement.init:
             init = expressions.tensor(statement.init, scope)
-            cause = f"init is {expressions.shape_words(init, scope)}, which is not the shape of {name.text}"
+            cause = f"init is {shape_words(init, scope)}, which is not the shape of {name.text}"
             if arrays(init.body, "param", "data", "latent"):
                 raise ModelError(statement.init.span, "init must be a constant")
             if len(init.axes) > len(shape):

@@ -22,6 +22,7 @@ from emdsl.model.scope import Scope
 from emdsl.model.shapes import align, shape_words
 from emdsl.syntax import tree
 
+Ranges = dict[Expr, tuple[int, Expr]]  # what an index is made of, each with its first value and its number of values
 HIGH_DEGREE = 6
 MAX_FACTORS = 32  # of a product that is written out
 COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -192,44 +193,54 @@ def _indexed(node: tree.Indexed, scope: Scope) -> Tensor:
 def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:
     """An index into an axis of this length, checked for every value that it can take."""
     position, text = replaced(scalar(node, scope), scope.given), node.span.text
-    has = f"{name} has {scope.describe(length)} entries"
-    ranges: dict[Expr, tuple[int, Expr]] = {}
+    ranges = _ranges(position, node.span, scope)
+    for symbol, (first, count) in ranges.items():
+        if position == symbol and first < 1:
+            fix = f"Write {text} + {1 - first}, or draw {text} from a Categorical, which counts from 1."
+            raise ModelError(node.span, f"{text} can be {first}, but indices start at 1", fix)
+        if position == symbol + 1 - first:
+            has = f"{name} has {scope.describe(length)} entries"
+            scope.agree(count, length, node.span, f"{text} takes {scope.describe(count)} values, but {has}")
+            return position
+
+    values, most = _every_value(position, ranges, node.span, scope), scope.number(length)
+    for value in values:
+        if value % 1 or not 1 <= value <= (most or limits.MAX_SIZE):
+            cause = (
+                f"the index {'can be' if ranges else 'is'} {value:g}, but {name} has {scope.describe(length)} entries"
+            )
+            raise ModelError(node.span, cause, "Indices start at 1." if value == 0 else "")
+    if most is None:
+        scope.equal_sizes.append((sympy.Max(sympy.Integer(int(max(values))), length), length, node.span))
+    return position if ranges else sympy.Integer(int(values[0]))
+
+
+def _ranges(position: Expr, span: Span, scope: Scope) -> Ranges:
+    ranges: Ranges = {}
     for ref in refs(position):
         variable = scope.variables.get(ref.array)
         if variable and variable.states:
             ranges[ref] = variable.states
         elif ref.array.role not in ("const", "size"):
             fix = f"Declare it as labels: data {ref.array.name} in LEVELS." if variable and not variable.law else ""
-            raise ModelError(node.span, f"{ref.array.name} cannot be an index: it has no fixed set of values", fix)
+            raise ModelError(span, f"{ref.array.name} cannot be an index: it has no fixed set of values", fix)
     bare = replaced(position, dict.fromkeys(ranges, sympy.S.One))
-    ranges |= {index: (1, index.size) for index in sorted(free(bare), key=str)}
+    return ranges | {index: (1, index.size) for index in sorted(free(bare), key=str)}
 
-    for symbol, (first, count) in ranges.items():
-        if position == symbol and first < 1:
-            fix = f"Write {text} + {1 - first}, or draw {text} from a Categorical, which counts from 1."
-            raise ModelError(node.span, f"{text} can be {first}, but indices start at 1", fix)
-        if position == symbol + 1 - first:
-            scope.agree(count, length, node.span, f"{text} takes {scope.describe(count)} values, but {has}")
-            return position
 
-    counts, most = [scope.number(count) for _, count in ranges.values()], scope.number(length)
-    if None in counts or any(ref.array.role == "size" for ref in refs(position)):
+def _every_value(position: Expr, ranges: Ranges, span: Span, scope: Scope) -> list[float]:
+    counts = [count for _, size in ranges.values() if (count := scope.number(size)) is not None]
+    if len(counts) < len(ranges) or arrays(position, "size"):
         raise ModelError(
-            node.span, f"the index {text} cannot be checked, as the data sets its range", "Use a const size."
+            span, f"the index {span.text} cannot be checked, as the data sets its range", "Use a const size."
         )
-    if math.prod(map(float, counts)) > limits.MAX_STATES:  # type: ignore[arg-type]
-        raise ModelError(node.span, f"this index has more than {limits.MAX_STATES:,} cases, which is the limit")
+    if math.prod(counts) > limits.MAX_STATES:
+        raise ModelError(span, f"this index has more than {limits.MAX_STATES:,} cases, which is the limit")
     stand_ins = {symbol: Index(f"#state{i}", 1) for i, symbol in enumerate(ranges)}
-    grids = np.ix_(*(first + np.arange(count or 0) for (first, _), count in zip(ranges.values(), counts)))
-    values = evaluate(replaced(position, stand_ins), scope.consts, dict(zip(stand_ins.values(), grids)))
-    for value in np.ravel(values).tolist():
-        if value % 1 or not 1 <= value <= (most or limits.MAX_SIZE):
-            verb = "can be" if ranges else "is"
-            raise ModelError(node.span, f"the index {verb} {value:g}, but {has}", "Indices start at 1." * (value == 0))
-    if most is None:
-        highest = sympy.Integer(int(values.max()))
-        scope.equal_sizes.append((sympy.Max(highest, length), length, node.span))
-    return position if ranges else sympy.Integer(int(values))
+    grids = np.ix_(*(first + np.arange(count) for (first, _), count in zip(ranges.values(), counts)))
+    return np.ravel(
+        evaluate(replaced(position, stand_ins), scope.consts, dict(zip(stand_ins.values(), grids)))
+    ).tolist()
 
 
 def _call(node: tree.Call, scope: Scope) -> Tensor:

@@ -1,7 +1,7 @@
 """Posteriors for new rows, under a fit."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -18,6 +18,7 @@ from emdsl.data.groups import grouped, has_group
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Batch, Table
 from emdsl.derive import marginals
+from emdsl.derive.joint import Class
 from emdsl.engine.datasets import InMemory, joined, take
 from emdsl.engine.problem import Problem
 from emdsl.errors import DataError, ModelError, plural
@@ -48,21 +49,14 @@ def reader(
     names |= {model.group: [record.data["groups"]]} if model.group else {}
     source = Input.of(data)
     table = open_table(source, {name.casefold() for own in names.values() for name in own})
-    optional = [v.name for v in observed_classes(model)] + [model.group] * (not needs_groups)
-    absent = {
-        name for name in optional if name in names and name not in table.owners and find(table, names[name][0]) is None
-    }
-    has_all = all(find(table, name) is not None for own in names.values() for name in own)
-    by_name = has_all or table.has_header and record.data["has_header"]
-    choices = {
-        name: own for name, own in names.items() if name and by_name and name not in table.owners and name not in absent
-    }
+    optional = [variable.name for variable in observed_classes(model)] + ([] if needs_groups else [model.group])
+    names = {name: own for name, own in names.items() if name not in optional or _has(table, name, own[:1])}
     weights = record.data["weights"] if model.group or with_weights else None
     positions = assign(
-        [v for v in variables if v.name not in absent],
-        None if model.group in absent else model.group,
+        [variable for variable in variables if variable.name in names],
+        model.group if model.group in names else None,
         table,
-        choices,
+        _choices(table, record, names),
         weights if weights and find(table, weights) is not None else None,
     ).positions
     for name, own in positions.items():
@@ -73,6 +67,17 @@ def reader(
             )
     encoder = Encoder.of(model, table, positions, fold_case="fold" in (record.data["case"], source.case))
     return table, replace(encoder, levels=record.levels, sizes=record.sizes)
+
+
+def _has(table: Table, name: str, columns: list[str]) -> bool:
+    return name in table.owners or all(find(table, column) is not None for column in columns)
+
+
+def _choices(table: Table, record: Record, names: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Where either table had no header, and the names do not match, the columns are found as for a fit."""
+    has_all = all(find(table, column) is not None for own in names.values() for column in own)
+    is_by_name = has_all or table.has_header and record.data["has_header"]
+    return {name: own for name, own in names.items() if is_by_name and name not in table.owners}
 
 
 def responsibilities(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> np.ndarray:
@@ -173,26 +178,27 @@ class Predictor:
                 assert group is not None
                 found[key] = found[key][..., group] / (np.bincount(group)[group] if key == "#loglik" else 1)
 
-        columns, classes = Columns(), derivation.joint.classes
+        columns = Columns()
         for variable in [*model.latents, *observed_classes(model)]:
-            for c in (c for c in classes if c.variable is variable):
-                assert variable.states
-                table, stem = found[marginals.key(c)], marginals.key(c).replace("[", "_").rstrip("]")
-                values = np.arange(len(table)) + variable.states[0]
-                shown = (
-                    np.array(class_names(variable, len(table), record), object)
-                    if variable.kind == "observed"
-                    else values
-                )
-                for d, own in enumerate(table.swapaxes(0, 1) if table.ndim == 3 else [table], 1):
-                    name = f"{stem}_{d}" if table.ndim == 3 else stem
-                    columns[unused_name(name, columns)] = shown[
-                        (found["#path"] if variable.is_chain else own).argmax(0)
-                    ]
-                    for value, line in zip(values, own):
-                        columns[unused_name(f"{name}_{value}", columns)] = line
-            if not variable.states:
-                for d, line in enumerate(np.atleast_2d(found[variable.name]), 1):
-                    columns[unused_name(f"{variable.name}_{d}" if variable.axis else variable.name, columns)] = line
+            for name, column in self._columns_of(variable, derivation.joint.classes, found):
+                columns[unused_name(name, columns)] = column
         columns[unused_name("loglik", columns)] = found["#loglik"]
         return columns
+
+    def _columns_of(
+        self, variable: Variable, classes: Sequence[Class], found: Block
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """A continuous latent's mean; or a class's most probable value, and then the posterior of each."""
+        if not variable.states:
+            for d, line in enumerate(np.atleast_2d(found[variable.name]), 1):
+                yield f"{variable.name}_{d}" if variable.axis else variable.name, line
+            return
+        for key in (marginals.key(own) for own in classes if own.variable is variable):
+            table, stem = found[key], key.replace("[", "_").rstrip("]")
+            values = shown = np.arange(len(table)) + variable.states[0]
+            if variable.kind == "observed":
+                shown = np.array(class_names(variable, len(table), self.record), object)
+            for d, own in enumerate(table.swapaxes(0, 1) if table.ndim == 3 else [table], 1):
+                name = f"{stem}_{d}" if table.ndim == 3 else stem
+                yield name, shown[(found["#path"] if variable.is_chain else own).argmax(0)]
+                yield from ((f"{name}_{value}", line) for value, line in zip(values, own))
