@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from world import DATA, bundled, parsed
+from world import DATA, ZOO, bundled, parsed
 
 import emdsl
 
@@ -244,3 +244,13 @@ def test_knots_and_phases_are_found_wherever_they_lie(domain, formula, curve, ce
     )
     x, noise = rng().normal(size=(2, 300)) * [[10], [1]] + [[centre], [0]]
     assert model.fit({"x": x, "y": 2 * curve(x) + noise}).loglik > stats.norm.logpdf(noise).sum()
+
+
+def test_a_vector_autoregression_is_least_squares():
+    rng = np.random.default_rng(0)
+    before = rng.normal(size=(200, 2))
+    x = before @ [[0.5, 0.3], [-0.2, 0.8]] + rng.normal(size=(200, 2)) @ [[1, 0.5], [0, 1]]
+    want = np.linalg.lstsq(before, x)[0]
+    fit = parsed(ZOO["square_coefficients"]).fit({"before": before, "x": x})
+    assert fit.params["B"] == pytest.approx(want.T, abs=1e-6)
+    assert fit.params["Sigma"] == pytest.approx((x - before @ want).T @ (x - before @ want) / 200, abs=1e-6)

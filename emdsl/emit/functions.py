@@ -215,7 +215,9 @@ class Functions:
             value = lower(with_limits_in_sums(update.value))
         new = self.tensors.arranged(value, old.axes)
         if isinstance(update, updates.Covariance):
-            new = graph.call("symmetric", self.tensors.filled(value, old.axes))
+            # Q sees only the symmetric part of the scatter, so that is what a precision inverts.
+            new = graph.call("symmetric", lower.at(with_limits_in_sums(update.scatter / update.count), old.axes))
+            new = graph.call("symmetric", graph.call("inverse", new)) if update.is_precision else new
         if isinstance(update, updates.Angle) and (domain.low > -np.pi or domain.high < np.pi):
             start = number(domain.low if domain.low > -np.inf else domain.high - 2 * np.pi)
             new = graph.node(f"np.mod({{}} - {start}, 2 * np.pi) + {start}", new, needs=[3], precedence=3)
