@@ -38,7 +38,7 @@ def link(
 
 def shapes(model: Model, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
     """Of each parameter, and the number of columns of each variable."""
-    known = {**model.consts, **{size: sizes[size.name] for size in model.free_sizes}}
+    known = model.known(sizes)
     axes = {param.name: param.shape for param in model.params}
     axes |= {variable.name: (variable.axis.size,) if variable.axis else () for variable in model.read}
     found = {name: tuple(int(evaluate(size, known)) for size in own) for name, own in axes.items()}
@@ -58,7 +58,7 @@ class _Linker:
     def __init__(self, compiled: Compiled, sizes: Mapping[str, int], levels: Levels, init: Mapping[str, Any]) -> None:
         self.compiled, self.model, self.derivation = compiled, compiled.model, compiled.derivation
         self.joint, self.sizes, self.levels, self.init = compiled.derivation.joint, sizes, levels, init
-        self.values = {**self.model.consts, **{size: sizes[size.name] for size in self.model.free_sizes}}
+        self.values = self.model.known(sizes)
         self.entries = [ref for term in self.joint.terms for ref in refs(term.body) if ref.array.role == "param"]
         laws = [law for variable in self.model.variables if variable.law for law in variable.law.branches]
         self.positive = [unknown.variable.array for unknown in self.joint.continuous if unknown.array.low == 0]

@@ -63,6 +63,8 @@ SAME = {
     "R's row names, sorted and with some dropped": lines(
         '"height"', *(f'"{i}" {x}' for i, x in zip((1, 15, 5, 6, 11), X))
     ),
+    "a name that begins as Parquet does": lines("PAR1", *X),
+    "one site, between spaces": lines("site x", *(f"north {x}" for x in X)),
     "a typographic minus": lines("x", *X).replace("-", "−"),
     "missing cells": lines("id,x", *numbered(), "6,NA", "7,n/a", "8,NULL", "9,"),
 }
@@ -105,7 +107,7 @@ REFUSED = [
     (lines("größe", *X).encode("cp1252"), "not UTF-8.*--encoding"),
     (lines("x", *X).encode("utf-16"), "not UTF-8.*--encoding"),
     (b"PK\x03\x04 nothing", "cannot read"),
-    (b"PAR1 nothing", "cannot read"),
+    (b"PAR1\x15 nothing", "cannot read"),
 ]
 
 

@@ -16,7 +16,7 @@ from emdsl.explain.lesson import lesson
 from emdsl.files import read_text, write_text
 from emdsl.model.check import check_model
 from emdsl.results import plots, selection, summary
-from emdsl.results.export import Part, as_columns
+from emdsl.results.parts import Part, as_columns
 from emdsl.results.prediction import Predictor, reader
 from emdsl.results.record import Record, as_json, from_json, plain
 from emdsl.results.report import report

@@ -219,7 +219,7 @@ def predict(saved: str, data: str, output: str | None, **given: Any) -> None:
 @options.together(options.consts, options.columns, options.seed, options.table_output, options.reading)
 def sample(source: str, table: str | None, data: str | None, output: str | None, **given: Any) -> None:
     """Draw rows from a fit, or from a model with chosen values, as CSV."""
-    from emdsl.results.export import Part
+    from emdsl.results.parts import Part
 
     path = data or table
     check_output(output, source, data=path)

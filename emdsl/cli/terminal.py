@@ -13,7 +13,7 @@ from emdsl.errors import Error, UsageError, printable, quote
 from emdsl.files import SPOOLED, check_writable, write_text, writing
 
 if TYPE_CHECKING:
-    from emdsl.results.export import Part
+    from emdsl.results.parts import Part
 
 
 @contextmanager

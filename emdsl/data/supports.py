@@ -30,7 +30,7 @@ class Fault:
 
 def first_fault(model: Model, rows: Block, sizes: Mapping[str, Any]) -> Fault | None:
     present = [variable for variable in model.read if variable.name in rows]
-    known = {**model.consts, **{size: sizes[size.name] for size in model.free_sizes}}
+    known = model.known(sizes)
     step = max(1, CHUNK // sum(array[..., 0].size for array in rows.values()))
     for start in range(0, len(rows["#weight"]), step):
         values = known | {variable.array: rows[variable.name][..., start : start + step] for variable in present}

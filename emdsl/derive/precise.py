@@ -55,8 +55,7 @@ class _Reader:
         model, count = derivation.model, len(rows["#weight"])
         self.first = np.asarray(rows.get("#first", np.arange(count) == 0), bool)
         self.values: dict[Array, Any] = {
-            **model.consts,
-            **{size: sizes[size.name] for size in model.free_sizes},
+            **model.known(sizes),
             **{param.array: params[param.name] for param in model.params},
             **{variable.array: rows[variable.name] for variable in model.read},
             WEIGHT: rows["#weight"],

@@ -181,6 +181,10 @@ class Model:
         same = [size, *(b if a == size else a for a, b, _ in self.equal_sizes if size in (a, b))]
         return next((int(evaluate(other, self.consts)) for other in same if not arrays(other, "size")), None)
 
+    def known(self, sizes: Mapping[str, int]) -> dict[Array, Any]:
+        """The consts, and the free sizes as the data have set them."""
+        return {**self.consts, **{size: sizes[size.name] for size in self.free_sizes}}
+
     def param(self, name: str) -> Parameter:
         return self._params[name]
 

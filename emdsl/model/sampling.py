@@ -42,11 +42,7 @@ GENERATORS: dict[tuple[str, str], Callable[..., np.ndarray]] = {
 
 
 def known_values(model: Model, params: Mapping[str, np.ndarray], sizes: Mapping[str, int]) -> dict[Array, Any]:
-    return {
-        **model.consts,
-        **{size: sizes[size.name] for size in model.free_sizes},
-        **{p.array: params[p.name] for p in model.params},
-    }
+    return model.known(sizes) | {param.array: params[param.name] for param in model.params}
 
 
 def draw(model: Model, known: Mapping[Array, Any], given: Block, rng: Rng) -> Block:

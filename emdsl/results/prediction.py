@@ -25,8 +25,8 @@ from emdsl.errors import DataError, ModelError, plural
 from emdsl.linker import link
 from emdsl.model.ir import Model, Variable
 from emdsl.results import impossible
-from emdsl.results.export import Part, repeated
 from emdsl.results.labels import class_names
+from emdsl.results.parts import Part, repeated
 from emdsl.results.record import Record
 from emdsl.results.tables import Columns, unused_name
 from emdsl.runtime.blocks import Block

@@ -67,7 +67,7 @@ def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, choices
     covariates, known = _covariates(model, data), values.sizes_set_by(model, chosen)
     table, encoder = _read(model, covariates, data, choices, known) if data is not None else (None, None)
     sizes = encoder.sizes if encoder else labelling.settled_sizes(model, known)
-    numbers = {**model.consts, **{size: sizes[size.name] for size in model.free_sizes}}
+    numbers = model.known(sizes)
 
     params = {}
     for param in model.params:

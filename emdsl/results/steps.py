@@ -10,7 +10,7 @@ from emdsl.data.binding import Bound
 from emdsl.data.cells import text_of
 from emdsl.engine.problem import Problem
 from emdsl.linker import link
-from emdsl.results.export import as_columns
+from emdsl.results.parts import as_columns
 from emdsl.results.prediction import Predictor
 from emdsl.results.record import Record
 from emdsl.results.tables import Grid, Screen

@@ -56,7 +56,7 @@ def dialect_of(head: Sequence[str], title: str, options: FileOptions, wanted: Co
         if chosen.sep == "," and not options.decimal:
             _check_decimal_commas(head, title, wanted)
         return chosen
-    return SPACES if _is_aligned(head) else Dialect(seps[-1])
+    return SPACES if _is_aligned(head, wanted) else Dialect(seps[-1])
 
 
 def _with(sep: str, head: Sequence[str]) -> Dialect:
@@ -73,17 +73,23 @@ def _are_numbers_between_spaces(head: Sequence[str]) -> bool:
     return is_split and bool(cells) and all(is_number(cell) and cell.strip(",") == cell for cell in cells)
 
 
-def _is_aligned(head: Sequence[str]) -> bool:
+def _is_aligned(head: Sequence[str], wanted: Collection[str]) -> bool:
     """As against one column of labels that have spaces in them."""
     rows = SPACES.filled_rows(head)
     width, count = usual_width(rows)
     if width < 2 or len(rows) < 2 or count < 0.8 * len(rows) - 1:
         return False
     has_numbers = sum(any(map(is_number, row.cells)) for row in rows) > len(rows) / 2
-    if len({row.cells[0] for row in rows[1:]}) == 1 and len(rows) > 2:  # Option 1, Option 2
+    if _are_numbered_labels(rows) and rows[0].cells[-1].casefold() not in wanted:
         return False
     is_headed = len(rows[0].cells) == width or head[0].startswith('"')
     return has_numbers and (is_headed or all(map(is_number, rows[-1].cells)))
+
+
+def _are_numbered_labels(rows: Sequence[Row]) -> bool:
+    """Option 1, Option 2."""
+    first, *others = (row.cells for row in rows[1:])
+    return all(cells[:-1] == first[:1] and cells[-1].isdecimal() for cells in (first, *others))
 
 
 def _check_decimal_commas(head: Sequence[str], title: str, wanted: Collection[str]) -> None:

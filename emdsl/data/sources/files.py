@@ -16,14 +16,15 @@ from emdsl.data.table import Batch, Table
 from emdsl.errors import DataError, did_you_mean, listing, plural, printable, quote
 
 MAGIC = {
-    b"PAR1": "Parquet",
+    b"PAR1\x15": "Parquet",
     b"PK\x03\x04": "workbook",
     b"\xd0\xcf\x11\xe0": "old workbook",
     b"$FL2": "SPSS",
     b"$FL3": "SPSS",
     b"<stata_dta>": "Stata",
     b"X\n\0": "R",
-    b"RDX": "R workspace",
+    b"RDX2\nX\n": "R workspace",
+    b"RDX3\nX\n": "R workspace",
 }
 SUFFIXES = {".dta": "Stata", ".rds": "R", ".rda": "R workspace", ".rdata": "R workspace"}  # in forms with no magic
 
