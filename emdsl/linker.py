@@ -10,9 +10,9 @@ from sympy import Add, Expr, Mul, S, exp
 from emdsl.algebra.calculus import degree
 from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.functions import Logistic, Magnitude
-from emdsl.algebra.indices import arrays, holds, refs
-from emdsl.algebra.nodes import LogSumExp, Masked
-from emdsl.algebra.symbols import GROUP, Array, Index, Ref
+from emdsl.algebra.indices import arrays, free, holds, refs, rewrite, walk
+from emdsl.algebra.nodes import Form, LogSumExp, Masked, Pick, Rows, Seen
+from emdsl.algebra.symbols import GROUP, Array, Index, Ref, ordered
 from emdsl.compiler import Compiled
 from emdsl.data.encoding import Levels
 from emdsl.derive import marginals, precise
@@ -94,9 +94,25 @@ class _Linker:
             has_chain=model.chain is not None,
             width=self._width(),
             guess=Ranges(model, self.values, [u.name for u in unknowns if u.kind == "interval"]).draw,
+            at_cusps=self._at_cusps,
             simulate=self._simulate,
             precise_logliks=self._precise_logliks,
         )
+
+    def _at_cusps(self, params: Params) -> set[str]:
+        """Those inside a residual. A sum of squares over a group's rows is never zero."""
+        found, known = set[str](), known_values(self.model, params, self.sizes)
+        for cusp in (step.cusp for step in self.derivation.posterior.steps if step.cusp):
+            order = rewrite(cusp.order, lambda node: S.One if isinstance(node, Seen) else node)
+            if (
+                cusp.square.has(Rows)
+                or not arrays(order, "data")
+                and tabulate(order, ordered(free(order)), known).min() > 1
+            ):
+                continue
+            residuals = (node for node in walk(cusp.square) if isinstance(node, Add) and arrays(node, "data"))
+            found |= {array.name for node in residuals if not node.has(Form, Pick) for array in arrays(node, "param")}
+        return found
 
     def _simulate(self, params: Params, rows: Block, rng: np.random.Generator) -> Block:
         observed = [variable.name for variable in self.model.observed]

@@ -85,3 +85,11 @@ def test_each_rows_expected_loss():
     a, b, s, lam = fit.params.values()
     centre = a + b * X - y - lam * s**2
     assert fit.predict({"x": X, "y": y})["u"] == pytest.approx(stats.truncnorm.mean(-centre / s, np.inf, centre, s))
+
+
+@pytest.mark.parametrize("law, has_cusp", [("Exponential(rate=1)", True), ("Gamma(4, rate=4)", False)])
+def test_the_centre_of_a_density_with_a_cusp_has_no_standard_error(law, has_cusp):
+    model = parsed(f"param m : real\nparam s : positive\nlatent h ~ {law}\nobserved y ~ Normal(m, var=2 * s^2 * h)")
+    fit = model.fit(NOISE * LOSS**0.5, se=True)
+    assert fit.table()["note"].tolist() == ["the likelihood has corners" if has_cusp else "", ""]
+    assert not has_cusp or fit.se["s"] == pytest.approx(fit.params["s"] / N**0.5, rel=0.05)

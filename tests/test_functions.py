@@ -113,3 +113,32 @@ def test_derivatives_and_written_forms(function):
     assert evaluate(expr.fdiff(len(expr.args)), {array: points}) == pytest.approx(slope, rel=1e-6)
     written = expr if expr.spelling else sympy.S.Zero + expr.written_out()
     assert evaluate(written, {array: points}) == pytest.approx(evaluate(expr, {array: points}))
+
+
+def test_zero_to_the_power_zero_is_one():
+    text = "const Q = [1, 0]\nparam p : probability\nparam b : real\nlatent z ~ Bernoulli(p)\nobserved v[j in 2] ~ "
+    v = RNG.normal(3 * np.c_[RNG.random(60) < 0.5, np.ones(60)])
+    fit = parsed(text + "Normal(b * z^Q[j], sd=1)").fit(v)
+    p, b = fit.params.values()
+    rows = (p * stats.norm.pdf(v[:, 0], b) + (1 - p) * stats.norm.pdf(v[:, 0])) * stats.norm.pdf(v[:, 1], b)
+    assert fit.loglik == pytest.approx(np.log(rows).sum())
+
+
+def test_a_stationary_start_where_nobody_ever_moves():
+    text = "param A[2, 2] : simplex\nparam l[2] : positive\n"
+    text += "latent z per g ~ Markov(stationary(A), A)\nobserved y ~ Poisson(l[z])"
+    g = np.repeat(np.arange(40), 5)
+    y = np.random.default_rng(0).poisson(np.where(g % 2, 2, 40))
+    want = 40 * np.log(0.5) + sum(stats.poisson.logpmf(own, own.mean()).sum() for own in (y[g % 2 == 0], y[g % 2 == 1]))
+    assert parsed(text).fit({"y": y, "g": g}, restarts=3).loglik == pytest.approx(want, abs=1e-3)
+
+
+def test_a_comparison_of_labels_says_that_it_counts_levels():
+    model = parsed("param b : real\ndata r in R\nobserved y ~ Normal(b * (r == 2), var=1)")
+    assert "numbers of its levels, 1 to 3" in model.fit({"r": [0, 1, 2] * 4, "y": Y}).warnings[0]
+    assert not model.fit({"r": [1, 2, 3] * 4, "y": Y}).warnings
+
+
+def test_a_matrix_is_found_by_its_exact_name():
+    fit = parsed("param b[P] : real\ndata X[P]\nobserved y ~ Normal(b @ X, var=1)").fit({"X": X, "x": Y, "y": Y})
+    assert fit.params["b"] == pytest.approx(np.linalg.lstsq(X, Y)[0])

@@ -65,7 +65,7 @@ def _require(table: Table, name: str, purpose: str, fix: str = "") -> int:
 def _runs(table: Table, runs: Sequence[tuple[str, str | None]], purpose: str) -> list[int]:
     positions: list[int] = []
     for first, last in runs:
-        if last is None and find(table, first) is None and first in table.owners:
+        if last is None and first in table.owners:
             positions += table.owners[first]
             continue
         if last is None and ".." in first and find(table, first) is None:

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.indices import arrays
+from emdsl.algebra.nodes import Condition
 from emdsl.algebra.symbols import Ref
 from emdsl.data import cells, labels
 from emdsl.data.columns import GROUP
 from emdsl.data.encoding import Encoder, Levels
-from emdsl.data.notation import Notation
+from emdsl.data.notation import Notation, is_number
 from emdsl.data.table import Codebook, Table
 from emdsl.errors import DataError, ModelError, listing, plural, quote
 from emdsl.model import limits
@@ -55,6 +57,7 @@ def _spellings(encoder: Encoder, position: int, texts: set[str], case: str | Non
 
 def warnings(encoder: Encoder, seen: Seen) -> Iterator[str]:
     """About labels that were taken as they are written, and may mean something else."""
+    yield from _about_comparisons(encoder)
     for position, texts in seen.items():
         spellings = {labels.spelling(text, encoder.notation) for text in texts}
         if len(set(map(labels.shortest, spellings))) < len(spellings):
@@ -71,6 +74,20 @@ def warnings(encoder: Encoder, seen: Seen) -> Iterator[str]:
                     f"{quote(text)} in {_column(encoder, position)} is taken as a label. "
                     "If it stands for a missing cell, leave that empty."
                 )
+
+
+def _about_comparisons(encoder: Encoder) -> Iterator[str]:
+    """In the model a label is the number of its level, which is easily forgotten where the labels are numbers too."""
+    laws = [law for variable in encoder.model.variables if variable.law for law in variable.law.branches]
+    tests = [test for law in laws for _, value in law.arguments for test in value.body.atoms(Condition)]
+    for name in sorted({array.name for test in tests for array in arrays(test)} & encoder.levels.keys()):
+        for own in encoder.levels[name]:
+            if all(map(is_number, own)) and own != [str(at + 1) for at in range(len(own))]:
+                yield (
+                    f"{name} is compared by the numbers of its levels, 1 to {len(own)}, and not by its labels, which "
+                    f"are {listing(own, 6)}. To compare the values, read the column as plain data too."
+                )
+                break
 
 
 def _levels(spellings: list[str], book: Codebook, notation: Notation, size: int | None) -> list[str]:

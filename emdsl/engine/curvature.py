@@ -62,7 +62,7 @@ class Information:
 class Curvature:
     def __init__(self, problem: Problem, chart: Chart, point: Point, *, central: bool) -> None:
         self.problem, self.chart, self.central = problem, chart, central
-        is_smooth = all(unknown.is_smooth for unknown in chart.unknowns)
+        is_smooth = all(unknown.is_smooth for unknown in chart.unknowns) and not problem.program.at_cusps(point.params)
         self.stride = WIDE if not is_smooth else NOISY if problem.program.has_continuous else SHORT
         self.bend = self.stride.bend
         self.position, self.objective = chart.position(point.params), point.objective

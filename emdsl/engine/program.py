@@ -104,6 +104,7 @@ class Program:
     width: int  # numbers held for each row of a block
     # What needs the model itself, and not only its module:
     guess: Callable[..., Params]  # see `Ranges.draw`
+    at_cusps: Callable[[Params], set[str]]  # the parameters in which the likelihood has no curvature, at these values
     simulate: Callable[[Params, Block, np.random.Generator], Block]  # the rows with their outcomes drawn anew
     precise_logliks: Callable[[Params, Block], np.ndarray]  # of a few rows, without the module and in many digits
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from emdsl.algebra.length import length
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.families import families_for
 from emdsl.derive.elimination.protocol import NoClosedForm
 from emdsl.derive.statistics import Moments
 from emdsl.derive.updates import Formula, System
@@ -58,13 +59,17 @@ def _method(system: System) -> str:
 
 
 def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
-    variable, term = blocked.unknown.variable, written(Notation(model)(blocked.expr))
+    show = Notation(model)
+    variable, term = blocked.unknown.variable, written(show(blocked.expr))
     if variable.kind == "observed":
         cause = f"the missing cells of {variable.name} cannot be integrated out exactly: the term {term} is in the way"
         return ModelError(blocked.term.owner.span, cause, "Fill in those cells, or remove their rows.")
     cause = f"the posterior of {variable.name} has no closed form: the term {term} is in the way"
-    name = variable.name
-    fix = f"The log joint must be quadratic in a real latent, linear in {name} and log({name}) for a positive one, "
-    return ModelError(
-        blocked.term.owner.span, cause, f"{fix}or linear in log({name}) and log(1 - {name}) for a probability."
+    wanted = "; or ".join(
+        " and ".join(written(show(own)) for own in family.statistics(blocked.unknown.entry, ()))
+        for family in families_for(blocked.unknown)
     )
+    fix = (
+        f"It needs a log joint that is linear in {wanted}." if wanted else "A real latent needs a quadratic log joint."
+    )
+    return ModelError(blocked.term.owner.span, cause, f"{fix} docs/exact.md lists what is exact.")

@@ -96,6 +96,10 @@ def is_spelt_as_a_log(expr: Expr) -> bool:
 def _ratio(show: Show, exponent: Expr) -> Math:
     """exp(log Γ(a) - log Γ(b)) as Γ(a) / Γ(b), and exp(log Φ(x)) as Φ(x). Nothing, if it is not of that kind."""
     plain = exponent.written_out() if isinstance(exponent, Special) and not exponent.spelling else exponent
+    if isinstance(plain, Log) and isinstance(plain.args[0], sympy.exp):
+        plain = plain.args[0].args[0]
+    if isinstance(plain, nodes.LogDet):
+        return show(plain)[2:]  # without the word "log"
     terms = sorted(Add.make_args(plain), key=lambda term: term.could_extract_minus_sign())
     logs = [term if at == 0 else -term for at, term in enumerate(terms)]
     if len(logs) > 2 or not all(is_spelt_as_a_log(log) and not isinstance(log, Log | Log1p) for log in logs):

@@ -81,8 +81,9 @@ class Letters:
         if key not in self.indices:
             in_use = self.taken | set(self.indices.values()) | {name.text for name in self.ours.values()}
             others = [c for c in STAND_INS.get(stem, "") + "jlmisuvw" if c not in self.reserved]
-            first = [stem] * (key == stem or stem not in self.reserved)
-            self.indices[key] = next((c for c in (*first, *others) if c not in in_use), stem)
+            is_usable = not stem.startswith("#") and (key == stem or stem not in self.reserved)  # else a placeholder
+            first = [stem] if is_usable else []
+            self.indices[key] = next((c for c in (*first, *others) if c not in in_use), stem.replace("#", "i"))
         primes = len(index.name) - len(stem)
         return (Name(GREEK.get(self.indices[key], self.indices[key])), *[Mark("′")] * primes)
 

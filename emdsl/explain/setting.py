@@ -174,9 +174,10 @@ def summed(derivation: Derivation, weight: Callable[[Term, set[Index]], Expr], b
     groups: dict[tuple, dict[tuple[Index, ...], list[Expr]]] = {}
     for term in (term for term in derivation.joint.terms if arrays(term.body, "param")):
         classes = {index for index in term.indices if index.kind == "class"}
-        share, columns = weight(term, classes), tuple(index for index in term.plates if index.kind == "plain")
-        outer = ordered({i for i in free(share) if i.kind in ("class", "plain")} - set(dict(term.when)))
-        key = (ROW in term.plates, rename(share, dict(term.when)), outer)
+        share, fixed = weight(term, classes), dict(term.when)
+        columns = [index for index in term.plates if index.kind == "plain" and index not in fixed]
+        outer = ordered({i for i in free(share) if i.kind in ("class", "plain")} - set(fixed))
+        key = (ROW in term.plates, rename(share, fixed), outer)
         groups.setdefault(key, {}).setdefault(tuple(c for c in columns if c not in outer), []).append(body(term))
     parts = []
     for (by_row, share, outer), by_columns in groups.items():

@@ -47,7 +47,8 @@ def standard_errors(problem: Problem, sample: InMemory, verdict: Verdict) -> Err
         raise FitError(
             f"standard errors are limited to {MAX_DIRECTIONS:,} parameters, and this fit has {program.count:,}"
         )
-    notes = flatten(program.unknowns, {unknown.name: _reasons(unknown, verdict) for unknown in program.unknowns})
+    cornered = program.at_cusps(verdict.params) | {u.name for u in program.unknowns if not u.is_smooth}
+    notes = flatten(program.unknowns, {u.name: _reasons(u, verdict, u.name in cornered) for u in program.unknowns})
     root, reason = np.full((len(notes), 1), np.nan), "not converged"
     if verdict.is_stationary:
         try:
@@ -64,10 +65,10 @@ def _is_on_edge(unknown: Unknown, value: np.ndarray) -> np.ndarray:
     return np.asarray(np.minimum(value - unknown.low, unknown.high - value) <= room)
 
 
-def _reasons(unknown: Unknown, verdict: Verdict) -> np.ndarray:
+def _reasons(unknown: Unknown, verdict: Verdict, has_corners: bool) -> np.ndarray:
     """Why entries can have no standard error. A later reason overrides an earlier one."""
     name, freedom, notes = unknown.name, verdict.freedom, np.full(unknown.shape, "", object)
-    notes[...] = "" if unknown.is_smooth else "the likelihood has corners"
+    notes[...] = "the likelihood has corners" if has_corners else ""
     notes[freedom.traded[name]] = UNIDENTIFIED
     if name in freedom.rotated:
         notes[...] = "identified only up to a rotation"

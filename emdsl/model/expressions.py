@@ -10,7 +10,7 @@ from sympy import Expr
 from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.functions import Bracket, Log
-from emdsl.algebra.identities import sign
+from emdsl.algebra.identities import bounds, sign
 from emdsl.algebra.indices import arrays, children, free, refs, rename, replaced, total
 from emdsl.algebra.polynomials import total_degree
 from emdsl.algebra.symbols import Index, remembered
@@ -146,7 +146,9 @@ def _operate(operator: str, left: Tensor, right: Tensor, span: Span, scope: Scop
         return Tensor(a * b if operator == "*" else a / b, axes)
     power = scope.number(b)
     if power is None:
-        return Tensor(a**b, axes)
+        # A count passes for positive, so sympy would make 0^count zero once a class has become 0.
+        may_both_vanish = not arrays(b, "param") and any(v.states for v in map(scope.variables.get, arrays(a)) if v)
+        return Tensor(a ** (Bracket(b) if may_both_vanish and b.is_positive and bounds(b)[0] <= 0 else b), axes)
     if not abs(power) <= limits.MAX_POWER:
         raise ModelError(span, f"the power {power:.6g} is past the limit of {limits.MAX_POWER}")
     # The value of an exponent decides the algebra, so a const does not stay a symbol here.
@@ -223,6 +225,8 @@ def _ranges(position: Expr, span: Span, scope: Scope) -> Ranges:
             ranges[ref] = variable.states
         elif ref.array.role not in ("const", "size"):
             fix = f"Declare it as labels: data {ref.array.name} in LEVELS." if variable and not variable.law else ""
+            if position.has(nodes.Condition):
+                fix = "Multiply by the comparison instead, as in a + b * (x > 0)."
             raise ModelError(span, f"{ref.array.name} cannot be an index: it has no fixed set of values", fix)
     bare = replaced(position, dict.fromkeys(ranges, sympy.S.One))
     return ranges | {index: (1, index.size) for index in sorted(free(bare), key=str)}

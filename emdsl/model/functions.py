@@ -8,15 +8,15 @@ import sympy
 from sympy import Add, Expr, Mul
 
 from emdsl.algebra.functions import Larger, Log, LogBessel, LogGamma, Logistic, LogPhi, Magnitude, Smaller
-from emdsl.algebra.indices import refs, rename, total
-from emdsl.algebra.nodes import Delta, Inverse, LogDet, LogSumExp
-from emdsl.algebra.symbols import Index, Ref
+from emdsl.algebra.indices import refs, rename
+from emdsl.algebra.nodes import Delta, LogDet, LogSumExp, Pick
+from emdsl.algebra.symbols import Ref
 from emdsl.errors import ModelError, Span
 from emdsl.model.laws import Tensor, index_over
 from emdsl.model.scope import Scope
 from emdsl.model.shapes import align, shape_words
 
-MAX_EXPANDED = 4  # rows of a determinant that is written out
+MAX_EXPANDED = 4  # rows of a matrix whose function is written out
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,13 +34,11 @@ class Call:
             raise ModelError(self.span, f"{self.name} needs {what}, but has {shape_words(value, self.scope)}")
         return value
 
-    def square(self) -> tuple[Tensor, Index, Index]:
-        """The first argument, and two indices to sum over it with."""
+    def square(self) -> Tensor:
         matrix = self.shaped("a square matrix", 2)
         cause = f"{self.name} needs a square matrix, but has {shape_words(matrix, self.scope)}"
         self.scope.agree(matrix.shape[0], matrix.shape[1], self.span, cause)
-        i = index_over(matrix.shape[0], matrix.body)
-        return matrix, i, index_over(i.size, i, matrix.body)
+        return matrix
 
 
 @dataclass(frozen=True)
@@ -63,10 +61,11 @@ def check_not_estimated(value: Expr, what: str, span: Span, scope: Scope) -> Non
     """A jump or a corner in a parameter, or in a continuous latent, leaves no derivative to go by."""
     for ref in refs(value):
         variable = scope.variables.get(ref.array)
+        name = ref.array.name
+        if name.startswith("#"):
+            raise ModelError(span, f"{what} cannot take a density's own arguments", "Join laws with Cases instead.")
         if ref.array.role == "param" or variable and variable.kind == "latent" and not variable.states:
-            cause = (
-                f"{what} takes data, consts and discrete variables, and {ref.array.name.lstrip('#')} is none of those"
-            )
+            cause = f"{what} takes data, consts and discrete variables, and {name} is none of those"
             raise ModelError(span, cause, "A corner can be written with abs, and a smooth step with logistic.")
 
 
@@ -112,32 +111,50 @@ def _transpose(call: Call) -> Tensor:
     return Tensor(matrix.body, matrix.axes[::-1])
 
 
+def _small_size(call: Call, size: Expr, unless: str = "") -> int:
+    known = call.scope.number(size)
+    if known is None or known > MAX_EXPANDED:
+        raise ModelError(call.span, f"{call.name} needs {unless}a matrix of a const size of at most {MAX_EXPANDED}")
+    return int(known)
+
+
 def _det(call: Call) -> Tensor:
-    matrix, i, j = call.square()
+    matrix = call.square()
     param = call.scope.params.get(matrix.body.array) if isinstance(matrix.body, Ref) else None
     if param and param.domain.kind == "covariance":
+        i = index_over(matrix.shape[0], matrix.body)
+        j = index_over(i.size, i, matrix.body)
         return Tensor(sympy.exp(LogDet(matrix.at(i, j), i, j)))
-    size = call.scope.number(i.size)
-    if size is None or size > MAX_EXPANDED:
-        raise ModelError(call.span, f"det needs a covariance, or a matrix of a const size of at most {MAX_EXPANDED}")
     terms = []
-    for columns in itertools.permutations(range(1, int(size) + 1)):
+    for columns in itertools.permutations(range(1, _small_size(call, matrix.shape[0], "a covariance, or ") + 1)):
         swaps = sum(a > b for a, b in itertools.combinations(columns, 2))
         terms.append((-1) ** swaps * Mul(*(matrix.at(row, column) for row, column in enumerate(columns, 1))))
     return Tensor(Add(*terms))
 
 
 def _stationary(call: Call) -> Tensor:
-    """p A = p with a sum of one is p M = 1, for M = I - A + 1. Only M M' is positive definite, as `Inverse` needs."""
-    moves, i, j = call.square()
-    k = index_over(i.size, i, j, moves.body)
+    """By the Markov chain tree theorem, which subtracts nothing, and so holds its digits where moves are rare.
 
-    def entry(row: Index) -> Expr:
-        return Delta(row, k) - moves.at(row, k) + 1
+    A state's weight adds up the ways in which each other state can make one move, such that all lead to it. With two
+    states the weights are A[2, 1] and A[1, 2].
+    """
+    moves = call.square()
+    states = range(1, _small_size(call, moves.shape[0]) + 1)
 
-    state = call.scope.placeholder(i.size)
-    # Each row of M adds up to the number of states.
-    return Tensor(i.size * total(Inverse(total(entry(i) * entry(j), k), i, j, state, j), j), (state,))
+    def weight(root: int) -> Expr:
+        others = [state for state in states if state != root]
+        choices = (dict(zip(others, targets)) for targets in itertools.product(states, repeat=len(others)))
+        return Add(*(Mul(*itertools.starmap(moves.at, own.items())) for own in choices if _has_no_cycle(own)))
+
+    weights, state = list(map(weight, states)), call.scope.placeholder(moves.shape[0])
+    return Tensor(Pick(state, *weights) / Add(*weights), (state,))
+
+
+def _has_no_cycle(moves: dict[int, int]) -> bool:
+    moving = set(moves)
+    for _ in moves:
+        moving = {moves[state] for state in moving} & set(moves)
+    return not moving
 
 
 FUNCTIONS = {

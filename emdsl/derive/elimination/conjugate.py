@@ -16,7 +16,7 @@ from emdsl.algebra.nodes import Binder, Delta, Masked, Over
 from emdsl.algebra.separate import Piece, separate
 from emdsl.algebra.symbols import Array, Look
 from emdsl.derive.definitions import Definition, Names, collect, inlined
-from emdsl.derive.elimination.families import FAMILIES, Collected, Family, Solution
+from emdsl.derive.elimination.families import Collected, Family, Solution, families_for
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
 from emdsl.derive.elimination.remarks import (
     Distances,
@@ -98,6 +98,7 @@ class Conjugate(Elimination):
         step = cls(
             operations=(*solution.definitions, *moments.values(), evidence),
             means={unknown: solution.mean},
+            cusp=solution.cusp,
             shorthands=(evidence, *solution.parameters) if not solution.anchor else (),
             unknown=unknown,
             family=family,
@@ -198,8 +199,8 @@ def _aligned(unknown: Continuous, piece: Piece, term: Term) -> tuple[Expr, Expr]
 def _family_of(unknown: Continuous, shares: list[_Share]) -> tuple[Family, list[Expr]]:
     """If none fits, the piece in the way is the one that stops the family which gets furthest."""
     own = [share.statistic for share in shares if share.is_own and share.statistic is not None]
-    support, furthest = (unknown.array.low, unknown.array.high, bool(unknown.axis)), 0
-    for family in (family for family in FAMILIES if (0, family.high, family.is_vector) == support):
+    furthest = 0
+    for family in families_for(unknown):
         statistics = family.statistics(unknown.entry, own)
         misfit = next((at for at, share in enumerate(shares) if share.statistic not in statistics), None)
         if misfit is None:

@@ -22,6 +22,7 @@ from emdsl.algebra.functions import (
 from emdsl.algebra.indices import total
 from emdsl.algebra.symbols import Look, Ref
 from emdsl.derive.definitions import Definition, Names
+from emdsl.derive.elimination.protocol import Cusp
 from emdsl.derive.joint import Continuous
 
 
@@ -59,6 +60,7 @@ class Solution:
     mean: Expr
     evidence: Expr
     anchor: Definition | None = None
+    cusp: Cusp | None = None
     keywords: Sequence[str] = ()  # for the parameters, where the law's name leaves a doubt
     power: Expr = S.One  # the law is that of the latent to this power
 
@@ -133,7 +135,7 @@ def _generalised_inverse_gaussian(given: Collected) -> Solution:
         given.parameter("b", "b", AboveZero(-2 * of_inverse)),
     )
     p, a, b = (parameter.ref for parameter in parameters)
-    size, scale = sympy.sqrt(a * b), given.parameter("scale", "c", sympy.sqrt(b / a))
+    size, scale = sympy.sqrt(a * b), given.parameter("scale", "v", sympy.sqrt(b / a))
     mean, inverse = (scale.ref**step * sympy.exp(LogBesselK(p + step, size) - LogBesselK(p, size)) for step in (1, -1))
     return Solution(
         parameters=parameters,
@@ -141,6 +143,7 @@ def _generalised_inverse_gaussian(given: Collected) -> Solution:
         mean=mean,
         evidence=Log(2) + Log(scale.ref) + LogBesselK(p, size),
         anchor=scale,
+        cusp=Cusp(given.data[2], of_log + 1) if given.prior[2] == 0 else None,  # as the Laplace has at its centre
     )
 
 
@@ -156,7 +159,7 @@ def _truncated_normal(given: Collected) -> Solution:
         moments=moments,
         mean=moments[0],
         evidence=LogHalfIntegral(centre.ref * root) - Log(root),
-        anchor=given.parameter("mode", "c", Larger(centre.ref, 0)),
+        anchor=given.parameter("mode", "v", Larger(centre.ref, 0)),
         keywords=["precision", "centre"],
     )
 
@@ -183,3 +186,8 @@ FAMILIES = (
         solve=_truncated_normal,
     ),
 )
+
+
+def families_for(unknown: Continuous) -> list[Family]:
+    support = unknown.array.low, unknown.array.high, bool(unknown.axis)
+    return [family for family in FAMILIES if (0, family.high, family.is_vector) == support]

@@ -25,6 +25,14 @@ class NoClosedForm(Exception):
         self.unknown, self.term, self.expr = unknown, term, expr
 
 
+@dataclass(frozen=True)
+class Cusp:
+    """Near a zero of `square`, the likelihood has a part like square^order. Up to order 1 that has no curvature."""
+
+    square: Expr
+    order: Expr
+
+
 class Spread:
     """How the unknowns that are left in a quadratic vary about their mean. This one is for when none are left."""
 
@@ -58,6 +66,7 @@ class Elimination(ABC):
     classes: tuple[Class, ...] = ()
     conditional: Ref | None = None  # their posterior, given the classes further out
     means: Mapping[Continuous, Expr]  # of the continuous unknowns, given the classes
+    cusp: Cusp | None = None
     shorthands: tuple[Definition, ...] = ()  # that the lesson writes out in later formulas
 
     @classmethod
