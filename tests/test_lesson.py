@@ -252,3 +252,9 @@ def test_latex_compiles(text, tmp_path):
         check=False,
     )
     assert done.returncode == 0, done.stdout[-600:]
+
+
+def test_two_numbers_in_a_product_do_not_run_together():
+    lesson = parsed("param a : real\ndata t\nobserved y ~ Normal(a + 3 * 2^t, sd=1)").derive()
+    assert "3·2^t" in lesson.render("text")
+    assert re.search(r"3\s*\\cdot\s*\{?2", lesson.render("latex"))

@@ -11,13 +11,15 @@ from emdsl.explain.symbols import (
     MINUS,
     Big,
     Fraction,
+    Mark,
     Math,
     Name,
+    Number,
     Operator,
     Radical,
+    Script,
     depths,
     fenced,
-    join,
 )
 
 
@@ -92,4 +94,14 @@ def side_by_side(parts: list[Math], is_open: bool = False) -> Math:
         unclear = is_sum(part) or at > 0 and part[0] == MINUS or reaches_on and at < len(parts) - 1
         return fenced(part) if unclear and len(parts) > 1 else part
 
-    return join([guarded(at, part) for at, part in enumerate(parts)], GAP)
+    row: Math = ()
+    for at, part in enumerate(parts):
+        factor = guarded(at, part)
+        # Print drops the gap between two numbers, and 3 2^t would read as 32^t.
+        between = (Mark("·"),) if row and isinstance(row[-1], Number) and _opens_with_a_digit(factor) else (GAP,)
+        row += between + factor if row else factor
+    return row
+
+
+def _opens_with_a_digit(math: Math) -> bool:
+    return isinstance(math[0].base if isinstance(math[0], Script) else math[0], Number)
