@@ -257,3 +257,12 @@ def test_only_whole_numbers_that_nobody_named_are_suspected():
     (warning,) = parsed(MEANS).fit(frame).warnings
     assert "'uniqueid' has a different whole number" in warning and "uniqueid" in str(parsed(MEANS).check(frame))
     assert not parsed(MEANS).fit(frame, columns={"x": ["uniqueid", "height"]}).warnings
+
+
+def test_weights_in_another_order_than_the_frame_get_a_warning():
+    frame, weights = pd.DataFrame({"x": [4.0, 1, 7, 2]}), pd.Series([1, 2, 3, 4])
+    model, by_x = parsed(NORMAL), frame.sort_values("x")
+    assert "matched to its rows by position" in model.fit(by_x, weights=weights).warnings[0]
+    aligned = model.fit(by_x, weights=weights.loc[by_x.index])
+    assert not aligned.warnings
+    assert next(iter(aligned.params.values())) == pytest.approx(np.average(frame.x, weights=weights))

@@ -11,6 +11,7 @@ from emdsl.data.columns import WEIGHT, Assignment, Choices, assign, wanted_names
 from emdsl.data.encoding import Encoder
 from emdsl.data.groups import grouped, has_group, is_observed
 from emdsl.data.sources.arrays import with_column
+from emdsl.data.sources.frames import is_reordered
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Batch, Table
 from emdsl.engine.datasets import Dataset, InMemory, Spooled, joined, merged, take
@@ -20,6 +21,10 @@ from emdsl.runtime.blocks import Block
 
 MAX_CELLS_IN_MEMORY = 10_000_000  # a file with more is streamed
 GIVEN_WEIGHTS = "(weights)"  # the name of their column, where they came apart from the table
+REORDERED = (
+    "the weights have the frame's index in another order, and were matched to its rows by position. "
+    "To match by index, pass weights.loc[frame.index]."
+)
 Progress = Callable[[str], None] | None
 
 
@@ -71,12 +76,14 @@ def bind(model: Model, source: Input, choices: Choices, weights: Any, progress: 
     if weights is not None and model.chain:
         raise DataError("the rows of a Markov chain are steps in order, so they cannot have weights")
     table = open_table(source, wanted_names(model, choices, weights if isinstance(weights, str) else None))
+    doubts = [REORDERED] if is_reordered(weights, table) else []
     if not isinstance(weights, str | None):
         table, weights = with_column(table, GIVEN_WEIGHTS, weights), GIVEN_WEIGHTS
     assignment = assign(model.read, model.group, table, choices, weights)
     seen = levels.labels_in(table, levels.label_positions(model, assignment.positions))
     encoder = encoder_for(model, table, assignment, seen, source.case)
-    return finished(encoder, table, assignment, seen, *rows_of(table, encoder, progress))
+    bound = finished(encoder, table, assignment, seen, *rows_of(table, encoder, progress))
+    return replace(bound, warnings=doubts + bound.warnings)
 
 
 def encoder_for(

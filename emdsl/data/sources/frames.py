@@ -49,6 +49,13 @@ def is_on_dask(data: Any) -> bool:
     return _is_of("dask.dataframe", data, "DataFrame", "Series")
 
 
+def is_reordered(values: Any, table: Table) -> bool:
+    """Whether a series has the rows of a pandas frame in another order, so that index and position disagree."""
+    if table.index is None or not _is_of("pandas", values, "Series") or values.index.equals(table.index):
+        return False
+    return len(values) == len(table.index) and bool(values.index.isin(table.index).all())
+
+
 def as_frame(data: Any) -> Any:
     return data.to_frame() if data.ndim == 1 else data
 
