@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from large import LARGE
+from scipy import stats
 from world import ZOO, parsed
 
 import emdsl
@@ -169,3 +170,15 @@ def test_a_narrow_density_of_the_users_is_accepted():
     assert parsed(text + "param m : real\nobserved x ~ Spike(m)").fit([5.001, 5.003]).params["m"] == pytest.approx(
         5.002
     )
+
+
+def test_models_compiled_in_one_process_do_not_share_their_latents():
+    """Both posteriors hold E[log ratio], of a latent whose bounds differ."""
+    rng = np.random.default_rng(0)
+    y, start = rng.integers(0, 11, 50), {"a": 2.0, "b": 3.0}
+    head = "param a : positive\nparam b : positive\n"
+    share = head + "latent ratio ~ Beta(a, b)\nobserved y ~ Binomial(10, ratio)"
+    rate = head + "latent ratio ~ Gamma(a, rate=b)\nobserved y ~ Poisson(ratio)"
+    for text, law in ((share, stats.betabinom(10, 2, 3)), (rate, stats.nbinom(2, 3 / 4))):
+        assert m_steps(text, {"y": y}, start, 0)[1] == pytest.approx(law.logpmf(y).sum())
+        assert m_steps(text, {"y": y}, start, 1)[1] > law.logpmf(y).sum()

@@ -98,7 +98,10 @@ def _entry(array: Array, indices: tuple[Expr, ...]) -> Ref:
     # A bound of zero counts as positive: identities that hold inside a domain extend to its edge by continuity.
     ref = sympy.Symbol.__xnew__(Ref, name, **({"positive": True} if array.low >= 0 else {"real": True}))
     ref.array, ref.indices = array, indices
-    ref.content = (name, array.role, array.low, array.high, str(array.look), sympy.Tuple(*indices), str(array.mirrored))
+    # sympy's cache outlives a model, so entries may be equal only if their arrays are. Its parts must also sort.
+    expects = sympy.Tuple(array.look.expects) if array.look and array.look.expects is not None else sympy.Tuple()
+    content = (name, array.role, array.low, array.high, str(array.look), sympy.Tuple(*indices), str(array.mirrored))
+    ref.content = (*content, expects)
     return ref
 
 
