@@ -3,12 +3,14 @@
 from collections.abc import Collection
 from functools import cached_property
 
+from emdsl.backends.numpy.module import source
 from emdsl.derive.derivation import Derivation, derive, usually_missing
 from emdsl.derive.elimination.protocol import NoClosedForm
-from emdsl.emit.module import Module, emit
 from emdsl.errors import ModelError
 from emdsl.explain.comments import describer, obstacle
 from emdsl.model.ir import Model
+from emdsl.tensor.lowering.program import lowered
+from emdsl.tensor.program import Program
 
 
 class Compiler:
@@ -44,5 +46,9 @@ class Compiled:
             raise obstacle(model, blocked) from None
 
     @cached_property
-    def module(self) -> Module:
-        return emit(self.derivation, describer(self.derivation))
+    def program(self) -> Program:
+        return lowered(self.derivation, describer(self.derivation))
+
+    @cached_property
+    def source(self) -> str:
+        return source(self.program, self.derivation)

@@ -21,6 +21,7 @@ from emdsl.derive.elimination.protocol import Elimination
 from emdsl.derive.joint import Class
 from emdsl.derive.updates import System
 from emdsl.engine.program import Assignable, Latent, Params, Program, Unknown
+from emdsl.engine.rows import with_cells, without
 from emdsl.errors import ModelError, UsageError
 from emdsl.model import limits, values
 from emdsl.model.ir import Model, Parameter
@@ -28,6 +29,7 @@ from emdsl.model.laws import Categorical
 from emdsl.model.ranges import Ranges
 from emdsl.model.sampling import draw, known_values
 from emdsl.runtime.blocks import Block
+from emdsl.tensor.schedule import row_shapes
 
 
 def link(
@@ -79,7 +81,7 @@ class _Linker:
         }
         steps = [step for step in self.derivation.posterior.steps if step.classes]
         return Program(
-            source=self.compiled.module.source,
+            source=self.compiled.source,
             sizes={**self.sizes, **masks},
             unknowns=unknowns,
             classes=tuple(map(self._class, joint.classes)),
@@ -116,9 +118,8 @@ class _Linker:
 
     def _simulate(self, params: Params, rows: Block, rng: np.random.Generator) -> Block:
         observed = [variable.name for variable in self.model.observed]
-        given = {name: array for name, array in rows.items() if name not in observed}
-        drawn = draw(self.model, known_values(self.model, params, self.sizes), given, rng)
-        return given | {name: np.where(np.isnan(rows[name]), np.nan, drawn[name]) for name in observed}
+        drawn = draw(self.model, known_values(self.model, params, self.sizes), without(rows, observed), rng)
+        return with_cells(rows, {name: np.where(np.isnan(rows[name]), np.nan, drawn[name]) for name in observed})
 
     def _precise_logliks(self, params: Params, rows: Block) -> np.ndarray:
         return precise.logliks(self.derivation, params, self.sizes, rows)
@@ -132,10 +133,10 @@ class _Linker:
     def _width(self) -> int:
         directions = max([1, *(self._directions(u) for u in self.derivation.updates if isinstance(u, System))])
 
-        def held(shape: tuple[Index, ...]) -> int:
-            return math.prod(directions if "#" in str(axis.size) else self.size(axis.size) for axis in shape)
+        def held(shape: tuple[Expr, ...]) -> int:
+            return math.prod(directions if "#" in str(size) else self.size(size) for size in shape)
 
-        return 8 + max(map(held, self.compiled.module.row_shapes), default=1)
+        return 8 + max(map(held, row_shapes(self.compiled.program)), default=1)
 
     def _directions(self, system: System) -> int:
         params = [self.model.param(array.name) for array in system.arrays]
@@ -204,7 +205,7 @@ class _Linker:
         assert step.conditional is not None
         plate = step.classes[0].plates[-1]
         return Assignable(
-            key=f"#tilt:{step.conditional.array.name}",
+            key=step.conditional.array.name,
             classes=tuple(map(self._class, step.classes)),
             columns=self.size(plate.size) if plate.kind == "plain" else 0,
         )
@@ -247,7 +248,7 @@ class _Linker:
             products = (body for body in uses if len(arrays(body, "param")) > 1 and not _is_link_of_linear(body))
             return all(degree(body, arrays(body, "param")) == 1 for body in products)
         if str(param.domain) == "positive":
-            separates = param.array not in self.derivation.expectation.tangled
+            separates = param.array not in self.derivation.expectation.inseparable
             return separates and all(len(arrays(body, "param", "data", "latent")) == 1 for body in uses)
         return str(param.domain) == "real" and all(map(_is_link_of_linear, uses))
 

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from emdsl.api.model import Model, load, parse
 from emdsl.data.sources.opening import Input
-from emdsl.engine.datasets import joined
+from emdsl.engine.rows import end_to_end
 from emdsl.errors import DataError, Error, FitError, UsageError, listing, plural
 from emdsl.results.prediction import observed_classes, responsibilities
 from emdsl.results.simulation import design_of_fit, simulated
@@ -193,7 +193,7 @@ class EM(DensityMixin, BaseEstimator):
     def _posteriors(self, X: Any, y: Any) -> dict[str, np.ndarray]:
         check_is_fitted(self, "fit_")
         with _refusing(Error):
-            return joined(list(self.fit_._predictions(self._data(X, y), keep=False)))
+            return end_to_end(list(self.fit_._predictions(self._data(X, y), keep=False)))
 
     def _class(self) -> tuple[str, int]:
         """The first class variable's name, and its first value."""

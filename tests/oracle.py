@@ -165,9 +165,10 @@ class Oracle:
         return special.logsumexp(paths)
 
     def loglik(self, rows, points=121):
-        count = len(rows["#weight"])
-        each = [{name: np.asarray(array[..., n]) for name, array in rows.items()} for n in range(count)]
-        starts = [*np.flatnonzero(rows.get("#first", np.ones(count))), count]
+        count = len(rows)
+        columns = rows.cells | {"#weight": rows.weight}
+        each = [{name: np.asarray(array[..., n]) for name, array in columns.items()} for n in range(count)]
+        starts = [*rows.starts, count]
         with np.errstate(all="ignore"):
             return sum(self.group(each[a:b], points) for a, b in itertools.pairwise(starts))
 

@@ -26,6 +26,7 @@ from emdsl.errors import width
 from emdsl.explain.forms import Statistics, over_rows_once
 from emdsl.model.sampling import draw, known_values
 from emdsl.runtime.arrays import patterns
+from emdsl.runtime.blocks import Block
 
 GOLDEN = Path(__file__).with_name("golden")
 HOSTILE = """# 100% of <b>$x$</b> & \\input{/etc/passwd} ``` \"\"\" \x1b[31m 表
@@ -42,14 +43,14 @@ class Reader:
     def __init__(self, world):
         self.world, self.derivation, rows = world, world.compiled.derivation, world.rows
         self.values = known_values(world.ir, world.params, world.sizes) | {v.array: rows[v.name] for v in world.ir.read}
-        self.values[ROW.size.array] = count = len(rows["#weight"])
+        self.values[ROW.size.array] = count = len(rows)
         self.levels = {
             index: evaluate(position, self.values, {ROW: np.arange(count) + 1}).astype(int)
             for index, position in self.derivation.joint.lookups
         }
-        if "#first" in rows:
-            self.levels[GROUP] = np.cumsum(rows["#first"])
-            self.values |= {GROUP.size.array: rows["#first"].sum()}
+        if rows.first is not None:
+            self.levels[GROUP] = np.cumsum(rows.first)
+            self.values |= {GROUP.size.array: rows.first.sum()}
         for step in self.derivation.posterior.operations:
             self.infer(step)
 
@@ -90,7 +91,7 @@ class Reader:
             self.forward_backward(step)
 
     def forward_backward(self, step):
-        self.values[FIRST.array] = self.world.rows["#first"]
+        self.values[FIRST.array] = self.world.rows.first
         self.define(step.log_joint, step.log_transition)
         e, moves = (np.exp(self.values[own.ref.array]) for own in (step.log_joint, step.log_transition))
         alpha, beta = e.copy(), np.ones_like(e)
@@ -99,7 +100,7 @@ class Reader:
             beta[:, -1 - n] = moves @ (e[:, -n] * beta[:, -n])
         self.values[step.conditional.array] = alpha * beta / alpha[:, -1].sum()
         pairs = np.roll(alpha, 1, 1)[:, None] * moves[..., None] * e * beta / alpha[:, -1].sum()
-        self.values[step.pair.array] = pairs * ~self.world.rows["#first"]
+        self.values[step.pair.array] = pairs * ~self.world.rows.first
 
 
 @pytest.mark.parametrize("name", BUNDLED)
@@ -140,13 +141,13 @@ def test_implied_moments_are_those_of_simulated_rows(name):
     world = World(EVERY_MODEL[name], spread=0.3)
     known = known_values(world.ir, world.params, world.sizes)
     (found,) = implied(world.ir, world.compiled.derivation.joint)
-    x = draw(world.ir, known, {"#weight": np.ones(200_000)}, world.rng)[found.variable.name]
+    x = draw(world.ir, known, Block(cells={}, weight=np.ones(200_000)), world.rng)[found.variable.name]
     mean, second = tabulate(found.mean, found.axes[:1], known), tabulate(found.second, found.axes, known)
     assert np.allclose(mean, x.mean(-1), atol=0.03)
     assert np.allclose(second - np.multiply.outer(mean, mean) * found.is_raw, np.cov(x), atol=0.04, rtol=0.03)
 
 
-@pytest.mark.parametrize("name", BUNDLED)
+@pytest.mark.parametrize("name", sorted(path.stem for path in GOLDEN.iterdir()))
 def test_golden(name):
     """The kernels at the end of a module are copies of the runtime, and are left out."""
     model, path = bundled(name), GOLDEN / f"{name}.txt"

@@ -1,5 +1,7 @@
 """The evaluation in 50 digits, against the emitted code and against closed forms."""
 
+from dataclasses import replace
+
 import mpmath
 import numpy as np
 import pytest
@@ -8,16 +10,16 @@ from world import EVERY_MODEL, World, parsed
 
 from emdsl.derive import precise
 from emdsl.engine.program import load
+from emdsl.runtime.blocks import Block
 
 
 def both(text, params, **columns):
     """Each row's log-likelihood, by the interpreter and by the emitted code."""
     compiled = parsed(text)._compiler.given(())
-    rows = {name: np.array(values, float) for name, values in columns.items()}
-    rows["#weight"] = np.ones(len(columns["y"]))
+    rows = Block(cells={name: np.array(own, float) for name, own in columns.items()}, weight=np.ones(len(columns["y"])))
     params = {name: np.array(value, float) for name, value in params.items()}
     with np.errstate(all="ignore"):
-        emitted = load(compiled.module.source).e_step(params, {})(rows, False)["loglik"]
+        emitted = load(compiled.source).e_step(params, {})(rows, False)["loglik"]
     return precise.logliks(compiled.derivation, params, {}, rows), emitted
 
 
@@ -26,7 +28,7 @@ def both(text, params, **columns):
 def test_agrees_with_the_emitted_code(name, gaps, monkeypatch):
     with np.errstate(all="ignore"):
         world = World(EVERY_MODEL[name], gaps=gaps)
-        rows = world.rows | {"#weight": np.array([1.0, 2, 1, 1, 3, 1])}
+        rows = replace(world.rows, weight=np.array([1.0, 2, 1, 1, 3, 1]))
         program = world.problem.program
         emitted = program.module.e_step(world.params, program.sizes)(rows, False)["loglik"]
     for budget in (precise.MAX_WORK, 0):

@@ -1,6 +1,7 @@
 """Maxima that starts of one kind all miss. Each expected value is SciPy's, from a likelihood written out by hand."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -175,7 +176,7 @@ def test_a_maximum_that_is_an_error_of_the_arithmetic_does_not_win(monkeypatch):
 
     def wrong_latents(self, params, rows):
         found = latents(self, params, rows)
-        return found | {"#loglik": found["#loglik"] + bonus(params)}
+        return replace(found, logliks=found.logliks + bonus(params))
 
     monkeypatch.setattr(Problem, "total", wrong_total)
     monkeypatch.setattr(Problem, "latents", wrong_latents)

@@ -16,13 +16,14 @@ from emdsl.algebra.identities import tidy
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array
 from emdsl.engine.program import load
+from emdsl.runtime.blocks import Block
 from emdsl.runtime.functions import log_bessel, polygamma_step
 
 
 def emitted(text, params, columns):
     """The log-likelihood and its gradient."""
-    module = load(parsed(text)._compiler.given(()).module.source)
-    rows = {name: np.array(values, float) for name, values in columns.items()} | {"#weight": np.ones(len(columns["y"]))}
+    module = load(parsed(text)._compiler.given(()).source)
+    rows = Block(cells={name: np.array(own, float) for name, own in columns.items()}, weight=np.ones(len(columns["y"])))
     params = {name: np.array(value, float) for name, value in params.items()}
     with np.errstate(all="ignore"):
         block = module.e_step(params, {})

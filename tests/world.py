@@ -14,6 +14,7 @@ from emdsl.engine.problem import Problem
 from emdsl.files import bundled_models
 from emdsl.linker import link, shapes
 from emdsl.model.sampling import draw, known_values
+from emdsl.runtime.blocks import Block
 
 DATA = Path(__file__).with_name("data")
 BUNDLED = bundled_models()
@@ -52,17 +53,16 @@ class World:
         self.shapes = shapes(ir, self.sizes)
         program = link(self.model._compiler.given(()), self.sizes, {})
         self.params = random_params(program, self.rng, spread)
-        rows = {"#weight": np.ones(count)}
-        if ir.group or ir.chain:
-            rows["#first"] = np.arange(count) % (group_size if ir.group else count) == 0
+        first = np.arange(count) % (group_size if ir.group else count) == 0
+        self.rows = rows = Block(cells={}, weight=np.ones(count), first=first if ir.group or ir.chain else None)
         known = known_values(ir, self.params, self.sizes)
         for variable in (v for v in ir.read if v.kind == "data"):
-            rows[variable.name] = self.covariate(variable, rows, Oracle(ir, self.params, self.sizes))
+            rows.cells[variable.name] = self.covariate(variable, rows, Oracle(ir, self.params, self.sizes))
         drawn = draw(ir, known, rows, self.rng)
-        self.rows = rows | {v.name: drawn[v.name] for v in ir.observed}
+        rows.cells.update({v.name: drawn[v.name] for v in ir.observed})
         self.missing = {v.name for v in ir.observed if gaps and self.can_miss(v.name)}
-        for name in self.missing:
-            self.rows[name] = np.where(self.rng.random(self.rows[name].shape) < 0.3, np.nan, self.rows[name])
+        for name in sorted(self.missing):
+            rows.cells[name] = np.where(self.rng.random(self.rows[name].shape) < 0.3, np.nan, self.rows[name])
         self.compiled = self.model._compiler.given(self.missing)
         self.problem = Problem(link(self.compiled, self.sizes, {}), InMemory(self.rows))
 
@@ -73,7 +73,7 @@ class World:
             return False
 
     def covariate(self, variable, rows, oracle):
-        shape = (*(self.shapes[variable.name] if variable.axis else ()), len(rows["#weight"]))
+        shape = (*(self.shapes[variable.name] if variable.axis else ()), len(rows))
         bounds = [ref.array for v in self.ir.variables if v.law for b in v.law.branches for ref in refs(b.support.high)]
         if variable.levels is not None:
             values = self.rng.integers(oracle.size(variable.levels), size=shape) + 1.0
@@ -82,14 +82,14 @@ class World:
         else:
             values = self.rng.uniform(0.2, 2.2, shape)
         if any(variable.array == ref.array for v in self.ir.latents if v.group and not v.is_chain for ref in v.inputs):
-            values = values[..., np.maximum.accumulate(np.arange(shape[-1]) * rows["#first"])]
+            values = values[..., rows.starts[rows.group]]
         return values
 
     @property
     def data(self):
         """As a user would pass them."""
         table = {v.name: self.rows[v.name].T for v in self.ir.read}
-        return table | ({self.ir.group: np.cumsum(self.rows["#first"])} if self.ir.group else {})
+        return table | ({self.ir.group: self.rows.group + 1} if self.ir.group else {})
 
     def check_likelihood(self):
         got = self.problem.at(self.params).loglik

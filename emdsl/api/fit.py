@@ -110,7 +110,7 @@ class Fit:
                 else rows_of(*reader(model, record, data, list(model.read), with_weights=True))[0]
             )
             if isinstance(dataset, InMemory) and model.chain:
-                rows = {name: array[..., :PLOTTED_ROWS] for name, array in dataset.rows.items()}
+                rows = dataset.rows.changed(lambda array: array[..., :PLOTTED_ROWS])
             else:
                 rows = dataset.sample(PLOTTED_ROWS, np.random.default_rng(0), False).rows
             panels += plots.Pictures(Predictor(self._compiler, record), rows, shape).panels()

@@ -9,9 +9,10 @@ import numpy as np
 
 from emdsl.compiler import Compiler
 from emdsl.data.binding import Bound
-from emdsl.engine.datasets import InMemory, merged, take
+from emdsl.engine.datasets import InMemory
 from emdsl.engine.fit import AllCollapsed, Settings, fit
 from emdsl.engine.problem import Meter, Problem
+from emdsl.engine.rows import merged, take
 from emdsl.errors import UsageError
 from emdsl.inference.information import standard_errors
 from emdsl.inference.verdict import judge
@@ -64,18 +65,19 @@ class Fitting:
 def bootstrap_p(null: Fitting, other: Fitting, replicates: int) -> float:
     """The share of data sets drawn from the smaller fit on which the larger model gains at least as much."""
     rows = null.bound.data.rows if isinstance(null.bound.data, InMemory) else None
-    if rows is None or (rows["#weight"] % 1).any() or rows["#weight"].sum() > MAX_REPLICATE:
+    if rows is None or (rows.weight % 1).any() or rows.weight.sum() > MAX_REPLICATE:
         raise UsageError(f"the bootstrap test needs whole-number weights, and at most {MAX_REPLICATE:,} rows in memory")
-    places = np.repeat(np.arange(len(rows["#weight"])), rows["#weight"].astype(int))
-    rows = take(rows, places) | {"#weight": np.ones(len(places))}
-    rows |= {"#first": rows["#first"] & (np.diff(places, prepend=-1) > 0)} if "#first" in rows else {}
+    places = np.repeat(np.arange(len(rows)), rows.weight.astype(int))
+    rows = replace(take(rows, places), weight=np.ones(len(places)))
+    if rows.first is not None:
+        rows = replace(rows, first=rows.first & (np.diff(places, prepend=-1) > 0))
     options, gains = null.options, []
     settings = replace(options.settings, restarts=options.settings.restarts or 8, tol=max(options.settings.tol, 1e-4))
     for replicate in range(replicates):
         drawn = null.problem.program.simulate(
             null.record.params, rows, np.random.default_rng([settings.seed, replicate])
         )
-        data = InMemory(drawn if "#first" in drawn else merged(drawn))
+        data = InMemory(merged(drawn))
         if options.progress:
             options.progress(f"bootstrap replicate {replicate + 1} of {replicates}")
         try:

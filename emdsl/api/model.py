@@ -114,7 +114,7 @@ class Model:
 
     def source(self, *, missing: str | Iterable[str] = ()) -> str:
         """The NumPy module that `fit` runs."""
-        return self._compiled(missing).module.source
+        return self._compiled(missing).source
 
     def check(self, data: Any = None, *, columns: Columns | None = None, weights: Any = None) -> Screen:
         """The sizes, the columns that would be read, and how each parameter is updated. Nothing is fitted."""

@@ -14,7 +14,8 @@ from emdsl.data.sources.arrays import with_column
 from emdsl.data.sources.frames import is_reordered
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Batch, Table
-from emdsl.engine.datasets import Dataset, InMemory, Spooled, joined, merged, take
+from emdsl.engine.datasets import Dataset, InMemory, Spooled
+from emdsl.engine.rows import joined, merged, take, with_cells
 from emdsl.errors import DataError, plural, quote
 from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Block
@@ -40,8 +41,8 @@ class Tally:
     seen: int = 0  # rows with something observed, where they are not independent
 
     def count(self, rows: Block, model: Model) -> None:
-        self.rows += len(rows[WEIGHT])
-        self.weight += float(rows[WEIGHT].sum())
+        self.rows += len(rows)
+        self.weight += float(rows.weight.sum())
         for variable in (variable for variable in model.observed if np.isnan(rows[variable.name].sum())):
             gaps = np.isnan(np.atleast_2d(rows[variable.name])).sum(1)
             self.missing[variable.name] = self.missing.get(variable.name, 0) + gaps
@@ -102,7 +103,8 @@ def encoder_for(
 def encoded(encoder: Encoder, batch: Batch) -> tuple[Block, np.ndarray]:
     """As the encoder gives them, and a variable that has no column as missing."""
     rows, void = encoder(batch)
-    return rows | {v.name: np.full(len(batch), np.nan) for v in encoder.model.read if v.name not in rows}, void
+    lacking = [variable.name for variable in encoder.model.read if variable.name not in rows.cells]
+    return with_cells(rows, {name: np.full(len(batch), np.nan) for name in lacking}), void
 
 
 def usable_rows(encoder: Encoder, table: Table, tally: Tally, progress: Progress = None) -> Iterator[Block]:
@@ -112,13 +114,13 @@ def usable_rows(encoder: Encoder, table: Table, tally: Tally, progress: Progress
         rows = encoded(encoder, batch)[0]
         if table.may_have_totals:
             sums.add(batch, _summable(encoder, batch, rows))
-        is_filled = has_group(model, rows) if model.chain else is_observed(model, rows)
+        is_filled = has_group(rows) if model.chain else is_observed(model, rows)
         tally.empty += int((~is_filled).sum())
-        kept = is_filled & (rows[WEIGHT] > 0)
+        kept = is_filled & (rows.weight > 0)
         if kept.any():
             rows = rows if kept.all() else take(rows, np.flatnonzero(kept))
             tally.count(rows, model)
-            yield rows if model.group or model.chain else merged(rows)
+            yield rows if model.chain else merged(rows)
         if progress:
             progress(f"reading, {tally.rows:,} rows so far")
     sums.finish()
@@ -132,7 +134,7 @@ def _summable(encoder: Encoder, batch: Batch, rows: Block) -> dict[int, np.ndarr
         if name in encoder.levels:
             found |= {at: cells.numbers(batch.columns[at], encoder.notation, False)[0] for at in own}
         else:
-            found |= zip(own, np.atleast_2d(rows[name]))
+            found |= zip(own, np.atleast_2d(rows.weight if name == WEIGHT else rows[name]))
     return found
 
 
@@ -152,7 +154,7 @@ def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[
         rows = take(rows, np.arange(np.flatnonzero(is_observed(model, rows))[-1] + 1))
     rows = grouped(model, rows, encoder.columns)
     seen = is_observed(model, rows)
-    groups = int(np.logical_or.reduceat(seen, np.flatnonzero(rows["#first"])).sum()) if model.group else 0
+    groups = int(np.logical_or.reduceat(seen, rows.starts).sum()) if model.group else 0
     tally = Tally(empty=tally.empty + tally.rows - len(seen), groups=groups, seen=int(seen.sum()))
     tally.count(rows, model)
     return InMemory(rows), tally

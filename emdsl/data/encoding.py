@@ -13,7 +13,7 @@ from emdsl.data.supports import first_fault
 from emdsl.data.table import Batch, Codebook, Table
 from emdsl.errors import DataError, listing, quote
 from emdsl.model.ir import Model, Variable
-from emdsl.runtime.blocks import Block
+from emdsl.runtime.blocks import Arrays, Block
 
 Levels = dict[str, list[list[str]]]  # for each variable of labels, those of each of its columns
 Gaps = dict[str, np.ndarray]  # [column, row], for each variable that has any
@@ -68,17 +68,15 @@ class Encoder:
 
         Groups are still labels, and None where a void row has none.
         """
-        rows = {v.name: self._variable(batch, v) for v in self.model.read if v.name in self.positions}
-        weights = self.positions.get(WEIGHT)
-        rows[WEIGHT] = self._numbers(batch, weights[0], False) if weights else np.ones(len(batch))
-        gaps = self._gaps(batch, rows)
+        read = {v.name: self._variable(batch, v) for v in self.model.read if v.name in self.positions}
+        weights, groups = self.positions.get(WEIGHT), None
+        weight = self._numbers(batch, weights[0], False) if weights else np.ones(len(batch))
+        gaps = self._gaps(batch, read | {WEIGHT: weight})
         if GROUP in self.positions:
             texts, codes = self._labels(batch, self.positions[GROUP][0])
-            rows[GROUP] = np.array([None if cells.is_missing(text) else self.label(text) for text in texts], object)[
-                codes
-            ]
+            groups = np.array([None if cells.is_missing(text) else self.label(text) for text in texts], object)[codes]
             gaps[GROUP] = np.array(list(map(cells.is_missing, texts)))[codes][None]
-        void = self._void(gaps, len(batch))
+        rows, void = Block(cells=read, weight=weight, labels=groups), self._void(gaps, len(batch))
         self._check(batch, rows, gaps, void)
         return rows, void
 
@@ -93,10 +91,10 @@ class Encoder:
             table = lines[0][None] if len(lines) == 1 else np.stack(lines)
         return table if variable.axis else table[0]
 
-    def _gaps(self, batch: Batch, rows: Block) -> Gaps:
+    def _gaps(self, batch: Batch, read: Arrays) -> Gaps:
         gaps = {}
-        for name in (name for name in rows if name in self.positions):
-            table = np.atleast_2d(rows[name])
+        for name in (name for name in read if name in self.positions):
+            table = np.atleast_2d(read[name])
             if not (table.max() < TOO_LARGE and table.min() > -TOO_LARGE):
                 self._refuse(batch, name, np.abs(table) >= TOO_LARGE, " is not finite, or too large to compute with")
                 gaps[name] = np.isnan(table)
@@ -122,7 +120,7 @@ class Encoder:
             if name in gaps:
                 self._refuse(batch, name, gaps[name] & ~void, f". {why}, so it cannot be left out.")
         if WEIGHT in self.positions:
-            self._refuse(batch, WEIGHT, rows[WEIGHT][None] < 0, " is negative, so it is no weight")
+            self._refuse(batch, WEIGHT, rows.weight[None] < 0, " is negative, so it is no weight")
         if fault := first_fault(self.model, rows, self.sizes):
             self.fail(batch, self.positions[fault.variable][fault.column], fault.row, fault.cause)
 

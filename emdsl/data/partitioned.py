@@ -17,7 +17,7 @@ from emdsl.data.sources import files, frames
 from emdsl.data.sources.arrays import as_array, with_column
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Table
-from emdsl.engine.datasets import joined, merged
+from emdsl.engine.rows import joined, merged
 from emdsl.errors import DataError, Error, listing
 from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Block
@@ -38,11 +38,11 @@ def _encoded(table: Table, encoder: Encoder) -> tuple[Block, Tally]:
         )
     tally = Tally()
     batches = list(usable_rows(replace(encoder, title=table.title), table, tally))
-    return merged(joined(batches)) if batches else {}, tally
+    return merged(joined(batches)) if batches else Block(cells={}, weight=np.empty(0)), tally
 
 
 def _about(part: tuple[Block, Tally]) -> tuple[int, Tally]:
-    return len(part[0].get(WEIGHT, ())), part[1]
+    return len(part[0]), part[1]
 
 
 class _Parts:

@@ -12,6 +12,7 @@ from sympy import Expr
 from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.indices import arrays, refs, rename, replaced
 from emdsl.algebra.symbols import GROUP, ROW, Array
+from emdsl.engine.rows import width
 from emdsl.model.calls import describe
 from emdsl.model.ir import Model, Variable
 from emdsl.model.laws import Categorical, Density, Dirichlet, Law, Support
@@ -29,10 +30,10 @@ class Fault:
 
 
 def first_fault(model: Model, rows: Block, sizes: Mapping[str, Any]) -> Fault | None:
-    present = [variable for variable in model.read if variable.name in rows]
+    present = [variable for variable in model.read if variable.name in rows.cells]
     known = model.known(sizes)
-    step = max(1, CHUNK // sum(array[..., 0].size for array in rows.values()))
-    for start in range(0, len(rows["#weight"]), step):
+    step = max(1, CHUNK // width(rows))
+    for start in range(0, len(rows), step):
         values = known | {variable.array: rows[variable.name][..., start : start + step] for variable in present}
         for variable in (variable for variable in model.variables if variable.law):
             for fault in itertools.chain(_bad_arguments(model, variable, values), _bad_values(model, variable, values)):

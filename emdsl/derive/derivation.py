@@ -49,7 +49,7 @@ def derive(model: Model, missing: Collection[str]) -> Derivation:
     score = tuple(
         Definition(param.entry, Add(*(partial(term, param.entry) for term in q if holds(term, param.array))))
         for param in model.params
-        if param.array not in expected.tangled
+        if param.array not in expected.inseparable
     )
     updates = maximise(model, expected, prior_terms)
     each = marginals(joint, e_step)

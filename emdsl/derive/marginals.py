@@ -7,6 +7,7 @@ from emdsl.algebra.symbols import Array, Index, ordered
 from emdsl.derive.definitions import Definition, unit_of
 from emdsl.derive.joint import Class, Joint, unless_fixed
 from emdsl.derive.posterior import Posterior
+from emdsl.runtime.blocks import LOGLIK
 
 Marginal = tuple[str, Definition]
 
@@ -26,7 +27,7 @@ def marginals(joint: Joint, posterior: Posterior) -> tuple[Marginal, ...]:
         classes = ordered(index for index in free(value) if index.kind == "class" and index not in axes)
         return name, Definition(Array(name, "posterior")[axes], total(value, *classes))
 
-    found = [("#loglik", Definition(posterior.loglik.ref, posterior.loglik.ref))]
+    found = [(LOGLIK, Definition(posterior.loglik.ref, posterior.loglik.ref))]
     for c in joint.classes:
         axes = (c.index, *(index for index in c.plates if index.kind == "plain"), unit_of(c.plates))
         weight = posterior.weight({c.index})

@@ -30,7 +30,7 @@ Targets = dict[Array, list[Ref]]  # the entries of each parameter that have no u
 
 
 def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) -> tuple[Update, ...]:
-    params = [param for param in model.params if param.array not in expectation.tangled]
+    params = [param for param in model.params if param.array not in expectation.inseparable]
     q = [*expectation.q, *priors]
     targets: Targets = {}
     for param in params:
@@ -54,7 +54,7 @@ def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) 
         updates = _with_numeric(model, block, reasons[block[0]], updates, q)
 
     updates = _in_order(model, updates, intercepts)
-    for block in _connected(expectation.tangled, [*expectation.on_rows, *priors]):
+    for block in _connected(expectation.inseparable, [*expectation.on_rows, *priors]):
         reason = "it does not separate from the data, so no statistics sum up the rows"
         updates.append(_system(model, block, priors, reason, expectation.on_rows))
     return (*redundant, *updates)

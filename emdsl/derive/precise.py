@@ -52,13 +52,13 @@ class _Reader:
     def __init__(
         self, derivation: Derivation, params: Mapping[str, np.ndarray], sizes: Mapping[str, Any], rows: Block
     ) -> None:
-        model, count = derivation.model, len(rows["#weight"])
-        self.first = np.asarray(rows.get("#first", np.arange(count) == 0), bool)
+        model, count = derivation.model, len(rows)
+        self.first = np.diff(rows.group, prepend=-1) > 0
         self.values: dict[Array, Any] = {
             **model.known(sizes),
             **{param.array: params[param.name] for param in model.params},
             **{variable.array: rows[variable.name] for variable in model.read},
-            WEIGHT: rows["#weight"],
+            WEIGHT: rows.weight,
             FIRST.array: 1.0 * self.first,
             ROW.size.array: count,
             GROUP.size.array: self.first.sum(),

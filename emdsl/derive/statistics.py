@@ -18,6 +18,8 @@ from emdsl.derive.joint import Joint, Term
 from emdsl.derive.posterior import Posterior
 from emdsl.derive.squares import Feature, Square, as_square
 
+SIZES = {Rows(1): "rows", GROUP.size: "groups"}  # the counts that need no formula
+
 
 @dataclass(frozen=True)
 class Summand:
@@ -48,6 +50,15 @@ class Moments:
     scatters: tuple[tuple[int, int, Ref], ...]
 
     @property
+    def levels(self) -> list[Index]:
+        """The indices of the batch that the data choose for each row."""
+        return [index for index in self.batch if index.follows_row]
+
+    @property
+    def rest(self) -> list[Index]:
+        return [index for index in self.batch if not index.follows_row]
+
+    @property
     def has_covariates(self) -> bool:
         """Whether any feature is a column of the data with a coefficient to estimate."""
         return any(arrays(f.coefficient, "param") and not arrays(f.value, "posterior") for f in self.features)
@@ -67,7 +78,7 @@ class Expectation:
     sums: tuple[Definition, ...]
     moments: tuple[Moments, ...]
     q: tuple[Summand, ...]  # in terms of those statistics
-    tangled: tuple[Array, ...]  # parameters that do not separate from the data
+    inseparable: tuple[Array, ...]  # parameters that do not separate from the data
     on_rows: tuple[Summand, ...]  # their terms of Q, still as sums over rows
     residuals: tuple[Residuals, ...]
 
@@ -105,10 +116,10 @@ def is_data(expr: Expr) -> bool:
 
 def expectation(joint: Joint, posterior: Posterior, names: Names) -> Expectation:
     expected = [part for term in joint.terms if arrays(term.body, "param") for part in _expected(term, posterior)]
-    tangled: list[Array] = []
+    inseparable: list[Array] = []
 
     def is_param(expr: Expr) -> bool:
-        return any(array not in tangled for array in arrays(expr, "param"))
+        return any(array not in inseparable for array in arrays(expr, "param"))
 
     def pieces(part: _Expected) -> list[Piece]:
         found = separate(part.body, is_data, is_param, taken={*part.over, *part.term.plates})
@@ -124,7 +135,7 @@ def expectation(joint: Joint, posterior: Posterior, names: Names) -> Expectation
 
     while (obstacle := next(obstacles(), None)) is not None:
         inner = [piece.mixed for piece in separate(obstacle, is_data, is_param) if piece.mixed != 1] or [obstacle]
-        tangled += [array for array in arrays(inner[0], "param") if array not in tangled]
+        inseparable += [array for array in arrays(inner[0], "param") if array not in inseparable]
 
     table = _Table(names)
     q: list[Summand] = []
@@ -139,9 +150,9 @@ def expectation(joint: Joint, posterior: Posterior, names: Names) -> Expectation
             expansion = tuple(map(part.summand, table.quadratic(part, piece, square)))
             residuals.append(Residuals(*_residuals(part, piece, square, names), expansion))
             q += expansion
-    on_rows = tuple(_on_rows(part) for part in expected if holds(part.body, *tangled))
+    on_rows = tuple(_on_rows(part) for part in expected if holds(part.body, *inseparable))
     sums, moments = tuple(table.sums.values()), tuple(table.moments.values())
-    return Expectation(sums, moments, tuple(q), tuple(tangled), on_rows, tuple(residuals))
+    return Expectation(sums, moments, tuple(q), tuple(inseparable), on_rows, tuple(residuals))
 
 
 def _residuals(part: _Expected, piece: Piece, square: Square, names: Names) -> tuple[Definition, Summand]:
@@ -205,6 +216,7 @@ class _Table:
         value /= sizes
         if value not in self.sums:
             indices = (*ordered(free(value) - set(pair)), *pair)
+            name = _count_name(value, indices) if look.letter == "N" else name
             array = self.names.array(name, "statistic", look, look.letter in "NW", len(indices) - 2 if pair else None)
             self.sums[value] = Definition(array[indices], value)
         return number * sizes * self.sums[value].ref
@@ -294,6 +306,13 @@ class _Table:
         name = self.names.array(f"moments_{slugs[0]}", "statistic", Look()).name
         self.moments[key] = Moments(name, unit_of(part.term.plates), batch, weight, features, means, tuple(scatters))
         return self.moments[key]
+
+
+def _count_name(value: Expr, indices: tuple[Index, ...]) -> str:
+    """With the subscripts that tell it from the other counts in the lesson."""
+    if value in SIZES:
+        return f"n_{SIZES[value]}"
+    return "_".join(filter(None, ["N", "".join(index.name[0] for index in indices if index.name[0].isalpha())]))
 
 
 def _is_size(expr: Expr) -> bool:

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.engine.datasets import Totals
 from emdsl.engine.problem import Problem
 from emdsl.engine.program import Latent, Params, load
-from emdsl.runtime.blocks import Block
+from emdsl.runtime.blocks import Block, Totals
 
 
 @dataclass(frozen=True)
@@ -27,21 +26,21 @@ def memberships(problem: Problem, params: Params) -> dict[str, Membership]:
     totals = problem.total(params, _add_up, problem.program.source, classes) if classes else {}
     found = {}
     for c in classes:
-        products = totals[c.name, "products"]
+        products = totals[f"products of {c.name}"]
         lengths = np.sqrt(products.diagonal()) + 1e-150
         found[c.name] = Membership(
-            totals[c.name, "sizes"], float(totals[c.name, "entropy"]), products / np.outer(lengths, lengths)
+            totals[f"sizes of {c.name}"], float(totals[f"entropy of {c.name}"]), products / np.outer(lengths, lengths)
         )
     return found
 
 
-def _add_up(rows: Block, posterior: Totals, sizes: dict, source: str, classes: tuple[Latent, ...]) -> dict:
+def _add_up(rows: Block, posterior: Totals, sizes: dict, source: str, classes: tuple[Latent, ...]) -> Totals:
     latents, totals = load(source).latents(rows, posterior, sizes), {}
     for c in classes:
         r = latents[c.name].reshape(c.size, -1)
-        weighted = (latents[c.name] * (1 if c.per_group else rows["#weight"])).reshape(r.shape)
-        totals[c.name, "sizes"], totals[c.name, "products"] = weighted.sum(1), weighted @ r.T
-        totals[c.name, "entropy"] = -np.vdot(weighted, np.log(r + 1e-300))
+        weighted = (latents[c.name] * (1 if c.per_group else rows.weight)).reshape(r.shape)
+        totals[f"sizes of {c.name}"], totals[f"products of {c.name}"] = weighted.sum(1), weighted @ r.T
+        totals[f"entropy of {c.name}"] = -np.vdot(weighted, np.log(r + 1e-300))
     return totals
 
 

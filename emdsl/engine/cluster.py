@@ -10,9 +10,10 @@ from typing import Any
 import dask
 import numpy as np
 
-from emdsl.engine.datasets import RESERVE, InMemory, Job, Totals, joined, take
+from emdsl.engine.datasets import RESERVE, InMemory, Job
+from emdsl.engine.rows import joined, take
 from emdsl.errors import Error, printable
-from emdsl.runtime.blocks import Block, add
+from emdsl.runtime.blocks import Block, Totals, add
 
 _clients: dict[tuple[str, int], Any] = {}
 
@@ -57,7 +58,7 @@ def _total(rows: Block, job: Job) -> Totals:
 
 
 def _some(rows: Block, count: int, seed: int) -> Block:
-    return take(rows, np.sort(np.random.default_rng(seed).choice(len(rows["#weight"]), count, replace=False)))
+    return take(rows, np.sort(np.random.default_rng(seed).choice(len(rows), count, replace=False)))
 
 
 class Cluster:

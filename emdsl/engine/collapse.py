@@ -3,13 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from emdsl.engine.classes import memberships
-from emdsl.engine.datasets import InMemory, take
+from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Collapse, Point, Problem
 from emdsl.engine.program import Latent, Params, Program
+from emdsl.engine.rows import take
 from emdsl.runtime.blocks import Block
 
 MAX_ROUNDING = 0.02  # in the objective, past which a spread is down at the last digits of its own values
@@ -80,7 +82,7 @@ def handicap(problem: Problem, params: Params) -> float:
 def is_confirmed(problem: Problem, sample: InMemory, params: Params) -> bool:
     """Whether an independent evaluation, in many digits, agrees on the rows that rounding would have favoured."""
     rows = _suspects(problem, sample.rows, params)
-    fast, precise = problem.latents(params, rows)["#loglik"], problem.program.precise_logliks(params, rows)
+    fast, precise = problem.latents(params, rows).logliks, problem.program.precise_logliks(params, rows)
     # A stretch of a chain may begin in a state that no whole series could, so an impossible row proves nothing.
     is_inflated = (fast - precise > 1e-4 * (1 + np.abs(fast))) & (precise > -np.inf)
     return not is_inflated.any() and not np.isposinf(precise).any()
@@ -88,13 +90,13 @@ def is_confirmed(problem: Problem, sample: InMemory, params: Params) -> bool:
 
 def _suspects(problem: Problem, rows: Block, params: Params) -> Block:
     """The likeliest row or group, and some others; of a group or a chain only a few rows."""
-    logliks = problem.latents(params, rows)["#loglik"]
+    logliks = problem.latents(params, rows).logliks
     chosen = np.unique(np.argsort(-logliks)[np.linspace(0, len(logliks) - 1, CHECKED_UNITS).astype(int)])
-    if "#first" not in rows:
+    if rows.first is None:
         return take(rows, chosen)
-    bounds = np.r_[np.flatnonzero(rows["#first"]), len(rows["#first"])]
-    starts = chosen if len(logliks) == len(rows["#first"]) else bounds[chosen]
+    bounds = np.r_[rows.starts, len(rows)]
+    starts = chosen if len(logliks) == len(rows) else bounds[chosen]
     ends = np.minimum(starts + CHECKED_ROWS, bounds[np.searchsorted(bounds, starts, "right")])
     pieces = [np.arange(start, end) for start, end in zip(starts, ends)]
     first = np.concatenate([piece == piece[0] for piece in pieces])
-    return take(rows, np.concatenate(pieces)) | {"#first": first}
+    return replace(take(rows, np.concatenate(pieces)), first=first)

@@ -14,21 +14,21 @@ from emdsl.engine.problem import Point, Problem
 
 PARALLEL = 1e-4  # an eigenvalue of the steps' correlations that differences cannot be trusted with
 FLAT_AXIS = 1e7  # times as long as the steps of its coordinates alone
-DEAD = 1e-9  # of the wanted bend: a coordinate that gives no more than this has no curvature
+DEAD = 1e-9  # of the wanted drop: a coordinate that gives no more than this has no curvature
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stride:
-    bend: float  # over one step. It is the square of the step's length in standard errors
+    drop: float  # of the slope along one step, times the step: the square of its length in standard errors
     slack: float  # the factor by which a step may miss that
     longest_log: float
     parallel: float = PARALLEL
 
 
-SHORT = Stride(bend=1e-5, slack=100, longest_log=0.01)
-NOISY = Stride(bend=1e-3, slack=10, longest_log=0.05)  # for scores that pass through a latent's inverse covariance
-BY_VALUES = Stride(bend=3e-3, slack=10, longest_log=0.1, parallel=0.1)
-WIDE = Stride(bend=0.5, slack=3, longest_log=0.3, parallel=0.5)  # where there are corners, a step has to span many
+SHORT = Stride(drop=1e-5, slack=100, longest_log=0.01)
+NOISY = Stride(drop=1e-3, slack=10, longest_log=0.05)  # for scores that pass through a latent's inverse covariance
+BY_VALUES = Stride(drop=3e-3, slack=10, longest_log=0.1, parallel=0.1)
+WIDE = Stride(drop=0.5, slack=3, longest_log=0.3, parallel=0.5)  # where there are corners, a step has to span many
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,10 @@ class Information:
         values, vectors = np.linalg.eigh(self.matrix / np.outer(self.sizes, self.sizes))
         return self.steps / self.sizes @ vectors, values
 
-    def faint(self, bend: float) -> np.ndarray:
-        """The principal axes that rest on a step over which the objective bends by less than this."""
+    def faint(self, drop: float) -> np.ndarray:
+        """The principal axes that rest on a step over which the objective drops by less than this."""
         vectors = np.linalg.eigh(self.matrix / np.outer(self.sizes, self.sizes))[1]
-        return (np.abs(vectors / self.sizes[:, None]) ** 2 * bend > 1).any(0)
+        return (np.abs(vectors / self.sizes[:, None]) ** 2 * drop > 1).any(0)
 
     def newton_root(self) -> np.ndarray:
         """R such that R R' times the slope leads uphill, and to the top if the objective is quadratic."""
@@ -64,21 +64,21 @@ class Curvature:
         self.problem, self.chart, self.central = problem, chart, central
         is_smooth = all(unknown.is_smooth for unknown in chart.unknowns) and not problem.program.at_cusps(point.params)
         self.stride = WIDE if not is_smooth else NOISY if problem.program.has_continuous else SHORT
-        self.bend = self.stride.bend
+        self.drop = self.stride.drop
         self.position, self.objective = chart.position(point.params), point.objective
         self.slope = np.nan_to_num(chart.slope(point.params, problem.score(point)))
 
     def measured(self, free: np.ndarray, guess: np.ndarray | None = None) -> Information:
         """Along those free coordinates that have any curvature. `guess` has a length for each, or zero."""
         steps, matrix = self._along(self._axes(free, guess))
-        is_live = np.abs(matrix.diagonal()) > DEAD * self.bend
+        is_live = np.abs(matrix.diagonal()) > DEAD * self.drop
         steps, matrix = steps[:, is_live], matrix[np.ix_(is_live, is_live)]
         found = Information(steps, matrix, np.abs(steps).sum(1))
         for _ in range(3 if is_live.any() else 0):
             axes, values = found.principal()
             if np.abs(values).min() > self.stride.parallel:
                 break
-            steps, matrix = self._along(axes * np.sqrt(self.bend / np.maximum(np.abs(values), 1e-9)))
+            steps, matrix = self._along(axes * np.sqrt(self.drop / np.maximum(np.abs(values), 1e-9)))
             found = Information(steps, matrix, found.units)
         return found
 
@@ -87,7 +87,7 @@ class Curvature:
         found = self.measured(free)
         live = np.flatnonzero(found.units)
         axes, values = found.principal()
-        shares = axes[live] / found.units[live, None] * np.sqrt(self.bend / np.maximum(np.abs(values), 1e-30))
+        shares = axes[live] / found.units[live, None] * np.sqrt(self.drop / np.maximum(np.abs(values), 1e-30))
         ridges = shares[:, np.linalg.norm(shares, axis=0) > FLAT_AXIS]
         if not ridges.size:
             return found
@@ -98,16 +98,16 @@ class Curvature:
     def lengths(self, free: np.ndarray) -> np.ndarray:
         """Zero for a coordinate that these rows say next to nothing about."""
         steps, matrix = self._along(self._axes(free, None))
-        return np.abs(steps) @ (matrix.diagonal() > self.bend / self.stride.slack)
+        return np.abs(steps) @ (matrix.diagonal() > self.drop / self.stride.slack)
 
     def is_steady(self, axis: np.ndarray) -> bool:
         """Whether the curvature along an axis, which should be one, is that over a long step and a short one."""
-        longest = min(np.sqrt(self.bend), self.longest(axis))
-        bends = [np.dot(*self._fall(length * axis)) / length**2 for length in (longest, longest / 3)]
-        return all(0.7 < bend < 1.4 for bend in bends)
+        longest = min(np.sqrt(self.drop), self.longest(axis))
+        drops = [np.dot(*self._fall(length * axis)) / length**2 for length in (longest, longest / 3)]
+        return all(0.7 < drop < 1.4 for drop in drops)
 
     def by_values(self, step: np.ndarray) -> float:
-        """The bend over a step, from the objective alone."""
+        """The drop over a step, from the objective alone."""
         ends = (self.problem.at(self.chart.params(self.position + side * step)).objective for side in (1, -1))
         return 2 * self.objective - sum(ends)
 
@@ -126,7 +126,7 @@ class Curvature:
 
     def _slope_at(self, step: np.ndarray) -> np.ndarray:
         point = self.problem.at(self.chart.params(self.position + step))
-        if not abs(point.objective - self.objective - self.slope @ step) < max(0.1, 100 * self.bend):
+        if not abs(point.objective - self.objective - self.slope @ step) < max(0.1, 100 * self.drop):
             return np.full(len(step), np.nan)
         try:
             return np.nan_to_num(self.chart.slope(point.params, self.problem.score(point)))
@@ -149,13 +149,13 @@ class Curvature:
         slack = self.stride.slack
         for _ in range(10):
             step, fall = self._fall(length * direction)
-            if np.isnan(bend := abs(step @ fall)):
+            if np.isnan(drop := abs(step @ fall)):
                 length = longest = length / 100
                 continue
             found = (step, fall) if step.any() else found
-            if 1 / slack < bend / self.bend < slack or bend < self.bend and length >= longest:
+            if 1 / slack < drop / self.drop < slack or drop < self.drop and length >= longest:
                 break
-            length = min(longest, length * min(1e4, np.sqrt(self.bend / (bend + 1e-300))))
+            length = min(longest, length * min(1e4, np.sqrt(self.drop / (drop + 1e-300))))
         return found
 
 
@@ -167,13 +167,13 @@ class CurvatureByValues(Curvature):
 
     def __init__(self, problem: Problem, chart: Chart, point: Point) -> None:
         super().__init__(problem, chart, point, central=True)
-        self.stride = max(self.stride, BY_VALUES, key=lambda stride: stride.bend)
-        self.bend = self.stride.bend
+        self.stride = max(self.stride, BY_VALUES, key=lambda stride: stride.drop)
+        self.drop = self.stride.drop
 
     def _fall(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         step = np.nan_to_num((self.position + step) - self.position)
-        bend = self.by_values(step)
-        return step, step * (bend if abs(bend) < 100 * self.bend else np.nan) / (step @ step + 1e-300)
+        drop = self.by_values(step)
+        return step, step * (drop if abs(drop) < 100 * self.drop else np.nan) / (step @ step + 1e-300)
 
     def _along(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         steps, matrix = super()._along(steps)

@@ -5,17 +5,17 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from emdsl.engine.program import Params, load
+from emdsl.engine.rows import joined, take, width
 from emdsl.engine.threads import pool
 from emdsl.errors import DataError
-from emdsl.runtime.blocks import Block, add, blocks_of
+from emdsl.runtime.blocks import Block, Totals, add, blocks_of
 
-Totals = dict[Any, Any]
 RESERVE = 50_000  # rows kept in memory, for the starts, when the rest are not
 SEGMENT = 500  # steps of a chain that are sampled together
 
@@ -69,7 +69,7 @@ def _in_lanes(work: Callable[[Sequence], Totals], parts: Sequence, threads: int)
 
 class InMemory:
     def __init__(self, rows: Block) -> None:
-        self.rows, self.count = rows, len(rows["#weight"])
+        self.rows, self.count = rows, len(rows)
         self.blocks: dict[int, list[Block]] = {}
 
     def total(self, job: Job, threads: int) -> Totals:
@@ -81,16 +81,16 @@ class InMemory:
         """About this many rows: whole groups where they are small, and stretches of a chain."""
         if self.count <= size:
             return self
-        if "#first" not in self.rows:
+        if self.rows.first is None:
             return InMemory(take(self.rows, np.sort(rng.choice(self.count, size, replace=False))))
-        first = self.rows["#first"].copy()
+        first = self.rows.first.copy()
         first[::SEGMENT] |= is_chain
         group = np.cumsum(first) - 1
         wanted = max((group[-1] + 1) * size // self.count, 1 if is_chain else size // 20)
         kept = np.isin(group, rng.permutation(group[-1] + 1)[: max(wanted, 1)])
         if not is_chain and kept.sum() > 2 * size:
             kept &= first | (rng.random(self.count) < size / kept.sum())
-        return InMemory(take(self.rows | {"#first": first}, np.flatnonzero(kept)))
+        return InMemory(take(replace(self.rows, first=first), np.flatnonzero(kept)))
 
 
 class Spooled:
@@ -101,31 +101,33 @@ class Spooled:
 
     def __init__(self, batches: Iterable[Block]) -> None:
         self.count, self.lock = 0, threading.Lock()
-        self.parts: list[tuple[int, dict[str, tuple[int, ...]]]] = []
+        self.parts: list[tuple[int, dict[str, tuple[int, ...]], bool]] = []  # the arguments of `_read`
         reservoir = Reservoir()
         try:
             self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             weakref.finalize(self, self.file.close)
             for batch in batches:
                 reservoir.add(batch)
-                self.count += len(batch["#weight"])
-                for part in blocks_of(batch, max(1024, 2**20 // sum(array[..., 0].size for array in batch.values()))):
-                    stored = {name: a for name, a in part.items() if name != "#weight" or (a != 1).any()}
-                    self.parts.append((self.file.tell(), {name: array.shape for name, array in stored.items()}))
-                    for array in stored.values():
+                self.count += len(batch)
+                for part in blocks_of(batch, max(1024, 2**20 // width(batch))):
+                    shapes = {name: array.shape for name, array in part.cells.items()}
+                    is_weighted = bool((part.weight != 1).any())
+                    self.parts.append((self.file.tell(), shapes, is_weighted))
+                    for array in (*part.cells.values(), *([part.weight] if is_weighted else [])):
                         np.ascontiguousarray(array, float).tofile(self.file)
         except OSError as error:
             cause = f"cannot keep the rows in {tempfile.gettempdir()}: {error.strerror or error}"
             raise DataError(f"{cause}. Set TMPDIR to a folder with room for 8 bytes a cell.") from None
         self.reserve = InMemory(reservoir.rows)
 
-    def _read(self, offset: int, shapes: dict[str, tuple[int, ...]]) -> Block:
-        rows = {name: np.empty(shape) for name, shape in shapes.items()}
+    def _read(self, offset: int, shapes: dict[str, tuple[int, ...]], is_weighted: bool) -> Block:
+        cells = {name: np.empty(shape) for name, shape in shapes.items()}
+        weight = np.ones(next(iter(shapes.values()))[-1])
         with self.lock:
             self.file.seek(offset)
-            for array in rows.values():
+            for array in (*cells.values(), *([weight] if is_weighted else [])):
                 self.file.readinto(array.data)
-        return {"#weight": np.ones(array.shape[-1]), **rows}
+        return Block(cells=cells, weight=weight)
 
     def total(self, job: Job, threads: int) -> Totals:
         on_block = job.on_block()
@@ -144,46 +146,12 @@ class Reservoir:
 
     def __init__(self) -> None:
         self.rng, self.keys = np.random.default_rng(0), np.empty(0)
-        self.rows: Block = {}
+        self.rows = Block(cells={}, weight=np.empty(0))
 
     def add(self, batch: Block) -> None:
-        size = min(RESERVE, max(4000, 4_000_000 // sum(array[..., 0].size for array in batch.values())))
-        keys = self.rng.random(len(batch["#weight"]))
+        size = min(RESERVE, max(4000, 4_000_000 // width(batch)))
+        keys = self.rng.random(len(batch))
         new = np.flatnonzero(keys < (self.keys.max() if len(self.keys) >= size else 1))
         keys = np.r_[self.keys, keys[new]]
         kept = np.argsort(keys)[:size]
         self.keys, self.rows = keys[kept], take(joined([*filter(None, [self.rows]), take(batch, new)]), kept)
-
-
-def take(rows: Block, positions: np.ndarray) -> Block:
-    return {name: np.ascontiguousarray(array[..., positions]) for name, array in rows.items()}
-
-
-def joined(batches: Sequence[Block]) -> Block:
-    return (
-        batches[0]
-        if len(batches) == 1
-        else {name: np.concatenate([b[name] for b in batches], -1) for name in batches[0]}
-    )
-
-
-def merged(rows: Block) -> Block:
-    """Equal rows as one row with a count, where the cells are small whole numbers and that saves work."""
-    count, key, span = len(rows["#weight"]), 0, 1
-    columns = [line for name, array in rows.items() if name != "#weight" for line in np.atleast_2d(array)]
-    if count < 50 or len(columns) > 62 or any(np.nan_to_num(line[:200] % 1).any() for line in columns):
-        return rows
-    for line in columns:
-        low, high = np.fmin.reduce(line), np.fmax.reduce(line)
-        if np.isnan(low):
-            continue
-        digits = np.fmin(line - low, high - low + 1)  # a missing cell is one more digit
-        span *= int(high - low) + 2
-        if span >= 2**62 or ((whole := digits.astype(np.int64)) != digits).any():
-            return rows
-        key = key * (int(high - low) + 2) + whole
-    cell = np.asarray(key) if span <= 4 * count else np.unique(key, return_inverse=True)[1]
-    weights = np.bincount(np.broadcast_to(cell, count), rows["#weight"])
-    example, used = np.empty(len(weights), int), np.flatnonzero(weights)
-    example[cell] = np.arange(count) if cell.ndim else 0
-    return take(rows, example[used]) | {"#weight": weights[used]} if len(used) < 0.8 * count else rows

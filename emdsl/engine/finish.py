@@ -1,8 +1,13 @@
 """The winning run's last steps, which EM would never take: off an edge, onto one, and to the end of a ridge."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+
+import numpy as np
 
 from emdsl.engine import boundary
+from emdsl.engine.chart import Chart
 from emdsl.engine.climb import climb_by_newton, climb_profiles
 from emdsl.engine.collapse import check_bounded
 from emdsl.engine.problem import Collapse, Point, Problem
@@ -10,6 +15,7 @@ from emdsl.engine.program import Params
 from emdsl.engine.run import MAX_NEWTON, Run, Stopping, iterate
 
 WORTH_ITERATING = 1e-4  # a gain after which EM may find more
+INSIDE = 1e-2  # the loss at which a point beside an edge is still close enough to stand for it
 
 
 def finish(problem: Problem, run: Run, stop: Stopping, typical: Params, *, is_large: bool) -> set[str]:
@@ -29,11 +35,31 @@ def finish(problem: Problem, run: Run, stop: Stopping, typical: Params, *, is_la
             enough = max(stop.tol, problem.noise(run.point))
             _improve(problem, run, stop, [run.point, *climb_by_newton(problem, run.point, typical, enough)][-1])
             _improve(problem, run, stop, [run.point, *climb_profiles(problem, run.point, enough)][-1])
+            for point in _from_inside(problem, run.point, typical, level, enough):
+                _improve(problem, run, stop, max(run.point, point, key=lambda own: own.objective))
             check_bounded(problem, run.point)
         if run.point.objective < before + WORTH_ITERATING / 10:
             break
     _improve(problem, run, stop, boundary.snapped(problem, run.point))
     return level
+
+
+def _from_inside(problem: Problem, point: Point, typical: Params, level: set[str], tol: float) -> Iterator[Point]:
+    """Beside a singular covariance of latents the score is mostly rounding, so the rest is fitted a little way inside.
+
+    That happens early where the matrix is badly conditioned anyway, as with a random slope on calendar years.
+    """
+    program = problem.program
+    for scale in boundary.scales(program, point.params, typical):
+        unknown = scale.unknown
+        if not (unknown.name in level and unknown.is_mixing and len(unknown.shape) > 1 and program.has_continuous):
+            continue
+        found = boundary.scan(problem, point, partial(scale.times, point.params), INSIDE, boundary.DECADES)
+        power = max(power for power, own in found.items() if own.objective > point.objective - INSIDE)
+        if power > 0:
+            held = np.flatnonzero(Chart(program.unknowns).marking([unknown]))[scale.coordinate]
+            refitted = [found[power], *climb_by_newton(problem, found[power], typical, tol, [held])][-1]
+            yield boundary.pushed(problem, refitted, typical, tol)[0]
 
 
 def _release(problem: Problem, run: Run, stop: Stopping) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.engine.datasets import Dataset, InMemory, Job, Totals, joined
+from emdsl.engine.datasets import Dataset, InMemory, Job
 from emdsl.engine.program import Params, Program, Unknown
-from emdsl.runtime.blocks import Block, blocks_of
+from emdsl.engine.rows import end_to_end
+from emdsl.runtime.blocks import LOGLIK, Arrays, Block, Totals, blocks_of
 
 CELL_WORK, PASS_WORK, NEWTON_WORK = 5, 2e5, 6e5  # of a number that a row holds, of any pass, and of a numeric M-step
 EPSILON = np.finfo(float).eps
@@ -36,6 +37,14 @@ class Point:
     @property
     def is_valid(self) -> bool:
         return self.objective > -np.inf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Latents:
+    """For each of some rows, or of their groups."""
+
+    logliks: np.ndarray
+    posteriors: Arrays  # of each latent
 
 
 @dataclass
@@ -118,12 +127,12 @@ class Problem:
                     break
         return point
 
-    def latents(self, params: Params, rows: Block) -> Block:
-        """The posterior of each latent, and "#loglik", for each of these rows or their groups."""
+    def latents(self, params: Params, rows: Block) -> Latents:
         program = self.program
-        self.meter.work += PASS_WORK + CELL_WORK * len(rows["#weight"]) * program.width
+        self.meter.work += PASS_WORK + CELL_WORK * len(rows) * program.width
         block, parts = program.module.e_step(params, program.sizes), blocks_of(rows, program.block_rows)
-        return joined([program.module.latents(part, block(part, False), program.sizes) for part in parts])
+        found = end_to_end([program.module.latents(part, block(part, False), program.sizes) for part in parts])
+        return Latents(logliks=found.pop(LOGLIK), posteriors=found)
 
     def rounding(self, point: Point, strength: int = 1) -> float:
         """How far the objective moves when the parameters' last digits do."""

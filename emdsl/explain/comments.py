@@ -7,7 +7,7 @@ from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.families import families_for
 from emdsl.derive.elimination.protocol import NoClosedForm
-from emdsl.derive.statistics import Moments
+from emdsl.derive.statistics import SIZES, Moments
 from emdsl.derive.updates import Formula, System
 from emdsl.errors import ModelError, listing
 from emdsl.explain.abridging import LONGEST
@@ -25,6 +25,8 @@ def describer(derivation: Derivation) -> Callable[[object], str]:
     def describe(part: object) -> str:
         if _length(part) > LONGEST:
             return _in_words(part)
+        if isinstance(part, Definition) and part.value in SIZES:
+            return f"The number of {SIZES[part.value]}."
         if isinstance(part, Definition):
             return written(defined(show, part))
         if isinstance(part, Moments):

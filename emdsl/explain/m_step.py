@@ -57,11 +57,11 @@ class MStep:
         if needed := statistics.needed_by(value):
             yield say(
                 "The rows enter only through a few sums, the expected sufficient statistics:"
-                if not expectation.tangled
+                if not expectation.inseparable
                 else "For some parameters the rows enter only through a few sums, the expected sufficient statistics:"
             )
             yield from (Display(defined(show, definition)) for definition in needed)
-            if not expectation.tangled:
+            if not expectation.inseparable:
                 yield say("In their terms,")
                 value = forms.under_one_sum(value)
                 for param in (param for param in self.model.params if str(param.domain) == "probability"):

@@ -66,6 +66,8 @@ class Surroundings:
         is_root = self.chart.entry(coordinate)[0].kind == "covariance"
         decade = self._axis(coordinate) * np.log(10) / (2 if is_root else 1)
         level = [sign for sign in ((-1,) if is_root else (-1, 1)) if self._is_level(self._moved(sign * decade))]
+        if is_root and self._loss(decade) < 10 * LEVEL:  # a tenth of that is left to gain, whatever rounding shows
+            level = [-1]
         if not level:
             return None
         losses = {sign: self._losses(sign * decade) for sign in {-own for own in level}}

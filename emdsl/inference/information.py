@@ -119,7 +119,7 @@ class _Measurement:
     def __init__(self, curvature: Curvature, free: np.ndarray, guess: np.ndarray | None) -> None:
         self.curvature, self.information = curvature, curvature.measured(free, guess)
         self.axes, self.values = self.information.principal()
-        self.is_faint = self.information.faint(curvature.bend * DOUBTFUL)
+        self.is_faint = self.information.faint(curvature.drop * DOUBTFUL)
         self.is_real = np.array([self._is_real(at) for at in range(len(self.values))], bool)
         self.deviations = self.axes[:, self.is_real] / np.sqrt(self.values[self.is_real])
         self.misfit = self._misfit()
@@ -132,9 +132,9 @@ class _Measurement:
         return value > DOUBTFUL and not self.is_faint[at] or self.curvature.is_steady(self.axes[:, at] / np.sqrt(value))
 
     def _misfit(self) -> float:
-        """By what share the objective's own bend differs, along a few random directions."""
+        """By what share the objective's own curvature differs, along a few random directions."""
         curvature, rng = self.curvature, np.random.default_rng(0)
-        if (self.information.matrix.diagonal() < -DOUBTFUL * curvature.bend).any():
+        if (self.information.matrix.diagonal() < -DOUBTFUL * curvature.drop).any():
             return np.inf
         if not self.is_real.any() or curvature.stride is WIDE:  # between corners there is no one curvature
             return 0

@@ -8,15 +8,16 @@ classes, or on too few rows. So whatever seems flat is tried on all rows, on sim
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from emdsl.engine.chart import Chart, flatten, unflatten
 from emdsl.engine.curvature import holding
-from emdsl.engine.datasets import InMemory, merged
+from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import EPSILON, Problem
 from emdsl.engine.program import Params
+from emdsl.engine.rows import merged
 from emdsl.errors import FitError
 from emdsl.inference.scores import Rng, Units, score
 from emdsl.runtime.blocks import Block
@@ -137,7 +138,7 @@ class _Survey:
             lacking = self._span().flat(self.among).count
             more = source() if lacking > known else None
             while more and lacking > known:
-                batch = min(lacking - known + SPARE, max(2, 20 * MOST_ROWS // len(more.rows["#weight"])))
+                batch = min(lacking - known + SPARE, max(2, 20 * MOST_ROWS // len(more.rows)))
                 self.scores += [self._score(more.half(self.rng), self.params) for _ in range(batch)]
                 lacking, before = self._span().flat(self.among).count, lacking
                 more = more if lacking < before else None
@@ -154,8 +155,8 @@ class _Survey:
         return Span(scores / np.maximum(sizes / (typical + 1e-300), 1), self.noise)
 
     def _score(self, rows: Block, params: Params) -> np.ndarray:
-        if "#first" not in rows:  # a rare pattern of answers shows a direction as well as a common one
-            rows = rows | {"#weight": 1 + np.arange(len(rows["#weight"])) % 7 / 7}
+        if rows.first is None:  # a rare pattern of answers shows a direction as well as a common one
+            rows = replace(rows, weight=1 + np.arange(len(rows)) % 7 / 7)
         return score(self.problem.on_rows(rows), self.chart, params)
 
     def _all_rows(self) -> Units:
@@ -167,4 +168,4 @@ class _Survey:
             rows = self.program.simulate(self.params, design, self.rng)
         except FitError:
             return None
-        return Units(rows if "#first" in rows else merged(rows), self.program.has_chain)
+        return Units(merged(rows), self.program.has_chain)

@@ -1,11 +1,13 @@
 """The likelihood's gradient on random subsets of the rows. These span the directions in which it can change."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from emdsl.engine.chart import Chart
-from emdsl.engine.datasets import take
 from emdsl.engine.problem import Problem
 from emdsl.engine.program import Params
+from emdsl.engine.rows import take
 from emdsl.runtime.blocks import Block
 
 Rng = np.random.Generator
@@ -16,12 +18,9 @@ class Units:
     """Rows that are independent of all others: single rows, groups, or stretches of a chain."""
 
     def __init__(self, rows: Block, is_chain: bool) -> None:
-        self.rows, count = rows, len(rows["#weight"])
-        first = rows.get("#first", np.ones(count, bool))
-        if is_chain:
-            place = np.arange(count)
-            first = (place - np.maximum.accumulate(place * first)) % STRETCH == 0
-        self.starts = np.flatnonzero(first)
+        self.rows, count = rows, len(rows)
+        steps = np.arange(count) - rows.starts[rows.group]
+        self.starts = np.flatnonzero(steps % STRETCH == 0) if is_chain else rows.starts
         self.lengths = np.diff(self.starts, append=count)
 
     def __len__(self) -> int:
@@ -31,7 +30,7 @@ class Units:
         lengths = self.lengths[units]
         within = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         rows = take(self.rows, np.repeat(self.starts[units], lengths) + within)
-        return rows | {"#first": within == 0} if "#first" in rows else rows
+        return rows if rows.first is None else replace(rows, first=within == 0)
 
     def some(self, rows: int, rng: Rng) -> Block:
         """About this many rows, in units that may recur."""

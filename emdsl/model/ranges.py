@@ -130,7 +130,7 @@ class Ranges:
         A place is at a row that is drawn by its weight in `attention`.
         """
         values = self._values(params, rows, rng)
-        count = len(rows["#weight"])
+        count = len(rows)
         guesses = [own for own in self.guesses if own[0].entry.array.name in chosen]
         guesses.sort(key=lambda own: min(guess.needs for guess in own) + rng.random())
         places, attention = np.arange(count), attention / attention.sum()
@@ -159,7 +159,7 @@ class Ranges:
         values = {**self.known, **{param.array: params[param.name] for param in self.model.params}}
         for variable in self.model.variables:
             columns = [int(evaluate(variable.axis.size, self.known))] if variable.axis else []
-            cells = rows.get(variable.name, np.full((*columns, len(rows["#weight"])), np.nan))
+            cells = rows.cells.get(variable.name, np.full((*columns, len(rows)), np.nan))
             if variable.states:
                 first, count = variable.states
                 states = first + rng.integers(int(evaluate(count, self.known)), size=cells.shape)
@@ -170,10 +170,10 @@ class Ranges:
     def _periodogram(
         self, guess: Guess, values: dict[Array, Any], entry: np.ndarray, rows: Block, rng: Rng
     ) -> tuple[np.ndarray, np.ndarray]:
-        places = np.arange(len(rows["#weight"]))
+        places = np.arange(len(rows))
         time = _Trial(guess, values, entry, places, rng).part[0]
         if any(holds(guess.path[0], variable.array) for variable in self.model.observed):
-            return peaks(time, rows["#weight"][None, places])  # events, whose own times are periodic
+            return peaks(time, rows.weight[None, places])  # events, whose own times are periodic
         signals = np.vstack([rows[variable.name][..., places] for variable in self.model.observed])[:8]
         signals = np.nan_to_num(signals - np.nanmean(signals, 1, keepdims=True))
         trend = np.vander(np.nan_to_num(time - np.nanmean(time)), 2)

@@ -13,7 +13,7 @@ from emdsl.errors import FitError
 from emdsl.model import laws
 from emdsl.model.ir import Model, Variable
 from emdsl.model.quadrature import mass
-from emdsl.runtime.blocks import Block
+from emdsl.runtime.blocks import Arrays, Block
 
 Rng = np.random.Generator
 Positions = dict[Index, np.ndarray]
@@ -45,14 +45,13 @@ def known_values(model: Model, params: Mapping[str, np.ndarray], sizes: Mapping[
     return model.known(sizes) | {param.array: params[param.name] for param in model.params}
 
 
-def draw(model: Model, known: Mapping[Array, Any], given: Block, rng: Rng) -> Block:
+def draw(model: Model, known: Mapping[Array, Any], given: Block, rng: Rng) -> Arrays:
     """Every variable that `given` lacks. Those that are drawn once for a group have one entry for each."""
-    count = len(given["#weight"])
-    first = given.get("#first", np.arange(count) == 0)
-    sampler = _Sampler({**known, **{v.array: given[v.name] for v in model.variables if v.name in given}}, rng)
-    for variable in (variable for variable in model.variables if variable.name not in given):
-        rows = np.flatnonzero(first) if variable.unit == GROUP else np.arange(count)
-        at = {ROW: rows + 1, GROUP: np.cumsum(first)[rows]}
+    sampler = _Sampler({**known, **{v.array: given[v.name] for v in model.variables if v.name in given.cells}}, rng)
+    for variable in (variable for variable in model.variables if variable.name not in given.cells):
+        rows = given.starts if variable.unit == GROUP else np.arange(len(given))
+        at = {ROW: rows + 1, GROUP: given.group[rows] + 1}
+        first = np.diff(given.group, prepend=-1) > 0
         try:
             sampler.values[variable.array] = (
                 sampler.chain(variable, at, first) if variable.is_chain else sampler.variable(variable, at)

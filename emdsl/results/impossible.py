@@ -7,7 +7,7 @@ evaluation in many digits has to tell the two apart.
 import numpy as np
 
 from emdsl.compiler import Compiler
-from emdsl.engine.datasets import take
+from emdsl.engine.rows import take
 from emdsl.errors import ModelError, listing, plural, quote
 from emdsl.linker import link
 from emdsl.results.record import Record
@@ -27,8 +27,7 @@ def _are_impossible(compiler: Compiler, record: Record, rows: Block) -> np.ndarr
 
 def marked(compiler: Compiler, record: Record, rows: Block, logliks: np.ndarray) -> np.ndarray:
     """The log-likelihoods of the rows or groups, with minus infinity for those that are impossible."""
-    count = len(rows["#weight"])
-    group = np.cumsum(rows.get("#first", np.ones(count))).astype(int) - 1
+    count, group = len(rows), rows.group
     unit = np.arange(count) if len(logliks) == count else group
     usual = record.loglik / (record.data["rows"] if compiler.model.group else record.n) * np.bincount(unit)
     is_suspect = ~(logliks > usual - SUSPECT)
@@ -47,12 +46,12 @@ def culprits(compiler: Compiler, record: Record, rows: Block, is_impossible: np.
     names = np.array([record.columns[name][at] for name, at in cells])
     examined = np.flatnonzero(is_impossible)[: EXAMINED * (20 if compiler.model.group else 1)]
     copies = take(rows, np.repeat(examined, len(cells)))
-    if "#first" in copies:
-        copies["#first"] = np.ones_like(copies["#first"])
+    if copies.first is not None:
+        copies.first[:] = True
 
     def impossible_with(kept: np.ndarray) -> np.ndarray:
         """[row, copy], where each copy keeps the cells that its column of `kept` marks."""
-        trial = {name: np.array(array) for name, array in copies.items()}
+        trial = copies.changed(np.array)
         for (name, at), own in zip(cells, kept):
             np.atleast_2d(trial[name])[at, ~np.tile(own, len(examined))] = np.nan
         return _are_impossible(compiler, record, trial).reshape(len(examined), len(cells))

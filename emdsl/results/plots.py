@@ -14,6 +14,7 @@ import numpy as np
 from emdsl.algebra.evaluate import tabulate
 from emdsl.algebra.symbols import GROUP, ROW
 from emdsl.derive.implied import NoClosedForm, conditional_mean
+from emdsl.engine.rows import take, without
 from emdsl.errors import Error, UsageError, printable
 from emdsl.model.ir import Variable
 from emdsl.model.laws import Categorical, Tensor
@@ -21,7 +22,7 @@ from emdsl.model.sampling import draw, known_values
 from emdsl.results.labels import class_names
 from emdsl.results.prediction import Predictor, observed_classes, responsibilities
 from emdsl.results.record import Record
-from emdsl.runtime.blocks import Block
+from emdsl.runtime.blocks import Arrays, Block
 
 STYLE = {
     "text.parse_math": False,
@@ -126,7 +127,7 @@ class Pictures:
         )
         self.first = self.latent.states[0] if self.latent and self.latent.states else 1
         self.r = self._responsibilities(self.posteriors)
-        shares = self.r @ rows["#weight"] / rows["#weight"].sum()
+        shares = self.r @ rows.weight / rows.weight.sum()
         shares = self.record.classes.get(self.latent.name, {}).get("shares", shares) if self.latent else shares
         names = class_names(self.latent, len(self.r), self.record) if self.latent else ["the fit"]
         self.names = [f"{_short(name)} ({share:.0%})" if self.latent else name for name, share in zip(names, shares)]
@@ -176,21 +177,18 @@ class Pictures:
         return Panel(f"The data and the fitted distribution of {name}", 3.2, partial(self._histogram, variable))
 
     @cached_property
-    def _drawn(self) -> Block:
+    def _drawn(self) -> Arrays:
         """Draws from the fit at the data's covariates, with a row for each class's value."""
-        repeats = max(
-            1, min(60_000, 3_000_000 // sum(map(len, self.record.columns.values()))) // len(self.rows["#weight"])
-        )
-        places = np.tile(np.arange(len(self.rows["#weight"])), repeats)
-        if "#first" not in self.rows:
-            weight = self.rows["#weight"]
+        repeats = max(1, min(60_000, 3_000_000 // sum(map(len, self.record.columns.values()))) // len(self.rows))
+        places = np.tile(np.arange(len(self.rows)), repeats)
+        if self.rows.first is None:
+            weight = self.rows.weight
             places = np.random.default_rng(0).choice(len(weight), len(places), p=weight / weight.sum())
-        given = {
-            name: a[..., places] for name, a in self.rows.items() if name not in {v.name for v in self.model.observed}
-        }
+        given = take(without(self.rows, [variable.name for variable in self.model.observed]), places)
         drawn = draw(self.model, self.known, given, np.random.default_rng(0))
-        group = np.cumsum(given["#first"]) - 1 if "#first" in given else None
-        return {v.name: drawn[v.name][..., group] if v.unit == GROUP else drawn[v.name] for v in self.model.variables}
+        return {
+            v.name: drawn[v.name][..., given.group] if v.unit == GROUP else drawn[v.name] for v in self.model.variables
+        }
 
     def _in_class(self, k: int) -> np.ndarray:
         return (
@@ -199,7 +197,7 @@ class Pictures:
             else np.ones(self._drawn[self.model.observed[0].name].shape[-1], bool)
         )
 
-    def _expected(self, variable: Variable, k: int, changed: Block | None = None) -> np.ndarray:
+    def _expected(self, variable: Variable, k: int, changed: Arrays | None = None) -> np.ndarray:
         """Its mean, or its levels' probabilities, in one class: [column, ..., one for each value in `changed`].
 
         Whatever else it depends on is averaged over the class's draws.
@@ -217,8 +215,8 @@ class Pictures:
             table = tabulate(mean.body, axes, values, {ROW: rows + 1, GROUP: rows + 1})
         except NoClosedForm:
             del given[variable.name]
-            given |= {"#weight": np.ones(len(rows)), "#first": np.ones(len(rows), bool)}
-            table = draw(self.model, self.known, given, np.random.default_rng(0))[variable.name]
+            block = Block(cells=given, weight=np.ones(len(rows)))
+            table = draw(self.model, self.known, block, np.random.default_rng(0))[variable.name]
         table = table.reshape(*table.shape[:-1], count, -1).mean(-1)
         return table if variable.axis else table[None]
 
@@ -234,7 +232,7 @@ class Pictures:
     def _histogram(self, variable: Variable, figure: Any) -> None:
         assert variable.law
         axis, x = figure.subplots(), np.ravel(self.rows[variable.name])
-        x, weight = x[~np.isnan(x)], self.rows["#weight"][~np.isnan(x)]
+        x, weight = x[~np.isnan(x)], self.rows.weight[~np.isnan(x)]
         low, high = np.quantile(x, [0.002, 0.998]) if len(x) > 1000 else (x.min(), x.max())
         by_value = variable.law.support.whole and high - low <= 150
         edges = (
@@ -243,11 +241,11 @@ class Pictures:
             else np.linspace(low, high, int(np.clip(2.5 * weight.sum() ** 0.4, 8, 60)))
         )
         axis.hist(x, edges, weights=weight / weight.sum() / (edges[1] - edges[0]), color="0.85", edgecolor="white")
-        if len(self.model.read) == 1 and "#first" not in self.rows:
+        if len(self.model.read) == 1 and self.rows.first is None:
             grid = edges[1:] - 0.5 if by_value else np.linspace(low, high, 400)
             grid = np.unique(grid.round()) if variable.law.support.whole else grid
             found = self.predictor.posteriors(
-                {variable.name: grid[None] if variable.axis else grid, "#weight": np.ones(len(grid))}
+                Block(cells={variable.name: grid[None] if variable.axis else grid}, weight=np.ones(len(grid)))
             )
             curves = self._responsibilities(found) * np.exp(found["loglik"])
         else:  # the density depends on other columns or other rows, so it is averaged over draws

@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.algebra.symbols import GROUP as GROUP_INDEX
 from emdsl.compiler import Compiler
 from emdsl.data import cells
 from emdsl.data.binding import encoded
-from emdsl.data.columns import WEIGHT, assign, find
+from emdsl.data.columns import assign, find
 from emdsl.data.encoding import Encoder
 from emdsl.data.groups import grouped, has_group
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Batch, Table
 from emdsl.derive import marginals
+from emdsl.derive.elimination.chain import PATH
 from emdsl.derive.joint import Class
-from emdsl.engine.datasets import InMemory, joined, take
+from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Problem
+from emdsl.engine.rows import by_row, joined, shared_out, take, with_cells
 from emdsl.errors import DataError, ModelError, plural
 from emdsl.linker import link
 from emdsl.model.ir import Model, Variable
@@ -29,7 +30,7 @@ from emdsl.results.labels import class_names
 from emdsl.results.parts import Part, repeated
 from emdsl.results.record import Record
 from emdsl.results.tables import Columns, unused_name
-from emdsl.runtime.blocks import Block
+from emdsl.runtime.blocks import Arrays, Block
 
 
 def observed_classes(model: Model) -> list[Variable]:
@@ -126,16 +127,18 @@ class Predictor:
         model, (blocks, voids) = self.model, zip(*(encoded(encoder, batch) for batch in batches))
         rows, count = joined(blocks), sum(map(len, batches))
         if model.chain:
-            is_usable = has_group(model, rows)
+            is_usable = has_group(rows)
         elif model.group or len(model.read) > len(model.observed):
             is_usable = ~np.concatenate(voids)
         else:
             is_usable = np.ones(count, bool)  # with nothing observed, the posterior is the prior
-        rows = take(rows | {"#place": np.arange(count)}, np.flatnonzero(is_usable))
+        rows = take(replace(rows, place=np.arange(count)), np.flatnonzero(is_usable))
         rows = grouped(model, rows, encoder.columns) if is_usable.any() else rows
-        places = rows["#place"]
+        places = rows.place
+        assert places is not None
         posteriors = self.posteriors(rows if len(places) else self._stand_in())
         if len(places) and (is_impossible := np.isneginf(list(posteriors.values())[-1])).any():
+            self.impossible += (self.done + places[is_impossible]).tolist()
             posteriors = self._without_impossible(rows, posteriors, is_impossible)
         self.done += count
         result = Columns()
@@ -146,20 +149,18 @@ class Predictor:
 
     def _stand_in(self) -> Block:
         """Where no row can be predicted, this one shows which columns there would be."""
-        rows = {WEIGHT: np.ones(1)} | ({"#first": np.ones(1, bool)} if self.model.group or self.model.chain else {})
-        for variable in self.model.read:
-            rows[variable.name] = np.ones((len(self.record.columns[variable.name]), 1) if variable.axis else 1)
-        return rows
+        model = self.model
+        cells = {v.name: np.ones((len(self.record.columns[v.name]), 1) if v.axis else 1) for v in model.read}
+        return Block(cells=cells, weight=np.ones(1), first=np.ones(1, bool) if model.group or model.chain else None)
 
     def _without_impossible(self, rows: Block, posteriors: Columns, is_impossible: np.ndarray) -> Columns:
-        self.impossible += (self.done + rows["#place"][is_impossible]).tolist()
         if len(self.impossible) == is_impossible.sum():
             self.culprits = impossible.culprits(self.compiler, self.record, rows, is_impossible)
         *latents, last = posteriors
         if self.model.chain:  # the other steps are smoothed as if these were gaps
             gaps = {v.name: np.where(is_impossible, np.nan, rows[v.name]) for v in self.model.observed}
             with suppress(ModelError):
-                posteriors = self.posteriors(rows | gaps)
+                posteriors = self.posteriors(with_cells(rows, gaps))
         columns = Columns({last: np.where(is_impossible, -np.inf, posteriors[last])})
         blanked = {n: np.where(is_impossible, _blank(posteriors[n]), posteriors[n]) for n in latents}
         return Columns(blanked | columns)
@@ -170,23 +171,19 @@ class Predictor:
         compiled = self.compiler.given(missing | {v.name for v in observed_classes(model)})
         problem, derivation = Problem(link(compiled, record.sizes, record.levels), InMemory(rows)), compiled.derivation
         with np.errstate(all="ignore"):
-            found = problem.latents(record.params, rows)
-        found["#loglik"] = impossible.marked(self.compiler, record, rows, found["#loglik"])
-        group = np.cumsum(rows["#first"]) - 1 if "#first" in rows else None
-        for key, definition in derivation.marginals:
-            if definition.ref.indices[-1] == GROUP_INDEX:
-                assert group is not None
-                found[key] = found[key][..., group] / (np.bincount(group)[group] if key == "#loglik" else 1)
+            latents = problem.latents(record.params, rows)
+        logliks = shared_out(rows, impossible.marked(self.compiler, record, rows, latents.logliks))
+        found = {key: by_row(rows, own) for key, own in latents.posteriors.items()}
 
         columns = Columns()
         for variable in [*model.latents, *observed_classes(model)]:
             for name, column in self._columns_of(variable, derivation.joint.classes, found):
                 columns[unused_name(name, columns)] = column
-        columns[unused_name("loglik", columns)] = found["#loglik"]
+        columns[unused_name("loglik", columns)] = logliks
         return columns
 
     def _columns_of(
-        self, variable: Variable, classes: Sequence[Class], found: Block
+        self, variable: Variable, classes: Sequence[Class], found: Arrays
     ) -> Iterator[tuple[str, np.ndarray]]:
         """A continuous latent's mean; or a class's most probable value, and then the posterior of each."""
         if not variable.states:
@@ -200,5 +197,5 @@ class Predictor:
                 shown = np.array(class_names(variable, len(table), self.record), object)
             for d, own in enumerate(table.swapaxes(0, 1) if table.ndim == 3 else [table], 1):
                 name = f"{stem}_{d}" if table.ndim == 3 else stem
-                yield name, shown[(found["#path"] if variable.is_chain else own).argmax(0)]
+                yield name, shown[(found[PATH] if variable.is_chain else own).argmax(0)]
                 yield from ((f"{name}_{value}", line) for value, line in zip(values, own))

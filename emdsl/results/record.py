@@ -8,10 +8,10 @@ from typing import Any, get_origin
 import numpy as np
 
 from emdsl.errors import Error, listing
+from emdsl.runtime.blocks import Arrays
 
 FORMAT = 1
 MAX_SAVED_VCOV = 1000  # rows
-Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,29 +2,28 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
-from emdsl.algebra.symbols import GROUP as GROUP_INDEX
 from emdsl.data import levels as labelling
 from emdsl.data.binding import encoder_for
-from emdsl.data.columns import GROUP, WEIGHT, Choices, assign, find, wanted_names
+from emdsl.data.columns import GROUP, Choices, assign, find, wanted_names
 from emdsl.data.encoding import Encoder, Levels
 from emdsl.data.groups import grouped
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Table
-from emdsl.engine.datasets import joined, take
+from emdsl.engine.rows import by_row, joined, take
 from emdsl.errors import DataError, UsageError, listing, plural
 from emdsl.model import values
 from emdsl.model.ir import Model, Variable
 from emdsl.model.sampling import draw, known_values
 from emdsl.results.prediction import reader
-from emdsl.results.record import Arrays, Record
+from emdsl.results.record import Record
 from emdsl.results.tables import Columns, unused_name
-from emdsl.runtime.blocks import Block
+from emdsl.runtime.blocks import Arrays, Block
 
 MAX_CELLS = 500_000_000
 ROWS, GROUP_SIZE = 100, 10  # where neither a fit nor a table says how many
@@ -130,7 +129,7 @@ def _is_named(variable: Variable, table: Table, choices: Choices) -> bool:
 
 def _rows(table: Table, encoder: Encoder) -> Block:
     parts = [take(part, np.flatnonzero(~void)) for part, void in map(encoder, table.batches(encoder.used))]
-    if not sum(len(part[WEIGHT]) for part in parts):
+    if not any(parts):
         raise DataError(f"{table.title} has no rows")
     return joined(parts)
 
@@ -156,20 +155,20 @@ def _run(first: str, last: str | None) -> list[str]:
     return [f"{stem}{at:0{len(start)}}" for at in range(int(start), int(end) + 1)]
 
 
-def simulated(model: Model, design: Design, n: int | None, seed: int, latents: bool = False) -> tuple[Columns, Block]:
+def simulated(model: Model, design: Design, n: int | None, seed: int, latents: bool = False) -> tuple[Columns, Arrays]:
     """The table, and every variable as it was drawn."""
     if not (n is None or isinstance(n, int | np.integer) and n > 0) or seed < 0:
         raise UsageError("n must be a whole number above 0, and the seed must not be negative")
     if (n or 0) * sum(map(len, design.columns.values())) > MAX_CELLS:
         raise UsageError(f"a sample is limited to {MAX_CELLS:,} cells")
     rows = _given_rows(model, design, n)
-    table = Columns({design.groups: rows[GROUP]} if design.groups else {})
-    rows = grouped(model, rows | {"#place": np.arange(len(rows[WEIGHT]))}, design.columns)
+    table = Columns({design.groups: rows.labels} if design.groups and rows.labels is not None else {})
+    rows = grouped(model, replace(rows, place=np.arange(len(rows))), design.columns)
     drawn = draw(model, known_values(model, design.params, design.sizes), rows, np.random.default_rng(seed))
-    back = np.argsort(rows["#place"])
+    assert rows.place is not None
+    back = np.argsort(rows.place)
     for variable in (*model.read, *(model.latents if latents else ())):
-        places = (np.cumsum(rows["#first"]) - 1)[back] if variable.unit == GROUP_INDEX else back
-        for at, line in enumerate(np.atleast_2d(drawn[variable.name])[:, places]):
+        for at, line in enumerate(np.atleast_2d(by_row(rows, drawn[variable.name]))[:, back]):
             if variable.kind != "latent":
                 name = design.columns[variable.name][at]
             else:
@@ -181,16 +180,16 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
 
 def _given_rows(model: Model, design: Design, n: int | None) -> Block:
     """A table's rows are used in turn, again and again; each turn has groups of its own."""
-    rows: Block = {WEIGHT: np.ones(n or design.rows)}
+    rows = Block(cells={}, weight=np.ones(n or design.rows))
     if design.given:
-        count = len(design.given[WEIGHT])
+        count = len(design.given)
         turn, place = np.divmod(np.arange(n or count), count)
         rows = take(design.given, place)
-        if GROUP in rows:
-            labels = [f"{label}/{t + 1}" if t else label for label, t in zip(rows[GROUP], turn.tolist())]
-            rows[GROUP] = np.array(labels, object)
-    if model.group and GROUP not in rows:
-        rows[GROUP] = 1 + np.arange(len(rows[WEIGHT])) // design.group_size
+        if rows.labels is not None:
+            labels = [f"{label}/{t + 1}" if t else label for label, t in zip(rows.labels, turn.tolist())]
+            rows = replace(rows, labels=np.array(labels, object))
+    if model.group and rows.labels is None:
+        rows = replace(rows, labels=1 + np.arange(len(rows)) // design.group_size)
     return rows
 
 

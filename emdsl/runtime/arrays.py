@@ -23,11 +23,11 @@ def log_sum_exp(x: np.ndarray) -> np.ndarray:
     return top + np.log(np.exp(x - top).sum(0))
 
 
-def tilted(log_joint: np.ndarray, tilt: np.ndarray | None) -> np.ndarray:
+def as_assigned(log_joint: np.ndarray, assigned: np.ndarray | None) -> np.ndarray:
     """A start assigns rows to classes: its logs stand in for every log joint that is possible. EM itself has none."""
-    if tilt is None:
+    if assigned is None:
         return log_joint
-    assigned = np.expand_dims(tilt, tuple(range(1, 1 + log_joint.ndim - tilt.ndim)))
+    assigned = np.expand_dims(assigned, tuple(range(1, 1 + log_joint.ndim - assigned.ndim)))
     return np.where(log_joint > -np.inf, assigned, -np.inf)
 
 
@@ -42,9 +42,9 @@ def exp_below(x: np.ndarray, top: np.ndarray) -> np.ndarray:
     return result
 
 
-def normalise(log_joint: np.ndarray, tilt: np.ndarray | None, axes: int = 1) -> tuple[np.ndarray, np.ndarray]:
+def normalise(log_joint: np.ndarray, assigned: np.ndarray | None, axes: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """Bayes' rule over the leading axes: the posterior, and the log of the sum that it was divided by."""
-    states = tilted(log_joint.reshape(-1, *log_joint.shape[axes:]), tilt)
+    states = as_assigned(log_joint.reshape(-1, *log_joint.shape[axes:]), assigned)
     # One above the largest, as exp(0) takes a branch that is mispredicted. An impossible row gets zeros.
     top = states.max(0, initial=-1e300) + 1
     posterior = exp_below(states, top)

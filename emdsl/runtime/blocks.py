@@ -1,19 +1,57 @@
-"""Rows in blocks, and plain EM over them.
+"""Rows in blocks, and plain EM over them."""
 
-A block maps each variable to an array with the rows along its last axis. "#weight" holds the rows' counts, and "#first"
-marks each row that opens a group or a chain.
-"""
-
+import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-Block = dict[str, np.ndarray]
+Arrays = dict[str, np.ndarray]
+Totals = dict[str, Any]  # anything that adds up over blocks
+LOGLIK = "log-likelihood"  # its key beside the latents' posteriors, which no name in a model can be
 
 
-def add(left: Mapping[str, Any], right: Mapping[str, Any]) -> dict[str, Any]:
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Block:
+    """Some rows, which run along the last axis of each array."""
+
+    cells: Arrays  # of each variable
+    weight: np.ndarray
+    first: np.ndarray | None = None  # marks each row that opens a group or a chain, if the rows are not independent
+    labels: np.ndarray | None = None  # of the rows' groups, until those are brought together
+    place: np.ndarray | None = None  # in the table, for whoever has to go back to it
+    assigned: Arrays = dataclasses.field(default_factory=dict)  # the logs of the classes that a start gives the rows
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.cells[name]
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Of the groups. An independent row is a group by itself."""
+        return np.arange(len(self)) if self.first is None else np.flatnonzero(self.first)
+
+    @cached_property
+    def group(self) -> np.ndarray:
+        """Of each row, counted from 0."""
+        return np.arange(len(self)) if self.first is None else np.cumsum(self.first) - 1
+
+    def changed(self, change: Callable[[np.ndarray], np.ndarray]) -> "Block":
+        """With the same done to each array."""
+
+        def own(part: Any) -> Any:
+            return {name: change(array) for name, array in part.items()} if isinstance(part, dict) else change(part)
+
+        parts = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return Block(**{name: own(part) for name, part in parts.items() if part is not None})
+
+
+def add(left: Totals, right: Totals) -> Totals:
     return {name: left[name] + right[name] for name in left}
 
 
@@ -21,34 +59,33 @@ def in_groups(rows: Block, labels: np.ndarray) -> Block:
     """The rows of each group brought together, in their order."""
     order = np.argsort(labels, kind="stable")
     first = np.r_[True, labels[order][1:] != labels[order][:-1]]
-    return {name: array[..., order] for name, array in rows.items()} | {"#first": first}
+    return dataclasses.replace(rows.changed(lambda array: array.take(order, -1)), first=first)
 
 
 def blocks_of(rows: Block, size: int) -> Iterator[Block]:
     """Of about this many rows. A group is never split."""
-    count = len(rows["#weight"])
-    cuts = np.linspace(0, count, -(-count // size) + 1).astype(int)
-    if "#first" in rows:
-        starts = np.r_[np.flatnonzero(rows["#first"]), count]
+    cuts = np.linspace(0, len(rows), -(-len(rows) // size) + 1).astype(int)
+    if rows.first is not None:
+        starts = np.r_[rows.starts, len(rows)]
         cuts = np.unique(starts[np.searchsorted(starts, cuts)])
-    for start, end in zip(cuts, cuts[1:]):
-        yield {name: array[..., start:end] for name, array in rows.items()}
+    for stretch in map(slice, cuts, cuts[1:]):
+        yield rows.changed(operator.itemgetter((..., stretch)))
 
 
 def as_rows(data: Mapping[str, Any], names: Iterable[str], may_be_missing: Iterable[str] = ()) -> Block:
-    rows = {name: np.asarray(data[name], float).T for name in names}
-    for name, array in rows.items():
+    cells = {name: np.asarray(data[name], float).T for name in names}
+    for name, array in cells.items():
         if name not in may_be_missing and np.isnan(array).any():
             raise ValueError(f"{name} has missing cells; for an observed variable, compile with --missing {name}")
-    return rows | {"#weight": np.ones(array.shape[-1])}
+    return Block(cells=cells, weight=np.ones(array.shape[-1]))
 
 
-def run_em(steps: tuple[Callable, ...], rows: Block, params: Block, sizes: dict, max_iter: int, tol: float) -> tuple:
+def run_em(steps: tuple[Callable, ...], rows: Block, params: Arrays, sizes: dict, max_iter: int, tol: float) -> tuple:
     e_step, m_step, log_prior = steps
     blocks = list(blocks_of(rows, 4096))
     previous, gain = -np.inf, np.inf
 
-    def sweep(function: Callable, *arguments: Any) -> dict[str, Any]:
+    def sweep(function: Callable, *arguments: Any) -> Totals:
         return functools.reduce(add, (function(part, block(part, False), sizes, *arguments) for part in blocks))
 
     with np.errstate(all="ignore"):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emdsl.runtime.arrays import exp_below, log_sum_exp, tilted
+from emdsl.runtime.arrays import as_assigned, exp_below, log_sum_exp
 
 
 class Arithmetic(NamedTuple):
@@ -57,8 +57,10 @@ class Chain:
     which `first` cuts off like any other chain.
     """
 
-    def __init__(self, log_joint: np.ndarray, log_transition: np.ndarray, first: np.ndarray, tilt: np.ndarray | None):
-        self.log_joint, self.first = tilted(log_joint, tilt), first
+    def __init__(
+        self, log_joint: np.ndarray, log_transition: np.ndarray, first: np.ndarray, assigned: np.ndarray | None
+    ):
+        self.log_joint, self.first = as_assigned(log_joint, assigned), first
         self.log_transition = np.where(log_transition < -700, LOGS.zero, log_transition)
         self.length = min(len(first), max(6, len(first) * len(log_joint) // 12_000) | 1)
         self.firsts = self.in_chunks(first)

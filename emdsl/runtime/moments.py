@@ -96,10 +96,10 @@ class Squares:
     def distance(self, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """The sum over d of scale[..., d] (x[d] - mean[..., d])^2."""
         gap, scale = np.broadcast_arrays(self.centre - mean, scale)
-        pull = scale * gap
-        if not np.abs(pull * gap).max() < MAX_CANCELLATION:
+        weighted = scale * gap
+        if not np.abs(weighted * gap).max() < MAX_CANCELLATION:
             return (scale[..., None, :] @ (self.x - mean[..., None]) ** 2)[..., 0, :]
-        return np.concatenate([(pull * gap).sum(-1, keepdims=True), 2 * pull, scale], -1) @ self.table
+        return np.concatenate([(weighted * gap).sum(-1, keepdims=True), 2 * weighted, scale], -1) @ self.table
 
     def moments(self, weight: np.ndarray) -> Moments:
         """Of each column by itself, under weights [..., n]."""

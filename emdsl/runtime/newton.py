@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from emdsl.runtime.blocks import Arrays
 from emdsl.runtime.domains import Interval
 from emdsl.runtime.matrices import solve, spectrum
 
-Arrays = dict[str, np.ndarray]
 Terms = Callable[..., Arrays]
 
 # Eigenvalues of a curvature whose diagonal is one.
@@ -49,13 +49,13 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Interval], batch: 
     found = q(params, along)
     usable = np.isfinite(found["curvature"]).all((-2, -1)) & np.isfinite(found["slope"]).all(-1)
     slope = np.where(np.expand_dims(usable, -1), found["slope"], 0)
-    bend = np.where(np.expand_dims(usable, (-2, -1)), -found["curvature"], 0)
+    information = np.where(np.expand_dims(usable, (-2, -1)), -found["curvature"], 0)
 
     # What would run into an edge by itself goes most of the way there, and the others are solved for without it.
     ahead = np.where(slope > 0, up, down)
-    pinned = np.abs(slope) > ahead * np.abs(bend.diagonal(0, -2, -1))
+    pinned = np.abs(slope) > ahead * np.abs(information.diagonal(0, -2, -1))
     free = np.eye(slope.shape[-1]) * ~pinned[..., None]
-    values, basis = spectrum(free @ bend @ free)
+    values, basis = spectrum(free @ information @ free)
     sizes = np.abs(values)
     if (np.where(sizes > 0, sizes, 1) < NEARLY_FLAT).any():
         step = refined_step(q, params, along, free @ basis, sizes, batch)
@@ -85,14 +85,14 @@ def refined_step(
         found = q(params, {name: combined(along[name], length * basis, batch) for name in along})
         return np.nan_to_num(found["slope"]) / length, -np.nan_to_num(found["curvature"]) / length**2
 
-    slope, bend = measured(1)
-    own = bend.diagonal(0, -2, -1)
+    slope, information = measured(1)
+    own = information.diagonal(0, -2, -1)
     real = np.abs(own) > NEARLY_FLAT
     if (real & (sizes < ABOVE_ROUNDING)).any():
         error = np.abs(measured(0.7371)[1].diagonal(0, -2, -1) - own)
         tolerance = np.where(np.abs(own) * np.maximum(sizes, 1e-15) > 1e-14, 3e-2, 1e-5)  # stricter nearer to rounding
         real &= (sizes >= ABOVE_ROUNDING) | (error < tolerance * np.abs(own))
-    return basis @ solve(bend * real[..., None] * real[..., None, :], slope * real)[..., None]
+    return basis @ solve(information * real[..., None] * real[..., None, :], slope * real)[..., None]
 
 
 def directions(params: Arrays, unknowns: dict[str, Interval], batch: int) -> tuple[Arrays, np.ndarray, np.ndarray]:

@@ -17,6 +17,8 @@ from emdsl.derive.elimination.remarks import Line
 from emdsl.derive.joint import Class, Term
 from emdsl.model.ir import Model
 
+PATH = "most probable path"  # its key beside the latents' posteriors
+
 
 @dataclass(frozen=True, kw_only=True)
 class Chain(Elimination):
@@ -66,7 +68,7 @@ class Chain(Elimination):
 
     def reports(self) -> Iterator[tuple[str, Expr, tuple[Index, ...]]]:
         k = self.messages.state.index
-        yield "#path", Delta(self.messages.path, k), (k, ROW)
+        yield PATH, Delta(self.messages.path, k), (k, ROW)
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         yield self.messages

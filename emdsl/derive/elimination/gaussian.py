@@ -141,7 +141,7 @@ class Gaussian(Elimination):
         patterns, is_hidden = _missing_cells(stack, names)
         for unknown in hidden:
             slope = substitute(slope, unknown.array, partial(_known, unknown))
-        shift = names.define(f"pull_{stack.name}", Look("η"), slope, axes[:1])
+        shift = names.define(f"eta_{stack.name}", Look("η"), slope, axes[:1])
         inverse, log_det = _inverted(precision.ref, is_hidden, axes)
         variance = names.define(f"variance_{stack.name}", Look("V"), inverse, axes)
         means = _means(stack, total(variance.ref * rename(shift.ref, dict(zip(axes, axes[1:]))), *axes[1:]), names)

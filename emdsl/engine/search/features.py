@@ -13,16 +13,16 @@ MAX_INDICATORS = 50  # a column with more levels is taken as a number
 
 class Features:
     def __init__(self, program: Program, rows: Block) -> None:
-        self.program, self.rows, self.weight = program, rows, rows["#weight"]
+        self.program, self.rows, self.weight = program, rows, rows.weight
 
     def weights(self, assignable: Assignable) -> np.ndarray:
-        weight = np.ones(self.rows["#first"].sum()) if assignable.per_group else self.weight
+        weight = np.ones(len(self.rows.starts)) if assignable.per_group else self.weight
         return np.tile(weight, assignable.columns or 1)
 
     def by_unit(self, lines: np.ndarray, assignable: Assignable) -> np.ndarray:
         if not assignable.per_group:
             return lines
-        starts = np.flatnonzero(self.rows["#first"])
+        starts = self.rows.starts
         return np.add.reduceat(lines, starts, 1) / np.diff(starts, append=lines.shape[1])
 
     def plain(self, assignable: Assignable) -> np.ndarray:

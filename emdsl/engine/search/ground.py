@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from emdsl.engine.chart import Chart, flatten, unflatten
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Collapse, Point, Problem
 from emdsl.engine.program import Assignable, Params, Unknown
+from emdsl.engine.rows import shared_out
 from emdsl.engine.search.features import Features
 from emdsl.engine.search.pooled import anywhere, neutral, pooled
 from emdsl.runtime.matrices import solve, symmetric
@@ -58,7 +59,7 @@ class Ground:
     @property
     def units(self) -> float:
         """The number of independent rows or groups."""
-        return self.rows["#first" if "#first" in self.rows and not self.program.has_chain else "#weight"].sum()
+        return self.rows.weight.sum() if self.rows.first is None or self.program.has_chain else len(self.rows.starts)
 
     @property
     def typical(self) -> Params:
@@ -87,7 +88,7 @@ class Ground:
         for name, mask in chosen.items():
             drawn[name] = np.where(mask, _anywhere(self.program.unknown(name), params[name], rng), params[name])
         suggested = {name: mask for name, mask in chosen.items() if rng.random() < 0.93}
-        attention = self.rows["#weight"] if misfit is None or rng.random() < 0.3 else misfit ** rng.choice([1, 2, 4])
+        attention = self.rows.weight if misfit is None or rng.random() < 0.3 else misfit ** rng.choice([1, 2, 4])
         return self._projected(self.program.guess(drawn, suggested, self.rows, attention, rng))
 
     def _projected(self, params: Params) -> Params:
@@ -119,21 +120,16 @@ class Ground:
         return point.params
 
     def row_logliks(self, params: Params) -> np.ndarray:
-        """A group's is shared among its rows."""
-        logliks, first = self.problem.latents(params, self.rows)["#loglik"], self.rows.get("#first")
-        if first is None or len(logliks) == len(first):
-            return logliks
-        group = np.cumsum(first) - 1
-        return (logliks / np.bincount(group))[group]
+        return shared_out(self.rows, self.problem.latents(params, self.rows).logliks)
 
     def misfit(self, params: Params) -> np.ndarray:
         """Weights that favour the rows which these values explain worst."""
         logliks = self.row_logliks(params)
-        return self.rows["#weight"] * (np.nan_to_num(np.median(logliks) - logliks, posinf=0).clip(0) + 0.05)
+        return self.rows.weight * (np.nan_to_num(np.median(logliks) - logliks, posinf=0).clip(0) + 0.05)
 
     def shares(self, params: Params) -> Shares:
         """The posteriors, with classes that are enumerated together taken as independent."""
-        latents, shares = self.problem.latents(params, self.rows), {}
+        latents, shares = self.problem.latents(params, self.rows).posteriors, {}
         for assignable in self.program.assignables:
             joint = np.ones((1, 1))
             for latent in assignable.classes:
@@ -148,10 +144,12 @@ class Ground:
 
     def fitted_to(self, shares: Shares, params: Params, weight: np.ndarray | None = None) -> Params:
         """The model's own M-step turns the classes' rows into values."""
-        rows = self.rows | ({} if weight is None else {"#weight": weight})
+        rows = replace(self.rows, weight=self.rows.weight if weight is None else weight, assigned={})
         for assignable in (own for own in self.program.assignables if own.key in shares):
             logs = np.log(shares[assignable.key] + LEAK / assignable.states)
-            rows[assignable.key] = logs.reshape(len(logs), assignable.columns, -1) if assignable.columns else logs
+            rows.assigned[assignable.key] = (
+                logs.reshape(len(logs), assignable.columns, -1) if assignable.columns else logs
+            )
         data = InMemory(rows)
         if any(own.per_group or own.columns for own in self.program.assignables):
             data.blocks[self.program.block_rows] = [rows]  # shares by group cannot be cut with the rows

@@ -106,7 +106,7 @@ def bump_hunting(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
     program = ground.program
     if not (program.assignables and program.has_density) or program.columns > MAX_BUMP_COLUMNS:
         return
-    features, weight, logliks = ground.features, ground.rows["#weight"], ground.row_logliks(origin.params)
+    features, weight, logliks = ground.features, ground.rows.weight, ground.row_logliks(origin.params)
     crowds = bumps.around_points(features.residuals, weight, logliks, rng)
     if len(features.outcomes) == 1 and 0 < len(features.covariates) <= MAX_LINE_COVARIATES:
         lines = bumps.around_lines(features.outcomes[0], features.covariates, weight, logliks, rng)

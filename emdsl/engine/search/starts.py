@@ -41,9 +41,9 @@ def clusters(split: partitions.Partition, ground: Ground, origin: Point, rng: Rn
 
 def small_subsets(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
     """Random classes of many rows are all alike. Those of a few rows differ."""
-    program, weight = ground.program, ground.rows["#weight"]
+    program, weight = ground.program, ground.rows.weight
     shares = _partition(ground, partitions.at_random, rng)
-    if "#first" not in ground.rows:
+    if ground.rows.first is None:
         lengths = [u.shape[-1] for u in program.unknowns if u.shape and (u.is_real or u.kind == "covariance")]
         few = min(1, (4 + max(lengths, default=1)) * program.assignables[0].states / len(weight))
         weight = weight * np.where(rng.random(len(weight)) < few, 1, 0.05 * few)
@@ -85,7 +85,7 @@ def bootstrap(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
         params[unknown.name] = np.asarray(params[unknown.name] * factor)
     for name, _ in (axis for factor in program.factors for axis in factor.axes):
         params[name] = params[name] * rng.normal(size=params[name].shape)
-    yield ground.fitted_to({}, params, ground.rows["#weight"] * rng.exponential(size=ground.sample.count))
+    yield ground.fitted_to({}, params, ground.rows.weight * rng.exponential(size=ground.sample.count))
 
 
 def pooled_fit(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:

@@ -1,0 +1,1 @@
+"""Each back end turns a tensor program into something that runs."""

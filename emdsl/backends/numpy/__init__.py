@@ -1,0 +1,1 @@
+"""A tensor program as a NumPy module that stands alone."""

@@ -1,0 +1,161 @@
+"""The whole module: constants, the program's functions, a small `fit`, and the kernels that they call."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from emdsl.algebra.symbols import Array
+from emdsl.backends.numpy import library
+from emdsl.backends.numpy.names import Identifiers
+from emdsl.backends.numpy.statements import Body
+from emdsl.backends.numpy.text import WIDTH, Code, comment, dict_of, number, statement, string
+from emdsl.derive.derivation import Derivation, slots
+from emdsl.errors import printable
+from emdsl.model.ir import Model
+from emdsl.tensor.program import Function, Objective, Program
+
+OWN_NAMES = (
+    "np special params stats sizes rows along curved posterior sweep block summarise "
+    "e_step m_step log_prior score latents fit"
+)
+PURPOSES = {
+    "e_step": "Returns the E-step for one block of rows. Its statistics add up over blocks.",
+    "m_step": "The parameters that maximise Q. `sweep` sums a function over the rows, where statistics do not suffice.",
+    "log_prior": "The log-density of the priors.",
+    "score": "The gradient of Q. At the parameters of the E-step it is that of the log-likelihood, plus priors.",
+    "latents": "For one block: each class's posterior, each other latent's posterior mean, and the log-likelihood.",
+    "terms": "The terms of Q for Newton's method, with their derivatives along the directions given.",
+    "terms_on_rows": "For one block, the terms of Q for Newton's method, with their derivatives along the directions.",
+}
+
+
+def source(program: Program, derivation: Derivation) -> str:
+    model = derivation.model
+    printer = _Printer(program, model)
+    code = "\n\n\n".join("\n".join(lines) for lines in (*printer.functions(), [_fit(derivation)]))
+    imports, kernels = library.needed_by(code)
+    users = printer.identifiers().users
+    head = [
+        '"""EM for the model below, derived by emdsl. Call `fit`. Arrays hold the rows along their last axis."""',
+        "\n".join(comment("\n".join(printable(line.expandtabs(4)) for line in model.source.text.strip().splitlines()))),
+        "\n".join(imports),
+        "\n".join(f"{users[array.name]} = {_constant(value)}" for array, value in model.consts.items()),
+    ]
+    parts = ["\n\n".join(filter(None, head)), code, "# What follows is the same for every model.", *kernels]
+    return "\n\n\n".join(parts) + "\n"
+
+
+class _Printer:
+    def __init__(self, program: Program, model: Model) -> None:
+        self.program, self.users = program, model.names
+        self.reserved = [*OWN_NAMES.split(), *library.IMPORTS, *library.definitions()]
+        self.names: dict[Objective, str] = {}
+        for objective in program.objectives:
+            self.names[objective] = name = self.identifiers().fresh("q_" + "_".join(objective.unknowns[:3]))
+            self.reserved += [name, f"{name}_rows", f"{name}_rest"]
+        self.partials = {
+            objective.unknowns: f"partial({name}, stats, sizes{', sweep' if objective.on_rows else ''})"
+            for objective, name in self.names.items()
+        }
+
+    def identifiers(self) -> Identifiers:
+        return Identifiers(self.reserved, self.users)
+
+    def functions(self) -> Iterator[list[str]]:
+        program = self.program
+        yield self._e_step(program.e_step)
+        yield self._plain("m_step", "params, stats, sizes, sweep", program.m_step)
+        for objective, name in self.names.items():
+            yield from self._objective(objective, name)
+        yield self._plain("log_prior", "params, sizes", program.log_prior)
+        yield self._plain("score", "params, stats, sizes, sweep", program.score)
+        yield self._plain("latents", "rows, posterior, sizes", program.latents)
+
+    def _plain(self, name: str, arguments: str, function: Function) -> list[str]:
+        body, (results,) = Body(function, self.identifiers(), self.partials), function.stages
+        returned = results[name] if function is self.program.log_prior else results
+        return [*_head(name, arguments, name), *body.stage(0, 1), *body.returning(returned, 1)]
+
+    def _e_step(self, function: Function) -> list[str]:
+        body, (posteriors, stats) = Body(function, self.identifiers(), {}, hoist=True), function.stages
+        return [
+            *_head("e_step", "params, sizes", "e_step"),
+            *body.once(1),
+            "",
+            "    def block(rows, summarise=True):",
+            *body.stage(0, 2),
+            "        if not summarise:",
+            *body.returning(posteriors, 3),
+            *body.stage(1, 2),
+            *body.returning(stats, 2),
+            "",
+            "    return block",
+        ]
+
+    def _objective(self, objective: Objective, name: str) -> Iterator[list[str]]:
+        arguments = "params, along, curved"
+        if objective.settled:
+            head = _head(f"{name}_rest" if objective.on_rows else name, f"stats, sizes, {arguments}=True", "terms")
+            yield [*head, *self._derivatives(objective.settled)]
+        if objective.on_rows:
+            head = _head(f"{name}_rows", f"rows, posterior, sizes, {arguments}", "terms_on_rows")
+            yield [*head, *self._derivatives(objective.on_rows)]
+            total = f"sweep({name}_rows, {arguments})"
+            total = f"add({total}, {name}_rest(stats, sizes, {arguments}))" if objective.settled else total
+            yield [f"def {name}(stats, sizes, sweep, {arguments}=True):", *statement("return ", Code(total), 1)]
+
+    def _derivatives(self, function: Function) -> list[str]:
+        body, lines = Body(function, self.identifiers(), {}), []
+        for stage, enough in enumerate(("along is None", "not curved")):
+            lines += [*body.stage(stage, 1), f"    if {enough}:", *body.returning(function.stages[stage], 2)]
+        return [*lines, *body.stage(2, 1), *body.returning(function.stages[2], 1)]
+
+
+def _head(name: str, arguments: str, purpose: str) -> list[str]:
+    return [f"def {name}({arguments}):", f'    """{PURPOSES[purpose]}"""']
+
+
+def _constant(value: np.ndarray) -> str:
+    if not value.ndim:
+        return number(float(value)).text
+    style: Any = {"all": lambda entry: number(entry).text}
+    text = np.array2string(value, WIDTH - 30, separator=", ", prefix="    ", formatter=style, threshold=value.size)
+    return f"np.array({text}, float)" if "\n" not in text else f"np.array(\n    {text},\n    float,\n)"
+
+
+def _fit(derivation: Derivation) -> str:
+    model = derivation.model
+    names = ", ".join(string(variable.name) for variable in model.read)
+    missing = f", [{', '.join(map(string, sorted(derivation.missing)))}]" if derivation.missing else ""
+    lines = [
+        "def fit(data, params, max_iter=10_000, tol=1e-8):",
+        '    """Plain EM from `params`; returns the estimates and their log-likelihood.',
+        "",
+        "    `data` maps the model's names to arrays with one row for each observation. Labels are numbered from 1.",
+        '    """',
+        "    params = {name: np.array(value, float) for name, value in params.items()}",
+        f"    rows = as_rows(data, [{names}]{missing})",
+    ]
+    if model.group or model.chain:
+        labels = f"np.asarray(data[{string(model.group)}])" if model.group else "rows.weight"
+        lines.append(f"    rows = in_groups(rows, {labels})")
+    sizes = {size.name: _size(model, size) for size in model.free_sizes}
+    priors = derivation.log_prior.free_symbols
+    for param in model.params:
+        if any(getattr(ref, "array", None) == slots(param).array for ref in priors):
+            sizes[slots(param).array.name] = f"1.0 * (params[{string(param.name)}] > 0)"
+    lines += statement("sizes = ", Code(dict_of(sizes)), 1)
+    return "\n".join([*lines, "    return run_em((e_step, m_step, log_prior), rows, params, sizes, max_iter, tol)"])
+
+
+def _size(model: Model, size: Array) -> str:
+    if known := model.known_size(size[()]):
+        return str(known)
+    same = {size[()]}.union(*({a, b} for a, b, _ in model.equal_sizes if size[()] in (a, b)))
+    ways = [
+        f"params[{string(p.name)}].shape[{i}]" for p in model.params for i, own in enumerate(p.shape) if own in same
+    ]
+    ways += [f"len(rows[{string(v.name)}])" for v in model.read if v.axis and v.axis.size in same]
+    ways += [f"int(np.nanmax(rows[{string(v.name)}]))" for v in model.read if v.levels in same]
+    return ways[0]

@@ -1,1 +1,0 @@
-"""A derivation as a NumPy module."""

@@ -1,0 +1,77 @@
+"""What can be done with blocks of rows."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from emdsl.runtime.blocks import Arrays, Block
+
+
+def take(rows: Block, positions: np.ndarray) -> Block:
+    return rows.changed(lambda array: np.ascontiguousarray(array[..., positions]))
+
+
+def with_cells(rows: Block, cells: Arrays) -> Block:
+    return replace(rows, cells=rows.cells | cells)
+
+
+def without(rows: Block, names: Collection[str]) -> Block:
+    return replace(rows, cells={name: array for name, array in rows.cells.items() if name not in names})
+
+
+def by_row(rows: Block, values: np.ndarray) -> np.ndarray:
+    """Values that are given for each row or for each group, as one for each row."""
+    return values if values.shape[-1] == len(rows) else values[..., rows.group]
+
+
+def shared_out(rows: Block, totals: np.ndarray) -> np.ndarray:
+    """The same, with a group's value split evenly among its rows."""
+    return totals if len(totals) == len(rows) else (totals / np.bincount(rows.group))[rows.group]
+
+
+def width(rows: Block) -> int:
+    """The numbers in a row, with its weight."""
+    return 1 + sum(len(np.atleast_2d(array)) for array in rows.cells.values())
+
+
+def end_to_end(parts: Sequence[Arrays]) -> Arrays:
+    return (
+        parts[0] if len(parts) == 1 else {name: np.concatenate([own[name] for own in parts], -1) for name in parts[0]}
+    )
+
+
+def joined(blocks: Sequence[Block]) -> Block:
+    """Of rows as they are read, whose groups are not yet brought together."""
+    if len(blocks) == 1:
+        return blocks[0]
+    labels = [block.labels for block in blocks if block.labels is not None]
+    return Block(
+        cells=end_to_end([block.cells for block in blocks]),
+        weight=np.concatenate([block.weight for block in blocks]),
+        labels=np.concatenate(labels) if labels else None,
+    )
+
+
+def merged(rows: Block) -> Block:
+    """Equal independent rows as one row with a count, where the cells are small whole numbers and that saves work."""
+    if rows.first is not None or rows.labels is not None:
+        return rows
+    count, key, span = len(rows), 0, 1
+    columns = [line for array in rows.cells.values() for line in np.atleast_2d(array)]
+    if count < 50 or len(columns) > 62 or any(np.nan_to_num(line[:200] % 1).any() for line in columns):
+        return rows
+    for line in columns:
+        low, high = np.fmin.reduce(line), np.fmax.reduce(line)
+        if np.isnan(low):
+            continue
+        digits = np.fmin(line - low, high - low + 1)  # a missing cell is one more digit
+        span *= int(high - low) + 2
+        if span >= 2**62 or ((whole := digits.astype(np.int64)) != digits).any():
+            return rows
+        key = key * (int(high - low) + 2) + whole
+    cell = np.asarray(key) if span <= 4 * count else np.unique(key, return_inverse=True)[1]
+    weights = np.bincount(np.broadcast_to(cell, count), rows.weight)
+    example, used = np.empty(len(weights), int), np.flatnonzero(weights)
+    example[cell] = np.arange(count) if cell.ndim else 0
+    return replace(take(rows, example[used]), weight=weights[used]) if len(used) < 0.8 * count else rows

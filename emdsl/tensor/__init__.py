@@ -1,0 +1,1 @@
+"""Arrays and the operations on them: what an algorithm computes, in no language yet."""

@@ -1,0 +1,1 @@
+"""A derivation as a tensor program."""
