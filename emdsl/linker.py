@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,14 @@ from emdsl.derive.derivation import slots
 from emdsl.derive.elimination.protocol import Elimination
 from emdsl.derive.joint import Class
 from emdsl.derive.updates import System
+from emdsl.domains import POSITIVE, Simplex
 from emdsl.engine.program import Assignable, Latent, Params, Program, Unknown
 from emdsl.engine.rows import with_cells, without
 from emdsl.errors import ModelError, UsageError
 from emdsl.model import limits, values
 from emdsl.model.ir import Model, Parameter
 from emdsl.model.laws import Categorical
+from emdsl.model.loadings import sign_changes
 from emdsl.model.ranges import Ranges
 from emdsl.model.sampling import draw, known_values
 from emdsl.runtime.blocks import Block
@@ -77,7 +80,7 @@ class _Linker:
         masks = {
             slots(p).array.name: 1.0 * u.slots
             for p, u in zip(model.params, unknowns)
-            if p.prior and u.kind == "simplex"
+            if p.prior and isinstance(p.domain, Simplex)
         }
         steps = [step for step in self.derivation.posterior.steps if step.classes]
         return Program(
@@ -95,8 +98,9 @@ class _Linker:
             has_shift=any(isinstance(body, Add) and holds(body, *self.positive) for body in self.arguments),
             has_chain=model.chain is not None,
             width=self._width(),
-            guess=Ranges(model, self.values, [u.name for u in unknowns if u.kind == "interval"]).draw,
+            guess=Ranges(model, self.values, [u.name for u in unknowns if not u.domain.is_regular]).draw,
             at_cusps=self._at_cusps,
+            sign_changes=partial(sign_changes, model, self.values),
             simulate=self._simulate,
             precise_logliks=self._precise_logliks,
         )
@@ -186,13 +190,13 @@ class _Linker:
             return None
         for name, axis in axes:
             param = self.model.param(name)
-            is_table = param.domain.kind == "simplex" and axis < len(param.shape) - 1
+            is_table = isinstance(param.domain, Simplex) and axis < len(param.shape) - 1
             if is_table and any(ref.array == param.array for ref in rating.inputs):
                 return name, axis
         return None
 
     def _factors(self) -> Iterator[Latent]:
-        real = [param for param in self.model.params if str(param.domain) == "real"]
+        real = [param for param in self.model.params if param.domain.is_real]
         for unknown in self.joint.continuous:
             variable = unknown.variable
             is_standard = unknown.array.low < 0 and not any(ref.array.role == "param" for ref in variable.inputs)
@@ -214,26 +218,24 @@ class _Linker:
         model, domain, shape = self.model, param.domain, tuple(map(self.size, param.shape))
         bodies = [self.derivation.log_prior, *(term.body for term in self.joint.terms)]
         corners = (node for body in bodies if body.has(Magnitude) for node in body.atoms(Magnitude))
-        has = self._slots(param.array, shape) if domain.kind == "simplex" else np.ones(shape, bool)
+        has = self._slots(param.array, shape) if isinstance(domain, Simplex) else np.ones(shape, bool)
         uses = [body for body in self.arguments if holds(body, param.array)]
         is_mixing = not any(ref.array == param.array for variable in model.observed for ref in variable.inputs)
         return Unknown(
             name=param.name,
             shape=shape,
-            kind=domain.kind,
-            low=domain.low,
-            high=domain.high,
+            domain=domain,
             slots=has,
             init=self._init(param, has),
             is_numeric=self.derivation.is_numeric(param.name),
             is_mixing=is_mixing,
             is_smooth=not any(holds(corner, param.array) for corner in corners),
             is_plain=all(isinstance(body, Ref) for body in uses),
-            is_linear=domain.kind == "interval" and all(degree(body, [param.array]) == 1 for body in uses),
-            is_skew=str(domain) == "real" and any(self._multiplies_positive_latent(param, body) for body in uses),
+            is_linear=not domain.axes and all(degree(body, [param.array]) == 1 for body in uses),
+            is_skew=domain.is_real and any(self._multiplies_positive_latent(param, body) for body in uses),
             is_regular=self._is_regular(param, uses),
             has_prior=bool(param.prior),
-            label_axes=self._label_axes(param.array) if str(domain) == "real" and shape else (),
+            label_axes=self._label_axes(param.array) if domain.is_real and shape else (),
         )
 
     def _multiplies_positive_latent(self, param: Parameter, argument: Expr) -> bool:
@@ -242,15 +244,15 @@ class _Linker:
         )
 
     def _is_regular(self, param: Parameter, uses: list[Expr]) -> bool:
-        if param.domain.kind != "interval":
+        if param.domain.is_regular:
             return True
         if not self.derivation.is_numeric(param.name):
             products = (body for body in uses if len(arrays(body, "param")) > 1 and not _is_link_of_linear(body))
             return all(degree(body, arrays(body, "param")) == 1 for body in products)
-        if str(param.domain) == "positive":
+        if param.domain == POSITIVE:
             separates = param.array not in self.derivation.expectation.inseparable
             return separates and all(len(arrays(body, "param", "data", "latent")) == 1 for body in uses)
-        return str(param.domain) == "real" and all(map(_is_link_of_linear, uses))
+        return param.domain.is_real and all(map(_is_link_of_linear, uses))
 
     def _label_axes(self, array: Array) -> tuple[int, ...]:
         """Those that a discrete variable indexes, or that a softmax runs along."""
@@ -294,4 +296,4 @@ class _Linker:
             if param.name in self.init:
                 raise UsageError(f"the starting value of {param.name} {fault}") from None
             raise ModelError(param.span, f"the init of {param.name} {fault}") from None
-        return value * has / (value * has).sum(-1, keepdims=True) if param.domain.kind == "simplex" else value
+        return param.domain.onto(value, has)

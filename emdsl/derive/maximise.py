@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from sympy import Add, Expr, S
 
@@ -22,11 +23,16 @@ from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import rules
 from emdsl.derive.statistics import Expectation, Summand
 from emdsl.derive.updates import DIRECTIONS, Derivatives, Formula, NoFormula, Redundant, Root, System, Update
+from emdsl.domains import Covariance, Domain, Interval, Simplex
 from emdsl.errors import ModelError
 from emdsl.model import limits
 from emdsl.model.ir import Model, Parameter
 
 Targets = dict[Array, list[Ref]]  # the entries of each parameter that have no update yet
+Rule = Callable[[Sequence[Summand], Ref], Formula]
+
+# A domain that has no rule goes to Newton's method.
+RULES: dict[type[Domain], Rule] = {Interval: rules.scalar, Simplex: rules.proportions, Covariance: rules.covariance}
 
 
 def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) -> tuple[Update, ...]:
@@ -35,7 +41,7 @@ def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) 
     targets: Targets = {}
     for param in params:
         q, targets[param.array] = _targets(model, param, q)
-    real = [param.array for param in params if str(param.domain) == "real"]
+    real = [param.array for param in params if param.domain.is_real]
     q, intercepts = _take_intercepts(real, targets, q)
     redundant = _take_redundant(params, targets, q, intercepts)
 
@@ -45,7 +51,7 @@ def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) 
     solved = {array for update in updates for array in update.arrays}
     reasons = {}
     for param in [param for param in params if param.array not in solved]:
-        rule = {"simplex": rules.proportions, "covariance": rules.covariance}.get(param.domain.kind, rules.scalar)
+        rule = RULES.get(type(param.domain), partial(_no_rule, param.domain))
         try:
             updates += [_also_unexpanded(rule, rule(q, target), expectation, priors) for target in targets[param.array]]
         except NoFormula as refusal:
@@ -58,6 +64,10 @@ def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) 
         reason = "it does not separate from the data, so no statistics sum up the rows"
         updates.append(_system(model, block, priors, reason, expectation.on_rows))
     return (*redundant, *updates)
+
+
+def _no_rule(domain: Domain, q: Sequence[Summand], target: Ref) -> Formula:
+    raise NoFormula(f"it must {domain.rule}")
 
 
 def _take_intercepts(real: list[Array], targets: Targets, q: list[Summand]) -> tuple[list[Summand], list[Formula]]:
@@ -88,7 +98,7 @@ def _in_order(model: Model, updates: list[Update], intercepts: list[Formula]) ->
     """Proportions come first, and each intercept as soon as the parameters that it reads have their new values."""
 
     def is_simplex(update: Update) -> bool:
-        return model.param(update.arrays[0].name).domain.kind == "simplex"
+        return isinstance(model.param(update.arrays[0].name).domain, Simplex)
 
     order = sorted(updates, key=lambda update: not is_simplex(update))
     for intercept in reversed(intercepts):
@@ -97,9 +107,7 @@ def _in_order(model: Model, updates: list[Update], intercepts: list[Formula]) ->
     return order
 
 
-def _also_unexpanded(
-    rule: Callable[..., Formula], update: Formula, expectation: Expectation, priors: Sequence[Summand]
-) -> Formula:
+def _also_unexpanded(rule: Rule, update: Formula, expectation: Expectation, priors: Sequence[Summand]) -> Formula:
     """On paper a variance is a mean squared residual. In code that is put together from the moments."""
     squares, array = expectation.residuals, update.target.array
     if any(holds(s.term.body, array) for s in squares) and not any(holds(s.definition.value, array) for s in squares):
@@ -115,9 +123,9 @@ def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Sum
     general = _general_indices(param, seen)
     fixed = sorted({p for ref in seen for p, index in enumerate(ref.indices) if index.is_Integer})
     sizes = {p: model.known_size(general[p].size) or limits.MAX_CASES + 1 for p in fixed}
-    within = len(general) - (2 if param.domain.kind == "covariance" else 0)  # a matrix is found as a whole
+    within = len(general) - param.domain.axes  # entries that a rule ties together are found as a whole
     is_too_large = math.prod(sizes.values()) > limits.MAX_CASES
-    if not fixed or param.domain.kind == "simplex" or fixed[-1] >= within or is_too_large:
+    if not fixed or isinstance(param.domain, Simplex) or fixed[-1] >= within or is_too_large:
         return q, [array[general]]
     choices = [range(1, sizes[p] + 1) if p in sizes else [index] for p, index in enumerate(general)]
     return _written_out(q, array, sizes), [array[place] for place in itertools.product(*choices)]
@@ -232,7 +240,7 @@ def _system(
     block = [param.array for param in model.params if param.array in block]
     q, on_rows = ([summand for summand in terms if holds(summand.body, *block)] for terms in (q, on_rows))
     entries = [model.param(array.name).entry for array in block]
-    inner = [{"simplex": 1, "covariance": 2}.get(model.param(array.name).domain.kind, 0) for array in block]
+    inner = [model.param(array.name).domain.axes for array in block]
 
     def for_each(summand: Summand, batch: tuple[Index, ...]) -> Expr | None:
         leading = {ref.indices[: len(batch)] for array in block for ref in rules.entries(summand.body, array)}

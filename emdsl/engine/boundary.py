@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from emdsl.domains import Covariance, Simplex
 from emdsl.engine.chart import Chart
 from emdsl.engine.problem import Point, Problem
 from emdsl.engine.program import Params, Program, Unknown
@@ -17,23 +18,17 @@ DECADES = 14  # that a scale is followed for
 def softened(program: Program, params: Params, margin: float) -> Params:
     """Probabilities at least this far from 0 and 1, from which EM could never move them."""
     moved = dict(params)
-    for unknown in (u for u in program.unknowns if u.is_bounded):
-        room = margin * (unknown.high - unknown.low)
-        inside = np.clip(params[unknown.name], unknown.low + room, unknown.high - room)
-        moved[unknown.name] = in_domain(unknown, inside)
+    for unknown in (u for u in program.unknowns if u.domain.is_bounded):
+        domain, room = unknown.domain, margin * unknown.domain.width
+        inside = np.clip(params[unknown.name], domain.low + room, domain.high - room)
+        moved[unknown.name] = domain.onto(inside, unknown.slots)
     return moved
-
-
-def in_domain(unknown: Unknown, value: np.ndarray) -> np.ndarray:
-    if unknown.kind != "simplex":
-        return value
-    return value * unknown.slots / (value * unknown.slots).sum(-1, keepdims=True)
 
 
 def is_near_edge(program: Program, params: Params, margin: float) -> bool:
     moved = softened(program, params, margin)
-    bounded = (u for u in program.unknowns if u.is_bounded)
-    return any(not np.allclose(moved[u.name], params[u.name], 0, margin * (u.high - u.low) / 2) for u in bounded)
+    bounded = (u for u in program.unknowns if u.domain.is_bounded)
+    return any(not np.allclose(moved[u.name], params[u.name], 0, margin * u.domain.width / 2) for u in bounded)
 
 
 def snapped(problem: Problem, point: Point) -> Point:
@@ -43,13 +38,13 @@ def snapped(problem: Problem, point: Point) -> Point:
     following = problem.update(point)
     for margin in (1e-4, 1e-7, 1e-12):
         params = dict(point.params)
-        for unknown in (u for u in problem.program.unknowns if u.is_bounded):
+        for unknown in (u for u in problem.program.unknowns if u.domain.is_bounded):
             value = params[unknown.name]
-            for edge in (unknown.low, unknown.high)[: 1 if unknown.kind == "simplex" else 2]:
-                gap = np.abs(value - edge) / (unknown.high - unknown.low)
+            for edge in (unknown.domain.low, unknown.domain.high)[: 1 if isinstance(unknown.domain, Simplex) else 2]:
+                gap = np.abs(value - edge) / unknown.domain.width
                 heading = np.abs(following[unknown.name] - edge) < 0.9999 * np.abs(value - edge)
                 value = np.where((gap < margin) & heading | (gap < 1e-13), edge, value)
-            params[unknown.name] = in_domain(unknown, value)
+            params[unknown.name] = unknown.domain.onto(value, unknown.slots)
         if (new := problem.at(params)).objective >= point.objective - problem.noise(point):
             return new
     return point
@@ -68,7 +63,7 @@ class Scale:
 
     def times(self, params: Params, factor: float) -> Params:
         position, name = self.chart.position(params), self.unknown.name
-        position[self.coordinate] += np.log(factor) / (2 if self.unknown.kind == "covariance" else 1)
+        position[self.coordinate] += np.log(factor) / self.unknown.domain.power
         return params | {name: self.chart.params(position)[name]}
 
 
@@ -76,9 +71,10 @@ def scales(program: Program, params: Params, typical: Params) -> Iterator[Scale]
     """Those at which the likelihood can level off. A variance of the observations themselves cannot."""
 
     def can_level_off(unknown: Unknown) -> bool:
-        if unknown.kind == "covariance":
+        if isinstance(unknown.domain, Covariance):
             return unknown.is_mixing or program.has_continuous and unknown.shape[-1] <= 4
-        return not unknown.is_bounded and (program.has_continuous or unknown.is_numeric)
+        has_edges = bool(unknown.domain.edge_sides) and not unknown.domain.is_bounded
+        return has_edges and (program.has_continuous or unknown.is_numeric)
 
     for unknown in filter(can_level_off, program.unknowns):
         chart = Chart.about([unknown], params, typical)

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
+from emdsl.domains import Covariance
 from emdsl.engine.program import Params, Unknown
 from emdsl.runtime.matrices import symmetric
 
@@ -20,55 +21,22 @@ def unflatten(unknowns: Sequence[Unknown], vector: np.ndarray) -> Params:
     return params
 
 
-def _to_line(unknown: Unknown, x: np.ndarray) -> np.ndarray:
-    if unknown.kind == "covariance":
-        root = np.linalg.cholesky(x)
-        spread = root.diagonal(0, -2, -1)[..., None, :]
-        return np.tril(root, -1) + np.eye(x.shape[-1]) * np.log(spread)
-    if unknown.is_real:
-        return x
-    below = np.log(x - unknown.low) if unknown.low > -np.inf else np.zeros_like(x)
-    return below - (np.log(unknown.high - x) if unknown.high < np.inf and unknown.kind != "simplex" else 0)
-
-
-def _from_line(unknown: Unknown, u: np.ndarray) -> np.ndarray:
-    low, high = unknown.low, unknown.high
-    if unknown.kind == "covariance":
-        root = np.tril(u, -1) + np.eye(u.shape[-1]) * np.exp(u.diagonal(0, -2, -1))[..., None, :]
-        return root @ root.mT
-    if unknown.kind == "simplex":
-        weights = np.exp(u - u.max(-1, keepdims=True))
-        return weights / weights.sum(-1, keepdims=True)
-    if low > -np.inf:
-        return low + (np.exp(u) if high == np.inf else (high - low) / (1 + np.exp(-u)))
-    return u if high == np.inf else high - np.exp(-u)
-
-
-def _slope_on_line(unknown: Unknown, x: np.ndarray, slope: np.ndarray) -> np.ndarray:
-    low, high = unknown.low, unknown.high
-    if unknown.kind == "covariance":
-        root = np.linalg.cholesky(x)
-        return np.tril((slope + slope.mT) @ root) * np.where(np.eye(x.shape[-1]), root, 1)
-    if unknown.kind == "simplex":
-        return x * (slope - (x * slope).sum(-1, keepdims=True))
-    if low > -np.inf:
-        return slope * (x - low) * (1 if high == np.inf else (high - x) / (high - low))
-    return slope * (1 if high == np.inf else high - x)
+def ends(unknowns: Sequence[Unknown]) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest value of each entry."""
+    lows = {u.name: np.full(u.shape, u.domain.low) for u in unknowns}
+    highs = {u.name: np.full(u.shape, u.domain.high) for u in unknowns}
+    return flatten(unknowns, lows), flatten(unknowns, highs)
 
 
 class Chart:
-    """Logs, logits and Cholesky factors. An entry that lies on an edge is at infinity, and stays there.
+    """The coordinates of all the domains. An entry that lies on an edge is at infinity, and stays there.
 
     A covariance with a frame F is F S F', and its coordinates are those of S.
     """
 
     def __init__(self, unknowns: Sequence[Unknown], frames: Params | None = None) -> None:
         self.unknowns, self.frames = unknowns, frames or {}
-        logs = {
-            u.name: np.eye(u.shape[-1]) * u.slots if u.kind == "covariance" else u.slots * (not u.is_real)
-            for u in unknowns
-        }
-        self.is_log = flatten(unknowns, logs) > 0
+        self.is_log = flatten(unknowns, {u.name: u.domain.logs(u.slots) for u in unknowns})
 
     @staticmethod
     def about(
@@ -79,7 +47,7 @@ class Chart:
         Lengths are measured in the `typical` deviations.
         """
         frames = {}
-        for name in (unknown.name for unknown in unknowns if unknown.kind == "covariance"):
+        for name in (unknown.name for unknown in unknowns if isinstance(unknown.domain, Covariance)):
             if only is not None and name not in only:
                 continue
             unit = np.sqrt(typical[name].diagonal(0, -2, -1))[..., None]
@@ -93,22 +61,27 @@ class Chart:
         return inverse @ value @ inverse.mT
 
     def position(self, params: Params) -> np.ndarray:
-        lines = {u.name: _to_line(u, self._framed(u.name, params[u.name])) for u in self.unknowns}
+        lines = {u.name: u.domain.to_line(self._framed(u.name, params[u.name])) for u in self.unknowns}
         return flatten(self.unknowns, lines)
 
     def params(self, position: np.ndarray) -> Params:
         parts = unflatten(self.unknowns, position)
-        params = {u.name: _from_line(u, parts[u.name]) for u in self.unknowns}
+        params = {u.name: u.domain.from_line(parts[u.name]) for u in self.unknowns}
         return params | {name: symmetric(frame @ params[name] @ frame.mT) for name, frame in self.frames.items()}
 
-    def slope(self, params: Params, score: Params) -> np.ndarray:
+    def slope(self, params: Params, score: Params, position: np.ndarray | None = None) -> np.ndarray:
+        """Where a value has several sets of coordinates, `position` says which is meant."""
+        parts = unflatten(self.unknowns, self.position(params) if position is None else position)
         score = score | {name: frame.mT @ score[name] @ frame for name, frame in self.frames.items()}
-        slopes = {u.name: _slope_on_line(u, self._framed(u.name, params[u.name]), score[u.name]) for u in self.unknowns}
+        slopes = {
+            u.name: u.domain.slope_on_line(self._framed(u.name, params[u.name]), parts[u.name], score[u.name])
+            for u in self.unknowns
+        }
         return flatten(self.unknowns, slopes)
 
     def moves(self, position: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """How fast each entry changes along each direction [coordinate, direction]."""
-        moves, curved = np.array(directions), self.marking(u for u in self.unknowns if not u.is_real)
+        moves, curved = np.array(directions), self.marking(u for u in self.unknowns if not u.domain.is_real)
         for at, direction in enumerate(directions.T * curved):
             if direction.any():
                 length = min(1, 1e-4 / (np.abs(direction[self.is_log]).max(initial=0) + 1e-300))
@@ -119,13 +92,8 @@ class Chart:
         return moves
 
     def free(self, params: Params) -> np.ndarray:
-        """The coordinates that can move: none on an edge, none above a diagonal, nor the largest of a simplex."""
-        masks = {}
-        for unknown in self.unknowns:
-            mask = np.tril(unknown.slots) if unknown.kind == "covariance" else unknown.slots
-            if unknown.kind == "simplex":
-                mask = mask & (np.arange(unknown.shape[-1]) != params[unknown.name].argmax(-1)[..., None])
-            masks[unknown.name] = mask
+        """The coordinates that can move: those that the domains leave free, unless they are on an edge."""
+        masks = {u.name: u.domain.free(params[u.name], u.slots) for u in self.unknowns}
         return flatten(self.unknowns, masks) & np.isfinite(self.position(params))
 
     def marking(self, chosen: Iterable[Unknown]) -> np.ndarray:

@@ -52,4 +52,7 @@ def relabelled(params: Params, latent: Latent, order: np.ndarray) -> Params:
 
 
 def is_unchanged(problem: Problem, objective: float, params: Params) -> bool:
-    return bool(abs(problem.at(params).objective - objective) < 1e-6 + 1e-10 * abs(objective))
+    """Whether these values have that objective, and lie in their domains as they are."""
+    point = problem.at(params)
+    is_inside = all(np.allclose(point.params[name], value, 1e-12) for name, value in params.items())
+    return is_inside and bool(abs(point.objective - objective) < 1e-6 + 1e-10 * abs(objective))

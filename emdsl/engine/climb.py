@@ -76,7 +76,7 @@ def climb_profiles(problem: Problem, point: Point, tol: float) -> Iterator[Point
     unknowns = problem.program.unknowns
     chart = Chart(unknowns)
     coordinates = np.flatnonzero(chart.marking(u for u in problem.program.nonlinear if u.is_numeric))
-    has_formulas = any(u.is_real and not u.is_numeric for u in unknowns)
+    has_formulas = any(u.domain.is_real and not u.is_numeric for u in unknowns)
     for coordinate in coordinates if has_formulas and len(coordinates) <= MAX_PROFILES else ():
         best = _profile(problem, chart, point, int(coordinate))
         if best.objective > point.objective + tol:
@@ -138,7 +138,7 @@ class _Climb:
                 return
 
     def _place(self, point: Point, position: np.ndarray) -> _Place:
-        slope = self.chart.slope(point.params, self.problem.score(point))
+        slope = self.chart.slope(point.params, self.problem.score(point), position)
         slope = np.where(np.isfinite(slope), slope, 0)
         return _Place(point, position, slope, self.first_guess(point, slope))
 

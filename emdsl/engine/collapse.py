@@ -36,7 +36,7 @@ def check_bounded(problem: Problem, point: Point) -> None:
 
 def _is_lost_in_rounding(problem: Problem, point: Point) -> bool:
     # Rounding errors are coarse, and one nudge may happen to leave them as they were.
-    strengths = (1, -2, 3) if any(u.is_scale and u.is_numeric for u in problem.program.unknowns) else (1,)
+    strengths = (1, -2, 3) if any(u.domain.is_scale and u.is_numeric for u in problem.program.unknowns) else (1,)
     return not all(problem.rounding(point, nudge) < MAX_ROUNDING + 1e3 * problem.noise(point) for nudge in strengths)
 
 
@@ -45,7 +45,7 @@ def _rescalings(program: Program, params: Params) -> Iterator[Params]:
 
     Newton's method gives up on a shape near 1e9, long before rounding shows, and the rate may have to move with it.
     """
-    scales = [u for u in program.unknowns if u.is_scale and u.kind == "interval" and not u.is_mixing]
+    scales = [u for u in program.unknowns if u.domain.is_scale and not u.domain.axes and not u.is_mixing]
     for unknown in [u for u in scales if u.is_numeric]:
         partners = [u.name for u in scales if u.shape == unknown.shape and u is not unknown][:MAX_PARTNERS]
         choices = [(STRIDE, 1 / STRIDE), *[(1, STRIDE, 1 / STRIDE)] * len(partners)]
@@ -60,7 +60,9 @@ def _rescalings(program: Program, params: Params) -> Iterator[Params]:
 def own_parameters(program: Program, latent: Latent) -> float:
     """How many numbers describe each class, without its weight."""
     own = (program.unknown(name) for name in dict(latent.axes))
-    return sum(unknown.count for unknown in own if not unknown.is_mixing and not unknown.is_bounded) / latent.size
+    return (
+        sum(unknown.count for unknown in own if not unknown.is_mixing and not unknown.domain.is_bounded) / latent.size
+    )
 
 
 def handicap(problem: Problem, params: Params) -> float:

@@ -66,7 +66,7 @@ class Curvature:
         self.stride = WIDE if not is_smooth else NOISY if problem.program.has_continuous else SHORT
         self.drop = self.stride.drop
         self.position, self.objective = chart.position(point.params), point.objective
-        self.slope = np.nan_to_num(chart.slope(point.params, problem.score(point)))
+        self.slope = np.nan_to_num(chart.slope(point.params, problem.score(point), self.position))
 
     def measured(self, free: np.ndarray, guess: np.ndarray | None = None) -> Information:
         """Along those free coordinates that have any curvature. `guess` has a length for each, or zero."""
@@ -129,7 +129,7 @@ class Curvature:
         if not abs(point.objective - self.objective - self.slope @ step) < max(0.1, 100 * self.drop):
             return np.full(len(step), np.nan)
         try:
-            return np.nan_to_num(self.chart.slope(point.params, self.problem.score(point)))
+            return np.nan_to_num(self.chart.slope(point.params, self.problem.score(point), self.position + step))
         except np.linalg.LinAlgError:
             return np.full(len(step), np.nan)
 

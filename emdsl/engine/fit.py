@@ -81,7 +81,7 @@ class _Unconfirmed(Exception):
 
 def fit(problem: Problem, settings: Settings) -> Maximum:
     count, program = problem.data.count, problem.program
-    matrices = [u.slots[..., 0].size for u in program.unknowns if u.kind == "covariance"]
+    matrices = [u.slots[..., 0].size for u in program.unknowns if u.domain.axes == 2]
     size = max(4000, 8 * max(matrices, default=0), min(count // 100, 20_000))
     rng = np.random.default_rng(settings.seed)
     sample = problem.data.sample(size if count > 3 * size else count, rng, program.has_chain)

@@ -81,7 +81,9 @@ class Problem:
 
     def at(self, params: Params) -> Point:
         """One E-step."""
+        projected = (unknown for unknown in self.program.unknowns if unknown.domain.is_projected)
         try:
+            params = params | {unknown.name: unknown.domain.onto(params[unknown.name]) for unknown in projected}
             stats = self.total(params)
             objective = float(stats["loglik"] + self.program.module.log_prior(params, self.program.sizes))
         except np.linalg.LinAlgError:
@@ -145,6 +147,10 @@ class Problem:
 
 
 def _ulps(unknown: Unknown) -> np.ndarray | int:
-    if unknown.kind == "covariance":
+    """How many last digits a parameter is in doubt by. Entries that a rule ties together stay as they are."""
+    domain = unknown.domain
+    if not domain.is_scale:
+        return 4 if domain.is_real else 0
+    if domain.is_symmetric:
         return 256 * np.eye(unknown.shape[-1])
-    return 64 if unknown.is_scale and unknown.is_numeric else 4 * (unknown.is_real or unknown.is_scale)
+    return 64 if unknown.is_numeric else 4

@@ -2,7 +2,7 @@
 
 import linecache
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from types import ModuleType
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from emdsl.domains import Domain
 from emdsl.runtime.blocks import Block
 
 Params = dict[str, np.ndarray]
@@ -21,9 +22,7 @@ class Unknown:
 
     name: str
     shape: tuple[int, ...]
-    kind: str  # interval, simplex or covariance
-    low: float
-    high: float
+    domain: Domain
     slots: np.ndarray  # False for levels that a column lacks
     init: np.ndarray | None
     is_numeric: bool
@@ -37,24 +36,9 @@ class Unknown:
     label_axes: tuple[int, ...]  # those that run over classes or levels
 
     @property
-    def is_real(self) -> bool:
-        return (self.kind, self.low, self.high) == ("interval", -np.inf, np.inf)
-
-    @property
-    def is_bounded(self) -> bool:
-        return bool(np.isfinite([self.low, self.high]).all())
-
-    @property
-    def is_scale(self) -> bool:
-        """Whether it can be multiplied by any positive number."""
-        return self.kind == "covariance" or (self.low, self.high) == (0, np.inf)
-
-    @property
     def count(self) -> int:
         """Of free numbers."""
-        if self.kind == "covariance":
-            return int(np.tril(self.slots).sum())
-        return int(self.slots.sum() - (self.slots.any(-1).sum() if self.kind == "simplex" else 0))
+        return int(self.domain.free(self.slots, self.slots).sum())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +89,7 @@ class Program:
     # What needs the model itself, and not only its module:
     guess: Callable[..., Params]  # see `Ranges.draw`
     at_cusps: Callable[[Params], set[str]]  # the parameters in which the likelihood has no curvature, at these values
+    sign_changes: Callable[[], Iterator[tuple[Params, Params]]]  # see `model.loadings`
     simulate: Callable[[Params, Block, np.random.Generator], Block]  # the rows with their outcomes drawn anew
     precise_logliks: Callable[[Params, Block], np.ndarray]  # of a few rows, without the module and in many digits
 

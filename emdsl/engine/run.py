@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.engine.chart import flatten, unflatten
+from emdsl.engine.chart import ends, flatten, unflatten
 from emdsl.engine.climb import climb_by_newton, climb_from_em, climb_profiles, climb_with_sample
 from emdsl.engine.problem import Collapse, Point, Problem
 
@@ -131,10 +131,7 @@ class _Squarem:
     def __init__(self, problem: Problem, start: Point) -> None:
         self.problem, self.unknowns = problem, problem.program.unknowns
         self.least = self.most = flatten(self.unknowns, start.params)
-        self.low, self.high = (
-            flatten(self.unknowns, {u.name: np.full(u.shape, getattr(u, edge)) for u in self.unknowns})
-            for edge in ("low", "high")
-        )
+        self.low, self.high = ends(self.unknowns)
         self.longest = 4.0
         self.lengths: deque[float] = deque([1.0], maxlen=CYCLES)
 
@@ -170,9 +167,6 @@ class _Squarem:
     def _attempt(self, target: np.ndarray, plain: np.ndarray, to_beat: float) -> Point | None:
         """An entry that would leave its domain takes EM's own step."""
         params = unflatten(self.unknowns, np.where((self.low < target) & (target < self.high), target, plain))
-        for unknown in self.unknowns:
-            if unknown.kind == "simplex":
-                params[unknown.name] = params[unknown.name] / params[unknown.name].sum(-1, keepdims=True)
-        reached = self.problem.at(params)
+        reached = self.problem.at({u.name: u.domain.onto(params[u.name]) for u in self.unknowns})
         settled = self.problem.at(self.problem.update(reached)) if reached.is_valid else reached
         return settled if settled.objective >= to_beat else None

@@ -11,6 +11,7 @@ from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import updates
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
+from emdsl.domains import PROBABILITY
 from emdsl.explain import forms
 from emdsl.explain.document import Block, Display, Heading, say
 from emdsl.explain.e_step import defined
@@ -64,7 +65,7 @@ class MStep:
             if not expectation.inseparable:
                 yield say("In their terms,")
                 value = forms.under_one_sum(value)
-                for param in (param for param in self.model.params if str(param.domain) == "probability"):
+                for param in (param for param in self.model.params if param.domain == PROBABILITY):
                     value = forms.collected(value, param.array)
                 yield Display((*related(q, "=", show(value)), Operator("+"), *word("const")))
         if expectation.residuals:
@@ -152,9 +153,16 @@ class MStep:
 
     def equations(self, system: updates.System) -> Iterator[Math]:
         for entry, slope in _printed(system):
+            if self._condition(entry.array):
+                gradient = self.show(self.statistics.written_out(forms.over_rows_once(slope)))
+                yield (*self.show(entry), Mark("  "), *word("climbs, in its domain, by"), Mark("  "), *gradient)
+                continue
             equation = related(self.show(self.statistics.written_out(_monic(forms.over_rows_once(slope)))), "=", ZERO)
             yield (*self.show(entry), Mark("  "), *word("solves"), Mark("  "), *equation)
         yield from self._likewise(system)
+
+    def _condition(self, array: Array) -> str:
+        return self.model.param(array.name).domain.condition
 
     def _likewise(self, system: updates.System) -> Iterator[Math]:
         if entries := _unprinted(system):
@@ -277,10 +285,16 @@ class MStep:
             )
         yield say("The terms that hold {} are", "them" if len(update.arrays) > 1 else "it")
         yield Display(show(forms.over_rows_once(plain(update.terms))))
-        yield say("Set the derivatives to zero:" if len(update.equations) > 1 else "Set their derivative to zero:")
+        if constrained := [array for array in update.arrays if self._condition(array)]:
+            yield say("Their derivatives are")
+        else:
+            yield say("Set the derivatives to zero:" if len(update.equations) > 1 else "Set their derivative to zero:")
         for entry, slope in _printed(update):
-            yield Display(self._by(show(entry), show(forms.over_rows_once(plain(slope))), ZERO))
+            zero = [] if entry.array in constrained else [ZERO]
+            yield Display(self._by(show(entry), show(forms.over_rows_once(plain(slope))), *zero))
         yield from map(Display, self._likewise(update))
+        for array in constrained:
+            yield say(self._condition(array), (show.letters.users[array.name],))
         if not update.reason:
             yield say(
                 "These equations are linear: they are the normal equations of weighted least squares. "

@@ -127,8 +127,7 @@ class Notation:
         return raised(math, TRANSPOSED) if is_turned else math
 
     def _is_symmetric(self, array: Array) -> bool:
-        is_covariance = array.role == "param" and self.model.param(array.name).domain.kind == "covariance"
-        return is_covariance or array.mirrored is not None
+        return array.role == "param" and self.model.param(array.name).domain.is_symmetric or array.mirrored is not None
 
     def _sum(self, expr: Add, row: Axis, column: Axis) -> Math:
         shared, rest = common_number(expr)

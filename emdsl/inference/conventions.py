@@ -1,5 +1,7 @@
 """One form of the answer, among those with the same likelihood. Each change is first tried on a few rows."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from emdsl.engine.chart import Chart, flatten, unflatten
@@ -55,7 +57,10 @@ class Conventions:
         references = straight.pivots(firsts)
         if not references:
             return []
-        vector, is_real = flatten(unknowns, self.params), Chart(unknowns).marking(u for u in unknowns if u.is_real)
+        vector, is_real = (
+            flatten(unknowns, self.params),
+            Chart(unknowns).marking(u for u in unknowns if u.domain.is_real),
+        )
         for _ in range(2):  # the second removes what rounding left of the first
             amounts = np.linalg.lstsq(straight.basis[references], vector[references] / straight.units[references])[0]
             vector = vector - is_real * (straight.directions @ amounts)
@@ -81,12 +86,27 @@ class Conventions:
                     break
         return names, turns
 
+    def choose_signs(self) -> None:
+        """Where a latent's sign is free, in all rows or in each class, its loadings add up to a positive number."""
+        for loadings, changes in self.program.sign_changes():
+            for part in [*self._by_class(changes), changes]:
+                if sum((self.params[name] * (mask & part[name])).sum() for name, mask in loadings.items()) < 0:
+                    signs = {name: np.where(mask & part[name], -1, 1) for name, mask in changes.items()}
+                    changed = {name: np.asarray(self.params[name] * sign) for name, sign in signs.items()}
+                    self.params |= changed if self._holds(changed) else {}
+
+    def _by_class(self, masks: Params) -> Iterator[Params]:
+        """For each class, the entries that are its own."""
+        for latent in self.program.classes:
+            places = {name: np.indices(masks[name].shape)[axis] for name, axis in latent.axes if name in masks}
+            for k in range(latent.size if places else 0):
+                yield {name: np.asarray(places.get(name, -1) == k) for name in masks}
+
     def _principal_axes(self, factor: Latent, place: slice) -> np.ndarray:
         parts = [np.moveaxis(self.params[name][place], axis, -1) for name, axis in factor.axes]
         loadings = np.vstack([part.reshape(-1, factor.size) for part in parts])
         axes = np.linalg.eigh(loadings.T @ loadings)[1][:, ::-1]
-        turned = loadings @ axes
-        return axes * np.where(turned[np.abs(turned).argmax(0), range(factor.size)] < 0, -1, 1)
+        return axes * np.where((loadings @ axes).sum(0) < 0, -1, 1)
 
     def _turned(self, factor: Latent, place: slice, turn: np.ndarray) -> Params:
         changed = {name: np.array(self.params[name]) for name, _ in factor.axes}

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from emdsl.domains import Simplex
 from emdsl.engine import boundary
 from emdsl.engine.chart import Chart
 from emdsl.engine.climb import climb_by_newton
@@ -23,7 +24,7 @@ MAX_TRIALS = 40  # directions
 
 
 class Kind(Enum):
-    LOW = auto()  # a scale at its lower end, or a singular covariance
+    LOW = auto()  # a scale at its finite end, or a singular covariance
     HIGH = auto()  # a scale whose limit is a model in its own right, as a t's is the normal
     RUNAWAY = auto()
     IDLE = auto()  # the likelihood does not depend on it here
@@ -33,7 +34,7 @@ class Kind(Enum):
 class Edge:
     kind: Kind
     coordinates: tuple[int, ...]  # the first is held for the others' standard errors
-    shrinking: tuple[int, ...] = ()  # of a runaway, the scales among them that run to their lower ends
+    shrinking: tuple[int, ...] = ()  # of a runaway, the scales among them that run to their finite ends
     way_back: float = 0  # along the first, to where the arithmetic is sound and the likelihood has barely fallen
 
 
@@ -63,11 +64,11 @@ class Surroundings:
 
     def of_scale(self, coordinate: int) -> Edge | None:
         """Where the likelihood is level on one side of a scale, and falls on the other."""
-        is_root = self.chart.entry(coordinate)[0].kind == "covariance"
-        decade = self._axis(coordinate) * np.log(10) / (2 if is_root else 1)
-        level = [sign for sign in ((-1,) if is_root else (-1, 1)) if self._is_level(self._moved(sign * decade))]
-        if is_root and self._loss(decade) < 10 * LEVEL:  # a tenth of that is left to gain, whatever rounding shows
-            level = [-1]
+        domain = self.chart.entry(coordinate)[0].domain
+        decade = self._axis(coordinate) * np.log(10) / domain.power
+        level = [sign for sign in domain.edge_sides if self._is_level(self._moved(sign * decade))]
+        if domain.edge_sides == (-1,) and self._loss(decade) < 10 * LEVEL:
+            level = [-1]  # a tenth of that is left to gain, whatever rounding shows
         if not level:
             return None
         losses = {sign: self._losses(sign * decade) for sign in {-own for own in level}}
@@ -78,7 +79,7 @@ class Surroundings:
         away = np.sign(self.chart.position(self.typical)[coordinate] - self.position[coordinate])
         back = int(away) if away in falling else min(falling, key=lambda sign: len(losses[sign]))
         decades = max(power for power, loss in enumerate(losses[back]) if loss < boundary.FLAT)
-        kind = Kind.LOW if back > 0 else Kind.HIGH
+        kind = Kind.LOW if domain.is_boundary(-back) else Kind.HIGH
         return Edge(kind=kind, coordinates=(coordinate,), way_back=back * decades * decade[coordinate])
 
     def _is_level(self, point: Point) -> bool:
@@ -139,8 +140,11 @@ class Surroundings:
             sides = (1, -1) if (direction * travelled).max() > FAR else (1,)
             if any(self._is_level_profile(side * direction, moving[0]) for side in sides):
                 found.update(moving)
-                shrinking = tuple(at for at in moving if is_log[at] and direction[at] < 0)
+                shrinking = tuple(at for at in moving if is_log[at] and self._is_boundary(at, direction[at]))
                 yield Edge(kind=Kind.RUNAWAY, coordinates=tuple(moving), shrinking=shrinking)
+
+    def _is_boundary(self, coordinate: int, heading: float) -> bool:
+        return self.chart.entry(coordinate)[0].domain.is_boundary(1 if heading > 0 else -1)
 
     def _falls_inward(self, direction: np.ndarray) -> bool:
         steps = (-direction * np.where(self.chart.is_log, length, np.abs(self.position)) for length in (1, 5, 25))
@@ -165,6 +169,10 @@ class Surroundings:
 def unused_rows(problem: Problem, point: Point) -> list[tuple[str, tuple[int, ...]]]:
     """Of tables of probabilities. On a simplex, an entry times its slope is its expected count."""
     slopes = problem.score(point)
-    tables = [u.name for u in problem.program.unknowns if u.kind == "simplex" and len(u.shape) > 1 and not u.is_numeric]
+    tables = [
+        u.name
+        for u in problem.program.unknowns
+        if isinstance(u.domain, Simplex) and len(u.shape) > 1 and not u.is_numeric
+    ]
     totals = {name: (point.params[name] * slopes[name]).sum(-1) for name in tables}
     return [(name, tuple(entry)) for name, total in totals.items() for entry in np.argwhere(total < 1e-6).tolist()]

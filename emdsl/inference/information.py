@@ -61,8 +61,8 @@ def standard_errors(problem: Problem, sample: InMemory, verdict: Verdict) -> Err
 
 
 def _is_on_edge(unknown: Unknown, value: np.ndarray) -> np.ndarray:
-    room = 1e-9 * (unknown.high - unknown.low) if unknown.is_bounded else 0
-    return np.asarray(np.minimum(value - unknown.low, unknown.high - value) <= room)
+    room = 1e-9 * unknown.domain.width if unknown.domain.is_bounded else 0
+    return np.asarray(np.minimum(value - unknown.domain.low, unknown.domain.high - value) <= room)
 
 
 def _reasons(unknown: Unknown, verdict: Verdict, has_corners: bool) -> np.ndarray:
@@ -80,6 +80,7 @@ def _reasons(unknown: Unknown, verdict: Verdict, has_corners: bool) -> np.ndarra
     for coordinates, reason in ((shrinking, BOUNDARY), (freedom.references, "the reference")):
         for entry in (entry for owner, entry in map(verdict.chart.entry, coordinates) if owner.name == name):
             notes[entry] = reason
+    notes[unknown.domain.constants(unknown.shape)] = "a constant"
     notes[~unknown.slots] = "no such level"
     return notes
 
@@ -89,12 +90,13 @@ def _root(problem: Problem, sample: InMemory, verdict: Verdict) -> np.ndarray:
     position, free = chart.position(verdict.params), chart.free(verdict.params)
     free &= ~flatten(unknowns, {u.name: _is_on_edge(u, verdict.params[u.name]) for u in unknowns})
     free[verdict.freedom.held] = False
+    places = unflatten(unknowns, np.arange(len(free)))
     for edge in verdict.edges:
         coordinate = edge.coordinates[0]
         position[coordinate] += edge.way_back
         unknown, entry = chart.entry(coordinate)
-        below = unknown.shape[-1] - entry[-1] if unknown.kind == "covariance" else 1  # its column of the factor
-        free[[coordinate + row * unknown.shape[-1] for row in range(1, below)] + [coordinate]] = False
+        for held in unknown.domain.held_at_edge(entry, unknown.shape):
+            free[places[unknown.name][held]] = False
     if not free.any():
         return np.full((len(free), 1), np.nan)
 

@@ -105,7 +105,7 @@ def rank(problem: Problem, sample: InMemory, among: np.ndarray, points: Iterator
     """`points` are values in general position, and `known` directions are flat for certain."""
     rng, found = np.random.default_rng(0), list[tuple[int, Params, Span]]()
     unknowns, is_idle = problem.program.unknowns, np.zeros_like(among)
-    is_coefficient = Chart(unknowns).marking(u for u in unknowns if u.is_real and u.is_regular)
+    is_coefficient = Chart(unknowns).marking(u for u in unknowns if u.domain.is_real and u.is_regular)
     for params in itertools.islice(points, NONLINEAR_POINTS if problem.program.nonlinear else POINTS):
         params = unflatten(unknowns, np.where(is_idle, 0, flatten(unknowns, params)))
         span = _Survey(problem, params, among, rng).span(sample, known)

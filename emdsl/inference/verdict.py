@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from emdsl.domains import Simplex
 from emdsl.engine import boundary
 from emdsl.engine.chart import Chart, unflatten
 from emdsl.engine.classes import Membership, memberships, relabelled
@@ -50,9 +51,9 @@ class Verdict:
     converged: bool
 
     def entries(self, edge: Edge) -> list[Entry]:
-        """Of a covariance, the whole matrix."""
+        """Of a covariance or a correlation, the whole matrix."""
         found = (self.chart.entry(at) for at in sorted(edge.coordinates))
-        return list(dict.fromkeys((u.name, entry[:-2] if u.kind == "covariance" else entry) for u, entry in found))
+        return list(dict.fromkeys((u.name, entry[:-2] if u.domain.axes == 2 else entry) for u, entry in found))
 
 
 def judge(problem: Problem, maximum: Maximum) -> Verdict:
@@ -80,7 +81,7 @@ def _judge(problem: Problem, maximum: Maximum) -> Verdict:
     around = Surroundings(problem, chart, params, ground.typical, freedom.held)
     has_stopped = not maximum.interrupted and (run.converged or maximum.is_drifting)
     edges = list(_edges(around, maximum, freedom)) if has_stopped else []
-    has_tables = any(unknown.kind == "simplex" and len(unknown.shape) > 1 for unknown in program.unknowns)
+    has_tables = any(isinstance(unknown.domain, Simplex) and len(unknown.shape) > 1 for unknown in program.unknowns)
     kinds = {edge.kind for edge in edges}
     # A parameter may well be idle where its class is empty or its height is zero. Elsewhere it was never reached.
     is_stuck = Kind.IDLE in kinds and not _is_degenerate(program, params, kinds, classes.values())
@@ -106,15 +107,15 @@ def _is_degenerate(program: Program, params: Params, kinds: set[Kind], classes: 
 
 def _edges(around: Surroundings, maximum: Maximum, freedom: Freedom) -> Iterator[Edge]:
     chart, unknowns = around.chart, around.chart.unknowns
-    free = chart.free(around.params) & ~chart.marking(u for u in unknowns if u.is_bounded)
+    free = chart.free(around.params) & ~chart.marking(u for u in unknowns if u.domain.is_bounded)
     free[freedom.held] = False
     scales = chart.is_log & chart.marking(u for u in unknowns if u.name in maximum.level)
     for coordinate in np.flatnonzero(free & scales):
         if edge := around.of_scale(int(coordinate)):
             free[coordinate] = False
             yield edge
-    if around.problem.program.has_shift or any(u.is_numeric or u.is_real and not u.is_linear for u in unknowns):
-        can_run = (u for u in unknowns if u.kind == "interval" and (u.is_numeric or not u.is_plain or u.is_scale))
+    if around.problem.program.has_shift or any(u.is_numeric or u.domain.is_real and not u.is_linear for u in unknowns):
+        can_run = (u for u in unknowns if u.domain.axes < 2 and (u.is_numeric or not u.is_plain or u.domain.is_scale))
         among = free & chart.marking(can_run)
         if 0 < among.sum() <= ranks.MAX_SOME:
             yield from around.runaways(maximum.ground.sample, among)
@@ -124,6 +125,7 @@ def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions) -> Fr
     program, ground = problem.program, maximum.ground
     chart = Chart(program.unknowns)
     rotated, turns = conventions.rotate_loadings()
+    conventions.choose_signs()
     inside = conventions.params | {name: ground.typical[name] for name in maximum.level}
     among = ranks.examined(problem, boundary.softened(program, inside, 1e-3))
     points = generic_points(ground, inside)
@@ -135,7 +137,7 @@ def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions) -> Fr
     found = ranks.rank(problem, ground.sample, among, itertools.chain([first], points), turns)
     # A prior settles what the likelihood leaves open.
     movable = among & ~chart.marking(unknown for unknown in program.unknowns if unknown.has_prior)
-    is_real = chart.marking(unknown for unknown in program.unknowns if unknown.is_real)
+    is_real = chart.marking(unknown for unknown in program.unknowns if unknown.domain.is_real)
     references = conventions.fix_references(found.everywhere.flat(movable & is_real))
     movable[references] = False
     params, flat = min(((params, span.flat(movable)) for params, span in found.surveys), key=lambda pair: pair[1].count)

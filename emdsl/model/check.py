@@ -14,23 +14,16 @@ from emdsl.algebra.evaluate import tabulate
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.symbols import Array, Index
+from emdsl.domains import DOMAINS, Domain, Interval
 from emdsl.errors import ModelError, Source, Span, UsageError, did_you_mean, listing, quote
 from emdsl.model import calls, expressions, laws, limits
-from emdsl.model.ir import Domain, Model, Parameter, Variable, label_count, law_inputs
+from emdsl.model.ir import Model, Parameter, Variable, label_count, law_inputs
 from emdsl.model.laws import Distribution, Formal, Law, Tensor
 from emdsl.model.scope import Scope
 from emdsl.model.shapes import shape_words
 from emdsl.model.soundness import check_soundness
 from emdsl.syntax import tree
 from emdsl.syntax.parser import parse_expression, parse_model
-
-DOMAINS = {
-    "real": Domain("interval"),
-    "positive": Domain("interval", 0),
-    "probability": Domain("interval", 0, 1),
-    "simplex": Domain("simplex", 0, 1),
-    "covariance": Domain("covariance"),
-}
 
 
 def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model:
@@ -176,19 +169,18 @@ class _Checker:
             low, high = (expressions.constant(argument.value, self.scope) for argument in node.arguments)
             if low >= high:
                 raise ModelError(node.span, "this interval is empty")
-            return Domain("interval", low, high)
-        if node.name.text not in DOMAINS or node.arguments:
-            choices = f"The domains are {', '.join(DOMAINS)} and interval(a, b)."
+            return Interval(low, high)
+        named = {domain.name: domain for domain in DOMAINS}
+        if node.name.text not in named or node.arguments:
+            choices = f"The domains are {', '.join(named)} and interval(a, b)."
             raise ModelError(
-                node.span, f"{node.span.text} is not a domain", did_you_mean(node.span.text, DOMAINS) or choices
+                node.span, f"{node.span.text} is not a domain", did_you_mean(node.span.text, named) or choices
             )
-        domain = DOMAINS[node.name.text]
-        if domain.kind == "simplex" and not shape:
-            raise ModelError(node.span, "a simplex is a vector", f"Write {name}[K], or use probability.")
-        if domain.kind == "covariance":
-            cause, fix = "a covariance is a square matrix", f"Write {name}[D, D], or use positive for one variance."
-            if len(shape) < 2:
-                raise ModelError(node.span, cause, fix)
+        domain = named[node.name.text]
+        cause, fix = domain.shape_fault[0], domain.shape_fault[1].format(name)
+        if len(shape) < domain.axes:
+            raise ModelError(node.span, cause, fix)
+        if domain.axes == 2:
             self.scope.agree(shape[-1], shape[-2], node.span, cause, fix)
         return domain
 
@@ -250,15 +242,20 @@ def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) ->
 
 def _domain_under(prior: Law, domain: Domain) -> Domain:
     """The domain, cut down to where the prior has any weight."""
-    needs = {laws.Dirichlet: "simplex", laws.InverseWishart: "covariance", laws.MvNormal: "interval"}
-    if not isinstance(prior, (laws.Density, *needs)) or prior.support.whole:
+    if (
+        not isinstance(prior, laws.Density | laws.MvNormal | laws.Dirichlet | laws.InverseWishart)
+        or prior.support.whole
+    ):
         raise ModelError(prior.span, f"{prior.name} cannot be a prior, as parameters are continuous")
-    if needs.get(type(prior), "interval") != domain.kind:
-        fits = {"simplex": "Use Dirichlet.", "covariance": "Use InverseWishart."}
-        raise ModelError(prior.span, f"{prior.name} is no prior for a {domain} parameter", fits.get(domain.kind, ""))
+    kind = f"{'an' if domain.name[0] in 'aeiou' else 'a'} {domain.name} parameter"
+    own = prior.name if isinstance(prior, laws.Dirichlet | laws.InverseWishart) else ""
+    if own != domain.prior:
+        raise ModelError(prior.span, f"{prior.name} is no prior for {kind}", domain.prior and f"Use {domain.prior}.")
     if any(ref.array.role in ("data", "latent") for ref in (*law_inputs(prior), *refs(prior.support.high))):
         raise ModelError(prior.span, "a prior cannot depend on the rows")
     low, high = max(domain.low, prior.support.range[0]), min(domain.high, prior.support.range[1])
     if low >= high:
-        raise ModelError(prior.span, f"this prior has no weight on a {domain} parameter")
-    return Domain(domain.kind, low, high)
+        raise ModelError(prior.span, f"this prior has no weight on {kind}")
+    if domain.axes and (low, high) != (domain.low, domain.high):
+        raise ModelError(prior.span, f"the prior of {kind} must have weight on all its values", "Normal has.")
+    return replace(domain, low=low, high=high)

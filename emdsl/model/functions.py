@@ -121,7 +121,7 @@ def _small_size(call: Call, size: Expr, unless: str = "") -> int:
 def _det(call: Call) -> Tensor:
     matrix = call.square()
     param = call.scope.params.get(matrix.body.array) if isinstance(matrix.body, Ref) else None
-    if param and param.domain.kind == "covariance":
+    if param and param.domain.is_symmetric:
         i = index_over(matrix.shape[0], matrix.body)
         j = index_over(i.size, i, matrix.body)
         return Tensor(sympy.exp(LogDet(matrix.at(i, j), i, j)))

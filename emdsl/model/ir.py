@@ -1,6 +1,5 @@
 """The checked model. Every name is resolved, every shape agrees, and every `let` is written out."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,22 +11,10 @@ from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
+from emdsl.domains import Domain
 from emdsl.errors import Source, Span
 from emdsl.files import opening_comment
 from emdsl.model.laws import Cases, Categorical, Law, Markov, Point, Tensor, index_over
-
-
-@dataclass(frozen=True)
-class Domain:
-    kind: str  # interval, simplex or covariance
-    low: float = -math.inf
-    high: float = math.inf
-
-    def __str__(self) -> str:
-        named = {(-math.inf, math.inf): "real", (0, math.inf): "positive", (0, 1): "probability"}
-        if self.kind != "interval":
-            return self.kind
-        return named.get((self.low, self.high), f"interval({self.low:g}, {self.high:g})")
 
 
 @dataclass(frozen=True)

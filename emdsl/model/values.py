@@ -9,8 +9,6 @@ from emdsl.algebra.symbols import Ref
 from emdsl.errors import UsageError, did_you_mean, listing, quote
 from emdsl.model.ir import Model, Parameter
 
-ROUNDED_SUM = 1e-2 + 1e-9  # probabilities typed to two places may miss one by this much
-
 
 class BadValue(Exception):
     """In words that can follow the parameter's name."""
@@ -25,17 +23,16 @@ def check_names(model: Model, given: Iterable[str]) -> None:
 
 
 def as_value(param: Parameter, given: Any, shape: tuple[int, ...], *, on_edge: bool = False) -> np.ndarray:
-    """One number stands for every entry, or for that multiple of the identity."""
     try:
         value = np.asarray(given, float)
-        if param.domain.kind == "covariance" and not value.ndim:
-            value = value * np.eye(shape[-1])
+        if shape and not value.ndim:
+            value = param.domain.of_number(value, shape[-1])
         value = np.broadcast_to(value[..., None] if value.shape + (1,) == shape else value, shape).copy()
     except (ValueError, TypeError):
         raise BadValue(f"must be numbers of the shape {list(shape)}" if shape else "must be one number") from None
     if fault := outside_domain(param, value, on_edge):
         raise BadValue(fault)
-    return value / value.sum(-1, keepdims=True) if param.domain.kind == "simplex" else value
+    return param.domain.onto(value)
 
 
 def sizes_set_by(model: Model, values: Mapping[str, Any]) -> dict[Ref, int]:
@@ -54,18 +51,9 @@ def sizes_set_by(model: Model, values: Mapping[str, Any]) -> dict[Ref, int]:
 
 def outside_domain(param: Parameter, value: np.ndarray, on_edge: bool = False) -> str:
     domain = param.domain
-    is_zero = str(domain) == "positive" and not value.all()
-    if not (np.isfinite(value) & (domain.low <= value) & (value <= domain.high)).all() or is_zero and not on_edge:
-        return f"is outside its domain, which is {domain}"
-    if domain.kind == "simplex" and np.abs(value.sum(-1) - 1).max() > ROUNDED_SUM:
-        return "must sum to 1"
-    if domain.kind == "covariance" and not (np.allclose(value, value.mT, atol=0) and _is_definite(value)):
-        return "must be symmetric and positive definite"
+    outside = f"is outside its domain, which is {domain.name}"
+    if not (np.isfinite(value) & (domain.low <= value) & (value <= domain.high)).all():
+        return outside
+    if not domain.keeps_rule(value, on_edge):
+        return f"must {domain.rule}" if domain.rule else outside
     return ""
-
-
-def _is_definite(matrices: np.ndarray) -> bool:
-    try:
-        return bool(np.isfinite(np.linalg.cholesky(matrices)).all())
-    except np.linalg.LinAlgError:
-        return False

@@ -55,10 +55,10 @@ def _about_edges(program: Program, verdict: Verdict) -> Iterator[str]:
         yield f"{name} runs to infinity: at this fit the likelihood rises to a limit, which the value shown stands for."
     for name in named(Kind.LOW):
         unknown = program.unknown(name.partition("[")[0])
-        if unknown.kind == "covariance":
-            yield f"{name} is singular at the maximum: a variance is zero, or a correlation is 1 or -1."
+        if unknown.domain.at_edge:
+            yield unknown.domain.at_edge.format(name)
         else:
-            end = _lower_end(unknown)
+            end = _finite_end(unknown)
             yield f"{name} has its maximum at {end}, on the boundary; the value shown only stands for that."
     yield from _about_runaways(verdict)
     if names := named(Kind.IDLE):
@@ -71,7 +71,7 @@ def _about_runaways(verdict: Verdict) -> Iterator[str]:
     for edge in (edge for edge in verdict.edges if edge.kind is Kind.RUNAWAY):
         for coordinate in sorted(edge.coordinates):
             unknown, entry = verdict.chart.entry(coordinate)
-            end = _lower_end(unknown) if coordinate in edge.shrinking else "infinity"
+            end = _finite_end(unknown) if coordinate in edge.shrinking else "infinity"
             courses.append(f"{entry_name(unknown.name, entry)} runs to {end}")
     if courses:
         yield (
@@ -80,8 +80,12 @@ def _about_runaways(verdict: Verdict) -> Iterator[str]:
         )
 
 
-def _lower_end(unknown: Unknown) -> str:
-    return f"{unknown.low:g}" if unknown.low else "zero"
+def _finite_end(unknown: Unknown) -> str:
+    domain = unknown.domain
+    if domain.axes:
+        return "its boundary"
+    end = domain.low if domain.is_boundary(-1) else domain.high
+    return f"{end:g}" if end else "zero"
 
 
 def _about_trade_offs(model: Model, program: Program, bound: Bound, verdict: Verdict) -> Iterator[str]:
@@ -178,18 +182,17 @@ def _degenerate(variables: list[Variable], bound: Bound, constants: bool) -> str
 
 
 def _remedy(model: Model, program: Program) -> str:
-    for unknown in sorted((u for u in program.unknowns if u.is_scale), key=lambda u: u.is_mixing):
+    for unknown in sorted((u for u in program.unknowns if u.domain.is_scale), key=lambda u: u.is_mixing):
         param = model.param(unknown.name)
-        declared = (
-            f"param {param.name}{'[' + ', '.join(map(str, param.shape)) + ']' if param.shape else ''} : {param.domain}"
-        )
+        axes = f"[{', '.join(map(str, param.shape))}]" if param.shape else ""
+        declared = f"param {param.name}{axes} : {param.domain.name}"
         laws = [branch for variable in model.variables if variable.law for branch in variable.law.branches]
         shrinks = any(
             f.name in ("sd", "var", "scale") and param.array in (r.array for r in v.body.atoms(Ref))
             for law in laws
             for f, v in law.arguments
         )
-        if unknown.kind == "covariance":
+        if unknown.domain.is_symmetric:
             prior = f"InverseWishart({param.shape[-1]} + 2, scale=s), with s a small variance in the data's units"
         elif (
             shrinks

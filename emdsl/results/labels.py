@@ -68,10 +68,10 @@ def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> lis
 
 
 def entries(param: Parameter, axes: list[Axis], shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], list[str]]]:
-    """Each entry that is a parameter, with its labels. Of a covariance, only the lower triangle."""
+    """Each entry that is a parameter, with its labels."""
     for entry in np.ndindex(shape):
         labels = [axis.label(entry, at) for at, axis in enumerate(axes)]
-        if None not in labels and (param.domain.kind != "covariance" or entry[-1] <= entry[-2]):
+        if None not in labels and param.domain.is_listed(entry):
             yield entry, [label for label in labels if label is not None]
 
 

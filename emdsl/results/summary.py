@@ -31,16 +31,15 @@ class Estimate:
     @property
     def interval(self) -> tuple[float, float]:
         """95%, symmetric on the log or logit scale, so that it stays inside the domain."""
-        domain, x = self.param.domain, self.value
-        low = 0 if domain.kind == "covariance" and self.entry[-1] == self.entry[-2] else domain.low
-        if math.isnan(self.se) or (low, domain.high) == (-math.inf, math.inf):
+        (low, high), x = self.param.domain.ends(self.entry), self.value
+        if math.isnan(self.se) or (low, high) == (-math.inf, math.inf):
             return x - Z * self.se, x + Z * self.se
-        below, above = x - low, domain.high - x
+        below, above = x - low, high - x
         factor = math.exp(min(Z * self.se * (1 / below + 1 / above), 200))
         if math.isinf(above):
             return low + below / factor, low + below * factor
         if math.isinf(below):
-            return domain.high - above * factor, domain.high - above / factor
+            return high - above * factor, high - above / factor
         lower, upper = (low + (below + above) / (1 + above / below * f) for f in (factor, 1 / factor))
         return lower, upper
 

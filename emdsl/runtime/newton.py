@@ -5,24 +5,22 @@ those too, or with `curved=False` the slope alone. The first `batch` axes of the
 separate, and are solved side by side.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
+from emdsl.domains.domain import Domain, Terms
+from emdsl.domains.interval import Interval
 from emdsl.runtime.blocks import Arrays
-from emdsl.runtime.domains import Interval
 from emdsl.runtime.matrices import solve, spectrum
-
-Terms = Callable[..., Arrays]
 
 # Eigenvalues of a curvature whose diagonal is one.
 NEARLY_FLAT = 1e-9  # below this, a step would lose half its digits
 ABOVE_ROUNDING = 1e-11  # no rounding error is as large
 
 
-def newton(q: Terms, params: Arrays, unknowns: dict[str, Interval], batch: int, steps: int = 100) -> list[np.ndarray]:
+def newton(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, steps: int = 100) -> list[np.ndarray]:
     """Each step is shortened until Q does not fall."""
-    params = params | {name: domain.inside(params[name]) for name, domain in unknowns.items()}
+    for name, domain in unknowns.items():
+        q, params = domain.restricted(q, name, batch), params | {name: domain.inside(params[name])}
     for _ in range(steps):
         value, gain, change, room = newton_step(q, params, unknowns, batch)
         noise = 1e-14 * (1 + np.abs(value))
@@ -43,7 +41,7 @@ def newton(q: Terms, params: Arrays, unknowns: dict[str, Interval], batch: int, 
     return [params[name] for name in unknowns]
 
 
-def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Interval], batch: int) -> tuple:
+def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int) -> tuple:
     """Q's value, the gain that a step promises, the parameters after any share of it, and the share that fits."""
     along, down, up = directions(params, unknowns, batch)
     found = q(params, along)
@@ -65,7 +63,8 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Interval], batch: 
 
     def change(length: np.ndarray) -> Arrays:
         taken = np.clip(length[..., None] * step, -0.999 * down, 0.999 * up)[..., None]
-        return {name: params[name] + combined(along[name], taken, batch)[..., 0] for name in along}
+        moved = {name: params[name] + combined(along[name], taken, batch)[..., 0] for name in along}
+        return {name: domain.inside(moved[name]) for name, domain in unknowns.items()}
 
     room = np.fmin.reduce(np.where(step > 0, up, down) / np.abs(step), -1, initial=1)
     return found["value"], (slope * step).sum(-1) / 2, change, room
@@ -95,7 +94,7 @@ def refined_step(
     return basis @ solve(information * real[..., None] * real[..., None, :], slope * real)[..., None]
 
 
-def directions(params: Arrays, unknowns: dict[str, Interval], batch: int) -> tuple[Arrays, np.ndarray, np.ndarray]:
+def directions(params: Arrays, unknowns: dict[str, Domain], batch: int) -> tuple[Arrays, np.ndarray, np.ndarray]:
     """The moves of all the unknowns, numbered through."""
     own, down, up = zip(*(domain.moves(np.asarray(params[name]), batch) for name, domain in unknowns.items()))
     ends = np.cumsum([moves.shape[-1] for moves in own])

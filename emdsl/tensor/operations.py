@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import ClassVar
 
-from emdsl.model.ir import Domain
+from emdsl.domains import Domain
 
 
 class Type(Enum):

@@ -22,7 +22,7 @@ from emdsl.backends.numpy.text import (
     string,
     tuple_of,
 )
-from emdsl.model.ir import Domain
+from emdsl.domains import Domain
 from emdsl.runtime import functions as kernels
 from emdsl.tensor import operations as op
 from emdsl.tensor.operations import Arithmetic, Source
@@ -279,6 +279,5 @@ def _on_objective(operation: op.OnObjective, terms: str, codes: Sequence[Code]) 
 
 
 def _domain(domain: Domain) -> str:
-    if domain.kind != "interval":
-        return f"{domain.kind.title()}()"
-    return "Interval()" if str(domain) == "real" else f"Interval({number(domain.low)}, {number(domain.high)})"
+    ends = "" if domain == type(domain)() else f"{number(domain.low)}, {number(domain.high)}"
+    return f"{type(domain).__name__}({ends})"

@@ -1,22 +1,26 @@
 """Copies of the runtime's definitions, for a module that must stand alone."""
 
 import ast
-from collections.abc import Iterable
+import inspect
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
-from emdsl import runtime
+from emdsl.domains import DOMAINS, Domain
+from emdsl.runtime import arrays, blocks, chains, functions, labels, matrices, moments, newton
 
 # What a definition may import, by the name that it goes by.
 IMPORTS = {
     **{module: f"import {module}" for module in ("dataclasses", "functools", "itertools", "math", "operator")},
+    **dict.fromkeys(["ABC"], "from abc import"),
     **dict.fromkeys(["Callable", "Iterable", "Iterator", "Mapping"], "from collections.abc import"),
+    **dict.fromkeys(["dataclass"], "from dataclasses import"),
     **dict.fromkeys(["cached_property", "partial"], "from functools import"),
     **dict.fromkeys(["Any", "NamedTuple"], "from typing import"),
 }
 # Each needs only earlier ones.
-FILES = ("functions", "arrays", "labels", "matrices", "moments", "blocks", "domains", "newton", "chains")
+RUNTIME = (functions, arrays, labels, matrices, moments, blocks, newton, chains)
+NEWTON_CALLS = ("inside", "moves", "restricted")  # all that an M-step asks of a domain
 
 
 @dataclass(frozen=True)
@@ -27,16 +31,35 @@ class Definition:
 
 @cache
 def definitions() -> dict[str, Definition]:
+    domains = dict.fromkeys(inspect.getmodule(own) for own in (Domain, *map(type, DOMAINS)))
     found = {}
-    for file in FILES:
-        source = Path(runtime.__file__).with_name(f"{file}.py").read_text("utf-8")
+    for module in (*domains, *RUNTIME):
+        assert module is not None
+        source = inspect.getsource(module)
         lines = source.splitlines()
         for node in ast.parse(source).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign):
                 name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
-                first = min(own.lineno for own in (node, *getattr(node, "decorator_list", ())))
-                found[name] = Definition("\n".join(lines[first - 1 : node.end_lineno]), names_in(node))
+                text = "\n".join(_lines_of(node, lines))
+                if module in domains and isinstance(node, ast.ClassDef):
+                    text = "\n".join(_for_newton(node, lines))
+                found[name] = Definition(text, names_in(ast.parse(text)))
     return found
+
+
+def _lines_of(node: ast.stmt, lines: list[str]) -> list[str]:
+    first = min(own.lineno for own in (node, *getattr(node, "decorator_list", ())))
+    return lines[first - 1 : node.end_lineno]
+
+
+def _for_newton(domain: ast.ClassDef, lines: list[str]) -> Iterator[str]:
+    """The class down to its docstring, its two ends, and the methods that Newton's method calls."""
+    yield from lines[domain.decorator_list[0].lineno - 1 : domain.body[0].end_lineno]
+    for member in domain.body:
+        if isinstance(member, ast.AnnAssign) and ast.unparse(member.target) in ("low", "high"):
+            yield from _lines_of(member, lines)
+        elif isinstance(member, ast.FunctionDef) and member.name in NEWTON_CALLS:
+            yield from ("", *_lines_of(member, lines))
 
 
 def names_in(tree: ast.AST) -> frozenset[str]:

@@ -8,13 +8,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from emdsl.engine.boundary import softened
-from emdsl.engine.chart import Chart, flatten, unflatten
+from emdsl.engine.chart import ends, flatten, unflatten
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Collapse, Point, Problem
 from emdsl.engine.program import Assignable, Params, Unknown
 from emdsl.engine.rows import shared_out
 from emdsl.engine.search.features import Features
-from emdsl.engine.search.pooled import anywhere, neutral, pooled
+from emdsl.engine.search.pooled import anywhere, pooled
 from emdsl.runtime.matrices import solve, symmetric
 
 Rng = np.random.Generator
@@ -74,7 +74,7 @@ class Ground:
     def _m_steps(self) -> int:
         """Numeric updates take a few to arrive, and parameters of one mean that are updated in turn take more."""
         program = self.program
-        in_turn = sum(not (u.is_plain or u.is_numeric or u.is_real) for u in program.unknowns if u.is_linear)
+        in_turn = sum(not (u.is_plain or u.is_numeric or u.domain.is_real) for u in program.unknowns if u.is_linear)
         if in_turn and program.assignables:
             return 12
         return 1 if program.is_plain else 4 if program.is_numeric else 2
@@ -89,7 +89,8 @@ class Ground:
             drawn[name] = np.where(mask, _anywhere(self.program.unknown(name), params[name], rng), params[name])
         suggested = {name: mask for name, mask in chosen.items() if rng.random() < 0.93}
         attention = self.rows.weight if misfit is None or rng.random() < 0.3 else misfit ** rng.choice([1, 2, 4])
-        return self._projected(self.program.guess(drawn, suggested, self.rows, attention, rng))
+        drawn = self.program.guess(drawn, suggested, self.rows, attention, rng)
+        return self._projected(drawn | {name: self.program.unknown(name).domain.onto(drawn[name]) for name in chosen})
 
     def _projected(self, params: Params) -> Params:
         """With the heights that best suit these places and widths (variable projection).
@@ -100,9 +101,7 @@ class Ground:
         if not 0 < sum(u.count for u in linear) <= MAX_PROJECTED:
             return params
         point = self.problem.at(params)
-        low, high = (
-            flatten(linear, {u.name: np.full(u.shape, getattr(u, end)) for u in linear}) for end in ("low", "high")
-        )
+        low, high = ends(linear)
 
         def slope(x: np.ndarray) -> np.ndarray:
             return flatten(linear, self.problem.score(point, point.params | unflatten(linear, x)))
@@ -168,7 +167,8 @@ def _anywhere(unknown: Unknown, value: np.ndarray, rng: Rng) -> np.ndarray:
     """For where the model suggests nothing. A height is left for the projection to set."""
     if unknown.is_linear and rng.random() < 0.8:
         return value
-    if unknown.is_bounded:
-        return np.asarray(rng.uniform(unknown.low, unknown.high, unknown.shape))
-    chart, centre = Chart([unknown]), value if rng.random() < 0.6 else neutral(unknown)
-    return chart.params(chart.position({unknown.name: centre}) + rng.normal(size=value.size))[unknown.name]
+    if unknown.domain.is_bounded:
+        return np.asarray(rng.uniform(unknown.domain.low, unknown.domain.high, unknown.shape))
+    domain = unknown.domain
+    centre = value if rng.random() < 0.6 else domain.neutral(unknown.slots)
+    return np.asarray(domain.from_line(domain.to_line(centre) + rng.normal(size=unknown.shape)))

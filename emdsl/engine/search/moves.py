@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from emdsl.domains import Simplex
 from emdsl.engine import boundary
 from emdsl.engine.chart import Chart
 from emdsl.engine.classes import is_unchanged, relabelled
@@ -167,7 +168,7 @@ def skews(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
 
 def _recentred(ground: Ground, params: Params) -> Params:
     """The latent's mean is not zero, so the other coefficients have to make up for a new skew."""
-    others = [u for u in ground.program.unknowns if u.is_real and u.is_linear and not u.is_skew]
+    others = [u for u in ground.program.unknowns if u.domain.is_real and u.is_linear and not u.is_skew]
     if not 0 < sum(u.count for u in others) <= MAX_REFITTED:
         return params
     point, chart = ground.problem.at(params), Chart(ground.program.unknowns)
@@ -187,7 +188,7 @@ def edges(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
     for scale in (scales[at] for at in rng.permutation(len(scales))):
         typical = scale.chart.position(ground.typical)[scale.coordinate]
         if abs(away := scale.chart.position(params)[scale.coordinate] - typical) > 4:
-            yield scale.times(params, np.exp(-away * (2 if scale.unknown.kind == "covariance" else 1)))
+            yield scale.times(params, np.exp(-away * scale.unknown.domain.power))
         yield _refitted(ground, scale, scale.times(params, NEAR_EDGE))
         if scale.unknown.is_numeric:
             yield scale.times(params, 1 / NEAR_EDGE)
@@ -207,17 +208,17 @@ def _refitted(ground: Ground, scale: boundary.Scale, params: Params) -> Params:
 
 
 def _corners(ground: Ground, params: Params, rng: Rng) -> Iterator[Params]:
-    for unknown in sorted((u for u in ground.program.unknowns if u.is_bounded), key=lambda u: u.count):
-        room = NEAR_EDGE * (unknown.high - unknown.low)
+    for unknown in sorted((u for u in ground.program.unknowns if u.domain.is_bounded), key=lambda u: u.count):
+        room = NEAR_EDGE * unknown.domain.width
         for entry in map(tuple, rng.permutation(np.argwhere(unknown.slots))[:8]):
-            if unknown.kind == "simplex":
+            if isinstance(unknown.domain, Simplex):
                 values = [1 / NEAR_EDGE if ground.program.has_chain and len(entry) == 1 else room]
             else:
-                values = [unknown.low + room, unknown.high - room]
+                values = [unknown.domain.low + room, unknown.domain.high - room]
             for edge in values:
                 value = np.array(boundary.softened(ground.program, params, NEAR_EDGE)[unknown.name])
                 value[entry] = edge
-                yield params | {unknown.name: boundary.in_domain(unknown, value)}
+                yield params | {unknown.name: unknown.domain.onto(value, unknown.slots)}
 
 
 SKEWS = Strategy("skews", skews, proposals=2 * MAX_SKEWS, finalists=3)

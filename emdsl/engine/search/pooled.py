@@ -13,18 +13,10 @@ from emdsl.engine.program import Params, Unknown
 from emdsl.errors import FitError
 
 
-def neutral(unknown: Unknown) -> np.ndarray:
-    if unknown.kind == "simplex":
-        return unknown.slots / unknown.slots.sum(-1, keepdims=True)
-    if unknown.kind == "covariance":
-        return np.eye(unknown.shape[-1]) * unknown.slots
-    return Chart([unknown]).params(np.zeros(unknown.slots.size))[unknown.name]
-
-
 def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generator) -> Point:
     """From any point with a value. `units` counts the independent rows or groups."""
     program = problem.program
-    scales = [u for u in program.unknowns if u.is_scale and (program.has_continuous or u.is_numeric)]
+    scales = [u for u in program.unknowns if u.domain.is_scale and (program.has_continuous or u.is_numeric)]
     if program.has_continuous:
         point = max((problem.settled(own, 2) for own in _blurred(problem, point, units)), key=lambda own: own.objective)
     for _ in range(2 if scales else 0):
@@ -39,7 +31,7 @@ def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generato
 def _blurred(problem: Problem, point: Point, units: float) -> Iterator[Point]:
     """With enormous noise the rows say nothing about the latents, and the M-step fits them as if there were none."""
     yield point
-    noise = [u.name for u in problem.program.unknowns if u.is_scale and not u.is_mixing and not u.is_numeric]
+    noise = [u.name for u in problem.program.unknowns if u.domain.is_scale and not u.is_mixing and not u.is_numeric]
     for factor in (1e50, 1e-50):  # a variance or a precision
         near, far = (problem.at(point.params | {n: point.params[n] * f for n in noise}) for f in (factor, factor**1.2))
         if units < near.objective - far.objective < -near.objective:  # it falls as a log does
@@ -49,7 +41,7 @@ def _blurred(problem: Problem, point: Point, units: float) -> Iterator[Point]:
 def anywhere(problem: Problem, guessed: Callable[[Params], Params]) -> Point:
     """Parameters at which the likelihood has a value and a slope."""
     unknowns, rng = problem.program.unknowns, np.random.default_rng(0)
-    chart, base = Chart(unknowns), {unknown.name: neutral(unknown) for unknown in unknowns}
+    chart, base = Chart(unknowns), {unknown.name: unknown.domain.neutral(unknown.slots) for unknown in unknowns}
     given = base | {unknown.name: unknown.init for unknown in unknowns if unknown.init is not None}
     sizes = (1, 0.1, 10, 1e-3, 1e3)
     shifts = (size * rng.uniform(low, 1, len(chart.is_log)) for size in sizes for low in (0, -1) * 4)
@@ -69,7 +61,7 @@ def anywhere(problem: Problem, guessed: Callable[[Params], Params]) -> Point:
 
 def _exponents(unknown: Unknown) -> Iterator[np.ndarray | int]:
     """A latent's covariance is scaled one variance at a time, and anything else as a whole."""
-    if unknown.kind == "covariance" and unknown.is_mixing:
+    if unknown.domain.is_symmetric and unknown.is_mixing:
         yield from ((axis + axis[:, None]) / 2 for axis in np.eye(unknown.shape[-1]))
     else:
         yield 1
@@ -103,7 +95,7 @@ def _off_saddles(problem: Problem, point: Point, units: float, rng: np.random.Ge
     """Loadings that start at zero stay there. They are moved by a fraction of their natural unit."""
     for unknown in problem.program.unknowns:
         name = unknown.name
-        if unknown.is_real and not unknown.is_numeric and not point.params[name].any():
+        if unknown.domain.is_real and not unknown.is_numeric and not point.params[name].any():
             unit = natural_unit(problem, point, name, units)
             moved = problem.at(point.params | {name: 0.2 * unit * rng.normal(size=unknown.shape)})
             point = moved if moved.is_valid else point

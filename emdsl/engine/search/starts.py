@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from emdsl.engine.boundary import in_domain
 from emdsl.engine.problem import Point
-from emdsl.engine.program import Params, Program, Unknown
+from emdsl.engine.program import Params, Program
 from emdsl.engine.search import partitions
 from emdsl.engine.search.ground import Ground, Rng, Shares, Strategy
 from emdsl.engine.search.moves import SKEWS
@@ -44,7 +43,7 @@ def small_subsets(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
     program, weight = ground.program, ground.rows.weight
     shares = _partition(ground, partitions.at_random, rng)
     if ground.rows.first is None:
-        lengths = [u.shape[-1] for u in program.unknowns if u.shape and (u.is_real or u.kind == "covariance")]
+        lengths = [u.shape[-1] for u in program.unknowns if u.shape and (u.domain.is_real or u.domain.axes == 2)]
         few = min(1, (4 + max(lengths, default=1)) * program.assignables[0].states / len(weight))
         weight = weight * np.where(rng.random(len(weight)) < few, 1, 0.05 * few)
     yield ground.fitted_to(shares, _base(ground, origin, rng), weight)
@@ -80,8 +79,8 @@ def random_design(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
 def bootstrap(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
     """Other scales and loadings, and an M-step on rows with random weights."""
     program, params = ground.program, dict(origin.params)
-    for unknown in (u for u in program.unknowns if u.is_scale):
-        factor = np.exp(rng.normal(size=() if unknown.kind == "covariance" else unknown.shape))
+    for unknown in (u for u in program.unknowns if u.domain.is_scale):
+        factor = np.exp(rng.normal(size=() if unknown.domain.axes else unknown.shape))
         params[unknown.name] = np.asarray(params[unknown.name] * factor)
     for name, _ in (axis for factor in program.factors for axis in factor.axes):
         params[name] = params[name] * rng.normal(size=params[name].shape)
@@ -114,26 +113,16 @@ def generic_points(ground: Ground, estimate: Params) -> Iterator[Params]:
     program, rng = ground.program, np.random.default_rng(0)
     for number in range(12):
         params = next(strategy_for(program, number).propose(ground, _unsaturated(ground), rng)) if number else estimate
-        params = {unknown.name: _jittered(unknown, params[unknown.name], rng) for unknown in program.unknowns}
+        params = {u.name: u.domain.jittered(params[u.name], u.slots, rng) for u in program.unknowns}
         if ground.problem.at(params).is_valid:
             yield params
 
 
 def _unsaturated(ground: Ground) -> Point:
     """In the pooled fit a coefficient may have run so far that its rows no longer respond to it."""
-    coefficients = [u for u in ground.program.unknowns if u.is_real and u.is_numeric and u.is_regular]
+    coefficients = [u for u in ground.program.unknowns if u.domain.is_real and u.is_numeric and u.is_regular]
     point = ground.problem.at(ground.pooled.params | {u.name: np.zeros(u.shape) for u in coefficients})
     return point if point.is_valid else ground.pooled
-
-
-def _jittered(unknown: Unknown, value: np.ndarray, rng: Rng) -> np.ndarray:
-    if unknown.kind == "simplex":
-        return 0.7 * value + 0.3 * in_domain(unknown, rng.exponential(size=unknown.shape))
-    if unknown.is_bounded:
-        return np.asarray(0.7 * value + 0.3 * rng.uniform(unknown.low, unknown.high, unknown.shape))
-    if unknown.kind == "covariance":
-        return value + 0.1 * rng.random(unknown.shape) * np.eye(unknown.shape[-1]) * value
-    return value
 
 
 def strategy_for(program: Program, number: int) -> Strategy:

@@ -10,7 +10,7 @@ from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Index
 from emdsl.derive import updates
 from emdsl.derive.derivation import Derivation
-from emdsl.model.ir import Domain
+from emdsl.domains import Domain
 from emdsl.tensor import operations as op
 from emdsl.tensor.builder import Value
 from emdsl.tensor.lowering.e_step import Describe
