@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.domains.covariance import is_symmetric_and_definite
+from emdsl.domains.covariance import FACTORING_ULPS, is_symmetric_and_definite
 from emdsl.domains.domain import Domain, Mask, Moves
 
 
@@ -49,6 +49,9 @@ class Correlation(Domain):
 
     def onto(self, x: np.ndarray, slots: Mask | bool = True) -> np.ndarray:
         return self.inside(x)
+
+    def ulps(self, shape: tuple[int, ...]) -> np.ndarray | int:
+        return FACTORING_ULPS * (np.eye(shape[-1]) - 1)
 
     def to_line(self, x: np.ndarray) -> np.ndarray:
         root = np.linalg.cholesky(x)

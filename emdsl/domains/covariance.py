@@ -6,6 +6,8 @@ import numpy as np
 
 from emdsl.domains.domain import Domain, Mask, Moves
 
+FACTORING_ULPS = 256  # what a Cholesky factor and its inverse may lose
+
 
 def is_symmetric_and_definite(x: np.ndarray) -> bool:
     try:
@@ -38,6 +40,9 @@ class Covariance(Domain):
 
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         return is_symmetric_and_definite(x)
+
+    def ulps(self, shape: tuple[int, ...]) -> np.ndarray | int:
+        return FACTORING_ULPS * np.eye(shape[-1])
 
     def to_line(self, x: np.ndarray) -> np.ndarray:
         root = np.linalg.cholesky(x)

@@ -75,6 +75,10 @@ class Domain(ABC):
         """A member near a value that was put together entry by entry. `slots` marks the entries that exist."""
         return x
 
+    def ulps(self, shape: tuple[int, ...]) -> np.ndarray | int:
+        """By how many units in the last place each entry is in doubt, and can change without leaving the domain."""
+        return 0
+
     # The line
 
     @abstractmethod

@@ -34,6 +34,9 @@ class Interval(Domain):
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         return on_edge or not self.is_scale or bool(x.all())
 
+    def ulps(self, shape: tuple[int, ...]) -> np.ndarray | int:
+        return 4 if self.is_real or self.is_scale else 0
+
     def to_line(self, x: np.ndarray) -> np.ndarray:
         if self.is_real:
             return x

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from emdsl.domains import POSITIVE
 from emdsl.engine.datasets import Dataset, InMemory, Job
 from emdsl.engine.program import Params, Program, Unknown
 from emdsl.engine.rows import end_to_end
@@ -15,6 +16,7 @@ from emdsl.runtime.blocks import LOGLIK, Arrays, Block, Totals, blocks_of
 
 CELL_WORK, PASS_WORK, NEWTON_WORK = 5, 2e5, 6e5  # of a number that a row holds, of any pass, and of a numeric M-step
 EPSILON = np.finfo(float).eps
+NEWTON_ULPS = 64  # by which a scale that has no formula is in doubt
 
 
 class Collapse(Exception):
@@ -147,10 +149,5 @@ class Problem:
 
 
 def _ulps(unknown: Unknown) -> np.ndarray | int:
-    """How many last digits a parameter is in doubt by. Entries that a rule ties together stay as they are."""
-    domain = unknown.domain
-    if not domain.is_scale:
-        return 4 if domain.is_real else 0
-    if domain.is_symmetric:
-        return 256 * np.eye(unknown.shape[-1])
-    return 64 if unknown.is_numeric else 4
+    is_solved_scale = unknown.is_numeric and unknown.domain == POSITIVE
+    return NEWTON_ULPS if is_solved_scale else unknown.domain.ulps(unknown.shape)

@@ -21,10 +21,12 @@ def newton(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, st
     """Each step is shortened until Q does not fall."""
     for name, domain in unknowns.items():
         q, params = domain.restricted(q, name, batch), params | {name: domain.inside(params[name])}
+    before = -np.inf
     for _ in range(steps):
         value, gain, change, room = newton_step(q, params, unknowns, batch)
         noise = 1e-14 * (1 + np.abs(value))
-        length = np.where(gain > 1e-10 * noise, 1.0, 0.0)
+        # Beside an edge a step may promise a gain, and be too short to change any digit.
+        length, before = np.where((gain > 1e-10 * noise) & (value != before), 1.0, 0.0), value
         while length.any():
             moved = params | change(length)
             try:

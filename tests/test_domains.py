@@ -1,0 +1,268 @@
+"""Each domain's coordinates against differences, and fits in it against closed forms and likelihoods written by hand."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import linalg, optimize, special, stats
+from world import DATA
+
+import emdsl
+from emdsl.domains import DOMAINS, Interval
+from emdsl.runtime.newton import newton
+
+EVERY = {domain.name: domain for domain in (*DOMAINS, Interval(-2, 5), Interval(3), Interval(high=4))}
+DIMENSIONS = {"simplex": lambda d: d - 1, "covariance": lambda d: d * (d + 1) // 2}
+DIMENSIONS |= dict.fromkeys(["correlation", "orthogonal"], lambda d: d * (d - 1) // 2)
+IRIS = np.loadtxt(DATA / "iris.csv", delimiter=",", skiprows=1, usecols=range(4))
+
+
+def member(domain, size, seed):
+    rng, shape = np.random.default_rng(seed), (2, *[size] * max(1, domain.axes))
+    return domain.from_line(rng.normal(size=shape)), np.ones(shape, bool), rng
+
+
+def generated(test):
+    drawn = given(size=st.integers(1, 5), seed=st.integers(0, 10**6))
+    return pytest.mark.parametrize("name", EVERY)(settings(max_examples=15)(drawn(test)))
+
+
+@generated
+def test_coordinates_lead_to_members_and_back(name, size, seed):
+    domain = EVERY[name]
+    x, slots, rng = member(domain, size, seed)
+    for value in (x, domain.neutral(slots), domain.drawn(x.shape, rng), domain.jittered(x, slots, rng)):
+        assert domain.keeps_rule(value, False)
+        assert (domain.low - 1e-12 <= value).all() and (value <= domain.high + 1e-12).all()
+        assert domain.from_line(domain.to_line(value)) == pytest.approx(value, abs=1e-9)
+        assert domain.onto(value) == pytest.approx(value, abs=1e-12)
+
+
+@generated
+def test_the_chain_rule_and_the_dimension_are_those_of_differences(name, size, seed):
+    domain = EVERY[name]
+    x, slots, rng = member(domain, size, seed)
+    u, free, slope = domain.to_line(x), domain.free(x, slots), rng.normal(size=x.shape)
+    assert free.sum() == 2 * DIMENSIONS.get(name, lambda d: d)(size)
+    steps = 1e-6 * np.eye(x.size)[free.ravel()].reshape(-1, *x.shape)
+    jacobian = np.reshape([domain.from_line(u + s) - domain.from_line(u - s) for s in steps], (-1, x.size)) / 2e-6
+    assert domain.slope_on_line(x, u, slope)[free] == pytest.approx(jacobian @ slope.ravel(), rel=1e-5, abs=1e-6)
+    if free.any():
+        assert np.linalg.matrix_rank(jacobian, 1e-8) == free.sum()
+        moves = domain.moves(x, 0)[0].reshape(x.size, -1).T  # Newton's directions span the same plane
+        assert np.linalg.matrix_rank(np.vstack([jacobian, moves]), 1e-6) == np.linalg.matrix_rank(moves) == free.sum()
+
+
+@pytest.mark.parametrize("matrix", [-np.eye(3), np.eye(4)[[1, 0, 3, 2]], np.eye(3)[[1, 2, 0]], np.diag([1.0, -1])])
+def test_half_turns_and_permutations_have_coordinates(matrix):
+    u = EVERY["orthogonal"].to_line(matrix)
+    assert np.abs(u).max() <= 1 + 1e-12
+    assert EVERY["orthogonal"].from_line(u) == pytest.approx(matrix)
+
+
+def test_newton_turns_a_matrix_where_only_the_domain_is_curved():
+    target = np.random.default_rng(0).normal(size=(4, 4))
+    best = linalg.polar(target)[0]
+
+    def q(params, along, curved=True):
+        found = {"value": (target * params["R"]).sum()}
+        if along is None:
+            return found
+        count = along["R"].shape[-1]
+        return found | {"slope": np.einsum("ij,ija->a", target, along["R"]), "curvature": np.zeros((count, count))}
+
+    start = best @ EVERY["orthogonal"].from_line(np.full((4, 4), 0.1))
+    assert newton(q, {"R": start}, {"R": EVERY["orthogonal"]}, 0, steps=6)[0] == pytest.approx(best, abs=1e-7)
+
+
+def test_ordered_means_are_the_isotonic_regression():
+    rng, group = np.random.default_rng(1), np.repeat(np.arange(6), 20)
+    y = np.array([0, 1, 0.3, 2, 2.5, 4])[group] + rng.normal(0, 0.5, 120) - 1e4
+    model = emdsl.parse("param m[G] : ordered\nparam s : positive\ndata g in G\nobserved y ~ Normal(m[g], sd=s)")
+    fit = model.fit({"g": group + 1, "y": y})
+    assert fit.params["m"] == pytest.approx(optimize.isotonic_regression(y.reshape(6, 20).mean(1)).x, abs=1e-5)
+    assert fit.warnings == ["m[3] equals the entry before it at the maximum, on the boundary of the order."]
+
+
+MIXTURE = """
+const K = 5
+param pi[K] : simplex
+param mu[K] : {}
+param s[K] : positive
+latent z ~ Categorical(pi)
+observed y ~ Normal(mu[z], sd=s[z])
+"""
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_order_only_names_the_classes_of_a_mixture(seed):
+    rng = np.random.default_rng(seed)
+    z = rng.choice(5, 600, p=[0.1, 0.3, 0.15, 0.25, 0.2])
+    data = {"y": 1000 + 40 * z + rng.normal(0, np.array([8, 4, 6, 9, 3])[z])}
+    free, fit = (emdsl.parse(MIXTURE.format(domain)).fit(data, se=True) for domain in ("real", "ordered"))
+    order = np.argsort(free.params["mu"])
+    assert (fit.loglik, fit.n_params, fit.warnings) == (pytest.approx(free.loglik, abs=1e-5), 14, [])
+    for name in ("pi", "mu", "s"):
+        assert fit.params[name] == pytest.approx(free.params[name][order], rel=1e-4)
+        assert fit.se[name] == pytest.approx(free.se[name][order], rel=1e-2)
+
+
+def test_proportional_odds_with_their_errors():
+    rng = np.random.default_rng(2)
+    x = rng.normal(50, 10, 500)
+    y = 1 + np.searchsorted([4, 5, 6.5], 0.1 * x + rng.logistic(size=500))
+    fit = emdsl.parse("""
+        param cuts[3] : ordered
+        param b : real
+        data x
+        let F[c in 3] = logistic(cuts[c] - b * x)
+        observed y ~ Categorical([F[1], F[2] - F[1], F[3] - F[2], 1 - F[3]])
+    """).fit({"x": x, "y": y}, se=True)
+
+    def loglik(at):
+        cuts = np.r_[-np.inf, at[:3], np.inf]
+        return np.log(special.expit(cuts[y] - at[3] * x) - special.expit(cuts[y - 1] - at[3] * x)).sum()
+
+    best = optimize.minimize(lambda at: -loglik(at), [4, 5, 6.5, 0.1], method="Nelder-Mead", tol=1e-10)
+    assert fit.loglik == pytest.approx(-best.fun, abs=1e-6)
+    assert np.r_[fit.se["cuts"], fit.se["b"]] == pytest.approx(errors(loglik, best.x), rel=1e-2)
+
+
+def errors(loglik, at, step=1e-4):
+    steps = step * np.eye(len(at))
+    hessian = [
+        [loglik(at + a + b) - loglik(at + a - b) - loglik(at - a + b) + loglik(at - a - b) for a in steps]
+        for b in steps
+    ]
+    return np.sqrt(np.linalg.inv(-np.array(hessian) / (4 * step**2)).diagonal())
+
+
+SCALED = """
+param mu[D] : real
+param sd[D] : positive
+param C[D, D] : correlation
+let Sigma[i in D, j in D] = sd[i] * sd[j] * C[i, j]
+observed x[D] ~ MvNormal(mu, Sigma)
+"""
+
+
+def test_a_correlation_is_pearsons_with_fishers_interval():
+    fit, r = emdsl.parse(SCALED).fit({"x": IRIS}, se=True), np.corrcoef(IRIS.T)
+    below = np.tril_indices(4, -1)
+    assert (fit.n_params, fit.warnings) == (14, [])
+    assert fit.params["C"] == pytest.approx(r, abs=1e-5)
+    assert fit.se["C"][below] == pytest.approx((1 - r[below] ** 2) / np.sqrt(150), rel=1e-2)
+    low, high = np.tanh(np.arctanh(r[1, 0]) + np.array([-1, 1]) * stats.norm.ppf(0.975) / np.sqrt(150))
+    table = fit.table()
+    assert len(table["low"]) == 14
+    assert (table["low"][8], table["high"][8]) == pytest.approx((low, high), abs=1e-3)
+
+
+FACTORS = """
+const factor = [1, 1, 1, 2, 2, 2]
+param w[6] : real
+param psi[6] : positive
+param C[2, 2] : correlation
+latent f[2] ~ MvNormal([0, 0], C)
+observed x[d in 6] ~ Normal(w[d] * f[factor[d]], var=psi[d])
+"""
+
+
+def two_factors(r, seed):
+    rng = np.random.default_rng(seed)
+    f = rng.multivariate_normal([0, 0], [[1, r], [r, 1]], 400)
+    return np.repeat(f, 3, 1) * [1, 0.8, -0.5, 0.7, 0.9, 1.1] + rng.normal(0, 0.6, (400, 6))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_each_factors_loadings_add_up_to_a_positive_number(seed):
+    x = two_factors(-0.5, 0)
+    fit = emdsl.parse(FACTORS).fit({"x": x}, seed=seed)
+    w, psi, c = (fit.params[name] for name in ("w", "psi", "C"))
+    assert np.sign(w).tolist() == [1, 1, -1, 1, 1, 1] and c[1, 0] == pytest.approx(-0.5, abs=0.1)
+    sigma = np.outer(w, w) * np.kron(c, np.ones((3, 3))) + np.diag(psi)
+    assert fit.loglik == pytest.approx(stats.multivariate_normal(cov=sigma).logpdf(x).sum())
+
+
+def test_two_factors_that_are_one_are_said_to_be_singular():
+    x = two_factors(1, 1)
+    x[:, [0, 3]] += np.random.default_rng(0).normal(0, 0.4, (400, 1))  # the halves agree more than each does within
+    fit = emdsl.parse(FACTORS).fit({"x": x}, se=True)
+    one = emdsl.parse("""
+        param w[6] : real
+        param psi[6] : positive
+        latent f ~ Normal(0, var=1)
+        observed x[d in 6] ~ Normal(w[d] * f, var=psi[d])
+    """).fit({"x": x}, se=True)
+    assert fit.loglik == pytest.approx(one.loglik, abs=1e-4)
+    assert fit.warnings == ["C is singular at the maximum: a correlation, or a multiple correlation, is 1 or -1."]
+    assert fit.params["w"] == pytest.approx(one.params["w"], abs=1e-3) and one.params["w"].sum() > 0
+    assert fit.se["w"] == pytest.approx(one.se["w"], rel=0.03)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_procrustes_finds_a_rotation_or_a_reflection(seed):
+    rng = np.random.default_rng(seed)
+    turn, x = stats.special_ortho_group.rvs(3, random_state=rng) * [1, 1, (-1) ** seed], rng.normal(size=(80, 3))
+    y = x @ turn.T + rng.normal(0, 0.3, x.shape)
+    fit = emdsl.parse(
+        "param R[3, 3] : orthogonal\nparam s : positive\ndata x[3]\nobserved y[3] ~ MvNormal(R @ x, s)"
+    ).fit({"x": x, "y": y})
+    assert fit.params["R"] == pytest.approx(linalg.orthogonal_procrustes(x, y)[0].T, abs=1e-6)
+    assert (fit.n_params, fit.warnings) == (4, [])
+
+
+def test_principal_axes_are_the_eigenvectors():
+    x = stats.zscore(IRIS)
+    fit = emdsl.parse("""
+        param R[D, D] : orthogonal
+        param v[D] : positive
+        let Sigma[i in D, j in D] = sum(R[i, a] * v[a] * R[j, a] for a in D)
+        observed x[D] ~ MvNormal(0, Sigma)
+    """).fit({"x": x}, se=True)
+    values, vectors = np.linalg.eigh(x.T @ x / 150)
+    order = np.argsort(fit.params["v"])
+    assert fit.params["v"][order] == pytest.approx(values, rel=1e-5)
+    assert np.abs(fit.params["R"][:, order]) == pytest.approx(np.abs(vectors), abs=1e-5)
+    # Anderson (1963)
+    others = np.where(np.eye(4), 0, np.outer(values, values) / (np.subtract.outer(values, values) + np.eye(4)) ** 2)
+    assert fit.se["R"][:, order] == pytest.approx(np.sqrt(vectors**2 @ others / 150), rel=2e-2)
+
+
+def test_an_upper_end_is_no_infinity():
+    y = np.random.default_rng(0).normal(5, 1, 50)
+    fit = emdsl.parse("param m : interval(-inf, 2)\nobserved y ~ Normal(m + m^3 / 100, var=1)").fit({"y": y})
+    assert fit.params["m"] == pytest.approx(2) and not any("infinity" in warning for warning in fit.warnings)
+
+
+@pytest.mark.parametrize(
+    "declared, message",
+    [
+        ("a : ordered", "an ordered parameter is a vector"),
+        ("a[3] : correlation", "a correlation is a square matrix"),
+        ("a[2, 3] : orthogonal", "an orthogonal parameter is a square matrix"),
+        ("a[3] : ordered ~ Gamma(2, rate=1)", "the prior of an ordered parameter must have weight on all its values"),
+        ("a[2, 2] : correlation ~ InverseWishart(4, scale=1)", "InverseWishart is no prior for a correlation"),
+    ],
+)
+def test_declarations_that_are_refused(declared, message):
+    with pytest.raises(emdsl.Error, match=message):
+        emdsl.parse(f"param {declared}\nobserved y ~ Normal(0, var=1)")
+
+
+def test_given_values_must_lie_in_the_domain():
+    with pytest.raises(emdsl.Error, match="mu must increase"):
+        emdsl.parse(MIXTURE.format("ordered")).fit({"y": IRIS[:, 0]}, init={"mu": [1, 2, 4, 3, 5]})
+    with pytest.raises(emdsl.Error, match="with ones on its diagonal"):
+        emdsl.parse(SCALED).fit({"x": IRIS}, init={"C": -0.5})
+
+
+def test_the_domains_names_are_not_reserved():
+    model = emdsl.parse("""
+        param ordered[2] : ordered
+        param Ordered : positive
+        data correlation in 2
+        observed orthogonal ~ Normal(ordered[correlation], var=Ordered)
+    """)
+    fit = model.fit({"correlation": [1, 1, 2, 2], "orthogonal": [0, 2, 5, 7]})
+    assert [*fit.params["ordered"], fit.params["Ordered"]] == pytest.approx([1, 6, 1])
