@@ -75,6 +75,25 @@ def test_newton_turns_a_matrix_where_only_the_domain_is_curved():
     assert newton(q, {"R": start}, {"R": EVERY["orthogonal"]}, 0, steps=6)[0] == pytest.approx(best, abs=1e-7)
 
 
+@given(size=st.integers(2, 12), seed=st.integers(0, 10**6), origin=st.sampled_from([0, 1e4, -1e4]))
+@settings(max_examples=25)
+def test_newton_pools_the_entries_that_meet(size, seed, origin):
+    rng = np.random.default_rng(seed)
+    target, weights = origin + np.arange(size) / 2 + rng.normal(size=size), rng.uniform(1, 50, size)
+
+    def q(params, along, curved=True):
+        residual = params["m"] - target
+        found = {"value": -weights @ residual**2 / 2}
+        if along is None:
+            return found
+        moves = along["m"]
+        return found | {"slope": -(weights * residual) @ moves, "curvature": -moves.T * weights @ moves}
+
+    with np.errstate(all="ignore"):
+        (found,) = newton(q, {"m": np.sort(rng.normal(size=size))}, {"m": EVERY["ordered"]}, 0)
+    assert found == pytest.approx(optimize.isotonic_regression(target, weights=weights).x, abs=1e-6)
+
+
 def test_ordered_means_are_the_isotonic_regression():
     rng, group = np.random.default_rng(1), np.repeat(np.arange(6), 20)
     y = np.array([0, 1, 0.3, 2, 2.5, 4])[group] + rng.normal(0, 0.5, 120) - 1e4
@@ -184,8 +203,9 @@ def test_each_factors_loadings_add_up_to_a_positive_number(seed):
     assert fit.loglik == pytest.approx(stats.multivariate_normal(cov=sigma).logpdf(x).sum())
 
 
-def test_two_factors_that_are_one_are_said_to_be_singular():
-    x = two_factors(1, 1)
+@pytest.mark.parametrize("seed", [1, 6])
+def test_two_factors_that_are_one_are_said_to_be_singular(seed):
+    x = two_factors(1, seed)
     x[:, [0, 3]] += np.random.default_rng(0).normal(0, 0.4, (400, 1))  # the halves agree more than each does within
     fit = emdsl.parse(FACTORS).fit({"x": x}, se=True)
     one = emdsl.parse("""
@@ -194,7 +214,7 @@ def test_two_factors_that_are_one_are_said_to_be_singular():
         latent f ~ Normal(0, var=1)
         observed x[d in 6] ~ Normal(w[d] * f, var=psi[d])
     """).fit({"x": x}, se=True)
-    assert fit.loglik == pytest.approx(one.loglik, abs=1e-4)
+    assert fit.loglik == pytest.approx(one.loglik, abs=3e-4)
     assert fit.warnings == ["C is singular at the maximum: a correlation, or a multiple correlation, is 1 or -1."]
     assert fit.params["w"] == pytest.approx(one.params["w"], abs=1e-3) and one.params["w"].sum() > 0
     assert fit.se["w"] == pytest.approx(one.se["w"], rel=0.03)

@@ -50,4 +50,5 @@ class Ordered(Domain):
     def moves(self, x: np.ndarray, batch: int) -> Moves:
         """Each entry takes the later ones with it, so that only the gap before it changes."""
         directions, _, up = super().moves(x, batch)
-        return directions.cumsum(-2), np.diff(x, prepend=-np.inf).reshape(up.shape), up
+        gaps = np.diff(x, prepend=-np.inf) - 2 * np.spacing(np.abs(x))  # a move within rounding would gain nothing
+        return directions.cumsum(-2), np.maximum(gaps, 0).reshape(up.shape), up

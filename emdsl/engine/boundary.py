@@ -13,6 +13,7 @@ from emdsl.engine.program import Params, Program, Unknown
 
 FLAT = 1e-3  # a change in the objective too small to mean anything
 DECADES = 14  # that a scale is followed for
+SOUND = 1e-4  # the most that a matrix's last digits may move the objective
 
 
 def softened(program: Program, params: Params, margin: float) -> Params:
@@ -108,8 +109,28 @@ def pushed(problem: Problem, point: Point, typical: Params, tol: float) -> tuple
             for other in (found[power] for power in sorted(found, key=abs) if power * direction > 0):
                 if other.objective > point.objective + tol:
                     # Past the first gain that is no more than rounding, any other would be luck.
-                    rounding = max(problem.rounding(other, strength) for strength in (1, -2, 3))
-                    if not other.objective - point.objective > 10 * rounding:
+                    if not other.objective - point.objective > 10 * _rounding(problem, other):
                         break
                     point = other
     return point, level
+
+
+def retreated(problem: Problem, point: Point, typical: Params) -> Point:
+    """Back from a singular matrix of latents, if the run has come so near that it is climbing on rounding errors."""
+    matrices = [scale for scale in scales(problem.program, point.params, typical) if scale.unknown.domain.axes == 2]
+    if not (matrices and problem.program.has_continuous):
+        return point
+    rounding = _rounding(problem, point)
+    floor = point.objective - FLAT - 10 * rounding
+    while SOUND + 10 * problem.noise(point) < rounding < np.inf:
+        nearby = (problem.at(scale.times(point.params, factor)) for scale in matrices for factor in (0.1, 10))
+        level = {_rounding(problem, other): other for other in nearby if other.objective > floor}
+        if not min(level, default=np.inf) < rounding / 2:
+            break
+        rounding = min(level)
+        point = level[rounding]
+    return point
+
+
+def _rounding(problem: Problem, point: Point) -> float:
+    return max(problem.rounding(point, strength) for strength in (1, -2, 3))

@@ -27,6 +27,7 @@ def finish(problem: Problem, run: Run, stop: Stopping, typical: Params, *, is_la
         return boundary.pushed(problem, run.point, typical, stop.tol)[1]
     _release(problem, run, stop)
     for _ in range(4):
+        run.take_back(boundary.retreated(problem, run.point, typical))
         before = run.point.objective
         point, level = boundary.pushed(problem, run.point, typical, stop.tol)
         _improve(problem, run, stop, point)
@@ -40,6 +41,7 @@ def finish(problem: Problem, run: Run, stop: Stopping, typical: Params, *, is_la
             check_bounded(problem, run.point)
         if run.point.objective < before + WORTH_ITERATING / 10:
             break
+    run.take_back(boundary.retreated(problem, run.point, typical))
     _improve(problem, run, stop, boundary.snapped(problem, run.point))
     return level
 

@@ -45,6 +45,13 @@ class Run:
         if len(self.path) * sum(value.size for value in point.params.values()) < MAX_KEPT:
             self.path.append(point.params)
 
+    def take_back(self, point: Point) -> None:
+        """To a point whose objective is sound. The iterates that seemed higher owed that to rounding."""
+        if point is not self.point:
+            self.trace = [objective for objective in self.trace if objective <= point.objective]
+            del self.path[len(self.trace) + 1 :]
+            self.move_to(point)
+
     def gain(self, iterations: int) -> float:
         """Over the last so many."""
         return self.trace[-1] - self.trace[-1 - iterations] if len(self.trace) > iterations else np.inf

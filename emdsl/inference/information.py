@@ -109,7 +109,7 @@ def _root(problem: Problem, sample: InMemory, verdict: Verdict) -> np.ndarray:
     found = _Measurement(Curvature(problem, chart, point, central=True), free, guess)
     if not (found.is_real.all() and found.misfit < CLOSE) and free.sum() <= MAX_BY_VALUES:
         again = _Measurement(CurvatureByValues(problem, chart, point), free, guess)
-        found = again if again.misfit < ROUGH or found.misfit > again.misfit else found
+        found = min(again, found, key=lambda own: (not own.misfit < ROUGH, (~own.is_real).sum(), own.misfit))
     if not found.misfit < ROUGH:
         raise _Unmeasurable
     return found.root(free)

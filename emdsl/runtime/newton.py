@@ -16,17 +16,17 @@ from emdsl.runtime.matrices import solve, spectrum
 NEARLY_FLAT = 1e-9  # below this, a step would lose half its digits
 ABOVE_ROUNDING = 1e-11  # no rounding error is as large
 
+BLOCKED = 1e-3  # of a step: with less room than this, a parameter is on its edge
+
 
 def newton(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, steps: int = 100) -> list[np.ndarray]:
     """Each step is shortened until Q does not fall."""
     for name, domain in unknowns.items():
         q, params = domain.restricted(q, name, batch), params | {name: domain.inside(params[name])}
-    before = -np.inf
     for _ in range(steps):
         value, gain, change, room = newton_step(q, params, unknowns, batch)
         noise = 1e-14 * (1 + np.abs(value))
-        # Beside an edge a step may promise a gain, and be too short to change any digit.
-        length, before = np.where((gain > 1e-10 * noise) & (value != before), 1.0, 0.0), value
+        length = np.where(gain > 1e-10 * noise, 1.0, 0.0)
         while length.any():
             moved = params | change(length)
             try:
@@ -51,17 +51,25 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: in
     slope = np.where(np.expand_dims(usable, -1), found["slope"], 0)
     information = np.where(np.expand_dims(usable, (-2, -1)), -found["curvature"], 0)
 
+    def solved(is_free: np.ndarray) -> np.ndarray:
+        free = np.eye(slope.shape[-1]) * is_free[..., None]
+        values, basis = spectrum(free @ information @ free)
+        sizes = np.abs(values)
+        if (np.where(sizes > 0, sizes, 1) < NEARLY_FLAT).any():
+            return refined_step(q, params, along, free @ basis, sizes, batch)[..., 0] * is_free
+        shares = (slope * is_free)[..., None, :] @ basis / np.where(sizes > 0, sizes, np.inf)[..., None, :]
+        return (basis @ shares.mT)[..., 0] * is_free
+
     # What would run into an edge by itself goes most of the way there, and the others are solved for without it.
     ahead = np.where(slope > 0, up, down)
     pinned = np.abs(slope) > ahead * np.abs(information.diagonal(0, -2, -1))
-    free = np.eye(slope.shape[-1]) * ~pinned[..., None]
-    values, basis = spectrum(free @ information @ free)
-    sizes = np.abs(values)
-    if (np.where(sizes > 0, sizes, 1) < NEARLY_FLAT).any():
-        step = refined_step(q, params, along, free @ basis, sizes, batch)
-    else:
-        step = basis @ ((slope * ~pinned)[..., None, :] @ basis / np.where(sizes > 0, sizes, np.inf)[..., None, :]).mT
-    step = np.where(pinned, np.sign(slope) * ahead, step[..., 0])
+    # What the others would push through an edge that it is already on stays there.
+    is_free = ~pinned
+    step = solved(is_free)
+    while (blocked := np.where(step > 0, up, down) < BLOCKED * np.abs(step)).any():
+        is_free = is_free & ~blocked
+        step = solved(is_free)
+    step = np.where(pinned, np.sign(slope) * ahead, step)
 
     def change(length: np.ndarray) -> Arrays:
         taken = np.clip(length[..., None] * step, -0.999 * down, 0.999 * up)[..., None]
