@@ -12,7 +12,6 @@ from emdsl.runtime import arrays, blocks, chains, functions, labels, matrices, m
 # What a definition may import, by the name that it goes by.
 IMPORTS = {
     **{module: f"import {module}" for module in ("dataclasses", "functools", "itertools", "math", "operator")},
-    **dict.fromkeys(["ABC"], "from abc import"),
     **dict.fromkeys(["Callable", "Iterable", "Iterator", "Mapping"], "from collections.abc import"),
     **dict.fromkeys(["dataclass"], "from dataclasses import"),
     **dict.fromkeys(["cached_property", "partial"], "from functools import"),
@@ -54,7 +53,8 @@ def _lines_of(node: ast.stmt, lines: list[str]) -> list[str]:
 
 def _for_newton(domain: ast.ClassDef, lines: list[str]) -> Iterator[str]:
     """The class down to its docstring, its two ends, and the methods that Newton's method calls."""
-    yield from lines[domain.decorator_list[0].lineno - 1 : domain.body[0].end_lineno]
+    head = lines[domain.decorator_list[0].lineno - 1 : domain.body[0].end_lineno]
+    yield from (line.replace("(ABC):", ":") for line in head)  # no abstract method is among them
     for member in domain.body:
         if isinstance(member, ast.AnnAssign) and ast.unparse(member.target) in ("low", "high"):
             yield from _lines_of(member, lines)
