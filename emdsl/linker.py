@@ -13,7 +13,7 @@ from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.functions import Logistic, Magnitude
 from emdsl.algebra.indices import arrays, free, holds, refs, rewrite, walk
 from emdsl.algebra.nodes import Form, LogSumExp, Masked, Pick, Rows, Seen
-from emdsl.algebra.symbols import GROUP, Array, Index, Ref, ordered
+from emdsl.algebra.symbols import Array, Index, Ref, ordered
 from emdsl.compiler import Compiled
 from emdsl.data.encoding import Levels
 from emdsl.derive import marginals, precise
@@ -164,7 +164,7 @@ class _Linker:
             name=marginals.key(c),
             size=self.size(c.index.size),
             axes=axes,
-            per_group=c.plates[-1] == GROUP,
+            per_group=c.plates[-1].kind == "group",
             has_own_spread=self._has_own_spread(c),
             names_levels=self._rated_in(c, axes),
         )
@@ -186,7 +186,8 @@ class _Linker:
     def _rated_in(self, c: Class, axes: tuple[tuple[str, int], ...]) -> tuple[str, int] | None:
         """Where a group's class is seen only through repeated ratings, on a scale with as many levels."""
         (rating, *others), size = self.model.observed, self.size(c.index.size)
-        if others or rating.axis or c.plates[-1] != GROUP or rating.levels is None or self.size(rating.levels) != size:
+        is_rating = not rating.axis and rating.levels is not None and self.size(rating.levels) == size
+        if others or not is_rating or c.plates[-1].kind != "group":
             return None
         for name, axis in axes:
             param = self.model.param(name)

@@ -1,4 +1,4 @@
-"""The log-likelihood of a checked model by brute force, with scipy.stats. It shares nothing with derive or emit.
+"""The log-likelihood of a checked model by brute force, with scipy.stats. It shares nothing with the derivation.
 
 Every hidden value is put on a grid, and the joint density is added up over the whole grid. For tiny data only.
 """
@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special, stats
 
 from emdsl.algebra.evaluate import evaluate, tabulate
-from emdsl.algebra.symbols import GROUP, ROW
+from emdsl.algebra.symbols import ROW
 from emdsl.model import laws
 
 
@@ -117,7 +117,7 @@ class Oracle:
 
     def log_joint(self, variables, cells, count):
         values = {**self.known, **{v.array: cells[v.name] for v in self.model.variables if v.name in cells}}
-        at, total = dict.fromkeys([ROW, GROUP], np.arange(count) + 1), np.zeros(count)
+        at, total = dict.fromkeys(self.model.units, np.arange(count) + 1), np.zeros(count)
         for variable in (v for v in variables if v.law and not v.is_chain):
             if variable.independent:
                 for d, column in enumerate(cells[variable.name], 1):
@@ -142,7 +142,7 @@ class Oracle:
     def group(self, rows, points):
         """The log-likelihood of rows that share their group's latents, and a chain."""
         model, chain = self.model, self.model.chain
-        shared = [v for v in model.latents if v.unit == GROUP]
+        shared = [v for v in model.latents if v.unit != ROW]
         outer = {v.name: self.grid(v, points) for v in shared}
         constant = {v.name: (rows[0][v.name][..., None], np.zeros(1)) for v in model.read if v.kind == "data"}
         cells, total = crossed(outer | constant)
@@ -156,7 +156,7 @@ class Oracle:
             by_row.append(row["#weight"] * special.logsumexp(joint.reshape(len(total), states, -1), 2))
             if chain:
                 values = {**self.known, **{v.array: cells[v.name] for v in model.variables}}
-                at = dict.fromkeys([ROW, GROUP], np.arange(len(total)) * (len(joint) // len(total)) + 1)
+                at = dict.fromkeys(model.units, np.arange(len(total)) * (len(joint) // len(total)) + 1)
                 moves.append([np.log(tabulate(value.body, value.axes, values, at)) for _, value in chain.law.arguments])
         paths = []
         for path in itertools.product(range(by_row[0].shape[1]), repeat=len(rows)):

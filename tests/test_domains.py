@@ -1,4 +1,4 @@
-"""Each domain's coordinates against differences, and fits in it against closed forms and likelihoods written by hand."""
+"""Each domain's coordinates against differences, and fits in it against closed forms and SciPy."""
 
 import numpy as np
 import pytest

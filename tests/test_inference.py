@@ -165,7 +165,8 @@ def test_beside_a_singular_covariance_errors_are_those_of_generalised_least_squa
     data = {"subject": np.repeat(np.arange(20), 5), "t": np.tile(t + origin, 20), "y": y.ravel()}
     fit = parsed(SLOPES + lines).fit(data, se=True)
     assert fit.converged and fit.loglik == pytest.approx(-best.fun, abs=2e-4) and "G is singular" in said(fit)
-    assert fit.vcov[:2, :2] == pytest.approx(vcov, rel=0.02)
+    # Beside calendar years, rounding alone moves a standard error by up to 1%.
+    assert fit.vcov[:2, :2] == pytest.approx(vcov, rel=0.04 if origin else 0.02)
 
 
 def test_beside_a_heywood_case_loadings_have_the_errors_of_a_regression():

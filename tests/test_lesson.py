@@ -16,7 +16,7 @@ import emdsl
 from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.indices import free
 from emdsl.algebra.nodes import Rows
-from emdsl.algebra.symbols import GROUP, ROW, Array, ordered
+from emdsl.algebra.symbols import ROW, Array, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.elimination.operations import Normalise, Patterns
 from emdsl.derive.implied import implied
@@ -48,9 +48,9 @@ class Reader:
             index: evaluate(position, self.values, {ROW: np.arange(count) + 1}).astype(int)
             for index, position in self.derivation.joint.lookups
         }
-        if rows.first is not None:
-            self.levels[GROUP] = np.cumsum(rows.first)
-            self.values |= {GROUP.size.array: rows.first.sum()}
+        for groups in self.derivation.model.units[:-1]:
+            self.levels[groups] = np.cumsum(rows.first)
+            self.values |= {groups.size.array: rows.first.sum()}
         for step in self.derivation.posterior.operations:
             self.infer(step)
 

@@ -20,7 +20,7 @@ class Index(sympy.Symbol):
     """Runs over 1..size.
 
     A `class` index runs over the values of a discrete latent. A `lookup` or `group` index is chosen by the data: beside
-    the row index n it means "the level of row n". `of` names the variable behind a class or lookup index.
+    the row index n it means "the level of row n". `of` names the variable or the column behind it.
     """
 
     __slots__ = ("size", "kind", "of")
@@ -39,6 +39,10 @@ class Index(sympy.Symbol):
     @property
     def follows_row(self) -> bool:
         return self.kind in ("lookup", "group")
+
+    @property
+    def is_unit(self) -> bool:
+        return self.kind in ("group", "row")
 
     def fresh(self, taken: Iterable["Index"]) -> "Index":
         """A plain index of the same size, whose letter none of `taken` has."""
@@ -110,7 +114,6 @@ def size_symbol(name: str) -> Ref:
 
 
 ROW = Index("n", size_symbol("#rows"), "row")
-GROUP = Index("g", size_symbol("#groups"), "group")
 
 _PLACE = {"class": 0, "lookup": 1, "plain": 2, "group": 3, "row": 4}
 

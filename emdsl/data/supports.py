@@ -10,8 +10,8 @@ import sympy
 from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate, tabulate
-from emdsl.algebra.indices import arrays, refs, rename, replaced
-from emdsl.algebra.symbols import GROUP, ROW, Array
+from emdsl.algebra.indices import arrays, free, refs, replaced
+from emdsl.algebra.symbols import Array
 from emdsl.engine.rows import width
 from emdsl.model.calls import describe
 from emdsl.model.ir import Model, Variable
@@ -48,10 +48,8 @@ def _table(expr: Expr, variable: Variable, values: Mapping[Array, Any]) -> np.nd
         return tabulate(expr, [variable.axis] if variable.axis else [], values).reshape(-1, 1)
     gaps = {array: np.isnan(values[array]) for array in columns}
     filled = {array: np.where(gaps[array], 1, values[array]) for array in columns}
-    at = {ROW: np.arange(values[columns[0]].shape[-1]) + 1}
-    table = np.atleast_2d(
-        tabulate(rename(expr, {GROUP: ROW}), [variable.axis] if variable.axis else [], {**values, **filled}, at)
-    )
+    at = {unit: np.arange(values[columns[0]].shape[-1]) + 1 for unit in free(expr) if unit.is_unit}
+    table = np.atleast_2d(tabulate(expr, [variable.axis] if variable.axis else [], {**values, **filled}, at))
     return np.where(np.logical_or.reduce([np.atleast_2d(gap).any(0) for gap in gaps.values()]), np.nan, table)
 
 

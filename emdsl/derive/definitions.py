@@ -8,7 +8,8 @@ from sympy import Add, Expr
 
 from emdsl.algebra.indices import free, over_rows, rename, substitute, total
 from emdsl.algebra.nodes import Pick
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, Role, ordered
+from emdsl.algebra.plates import Plates, columns_of, unit_of
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, Role, ordered
 from emdsl.derive.joint import Term
 from emdsl.model.ir import Model
 
@@ -56,22 +57,18 @@ class Names:
         return Definition(self.array(name, "posterior", look, positive, mirrored)[(*first, *own, *last)], value)
 
 
-def unit_of(plates: tuple[Index, ...]) -> Index:
-    return ROW if ROW in plates else GROUP
-
-
-def collect(model: Model, terms: Iterable[Term], plates: tuple[Index, ...]) -> Expr:
+def collect(model: Model, terms: Iterable[Term], plates: Plates) -> Expr:
     """The sum of the terms for one member of `plates`."""
     cases: dict[tuple[Index, ...], dict[tuple[int, ...], list[Expr]]] = {}
     bodies: dict[tuple, list[Expr]] = {}
     for term in terms:
         bodies.setdefault((term.plates, term.when), []).append(term.body)
     for (own, when), parts in bodies.items():
-        columns = [index for index in own if index.kind == "plain" and index not in (*plates, *dict(when))]
+        columns = [index for index in columns_of(own) if index not in (*plates, *dict(when))]
         guards = {index: value for index, value in when if index.kind == "class" or index in plates}
         body = Add(*(total(rename(part, dict(when)), *columns) for part in parts))
         if ROW in own and ROW not in plates:
-            body = over_rows(body, GROUP)
+            body = over_rows(body, unit_of(plates))
         cases.setdefault(tuple(guards), {}).setdefault(tuple(guards.values()), []).append(body)
 
     def choose(indices: tuple[Index, ...], table: dict[tuple[int, ...], list[Expr]], at: tuple[int, ...] = ()) -> Expr:

@@ -32,7 +32,8 @@ from emdsl.algebra.indices import (
 )
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Binder, Delta, Masked, Over, Pick, Require, Seen
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, ordered
+from emdsl.algebra.plates import Plates, unit_of
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.errors import ModelError, Span
 from emdsl.model import limits
 from emdsl.model.ir import Model, Variable
@@ -50,10 +51,14 @@ class Term:
     """`body`, once for each value of `plates`, where the indices in `when` have those values."""
 
     owner: Variable
-    plates: tuple[Index, ...]
+    plates: Plates
     when: When
     body: Expr
     is_transition: bool = False  # of a chain, from the row before
+
+    @property
+    def unit(self) -> Index:
+        return unit_of(self.plates)
 
     @property
     def indices(self) -> set[Index]:
@@ -67,7 +72,7 @@ class Class:
     variable: Variable
     entry: Ref
     index: Index
-    plates: tuple[Index, ...]
+    plates: Plates
     previous: Index | None = None  # in a chain, the state of the row before
 
     @property
@@ -82,7 +87,7 @@ class Continuous:
 
     variable: Variable
     array: Array
-    plates: tuple[Index, ...]
+    plates: Plates
 
     @property
     def axis(self) -> Index | None:
@@ -104,7 +109,6 @@ class Joint:
     classes: tuple[Class, ...]
     continuous: tuple[Continuous, ...]
     lookups: tuple[tuple[Index, Expr], ...]  # each with the position that a row's data gives it
-    row: tuple[Index, ...]  # the plates of a row
 
     @property
     def hidden(self) -> list[Variable]:
@@ -120,13 +124,12 @@ def log_joint(model: Model, missing: Collection[str]) -> Joint:
     builder = _Builder(model, missing)
     terms = tuple(term for variable in model.variables if variable.law for term in builder.terms(variable))
     lookups = tuple(builder.lookups.values())
-    return Joint(terms, tuple(builder.classes.values()), tuple(builder.continuous), lookups, builder.row)
+    return Joint(terms, tuple(builder.classes.values()), tuple(builder.continuous), lookups)
 
 
 class _Builder:
     def __init__(self, model: Model, missing: Collection[str]) -> None:
         self.model, self.missing = model, missing
-        self.row = (GROUP, ROW) if any(variable.unit == GROUP for variable in model.variables) else (ROW,)
         self.classes: dict[Ref, Class] = {}
         self.continuous: list[Continuous] = []
         self.lookups: dict[Ref, tuple[Index, Expr]] = {}
@@ -137,9 +140,9 @@ class _Builder:
             if variable.kind == "latent" or variable.name in missing and becomes_latent(model, variable):
                 self._declare(variable)
 
-    def _plates(self, variable: Variable, with_axis: bool) -> tuple[Index, ...]:
-        unit = (GROUP,) if variable.unit == GROUP else self.row
-        return (*unit, variable.axis) if variable.axis and with_axis else unit
+    def _plates(self, variable: Variable, with_axis: bool) -> Plates:
+        units = self.model.plates(variable)
+        return (*units, variable.axis) if variable.axis and with_axis else units
 
     def _index(self, variable: Variable, kind: str) -> Index:
         assert variable.states
@@ -201,8 +204,8 @@ class _Builder:
             density = Masked(Seen(variable.entry), density)
         for unknown in self.continuous:
             density = substitute(density, unknown.variable.array, partial(_as_unknown, unknown, variable))
-        if variable.unit == GROUP:
-            density = rename(density, {ROW: GROUP})
+        if variable.unit != ROW:
+            density = rename(density, {ROW: variable.unit})
 
         for part in Add.make_args(density) if variable.is_chain else [density]:
             moves = variable.is_chain and not holds(part, FIRST.array)
@@ -292,7 +295,7 @@ class _Builder:
         # A switch is always worth it. Many copies of a long line, such as a growth curve, only multiply the work.
         sizes = {index: self.model.known_size(index.size) or 1 for index in numbers}
         found |= {index for index, size in sizes.items() if size <= 2 or size * length(expr) <= SHORT}
-        return found - {ROW, GROUP}
+        return found - set(self.model.units)
 
     def _with_separate_effects(self, combinations: list[Expr], classes: set[Index]) -> set[Index]:
         """Many classes as in b1 z1 + b2 z2 + ... or q1^z1 q2^z2 ..., where no two cases would be alike."""

@@ -3,8 +3,9 @@
 from sympy import Expr
 
 from emdsl.algebra.indices import free, rewrite, total
+from emdsl.algebra.plates import columns_of, unit_of
 from emdsl.algebra.symbols import Array, Index, ordered
-from emdsl.derive.definitions import Definition, unit_of
+from emdsl.derive.definitions import Definition
 from emdsl.derive.joint import Class, Joint, unless_fixed
 from emdsl.derive.posterior import Posterior
 from emdsl.runtime.blocks import LOGLIK
@@ -29,7 +30,7 @@ def marginals(joint: Joint, posterior: Posterior) -> tuple[Marginal, ...]:
 
     found = [(LOGLIK, Definition(posterior.loglik.ref, posterior.loglik.ref))]
     for c in joint.classes:
-        axes = (c.index, *(index for index in c.plates if index.kind == "plain"), unit_of(c.plates))
+        axes = (c.index, *columns_of(c.plates), unit_of(c.plates))
         weight = posterior.weight({c.index})
         others = ordered(index for index in free(weight) if index.kind == "class" and index != c.index)
         found.append((key(c), Definition(Array(key(c), "posterior")[axes], total(weight, *others))))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from sympy import Expr, S
 
 from emdsl.algebra.indices import arrays, free
-from emdsl.algebra.symbols import GROUP, ROW, Index, Look, Ref, ordered
+from emdsl.algebra.symbols import Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.chain import Chain
 from emdsl.derive.elimination.conjugate import Conjugate
@@ -50,7 +50,7 @@ def posterior(model: Model, joint: Joint, names: Names) -> Posterior:
         steps.append(step)
         hidden = [unknown for unknown in hidden if unknown not in (*step.classes, *step.means)]
 
-    top = (GROUP,) if GROUP in joint.row else (ROW,)
+    top = model.units[:1]
     loglik = names.define("loglik", Look("ℓ"), collect(model, terms, top), top)
     result = Posterior(steps=tuple(steps), loglik=loglik, joints={})
     for step in reversed(steps):

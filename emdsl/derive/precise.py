@@ -16,8 +16,9 @@ from emdsl.algebra.arithmetic import DIGITS, PLAIN_FLOATS
 from emdsl.algebra.evaluate import Interpreter
 from emdsl.algebra.functions import LogAddExp, numerics_of
 from emdsl.algebra.indices import array_set, free, opened, rewrite, walk
+from emdsl.algebra.plates import unit_of
 from emdsl.algebra.stability import stable
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
+from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.operations import ForwardBackward, Normalise, Operation, Patterns, definitions_in
@@ -61,9 +62,9 @@ class _Reader:
             WEIGHT: rows.weight,
             FIRST.array: 1.0 * self.first,
             ROW.size.array: count,
-            GROUP.size.array: self.first.sum(),
+            **{groups.size.array: self.first.sum() for groups in model.units[:-1]},
         }
-        self.levels: dict[Index, np.ndarray] = {GROUP: np.cumsum(self.first)}
+        self.levels: dict[Index, np.ndarray] = dict.fromkeys(model.units[:-1], np.cumsum(self.first))
         self.interpreter = Interpreter(self.values, PLAIN_FLOATS, WEIGHT, self.levels)
         for index, position in derivation.joint.lookups:
             self.levels[index] = self.interpreter.value(position, {ROW: np.arange(count) + 1}).astype(int)
@@ -104,7 +105,7 @@ class _Reader:
 
     def _by_group(self, node: Expr) -> Expr:
         """A group's covariate is that of its first row."""
-        if not (isinstance(node, Ref) and node.array.role == "data" and GROUP in node.indices):
+        if not (isinstance(node, Ref) and node.array.role == "data" and unit_of(node.indices) != ROW):
             return node
         array = replace(node.array, name=f"#{node.array.name} by group")
         self.values[array] = self.values[node.array][..., self.first]

@@ -5,20 +5,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import sympy
-from sympy import Add, Expr, Mul, Pow
+from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import all_indices, arrays, free, holds, over_rows, rename, total, unnest
 from emdsl.algebra.nodes import Delta, Masked, Rows
+from emdsl.algebra.plates import columns_of, over_units
 from emdsl.algebra.separate import Piece, combine, separate
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, ordered
-from emdsl.derive.definitions import Definition, Names, unit_of
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
+from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.elimination.protocol import Expectand, Spread
 from emdsl.derive.joint import Joint, Term
 from emdsl.derive.posterior import Posterior
 from emdsl.derive.squares import Feature, Square, as_square
-
-SIZES = {Rows(1): "rows", GROUP.size: "groups"}  # the counts that need no formula
 
 
 @dataclass(frozen=True)
@@ -163,7 +162,7 @@ def _residuals(part: _Expected, piece: Piece, square: Square, names: Names) -> t
     keep = {*free(piece.outer), *free(square.metric)} - {*square.axes, *part.guards}
     summand = total(part.weight * Masked(piece.mask, piece.inner * product), *ordered({*part.over, *piece.over} - keep))
     levels = ordered(index for index in keep if index.follows_row)
-    value = rename(Rows(summand, *levels) if ROW in part.term.plates else total(summand, GROUP), part.guards)
+    value = rename(over_units(summand, part.term.unit, *levels), part.guards)
     array = names.array("R", "statistic", Look("R"), not square.axes, len(keep) if square.axes else None)
     entry = array[(*ordered(keep), *square.axes)]
     return Definition(entry, value), part.summand(
@@ -178,13 +177,13 @@ def _expected(term: Term, posterior: Posterior) -> Iterator[_Expected]:
     for part in (part for part in parts if arrays(part.body, "param")):
         involved = {*free(part.body), *free(part.moment), *guards, *part.classes}
         weight = posterior.weight({index for index in involved if index.kind == "class"})
-        summed = [i for i in free(weight) if i.kind == "class"] + [i for i in term.plates if i.kind == "plain"]
+        summed = [i for i in free(weight) if i.kind == "class"] + list(columns_of(term.plates))
         yield _Expected(term, weight, part.moment, part.body, ordered({*summed, *part.over} - guards), part.spread)
 
 
 def _on_rows(part: _Expected) -> Summand:
     value = rename(part.mean_of(part.body), part.guards)
-    return Summand(part.over, Rows(value) if ROW in part.term.plates else total(value, GROUP))
+    return Summand(part.over, over_units(value, part.term.unit))
 
 
 class _Table:
@@ -210,13 +209,14 @@ class _Table:
             return summand
         summand = total(summand, *ordered(over - keep))
         levels = ordered(index for index in keep if index.kind == "lookup")
-        value = over_rows(summand, *levels) if ROW in part.term.plates else total(summand, GROUP)
+        unit = part.term.unit
+        value = over_rows(summand, *levels) if unit == ROW else total(summand, unit)
         number, value = value.as_coeff_Mul()
-        sizes = Mul(*(factor for factor in Mul.make_args(value) if not free(factor) and _is_size(factor)))
+        sizes = Mul(*(factor for factor in Mul.make_args(value) if factor != unit.size and _is_size(factor)))
         value /= sizes
         if value not in self.sums:
             indices = (*ordered(free(value) - set(pair)), *pair)
-            name = _count_name(value, indices) if look.letter == "N" else name
+            name = _count_name(value, unit, indices) if look.letter == "N" else name
             array = self.names.array(name, "statistic", look, look.letter in "NW", len(indices) - 2 if pair else None)
             self.sums[value] = Definition(array[indices], value)
         return number * sizes * self.sums[value].ref
@@ -304,19 +304,19 @@ class _Table:
                 axes = filter(None, [left.axis, right.axis and right.axis.fresh(taken)])
                 scatters.append((a, b, array[(*batch, *axes)]))
         name = self.names.array(f"moments_{slugs[0]}", "statistic", Look()).name
-        self.moments[key] = Moments(name, unit_of(part.term.plates), batch, weight, features, means, tuple(scatters))
+        self.moments[key] = Moments(name, part.term.unit, batch, weight, features, means, tuple(scatters))
         return self.moments[key]
 
 
-def _count_name(value: Expr, indices: tuple[Index, ...]) -> str:
+def _count_name(value: Expr, unit: Index, indices: tuple[Index, ...]) -> str:
     """With the subscripts that tell it from the other counts in the lesson."""
-    if value in SIZES:
-        return f"n_{SIZES[value]}"
+    if value == over_units(S.One, unit):
+        return f"n_{unit.kind}s"
     return "_".join(filter(None, ["N", "".join(index.name[0] for index in indices if index.name[0].isalpha())]))
 
 
 def _is_size(expr: Expr) -> bool:
-    return arrays(expr) == arrays(expr, "const", "size") and not expr.has(Rows) and expr != GROUP.size
+    return not free(expr) and arrays(expr) == arrays(expr, "const", "size") and not expr.has(Rows)
 
 
 def _letter(feature: Expr) -> str:

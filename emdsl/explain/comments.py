@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 
+from sympy import S
+
 from emdsl.algebra.length import length
+from emdsl.algebra.plates import over_units
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.families import families_for
 from emdsl.derive.elimination.protocol import NoClosedForm
-from emdsl.derive.statistics import SIZES, Moments
+from emdsl.derive.statistics import Moments
 from emdsl.derive.updates import Formula, System
 from emdsl.errors import ModelError, listing
 from emdsl.explain.abridging import LONGEST
@@ -21,19 +24,19 @@ from emdsl.model.ir import Model
 def describer(derivation: Derivation) -> Callable[[object], str]:
     show = Notation(derivation.model)
     m_step = MStep(derivation, show)
+    counts = {over_units(S.One, unit): unit.kind for unit in derivation.model.units}
 
     def describe(part: object) -> str:
         if _length(part) > LONGEST:
             return _in_words(part)
-        if isinstance(part, Definition) and part.value in SIZES:
-            return f"The number of {SIZES[part.value]}."
+        if isinstance(part, Definition) and part.value in counts:
+            return f"The number of {counts[part.value]}s."
         if isinstance(part, Definition):
             return written(defined(show, part))
         if isinstance(part, Moments):
             features = ", ".join(written(show.tensor(f.value, [f.axis] if f.axis else [])) for f in part.features)
-            return f"The mean and scatter of {features}" + f", weighted by {written(show(part.weight))}" * (
-                part.weight != 1
-            )
+            weighted = f", weighted by {written(show(part.weight))}" if part.weight != 1 else ""
+            return f"The mean and scatter of {features}{weighted}"
         if isinstance(part, Formula):
             return written(m_step.assignment(part))
         assert isinstance(part, System)

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from emdsl.algebra.symbols import GROUP
+from emdsl.algebra.symbols import ROW
 from emdsl.explain.letters import Letters
 from emdsl.explain.text import written
 from emdsl.model.ir import Model, Variable
@@ -11,7 +11,7 @@ RADIUS, STEP, TOP, ROW_Y = 24, 124, 44, 168
 
 
 def diagram(model: Model, letters: Letters) -> str:
-    variables = sorted(model.variables, key=lambda v: (v.unit != GROUP, v.independent))
+    variables = sorted(model.variables, key=lambda v: (model.units.index(v.unit), v.independent))
     users = {p.name: [v for v in variables if any(ref.array == p.array for ref in v.inputs)] for p in model.params}
     params = sorted(model.params, key=lambda p: sum(map(variables.index, users[p.name])) / max(len(users[p.name]), 1))
     width = STEP * max(len(variables), len(params) * 0.8) + 60
@@ -55,7 +55,7 @@ def diagram(model: Model, letters: Letters) -> str:
         return _arrow(path)
 
     parts = [around(variables, 58, f"{letters.own('G').text} ({model.group})") if model.group else ""]
-    parts.append(around([v for v in variables if v.unit != GROUP], 45, letters.own("N").text))
+    parts.append(around([v for v in variables if v.unit == ROW], 45, letters.own("N").text))
     parts += [around([v], 32, str(v.axis.size)) for v in variables if v.axis and v.independent]
     for param in params:
         x, y = at[param.name]

@@ -8,7 +8,8 @@ from sympy import Expr
 from emdsl.algebra import nodes
 from emdsl.algebra.functions import Spelling
 from emdsl.algebra.indices import free, rename, walk
-from emdsl.algebra.symbols import GROUP, ROW, Array, Look, ordered
+from emdsl.algebra.plates import unit_of
+from emdsl.algebra.symbols import ROW, Array, Look, ordered
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.operations import ForwardBackward, Normalise
@@ -76,7 +77,7 @@ class EStep:
         yield say(
             "What was divided out along the way is the likelihood, "
             "with everything hidden summed or integrated out. Each {} contributes:",
-            "group" if GROUP in loglik.ref.indices else "row",
+            unit_of(loglik.ref.indices).kind,
         )
         yield Display(self.show.equation(loglik.ref, "=", self._short(inlined(loglik.value, *self.shorthands))))
 

@@ -4,8 +4,9 @@ from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import arrays, free, holds, rename, rewrite, summands, total, walk
+from emdsl.algebra.plates import over_units, unit_of
 from emdsl.algebra.separate import separate
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
+from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.algebra.vectors import LONG_SUM
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
@@ -71,8 +72,7 @@ def over_rows_once(expr: Expr) -> Expr:
 
 
 def _over_units(body: Expr, moments: Moments) -> Expr:
-    levels = [index for index in moments.batch if index.follows_row]
-    return nodes.Rows(body, *levels) if moments.unit == ROW else total(body, GROUP)
+    return over_units(body, moments.unit, *moments.levels)
 
 
 class Statistics:
@@ -81,8 +81,8 @@ class Statistics:
     def __init__(self, derivation: Derivation) -> None:
         expectation = derivation.expectation
         self.weights = {a for c in derivation.joint.classes for a in arrays(derivation.posterior.weight({c.index}))}
-        self.sums = [d for d in expectation.sums if d.value not in (nodes.Rows(S.One), GROUP.size)]
-        sizes = {nodes.Rows(S.One): ROW.size, GROUP.size: GROUP.size}
+        sizes = {over_units(S.One, unit): unit.size for unit in derivation.model.units}
+        self.sums = [d for d in expectation.sums if d.value not in sizes]
         self.totals = [Definition(d.ref, sizes[d.value]) for d in expectation.sums if d.value in sizes]
         self.squares = [square.definition for square in expectation.residuals]
         self.means: list[Definition] = []
@@ -101,22 +101,16 @@ class Statistics:
         """With N for the number of rows, which is also what the classes' counts add up to."""
 
         def whole(term: Expr) -> Expr:
-            if isinstance(term, nodes.Over) and isinstance(term.body, Ref) and len(term.bound) == 1:
-                value = inlined(term.body, *self.sums)
-                body = (
-                    value.args[0]
-                    if isinstance(value, nodes.Rows | nodes.Over) and value.args[1:] in ((), (GROUP,))
-                    else value
-                )
-                weight = body.body if isinstance(body, nodes.Over) else body
-                is_posterior = isinstance(weight, Ref) and weight.array in self.weights
-                if (
-                    is_posterior
-                    and free(value) == set(term.bound)
-                    and term.bound[0].size in {i.size for i in free(weight) if i.kind == "class"}
-                ):
-                    return ROW.size if isinstance(value, nodes.Rows) else GROUP.size
-            return term
+            if not (isinstance(term, nodes.Over) and isinstance(term.body, Ref) and len(term.bound) == 1):
+                return term
+            value = inlined(term.body, *self.sums)
+            weight = value.args[0] if isinstance(value, nodes.Rows) and len(value.args) == 1 else value
+            weight = weight.body if isinstance(weight, nodes.Over) else weight
+            if not isinstance(weight, Ref) or weight.array not in self.weights or free(value) != set(term.bound):
+                return term
+            is_over_classes = term.bound[0].size in {index.size for index in free(weight) if index.kind == "class"}
+            unit = ROW if isinstance(value, nodes.Rows) else unit_of(weight.indices)
+            return unit.size if is_over_classes else term
 
         def rule(node: Expr) -> Expr:
             parts = summands(node) if isinstance(node, nodes.Over) else []

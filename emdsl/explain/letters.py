@@ -4,7 +4,7 @@ import re
 import unicodedata
 from dataclasses import replace
 
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
+from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.explain.symbols import COMMA, Mark, Math, Name, Number, Script, Symbol, fenced, join
 from emdsl.model.ir import Model
 
@@ -65,6 +65,7 @@ class Letters:
         self.derived: dict[Array, Script] = {}
         self.seen: dict[tuple, int] = {}
         self.indices: dict[str, str] = {}
+        self.counts = {unit.size.array: unit.name.upper() for unit in model.units}
         self.reserved = {"k", "j", "d", "c", *(variable.axis.name for variable in model.variables if variable.axis)}
 
     def own(self, letter: str) -> Name:
@@ -77,7 +78,7 @@ class Letters:
 
     def index(self, index: Index) -> Math:
         stem = index.name.rstrip("'")
-        key = f"#{stem}" if index in (ROW, GROUP) else stem
+        key = f"#{stem}{index.of}" if index.is_unit else stem
         if key not in self.indices:
             in_use = self.taken | set(self.indices.values()) | {name.text for name in self.ours.values()}
             others = [c for c in STAND_INS.get(stem, "") + "jlmisuvw" if c not in self.reserved]
@@ -89,8 +90,8 @@ class Letters:
 
     def array(self, ref: Ref) -> Script:
         array, look = ref.array, ref.array.look
-        if array in (ROW.size.array, GROUP.size.array):
-            return Script(self.own("N" if array == ROW.size.array else "G"))
+        if array in self.counts:
+            return Script(self.own(self.counts[array]))
         if not look or not look.letter:
             return self.users.get(array.name) or Script(Name(array.name.lstrip("#")))
         if array not in self.derived:

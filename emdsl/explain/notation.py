@@ -15,7 +15,7 @@ from emdsl.algebra import nodes
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import free, opened, refs, rename, unnest
 from emdsl.algebra.numbers import common_number, factors_of
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, Ref, ordered
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.joint import FIRST
 from emdsl.explain.abridging import Omitted, abridged
 from emdsl.explain.arrangement import divides, is_linear, place_in_product, reading_order, side_by_side, tight
@@ -94,7 +94,7 @@ class Notation:
 
     def subscript(self, positions: Sequence[Expr]) -> Math:
         """The row comes first, as in r_nk."""
-        units = [position for position in positions if position in (ROW, GROUP)]
+        units = [position for position in positions if isinstance(position, Index) and position.is_unit]
         parts = [self(position) for position in (*units, *(p for p in positions if p not in units))]
         is_plain = all(
             isinstance(p, Index) and len(p.name.rstrip("'")) == 1 or p.is_Integer and p < 10 for p in positions
@@ -187,7 +187,7 @@ class Notation:
             math = self._contraction(factors, row, column, inner)
         except NoMatrix:
             inner, math = set(), self(body, row, column)
-        summed = sorted(ordered(set(bound) - inner), key=lambda index: index not in (ROW, GROUP))
+        summed = sorted(ordered(set(bound) - inner), key=lambda index: not index.is_unit)
         return side_by_side([join([(Big("∑", self(index)),) for index in summed], GAP), math], is_open=True)
 
     def _contraction(self, factors: list[Expr], row: Axis, column: Axis, inner: set[Index]) -> Math:
@@ -285,7 +285,7 @@ def _subscripted(bracket: Math, below: Math) -> Math:
 def _as_expectation(ref: Ref, expects: Expr) -> Expr:
     """An entry of an array of posterior moments. Its first indices are the classes that are given."""
     own = refs(expects)[0]
-    places = [index for index in ref.indices if index not in (ROW, GROUP)]
+    places = [index for index in ref.indices if not (isinstance(index, Index) and index.is_unit)]
     given = len(places) - len(own.indices[:-1])
     return Expect(rename(expects, dict(zip(own.indices, places[given:]))), *places[:given])
 

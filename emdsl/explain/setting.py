@@ -6,7 +6,8 @@ from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra.indices import arrays, free, holds, rename, rows, total, walk
 from emdsl.algebra.nodes import Delta, Masked
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Look, ordered
+from emdsl.algebra.plates import columns_of, groups_by, unit_of
+from emdsl.algebra.symbols import ROW, Array, Index, Look, ordered
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.implied import implied
 from emdsl.derive.joint import Term
@@ -58,15 +59,15 @@ def runs_over(show: Notation, index: Index) -> Math:
 
 def draws(derivation: Derivation, show: Notation) -> Iterator[Block]:
     model = derivation.model
-    if GROUP in derivation.joint.row:
+    for groups in model.units[:-1]:
         yield say(
             "There are groups {}, one for each {}, which are independent, and rows {} within them. "
             "A count with the subscript of a group is its number of rows.",
-            runs_over(show, GROUP),
-            model.group or "",
+            runs_over(show, groups),
+            groups.of,
             show(ROW),
         )
-    else:
+    if model.units == (ROW,):
         ending = (
             "in order, in one chain for each {}:"
             if model.group
@@ -147,10 +148,11 @@ def likelihood(derivation: Derivation, show: Notation) -> Iterator[Block]:
     by_row = marginal([variable for variable in modelled if variable.unit == ROW])
     unit: Math = (Big("∑", show(ROW)), GAP)
     if model.group or model.chain:
-        rows = Big("∏", (*show(ROW), Operator("∈"), *show(GROUP)) if model.group else show(ROW))
+        group = show(groups_by(model.group)) if model.group else ()
+        rows = Big("∏", (*show(ROW), Operator("∈"), *group) if group else show(ROW))
         paths = (Big("∑", (show.letters.users[model.chain.name],)), GAP) if model.chain else ()
-        by_row = marginal([variable for variable in modelled if variable.unit == GROUP], (*paths, rows, GAP, *by_row))
-        unit = (Big("∑", show(GROUP)), GAP) if model.group else ()
+        by_row = marginal([variable for variable in modelled if variable.unit != ROW], (*paths, rows, GAP, *by_row))
+        unit = (Big("∑", group), GAP) if group else ()
     yield say("We want the parameters that maximise the log-likelihood of what was observed:")
     yield Display(
         related(applied((Name("ℓ"),), parameters(derivation, show)), "=", (*unit, *word("log"), GAP, *by_row))
@@ -175,16 +177,15 @@ def summed(derivation: Derivation, weight: Callable[[Term, set[Index]], Expr], b
     for term in (term for term in derivation.joint.terms if arrays(term.body, "param")):
         classes = {index for index in term.indices if index.kind == "class"}
         share, fixed = weight(term, classes), dict(term.when)
-        columns = [index for index in term.plates if index.kind == "plain" and index not in fixed]
+        columns = [index for index in columns_of(term.plates) if index not in fixed]
         outer = ordered({i for i in free(share) if i.kind in ("class", "plain")} - set(fixed))
-        key = (ROW in term.plates, rename(share, fixed), outer)
+        key = (unit_of(term.plates), rename(share, fixed), outer)
         groups.setdefault(key, {}).setdefault(tuple(c for c in columns if c not in outer), []).append(body(term))
-    parts = []
-    for (by_row, share, outer), by_columns in groups.items():
+    parts = dict.fromkeys(derivation.model.units, S.Zero)
+    for (unit, share, outer), by_columns in groups.items():
         inside = Add(*(total(Add(*bodies), *over) for over, bodies in by_columns.items()))
-        parts.append((by_row, total(share * inside, *outer)))
-    per_row, per_group = (Add(*(part for by_row, part in parts if by_row == wanted)) for wanted in (True, False))
-    return rows(per_row) + total(per_group, GROUP)
+        parts[unit] += total(share * inside, *outer)
+    return Add(*(rows(part) if unit == ROW else total(part, unit) for unit, part in parts.items()))
 
 
 def complete_data(derivation: Derivation, show: Notation) -> Iterator[Block]:

@@ -10,7 +10,8 @@ from sympy import Expr
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import arrays, refs
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
+from emdsl.algebra.plates import Plates, groups_by
+from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.domains import Domain
 from emdsl.errors import Source, Span
 from emdsl.files import opening_comment
@@ -62,7 +63,7 @@ class Variable:
     @property
     def unit(self) -> Index:
         """It is drawn once for each of these."""
-        return GROUP if self.group and not self.is_chain else ROW
+        return groups_by(self.group) if self.group and not self.is_chain else ROW
 
     @property
     def entry(self) -> Ref:
@@ -158,6 +159,15 @@ class Model:
     @property
     def group(self) -> str | None:
         return next((variable.group for variable in self.variables if variable.group), None)
+
+    @cached_property
+    def units(self) -> Plates:
+        """Those for which something is drawn, from the outermost groups to the rows."""
+        return (*dict.fromkeys(variable.unit for variable in self.variables if variable.unit != ROW), ROW)
+
+    def plates(self, variable: Variable) -> Plates:
+        """The path to the unit for which it is drawn."""
+        return self.units[: self.units.index(variable.unit) + 1]
 
     @property
     def chain(self) -> Variable | None:

@@ -24,7 +24,7 @@ from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.functions import Log, Logistic
 from emdsl.algebra.indices import all_indices, arrays, holds
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref, ordered
+from emdsl.algebra.symbols import Array, Index, Ref, ordered
 from emdsl.model.ir import Model, Variable
 from emdsl.runtime.blocks import Block
 
@@ -205,8 +205,9 @@ class _Trial:
         self.guess, self.rng, self.shape = guess, rng, (len(entries), len(places))
         self.values = values | {array: np.array(values[array])}
         self.values[array][tuple(entries.T)] = 1  # so that the part's value is what multiplies the parameter
-        self.at = {ROW: places + 1, GROUP: places + 1}
-        for index in ordered(all_indices(guess.path[0], guess.rest) - {ROW, GROUP}):
+        indices = all_indices(guess.path[0], guess.rest)
+        self.at = {index: places + 1 for index in indices if index.is_unit}
+        for index in ordered(indices - self.at.keys()):
             self.at[index] = 1 + rng.integers(int(evaluate(index.size, values)), size=len(places))
         for index, own in zip(guess.entry.indices, entries.T):
             if isinstance(index, Index):

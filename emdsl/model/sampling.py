@@ -8,7 +8,7 @@ from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.identities import tidy
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index
+from emdsl.algebra.symbols import ROW, Array, Index
 from emdsl.errors import FitError
 from emdsl.model import laws
 from emdsl.model.ir import Model, Variable
@@ -49,8 +49,8 @@ def draw(model: Model, known: Mapping[Array, Any], given: Block, rng: Rng) -> Ar
     """Every variable that `given` lacks. Those that are drawn once for a group have one entry for each."""
     sampler = _Sampler({**known, **{v.array: given[v.name] for v in model.variables if v.name in given.cells}}, rng)
     for variable in (variable for variable in model.variables if variable.name not in given.cells):
-        rows = given.starts if variable.unit == GROUP else np.arange(len(given))
-        at = {ROW: rows + 1, GROUP: given.group[rows] + 1}
+        rows = given.starts if variable.unit != ROW else np.arange(len(given))
+        at = dict.fromkeys(model.units, given.group[rows] + 1) | {ROW: rows + 1}
         first = np.diff(given.group, prepend=-1) > 0
         try:
             sampler.values[variable.array] = (

@@ -7,7 +7,7 @@ import numpy as np
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import arrays
-from emdsl.algebra.symbols import GROUP, ROW
+from emdsl.algebra.symbols import ROW
 from emdsl.errors import ModelError, Span
 from emdsl.model import laws, limits
 from emdsl.model.ir import Model, law_inputs
@@ -85,7 +85,7 @@ def _check_groups(model: Model) -> None:
             raise ModelError(variable.span, "this chain runs across the groups", f"Add: per {model.group}")
         for parent in model.variables:
             varies = parent.kind != "data" and parent.unit == ROW and parent.array in variable.parents
-            if varies and (variable.unit == GROUP or variable.is_chain and parent.kind == "latent"):
+            if varies and (variable.unit != ROW or variable.is_chain and parent.kind == "latent"):
                 cause = (
                     f"{variable.name} is shared between rows, so it cannot depend on {parent.name}, "
                     "which each row draws"

@@ -7,7 +7,7 @@ from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.indices import free
-from emdsl.algebra.symbols import GROUP, ROW, Array, Ref, ordered
+from emdsl.algebra.symbols import Array, Ref, ordered
 from emdsl.domains import Interval
 from emdsl.model.ir import Model
 
@@ -18,7 +18,7 @@ class Trial:
     """One set of parameters, and `ROWS` made-up rows."""
 
     def __init__(self, model: Model, seed: int) -> None:
-        rng = np.random.default_rng(seed)
+        rng, self.units = np.random.default_rng(seed), model.units
         self.values: dict[Array, Any] = {**model.consts, **dict.fromkeys(model.free_sizes, 3)}
         for pair in model.equal_sizes * 2:
             for size, other in (pair[:2], pair[1::-1]):
@@ -45,5 +45,5 @@ class Trial:
     def table(self, expr: Expr, *axes: Any) -> np.ndarray:
         """The expression along `axes`, then along the made-up rows, each at some value of any other index."""
         rows = np.arange(ROWS)
-        others = {i: 1 + rows % self._shape(i.size)[0] for i in ordered(free(expr) - {ROW, GROUP, *axes})}
-        return tabulate(expr, axes, self.values, {ROW: rows + 1, GROUP: rows + 1, **others})
+        others = {i: 1 + rows % self._shape(i.size)[0] for i in ordered(free(expr) - {*self.units, *axes})}
+        return tabulate(expr, axes, self.values, dict.fromkeys(self.units, rows + 1) | others)

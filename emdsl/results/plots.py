@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from emdsl.algebra.evaluate import tabulate
-from emdsl.algebra.symbols import GROUP, ROW
+from emdsl.algebra.symbols import ROW
 from emdsl.derive.implied import NoClosedForm, conditional_mean
 from emdsl.engine.rows import take, without
 from emdsl.errors import Error, UsageError, printable
@@ -187,7 +187,7 @@ class Pictures:
         given = take(without(self.rows, [variable.name for variable in self.model.observed]), places)
         drawn = draw(self.model, self.known, given, np.random.default_rng(0))
         return {
-            v.name: drawn[v.name][..., given.group] if v.unit == GROUP else drawn[v.name] for v in self.model.variables
+            v.name: drawn[v.name] if v.unit == ROW else drawn[v.name][..., given.group] for v in self.model.variables
         }
 
     def _in_class(self, k: int) -> np.ndarray:
@@ -212,7 +212,7 @@ class Pictures:
         try:
             mean = law["p"] if isinstance(law, Categorical) else Tensor(conditional_mean(variable))
             axes = [*filter(None, [variable.axis]), *mean.axes]
-            table = tabulate(mean.body, axes, values, {ROW: rows + 1, GROUP: rows + 1})
+            table = tabulate(mean.body, axes, values, dict.fromkeys(self.model.units, rows + 1))
         except NoClosedForm:
             del given[variable.name]
             block = Block(cells=given, weight=np.ones(len(rows)))

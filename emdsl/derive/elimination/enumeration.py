@@ -7,8 +7,9 @@ from typing import Self
 from sympy import Expr, S
 
 from emdsl.algebra.indices import free
+from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import ROW, Look, ordered
-from emdsl.derive.definitions import Definition, Names, collect, unit_of
+from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.operations import Normalise
 from emdsl.derive.elimination.protocol import Elimination, Hidden, terms_with
 from emdsl.derive.elimination.remarks import Line

@@ -20,8 +20,9 @@ from emdsl.algebra.functions import Log
 from emdsl.algebra.identities import log_of
 from emdsl.algebra.indices import all_indices, arrays, free, holds, rename, substitute, summands, total
 from emdsl.algebra.nodes import Delta, Inverse, LogDet, Masked, Seen
+from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import Array, Index, Look, Ref, size_symbol
-from emdsl.derive.definitions import Definition, Names, collect, unit_of
+from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.conjugate import by_statistic
 from emdsl.derive.elimination.operations import Patterns
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, Spread, terms_with

@@ -11,7 +11,8 @@ from emdsl.algebra.functions import Bracket
 from emdsl.algebra.indices import arrays, free, opened, rename, total, unnest
 from emdsl.algebra.length import in_order
 from emdsl.algebra.numbers import factors_of
-from emdsl.algebra.symbols import GROUP, ROW, Index, Ref
+from emdsl.algebra.plates import unit_of
+from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.algebra.vectors import LONG_SUM, as_lists
 from emdsl.derive.statistics import slug
 from emdsl.derive.updates import DIRECTIONS
@@ -68,10 +69,10 @@ class Lowering:
 
     def _entry(self, ref: Ref) -> Value:
         tensor = self.scope.array(ref.array)
-        if ref.array.role == "data" and GROUP in ref.indices:  # any of the group's rows will do
+        if ref.array.role == "data" and (unit := unit_of(ref.indices)) != ROW:  # any of the group's rows will do
             *columns, row = placeholders(tensor.shape)
             table = Value(tensor, (*columns, row))
-            tensor = self.build.apply(op.Take(), table, self.scope.starts, axes=(*columns, GROUP)).tensor
+            tensor = self.build.apply(op.Take(), table, self.scope.starts(unit), axes=(*columns, unit)).tensor
         return self.indexed(tensor, ref.indices)
 
     def indexed(self, tensor: Tensor, positions: Sequence[Expr]) -> Value:
@@ -169,8 +170,8 @@ class Lowering:
         terms = self.product(body, (), [scope.weight])
         rest = [axis for axis in terms.axes if axis != ROW]
         terms = build.at(terms, (*rest, ROW))
-        if tuple(keep) == (GROUP,):
-            return build.apply(op.SumByGroup(), terms, scope.starts, axes=(*rest, GROUP))
+        if [index.kind for index in keep] == ["group"]:
+            return build.apply(op.SumByGroup(), terms, scope.starts(*keep), axes=(*rest, *keep))
         return build.apply(op.SumByLevel(), terms, *scope.level_pairs(keep), axes=(*rest, *keep))
 
     def _pick(self, position: Expr, items: Sequence[Expr]) -> Value:

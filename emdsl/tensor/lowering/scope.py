@@ -6,7 +6,7 @@ from functools import partial, reduce
 from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra.indices import free
-from emdsl.algebra.symbols import GROUP, ROW, Array, Index, Ref
+from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.derivation import Derivation, slots
 from emdsl.derive.elimination.operations import ForwardBackward, Normalise, Patterns, definitions_in
 from emdsl.derive.joint import FIRST
@@ -46,8 +46,9 @@ class Scope:
         self.readers: dict[Array, Callable[[], Tensor]] = {
             FIRST.array: lambda: self.first.tensor,
             ROW.size.array: lambda: self._length(self.weight.tensor),
-            GROUP.size.array: lambda: self._length(self.starts.tensor),
         }
+        for groups in self.model.units[:-1]:
+            self.readers[groups.size.array] = partial(self._count, groups)
         for operation in derivation.posterior.operations:
             self._add_readers(operation)
         for moments in derivation.expectation.moments:
@@ -100,7 +101,7 @@ class Scope:
         return self.build.number(known)
 
     def level(self, index: Index) -> Value:
-        if index == GROUP:
+        if index.kind == "group":
             return self._of_rows("group", ROW, Type.POSITION)
         if index.of == PATTERN:
             pattern = self.records.get(PATTERN) or self.read(Source.POSTERIOR, PATTERN, [ROW.size], Type.POSITION)
@@ -122,9 +123,11 @@ class Scope:
     def first(self) -> Value:
         return self._of_rows("first", ROW, Type.TRUTH)
 
-    @property
-    def starts(self) -> Value:
-        return self._of_rows("starts", GROUP, Type.POSITION)
+    def starts(self, groups: Index) -> Value:
+        return self._of_rows("starts", groups, Type.POSITION)
+
+    def _count(self, groups: Index) -> Tensor:
+        return self._length(self.starts(groups).tensor)
 
     def _of_rows(self, name: str, axis: Index, type: Type) -> Value:
         return Value(self.read(Source.ROWS, name, [axis.size], type), (axis,))
