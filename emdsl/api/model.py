@@ -104,8 +104,8 @@ class Model:
 
     def _compiled(self, missing: str | Iterable[str]) -> Compiled:
         names, observed = [missing] if isinstance(missing, str) else list(missing), [v.name for v in self._ir.observed]
-        for name in (name for name in names if name not in observed):
-            raise UsageError(f"{quote(name)} is not an observed variable. Those are: {listing(observed)}.")
+        if unknown := [name for name in names if name not in observed]:
+            raise UsageError(f"{quote(unknown[0])} is not an observed variable. Those are: {listing(observed)}.")
         return self._compiler.given(names) if names else self._compiler.usual
 
     def derive(self, *, brief: bool = False, why: bool = False, missing: str | Iterable[str] = ()) -> Lesson:
@@ -139,7 +139,8 @@ class Model:
                 else "closed-form"
             )
             parts.append([f"{listing(names)}: {kind}", *(f"  {line}" for line in describe(update).splitlines())])
-        return Screen([[f"{ir.name} is a valid model" + f": {', '.join(sizes)}" * bool(sizes)], *parts])
+        verdict = f"{ir.name} is a valid model"
+        return Screen([[f"{verdict}: {', '.join(sizes)}" if sizes else verdict], *parts])
 
     def sample(
         self,

@@ -150,8 +150,8 @@ def select(
     model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, as_json: bool, **given: Any
 ) -> None:
     """Fit over a range of a const, and compare."""
-    for name in consts.keys() & given["vary"].keys():
-        raise UsageError(f"{printable(name)} is both set and varied")
+    if both := consts.keys() & given["vary"].keys():
+        raise UsageError(f"{printable(min(both))} is both set and varied")
     check_output(output, model, data=data)
     source = _data(data, given)
     with progress() as watch:

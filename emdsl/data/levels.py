@@ -23,7 +23,7 @@ Seen = dict[int, set[str]]  # the labels in each column
 
 
 def label_positions(model: Model, positions: Mapping[str, list[int]]) -> list[int]:
-    names = [variable.name for variable in model.read if variable.levels is not None] + [GROUP] * bool(model.group)
+    names = [variable.name for variable in model.read if variable.levels is not None] + ([GROUP] if model.group else [])
     return sorted({position for name in names for position in positions.get(name, [])})
 
 

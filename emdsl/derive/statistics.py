@@ -339,4 +339,6 @@ def slug(expr: Expr) -> str:
         return f"{slug(expr.base)}_squared" if expr.exp == 2 else f"inverse_{slug(expr.base)}"
     names = [slug(factor) for factor in expr.args if is_data(factor)] if isinstance(expr, Mul) else []
     columns = [array.name.removeprefix("E_") for array in arrays(expr, "data", "latent", "posterior")]
-    return "_".join((names or ["residual"] * (isinstance(expr, Add) and len(columns) > 1) or columns)[:3]) or "one"
+    if isinstance(expr, Add) and len(columns) > 1:
+        return "residual"
+    return "_".join((names or columns)[:3]) or "one"

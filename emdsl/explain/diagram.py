@@ -60,7 +60,7 @@ def diagram(model: Model, letters: Letters) -> str:
     for param in params:
         x, y = at[param.name]
         parts += [
-            plate(x - 40, y - 22, x + 40, y + 30, "×".join(map(str, param.shape))) * bool(param.shape),
+            plate(x - 40, y - 22, x + 40, y + 30, "×".join(map(str, param.shape))) if param.shape else "",
             label(param.name, x, y),
         ]
         parts += [arrow(param.name, variable.name) for variable in users[param.name]]
@@ -73,9 +73,9 @@ def diagram(model: Model, letters: Letters) -> str:
             label(variable.name, x, y),
         ]
         parts += [arrow(variable.name, child.name) for child in model.children(variable)]
-        parts += [
-            _arrow(f"M{x - 20:.0f} {y + 13} C{x - 48:.0f} {y + 30} {x - 48:.0f} {y - 30} {x - 21:.0f} {y - 13}")
-        ] * variable.is_chain
+        if variable.is_chain:
+            loop = f"M{x - 20:.0f} {y + 13} C{x - 48:.0f} {y + 30} {x - 48:.0f} {y - 30} {x - 21:.0f} {y - 13}"
+            parts.append(_arrow(loop))
     head = (
         '<marker id="head" viewBox="0 0 10 10" refX="10" refY="5" markerWidth="8" markerHeight="8" '
         'orient="auto"><path d="M0 1L10 5L0 9z"/></marker>'

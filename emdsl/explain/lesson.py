@@ -29,7 +29,7 @@ def lesson(derivation: Derivation, brief: bool = False, why: bool = False) -> li
     model, show = derivation.model, Notation(derivation.model)
     e_step, m_step = EStep(derivation, show), MStep(derivation, show)
     opening: list[Block] = [
-        *[Paragraph((model.comment,))] * bool(model.comment),
+        *([Paragraph((model.comment,))] if model.comment else []),
         Listing(model.body),
         Drawing(diagram(model, show.letters)),
     ]
@@ -55,14 +55,11 @@ def _box(derivation: Derivation, show: Notation, e_step: EStep, m_step: MStep) -
     statistics, updates = m_step.formulas()
     posteriors = list(e_step.formulas())
     blocks: list[Block] = [say("Choose starting values, and repeat until the likelihood stops rising.")]
-    if posteriors:
-        scaled = ", with each ∝ scaled to add up to one over the classes" * any(
-            Operator("∝") in line for line in posteriors
-        )
-        blocks += [
-            say(f"E-step{scaled.replace('∝', '{}')}:", *[(Mark("∝"),)] * bool(scaled)),
-            *map(Display, posteriors),
-        ]
+    if any(Operator("∝") in line for line in posteriors):
+        blocks.append(say("E-step, with each {} scaled to add up to one over the classes:", (Mark("∝"),)))
+    elif posteriors:
+        blocks.append(say("E-step:"))
+    blocks += map(Display, posteriors)
     blocks += [say("M-step, in this order:" if len(updates) > 1 else "M-step:")]
     return Box((*blocks, *(Display(defined(show, definition)) for definition in statistics), *map(Display, updates)))
 
@@ -74,7 +71,8 @@ def _jensen(derivation: Derivation, show: Notation) -> Iterator[Block]:
         yield say("Nothing is hidden, so the M-step raises the likelihood itself.")
         return
     hidden = join(
-        [(show.letters.users[v.name], *[GAP, *word("missing")] * (v.kind == "observed")) for v in variables], COMMA
+        [(show.letters.users[v.name], *([GAP, *word("missing")] if v.kind == "observed" else [])) for v in variables],
+        COMMA,
     )
     seen = join([(show.letters.users[variable.name],) for variable in model.observed], COMMA)
     new = setting.parameters(derivation, show)
@@ -107,8 +105,10 @@ def _jensen(derivation: Derivation, show: Notation) -> Iterator[Block]:
             *change(q),
         )
     )
-    priors = " With priors, add the same log prior to both sides: it is the log posterior that cannot fall." * (
-        derivation.log_prior != 0
+    priors = (
+        " With priors, add the same log prior to both sides: it is the log posterior that cannot fall."
+        if derivation.log_prior != 0
+        else ""
     )
     yield say(
         "The M-step never lowers {}, so the right side is not negative, and the likelihood cannot fall."

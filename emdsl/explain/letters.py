@@ -48,7 +48,7 @@ def spelt(name: str) -> Script:
     letter, digits = GREEK.get(match[1], match[1]), match[2]
     is_square = digits == "2" and letter in "στω"
     below: list[Math] = [(Number(digits),) if digits and not is_square else (), (_label(tail),) if tail else ()]
-    return Script(Name(letter), join(below, COMMA), (Number("2"),) * is_square)
+    return Script(Name(letter), join(below, COMMA), (Number("2"),) if is_square else ())
 
 
 def _label(text: str) -> Symbol:

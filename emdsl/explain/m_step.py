@@ -223,10 +223,10 @@ class MStep:
         ):
             yield say("Solving gives")
             return
-        yield say(
-            "Clearing the fractions leaves" if update.variable == update.target else "As an equation in {}, this is",
-            *[show(update.variable)] * (update.variable != update.target),
-        )
+        if update.variable == update.target:
+            yield say("Clearing the fractions leaves")
+        else:
+            yield say("As an equation in {}, this is", show(update.variable))
         yield Display(related(show(equation), "=", ZERO))
         yield say("and so, by the quadratic formula," if update.coefficients else "and so")
 

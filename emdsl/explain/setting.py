@@ -89,11 +89,11 @@ def draws(derivation: Derivation, show: Notation) -> Iterator[Block]:
             )
     names = join([(show.letters.users[param.name],) for param in model.params], COMMA)
     given = [whole(show, variable) for variable in model.read if variable.kind == "data"]
-    yield say(
-        "The parameters are {}." + " The data {} are taken as given." * bool(given),
-        related((show.letters.own("θ"),), "=", fenced(names, "()")) if len(model.params) > 1 else names,
-        *[join(given, COMMA)] * bool(given),
-    )
+    theta = related((show.letters.own("θ"),), "=", fenced(names, "()")) if len(model.params) > 1 else names
+    if given:
+        yield say("The parameters are {}. The data {} are taken as given.", theta, join(given, COMMA))
+    else:
+        yield say("The parameters are {}.", theta)
     for index, _ in derivation.joint.lookups:
         yield say("Below, the index {} stands for the level of {}.", show(index), show(model.variable(index.of).entry))
     for param in (param for param in model.params if param.prior):
@@ -126,7 +126,8 @@ def likelihood(derivation: Derivation, show: Notation) -> Iterator[Block]:
 
     def factor(variable: Variable) -> Math:
         parents = [mention(v, whole(show, v)) for v in model.variables if v.array in variable.parents]
-        parents = [show(variable.array[ROW - 1])] * variable.is_chain + parents
+        if variable.is_chain:
+            parents.insert(0, show(variable.array[ROW - 1]))
         density = applied(
             (Name("p"),), join([mention(variable, drawn(show, variable)), join(parents, COMMA)], Operator("|"))
         )
@@ -163,9 +164,9 @@ def likelihood(derivation: Derivation, show: Notation) -> Iterator[Block]:
         return
     if not model.latents:
         yield say("Where cells are missing, they have to be summed or integrated out of that density.")
+    paths_too = " over every path of the chain" if model.chain else ""
     yield say(
-        "This is hard because the log stands outside "
-        f"{' and '.join(kinds)}{' over every path of the chain' * bool(model.chain)}. "
+        f"This is hard because the log stands outside {' and '.join(kinds)}{paths_too}. "
         "It cannot reach the factors inside, so each parameter's derivative involves all the others, "
         "and there is no formula for the maximum."
     )
@@ -250,7 +251,7 @@ def implications(derivation: Derivation, show: Notation) -> Iterator[Block]:
             related(
                 (*word("E"), *fenced(x, "[]")),
                 "=",
-                *[show.tensor(m[axes[:1]], axes[:1])] * found.is_raw,
+                *([show.tensor(m[axes[:1]], axes[:1])] if found.is_raw else []),
                 show.tensor(forms.under_one_sum(found.mean), axes[:1]),
             )
         )

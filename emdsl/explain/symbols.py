@@ -153,7 +153,7 @@ def broken(math: Math, measure: Callable[[Math], float], width: float, indent: f
         for at in range(1, len(math))
         if isinstance(math[at], Operator) or math[at] in (GAP, WIDE_GAP) or math[at - 1] == COMMA
     ]
-    while measure(math[start:]) > (room := width - indent * bool(lines)):
+    while measure(math[start:]) > (room := width - indent if lines else width):
         places = [at for at in breaks if at > start]
         fitting = []
         for at in places:

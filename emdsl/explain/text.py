@@ -110,7 +110,7 @@ def _wrapped(parts: Sequence[str | Math], columns: int) -> list[str]:
             chunk = piece[start : start + columns // 2] if width(piece) > columns else piece
             if lines[-1] and width(lines[-1]) + 1 + width(chunk) > columns:
                 lines.append("")
-            lines[-1] += " " * bool(lines[-1]) + chunk
+            lines[-1] += (" " if lines[-1] else "") + chunk
     return [line.replace("\0", " ") for line in lines]
 
 
@@ -120,10 +120,9 @@ def _lines(blocks: Iterable[document.Block], columns: int) -> list[str]:
     for block in blocks:
         if isinstance(block, document.Drawing):
             continue
-        lines += [""] * (
-            previous is not None
-            and not (isinstance(block, document.Display) and isinstance(previous, document.Display))
-        )
+        continues = isinstance(block, document.Display) and isinstance(previous, document.Display)
+        if previous is not None and not continues:
+            lines.append("")
         previous = block
         match block:
             case document.Heading():

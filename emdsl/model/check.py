@@ -33,7 +33,7 @@ def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model
         span = statements[limits.MAX_STATEMENTS].name.span
         raise ModelError(span, f"the model has more than {limits.MAX_STATEMENTS} statements, which is the limit")
     consts = [statement.name.text for statement in statements if isinstance(statement, tree.Const)]
-    for unknown in [setting for setting in settings if setting not in consts]:
+    if (unknown := next((setting for setting in settings if setting not in consts), None)) is not None:
         has = f"Its consts: {listing(consts)}." if consts else "It has none."
         raise UsageError(f"the model has no const {quote(unknown)}. {did_you_mean(unknown, consts) or has}")
 

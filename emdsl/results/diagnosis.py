@@ -169,7 +169,7 @@ def _degenerate(variables: list[Variable], bound: Bound, constants: bool) -> str
         return f"the column {flat[0]} is constant" if len(flat) == 1 else f"the columns {listing(flat)} are constant"
     table, names = table[varies][:, ~np.isnan(table).any(0)], [name for name, own in zip(names, varies) if own]
     if table.shape[1] <= len(table):
-        return f"there are no more complete rows ({table.shape[1]}) than columns ({len(table)})" * constants
+        return f"there are no more complete rows ({table.shape[1]}) than columns ({len(table)})" if constants else ""
     centred = table - table.mean(1, keepdims=True)
     spread = centred.std(1, keepdims=True) + 1e-300
     vectors, values, _ = np.linalg.svd(centred / spread / np.sqrt(table.shape[1]), full_matrices=False)
@@ -203,10 +203,8 @@ def _remedy(model: Model, program: Program) -> str:
         else:
             prior = "Gamma(2, scale=s), with s a large value in the parameter's units"
         if not param.prior:
-            return (
-                f"{'Fewer classes may help. ' * bool(program.classes)}A prior prevents a collapse: "
-                f"{declared} ~ {prior}."
-            )
+            fewer = "Fewer classes may help. " if program.classes else ""
+            return f"{fewer}A prior prevents a collapse: {declared} ~ {prior}."
     return "Try fewer classes."
 
 

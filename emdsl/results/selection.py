@@ -46,14 +46,14 @@ def screen(record: Record, rows: list[Row], best: Row) -> Screen:
     def line(row: Row) -> list[str]:
         own = [str(value) for value in row["consts"].values()]
         if "error" in row:
-            return [*own, "no fit", *[""] * (8 + tested)]
+            return [*own, "no fit", *[""] * (len(header) - len(own) - 1)]
         shares = [
             "-" if row[key] is None else f"{row[key]:{style}}"
             for key, style in (("entropy", ".3f"), ("smallest_class", ".1%"))
         ]
-        test = [f"{row['lrt_p']:.3f}" if "lrt_p" in row else ""] * tested
+        test = [f"{row['lrt_p']:.3f}" if "lrt_p" in row else ""] if tested else []
         numbers = [f"{row['loglik']:.2f}", str(row["n_params"]), *(f"{row[key]:.1f}" for key in ("aic", "bic", "icl"))]
-        return [*own, *numbers, *shares, f"{row['agreed']}/{row['tried']}", *test, "*" * (row is best)]
+        return [*own, *numbers, *shares, f"{row['agreed']}/{row['tried']}", *test, "*" if row is best else ""]
 
     header = [
         *best["consts"],
@@ -65,16 +65,14 @@ def screen(record: Record, rows: list[Row], best: Row) -> Screen:
         "entropy",
         "smallest",
         "agreed",
-        *["LRT p"] * tested,
+        *(["LRT p"] if tested else []),
         "",
     ]
     chosen = ", ".join(f"{name} = {value}" for name, value in best["consts"].items())
-    legend = ["LRT p tests each line against the one above it, by a parametric bootstrap."] * tested
+    legend = ["LRT p tests each line against the one above it, by a parametric bootstrap."] if tested else []
+    title = f"{record.model} fitted to {record.data['title']}, n = {record.n:,.10g}"
     return Screen([
-        [(
-f"{record.model} fitted to {record.data['title']}, n = "
-f"{record.n:,.10g}"
-), *reading(record.data, record.columns)],
+        [title, *reading(record.data, record.columns)],
         Grid(header, list(map(line, rows)), 0),
         [f"* {chosen} has the lowest BIC.", *legend],
         [f"Note: {note}" for note in notes(rows, best)],

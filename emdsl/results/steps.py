@@ -42,4 +42,4 @@ def steps(compiler: Compiler, record: Record, bound: Bound, table: Any) -> Scree
             ]
             parts.append(Grid([" ", *columns], [[" ", *row] for row in zip(*cells)], 0))
     left = len(record.trace) + 1 - len(record.iterates)
-    return Screen([*parts, [f"... and {left:,} more iterations."] * (left > 0)])
+    return Screen([*parts, [f"... and {left:,} more iterations."] if left > 0 else []])

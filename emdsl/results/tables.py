@@ -33,10 +33,8 @@ class Grid:
 
     def as_html(self) -> str:
         def line(row: list[str], tag: str) -> str:
-            cells = (
-                f"<{tag}{' style=text-align:left' * (at < self.labels)}>{html(cell)}</{tag}>"
-                for at, cell in enumerate(row)
-            )
+            styles = (" style=text-align:left" if at < self.labels else "" for at in range(len(row)))
+            cells = (f"<{tag}{style}>{html(cell)}</{tag}>" for style, cell in zip(styles, row))
             return f"<tr>{''.join(cells)}</tr>"
 
         head = line(self.header, "th") if any(self.header) else ""
@@ -77,7 +75,7 @@ class Columns(dict[str, np.ndarray]):
             [f"{cell:.6g}" if isinstance(cell, float) else text_of(cell) for cell in row]
             for row in zip(*(c[:30].tolist() for c in self.values()))
         ]
-        return Screen([Grid(list(self), rows, 0), [f"... {count:,} rows in all"] * (count > 30)])
+        return Screen([Grid(list(self), rows, 0), [f"... {count:,} rows in all"] if count > 30 else []])
 
     def __repr__(self) -> str:
         return str(self._head())

@@ -36,18 +36,9 @@ def validate(compiler: Compiler, record: Record) -> None:
             or not all(isinstance(text, str) for own in (columns, *levels) for text in own)
         ):
             raise ValueError(f"the columns or levels of {variable.name} do not match the model")
-    for key in {
-        "title",
-        "rows",
-        "groups",
-        "weights",
-        "has_header",
-        "case",
-        "missing",
-        "set_aside",
-        "notes",
-    } - record.data.keys():
-        raise ValueError(f"data lacks {key}")
+    keys = {"title", "rows", "groups", "weights", "has_header", "case", "missing", "set_aside", "notes"}
+    if lacking := keys - record.data.keys():
+        raise ValueError(f"data lacks {min(lacking)}")
     str(summary(model, joint, record))
     if record.selection:
         str(screen(record, record.selection, record.selection[0]))

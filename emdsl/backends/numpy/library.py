@@ -87,4 +87,4 @@ def _imports(used: Iterable[str]) -> list[str]:
         if name in used:
             lines.setdefault(line, []).append(name)
     standard = [f"{line} {', '.join(names)}" if line.startswith("from") else line for line, names in lines.items()]
-    return [*standard, "", "import numpy as np", *["from scipy import special"] * ("special" in used)]
+    return [*standard, "", "import numpy as np", *(["from scipy import special"] if "special" in used else [])]
