@@ -20,7 +20,7 @@ from emdsl.derive import marginals, precise
 from emdsl.derive.derivation import slots
 from emdsl.derive.elimination.protocol import Elimination
 from emdsl.derive.joint import Class
-from emdsl.derive.updates import System
+from emdsl.derive.updates import DIRECTIONS, System
 from emdsl.domains import POSITIVE, Simplex
 from emdsl.engine.program import Assignable, Latent, Params, Program, Unknown
 from emdsl.engine.rows import with_cells, without
@@ -138,7 +138,7 @@ class _Linker:
         directions = max([1, *(self._directions(u) for u in self.derivation.updates if isinstance(u, System))])
 
         def held(shape: tuple[Expr, ...]) -> int:
-            return math.prod(directions if "#" in str(size) else self.size(size) for size in shape)
+            return math.prod(directions if size == DIRECTIONS else self.size(size) for size in shape)
 
         return 8 + max(map(held, row_shapes(self.compiled.program)), default=1)
 
@@ -297,4 +297,4 @@ class _Linker:
             if param.name in self.init:
                 raise UsageError(f"the starting value of {param.name} {fault}") from None
             raise ModelError(param.span, f"the init of {param.name} {fault}") from None
-        return param.domain.onto(value, has)
+        return param.domain.project(value, has)

@@ -232,7 +232,7 @@ class EM(DensityMixin, BaseEstimator):
         scores = self.score_samples(X, y)
         model, record = self.fit_._compiler.model, self.fit_._record
         n = len(scores)
-        if model.group or model.chain:
+        if model.ties_rows:
             table = self.fit_.predict(self._data(X, y))
             cells = [table[name] for variable in model.observed for name in record.columns[variable.name]]
             seen = np.array([[cell is not None and cell == cell for cell in column] for column in cells]).any(0)

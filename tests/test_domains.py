@@ -19,7 +19,7 @@ IRIS = np.loadtxt(DATA / "iris.csv", delimiter=",", skiprows=1, usecols=range(4)
 
 def member(domain, size, seed):
     rng, shape = np.random.default_rng(seed), (2, *[size] * max(1, domain.axes))
-    return domain.from_line(rng.normal(size=shape)), np.ones(shape, bool), rng
+    return domain.constrain(rng.normal(size=shape)), np.ones(shape, bool), rng
 
 
 def generated(test):
@@ -34,30 +34,30 @@ def test_coordinates_lead_to_members_and_back(name, size, seed):
     for value in (x, domain.neutral(slots), domain.drawn(x.shape, rng), domain.jittered(x, slots, rng)):
         assert domain.keeps_rule(value, False)
         assert (domain.low - 1e-12 <= value).all() and (value <= domain.high + 1e-12).all()
-        assert domain.from_line(domain.to_line(value)) == pytest.approx(value, abs=1e-9)
-        assert domain.onto(value) == pytest.approx(value, abs=1e-12)
+        assert domain.constrain(domain.unconstrain(value)) == pytest.approx(value, abs=1e-9)
+        assert domain.project(value) == pytest.approx(value, abs=1e-12)
 
 
 @generated
 def test_the_chain_rule_and_the_dimension_are_those_of_differences(name, size, seed):
     domain = EVERY[name]
     x, slots, rng = member(domain, size, seed)
-    u, free, slope = domain.to_line(x), domain.free(x, slots), rng.normal(size=x.shape)
+    u, free, slope = domain.unconstrain(x), domain.free(x, slots), rng.normal(size=x.shape)
     assert free.sum() == 2 * DIMENSIONS.get(name, lambda d: d)(size)
     steps = 1e-6 * np.eye(x.size)[free.ravel()].reshape(-1, *x.shape)
-    jacobian = np.reshape([domain.from_line(u + s) - domain.from_line(u - s) for s in steps], (-1, x.size)) / 2e-6
-    assert domain.slope_on_line(x, u, slope)[free] == pytest.approx(jacobian @ slope.ravel(), rel=1e-5, abs=1e-6)
+    jacobian = np.reshape([domain.constrain(u + s) - domain.constrain(u - s) for s in steps], (-1, x.size)) / 2e-6
+    assert domain.chain_rule(x, u, slope)[free] == pytest.approx(jacobian @ slope.ravel(), rel=1e-5, abs=1e-6)
     if free.any():
         assert np.linalg.matrix_rank(jacobian, 1e-8) == free.sum()
-        moves = domain.moves(x, 0)[0].reshape(x.size, -1).T  # Newton's directions span the same plane
+        moves = domain.tangents(x, 0)[0].reshape(x.size, -1).T  # Newton's directions span the same plane
         assert np.linalg.matrix_rank(np.vstack([jacobian, moves]), 1e-6) == np.linalg.matrix_rank(moves) == free.sum()
 
 
 @pytest.mark.parametrize("matrix", [-np.eye(3), np.eye(4)[[1, 0, 3, 2]], np.eye(3)[[1, 2, 0]], np.diag([1.0, -1])])
 def test_half_turns_and_permutations_have_coordinates(matrix):
-    u = EVERY["orthogonal"].to_line(matrix)
+    u = EVERY["orthogonal"].unconstrain(matrix)
     assert np.abs(u).max() <= 1 + 1e-12
-    assert EVERY["orthogonal"].from_line(u) == pytest.approx(matrix)
+    assert EVERY["orthogonal"].constrain(u) == pytest.approx(matrix)
 
 
 def test_newton_turns_a_matrix_where_only_the_domain_is_curved():
@@ -71,7 +71,7 @@ def test_newton_turns_a_matrix_where_only_the_domain_is_curved():
         count = along["R"].shape[-1]
         return found | {"slope": np.einsum("ij,ija->a", target, along["R"]), "curvature": np.zeros((count, count))}
 
-    start = best @ EVERY["orthogonal"].from_line(np.full((4, 4), 0.1))
+    start = best @ EVERY["orthogonal"].constrain(np.full((4, 4), 0.1))
     assert newton(q, {"R": start}, {"R": EVERY["orthogonal"]}, 0, steps=6)[0] == pytest.approx(best, abs=1e-7)
 
 

@@ -48,6 +48,7 @@ class Special(sympy.Function):
     numerics: ClassVar[Numerics]
     range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     spelling: ClassVar[Spelling | None] = None
+    has_order: ClassVar[bool] = False  # as its first argument, by which it has no derivative
 
     def written_out(self) -> Expr:
         """The same value, in more familiar functions."""
@@ -207,6 +208,7 @@ class LogGamma(Special):
 
 class Polygamma(Special):
     numerics = Numerics(special.polygamma, mp.polygamma)
+    has_order = True
     spelling = Spelling("ψ", "the digamma function", order="primes")
 
     def fdiff(self, argindex: int = 2) -> Expr:
@@ -251,6 +253,7 @@ class PolygammaStep(Special):
     """PolygammaStep(order, a, step): the polygamma function at a + step, less that at a."""
 
     numerics = Numerics(kernels.polygamma_step, _polygamma_step)
+    has_order = True
 
     def fdiff(self, argindex: int = 2) -> Expr:
         order, a, step = self.args
@@ -275,6 +278,7 @@ def _bessel_by_scipy(order: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 class LogBessel(Special):
     numerics = Numerics(kernels.log_bessel, _log_bessel, check=_bessel_by_scipy)
+    has_order = True
     spelling = Spelling("I", "the modified Bessel function of the first kind", is_log=True, order="subscript")
 
     def fdiff(self, argindex: int = 2) -> Expr:
@@ -376,6 +380,7 @@ class TruncatedMoment(Special):
     """TruncatedMoment(order, x): E[v^order | v > 0], where v is normal with mean x and variance 1."""
 
     numerics = Numerics(kernels.truncated_moment, _truncated_moment, work=100)
+    has_order = True
     range = (0, math.inf)
 
     def fdiff(self, argindex: int = 2) -> Expr:

@@ -140,7 +140,7 @@ def _summable(encoder: Encoder, batch: Batch, rows: Block) -> dict[int, np.ndarr
 
 def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[Dataset, Tally]:
     model, tally = encoder.model, Tally()
-    independent = not (model.group or model.chain)
+    independent = not model.ties_rows
     batches = usable_rows(encoder, table, tally, progress)
     if independent and table.cells * len(encoder.used) / len(table.names) > MAX_CELLS_IN_MEMORY:
         return Spooled(batches), tally

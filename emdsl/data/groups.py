@@ -27,7 +27,7 @@ def has_group(rows: Block) -> np.ndarray:
 
 def grouped(model: Model, rows: Block, columns: Names) -> Block:
     """With each group's rows together, and the first of each marked."""
-    if not model.group and not model.chain:
+    if not model.ties_rows:
         return rows
     if rows.labels is not None:
         numbers: dict[str, int] = {}

@@ -90,7 +90,7 @@ def _on_table(work: Callable[..., Any], opener: Callable[..., Table], rest: list
 
 
 def bind(model: Model, source: Input, choices: Choices, weights: Any) -> Bound:
-    if model.group or model.chain:
+    if model.ties_rows:
         tie = f"the rows of one {model.group}" if model.group else "the steps of a chain"
         raise DataError(
             f"this model cannot run on Dask: its E-step needs {tie} together, and partitions may split them. "

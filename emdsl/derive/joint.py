@@ -90,6 +90,10 @@ class Continuous:
     plates: Plates
 
     @property
+    def is_real(self) -> bool:
+        return (self.array.low, self.array.high) == (-math.inf, math.inf)
+
+    @property
     def axis(self) -> Index | None:
         """Its entries along this axis are integrated out together."""
         return None if self.variable.axis in self.plates else self.variable.axis

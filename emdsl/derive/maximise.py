@@ -73,7 +73,7 @@ def _no_rule(domain: Domain, q: Sequence[Summand], target: Ref) -> Formula:
 def _take_intercepts(real: list[Array], targets: Targets, q: list[Summand]) -> tuple[list[Summand], list[Formula]]:
     """An intercept makes its square zero whatever the others do, so they are found without it, about the means."""
     intercepts: list[Formula] = []
-    for array in real * 2:  # once one square has gone, an earlier parameter may be in one square alone
+    for array in (*real, *real):  # once one square has gone, an earlier parameter may be in one square alone
         for target in list(targets[array]):
             with suppress(NoFormula):
                 intercepts.append(rules.intercept(q, target))

@@ -1,6 +1,5 @@
 """The E-step: unknowns are summed or integrated out one after another, from the innermost plate outwards."""
 
-import math
 from dataclasses import dataclass, replace
 
 from sympy import Expr, S
@@ -20,6 +19,10 @@ from emdsl.model.ir import Model
 
 # Each unknown goes to the first that takes it and finds a closed form.
 KINDS: tuple[type[Elimination], ...] = (Gaussian, Conjugate, Enumeration, Chain)
+
+
+class Coupled(ModelError):
+    """Another unknown is in the way of an elimination. A later kind may still take both."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +67,7 @@ def _turn(unknown: Hidden) -> int:
     """Within a plate: a real unknown may be scaled by a bounded one, both may depend on classes, and all on a chain."""
     if isinstance(unknown, Class):
         return 3 if unknown.previous else 2
-    return 0 if (unknown.array.low, unknown.array.high) == (-math.inf, math.inf) else 1
+    return 0 if unknown.is_real else 1
 
 
 def _eliminated(
@@ -73,10 +76,10 @@ def _eliminated(
     beside, obstacles = [unknown for unknown in hidden if unknown.plates == first.plates], []
     for kind in KINDS:
         if together := kind.gather(first, beside, terms):
-            _check_exact(kind, first, terms_with(together, terms), hidden)
             try:
+                _check_exact(kind, first, terms_with(together, terms), hidden)
                 return kind.of(model, together, terms, names)
-            except NoClosedForm as obstacle:
+            except (NoClosedForm, Coupled) as obstacle:
                 obstacles.append(obstacle)
     raise obstacles[0]
 
@@ -99,7 +102,7 @@ def _check_exact(kind: type[Elimination], unknown: Hidden, terms: list[Term], hi
             if not is_exact:
                 cause = f"{_described(unknown)} and {_described(other)} are coupled here"
                 fix = f"Remove {unknown.variable.name} or {other.variable.name} from this line."
-                raise ModelError(
+                raise Coupled(
                     term.owner.span,
                     f"{cause}, and emdsl has no exact E-step for that",
                     f"{fix} docs/exact.md lists what is exact.",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.domains.covariance import FACTORING_ULPS, is_symmetric_and_definite
-from emdsl.domains.domain import Domain, Mask, Moves
+from emdsl.domains.domain import Domain, Mask, Tangents
 
 
 def _sums_after(table: np.ndarray) -> np.ndarray:
@@ -36,7 +36,6 @@ class Correlation(Domain):
     shape_fault = ("a correlation is a square matrix", "Write {}[D, D], or use interval(-1, 1) for one correlation.")
     condition = "The diagonal of {} is fixed at one, so only the derivatives off the diagonal are zero at the maximum."
     is_symmetric = True
-    is_regular = True
     edge_sides = (-1, 1)
     power = 2
     at_edge = "{} is singular at the maximum: a correlation, or a multiple correlation, is 1 or -1."
@@ -47,22 +46,19 @@ class Correlation(Domain):
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         return np.allclose(x.diagonal(0, -2, -1), 1) and is_symmetric_and_definite(x)
 
-    def onto(self, x: np.ndarray, slots: Mask | bool = True) -> np.ndarray:
-        return self.inside(x)
-
     def ulps(self, shape: tuple[int, ...]) -> np.ndarray | int:
         return FACTORING_ULPS * (np.eye(shape[-1]) - 1)
 
-    def to_line(self, x: np.ndarray) -> np.ndarray:
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
         root = np.linalg.cholesky(x)
         is_below = np.tri(x.shape[-1], k=-1, dtype=bool)
         return np.arcsinh(np.tril(root, -1) / np.sqrt(np.where(is_below, _sums_after(root**2), 1)))
 
-    def from_line(self, u: np.ndarray) -> np.ndarray:
+    def constrain(self, u: np.ndarray) -> np.ndarray:
         root = _factor(u)[0]
         return np.where(np.eye(u.shape[-1]), 1, root @ root.mT)
 
-    def slope_on_line(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    def chain_rule(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
         root, left = _factor(u)
         by_root = np.where(np.eye(u.shape[-1]), 0, slope + slope.mT) @ root
         return np.tril(by_root * left / np.cosh(u) - np.tanh(u) * _sums_after(by_root * root), -1)
@@ -85,8 +81,8 @@ class Correlation(Domain):
         x = np.where(np.eye(x.shape[-1]), 1, (x + x.mT) / 2)
         return np.where(np.linalg.eigvalsh(x)[..., :1, None] > 0, x, np.nan)
 
-    def moves(self, x: np.ndarray, batch: int) -> Moves:
+    def tangents(self, x: np.ndarray, batch: int) -> Tangents:
         """Each entry below the diagonal, with its mirror image."""
-        directions, down, up = super().moves(x, batch)
+        directions, down, up = self.entry_tangents(x, batch)
         below = np.broadcast_to(np.tri(x.shape[-1], k=-1, dtype=bool), x.shape[batch:]).ravel()
         return (directions + directions.swapaxes(-2, -3))[..., below], down[..., below], up[..., below]

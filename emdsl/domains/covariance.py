@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.domains.domain import Domain, Mask, Moves
+from emdsl.domains.domain import Domain, Mask, Tangents
 
 FACTORING_ULPS = 256  # what a Cholesky factor and its inverse may lose
 
@@ -41,18 +41,21 @@ class Covariance(Domain):
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         return is_symmetric_and_definite(x)
 
+    def project(self, x: np.ndarray, slots: Mask | bool = True) -> np.ndarray:
+        return x
+
     def ulps(self, shape: tuple[int, ...]) -> np.ndarray | int:
         return FACTORING_ULPS * np.eye(shape[-1])
 
-    def to_line(self, x: np.ndarray) -> np.ndarray:
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
         root = np.linalg.cholesky(x)
         return np.tril(root, -1) + np.eye(x.shape[-1]) * np.log(root.diagonal(0, -2, -1)[..., None, :])
 
-    def from_line(self, u: np.ndarray) -> np.ndarray:
+    def constrain(self, u: np.ndarray) -> np.ndarray:
         root = np.tril(u, -1) + np.eye(u.shape[-1]) * np.exp(u.diagonal(0, -2, -1))[..., None, :]
         return root @ root.mT
 
-    def slope_on_line(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    def chain_rule(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
         root = np.linalg.cholesky(x)
         return np.tril((slope + slope.mT) @ root) * np.where(np.eye(x.shape[-1]), root, 1)
 
@@ -76,8 +79,11 @@ class Covariance(Domain):
     def ends(self, entry: tuple[int, ...]) -> tuple[float, float]:
         return (0 if entry[-1] == entry[-2] else self.low), self.high
 
-    def moves(self, x: np.ndarray, batch: int) -> Moves:
+    def inside(self, x: np.ndarray) -> np.ndarray:
         """A matrix that is not positive definite has no value, so the line search keeps it inside."""
-        directions, down, up = super().moves(x, batch)
+        return x
+
+    def tangents(self, x: np.ndarray, batch: int) -> Tangents:
+        directions, down, up = self.entry_tangents(x, batch)
         lower = np.broadcast_to(np.tri(x.shape[-1], dtype=bool), x.shape[batch:]).ravel()
         return (directions + directions.swapaxes(-2, -3))[..., lower], down[..., lower], up[..., lower]

@@ -1,9 +1,9 @@
 """What the stages ask of a domain.
 
-Each has coordinates in which it has no edges, "the line". They fill an array of the value's own shape, and `free` marks
-those that count. A positive number has its log; a covariance has its Cholesky factor with the diagonal in logs, and
-nothing above it. The engine climbs, and standard errors are measured, in these. The M-step's Newton method works on the
-value itself, with the last three methods. Those are copied into an emitted module, so they use nothing else.
+Each has unconstrained coordinates. They fill an array of the value's own shape, and `free` marks those that count. A
+positive number has its log; a covariance has its Cholesky factor with the diagonal in logs, and nothing above it. The
+engine climbs, and standard errors are measured, in these. The M-step's Newton method works on the value itself, by
+`tangents` and `inside`, so that it can reach an edge.
 """
 
 from abc import ABC, abstractmethod
@@ -14,8 +14,10 @@ from typing import ClassVar
 import numpy as np
 
 Mask = np.ndarray
-Moves = tuple[np.ndarray, np.ndarray, np.ndarray]
+Tangents = tuple[np.ndarray, np.ndarray, np.ndarray]
 Terms = Callable[..., dict[str, np.ndarray]]
+
+OFF_ZERO = 1e-100  # an entry as small as this has a log, and one over its square is still a number
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,14 @@ class Domain(ABC):
 
     axes: ClassVar[int] = 0  # the last ones, whose entries the rule ties together; two of them form a square
     rule: ClassVar[str] = ""  # in words that can follow "must"
-    shape_fault: ClassVar[tuple[str, str]] = ("", "")  # for too few axes: the cause, and a fix with {} for the name
+    # For too few axes: the cause, and a fix with {} for the name.
+    shape_fault: ClassVar[tuple[str, str]] = ("this domain needs more axes", "Give {} a size, in square brackets.")
     prior: ClassVar[str] = ""  # the one law that can be its prior, if laws of single numbers cannot
     condition: ClassVar[str] = ""  # what Q's derivatives by {} satisfy at its maximum, if they need not all be zero
 
     is_symmetric: ClassVar[bool] = False
     is_regular: ClassVar[bool] = False  # Q has one maximum in it, however a model uses it
-    is_projected: ClassVar[bool] = True  # the likelihood may have a value outside, so each E-step first goes `onto` it
+    is_projected: ClassVar[bool] = True  # the likelihood may have a value outside, so each E-step projects first
 
     edge_sides: ClassVar[tuple[int, ...]] = ()  # the ends of a log coordinate at which the likelihood can level off
     power: ClassVar[int] = 1  # the distance from an edge is exp(power * coordinate)
@@ -57,6 +60,11 @@ class Domain(ABC):
         return False
 
     @property
+    def reachable_ends(self) -> tuple[float, ...]:
+        """Of a bounded domain: those at which one entry can be put without regard to the others."""
+        return self.low, self.high
+
+    @property
     def is_scale(self) -> bool:
         """Whether it can be multiplied by any positive number."""
         return False
@@ -71,24 +79,24 @@ class Domain(ABC):
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         """To the digits that a person would type. `on_edge` admits what only a fit can reach."""
 
-    def onto(self, x: np.ndarray, slots: Mask | bool = True) -> np.ndarray:
+    def project(self, x: np.ndarray, slots: Mask | bool = True) -> np.ndarray:
         """A member near a value that was put together entry by entry. `slots` marks the entries that exist."""
-        return x
+        return self.inside(x)
 
     def ulps(self, shape: tuple[int, ...]) -> np.ndarray | int:
         """By how many units in the last place each entry is in doubt, and can change without leaving the domain."""
         return 0
 
-    # The line
+    # Unconstrained coordinates
 
     @abstractmethod
-    def to_line(self, x: np.ndarray) -> np.ndarray: ...
+    def unconstrain(self, x: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def from_line(self, u: np.ndarray) -> np.ndarray: ...
+    def constrain(self, u: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def slope_on_line(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    def chain_rule(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
         """The chain rule, for a slope by the entries of x, whose coordinates are u."""
 
     def free(self, x: np.ndarray, slots: Mask) -> Mask:
@@ -110,15 +118,15 @@ class Domain(ABC):
     # Starts
 
     def neutral(self, slots: Mask) -> np.ndarray:
-        return self.from_line(np.zeros(slots.shape))
+        return self.constrain(np.zeros(slots.shape))
 
     def drawn(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """A value of moderate size, at which a law can be tried."""
-        return self.from_line(rng.normal(0, 0.6, shape))
+        return self.constrain(rng.normal(0, 0.6, shape))
 
     def jittered(self, x: np.ndarray, slots: Mask, rng: np.random.Generator) -> np.ndarray:
         """A value nearby with nothing special about it."""
-        return self.from_line(self.to_line(x) + rng.normal(0, 0.1, x.shape) * self.logs(slots))
+        return self.constrain(self.unconstrain(x) + rng.normal(0, 0.1, x.shape) * self.logs(slots))
 
     # Results
 
@@ -136,12 +144,19 @@ class Domain(ABC):
 
     # Newton's method
 
-    def inside(self, x: np.ndarray) -> np.ndarray:
-        """Just off the edges, where derivatives exist."""
-        return np.clip(x, np.nextafter(self.low, np.inf) + 1e-100, np.nextafter(self.high, -np.inf) - 1e-100)
+    @abstractmethod
+    def tangents(self, x: np.ndarray, batch: int) -> Tangents:
+        """Directions along the domain [*x.shape, A], and how far each can go down and up [*batch, A]."""
 
-    def moves(self, x: np.ndarray, batch: int) -> Moves:
-        """Directions [*x.shape, A], and how far each can go down and up [*batch, A]."""
+    @abstractmethod
+    def inside(self, x: np.ndarray) -> np.ndarray:
+        """After a step along a tangent: a member nearby at which derivatives exist, or NaN to refuse the step."""
+
+    def off_ends(self, x: np.ndarray) -> np.ndarray:
+        return np.clip(x, np.nextafter(self.low, np.inf) + OFF_ZERO, np.nextafter(self.high, -np.inf) - OFF_ZERO)
+
+    def entry_tangents(self, x: np.ndarray, batch: int) -> Tangents:
+        """Each entry by itself, between the two ends."""
         flat = x.reshape(*x.shape[:batch], -1)
         directions = np.eye(flat.shape[-1]).reshape(*x.shape[batch:], -1)
         return np.broadcast_to(directions, (*x.shape, flat.shape[-1])), flat - self.low, self.high - flat

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.domains.domain import Domain, Mask
+from emdsl.domains.domain import Domain, Mask, Tangents
 
 
 @dataclass(frozen=True)
@@ -34,23 +34,26 @@ class Interval(Domain):
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         return on_edge or not self.is_scale or bool(x.all())
 
+    def project(self, x: np.ndarray, slots: Mask | bool = True) -> np.ndarray:
+        return x
+
     def ulps(self, shape: tuple[int, ...]) -> np.ndarray | int:
         return 4 if self.is_real or self.is_scale else 0
 
-    def to_line(self, x: np.ndarray) -> np.ndarray:
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
         if self.is_real:
             return x
         below = np.log(x - self.low) if self.low > -np.inf else np.zeros_like(x)
         return below - (np.log(self.high - x) if self.high < np.inf else 0)
 
-    def from_line(self, u: np.ndarray) -> np.ndarray:
+    def constrain(self, u: np.ndarray) -> np.ndarray:
         if self.is_bounded:
             return self.low + (self.high - self.low) / (1 + np.exp(-u))
         if self.low > -np.inf:
             return self.low + np.exp(u)
         return u if self.is_real else self.high - np.exp(-u)
 
-    def slope_on_line(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    def chain_rule(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
         if self.is_bounded:
             return slope * (x - self.low) * ((self.high - x) / (self.high - self.low))
         if self.low > -np.inf:
@@ -75,6 +78,12 @@ class Interval(Domain):
         if not self.is_bounded:  # no step suits all units
             return x
         return np.asarray(0.7 * x + 0.3 * rng.uniform(self.low, self.high, slots.shape))
+
+    def tangents(self, x: np.ndarray, batch: int) -> Tangents:
+        return self.entry_tangents(x, batch)
+
+    def inside(self, x: np.ndarray) -> np.ndarray:
+        return self.off_ends(x)
 
 
 REAL, POSITIVE, PROBABILITY = Interval(), Interval(0), Interval(0, 1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.domains.domain import Domain, Mask, Moves
+from emdsl.domains.domain import Domain, Mask, Tangents
 
 NARROWEST = 1e-14  # of the entries' size: the gap between two that are equal, so that they can part again
 
@@ -26,17 +26,14 @@ class Ordered(Domain):
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         return bool((np.diff(x) >= 0 if on_edge else np.diff(x) > 0).all())
 
-    def onto(self, x: np.ndarray, slots: Mask | bool = True) -> np.ndarray:
-        return np.sort(x)
-
-    def to_line(self, x: np.ndarray) -> np.ndarray:
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
         narrowest = NARROWEST * np.abs(x).max(-1, keepdims=True) + 1e-300
         return np.concatenate([x[..., :1], np.log(np.maximum(np.diff(x), narrowest))], -1)
 
-    def from_line(self, u: np.ndarray) -> np.ndarray:
+    def constrain(self, u: np.ndarray) -> np.ndarray:
         return np.concatenate([u[..., :1], np.exp(u[..., 1:])], -1).cumsum(-1)
 
-    def slope_on_line(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    def chain_rule(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
         onwards = slope[..., ::-1].cumsum(-1)[..., ::-1]
         return np.concatenate([onwards[..., :1], onwards[..., 1:] * np.exp(u[..., 1:])], -1)
 
@@ -47,8 +44,8 @@ class Ordered(Domain):
         """Rounding may leave two entries that meet in the wrong order."""
         return np.sort(x)
 
-    def moves(self, x: np.ndarray, batch: int) -> Moves:
+    def tangents(self, x: np.ndarray, batch: int) -> Tangents:
         """Each entry takes the later ones with it, so that only the gap before it changes."""
-        directions, _, up = super().moves(x, batch)
+        directions, _, up = self.entry_tangents(x, batch)
         gaps = np.diff(x, prepend=-np.inf) - 2 * np.spacing(np.abs(x))  # a move within rounding would gain nothing
         return directions.cumsum(-2), np.maximum(gaps, 0).reshape(up.shape), up

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.domains.domain import Domain, Mask, Moves, Terms
+from emdsl.domains.domain import Domain, Mask, Tangents, Terms
 
 ROUNDED_PRODUCT = 0.03  # columns typed to two places may miss being orthonormal by this much
 
@@ -52,18 +52,15 @@ class Orthogonal(Domain):
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         return bool(np.abs(x.mT @ x - np.eye(x.shape[-1])).max() <= ROUNDED_PRODUCT)
 
-    def onto(self, x: np.ndarray, slots: Mask | bool = True) -> np.ndarray:
-        return self.inside(x)
-
-    def to_line(self, x: np.ndarray) -> np.ndarray:
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
         identity, signs = np.eye(x.shape[-1]), _pivot_signs(x)
         return np.tril(np.linalg.solve(identity + x * signs, identity - x * signs), -1) + identity * signs
 
-    def from_line(self, u: np.ndarray) -> np.ndarray:
+    def constrain(self, u: np.ndarray) -> np.ndarray:
         inverse, signs = _parts(u)
         return (2 * inverse - np.eye(u.shape[-1])) * signs
 
-    def slope_on_line(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    def chain_rule(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
         inverse, signs = _parts(u)
         by_skew = -2 * inverse.mT @ (slope * signs) @ inverse.mT
         return np.tril(by_skew - by_skew.mT, -1)
@@ -73,16 +70,16 @@ class Orthogonal(Domain):
 
     def neutral(self, slots: Mask) -> np.ndarray:
         """For standardised columns the identity is a saddle."""
-        return self.from_line(np.full(slots.shape, 0.1))
+        return self.constrain(np.full(slots.shape, 0.1))
 
     def inside(self, x: np.ndarray) -> np.ndarray:
         """The nearest orthogonal matrix."""
         left, _, right = np.linalg.svd(x)
         return np.clip(left @ right, -1, 1)
 
-    def moves(self, x: np.ndarray, batch: int) -> Moves:
+    def tangents(self, x: np.ndarray, batch: int) -> Tangents:
         """Each pair of columns turns in its own plane, by at most a radian."""
-        directions = super().moves(x, batch)[0]
+        directions = self.entry_tangents(x, batch)[0]
         below = np.broadcast_to(np.tri(x.shape[-1], k=-1, dtype=bool), x.shape[batch:]).ravel()
         skew = (directions - directions.swapaxes(-2, -3))[..., below]
         room = np.ones((*x.shape[:batch], below.sum()))
@@ -95,11 +92,12 @@ class Orthogonal(Domain):
             found, x = q(params, along, curved=curved), params[name]
             if along is None or not curved:
                 return found
-            entries = Domain.moves(self, x, batch)[0]
+            entries = self.entry_tangents(x, batch)[0]
             still = {other: np.zeros((*own.shape[:-1], entries.shape[-1])) for other, own in along.items()}
             across = x.mT @ q(params, still | {name: entries}, curved=False)["slope"].reshape(x.shape)
             turned = np.einsum("...ija,...jk->...ika", along[name], (across + across.mT) / 2)
-            turned, moves = (own.reshape(*x.shape[:batch], -1, own.shape[-1]) for own in (turned, along[name]))
+            flat = (*x.shape[:batch], entries.shape[-1], turned.shape[-1])
+            turned, moves = turned.reshape(flat), along[name].reshape(flat)
             return found | {"curvature": found["curvature"] - turned.mT @ moves}
 
         return terms

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.domains.domain import Domain, Mask, Moves
+from emdsl.domains.domain import Domain, Mask, Tangents
 
 ROUNDED_SUM = 1e-2 + 1e-9  # probabilities typed to two places may miss one by this much
 
@@ -31,19 +31,23 @@ class Simplex(Domain):
     def is_bounded(self) -> bool:
         return True
 
+    @property
+    def reachable_ends(self) -> tuple[float, ...]:
+        return (0,)
+
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         return bool(np.abs(x.sum(-1) - 1).max() <= ROUNDED_SUM)
 
-    def onto(self, x: np.ndarray, slots: Mask | bool = True) -> np.ndarray:
+    def project(self, x: np.ndarray, slots: Mask | bool = True) -> np.ndarray:
         return x * slots / (x * slots).sum(-1, keepdims=True)
 
-    def to_line(self, x: np.ndarray) -> np.ndarray:
+    def unconstrain(self, x: np.ndarray) -> np.ndarray:
         return np.log(x)
 
-    def from_line(self, u: np.ndarray) -> np.ndarray:
-        return self.onto(np.exp(u - u.max(-1, keepdims=True)))
+    def constrain(self, u: np.ndarray) -> np.ndarray:
+        return self.project(np.exp(u - u.max(-1, keepdims=True)))
 
-    def slope_on_line(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    def chain_rule(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
         return x * (slope - (x * slope).sum(-1, keepdims=True))
 
     def free(self, x: np.ndarray, slots: Mask) -> Mask:
@@ -53,17 +57,20 @@ class Simplex(Domain):
         return slots
 
     def neutral(self, slots: Mask) -> np.ndarray:
-        return self.onto(np.ones(slots.shape), slots)
+        return self.project(np.ones(slots.shape), slots)
 
     def drawn(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         return rng.dirichlet(np.full(shape[-1], 3.0), shape[:-1])
 
     def jittered(self, x: np.ndarray, slots: Mask, rng: np.random.Generator) -> np.ndarray:
-        return 0.7 * x + 0.3 * self.onto(rng.exponential(size=x.shape), slots)
+        return 0.7 * x + 0.3 * self.project(rng.exponential(size=x.shape), slots)
 
-    def moves(self, x: np.ndarray, batch: int) -> Moves:
+    def inside(self, x: np.ndarray) -> np.ndarray:
+        return self.off_ends(x)
+
+    def tangents(self, x: np.ndarray, batch: int) -> Tangents:
         """Each entry trades with the largest of its row."""
-        directions, down, _ = super().moves(x, batch)
+        directions, down, _ = self.entry_tangents(x, batch)
         largest = np.arange(x.shape[-1]) == x.argmax(-1)[..., None]
         up = np.broadcast_to(x.max(-1, keepdims=True) / x.shape[-1], x.shape).reshape(down.shape)
         return directions - largest[..., None] * directions.sum(-2, keepdims=True), down, up

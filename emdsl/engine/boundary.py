@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from emdsl.domains import Covariance, Simplex
+from emdsl.domains import Covariance
 from emdsl.engine.chart import Chart
 from emdsl.engine.problem import Point, Problem
 from emdsl.engine.program import Params, Program, Unknown
@@ -22,7 +22,7 @@ def softened(program: Program, params: Params, margin: float) -> Params:
     for unknown in (u for u in program.unknowns if u.domain.is_bounded):
         domain, room = unknown.domain, margin * unknown.domain.width
         inside = np.clip(params[unknown.name], domain.low + room, domain.high - room)
-        moved[unknown.name] = domain.onto(inside, unknown.slots)
+        moved[unknown.name] = domain.project(inside, unknown.slots)
     return moved
 
 
@@ -41,11 +41,11 @@ def snapped(problem: Problem, point: Point) -> Point:
         params = dict(point.params)
         for unknown in (u for u in problem.program.unknowns if u.domain.is_bounded):
             value = params[unknown.name]
-            for edge in (unknown.domain.low, unknown.domain.high)[: 1 if isinstance(unknown.domain, Simplex) else 2]:
+            for edge in unknown.domain.reachable_ends:
                 gap = np.abs(value - edge) / unknown.domain.width
                 heading = np.abs(following[unknown.name] - edge) < 0.9999 * np.abs(value - edge)
                 value = np.where((gap < margin) & heading | (gap < 1e-13), edge, value)
-            params[unknown.name] = unknown.domain.onto(value, unknown.slots)
+            params[unknown.name] = unknown.domain.project(value, unknown.slots)
         if (new := problem.at(params)).objective >= point.objective - problem.noise(point):
             return new
     return point

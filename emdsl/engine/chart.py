@@ -61,12 +61,12 @@ class Chart:
         return inverse @ value @ inverse.mT
 
     def position(self, params: Params) -> np.ndarray:
-        lines = {u.name: u.domain.to_line(self._framed(u.name, params[u.name])) for u in self.unknowns}
+        lines = {u.name: u.domain.unconstrain(self._framed(u.name, params[u.name])) for u in self.unknowns}
         return flatten(self.unknowns, lines)
 
     def params(self, position: np.ndarray) -> Params:
         parts = unflatten(self.unknowns, position)
-        params = {u.name: u.domain.from_line(parts[u.name]) for u in self.unknowns}
+        params = {u.name: u.domain.constrain(parts[u.name]) for u in self.unknowns}
         return params | {name: symmetric(frame @ params[name] @ frame.mT) for name, frame in self.frames.items()}
 
     def slope(self, params: Params, score: Params, position: np.ndarray | None = None) -> np.ndarray:
@@ -74,7 +74,7 @@ class Chart:
         parts = unflatten(self.unknowns, self.position(params) if position is None else position)
         score = score | {name: frame.mT @ score[name] @ frame for name, frame in self.frames.items()}
         slopes = {
-            u.name: u.domain.slope_on_line(self._framed(u.name, params[u.name]), parts[u.name], score[u.name])
+            u.name: u.domain.chain_rule(self._framed(u.name, params[u.name]), parts[u.name], score[u.name])
             for u in self.unknowns
         }
         return flatten(self.unknowns, slopes)

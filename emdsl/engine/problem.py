@@ -85,7 +85,7 @@ class Problem:
         """One E-step."""
         projected = (unknown for unknown in self.program.unknowns if unknown.domain.is_projected)
         try:
-            params = params | {unknown.name: unknown.domain.onto(params[unknown.name]) for unknown in projected}
+            params = params | {unknown.name: unknown.domain.project(params[unknown.name]) for unknown in projected}
             stats = self.total(params)
             objective = float(stats["loglik"] + self.program.module.log_prior(params, self.program.sizes))
         except np.linalg.LinAlgError:

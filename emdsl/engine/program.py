@@ -15,6 +15,10 @@ from emdsl.runtime.blocks import Block
 
 Params = dict[str, np.ndarray]
 
+# Of a block. Below `EFFICIENT_ROWS` NumPy's overhead costs more than leaving the cache does.
+FEWEST_ROWS, EFFICIENT_ROWS, MOST_ROWS = 32, 3000, 40_000
+CACHED_NUMBERS, MOST_NUMBERS = 1_500_000, 4_000_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Unknown:
@@ -100,7 +104,8 @@ class Program:
     @property
     def block_rows(self) -> int:
         """Large enough that NumPy's overhead is small, and small enough to stay in the last cache."""
-        return int(np.clip(1_500_000 // self.width, max(32, min(3000, 4_000_000 // self.width)), 40_000))
+        fewest = max(FEWEST_ROWS, min(EFFICIENT_ROWS, MOST_NUMBERS // self.width))
+        return int(np.clip(CACHED_NUMBERS // self.width, fewest, MOST_ROWS))
 
     @property
     def nonlinear(self) -> list[Unknown]:

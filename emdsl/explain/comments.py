@@ -74,7 +74,10 @@ def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
         " and ".join(written(show(own)) for own in family.statistics(blocked.unknown.entry, ()))
         for family in families_for(blocked.unknown)
     )
-    fix = (
-        f"It needs a log joint that is linear in {wanted}." if wanted else "A real latent needs a quadratic log joint."
-    )
+    if wanted:
+        fix = f"It needs a log joint that is linear in {wanted}."
+    elif blocked.unknown.is_real:
+        fix = "A real latent needs a quadratic log joint."
+    else:
+        fix = f"No exact posterior lies between {variable.array.low:g} and {variable.array.high:g}."
     return ModelError(blocked.term.owner.span, cause, f"{fix} docs/exact.md lists what is exact.")

@@ -148,7 +148,7 @@ def likelihood(derivation: Derivation, show: Notation) -> Iterator[Block]:
     modelled = [variable for variable in model.variables if variable.law]
     by_row = marginal([variable for variable in modelled if variable.unit == ROW])
     unit: Math = (Big("∑", show(ROW)), GAP)
-    if model.group or model.chain:
+    if model.ties_rows:
         group = show(groups_by(model.group)) if model.group else ()
         rows = Big("∏", (*show(ROW), Operator("∈"), *group) if group else show(ROW))
         paths = (Big("∑", (show.letters.users[model.chain.name],)), GAP) if model.chain else ()

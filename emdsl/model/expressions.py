@@ -259,7 +259,7 @@ def _call(node: tree.Call, scope: Scope) -> Tensor:
     if len(node.arguments) != function.arity or any(argument.name for argument in node.arguments):
         raise ModelError(node.span, f"{name} takes {plural(function.arity, 'unnamed argument')}")
     arguments, spans = zip(*((tensor(own.value, scope), own.value.span) for own in node.arguments))
-    return function.apply(Call(name=name, arguments=arguments, spans=spans, span=node.span, scope=scope))
+    return function(Call(name=name, arguments=arguments, spans=spans, span=node.span, scope=scope))
 
 
 def _reduction(node: tree.Reduction, scope: Scope) -> Tensor:

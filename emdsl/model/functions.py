@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import sympy
 from sympy import Add, Expr, Mul
 
-from emdsl.algebra.functions import Larger, Log, LogBessel, LogGamma, Logistic, LogPhi, Magnitude, Smaller
-from emdsl.algebra.indices import refs, rename
+from emdsl.algebra.functions import Larger, Log, LogBessel, LogGamma, Logistic, LogPhi, Magnitude, Smaller, Special
+from emdsl.algebra.indices import arrays, free, refs, rename
 from emdsl.algebra.nodes import Delta, LogDet, LogSumExp, Pick
 from emdsl.algebra.symbols import Ref
 from emdsl.errors import ModelError, Span
@@ -45,6 +45,13 @@ class Call:
 class Function:
     apply: Callable[[Call], Tensor]
     arity: int = 1
+
+    def __call__(self, call: Call) -> Tensor:
+        value = self.apply(call)
+        orders = (part.args[0] for part in value.body.atoms(Special) if part.has_order)
+        if any(arrays(order, "param", "latent") for order in orders):
+            raise ModelError(call.spans[0], f"the order of {call.name} cannot be estimated")
+        return value
 
 
 def _entrywise(formula: Callable[..., Expr], arity: int = 1) -> Function:
@@ -89,8 +96,6 @@ def _besseli(call: Call) -> Tensor:
     (order, x), span = call.arguments, call.spans[0]
     if order.axes:
         raise ModelError(span, f"{span.text} is {shape_words(order, call.scope)}, where one number is needed")
-    if any(ref.array.role in ("param", "latent") for ref in refs(order.body)):
-        raise ModelError(span, "the order of besseli cannot be estimated")
     return Tensor(sympy.exp(LogBessel(order.body, x.body)), x.axes)
 
 
@@ -118,10 +123,16 @@ def _small_size(call: Call, size: Expr, unless: str = "") -> int:
     return int(known)
 
 
+def _is_whole_matrix(matrix: Tensor) -> bool:
+    """Whether it is one of a parameter's own matrices, and no slice across them."""
+    *which, row, column = matrix.body.indices
+    return {row, column} == set(matrix.axes) and all(free(position).isdisjoint(matrix.axes) for position in which)
+
+
 def _det(call: Call) -> Tensor:
     matrix = call.square()
     param = call.scope.params.get(matrix.body.array) if isinstance(matrix.body, Ref) else None
-    if param and param.domain.is_symmetric:
+    if param and param.domain.is_symmetric and _is_whole_matrix(matrix):
         i = index_over(matrix.shape[0], matrix.body)
         j = index_over(i.size, i, matrix.body)
         return Tensor(sympy.exp(LogDet(matrix.at(i, j), i, j)))

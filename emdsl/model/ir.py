@@ -170,6 +170,11 @@ class Model:
         return self.units[: self.units.index(variable.unit) + 1]
 
     @property
+    def ties_rows(self) -> bool:
+        """Whether groups or a chain make the rows depend on each other."""
+        return bool(self.group or self.chain)
+
+    @property
     def chain(self) -> Variable | None:
         return next((variable for variable in self.variables if variable.is_chain), None)
 

@@ -32,7 +32,7 @@ def as_value(param: Parameter, given: Any, shape: tuple[int, ...], *, on_edge: b
         raise BadValue(f"must be numbers of the shape {list(shape)}" if shape else "must be one number") from None
     if fault := outside_domain(param, value, on_edge):
         raise BadValue(fault)
-    return param.domain.onto(value)
+    return param.domain.project(value)
 
 
 def sizes_set_by(model: Model, values: Mapping[str, Any]) -> dict[Ref, int]:

@@ -105,7 +105,7 @@ class Predictor:
         """One row for each of the table's; with `keep`, after its own columns. Groups need all their rows at once."""
         table, encoder = reader(self.model, self.record, data, list(self.model.read))
         batches = table.batches(range(len(table.names)) if keep else encoder.used)
-        runs = filter(None, [list(batches)]) if self.model.group or self.model.chain else ([batch] for batch in batches)
+        runs = filter(None, [list(batches)]) if self.model.ties_rows else ([batch] for batch in batches)
         for run in runs:
             posteriors, start = self._predicted(encoder, run), 0
             for batch in run:
@@ -151,7 +151,7 @@ class Predictor:
         """Where no row can be predicted, this one shows which columns there would be."""
         model = self.model
         cells = {v.name: np.ones((len(self.record.columns[v.name]), 1) if v.axis else 1) for v in model.read}
-        return Block(cells=cells, weight=np.ones(1), first=np.ones(1, bool) if model.group or model.chain else None)
+        return Block(cells=cells, weight=np.ones(1), first=np.ones(1, bool) if model.ties_rows else None)
 
     def _without_impossible(self, rows: Block, posteriors: Columns, is_impossible: np.ndarray) -> Columns:
         if len(self.impossible) == is_impossible.sum():

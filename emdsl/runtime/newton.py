@@ -5,6 +5,8 @@ those too, or with `curved=False` the slope alone. The first `batch` axes of the
 separate, and are solved side by side.
 """
 
+import math
+
 import numpy as np
 
 from emdsl.domains.domain import Domain, Terms
@@ -15,8 +17,13 @@ from emdsl.runtime.matrices import solve, spectrum
 # Eigenvalues of a curvature whose diagonal is one.
 NEARLY_FLAT = 1e-9  # below this, a step would lose half its digits
 ABOVE_ROUNDING = 1e-11  # no rounding error is as large
+ROUNDING = 1e-15  # a smaller one says nothing
 
 BLOCKED = 1e-3  # of a step: with less room than this, a parameter is on its edge
+TO_EDGE = 0.999  # of the way to an edge, at most, in one step
+NOISE = 1e-14  # of Q's size: what rounding does to its value
+NEGLIGIBLE = 1e-30  # as a share of a step
+ODD_LENGTH = 0.7371  # any that is no power of two, and so rounds differently
 
 
 def newton(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, steps: int = 100) -> list[np.ndarray]:
@@ -25,7 +32,7 @@ def newton(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, st
         q, params = domain.restricted(q, name, batch), params | {name: domain.inside(params[name])}
     for _ in range(steps):
         value, gain, change, room = newton_step(q, params, unknowns, batch)
-        noise = 1e-14 * (1 + np.abs(value))
+        noise = NOISE * (1 + np.abs(value))
         length = np.where(gain > 1e-10 * noise, 1.0, 0.0)
         while length.any():
             moved = params | change(length)
@@ -36,8 +43,8 @@ def newton(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, st
             if not falls.any():
                 params = moved
                 break
-            shorter = np.minimum(length, np.maximum(room, 1e-3 * length)) / 3
-            length = np.where(falls, np.where((shorter * gain > noise) & (shorter > 1e-30), shorter, 0), length)
+            shorter = np.minimum(length, np.maximum(room, BLOCKED * length)) / 3
+            length = np.where(falls, np.where((shorter * gain > noise) & (shorter > NEGLIGIBLE), shorter, 0), length)
         if not (length * gain > 100 * noise).any():
             break
     return [params[name] for name in unknowns]
@@ -72,7 +79,7 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: in
     step = np.where(pinned, np.sign(slope) * ahead, step)
 
     def change(length: np.ndarray) -> Arrays:
-        taken = np.clip(length[..., None] * step, -0.999 * down, 0.999 * up)[..., None]
+        taken = np.clip(length[..., None] * step, -TO_EDGE * down, TO_EDGE * up)[..., None]
         moved = {name: params[name] + combined(along[name], taken, batch)[..., 0] for name in along}
         return {name: domain.inside(moved[name]) for name, domain in unknowns.items()}
 
@@ -88,7 +95,7 @@ def refined_step(
     That also blows up the rounding errors along a direction that is exactly flat. They are told from a true curvature
     by coming out differently when the direction is given another length, and no step is taken along them.
     """
-    basis = basis / np.sqrt(np.maximum(sizes, 1e-15))[..., None, :]
+    basis = basis / np.sqrt(np.maximum(sizes, ROUNDING))[..., None, :]
 
     def measured(length: float) -> tuple[np.ndarray, np.ndarray]:
         found = q(params, {name: combined(along[name], length * basis, batch) for name in along})
@@ -98,15 +105,16 @@ def refined_step(
     own = information.diagonal(0, -2, -1)
     real = np.abs(own) > NEARLY_FLAT
     if (real & (sizes < ABOVE_ROUNDING)).any():
-        error = np.abs(measured(0.7371)[1].diagonal(0, -2, -1) - own)
-        tolerance = np.where(np.abs(own) * np.maximum(sizes, 1e-15) > 1e-14, 3e-2, 1e-5)  # stricter nearer to rounding
+        error = np.abs(measured(ODD_LENGTH)[1].diagonal(0, -2, -1) - own)
+        is_near_rounding = np.abs(own) * np.maximum(sizes, ROUNDING) <= 10 * ROUNDING
+        tolerance = np.where(is_near_rounding, 1e-5, 3e-2)  # there a chance agreement would mean a huge step
         real &= (sizes >= ABOVE_ROUNDING) | (error < tolerance * np.abs(own))
     return basis @ solve(information * real[..., None] * real[..., None, :], slope * real)[..., None]
 
 
 def directions(params: Arrays, unknowns: dict[str, Domain], batch: int) -> tuple[Arrays, np.ndarray, np.ndarray]:
     """The moves of all the unknowns, numbered through."""
-    own, down, up = zip(*(domain.moves(np.asarray(params[name]), batch) for name, domain in unknowns.items()))
+    own, down, up = zip(*(domain.tangents(np.asarray(params[name]), batch) for name, domain in unknowns.items()))
     ends = np.cumsum([moves.shape[-1] for moves in own])
     along = {}
     for name, moves, end in zip(unknowns, own, ends):
@@ -117,7 +125,8 @@ def directions(params: Arrays, unknowns: dict[str, Domain], batch: int) -> tuple
 
 def combined(along: np.ndarray, weights: np.ndarray, batch: int) -> np.ndarray:
     """Combinations [*batch, A, B] of directions."""
-    return (along.reshape(*along.shape[:batch], -1, along.shape[-1]) @ weights).reshape(*along.shape[:-1], -1)
+    flat = along.reshape(*along.shape[:batch], math.prod(along.shape[batch:-1]), along.shape[-1])
+    return (flat @ weights).reshape(*along.shape[:-1], weights.shape[-1])
 
 
 def gradient(q: Terms, params: Arrays, names: list[str], batch: int) -> list[np.ndarray]:

@@ -145,7 +145,10 @@ def _kernel_name(function: type) -> str:
     kernel = numerics.kernel or numerics.value
     name = "abs" if kernel is np.abs else kernel.__name__
     libraries = {"np.": np, "special.": special, "": kernels}
-    return next(prefix + name for prefix, library in libraries.items() if getattr(library, name, None) is kernel)
+    for prefix, library in libraries.items():
+        if getattr(library, name, None) is kernel:
+            return prefix + name
+    raise NotImplementedError(f"{function.__name__} needs a kernel: a function of NumPy, SciPy or runtime/functions.py")
 
 
 def _sum(tensor: Tensor, terms: Labelled) -> Code:

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -15,11 +16,11 @@ IMPORTS = {
     **dict.fromkeys(["Callable", "Iterable", "Iterator", "Mapping"], "from collections.abc import"),
     **dict.fromkeys(["dataclass"], "from dataclasses import"),
     **dict.fromkeys(["cached_property", "partial"], "from functools import"),
-    **dict.fromkeys(["Any", "NamedTuple"], "from typing import"),
+    **dict.fromkeys(["Any", "ClassVar", "NamedTuple"], "from typing import"),
 }
 # Each needs only earlier ones.
 RUNTIME = (functions, arrays, labels, matrices, moments, blocks, newton, chains)
-NEWTON_CALLS = ("inside", "moves", "restricted")  # all that an M-step asks of a domain
+NEWTON_CALLS = ("inside", "tangents", "restricted")  # all that an M-step asks of a domain
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Definition:
 @cache
 def definitions() -> dict[str, Definition]:
     domains = dict.fromkeys(inspect.getmodule(own) for own in (Domain, *map(type, DOMAINS)))
-    found = {}
+    found, members = {}, _newton_members()
     for module in (*domains, *RUNTIME):
         assert module is not None
         source = inspect.getsource(module)
@@ -41,7 +42,8 @@ def definitions() -> dict[str, Definition]:
                 name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
                 text = "\n".join(_lines_of(node, lines))
                 if module in domains and isinstance(node, ast.ClassDef):
-                    text = "\n".join(_for_newton(node, lines))
+                    text = "\n".join(_with_only(members, node, lines))
+                assert name not in found, f"{name} is defined twice, and a module has one namespace"
                 found[name] = Definition(text, names_in(ast.parse(text)))
     return found
 
@@ -51,15 +53,28 @@ def _lines_of(node: ast.stmt, lines: list[str]) -> list[str]:
     return lines[first - 1 : node.end_lineno]
 
 
-def _for_newton(domain: ast.ClassDef, lines: list[str]) -> Iterator[str]:
-    """The class down to its docstring, its two ends, and the methods that Newton's method calls."""
+def _newton_members() -> set[str]:
+    """Of the domains: what Newton's method calls, and what that reads in turn."""
+    found, waiting = set[str](), list(NEWTON_CALLS)
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            found.add(name)
+            members = (vars(own).get(name) for domain in DOMAINS for own in type(domain).__mro__)
+            for method in filter(inspect.isfunction, {getattr(member, "fget", member) for member in members}):
+                waiting += re.findall(r"\b(?:self|super\(\))\.(\w+)", inspect.getsource(method))
+    return found
+
+
+def _with_only(members: set[str], domain: ast.ClassDef, lines: list[str]) -> Iterator[str]:
+    """The class down to its docstring, and those of these members that are not abstract."""
     head = lines[domain.decorator_list[0].lineno - 1 : domain.body[0].end_lineno]
-    yield from (line.replace("(ABC):", ":") for line in head)  # no abstract method is among them
+    yield from (line.replace("(ABC):", ":") for line in head)
     for member in domain.body:
-        if isinstance(member, ast.AnnAssign) and ast.unparse(member.target) in ("low", "high"):
-            yield from _lines_of(member, lines)
-        elif isinstance(member, ast.FunctionDef) and member.name in NEWTON_CALLS:
-            yield from ("", *_lines_of(member, lines))
+        match member:
+            case ast.AnnAssign(target=ast.Name(name)) | ast.Assign(targets=[ast.Name(name)]) if name in members:
+                yield from _lines_of(member, lines)
+            case ast.FunctionDef(name) if name in members and "abstractmethod" not in names_in(member):
+                yield from ("", *_lines_of(member, lines))
 
 
 def names_in(tree: ast.AST) -> frozenset[str]:

@@ -137,7 +137,7 @@ def _fit(derivation: Derivation) -> str:
         "    params = {name: np.array(value, float) for name, value in params.items()}",
         f"    rows = as_rows(data, [{names}]{missing})",
     ]
-    if model.group or model.chain:
+    if model.ties_rows:
         labels = f"np.asarray(data[{string(model.group)}])" if model.group else "rows.weight"
         lines.append(f"    rows = in_groups(rows, {labels})")
     sizes = {size.name: _size(model, size) for size in model.free_sizes}

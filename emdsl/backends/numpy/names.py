@@ -103,7 +103,8 @@ def _form(operation: op.Operation, parts: list[str]) -> tuple[str, list[str]]:
         return PHRASES.get(type(operation), ""), parts
     function = operation.function
     for at, part in enumerate(parts if len(parts) == 2 else []):
-        is_in_place = function is Arithmetic.MULTIPLY or at == int(part == "2")  # 2 / x is no half, and 2^x no square
+        usual_place = 1 if part == "2" else 0  # 2 / x is no half, and 2^x no square
+        is_in_place = function is Arithmetic.MULTIPLY or at == usual_place
         if (function, part) in IDIOMS and is_in_place:
             return IDIOMS[function, part], [parts[1 - at]]
     if isinstance(function, Arithmetic) or function in PHRASES:

@@ -6,7 +6,6 @@ times the mean. The integral is the joint at that mean times the normal's consta
 the mean in place of b.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -21,17 +20,15 @@ from emdsl.algebra.identities import log_of
 from emdsl.algebra.indices import all_indices, arrays, free, holds, rename, substitute, summands, total
 from emdsl.algebra.nodes import Delta, Inverse, LogDet, Masked, Seen
 from emdsl.algebra.plates import unit_of
-from emdsl.algebra.symbols import Array, Index, Look, Ref, size_symbol
+from emdsl.algebra.symbols import Array, Index, Look, Ref
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.conjugate import by_statistic
-from emdsl.derive.elimination.operations import Patterns
+from emdsl.derive.elimination.operations import PATTERNS, Patterns
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, Spread, terms_with
 from emdsl.derive.elimination.remarks import Equation, Line, Listed, LogPosterior, listed, remark
 from emdsl.derive.joint import Continuous, Term
 from emdsl.model.ir import Model
 from emdsl.model.laws import Tensor
-
-PATTERN = Index("o", size_symbol("#patterns"), "lookup", "#pattern")
 
 
 @dataclass(frozen=True)
@@ -105,7 +102,7 @@ class Normal(Spread):
 
 
 def _is_real(unknown: Hidden) -> bool:
-    return isinstance(unknown, Continuous) and (unknown.array.low, unknown.array.high) == (-math.inf, math.inf)
+    return isinstance(unknown, Continuous) and unknown.is_real
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,7 +181,7 @@ class Gaussian(Elimination):
                 "Only the missing cells are unknown. Rows that lack the same cells form a pattern {}, "
                 "and {} is 1 at those cells and 0 elsewhere. Inverting just their block of the precision "
                 "gives their covariance, and their mean is their regression on the cells that were seen:",
-                PATTERN,
+                PATTERNS,
                 Listed(tuple(Tensor(ref, ref.indices[:-1]) for _, ref in self.patterns.lacks)),
             )
         else:
@@ -234,10 +231,10 @@ def _missing_cells(stack: Stack, names: Names) -> tuple[Patterns | None, Expr]:
         variable, is_hidden = unknown.variable, S.One
         if variable.kind == "observed":
             cells = names.array(f"lacks_{variable.name}", "posterior", Look("u"), True)
-            is_hidden = cells[(*variable.entry.indices[:-1], PATTERN)]
+            is_hidden = cells[(*variable.entry.indices[:-1], PATTERNS)]
             lacks.append((variable.array, is_hidden))
         parts.append(contract(stack.seed(*stack.axes[:1])(unknown.entry) * is_hidden, *filter(None, [unknown.axis])))
-    return (Patterns(index=PATTERN, lacks=tuple(lacks)), Add(*parts)) if lacks else (None, S.One)
+    return (Patterns(index=PATTERNS, lacks=tuple(lacks)), Add(*parts)) if lacks else (None, S.One)
 
 
 def _inverted(precision: Ref, is_hidden: Expr, axes: tuple[Index, ...]) -> tuple[Expr, Expr]:

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
-from emdsl.algebra.symbols import Array, Index, Ref
+from emdsl.algebra.symbols import Array, Index, Ref, size_symbol
 from emdsl.derive.definitions import Definition
 from emdsl.derive.joint import Class
+
+PATTERNS = Index("o", size_symbol("#patterns"), "lookup", "#pattern")  # of missing cells
 
 
 @dataclass(frozen=True, kw_only=True)

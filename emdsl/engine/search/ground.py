@@ -90,7 +90,9 @@ class Ground:
         suggested = {name: mask for name, mask in chosen.items() if rng.random() < 0.93}
         attention = self.rows.weight if misfit is None or rng.random() < 0.3 else misfit ** rng.choice([1, 2, 4])
         drawn = self.program.guess(drawn, suggested, self.rows, attention, rng)
-        return self._projected(drawn | {name: self.program.unknown(name).domain.onto(drawn[name]) for name in chosen})
+        return self._projected(
+            drawn | {name: self.program.unknown(name).domain.project(drawn[name]) for name in chosen}
+        )
 
     def _projected(self, params: Params) -> Params:
         """With the heights that best suit these places and widths (variable projection).
@@ -171,4 +173,4 @@ def _anywhere(unknown: Unknown, value: np.ndarray, rng: Rng) -> np.ndarray:
         return np.asarray(rng.uniform(unknown.domain.low, unknown.domain.high, unknown.shape))
     domain = unknown.domain
     centre = value if rng.random() < 0.6 else domain.neutral(unknown.slots)
-    return np.asarray(domain.from_line(domain.to_line(centre) + rng.normal(size=unknown.shape)))
+    return np.asarray(domain.constrain(domain.unconstrain(centre) + rng.normal(size=unknown.shape)))

@@ -218,7 +218,7 @@ def _corners(ground: Ground, params: Params, rng: Rng) -> Iterator[Params]:
             for edge in values:
                 value = np.array(boundary.softened(ground.program, params, NEAR_EDGE)[unknown.name])
                 value[entry] = edge
-                yield params | {unknown.name: unknown.domain.onto(value, unknown.slots)}
+                yield params | {unknown.name: unknown.domain.project(value, unknown.slots)}
 
 
 SKEWS = Strategy("skews", skews, proposals=2 * MAX_SKEWS, finalists=3)

@@ -1,6 +1,7 @@
 """The E-step for one block of rows: its posteriors, and then its statistics."""
 
 from collections.abc import Callable, Collection
+from typing import assert_never
 
 from sympy import Add, Expr, Mul
 
@@ -42,6 +43,8 @@ class EStep:
                     self._patterns(operation)
                 case Definition():
                     self._define(operation)
+                case _:
+                    assert_never(operation)
         self._define(posterior.loglik, _by_feature)
         for definition in posterior.joints.values():
             self._define(definition)

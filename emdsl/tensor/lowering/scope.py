@@ -8,7 +8,7 @@ from sympy import Add, Expr, Mul, S
 from emdsl.algebra.indices import free
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.derivation import Derivation, slots
-from emdsl.derive.elimination.operations import ForwardBackward, Normalise, Patterns, definitions_in
+from emdsl.derive.elimination.operations import PATTERNS, ForwardBackward, Normalise, Patterns, definitions_in
 from emdsl.derive.joint import FIRST
 from emdsl.derive.statistics import Moments
 from emdsl.derive.updates import DIRECTIONS, System
@@ -25,7 +25,7 @@ SOURCES = {
     "posterior": Source.POSTERIOR,
     "statistic": Source.STATISTIC,
 }
-CHAIN, PATTERN = "#chain", "#pattern"  # among the posteriors, where no array has such a name
+CHAIN, PATTERN = "#chain", PATTERNS.of  # among the posteriors, where no array has such a name
 
 
 def shape_of(ref: Ref) -> tuple[Expr, ...]:
