@@ -1,5 +1,7 @@
 """Each domain's coordinates against differences, and fits in it against closed forms and SciPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -51,6 +53,50 @@ def test_the_chain_rule_and_the_dimension_are_those_of_differences(name, size, s
         assert np.linalg.matrix_rank(jacobian, 1e-8) == free.sum()
         moves = domain.tangents(x, 0)[0].reshape(x.size, -1).T  # Newton's directions span the same plane
         assert np.linalg.matrix_rank(np.vstack([jacobian, moves]), 1e-6) == np.linalg.matrix_rank(moves) == free.sum()
+
+
+@generated
+def test_newton_never_leaves_the_domain(name, size, seed):
+    domain = EVERY[name]
+    start, _, rng = member(domain, size, seed)
+    target = rng.normal(0, 2, start.shape)  # seldom a member
+
+    def q(params, along, curved=True):
+        found = {"value": -((params["x"] - target) ** 2).sum() / 2}
+        if along is None:
+            return found
+        flat = along["x"].reshape(start.size, along["x"].shape[-1])
+        return found | {"slope": (target - params["x"]).ravel() @ flat, "curvature": -flat.T @ flat}
+
+    with np.errstate(all="ignore"):
+        (x,) = newton(q, {"x": start}, {"x": domain}, 0, steps=10)
+    assert domain.keeps_rule(x, True) and (domain.low <= x).all() and (x <= domain.high).all()
+    assert q({"x": x}, None)["value"] >= q({"x": start}, None)["value"] - 1e-12
+
+
+def test_an_orthogonal_number_is_a_sign():
+    y = np.random.default_rng(0).normal(1, 1, 30)
+    fit = emdsl.parse("param Q[1, 1] : orthogonal\nparam s : positive\nobserved y ~ Normal(Q[1, 1], sd=s)").fit(y)
+    assert fit.n_params == 1 and fit.params["s"] == pytest.approx(np.sqrt(np.mean((y - 1) ** 2)))
+
+
+def test_correlations_of_columns_with_small_variances_have_a_maximum_for_each_pattern_of_signs():
+    x = np.random.default_rng(3).normal(size=(200, 5)) * 0.3
+    scatter, below = x.T @ x, np.tril_indices(5, -1)
+
+    def loss(numbers):
+        root = np.eye(5)
+        root[below] = numbers
+        root /= np.linalg.norm(root, axis=1, keepdims=True)
+        return 200 * np.log(root.diagonal()).sum() + np.trace(linalg.cho_solve((root, True), scatter)) / 2
+
+    starts = [
+        np.outer(signs, signs)[below] * np.where(below[1] == 0, 2, 0.1)
+        for signs in itertools.product([1], *[[1, -1]] * 4)
+    ]
+    best = min(optimize.minimize(loss, start).fun for start in starts) + 500 * np.log(2 * np.pi)
+    fit = emdsl.parse("param R[D, D] : correlation\nobserved x[D] ~ MvNormal(0, R)").fit(x)
+    assert fit.loglik == pytest.approx(-best, abs=1e-3)
 
 
 @pytest.mark.parametrize("matrix", [-np.eye(3), np.eye(4)[[1, 0, 3, 2]], np.eye(3)[[1, 2, 0]], np.diag([1.0, -1])])
@@ -286,3 +332,53 @@ def test_the_domains_names_are_not_reserved():
     """)
     fit = model.fit({"correlation": [1, 1, 2, 2], "orthogonal": [0, 2, 5, 7]})
     assert [*fit.params["ordered"], fit.params["Ordered"]] == pytest.approx([1, 6, 1])
+
+
+META = "param mu[2] : real\nparam T[2, 2] : covariance\ndata v[2]\nobserved y[2] ~ MvNormal(mu, T + diag(v))"
+
+
+@pytest.mark.parametrize("seed", [0, 7])
+def test_a_covariance_in_a_sum_stays_one_though_the_likelihood_would_rise_outside(seed):
+    rng = np.random.default_rng(seed)
+    v = rng.uniform(0.2, 1, (40, 2))
+    y = rng.normal(size=(40, 1)) * [0.7, 0.5] + rng.normal(size=(40, 2)) * np.sqrt(0.8 * v)
+
+    def loss(p):
+        root = np.array([[p[2], 0], [p[3], p[4]]])
+        totals, errors = root @ root.T + v[:, :, None] * np.eye(2), (y - p[:2])[..., None]
+        return (np.linalg.slogdet(2 * np.pi * totals)[1].sum() + (errors * np.linalg.solve(totals, errors)).sum()) / 2
+
+    best, model = -optimize.minimize(loss, [0, 0, 1, 0.5, 1]).fun, emdsl.parse(META)
+    fit = model.fit({"y": y, "v": v}, restarts=2)
+    assert fit.loglik == pytest.approx(best, abs=1e-6) and "T is singular" in " ".join(fit.warnings)
+    module = {}
+    exec(model.source(), module)
+    params, loglik = module["fit"]({"y": y, "v": v}, {"mu": [0, 0], "T": np.eye(2)}, 200)
+    assert loglik == pytest.approx(best, abs=1e-4) and np.linalg.eigvalsh(params["T"])[0] > 0
+
+
+# mclust's log-likelihoods on iris with three classes.
+@pytest.mark.parametrize(
+    "lines, loglik",
+    [
+        ("param a[D, D] : covariance\nlet S[k in 3] = v[k] * a / det(a)^(1/4)", -237.560163),
+        (
+            "param a[D] : positive\nparam R[3, D, D] : orthogonal\n"
+            "let S[k in 3] = v[k] * R[k] @ diag(a) @ transpose(R[k])",
+            -186.073283,
+        ),
+    ],
+    ids=["VEE", "VEV"],
+)
+def test_a_scale_that_the_likelihood_leaves_free_does_not_drift(lines, loglik):
+    head = "param pi[3] : simplex\nparam mu[3, D] : real\nparam v[3] : positive\n"
+    model = emdsl.parse(f"{head}{lines}\nlatent z ~ Categorical(pi)\nobserved x[D] ~ MvNormal(mu[z], S[z])")
+    fit = model.fit(IRIS, restarts=1, seed=1)
+    assert fit.loglik == pytest.approx(loglik, abs=1e-5) and 1e-4 < np.abs(fit.params["a"]).max() < 1e4
+
+
+def test_beside_an_empty_category_a_finite_threshold_is_not_said_to_run_away():
+    text = "param c[2] : ordered\nobserved y ~ Categorical([Phi(c[1]), Phi(c[2]) - Phi(c[1]), 1 - Phi(c[2])])"
+    fit = emdsl.parse(text).fit({"y": np.repeat([2, 3], [64, 36])})
+    assert fit.params["c"][1] == pytest.approx(stats.norm.ppf(0.64), abs=1e-4)
+    assert "c[1] runs to infinity" in fit.warnings[0] and ", c[2] runs" not in fit.warnings[0]

@@ -115,6 +115,32 @@ def test_derivatives_and_written_forms(function):
     assert evaluate(written, {array: points}) == pytest.approx(evaluate(expr, {array: points}))
 
 
+def kinds_of(function):
+    return [found for own in function.__subclasses__() for found in (own, *kinds_of(own))]
+
+
+DIFFERENTIABLE = [own for own in kinds_of(functions.Special) if {"fdiff", "numerics"} <= {*vars(own)}]
+DIFFERENTIABLE.remove(functions.Signum)  # it has a `Kink` on purpose
+POINTS = {functions.Log1mExp: [-0.4], functions.PolygammaStep: [0, 1.3, 0.6]}
+POINTS |= dict.fromkeys([functions.LogAddExp, functions.LogPower, functions.LogRising], (2, 1.3))
+
+
+@pytest.mark.parametrize("function", DIFFERENTIABLE)
+def test_each_special_function_has_its_derivative_by_each_argument_but_an_order(function):
+    point = POINTS.get(function, [2, 1.3] if function.has_order else [0.4])
+    numbers = {Array(name, "param"): number for name, number in zip("abc", point)}
+    expr = function(*(array[()] for array in numbers))
+    for at, array in list(enumerate(numbers, 1))[function.has_order :]:
+        up, down = (evaluate(expr, numbers | {array: numbers[array] + step}) for step in (1e-6, -1e-6))
+        assert evaluate(expr.fdiff(at), numbers) == pytest.approx((up - down) / 2e-6, rel=1e-6)
+
+
+def test_the_determinant_of_a_slice_across_covariances_may_be_negative():
+    text = "param S[2, 2, 2] : covariance\nlet M[k in 2, d in 2] = S[k, d, 1]\nobserved y ~ Normal(det(M), sd=1)"
+    params = {"S": [[[1, 0], [0, 1]], [[2, -1], [-1, 1]]]}  # M is [[1, 0], [2, -1]]
+    assert emdsl.parse(text).sample(params, 4000, seed=0)["y"].mean() == pytest.approx(-1, abs=0.06)
+
+
 def test_zero_to_the_power_zero_is_one():
     text = "const Q = [1, 0]\nparam p : probability\nparam b : real\nlatent z ~ Bernoulli(p)\nobserved v[j in 2] ~ "
     v = RNG.normal(3 * np.c_[RNG.random(60) < 0.5, np.ones(60)])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.domains.covariance import FACTORING_ULPS, is_symmetric_and_definite
+from emdsl.domains.covariance import FACTORING_ULPS, definite, is_symmetric_and_definite
 from emdsl.domains.domain import Domain, Mask, Tangents
 
 
@@ -77,9 +77,9 @@ class Correlation(Domain):
         return np.broadcast_to(np.eye(shape[-1], dtype=bool), shape)
 
     def inside(self, x: np.ndarray) -> np.ndarray:
-        """A matrix that is not positive definite gets no value."""
-        x = np.where(np.eye(x.shape[-1]), 1, (x + x.mT) / 2)
-        return np.where(np.linalg.eigvalsh(x)[..., :1, None] > 0, x, np.nan)
+        x = definite(np.where(np.eye(x.shape[-1]), 1, x))
+        deviations = np.sqrt(x.diagonal(0, -2, -1))[..., None]
+        return np.where(np.eye(x.shape[-1]), 1, x / (deviations * deviations.mT))
 
     def tangents(self, x: np.ndarray, batch: int) -> Tangents:
         """Each entry below the diagonal, with its mirror image."""

@@ -7,6 +7,7 @@ import numpy as np
 from emdsl.domains.domain import Domain, Mask, Tangents
 
 FACTORING_ULPS = 256  # what a Cholesky factor and its inverse may lose
+NEARLY_SINGULAR = 1e-12  # an eigenvalue of the correlations: as small as can be told from that loss
 
 
 def is_symmetric_and_definite(x: np.ndarray) -> bool:
@@ -14,6 +15,20 @@ def is_symmetric_and_definite(x: np.ndarray) -> bool:
         return np.allclose(x, x.mT, atol=0) and bool(np.isfinite(np.linalg.cholesky(x)).all())
     except np.linalg.LinAlgError:
         return False
+
+
+def principal_axes(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the correlations, so that units play no part: x is axes @ diag(sizes) @ axes.mT."""
+    deviations = np.sqrt(np.abs(x.diagonal(0, -2, -1)))[..., None]
+    sizes, axes = np.linalg.eigh(np.nan_to_num(x / deviations / deviations.mT))
+    return sizes, deviations * axes
+
+
+def definite(x: np.ndarray) -> np.ndarray:
+    """With each principal axis brought up to a size above zero. Q may have a value without, as in Sigma + V."""
+    sizes, axes = principal_axes(x)
+    x = x + (axes * np.maximum(NEARLY_SINGULAR - sizes, 0)[..., None, :]) @ axes.mT
+    return (x + x.mT) / 2
 
 
 @dataclass(frozen=True)
@@ -26,7 +41,6 @@ class Covariance(Domain):
     prior = "InverseWishart"
     is_symmetric = True
     is_regular = True
-    is_projected = False
     edge_sides = (-1,)
     power = 2
     at_edge = "{} is singular at the maximum: a variance is zero, or a correlation is 1 or -1."
@@ -80,10 +94,17 @@ class Covariance(Domain):
         return (0 if entry[-1] == entry[-2] else self.low), self.high
 
     def inside(self, x: np.ndarray) -> np.ndarray:
-        """A matrix that is not positive definite has no value, so the line search keeps it inside."""
-        return x
+        return definite(x)
 
     def tangents(self, x: np.ndarray, batch: int) -> Tangents:
-        directions, down, up = self.entry_tangents(x, batch)
+        """Each principal axis grows or shrinks, and each pair turns, so a singular matrix can slide along its edge."""
+        sizes, axes = principal_axes(x)
+        entries = self.entry_tangents(x, batch)[0]
+        directions = np.einsum(
+            "...ij,...jka,...lk->...ila", axes, (entries + entries.swapaxes(-2, -3)) / 2, axes, optimize=True
+        )
+        down = np.maximum(np.maximum(sizes[..., None], sizes[..., None, :]) - NEARLY_SINGULAR, 0)
+        up = np.where(np.eye(x.shape[-1]), np.inf, down)
         lower = np.broadcast_to(np.tri(x.shape[-1], dtype=bool), x.shape[batch:]).ravel()
-        return (directions + directions.swapaxes(-2, -3))[..., lower], down[..., lower], up[..., lower]
+        down, up = (room.reshape(*x.shape[:batch], -1)[..., lower] for room in (down, up))
+        return directions[..., lower], down, up

@@ -36,10 +36,11 @@ class Domain(ABC):
 
     is_symmetric: ClassVar[bool] = False
     is_regular: ClassVar[bool] = False  # Q has one maximum in it, however a model uses it
-    is_projected: ClassVar[bool] = True  # the likelihood may have a value outside, so each E-step projects first
+    is_projected: ClassVar[bool] = True  # the likelihood may have a value outside, so E-steps first go `inside`
 
     edge_sides: ClassVar[tuple[int, ...]] = ()  # the ends of a log coordinate at which the likelihood can level off
     power: ClassVar[int] = 1  # the distance from an edge is exp(power * coordinate)
+    log_of: ClassVar[str] = "{}"  # what the log coordinate at the entry {} measures
     at_edge: ClassVar[str] = ""  # what to say of the estimate {} there, if not the number that it has reached
 
     @property

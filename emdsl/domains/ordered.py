@@ -21,6 +21,7 @@ class Ordered(Domain):
         "except that entries which meet move as one, and only the sum of theirs is zero."
     )
     edge_sides = (-1, 1)
+    log_of = "the gap before {}"
     at_edge = "{} equals the entry before it at the maximum, on the boundary of the order."
 
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:

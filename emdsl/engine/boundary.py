@@ -73,7 +73,7 @@ def scales(program: Program, params: Params, typical: Params) -> Iterator[Scale]
 
     def can_level_off(unknown: Unknown) -> bool:
         if isinstance(unknown.domain, Covariance):
-            return unknown.is_mixing or program.has_continuous and unknown.shape[-1] <= 4
+            return unknown.is_mixing or unknown.is_numeric or program.has_continuous and unknown.shape[-1] <= 4
         has_edges = bool(unknown.domain.edge_sides) and not unknown.domain.is_bounded
         return has_edges and (program.has_continuous or unknown.is_numeric)
 

@@ -83,9 +83,9 @@ class Problem:
 
     def at(self, params: Params) -> Point:
         """One E-step."""
-        projected = (unknown for unknown in self.program.unknowns if unknown.domain.is_projected)
+        projected = (u for u in self.program.unknowns if u.domain.is_projected and u.is_numeric)
         try:
-            params = params | {unknown.name: unknown.domain.project(params[unknown.name]) for unknown in projected}
+            params = params | {unknown.name: unknown.domain.inside(params[unknown.name]) for unknown in projected}
             stats = self.total(params)
             objective = float(stats["loglik"] + self.program.module.log_prior(params, self.program.sizes))
         except np.linalg.LinAlgError:

@@ -174,6 +174,9 @@ class _Squarem:
     def _attempt(self, target: np.ndarray, plain: np.ndarray, to_beat: float) -> Point | None:
         """An entry that would leave its domain takes EM's own step."""
         params = unflatten(self.unknowns, np.where((self.low < target) & (target < self.high), target, plain))
-        reached = self.problem.at({u.name: u.domain.project(params[u.name]) for u in self.unknowns})
+        params = {u.name: u.domain.project(params[u.name]) for u in self.unknowns}
+        if not all(u.domain.keeps_rule(params[u.name], on_edge=True) for u in self.unknowns if u.is_numeric):
+            return None
+        reached = self.problem.at(params)
         settled = self.problem.at(self.problem.update(reached)) if reached.is_valid else reached
         return settled if settled.objective >= to_beat else None

@@ -165,10 +165,17 @@ def _check_domain(value: Expr, domain: Support, what: str, span: Span, scope: Sc
             raise ModelError(span, f"{must}, but is {number:g}")
     if domain.whole and arrays(value, "param"):
         raise ModelError(span, f"{must}, so it cannot be estimated", "Make it a const, or a data column.")
-    if isinstance(value, Ref) and value.array.role in ("param", "latent"):
-        array, fix = value.array, f"Declare it as {'probability' if high == 1 else 'positive'}."
-        if array.low < low or array.high > high:
-            raise ModelError(span, f"{must}, but {array.name} need not be", fix if array.role == "param" else "")
+    is_unknown = isinstance(value, Ref) and value.array.role in ("param", "latent")
+    if is_unknown and (value.array.low < low or value.array.high > high):
+        raise ModelError(span, f"{must}, but {value.array.name} need not be", _how_to_bound(value, high, span, scope))
+
+
+def _how_to_bound(value: Ref, high: float, span: Span, scope: Scope) -> str:
+    if value.array.role != "param":
+        return ""
+    name, link = ("probability", "logistic") if high == 1 else ("positive", "exp")
+    param = scope.params.get(value.array)  # an argument of a density is none
+    return f"Write {link}({span.text})." if param and param.domain.axes else f"Declare it as {name}."
 
 
 def describe(values: Support) -> str:

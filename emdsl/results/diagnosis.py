@@ -72,7 +72,8 @@ def _about_runaways(verdict: Verdict) -> Iterator[str]:
         for coordinate in sorted(edge.coordinates):
             unknown, entry = verdict.chart.entry(coordinate)
             end = _finite_end(unknown) if coordinate in edge.shrinking else "infinity"
-            courses.append(f"{entry_name(unknown.name, entry)} runs to {end}")
+            what = unknown.domain.log_of if verdict.chart.is_log[coordinate] else "{}"
+            courses.append(f"{what.format(entry_name(unknown.name, entry))} runs to {end}")
     if courses:
         yield (
             f"not converged: {listing(courses, 6)}. The likelihood does not fall that way, "
@@ -205,7 +206,7 @@ def _remedy(model: Model, program: Program) -> str:
         if not param.prior:
             fewer = "Fewer classes may help. " if program.classes else ""
             return f"{fewer}A prior prevents a collapse: {declared} ~ {prior}."
-    return "Try fewer classes."
+    return "Try fewer classes." if program.classes else "Try a model with fewer parameters."
 
 
 def collapsed(model: Model, program: Program, bound: Bound, failure: AllCollapsed) -> FitError:

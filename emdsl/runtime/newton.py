@@ -57,18 +57,21 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: in
     usable = np.isfinite(found["curvature"]).all((-2, -1)) & np.isfinite(found["slope"]).all(-1)
     slope = np.where(np.expand_dims(usable, -1), found["slope"], 0)
     information = np.where(np.expand_dims(usable, (-2, -1)), -found["curvature"], 0)
+    # A step is held back by the edge ahead of it (Coleman and Li). Without that, scales of which only a product
+    # matters would drift apart without end.
+    identity, ahead = np.eye(slope.shape[-1]), np.where(slope > 0, up, down)
+    damping = identity * np.divide(np.abs(slope), ahead, out=np.zeros_like(slope), where=ahead > 0)[..., None]
 
     def solved(is_free: np.ndarray) -> np.ndarray:
-        free = np.eye(slope.shape[-1]) * is_free[..., None]
-        values, basis = spectrum(free @ information @ free)
+        free = identity * is_free[..., None]
+        values, basis = spectrum(free @ (information + damping) @ free + (identity - free))
         sizes = np.abs(values)
         if (np.where(sizes > 0, sizes, 1) < NEARLY_FLAT).any():
-            return refined_step(q, params, along, free @ basis, sizes, batch)[..., 0] * is_free
+            return refined_step(q, params, along, free @ basis, sizes, damping, batch)[..., 0] * is_free
         shares = (slope * is_free)[..., None, :] @ basis / np.where(sizes > 0, sizes, np.inf)[..., None, :]
         return (basis @ shares.mT)[..., 0] * is_free
 
     # What would run into an edge by itself goes most of the way there, and the others are solved for without it.
-    ahead = np.where(slope > 0, up, down)
     pinned = np.abs(slope) > ahead * np.abs(information.diagonal(0, -2, -1))
     # What the others would push through an edge that it is already on stays there.
     is_free = ~pinned
@@ -88,7 +91,7 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: in
 
 
 def refined_step(
-    q: Terms, params: Arrays, along: Arrays, basis: np.ndarray, sizes: np.ndarray, batch: int
+    q: Terms, params: Arrays, along: Arrays, basis: np.ndarray, sizes: np.ndarray, damping: np.ndarray, batch: int
 ) -> np.ndarray:
     """Nearly parallel directions, as of an intercept and a timestamp, are measured again after being pulled apart.
 
@@ -109,6 +112,7 @@ def refined_step(
         is_near_rounding = np.abs(own) * np.maximum(sizes, ROUNDING) <= 10 * ROUNDING
         tolerance = np.where(is_near_rounding, 1e-5, 3e-2)  # there a chance agreement would mean a huge step
         real &= (sizes >= ABOVE_ROUNDING) | (error < tolerance * np.abs(own))
+    information = information + basis.mT @ damping @ basis
     return basis @ solve(information * real[..., None] * real[..., None, :], slope * real)[..., None]
 
 

@@ -87,6 +87,8 @@ def _syntax_error(source: Source, error: lark.UnexpectedInput) -> ModelError:
         return ModelError(span, f"{quote(token)} does not start a statement", fix)
     if token.type in ("NAME", "NUMBER", "LPAR") and "STAR" in accepted:
         fix = "A product needs its *, as in 2 * x."
+    if token in ("<", "<=", ">", ">=") and "STAR" in accepted:
+        fix = fix or "Comparisons do not chain: write (0 < x) * (x < 1)."
     return ModelError(span, f"expected {wanted}, but found {quote(token)}", fix)
 
 

@@ -1,4 +1,4 @@
-"""Everything that a tensor program can do. A back end implements these, and needs to know nothing else.
+"""Everything that a tensor program can do. A back end implements these, and the algebra's special functions.
 
 Each operation says what it gives, and from which operands. A letter in brackets is a labelled axis: one that the result
 lacks is used up, and an operand is the same all along one that it lacks. `n` runs over the rows of a block.
