@@ -15,7 +15,7 @@ from emdsl.algebra.functions import LogAddExp
 from emdsl.algebra.indices import free, opened
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 
-Values = Mapping[Array, Any]
+Values = Mapping[Array, np.ndarray]
 Positions = Mapping[Index, Any]
 
 

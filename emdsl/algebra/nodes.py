@@ -15,7 +15,7 @@ class Node(Expr):
     is_extended_real = True
     is_number = False
 
-    def __new__(cls, *args: Any) -> Any:
+    def __new__(cls, *args: Expr) -> Expr:
         return Expr.__new__(cls, *(sympy.Integer(arg) if isinstance(arg, int) else arg for arg in args))
 
     def _sympystr(self, printer: Any) -> str:
@@ -67,7 +67,7 @@ class Rows(Node):
 class Pick(Node):
     """Pick(position, *items): a list, indexed from 1."""
 
-    def __new__(cls, position: Any, *items: Any) -> Any:
+    def __new__(cls, position: Expr, *items: Expr) -> Expr:
         if position.is_Integer:
             return items[int(position) - 1]
         return items[0] if len(set(items)) == 1 else super().__new__(cls, position, *items)
@@ -82,7 +82,7 @@ class Condition(Node):
 class Delta(Condition):
     """Delta(a, b): a equals b."""
 
-    def __new__(cls, a: Any, b: Any) -> Any:
+    def __new__(cls, a: Expr, b: Expr) -> Expr:
         difference = sympy.S.Zero + a - b
         return sympy.Integer(int(bool(difference.is_zero))) if difference.is_number else super().__new__(cls, a, b)
 
@@ -106,7 +106,7 @@ class Inside(Condition):
 class Masked(Node):
     """Masked(condition, body): zero where the condition fails, even if the body is undefined there."""
 
-    def __new__(cls, condition: Any, body: Any) -> Any:
+    def __new__(cls, condition: Expr, body: Expr) -> Expr:
         if condition == 0 or body == 0:
             return sympy.S.Zero
         if isinstance(body, Masked):
@@ -118,5 +118,5 @@ class Masked(Node):
 class Require(Node):
     """The log of a condition: 0 or minus infinity."""
 
-    def __new__(cls, condition: Any) -> Any:
+    def __new__(cls, condition: Expr) -> Expr:
         return sympy.S.Zero if condition == 1 else super().__new__(cls, condition)

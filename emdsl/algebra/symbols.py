@@ -1,7 +1,7 @@
 """Indices, arrays, and entries of arrays."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
@@ -75,7 +75,7 @@ class Array:
     def __hash__(self) -> int:
         return hash(self.name)
 
-    def __getitem__(self, indices: Any) -> "Ref":
+    def __getitem__(self, indices: Expr | int | Sequence[Expr | int]) -> "Ref":
         given = indices if isinstance(indices, tuple | list) else (indices,)
         places = [sympy.Integer(index) if isinstance(index, int) else index for index in given]
         if self.mirrored is not None:
@@ -89,7 +89,7 @@ class Ref(sympy.Symbol):
 
     __slots__ = ("array", "indices", "content")
     array: Array
-    indices: tuple[Any, ...]
+    indices: tuple[Expr, ...]
     content: tuple[Any, ...]  # sympy asks for this whenever it sorts a sum
 
     def _hashable_content(self) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from sympy import Expr
 
 from emdsl.data import cells, levels, totals
 from emdsl.data.columns import WEIGHT, Assignment, Choices, assign, wanted_names
@@ -93,7 +94,7 @@ def encoder_for(
     assignment: Assignment,
     seen: levels.Seen,
     case: str | None,
-    known_sizes: Mapping[Any, int] | None = None,
+    known_sizes: Mapping[Expr, int] | None = None,
 ) -> Encoder:
     encoder = Encoder.of(model, table, assignment.positions, fold_case=case == "fold")
     found, sizes = levels.levels_and_sizes(encoder, seen, case, known_sizes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Encoder:
     positions: Mapping[str, list[int]]
     fold_case: bool
     levels: Levels = field(default_factory=dict)
-    sizes: Mapping[str, Any] = field(default_factory=dict)
+    sizes: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Model, table: Table, positions: Mapping[str, list[int]], fold_case: bool) -> "Encoder":

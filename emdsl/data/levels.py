@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.indices import arrays
@@ -117,8 +117,8 @@ def _check_header_once(encoder: Encoder, seen: Seen) -> None:
 
 
 def levels_and_sizes(
-    encoder: Encoder, seen: Seen, case: str | None, known: Mapping[Any, int] | None = None
-) -> tuple[Levels, dict[str, Any]]:
+    encoder: Encoder, seen: Seen, case: str | None, known: Mapping[Expr, int] | None = None
+) -> tuple[Levels, dict[str, int]]:
     """`known` holds the sizes that something other than the table has set."""
     model, positions = encoder.model, encoder.positions
     read = [variable for variable in model.read if variable.name in positions]
@@ -156,13 +156,14 @@ def _sharing(encoder: Encoder, variable: Variable, of_labels: list[Variable]) ->
     )
 
 
-def settled_sizes(model: Model, sizes: dict[Any, int]) -> dict[str, Any]:
+def settled_sizes(model: Model, sizes: dict[Expr, int]) -> dict[str, int]:
     """All the free sizes, from these, checked against one another and against the limits."""
     _propagate(model, sizes)
     for size, span in model.free_sizes.items():
         if size[()] not in sizes:
             raise ModelError(span, f"nothing that was given sets the size {size.name}", "Write the values as lists.")
-    values = {**model.consts, **{size: sizes[size[()]] for size in model.free_sizes}}
+    settled = {size.name: sizes[size[()]] for size in model.free_sizes}
+    values = model.known(settled)
     for a, b, span in model.equal_sizes:
         if (left := int(evaluate(a, values))) != (right := int(evaluate(b, values))):
             raise ModelError(span, f"the sizes here do not agree: with these data, {a} is {left} and {b} is {right}")
@@ -172,10 +173,10 @@ def settled_sizes(model: Model, sizes: dict[Any, int]) -> dict[str, Any]:
             raise ModelError(
                 param.span, f"with these data {param.name} is {shape}, past the limit of {limits.MAX_ENTRIES:,} entries"
             )
-    return {size.name: values[size] for size in model.free_sizes}
+    return settled
 
 
-def _set_size(encoder: Encoder, sizes: dict[Any, int], variable: Variable, size: Any, count: int) -> None:
+def _set_size(encoder: Encoder, sizes: dict[Expr, int], variable: Variable, size: Expr, count: int) -> None:
     wanted = encoder.model.known_size(size) or sizes.setdefault(size, count)
     if wanted != count:
         names = listing(encoder.names[position] for position in encoder.positions[variable.name])
@@ -184,7 +185,7 @@ def _set_size(encoder: Encoder, sizes: dict[Any, int], variable: Variable, size:
         )
 
 
-def _propagate(model: Model, sizes: dict[Any, int]) -> None:
+def _propagate(model: Model, sizes: dict[Expr, int]) -> None:
     for a, b, _ in model.equal_sizes * len(model.equal_sizes):
         for size, other in ((a, b), (b, a)):
             if (

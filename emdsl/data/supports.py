@@ -9,9 +9,8 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from emdsl.algebra.evaluate import evaluate, tabulate
+from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.indices import arrays, free, refs, replaced
-from emdsl.algebra.symbols import Array
 from emdsl.engine.rows import width
 from emdsl.model.calls import describe
 from emdsl.model.ir import Model, Variable
@@ -29,7 +28,7 @@ class Fault:
     cause: str
 
 
-def first_fault(model: Model, rows: Block, sizes: Mapping[str, Any]) -> Fault | None:
+def first_fault(model: Model, rows: Block, sizes: Mapping[str, int]) -> Fault | None:
     present = [variable for variable in model.read if variable.name in rows.cells]
     known = model.known(sizes)
     step = max(1, CHUNK // width(rows))
@@ -41,7 +40,7 @@ def first_fault(model: Model, rows: Block, sizes: Mapping[str, Any]) -> Fault | 
     return None
 
 
-def _table(expr: Expr, variable: Variable, values: Mapping[Array, Any]) -> np.ndarray:
+def _table(expr: Expr, variable: Variable, values: Values) -> np.ndarray:
     """For each of the variable's columns and each row; as one number if it is the same for all."""
     columns = arrays(expr, "data")
     if not columns:
@@ -58,7 +57,7 @@ def _outside(x: np.ndarray, low: Any, high: Any, support: Support, open_ends: tu
     return bad | (np.floor(x) < x) if support.whole else bad
 
 
-def _bad_arguments(model: Model, variable: Variable, values: Mapping[Array, Any]) -> Iterator[Fault]:
+def _bad_arguments(model: Model, variable: Variable, values: Values) -> Iterator[Fault]:
     """Such as a negative number of trials."""
     assert variable.law
     for law in (branch for branch in variable.law.branches if isinstance(branch, Density)):
@@ -85,7 +84,7 @@ def _bad_arguments(model: Model, variable: Variable, values: Mapping[Array, Any]
                 yield Fault(columns[0].name, own, int(row), cause)
 
 
-def _bad_values(model: Model, variable: Variable, values: Mapping[Array, Any]) -> Iterator[Fault]:
+def _bad_values(model: Model, variable: Variable, values: Values) -> Iterator[Fault]:
     law = variable.law
     if variable.array not in values or not law:
         return
@@ -124,9 +123,7 @@ def _in_words(support: Support, value: float, low: float, high: float) -> str:
     return f"{within}, but not {value:g} itself" if value in (low, high) and low < high else within
 
 
-def _edges(
-    model: Model, variable: Variable, support: Support, values: Mapping[Array, Any]
-) -> Iterator[tuple[np.ndarray, ...]]:
+def _edges(model: Model, variable: Variable, support: Support, values: Values) -> Iterator[tuple[np.ndarray, ...]]:
     """The support's bounds, for each value of the classes that they depend on."""
     hidden = list(
         dict.fromkeys(ref for edge in (support.low, support.high) for ref in refs(edge) if ref.array not in values)
@@ -141,13 +138,13 @@ def _edges(
         yield tuple(_table(replaced(edge, case), variable, values) for edge in (support.low, support.high))
 
 
-def _open_ends(law: Law, values: Mapping[Array, Any]) -> tuple[bool, bool]:
+def _open_ends(law: Law, values: Values) -> tuple[bool, bool]:
     """An end of an interval is left out if the density there is zero or infinite, as a beta's is."""
     support = law.support
     if not isinstance(law, Density) or support.whole:
         return isinstance(law, Dirichlet), False
     own = law.distribution
-    trial = {**values, **{formal.symbol.array: 0.3 + 0.1 * at for at, formal in enumerate(own.formals)}}
+    trial = {**values, **{formal.symbol.array: np.array(0.3 + 0.1 * at) for at, formal in enumerate(own.formals)}}
 
     def is_open(edge: Expr) -> bool:
         if edge.is_infinite:

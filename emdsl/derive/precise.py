@@ -6,7 +6,6 @@ It shares no code with the emitted module, so a maximum that exists only in that
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from sympy import Add, Expr, Mul
@@ -32,7 +31,7 @@ WEIGHT = Array("#weight", "data", 0)
 
 
 def logliks(
-    derivation: Derivation, params: Mapping[str, np.ndarray], sizes: Mapping[str, Any], rows: Block
+    derivation: Derivation, params: Mapping[str, np.ndarray], sizes: Mapping[str, int], rows: Block
 ) -> np.ndarray:
     """Of each row, or of each group where a latent is shared, without the priors. NaN where it is undefined.
 
@@ -51,17 +50,17 @@ def logliks(
 
 class _Reader:
     def __init__(
-        self, derivation: Derivation, params: Mapping[str, np.ndarray], sizes: Mapping[str, Any], rows: Block
+        self, derivation: Derivation, params: Mapping[str, np.ndarray], sizes: Mapping[str, int], rows: Block
     ) -> None:
         model, count = derivation.model, len(rows)
         self.first = np.diff(rows.group, prepend=-1) > 0
-        self.values: dict[Array, Any] = {
+        self.values: dict[Array, np.ndarray] = {
             **model.known(sizes),
             **{param.array: params[param.name] for param in model.params},
             **{variable.array: rows[variable.name] for variable in model.read},
             WEIGHT: rows.weight,
             FIRST.array: 1.0 * self.first,
-            ROW.size.array: count,
+            ROW.size.array: np.array(count),
             **{groups.size.array: self.first.sum() for groups in model.units[:-1]},
         }
         self.levels: dict[Index, np.ndarray] = dict.fromkeys(model.units[:-1], np.cumsum(self.first))
@@ -79,7 +78,8 @@ class _Reader:
 
     def _find(self, patterns: Patterns) -> None:
         """Each row is its own pattern of missing cells."""
-        count = self.values[patterns.index.size.array] = len(self.first)
+        count = len(self.first)
+        self.values[patterns.index.size.array] = np.array(count)
         self.levels[patterns.index] = np.arange(count) + 1
         self.values |= {lacks.array: 1.0 * np.isnan(self.values[cells]) for cells, lacks in patterns.lacks}
 

@@ -4,13 +4,13 @@ import functools
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from emdsl.engine.program import Params, load
+from emdsl.engine.program import Params, Sizes, load
 from emdsl.engine.rows import joined, take, width
 from emdsl.engine.threads import pool
 from emdsl.errors import DataError
@@ -28,7 +28,7 @@ class Job:
     """
 
     source: str
-    sizes: Mapping[str, Any]
+    sizes: Sizes
     params: Params
     block_rows: int
     function: str | Callable[..., Totals] | None = None

@@ -6,14 +6,28 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from types import ModuleType
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from emdsl.domains import Domain
-from emdsl.runtime.blocks import Block
+from emdsl.runtime.blocks import Arrays, Block, Totals
 
 Params = dict[str, np.ndarray]
+
+Sizes = Mapping[str, int | np.ndarray]  # what the data have set; the arrays mark the levels that exist
+Sweep = Callable[..., Totals]  # sums a function over all the rows
+
+
+class Module(Protocol):
+    """All that the engine asks of a back end."""
+
+    def e_step(self, params: Params, sizes: Sizes) -> Callable[..., Totals]: ...
+    def m_step(self, params: Params, stats: Totals, sizes: Sizes, sweep: Sweep) -> Params: ...
+    def score(self, params: Params, stats: Totals, sizes: Sizes, sweep: Sweep) -> Params: ...
+    def log_prior(self, params: Params, sizes: Sizes) -> float: ...
+    def latents(self, rows: Block, posterior: Totals, sizes: Sizes) -> Arrays: ...
+
 
 # Of a block. Below `EFFICIENT_ROWS` NumPy's overhead costs more than leaving the cache does.
 FEWEST_ROWS, EFFICIENT_ROWS, MOST_ROWS = 32, 3000, 40_000
@@ -77,7 +91,7 @@ class Assignable:
 @dataclass(frozen=True, kw_only=True)
 class Program:
     source: str
-    sizes: Mapping[str, Any]
+    sizes: Sizes
     unknowns: tuple[Unknown, ...]
     classes: tuple[Latent, ...]
     factors: tuple[Latent, ...]
@@ -98,7 +112,7 @@ class Program:
     precise_logliks: Callable[[Params, Block], np.ndarray]  # of a few rows, without the module and in many digits
 
     @property
-    def module(self) -> Any:
+    def module(self) -> Module:
         return load(self.source)
 
     @property

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
+import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate
@@ -123,7 +123,7 @@ class Model:
     name: str
     source: Source
     settings: Mapping[str, str]  # the consts that were overridden
-    consts: Mapping[Array, Any]
+    consts: Mapping[Array, np.ndarray]
     free_sizes: Mapping[Array, Span]
     equal_sizes: tuple[tuple[Expr, Expr, Span], ...]  # agreements that can be checked only against data
     params: tuple[Parameter, ...]
@@ -183,9 +183,9 @@ class Model:
         same = [size, *(b if a == size else a for a, b, _ in self.equal_sizes if size in (a, b))]
         return next((int(evaluate(other, self.consts)) for other in same if not arrays(other, "size")), None)
 
-    def known(self, sizes: Mapping[str, int]) -> dict[Array, Any]:
+    def known(self, sizes: Mapping[str, int]) -> dict[Array, np.ndarray]:
         """The consts, and the free sizes as the data have set them."""
-        return {**self.consts, **{size: sizes[size.name] for size in self.free_sizes}}
+        return {**self.consts, **{size: np.array(sizes[size.name]) for size in self.free_sizes}}
 
     def param(self, name: str) -> Parameter:
         return self._params[name]

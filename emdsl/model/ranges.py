@@ -10,10 +10,10 @@ Inside a sine, a scale is a *frequency*, and is tried at the peaks of the period
 part of the expression, and the operations between that part and the parameter are then undone.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import sympy
@@ -21,7 +21,7 @@ from scipy.special import logit
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.functions import Log, Logistic
 from emdsl.algebra.indices import all_indices, arrays, holds
 from emdsl.algebra.symbols import Array, Index, Ref, ordered
@@ -109,7 +109,7 @@ def _densities(variable: Variable) -> list[Expr]:
 class Ranges:
     """For one model, whose consts and sizes have the values `known`."""
 
-    def __init__(self, model: Model, known: Mapping[Array, Any], names: list[str]) -> None:
+    def __init__(self, model: Model, known: Values, names: list[str]) -> None:
         self.model, self.known, self.names = model, known, names
         self.peaks: dict[tuple[Guess, int], tuple[np.ndarray, np.ndarray]] = {}
 
@@ -154,7 +154,7 @@ class Ranges:
                     values[array][entry] = rng.choice(options, p=odds / odds.sum()) if odds.any() else old[entry]
         return {param.name: values[param.array] for param in self.model.params}
 
-    def _values(self, params: Params, rows: Block, rng: Rng) -> dict[Array, Any]:
+    def _values(self, params: Params, rows: Block, rng: Rng) -> dict[Array, np.ndarray]:
         """With any state for each discrete unknown, and one half for each continuous one."""
         values = {**self.known, **{param.array: params[param.name] for param in self.model.params}}
         for variable in self.model.variables:
@@ -168,7 +168,7 @@ class Ranges:
         return values
 
     def _periodogram(
-        self, guess: Guess, values: dict[Array, Any], entry: np.ndarray, rows: Block, rng: Rng
+        self, guess: Guess, values: dict[Array, np.ndarray], entry: np.ndarray, rows: Block, rng: Rng
     ) -> tuple[np.ndarray, np.ndarray]:
         places = np.arange(len(rows))
         time = _Trial(guess, values, entry, places, rng).part[0]
@@ -200,7 +200,9 @@ def peaks(time: np.ndarray, signals: np.ndarray) -> tuple[np.ndarray, np.ndarray
 class _Trial:
     """One guess, worked out for some entries and some rows. Arrays are [entry, row]."""
 
-    def __init__(self, guess: Guess, values: dict[Array, Any], entries: np.ndarray, places: np.ndarray, rng: Rng):
+    def __init__(
+        self, guess: Guess, values: dict[Array, np.ndarray], entries: np.ndarray, places: np.ndarray, rng: Rng
+    ):
         array = guess.entry.array
         self.guess, self.rng, self.shape = guess, rng, (len(entries), len(places))
         self.values = values | {array: np.array(values[array])}

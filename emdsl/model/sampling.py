@@ -1,12 +1,11 @@
 """Draws from a model, one variable after another."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 from sympy import Expr
 
-from emdsl.algebra.evaluate import evaluate, tabulate
+from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.symbols import ROW, Array, Index
 from emdsl.errors import FitError
@@ -41,11 +40,11 @@ GENERATORS: dict[tuple[str, str], Callable[..., np.ndarray]] = {
 }
 
 
-def known_values(model: Model, params: Mapping[str, np.ndarray], sizes: Mapping[str, int]) -> dict[Array, Any]:
+def known_values(model: Model, params: Mapping[str, np.ndarray], sizes: Mapping[str, int]) -> dict[Array, np.ndarray]:
     return model.known(sizes) | {param.array: params[param.name] for param in model.params}
 
 
-def draw(model: Model, known: Mapping[Array, Any], given: Block, rng: Rng) -> Arrays:
+def draw(model: Model, known: Values, given: Block, rng: Rng) -> Arrays:
     """Every variable that `given` lacks. Those that are drawn once for a group have one entry for each."""
     sampler = _Sampler({**known, **{v.array: given[v.name] for v in model.variables if v.name in given.cells}}, rng)
     for variable in (variable for variable in model.variables if variable.name not in given.cells):
@@ -64,7 +63,7 @@ def draw(model: Model, known: Mapping[Array, Any], given: Block, rng: Rng) -> Ar
 
 
 class _Sampler:
-    def __init__(self, values: dict[Array, Any], rng: Rng) -> None:
+    def __init__(self, values: dict[Array, np.ndarray], rng: Rng) -> None:
         self.values, self.rng = values, rng
 
     def _table(self, tensor: laws.Tensor, at: Positions) -> np.ndarray:
@@ -147,7 +146,7 @@ class _Sampler:
         return np.array(states[1:]) + 1.0
 
 
-def _density(log_density: Expr, x: Array, known: dict[Array, Any]) -> Callable[[np.ndarray], np.ndarray]:
+def _density(log_density: Expr, x: Array, known: dict[Array, np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
     return lambda points: np.broadcast_to(evaluate(log_density, known | {x: points}), points.shape)
 
 

@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
+import numpy as np
 import sympy
 from sympy import Expr
 
@@ -25,7 +25,7 @@ class Scope:
         self.declared: dict[str, Span] = {}
         self.upcoming = {statement.name.text: statement.name.span for statement in reversed(statements)}
         self.distributions = dict(built_in)
-        self.consts: dict[Array, Any] = {}
+        self.consts: dict[Array, np.ndarray] = {}
         self.free_sizes: dict[Array, Span] = {}
         self.equal_sizes: list[tuple[Expr, Expr, Span]] = []
         self.variables: dict[Array, Variable] = {}

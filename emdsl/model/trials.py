@@ -1,13 +1,11 @@
 """Random values for everything in a model, at which its laws can be tried numerically."""
 
-from typing import Any
-
 import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.indices import free
-from emdsl.algebra.symbols import Array, Ref, ordered
+from emdsl.algebra.symbols import Array, Index, Ref, ordered
 from emdsl.domains import Interval
 from emdsl.model.ir import Model
 
@@ -19,7 +17,7 @@ class Trial:
 
     def __init__(self, model: Model, seed: int) -> None:
         rng, self.units = np.random.default_rng(seed), model.units
-        self.values: dict[Array, Any] = {**model.consts, **dict.fromkeys(model.free_sizes, 3)}
+        self.values: dict[Array, np.ndarray] = {**model.consts, **dict.fromkeys(model.free_sizes, np.array(3))}
         for pair in model.equal_sizes * 2:
             for size, other in (pair[:2], pair[1::-1]):
                 if isinstance(size, Ref) and size.array.role == "size":
@@ -42,7 +40,7 @@ class Trial:
     def _shape(self, *sizes: Expr) -> tuple[int, ...]:
         return tuple(int(evaluate(size, self.values)) for size in sizes)
 
-    def table(self, expr: Expr, *axes: Any) -> np.ndarray:
+    def table(self, expr: Expr, *axes: Index) -> np.ndarray:
         """The expression along `axes`, then along the made-up rows, each at some value of any other index."""
         rows = np.arange(ROWS)
         others = {i: 1 + rows % self._shape(i.size)[0] for i in ordered(free(expr) - {*self.units, *axes})}

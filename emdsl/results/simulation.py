@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate
 from emdsl.data import levels as labelling
@@ -101,7 +102,7 @@ def _covariates(model: Model, data: Any) -> list[Variable]:
 
 
 def _read(
-    model: Model, covariates: list[Variable], data: Any, choices: Choices, known: dict[Any, int]
+    model: Model, covariates: list[Variable], data: Any, choices: Choices, known: dict[Expr, int]
 ) -> tuple[Table, Encoder]:
     """Columns are chosen as `fit` would choose them, so an outcome that the table has is not taken for a covariate."""
     source = Input.of(data)

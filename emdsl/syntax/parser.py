@@ -73,7 +73,8 @@ def _syntax_error(source: Source, error: lark.UnexpectedInput) -> ModelError:
 
     token, accepted = error.token, error.accepts or error.expected
     span = Span(source, start, token.end_pos or start + 1)
-    opens_line = not source.text[source.text.rfind("\n", 0, start) + 1 : start].strip()
+    before = source.text[source.text.rfind("\n", 0, start) + 1 : start]
+    opens_line = not before.strip()
     wanted = _describe(accepted)
     if token.type == "$END":
         return ModelError(span, f"the text ends here, but {wanted} should follow")
@@ -87,7 +88,7 @@ def _syntax_error(source: Source, error: lark.UnexpectedInput) -> ModelError:
         return ModelError(span, f"{quote(token)} does not start a statement", fix)
     if token.type in ("NAME", "NUMBER", "LPAR") and "STAR" in accepted:
         fix = "A product needs its *, as in 2 * x."
-    if token in ("<", "<=", ">", ">=") and "STAR" in accepted:
+    if token in ("<", "<=", ">", ">=") and re.search("[<>]", before):
         fix = fix or "Comparisons do not chain: write (0 < x) * (x < 1)."
     return ModelError(span, f"expected {wanted}, but found {quote(token)}", fix)
 
