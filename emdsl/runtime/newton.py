@@ -31,7 +31,7 @@ def newton(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, st
     for name, domain in unknowns.items():
         q, params = domain.restricted(q, name, batch), params | {name: domain.inside(params[name])}
     for _ in range(steps):
-        value, gain, change, room = newton_step(q, params, unknowns, batch)
+        value, gain, change, room = newton_step(q, params, unknowns, batch, is_damped=steps > 1)
         noise = NOISE * (1 + np.abs(value))
         length = np.where(gain > 1e-10 * noise, 1.0, 0.0)
         while length.any():
@@ -50,17 +50,19 @@ def newton(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, st
     return [params[name] for name in unknowns]
 
 
-def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int) -> tuple:
+def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, is_damped: bool) -> tuple:
     """Q's value, the gain that a step promises, the parameters after any share of it, and the share that fits."""
     along, down, up = directions(params, unknowns, batch)
     found = q(params, along)
     usable = np.isfinite(found["curvature"]).all((-2, -1)) & np.isfinite(found["slope"]).all(-1)
     slope = np.where(np.expand_dims(usable, -1), found["slope"], 0)
     information = np.where(np.expand_dims(usable, (-2, -1)), -found["curvature"], 0)
-    # A step is held back by the edge ahead of it (Coleman and Li). Without that, scales of which only a product
-    # matters would drift apart without end.
+    # Over many steps, scales of which only a product matters would drift apart, so each step is held back by the
+    # edge ahead of it (Coleman and Li). A single step is not, since a bold one finds more maxima.
     identity, ahead = np.eye(slope.shape[-1]), np.where(slope > 0, up, down)
-    damping = identity * np.divide(np.abs(slope), ahead, out=np.zeros_like(slope), where=ahead > 0)[..., None]
+    damping = (
+        identity * np.divide(np.abs(slope), ahead, out=np.zeros_like(slope), where=is_damped & (ahead > 0))[..., None]
+    )
 
     def solved(is_free: np.ndarray) -> np.ndarray:
         free = identity * is_free[..., None]
