@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from emdsl.algebra.indices import holds
 from emdsl.algebra.symbols import Ref
 from emdsl.data.binding import Bound
 from emdsl.engine.collapse import own_parameters
@@ -183,30 +184,29 @@ def _degenerate(variables: list[Variable], bound: Bound, constants: bool) -> str
 
 
 def _remedy(model: Model, program: Program) -> str:
-    for unknown in sorted((u for u in program.unknowns if u.domain.is_scale), key=lambda u: u.is_mixing):
-        param = model.param(unknown.name)
-        axes = f"[{', '.join(map(str, param.shape))}]" if param.shape else ""
-        declared = f"param {param.name}{axes} : {param.domain.name}"
-        laws = [branch for variable in model.variables if variable.law for branch in variable.law.branches]
-        shrinks = any(
-            f.name in ("sd", "var", "scale") and param.array in (r.array for r in v.body.atoms(Ref))
-            for law in laws
-            for f, v in law.arguments
-        )
-        if unknown.domain.is_symmetric:
-            prior = f"InverseWishart({param.shape[-1]} + 2, scale=s), with s a small variance in the data's units"
-        elif (
-            shrinks
-            or not unknown.is_numeric
-            and not any(f.name in ("precision", "rate") for law in laws for f, _ in law.arguments)
-        ):
-            prior = "InverseGamma(2, scale=s), with s a small value in the parameter's units"
-        else:
-            prior = "Gamma(2, scale=s), with s a large value in the parameter's units"
-        if not param.prior:
-            fewer = "Fewer classes may help. " if program.classes else ""
-            return f"{fewer}A prior prevents a collapse: {declared} ~ {prior}."
-    return "Try fewer classes." if program.classes else "Try a model with fewer parameters."
+    scales = [unknown for unknown in program.unknowns if unknown.domain.is_scale and not unknown.has_prior]
+    if not scales:
+        return "Try fewer classes." if program.classes else "Try a model with fewer parameters."
+    unknown = min(scales, key=lambda own: own.is_mixing)
+    param = model.param(unknown.name)
+    axes = f"[{', '.join(map(str, param.shape))}]" if param.shape else ""
+    declared = f"param {param.name}{axes} : {param.domain.name} ~ {_prior_for(model, unknown)}"
+    fewer = "Fewer classes may help. " if program.classes else ""
+    return f"{fewer}A prior prevents a collapse: {declared}."
+
+
+def _prior_for(model: Model, unknown: Unknown) -> str:
+    """One that keeps a spread from zero, or a precision or a shape from infinity."""
+    param = model.param(unknown.name)
+    if unknown.domain.is_symmetric:
+        return f"InverseWishart({param.shape[-1]} + 2, scale=s), with s a small variance in the data's units"
+    laws = [branch for variable in model.variables if variable.law for branch in variable.law.branches]
+    arguments = [(formal.name, value) for law in laws for formal, value in law.arguments]
+    is_spread = any(name in ("sd", "var", "scale") and holds(value.body, param.array) for name, value in arguments)
+    has_precision = any(name in ("precision", "rate") for name, _ in arguments)
+    if is_spread or not (unknown.is_numeric or has_precision):
+        return "InverseGamma(2, scale=s), with s a small value in the parameter's units"
+    return "Gamma(2, scale=s), with s a large value in the parameter's units"
 
 
 def collapsed(model: Model, program: Program, bound: Bound, failure: AllCollapsed) -> FitError:

@@ -86,11 +86,17 @@ def _syntax_error(source: Source, error: lark.UnexpectedInput) -> ModelError:
     if "PARAM" in accepted and opens_line:
         fix = fix or did_you_mean(token, KEYWORDS) or f"A statement starts with one of: {', '.join(STATEMENTS)}."
         return ModelError(span, f"{quote(token)} does not start a statement", fix)
-    if token.type in ("NAME", "NUMBER", "LPAR") and "STAR" in accepted:
-        fix = "A product needs its *, as in 2 * x."
-    if token in ("<", "<=", ">", ">=") and re.search("[<>]", before):
-        fix = fix or "Comparisons do not chain: write (0 < x) * (x < 1)."
+    fix = _as_on_paper(token, before, accepted) or fix
     return ModelError(span, f"expected {wanted}, but found {quote(token)}", fix)
+
+
+def _as_on_paper(token: lark.Token, before: str, accepted: set[str]) -> str:
+    """The fix for a formula that a textbook could print."""
+    if token.type in ("NAME", "NUMBER", "LPAR") and "STAR" in accepted:
+        return "A product needs its *, as in 2 * x."
+    if token in ("<", "<=", ">", ">=") and re.search("[<>]", before):
+        return "Comparisons do not chain: write (0 < x) * (x < 1)."
+    return ""
 
 
 def _describe(accepted: set[str]) -> str:
