@@ -12,7 +12,7 @@ RADIUS, STEP, TOP, ROW_Y = 24, 124, 44, 168
 
 def diagram(model: Model, letters: Letters) -> str:
     variables = sorted(model.variables, key=lambda v: (model.units.index(v.unit), v.independent))
-    users = {p.name: [v for v in variables if any(ref.array == p.array for ref in v.inputs)] for p in model.params}
+    users = {p.name: [v for v in variables if p.array in v.parents] for p in model.params}
     params = sorted(model.params, key=lambda p: sum(map(variables.index, users[p.name])) / max(len(users[p.name]), 1))
     width = STEP * max(len(variables), len(params) * 0.8) + 60
     at = {v.name: (30 + (width - 60) * (i + 0.5) / len(variables), ROW_Y) for i, v in enumerate(variables)}

@@ -158,6 +158,11 @@ def likelihood(derivation: Derivation, show: Notation) -> Iterator[Block]:
     yield Display(
         related(applied((Name("ℓ"),), parameters(derivation, show)), "=", (*unit, *word("log"), GAP, *by_row))
     )
+    yield from _why_it_is_hard(derivation)
+
+
+def _why_it_is_hard(derivation: Derivation) -> Iterator[Block]:
+    model, joint = derivation.model, derivation.joint
     kinds = [kind for kind, there in (("a sum", joint.classes), ("an integral", joint.continuous)) if there]
     if not kinds:
         yield say("Nothing is hidden here, so there is no E-step to speak of: EM comes down to its M-step.")
