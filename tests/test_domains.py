@@ -337,18 +337,32 @@ def test_the_domains_names_are_not_reserved():
 META = "param mu[2] : real\nparam T[2, 2] : covariance\ndata v[2]\nobserved y[2] ~ MvNormal(mu, T + diag(v))"
 
 
-@pytest.mark.parametrize("seed", [0, 7])
-def test_a_covariance_in_a_sum_stays_one_though_the_likelihood_would_rise_outside(seed):
-    rng = np.random.default_rng(seed)
-    v = rng.uniform(0.2, 1, (40, 2))
-    y = rng.normal(size=(40, 1)) * [0.7, 0.5] + rng.normal(size=(40, 2)) * np.sqrt(0.8 * v)
-
+def best_of_meta(y, v):
     def loss(p):
         root = np.array([[p[2], 0], [p[3], p[4]]])
         totals, errors = root @ root.T + v[:, :, None] * np.eye(2), (y - p[:2])[..., None]
         return (np.linalg.slogdet(2 * np.pi * totals)[1].sum() + (errors * np.linalg.solve(totals, errors)).sum()) / 2
 
-    best, model = -optimize.minimize(loss, [0, 0, 1, 0.5, 1]).fun, emdsl.parse(META)
+    return -optimize.minimize(loss, [0, 0, 1, 0.5, 1]).fun
+
+
+def trials(seed, deviations):
+    rng = np.random.default_rng(seed)
+    v = rng.uniform(0.2, 1, (40, 2))
+    return rng.normal(size=(40, 1)) * deviations + rng.normal(size=(40, 2)) * np.sqrt(0.8 * v), v
+
+
+@pytest.mark.parametrize("seed", [17, 24])
+def test_a_variance_that_vanishes_on_the_way_comes_back(seed):
+    y, v = trials(seed, [0.2, 0.2])
+    fit = emdsl.parse(META).fit({"y": y, "v": v})
+    assert fit.loglik == pytest.approx(best_of_meta(y, v), abs=1e-5) and fit.n_params == 5
+
+
+@pytest.mark.parametrize("seed", [0, 7])
+def test_a_covariance_in_a_sum_stays_one_though_the_likelihood_would_rise_outside(seed):
+    y, v = trials(seed, [0.7, 0.5])
+    best, model = best_of_meta(y, v), emdsl.parse(META)
     fit = model.fit({"y": y, "v": v}, restarts=2)
     assert fit.loglik == pytest.approx(best, abs=1e-6) and "T is singular" in " ".join(fit.warnings)
     module = {}

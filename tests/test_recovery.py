@@ -11,3 +11,9 @@ SLICE = list(every_case())[::12]
 def test_the_default_fit_reaches_the_fit_from_the_true_values(name):
     trial = recovery.run(name, 0)
     assert trial.is_judged and not trial.miss and not trial.changed
+
+
+def test_a_variance_of_zero_in_the_pooled_fit_costs_no_parameter():
+    case = every_case()["two_effects"]
+    fit = recovery.parsed(case.text).fit(recovery.simulate(case, 1)[1])
+    assert fit.n_params == 5 and "not identified" not in " ".join(fit.warnings)

@@ -10,6 +10,7 @@ from emdsl.domains import Covariance
 from emdsl.engine.chart import Chart
 from emdsl.engine.problem import Point, Problem
 from emdsl.engine.program import Params, Program, Unknown
+from emdsl.runtime.matrices import symmetric
 
 FLAT = 1e-3  # a change in the objective too small to mean anything
 DECADES = 14  # that a scale is followed for
@@ -112,7 +113,26 @@ def pushed(problem: Problem, point: Point, typical: Params, tol: float) -> tuple
                     if not other.objective - point.objective > 10 * _rounding(problem, other):
                         break
                     point = other
+    for unknown in problem.program.unknowns:
+        if unknown.name in level and isinstance(unknown.domain, Covariance) and unknown.is_numeric:
+            point = _regrown(problem, point, unknown.name, typical, tol)
     return point, level
+
+
+def _regrown(problem: Problem, point: Point, name: str, typical: Params, tol: float) -> Point:
+    """A singular covariance gains the axis along which the likelihood rises fastest, if there is one.
+
+    Newton's steps shrink with the variances, so they cannot turn an axis that has vanished.
+    """
+    unit = np.sqrt(typical[name].diagonal(0, -2, -1))[..., None]
+    slope = symmetric(problem.score(point)[name]) * unit * unit.mT
+    rises, axes = np.linalg.eigh(np.nan_to_num(slope))
+    axis = unit * axes[..., -1:] * (rises[..., -1:, None] > 0)
+    if not axis.any():
+        return point
+    grown = (point.params[name] + 0.1**power * (axis * axis.mT) for power in range(DECADES // 2))
+    best = max((problem.at(point.params | {name: value}) for value in grown), key=lambda own: own.objective)
+    return best if best.objective > point.objective + max(tol, problem.noise(point)) else point
 
 
 def retreated(problem: Problem, point: Point, typical: Params) -> Point:

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from emdsl.domains import Covariance
 from emdsl.engine.boundary import scan
 from emdsl.engine.chart import Chart
 from emdsl.engine.problem import Point, Problem
@@ -25,7 +26,7 @@ def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generato
                 point = _best_decade(problem, point, partial(_times, point.params, unknown.name, exponents), units)
         point = problem.settled(point, 2)
     point = problem.settled(point, 12 if program.is_numeric else 0 if program.assignables else 2)
-    return _off_saddles(problem, point, units, rng)
+    return _off_saddles(problem, _off_corners(problem, point, units), units, rng)
 
 
 def _blurred(problem: Problem, point: Point, units: float) -> Iterator[Point]:
@@ -89,6 +90,14 @@ def natural_unit(problem: Problem, point: Point, name: str, units: float) -> np.
     slopes = (problem.score(point, point.params | {name: point.params[name] + by})[name] for by in (0 * step, step))
     curvature = np.abs(np.subtract(*slopes)) / step
     return np.where(curvature > 0, np.sqrt(units / curvature), 1)
+
+
+def _off_corners(problem: Problem, point: Point, units: float) -> Point:
+    """Newton's method can take a variance in a covariance to zero, where it is no measure of what is typical."""
+    for unknown in (u for u in problem.program.unknowns if isinstance(u.domain, Covariance) and u.is_numeric):
+        for axis in np.eye(unknown.shape[-1]):
+            point = _best_decade(problem, point, partial(_times, point.params, unknown.name, np.diag(axis)), units)
+    return point
 
 
 def _off_saddles(problem: Problem, point: Point, units: float, rng: np.random.Generator) -> Point:
