@@ -15,8 +15,9 @@ from emdsl.data.sources.arrays import with_column
 from emdsl.data.sources.frames import is_reordered
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Batch, Table
-from emdsl.engine.datasets import Dataset, InMemory, Spooled
+from emdsl.engine.datasets import Dataset, InMemory
 from emdsl.engine.rows import joined, merged, take, with_cells
+from emdsl.engine.spool import Spooled
 from emdsl.errors import DataError, plural, quote
 from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Block

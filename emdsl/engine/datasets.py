@@ -1,23 +1,20 @@
-"""Rows that a pass can be made over: in memory, or in a temporary file."""
+"""A pass, and the rows in memory that it can be made over."""
 
-import functools
-import tempfile
-import threading
-import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from emdsl.engine.program import Params, Sizes, load
-from emdsl.engine.rows import joined, take, width
+from emdsl.engine.rows import take
 from emdsl.engine.threads import pool
-from emdsl.errors import DataError
 from emdsl.runtime.blocks import Block, Totals, add, blocks_of
 
 RESERVE = 50_000  # rows kept in memory, for the starts, when the rest are not
 SEGMENT = 500  # steps of a chain that are sampled together
+SHARES = 4  # of a pass for each thread, so that none waits long for another
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
@@ -44,11 +41,6 @@ class Job:
         return lambda rows: function(rows, block(rows, False), self.sizes, *self.arguments)
 
 
-def total_over(on_block: Callable[[Block], Totals], blocks: Iterable[Block]) -> Totals:
-    with np.errstate(all="ignore"):
-        return functools.reduce(add, map(on_block, blocks))
-
-
 class Dataset(Protocol):
     count: int  # of rows
 
@@ -57,14 +49,27 @@ class Dataset(Protocol):
     def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> "InMemory": ...
 
 
-def _in_lanes(work: Callable[[Sequence], Totals], parts: Sequence, threads: int) -> Totals:
-    """Each lane adds up its own parts in order, so a result never depends on which thread finishes first."""
-    lanes = min(len(parts), 3 * threads)
-    if threads == 1 or lanes == 1:
-        return work(parts)
-    shares = [parts[len(parts) * lane // lanes : len(parts) * (lane + 1) // lanes] for lane in range(lanes)]
+def total_over(work: Callable[[Part], Totals], parts: Sequence[Part], threads: int = 1) -> Totals:
+    """The parts are added by halves, in an order that their number alone decides.
+
+    Each thread takes whole branches of that tree, so the result is the same to its last digit on any number of them.
+    """
+
+    def branch(own: Sequence[Part]) -> Totals:
+        return work(own[0]) if len(own) == 1 else add(*map(branch, _halves(own)))
+
+    def planted(own: Sequence[Part], shares: float) -> Callable[[], Totals]:
+        if shares <= 1 or len(own) == 1:
+            return pool(threads).submit(np.errstate(all="ignore")(branch), own).result
+        left, right = (planted(half, shares / 2) for half in _halves(own))
+        return lambda: add(left(), right())
+
     with np.errstate(all="ignore"):
-        return functools.reduce(add, pool(threads).map(work, shares))
+        return branch(parts) if threads == 1 or len(parts) == 1 else planted(parts, SHARES * threads)()
+
+
+def _halves(parts: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part]]:
+    return parts[: len(parts) // 2], parts[len(parts) // 2 :]
 
 
 class InMemory:
@@ -75,7 +80,7 @@ class InMemory:
     def total(self, job: Job, threads: int) -> Totals:
         if job.block_rows not in self.blocks:
             self.blocks[job.block_rows] = list(blocks_of(self.rows, job.block_rows))
-        return _in_lanes(functools.partial(total_over, job.on_block()), self.blocks[job.block_rows], threads)
+        return total_over(job.on_block(), self.blocks[job.block_rows], threads)
 
     def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> "InMemory":
         """About this many rows: whole groups where they are small, and stretches of a chain."""
@@ -91,67 +96,3 @@ class InMemory:
         if not is_chain and kept.sum() > 2 * size:
             kept &= first | (rng.random(self.count) < size / kept.sum())
         return InMemory(take(replace(self.rows, first=first), np.flatnonzero(kept)))
-
-
-class Spooled:
-    """Rows as raw numbers in a temporary file, which reads many times faster than the file that they came from.
-
-    A fork shares the file's position, so only the fit that wrote it may make passes. Later uses draw on `reserve`.
-    """
-
-    def __init__(self, batches: Iterable[Block]) -> None:
-        self.count, self.lock = 0, threading.Lock()
-        self.parts: list[tuple[int, dict[str, tuple[int, ...]], bool]] = []  # the arguments of `_read`
-        reservoir = Reservoir()
-        try:
-            self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            weakref.finalize(self, self.file.close)
-            for batch in batches:
-                reservoir.add(batch)
-                self.count += len(batch)
-                for part in blocks_of(batch, max(1024, 2**20 // width(batch))):
-                    shapes = {name: array.shape for name, array in part.cells.items()}
-                    is_weighted = bool((part.weight != 1).any())
-                    self.parts.append((self.file.tell(), shapes, is_weighted))
-                    for array in (*part.cells.values(), *([part.weight] if is_weighted else [])):
-                        np.ascontiguousarray(array, float).tofile(self.file)
-        except OSError as error:
-            cause = f"cannot keep the rows in {tempfile.gettempdir()}: {error.strerror or error}"
-            raise DataError(f"{cause}. Set TMPDIR to a folder with room for 8 bytes a cell.") from None
-        self.reserve = InMemory(reservoir.rows)
-
-    def _read(self, offset: int, shapes: dict[str, tuple[int, ...]], is_weighted: bool) -> Block:
-        cells = {name: np.empty(shape) for name, shape in shapes.items()}
-        weight = np.ones(next(iter(shapes.values()))[-1])
-        with self.lock:
-            self.file.seek(offset)
-            for array in (*cells.values(), *([weight] if is_weighted else [])):
-                self.file.readinto(array.data)
-        return Block(cells=cells, weight=weight)
-
-    def total(self, job: Job, threads: int) -> Totals:
-        on_block = job.on_block()
-
-        def work(parts: Sequence) -> Totals:
-            return total_over(on_block, (b for part in parts for b in blocks_of(self._read(*part), job.block_rows)))
-
-        return _in_lanes(work, self.parts, threads)
-
-    def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> InMemory:
-        return self.reserve.sample(size, rng, is_chain)
-
-
-class Reservoir:
-    """A uniform sample of rows that arrive in batches: those that draw the smallest random keys."""
-
-    def __init__(self) -> None:
-        self.rng, self.keys = np.random.default_rng(0), np.empty(0)
-        self.rows = Block(cells={}, weight=np.empty(0))
-
-    def add(self, batch: Block) -> None:
-        size = min(RESERVE, max(4000, 4_000_000 // width(batch)))
-        keys = self.rng.random(len(batch))
-        new = np.flatnonzero(keys < (self.keys.max() if len(self.keys) >= size else 1))
-        keys = np.r_[self.keys, keys[new]]
-        kept = np.argsort(keys)[:size]
-        self.keys, self.rows = keys[kept], take(joined([*filter(None, [self.rows]), take(batch, new)]), kept)
