@@ -94,8 +94,6 @@ def test_dask_frames_with_labels_and_gaps():
         bundled("latent_class").fit(source, restarts=2) for source in (dd.from_pandas(frame, npartitions=3), frame)
     )
     assert (on_dask.n, on_dask.loglik) == (in_memory.n, pytest.approx(in_memory.loglik, abs=1e-5))
-    with pytest.raises(emdsl.Error, match="cannot run on Dask: its E-step needs the rows of one batch together"):
-        bundled("random_intercept").fit(dd.from_pandas(frame))
 
 
 def test_a_column_that_begins_empty_is_still_read_on_dask():

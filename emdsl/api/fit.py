@@ -10,7 +10,6 @@ import numpy as np
 
 from emdsl.compiler import Compiler
 from emdsl.data.binding import Bound, rows_of
-from emdsl.engine.datasets import InMemory
 from emdsl.errors import Error, Source, UsageError, printable
 from emdsl.explain.lesson import lesson
 from emdsl.files import read_text, write_text
@@ -109,10 +108,10 @@ class Fit:
                 if self._bound and data is None
                 else rows_of(*reader(model, record, data, list(model.read), with_weights=True))[0]
             )
-            if isinstance(dataset, InMemory) and model.chain:
-                rows = dataset.rows.changed(lambda array: array[..., :PLOTTED_ROWS])
-            else:
-                rows = dataset.sample(PLOTTED_ROWS, np.random.default_rng(0), False).rows
+            # Of a chain, the first steps among those that are at hand.
+            size = dataset.count if model.chain else PLOTTED_ROWS
+            rows = dataset.sample(size, np.random.default_rng(0), bool(model.chain)).rows
+            rows = rows.changed(lambda array: array[..., :PLOTTED_ROWS]) if model.chain else rows
             panels += plots.Pictures(Predictor(self._compiler, record), rows, shape).panels()
         return [*panels, *([plots.criteria(record.selection)] if record.selection else []), plots.convergence(record)]
 

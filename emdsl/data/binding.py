@@ -1,22 +1,24 @@
 """A table bound to a model: the columns chosen, the levels and sizes found, the rows encoded."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sympy import Expr
 
-from emdsl.data import cells, levels, totals
+from emdsl.data import cells, labels, levels, shuffle, totals
 from emdsl.data.columns import WEIGHT, Assignment, Choices, assign, wanted_names
 from emdsl.data.encoding import Encoder
-from emdsl.data.groups import grouped, has_group, is_observed
+from emdsl.data.groups import GroupError, grouped, has_group, is_observed, together
 from emdsl.data.sources.arrays import with_column
 from emdsl.data.sources.frames import is_reordered
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Batch, Table
+from emdsl.data.tally import Tally
 from emdsl.engine.datasets import Dataset, InMemory
-from emdsl.engine.rows import joined, merged, take, with_cells
+from emdsl.engine.rows import joined, merged, take, with_cells, without
 from emdsl.engine.spool import Spooled
 from emdsl.errors import DataError, plural, quote
 from emdsl.model.ir import Model
@@ -29,31 +31,6 @@ REORDERED = (
     "To match by index, pass weights.loc[frame.index]."
 )
 Progress = Callable[[str], None] | None
-
-
-@dataclass
-class Tally:
-    """What a reading of all the rows finds out."""
-
-    rows: int = 0
-    weight: float = 0
-    empty: int = 0  # rows left out, as they have no outcome
-    missing: dict[str, Any] = field(default_factory=dict)  # cells, in each column of each variable
-    groups: int = 0  # with something observed
-    seen: int = 0  # rows with something observed, where they are not independent
-
-    def count(self, rows: Block, model: Model) -> None:
-        self.rows += len(rows)
-        self.weight += float(rows.weight.sum())
-        for variable in (variable for variable in model.observed if np.isnan(rows[variable.name].sum())):
-            gaps = np.isnan(np.atleast_2d(rows[variable.name])).sum(1)
-            self.missing[variable.name] = self.missing.get(variable.name, 0) + gaps
-
-    def __add__(self, other: "Tally") -> "Tally":
-        missing = {
-            name: self.missing.get(name, 0) + other.missing.get(name, 0) for name in self.missing | other.missing
-        }
-        return Tally(self.rows + other.rows, self.weight + other.weight, self.empty + other.empty, missing)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,17 +52,22 @@ class Bound:
         return self.encoder.columns
 
 
-def bind(model: Model, source: Input, choices: Choices, weights: Any, progress: Progress = None) -> Bound:
+def check_weights(model: Model, weights: Any) -> None:
     if weights is not None and model.chain:
         raise DataError("the rows of a Markov chain are steps in order, so they cannot have weights")
+
+
+def bind(model: Model, source: Input, choices: Choices, weights: Any, progress: Progress = None) -> Bound:
+    check_weights(model, weights)
     table = open_table(source, wanted_names(model, choices, weights if isinstance(weights, str) else None))
     doubts = [REORDERED] if is_reordered(weights, table) else []
     if not isinstance(weights, str | None):
         table, weights = with_column(table, GIVEN_WEIGHTS, weights), GIVEN_WEIGHTS
     assignment = assign(model.read, model.group, table, choices, weights)
-    seen = levels.labels_in(table, levels.label_positions(model, assignment.positions))
+    positions = assignment.positions
+    seen = levels.labels_in(table, levels.label_positions(model, positions), levels.only_of_groups(model, positions))
     encoder = encoder_for(model, table, assignment, seen, source.case)
-    bound = finished(encoder, table, assignment, seen, *rows_of(table, encoder, progress))
+    bound = finished(encoder, table, assignment, seen, source.case, *rows_of(table, encoder, progress))
     return replace(bound, warnings=doubts + bound.warnings)
 
 
@@ -111,21 +93,34 @@ def encoded(encoder: Encoder, batch: Batch) -> tuple[Block, np.ndarray]:
 
 def usable_rows(encoder: Encoder, table: Table, tally: Tally, progress: Progress = None) -> Iterator[Block]:
     """Without the rows that say nothing: those with no outcome, unless they are steps of a chain, or with no weight."""
-    model, sums = encoder.model, totals.Totals(table)
-    for batch in table.batches(encoder.used):
+    model, sums, done = encoder.model, totals.Totals(table), 0
+    batches = table.batches(encoder.used)
+    for batch in _ahead(batches) if _is_large(table, encoder) else batches:
         rows = encoded(encoder, batch)[0]
         if table.may_have_totals:
             sums.add(batch, _summable(encoder, batch, rows))
         is_filled = has_group(rows) if model.chain else is_observed(model, rows)
-        tally.empty += int((~is_filled).sum())
-        kept = is_filled & (rows.weight > 0)
+        tally.empty += len(rows) - int(np.count_nonzero(is_filled))
+        kept = is_filled & (rows.weight > 0) if WEIGHT in encoder.positions else is_filled
         if kept.any():
-            rows = rows if kept.all() else take(rows, np.flatnonzero(kept))
-            tally.count(rows, model)
-            yield rows if model.chain else merged(rows)
+            yield rows if kept.all() else take(rows, np.flatnonzero(kept))
+        done += len(batch)
         if progress:
-            progress(f"reading, {tally.rows:,} rows so far")
+            progress(f"reading, {done:,} rows so far")
     sums.finish()
+
+
+def _is_large(table: Table, encoder: Encoder) -> bool:
+    return table.cells * len(encoder.used) / len(table.names) > MAX_CELLS_IN_MEMORY
+
+
+def _ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """A thread reads the next while this one is worked on."""
+    with ThreadPoolExecutor(1, "emdsl") as reader:
+        coming = reader.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = reader.submit(next, batches, None)
+            yield batch
 
 
 def _summable(encoder: Encoder, batch: Batch, rows: Block) -> dict[int, np.ndarray]:
@@ -140,26 +135,53 @@ def _summable(encoder: Encoder, batch: Batch, rows: Block) -> dict[int, np.ndarr
     return found
 
 
+def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
+    """Usable rows that hold whole groups, counted and made ready for a pass."""
+    model, count = encoder.model, len(rows)
+    if model.group:
+        rows = together(without(rows, [shuffle.KEY]))
+        assert rows.labels is not None
+        names = rows.labels[rows.starts].tolist()
+        tally.lookalikes |= {*labels.first_retyped(names), *labels.first_equal(names)}
+    elif model.chain:  # the series ends with its last outcome
+        rows = take(rows, np.arange(np.flatnonzero(is_observed(model, rows)).max(initial=-1) + 1))
+    try:
+        rows = grouped(model, rows, encoder.columns)
+    except GroupError as fault:
+        tally.faults.append(fault.with_traceback(None))  # whose frames would hold the rows
+        return take(rows, np.arange(0))
+    tally.empty += count - len(rows)
+    tally.count(rows, model)
+    return merged(rows)
+
+
 def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[Dataset, Tally]:
     model, tally = encoder.model, Tally()
-    independent = not model.ties_rows
-    batches = usable_rows(encoder, table, tally, progress)
-    if independent and table.cells * len(encoder.used) / len(table.names) > MAX_CELLS_IN_MEMORY:
-        return Spooled(batches), tally
-    parts = list(batches)
-    if not tally.rows or not any(is_observed(model, part).any() for part in parts):
+    batches: Iterable[Block] = usable_rows(encoder, table, tally, progress)
+    data: Dataset
+    if _is_large(table, encoder) and (model.group or not model.chain):
+        buckets = shuffle.through_disk(batches) if model.group else batches
+        data = Spooled((settled(encoder, rows, tally) for rows in buckets), bool(model.chain))
+    else:
+        data = InMemory(in_one_block(encoder, batches, tally))
+    check_rows(encoder, tally)
+    return data, tally
+
+
+def in_one_block(encoder: Encoder, batches: Iterable[Block], tally: Tally) -> Block:
+    """Settled. Independent rows are so as they come, since merging may leave few of them."""
+    if encoder.model.ties_rows:
+        rows = joined(list(batches))
+        return settled(encoder, rows, tally) if len(rows) else rows
+    parts = [settled(encoder, batch, tally) for batch in batches]
+    return merged(joined(parts)) if len(parts) > 1 else joined(parts)
+
+
+def check_rows(encoder: Encoder, tally: Tally) -> None:
+    if tally.faults:
+        raise DataError(str(min(tally.faults, key=lambda fault: fault.rank)))
+    if not (tally.seen if encoder.model.ties_rows else tally.rows):
         raise _no_rows(encoder, tally)
-    rows = joined(parts)
-    if independent:
-        return InMemory(merged(rows) if len(parts) > 1 else rows), tally
-    if not model.group:  # the series ends with its last outcome
-        rows = take(rows, np.arange(np.flatnonzero(is_observed(model, rows))[-1] + 1))
-    rows = grouped(model, rows, encoder.columns)
-    seen = is_observed(model, rows)
-    groups = int(np.logical_or.reduceat(seen, rows.starts).sum()) if model.group else 0
-    tally = Tally(empty=tally.empty + tally.rows - len(seen), groups=groups, seen=int(seen.sum()))
-    tally.count(rows, model)
-    return InMemory(rows), tally
 
 
 def _no_rows(encoder: Encoder, tally: Tally) -> DataError:
@@ -171,16 +193,22 @@ def _no_rows(encoder: Encoder, tally: Tally) -> DataError:
 
 
 def finished(
-    encoder: Encoder, table: Table, assignment: Assignment, seen: levels.Seen, data: Dataset, tally: Tally
+    encoder: Encoder,
+    table: Table,
+    assignment: Assignment,
+    seen: levels.Seen,
+    case: str | None,
+    data: Dataset,
+    tally: Tally,
 ) -> Bound:
-    if not tally.rows:
-        raise _no_rows(encoder, tally)
+    seen = levels.with_groups(encoder, seen, tally.lookalikes, case)
     notes = list(table.notes)
     if tally.empty:
         notes.append(f"{plural(tally.empty, 'empty row')} skipped, with nothing observed")
     if table.notation.decimal == ",":
         notes.append("the comma was read as the decimal mark")
-    for name, gaps in tally.missing.items():
+    for name in (variable.name for variable in encoder.model.observed if variable.name in tally.missing):
+        gaps = tally.missing[name]
         if (gaps == tally.rows).any():
             raise DataError(f"{table.title}: the column {quote(encoder.columns[name][gaps.argmax()])} is empty")
         notes.append(f"{plural(gaps.sum(), 'cell')} of {name} missing, and taken as missing at random")

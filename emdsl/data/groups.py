@@ -14,10 +14,20 @@ from emdsl.runtime.blocks import Block, in_groups
 Names = Mapping[str, list[str]]  # each variable's columns
 
 
+class GroupError(DataError):
+    """Of those that several buckets find, the one of lowest `rank` is that which the whole table would show."""
+
+    def __init__(self, cause: str, rank: tuple = ()) -> None:
+        super().__init__(cause)
+        self.rank = rank
+
+
 def is_observed(model: Model, rows: Block) -> np.ndarray:
     """Whether a row has any outcome."""
-    gaps = [np.isnan(np.atleast_2d(rows[variable.name])).all(0) for variable in model.observed]
-    return ~np.logical_and.reduce(gaps)
+    tables = [np.atleast_2d(rows[variable.name]) for variable in model.observed]
+    if any(not np.isnan(table[0].sum()) for table in tables):  # one full column settles it
+        return np.ones(len(rows), bool)
+    return ~np.logical_and.reduce([np.isnan(table).all(0) for table in tables])
 
 
 def has_group(rows: Block) -> np.ndarray:
@@ -25,16 +35,27 @@ def has_group(rows: Block) -> np.ndarray:
     return np.ones(len(rows), bool) if rows.labels is None else rows.labels.astype(bool)
 
 
-def grouped(model: Model, rows: Block, columns: Names) -> Block:
+def numbered(labels: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The different labels in the order in which they come, and which of them each row has."""
+    numbers: dict[str, int] = {}
+    codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()], np.intp)
+    return list(numbers), codes
+
+
+def together(rows: Block) -> Block:
     """With each group's rows together, and the first of each marked."""
+    if rows.first is not None:
+        return rows
+    if rows.labels is None:
+        return replace(rows, first=np.arange(len(rows)) == 0)
+    return in_groups(rows, numbered(rows.labels)[1])
+
+
+def grouped(model: Model, rows: Block, columns: Names) -> Block:
+    """As an E-step needs them: together, checked, and without their labels."""
     if not model.ties_rows:
         return rows
-    if rows.labels is not None:
-        numbers: dict[str, int] = {}
-        codes = np.array([numbers.setdefault(label, len(numbers)) for label in rows.labels.tolist()])
-        rows = in_groups(rows, codes)
-    else:
-        rows = replace(rows, first=np.arange(len(rows)) == 0)
+    rows = together(rows)
     if model.chain:
         rows = _with_gaps_bridged(model, rows, columns)
     if model.group:
@@ -46,6 +67,11 @@ def _whose(model: Model, rows: Block, row: int) -> str:
     return "the series" if rows.labels is None else f"{model.group} {quote(rows.labels[row])}"
 
 
+def _opening(rows: Block, row: int) -> int:
+    """Where in the table a row's group begins."""
+    return 0 if rows.place is None else int(rows.place[rows.starts[rows.group[row]]])
+
+
 def _check_constant(model: Model, rows: Block, columns: Names) -> None:
     latents = [latent for latent in model.latents if latent.group and not latent.is_chain]
     for name in sorted({array.name for latent in latents for array in latent.parents if array.role == "data"}):
@@ -54,7 +80,8 @@ def _check_constant(model: Model, rows: Block, columns: Names) -> None:
         if len(changes):
             column, row = changes[0]
             cause = f"the column {quote(columns[name][column])} changes within {_whose(model, rows, row)}"
-            raise DataError(f"{cause}, but a latent that is drawn once per {model.group} depends on it")
+            rank = 1, name, int(column), _opening(rows, row)
+            raise GroupError(f"{cause}, but a latent that is drawn once per {model.group} depends on it", rank)
 
 
 def _with_gaps_bridged(model: Model, rows: Block, columns: Names) -> Block:
@@ -75,7 +102,7 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names) -> Block:
     incomplete = np.logical_or.reduce([own.any(0) for own in gaps.values()])
     donor = first_in_series(~incomplete)
     kept = donor < len(steps)
-    for variable, own in gaps.items():
+    for turn, (variable, own) in enumerate(gaps.items()):
         if any(variable.array in latent.parents for latent in model.latents if latent.unit == ROW):
             end = first_in_series(own.any(0))
             kept &= steps < end
@@ -83,9 +110,10 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names) -> Block:
                 gap = end[cut_off.argmax()]
                 name = columns[variable.name][own[:, gap].argmax()]
                 where = _whose(model, rows, gap)
-                raise DataError(
+                raise GroupError(
                     f"the column {quote(name)} is missing in step {gap - starts[series[gap]] + 1:,} of {where}. "
-                    "A latent depends on it, so the later steps cannot do without it."
+                    "A latent depends on it, so the later steps cannot do without it.",
+                    (0, turn, _opening(rows, gap)),
                 )
     source = np.where(incomplete & kept, donor, steps)
     return take(with_cells(rows, {own.name: rows[own.name][..., source] for own in gaps}), np.flatnonzero(kept))

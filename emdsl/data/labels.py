@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
 
 from emdsl.data.cells import unguarded
@@ -40,6 +41,26 @@ def folded(label: str) -> str:
     words = unicodedata.normalize("NFKC", label).casefold().split()
     text = "".join(letter for letter in " ".join(words) if letter.isprintable())
     return text.removesuffix(".")
+
+
+def alike(labels: Collection[str], form: Callable[[str], str]) -> dict[str, list[str]]:
+    """Each form that several of these different labels have, with them in order."""
+    forms, found = list(map(form, labels)), dict[str, list[str]]()
+    if len(set(forms)) < len(forms):
+        times = Counter(forms)
+        for label, own in sorted(pair for pair in zip(labels, forms) if times[pair[1]] > 1):
+            found.setdefault(own, []).append(label)
+    return found
+
+
+def first_retyped(labels: Collection[str]) -> list[str]:
+    """The first two that may be one word, if there are any."""
+    return min(alike(labels, folded).values(), key=lambda own: own[1], default=[])[:2]
+
+
+def first_equal(labels: Collection[str]) -> list[str]:
+    """The first two that are one number, if there are any."""
+    return min(alike(labels, shortest).items(), default=("", []))[1][:2]
 
 
 def in_order(labels: Iterable[str], declared: Collection[str] = ()) -> list[str]:

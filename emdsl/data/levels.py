@@ -1,6 +1,6 @@
 """The levels of columns of labels, and the sizes that the data set."""
 
-from collections import Counter
+import heapq
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -27,14 +27,23 @@ def label_positions(model: Model, positions: Mapping[str, list[int]]) -> list[in
     return sorted({position for name in names for position in positions.get(name, [])})
 
 
-def labels_in(table: Table, positions: Sequence[int]) -> Seen:
+def labels_in(table: Table, positions: Sequence[int], groups: int | None = None) -> Seen:
+    """The column `groups` may have more than memory holds, so only those that could draw a remark are kept of it."""
     seen: Seen = {position: set() for position in positions}
     for batch in table.batches(positions) if positions else ():
         for position in positions:
-            seen[position].update(
-                text for text in cells.distinct(batch.columns[position])[0] if not cells.is_missing(text)
-            )
+            texts = cells.distinct(batch.columns[position])[0]
+            seen[position].update(text for text in texts if not cells.is_missing(text))
+        if groups is not None:
+            own = seen[groups]
+            seen[groups] = own & {*labels.NON_ANSWERS, "+", table.names[groups]} | set(heapq.nsmallest(3, own))
     return seen
+
+
+def only_of_groups(model: Model, positions: Mapping[str, list[int]]) -> int | None:
+    """The column of the groups, unless it gives a variable its levels too."""
+    of_levels = {at for variable in model.read if variable.levels is not None for at in positions[variable.name]}
+    return next((at for at in positions.get(GROUP, []) if at not in of_levels), None)
 
 
 def _column(encoder: Encoder, position: int) -> str:
@@ -44,28 +53,34 @@ def _column(encoder: Encoder, position: int) -> str:
 def _spellings(encoder: Encoder, position: int, texts: set[str], case: str | None) -> list[str]:
     """One spelling of each label. Aa and AA are two genotypes, but Yes and yes one answer, so the user has to say."""
     found = sorted({labels.spelling(text, encoder.notation) for text in texts})
+    if case is None and (pair := labels.first_retyped(found)):
+        raise DataError(
+            f"{encoder.title}: {_column(encoder, position)} has both {quote(pair[0])} and {quote(pair[1])}. "
+            "If they are one label, typed in two ways, say --case fold; if they are two, --case keep."
+        )
+    if case != "fold":
+        return found
     folded: dict[str, str] = {}
     for label in found:
-        other = folded.setdefault(labels.folded(label), label)
-        if other != label and case is None:
-            raise DataError(
-                f"{encoder.title}: {_column(encoder, position)} has both {quote(other)} and {quote(label)}. "
-                "If they are one label, typed in two ways, say --case fold; if they are two, --case keep."
-            )
-    return list(folded.values()) if case == "fold" else found
+        folded.setdefault(labels.folded(label), label)
+    return list(folded.values())
+
+
+def with_groups(encoder: Encoder, seen: Seen, more: set[str], case: str | None) -> Seen:
+    """With more labels of the groups, and all of those checked."""
+    seen = seen | {position: seen[position] | more for position in encoder.positions.get(GROUP, [])}
+    for position in encoder.positions.get(GROUP, []):
+        _spellings(encoder, position, seen[position], case)
+    return seen
 
 
 def warnings(encoder: Encoder, seen: Seen) -> Iterator[str]:
     """About labels that were taken as they are written, and may mean something else."""
     yield from _about_comparisons(encoder)
     for position, texts in seen.items():
-        spellings = {labels.spelling(text, encoder.notation) for text in texts}
-        if len(set(map(labels.shortest, spellings))) < len(spellings):
-            times = Counter(map(labels.shortest, spellings))
-            value = min(label for label, count in times.items() if count > 1)
-            first, second, *_ = sorted(label for label in spellings if labels.shortest(label) == value)
+        if pair := labels.first_equal({labels.spelling(text, encoder.notation) for text in texts}):
             yield (
-                f"{quote(first)} and {quote(second)} in {_column(encoder, position)} are taken as two labels. "
+                f"{quote(pair[0])} and {quote(pair[1])} in {_column(encoder, position)} are taken as two labels. "
                 "If they are one, write them alike."
             )
         for text in sorted(texts & labels.NON_ANSWERS):
@@ -122,8 +137,7 @@ def levels_and_sizes(
     """`known` holds the sizes that something other than the table has set."""
     model, positions = encoder.model, encoder.positions
     read = [variable for variable in model.read if variable.name in positions]
-    for position in positions.get(GROUP, []):
-        _spellings(encoder, position, seen[position], case)
+    with_groups(encoder, seen, set(), case)
     sizes = dict(known or {})
     for variable in read:
         if variable.axis:

@@ -1,6 +1,7 @@
 """Binding data that come in partitions, on Dask: a Dask frame, or files with a scheduler."""
 
 import functools
+import math
 import operator
 import os
 from collections.abc import Callable
@@ -9,18 +10,31 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data import levels
-from emdsl.data.binding import GIVEN_WEIGHTS, Bound, Tally, encoder_for, finished, usable_rows
+from emdsl.data import levels, shuffle
+from emdsl.data.binding import (
+    GIVEN_WEIGHTS,
+    Bound,
+    check_rows,
+    check_weights,
+    encoder_for,
+    finished,
+    in_one_block,
+    usable_rows,
+)
 from emdsl.data.columns import WEIGHT, Choices, assign, wanted_names
 from emdsl.data.encoding import Encoder
 from emdsl.data.sources import files, frames
 from emdsl.data.sources.arrays import as_array, with_column
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Table
-from emdsl.engine.rows import joined, merged
+from emdsl.data.tally import Tally
+from emdsl.engine.reserve import Extent
+from emdsl.engine.rows import joined
 from emdsl.errors import DataError, Error, listing
 from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Block
+
+PLACES = 2**40  # for the rows of each partition, whose numbers are not yet known
 
 
 def _partition(frame: Any, number: int) -> Table:
@@ -32,17 +46,45 @@ def _row_count(table: Table) -> int:
 
 
 def _encoded(table: Table, encoder: Encoder) -> tuple[Block, Tally]:
+    """Rows of groups are not yet settled, as other partitions may have more of them."""
     if table.names != encoder.names:
         raise DataError(
             f"{table.title} has the columns {listing(table.names)}, but the first part has {listing(encoder.names)}"
         )
     tally = Tally()
-    batches = list(usable_rows(replace(encoder, title=table.title), table, tally))
-    return merged(joined(batches)) if batches else Block(cells={}, weight=np.empty(0)), tally
+    batches = usable_rows(replace(encoder, title=table.title), table, tally)
+    return joined(list(batches)) if encoder.model.group else in_one_block(encoder, batches, tally), tally
 
 
-def _about(part: tuple[Block, Tally]) -> tuple[int, Tally]:
-    return len(part[0]), part[1]
+def _shuffled(parts: list[Any]) -> list[Any]:
+    """Tasks for buckets of whole groups. Many partitions are dealt in stages, or the pieces would be their square."""
+    from dask import delayed
+
+    if len(parts) == 1:
+        return parts
+    count = math.ceil(len(parts) ** (1 / math.ceil(math.log(len(parts), shuffle.MAX_BUCKETS))))
+    deals = [delayed(shuffle.dealt, nout=count)(part, count) for part in parts]
+    runs = [deals[start : start + count] for start in range(0, len(deals), count)]
+    buckets = ([delayed(joined)([deal[at] for deal in run]) for run in runs] for at in range(count))
+    return [bucket for pieces in buckets for bucket in _shuffled(pieces)]
+
+
+def _settled(bucket: Block, encoder: Encoder) -> tuple[Block, Tally]:
+    tally = Tally()
+    return in_one_block(encoder, [bucket], tally), tally
+
+
+def _rows_and_tallies(encoded: list[Any], encoder: Encoder) -> tuple[list[Any], list[Any]]:
+    """Tasks for parts that are ready for a pass, and for what was counted on the way."""
+    from dask import delayed
+
+    parts, tallies = [own[0] for own in encoded], [own[1] for own in encoded]
+    if not encoder.model.group:
+        return parts, tallies
+    keyed = [delayed(shuffle.keyed)(part, at * PLACES) for at, part in enumerate(parts)]
+    sent = delayed(encoder, traverse=False)
+    settled = [delayed(_settled)(bucket, sent) for bucket in _shuffled(keyed)]
+    return [own[0] for own in settled], tallies + [own[1] for own in settled]
 
 
 class _Parts:
@@ -90,11 +132,11 @@ def _on_table(work: Callable[..., Any], opener: Callable[..., Table], rest: list
 
 
 def bind(model: Model, source: Input, choices: Choices, weights: Any) -> Bound:
-    if model.ties_rows:
-        tie = f"the rows of one {model.group}" if model.group else "the steps of a chain"
+    check_weights(model, weights)
+    if model.chain and not model.group:
         raise DataError(
-            f"this model cannot run on Dask: its E-step needs {tie} together, and partitions may split them. "
-            "Fit it on one machine."
+            "this model cannot run on Dask: its E-step needs all the steps of its one series together. "
+            "Fit it on one machine; or, if the rows are many series, name their column with `per`."
         )
     try:
         import dask
@@ -105,19 +147,21 @@ def bind(model: Model, source: Input, choices: Choices, weights: Any) -> Bound:
     name = weights if isinstance(weights, str) else None
     wanted = wanted_names(model, choices, name)
     parts, table = _Parts(source, wanted), open_table(source, wanted)
-    assignment = assign(model.read, None, table, choices, name)
+    assignment = assign(model.read, model.group, table, choices, name)
     if not isinstance(weights, str | None):
         parts.weigh(weights)
         assignment.positions[WEIGHT] = [len(table.names)]
         table = replace(table, names=[*table.names, GIVEN_WEIGHTS])
 
     positions = levels.label_positions(model, assignment.positions)
-    found = parts.computed(parts.each(levels.labels_in, positions)) if positions else ()
+    groups = levels.only_of_groups(model, assignment.positions)
+    found = parts.computed(parts.each(levels.labels_in, positions, groups)) if positions else ()
     seen = {position: set().union(*(own[position] for own in found)) for position in positions}
     encoder = encoder_for(model, table, assignment, seen, source.case)
-    encoded = parts.each(_encoded, encoder)
-    kept = cluster.persisted([*(part[0] for part in encoded), *map(dask.delayed(_about), encoded)], parts.scheduler)
-    counts, tallies = zip(*parts.computed(list(kept[len(encoded) :])))
-    filled = [part for part, count in zip(kept, counts) if count]
-    dataset = cluster.Cluster(filled, [count for count in counts if count], parts.scheduler)
-    return finished(encoder, table, assignment, seen, dataset, functools.reduce(operator.add, tallies))
+    rows, tallies = _rows_and_tallies(parts.each(_encoded, encoder), encoder)
+    kept = cluster.persisted([*rows, *map(dask.delayed(Extent.of), rows), *tallies], parts.scheduler)
+    about = parts.computed(list(kept[len(rows) :]))
+    tally = functools.reduce(operator.add, about[len(rows) :])
+    check_rows(encoder, tally)
+    dataset = cluster.Cluster(kept[: len(rows)], about[: len(rows)], bool(model.chain), parts.scheduler)
+    return finished(encoder, table, assignment, seen, source.case, dataset, tally)

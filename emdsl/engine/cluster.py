@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import dask
-import numpy as np
 
-from emdsl.engine.datasets import RESERVE, InMemory, Job
-from emdsl.engine.rows import joined, take
+from emdsl.engine.datasets import InMemory, Job
+from emdsl.engine.reserve import Draw, Extent, InParts
 from emdsl.errors import Error, printable
 from emdsl.runtime.blocks import Block, Totals, add
 
@@ -57,25 +56,19 @@ def _total(rows: Block, job: Job) -> Totals:
     return InMemory(rows).total(job, 1)
 
 
-def _some(rows: Block, count: int, seed: int) -> Block:
-    return take(rows, np.sort(np.random.default_rng(seed).choice(len(rows), count, replace=False)))
-
-
-class Cluster:
+class Cluster(InParts):
     """`parts` are persisted tasks. Dask keeps their recipes, so those of a worker that dies are simply made again."""
 
-    def __init__(self, parts: Sequence[Any], counts: Sequence[int], scheduler: Any) -> None:
-        self.parts, self.counts, self.scheduler, self.count = parts, counts, scheduler, sum(counts)
+    def __init__(self, parts: Sequence[Any], extents: Sequence[Extent], is_chain: bool, scheduler: Any) -> None:
+        super().__init__([extent for extent in extents if extent.rows], is_chain)
+        self.parts, self.scheduler = [part for part, extent in zip(parts, extents) if extent.rows], scheduler
 
     def total(self, job: Job, threads: int) -> Totals:
         sent = dask.delayed(job, traverse=False)
         totals = computed((dask.delayed(_total)(part, sent) for part in self.parts), self.scheduler)
         return functools.reduce(add, totals)
 
-    def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> InMemory:
-        share = min(1, min(size, RESERVE) / self.count)
-        tasks = (
-            dask.delayed(_some)(part, int(np.ceil(count * share)), int(rng.integers(2**32)))
-            for part, count in zip(self.parts, self.counts)
-        )
-        return InMemory(joined(computed(tasks, self.scheduler)))
+    def drawn(self, draw: Draw) -> Sequence[Block]:
+        sent = dask.delayed(draw, traverse=False)
+        tasks = (dask.delayed(Draw.__call__)(sent, part, seed) for seed, part in enumerate(self.parts))
+        return computed(tasks, self.scheduler)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -42,15 +43,13 @@ def end_to_end(parts: Sequence[Arrays]) -> Arrays:
 
 
 def joined(blocks: Sequence[Block]) -> Block:
-    """Of rows as they are read, whose groups are not yet brought together."""
+    """One after another. Those with no rows need not have the arrays of the others."""
+    blocks = [block for block in blocks if len(block)] or blocks[:1] or [Block(cells={}, weight=np.empty(0))]
     if len(blocks) == 1:
         return blocks[0]
-    labels = [block.labels for block in blocks if block.labels is not None]
-    return Block(
-        cells=end_to_end([block.cells for block in blocks]),
-        weight=np.concatenate([block.weight for block in blocks]),
-        labels=np.concatenate(labels) if labels else None,
-    )
+    names = [name for name in ("weight", "first", "labels", "place") if getattr(blocks[0], name) is not None]
+    others: dict[str, Any] = end_to_end([{name: getattr(block, name) for name in names} for block in blocks])
+    return Block(cells=end_to_end([block.cells for block in blocks]), **others)
 
 
 def merged(rows: Block) -> Block:

@@ -1,0 +1,96 @@
+"""Rows dealt into buckets, so that each holds whole groups, with their rows in the order of the table."""
+
+import math
+import pickle
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+
+from emdsl.data import labels
+from emdsl.data.groups import numbered
+from emdsl.engine.rows import joined, take, width, with_cells
+from emdsl.runtime.blocks import Block
+
+KEY = "#key"  # the cell that decides a row's bucket
+MAX_BUCKETS = 32  # of one deal. More would make tiny pieces, so a bucket that is too large is dealt again
+BUCKET_CELLS = 1_000_000
+
+
+def keyed(rows: Block, start: int) -> Block:
+    """With their keys, and their places from `start` on.
+
+    Labels that may be one, typed in two ways, get one key, and so meet in a bucket. Python's own hash of a text would
+    differ from process to process.
+    """
+    names, codes = numbered(np.empty(0) if rows.labels is None else rows.labels)  # a partition may have no rows
+    keys = [zlib.crc32(labels.shortest(labels.folded(name)).encode(errors="replace")) for name in names]
+    return replace(with_cells(rows, {KEY: np.array(keys, np.uint32)[codes]}), place=start + np.arange(len(rows)))
+
+
+def dealt(rows: Block, count: int) -> list[Block]:
+    """A piece for each bucket. What is left of the key decides the next deal."""
+    rest, bucket = np.divmod(rows[KEY], count)
+    rows = with_cells(rows, {KEY: rest})
+    return [take(rows, np.flatnonzero(bucket == at)) for at in range(count)]
+
+
+class _Bucket:
+    """Its pieces, in a temporary file."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.pieces, self.cells, self.keys = file, 0, 0, set[int]()
+
+    def add(self, piece: Block) -> None:
+        if len(piece):
+            pickle.dump(piece, self.file, pickle.HIGHEST_PROTOCOL)
+            self.pieces, self.cells = self.pieces + 1, self.cells + len(piece) * width(piece)
+            if len(self.keys) < 2:  # one key is one group, as a rule, which no deal can part
+                self.keys |= {piece[KEY].min(), piece[KEY].max()}
+
+    def emptied(self) -> Iterator[Block]:
+        with self.file:
+            self.file.seek(0)
+            for _ in range(self.pieces):
+                yield pickle.load(self.file)
+
+
+def through_disk(batches: Iterable[Block]) -> Iterator[Block]:
+    """Each bucket in turn. None has over `BUCKET_CELLS` unless a single group has."""
+
+    def with_keys(done: int = 0) -> Iterator[Block]:
+        for batch in batches:
+            yield keyed(batch, done)
+            done += len(batch)
+
+    return _buckets(with_keys(), MAX_BUCKETS)
+
+
+def _buckets(batches: Iterable[Block], count: int) -> Iterator[Block]:
+    with ExitStack() as files:
+        buckets = [_Bucket(files.enter_context(tempfile.TemporaryFile())) for _ in range(count)]
+        for batch in batches:
+            for bucket, piece in zip(buckets, dealt(batch, count)):
+                bucket.add(piece)
+        for bucket in buckets:
+            if bucket.cells > BUCKET_CELLS and len(bucket.keys) > 1:
+                again = min(MAX_BUCKETS, math.ceil(1.5 * bucket.cells / BUCKET_CELLS))
+                yield from _buckets(_gathered(bucket.emptied()), again)
+            elif bucket.pieces:
+                yield joined(list(bucket.emptied()))
+
+
+def _gathered(pieces: Iterable[Block]) -> Iterator[Block]:
+    """In batches that are worth a deal."""
+    held, cells = list[Block](), 0
+    for piece in pieces:
+        held.append(piece)
+        if (cells := cells + len(piece) * width(piece)) >= BUCKET_CELLS / 2:
+            yield joined(held)
+            held, cells = [], 0
+    if held:
+        yield joined(held)

@@ -1,0 +1,46 @@
+"""What a reading of all the rows finds out. It adds up over batches, buckets and partitions."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from emdsl.data.groups import GroupError, is_observed
+from emdsl.model.ir import Model
+from emdsl.runtime.blocks import Block
+
+
+@dataclass(kw_only=True)
+class Tally:
+    rows: int = 0
+    weight: float = 0
+    empty: int = 0  # rows left out, as they have no outcome
+    missing: dict[str, Any] = field(default_factory=dict)  # cells, in each column of each variable
+    groups: int = 0  # with something observed
+    seen: int = 0  # rows with something observed, where they are not independent
+    lookalikes: set[str] = field(default_factory=set)  # among the labels of the groups
+    faults: list[GroupError] = field(default_factory=list)  # the first of each bucket
+
+    def count(self, rows: Block, model: Model) -> None:
+        self.rows += len(rows)
+        self.weight += float(rows.weight.sum())
+        for variable in (variable for variable in model.observed if np.isnan(rows[variable.name].sum())):
+            gaps = np.isnan(np.atleast_2d(rows[variable.name])).sum(1)
+            self.missing[variable.name] = self.missing.get(variable.name, 0) + gaps
+        if model.ties_rows:
+            seen = is_observed(model, rows)
+            self.seen += int(seen.sum())
+            self.groups += int(np.logical_or.reduceat(seen, rows.starts).sum()) if model.group else 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        names = self.missing | other.missing
+        return Tally(
+            rows=self.rows + other.rows,
+            weight=self.weight + other.weight,
+            empty=self.empty + other.empty,
+            missing={name: self.missing.get(name, 0) + other.missing.get(name, 0) for name in names},
+            groups=self.groups + other.groups,
+            seen=self.seen + other.seen,
+            lookalikes=self.lookalikes | other.lookalikes,
+            faults=self.faults + other.faults,
+        )
