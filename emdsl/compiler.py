@@ -1,11 +1,13 @@
 """The path from a model's text to its derivation and its module."""
 
+import pickle
 from collections.abc import Collection
-from functools import cached_property
+from functools import cached_property, lru_cache
 
-from emdsl.backends.numpy.module import source
+from emdsl.backends.numpy.module import load, on_rows, source
 from emdsl.derive.derivation import Derivation, derive, usually_missing
 from emdsl.derive.elimination.protocol import NoClosedForm
+from emdsl.engine.program import Module
 from emdsl.errors import ModelError
 from emdsl.explain.comments import describer, obstacle
 from emdsl.model.ir import Model
@@ -39,7 +41,7 @@ class Compiled:
     """For data in which the variables `missing` have empty cells."""
 
     def __init__(self, model: Model, missing: Collection[str]) -> None:
-        self.model = model
+        self.model, self.missing = model, frozenset(missing)
         try:
             self.derivation: Derivation = derive(model, missing)
         except NoClosedForm as blocked:
@@ -52,3 +54,18 @@ class Compiled:
     @cached_property
     def source(self) -> str:
         return source(self.program, self.derivation)
+
+    @cached_property
+    def fused(self) -> Module:
+        from emdsl.backends.fused.module import Fused  # a small fit should not wait for this import
+
+        return Fused(load(self.source), self.program, self.model, on_rows(self.program, self.model))
+
+    def __reduce__(self) -> tuple:
+        """It travels as its model's text, and is compiled once in each process, for the processor there."""
+        return _received, (pickle.dumps(self.model), self.missing)
+
+
+@lru_cache(maxsize=16)
+def _received(model: bytes, missing: frozenset[str]) -> Compiled:
+    return Compiled(pickle.loads(model), missing)

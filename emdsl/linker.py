@@ -14,6 +14,7 @@ from emdsl.algebra.functions import Logistic, Magnitude
 from emdsl.algebra.indices import arrays, free, holds, refs, rewrite, walk
 from emdsl.algebra.nodes import Form, LogSumExp, Masked, Pick, Rows, Seen
 from emdsl.algebra.symbols import Array, Index, Ref, ordered
+from emdsl.backends.numpy.module import load
 from emdsl.compiler import Compiled
 from emdsl.data.encoding import Levels
 from emdsl.derive import marginals, precise
@@ -22,7 +23,7 @@ from emdsl.derive.elimination.protocol import Elimination
 from emdsl.derive.joint import Class
 from emdsl.derive.updates import DIRECTIONS, System
 from emdsl.domains import POSITIVE, Simplex
-from emdsl.engine.program import Assignable, Latent, Params, Program, Unknown
+from emdsl.engine.program import Assignable, Backend, Latent, Params, Program, Unknown
 from emdsl.engine.rows import with_cells, without
 from emdsl.errors import ModelError, UsageError
 from emdsl.model import limits, values
@@ -84,7 +85,7 @@ class _Linker:
         }
         steps = [step for step in self.derivation.posterior.steps if step.classes]
         return Program(
-            source=self.compiled.source,
+            backend=Backend(name="numpy", load=partial(load, self.compiled.source)),
             sizes={**self.sizes, **masks},
             unknowns=unknowns,
             classes=tuple(map(self._class, joint.classes)),

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 from world import EVERY_MODEL, World, parsed
 
+from emdsl.backends.numpy.module import load
 from emdsl.derive import precise
-from emdsl.engine.program import load
 from emdsl.runtime.blocks import Block
 
 

@@ -15,7 +15,7 @@ from emdsl.algebra.functions import Log, LogBessel, LogGamma, Logistic, LogRisin
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array
-from emdsl.engine.program import load
+from emdsl.backends.numpy.module import load
 from emdsl.runtime.blocks import Block
 from emdsl.runtime.functions import log_bessel, polygamma_step
 

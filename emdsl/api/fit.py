@@ -42,6 +42,7 @@ class Fit:
         self.converged: bool = record.converged
         self.iterations: int = len(record.trace)
         self.passes: int = record.passes
+        self.backend: str = record.backend
         self.params: dict[str, np.ndarray] = {name: value[()] for name, value in record.params.items()}
         self.se: dict[str, np.ndarray] | None = {name: value[()] for name, value in record.se.items()} or None
         self.vcov: np.ndarray | None = record.vcov if len(record.vcov) else None

@@ -1,12 +1,14 @@
 """One model on one table: the engine fits it, inference judges the fit, and the record holds the result."""
 
 import os
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from emdsl.api import backends
 from emdsl.compiler import Compiler
 from emdsl.data.binding import Bound
 from emdsl.engine.datasets import InMemory
@@ -29,6 +31,7 @@ class Options:
     settings: Settings
     init: Mapping[str, Any]
     threads: int | None = None
+    backend: str = "auto"
     progress: Callable[[str], None] | None = None
 
 
@@ -36,7 +39,9 @@ class Fitting:
     def __init__(self, compiler: Compiler, bound: Bound, options: Options) -> None:
         self.compiler, self.bound, self.options = compiler, bound, options
         encoder, model = bound.encoder, compiler.model
-        program = link(compiler.given(bound.tally.missing), encoder.sizes, encoder.levels, options.init)
+        compiled, began = compiler.given(bound.tally.missing), time.monotonic()
+        program = link(compiled, encoder.sizes, encoder.levels, options.init)
+        program = backends.with_backend(program, compiled, bound.data.count, options.backend)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         meter = Meter(options.progress) if options.progress else Meter()
         self.problem = Problem(program, bound.data, options.threads or cores, meter)
@@ -51,6 +56,7 @@ class Fitting:
             self.verdict = judge(self.problem, self.maximum)
         self.record = record_of(model, bound, self.maximum, self.verdict)
         self.interrupted = self.maximum.interrupted
+        backends.recommend(program, bound.data.count, options.backend, time.monotonic() - began)
 
     def with_errors(self) -> Record:
         self.problem.meter.stage = "standard errors"

@@ -11,6 +11,7 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from emdsl.api import backends
 from emdsl.api.fit import Fit, Selection
 from emdsl.api.fitting import Fitting, Options, bootstrap_p
 from emdsl.compiler import Compiled, Compiler
@@ -50,6 +51,7 @@ class FitOptions(TypedDict, total=False):
     tol: float
     accelerate: bool
     threads: int | None
+    backend: str
     se: bool
     progress: Callable[[str], None] | None
 
@@ -184,15 +186,17 @@ class Model:
         tol: float = 1e-8,
         accelerate: bool = True,
         threads: int | None = None,
+        backend: str = "auto",
         se: bool = False,
         progress: Callable[[str], None] | None = None,
     ) -> Fit:
         """Fits a path, a frame, a dict of arrays or one array. `weights` is a column's name, or the weights themselves.
 
         `tol` bounds the estimated distance of the log-likelihood from its limit.
+        `backend` is "numpy", "fast", or "auto", which compiles a large job if the extra `fast` is installed.
         `progress` is called with a status line.
         """
-        options = _options(init, restarts, seed, max_iter, tol, accelerate, threads, progress)
+        options = _options(init, restarts, seed, max_iter, tol, accelerate, threads, backend, progress)
         bound = self._bind(data, columns, weights, progress)
         fitting = Fitting(self._compiler, bound, options)
         record = fitting.with_errors() if se else fitting.record
@@ -260,6 +264,7 @@ def _options(
     tol: float = Settings.tol,
     accelerate: bool = Settings.accelerate,
     threads: int | None = None,
+    backend: str = "auto",
     progress: Callable[[str], None] | None = None,
 ) -> Options:
     for name, value, least in (
@@ -274,10 +279,12 @@ def _options(
             raise UsageError(f"{name} must be a whole number, {least} or more")
     if not (isinstance(tol, int | float) and 0 <= tol < math.inf):
         raise UsageError("tol must be a number, 0 or more")
+    if backend not in backends.NAMES:
+        raise UsageError(f"there is no back end {quote(str(backend))}. The choices are {listing(backends.NAMES)}.")
     if not isinstance(init, Mapping | None):
         raise UsageError('init maps parameters to their starting values, as in {"mu": [0, 1]}')
     values = _numbers(init or {}, "the starting value")
-    return Options(Settings(restarts, seed, max_iter, tol, accelerate), values, threads, progress)
+    return Options(Settings(restarts, seed, max_iter, tol, accelerate), values, threads, backend, progress)
 
 
 def _numbers(given: Mapping[str, Any], what: str) -> dict[str, Any]:

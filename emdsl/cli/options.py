@@ -127,6 +127,12 @@ fitting = together(
     ),
     click.option("--no-accelerate", "accelerate", flag_value=False, default=True, help="Plain EM."),
     click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Default: all cores."),
+    click.option(
+        "--backend",
+        type=click.Choice(["auto", "numpy", "fast"]),
+        default="auto",
+        help="The code that makes a pass (default auto: fast for a large job, if that extra is installed).",
+    ),
     click.option("--se", is_flag=True, help="Standard errors and 95% intervals."),
     click.option(
         "--trace", is_flag=True, help="Print each iteration of plain EM, from one start unless --restarts is given."

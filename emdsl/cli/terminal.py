@@ -26,7 +26,7 @@ def progress() -> Iterator[Callable[[str], None] | None]:
         if (now := time.monotonic()) > due:
             due = now + 0.2
             line = f"{now - began + 1:.0f} s: {status}"[: shutil.get_terminal_size().columns - 1]
-            print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+            print(f"\r{line}\x1b[K\r", end="", file=sys.stderr, flush=True)
 
     try:
         yield show if sys.stderr and sys.stderr.isatty() else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.engine.problem import Problem
-from emdsl.engine.program import Latent, Params, load
+from emdsl.engine.program import Backend, Latent, Params
 from emdsl.runtime.blocks import Block, Totals
 
 
@@ -23,7 +23,7 @@ class Membership:
 
 def memberships(problem: Problem, params: Params) -> dict[str, Membership]:
     classes = problem.program.classes
-    totals = problem.total(params, _add_up, problem.program.source, classes) if classes else {}
+    totals = problem.total(params, _add_up, problem.program.backend, classes) if classes else {}
     found = {}
     for c in classes:
         products = totals[f"products of {c.name}"]
@@ -34,8 +34,8 @@ def memberships(problem: Problem, params: Params) -> dict[str, Membership]:
     return found
 
 
-def _add_up(rows: Block, posterior: Totals, sizes: dict, source: str, classes: tuple[Latent, ...]) -> Totals:
-    latents, totals = load(source).latents(rows, posterior, sizes), {}
+def _add_up(rows: Block, posterior: Totals, sizes: dict, backend: Backend, classes: tuple[Latent, ...]) -> Totals:
+    latents, totals = backend.load().latents(rows, posterior, sizes), {}
     for c in classes:
         r = latents[c.name].reshape(c.size, -1)
         weighted = (latents[c.name] * (1 if c.per_group else rows.weight)).reshape(r.shape)

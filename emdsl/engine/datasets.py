@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from emdsl.engine.program import Params, Sizes, load
+from emdsl.engine.program import Backend, Params, Sizes
 from emdsl.engine.rows import take
 from emdsl.engine.threads import pool
 from emdsl.runtime.blocks import Block, Totals, add, blocks_of
@@ -24,7 +24,7 @@ class Job:
     It is small and can be pickled, so it can travel to the rows. A function of the module goes by its name.
     """
 
-    source: str
+    backend: Backend
     sizes: Sizes
     params: Params
     block_rows: int
@@ -32,7 +32,7 @@ class Job:
     arguments: tuple = ()
 
     def on_block(self) -> Callable[[Block], Totals]:
-        module = load(self.source)
+        module = self.backend.load()
         with np.errstate(all="ignore"):
             block = module.e_step(self.params, self.sizes)
         if self.function is None:

@@ -78,7 +78,7 @@ class Problem:
         self.meter.work += PASS_WORK + CELL_WORK * self.data.count * program.width
         self.meter.watch(self.meter.stage)
         return self.data.total(
-            Job(program.source, program.sizes, params, program.block_rows, function, arguments), self.threads
+            Job(program.backend, program.sizes, params, program.block_rows, function, arguments), self.threads
         )
 
     def at(self, params: Params) -> Point:

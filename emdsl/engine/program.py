@@ -1,11 +1,8 @@
 """An emitted module, with the little that the engine needs to know about it."""
 
-import linecache
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from types import ModuleType
 from typing import Protocol
 
 import numpy as np
@@ -32,6 +29,13 @@ class Module(Protocol):
 # Of a block. Below `EFFICIENT_ROWS` NumPy's overhead costs more than leaving the cache does.
 FEWEST_ROWS, EFFICIENT_ROWS, MOST_ROWS = 32, 3000, 40_000
 CACHED_NUMBERS, MOST_NUMBERS = 1_500_000, 4_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    name: str
+    load: Callable[[], Module]  # quick when called again. It can be pickled, and so travel to the rows
+    most_rows: int = MOST_ROWS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +94,7 @@ class Assignable:
 
 @dataclass(frozen=True, kw_only=True)
 class Program:
-    source: str
+    backend: Backend
     sizes: Sizes
     unknowns: tuple[Unknown, ...]
     classes: tuple[Latent, ...]
@@ -113,13 +117,13 @@ class Program:
 
     @property
     def module(self) -> Module:
-        return load(self.source)
+        return self.backend.load()
 
     @property
     def block_rows(self) -> int:
         """Large enough that NumPy's overhead is small, and small enough to stay in the last cache."""
         fewest = max(FEWEST_ROWS, min(EFFICIENT_ROWS, MOST_NUMBERS // self.width))
-        return int(np.clip(CACHED_NUMBERS // self.width, fewest, MOST_ROWS))
+        return int(np.clip(CACHED_NUMBERS // self.width, fewest, self.backend.most_rows))
 
     @property
     def nonlinear(self) -> list[Unknown]:
@@ -142,12 +146,3 @@ class Program:
 
     def unknown(self, name: str) -> Unknown:
         return next(unknown for unknown in self.unknowns if unknown.name == name)
-
-
-@lru_cache(maxsize=64)
-def load(source: str) -> ModuleType:
-    """The source is the emitter's own; users' text reaches it only as identifiers, literals and comments."""
-    module, path = ModuleType("emitted"), f"<emdsl {hash(source):x}>"
-    linecache.cache[path] = (len(source), None, source.splitlines(True), path)
-    exec(compile(source, path, "exec"), module.__dict__)
-    return module

@@ -23,6 +23,7 @@ class Record:
     n_params: int
     converged: bool
     passes: int
+    backend: str
     params: dict[str, np.ndarray]
     updates: dict[str, str]
     trace: list[float]
@@ -97,6 +98,7 @@ def from_json(text: str, title: str) -> Record:
         raise Error(f"{title} has format {saved['format']}, and this emdsl reads format {FORMAT}. Upgrade emdsl.")
     if "n" in saved:
         saved.setdefault("bic_n", saved["n"])  # a fit without the key took n
+    saved.setdefault("backend", "numpy")
     if lacking := [own.name for own in fields(Record) if own.name not in saved and own.default_factory is MISSING]:
         raise Error(f"{title} is damaged: it lacks {listing(lacking, 5)}")
     try:

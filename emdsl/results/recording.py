@@ -48,6 +48,7 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
         n_params=freedom.n_params,
         converged=verdict.converged and not maximum.interrupted,
         passes=maximum.passes,
+        backend=program.backend.name,
         params=params,
         updates={unknown.name: "numeric" if unknown.is_numeric else "closed-form" for unknown in program.unknowns},
         trace=maximum.run.trace,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
@@ -64,7 +65,9 @@ def in_groups(rows: Block, labels: np.ndarray) -> Block:
 
 def blocks_of(rows: Block, size: int) -> Iterator[Block]:
     """Of about this many rows. A group is never split."""
-    cuts = np.linspace(0, len(rows), -(-len(rows) // size) + 1).astype(int)
+    count = math.ceil(len(rows) / size)
+    count += -count % 4 if count > 2 else 0  # so that threads share them evenly
+    cuts = np.linspace(0, len(rows), min(count, len(rows)) + 1).astype(int)
     if rows.first is not None:
         starts = np.r_[rows.starts, len(rows)]
         cuts = np.unique(starts[np.searchsorted(starts, cuts)])

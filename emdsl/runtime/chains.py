@@ -11,6 +11,11 @@ import numpy as np
 
 from emdsl.runtime.arrays import as_assigned, exp_below, log_sum_exp
 
+NO_MOVE = -700  # a lower log of a transition is the finite stand-in for that of zero
+# Scaled probabilities are fast, and safe if every state can follow every other with a log above this. Otherwise a state
+# whose weight underflows could still turn out to be the only possible one.
+SAFE_TO_SCALE = -80
+
 
 class Arithmetic(NamedTuple):
     """How probabilities are held: as they are, or as logs. `total` adds along the first axis."""
@@ -61,13 +66,11 @@ class Chain:
         self, log_joint: np.ndarray, log_transition: np.ndarray, first: np.ndarray, assigned: np.ndarray | None
     ):
         self.log_joint, self.first = as_assigned(log_joint, assigned), first
-        self.log_transition = np.where(log_transition < -700, LOGS.zero, log_transition)
+        self.log_transition = np.where(log_transition < NO_MOVE, LOGS.zero, log_transition)
         self.length = min(len(first), max(6, len(first) * len(log_joint) // 12_000) | 1)
         self.firsts = self.in_chunks(first)
         self.opens = [bool(line.any()) for line in self.firsts]
-        # Scaled probabilities are fast, and safe if every state can follow every other. Otherwise a state whose weight
-        # underflows could still turn out to be the only possible one.
-        self.ring = ring = SCALED if log_transition.min() > -80 else LOGS
+        self.ring = ring = SCALED if log_transition.min() > SAFE_TO_SCALE else LOGS
         self.transition = np.exp(log_transition) if ring is SCALED else self.log_transition
         moves = self.in_chunks(self.transition)
         emissions, tops, matrices = self.reduced(ring, moves)

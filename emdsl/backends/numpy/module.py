@@ -1,6 +1,9 @@
 """The whole module: constants, the program's functions, a small `fit`, and the kernels that they call."""
 
+import functools
+import linecache
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -44,6 +47,20 @@ def source(program: Program, derivation: Derivation) -> str:
     ]
     parts = ["\n\n".join(filter(None, head)), code, "# What follows is the same for every model.", *kernels]
     return "\n\n\n".join(parts) + "\n"
+
+
+@functools.lru_cache(maxsize=64)
+def load(source: str) -> ModuleType:
+    """The source is the emitter's own; users' text reaches it only as identifiers, literals and comments."""
+    module, path = ModuleType("emitted"), f"<emdsl {hash(source):x}>"
+    linecache.cache[path] = (len(source), None, source.splitlines(True), path)
+    exec(compile(source, path, "exec"), module.__dict__)
+    return module
+
+
+def on_rows(program: Program, model: Model) -> dict[str, Objective]:
+    """The objectives that need the rows, by the names of the module's functions of a block."""
+    return {f"{name}_rows": own for own, name in _Printer(program, model).names.items() if own.on_rows}
 
 
 class _Printer:
