@@ -1,8 +1,6 @@
 """Groups and series give the same fit from memory, from disk and on Dask, however their rows are spread."""
 
 import os
-import subprocess
-import sys
 import tracemalloc
 
 import dask
@@ -18,6 +16,7 @@ import emdsl
 from emdsl.data import binding, shuffle
 from emdsl.data.sources import parquet
 from emdsl.engine import packing, reserve, spool
+from emdsl.runtime.blocks import Block
 
 LINE = """
 param a : real
@@ -163,7 +162,7 @@ def test_labels_that_look_alike_meet(spread):
 
 
 def test_on_a_cluster_of_processes(tmp_path, monkeypatch):
-    """Labels are whole numbers in one partition, floats in the next and text in the last."""
+    """Labels are whole numbers in one partition, floats in the next and text in the last. Or all are words."""
     monkeypatch.setenv("PYTHONHASHSEED", "random")
     frame = groups(40, 6)
     parts = [frame[:80], frame[80:160].astype({"g": float}), frame[160:].astype({"g": str})]
@@ -174,17 +173,29 @@ def test_on_a_cluster_of_processes(tmp_path, monkeypatch):
     with LocalCluster(silence_logs=50, **options) as cluster, Client(cluster):
         assert_same(line.fit(emdsl.read(tmp_path, scheduler=cluster.scheduler_address), restarts=1), local)
         assert line._bind(partitions(parts), None, None, None).n == local.n
+        assert line._bind(on_dask(frame.assign(g="no. " + frame.g.astype(str))), None, None, None).n == local.n
         faulty = frame.assign(w=frame.index)
         assert refusal(line, on_dask(faulty)) == refusal(line, faulty)
 
 
-def test_a_key_is_the_same_in_every_process():
-    script = (
-        "import numpy as np; from emdsl.data.shuffle import *; "
-        "print(keyed(Block(cells={}, weight=np.ones(1), labels=np.array(['a'], object)), 0)[KEY][0])"
-    )
-    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "1"})
-    assert int(printed) == 0xE8B7BE43
+def test_a_label_has_one_key_however_it_is_stored():
+    def keys(labels, kind):
+        return shuffle.keyed(Block(cells={}, weight=np.ones(4), labels=np.array(labels, kind)), 0)[shuffle.KEY].tolist()
+
+    assert keys([0, -7, 2**53 - 1, 100], int) == keys(["00", "-7", str(2**53 - 1), "1E2"], object)
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint64", "float32", "str", "object", "Int64", "category"])
+def test_whole_numbers_are_labels_like_any_other(kind, on_disk, monkeypatch):
+    """Batches with only such labels go a quicker way than those among them that have text, or a gap."""
+    monkeypatch.setattr(parquet, "BATCH_CELLS", 1)
+    frame = groups(100, 25)
+    expected = line._bind(frame.assign(g="no. " + frame.g.astype(str)), None, None, None).data.rows
+    odd = frame.astype({"g": str})
+    odd.loc[2000:, "g"] += ".0"
+    for data in (frame.astype({"g": kind}), on_disk(odd)):
+        rows = line._bind(data, None, None, None).data.sample(len(frame), None, False).rows
+        assert (rows["y"] == expected["y"]).all() and (rows.first == expected.first).all()
 
 
 def test_one_series_stays_in_memory(on_disk):
@@ -218,7 +229,7 @@ def test_more_groups_need_no_more_memory(on_disk, monkeypatch):
     monkeypatch.setattr(parquet, "BATCH_CELLS", 10_000)
 
     def peak(count):
-        path = on_disk(groups(count, 2).sort_values("g"))
+        path = on_disk(groups(count, 2).sort_values("g").assign(g=lambda own: "no" + own.g.astype(str)))
         tracemalloc.start()
         line._bind(path, None, None, None)
         most = tracemalloc.get_traced_memory()[1]

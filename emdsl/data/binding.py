@@ -141,7 +141,7 @@ def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
     if model.group:
         rows = together(without(rows, [shuffle.KEY]))
         assert rows.labels is not None
-        names = rows.labels[rows.starts].tolist()
+        names = rows.labels[rows.starts].tolist() if rows.labels.dtype == object else []  # no two numbers are alike
         tally.lookalikes |= {*labels.first_retyped(names), *labels.first_equal(names)}
     elif model.chain:  # the series ends with its last outcome
         rows = take(rows, np.arange(np.flatnonzero(is_observed(model, rows)).max(initial=-1) + 1))

@@ -74,6 +74,34 @@ def _distinct_numbers(column: np.ndarray) -> tuple[list[str], np.ndarray]:
     return [text_of(value) for value in values.tolist()], codes
 
 
+def whole_numbers(column: Column) -> np.ndarray | None:
+    """The cells, if each is a whole number in its shortest form. As labels they need no look at their spelling."""
+    if not isinstance(column, np.ndarray):
+        column = _plain_numbers(column)
+    if not is_numeric(column) or column.dtype.kind == "b":
+        return None
+    if not (column.min().item() > -EXACT and column.max().item() < EXACT):
+        return None
+    whole = column.astype(np.int64)
+    return whole if (whole == column).all() else None
+
+
+def _plain_numbers(column: Any) -> np.ndarray | None:
+    """Of an Arrow array of numbers, or of text that whole numbers would be written as."""
+    import pyarrow as pa
+
+    if column.null_count:
+        return None
+    with suppress(ValueError):
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            return _as_numpy(column.cast("int64"), np.int64)
+        if column.type in (pa.string(), pa.large_string()):
+            column[:20].cast("int64")  # Arrow is slow to fail on a long column
+            whole = column.cast("int64")
+            return _as_numpy(whole, np.int64) if whole.cast(column.type).equals(column) else None
+    return None
+
+
 def number(text: str, notation: Notation, truth: bool) -> float | None:
     """NaN for a missing cell, and None for one that is no number."""
     if is_missing(text):

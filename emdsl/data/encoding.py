@@ -66,16 +66,15 @@ class Encoder:
     def __call__(self, batch: Batch) -> tuple[Block, np.ndarray]:
         """The rows, and which are void: with no outcome, and lacking something else too, if there is anything else.
 
-        Groups are still labels, and None where a void row has none.
+        Groups are still labels: whole numbers, or else text, with None where a void row has none.
         """
         read = {v.name: self._variable(batch, v) for v in self.model.read if v.name in self.positions}
         weights, groups = self.positions.get(WEIGHT), None
         weight = self._numbers(batch, weights[0], False) if weights else np.ones(len(batch))
         gaps = self._gaps(batch, read | {WEIGHT: weight})
         if GROUP in self.positions:
-            texts, codes = self._labels(batch, self.positions[GROUP][0])
-            groups = np.array([None if cells.is_missing(text) else self.label(text) for text in texts], object)[codes]
-            gaps[GROUP] = np.array(list(map(cells.is_missing, texts)))[codes][None]
+            groups, is_gap = self._groups(batch, self.positions[GROUP][0])
+            gaps[GROUP] = is_gap[None]
         rows, void = Block(cells=read, weight=weight, labels=groups), self._void(gaps, len(batch))
         self._check(batch, rows, gaps, void)
         return rows, void
@@ -90,6 +89,14 @@ class Encoder:
             lines = [self._numbers(batch, position, takes_truth(variable)) for position in own]
             table = lines[0][None] if len(lines) == 1 else np.stack(lines)
         return table if variable.axis else table[0]
+
+    def _groups(self, batch: Batch, position: int) -> tuple[np.ndarray, np.ndarray]:
+        """Their labels, and which are missing."""
+        if (whole := cells.whole_numbers(batch.columns[position])) is not None:
+            return whole, np.zeros(len(whole), bool)
+        texts, codes = self._labels(batch, position)
+        found = np.array([None if cells.is_missing(text) else self.label(text) for text in texts], object)
+        return found[codes], np.array([label is None for label in found])[codes]
 
     def _gaps(self, batch: Batch, read: Arrays) -> Gaps:
         gaps = {}

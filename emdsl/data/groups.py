@@ -32,7 +32,8 @@ def is_observed(model: Model, rows: Block) -> np.ndarray:
 
 def has_group(rows: Block) -> np.ndarray:
     """Whether a row has a place: its group is named, or the model has none."""
-    return np.ones(len(rows), bool) if rows.labels is None else rows.labels.astype(bool)
+    is_text = rows.labels is not None and rows.labels.dtype == object
+    return np.asarray(rows.labels, bool) if is_text else np.ones(len(rows), bool)
 
 
 def numbered(labels: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -48,7 +49,10 @@ def together(rows: Block) -> Block:
         return rows
     if rows.labels is None:
         return replace(rows, first=np.arange(len(rows)) == 0)
-    return in_groups(rows, numbered(rows.labels)[1])
+    if rows.labels.dtype == object:
+        return in_groups(rows, numbered(rows.labels)[1])
+    _, openings, codes = np.unique(rows.labels, return_index=True, return_inverse=True)
+    return in_groups(rows, openings[codes])
 
 
 def grouped(model: Model, rows: Block, columns: Names) -> Block:
@@ -64,7 +68,7 @@ def grouped(model: Model, rows: Block, columns: Names) -> Block:
 
 
 def _whose(model: Model, rows: Block, row: int) -> str:
-    return "the series" if rows.labels is None else f"{model.group} {quote(rows.labels[row])}"
+    return "the series" if rows.labels is None else f"{model.group} {quote(str(rows.labels[row]))}"
 
 
 def _opening(rows: Block, row: int) -> int:

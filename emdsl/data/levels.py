@@ -14,12 +14,13 @@ from emdsl.data import cells, labels
 from emdsl.data.columns import GROUP
 from emdsl.data.encoding import Encoder, Levels
 from emdsl.data.notation import Notation, is_number
-from emdsl.data.table import Codebook, Table
+from emdsl.data.table import Codebook, Column, Table
 from emdsl.errors import DataError, ModelError, listing, plural, quote
 from emdsl.model import limits
 from emdsl.model.ir import Model, Variable
 
 Seen = dict[int, set[str]]  # the labels in each column
+FEW = 3  # labels, among which one that is the column's name is taken for a header
 
 
 def label_positions(model: Model, positions: Mapping[str, list[int]]) -> list[int]:
@@ -32,12 +33,22 @@ def labels_in(table: Table, positions: Sequence[int], groups: int | None = None)
     seen: Seen = {position: set() for position in positions}
     for batch in table.batches(positions) if positions else ():
         for position in positions:
-            texts = cells.distinct(batch.columns[position])[0]
+            column = batch.columns[position]
+            texts = cells.distinct(_few_ids(column, table.names[position]) if position == groups else column)[0]
             seen[position].update(text for text in texts if not cells.is_missing(text))
         if groups is not None:
             own = seen[groups]
-            seen[groups] = own & {*labels.NON_ANSWERS, "+", table.names[groups]} | set(heapq.nsmallest(3, own))
+            seen[groups] = own & {*labels.NON_ANSWERS, "+", table.names[groups]} | set(heapq.nsmallest(FEW, own))
     return seen
+
+
+def _few_ids(column: Column, name: str) -> Column:
+    """Whole numbers draw no remark, unless the column's name is one of them."""
+    whole = None if is_number(name) else cells.whole_numbers(column)
+    if whole is None:
+        return column
+    ordered = np.sort(whole)
+    return ordered[np.r_[True, ordered[1:] != ordered[:-1]]][:FEW]
 
 
 def only_of_groups(model: Model, positions: Mapping[str, list[int]]) -> int | None:
@@ -123,7 +134,7 @@ def _check_count(encoder: Encoder, variable: Variable, position: int, found: lis
 
 
 def _check_header_once(encoder: Encoder, seen: Seen) -> None:
-    named = [encoder.names[at] for at, texts in seen.items() if encoder.names[at] in texts and len(texts) > 2]
+    named = [encoder.names[at] for at, texts in seen.items() if encoder.names[at] in texts and len(texts) >= FEW]
     if named and len(named) == len(seen):
         raise DataError(
             f"{encoder.title}: the header comes again among the rows: {quote(named[0])} is a value of its own column. "

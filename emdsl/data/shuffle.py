@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import re
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -19,23 +20,33 @@ from emdsl.runtime.blocks import Block
 KEY = "#key"  # the cell that decides a row's bucket
 MAX_BUCKETS = 32  # of one deal. More would make tiny pieces, so a bucket that is too large is dealt again
 BUCKET_CELLS = 1_000_000
+WHOLE = re.compile(r"-?[0-9]{1,18}")
+SCATTER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, so that ids in steps of 32 still spread evenly
+
+
+def _number(label: str) -> int:
+    """Labels that may be one, typed in two ways, get one number, and so meet in a bucket.
+
+    Python's own hash of a text would differ from process to process.
+    """
+    form = labels.shortest(labels.folded(label))
+    return int(form) if WHOLE.fullmatch(form) else zlib.crc32(form.encode(errors="replace"))
 
 
 def keyed(rows: Block, start: int) -> Block:
-    """With their keys, and their places from `start` on.
-
-    Labels that may be one, typed in two ways, get one key, and so meet in a bucket. Python's own hash of a text would
-    differ from process to process.
-    """
-    names, codes = numbered(np.empty(0) if rows.labels is None else rows.labels)  # a partition may have no rows
-    keys = [zlib.crc32(labels.shortest(labels.folded(name)).encode(errors="replace")) for name in names]
-    return replace(with_cells(rows, {KEY: np.array(keys, np.uint32)[codes]}), place=start + np.arange(len(rows)))
+    """With their keys, and their places from `start` on."""
+    numbers = np.empty(0, int) if rows.labels is None else rows.labels  # a partition may have no rows
+    if numbers.dtype == object:
+        names, codes = numbered(numbers)
+        numbers = np.array(list(map(_number, names)), np.int64)[codes]
+    keys = (numbers.astype(np.uint64) * SCATTER >> np.uint64(32)).astype(np.uint32)
+    return replace(with_cells(rows, {KEY: keys}), place=start + np.arange(len(rows)))
 
 
 def dealt(rows: Block, count: int) -> list[Block]:
     """A piece for each bucket. What is left of the key decides the next deal."""
     rest, bucket = np.divmod(rows[KEY], count)
-    rows = with_cells(rows, {KEY: rest})
+    rows, bucket = with_cells(rows, {KEY: rest}), bucket.astype(np.uint8)
     return [take(rows, np.flatnonzero(bucket == at)) for at in range(count)]
 
 

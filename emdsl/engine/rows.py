@@ -42,11 +42,21 @@ def end_to_end(parts: Sequence[Arrays]) -> Arrays:
     )
 
 
+def spelt_out(rows: Block) -> Block:
+    """With labels that are text, even where they were whole numbers."""
+    if rows.labels is None or rows.labels.dtype == object:
+        return rows
+    values, codes = np.unique(rows.labels, return_inverse=True)
+    return replace(rows, labels=np.array(list(map(str, values.tolist())), object)[codes])
+
+
 def joined(blocks: Sequence[Block]) -> Block:
     """One after another. Those with no rows need not have the arrays of the others."""
     blocks = [block for block in blocks if len(block)] or blocks[:1] or [Block(cells={}, weight=np.empty(0))]
     if len(blocks) == 1:
         return blocks[0]
+    if any(block.labels is not None and block.labels.dtype == object for block in blocks):
+        blocks = list(map(spelt_out, blocks))
     names = [name for name in ("weight", "first", "labels", "place") if getattr(blocks[0], name) is not None]
     others: dict[str, Any] = end_to_end([{name: getattr(block, name) for name in names} for block in blocks])
     return Block(cells=end_to_end([block.cells for block in blocks]), **others)

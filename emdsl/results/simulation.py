@@ -16,7 +16,7 @@ from emdsl.data.encoding import Encoder, Levels
 from emdsl.data.groups import grouped
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Table
-from emdsl.engine.rows import by_row, joined, take
+from emdsl.engine.rows import by_row, joined, spelt_out, take
 from emdsl.errors import DataError, UsageError, listing, plural
 from emdsl.model import values
 from emdsl.model.ir import Model, Variable
@@ -132,7 +132,7 @@ def _rows(table: Table, encoder: Encoder) -> Block:
     parts = [take(part, np.flatnonzero(~void)) for part, void in map(encoder, table.batches(encoder.used))]
     if not any(parts):
         raise DataError(f"{table.title} has no rows")
-    return joined(parts)
+    return spelt_out(joined(parts))
 
 
 def _column_names(variable: Variable, count: int) -> list[str]:
