@@ -1,5 +1,6 @@
-"""Whole jobs: python benchmarks/jobs.py [maximum restarts small compile groups stream]"""
+"""Whole jobs: python benchmarks/jobs.py [maximum restarts small compile groups stream shuffle]"""
 
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -82,7 +83,8 @@ def groups():
         )
 
 
-def stream():
+def streamed(title, tables, *arguments):
+    """Writes the tables to one file, and fits it in a process of its own."""
     import pyarrow as pa
     from pyarrow import parquet
 
@@ -90,27 +92,35 @@ def stream():
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, "
         "capture_output=True); print(resource.getrusage(-1).ru_maxrss)"
     )
+    with tempfile.TemporaryDirectory() as folder:
+        path, first = Path(folder, "rows.parquet"), pa.table(next(tables))
+        with parquet.ParquetWriter(path, first.schema) as writer:
+            for table in itertools.chain([first], map(pa.table, tables)):
+                writer.write_table(table)
+        began = time.perf_counter()
+        kilobytes = int(subprocess.check_output([sys.executable, "-c", peak, *EMDSL, "fit", *arguments, path]))
+        print(f"{title}: {time.perf_counter() - began:.1f} s, {kilobytes / 1000:.0f} MB at the peak")
+
+
+def stream():
     rng = np.random.default_rng(0)
     for millions in (5, 50):
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "rows.parquet")
-            with parquet.ParquetWriter(path, pa.schema([(name, pa.float64()) for name in "abcd"])) as writer:
-                for _ in range(millions):
-                    x = rng.normal(size=(4, 10**6)) + 2.5 * np.eye(4)[:, rng.integers(3, size=10**6)]
-                    writer.write_table(pa.table(dict(zip("abcd", x))))
-            began = time.perf_counter()
-            kilobytes = int(
-                subprocess.check_output(
-                    [sys.executable, "-c", peak, *EMDSL, "fit", "gaussian_mixture", path, "--set", "K=3"]
-                )
-            )
-            print(
-                f"stream: {millions} million rows: {time.perf_counter() - began:.1f} s, "
-                f"{kilobytes / 1000:.0f} MB at the peak"
-            )
+        rows = (rng.normal(size=(4, 10**6)) + 2.5 * np.eye(4)[:, rng.integers(3, size=10**6)] for _ in range(millions))
+        tables = (dict(zip("abcd", x)) for x in rows)
+        streamed(f"stream: {millions} million rows", tables, "--set", "K=3", "gaussian_mixture")
+
+
+def shuffle():
+    """Groups of about ten rows, which are scattered over the whole file."""
+    rng = np.random.default_rng(0)
+    for millions in (6, 24):
+        effects = rng.normal(size=millions * 10**5)
+        batches = (rng.integers(len(effects), size=10**6) for _ in range(millions))
+        tables = ({"batch": batch, "y": effects[batch] + rng.normal(size=10**6)} for batch in batches)
+        streamed(f"shuffle: {millions} million rows", tables, "random_intercept")
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__.rstrip("_"): job for job in (maximum, restarts, small, compile_, groups, stream)}
+    jobs = {job.__name__.rstrip("_"): job for job in (maximum, restarts, small, compile_, groups, stream, shuffle)}
     for name in sys.argv[1:] or jobs:
         jobs[name]()
