@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from passes import clusters
 from peers import timed
+from workloads import clusters
 
 import emdsl
 

@@ -38,12 +38,14 @@ def blocking(statement: Assign, registers: Registers, width: int) -> Blocking:
         return Blocking(sizes={}, width=width)
     free = [axis for axis in statement.over if axis is not ROWS]
     parts = Counter(part.axes for part in walk(statement.value) if part.axes & {*statement.summed})
+    # Beside the sums, the factors along a block's second axis stay in registers.
     options = [
         Blocking(sizes=dict(zip(axes, sizes)), width=own)
         for own in sorted({width, registers.floats} if ROWS in statement.summed else {width})
         for axes in itertools.combinations(free, min(2, len(free)))
         for sizes in itertools.product(*(_even_sizes(axis, registers.for_sums) for axis in axes))
         if math.prod(sizes) * _vectors(own, registers) <= registers.for_sums
+        if len(sizes) < 2 or 1 in sizes or (math.prod(sizes) + sizes[-1]) * _vectors(own, registers) < registers.count
     ]
 
     def work(option: Blocking) -> float:
@@ -54,7 +56,7 @@ def blocking(statement: Assign, registers: Registers, width: int) -> Blocking:
         waiting = max(1, IN_FLIGHT / (math.prod(sizes.values()) * vectors))
         return blocks * steps * vectors * waiting / option.width
 
-    return min(options, key=work)
+    return min(reversed(options), key=work)
 
 
 def _vectors(width: int, registers: Registers) -> int:

@@ -1,33 +1,24 @@
-"""Forward-backward as two routines. Only the messages go step by step; the rest takes several steps at a time."""
+"""Forward-backward, as parts of two loops. Only the messages go step by step; the rest takes several steps at a time.
+
+States run along the first axis. Further axes hold separate chains, as those of a class that each series has.
+"""
 
 import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from emdsl.backends.fused.drafts import Draft, Values
 from emdsl.backends.fused.elementary import exp_below
-from emdsl.backends.fused.loops import (
-    EACH_ROW,
-    EACH_ROW_BACKWARDS,
-    ROWS,
-    Array,
-    Assign,
-    Axis,
-    Entry,
-    For,
-    Span,
-    Statement,
-)
-from emdsl.backends.fused.machine import Runner
+from emdsl.backends.fused.loops import EACH_ROW, EACH_ROW_BACKWARDS, ROWS, Array, Assign, Axis, Entry, For, Span
 from emdsl.backends.fused.scalars import Scalar, as_scalar
 from emdsl.runtime import chains
 
 IMPOSSIBLE = chains.LOGS.zero
+Axes = tuple[Axis, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,130 +28,126 @@ class Ring:
     times: Callable[[Any, Any], Any]
     over: Callable[[Any, Any], Any]
     one: float
-    total: Callable[[Entry, Scalar, tuple[Axis, ...], Axis], list[Statement]]
+    total: Callable[[Entry, Scalar, Axes, Axis], list[Assign]]  # into an entry, of a term, over axes, along one
     from_log: Callable[[Any, Any], Any]  # and the log of a divisor
     to_log: Callable[[Any], Any]
     plain: Callable[[Any], Any]
 
 
-def _sum(target: Entry, term: Scalar, over: tuple[Axis, ...], along: Axis) -> list[Statement]:
+def _sum(target: Entry, term: Scalar, over: Axes, along: Axis) -> list[Assign]:
     return [Assign(target, term, over=over, summed=(along,))]
 
 
-def _log_sum(target: Entry, term: Scalar, over: tuple[Axis, ...], along: Axis) -> list[Statement]:
+def _largest(target: Entry, term: Scalar, over: Axes, along: Axis) -> list[Assign]:
+    return [Assign(target, term, over=over, summed=(along,), is_largest=True)]
+
+
+def _log_sum(target: Entry, term: Scalar, over: Axes, along: Axis) -> list[Assign]:
     top = Array(target.array.shape)[target.index]
-    return [
-        Assign(top, term, over=over, summed=(along,), is_largest=True),
-        Assign(target, exp_below(term, top), over=over, summed=(along,)),
-        Assign(target, top + np.log(target), over=over),
-    ]
+    steps = *_largest(top, term, over, along), *_sum(target, exp_below(term, top), over, along)
+    return [*steps, Assign(target, top + np.log(target), over=over)]
+
+
+def _in_logs(total: Callable[[Entry, Scalar, Axes, Axis], list[Assign]]) -> Ring:
+    return Ring(
+        times=operator.add,
+        over=operator.sub,
+        one=0,
+        total=total,
+        from_log=lambda log, top: np.maximum(log - top, IMPOSSIBLE),
+        to_log=lambda log: np.where(log > IMPOSSIBLE / 1e50, log, -math.inf),
+        plain=lambda log: exp_below(log, 0),
+    )
 
 
 SCALED = Ring(
     times=operator.mul, over=operator.truediv, one=1, total=_sum, from_log=exp_below, to_log=np.log, plain=lambda p: p
 )
-LOGS = Ring(
-    times=operator.add,
-    over=operator.sub,
-    one=0,
-    total=_log_sum,
-    from_log=lambda log, top: np.maximum(log - top, IMPOSSIBLE),
-    to_log=lambda log: np.where(log > IMPOSSIBLE / 1e50, log, -math.inf),
-    plain=lambda log: exp_below(log, 0),
-)
+LOGS, BEST = _in_logs(_log_sum), _in_logs(_largest)
 
 
-@cache
-def _forward(ring: Ring, states: int, is_constant: bool) -> Runner:
-    """Gives each state's weight given the steps so far, its emission over the step's own, and the evidence."""
-    draft, j, k = Draft(), Axis(states), Axis(states)
-    logs, first = draft.input([states], has_rows=True), draft.input([], has_rows=True)[()]
-    transition = draft.input([states, states], has_rows=not is_constant)
-    top = draft.define((), logs[k], k, is_largest=True)[()]
-    emissions = draft.define((k,), ring.from_log(logs[k], top))
+def _transitions(draft: Draft, ring: Ring, logs: Values) -> Array:
+    axes = logs.axes
+    value = ring.from_log(np.where(logs[axes] < chains.NO_MOVE, IMPOSSIBLE, logs[axes]), 0)
+    if ROWS in value.axes:
+        draft.write(Assign((array := Array(logs.shape, Span.TILE))[axes], value, over=(*axes, ROWS)))
+    else:
+        draft.before.append(Assign((array := Array(logs.shape))[axes], value, over=axes))
+    return array
+
+
+def _carried(draft: Draft, axes: Axes, start: float) -> Array:
+    """From step to step, and so from tile to tile."""
+    array = Array(tuple(axis.size for axis in axes))
+    draft.before.append(Assign(array[axes], as_scalar(start), over=axes))
+    return array
+
+
+def forward(draft: Draft, ring: Ring, logs: Values, log_transition: Values, first: Values) -> tuple[Values, ...]:
+    """Each state's weight given the steps so far; its emission over the step's evidence; and the log of that."""
+    own, transition = logs.axes, _transitions(draft, ring, log_transition)
+    k, rest, j = own[0], own[1:], Axis(own[0].size)
+    top = draft.define(rest, logs[own], k, is_largest=True)
+    emissions = draft.define(own, ring.from_log(logs[own], top[rest]))
     # A message is divided by its total only after it has moved, so that the two do not wait for each other.
-    message, moved, total = Array((states,)), Array((states,)), Array(())[()]
-    messages, totals = Array((states,), Span.TILE), Array((), Span.TILE)[()]
-    arriving = np.where(first, ring.one, ring.over(moved[k], total))
-    draft.before += [Assign(message[k], as_scalar(ring.one), over=(k,)), Assign(total, as_scalar(ring.one))]
+    message, inverse = _carried(draft, own, ring.one), _carried(draft, rest, ring.one)[rest]
+    moved, total = Array(logs.shape)[own], Array(top.shape)[rest]
+    messages, inverses = Array(logs.shape, Span.TILE), Array(top.shape, Span.TILE)
+    arrived = np.where(first[()], emissions[own], ring.times(ring.times(moved, emissions[own]), inverse))
     step = (
-        *ring.total(moved[k], ring.times(message[j], transition[j, k]), (k,), j),
-        Assign(message[k], ring.times(arriving, emissions[k]), over=(k,)),
-        *ring.total(total, message[k], (), k),
-        Assign(messages[k], message[k], over=(k,)),
-        Assign(totals, total),
+        *ring.total(moved, ring.times(message[j, *rest], transition[j, *own]), own, j),
+        Assign(message[own], arrived, over=own),
+        *ring.total(total, message[own], rest, k),
+        Assign(inverse, ring.over(ring.one, total), over=rest),
+        Assign(messages[own], message[own], over=own),
+        Assign(inverses[rest], inverse, over=rest),
     )
     draft.write(For((EACH_ROW,), step))
-    inverse = draft.define((), ring.over(ring.one, totals))[()]
-    draft.deliver(Values((states,), lambda k: ring.times(messages[k], inverse)))
-    draft.deliver(Values((states,), lambda k: ring.times(emissions[k], inverse)))
-    draft.deliver(Values((), lambda: top + ring.to_log(totals)))
-    return Runner(draft.routine())
+    return (
+        Values(logs.shape, lambda *at: ring.times(messages[at], inverses[at[1:]])),
+        Values(logs.shape, lambda *at: ring.times(emissions[at], inverses[at[1:]])),
+        Values(top.shape, lambda *at: top[at] + ring.to_log(ring.over(ring.one, inverses[at]))),
+    )
 
 
-@cache
-def _backward(ring: Ring, states: int, is_constant: bool, by_step: bool) -> Runner:
-    """Gives the posteriors of the states, and of the moves into each step or their sum."""
-    draft, j, k = Draft(), Axis(states), Axis(states)
-    filtered, before, ratios = (draft.input([states], has_rows=True) for _ in range(3))
-    first, transition = draft.input([], has_rows=True)[()], draft.input([states, states], has_rows=not is_constant)
-    message, after, moved = Array((states,)), Array((states,)), Array((states,))
-    messages = Array((states,), Span.TILE)
-    draft.before.append(Assign(message[k], as_scalar(ring.one), over=(k,)))
+def backward(
+    draft: Draft, ring: Ring, filtered: Values, ratios: Values, log_onward: Values, last: Values
+) -> tuple[Values, ...]:
+    """The posteriors of each step's state and of the move out of it, given the log transitions to the next step."""
+    own, onward = filtered.axes, _transitions(draft, ring, log_onward)
+    j, rest, k = own[0], own[1:], Axis(own[0].size)
+    later, moved = _carried(draft, own, ring.one), Array(filtered.shape)[own]
+    laters, messages = Array(filtered.shape, Span.TILE), Array(filtered.shape, Span.TILE)
     step = (
-        Assign(messages[k], message[k], over=(k,)),
-        Assign(after[k], ring.times(ratios[k], message[k]), over=(k,)),
-        *ring.total(moved[j], ring.times(transition[j, k], after[k]), (j,), k),
-        Assign(message[j], np.where(first, ring.one, moved[j]), over=(j,)),
+        Assign(laters[own], later[own], over=own),
+        *ring.total(moved, ring.times(onward[j, k, *rest], later[k, *rest]), own, k),
+        Assign(moved, np.where(last[()], ring.one, moved), over=own),
+        Assign(messages[own], moved, over=own),
+        Assign(later[own], ring.times(ratios[own], moved), over=own),
     )
     draft.write(For((EACH_ROW_BACKWARDS,), step))
-    draft.deliver(Values((states,), lambda k: ring.plain(ring.times(filtered[k], messages[k]))))
 
-    def pair(j: Axis, k: Axis) -> Any:
-        weight = ring.times(ring.times(before[j], transition[j, k]), ring.times(ratios[k], messages[k]))
-        return np.where(first, 0, ring.plain(weight))
+    def move(j: Axis, *to: Axis) -> Any:
+        weight = ring.times(ring.times(filtered[j, *to[1:]], onward[j, *to]), laters[to])
+        return np.where(last[()], 0, ring.plain(weight))
 
-    if by_step:
-        draft.deliver(Values((states, states), pair))
-    else:
-        moves, pairs = draft.output([states, states]), draft.define((j, k), pair(j, k))
-        draft.write(Assign(moves[j, k], pairs[j, k], over=(j, k), summed=(ROWS,), adds=True))
-    return Runner(draft.routine(is_backwards=True))
+    states = Values(filtered.shape, lambda *at: ring.plain(ring.times(filtered[at], messages[at])))
+    return states, Values(log_onward.shape, move)
 
 
-class Chain:
-    """As `runtime.chains.Chain`, which is still asked for Viterbi's path. Further axes hold separate chains."""
-
-    def __init__(self, log_joint: np.ndarray, log_transition: np.ndarray, first: np.ndarray, assigned: None) -> None:
-        self.given, self.first, self.batch = (log_joint, log_transition, first, assigned), first, log_joint.shape[1:-1]
-        states, is_constant = len(log_joint), log_transition.shape[-1] < len(first)
-        self.kind = ring, *_ = SCALED if log_transition.min() > chains.SAFE_TO_SCALE else LOGS, states, is_constant
-        logs = np.where(log_transition < chains.NO_MOVE, IMPOSSIBLE, log_transition)
-        held = np.broadcast_to(np.exp(logs) if ring is SCALED else logs, (states, states, *self.batch, logs.shape[-1]))
-        self.inputs, evidence = [], []
-        for at in np.ndindex(self.batch):
-            transition = held[:, :, *at, 0 if is_constant else slice(None)]
-            filtered, ratios, own = _forward(*self.kind)([log_joint[:, *at], first, transition], len(first))
-            self.inputs.append([filtered, np.roll(filtered, 1, -1), ratios, first, transition])
-            evidence.append(own)
-        self.evidence, self.by_step = self._together(evidence), not is_constant
-        self.states, self.moved = self._backward(self.by_step)
-
-    def _together(self, parts: list[np.ndarray], axis: int = -2) -> np.ndarray:
-        if not self.batch:
-            return parts[0]
-        stacked = np.stack(parts, axis)
-        return stacked.reshape(*stacked.shape[:axis], *self.batch, *stacked.shape[stacked.ndim + axis + 1 :])
-
-    def _backward(self, by_step: bool) -> tuple[np.ndarray, np.ndarray]:
-        states, moves = zip(*(_backward(*self.kind, by_step)(own, len(self.first)) for own in self.inputs))
-        return self._together(list(states)), self._together(list(moves), -2 if by_step else -1)
-
-    def pairs(self) -> np.ndarray:
-        return self.moved if self.by_step else self._backward(by_step=True)[1]
-
-    def moves(self) -> np.ndarray:
-        return self.moved.sum(-1) if self.by_step else self.moved
-
-    def path(self) -> np.ndarray:
-        return chains.Chain(*self.given).path()
+def backtrack(draft: Draft, ring: Ring, best: Values, log_onward: Values, last: Values) -> tuple[Values, ...]:
+    """Viterbi's path, counted from 1: from the weight of the best path into each state."""
+    (j, *others), onward = best.axes, _transitions(draft, ring, log_onward)
+    rest, shape = tuple(others), best.shape[1:]
+    state, path = _carried(draft, rest, 0)[rest], Array(shape, Span.TILE)
+    top, chosen, number = (Array(shape)[rest] for _ in range(3))
+    weight = best[j, *rest] + np.where(last[()], 0, onward[j, state, *rest])
+    candidate = (
+        Assign(chosen, np.where(weight > top, number, chosen)),
+        Assign(top, np.maximum(weight, top)),
+        Assign(number, number + 1),
+    )
+    opening = Assign(top, as_scalar(-math.inf)), Assign(chosen, as_scalar(0)), Assign(number, as_scalar(0))
+    step = (*opening, For((j,), candidate), Assign(state, chosen), Assign(path[rest], chosen + 1))
+    draft.write(For((EACH_ROW_BACKWARDS, *rest), step))
+    return (Values.of(path),)

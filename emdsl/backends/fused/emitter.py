@@ -1,12 +1,14 @@
 """A routine's loops as instructions. Short loops are written out, and sums advance in blocks."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from emdsl.backends.fused.blocking import Registers, blocking
+from emdsl.backends.fused.blocking import IN_FLIGHT, Registers, blocking
 from emdsl.backends.fused.instructions import REAL, TRUTH, WHOLE, Value, Writer, real
 from emdsl.backends.fused.loops import (
     EACH_ROW,
@@ -28,7 +30,6 @@ from emdsl.backends.fused.loops import (
 from emdsl.backends.fused.memory import Memory
 from emdsl.backends.fused.scalars import Call, Constant, Primitive, Scalar, walk
 
-NAME = "routine"
 MAX_WRITTEN_OUT = 300  # operations of a loop that is unrolled
 STORED_AS = {"f": ("double", ""), "i": ("i{bits}", "sitofp"), "u": ("i{bits}", "uitofp"), "b": ("i8", "uitofp")}
 
@@ -72,7 +73,6 @@ class Emitter:
             self.count = writer.count("smin", writer.count("sub", rows, self.start), tile)
             self._statements(routine.each_tile, outside)
         self._statements(routine.after, outside)
-        self.text = writer.text(NAME, "ptr %table")
 
     def _statements(self, statements: Iterable[Statement], cell: Cell) -> None:
         for statement in statements:
@@ -160,12 +160,15 @@ class Emitter:
     def _sums(self, statement: Assign, cells: Block, width: int, is_short: bool) -> list[Value]:
         writer, term, triangle = self.writer, statement.value, statement.triangle
         start = writer.fitted(real(-math.inf if statement.is_largest else -0.0), REAL, width)
-        sums = [writer.variable(start) for _ in cells]
-        for block in self._nest(statement.summed, cells, triangle=triangle, written_out=is_short, width=width):
+        # A long sum that is alone would wait for itself at each term, so its terms take turns among several.
+        is_alone = is_short and len(cells) == 1 and statement.summed[-1].size >= IN_FLIGHT and not statement.is_largest
+        turns = [[writer.variable(start) for _ in cells] for _ in range(IN_FLIGHT // 2 if is_alone else 1)]
+        blocks = self._nest(statement.summed, cells, triangle=triangle, written_out=is_short, width=width)
+        for block, sums in zip(blocks, itertools.cycle(turns)):
             for total, cell in zip(sums, block):
                 if _is_needed(cell, triangle):
                     writer.store(self._with_term(writer.read(total), term, cell, statement.is_largest), total.name)
-        totals = [writer.read(total) for total in sums]
+        totals = [reduce(partial(writer.apply, Primitive.add), map(writer.read, parts)) for parts in zip(*turns)]
         return list(map(writer.across, totals)) if ROWS in statement.summed else totals
 
     def _with_term(self, total: Value, term: Scalar, cell: Cell, is_largest: bool) -> Value:
@@ -269,7 +272,7 @@ class Emitter:
         terms += [(cell.row.at, layout.row_stride)] if span in (Span.TILE, Span.BLOCK) else []
         address = layout.base
         for step in (*(self.writer.count("mul nsw", *term) for term in terms), constant):
-            address = self.writer.once(f"getelementptr inbounds i8, ptr {address}, i64 {step}")
+            address = self.writer.moved(address, step)
         return address
 
     def _place(self, index: Index, size: int | str, cell: Cell) -> Place:

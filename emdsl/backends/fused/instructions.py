@@ -36,6 +36,7 @@ INTRINSICS = {
     Primitive.slow_log: "log",
     Primitive.slow_power: "pow",
 }
+NAME = "routine"
 REAL, TRUTH, WHOLE = "double", "i1", "i64"
 FRACTION_BITS, BIAS = 52, 1023  # of a float
 
@@ -73,11 +74,19 @@ class Writer:
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
         self.known: ChainMap[object, str] = ChainMap()
-        self.numbers = itertools.count()
+        self.numbers, self.arguments = itertools.count(), itertools.count()
 
-    def text(self, name: str, arguments: str) -> str:
+    def text(self) -> str:
         body = [*self.head, *self.lines, "ret void"]
-        return "\n".join([*self.declarations, f"define void @{name}({arguments}) nounwind {{", *body, "}"])
+        return "\n".join([*self.declarations, f"define void @{NAME}(ptr %table) nounwind {{", *body, "}"])
+
+    def argument(self, type: str) -> str:
+        """The next. They come in one table of whole numbers, as there may be more than a call can pass."""
+        return self.anew(f"load {type}, ptr {self.moved('%table', 8 * next(self.arguments))}")
+
+    def moved(self, address: str, by: int | str) -> str:
+        """So many bytes further."""
+        return self.once(f"getelementptr inbounds i8, ptr {address}, i64 {by}")
 
     def fresh(self) -> str:
         return f"%v{next(self.numbers)}"
@@ -109,7 +118,7 @@ class Writer:
         return variable
 
     def read(self, variable: Value) -> Value:
-        return variable._replace(name=self.anew(f"load {variable.type}, ptr {variable.name}"))
+        return variable._replace(name=self.anew(f"load {variable.type}, ptr {variable.name}, align 1"))
 
     def store(self, value: Value, pointer: str) -> None:
         self.lines.append(f"store {value}, ptr {pointer}, align 8")

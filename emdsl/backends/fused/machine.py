@@ -11,7 +11,8 @@ import numpy as np
 
 from emdsl.backends.fused import memory
 from emdsl.backends.fused.blocking import Registers
-from emdsl.backends.fused.emitter import NAME, Emitter
+from emdsl.backends.fused.emitter import Emitter
+from emdsl.backends.fused.instructions import NAME, Writer
 from emdsl.backends.fused.loops import LANES, Array, Routine, Span
 
 _compiling = threading.Lock()  # threads that want the same code wait for one of them to make it
@@ -66,22 +67,23 @@ def optimised(text: str, target: Any) -> Any:
     return module
 
 
-class _Code:
-    def __init__(self, routine: Routine, dtypes: dict[Array, np.dtype]) -> None:
-        (name, features), triple = processor(), llvm().get_process_triple()
-        emitted = Emitter(routine, dtypes, registers(triple, features))
-        target = llvm().Target.from_triple(triple).create_target_machine(name, features, jit=True)
-        self.engine = llvm().create_mcjit_compiler(optimised(emitted.text, target), target)  # it owns the code
+class Code:
+    def __init__(self, writer: Writer) -> None:
+        target = llvm().Target.from_triple(llvm().get_process_triple()).create_target_machine(*processor(), jit=True)
+        self.engine = llvm().create_mcjit_compiler(optimised(writer.text(), target), target)  # it owns the code
         self.engine.finalize_object()
-        self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.engine.get_function_address(NAME))
-        self.bytes = emitted.memory.bytes
+        self.function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.engine.get_function_address(NAME))
+
+    def __call__(self, arguments: list[int]) -> None:
+        table = np.array(arguments, np.int64)
+        self.function(table.ctypes.data)
 
 
 class Runner:
     """Compiles its routine for each way in which the rows turn out to be stored."""
 
     def __init__(self, routine: Routine) -> None:
-        self.routine, self.codes = routine, dict[tuple[np.dtype, ...], _Code]()
+        self.routine, self.codes = routine, dict[tuple[np.dtype, ...], tuple[Code, int]]()
 
     def __call__(self, inputs: Sequence[Any], rows: int, lengths: Sequence[int] = ()) -> list[np.ndarray]:
         """`lengths` are the sizes that the outputs leave open, in their order."""
@@ -89,17 +91,22 @@ class Runner:
         given = [_fitted(array, values, rows) for array, values in zip(routine.inputs, inputs, strict=True)]
         if (dtypes := tuple(values.dtype for values in given)) not in self.codes:
             with _compiling:
-                self.codes[dtypes] = self.codes.get(dtypes) or _Code(routine, dict(zip(routine.inputs, dtypes)))
+                self.codes[dtypes] = self.codes.get(dtypes) or self._compiled(dtypes)
         shapes = [[size or next(open_sizes) for size in array.shape] for array in routine.outputs]
         made = [
             np.empty((*shape, -(-rows // LANES) * LANES))[..., :rows] if array.span is Span.BLOCK else np.zeros(shape)
             for array, shape in zip(routine.outputs, shapes)
         ]
-        code = self.codes[dtypes]
-        working = np.empty(code.bytes, np.uint8)
-        table = memory.table(zip((*routine.inputs, *routine.outputs), (*given, *made)), rows, working)
-        code.run(table.ctypes.data)
+        code, room = self.codes[dtypes]
+        working = np.empty(room, np.uint8)
+        code(memory.table(zip((*routine.inputs, *routine.outputs), (*given, *made)), rows, working))
         return made
+
+    def _compiled(self, dtypes: tuple[np.dtype, ...]) -> tuple[Code, int]:
+        """With the bytes of working memory that it needs."""
+        own = registers(llvm().get_process_triple(), processor()[1])
+        emitter = Emitter(self.routine, dict(zip(self.routine.inputs, dtypes)), own)
+        return Code(emitter.writer), emitter.memory.bytes
 
 
 def _fitted(array: Array, values: Any, rows: int) -> np.ndarray:

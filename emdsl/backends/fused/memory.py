@@ -1,7 +1,7 @@
 """Where a routine's arrays lie, and how many rows a tile has.
 
-The caller passes one table of whole numbers: the rows, the address of some working memory, and for each input and
-output its address. That of a strided array is followed by its strides in bytes, and then by its sizes.
+The caller passes the number of rows, the address of some working memory, and that of each input and output.
+That of a strided array is followed by its strides in bytes, and then by its sizes.
 """
 
 import itertools
@@ -16,8 +16,8 @@ from emdsl.backends.fused.loops import LANES, Array, Assign, Entry, Fetch, For, 
 from emdsl.backends.fused.scalars import walk
 
 FLOAT, LINE = 8, 64  # bytes
-# A tile's arrays should stay in the second cache. With few rows, adding up each sum's lanes takes much of the time.
-CACHE, FEWEST_ROWS, MOST_ROWS = 400_000, 64, 256
+# With fewer rows in a tile, adding up each sum's lanes takes much of the time. More gain nothing.
+TILE_ROWS, MAX_TILE_BYTES = 256, 8_000_000
 MAX_IN_REGISTERS = 32  # entries of an array that LLVM may take apart into variables
 
 
@@ -41,11 +41,17 @@ def arrays_in(statements: Iterable[Statement]) -> Iterator[Array]:
                 yield from (part.array for part in parts if isinstance(part, Entry))
 
 
-def table(arrays: Iterable[tuple[Array, np.ndarray]], rows: int, working: np.ndarray) -> np.ndarray:
+def table(arrays: Iterable[tuple[Array, np.ndarray]], rows: int, working: np.ndarray) -> list[int]:
     numbers = [rows, -(-working.ctypes.data // LINE) * LINE]
     for array, values in arrays:
         numbers += (values.ctypes.data, *values.strides, *values.shape) if array.is_strided else (values.ctypes.data,)
-    return np.array(numbers, np.int64)
+    return numbers
+
+
+def aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """Zeros that begin with a line of the cache."""
+    room = np.zeros(math.prod(shape) + LINE // FLOAT)
+    return room[-room.ctypes.data % LINE // FLOAT :][: math.prod(shape)].reshape(shape)
 
 
 def _entries(array: Array) -> int:
@@ -54,24 +60,22 @@ def _entries(array: Array) -> int:
 
 class Memory:
     def __init__(self, routine: Routine, writer: Writer) -> None:
-        self.writer, self.slots, self.bytes = writer, itertools.count(), LINE
-        self.rows, self.working = self._next("i64"), self._next("ptr")
+        self.writer, self.bytes = writer, LINE
+        self.rows, self.working = self.writer.argument("i64"), self.writer.argument("ptr")
         self.layouts = {array: self._given(array) for array in (*routine.inputs, *routine.outputs)}
         statements = (*routine.before, *routine.each_tile, *routine.after)
         own = [array for array in dict.fromkeys(arrays_in(statements)) if array not in self.layouts]
         a_row = FLOAT * sum(_entries(array) for array in own if array.span is Span.TILE)
-        self.tile = int(np.clip(CACHE // max(a_row, 1), FEWEST_ROWS, MOST_ROWS)) // (2 * LANES) * (2 * LANES)
+        self.tile = 2 * LANES * max(1, min(TILE_ROWS, MAX_TILE_BYTES // max(a_row, 1)) // (2 * LANES))
         self.layouts |= {array: self._own(array) for array in own}
 
-    def _next(self, type: str) -> str:
-        slot = self.writer.anew(f"getelementptr i64, ptr %table, i64 {next(self.slots)}")
-        return self.writer.anew(f"load {type}, ptr {slot}")
-
     def _given(self, array: Array) -> Layout:
-        base, count = self._next("ptr"), len(array.shape)
+        base, count = self.writer.argument("ptr"), len(array.shape)
         if not array.is_strided:
             return _packed(array, base, FLOAT)
-        strides, sizes = ([self._next("i64") for _ in range(count + (array.span is Span.BLOCK))] for _ in range(2))
+        strides, sizes = (
+            [self.writer.argument("i64") for _ in range(count + (array.span is Span.BLOCK))] for _ in range(2)
+        )
         return Layout(base=base, strides=tuple(strides[:count]), sizes=tuple(sizes[:count]), row_stride=strides[-1])
 
     def _own(self, array: Array) -> Layout:
@@ -79,7 +83,7 @@ class Memory:
         step = FLOAT * {Span.NONE: 1, Span.LANES: LANES, Span.TILE: self.tile + LANES}[array.span]
         if array.span is Span.NONE and _entries(array) <= MAX_IN_REGISTERS:
             return _packed(array, self.writer.room(f"[{_entries(array)} x double]"), step)
-        base = self.writer.anew(f"getelementptr i8, ptr {self.working}, i64 {self.bytes - LINE}")
+        base = self.writer.moved(self.working, self.bytes - LINE)
         self.bytes += math.ceil(_entries(array) * step / LINE) * LINE
         return _packed(array, base, step)
 

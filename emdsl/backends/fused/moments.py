@@ -105,14 +105,15 @@ class Moments:
     def _from_stored(
         self, scatter: Entry, axes: tuple[Axis, Axis], left: Scalar, right: Scalar, triangle: tuple[Axis, Axis] | None
     ) -> tuple[Statement, ...]:
-        (i, j), steps = axes, list[Statement]()
-        rights, lefts = Array((j.size,), Span.TILE), Array((i.size,), Span.TILE)
-        steps.append(Assign(rights[j], right, over=(j, ROWS)))
-        left = self.weight * (rights[i] if triangle else left)
-        if not triangle or j.size > MAX_WEIGHED:
-            steps.append(Assign(lefts[i], left, over=(i, ROWS)))
-            left = lefts[i]
-        return (*steps, _summed(scatter, left * rights[j], axes, triangle))
+        i, j = axes
+        lefts, rights = Array((i.size,), Span.TILE), Array((j.size,), Span.TILE)
+        total = _summed(scatter, lefts[i] * rights[j], axes, triangle)
+        if not triangle:
+            return Assign(lefts[i], self.weight * left, over=(i, ROWS)), Assign(rights[j], right, over=(j, ROWS)), total
+        if j.size <= MAX_WEIGHED:
+            total = _summed(scatter, self.weight * rights[i] * rights[j], axes, triangle)
+            return Assign(rights[j], right, over=(j, ROWS)), total
+        return For((j, ROWS), (Assign(rights[j], right), Assign(lefts[j], self.weight * rights[j]))), total
 
 
 def _summed(target: Entry, term: Scalar, over: tuple[Axis, ...], triangle: tuple[Axis, Axis] | None) -> Assign:

@@ -13,6 +13,7 @@ from sympy import Expr
 from emdsl.algebra.symbols import ROW
 from emdsl.backends.fused.functions import applied
 from emdsl.backends.fused.loops import Array
+from emdsl.backends.fused.operations import OnChain
 from emdsl.backends.fused.scalars import Constant, Scalar
 from emdsl.tensor import operations as op
 from emdsl.tensor.program import Tensor
@@ -65,6 +66,8 @@ class Partition:
             if (unit := self._unit(tensor)) is not None:
                 self.units[tensor] = unit
             self.rounds[tensor] = max((self._ready(own, tensor) for own in self._sources(tensor)), default=0)
+            if isinstance(tensor.operation, OnChain):  # a loop goes one way, so the way back has the odd rounds
+                self.rounds[tensor] += self.rounds[tensor] % 2 != tensor.operation.is_backwards
         places, wanted, leaving = defaultdict[tuple, list[Tensor]](list), set(results), set(results)
         for tensor in (tensor for tensor in reversed(self.rounds) if tensor in wanted):
             places[self._place(tensor)].append(tensor)
@@ -93,12 +96,12 @@ class Partition:
     def _unit(self, tensor: Tensor) -> Expr | None:
         """What a loop would run over to work it out, if one can."""
         match tensor.operation:
-            case op.Named() | op.Item() | op.Slice() | op.Arrange():
+            case op.Item() | op.Slice() | op.Arrange():
                 return None if self._is_total(tensor.inputs[0]) else self.units.get(tensor.inputs[0])
             case op.Take():
                 has_open_batch = any(own in tensor.labels for own in self._open_labels(tensor)[0])
                 return None if has_open_batch else self._shared([tensor, *tensor.inputs[1:]])
-            case op.LookUp() | op.Count() | op.SumByLevel() | op.SumByGroup():
+            case op.LookUp() | op.Count() | op.SumByLevel() | op.SumByGroup() | OnChain():
                 return ROW.size
             case op.Normalise():
                 return self._shared(tensor.inputs[:1])

@@ -16,8 +16,8 @@ from emdsl.backends.fused.drafts import Draft, Values
 from emdsl.backends.fused.elementary import exp_below
 from emdsl.backends.fused.functions import applied
 from emdsl.backends.fused.loops import EACH_ROW, ROWS, Array, Assign, Axis, For, Index, Span
-from emdsl.backends.fused.machine import Runner
 from emdsl.backends.fused.matrices import of_matrix
+from emdsl.backends.fused.operations import OnChain
 from emdsl.backends.fused.partition import GROUP_OF_ROW, Loop, Sizes, sources
 from emdsl.backends.fused.scalars import Scalar, walk
 from emdsl.runtime.moments import Moments
@@ -28,26 +28,6 @@ LONGEST_FORMULA = 150  # operations; a longer one is stored, which bounds how de
 DTYPES = {op.Type.REAL: float, op.Type.POSITION: int, op.Type.TRUTH: bool}
 Labels = Mapping[int, Index]  # the index for each label but that of the rows
 Made = Mapping[Array, np.ndarray]
-
-
-class Kernel:
-    """Called with the values of a loop's inputs, it returns those of its outputs."""
-
-    def __init__(self, loop: Loop, sizes: Sizes) -> None:
-        self.loop, self.tiling = loop, Tiling(loop, sizes)
-        self.runner = Runner(self.tiling.draft.routine())
-
-    def __call__(self, *values: Any) -> list[Any]:
-        tiling, given = self.tiling, dict(zip(self.loop.inputs, values))
-        inputs = [_turned(given[tensor], axis, -1) for tensor, axis in tiling.inputs]
-        rows = next(own.shape[-1] for own, (_, axis) in zip(inputs, tiling.inputs) if axis is not None)
-        lengths = [len(given[tensor]) if tensor.shape else int(given[tensor]) for tensor in tiling.lengths]
-        made = dict(zip(self.runner.routine.outputs, self.runner(inputs, rows, lengths)))
-        return [tiling.results[tensor](made) for tensor in self.loop.outputs]
-
-
-def _turned(array: Any, source: int | None, place: int | None) -> Any:
-    return array if source is None or place is None or source == place else np.moveaxis(array, source, place)
 
 
 class Tiling:
@@ -119,7 +99,7 @@ class Tiling:
 
     def _deliver(self, tensor: Tensor) -> None:
         array, axis, dtype = self.draft.deliver(self.values[tensor]), self._row_axis(tensor), DTYPES[tensor.type]
-        self.results[tensor] = lambda made: _turned(made[array], -1, axis).astype(dtype, copy=False)
+        self.results[tensor] = lambda made: np.moveaxis(made[array], -1, axis or -1).astype(dtype, copy=False)
 
     def _total(self, tensor: Tensor, lengths: Sequence[Tensor] = ()) -> Array:
         """`lengths` tell the sizes of its levels, in their order."""
@@ -134,8 +114,8 @@ class Tiling:
         """None for a tuple, or a sum over the rows."""
         first = tensor.inputs[0]
         match tensor.operation:
-            case op.Named() if first in self.items:
-                self.items[tensor] = self.items[first]
+            case OnChain(function, ring):
+                self.items[tensor] = function(self.draft, ring, *(self._of(own, stored=True) for own in tensor.inputs))
             case op.Item(position):
                 return self.items[first][position]
             case op.Normalise(classes):
@@ -154,7 +134,7 @@ class Tiling:
 
     def _entry_by_entry(self, tensor: Tensor) -> Values | None:
         match tensor.operation:
-            case op.Named() | op.Arrange() | op.Repeat():
+            case op.Arrange() | op.Repeat():
                 (read,) = self._readers(tensor, tensor.operands[:1])
                 return self._formula(tensor, read, is_stored=self._of(tensor.inputs[0]).is_stored)
             case op.Slice(at):
