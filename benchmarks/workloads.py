@@ -30,7 +30,8 @@ class Job:
     products: int = 0  # multiply-adds that a pass cannot do without, where they are most of its work
 
     def loaded(self):
-        classes = {"K": len(self.start[name]) for name in ("pi", "start") if name in self.start}
+        shares = self.start.get("pi", self.start.get("start"))
+        classes = {} if shares is None else {"K": len(shares)}
         return (emdsl.parse if "\n" in self.model else emdsl.load)(self.model, **classes)
 
 
@@ -124,7 +125,9 @@ WORKLOADS = {
     "diagonal": Workload(diagonal, NORMAL, sized((500_000, 16, 8), (600_000, 13, 10), (400_000, 21, 7))),
     "one-dimension": Workload(one_dimension, NORMAL, sized((2_000_000, 3), (3_000_000, 2), (1_500_000, 5), names="nk")),
     "bernoulli": Workload(bernoulli, LABELS, sized((60_000, 784, 10), (80_000, 501, 13), (50_000, 1000, 7))),
-    "t-mixture": Workload(heavy_tails, [peers.studenttmixture], sized((200_000, 4, 4), (300_000, 3, 5), (150_000, 6, 3))),
+    "t-mixture": Workload(
+        heavy_tails, [peers.studenttmixture], sized((200_000, 4, 4), (300_000, 3, 5), (150_000, 6, 3))
+    ),
     "latent-classes": Workload(answers, LABELS, sized((1_000_000, 7, 4), (100_000, 30, 5))),
     "chain": Workload(chain, [peers.hmmlearn], sized((1_000_000, 3), (1_500_000, 2), (700_000, 5), names="nk")),
     "poisson-regressions": Workload(poisson_regressions, [], sized((500_000, 4, 3), (700_000, 2, 2), (300_000, 9, 4))),

@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Collection
 from functools import cached_property, lru_cache
+from types import ModuleType
 
 from emdsl.backends.numpy.module import load, on_rows, source
 from emdsl.derive.derivation import Derivation, derive, usually_missing
@@ -55,11 +56,15 @@ class Compiled:
     def source(self) -> str:
         return source(self.program, self.derivation)
 
+    @property
+    def printed(self) -> ModuleType:
+        return load(self.source)
+
     @cached_property
     def fused(self) -> Module:
         from emdsl.backends.fused.module import Fused  # a small fit should not wait for this import
 
-        return Fused(load(self.source), self.program, self.model, on_rows(self.program, self.model))
+        return Fused(self.printed, self.program, self.model, on_rows(self.program, self.model))
 
     def __reduce__(self) -> tuple:
         """It travels as its model's text, and is compiled once in each process, for the processor there."""

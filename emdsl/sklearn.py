@@ -103,11 +103,12 @@ class EM(DensityMixin, BaseEstimator):
         tol: float = 1e-8,
         accelerate: bool = True,
         threads: int | None = None,
+        backend: Any = "auto",
         **consts: Any,
     ) -> None:
         self.model, self.columns, self.init, self.restarts, self.seed = model, columns, init, restarts, seed
         self.max_iter, self.tol, self.accelerate, self.threads = max_iter, tol, accelerate, threads
-        self._consts = consts
+        self.backend, self._consts = backend, consts
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -153,12 +154,14 @@ class EM(DensityMixin, BaseEstimator):
             raise InputError("the seed of the random numbers is called seed here, not random_state")
         if (np.asarray(sample_weight) == 0).all():
             raise InputError("every weight is zero")
+        options = {name: value for name, value in super().get_params(False).items() if name != "model"}
         with _refusing(Error):
             model = self._loaded(self._all_consts())
+            if model._is_const_backend(self.backend):
+                model = model._with({"backend": options.pop("backend")})
         read = model._ir.read
         names = [v.name for v in read] if [v.kind for v in read] == ["data", "observed"] else []
         is_pair = bool(names) and y is not None
-        options = {name: value for name, value in super().get_params(False).items() if name != "model"}
         with _refusing(Error, array=array):
             fit = model.fit(dict(zip(names, (X, y))) if is_pair else X, weights=sample_weight, **options)
         if fit._interrupted:  # a search would take the values so far for a result, and go on

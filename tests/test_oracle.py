@@ -13,6 +13,7 @@ def check(text, gaps, seed=0):
         world = World(text, seed, count=150, gaps=gaps)
         world.check_score()
         world.check_ascent()
+        world.check_back_ends()
 
 
 @pytest.mark.parametrize("gaps", [False, True])

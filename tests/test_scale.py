@@ -24,8 +24,11 @@ def alone():
     return bundled("gaussian_mixture").fit(clusters(60_000), threads=1)
 
 
-def test_threads_change_only_the_rounding(alone):
-    assert bundled("gaussian_mixture").fit(clusters(60_000), threads=3).loglik == pytest.approx(alone.loglik, abs=1e-7)
+@pytest.mark.parametrize("backend", ["numpy", "fast"])
+def test_threads_change_no_digit(backend):
+    rows, model = clusters(700_000), bundled("gaussian_mixture")
+    one, *others = (model.fit(rows, restarts=2, threads=threads, backend=backend).to_dict() for threads in (1, 2, 5))
+    assert others == [one, one] and one["backend"] == backend
 
 
 def test_starts_on_a_sample_cost_few_passes_and_find_the_maximum(alone):

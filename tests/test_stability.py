@@ -15,20 +15,23 @@ from emdsl.algebra.functions import Log, LogBessel, LogGamma, Logistic, LogRisin
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array
-from emdsl.backends.numpy.module import load
 from emdsl.runtime.blocks import Block
 from emdsl.runtime.functions import log_bessel, polygamma_step
 
 
-def emitted(text, params, columns):
+def emitted(text, params, columns, module="printed"):
     """The log-likelihood and its gradient."""
-    module = load(parsed(text)._compiler.given(()).source)
+    module = getattr(parsed(text)._compiler.given(()), module)
     rows = Block(cells={name: np.array(own, float) for name, own in columns.items()}, weight=np.ones(len(columns["y"])))
     params = {name: np.array(value, float) for name, value in params.items()}
     with np.errstate(all="ignore"):
         block = module.e_step(params, {})
         sums = block(rows)
-        score = module.score(params, sums, {}, lambda f, *more: f(rows, block(rows, False), {}, *more))
+
+        def sweep(function, *more):
+            return getattr(module, function.__name__)(rows, block(rows, False), {}, *more)
+
+        score = module.score(params, sums, {}, sweep)
     return sums["loglik"], score
 
 
@@ -153,10 +156,11 @@ CASES = {
 }  # fmt: skip
 
 
+@pytest.mark.parametrize("module", ["printed", "fused"])
 @pytest.mark.parametrize("name", CASES)
-def test_value_and_slope_keep_their_digits(name):
+def test_value_and_slope_keep_their_digits(name, module):
     text, density, params, columns = CASES[name]
-    loglik, score = emitted(text, params, columns)
+    loglik, score = emitted(text, params, columns, module)
 
     def exact(**changed):
         rows = (dict(zip(columns, map(mpf, row))) for row in zip(*columns.values()))

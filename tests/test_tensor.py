@@ -1,4 +1,4 @@
-"""The tensor passes and the NumPy printer, against an interpreter that works out one entry at a time."""
+"""The tensor passes and both back ends, against an interpreter that works out one entry at a time."""
 
 import itertools
 import math
@@ -8,8 +8,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from world import parsed
 
 from emdsl.algebra.symbols import ROW, Index
+from emdsl.backends.fused.assembly import assembled
+from emdsl.backends.fused.chains import SCALED
+from emdsl.backends.fused.partition import Partition, Sizes
+from emdsl.backends.fused.rewriting import Rewriter
 from emdsl.backends.numpy import library
 from emdsl.backends.numpy.names import Identifiers
 from emdsl.backends.numpy.statements import Body
@@ -98,6 +103,14 @@ class Bench:
         lines = ["def once(params):", *body.once(1), "    def block(rows):", *body.stage(0, 2)]
         return "\n".join([*lines, *body.returning(results, 2), "    return block"])
 
+    def fused(self, results):
+        model, function = parsed("param m : real\nobserved y ~ Normal(m, sd=1)")._ir, self.build.function(results)
+        sizes = Sizes(known={axis.size: length(axis.size) for axis in (k, d, site)}, units=[ROW.size])
+        rewriter = Rewriter(function, model, sizes, SCALED)
+        results = {name: rewriter.new[tensor] for name, tensor in results.items()}
+        prepare = assembled(Partition(results.values(), rewriter.tensors, sizes).steps, results, sizes, model)
+        return prepare(self.arrays, {}, None, None)(Block(cells=self.arrays, weight=np.ones(len(SITES))))
+
     def run(self, code):
         module = {}
         exec("\n".join([*itertools.chain(*library.needed_by(code)), code]), module)
@@ -176,6 +189,16 @@ def programs(draw):
 def test_the_printed_program_gives_what_the_interpreter_does(program, hoist):
     bench, results = program
     found = bench.run(bench.printed(results, hoist))
+    for name, tensor in results.items():
+        expected = bench.interpreted(tensor)
+        assert np.shape(found[name]) == expected.shape and found[name] == pytest.approx(expected)
+
+
+@generated
+@given(programs())
+def test_the_fused_program_gives_what_the_interpreter_does(program):
+    bench, results = program
+    found = bench.fused(results)
     for name, tensor in results.items():
         expected = bench.interpreted(tensor)
         assert np.shape(found[name]) == expected.shape and found[name] == pytest.approx(expected)

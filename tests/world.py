@@ -1,6 +1,7 @@
 """Made-up parameters and rows for any model, and the checks that must hold for all of them."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from oracle import Oracle
 
 import emdsl
 from emdsl.algebra.indices import refs
+from emdsl.api.backends import with_backend
 from emdsl.engine.chart import Chart
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Problem
@@ -45,6 +47,19 @@ def random_params(program, rng, spread=0.6):
     return chart.params(rng.normal(0, spread, len(chart.is_log)) + 0.3 * chart.is_log)
 
 
+def assert_alike(found, expected, tolerance=1e-10):
+    """Of two dicts of arrays or of moments, as a share of each array's size."""
+    assert found.keys() == expected.keys()
+    for name, wanted in expected.items():
+        if hasattr(wanted, "scatters"):
+            parts = (dict(enumerate([own.count, *own.means, *own.scatters])) for own in (found[name], wanted))
+            assert_alike(*parts, tolerance)
+        else:
+            size = np.abs(wanted, where=np.isfinite(wanted), out=np.zeros(np.shape(wanted))).max(initial=0)
+            assert np.shape(found[name]) == np.shape(wanted), name
+            np.testing.assert_allclose(found[name], wanted, rtol=0, atol=tolerance * (1 + size), err_msg=str(name))
+
+
 class World:
     def __init__(self, text, seed=0, count=6, gaps=False, group_size=3, size=3, spread=0.6):
         self.model, self.rng = parsed(text), np.random.default_rng(seed)
@@ -65,6 +80,12 @@ class World:
             rows.cells[name] = np.where(self.rng.random(self.rows[name].shape) < 0.3, np.nan, self.rows[name])
         self.compiled = self.model._compiler.given(self.missing)
         self.problem = Problem(link(self.compiled, self.sizes, {}), InMemory(self.rows))
+
+    @functools.cached_property
+    def fast(self):
+        """The same problem on the other back end."""
+        problem = self.problem
+        return replace(problem, program=with_backend(problem.program, self.compiled, problem.data, "fast"))
 
     def can_miss(self, name):
         try:
@@ -92,7 +113,6 @@ class World:
         return table | ({self.ir.group: self.rows.group + 1} if self.ir.group else {})
 
     def check_likelihood(self):
-        got = self.problem.at(self.params).loglik
         continuous = [
             u.variable
             for u in self.compiled.derivation.joint.continuous
@@ -100,7 +120,21 @@ class World:
         ]
         is_one_integral = len(continuous) == 1 and not continuous[0].axis
         want = Oracle(self.ir, self.params, self.sizes).loglik(self.rows, 601 if is_one_integral else 101)
-        assert abs(got - want) < 2e-4, (got, want)
+        for problem in (self.problem, self.fast):
+            got = problem.at(self.params).loglik
+            assert abs(got - want) < 2e-4, (got, want)
+
+    def check_back_ends(self):
+        """They agree on all that the engine asks of them."""
+
+        def answers(problem):
+            point = problem.at(self.params)
+            latents = problem.latents(self.params, self.rows)
+            memberships = problem.total(self.params, "memberships") if problem.program.classes else {}
+            return point.stats, problem.update(point), latents.posteriors | {"": latents.logliks}, memberships
+
+        for expected, found in zip(answers(self.problem), answers(self.fast)):
+            assert_alike(found, expected)
 
     def check_score(self):
         """The gradient of Q is that of the objective."""

@@ -41,7 +41,7 @@ class Fitting:
         encoder, model = bound.encoder, compiler.model
         compiled, began = compiler.given(bound.tally.missing), time.monotonic()
         program = link(compiled, encoder.sizes, encoder.levels, options.init)
-        program = backends.with_backend(program, compiled, bound.data.count, options.backend)
+        program = backends.with_backend(program, compiled, bound.data, options.backend)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         meter = Meter(options.progress) if options.progress else Meter()
         self.problem = Problem(program, bound.data, options.threads or cores, meter)
@@ -56,7 +56,7 @@ class Fitting:
             self.verdict = judge(self.problem, self.maximum)
         self.record = record_of(model, bound, self.maximum, self.verdict)
         self.interrupted = self.maximum.interrupted
-        backends.recommend(program, bound.data.count, options.backend, time.monotonic() - began)
+        backends.recommend(program, bound.data, options.backend, time.monotonic() - began)
 
     def with_errors(self) -> Record:
         self.problem.meter.stage = "standard errors"

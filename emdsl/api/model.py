@@ -104,6 +104,10 @@ class Model:
     def _with(self, consts: Mapping[str, Any]) -> "Model":
         return Model(self.name, self._ir.source, {**self._ir.settings, **consts}) if consts else self
 
+    def _is_const_backend(self, value: Any) -> bool:
+        """A model may have a const called backend. Then only the name of a back end means the option."""
+        return str(value) not in backends.NAMES and any(const.name == "backend" for const in self._ir.consts)
+
     def _compiled(self, missing: str | Iterable[str]) -> Compiled:
         names, observed = [missing] if isinstance(missing, str) else list(missing), [v.name for v in self._ir.observed]
         if unknown := [name for name in names if name not in observed]:
@@ -211,6 +215,8 @@ class Model:
         `lrt` is the number of bootstrap replicates for testing each value against the last.
         """
         given: Any = {key: keywords.pop(key) for key in FitOptions.__annotations__ if key in keywords}
+        if self._is_const_backend(given.get("backend", "auto")):
+            keywords["backend"] = given.pop("backend")
         ranges = {
             name: [plain(value) for value in itertools.islice(own, MAX_FITS + 1)]
             if isinstance(own, Iterable)
@@ -279,7 +285,7 @@ def _options(
             raise UsageError(f"{name} must be a whole number, {least} or more")
     if not (isinstance(tol, int | float) and 0 <= tol < math.inf):
         raise UsageError("tol must be a number, 0 or more")
-    if backend not in backends.NAMES:
+    if str(backend) not in backends.NAMES:
         raise UsageError(f"there is no back end {quote(str(backend))}. The choices are {listing(backends.NAMES)}.")
     if not isinstance(init, Mapping | None):
         raise UsageError('init maps parameters to their starting values, as in {"mu": [0, 1]}')

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.engine.problem import Problem
-from emdsl.engine.program import Backend, Latent, Params
-from emdsl.runtime.blocks import Block, Totals
+from emdsl.engine.program import Latent, Params
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Membership:
 
 def memberships(problem: Problem, params: Params) -> dict[str, Membership]:
     classes = problem.program.classes
-    totals = problem.total(params, _add_up, problem.program.backend, classes) if classes else {}
+    totals = problem.total(params, "memberships") if classes else {}
     found = {}
     for c in classes:
         products = totals[f"products of {c.name}"]
@@ -32,16 +31,6 @@ def memberships(problem: Problem, params: Params) -> dict[str, Membership]:
             totals[f"sizes of {c.name}"], float(totals[f"entropy of {c.name}"]), products / np.outer(lengths, lengths)
         )
     return found
-
-
-def _add_up(rows: Block, posterior: Totals, sizes: dict, backend: Backend, classes: tuple[Latent, ...]) -> Totals:
-    latents, totals = backend.load().latents(rows, posterior, sizes), {}
-    for c in classes:
-        r = latents[c.name].reshape(c.size, -1)
-        weighted = (latents[c.name] * (1 if c.per_group else rows.weight)).reshape(r.shape)
-        totals[f"sizes of {c.name}"], totals[f"products of {c.name}"] = weighted.sum(1), weighted @ r.T
-        totals[f"entropy of {c.name}"] = -np.vdot(weighted, np.log(r + 1e-300))
-    return totals
 
 
 def relabelled(params: Params, latent: Latent, order: np.ndarray) -> Params:

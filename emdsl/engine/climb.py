@@ -65,7 +65,8 @@ def climb_with_sample(problem: Problem, sample: Problem, start: Point, tol: floa
         if (free := chart.free(start.params)).any():
             information = Curvature(sample, chart, sample.at(start.params), central=False).without_ridges(free)
             root = information.newton_root() * np.sqrt(sample.data.count / problem.data.count)
-            yield from _Climb(problem, chart, lambda _, slope: root @ (slope @ root)).points(start, tol)
+            climb = _Climb(problem, chart, lambda _, slope: root @ (slope @ root))
+            yield from climb.points(start, tol, least_promise=tol / 2)
 
 
 def climb_profiles(problem: Problem, point: Point, tol: float) -> Iterator[Point]:
@@ -114,14 +115,17 @@ class _Climb:
         self.problem, self.chart, self.first_guess = problem, chart, first_guess
         self.updates: list[tuple[np.ndarray, np.ndarray, float]] = []
 
-    def points(self, start: Point, tol: float) -> Iterator[Point]:
-        """Ever better points, until two steps gain less than `tol` or no step finds any gain."""
+    def points(self, start: Point, tol: float, least_promise: float = -np.inf) -> Iterator[Point]:
+        """Ever better points, until two steps gain less than `tol`, one promises too little, or none finds any gain."""
         here, quiet = self._place(start, self.chart.position(start.params)), 0
         for _ in range(MAX_STEPS):
             direction = here.guess + self._correction(here.slope)
             on_plateau = self.chart.is_log & (np.abs(here.slope) < 1e-3 * tol)
             direction = np.where(on_plateau, np.clip(direction, -0.5, 0.5), direction)
-            found = self._line_search(here, direction) if here.slope @ direction > 0 else None
+            promise = here.slope @ direction / 2
+            if 0 < promise < least_promise:
+                return
+            found = self._line_search(here, direction) if promise > 0 else None
             if not found:
                 if not self.updates:
                     return

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
@@ -56,6 +56,11 @@ def _total(rows: Block, job: Job) -> Totals:
     return InMemory(rows).total(job, 1)
 
 
+def _holds(test: Callable[[], bool], rows: Block) -> bool:
+    """The rows only bring the task to their worker."""
+    return test()
+
+
 class Cluster(InParts):
     """`parts` are persisted tasks. Dask keeps their recipes, so those of a worker that dies are simply made again."""
 
@@ -67,6 +72,9 @@ class Cluster(InParts):
         sent = dask.delayed(job, traverse=False)
         totals = computed((dask.delayed(_total)(part, sent) for part in self.parts), self.scheduler)
         return functools.reduce(add, totals)
+
+    def holds_everywhere(self, test: Callable[[], bool]) -> bool:
+        return all(computed((dask.delayed(_holds)(test, part) for part in self.parts), self.scheduler))
 
     def drawn(self, draw: Draw) -> Sequence[Block]:
         sent = dask.delayed(draw, traverse=False)

@@ -21,14 +21,14 @@ Part = TypeVar("Part")
 class Job:
     """One pass: the E-step's statistics, or with `function` the sum of function(rows, posterior, sizes, *arguments).
 
-    It is small and can be pickled, so it can travel to the rows. A function of the module goes by its name.
+    It is small and can be pickled, so it can travel to the rows. The function is the module's, by its name.
     """
 
     backend: Backend
     sizes: Sizes
     params: Params
     block_rows: int
-    function: str | Callable[..., Totals] | None = None
+    function: str | None = None
     arguments: tuple = ()
 
     def on_block(self) -> Callable[[Block], Totals]:
@@ -37,7 +37,7 @@ class Job:
             block = module.e_step(self.params, self.sizes)
         if self.function is None:
             return block
-        function = getattr(module, self.function) if isinstance(self.function, str) else self.function
+        function = getattr(module, self.function)
         return lambda rows: function(rows, block(rows, False), self.sizes, *self.arguments)
 
 
@@ -47,6 +47,10 @@ class Dataset(Protocol):
     def total(self, job: Job, threads: int) -> Totals: ...
 
     def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> "InMemory": ...
+
+    def holds_everywhere(self, test: Callable[[], bool]) -> bool:
+        """In each process that has some of the rows."""
+        return test()
 
 
 def total_over(work: Callable[[Part], Totals], parts: Sequence[Part], threads: int = 1) -> Totals:
@@ -72,7 +76,7 @@ def _halves(parts: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part]]:
     return parts[: len(parts) // 2], parts[len(parts) // 2 :]
 
 
-class InMemory:
+class InMemory(Dataset):
     def __init__(self, rows: Block) -> None:
         self.rows, self.count = rows, len(rows)
         self.blocks: dict[int, list[Block]] = {}

@@ -72,7 +72,7 @@ class Problem:
     def on_rows(self, rows: Block) -> "Problem":
         return self.on(InMemory(rows))
 
-    def total(self, params: Params, function: str | Callable[..., Totals] | None = None, *arguments: Any) -> Totals:
+    def total(self, params: Params, function: str | None = None, *arguments: Any) -> Totals:
         program = self.program
         self.meter.rows += self.data.count
         self.meter.work += PASS_WORK + CELL_WORK * self.data.count * program.width

@@ -24,6 +24,7 @@ class Module(Protocol):
     def score(self, params: Params, stats: Totals, sizes: Sizes, sweep: Sweep) -> Params: ...
     def log_prior(self, params: Params, sizes: Sizes) -> float: ...
     def latents(self, rows: Block, posterior: Totals, sizes: Sizes) -> Arrays: ...
+    def memberships(self, rows: Block, posterior: Totals, sizes: Sizes) -> Totals: ...  # if there are classes
 
 
 # Of a block. Below `EFFICIENT_ROWS` NumPy's overhead costs more than leaving the cache does.
@@ -123,7 +124,8 @@ class Program:
     def block_rows(self) -> int:
         """Large enough that NumPy's overhead is small, and small enough to stay in the last cache."""
         fewest = max(FEWEST_ROWS, min(EFFICIENT_ROWS, MOST_NUMBERS // self.width))
-        return int(np.clip(CACHED_NUMBERS // self.width, fewest, self.backend.most_rows))
+        numbers = self.width + self.columns // 8  # the cells are only read, but a block of many takes long
+        return int(np.clip(CACHED_NUMBERS // numbers, fewest, self.backend.most_rows))
 
     @property
     def nonlinear(self) -> list[Unknown]:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from emdsl.engine.datasets import RESERVE, SEGMENT, InMemory
+from emdsl.engine.datasets import RESERVE, SEGMENT, Dataset, InMemory
 from emdsl.engine.rows import joined, take, width
 from emdsl.runtime.blocks import Block, in_groups
 
@@ -47,7 +47,7 @@ class Draw:
         return take(rows, np.flatnonzero(kept))
 
 
-class InParts(ABC):
+class InParts(Dataset, ABC):
     """Rows in parts that each hold whole groups. A group's rows know their `place` in the table."""
 
     def __init__(self, extents: Sequence[Extent], is_chain: bool) -> None:

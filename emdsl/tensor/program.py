@@ -74,8 +74,9 @@ class Program:
     log_prior: Function
     score: Function
     latents: Function
+    memberships: Function  # with no results if there are no classes
 
     @property
     def on_rows(self) -> list[Function]:
         """The functions of a block."""
-        return [self.e_step, self.latents, *(own.on_rows for own in self.objectives if own.on_rows)]
+        return [self.e_step, self.latents, self.memberships, *(own.on_rows for own in self.objectives if own.on_rows)]

@@ -14,7 +14,7 @@ import numpy as np
 from emdsl.backends.fused.drafts import Draft, Values
 from emdsl.backends.fused.elementary import exp_below
 from emdsl.backends.fused.loops import EACH_ROW, EACH_ROW_BACKWARDS, ROWS, Array, Assign, Axis, Entry, For, Span
-from emdsl.backends.fused.scalars import Scalar, as_scalar
+from emdsl.backends.fused.scalars import Scalar, as_scalar, where
 from emdsl.runtime import chains
 
 IMPOSSIBLE = chains.LOGS.zero
@@ -55,7 +55,7 @@ def _in_logs(total: Callable[[Entry, Scalar, Axes, Axis], list[Assign]]) -> Ring
         one=0,
         total=total,
         from_log=lambda log, top: np.maximum(log - top, IMPOSSIBLE),
-        to_log=lambda log: np.where(log > IMPOSSIBLE / 1e50, log, -math.inf),
+        to_log=lambda log: where(log > IMPOSSIBLE / 1e50, log, -math.inf),
         plain=lambda log: exp_below(log, 0),
     )
 
@@ -68,7 +68,7 @@ LOGS, BEST = _in_logs(_log_sum), _in_logs(_largest)
 
 def _transitions(draft: Draft, ring: Ring, logs: Values) -> Array:
     axes = logs.axes
-    value = ring.from_log(np.where(logs[axes] < chains.NO_MOVE, IMPOSSIBLE, logs[axes]), 0)
+    value = ring.from_log(where(logs[axes] < chains.NO_MOVE, IMPOSSIBLE, logs[axes]), 0)
     if ROWS in value.axes:
         draft.write(Assign((array := Array(logs.shape, Span.TILE))[axes], value, over=(*axes, ROWS)))
     else:
@@ -93,7 +93,7 @@ def forward(draft: Draft, ring: Ring, logs: Values, log_transition: Values, firs
     message, inverse = _carried(draft, own, ring.one), _carried(draft, rest, ring.one)[rest]
     moved, total = Array(logs.shape)[own], Array(top.shape)[rest]
     messages, inverses = Array(logs.shape, Span.TILE), Array(top.shape, Span.TILE)
-    arrived = np.where(first[()], emissions[own], ring.times(ring.times(moved, emissions[own]), inverse))
+    arrived = where(first[()], emissions[own], ring.times(ring.times(moved, emissions[own]), inverse))
     step = (
         *ring.total(moved, ring.times(message[j, *rest], transition[j, *own]), own, j),
         Assign(message[own], arrived, over=own),
@@ -121,7 +121,7 @@ def backward(
     step = (
         Assign(laters[own], later[own], over=own),
         *ring.total(moved, ring.times(onward[j, k, *rest], later[k, *rest]), own, k),
-        Assign(moved, np.where(last[()], ring.one, moved), over=own),
+        Assign(moved, where(last[()], ring.one, moved), over=own),
         Assign(messages[own], moved, over=own),
         Assign(later[own], ring.times(ratios[own], moved), over=own),
     )
@@ -129,7 +129,7 @@ def backward(
 
     def move(j: Axis, *to: Axis) -> Any:
         weight = ring.times(ring.times(filtered[j, *to[1:]], onward[j, *to]), laters[to])
-        return np.where(last[()], 0, ring.plain(weight))
+        return where(last[()], 0, ring.plain(weight))
 
     states = Values(filtered.shape, lambda *at: ring.plain(ring.times(filtered[at], messages[at])))
     return states, Values(log_onward.shape, move)
@@ -141,9 +141,9 @@ def backtrack(draft: Draft, ring: Ring, best: Values, log_onward: Values, last: 
     rest, shape = tuple(others), best.shape[1:]
     state, path = _carried(draft, rest, 0)[rest], Array(shape, Span.TILE)
     top, chosen, number = (Array(shape)[rest] for _ in range(3))
-    weight = best[j, *rest] + np.where(last[()], 0, onward[j, state, *rest])
+    weight = best[j, *rest] + where(last[()], 0, onward[j, state, *rest])
     candidate = (
-        Assign(chosen, np.where(weight > top, number, chosen)),
+        Assign(chosen, where(weight > top, number, chosen)),
         Assign(top, np.maximum(weight, top)),
         Assign(number, number + 1),
     )

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from emdsl.backends.fused.scalars import FORMULAS, ROUNDER, Primitive, Scalar, call
+from emdsl.backends.fused.scalars import FORMULAS, ROUNDER, Primitive, Scalar, call, where
 from emdsl.runtime.functions import TINY
 
 # log 2 in two parts, of which the first has so few digits that its product with an exponent is exact.
 LOG_2_HIGH = round(math.log(2) * 2**32) / 2**32
 LOG_2_LOW = -4.2009150726810846e-11
-EXP_TERMS, LOG_TERMS, STIRLING_TERMS, ERFCX_TERMS = 13, 10, 8, 26  # after these, each series has every digit
+EXP_TERMS, LOG_TERMS, STIRLING_TERMS, ERFCX_TERMS = 10, 7, 8, 26  # after these, each series has every digit
 STEPS = 8  # of Gamma(x + 1) = x Gamma(x), which bring any positive x into the reach of Stirling's series
 NEGLIGIBLE = -380  # the log of a probability whose products would soon be subnormal, and so very slow
 MAX_MULTIPLIED = 16  # the highest power that is written as a product
@@ -37,6 +37,16 @@ def polynomial(x: Any, coefficients: Sequence[Any]) -> Any:
         return coefficients[0]
     pairs = [multiply_add(high, x, low) for low, high in zip(coefficients[::2], coefficients[1::2])]
     return polynomial(x * x, [*pairs, *coefficients[2 * len(pairs) :]])
+
+
+def economised(series: Sequence[float], low: float, high: float, terms: int) -> list[float]:
+    """The polynomial of so few terms that is nearest to a series over this range."""
+    chebyshev = np.polynomial.Polynomial(series).convert([low, high], np.polynomial.Chebyshev)
+    return list(chebyshev.truncate(terms).convert(kind=np.polynomial.Polynomial).coef)
+
+
+EXP_SERIES = economised([1 / math.factorial(n) for n in range(2, 20)], -math.log(2) / 2, math.log(2) / 2, EXP_TERMS)
+LOG_SERIES = economised([2 / n for n in range(3, 33, 2)], 0, (3 - 8**0.5) ** 2, LOG_TERMS)
 
 
 @formula
@@ -62,17 +72,17 @@ def isfinite(x: Any) -> Any:
 
 @formula
 def maximum(a: Any, b: Any) -> Any:
-    return np.where((a < b) | np.isnan(b), b, a)
+    return where((a < b) | np.isnan(b), b, a)
 
 
 @formula
 def minimum(a: Any, b: Any) -> Any:
-    return np.where((a > b) | np.isnan(b), b, a)
+    return where((a > b) | np.isnan(b), b, a)
 
 
 @formula
 def sign(x: Any) -> Any:
-    return np.where(x > 0, 1, np.where(x < 0, -1, x))
+    return where(x > 0, 1, where(x < 0, -1, x))
 
 
 @formula
@@ -87,7 +97,7 @@ def zeros_like(x: Any) -> float:
 
 def _small_expm1(x: Any) -> Any:
     """For |x| up to half of log 2."""
-    return multiply_add(x * x, polynomial(x, [1 / math.factorial(n) for n in range(2, EXP_TERMS + 1)]), x)
+    return multiply_add(x * x, polynomial(x, EXP_SERIES), x)
 
 
 def _moderate_exp(x: Any) -> Any:
@@ -98,19 +108,19 @@ def _moderate_exp(x: Any) -> Any:
 
 @formula
 def exp(x: Any) -> Any:
-    usual = np.where(x < -750, 0, _moderate_exp(x))
+    usual = where(x < -750, 0, _moderate_exp(x))
     return rarely((abs(x) > 700) & (x >= -750), call(Primitive.slow_exp, x), usual)
 
 
 def exp_below(x: Any, top: Any) -> Any:
     """exp(x - top), flushed to zero where it is negligible."""
     gap = x - top
-    return np.where(gap < NEGLIGIBLE, 0, _moderate_exp(gap))
+    return where(gap < NEGLIGIBLE, 0, _moderate_exp(gap))
 
 
 @formula
 def expm1(x: Any) -> Any:
-    return np.where(abs(x) < math.log(2) / 2, _small_expm1(x), exp(x) - 1)
+    return where(abs(x) < math.log(2) / 2, _small_expm1(x), exp(x) - 1)
 
 
 def _log_plus(x: Any, small: Any = None) -> Any:
@@ -118,7 +128,7 @@ def _log_plus(x: Any, small: Any = None) -> Any:
     e, f = call(Primitive.exponent, x), call(Primitive.mantissa, x) - 1
     s = f / (2 + f)
     square = s * s
-    series = multiply_add(square, polynomial(square, [2 / (2 * n + 3) for n in range(LOG_TERMS)]), -f)
+    series = multiply_add(square, polynomial(square, LOG_SERIES), -f)
     low = e * LOG_2_LOW if small is None else multiply_add(e, LOG_2_LOW, small)
     usual = multiply_add(e, LOG_2_HIGH, f + multiply_add(s, series, low))
     return rarely(~((x >= TINY) & (x < math.inf)), call(Primitive.slow_log, x), usual)
@@ -138,7 +148,7 @@ def log1p(x: Any) -> Any:
 
 @formula
 def logaddexp(a: Any, b: Any) -> Any:
-    return np.maximum(a, b) + log1p(exp(np.where(a == b, 0, -abs(a - b))))
+    return np.maximum(a, b) + log1p(exp(where(a == b, 0, -abs(a - b))))
 
 
 @formula
@@ -169,7 +179,7 @@ def _stirling(z: Any, factor: Callable[[int], float]) -> Any:
 
 def _reflected(x: Any) -> tuple[Any, Any]:
     """An argument that is not negative, and the angle that the reflection formula needs."""
-    return np.where(x < 0, 1 - x, x), math.pi * (x - np.floor(x + 0.5))
+    return where(x < 0, 1 - x, x), math.pi * (x - np.floor(x + 0.5))
 
 
 def _steps(x: Any) -> tuple[Any, list[Any]]:
@@ -182,9 +192,9 @@ def _steps(x: Any) -> tuple[Any, list[Any]]:
 def gammaln(x: Any) -> Any:
     y, angle = _reflected(x)
     stepped, (first, *others) = _steps(y)
-    z, product = np.where(y < STEPS, stepped, y), np.where(y < STEPS, math.prod(others, start=first), 1)
+    z, product = where(y < STEPS, stepped, y), where(y < STEPS, math.prod(others, start=first), 1)
     rest = math.log(2 * math.pi) / 2 - 0.5 + _stirling(z, lambda n: 1 / (n * (n - 1))) / z
-    usual = np.where((y == 1) | (y == 2), 0, multiply_add(z - 0.5, log(z) - 1, -log(product)) + rest)
+    usual = where((y == 1) | (y == 2), 0, multiply_add(z - 0.5, log(z) - 1, -log(product)) + rest)
     return rarely(x < 0, call(Primitive.slow_log, math.pi / abs(np.sin(angle))) - usual, usual)
 
 
@@ -193,9 +203,9 @@ def psi(x: Any) -> Any:
     y, angle = _reflected(x)
     z, (a, b, c, d) = _steps(y)
     passed = (2 * y + (STEPS - 1)) * ((a + b) / (a * b) + (c + d) / (c * d))
-    passed = np.where(y < 1e50, passed, 0)
+    passed = where(y < 1e50, passed, 0)
     usual = log(z) - (0.5 + _stirling(z, lambda n: 1 / n) / z) / z - passed
-    return rarely(x < 0, np.where(angle == 0, math.nan, usual - math.pi * np.cos(angle) / np.sin(angle)), usual)
+    return rarely(x < 0, where(angle == 0, math.nan, usual - math.pi * np.cos(angle) / np.sin(angle)), usual)
 
 
 @formula
@@ -212,10 +222,12 @@ def _zeta(order: float, x: Any, *_: Any) -> Any:
 @cache
 def _erfcx_series() -> np.ndarray:
     """(x + 4) erfcx(x) is smooth in t = (x - 4) / (x + 4), all the way to infinity."""
-    series = np.polynomial.Chebyshev.interpolate(
-        lambda t: 8 / (1 - t) * special.erfcx(4 * (1 + t) / (1 - t)), ERFCX_TERMS
-    )
-    return np.polynomial.chebyshev.cheb2poly(series.coef)
+    t = np.polynomial.chebyshev.chebpts1(500)
+    wanted, series = 8 / (1 - t) * special.erfcx(4 * (1 + t) / (1 - t)), np.zeros(ERFCX_TERMS)
+    for _ in range(2):  # the second fit is of what rounding left of the first
+        rest = wanted - np.polynomial.polynomial.polyval(t, series)
+        series += np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebfit(t, rest, ERFCX_TERMS - 1))
+    return series
 
 
 def _positive_erfcx(x: Any) -> Any:
@@ -232,4 +244,4 @@ def erfcx(x: Any) -> Any:
 @formula
 def log_ndtr(x: Any) -> Any:
     scaled, half_square = _positive_erfcx(abs(x) * math.sqrt(0.5)) / 2, x * x / 2
-    return np.where(x < 0, log(scaled) - half_square, log1p(-scaled * exp(-half_square)))
+    return where(x < 0, log(scaled) - half_square, log1p(-scaled * exp(-half_square)))

@@ -31,6 +31,7 @@ from emdsl.backends.fused.memory import Memory
 from emdsl.backends.fused.scalars import Call, Constant, Primitive, Scalar, walk
 
 MAX_WRITTEN_OUT = 300  # operations of a loop that is unrolled
+SMALL_TRIANGLE = 10  # its blocks are written out, so that those on the diagonal lose their upper halves
 STORED_AS = {"f": ("double", ""), "i": ("i{bits}", "sitofp"), "u": ("i{bits}", "uitofp"), "b": ("i8", "uitofp")}
 
 
@@ -143,6 +144,7 @@ class Emitter:
         length = sum(1 for _ in walk(statement.value)) * math.prod(axis.size or 1 for axis in summed)
         has_rows = ROWS in (*statement.over, *summed)
         is_short = not has_rows and length * math.prod(axis.size for axis in free) <= MAX_WRITTEN_OUT
+        is_short |= has_rows and triangle is not None and triangle[0].size <= SMALL_TRIANGLE
         if ROWS in summed:
             self._clear_beyond(statement.value)
         for block in self._nest(free, [cell], sizes=plan.sizes, triangle=triangle, written_out=is_short):
@@ -271,9 +273,9 @@ class Emitter:
         terms += [(self.start, layout.row_stride)] if span is Span.BLOCK else []
         terms += [(cell.row.at, layout.row_stride)] if span in (Span.TILE, Span.BLOCK) else []
         address = layout.base
-        for step in (*(self.writer.count("mul nsw", *term) for term in terms), constant):
-            address = self.writer.moved(address, step)
-        return address
+        for term in terms:
+            address = self.writer.moved(address, self.writer.count("mul nsw", *term))
+        return self.writer.moved(address, constant)
 
     def _place(self, index: Index, size: int | str, cell: Cell) -> Place:
         if not isinstance(index, Scalar):

@@ -10,7 +10,7 @@ from scipy import special
 
 from emdsl.algebra.functions import Polygamma, numerics_of
 from emdsl.backends.fused import elementary
-from emdsl.backends.fused.scalars import Constant, Scalar, as_scalar
+from emdsl.backends.fused.scalars import Constant, Scalar, as_scalar, where
 from emdsl.runtime.functions import within
 from emdsl.tensor.operations import Arithmetic
 
@@ -29,8 +29,8 @@ FUNCTIONS: dict[Arithmetic | type, Callable[..., Any]] = {
     Arithmetic.SEEN: lambda cell: cell == cell,
     Arithmetic.WITHIN: within,
     Arithmetic.INDICATOR: lambda truth: truth,
-    Arithmetic.MASK: lambda truth, x: np.where(truth, x, 0),
-    Arithmetic.REQUIRE: lambda truth: np.where(truth, 0, -math.inf),
+    Arithmetic.MASK: lambda truth, x: where(truth, x, 0),
+    Arithmetic.REQUIRE: lambda truth: where(truth, 0, -math.inf),
     Arithmetic.POSITION: lambda number: number,
     Polygamma: lambda order, x: (
         special.digamma(x) if order == 0 else (-1) ** (order + 1) * math.gamma(order + 1) * special.zeta(order + 1, x)

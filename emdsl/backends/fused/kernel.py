@@ -8,7 +8,7 @@ from emdsl.backends.fused.machine import Runner
 from emdsl.backends.fused.operations import OnChain
 from emdsl.backends.fused.packing import narrowed
 from emdsl.backends.fused.partition import Loop, Sizes
-from emdsl.backends.fused.tiling import Tiling
+from emdsl.backends.fused.tiling import tiled
 from emdsl.tensor import operations as op
 from emdsl.tensor.program import Tensor
 
@@ -17,21 +17,22 @@ MANY_COLUMNS = 16  # from here on, reading a variable can take as long as comput
 
 class Kernel:
     def __init__(self, loop: Loop, sizes: Sizes) -> None:
-        self.loop, self.tiling = loop, Tiling(loop, sizes)
+        self.loop, self.operands = loop, tiled(loop, sizes)
         is_backwards = any(isinstance(own.operation, OnChain) and own.operation.is_backwards for own in loop.tensors)
-        self.runner = Runner(self.tiling.draft.routine(is_backwards))
+        self.runner = Runner(self.operands.draft.routine(is_backwards))
         self.wide = [tensor for tensor in loop.inputs if _columns(tensor, sizes) >= MANY_COLUMNS]
 
     def __call__(self, *values: Any) -> list[Any]:
-        tiling, given = self.tiling, dict(zip(self.loop.inputs, values))
+        operands, given = self.operands, dict(zip(self.loop.inputs, values))
         given |= {tensor: narrowed(given[tensor]) for tensor in self.wide}
         inputs = [
-            given[own] if axis in (None, -1) else np.moveaxis(given[own], axis or 0, -1) for own, axis in tiling.inputs
+            given[own] if axis in (None, -1) else np.moveaxis(given[own], axis or 0, -1)
+            for own, axis in operands.inputs
         ]
-        rows = next(own.shape[-1] for own, (_, axis) in zip(inputs, tiling.inputs) if axis is not None)
-        lengths = [len(given[tensor]) if tensor.shape else int(given[tensor]) for tensor in tiling.lengths]
+        rows = next(own.shape[-1] for own, (_, axis) in zip(inputs, operands.inputs) if axis is not None)
+        lengths = [len(given[tensor]) if tensor.shape else int(given[tensor]) for tensor in operands.lengths]
         made = dict(zip(self.runner.routine.outputs, self.runner(inputs, rows, lengths)))
-        return [tiling.results[tensor](made) for tensor in self.loop.outputs]
+        return [operands.results[tensor](made) for tensor in self.loop.outputs]
 
 
 def _columns(tensor: Tensor, sizes: Sizes) -> int:

@@ -15,6 +15,7 @@ from emdsl.backends.fused.emitter import Emitter
 from emdsl.backends.fused.instructions import NAME, Writer
 from emdsl.backends.fused.loops import LANES, Array, Routine, Span
 
+OLDEST_LLVM = 20  # which came with llvmlite 0.45
 _compiling = threading.Lock()  # threads that want the same code wait for one of them to make it
 
 
@@ -34,6 +35,16 @@ def llvm() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding
+
+
+@cache
+def is_usable() -> bool:
+    """Not without llvmlite, with an old one, or where a process may not run code that it has made."""
+    try:
+        llvm().check_jit_execution()
+        return llvm().llvm_version_info[0] >= OLDEST_LLVM
+    except (ImportError, OSError):
+        return False
 
 
 @cache

@@ -3,21 +3,20 @@
 One that is not positive definite gives no numbers, and so no likelihood.
 """
 
-import itertools
 from typing import Any
 
 import numpy as np
 
 from emdsl.backends.fused.drafts import Draft, Values
 from emdsl.backends.fused.loops import ROWS, Array, Assign, For, Span, Statement
-from emdsl.backends.fused.scalars import as_scalar
+from emdsl.backends.fused.scalars import as_scalar, where
 
 Square = dict[tuple[int, int], Any]
 
 
 def of_matrix(draft: Draft, function: str, matrix: Values) -> Values:
     (*batch, _, _), size, steps = matrix.axes, matrix.shape[-1], list[Statement]()
-    every = list(itertools.product(range(size), repeat=2))
+    every = [(i, j) for i in range(size) for j in range(size)]
 
     def kept(value: Any) -> Any:
         steps.append(Assign(entry := Array((), Span.LANES)[()], value))
@@ -27,7 +26,7 @@ def of_matrix(draft: Draft, function: str, matrix: Values) -> Values:
         root: Square = dict.fromkeys(every, 0)
         for i, j in ((i, j) for i, j in every if j <= i):
             rest = matrix[(*batch, i, j)] - sum(root[i, k] * root[j, k] for k in range(j))
-            root[i, j] = kept(np.sqrt(np.where(rest > 0, rest, np.nan)) if i == j else rest / root[j, j])
+            root[i, j] = kept(np.sqrt(where(rest > 0, rest, np.nan)) if i == j else rest / root[j, j])
         return root
 
     def whitener() -> Square:
@@ -46,7 +45,7 @@ def of_matrix(draft: Draft, function: str, matrix: Values) -> Values:
     if function == "log_det":
         root = cholesky()
         result = Array(matrix.shape[:-2], Span.TILE)
-        steps.append(Assign(result[tuple(batch)], 2 * sum(np.log(root[i, i]) for i in range(size))))
+        steps.append(Assign(result[tuple(batch)], as_scalar(2 * sum(np.log(root[i, i]) for i in range(size)))))
     else:
         entries = {"cholesky": cholesky, "whitener": whitener, "inverse": inverse, "symmetric": symmetric}[function]()
         result = Array(matrix.shape, Span.TILE)

@@ -17,10 +17,10 @@ from emdsl.backends.fused.rewriting import Rewriter, Unsafe
 from emdsl.derive.updates import DIRECTIONS
 from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Arrays, Block, Totals
-from emdsl.tensor.program import Function, Objective, Program
+from emdsl.tensor.program import Function, Program
 from emdsl.tensor.schedule import needed
 
-VALUE, SLOPE, CURVATURE = range(3)  # the stages of an objective
+VALUE, SLOPE, CURVATURE = range(3)  # the stages of an objective. Other functions of the posteriors have only the first
 STATISTICS = 1  # the E-step's last
 
 
@@ -36,14 +36,12 @@ class _Pass:
 class Fused:
     """`objectives` names the functions of `printed` that give their terms for a block."""
 
-    def __init__(
-        self, printed: ModuleType, program: Program, model: Model, objectives: Mapping[str, Objective]
-    ) -> None:
+    def __init__(self, printed: ModuleType, program: Program, model: Model, objectives: Mapping[str, Function]) -> None:
         self.printed, self.program, self.model = printed, program, model
         self.m_step, self.score, self.log_prior = printed.m_step, printed.score, printed.log_prior
         self.prepared: dict[tuple, Prepare] = {}
-        for name, objective in objectives.items():
-            setattr(self, name, partial(self._terms, objective.on_rows, getattr(printed, name)))
+        for name, function in objectives.items():
+            setattr(self, name, partial(self._of_block, name, function))
 
     def e_step(self, params: Arrays, sizes: Mapping) -> Callable[..., Any]:
         own, plain = _Pass(params, sizes), cache(partial(self.printed.e_step, params, sizes))
@@ -56,16 +54,18 @@ class Fused:
         return block
 
     def latents(self, rows: Block, posterior: Any, sizes: Mapping) -> Arrays:
-        if not isinstance(posterior, _Pass):
-            return self.printed.latents(rows, posterior, sizes)
-        return self._run(self.program.latents, 0, rows, posterior)
+        return self._of_block("latents", self.program.latents, rows, posterior, sizes)
 
-    def _terms(
-        self, function: Function, plain: Callable[..., Totals], rows: Block, posterior: Any, *rest: Any
+    def memberships(self, rows: Block, posterior: Any, sizes: Mapping) -> Totals:
+        return self._of_block("memberships", self.program.memberships, rows, posterior, sizes)
+
+    def _of_block(
+        self, name: str, function: Function, rows: Block, posterior: Any, sizes: Mapping, *newton: Any
     ) -> Totals:
+        """An objective also takes its own parameters, its directions, and whether its curvature is wanted."""
         if not isinstance(posterior, _Pass):
-            return plain(rows, posterior, *rest)
-        _, params, along, curved = rest
+            return getattr(self.printed, name)(rows, posterior, sizes, *newton)
+        params, along, curved = newton or (None, None, False)
         stage = VALUE if along is None else CURVATURE if curved else SLOPE
         return self._run(function, stage, rows, posterior, params, along)
 

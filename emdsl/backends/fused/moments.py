@@ -5,28 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from emdsl.backends.fused.drafts import Draft, Values, shape_along
 from emdsl.backends.fused.loops import ROWS, Array, Assign, Axis, Entry, For, Span, Statement
-from emdsl.backends.fused.scalars import Scalar
+from emdsl.backends.fused.operands import Operands
+from emdsl.backends.fused.scalars import Scalar, where
+from emdsl.runtime.moments import Moments
+from emdsl.tensor import operations as op
+from emdsl.tensor.program import Operand, Tensor
 
-MAX_WORKED_OUT, MAX_WEIGHED = 4, 12  # columns, up to which deviations, and weighted ones, are not worth storing
-
-
-def whitened(
-    draft: Draft, batch: Sequence[Axis], axes: tuple[Axis, Axis], gap: Scalar, root: Scalar, is_lower: bool
-) -> Values:
-    """The squared length of the vector whose entry d is the sum over e of root[d, e] gap[e]."""
-    (d, e), distance = axes, Array(shape_along(batch), Span.TILE)
-    gaps, white = Array((e.size,), Span.LANES), Array((d.size,), Span.LANES)
-    steps = (
-        Assign(gaps[e], gap, over=(e,)),
-        Assign(white[d], root * gaps[e], over=(d,), summed=(e,), triangle=(d, e) if is_lower else None),
-        Assign(distance[tuple(batch)], white[d] * white[d], summed=(d,)),
-    )
-    draft.write(For((*batch, ROWS), steps))
-    return Values.of(distance)
+MAX_WORKED_OUT = 10  # columns, up to which their deviations are not worth storing
 
 
 @dataclass(frozen=True)
@@ -35,10 +22,63 @@ class Feature:
     at: Callable[[Axis], Any]  # its stored entries, which may also change along the batch
 
 
-class Moments:
-    """Kept up to date tile by tile. All that came before counts as one more row, which lies at the old mean.
+def _single(value: Scalar) -> Feature:
+    return Feature(1, lambda _: value)
 
-    `outputs` are the count, the means and the scatters, laid out as `runtime.moments.Moments` has them.
+
+def _columns(operands: Operands, record: Tensor) -> Feature:
+    columns = operands.stored(record.inputs[0])
+    return Feature(columns.shape[0], columns.__getitem__) if columns.shape else _single(columns[()])
+
+
+def distance(operands: Operands, tensor: Tensor) -> Values:
+    (record, _), mean, scale = tensor.operands
+    axes, count = operands.axes(mean, scale), len(tensor.shape) - 1
+    batch, inner = tuple(axes.values())[:count], list(axes)[count:]
+    d, e, factor = axes[inner[0]], axes[inner[-1]], operands.reader(scale)(axes)
+    gap = _columns(operands, record).at(e) - operands.reader(mean)(axes | {inner[0]: e})
+    if d is e:
+        return operands.draft.define(batch, factor * gap * gap, e)
+    is_lower = scale.tensor.operation == op.Matrix("whitener") and list(scale.labels[-2:]) == inner
+    gaps, white = Array((e.size,), Span.LANES), Array((d.size,), Span.LANES)
+    squared = Array(shape_along(batch), Span.TILE)
+    steps = (
+        Assign(gaps[e], gap, over=(e,)),
+        Assign(white[d], factor * gaps[e], over=(d,), summed=(e,), triangle=(d, e) if is_lower else None),
+        Assign(squared[batch], white[d] * white[d], summed=(d,)),
+    )
+    operands.draft.write(For((*batch, ROWS), steps))
+    return Values.of(squared)
+
+
+def moments(operands: Operands, tensor: Tensor) -> None:
+    if isinstance(tensor.operation, op.Moments):
+        axes = operands.axes(*tensor.operands)
+        batch = [axes.get(label) or Axis(1) for label in range(tensor.operation.batch)]
+        weight = operands.reader(tensor.operands[0], stored=True)(axes)
+        features = [_feature(operands, operand, axes, len(batch)) for operand in tensor.operands[1:]]
+    else:
+        record, weights = tensor.inputs[0], operands.stored(tensor.inputs[1])
+        batch, features = list(weights.axes), [_columns(operands, record)]
+        weight = weights[tuple(batch)]
+        if record.operation == op.Columns(crossed=False):
+            batch.append(Axis(features[0].size))
+            features = [_single(features[0].at(batch[-1]))]
+    count, *parts = _Running(operands.draft, batch, weight, features).outputs
+    means, scatters = parts[: len(features)], parts[len(features) :]
+    operands.results[tensor] = lambda made: Moments(made[count], [made[a] for a in means], [made[a] for a in scatters])
+
+
+def _feature(operands: Operands, operand: Operand, axes: dict[int, Axis], rows: int) -> Feature:
+    """Its own axis, if it has one, is labelled after that of the rows."""
+    read, own = operands.reader(operand, stored=True), [label for label in operand.labels if label > rows]
+    return Feature(axes[own[0]].size, lambda f: read(axes | {own[0]: f})) if own else _single(read(axes))
+
+
+class _Running:
+    """Moments that are kept up to date tile by tile. All that came before counts as one row, at the old mean.
+
+    `outputs` are the count, the means and the scatters, laid out as `Moments` has them.
     """
 
     def __init__(self, draft: Draft, batch: Sequence[Axis], weight: Scalar, features: Sequence[Feature]) -> None:
@@ -68,7 +108,7 @@ class Moments:
         means, gaps = self.draft.output(self._shape(over, f.size, 1)), Array(self._shape(over, f.size, 1))
         mean, gap, new = (self._entry(array, over, f, 0) for array in (means, gaps, Array(gaps.shape)))
         # Step from the old mean only if it has the more weight, as one with none is arbitrary.
-        base, total = np.where(abs(gained) > abs(count), 0, mean), count + gained
+        base, total = where(abs(gained) > abs(count), 0, mean), count + gained
         moved = base + (count * (mean - base) + (new - gained * base)) / (total + (total == 0))
         self.draft.write(
             Assign(new, self.weight * feature.at(f), over=(*over, f), summed=(ROWS,)),
@@ -90,9 +130,11 @@ class Moments:
         over, triangle = self._changing(left, right), (i, j) if a == b else None
         scatters = self.draft.output(self._shape(over, i.size, j.size))
         scatter = self._entry(scatters, over, i, j)
-        if min(i.size, j.size) <= MAX_WORKED_OUT:
-            right = left if triangle and i.size == 1 else right
-            self.draft.write(_summed(scatter, self.weight * left * right, (*over, i, j), triangle))
+        if min(i.size, j.size) == 1:
+            term = self.weight * left * (left if triangle else right)
+            self.draft.write(_summed(scatter, term, (*over, i, j), None))
+        elif min(i.size, j.size) <= MAX_WORKED_OUT:
+            self.draft.write(For(over, (_summed(scatter, self.weight * left * right, (i, j), triangle),)))
         else:
             self.draft.write(For(over, self._from_stored(scatter, (i, j), left, right, triangle)))
         between = self.count * left_gap * right_gap
@@ -110,9 +152,6 @@ class Moments:
         total = _summed(scatter, lefts[i] * rights[j], axes, triangle)
         if not triangle:
             return Assign(lefts[i], self.weight * left, over=(i, ROWS)), Assign(rights[j], right, over=(j, ROWS)), total
-        if j.size <= MAX_WEIGHED:
-            total = _summed(scatter, self.weight * rights[i] * rights[j], axes, triangle)
-            return Assign(rights[j], right, over=(j, ROWS)), total
         return For((j, ROWS), (Assign(rights[j], right), Assign(lefts[j], self.weight * rights[j]))), total
 
 

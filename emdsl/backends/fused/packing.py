@@ -18,7 +18,7 @@ from emdsl.backends.fused.drafts import Draft, Values
 from emdsl.backends.fused.instructions import REAL, WHOLE, Value, Writer
 from emdsl.backends.fused.machine import Code, Runner
 from emdsl.backends.fused.memory import FLOAT, aligned
-from emdsl.backends.fused.scalars import Primitive
+from emdsl.backends.fused.scalars import Primitive, where
 
 MAX_LABELS = 255  # so that with 0 for no label they fit a byte
 # These keep the tables that are in use in the first cache, and the rows' sums in the second.
@@ -91,7 +91,7 @@ def _packer(packing: Packing) -> Runner:
     for cells in parts:
         byte, digit = Values.of(cells).axes
         cell = cells[byte, digit]
-        label = np.where((cell >= 1) & (cell <= packing.labels) & (cell == np.floor(cell)), cell, 0)
+        label = where((cell >= 1) & (cell <= packing.labels) & (cell == np.floor(cell)), cell, 0)
         draft.deliver(draft.define((byte,), label * powers[digit], digit))
     return Runner(draft.routine())
 

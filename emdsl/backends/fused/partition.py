@@ -34,6 +34,10 @@ class Sizes:
     def open(self, tensor: Tensor) -> list[Expr]:
         return [size for size in tensor.shape if size not in self.known]
 
+    def is_total(self, tensor: Tensor) -> bool:
+        """Whether, in a loop, it is complete only at the end."""
+        return isinstance(tensor.operation, TOTALS) or isinstance(tensor.operation, op.Sum) and not self.open(tensor)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Loop:
@@ -83,21 +87,17 @@ class Partition:
     def _place(self, tensor: Tensor) -> tuple[int, Expr | None]:
         return self.rounds[tensor], self.units.get(tensor)
 
-    def _is_total(self, tensor: Tensor) -> bool:
-        is_sum = isinstance(tensor.operation, op.Sum) and not self.sizes.open(tensor)
-        return is_sum or isinstance(tensor.operation, TOTALS)
-
     def _ready(self, source: Tensor, reader: Tensor) -> int:
         """The first round in which it can be read."""
         is_table = isinstance(reader.operation, op.Take) and source is reader.inputs[0]
-        is_at_hand = self.units.get(reader) == self.units.get(source) and not (is_table or self._is_total(source))
+        is_at_hand = self.units.get(reader) == self.units.get(source) and not (is_table or self.sizes.is_total(source))
         return self.rounds[source] + (source in self.units and not is_at_hand)
 
     def _unit(self, tensor: Tensor) -> Expr | None:
         """What a loop would run over to work it out, if one can."""
         match tensor.operation:
             case op.Item() | op.Slice() | op.Arrange():
-                return None if self._is_total(tensor.inputs[0]) else self.units.get(tensor.inputs[0])
+                return None if self.sizes.is_total(tensor.inputs[0]) else self.units.get(tensor.inputs[0])
             case op.Take():
                 has_open_batch = any(own in tensor.labels for own in self._open_labels(tensor)[0])
                 return None if has_open_batch else self._shared([tensor, *tensor.inputs[1:]])

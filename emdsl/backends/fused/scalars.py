@@ -101,6 +101,9 @@ def call(primitive: Primitive, *arguments: Any) -> Any:
     return Call(primitive, tuple(map(as_scalar, arguments)))
 
 
+where = partial(call, Primitive.where)
+
+
 def walk(scalar: Scalar) -> Iterator[Scalar]:
     """Each of its parts once, itself among them."""
     seen, waiting = {scalar}, [scalar]

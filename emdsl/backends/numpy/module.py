@@ -20,7 +20,7 @@ from emdsl.tensor.program import Function, Objective, Program
 
 OWN_NAMES = (
     "np special params stats sizes rows along curved posterior sweep block summarise "
-    "e_step m_step log_prior score latents fit"
+    "e_step m_step log_prior score latents memberships fit"
 )
 PURPOSES = {
     "e_step": "Returns the E-step for one block of rows. Its statistics add up over blocks.",
@@ -28,6 +28,7 @@ PURPOSES = {
     "log_prior": "The log-density of the priors.",
     "score": "The gradient of Q. At the parameters of the E-step it is that of the log-likelihood, plus priors.",
     "latents": "For one block: each class's posterior, each other latent's posterior mean, and the log-likelihood.",
+    "memberships": "For one block, sums of each class's posterior: alone, times another's, and as an entropy.",
     "terms": "The terms of Q for Newton's method, with their derivatives along the directions given.",
     "terms_on_rows": "For one block, the terms of Q for Newton's method, with their derivatives along the directions.",
 }
@@ -58,9 +59,9 @@ def load(source: str) -> ModuleType:
     return module
 
 
-def on_rows(program: Program, model: Model) -> dict[str, Objective]:
+def on_rows(program: Program, model: Model) -> dict[str, Function]:
     """The objectives that need the rows, by the names of the module's functions of a block."""
-    return {f"{name}_rows": own for own, name in _Printer(program, model).names.items() if own.on_rows}
+    return {f"{name}_rows": own.on_rows for own, name in _Printer(program, model).names.items() if own.on_rows}
 
 
 class _Printer:
@@ -88,6 +89,8 @@ class _Printer:
         yield self._plain("log_prior", "params, sizes", program.log_prior)
         yield self._plain("score", "params, stats, sizes, sweep", program.score)
         yield self._plain("latents", "rows, posterior, sizes", program.latents)
+        if program.memberships.stages[0]:
+            yield self._plain("memberships", "rows, posterior, sizes", program.memberships)
 
     def _plain(self, name: str, arguments: str, function: Function) -> list[str]:
         body, (results,) = Body(function, self.identifiers(), self.partials), function.stages

@@ -1,22 +1,27 @@
 """The whole program: a function for each part of the derivation."""
 
+from emdsl.algebra.functions import Log
 from emdsl.algebra.guards import with_bounded_logs
 from emdsl.algebra.stability import stable
+from emdsl.algebra.symbols import ROW
+from emdsl.derive import marginals
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.updates import System
+from emdsl.tensor.builder import Value
 from emdsl.tensor.lowering.e_step import Describe, EStep
 from emdsl.tensor.lowering.expressions import Lowering
 from emdsl.tensor.lowering.m_step import m_step, objective, score
 from emdsl.tensor.lowering.scope import Scope
-from emdsl.tensor.operations import Read, Source
+from emdsl.tensor.operations import Arithmetic, Read, Source
+from emdsl.tensor.products import Factor, contracted
 from emdsl.tensor.program import Function, Program
 from emdsl.tensor.schedule import live
 
 
 def lowered(derivation: Derivation, describe: Describe) -> Program:
     objectives = tuple(objective(derivation, own) for own in derivation.updates if isinstance(own, System))
-    latents = _latents(derivation)
-    readers = [latents, *(own.on_rows for own in objectives if own.on_rows)]
+    latents, memberships = _latents(derivation), _memberships(derivation)
+    readers = [latents, memberships, *(own.on_rows for own in objectives if own.on_rows)]
     reads = (tensor.operation for function in readers for tensor in live(function))
     wanted = {read.name for read in reads if isinstance(read, Read) and read.source is Source.POSTERIOR}
     return Program(
@@ -26,6 +31,7 @@ def lowered(derivation: Derivation, describe: Describe) -> Program:
         log_prior=_log_prior(derivation),
         score=score(derivation),
         latents=latents,
+        memberships=memberships,
     )
 
 
@@ -37,3 +43,19 @@ def _log_prior(derivation: Derivation) -> Function:
 def _latents(derivation: Derivation) -> Function:
     lower = Lowering(Scope(derivation))
     return lower.build.function({key: lower.at(own.value, own.ref.indices).tensor for key, own in derivation.marginals})
+
+
+def _memberships(derivation: Derivation) -> Function:
+    lower, totals = Lowering(Scope(derivation)), {}
+    build = lower.build
+    for key in map(marginals.key, derivation.joint.classes):
+        marginal = dict(derivation.marginals)[key]
+        k, *rest = axes = marginal.ref.indices
+        r, other = lower.at(marginal.value, axes), k.fresh(axes)
+        weighted = build.map(Arithmetic.MULTIPLY, r, lower.scope.weight) if ROW in axes else r
+        products = contracted(build, [Factor(weighted), Factor(Value(r.tensor, (other, *rest)))], rest)
+        minus_entropy = contracted(build, [Factor(weighted), Factor(build.map(Log, r))], axes)
+        totals[f"sizes of {key}"] = build.summed(weighted, rest).tensor
+        totals[f"products of {key}"] = build.at(products, (k, other)).tensor
+        totals[f"entropy of {key}"] = build.map(Arithmetic.NEGATE, minus_entropy).tensor
+    return build.function(totals)
