@@ -71,19 +71,19 @@ def coverage(case: Case, params: dict, fit: emdsl.Fit) -> Iterator[bool]:
             yield bool(low <= np.broadcast_to(params[name], np.shape(fit.params[name]))[entry] <= high)
 
 
-def run(name: str, number: int, seed: int = 0) -> Trial:
+def run(name: str, number: int, seed: int = 0, backend: str = "auto") -> Trial:
     case, trial = every_case()[name], Trial(name, number)
-    model = parsed(case.text)
+    model, how = parsed(case.text), {"threads": 1, "backend": backend}
     params, table = simulate(case, number)
     began = time.process_time()
     try:
-        fit = model.fit(table, seed=seed, threads=1)
+        fit = model.fit(table, seed=seed, **how)
     except emdsl.Error as error:
         trial.miss = f"no fit: {str(error).splitlines()[0]}"
         return trial
     trial.seconds = time.process_time() - began
     try:
-        guided = model.fit(table, init=params, restarts=1, se=True, threads=1)
+        guided = model.fit(table, init=params, restarts=1, se=True, **how)
     except emdsl.Error:
         trial.is_judged = False
     else:
@@ -93,7 +93,7 @@ def run(name: str, number: int, seed: int = 0) -> Trial:
     for how, text, data, jacobian in variants(case, table, fit) if number == 0 else ():
         trial.variants += 1
         try:
-            other = parsed(text).fit(data, seed=seed, threads=1)
+            other = parsed(text).fit(data, seed=seed, **how)
         except emdsl.Error as error:
             trial.changed.append(f"{how}: no fit: {str(error).splitlines()[0]}")
             continue
@@ -102,8 +102,8 @@ def run(name: str, number: int, seed: int = 0) -> Trial:
     return trial
 
 
-def run_sets(name: str, numbers: range, seed: int) -> list[Trial]:
-    return [run(name, number, seed) for number in numbers]
+def run_sets(name: str, numbers: range, seed: int, backend: str) -> list[Trial]:
+    return [run(name, number, seed, backend) for number in numbers]
 
 
 def report(title: str, trials: list[Trial]) -> None:
@@ -125,12 +125,14 @@ def main() -> None:
     parser.add_argument("--sets", type=int, default=5, help="data sets for each model")
     parser.add_argument("--first", type=int, default=0, help="the number of the first data set")
     parser.add_argument("--seed", type=int, default=0, help="of the search")
+    parser.add_argument("--backend", choices=["auto", "numpy", "fast"], default="auto")
     parser.add_argument("--jobs", type=int, help="processes (default: one for each core)")
     options = parser.parse_args()
 
     cases = every_case()
     chosen = [name for name, case in cases.items() if not options.names or {name, case.subject} & {*options.names}]
-    work = functools.partial(run_sets, numbers=range(options.first, options.first + options.sets), seed=options.seed)
+    numbers = range(options.first, options.first + options.sets)
+    work = functools.partial(run_sets, numbers=numbers, seed=options.seed, backend=options.backend)
     trials: list[Trial] = []
     with ProcessPoolExecutor(options.jobs) as pool:
         for own in pool.map(work, chosen):
