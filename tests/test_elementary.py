@@ -39,6 +39,8 @@ CASES = {
     "expm1": (np.expm1, mpmath.expm1, signed(decades(-300, 0), decades(-2, 2.5)), 0),
     "log": (np.log, mpmath.log, np.r_[decades(-320, 308), 1 + signed(decades(-16, -0.1)), decades(-1, 1)], 0),
     "log1p": (np.log1p, mpmath.log1p, np.r_[signed(decades(-300, 0), decades(-3, 0)), decades(0, 300)], 0),
+    "sin": (np.sin, mpmath.sin, signed(decades(-300, 0), decades(-1, 8), np.pi / 2 * np.arange(1, 3e5, 4001)), 0),
+    "cos": (np.cos, mpmath.cos, signed(decades(-300, 0), decades(-1, 8), np.pi / 2 * np.arange(1, 3e5, 4001)), 0),
     "expit": (special.expit, lambda x: 1 / (1 + mpmath.exp(-x)), signed(decades(-3, 2.8)), 0),
     "gammaln": (
         special.gammaln,

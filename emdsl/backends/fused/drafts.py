@@ -4,7 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from emdsl.backends.fused.loops import ROWS, Array, Assign, Axis, Fetch, Index, Routine, Span, Statement, axes_of
+from emdsl.backends.fused.loops import (
+    EACH_ROW,
+    ROWS,
+    Array,
+    Assign,
+    Axis,
+    Fetch,
+    For,
+    Index,
+    Routine,
+    Span,
+    Statement,
+    axes_of,
+)
 from emdsl.backends.fused.scalars import Scalar, as_scalar
 
 Formula = Callable[..., Any]  # of one index for each axis but the rows'
@@ -40,15 +53,16 @@ class Draft:
     outputs: list[Array] = field(default_factory=list)
     before: list[Statement] = field(default_factory=list)
     each_tile: list[Statement] = field(default_factory=list)
-    after: list[Statement] = field(default_factory=list)
+    each_row: list[Statement] = field(default_factory=list)  # at the end of a tile, where their waits overlap
 
     def routine(self, is_backwards: bool = False) -> Routine:
         return Routine(
             inputs=tuple(self.inputs),
             outputs=tuple(self.outputs),
             before=tuple(self.before),
-            each_tile=tuple(self.each_tile),
-            after=tuple(self.after),
+            each_tile=(*self.each_tile, For((EACH_ROW,), tuple(self.each_row)))
+            if self.each_row
+            else (*self.each_tile,),
             is_backwards=is_backwards,
         )
 

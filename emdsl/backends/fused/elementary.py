@@ -17,13 +17,16 @@ from emdsl.runtime.functions import TINY
 # log 2 in two parts, of which the first has so few digits that its product with an exponent is exact.
 LOG_2_HIGH = round(math.log(2) * 2**32) / 2**32
 LOG_2_LOW = -4.2009150726810846e-11
-EXP_TERMS, LOG_TERMS, STIRLING_TERMS, ERFCX_TERMS = 10, 7, 8, 26  # after these, each series has every digit
+PI_PARTS, MAX_ANGLE = (3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21), 1e6  # likewise
+# After these, each series has every digit.
+EXP_TERMS, LOG_TERMS, SINE_TERMS, STIRLING_TERMS, ERFCX_TERMS = 10, 7, 8, 8, 26
 STEPS = 8  # of Gamma(x + 1) = x Gamma(x), which bring any positive x into the reach of Stirling's series
 NEGLIGIBLE = -380  # the log of a probability whose products would soon be subnormal, and so very slow
 MAX_MULTIPLIED = 16  # the highest power that is written as a product
 
 multiply_add = partial(call, Primitive.multiply_add)
 rarely = partial(call, Primitive.rarely)
+slow_sin, slow_cos = partial(call, Primitive.slow_sin), partial(call, Primitive.slow_cos)
 
 
 def formula(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,6 +49,7 @@ def economised(series: Sequence[float], low: float, high: float, terms: int) -> 
 
 
 EXP_SERIES = economised([1 / math.factorial(n) for n in range(2, 20)], -math.log(2) / 2, math.log(2) / 2, EXP_TERMS)
+SINE_SERIES = economised([(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 15)], 0, math.pi**2 / 4, SINE_TERMS)
 LOG_SERIES = economised([2 / n for n in range(3, 33, 2)], 0, (3 - 8**0.5) ** 2, LOG_TERMS)
 
 
@@ -171,6 +175,26 @@ def _multiplied(base: Any, times: int) -> Any:
     return squared * base if times % 2 else squared
 
 
+def _sine(x: Any, shift: float) -> Any:
+    """Of x + shift pi, which is brought to within a quarter turn of zero by half turns."""
+    turns = np.floor(x * (1 / math.pi) + (shift + 0.5))
+    for part in PI_PARTS:
+        x = multiply_add(turns - shift, -part, x)
+    square = x * x
+    value = multiply_add(x * square, polynomial(square, SINE_SERIES), x)
+    return where(turns / 2 == np.floor(turns / 2), value, -value)
+
+
+@formula
+def sin(x: Any) -> Any:
+    return rarely(abs(x) > MAX_ANGLE, slow_sin(x), _sine(x, 0))
+
+
+@formula
+def cos(x: Any) -> Any:
+    return rarely(abs(x) > MAX_ANGLE, slow_cos(x), _sine(x, 0.5))
+
+
 def _stirling(z: Any, factor: Callable[[int], float]) -> Any:
     """The sum over n of Bernoulli's number B(2n), times factor(2n), over z^(2n - 2)."""
     numbers, inverse = special.bernoulli(2 * STIRLING_TERMS), 1 / z
@@ -195,7 +219,7 @@ def gammaln(x: Any) -> Any:
     z, product = where(y < STEPS, stepped, y), where(y < STEPS, math.prod(others, start=first), 1)
     rest = math.log(2 * math.pi) / 2 - 0.5 + _stirling(z, lambda n: 1 / (n * (n - 1))) / z
     usual = where((y == 1) | (y == 2), 0, multiply_add(z - 0.5, log(z) - 1, -log(product)) + rest)
-    return rarely(x < 0, call(Primitive.slow_log, math.pi / abs(np.sin(angle))) - usual, usual)
+    return rarely(x < 0, call(Primitive.slow_log, math.pi / abs(slow_sin(angle))) - usual, usual)
 
 
 @formula
@@ -205,7 +229,7 @@ def psi(x: Any) -> Any:
     passed = (2 * y + (STEPS - 1)) * ((a + b) / (a * b) + (c + d) / (c * d))
     passed = where(y < 1e50, passed, 0)
     usual = log(z) - (0.5 + _stirling(z, lambda n: 1 / n) / z) / z - passed
-    return rarely(x < 0, where(angle == 0, math.nan, usual - math.pi * np.cos(angle) / np.sin(angle)), usual)
+    return rarely(x < 0, where(angle == 0, math.nan, usual - math.pi * slow_cos(angle) / slow_sin(angle)), usual)
 
 
 @formula
@@ -216,7 +240,7 @@ def _zeta(order: float, x: Any, *_: Any) -> Any:
     y, angle = _reflected(x)
     z, passed = y + STEPS, sum(1 / (y + i) ** 2 for i in reversed(range(STEPS)))
     usual = (1 + (0.5 + _stirling(z, lambda n: 1) / z) / z) / z + passed
-    return rarely(x < 0, (math.pi / np.sin(angle)) ** 2 - usual, usual)
+    return rarely(x < 0, (math.pi / slow_sin(angle)) ** 2 - usual, usual)
 
 
 @cache

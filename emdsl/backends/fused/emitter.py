@@ -73,7 +73,6 @@ class Emitter:
             self.start = writer.count("sub", last, passed) if routine.is_backwards else passed
             self.count = writer.count("smin", writer.count("sub", rows, self.start), tile)
             self._statements(routine.each_tile, outside)
-        self._statements(routine.after, outside)
 
     def _statements(self, statements: Iterable[Statement], cell: Cell) -> None:
         for statement in statements:

@@ -110,7 +110,6 @@ class Routine:
     outputs: tuple[Array, ...]  # those without rows begin as zeros
     each_tile: tuple[Statement, ...]
     before: tuple[Statement, ...] = ()
-    after: tuple[Statement, ...] = ()
     is_backwards: bool = False
 
 

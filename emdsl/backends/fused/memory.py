@@ -63,7 +63,7 @@ class Memory:
         self.writer, self.bytes = writer, LINE
         self.rows, self.working = self.writer.argument("i64"), self.writer.argument("ptr")
         self.layouts = {array: self._given(array) for array in (*routine.inputs, *routine.outputs)}
-        statements = (*routine.before, *routine.each_tile, *routine.after)
+        statements = (*routine.before, *routine.each_tile)
         own = [array for array in dict.fromkeys(arrays_in(statements)) if array not in self.layouts]
         a_row = FLOAT * sum(_entries(array) for array in own if array.span is Span.TILE)
         self.tile = 2 * LANES * max(1, min(TILE_ROWS, MAX_TILE_BYTES // max(a_row, 1)) // (2 * LANES))

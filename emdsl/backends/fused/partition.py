@@ -103,6 +103,8 @@ class Partition:
                 return None if has_open_batch else self._shared([tensor, *tensor.inputs[1:]])
             case op.LookUp() | op.Count() | op.SumByLevel() | op.SumByGroup() | OnChain():
                 return ROW.size
+            case op.Moments(levels=levels) if levels:
+                return ROW.size
             case op.Normalise():
                 return self._shared(tensor.inputs[:1])
             case op.ColumnMoments():
@@ -131,9 +133,7 @@ class Partition:
                 return True
             case op.Matrix():
                 return self.sizes.known.get(tensor.inputs[0].shape[-1], MAX_MATRIX + 1) <= MAX_MATRIX
-            case op.Moments(levels=levels):
-                return not levels
-        return isinstance(tensor.operation, (op.Sum, *ROW_BY_ROW))
+        return isinstance(tensor.operation, (op.Sum, op.Moments, *ROW_BY_ROW))
 
 
 def _stand_in(tensor: Tensor) -> Scalar:

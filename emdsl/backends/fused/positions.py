@@ -23,7 +23,7 @@ def take(operands: Operands, tensor: Tensor) -> Values:
 def look_up(operands: Operands, tensor: Tensor, adds_columns: bool) -> Values:
     labels, table = tensor.inputs
     columns, position = _labels(operands, labels, operands.known[table.shape[-1]])
-    levels, _ = _levels(operands, labels.inputs[2:])
+    levels, _ = levels_of(operands, labels.inputs[2:])
     batch = tuple(Axis(operands.known[size]) for size in table.shape[: -1 - len(levels) - len(columns)])
     entry = where(position < 0, 0, operands.table(table)[(*batch, *levels, *columns, position)])
     return _by_row(operands, tensor, entry, *((batch, columns) if adds_columns else ((*batch, *columns), ())))
@@ -31,7 +31,9 @@ def look_up(operands: Operands, tensor: Tensor, adds_columns: bool) -> Values:
 
 def sum_by(operands: Operands, tensor: Tensor) -> None:
     terms, *pairs = tensor.inputs
-    levels, sizes = _levels(operands, [GROUP_OF_ROW, *pairs] if isinstance(tensor.operation, op.SumByGroup) else pairs)
+    levels, sizes = levels_of(
+        operands, [GROUP_OF_ROW, *pairs] if isinstance(tensor.operation, op.SumByGroup) else pairs
+    )
     values = operands.stored(terms)
     axes = values.axes
     _add_up(operands, tensor, (*axes, *levels), values[axes], sizes)
@@ -40,12 +42,12 @@ def sum_by(operands: Operands, tensor: Tensor) -> None:
 def count(operands: Operands, tensor: Tensor, by_column: bool) -> None:
     labels, weights = tensor.inputs[0], operands.stored(tensor.inputs[1])
     columns, position = _labels(operands, labels, operands.known[tensor.shape[-1]])
-    (levels, sizes), batch = _levels(operands, labels.inputs[2:]), weights.axes[: -1 if by_column else None]
+    (levels, sizes), batch = levels_of(operands, labels.inputs[2:]), weights.axes[: -1 if by_column else None]
     term = where(position < 0, 0, weights[(*batch, *columns) if by_column else batch])
     _add_up(operands, tensor, (*batch, *levels, *columns, position), term, sizes)
 
 
-def _levels(operands: Operands, pairs: Sequence[Tensor]) -> tuple[list[Scalar], list[Tensor]]:
+def levels_of(operands: Operands, pairs: Sequence[Tensor]) -> tuple[list[Scalar], list[Tensor]]:
     """From each level's positions and size: the row's own positions, and the sizes."""
     return [operands.stored(own)[()] for own in pairs[::2]], list(pairs[1::2])
 
@@ -72,4 +74,4 @@ def _add_up(operands: Operands, tensor: Tensor, index: Sequence[Index], term: Sc
     levels = [size for at, size in zip(index, tensor.shape) if isinstance(at, Scalar)]
     total = operands.total(tensor, [own for own, size in zip(sizes, levels) if size not in operands.known])
     over = tuple(at for at in index if isinstance(at, Axis))
-    operands.draft.write(For((EACH_ROW,), (Assign(total[tuple(index)], term, over=over, adds=True),)))
+    operands.draft.each_row.append(Assign(total[tuple(index)], term, over=over, adds=True))

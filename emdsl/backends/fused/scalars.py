@@ -26,8 +26,6 @@ class Primitive(Enum):
     sqrt = auto()
     absolute = auto()
     floor = auto()
-    sin = auto()
-    cos = auto()
     less = auto()
     less_equal = auto()
     greater = auto()
@@ -43,6 +41,8 @@ class Primitive(Enum):
     slow_exp = auto()
     slow_log = auto()
     slow_power = auto()
+    slow_sin = auto()
+    slow_cos = auto()
     two_to = auto()  # (k + ROUNDER): 2^k, for a whole k
     exponent = auto()  # (x): the whole e, and
     mantissa = auto()  # (x): the m, between the roots of 1/2 and 2, for which x = m 2^e
