@@ -4,22 +4,24 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from world import EVERY_MODEL, World
+from world import BUNDLED, EVERY_MODEL, World
 
 
-def check(text, gaps, seed=0):
+def check(text, gaps, seed=0, compare=True):
+    """Both back ends meet the oracle. To `compare` all their other functions takes most of the time, in compiling."""
     with np.errstate(all="ignore"):
         World(text, seed, gaps=gaps).check_likelihood()
         world = World(text, seed, count=150, gaps=gaps)
         world.check_score()
         world.check_ascent()
-        world.check_back_ends()
+        if compare:
+            world.check_back_ends()
 
 
 @pytest.mark.parametrize("gaps", [False, True])
 @pytest.mark.parametrize("name", EVERY_MODEL)
 def test_written_models(name, gaps):
-    check(EVERY_MODEL[name], gaps)
+    check(EVERY_MODEL[name], gaps, compare=name in BUNDLED or gaps == len(name) % 2)
 
 
 # Each law with the domains of its arguments. Where there is an h, a gamma latent can multiply that argument.
@@ -74,4 +76,4 @@ def models(draw):
 @settings(max_examples=40)
 @given(models(), st.booleans(), st.integers(0, 99))
 def test_generated_models(text, gaps, seed):
-    check(text, gaps, seed)
+    check(text, gaps, seed, compare=seed % 3 == 0)

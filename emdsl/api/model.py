@@ -119,7 +119,7 @@ class Model:
         return Lesson(self.name, lesson(self._compiled(missing).derivation, brief, why))
 
     def source(self, *, missing: str | Iterable[str] = ()) -> str:
-        """The NumPy module that `fit` runs."""
+        """The module that the NumPy back end runs."""
         return self._compiled(missing).source
 
     def check(self, data: Any = None, *, columns: Columns | None = None, weights: Any = None) -> Screen:
