@@ -1,6 +1,7 @@
 """The compiled functions of single numbers, against mpmath and against the NumPy kernels that they are traced from."""
 
 import functools
+import inspect
 
 import mpmath
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import special
 from emdsl.algebra import functions
 from emdsl.backends.fused.drafts import Draft, Values
 from emdsl.backends.fused.functions import applied
+from emdsl.backends.fused.loops import Array
 from emdsl.backends.fused.machine import Runner
 from emdsl.backends.fused.scalars import Constant
 
@@ -124,6 +126,11 @@ def test_a_traced_kernel_gives_what_it_gives_on_arrays(key):
     np.testing.assert_allclose(found, expected, rtol=1e-10, atol=3e-13)
 
 
-def test_a_function_with_no_formula_says_so():
-    with pytest.raises(TypeError):
-        compiled(lambda x: applied(functions.LogBessel, [Constant(0), x]), np.ones(3))
+def test_every_other_kernel_says_that_it_has_no_formula():
+    tested = {key[0] if isinstance(key, tuple) else key for key in TRACED}
+    every = {*functions.Special.__subclasses__(), *functions.Guard.__subclasses__()} - {functions.Guard}
+    for function in every - tested:
+        kernel = function.numerics.kernel or function.numerics.value
+        if getattr(kernel, "__module__", "") == "emdsl.runtime.functions":
+            with pytest.raises(TypeError, match="__array_function__|__array_ufunc__"):
+                applied(function, [Array(())[()] for _ in inspect.signature(kernel).parameters])

@@ -93,7 +93,7 @@ def test_many_binary_columns_take_the_textbooks_step():
 def test_cells_are_kept_in_bytes_only_if_they_fit(largest):
     cells = np.ones((20, 100))
     cells[7, 90] = largest
-    passes = [packing.narrowed(cells) for _ in range(3)]
+    passes = [packing.narrowed(cells, "a loop") for _ in range(3)]
     assert all((own == cells).all() for own in passes) and (passes[-1].itemsize == 1) == (largest == 255)
 
 

@@ -242,3 +242,23 @@ def test_a_resonance_far_from_zero_keeps_its_digits():
         "param s : positive\ndata x\nlet e = (x - c) / w\nobserved y ~ Normal(floor + a * (q + e)^2 / (1 + e^2), sd=s)",
     ).fit({"x": x, "y": y})
     assert fit.loglik == pytest.approx(stats.norm.logpdf(residuals, 0, residuals.std()).sum(), abs=1e-5)
+
+
+def test_a_mixture_of_more_columns_than_a_neighbourhood_has_rows():
+    rng = np.random.default_rng(0)
+    z = np.arange(1500) % 3 == 0
+    x = 1.0 * (rng.random((1500, 160)) < rng.uniform(0.1, 0.9, (2, 160))[1 * z])
+    fit = emdsl.load("bernoulli_mixture", K=2).fit(x)
+    assert fit.params["mu"] == pytest.approx(np.array([x[~z].mean(0), x[z].mean(0)]), abs=1e-6)
+
+
+@pytest.mark.parametrize("start", ["first", "[1, 0]"])
+def test_a_chain_whose_states_lie_so_far_apart_that_they_can_be_read_off(start):
+    rng = np.random.default_rng(0)
+    z = np.cumsum(rng.random(1500) < 0.1) % 2
+    y, text = rng.poisson(100 + 1900 * z), "param first[2] : simplex\n" * (start == "first")
+    text += "param A[2, 2] : simplex\nparam rate[2] : positive\n"
+    fit = emdsl.parse(f"{text}latent z ~ Markov({start}, A)\nobserved y ~ Poisson(rate[z])").fit({"y": y})
+    moves = np.bincount(2 * z[:-1] + z[1:]).reshape(2, 2)
+    emissions = sum(stats.poisson.logpmf(y[z == k], y[z == k].mean()).sum() for k in (0, 1))
+    assert fit.loglik == pytest.approx(emissions + (moves * np.log(moves / moves.sum(1, keepdims=True))).sum())

@@ -11,7 +11,7 @@ from emdsl.engine.classes import memberships
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Collapse, Point, Problem
 from emdsl.engine.program import Latent, Params, Program
-from emdsl.engine.rows import take
+from emdsl.engine.rows import by_row, shared_out, take
 from emdsl.runtime.blocks import Block
 
 MAX_ROUNDING = 0.02  # in the objective, past which a spread is down at the last digits of its own values
@@ -20,6 +20,7 @@ STRIDE = 30  # the factor by which such a scale is moved
 CLEAR_GAIN = 0.5  # in the objective: more than is left to a scale that merely levels off
 MAX_PARTNERS = 2  # scales that move with it; each triples the passes
 CHECKED_UNITS, CHECKED_ROWS = 3, 4  # groups or rows that are worked out again, and the rows of each group
+FALSE_START = 300  # lost by opening a chain in mid-series. The finite stand-in for the log of zero costs about 700
 
 
 def check_bounded(problem: Problem, point: Point) -> None:
@@ -83,22 +84,25 @@ def handicap(problem: Problem, params: Params) -> float:
 
 def is_confirmed(problem: Problem, sample: InMemory, params: Params) -> bool:
     """Whether an independent evaluation, in many digits, agrees on the rows that rounding would have favoured."""
-    rows = _suspects(problem, sample.rows, params)
-    fast, precise = problem.latents(params, rows).logliks, problem.program.precise_logliks(params, rows)
-    # A stretch of a chain may begin in a state that no whole series could, so an impossible row proves nothing.
-    is_inflated = (fast - precise > 1e-4 * (1 + np.abs(fast))) & (precise > -np.inf)
+    logliks = problem.latents(params, sample.rows).logliks
+    rows, places = _suspects(sample.rows, logliks)
+    found, precise = problem.latents(params, rows).logliks, problem.program.precise_logliks(params, rows)
+    is_inflated = (found - precise > 1e-4 * (1 + np.abs(found))) & (precise > -np.inf)
+    if problem.program.has_chain:  # a stretch may begin in a state that no whole series could, which proves nothing
+        lost = shared_out(sample.rows, logliks)[places] - shared_out(rows, found)
+        is_fair = np.add.reduceat(lost, rows.starts) < FALSE_START
+        is_inflated = by_row(rows, is_inflated) & is_fair[rows.group]
     return not is_inflated.any() and not np.isposinf(precise).any()
 
 
-def _suspects(problem: Problem, rows: Block, params: Params) -> Block:
-    """The likeliest row or group, and some others; of a group or a chain only a few rows."""
-    logliks = problem.latents(params, rows).logliks
+def _suspects(rows: Block, logliks: np.ndarray) -> tuple[Block, np.ndarray]:
+    """The likeliest row or group, and some others; of a group or a chain only a few rows. With their places."""
     chosen = np.unique(np.argsort(-logliks)[np.linspace(0, len(logliks) - 1, CHECKED_UNITS).astype(int)])
     if rows.first is None:
-        return take(rows, chosen)
+        return take(rows, chosen), chosen
     bounds = np.r_[rows.starts, len(rows)]
     starts = chosen if len(logliks) == len(rows) else bounds[chosen]
     ends = np.minimum(starts + CHECKED_ROWS, bounds[np.searchsorted(bounds, starts, "right")])
     pieces = [np.arange(start, end) for start, end in zip(starts, ends)]
-    first = np.concatenate([piece == piece[0] for piece in pieces])
-    return replace(take(rows, np.concatenate(pieces)), first=first)
+    first, places = np.concatenate([piece == piece[0] for piece in pieces]), np.concatenate(pieces)
+    return replace(take(rows, places), first=first), places

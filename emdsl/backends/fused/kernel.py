@@ -24,7 +24,7 @@ class Kernel:
 
     def __call__(self, *values: Any) -> list[Any]:
         operands, given = self.operands, dict(zip(self.loop.inputs, values))
-        given |= {tensor: narrowed(given[tensor]) for tensor in self.wide}
+        given |= {tensor: narrowed(given[tensor], self) for tensor in self.wide}
         inputs = [
             given[own] if axis in (None, -1) else np.moveaxis(given[own], axis or 0, -1)
             for own, axis in operands.inputs

@@ -16,16 +16,13 @@ from emdsl.backends.fused.instructions import NAME, Writer
 from emdsl.backends.fused.loops import LANES, Array, Routine, Span
 
 OLDEST_LLVM = 20  # which came with llvmlite 0.45
-_compiling = threading.Lock()  # threads that want the same code wait for one of them to make it
 
-
-def _begin_anew() -> None:
-    global _compiling
-    _compiling = threading.Lock()
-
-
+# Threads that want the same code wait for one of them to make it. So does a fork, whose child would find LLVM locked.
+_compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_begin_anew)
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
 
 
 @cache
@@ -80,10 +77,13 @@ def optimised(text: str, target: Any) -> Any:
 
 class Code:
     def __init__(self, writer: Writer) -> None:
-        target = llvm().Target.from_triple(llvm().get_process_triple()).create_target_machine(*processor(), jit=True)
-        self.engine = llvm().create_mcjit_compiler(optimised(writer.text(), target), target)  # it owns the code
-        self.engine.finalize_object()
-        self.function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.engine.get_function_address(NAME))
+        with _compiling:
+            target = (
+                llvm().Target.from_triple(llvm().get_process_triple()).create_target_machine(*processor(), jit=True)
+            )
+            self.engine = llvm().create_mcjit_compiler(optimised(writer.text(), target), target)  # it owns the code
+            self.engine.finalize_object()
+            self.function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.engine.get_function_address(NAME))
 
     def __call__(self, arguments: list[int]) -> None:
         table = np.array(arguments, np.int64)

@@ -1,6 +1,5 @@
 """Squared distances, and weighted means and scatters. Each is taken about its own class's mean, so nothing cancels."""
 
-
 from emdsl.backends.fused.drafts import Values, shape_along
 from emdsl.backends.fused.loops import ROWS, Array, Assign, Axis, For, Span
 from emdsl.backends.fused.operands import Operands

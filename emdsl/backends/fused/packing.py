@@ -36,14 +36,14 @@ def _kept_with(cells: np.ndarray) -> dict[Any, Any]:
     return _kept[id(cells)]
 
 
-def narrowed(cells: np.ndarray) -> np.ndarray:
-    """As bytes, if they fit. That is not worth it for a block that comes only once, as from a file."""
+def narrowed(cells: np.ndarray, reader: object) -> np.ndarray:
+    """As bytes if they fit, once a reader comes back for them. A block from a file is new in each pass."""
     kept = _kept_with(cells)
-    kept["passes"] = kept.get("passes", 0) + 1
-    if kept["passes"] == 2 and (cells[:, :64].astype(np.uint8) == cells[:, :64]).all():
-        narrow = cells.astype(np.uint8, order="C")
-        kept |= {"narrow": narrow} if (narrow == cells).all() else {}
-    return kept.get("narrow", cells)
+    if reader in kept and "bytes" not in kept:
+        fits = all((own.astype(np.uint8) == own).all() for own in (cells[:, :64], cells))
+        kept["bytes"] = cells.astype(np.uint8, order="C") if fits else None
+    kept[reader] = True
+    return cells if kept.get("bytes") is None else kept["bytes"]
 
 
 @dataclass(frozen=True)

@@ -71,9 +71,9 @@ class Rewriter:
         tensor = Tensor(operation=operation, operands=operands, type=type or operation.type, shape=shape, on_rows=True)
         return self.built.setdefault((operation, operands, len(shape)), tensor)
 
-    def _called(self, function: Any, *operands: Tensor, by: tuple = (), like: Tensor | None = None) -> Tensor:
-        shape, type = (like.shape, like.type) if like else ((), op.Type.RECORD)
-        return self._made(InPython(function, by), *operands, shape=shape, type=type)
+    def _called(self, function: Any, *operands: Tensor, by: tuple = (), shape: tuple[Expr, ...] = ()) -> Tensor:
+        """A shape is needed only if a loop may read the result."""
+        return self._made(InPython(function, by), *operands, shape=shape)
 
     def _quicker(self, tensor: Tensor) -> Tensor | None:
         match tensor.operation:
@@ -90,10 +90,14 @@ class Rewriter:
             return self._made(op.Item(position), whole, shape=shape)
 
         def rolled(tensor: Tensor, steps: int) -> Tensor:
-            return self._called(np.roll, tensor, by=(steps, -1), like=tensor) if ROW.size in tensor.shape else tensor
+            return (
+                self._called(np.roll, tensor, by=(steps, -1), shape=tensor.shape)
+                if ROW.size in tensor.shape
+                else tensor
+            )
 
         ring = chains.BEST if field == "path" else self.ring
-        transition = self._called(_if_safe, transition, like=transition) if ring is chains.SCALED else transition
+        transition = self._called(_if_safe, transition, shape=transition.shape) if ring is chains.SCALED else transition
         forward = self._made(OnChain(chains.forward, ring), logs, transition, first)
         onward = rolled(transition, -1), rolled(first, -1)
         if field == "evidence":
@@ -106,42 +110,43 @@ class Rewriter:
             return self._made(op.Sum(), leaving, shape=shape)
         return item(backward, 0) if field == "states" else rolled(leaving, 1)
 
-    def _packed(self, cells: Tensor, labels: int, other: Tensor, like: Tensor) -> Tensor:
+    def _packed(self, cells: Tensor, labels: int, other: Tensor, shape: tuple[Expr, ...] = ()) -> Tensor:
         """Counts if `other` has rows, and else look-ups in it."""
         by = (packing.Packing(self.sizes.known[cells.shape[0]], labels),)
         patterns = self._called(packing.packed, cells, by=by)
         if ROW.size in other.shape:
-            return self._called(packing.counted, patterns, other, by=by, like=like)
-        return self._called(packing.looked_up, patterns, self._called(packing.spread, other, by=by), by=by, like=like)
+            return self._called(packing.counted, patterns, other, by=by, shape=shape)
+        return self._called(packing.looked_up, patterns, self._called(packing.spread, other, by=by), by=by, shape=shape)
 
     def _of_labels(self, tensor: Tensor) -> Tensor | None:
         labels, other = tensor.inputs
         cells, _, *levels = labels.inputs
         count = self.sizes.known[(tensor if ROW.size in other.shape else other).shape[-1]]
         is_packable = len(cells.shape) == 2 and not levels and count <= packing.MAX_LABELS
-        return self._packed(cells, count, other, tensor) if is_packable else None
+        return self._packed(cells, count, other, tensor.shape) if is_packable else None
 
-    def _of_binary(self, tensor: Tensor, cells: Operand, other: Operand) -> Tensor | None:
-        read, shape = cells.tensor.operation, cells.tensor.shape
+    def _is_binary(self, cells: Tensor) -> bool:
+        read = cells.operation
         is_binary = isinstance(read, op.Read) and read.source is op.Source.CELLS and read.name in self.binary
-        if not is_binary or len(shape) != 2 or self.sizes.known[shape[0]] < MANY_COLUMNS:
+        return is_binary and len(cells.shape) == 2 and self.sizes.known[cells.shape[0]] >= MANY_COLUMNS
+
+    def _of_binary(self, product: Tensor, cells: Operand, other: Operand) -> Tensor | None:
+        """Cells [d, n] times a table [..., d], summed over d; or times weights [..., n], summed over n."""
+        if not self._is_binary(cells.tensor):
             return None
-        (gone, *more), (kept, *_) = (
-            [at for at in cells.labels if (at in own.labels)] or [-1] for own in (other, tensor)
-        )
-        batch = [label for label in tensor.labels if label != kept]
-        if more or {gone, kept} != set(cells.labels) or sorted(other.labels) != [*batch, gone]:
+        counts = ROW.size in other.tensor.shape
+        kept, summed = cells.labels if counts else cells.labels[::-1]
+        batch = [label for label in product.labels if label != kept]
+        is_matrix_product = kept in product.labels and sorted(other.labels) == [*batch, summed]
+        if not is_matrix_product or len(self.sizes.open(other.tensor)) != counts:
             return None
-        sizes = dict(zip(other.labels, other.tensor.shape))
-        if len(self.sizes.open(other.tensor)) != (sizes[gone] == ROW.size):
-            return None
-        # With an axis for the one label, as the table or the counts of any labels have.
-        order = Operand(other.tensor, tuple((*batch, gone).index(label) for label in other.labels))
-        arranged = self._made(op.Arrange(), order, shape=tuple(sizes[label] for label in (*batch, gone)))
-        result = (*(tensor.shape[label] for label in batch), tensor.shape[kept])
-        like = Tensor(operation=tensor.operation, operands=(), type=tensor.type, shape=result, on_rows=True)
-        if sizes[gone] == ROW.size:
-            found = self._called(np.squeeze, self._packed(cells.tensor, 1, arranged, like), by=(-1,), like=like)
+        order = Operand(other.tensor, tuple((*batch, summed).index(label) for label in other.labels))
+        sizes = {label: size for own, labels in (cells, other) for label, size in zip(labels, own.shape)}
+        arranged = self._made(op.Arrange(), order, shape=tuple(sizes[label] for label in (*batch, summed)))
+        shape = tuple(sizes[label] for label in (*batch, kept))
+        # Tables and counts have an axis for the labels, of which there is one here.
+        if counts:
+            found = self._called(np.squeeze, self._packed(cells.tensor, 1, arranged), by=(-1,), shape=shape)
         else:
-            found = self._packed(cells.tensor, 1, self._called(np.expand_dims, arranged, by=(-1,)), like)
-        return self._made(op.Arrange(), Operand(found, (*batch, kept)), shape=tensor.shape)
+            found = self._packed(cells.tensor, 1, self._called(np.expand_dims, arranged, by=(-1,)), shape)
+        return self._made(op.Arrange(), Operand(found, (*batch, kept)), shape=product.shape)

@@ -116,5 +116,6 @@ def walk(scalar: Scalar) -> Iterator[Scalar]:
 
 # By NumPy's and SciPy's names. `elementary.py` adds to them.
 FORMULAS: dict[str, Callable[..., Any]] = {own.name: partial(call, own) for own in Primitive}
-# A kernel takes a short cut where some test holds for a whole array. With these answers none does.
+# A kernel may take a short cut where some test holds for a whole array. With these answers, and NaN for a sum, none
+# does. It must not use them otherwise: `test_elementary.py` compares each formula with its kernel.
 FORMULAS |= {"max": lambda x: math.inf, "min": lambda x: -math.inf, "all": lambda x: False, "shape": lambda x: ()}

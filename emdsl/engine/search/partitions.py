@@ -104,9 +104,9 @@ def at_random(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) 
 
 
 def neighbourhood(features: np.ndarray, weight: np.ndarray, centre: int, rng: Rng) -> np.ndarray:
-    """Marks the rows nearest to one row: from a dozen up to some hundreds, or a quarter of all."""
-    total = weight.sum()
-    size = np.exp(rng.uniform(np.log(min(10 + 2 * len(features), total / 4)), np.log(min(total / 4, 300))))
+    """Marks the rows nearest to one row: from twice the columns up to some hundreds, or a quarter of all."""
+    fewest = 10 + 2 * len(features)
+    size = np.exp(rng.uniform(*np.log(np.minimum([fewest, max(fewest, 300)], weight.sum() / 4))))
     order = np.argsort(_distances(features, features[:, [centre]])[0], kind="stable")
     near = np.zeros(len(weight), bool)
     near[order[: 1 + np.searchsorted(np.cumsum(weight[order]), size)]] = True
