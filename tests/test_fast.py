@@ -57,6 +57,11 @@ def test_a_normal_mixture_of_any_size_takes_the_textbooks_step(columns, classes,
     assert_alike(found, normal_step(x, weights, *start.values()))
 
 
+def test_many_columns_under_weights_that_are_no_shares():
+    """A t gives each row a weight of its own, so the scatter is taken without the weights' roots."""
+    World(EVERY_MODEL["t_mixture"], count=700, size=37, spread=0.1).check_back_ends()
+
+
 def test_classes_far_from_zero_and_from_each_other_keep_their_digits():
     """The rows are sorted, so each class has no weight at all in many tiles."""
     rng, mu = np.random.default_rng(0), np.array([[1e9, -1e9], [3.0, 1e6]])

@@ -66,7 +66,7 @@ def in_groups(rows: Block, labels: np.ndarray) -> Block:
 def blocks_of(rows: Block, size: int) -> Iterator[Block]:
     """Of about this many rows. A group is never split."""
     count = math.ceil(len(rows) / size)
-    count += -count % 4 if count > 2 else 0  # so that threads share them evenly
+    count += -count % (8 if count > 4 else 4 if count > 2 else 1)  # so that threads share them evenly
     cuts = np.linspace(0, len(rows), min(count, len(rows)) + 1).astype(int)
     if rows.first is not None:
         starts = np.r_[rows.starts, len(rows)]

@@ -5,7 +5,16 @@ import numpy as np
 
 def whitener(covariance: np.ndarray) -> np.ndarray:
     """W with W' W the inverse of the covariance."""
-    return np.linalg.inv(np.linalg.cholesky(covariance))
+    return lower_inverse(np.linalg.cholesky(covariance))
+
+
+def lower_inverse(lower: np.ndarray) -> np.ndarray:
+    """Of a lower triangle. NumPy takes no notice of the zeros, so a large one is done by halves."""
+    if (half := lower.shape[-1] // 2) < 16:
+        return np.linalg.inv(lower)
+    top, bottom = lower_inverse(lower[..., :half, :half]), lower_inverse(lower[..., half:, half:])
+    corner = -bottom @ (lower[..., half:, :half] @ top)
+    return np.block([[top, np.zeros_like(corner.mT)], [corner, bottom]])
 
 
 def inverse(matrix: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from emdsl.backends.fused.drafts import Values, shape_along
 from emdsl.backends.fused.loops import ROWS, Array, Assign, Axis, For, Span
 from emdsl.backends.fused.operands import Operands
 from emdsl.backends.fused.positions import levels_of
-from emdsl.backends.fused.running import ByRow, ByTile, Feature
+from emdsl.backends.fused.running import ByRow, ByTile, Feature, Weight
 from emdsl.backends.fused.scalars import Scalar
 from emdsl.tensor import operations as op
 from emdsl.tensor.program import Operand, Tensor
@@ -46,18 +46,26 @@ def moments(operands: Operands, tensor: Tensor) -> None:
         weights, *others = tensor.operands[2 * len(levels) :]
         axes = operands.axes(weights, *others)
         batch = [axes.get(label) or Axis(1) for label in range(tensor.operation.batch)]
-        weight = operands.reader(weights, stored=True)(axes)
+        weight = Weight(operands.reader(weights, stored=True)(axes), _is_share(weights.tensor))
         features = [_feature(operands, operand, axes, len(batch)) for operand in others]
     else:
         record, stored = tensor.inputs[0], operands.stored(tensor.inputs[1])
         batch, features = list(stored.axes), [_columns(operands, record)]
-        weight = stored[tuple(batch)]
+        weight = Weight(stored[tuple(batch)], _is_share(tensor.inputs[1]))
         if record.operation == op.Columns(crossed=False):
             batch.append(Axis(features[0].size))
             features = [_single(features[0].at(batch[-1]))]
     running = (ByRow if levels else ByTile)(operands.draft, levels, batch, weight, features)
     operands.lengths += sizes * len(running.outputs)
     operands.results[tensor] = running.result
+
+
+def _is_share(weight: Tensor) -> bool:
+    """Whether it is a product of classes' posteriors and the rows' own weights."""
+    if weight.operation in (op.Map(op.Arithmetic.MULTIPLY), op.Arrange()):
+        return all(map(_is_share, weight.inputs))
+    is_posterior = weight.operation == op.Item(0) and isinstance(weight.inputs[0].operation, op.Normalise)
+    return is_posterior or weight.operation == op.Read(op.Source.ROWS, "weight")
 
 
 def _feature(operands: Operands, operand: Operand, axes: dict[int, Axis], rows: int) -> Feature:

@@ -4,13 +4,13 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from emdsl.backends.fused.drafts import Draft
 from emdsl.backends.fused.loops import ROWS, Array, Assign, Axis, Entry, For, Span, Statement
-from emdsl.backends.fused.scalars import Scalar, where
+from emdsl.backends.fused.scalars import Scalar, as_scalar, where
 from emdsl.runtime.moments import Moments
 
 MAX_WORKED_OUT = 10  # columns, up to which their deviations are not worth storing
@@ -22,6 +22,11 @@ class Feature:
     at: Callable[[Axis], Any]  # its stored entries, which may also change along the batch
 
 
+class Weight(NamedTuple):
+    value: Scalar
+    has_root: bool  # as it is never negative
+
+
 class Running(ABC):
     """The outputs are laid out as `Moments` has them: an axis of the batch along which one is the same has size 1.
 
@@ -29,9 +34,10 @@ class Running(ABC):
     """
 
     def __init__(
-        self, draft: Draft, levels: Sequence[Scalar], batch: Sequence[Axis], weight: Scalar, features: Sequence[Feature]
+        self, draft: Draft, levels: Sequence[Scalar], batch: Sequence[Axis], weight: Weight, features: Sequence[Feature]
     ) -> None:
-        self.draft, self.levels, self.batch, self.weight, self.features = draft, levels, batch, weight, features
+        self.draft, self.levels, self.batch, self.features = draft, levels, batch, features
+        self.weight, self.has_root = weight
         self.pairs = list(itertools.combinations_with_replacement(range(len(features)), 2))
         self.count = self._output([], 1, 1)
         self.means = [self._output([own], own.size, 1) for own in features]
@@ -135,7 +141,14 @@ class ByTile(Running):
         total = _summed(scatter, lefts[i] * rights[j], axes, triangle)
         if not triangle:
             return Assign(lefts[i], self.weight * left, over=(i, ROWS)), Assign(rights[j], right, over=(j, ROWS)), total
-        return For((j, ROWS), (Assign(rights[j], right), Assign(lefts[j], self.weight * rights[j]))), total
+        if not self.has_root:
+            return For((j, ROWS), (Assign(rights[j], right), Assign(lefts[j], self.weight * rights[j]))), total
+        root = Array((), Span.TILE)[()]  # with this on both sides, half as much passes through the cache
+        steps = (
+            Assign(root, as_scalar(np.sqrt(self.weight)), over=(ROWS,)),
+            Assign(rights[j], root * right, over=(j, ROWS)),
+        )
+        return *steps, _summed(scatter, rights[i] * rights[j], axes, triangle)
 
 
 def _summed(target: Entry, term: Scalar, over: tuple[Axis, ...], triangle: tuple[Axis, Axis] | None) -> Assign:
