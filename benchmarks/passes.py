@@ -14,7 +14,7 @@ import peers
 from threadpoolctl import threadpool_limits
 from workloads import WORKLOADS
 
-SHORT, LONG, ROUNDS = 1, 5, 5
+SHORT, LONG = 1, 5
 SECONDS = 1.5  # of emdsl's long run, so that its passes stand out from its set-up
 
 
@@ -25,7 +25,7 @@ def product_rate():
         return 2000**3 / min(peers.timed(lambda: a @ a) for _ in range(4))
 
 
-def measure(job, rivals):
+def measure(job, rivals, rounds):
     """Each one's seconds a pass, and how far its log-likelihood is from the fast back end's."""
     model = job.loaded()
 
@@ -57,7 +57,7 @@ def measure(job, rivals):
         short, long = np.min(times[who], 0)
         return (long - short) / (runs[who][1] - SHORT)
 
-    for turn in range(ROUNDS):
+    for turn in range(rounds):
         for who, (run, long) in runs.items():
             if not turn or who not in others or a_pass(who) < 1.8 * min(map(a_pass, others)):  # the far slower run once
                 times[who].append([run(SHORT)[0], run(long)[0]])
@@ -69,13 +69,16 @@ if __name__ == "__main__":
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--alone", action="store_true", help="without the peers")
     parser.add_argument("--nearby", action="store_true", help="the other sizes, and not the main one")
+    parser.add_argument("--without", metavar="PEER", action="append", default=[], help="leave this peer out")
+    parser.add_argument("--rounds", type=int, default=5, help="of which the best counts")
     asked, rate = parser.parse_args(), product_rate()
     print(f"matrix product: {2 * rate / 1e9:.0f} GFLOP/s")
     for name in asked.workloads or WORKLOADS:
         workload = WORKLOADS[name]
+        rivals = [peer for peer in workload.rivals if peer.__name__ not in asked.without]
         for size in workload.sizes[1:] if asked.nearby else workload.sizes[:1]:
             job = workload.make(np.random.default_rng(0), **size)
-            found = measure(job, [] if asked.alone else workload.rivals)
+            found = measure(job, [] if asked.alone else rivals, asked.rounds)
             mine = found.pop("fast")[0]
             share = f" ({job.products / mine / rate:.0%} of the product rate)" if job.products else ""
             print(f"{name}, {size}: fast {1000 * mine:.3g} ms{share}")
