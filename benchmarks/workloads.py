@@ -27,7 +27,7 @@ class Job:
     model: str  # a bundled one's name, or the text
     data: np.ndarray | dict
     start: dict
-    products: int = 0  # multiply-adds that a pass cannot do without, where they are most of its work
+    products: int = 0  # multiply-adds of the plain formulas, where they are most of its work
 
     def loaded(self):
         shares = self.start.get("pi", self.start.get("start"))
