@@ -73,17 +73,17 @@ def coverage(case: Case, params: dict, fit: emdsl.Fit) -> Iterator[bool]:
 
 def run(name: str, number: int, seed: int = 0, backend: str = "auto") -> Trial:
     case, trial = every_case()[name], Trial(name, number)
-    model, how = parsed(case.text), {"threads": 1, "backend": backend}
+    model, options = parsed(case.text), {"threads": 1, "backend": backend}
     params, table = simulate(case, number)
     began = time.process_time()
     try:
-        fit = model.fit(table, seed=seed, **how)
+        fit = model.fit(table, seed=seed, **options)
     except emdsl.Error as error:
         trial.miss = f"no fit: {str(error).splitlines()[0]}"
         return trial
     trial.seconds = time.process_time() - began
     try:
-        guided = model.fit(table, init=params, restarts=1, se=True, **how)
+        guided = model.fit(table, init=params, restarts=1, se=True, **options)
     except emdsl.Error:
         trial.is_judged = False
     else:
@@ -93,7 +93,7 @@ def run(name: str, number: int, seed: int = 0, backend: str = "auto") -> Trial:
     for how, text, data, jacobian in variants(case, table, fit) if number == 0 else ():
         trial.variants += 1
         try:
-            other = parsed(text).fit(data, seed=seed, **how)
+            other = parsed(text).fit(data, seed=seed, **options)
         except emdsl.Error as error:
             trial.changed.append(f"{how}: no fit: {str(error).splitlines()[0]}")
             continue
