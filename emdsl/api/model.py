@@ -21,9 +21,9 @@ from emdsl.data.sources.opening import Input
 from emdsl.data.sources.options import FileOptions
 from emdsl.engine.fit import Settings
 from emdsl.errors import Error, FitError, ModelError, Source, UsageError, did_you_mean, listing, printable, quote
-from emdsl.explain import page, tex, text
 from emdsl.explain.comments import describer
-from emdsl.explain.document import Block
+from emdsl.explain.formats import page, tex, text
+from emdsl.explain.formats.document import Block
 from emdsl.explain.lesson import lesson
 from emdsl.files import bundled_models, read_text
 from emdsl.linker import link

@@ -13,11 +13,11 @@ from emdsl.derive.elimination.protocol import NoClosedForm
 from emdsl.derive.statistics import Moments
 from emdsl.derive.updates import Formula, System
 from emdsl.errors import ModelError, listing
-from emdsl.explain.abridging import LONGEST
-from emdsl.explain.e_step import defined
-from emdsl.explain.m_step import MStep
-from emdsl.explain.notation import Notation
-from emdsl.explain.text import written
+from emdsl.explain.formats.text import written
+from emdsl.explain.sections.e_step import defined
+from emdsl.explain.sections.m_step import MStep
+from emdsl.explain.typesetting.abridging import LONGEST
+from emdsl.explain.typesetting.notation import Notation
 from emdsl.model.ir import Model
 
 

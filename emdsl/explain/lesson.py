@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from emdsl.derive.derivation import Derivation
-from emdsl.explain import setting
-from emdsl.explain.diagram import diagram
-from emdsl.explain.document import Block, Box, Display, Drawing, Heading, Listing, Paragraph, say
-from emdsl.explain.e_step import EStep, defined
-from emdsl.explain.m_step import MStep
-from emdsl.explain.notation import Notation
-from emdsl.explain.symbols import (
+from emdsl.explain.formats.diagram import diagram
+from emdsl.explain.formats.document import Block, Box, Display, Drawing, Heading, Listing, Paragraph, say
+from emdsl.explain.sections import setting
+from emdsl.explain.sections.e_step import EStep, defined
+from emdsl.explain.sections.m_step import MStep
+from emdsl.explain.typesetting.notation import Notation
+from emdsl.explain.typesetting.symbols import (
     COMMA,
     GAP,
     Fraction,

@@ -3,8 +3,8 @@
 import base64
 import io
 
-from emdsl.explain import page
-from emdsl.explain.document import Block
+from emdsl.explain.formats import page
+from emdsl.explain.formats.document import Block
 from emdsl.results.plots import WIDTH, Panel, drawing
 from emdsl.results.tables import Screen
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from emdsl.data.cells import text_of
 from emdsl.errors import printable, width, wrapped
-from emdsl.explain.page import text as html
+from emdsl.explain.formats.page import text as html
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from emdsl.algebra.functions import (
     Special,
     Spelling,
 )
-from emdsl.explain.letters import Letters
-from emdsl.explain.symbols import (
+from emdsl.explain.typesetting.letters import Letters
+from emdsl.explain.typesetting.symbols import (
     COMMA,
     GAP,
     Fraction,

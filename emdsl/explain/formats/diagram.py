@@ -3,8 +3,8 @@
 from html import escape
 
 from emdsl.algebra.symbols import ROW
-from emdsl.explain.letters import Letters
-from emdsl.explain.text import written
+from emdsl.explain.formats.text import written
+from emdsl.explain.typesetting.letters import Letters
 from emdsl.model.ir import Model, Variable
 
 RADIUS, STEP, TOP, ROW_Y = 24, 124, 44, 168

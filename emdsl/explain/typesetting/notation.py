@@ -17,12 +17,19 @@ from emdsl.algebra.indices import free, opened, refs, rename, unnest
 from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.joint import FIRST
-from emdsl.explain.abridging import Omitted, abridged
-from emdsl.explain.arrangement import divides, is_linear, place_in_product, reading_order, side_by_side, tight
-from emdsl.explain.functions import condition, function, logarithm, normaliser_of, under_the_log
-from emdsl.explain.letters import Letters
-from emdsl.explain.products import IDENTITY, ONE, Axis, NoMatrix, matrix_product, numeral, scaled
-from emdsl.explain.symbols import (
+from emdsl.explain.typesetting.abridging import Omitted, abridged
+from emdsl.explain.typesetting.arrangement import (
+    divides,
+    is_linear,
+    place_in_product,
+    reading_order,
+    side_by_side,
+    tight,
+)
+from emdsl.explain.typesetting.functions import condition, function, logarithm, normaliser_of, under_the_log
+from emdsl.explain.typesetting.letters import Letters
+from emdsl.explain.typesetting.products import IDENTITY, ONE, Axis, NoMatrix, matrix_product, numeral, scaled
+from emdsl.explain.typesetting.symbols import (
     COMMA,
     GAP,
     MINUS,

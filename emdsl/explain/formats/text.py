@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from emdsl.errors import printable, width
-from emdsl.explain import document
-from emdsl.explain.symbols import (
+from emdsl.explain.formats import document
+from emdsl.explain.typesetting.symbols import (
     GAP,
     Big,
     Fraction,

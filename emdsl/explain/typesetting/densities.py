@@ -12,10 +12,23 @@ from emdsl.algebra.indices import arrays
 from emdsl.algebra.length import spelling
 from emdsl.algebra.symbols import Ref
 from emdsl.explain.forms import under_one_sum
-from emdsl.explain.functions import is_spelt_as_a_log
-from emdsl.explain.notation import Notation
-from emdsl.explain.products import ONE
-from emdsl.explain.symbols import GAP, Big, Fence, Fraction, Math, Name, applied, fence_of, fenced, join, raised, word
+from emdsl.explain.typesetting.functions import is_spelt_as_a_log
+from emdsl.explain.typesetting.notation import Notation
+from emdsl.explain.typesetting.products import ONE
+from emdsl.explain.typesetting.symbols import (
+    GAP,
+    Big,
+    Fence,
+    Fraction,
+    Math,
+    Name,
+    applied,
+    fence_of,
+    fenced,
+    join,
+    raised,
+    word,
+)
 
 
 def _is_log(factor: Expr) -> bool:

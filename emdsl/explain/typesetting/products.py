@@ -17,8 +17,21 @@ from sympy import Expr
 from emdsl.algebra.indices import arrays, free
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import Index, ordered
-from emdsl.explain.arrangement import divides, is_sum, reading_order, side_by_side
-from emdsl.explain.symbols import GAP, MINUS, Big, Fraction, Math, Name, Number, Operator, applied, fenced, join, word
+from emdsl.explain.typesetting.arrangement import divides, is_sum, reading_order, side_by_side
+from emdsl.explain.typesetting.symbols import (
+    GAP,
+    MINUS,
+    Big,
+    Fraction,
+    Math,
+    Name,
+    Number,
+    Operator,
+    applied,
+    fenced,
+    join,
+    word,
+)
 
 Axis = Index | None
 ONE: Math = (Number("1"),)

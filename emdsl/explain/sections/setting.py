@@ -12,10 +12,10 @@ from emdsl.derive.derivation import Derivation
 from emdsl.derive.implied import implied
 from emdsl.derive.joint import Term
 from emdsl.explain import forms
-from emdsl.explain.arrangement import divides
-from emdsl.explain.document import Block, Display, say
-from emdsl.explain.notation import Expect, Notation
-from emdsl.explain.symbols import (
+from emdsl.explain.formats.document import Block, Display, say
+from emdsl.explain.typesetting.arrangement import divides
+from emdsl.explain.typesetting.notation import Expect, Notation
+from emdsl.explain.typesetting.symbols import (
     COMMA,
     GAP,
     WIDE_GAP,

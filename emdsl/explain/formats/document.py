@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from emdsl.explain.symbols import Math
+from emdsl.explain.typesetting.symbols import Math
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 from emdsl.errors import printable
-from emdsl.explain import document
-from emdsl.explain.letters import GREEK
-from emdsl.explain.symbols import (
+from emdsl.explain.formats import document
+from emdsl.explain.typesetting.letters import GREEK
+from emdsl.explain.typesetting.symbols import (
     RELATIONS,
     Big,
     Fence,

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from emdsl.errors import printable
-from emdsl.explain import document
-from emdsl.explain.symbols import (
+from emdsl.explain.formats import document
+from emdsl.explain.formats.tex import typeset_width
+from emdsl.explain.typesetting.symbols import (
     Big,
     Fence,
     Fraction,
@@ -19,7 +20,6 @@ from emdsl.explain.symbols import (
     Symbol,
     broken,
 )
-from emdsl.explain.tex import typeset_width
 
 STYLE = """
 body { max-width: 52rem; margin: 2rem auto; padding: 0 1rem; font: 17px/1.5 Georgia, serif }

@@ -6,7 +6,7 @@ from emdsl.algebra import nodes
 from emdsl.algebra.indices import arrays, free, refs
 from emdsl.algebra.length import spelling
 from emdsl.algebra.symbols import Ref, remembered
-from emdsl.explain.symbols import (
+from emdsl.explain.typesetting.symbols import (
     GAP,
     MINUS,
     Big,

@@ -25,11 +25,11 @@ from emdsl.derive.elimination.remarks import (
     Remark,
 )
 from emdsl.explain import forms
-from emdsl.explain.densities import exponential
-from emdsl.explain.document import Block, Display, say
-from emdsl.explain.functions import letter_of
-from emdsl.explain.notation import Notation
-from emdsl.explain.symbols import (
+from emdsl.explain.formats.document import Block, Display, say
+from emdsl.explain.typesetting.densities import exponential
+from emdsl.explain.typesetting.functions import letter_of
+from emdsl.explain.typesetting.notation import Notation
+from emdsl.explain.typesetting.symbols import (
     COMMA,
     GAP,
     Big,

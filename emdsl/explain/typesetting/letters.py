@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import replace
 
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
-from emdsl.explain.symbols import COMMA, Mark, Math, Name, Number, Script, Symbol, fenced, join
+from emdsl.explain.typesetting.symbols import COMMA, Mark, Math, Name, Number, Script, Symbol, fenced, join
 from emdsl.model.ir import Model
 
 GREEK_NAMES = (

@@ -13,11 +13,11 @@ from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.domains import PROBABILITY
 from emdsl.explain import forms
-from emdsl.explain.document import Block, Display, Heading, say
-from emdsl.explain.e_step import defined
-from emdsl.explain.notation import Notation
-from emdsl.explain.setting import parameters, q_on_rows
-from emdsl.explain.symbols import (
+from emdsl.explain.formats.document import Block, Display, Heading, say
+from emdsl.explain.sections.e_step import defined
+from emdsl.explain.sections.setting import parameters, q_on_rows
+from emdsl.explain.typesetting.notation import Notation
+from emdsl.explain.typesetting.symbols import (
     COMMA,
     GAP,
     MINUS,

@@ -1,0 +1,1 @@
+"""The sections of a lesson, one to a file."""

@@ -1,0 +1,1 @@
+"""Expressions as rows of symbols, in the notation of a textbook."""
