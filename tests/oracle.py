@@ -126,6 +126,12 @@ class Oracle:
                 total += self.density(variable.law, cells[variable.name], values, at)
         return np.nan_to_num(total, nan=-np.inf, neginf=-np.inf)
 
+    def moves(self, cells, places):
+        """The logs of a chain's start and of its moves, at these places in the cells."""
+        values = {**self.known, **{v.array: cells[v.name] for v in self.model.variables}}
+        at = dict.fromkeys(self.model.units, places)
+        return [np.log(tabulate(value.body, value.axes, values, at)) for _, value in self.model.chain.law.arguments]
+
     def row_grids(self, row, points):
         grids = {}
         for v in (v for v in self.model.variables if v.unit == ROW and not v.is_chain):
@@ -150,14 +156,12 @@ class Oracle:
         by_row, moves = [], []
         for row in rows:
             grids = outer | ({chain.name: self.grid(chain, points)} if chain else {}) | self.row_grids(row, points)
-            cells, log_weights = crossed({name: (own[0], own[1] * (name not in outer)) for name, own in grids.items()})
+            cells, log_weights = crossed(grids | {name: (own[0], np.zeros(len(own[1]))) for name, own in outer.items()})
             joint = log_weights + self.log_joint([v for v in model.variables if v.unit == ROW], cells, len(log_weights))
             states = self.size(chain.states[1]) if chain else 1
             by_row.append(row["#weight"] * special.logsumexp(joint.reshape(len(total), states, -1), 2))
             if chain:
-                values = {**self.known, **{v.array: cells[v.name] for v in model.variables}}
-                at = dict.fromkeys(model.units, np.arange(len(total)) * (len(joint) // len(total)) + 1)
-                moves.append([np.log(tabulate(value.body, value.axes, values, at)) for _, value in chain.law.arguments])
+                moves.append(self.moves(cells, np.arange(len(total)) * (len(joint) // len(total)) + 1))
         paths = []
         for path in itertools.product(range(by_row[0].shape[1]), repeat=len(rows)):
             steps = [moves[0][0][path[0]], *(m[1][j, k] for m, j, k in zip(moves[1:], path, path[1:]))] if chain else []

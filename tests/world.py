@@ -16,6 +16,7 @@ from emdsl.engine.problem import Problem
 from emdsl.files import bundled_models
 from emdsl.linker import link, shapes
 from emdsl.model.sampling import draw, known_values
+from emdsl.model.values import as_value
 from emdsl.runtime.blocks import Block
 
 DATA = Path(__file__).with_name("data")
@@ -61,19 +62,30 @@ def assert_alike(found, expected, tolerance=1e-10):
 
 
 class World:
-    def __init__(self, text, seed=0, count=6, gaps=False, group_size=3, size=3, spread=0.6):
+    def __init__(self, text, seed=0, count=6, gaps=False, group_size=3, size=3, spread=0.6, like=None):
+        """`like` is a pair of parameters and a table, whose sizes and covariates take the place of made-up ones."""
         self.model, self.rng = parsed(text), np.random.default_rng(seed)
         self.ir = ir = self.model._ir
         self.sizes = {s.name: ir.known_size(s[()]) or size for s in ir.free_sizes}
+        bound = like and self.model._bind(like[1], None, None, None)
+        self.sizes = bound.encoder.sizes if bound else self.sizes
         self.shapes = shapes(ir, self.sizes)
         program = link(self.model._compiler.given(()), self.sizes, {})
         self.params = random_params(program, self.rng, spread)
+        if like:
+            self.params = {u.name: as_value(ir.param(u.name), like[0][u.name], u.shape) for u in program.unknowns}
         first = np.arange(count) % (group_size if ir.group else count) == 0
         self.rows = rows = Block(cells={}, weight=np.ones(count), first=first if ir.group or ir.chain else None)
         known = known_values(ir, self.params, self.sizes)
         for variable in (v for v in ir.read if v.kind == "data"):
             rows.cells[variable.name] = self.covariate(variable, rows, Oracle(ir, self.params, self.sizes))
-        drawn = draw(ir, known, rows, self.rng)
+            if bound:
+                places = rows.starts[rows.group] if self.is_of_group(variable) else np.arange(count)
+                given = bound.data.rows[variable.name]
+                rows.cells[variable.name] = given[
+                    ..., np.random.default_rng(seed).integers(given.shape[-1], size=count)[places]
+                ]
+        self.drawn = drawn = draw(ir, known, rows, self.rng)
         rows.cells.update({v.name: drawn[v.name] for v in ir.observed})
         self.missing = {v.name for v in ir.observed if gaps and self.can_miss(v.name)}
         for name in sorted(self.missing):
@@ -102,9 +114,10 @@ class World:
             values = self.rng.integers(3, 12, shape) * 1.0
         else:
             values = self.rng.uniform(0.2, 2.2, shape)
-        if any(variable.array == ref.array for v in self.ir.latents if v.group and not v.is_chain for ref in v.inputs):
-            values = values[..., rows.starts[rows.group]]
-        return values
+        return values[..., rows.starts[rows.group]] if self.is_of_group(variable) else values
+
+    def is_of_group(self, covariate):
+        return any(covariate.array in v.parents for v in self.ir.latents if v.group and not v.is_chain)
 
     @property
     def data(self):

@@ -96,7 +96,7 @@ class Logistic(Special):
     is_extended_positive = True
     numerics = Numerics(special.expit, lambda x: 1 / (1 + precision.exp(-x)))
     range = (0, 1)
-    spelling = Spelling("logistic")
+    spelling = Spelling("logistic", "the inverse of the log odds")
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return self * Logistic(-self.args[0])
@@ -196,7 +196,7 @@ class LogGamma(Special):
     """sympy's own would turn LogGamma(10^9) into an exact factorial."""
 
     numerics = Numerics(special.gammaln, precision.log_gamma)
-    spelling = Spelling("Γ", is_log=True)
+    spelling = Spelling("Γ", "the gamma function", is_log=True)
 
     @classmethod
     def eval(cls, x: Expr) -> Expr | None:
@@ -317,7 +317,7 @@ class LogBesselKSlope(Special):
         lambda order, x: (_log_bessel_k(order + 1e-12, x) - _log_bessel_k(order - 1e-12, x)) / 2e-12,
         work=2000,
     )
-    spelling = Spelling("D", "the derivative of its log by its order", order="subscript")
+    spelling = Spelling("D", "the derivative, by the order, of the log of that Bessel function", order="subscript")
 
 
 def _log_phi(x: Any) -> Any:
@@ -489,11 +489,3 @@ ELEMENTARY: dict[type, Numerics] = {
 
 def numerics_of(function: type) -> Numerics:
     return function.numerics if issubclass(function, Special) else ELEMENTARY[function]
-
-
-def spellings_in(*exprs: Expr) -> list[Spelling]:
-    """The letters in these expressions that a reader should be told about."""
-    found: list[Spelling] = []
-    for part in (part for expr in exprs for part in sympy.preorder_traversal(expr) if isinstance(part, Special)):
-        found += [part.spelling] if part.spelling else spellings_in(part.written_out())
-    return sorted({spelling for spelling in found if spelling.about}, key=lambda own: (not own.is_log, own.letter))

@@ -49,7 +49,7 @@ class Index(sympy.Symbol):
         letters, letter = {index.name for index in taken}, self.name
         while letter in letters:
             letter += "'"
-        return Index(letter, self.size)
+        return Index(letter, self.size, of=self.of if self.kind == "plain" else "")
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from emdsl.data.sources.options import FileOptions
 from emdsl.engine.fit import Settings
 from emdsl.errors import Error, FitError, ModelError, Source, UsageError, did_you_mean, listing, printable, quote
 from emdsl.explain.comments import describer
-from emdsl.explain.formats import page, tex, text
+from emdsl.explain.formats import latex, markdown, page, text
 from emdsl.explain.formats.document import Block
 from emdsl.explain.lesson import lesson
 from emdsl.files import bundled_models, read_text
@@ -66,8 +66,8 @@ class Lesson:
         """As "text", "markdown", "latex" or "html"."""
         writers: dict[str, Callable[[list[Block]], str]] = {
             "text": text.as_text,
-            "markdown": tex.as_markdown,
-            "latex": tex.as_latex,
+            "markdown": markdown.as_markdown,
+            "latex": latex.as_latex,
         }
         writers["html"] = lambda blocks: page.page(f"EM for {self._name}", page.fragment(blocks))
         if format not in writers:
@@ -78,7 +78,7 @@ class Lesson:
         return self.render()
 
     def _repr_markdown_(self) -> str:
-        return tex.as_markdown(self._blocks, for_notebook=True)
+        return markdown.as_markdown(self._blocks, for_notebook=True)
 
 
 class Model:
@@ -96,7 +96,7 @@ class Model:
         return self._ir.name
 
     def __repr__(self) -> str:
-        return "\n".join(map(printable, self._ir.source.text.strip().expandtabs(4).splitlines()))
+        return "\n".join(map(printable, self._ir.text.strip().expandtabs(4).splitlines()))
 
     def __reduce__(self) -> tuple:
         return Model, (self.name, self._ir.source, self._ir.settings)
@@ -116,7 +116,7 @@ class Model:
 
     def derive(self, *, brief: bool = False, why: bool = False, missing: str | Iterable[str] = ()) -> Lesson:
         """The derivation. `missing` names the observed variables that may have empty cells."""
-        return Lesson(self.name, lesson(self._compiled(missing).derivation, brief, why))
+        return Lesson(self.name, lesson(self._compiled(missing).derivation, brief=brief, why=why))
 
     def source(self, *, missing: str | Iterable[str] = ()) -> str:
         """The module that the NumPy back end runs."""

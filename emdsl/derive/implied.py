@@ -33,6 +33,16 @@ class Implied:
     mean: Expr
     second: Expr  # the covariance, or with `is_raw` the expectation of x x'
     is_raw: bool
+    tails: tuple[Expr, ...] = ()  # powers a: a latent in the variance's denominator has a density like h^a near zero
+
+    @property
+    def mean_needs(self) -> list[Expr]:
+        """What must be positive for it to exist. The deviation goes as h^(-1/2), whose mean needs a - 1/2 > -1."""
+        return [power + S.Half for power in self.tails if not power.is_number]
+
+    @property
+    def variance_needs(self) -> list[Expr]:
+        return [power for power in self.tails if not power.is_number]
 
 
 def implied(model: Model, joint: Joint) -> list[Implied]:
@@ -50,21 +60,22 @@ def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
     if not parents or any(parent.kind == "observed" or parent.is_chain for parent in parents):
         raise NoClosedForm
     axes = _axes(variable, S.Zero)
-    mean, covariance = _given_parents(variable, axes)
+    (mean, covariance), tails = _given_parents(variable, axes), list[Expr]()
     for latent in reversed(model.latents):
         if not latent.states and holds(mean + covariance, latent.array):
             if degree(mean, [latent.array]) > 1 or latent.axis and latent.axis == variable.axis:
                 raise NoClosedForm
-            mean, covariance = _averaged(latent, mean, _transposed(mean, axes), covariance)
+            mean, covariance, *tail = _averaged(latent, mean, _transposed(mean, axes), covariance)
+            tails += tail
     classes = [c for c in joint.classes if holds(mean + covariance, c.variable.array)]
     if not classes:
-        return Implied(variable, axes, mean, covariance, is_raw=False)
+        return Implied(variable, axes, mean, covariance, False, tuple(tails))
     if len(classes) > 1:
         raise NoClosedForm
     c, weight = classes[0], _probability(model, classes[0])
-    mean, covariance = (replaced(moment, {c.entry: c.value}) for moment in (mean, covariance))
+    mean, covariance, *tails = (replaced(part, {c.entry: c.value}) for part in (mean, covariance, *tails))
     raw = covariance + mean * _transposed(mean, axes)
-    return Implied(variable, axes, total(weight * mean, c.index), total(weight * raw, c.index), is_raw=True)
+    return Implied(variable, axes, total(weight * mean, c.index), total(weight * raw, c.index), True, tuple(tails))
 
 
 def _transposed(vector: Expr, axes: tuple[Index, ...]) -> Expr:
@@ -133,8 +144,8 @@ def _moments(law: Law, axes: tuple[Index, ...]) -> tuple[Expr, Expr]:
     raise NoClosedForm
 
 
-def _averaged(latent: Variable, mean: Expr, other: Expr, covariance: Expr) -> tuple[Expr, Expr]:
-    """The law of total covariance, for a mean that is linear in the latent."""
+def _averaged(latent: Variable, mean: Expr, other: Expr, covariance: Expr) -> tuple[Expr, ...]:
+    """The law of total covariance, for a mean that is linear in the latent. Any tail's power comes last."""
     axes = _axes(latent, mean + other + covariance)
     centre, spread = _given_parents(latent, axes)
     first, second = (latent.array[(*axes[i : i + 1], latent.unit)] for i in (0, 1))
@@ -145,19 +156,22 @@ def _averaged(latent: Variable, mean: Expr, other: Expr, covariance: Expr) -> tu
     between = total(partial(mean, first) * spread * partial(other, second), *axes)
     if degree(covariance, [latent.array]) <= 2:
         within = at_centre(covariance) + total(partial(partial(covariance, first), second) * spread / 2, *axes)
-    elif not axes and not holds(scaled := Add(*(term * first for term in Add.make_args(covariance))), latent.array):
-        within = scaled * _mean_of_inverse(latent, first)
-    else:
-        raise NoClosedForm
-    return at_centre(mean), within + between
+        return at_centre(mean), within + between
+    if not axes and not holds(scaled := Add(*(term * first for term in Add.make_args(covariance))), latent.array):
+        inverse, power = _mean_of_inverse(latent, first)
+        return at_centre(mean), scaled * inverse + between, power
+    raise NoClosedForm
 
 
-def _mean_of_inverse(latent: Variable, h: Ref) -> Expr:
-    """A density's slope integrates to zero. So where the log's slope is a / h - b, the mean of 1 / h is b / a."""
+def _mean_of_inverse(latent: Variable, h: Ref) -> tuple[Expr, Expr]:
+    """A density's slope integrates to zero. So where the log's slope is a / h - b, the mean of 1 / h is b / a.
+
+    With it comes a.
+    """
     if not isinstance(latent.law, Density):
         raise NoClosedForm
     slope = sympy.expand(derivative(tidy(latent.law.log_density(latent.draw)), [h.array], lambda ref: S.One))
     a, b = slope.coeff(h, -1), -slope.coeff(h, 0)
     if a == 0 or sympy.expand(slope - a / h + b) != 0 or (a + b).has(h, Log(h)) or a.is_number and a <= 0:
         raise NoClosedForm
-    return sympy.cancel(Add(b) / a)
+    return sympy.cancel(Add(b) / a), a

@@ -12,7 +12,7 @@ from emdsl.derive.elimination.conjugate import Conjugate
 from emdsl.derive.elimination.enumeration import Enumeration
 from emdsl.derive.elimination.gaussian import Gaussian
 from emdsl.derive.elimination.operations import Operation
-from emdsl.derive.elimination.protocol import Elimination, Hidden, NoClosedForm, terms_with
+from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
 from emdsl.derive.joint import Class, Joint, Term
 from emdsl.errors import ModelError
 from emdsl.model.ir import Model
@@ -41,6 +41,13 @@ class Posterior:
             if (own := step.posterior_of(classes)) is not None:
                 return self.joints[own].ref if own in self.joints else own * self.weight(step.given)
         return S.One
+
+    def expectands(self, term: Term) -> list[Expectand]:
+        """The term on its way to Q, with its continuous unknowns averaged out."""
+        parts = [Expectand(term=term, body=term.body)]
+        for step in self.steps:
+            parts = [averaged for part in parts for averaged in step.expect(part)]
+        return parts
 
 
 def posterior(model: Model, joint: Joint, names: Names) -> Posterior:

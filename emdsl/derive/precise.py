@@ -11,23 +11,20 @@ import numpy as np
 from sympy import Add, Expr, Mul
 
 from emdsl.algebra import nodes
-from emdsl.algebra.arithmetic import DIGITS, PLAIN_FLOATS
-from emdsl.algebra.evaluate import Interpreter
+from emdsl.algebra.arithmetic import DIGITS
 from emdsl.algebra.functions import LogAddExp, numerics_of
 from emdsl.algebra.indices import array_set, free, opened, rewrite, walk
-from emdsl.algebra.plates import unit_of
 from emdsl.algebra.stability import stable
-from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.algebra.symbols import ROW
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.operations import ForwardBackward, Normalise, Operation, Patterns, definitions_in
-from emdsl.derive.joint import FIRST
 from emdsl.derive.posterior import Posterior
+from emdsl.derive.reading import Reading
 from emdsl.runtime.blocks import Block
 
 MAX_WORK = 60_000  # multiplications in mpmath, which take about 0.2 s
 FUNCTION_WORK = 10  # multiplications that take as long as a log
-WEIGHT = Array("#weight", "data", 0)
 
 
 def logliks(
@@ -48,25 +45,11 @@ def logliks(
             return np.full(reader.interpreter.size(loglik.ref.indices[-1]), np.nan)
 
 
-class _Reader:
+class _Reader(Reading):
     def __init__(
         self, derivation: Derivation, params: Mapping[str, np.ndarray], sizes: Mapping[str, int], rows: Block
     ) -> None:
-        model, count = derivation.model, len(rows)
-        self.first = np.diff(rows.group, prepend=-1) > 0
-        self.values: dict[Array, np.ndarray] = {
-            **model.known(sizes),
-            **{param.array: params[param.name] for param in model.params},
-            **{variable.array: rows[variable.name] for variable in model.read},
-            WEIGHT: rows.weight,
-            FIRST.array: 1.0 * self.first,
-            ROW.size.array: np.array(count),
-            **{groups.size.array: self.first.sum() for groups in model.units[:-1]},
-        }
-        self.levels: dict[Index, np.ndarray] = dict.fromkeys(model.units[:-1], np.cumsum(self.first))
-        self.interpreter = Interpreter(self.values, PLAIN_FLOATS, WEIGHT, self.levels)
-        for index, position in derivation.joint.lookups:
-            self.levels[index] = self.interpreter.value(position, {ROW: np.arange(count) + 1}).astype(int)
+        super().__init__(derivation, params, sizes, rows)
         self.operations = _needed(derivation.posterior)
         for patterns in (own for own in self.operations if isinstance(own, Patterns)):
             self._find(patterns)
@@ -99,17 +82,9 @@ class _Reader:
         return work
 
     def define(self, definition: Definition) -> np.ndarray:
-        value = stable(rewrite(definition.value, self._by_group))
+        value = stable(rewrite(definition.value, self.by_group))
         self.values[definition.ref.array] = self.interpreter.table(value, definition.ref.indices, {})
         return self.values[definition.ref.array]
-
-    def _by_group(self, node: Expr) -> Expr:
-        """A group's covariate is that of its first row."""
-        if not (isinstance(node, Ref) and node.array.role == "data" and unit_of(node.indices) != ROW):
-            return node
-        array = replace(node.array, name=f"#{node.array.name} by group")
-        self.values[array] = self.values[node.array][..., self.first]
-        return array[node.indices]
 
     def run(self, operation: Operation) -> None:
         tables = [self.define(definition) for definition in definitions_in(operation)]

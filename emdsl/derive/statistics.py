@@ -14,8 +14,8 @@ from emdsl.algebra.plates import columns_of, over_units
 from emdsl.algebra.separate import Piece, combine, separate
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, Names
-from emdsl.derive.elimination.protocol import Expectand, Spread
-from emdsl.derive.joint import Joint, Term
+from emdsl.derive.elimination.protocol import Spread
+from emdsl.derive.joint import FIRST, Joint, Term
 from emdsl.derive.posterior import Posterior
 from emdsl.derive.squares import Feature, Square, as_square
 
@@ -171,10 +171,8 @@ def _residuals(part: _Expected, piece: Piece, square: Square, names: Names) -> t
 
 
 def _expected(term: Term, posterior: Posterior) -> Iterator[_Expected]:
-    parts, guards = [Expectand(term=term, body=term.body)], set(dict(term.when))
-    for step in posterior.steps:
-        parts = [averaged for part in parts for averaged in step.expect(part)]
-    for part in (part for part in parts if arrays(part.body, "param")):
+    guards = set(dict(term.when))
+    for part in (part for part in posterior.expectands(term) if arrays(part.body, "param")):
         involved = {*free(part.body), *free(part.moment), *guards, *part.classes}
         weight = posterior.weight({index for index in involved if index.kind == "class"})
         summed = [i for i in free(weight) if i.kind == "class"] + list(columns_of(term.plates))
@@ -224,7 +222,8 @@ class _Table:
     def _named(self, part: _Expected, data: Expr, mask: Expr, over: set[Index], keep: set[Index]) -> Expr:
         counted = all(isinstance(factor, Delta) for factor in Mul.make_args(data))
         if counted or data == 1:
-            name, look = ("N", Look("N")) if part.moment == 1 else (f"sum_{slug(part.moment)}", Look("W"))
+            count = Look("N", "first" if holds(mask, FIRST.array) else "")
+            name, look = ("N", count) if part.moment == 1 else (f"sum_{slug(part.moment)}", Look("W"))
             if not part.moment.is_positive:
                 look = Look("T")
         else:

@@ -1,6 +1,6 @@
 """Formulas in one line: for the comments of emitted code, and for errors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from sympy import S
 
@@ -13,18 +13,29 @@ from emdsl.derive.elimination.protocol import NoClosedForm
 from emdsl.derive.statistics import Moments
 from emdsl.derive.updates import Formula, System
 from emdsl.errors import ModelError, listing
+from emdsl.explain import forms
+from emdsl.explain.equations import Equation, defining
 from emdsl.explain.formats.text import written
-from emdsl.explain.sections.e_step import defined
-from emdsl.explain.sections.m_step import MStep
+from emdsl.explain.sums import Sums
 from emdsl.explain.typesetting.abridging import LONGEST
 from emdsl.explain.typesetting.notation import Notation
+from emdsl.explain.typesetting.phrases import Expected
+from emdsl.explain.updates import Updates
 from emdsl.model.ir import Model
 
 
 def describer(derivation: Derivation) -> Callable[[object], str]:
-    show = Notation(derivation.model)
-    m_step = MStep(derivation, show)
+    show, sums = Notation(derivation.model), Sums(derivation)
+    solved = Updates(derivation, sums)
     counts = {over_units(S.One, unit): unit.kind for unit in derivation.model.units}
+
+    def line(equation: Equation) -> str:
+        return written(show.equation(equation))
+
+    def equations(system: System) -> Iterator[str]:
+        yield from map(line, solved.equations(system, Expected()))
+        if others := solved.unprinted(system):
+            yield f"and likewise for {', '.join(written(show(entry)) for entry in others)}"
 
     def describe(part: object) -> str:
         if _length(part) > LONGEST:
@@ -32,17 +43,22 @@ def describer(derivation: Derivation) -> Callable[[object], str]:
         if isinstance(part, Definition) and part.value in counts:
             return f"The number of {counts[part.value]}s."
         if isinstance(part, Definition):
-            return written(defined(show, part))
+            return line(defining(derivation.model, _as_in_lesson(part, sums)))
         if isinstance(part, Moments):
             features = ", ".join(written(show.tensor(f.value, [f.axis] if f.axis else [])) for f in part.features)
             weighted = f", weighted by {written(show(part.weight))}" if part.weight != 1 else ""
             return f"The mean and scatter of {features}{weighted}"
         if isinstance(part, Formula):
-            return written(m_step.assignment(part))
+            return line(solved.assignment(part))
         assert isinstance(part, System)
-        return "\n".join([f"Solved {_method(part)}:", *map(written, m_step.equations(part))])
+        return "\n".join([f"Solved {_method(part)}:", *equations(part)])
 
     return describe
+
+
+def _as_in_lesson(definition: Definition, sums: Sums) -> Definition:
+    ref = sums.plain(definition.ref) if definition.ref.array.role == "statistic" else definition.ref
+    return Definition(ref if ref.is_Atom else definition.ref, forms.upright(definition.value))
 
 
 def _length(part: object) -> int:

@@ -1,17 +1,26 @@
 """Equal forms of the derivation's expressions that read better on paper."""
 
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import sympy
 from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.indices import arrays, free, holds, rename, rewrite, summands, total, walk
-from emdsl.algebra.plates import over_units, unit_of
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import all_indices, arrays, free, holds, rename, rewrite, rows, total, walk
 from emdsl.algebra.separate import separate
-from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
 from emdsl.algebra.vectors import LONG_SUM
-from emdsl.derive.definitions import Definition, inlined
-from emdsl.derive.derivation import Derivation
-from emdsl.derive.statistics import Moments
-from emdsl.derive.updates import Formula
+from emdsl.derive.joint import FIRST
+from emdsl.explain.typesetting.arrangement import reading_order
+from emdsl.explain.typesetting.phrases import LATER
+from emdsl.model.ir import Model
+from emdsl.model.laws import index_over
+
+MAX_CASES = 12  # of one formula that get a line each
 
 
 def collected(expr: Expr, array: Array) -> Expr:
@@ -40,8 +49,9 @@ def under_one_sum(expr: Expr) -> Expr:
 
     def listed(node: Expr) -> Expr:
         is_short = isinstance(node, nodes.Over) and not _is_gathered(node.bound[0])
-        cases = by_case(node.body, node.bound[0]) if is_short else []
-        return Add(*(total(case, *node.bound[1:]) for _, case in cases)) if cases else node
+        values = _picked_by(node.body, node.bound[0]) if is_short else []
+        cases = (total(rename(node.body, {node.bound[0]: value}), *node.bound[1:]) for value in values)
+        return Add(*cases) if values else node
 
     expr = rewrite(expr, listed)
     bodies: dict[tuple[Index, ...], list[Expr]] = {}
@@ -56,93 +66,182 @@ def _is_gathered(index: Index) -> bool:
     return bool(index.kind == "plain" and index.size.is_Integer and index.size >= LONG_SUM)
 
 
+def _picked_by(expr: Expr, index: Index) -> range:
+    picks = (node for node in walk(expr) if isinstance(node, nodes.Pick) and node.args[0] == index)
+    return next((range(1, len(pick.args)) for pick in picks), range(0))
+
+
+def under_one_mask(expr: Expr) -> Expr:
+    """Terms with the same condition, joined. One that the sum requires anyway is dropped."""
+    terms = Add.make_args(expr)
+    required = {term.args[0] for term in terms if isinstance(term, nodes.Require)}
+    bodies: dict[Expr, list[Expr]] = {}
+    for term in terms:
+        mask = next((factor for factor in Mul.make_args(term) if isinstance(factor, nodes.Masked)), None)
+        condition, body = (S.One, term) if mask is None else (mask.args[0], term / mask * mask.args[1])
+        bodies.setdefault(S.One if condition in required else condition, []).append(body)
+    return Add(*(nodes.Masked(condition, Add(*parts)) for condition, parts in bodies.items()))
+
+
+def guards_of(body: Expr, index: Index) -> tuple[Expr, Expr]:
+    """The conditions in a summand that can stand under the sign of its sum, and the summand without them."""
+
+    def is_guard(test: Expr) -> bool:
+        return (isinstance(test, nodes.Seen) or test in (FIRST, LATER)) and index in free(test)
+
+    guards, rest = set(), []
+    for factor in Mul.make_args(body):
+        is_mask = isinstance(factor, nodes.Masked)
+        tests = Mul.make_args(factor.args[0] if is_mask else factor)
+        guards |= set(filter(is_guard, tests))
+        others = Mul(*itertools.filterfalse(is_guard, tests))
+        rest.append(nodes.Masked(others, factor.args[1]) if is_mask else others)
+    return Mul(*guards), Mul(*rest)
+
+
 def over_rows_once(expr: Expr) -> Expr:
     """Sums over the rows, joined, with what their terms share in front: the sum of r x (y - mean)."""
     terms = Add.make_args(under_one_sum(expr))
     sums = {
         term: rest for term in terms if isinstance(rest := term.as_coeff_Mul()[1], nodes.Rows) and len(rest.args) == 1
     }
-    if len(sums) < 2:
+    bodies = [term.as_coeff_Mul()[0] * part for term, own in sums.items() for part in Add.make_args(own.args[0])]
+    if len(bodies) < 2:
         return Add(*terms)
-    bodies = [term.as_coeff_Mul()[0] * own.args[0] for term, own in sums.items()]
     shared = Mul(*set.intersection(*({f for f in Mul.make_args(body) if not f.is_number} for body in bodies)))
-    return nodes.Rows(shared * Add(*(body / shared for body in bodies))) + Add(
-        *(term for term in terms if term not in sums)
-    )
+    return rows(shared * Add(*(body / shared for body in bodies))) + Add(*(term for term in terms if term not in sums))
 
 
-def _over_units(body: Expr, moments: Moments) -> Expr:
-    return over_units(body, moments.unit, *moments.levels)
+def upright(expr: Expr) -> Expr:
+    """With y - mu for -(mu - y)."""
+
+    def turned(product: Expr) -> Expr | None:
+        """Its negative, if a residual in it is the wrong way round."""
+        for factor in Mul.make_args(product):
+            if isinstance(factor, Add) and _is_backwards(factor):
+                return product / factor * -factor
+            if isinstance(factor, nodes.Rows | nodes.Over) and (body := turned(factor.args[0])) is not None:
+                return product / factor * factor.func(body, *factor.args[1:])
+        return None
+
+    def rule(node: Expr) -> Expr:
+        number, rest = node.as_coeff_Mul() if isinstance(node, Mul) else (1, node)
+        return node if number > 0 or (negative := turned(rest)) is None else -number * negative
+
+    return rewrite(expr, rule)
 
 
-class Statistics:
-    """The statistics as sums over rows, and the updates as a textbook gives them."""
-
-    def __init__(self, derivation: Derivation) -> None:
-        expectation = derivation.expectation
-        self.weights = {a for c in derivation.joint.classes for a in arrays(derivation.posterior.weight({c.index}))}
-        sizes = {over_units(S.One, unit): unit.size for unit in derivation.model.units}
-        self.sums = [d for d in expectation.sums if d.value not in sizes]
-        self.totals = [Definition(d.ref, sizes[d.value]) for d in expectation.sums if d.value in sizes]
-        self.squares = [square.definition for square in expectation.residuals]
-        self.means: list[Definition] = []
-        self.scatters: list[Definition] = []
-        for moments in expectation.moments:
-            count = _over_units(moments.weight, moments)
-            count = self.plain(next((d.ref for d in expectation.sums if d.value == count), count))
-            for feature, mean in zip(moments.features, moments.means):
-                self.means.append(Definition(mean, _over_units(moments.weight * feature.value, moments) / count))
-            for a, b, scatter in moments.scatters:
-                left, right = (moments.features[i].value - moments.means[i] for i in (a, b))
-                right = rename(right, dict(zip(filter(None, [moments.features[b].axis]), scatter.indices[-1:])))
-                self.scatters.append(Definition(scatter, _over_units(moments.weight * left * right, moments)))
-
-    def plain(self, expr: Expr) -> Expr:
-        """With N for the number of rows, which is also what the classes' counts add up to."""
-
-        def whole(term: Expr) -> Expr:
-            if not (isinstance(term, nodes.Over) and isinstance(term.body, Ref) and len(term.bound) == 1):
-                return term
-            value = inlined(term.body, *self.sums)
-            weight = value.args[0] if isinstance(value, nodes.Rows) and len(value.args) == 1 else value
-            weight = weight.body if isinstance(weight, nodes.Over) else weight
-            if not isinstance(weight, Ref) or weight.array not in self.weights or free(value) != set(term.bound):
-                return term
-            is_over_classes = term.bound[0].size in {index.size for index in free(weight) if index.kind == "class"}
-            unit = ROW if isinstance(value, nodes.Rows) else unit_of(weight.indices)
-            return unit.size if is_over_classes else term
-
-        def rule(node: Expr) -> Expr:
-            parts = summands(node) if isinstance(node, nodes.Over) else []
-            return Add(*map(whole, parts)) if any(whole(part) != part for part in parts) else node
-
-        return rewrite(inlined(expr, *self.totals), rule)
-
-    def written_out(self, expr: Expr) -> Expr:
-        """In terms of the rows, except for counts, and for the moments of a regression."""
-        sums = [d for d in self.sums if d.ref.array.look and d.ref.array.look.letter != "N"]
-        is_regression = (
-            holds(expr, *(d.ref.array for d in self.scatters))
-            or len(arrays(expr, "statistic")) > 1
-            and bool(arrays(expr, "param"))
-        )
-        weights = [d for d in sums if d.ref.array.look and d.ref.array.look.letter != "U"]
-        return inlined(self.plain(expr), *self.squares, *([] if is_regression else self.means), *weights)
-
-    def update(self, formula: Formula) -> Expr:
-        return self.written_out((formula.unexpanded or formula).value)
-
-    def needed_by(self, *exprs: Expr) -> list[Definition]:
-        """The statistics that these mention, directly or not, in the order in which they can be worked out."""
-        wanted, found = {array for expr in exprs for array in arrays(expr)}, []
-        for definition in reversed([*self.sums, *self.means, *self.scatters, *self.squares]):
-            if definition.ref.array in wanted:
-                found.append(definition)
-                wanted |= set(arrays(definition.value))
-        return found[::-1]
+def _is_backwards(residual: Add) -> bool:
+    number, first = min(residual.args, key=reading_order).as_coeff_Mul()
+    is_datum = isinstance(first, Ref) and first.array.role in ("data", "statistic", "posterior")
+    return bool(number < 0 and is_datum and arrays(residual, "param"))
 
 
-def by_case(expr: Expr, index: Index) -> list[tuple[int, Expr]]:
-    """The expression for each value of an index that picks from a list; nothing if it does not."""
-    picks = [node for node in walk(expr) if isinstance(node, nodes.Pick) and node.args[0] == index]
-    return [(value, rename(expr, {index: value})) for value in range(1, len(picks[0].args))] if picks else []
+def with_number_inside_log(terms: Add) -> Expr:
+    """With log(x/2) for log x - log 2."""
+    numbers = [-term for term in terms.args if isinstance(-term, sympy.log) and (-term).args[0].is_Rational]
+    logs = [term for term in terms.args if isinstance(term, Log) and arrays(term) == arrays(term, "param")]
+    if len(numbers) != 1 or len(logs) != 1:
+        return terms
+    return terms + numbers[0] - logs[0] + Log(logs[0].args[0] / numbers[0].args[0])
+
+
+def with_alike_dummies(expr: Expr) -> Expr:
+    """With each single sum over the first letter that is free, so that equal sums are added up."""
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, nodes.Over) or len(node.bound) > 1 or node.bound[0].kind != "plain":
+            return node
+        new = index_over(node.bound[0].size, *(all_indices(node) - set(node.bound)))
+        return total(rename(node.body, {node.bound[0]: new}), new)
+
+    return rewrite(expr, rule)
+
+
+def with_deltas_outside(expr: Expr) -> Expr:
+    """A derivative leaves Kronecker deltas. Under a mask they would not take their sums with them."""
+
+    def rule(node: Expr) -> Expr:
+        terms = Add.make_args(node.args[1]) if isinstance(node, nodes.Masked) else ()
+        shared = set.intersection(*(set(Mul.make_args(term)) for term in terms)) if terms else ()
+        delta = Mul(*(factor for factor in shared if isinstance(factor, nodes.Delta) and not arrays(factor)))
+        return node if delta == 1 else delta * nodes.Masked(node.args[0], Add(*(term / delta for term in terms)))
+
+    return rewrite(expr, rule)
+
+
+def legible(slope: Expr) -> Expr:
+    return upright(over_rows_once(with_alike_dummies(with_deltas_outside(slope))))
+
+
+def through_rows(expr: Expr, level: Index) -> Expr:
+    """With a sum over some levels and over the rows of each as one sum over rows."""
+
+    def rule(node: Expr) -> Expr:
+        factors = Mul.make_args(node.body) if isinstance(node, nodes.Over) and level in node.bound else ()
+        sums = [factor for factor in factors if factor.has(nodes.Rows) and level in free(factor)]
+        if len(sums) != 1 or not isinstance(sums[0], nodes.Rows):
+            return node
+        body, *levels = sums[0].args
+        inside = rows(node.body / sums[0] * body, *(index for index in levels if index != level))
+        return total(inside, *(index for index in node.bound if index != level))
+
+    return rewrite(expr, rule)
+
+
+def sifted(expr: Expr) -> Expr:
+    """With p_x for the sum over c of 1[x = c] p_c."""
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, nodes.Over):
+            return node
+        body = node.body.args[1] if isinstance(node.body, nodes.Masked) else node.body
+        for delta in (factor for factor in Mul.make_args(body) if isinstance(factor, nodes.Delta)):
+            cell, index = delta.args
+            if index in node.bound and isinstance(cell, Ref) and cell.array.role == "data":
+                chosen = rename(node.body.xreplace({delta: S.One}), {index: cell})
+                return total(chosen, *(other for other in node.bound if other != index))
+        return node
+
+    return rewrite(expr, rule)
+
+
+def exp_of(ref: Ref) -> Ref:
+    """The number of which an array holds the log."""
+    assert ref.array.look
+    return replace(ref.array, low=0, look=replace(ref.array.look, is_log=False))[ref.indices]
+
+
+def unlogged(expr: Expr) -> Expr:
+    def rule(node: Expr) -> Expr:
+        return Log(exp_of(node)) if isinstance(node, Ref) and node.array.look and node.array.look.is_log else node
+
+    return rewrite(expr, rule)
+
+
+def primed(index: Index, taken: Iterable[Index]) -> Index:
+    """Another of the same kind."""
+    return Index(index.fresh(taken).name, index.size, index.kind, index.of)
+
+
+def unshadowed(expr: Expr, outer: frozenset[Index]) -> Expr:
+    """With no sum over an index that has a meaning outside it: N_k over the sum of N_k', and not of N_k."""
+    if isinstance(expr, nodes.Over | nodes.LogSumExp):
+        names, taken = {index.name for index in outer}, {*outer, *all_indices(expr)}
+        fresh = {index: primed(index, taken) for index in expr.bound if index.name in names and not index.is_unit}
+        bound = [fresh.get(index, index) for index in expr.bound]
+        return expr.func(unshadowed(rename(expr.body, fresh), outer.union(bound)), *bound)
+    if isinstance(expr, Ref) or not expr.has(nodes.Over, nodes.LogSumExp):
+        return expr
+    parts = tuple(unshadowed(arg, outer) for arg in expr.args)
+    return expr if parts == expr.args else expr.func(*parts)
+
+
+def cases(model: Model, expr: Expr) -> list[dict[Index, int]]:
+    """The values of the classes that pick from a list in it, if they are few. Else one case, which fixes nothing."""
+    picks = [node for node in walk(expr) if isinstance(node, nodes.Pick)]
+    indices = ordered(i for pick in picks for i in free(pick.args[0]) & free(expr) if i != ROW and not i.follows_row)
+    sizes = [model.known_size(index.size) or MAX_CASES + 1 for index in indices]
+    if math.prod(sizes) > MAX_CASES:
+        return [{}]
+    return [dict(zip(indices, values)) for values in itertools.product(*(range(1, size + 1) for size in sizes))]

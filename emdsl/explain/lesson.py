@@ -1,118 +1,100 @@
 """The lesson, section by section."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
 
 from emdsl.derive.derivation import Derivation
-from emdsl.explain.formats.diagram import diagram
-from emdsl.explain.formats.document import Block, Box, Display, Drawing, Heading, Listing, Paragraph, say
-from emdsl.explain.sections import setting
-from emdsl.explain.sections.e_step import EStep, defined
-from emdsl.explain.sections.m_step import MStep
-from emdsl.explain.typesetting.notation import Notation
-from emdsl.explain.typesetting.symbols import (
-    COMMA,
-    GAP,
-    Fraction,
-    Mark,
-    Math,
-    Name,
-    Operator,
-    applied,
-    fenced,
-    join,
-    related,
-    word,
-)
+from emdsl.explain.exercises import problem_sheet
+from emdsl.explain.formats.document import Block, Box, Display, Heading, Paragraph, Question, say, together
+from emdsl.explain.sections.algorithm import algorithm, box
+from emdsl.explain.sections.bound import bound, jensen
+from emdsl.explain.sections.e_step import e_step
+from emdsl.explain.sections.expectation import expectation
+from emdsl.explain.sections.implications import implications
+from emdsl.explain.sections.likelihood import likelihood
+from emdsl.explain.sections.m_step import m_step
+from emdsl.explain.sections.pitfalls import pitfalls
+from emdsl.explain.sections.setting import setting
+from emdsl.explain.sections.worked import Example, worked
+from emdsl.explain.terms import Expectation
+from emdsl.explain.typesetting.symbols import Name, every
+from emdsl.explain.updates import Updates
+from emdsl.explain.writer import Writer
+
+Sections = dict[str, list[Block]]
 
 
-def lesson(derivation: Derivation, brief: bool = False, why: bool = False) -> list[Block]:
-    model, show = derivation.model, Notation(derivation.model)
-    e_step, m_step = EStep(derivation, show), MStep(derivation, show)
-    opening: list[Block] = [
-        *([Paragraph((model.comment,))] if model.comment else []),
-        Listing(model.body),
-        Drawing(diagram(model, show.letters)),
-    ]
-    sections: dict[str, list[Block]] = {
-        "The model": [*opening, *setting.draws(derivation, show), *setting.likelihood(derivation, show)],
-        "The complete-data log-likelihood": list(setting.complete_data(derivation, show)),
-        "The E-step": list(e_step.explained()),
-        "The expected log-likelihood": list(m_step.objective()),
-        "The M-step": list(m_step.explained()),
-        "The algorithm": [_box(derivation, show, e_step, m_step)],
-        "What the model implies": list(setting.implications(derivation, show)),
-        "Why the likelihood cannot fall": list(_jensen(derivation, show)) if why else [],
-    }
-    blocks: list[Block] = [Heading((f"EM for {model.name}",), 1)]
+class Course:
+    """All that a lesson can hold. Each form of it has the same letters, and the same numbers on its equations."""
+
+    def __init__(self, derivation: Derivation) -> None:
+        self.writer, self.q = Writer(derivation), Expectation(derivation)
+        self.updates = Updates(derivation, self.writer.sums, self.q)
+
+    @cached_property
+    def sections(self) -> Sections:
+        writer = self.writer
+        return {
+            "The model": list(setting(writer)),
+            "The likelihood": list(likelihood(writer)),
+            "Why EM works": list(bound(writer)),
+            "The E-step": list(e_step(writer)),
+            "What the M-step maximises": list(expectation(writer, self.q)),
+            "The M-step": list(m_step(writer, self.q, self.updates)),
+            "The algorithm": list(algorithm(writer, self.updates)),
+        }
+
+
+def lesson(
+    derivation: Derivation,
+    *,
+    brief: bool = False,
+    why: bool = False,
+    exercises: bool = False,
+    example: Example | None = None,
+) -> list[Block]:
+    course = Course(derivation)
+    writer, sections = course.writer, dict(course.sections)
+    title = Heading((f"EM for {derivation.model.name}",), 1)
+    sections["One iteration with numbers"] = list(worked(writer, course.updates, example)) if example else []
+    sections["What the model implies"] = [] if brief else list(implications(writer))
+    sections["What can go wrong"] = [] if brief else list(pitfalls(writer))
+    sections[f"Why the {writer.objective} cannot fall"] = proof = list(jensen(writer)) if why else []
     if brief:
-        return [*blocks, *sections["The algorithm"], *sections["Why the likelihood cannot fall"]]
-    for number, (title, section) in enumerate(((title, section) for title, section in sections.items() if section), 1):
-        blocks += [Heading((f"{number}. {title}",)), *section]
-    return blocks
-
-
-def _box(derivation: Derivation, show: Notation, e_step: EStep, m_step: MStep) -> Box:
-    statistics, updates = m_step.formulas()
-    posteriors = list(e_step.formulas())
-    blocks: list[Block] = [say("Choose starting values, and repeat until the likelihood stops rising.")]
-    if any(Operator("∝") in line for line in posteriors):
-        blocks.append(say("E-step, with each {} scaled to add up to one over the classes:", (Mark("∝"),)))
-    elif posteriors:
-        blocks.append(say("E-step:"))
-    blocks += map(Display, posteriors)
-    blocks += [say("M-step, in this order:" if len(updates) > 1 else "M-step:")]
-    return Box((*blocks, *(Display(defined(show, definition)) for definition in statistics), *map(Display, updates)))
-
-
-def _jensen(derivation: Derivation, show: Notation) -> Iterator[Block]:
-    model, joint = derivation.model, derivation.joint
-    variables = joint.hidden
-    if not variables:
-        yield say("Nothing is hidden, so the M-step raises the likelihood itself.")
-        return
-    hidden = join(
-        [(show.letters.users[v.name], *([GAP, *word("missing")] if v.kind == "observed" else [])) for v in variables],
-        COMMA,
-    )
-    seen = join([(show.letters.users[variable.name],) for variable in model.observed], COMMA)
-    new = setting.parameters(derivation, show)
-    old: Math = (*new, Mark("′"))
-    q: Math = (show.letters.own("Q"),)
-
-    def joint_at(at: Math) -> Math:
-        return applied((Name("p"),), (*seen, COMMA, *hidden, Operator("|"), *at))
-
-    def change(function: Math) -> Math:
-        return (*applied(function, new), Operator("−"), *applied(function, old))
-
-    ratio = Fraction(joint_at(new), joint_at(old))
-    posterior = applied((Name("p"),), (*hidden, Operator("|"), *seen, COMMA, *old))
-    yield say(
-        "Let {} be the current parameters, and let E average over the posterior that the E-step found, {}. "
-        "Bayes' rule turns the ratio of two likelihoods into such an average:",
-        old,
-        posterior,
-    )
-    yield Display(related(change((Name("ℓ"),)), "=", (*word("log"), GAP, *word("E"), *fenced((ratio,), "[]"))))
-    yield say("The log is concave, so by Jensen's inequality the log of an average is at least the average of the log:")
-    yield Display(
-        (
-            *change((Name("ℓ"),)),
-            Operator("≥"),
-            *word("E"),
-            *fenced((*word("log"), GAP, ratio), "[]"),
-            Operator("="),
-            *change(q),
+        unnumbered = (
+            replace(own, number=None) if isinstance(own, Display) else own for own in box(writer, course.updates).blocks
         )
-    )
-    priors = (
-        " With priors, add the same log prior to both sides: it is the log posterior that cannot fall."
-        if derivation.log_prior != 0
-        else ""
-    )
-    yield say(
-        "The M-step never lowers {}, so the right side is not negative, and the likelihood cannot fall."
-        + priors
-        + " It may still stop at a local maximum, which is why several starts are tried.",
-        q,
-    )
+        is_cited = why or example
+        parts = [
+            box(writer, course.updates) if is_cited else Box(tuple(unnumbered)),
+            *sections["One iteration with numbers"],
+        ]
+        parts += [*sections["Why EM works"], *proof] if why else []
+        return [title, *_glossed(writer, (part for part in parts if not isinstance(part, Question)))]
+    present = [(name, section) for name, section in sections.items() if section]
+    blocks = [block for at, (name, own) in enumerate(present, 1) for block in (Heading((f"{at}. {name}",)), *own)]
+    blocks = problem_sheet(blocks) if exercises else [block for block in blocks if not isinstance(block, Question)]
+    return [title, *_glossed(writer, blocks)]
+
+
+def _glossed(writer: Writer, blocks: Iterable[Block]) -> Iterator[Block]:
+    """With a word on each function or sign, after the formulas in which it first stands."""
+    untold, waiting = dict(writer.show.letters.glossary), list[Paragraph]()
+    for block in blocks:
+        continues = isinstance(block, Paragraph) and isinstance(block.parts[0], str) and block.parts[0][0].islower()
+        if waiting and not isinstance(block, Display) and not continues:
+            yield together(*waiting)
+            waiting = []
+        yield block
+        for name in (symbol for symbol in _symbols(block) if isinstance(symbol, Name) and symbol in untold):
+            use, about = untold.pop(name)
+            waiting.append(say(("{} is " if waiting else "Here {} is ") + about + ".", use))
+    yield from [together(*waiting)] if waiting else []
+
+
+def _symbols(block: Block) -> Iterator[object]:
+    if isinstance(block, Box):
+        yield from (symbol for inner in block.blocks for symbol in _symbols(inner))
+    elif isinstance(block, Display):
+        yield from every(block.math)

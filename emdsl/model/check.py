@@ -2,7 +2,8 @@
 
 import copyreg
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -49,6 +50,7 @@ def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model
         name,
         source,
         dict(settings),
+        _as_set(source.text, statements, settings),
         scope.consts,
         scope.free_sizes,
         tuple(scope.equal_sizes),
@@ -57,6 +59,14 @@ def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model
     )
     check_soundness(model)
     return model
+
+
+def _as_set(text: str, statements: Sequence[tree.Statement], settings: Mapping[str, str]) -> str:
+    for statement in reversed(statements):
+        if isinstance(statement, tree.Const) and statement.name.text in settings:
+            value = re.sub(r"(?<=\d)\.0\b", "", " ".join(settings[statement.name.text].split()))
+            text = text[: statement.value.span.start] + value + text[statement.value.span.end :]
+    return text
 
 
 copyreg.pickle(Model, lambda model: (check_model, (model.name, model.source, model.settings)))  # it travels as its text

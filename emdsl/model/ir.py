@@ -123,6 +123,7 @@ class Model:
     name: str
     source: Source
     settings: Mapping[str, str]  # the consts that were overridden
+    text: str  # that of the source, with those consts as they were set
     consts: Mapping[Array, np.ndarray]
     free_sizes: Mapping[Array, Span]
     equal_sizes: tuple[tuple[Expr, Expr, Span], ...]  # agreements that can be checked only against data
@@ -131,11 +132,11 @@ class Model:
 
     @property
     def comment(self) -> str:
-        return opening_comment(self.source.text)[0]
+        return opening_comment(self.text)[0]
 
     @property
     def body(self) -> str:
-        return opening_comment(self.source.text)[1]
+        return opening_comment(self.text)[1]
 
     @property
     def names(self) -> list[str]:

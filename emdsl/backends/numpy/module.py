@@ -42,7 +42,7 @@ def source(program: Program, derivation: Derivation) -> str:
     users = printer.identifiers().users
     head = [
         '"""EM for the model below, derived by emdsl. Call `fit`. Arrays hold the rows along their last axis."""',
-        "\n".join(comment("\n".join(printable(line.expandtabs(4)) for line in model.source.text.strip().splitlines()))),
+        "\n".join(comment("\n".join(printable(line.expandtabs(4)) for line in model.text.strip().splitlines()))),
         "\n".join(imports),
         "\n".join(f"{users[array.name]} = {_constant(value)}" for array, value in model.consts.items()),
     ]

@@ -72,6 +72,3 @@ class Chain(Elimination):
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         yield self.messages
-
-    def formulas(self) -> Iterator[Line]:
-        yield self.messages

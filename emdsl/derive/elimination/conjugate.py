@@ -10,7 +10,7 @@ from typing import Self
 
 from sympy import Add, Expr, S
 
-from emdsl.algebra.functions import Log, spellings_in
+from emdsl.algebra.functions import Log, Special
 from emdsl.algebra.indices import arrays, free, holds, refs, rename, total, walk
 from emdsl.algebra.nodes import Binder, Delta, Masked, Over
 from emdsl.algebra.separate import Piece, separate
@@ -21,7 +21,6 @@ from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, No
 from emdsl.derive.elimination.remarks import (
     Distances,
     Equation,
-    Integral,
     Line,
     Listed,
     LogPosterior,
@@ -94,7 +93,7 @@ class Conjugate(Elimination):
             own: names.define(f"E_{_slug(own, name)}", Look(expects=own), value, axes, own.is_positive)
             for own, value in zip(statistics, solution.moments)
         }
-        evidence = names.define(f"log_integral_{name}", Look("I", is_log=True), solution.evidence)
+        evidence = names.define(f"log_integral_{name}", Look("J", is_log=True), solution.evidence)
         step = cls(
             operations=(*solution.definitions, *moments.values(), evidence),
             means={unknown: solution.mean},
@@ -130,7 +129,7 @@ class Conjugate(Elimination):
         terms = Add(*(coefficient * statistic for statistic, coefficient in self.coefficients.items()))
         keywords = solution.keywords or [""] * len(solution.parameters)
         yield Distances(tuple(parameter.value for parameter in solution.parameters))
-        yield remark("Collect the terms of the log joint that hold {}:", hidden)
+        yield remark("Collect the terms of the log joint that hold {}. The rest is constant in it:", hidden)
         yield LogPosterior(hidden, Over(terms, unknown.axis) if unknown.axis else terms)
         yield remark(
             f"This is linear in {{}}, as the log of a {self.family.name} density is. "
@@ -141,32 +140,21 @@ class Conjugate(Elimination):
         )
         yield from map(Equation, solution.definitions)
 
-        spellings = spellings_in(*(moment.value for moment in self.moments.values()))
-        notes = [f"{{}} is {spelling.about}" for spelling in spellings]
-        if any(index.kind == "class" for index in free(solution.mean)):
-            notes.append("and a subscript on E gives the class")
+        is_by_class = any(index.kind == "class" for index in free(solution.mean))
         yield remark(
-            "The complete-data log-likelihood is linear in the same statistics, "
-            f"so their means are all that we need ({', '.join(notes)}):",
-            *spellings,
+            "The complete-data log-likelihood is linear in the same statistics, so their means are all that we need. "
+            f"They are the known ones of a {self.family.name} variable"
+            + (", and a subscript on E gives the class:" if is_by_class else ":")
         )
         for moment in reversed(self.moments.values()):
-            is_plain = self.shorthands and not spellings_in(moment.value)
+            is_plain = self.shorthands and not moment.value.has(Special)
             yield Equation(moment, (inlined(moment.value, *solution.parameters),) if is_plain else ())
         if solution.anchor:
             sentence = "The integral of the joint density over {} is its value at {}, times"
-            yield from (remark(sentence, hidden, solution.anchor.ref), Integral(self.evidence))
+            yield from (remark(sentence, hidden, solution.anchor.ref), Equation(self.evidence))
         elif not is_last:
-            sentence = "The known normalising constant of that density gives the integral over {}:"
-            yield from (remark(sentence, hidden), Integral(self.evidence))
-
-    def formulas(self) -> Iterator[Line]:
-        moments = [Definition(own.ref, inlined(own.value, *self.shorthands)) for own in self.moments.values()]
-        shown = moments if self.shorthands else [*self.solution.definitions, *moments]
-        yield Distances(tuple(definition.value for definition in shown))
-        yield from map(Equation, shown)
-        if not self.shorthands:
-            yield Integral(self.evidence)
+            sentence = "The known normalising constant of that density gives the integral, over {}, of the factors that hold it:"
+            yield from (remark(sentence, hidden), Equation(self.evidence))
 
 
 def _shares(unknown: Continuous, term: Term) -> Iterator[_Share]:

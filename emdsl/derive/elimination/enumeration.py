@@ -36,9 +36,6 @@ class Enumeration(Elimination):
     def lesson(self, is_last: bool) -> Iterator[Line]:
         yield self.bayes
 
-    def formulas(self) -> Iterator[Line]:
-        yield self.bayes
-
 
 def normalised(classes: list[Class], log_joint: Expr, names: Names, beside: Expr = S.One) -> Normalise:
     """Its tables have the summed indices first, then any others that `log_joint` or `beside` have."""

@@ -130,7 +130,7 @@ def _generalised_inverse_gaussian(given: Collected) -> Solution:
     """h^(p - 1) exp(-(a h + b / h) / 2). As a or b goes to zero it becomes an inverse gamma or a gamma."""
     of_log, of_h, of_inverse = given.coefficients
     parameters = (
-        given.parameter("order", "p", of_log + 1, positive=False),
+        given.parameter("order", "κ", of_log + 1, positive=False),
         given.parameter("a", "a", AboveZero(-2 * of_h)),
         given.parameter("b", "b", AboveZero(-2 * of_inverse)),
     )

@@ -25,10 +25,9 @@ from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.conjugate import by_statistic
 from emdsl.derive.elimination.operations import PATTERNS, Patterns
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, Spread, terms_with
-from emdsl.derive.elimination.remarks import Equation, Line, Listed, LogPosterior, listed, remark
+from emdsl.derive.elimination.remarks import READING_OFF, Equation, Line, LogPosterior, MissingCells, listed, remark
 from emdsl.derive.joint import Continuous, Term
 from emdsl.model.ir import Model
-from emdsl.model.laws import Tensor
 
 
 @dataclass(frozen=True)
@@ -114,6 +113,7 @@ class Gaussian(Elimination):
     quadratic: Expr
     definitions: tuple[Definition, ...]  # the precision, the precision times the mean, the variance, and the means
     patterns: Patterns | None
+    is_hidden: Expr
 
     @classmethod
     def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
@@ -154,6 +154,7 @@ class Gaussian(Elimination):
             quadratic=quadratic,
             definitions=definitions,
             patterns=patterns,
+            is_hidden=is_hidden,
         )
         constant = total(is_hidden, *axes[:1]) * (Log(2 * sympy.pi) - log_of(scale)) / 2 - log_det / 2
         rest = [replace(term, body=normal.at_mean(term.body)) for term in terms]
@@ -166,34 +167,35 @@ class Gaussian(Elimination):
         return [replace(part, spread=self.normal, classes=classes)]
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
-        stack, equations = self.normal.stack, list(self.formulas())
+        stack, (precision, shift, variance, *means) = self.normal.stack, self.definitions
         hidden, stacked = listed(*stack.unknowns), ", stacked into one vector" if len(stack.unknowns) > 1 else ""
-        yield remark("Collect the terms of the log joint that hold {}:", hidden)
+        yield remark("Collect the terms of the log joint that hold {}. The rest is constant in it:", hidden)
         yield LogPosterior(hidden, self.quadratic, self.scale)
         yield remark(
-            f"This is quadratic in {{}}{stacked}, as the log of a normal density is. Minus its second derivative is "
-            "the precision, and its first derivative at zero is the precision times the mean:",
+            f"This is quadratic in {{}}{stacked}, as the log of a normal density is. So the posterior is normal.",
             hidden,
         )
-        yield from equations[:2]
         if self.patterns:
-            yield remark(
-                "Only the missing cells are unknown. Rows that lack the same cells form a pattern {}, "
-                "and {} is 1 at those cells and 0 elsewhere. Inverting just their block of the precision "
-                "gives their covariance, and their mean is their regression on the cells that were seen:",
-                PATTERNS,
-                Listed(tuple(Tensor(ref, ref.indices[:-1]) for _, ref in self.patterns.lacks)),
+            yield MissingCells(
+                unknowns=stack.unknowns,
+                axes=stack.axes,
+                quadratic=self.quadratic,
+                patterns=self.patterns,
+                is_hidden=self.is_hidden,
+                precision=precision,
+                shift=shift,
+                variance=variance,
+                means=tuple(means),
             )
         else:
-            yield remark(
-                f"So the posterior is normal, with this {'covariance' if stack.axes else 'variance'} and this mean:"
-            )
-        yield from equations[2:]
+            yield from (READING_OFF, Equation(precision), Equation(shift))
+            yield remark(f"So its {'covariance' if stack.axes else 'variance'} and its mean are")
+            yield from map(Equation, (variance, *means))
         if self.scale != 1:
-            yield remark("Given {}, the covariance is that divided by it; the mean does not depend on it.", self.scale)
-
-    def formulas(self) -> Iterator[Line]:
-        return map(Equation, self.definitions)
+            yield remark(
+                "All this leaves out the factor {}. Given that, the covariance is divided by it, and the mean is the same.",
+                self.scale,
+            )
 
 
 def _without_scale(stack: Stack, terms: list[Term]) -> tuple[Expr, list[Term]]:

@@ -12,7 +12,7 @@ from emdsl.algebra.symbols import Index, Ref
 from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.elimination.operations import Operation
 from emdsl.derive.elimination.remarks import Line
-from emdsl.derive.joint import Class, Continuous, Term
+from emdsl.derive.joint import FIRST, Class, Continuous, Term
 from emdsl.model.ir import Model
 
 Hidden = Class | Continuous
@@ -100,10 +100,6 @@ class Elimination(ABC):
     def lesson(self, is_last: bool) -> Iterator[Line]:
         """`is_last` if no class is summed over after it."""
 
-    @abstractmethod
-    def formulas(self) -> Iterator[Line]:
-        """Those that state the algorithm."""
-
     @property
     def given(self) -> set[Index]:
         """The classes further out, on which the posterior of its own depends."""
@@ -121,4 +117,5 @@ def terms_with(hidden: Sequence[Hidden], terms: Iterable[Term]) -> list[Term]:
         [own.array for own in hidden if isinstance(own, Continuous)],
         any(own.previous for own in classes),
     )
+    arrays += [FIRST.array] if has_chain else []  # a start is the chain's, even if all states are alike in it
     return [t for t in terms if t.indices & indices or holds(t.body, *arrays) or has_chain and t.is_transition]

@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 from sympy import Expr, S
 
-from emdsl.algebra.functions import Spelling
+from emdsl.algebra.symbols import Index
 from emdsl.derive.definitions import Definition
-from emdsl.derive.elimination.operations import ForwardBackward, Normalise
+from emdsl.derive.elimination.operations import ForwardBackward, Normalise, Patterns
 from emdsl.derive.joint import Continuous
 from emdsl.model.laws import Tensor
 
@@ -24,7 +24,7 @@ class NamedLaw:
     arguments: tuple[tuple[str, Expr], ...]  # each with its keyword, if it needs one
 
 
-Insert: TypeAlias = Expr | Listed | NamedLaw | Spelling
+Insert: TypeAlias = Expr | Listed | NamedLaw
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Remark:
 @dataclass(frozen=True)
 class Equation:
     definition: Definition
-    further: tuple[Expr, ...] = ()  # other forms of its value
+    further: tuple[Expr, ...] = ()  # other forms of its value, which are shown if they are short
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,19 @@ class LogPosterior:
     scale: Expr = S.One
 
 
-@dataclass(frozen=True)
-class Integral:
-    """A definition of a log, shown as that of the number itself."""
+@dataclass(frozen=True, kw_only=True)
+class MissingCells:
+    """A normal posterior, of unknowns among which are the missing cells of a row."""
 
-    definition: Definition
+    unknowns: tuple[Continuous, ...]
+    axes: tuple[Index, ...]  # of its matrices
+    quadratic: Expr
+    patterns: Patterns
+    is_hidden: Expr  # 1 at the entries that are unknown
+    precision: Definition
+    shift: Definition  # the precision times the mean
+    variance: Definition
+    means: tuple[Definition, ...]
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,12 @@ class Distances:
     within: tuple[Expr, ...]
 
 
-Line = Remark | Equation | LogPosterior | Integral | Distances | Normalise | ForwardBackward
+Line = Remark | Equation | LogPosterior | MissingCells | Distances | Normalise | ForwardBackward
+
+
+READING_OFF = Remark(
+    "Minus the second derivative is its precision, and the first derivative at zero is the precision times its mean:"
+)
 
 
 def remark(sentence: str, *inserts: Insert) -> Remark:

@@ -5,9 +5,13 @@ from html import escape
 
 from emdsl.errors import printable
 from emdsl.explain.formats import document
+from emdsl.explain.formats.drawing import as_svg
 from emdsl.explain.formats.tex import typeset_width
+from emdsl.explain.formats.text import written
 from emdsl.explain.typesetting.symbols import (
+    GAP,
     Big,
+    Branches,
     Fence,
     Fraction,
     Mark,
@@ -19,13 +23,16 @@ from emdsl.explain.typesetting.symbols import (
     Script,
     Symbol,
     broken,
+    word,
 )
 
 STYLE = """
 body { max-width: 52rem; margin: 2rem auto; padding: 0 1rem; font: 17px/1.5 Georgia, serif }
 h1, h2, h3 { line-height: 1.2 } h2 { margin-top: 2.2rem; border-bottom: 1px solid #ddd; padding-bottom: .2rem }
 math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", math; font-size: 1.08em }
-.formula { margin: .7rem 0 .7rem 2rem; overflow-x: auto; overflow-y: hidden; padding: .15rem 0 }
+.equation { display: flex; gap: 1rem; align-items: center; justify-content: space-between }
+mtd { text-align: left; text-align: -webkit-left; padding: .1em .8em .1em .1em }
+.formula { margin: .35rem 0 .35rem 2rem; overflow-x: auto; overflow-y: hidden; padding: .15rem 0 }
 .formula .more { margin: .3rem 0 0 2.5rem }
 .box { border: 1.5px solid #333; border-radius: 4px; padding: .2rem 1.2rem } .bold { font-weight: bold }
 pre { background: #f5f5f7; padding: .8rem 1rem; overflow-x: auto; font-size: 14px }
@@ -38,7 +45,6 @@ th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e4e4
 """
 ACCENTS = {"bar": "¯", "hat": "^", "tilde": "~"}
 SPACES = {1: 0.2, 2: 1, 3: 2}  # ems, for so many blanks
-CAPTION = "Shaded circles are observed, white ones latent, and squares given. A plate repeats what it holds."
 
 
 def text(words: object) -> str:
@@ -66,6 +72,10 @@ def _symbol(symbol: Symbol, is_small: bool) -> str:
             return f"<mfrac>{_row(symbol.top, is_small)}{_row(symbol.bottom, is_small)}</mfrac>"
         case Radical():
             return f"<msqrt>{_row(symbol.body, is_small)}</msqrt>"
+        case Branches():
+            rows = ((symbol.value, (*word("if"), GAP, *symbol.condition)), (symbol.otherwise, word("otherwise")))
+            cells = ("".join(f"<mtd>{_row(cell, is_small)}</mtd>" for cell in row) for row in rows)
+            return f"<mrow><mo>{{</mo><mtable><mtr>{'</mtr><mtr>'.join(cells)}</mtr></mtable></mrow>"
         case Big():
             sign = f'<mo lspace="0" rspace="0">{symbol.text}</mo>'
             return f"<munder>{sign}{_row(symbol.below, True)}</munder>" if symbol.below else sign
@@ -109,6 +119,12 @@ def _sentence(parts: Sequence[str | Math]) -> str:
     return "".join(text(part) if isinstance(part, str) else f"<math>{_row(part)}</math>" for part in parts)
 
 
+def _table(table: document.Table) -> str:
+    head = "".join(f"<th><math>{_row(name)}</math></th>" for name in table.header)
+    rows = ("".join(f"<td>{text(cell)}</td>" for cell in row) for row in table.rows)
+    return f'<div class="wide"><table><tr>{head}</tr><tr>{"</tr><tr>".join(rows)}</tr></table></div>'
+
+
 def fragment(blocks: Iterable[document.Block], deeper: int = 0) -> str:
     out = []
     for block in blocks:
@@ -121,11 +137,18 @@ def fragment(blocks: Iterable[document.Block], deeper: int = 0) -> str:
                 lines = (
                     f'<math displaystyle="true">{_row(line)}</math>' for line in broken(block.math, typeset_width, 70)
                 )
-                out.append('<div class="formula"><div>' + '</div><div class="more">'.join(lines) + "</div></div>")
+                body = '</div><div class="more">'.join(lines)
+                tag = f"<span>({block.number})</span>" if block.number else ""
+                out.append(f'<div class="equation"><div class="formula"><div>{body}</div></div>{tag}</div>')
+            case document.Table():
+                out.append(_table(block))
+            case document.NewPage():
+                out.append('<div style="break-before: page"></div>')
             case document.Listing():
                 out.append("<pre>" + "\n".join(map(text, block.text.expandtabs(4).splitlines())) + "</pre>")
             case document.Drawing():
-                out.append(f"<figure>{block.svg}<figcaption>{CAPTION}</figcaption></figure>")
+                svg = as_svg(block, lambda label: text(written(label)))
+                out.append(f"<figure>{svg}<figcaption>{block.caption}</figcaption></figure>")
             case document.Box():
                 out.append(f'<div class="box">\n{fragment(block.blocks)}\n</div>')
     return "\n".join(out)

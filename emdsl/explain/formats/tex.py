@@ -1,8 +1,9 @@
-"""LaTeX for pdflatex, and Markdown with the same formulas."""
+"""Formulas and text in TeX, which LaTeX and Markdown share."""
 
+import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from emdsl.errors import printable
 from emdsl.explain.formats import document
@@ -10,6 +11,7 @@ from emdsl.explain.typesetting.letters import GREEK
 from emdsl.explain.typesetting.symbols import (
     RELATIONS,
     Big,
+    Branches,
     Fence,
     Fraction,
     Mark,
@@ -25,7 +27,10 @@ from emdsl.explain.typesetting.symbols import (
 
 COMMANDS = {letter: f"\\{name} " for name, letter in GREEK.items()} | {
     "ε": r"\varepsilon ",
+    "φ": r"\varphi ",
     "ℓ": r"\ell ",
+    "ϖ": r"\varpi ",
+    "…": r"\dots ",
     "∞": r"\infty ",
 }
 SIGNS = {
@@ -35,6 +40,11 @@ SIGNS = {
         "∝": r"\propto ",
         "∼": r"\sim ",
         "≥": r"\geq ",
+        "≤": r"\leq ",
+        "≈": r"\approx ",
+        "×": r"\times ",
+        " × ": r"\times ",
+        ": ": r"{:}\ ",
         "∈": r"\in ",
         "≠": r"\neq ",
         "∘": r"\circ ",
@@ -55,17 +65,6 @@ SIGNS = {
 SPECIAL = (
     {c: f"\\{c}" for c in "#$%&_{}"} | {c: rf"\symbol{{{ord(c)}}}" for c in '\\^~<>|`"[]'} | {"-": "-{}", "*": "{*}"}
 )
-PREAMBLE = r"""\documentclass[11pt]{article}
-\usepackage[T1]{fontenc}
-\usepackage[margin=2.4cm]{geometry}
-\usepackage{amsmath}
-\IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
-\setlength{\parindent}{0pt}
-\setlength{\parskip}{0.6em}
-\setlength{\fboxsep}{10pt}
-\setlength{\emergencystretch}{3em}
-\allowdisplaybreaks
-\begin{document}"""
 
 
 def escaped(text: str) -> str:
@@ -94,7 +93,8 @@ def _name(name: Name, is_pdf: bool) -> str:
     else:
         font = {"bold": "mathbf", "upright": "mathrm", "italic": "mathit"}[name.style]
         code = f"\\{font}{{{text.replace('_', chr(92) + '_').replace(' ', chr(92) + ' ')}}}"
-    return f"\\{name.accent}{{{code}}}" if name.accent else code
+    accent = {"bar": "overline", "hat": "widehat"}.get(name.accent, name.accent) if len(text) > 1 else name.accent
+    return f"\\{accent}{{{code}}}" if accent else code
 
 
 def formula(math: Math, is_pdf: bool, is_small: bool = False) -> str:
@@ -120,6 +120,9 @@ def formula(math: Math, is_pdf: bool, is_small: bool = False) -> str:
                 return rf"\frac{{{part(symbol.top)}}}{{{part(symbol.bottom)}}}"
             case Radical():
                 return rf"\sqrt{{{part(symbol.body)}}}"
+            case Branches():
+                first = rf"{part(symbol.value)} & \text{{if }} {part(symbol.condition)}"
+                return rf"\begin{{cases}} {first} \\ {part(symbol.otherwise)} & \text{{otherwise}} \end{{cases}}"
             case Big():
                 return SIGNS[symbol.text] + (f"_{{{part(symbol.below, True)}}}" if symbol.below else "")
             case Mark("′"):
@@ -141,8 +144,10 @@ def typeset_width(math: Math) -> float:
                 return 0.5 + max(typeset_width(symbol.top), typeset_width(symbol.bottom))
             case Radical():
                 return 2 + typeset_width(symbol.body)
+            case Branches():
+                return 12 + max(typeset_width(symbol.value), typeset_width(symbol.otherwise))
             case Big():
-                return 3
+                return max(3, 0.75 * typeset_width(symbol.below))
             case Name() | Number():
                 return len(symbol.text) * (1.4 if symbol.text.isupper() else 1.05)
         return 2.6 if isinstance(symbol, Operator) else {" ": 0.35, "   ": 4}.get(symbol.text, 0.9 * len(symbol.text))
@@ -150,94 +155,24 @@ def typeset_width(math: Math) -> float:
     return sum(map(one, math))
 
 
-def _displayed(displays: Sequence[document.Display], is_pdf: bool, width: float) -> str:
+def aligned(displays: Sequence[document.Display], is_pdf: bool, width: float) -> str:
+    """The rows of one environment. Markdown's can have only one tag, so there the numbers are a column."""
     rows = []
     for display in displays:
         for at, line in enumerate(broken(display.math, typeset_width, width)):
             is_relation = isinstance(line[0], Operator) and line[0].text in RELATIONS
             rows.append(("&" if not at else r"&\quad {}" if is_relation else r"&\qquad {}") + formula(line, is_pdf))
+        if display.number:
+            rows[-1] += rf" \tag{{{display.number}}}" if is_pdf else f" && ({display.number})"
     return " \\\\\n".join(rows)
 
 
-def _runs(blocks: Iterable[document.Block]) -> list[list[document.Block]]:
+def runs(blocks: Iterable[document.Block]) -> Iterator[document.Block | list[document.Display]]:
     """Formulas that follow one another are set together."""
-    runs: list[list] = []
-    for block in blocks:
-        if runs and isinstance(block, document.Display) and isinstance(runs[-1][0], document.Display):
-            runs[-1].append(block)
-        elif not isinstance(block, document.Drawing):
-            runs.append([block])
-    return runs
+    for is_display, run in itertools.groupby(blocks, lambda block: isinstance(block, document.Display)):
+        members = list(run)
+        yield from [[block for block in members if isinstance(block, document.Display)]] if is_display else members
 
 
-def _sentence(parts: Sequence[str | Math], text: Callable[[str], str], math: Callable[[Math], str]) -> str:
+def sentence(parts: Sequence[str | Math], text: Callable[[str], str], math: Callable[[Math], str]) -> str:
     return "".join(text(part) if isinstance(part, str) else math(part) for part in parts)
-
-
-def _latex(blocks: Iterable[document.Block], width: float) -> str:
-    out = []
-    for run in _runs(blocks):
-        block = run[0]
-        if isinstance(block, document.Heading | document.Paragraph):
-            line = _sentence(block.parts, escaped, lambda math: f"${formula(math, True)}$")
-            command = (
-                {1: r"\LARGE\bfseries ", 2: r"\section*{", 3: r"\subsection*{"}[block.level]
-                if isinstance(block, document.Heading)
-                else ""
-            )
-            out.append(
-                "\n"
-                + (f"{{{command}{line}\\par}}" if "LARGE" in command else f"{command}{line}}}" if command else line)
-            )
-        elif isinstance(block, document.Display):
-            out.append(f"\\begin{{align*}}\n{_displayed(run, True, width)}\n\\end{{align*}}")  # type: ignore[arg-type]
-        elif isinstance(block, document.Listing):
-            lines = [r"\mbox{}" + escaped(line).replace(" ", r"\ ") for line in block.text.expandtabs(4).splitlines()]
-            out.append("\n\\begin{quote}\\ttfamily\\small\\raggedright\n" + "\\\\\n".join(lines) + "\n\\end{quote}")
-        elif isinstance(block, document.Box):
-            inside = _latex(block.blocks, width - 4)
-            opening = r"\fbox{\begin{minipage}{\dimexpr\linewidth-22pt}\setlength{\parskip}{0.6em}"
-            framed = opening + inside + "\n\\end{minipage}}"
-            out.append(
-                "\n" + (framed if inside.count("\n") < 36 else f"\\hrule\n{inside}\n\\hrule")
-            )  # a box cannot run over a page
-    return "\n".join(out)
-
-
-def as_latex(blocks: Iterable[document.Block]) -> str:
-    return f"{PREAMBLE}\n{_latex(blocks, 74)}\n\n\\end{{document}}\n"
-
-
-def as_markdown(blocks: Iterable[document.Block], for_notebook: bool = False) -> str:
-    """GitHub takes formulas verbatim only inside backticks; notebooks know only dollars."""
-
-    def text(words: str) -> str:
-        plain = re.sub(
-            r"([\\`*_\[\]#|~@!])",
-            r"\\\1",
-            printable(words).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
-        )
-        return plain.replace("$", "<span>$</span>")
-
-    def inline(math: Math) -> str:
-        return f"${formula(math, False)}$" if for_notebook else f"$`{formula(math, False)}`$"
-
-    out = []
-    for run in _runs(blocks):
-        block = run[0]
-        if isinstance(block, document.Heading | document.Paragraph):
-            line = _sentence(block.parts, text, inline)
-            out.append(
-                f"{'#' * block.level} {line}"
-                if isinstance(block, document.Heading)
-                else re.sub(r"^(\d*)([-+.)=])", r"\1\\\2", line)
-            )
-        elif isinstance(block, document.Display):
-            body = f"\\begin{{aligned}}\n{_displayed(run, False, 72)}\n\\end{{aligned}}"  # type: ignore[arg-type]
-            out.append(f"$$\n{body}\n$$" if for_notebook else f"```math\n{body}\n```")
-        elif isinstance(block, document.Listing):
-            fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", block.text))])
-            out.append("\n".join([fence, *map(printable, block.text.expandtabs(4).splitlines()), fence]))
-        elif isinstance(block, document.Box):
-            out += ["---", as_markdown(block.blocks, for_notebook).rstrip(), "---"]
-    return "\n\n".join(out) + "\n"

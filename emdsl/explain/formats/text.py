@@ -1,5 +1,6 @@
 """Unicode text for a terminal of 80 columns."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -8,6 +9,7 @@ from emdsl.explain.formats import document
 from emdsl.explain.typesetting.symbols import (
     GAP,
     Big,
+    Branches,
     Fraction,
     Mark,
     Math,
@@ -45,6 +47,11 @@ def _in_line(math: Math) -> Math:
                 *(bottom if is_one else fenced(bottom, "()")),
             )
             result += fenced(whole, "()") if math[at + 1 : at + 2] == (GAP,) else whole
+        elif isinstance(symbol, Branches):
+            condition = (GAP, Mark(f"if {written(symbol.condition)},"), GAP, Mark("else "))
+            both = (*_in_line(symbol.value), *condition, *_in_line(symbol.otherwise))
+            is_whole_side = at == len(math) - 1 and math[at - 1] in (Operator("="), Operator("∝"))
+            result += both if is_whole_side else fenced(both)
         elif isinstance(symbol, Radical):
             result += [
                 Mark("√"),
@@ -69,11 +76,15 @@ def _script(math: Math, small: dict[str, str], sign: str) -> str:
         and (sign == "^" or "_" not in text)
         or all(c.isalnum() or c == "′" for c in text)
     )
-    return sign + (text if is_plain else f"({text})" if sign == "^" else f"{{{text.replace(' ', '')}}}")
+    if is_plain or sign == "^":
+        return sign + (text if is_plain else f"({text})")
+    return "_{" + re.sub(r" ([^\w ]) ", r"\1", text) + "}"
 
 
 def _symbol(symbol: Symbol) -> str:
     match symbol:
+        case Name(accent="bar") if len(symbol.text) > 1:
+            return "".join(letter + "\u0305" for letter in printable(symbol.text))
         case Name():
             return printable(symbol.text[0]) + ACCENTS[symbol.accent] + printable(symbol.text[1:])
         case Operator():
@@ -84,7 +95,7 @@ def _symbol(symbol: Symbol) -> str:
             return _symbol(symbol.base) + (above + below if is_part_of_name else below + above)
         case Big():
             return symbol.text + _script(symbol.below, BELOW, "_")
-        case Fraction() | Radical():
+        case Fraction() | Radical() | Branches():
             return written((symbol,))
     return symbol.text
 
@@ -114,11 +125,25 @@ def _wrapped(parts: Sequence[str | Math], columns: int) -> list[str]:
     return [line.replace("\0", " ") for line in lines]
 
 
+def _displayed(display: document.Display, columns: int) -> list[str]:
+    tag = f"({display.number})" if display.number else ""
+    room = columns - 4 - (len(tag) + 1 if tag else 0)
+    parts = broken(_in_line(display.math), lambda math: sum(map(_width, math)), room)
+    *lines, last = (" " * (8 if at else 4) + "".join(map(_symbol, part)).strip() for at, part in enumerate(parts))
+    return [*lines, last + tag.rjust(columns - width(last)) if tag else last]
+
+
+def _tabled(table: document.Table) -> list[str]:
+    rows = [list(map(written, table.header)), *(list(map(printable, row)) for row in table.rows)]
+    widths = [max(map(width, column)) for column in zip(*rows)]
+    return ["  " + "".join(" " * (2 + room - width(cell)) + cell for cell, room in zip(row, widths)) for row in rows]
+
+
 def _lines(blocks: Iterable[document.Block], columns: int) -> list[str]:
     lines: list[str] = []
     previous = None
     for block in blocks:
-        if isinstance(block, document.Drawing):
+        if isinstance(block, document.Drawing | document.NewPage):
             continue
         continues = isinstance(block, document.Display) and isinstance(previous, document.Display)
         if previous is not None and not continues:
@@ -131,8 +156,9 @@ def _lines(blocks: Iterable[document.Block], columns: int) -> list[str]:
             case document.Paragraph():
                 lines += _wrapped(block.parts, columns)
             case document.Display():
-                parts = broken(_in_line(block.math), lambda math: sum(map(_width, math)), columns - 4)
-                lines += [" " * (8 if at else 4) + "".join(map(_symbol, part)).strip() for at, part in enumerate(parts)]
+                lines += _displayed(block, columns)
+            case document.Table():
+                lines += _tabled(block)
             case document.Listing():
                 for line in map(printable, block.text.expandtabs(4).splitlines()):
                     parts_of = [line] if width(line) <= columns - 4 else _wrapped([line], columns - 8)

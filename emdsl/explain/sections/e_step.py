@@ -1,216 +1,241 @@
-"""The E-step of the lesson. It typesets what the eliminations say, and tells the operations that are no formulas."""
+"""The E-step. It typesets what the eliminations say, and tells the operations that are no formulas."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-import sympy
 from sympy import Expr
 
-from emdsl.algebra import nodes
-from emdsl.algebra.functions import Spelling
-from emdsl.algebra.indices import free, rename, walk
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import arrays, free, rename, rows, total
+from emdsl.algebra.length import length
+from emdsl.algebra.nodes import Delta, Over
 from emdsl.algebra.plates import unit_of
-from emdsl.algebra.symbols import ROW, Array, Look, ordered
-from emdsl.derive.definitions import Definition, inlined
-from emdsl.derive.derivation import Derivation
+from emdsl.algebra.symbols import ROW, Index, ordered
+from emdsl.derive.definitions import Definition
+from emdsl.derive.elimination import remarks
+from emdsl.derive.elimination.chain import Chain
 from emdsl.derive.elimination.operations import ForwardBackward, Normalise
-from emdsl.derive.elimination.remarks import (
-    Distances,
-    Equation,
-    Insert,
-    Integral,
-    Line,
-    Listed,
-    LogPosterior,
-    NamedLaw,
-    Remark,
-)
+from emdsl.derive.joint import Class
 from emdsl.explain import forms
-from emdsl.explain.formats.document import Block, Display, say
-from emdsl.explain.typesetting.densities import exponential
-from emdsl.explain.typesetting.functions import letter_of
-from emdsl.explain.typesetting.notation import Notation
-from emdsl.explain.typesetting.symbols import (
-    COMMA,
-    GAP,
-    Big,
-    Fraction,
-    Mark,
-    Math,
-    Name,
-    Operator,
-    Script,
-    applied,
-    join,
-    related,
-    word,
+from emdsl.explain.equations import equal
+from emdsl.explain.formats.document import Block, ask, say, together
+from emdsl.explain.gaps import Gaps
+from emdsl.explain.posteriors import SHORT, Bayes, Messages
+from emdsl.explain.sections.setting import all_of
+from emdsl.explain.typesetting.phrases import (
+    THETA_OLD,
+    After,
+    Before,
+    Factors,
+    Likelihood,
+    Observed,
+    Probability,
+    Ratio,
+    UpTo,
+    old,
+    whole,
 )
+from emdsl.explain.typesetting.symbols import COMMA, Mark, Math, applied, join, related, word
+from emdsl.explain.writer import Writer, listed
 
 
-def defined(show: Notation, definition: Definition, *more: Expr) -> Math:
-    """As a vector or a matrix, where its last indices are not the columns of independent variables."""
-    ref = definition.ref
-    axes = [i for i in ref.indices if i.kind == "plain" and i not in show.plates][-2:]
-    axes = axes if ref.array.look and ref.array.look.letter != "N" else []
-    return show.equation(ref, "=", *dict.fromkeys([definition.value, *more]), axes=axes)
+def e_step(writer: Writer) -> Iterator[Block]:
+    return _EStep(writer).told()
 
 
-class EStep:
-    def __init__(self, derivation: Derivation, show: Notation) -> None:
-        self.derivation, self.show, self.posterior = derivation, show, derivation.posterior
-        self.shorthands = [definition for step in self.posterior.steps for definition in step.shorthands]
-        self.distances: dict[Expr, Definition] = {}
+def outcome(c: Class) -> Expr:
+    return Delta(c.entry, c.value)
 
-    def explained(self) -> Iterator[Block]:
-        steps, loglik = self.posterior.steps, self.posterior.loglik
+
+class _EStep:
+    def __init__(self, writer: Writer) -> None:
+        self.writer, self.show, self.posteriors = writer, writer.show, writer.posteriors
+        self.derivation, self.posterior = writer.derivation, writer.derivation.posterior
+
+    def told(self) -> Iterator[Block]:
+        writer, steps = self.writer, self.posterior.steps
         if not steps:
-            gaps = " A missing cell only drops its own factor." if self.derivation.missing else ""
-            yield say(f"There is nothing to infer.{gaps}")
             return
         order = " They are taken one at a time, each given those that follow." if len(steps) > 1 else ""
-        yield say(f"We do not know the hidden values, so we find their posterior under the current parameters.{order}")
+        hidden = [own for step in steps if not isinstance(step, Chain) for own in (*step.classes, *step.means)]
+        units = dict.fromkeys(unit_of(own.plates) for own in hidden)
+        parts = [
+            say(f"{{}} is what was observed in {unit.kind} {{}}.", self.show(Observed(unit)), self.show(unit))
+            for unit in units
+            if isinstance(self._seen(unit), Observed)
+        ]
+        yield together(say(f"We find the posterior of the hidden values at {{}}.{order}", self.show(THETA_OLD)), *parts)
         for at, step in enumerate(steps):
+            hidden = [outcome(c).args[0] for c in step.classes] + [whole(u.entry, u.axis) for u in step.means]
+            how = " by recursions along the chain" if any(c.previous for c in step.classes) else ""
+            question = f"E-step: find the posterior of {{}}{how}, at the current values {{}}."
+            yield ask(question, listed(list(map(self.show, hidden))), self.show(THETA_OLD))
             for line in step.lesson(is_last=not any(later.classes for later in steps[at + 1 :])):
-                yield from self._told(line)
-        for joint in self.posterior.joints.values():
+                yield from self._line(line)
+        if self.posterior.joints:
             yield say("The joint posterior of the classes is the product of these:")
-            yield Display(defined(self.show, joint))
-        yield say(
-            "What was divided out along the way is the likelihood, "
-            "with everything hidden summed or integrated out. Each {} contributes:",
-            unit_of(loglik.ref.indices).kind,
-        )
-        yield Display(self.show.equation(loglik.ref, "=", self._short(inlined(loglik.value, *self.shorthands))))
+            yield from self._defined(*self.posterior.joints.values())
+        loglik = self.posteriors.loglik
+        yield ask("Express the log-likelihood at {} by what the E-step has worked out.", self.show(THETA_OLD))
+        yield say("On the way we have summed or integrated out all that is hidden, which gives the log-likelihood too:")
+        unit = unit_of(loglik.ref.indices)
+        value = rows(old(loglik.value)) if unit == ROW else total(old(loglik.value), unit)
+        yield from writer.numbered(loglik.ref.array, equal(Likelihood(THETA_OLD), value))
 
-    def formulas(self) -> Iterator[Math]:
-        for line in (line for step in self.posterior.steps for line in step.formulas()):
-            yield from self._stated(line, *self.shorthands)
-        yield from (defined(self.show, joint) for joint in self.posterior.joints.values())
+    def _defined(self, *definitions: Definition) -> Iterator[Block]:
+        for definition in definitions:
+            yield from self.writer.defined(_at_old(definition))
 
-    def _short(self, expr: Expr) -> Expr:
-        return expr.xreplace({form: definition.ref for form, definition in self.distances.items()})
-
-    def _told(self, line: Line) -> Iterator[Block]:
+    def _line(self, line: remarks.Line) -> Iterator[Block]:
+        writer, posteriors = self.writer, self.posteriors
         match line:
-            case Remark():
+            case remarks.Remark():
                 yield say(line.sentence, *map(self._insert, line.inserts))
+            case remarks.Equation():
+                further = (old(posteriors.plain(form)) for form in line.further)
+                short = (form for form in further if length(form) <= SHORT)
+                yield from writer.defined(_at_old(posteriors.definition(line.definition)), *short)
+            case remarks.LogPosterior():
+                yield from self._log_posterior(line)
+            case remarks.Distances():
+                for distance in (own for own in posteriors.distances_in(line) if own.ref.array not in writer.numbers):
+                    yield from (say("Write the squared distance as"), *self._defined(distance))
+            case remarks.MissingCells():
+                yield from self._missing_cells(posteriors.gaps[line])
             case Normalise():
-                yield from self._bayes(line)
+                bayes = posteriors.spelt[line]
+                assert isinstance(bayes, Bayes)
+                yield from self._bayes(line, bayes)
             case ForwardBackward():
-                yield from self._chain(line)
-            case Distances():
-                for form in _forms_in(line):
-                    array = Array(f"#distance{len(self.distances)}", "posterior", 0, look=Look("δ"))
-                    self.distances[form] = Definition(array[ordered(free(form))], form)
-                    yield say("Write the squared distance as")
-                    yield Display(defined(self.show, self.distances[form]))
-            case _:
-                yield from map(Display, self._stated(line))
+                messages = posteriors.spelt[line]
+                assert isinstance(messages, Messages)
+                yield from self._chain(line, messages)
 
-    def _stated(self, line: Line, *inline: Definition) -> Iterator[Math]:
-        show = self.show
-        match line:
-            case Normalise():
-                yield from self._weights(line, *inline)
-            case ForwardBackward():
-                yield from self._recursions(line, *inline)
-            case Distances():
-                yield from (defined(show, own) for form, own in self.distances.items() if form in _forms_in(line))
-            case Equation(definition, further):
-                yield defined(
-                    show, Definition(definition.ref, self._short(definition.value)), *map(self._short, further)
-                )
-            case Integral(definition):
-                yield related(show(definition.ref)[2:], "=", exponential(show, self._short(definition.value)))
-            case LogPosterior(hidden, terms, scale):
-                left = (
-                    *word("log"),
-                    GAP,
-                    *applied((Name("p"),), (*self._insert(hidden), Operator("|"), *word("data"))),
-                )
-                right = show(forms.under_one_sum(self._short(terms)) * scale)
-                yield (*related(left, "=", right), Operator("+"), *word("const"))
-
-    def _insert(self, insert: Insert) -> Math:
+    def _insert(self, insert: remarks.Insert) -> Math:
         show = self.show
         match insert:
-            case Listed(items, between):
-                shown = [show.tensor(item.body, item.axes) for item in items]
-                return join(shown, *word(f" {between} ")) if between else join(shown, COMMA)
-            case NamedLaw(name, arguments):
+            case remarks.Listed(items, between):
+                shown = [show.tensor(old(item.body), item.axes) for item in items]
+                return listed(shown) if between else join(shown, COMMA)
+            case remarks.NamedLaw(name, arguments):
                 keyed = ((*word(key), Mark("="), *show(value)) if key else show(value) for key, value in arguments)
                 return applied(word(name), *keyed)
-            case Spelling():
-                return letter_of(show, insert)
-        return show(insert)
+        return show(old(insert))
 
-    def _weights(self, step: Normalise, *inline: Definition) -> Iterator[Math]:
-        log_joint = self._short(inlined(step.log_joint.value, *inline))
-        index = step.classes[0].index
-        for value, case in forms.by_case(log_joint, index) or [(index, log_joint)]:
-            yield related(self.show(rename(step.conditional, {index: value})), "∝", exponential(self.show, case))
+    def _seen(self, unit: Index) -> Expr:
+        """What was observed of a row or a group."""
+        only, *others = self.writer.model.observed
+        return Observed(unit) if others or unit != ROW or only.name in self.derivation.missing else all_of(only)
 
-    def _bayes(self, step: Normalise) -> Iterator[Block]:
-        show = self.show
-        event = join([related(show(c.entry), "=", show(c.value)) for c in step.classes], COMMA)
+    def _given(self, expr: Expr, *own: Class) -> list[Expr]:
+        """The classes further out that it depends on."""
+        return [outcome(c) for c in self.derivation.joint.classes if c.index in free(expr) and c not in own]
+
+    def _log_posterior(self, line: remarks.LogPosterior) -> Iterator[Block]:
+        hidden = [whole(item.body, *item.axes) for item in line.hidden.items]
+        value = old(forms.under_one_sum(self.posteriors.plain(line.terms))) * line.scale
+        scales = [u.entry for u in self.derivation.joint.continuous if u.array in arrays(line.scale)]
+        seen = self._seen(unit_of(ordered(free(hidden[0]))))
+        posterior = Probability.of(hidden, *scales, *self._given(value), seen, THETA_OLD)
+        yield from self.writer.numbered(line, *self.writer.by_case(equal(Log(posterior), value, up_to=hidden[0])))
+
+    def _missing_cells(self, gaps: Gaps) -> Iterator[Block]:
+        cells, computed = gaps.cells, tuple(map(_at_old, gaps.definitions))
+        precision, shift, variance, *means, count = computed
+        if gaps.axes:
+            yield say(
+                "Split a row's entries into the unknown ones (mis) and the observed ones (obs), "
+                "and each vector and matrix into blocks to match. The split differs from row to row."
+            )
+        if gaps.own_law:
+            yield say("Completing the square gives the mean, a regression on the observed cells, and the covariance:")
+        else:
+            zeros = " Only the unknown entries are at zero here." if gaps.axes else ""
+            yield say(remarks.READING_OFF.sentence[:-1] + "." + zeros)
+            yield from (*self.writer.defined(precision), *self.writer.defined(shift))
+            yield say(f"So its {'covariance' if gaps.axes else 'variance'} and its mean are")
+        for equation in gaps.equations():
+            equation = replace(equation, sides=tuple(map(old, equation.sides)), computed=computed)
+            yield from self.writer.numbered(arrays(equation.sides[0])[0], equation)
+        if gaps.axes:
+            yield say(
+                "At an observed cell {} is the value itself, and {} is zero in its row and its column. "
+                "{} counts the unknown entries.",
+                listed([self.show(whole(own.ref, *own.ref.indices[-2:-1])) for own in means[-len(cells.unknowns) :]]),
+                self.show(whole(variance.ref, *gaps.axes)),
+                self.show(count.ref),
+            )
+        for mean in means[1:]:
+            yield from self.writer.defined(mean)
+
+    def _bayes(self, step: Normalise, bayes: Bayes) -> Iterator[Block]:
+        show, r = self.show, step.conditional
+        event, given = list(map(outcome, step.classes)), [*self._given(r, *step.classes), THETA_OLD]
+        seen = self._seen(unit_of(r.indices))
+        top = Factors(Probability.of(event, *given), Probability.of([seen], *event, *given))
         yield say(
-            "The responsibility {} is the posterior probability that {}. "
-            "By Bayes' rule it is proportional to the prior times the likelihood, "
-            "where factors that are the same for every class cancel:",
-            show(step.conditional),
-            event,
+            "The responsibility {} is the posterior probability that {}. By Bayes' rule,",
+            show(r),
+            listed([related(show(c.entry), "=", show(c.value)) for c in step.classes]),
         )
-        yield from map(Display, self._weights(step))
+        posterior = Probability.of(event, seen, *given)
+        yield from self.writer.numbered(step, equal(r, posterior, Ratio(top, Over(top, *bayes.classes))))
+        densities = self.writer.cite(*(variable.array for variable in self.writer.model.variables if variable.law))
+        source = (
+            f"Put in {densities}."
+            if not self.posterior.steps[1:]
+            else "Put in the densities, with what has been summed or integrated out."
+        )
+        yield say(f"{source} Any factor that is the same for every class cancels, and the numerator comes down to")
+        yield from self._defined(bayes.weight)
+        yield say("Dividing by its sum makes the responsibilities add up to one:")
+        yield from self._defined(bayes.total, bayes.posterior)
+
+    def _chain(self, step: ForwardBackward, messages: Messages) -> Iterator[Block]:
+        writer, show, state = self.writer, self.show, step.state
+        now, given = outcome(state), [*self._given(step.conditional, state), THETA_OLD]
+        before = Delta(state.variable.array[ROW - 1], state.previous)
+        computed = tuple(map(_at_old, messages.definitions))
+
+        def meaning(definition: Definition, value: Expr) -> Block:
+            ref = (
+                rename(definition.ref, {state.previous: state.index})
+                if definition is messages.backward
+                else definition.ref
+            )
+            return writer.display(equal(ref, value, computed=computed))
+
         yield say(
-            "Dividing by {}, the sum of the right side over {}, makes the responsibilities add up to one.",
-            show(step.evidence)[2:],
-            join([show(c.index) for c in step.classes], COMMA),
+            "A chain has too many paths to list. But given one state, its past and its future are independent, "
+            "so one pass forwards and one backwards are enough. Each state is weighed by the density of its row, "
+            "without any factor that is the same for all states:"
         )
-
-    def _recursions(self, step: ForwardBackward, *inline: Definition) -> Iterator[Math]:
-        show, k, j = self.show, step.state.index, step.state.previous
-        assert j
-        others = step.conditional.indices[1:-1]
-
-        def at(letter: str, state: Expr, row: Expr) -> Math:
-            return (Script(show.letters.own(letter), show.subscript([row, state, *others])),)
-
-        def scale(row: Expr) -> Math:
-            return show(rename(step.evidence, {ROW: row}))[2:]
-
-        def move(row: Expr) -> Math:
-            return exponential(show, rename(step.log_transition.value, {ROW: row}))
-
-        log_joint = self._short(inlined(step.log_joint.value, *inline))
-        for value, case in forms.by_case(log_joint, k) or [(k, log_joint)]:
-            yield related(at("e", sympy.S.Zero + value, ROW), "=", exponential(show, case))
-        arriving = join([at("e", k, ROW), (Big("∑", show(j)),), at("α", j, ROW - 1), move(ROW)], GAP)
-        yield related(at("α", k, ROW), "=", (Fraction(arriving, scale(ROW)),))
-        leaving = join([(Big("∑", show(k)),), move(ROW + 1), at("e", k, ROW + 1), at("β", k, ROW + 1)], GAP)
-        yield related(at("β", j, ROW), "=", (Fraction(leaving, scale(ROW + 1)),))
-        yield related(show(step.conditional), "=", join([at("α", k, ROW), at("β", k, ROW)], GAP))
-        both = join([at("α", j, ROW - 1), move(ROW), at("e", k, ROW), at("β", k, ROW)], GAP)
-        yield related(show(step.pair), "=", (Fraction(both, scale(ROW)),))
-
-    def _chain(self, step: ForwardBackward) -> Iterator[Block]:
-        show, own = self.show, self.show.letters.own
+        yield from self._defined(messages.emission)
+        for move in messages.moves:
+            yield from (say("The probability of a move is"), *self._defined(move))
         yield say(
-            "A chain has too many paths to list, but given one state its past and its future are "
-            "independent. So we weigh each state by its own row ({}), "
-            "and pass one message forwards ({}) and one backwards ({}). "
-            "Together they give the posterior of a state, {}, and of a move, {}:",
-            *((own(letter),) for letter in "eαβ"),
-            show(step.conditional),
-            show(step.pair),
+            "Write {}, {} and {} for what was observed in the chain before row {}, up to it, and after it. Define",
+            *(show(part(ROW)) for part in (Before, UpTo, After)),
+            show(ROW),
         )
-        yield from map(Display, self._recursions(step))
+        future = (Probability.of([After(ROW)], past, *given) for past in (now, UpTo(ROW)))
+        yield meaning(messages.predicted, Probability.of([now], Before(ROW), *given))
+        yield meaning(messages.forward, Probability.of([now], UpTo(ROW), *given))
+        yield meaning(messages.backward, Ratio(*future))
+        yield say("The forward pass predicts each state from the one before, and updates that by Bayes' rule:")
+        yield from self._defined(messages.predicted, messages.total, messages.forward)
+        yield say("The backward pass begins at the last row:")
+        yield from self._defined(messages.backward)
+        yield say("Together they give the posterior of a state, and that of a move into it:")
+        for definition, event in ((messages.posterior, [now]), (messages.pair, [before, now])):
+            posterior = Probability.of(event, Observed(), *given)
+            yield from writer.numbered(definition.ref.array, equal(definition.ref, posterior, old(definition.value)))
         yield say(
-            "Each {} makes {} add up to one, so that nothing underflows. "
-            "At the first row of a chain the sum over earlier states is 1, and at its last row {} is 1.",
-            show(step.evidence)[2:],
-            (own("α"),),
-            (own("β"),),
+            "Many books do not divide by {}. Their {} and {} are joint densities of ever more rows, which soon underflow.",
+            show(messages.total.ref),
+            *((show.letters.array(own.ref),) for own in (messages.forward, messages.backward)),
         )
 
 
-def _forms_in(distances: Distances) -> list[Expr]:
-    return list(dict.fromkeys(node for expr in distances.within for node in walk(expr) if isinstance(node, nodes.Form)))
+def _at_old(definition: Definition) -> Definition:
+    return replace(definition, value=old(definition.value))

@@ -1,358 +1,289 @@
-"""Q and the M-step of the lesson."""
+"""The M-step: for each parameter a derivative, the equation that it gives, and its solution."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
-from sympy import Add, Expr, S
+from sympy import Add, Expr
 
 from emdsl.algebra import nodes
-from emdsl.algebra.indices import arrays, total
-from emdsl.algebra.numbers import common_number, factors_of
-from emdsl.algebra.symbols import Array, Index, Ref
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import arrays, total, walk
+from emdsl.algebra.numbers import common_number
+from emdsl.algebra.symbols import Array, Look, Ref
 from emdsl.derive import updates
 from emdsl.derive.definitions import Definition
-from emdsl.derive.derivation import Derivation
-from emdsl.domains import PROBABILITY
+from emdsl.derive.updates import Formula, System, Update
 from emdsl.explain import forms
-from emdsl.explain.formats.document import Block, Display, Heading, say
-from emdsl.explain.sections.e_step import defined
-from emdsl.explain.sections.setting import parameters, q_on_rows
-from emdsl.explain.typesetting.notation import Notation
-from emdsl.explain.typesetting.symbols import (
-    COMMA,
-    GAP,
-    MINUS,
-    Fraction,
-    Mark,
-    Math,
-    Name,
-    Number,
-    Operator,
-    Script,
-    applied,
-    fenced,
-    join,
-    related,
-    word,
-)
-
-ZERO: Math = (Number("0"),)
-MANY_EQUATIONS = 8  # of a larger system, only the first few are printed
+from emdsl.explain.equations import defining, equal
+from emdsl.explain.formats.document import Block, Heading, ask, say, together
+from emdsl.explain.sections.expectation import goal
+from emdsl.explain.terms import Expectation
+from emdsl.explain.typesetting.phrases import Slope, Terms, whole
+from emdsl.explain.typesetting.symbols import COMMA, GAP, Math, Number, Operator, fenced, join, related
+from emdsl.explain.updates import Updates, axes_of
+from emdsl.explain.writer import Writer
 
 
-class MStep:
-    def __init__(self, derivation: Derivation, show: Notation) -> None:
-        self.derivation, self.model, self.show = derivation, derivation.model, show
-        self.statistics = forms.Statistics(derivation)
-        self.q: Math = (show.letters.own("Q"),)
+def m_step(writer: Writer, q: Expectation, solved: Updates) -> Iterator[Block]:
+    return _MStep(writer, q, solved).told()
 
-    def objective(self) -> Iterator[Block]:
-        show, statistics, expectation = self.show, self.statistics, self.derivation.expectation
-        q = applied(self.q, parameters(self.derivation, show))
+
+class _MStep:
+    def __init__(self, writer: Writer, q: Expectation, solved: Updates) -> None:
+        self.writer, self.q, self.solved = writer, q, solved
+        self.model, self.show, self.sums, self.goal = writer.model, writer.show, writer.sums, goal(writer)
+        self.name = self.goal.name(self.show)
+        self.has_named_statistics = False
+
+    def told(self) -> Iterator[Block]:
         yield say(
-            "{} is the complete-data log-likelihood averaged over that posterior, "
-            "which stays fixed while the parameters move:",
-            self.q,
+            "Now we maximise {} over {}. An arrow gives a new value.", self.name, (self.show.letters.parameters(),)
         )
-        yield Display((*related(q, "=", show(q_on_rows(self.derivation))), Operator("+"), *word("const")))
-        value = statistics.plain(Add(*(summand.value for summand in expectation.q_unexpanded)))
-        if needed := statistics.needed_by(value):
-            yield say(
-                "The rows enter only through a few sums, the expected sufficient statistics:"
-                if not expectation.inseparable
-                else "For some parameters the rows enter only through a few sums, the expected sufficient statistics:"
-            )
-            yield from (Display(defined(show, definition)) for definition in needed)
-            if not expectation.inseparable:
-                yield say("In their terms,")
-                value = forms.under_one_sum(value)
-                for param in (param for param in self.model.params if param.domain == PROBABILITY):
-                    value = forms.collected(value, param.array)
-                yield Display((*related(q, "=", show(value)), Operator("+"), *word("const")))
-        if expectation.residuals:
-            expansions = [
-                statistics.plain(Add(*(summand.value for summand in square.expansion)))
-                for square in expectation.residuals
-            ]
-            yield say(
-                "A sum of squared residuals still holds parameters. "
-                "It splits into the residual of the weighted means and the scatter about those, "
-                "which hold none:"
-            )
-            yield from (Display(defined(show, d)) for d in statistics.needed_by(*expansions) if d not in needed)
-            for square, expansion in zip(expectation.residuals, expansions):
-                number = factors_of(square.term.value)[0]
-                yield Display(
-                    related(
-                        show(square.term.value / number),
-                        "=",
-                        show(forms.under_one_sum(Add(*(t / number for t in Add.make_args(expansion))))),
-                    )
+        for update in self.solved.in_order_of_telling:
+            names = self._target(update) if isinstance(update, Formula) else self._names(update.arrays)
+            yield Heading(("The update of ", names), 3)
+            if isinstance(update, Formula):
+                yield ask("M-step: find the update of {}.", names)
+                yield from self._formula(update)
+            else:
+                yield ask("M-step: find the equations for {}. How would you solve them?", names)
+                yield from self._system(update)
+
+    def _names(self, found: Sequence[Array]) -> Math:
+        return self.writer.names(array.name for array in found)
+
+    def _target(self, update: Formula) -> Math:
+        return self.show.tensor(update.target, axes_of(update))
+
+    def _named(self, *exprs: Expr) -> Iterator[Block]:
+        """Defines the sums in these that have not been met."""
+        new = [own for own in self.sums.needed_by(*exprs) if own.ref.array not in self.writer.numbers]
+        if not new:
+            return
+        kinds = {
+            "sum": self.sums.sums,
+            "mean": self.sums.means,
+            "centred sum": self.sums.scatters,
+            "sum of squared residuals": self.sums.squares,
+        }
+        counts = {kind: sum(own in group for own in new) for kind, group in kinds.items()}
+        said = [
+            kind if n == 1 else kind.replace("sum", "sums").replace("mean", "means") for kind, n in counts.items() if n
+        ]
+        yield say(f"Define the {', '.join(said[:-1])}{' and the ' if said[1:] else ''}{said[-1]}")
+        for definition in new:
+            yield from self.writer.defined(definition)
+        yield from self._about(new)
+
+    def _about(self, sums: list[Definition]) -> Iterator[Block]:
+        sentences = []
+        plain = [own for own in sums if not arrays(own.value, "param")]
+        if plain and not self.has_named_statistics:
+            self.has_named_statistics = True
+            expected = "expected " if self.writer.derivation.joint.hidden else ""
+            sentences.append(say(f"Such sums, free of the parameters, are called {expected}sufficient statistics."))
+        for own in (own for own in sums if own not in plain):
+            held = self._names(arrays(own.value, "param"))
+            sentences.append(
+                say(
+                    "{} still holds {}, so it is not a statistic.",
+                    self.show(whole(own.ref, *defining(self.model, own).axes)),
+                    held,
                 )
-        if self.derivation.log_prior != 0:
-            prior = Add(*(term for term in Add.make_args(self.derivation.log_prior) if arrays(term, "param")))
-            yield say("With priors we look for the posterior mode, so their log-density is added to {}:", self.q)
-            yield Display(
-                (*related((*word("log prior"),), "=", show(forms.under_one_sum(prior))), Operator("+"), *word("const"))
             )
+        yield from [together(*sentences)] if sentences else []
 
-    def explained(self) -> Iterator[Block]:
-        yield say("Now we maximise {}. Each parameter is found from the terms that hold it.", self.q)
-        for update in self.derivation.updates:
-            names = (
-                [self._target(update)]
-                if isinstance(update, updates.Formula)
-                else [self.show(entry) for entry, _ in update.equations]
+    def _formula(self, found: Formula) -> Iterator[Block]:
+        update = self.solved.as_told(found)
+        if isinstance(update, updates.Redundant):
+            sentence = (
+                "Any change in {} can be made up for by {}, so the data cannot tell them apart. "
+                "{} keeps its value, and the maximum is reached all the same."
             )
-            yield Heading((join(names, COMMA),), 3)
-            if isinstance(update, updates.Redundant):
-                yield self._redundant(update)
-                continue
-            yield from self._system(update) if isinstance(update, updates.System) else self._formula(update)
-            yield from self._conditions(update)
-
-    def _redundant(self, update: updates.Redundant) -> Block:
-        return say(
-            "Any change in {} can be made up for by {}, so the data cannot tell them apart. "
-            "{} keeps its value, and the maximum is reached all the same.",
-            self._target(update),
-            self.show(update.rival),
-            self._target(update),
-        )
-
-    def axes(self, update: updates.Formula) -> tuple[Index, ...]:
-        if isinstance(update, updates.Covariance):
-            return update.target.indices[-2:]
-        if isinstance(update, updates.Linear):
-            return (update.axis,)
-        last = update.target.indices[-1:]
-        return (
-            last
-            if isinstance(update, updates.Intercept) and update.terms.has(nodes.Form) and isinstance(last[0], Index)
-            else ()
-        )
-
-    def _target(self, update: updates.Formula) -> Math:
-        return self.show.tensor(update.target, self.axes(update))
-
-    def assignment(self, update: updates.Formula, *before: Expr) -> Math:
-        values = dict.fromkeys([*before, self.statistics.update(update)])
-        return self.show.equation(update.target, "←", *values, axes=self.axes(update))
-
-    def formulas(self) -> tuple[list[Definition], list[Math]]:
-        """For the box: the statistics that remain in the updates, and the updates."""
-        shown, lines = [], []
-        for update in self.derivation.updates:
-            if isinstance(update, updates.Formula):
-                shown.append(self.statistics.update(update))
-                lines.append(self.assignment(update))
-                continue
-            shown.append(self.statistics.written_out(update.terms) if _unprinted(update) else S.Zero)
-            shown += [self.statistics.written_out(slope) for _, slope in _printed(update)]
-            lines += self.equations(update)
-        return self.statistics.needed_by(*shown), lines
-
-    def equations(self, system: updates.System) -> Iterator[Math]:
-        for entry, slope in _printed(system):
-            if self._condition(entry.array):
-                gradient = self.show(self.statistics.written_out(forms.over_rows_once(slope)))
-                yield (*self.show(entry), Mark("  "), *word("climbs, in its domain, by"), Mark("  "), *gradient)
-                continue
-            equation = related(self.show(self.statistics.written_out(_monic(forms.over_rows_once(slope)))), "=", ZERO)
-            yield (*self.show(entry), Mark("  "), *word("solves"), Mark("  "), *equation)
-        yield from self._likewise(system)
-
-    def _condition(self, array: Array) -> str:
-        return self.model.param(array.name).domain.condition
-
-    def _likewise(self, system: updates.System) -> Iterator[Math]:
-        if entries := _unprinted(system):
-            yield (*word("and likewise for"), Mark(" "), *join(list(map(self.show, entries)), COMMA))
-
-    def _by(self, target: Math, *values: Math) -> Math:
-        return related((Fraction((Mark("∂"), *self.q), (Mark("∂"), *target)),), "=", *values)
-
-    def _formula(self, whole: updates.Formula) -> Iterator[Block]:
-        update, show, plain = whole.unexpanded or whole, self.show, self.statistics.plain
-        target, axes, array = self._target(update), self.axes(update), update.target.array
-        yield say(
-            "The terms that hold {} are",
-            (show.letters.users[array.name],) if isinstance(update, updates.Proportions) else target,
-        )
-        yield Display(show(forms.collected(forms.under_one_sum(plain(update.terms)), array)))
-        slope = show.tensor(
-            forms.collected(plain(update.slope), array) if isinstance(update, updates.Root) else plain(update.slope),
-            axes,
-        )
+            yield say(sentence, self._target(update), self.show(update.rival), self._target(update))
+            return
         if isinstance(update, updates.Proportions):
             yield from self._proportions(update)
         elif isinstance(update, updates.Covariance):
-            yield from self._covariance(update)
+            yield from self._covariance(found, update)
         else:
-            identity = update.terms.has(nodes.Form) and axes
-            yield (
-                say("The gradient of a quadratic form {} is {}. Set it to zero:", *self._form_identity())
-                if identity
-                else say("Set their derivative to zero:")
-            )
-            yield Display(self._by(target, slope, ZERO))
-        if isinstance(update, updates.Root):
-            yield from self._root(update)
-        elif isinstance(update, updates.Intercept):
-            yield say("This makes the square zero, whatever multiplies it:")
-        elif isinstance(update, updates.Linear):
-            yield say("These are linear equations, the normal equations of weighted least squares. Their solution is")
-        elif isinstance(update, updates.Angle):
-            yield say(
-                "The terms form one cosine wave. Its slope is zero at its crest and, half a turn away, "
-                "at its trough, which we reject. The crest is at"
-            )
-        yield Display(self.assignment(whole, plain(update.value)))
-        if isinstance(update, updates.Root) and update.rejected is not None:
-            yield say(f"The other root, {{}}, is rejected: {update.why_rejected}.", show(plain(update.rejected)))
+            yield from self._stationary(found, update)
+        assignment = self.solved.assignment(found)
+        short = self.sums.plain(update.value)
+        is_shown = all(own.ref.array in self.writer.numbers for own in self.sums.needed_by(short))
+        sides = (update.target, short, assignment.sides[1]) if is_shown else assignment.sides
+        yield from self.writer.numbered(found, equal(*sides, relations="←", axes=assignment.axes))
+        if notes := [*self._other_root(update), *self._edges(update), *self._order(found)]:
+            yield together(*notes)
 
-    def _form_identity(self) -> tuple[Math, Math]:
-        v, a = _bold("v"), _bold("A")
-        return (Script(v[0], (), (Mark("ᵀ"),)), GAP, *a, GAP, *v), (Number("2"), GAP, *a, GAP, *v)
-
-    def _root(self, update: updates.Root) -> Iterator[Block]:
-        show, equation = self.show, _monic(self.statistics.plain(update.equation))
-        if (
-            update.variable == update.target
-            and not update.slope.has(1 / update.target, 1 / (1 - update.target))
-            and not update.coefficients
-        ):
-            yield say("Solving gives")
+    def _stationary(self, found: Formula, update: Formula) -> Iterator[Block]:
+        """Its slope on the rows, then in the sums, and what solves that."""
+        writer, target, axes = self.writer, update.target, axes_of(update)
+        left, given, root = Slope(self.goal, target), self.solved.given(found), self.solved.root(found)
+        on_rows = self.q.slope(target) if update is found else None
+        in_sums = self.sums.plain(update.slope)
+        in_sums = forms.upright(forms.collected(in_sums, target.array) if isinstance(update, updates.Root) else in_sums)
+        is_direct = isinstance(update, updates.Intercept) and on_rows is not None and not given
+        if on_rows is not None:
+            yield say(f"Set the derivative of {writer.cite(self._source)} to zero:")
+            yield from writer.numbered((found, "rows"), equal(left, on_rows, 0, axes=axes, root=root))
+        if is_direct:
+            yield from self._named(self.solved.assignment(found).sides[1])
+            yield say("Any factor that all the terms share drops out. Splitting the sum and solving gives")
             return
-        if update.variable == update.target:
-            yield say("Clearing the fractions leaves")
+        yield from self._named(in_sums)
+        if given:
+            yield say(f"With {writer.cite(*self.solved.profiled(found))} put in, the derivative is")
         else:
-            yield say("As an equation in {}, this is", show(update.variable))
-        yield Display(related(show(equation), "=", ZERO))
-        yield say("and so, by the quadratic formula," if update.coefficients else "and so")
+            yield say("Then the equation reads" if on_rows is not None else "Set the derivative to zero:")
+        yield from writer.numbered((found, "sums"), equal(left, in_sums, 0, axes=axes, given=given, root=root))
+        yield from self._solving(update, root)
+
+    @property
+    def _source(self) -> str:
+        return next(key for key in ("goal", "Q", "complete") if key in self.writer.numbers)
+
+    def _solving(self, update: Formula, root: tuple[Definition, ...]) -> Iterator[Block]:
+        match update:
+            case updates.Linear():
+                yield say("These are the normal equations of weighted least squares. They are linear, and give")
+            case updates.Angle():
+                yield say(
+                    "This is the slope of one cosine wave. It is zero at the crest and, half a turn away, "
+                    "at the trough, which we reject. The crest is at"
+                )
+            case updates.Root() if update.variable != update.target or update.coefficients:
+                is_plain = update.variable == update.target
+                yield (
+                    say("Clearing the fractions leaves")
+                    if is_plain
+                    else say("As an equation in {}, this is", self.show(update.variable))
+                )
+                equation = self.sums.plain(update.equation)
+                equation = common_number(equation)[1] if isinstance(equation, Add) else equation
+                yield self.writer.display(equal(equation, 0, root=root))
+                yield say("and so, by the quadratic formula," if update.coefficients else "and so")
+            case _:
+                has_fractions = any(n.is_Pow and n.exp.is_negative and n.has(update.target) for n in walk(update.slope))
+                yield say("Clearing the fractions and solving gives" if has_fractions else "Solving gives")
 
     def _proportions(self, update: updates.Proportions) -> Iterator[Block]:
-        show, plain, last = self.show, self.statistics.plain, update.target.indices[-1]
-        multiplier: Math = (show.letters.own("λ"),)
-        constraint = show(nodes.Over(update.target, last))
-        penalty = (*multiplier, GAP, *fenced((*constraint, Operator("−"), Number("1"))))
+        show, plain, (*others, last) = self.show, self.sums.plain, update.target.indices
+        multiplier = Array(f"#multiplier {update.target.array.name}", "statistic", look=Look("λ"))[others]
+        constraint, counts = nodes.Over(update.target, last), total(update.counts, last)
+        penalty = (*show(multiplier), GAP, *fenced((*show(constraint), Operator("−"), Number("1"))))
+        root = (*self.solved.root(update), Definition(multiplier, -plain(counts)))
+        yield from self._named(plain(update.counts))
         yield say(
-            "The entries must satisfy {}, so we add {}, with a Lagrange multiplier, and set the derivative to zero:",
-            related(constraint, "=", (Number("1"),)),
+            "The entries must satisfy {}. So we add {} to {}, with a Lagrange multiplier {}, "
+            "and set the derivative to zero:",
+            related(show(constraint), "=", (Number("1"),)),
             penalty,
+            self.name,
+            show(multiplier),
         )
-        yield Display(related((*show(plain(update.slope)), Operator("+"), *multiplier), "=", ZERO))
-        counts = total(update.counts, last)
-        negated = [show(-value) for value in dict.fromkeys([counts, plain(counts)])]
-        yield say(
-            "Multiplying by {} and summing over {} eliminates the multiplier: {}. So",
-            show(update.target),
-            show(last),
-            related(multiplier, "=", *negated),
+        sides = (Terms(slope, multiplier) for slope in (Slope(self.goal, update.target), plain(update.slope)))
+        yield from self.writer.numbered((update, "sums"), equal(*sides, 0, root=root, computed=root[-1:]))
+        yield say("Multiplying by {} and summing over {} gives the multiplier,", show(update.target), show(last))
+        named = nodes.Over(plain(update.counts), last)
+        yield self.writer.display(
+            equal(multiplier, -named, *([-plain(counts)] if not plain(counts).has(nodes.Over) else []))
         )
+        yield say("and so")
 
-    def _covariance(self, update: updates.Covariance) -> Iterator[Block]:
-        show, plain, axes = self.show, self.statistics.plain, self.axes(update)
-        a, b = _bold("A"), _bold("B")
-
-        def by_a(top: Math) -> Math:
-            return (Fraction((Mark("∂"), GAP, *top), (Mark("∂"), *a)),)
-
-        log_det = related(by_a((*word("log"), GAP, *fenced(a, "||"))), "=", (Script(a[0], (), (MINUS, Number("1"))),))
-        trace = related(by_a(applied(word("tr"), (*a, GAP, *b))), "=", b)
+    def _covariance(self, found: Formula, update: updates.Covariance) -> Iterator[Block]:
+        writer, show, plain, axes = self.writer, self.show, self.sums.plain, axes_of(update)
+        given, root = self.solved.given(found), self.solved.root(found)
         inverse = nodes.Inverse(update.target, *axes, *axes)
         by, other = (update.target, inverse) if update.is_precision else (inverse, update.target)
-        how = (
-            "We use"
-            if update.is_precision
-            else "It is easiest to differentiate by the inverse, whose log-determinant is the negative. We use"
+        terms = total(
+            forms.under_one_sum(plain(update.terms)), *(i for i in update.target.indices[:-2] if not i.is_Integer)
         )
+        yield from self._named(terms)
+        put_in = f" with {writer.cite(*self.solved.profiled(found))} put in," if given else ""
         yield say(
-            how + " two identities for symmetric matrices: {} for the log-determinant, and {} for the trace.",
-            log_det,
-            trace,
+            f"A quadratic form can be written as a trace. So{put_in} as a function of {{}} alone,",
+            self._target(update)
+            if any(index.is_Integer for index in update.target.indices)
+            else self._names(update.arrays),
         )
+        yield from writer.numbered((found, "terms"), equal(self.goal, terms, up_to=update.target, given=given))
+        log_det, scatter = nodes.LogDet(by, *axes), plain(update.scatter)
+        trace = nodes.Over(scatter * by, *axes) if isinstance(scatter, Ref) else None
+        easiest = say("We use two rules for symmetric matrices.")
+        if not update.is_precision:
+            turned = related(show(nodes.LogDet(update.target, *axes)), "=", show(-log_det))
+            easiest = say("As {}, it is easiest to differentiate by the inverse.", turned)
+        rules = say(
+            "The derivative of {} by {} is {}, and", show(log_det), *(show.tensor(own, axes) for own in (by, other))
+        )
+        if trace is None:
+            yield together(
+                easiest, rules, say("that of a trace of its product with a symmetric matrix is that matrix.")
+            )
+        else:
+            yield together(easiest, rules, say("that of {} is {}.", show(trace), show.tensor(scatter, axes)))
         slope = plain(update.count) * other / 2 - plain(update.scatter) / 2
-        yield Display(self._by(show.tensor(by, axes), show.tensor(slope, axes), ZERO))
+        yield from writer.numbered(
+            (found, "sums"), equal(Slope(self.goal, by), slope, 0, axes=axes, given=given, root=root)
+        )
         yield say("Solving gives")
 
-    def _system(self, update: updates.System) -> Iterator[Block]:
-        show, plain = self.show, self.statistics.plain
-        for formula in update.profiled:
-            yield say(
-                "{} has a formula once this is known (see below), and that formula is put into {} first.",
-                self._target(formula),
-                self.q,
-            )
-        yield say("The terms that hold {} are", "them" if len(update.arrays) > 1 else "it")
-        yield Display(show(forms.over_rows_once(plain(update.terms))))
-        if constrained := [array for array in update.arrays if self._condition(array)]:
-            yield say("Their derivatives are")
-        else:
-            yield say("Set the derivatives to zero:" if len(update.equations) > 1 else "Set their derivative to zero:")
-        for entry, slope in _printed(update):
-            zero = [] if entry.array in constrained else [ZERO]
-            yield Display(self._by(show(entry), show(forms.over_rows_once(plain(slope))), *zero))
-        yield from map(Display, self._likewise(update))
-        for array in constrained:
-            yield say(self._condition(array), (show.letters.users[array.name],))
-        if not update.reason:
-            yield say(
-                "These equations are linear: they are the normal equations of weighted least squares. "
-                "They are solved together, in one step, since taking the unknowns in turn would crawl."
-            )
-        elif update.on_rows:
-            yield say(
-                f"There is no formula, because {update.reason}. Instead each M-step takes one Newton step, "
-                f"with the first and second derivatives, and shortens it until {{}} does not fall. "
-                "That is enough for the likelihood to rise (generalised EM).",
-                self.q,
-            )
-        else:
-            yield say(
-                f"There is no formula, because {update.reason}. Instead it is solved numerically, "
-                "by Newton's method. That needs only the statistics, "
-                "so it costs no further pass over the data."
-            )
+    def _system(self, system: System) -> Iterator[Block]:
+        writer, equations = self.writer, self.solved.equations(system, self.goal)
+        yield from self._named(*(equation.sides[1] for equation in equations))
+        constrained = [array for array in system.arrays if self.model.param(array.name).domain.condition]
+        put_in = f"With {writer.cite(*self.solved.profiled(system))} put in, the" if equations[0].given else "The"
+        zero = "" if constrained else ", set to zero,"
+        yield say(f"{put_in} derivatives{zero} are" if equations[1:] else f"{put_in} derivative{zero} is")
+        yield from writer.numbered(system, *equations)
+        if others := self.solved.unprinted(system):
+            yield say("and likewise for {}.", join(list(map(self.show, others)), COMMA))
+        conditions = [say(self.model.param(array.name).domain.condition, self._names([array])) for array in constrained]
+        yield together(*conditions, self._method(system), *self._order(system))
 
-    def _reads(self, update: updates.Update) -> list[Array]:
-        expr = self.statistics.update(update) if isinstance(update, updates.Formula) else update.terms
-        return [array for array in arrays(expr, "param") if array not in update.arrays]
+    def _method(self, system: System) -> Block:
+        if not system.reason:
+            return say(
+                "These are the normal equations of weighted least squares. They are linear, and are solved together."
+            )
+        cause = f"The derivation finds no formula, because {system.reason}."
+        if system.on_rows:
+            return say(
+                f"{cause} So each M-step takes one Newton step, and shortens it until {{}} does not fall. "
+                f"That is all that the {self.writer.objective} needs in order not to fall (generalised EM).",
+                self.name,
+            )
+        return say(
+            f"{cause} So it is solved by Newton's method. The sums over the rows are worked out only once for that."
+        )
 
-    def _conditions(self, update: updates.Update) -> Iterator[Block]:
-        order = self.derivation.updates
+    def _other_root(self, update: Formula) -> Iterator[Block]:
+        if isinstance(update, updates.Root) and update.rejected is not None:
+            rejected = self.show(self.sums.plain(update.rejected))
+            yield say(f"The other root, {{}}, is rejected: {update.why_rejected}.", rejected)
+
+    def _edges(self, update: Formula) -> Iterator[Block]:
+        """A log that falls to minus infinity at an end of the domain keeps the root inside. Nothing else has to."""
+        if not isinstance(update, updates.Root):
+            return
+        target, logs = update.target, {node.args[0] for node in walk(update.terms) if isinstance(node, Log)}
+        low, high = target.array.low, target.array.high
+        ends = [(low, target), (high, 1 - target)]
+        if any(math.isfinite(end) and (gap not in logs or end not in (0, 1)) for end, gap in ends):
+            yield say("If that lies outside the domain of {}, the update stops at its edge.", self._target(update))
+
+    def _order(self, update: Update) -> Iterator[Block]:
+        order, reads = self.writer.derivation.updates, self.solved.reads
         later = [array for other in order[order.index(update) + 1 :] for array in other.arrays]
-
-        def names(found: list) -> Math:
-            return join([(self.show.letters.users[array.name],) for array in found], COMMA)
-
-        if old := [array for array in self._reads(update) if array in later]:
+        if old := [array for array in reads(update) if array in later]:
             yield say(
-                "This is the maximum given {}, which keeps its current value for now. "
-                "Such conditional maximisation (ECM) still raises {}.",
-                names(old),
-                self.q,
+                "This is the maximum given {}, left at its current value for now. "
+                "Such a conditional maximum (ECM) still cannot lower {}.",
+                self._names(old),
+                self.name,
             )
-        elif new := self._reads(update):
-            mutual = any(
-                set(self._reads(other)) & set(update.arrays) for other in order if set(other.arrays) & set(new)
-            )
-            yield say(
-                "This uses the new {}" + (", so it is a conditional maximum (ECM)." if mutual else "."), names(new)
-            )
-
-
-def _printed(system: updates.System) -> tuple[tuple[Ref, Expr], ...]:
-    return system.equations if len(system.equations) <= MANY_EQUATIONS else system.equations[:3]
-
-
-def _unprinted(system: updates.System) -> list[Ref]:
-    return [entry for entry, _ in system.equations[len(_printed(system)) :]]
-
-
-def _bold(letter: str) -> Math:
-    return (Name(letter, "bold"),)
-
-
-def _monic(expr: Expr) -> Expr:
-    """Without a number that multiplies the whole of an equation."""
-    return common_number(expr)[1] if isinstance(expr, Add) else expr
+        if new := [array for array in reads(update) if array not in later]:
+            is_below = any(own not in self.writer.numbers for own in order if set(own.arrays) & set(new))
+            below = ", which the algorithm therefore finds first" if is_below else ""
+            yield say(f"This is worked out with the new {{}}{below}.", self._names(new))

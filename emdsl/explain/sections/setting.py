@@ -1,39 +1,53 @@
-"""The opening of the lesson: the model, its likelihood, and the complete-data log-likelihood."""
+"""The opening of the lesson: the model, what its letters stand for, and each of its densities."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 
-from sympy import Add, Expr, Mul, S
+from sympy import Expr, Mul
 
-from emdsl.algebra.indices import arrays, free, holds, rename, rows, total, walk
-from emdsl.algebra.nodes import Delta, Masked
-from emdsl.algebra.plates import columns_of, groups_by, unit_of
-from emdsl.algebra.symbols import ROW, Array, Index, Look, ordered
-from emdsl.derive.derivation import Derivation
-from emdsl.derive.implied import implied
-from emdsl.derive.joint import Term
+from emdsl.algebra.identities import tidy
+from emdsl.algebra.indices import all_indices, arrays, rename, replaced, walk
+from emdsl.algebra.nodes import Delta, Pick, Rows
+from emdsl.algebra.plates import groups_by
+from emdsl.algebra.symbols import ROW, Index, Ref
+from emdsl.derive.joint import FIRST, Class
 from emdsl.explain import forms
-from emdsl.explain.formats.document import Block, Display, say
-from emdsl.explain.typesetting.arrangement import divides
-from emdsl.explain.typesetting.notation import Expect, Notation
+from emdsl.explain.equations import Equation, equal
+from emdsl.explain.formats.document import Block, Display, Listing, Paragraph, ask, say, together
+from emdsl.explain.sections.diagram import diagram
+from emdsl.explain.typesetting.notation import Notation
+from emdsl.explain.typesetting.phrases import THETA, Density, Exponential, Nth, whole
 from emdsl.explain.typesetting.symbols import (
     COMMA,
-    GAP,
     WIDE_GAP,
-    Big,
     Mark,
     Math,
-    Name,
     Number,
-    Operator,
-    Script,
     applied,
     fenced,
     join,
     related,
     word,
 )
+from emdsl.explain.writer import Writer, listed
+from emdsl.model import laws
 from emdsl.model.ir import Variable
-from emdsl.model.laws import Cases, Law
+from emdsl.model.laws import Cases, Categorical, Law, MvNormal, index_over
+
+
+def setting(writer: Writer) -> Iterator[Block]:
+    model = writer.model
+    yield from [Paragraph((model.comment,))] if model.comment else []
+    yield Listing(model.body)
+    yield from _draws(writer)
+    yield from diagram(writer.show)
+    yield together(*_letters(writer))
+    yield from _densities(writer)
+
+
+def all_of(variable: Variable) -> Expr:
+    """A row's or a group's entries."""
+    return whole(variable.entry, variable.axis)
 
 
 def law_of(show: Notation, law: Law) -> Math:
@@ -45,229 +59,151 @@ def law_of(show: Notation, law: Law) -> Math:
     return applied(word(law.name), *arguments)
 
 
-def drawn(show: Notation, variable: Variable) -> Math:
-    return show.tensor(variable.draw.body, variable.draw.axes)
-
-
-def whole(show: Notation, variable: Variable) -> Math:
-    return show.tensor(variable.entry, [variable.axis] if variable.axis else [])
-
-
-def runs_over(show: Notation, index: Index) -> Math:
+def _runs_over(show: Notation, index: Index) -> Math:
     return related(show(index), "=", join([(Number("1"),), (Mark("…"),), show(index.size)], COMMA))
 
 
-def draws(derivation: Derivation, show: Notation) -> Iterator[Block]:
-    model = derivation.model
-    for groups in model.units[:-1]:
-        yield say(
-            "There are groups {}, one for each {}, which are independent, and rows {} within them. "
-            "A count with the subscript of a group is its number of rows.",
-            runs_over(show, groups),
-            groups.of,
-            show(ROW),
-        )
-    if model.units == (ROW,):
-        ending = (
-            "in order, in one chain for each {}:"
-            if model.group
-            else "in order:{}"
-            if model.chain
-            else "independently:{}"
-        )
-        yield say("For each row {}, " + ending, runs_over(show, ROW), model.group or "")
-    for variable in model.variables:
-        if variable.law:
-            columns = (WIDE_GAP, *runs_over(show, variable.axis)) if variable.axis and variable.independent else ()
-            yield Display(
-                (
-                    *related(drawn(show, variable), "∼", law_of(show, variable.law)),
-                    *columns,
-                    WIDE_GAP,
-                    *word(f"({variable.kind})"),
-                )
-            )
-    names = join([(show.letters.users[param.name],) for param in model.params], COMMA)
-    given = [whole(show, variable) for variable in model.read if variable.kind == "data"]
-    theta = related((show.letters.own("θ"),), "=", fenced(names, "()")) if len(model.params) > 1 else names
-    if given:
-        yield say("The parameters are {}. The data {} are taken as given.", theta, join(given, COMMA))
+def _draws(writer: Writer) -> Iterator[Block]:
+    model, show = writer.model, writer.show
+    rows = _runs_over(show, ROW)
+    if model.group:
+        order = ", in order," if model.chain else ""
+        sentence = f"The rows {{}} fall{order} into independent groups {{}}, one for each {{}}:"
+        yield say(sentence, rows, _runs_over(show, groups_by(model.group)), model.group)
     else:
-        yield say("The parameters are {}.", theta)
-    for index, _ in derivation.joint.lookups:
-        yield say("Below, the index {} stands for the level of {}.", show(index), show(model.variable(index.of).entry))
-    for param in (param for param in model.params if param.prior):
-        assert param.prior
-        event = param.entry.indices[len(param.shape) - len(param.prior.event) :]
-        yield Display(
-            (*related(show.tensor(param.entry, event), "∼", law_of(show, param.prior)), WIDE_GAP, *word("(prior)"))
-        )
+        yield say("For each row {}, " + ("in order:" if model.chain else "independently:"), rows)
+
+    def drawn(left: Math, law: Law, kind: str, *more: Math) -> Display:
+        return Display(join([related(left, "∼", law_of(show, law)), *more, word(f"({kind})")], WIDE_GAP))
+
+    for variable in (variable for variable in model.variables if variable.law):
+        assert variable.law
+        columns = _runs_over(show, variable.axis) if variable.axis and variable.independent else ()
+        yield drawn(show.tensor(variable.draw.body, variable.draw.axes), variable.law, variable.kind, columns)
+    for param in model.params:
+        if param.prior:
+            event = param.entry.indices[len(param.shape) - len(param.prior.event) :]
+            yield drawn(show.tensor(param.entry, event), param.prior, "prior")
 
 
-def parameters(derivation: Derivation, show: Notation) -> Math:
-    params = derivation.model.params
-    return (show.letters.own("θ") if len(params) > 1 else show.letters.users[params[0].name],)
+def _letters(writer: Writer) -> Iterator[Paragraph]:
+    model, show = writer.model, writer.show
+    names = join([(show.letters.users[param.name],) for param in model.params], COMMA)
+    yield say("We want to estimate {}.", related(show(THETA), "=", fenced(names, "()")) if model.params[1:] else names)
+    for size in model.free_sizes:
+        columns = [v.name for v in model.read if v.axis and v.axis.size == size[()]]
+        labels = [v.name for v in model.read if v.levels == size[()]]
+        if columns or labels:
+            kind = "columns" if columns else "labels"
+            yield say(f"{{}} is the number of {kind} of {{}}.", show(size[()]), writer.names(columns or labels))
+        else:
+            yield say("The data set the size {}.", show(size[()]))
+    for index, _ in writer.derivation.joint.lookups:
+        yield say("The index {} stands for the level of {}.", show(index), show(model.variable(index.of).entry))
+    for groups in model.units[:-1]:
+        yield say("Beside a row, {} is its group, which has {} rows.", show(groups), show(Rows(1, groups)))
+    for c in classes_of(writer).values():
+        if c.variable.kind == "latent" and c.value == c.index:
+            yield say("{} takes the values {}.", show(c.entry), _runs_over(show, c.index))
+    if given := [show(all_of(variable)) for variable in model.read if variable.kind == "data"]:
+        yield say("We take {} as given, so every probability is conditional on that.", listed(given))
 
 
-def likelihood(derivation: Derivation, show: Notation) -> Iterator[Block]:
-    model, joint = derivation.model, derivation.joint
-    values = {
-        c.variable.name: c
-        for c in joint.classes
-        if c.variable.kind == "latent" and c.entry == c.variable.entry and not c.previous
-    }
-
-    def mention(variable: Variable, own: Math) -> Math:
-        return (
-            related(own, "=", show(values[variable.name].value))
-            if variable.name in values and not variable.axis
-            else own
-        )
-
-    def factor(variable: Variable) -> Math:
-        parents = [mention(v, whole(show, v)) for v in model.variables if v.array in variable.parents]
-        if variable.is_chain:
-            parents.insert(0, show(variable.array[ROW - 1]))
-        density = applied(
-            (Name("p"),), join([mention(variable, drawn(show, variable)), join(parents, COMMA)], Operator("|"))
-        )
-        return (Big("∏", show(variable.axis)), GAP, *density) if variable.axis and variable.independent else density
-
-    def marginal(variables: list[Variable], inside: Math = ()) -> Math:
-        latents = [variable for variable in variables if variable.kind == "latent" and not variable.is_chain]
-        sums = [
-            Big("∑", show(values[v.name].index) if v.name in values and not v.axis else (show.letters.users[v.name],))
-            for v in latents
-            if v.states
-        ]
-        ends = [(*word("d"), *whole(show, variable)) for variable in latents if not variable.states]
-        return join(
-            [*((sign,) for sign in sums), *[(Big("∫"),)] * len(ends), *map(factor, variables), inside, *ends], GAP
-        )
-
-    modelled = [variable for variable in model.variables if variable.law]
-    by_row = marginal([variable for variable in modelled if variable.unit == ROW])
-    unit: Math = (Big("∑", show(ROW)), GAP)
-    if model.ties_rows:
-        group = show(groups_by(model.group)) if model.group else ()
-        rows = Big("∏", (*show(ROW), Operator("∈"), *group) if group else show(ROW))
-        paths = (Big("∑", (show.letters.users[model.chain.name],)), GAP) if model.chain else ()
-        by_row = marginal([variable for variable in modelled if variable.unit != ROW], (*paths, rows, GAP, *by_row))
-        unit = (Big("∑", group), GAP) if group else ()
-    yield say("We want the parameters that maximise the log-likelihood of what was observed:")
-    yield Display(
-        related(applied((Name("ℓ"),), parameters(derivation, show)), "=", (*unit, *word("log"), GAP, *by_row))
-    )
-    yield from _why_it_is_hard(derivation)
+def classes_of(writer: Writer) -> dict[Expr, Class]:
+    """The single discrete latents and observed classes, by their entries."""
+    return {c.entry: c for c in writer.derivation.joint.classes if not c.variable.axis}
 
 
-def _why_it_is_hard(derivation: Derivation) -> Iterator[Block]:
-    model, joint = derivation.model, derivation.joint
-    kinds = [kind for kind, there in (("a sum", joint.classes), ("an integral", joint.continuous)) if there]
-    if not kinds:
-        yield say("Nothing is hidden here, so there is no E-step to speak of: EM comes down to its M-step.")
-        return
-    if not model.latents:
-        yield say("Where cells are missing, they have to be summed or integrated out of that density.")
-    paths_too = " over every path of the chain" if model.chain else ""
-    yield say(
-        f"This is hard because the log stands outside {' and '.join(kinds)}{paths_too}. "
-        "It cannot reach the factors inside, so each parameter's derivative involves all the others, "
-        "and there is no formula for the maximum."
-    )
+def density_of(writer: Writer, variable: Variable, values: dict[Expr, Expr]) -> Expr:
+    """p(x | its parents), where some variables have these values."""
+
+    def mention(own: Expr) -> Expr:
+        return Delta(own, values[own]) if own in values else own
+
+    model = writer.model
+    parents = [v for v in model.variables if v.array in variable.parents]
+    own_column = {ref for ref in variable.inputs if variable.independent and ref.indices[:1] == (variable.axis,)}
+    given = [
+        v.entry if {ref for ref in variable.inputs if ref.array == v.array} <= own_column else all_of(v)
+        for v in parents
+    ]
+    given = [rename(own, {ROW: variable.unit}) for own in given]
+    given = [variable.array[ROW - 1], *given] if variable.is_chain else given
+    return Density.of([mention(whole(variable.draw.body, *variable.draw.axes))], *map(mention, given))
 
 
-def summed(derivation: Derivation, weight: Callable[[Term, set[Index]], Expr], body: Callable[[Term], Expr]) -> Expr:
-    """The terms of the log joint over all rows, with those that share a weight under one sum."""
-    groups: dict[tuple, dict[tuple[Index, ...], list[Expr]]] = {}
-    for term in (term for term in derivation.joint.terms if arrays(term.body, "param")):
-        classes = {index for index in term.indices if index.kind == "class"}
-        share, fixed = weight(term, classes), dict(term.when)
-        columns = [index for index in columns_of(term.plates) if index not in fixed]
-        outer = ordered({i for i in free(share) if i.kind in ("class", "plain")} - set(fixed))
-        key = (unit_of(term.plates), rename(share, fixed), outer)
-        groups.setdefault(key, {}).setdefault(tuple(c for c in columns if c not in outer), []).append(body(term))
-    parts = dict.fromkeys(derivation.model.units, S.Zero)
-    for (unit, share, outer), by_columns in groups.items():
-        inside = Add(*(total(Add(*bodies), *over) for over, bodies in by_columns.items()))
-        parts[unit] += total(share * inside, *outer)
-    return Add(*(rows(part) if unit == ROW else total(part, unit) for unit, part in parts.items()))
-
-
-def complete_data(derivation: Derivation, show: Notation) -> Iterator[Block]:
-    def indicators(term: Term, classes: set[Index]) -> Expr:
-        now = [Delta(c.entry, c.value) for c in derivation.joint.classes if c.index in classes]
-        before = [
-            Delta(c.variable.array[ROW - 1], c.previous) for c in derivation.joint.classes if c.previous in classes
-        ]
-        return Mul(*now, *before)
-
-    hidden = [whole(show, variable) for variable in derivation.joint.hidden]
-    if hidden:
+def _densities(writer: Writer) -> Iterator[Block]:
+    variables = [variable for variable in writer.model.variables if variable.law]
+    yield ask("Write out the probability or the density of each variable, given those that it depends on.")
+    yield say("Write {} for a probability or a density. Then", (writer.show.letters.own("p"),))
+    for variable in variables:
+        equations = _chain(writer, variable) if variable.is_chain else [_density(writer, variable)]
+        lines = (line for equation in equations for line in writer.by_case(equation))
+        *displays, last = writer.numbered(variable.array, *lines)
+        yield from (*displays, replace(last, math=join([last.math, _support(writer.show, variable)], WIDE_GAP)))
+    if scaled := [law for variable in variables for law in _scaled_normals(variable)]:
+        size = scaled[0].event[0]
         yield say(
-            "If {} were known, the log would reach every factor, and the product would fall apart into simple terms:",
-            join(list(dict.fromkeys(hidden)), COMMA),
+            "A number that multiplies a matrix with {} rows multiplies its determinant {} times over. "
+            "That is where the latent's power of {} comes from.",
+            *map(writer.show, (size, size, size / 2)),
         )
-    value = show(summed(derivation, indicators, lambda term: term.body))
-    yield Display(
-        (
-            *related(applied((Script(Name("ℓ"), word("c")),), parameters(derivation, show)), "=", value),
-            Operator("+"),
-            *word("const"),
-        )
-    )
-    notes = (
-        "Here {} is 1 if what it holds is true and 0 if not, and const"
-        if any(s == Name("1", "bold") for s in value)
-        else "Here{} const"
-    )
-    yield say(notes + " stands for terms without parameters.", show.indicator((Mark("·"),)) if "true" in notes else "")
 
 
-def q_on_rows(derivation: Derivation) -> Expr:
-    continuous = [unknown.array for unknown in derivation.joint.continuous]
-
-    def given(term: Term) -> list[Index]:
-        """The classes on which the posterior of the term's continuous unknowns depends."""
-        means = [mean for step in derivation.posterior.steps if step.is_in(term.body) for mean in step.means.values()]
-        return [index for index in ordered(free(Add(*means))) if index.kind == "class"]
-
-    def expected(term: Term, expr: Expr) -> Expr:
-        if isinstance(expr, Masked):
-            return Masked(expr.args[0], expected(term, expr.args[1]))
-        hidden = Mul(*(factor for factor in Mul.make_args(expr) if holds(factor, *continuous)))
-        return expr if hidden == 1 else expr / hidden * rename(Expect(hidden, *given(term)), dict(term.when))
-
-    def weight(term: Term, classes: set[Index]) -> Expr:
-        return derivation.posterior.weight({*classes, *given(term)})
-
-    return summed(derivation, weight, lambda term: expected(term, term.body))
+def _support(show: Notation, variable: Variable) -> Math:
+    """Where a formula holds that does not say so itself."""
+    if not isinstance(variable.law, laws.Density) or variable.axis and not variable.independent:
+        return ()
+    support = variable.law.support
+    if support.open:
+        return (*word("for "), *related(show(variable.entry), ">", show(support.low)))
+    inside = rename(support.contains(variable.entry), {ROW: variable.unit})
+    return () if inside == 1 else (*word("for "), *show.test(inside))
 
 
-def implications(derivation: Derivation, show: Notation) -> Iterator[Block]:
-    for found in implied(derivation.model, derivation.joint):
-        x, axes = whole(show, found.variable), found.axes
-        m = Array("#mean", "posterior", look=Look("m", tag=""))
-        outer = m[axes[:1]] * m[axes[1:]] if found.is_raw else S.Zero
-        yield say(
-            "Averaging over the latents gives the mean and the {} of {}:", "covariance" if axes else "variance", x
-        )
-        yield Display(
-            related(
-                (*word("E"), *fenced(x, "[]")),
-                "=",
-                *([show.tensor(m[axes[:1]], axes[:1])] if found.is_raw else []),
-                show.tensor(forms.under_one_sum(found.mean), axes[:1]),
-            )
-        )
-        yield Display(
-            related(
-                (*word("Cov" if axes else "Var"), *fenced(x, "[]")),
-                "=",
-                show.tensor(forms.under_one_sum(found.second) - outer, axes),
-            )
-        )
-        if axes and found.variable.independent:
-            yield say("So entries that are independent given the latents are correlated overall.")
-        if any(divides(node) and isinstance(node.base, Add) for node in walk(found.second)):
-            yield say("This holds where the denominators are positive; elsewhere the moment does not exist.")
+def _scaled_normals(variable: Variable) -> Iterator[Law]:
+    """Those whose whole covariance a continuous latent multiplies or divides."""
+    for law in variable.law.branches if variable.law else ():
+        factors = Mul.make_args(law.arguments[1][1].body) if isinstance(law, MvNormal) else ()
+        for base, power in (factor.as_base_exp() for factor in factors):
+            if isinstance(base, Ref) and base.array.role == "latent" and len(base.indices) == 1 and abs(power) == 1:
+                yield law
+
+
+def _values(writer: Writer, variable: Variable, log_density: Expr) -> dict[Expr, Expr]:
+    """An index for each parent that is a label, or picks from a list. One that is only a number stays as it is."""
+    picking = {array for pick in walk(log_density) if isinstance(pick, Pick) for array in arrays(pick.args[0])}
+    parents = [c for c in writer.derivation.joint.classes if c.variable.array in variable.parents]
+    whole_ones = [c for c in parents if c.entry == c.variable.entry]
+    return {c.entry: c.value for c in whole_ones if c.value == c.index or c.variable.array in picking}
+
+
+def _density(writer: Writer, variable: Variable) -> Equation:
+    law = variable.law
+    assert law
+    log_density = law.log_density(variable.draw)
+    values = _values(writer, variable, log_density)
+    at_unit = {ROW: variable.unit}  # a covariate of a group is read at the group
+    if isinstance(law, Categorical):
+        own = classes_of(writer).get(variable.entry)
+        beside = [variable.entry, law["p"].body, *values.values()]
+        label = own.index if own else index_over(law.support.high, *beside)
+        label = forms.primed(label, all_indices(*beside))
+        value = replaced(rename(law["p"].at(label), at_unit), values)
+        return equal(density_of(writer, variable, values | {variable.entry: label}), value)
+    is_normal = any(isinstance(branch, MvNormal) for branch in law.branches)
+    log_density = replaced(rename(tidy(log_density) if is_normal else log_density, at_unit), values)
+    return equal(density_of(writer, variable, values), Exponential(forms.sifted(log_density)))
+
+
+def _chain(writer: Writer, variable: Variable) -> Iterator[Equation]:
+    state, law = classes_of(writer)[variable.entry], variable.law
+    assert law and state.previous
+    k, j = state.index, state.previous
+    values = _values(writer, variable, law["start"].body + law["A"].body)
+    move = density_of(writer, variable, values | {variable.entry: k, variable.array[ROW - 1]: j})
+    event, (_, *given) = move.args
+    start = equal(Density.of(event, *given, FIRST), replaced(law["start"].at(k), values))
+    if not writer.model.group:
+        start = equal(*(rename(side, {ROW: Nth(1)}) for side in (Density.of(event, *given), start.sides[1])))
+    yield from (start, equal(move, replaced(law["A"].at(j, k), values)))

@@ -1,11 +1,13 @@
 """The order of terms and factors on paper, and the brackets that they need."""
 
+from collections.abc import Iterable
+
 from sympy import Add, Expr, Mul, Pow
 
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import arrays, free, refs
 from emdsl.algebra.length import spelling
-from emdsl.algebra.symbols import Ref, remembered
+from emdsl.algebra.symbols import ROW, Index, Ref, ordered, remembered
 from emdsl.explain.typesetting.symbols import (
     GAP,
     MINUS,
@@ -71,6 +73,12 @@ def place_in_product(factor: Expr) -> tuple:
         0,
         spelling(factor),
     )
+
+
+def in_order_of_subscripts(indices: Iterable[Index], body: Expr) -> list[Index]:
+    """For the signs of a sum: rows and groups first, and the others as the entry with the most subscripts has them."""
+    longest = max((ref.indices for ref in refs(body)), key=lambda own: (len(set(own) - {ROW}), str(own)), default=())
+    return sorted(ordered(indices), key=lambda i: (not i.is_unit, longest.index(i) if i in longest else len(longest)))
 
 
 def is_sum(math: Math) -> bool:

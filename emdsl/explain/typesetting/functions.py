@@ -1,8 +1,5 @@
 """Named functions and conditions, as they are written on paper."""
 
-from dataclasses import replace
-from typing import Protocol
-
 import sympy
 from sympy import Add, Expr
 
@@ -10,10 +7,13 @@ from emdsl.algebra import nodes
 from emdsl.algebra.functions import (
     Log,
     Log1p,
+    LogGamma,
     Special,
     Spelling,
 )
-from emdsl.explain.typesetting.letters import Letters
+from emdsl.algebra.indices import refs
+from emdsl.explain.typesetting.arrangement import tight
+from emdsl.explain.typesetting.phrases import Probability, Product, Show, Summed
 from emdsl.explain.typesetting.symbols import (
     COMMA,
     GAP,
@@ -30,14 +30,9 @@ from emdsl.explain.typesetting.symbols import (
     related,
     word,
 )
+from emdsl.model.ir import Model
 
 RELATIONS: dict[type, str] = {nodes.Delta: "=", nodes.Differs: "≠", nodes.Exceeds: ">"}
-
-
-class Show(Protocol):
-    letters: Letters
-
-    def __call__(self, expr: Expr) -> Math: ...
 
 
 def logarithm(show: Show, argument: Expr) -> Math:
@@ -45,7 +40,9 @@ def logarithm(show: Show, argument: Expr) -> Math:
     if isinstance(argument, sympy.exp) and isinstance(inner[0], Fraction):
         return (*word("log"), GAP, *fenced(inner, "[]"))
     is_bare = (
-        len(inner) == 1 and not isinstance(inner[0], Fraction) or isinstance(argument, nodes.Condition | nodes.Over)
+        len(inner) == 1
+        and not isinstance(inner[0], Fraction)
+        or isinstance(argument, nodes.Condition | nodes.Over | Summed | Product | Probability)
     )
     return (*word("log"), GAP, *inner) if is_bare else applied(word("log"), inner)
 
@@ -72,21 +69,36 @@ def function(show: Show, expr: Expr) -> Math:
 
 
 def letter_of(show: Show, spelling: Spelling) -> Math:
-    """The user may have a parameter called psi, so a small letter can give way."""
-    if len(spelling.letter) == 1 and spelling.letter.islower():
-        return (replace(show.letters.own(spelling.letter), style="italic"),)
-    return (Name(spelling.letter),) if spelling.order else word(spelling.letter)
+    """The user may have a parameter called psi, so a letter can give way."""
+    letters, text = show.letters, spelling.letter
+    return (
+        letters.glossed(letters.own(text, "function") if len(text) == 1 else Name(text, "upright"), spelling.about),
+    )
 
 
 def _spelt(show: Show, expr: Special) -> Math:
     """Without any "log" before it."""
     assert expr.spelling
+    if isinstance(expr, LogGamma) and _is_count(show.letters.model, expr.args[0] - 1):
+        return (*tight(show(expr.args[0] - 1)), Mark("!"))
     name, arguments = letter_of(show, expr.spelling), expr.args[1:] if expr.spelling.order else expr.args
     if expr.spelling.order == "primes":
         name = (*name, *[Mark("′")] * int(expr.args[0]))
     elif expr.spelling.order:
         name = (Script(name[0], show(expr.args[0])),)
     return applied(name, *map(show, arguments))
+
+
+def _is_count(model: Model, expr: Expr) -> bool:
+    """Whether it is a sum or a difference of counts, and of the numbers of trials that bound them."""
+    laws = [(variable, law) for variable in model.variables if variable.law for law in variable.law.branches]
+    counts = {
+        ref.array for variable, law in laws if law.support.whole for ref in (variable.entry, *refs(law.support.high))
+    }
+    if isinstance(expr, sympy.Integer):
+        return expr > 1
+    bare = [term.as_coeff_Mul() for term in Add.make_args(expr) if not (term.is_Integer and term > 0)]
+    return all(abs(number) == 1 and getattr(rest, "array", None) in counts for number, rest in bare)
 
 
 def is_spelt_as_a_log(expr: Expr) -> bool:
@@ -116,6 +128,8 @@ def condition(show: Show, expr: Expr) -> Math:
     x, low, high, whole = expr.args
     if low.is_Float and 0 < low < 1e-300:
         return (*show(x), Operator(">"), Number("0"))
+    if high == sympy.oo and not whole:
+        return related(show(x), "≥", show(low))
     ends = [show(low), (Mark("…"),), show(high) if high != sympy.oo else ()] if whole else [show(low), show(high)]
     return (*show(x), Operator("∈"), *fenced(join(ends, COMMA), "{}" if whole else "[]"))
 

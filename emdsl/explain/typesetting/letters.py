@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import replace
 
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
-from emdsl.explain.typesetting.symbols import COMMA, Mark, Math, Name, Number, Script, Symbol, fenced, join
+from emdsl.explain.typesetting.symbols import COMMA, Mark, Math, Name, Number, Script, Symbol, fenced, join, word
 from emdsl.model.ir import Model
 
 GREEK_NAMES = (
@@ -22,21 +22,29 @@ STAND_INS = {
     "r": "γτρ",
     "n": "itm",
     "g": "jus",
+    "p": "fP",
+    "q": "uρ",
+    "s": "wφ",
     "λ": "κωζ",
+    "π": "ϖ",
     "Q": "FJ",
-    "N": "nMC",
+    "N": "MC",
     "T": "UHB",
     "W": "HCB",
-    "R": "EZ",
-    "a": "αu",
-    "b": "βv",
+    "X": "YO",
+    "Z": "HU",
+    "a": "u",
+    "b": "v",
     "α": "fF",
     "β": "bB",
-    "δ": "Δd",
+    "δ": "Δ",
     "θ": "ΘΦΩ",
     "G": "JM",
     "ψ": "Ψ",
 }
+SPARE_SMALL, SPARE_CAPITALS = "uvwωκζρχτγφεyzabfht", "BCHJMOYFΩΨΞΔΘUAP"
+SPARE_INDICES = "jlmisuvwtabefhoyz"
+OLD = "old"
 
 
 def spelt(name: str) -> Script:
@@ -55,9 +63,18 @@ def _label(text: str) -> Symbol:
     return Number(text) if text.isascii() and text.isdigit() else Name(GREEK.get(text, text), "upright")
 
 
+def tagged(script: Script, tag: str) -> Script:
+    """A word goes above, unless a square is there."""
+    if not tag or not script.above:
+        return replace(script, above=word(tag) if tag else script.above)
+    return replace(script, below=join([script.below, word(tag)], Mark(",")))
+
+
 class Letters:
+    """No letter has two meanings: whatever asks first has it."""
+
     def __init__(self, model: Model) -> None:
-        self.users: dict[str, Script] = {}
+        self.model, self.users = model, dict[str, Script]()
         for name in model.names:  # mu and μ must not look alike
             self.users[name] = Script(Name(name)) if spelt(name) in self.users.values() else spelt(name)
         self.taken = {script.base.text for script in self.users.values() if isinstance(script.base, Name)}
@@ -65,28 +82,43 @@ class Letters:
         self.derived: dict[Array, Script] = {}
         self.seen: dict[tuple, int] = {}
         self.indices: dict[str, str] = {}
+        self.glossary: dict[Name, tuple[Math, str]] = {}  # a symbol as it is used, and what a reader is told that it is
         self.counts = {unit.size.array: unit.name.upper() for unit in model.units}
-        self.reserved = {"k", "j", "d", "c", *(variable.axis.name for variable in model.variables if variable.axis)}
+        self.reserved = {"k", "j", *(variable.axis.name for variable in model.variables if variable.independent)}
+        for unit in model.units:
+            self.index(unit)
+        for letter in (*self.counts.values(), "π", "p"):
+            self.own(letter)
 
-    def own(self, letter: str) -> Name:
-        """A letter of ours, or a stand-in if the model has it."""
-        if letter not in self.ours:
-            in_use = self.taken | {name.text for name in self.ours.values()} | set(self.indices.values()) - {letter}
-            free = next((c for c in (letter, *STAND_INS.get(letter, "")) if c not in in_use), None)
-            self.ours[letter] = Name(free) if free else Name(letter, accent="tilde")
-        return self.ours[letter]
+    def own(self, letter: str, meaning: str = "") -> Name:
+        """A letter of ours, or a stand-in if it is in use. A second `meaning` of one letter gets another."""
+        if (key := letter + meaning) not in self.ours:
+            choices = (letter, *STAND_INS.get(letter, ""), *(SPARE_CAPITALS if letter.isupper() else SPARE_SMALL))
+            free = next((c for c in choices if c not in self.taken | self.reserved), None)
+            self.ours[key] = Name(free) if free else Name(letter, accent="tilde")
+            self.taken.add(free or letter)
+        return self.ours[key]
+
+    def glossed(self, name: Name, about: str, *use: Symbol) -> Name:
+        self.glossary |= {name: ((name, *use), about)} if about else {}
+        return name
+
+    def parameters(self, tag: str = "") -> Script:
+        params = self.model.params
+        return tagged(self.users[params[0].name] if len(params) == 1 else Script(self.own("θ")), tag)
 
     def index(self, index: Index) -> Math:
         stem = index.name.rstrip("'")
+        if stem.isupper() and index.kind == "class":
+            return (self.own(stem),)
         key = f"#{stem}{index.of}" if index.is_unit else stem
         if key not in self.indices:
-            in_use = self.taken | set(self.indices.values()) | {name.text for name in self.ours.values()}
-            others = [c for c in STAND_INS.get(stem, "") + "jlmisuvw" if c not in self.reserved]
+            others = [c for c in STAND_INS.get(stem, "") * index.is_unit + SPARE_INDICES if c not in self.reserved]
             is_usable = not stem.startswith("#") and (key == stem or stem not in self.reserved)  # else a placeholder
-            first = [stem] if is_usable else []
-            self.indices[key] = next((c for c in (*first, *others) if c not in in_use), stem.replace("#", "i"))
-        primes = len(index.name) - len(stem)
-        return (Name(GREEK.get(self.indices[key], self.indices[key])), *[Mark("′")] * primes)
+            choices = (GREEK.get(c, c) for c in (*[stem] * is_usable, *others))
+            self.indices[key] = next((c for c in choices if c not in self.taken), f"i{len(self.indices)}")
+            self.taken.add(self.indices[key])
+        return (Name(self.indices[key]), *[Mark("′")] * (len(index.name) - len(stem)))
 
     def array(self, ref: Ref) -> Script:
         array, look = ref.array, ref.array.look
@@ -100,12 +132,16 @@ class Letters:
                 assert isinstance(script.base, Name)
                 script = replace(script, base=replace(script.base, accent=look.accent))
             else:
-                tag = tuple(self.users.get(name, Name(name)) for name in look.tag.split())
-                script = Script(self.own(look.letter), (), tag)
-            # N_k and N_jk differ by their subscripts; two arrays that would not get a number.
-            key = (script, len(ref.indices), any(index == ROW for index in ref.indices))
+                tag = tuple(self.users.get(name) or self._tag(name) for name in look.tag.split())
+                is_spelt_out = any(len(name) > 1 and name not in GREEK for name in look.tag.split())
+                script = Script(self.own(look.letter), (), join([(own,) for own in tag], *[Mark(",")] * is_spelt_out))
+            # Counts differ by their subscripts, as N_k and N_jk do. Other arrays that would look alike get a number.
+            key = (script, look.letter == "N" and (len(ref.indices), ROW in ref.indices))
             self.seen[key] = count = self.seen.get(key, 0) + 1
             self.derived[array] = (
                 replace(script, above=(*script.above, *fenced((Number(str(count)),)))) if count > 1 else script
             )
         return self.derived[array]
+
+    def _tag(self, text: str) -> Name:
+        return self.own(text) if len(text) == 1 else Name(text.lstrip("#"), "upright")

@@ -12,23 +12,27 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import free, opened, refs, rename, unnest
 from emdsl.algebra.numbers import common_number, factors_of
-from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref
 from emdsl.derive.joint import FIRST
+from emdsl.explain.equations import Equation
+from emdsl.explain.forms import guards_of, unlogged, unshadowed, with_number_inside_log
 from emdsl.explain.typesetting.abridging import Omitted, abridged
 from emdsl.explain.typesetting.arrangement import (
     divides,
+    in_order_of_subscripts,
     is_linear,
     place_in_product,
     reading_order,
     side_by_side,
     tight,
 )
+from emdsl.explain.typesetting.densities import exponential
 from emdsl.explain.typesetting.functions import condition, function, logarithm, normaliser_of, under_the_log
-from emdsl.explain.typesetting.letters import Letters
-from emdsl.explain.typesetting.products import IDENTITY, ONE, Axis, NoMatrix, matrix_product, numeral, scaled
+from emdsl.explain.typesetting.letters import Letters, tagged
+from emdsl.explain.typesetting.phrases import LAST, LATER, Axis, Expect, Nth, Phrase
+from emdsl.explain.typesetting.products import IDENTITY, ONE, NoMatrix, matrix_product, numeral, scaled
 from emdsl.explain.typesetting.symbols import (
     COMMA,
     GAP,
@@ -37,9 +41,11 @@ from emdsl.explain.typesetting.symbols import (
     Mark,
     Math,
     Name,
+    Number,
     Operator,
     Radical,
     Script,
+    added,
     applied,
     fenced,
     join,
@@ -51,11 +57,13 @@ from emdsl.model.ir import Model
 
 TRANSPOSED: Math = (Mark("ᵀ"),)
 INVERTED: Math = (MINUS, *ONE)
+PLACES = {
+    FIRST.array: ("first", "=", S.One),
+    LAST.array: ("last", "=", ROW.size),
+    LATER.array: ("not first", ">", S.One),
+}
+BLOCKS = {"#seen": "obs", "#missing": "mis"}  # an index that is `of` one of these runs over a row's cells of that kind
 MAX_LISTED = 8  # equal entries of a vector that are written one by one
-
-
-class Expect(nodes.Node):
-    """Expect(body, *classes): the posterior mean, given those classes."""
 
 
 class Notation:
@@ -76,6 +84,10 @@ class Notation:
             return (Mark("…"),)
         own = free(expr)
         row, column = (axis if axis in own else None for axis in (row, column))
+        if isinstance(expr, Phrase):
+            if expr.is_scalar and (row or column):
+                raise NoMatrix
+            return expr.written(self, row, column)
         if isinstance(expr, Add):
             return self._sum(expr, row, column)
         if isinstance(expr, Mul | nodes.Over) or expr.is_Rational and not expr.is_Integer or divides(expr):
@@ -84,11 +96,16 @@ class Notation:
             return self._entry(expr, row, column)
         return self._array_node(expr, row, column) if row or column else self._scalar(expr)
 
-    def equation(self, left: Expr, relation: str, *rights: Expr, axes: Sequence[Index] = ()) -> Math:
+    def equation(self, equation: Equation) -> Math:
+        """With all its sides as vectors or matrices, or none."""
+        sides = [unshadowed(side, frozenset().union(*map(free, equation.sides))) for side in equation.sides]
         try:
-            return related(self(left, *axes), relation, *(self(right, *axes) for right in rights))
+            left, *others = (self(side, *equation.axes) for side in sides)
         except NoMatrix:
-            return related(self(left), relation, *map(self, rights))
+            left, *others = map(self, sides)
+        signs = equation.relations.ljust(len(others), "=")
+        constant = (Operator("+"), *word("const")) if equation.up_to is not None else ()
+        return (*left, *(symbol for sign, side in zip(signs, others) for symbol in (Operator(sign), *side)), *constant)
 
     def tensor(self, body: Expr, axes: Sequence[Index]) -> Math:
         size = self.model.known_size(axes[0].size) if len(axes) == 1 else None
@@ -101,23 +118,48 @@ class Notation:
 
     def subscript(self, positions: Sequence[Expr]) -> Math:
         """The row comes first, as in r_nk."""
-        units = [position for position in positions if isinstance(position, Index) and position.is_unit]
-        parts = [self(position) for position in (*units, *(p for p in positions if p not in units))]
-        is_plain = all(
-            isinstance(p, Index) and len(p.name.rstrip("'")) == 1 or p.is_Integer and p < 10 for p in positions
+        parts = [self(position) for position in sorted(positions, key=lambda position: not _is_unit(position))]
+        letters = [symbol for part in parts for symbol in part if symbol != Mark("′")]
+        is_plain = len(letters) == len(parts) and all(
+            isinstance(s, Name | Number) and len(s.text) == 1 for s in letters
         )
         return join(parts) if is_plain else join(parts, Mark(","))
 
-    def indicator(self, test: Math) -> Math:
-        return (Name("1", "bold"), *fenced(test, "[]"))
+    def test(self, test: Expr) -> Math:
+        """A condition, as it reads after "if"."""
+        if isinstance(test, Mul):
+            return join([self.test(factor) for factor in sorted(test.args, key=reading_order)], COMMA)
+        if not isinstance(test, Ref):
+            return condition(self, test)
+        row = self(test.indices[-1])
+        if test.array not in PLACES:
+            return (*word("label "), *row, *word(" exists"))
+        if self.model.group:
+            return (*row, GAP, *word(PLACES[test.array][0]))
+        _, relation, place = PLACES[test.array]
+        return related(row, relation, self(place))
+
+    def exponential(self, log: Expr) -> Math:
+        return exponential(self, abridged(log))
+
+    def below(self, indices: Math, body: Expr, index: Index) -> tuple[Math, Expr]:
+        """What stands under a sum or a product, which leaves out missing cells and the like; and what is left."""
+        tests, rest = guards_of(body, index)
+        if tests == 1:
+            return indices, body
+        return self.test(tests) if isinstance(tests, Ref) else (*indices, Mark(": "), *self.test(tests)), rest
 
     def _list(self, items: Sequence[Expr]) -> Math:
         return fenced(join(list(map(self, items)), COMMA), "[]")
 
     def _entry(self, ref: Ref, row: Axis, column: Axis) -> Math:
         look = ref.array.look or Look()
-        if ref.array == FIRST.array:
-            return self.indicator((*self(ROW), GAP, *word("is first")))
+        if ref.array in PLACES:
+            return self._indicator(ref)
+        if look.is_log:
+            return self(unlogged(ref), row, column)
+        if ref.array.name.startswith("slots_") and ref.array not in self.model.consts:
+            return self._indicator(ref)
         if look.expects is not None:
             return self(_as_expectation(ref, look.expects), row, column)
         hidden = [index for index in ref.indices if index in (row, column)]
@@ -127,11 +169,17 @@ class Notation:
         script = self.letters.array(ref)
         assert isinstance(script.base, Name)
         base = replace(script.base, style="bold") if hidden else script.base
-        math: Math = (Script(base, join([script.below, self.subscript(shown)], Mark(",")), script.above),)
-        if look.is_log:
-            return (*word("log"), GAP, *math)
+        blocks = [word(BLOCKS[axis.of]) for axis in (row, column) if axis and axis.of in BLOCKS]
+        script = Script(base, join([script.below, self.subscript(shown), *blocks], Mark(",")), script.above)
+        math: Math = (tagged(script, look.tag) if ref.array.role == "param" else script,)
         is_turned = hidden[:1] == [column] and not (row and self._is_symmetric(ref.array))
         return raised(math, TRANSPOSED) if is_turned else math
+
+    def _indicator(self, test: Expr) -> Math:
+        one = self.letters.glossed(
+            Name("1", "bold"), "1 if what it holds is true, and 0 if not", *fenced((Mark("·"),), "[]")
+        )
+        return (one, *fenced(self.test(test), "[]"))
 
     def _is_symmetric(self, array: Array) -> bool:
         return array.role == "param" and self.model.param(array.name).domain.is_symmetric or array.mirrored is not None
@@ -140,27 +188,39 @@ class Notation:
         shared, rest = common_number(expr)
         if shared.is_Rational and shared.q > 1:
             return scaled(shared, [self._sum(rest, row, column)], [])
-        logs = [term for term in expr.args if isinstance(-term, sympy.log) and term.is_number]
-        if len(expr.args) == 2 and logs and isinstance(expr - logs[0], Log):
-            return self._scalar(Log((expr - logs[0]).args[0] / (-logs[0]).args[0]))
+        if (joined := with_number_inside_log(expr)) != expr:
+            return self(joined, row, column)
+        if bool(row) != bool(column) and (items := self._as_list(expr, row or column)):
+            return raised(self._list(items), TRANSPOSED) if column else self._list(items)
         if column and not row:
             return raised(fenced(self._sum(expr, column, None)), TRANSPOSED)
 
         def order(term: Expr) -> tuple:
             return isinstance(term, Omitted), bool(factors_of(term)[0] < 0), bool(term.is_number), reading_order(term)
 
-        math: Math = ()
+        terms = []
         for term in sorted(expr.args, key=order):
             written = self(term, row, column)
             if not free(term) >= {row, column} - {None}:
                 if column or row in free(term):
                     raise NoMatrix
-                ones = Name("1", "bold")  # a number is added to each entry of a vector
+                ones = self.letters.glossed(replace(self.letters.own("ι"), style="bold"), "a vector of ones")
                 written = (*written[:-1], ones) if abs(term) == 1 else (*written, GAP, ones)
-            if math:
-                written = (Operator("−"), *written[1:]) if written[0] == MINUS else (Operator("+"), *written)
-            math += written
-        return math
+            terms.append(written)
+        return added(terms)
+
+    def _as_list(self, expr: Add, axis: Axis) -> list[Expr]:
+        """The entries of a short vector that is a sum of unit vectors."""
+        assert axis
+        size = self.model.known_size(axis.size) or MAX_LISTED + 1
+        is_listed = all(
+            any(
+                isinstance(f, nodes.Delta) and f.args[0].is_Integer != f.args[1].is_Integer and axis in f.args
+                for f in Mul.make_args(t)
+            )
+            for t in expr.args
+        )
+        return [rename(expr, {axis: at}) for at in range(1, size + 1)] if is_listed and size <= MAX_LISTED else []
 
     def _product(self, expr: Expr, row: Axis, column: Axis) -> Math:
         number, factors = factors_of(expr)
@@ -188,14 +248,18 @@ class Notation:
     def _over(self, expr: Expr, row: Axis, column: Axis) -> Math:
         """An index that joins two vectors or matrices is a matrix product. The others keep their sum signs."""
         bound, body = unnest(expr, filter(None, (row, column))) if is_linear(expr) else (expr.bound, expr.body)
+        signs = {}
+        for index in in_order_of_subscripts(bound, body):
+            signs[index], body = self.below(self(index), body, index)
         factors = _with_squares_twice(body)
         inner = {i for i in bound if i.kind == "plain" and i not in self.plates and _joins_two(i, factors)}
+        inner = {index for index in inner if signs[index] == self(index)}
         try:
             math = self._contraction(factors, row, column, inner)
         except NoMatrix:
             inner, math = set(), self(body, row, column)
-        summed = sorted(ordered(set(bound) - inner), key=lambda index: not index.is_unit)
-        return side_by_side([join([(Big("∑", self(index)),) for index in summed], GAP), math], is_open=True)
+        sums = [(Big("∑", below),) for index, below in signs.items() if index not in inner]
+        return side_by_side([join(sums, GAP), math], is_open=True)
 
     def _contraction(self, factors: list[Expr], row: Axis, column: Axis, inner: set[Index]) -> Math:
         if not inner:
@@ -209,19 +273,19 @@ class Notation:
     def _array_node(self, expr: Expr, row: Axis, column: Axis) -> Math:
         match expr:
             case nodes.Rows():
-                return self._rows(expr, self(expr.args[0], row, column))
-            case Expect():
-                return self._expectation(expr, self(expr.args[0], row, column))
+                return self._rows(expr, row, column)
             case nodes.Masked() if free(expr.args[0]).isdisjoint((row, column)):
                 return side_by_side([self(expr.args[0]), self(expr.args[1], row, column)])
             case nodes.Masked() if expr.args[0] == nodes.Seen(expr.args[1]):
-                seen = (*word("seen"), *TRANSPOSED) if column else word("seen")
-                return raised(self(expr.args[1], row or column), seen)
+                filled = self.letters.glossed(Name("fill", "upright"), "a vector with 0 in its missing cells")
+                vector = applied((filled,), self(expr.args[1], row or column))
+                return raised(vector, TRANSPOSED) if column else vector
         return self._matrix_node(expr, row, column) if row and column else self._vector_node(expr, row, column)
 
     def _matrix_node(self, expr: Expr, row: Index, column: Index) -> Math:
         match expr:
             case nodes.Delta() if set(expr.args) == {row, column}:
+                self.letters.glossed(IDENTITY[0], "the identity matrix")
                 return IDENTITY
             case nodes.Inverse() if set(expr.args[3:]) == {row, column}:
                 return raised(tight(self(expr.body, *expr.bound)), INVERTED)
@@ -232,7 +296,9 @@ class Notation:
         match expr:
             case nodes.Delta() if axis in expr.args:
                 other = next(arg for arg in expr.args if arg != axis)
-                return (Script(Name("e", "bold"), self(other), TRANSPOSED if column else ()),)
+                unit = replace(self.letters.own("e", "unit"), style="bold")
+                self.letters.glossed(unit, "a vector with 1 at the place of its subscript and 0 elsewhere")
+                return (Script(unit, self(other), TRANSPOSED if column else ()),)
             case nodes.Pick() if expr.args[0] == axis:
                 listed = self._list(expr.args[1:])
                 return raised(listed, TRANSPOSED) if column else listed
@@ -242,19 +308,26 @@ class Notation:
                 return raised(tight(self(expr.base, row)), self(expr.exp))
         raise NoMatrix
 
-    def _expectation(self, expr: Expr, body: Math) -> Math:
-        return (Script(Name("E", "upright"), self.subscript(expr.args[1:])), *fenced(body, "[]"))
-
-    def _rows(self, expr: Expr, body: Math) -> Math:
-        where = [(Operator("∈"), *self(index)) for index in expr.args[1:]]
-        if expr.args[0] == 1:
-            return (Script(self.letters.own("N"), self.subscript(expr.args[1:])),)
-        return side_by_side([(Big("∑", (*self(ROW), *join(where))),), body], is_open=True)
+    def _rows(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
+        body, *levels = expr.args
+        if body == 1:
+            return (Script(self.letters.own("N"), self.subscript(levels)),)
+        if guards_of(body, ROW)[0] == FIRST and not self.model.group and not levels:
+            return self(rename(guards_of(body, ROW)[1], {ROW: Nth(1)}), row, column)
+        columns = [level for level in levels if isinstance(level, Index) and level.kind == "lookup"]
+        rows = join([self(ROW), *(self(level) for level in levels if level not in columns)], Operator("∈"))
+        tests = [related(self(self.model.variable(level.of).entry), "=", self(level)) for level in columns]
+        below, body = (join([rows, join(tests, COMMA)], Mark(": ")), body) if levels else self.below(rows, body, ROW)
+        return side_by_side([(Big("∑", below),), self(body, row, column)], is_open=True)
 
     def _scalar(self, expr: Expr) -> Math:
         match expr:
             case Index():
                 return self.letters.index(expr)
+            case _ if expr == sympy.pi:
+                about = "3.14159…, as the model has taken its usual letter"
+                circle = self.letters.own("π")
+                return (circle if circle.text == "π" else self.letters.glossed(circle, about),)
             case _ if expr.is_Atom:
                 return numeral(expr)
             case Pow() if expr.exp == S.Half:
@@ -262,7 +335,7 @@ class Notation:
             case Pow():
                 return raised(tight(self(expr.base)), self(expr.exp))
             case nodes.Rows():
-                return self._rows(expr, self(expr.args[0]))
+                return self._rows(expr)
             case nodes.Form():
                 return self._factor(opened(expr))
             case nodes.LogDet():
@@ -275,14 +348,18 @@ class Notation:
             case nodes.Pick():
                 return _subscripted(self._list(expr.args[1:]), self(expr.args[0]))
             case nodes.Condition():
-                return self.indicator(condition(self, expr))
+                return self._indicator(expr)
             case nodes.Masked():
                 return self(Mul(*expr.args))
-            case Expect():
-                return self._expectation(expr, self(expr.args[0]))
             case sympy.Abs():
                 return fenced(self(expr.args[0]), "||")
         return function(self, expr)
+
+
+def _is_unit(position: Expr) -> bool:
+    """Whether it is a row or a group, as n and n - 1 are, and x_n is not."""
+    is_letter = any(index.is_unit for index in free(position))
+    return isinstance(position, Nth) or is_letter and not refs(position)
 
 
 def _subscripted(bracket: Math, below: Math) -> Math:
@@ -292,9 +369,10 @@ def _subscripted(bracket: Math, below: Math) -> Math:
 def _as_expectation(ref: Ref, expects: Expr) -> Expr:
     """An entry of an array of posterior moments. Its first indices are the classes that are given."""
     own = refs(expects)[0]
-    places = [index for index in ref.indices if not (isinstance(index, Index) and index.is_unit)]
+    places = [index for index in ref.indices if not _is_unit(index)]
+    units = [index for index in ref.indices if _is_unit(index)]
     given = len(places) - len(own.indices[:-1])
-    return Expect(rename(expects, dict(zip(own.indices, places[given:]))), *places[:given])
+    return Expect(rename(expects, dict(zip(own.indices, places[given:] + units))), *places[:given])
 
 
 def _is_root(factor: Expr) -> bool:

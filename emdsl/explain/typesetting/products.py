@@ -18,6 +18,7 @@ from emdsl.algebra.indices import arrays, free
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import Index, ordered
 from emdsl.explain.typesetting.arrangement import divides, is_sum, reading_order, side_by_side
+from emdsl.explain.typesetting.phrases import Axis
 from emdsl.explain.typesetting.symbols import (
     GAP,
     MINUS,
@@ -33,9 +34,8 @@ from emdsl.explain.typesetting.symbols import (
     word,
 )
 
-Axis = Index | None
 ONE: Math = (Number("1"),)
-IDENTITY: Math = (Name("I", "bold"),)
+IDENTITY = (Name("I", "bold"),)
 LONG = 34  # symbols, past which a numerator leaves its fraction so that the line can break
 LONG_OVER_A_NUMBER = 12  # likewise where the denominator is a mere number, which reads well in front
 MAX_DENOMINATOR = 100  # past which a number that has a short decimal form was most likely written in it
@@ -122,7 +122,7 @@ def _as_factor(math: Math) -> Math:
 
 def numeral(number: Expr) -> Math:
     size = abs(number)
-    letter = {sympy.pi: "π", sympy.E: "e", sympy.oo: "∞"}.get(size)
+    letter = {sympy.E: "e", sympy.oo: "∞"}.get(size)
     symbol = Name(letter, "upright") if letter else Number(str(size) if size.is_Integer else f"{float(size):.10g}")
     return (MINUS, symbol) if number.is_extended_negative else (symbol,)
 

@@ -3,7 +3,7 @@
 Brackets are symbols like any other, and not containers, so that a line can break inside them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 
@@ -66,11 +66,19 @@ class Big:
     below: "Math" = ()
 
 
-Symbol = Name | Number | Operator | Mark | Fence | Script | Fraction | Radical | Big
+@dataclass(frozen=True)
+class Branches:
+    value: "Math"
+    condition: "Math"
+    otherwise: "Math"
+
+
+Symbol = Name | Number | Operator | Mark | Fence | Script | Fraction | Radical | Big | Branches
 Math = tuple[Symbol, ...]
 
 GAP, WIDE_GAP, COMMA, MINUS = Mark(" "), Mark("   "), Mark(", "), Mark("−")
-RELATIONS = ("=", "←", "∝", "∼", "≥", "⇒")
+TIMES = Mark(" × ")
+RELATIONS = ("=", "←", "∝", "∼", "≥", "≤", "≈")
 
 
 def word(text: str) -> Math:
@@ -80,6 +88,20 @@ def word(text: str) -> Math:
 def join(parts: Sequence[Math], *between: Symbol) -> Math:
     present = [part for part in parts if part]
     return tuple(symbol for at, part in enumerate(present) for symbol in (*between * (at > 0), *part))
+
+
+def added(terms: Sequence[Math]) -> Math:
+    signed = ((Operator("−"), *term[1:]) if term[0] == MINUS else (Operator("+"), *term) for term in terms[1:])
+    return (*terms[0], *(symbol for term in signed for symbol in term))
+
+
+def every(math: Math) -> Iterator[Symbol]:
+    """With those inside others."""
+    for symbol in math:
+        yield symbol
+        for part in vars(symbol).values():
+            if not isinstance(part, str | bool):
+                yield from every(part if isinstance(part, tuple) else (part,))
 
 
 def related(left: Math, relation: str, *rights: Math) -> Math:
@@ -151,7 +173,7 @@ def broken(math: Math, measure: Callable[[Math], float], width: float, indent: f
     breaks = [
         at
         for at in range(1, len(math))
-        if isinstance(math[at], Operator) or math[at] in (GAP, WIDE_GAP) or math[at - 1] == COMMA
+        if isinstance(math[at], Operator) or math[at] in (GAP, WIDE_GAP) or math[at - 1] in (COMMA, TIMES)
     ]
     while measure(math[start:]) > (room := width - indent if lines else width):
         places = [at for at in breaks if at > start]

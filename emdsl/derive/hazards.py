@@ -1,0 +1,113 @@
+"""Ways in which EM can go wrong that show in a model's form. What is found holds; what is not found may hold too."""
+
+from collections.abc import Iterator
+
+from sympy import Add, Expr, Mul, S
+
+from emdsl.algebra.indices import arrays, children, free, holds, refs, walk
+from emdsl.algebra.nodes import Over
+from emdsl.algebra.symbols import Array, Index, Ref
+from emdsl.derive.derivation import Derivation
+from emdsl.derive.joint import Class
+from emdsl.derive.updates import Intercept, Proportions
+from emdsl.domains import Covariance, Interval, Simplex
+from emdsl.model.ir import Variable
+
+
+def is_entry(expr: Expr, array: Array) -> bool:
+    return isinstance(expr, Ref) and expr.array == array
+
+
+def exchangeable(derivation: Derivation) -> Iterator[Class]:
+    """Classes whose values do nothing but choose entries of parameters, all alike."""
+    model, terms = derivation.model, derivation.joint.terms
+    every = [ref for term in terms for ref in refs(term.body)]
+    for c in (c for c in derivation.joint.classes if c.variable.kind == "latent" and not c.variable.axis):
+        own = {c.index, c.previous}
+        axes = {(ref.array, at) for ref in every for at, index in enumerate(ref.indices) if index in own}
+        params = [model.param(array.name) for array, _ in axes if array.role == "param"]
+        is_number = any(own & (set(dict(term.when)) | _as_numbers(term.body)) for term in terms)
+        is_shared = any(ref.indices[at] not in own for array, at in axes for ref in every if ref.array == array)
+        is_even = all(not p.prior or not any(free(value.body) for _, value in p.prior.arguments) for p in params)
+        is_free = all(isinstance(param.domain, Interval | Simplex | Covariance) for param in params)
+        has_choice = model.known_size(c.index.size) != 1 and 0 < len(params) == len(axes)
+        if has_choice and is_even and is_free and not is_number and not is_shared:
+            yield c
+
+
+def _as_numbers(expr: Expr) -> set[Index]:
+    return {
+        part for node in walk(expr) if not isinstance(node, Ref) for part in children(node) if isinstance(part, Index)
+    }
+
+
+def turnable(derivation: Derivation) -> Iterator[tuple[Variable, list[Array]]]:
+    """Normal latents that look the same from all sides, with the free loadings through which alone they act."""
+    model, terms = derivation.model, derivation.joint.terms
+    for unknown in (own for own in derivation.joint.continuous if own.variable.kind == "latent" and own.is_real):
+        own = [term.body for term in terms if term.owner is unknown.variable and holds(term.body, unknown.array)]
+        rest = Add(*own) / unknown.entry**2
+        if holds(rest, unknown.array) or unknown.variable.axis in free(rest) or any(term.when for term in terms):
+            continue
+        bodies = [term.body for term in terms if term.owner is not unknown.variable]
+        uses = {node for body in bodies for node in walk(body) if _is_loading(node, unknown.array, unknown.axis)}
+        loadings = list(dict.fromkeys(array for use in sorted(uses, key=str) for array in arrays(use, "param")))
+        is_free = all(model.param(a.name).domain.is_real and not model.param(a.name).prior for a in loadings)
+        others = [body.xreplace(dict.fromkeys(uses, S.One)) for body in bodies]
+        if loadings and is_free and not any(holds(body, unknown.array, *loadings) for body in (*others, rest)):
+            yield unknown.variable, loadings
+
+
+def _is_loading(node: Expr, latent: Array, axis: Index | None) -> bool:
+    """Whether it is w f, or W f summed along the latent."""
+    if isinstance(node, Over) != bool(axis):
+        return False
+    factors = [factor for factor in Mul.make_args(node.body if axis else node) if not factor.is_number]
+    roles = sorted(factor.array.role if isinstance(factor, Ref) else "" for factor in factors)
+    is_along = not axis or all(set(node.bound) <= free(factor) for factor in factors)
+    return roles == ["latent", "param"] and holds(node, latent) and is_along
+
+
+def collapsing(derivation: Derivation) -> list[Array]:
+    """The scales of normal classes that have both a centre and a spread of their own, and no prior on that."""
+    model, found = derivation.model, []
+    centres = [update.target for update in derivation.updates if isinstance(update, Intercept)]
+    has_noise = any(unknown.is_real and unknown.variable.kind == "latent" for unknown in derivation.joint.continuous)
+    for square in () if has_noise else derivation.expectation.residuals:
+        classes = {i for i in free(square.definition.ref) if i.kind == "class" and model.known_size(i.size) != 1}
+        if any(holds(square.definition.value, centre.array) and free(centre) & classes for centre in centres):
+            scales = [ref for ref in refs(square.term.body) if ref.array.role == "param" and free(ref) & classes]
+            found += [ref.array for ref in scales if _is_free_scale(derivation, ref.array)]
+    return list(dict.fromkeys(found))
+
+
+def _is_free_scale(derivation: Derivation, array: Array) -> bool:
+    param = derivation.model.param(array.name)
+    return param.domain.is_scale and param.domain.low <= 0 and not param.prior
+
+
+def vanishing(derivation: Derivation) -> list[Array]:
+    """The variances of normal latents, and those of noise that such a latent can take over from."""
+    found = []
+    for variable in derivation.model.variables:
+        is_factor = any(
+            u.is_real and u.variable.kind == "latent" and u.variable is variable for u in derivation.joint.continuous
+        )
+        has_factor = variable.independent and any(
+            latent.array in variable.parents for latent, _ in turnable(derivation)
+        )
+        for formal, value in variable.law.arguments if variable.law and (is_factor or has_factor) else ():
+            is_own = is_factor or variable.axis in free(value.body)
+            if formal.name in ("var", "sd", "cov") and isinstance(value.body, Ref) and is_own:
+                found += [array for array in arrays(value.body, "param") if _is_free_scale(derivation, array)]
+    return list(dict.fromkeys(found))
+
+
+def absorbing(derivation: Derivation) -> list[Array]:
+    """The probabilities of classes, where they are updated to shares of the posterior."""
+    laws = [c.variable.law for c in derivation.joint.classes if c.variable.law and c.variable.kind == "latent"]
+    shares = [update.target.array for update in derivation.updates if isinstance(update, Proportions)]
+    arguments = [value.body for law in laws for _, value in law.arguments]
+    return [
+        a for a in shares if any(is_entry(body, a) for body in arguments) and not derivation.model.param(a.name).prior
+    ]

@@ -1,0 +1,162 @@
+"""One entry of a formula, with its sums written out and numbers in place of its letters."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from sympy import Add, Expr, S
+
+from emdsl.algebra import nodes
+from emdsl.algebra.indices import refs, rename, rewrite
+from emdsl.algebra.symbols import ROW, Index, Ref
+from emdsl.derive.definitions import Definition
+from emdsl.derive.reading import WEIGHT
+from emdsl.explain.calculator import Calculator
+from emdsl.explain.formats.document import Display
+from emdsl.explain.typesetting.notation import BLOCKS, Notation
+from emdsl.explain.typesetting.phrases import Axis, Either, Exponential, Nth, Terms
+from emdsl.explain.typesetting.symbols import (
+    GAP,
+    MINUS,
+    TIMES,
+    Mark,
+    Math,
+    Number,
+    Script,
+    Symbol,
+    fenced,
+    related,
+    word,
+)
+
+DIGITS = 4
+MAX_NUMBERS = 48  # in a line that is spelt out
+MAX_PARTS = 2000  # that are looked at, to find that it has too many
+Place = dict[Index, int]
+
+
+class TooLong(Exception):
+    pass
+
+
+def figure(value: float) -> Math:
+    if not math.isfinite(value):
+        return word("undefined")
+    digits, _, power = f"{abs(value):.{max(DIGITS, len(str(int(abs(value)))) * (abs(value) < 1e7))}g}".partition("e")
+    scale = (TIMES, Script(Number("10"), (), figure(int(power)))) if power else ()
+    return (*([MINUS] if value < 0 else []), Number(digits), *scale)
+
+
+class _Filled(Notation):
+    """Writes each entry as its value."""
+
+    def __init__(self, show: Notation, numbers: dict[Expr, float]) -> None:
+        super().__init__(show.model)
+        self.numbers, self.letters = numbers, show.letters
+
+    def _written(self, expr: Expr, row: Axis, column: Axis) -> Math:
+        if expr not in self.numbers:
+            return super()._written(expr, row, column)
+        is_log = isinstance(expr, nodes.LogDet)
+        number = figure(math.exp(self.numbers[expr]) if is_log else self.numbers[expr])
+        number = number if len(number) == 1 else fenced(number, "()")
+        return (*word("log"), GAP, *number) if is_log else number
+
+
+def spelt_out(calculator: Calculator, show: Notation, formula: Definition, relation: str, number: int) -> list[Display]:
+    """For the first entry. One that reads the row before is shown for the second row."""
+    running = [index for index in formula.ref.indices if isinstance(index, Index)]
+    reads_before = any(ROW - 1 in ref.indices for ref in refs(formula.value)) and len(calculator.first) > 1
+    unrolling = _Unrolling(calculator)
+    at = unrolling.with_levels(dict.fromkeys(running, 1) | ({ROW: 2} if reads_before else {}))
+    left, result = show(_placed(formula.ref, at)), figure(unrolling.value(formula.value, at))
+    try:
+        unrolled = unrolling(formula.value, at)
+    except TooLong:
+        return [Display(related(left, relation, result), number)]
+    lines = []
+    for part, value in unrolling.numbers.items():
+        if isinstance(part, nodes.LogDet):
+            lines.append(Display(related(show(Exponential(part)), "=", figure(math.exp(value)))))
+        elif isinstance(part, nodes.Form):
+            lines.append(Display(related(show(part), "=", figure(value))))
+    steps = (
+        []
+        if unrolled.is_Atom or unrolled in unrolling.numbers
+        else [_multiplied(_Filled(show, unrolling.numbers)(unrolled))]
+    )
+    return [*lines, Display(related(left, relation, *dict.fromkeys([*steps, result])), number)]
+
+
+def _placed(expr: Expr, at: Place) -> Expr:
+    return rename(expr, {index: Nth(place) if index.is_unit else place for index, place in at.items()})
+
+
+class _Unrolling:
+    """Each sum as its terms, and each condition decided. `numbers` gets the value of what is left."""
+
+    def __init__(self, calculator: Calculator) -> None:
+        self.calculator, self.numbers, self.work, self.count = calculator, dict[Expr, float](), 0, 0
+
+    def with_levels(self, at: Place) -> Place:
+        levels = self.calculator.levels if ROW in at else {}
+        return at | {index: int(own[at[ROW] - 1]) for index, own in levels.items()}
+
+    def value(self, expr: Expr, at: Place) -> float:
+        with np.errstate(all="ignore"):
+            return float(self.calculator.interpreter.value(self.calculator.formula(expr), at))
+
+    def __call__(self, expr: Expr, at: Place) -> Expr:
+        self.work += 1
+        if self.work > MAX_PARTS or self.count > MAX_NUMBERS or isinstance(expr, nodes.LogSumExp):
+            raise TooLong
+        match expr:
+            case Ref() | nodes.Form() | nodes.LogDet() | nodes.Inverse():
+                self.count += 1
+                self.numbers[_placed(expr, at)] = self.value(expr, at)
+                return _placed(expr, at)
+            case Index() | nodes.Condition():
+                return S.One * int(self.value(expr, at))
+            case Either() | nodes.Masked():
+                otherwise = expr.args[2] if isinstance(expr, Either) else S.Zero
+                return self(expr.args[1] if self.value(expr.args[0], at) else otherwise, at)
+            case nodes.Pick():
+                return self(expr.args[int(self.value(expr.args[0], at))], at)
+            case nodes.Over() | nodes.Rows():
+                return Terms(*(self._term(body, place) for body, place in self._terms(expr, at)))
+            case Exponential():
+                log = rewrite(self(expr.args[0], at), lambda node: Add(*node.args) if isinstance(node, Terms) else node)
+                return S.Zero if nodes.Require(S.Zero) in Add.make_args(log) else Exponential(log)
+        return expr.func(*(self(arg, at) for arg in expr.args)) if expr.args else expr
+
+    def _term(self, body: Expr, at: Place) -> Expr:
+        """One that a condition rules out is not counted."""
+        count, term = self.count, self(body, at)
+        self.count = count if term == 0 else self.count
+        return term
+
+    def _terms(self, total: Expr, at: Place) -> Iterator[tuple[Expr, Place]]:
+        calculator, body = self.calculator, total.args[0]
+        if isinstance(total, nodes.Over):
+            if any(index.of in BLOCKS for index in total.bound):
+                raise TooLong
+            for place in np.ndindex(*map(calculator.interpreter.size, total.bound)):
+                yield body, at | {index: own + 1 for index, own in zip(total.bound, place)}
+            return
+        is_weighted = (calculator.values[WEIGHT] != 1).any()
+        for row in range(len(calculator.first)):
+            place = self.with_levels(at | {ROW: row + 1})
+            if all(place[level] == at[level] for level in total.args[1:]):
+                yield WEIGHT[ROW] * body if is_weighted else body, place
+
+
+def _multiplied(math: Math) -> Math:
+    """With a sign between factors, where letters need none."""
+
+    def inside(symbol: Symbol) -> Symbol:
+        parts = {name: _multiplied(part) for name, part in vars(symbol).items() if isinstance(part, tuple)}
+        return replace(symbol, **parts)  # type: ignore[arg-type]
+
+    is_product = [own in (GAP, Mark("·")) and before != word("log")[0] for before, own in zip((None, *math), math)]
+    return tuple(TIMES if is_between else inside(symbol) for symbol, is_between in zip(math, is_product))

@@ -1,0 +1,102 @@
+"""The algorithm in a box: only the lines that one iteration needs."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from sympy import Expr
+
+from emdsl.algebra.indices import array_set, arrays
+from emdsl.algebra.length import length
+from emdsl.algebra.nodes import Pick
+from emdsl.derive.definitions import Definition, inlined
+from emdsl.derive.updates import Formula, Redundant
+from emdsl.explain.equations import Equation, equal
+from emdsl.explain.formats.document import Block, Box, Display, ask, say
+from emdsl.explain.gaps import Gaps
+from emdsl.explain.posteriors import SHORT, Bayes, Messages, Step, definitions_of
+from emdsl.explain.sections.expectation import goal
+from emdsl.explain.typesetting.phrases import Exponential
+from emdsl.explain.typesetting.symbols import COMMA, Mark, join, word
+from emdsl.explain.updates import Updates
+from emdsl.explain.writer import Writer
+
+Line = tuple[Hashable, list[Equation]]  # with the key of its number
+
+
+def algorithm(writer: Writer, solved: Updates) -> Iterator[Block]:
+    yield ask("Put the algorithm together.")
+    yield box(writer, solved)
+
+
+def box(writer: Writer, solved: Updates) -> Box:
+    updates = [
+        (update, [solved.assignment(update)] if isinstance(update, Formula) else solved.equations(update, goal(writer)))
+        for update in writer.derivation.updates
+        if not isinstance(update, Redundant)
+    ]
+    sums = writer.sums.needed_by(*(equation.sides[1] for _, own in updates for equation in own))
+    m_step: list[Line] = [*((own.ref.array, writer.stated(own)) for own in sums), *updates]
+    e_step = _needed(writer, m_step)
+
+    blocks: list[Block] = [say(f"Choose starting values. Repeat until the {writer.objective} stops rising:")]
+    if e_step:
+        is_scaled = any(equation.over for _, own in e_step for equation in own)
+        scaled = say("E-step, at the current values; scale each {} to add up to one:", (Mark("∝"),))
+        blocks += [scaled if is_scaled else say("E-step, at the current values:"), *_displays(writer, solved, e_step)]
+    blocks += [say("M-step, in this order:" if m_step[1:] else "M-step:"), *_displays(writer, solved, m_step)]
+    return Box(tuple(blocks))
+
+
+def _displays(writer: Writer, solved: Updates, lines: list[Line]) -> Iterator[Display]:
+    for key, equations in lines:
+        is_system = key in writer.derivation.updates and not isinstance(key, Formula)
+        for equation in equations:
+            display = writer.display(equation, writer.numbers.get(key) if equation is equations[-1] else None)
+            verb = "solves" if equation.sides[-1] == 0 else "climbs, in its domain, by"
+            lead = (*writer.show(equation.sides[0].args[1]), *word(f" {verb} ")) if is_system else ()
+            yield replace(display, math=(*lead, *display.math))
+        if is_system and (others := solved.unprinted(key)):  # type: ignore[arg-type]
+            yield Display((*word("and likewise for "), *join(list(map(writer.show, others)), COMMA)))
+
+
+def _needed(writer: Writer, m_step: list[Line]) -> list[Line]:
+    """The lines of the E-step that the M-step reads, directly or not."""
+    wanted, found = {array for _, own in m_step for equation in own for array in array_set(equation.sides[1])}, []
+    for step in reversed(writer.posteriors.steps):
+        if wanted.isdisjoint(definition.ref.array for definition in definitions_of(step)):
+            continue
+        lines = list(_briefly(writer, step, wanted))
+        wanted |= {array for _, own in lines for equation in own for array in array_set(equation.sides[1])}
+        found += reversed(lines)
+    return found[::-1]
+
+
+def _briefly(writer: Writer, step: Step, wanted: set) -> Iterator[Line]:
+    def stated(definition: Definition) -> Line:
+        return definition.ref.array, writer.stated(replace(definition, value=_inlined(writer, definition.value)))
+
+    def scaled(definition: Definition, value: Expr, *over: Expr) -> Line:
+        equation = equal(definition.ref, _inlined(writer, value), relations="∝", over=over)
+        return definition.ref.array, writer.by_case(equation)
+
+    match step:
+        case Definition():
+            yield stated(step)
+        case Gaps():
+            yield from [] if step.own_law else map(stated, step.definitions[:2])
+            yield from ((arrays(own.sides[0])[0], [own]) for own in step.equations())
+            yield from map(stated, step.definitions[4:-1])
+        case Bayes() if step.total.ref.array not in wanted:
+            yield scaled(step.posterior, step.weight.value, *step.classes)
+        case Messages() if step.total.ref.array not in wanted and not step.predicted.value.has(Pick):
+            yield from map(stated, (step.emission, *step.moves))
+            yield from (
+                scaled(own, value, *own.ref.indices[: 2 if own is step.pair else 1]) for own, value in step.unscaled
+            )
+        case _:  # a class further out needs the sums that a "∝" leaves out
+            yield from map(stated, step.definitions)
+
+
+def _inlined(writer: Writer, expr: Expr) -> Expr:
+    plain = inlined(expr, *(own for own in writer.posteriors.shorthands if not isinstance(own.value, Exponential)))
+    return plain if length(plain) <= SHORT else expr

@@ -1,0 +1,168 @@
+"""The joint density, the likelihood, why that is hard to maximise, and the easier complete-data log-likelihood."""
+
+from collections.abc import Iterator
+
+from sympy import Expr, Mul, S
+
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import arrays
+from emdsl.algebra.nodes import Delta, Over, Rows
+from emdsl.algebra.plates import groups_by
+from emdsl.algebra.symbols import ROW, Index
+from emdsl.derive.joint import Term
+from emdsl.explain.equations import equal
+from emdsl.explain.formats.document import Block, ask, say
+from emdsl.explain.sections.setting import all_of, classes_of, density_of
+from emdsl.explain.terms import summed
+from emdsl.explain.typesetting.phrases import (
+    THETA,
+    Complete,
+    Factors,
+    Integrated,
+    Latents,
+    Likelihood,
+    Observed,
+    Path,
+    Probability,
+    Product,
+    Summed,
+)
+from emdsl.explain.typesetting.symbols import Math, word
+from emdsl.explain.writer import Writer, listed
+from emdsl.model.ir import Variable
+from emdsl.model.laws import Point
+
+LOG_PRIOR = Log(Probability.of([THETA]))
+
+
+def likelihood(writer: Writer) -> Iterator[Block]:
+    model, show, hidden = writer.model, writer.show, writer.derivation.joint.hidden
+    seen, joint = Observed(), Probability.of([Observed(), Latents()] if hidden else [Observed()], THETA)
+    names = [writer.names([v.name]) if v.kind == "latent" else _missing(writer, v) for v in hidden]
+    yield ask("Write down the joint density and the log-likelihood." + " Why is that hard to maximise?" * bool(hidden))
+    first = " At a chain's first row there is no earlier state, and its factor is the start's." if model.chain else ""
+    factors = writer.cite(*(variable.array for variable in model.variables if variable.law))
+    if hidden:
+        yield say(
+            "Write {} for all that was observed, and {} for all that is hidden: {}. "
+            f"Their joint density is the product of {factors}.{first}",
+            show(seen),
+            show(Latents()),
+            listed(names),
+        )
+        yield from writer.numbered("joint", equal(joint, _joint(writer)))
+        yield say(
+            "The likelihood is that with the hidden values {} out. Its log is",
+            _averaging(writer, "summed", "integrated"),
+        )
+    else:
+        yield say(
+            f"Write {{}} for all that was observed. The log of the product of {factors} is the log-likelihood:",
+            show(seen),
+        )
+    yield from writer.numbered(
+        "likelihood", equal(Likelihood(THETA), Log(Probability.of([seen], THETA)), _marginal(writer))
+    )
+    if writer.derivation.missing:
+        yield say("Here a density with missing cells stands for that of the cells that were seen.")
+    if writer.has_priors:
+        yield say(
+            "With priors we look for the posterior mode, the maximum of the log posterior {}.",
+            show(Likelihood(THETA) + LOG_PRIOR),
+        )
+    if hidden:
+        yield from _why_it_is_hard(writer)
+    yield from _complete_data(writer, Log(joint))
+
+
+def _missing(writer: Writer, variable: Variable) -> Math:
+    return (*word("the missing cells of "), *writer.names([variable.name]))
+
+
+def _averaging(writer: Writer, discrete: str, continuous: str) -> str:
+    joint = writer.derivation.joint
+    return " and ".join(own for own, there in ((discrete, joint.classes), (continuous, joint.continuous)) if there)
+
+
+def _factors(writer: Writer, unit: Index, values: dict[Expr, Expr]) -> list[Expr]:
+    found = []
+    for variable in (variable for variable in writer.model.variables if variable.law and variable.unit == unit):
+        density = density_of(writer, variable, values)
+        found.append(Product(density, variable.axis) if variable.independent else density)
+    return found
+
+
+def _joint(writer: Writer) -> Expr:
+    model, by_row = writer.model, Factors(*_factors(writer, ROW, {}))
+    if not model.group:
+        return Product(by_row, ROW)
+    groups = groups_by(model.group)
+    return Product(Factors(*_factors(writer, groups, {}), Product(by_row, ROW, groups)), groups)
+
+
+def _marginal(writer: Writer) -> Expr:
+    model = writer.model
+    labels = {entry: c for entry, c in classes_of(writer).items() if c.variable.kind == "latent" and c.value == c.index}
+    values = {entry: c.index for entry, c in labels.items() if not c.previous}
+
+    def without_latents(unit: Index, inside: Expr = S.One) -> Expr:
+        found = Factors(*_factors(writer, unit, values), inside)
+        latents = [variable for variable in model.latents if variable.unit == unit and not variable.is_chain]
+        for variable in sorted(latents, key=lambda variable: (bool(variable.states), -latents.index(variable))):
+            if variable.entry in values:
+                found = Over(found, values[variable.entry])
+            else:
+                found = (Summed if variable.states else Integrated)(found, all_of(variable))
+        return found
+
+    by_row = without_latents(ROW)
+    if not model.ties_rows:
+        return Rows(Log(by_row))
+    groups = [groups_by(model.group)] if model.group else []
+    rows = Product(by_row, ROW, *groups)
+    rows = Summed(rows, Path(model.chain.entry)) if model.chain else rows
+    return Over(Log(without_latents(groups[0], rows)), *groups) if groups else Log(rows)
+
+
+def _why_it_is_hard(writer: Writer) -> Iterator[Block]:
+    paths = " over every path of the chain" if writer.model.chain else ""
+    yield say(
+        f"This is hard to maximise because the log stands outside {_averaging(writer, 'a sum' + paths, 'an integral')}. "
+        "The log of a product falls apart into simple terms, but the log of a sum does not. "
+        "EM replaces this one hard problem by a series of easier ones."
+    )
+
+
+def _complete_data(writer: Writer, log_joint: Expr) -> Iterator[Block]:
+    derivation = writer.derivation
+    continuous = {unknown.array for unknown in derivation.joint.continuous}
+
+    def indicators(term: Term) -> Expr:
+        now = [Delta(c.entry, c.value) for c in derivation.joint.classes if c.index in term.indices]
+        before = [
+            Delta(c.variable.array[ROW - 1], c.previous) for c in derivation.joint.classes if c.previous in term.indices
+        ]
+        return Mul(*now, *before)
+
+    terms = [t for t in derivation.joint.terms if arrays(t.body, "param") or continuous & set(arrays(t.body))]
+    value = summed(derivation, [(term, indicators(term), term.body) for term in terms])
+    if derivation.joint.hidden:
+        yield ask("Write down the complete-data log-likelihood {}.", writer.show(Complete(THETA)))
+        chooses = " An indicator picks out the class." if derivation.joint.classes else ""
+        yield say(
+            f"If {{}} were known, we could take the log of {writer.cite('joint')}, which does fall apart.{chooses} "
+            "This is the complete-data log-likelihood:",
+            writer.show(Latents()),
+        )
+        yield from writer.numbered("complete", equal(Complete(THETA), log_joint, value, up_to=THETA))
+    else:
+        yield say("Nothing is hidden, so there is no E-step, and EM comes down to maximising")
+        yield from writer.numbered("complete", equal(Likelihood(THETA), value, up_to=THETA))
+    yield say("where const stands for terms without {}.", writer.show(THETA))
+    for variable in (own.variable for own in derivation.joint.continuous if own.variable.kind == "latent"):
+        if variable.law and any(isinstance(branch, Point) for branch in variable.law.branches):
+            yield say(
+                "In a class where {} is a fixed number, that number has been written in its place. From here on the "
+                "letter is idle in that class: it has a standard density there, and nothing depends on it.",
+                writer.show(all_of(variable)),
+            )
