@@ -22,6 +22,7 @@ from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.implied import implied
 from emdsl.derive.joint import FIRST
+from emdsl.derive.updates import System
 from emdsl.explain.calculator import Calculator, axes_of
 from emdsl.explain.formats.document import Box, Display
 from emdsl.explain.formats.text import written
@@ -561,12 +562,15 @@ class Proofreader:
         left, right = equation.sides[:2]
         if isinstance(left, p.Slope):
             entry = left.args[1]
-            (system,) = (own for own in self.derivation.updates if entry.array in own.arrays)
+            (system,) = (
+                own for own in self.derivation.updates if isinstance(own, System) and entry.array in own.arrays
+            )
             there = calculator.values | {array: new[array.name] for array in system.arrays}
             calculator.values |= {array: self.world.params[array.name] for array in system.arrays}
             calculator.define(*equation.given)
             slope = self.world.problem.score(point, {p.name: calculator.values[p.array] for p in self.model.params})
-            printed, computed = calculator.table(right, entry.indices), slope[entry.array.name]
+            printed = calculator.table(right, [index for index in entry.indices if not index.is_Integer])
+            computed = slope[entry.array.name][slices(entry)]
             if self.model.param(entry.array.name).domain.is_symmetric:
                 printed, computed = printed + printed.mT, computed + computed.mT
             where = np.isfinite(printed) & (np.abs(printed) < 1e8)

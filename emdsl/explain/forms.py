@@ -16,7 +16,7 @@ from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
 from emdsl.algebra.vectors import LONG_SUM
 from emdsl.derive.joint import FIRST
 from emdsl.explain.typesetting.arrangement import reading_order
-from emdsl.explain.typesetting.phrases import LATER
+from emdsl.explain.typesetting.phrases import LATER, Phrase
 from emdsl.model.ir import Model
 from emdsl.model.laws import index_over
 
@@ -225,16 +225,26 @@ def primed(index: Index, taken: Iterable[Index]) -> Index:
 
 
 def unshadowed(expr: Expr, outer: frozenset[Index]) -> Expr:
-    """With no sum over an index that has a meaning outside it: N_k over the sum of N_k', and not of N_k."""
-    if isinstance(expr, nodes.Over | nodes.LogSumExp):
-        names, taken = {index.name for index in outer}, {*outer, *all_indices(expr)}
-        fresh = {index: primed(index, taken) for index in expr.bound if index.name in names and not index.is_unit}
-        bound = [fresh.get(index, index) for index in expr.bound]
-        return expr.func(unshadowed(rename(expr.body, fresh), outer.union(bound)), *bound)
-    if isinstance(expr, Ref) or not expr.has(nodes.Over, nodes.LogSumExp):
+    """With no sum over an index that has a meaning outside it, and no index with more than one prime."""
+    if isinstance(expr, Ref) or not expr.has(nodes.Binder):
         return expr
-    parts = tuple(unshadowed(arg, outer) for arg in expr.args)
-    return expr if parts == expr.args else expr.func(*parts)
+    if not isinstance(expr, nodes.Binder) or isinstance(expr, Phrase):
+        parts = tuple(unshadowed(arg, outer) for arg in expr.args)
+        return expr if parts == expr.args else expr.func(*parts)
+    names, inside = {}, set(outer)
+    for index in expr.bound:
+        names[index] = _first_free(index, inside)
+        inside.add(names[index])
+    bodies = (unshadowed(rename(body, names), frozenset(inside)) for body in expr.args[: expr.scope])
+    return expr.func(*bodies, *names.values(), *expr.args[expr.scope + len(names) :])
+
+
+def _first_free(index: Index, taken: set[Index]) -> Index:
+    if index.follows_row or index.of.startswith("#"):
+        return index
+    stem, used = index.name.rstrip("'"), {other.name for other in taken}
+    names = itertools.chain([stem, f"{stem}'"], (f"#spare{number}" for number in itertools.count()))
+    return Index(next(name for name in names if name not in used), index.size, index.kind, index.of)
 
 
 def cases(model: Model, expr: Expr) -> list[dict[Index, int]]:

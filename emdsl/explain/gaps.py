@@ -52,7 +52,7 @@ class Gaps:
             return None
         mean = rename(rename(unknown.entry, {unknown.axis: form.bound[0]}) - form.body, {form.bound[0]: self.axes[0]})
         covariance = rename(precision.body, dict(zip(precision.bound, self.axes)))
-        return None if holds(mean, unknown.array) else (form, mean, covariance)
+        return None if holds(mean, unknown.array) or not isinstance(covariance, Ref) else (form, mean, covariance)
 
     def _block(self, expr: Expr, *indices: Index) -> Expr:
         return rename(by_row(expr), dict(zip(self.axes, indices)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
 
 from emdsl.derive.derivation import Derivation
 from emdsl.explain.exercises import problem_sheet
@@ -31,9 +30,9 @@ class Course:
     def __init__(self, derivation: Derivation) -> None:
         self.writer, self.q = Writer(derivation), Expectation(derivation)
         self.updates = Updates(derivation, self.writer.sums, self.q)
+        self.sections = self._sections()
 
-    @cached_property
-    def sections(self) -> Sections:
+    def _sections(self) -> Sections:
         writer = self.writer
         return {
             "The model": list(setting(writer)),

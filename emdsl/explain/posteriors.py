@@ -16,8 +16,8 @@ from emdsl.derive.elimination.protocol import Elimination
 from emdsl.derive.elimination.remarks import Distances, MissingCells
 from emdsl.derive.joint import FIRST
 from emdsl.explain import forms
-from emdsl.explain.gaps import Gaps
-from emdsl.explain.typesetting.phrases import LAST, LATER, Either, Exponential, Factors, Ratio, as_formula
+from emdsl.explain.gaps import Gaps, by_row
+from emdsl.explain.typesetting.phrases import LAST, LATER, Either, Exponential, Factors, Ratio, Shape
 
 SHORT = 34  # parts of a formula into which a shorthand has been put back
 
@@ -40,6 +40,7 @@ class Messages:
 
     emission: Definition
     moves: tuple[Definition, ...]  # if they are more than an entry of a parameter
+    move: Ref
     predicted: Definition
     total: Definition
     forward: Definition
@@ -81,12 +82,14 @@ class Posteriors:
 
     def definition(self, own: Definition) -> Definition:
         if own.ref.array.look and own.ref.array.look.is_log:
-            return Definition(forms.exp_of(own.ref), Exponential(self.plain(own.value)))
-        return Definition(own.ref, self.plain(own.value))
+            return Definition(forms.exp_of(by_row(own.ref)), Exponential(self.plain(own.value)))
+        return Definition(by_row(own.ref), self.plain(own.value))
 
-    def formula(self, expr: Expr) -> Expr:
-        """As the interpreter can work it out."""
-        expr = as_formula(expr)
+    def formula(self, expr: Expr, keep: type | tuple[type, ...] = ()) -> Expr:
+        """As the interpreter can work it out, but for the shapes in `keep`."""
+        expr = rewrite(
+            expr, lambda node: node.plain() if isinstance(node, Shape) and not isinstance(node, keep) else node
+        )
         for gaps in self.gaps.values():
             expr = rewrite(expr, gaps.masked)
         return expr
@@ -145,6 +148,7 @@ class Posteriors:
         pair = Definition(step.pair, Either(LATER, Ratio(Factors(before, move, e, beta), total), S.Zero))
         return Messages(
             emission=Definition(e, Exponential(emission)),
+            move=move,
             moves=() if is_entry else (moves,),
             predicted=Definition(a, Either(FIRST, Exponential(start), arriving)),
             total=Definition(total, nodes.Over(Factors(a, e), k)),

@@ -85,11 +85,12 @@ class Sums:
     def _added_up(self, term: Expr) -> Expr:
         if not (isinstance(term, nodes.Over) and isinstance(term.body, Ref) and len(term.bound) == 1):
             return term
-        value = inlined(term.body, *self.sums)
+        own = next((own for own in self.sums if own.ref.array == term.body.array), Definition(term.body, term.body))
+        value = own.value
         is_over_rows = isinstance(value, nodes.Rows) and len(value.args) == 1
         guard, weight = guards_of(value.args[0], ROW) if is_over_rows else (S.One, value)
         weight = weight.body if isinstance(weight, nodes.Over) and weight.bound[-1].kind != "plain" else weight
-        if not isinstance(weight, Ref) or weight.array not in self.weights or free(value) != set(term.bound):
+        if not isinstance(weight, Ref) or weight.array not in self.weights or free(term.body) != set(term.bound):
             return term
         if term.bound[0].size not in {index.size for index in free(weight) if index.kind == "class"}:
             return term

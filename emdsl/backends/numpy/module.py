@@ -44,7 +44,7 @@ def source(program: Program, derivation: Derivation) -> str:
         '"""EM for the model below, derived by emdsl. Call `fit`. Arrays hold the rows along their last axis."""',
         "\n".join(comment("\n".join(printable(line.expandtabs(4)) for line in model.text.strip().splitlines()))),
         "\n".join(imports),
-        "\n".join(f"{users[array.name]} = {_constant(value)}" for array, value in model.consts.items()),
+        "\n".join(f"{users[array.name]} = {constant(value)}" for array, value in model.consts.items()),
     ]
     parts = ["\n\n".join(filter(None, head)), code, "# What follows is the same for every model.", *kernels]
     return "\n\n\n".join(parts) + "\n"
@@ -136,7 +136,7 @@ def _head(name: str, arguments: str, purpose: str) -> list[str]:
     return [f"def {name}({arguments}):", f'    """{PURPOSES[purpose]}"""']
 
 
-def _constant(value: np.ndarray) -> str:
+def constant(value: np.ndarray) -> str:
     if not value.ndim:
         return number(float(value)).text
     style: Any = {"all": lambda entry: number(entry).text}

@@ -85,7 +85,7 @@ def _briefly(writer: Writer, step: Step, wanted: set) -> Iterator[Line]:
         case Gaps():
             yield from [] if step.own_law else map(stated, step.definitions[:2])
             yield from ((arrays(own.sides[0])[0], [own]) for own in step.equations())
-            yield from map(stated, step.definitions[4:-1])
+            yield from map(stated, step.definitions[4 : None if step.count.ref.array in wanted else -1])
         case Bayes() if step.total.ref.array not in wanted:
             yield scaled(step.posterior, step.weight.value, *step.classes)
         case Messages() if step.total.ref.array not in wanted and not step.predicted.value.has(Pick):

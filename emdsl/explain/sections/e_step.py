@@ -19,7 +19,7 @@ from emdsl.derive.joint import Class
 from emdsl.explain import forms
 from emdsl.explain.equations import equal
 from emdsl.explain.formats.document import Block, ask, say, together
-from emdsl.explain.gaps import Gaps
+from emdsl.explain.gaps import Gaps, by_row
 from emdsl.explain.posteriors import SHORT, Bayes, Messages
 from emdsl.explain.sections.setting import all_of
 from emdsl.explain.typesetting.phrases import (
@@ -118,9 +118,10 @@ class _EStep:
                 shown = [show.tensor(old(item.body), item.axes) for item in items]
                 return listed(shown) if between else join(shown, COMMA)
             case remarks.NamedLaw(name, arguments):
-                keyed = ((*word(key), Mark("="), *show(value)) if key else show(value) for key, value in arguments)
+                values = [(key, show(by_row(value))) for key, value in arguments]
+                keyed = ((*word(key), Mark("="), *value) if key else value for key, value in values)
                 return applied(word(name), *keyed)
-        return show(old(insert))
+        return show(old(by_row(insert)))
 
     def _seen(self, unit: Index) -> Expr:
         """What was observed of a row or a group."""
@@ -160,11 +161,12 @@ class _EStep:
         if gaps.axes:
             yield say(
                 "At an observed cell {} is the value itself, and {} is zero in its row and its column. "
-                "{} counts the unknown entries.",
+                "The number of unknown entries is",
                 listed([self.show(whole(own.ref, *own.ref.indices[-2:-1])) for own in means[-len(cells.unknowns) :]]),
                 self.show(whole(variance.ref, *gaps.axes)),
-                self.show(count.ref),
             )
+            yield from self.writer.defined(count)
+        yield from [say("The parts of that mean are")] if means[1:] else []
         for mean in means[1:]:
             yield from self.writer.defined(mean)
 

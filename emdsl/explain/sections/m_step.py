@@ -1,12 +1,10 @@
 """The M-step: for each parameter a derivative, the equation that it gives, and its solution."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from sympy import Add, Expr
 
 from emdsl.algebra import nodes
-from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays, total, walk
 from emdsl.algebra.numbers import common_number
 from emdsl.algebra.symbols import Array, Look, Ref
@@ -20,7 +18,7 @@ from emdsl.explain.sections.expectation import goal
 from emdsl.explain.terms import Expectation
 from emdsl.explain.typesetting.phrases import Slope, Terms, whole
 from emdsl.explain.typesetting.symbols import COMMA, GAP, Math, Number, Operator, fenced, join, related
-from emdsl.explain.updates import Updates, axes_of
+from emdsl.explain.updates import Updates, axes_of, may_leave_domain
 from emdsl.explain.writer import Writer
 
 
@@ -250,13 +248,11 @@ class _MStep:
         cause = f"The derivation finds no formula, because {system.reason}."
         if system.on_rows:
             return say(
-                f"{cause} So each M-step takes one Newton step, and shortens it until {{}} does not fall. "
+                f"{cause} Instead each M-step takes one Newton step, and shortens it until {{}} does not fall. "
                 f"That is all that the {self.writer.objective} needs in order not to fall (generalised EM).",
                 self.name,
             )
-        return say(
-            f"{cause} So it is solved by Newton's method. The sums over the rows are worked out only once for that."
-        )
+        return say(f"{cause} Instead we use Newton's method. The sums over the rows are worked out only once for that.")
 
     def _other_root(self, update: Formula) -> Iterator[Block]:
         if isinstance(update, updates.Root) and update.rejected is not None:
@@ -264,13 +260,7 @@ class _MStep:
             yield say(f"The other root, {{}}, is rejected: {update.why_rejected}.", rejected)
 
     def _edges(self, update: Formula) -> Iterator[Block]:
-        """A log that falls to minus infinity at an end of the domain keeps the root inside. Nothing else has to."""
-        if not isinstance(update, updates.Root):
-            return
-        target, logs = update.target, {node.args[0] for node in walk(update.terms) if isinstance(node, Log)}
-        low, high = target.array.low, target.array.high
-        ends = [(low, target), (high, 1 - target)]
-        if any(math.isfinite(end) and (gap not in logs or end not in (0, 1)) for end, gap in ends):
+        if may_leave_domain(update):
             yield say("If that lies outside the domain of {}, the update stops at its edge.", self._target(update))
 
     def _order(self, update: Update) -> Iterator[Block]:

@@ -130,7 +130,8 @@ def condition(show: Show, expr: Expr) -> Math:
         return (*show(x), Operator(">"), Number("0"))
     if high == sympy.oo and not whole:
         return related(show(x), "≥", show(low))
-    ends = [show(low), (Mark("…"),), show(high) if high != sympy.oo else ()] if whole else [show(low), show(high)]
+    ends = [show(low), show(low + 1), (Mark("…"),)] if high == sympy.oo else [show(low), show(high)]
+    ends = [ends[0], (Mark("…"),), ends[1]] if whole and high not in (sympy.oo, low + 1) else ends
     return (*show(x), Operator("∈"), *fenced(join(ends, COMMA), "{}" if whole else "[]"))
 
 

@@ -87,7 +87,7 @@ class Letters:
         self.reserved = {"k", "j", *(variable.axis.name for variable in model.variables if variable.independent)}
         for unit in model.units:
             self.index(unit)
-        for letter in (*self.counts.values(), "π", "p"):
+        for letter in (*self.counts.values(), "π", "p", *"r" * any(latent.states for latent in model.latents)):
             self.own(letter)
 
     def own(self, letter: str, meaning: str = "") -> Name:

@@ -31,7 +31,7 @@ from emdsl.explain.typesetting.arrangement import (
 from emdsl.explain.typesetting.densities import exponential
 from emdsl.explain.typesetting.functions import condition, function, logarithm, normaliser_of, under_the_log
 from emdsl.explain.typesetting.letters import Letters, tagged
-from emdsl.explain.typesetting.phrases import LAST, LATER, Axis, Expect, Nth, Phrase
+from emdsl.explain.typesetting.phrases import LAST, LATER, Axis, Dot, Expect, Nth, Phrase
 from emdsl.explain.typesetting.products import IDENTITY, ONE, NoMatrix, matrix_product, numeral, scaled
 from emdsl.explain.typesetting.symbols import (
     COMMA,
@@ -121,7 +121,7 @@ class Notation:
         parts = [self(position) for position in sorted(positions, key=lambda position: not _is_unit(position))]
         letters = [symbol for part in parts for symbol in part if symbol != Mark("′")]
         is_plain = len(letters) == len(parts) and all(
-            isinstance(s, Name | Number) and len(s.text) == 1 for s in letters
+            isinstance(s, Name | Number | Mark) and len(s.text) == 1 for s in letters
         )
         return join(parts) if is_plain else join(parts, Mark(","))
 
@@ -169,6 +169,8 @@ class Notation:
         script = self.letters.array(ref)
         assert isinstance(script.base, Name)
         base = replace(script.base, style="bold") if hidden else script.base
+        if len(hidden) == 1 and ref.array.role in ("param", "const") and ref.indices[-1] != hidden[0]:
+            shown = [Dot() if index in hidden else index for index in ref.indices]  # a column, and not a row
         blocks = [word(BLOCKS[axis.of]) for axis in (row, column) if axis and axis.of in BLOCKS]
         script = Script(base, join([script.below, self.subscript(shown), *blocks], Mark(",")), script.above)
         math: Math = (tagged(script, look.tag) if ref.array.role == "param" else script,)

@@ -11,7 +11,7 @@ from typing import ClassVar, Protocol
 import sympy
 from sympy import Add, Expr, Mul, S
 
-from emdsl.algebra.indices import arrays, refs, replaced, rewrite
+from emdsl.algebra.indices import arrays, refs, replaced
 from emdsl.algebra.nodes import Binder, Delta, Masked, Node
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, size_symbol
 from emdsl.explain.typesetting.arrangement import side_by_side
@@ -133,10 +133,6 @@ class Nth(Shape):
         return show(self.args[0])
 
 
-def as_formula(expr: Expr) -> Expr:
-    return rewrite(expr, lambda node: node.plain() if isinstance(node, Shape) else node)
-
-
 def old(expr: Expr) -> Expr:
     """At the parameters that the iteration began with."""
     params = [ref for ref in refs(expr) if ref.array.role == "param"]
@@ -145,6 +141,13 @@ def old(expr: Expr) -> Expr:
 
 def old_array(param: Array) -> Array:
     return replace(param, look=Look(tag=OLD))
+
+
+class Dot(Phrase):
+    """In a subscript, for the index that a vector runs along."""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return (Mark("·"),)
 
 
 class Parameters(Phrase):

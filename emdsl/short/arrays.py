@@ -1,0 +1,74 @@
+"""Arrays with an index on each axis, and the NumPy that lines them up and multiplies them."""
+
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from emdsl.algebra.symbols import Index
+from emdsl.backends.numpy.expressions import Labelled
+from emdsl.backends.numpy.text import Code, binary, call
+
+Axes = tuple[Index, ...]
+
+
+@dataclass(frozen=True)
+class Value:
+    code: Code
+    axes: Axes = ()
+
+    def along(self, axes: Sequence[Index]) -> Code:
+        """Ready to broadcast along these."""
+        return Labelled(self.code, tuple(map(axes.index, self.axes))).along(range(len(axes)))
+
+
+def rows_first(indices: Sequence[Index]) -> Axes:
+    return tuple(sorted(dict.fromkeys(indices), key=lambda index: not index.is_unit))
+
+
+def common_axes(values: Sequence[Value]) -> Axes:
+    """In an order that spares the largest operand a transpose."""
+    largest, *others = sorted(values, key=lambda value: -len(value.axes))
+    axes = list(largest.axes)
+    for own in (value.axes for value in others):
+        for at, index in reversed(list(enumerate(own))):
+            if index not in axes:
+                axes.insert(axes.index(own[at + 1]) if own[at + 1 :] else _last_of_its_kind(axes, index), index)
+    return rows_first(axes)
+
+
+def _last_of_its_kind(axes: list[Index], index: Index) -> int:
+    return next((at for at, other in enumerate(axes) if other.kind == "plain" and index.kind == "class"), len(axes))
+
+
+def entrywise(template: str, *values: Value) -> Value:
+    axes = common_axes(values)
+    return Value(Code(template.format(*(value.along(axes) for value in values))), axes)
+
+
+def operated(left: Value, operator: str, right: Value) -> Value:
+    axes = common_axes([left, right])
+    return Value(binary(left.along(axes), operator, right.along(axes)), axes)
+
+
+def contracted(factors: Sequence[Value], over: Sequence[Index], order: Axes) -> Value:
+    """The sum of a product: by `sum`, by a matrix product, or else by einsum. Its axes keep any `order` given."""
+    kept = tuple(index for index in common_axes(factors) if index not in over)
+    kept = tuple(sorted(kept, key=order.index)) if set(kept) <= set(order) else kept
+    if len(factors) == 1:
+        (only,) = factors
+        places = [at for at, index in enumerate(only.axes) if index in over]
+        axis = "" if not kept else f"axis={places[0] if len(places) == 1 else tuple(places)}"
+        return Value(only.code.then(f".sum({axis})"), tuple(index for index in only.axes if index not in over))
+    if len(factors) == 2 and len(over) == 1 and all(over[0] in own.axes and len(own.axes) <= 2 for own in factors):
+        left, right = sorted(factors, key=lambda own: [kept.index(index) for index in own.axes if index in kept] or [9])
+        outer = [tuple(index for index in own.axes if index in kept) for own in (left, right)]
+        if set(outer[0]).isdisjoint(outer[1]):
+            return Value(binary(left.along((*outer[0], *over)), "@", right.along((*over, *outer[1]))), kept)
+    letters: dict[Index, str] = {}
+    for index in (index for own in factors for index in own.axes):
+        choices = (index.name[0], *"ijlm", *string.ascii_letters)
+        letters[index] = letters.get(index) or next(
+            c for c in choices if c in string.ascii_letters and c not in letters.values()
+        )
+    *inputs, output = ("".join(map(letters.__getitem__, own)) for own in (*(f.axes for f in factors), kept))
+    return Value(call("np.einsum", f'"{",".join(inputs)}->{output}"', *(own.code for own in factors)), kept)
