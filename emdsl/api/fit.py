@@ -2,12 +2,13 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from emdsl.api.values import true_numbers
 from emdsl.compiler import Compiler
 from emdsl.data.binding import Bound, rows_of
 from emdsl.errors import Error, Source, UsageError, printable
@@ -15,14 +16,18 @@ from emdsl.explain.lesson import lesson
 from emdsl.files import read_text, write_text
 from emdsl.model.check import check_model
 from emdsl.results import plots, selection, summary
+from emdsl.results.labels import objective_name
 from emdsl.results.parts import Part, as_columns
 from emdsl.results.prediction import Predictor, reader
 from emdsl.results.record import Record, as_json, from_json, plain
 from emdsl.results.report import report
+from emdsl.results.scene import Scene, pictured_rows
 from emdsl.results.simulation import design_of_fit, simulated
-from emdsl.results.steps import steps
 from emdsl.results.tables import Columns, Screen
+from emdsl.results.trace import trace
+from emdsl.results.truth import Truth, matched, true_values
 from emdsl.results.validation import validate
+from emdsl.runtime.blocks import Block
 
 PLOTTED_ROWS = 4000
 
@@ -80,9 +85,9 @@ class Fit:
         """The estimates, one to a row; with standard errors, also those and 95% intervals."""
         return summary.tidy(self._compiler.model, self._compiler.usual.derivation.joint, self._record)
 
-    def _steps(self, data: Any) -> Screen:
+    def _trace(self, data: Any) -> Screen:
         assert self._bound
-        return steps(self._compiler, self._record, self._bound, data)
+        return trace(self._compiler, self._record, self._bound, data)
 
     def _predictions(self, data: Any, keep: bool = True, warn: Callable[[str], None] = warnings.warn) -> Iterator[Part]:
         predictor = Predictor(self._compiler, self._record)
@@ -99,28 +104,50 @@ class Fit:
         model = self._compiler.model
         return simulated(model, design_of_fit(model, self._record, data), n, seed, latents)[0]
 
-    def _panels(self, data: Any, shape: tuple[int, int] | None) -> list[plots.Panel]:
+    def _panels(self, data: Any, shape: tuple[int, int] | None, truth: Mapping[str, Any] | None) -> list[plots.Panel]:
         model, record, panels = self._compiler.model, self._record, list[plots.Panel]()
         if shape is not None and not (np.shape(shape) == (2,) and all(isinstance(side, int) for side in shape)):
             raise UsageError("shape is a pair of whole numbers, such as (8, 8)")
-        if data is not None or self._bound:
-            dataset = (
-                self._bound.data
-                if self._bound and data is None
-                else rows_of(*reader(model, record, data, list(model.read), with_weights=True))[0]
-            )
-            # Of a chain, the first steps among those that are at hand.
-            size = dataset.count if model.chain else PLOTTED_ROWS
-            rows = dataset.sample(size, np.random.default_rng(0), bool(model.chain)).rows
-            rows = rows.changed(lambda array: array[..., :PLOTTED_ROWS]) if model.chain else rows
-            panels += plots.Pictures(Predictor(self._compiler, record), rows, shape).panels()
-        return [*panels, *([plots.criteria(record.selection)] if record.selection else []), plots.convergence(record)]
+        given, true = true_values(model, record.sizes, true_numbers(truth)), Truth()
+        if (rows := self._pictured_rows(data)) is not None:
+            predictor = Predictor(self._compiler, record)
+            true = matched(predictor.problem(rows), given, record.params)
+            panels += plots.Pictures(Scene(predictor, rows), shape, true).panels()
+        elif given:
+            raise UsageError("a saved fit needs its data, to match the true values with the estimates")
+        if given:
+            found = summary.estimates(model, self._compiler.usual.derivation.joint, record)
+            panels.append(plots.recovery([own for _, _, own in found], true))
+        panels += [plots.criteria(record.selection)] if record.selection else []
+        return [*panels, plots.convergence(record, objective_name(model), true)]
 
-    def plot(self, data: Any = None, *, shape: tuple[int, int] | None = None) -> Any:
-        """A matplotlib figure. `data` defaults to what was fitted; `shape` shows each class's means as an image."""
-        return plots.as_figure(self._panels(data, shape))
+    def _pictured_rows(self, data: Any) -> Block | None:
+        model = self._compiler.model
+        if data is not None:
+            dataset = rows_of(*reader(model, self._record, data, list(model.read), with_weights=True))[0]
+        elif self._bound:
+            dataset = self._bound.data
+        else:
+            return None
+        return pictured_rows(dataset, PLOTTED_ROWS, bool(model.chain))
 
-    def report(self, path: str | os.PathLike[str], data: Any = None, *, shape: tuple[int, int] | None = None) -> None:
+    def plot(
+        self, data: Any = None, *, shape: tuple[int, int] | None = None, truth: Mapping[str, Any] | None = None
+    ) -> Any:
+        """A matplotlib figure. `data` defaults to what was fitted; `shape` shows each class's means as an image.
+
+        `truth` has values to mark, such as those that the data were simulated from.
+        """
+        return plots.as_figure(self._panels(data, shape, truth))
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        data: Any = None,
+        *,
+        shape: tuple[int, int] | None = None,
+        truth: Mapping[str, Any] | None = None,
+    ) -> None:
         """Writes one HTML page with the estimates, the plots and the derivation."""
         record = self._record
         best = min((row for row in record.selection if "bic" in row), key=lambda row: row["bic"], default=None)
@@ -128,9 +155,8 @@ class Fit:
         derivation = (
             self._compiler.given(record.data["missing"]) if record.data["missing"] else self._compiler.usual
         ).derivation
-        write_text(
-            path, report(record.model, self.summary(), comparison, self._panels(data, shape), lesson(derivation))
-        )
+        panels = self._panels(data, shape, truth)
+        write_text(path, report(record.model, self.summary(), comparison, panels, lesson(derivation)))
 
 
 class Selection:

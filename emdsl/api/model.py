@@ -14,24 +14,27 @@ import numpy as np
 from emdsl.api import backends
 from emdsl.api.fit import Fit, Selection
 from emdsl.api.fitting import Fitting, Options, bootstrap_p
+from emdsl.api.steps import Steps
+from emdsl.api.values import numbers, true_numbers
 from emdsl.compiler import Compiled, Compiler
 from emdsl.data import binding
 from emdsl.data.sources import frames
 from emdsl.data.sources.opening import Input
 from emdsl.data.sources.options import FileOptions
 from emdsl.engine.fit import Settings
-from emdsl.errors import Error, FitError, ModelError, Source, UsageError, did_you_mean, listing, printable, quote
+from emdsl.errors import Error, FitError, Source, UsageError, did_you_mean, listing, printable, quote
 from emdsl.explain import page, tex, text
 from emdsl.explain.comments import describer
 from emdsl.explain.document import Block
 from emdsl.explain.lesson import lesson
 from emdsl.files import bundled_models, read_text
 from emdsl.linker import link
-from emdsl.model.check import check_model, constant_value
+from emdsl.model.check import check_model
 from emdsl.results import selection, tables
 from emdsl.results.record import plain
 from emdsl.results.recording import described
 from emdsl.results.simulation import design_of_values, simulated
+from emdsl.results.stepping.story import story
 from emdsl.results.summary import reading
 from emdsl.results.tables import Grid, Screen
 
@@ -164,7 +167,7 @@ class Model:
         """
         if not isinstance(params, Mapping):
             raise UsageError('params maps parameters to their values, as in {"mu": [0, 1]}')
-        design = design_of_values(self._ir, _numbers(params, "the value"), data, _choices(columns))
+        design = design_of_values(self._ir, numbers(params, "the value"), data, _choices(columns))
         return simulated(self._ir, design, n, seed, latents)[0]
 
     def _bind(
@@ -205,6 +208,25 @@ class Model:
         fitting = Fitting(self._compiler, bound, options)
         record = fitting.with_errors() if se else fitting.record
         return Fit(self._compiler, record, bound, fitting.interrupted)
+
+    def steps(
+        self,
+        data: Any,
+        *,
+        init: Mapping[str, Any] | None = None,
+        truth: Mapping[str, Any] | None = None,
+        columns: Columns | None = None,
+        weights: Any = None,
+        seed: int = 0,
+        max_iter: int = 1000,
+    ) -> Steps:
+        """A page that steps through plain EM. It shows itself in a notebook, and `save` writes it to a file.
+
+        Parameters without an `init` start far from the maximum, where `seed` decides. `truth` has values to mark.
+        """
+        options, true = _options(init, seed=seed, max_iter=max_iter), true_numbers(truth)
+        bound = self._bind(data, columns, weights, None)
+        return Steps(story(self._compiler, bound, options.init, true, options.settings))
 
     def select(
         self, data: Any, vary: Mapping[str, Iterable[Any]] | None = None, *, lrt: int = 0, **keywords: Any
@@ -289,21 +311,8 @@ def _options(
         raise UsageError(f"there is no back end {quote(str(backend))}. The choices are {listing(backends.NAMES)}.")
     if not isinstance(init, Mapping | None):
         raise UsageError('init maps parameters to their starting values, as in {"mu": [0, 1]}')
-    values = _numbers(init or {}, "the starting value")
+    values = numbers(init or {}, "the starting value")
     return Options(Settings(restarts, seed, max_iter, tol, accelerate), values, threads, backend, progress)
-
-
-def _numbers(given: Mapping[str, Any], what: str) -> dict[str, Any]:
-    """Text is a constant expression, or a list without its brackets."""
-    values = dict(given)
-    for name, typed in given.items():
-        if isinstance(typed, str):
-            is_bare_list = "," in typed and not set(typed) & set("[(")
-            try:
-                values[name] = constant_value(f"[{typed}]" if is_bare_list else typed, f"{what} of {name}")
-            except ModelError as error:
-                raise UsageError(str(error)) from None
-    return values
 
 
 def _choices(columns: Columns | None) -> dict[str, list[str]]:

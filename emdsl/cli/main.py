@@ -92,9 +92,9 @@ def _show(
     if output and not is_spared:
         fit.save(output)
     if trace and as_json:
-        click.echo(f"{fit._steps(data)}\n", err=True)
+        click.echo(f"{fit._trace(data)}\n", err=True)
     elif trace:
-        emit(f"{fit._steps(data)}\n\n")
+        emit(f"{fit._trace(data)}\n\n")
     emit(dumps(result.to_dict()) if as_json else f"{result}\n")
     for warning in fit.warnings if as_json else ():
         _warn(warning)
@@ -251,11 +251,29 @@ def _is_saved_fit(source: str, has_params: bool) -> bool:
 @click.option(
     "--shape", metavar="8x8", callback=options.shape, help="Show each class's means as an image of this shape."
 )
-@options.reading
-def report(saved: str, data: str, output: str, shape: tuple[int, int] | None, **given: Any) -> None:
+@options.together(options.truth, options.reading)
+def report(
+    saved: str, data: str, output: str, shape: tuple[int, int] | None, truth: dict[str, str], **given: Any
+) -> None:
     """One HTML page: estimates, plots, derivation."""
     check_output(output, saved, data=data)
-    emdsl.load_fit(saved).report(output, _data(data, given), shape=shape)
+    emdsl.load_fit(saved).report(output, _data(data, given), shape=shape, truth=truth)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data")
+@options.output("the page", required=True)
+@options.together(options.consts, options.binding, options.init("at iteration 0 (default: far from the maximum)"))
+@options.together(options.truth, options.seed, options.max_iter(1000), options.reading)
+def steps(model: str, data: str, output: str, consts: dict[str, str], **given: Any) -> None:
+    """One HTML page that steps through plain EM."""
+    check_output(output, model, data=data)
+    source = _data(data, given)
+    page = emdsl.load(model, **consts).steps(source, **given)
+    page.save(output)
+    for warning in page._warnings:
+        _warn(warning)
 
 
 @main.command()

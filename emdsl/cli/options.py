@@ -75,6 +75,22 @@ seed = click.option(
     "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed of the random numbers (default 0)."
 )
 
+truth = click.option(
+    "--truth", metavar="NAME=VALUE", multiple=True, callback=pairs, help="A parameter's true value, to be marked."
+)
+
+
+def init(where: str) -> Decorator:
+    return click.option(
+        "--init", metavar="NAME=VALUE", multiple=True, callback=pairs, help=f"A parameter's value {where}."
+    )
+
+
+def max_iter(default: int) -> Decorator:
+    words = f"Iterations of one start (default {default})."
+    return click.option("--max-iter", type=click.IntRange(1), default=default, metavar="N", help=words)
+
+
 columns = click.option(
     "--columns",
     metavar="VAR=COL,COL",
@@ -101,9 +117,7 @@ reading = together(
 fitting = together(
     consts,
     binding,
-    click.option(
-        "--init", metavar="NAME=VALUE", multiple=True, callback=pairs, help="A parameter's value in the first start."
-    ),
+    init("in the first start"),
     click.option(
         "--restarts",
         type=click.IntRange(1),
@@ -111,13 +125,7 @@ fitting = together(
         help="Starts in all (default: 10 to 60 with classes, as needed).",
     ),
     seed,
-    click.option(
-        "--max-iter",
-        type=click.IntRange(1),
-        default=10_000,
-        metavar="N",
-        help="Iterations of one start (default 10000).",
-    ),
+    max_iter(10_000),
     click.option(
         "--tol",
         type=click.FloatRange(0),
@@ -135,7 +143,7 @@ fitting = together(
     ),
     click.option("--se", is_flag=True, help="Standard errors and 95% intervals."),
     click.option(
-        "--trace", is_flag=True, help="Print each iteration of plain EM, from one start unless --restarts is given."
+        "--trace", is_flag=True, help="Print the iterations of plain EM, from one start unless --restarts is given."
     ),
     click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
     reading,

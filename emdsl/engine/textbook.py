@@ -27,6 +27,7 @@ MARGIN = 0.1  # of probabilities from 0 and 1, near which EM is slow
 FAR = 0.05  # below the maximum, for each row or group: a misfit that shows in a picture of the data
 FIRST_STEPS, FIRST_SHARE = 25, 0.8  # so many iterations must make this share of the climb, or the start is on a saddle
 SAME_MAXIMUM = 0.05  # in the objective
+DECADE = np.log(10)
 MAX_PROBES = 40  # of one parameter's curvature
 WORK = 3e9  # nanoseconds, after which the best start so far will do
 
@@ -38,9 +39,9 @@ def distant_start(problem: Problem, seed: int) -> Params:
     if len(ground.given) == len(problem.program.unknowns):
         return ground.given
     with computing():
-        top, tried = _maximum(ground), list[tuple[tuple[bool, ...], Params]]()
+        (top, level), tried = _maximum(ground), list[tuple[tuple[bool, ...], Params]]()
         limit = problem.meter.work + WORK
-        for start in _departures(ground, top, rng):
+        for start in _departures(ground, top, level, rng):
             if problem.at(start).is_valid:
                 tried.append((_merits(ground, top, start), start))
             if tried and (all(tried[-1][0]) or problem.meter.work > limit):
@@ -50,18 +51,30 @@ def distant_start(problem: Problem, seed: int) -> Params:
     return max(tried, key=lambda pair: pair[0])[1]
 
 
-def _maximum(ground: Ground) -> Point:
-    """Or, if every start collapses, the pooled fit."""
+def _maximum(ground: Ground) -> tuple[Point, set[str]]:
+    """With the parameters that lie on plateaus there. If every start collapses, the pooled fit has to do."""
     with suppress(AllCollapsed):
-        return fit(ground.problem, Settings(restarts=3, seed=ground.seed, max_iter=100, tol=1e-3)).run.point
-    return ground.pooled
+        found = fit(ground.problem, Settings(restarts=3, seed=ground.seed, max_iter=100, tol=1e-3))
+        return found.run.point, found.level
+    return ground.pooled, set()
 
 
-def _departures(ground: Ground, top: Point, rng: np.random.Generator) -> Iterator[Params]:
+def _anchors(ground: Ground, top: Point, level: set[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The coordinates of the pooled fit and of the maximum, both away from edges and plateaus."""
     program, chart = ground.program, Chart(ground.program.unknowns)
     pooled, summit = (chart.position(softened(program, own, MARGIN)) for own in (ground.typical, top.params))
-    # A scale may be zero or infinite at the maximum, whereas the pooled fit has the data's own sizes.
-    summit = np.where(chart.is_log, np.clip(summit, pooled - 4, pooled + 4), summit)
+    is_scale = chart.is_log & np.isfinite(summit)
+    # A shape that tends to infinity, as a t's does on normal data, may do so in the pooled fit too.
+    is_shape = chart.marking(u for u in program.unknowns if u.name in level and u.is_numeric and u.is_regular)
+    pooled = np.where(is_scale & is_shape, pooled.clip(-DECADE, DECADE), pooled)
+    is_level = is_scale & chart.marking(map(program.unknown, level))
+    summit = np.where(is_level, summit.clip(pooled - DECADE, pooled + DECADE), summit)
+    return np.where(is_scale, pooled.clip(summit - 2 * DECADE, summit + 2 * DECADE), pooled), summit
+
+
+def _departures(ground: Ground, top: Point, level: set[str], rng: np.random.Generator) -> Iterator[Params]:
+    program, chart = ground.program, Chart(ground.program.unknowns)
+    pooled, summit = _anchors(ground, top, level)
     centre = ground.problem.at(chart.params(summit))
     units = {u.name: _natural_units(ground, centre if centre.is_valid else top, u) for u in program.unknowns}
     powers = flatten(program.unknowns, {u.name: np.full(u.shape, u.domain.power) for u in program.unknowns})

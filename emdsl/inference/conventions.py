@@ -76,8 +76,7 @@ class Conventions:
         for factor in (factor for factor in self.program.factors if factor.axes):
             size = factor.size
             turn = -np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0]
-            by_class = [c for c in self.program.classes if all((name, 0) in c.axes for name, _ in factor.axes)]
-            for places in [[np.s_[k : k + 1] for k in range(c.size)] for c in by_class[:1]] + [[np.s_[:]]]:
+            for places in self._turning_together(factor):
                 if self._holds(self._turned(factor, places[0], turn)):
                     for place in places:
                         self.params |= self._turned(factor, place, self._principal_axes(factor, place))
@@ -85,6 +84,11 @@ class Conventions:
                     names += [name for name, _ in factor.axes if size > 1]
                     break
         return names, turns
+
+    def _turning_together(self, factor: Latent) -> list[list[slice]]:
+        """The ways in which its loadings may be free to turn: each class's by themselves, or all as one."""
+        by_class = [c for c in self.program.classes if all((name, 0) in c.axes for name, _ in factor.axes)]
+        return [[np.s_[k : k + 1] for k in range(c.size)] for c in by_class[:1]] + [[np.s_[:]]]
 
     def choose_signs(self) -> None:
         """Where a latent's sign is free, in all rows or in each class, its loadings add up to a positive number."""
@@ -102,9 +106,13 @@ class Conventions:
             for k in range(latent.size if places else 0):
                 yield {name: np.asarray(places.get(name, -1) == k) for name in masks}
 
+    @staticmethod
+    def _loadings(params: Params, factor: Latent, place: slice) -> np.ndarray:
+        parts = [np.moveaxis(params[name][place], axis, -1) for name, axis in factor.axes]
+        return np.vstack([part.reshape(-1, factor.size) for part in parts])
+
     def _principal_axes(self, factor: Latent, place: slice) -> np.ndarray:
-        parts = [np.moveaxis(self.params[name][place], axis, -1) for name, axis in factor.axes]
-        loadings = np.vstack([part.reshape(-1, factor.size) for part in parts])
+        loadings = self._loadings(self.params, factor, place)
         axes = np.linalg.eigh(loadings.T @ loadings)[1][:, ::-1]
         return axes * np.where((loadings @ axes).sum(0) < 0, -1, 1)
 

@@ -75,5 +75,10 @@ def entries(param: Parameter, axes: list[Axis], shape: tuple[int, ...]) -> Itera
             yield entry, [label for label in labels if label is not None]
 
 
+def objective_name(model: Model) -> str:
+    """Of what EM raises."""
+    return "log posterior" if any(param.prior for param in model.params) else "log-likelihood"
+
+
 def entry_name(name: str, entry: tuple[int, ...]) -> str:
     return f"{name}[{', '.join(str(at + 1) for at in entry)}]" if entry else name

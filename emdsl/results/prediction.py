@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.compiler import Compiler
+from emdsl.compiler import Compiled, Compiler
 from emdsl.data import cells
 from emdsl.data.binding import encoded
 from emdsl.data.columns import assign, find
@@ -165,13 +165,17 @@ class Predictor:
         blanked = {n: np.where(is_impossible, _blank(posteriors[n]), posteriors[n]) for n in latents}
         return Columns(blanked | columns)
 
+    def _compiled(self, rows: Block) -> Compiled:
+        missing = {v.name for v in self.model.observed if np.isnan(rows[v.name]).any()}
+        return self.compiler.given(missing | {v.name for v in observed_classes(self.model)})
+
+    def problem(self, rows: Block) -> Problem:
+        return Problem(link(self._compiled(rows), self.record.sizes, self.record.levels), InMemory(rows))
+
     def posteriors(self, rows: Block) -> Columns:
-        model, record = self.model, self.record
-        missing = {v.name for v in model.observed if np.isnan(rows[v.name]).any()}
-        compiled = self.compiler.given(missing | {v.name for v in observed_classes(model)})
-        problem, derivation = Problem(link(compiled, record.sizes, record.levels), InMemory(rows)), compiled.derivation
+        model, record, derivation = self.model, self.record, self._compiled(rows).derivation
         with np.errstate(all="ignore"):
-            latents = problem.latents(record.params, rows)
+            latents = self.problem(rows).latents(record.params, rows)
         logliks = shared_out(rows, impossible.marked(self.compiler, record, rows, latents.logliks))
         found = {key: by_row(rows, own) for key, own in latents.posteriors.items()}
 

@@ -9,6 +9,8 @@ from emdsl.compiler import Compiler
 from emdsl.data.binding import Bound
 from emdsl.data.columns import GROUP, WEIGHT
 from emdsl.engine.fit import Maximum
+from emdsl.engine.problem import Point
+from emdsl.engine.program import Program
 from emdsl.inference.edges import Kind
 from emdsl.inference.information import Errors
 from emdsl.inference.verdict import Verdict
@@ -34,6 +36,43 @@ def described(bound: Bound) -> dict[str, Any]:
     }
 
 
+def _setting(model: Model, bound: Bound) -> dict[str, Any]:
+    """What the model and the data settle before any fit."""
+    return {
+        "model": model.name,
+        "n": _whole(bound.n),
+        "bic_n": _whole(bound.tally.seen if model.chain else bound.n),
+        "text": model.source.text,
+        "consts": {array.name: _as_typed(value) for array, value in model.consts.items()},
+        "set": dict(model.settings),
+        "sizes": dict(bound.encoder.sizes),
+        "columns": {variable.name: bound.columns[variable.name] for variable in model.read},
+        "levels": bound.encoder.levels,
+        "data": described(bound),
+    }
+
+
+def unjudged(model: Model, bound: Bound, program: Program, point: Point) -> Record:
+    """Of values that are no maximum. It serves to label them, and to predict with them."""
+    return Record(
+        **_setting(model, bound),
+        loglik=point.loglik,
+        n_params=program.count,
+        converged=False,
+        passes=0,
+        backend=program.backend.name,
+        params=point.params,
+        updates={},
+        trace=[],
+        warnings=bound.warnings,
+        starts={},
+        classes={},
+        fixed={},
+        unidentified={},
+        edges=[],
+    )
+
+
 def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Record:
     program, freedom = maximum.ground.program, verdict.freedom
     params = {unknown.name: np.asarray(verdict.params[unknown.name]) for unknown in program.unknowns}
@@ -41,9 +80,7 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
     for unknown, entry in map(verdict.chart.entry, sorted(freedom.references)):
         fixed.setdefault(unknown.name, []).append(list(entry))
     return Record(
-        model=model.name,
-        n=_whole(bound.n),
-        bic_n=_whole(bound.tally.seen if model.chain else bound.n),
+        **_setting(model, bound),
         loglik=maximum.run.point.loglik,
         n_params=freedom.n_params,
         converged=verdict.converged and not maximum.interrupted,
@@ -58,13 +95,6 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
             name: {"shares": (own.sizes / own.sizes.sum()).tolist(), "count": own.sizes.sum(), "entropy": own.entropy}
             for name, own in verdict.classes.items()
         },
-        text=model.source.text,
-        consts={array.name: _as_typed(value) for array, value in model.consts.items()},
-        set=dict(model.settings),
-        sizes=dict(bound.encoder.sizes),
-        columns={variable.name: bound.columns[variable.name] for variable in model.read},
-        levels=bound.encoder.levels,
-        data=described(bound),
         fixed=fixed,
         unidentified=dict.fromkeys(freedom.rotated, "identified only up to a rotation"),
         edges=[

@@ -186,7 +186,7 @@ def _references(record: Record) -> Iterator[str]:
         yield f"Set to zero as the reference, since only differences matter: {listing(names)}."
 
 
-def summary(model: Model, joint: Joint, record: Record) -> Screen:
+def heading(model: Model, record: Record) -> str:
     data = record.data
     consts = ", ".join(f"{name} = {value:g}" for name, value in record.consts.items() if not isinstance(value, list))
     name, rows = f"{record.model} ({consts})" if consts else record.model, plural(data["rows"], "row")
@@ -194,7 +194,10 @@ def summary(model: Model, joint: Joint, record: Record) -> Screen:
         rows += f" in {plural(record.n, 'group')}"
     elif data["weights"]:
         rows += f" with a total weight of {record.n:,.10g}"
-    title = f"{name} fitted to {rows} of {data['title']}"
+    return f"{name} fitted to {rows} of {data['title']}"
+
+
+def summary(model: Model, joint: Joint, record: Record) -> Screen:
     figures = [
         ["log-likelihood", f"{record.loglik:.4f}"],
         ["parameters", str(record.n_params)],
@@ -206,7 +209,7 @@ def summary(model: Model, joint: Joint, record: Record) -> Screen:
     numeric = [name for name, kind in record.updates.items() if kind == "numeric"]
     kinds = f"Updated numerically: {listing(numeric)}." if numeric else "All updates are in closed form."
     return Screen([
-        [title, *reading(data, record.columns)],
+        [heading(model, record), *reading(record.data, record.columns)],
         *estimate_grids(model, joint, record),
         Grid([], figures),
         [*_search(record), *_references(record), kinds],

@@ -1,0 +1,24 @@
+"""Plain EM, iteration by iteration."""
+
+import os
+
+from emdsl.files import write_text
+from emdsl.results.stepping import page
+from emdsl.results.stepping.story import Story
+
+
+class Steps:
+    """Made by `Model.steps`. It shows itself in a notebook."""
+
+    def __init__(self, story: Story) -> None:
+        self._story, self._warnings = story, story.warnings
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one HTML page, which needs no network."""
+        write_text(path, page.whole(self._story))
+
+    def __repr__(self) -> str:
+        return f"<{self._story.title}. {self._story.ending} To see the steps, call save('steps.html').>"
+
+    def _repr_html_(self) -> str:
+        return page.framed(self._story)

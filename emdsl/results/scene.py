@@ -1,0 +1,206 @@
+"""Some rows under one set of values: which pictures suit them, and the numbers that those show. Nothing is drawn."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+
+import numpy as np
+
+from emdsl.algebra.evaluate import tabulate
+from emdsl.algebra.symbols import ROW
+from emdsl.derive.implied import NoClosedForm, conditional_mean
+from emdsl.engine.datasets import Dataset
+from emdsl.engine.rows import take, without
+from emdsl.errors import printable
+from emdsl.model.ir import Variable
+from emdsl.model.laws import Categorical, Tensor
+from emdsl.model.sampling import draw, known_values
+from emdsl.results.labels import class_names
+from emdsl.results.prediction import Predictor, observed_classes, responsibilities
+from emdsl.runtime.blocks import Arrays, Block
+
+MAX_SCATTERED = 4  # columns, past which scatter plots alone no longer show how the classes differ
+DRAWS, CELLS_PER_DRAW = 60_000, 50  # wider rows than this are drawn fewer times
+FEWEST_OUTLINED = 30  # draws of a class
+
+
+class View(Enum):
+    ANSWERS = auto()
+    PROFILES = auto()
+    LINES = auto()
+    HISTOGRAM = auto()
+    SCATTER = auto()
+    SERIES = auto()
+
+
+@dataclass(frozen=True)
+class Bins:
+    edges: np.ndarray
+    span: tuple[float, float]  # of the data, without the most extreme of many
+    by_value: bool  # each holds one whole number
+
+    @property
+    def width(self) -> float:
+        return self.edges[1] - self.edges[0]
+
+    @property
+    def centres(self) -> np.ndarray:
+        return (self.edges[1:] + self.edges[:-1]) / 2
+
+
+def short(text: str) -> str:
+    return printable(text if len(text) <= 28 else text[:27] + "…")
+
+
+def pictured_rows(data: Dataset, count: int, is_chain: bool) -> Block:
+    """Of a chain, the first steps among those that are at hand."""
+    rows = data.sample(data.count if is_chain else count, np.random.default_rng(0), is_chain).rows
+    return rows.changed(lambda array: array[..., :count]) if is_chain else rows
+
+
+class Scene:
+    """`rows` are some of the data, with each group's rows together."""
+
+    def __init__(self, predictor: Predictor, rows: Block, draws: int = DRAWS) -> None:
+        self.predictor, self.rows, self.draws = predictor, rows, draws
+        self.model, self.record = predictor.model, predictor.record
+        self.known = known_values(self.model, self.record.params, self.record.sizes)
+        candidates = [v for v in (*self.model.latents, *observed_classes(self.model)) if v.states and not v.axis]
+        self.latent = next(
+            (v for v in candidates if any(c in self.model.children(v) for c in self.model.observed)), None
+        )
+        self.first = self.latent.states[0] if self.latent and self.latent.states else 1
+        self.posteriors = predictor.posteriors(rows)
+        self.r = self._responsibilities(self.posteriors)
+        self.classes = range(len(self.r))
+        self.names = class_names(self.latent, len(self.r), self.record) if self.latent else ["the fit"]
+
+    def under(self, params: Arrays) -> "Scene":
+        return Scene(Predictor(self.predictor.compiler, replace(self.record, params=params)), self.rows, self.draws)
+
+    def _responsibilities(self, posteriors: dict[str, np.ndarray]) -> np.ndarray:
+        if self.latent:
+            return responsibilities(posteriors, self.latent.name, self.first)
+        return np.ones((1, len(posteriors["loglik"])))
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [variable for variable in self.model.observed if variable is not self.latent]
+
+    def views(self, variable: Variable) -> Iterator[View]:
+        """First what each class expects of the variable, and then its rows."""
+        law, count = variable.law, len(self.record.columns[variable.name])
+        assert law
+        if isinstance(law, Categorical):
+            yield View.ANSWERS
+        elif count > 1 and (law.support.whole or count > MAX_SCATTERED):
+            yield View.PROFILES
+        elif count == 1:
+            yield View.LINES if self.covariates(variable) else View.HISTOGRAM
+        if count > 1 and not law.support.whole:
+            yield View.SCATTER
+        if self.model.chain and count == 1:
+            yield View.SERIES
+
+    def covariates(self, variable: Variable) -> list[tuple[Variable, int]]:
+        """The columns of numbers that it depends on, each with its place in its variable."""
+        assert variable.law
+        bounds = {ref.array for ref in variable.law.support.high.free_symbols}  # a number of trials is no covariate
+        numeric = [v for v in self.model.read if v.levels is None and v.array not in bounds]
+        parents = [v for v in numeric if variable in self.model.children(v)]
+        return [(v, at) for v in parents for at in range(len(self.record.columns[v.name]))]
+
+    @cached_property
+    def drawn(self) -> Arrays:
+        """Draws from the fit at the data's covariates, with a row for each class's value."""
+        columns = sum(map(len, self.record.columns.values()))
+        repeats = max(1, min(self.draws, self.draws * CELLS_PER_DRAW // columns) // len(self.rows))
+        places = np.tile(np.arange(len(self.rows)), repeats)
+        if self.rows.first is None:
+            weight = self.rows.weight
+            places = np.random.default_rng(0).choice(len(weight), len(places), p=weight / weight.sum())
+        given = take(without(self.rows, [variable.name for variable in self.model.observed]), places)
+        drawn = draw(self.model, self.known, given, np.random.default_rng(0))
+        return {
+            v.name: drawn[v.name] if v.unit == ROW else drawn[v.name][..., given.group] for v in self.model.variables
+        }
+
+    def in_class(self, k: int) -> np.ndarray:
+        """Marks its draws."""
+        if self.latent:
+            return self.drawn[self.latent.name] == k + self.first
+        return np.ones(self.drawn[self.model.observed[0].name].shape[-1], bool)
+
+    def expected(self, variable: Variable, k: int, changed: Arrays | None = None) -> np.ndarray:
+        """Its mean, or its levels' probabilities, in one class: [column, ..., one for each value in `changed`].
+
+        Whatever else it depends on is averaged over the class's draws.
+        """
+        law, members = variable.law, np.argsort(~self.in_class(k), kind="stable")[: self.in_class(k).sum() or 1][:500]
+        count = max((value.shape[-1] for value in (changed or {}).values()), default=1)
+        rows = np.arange(count * len(members))
+        given = {name: np.tile(drawn[..., members], count) for name, drawn in self.drawn.items()}
+        given |= {self.latent.name: np.full(len(rows), k + self.first)} if self.latent else {}
+        given |= {name: np.repeat(value, len(members), -1) for name, value in (changed or {}).items()}
+        values = self.known | {own.array: given[own.name] for own in self.model.variables}
+        try:
+            mean = law["p"] if isinstance(law, Categorical) else Tensor(conditional_mean(variable))
+            axes = [*filter(None, [variable.axis]), *mean.axes]
+            table = tabulate(mean.body, axes, values, dict.fromkeys(self.model.units, rows + 1))
+        except NoClosedForm:
+            del given[variable.name]
+            block = Block(cells=given, weight=np.ones(len(rows)))
+            table = draw(self.model, self.known, block, np.random.default_rng(0))[variable.name]
+        table = table.reshape(*table.shape[:-1], count, -1).mean(-1)
+        return table if variable.axis else table[None]
+
+    def bins(self, variable: Variable) -> Bins:
+        assert variable.law
+        x = np.ravel(self.rows[variable.name])
+        x, weight = x[~np.isnan(x)], self.rows.weight[~np.isnan(x)]
+        low, high = np.quantile(x, [0.002, 0.998]) if len(x) > 1000 else (x.min(), x.max())
+        if variable.law.support.whole and high - low <= 150:
+            return Bins(np.arange(np.floor(low) - 0.5, high + 1), (low, high), by_value=True)
+        low, high = (low, high) if low < high else (low - 1, high + 1)
+        count = int(np.clip(2.5 * weight.sum() ** 0.4, 8, 60))
+        return Bins(np.linspace(low, high, count), (low, high), by_value=False)
+
+    def densities(self, variable: Variable, bins: Bins, points: int = 400) -> tuple[np.ndarray, np.ndarray]:
+        """A grid, and on it each class's share of the density."""
+        assert variable.law
+        if len(self.model.read) > 1 or self.rows.first is not None:
+            drawn = np.ravel(self.drawn[variable.name])  # it depends on other columns or rows, so they are averaged
+            counts = np.array([np.histogram(drawn[self.in_class(k)], bins.edges)[0] for k in self.classes])
+            return bins.centres, counts / len(drawn) / bins.width
+        grid = bins.centres if bins.by_value else np.linspace(*bins.span, points)
+        grid = np.unique(grid.round()) if variable.law.support.whole else grid
+        found = self.predictor.posteriors(
+            Block(cells={variable.name: grid[None] if variable.axis else grid}, weight=np.ones(len(grid)))
+        )
+        return grid, self._responsibilities(found) * np.exp(found["loglik"])
+
+    def outline(self, variable: Variable, pair: tuple[int, int], k: int, points: int = 100) -> np.ndarray:
+        """The ellipse that holds 95% of a class in two columns, as [2, points]. A class of hardly any rows has none."""
+        drawn = core = self.drawn[variable.name][list(pair)][:, self.in_class(k)]
+        if drawn.shape[1] <= FEWEST_OUTLINED:
+            return np.empty((2, 0))
+        try:
+            for _ in range(4):  # heavy tails would decide the shape
+                centre, root = core.mean(1, keepdims=True), np.linalg.cholesky(np.cov(core) * (1 + 1e-9 * np.eye(2)))
+                distance = np.hypot(*np.linalg.solve(root, drawn - centre))
+                core = drawn[:, distance <= np.quantile(distance, 0.95)]
+        except np.linalg.LinAlgError:  # it has collapsed
+            return np.empty((2, 0))
+        circle = np.exp(1j * np.linspace(0, 2 * np.pi, points))
+        return centre + np.quantile(distance, 0.95) * root @ [circle.real, circle.imag]
+
+    def regressions(
+        self, variable: Variable, covariate: Variable, at: int, points: int = 60
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A grid along one column of a covariate, and on it each class's mean, with the other columns at theirs."""
+        table = np.atleast_2d(self.rows[covariate.name])
+        grid = np.repeat(np.nanmean(table, 1, keepdims=True), points, 1)
+        grid[at] = np.linspace(np.nanmin(table[at]), np.nanmax(table[at]), points)
+        changed = {covariate.name: grid if covariate.axis else grid[0]}
+        return grid[at], np.array([self.expected(variable, k, changed)[0] for k in self.classes])
