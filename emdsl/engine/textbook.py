@@ -26,10 +26,11 @@ DEPARTURES = ((0.7, 0.7), (0.7, 0.5), (0.6, 0.7), (0.5, 0.5), (0.5, 0.3), (0, 1.
 MARGIN = 0.1  # of probabilities from 0 and 1, near which EM is slow
 FAR = 0.05  # below the maximum, for each row or group: a misfit that shows in a picture of the data
 FIRST_STEPS, FIRST_SHARE = 25, 0.8  # so many iterations must make this share of the climb, or the start is on a saddle
+LEAP = 0.85  # of the climb. A first iteration that makes more leaves no sorting of the classes to watch
 SAME_MAXIMUM = 0.05  # in the objective
 DECADE = np.log(10)
 MAX_PROBES = 40  # of one parameter's curvature
-WORK = 3e9  # nanoseconds, after which the best start so far will do
+WORK = 1.5e9  # nanoseconds, after which the best start so far will do
 
 
 def distant_start(problem: Problem, seed: int) -> Params:
@@ -141,13 +142,15 @@ def _is_inside(unknown: Unknown, value: np.ndarray) -> bool:
 
 
 def _merits(ground: Ground, top: Point, start: Params) -> tuple[bool, ...]:
-    """From the most needed down: EM does not collapse, it gets going, it ends at the maximum, and it has far to go."""
+    """From the most needed down: no collapse, no saddle, the same maximum, a long climb, and not all in one step."""
     problem, run = ground.problem, Run(ground.problem.at(start))
     climb = top.objective - run.first
     try:
         iterate(problem, run, Stopping(tol=1e-3, max_iter=FIRST_STEPS, accelerate=False))
-        gets_going = run.point.objective - run.first > FIRST_SHARE * climb
+        gains = np.array([run.first, *run.trace]) - run.first
         iterate(problem, run, Stopping(tol=1e-3, max_iter=2 * FIRST_STEPS, rival=top.objective))
     except Collapse:
         return (False,)
-    return True, gets_going, run.point.objective > top.objective - SAME_MAXIMUM, climb > FAR * ground.units
+    arrives = run.point.objective > top.objective - SAME_MAXIMUM
+    is_gradual = not problem.program.assignables or gains[:2].max() < LEAP * climb
+    return True, gains[-1] > FIRST_SHARE * climb, arrives, climb > FAR * ground.units, is_gradual

@@ -64,7 +64,7 @@ def ascend(problem: Problem, settings: Settings) -> Ascent:
     elif run.converged:
         ending = f"EM converged after {iterations}. From another start it may end elsewhere."
     else:
-        cause = "which is the limit (--max-iter)" if len(run.trace) >= settings.max_iter else "as they take long"
+        cause = "which is the limit" if len(run.trace) >= settings.max_iter else "as they take long"
         ending = f"EM had not converged when it was stopped after {iterations}, {cause}."
     heights = [run.first, *run.trace][: len(run.path)]
     return Ascent(problem=problem, iterates=run.path, heights=heights, ending=ending, has_collapsed=has_collapsed)

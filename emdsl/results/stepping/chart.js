@@ -20,6 +20,14 @@ function widthOf(text) {
   return ruler.measureText(text).width;
 }
 
+// With its end cut off, if it would be wider than this.
+function within(width, text) {
+  if (widthOf(text) <= width) return text;
+  const letters = [...text];
+  while (letters.length && widthOf(`${letters.join("")}…`) > width) letters.pop();
+  return letters.length ? `${letters.join("")}…` : "";
+}
+
 function scale([low, high], from, to) {
   return (value) => Math.max(-FAR, Math.min(FAR, from + ((value - low) / (high - low)) * (to - from)));
 }
@@ -100,6 +108,12 @@ const PAINTERS = {
       add(group, "text", { ...place, "text-anchor": side < 0 ? "end" : "start" }, shape.text[at]);
     });
   },
+  heading(group, { x, size, text }, view) {
+    x.forEach((centre, at) => {
+      const place = { x: view.x(centre), y: view.top + 0.85 * view.rem, "text-anchor": "middle" };
+      add(group, "text", place, within(view.x(size[at]) - view.x(0), text[at]));
+    });
+  },
 };
 
 function groupFor(parent, layer) {
@@ -124,9 +138,9 @@ function layOut(chart, frame, width, height) {
   const isSlanted = (longest(xTicks) + 0.3 * unit) * xTicks.length > right - left;
   if (isSlanted) {
     const every = Math.ceil((xTicks.length * 1.25 * unit) / (right - left));
-    xTicks = xTicks.filter((_, at) => at % every === 0);
+    xTicks = xTicks.filter((_, at) => at % every === 0).map(([x, label]) => [x, within(0.38 * height, label)]);
   }
-  const tickRoom = isSlanted ? Math.min(0.66 * longest(xTicks) + 1.2 * unit, height / 2.5) : 1.4 * unit;
+  const tickRoom = isSlanted ? 0.66 * longest(xTicks) + 1.2 * unit : 1.4 * unit;
   const [top, bottom] = [0.4 * unit, height - tickRoom - (chart.x.label ? 1.3 : 0.1) * unit];
   const up = spanAt(chart.y, frame);
   const [x, y] = [scale(across, left, right), scale(up, bottom, top)];
@@ -149,7 +163,8 @@ function drawAxes(svg, chart, view) {
   add(svg, "path", { d: `M${left} ${top}V${bottom}H${right}`, class: "frame" });
   const centred = { class: "label", "text-anchor": "middle" };
   add(svg, "text", { ...centred, x: (left + right) / 2, y: view.height - 0.35 * unit }, chart.x.label);
-  add(svg, "text", { ...centred, transform: `translate(${0.85 * unit} ${(top + bottom) / 2}) rotate(-90)` }, chart.y.label);
+  const transform = `translate(${0.85 * unit} ${view.height / 2 - unit / 2}) rotate(-90)`;
+  add(svg, "text", { ...centred, transform }, within(0.9 * view.height, chart.y.label));
 }
 
 function drawChart(box, chart, frame) {

@@ -19,7 +19,7 @@ Shape = dict[str, Any]  # some of: x, y, base (of bars), size, colours, text
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
-    kind: Literal["line", "dots", "bars", "area", "cross", "rule", "text"]
+    kind: Literal["line", "dots", "bars", "area", "cross", "rule", "text", "heading"]
     colour: str = INK
     style: str = ""  # classes of page.css
     label: str = ""  # in the legend

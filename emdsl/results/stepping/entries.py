@@ -82,7 +82,7 @@ def worth_slicing(entries: list[Entry], ascent: Ascent) -> list[Entry]:
             / gains[t]
             for t in range(min(ascent.last, TRIED_ITERATIONS))
         ]
-        return _preference(entry) * np.nan_to_num(shares, nan=-1).clip(-1, 1).sum()
+        return _preference(entry) * np.median(np.nan_to_num(shares or 0, nan=-1))
 
     best: dict[str, Entry] = {}
     for entry in sorted(entries, key=merit, reverse=True):
@@ -141,7 +141,7 @@ def _reach(entry: Entry, ascent: Ascent) -> float:
     """How far it can move from its last value before the objective falls visibly. On a plateau, its own size."""
     end = ascent.iterates[-1]
     value, size = entry.of(end), max(abs(entry.of(ascent.iterates[0])), abs(entry.of(end))) or 1
-    for step in size * 2.0 ** np.arange(-20, 4):
+    for step in size * 2.0 ** np.arange(-40, 4):
         below, above = (height(ascent.problem, end, {entry: value + side * step}) for side in (-1, 1))
         if not np.fmax(below, above) > ascent.heights[-1] - VISIBLE_DROP:
             return step

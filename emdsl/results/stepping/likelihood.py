@@ -5,11 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.engine.program import Params
 from emdsl.results.stepping import contours
 from emdsl.results.stepping.ascent import Ascent, thinned
 from emdsl.results.stepping.bound import Slice
-from emdsl.results.stepping.charts import ACCENT, GREY, TRUE, Axis, Chart, Layer, around, blended, end_to_end, shape
+from emdsl.results.stepping.charts import (
+    ACCENT,
+    GREY,
+    TRUE,
+    Axis,
+    Chart,
+    Layer,
+    Shape,
+    around,
+    blended,
+    end_to_end,
+    shape,
+)
 from emdsl.results.stepping.entries import Entry, Span, height
 from emdsl.results.truth import Truth
 
@@ -31,7 +42,7 @@ class Likelihood:
         ascent, true = self.ascent, np.nan
         if self.truth.is_complete:
             true = ascent.problem.at(self.truth.params).objective
-        gains = ["", *(f"+{max(gain, 0):.3g}" for gain in np.diff(ascent.heights))]
+        gains = ["", *(f"+{_number(max(gain, 0))}" for gain in np.diff(ascent.heights))]
         return self._by_iteration(
             np.array(ascent.heights),
             true,
@@ -96,7 +107,7 @@ class Likelihood:
         else:
             caption = "The E-step's bound touches at the dot; the M-step climbs it."
         if held := self._held([entry], "current"):
-            caption += f" {held}; as they move too, the next value may miss this peak."
+            caption += f" {held}. As all move, the next value may miss the peak."
         x, y = Axis(self.name(entry), [span]), Axis(self.objective, windows)
         return Chart(title=f"The lower bound along {self.name(entry)}", caption=caption, x=x, y=y, layers=layers)
 
@@ -126,7 +137,7 @@ class Likelihood:
         layers.append(
             Layer(kind="dots", colour=ACCENT, style="current", frames=[_curve(path([t])) for t in self.shown])
         )
-        levels = ", ".join(f"{drop:g}" for drop in drops[::-1])
+        levels = ", ".join(map(_number, drops[::-1]))
         caption = f"Contours lie {levels} below the top." if drops else f"The {self.objective} is level here."
         if held := self._held([across, up], "last"):
             caption += f" {held}, so the path's own heights differ."
@@ -134,17 +145,21 @@ class Likelihood:
         return Chart(title=f"The path over the {self.objective}", caption=caption, x=x_axis, y=y_axis, layers=layers)
 
     def _true(self, entry: Entry) -> float:
-        true: Params = self.truth.params
+        true = self.truth.params
         return entry.of(true) if entry.unknown.name in true else np.nan
 
     def _held(self, entries: list[Entry], when: str) -> str:
         if self.ascent.problem.program.count <= len(entries):
             return ""
         shares = " (shares in their ratios)" if any(entry.is_share for entry in entries) else ""
-        return f"The others are held at their {when} values{shares}"
+        return f"Other parameters stay at their {when} values{shares}"
 
 
-def _curve(points: np.ndarray) -> dict:
+def _number(value: float) -> str:
+    return f"{value:.0f}" if 100 <= value < 1e7 else f"{value:.3g}"
+
+
+def _curve(points: np.ndarray) -> Shape:
     return shape(x=points[0], y=points[1])
 
 

@@ -122,8 +122,8 @@ class _Teller:
             estimates=estimates,
             heights=self.table.heights(points, self.problem.at(self.truth.params) if true else None),
             ending=ascent.ending,
-            notes=list(map(printable, [*self._sampling(), *self._omissions(scenes[-1], len(estimates))])),
-            warnings=list(map(printable, [*self.bound.warnings, *([ascent.ending] if ascent.has_collapsed else [])])),
+            notes=list(map(printable, self._omissions(scenes[-1], len(estimates)))),
+            warnings=list(map(printable, self._warnings())),
         )
 
     def _map(self, likelihood: Likelihood) -> list[Chart]:
@@ -131,22 +131,21 @@ class _Teller:
             return [likelihood.course(entry) for entry in self.mapped]
         return [likelihood.map({entry: self.spans[entry] for entry in self.mapped}, self._affordable_side())]
 
-    def _sampling(self) -> Iterator[str]:
-        used, unit = (
-            self.problem.data.count,
-            "stretches" if self.model.chain else "groups" if self.model.group else "rows",
-        )
-        if used < self.bound.data.count:
-            share = _percent(used / self.bound.data.count)
-            yield f"Every number here is for a random sample of {unit}, {share} of the data. A fit to all will differ."
-        if len(self.rows) < used:
-            which = "the first" if self.model.chain else "a random"
-            yield f"The picture of the data has {which} {_percent(len(self.rows) / used)} of the rows that EM ran on."
+    def _warnings(self) -> Iterator[str]:
+        if (share := self.problem.data.count / self.bound.data.count) < 1:
+            unit = "stretches" if self.model.chain else "groups" if self.model.group else "rows"
+            yield f"every number on the page is for a random sample of {unit}, {_percent(share)} of the data."
+        if self.ascent.has_collapsed:
+            yield self.ascent.ending
+        yield from self.bound.warnings
 
     def _omissions(self, scene: Scene, listed: int) -> Iterator[str]:
+        if (share := len(self.rows) / self.problem.data.count) < 1:
+            which = "the first" if self.model.chain else "a random"
+            yield f"The picture of the data has {which} {_percent(share)} of the rows that EM ran on."
         if len(self.shown) <= self.ascent.last:
             whole = next(at for at, iteration in enumerate(self.shown) if iteration != at) - 1
-            yield f"After iteration {whole} the slider skips ever more: it stops at {len(self.shown)} in all."
+            yield f"The slider skips {self.ascent.last + 1 - len(self.shown):,} of the iterations after number {whole}."
         if listed < self.table.count:
             yield f"The table has {listed} of the {self.table.count:,} estimates."
         if not self.spans:
@@ -160,8 +159,8 @@ class _Teller:
             yield f"Colours repeat after {len(CLASS_COLOURS)} classes."
         yield from self.truth.notes
         read = {name: list(map(short, own)) for name, own in self.record.columns.items()}
-        yield from (f"{line.strip()}." for line in summary.reading(self.record.data, read))
+        yield "; ".join(map(str.strip, summary.reading(self.record.data, read))) + "."
 
 
 def _percent(share: float) -> str:
-    return f"{100 * share:.2g}%"
+    return f"{min(100 * share, 99):.2g}%"

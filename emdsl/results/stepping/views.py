@@ -13,7 +13,7 @@ from emdsl.results.stepping import charts
 from emdsl.results.stepping.charts import GREY, INK, TRUE, Axis, Chart, Layer, Shape, around, class_colour, shape
 
 MAX_VARIABLES, MAX_COVARIATES = 4, 2
-MAX_COLUMNS, MAX_BARS = 40, 60  # side by side
+MAX_COLUMNS, MAX_BARS = 24, 40  # side by side
 MAX_DOTS = 2400  # in a chart that has one for each cell
 NO_CLASS = "#c3d3e4"
 
@@ -62,7 +62,7 @@ class Views:
             return f"Colours mix as the responsibilities for {self.last.latent.name} do."
         if self.shaded:
             return f"Colour is the posterior mean of {self.shaded}, from low (purple) to high (yellow)."
-        return "No row has a single class, so all have one colour."
+        return "No class belongs to a whole row, so there is one colour." if self.last.model.latents else ""
 
     def _dots(self, x: np.ndarray, y: np.ndarray, rows: np.ndarray | None = None) -> Layer:
         """One for each row, or for each of these. Its area tells its weight."""
@@ -105,6 +105,8 @@ class Views:
     def _chart(self, title: str, caption: str, x: Axis, y: Axis, layers: list[Layer]) -> Chart:
         names = self.last.names[: len(charts.CLASS_COLOURS)] if self.last.latent else []
         keys = [Layer(kind="dots", colour=colour, label=short(name)) for name, colour in zip(names, self.colours)]
+        if np.ptp(self.rows.weight) and any(layer.kind == "dots" for layer in layers):
+            caption += " A larger dot counts for more rows."
         return Chart(title=title, caption=f"{self._meaning} {caption}".strip(), x=x, y=y, layers=keys + layers)
 
     @property
@@ -213,9 +215,15 @@ class Views:
         if self.true:
             layers.append(Layer(kind="line", colour=TRUE, style="dotted", label="true", fixed=fitted(self.true)))
         layers.append(Layer(kind="line", label="the fit, simulated", frames=list(map(fitted, self.scenes))))
-        names = [short(f"{self._name(variable, at)}: {level}" if variable.axis else level) for at, _, level in shown]
-        across = Axis("" if variable.axis else self._name(variable), [(-0.7, x[-1] + 0.7)], list(zip(x, names)))
-        up = Axis("share of the rows", [(0, min(1.05, 1.3 * np.nanmax(members.sum(1))))])
+        top = 1.3 * np.nanmax(members.sum(1))
+        if variable.axis:
+            bars = {at: x[[own == at for own, _, _ in shown]] for at, _, _ in shown}
+            centres, widths = zip(*((own.mean(), len(own) + 0.5) for own in bars.values()))
+            names = {"text": [self._name(variable, at) for at in bars]}
+            layers.append(Layer(kind="heading", fixed=shape(x=centres, size=widths) | names))
+        ticks = [(place, short(level)) for place, (_, _, level) in zip(x, shown)]
+        across = Axis("" if variable.axis else self._name(variable), [(-0.7, x[-1] + 0.7)], ticks)
+        up = Axis("share of the rows", [(0, top)])
         caption = f"Only {len(shown)} of the {len(answers)} answers are shown." if len(shown) < len(answers) else ""
         chart = self._chart(f"The data: answers to {variable.name}", caption, across, up, layers)
         split = (
