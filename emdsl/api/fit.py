@@ -104,22 +104,26 @@ class Fit:
         model = self._compiler.model
         return simulated(model, design_of_fit(model, self._record, data), n, seed, latents)[0]
 
-    def _panels(self, data: Any, shape: tuple[int, int] | None, truth: Mapping[str, Any] | None) -> list[plots.Panel]:
+    def _panels(
+        self, data: Any, shape: tuple[int, int] | None, truth: Mapping[str, Any] | None = None
+    ) -> list[plots.Panel]:
         model, record, panels = self._compiler.model, self._record, list[plots.Panel]()
         if shape is not None and not (np.shape(shape) == (2,) and all(isinstance(side, int) for side in shape)):
             raise UsageError("shape is a pair of whole numbers, such as (8, 8)")
-        given, true = true_values(model, record.sizes, true_numbers(truth)), Truth()
-        if (rows := self._pictured_rows(data)) is not None:
-            predictor = Predictor(self._compiler, record)
-            true = matched(predictor.problem(rows), given, record.params)
-            panels += plots.Pictures(Scene(predictor, rows), shape, true).panels()
-        elif given:
+        given, on_path = true_values(model, record.sizes, true_numbers(truth)), Truth()
+        predictor, rows = Predictor(self._compiler, record), self._pictured_rows(data)
+        if rows is None and given:
             raise UsageError("a saved fit needs its data, to match the true values with the estimates")
-        if given:
+        if rows is not None:
+            problem = predictor.problem(rows)
+            true = matched(problem, given, record.params)
+            # The estimates' loadings are turned to their principal axes, and the iterates' are not.
+            on_path = matched(problem, true.params, [record.params, *record.iterates][-1])
+            panels += plots.Pictures(Scene(predictor, rows), shape, true).panels()
             found = summary.estimates(model, self._compiler.usual.derivation.joint, record)
-            panels.append(plots.recovery([own for _, _, own in found], true))
+            panels += [plots.recovery([own for _, _, own in found], true)] if given else []
         panels += [plots.criteria(record.selection)] if record.selection else []
-        return [*panels, plots.convergence(record, objective_name(model), true)]
+        return [*panels, plots.convergence(record, objective_name(model), on_path)]
 
     def _pictured_rows(self, data: Any) -> Block | None:
         model = self._compiler.model

@@ -158,7 +158,10 @@ class Pictures:
         match view:
             case View.ANSWERS:
                 height = min(40, 0.9 + 0.2 * sum(len(own) + 0.6 for own in self.record.levels[name][:60]))
-                return Panel(f"The probability of each answer to {name}", height, partial(self._answers, variable))
+                title = f"The probability of each answer to {name}"
+                return Panel(
+                    title + (", and the true one (×)" if self.true else ""), height, partial(self._answers, variable)
+                )
             case View.PROFILES:
                 return Panel(f"The mean of {name} in each class", 3.2, partial(self._profiles, variable))
             case View.LINES:
@@ -247,7 +250,7 @@ class Pictures:
         for k, axis in enumerate(axes):
             for start, own, shares in zip(starts, levels[:60], self.scene.expected(variable, k)[..., 0]):
                 bars = axis.barh(start + np.arange(len(own)), shares[: len(own)], color=self.colours[k])
-                axis.bar_label(bars, fmt="%.2f", padding=2, fontsize=7)
+                axis.bar_label(bars, fmt="%.2f", padding=2, fontsize=7, visible=not self.true)  # or crosses hide them
             for start, own, shares in zip(starts, levels, self.true.expected(variable, k)[:60]) if self.true else []:
                 axis.plot(shares[: len(own), 0], start + np.arange(len(own)), "x", color="black")
             axis.set(title=self.names[k], xlim=(0, 1.2), xticks=[0, 0.5, 1])

@@ -53,7 +53,7 @@ def _heights(compiler: Compiler, point: Point) -> str:
 
 
 def _as_text(value: np.ndarray) -> str:
-    text = np.array2string(np.asarray(value), separator=", ", formatter={"all": "{:.6g}".format}, threshold=200)
+    text = np.array2string(np.asarray(value), separator=", ", formatter={"all": "{:.6g}".format})
     return " ".join(text.split())
 
 

@@ -17,7 +17,7 @@ from emdsl.results.stepping.entries import Entry, Span, height, placed
 POINTS = 29  # evenly spaced. More are put in where the bound bends sharply
 HALVINGS = 7
 ERROR, KINK = 2e-5, 3e-3  # of the picture's height: in the integral over a piece, and between the bound and a chord
-CORNERED = 2e-4  # in place of KINK, where Q has corners: two of them can cancel in the estimate of the error
+CORNER = 5e-4  # where Q has corners, two can cancel in the estimate of the error. So a bend this sharp counts as one
 OFF_EDGE = 1e-9  # of the axis. On an edge itself the gradient has no value
 
 
@@ -75,7 +75,6 @@ class _Integral:
         margin, name = OFF_EDGE * (span[1] - span[0]), entry.unknown.name
         self.inside = entry.ends[0] + margin, entry.ends[1] - margin
         self.direction = placed(point.params, {entry: 1})[name] - placed(point.params, {entry: 0})[name]
-        self.kink = KINK if entry.unknown.is_smooth else CORNERED
         self.slope = cache(self._slope)
 
     def _slope(self, x: float) -> float:
@@ -95,8 +94,9 @@ class _Integral:
         rough, fine = self._simpson(near, far), self._simpson(near, middle) + self._simpson(middle, far)
         is_inaccurate = abs(fine - rough) > ERROR * (self.scale + max(0, self.floor - level))
         sag = abs((self.slope(far) - self.slope(near)) * (far - near)) / 8
-        is_angular = sag > self.kink * self.scale and max(level, level + fine) + sag > self.floor
-        if not (halvings and (is_inaccurate or is_angular)):
+        is_angular = sag > KINK * self.scale and max(level, level + fine) + sag > self.floor
+        has_corner = not self.entry.unknown.is_smooth and sag > CORNER * self.scale
+        if not (halvings and (is_inaccurate or is_angular or has_corner)):
             yield far, level + fine + (fine - rough) / 15
             return
         first_half = list(self.over(near, middle, level, halvings - 1))

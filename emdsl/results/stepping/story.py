@@ -30,6 +30,7 @@ from emdsl.results.truth import Truth, matched, true_values
 
 # Work is in nanoseconds of a typical machine. A slow model gets fewer frames, fewer slices and a coarser map.
 SLICES_WORK, MAP_WORK = 5e9, 2e9
+CHAIN_COST = 3  # times the work that the meter counts, for a pass that goes along the rows and back
 FEWEST_FRAMES, MOST_FRAMES, MOST_SLICES = 8, 40, 3
 COARSEST_MAP, FINEST_MAP = 19, 51  # points to a side
 PICTURED_ROWS, FEWEST_PICTURED, PICTURED_CELLS = 1000, 100, 100_000
@@ -66,6 +67,7 @@ class _Teller:
         self.problem, self.meter = ascent.problem, ascent.problem.meter
         self.record = self._record(ascent.last)
         self.table = Table(compiler, self.record, truth)
+        self.cost = CHAIN_COST if self.model.chain else 1
         self.is_exact = not (self.model.latents or bound.tally.missing)
 
         movable = entries.movable(ascent)
@@ -89,12 +91,12 @@ class _Teller:
         before = self.meter.work
         for entry in list(self.spans)[:1]:
             self._slice(entry, min(1, self.ascent.last))
-        return SLICES_WORK / max(self.meter.work - before, 1)
+        return SLICES_WORK / self.cost / max(self.meter.work - before, 1)
 
     def _affordable_side(self) -> int:
         before = self.meter.work
         self.ascent.point(0)
-        return int(np.clip(np.sqrt(MAP_WORK / (self.meter.work - before)), COARSEST_MAP, FINEST_MAP))
+        return int(np.clip(np.sqrt(MAP_WORK / self.cost / (self.meter.work - before)), COARSEST_MAP, FINEST_MAP))
 
     def story(self) -> Story:
         ascent, objective = self.ascent, objective_name(self.model)
