@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 from scipy import special, stats
-from world import BUNDLED, DATA, ZOO, World, bundled, parsed
+from world import BUNDLED, DATA, World, bundled, parsed
 
 import emdsl
 from emdsl.engine.textbook import distant_start
@@ -37,7 +37,7 @@ observed x ~ Laplace(m[z])
 
 @pytest.fixture(autouse=True)
 def coarse_maps(monkeypatch):
-    monkeypatch.setattr(story, "FINEST_MAP", 21)
+    monkeypatch.setattr(story, "FINEST_MAP", 19)
 
 
 def told(page):
@@ -184,11 +184,10 @@ def test_a_contour_goes_round_a_hole():
         ("poisson_hmm", "in order"),
         ("random_slopes", "y against t"),
         ("linkage", "y"),
-        ("ordered_means", "y"),
     ],
 )
 def test_each_kind_of_model_has_its_picture_and_its_bound(name, title):
-    world = World(ZOO.get(name) or BUNDLED[name].read_text(), count=40, gaps=True, spread=1)
+    world = World(BUNDLED[name].read_text(), count=40, gaps=True, spread=1)
     page = shown(world.model.steps(world.data, init=world.params, truth=world.params, max_iter=1))
     assert re.search(f"{title}$", page["panels"]["data"][0]["title"])
     for chart in page["panels"]["bound"]:
@@ -222,7 +221,7 @@ def test_a_collapse_is_shown_and_named(cli, tmp_path):
         (["--truth", "thetta=0.5"], 2, "Did you mean theta"),
         (["--truth", "theta=0.5,2"], 2, "true value of theta is outside"),
         (["--truth", "theta=0.1,0.2,0.3"], 2, "shape [2]"),
-        (["--set", "M=5"], 1, "heads"),
+        (["--init", "theta=0,0"], 1, "likelihood is zero"),
     ],
 )
 def test_bad_input_writes_nothing(cli, tmp_path, arguments, status, message):

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from emdsl.engine.boundary import is_near_edge
 from emdsl.engine.collapse import check_bounded
-from emdsl.engine.datasets import InMemory
 from emdsl.engine.fit import Settings
 from emdsl.engine.problem import Collapse, Point, Problem
 from emdsl.engine.program import Params
 from emdsl.engine.run import Run, Stopping, iterate
 from emdsl.engine.textbook import distant_start
 from emdsl.errors import FitError, plural
+from emdsl.results.impossible import SUSPECT
 
 MAX_NUMBERS = 600_000  # that a pass handles. The curves of a page take thousands of passes
 FEWEST_ROWS = 500
@@ -42,13 +43,12 @@ def affordable(problem: Problem, seed: int) -> Problem:
     """With its rows in memory: all of them, or a sample."""
     program = problem.program
     count = max(FEWEST_ROWS, MAX_NUMBERS // (program.width + program.columns))
-    sample: InMemory = problem.data.sample(count, np.random.default_rng(seed), program.has_chain)
-    return problem.on(sample)
+    return problem.on(problem.data.sample(count, np.random.default_rng(seed), program.has_chain))
 
 
 def ascend(problem: Problem, settings: Settings) -> Ascent:
     run = Run(problem.at(distant_start(problem, settings.seed)))
-    if not run.point.is_valid:
+    if not run.point.is_valid or _rules_out_rows(problem, run.point.params):
         raise FitError("at these starting values the likelihood is zero, or has no value. Give others with --init.")
     has_collapsed = False
     try:
@@ -68,6 +68,15 @@ def ascend(problem: Problem, settings: Settings) -> Ascent:
         ending = f"EM had not converged when it was stopped after {iterations}, {cause}."
     heights = [run.first, *run.trace][: len(run.path)]
     return Ascent(problem=problem, iterates=run.path, heights=heights, ending=ending, has_collapsed=has_collapsed)
+
+
+def _rules_out_rows(problem: Problem, params: Params) -> bool:
+    """A module has a finite stand-in for the log of zero, under which no curve would be true."""
+    if not is_near_edge(problem.program, params, 1e-12):
+        return False
+    rows = problem.data.sample(problem.data.count, np.random.default_rng(0), problem.program.has_chain).rows
+    is_suspect = problem.latents(params, rows).logliks.min() < -SUSPECT
+    return bool(is_suspect and not (problem.program.precise_logliks(params, rows) > -np.inf).all())
 
 
 def _iterate(problem: Problem, run: Run, max_iter: int) -> None:

@@ -26,7 +26,7 @@ from emdsl.results.truth import Truth
 
 TRACED = 200  # iterations, at most, on a line
 LINEAR = 60  # iterations, past which the first ones would be lost on an even axis
-ZOOM = 3  # an axis closes in once all that is still to come fits into it this many times
+ROOMY = 3.5  # times the height that a slice needs: the most that its axis may have
 LOW, HIGH = "#f3f7fb", "#74a9d4"  # the shades of the outermost and the innermost contour
 
 
@@ -109,7 +109,7 @@ class Likelihood:
         if held := self._held([entry], "current"):
             caption += f" {held}. As all move, the next value may miss the peak."
         x, y = Axis(self.name(entry), [span]), Axis(self.objective, windows)
-        return Chart(title=f"The lower bound along {self.name(entry)}", caption=caption, x=x, y=y, layers=layers)
+        return Chart(title=f"Lower bound along {self.name(entry)}", caption=caption, x=x, y=y, layers=layers)
 
     def map(self, spans: dict[Entry, Span], side: int) -> Chart:
         """Over two entries, on a grid with so many points to a side."""
@@ -171,10 +171,16 @@ def _true_rule(**where: float) -> list[Layer]:
 
 
 def _steadied(windows: list[Span]) -> list[Span]:
-    """An axis that stays put shows the climb. One that never closes in would hide its end."""
-    steady: list[Span] = []
-    for at in range(len(windows)):
-        low, high = min(own[0] for own in windows[at:]), max(own[1] for own in windows[at:])
-        is_kept = bool(steady) and ZOOM * (high - low) > steady[-1][1] - steady[-1][0]
-        steady.append(steady[-1] if is_kept else (low, high))
-    return steady
+    """An axis that stays put shows the climb, so frames share one for as long as it does not flatten any of them."""
+
+    def union(run: list[Span]) -> Span:
+        return min(low for low, _ in run), max(high for _, high in run)
+
+    runs = [windows[:1]]
+    for window in windows[1:]:
+        longer = [*runs[-1], window]
+        if np.ptp(union(longer)) < ROOMY * min(map(np.ptp, longer)):
+            runs[-1] = longer
+        else:
+            runs.append([window])
+    return [union(run) for run in runs for _ in run]

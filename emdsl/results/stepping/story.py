@@ -19,13 +19,14 @@ from emdsl.results.prediction import Predictor
 from emdsl.results.record import Record
 from emdsl.results.recording import unjudged
 from emdsl.results.scene import Scene, pictured_rows, short
-from emdsl.results.stepping import entries, views
+from emdsl.results.stepping import entries
 from emdsl.results.stepping.ascent import Ascent, affordable, ascend, thinned
 from emdsl.results.stepping.bound import Slice, sliced
 from emdsl.results.stepping.charts import CLASS_COLOURS, Chart
 from emdsl.results.stepping.entries import Entry
 from emdsl.results.stepping.likelihood import Likelihood
 from emdsl.results.stepping.table import Line, Table
+from emdsl.results.stepping.views import Views
 from emdsl.results.truth import Truth, matched, true_values
 
 # Work is in nanoseconds of a typical machine. A slow model gets fewer frames, fewer slices and a coarser map.
@@ -105,8 +106,9 @@ class _Teller:
         likelihood = Likelihood(
             ascent=ascent, shown=self.shown, objective=objective, truth=self.truth, name=self.table.name
         )
+        pictures, unseen = Views(scenes, true).charts()
         panels = {
-            "data": list(views.Views(scenes, true).charts()),
+            "data": pictures,
             "bound": [
                 likelihood.bound(entry, self.spans[entry], [self._slice(entry, t) for t in self.shown], self.is_exact)
                 for entry in self.sliced
@@ -124,7 +126,7 @@ class _Teller:
             estimates=estimates,
             heights=self.table.heights(points, self.problem.at(self.truth.params) if true else None),
             ending=ascent.ending,
-            notes=list(map(printable, self._omissions(scenes[-1], len(estimates)))),
+            notes=list(map(printable, [*unseen, *self._omissions(scenes[-1], len(estimates))])),
             warnings=list(map(printable, self._warnings())),
         )
 
@@ -152,8 +154,6 @@ class _Teller:
             yield f"The table has {listed} of the {self.table.count:,} estimates."
         if not self.spans:
             yield "No parameter can move by itself, so there is no slice of the bound, and no map."
-        if unseen := [variable.name for variable in scene.variables[views.MAX_VARIABLES :]]:
-            yield f"Not pictured: {listing(unseen)}."
         if len(self.model.latents) > 1 and scene.latent:
             others = [variable.name for variable in self.model.latents if variable is not scene.latent]
             yield f"The colours do not show {listing(others)}."

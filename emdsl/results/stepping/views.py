@@ -1,12 +1,12 @@
 """Charts of the data, coloured by what each iteration's E-step makes of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from emdsl.errors import plural
+from emdsl.errors import FitError, listing, plural
 from emdsl.model.ir import Variable
 from emdsl.results.scene import Scene, View, short
 from emdsl.results.stepping import charts
@@ -28,12 +28,19 @@ class Views:
         hidden = (v for v in self.last.model.latents if not v.states)
         self.shaded = None if self.last.latent else next((f"{v.name}_1" if v.axis else v.name for v in hidden), None)
 
-    def charts(self) -> Iterator[Chart]:
-        for variable in self.last.variables[:MAX_VARIABLES] or self.last.model.observed[:1]:
-            if not np.isnan(self.rows[variable.name]).all():
-                # The rows themselves come first.
-                for view in reversed(list(self.last.views(variable))):
-                    yield from self._charts(variable, view)
+    def charts(self) -> tuple[list[Chart], list[str]]:
+        """With notes on those that are left out."""
+        variables, found, notes = self.last.variables or list(self.last.model.observed), [], []
+        for variable in variables[:MAX_VARIABLES]:
+            # The rows themselves come before what is expected of them.
+            for view in [] if np.isnan(self.rows[variable.name]).all() else list(self.last.views(variable))[::-1]:
+                try:
+                    found += self._charts(variable, view)
+                except FitError as error:
+                    notes.append(f"A picture of the data is left out: {error}.")
+        if unseen := [variable.name for variable in variables[MAX_VARIABLES:]]:
+            notes.append(f"Not pictured: {listing(unseen)}.")
+        return found, notes
 
     def _charts(self, variable: Variable, view: View) -> list[Chart]:
         if view is View.SERIES:
