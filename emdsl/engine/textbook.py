@@ -26,6 +26,7 @@ DEPARTURES = ((0.7, 0.7), (0.7, 0.5), (0.6, 0.7), (0.5, 0.5), (0.5, 0.3), (0, 1.
 MARGIN = 0.1  # of probabilities from 0 and 1, near which EM is slow
 FAR = 0.05  # below the maximum, for each row or group: a misfit that shows in a picture of the data
 FIRST_STEPS, FIRST_SHARE = 25, 0.8  # so many iterations must make this share of the climb, or the start is on a saddle
+STALL = 0.01  # of the climb. An early iteration that makes less is passing close by a saddle
 LEAP = 0.85  # of the climb. A first iteration that makes more leaves no sorting of the classes to watch
 SAME_MAXIMUM = 0.05  # in the objective
 DECADE = np.log(10)
@@ -142,7 +143,7 @@ def _is_inside(unknown: Unknown, value: np.ndarray) -> bool:
 
 
 def _merits(ground: Ground, top: Point, start: Params) -> tuple[bool, ...]:
-    """From the most needed down: no collapse, no saddle, the same maximum, a long climb, and not all in one step."""
+    """From the most needed down: no collapse, no saddle, the same maximum, no lingering, a long climb, no one leap."""
     problem, run = ground.problem, Run(ground.problem.at(start))
     climb = top.objective - run.first
     try:
@@ -153,4 +154,5 @@ def _merits(ground: Ground, top: Point, start: Params) -> tuple[bool, ...]:
         return (False,)
     arrives = run.point.objective > top.objective - SAME_MAXIMUM
     is_gradual = not problem.program.assignables or gains[:2].max() < LEAP * climb
-    return True, gains[-1] > FIRST_SHARE * climb, arrives, climb > FAR * ground.units, is_gradual
+    lingers = ((np.diff(gains) < STALL * climb) & (gains[1:] < FIRST_SHARE * climb)).any()
+    return True, gains[-1] > FIRST_SHARE * climb, arrives, not lingers, climb > FAR * ground.units, is_gradual
