@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sympy import Add, Expr, Mul, S, exp
+from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import degree
 from emdsl.algebra.evaluate import evaluate, tabulate
-from emdsl.algebra.functions import Logistic, Magnitude
+from emdsl.algebra.functions import Magnitude
 from emdsl.algebra.indices import arrays, free, holds, refs, rewrite, walk
 from emdsl.algebra.nodes import Form, LogSumExp, Masked, Pick, Rows, Seen
 from emdsl.algebra.symbols import Array, Index, Ref, ordered
@@ -20,9 +20,10 @@ from emdsl.data.encoding import Levels
 from emdsl.derive import marginals, precise
 from emdsl.derive.derivation import slots
 from emdsl.derive.elimination.protocol import Elimination
+from emdsl.derive.hazards import is_regular
 from emdsl.derive.joint import Class
 from emdsl.derive.updates import DIRECTIONS, System
-from emdsl.domains import POSITIVE, Simplex
+from emdsl.domains import Simplex
 from emdsl.engine.program import Assignable, Backend, Latent, Params, Program, Unknown
 from emdsl.engine.rows import with_cells, without
 from emdsl.errors import ModelError, UsageError
@@ -49,15 +50,6 @@ def shapes(model: Model, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]
     axes |= {variable.name: (variable.axis.size,) if variable.axis else () for variable in model.read}
     found = {name: tuple(int(evaluate(size, known)) for size in own) for name, own in axes.items()}
     return found | {variable.name: (1,) for variable in model.read if not variable.axis}
-
-
-def _is_link_of_linear(argument: Expr) -> bool:
-    """Whether it is exp, logistic or softmax of a linear predictor, up to a factor such as an exposure."""
-    link = Mul(*(factor for factor in Mul.make_args(argument) if arrays(factor, "param")))
-    if not isinstance(link, exp | Logistic):
-        return False
-    predictor = link.args[0].replace(LogSumExp, lambda body, index: S.Zero)
-    return degree(predictor, arrays(predictor, "param")) == 1
 
 
 class _Linker:
@@ -235,7 +227,7 @@ class _Linker:
             is_plain=all(isinstance(body, Ref) for body in uses),
             is_linear=not domain.axes and all(degree(body, [param.array]) == 1 for body in uses),
             is_skew=domain.is_real and any(self._multiplies_positive_latent(param, body) for body in uses),
-            is_regular=self._is_regular(param, uses),
+            is_regular=is_regular(self.derivation, param),
             has_prior=bool(param.prior),
             label_axes=self._label_axes(param.array) if domain.is_real and shape else (),
         )
@@ -244,17 +236,6 @@ class _Linker:
         return degree(argument, [param.array]) == 1 and any(
             degree(argument, [param.array, latent]) == 2 and degree(argument, [latent]) == 1 for latent in self.positive
         )
-
-    def _is_regular(self, param: Parameter, uses: list[Expr]) -> bool:
-        if param.domain.is_regular:
-            return True
-        if not self.derivation.is_numeric(param.name):
-            products = (body for body in uses if len(arrays(body, "param")) > 1 and not _is_link_of_linear(body))
-            return all(degree(body, arrays(body, "param")) == 1 for body in products)
-        if param.domain == POSITIVE:
-            separates = param.array not in self.derivation.expectation.inseparable
-            return separates and all(len(arrays(body, "param", "data", "latent")) == 1 for body in uses)
-        return param.domain.is_real and all(map(_is_link_of_linear, uses))
 
     def _label_axes(self, array: Array) -> tuple[int, ...]:
         """Those that a discrete variable indexes, or that a softmax runs along."""

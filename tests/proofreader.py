@@ -68,7 +68,7 @@ class Clamped(Oracle):
 
 
 class Tilted(Oracle):
-    """Each density times its ratio at other parameters to the power t. The slope in t of the result is a change in Q."""
+    """Each density times its ratio at other parameters to the power t. The result's slope in t is a change in Q."""
 
     def toward(self, other, t):
         self.other, self.t = other, t
@@ -122,7 +122,7 @@ class Proofreader:
         return Oracle(self.model, params, self.world.sizes)
 
     def grid_size(self):
-        """The points on each line of an accurate grid, if the oracle can afford one; and whether it can a coarse one."""
+        """The points on a line of an accurate grid, if the oracle can afford one; and whether it can a coarse one."""
         size, lines, states = self.oracle.size, 0, 1
         for v in self.model.variables:
             is_summed = v.kind == "latent" or v.name in self.world.missing and bool(self.model.children(v))

@@ -31,12 +31,14 @@ from emdsl.files import bundled_models, read_text
 from emdsl.linker import link
 from emdsl.model.check import check_model
 from emdsl.results import selection, tables
+from emdsl.results.example import example
 from emdsl.results.record import plain
 from emdsl.results.recording import described
 from emdsl.results.simulation import design_of_values, simulated
 from emdsl.results.stepping.story import story
 from emdsl.results.summary import reading
 from emdsl.results.tables import Grid, Screen
+from emdsl.short.module import short_source
 
 MAX_FITS = 200  # in one selection
 Columns = Mapping[str, str | Sequence[str]]
@@ -117,13 +119,39 @@ class Model:
             raise UsageError(f"{quote(unknown[0])} is not an observed variable. Those are: {listing(observed)}.")
         return self._compiler.given(names) if names else self._compiler.usual
 
-    def derive(self, *, brief: bool = False, why: bool = False, missing: str | Iterable[str] = ()) -> Lesson:
-        """The derivation. `missing` names the observed variables that may have empty cells."""
-        return Lesson(self.name, lesson(self._compiled(missing).derivation, brief=brief, why=why))
+    def derive(
+        self,
+        *,
+        brief: bool = False,
+        why: bool = False,
+        missing: str | Iterable[str] = (),
+        exercises: bool = False,
+        data: Any = None,
+        columns: Columns | None = None,
+        weights: Any = None,
+        init: Mapping[str, Any] | None = None,
+        seed: int = 0,
+    ) -> Lesson:
+        """The derivation. `missing` names the observed variables that may have empty cells.
 
-    def source(self, *, missing: str | Iterable[str] = ()) -> str:
-        """The module that the NumPy back end runs."""
-        return self._compiled(missing).source
+        `data` adds one iteration on its first rows, from `init` or from round numbers that `seed` picks.
+        `exercises` sets the steps as questions, with the answers at the end.
+        """
+        if brief and exercises:
+            raise UsageError("a problem sheet asks for the whole derivation, so it cannot be brief")
+        if data is None and (columns or init or weights is not None):
+            raise UsageError("columns, weights and starting values are for a worked example, which needs data")
+        compiled, worked = self._compiled(missing), None
+        if data is not None:
+            options, bound = _options(init, seed=seed), self._bind(data, columns, weights, None, with_head=True)
+            compiled = self._compiled([*(compiled.missing if missing else ()), *bound.tally.missing])
+            worked = example(compiled, bound, options.init, seed)
+        return Lesson(self.name, lesson(compiled.derivation, brief=brief, why=why, exercises=exercises, example=worked))
+
+    def source(self, *, missing: str | Iterable[str] = (), short: bool = False) -> str:
+        """The module that the NumPy back end runs. `short` gives the lesson's formulas as a student would code them."""
+        compiled = self._compiled(missing)
+        return short_source(compiled.derivation) if short else compiled.source
 
     def check(self, data: Any = None, *, columns: Columns | None = None, weights: Any = None) -> Screen:
         """The sizes, the columns that would be read, and how each parameter is updated. Nothing is fitted."""
@@ -171,14 +199,20 @@ class Model:
         return simulated(self._ir, design, n, seed, latents)[0]
 
     def _bind(
-        self, data: Any, columns: Columns | None, weights: Any, progress: Callable[[str], None] | None
+        self,
+        data: Any,
+        columns: Columns | None,
+        weights: Any,
+        progress: Callable[[str], None] | None,
+        *,
+        with_head: bool = False,
     ) -> binding.Bound:
         source, choices = Input.of(data), _choices(columns)
         if source.is_partitioned:
             from emdsl.data import partitioned  # only this needs Dask
 
             return partitioned.bind(self._ir, source, choices, weights)
-        return binding.bind(self._ir, source, choices, weights, progress)
+        return binding.bind(self._ir, source, choices, weights, progress, with_head=with_head)
 
     def fit(
         self,

@@ -165,24 +165,33 @@ def select(
     "--format", "style", type=click.Choice(list(FORMATS)), help="Default: by the output's extension, or text."
 )
 @click.option("--brief", is_flag=True, help="Only the algorithm.")
-@click.option("--why", is_flag=True, help="Add why the likelihood cannot fall.")
+@click.option("--why", is_flag=True, help="Add the proof, by Jensen's inequality, that the likelihood cannot fall.")
+@click.option("--exercises", is_flag=True, help="A problem sheet, with the answers at the end.")
+@click.option("--data", metavar="DATA", help="Add one iteration, worked with numbers on its first rows.")
 @options.together(options.consts, options.missing, options.output("the lesson"))
-def derive(model: str, style: str | None, output: str | None, consts: dict[str, str], **given: Any) -> None:
+@options.together(
+    options.binding, options.init("in the worked iteration (default: round numbers)"), options.seed, options.reading
+)
+def derive(
+    model: str, style: str | None, data: str | None, output: str | None, consts: dict[str, str], **given: Any
+) -> None:
     """Print the derivation, as a lesson."""
-    check_output(output, model)
+    check_output(output, model, data=data)
+    source = _data(data or "", given)
     style = style or next(
         (name for name, suffix in FORMATS.items() if Path(output or "").suffix.lower() == suffix), "text"
     )
-    emit(emdsl.load(model, **consts).derive(**given).render(style), output)
+    emit(emdsl.load(model, **consts).derive(data=source if data else None, **given).render(style), output)
 
 
 @main.command("compile")
 @click.argument("model")
+@click.option("--short", is_flag=True, help="As a student would write it, with the lesson's names and numbers.")
 @options.together(options.consts, options.missing, options.output("the module"))
-def compile_(model: str, output: str | None, consts: dict[str, str], missing: tuple[str, ...]) -> None:
+def compile_(model: str, output: str | None, consts: dict[str, str], **given: Any) -> None:
     """Print the NumPy module."""
     check_output(output, model)
-    emit(emdsl.load(model, **consts).source(missing=missing), output)
+    emit(emdsl.load(model, **consts).source(**given), output)
 
 
 @main.command()

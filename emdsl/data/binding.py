@@ -42,6 +42,7 @@ class Bound:
     set_aside: list[str]
     notes: list[str]  # what was decided about the file
     warnings: list[str]  # what was read as it stands, and may be a mistake
+    head: Block | None = None  # the first rows as the table has them, if they were asked for
 
     @property
     def n(self) -> float:
@@ -57,7 +58,9 @@ def check_weights(model: Model, weights: Any) -> None:
         raise DataError("the rows of a Markov chain are steps in order, so they cannot have weights")
 
 
-def bind(model: Model, source: Input, choices: Choices, weights: Any, progress: Progress = None) -> Bound:
+def bind(
+    model: Model, source: Input, choices: Choices, weights: Any, progress: Progress = None, *, with_head: bool = False
+) -> Bound:
     check_weights(model, weights)
     table = open_table(source, wanted_names(model, choices, weights if isinstance(weights, str) else None))
     doubts = [REORDERED] if is_reordered(weights, table) else []
@@ -68,7 +71,13 @@ def bind(model: Model, source: Input, choices: Choices, weights: Any, progress: 
     seen = levels.labels_in(table, levels.label_positions(model, positions), levels.only_of_groups(model, positions))
     encoder = encoder_for(model, table, assignment, seen, source.case)
     bound = finished(encoder, table, assignment, seen, source.case, *rows_of(table, encoder, progress))
-    return replace(bound, warnings=doubts + bound.warnings)
+    return replace(bound, warnings=doubts + bound.warnings, head=_head(encoder, table) if with_head else None)
+
+
+def _head(encoder: Encoder, table: Table) -> Block:
+    """Equal rows are not merged here."""
+    rows = next(usable_rows(encoder, table, Tally()))
+    return grouped(encoder.model, without(rows, [shuffle.KEY]), encoder.columns)
 
 
 def encoder_for(

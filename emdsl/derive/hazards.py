@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 
-from sympy import Add, Expr, Mul, S
+from sympy import Add, Expr, Mul, S, exp
 
+from emdsl.algebra.calculus import degree
+from emdsl.algebra.functions import Logistic
 from emdsl.algebra.indices import arrays, children, free, holds, refs, walk
-from emdsl.algebra.nodes import Over
+from emdsl.algebra.nodes import LogSumExp, Over
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.joint import Class
+from emdsl.derive.joint import Class, Continuous
 from emdsl.derive.updates import Intercept, Proportions
-from emdsl.domains import Covariance, Interval, Simplex
-from emdsl.model.ir import Variable
+from emdsl.domains import POSITIVE, Covariance, Interval, Simplex
+from emdsl.model.ir import Model, Parameter, Variable
 
 
 def is_entry(expr: Expr, array: Array) -> bool:
@@ -21,18 +23,28 @@ def is_entry(expr: Expr, array: Array) -> bool:
 def exchangeable(derivation: Derivation) -> Iterator[Class]:
     """Classes whose values do nothing but choose entries of parameters, all alike."""
     model, terms = derivation.model, derivation.joint.terms
-    every = [ref for term in terms for ref in refs(term.body)]
     for c in (c for c in derivation.joint.classes if c.variable.kind == "latent" and not c.variable.axis):
         own = {c.index, c.previous}
-        axes = {(ref.array, at) for ref in every for at, index in enumerate(ref.indices) if index in own}
-        params = [model.param(array.name) for array, _ in axes if array.role == "param"]
         is_number = any(own & (set(dict(term.when)) | _as_numbers(term.body)) for term in terms)
-        is_shared = any(ref.indices[at] not in own for array, at in axes for ref in every if ref.array == array)
-        is_even = all(not p.prior or not any(free(value.body) for _, value in p.prior.arguments) for p in params)
-        is_free = all(isinstance(param.domain, Interval | Simplex | Covariance) for param in params)
-        has_choice = model.known_size(c.index.size) != 1 and 0 < len(params) == len(axes)
-        if has_choice and is_even and is_free and not is_number and not is_shared:
+        if not is_number and model.known_size(c.index.size) != 1 and _only_chooses(derivation, own):
             yield c
+
+
+def _only_chooses(derivation: Derivation, indices: set[Index | None]) -> bool:
+    """Whether the axes that these run along are those of free parameters, and are read in no other way."""
+    every = [ref for term in derivation.joint.terms for ref in refs(term.body)]
+    axes = {(ref.array, at) for ref in every for at, index in enumerate(ref.indices) if index in indices}
+    is_shared = any(ref.indices[at] not in indices for array, at in axes for ref in every if ref.array == array)
+    return bool(axes) and not is_shared and all(_is_even(derivation.model, array) for array, _ in axes)
+
+
+def _is_even(model: Model, array: Array) -> bool:
+    """Whether it is a parameter whose domain and prior treat its entries alike."""
+    if array.role != "param":
+        return False
+    param = model.param(array.name)
+    has_even_prior = not param.prior or not any(free(value.body) for _, value in param.prior.arguments)
+    return has_even_prior and isinstance(param.domain, Interval | Simplex | Covariance)
 
 
 def _as_numbers(expr: Expr) -> set[Index]:
@@ -43,19 +55,23 @@ def _as_numbers(expr: Expr) -> set[Index]:
 
 def turnable(derivation: Derivation) -> Iterator[tuple[Variable, list[Array]]]:
     """Normal latents that look the same from all sides, with the free loadings through which alone they act."""
-    model, terms = derivation.model, derivation.joint.terms
+    terms = derivation.joint.terms
     for unknown in (own for own in derivation.joint.continuous if own.variable.kind == "latent" and own.is_real):
         own = [term.body for term in terms if term.owner is unknown.variable and holds(term.body, unknown.array)]
-        rest = Add(*own) / unknown.entry**2
-        if holds(rest, unknown.array) or unknown.variable.axis in free(rest) or any(term.when for term in terms):
-            continue
-        bodies = [term.body for term in terms if term.owner is not unknown.variable]
-        uses = {node for body in bodies for node in walk(body) if _is_loading(node, unknown.array, unknown.axis)}
-        loadings = list(dict.fromkeys(array for use in sorted(uses, key=str) for array in arrays(use, "param")))
-        is_free = all(model.param(a.name).domain.is_real and not model.param(a.name).prior for a in loadings)
-        others = [body.xreplace(dict.fromkeys(uses, S.One)) for body in bodies]
-        if loadings and is_free and not any(holds(body, unknown.array, *loadings) for body in (*others, rest)):
+        precision = Add(*own) / unknown.entry**2
+        is_round = not holds(precision, unknown.array) and unknown.variable.axis not in free(precision)
+        if is_round and (loadings := _loadings(derivation, unknown)) and not holds(precision, *loadings):
             yield unknown.variable, loadings
+
+
+def _loadings(derivation: Derivation, unknown: Continuous) -> list[Array]:
+    """None if it acts in any other way, or they do."""
+    bodies = [term.body for term in derivation.joint.terms if term.owner is not unknown.variable]
+    uses = [node for body in bodies for node in walk(body) if _is_loading(node, unknown.array, unknown.axis)]
+    loadings = list(dict.fromkeys(array for use in uses for array in arrays(use, "param")))
+    params = [derivation.model.param(array.name) for array in loadings]
+    is_elsewhere = any(holds(body.xreplace(dict.fromkeys(uses, S.One)), unknown.array, *loadings) for body in bodies)
+    return loadings if all(param.domain.is_real and not param.prior for param in params) and not is_elsewhere else []
 
 
 def _is_loading(node: Expr, latent: Array, axis: Index | None) -> bool:
@@ -111,3 +127,27 @@ def absorbing(derivation: Derivation) -> list[Array]:
     return [
         a for a in shares if any(is_entry(body, a) for body in arguments) and not derivation.model.param(a.name).prior
     ]
+
+
+def is_regular(derivation: Derivation, param: Parameter) -> bool:
+    """Whether Q has one maximum in it, as in a mere scale or the coefficient of a linear predictor."""
+    laws = [law for variable in derivation.model.variables if variable.law for law in variable.law.branches]
+    uses = [value.body for law in laws for _, value in law.arguments if holds(value.body, param.array)]
+    if param.domain.is_regular:
+        return True
+    if not derivation.is_numeric(param.name):
+        products = (body for body in uses if len(arrays(body, "param")) > 1 and not _is_link_of_linear(body))
+        return all(degree(body, arrays(body, "param")) == 1 for body in products)
+    if param.domain == POSITIVE:
+        separates = param.array not in derivation.expectation.inseparable
+        return separates and all(len(arrays(body, "param", "data", "latent")) == 1 for body in uses)
+    return param.domain.is_real and all(map(_is_link_of_linear, uses))
+
+
+def _is_link_of_linear(argument: Expr) -> bool:
+    """Whether it is exp, logistic or softmax of a linear predictor, up to a factor such as an exposure."""
+    link = Mul(*(factor for factor in Mul.make_args(argument) if arrays(factor, "param")))
+    if not isinstance(link, exp | Logistic):
+        return False
+    predictor = link.args[0].replace(LogSumExp, lambda body, index: S.Zero)
+    return degree(predictor, arrays(predictor, "param")) == 1

@@ -9,7 +9,7 @@ from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import all_indices, arrays, free, holds, over_rows, rename, total, unnest
-from emdsl.algebra.nodes import Delta, Masked, Rows
+from emdsl.algebra.nodes import Delta, Masked, Rows, Seen
 from emdsl.algebra.plates import columns_of, over_units
 from emdsl.algebra.separate import Piece, combine, separate
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
@@ -222,7 +222,7 @@ class _Table:
     def _named(self, part: _Expected, data: Expr, mask: Expr, over: set[Index], keep: set[Index]) -> Expr:
         counted = all(isinstance(factor, Delta) for factor in Mul.make_args(data))
         if counted or data == 1:
-            count = Look("N", "first" if holds(mask, FIRST.array) else "")
+            count = Look("N", "first" if holds(mask, FIRST.array) else "seen" if mask.has(Seen) else "")
             name, look = ("N", count) if part.moment == 1 else (f"sum_{slug(part.moment)}", Look("W"))
             if not part.moment.is_positive:
                 look = Look("T")

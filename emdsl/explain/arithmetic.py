@@ -40,12 +40,14 @@ class TooLong(Exception):
     pass
 
 
-def figure(value: float) -> Math:
+def figure(value: float, digits: int = 0) -> Math:
+    """A whole number of a few digits is never rounded."""
     if not math.isfinite(value):
         return word("undefined")
-    digits, _, power = f"{abs(value):.{max(DIGITS, len(str(int(abs(value)))) * (abs(value) < 1e7))}g}".partition("e")
+    whole = len(str(int(abs(value)))) if abs(value) < 1e7 else 0
+    mantissa, _, power = f"{abs(value):.{max(digits or DIGITS, whole)}g}".partition("e")
     scale = (TIMES, Script(Number("10"), (), figure(int(power)))) if power else ()
-    return (*([MINUS] if value < 0 else []), Number(digits), *scale)
+    return (*([MINUS] if value < 0 else []), Number(mantissa), *scale)
 
 
 class _Filled(Notation):
@@ -146,9 +148,9 @@ class _Unrolling:
             return
         is_weighted = (calculator.values[WEIGHT] != 1).any()
         for row in range(len(calculator.first)):
-            place = self.with_levels(at | {ROW: row + 1})
-            if all(place[level] == at[level] for level in total.args[1:]):
-                yield WEIGHT[ROW] * body if is_weighted else body, place
+            here = self.with_levels(at | {ROW: row + 1})
+            if all(here[level] == at[level] for level in total.args[1:]):
+                yield WEIGHT[ROW] * body if is_weighted else body, here
 
 
 def _multiplied(math: Math) -> Math:

@@ -11,13 +11,17 @@ def problem_sheet(lesson: list[Block]) -> list[Block]:
     count = 0
     for block in lesson[first:]:
         if isinstance(block, Heading):
-            lead = lead or []
+            lead = [] if block.level < 3 else lead
         elif isinstance(block, Question):
             count += 1
-            questions += [Paragraph((f"{count}. ", *block.text.parts)), *block.given]
+            questions += [Paragraph(block.text.parts, f"{count}."), *block.given]
             answers += [Heading((f"Answer {count}",), 3), *(lead or [])]
             lead = None
         else:
             (answers if lead is None else lead).append(block)
     model = [Heading(("The model",)), *lesson[1:first]]
     return [*model, Heading(("Questions",)), *questions, NewPage(), Heading(("Answers",)), *answers]
+
+
+def without_questions(lesson: list[Block]) -> list[Block]:
+    return [own for block in lesson for own in (block.given if isinstance(block, Question) else [block])]

@@ -137,6 +137,22 @@ def _is_backwards(residual: Add) -> bool:
     return bool(number < 0 and is_datum and arrays(residual, "param"))
 
 
+def as_list(model: Model, terms: Expr) -> Expr:
+    """With [a, b] for a 1[j = 1] + b 1[j = 2]."""
+
+    def place(term: Expr) -> Expr | None:
+        pairs = (factor.args for factor in Mul.make_args(term) if isinstance(factor, nodes.Delta))
+        return next(
+            (own for pair in pairs for own in pair if isinstance(own, Index) and any(p.is_Integer for p in pair)), None
+        )
+
+    index, *others = set(map(place, Add.make_args(terms)))
+    size = model.known_size(index.size) if isinstance(terms, Add) and index is not None and not others else None
+    if index is None or index.follows_row or not size or size >= LONG_SUM:
+        return terms
+    return nodes.Pick(index, *(rename(terms, {index: at}) for at in range(1, size + 1)))
+
+
 def with_number_inside_log(terms: Add) -> Expr:
     """With log(x/2) for log x - log 2."""
     numbers = [-term for term in terms.args if isinstance(-term, sympy.log) and (-term).args[0].is_Rational]

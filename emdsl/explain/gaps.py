@@ -50,7 +50,9 @@ class Gaps:
         form = -2 * terms[0]
         if others or len(terms) > 1 or not isinstance(form, Form) or not isinstance(precision, Inverse):
             return None
-        mean = rename(rename(unknown.entry, {unknown.axis: form.bound[0]}) - form.body, {form.bound[0]: self.axes[0]})
+        mean = rename(
+            rename(unknown.entry, {unknown.entry.indices[0]: form.bound[0]}) - form.body, {form.bound[0]: self.axes[0]}
+        )
         covariance = rename(precision.body, dict(zip(precision.bound, self.axes)))
         return None if holds(mean, unknown.array) or not isinstance(covariance, Ref) else (form, mean, covariance)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from emdsl.derive.derivation import Derivation
-from emdsl.explain.exercises import problem_sheet
-from emdsl.explain.formats.document import Block, Box, Display, Heading, Paragraph, Question, say, together
+from emdsl.explain.exercises import problem_sheet, without_questions
+from emdsl.explain.formats.document import Block, Box, Display, Heading, Paragraph, say, together
 from emdsl.explain.sections.algorithm import algorithm, box
 from emdsl.explain.sections.bound import bound, jensen
 from emdsl.explain.sections.e_step import e_step
@@ -21,6 +21,7 @@ from emdsl.explain.typesetting.symbols import Name, every
 from emdsl.explain.updates import Updates
 from emdsl.explain.writer import Writer
 
+WORKED = "One iteration with numbers"
 Sections = dict[str, list[Block]]
 
 
@@ -56,25 +57,24 @@ def lesson(
     course = Course(derivation)
     writer, sections = course.writer, dict(course.sections)
     title = Heading((f"EM for {derivation.model.name}",), 1)
-    sections["One iteration with numbers"] = list(worked(writer, course.updates, example)) if example else []
+    sections[WORKED] = list(worked(writer, course.updates, example)) if example else []
     sections["What the model implies"] = [] if brief else list(implications(writer))
     sections["What can go wrong"] = [] if brief else list(pitfalls(writer))
-    sections[f"Why the {writer.objective} cannot fall"] = proof = list(jensen(writer)) if why else []
+    sections[f"Why the {writer.objective} cannot fall"] = list(jensen(writer)) if why else []
     if brief:
-        unnumbered = (
-            replace(own, number=None) if isinstance(own, Display) else own for own in box(writer, course.updates).blocks
-        )
-        is_cited = why or example
-        parts = [
-            box(writer, course.updates) if is_cited else Box(tuple(unnumbered)),
-            *sections["One iteration with numbers"],
-        ]
-        parts += [*sections["Why EM works"], *proof] if why else []
-        return [title, *_glossed(writer, (part for part in parts if not isinstance(part, Question)))]
-    present = [(name, section) for name, section in sections.items() if section]
-    blocks = [block for at, (name, own) in enumerate(present, 1) for block in (Heading((f"{at}. {name}",)), *own)]
-    blocks = problem_sheet(blocks) if exercises else [block for block in blocks if not isinstance(block, Question)]
-    return [title, *_glossed(writer, blocks)]
+        blocks = _brief(sections, box(writer, course.updates), why)
+    else:
+        present = [(name, section) for name, section in sections.items() if section]
+        blocks = [block for at, (name, own) in enumerate(present, 1) for block in (Heading((f"{at}. {name}",)), *own)]
+    return [title, *_glossed(writer, problem_sheet(blocks) if exercises else without_questions(blocks))]
+
+
+def _brief(sections: Sections, algorithm: Box, why: bool) -> list[Block]:
+    """The box has its equations' numbers only where something refers to them."""
+    *_, proof = sections.values()
+    more = [*sections[WORKED], *(sections["Why EM works"] if why else []), *proof]
+    plain = (replace(own, number=None) if isinstance(own, Display) else own for own in algorithm.blocks)
+    return [algorithm if sections[WORKED] else Box(tuple(plain)), *more]
 
 
 def _glossed(writer: Writer, blocks: Iterable[Block]) -> Iterator[Block]:

@@ -1,4 +1,4 @@
-"""The E-step as plain formulas, in numbers and not in their logs. Bayes' rule and a chain's recursions are spelt out."""
+"""The E-step as plain formulas, in numbers and not in logs. Bayes' rule and a chain's recursions are spelt out."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

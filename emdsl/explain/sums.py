@@ -12,7 +12,7 @@ from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.joint import FIRST
 from emdsl.derive.statistics import Moments
-from emdsl.explain.forms import guards_of, over_rows_once, through_rows
+from emdsl.explain.forms import as_list, guards_of, over_rows_once, through_rows
 from emdsl.explain.gaps import by_row
 from emdsl.explain.typesetting.phrases import Nth
 
@@ -77,6 +77,10 @@ class Sums:
         """With N for the number of rows, which is also what the classes' counts add up to."""
 
         def rule(node: Expr) -> Expr:
+            if isinstance(node, nodes.Over) and isinstance(node.body, nodes.Pick) and node.bound == node.body.args[:1]:
+                return Add(*node.body.args[1:])
+            if isinstance(node, Add):
+                return as_list(self.model, node)
             parts = summands(node) if isinstance(node, nodes.Over) else []
             return Add(*map(self._added_up, parts)) if any(self._added_up(part) != part for part in parts) else node
 

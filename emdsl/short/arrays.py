@@ -52,23 +52,31 @@ def operated(left: Value, operator: str, right: Value) -> Value:
 
 def contracted(factors: Sequence[Value], over: Sequence[Index], order: Axes) -> Value:
     """The sum of a product: by `sum`, by a matrix product, or else by einsum. Its axes keep any `order` given."""
+    if len(factors) == 1:
+        return _added_up(factors[0], over)
     kept = tuple(index for index in common_axes(factors) if index not in over)
     kept = tuple(sorted(kept, key=order.index)) if set(kept) <= set(order) else kept
-    if len(factors) == 1:
-        (only,) = factors
-        places = [at for at, index in enumerate(only.axes) if index in over]
-        axis = "" if not kept else f"axis={places[0] if len(places) == 1 else tuple(places)}"
-        return Value(only.code.then(f".sum({axis})"), tuple(index for index in only.axes if index not in over))
-    if len(factors) == 2 and len(over) == 1 and all(over[0] in own.axes and len(own.axes) <= 2 for own in factors):
-        left, right = sorted(factors, key=lambda own: [kept.index(index) for index in own.axes if index in kept] or [9])
-        outer = [tuple(index for index in own.axes if index in kept) for own in (left, right)]
-        if set(outer[0]).isdisjoint(outer[1]):
-            return Value(binary(left.along((*outer[0], *over)), "@", right.along((*over, *outer[1]))), kept)
+    return Value(_matrix_product(factors, over, kept) or _einsum(factors, kept), kept)
+
+
+def _added_up(terms: Value, over: Sequence[Index]) -> Value:
+    kept = tuple(index for index in terms.axes if index not in over)
+    places = tuple(at for at, index in enumerate(terms.axes) if index in over)
+    return Value(terms.code.then(f".sum(axis={places if places[1:] else places[0]})" if kept else ".sum()"), kept)
+
+
+def _matrix_product(factors: Sequence[Value], over: Sequence[Index], kept: Axes) -> Code | None:
+    if len(factors) != 2 or len(over) != 1 or any(over[0] not in own.axes or own.axes[2:] for own in factors):
+        return None
+    left, right = factors if set(kept[:1]) <= set(factors[0].axes) else factors[::-1]
+    rows, columns = (tuple(index for index in own.axes if index in kept) for own in (left, right))
+    return None if set(rows) & set(columns) else binary(left.along((*rows, *over)), "@", right.along((*over, *columns)))
+
+
+def _einsum(factors: Sequence[Value], kept: Axes) -> Code:
     letters: dict[Index, str] = {}
-    for index in (index for own in factors for index in own.axes):
-        choices = (index.name[0], *"ijlm", *string.ascii_letters)
-        letters[index] = letters.get(index) or next(
-            c for c in choices if c in string.ascii_letters and c not in letters.values()
-        )
+    for index in dict.fromkeys(index for own in factors for index in own.axes):
+        choices = (c for c in (index.name[0], *"ijlm", *string.ascii_letters) if c in string.ascii_letters)
+        letters[index] = next(c for c in choices if c not in letters.values())
     *inputs, output = ("".join(map(letters.__getitem__, own)) for own in (*(f.axes for f in factors), kept))
-    return Value(call("np.einsum", f'"{",".join(inputs)}->{output}"', *(own.code for own in factors)), kept)
+    return call("np.einsum", f'"{",".join(inputs)}->{output}"', *(own.code for own in factors))

@@ -12,6 +12,7 @@ from emdsl.algebra.indices import arrays, free, opened, unnest
 from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.backends.numpy.text import PRODUCT, Code, call, listed, number
+from emdsl.explain.forms import under_one_mask
 from emdsl.explain.typesetting.arrangement import divides, place_in_product, reading_order
 from emdsl.explain.typesetting.phrases import Nth
 from emdsl.short.arrays import Axes, Value, common_axes, contracted, entrywise, operated, rows_first
@@ -32,9 +33,7 @@ FUNCTIONS: dict[type, str] = {
     special.Larger: "np.maximum({}, {})",
     special.Smaller: "np.minimum({}, {})",
     special.Signum: "np.sign({})",
-    nodes.Masked: "np.where({}, {}, 0)",
-    nodes.Require: "np.where({}, 0, -np.inf)",
-    nodes.Seen: "np.isfinite({})",
+    special.Finite: "np.nan_to_num({}, posinf=0, neginf=0)",
 }
 COMPARISONS: dict[type, str] = {nodes.Delta: "==", nodes.Differs: "!=", nodes.Exceeds: ">"}
 SHORT_CODE = 12  # letters of an operand that is repeated and not named
@@ -58,8 +57,9 @@ class Translator:
                 )
             case _ if expr.is_Atom and not (expr.is_Rational and not expr.is_Integer):
                 return Value(number(float(expr)))
-            case Add():
-                return self._sum(expr)
+            case Add():  # a mask that guards against infinities has to stay
+                joined = expr if expr.has(nodes.Require) else under_one_mask(expr)
+                return self._sum(joined) if isinstance(joined, Add) else self(joined)
             case Mul() | sympy.Rational():
                 return self._product(expr)
             case Pow():
@@ -68,8 +68,13 @@ class Translator:
                 return self._bound(expr)
             case nodes.Pick():
                 return self._pick(expr)
-            case nodes.Condition() if not isinstance(expr, nodes.Seen):
-                return self._condition(expr)
+            case nodes.Masked():
+                return entrywise("np.where({}, {}, 0)", self._test(expr.args[0]), self(expr.args[1]))
+            case nodes.Require():
+                return entrywise("np.where({}, 0, -np.inf)", self._test(expr.args[0]))
+            case nodes.Condition():
+                test = self._test(expr)
+                return test if test.code.text.startswith("np.eye") else operated(Value(Code("1.0")), "*", test)
         return self._function(expr)
 
     def _is_chosen(self, place: Expr) -> bool:
@@ -95,28 +100,25 @@ class Translator:
 
     def _entry(self, ref: Ref, as_log: bool = False) -> Value:
         code, places = self.scope.entry(ref, as_log)
-        running = [place for place in places if isinstance(place, Index)]
-        chosen = {index for place in places if self._is_chosen(place) for index in free(place)}
-        chosen |= {index for index in running if running.count(index) > 1}
-        listed_at = [at for at, place in enumerate(places) if self._is_chosen(place) or place in chosen]
-        positions = [self._position(places[at]) for at in listed_at]
-        shared = common_axes(positions) if positions else ()
+        positions = {at: self._position(places[at]) for at in self._listed(places)}
+        shared = common_axes(list(positions.values())) if positions else ()
         slots = [
-            ":"
-            if isinstance(place, Index)
-            else ""
-            if self._is_chosen(place)
-            else str(int(place.args[0] if place.args else place) - 1)
-            for place in places
+            positions[at].along(shared).text if at in positions else _slot(place) for at, place in enumerate(places)
         ]
-        for at, position in zip(listed_at, positions):
-            slots[at] = position.along(shared).text
-        # NumPy leaves the listed axes where they were if they are neighbours, and else puts them first.
         fixed = [at for at, slot in enumerate(slots) if slot != ":"]
+        if not fixed:
+            return Value(code, tuple(places))
+        # NumPy leaves the listed axes where they were if they are neighbours, and else puts them first.
+        before = fixed[0] if fixed[-1] - fixed[0] == len(fixed) - 1 else 0
         sliced = [place for place, slot in zip(places, slots) if slot == ":"]
-        before = fixed[0] if positions and fixed[-1] - fixed[0] == len(fixed) - 1 else 0
-        code = code.then(f"[{listed(slots[: fixed[-1] + 1])}]") if fixed else code
-        return Value(code, (*sliced[:before], *shared, *sliced[before:]))
+        return Value(code.then(f"[{listed(slots[: fixed[-1] + 1])}]"), (*sliced[:before], *shared, *sliced[before:]))
+
+    def _listed(self, places: Sequence[Expr]) -> list[int]:
+        """The axes that need an array of positions: those that the data choose, and those that must keep in step."""
+        in_step = {
+            index for place in places if self._is_chosen(place) or places.count(place) > 1 for index in free(place)
+        }
+        return [at for at, place in enumerate(places) if self._is_chosen(place) or place in in_step]
 
     def _sum(self, expr: Add) -> Value:
         shared, rest = common_number(expr)
@@ -133,13 +135,9 @@ class Translator:
     def _factors(self, factors: Sequence[Expr]) -> list[Value]:
         """A count times the log of a probability is 0 where both are."""
         factors = sorted(factors, key=place_in_product)
-        logs = [
-            own
-            for own in factors
-            if isinstance(own, special.Log) and arrays(own, "param") and not self._is_kept_as_log(own)
-        ]
-        counts = [own for own in factors if own not in logs and arrays(own, "data") and not arrays(own, "param")]
-        if len(logs) != 1 or len(counts) != 1:
+        logs = [own for own in factors if isinstance(own, special.Log) and not self._is_kept_as_log(own)]
+        counts = [own for own in factors if own not in logs and arrays(own, "data") and not arrays(own, "param")][:1]
+        if len(logs) != 1 or not counts:
             return list(map(self, factors))
         others = [self(own) for own in factors if own not in (*logs, *counts)]
         return [*others, entrywise("xlogy({}, {})", self(counts[0]), self(logs[0].args[0]))]
@@ -182,7 +180,12 @@ class Translator:
             return self(expr.written_out())
         raise NotShort("its posterior needs Bessel functions that SciPy does not compute safely")
 
-    def _condition(self, expr: Expr) -> Value:
+    def _test(self, expr: Expr) -> Value:
+        """As truth values, where NumPy can give those."""
+        if isinstance(expr, nodes.Seen):
+            return self._entry(self.scope.seen(expr.args[0]))
+        if not isinstance(expr, nodes.Condition):
+            return _times([self._test(own) for own in expr.args]) if isinstance(expr, Mul) else self(expr)
         if isinstance(expr, nodes.Inside):
             x, low, high, whole = expr.args
             ends = [
@@ -197,8 +200,7 @@ class Translator:
             isinstance(own, Index) and not self._is_chosen(own) for own in expr.args
         ):
             return Value(call("np.eye", *dict.fromkeys(self(own.size).code for own in expr.args)), (left, right))
-        test = operated(self(left), COMPARISONS[type(expr)], self(right))
-        return Value(Code(f"1.0 * ({test.code})", PRODUCT), test.axes)
+        return operated(self(left), COMPARISONS[type(expr)], self(right))
 
     def _pick(self, expr: Expr) -> Value:
         place, items = expr.args[0], list(map(self, expr.args[1:]))
@@ -263,7 +265,8 @@ class Translator:
         scale, factors = factors_of(body)
         values = self._named_if_twice(self._factors(factors)) or [Value(Code("1"))]
         present = [index for index in over if any(index in value.axes for value in values)]
-        found = contracted(values, present, self.order) if present else _times(values)
+        numbers, values = [own for own in values if not own.axes], [own for own in values if own.axes]
+        found = _times([*numbers, *([contracted(values, present, self.order)] if present else values)])
         rest = scale * Mul(*(index.size for index in over if index not in present))
         return found if rest == 1 else operated(self(rest), "*", found)
 
@@ -288,3 +291,7 @@ class Translator:
 
 def _times(values: Sequence[Value]) -> Value:
     return functools.reduce(lambda left, right: operated(left, "*", right), values)
+
+
+def _slot(place: Expr) -> str:
+    return ":" if isinstance(place, Index) else str(int(place.args[0] if isinstance(place, Nth) else place) - 1)

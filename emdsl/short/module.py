@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from sympy import Add
 
-from emdsl.algebra.indices import arrays
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import arrays, holds
 from emdsl.algebra.plates import groups_by
 from emdsl.algebra.symbols import ROW
 from emdsl.backends.numpy.module import constant
@@ -14,6 +15,7 @@ from emdsl.derive.derivation import Derivation
 from emdsl.derive.updates import System
 from emdsl.errors import Error, printable
 from emdsl.explain.lesson import Course
+from emdsl.model.laws import Point
 from emdsl.short.scope import IMPORTS, OF_GROUPS, Function, NotShort, Scope
 from emdsl.short.steps import Steps
 
@@ -39,7 +41,7 @@ def short_source(derivation: Derivation) -> str:
             raise NotShort(f"its formulas take {count} lines, and the limit is {MAX_LINES}")
     except NotShort as reason:
         raise Error(
-            f"{printable(derivation.model.name)} has no short form, because {reason}. The full module has no such limit."
+            f"{printable(derivation.model.name)} has no short form, because {reason}. Use the full module."
         ) from None
     return source
 
@@ -55,6 +57,7 @@ class _Module:
 
     def source(self) -> str:
         scope, model = self.scope, self.model
+        self._check_logs()
         m_step = self._m_step()
         own = {scope.names[array]: array for array in scope.names if getattr(array, "role", "") == "posterior"}
         posteriors = [name for name in m_step.reads if name in own]
@@ -80,6 +83,15 @@ class _Module:
         ]
         return "\n\n".join(filter(None, head)) + f"\n\n\n{code}\n"
 
+    def _check_logs(self) -> None:
+        for term in self.derivation.joint.terms:
+            law, logs = term.owner.law, term.body.atoms(Log)
+            has_atom = law and not law.support.whole and any(isinstance(branch, Point) for branch in law.branches)
+            if has_atom and term.owner.kind == "observed" and any(holds(log, term.owner.array) for log in logs):
+                raise NotShort(
+                    f"the log of a density of {term.owner.name} is infinite at its point mass, which takes care"
+                )
+
     def _m_step(self) -> Function:
         scope = self.scope
         self.steps.m_step()
@@ -103,6 +115,8 @@ class _Module:
         yield scope.name(ROW.size), lambda: call("len", scope.read(rows))
         for size in model.free_sizes:
             yield scope.name(size[()]), lambda size=size: self._size(size[()])
+        for cell in (variable.entry for variable in model.observed):
+            yield scope.name(scope.seen(cell)), lambda cell=cell: Code(f"~np.isnan({scope.read(cell)})")
         if model.group:
             yield scope.name(groups_by(model.group).size), lambda: Code(f"{scope.read('group')}.max() + 1")
             for name, template in OF_GROUPS.items():

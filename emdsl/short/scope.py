@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from sympy import Expr
 
-from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref
 from emdsl.backends.numpy.names import Identifiers
 from emdsl.backends.numpy.text import INDENT, Code, call, statement
 from emdsl.derive.joint import FIRST
@@ -48,7 +48,7 @@ class Scope:
         self.names: dict[Array | str, str] = {}
         self.logs: set[Array] = set()  # arrays of which the log is kept, as they may underflow
         self.lent: dict[Array, Code] = {}
-        self.function = Function()
+        self.function, self.parts = Function(), 0
 
     def name(self, key: Ref | str) -> str:
         """Of an array; or of something of ours, by the name that it would like."""
@@ -61,7 +61,7 @@ class Scope:
 
     def _as_in_lesson(self, ref: Ref) -> str:
         array, letters = ref.array, self.writer.show.letters
-        if array.look and array.look.expects is not None:
+        if array.role == "data" or array.look and array.look.expects is not None:
             return array.name
         script = letters.array(ref)
         base = getattr(script.base, "text", "")
@@ -98,6 +98,10 @@ class Scope:
             code = code.then(f"[{self.read('starts')}]")
         return code, (places[-1], *places[:-1]) if is_by_unit else places
 
+    def seen(self, cell: Ref) -> Ref:
+        """An array that tells which of a variable's cells are not missing."""
+        return Array(f"{cell.array.name}_seen", "data", look=Look(tag="seen"))[cell.indices]
+
     def _is_unit(self, place: Expr) -> bool:
         return place.is_unit if isinstance(place, Index) else not place.is_Integer
 
@@ -106,10 +110,16 @@ class Scope:
         self.lent[array] = code
 
     def named(self, wish: str, code: Code) -> Code:
-        self.assign(name := self.name(wish), code)
+        """For a part of the formula that is being written, which may have several."""
+        self.parts += 1
+        self._add(name := self.name(wish if self.parts == 1 else f"{wish}_{self.parts}"), code)
         return Code(name)
 
     def assign(self, target: str, code: Code, number: int | None = None) -> None:
+        self._add(target, code, number)
+        self.parts = 0
+
+    def _add(self, target: str, code: Code, number: int | None = None) -> None:
         depth, note = self.function.depth, f"({number})" if number else ""
         lines = statement(f"{target} = ", code, depth, note)
         is_noted = not note or lines[-1].endswith(f"# {note}")

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 
 from sympy import Expr
 
-from emdsl.algebra.functions import Log
+from emdsl.algebra.functions import Log, Signum
+from emdsl.algebra.guards import with_limits
 from emdsl.algebra.indices import array_set, rename, rows, total
 from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.backends.numpy.text import Code, call, listed, number, statement
 from emdsl.derive.definitions import Definition
+from emdsl.derive.hazards import is_regular
 from emdsl.derive.updates import Angle, Formula, Redundant, System
 from emdsl.domains import Interval
 from emdsl.explain.lesson import Course
@@ -45,7 +47,7 @@ class Steps:
 
     def e_step(self, wanted: set) -> None:
         """As far as the log-likelihood and these arrays need it."""
-        loglik, steps = self.posteriors.loglik, []
+        loglik, steps = self.posteriors.loglik, list[Definition | Bayes | Messages]()
         wanted = wanted | array_set(loglik.value)
         for step in reversed(self.posteriors.steps):
             for part in [step] if isinstance(step, Bayes | Messages) else reversed(definitions_of(step)):
@@ -63,7 +65,7 @@ class Steps:
                 self.define(step)
         unit = unit_of(loglik.ref.indices)
         value = rows(loglik.value) if unit == ROW else total(loglik.value, unit)
-        self.scope.assign("loglik", self.code(value), self.numbers[loglik.ref.array])
+        self.scope.assign("loglik", self.code(value), self.numbers.get(loglik.ref.array, self.numbers["likelihood"]))
 
     def _bayes(self, step: Bayes) -> None:
         """In logs, since a product of many densities underflows."""
@@ -113,8 +115,12 @@ class Steps:
         value = translator(self.posteriors.formula(expr))
         by_row = [ROW] if ROW in value.axes else []
         code = translator.filled(value, (*by_row, *axes))
-        code = code if code.text.isidentifier() else self.scope.named("opening" if axes[1:] == () else "moves", code)
+        code = code if code.text.isidentifier() else self._kept("moves" if axes[1:] else "opening", code)
         return f"{code}[{{}}]" if by_row else code.text
+
+    def _kept(self, wish: str, code: Code) -> Code:
+        self.scope.assign(name := self.scope.name(wish), code)
+        return Code(name)
 
     def m_step(self) -> None:
         updates = [own for own in self.writer.derivation.updates if not isinstance(own, Redundant)]
@@ -148,18 +154,24 @@ class Steps:
         else:
             scope.assign(scope.name(target), code, self.numbers[update])
 
-    def _system(self, system: System, slopes: list[Expr]) -> None:
-        scope, model = self.scope, self.writer.model
-        for param in (model.param(array.name) for array in system.arrays):
+    def _check_solvable(self, system: System, slopes: list[Expr]) -> None:
+        """A zero of the derivatives has to be the maximum."""
+        for param in (self.writer.model.param(array.name) for array in system.arrays):
             if not isinstance(param.domain, Interval):
-                raise NotShort(
-                    f"{param.name} has no formula and must {param.domain.rule}, which takes a method of its own"
-                )
+                raise NotShort(f"{param.name} has no formula and must {param.domain.rule}")
+            if system.reason and param.domain.low != 0 and not is_regular(self.writer.derivation, param):
+                raise NotShort(f"Q may have several peaks in {param.name}, so it is not enough to solve its equations")
+        if any(slope.has(Signum) for slope in slopes):
+            raise NotShort("an absolute value gives Q corners, where no derivative need be zero")
+
+    def _system(self, system: System, slopes: list[Expr]) -> None:
+        scope = self.scope
+        self._check_solvable(system, slopes)
         names = [scope.read(entry).text for entry in system.entries]
         scope.function.lines.append("")
         scope.line(f"def slopes({listed(names)}):", self.numbers[system])
         scope.function.depth += 1
-        codes = [self.code(slope, entry.indices) for (entry, _), slope in zip(system.equations, slopes)]
+        codes = [self.code(with_limits(slope), entry.indices) for (entry, _), slope in zip(system.equations, slopes)]
         scope.function.lines += [*statement("return ", Code(f"[{listed(codes)}]"), scope.function.depth), ""]
         scope.function.depth -= 1
         ends = listed(f"({number(array.low)}, {number(array.high)})" for array in system.arrays)

@@ -153,7 +153,7 @@ class Conjugate(Elimination):
             sentence = "The integral of the joint density over {} is its value at {}, times"
             yield from (remark(sentence, hidden, solution.anchor.ref), Equation(self.evidence))
         elif not is_last:
-            sentence = "The known normalising constant of that density gives the integral, over {}, of the factors that hold it:"
+            sentence = "That density's known constant gives the integral over {} of the factors that hold it:"
             yield from (remark(sentence, hidden), Equation(self.evidence))
 
 

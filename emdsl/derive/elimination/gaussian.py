@@ -193,7 +193,7 @@ class Gaussian(Elimination):
             yield from map(Equation, (variance, *means))
         if self.scale != 1:
             yield remark(
-                "All this leaves out the factor {}. Given that, the covariance is divided by it, and the mean is the same.",
+                "These leave out the factor {}. Given that, the covariance is divided by it, and the mean is the same.",
                 self.scale,
             )
 

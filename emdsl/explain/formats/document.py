@@ -17,6 +17,7 @@ class Heading:
 @dataclass(frozen=True)
 class Paragraph:
     parts: tuple[str | Math, ...]
+    lead: str = ""  # words of ours that open it, in bold
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,10 @@ def say(sentence: str, *inserts: str | Math) -> Paragraph:
     """The sentence is ours. Each {} takes a formula, or text that may be the user's."""
     pieces = sentence.split("{}")
     return Paragraph(tuple(part for pair in zip(pieces, (*inserts, ""), strict=True) for part in pair if part))
+
+
+def warn(lead: str, sentence: str, *inserts: str | Math) -> Paragraph:
+    return Paragraph(say(sentence, *inserts).parts, lead)
 
 
 def ask(sentence: str, *inserts: str | Math) -> Question:

@@ -39,7 +39,7 @@ def _block(block: document.Block | list[document.Display], width: float) -> str:
         case document.Heading():
             return "\n" + HEADINGS[block.level] % _line(block.parts)
         case document.Paragraph():
-            return "\n" + _line(block.parts)
+            return "\n" + (f"\\textbf{{{block.lead}}} " if block.lead else "") + _line(block.parts)
         case document.Listing():
             lines = [r"\mbox{}" + escaped(line).replace(" ", r"\ ") for line in block.text.expandtabs(4).splitlines()]
             return "\n" + _within("quote", "\\ttfamily\\small\\raggedright\n" + "\\\\\n".join(lines))

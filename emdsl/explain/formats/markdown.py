@@ -26,6 +26,8 @@ def _block(block: document.Block | list[document.Display], for_notebook: bool) -
             return f"$$\n{body}\n$$" if for_notebook else f"```math\n{body}\n```"
         case document.Heading():
             return f"{'#' * block.level} {line(block.parts)}"
+        case document.Paragraph() if block.lead:
+            return f"**{block.lead}** {line(block.parts)}"
         case document.Paragraph():
             return re.sub(r"^(\d*)([-+.)=])", r"\1\\\2", line(block.parts))
         case document.Listing():

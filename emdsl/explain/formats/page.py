@@ -132,7 +132,8 @@ def fragment(blocks: Iterable[document.Block], deeper: int = 0) -> str:
             case document.Heading():
                 out.append(f"<h{block.level + deeper}>{_sentence(block.parts)}</h{block.level + deeper}>")
             case document.Paragraph():
-                out.append(f"<p>{_sentence(block.parts)}</p>")
+                lead = f"<strong>{block.lead}</strong> " if block.lead else ""
+                out.append(f"<p>{lead}{_sentence(block.parts)}</p>")
             case document.Display():
                 lines = (
                     f'<math displaystyle="true">{_row(line)}</math>' for line in broken(block.math, typeset_width, 70)

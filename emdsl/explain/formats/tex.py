@@ -121,8 +121,9 @@ def formula(math: Math, is_pdf: bool, is_small: bool = False) -> str:
             case Radical():
                 return rf"\sqrt{{{part(symbol.body)}}}"
             case Branches():
-                first = rf"{part(symbol.value)} & \text{{if }} {part(symbol.condition)}"
-                return rf"\begin{{cases}} {first} \\ {part(symbol.otherwise)} & \text{{otherwise}} \end{{cases}}"
+                first = rf"\displaystyle {part(symbol.value)} & \text{{if }} {part(symbol.condition)}"
+                second = rf"\displaystyle {part(symbol.otherwise)} & \text{{otherwise}}"
+                return rf"\begin{{cases}} {first} \\[1ex] {second} \end{{cases}}"
             case Big():
                 return SIGNS[symbol.text] + (f"_{{{part(symbol.below, True)}}}" if symbol.below else "")
             case Mark("′"):

@@ -8,6 +8,7 @@ from emdsl.errors import printable, width
 from emdsl.explain.formats import document
 from emdsl.explain.typesetting.symbols import (
     GAP,
+    TIMES,
     Big,
     Branches,
     Fraction,
@@ -39,14 +40,16 @@ def _in_line(math: Math) -> Math:
         if isinstance(symbol, Fraction):
             top, bottom = _in_line(symbol.top), _in_line(symbol.bottom)
             top = fenced(top) if any(isinstance(s, Operator) for s in _outermost(top)) else top
-            is_one = not any(isinstance(s, Operator) or s in (GAP, Mark("/")) for s in _outermost(bottom))
+            is_one = not any(
+                isinstance(s, Operator) or s in (GAP, TIMES, Mark("/"), Mark("·")) for s in _outermost(bottom)
+            )
             is_spaced = GAP in _outermost(top) or any(isinstance(s, Big) for s in bottom)
             whole = (
                 *top,
                 *([GAP, Mark("/ ")] if is_spaced else [Mark("/")]),
                 *(bottom if is_one else fenced(bottom, "()")),
             )
-            result += fenced(whole, "()") if math[at + 1 : at + 2] == (GAP,) else whole
+            result += fenced(whole, "()") if math[at + 1 : at + 2] in ((GAP,), (TIMES,)) else whole
         elif isinstance(symbol, Branches):
             condition = (GAP, Mark(f"if {written(symbol.condition)},"), GAP, Mark("else "))
             both = (*_in_line(symbol.value), *condition, *_in_line(symbol.otherwise))
@@ -154,7 +157,7 @@ def _lines(blocks: Iterable[document.Block], columns: int) -> list[str]:
                 title = _wrapped(block.parts, columns)
                 lines += [*title, {1: "═", 2: "─", 3: "┈"}[block.level] * max(3, *map(width, title))]
             case document.Paragraph():
-                lines += _wrapped(block.parts, columns)
+                lines += _wrapped((f"{block.lead} ", *block.parts), columns)
             case document.Display():
                 lines += _displayed(block, columns)
             case document.Table():

@@ -61,7 +61,10 @@ def _displays(writer: Writer, solved: Updates, lines: list[Line]) -> Iterator[Di
 
 def _needed(writer: Writer, m_step: list[Line]) -> list[Line]:
     """The lines of the E-step that the M-step reads, directly or not."""
-    wanted, found = {array for _, own in m_step for equation in own for array in array_set(equation.sides[1])}, []
+    wanted, found = (
+        {array for _, own in m_step for equation in own for array in array_set(equation.sides[1])},
+        list[Line](),
+    )
     for step in reversed(writer.posteriors.steps):
         if wanted.isdisjoint(definition.ref.array for definition in definitions_of(step)):
             continue

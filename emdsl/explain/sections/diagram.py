@@ -29,9 +29,9 @@ def diagram(show: Notation) -> Iterator[Drawing]:
     below = _in_a_row([_node(show, v.name, v.kind, VARIABLES_Y) for v in variables], SPACE)
     sizes = [join(list(map(show, param.shape)), Mark("×")) for param in params]
     above = [_node(show, param.name, "parameter", PARAMETERS_Y) for param in params]
-    above = [replace(own, width=max(own.width, LETTER * typeset_width(size))) for own, size in zip(above, sizes)]
+    above = [replace(own, width=max(own.width, LETTER * typeset_width(size) + 10)) for own, size in zip(above, sizes)]
     above = _in_a_row(above, SPACE / 2)
-    nodes = dict(zip((own.name for own in (*variables, *params)), (*below, *above)))
+    nodes = dict(zip([v.name for v in variables] + [p.name for p in params], below + above))
 
     plates = [_plate([replace(own, height=26)], size, 4) for own, size in zip(above, sizes) if size]
     plates += _plates(show, variables, nodes)

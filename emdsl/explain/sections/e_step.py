@@ -13,7 +13,6 @@ from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import ROW, Index, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.elimination import remarks
-from emdsl.derive.elimination.chain import Chain
 from emdsl.derive.elimination.operations import ForwardBackward, Normalise
 from emdsl.derive.joint import Class
 from emdsl.explain import forms
@@ -57,8 +56,9 @@ class _EStep:
         if not steps:
             return
         order = " They are taken one at a time, each given those that follow." if len(steps) > 1 else ""
-        hidden = [own for step in steps if not isinstance(step, Chain) for own in (*step.classes, *step.means)]
-        units = dict.fromkeys(unit_of(own.plates) for own in hidden)
+        joint = self.derivation.joint
+        plates = [own.plates for own in joint.continuous] + [c.plates for c in joint.classes if not c.previous]
+        units = dict.fromkeys(map(unit_of, plates))
         parts = [
             say(f"{{}} is what was observed in {unit.kind} {{}}.", self.show(Observed(unit)), self.show(unit))
             for unit in units
@@ -200,11 +200,7 @@ class _EStep:
         computed = tuple(map(_at_old, messages.definitions))
 
         def meaning(definition: Definition, value: Expr) -> Block:
-            ref = (
-                rename(definition.ref, {state.previous: state.index})
-                if definition is messages.backward
-                else definition.ref
-            )
+            ref = rename(definition.ref, {definition.ref.indices[0]: state.index})
             return writer.display(equal(ref, value, computed=computed))
 
         yield say(
@@ -233,7 +229,7 @@ class _EStep:
             posterior = Probability.of(event, Observed(), *given)
             yield from writer.numbered(definition.ref.array, equal(definition.ref, posterior, old(definition.value)))
         yield say(
-            "Many books do not divide by {}. Their {} and {} are joint densities of ever more rows, which soon underflow.",
+            "Many books do not divide by {}. Their {} and {} are densities of ever more rows, which soon underflow.",
             show(messages.total.ref),
             *((show.letters.array(own.ref),) for own in (messages.forward, messages.backward)),
         )

@@ -19,7 +19,11 @@ def implications(writer: Writer) -> Iterator[Block]:
     for found in implied(writer.model, writer.derivation.joint):
         variable, axes = found.variable, found.axes
         x, second = writer.show(all_of(variable)), "covariance" if axes else "variance"
-        left, right = (rename(variable.entry, {variable.axis: axis}) for axis in axes) if axes else [variable.entry] * 2
+        left, right = (
+            (rename(variable.entry, {variable.entry.indices[0]: axis}) for axis in axes)
+            if axes
+            else [variable.entry] * 2
+        )
         spread = Terms(forms.under_one_sum(found.second), -Mean(left) * Mean(right) if found.is_raw else S.Zero)
         yield ask(f"Find the mean and the {second} of {{}} under the model.", x)
         yield say(f"Averaging over the latents gives the mean and the {second} of {{}}:", x)

@@ -126,8 +126,9 @@ def _marginal(writer: Writer) -> Expr:
 
 def _why_it_is_hard(writer: Writer) -> Iterator[Block]:
     paths = " over every path of the chain" if writer.model.chain else ""
+    averaging = _averaging(writer, f"a sum{paths}", "an integral")
     yield say(
-        f"This is hard to maximise because the log stands outside {_averaging(writer, 'a sum' + paths, 'an integral')}. "
+        f"This is hard to maximise because the log stands outside {averaging}. "
         "The log of a product falls apart into simple terms, but the log of a sum does not. "
         "EM replaces this one hard problem by a series of easier ones."
     )

@@ -13,7 +13,7 @@ from emdsl.derive.definitions import Definition
 from emdsl.derive.updates import Formula, System, Update
 from emdsl.explain import forms
 from emdsl.explain.equations import defining, equal
-from emdsl.explain.formats.document import Block, Heading, ask, say, together
+from emdsl.explain.formats.document import Block, Heading, Paragraph, ask, say, together
 from emdsl.explain.sections.expectation import goal
 from emdsl.explain.terms import Expectation
 from emdsl.explain.typesetting.phrases import Slope, Terms, whole
@@ -240,7 +240,7 @@ class _MStep:
         conditions = [say(self.model.param(array.name).domain.condition, self._names([array])) for array in constrained]
         yield together(*conditions, self._method(system), *self._order(system))
 
-    def _method(self, system: System) -> Block:
+    def _method(self, system: System) -> Paragraph:
         if not system.reason:
             return say(
                 "These are the normal equations of weighted least squares. They are linear, and are solved together."
@@ -254,16 +254,16 @@ class _MStep:
             )
         return say(f"{cause} Instead we use Newton's method. The sums over the rows are worked out only once for that.")
 
-    def _other_root(self, update: Formula) -> Iterator[Block]:
+    def _other_root(self, update: Formula) -> Iterator[Paragraph]:
         if isinstance(update, updates.Root) and update.rejected is not None:
             rejected = self.show(self.sums.plain(update.rejected))
             yield say(f"The other root, {{}}, is rejected: {update.why_rejected}.", rejected)
 
-    def _edges(self, update: Formula) -> Iterator[Block]:
+    def _edges(self, update: Formula) -> Iterator[Paragraph]:
         if may_leave_domain(update):
             yield say("If that lies outside the domain of {}, the update stops at its edge.", self._target(update))
 
-    def _order(self, update: Update) -> Iterator[Block]:
+    def _order(self, update: Update) -> Iterator[Paragraph]:
         order, reads = self.writer.derivation.updates, self.solved.reads
         later = [array for other in order[order.index(update) + 1 :] for array in other.arrays]
         if old := [array for array in reads(update) if array in later]:

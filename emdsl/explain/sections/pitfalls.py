@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from emdsl.derive import hazards
-from emdsl.explain.formats.document import Block, Paragraph, ask, say
+from emdsl.explain.formats.document import Block, Paragraph, ask, warn
 from emdsl.explain.writer import Writer
 
 
@@ -14,25 +14,27 @@ def pitfalls(writer: Writer) -> Iterator[Block]:
 
 
 def _maxima(writer: Writer) -> Iterator[Paragraph]:
-    yield say(
-        f"Local maxima. EM only promises that the {writer.objective} does not fall. It can come to rest at a maximum "
-        "that is not the highest, or at a saddle. So run it from several starts, and keep the best."
+    yield warn(
+        "Local maxima.",
+        f"EM only promises that the {writer.objective} does not fall. It can come to rest at a maximum "
+        "that is not the highest, or at a saddle. So run it from several starts, and keep the best.",
     )
 
 
 def _symmetries(writer: Writer) -> Iterator[Paragraph]:
     for c in hazards.exchangeable(writer.derivation):
-        yield say(
-            f"Label switching. Renumbering the values of {{}}, and the parameters with them, leaves the "
+        yield warn(
+            "Label switching.",
+            f"Renumbering the values of {{}}, and the parameters with them, leaves the "
             f"{writer.objective} as it is. So two runs can reach the same fit with its classes in another order. "
             "Classes that start exactly alike stay alike.",
             writer.names([c.variable.name]),
         )
     for latent, loadings in hazards.turnable(writer.derivation):
         change = "Turning {} by any rotation, and {} with it," if latent.axis else "Changing the sign of {} and of {}"
-        yield say(
-            f"No unique answer. {change} gives the same distribution of the data. So runs can differ in {{}} and fit "
-            "equally well.",
+        yield warn(
+            "No unique answer.",
+            f"{change} gives the same distribution of the data. So runs can differ in {{}} and fit equally well.",
             writer.names([latent.name]),
             *[writer.names(array.name for array in loadings)] * 2,
         )
@@ -41,20 +43,23 @@ def _symmetries(writer: Writer) -> Iterator[Paragraph]:
 def _edges(writer: Writer) -> Iterator[Paragraph]:
     derivation, model = writer.derivation, writer.model
     if scales := hazards.collapsing(derivation):
-        yield say(
-            "Collapse. A class can close in on so few rows that it fits them exactly. Its spread then shrinks to "
-            "nothing, and the likelihood grows without bound. That is no estimate: discard the run, or put a prior on {}.",
+        yield warn(
+            "Collapse.",
+            "A class can close in on so few rows that it fits them exactly. Its spread then shrinks to "
+            "nothing, and the likelihood grows without bound. That is no estimate: discard the run, "
+            "or put a prior on {}.",
             writer.names(array.name for array in scales),
         )
     if variances := hazards.vanishing(derivation):
-        yield say(
-            "A variance of zero. The maximum may lie where a variance in {} is zero. "
-            "EM then creeps towards it in ever smaller steps.",
+        yield warn(
+            "A variance of zero.",
+            "The maximum may lie where a variance in {} is zero. EM then creeps towards it in ever smaller steps.",
             writer.names(array.name for array in variances),
         )
     if shares := hazards.absorbing(derivation):
-        yield say(
-            "Zeros stay. Where a probability in {} is zero, so is the posterior of that event, and so is the update. "
+        yield warn(
+            "Zeros stay.",
+            "Where a probability in {} is zero, so is the posterior of that event, and so is the update. "
             "Start away from zero.",
             writer.names(array.name for array in shares),
         )
@@ -62,16 +67,18 @@ def _edges(writer: Writer) -> Iterator[Paragraph]:
         a for a in shares if model.chain and model.chain.law and hazards.is_entry(model.chain.law["start"].body, a)
     ]
     if starts and not model.group:
-        yield say(
-            "The start. One series has only one first row. So {} tends to put all its weight on one state, and says little.",
+        yield warn(
+            "The start.",
+            "A series has one first row, so {} tends to put all its weight on one state, and says little.",
             writer.names([starts[0].name]),
         )
 
 
 def _speed(writer: Writer) -> Paragraph:
     example = ", as when the classes overlap" if writer.derivation.joint.classes else ""
-    return say(
-        "Slow convergence. Near a maximum, each iteration multiplies the distance that is left by about the share "
+    return warn(
+        "Slow convergence.",
+        "Near a maximum, each iteration multiplies the distance that is left by about the share "
         f"of the information that is missing. When the data say little about the hidden values{example}, that share is "
-        "near one. A small step then does not mean that the end is near."
+        "near one. A small step then does not mean that the end is near.",
     )

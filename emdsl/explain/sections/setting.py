@@ -90,14 +90,7 @@ def _letters(writer: Writer) -> Iterator[Paragraph]:
     model, show = writer.model, writer.show
     names = join([(show.letters.users[param.name],) for param in model.params], COMMA)
     yield say("We want to estimate {}.", related(show(THETA), "=", fenced(names, "()")) if model.params[1:] else names)
-    for size in model.free_sizes:
-        columns = [v.name for v in model.read if v.axis and v.axis.size == size[()]]
-        labels = [v.name for v in model.read if v.levels == size[()]]
-        if columns or labels:
-            kind = "columns" if columns else "labels"
-            yield say(f"{{}} is the number of {kind} of {{}}.", show(size[()]), writer.names(columns or labels))
-        else:
-            yield say("The data set the size {}.", show(size[()]))
+    yield from (_size(writer, size[()]) for size in model.free_sizes)
     for index, _ in writer.derivation.joint.lookups:
         yield say("The index {} stands for the level of {}.", show(index), show(model.variable(index.of).entry))
     for groups in model.units[:-1]:
@@ -107,6 +100,15 @@ def _letters(writer: Writer) -> Iterator[Paragraph]:
             yield say("{} takes the values {}.", show(c.entry), _runs_over(show, c.index))
     if given := [show(all_of(variable)) for variable in model.read if variable.kind == "data"]:
         yield say("We take {} as given, so every probability is conditional on that.", listed(given))
+
+
+def _size(writer: Writer, size: Expr) -> Paragraph:
+    read = writer.model.read
+    if columns := [v.name for v in read if v.axis and v.axis.size == size]:
+        return say("{} is the number of columns of {}.", writer.show(size), writer.names(columns))
+    if labels := [v.name for v in read if v.levels == size]:
+        return say("{} is the number of labels of {}.", writer.show(size), writer.names(labels))
+    return say("The data set the size {}.", writer.show(size))
 
 
 def classes_of(writer: Writer) -> dict[Expr, Class]:

@@ -11,9 +11,10 @@ from emdsl.algebra.plates import groups_by, unit_of
 from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.updates import Formula, Redundant, System
-from emdsl.explain.arithmetic import figure, spelt_out
+from emdsl.errors import listing
+from emdsl.explain.arithmetic import DIGITS, figure, spelt_out
 from emdsl.explain.calculator import Calculator
-from emdsl.explain.formats.document import Block, Display, Heading, Question, Table, ask, say
+from emdsl.explain.formats.document import Block, Display, Heading, Paragraph, Question, Table, ask, say, together
 from emdsl.explain.formats.text import written
 from emdsl.explain.posteriors import definitions_of
 from emdsl.explain.typesetting.phrases import THETA_NEW, THETA_OLD, Likelihood, Nth, old, whole
@@ -24,15 +25,18 @@ from emdsl.runtime.blocks import Block as Rows
 
 TABLE_WIDTH = 74  # in letters
 MAX_COLUMNS, MAX_LINES = 24, 12  # of one array's values
+SMALL_MATRIX = 5  # rows of one that is written on one line
 Params = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Example:
     title: str  # of the table
+    notes: Sequence[str]  # on how it was read
     rows: Rows
     has_all: bool  # of the table's rows
     sizes: Mapping[str, int | np.ndarray]
+    columns: Mapping[str, list[str]]
     labels: Mapping[str, list[list[str]]]  # of each variable's columns
     start: Params
     updated: Params  # by the compiled M-step, which has Newton's method and knows the domains' edges
@@ -89,18 +93,29 @@ class _Worked:
                 "In every sum a row counts as often as its weight says, so {}.",
                 related(self.show(ROW.size), "=", figure(weight.sum())),
             )
+        yield together(*self._legend(), say("The starting values are"))
+        for param in model.params:
+            yield from self._values(old(param.entry), digits=7)
+
+    def _legend(self) -> Iterator[Paragraph]:
+        example = self.example
+        for variable in self.writer.model.read:
+            if (names := example.columns[variable.name]) != [variable.name]:
+                yield say(
+                    "{} reads " + ("the columns {}." if names[1:] else "the column {}."),
+                    self.writer.names([variable.name]),
+                    listing(names),
+                )
+        yield from (say("Note: {}", note) for note in example.notes)
         for name, own in example.labels.items():
             if own.count(own[0]) == len(own) and own[0] != [str(at + 1) for at in range(len(own[0]))]:
                 yield say(
-                    "The labels of {} are numbered in this order: {}.", self.writer.names([name]), ", ".join(own[0])
+                    "The labels of {} are numbered in this order: {}.", self.writer.names([name]), listing(own[0])
                 )
             elif own.count(own[0]) < len(own):
                 yield say(
                     "The labels in each column of {} are numbered in their sorted order.", self.writer.names([name])
                 )
-        yield say("The starting values are")
-        for param in model.params:
-            yield from self._values(old(param.entry))
 
     def _e_step(self, calculator: Calculator) -> float:
         """Its log-likelihood."""
@@ -173,14 +188,18 @@ class _Worked:
             {i: Nth(at + 1) if i.is_unit else at + 1 for i, at in zip(running, place)} for place in np.ndindex(*sizes)
         ]
 
-    def _values(self, ref: Ref, relation: str = "=") -> Iterator[Block]:
-        """A line for each vector along its last index."""
+    def _values(self, ref: Ref, relation: str = "=", digits: int = DIGITS) -> Iterator[Block]:
+        """A line for each vector along its last index, or for each small symmetric matrix."""
         running = [index for index in ref.indices if isinstance(index, Index)]
-        places, table = self._places(running[:-1]), self.calculator.table(ref, running)
-        for place, line in list(zip(places, table.reshape(len(places), -1)))[:MAX_LINES]:
-            left = self.show(whole(rename(ref, place), *running[-1:]))
-            items = [figure(value) for value in line[:MAX_COLUMNS]] + [word("…")] * (len(line) > MAX_COLUMNS)
-            yield Display(related(left, relation, fenced(join(items, COMMA), "[]") if running else items[0]))
+        table = self.calculator.table(ref, running)
+        is_symmetric = self.show.is_symmetric(ref.array) and table.ndim > 1 and table.shape[-1] <= SMALL_MATRIX
+        inner = running[-2:] if is_symmetric else running[-1:]
+        places = self._places(running[: len(running) - len(inner)])
+        lines = table.reshape(len(places), *table.shape[table.ndim - len(inner) :])
+        for place, line in list(zip(places, lines))[:MAX_LINES]:
+            yield Display(
+                related(self.show(whole(rename(ref, place), *inner * is_symmetric)), relation, _listed(line, digits))
+            )
         if len(places) > MAX_LINES:
             yield say(f"and {len(places) - MAX_LINES:,} more such lines.")
 
@@ -192,7 +211,7 @@ class _Worked:
         ]
         return columns + [(word("…"), np.full(table.shape[-1], np.inf))] * (len(places) > MAX_COLUMNS)
 
-    def _tables(self, unit: Index, columns: list[tuple[Math, np.ndarray]], digits: int = 4) -> Iterator[Table]:
+    def _tables(self, unit: Index, columns: list[tuple[Math, np.ndarray]], digits: int = DIGITS) -> Iterator[Table]:
         """As many as it takes for each to fit the page."""
         table, room = None, 0.0
         for name, values in columns:
@@ -207,3 +226,10 @@ class _Worked:
             table = Table((*table.header, name), tuple((*row, cell) for row, cell in zip(table.rows, cells)))
             room -= width
         yield from filter(None, [table])
+
+
+def _listed(values: np.ndarray, digits: int) -> Math:
+    if not values.ndim:
+        return figure(float(values), digits)
+    items = [_listed(own, digits) for own in values[:MAX_COLUMNS]]
+    return fenced(join([*items, word("…")] if len(values) > MAX_COLUMNS else items, COMMA), "[]")

@@ -84,7 +84,11 @@ class Letters:
         self.indices: dict[str, str] = {}
         self.glossary: dict[Name, tuple[Math, str]] = {}  # a symbol as it is used, and what a reader is told that it is
         self.counts = {unit.size.array: unit.name.upper() for unit in model.units}
-        self.reserved = {"k", "j", *(variable.axis.name for variable in model.variables if variable.independent)}
+        self.reserved = {
+            "k",
+            "j",
+            *(variable.axis.name for variable in model.variables if variable.axis and variable.independent),
+        }
         for unit in model.units:
             self.index(unit)
         for letter in (*self.counts.values(), "π", "p", *"r" * any(latent.states for latent in model.latents)):
@@ -137,7 +141,8 @@ class Letters:
                 script = Script(self.own(look.letter), (), join([(own,) for own in tag], *[Mark(",")] * is_spelt_out))
             # Counts differ by their subscripts, as N_k and N_jk do. Other arrays that would look alike get a number.
             key = (script, look.letter == "N" and (len(ref.indices), ROW in ref.indices))
-            self.seen[key] = count = self.seen.get(key, 0) + 1
+            is_like_size = look.letter == "N" and not script.above and not ref.indices
+            self.seen[key] = count = self.seen.get(key, int(is_like_size)) + 1
             self.derived[array] = (
                 replace(script, above=(*script.above, *fenced((Number(str(count)),)))) if count > 1 else script
             )

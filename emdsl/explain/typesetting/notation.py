@@ -17,7 +17,7 @@ from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref
 from emdsl.derive.joint import FIRST
 from emdsl.explain.equations import Equation
-from emdsl.explain.forms import guards_of, unlogged, unshadowed, with_number_inside_log
+from emdsl.explain.forms import as_list, guards_of, unlogged, unshadowed, with_number_inside_log
 from emdsl.explain.typesetting.abridging import Omitted, abridged
 from emdsl.explain.typesetting.arrangement import (
     divides,
@@ -166,16 +166,20 @@ class Notation:
         shown = [index for index in ref.indices if index not in hidden]
         if len(hidden) != len({row, column} - {None}) or any(free(index) & {row, column} for index in shown):
             raise NoMatrix
-        script = self.letters.array(ref)
-        assert isinstance(script.base, Name)
-        base = replace(script.base, style="bold") if hidden else script.base
-        if len(hidden) == 1 and ref.array.role in ("param", "const") and ref.indices[-1] != hidden[0]:
-            shown = [Dot() if index in hidden else index for index in ref.indices]  # a column, and not a row
-        blocks = [word(BLOCKS[axis.of]) for axis in (row, column) if axis and axis.of in BLOCKS]
-        script = Script(base, join([script.below, self.subscript(shown), *blocks], Mark(",")), script.above)
-        math: Math = (tagged(script, look.tag) if ref.array.role == "param" else script,)
-        is_turned = hidden[:1] == [column] and not (row and self._is_symmetric(ref.array))
+        math = (self._named(ref, hidden, [axis for axis in (row, column) if axis]),)
+        is_turned = hidden[:1] == [column] and not (row and self.is_symmetric(ref.array))
         return raised(math, TRANSPOSED) if is_turned else math
+
+    def _named(self, ref: Ref, hidden: list[Expr], axes: list[Index]) -> Script:
+        """In bold if some of its indices are hidden."""
+        script, is_param = self.letters.array(ref), ref.array.role == "param"
+        assert isinstance(script.base, Name)
+        is_column = len(hidden) == 1 and ref.array.role in ("param", "const") and ref.indices[-1] != hidden[0]
+        shown = [Dot() if index in hidden else index for index in ref.indices if is_column or index not in hidden]
+        blocks = [word(BLOCKS[axis.of]) for axis in axes if axis.of in BLOCKS]
+        below = join([script.below, self.subscript(shown), *blocks], Mark(","))
+        script = Script(replace(script.base, style="bold") if hidden else script.base, below, script.above)
+        return tagged(script, ref.array.look.tag) if is_param and ref.array.look else script
 
     def _indicator(self, test: Expr) -> Math:
         one = self.letters.glossed(
@@ -183,7 +187,7 @@ class Notation:
         )
         return (one, *fenced(self.test(test), "[]"))
 
-    def _is_symmetric(self, array: Array) -> bool:
+    def is_symmetric(self, array: Array) -> bool:
         return array.role == "param" and self.model.param(array.name).domain.is_symmetric or array.mirrored is not None
 
     def _sum(self, expr: Add, row: Axis, column: Axis) -> Math:
@@ -192,8 +196,8 @@ class Notation:
             return scaled(shared, [self._sum(rest, row, column)], [])
         if (joined := with_number_inside_log(expr)) != expr:
             return self(joined, row, column)
-        if bool(row) != bool(column) and (items := self._as_list(expr, row or column)):
-            return raised(self._list(items), TRANSPOSED) if column else self._list(items)
+        if bool(row) != bool(column) and (listed := as_list(self.model, expr)).args[0] == (row or column):
+            return self(listed, row, column)
         if column and not row:
             return raised(fenced(self._sum(expr, column, None)), TRANSPOSED)
 
@@ -210,19 +214,6 @@ class Notation:
                 written = (*written[:-1], ones) if abs(term) == 1 else (*written, GAP, ones)
             terms.append(written)
         return added(terms)
-
-    def _as_list(self, expr: Add, axis: Axis) -> list[Expr]:
-        """The entries of a short vector that is a sum of unit vectors."""
-        assert axis
-        size = self.model.known_size(axis.size) or MAX_LISTED + 1
-        is_listed = all(
-            any(
-                isinstance(f, nodes.Delta) and f.args[0].is_Integer != f.args[1].is_Integer and axis in f.args
-                for f in Mul.make_args(t)
-            )
-            for t in expr.args
-        )
-        return [rename(expr, {axis: at}) for at in range(1, size + 1)] if is_listed and size <= MAX_LISTED else []
 
     def _product(self, expr: Expr, row: Axis, column: Axis) -> Math:
         number, factors = factors_of(expr)

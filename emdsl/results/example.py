@@ -1,0 +1,60 @@
+"""A few rows and a round start, on which a student can carry out one iteration."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from emdsl.compiler import Compiled
+from emdsl.data.binding import Bound
+from emdsl.engine.collapse import check_bounded
+from emdsl.engine.problem import Collapse, Problem
+from emdsl.engine.rows import take
+from emdsl.engine.textbook import distant_start
+from emdsl.errors import FitError, UsageError
+from emdsl.explain.sections.worked import Example
+from emdsl.linker import link
+from emdsl.runtime.blocks import Block
+
+ROWS = (5, 8, 12, 20, 30)  # the fewest are taken on which the M-step has enough to go by
+GROUPS = ((3, 3), (4, 4), (6, 5))  # likewise, with the most rows of each
+
+
+def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int) -> Example:
+    encoder = bound.encoder
+    if bound.head is None:
+        raise UsageError("a worked example takes the first rows of one table, so the data cannot be in partitions")
+    problem = Problem(link(compiled, encoder.sizes, encoder.levels, init), bound.data)
+    start = distant_start(problem, seed)
+    for rows in _first_rows(bound.head, bool(compiled.model.group)):
+        few = problem.on_rows(rows)
+        with suppress(Collapse), np.errstate(all="ignore"):
+            if not (point := few.at(start)).is_valid:
+                raise FitError(
+                    "at these starting values the likelihood is zero, or has no value. Give others with --init."
+                )
+            check_bounded(few, after := few.step(point))
+            return Example(
+                title=PurePath(encoder.title).name,  # a handout should not show the lecturer's folders
+                notes=bound.warnings,
+                rows=rows,
+                has_all=len(rows) == bound.tally.rows,
+                columns=bound.columns,
+                labels=encoder.levels,
+                sizes=problem.program.sizes,
+                start=start,
+                updated=after.params,
+            )
+    raise FitError(
+        f"the first {len(rows)} rows of {encoder.title} are too few, or too alike, for one iteration of this model. "
+        "Use fewer columns or classes, or put other rows first."
+    )
+
+
+def _first_rows(head: Block, has_groups: bool) -> Iterator[Block]:
+    if not has_groups:
+        return (take(head, np.arange(min(count, len(head)))) for count in ROWS)
+    within = np.arange(len(head)) - head.starts[head.group]
+    return (take(head, np.flatnonzero((head.group < groups) & (within < rows))) for groups, rows in GROUPS)
