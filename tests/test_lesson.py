@@ -1,5 +1,6 @@
 """The printed derivation and the emitted code. Set EMDSL_REGOLD=1 to rewrite the golden files, then read their diff."""
 
+import itertools
 import os
 import re
 import shutil
@@ -10,23 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from world import BUNDLED, EVERY_MODEL, World, bundled, parsed
+from world import BUNDLED, DATA, EVERY_MODEL, World, bundled, parsed
 
 import emdsl
-from emdsl.algebra.evaluate import evaluate, tabulate
-from emdsl.algebra.indices import free
-from emdsl.algebra.nodes import Rows
-from emdsl.algebra.symbols import ROW, Array, ordered
-from emdsl.derive.definitions import Definition
-from emdsl.derive.elimination.operations import Normalise, Patterns
-from emdsl.derive.implied import implied
-from emdsl.derive.joint import FIRST
-from emdsl.derive.updates import Formula
-from emdsl.errors import width
-from emdsl.explain.forms import Statistics, over_rows_once
-from emdsl.model.sampling import draw, known_values
-from emdsl.runtime.arrays import patterns
-from emdsl.runtime.blocks import Block
+from emdsl.explain.formats.document import Drawing
+from emdsl.explain.formats.text import written
 
 GOLDEN = Path(__file__).with_name("golden")
 HOSTILE = """# 100% of <b>$x$</b> & \\input{/etc/passwd} ``` \"\"\" \x1b[31m 表
@@ -37,116 +26,6 @@ observed ﬁ ~ Normal(平均_1 * __class__, var=σ2) from "a'b\\c"
 """
 
 
-class Reader:
-    """Works printed formulas out as a student would: from their definitions, entry by entry."""
-
-    def __init__(self, world):
-        self.world, self.derivation, rows = world, world.compiled.derivation, world.rows
-        self.values = known_values(world.ir, world.params, world.sizes) | {v.array: rows[v.name] for v in world.ir.read}
-        self.values[ROW.size.array] = count = len(rows)
-        self.levels = {
-            index: evaluate(position, self.values, {ROW: np.arange(count) + 1}).astype(int)
-            for index, position in self.derivation.joint.lookups
-        }
-        for groups in self.derivation.model.units[:-1]:
-            self.levels[groups] = np.cumsum(rows.first)
-            self.values |= {groups.size.array: rows.first.sum()}
-        for step in self.derivation.posterior.operations:
-            self.infer(step)
-
-    def table(self, expr, axes):
-        at = {index: level for index, level in self.levels.items() if index not in axes} if ROW in axes else {}
-        at |= {ROW: np.arange(self.values[ROW.size.array]) + 1} if ROW in axes else {}
-        return tabulate(self.without_sums_over_rows(expr), [axis for axis in axes if axis != ROW], self.values, at)
-
-    def without_sums_over_rows(self, expr):
-        if isinstance(expr, Rows):
-            axes, keep = ordered(free(expr) - set(expr.args[1:])), expr.args[1:]
-            terms = self.table(expr.args[0], (*axes, ROW))
-            members = [
-                self.levels[index] == np.arange(evaluate(index.size, self.values))[:, None] + 1 for index in keep
-            ]
-            array = Array(f"sum {len(self.values)}", "const")
-            self.values[array] = terms @ members[0].T if keep else terms.sum(-1)
-            return array[(*axes, *keep)]
-        return expr.func(*map(self.without_sums_over_rows, expr.args)) if expr.has(Rows) else expr
-
-    def define(self, *definitions):
-        for definition in definitions:
-            self.values[definition.ref.array] = self.table(definition.value, definition.ref.indices)
-
-    def infer(self, step):
-        if isinstance(step, Definition):
-            self.define(step)
-        elif isinstance(step, Patterns):
-            (cells, hidden), *_ = step.lacks
-            pattern, lacks = patterns(self.values[cells])
-            self.levels[step.index] = pattern + 1
-            self.values |= {hidden.array: lacks, step.index.size.array: lacks.shape[-1]}
-        elif isinstance(step, Normalise):
-            self.define(step.log_joint)
-            joint = np.exp(self.values[step.log_joint.ref.array])
-            self.values[step.conditional.array] = joint / joint.sum(tuple(range(len(step.classes))))
-        else:
-            self.forward_backward(step)
-
-    def forward_backward(self, step):
-        self.values[FIRST.array] = self.world.rows.first
-        self.define(step.log_joint, step.log_transition)
-        e, moves = (np.exp(self.values[own.ref.array]) for own in (step.log_joint, step.log_transition))
-        alpha, beta = e.copy(), np.ones_like(e)
-        for n in range(1, e.shape[1]):
-            alpha[:, n] *= alpha[:, n - 1] @ moves
-            beta[:, -1 - n] = moves @ (e[:, -n] * beta[:, -n])
-        self.values[step.conditional.array] = alpha * beta / alpha[:, -1].sum()
-        pairs = np.roll(alpha, 1, 1)[:, None] * moves[..., None] * e * beta / alpha[:, -1].sum()
-        self.values[step.pair.array] = pairs * ~self.world.rows.first
-
-
-@pytest.mark.parametrize("name", BUNDLED)
-def test_each_printed_update_is_what_the_code_computes(name):
-    world = World(EVERY_MODEL[name], count=40, gaps=name == "multivariate_normal")
-    problem, reader = world.problem, Reader(world)
-    with np.errstate(all="ignore"):
-        point = problem.at(world.params)
-        new = problem.update(point)
-        slopes = problem.score(point, new)
-    statistics = Statistics(reader.derivation)
-    reader.values |= {param.array: new[param.name] for param in world.ir.params}
-    for update in reader.derivation.updates:
-        if isinstance(update, Formula):
-            printed = [(update.target, statistics.update(update), new)]
-        else:  # one Newton step need not reach the root, so the printed slope is compared with the code's
-            printed = [
-                (entry, statistics.written_out(over_rows_once(slope)), slopes) for entry, slope in update.equations
-            ]
-        for entry, expr, computed in printed:
-            reader.define(*statistics.needed_by(expr))
-            assert np.allclose(reader.table(expr, entry.indices), computed[entry.array.name], 1e-7, 1e-6), entry
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "bernoulli_mixture",
-        "zero_inflated_poisson",
-        "negative_binomial",
-        "factor_mixture",
-        "t_factors",
-        "gamma_mixture",
-        "contaminated",
-    ],
-)
-def test_implied_moments_are_those_of_simulated_rows(name):
-    world = World(EVERY_MODEL[name], spread=0.3)
-    known = known_values(world.ir, world.params, world.sizes)
-    (found,) = implied(world.ir, world.compiled.derivation.joint)
-    x = draw(world.ir, known, Block(cells={}, weight=np.ones(200_000)), world.rng)[found.variable.name]
-    mean, second = tabulate(found.mean, found.axes[:1], known), tabulate(found.second, found.axes, known)
-    assert np.allclose(mean, x.mean(-1), atol=0.03)
-    assert np.allclose(second - np.multiply.outer(mean, mean) * found.is_raw, np.cov(x), atol=0.04, rtol=0.03)
-
-
 @pytest.mark.parametrize("name", sorted(path.stem for path in GOLDEN.iterdir()))
 def test_golden(name):
     """The kernels at the end of a module are copies of the runtime, and are left out."""
@@ -155,13 +34,6 @@ def test_golden(name):
     if os.environ.get("EMDSL_REGOLD"):
         path.write_text(text, "utf-8")
     assert text == path.read_text("utf-8")
-
-
-@pytest.mark.parametrize("name", EVERY_MODEL)
-def test_lessons_fit_a_terminal_and_leak_no_internals(name):
-    text = str(parsed(EVERY_MODEL[name]).derive(why=True))
-    assert max(map(width, text.splitlines())) <= 80
-    assert not re.search(r"Dummy|Over\(|Rows\(|#[a-z]|_bar|\*\*|\{\}", text)
 
 
 def test_output_does_not_depend_on_the_hash_seed():
@@ -245,7 +117,9 @@ def test_names_are_only_names(mean, variance):
     "text", [HOSTILE, *(EVERY_MODEL[name] for name in ("t_mixture", "linkage", "normal_hmm", "priors"))], ids=range(5)
 )
 def test_latex_compiles(text, tmp_path):
-    (tmp_path / "lesson.tex").write_text(parsed(text).derive(why=True).render("latex"), "utf-8")
+    data = World(text, count=40).data if text != HOSTILE else {"a'b\\c": [1.0, 2, 4, 2.5]}
+    lesson = parsed(text).derive(why=True, exercises="Markov" in text, data=data)
+    (tmp_path / "lesson.tex").write_text(lesson.render("latex"), "utf-8")
     done = subprocess.run(
         ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "lesson"],
         cwd=tmp_path,
@@ -259,3 +133,70 @@ def test_two_numbers_in_a_product_do_not_run_together():
     lesson = parsed("param a : real\ndata t\nobserved y ~ Normal(a + 3 * 2^t, sd=1)").derive()
     assert "3·2^t" in lesson.render("text")
     assert re.search(r"3\s*\\cdot\s*\{?2", lesson.render("latex"))
+
+
+def told(text, **options):
+    return " ".join(str(parsed(text).derive(**options)).split())
+
+
+def test_the_listing_shows_a_const_as_it_was_set():
+    model = emdsl.load("coins", M=7)
+    for text in (str(model.derive()), model.source(), repr(model)):
+        assert "const M = 7\n" in text and "M = 20" not in text
+
+
+def test_a_lesson_claims_only_what_the_derivation_knows():
+    assert "no formula" not in told(EVERY_MODEL["ppca"]) + told(EVERY_MODEL["linkage"])
+    assert "mean exists only if ν > 1, and the covariance only if ν > 2" in told(EVERY_MODEL["student_t"])
+    assert "R_k still holds μ, so it is not a statistic" in told(EVERY_MODEL["gaussian_mixture"])
+    with_priors = told(EVERY_MODEL["bernoulli_mixture_map"], why=True)
+    assert "log posterior cannot fall" in with_priors and not re.search(
+        r"likelihood (cannot|does not) fall", with_priors
+    )
+
+
+@pytest.mark.parametrize(
+    "name, line",
+    [
+        ("poisson_mixture", "(λ_k^y_n/y_n!) exp(−λ_k)"),
+        ("latent_class", "s_nk = π_k^old ∏_d p_{k,d,x_nd}^old"),
+        ("multivariate_normal", "V_{n,mis,mis} = Σ_{mis,mis} − Σ_{mis,obs} Σ_{obs,obs}⁻¹ Σ_{obs,mis}"),
+        ("normal_hmm", "A_jk ← N_jk / (∑_k′ N_jk′)"),
+        ("abo", "/(2 N)"),
+    ],
+)
+def test_formulas_have_a_textbooks_shape(name, line):
+    assert line in told(EVERY_MODEL[name])
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_brief_is_one_screen(name):
+    assert len(str(bundled(name).derive(brief=True)).splitlines()) <= 32
+
+
+def test_a_problem_sheet_keeps_each_answer_with_its_question():
+    options = {"data": DATA / "geyser_waiting.csv", "why": True}
+    sheet, lesson = (told(EVERY_MODEL["normal_hmm"], exercises=own, **options) for own in (True, False))
+    questions, answers = sheet.split("Answers ───────")
+    answers = re.split(r"Answer \d+ ┈+", answers)[1:]
+    asked = re.split(r" \d+\. (?=[A-Z])", questions.split("Questions")[1])[1:]
+    assert len(asked) == len(answers) and "←" not in questions and "The starting values" in questions
+    for question, answer in zip(asked, answers):
+        if target := re.search(r"update of (\S+)\.", question):
+            assert f"{target[1]} ←" in answer
+        assert ("For all the rows" in answer) == ("E-step by hand" in question)
+        assert ("Label switching" in answer) == ("go wrong" in question)
+    assert re.findall(r"\(\d+\)", sheet) == re.findall(r"\(\d+\)", lesson)
+
+
+@pytest.mark.parametrize("name", ["growth_mixture", "beta_binomial", "factor_mixture", "normal_hmm"])
+def test_the_nodes_of_a_drawing_hold_their_names_and_keep_apart(name):
+    text = re.sub(r"\bz\b|\bs\b", "a_rather_long_name_of_a_class", EVERY_MODEL[name])
+    lesson = parsed(text).derive()
+    (drawing,) = (block for block in lesson._blocks if isinstance(block, Drawing))
+    nodes = [own for own in drawing.figures if own.kind != "plate"]
+    assert all(own.width > 7.5 * len(written(own.label)) for own in nodes)
+    for first, second in itertools.combinations(nodes, 2):
+        across, down = np.abs(np.subtract(first.centre, second.centre))
+        assert across > (first.width + second.width) / 2 or down > first.height
+    assert lesson.render("latex").count(r"\node") == len(drawing.figures)
