@@ -19,9 +19,9 @@ from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.implied import implied
 from emdsl.derive.updates import System
-from emdsl.explain.calculator import Calculator, axes_of
 from emdsl.explain.formats.document import Box, Display
 from emdsl.explain.formats.text import written
+from emdsl.explain.numbers.calculator import Calculator, axes_of
 from emdsl.explain.sections.bound import jensen
 from emdsl.explain.sections.implications import implications
 from emdsl.explain.typesetting import phrases as p
@@ -72,8 +72,8 @@ class Proofreader(Truths):
         elif isinstance(right, p.Ratio) and not right.has(p.Probability):  # it had the oracle's value, and gets its own
             self.agree(equation.sides, axes_of(left), self.accuracy)
             return self.calculator.assign(left, self.value(right, left.indices))
-        if left == p.Likelihood(p.THETA) and right.has(p.Density):
-            return self.check_marginal(right)
+        if left == p.Likelihood(p.THETA) and any(side.has(p.Density) for side in equation.sides):
+            return self.check_marginal(*equation.sides[2:])
         if left == p.Likelihood(p.THETA) and left not in self.printed:
             self.printed[left] = right
             return self.check_constant(replace(equation, sides=(p.Complete(p.THETA), right)))
@@ -208,7 +208,7 @@ class Proofreader(Truths):
         self.values[entry.array] = here
         assert min(errors) < 1e-4 * np.abs(terms).sum() + rounding, (errors, terms)
 
-    def check_marginal(self, formula):
+    def check_marginal(self, *formulas):
         """The printed sums and integrals are taken over the oracle's grid, and must come to what it does."""
         if (
             self.points is None
@@ -221,7 +221,8 @@ class Proofreader(Truths):
             raise TooLarge
         self.hidden = {name: own for name, own in hidden.items() if name not in self.rows.cells}
         try:
-            same(self.value(self.unsummed(formula), ()), expected, 1e-8)
+            for formula in formulas:
+                same(self.value(self.unsummed(formula), ()), expected, 1e-8)
         finally:
             self.hidden = hidden
 
@@ -283,17 +284,9 @@ class Proofreader(Truths):
             axes = axes_of(left, right)
             mask = sympy.Mul(*(g.mask(axis) for g in calculator.posteriors.gaps.values() for axis in axes))
             known, value = (calculator.table(side * mask, axes) for side in (left, right))
-            if equation.over:
-                if not set(equation.over) <= set(axes):  # one case of several: it must be the weight that is scaled
-                    weight = next(
-                        s.weight.ref
-                        for s in calculator.posteriors.steps
-                        if getattr(s, "posterior", None) and s.posterior.ref.array == array
-                    )
-                    known = self.calculator.table(weight.array[left.indices], axes)
-                else:
-                    over = tuple(map(axes.index, equation.over))
-                    known, value = (np.nan_to_num(own / own.sum(over, keepdims=True)) for own in (known, value))
+            if equation.over:  # it must be the weight that is scaled
+                (bayes,) = (own for own in calculator.posteriors.steps if getattr(own, "classes", ()) == equation.over)
+                known = self.calculator.table(bayes.weight.ref.array[left.indices], axes)
             same(known, value, 1e-8)
 
     def check_toy(self, equation):

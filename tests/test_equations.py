@@ -18,6 +18,7 @@ from emdsl.explain.formats.document import Display
 from emdsl.explain.formats.text import as_text, written
 from emdsl.explain.typesetting.phrases import Exponential
 
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # a few rows leave some sums empty
 CASES = every_case()
 
 
@@ -106,7 +107,8 @@ def test_the_symmetries_that_a_lesson_warns_of_leave_the_likelihood_as_it_is(nam
         params = dict(world.params)
         for array, axis in next(own for own in world.problem.program.classes if own.name == c.variable.name).axes:
             params[array] = np.roll(params[array], 1, axis)
-        changes.append(params)
+        own = [ref.array for ref in c.variable.inputs if ref.array.role == "param" and not ref.indices]
+        changes.append(params | {array.name: 1 - params[array.name] for array in own})
     for latent, loadings in factors:
         size = world.params[loadings[0].name].shape[-1] if latent.axis else 0
         turn = np.linalg.qr(world.rng.normal(size=(size, size)))[0]
@@ -124,6 +126,7 @@ def test_the_symmetries_that_a_lesson_warns_of_leave_the_likelihood_as_it_is(nam
         ("gaussian_tied", ["Label switching", "Zeros stay"]),
         ("ordered_means", ["Zeros stay"]),
         ("zero_inflated_poisson", []),
+        ("dependent_tests", ["Label switching"]),
         ("factor_analysis", ["No unique answer", "A variance of zero"]),
         ("random_intercept", ["A variance of zero"]),
         ("poisson_hmm", ["Label switching", "Zeros stay", "The start"]),

@@ -148,7 +148,7 @@ def test_the_listing_shows_a_const_as_it_was_set():
 def test_a_lesson_claims_only_what_the_derivation_knows():
     assert "no formula" not in told(EVERY_MODEL["ppca"]) + told(EVERY_MODEL["linkage"])
     assert "mean exists only if ν > 1, and the covariance only if ν > 2" in told(EVERY_MODEL["student_t"])
-    assert "R_k still holds μ, so it is not a statistic" in told(EVERY_MODEL["gaussian_mixture"])
+    assert "R_k depends on μ, so it is not a statistic" in told(EVERY_MODEL["gaussian_mixture"])
     with_priors = told(EVERY_MODEL["bernoulli_mixture_map"], why=True)
     assert "log posterior cannot fall" in with_priors and not re.search(
         r"likelihood (cannot|does not) fall", with_priors

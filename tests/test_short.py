@@ -57,7 +57,7 @@ def test_its_numbers_are_those_of_the_lesson():
         assert re.search(rf"^    {re.escape(symbol)} [=←] .*{re.escape(number)}$", str(model.derive()), re.M), name
 
 
-@pytest.mark.parametrize("names", [("np", "lambda", "r"), ("data", "N", "loglik"), ("xlogy", "params", "log_s")])
+@pytest.mark.parametrize("names", [("np", "lambda", "r"), ("fit", "N", "loglik"), ("xlogy", "params", "log_s")])
 def test_names_are_only_names(names):
     share, rate, column = names
     text = f"param {share}[2] : simplex\nparam {rate}[2] : positive\nlatent z ~ Categorical({share})\n"
@@ -69,7 +69,7 @@ def test_names_are_only_names(names):
     [
         ("ordered_means", "must increase"),
         ("mixture_of_chains", "once for each class"),
-        ("laplace", "corners"),
+        ("variance_gamma", "Bessel"),
         ("heteroscedastic", "several peaks"),
         ("long_regression_in_groups", "lines"),
     ],

@@ -9,9 +9,9 @@ from scipy import special, stats
 from world import BUNDLED, DATA, EVERY_MODEL, World, bundled
 
 import emdsl
-from emdsl.explain import arithmetic
 from emdsl.explain.formats.document import Display, Heading, Table
 from emdsl.explain.formats.text import written
+from emdsl.explain.numbers import figures
 
 SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾", "0123456789-()")
 CALCULATOR = {
@@ -44,7 +44,7 @@ def worked_part(lesson):
 
 @pytest.mark.parametrize("name", [name for at, name in enumerate(BUNDLED) if at % 2 == 0 or "hmm" in name])
 def test_the_printed_arithmetic_comes_to_the_printed_result(name, monkeypatch):
-    monkeypatch.setattr(arithmetic, "DIGITS", 12)
+    monkeypatch.setattr(figures, "DIGITS", 12)
     world = World(EVERY_MODEL[name], count=60, size=2, gaps=name == "multivariate_normal")
     lines = [
         written(b.math)
@@ -63,9 +63,11 @@ def test_the_coins_of_do_and_batzoglou():
     weights = stats.binom.pmf(heads[:, None], 10, [0.6, 0.5])
     r = weights / weights.sum(1, keepdims=True)
     given, posteriors = (block for block in worked_part(lesson) if isinstance(block, Table))
-    assert [int(row[1]) for row in given.rows] == heads.tolist()
-    np.testing.assert_allclose([[float(cell) for cell in row[-2:]] for row in posteriors.rows], r, atol=1e-4)
-    assert "θ_k ← [{:.4g}, {:.4g}]".format(*(heads @ r / (10 * r.sum(0)))) in str(lesson)
+    assert [int(written(row[1])) for row in given.rows[1:]] == heads.tolist()
+    np.testing.assert_allclose(
+        [[float(written(cell)) for cell in row[-2:]] for row in posteriors.rows[1:]], r, atol=1e-4
+    )
+    assert "(θ₁, θ₂) ← ({:.4g}, {:.4g})".format(*(heads @ r / (10 * r.sum(0)))) in str(lesson)
     assert f"ℓ(θ^old) = −{-np.log(weights.mean(1)).sum():.4g}" in str(lesson)
 
 
@@ -73,10 +75,10 @@ def test_equal_rows_are_not_merged_and_weights_count():
     counts = [3, 0, 3, 7, 1] + [0, 1, 2] * 100
     model, init = bundled("poisson_mixture"), {"lambda": [1, 4], "pi": [0.5, 0.5]}
     table = next(b for b in worked_part(model.derive(data={"y": counts}, init=init)) if isinstance(b, Table))
-    assert [int(row[1]) for row in table.rows] == counts[:5]
+    assert [int(written(row[1])) for row in table.rows[1:]] == counts[:5]
     weighted = model.derive(data={"y": [3, 0, 7], "w": [2, 1, 2]}, weights="w", init=init)
     repeated = model.derive(data={"y": [3, 3, 0, 7, 7]}, init=init)
-    results = [[line for line in str(own).splitlines() if re.search(r"← \[", line)] for own in (weighted, repeated)]
+    results = [[line for line in str(own).splitlines() if re.search(r"\) ← \(", line)] for own in (weighted, repeated)]
     assert results[0] == results[1] != []
 
 

@@ -18,8 +18,8 @@ from emdsl.algebra.indices import free, rebuild, refs, rename, walk
 from emdsl.algebra.nodes import Delta, Over, Rows
 from emdsl.algebra.symbols import ROW, Array
 from emdsl.derive.joint import FIRST
-from emdsl.explain.calculator import Calculator, axes_of
 from emdsl.explain.lesson import Course
+from emdsl.explain.numbers.calculator import Calculator, axes_of
 from emdsl.explain.typesetting import phrases as p
 
 MAX_GRID = 60_000  # points of the oracle's grid for one row
@@ -311,6 +311,8 @@ class Truths:
             return self.resolved(expr)
         if not isinstance(expr, p.Summed):
             return self.resolved(rebuild(expr, map(self.unsummed, expr.args)))
+        if isinstance(expr.args[1], p.Missing):  # the oracle's density is that of the cells that were seen
+            return self.unsummed(expr.args[0])
         body, variable = expr.args[0], self.model.variable(refs(expr.args[1])[0].array.name)
         hidden, axes, total = self.hidden, axes_of(body), 0
         if variable.is_chain:

@@ -42,6 +42,7 @@ class Bound:
     set_aside: list[str]
     notes: list[str]  # what was decided about the file
     warnings: list[str]  # what was read as it stands, and may be a mistake
+    unread: list[str]  # the other columns
     head: Block | None = None  # the first rows as the table has them, if they were asked for
 
     @property
@@ -227,6 +228,7 @@ def finished(
         tally=tally,
         has_header=table.has_header,
         set_aside=assignment.set_aside,
+        unread=[name for at, name in enumerate(table.names) if at not in encoder.used],
         notes=notes,
         warnings=[*assignment.warnings, *levels.warnings(encoder, seen)],
     )

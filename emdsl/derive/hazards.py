@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from sympy import Add, Expr, Mul, S, exp
 
 from emdsl.algebra.calculus import degree
-from emdsl.algebra.functions import Logistic
+from emdsl.algebra.functions import Log, Logistic
 from emdsl.algebra.indices import arrays, children, free, holds, refs, walk
 from emdsl.algebra.nodes import LogSumExp, Over
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.joint import Class, Continuous
+from emdsl.derive.joint import Class, Continuous, Term
 from emdsl.derive.updates import Intercept, Proportions
-from emdsl.domains import POSITIVE, Covariance, Interval, Simplex
+from emdsl.domains import POSITIVE, PROBABILITY, Covariance, Interval, Simplex
 from emdsl.model.ir import Model, Parameter, Variable
 
 
@@ -24,10 +24,21 @@ def exchangeable(derivation: Derivation) -> Iterator[Class]:
     """Classes whose values do nothing but choose entries of parameters, all alike."""
     model, terms = derivation.model, derivation.joint.terms
     for c in (c for c in derivation.joint.classes if c.variable.kind == "latent" and not c.variable.axis):
-        own = {c.index, c.previous}
-        is_number = any(own & (set(dict(term.when)) | _as_numbers(term.body)) for term in terms)
+        own, others = {c.index, c.previous}, [term for term in terms if term.owner is not c.variable]
+        judged = others if _is_free_coin(derivation, c.variable, others) else terms
+        is_number = any(own & (set(dict(term.when)) | _as_numbers(term.body)) for term in judged)
         if not is_number and model.known_size(c.index.size) != 1 and _only_chooses(derivation, own):
             yield c
+
+
+def _is_free_coin(derivation: Derivation, latent: Variable, others: list[Term]) -> bool:
+    """Whether its own terms are log p and log(1 - p), for a p that nothing else has. They swap with 1 - p for p."""
+    own = [term.body for term in derivation.joint.terms if term.owner is latent]
+    params = [derivation.model.param(array.name) for array in arrays(Add(*own), "param")]
+    if len(params) != 1 or params[0].domain != PROBABILITY or params[0].prior or params[0].shape:
+        return False
+    p = params[0].entry
+    return len(own) == 2 and set(own) == {Log(p), Log(1 - p)} and not any(holds(term.body, p.array) for term in others)
 
 
 def _only_chooses(derivation: Derivation, indices: set[Index | None]) -> bool:

@@ -9,8 +9,9 @@ import sympy
 from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra import nodes
+from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import all_indices, arrays, free, holds, rename, rewrite, rows, total, walk
+from emdsl.algebra.indices import all_indices, arrays, free, holds, refs, rename, replaced, rewrite, rows, total, walk
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
 from emdsl.algebra.vectors import LONG_SUM
@@ -261,6 +262,15 @@ def _first_free(index: Index, taken: set[Index]) -> Index:
     stem, used = index.name.rstrip("'"), {other.name for other in taken}
     names = itertools.chain([stem, f"{stem}'"], (f"#spare{number}" for number in itertools.count()))
     return Index(next(name for name in names if name not in used), index.size, index.kind, index.of)
+
+
+def with_known_entries(model: Model, expr: Expr) -> Expr:
+    """With a whole number for a const's entry at a fixed place."""
+    entries = [
+        ref for ref in refs(expr) if ref.array in model.consts and ref.indices and not free(ref) and refs(ref) == (ref,)
+    ]
+    values = {ref: float(evaluate(ref, model.consts)) for ref in entries}
+    return replaced(expr, {ref: sympy.Integer(int(value)) for ref, value in values.items() if value.is_integer()})
 
 
 def cases(model: Model, expr: Expr) -> list[dict[Index, int]]:

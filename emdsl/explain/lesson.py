@@ -17,7 +17,7 @@ from emdsl.explain.sections.pitfalls import pitfalls
 from emdsl.explain.sections.setting import setting
 from emdsl.explain.sections.worked import Example, worked
 from emdsl.explain.terms import Expectation
-from emdsl.explain.typesetting.symbols import Name, every
+from emdsl.explain.typesetting.symbols import Symbol, every
 from emdsl.explain.updates import Updates
 from emdsl.explain.writer import Writer
 
@@ -86,13 +86,13 @@ def _glossed(writer: Writer, blocks: Iterable[Block]) -> Iterator[Block]:
             yield together(*waiting)
             waiting = []
         yield block
-        for name in (symbol for symbol in _symbols(block) if isinstance(symbol, Name) and symbol in untold):
+        for name in (symbol for symbol in _symbols(block) if symbol in untold):
             use, about = untold.pop(name)
             waiting.append(say(("{} is " if waiting else "Here {} is ") + about + ".", use))
     yield from [together(*waiting)] if waiting else []
 
 
-def _symbols(block: Block) -> Iterator[object]:
+def _symbols(block: Block) -> Iterator[Symbol]:
     if isinstance(block, Box):
         yield from (symbol for inner in block.blocks for symbol in _symbols(inner))
     elif isinstance(block, Display):

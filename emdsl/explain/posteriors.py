@@ -7,7 +7,8 @@ from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import free, holds, rename, rewrite, walk
+from emdsl.algebra.indices import free, holds, rename, rewrite, rows, total, walk
+from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
@@ -47,7 +48,6 @@ class Messages:
     backward: Definition
     posterior: Definition
     pair: Definition
-    unscaled: tuple[tuple[Definition, Expr], ...]  # the last four, each with what it is proportional to
 
     @property
     def definitions(self) -> tuple[Definition, ...]:
@@ -73,6 +73,11 @@ class Posteriors:
         self.shorthands = [self.definition(own) for step in posterior.steps for own in step.shorthands]
         shorthands = [own for step in posterior.steps for own in step.shorthands]
         self.loglik = Definition(posterior.loglik.ref, self.plain(inlined(posterior.loglik.value, *shorthands)))
+
+    @property
+    def total_loglik(self) -> Expr:
+        unit = unit_of(self.loglik.ref.indices)
+        return rows(self.loglik.value) if unit == ROW else total(self.loglik.value, unit)
 
     def plain(self, expr: Expr) -> Expr:
         expr = expr.xreplace({form: definition.ref for form, definition in self.distances.items()})
@@ -117,19 +122,19 @@ class Posteriors:
                 yield step
 
     def _bayes(self, step: Normalise) -> Bayes:
-        classes, total = tuple(c.index for c in step.classes), forms.exp_of(step.evidence)
+        classes, added = tuple(c.index for c in step.classes), forms.exp_of(step.evidence)
         weight = replace(step.log_joint.ref.array, name=f"#weight {step.conditional.array.name}")[
             step.log_joint.ref.indices
         ]
         return Bayes(
             classes=classes,
             weight=Definition(weight, Exponential(self.plain(step.log_joint.value))),
-            total=Definition(total, nodes.Over(weight, *classes)),
-            posterior=Definition(step.conditional, Ratio(weight, total)),
+            total=Definition(added, nodes.Over(weight, *classes)),
+            posterior=Definition(step.conditional, Ratio(weight, added)),
         )
 
     def _messages(self, step: ForwardBackward) -> Messages:
-        k, j, total = step.state.index, step.state.previous, forms.exp_of(step.evidence)
+        k, j, scale = step.state.index, step.state.previous, forms.exp_of(step.evidence)
         assert j
         e, a, alpha, beta = (
             Array(f"#{letter}", "posterior", 0, look=Look(letter))[step.conditional.indices] for letter in "eaαβ"
@@ -142,26 +147,18 @@ class Posteriors:
         before = rename(alpha, {k: j, ROW: ROW - 1})
         arriving = nodes.Over(Factors(before, move), j)
         onward = nodes.Over(rename(Factors(move, e, beta), {ROW: ROW + 1}), k)
-        forward = Definition(alpha, Ratio(Factors(a, e), total))
-        backward = Definition(rename(beta, {k: j}), Either(LAST, S.One, Ratio(onward, rename(total, {ROW: ROW + 1}))))
-        posterior = Definition(step.conditional, Factors(alpha, beta))
-        pair = Definition(step.pair, Either(LATER, Ratio(Factors(before, move, e, beta), total), S.Zero))
         return Messages(
             emission=Definition(e, Exponential(emission)),
             move=move,
             moves=() if is_entry else (moves,),
             predicted=Definition(a, Either(FIRST, Exponential(start), arriving)),
-            total=Definition(total, nodes.Over(Factors(a, e), k)),
-            forward=forward,
-            backward=backward,
-            posterior=posterior,
-            pair=pair,
-            unscaled=(
-                (forward, Either(FIRST, Factors(e, Exponential(start)), Factors(e, arriving))),
-                (backward, Either(LAST, S.One, onward)),
-                (posterior, posterior.value),
-                (pair, Either(LATER, Factors(before, move, e, beta), S.Zero)),
+            total=Definition(scale, nodes.Over(Factors(a, e), k)),
+            forward=Definition(alpha, Ratio(Factors(a, e), scale)),
+            backward=Definition(
+                rename(beta, {k: j}), Either(LAST, S.One, Ratio(onward, rename(scale, {ROW: ROW + 1})))
             ),
+            posterior=Definition(step.conditional, Factors(alpha, beta)),
+            pair=Definition(step.pair, Either(LATER, Ratio(Factors(before, move, e, beta), scale), S.Zero)),
         )
 
 

@@ -14,7 +14,7 @@ from emdsl.explain.formats.document import Display
 from emdsl.explain.posteriors import Posteriors
 from emdsl.explain.sums import Sums
 from emdsl.explain.typesetting.notation import Notation
-from emdsl.explain.typesetting.symbols import COMMA, Math, join, word
+from emdsl.explain.typesetting.symbols import COMMA, Math, Name, join, word
 
 
 class Writer:
@@ -55,7 +55,9 @@ class Writer:
         cases = forms.cases(self.model, equation.sides[-1])
         if cases == [{}] or not set(cases[0]).isdisjoint(equation.axes):
             return [equation]
-        lines = (tuple(rename(side, case) for side in equation.sides) for case in cases)
+        lines = (
+            tuple(forms.with_known_entries(self.model, rename(side, case)) for side in equation.sides) for case in cases
+        )
         return [replace(equation, sides=sides, computed=equation.computed or computed) for sides in lines]
 
     def defined(self, definition: Definition, *further: Expr) -> Iterator[Display]:
@@ -63,7 +65,19 @@ class Writer:
 
     def names(self, names: Iterable[str]) -> Math:
         """Of the user's arrays."""
-        return listed([(self.show.letters.users[name],) for name in dict.fromkeys(names)])
+        return listed(list(map(self.name, dict.fromkeys(names))))
+
+    def name(self, name: str) -> Math:
+        """In bold, if it has more than one entry for a row."""
+        script, model = self.show.letters.users[name], self.model
+        has_axes = any(p.name == name and p.shape for p in model.params) or any(
+            v.name == name and v.axis for v in model.variables
+        )
+        return (
+            replace(script, base=replace(script.base, style="bold"))
+            if has_axes and isinstance(script.base, Name)
+            else script,
+        )
 
 
 def listed(items: Sequence[Math]) -> Math:

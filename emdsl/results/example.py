@@ -13,7 +13,7 @@ from emdsl.engine.collapse import check_bounded
 from emdsl.engine.problem import Collapse, Problem
 from emdsl.engine.rows import take
 from emdsl.engine.textbook import distant_start
-from emdsl.errors import FitError, UsageError
+from emdsl.errors import FitError, UsageError, listing
 from emdsl.explain.sections.worked import Example
 from emdsl.linker import link
 from emdsl.runtime.blocks import Block
@@ -38,7 +38,7 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
             check_bounded(few, after := few.step(point))
             return Example(
                 title=PurePath(encoder.title).name,  # a handout should not show the lecturer's folders
-                notes=bound.warnings,
+                notes=list(_notes(bound)),
                 rows=rows,
                 has_all=len(rows) == bound.tally.rows,
                 columns=bound.columns,
@@ -46,11 +46,18 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
                 sizes=problem.program.sizes,
                 start=start,
                 updated=after.params,
+                log_priors=(point.objective - point.loglik, after.objective - after.loglik),
             )
     raise FitError(
         f"the first {len(rows)} rows of {encoder.title} are too few, or too alike, for one iteration of this model. "
         "Use fewer columns or classes, or put other rows first."
     )
+
+
+def _notes(bound: Bound) -> Iterator[str]:
+    if bound.unread:
+        yield f"The model does not read {listing(bound.unread)}."
+    yield from (f"Note: {warning}" for warning in bound.warnings)
 
 
 def _first_rows(head: Block, has_groups: bool) -> Iterator[Block]:

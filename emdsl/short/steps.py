@@ -7,8 +7,7 @@ from sympy import Expr
 
 from emdsl.algebra.functions import Log, Signum
 from emdsl.algebra.guards import with_limits
-from emdsl.algebra.indices import array_set, rename, rows, total
-from emdsl.algebra.plates import unit_of
+from emdsl.algebra.indices import array_set, rename
 from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.backends.numpy.text import Code, call, listed, number, statement
 from emdsl.derive.definitions import Definition
@@ -63,9 +62,11 @@ class Steps:
                 self._chain(step)
             else:
                 self.define(step)
-        unit = unit_of(loglik.ref.indices)
-        value = rows(loglik.value) if unit == ROW else total(loglik.value, unit)
-        self.scope.assign("loglik", self.code(value), self.numbers.get(loglik.ref.array, self.numbers["likelihood"]))
+        self.scope.assign(
+            "loglik",
+            self.code(self.posteriors.total_loglik),
+            self.numbers.get(loglik.ref.array, self.numbers["likelihood"]),
+        )
 
     def _bayes(self, step: Bayes) -> None:
         """In logs, since a product of many densities underflows."""

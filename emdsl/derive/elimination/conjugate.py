@@ -12,7 +12,7 @@ from sympy import Add, Expr, S
 
 from emdsl.algebra.functions import Log, Special
 from emdsl.algebra.indices import arrays, free, holds, refs, rename, total, walk
-from emdsl.algebra.nodes import Binder, Delta, Masked, Over
+from emdsl.algebra.nodes import Binder, Delta, Form, Masked, Over
 from emdsl.algebra.separate import Piece, separate
 from emdsl.algebra.symbols import Array, Look
 from emdsl.derive.definitions import Definition, Names, collect, inlined
@@ -142,19 +142,29 @@ class Conjugate(Elimination):
 
         is_by_class = any(index.kind == "class" for index in free(solution.mean))
         yield remark(
-            "The complete-data log-likelihood is linear in the same statistics, so their means are all that we need. "
+            "The complete-data log-likelihood is linear in the same statistics, so their posterior means, "
+            "written E, are all that we need. "
             f"They are the known ones of a {self.family.name} variable"
             + (", and a subscript on E gives the class:" if is_by_class else ":")
         )
         for moment in reversed(self.moments.values()):
             is_plain = self.shorthands and not moment.value.has(Special)
             yield Equation(moment, (inlined(moment.value, *solution.parameters),) if is_plain else ())
+        rate = solution.parameters[-1].value
+        if self.family.name == "gamma" and solution.power == 1 and any(map(_is_distance, walk(rate))):
+            yield remark(
+                "{} falls as the residual grows, so an outlier gets little weight.", self.moments[unknown.entry].ref
+            )
         if solution.anchor:
             sentence = "The integral of the joint density over {} is its value at {}, times"
             yield from (remark(sentence, hidden, solution.anchor.ref), Equation(self.evidence))
         elif not is_last:
             sentence = "That density's known constant gives the integral over {} of the factors that hold it:"
             yield from (remark(sentence, hidden), Equation(self.evidence))
+
+
+def _is_distance(expr: Expr) -> bool:
+    return isinstance(expr, Form) or expr.is_Pow and expr.exp == 2 and expr.base.is_Add and bool(arrays(expr, "data"))
 
 
 def _shares(unknown: Continuous, term: Term) -> Iterator[_Share]:

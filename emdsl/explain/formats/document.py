@@ -42,8 +42,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Table:
-    header: tuple[Math, ...]
-    rows: tuple[tuple[str, ...], ...]
+    rows: tuple[tuple[Math, ...], ...]  # the first is the header
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ PREAMBLE = r"""\documentclass[11pt]{article}
 \usepackage[margin=2.4cm]{geometry}
 \usepackage{amsmath}
 \usepackage{tikz}
+\IfFileExists{upgreek.sty}{\usepackage{upgreek}\let\varpi\uppi}{}
 \IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{0.6em}
@@ -65,6 +66,6 @@ def _within(environment: str, body: str) -> str:
 
 
 def _table(table: document.Table) -> str:
-    head = " & ".join(_line([name]) for name in table.header)
-    rows = "\\\\\n".join(" & ".join(escaped(cell).replace("-{}", "$-$") for cell in row) for row in table.rows)
-    return f"\\begin{{tabular}}{{{'r' * len(table.header)}}}\n{head}\\\\\\hline\n{rows}\n\\end{{tabular}}"
+    head, *rows = (" & ".join(_line([cell]) for cell in row) for row in table.rows)
+    body = "\\\\\n".join(rows)
+    return f"\\begin{{tabular}}{{{'r' * len(table.rows[0])}}}\n{head}\\\\\\hline\n{body}\n\\end{{tabular}}"

@@ -34,8 +34,8 @@ def _block(block: document.Block | list[document.Display], for_notebook: bool) -
             fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", block.text))])
             return "\n".join([fence, *map(printable, block.text.expandtabs(4).splitlines()), fence])
         case document.Table():
-            rows = [[line([name]) for name in block.header], ["--:"] * len(block.header)]
-            return "\n".join(f"| {' | '.join(row)} |" for row in (*rows, *(map(_text, row) for row in block.rows)))
+            head, *rows = ([line([cell]) for cell in row] for row in block.rows)
+            return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["--:"] * len(head), *rows))
         case document.Box():
             return f"---\n\n{as_markdown(block.blocks, for_notebook)}\n---"
     return ""

@@ -16,6 +16,7 @@ from emdsl.explain.typesetting.symbols import (
     Fraction,
     Mark,
     Math,
+    Matrix,
     Name,
     Number,
     Operator,
@@ -76,6 +77,9 @@ def _symbol(symbol: Symbol, is_small: bool) -> str:
             rows = ((symbol.value, (*word("if"), GAP, *symbol.condition)), (symbol.otherwise, word("otherwise")))
             cells = ("".join(f"<mtd>{_row(cell, is_small)}</mtd>" for cell in row) for row in rows)
             return f"<mrow><mo>{{</mo><mtable><mtr>{'</mtr><mtr>'.join(cells)}</mtr></mtable></mrow>"
+        case Matrix():
+            cells = ("".join(f"<mtd>{_row(cell)}</mtd>" for cell in row) for row in symbol.rows)
+            return f"<mrow><mo>(</mo><mtable><mtr>{'</mtr><mtr>'.join(cells)}</mtr></mtable><mo>)</mo></mrow>"
         case Big():
             sign = f'<mo lspace="0" rspace="0">{symbol.text}</mo>'
             return f"<munder>{sign}{_row(symbol.below, True)}</munder>" if symbol.below else sign
@@ -83,6 +87,8 @@ def _symbol(symbol: Symbol, is_small: bool) -> str:
 
 
 def _name(name: Name) -> str:
+    if name.text == "ϖ":  # the constant, which print can tell from a parameter by standing it upright
+        return "<mi mathvariant=normal>π</mi>"
     # MathML slants a single letter by itself, and nothing longer.
     attributes = "" if name.style == "italic" and len(name.text) <= 1 else " mathvariant=normal"
     if name.style == "bold":
@@ -108,7 +114,8 @@ def _mark(mark: Mark) -> str:
     if mark.text.isspace():
         return f'<mspace width="{SPACES[len(mark.text)]}em"></mspace>'
     after = 0.3 if mark.text.endswith(" ") else 0.0
-    return f'<mo stretchy="false" lspace="0" rspace="{after}em">{mark.text.strip().replace("ᵀ", "⊤")}</mo>'
+    before = after if mark.text.startswith(" ") else 0
+    return f'<mo stretchy="false" lspace="{before}em" rspace="{after}em">{mark.text.strip().replace("ᵀ", "⊤")}</mo>'
 
 
 def _row(math: Math, is_small: bool = False) -> str:
@@ -120,9 +127,8 @@ def _sentence(parts: Sequence[str | Math]) -> str:
 
 
 def _table(table: document.Table) -> str:
-    head = "".join(f"<th><math>{_row(name)}</math></th>" for name in table.header)
-    rows = ("".join(f"<td>{text(cell)}</td>" for cell in row) for row in table.rows)
-    return f'<div class="wide"><table><tr>{head}</tr><tr>{"</tr><tr>".join(rows)}</tr></table></div>'
+    head, *rows = ("".join(f"<td><math>{_row(cell)}</math></td>" for cell in row) for row in table.rows)
+    return f'<div class="wide"><table><thead><tr>{head}</tr></thead><tr>{"</tr><tr>".join(rows)}</tr></table></div>'
 
 
 def fragment(blocks: Iterable[document.Block], deeper: int = 0) -> str:

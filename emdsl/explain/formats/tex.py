@@ -16,6 +16,7 @@ from emdsl.explain.typesetting.symbols import (
     Fraction,
     Mark,
     Math,
+    Matrix,
     Name,
     Number,
     Operator,
@@ -30,6 +31,7 @@ COMMANDS = {letter: f"\\{name} " for name, letter in GREEK.items()} | {
     "φ": r"\varphi ",
     "ℓ": r"\ell ",
     "ϖ": r"\varpi ",
+    "←": r"\leftarrow ",
     "…": r"\dots ",
     "∞": r"\infty ",
 }
@@ -124,6 +126,9 @@ def formula(math: Math, is_pdf: bool, is_small: bool = False) -> str:
                 first = rf"\displaystyle {part(symbol.value)} & \text{{if }} {part(symbol.condition)}"
                 second = rf"\displaystyle {part(symbol.otherwise)} & \text{{otherwise}}"
                 return rf"\begin{{cases}} {first} \\[1ex] {second} \end{{cases}}"
+            case Matrix():
+                body = r" \\ ".join(" & ".join(map(part, row)) for row in symbol.rows)
+                return rf"\begin{{pmatrix}} {body} \end{{pmatrix}}"
             case Big():
                 return SIGNS[symbol.text] + (f"_{{{part(symbol.below, True)}}}" if symbol.below else "")
             case Mark("′"):
@@ -147,6 +152,8 @@ def typeset_width(math: Math) -> float:
                 return 2 + typeset_width(symbol.body)
             case Branches():
                 return 12 + max(typeset_width(symbol.value), typeset_width(symbol.otherwise))
+            case Matrix():
+                return sum(2 + max(map(typeset_width, column)) for column in zip(*symbol.rows))
             case Big():
                 return max(3, 0.75 * typeset_width(symbol.below))
             case Name() | Number():

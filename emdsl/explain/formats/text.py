@@ -7,6 +7,7 @@ from functools import lru_cache
 from emdsl.errors import printable, width
 from emdsl.explain.formats import document
 from emdsl.explain.typesetting.symbols import (
+    COMMA,
     GAP,
     TIMES,
     Big,
@@ -14,6 +15,7 @@ from emdsl.explain.typesetting.symbols import (
     Fraction,
     Mark,
     Math,
+    Matrix,
     Name,
     Operator,
     Radical,
@@ -22,6 +24,7 @@ from emdsl.explain.typesetting.symbols import (
     broken,
     depths,
     fenced,
+    join,
 )
 
 COLUMNS = 80
@@ -55,6 +58,8 @@ def _in_line(math: Math) -> Math:
             both = (*_in_line(symbol.value), *condition, *_in_line(symbol.otherwise))
             is_whole_side = at == len(math) - 1 and math[at - 1] in (Operator("="), Operator("∝"))
             result += both if is_whole_side else fenced(both)
+        elif isinstance(symbol, Matrix):
+            result += fenced(join([fenced(join(row, COMMA), "[]") for row in symbol.rows], COMMA), "[]")
         elif isinstance(symbol, Radical):
             result += [
                 Mark("√"),
@@ -94,11 +99,11 @@ def _symbol(symbol: Symbol) -> str:
             return f" {symbol.text.replace('∼', '~')} "
         case Script():
             above, below = _script(symbol.above, ABOVE, "^"), _script(symbol.below, BELOW, "_")
-            is_part_of_name = above[:1] == "⁽" or above == "²" and symbol.base in [*map(Name, "στω")]
+            is_part_of_name = above[:1] == "⁽" or above == "²" and symbol.base in [*map(Name, "στωs")]
             return _symbol(symbol.base) + (above + below if is_part_of_name else below + above)
         case Big():
             return symbol.text + _script(symbol.below, BELOW, "_")
-        case Fraction() | Radical() | Branches():
+        case Fraction() | Radical() | Branches() | Matrix():
             return written((symbol,))
     return symbol.text
 
@@ -137,7 +142,7 @@ def _displayed(display: document.Display, columns: int) -> list[str]:
 
 
 def _tabled(table: document.Table) -> list[str]:
-    rows = [list(map(written, table.header)), *(list(map(printable, row)) for row in table.rows)]
+    rows = [list(map(written, row)) for row in table.rows]
     widths = [max(map(width, column)) for column in zip(*rows)]
     return ["  " + "".join(" " * (2 + room - width(cell)) + cell for cell, room in zip(row, widths)) for row in rows]
 

@@ -7,13 +7,12 @@ from sympy import Expr
 
 from emdsl.algebra.indices import array_set, arrays
 from emdsl.algebra.length import length
-from emdsl.algebra.nodes import Pick
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.updates import Formula, Redundant
 from emdsl.explain.equations import Equation, equal
 from emdsl.explain.formats.document import Block, Box, Display, ask, say
 from emdsl.explain.gaps import Gaps
-from emdsl.explain.posteriors import SHORT, Bayes, Messages, Step, definitions_of
+from emdsl.explain.posteriors import SHORT, Bayes, Step, definitions_of
 from emdsl.explain.sections.expectation import goal
 from emdsl.explain.typesetting.phrases import Exponential
 from emdsl.explain.typesetting.symbols import COMMA, Mark, join, word
@@ -41,7 +40,7 @@ def box(writer: Writer, solved: Updates) -> Box:
     blocks: list[Block] = [say(f"Choose starting values. Repeat until the {writer.objective} stops rising:")]
     if e_step:
         is_scaled = any(equation.over for _, own in e_step for equation in own)
-        scaled = say("E-step, at the current values; scale each {} to add up to one:", (Mark("∝"),))
+        scaled = say("E-step, at the current values; {} is scaled to sum to one over the classes:", (Mark("∝"),))
         blocks += [scaled if is_scaled else say("E-step, at the current values:"), *_displays(writer, solved, e_step)]
     blocks += [say("M-step, in this order:" if m_step[1:] else "M-step:"), *_displays(writer, solved, m_step)]
     return Box(tuple(blocks))
@@ -78,10 +77,6 @@ def _briefly(writer: Writer, step: Step, wanted: set) -> Iterator[Line]:
     def stated(definition: Definition) -> Line:
         return definition.ref.array, writer.stated(replace(definition, value=_inlined(writer, definition.value)))
 
-    def scaled(definition: Definition, value: Expr, *over: Expr) -> Line:
-        equation = equal(definition.ref, _inlined(writer, value), relations="∝", over=over)
-        return definition.ref.array, writer.by_case(equation)
-
     match step:
         case Definition():
             yield stated(step)
@@ -89,14 +84,10 @@ def _briefly(writer: Writer, step: Step, wanted: set) -> Iterator[Line]:
             yield from [] if step.own_law else map(stated, step.definitions[:2])
             yield from ((arrays(own.sides[0])[0], [own]) for own in step.equations())
             yield from map(stated, step.definitions[4 : None if step.count.ref.array in wanted else -1])
-        case Bayes() if step.total.ref.array not in wanted:
-            yield scaled(step.posterior, step.weight.value, *step.classes)
-        case Messages() if step.total.ref.array not in wanted and not step.predicted.value.has(Pick):
-            yield from map(stated, (step.emission, *step.moves))
-            yield from (
-                scaled(own, value, *own.ref.indices[: 2 if own is step.pair else 1]) for own, value in step.unscaled
-            )
-        case _:  # a class further out needs the sums that a "∝" leaves out
+        case Bayes() if step.total.ref.array not in wanted:  # a class further out may need the sum
+            r, weight = step.posterior.ref, _inlined(writer, step.weight.value)
+            yield r.array, writer.by_case(equal(r, weight, relations="∝", over=step.classes))
+        case _:
             yield from map(stated, step.definitions)
 
 

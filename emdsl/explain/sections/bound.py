@@ -55,11 +55,8 @@ def bound(writer: Writer) -> Iterator[Block]:
     yield say("Take any distribution {} of the hidden values, and define these two averages." + integrals, show(TRIAL))
     yield from writer.numbered("bound", equal(lower, _averaged(TRIAL, Log(Ratio(JOINT, TRIAL)))))
     yield from writer.numbered("divergence", equal(gap, _averaged(TRIAL, Log(Ratio(TRIAL, _posterior(THETA))))))
-    yield say(
-        "The joint density over the posterior is {}, whatever {} is. So they add up to the log-likelihood:",
-        show(Probability.of([Observed()], THETA)),
-        show(HIDDEN),
-    )
+    product = Factors(_posterior(THETA), Probability.of([Observed()], THETA))
+    yield say("Since {}, they add up to the log-likelihood:", related(show(JOINT), "=", show(product)))
     yield from writer.numbered("split", equal(Likelihood(THETA), Terms(lower, gap)))
     yield say(
         "The second is a Kullback–Leibler divergence. It is never negative, and it is zero when {} is the posterior. "

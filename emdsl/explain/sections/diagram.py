@@ -4,9 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from emdsl.algebra.nodes import Rows
+from emdsl.algebra.plates import groups_by
 from emdsl.algebra.symbols import ROW
 from emdsl.explain.formats.document import Drawing, Figure, Point
 from emdsl.explain.formats.tex import typeset_width
+from emdsl.explain.formats.text import written
 from emdsl.explain.typesetting.notation import Notation
 from emdsl.explain.typesetting.symbols import Mark, Math, join
 from emdsl.model.ir import Variable
@@ -57,7 +60,7 @@ def _caption(variables: Sequence[Variable]) -> str:
 def _node(show: Notation, name: str, kind: str, y: float) -> Figure:
     label = (show.letters.users[name],)
     return Figure(
-        centre=(0, y), width=max(NODE, LETTER * typeset_width(label) + 20), height=NODE, label=label, kind=kind
+        centre=(0, y), width=max(NODE, LETTER * len(written(label)) + 20), height=NODE, label=label, kind=kind
     )
 
 
@@ -81,11 +84,12 @@ def _plate(members: list[Figure], label: Math, margin: float = MARGIN) -> Figure
 
 def _plates(show: Notation, variables: list[Variable], nodes: dict[str, Figure]) -> list[Figure]:
     """Those of the columns, the rows and the groups, each around the ones before."""
+    units = [groups_by(show.model.group)] if show.model.group else []
     outermost = {v.name: nodes[v.name] for v in variables}
     columns = {v.name: _plate([nodes[v.name]], show(v.axis.size)) for v in variables if v.axis and v.independent}
     outermost |= columns
-    rows = _plate([outermost[v.name] for v in variables if v.unit == ROW], show(ROW.size), 2 * MARGIN)
-    groups = [_plate([rows, *outermost.values()], show(unit.size)) for unit in show.model.units[:-1]]
+    rows = _plate([outermost[v.name] for v in variables if v.unit == ROW], show(Rows(1, *units)), 2 * MARGIN)
+    groups = [_plate([rows, *outermost.values()], show(unit.size)) for unit in units]
     return [*groups, rows, *columns.values()]
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sympy import Expr
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import arrays, free, rename, rows, total
+from emdsl.algebra.indices import arrays, free, rename
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Delta, Over
 from emdsl.algebra.plates import unit_of
@@ -17,7 +17,7 @@ from emdsl.derive.elimination.operations import ForwardBackward, Normalise
 from emdsl.derive.joint import Class
 from emdsl.explain import forms
 from emdsl.explain.equations import equal
-from emdsl.explain.formats.document import Block, ask, say, together
+from emdsl.explain.formats.document import Block, Paragraph, ask, say, together
 from emdsl.explain.gaps import Gaps, by_row
 from emdsl.explain.posteriors import SHORT, Bayes, Messages
 from emdsl.explain.sections.setting import all_of
@@ -77,10 +77,21 @@ class _EStep:
             yield from self._defined(*self.posterior.joints.values())
         loglik = self.posteriors.loglik
         yield ask("Express the log-likelihood at {} by what the E-step has worked out.", self.show(THETA_OLD))
-        yield say("On the way we have summed or integrated out all that is hidden, which gives the log-likelihood too:")
-        unit = unit_of(loglik.ref.indices)
-        value = rows(old(loglik.value)) if unit == ROW else total(old(loglik.value), unit)
-        yield from writer.numbered(loglik.ref.array, equal(Likelihood(THETA_OLD), value))
+        yield together(*self._evidence())
+        yield from writer.numbered(loglik.ref.array, equal(Likelihood(THETA_OLD), old(self.posteriors.total_loglik)))
+
+    def _evidence(self) -> Iterator[Paragraph]:
+        joint = self.derivation.joint
+        yield say("The E-step gives the log-likelihood too.")
+        if joint.continuous:
+            at = ", such as its mean" if all(unknown.is_real for unknown in joint.continuous) else ""
+            yield say(
+                "By Bayes' rule, an integral over a hidden value is the joint density divided by the posterior "
+                f"density, at any one value{at}. That needs only the posterior's known constant."
+            )
+        if joint.classes:
+            yield say("The sums over the classes have been worked out, but for the factors that cancelled.")
+        yield say("So")
 
     def _defined(self, *definitions: Definition) -> Iterator[Block]:
         for definition in definitions:
@@ -205,7 +216,8 @@ class _EStep:
 
         yield say(
             "A chain has too many paths to list. But given one state, its past and its future are independent, "
-            "so one pass forwards and one backwards are enough. Each state is weighed by the density of its row, "
+            "so one pass forwards and one backwards are enough: the forward–backward algorithm, with which EM is "
+            "known as Baum–Welch. Each state is weighed by the density of its row, "
             "without any factor that is the same for all states:"
         )
         yield from self._defined(messages.emission)
@@ -220,11 +232,21 @@ class _EStep:
         yield meaning(messages.predicted, Probability.of([now], Before(ROW), *given))
         yield meaning(messages.forward, Probability.of([now], UpTo(ROW), *given))
         yield meaning(messages.backward, Ratio(*future))
-        yield say("The forward pass predicts each state from the one before, and updates that by Bayes' rule:")
+        yield say(
+            "The forward pass predicts each state from the one before, and updates that by Bayes' rule. The divisor "
+            "{} is the density of the row given those before it, but for the factors left out above:",
+            show(messages.total.ref),
+        )
         yield from self._defined(messages.predicted, messages.total, messages.forward)
-        yield say("The backward pass begins at the last row:")
+        yield say(
+            "The backward pass begins at the last row. It sums over the next state: "
+            "the move to it, its own row, and all that follows it:"
+        )
         yield from self._defined(messages.backward)
-        yield say("Together they give the posterior of a state, and that of a move into it:")
+        yield say(
+            "A state's posterior joins its past and its future. "
+            "That of a move joins the past, the move, the row that it leads to, and the future:"
+        )
         for definition, event in ((messages.posterior, [now]), (messages.pair, [before, now])):
             posterior = Probability.of(event, Observed(), *given)
             yield from writer.numbered(definition.ref.array, equal(definition.ref, posterior, old(definition.value)))

@@ -51,7 +51,8 @@ def _averaged(writer: Writer, q: Expectation) -> Iterator[Block]:
     if q.means:
         by_class = " A subscript on E gives the class." if any(mean.args[1:] for mean in q.means) else ""
         yield say(
-            f"{opening} A quadratic's mean is its value at the mean, plus a term for the variance.{by_class}".strip()
+            f"{opening} A quadratic's mean is its value at the mean, plus a term for the variance. "
+            f"So it is not enough to fill in the means.{by_class}".strip()
         )
         for mean, value in q.means.items():
             yield from writer.numbered(mean, equal(mean, value))

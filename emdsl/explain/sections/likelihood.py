@@ -6,10 +6,13 @@ from sympy import Expr, Mul, S
 
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays
-from emdsl.algebra.nodes import Delta, Over, Rows
+from emdsl.algebra.length import length
+from emdsl.algebra.nodes import Delta, Over, Pick, Rows
 from emdsl.algebra.plates import groups_by
 from emdsl.algebra.symbols import ROW, Index
+from emdsl.derive.definitions import collect
 from emdsl.derive.joint import Term
+from emdsl.explain import forms
 from emdsl.explain.equations import equal
 from emdsl.explain.formats.document import Block, ask, say
 from emdsl.explain.sections.setting import all_of, classes_of, density_of
@@ -17,10 +20,12 @@ from emdsl.explain.terms import summed
 from emdsl.explain.typesetting.phrases import (
     THETA,
     Complete,
+    Exponential,
     Factors,
     Integrated,
     Latents,
     Likelihood,
+    Missing,
     Observed,
     Path,
     Probability,
@@ -32,6 +37,7 @@ from emdsl.explain.writer import Writer, listed
 from emdsl.model.ir import Variable
 from emdsl.model.laws import Point
 
+LONG = 70  # parts of a formula
 LOG_PRIOR = Log(Probability.of([THETA]))
 
 
@@ -45,26 +51,35 @@ def likelihood(writer: Writer) -> Iterator[Block]:
     if hidden:
         yield say(
             "Write {} for all that was observed, and {} for all that is hidden: {}. "
-            f"Their joint density is the product of {factors}.{first}",
+            f"Their joint density is the product over the rows of {factors}.{first}",
             show(seen),
             show(Latents()),
             listed(names),
         )
         yield from writer.numbered("joint", equal(joint, _joint(writer)))
         yield say(
-            "The likelihood is that with the hidden values {} out. Its log is",
-            _averaging(writer, "summed", "integrated"),
+            "{} over the hidden values gives the likelihood. Its log is",
+            _averaging(writer, "summing", "integrating").capitalize(),
         )
     else:
         yield say(
-            f"Write {{}} for all that was observed. The log of the product of {factors} is the log-likelihood:",
+            f"Write {{}} for all that was observed. The log-likelihood adds up the logs of {factors}:",
             show(seen),
         )
     yield from writer.numbered(
-        "likelihood", equal(Likelihood(THETA), Log(Probability.of([seen], THETA)), _marginal(writer))
+        "likelihood",
+        equal(Likelihood(THETA), Log(Probability.of([seen], THETA)), _marginal(writer), *_written_out(writer)),
     )
     if writer.derivation.missing:
-        yield say("Here a density with missing cells stands for that of the cells that were seen.")
+        alone = (
+            " A missing cell that nothing else depends on just drops its factor."
+            if len(writer.derivation.missing) > len([v for v in hidden if v.kind == "observed"])
+            else ""
+        )
+        yield say(
+            f"We take the cells to be missing at random: given what was observed, "
+            f"a cell's being missing says nothing about its value.{alone}"
+        )
     if writer.has_priors:
         yield say(
             "With priors we look for the posterior mode, the maximum of the log posterior {}.",
@@ -107,12 +122,15 @@ def _marginal(writer: Writer) -> Expr:
 
     def without_latents(unit: Index, inside: Expr = S.One) -> Expr:
         found = Factors(*_factors(writer, unit, values), inside)
-        latents = [variable for variable in model.latents if variable.unit == unit and not variable.is_chain]
+        latents = [v for v in writer.derivation.joint.hidden if v.unit == unit and not v.is_chain]
+        latents.sort(key=model.variables.index)
         for variable in sorted(latents, key=lambda variable: (bool(variable.states), -latents.index(variable))):
             if variable.entry in values:
                 found = Over(found, values[variable.entry])
             else:
-                found = (Summed if variable.states else Integrated)(found, all_of(variable))
+                found = (Summed if variable.states else Integrated)(
+                    found, all_of(variable) if variable.kind == "latent" else Missing(all_of(variable))
+                )
         return found
 
     by_row = without_latents(ROW)
@@ -124,11 +142,20 @@ def _marginal(writer: Writer) -> Expr:
     return Over(Log(without_latents(groups[0], rows)), *groups) if groups else Log(rows)
 
 
+def _written_out(writer: Writer) -> Iterator[Expr]:
+    """The likelihood of a plain mixture with its densities put in, if that is short."""
+    model, joint = writer.model, writer.derivation.joint
+    if len(joint.classes) == 1 and joint.classes[0].plates == (ROW,) and not (joint.continuous or model.ties_rows):
+        log_joint = forms.sifted(collect(model, joint.terms, (ROW,)))
+        if length(log_joint) <= LONG and not log_joint.has(Pick) and not writer.derivation.missing:
+            yield Rows(Log(Over(Exponential(log_joint), joint.classes[0].index)))
+
+
 def _why_it_is_hard(writer: Writer) -> Iterator[Block]:
     paths = " over every path of the chain" if writer.model.chain else ""
     averaging = _averaging(writer, f"a sum{paths}", "an integral")
     yield say(
-        f"This is hard to maximise because the log stands outside {averaging}. "
+        f"This is hard to maximise directly because the log stands outside {averaging}. "
         "The log of a product falls apart into simple terms, but the log of a sum does not. "
         "EM replaces this one hard problem by a series of easier ones."
     )

@@ -35,7 +35,7 @@ class _MStep:
 
     def told(self) -> Iterator[Block]:
         yield say(
-            "Now we maximise {} over {}. An arrow gives a new value.", self.name, (self.show.letters.parameters(),)
+            "Now we maximise {} over {}. The sign ← marks an update.", self.name, (self.show.letters.parameters(),)
         )
         for update in self.solved.in_order_of_telling:
             names = self._target(update) if isinstance(update, Formula) else self._names(update.arrays)
@@ -84,7 +84,7 @@ class _MStep:
             held = self._names(arrays(own.value, "param"))
             sentences.append(
                 say(
-                    "{} still holds {}, so it is not a statistic.",
+                    "{} depends on {}, so it is not a statistic.",
                     self.show(whole(own.ref, *defining(self.model, own).axes)),
                     held,
                 )
@@ -144,7 +144,7 @@ class _MStep:
     def _solving(self, update: Formula, root: tuple[Definition, ...]) -> Iterator[Block]:
         match update:
             case updates.Linear():
-                yield say("These are the normal equations of weighted least squares. They are linear, and give")
+                yield say("These are the normal equations of least squares. They are linear, and give")
             case updates.Angle():
                 yield say(
                     "This is the slope of one cosine wave. It is zero at the crest and, half a turn away, "
@@ -242,9 +242,7 @@ class _MStep:
 
     def _method(self, system: System) -> Paragraph:
         if not system.reason:
-            return say(
-                "These are the normal equations of weighted least squares. They are linear, and are solved together."
-            )
+            return say("These are the normal equations of least squares. They are linear, and are solved together.")
         cause = f"The derivation finds no formula, because {system.reason}."
         if system.on_rows:
             return say(

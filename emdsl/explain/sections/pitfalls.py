@@ -16,8 +16,8 @@ def pitfalls(writer: Writer) -> Iterator[Block]:
 def _maxima(writer: Writer) -> Iterator[Paragraph]:
     yield warn(
         "Local maxima.",
-        f"EM only promises that the {writer.objective} does not fall. It can come to rest at a maximum "
-        "that is not the highest, or at a saddle. So run it from several starts, and keep the best.",
+        f"EM only promises that the {writer.objective} does not fall. If that has several peaks, "
+        "EM can come to rest on a lower one, or at a saddle. Unless you know that it has one, try several starts.",
     )
 
 
@@ -53,7 +53,7 @@ def _edges(writer: Writer) -> Iterator[Paragraph]:
     if variances := hazards.vanishing(derivation):
         yield warn(
             "A variance of zero.",
-            "The maximum may lie where a variance in {} is zero. EM then creeps towards it in ever smaller steps.",
+            "The maximum may lie where a variance ({}) is zero. EM then creeps towards it in ever smaller steps.",
             writer.names(array.name for array in variances),
         )
     if shares := hazards.absorbing(derivation):

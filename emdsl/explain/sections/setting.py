@@ -60,7 +60,8 @@ def law_of(show: Notation, law: Law) -> Math:
 
 
 def _runs_over(show: Notation, index: Index) -> Math:
-    return related(show(index), "=", join([(Number("1"),), (Mark("…"),), show(index.size)], COMMA))
+    between = () if index.size == 2 else (Mark("…"),)
+    return related(show(index), "=", join([(Number("1"),), between, show(index.size)], COMMA))
 
 
 def _draws(writer: Writer) -> Iterator[Block]:
@@ -80,6 +81,8 @@ def _draws(writer: Writer) -> Iterator[Block]:
         assert variable.law
         columns = _runs_over(show, variable.axis) if variable.axis and variable.independent else ()
         yield drawn(show.tensor(variable.draw.body, variable.draw.axes), variable.law, variable.kind, columns)
+    if writer.has_priors:
+        yield say("Once for the whole table, and independently for each entry or vector:")
     for param in model.params:
         if param.prior:
             event = param.entry.indices[len(param.shape) - len(param.prior.event) :]
@@ -88,18 +91,27 @@ def _draws(writer: Writer) -> Iterator[Block]:
 
 def _letters(writer: Writer) -> Iterator[Paragraph]:
     model, show = writer.model, writer.show
-    names = join([(show.letters.users[param.name],) for param in model.params], COMMA)
+    names = join([writer.name(param.name) for param in model.params], COMMA)
     yield say("We want to estimate {}.", related(show(THETA), "=", fenced(names, "()")) if model.params[1:] else names)
     yield from (_size(writer, size[()]) for size in model.free_sizes)
     for index, _ in writer.derivation.joint.lookups:
         yield say("The index {} stands for the level of {}.", show(index), show(model.variable(index.of).entry))
-    for groups in model.units[:-1]:
-        yield say("Beside a row, {} is its group, which has {} rows.", show(groups), show(Rows(1, groups)))
+    if model.group:
+        yield say("Group {} has {} rows.", *map(show, (groups_by(model.group), Rows(1, groups_by(model.group)))))
     for c in classes_of(writer).values():
-        if c.variable.kind == "latent" and c.value == c.index:
+        if c.value != c.index:
+            is_value = related(show(c.entry), "=", show(c.value))
+            yield say(
+                "We number the values of {} by {}, so that {}.", show(c.entry), _runs_over(show, c.index), is_value
+            )
+        elif c.variable.kind == "latent":
             yield say("{} takes the values {}.", show(c.entry), _runs_over(show, c.index))
+    if any(variable.axis for variable in model.variables):
+        yield say("A letter without its last subscript is the vector of those entries, written as a column.")
     if given := [show(all_of(variable)) for variable in model.read if variable.kind == "data"]:
-        yield say("We take {} as given, so every probability is conditional on that.", listed(given))
+        yield say(
+            "We take {} as given: every probability is conditional on it, though most leave that unsaid.", listed(given)
+        )
 
 
 def _size(writer: Writer, size: Expr) -> Paragraph:

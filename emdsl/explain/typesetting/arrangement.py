@@ -22,6 +22,7 @@ from emdsl.explain.typesetting.symbols import (
     Script,
     depths,
     fenced,
+    is_one_bracket,
 )
 
 
@@ -87,7 +88,8 @@ def is_sum(math: Math) -> bool:
 
 def tight(math: Math) -> Math:
     """Ready to take an exponent."""
-    return math if len(math) == 1 and not isinstance(math[0], Fraction | Radical) else fenced(math, "()")
+    is_one_symbol = len(math) == 1 and not isinstance(math[0], Fraction | Radical)
+    return math if is_one_symbol or is_one_bracket(math) else fenced(math, "()")
 
 
 def side_by_side(parts: list[Math], is_open: bool = False) -> Math:

@@ -14,7 +14,7 @@ from emdsl.algebra.indices import arrays
 from emdsl.algebra.length import spelling
 from emdsl.algebra.symbols import ROW
 from emdsl.explain.forms import under_one_mask, under_one_sum
-from emdsl.explain.typesetting.arrangement import is_sum
+from emdsl.explain.typesetting.arrangement import is_sum, tight
 from emdsl.explain.typesetting.functions import is_spelt_as_a_log
 from emdsl.explain.typesetting.products import ONE
 from emdsl.explain.typesetting.symbols import (
@@ -30,9 +30,8 @@ from emdsl.explain.typesetting.symbols import (
     Radical,
     Script,
     applied,
-    depths,
-    fence_of,
     fenced,
+    is_one_bracket,
     join,
     raised,
     word,
@@ -92,17 +91,17 @@ def _factor(show: "Notation", term: Expr) -> tuple[str, Math] | None:
         return None
     power = term / logs[0]
     if isinstance(logs[0], Log | sympy.log):
-        if power == S.Half or logs[0].args[0].is_Rational and power.is_Rational:
+        if power == S.Half or logs[0].args[0].is_Rational and power.is_Rational and power.q > 1:
             return "plain", show(logs[0].args[0] ** power)
         base = show(logs[0].args[0] ** (abs(power) if power.is_Integer else 1))
     else:
         base = show(logs[0])[1:]  # without the word "log"
         base = base[1:] if base[0] == GAP else _bare([base]) if base[0] == Fence("(", True) else base
         if abs(power) != 1:
-            return "power", raised(_whole(base), show(power))
+            return "power", raised(tight(base), show(power))
     if power.is_Integer:
         return "plain" if power > 0 else "divisor", fenced(base) if is_sum(base) else base
-    return "power", raised(_whole(base), show(power))
+    return "power", raised(tight(base), show(power))
 
 
 def _product(show: "Notation", total: Expr) -> Math:
@@ -124,18 +123,8 @@ def _quotient(factors: list[Math], divisors: list[Math]) -> list[Math]:
     return [(Fraction(_bare(top), _bare(divisors)),), *(part for part in factors if part not in top)]
 
 
-def _is_one_bracket(math: Math) -> bool:
-    return len(math) > 1 and bool(fence_of(math[0])) and isinstance(math[-1], Fence) and all(depths(math)[1:])
-
-
 def _bare(factors: list[Math]) -> Math:
     """For one side of a fraction, where a single factor needs no brackets."""
-    if len(factors) == 1 and _is_one_bracket(only := factors[0]) and getattr(only[0], "text", "") in "([":
+    if len(factors) == 1 and is_one_bracket(only := factors[0]) and getattr(only[0], "text", "") in "([":
         return only[1:-1]
     return join(factors, GAP) or ONE
-
-
-def _whole(base: Math) -> Math:
-    """Ready to take an exponent."""
-    is_one_symbol = len(base) == 1 and not isinstance(base[0], Fraction | Radical)
-    return base if is_one_symbol or _is_one_bracket(base) else fenced(base, "()")

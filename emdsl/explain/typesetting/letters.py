@@ -2,10 +2,23 @@
 
 import re
 import unicodedata
+from collections.abc import Container
 from dataclasses import replace
 
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
-from emdsl.explain.typesetting.symbols import COMMA, Mark, Math, Name, Number, Script, Symbol, fenced, join, word
+from emdsl.explain.typesetting.symbols import (
+    COMMA,
+    Mark,
+    Math,
+    Name,
+    Number,
+    Operator,
+    Script,
+    Symbol,
+    fenced,
+    join,
+    word,
+)
 from emdsl.model.ir import Model
 
 GREEK_NAMES = (
@@ -45,16 +58,22 @@ STAND_INS = {
 SPARE_SMALL, SPARE_CAPITALS = "uvwωκζρχτγφεyzabfht", "BCHJMOYFΩΨΞΔΘUAP"
 SPARE_INDICES = "jlmisuvwtabefhoyz"
 OLD = "old"
+GLOSSARY: dict[Symbol, tuple[Math, str]] = {
+    Name("tr", "upright"): (word("tr"), "the trace"),
+    Name("diag", "upright"): (word("diag"), "the matrix with a vector on its diagonal"),
+    Name("softmax", "upright"): (word("softmax"), "the exponentials of a vector's entries, over their sum"),
+    Operator("∘"): ((Mark("∘"),), "the product entry by entry"),
+}
 
 
-def spelt(name: str) -> Script:
-    """sigma2 is σ², beta0 is β₀, and mu_max is μ with a subscript."""
+def spelt(name: str, beside: Container[str]) -> Script:
+    """sigma2 is σ² unless there is a sigma1, beta0 is β₀, and mu_max is μ with a subscript."""
     stem, _, tail = name.partition("_")
     match = re.fullmatch(r"([^\W\d]+?)([0-9]*)", stem)
     if not match or match[1] not in GREEK and len(match[1]) > 1 or name.endswith("_"):
         return Script(Name(name))
     letter, digits = GREEK.get(match[1], match[1]), match[2]
-    is_square = digits == "2" and letter in "στω"
+    is_square = digits == "2" and letter in "στωs" and name.replace("2", "1", 1) not in beside
     below: list[Math] = [(Number(digits),) if digits and not is_square else (), (_label(tail),) if tail else ()]
     return Script(Name(letter), join(below, COMMA), (Number("2"),) if is_square else ())
 
@@ -76,13 +95,16 @@ class Letters:
     def __init__(self, model: Model) -> None:
         self.model, self.users = model, dict[str, Script]()
         for name in model.names:  # mu and μ must not look alike
-            self.users[name] = Script(Name(name)) if spelt(name) in self.users.values() else spelt(name)
+            script = spelt(name, model.names)
+            self.users[name] = Script(Name(name)) if script in self.users.values() else script
         self.taken = {script.base.text for script in self.users.values() if isinstance(script.base, Name)}
         self.ours: dict[str, Name] = {}
         self.derived: dict[Array, Script] = {}
         self.seen: dict[tuple, int] = {}
         self.indices: dict[str, str] = {}
-        self.glossary: dict[Name, tuple[Math, str]] = {}  # a symbol as it is used, and what a reader is told that it is
+        self.glossary: dict[Symbol, tuple[Math, str]] = dict(
+            GLOSSARY
+        )  # a symbol as it is used, and what a reader is told that it is
         self.counts = {unit.size.array: unit.name.upper() for unit in model.units}
         self.reserved = {
             "k",
@@ -106,6 +128,12 @@ class Letters:
     def glossed(self, name: Name, about: str, *use: Symbol) -> Name:
         self.glossary |= {name: ((name, *use), about)} if about else {}
         return name
+
+    @property
+    def observed(self) -> Name:
+        """For all the outcomes. Where x is a covariate, they are not X."""
+        names = {variable.name.lower() for variable in self.model.observed}
+        return self.own("Y" if "x" not in names and ("y" in names or "x" in self.users) else "X", "observed")
 
     def parameters(self, tag: str = "") -> Script:
         params = self.model.params

@@ -111,6 +111,8 @@ class Notation:
         size = self.model.known_size(axes[0].size) if len(axes) == 1 else None
         if size and size <= MAX_LISTED and body.is_Rational and body != 0:
             return self._list([body] * size)
+        if isinstance(body, nodes.Pick) and tuple(axes) == body.args[:1]:
+            return self._list(body.args[1:])
         try:
             return self(body, *axes)
         except NoMatrix:
@@ -183,7 +185,7 @@ class Notation:
 
     def _indicator(self, test: Expr) -> Math:
         one = self.letters.glossed(
-            Name("1", "bold"), "1 if what it holds is true, and 0 if not", *fenced((Mark("·"),), "[]")
+            Name("1", "bold"), "1 if the condition holds, and 0 if not", *fenced((Mark("·"),), "[]")
         )
         return (one, *fenced(self.test(test), "[]"))
 
@@ -201,8 +203,12 @@ class Notation:
         if column and not row:
             return raised(fenced(self._sum(expr, column, None)), TRANSPOSED)
 
+        def is_last(term: Expr) -> bool:
+            """A number after a sum over the rows could be taken for a part of it."""
+            return term.has(nodes.Rows) if expr.has(nodes.Rows) else bool(term.is_number)
+
         def order(term: Expr) -> tuple:
-            return isinstance(term, Omitted), bool(factors_of(term)[0] < 0), bool(term.is_number), reading_order(term)
+            return isinstance(term, Omitted), bool(factors_of(term)[0] < 0), is_last(term), reading_order(term)
 
         terms = []
         for term in sorted(expr.args, key=order):
@@ -294,7 +300,7 @@ class Notation:
                 return (Script(unit, self(other), TRANSPOSED if column else ()),)
             case nodes.Pick() if expr.args[0] == axis:
                 listed = self._list(expr.args[1:])
-                return raised(listed, TRANSPOSED) if column else listed
+                return listed if column else raised(listed, TRANSPOSED)  # a vector is a column
             case sympy.exp() if row and isinstance(normaliser := normaliser_of(expr), nodes.LogSumExp):
                 return applied(word("softmax"), self(normaliser.body, normaliser.bound[0]))
             case Pow() if row and expr.exp.is_number:
@@ -304,7 +310,12 @@ class Notation:
     def _rows(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
         body, *levels = expr.args
         if body == 1:
-            return (Script(self.letters.own("N"), self.subscript(levels)),)
+            is_group = any(level.is_unit for level in levels if isinstance(level, Index))
+            return (
+                Script(self.letters.own("M", "rows") if is_group else self.letters.own("N"), self.subscript(levels)),
+            )
+        if not levels and (groups := [index for index in free(body) if index.kind == "group"]):
+            return self._over(nodes.Over(nodes.Rows(body, *groups), *groups), row, column)
         if guards_of(body, ROW)[0] == FIRST and not self.model.group and not levels:
             return self(rename(guards_of(body, ROW)[1], {ROW: Nth(1)}), row, column)
         columns = [level for level in levels if isinstance(level, Index) and level.kind == "lookup"]
@@ -318,7 +329,7 @@ class Notation:
             case Index():
                 return self.letters.index(expr)
             case _ if expr == sympy.pi:
-                about = "3.14159…, as the model has taken its usual letter"
+                about = "the constant 3.14159…, and not the parameter"
                 circle = self.letters.own("π")
                 return (circle if circle.text == "π" else self.letters.glossed(circle, about),)
             case _ if expr.is_Atom:
@@ -332,7 +343,9 @@ class Notation:
             case nodes.Form():
                 return self._factor(opened(expr))
             case nodes.LogDet():
-                return (*word("log"), GAP, *fenced(self.tensor(expr.body, expr.bound), "||"))
+                bars = fenced(self.tensor(expr.body, expr.bound), "||")
+                self.letters.glossary[bars[0]] = fenced((Mark("·"),), "||"), "the determinant of a matrix"
+                return (*word("log"), GAP, *bars)
             case nodes.Inverse():
                 inverse = fenced(raised(tight(self.tensor(expr.body, expr.bound)), INVERTED))
                 return _subscripted(inverse, self.subscript(expr.args[3:]))

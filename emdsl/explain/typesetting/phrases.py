@@ -243,7 +243,7 @@ class Observed(Phrase):
 
     def written(self, show: Show, row: Axis, column: Axis) -> Math:
         below = (*([Mark(self.relation)] if self.relation else []), *show.subscript(self.args))
-        return (Script(show.letters.own("X"), below),)
+        return (Script(show.letters.observed, below),)
 
 
 class Latents(Phrase):
@@ -347,6 +347,15 @@ class Summed(Phrase):
 class Integrated(Summed):
     def written(self, show: Show, row: Axis, column: Axis) -> Math:
         return (Big("∫"), GAP, *show(self.args[0]), GAP, *word("d"), *show(self.args[1]))
+
+
+class Missing(Phrase):
+    """Missing(variable): its cells that were not observed."""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        *_, name = show(self.args[0])
+        assert isinstance(name, Script)
+        return (replace(name, below=join([name.below, word("mis")], Mark(","))),)
 
 
 class Path(Phrase):

@@ -150,7 +150,9 @@ def _as_fraction(number: Expr) -> tuple[Expr, Expr]:
 
 
 def _fits_over_a_bar(top: Math, factors: int, is_over_a_number: bool) -> bool:
-    if len(top) > LONG or any(isinstance(symbol, Fraction) for symbol in top):
+    if sum(len(s.text) / 2 if isinstance(s, Number) else 1 for s in top) > LONG or any(
+        isinstance(symbol, Fraction) for symbol in top
+    ):
         return False
     has_function = any(isinstance(s, Big) or isinstance(s, Name) and s.style == "upright" for s in top)
     return not (is_over_a_number and (has_function or factors > 2 or len(top) > LONG_OVER_A_NUMBER))

@@ -73,7 +73,14 @@ class Branches:
     otherwise: "Math"
 
 
-Symbol = Name | Number | Operator | Mark | Fence | Script | Fraction | Radical | Big | Branches
+@dataclass(frozen=True)
+class Matrix:
+    """Of numbers."""
+
+    rows: tuple[tuple["Math", ...], ...]
+
+
+Symbol = Name | Number | Operator | Mark | Fence | Script | Fraction | Radical | Big | Branches | Matrix
 Math = tuple[Symbol, ...]
 
 GAP, WIDE_GAP, COMMA, MINUS = Mark(" "), Mark("   "), Mark(", "), Mark("−")
@@ -100,7 +107,7 @@ def every(math: Math) -> Iterator[Symbol]:
     for symbol in math:
         yield symbol
         for part in vars(symbol).values():
-            if not isinstance(part, str | bool):
+            if not isinstance(part, str | bool) and not isinstance(symbol, Matrix):
                 yield from every(part if isinstance(part, tuple) else (part,))
 
 
@@ -135,6 +142,10 @@ def raised(base: Math, power: Math) -> Math:
 def fence_of(symbol: Symbol) -> Fence | None:
     symbol = symbol.base if isinstance(symbol, Script) else symbol
     return symbol if isinstance(symbol, Fence) else None
+
+
+def is_one_bracket(math: Math) -> bool:
+    return len(math) > 1 and bool(fence_of(math[0])) and isinstance(math[-1], Fence) and all(depths(math)[1:])
 
 
 def depths(math: Math) -> list[int]:

@@ -12,6 +12,7 @@ from emdsl.algebra.symbols import ROW, Index, Ref, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import slots
 from emdsl.derive.reading import Reading
+from emdsl.explain.posteriors import definitions_of
 from emdsl.explain.typesetting.phrases import LAST, LATER, old_array
 from emdsl.explain.writer import Writer
 from emdsl.runtime.blocks import Block
@@ -68,6 +69,12 @@ class Calculator(Reading):
         for _ in range(2 * len(self.first) if is_recursive else 1):
             for own in definitions:
                 self.assign(own.ref, self.table(own.value, [i for i in own.ref.indices if isinstance(i, Index)]))
+
+    def e_step(self) -> float:
+        """Its log-likelihood."""
+        for step in self.posteriors.steps:
+            self.define(*definitions_of(step))
+        return float(self.table(self.posteriors.total_loglik))
 
     def assign(self, ref: Ref, value: np.ndarray) -> None:
         if any(place.is_Integer for place in ref.indices):

@@ -2,35 +2,33 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from sympy import Add, Expr, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.indices import refs, rename, rewrite
+from emdsl.algebra.indices import opened, refs, rename, rewrite
 from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.reading import WEIGHT
-from emdsl.explain.calculator import Calculator
 from emdsl.explain.formats.document import Display
+from emdsl.explain.numbers.calculator import Calculator
+from emdsl.explain.numbers.figures import SMALL, array_of, figure
 from emdsl.explain.typesetting.notation import BLOCKS, Notation
 from emdsl.explain.typesetting.phrases import Axis, Either, Exponential, Nth, Terms
 from emdsl.explain.typesetting.symbols import (
     GAP,
-    MINUS,
     TIMES,
     Mark,
     Math,
-    Number,
-    Script,
     Symbol,
     fenced,
     related,
     word,
 )
 
-DIGITS = 4
 MAX_NUMBERS = 48  # in a line that is spelt out
 MAX_PARTS = 2000  # that are looked at, to find that it has too many
 Place = dict[Index, int]
@@ -38,16 +36,6 @@ Place = dict[Index, int]
 
 class TooLong(Exception):
     pass
-
-
-def figure(value: float, digits: int = 0) -> Math:
-    """A whole number of a few digits is never rounded."""
-    if not math.isfinite(value):
-        return word("undefined")
-    whole = len(str(int(abs(value)))) if abs(value) < 1e7 else 0
-    mantissa, _, power = f"{abs(value):.{max(digits or DIGITS, whole)}g}".partition("e")
-    scale = (TIMES, Script(Number("10"), (), figure(int(power)))) if power else ()
-    return (*([MINUS] if value < 0 else []), Number(mantissa), *scale)
 
 
 class _Filled(Notation):
@@ -77,18 +65,35 @@ def spelt_out(calculator: Calculator, show: Notation, formula: Definition, relat
         unrolled = unrolling(formula.value, at)
     except TooLong:
         return [Display(related(left, relation, result), number)]
-    lines = []
-    for part, value in unrolling.numbers.items():
-        if isinstance(part, nodes.LogDet):
-            lines.append(Display(related(show(Exponential(part)), "=", figure(math.exp(value)))))
-        elif isinstance(part, nodes.Form):
-            lines.append(Display(related(show(part), "=", figure(value))))
-    steps = (
-        []
-        if unrolled.is_Atom or unrolled in unrolling.numbers
-        else [_multiplied(_Filled(show, unrolling.numbers)(unrolled))]
+    lines = dict.fromkeys(
+        line for part, place in unrolling.matrices for line in _matrix_step(calculator, show, part, place)
     )
-    return [*lines, Display(related(left, relation, *dict.fromkeys([*steps, result])), number)]
+    return [*map(Display, lines), Display(related(left, relation, *_steps(show, unrolling, unrolled, result)), number)]
+
+
+def _steps(show: Notation, unrolling: "_Unrolling", unrolled: Expr, result: Math) -> list[Math]:
+    if unrolled.is_Atom or unrolled in unrolling.numbers:
+        return [result]
+    return list(dict.fromkeys([_multiplied(_Filled(show, unrolling.numbers)(unrolled)), result]))
+
+
+def _matrix_step(calculator: Calculator, show: Notation, part: Expr, at: Place) -> Iterator[Math]:
+    """For a determinant, an entry of an inverse or a quadratic form, which stand as numbers in a formula."""
+    unrolling, axes = _Unrolling(calculator), part.bound
+    is_small = calculator.interpreter.size(axes[0]) <= SMALL and axes[0].of not in BLOCKS
+    if isinstance(part, nodes.LogDet):
+        yield related(show(Exponential(_placed(part, at))), "=", figure(math.exp(unrolling.value(part, at))))
+    elif isinstance(part, nodes.Inverse) and is_small:
+        inverse, outer = nodes.Inverse(part.body, *axes, *axes), {i: own for i, own in at.items() if i not in axes}
+        values = calculator.interpreter.table(calculator.formula(inverse), axes, outer)
+        yield related(show.tensor(_placed(inverse, outer), axes), "=", array_of(values))
+    elif isinstance(part, nodes.Form):
+        steps = [figure(unrolling.value(part, at))]
+        with suppress(TooLong):
+            steps = _steps(show, unrolling, unrolling(opened(part), at), *steps)
+        for inner, place in unrolling.matrices or [(own, at) for own in part.args[1].atoms(nodes.Inverse)]:
+            yield from _matrix_step(calculator, show, inner, place)
+        yield related(show(_placed(part, at)), "=", *steps)
 
 
 def _placed(expr: Expr, at: Place) -> Expr:
@@ -100,6 +105,7 @@ class _Unrolling:
 
     def __init__(self, calculator: Calculator) -> None:
         self.calculator, self.numbers, self.work, self.count = calculator, dict[Expr, float](), 0, 0
+        self.matrices: list[tuple[Expr, Place]] = []
 
     def with_levels(self, at: Place) -> Place:
         levels = self.calculator.levels if ROW in at else {}
@@ -116,6 +122,7 @@ class _Unrolling:
         match expr:
             case Ref() | nodes.Form() | nodes.LogDet() | nodes.Inverse():
                 self.count += 1
+                self.matrices += [] if isinstance(expr, Ref) else [(expr, at)]
                 self.numbers[_placed(expr, at)] = self.value(expr, at)
                 return _placed(expr, at)
             case Index() | nodes.Condition():
@@ -126,7 +133,8 @@ class _Unrolling:
             case nodes.Pick():
                 return self(expr.args[int(self.value(expr.args[0], at))], at)
             case nodes.Over() | nodes.Rows():
-                return Terms(*(self._term(body, place) for body, place in self._terms(expr, at)))
+                terms = [self._term(body, place) for body, place in self._terms(expr, at)]
+                return Add(*terms) if all(term.is_Integer for term in terms) else Terms(*terms)
             case Exponential():
                 log = rewrite(self(expr.args[0], at), lambda node: Add(*node.args) if isinstance(node, Terms) else node)
                 return S.Zero if nodes.Require(S.Zero) in Add.make_args(log) else Exponential(log)

@@ -1,0 +1,1 @@
+"""The lesson's formulas with numbers in them."""
