@@ -70,10 +70,17 @@ def test_names_are_only_names(names):
         ("ordered_means", "must increase"),
         ("mixture_of_chains", "once for each class"),
         ("variance_gamma", "Bessel"),
-        ("heteroscedastic", "several peaks"),
+        ("heteroscedastic", "one peak"),
         ("long_regression_in_groups", "lines"),
     ],
 )
 def test_a_model_that_cannot_be_short_says_why(name, reason):
     with pytest.raises(emdsl.Error, match=f"has no short form, because .*{reason}"):
         parsed(EVERY_MODEL[name]).source(short=True)
+
+
+@pytest.mark.parametrize("short", [True, False])
+def test_labels_numbered_from_zero_are_refused(short):
+    world = World(EVERY_MODEL["latent_class"], count=30)
+    with pytest.raises(ValueError, match="numbered from 1"):
+        load(world.model.source(short=short)).fit({"x": world.data["x"] - 1}, world.params)

@@ -100,3 +100,24 @@ def test_more_rows_are_taken_where_five_would_not_do():
 )
 def test_bad_options(cli, arguments, status, message):
     assert message in cli("derive", "coins", *arguments, status=status).stderr
+
+
+@pytest.mark.parametrize(
+    "name, data",
+    [
+        ("poisson_mixture", {"y": [269, 181, 240, 175, 301, 190, 255]}),
+        ("poisson_hmm", {"y": [269, 181, 240, 175, 301, 190, 255]}),
+        ("normal_mixture", {"x": [1019.62, 1012.31, 1018.05, 1011.48, 1021.77, 1013.2, 1017.9]}),
+    ],
+)
+def test_large_counts_and_close_values_can_be_followed_as_printed(name, data):
+    lesson = bundled(name).derive(data=data)
+    lines = [written(block.math) for block in worked_part(lesson) if isinstance(block, Display)]
+    assert "undefined" not in str(lesson) and ("keep their logs" in " ".join(str(lesson).split())) == ("y" in data)
+    for steps, result in (sides[1:] for line in lines if len(sides := re.split(" [=←] ", line)) == 3):
+        assert calculated(steps) == pytest.approx(calculated(result), rel=2e-3), steps
+
+
+def test_rows_that_are_passed_over_are_owned_up_to():
+    lesson = bundled("poisson_mixture").derive(data={"y": [np.nan, 1, 0, 6, 2, 7], "note": list("abcdef")})
+    assert "1 row with nothing observed" in " ".join(str(lesson).split())

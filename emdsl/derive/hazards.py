@@ -7,11 +7,11 @@ from sympy import Add, Expr, Mul, S, exp
 from emdsl.algebra.calculus import degree
 from emdsl.algebra.functions import Log, Logistic
 from emdsl.algebra.indices import arrays, children, free, holds, refs, walk
-from emdsl.algebra.nodes import LogSumExp, Over
+from emdsl.algebra.nodes import LogSumExp, Masked, Over
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.joint import Class, Continuous, Term
-from emdsl.derive.updates import Intercept, Proportions
+from emdsl.derive.updates import Proportions
 from emdsl.domains import POSITIVE, PROBABILITY, Covariance, Interval, Simplex
 from emdsl.model.ir import Model, Parameter, Variable
 
@@ -46,15 +46,18 @@ def _only_chooses(derivation: Derivation, indices: set[Index | None]) -> bool:
     every = [ref for term in derivation.joint.terms for ref in refs(term.body)]
     axes = {(ref.array, at) for ref in every for at, index in enumerate(ref.indices) if index in indices}
     is_shared = any(ref.indices[at] not in indices for array, at in axes for ref in every if ref.array == array)
-    return bool(axes) and not is_shared and all(_is_even(derivation.model, array) for array, _ in axes)
+    return bool(axes) and not is_shared and all(_is_even(derivation.model, *axis) for axis in axes)
 
 
-def _is_even(model: Model, array: Array) -> bool:
-    """Whether it is a parameter whose domain and prior treat its entries alike."""
+def _is_even(model: Model, array: Array, axis: int) -> bool:
+    """Whether it is a parameter whose domain and prior treat the entries along this axis alike."""
     if array.role != "param":
         return False
     param = model.param(array.name)
-    has_even_prior = not param.prior or not any(free(value.body) for _, value in param.prior.arguments)
+    arguments = [value for _, value in param.prior.arguments] if param.prior else []
+    # An argument's axes are the parameter's last ones.
+    along = [value.axes[axis - len(param.shape)] for value in arguments if len(value.axes) >= len(param.shape) - axis]
+    has_even_prior = not any(free(value.body) & {*along, param.entry.indices[axis]} for value in arguments)
     return has_even_prior and isinstance(param.domain, Interval | Simplex | Covariance)
 
 
@@ -96,16 +99,21 @@ def _is_loading(node: Expr, latent: Array, axis: Index | None) -> bool:
 
 
 def collapsing(derivation: Derivation) -> list[Array]:
-    """The scales of normal classes that have both a centre and a spread of their own, and no prior on that."""
+    """The parameters by which one class sets the height of its density, where another can move it onto a row."""
     model, found = derivation.model, []
-    centres = [update.target for update in derivation.updates if isinstance(update, Intercept)]
-    has_noise = any(unknown.is_real and unknown.variable.kind == "latent" for unknown in derivation.joint.continuous)
-    for square in () if has_noise else derivation.expectation.residuals:
-        classes = {i for i in free(square.definition.ref) if i.kind == "class" and model.known_size(i.size) != 1}
-        if any(holds(square.definition.value, centre.array) and free(centre) & classes for centre in centres):
-            scales = [ref for ref in refs(square.term.body) if ref.array.role == "param" and free(ref) & classes]
-            found += [ref.array for ref in scales if _is_free_scale(derivation, ref.array)]
+    if any(unknown.is_real and unknown.variable.kind == "latent" for unknown in derivation.joint.continuous):
+        return []  # other noise may keep the density low
+    for term in derivation.joint.terms:
+        outcome, body = term.owner, term.body.args[1] if isinstance(term.body, Masked) else term.body
+        is_density = outcome.kind == "observed" and outcome.law and not outcome.law.support.whole
+        if is_density and not holds(body, outcome.array) and sum(a.role == "param" for a in outcome.parents) > 1:
+            own = (ref for ref in refs(body) if ref.array.role == "param" and _is_of_one_class(model, ref))
+            found += [ref.array for ref in own if _is_free_scale(derivation, ref.array)]
     return list(dict.fromkeys(found))
+
+
+def _is_of_one_class(model: Model, ref: Ref) -> bool:
+    return any(index.kind == "class" and model.known_size(index.size) != 1 for index in free(ref))
 
 
 def _is_free_scale(derivation: Derivation, array: Array) -> bool:

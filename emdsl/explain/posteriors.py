@@ -1,7 +1,7 @@
 """The E-step as plain formulas, in numbers and not in logs. Bayes' rule and a chain's recursions are spelt out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sympy import Add, Expr, Mul, S
 
@@ -123,8 +123,8 @@ class Posteriors:
 
     def _bayes(self, step: Normalise) -> Bayes:
         classes, added = tuple(c.index for c in step.classes), forms.exp_of(step.evidence)
-        weight = replace(step.log_joint.ref.array, name=f"#weight {step.conditional.array.name}")[
-            step.log_joint.ref.indices
+        weight = Array(f"#weight {step.conditional.array.name}", "posterior", 0, look=Look("s"))[
+            step.conditional.indices
         ]
         return Bayes(
             classes=classes,

@@ -9,11 +9,12 @@ import numpy as np
 
 from emdsl.compiler import Compiled
 from emdsl.data.binding import Bound
+from emdsl.data.columns import WEIGHT
 from emdsl.engine.collapse import check_bounded
 from emdsl.engine.problem import Collapse, Problem
 from emdsl.engine.rows import take
 from emdsl.engine.textbook import distant_start
-from emdsl.errors import FitError, UsageError, listing
+from emdsl.errors import FitError, UsageError, listing, plural
 from emdsl.explain.sections.worked import Example
 from emdsl.linker import link
 from emdsl.runtime.blocks import Block
@@ -40,7 +41,7 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
                 title=PurePath(encoder.title).name,  # a handout should not show the lecturer's folders
                 notes=list(_notes(bound)),
                 rows=rows,
-                has_all=len(rows) == bound.tally.rows,
+                has_all=len(rows) == bound.tally.rows and not bound.tally.empty,
                 columns=bound.columns,
                 labels=encoder.levels,
                 sizes=problem.program.sizes,
@@ -55,6 +56,10 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
 
 
 def _notes(bound: Bound) -> Iterator[str]:
+    if bound.tally.empty:
+        yield f"The table has {plural(bound.tally.empty, 'row')} with nothing observed, which we pass over."
+    if WEIGHT in bound.columns:
+        yield "Any row of weight 0 is passed over."
     if bound.unread:
         yield f"The model does not read {listing(bound.unread)}."
     yield from (f"Note: {warning}" for warning in bound.warnings)

@@ -1,6 +1,7 @@
 """Some rows under one set of values: which pictures suit them, and the numbers that those show. Nothing is drawn."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -8,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from emdsl.algebra.evaluate import tabulate
+from emdsl.algebra.indices import holds
 from emdsl.algebra.symbols import ROW
 from emdsl.derive.implied import NoClosedForm, conditional_mean
 from emdsl.engine.datasets import Dataset
@@ -109,6 +111,8 @@ class Scene:
         bounds = {ref.array for ref in variable.law.support.high.free_symbols}  # a number of trials is no covariate
         numeric = [v for v in self.model.read if v.levels is None and v.array not in bounds]
         parents = [v for v in numeric if variable in self.model.children(v)]
+        with suppress(NoClosedForm):  # nor is a known standard error
+            parents = [v for v in parents if holds(conditional_mean(variable), v.array)]
         return [(v, at) for v in parents for at in range(len(self.record.columns[v.name]))]
 
     @cached_property

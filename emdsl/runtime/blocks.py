@@ -75,11 +75,15 @@ def blocks_of(rows: Block, size: int) -> Iterator[Block]:
         yield rows.changed(operator.itemgetter((..., stretch)))
 
 
-def as_rows(data: Mapping[str, Any], names: Iterable[str], may_be_missing: Iterable[str] = ()) -> Block:
+def as_rows(
+    data: Mapping[str, Any], names: Iterable[str], may_be_missing: Iterable[str] = (), labels: Iterable[str] = ()
+) -> Block:
     cells = {name: np.asarray(data[name], float).T for name in names}
     for name, array in cells.items():
         if name not in may_be_missing and np.isnan(array).any():
             raise ValueError(f"{name} has missing cells; for an observed variable, compile with --missing {name}")
+        if name in labels and (array < 1).any():
+            raise ValueError(f"the labels of {name} must be numbered from 1")
     return Block(cells=cells, weight=np.ones(array.shape[-1]))
 
 

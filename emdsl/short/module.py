@@ -150,6 +150,9 @@ class _Module:
             order = f"[{rank}]"
         for name, variable in zip(self.columns, model.read):
             scope.assign(name, Code(f"np.asarray(data[{string(variable.name)}], float){order}"))
+        if labels := [scope.name(variable.entry) for variable in model.read if variable.levels is not None]:
+            scope.line(f"if {' or '.join(f'np.nanmin({name}) < 1' for name in labels)}:")
+            scope.line('    raise ValueError("labels are numbered from 1")')
         scope.line("params = {name: np.array(value, float) for name, value in params.items()}")
         scope.line("gain, previous = np.inf, -np.inf")
         scope.line("for iteration in range(max_iter + 1):")

@@ -161,7 +161,7 @@ class Steps:
             if not isinstance(param.domain, Interval):
                 raise NotShort(f"{param.name} has no formula and must {param.domain.rule}")
             if system.reason and param.domain.low != 0 and not is_regular(self.writer.derivation, param):
-                raise NotShort(f"Q may have several peaks in {param.name}, so it is not enough to solve its equations")
+                raise NotShort(f"solving for {param.name} is enough only if Q has one peak, which emdsl cannot show")
         if any(slope.has(Signum) for slope in slopes):
             raise NotShort("an absolute value gives Q corners, where no derivative need be zero")
 

@@ -148,6 +148,8 @@ def _fit(derivation: Derivation) -> str:
     model = derivation.model
     names = ", ".join(string(variable.name) for variable in model.read)
     missing = f", [{', '.join(map(string, sorted(derivation.missing)))}]" if derivation.missing else ""
+    labelled = [string(variable.name) for variable in model.read if variable.levels is not None]
+    missing += f", labels=[{', '.join(labelled)}]" if labelled else ""
     lines = [
         "def fit(data, params, max_iter=10_000, tol=1e-8):",
         '    """Plain EM from `params`; returns the estimates and their log-likelihood.',
@@ -155,7 +157,7 @@ def _fit(derivation: Derivation) -> str:
         "    `data` maps the model's names to arrays with one row for each observation. Labels are numbered from 1.",
         '    """',
         "    params = {name: np.array(value, float) for name, value in params.items()}",
-        f"    rows = as_rows(data, [{names}]{missing})",
+        *statement("rows = ", Code(f"as_rows(data, [{names}]{missing})"), 1),
     ]
     if model.ties_rows:
         labels = f"np.asarray(data[{string(model.group)}])" if model.group else "rows.weight"

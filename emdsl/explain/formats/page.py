@@ -75,15 +75,18 @@ def _symbol(symbol: Symbol, is_small: bool) -> str:
             return f"<msqrt>{_row(symbol.body, is_small)}</msqrt>"
         case Branches():
             rows = ((symbol.value, (*word("if"), GAP, *symbol.condition)), (symbol.otherwise, word("otherwise")))
-            cells = ("".join(f"<mtd>{_row(cell, is_small)}</mtd>" for cell in row) for row in rows)
-            return f"<mrow><mo>{{</mo><mtable><mtr>{'</mtr><mtr>'.join(cells)}</mtr></mtable></mrow>"
+            return _between("{", rows, "")
         case Matrix():
-            cells = ("".join(f"<mtd>{_row(cell)}</mtd>" for cell in row) for row in symbol.rows)
-            return f"<mrow><mo>(</mo><mtable><mtr>{'</mtr><mtr>'.join(cells)}</mtr></mtable><mo>)</mo></mrow>"
+            return _between("(", symbol.rows, ")")
         case Big():
             sign = f'<mo lspace="0" rspace="0">{symbol.text}</mo>'
             return f"<munder>{sign}{_row(symbol.below, True)}</munder>" if symbol.below else sign
     return _mark(symbol)
+
+
+def _between(left: str, rows: Iterable[Iterable[Math]], right: str) -> str:
+    lines = ("".join(f"<mtd>{_row(cell)}</mtd>" for cell in row) for row in rows)
+    return f"<mrow><mo>{left}</mo><mtable><mtr>{'</mtr><mtr>'.join(lines)}</mtr></mtable><mo>{right}</mo></mrow>"
 
 
 def _name(name: Name) -> str:

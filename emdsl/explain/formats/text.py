@@ -37,41 +37,36 @@ def _outermost(math: Math) -> list[Symbol]:
 
 
 def _in_line(math: Math) -> Math:
-    """With fractions and roots written along the line, where it can break inside them."""
+    """With fractions, roots and the like written along the line, where it can break inside them."""
     result: list[Symbol] = []
     for at, symbol in enumerate(math):
-        if isinstance(symbol, Fraction):
-            top, bottom = _in_line(symbol.top), _in_line(symbol.bottom)
-            top = fenced(top) if any(isinstance(s, Operator) for s in _outermost(top)) else top
-            is_one = not any(
-                isinstance(s, Operator) or s in (GAP, TIMES, Mark("/"), Mark("·")) for s in _outermost(bottom)
-            )
-            is_spaced = GAP in _outermost(top) or any(isinstance(s, Big) for s in bottom)
-            whole = (
-                *top,
-                *([GAP, Mark("/ ")] if is_spaced else [Mark("/")]),
-                *(bottom if is_one else fenced(bottom, "()")),
-            )
-            result += fenced(whole, "()") if math[at + 1 : at + 2] in ((GAP,), (TIMES,)) else whole
-        elif isinstance(symbol, Branches):
-            condition = (GAP, Mark(f"if {written(symbol.condition)},"), GAP, Mark("else "))
-            both = (*_in_line(symbol.value), *condition, *_in_line(symbol.otherwise))
-            is_whole_side = at == len(math) - 1 and math[at - 1] in (Operator("="), Operator("∝"))
-            result += both if is_whole_side else fenced(both)
-        elif isinstance(symbol, Matrix):
-            result += fenced(join([fenced(join(row, COMMA), "[]") for row in symbol.rows], COMMA), "[]")
-        elif isinstance(symbol, Radical):
-            result += [
-                Mark("√"),
-                *(
-                    symbol.body
-                    if len(symbol.body) == 1 and not isinstance(symbol.body[0], Fraction)
-                    else fenced(_in_line(symbol.body), "()")
-                ),
-            ]
-        else:
-            result.append(symbol)
+        match symbol:
+            case Fraction():
+                is_factor = math[at + 1 : at + 2] in ((GAP,), (TIMES,))
+                result += fenced(_slashed(symbol), "()") if is_factor else _slashed(symbol)
+            case Branches():
+                condition = (GAP, Mark(f"if {written(symbol.condition)},"), GAP, Mark("else "))
+                both = (*_in_line(symbol.value), *condition, *_in_line(symbol.otherwise))
+                is_whole_side = at == len(math) - 1 and math[at - 1] in (Operator("="), Operator("∝"))
+                result += both if is_whole_side else fenced(both)
+            case Script() if width(written(symbol.above)) > COLUMNS // 2:
+                result += [Script(symbol.base, symbol.below), Mark("^"), *fenced(_in_line(symbol.above), "()")]
+            case Matrix():
+                result += fenced(join([fenced(join(row, COMMA), "[]") for row in symbol.rows], COMMA), "[]")
+            case Radical():
+                is_one = len(symbol.body) == 1 and not isinstance(symbol.body[0], Fraction)
+                result += [Mark("√"), *(symbol.body if is_one else fenced(_in_line(symbol.body), "()"))]
+            case _:
+                result.append(symbol)
     return tuple(result)
+
+
+def _slashed(fraction: Fraction) -> Math:
+    top, bottom = _in_line(fraction.top), _in_line(fraction.bottom)
+    top = fenced(top) if any(isinstance(s, Operator) for s in _outermost(top)) else top
+    is_one = not any(isinstance(s, Operator) or s in (GAP, TIMES, Mark("/"), Mark("·")) for s in _outermost(bottom))
+    is_spaced = GAP in _outermost(top) or any(isinstance(s, Big) for s in bottom)
+    return (*top, *([GAP, Mark("/ ")] if is_spaced else [Mark("/")]), *(bottom if is_one else fenced(bottom, "()")))
 
 
 def _script(math: Math, small: dict[str, str], sign: str) -> str:

@@ -1,12 +1,10 @@
 """One entry of a formula, with its sums written out and numbers in place of its letters."""
 
-import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-from sympy import Add, Expr, S
+from sympy import Add, Expr, Float, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import opened, refs, rename, rewrite
@@ -15,7 +13,7 @@ from emdsl.derive.definitions import Definition
 from emdsl.derive.reading import WEIGHT
 from emdsl.explain.formats.document import Display
 from emdsl.explain.numbers.calculator import Calculator
-from emdsl.explain.numbers.figures import SMALL, array_of, figure
+from emdsl.explain.numbers.figures import SMALL, Figures, array_of, figure
 from emdsl.explain.typesetting.notation import BLOCKS, Notation
 from emdsl.explain.typesetting.phrases import Axis, Either, Exponential, Nth, Terms
 from emdsl.explain.typesetting.symbols import (
@@ -31,6 +29,7 @@ from emdsl.explain.typesetting.symbols import (
 
 MAX_NUMBERS = 48  # in a line that is spelt out
 MAX_PARTS = 2000  # that are looked at, to find that it has too many
+MAX_DIGITS, TOLERANCE = 12, 1e-3  # a line gets more digits until, as printed, it is this close to its result
 Place = dict[Index, int]
 
 
@@ -41,59 +40,58 @@ class TooLong(Exception):
 class _Filled(Notation):
     """Writes each entry as its value."""
 
-    def __init__(self, show: Notation, numbers: dict[Expr, float]) -> None:
+    def __init__(self, show: Notation, numbers: dict[Expr, float], digits: int) -> None:
         super().__init__(show.model)
-        self.numbers, self.letters = numbers, show.letters
+        self.numbers, self.letters, self.digits = numbers, show.letters, digits
 
     def _written(self, expr: Expr, row: Axis, column: Axis) -> Math:
         if expr not in self.numbers:
             return super()._written(expr, row, column)
         is_log = isinstance(expr, nodes.LogDet)
-        number = figure(math.exp(self.numbers[expr]) if is_log else self.numbers[expr])
+        number = figure(np.exp(self.numbers[expr]) if is_log else self.numbers[expr], self.digits)
         number = number if len(number) == 1 else fenced(number, "()")
         return (*word("log"), GAP, *number) if is_log else number
 
 
-def spelt_out(calculator: Calculator, show: Notation, formula: Definition, relation: str, number: int) -> list[Display]:
+def spelt_out(figures: Figures, formula: Definition, relation: str, number: int) -> list[Display]:
     """For the first entry. One that reads the row before is shown for the second row."""
     running = [index for index in formula.ref.indices if isinstance(index, Index)]
-    reads_before = any(ROW - 1 in ref.indices for ref in refs(formula.value)) and len(calculator.first) > 1
-    unrolling = _Unrolling(calculator)
-    at = unrolling.with_levels(dict.fromkeys(running, 1) | ({ROW: 2} if reads_before else {}))
-    left, result = show(_placed(formula.ref, at)), figure(unrolling.value(formula.value, at))
+    reads_before = any(ROW - 1 in ref.indices for ref in refs(formula.value)) and len(figures.calculator.first) > 1
+    at = _Unrolling(figures.calculator).with_levels(dict.fromkeys(running, 1) | ({ROW: 2} if reads_before else {}))
+    *before, last = _lines(figures, figures.show(_placed(formula.ref, at)), relation, formula.value, at)
+    return [*map(Display, dict.fromkeys(before)), Display(last, number)]
+
+
+def _lines(figures: Figures, left: Math, relation: str, value: Expr, at: Place) -> Iterator[Math]:
+    """The line for this value comes last, after those for any matrices in it."""
+    unrolling = _Unrolling(figures.calculator)
+    result = unrolling.value(value, at)
     try:
-        unrolled = unrolling(formula.value, at)
+        unrolled = unrolling(value, at)
     except TooLong:
-        return [Display(related(left, relation, result), number)]
-    lines = dict.fromkeys(
-        line for part, place in unrolling.matrices for line in _matrix_step(calculator, show, part, place)
+        yield related(left, relation, figure(result, figures.digits))
+        return
+    for part, place in unrolling.matrices:
+        yield from _matrix_lines(figures, part, place)
+    digits = next(
+        (own for own in range(figures.digits, MAX_DIGITS) if unrolling.comes_to(result, unrolled, own)), MAX_DIGITS
     )
-    return [*map(Display, lines), Display(related(left, relation, *_steps(show, unrolling, unrolled, result)), number)]
+    is_one_number = unrolled.is_Atom or unrolled in unrolling.numbers
+    steps = [] if is_one_number else [_multiplied(_Filled(figures.show, unrolling.numbers, digits)(unrolled))]
+    yield related(left, relation, *dict.fromkeys([*steps, figure(result, figures.digits)]))
 
 
-def _steps(show: Notation, unrolling: "_Unrolling", unrolled: Expr, result: Math) -> list[Math]:
-    if unrolled.is_Atom or unrolled in unrolling.numbers:
-        return [result]
-    return list(dict.fromkeys([_multiplied(_Filled(show, unrolling.numbers)(unrolled)), result]))
-
-
-def _matrix_step(calculator: Calculator, show: Notation, part: Expr, at: Place) -> Iterator[Math]:
+def _matrix_lines(figures: Figures, part: Expr, at: Place) -> Iterator[Math]:
     """For a determinant, an entry of an inverse or a quadratic form, which stand as numbers in a formula."""
-    unrolling, axes = _Unrolling(calculator), part.bound
-    is_small = calculator.interpreter.size(axes[0]) <= SMALL and axes[0].of not in BLOCKS
+    calculator, show, axes = figures.calculator, figures.show, part.bound
     if isinstance(part, nodes.LogDet):
-        yield related(show(Exponential(_placed(part, at))), "=", figure(math.exp(unrolling.value(part, at))))
-    elif isinstance(part, nodes.Inverse) and is_small:
+        yield related(show(Exponential(_placed(part, at))), "=", figure(np.exp(_Unrolling(calculator).value(part, at))))
+    elif isinstance(part, nodes.Form):
+        yield from _lines(figures, show(_placed(part, at)), "=", opened(part), at)
+    elif calculator.interpreter.size(axes[0]) <= SMALL and axes[0].of not in BLOCKS:
         inverse, outer = nodes.Inverse(part.body, *axes, *axes), {i: own for i, own in at.items() if i not in axes}
         values = calculator.interpreter.table(calculator.formula(inverse), axes, outer)
         yield related(show.tensor(_placed(inverse, outer), axes), "=", array_of(values))
-    elif isinstance(part, nodes.Form):
-        steps = [figure(unrolling.value(part, at))]
-        with suppress(TooLong):
-            steps = _steps(show, unrolling, unrolling(opened(part), at), *steps)
-        for inner, place in unrolling.matrices or [(own, at) for own in part.args[1].atoms(nodes.Inverse)]:
-            yield from _matrix_step(calculator, show, inner, place)
-        yield related(show(_placed(part, at)), "=", *steps)
 
 
 def _placed(expr: Expr, at: Place) -> Expr:
@@ -114,6 +112,11 @@ class _Unrolling:
     def value(self, expr: Expr, at: Place) -> float:
         with np.errstate(all="ignore"):
             return float(self.calculator.interpreter.value(self.calculator.formula(expr), at))
+
+    def comes_to(self, result: float, unrolled: Expr, digits: int) -> bool:
+        """Whether a reader who has its numbers to so many digits gets about that result."""
+        rounded = {part: Float(f"{value:.{digits}g}") for part, value in self.numbers.items() if np.isfinite(value)}
+        return bool(np.isclose(self.value(unrolled.xreplace(rounded), {}), result, TOLERANCE, 1e-12, equal_nan=True))
 
     def __call__(self, expr: Expr, at: Place) -> Expr:
         self.work += 1

@@ -12,6 +12,7 @@ from emdsl.algebra.symbols import ROW, Index, Ref, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import slots
 from emdsl.derive.reading import Reading
+from emdsl.explain.numbers.logs import Logs, log_of
 from emdsl.explain.posteriors import definitions_of
 from emdsl.explain.typesetting.phrases import LAST, LATER, old_array
 from emdsl.explain.writer import Writer
@@ -29,7 +30,7 @@ class Calculator(Reading):
 
     def __init__(self, writer: Writer, params: Mapping[str, np.ndarray], sizes: Mapping, rows: Block) -> None:
         super().__init__(writer.derivation, params, sizes, rows)
-        self.posteriors = writer.posteriors
+        self.posteriors, self.logs = writer.posteriors, Logs(writer.posteriors)
         self.values |= {LATER.array: 1.0 * ~self.first, LAST.array: 1.0 * np.roll(self.first, -1)}
         if writer.model.group:  # those of a chain are no plate of the derivation
             self.levels[groups := groups_by(writer.model.group)] = np.cumsum(self.first)
@@ -71,10 +72,18 @@ class Calculator(Reading):
                 self.assign(own.ref, self.table(own.value, [i for i in own.ref.indices if isinstance(i, Index)]))
 
     def e_step(self) -> float:
-        """Its log-likelihood."""
+        """Its log-likelihood. It is worked in logs, which hold any density."""
         for step in self.posteriors.steps:
-            self.define(*definitions_of(step))
-        return float(self.table(self.posteriors.total_loglik))
+            self.define(*map(self.logs.definition, definitions_of(step)))
+        with np.errstate(over="ignore"):
+            self.values |= {ref.array: np.exp(self.values[log_of(ref).array]) for ref in self.logs.densities}
+        return float(self.table(self.logs.value(self.posteriors.total_loglik)))
+
+    @property
+    def largest_log(self) -> float:
+        """In size, of a density in the E-step."""
+        logs = (self.values[log_of(ref).array] for ref in self.logs.densities)
+        return max((np.abs(own[np.isfinite(own)]).max(initial=0) for own in logs), default=0)
 
     def assign(self, ref: Ref, value: np.ndarray) -> None:
         if any(place.is_Integer for place in ref.indices):

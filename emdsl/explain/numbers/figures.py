@@ -61,6 +61,11 @@ def _in_brackets(items: Sequence[Math]) -> Math:
 class Figures:
     def __init__(self, calculator: Calculator, show: Notation) -> None:
         self.calculator, self.show = calculator, show
+        # Values such as 1019.6 and 1018.2 need the digits in which they agree, and then some.
+        columns = [line for v in show.model.read for line in np.atleast_2d(calculator.values[v.array])]
+        seen = (line[~np.isnan(line)] for line in columns)
+        offsets = [np.abs(line).max() / np.ptp(line) for line in seen if len(line) and np.ptp(line)]
+        self.digits = DIGITS + int(np.log10(max([1, *offsets])))
 
     def _entries(self, ref: Expr, indices: Sequence[Index]) -> list[Expr]:
         places = np.ndindex(*map(self.calculator.interpreter.size, indices))
@@ -75,7 +80,7 @@ class Figures:
         parts = self._entries(ref, running[:cut])
         for part, values in list(zip(parts, table.reshape(-1, *table.shape[cut:])))[:MAX_LINES]:
             left = self.show(whole(part, *running[cut:])) if is_matrix else self._named(part, running[cut:])
-            yield Display(related(left, relation, array_of(values, digits)))
+            yield Display(related(left, relation, array_of(values, max(digits, self.digits))))
         if len(parts) > MAX_LINES:
             yield say(f"and {len(parts) - MAX_LINES:,} more such lines.")
 
@@ -101,7 +106,7 @@ class Figures:
             cells = (
                 [DOTS] * count
                 if values is None
-                else [word("gap") if np.isnan(v) else figure(v, digits) for v in values]
+                else [word("gap") if np.isnan(v) else figure(v, max(digits, self.digits)) for v in values]
             )
             width = 2 + max(len(written(cell)) for cell in (name, *cells))
             if width > room:

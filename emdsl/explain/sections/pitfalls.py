@@ -45,7 +45,7 @@ def _edges(writer: Writer) -> Iterator[Paragraph]:
     if scales := hazards.collapsing(derivation):
         yield warn(
             "Collapse.",
-            "A class can close in on so few rows that it fits them exactly. Its spread then shrinks to "
+            "A class may close in on so few rows that it fits them exactly. Its spread then shrinks to "
             "nothing, and the likelihood grows without bound. That is no estimate: discard the run, "
             "or put a prior on {}.",
             writer.names(array.name for array in scales),

@@ -7,10 +7,10 @@ import numpy as np
 
 from emdsl.algebra.indices import rename
 from emdsl.algebra.plates import groups_by
-from emdsl.algebra.symbols import ROW, Index
+from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.updates import Formula, Redundant, System
-from emdsl.errors import listing, plural
+from emdsl.errors import FitError, listing, plural
 from emdsl.explain.formats.document import Block, Display, Heading, Paragraph, Question, ask, say, together
 from emdsl.explain.gaps import Gaps
 from emdsl.explain.numbers.arithmetic import spelt_out
@@ -23,6 +23,7 @@ from emdsl.explain.updates import Updates
 from emdsl.explain.writer import Writer
 from emdsl.runtime.blocks import Block as Rows
 
+LARGEST_LOG = 99 * np.log(10)  # of a number that a pocket calculator holds
 MAX_LEGENDS = 12  # columns whose labels are listed
 Params = Mapping[str, np.ndarray]
 
@@ -110,17 +111,29 @@ class _Worked:
         yield from (say("{}", note) for note in example.notes)
 
     def _e_step(self) -> Iterator[Block]:
-        writer, refs, shown = self.writer, [], set[Display]()
+        writer, largest, digits = self.writer, self.calculator.largest_log, self.figures.digits
         yield from [Heading(("E-step",), 3)] if writer.posteriors.steps else []
+        if in_logs := largest > LARGEST_LOG:
+            yield say(
+                "Some densities are too large or too small for a calculator, so we keep their logs. "
+                "To add such numbers up, divide them all by the largest, and add its log back afterwards."
+            )
+            self.figures.digits += int(np.log10(largest))  # only the differences of the logs matter
+        refs, shown = [], set[Display]()
         for step in writer.posteriors.steps:
             if isinstance(step, Gaps):
                 yield from self._missing_cells(step)
                 continue
             for own in (own for own in definitions_of(step) if own.ref.array in writer.numbers):
-                lines = spelt_out(self.calculator, self.show, own, "=", writer.numbers[own.ref.array])
+                formula = self.calculator.logs.definition(own) if in_logs else own
+                lines = spelt_out(self.figures, formula, "=", writer.numbers[own.ref.array])
                 yield from (line for line in lines if line not in shown)  # an inverse may be needed again
                 shown.update(lines)
-                refs.append(own.ref)
+                refs.append(formula.ref)
+        yield from self._all_entries(refs)
+        self.figures.digits = digits
+
+    def _all_entries(self, refs: list[Ref]) -> Iterator[Block]:
         shared = [ref for ref in refs if ref.indices and set(ref.indices).isdisjoint(self.model.units)]
         yield from [say("These are the same for every row:")] if shared else []
         for ref in shared:
@@ -158,17 +171,22 @@ class _Worked:
             for own in (own for own in writer.sums.needed_by(formula.value) if own.ref.array not in done):
                 done.add(own.ref.array)
                 calculator.define(own)
-                yield from spelt_out(calculator, self.show, own, "=", writer.numbers[own.ref.array])
+                yield from spelt_out(self.figures, own, "=", writer.numbers[own.ref.array])
                 yield from self.figures.lines(own.ref) if np.size(calculator.values[own.ref.array]) > 1 else ()
             yield from self._formula(update, formula)
 
     def _formula(self, update: Formula, formula: Definition) -> Iterator[Block]:
         calculator, target = self.calculator, formula.ref
-        yield from spelt_out(calculator, self.show, formula, "←", self.writer.numbers[update])
+        yield from spelt_out(self.figures, formula, "←", self.writer.numbers[update])
         running = [index for index in target.indices if isinstance(index, Index)]
         by_formula = calculator.table(formula.value, running)
         calculator.values[target.array] = self.example.updated[target.array.name]
-        is_kept = np.allclose(by_formula, calculator.table(target, running), 1e-6, 1e-9)
+        new, start = (calculator.table(own, running) for own in (target, old(target)))
+        is_same = np.isclose(by_formula, new, 1e-5, 1e-9)
+        is_inside = (target.array.low <= by_formula) & (by_formula <= target.array.high)
+        if (is_inside & ~is_same & (new != start)).any():
+            raise FitError("from this start the numbers lose their digits. Give other starting values with --init.")
+        is_kept = is_same.all()
         if not is_kept:
             yield say("A value is brought into its domain, and one that no row bears on stays as it was:")
         if by_formula.size > 1 or not is_kept:

@@ -158,9 +158,23 @@ def depths(math: Math) -> list[int]:
     return found
 
 
+def loosened(math: Math, measure: Callable[[Math], float], width: float) -> Math:
+    """With brackets for the bar of a fraction or a root that would not fit on a line, so that it can break."""
+    found: list[Symbol] = []
+    for symbol in math:
+        if not isinstance(symbol, Fraction | Radical) or measure((symbol,)) < width:
+            found.append(symbol)
+        elif isinstance(symbol, Radical):
+            found += raised(fenced(loosened(symbol.body, measure, width), "[]"), (Number("1"), Mark("/"), Number("2")))
+        else:
+            top, bottom = (loosened(part, measure, width) for part in (symbol.top, symbol.bottom))
+            found += (*fenced(top, "[]"), GAP, Mark("/"), GAP, *fenced(bottom, "[]"))
+    return tuple(found)
+
+
 def broken(math: Math, measure: Callable[[Math], float], width: float, indent: float = 4) -> list[Math]:
     """Lines break before a relation if they can, then before the outermost sign, then between factors."""
-    lines: list[Math] = []
+    math, lines = loosened(math, measure, width - 2 * indent), list[Math]()
     depth, start = depths(math), 0
 
     def cost(at: int) -> float:
