@@ -51,7 +51,7 @@ def likelihood(writer: Writer) -> Iterator[Block]:
     if hidden:
         yield say(
             "Write {} for all that was observed, and {} for all that is hidden: {}. "
-            f"Their joint density is the product over the rows of {factors}.{first}",
+            f"Their joint density is a product of factors like {factors}.{first}",
             show(seen),
             show(Latents()),
             listed(names),
