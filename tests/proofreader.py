@@ -56,6 +56,8 @@ class Proofreader(Truths):
     def check(self, equation):
         self.calculator.define(*equation.computed)
         left, *_, right = equation.sides
+        if isinstance(left, p.Density) and refs(left)[0].array.role == "param":
+            return self.check_prior(left, right)
         if isinstance(left, p.Density) and self.world.missing:
             return None  # it is the same line as without gaps, and is read there
         if isinstance(left, p.Mean | p.Covariance):
@@ -89,6 +91,15 @@ class Proofreader(Truths):
         if any(side.has(p.Slope) for side in equation.sides) or equation.root:
             return self.check_slope(equation)
         return self.agree(equation.sides, axes_of(*equation.sides))
+
+    def check_prior(self, left, kernel):
+        """From one value of its parameter to another, it must change as the module's log prior does."""
+        here, gaps = (self.params, self.hidden), []
+        for place in (self.elsewhere(refs(left)[0]), here):
+            self.enter(*place)
+            printed = self.value(kernel.args[0], axes_of(left, kernel)).sum()
+            gaps.append(printed - self.program.module.log_prior(self.params, self.program.sizes))
+        same(*gaps, 1e-8)
 
     def agree(self, sides, axes, tolerance=1e-8):
         mask = sympy.Mul(*(gaps.mask(axis) for gaps in self.calculator.posteriors.gaps.values() for axis in axes))

@@ -5,8 +5,11 @@ import re
 import numpy as np
 import pytest
 from fields import every_case
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from proofreader import Proofreader, world_for
 from recovery import simulate
+from test_oracle import models
 from world import BUNDLED, EVERY_MODEL, ZOO, World, parsed
 
 from emdsl.algebra.indices import refs
@@ -79,6 +82,12 @@ def test_every_equation_holds_with_missing_cells(name):
 @pytest.mark.parametrize("name", some(CASES, 12))
 def test_every_equation_holds_in_the_recovery_benchmark(name):
     proofread(world_for(CASES[name].text, like=simulate(CASES[name], 0)))
+
+
+@settings(max_examples=12)
+@given(models(), st.booleans(), st.integers(0, 99))
+def test_every_equation_holds_in_generated_models(text, gaps, seed):
+    proofread(world_for(text, gaps=gaps, seed=seed))
 
 
 def test_the_proofreader_finds_an_intercept_that_was_put_in_without_a_word(monkeypatch):

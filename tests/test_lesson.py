@@ -169,9 +169,22 @@ def test_formulas_have_a_textbooks_shape(name, line):
     assert line in told(EVERY_MODEL[name])
 
 
+MIXED = "param pi[2] : simplex\nparam mu[2] : real\nlatent z ~ Categorical(pi)\n"
+
+
+def test_a_rows_own_level_is_not_written_as_any_level():
+    lesson = told(MIXED + "param v[L] : positive\ndata lab in L\nobserved y ~ Normal(mu[z], var=v[lab])")
+    assert "∑_n r_nk (y_n − μ_k) / v_{lab_n} = 0" in lesson and "N⁽²⁾_l = ∑_{n: lab_n=l} 1" in lesson
+
+
+def test_the_box_keeps_an_update_in_its_domain():
+    lesson = told(MIXED + "param v : interval(1, 100)\nobserved y ~ Normal(mu[z], var=v)", brief=True)
+    assert "but at least 1 and at most 100" in lesson
+
+
 @pytest.mark.parametrize("name", BUNDLED)
 def test_brief_is_one_screen(name):
-    assert len(str(bundled(name).derive(brief=True)).splitlines()) <= 32
+    assert len(str(bundled(name).derive(brief=True)).splitlines()) <= 28
 
 
 def test_a_problem_sheet_keeps_each_answer_with_its_question():

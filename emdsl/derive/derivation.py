@@ -68,13 +68,21 @@ def slots(param: Parameter) -> Ref:
     return Array(f"slots_{param.name}", "const", 0, 1)[param.entry.indices]
 
 
-def _log_prior(model: Model, param: Parameter) -> list[Expr]:
+def prior_event(param: Parameter) -> Tensor:
+    """What one draw from its prior gives: an entry, a vector or a matrix."""
     assert param.prior
-    entry = param.entry
-    event = entry.indices[len(entry.indices) - len(param.prior.event) :]
+    return Tensor(param.entry, param.entry.indices[len(param.shape) - len(param.prior.event) :])
+
+
+def prior_density(model: Model, param: Parameter) -> Expr:
+    """Its log, for one draw."""
+    assert param.prior
+    event = prior_event(param)
     if isinstance(param.prior, Dirichlet) and any(v.axis and v.levels == param.shape[-1] for v in model.observed):
-        density = param.prior.log_density(Tensor(entry, event), Tensor(slots(param), event))
-    else:
-        density = param.prior.log_density(Tensor(entry, event))
-    terms = summands(paired(tidy(density)))
-    return [total(term, *(index for index in entry.indices if index not in event)) for term in terms]
+        return tidy(param.prior.log_density(event, Tensor(slots(param), event.axes)))
+    return tidy(param.prior.log_density(event))
+
+
+def _log_prior(model: Model, param: Parameter) -> list[Expr]:
+    draws = [index for index in param.entry.indices if index not in prior_event(param).axes]
+    return [total(term, *draws) for term in summands(paired(prior_density(model, param)))]

@@ -61,7 +61,7 @@ def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) 
 
     updates = _in_order(model, updates, intercepts)
     for block in _connected(expectation.inseparable, [*expectation.on_rows, *priors]):
-        reason = "it does not separate from the data, so no statistics sum up the rows"
+        reason = "the unknowns do not separate from the data, so no statistics sum up the rows"
         updates.append(_system(model, block, priors, reason, expectation.on_rows))
     return (*redundant, *updates)
 
@@ -134,7 +134,7 @@ def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Sum
 def _general_indices(param: Parameter, seen: list[Ref]) -> list[Index]:
     """For each axis, the letter by which Q reads it, unless that is primed or another axis has it."""
     general = list(param.entry.indices)
-    for position in range(len(general)):
+    for position in 2 * list(range(len(general))):  # a later axis may give up the letter that an earlier one wants
         named = (ref.indices[position] for ref in seen)
         others = {index.name for index in general[:position] + general[position + 1 :]}
         general[position] = next(

@@ -132,7 +132,7 @@ def scalar(q: Sequence[Summand], target: Ref) -> Formula:
             slope, lambda expr: expr.has(target), varies, keep_squares=False, taken={*own, *term.over}
         ):
             if piece.mixed != 1:
-                raise NoFormula("it does not separate from terms that differ along a sum")
+                raise NoFormula("the unknown does not separate from terms that differ along a sum")
             slopes.append(piece.inner * total(piece.outer, *term.over, *piece.over))
     return roots.solve(target, Add(*(term.value for term in terms)), Add(*slopes))
 

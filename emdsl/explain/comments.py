@@ -25,7 +25,7 @@ from emdsl.model.ir import Model
 
 
 def describer(derivation: Derivation) -> Callable[[object], str]:
-    show, sums = Notation(derivation.model), Sums(derivation)
+    show, sums = Notation(derivation.model, derivation.joint.lookups), Sums(derivation)
     solved = Updates(derivation, sums)
     counts = {over_units(S.One, unit): unit.kind for unit in derivation.model.units}
 

@@ -176,19 +176,34 @@ def with_alike_dummies(expr: Expr) -> Expr:
 
 
 def with_deltas_outside(expr: Expr) -> Expr:
-    """A derivative leaves Kronecker deltas. Under a mask they would not take their sums with them."""
+    """A derivative leaves Kronecker deltas. Under a mask or a row sum they would not take their sums with them."""
+
+    def is_kronecker(factor: Expr) -> bool:
+        return isinstance(factor, nodes.Delta) and not arrays(factor) and not any(i.follows_row for i in free(factor))
 
     def rule(node: Expr) -> Expr:
-        terms = Add.make_args(node.args[1]) if isinstance(node, nodes.Masked) else ()
-        shared = set.intersection(*(set(Mul.make_args(term)) for term in terms)) if terms else ()
-        delta = Mul(*(factor for factor in shared if isinstance(factor, nodes.Delta) and not arrays(factor)))
-        return node if delta == 1 else delta * nodes.Masked(node.args[0], Add(*(term / delta for term in terms)))
+        if not isinstance(node, nodes.Masked | nodes.Rows | nodes.Over):
+            return node
+        body = node.args[isinstance(node, nodes.Masked)]
+        terms = Add.make_args(body)
+        delta = Mul(*filter(is_kronecker, set.intersection(*(set(Mul.make_args(term)) for term in terms))))
+        if delta == 1:
+            return node
+        rest = Add(*(term / delta for term in terms))
+        if isinstance(node, nodes.Over):
+            return total(delta * rest, *node.bound)
+        return delta * (
+            rows(rest, *node.args[1:]) if isinstance(node, nodes.Rows) else nodes.Masked(node.args[0], rest)
+        )
 
     return rewrite(expr, rule)
 
 
 def legible(slope: Expr) -> Expr:
-    return upright(over_rows_once(with_alike_dummies(with_deltas_outside(slope))))
+    def joined(node: Expr) -> Expr:
+        return total(over_rows_once(node.body), *node.bound) if isinstance(node, nodes.Over) else node
+
+    return upright(rewrite(over_rows_once(with_alike_dummies(with_deltas_outside(slope))), joined))
 
 
 def through_rows(expr: Expr, level: Index) -> Expr:

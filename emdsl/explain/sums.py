@@ -25,6 +25,7 @@ class Sums:
     def __init__(self, derivation: Derivation) -> None:
         self.model, expectation = derivation.model, derivation.expectation
         self.weights = {a for c in derivation.joint.classes for a in arrays(derivation.posterior.weight({c.index}))}
+        self.classes = [index for c in derivation.joint.classes for index in (c.previous, c.index)]
         self.sizes = {over_units(S.One, unit): unit.size for unit in self.model.units}
         self.aliases: list[Definition] = []  # for statistics that need no name of their own, or fewer indices
         self.sums: list[Definition] = []
@@ -62,9 +63,12 @@ class Sums:
         kind += [Definition(own, value)] if same is None and not is_no_sum else []
 
     def _narrowed(self, ref: Ref, value: Expr) -> Ref:
-        """Without the indices that it does not depend on. A count has the column before the label, as p_kdc has."""
+        """Without the indices that it does not depend on. Classes are in the model's order, and a count has the column
+        before the label, as p_kdc has."""
         columns = {variable.axis for variable in self.model.observed}
         indices = [index for index in ref.indices if index in free(value)]
+        if set(classes := [index for index in indices if index.kind == "class"]) <= set(self.classes):
+            indices = [*sorted(classes, key=self.classes.index), *(i for i in indices if i not in classes)]
         if ref.array.look and ref.array.look.letter == "N":
             indices.sort(key=lambda index: index.kind == "plain" and index not in columns)
         if tuple(indices) == ref.indices:

@@ -19,7 +19,8 @@ from emdsl.explain.typesetting.symbols import COMMA, Math, Name, join, word
 
 class Writer:
     def __init__(self, derivation: Derivation) -> None:
-        self.derivation, self.model, self.show = derivation, derivation.model, Notation(derivation.model)
+        self.derivation, self.model = derivation, derivation.model
+        self.show = Notation(self.model, derivation.joint.lookups)
         self.posteriors, self.sums = Posteriors(derivation), Sums(derivation)
         self.numbers: dict[Hashable, int] = {}  # of the equation that states each array, update or the like
         self.count = 0

@@ -153,13 +153,17 @@ class Conjugate(Elimination):
         rate = solution.parameters[-1].value
         if self.family.name == "gamma" and solution.power == 1 and any(map(_is_distance, walk(rate))):
             yield remark(
-                "{} falls as the residual grows, so an outlier gets little weight.", self.moments[unknown.entry].ref
+                "{} falls as the residual grows, so an outlier gets little weight. A normal variable whose precision "
+                "is multiplied by a gamma one has, with that integrated out, the heavy tails of Student's t.",
+                self.moments[unknown.entry].ref,
             )
         if solution.anchor:
             sentence = "The integral of the joint density over {} is its value at {}, times"
             yield from (remark(sentence, hidden, solution.anchor.ref), Equation(self.evidence))
         elif not is_last:
-            sentence = "That density's known constant gives the integral over {} of the factors that hold it:"
+            sentence = (
+                "That density's known constant gives the integral over {}. But for some factors without it, that is"
+            )
             yield from (remark(sentence, hidden), Equation(self.evidence))
 
 

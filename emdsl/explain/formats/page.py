@@ -86,7 +86,8 @@ def _symbol(symbol: Symbol, is_small: bool) -> str:
 
 def _between(left: str, rows: Iterable[Iterable[Math]], right: str) -> str:
     lines = ("".join(f"<mtd>{_row(cell)}</mtd>" for cell in row) for row in rows)
-    return f"<mrow><mo>{left}</mo><mtable displaystyle=true><mtr>{'</mtr><mtr>'.join(lines)}</mtr></mtable><mo>{right}</mo></mrow>"
+    table = f"<mtable displaystyle=true><mtr>{'</mtr><mtr>'.join(lines)}</mtr></mtable>"
+    return f"<mrow><mo>{left}</mo>{table}<mo>{right}</mo></mrow>"
 
 
 def _name(name: Name) -> str:

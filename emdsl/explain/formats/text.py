@@ -142,13 +142,13 @@ def _tabled(table: document.Table) -> list[str]:
     return ["  " + "".join(" " * (2 + room - width(cell)) + cell for cell, room in zip(row, widths)) for row in rows]
 
 
-def _lines(blocks: Iterable[document.Block], columns: int) -> list[str]:
+def _lines(blocks: Iterable[document.Block], columns: int, is_tight: bool = False) -> list[str]:
     lines: list[str] = []
     previous = None
     for block in blocks:
         if isinstance(block, document.Drawing | document.NewPage):
             continue
-        continues = isinstance(block, document.Display) and isinstance(previous, document.Display)
+        continues = isinstance(block, document.Display) and (is_tight or isinstance(previous, document.Display))
         if previous is not None and not continues:
             lines.append("")
         previous = block
@@ -167,7 +167,7 @@ def _lines(blocks: Iterable[document.Block], columns: int) -> list[str]:
                     parts_of = [line] if width(line) <= columns - 4 else _wrapped([line], columns - 8)
                     lines += [(" " * (8 if at else 4) + part).rstrip() for at, part in enumerate(parts_of)]
             case document.Box():
-                inside = _lines(block.blocks, columns - 4)
+                inside = _lines(block.blocks, columns - 4, is_tight=True)
                 widest = max(map(width, inside))
                 lines += [
                     f"┌{'─' * (widest + 2)}┐",

@@ -1,23 +1,24 @@
 """The algorithm in a box: only the lines that one iteration needs."""
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from sympy import Expr
+from sympy import Expr, nsimplify
 
 from emdsl.algebra.indices import array_set, arrays
 from emdsl.algebra.length import length
 from emdsl.derive.definitions import Definition, inlined
-from emdsl.derive.updates import Formula, Redundant
+from emdsl.derive.updates import Formula, Redundant, System
 from emdsl.explain.equations import Equation, equal
 from emdsl.explain.formats.document import Block, Box, Display, ask, say
 from emdsl.explain.gaps import Gaps
 from emdsl.explain.posteriors import SHORT, Bayes, Step, definitions_of
 from emdsl.explain.sections.expectation import goal
 from emdsl.explain.typesetting.phrases import Exponential
-from emdsl.explain.typesetting.symbols import COMMA, Mark, join, word
-from emdsl.explain.updates import Updates
-from emdsl.explain.writer import Writer
+from emdsl.explain.typesetting.symbols import COMMA, WIDE_GAP, Mark, Math, join, word
+from emdsl.explain.updates import Updates, may_leave_domain
+from emdsl.explain.writer import Writer, listed
 
 Line = tuple[Hashable, list[Equation]]  # with the key of its number
 
@@ -48,14 +49,27 @@ def box(writer: Writer, solved: Updates) -> Box:
 
 def _displays(writer: Writer, solved: Updates, lines: list[Line]) -> Iterator[Display]:
     for key, equations in lines:
-        is_system = key in writer.derivation.updates and not isinstance(key, Formula)
         for equation in equations:
             display = writer.display(equation, writer.numbers.get(key) if equation is equations[-1] else None)
-            verb = "solves" if equation.sides[-1] == 0 else "climbs, in its domain, by"
-            lead = (*writer.show(equation.sides[0].args[1]), *word(f" {verb} ")) if is_system else ()
-            yield replace(display, math=(*lead, *display.math))
-        if is_system and (others := solved.unprinted(key)):  # type: ignore[arg-type]
+            yield replace(display, math=(*_lead(writer, key, equation), *display.math, *_bounds(writer, key)))
+        if isinstance(key, System) and (others := solved.unprinted(key)):
             yield Display((*word("and likewise for "), *join(list(map(writer.show, others)), COMMA)))
+
+
+def _lead(writer: Writer, update: Hashable, equation: Equation) -> Math:
+    if not isinstance(update, System):
+        return ()
+    verb = "takes a Newton step towards" if update.on_rows else "solves"
+    verb = verb if equation.sides[-1] == 0 else "climbs, in its domain, by"
+    return (*writer.show(equation.sides[0].args[1]), *word(f" {verb} "))
+
+
+def _bounds(writer: Writer, update: Hashable) -> Math:
+    if not isinstance(update, Formula) or not may_leave_domain(update):
+        return ()
+    ends = (("at least ", update.target.array.low), ("at most ", update.target.array.high))
+    limits = [(*word(said), *writer.show(nsimplify(end))) for said, end in ends if math.isfinite(end)]
+    return (Mark(","), WIDE_GAP, *word("but "), *listed(limits))
 
 
 def _needed(writer: Writer, m_step: list[Line]) -> list[Line]:

@@ -34,7 +34,7 @@ from emdsl.explain.typesetting.phrases import (
     old,
     whole,
 )
-from emdsl.explain.typesetting.symbols import COMMA, Mark, Math, applied, join, related, word
+from emdsl.explain.typesetting.symbols import COMMA, Mark, Math, Name, applied, join, word
 from emdsl.explain.writer import Writer, listed
 
 
@@ -187,9 +187,11 @@ class _EStep:
         seen = self._seen(unit_of(r.indices))
         top = Factors(Probability.of(event, *given), Probability.of([seen], *event, *given))
         yield say(
-            "The responsibility {} is the posterior probability that {}. By Bayes' rule,",
+            "The responsibility {} is the posterior probability that {}{}{}. By Bayes' rule,",
             show(r),
-            listed([related(show(c.entry), "=", show(c.value)) for c in step.classes]),
+            listed(list(map(show.test, event))),
+            ", given that " if given[:-1] else "",
+            listed(list(map(show.test, given[:-1]))),
         )
         posterior = Probability.of(event, seen, *given)
         yield from self.writer.numbered(step, equal(r, posterior, Ratio(top, Over(top, *bayes.classes))))
@@ -251,9 +253,11 @@ class _EStep:
             posterior = Probability.of(event, Observed(), *given)
             yield from writer.numbered(definition.ref.array, equal(definition.ref, posterior, old(definition.value)))
         yield say(
-            "Many books do not divide by {}. Their {} and {} are densities of ever more rows, which soon underflow.",
+            "Many books do not divide by {}. Their forward and backward variables, {} and {}, "
+            "are then densities of ever more rows, which soon underflow.",
             show(messages.total.ref),
-            *((show.letters.array(own.ref),) for own in (messages.forward, messages.backward)),
+            (Name("α"),),
+            (Name("β"),),
         )
 
 

@@ -16,6 +16,11 @@ from emdsl.explain.terms import Expectation
 from emdsl.explain.typesetting.phrases import THETA, THETA_OLD, Expect, Goal, Likelihood, Terms
 from emdsl.explain.writer import Writer
 
+BY_CLASS = (
+    "Where an indicator multiplies a function of continuous hidden values, "
+    "the mean is that probability times the function's mean given the class."
+)
+
 
 def goal(writer: Writer) -> Expr:
     """What the M-step maximises."""
@@ -31,7 +36,8 @@ def expectation(writer: Writer, q: Expectation) -> Iterator[Block]:
     if writer.has_priors:
         prior = Add(*(term for term in Add.make_args(writer.derivation.log_prior) if arrays(term, "param")))
         yield ask("Write out the log prior.")
-        yield say("The M-step adds the log of the prior density to this:")
+        densities = writer.cite(*((param.array, "prior") for param in writer.model.params if param.prior))
+        yield say(f"The M-step adds the log of the prior density to this. From {densities},")
         yield from writer.numbered(
             "prior", equal(LOG_PRIOR, forms.under_one_sum(forms.with_alike_dummies(prior)), up_to=THETA)
         )
@@ -47,7 +53,7 @@ def _averaged(writer: Writer, q: Expectation) -> Iterator[Block]:
     if q.weights:
         yield say(f"{opening} The mean of an indicator is the probability of what it indicates:")
         yield from writer.numbered("indicators", *(equal(Expect(_indicators(writer, w)), w) for w in q.weights))
-        opening = ""
+        opening = BY_CLASS if writer.derivation.joint.continuous else ""
     if q.means:
         by_class = " A subscript on E gives the class." if any(mean.args[1:] for mean in q.means) else ""
         yield say(

@@ -22,13 +22,13 @@ def _maxima(writer: Writer) -> Iterator[Paragraph]:
 
 
 def _symmetries(writer: Writer) -> Iterator[Paragraph]:
-    for c in hazards.exchangeable(writer.derivation):
+    if classes := list(hazards.exchangeable(writer.derivation)):
         yield warn(
             "Label switching.",
             f"Renumbering the values of {{}}, and the parameters with them, leaves the "
             f"{writer.objective} as it is. So two runs can reach the same fit with its classes in another order. "
             "Classes that start exactly alike stay alike.",
-            writer.names([c.variable.name]),
+            writer.names(c.variable.name for c in classes),
         )
     for latent, loadings in hazards.turnable(writer.derivation):
         change = "Turning {} by any rotation, and {} with it," if latent.axis else "Changing the sign of {} and of {}"

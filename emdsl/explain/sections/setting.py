@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sympy import Expr, Mul
+from sympy import Add, Expr, Mul
 
 from emdsl.algebra.identities import tidy
-from emdsl.algebra.indices import all_indices, arrays, rename, replaced, walk
+from emdsl.algebra.indices import all_indices, arrays, holds, rename, replaced, summands, walk
 from emdsl.algebra.nodes import Delta, Pick, Rows
 from emdsl.algebra.plates import groups_by
 from emdsl.algebra.symbols import ROW, Index, Ref
+from emdsl.derive.derivation import prior_density, prior_event
 from emdsl.derive.joint import FIRST, Class
 from emdsl.explain import forms
 from emdsl.explain.equations import Equation, equal
@@ -85,8 +86,7 @@ def _draws(writer: Writer) -> Iterator[Block]:
         yield say("Once for the whole table, and independently for each entry or vector:")
     for param in model.params:
         if param.prior:
-            event = param.entry.indices[len(param.shape) - len(param.prior.event) :]
-            yield drawn(show.tensor(param.entry, event), param.prior, "prior")
+            yield drawn(show.tensor(param.entry, prior_event(param).axes), param.prior, "prior")
 
 
 def _letters(writer: Writer) -> Iterator[Paragraph]:
@@ -95,9 +95,10 @@ def _letters(writer: Writer) -> Iterator[Paragraph]:
     yield say("We want to estimate {}.", related(show(THETA), "=", fenced(names, "()")) if model.params[1:] else names)
     yield from (_size(writer, size[()]) for size in model.free_sizes)
     for index, _ in writer.derivation.joint.lookups:
-        yield say("The index {} stands for the level of {}.", show(index), show(model.variable(index.of).entry))
+        yield say("The index {} runs over the levels of {}.", show(index), show(model.variable(index.of).entry))
     if model.group:
-        yield say("Group {} has {} rows.", *map(show, (groups_by(model.group), Rows(1, groups_by(model.group)))))
+        g = groups_by(model.group)
+        yield say("Group {} has {} rows. Beside a row {}, {} is that row's group.", *map(show, (g, Rows(1, g), ROW, g)))
     for c in classes_of(writer).values():
         if c.value != c.index:
             is_value = related(show(c.entry), "=", show(c.value))
@@ -155,6 +156,7 @@ def _densities(writer: Writer) -> Iterator[Block]:
         lines = (line for equation in equations for line in writer.by_case(equation))
         *displays, last = writer.numbered(variable.array, *lines)
         yield from (*displays, replace(last, math=join([last.math, _support(writer.show, variable)], WIDE_GAP)))
+    yield from _priors(writer)
     if scaled := [law for variable in variables for law in _scaled_normals(variable)]:
         size = scaled[0].event[0]
         yield say(
@@ -162,6 +164,17 @@ def _densities(writer: Writer) -> Iterator[Block]:
             "That is where the latent's power of {} comes from.",
             *map(writer.show, (size, size, size / 2)),
         )
+
+
+def _priors(writer: Writer) -> Iterator[Block]:
+    if priors := [param for param in writer.model.params if param.prior]:
+        densities = "priors' densities are" if priors[1:] else "prior's density is"
+        yield say(f"With the numbers put in, and but for a constant factor, the {densities}")
+    for param in priors:
+        event, terms = prior_event(param), summands(prior_density(writer.model, param))
+        kernel = Exponential(Add(*(term for term in terms if holds(term, param.array))))
+        density = Density.of([whole(event.body, *event.axes)])
+        yield from writer.numbered((param.array, "prior"), equal(density, kernel, relations="∝"))
 
 
 def _support(show: Notation, variable: Variable) -> Math:

@@ -60,7 +60,7 @@ class _Worked:
         before = self.calculator.e_step()
         yield say(
             "The arithmetic is shown for one entry of each kind, where it is short enough, and the others go the same "
-            "way. Matrices are inverted in a step of their own."
+            "way."
         )
         yield from self._e_step()
         yield say("The log-likelihood is {}.", related(self.show(Likelihood(THETA_OLD)), "=", figure(before)))

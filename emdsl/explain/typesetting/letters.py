@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Container
 from dataclasses import replace
 
+from emdsl.algebra.plates import groups_by
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.explain.typesetting.symbols import (
     COMMA,
@@ -102,16 +103,15 @@ class Letters:
         self.derived: dict[Array, Script] = {}
         self.seen: dict[tuple, int] = {}
         self.indices: dict[str, str] = {}
-        self.glossary: dict[Symbol, tuple[Math, str]] = dict(
-            GLOSSARY
-        )  # a symbol as it is used, and what a reader is told that it is
-        self.counts = {unit.size.array: unit.name.upper() for unit in model.units}
+        self.glossary = dict(GLOSSARY)  # a symbol as it is used, and what a reader is told that it is
+        units = dict.fromkeys([*map(groups_by, filter(None, [model.group])), *model.units])
+        self.counts = {unit.size.array: unit.name.upper() for unit in units}
         self.reserved = {
             "k",
             "j",
             *(variable.axis.name for variable in model.variables if variable.axis and variable.independent),
         }
-        for unit in model.units:
+        for unit in units:
             self.index(unit)
         for letter in (*self.counts.values(), "π", "p", *"r" * any(latent.states for latent in model.latents)):
             self.own(letter)

@@ -5,7 +5,7 @@ and j because it joins a matrix to a vector. Where a part has no such form, as l
 raised and the whole is written with its indices.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import sympy
@@ -69,8 +69,8 @@ MAX_LISTED = 8  # equal entries of a vector that are written one by one
 class Notation:
     """`row` and `column` are the free indices that matrix notation leaves out."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.letters = model, Letters(model)
+    def __init__(self, model: Model, lookups: Iterable[tuple[Index, Expr]] = ()) -> None:
+        self.model, self.letters, self.positions = model, Letters(model), dict(lookups)
         self.plates = {variable.axis for variable in model.observed if variable.independent}
         self.known: dict[tuple[Expr, Axis, Axis], Math] = {}
 
@@ -98,7 +98,9 @@ class Notation:
 
     def equation(self, equation: Equation) -> Math:
         """With all its sides as vectors or matrices, or none."""
-        sides = [unshadowed(side, frozenset().union(*map(free, equation.sides))) for side in equation.sides]
+        outer = frozenset().union(*map(free, equation.sides))
+        sides = [rename(side, self.positions) if ROW in outer else side for side in equation.sides]
+        sides = [unshadowed(side, outer) for side in sides]
         try:
             left, *others = (self(side, *equation.axes) for side in sides)
         except NoMatrix:
@@ -309,7 +311,8 @@ class Notation:
 
     def _rows(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
         body, *levels = expr.args
-        if body == 1:
+        body = rename(body, {index: at for index, at in self.positions.items() if index not in levels})
+        if body == 1 and self.positions.keys().isdisjoint(levels):
             is_group = any(level.is_unit for level in levels if isinstance(level, Index))
             return (
                 Script(self.letters.own("M", "rows") if is_group else self.letters.own("N"), self.subscript(levels)),

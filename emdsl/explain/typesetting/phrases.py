@@ -14,6 +14,7 @@ from sympy import Add, Expr, Mul, S
 from emdsl.algebra.indices import arrays, refs, replaced
 from emdsl.algebra.nodes import Binder, Delta, Masked, Node
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, size_symbol
+from emdsl.derive.joint import FIRST
 from emdsl.explain.typesetting.arrangement import side_by_side
 from emdsl.explain.typesetting.letters import OLD, Letters
 from emdsl.explain.typesetting.symbols import (
@@ -270,7 +271,9 @@ class Probability(Phrase):
 
     def written(self, show: Show, row: Axis, column: Axis) -> Math:
         def item(part: Expr) -> Math:
-            return related(show(part.args[0]), "=", show(part.args[1])) if isinstance(part, Delta) else show(part)
+            if isinstance(part, Delta):
+                return related(show(part.args[0]), "=", show(part.args[1]))
+            return (*show(ROW), *word(" is first")) if part == FIRST else show(part)
 
         sides = [join(list(map(item, side)), COMMA) for side in self.args]
         return applied((show.letters.own("p"),), join(sides, Operator("|")))

@@ -158,6 +158,21 @@ def depths(math: Math) -> list[int]:
     return found
 
 
+def _within_statements(math: Math) -> set[int]:
+    """The places inside a bracket that holds a bar or a relation, as p(z = k | x) does."""
+    found: set[int] = set()
+    opened: list[int] = []
+    stating = set()
+    for at, symbol in enumerate(math):
+        if (fence := fence_of(symbol)) and fence.opens:
+            opened.append(at)
+        elif fence and opened and (start := opened.pop()) in stating:
+            found.update(range(start + 1, at + 1))
+        elif opened and symbol in (Operator("|"), Operator("=")):
+            stating.add(opened[-1])
+    return found
+
+
 def loosened(math: Math, measure: Callable[[Math], float], width: float) -> Math:
     """With brackets for the bar of a fraction or a root that would not fit on a line, so that it can break."""
     found: list[Symbol] = []
@@ -175,7 +190,7 @@ def loosened(math: Math, measure: Callable[[Math], float], width: float) -> Math
 def broken(math: Math, measure: Callable[[Math], float], width: float, indent: float = 4) -> list[Math]:
     """Lines break before a relation if they can, then before the outermost sign, then between factors."""
     math, lines = loosened(math, measure, width - 2 * indent), list[Math]()
-    depth, start = depths(math), 0
+    depth, start, unbroken = depths(math), 0, _within_statements(math)
 
     def cost(at: int) -> float:
         symbol = math[at]
@@ -191,6 +206,7 @@ def broken(math: Math, measure: Callable[[Math], float], width: float, indent: f
         return (
             rank
             + 2 * depth[at]
+            + 20 * (at in unbroken)
             + 4 * (1 - measure(math[start:at]) / width) ** 2
             + 6 * (measure(math[start:at]) < width / 5)
         )
