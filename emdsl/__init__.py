@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 from emdsl.errors import Error
 
 if TYPE_CHECKING:
-    from emdsl.api.fit import Fit, Selection, load_fit
-    from emdsl.api.model import Lesson, Model, load, parse, read
+    from emdsl.api.fit import Fit, load_fit
+    from emdsl.api.model import Lesson, Model, load, parse, read, select
+    from emdsl.api.selection import Selection
 
-__all__ = ["Error", "Fit", "Lesson", "Model", "Selection", "load", "load_fit", "parse", "read"]
+__all__ = ["Error", "Fit", "Lesson", "Model", "Selection", "load", "load_fit", "parse", "read", "select"]
+_HOMES = {"Fit": "fit", "load_fit": "fit", "Selection": "selection"}
 
 
 def __getattr__(name: str) -> object:
@@ -21,9 +23,7 @@ def __getattr__(name: str) -> object:
         return import_module("emdsl.sklearn")
     if name not in __all__:
         raise AttributeError(f"module 'emdsl' has no attribute {name!r}")
-    return getattr(
-        import_module("emdsl.api.fit" if name in ("Fit", "Selection", "load_fit") else "emdsl.api.model"), name
-    )
+    return getattr(import_module(f"emdsl.api.{_HOMES.get(name, 'model')}"), name)
 
 
 def __dir__() -> list[str]:

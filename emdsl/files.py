@@ -1,5 +1,6 @@
 """The files that ship with the package, and writing users' files safely."""
 
+import fnmatch
 import os
 import re
 import secrets
@@ -8,6 +9,7 @@ import signal
 import stat
 import tempfile
 import threading
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,6 +28,15 @@ def shipped(folder: str) -> Path:
 
 def bundled_models() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped("models").glob("*.em"))}
+
+
+def subjects() -> dict[str, list[Path]]:
+    """The bundled models of each."""
+    bundled, patterns = bundled_models(), tomllib.loads(read_text(shipped("models") / "subjects.toml"))
+    return {
+        subject: [bundled[name] for pattern in own.split() for name in fnmatch.filter(bundled, pattern)]
+        for subject, own in patterns.items()
+    }
 
 
 def opening_comment(model: str) -> tuple[str, str]:

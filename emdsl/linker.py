@@ -25,14 +25,14 @@ from emdsl.derive.joint import Class
 from emdsl.derive.updates import DIRECTIONS, System
 from emdsl.domains import Simplex
 from emdsl.engine.program import Assignable, Backend, Latent, Params, Program, Unknown
-from emdsl.engine.rows import with_cells, without
+from emdsl.engine.rows import with_cells
 from emdsl.errors import ModelError, UsageError
 from emdsl.model import limits, values
 from emdsl.model.ir import Model, Parameter
 from emdsl.model.laws import Categorical
 from emdsl.model.loadings import sign_changes
 from emdsl.model.ranges import Ranges
-from emdsl.model.sampling import draw, known_values
+from emdsl.model.sampling import as_given, draw, known_values
 from emdsl.runtime.blocks import Block
 from emdsl.tensor.schedule import row_shapes
 
@@ -115,7 +115,7 @@ class _Linker:
 
     def _simulate(self, params: Params, rows: Block, rng: np.random.Generator) -> Block:
         observed = [variable.name for variable in self.model.observed]
-        drawn = draw(self.model, known_values(self.model, params, self.sizes), without(rows, observed), rng)
+        drawn = draw(self.model, known_values(self.model, params, self.sizes), as_given(self.model, rows), rng)
         return with_cells(rows, {name: np.where(np.isnan(rows[name]), np.nan, drawn[name]) for name in observed})
 
     def _precise_logliks(self, params: Params, rows: Block) -> np.ndarray:

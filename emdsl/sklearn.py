@@ -157,7 +157,7 @@ class EM(DensityMixin, BaseEstimator):
         options = {name: value for name, value in super().get_params(False).items() if name != "model"}
         with _refusing(Error):
             model = self._loaded(self._all_consts())
-            if model._is_const_backend(self.backend):
+            if model._means_const("backend", self.backend):
                 model = model._with({"backend": options.pop("backend")})
         read = model._ir.read
         names = [v.name for v in read] if [v.kind for v in read] == ["data", "observed"] else []

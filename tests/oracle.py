@@ -31,7 +31,14 @@ SCIPY = {
     "Exponential": lambda x, rate=None, scale=None: stats.expon.logpdf(x, scale=1 / rate if scale is None else scale),
     "Beta": lambda x, a, b: stats.beta.logpdf(x, a, b),
     "Uniform": lambda x, a, b: stats.uniform.logpdf(x, a, b - a),
+    "NegativeBinomial": lambda x, mean, size: stats.nbinom.logpmf(x, size, size / (size + mean)),
+    "Weibull": lambda x, shape, scale: stats.weibull_min.logpdf(x, shape, scale=scale),
+    "LogLogistic": lambda x, shape, scale: stats.fisk.logpdf(x, shape, scale=scale),
+    "StudentT": lambda x, df, location, scale: stats.t.logpdf(x, df, location, scale),
+    "Laplace": lambda x, location, scale: stats.laplace.logpdf(x, location, scale),
+    "VonMises": lambda x, mean, concentration: stats.vonmises.logpdf(x, concentration, mean),
 }
+LINKS = {"OrderedLogistic": special.expit, "OrderedProbit": special.ndtr}
 
 
 def line(low, high, points):
@@ -102,6 +109,13 @@ class Oracle:
         if isinstance(law, laws.Dirichlet):
             alpha = given["alpha"]
             return special.gammaln(alpha.sum(0)) + ((alpha - 1) * np.log(x) - special.gammaln(alpha)).sum(0)
+        if isinstance(law, laws.Multinomial):
+            p = given["p"].T
+            return np.nan_to_num(stats.multinomial.logpmf(np.nan_to_num(x).T, np.nansum(x, 0), p), neginf=-np.inf)
+        if isinstance(law, laws.Box):
+            return np.where(np.isnan(x), 0, SCIPY["Uniform"](x, **given)).sum(0)
+        if isinstance(law, laws.Ordinal):
+            given["p"] = np.diff(LINKS[law.name](given["cuts"] - given["eta"]), axis=0, prepend=0, append=1)
         if isinstance(law, laws.Categorical):
             result = np.log(np.take_along_axis(given["p"], np.nan_to_num(x, nan=1).astype(int)[None] - 1, 0)[0])
         elif isinstance(law, laws.Point):

@@ -13,9 +13,10 @@ from emdsl.api.backends import with_backend
 from emdsl.engine.chart import Chart
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Problem
+from emdsl.engine.rows import with_cells
 from emdsl.files import bundled_models
 from emdsl.linker import link, shapes
-from emdsl.model.sampling import draw, known_values
+from emdsl.model.sampling import draw, known_values, totals_key
 from emdsl.model.values import as_value
 from emdsl.runtime.blocks import Block
 
@@ -85,7 +86,8 @@ class World:
                 rows.cells[variable.name] = given[
                     ..., np.random.default_rng(seed).integers(given.shape[-1], size=count)[places]
                 ]
-        self.drawn = drawn = draw(ir, known, rows, self.rng)
+        totals = {totals_key(v): 3 + np.arange(count) % 5 for v in ir.observed if v.has_total}
+        self.drawn = drawn = draw(ir, known, with_cells(rows, totals), self.rng)
         rows.cells.update({v.name: drawn[v.name] for v in ir.observed})
         self.missing = {v.name for v in ir.observed if gaps and self.can_miss(v.name)}
         for name in sorted(self.missing):

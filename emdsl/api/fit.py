@@ -1,4 +1,4 @@
-"""A fit, and a comparison of several."""
+"""A fit, and what can be asked of it."""
 
 import os
 import warnings
@@ -19,7 +19,7 @@ from emdsl.results import plots, selection, summary
 from emdsl.results.labels import objective_name
 from emdsl.results.parts import Part, as_columns
 from emdsl.results.prediction import Predictor, reader
-from emdsl.results.record import Record, as_json, from_json, plain
+from emdsl.results.record import Record, as_json, from_json
 from emdsl.results.report import report
 from emdsl.results.scene import Scene, pictured_rows
 from emdsl.results.simulation import design_of_fit, simulated
@@ -161,40 +161,6 @@ class Fit:
         ).derivation
         panels = self._panels(data, shape, truth)
         write_text(path, report(record.model, self.summary(), comparison, panels, lesson(derivation)))
-
-
-class Selection:
-    """Made by `Model.select`. `best` holds the consts with the lowest BIC, `fit` is that fit, and `fits` are all."""
-
-    def __init__(self, rows: list[selection.Row], fits: dict[int, Fit], best: int) -> None:
-        self._rows, self._fits, self._best = rows, fits, rows[best]
-        self.best: dict[str, Any] = rows[best]["consts"]
-        self.fit: Fit = fits[best]
-        self.fits: list[Fit] = list(fits.values())
-
-    def to_dict(self) -> dict[str, Any]:
-        results = [self._fits[number].to_dict() if number in self._fits else {} for number in range(len(self._rows))]
-        fits = [row["consts"] | result | row for row, result in zip(self._rows, results)]
-        fits = [{key: value for key, value in fit.items() if key != "selection"} for fit in fits]
-        return plain({"best": self.best, "notes": list(selection.notes(self._rows, self._best)), "fits": fits})
-
-    def table(self) -> Columns:
-        keys = [
-            key
-            for key in dict.fromkeys(key for row in self._rows for key in row)
-            if key not in ("consts", "warnings", "error")
-        ]
-        consts = {name: np.array([row["consts"][name] for row in self._rows]) for name in self.best}
-        return Columns(consts | {key: np.array([row.get(key) for row in self._rows], float) for key in keys})
-
-    def plot(self) -> Any:
-        return plots.as_figure([plots.criteria(self._rows)])
-
-    def __repr__(self) -> str:
-        return str(selection.screen(self.fit._record, self._rows, self._best))
-
-    def _repr_html_(self) -> str:
-        return selection.screen(self.fit._record, self._rows, self._best)._repr_html_()
 
 
 def _from_text(text: str, title: str) -> Fit:

@@ -1,5 +1,6 @@
 """One model on one table: the engine fits it, inference judges the fit, and the record holds the result."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -9,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from emdsl.api import backends
+from emdsl.api.values import numbers
 from emdsl.compiler import Compiler
 from emdsl.data.binding import Bound
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.fit import AllCollapsed, Settings, fit
 from emdsl.engine.problem import Meter, Problem
 from emdsl.engine.rows import merged, take
-from emdsl.errors import UsageError
+from emdsl.errors import UsageError, listing, quote
 from emdsl.inference.information import standard_errors
 from emdsl.inference.verdict import judge
 from emdsl.linker import link
@@ -33,6 +35,37 @@ class Options:
     threads: int | None = None
     backend: str = "auto"
     progress: Callable[[str], None] | None = None
+
+
+def checked_options(
+    init: Mapping[str, Any] | None = None,
+    restarts: int | None = None,
+    seed: int = Settings.seed,
+    max_iter: int = Settings.max_iter,
+    tol: float = Settings.tol,
+    accelerate: bool = Settings.accelerate,
+    threads: int | None = None,
+    backend: str = "auto",
+    progress: Callable[[str], None] | None = None,
+) -> Options:
+    for name, value, least in (
+        ("restarts", restarts, 1),
+        ("seed", seed, 0),
+        ("max_iter", max_iter, 1),
+        ("threads", threads, 1),
+    ):
+        if not (
+            isinstance(value, int | np.integer) and value >= least or value is None and name in ("restarts", "threads")
+        ):
+            raise UsageError(f"{name} must be a whole number, {least} or more")
+    if not (isinstance(tol, int | float) and 0 <= tol < math.inf):
+        raise UsageError("tol must be a number, 0 or more")
+    if str(backend) not in backends.NAMES:
+        raise UsageError(f"there is no back end {quote(str(backend))}. The choices are {listing(backends.NAMES)}.")
+    if not isinstance(init, Mapping | None):
+        raise UsageError('init maps parameters to their starting values, as in {"mu": [0, 1]}')
+    values = numbers(init or {}, "the starting value")
+    return Options(Settings(restarts, seed, max_iter, tol, accelerate), values, threads, backend, progress)
 
 
 class Fitting:

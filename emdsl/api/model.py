@@ -1,19 +1,20 @@
 """A model, and what can be asked of it."""
 
-import itertools
+import fnmatch
+import glob
 import json
-import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 import numpy as np
 
 from emdsl.api import backends
-from emdsl.api.fit import Fit, Selection
-from emdsl.api.fitting import Fitting, Options, bootstrap_p
+from emdsl.api.fit import Fit
+from emdsl.api.fitting import Fitting, checked_options
+from emdsl.api.selection import Selection, selected
 from emdsl.api.steps import Steps
 from emdsl.api.values import numbers, true_numbers
 from emdsl.compiler import Compiled, Compiler
@@ -21,8 +22,7 @@ from emdsl.data import binding
 from emdsl.data.sources import frames
 from emdsl.data.sources.opening import Input
 from emdsl.data.sources.options import FileOptions
-from emdsl.engine.fit import Settings
-from emdsl.errors import Error, FitError, Source, UsageError, did_you_mean, listing, printable, quote
+from emdsl.errors import Error, Source, UsageError, did_you_mean, listing, printable, quote
 from emdsl.explain.comments import describer
 from emdsl.explain.formats import latex, markdown, page, text
 from emdsl.explain.formats.document import Block
@@ -30,9 +30,8 @@ from emdsl.explain.lesson import lesson
 from emdsl.files import bundled_models, read_text
 from emdsl.linker import link
 from emdsl.model.check import check_model
-from emdsl.results import selection, tables
+from emdsl.results import tables
 from emdsl.results.example import example
-from emdsl.results.record import plain
 from emdsl.results.recording import described
 from emdsl.results.simulation import design_of_values, simulated
 from emdsl.results.stepping.story import story
@@ -40,25 +39,7 @@ from emdsl.results.summary import reading
 from emdsl.results.tables import Grid, Screen
 from emdsl.short.module import short_source
 
-MAX_FITS = 200  # in one selection
 Columns = Mapping[str, str | Sequence[str]]
-
-
-class FitOptions(TypedDict, total=False):
-    """The keywords of `Model.fit`, which `Model.select` shares."""
-
-    columns: Columns | None
-    weights: Any
-    init: Mapping[str, Any] | None
-    restarts: int | None
-    seed: int
-    max_iter: int
-    tol: float
-    accelerate: bool
-    threads: int | None
-    backend: str
-    se: bool
-    progress: Callable[[str], None] | None
 
 
 class Lesson:
@@ -109,9 +90,10 @@ class Model:
     def _with(self, consts: Mapping[str, Any]) -> "Model":
         return Model(self.name, self._ir.source, {**self._ir.settings, **consts}) if consts else self
 
-    def _is_const_backend(self, value: Any) -> bool:
-        """A model may have a const called backend. Then only the name of a back end means the option."""
-        return str(value) not in backends.NAMES and any(const.name == "backend" for const in self._ir.consts)
+    def _means_const(self, keyword: str, value: Any) -> bool:
+        """A const may have the name of an option. Then only a value that no const can have means the option."""
+        is_option = isinstance(value, bool | Mapping) or str(value) in backends.NAMES
+        return not is_option and any(const.name == keyword for const in self._ir.consts)
 
     def _compiled(self, missing: str | Iterable[str]) -> Compiled:
         names, observed = [missing] if isinstance(missing, str) else list(missing), [v.name for v in self._ir.observed]
@@ -143,7 +125,7 @@ class Model:
             raise UsageError("columns, weights and starting values are for a worked example, which needs data")
         compiled, worked = self._compiled(missing), None
         if data is not None:
-            options, bound = _options(init, seed=seed), self._bind(data, columns, weights, None, with_head=True)
+            options, bound = checked_options(init, seed=seed), self._bind(data, columns, weights, None, with_head=True)
             compiled = self._compiled([*(compiled.missing if missing else ()), *bound.tally.missing])
             worked = example(compiled, bound, options.init, seed)
         return Lesson(self.name, lesson(compiled.derivation, brief=brief, why=why, exercises=exercises, example=worked))
@@ -237,7 +219,7 @@ class Model:
         `backend` is "numpy", "fast", or "auto", which compiles a large job if the extra `fast` is installed.
         `progress` is called with a status line.
         """
-        options = _options(init, restarts, seed, max_iter, tol, accelerate, threads, backend, progress)
+        options = checked_options(init, restarts, seed, max_iter, tol, accelerate, threads, backend, progress)
         bound = self._bind(data, columns, weights, progress)
         fitting = Fitting(self._compiler, bound, options)
         record = fitting.with_errors() if se else fitting.record
@@ -258,7 +240,7 @@ class Model:
 
         Parameters without an `init` start far from the maximum, where `seed` decides. `truth` has values to mark.
         """
-        options, true = _options(init, seed=seed, max_iter=max_iter), true_numbers(truth)
+        options, true = checked_options(init, seed=seed, max_iter=max_iter), true_numbers(truth)
         bound = self._bind(data, columns, weights, None)
         return Steps(story(self._compiler, bound, options.init, true, options.settings))
 
@@ -270,83 +252,7 @@ class Model:
         It takes the keywords of `fit` too.
         `lrt` is the number of bootstrap replicates for testing each value against the last.
         """
-        given: Any = {key: keywords.pop(key) for key in FitOptions.__annotations__ if key in keywords}
-        if self._is_const_backend(given.get("backend", "auto")):
-            keywords["backend"] = given.pop("backend")
-        ranges = {
-            name: [plain(value) for value in itertools.islice(own, MAX_FITS + 1)]
-            if isinstance(own, Iterable)
-            else [own]
-            for name, own in {**(vary or {}), **keywords}.items()
-        }
-        if not ranges or not 0 < math.prod(map(len, ranges.values())) <= MAX_FITS:
-            raise UsageError(f"give a const and between 1 and {MAX_FITS} values to try, as in K=1..6")
-        if lrt and len(ranges) > 1 or lrt < 0:
-            raise UsageError(
-                "the bootstrap test compares the values of one const, with a positive number of replicates"
-            )
-        return self._select(
-            data, [dict(zip(ranges, values)) for values in itertools.product(*ranges.values())], lrt, **given
-        )
-
-    def _select(self, data: Any, grid: list[dict[str, Any]], lrt: int, **given: Unpack[FitOptions]) -> Selection:
-        wants_errors, models = given.pop("se", False), [self._with(consts) for consts in grid]
-        options = _options(**{key: value for key, value in given.items() if key not in ("columns", "weights")})  # type: ignore[arg-type]
-        rows: list[selection.Row] = []
-        candidates: dict[int, Fitting] = {}
-        for number, (consts, model) in enumerate(zip(grid, models)):
-            bound = model._bind(data, given.get("columns"), given.get("weights"), options.progress)
-            try:
-                candidates[number] = fitting = Fitting(model._compiler, bound, options)
-            except FitError as error:
-                rows.append({"consts": consts, "error": str(error).splitlines()[0]})
-                continue
-            rows.append({"consts": consts, **selection.figures(fitting.record), "warnings": fitting.record.warnings})
-            if fitting.interrupted:
-                break
-            if lrt and number - 1 in candidates:
-                smaller, larger = sorted((candidates[number - 1], fitting), key=lambda own: own.record.n_params)
-                rows[-1]["lrt_p"] = bootstrap_p(smaller, larger, lrt)
-        if not candidates:
-            raise FitError(f"no value gave a fit: {rows[0]['error']}")
-        best = min(candidates, key=lambda number: rows[number]["bic"])
-        chosen = candidates[best]
-        record = chosen.with_errors() if wants_errors else chosen.record
-        fits = {number: Fit(own.compiler, own.record, None) for number, own in candidates.items()}
-        interrupted = any(own.interrupted for own in candidates.values())
-        fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound, interrupted)
-        return Selection(rows, fits, best)
-
-
-def _options(
-    init: Mapping[str, Any] | None = None,
-    restarts: int | None = None,
-    seed: int = Settings.seed,
-    max_iter: int = Settings.max_iter,
-    tol: float = Settings.tol,
-    accelerate: bool = Settings.accelerate,
-    threads: int | None = None,
-    backend: str = "auto",
-    progress: Callable[[str], None] | None = None,
-) -> Options:
-    for name, value, least in (
-        ("restarts", restarts, 1),
-        ("seed", seed, 0),
-        ("max_iter", max_iter, 1),
-        ("threads", threads, 1),
-    ):
-        if not (
-            isinstance(value, int | np.integer) and value >= least or value is None and name in ("restarts", "threads")
-        ):
-            raise UsageError(f"{name} must be a whole number, {least} or more")
-    if not (isinstance(tol, int | float) and 0 <= tol < math.inf):
-        raise UsageError("tol must be a number, 0 or more")
-    if str(backend) not in backends.NAMES:
-        raise UsageError(f"there is no back end {quote(str(backend))}. The choices are {listing(backends.NAMES)}.")
-    if not isinstance(init, Mapping | None):
-        raise UsageError('init maps parameters to their starting values, as in {"mu": [0, 1]}')
-    values = numbers(init or {}, "the starting value")
-    return Options(Settings(restarts, seed, max_iter, tol, accelerate), values, threads, backend, progress)
+        return selected([self], data, vary, lrt, keywords)
 
 
 def _choices(columns: Columns | None) -> dict[str, list[str]]:
@@ -381,6 +287,35 @@ def load(model: str | os.PathLike[str], /, **consts: Any) -> Model:
             raise Error(f"there is no model file {quote(model)}, and no bundled model of that name. {hint}")
         path = bundled[name]
     return Model(path.stem, Source(printable(os.fspath(model)), read_text(path)), consts)
+
+
+def select(
+    models: str | Iterable[Model | str | os.PathLike[str]],
+    data: Any,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    *,
+    lrt: int = 0,
+    **keywords: Any,
+) -> Selection:
+    """As `Model.select`, over several models: a list, or text with commas and patterns such as "clusters_*".
+
+    A const is varied in those models that have it.
+    """
+    found = matching(models) if isinstance(models, str) else models
+    return selected([own if isinstance(own, Model) else load(own) for own in found], data, vary, lrt, keywords, True)
+
+
+def matching(text: str) -> Iterator[str]:
+    """Files come before bundled models, as they do in `load`."""
+    for pattern in [text] if os.path.exists(text) else map(str.strip, text.split(",")):
+        if not glob.has_magic(pattern) or os.path.exists(pattern):
+            yield pattern
+        elif found := sorted(glob.glob(pattern.removesuffix(".em") + ".em")) or fnmatch.filter(
+            bundled_models(), pattern
+        ):
+            yield from found
+        else:
+            raise Error(f"no model file and no bundled model matches {quote(pattern)}. `emdsl models` lists those.")
 
 
 def read(

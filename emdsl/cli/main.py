@@ -14,7 +14,7 @@ import emdsl
 from emdsl.cli import options
 from emdsl.cli.terminal import check_output, emit, emit_rows, progress
 from emdsl.errors import Error, UsageError, did_you_mean, printable, quote
-from emdsl.files import bundled_models, opening_comment, read_text
+from emdsl.files import bundled_models, opening_comment, read_text, subjects
 
 INTERRUPTED = 130  # the status that a shell gives after Ctrl-C
 FORMATS = {"text": ".txt", "markdown": ".md", "latex": ".tex", "html": ".html"}
@@ -131,7 +131,6 @@ def fit(
     "--vary",
     metavar="NAME=1..6",
     multiple=True,
-    required=True,
     callback=options.ranges,
     help="A const, and the values to try.",
 )
@@ -149,14 +148,32 @@ def fit(
 def select(
     model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, as_json: bool, **given: Any
 ) -> None:
-    """Fit over a range of a const, and compare."""
+    """Fit several models, or a range of a const, and compare.
+
+    MODEL may be a list with commas, or a pattern in quotes such as 'clusters_*'.
+    """
+    from emdsl.api.model import matching
+
     if both := consts.keys() & given["vary"].keys():
         raise UsageError(f"{printable(min(both))} is both set and varied")
-    check_output(output, model, data=data)
+    names = list(matching(model))
+    check_output(output, *names, data=data)
     source = _data(data, given)
     with progress() as watch:
-        result = emdsl.load(model, **consts).select(source, progress=watch, **_textbook(given, trace))
+        if names == [model]:
+            result = emdsl.load(model, **consts).select(source, progress=watch, **_textbook(given, trace))
+        else:
+            result = emdsl.select(_with_consts(names, consts), source, progress=watch, **_textbook(given, trace))
     _show(result, result.fit, source, trace, as_json, output)
+
+
+def _with_consts(names: list[str], consts: dict[str, str]) -> "list[emdsl.Model]":
+    """A const is set in those models that have it."""
+    models = [emdsl.load(name) for name in names]
+    settings = [{own.name: consts[own.name] for own in model._ir.consts if own.name in consts} for model in models]
+    if unknown := consts.keys() - {name for own in settings for name in own}:
+        raise UsageError(f"none of these models has a const {quote(min(unknown))}")
+    return [model._with(own) for model, own in zip(models, settings)]
 
 
 @main.command()
@@ -291,17 +308,19 @@ def models(name: str | None) -> None:
     """List the bundled models, or print one."""
     bundled = bundled_models()
     if name is None:
-        indent = max(map(len, bundled)) + 2
-        purposes = {
-            own: opening_comment(read_text(path))[0].split(". ")[0].rstrip(".") for own, path in bundled.items()
-        }
-        emit(
-            textwrap.fill(purpose, 100, initial_indent=own.ljust(indent), subsequent_indent=" " * indent) + "\n"
-            for own, purpose in purposes.items()
-        )
+        emit("\n".join(_listed(subject, own, max(map(len, bundled)) + 4) for subject, own in subjects().items()))
     elif (stem := name.removesuffix(".em")) in bundled:
         emit(read_text(bundled[stem]))
     else:
         raise Error(
             f"there is no bundled model {quote(name)}. {did_you_mean(stem, bundled) or '`emdsl models` lists them.'}"
         )
+
+
+def _listed(subject: str, paths: list[Path], indent: int) -> str:
+    lines = [subject]
+    for path in paths:
+        purpose = opening_comment(read_text(path))[0].split(". ")[0].rstrip(".")
+        lead = f"  {path.stem}".ljust(indent)
+        lines.append(textwrap.fill(purpose, 100, initial_indent=lead, subsequent_indent=" " * indent))
+    return "\n".join(lines) + "\n"

@@ -168,8 +168,9 @@ def levels_and_sizes(
             found = _levels(spellings, book, encoder.notation, fixed[variable.name])
             _check_count(encoder, variable, position, found, fixed[variable.name])
             levels[variable.name].append(found)
-        if not fixed[variable.name]:
-            sizes[variable.levels] = max(sizes.get(variable.levels, 1), *map(len, levels[variable.name]))
+        if variable.levels is not None and not fixed[variable.name]:
+            shift, size = variable.levels.as_coeff_Add()  # an ordinal variable has a level more than it has cuts
+            sizes[size] = max(sizes.get(size, 1), *(len(own) - int(shift) for own in levels[variable.name]))
     return levels, settled_sizes(model, sizes)
 
 

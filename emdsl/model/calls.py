@@ -34,7 +34,13 @@ PRIMITIVES: dict[str, tuple[type[Law], list[tuple[Formal, ...]]]] = {
     "InverseWishart": (laws.InverseWishart, [(Formal("df", domain=POSITIVE), Formal("scale", True))]),
     "Markov": (laws.Markov, [(Formal("start"), Formal("A"))]),
 }
-RANKS = {"p": 1, "mean": 1, "alpha": 1, "start": 1, "cov": 2, "precision": 2, "scale": 2, "A": 2}
+# Those that a model may define for itself, and a scalar law's form for vectors.
+ORDINAL = {"OrderedLogistic": laws.OrderedLogistic, "OrderedProbit": laws.OrderedProbit}
+YIELDING: dict[str, tuple[type[Law], list[tuple[Formal, ...]]]] = {
+    "Multinomial": (laws.Multinomial, [(Formal("p"),)]),
+    "Uniform": (laws.Box, [(Formal("a"), Formal("b"))]),
+}
+RANKS = {"a": 1, "b": 1, "p": 1, "mean": 1, "alpha": 1, "start": 1, "cov": 2, "precision": 2, "scale": 2, "A": 2}
 
 
 def support(node: tree.Call, scope: Scope) -> Support:
@@ -52,19 +58,21 @@ def support(node: tree.Call, scope: Scope) -> Support:
 def law(call: tree.Call, scope: Scope, shape: tuple[Expr, ...] = (), entry: tuple[Expr, ...] = ()) -> Law:
     """The law of something of this shape. In a prior, an array argument is read at `entry`."""
     name = call.name.text
-    if name in scope.distributions:
+    if name in scope.distributions and not (shape and not entry and _is_box(call, scope)):
         options = scope.distributions[name]
         chosen, nodes = _match(call, [option.formals for option in options])
         arguments = tuple((f, _scalar_argument(node, f, scope, shape, entry)) for f, node in nodes.items())
         return _checked(laws.Density(name, arguments, call.span, options[chosen]), nodes, scope)
     if name == "Cases":
         return _cases(call, scope, shape)
-    if name not in PRIMITIVES:
-        known = [*scope.distributions, *PRIMITIVES, "Cases"]
-        fix = did_you_mean(name, known) or f"Define it with 'distribution', or use one of: {', '.join(sorted(known))}."
+    if name in ORDINAL:
+        return _ordinal(call, scope)
+    if name not in PRIMITIVES | YIELDING:
+        known = sorted({*scope.distributions, *PRIMITIVES, *YIELDING, *ORDINAL, "Cases"})
+        fix = did_you_mean(name, known) or f"Define it with 'distribution', or use one of: {', '.join(known)}."
         raise ModelError(call.name.span, f"{name} is not a distribution", fix)
 
-    kind, signatures = PRIMITIVES[name]
+    kind, signatures = (PRIMITIVES | YIELDING)[name]
     _, nodes = _match(call, signatures)
     if kind in (laws.Categorical, laws.Point, laws.Markov):
         length = next(iter(tensor(next(iter(nodes.values())), scope).shape[-1:]), None)
@@ -74,6 +82,22 @@ def law(call: tree.Call, scope: Scope, shape: tuple[Expr, ...] = (), entry: tupl
         raise ModelError(call.name.span, f"{name} draws a vector or matrix", "Give the variable its size, as in x[D].")
     arguments = tuple((formal, _array_argument(node, formal, length, scope)) for formal, node in nodes.items())
     return _checked(kind(name, arguments, call.span), nodes, scope)
+
+
+def _is_box(call: tree.Call, scope: Scope) -> bool:
+    is_uniform = call.name.text == "Uniform" and scope.distributions["Uniform"][0].built_in
+    return is_uniform and any(tensor(argument.value, scope).axes for argument in call.arguments)
+
+
+def _ordinal(call: tree.Call, scope: Scope) -> Law:
+    (eta, eta_node), (cuts, node) = _match(call, [(Formal("eta"), Formal("cuts"))])[1].items()
+    arguments = (eta, _scalar_argument(eta_node, eta, scope, (), ())), (cuts, value := tensor(node, scope))
+    if len(value.axes) != 1:
+        cause = f"{node.span.text} is {shape_words(value, scope)}, but cuts must be a vector"
+        raise ModelError(node.span, cause, "It has one entry fewer than there are levels.")
+    count = scope.number(value.shape[0])
+    levels = (value.shape[0] if count is None else sympy.Integer(int(count))) + 1
+    return ORDINAL[call.name.text](call.name.text, arguments, call.span, levels)
 
 
 def _match(call: tree.Call, signatures: list[tuple[Formal, ...]]) -> tuple[int, dict[Formal, tree.Node]]:
@@ -148,7 +172,8 @@ def _checked(result: Law, nodes: dict[Formal, tree.Node], scope: Scope) -> Law:
     for formal, value in result.arguments:
         if formal.domain is not None:
             _check_domain(value.body, formal.domain, f"{formal.name} of {result.name}", nodes[formal].span, scope)
-    if arrays(result.support.low, "param") or arrays(result.support.high, "param"):
+    edges = [value.body for _, value in result.arguments] if isinstance(result, laws.Box) else []
+    if any(arrays(edge, "param") for edge in (result.support.low, result.support.high, *edges)):
         cause = f"the values that this {result.name} can take depend on a parameter, which EM cannot estimate"
         raise ModelError(result.span, cause, "Use constants or data for the bounds.")
     if not result.support.whole and bounds(result.support.low)[0] >= bounds(result.support.high)[1]:

@@ -244,6 +244,8 @@ def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) ->
         raise ModelError(law.span, "Markov is the law of one latent state", f"Write latent {name} ~ Markov(...).")
     if len(law.event) > 1:
         raise ModelError(law.span, f"{law.name} can only be the prior of a covariance")
+    if statement.kind == "latent" and any(isinstance(own, laws.Multinomial | laws.Box) for own in law.branches):
+        raise ModelError(law.span, f"this {law.name} can only be the law of an observed variable")
     if shape and not law.event:
         size = statement.axes[0].size.span.text
         fix = f"For independent columns write {name}[d in {size}]."

@@ -83,8 +83,9 @@ def constant(node: tree.Node, scope: Scope) -> float:
 
 
 def size(node: tree.Node, scope: Scope) -> Expr:
-    if isinstance(node, tree.Name):
-        scope.free_size(node)
+    match node:
+        case (tree.Name() as name) | tree.Operation(first=tree.Name() as name, rest=(("-", tree.Number()),)):
+            scope.free_size(name)  # also in cuts[C - 1]
     expr = scalar(node, scope)
     value = scope.number(expr)
     if any(ref.array.role not in ("const", "size") for ref in refs(expr)) or free(expr):

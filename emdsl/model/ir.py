@@ -15,7 +15,7 @@ from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.domains import Domain
 from emdsl.errors import Source, Span
 from emdsl.files import opening_comment
-from emdsl.model.laws import Cases, Categorical, Law, Markov, Point, Tensor, index_over
+from emdsl.model.laws import Cases, Categorical, Law, Markov, Multinomial, Ordinal, Point, Tensor, index_over
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,15 @@ class Variable:
     @property
     def is_chain(self) -> bool:
         return isinstance(self.law, Markov)
+
+    @property
+    def has_total(self) -> bool:
+        """Whether its columns share out a total that is taken as given."""
+        return any(isinstance(branch, Multinomial) for branch in (self.law.branches if self.law else ()))
+
+    @property
+    def is_ordinal(self) -> bool:
+        return any(isinstance(branch, Ordinal) for branch in (self.law.branches if self.law else ()))
 
     @property
     def unit(self) -> Index:

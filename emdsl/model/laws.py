@@ -1,12 +1,14 @@
 """What stands to the right of a `~`. To the derivation a law is only its log-density and its support."""
 
+import itertools
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import sympy
 from sympy import Expr, S
 
-from emdsl.algebra.functions import Log, LogGamma
+from emdsl.algebra.functions import Log, LogGamma, Logistic, LogPhi
 from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import all_indices, free, rename, total
 from emdsl.algebra.nodes import Delta, Differs, Form, Inside, Inverse, LogDet, Masked, Pick, Require
@@ -136,6 +138,86 @@ class Categorical(Law):
     def log_density(self, x: Tensor) -> Expr:
         c = index_over(self["p"].shape[0], x.body, self["p"].body)
         return total(Delta(x.body, c) * Log(self["p"].at(c)), c)
+
+
+@dataclass(frozen=True)
+class Ordinal(Categorical):
+    """P(x <= c) = F(cuts[c] - eta), for a distribution function F that is symmetric about zero."""
+
+    levels: Expr  # one more than the cuts
+
+    def cdf(self, t: Expr) -> Expr:
+        raise NotImplementedError
+
+    def log_odds(self, t: Expr) -> Expr:
+        return Log(self.cdf(t)) - Log(self.cdf(-t))
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._probabilities if name == "p" else super().__getitem__(name)
+
+    @cached_property
+    def _probabilities(self) -> Tensor:
+        c, eta = Index("#level", self.levels), self["eta"].body
+        if self.levels.is_Integer:
+            below = [S.Zero, *(self.cdf(self["cuts"].at(j) - eta) for j in range(1, self.levels)), S.One]
+            return Tensor(Pick(c, *(b - a for a, b in itertools.pairwise(below))), (c,))
+        lower, upper = (Masked(Differs(c, end), self.cdf(cut - eta)) for end, cut in self._cuts_around(c))
+        return Tensor(Delta(c, self.levels) + upper - lower, (c,))
+
+    def _cuts_around(self, x: Expr) -> list[tuple[Expr, Expr]]:
+        """The one below a level and the one above, each after the level that has none."""
+        j = index_over(self["cuts"].shape[0], x, self["cuts"].body, self["eta"].body)
+        return [(end, total(Delta(x, at) * self["cuts"].at(j), j)) for end, at in ((S.One, j + 1), (self.levels, j))]
+
+    def log_density(self, x: Tensor) -> Expr:
+        """F(b) - F(a) is F(b) F(-a) (1 - odds(a) / odds(b)), which keeps its digits in both tails."""
+        (has_lower, a), (has_upper, b) = (
+            (Differs(x.body, end), cut - self["eta"].body) for end, cut in self._cuts_around(x.body)
+        )
+        between = Log(1 - sympy.exp(self.log_odds(a) - self.log_odds(b)))
+        tails = Masked(has_upper, Log(self.cdf(b))) + Masked(has_lower, Log(self.cdf(-a)))
+        return tails + Masked(has_lower * has_upper, between)
+
+
+class OrderedLogistic(Ordinal):
+    def cdf(self, t: Expr) -> Expr:
+        return Logistic(t)
+
+    def log_odds(self, t: Expr) -> Expr:
+        return t
+
+
+class OrderedProbit(Ordinal):
+    def cdf(self, t: Expr) -> Expr:
+        return sympy.exp(LogPhi(t))
+
+
+class Multinomial(Law):
+    @property
+    def support(self) -> Support:
+        return Support(S.Zero, sympy.oo, whole=True)
+
+    @property
+    def event(self) -> tuple[Expr, ...]:
+        return self["p"].shape
+
+    def log_density(self, x: Tensor) -> Expr:
+        c, _ = self._pair(x)
+        ways = LogGamma(total(x.at(c), c) + 1) - total(LogGamma(x.at(c) + 1), c)
+        return ways + total(x.at(c) * Log(self["p"].at(c)), c)
+
+
+class Box(Law):
+    """Uniform between two corners."""
+
+    @property
+    def event(self) -> tuple[Expr, ...]:
+        return self["a"].shape
+
+    def log_density(self, x: Tensor) -> Expr:
+        i, _ = self._pair(x)
+        low, high = self["a"].at(i), self["b"].at(i)
+        return total(Require(Inside(x.at(i), low, high, 0)) - Log(high - low), i)
 
 
 class Point(Law):

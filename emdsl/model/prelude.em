@@ -51,3 +51,25 @@ distribution Beta(x | a : positive, b : positive) on interval(0, 1)
 
 distribution Uniform(x | a, b) on interval(a, b)
     logpdf -log(b - a)
+
+distribution NegativeBinomial(x | mean= : positive, size= : positive) on counts
+    logpdf lgamma(x + size) - lgamma(size) - lgamma(x + 1) - size * log(1 + mean / size)
+        + x * (log(mean) - log(size + mean))
+
+distribution Weibull(x | shape : positive, scale= : positive) on positive
+    logpdf log(shape) - log(scale) + (shape - 1) * (log(x) - log(scale)) - exp(shape * (log(x) - log(scale)))
+
+distribution LogLogistic(x | shape : positive, scale= : positive) on positive
+    logpdf log(shape) - log(x) + log(logistic(shape * (log(x) - log(scale))))
+        + log(logistic(shape * (log(scale) - log(x))))
+
+distribution StudentT(x | df : positive, location, scale= : positive) on real
+    logpdf lgamma((df + 1) / 2) - lgamma(df / 2) - log(df * PI) / 2 - log(scale)
+        - (df + 1) / 2 * log(1 + (x - location)^2 / (df * scale^2))
+
+distribution Laplace(x | location, scale= : positive) on real
+    logpdf -log(2 * scale) - abs(x - location) / scale
+
+# An angle may be given in any turn. The density integrates to one over each.
+distribution VonMises(x | mean, concentration= : positive) on real
+    logpdf concentration * cos(x - mean) - log(2 * PI) - log(besseli(0, concentration))

@@ -1,6 +1,7 @@
 """Draws from a model, one variable after another."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 from sympy import Expr
@@ -37,11 +38,28 @@ GENERATORS: dict[tuple[str, str], Callable[..., np.ndarray]] = {
     ("Exponential", "scale"): Rng.exponential,
     ("Beta", "b"): lambda rng, a, b: np.clip(rng.beta(a, b), 1e-300, 1 - 2**-53),
     ("Uniform", "b"): Rng.uniform,
+    ("NegativeBinomial", "size"): lambda rng, mean, size: rng.poisson(rng.gamma(size, mean / size)),
+    ("Weibull", "scale"): lambda rng, shape, scale: np.maximum(scale * rng.weibull(shape), 1e-300),
+    ("LogLogistic", "scale"): lambda rng, shape, scale: np.exp(rng.logistic(np.log(scale), 1 / shape).clip(-300, 300)),
+    ("StudentT", "scale"): lambda rng, df, location, scale: location + scale * rng.standard_t(df),
+    ("Laplace", "scale"): Rng.laplace,
+    ("VonMises", "concentration"): Rng.vonmises,
 }
 
 
 def known_values(model: Model, params: Mapping[str, np.ndarray], sizes: Mapping[str, int]) -> dict[Array, np.ndarray]:
     return model.known(sizes) | {param.array: params[param.name] for param in model.params}
+
+
+def totals_key(variable: Variable) -> str:
+    return f"#total {variable.name}"
+
+
+def as_given(model: Model, rows: Block) -> Block:
+    """Without the outcomes, but with those of their totals that a draw takes as given."""
+    cells = {name: own for name, own in rows.cells.items() if name not in [v.name for v in model.observed]}
+    totals = {totals_key(v): np.nansum(rows[v.name], 0) for v in model.observed if v.has_total}
+    return replace(rows, cells=cells | totals)
 
 
 def draw(model: Model, known: Values, given: Block, rng: Rng) -> Arrays:
@@ -51,6 +69,7 @@ def draw(model: Model, known: Values, given: Block, rng: Rng) -> Arrays:
         rows = given.starts if variable.unit != ROW else np.arange(len(given))
         at = dict.fromkeys(model.units, given.group[rows] + 1) | {ROW: rows + 1}
         first = np.diff(given.group, prepend=-1) > 0
+        sampler.totals = given[totals_key(variable)] if variable.has_total else np.empty(0)
         try:
             sampler.values[variable.array] = (
                 sampler.chain(variable, at, first) if variable.is_chain else sampler.variable(variable, at)
@@ -65,6 +84,7 @@ def draw(model: Model, known: Values, given: Block, rng: Rng) -> Arrays:
 class _Sampler:
     def __init__(self, values: dict[Array, np.ndarray], rng: Rng) -> None:
         self.values, self.rng = values, rng
+        self.totals = np.empty(0)  # of the rows of the variable in hand, if it takes them as given
 
     def _table(self, tensor: laws.Tensor, at: Positions) -> np.ndarray:
         return tabulate(tensor.body, tensor.axes, self.values, at)
@@ -98,7 +118,11 @@ class _Sampler:
             generator = GENERATORS.get((law.name, law.arguments[-1][0].name)) if law.distribution.built_in else None
             return generator(rng, *arguments) if generator else self._by_inversion(law.distribution, arguments, count)
         if isinstance(law, laws.Categorical):
-            return _choice(arguments[0], rng.random(count)) + 1
+            return _choice(self._table(law["p"], at), rng.random(count)) + 1
+        if isinstance(law, laws.Box):
+            return rng.uniform(*arguments)
+        if isinstance(law, laws.Multinomial):
+            return rng.multinomial(self.totals[at[ROW] - 1].astype(int), arguments[0].T).T
         if isinstance(law, laws.Dirichlet):
             gammas = np.maximum(rng.gamma(arguments[0]), 1e-300)
             return gammas / gammas.sum(0)

@@ -37,6 +37,10 @@ def check_soundness(model: Model) -> None:
                 _check_probabilities(law, value, trials)
             elif len(value.axes) == 2:
                 _check_matrix(law, formal.name, value, trials)
+            elif formal.name == "cuts":
+                _check_cuts(law, value, trials)
+            elif formal.name == "b":
+                _check_corners(law, trials[0])
 
 
 def _check_complete(model: Model) -> None:
@@ -62,7 +66,8 @@ def _check_use(model: Model) -> None:
 
 
 def _check_sizes(model: Model) -> None:
-    set_by_data = {size for v in model.read for size in (v.axis.size if v.axis else None, v.levels)}
+    set_by_data = {v.axis.size for v in model.read if v.axis}
+    set_by_data |= {v.levels.as_coeff_Add()[1] for v in model.read if v.levels is not None}
     for _ in model.equal_sizes:  # enough rounds for the longest chain of equalities
         for a, b, _ in model.equal_sizes:
             if any(size in set_by_data or not arrays(size, "size") for size in (a, b)):
@@ -118,6 +123,17 @@ def _check_probabilities(law: laws.Law, value: laws.Tensor, trials: list[Trial])
             raise ModelError(law.span, f"the probabilities of this {law.name} {cause}", fix)
         if table.min() < 0 and not arrays(value.body, "param", "data", "latent"):
             raise ModelError(law.span, f"a probability of this {law.name} is negative")
+
+
+def _check_cuts(law: laws.Law, cuts: laws.Tensor, trials: list[Trial]) -> None:
+    if any((np.diff(trial.table(cuts.body, *cuts.axes), axis=0) <= 0).any() for trial in trials):
+        raise ModelError(law.span, f"the cuts of this {law.name} do not always increase", "Declare them as ordered.")
+
+
+def _check_corners(law: laws.Law, trial: Trial) -> None:
+    sides = law["b"].at(*law["a"].axes) - law["a"].body
+    if not arrays(sides, "data") and not (((table := trial.table(sides, *law["a"].axes)) > 0) & (table < np.inf)).all():
+        raise ModelError(law.span, "each lower bound must be below its upper bound, and both finite")
 
 
 def _check_matrix(law: laws.Law, name: str, value: laws.Tensor, trials: list[Trial]) -> None:

@@ -44,8 +44,9 @@ def sizes_set_by(model: Model, values: Mapping[str, Any]) -> dict[Ref, int]:
         except ValueError:  # ragged, which `as_value` reports
             continue
         for size, length in zip(reversed(param.shape), reversed(shape)):
+            shift, size = size.as_coeff_Add()
             if isinstance(size, Ref) and size.array in model.free_sizes and len(shape) == len(param.shape):
-                sizes.setdefault(size, length)
+                sizes.setdefault(size, length - int(shift))
     return sizes
 
 

@@ -13,11 +13,11 @@ from emdsl.algebra.indices import holds
 from emdsl.algebra.symbols import ROW
 from emdsl.derive.implied import NoClosedForm, conditional_mean
 from emdsl.engine.datasets import Dataset
-from emdsl.engine.rows import take, without
+from emdsl.engine.rows import take
 from emdsl.errors import printable
 from emdsl.model.ir import Variable
 from emdsl.model.laws import Categorical, Tensor
-from emdsl.model.sampling import draw, known_values
+from emdsl.model.sampling import as_given, draw, known_values, totals_key
 from emdsl.results.labels import class_names
 from emdsl.results.prediction import Predictor, observed_classes, responsibilities
 from emdsl.runtime.blocks import Arrays, Block
@@ -124,7 +124,7 @@ class Scene:
         if self.rows.first is None:
             weight = self.rows.weight
             places = np.random.default_rng(0).choice(len(weight), len(places), p=weight / weight.sum())
-        given = take(without(self.rows, [variable.name for variable in self.model.observed]), places)
+        given = take(as_given(self.model, self.rows), places)
         drawn = draw(self.model, self.known, given, np.random.default_rng(0))
         return {
             v.name: drawn[v.name] if v.unit == ROW else drawn[v.name][..., given.group] for v in self.model.variables
@@ -153,7 +153,7 @@ class Scene:
             axes = [*filter(None, [variable.axis]), *mean.axes]
             table = tabulate(mean.body, axes, values, dict.fromkeys(self.model.units, rows + 1))
         except NoClosedForm:
-            del given[variable.name]
+            given[totals_key(variable)] = np.atleast_2d(given.pop(variable.name)).sum(0)
             block = Block(cells=given, weight=np.ones(len(rows)))
             table = draw(self.model, self.known, block, np.random.default_rng(0))[variable.name]
         table = table.reshape(*table.shape[:-1], count, -1).mean(-1)

@@ -29,8 +29,12 @@ def figures(record: Record) -> Row:
 
 def notes(rows: list[Row], best: Row) -> Iterator[str]:
     for name, value in best["consts"].items():
-        values = [row["consts"][name] for row in rows]
-        if len(set(values)) > 1 and (value == max(values) or value == min(values) and value != 1):
+        values = [row["consts"][name] for row in rows if row["consts"][name] is not None]
+        if (
+            isinstance(value, int | float)
+            and len(set(values)) > 1
+            and (value == max(values) or value == min(values) and value != 1)
+        ):
             yield (
                 f"the best {name} is at the end of the range, so try "
                 f"{'larger' if value == max(values) else 'smaller'} values too."
@@ -44,7 +48,7 @@ def screen(record: Record, rows: list[Row], best: Row) -> Screen:
     tested = any("lrt_p" in row for row in rows)
 
     def line(row: Row) -> list[str]:
-        own = [str(value) for value in row["consts"].values()]
+        own = ["-" if value is None else str(value) for value in row["consts"].values()]
         if "error" in row:
             return [*own, "no fit", *[""] * (len(header) - len(own) - 1)]
         shares = [

@@ -20,7 +20,7 @@ from emdsl.engine.rows import by_row, joined, spelt_out, take
 from emdsl.errors import DataError, UsageError, listing, plural
 from emdsl.model import values
 from emdsl.model.ir import Model, Variable
-from emdsl.model.sampling import draw, known_values
+from emdsl.model.sampling import as_given, draw, known_values
 from emdsl.results.prediction import reader
 from emdsl.results.record import Record
 from emdsl.results.tables import Columns, unused_name
@@ -77,7 +77,7 @@ def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, choices
         except values.BadValue as fault:
             raise UsageError(f"the value of {param.name} {fault}") from None
     columns = dict(encoder.columns) if encoder else {}
-    for variable in model.observed:
+    for variable in (variable for variable in model.observed if not variable.has_total):
         columns[variable.name] = _column_names(
             variable, int(evaluate(variable.axis.size, numbers)) if variable.axis else 1
         )
@@ -92,12 +92,10 @@ def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, choices
 
 
 def _covariates(model: Model, data: Any) -> list[Variable]:
-    covariates = [variable for variable in model.read if variable.kind == "data"]
+    covariates = [variable for variable in model.read if variable.kind == "data" or variable.has_total]
     if covariates and data is None:
-        raise UsageError(
-            f"the model takes {listing(v.name for v in covariates)} as given, "
-            "so sampling needs a table that has them (--data FILE)"
-        )
+        given = listing(f"the totals of {v.name}" if v.has_total else v.name for v in covariates)
+        raise UsageError(f"the model takes {given} as given, so sampling needs a table that has them (--data FILE)")
     return covariates
 
 
@@ -107,7 +105,7 @@ def _read(
     """Columns are chosen as `fit` would choose them, so an outcome that the table has is not taken for a covariate."""
     source = Input.of(data)
     table = open_table(source, wanted_names(model, choices, None))
-    outcomes = [v for v in model.observed if _is_named(v, table, choices)]
+    outcomes = [v for v in model.observed if not v.has_total and _is_named(v, table, choices)]
     has_groups = model.group and (model.group in choices or find(table, model.group) is not None or not covariates)
     assignment = assign([*covariates, *outcomes], model.group if has_groups else None, table, choices, None)
     for variable in outcomes:
@@ -165,7 +163,8 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
     rows = _given_rows(model, design, n)
     table = Columns({design.groups: rows.labels} if design.groups and rows.labels is not None else {})
     rows = grouped(model, replace(rows, place=np.arange(len(rows))), design.columns)
-    drawn = draw(model, known_values(model, design.params, design.sizes), rows, np.random.default_rng(seed))
+    known = known_values(model, design.params, design.sizes)
+    drawn = draw(model, known, as_given(model, rows), np.random.default_rng(seed))
     assert rows.place is not None
     back = np.argsort(rows.place)
     for variable in (*model.read, *(model.latents if latents else ())):

@@ -1,0 +1,126 @@
+"""Several models, or one at several values of its consts, fitted to one table and compared."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from emdsl.api.fit import Fit
+from emdsl.api.fitting import Fitting, bootstrap_p, checked_options
+from emdsl.errors import FitError, UsageError, listing, quote
+from emdsl.results import plots, selection
+from emdsl.results.record import plain
+from emdsl.results.tables import Columns
+
+if TYPE_CHECKING:
+    from emdsl.api.model import Model
+
+MAX_FITS = 200  # in one selection
+READING = ("columns", "weights")
+SEARCHING = ("init", "restarts", "seed", "max_iter", "tol", "accelerate", "threads", "backend", "progress")
+JUDGING = ("se",)
+YIELDING = ("backend",)  # to a const of the same name
+Choice = dict[str, Any]  # the consts that were varied, and among several models the name of one
+
+
+class Selection:
+    """Made by `select`. `best` holds the consts with the lowest BIC, `fit` is that fit, and `fits` are all."""
+
+    def __init__(self, rows: list[selection.Row], fits: dict[int, Fit], best: int) -> None:
+        self._rows, self._fits, self._best = rows, fits, rows[best]
+        self.best: Choice = rows[best]["consts"]
+        self.fit: Fit = fits[best]
+        self.fits: list[Fit] = list(fits.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        results = [self._fits[number].to_dict() if number in self._fits else {} for number in range(len(self._rows))]
+        fits = [row["consts"] | result | row for row, result in zip(self._rows, results)]
+        fits = [{key: value for key, value in fit.items() if key != "selection"} for fit in fits]
+        return plain({"best": self.best, "notes": list(selection.notes(self._rows, self._best)), "fits": fits})
+
+    def table(self) -> Columns:
+        keys = dict.fromkeys(key for row in self._rows for key in row if key not in ("consts", "warnings", "error"))
+        consts = {name: np.array([row["consts"][name] for row in self._rows]) for name in self.best}
+        return Columns(consts | {key: np.array([row.get(key) for row in self._rows], float) for key in keys})
+
+    def plot(self) -> Any:
+        return plots.as_figure([plots.criteria(self._rows)])
+
+    def __repr__(self) -> str:
+        return str(selection.screen(self.fit._record, self._rows, self._best))
+
+    def _repr_html_(self) -> str:
+        return selection.screen(self.fit._record, self._rows, self._best)._repr_html_()
+
+
+def selected(
+    models: Sequence["Model"],
+    data: Any,
+    vary: Mapping[str, Iterable[Any]] | None,
+    lrt: int,
+    keywords: dict[str, Any],
+    by_name: bool = False,
+) -> Selection:
+    """`keywords` holds those of a fit, and consts to vary. `by_name` has the table tell the models apart."""
+    given = {
+        key: keywords.pop(key)
+        for key in (*READING, *SEARCHING, *JUDGING)
+        if key in keywords and not (key in YIELDING and any(own._means_const(key, keywords[key]) for own in models))
+    }
+    ranges = {
+        name: [plain(value) for value in itertools.islice(own, MAX_FITS + 1)] if isinstance(own, Iterable) else [own]
+        for name, own in {**(vary or {}), **keywords}.items()
+    }
+    if not (ranges or models[1:]) or not 0 < len(models) * math.prod(map(len, ranges.values())) <= MAX_FITS:
+        raise UsageError(f"give a const and between 1 and {MAX_FITS} values to try, as in K=1..6")
+    if lrt and (len(ranges) > 1 or models[1:]) or lrt < 0:
+        raise UsageError("the bootstrap test compares the values of one const, with a positive number of replicates")
+    grid = list(_by_name(models, ranges) if by_name else ((own, models[0]._with(own)) for own in _grid(ranges)))
+    return _fitted(grid, data, lrt, given)
+
+
+def _grid(ranges: Mapping[str, list[Any]]) -> Iterator[Choice]:
+    return (dict(zip(ranges, values)) for values in itertools.product(*ranges.values()))
+
+
+def _by_name(models: Sequence["Model"], ranges: Mapping[str, list[Any]]) -> Iterator[tuple[Choice, "Model"]]:
+    names, consts = [model.name for model in models], [{own.name for own in model._ir.consts} for model in models]
+    if unknown := [name for name in ranges if not any(name in own for own in consts)]:
+        raise UsageError(f"none of {listing(names)} has a const {quote(unknown[0])}")
+    if "model" in ranges:
+        raise UsageError("among several models, a const called model cannot be varied")
+    for at, (model, own) in enumerate(zip(models, consts)):
+        name = model.name if names.count(model.name) == 1 else f"{model.name} {at + 1}"
+        for choice in _grid({const: values for const, values in ranges.items() if const in own}):
+            yield {"model": name} | dict.fromkeys(ranges) | choice, model._with(choice)
+
+
+def _fitted(grid: list[tuple[Choice, "Model"]], data: Any, lrt: int, given: dict[str, Any]) -> Selection:
+    options = checked_options(**{key: given[key] for key in SEARCHING if key in given})
+    rows: list[selection.Row] = []
+    candidates: dict[int, Fitting] = {}
+    for number, (choice, model) in enumerate(grid):
+        bound = model._bind(data, given.get("columns"), given.get("weights"), options.progress)
+        try:
+            candidates[number] = fitting = Fitting(model._compiler, bound, options)
+        except FitError as error:
+            rows.append({"consts": choice, "error": str(error).splitlines()[0]})
+            continue
+        rows.append({"consts": choice, **selection.figures(fitting.record), "warnings": fitting.record.warnings})
+        if fitting.interrupted:
+            break
+        if lrt and number - 1 in candidates:
+            smaller, larger = sorted((candidates[number - 1], fitting), key=lambda own: own.record.n_params)
+            rows[-1]["lrt_p"] = bootstrap_p(smaller, larger, lrt)
+    if not candidates:
+        raise FitError(f"no value gave a fit: {rows[0]['error']}")
+    best = min(candidates, key=lambda number: rows[number]["bic"])
+    chosen = candidates[best]
+    record = chosen.with_errors() if given.get("se") else chosen.record
+    fits = {number: Fit(own.compiler, own.record, None) for number, own in candidates.items()}
+    interrupted = any(own.interrupted for own in candidates.values())
+    fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound, interrupted)
+    return Selection(rows, fits, best)
