@@ -2,12 +2,14 @@
 
 import pickle
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from types import ModuleType
 
 from emdsl.backends.numpy.module import load, on_rows, source
 from emdsl.derive.derivation import Derivation, derive, usually_missing
 from emdsl.derive.elimination.protocol import NoClosedForm
+from emdsl.derive.reports import Reports
 from emdsl.engine.program import Module
 from emdsl.errors import ModelError
 from emdsl.explain.comments import describer, obstacle
@@ -47,6 +49,15 @@ class Compiled:
             self.derivation: Derivation = derive(model, missing)
         except NoClosedForm as blocked:
             raise obstacle(model, blocked) from None
+
+    @cached_property
+    def with_reports(self) -> "Compiled":
+        """Whose module also tells what fitted values need."""
+        other = Compiled(self.model, self.missing)
+        other.derivation = replace(
+            other.derivation, marginals=(*other.derivation.marginals, *Reports(other.derivation).marginals())
+        )
+        return other
 
     @cached_property
     def program(self) -> Program:

@@ -169,7 +169,7 @@ class EM(DensityMixin, BaseEstimator):
 
         self._remember_columns(_labels(X), array)
         self._names = names
-        self._covariates = fit.columns[names[0]] if names and not is_pair else list(map(str, _labels(X)))
+        self._covariates = fit._record.sources(names[0]) if names and not is_pair else list(map(str, _labels(X)))
         self.fit_, self.params_, self.converged_, self.n_iter_ = fit, fit.params, fit.converged, fit.iterations
         if not fit.converged:
             warnings.warn(" ".join(["The fit did not converge.", *fit.warnings]), ConvergenceWarning, stacklevel=2)
@@ -237,7 +237,7 @@ class EM(DensityMixin, BaseEstimator):
         n = len(scores)
         if model.ties_rows:
             table = self.fit_.predict(self._data(X, y))
-            cells = [table[name] for variable in model.observed for name in record.columns[variable.name]]
+            cells = [table[name] for variable in model.observed for name in record.sources(variable.name)]
             seen = np.array([[cell is not None and cell == cell for cell in column] for column in cells]).any(0)
             n = int(seen.sum()) if model.chain else len(set(table[record.data["groups"]][seen]))
         return float(-2 * scores.sum() + self.fit_.n_params * np.log(n))

@@ -9,5 +9,7 @@ param w[D]    : real
 param psi[D]  : positive
 param C[F, F] : correlation
 
+let measures[d in D, q in F] = factor[d] == q
+
 latent   f[F]      ~ MvNormal(0, C)
-observed x[d in D] ~ Normal(mu[d] + w[d] * f[factor[d]], var=psi[d])
+observed x[d in D] ~ Normal(mu[d] + w[d] * (measures[d] @ f), var=psi[d])

@@ -12,6 +12,9 @@ from emdsl.backends.numpy.module import load
 WITH_GAPS = ["multivariate_normal", "gaussian_mixture", "latent_class", "partly_labelled", "branch_with_own_covariance"]
 
 
+NOT_SHORT = ["ordinal_regression", "confirmatory_factors"]  # Newton's method would have to keep to a domain
+
+
 def compare(world):
     short, full = (load(world.model.source(missing=world.missing, short=own)) for own in (True, False))
     # The full module takes one Newton step where the short one solves, so there they meet only at the maximum.
@@ -25,16 +28,28 @@ def compare(world):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
-    "name", [*BUNDLED, *["by_level", "polynomial", "moves_by_level", "chains_by_group", "t_factors"]]
+    "name",
+    [
+        *(name for name in BUNDLED if name not in NOT_SHORT),
+        *["by_level", "polynomial", "moves_by_level", "chains_by_group", "t_factors"],
+    ],
 )
 def test_it_does_what_the_full_module_does(name):
-    compare(World(EVERY_MODEL[name], count=120, spread=0.9 if "regression" in name or "weibull" in name else 0.4))
+    compare(
+        World(EVERY_MODEL[name], count=120, spread=0.9 if re.search("regression|weibull|covariates", name) else 0.4)
+    )
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", WITH_GAPS)
 def test_it_does_so_with_missing_cells(name):
     compare(World(EVERY_MODEL[name], count=120, gaps=True, spread=0.4))
+
+
+@pytest.mark.parametrize("name", NOT_SHORT)
+def test_a_bundled_model_that_cannot_be_short_says_why(name):
+    with pytest.raises(emdsl.Error, match="has no short form, because"):
+        bundled(name).source(short=True)
 
 
 def test_it_stops_where_the_full_module_does():

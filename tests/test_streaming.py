@@ -14,6 +14,7 @@ from world import bundled
 
 import emdsl
 from emdsl.data import binding, shuffle
+from emdsl.data.request import Request
 from emdsl.data.sources import parquet
 from emdsl.engine import packing, reserve, spool
 from emdsl.runtime.blocks import Block
@@ -158,7 +159,7 @@ def test_labels_that_look_alike_meet(spread):
     assert "'040' and '40' in the column 'g' are taken as two labels" in warnings and "'?' in the column" in warnings
     frame = frame.assign(w=0.0, g=frame.g.replace({"30": "Xy", "31": "xY", "32": "Zz", "33": "zz"}))
     assert "has both 'Xy' and 'xY'" in refusal(line, spread(frame))
-    assert line._bind(emdsl.read(spread(frame), case="fold"), None, None, None).n == frame.g.nunique() - 2
+    assert line._bind(emdsl.read(spread(frame), case="fold"), Request()).n == frame.g.nunique() - 2
 
 
 def test_on_a_cluster_of_processes(tmp_path, monkeypatch):
@@ -172,8 +173,8 @@ def test_on_a_cluster_of_processes(tmp_path, monkeypatch):
     local = line.fit(frame, restarts=1)
     with LocalCluster(silence_logs=50, **options) as cluster, Client(cluster):
         assert_same(line.fit(emdsl.read(tmp_path, scheduler=cluster.scheduler_address), restarts=1), local)
-        assert line._bind(partitions(parts), None, None, None).n == local.n
-        assert line._bind(on_dask(frame.assign(g="no. " + frame.g.astype(str))), None, None, None).n == local.n
+        assert line._bind(partitions(parts), Request()).n == local.n
+        assert line._bind(on_dask(frame.assign(g="no. " + frame.g.astype(str))), Request()).n == local.n
         faulty = frame.assign(w=frame.index)
         assert refusal(line, on_dask(faulty)) == refusal(line, faulty)
 
@@ -190,17 +191,17 @@ def test_whole_numbers_are_labels_like_any_other(kind, on_disk, monkeypatch):
     """Batches with only such labels go a quicker way than those among them that have text, or a gap."""
     monkeypatch.setattr(parquet, "BATCH_CELLS", 1)
     frame = groups(100, 25)
-    expected = line._bind(frame.assign(g="no. " + frame.g.astype(str)), None, None, None).data.rows
+    expected = line._bind(frame.assign(g="no. " + frame.g.astype(str)), Request()).data.rows
     odd = frame.astype({"g": str})
     odd.loc[2000:, "g"] += ".0"
     for data in (frame.astype({"g": kind}), on_disk(odd)):
-        rows = line._bind(data, None, None, None).data.sample(len(frame), None, False).rows
+        rows = line._bind(data, Request()).data.sample(len(frame), None, False).rows
         assert (rows["y"] == expected["y"]).all() and (rows.first == expected.first).all()
 
 
 def test_one_series_stays_in_memory(on_disk):
     frame, model = steps()[["y"]].dropna(), bundled("normal_hmm")
-    assert type(model._bind(on_disk(frame), None, None, None).data).__name__ == "InMemory"
+    assert type(model._bind(on_disk(frame), Request()).data).__name__ == "InMemory"
     assert "needs all the steps of its one series together" in refusal(model, on_dask(frame))
 
 
@@ -211,7 +212,7 @@ def test_the_reserve_holds_whole_groups_and_stretches(place, on_disk, monkeypatc
     monkeypatch.setattr(shuffle, "BUCKET_CELLS", 20_000)
 
     def drawn(model, frame):
-        return model._bind(on_disk(frame) if place == "disk" else on_dask(frame), None, None, None).data.reserve.rows
+        return model._bind(on_disk(frame) if place == "disk" else on_dask(frame), Request()).data.reserve.rows
 
     frame = groups(2000, 8).assign(w=lambda own: own.g)
     rows = drawn(line, frame)
@@ -231,7 +232,7 @@ def test_more_groups_need_no_more_memory(on_disk, monkeypatch):
     def peak(count):
         path = on_disk(groups(count, 2).sort_values("g").assign(g=lambda own: "no" + own.g.astype(str)))
         tracemalloc.start()
-        line._bind(path, None, None, None)
+        line._bind(path, Request())
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most

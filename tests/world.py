@@ -10,6 +10,7 @@ from oracle import Oracle
 import emdsl
 from emdsl.algebra.indices import refs
 from emdsl.api.backends import with_backend
+from emdsl.data.request import Request
 from emdsl.engine.chart import Chart
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Problem
@@ -68,7 +69,7 @@ class World:
         self.model, self.rng = parsed(text), np.random.default_rng(seed)
         self.ir = ir = self.model._ir
         self.sizes = {s.name: ir.known_size(s[()]) or size for s in ir.free_sizes}
-        bound = like and self.model._bind(like[1], None, None, None)
+        bound = like and self.model._bind(like[1], Request())
         self.sizes = bound.encoder.sizes if bound else self.sizes
         self.shapes = shapes(ir, self.sizes)
         program = link(self.model._compiler.given(()), self.sizes, {})

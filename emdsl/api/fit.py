@@ -2,12 +2,13 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from emdsl.api.judging import Comparison, Diagnosis, diagnosis, usual_sections
 from emdsl.api.values import true_numbers
 from emdsl.compiler import Compiler
 from emdsl.data.binding import Bound, rows_of
@@ -16,27 +17,31 @@ from emdsl.explain.lesson import lesson
 from emdsl.files import read_text, write_text
 from emdsl.model.check import check_model
 from emdsl.results import plots, selection, summary
+from emdsl.results.comparison import Side, compared
+from emdsl.results.estimates import estimates, tidy
 from emdsl.results.labels import objective_name
 from emdsl.results.parts import Part, as_columns
-from emdsl.results.prediction import Predictor, reader
+from emdsl.results.prediction import Predictor
+from emdsl.results.reading import reader
 from emdsl.results.record import Record, as_json, from_json
 from emdsl.results.report import report
 from emdsl.results.scene import Scene, pictured_rows
 from emdsl.results.simulation import design_of_fit, simulated
-from emdsl.results.tables import Columns, Screen
+from emdsl.results.tables import Columns, Screen, Summarised
 from emdsl.results.trace import trace
 from emdsl.results.truth import Truth, matched, true_values
 from emdsl.results.validation import validate
 from emdsl.runtime.blocks import Block
 
-PLOTTED_ROWS = 4000
+PLOTTED_ROWS, DIAGNOSED_ROWS = 4000, 200_000
 
 
-class Fit:
+class Fit(Summarised):
     """Made by `Model.fit` or `emdsl.load_fit`. Its attributes are the keys of the JSON result."""
 
     def __init__(self, compiler: Compiler, record: Record, bound: Bound | None, interrupted: bool = False) -> None:
         self._compiler, self._record, self._bound, self._interrupted = compiler, record, bound, interrupted
+        self._title = record.model  # or the name of its file
         self.model: str = record.model
         self.n: float = record.n
         self.loglik: float = record.loglik
@@ -48,8 +53,12 @@ class Fit:
         self.iterations: int = len(record.trace)
         self.passes: int = record.passes
         self.backend: str = record.backend
-        self.params: dict[str, np.ndarray] = {name: value[()] for name, value in record.params.items()}
-        self.se: dict[str, np.ndarray] | None = {name: value[()] for name, value in record.se.items()} or None
+        self.params: dict[str, np.ndarray] = _unboxed(record.params)
+        self.se: dict[str, np.ndarray] | None = _unboxed(record.se) or None
+        self.derived: dict[str, np.ndarray] = _unboxed(record.derived)
+        self.derived_se: dict[str, np.ndarray] | None = _unboxed(record.derived_se) if record.se else None
+        self.intervals: dict[str, np.ndarray] | None = record.intervals or None
+        self.se_method: dict[str, Any] = record.se_method
         self.vcov: np.ndarray | None = record.vcov if len(record.vcov) else None
         self.updates: dict[str, str] = record.updates
         self.trace: list[float] = record.trace
@@ -75,29 +84,45 @@ class Fit:
     def summary(self) -> Screen:
         return summary.summary(self._compiler.model, self._compiler.usual.derivation.joint, self._record)
 
-    def __repr__(self) -> str:
-        return str(self.summary())
+    def table(self, *, derived: bool = False) -> Columns:
+        """The estimates, one to a row; with standard errors, also those, 95% intervals, and z and p against zero.
 
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-    def table(self) -> Columns:
-        """The estimates, one to a row; with standard errors, also those and 95% intervals."""
-        return summary.tidy(self._compiler.model, self._compiler.usual.derivation.joint, self._record)
+        `derived` adds the derived quantities below them.
+        """
+        return tidy(self._compiler.model, self._compiler.usual.derivation.joint, self._record, derived)
 
     def _trace(self, data: Any) -> Screen:
         assert self._bound
         return trace(self._compiler, self._record, self._bound, data)
 
-    def _predictions(self, data: Any, keep: bool = True, warn: Callable[[str], None] = warnings.warn) -> Iterator[Part]:
-        predictor = Predictor(self._compiler, self._record)
+    def _predictions(
+        self, data: Any, keep: bool = True, warn: Callable[[str], None] = warnings.warn, **more: Any
+    ) -> Iterator[Part]:
+        predictor = Predictor(self._compiler, self._record, **more)
         yield from predictor.parts(data, keep)
         for notice in predictor.notices:
             warn(notice)
 
-    def predict(self, data: Any) -> Columns:
-        """For each row: the input's columns, then each latent's posterior, then the log-likelihood."""
-        return as_columns(self._predictions(data))
+    def predict(self, data: Any, *, fitted: bool = False, ahead: int = 0) -> Columns:
+        """For each row: the input's columns, then each latent's posterior, then the log-likelihood.
+
+        `fitted` adds each outcome's mean and residual, and lets the table lack it. `ahead` continues each series.
+        """
+        return as_columns(self._predictions(data, fitted=fitted, ahead=ahead))
+
+    def compare(self, other: "Fit", data: Any) -> Comparison:
+        """AIC, BIC, the likelihood ratio and Vuong's test. Both must have been fitted to these data."""
+        if not isinstance(other, Fit):
+            raise UsageError("a fit is compared with another fit")
+        titles = [self._title, other._title]
+        titles = [f"{title} ({place})" for title, place in zip(titles, "AB")] if titles[0] == titles[1] else titles
+        sides = (Side(title, own._compiler, own._record, data) for title, own in zip(titles, (self, other)))
+        return Comparison(compared(*sides))
+
+    def diagnose(self, data: Any, *, distal: str | Iterable[str] = ()) -> Diagnosis:
+        """How well the model fits and classifies. `distal` names outside columns to compare between the classes."""
+        columns = [distal] if isinstance(distal, str) else list(map(str, distal))
+        return diagnosis(Predictor(self._compiler, self._record), data, columns)
 
     def sample(self, n: int | None = None, *, data: Any = None, seed: int = 0, latents: bool = False) -> Columns:
         """Rows drawn from the fit. Covariates and groups come from `data`. `latents` adds the latents' columns."""
@@ -111,7 +136,7 @@ class Fit:
         if shape is not None and not (np.shape(shape) == (2,) and all(isinstance(side, int) for side in shape)):
             raise UsageError("shape is a pair of whole numbers, such as (8, 8)")
         given, on_path = true_values(model, record.sizes, true_numbers(truth)), Truth()
-        predictor, rows = Predictor(self._compiler, record), self._pictured_rows(data)
+        predictor, rows = Predictor(self._compiler, record), self._rows(data, PLOTTED_ROWS)
         if rows is None and given:
             raise UsageError("a saved fit needs its data, to match the true values with the estimates")
         if rows is not None:
@@ -120,12 +145,12 @@ class Fit:
             # The estimates' loadings are turned to their principal axes, and the iterates' are not.
             on_path = matched(problem, true.params, [record.params, *record.iterates][-1])
             panels += plots.Pictures(Scene(predictor, rows), shape, true).panels()
-            found = summary.estimates(model, self._compiler.usual.derivation.joint, record)
+            found = estimates(model, self._compiler.usual.derivation.joint, record)
             panels += [plots.recovery([own for _, _, own in found], true)] if given else []
         panels += [plots.criteria(record.selection)] if record.selection else []
         return [*panels, plots.convergence(record, objective_name(model), on_path)]
 
-    def _pictured_rows(self, data: Any) -> Block | None:
+    def _rows(self, data: Any, count: int) -> Block | None:
         model = self._compiler.model
         if data is not None:
             dataset = rows_of(*reader(model, self._record, data, list(model.read), with_weights=True))[0]
@@ -133,7 +158,7 @@ class Fit:
             dataset = self._bound.data
         else:
             return None
-        return pictured_rows(dataset, PLOTTED_ROWS, bool(model.chain))
+        return pictured_rows(dataset, count, bool(model.chain))
 
     def plot(
         self, data: Any = None, *, shape: tuple[int, int] | None = None, truth: Mapping[str, Any] | None = None
@@ -152,15 +177,28 @@ class Fit:
         shape: tuple[int, int] | None = None,
         truth: Mapping[str, Any] | None = None,
     ) -> None:
-        """Writes one HTML page with the estimates, the plots and the derivation."""
+        """Writes one HTML page with the estimates, the plots, the diagnosis and the derivation."""
         record = self._record
         best = min((row for row in record.selection if "bic" in row), key=lambda row: row["bic"], default=None)
         comparison = Screen(selection.screen(record, record.selection, best).parts[1:]) if best else None
         derivation = (
             self._compiler.given(record.data["missing"]) if record.data["missing"] else self._compiler.usual
         ).derivation
-        panels = self._panels(data, shape, truth)
-        write_text(path, report(record.model, self.summary(), comparison, panels, lesson(derivation)))
+        panels, rows = self._panels(data, shape, truth), self._rows(data, DIAGNOSED_ROWS)
+        checks = Diagnosis("", list(usual_sections(Predictor(self._compiler, record), rows)) if rows else [])
+        some = [f"These are of {len(rows):,} rows."] if rows and len(rows) >= 0.9 * DIAGNOSED_ROWS else []
+        sections: dict[str, Sequence[Screen | plots.Panel]] = {
+            "Estimates": [self.summary()],
+            "The fits that were compared": [comparison] if comparison else [],
+            "Pictures": panels,
+            "How well it fits": [Screen([some, *checks._parts]), *checks._panels] if checks._parts else [],
+        }
+        write_text(path, report(record.model, sections, lesson(derivation)))
+
+
+def _unboxed(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """With one number as a number."""
+    return {name: value[()] for name, value in arrays.items()}
 
 
 def _from_text(text: str, title: str) -> Fit:
@@ -175,4 +213,6 @@ def _from_text(text: str, title: str) -> Fit:
 
 def load_fit(path: str | os.PathLike[str]) -> Fit:
     """A saved fit. The file holds only numbers and text; its model is parsed and checked like any other."""
-    return _from_text(read_text(Path(path)), printable(os.fspath(path)))
+    fit = _from_text(read_text(Path(path)), title := printable(os.fspath(path)))
+    fit._title = title
+    return fit

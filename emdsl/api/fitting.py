@@ -13,17 +13,23 @@ from emdsl.api import backends
 from emdsl.api.values import numbers
 from emdsl.compiler import Compiler
 from emdsl.data.binding import Bound
+from emdsl.engine.chart import flatten
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.fit import AllCollapsed, Settings, fit
 from emdsl.engine.problem import Meter, Problem
+from emdsl.engine.program import Params
 from emdsl.engine.rows import merged, take
-from emdsl.errors import UsageError, listing, quote
+from emdsl.errors import FitError, UsageError, listing, quote
+from emdsl.inference.bootstrap import MAX_REPLICATES, replicates
 from emdsl.inference.information import standard_errors
+from emdsl.inference.sandwich import Sampling
 from emdsl.inference.verdict import judge
 from emdsl.linker import link
-from emdsl.results import diagnosis
+from emdsl.model.values import derived_values
+from emdsl.results import diagnosis, uncertainty
 from emdsl.results.record import Record
-from emdsl.results.recording import record_of, with_errors
+from emdsl.results.recording import record_of
+from emdsl.runtime.blocks import CLUSTER, SAMPLING
 
 MAX_REPLICATE = 2_000_000  # rows
 
@@ -35,6 +41,18 @@ class Options:
     threads: int | None = None
     backend: str = "auto"
     progress: Callable[[str], None] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Uncertainty:
+    se: bool = False
+    robust: bool = False
+    bootstrap: int = 0
+
+    def __post_init__(self) -> None:
+        count = self.bootstrap
+        if not (isinstance(count, int | np.integer) and (count == 0 or 2 <= count <= MAX_REPLICATES)):
+            raise UsageError(f"bootstrap is a number of replicates, from 2 to {MAX_REPLICATES:,}")
 
 
 def checked_options(
@@ -91,14 +109,39 @@ class Fitting:
         self.interrupted = self.maximum.interrupted
         backends.recommend(program, bound.data, options.backend, time.monotonic() - began)
 
-    def with_errors(self) -> Record:
+    def with_errors(self, wanted: Uncertainty) -> Record:
+        """Clusters and sampling weights ask for the sandwich by themselves."""
+        is_robust = wanted.robust or not {CLUSTER, SAMPLING}.isdisjoint(self.bound.columns)
+        if not (wanted.se or is_robust or wanted.bootstrap):
+            return self.record
         self.problem.meter.stage = "standard errors"
         try:
-            errors = standard_errors(self.problem, self.maximum.ground.sample, self.verdict)
+            return self._with_errors(wanted, is_robust)
         except KeyboardInterrupt:
             self.interrupted = True
             return replace(self.record, warnings=[*self.record.warnings, "the standard errors were interrupted."])
-        return with_errors(self.compiler, self.record, errors)
+
+    def _derived(self, params: Params) -> np.ndarray:
+        return uncertainty.as_vector(derived_values(self.compiler.model, params, self.record.sizes))
+
+    def _with_errors(self, wanted: Uncertainty, is_robust: bool) -> Record:
+        problem, verdict, record = self.problem, self.verdict, self.record
+        sampling = Sampling(has_groups=bool(self.compiler.model.group), clusters=len(self.bound.encoder.clusters))
+        sample, kind = self.maximum.ground.sample, "sandwich" if is_robust else "information"
+        errors = standard_errors(problem, sample, verdict, self._derived, sampling if is_robust else None)
+        if not wanted.bootstrap or not verdict.is_stationary:
+            return uncertainty.with_errors(self.compiler, record, errors, kind)
+        found = replicates(problem, verdict, self.options.settings, sampling, wanted.bootstrap)
+        table = np.array([np.r_[flatten(problem.program.unknowns, own), self._derived(own)] for own in found])
+        if len(table) < 2:
+            raise FitError("the bootstrap's replicates gave no fit: in each, a class collapsed or a level was lost")
+        if wanted.se or is_robust:
+            record = uncertainty.with_errors(self.compiler, record, errors, kind)
+        else:
+            record = uncertainty.with_errors(
+                self.compiler, record, uncertainty.by_replicates(errors, table), "bootstrap"
+            )
+        return uncertainty.with_intervals(record, errors, table, wanted.bootstrap)
 
 
 def bootstrap_p(null: Fitting, other: Fitting, replicates: int) -> float:

@@ -4,7 +4,7 @@ import fnmatch
 import glob
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,13 @@ import numpy as np
 
 from emdsl.api import backends
 from emdsl.api.fit import Fit
-from emdsl.api.fitting import Fitting, checked_options
+from emdsl.api.fitting import Fitting, Uncertainty, checked_options
 from emdsl.api.selection import Selection, selected
 from emdsl.api.steps import Steps
-from emdsl.api.values import numbers, true_numbers
+from emdsl.api.values import Names, checked_request, numbers, true_numbers
 from emdsl.compiler import Compiled, Compiler
 from emdsl.data import binding
+from emdsl.data.request import Request
 from emdsl.data.sources import frames
 from emdsl.data.sources.opening import Input
 from emdsl.data.sources.options import FileOptions
@@ -38,8 +39,6 @@ from emdsl.results.stepping.story import story
 from emdsl.results.summary import reading
 from emdsl.results.tables import Grid, Screen
 from emdsl.short.module import short_source
-
-Columns = Mapping[str, str | Sequence[str]]
 
 
 class Lesson:
@@ -92,7 +91,12 @@ class Model:
 
     def _means_const(self, keyword: str, value: Any) -> bool:
         """A const may have the name of an option. Then only a value that no const can have means the option."""
-        is_option = isinstance(value, bool | Mapping) or str(value) in backends.NAMES
+        is_option = (
+            isinstance(value, bool | Mapping | None)
+            or isinstance(value, str)
+            and keyword != "backend"
+            or str(value) in backends.NAMES
+        )
         return not is_option and any(const.name == keyword for const in self._ir.consts)
 
     def _compiled(self, missing: str | Iterable[str]) -> Compiled:
@@ -109,8 +113,10 @@ class Model:
         missing: str | Iterable[str] = (),
         exercises: bool = False,
         data: Any = None,
-        columns: Columns | None = None,
+        columns: Names | None = None,
         weights: Any = None,
+        levels: Names | None = None,
+        drop_incomplete: bool = False,
         init: Mapping[str, Any] | None = None,
         seed: int = 0,
     ) -> Lesson:
@@ -125,7 +131,8 @@ class Model:
             raise UsageError("columns, weights and starting values are for a worked example, which needs data")
         compiled, worked = self._compiled(missing), None
         if data is not None:
-            options, bound = checked_options(init, seed=seed), self._bind(data, columns, weights, None, with_head=True)
+            options = checked_options(init, seed=seed)
+            bound = self._bind(data, checked_request(columns, weights, levels, drop_incomplete), with_head=True)
             compiled = self._compiled([*(compiled.missing if missing else ()), *bound.tally.missing])
             worked = example(compiled, bound, options.init, seed)
         return Lesson(self.name, lesson(compiled.derivation, brief=brief, why=why, exercises=exercises, example=worked))
@@ -135,14 +142,22 @@ class Model:
         compiled = self._compiled(missing)
         return short_source(compiled.derivation) if short else compiled.source
 
-    def check(self, data: Any = None, *, columns: Columns | None = None, weights: Any = None) -> Screen:
+    def check(
+        self,
+        data: Any = None,
+        *,
+        columns: Names | None = None,
+        weights: Any = None,
+        levels: Names | None = None,
+        drop_incomplete: bool = False,
+    ) -> Screen:
         """The sizes, the columns that would be read, and how each parameter is updated. Nothing is fitted."""
         ir, compiled, parts = self._ir, self._compiled(()), list[Grid | list[str]]()
         sizes = [f"{array.name} = {float(value):g}" for array, value in ir.consts.items() if not value.ndim]
         if data is None:
             sizes += [f"{size.name} is set by the data" for size in ir.free_sizes]
         else:
-            bound = self._bind(data, columns, weights, None)
+            bound = self._bind(data, checked_request(columns, weights, levels, drop_incomplete))
             compiled = self._compiler.given(bound.tally.missing)
             link(compiled, bound.encoder.sizes, bound.encoder.levels)
             sizes += [f"{name} = {size}" for name, size in bound.encoder.sizes.items()]
@@ -167,7 +182,8 @@ class Model:
         n: int | None = None,
         *,
         data: Any = None,
-        columns: Columns | None = None,
+        columns: Names | None = None,
+        levels: Names | None = None,
         seed: int = 0,
         latents: bool = False,
     ) -> tables.Columns:
@@ -177,31 +193,27 @@ class Model:
         """
         if not isinstance(params, Mapping):
             raise UsageError('params maps parameters to their values, as in {"mu": [0, 1]}')
-        design = design_of_values(self._ir, numbers(params, "the value"), data, _choices(columns))
+        design = design_of_values(self._ir, numbers(params, "the value"), data, checked_request(columns, levels=levels))
         return simulated(self._ir, design, n, seed, latents)[0]
 
     def _bind(
-        self,
-        data: Any,
-        columns: Columns | None,
-        weights: Any,
-        progress: Callable[[str], None] | None,
-        *,
-        with_head: bool = False,
+        self, data: Any, request: Request, progress: Callable[[str], None] | None = None, *, with_head: bool = False
     ) -> binding.Bound:
-        source, choices = Input.of(data), _choices(columns)
+        source = Input.of(data)
         if source.is_partitioned:
             from emdsl.data import partitioned  # only this needs Dask
 
-            return partitioned.bind(self._ir, source, choices, weights)
-        return binding.bind(self._ir, source, choices, weights, progress, with_head=with_head)
+            return partitioned.bind(self._ir, source, request)
+        return binding.bind(self._ir, source, request, progress, with_head=with_head)
 
     def fit(
         self,
         data: Any,
         *,
-        columns: Columns | None = None,
+        columns: Names | None = None,
         weights: Any = None,
+        levels: Names | None = None,
+        drop_incomplete: bool = False,
         init: Mapping[str, Any] | None = None,
         restarts: int | None = None,
         seed: int = 0,
@@ -211,18 +223,26 @@ class Model:
         threads: int | None = None,
         backend: str = "auto",
         se: bool = False,
+        robust: bool = False,
+        cluster: str | None = None,
+        sampling_weights: str | None = None,
+        bootstrap: int = 0,
         progress: Callable[[str], None] | None = None,
     ) -> Fit:
         """Fits a path, a frame, a dict of arrays or one array. `weights` is a column's name, or the weights themselves.
 
+        `levels` gives the order of a column's labels; the first is the reference.
+        `robust`, `cluster` and `sampling_weights` give sandwich standard errors, and `bootstrap` percentile intervals.
         `tol` bounds the estimated distance of the log-likelihood from its limit.
         `backend` is "numpy", "fast", or "auto", which compiles a large job if the extra `fast` is installed.
         `progress` is called with a status line.
         """
         options = checked_options(init, restarts, seed, max_iter, tol, accelerate, threads, backend, progress)
-        bound = self._bind(data, columns, weights, progress)
+        wanted = Uncertainty(se=se, robust=robust, bootstrap=bootstrap)
+        request = checked_request(columns, weights, levels, drop_incomplete, cluster, sampling_weights)
+        bound = self._bind(data, request, progress)
         fitting = Fitting(self._compiler, bound, options)
-        record = fitting.with_errors() if se else fitting.record
+        record = fitting.with_errors(wanted)
         return Fit(self._compiler, record, bound, fitting.interrupted)
 
     def steps(
@@ -231,8 +251,10 @@ class Model:
         *,
         init: Mapping[str, Any] | None = None,
         truth: Mapping[str, Any] | None = None,
-        columns: Columns | None = None,
+        columns: Names | None = None,
         weights: Any = None,
+        levels: Names | None = None,
+        drop_incomplete: bool = False,
         seed: int = 0,
         max_iter: int = 1000,
     ) -> Steps:
@@ -241,7 +263,7 @@ class Model:
         Parameters without an `init` start far from the maximum, where `seed` decides. `truth` has values to mark.
         """
         options, true = checked_options(init, seed=seed, max_iter=max_iter), true_numbers(truth)
-        bound = self._bind(data, columns, weights, None)
+        bound = self._bind(data, checked_request(columns, weights, levels, drop_incomplete))
         return Steps(story(self._compiler, bound, options.init, true, options.settings))
 
     def select(
@@ -253,12 +275,6 @@ class Model:
         `lrt` is the number of bootstrap replicates for testing each value against the last.
         """
         return selected([self], data, vary, lrt, keywords)
-
-
-def _choices(columns: Columns | None) -> dict[str, list[str]]:
-    if not isinstance(columns, Mapping | None):
-        raise UsageError('columns maps variables to columns, as in {"x": ["a", "b"]}')
-    return {name: [own] if isinstance(own, str) else list(map(str, own)) for name, own in (columns or {}).items()}
 
 
 def _as_text(name: str, value: Any) -> str:

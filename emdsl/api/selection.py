@@ -9,24 +9,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from emdsl.api.fit import Fit
-from emdsl.api.fitting import Fitting, bootstrap_p, checked_options
+from emdsl.api.fitting import Fitting, Uncertainty, bootstrap_p, checked_options
+from emdsl.api.values import checked_request
 from emdsl.errors import FitError, UsageError, listing, quote
 from emdsl.results import plots, selection
 from emdsl.results.record import plain
-from emdsl.results.tables import Columns
+from emdsl.results.tables import Columns, Screen, Summarised
 
 if TYPE_CHECKING:
     from emdsl.api.model import Model
 
 MAX_FITS = 200  # in one selection
-READING = ("columns", "weights")
+READING = ("columns", "weights", "levels", "drop_incomplete", "cluster", "sampling_weights")
 SEARCHING = ("init", "restarts", "seed", "max_iter", "tol", "accelerate", "threads", "backend", "progress")
-JUDGING = ("se",)
-YIELDING = ("backend",)  # to a const of the same name
+JUDGING = ("se", "robust", "bootstrap")
+YIELDING = ("backend", *READING[2:], *JUDGING[1:])  # to a const of the same name
 Choice = dict[str, Any]  # the consts that were varied, and among several models the name of one
 
 
-class Selection:
+class Selection(Summarised):
     """Made by `select`. `best` holds the consts with the lowest BIC, `fit` is that fit, and `fits` are all."""
 
     def __init__(self, rows: list[selection.Row], fits: dict[int, Fit], best: int) -> None:
@@ -49,11 +50,8 @@ class Selection:
     def plot(self) -> Any:
         return plots.as_figure([plots.criteria(self._rows)])
 
-    def __repr__(self) -> str:
-        return str(selection.screen(self.fit._record, self._rows, self._best))
-
-    def _repr_html_(self) -> str:
-        return selection.screen(self.fit._record, self._rows, self._best)._repr_html_()
+    def summary(self) -> Screen:
+        return selection.screen(self.fit._record, self._rows, self._best)
 
 
 def selected(
@@ -100,10 +98,12 @@ def _by_name(models: Sequence["Model"], ranges: Mapping[str, list[Any]]) -> Iter
 
 def _fitted(grid: list[tuple[Choice, "Model"]], data: Any, lrt: int, given: dict[str, Any]) -> Selection:
     options = checked_options(**{key: given[key] for key in SEARCHING if key in given})
+    request = checked_request(**{key: given[key] for key in READING if key in given})
+    wanted = Uncertainty(**{key: given[key] for key in JUDGING if key in given})
     rows: list[selection.Row] = []
     candidates: dict[int, Fitting] = {}
     for number, (choice, model) in enumerate(grid):
-        bound = model._bind(data, given.get("columns"), given.get("weights"), options.progress)
+        bound = model._bind(data, request, options.progress)
         try:
             candidates[number] = fitting = Fitting(model._compiler, bound, options)
         except FitError as error:
@@ -119,7 +119,7 @@ def _fitted(grid: list[tuple[Choice, "Model"]], data: Any, lrt: int, given: dict
         raise FitError(f"no value gave a fit: {rows[0]['error']}")
     best = min(candidates, key=lambda number: rows[number]["bic"])
     chosen = candidates[best]
-    record = chosen.with_errors() if given.get("se") else chosen.record
+    record = chosen.with_errors(wanted)
     fits = {number: Fit(own.compiler, own.record, None) for number, own in candidates.items()}
     interrupted = any(own.interrupted for own in candidates.values())
     fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound, interrupted)

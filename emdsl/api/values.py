@@ -1,10 +1,13 @@
-"""Values of the parameters, as a user types them."""
+"""Values of the parameters and names of columns, as a user types them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from emdsl.data.request import Request
 from emdsl.errors import ModelError, UsageError
 from emdsl.model.check import constant_value
+
+Names = Mapping[str, str | Sequence[str]]
 
 
 def numbers(given: Mapping[str, Any], what: str) -> dict[str, Any]:
@@ -24,3 +27,29 @@ def true_numbers(truth: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(truth, Mapping | None):
         raise UsageError('truth maps parameters to their true values, as in {"mu": [0, 1]}')
     return numbers(truth or {}, "the true value")
+
+
+def checked_request(
+    columns: Names | None = None,
+    weights: Any = None,
+    levels: Names | None = None,
+    drop_incomplete: bool = False,
+    cluster: str | None = None,
+    sampling_weights: str | None = None,
+) -> Request:
+    if not isinstance(cluster, str | None) or not isinstance(sampling_weights, str | None):
+        raise UsageError("cluster and sampling_weights are names of columns")
+    return Request(
+        columns=_lists(columns, 'columns maps variables to columns, as in {"x": ["a", "b"]}'),
+        levels=_lists(levels, 'levels maps columns to their labels, as in {"dose": ["low", "high"]}'),
+        weights=weights,
+        drop_incomplete=bool(drop_incomplete),
+        cluster=cluster,
+        sampling_weights=sampling_weights,
+    )
+
+
+def _lists(given: Names | None, usage: str) -> dict[str, list[str]]:
+    if not isinstance(given, Mapping | None) or not all(isinstance(own, Iterable) for own in (given or {}).values()):
+        raise UsageError(usage)
+    return {name: [own] if isinstance(own, str) else list(map(str, own)) for name, own in (given or {}).items()}

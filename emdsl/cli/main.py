@@ -5,6 +5,7 @@ import gc
 import io
 import sys
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -80,24 +81,44 @@ def _data(path: str, given: dict[str, Any]) -> Any:
 
 
 def _textbook(given: dict[str, Any], trace: bool) -> dict[str, Any]:
-    return given | {"accelerate": False, "restarts": given["restarts"] or 1} if trace else given
+    """Options that were not given are left out, as a const may have the name of one."""
+    given = given | {"accelerate": False, "restarts": given["restarts"] or 1} if trace else given
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _style(given: dict[str, Any]) -> str:
+    """The options for it are taken out of `given`."""
+    style, as_json = given.pop("style"), given.pop("as_json")
+    if style and as_json:
+        raise UsageError("give either --format or --json")
+    return "json" if as_json else style or "text"
+
+
+def _print(result: Any, style: str, warnings: Iterable[str] = ()) -> None:
+    """JSON and CSV have no place for a reader's warnings, so those go to standard error."""
+    from emdsl.results.record import as_json
+
+    if style == "json":
+        emit(as_json(result.to_dict()))
+    elif style == "csv":
+        emit((result.table(derived=True) if isinstance(result, emdsl.Fit) else result.table()).render(style))
+    else:
+        emit(result.summary().render(style))
+    for warning in warnings if style in ("json", "csv") else ():
+        _warn(warning)
 
 
 def _show(
-    result: "emdsl.Fit | emdsl.Selection", fit: "emdsl.Fit", data: Any, trace: bool, as_json: bool, output: str | None
+    result: "emdsl.Fit | emdsl.Selection", fit: "emdsl.Fit", data: Any, trace: bool, style: str, output: str | None
 ) -> None:
-    from emdsl.results.record import as_json as dumps
-
     is_spared = bool(output and fit._interrupted and Path(output).is_file())
     if output and not is_spared:
         fit.save(output)
-    if trace and as_json:
+    if trace and style != "text":
         click.echo(f"{fit._trace(data)}\n", err=True)
     elif trace:
         emit(f"{fit._trace(data)}\n\n")
-    emit(dumps(result.to_dict()) if as_json else f"{result}\n")
-    for warning in fit.warnings if as_json else ():
-        _warn(warning)
+    _print(result, style, fit.warnings)
     if is_spared:
         _warn(f"{output} was left as it is, since this fit was interrupted.")
     if fit._interrupted:
@@ -113,15 +134,13 @@ def _warn(warning: str) -> None:
 @click.argument("data")
 @options.output("the fit, as JSON,")
 @options.fitting
-def fit(
-    model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, as_json: bool, **given: Any
-) -> None:
+def fit(model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, **given: Any) -> None:
     """Fit a model to data."""
     check_output(output, model, data=data)
-    source = _data(data, given)
+    source, style = _data(data, given), _style(given)
     with progress() as watch:
         result = emdsl.load(model, **consts).fit(source, progress=watch, **_textbook(given, trace))
-    _show(result, result, source, trace, as_json, output)
+    _show(result, result, source, trace, style, output)
 
 
 @main.command()
@@ -145,9 +164,7 @@ def fit(
 )
 @options.output("the best fit, as JSON,")
 @options.fitting
-def select(
-    model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, as_json: bool, **given: Any
-) -> None:
+def select(model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, **given: Any) -> None:
     """Fit several models, or a range of a const, and compare.
 
     MODEL may be a list with commas, or a pattern in quotes such as 'clusters_*'.
@@ -158,13 +175,13 @@ def select(
         raise UsageError(f"{printable(min(both))} is both set and varied")
     names = list(matching(model))
     check_output(output, *names, data=data)
-    source = _data(data, given)
+    source, style = _data(data, given), _style(given)
     with progress() as watch:
         if names == [model]:
             result = emdsl.load(model, **consts).select(source, progress=watch, **_textbook(given, trace))
         else:
             result = emdsl.select(_with_consts(names, consts), source, progress=watch, **_textbook(given, trace))
-    _show(result, result.fit, source, trace, as_json, output)
+    _show(result, result.fit, source, trace, style, output)
 
 
 def _with_consts(names: list[str], consts: dict[str, str]) -> "list[emdsl.Model]":
@@ -224,11 +241,48 @@ def check(model: str, data: str | None, consts: dict[str, str], **given: Any) ->
 @main.command()
 @click.argument("saved", metavar="FIT.json")
 @click.argument("data")
+@click.option("--fitted", is_flag=True, help="Add each outcome's mean and residual. DATA may then lack the outcome.")
+@click.option("--ahead", type=click.IntRange(0), default=0, metavar="N", help="Continue each series by N steps.")
 @options.together(options.table_output, options.reading)
 def predict(saved: str, data: str, output: str | None, **given: Any) -> None:
     """Each row's posteriors and log-likelihood, as CSV."""
     check_output(output, saved, data=data)
-    emit_rows(emdsl.load_fit(saved)._predictions(_data(data, given), warn=_warn), output)
+    source = _data(data, given)
+    emit_rows(emdsl.load_fit(saved)._predictions(source, warn=_warn, **given), output)
+
+
+@main.command()
+@click.argument("first", metavar="A.json")
+@click.argument("second", metavar="B.json")
+@click.argument("data")
+@options.together(options.printing, options.reading)
+def compare(first: str, second: str, data: str, **given: Any) -> None:
+    """Two fits to one table: AIC, BIC, likelihood ratio, Vuong."""
+    source, style = _data(data, given), _style(given)
+    result = emdsl.load_fit(first).compare(emdsl.load_fit(second), source)
+    _print(result, style, result.notes)
+
+
+@main.command()
+@click.argument("saved", metavar="FIT.json")
+@click.argument("data")
+@click.option("--distal", metavar="COL", multiple=True, help="Compare this outside column between the classes.")
+@options.together(options.output("a page with the tables and the plots"), options.printing, options.reading)
+def diagnose(saved: str, data: str, distal: tuple[str, ...], output: str | None, **given: Any) -> None:
+    """How well a model fits, and how well it classifies."""
+    from emdsl.results.report import report
+    from emdsl.results.tables import Screen
+
+    check_output(output, saved, data=data)
+    if output and Path(output).suffix.lower() not in ("", ".html", ".htm"):
+        raise UsageError("-o writes an HTML page. For the tables, choose a --format and redirect the output.")
+    source, style = _data(data, given), _style(given)
+    result = emdsl.load_fit(saved).diagnose(source, distal=distal)
+    if output:
+        emit(report(result._title, {"How well it fits": [Screen(result._parts), *result._panels]}), output)
+    _print(result, style)
+    if result._panels and not output and style == "text":
+        emit("\nFor the residual and quantile plots, add -o diagnosis.html.\n")
 
 
 @main.command()
@@ -242,7 +296,7 @@ def predict(saved: str, data: str, output: str | None, **given: Any) -> None:
 )
 @click.option("--data", metavar="DATA", help="A table with the covariates and groups; the same as giving DATA.")
 @click.option("--latents", is_flag=True, help="Add the latents' columns.")
-@options.together(options.consts, options.columns, options.seed, options.table_output, options.reading)
+@options.together(options.consts, options.columns, options.levels, options.seed, options.table_output, options.reading)
 def sample(source: str, table: str | None, data: str | None, output: str | None, **given: Any) -> None:
     """Draw rows from a fit, or from a model with chosen values, as CSV."""
     from emdsl.results.parts import Part
@@ -252,9 +306,11 @@ def sample(source: str, table: str | None, data: str | None, output: str | None,
     params, consts, columns = given["params"], given["consts"], given["columns"]
     how = {"data": path and _data(path, given), "seed": given["seed"], "latents": given["latents"]}
     if not _is_saved_fit(source, bool(params)):
-        rows = emdsl.load(source, **consts).sample(params, given["count"], columns=columns, **how)
-    elif params or consts or columns:
-        raise UsageError("--param, --set and --columns go with a model; a saved fit has its own")
+        rows = emdsl.load(source, **consts).sample(
+            params, given["count"], columns=columns, levels=given["levels"], **how
+        )
+    elif params or consts or columns or given["levels"]:
+        raise UsageError("--param, --set, --columns and --levels go with a model; a saved fit has its own")
     else:
         rows = emdsl.load_fit(source).sample(given["count"], **how)
     emit_rows([Part(rows)], output)

@@ -96,9 +96,25 @@ columns = click.option(
     metavar="VAR=COL,COL",
     multiple=True,
     callback=_columns,
-    help="The columns that a variable reads; a..b is a run.",
+    help="The columns that a variable reads; a..b is a run, a:b a product, and factor(a) reads numbers as labels.",
 )
-binding = together(columns, click.option("--weights", metavar="COL", help="A column of row counts."))
+levels = click.option(
+    "--levels",
+    metavar="COL=A,B,C",
+    multiple=True,
+    callback=_columns,
+    help="The order of a column's labels; the first is the reference.",
+)
+binding = together(
+    columns,
+    levels,
+    click.option("--weights", metavar="COL", help="A column of row counts."),
+    click.option("--drop-incomplete", is_flag=True, help="Leave out the rows that lack a covariate."),
+)
+printing = together(
+    click.option("--format", "style", type=click.Choice(["text", "markdown", "latex", "csv"]), help="Of the tables."),
+    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+)
 reading = together(
     click.option("--sep", metavar="CHAR", help="The separator: one character, tab or space."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
@@ -142,10 +158,14 @@ fitting = together(
         help="The code that makes a pass (default auto: fast for a large job, if that extra is installed).",
     ),
     click.option("--se", is_flag=True, help="Standard errors and 95% intervals."),
+    click.option("--robust", is_flag=True, help="Sandwich standard errors."),
+    click.option("--cluster", metavar="COL", help="Sandwich standard errors for rows that come in these clusters."),
+    click.option("--sampling-weights", metavar="COL", help="A survey's weights, with sandwich standard errors."),
+    click.option("--bootstrap", type=click.IntRange(2), metavar="N", help="Percentile intervals from N replicates."),
     click.option(
         "--trace", is_flag=True, help="Print the iterations of plain EM, from one start unless --restarts is given."
     ),
-    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+    printing,
     reading,
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, one task for each file."),
 )

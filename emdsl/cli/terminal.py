@@ -77,7 +77,8 @@ def emit(text: str | Iterable[str], output: str | None = None) -> None:
 
 
 def emit_rows(parts: Iterable["Part"], output: str | None) -> None:
-    from emdsl.results.export import as_csv, writer_for
+    from emdsl.results.csv import as_csv
+    from emdsl.results.export import writer_for
 
     if output is None:
         emit(as_csv(parts))

@@ -1,17 +1,18 @@
 """A table bound to a model: the columns chosen, the levels and sizes found, the rows encoded."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from sympy import Expr
 
+from emdsl.algebra.evaluate import evaluate
 from emdsl.data import cells, labels, levels, shuffle, totals
-from emdsl.data.columns import WEIGHT, Assignment, Choices, assign, wanted_names
+from emdsl.data.census import census
+from emdsl.data.columns import WEIGHT, Assignment, assign, wanted_names
 from emdsl.data.encoding import Encoder
 from emdsl.data.groups import GroupError, grouped, has_group, is_observed, together
+from emdsl.data.request import Request
 from emdsl.data.sources.arrays import with_column
 from emdsl.data.sources.frames import is_reordered
 from emdsl.data.sources.opening import Input, open_table
@@ -20,9 +21,9 @@ from emdsl.data.tally import Tally
 from emdsl.engine.datasets import Dataset, InMemory
 from emdsl.engine.rows import joined, merged, take, with_cells, without
 from emdsl.engine.spool import Spooled
-from emdsl.errors import DataError, plural, quote
+from emdsl.errors import DataError, listing, plural, quote
 from emdsl.model.ir import Model
-from emdsl.runtime.blocks import Block
+from emdsl.runtime.blocks import SAMPLING, Block
 
 MAX_CELLS_IN_MEMORY = 10_000_000  # a file with more is streamed
 GIVEN_WEIGHTS = "(weights)"  # the name of their column, where they came apart from the table
@@ -54,23 +55,16 @@ class Bound:
         return self.encoder.columns
 
 
-def check_weights(model: Model, weights: Any) -> None:
-    if weights is not None and model.chain:
-        raise DataError("the rows of a Markov chain are steps in order, so they cannot have weights")
-
-
-def bind(
-    model: Model, source: Input, choices: Choices, weights: Any, progress: Progress = None, *, with_head: bool = False
-) -> Bound:
-    check_weights(model, weights)
-    table = open_table(source, wanted_names(model, choices, weights if isinstance(weights, str) else None))
-    doubts = [REORDERED] if is_reordered(weights, table) else []
-    if not isinstance(weights, str | None):
-        table, weights = with_column(table, GIVEN_WEIGHTS, weights), GIVEN_WEIGHTS
-    assignment = assign(model.read, model.group, table, choices, weights)
-    positions = assignment.positions
-    seen = levels.labels_in(table, levels.label_positions(model, positions), levels.only_of_groups(model, positions))
-    encoder = encoder_for(model, table, assignment, seen, source.case)
+def bind(model: Model, source: Input, request: Request, progress: Progress = None, *, with_head: bool = False) -> Bound:
+    request.check(model)
+    table = open_table(source, wanted_names(model, request))
+    doubts = [REORDERED] if is_reordered(request.weights, table) else []
+    if not isinstance(request.weights, str | None):
+        table, request = with_column(table, GIVEN_WEIGHTS, request.weights), replace(request, weights=GIVEN_WEIGHTS)
+    assignment = assign(model.read, model.group, table, request)
+    encoder = Encoder.of(model, table, assignment, source.case == "fold", request.drop_incomplete)
+    seen = levels.labels_in(table, levels.label_positions(encoder), levels.only_of_groups(encoder))
+    encoder = levels.with_levels(encoder, seen, census(table, encoder), source.case)
     bound = finished(encoder, table, assignment, seen, source.case, *rows_of(table, encoder, progress))
     return replace(bound, warnings=doubts + bound.warnings, head=_head(encoder, table) if with_head else None)
 
@@ -81,24 +75,16 @@ def _head(encoder: Encoder, table: Table) -> Block:
     return grouped(encoder.model, without(rows, [shuffle.KEY]), encoder.columns)
 
 
-def encoder_for(
-    model: Model,
-    table: Table,
-    assignment: Assignment,
-    seen: levels.Seen,
-    case: str | None,
-    known_sizes: Mapping[Expr, int] | None = None,
-) -> Encoder:
-    encoder = Encoder.of(model, table, assignment.positions, fold_case=case == "fold")
-    found, sizes = levels.levels_and_sizes(encoder, seen, case, known_sizes)
-    return replace(encoder, levels=found, sizes=sizes)
-
-
-def encoded(encoder: Encoder, batch: Batch) -> tuple[Block, np.ndarray]:
-    """As the encoder gives them, and a variable that has no column as missing."""
-    rows, void = encoder(batch)
-    lacking = [variable.name for variable in encoder.model.read if variable.name not in rows.cells]
-    return with_cells(rows, {name: np.full(len(batch), np.nan) for name in lacking}), void
+def encoded(encoder: Encoder, batch: Batch, tally: Tally) -> tuple[Block, np.ndarray]:
+    """As the encoder gives them. A variable that has no column is missing, and so is the outcome of a void row."""
+    model, (rows, void) = encoder.model, encoder(batch)
+    for variable in (variable for variable in model.read if variable.name not in rows.cells):
+        columns = [int(evaluate(variable.axis.size, model.known(encoder.sizes)))] if variable.axis else []
+        rows = with_cells(rows, {variable.name: np.full((*columns, len(batch)), np.nan)})
+    if void.any() and (dropped := void & is_observed(model, rows)).any():
+        tally.incomplete += int(dropped.sum())
+        rows = with_cells(rows, {own.name: np.where(void, np.nan, rows[own.name]) for own in model.observed})
+    return rows, void
 
 
 def usable_rows(encoder: Encoder, table: Table, tally: Tally, progress: Progress = None) -> Iterator[Block]:
@@ -106,12 +92,12 @@ def usable_rows(encoder: Encoder, table: Table, tally: Tally, progress: Progress
     model, sums, done = encoder.model, totals.Totals(table), 0
     batches = table.batches(encoder.used)
     for batch in _ahead(batches) if _is_large(table, encoder) else batches:
-        rows = encoded(encoder, batch)[0]
+        rows = encoded(encoder, batch, tally)[0]
         if table.may_have_totals:
             sums.add(batch, _summable(encoder, batch, rows))
         is_filled = has_group(rows) if model.chain else is_observed(model, rows)
         tally.empty += len(rows) - int(np.count_nonzero(is_filled))
-        kept = is_filled & (rows.weight > 0) if WEIGHT in encoder.positions else is_filled
+        kept = is_filled & (rows.weight > 0) if encoder.has_weights else is_filled
         if kept.any():
             yield rows if kept.all() else take(rows, np.flatnonzero(kept))
         done += len(batch)
@@ -138,7 +124,7 @@ def _summable(encoder: Encoder, batch: Batch, rows: Block) -> dict[int, np.ndarr
     found: dict[int, np.ndarray] = {}
     for name in (WEIGHT, *(variable.name for variable in encoder.model.observed)):
         own = encoder.positions.get(name, [])[: totals.MAX_COLUMNS - len(found)]
-        if name in encoder.levels:
+        if name in encoder.levels or name in encoder.designs or name == WEIGHT and SAMPLING in rows.cells:
             found |= {at: cells.numbers(batch.columns[at], encoder.notation, False)[0] for at in own}
         else:
             found |= zip(own, np.atleast_2d(rows.weight if name == WEIGHT else rows[name]))
@@ -195,11 +181,39 @@ def check_rows(encoder: Encoder, tally: Tally) -> None:
 
 
 def _no_rows(encoder: Encoder, tally: Tally) -> DataError:
+    if tally.incomplete:
+        return DataError(f"{encoder.title}: every row that has an outcome lacks a covariate")
     outcomes = [name for variable in encoder.model.observed for name in encoder.columns.get(variable.name, [])]
-    if tally.empty + tally.rows and len(outcomes) == 1 and WEIGHT not in encoder.positions:
+    if tally.empty + tally.rows and len(outcomes) == 1 and not encoder.has_weights:
         return DataError(f"{encoder.title}: the column {quote(outcomes[0])} is empty")
-    weighted = " and a weight above 0" if WEIGHT in encoder.positions else ""
+    weighted = " and a weight above 0" if encoder.has_weights else ""
     return DataError(f"{encoder.title} has no rows with anything observed{weighted}")
+
+
+def _about_coding(encoder: Encoder) -> Iterator[str]:
+    sources = [
+        (name, levels, unused)
+        for variable, design in encoder.designs.items()
+        for name, levels, unused in zip(design.sources, design.levels, design.unused)
+        if levels and encoder.model.variable(variable).kind == "data"
+    ]
+    if references := dict.fromkeys(f"{name}={levels[0]}" for name, levels, _ in sources):
+        yield f"the {'references are' if len(references) > 1 else 'reference is'} {listing(references, 20)}"
+    if gone := dict.fromkeys(f"{name}={label}" for name, _, unused in sources for label in unused):
+        yield f"no row that was used has {listing(gone)}"
+    for variable in (variable for variable in encoder.model.observed if variable.is_ordinal):
+        for own in dict.fromkeys(map(tuple, encoder.levels[variable.name])):
+            yield f"{variable.name} has the order {' < '.join(own[:20])}{' < ...' if own[20:] else ''}"
+    if SAMPLING in encoder.positions:
+        yield "the sampling weights were scaled to a mean of one"
+
+
+def _about_skipped(model: Model, tally: Tally) -> Iterator[str]:
+    if tally.incomplete:
+        what = "taken as gaps in the series" if model.chain else "left out"
+        yield f"{plural(tally.incomplete, 'row')} with a missing covariate {what}"
+    if empty := tally.empty - (0 if model.chain else tally.incomplete):
+        yield f"{plural(empty, 'empty row')} skipped, with nothing observed"
 
 
 def finished(
@@ -212,9 +226,7 @@ def finished(
     tally: Tally,
 ) -> Bound:
     seen = levels.with_groups(encoder, seen, tally.lookalikes, case)
-    notes = list(table.notes)
-    if tally.empty:
-        notes.append(f"{plural(tally.empty, 'empty row')} skipped, with nothing observed")
+    notes = [*table.notes, *_about_coding(encoder), *_about_skipped(encoder.model, tally)]
     if table.notation.decimal == ",":
         notes.append("the comma was read as the decimal mark")
     for name in (variable.name for variable in encoder.model.observed if variable.name in tally.missing):

@@ -1,19 +1,20 @@
 """A batch of cells as the arrays of a model's variables, with every value checked."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 import numpy as np
 
 from emdsl.data import cells, labels
-from emdsl.data.columns import GROUP, WEIGHT, takes_truth
+from emdsl.data.columns import GROUP, WEIGHT, Assignment, takes_truth
+from emdsl.data.design import Design
 from emdsl.data.notation import EITHER_WAY, SWAPPED, Notation, is_number
 from emdsl.data.supports import first_fault
 from emdsl.data.table import Batch, Codebook, Table
-from emdsl.errors import DataError, listing, quote
+from emdsl.errors import DataError, listing, printable, quote
 from emdsl.model.ir import Model, Variable
-from emdsl.runtime.blocks import Arrays, Block
+from emdsl.runtime.blocks import CLUSTER, SAMPLING, Arrays, Block
 
 Levels = dict[str, list[list[str]]]  # for each variable of labels, those of each of its columns
 Gaps = dict[str, np.ndarray]  # [column, row], for each variable that has any
@@ -33,17 +34,26 @@ class Encoder:
     fold_case: bool
     levels: Levels = field(default_factory=dict)
     sizes: Mapping[str, int] = field(default_factory=dict)
+    designs: Mapping[str, Design] = field(default_factory=dict)
+    orders: Mapping[int, Sequence[str]] = field(default_factory=dict)  # the levels that the user has given
+    clusters: Sequence[str] = ()  # their labels
+    drop_incomplete: bool = False
+    is_fitted: bool = False  # so that a fit has settled how each column is read
+    sampling_scale: float = 1  # makes the sampling weights add up to the number of rows
 
     @classmethod
-    def of(cls, model: Model, table: Table, positions: Mapping[str, list[int]], fold_case: bool) -> "Encoder":
+    def of(cls, model: Model, table: Table, assignment: Assignment, fold_case: bool, drop: bool = False) -> "Encoder":
         return cls(
             model=model,
             title=table.title,
             names=table.names,
             notation=table.notation,
             codebooks=table.codebooks,
-            positions=positions,
+            positions=assignment.positions,
+            designs=assignment.designs,
+            orders=assignment.orders,
             fold_case=fold_case,
+            drop_incomplete=drop,
         )
 
     @property
@@ -52,7 +62,19 @@ class Encoder:
 
     @property
     def columns(self) -> dict[str, list[str]]:
-        return {name: [self.names[position] for position in own] for name, own in self.positions.items()}
+        """Those of each variable, which a design makes from the table's."""
+        plain = {name: [self.names[position] for position in own] for name, own in self.positions.items()}
+        return plain | {name: design.names for name, design in self.designs.items()}
+
+    @property
+    def factors(self) -> list[int]:
+        """The columns that become indicators."""
+        pairs = (pair for name, design in self.designs.items() for pair in zip(self.positions[name], design.levels))
+        return sorted({position for position, levels in pairs if levels is not None})
+
+    @property
+    def has_weights(self) -> bool:
+        return WEIGHT in self.positions or SAMPLING in self.positions
 
     def label(self, text: str) -> str:
         label = labels.spelling(text, self.notation)
@@ -66,29 +88,68 @@ class Encoder:
     def __call__(self, batch: Batch) -> tuple[Block, np.ndarray]:
         """The rows, and which are void: with no outcome, and lacking something else too, if there is anything else.
 
+        So are those that lack a covariate, if they are to be dropped.
         Groups are still labels: whole numbers, or else text, with None where a void row has none.
         """
-        read = {v.name: self._variable(batch, v) for v in self.model.read if v.name in self.positions}
-        weights, groups = self.positions.get(WEIGHT), None
-        weight = self._numbers(batch, weights[0], False) if weights else np.ones(len(batch))
-        gaps = self._gaps(batch, read | {WEIGHT: weight})
+        read, groups = self.sources(batch), None
+        read |= {name: self._numbers(batch, self.positions[name][0], False) for name in self._roles(WEIGHT, SAMPLING)}
+        read |= {name: self._levels(batch, self.positions[name][0], self.clusters) for name in self._roles(CLUSTER)}
+        gaps = self._gaps(batch, read)
         if GROUP in self.positions:
             groups, is_gap = self._groups(batch, self.positions[GROUP][0])
             gaps[GROUP] = is_gap[None]
-        rows, void = Block(cells=read, weight=weight, labels=groups), self._void(gaps, len(batch))
-        self._check(batch, rows, gaps, void)
+        void = self._void(gaps, len(batch)) | self._left_out(read, gaps)
+        self._check_given(batch, read, gaps, void)
+
+        for name, design in self.designs.items():
+            read[name] = self._designed(self.model.variable(name), design, read[name])
+        weight = read.pop(WEIGHT, np.ones(len(batch)))
+        if SAMPLING in read:
+            read[SAMPLING] = read[SAMPLING] * self.sampling_scale
+            weight = weight * read[SAMPLING]
+        rows = Block(cells=read, weight=weight, labels=groups)
+        if fault := first_fault(self.model, rows, self.sizes):
+            own = self.designs.get(fault.variable)
+            source = own.source_of(fault.column) if own else fault.column
+            self.fail(batch, self.positions[fault.variable][source], fault.row, fault.cause)
         return rows, void
 
+    def _roles(self, *names: str) -> list[str]:
+        return [name for name in names if name in self.positions]
+
+    def sources(self, batch: Batch) -> Arrays:
+        """Each variable's columns as the table has them, with labels by their numbers."""
+        return {v.name: self._variable(batch, v) for v in self.model.read if v.name in self.positions}
+
     def _variable(self, batch: Batch, variable: Variable) -> np.ndarray:
-        own = self.positions[variable.name]
+        own, truth = self.positions[variable.name], takes_truth(variable)
+        if design := self.designs.get(variable.name):
+            return np.stack([
+                self._numbers(batch, at, truth) if known is None else self._levels(batch, at, [*known, *unused])
+                for at, known, unused in zip(own, design.levels, design.unused)
+            ])  # fmt: skip
         if variable.levels is not None:
             table = np.stack([self._levels(batch, p, known) for p, known in zip(own, self.levels[variable.name])])
         elif (matrix := batch.matrix(own)) is not None:
             table = np.asarray(matrix, float)
         else:
-            lines = [self._numbers(batch, position, takes_truth(variable)) for position in own]
+            lines = [self._numbers(batch, position, truth) for position in own]
             table = lines[0][None] if len(lines) == 1 else np.stack(lines)
         return table if variable.axis else table[0]
+
+    @staticmethod
+    def _designed(variable: Variable, design: Design, sources: np.ndarray) -> np.ndarray:
+        if variable.kind == "data":
+            table = design.applied(np.where(design.is_unused(sources), np.nan, sources))
+        else:  # each column is one yes or no, and may be missing by itself
+            table = sources - np.array([[levels is not None] for levels in design.levels])
+        return table if variable.axis else table[0]
+
+    def _left_out(self, read: Arrays, gaps: Gaps) -> np.ndarray:
+        covariates = [variable.name for variable in self.model.read if variable.kind == "data"]
+        marks = [design.is_unused(read[name]) for name, design in self.designs.items()]
+        marks += [gaps[name] for name in covariates if name in gaps and self.drop_incomplete]
+        return np.logical_or.reduce([own.any(0) for own in marks])
 
     def _groups(self, batch: Batch, position: int) -> tuple[np.ndarray, np.ndarray]:
         """Their labels, and which are missing."""
@@ -119,17 +180,21 @@ class Encoder:
             return all_missing(outcomes or others)
         return all_missing(outcomes) & np.logical_or.reduce([gaps[name].any(0) for name in others if name in gaps])
 
-    def _check(self, batch: Batch, rows: Block, gaps: Gaps, void: np.ndarray) -> None:
+    def _check_given(self, batch: Batch, read: Arrays, gaps: Gaps, void: np.ndarray) -> None:
         needed = {
-            v.name: f"{v.name} is data, which the model does not explain" for v in self.model.read if v.kind == "data"
+            v.name: f"{v.name} is data, which the model does not explain, so it cannot be left out. "
+            "To fit without such rows, say --drop-incomplete."
+            for v in self.model.read
+            if v.kind == "data"
         }
-        for name, why in (needed | {WEIGHT: "It is a weight", GROUP: "It names the group"}).items():
+        roles = {WEIGHT: "is a weight", SAMPLING: "is a weight", GROUP: "names the group", CLUSTER: "names the cluster"}
+        for name, why in (
+            needed | {name: f"It {role}, so it cannot be left out." for name, role in roles.items()}
+        ).items():
             if name in gaps:
-                self._refuse(batch, name, gaps[name] & ~void, f". {why}, so it cannot be left out.")
-        if WEIGHT in self.positions:
-            self._refuse(batch, WEIGHT, rows.weight[None] < 0, " is negative, so it is no weight")
-        if fault := first_fault(self.model, rows, self.sizes):
-            self.fail(batch, self.positions[fault.variable][fault.column], fault.row, fault.cause)
+                self._refuse(batch, name, gaps[name] & ~void, f". {why}")
+        for name in self._roles(WEIGHT, SAMPLING):
+            self._refuse(batch, name, read[name][None] < 0, " is negative, so it is no weight")
 
     def _refuse(self, batch: Batch, name: str, bad: np.ndarray, cause: str) -> None:
         """The first of the bad cells, if there is one."""
@@ -141,7 +206,12 @@ class Encoder:
         values, bad = cells.numbers(batch.columns[position], self.notation, truth)
         if bad is not None:
             row = int(bad.argmax())
-            self.fail(batch, position, row, self._why_no_number(cells.cell_text(batch.columns[position], row)))
+            cause = self._why_no_number(cells.cell_text(batch.columns[position], row))
+            if truth and cause.endswith("number.") and not self.is_fitted:
+                cause += (
+                    f" If the column holds labels, give their order with --levels {printable(self.names[position])}=..."
+                )
+            self.fail(batch, position, row, cause)
         return values
 
     def _why_no_number(self, text: str) -> str:
@@ -163,7 +233,7 @@ class Encoder:
             self.fail(batch, position, int(bad.argmax()), " is a spreadsheet's error, and no label")
         return texts, codes
 
-    def _levels(self, batch: Batch, position: int, known: list[str]) -> np.ndarray:
+    def _levels(self, batch: Batch, position: int, known: Sequence[str]) -> np.ndarray:
         """A cell is the level that its code stands for, or that is spelt like it, or the one number equal to it."""
         texts, codes = self._labels(batch, position)
         book, spellings = self.codebooks.get(position, {}), [self.label(level) for level in known]

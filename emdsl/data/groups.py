@@ -9,7 +9,7 @@ from emdsl.algebra.symbols import ROW
 from emdsl.engine.rows import take, with_cells
 from emdsl.errors import DataError, quote
 from emdsl.model.ir import Model
-from emdsl.runtime.blocks import Block, in_groups
+from emdsl.runtime.blocks import CLUSTER, Block, in_groups
 
 Names = Mapping[str, list[str]]  # each variable's columns
 
@@ -64,6 +64,7 @@ def grouped(model: Model, rows: Block, columns: Names) -> Block:
         rows = _with_gaps_bridged(model, rows, columns)
     if model.group:
         _check_constant(model, rows, columns)
+        _check_nested(model, rows)
     return replace(rows, labels=None)
 
 
@@ -86,6 +87,13 @@ def _check_constant(model: Model, rows: Block, columns: Names) -> None:
             cause = f"the column {quote(columns[name][column])} changes within {_whose(model, rows, row)}"
             rank = 1, name, int(column), _opening(rows, row)
             raise GroupError(f"{cause}, but a latent that is drawn once per {model.group} depends on it", rank)
+
+
+def _check_nested(model: Model, rows: Block) -> None:
+    if CLUSTER in rows.cells:
+        for row in np.flatnonzero((np.abs(np.diff(rows[CLUSTER])) > 0) & (np.diff(rows.group) == 0))[:1]:
+            cause = f"{_whose(model, rows, row)} has rows in several clusters, but a cluster must hold whole groups"
+            raise GroupError(cause, (2, _opening(rows, row)))
 
 
 def _with_gaps_bridged(model: Model, rows: Block, columns: Names) -> Block:

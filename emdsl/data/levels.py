@@ -2,30 +2,34 @@
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
-from sympy import Expr
+from sympy import Expr, S
 
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.nodes import Condition
 from emdsl.algebra.symbols import Ref
-from emdsl.data import cells, labels
+from emdsl.data import cells, labels, orders
+from emdsl.data.census import Census
 from emdsl.data.columns import GROUP
+from emdsl.data.design import Design
 from emdsl.data.encoding import Encoder, Levels
 from emdsl.data.notation import Notation, is_number
 from emdsl.data.table import Codebook, Column, Table
 from emdsl.errors import DataError, ModelError, listing, plural, quote
 from emdsl.model import limits
 from emdsl.model.ir import Model, Variable
+from emdsl.runtime.blocks import CLUSTER
 
 Seen = dict[int, set[str]]  # the labels in each column
 FEW = 3  # labels, among which one that is the column's name is taken for a header
 
 
-def label_positions(model: Model, positions: Mapping[str, list[int]]) -> list[int]:
-    names = [variable.name for variable in model.read if variable.levels is not None] + ([GROUP] if model.group else [])
-    return sorted({position for name in names for position in positions.get(name, [])})
+def label_positions(encoder: Encoder) -> list[int]:
+    names = [variable.name for variable in encoder.model.read if variable.levels is not None] + [GROUP, CLUSTER]
+    return sorted({*encoder.factors, *(position for name in names for position in encoder.positions.get(name, []))})
 
 
 def labels_in(table: Table, positions: Sequence[int], groups: int | None = None) -> Seen:
@@ -51,10 +55,10 @@ def _few_ids(column: Column, name: str) -> Column:
     return ordered[np.r_[True, ordered[1:] != ordered[:-1]]][:FEW]
 
 
-def only_of_groups(model: Model, positions: Mapping[str, list[int]]) -> int | None:
-    """The column of the groups, unless it gives a variable its levels too."""
-    of_levels = {at for variable in model.read if variable.levels is not None for at in positions[variable.name]}
-    return next((at for at in positions.get(GROUP, []) if at not in of_levels), None)
+def only_of_groups(encoder: Encoder) -> int | None:
+    """The column of the groups, unless all its labels are needed for something else."""
+    others = replace(encoder, positions={name: own for name, own in encoder.positions.items() if name != GROUP})
+    return next((at for at in encoder.positions.get(GROUP, []) if at not in label_positions(others)), None)
 
 
 def _column(encoder: Encoder, position: int) -> str:
@@ -88,6 +92,13 @@ def with_groups(encoder: Encoder, seen: Seen, more: set[str], case: str | None) 
 def warnings(encoder: Encoder, seen: Seen) -> Iterator[str]:
     """About labels that were taken as they are written, and may mean something else."""
     yield from _about_comparisons(encoder)
+    for design in encoder.designs.values():
+        for source, rest in design.without_margin:
+            others, levels = ":".join(design.sources[at] for at in rest), design.levels[source] or []
+            yield (
+                f"{others} has no effect where {design.sources[source]} is {levels[0]}, since it stands only in a "
+                f"product with the other labels' indicators. To give it one, add {others} to the columns."
+            )
     for position, texts in seen.items():
         if pair := labels.first_equal({labels.spelling(text, encoder.notation) for text in texts}):
             yield (
@@ -117,11 +128,14 @@ def _about_comparisons(encoder: Encoder) -> Iterator[str]:
 
 
 def _levels(spellings: list[str], book: Codebook, notation: Notation, size: int | None) -> list[str]:
-    found = labels.in_order(spellings, [labels.spelling(code, notation) for code in book])
+    codes = [labels.spelling(code, notation) for code in book]
+    found = labels.in_order(spellings, codes)
     if len(set(short := list(map(labels.shortest, found)))) == len(found):  # so 01 and 1e0 can be called 1
         found = short
     if size and all(label.isascii() and label.isdigit() and label[0] != "0" and int(label) <= size for label in found):
         found = [str(number) for number in range(1, size + 1)]
+    if size == len(book) and set(found) < set(codes):  # a factor with a level that no row has
+        found = codes
     names = [book.get(label, label) for label in found]
     return names if len(set(names)) == len(names) else found
 
@@ -142,19 +156,23 @@ def _check_header_once(encoder: Encoder, seen: Seen) -> None:
         )
 
 
-def levels_and_sizes(
-    encoder: Encoder, seen: Seen, case: str | None, known: Mapping[Expr, int] | None = None
-) -> tuple[Levels, dict[str, int]]:
-    """`known` holds the sizes that something other than the table has set."""
+def with_levels(
+    encoder: Encoder, seen: Seen, census: Census, case: str | None, known: Mapping[Expr, int] | None = None
+) -> Encoder:
+    """And with sizes. `known` holds those that something other than the table has set."""
     model, positions = encoder.model, encoder.positions
     read = [variable for variable in model.read if variable.name in positions]
     with_groups(encoder, seen, set(), case)
-    sizes = dict(known or {})
-    for variable in read:
-        if variable.axis:
-            _set_size(encoder, sizes, variable, variable.axis.size, len(positions[variable.name]))
-    _propagate(model, sizes)
     _check_header_once(encoder, seen)
+    designs = {v.name: _filled(encoder, v, seen, census, case) for v in read if v.name in encoder.designs}
+    scale = census.rows / census.sampling if census.sampling else 1
+    encoder, sizes = (
+        replace(encoder, designs=designs, clusters=clusters(encoder, seen, case), sampling_scale=scale),
+        dict(known or {}),
+    )
+    for variable in read:
+        _set_size(encoder, sizes, variable, variable.axis.size if variable.axis else S.One)
+    _propagate(model, sizes)
 
     levels: Levels = {}
     of_labels = [variable for variable in read if variable.levels is not None]
@@ -162,16 +180,63 @@ def levels_and_sizes(
     for variable in of_labels:
         sharing, levels[variable.name] = _sharing(encoder, variable, of_labels), []
         for position in positions[variable.name]:
-            places = sharing or [position]
-            spellings = _spellings(encoder, position, set().union(*(seen[at] for at in places)), case)
-            book = {code: label for at in places for code, label in encoder.codebooks.get(at, {}).items()}
-            found = _levels(spellings, book, encoder.notation, fixed[variable.name])
+            places = sharing or _on_one_scale(encoder, variable, position)
+            found = _found(
+                encoder, position, places, set().union(*(seen[at] for at in places)), case, fixed[variable.name]
+            )
             _check_count(encoder, variable, position, found, fixed[variable.name])
             levels[variable.name].append(found)
         if variable.levels is not None and not fixed[variable.name]:
             shift, size = variable.levels.as_coeff_Add()  # an ordinal variable has a level more than it has cuts
             sizes[size] = max(sizes.get(size, 1), *(len(own) - int(shift) for own in levels[variable.name]))
-    return levels, settled_sizes(model, sizes)
+        if variable.is_ordinal:
+            orders.check_ordinal(encoder, variable, levels[variable.name], fixed[variable.name])
+    return replace(encoder, levels=levels, sizes=settled_sizes(model, sizes))
+
+
+def clusters(encoder: Encoder, seen: Seen, case: str | None) -> list[str]:
+    return [label for at in encoder.positions.get(CLUSTER, []) for label in _spellings(encoder, at, seen[at], case)]
+
+
+def _found(
+    encoder: Encoder, position: int, places: list[int], texts: set[str], case: str | None, size: int | None = None
+) -> list[str]:
+    book = {code: label for at in places for code, label in encoder.codebooks.get(at, {}).items()}
+    found = _levels(_spellings(encoder, position, texts, case), book, encoder.notation, size)
+    declared = next((at for at in (position, *places) if at in encoder.orders), None)
+    return found if declared is None else orders.arranged(encoder, declared, found, size)
+
+
+def _filled(encoder: Encoder, variable: Variable, seen: Seen, census: Census, case: str | None) -> Design:
+    design, levels, unused = encoder.designs[variable.name], list[list[str] | None](), list[list[str]]()
+    size = None if variable.kind == "data" else 2
+    for position, marked in zip(encoder.positions[variable.name], design.levels):
+        every = [] if marked is None else _found(encoder, position, [position], seen[position], case, size)
+        used = every
+        if marked is not None and not size:
+            met = _found(replace(encoder, orders={}), position, [position], census.labels[position], case)
+            met_forms = {orders.form(encoder, label) for label in met}
+            used = [label for label in every if orders.form(encoder, label) in met_forms]
+        if marked is not None and not 2 <= len(used) <= (size or len(used)):
+            raise DataError(
+                f"{encoder.title}: {_column(encoder, position)} has {plural(len(used), 'label')} in the rows that "
+                f"are used ({listing(used)}), and {variable.name} needs {size or 'at least 2'}"
+            )
+        levels.append(None if marked is None else used)
+        unused.append(sorted(set(every) - set(used)))
+    design = replace(design, levels=levels, unused=unused)
+    if design.width > limits.MAX_INDICATORS:
+        raise DataError(
+            f"{variable.name} would have {design.width:,} columns, and the limit is {limits.MAX_INDICATORS:,}. "
+            "A column of many labels can index a parameter instead: data site in S"
+        )
+    return design
+
+
+def _on_one_scale(encoder: Encoder, variable: Variable, position: int) -> list[int]:
+    """Ordinal columns with the same scale share their levels, as one of them may lack an answer."""
+    own = encoder.positions[variable.name] if variable.is_ordinal else [position]
+    return [at for at in own if orders.scale(encoder, at) == orders.scale(encoder, position)]
 
 
 def _sharing(encoder: Encoder, variable: Variable, of_labels: list[Variable]) -> list[int]:
@@ -202,12 +267,13 @@ def settled_sizes(model: Model, sizes: dict[Expr, int]) -> dict[str, int]:
     return settled
 
 
-def _set_size(encoder: Encoder, sizes: dict[Expr, int], variable: Variable, size: Expr, count: int) -> None:
-    wanted = encoder.model.known_size(size) or sizes.setdefault(size, count)
-    if wanted != count:
-        names = listing(encoder.names[position] for position in encoder.positions[variable.name])
+def _set_size(encoder: Encoder, sizes: dict[Expr, int], variable: Variable, size: Expr) -> None:
+    names = encoder.columns[variable.name]
+    wanted = encoder.model.known_size(size) or sizes.setdefault(size, len(names))
+    if wanted != len(names):
+        fix = "Choose them with --columns." if variable.axis else f"For several, declare it as {variable.name}[P]."
         raise DataError(
-            f"{variable.name} needs {plural(wanted, 'column')}, but reads {count}: {names}. Choose them with --columns."
+            f"{variable.name} needs {plural(wanted, 'column')}, but reads {len(names)}: {listing(names)}. {fix}"
         )
 
 

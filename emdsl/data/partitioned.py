@@ -10,19 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data import levels, shuffle
+from emdsl.data import census, levels, shuffle
 from emdsl.data.binding import (
     GIVEN_WEIGHTS,
     Bound,
     check_rows,
-    check_weights,
-    encoder_for,
     finished,
     in_one_block,
     usable_rows,
 )
-from emdsl.data.columns import WEIGHT, Choices, assign, wanted_names
+from emdsl.data.columns import WEIGHT, assign, wanted_names
 from emdsl.data.encoding import Encoder
+from emdsl.data.request import Request
 from emdsl.data.sources import files, frames
 from emdsl.data.sources.arrays import as_array, with_column
 from emdsl.data.sources.opening import Input, open_table
@@ -131,8 +130,8 @@ def _on_table(work: Callable[..., Any], opener: Callable[..., Table], rest: list
     return work(table if weights is None else with_column(table, GIVEN_WEIGHTS, weights), *arguments)
 
 
-def bind(model: Model, source: Input, choices: Choices, weights: Any) -> Bound:
-    check_weights(model, weights)
+def bind(model: Model, source: Input, request: Request) -> Bound:
+    request.check(model)
     if model.chain and not model.group:
         raise DataError(
             "this model cannot run on Dask: its E-step needs all the steps of its one series together. "
@@ -144,20 +143,20 @@ def bind(model: Model, source: Input, choices: Choices, weights: Any) -> Bound:
         from emdsl.engine import cluster
     except ImportError:
         raise Error("this needs Dask. Install it with: pip install 'dask[distributed]'") from None
-    name = weights if isinstance(weights, str) else None
-    wanted = wanted_names(model, choices, name)
+    weights, wanted = request.weights, wanted_names(model, request)
     parts, table = _Parts(source, wanted), open_table(source, wanted)
-    assignment = assign(model.read, model.group, table, choices, name)
+    assignment = assign(model.read, model.group, table, request)
     if not isinstance(weights, str | None):
         parts.weigh(weights)
         assignment.positions[WEIGHT] = [len(table.names)]
         table = replace(table, names=[*table.names, GIVEN_WEIGHTS])
 
-    positions = levels.label_positions(model, assignment.positions)
-    groups = levels.only_of_groups(model, assignment.positions)
+    encoder = Encoder.of(model, table, assignment, source.case == "fold", request.drop_incomplete)
+    positions, groups = levels.label_positions(encoder), levels.only_of_groups(encoder)
     found = parts.computed(parts.each(levels.labels_in, positions, groups)) if positions else ()
     seen = {position: set().union(*(own[position] for own in found)) for position in positions}
-    encoder = encoder_for(model, table, assignment, seen, source.case)
+    counted = parts.computed(parts.each(census.census, encoder)) if census.is_needed(encoder) else ()
+    encoder = levels.with_levels(encoder, seen, sum(counted, census.Census()), source.case)
     rows, tallies = _rows_and_tallies(parts.each(_encoded, encoder), encoder)
     kept = cluster.persisted([*rows, *map(dask.delayed(Extent.of), rows), *tallies], parts.scheduler)
     about = parts.computed(list(kept[len(rows) :]))

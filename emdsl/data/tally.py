@@ -15,6 +15,7 @@ class Tally:
     rows: int = 0
     weight: float = 0
     empty: int = 0  # rows left out, as they have no outcome
+    incomplete: int = 0  # rows whose outcome was left out, as they lack a covariate
     missing: dict[str, Any] = field(default_factory=dict)  # cells, in each column of each variable
     groups: int = 0  # with something observed
     seen: int = 0  # rows with something observed, where they are not independent
@@ -38,6 +39,7 @@ class Tally:
             rows=self.rows + other.rows,
             weight=self.weight + other.weight,
             empty=self.empty + other.empty,
+            incomplete=self.incomplete + other.incomplete,
             missing={name: self.missing.get(name, 0) + other.missing.get(name, 0) for name in names},
             groups=self.groups + other.groups,
             seen=self.seen + other.seen,

@@ -17,7 +17,19 @@ from emdsl.algebra.nodes import Delta, Inverse, Pick
 from emdsl.algebra.symbols import Index, Ref
 from emdsl.derive.joint import Class, Joint
 from emdsl.model.ir import Model, Variable
-from emdsl.model.laws import Cases, Categorical, Density, Law, MvNormal, Point, Tensor
+from emdsl.model.laws import (
+    Box,
+    Cases,
+    Categorical,
+    Density,
+    Dirichlet,
+    Law,
+    Multinomial,
+    MvNormal,
+    Point,
+    Tensor,
+    index_over,
+)
 
 MAX_LISTED = 8  # classes whose probabilities are written one by one
 
@@ -100,6 +112,17 @@ def conditional_mean(variable: Variable) -> Expr:
     """Given its parents, along its own axis."""
     axes = _axes(variable, S.Zero)
     return rename(_given_parents(variable, axes)[0], dict(zip(axes, [variable.axis or S.One])))
+
+
+def mean_of(law: Law, variable: Variable) -> Expr:
+    """The same for one branch of its law. That of counts with a given total is the share of that total."""
+    axes = (variable.axis,) if variable.axis else ()
+    if isinstance(law, Multinomial | Dirichlet):
+        weights, j = law.arguments[0][1], index_over(law.event[0], law.arguments[0][1].body, *axes)
+        return weights.at(*axes) / total(weights.at(j), j)
+    if isinstance(law, Box):
+        return (law["a"].at(*axes) + law["b"].at(*axes)) / 2
+    return law["v"].body if isinstance(law, Point) else _moments(law, axes * 2)[0]
 
 
 def _axes(variable: Variable, beside: Expr) -> tuple[Index, ...]:

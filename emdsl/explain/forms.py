@@ -238,6 +238,16 @@ def sifted(expr: Expr) -> Expr:
     return rewrite(expr, rule)
 
 
+def at_the_level(expr: Expr) -> Expr:
+    """With cuts at y - 1 for the sum over j of 1[y = j + 1] cuts_j. Past either end it has no value, as on paper."""
+    match Mul.make_args(expr.body) if isinstance(expr, nodes.Over) and len(expr.bound) == 1 else ():
+        case (nodes.Delta() as delta, Ref() as entry) | (Ref() as entry, nodes.Delta() as delta):
+            for level, place in (delta.args, delta.args[::-1]):
+                if (shift := place - expr.bound[0]).is_Integer and entry.array.role == "param":
+                    return rename(entry, {expr.bound[0]: level - shift})
+    return expr
+
+
 def exp_of(ref: Ref) -> Ref:
     """The number of which an array holds the log."""
     assert ref.array.look

@@ -18,7 +18,7 @@ from emdsl.algebra.symbols import Array, Index
 from emdsl.domains import DOMAINS, Domain, Interval
 from emdsl.errors import ModelError, Source, Span, UsageError, did_you_mean, listing, quote
 from emdsl.model import calls, expressions, laws, limits
-from emdsl.model.ir import Model, Parameter, Variable, label_count, law_inputs
+from emdsl.model.ir import Derived, Model, Parameter, Variable, label_count, law_inputs
 from emdsl.model.laws import Distribution, Formal, Law, Tensor
 from emdsl.model.scope import Scope
 from emdsl.model.shapes import shape_words
@@ -56,6 +56,7 @@ def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model
         tuple(scope.equal_sizes),
         tuple(scope.params.values()),
         tuple(scope.variables.values()),
+        tuple(checker.derived),
     )
     check_soundness(model)
     return model
@@ -108,6 +109,7 @@ class _Checker:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.plates: dict[Expr, Index] = {}
+        self.derived: list[Derived] = []
 
     def check(self, statement: tree.Statement) -> None:
         match statement:
@@ -147,7 +149,10 @@ class _Checker:
             axes[axis.index.text] = self.scope.placeholder(expressions.size(axis.size, self.scope))
         with self.scope.local({name: Tensor(index) for name, index in axes.items()}):
             value = expressions.tensor(statement.value, self.scope)
-        self.scope.declare(statement.name, Tensor(value.body, (*axes.values(), *value.axes)))
+        value = Tensor(value.body, (*axes.values(), *value.axes))
+        self.scope.declare(statement.name, value)
+        if arrays(value.body, "param") and not arrays(value.body, "data", "latent"):
+            self.derived.append(Derived(statement.name.text, value, statement.name.span))
 
     def _param(self, statement: tree.Param) -> None:
         name, scope = statement.name, self.scope

@@ -12,7 +12,7 @@ from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.plates import Plates, groups_by
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
-from emdsl.domains import Domain
+from emdsl.domains import Domain, Interval
 from emdsl.errors import Source, Span
 from emdsl.files import opening_comment
 from emdsl.model.laws import Cases, Categorical, Law, Markov, Multinomial, Ordinal, Point, Tensor, index_over
@@ -38,6 +38,21 @@ class Parameter:
         for size in self.shape:
             indices.append(index_over(size, *indices))
         return self.array[indices]
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A `let` of parameters and consts alone."""
+
+    name: str
+    value: Tensor
+    span: Span
+
+    @cached_property
+    def as_parameter(self) -> Parameter:
+        """With the range that its formula shows as its domain."""
+        domain = Interval(*bounds(self.value.body))
+        return Parameter(Array(self.name, "param"), self.value.shape, domain, None, None, self.span)
 
 
 @dataclass(frozen=True)
@@ -138,6 +153,7 @@ class Model:
     equal_sizes: tuple[tuple[Expr, Expr, Span], ...]  # agreements that can be checked only against data
     params: tuple[Parameter, ...]
     variables: tuple[Variable, ...]
+    derived: tuple[Derived, ...]
 
     @property
     def comment(self) -> str:

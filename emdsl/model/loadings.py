@@ -11,7 +11,8 @@ import numpy as np
 from sympy import Add, Expr, Mul
 
 from emdsl.algebra.evaluate import Values, evaluate, tabulate
-from emdsl.algebra.indices import free, rewrite, walk
+from emdsl.algebra.indices import arrays, free, holds, rewrite, walk
+from emdsl.algebra.nodes import Over
 from emdsl.algebra.symbols import Index, Ref, ordered
 from emdsl.model.ir import Model, Parameter, Variable
 
@@ -27,14 +28,14 @@ def sign_changes(model: Model, known: Values) -> Iterator[tuple[Arrays, Arrays]]
         for at in range(int(evaluate(latent.axis.size, known)) if latent.axis else 1):
             loadings, changes = Arrays(), _own_law(model, latent, at, known)
             for own, partner, is_loading in partners:
-                mask = _beside(model, own, at, partner, known)
+                mask = _beside(model, own, latent, at, partner, known)
                 for masks in [changes, loadings] if is_loading else [changes]:
                     masks[partner.array.name] = masks.get(partner.array.name, False) | mask
             if loadings:
                 yield loadings, changes
 
 
-def _partners(model: Model, latent: Variable) -> Iterator[tuple[Ref, Ref, bool]]:
+def _partners(model: Model, latent: Variable) -> Iterator[tuple[Expr, Ref, bool]]:
     """The latent's entries with the parameters that multiply them, as a does in a * (f - b), and those like b."""
     for variable in model.variables:
         laws = variable.law.branches if variable.law else ()
@@ -43,9 +44,16 @@ def _partners(model: Model, latent: Variable) -> Iterator[tuple[Ref, Ref, bool]]
             multipliers = _real_parameters(model, product)
             for factor in product.args if multipliers else ():
                 terms = [term.as_coeff_Mul()[1] for term in Add.make_args(factor)]
-                for own in (term for term in terms if isinstance(term, Ref) and term.array == latent.array):
+                sums = (term.body if isinstance(term, Over) else term for term in terms)
+                for own in (term for term in sums if _is_fixed_multiple(term, latent)):
                     yield own, multipliers[0], variable.kind == "observed"
                     yield from ((own, ref, False) for term in terms for ref in _real_parameters(model, term)[:1])
+
+
+def _is_fixed_multiple(product: Expr, latent: Variable) -> bool:
+    """Of one of its entries, as in a pattern of ones and zeros."""
+    unknown = [factor for factor in Mul.make_args(product) if arrays(factor, "param", "data", "latent")]
+    return len(unknown) == 1 and isinstance(unknown[0], Ref) and unknown[0].array == latent.array
 
 
 def _real_parameters(model: Model, product: Expr) -> list[Ref]:
@@ -72,8 +80,9 @@ def _own_law(model: Model, latent: Variable, at: int, known: Values) -> Arrays:
     return masks
 
 
-def _beside(model: Model, own: Ref, at: int, partner: Ref, known: Values) -> np.ndarray:
+def _beside(model: Model, multiple: Expr, latent: Variable, at: int, partner: Ref, known: Values) -> np.ndarray:
     """The entries of the partner that ever meet this entry of the latent."""
+    own = next(factor for factor in Mul.make_args(multiple) if holds(factor, latent.array))
 
     def any_state(node: Expr) -> Expr:
         if isinstance(node, Ref) and node.array.role in ("data", "latent"):
@@ -82,9 +91,10 @@ def _beside(model: Model, own: Ref, at: int, partner: Ref, known: Values) -> np.
         return node
 
     places = [rewrite(place, any_state) for place in (*own.indices[:-1], *partner.indices)]
-    axes = ordered(index for place in places for index in free(place))
+    axes = ordered(index for place in (*places, multiple / own) for index in free(place))
     tables = [tabulate(place, axes, known).astype(int).ravel() - 1 for place in places]
-    meets = tables.pop(0) == at if len(own.indices) > 1 else slice(None)
+    meets = tabulate(multiple / own, axes, known).ravel() != 0
+    meets &= tables.pop(0) == at if len(own.indices) > 1 else True
     mask = np.zeros(_shape(model.param(partner.array.name), known), bool)
     mask[tuple(table[meets] for table in tables)] = True
     return mask

@@ -39,6 +39,21 @@ def mass(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool
         return edges, np.where(inside, np.exp(log_density(x)) * widths, 0.0)
 
 
+def mode(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool) -> np.ndarray:
+    """Of each of m densities, the highest peak that a grid finds as it closes in."""
+    left, right, columns = np.full(low.shape, -230.0), np.full(low.shape, 230.0), np.arange(len(low))
+    with np.errstate(all="ignore"):
+        for points in (201, *[21] * 13):
+            u = np.linspace(left, right, points)
+            x = _from_line(u, low, high + whole)[0]
+            x = np.minimum(np.floor(x), high) if whole else x
+            height = np.where(np.isnan(height := log_density(x)), -np.inf, height)
+            is_top = height == height.max(0)  # a count is one step of many points
+            first, last = is_top.argmax(0), points - 1 - is_top[::-1].argmax(0)
+            left, right = u[np.maximum(first - 1, 0), columns], u[np.minimum(last + 1, points - 1), columns]
+        return x[first, columns]
+
+
 def _from_line(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A point of the support for each real u, and dx/du."""
     has = [np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)]

@@ -1,12 +1,15 @@
 """Values that a user gives for the parameters, checked against their shapes and domains."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.symbols import Ref
 from emdsl.errors import UsageError, did_you_mean, listing, quote
+from emdsl.model import limits
 from emdsl.model.ir import Model, Parameter
 
 
@@ -48,6 +51,17 @@ def sizes_set_by(model: Model, values: Mapping[str, Any]) -> dict[Ref, int]:
             if isinstance(size, Ref) and size.array in model.free_sizes and len(shape) == len(param.shape):
                 sizes.setdefault(size, length - int(shift))
     return sizes
+
+
+def derived_values(model: Model, params: Mapping[str, np.ndarray], sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
+    known = model.known(sizes) | {param.array: params[param.name] for param in model.params}
+    entries = {own: math.prod(int(evaluate(size, known)) for size in own.value.shape) for own in model.derived}
+    with np.errstate(all="ignore"):
+        return {
+            own.name: np.array(tabulate(own.value.body, own.value.axes, known), float)
+            for own in model.derived
+            if entries[own] <= limits.MAX_DERIVED
+        }
 
 
 def outside_domain(param: Parameter, value: np.ndarray, on_edge: bool = False) -> str:

@@ -1,11 +1,9 @@
 """Rows on their way to a file, in the format that its suffix names."""
 
-import csv
 import datetime
 import gzip
-import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -16,42 +14,12 @@ from emdsl.data import cells
 from emdsl.data.notation import NUMBER, POINT
 from emdsl.data.table import Column
 from emdsl.errors import Error, UsageError, printable, quote
+from emdsl.results.csv import as_csv, in_rows
 from emdsl.results.parts import Part
 
-ROWS_AT_A_TIME = 20_000
 SHEET_ROWS, SHEET_COLUMNS, SHEET_DIGITS, SHEET_TEXT = 1_048_576, 16_384, 15, 32_767  # what Excel can hold
 # Suffixes of formats that are not written. CSV under such a name would mislead.
 OTHER_FORMATS = re.compile(r"\.(xls[mb]?|ods|z?sav|dta|rds|rda|rdata|feather|arrow|jsonl?|html?|zip|bz2|xz|zst)")
-
-
-def _rows(part: Part, convert: Callable[[str, Column], Iterable[Any]]) -> Iterator[Iterator[tuple]]:
-    for start in range(0, len(next(iter(part.values()))), ROWS_AT_A_TIME):
-        yield zip(*(convert(name, column[start : start + ROWS_AT_A_TIME]) for name, column in part.items()))
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    is_formula = text.lstrip(" ").startswith(cells.FORMULA_START)
-    return f"'{text}" if is_formula and not NUMBER.fullmatch(text.strip().replace(",", ".")) else text
-
-
-def _texts(name: str, column: Column) -> Iterable[Any]:
-    values = cells.values_of(column)
-    if cells.is_numeric(column):
-        return map(cells.text_of, values) if column.dtype.kind == "f" else values
-    return (_inert(cell if isinstance(cell, str) else cells.text_of(cell)) for cell in values)
-
-
-def as_csv(parts: Iterable[Part], sep: str = ",") -> Iterator[str]:
-    def lines(rows: Iterable[Iterable[Any]]) -> str:
-        out = io.StringIO()
-        csv.writer(out, delimiter=sep, lineterminator="\n").writerows(rows)
-        return out.getvalue()
-
-    for number, part in enumerate(parts):
-        if number == 0:
-            yield lines([map(_inert, part)])
-        yield from map(lines, _rows(part, _texts))
 
 
 def _write_text(sep: str, parts: Iterable[Part], file: Any) -> None:
@@ -130,7 +98,7 @@ def _write_workbook(parts: Iterable[Part], file: IO[bytes]) -> None:
                 raise Error(f"a workbook holds {SHEET_ROWS:,} rows of {SHEET_COLUMNS:,} columns. Write CSV or Parquet.")
             if number == 0:
                 sheet.append(list(map(cell, part)))
-            for row in (row for rows in _rows(part, partial(values, part)) for row in rows):
+            for row in (row for rows in in_rows(part, partial(values, part)) for row in rows):
                 sheet.append(row)
     finally:
         sheet.close()

@@ -1,7 +1,8 @@
 """What each axis of a parameter runs over, in the words of the data."""
 
+import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from emdsl.algebra.indices import refs, walk
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import Index, Ref
 from emdsl.derive.joint import Joint
-from emdsl.model.ir import Model, Parameter, Variable
+from emdsl.model.ir import Derived, Model, Parameter, Variable
+from emdsl.model.laws import Ordinal
 from emdsl.results.record import Record
 
 
@@ -31,12 +33,23 @@ def class_names(variable: Variable, size: int, record: Record) -> list[str]:
     return [*known, *(f"{variable.name}={variable.states[0] + k}" for k in range(len(known), size))]
 
 
+def _between_levels(model: Model, param: Parameter, record: Record) -> Iterator[Axis]:
+    """Low|High, for the cuts of an ordinal variable."""
+    for variable in (variable for variable in model.observed if isinstance(variable.law, Ordinal)):
+        assert variable.law
+        cuts, (levels, *others) = variable.law["cuts"], record.levels[variable.name]
+        is_own = isinstance(cuts.body, Ref) and cuts.body.array == param.array and cuts.body.indices[-1:] == cuts.axes
+        if is_own and all(other == levels for other in others):
+            yield Axis([list(map("|".join, itertools.pairwise(levels)))])
+
+
 def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> list[Axis]:
     shape = np.shape(record.params[param.name])
     uses = [(term.body, ref) for term in joint.terms for ref in refs(term.body) if ref.array == param.array]
 
     def candidates(axis: int) -> Iterator[Axis]:
         size = shape[axis]
+        yield from _between_levels(model, param, record) if axis == len(shape) - 1 else ()
         for body, ref in (use for use in uses if isinstance(use[1].indices[axis], Index)):
             index = ref.indices[axis]
             if index.kind in ("class", "lookup"):
@@ -65,6 +78,21 @@ def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> lis
         yield Axis([[str(at + 1) for at in range(size)]])
 
     return [next(candidates(axis)) for axis in range(len(shape))]
+
+
+def axes_of_derived(model: Model, joint: Joint, derived: Derived, record: Record) -> list[Axis]:
+    """Each is labelled like the axis of a parameter that it runs along."""
+    uses = [ref for ref in refs(derived.value.body) if ref.array.role == "param"]
+
+    def candidates(axis: Index, size: int) -> Iterator[Axis]:
+        for ref in (ref for ref in uses if axis in ref.indices):
+            own = axes_of(model, joint, model.param(ref.array.name), record)[ref.indices.index(axis)]
+            by = None if own.by is None else ref.indices[own.by]
+            if by in (None, *derived.value.axes) and max(map(len, own.names)) == size:
+                yield replace(own, by=None if by is None else derived.value.axes.index(by))
+        yield Axis([[str(at + 1) for at in range(size)]])
+
+    return [next(candidates(axis, size)) for axis, size in zip(derived.value.axes, record.derived[derived.name].shape)]
 
 
 def entries(param: Parameter, axes: list[Axis], shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], list[str]]]:

@@ -13,9 +13,9 @@ import numpy as np
 
 from emdsl.errors import Error, UsageError
 from emdsl.model.ir import Variable
+from emdsl.results.estimates import Estimate
 from emdsl.results.record import Record
 from emdsl.results.scene import Scene, View, short
-from emdsl.results.summary import Estimate
 from emdsl.results.truth import Truth
 
 STYLE = {

@@ -11,74 +11,28 @@ import numpy as np
 from emdsl.compiler import Compiled, Compiler
 from emdsl.data import cells
 from emdsl.data.binding import encoded
-from emdsl.data.columns import assign, find
+from emdsl.data.columns import GROUP
 from emdsl.data.encoding import Encoder
 from emdsl.data.groups import grouped, has_group
-from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Batch, Table
+from emdsl.data.tally import Tally
 from emdsl.derive import marginals
 from emdsl.derive.elimination.chain import PATH
 from emdsl.derive.joint import Class
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Problem
 from emdsl.engine.rows import by_row, joined, shared_out, take, with_cells
-from emdsl.errors import DataError, ModelError, plural
+from emdsl.errors import DataError, ModelError, listing, plural
 from emdsl.linker import link
-from emdsl.model.ir import Model, Variable
-from emdsl.results import impossible
+from emdsl.model.ir import Variable
+from emdsl.results import forecast, impossible
+from emdsl.results.fitted import RESIDUALS, Fitted, stems
 from emdsl.results.labels import class_names
 from emdsl.results.parts import Part, repeated
+from emdsl.results.reading import observed_classes, reader
 from emdsl.results.record import Record
 from emdsl.results.tables import Columns, unused_name
 from emdsl.runtime.blocks import Arrays, Block
-
-
-def observed_classes(model: Model) -> list[Variable]:
-    return [v for v in model.observed if v.levels is not None and not v.axis and model.children(v)]
-
-
-def reader(
-    model: Model,
-    record: Record,
-    data: Any,
-    variables: list[Variable],
-    needs_groups: bool = True,
-    with_weights: bool = False,
-) -> tuple[Table, Encoder]:
-    """For these variables, with the fit's columns matched by name, and the fit's levels."""
-    names = {variable.name: record.columns[variable.name] for variable in variables}
-    names |= {model.group: [record.data["groups"]]} if model.group else {}
-    source = Input.of(data)
-    table = open_table(source, {name.casefold() for own in names.values() for name in own})
-    optional = [variable.name for variable in observed_classes(model)] + ([] if needs_groups else [model.group])
-    names = {name: own for name, own in names.items() if name not in optional or _has(table, name, own[:1])}
-    weights = record.data["weights"] if model.group or with_weights else None
-    positions = assign(
-        [variable for variable in variables if variable.name in names],
-        model.group if model.group in names else None,
-        table,
-        _choices(table, record, names),
-        weights if weights and find(table, weights) is not None else None,
-    ).positions
-    for name, own in positions.items():
-        if name in record.columns and len(own) != len(record.columns[name]):
-            raise DataError(
-                f"{name} was fitted to {plural(len(record.columns[name]), 'column')}, "
-                f"but {table.title} gives it {len(own)}"
-            )
-    encoder = Encoder.of(model, table, positions, fold_case="fold" in (record.data["case"], source.case))
-    return table, replace(encoder, levels=record.levels, sizes=record.sizes)
-
-
-def _has(table: Table, name: str, columns: list[str]) -> bool:
-    return name in table.owners or all(find(table, column) is not None for column in columns)
-
-
-def _choices(table: Table, record: Record, names: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Where either table had no header, and the names do not match, the columns are found as for a fit."""
-    has_all = all(find(table, column) is not None for own in names.values() for column in own)
-    is_by_name = has_all or table.has_header and record.data["has_header"]
-    return {name: own for name, own in names.items() if is_by_name and name not in table.owners}
 
 
 def responsibilities(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> np.ndarray:
@@ -92,28 +46,47 @@ def _blank(column: np.ndarray) -> Any:
 
 
 class Predictor:
-    def __init__(self, compiler: Compiler, record: Record) -> None:
+    """`fitted` adds fitted values. `ahead` adds that many steps to each series."""
+
+    def __init__(self, compiler: Compiler, record: Record, *, fitted: bool = False, ahead: int = 0) -> None:
         self.compiler, self.model, self.record = compiler, compiler.model, record
-        self.done, self.impossible, self.culprits = 0, list[int](), list[str]()
+        self.is_fitted, self.ahead, self.remarks = fitted or bool(ahead), ahead, list[str]()
+        self.done, self.impossible, self.culprits, self.tally = 0, list[int](), list[str](), Tally()
+        forecast.check(self.model, ahead)
 
     @property
     def notices(self) -> list[str]:
         """About the rows so far."""
-        return [impossible.notice(len(self.impossible), min(self.impossible), self.culprits)] if self.impossible else []
+        found = (
+            [impossible.notice(len(self.impossible), min(self.impossible), self.culprits)] if self.impossible else []
+        )
+        if count := self.tally.incomplete:
+            found.append(f"the outcome is not used in {plural(count, 'row')} with a covariate that is missing.")
+        return found + list(dict.fromkeys(self.remarks))
 
     def parts(self, data: Any, keep: bool = True) -> Iterator[Part]:
         """One row for each of the table's; with `keep`, after its own columns. Groups need all their rows at once."""
-        table, encoder = reader(self.model, self.record, data, list(self.model.read))
+        outcomes = [variable.name for variable in self.model.observed] if self.is_fitted else []
+        table, encoder = reader(self.model, self.record, data, list(self.model.read), optional=outcomes)
+        absent = [name for name in outcomes if name not in encoder.positions]
+        if absent:
+            self.remarks.append(f"{table.title} has no column for {listing(absent)}, which is predicted without it.")
         batches = table.batches(range(len(table.names)) if keep else encoder.used)
         runs = filter(None, [list(batches)]) if self.model.ties_rows else ([batch] for batch in batches)
         for run in runs:
-            posteriors, start = self._predicted(encoder, run), 0
-            for batch in run:
-                part = repeated(table, batch, encoder) if keep else Part()
-                for name, column in posteriors.items():
-                    part[unused_name(name, part)] = column[start : start + len(batch)]
-                start += len(batch)
-                yield part.without(self._spacers(table, batch))
+            blocks, voids = zip(*(encoded(encoder, batch, self.tally) for batch in run))
+            rows, later = forecast.continued(joined(blocks), self.ahead)
+            columns = self._predicted(encoder, rows, np.concatenate(voids))
+            parts = [repeated(table, batch, encoder) if keep else Part() for batch in run]
+            spacers = [self._spacers(table, batch) for batch in run]
+            if self.ahead:
+                parts.append(forecast.blank_rows(parts, later, encoder.positions.get(GROUP)))
+                spacers.append(np.zeros(len(later), bool))
+                columns = Columns({forecast.STEP: forecast.steps(len(rows), later, self.ahead)} | columns)
+            for part, skipped, end in zip(parts, spacers, np.cumsum(list(map(len, spacers)))):
+                for name, column in columns.items():
+                    part[unused_name(name, part)] = column[end - len(skipped) : end]
+                yield part.without(skipped)
         if not self.done:
             raise DataError(f"{table.title} has no rows")
 
@@ -123,47 +96,57 @@ class Predictor:
             return np.zeros(len(batch), bool)
         return cells.blank_rows(batch.columns.values())
 
-    def _predicted(self, encoder: Encoder, batches: list[Batch]) -> Columns:
-        model, (blocks, voids) = self.model, zip(*(encoded(encoder, batch) for batch in batches))
-        rows, count = joined(blocks), sum(map(len, batches))
+    def _predicted(self, encoder: Encoder, rows: Block, void: np.ndarray) -> Columns:
+        model, count = self.model, len(rows)
         if model.chain:
             is_usable = has_group(rows)
         elif model.group or len(model.read) > len(model.observed):
-            is_usable = ~np.concatenate(voids)
+            is_usable = ~void
         else:
             is_usable = np.ones(count, bool)  # with nothing observed, the posterior is the prior
         rows = take(replace(rows, place=np.arange(count)), np.flatnonzero(is_usable))
         rows = grouped(model, rows, encoder.columns) if is_usable.any() else rows
         places = rows.place
         assert places is not None
-        posteriors = self.posteriors(rows if len(places) else self._stand_in())
-        if len(places) and (is_impossible := np.isneginf(list(posteriors.values())[-1])).any():
-            self.impossible += (self.done + places[is_impossible]).tolist()
-            posteriors = self._without_impossible(rows, posteriors, is_impossible)
+        posteriors = self._all_of(rows, places) if len(places) else self._all_of(self._stand_in(), None)
         self.done += count
         result = Columns()
         for name, values in posteriors.items():
             result[name] = np.full(count, _blank(values)) if len(places) < count else np.empty_like(values)
             result[name][places] = values[: len(places)]
+        absent = [v for v in model.observed if v.name not in encoder.positions]
+        for name in (f"{stem}_{kind}" for v in absent for stem in stems(self.record, v) for kind in RESIDUALS):
+            result.pop(name, None)
         return result
+
+    def _all_of(self, rows: Block, places: np.ndarray | None) -> Columns:
+        columns = self.posteriors(rows)
+        *_, last = columns
+        is_impossible = np.isneginf(columns[last]) & (places is not None)
+        if places is not None and is_impossible.any():
+            self.culprits = self.culprits or impossible.culprits(self.compiler, self.record, rows, is_impossible)
+            self.impossible += (self.done + places[is_impossible]).tolist()
+            if self.model.chain:  # the other steps are smoothed as if these were gaps
+                gaps = {v.name: np.where(is_impossible, np.nan, rows[v.name]) for v in self.model.observed}
+                with suppress(ModelError):
+                    columns, rows = self.posteriors(with_cells(rows, gaps)), with_cells(rows, gaps)
+        if self.is_fitted:
+            fitted = self.fitted(rows)
+            for name, column in fitted.columns():
+                columns[unused_name(name, columns)] = column
+            self.remarks += fitted.notices
+        for name, column in columns.items() if is_impossible.any() else ():
+            columns[name] = np.where(is_impossible, -np.inf if name == last else _blank(column), column)
+        return columns
+
+    def fitted(self, rows: Block) -> Fitted:
+        return Fitted(self._compiled(rows), self.record, rows)
 
     def _stand_in(self) -> Block:
         """Where no row can be predicted, this one shows which columns there would be."""
         model = self.model
         cells = {v.name: np.ones((len(self.record.columns[v.name]), 1) if v.axis else 1) for v in model.read}
         return Block(cells=cells, weight=np.ones(1), first=np.ones(1, bool) if model.ties_rows else None)
-
-    def _without_impossible(self, rows: Block, posteriors: Columns, is_impossible: np.ndarray) -> Columns:
-        if len(self.impossible) == is_impossible.sum():
-            self.culprits = impossible.culprits(self.compiler, self.record, rows, is_impossible)
-        *latents, last = posteriors
-        if self.model.chain:  # the other steps are smoothed as if these were gaps
-            gaps = {v.name: np.where(is_impossible, np.nan, rows[v.name]) for v in self.model.observed}
-            with suppress(ModelError):
-                posteriors = self.posteriors(with_cells(rows, gaps))
-        columns = Columns({last: np.where(is_impossible, -np.inf, posteriors[last])})
-        blanked = {n: np.where(is_impossible, _blank(posteriors[n]), posteriors[n]) for n in latents}
-        return Columns(blanked | columns)
 
     def _compiled(self, rows: Block) -> Compiled:
         missing = {v.name for v in self.model.observed if np.isnan(rows[v.name]).any()}

@@ -44,6 +44,11 @@ class Record:
     se: dict[str, np.ndarray] = field(default_factory=dict)
     se_notes: dict[str, np.ndarray] = field(default_factory=dict)  # why an entry has none
     vcov: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # in the order of the table's rows
+    derived: dict[str, np.ndarray] = field(default_factory=dict)
+    derived_se: dict[str, np.ndarray] = field(default_factory=dict)  # their notes are among `se_notes`
+    se_method: dict[str, Any] = field(default_factory=dict)  # its kind, its clusters, and any bootstrap's replicates
+    intervals: dict[str, np.ndarray] = field(default_factory=dict)  # the bootstrap's lower ends, and its upper ones
+    designs: dict[str, dict[str, Any]] = field(default_factory=dict)  # how covariates are made from the columns
     selection: list[dict[str, Any]] = field(default_factory=list)  # the table that chose this fit
 
     @property
@@ -54,6 +59,10 @@ class Record:
     def bic(self) -> float:
         return -2 * self.loglik + self.n_params * math.log(self.bic_n)
 
+    def sources(self, name: str) -> list[str]:
+        """The table's columns that a variable is made from."""
+        return self.designs[name]["sources"] if name in self.designs else self.columns[name]
+
     def as_dict(self, to_save: bool = False) -> dict[str, Any]:
         """Only a saved fit has the iterates and the covariance matrix."""
         values = {own.name: getattr(self, own.name) for own in fields(self)}
@@ -61,7 +70,7 @@ class Record:
             del values["iterates"]
         if not (to_save and len(self.vcov) <= MAX_SAVED_VCOV):
             del values["vcov"]
-        optional = ("iterates", "se", "se_notes", "vcov", "selection")
+        optional = [own.name for own in fields(self) if own.default_factory is not MISSING and own.name != "derived"]
         head = {"format": FORMAT, **{key: values[key] for key in ("model", "n", "loglik", "n_params")}}
         head |= {"aic": self.aic, "bic": self.bic, "bic_n": self.bic_n}
         head |= {"converged": self.converged, "iterations": len(self.trace)}
@@ -114,8 +123,8 @@ def _decoded(values: dict[str, Any]) -> Record:
         kind: Any = get_origin(own.type) or own.type
         if own.name in values and not isinstance(values[own.name], (int, float) if kind is float else kind):
             raise ValueError(f"{own.name} is of the wrong kind")
-    for key, kind in (("params", float), ("se", float), ("se_notes", object)):
-        values[key] = _as_arrays(values.get(key, {}), kind)
+    for key in ("params", "se", "se_notes", "derived", "derived_se", "intervals"):
+        values[key] = _as_arrays(values.get(key, {}), object if key == "se_notes" else float)
     values["iterates"] = [_as_arrays(step, float) for step in values.get("iterates", [])]
     return Record(**values)
 

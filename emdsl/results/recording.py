@@ -1,23 +1,23 @@
 """A maximum and the verdict on it, written down as a record."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from emdsl.compiler import Compiler
 from emdsl.data.binding import Bound
 from emdsl.data.columns import GROUP, WEIGHT
+from emdsl.data.encoding import Encoder
 from emdsl.engine.fit import Maximum
 from emdsl.engine.problem import Point
 from emdsl.engine.program import Program
 from emdsl.inference.edges import Kind
-from emdsl.inference.information import Errors
 from emdsl.inference.verdict import Verdict
 from emdsl.model.ir import Model
+from emdsl.model.values import derived_values
 from emdsl.results import diagnosis
 from emdsl.results.record import Record
-from emdsl.results.summary import estimates
+from emdsl.runtime.blocks import CLUSTER, SAMPLING
 
 MAX_KEPT = 20_000  # numbers in the iterates that a record keeps
 
@@ -28,12 +28,21 @@ def described(bound: Bound) -> dict[str, Any]:
         "rows": bound.tally.rows,
         "groups": bound.columns.get(GROUP, [None])[0],
         "weights": bound.columns.get(WEIGHT, [None])[0],
+        **_sampling(bound.encoder),
         "has_header": bound.has_header,
         "case": "fold" if bound.encoder.fold_case else "keep",
         "missing": sorted(bound.tally.missing),
         "set_aside": bound.set_aside,
         "notes": bound.notes,
     }
+
+
+def _sampling(encoder: Encoder) -> dict[str, Any]:
+    """Only what was asked for."""
+    found = {"cluster": encoder.columns[CLUSTER][0]} if CLUSTER in encoder.columns else dict[str, Any]()
+    if SAMPLING in encoder.columns:
+        found |= {"sampling_weights": encoder.columns[SAMPLING][0], "sampling_scale": encoder.sampling_scale}
+    return found | ({"drop_incomplete": True} if encoder.drop_incomplete else {})
 
 
 def _setting(model: Model, bound: Bound) -> dict[str, Any]:
@@ -48,6 +57,7 @@ def _setting(model: Model, bound: Bound) -> dict[str, Any]:
         "sizes": dict(bound.encoder.sizes),
         "columns": {variable.name: bound.columns[variable.name] for variable in model.read},
         "levels": bound.encoder.levels,
+        "designs": {name: asdict(design) for name, design in bound.encoder.designs.items()},
         "data": described(bound),
     }
 
@@ -87,6 +97,7 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
         passes=maximum.passes,
         backend=program.backend.name,
         params=params,
+        derived=derived_values(model, params, bound.encoder.sizes),
         updates={unknown.name: "numeric" if unknown.is_numeric else "closed-form" for unknown in program.unknowns},
         trace=maximum.run.trace,
         warnings=list(diagnosis.warnings(model, bound, maximum, verdict)),
@@ -114,19 +125,3 @@ def _whole(count: float) -> float:
 def _as_typed(value: np.ndarray) -> Any:
     is_whole = (np.abs(value) < 2**53).all() and not (value % 1).any()
     return (value.astype(int) if is_whole else value).tolist()
-
-
-def with_errors(compiler: Compiler, record: Record, errors: Errors) -> Record:
-    ends = np.cumsum([value.size for value in record.params.values()])
-    places = {
-        name: np.arange(end - value.size, end).reshape(value.shape)
-        for (name, value), end in zip(record.params.items(), ends)
-    }
-    rows = [row for _, _, own in estimates(compiler.model, compiler.usual.derivation.joint, record) for row in own]
-    root, se = errors.root[[places[row.param.name][row.entry] for row in rows]], np.linalg.norm(errors.root, axis=1)
-    return replace(
-        record,
-        se={name: np.asarray(se[own]) for name, own in places.items()},
-        se_notes=errors.notes,
-        vcov=root @ root.T,
-    )

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Mapping, Sequence
 
 from emdsl.explain.formats import page
 from emdsl.explain.formats.document import Block
@@ -20,8 +21,10 @@ def _picture(panel: Panel) -> str:
     return f'<h3>{title}</h3>\n<figure><img alt="{title}" src="data:image/png;base64,{source}"></figure>'
 
 
-def report(name: str, summary: Screen, comparison: Screen | None, panels: list[Panel], lesson: list[Block]) -> str:
-    sections = [f"<h1>{page.text(name)}</h1>", "<h2>Estimates</h2>", summary._repr_html_()]
-    sections += ["<h2>The fits that were compared</h2>", comparison._repr_html_()] if comparison else []
-    sections += ["<h2>Pictures</h2>", *map(_picture, panels), page.fragment(lesson, deeper=1)]
-    return page.page(f"{name}: report", "\n".join(sections))
+def report(name: str, sections: Mapping[str, Sequence[Screen | Panel]], lesson: Sequence[Block] = ()) -> str:
+    """Sections with nothing in them are left out."""
+    parts = [f"<h1>{page.text(name)}</h1>"]
+    for title, own in sections.items():
+        parts += [f"<h2>{page.text(title)}</h2>"] if own else []
+        parts += [_picture(part) if isinstance(part, Panel) else part._repr_html_() for part in own]
+    return page.page(f"{name}: report", "\n".join([*parts, page.fragment(list(lesson), deeper=1)]))

@@ -1,7 +1,7 @@
 """A table drawn from a fit or from chosen values, which `fit` can read again as it stands."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,24 +9,27 @@ import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate
+from emdsl.data import design as coding
 from emdsl.data import levels as labelling
-from emdsl.data.binding import encoder_for
-from emdsl.data.columns import GROUP, Choices, assign, find, wanted_names
+from emdsl.data.census import census
+from emdsl.data.columns import GROUP, assign, find, wanted_names
 from emdsl.data.encoding import Encoder, Levels
 from emdsl.data.groups import grouped
+from emdsl.data.request import Choices, Request
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Table
-from emdsl.engine.rows import by_row, joined, spelt_out, take
+from emdsl.engine.rows import by_row, joined, spelt_out, take, with_cells
 from emdsl.errors import DataError, UsageError, listing, plural
 from emdsl.model import values
 from emdsl.model.ir import Model, Variable
 from emdsl.model.sampling import as_given, draw, known_values
-from emdsl.results.prediction import reader
+from emdsl.results.reading import reader
 from emdsl.results.record import Record
 from emdsl.results.tables import Columns, unused_name
 from emdsl.runtime.blocks import Arrays, Block
 
 MAX_CELLS = 500_000_000
+SOURCES = "#sources of "
 ROWS, GROUP_SIZE = 100, 10  # where neither a fit nor a table says how many
 
 
@@ -38,6 +41,7 @@ class Design:
     sizes: Mapping[str, int]
     columns: Mapping[str, list[str]]
     levels: Levels
+    designs: Mapping[str, coding.Design]
     groups: str | None  # the name of their column
     given: Block | None  # covariates and groups, from a table
     rows: int = ROWS
@@ -47,12 +51,13 @@ class Design:
 def design_of_fit(model: Model, record: Record, data: Any) -> Design:
     covariates, given = _covariates(model, data), None
     if data is not None and (covariates or model.group):
-        given = _rows(*reader(model, record, data, covariates, needs_groups=not covariates))
+        given = _rows(*reader(model, record, data, covariates, optional=[model.group or ""] if covariates else []))
     return Design(
         params=record.params,
         sizes=record.sizes,
         columns=record.columns,
         levels=record.levels,
+        designs={name: coding.Design(**own) for name, own in record.designs.items()},
         groups=record.data["groups"],
         given=given,
         rows=record.data["rows"],
@@ -60,12 +65,12 @@ def design_of_fit(model: Model, record: Record, data: Any) -> Design:
     )
 
 
-def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, choices: Choices) -> Design:
+def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request: Request) -> Design:
     values.check_names(model, chosen)
     if lacking := [param.name for param in model.params if param.name not in chosen]:
         raise UsageError(f"no value is given for {listing(lacking)}. Give each one, as in --param {lacking[0]}=...")
     covariates, known = _covariates(model, data), values.sizes_set_by(model, chosen)
-    table, encoder = _read(model, covariates, data, choices, known) if data is not None else (None, None)
+    table, encoder = _read(model, covariates, data, request, known) if data is not None else (None, None)
     sizes = encoder.sizes if encoder else labelling.settled_sizes(model, known)
     numbers = model.known(sizes)
 
@@ -86,6 +91,7 @@ def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, choices
         sizes=sizes,
         columns=columns,
         levels=encoder.levels if encoder else {},
+        designs=encoder.designs if encoder else {},
         groups=columns[GROUP][0] if GROUP in columns else model.group,
         given=_rows(table, encoder) if table and encoder and encoder.positions else None,
     )
@@ -100,18 +106,20 @@ def _covariates(model: Model, data: Any) -> list[Variable]:
 
 
 def _read(
-    model: Model, covariates: list[Variable], data: Any, choices: Choices, known: dict[Expr, int]
+    model: Model, covariates: list[Variable], data: Any, request: Request, known: dict[Expr, int]
 ) -> tuple[Table, Encoder]:
     """Columns are chosen as `fit` would choose them, so an outcome that the table has is not taken for a covariate."""
-    source = Input.of(data)
-    table = open_table(source, wanted_names(model, choices, None))
+    source, choices = Input.of(data), request.columns
+    table = open_table(source, wanted_names(model, request))
     outcomes = [v for v in model.observed if not v.has_total and _is_named(v, table, choices)]
     has_groups = model.group and (model.group in choices or find(table, model.group) is not None or not covariates)
-    assignment = assign([*covariates, *outcomes], model.group if has_groups else None, table, choices, None)
+    assignment = assign([*covariates, *outcomes], model.group if has_groups else None, table, request)
     for variable in outcomes:
         del assignment.positions[variable.name]
-    seen = labelling.labels_in(table, labelling.label_positions(model, assignment.positions))
-    encoder = encoder_for(model, table, assignment, seen, source.case, known)
+        assignment.designs.pop(variable.name, None)
+    encoder = Encoder.of(model, table, assignment, source.case == "fold")
+    seen = labelling.labels_in(table, labelling.label_positions(encoder))
+    encoder = labelling.with_levels(encoder, seen, census(table, encoder), source.case, known)
     for variable in covariates:
         if variable.levels in known and (count := len(encoder.levels[variable.name][0])) < known[variable.levels]:
             raise DataError(
@@ -127,7 +135,12 @@ def _is_named(variable: Variable, table: Table, choices: Choices) -> bool:
 
 
 def _rows(table: Table, encoder: Encoder) -> Block:
-    parts = [take(part, np.flatnonzero(~void)) for part, void in map(encoder, table.batches(encoder.used))]
+    """They keep the columns that their covariates are made from."""
+    parts = []
+    for batch in table.batches(encoder.used):
+        (part, void), sources = encoder(batch), encoder.sources(batch) if encoder.designs else {}
+        part = with_cells(part, {SOURCES + name: sources[name] for name in encoder.designs})
+        parts.append(take(part, np.flatnonzero(~void)))
     if not any(parts):
         raise DataError(f"{table.title} has no rows")
     return spelt_out(joined(parts))
@@ -168,14 +181,22 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
     assert rows.place is not None
     back = np.argsort(rows.place)
     for variable in (*model.read, *(model.latents if latents else ())):
-        for at, line in enumerate(np.atleast_2d(by_row(rows, drawn[variable.name]))[:, back]):
-            if variable.kind != "latent":
-                name = design.columns[variable.name][at]
-            else:
-                name = f"{variable.name}_{at + 1}" if variable.axis else variable.name
-            labels = design.levels[variable.name][at] if variable.name in design.levels else None
-            table[unused_name(name, table)] = _cells(variable, line, labels)
+        for name, column in _columns_of(variable, design, rows, drawn):
+            is_shared = variable.kind == "data" and name in table  # two variables may read one column
+            table |= {} if is_shared else {unused_name(name, table): column[back]}
     return table, drawn
+
+
+def _columns_of(variable: Variable, design: Design, rows: Block, drawn: Arrays) -> Iterator[tuple[str, np.ndarray]]:
+    name, lines = variable.name, np.atleast_2d(by_row(rows, drawn[variable.name]))
+    names = design.columns.get(name)
+    levels: Sequence[list[str] | None] = design.levels.get(name) or [None] * len(lines)
+    if coded := design.designs.get(name):
+        lines = rows[SOURCES + name] if variable.kind == "data" else lines + [[bool(own)] for own in coded.levels]
+        names, levels = coded.sources, coded.levels
+    elif variable.kind == "latent":
+        names = [f"{name}_{at + 1}" for at in range(len(lines))] if variable.axis else [name]
+    return zip(names or [], (_cells(variable, line, labels) for line, labels in zip(lines, levels)))
 
 
 def _given_rows(model: Model, design: Design, n: int | None) -> Block:

@@ -1,106 +1,41 @@
-"""The summary of a fit, and its estimates as a tidy table."""
+"""The summary of a fit."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from emdsl.derive.joint import Joint
 from emdsl.errors import listing, plural
-from emdsl.model.ir import Model, Parameter
+from emdsl.model.ir import Model
 from emdsl.results import labels
+from emdsl.results.estimates import Estimate, Found, derived_estimates, estimates
 from emdsl.results.record import Record
-from emdsl.results.tables import Columns, Grid, Screen
+from emdsl.results.tables import Grid, Screen, shown_p
 
 MAX_LINES = 200  # of one parameter
 MAX_INTERVALS = 40  # estimates that fit a screen at one to a line
 MAX_CLASSES_ACROSS, MAX_OTHERS_ACROSS = 10, 6  # columns; classes are worth a wider grid, as they are compared
-Z = 1.959963984540054  # the normal quantile of 0.975
 
 
-@dataclass(frozen=True, kw_only=True)
-class Estimate:
-    param: Parameter
-    entry: tuple[int, ...]
-    labels: list[str]
-    value: float
-    se: float
-    note: str
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """95%, symmetric on the log or logit scale, so that it stays inside the domain."""
-        (low, high), x = self.param.domain.ends(self.entry), self.value
-        if math.isnan(self.se) or (low, high) == (-math.inf, math.inf):
-            return x - Z * self.se, x + Z * self.se
-        below, above = x - low, high - x
-        factor = math.exp(min(Z * self.se * (1 / below + 1 / above), 200))
-        if math.isinf(above):
-            return low + below / factor, low + below * factor
-        if math.isinf(below):
-            return high - above * factor, high - above / factor
-        lower, upper = (low + (below + above) / (1 + above / below * f) for f in (factor, 1 / factor))
-        return lower, upper
-
-    def shown(self, value: float, spread: float = math.inf) -> str:
-        if math.isnan(value):
-            return ""
-        if (self.param.domain.low, self.param.domain.high) == (0, 1):
-            return f"{value:.4f}" if 5e-5 <= value < 1 - 5e-5 else f"{value:.2g}" if value < 0.5 else f"{value:.10g}"
-        more = math.ceil(math.log10(abs(value) / spread)) + 3 if value and 0 < spread < math.inf else 0
-        return f"{value:.{min(max(5, more, min(len(f'{abs(value):.0f}'), 7)), 15)}g}"
-
-    def shown_error(self, digits: int) -> str:
-        return "-" if math.isnan(self.se) else f"{self.se:.{digits}g}"
+def estimate_grids(found: list[Found], record: Record) -> list[Grid | list[str]]:
+    """With errors, one estimate to a line: all of them if they are few, or else those that are tested against zero."""
+    tested = [own for own in found if own[0].domain.is_real]
+    choices = (found, tested, []) if record.se else ([],)
+    listed = next(chosen for chosen in choices if sum(len(own) for _, _, own in chosen) <= MAX_INTERVALS)
+    rows, others = [row for _, _, own in listed for row in own], [own for own in found if own not in listed]
+    legend = [_legend([row for _, _, own in others for row in own])] if record.se and others else []
+    return [_with_intervals(rows) if rows else [], *_side_by_side(others, bool(record.se)), legend]
 
 
-def estimates(
-    model: Model, joint: Joint, record: Record
-) -> Iterator[tuple[Parameter, list[labels.Axis], list[Estimate]]]:
-    for param in model.params:
-        value, axes = np.asarray(record.params[param.name]), labels.axes_of(model, joint, param, record)
-        se = record.se.get(param.name, np.full(value.shape, np.nan))
-        notes = record.se_notes.get(param.name, np.full(value.shape, ""))
-        own = [
-            Estimate(param=param, entry=at, labels=names, value=float(value[at]), se=float(se[at]), note=str(notes[at]))
-            for at, names in labels.entries(param, axes, value.shape)
-        ]
-        yield param, axes, own
-
-
-def tidy(model: Model, joint: Joint, record: Record) -> Columns:
-    rows = [row for _, _, own in estimates(model, joint, record) for row in own]
-    columns = {
-        "parameter": [row.param.name for row in rows],
-        "index": [",".join(str(at + 1) for at in row.entry) for row in rows],
-        "label": [", ".join(row.labels) for row in rows],
-        "estimate": [row.value for row in rows],
-    }
-    if record.se:
-        low, high = zip(*(row.interval for row in rows))
-        columns |= {
-            "se": [row.se for row in rows],
-            "low": list(low),
-            "high": list(high),
-            "note": [row.note for row in rows],
-        }
-    return Columns({name: np.array(values) for name, values in columns.items()})
-
-
-def estimate_grids(model: Model, joint: Joint, record: Record) -> list[Grid | list[str]]:
-    """Classes side by side where there are any. Parameters with the same columns share a grid."""
-    found = list(estimates(model, joint, record))
-    rows = [row for _, _, own in found for row in own]
-    if record.se and len(rows) <= MAX_INTERVALS:
-        return [_with_intervals(rows)]
+def _side_by_side(found: list[Found], with_errors: bool) -> list[Grid]:
+    """Classes run across where there are any. Parameters with the same columns share a grid."""
     grids: dict[tuple[str, ...], list[list[str]]] = {}
     for _, axes, own in found:
         across = _axis_across(axes)
         header = ("estimate",) if across is None else tuple(axes[across].names[0])
-        grids.setdefault(header, []).extend(_lines(own, across, len(header), with_errors=bool(record.se)))
-    legend = [_legend(rows)] if record.se else []
-    return [*(Grid(["", "", "", *header], lines, 3) for header, lines in grids.items()), legend]
+        grids.setdefault(header, []).extend(_lines(own, across, len(header), with_errors))
+    return [Grid(["", "", "", *header], lines, 3) for header, lines in grids.items()]
 
 
 def _axis_across(axes: list[labels.Axis]) -> int | None:
@@ -139,12 +74,25 @@ def _legend(rows: list[Estimate]) -> str:
 
 
 def _with_intervals(rows: list[Estimate]) -> Grid:
-    lines = []
+    lines, has_tests = [], not all(math.isnan(row.z) for row in rows)
     for at, row in enumerate(rows):
         name = "" if at and rows[at - 1].param is row.param else row.param.name
-        interval = row.note if math.isnan(row.se) else " to ".join(row.shown(end, row.se) for end in row.interval)
-        lines.append([name, ", ".join(row.labels), row.shown(row.value, row.se), row.shown_error(3), interval])
-    return Grid(["", "", "estimate", "std. error", "95% interval"], lines, 2)
+        is_open = math.isnan(row.interval[0])
+        interval = row.note if is_open else " to ".join(row.shown(end, row.se) for end in row.interval)
+        test = ["", ""] if math.isnan(row.z) else [f"{row.z:.2f}", shown_p(row.p)]
+        line = [name, ", ".join(row.labels), row.shown(row.value, row.se), row.shown_error(3), interval]
+        lines.append(line + test if has_tests else line)
+    return Grid(["", "", "estimate", "std. error", "95% interval", *(["z", "p"] if has_tests else [])], lines, 2)
+
+
+def _method(record: Record) -> Iterator[str]:
+    method = record.se_method
+    if method.get("kind") == "sandwich":
+        clusters = f", over {plural(method['clusters'], 'cluster')}" if "clusters" in method else ""
+        yield f"Standard errors are robust (sandwich{clusters})."
+    if "replicates" in method:
+        both = "Standard errors and percentile intervals" if method["kind"] == "bootstrap" else "Percentile intervals"
+        yield f"{both} come from {plural(method['replicates'], 'bootstrap replicate')}."
 
 
 def reading(record_data: dict, columns: dict[str, list[str]]) -> list[str]:
@@ -153,9 +101,8 @@ def reading(record_data: dict, columns: dict[str, list[str]]) -> list[str]:
         f"{name} read {plural(len(own), 'column') + ':' if len(own) > 1 else 'the column'} {listing(own, 20)}"
         for name, own in columns.items()
     ]
-    lines += [
-        f"the {what} are in the column {record_data[what]}" for what in ("groups", "weights") if record_data.get(what)
-    ]
+    roles = {"groups": "groups", "weights": "weights", "sampling_weights": "sampling weights", "cluster": "clusters"}
+    lines += [f"the {roles[key]} are in the column {record_data[key]}" for key in roles if record_data.get(key)]
     if record_data["set_aside"]:
         lines.append(f"set aside: {listing(record_data['set_aside'], 20)}")
     return [f"  {line}" for line in (*lines, *record_data["notes"])]
@@ -208,10 +155,12 @@ def summary(model: Model, joint: Joint, record: Record) -> Screen:
         figures.insert(1, ["log posterior", f"{record.trace[-1]:.4f}"])
     numeric = [name for name, kind in record.updates.items() if kind == "numeric"]
     kinds = f"Updated numerically: {listing(numeric)}." if numeric else "All updates are in closed form."
+    derived = list(derived_estimates(model, joint, record))
     return Screen([
         [heading(model, record), *reading(record.data, record.columns)],
-        *estimate_grids(model, joint, record),
+        *estimate_grids(list(estimates(model, joint, record)), record),
+        *([["Derived from these:"], *estimate_grids(derived, record)] if derived else []),
         Grid([], figures),
-        [*_search(record), *_references(record), kinds],
+        [*_search(record), *_references(record), *_method(record), kinds],
         [f"Warning: {warning}" for warning in record.warnings],
     ])  # fmt: skip

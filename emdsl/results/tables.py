@@ -1,14 +1,20 @@
 """Tables for people, and columns for programs."""
 
-from collections.abc import Container, Sequence
+import itertools
+import re
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from emdsl.data.cells import text_of
-from emdsl.errors import printable, width, wrapped
+from emdsl.errors import UsageError, listing, printable, quote, width, wrapped
+from emdsl.explain.formats import markdown, tex
 from emdsl.explain.formats.page import text as html
+from emdsl.results.csv import as_csv
+
+FORMATS = ("text", "markdown", "latex", "csv")
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,24 @@ class Grid:
             "  ".join(padded(at, cell) for at, cell in enumerate(row) if widths[at]).rstrip() for row in rows
         )
 
+    def _cells(self, escape: Callable[[str], str]) -> tuple[list[list[str]], list[bool]]:
+        """The header and the rows, without the columns that are empty; and which columns are aligned left."""
+        rows = [self.header or [""] * len(self.rows[0]), *self.rows]
+        kept = [at for at, column in enumerate(zip(*rows)) if any(column)]
+        return [[escape(row[at]) for at in kept] for row in rows], [at < self.labels for at in kept]
+
+    def as_markdown(self) -> str:
+        (header, *rows), are_left = self._cells(markdown.escaped)
+        rule = [":--" if is_left else "--:" for is_left in are_left]
+        return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+    def as_latex(self) -> str:
+        rows, are_left = self._cells(_in_latex)
+        header, *lines = (" & ".join(row) + r" \\" for row in rows)
+        opening = r"\begin{tabular}{" + "".join("l" if is_left else "r" for is_left in are_left) + "}"
+        top = [header, r"\hline"] if any(self.header) else []
+        return "\n".join([opening, r"\hline", *top, *lines, r"\hline", r"\end{tabular}"])
+
     def as_html(self) -> str:
         def line(row: list[str], tag: str) -> str:
             styles = (" style=text-align:left" if at < self.labels else "" for at in range(len(row)))
@@ -52,10 +76,32 @@ class Screen:
 
     __repr__ = __str__
 
+    def render(self, format: str = "text") -> str:
+        """As "text", "markdown" or "latex"."""
+        if format not in ("markdown", "latex"):
+            _check_format(format, ("text", "markdown", "latex"))
+            return f"{self}\n"
+        table, escape = (Grid.as_latex, tex.escaped) if format == "latex" else (Grid.as_markdown, markdown.escaped)
+        parts = ([table(p)] if isinstance(p, Grid) else [escape(line.strip()) for line in p] for p in self.parts)
+        return "\n\n".join(itertools.chain(*parts)) + "\n"
+
     def _repr_html_(self) -> str:
         return "\n".join(
             p.as_html() if isinstance(p, Grid) else f"<p>{'<br>'.join(map(html, p))}</p>" for p in self.parts if p
         )
+
+
+class Summarised:
+    """It prints, and shows itself in a notebook, as its summary."""
+
+    def summary(self) -> Screen:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
 
 class Columns(dict[str, np.ndarray]):
@@ -69,19 +115,45 @@ class Columns(dict[str, np.ndarray]):
 
         return pandas.DataFrame(self, index=self.index)
 
+    def render(self, format: str = "text") -> str:
+        """All the rows, as "text", "markdown", "latex", or as "csv", which keeps every digit."""
+        _check_format(format, FORMATS)
+        return "".join(as_csv([self])) if format == "csv" else Screen([self._grid(None)]).render(format)
+
+    def _grid(self, count: int | None) -> Grid:
+        rows = [
+            [f"{cell:.6g}" if isinstance(cell, float) and cell == cell else text_of(cell) for cell in row]
+            for row in zip(*(c[:count].tolist() for c in self.values()))
+        ]
+        return Grid(list(self), rows, 0)
+
     def _head(self) -> Screen:
         count = len(next(iter(self.values())))
-        rows = [
-            [f"{cell:.6g}" if isinstance(cell, float) else text_of(cell) for cell in row]
-            for row in zip(*(c[:30].tolist() for c in self.values()))
-        ]
-        return Screen([Grid(list(self), rows, 0), [f"... {count:,} rows in all"] if count > 30 else []])
+        return Screen([self._grid(30), [f"... {count:,} rows in all"] if count > 30 else []])
 
     def __repr__(self) -> str:
         return str(self._head())
 
     def _repr_html_(self) -> str:
         return self._head()._repr_html_()
+
+
+def _check_format(format: str, formats: Sequence[str]) -> None:
+    if format not in formats:
+        raise UsageError(f"there is no format {quote(format)}. The formats are {listing(formats)}.")
+
+
+def _in_latex(cell: str) -> str:
+    """A number gets a real minus sign."""
+    return re.sub(r"(?<![^ (])-\{\}(?=\d)", "$-$", tex.escaped(cell))
+
+
+def shown_p(p: float) -> str:
+    return "<0.0001" if p < 1e-4 else f"{p:.4f}"
+
+
+def p_is(p: float) -> str:
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.4f}"
 
 
 def unused_name(name: str, taken: Container[str]) -> str:

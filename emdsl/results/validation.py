@@ -3,11 +3,13 @@
 import numpy as np
 
 from emdsl.compiler import Compiler
+from emdsl.data.design import Design
 from emdsl.linker import shapes as shapes_of
-from emdsl.model.values import outside_domain
+from emdsl.model.values import derived_values, outside_domain
+from emdsl.results.estimates import tidy
 from emdsl.results.record import Record
 from emdsl.results.selection import screen
-from emdsl.results.summary import summary, tidy
+from emdsl.results.summary import summary
 
 
 def validate(compiler: Compiler, record: Record) -> None:
@@ -36,9 +38,15 @@ def validate(compiler: Compiler, record: Record) -> None:
             or not all(isinstance(text, str) for own in (columns, *levels) for text in own)
         ):
             raise ValueError(f"the columns or levels of {variable.name} do not match the model")
+    for name, design in record.designs.items():
+        if Design(**design).width != len(record.columns[name]) or Design(**design).names != record.columns[name]:
+            raise ValueError(f"the coding of {name} does not match its columns")
     keys = {"title", "rows", "groups", "weights", "has_header", "case", "missing", "set_aside", "notes"}
     if lacking := keys - record.data.keys():
         raise ValueError(f"data lacks {min(lacking)}")
+    for name, value in derived_values(model, record.params, record.sizes).items():
+        if any(np.shape(own[name]) != value.shape for own in (record.derived, record.derived_se) if own):
+            raise ValueError(f"{name} is not of the shape {list(value.shape)}")
     str(summary(model, joint, record))
     if record.selection:
         str(screen(record, record.selection, record.selection[0]))

@@ -12,6 +12,7 @@ import numpy as np
 
 Arrays = dict[str, np.ndarray]
 Totals = dict[str, Any]  # anything that adds up over blocks
+SAMPLING, CLUSTER = "#sampling", "#cluster"  # among the cells of rows that have a sampling weight, or a cluster
 LOGLIK = "log-likelihood"  # its key beside the latents' posteriors, which no name in a model can be
 
 

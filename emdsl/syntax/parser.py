@@ -50,7 +50,10 @@ def _parse(source: Source, start: str) -> Any:
     except lark.UnexpectedInput as error:
         raise _syntax_error(source, error) from None
     _check_nesting(source, parsed)
-    return _Builder(source).transform(parsed)
+    try:
+        return _Builder(source).transform(parsed)
+    except lark.exceptions.VisitError as error:
+        raise error.orig_exc from None
 
 
 def _check_nesting(source: Source, parsed: lark.Tree) -> None:
@@ -146,6 +149,18 @@ class _Builder(lark.Transformer):
 
     def name(self, token: lark.Token) -> tree.Name:
         return tree.Name(self._span(token), str(token))
+
+    def factor(self, name: tree.Name, column: tree.Name, closing: lark.Token) -> tree.Name:
+        if name.text != "factor":
+            raise ModelError(name.span, "only factor() can stand among columns", "Transform a value where it is used.")
+        return tree.Name(name.span.to(self._span(closing)), f'factor("{column.text}")')
+
+    def term(self, *parts: Any) -> tuple[tree.Name, None]:
+        """As --columns would take it. Only the table can tell which of its columns hold labels."""
+        names = parts[::2]
+        spelt = (own.text if own.span.text.endswith(")") else f'"{own.text}"' for own in names)
+        text = "".join(own + sign for own, sign in zip(spelt, (*parts[1::2], "")))
+        return tree.Name(names[0].span.to(names[-1].span), text), None
 
     def quoted(self, token: lark.Token) -> tree.Name:
         return tree.Name(self._span(token), token[1:-1])

@@ -18,7 +18,7 @@ def as_markdown(blocks: Iterable[document.Block], for_notebook: bool = False) ->
 def _block(block: document.Block | list[document.Display], for_notebook: bool) -> str:
     def line(parts: Sequence[str | Math]) -> str:
         inline = "${}$" if for_notebook else "$`{}`$"
-        return sentence(parts, _text, lambda math: inline.format(formula(math, False)))
+        return sentence(parts, escaped, lambda math: inline.format(formula(math, False)))
 
     match block:
         case list():
@@ -41,6 +41,6 @@ def _block(block: document.Block | list[document.Display], for_notebook: bool) -
     return ""
 
 
-def _text(words: str) -> str:
+def escaped(words: str) -> str:
     plain = printable(words).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"([\\`*_\[\]#|~@!])", r"\\\1", plain).replace("$", "<span>$</span>")

@@ -17,7 +17,7 @@ from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref
 from emdsl.derive.joint import FIRST
 from emdsl.explain.equations import Equation
-from emdsl.explain.forms import as_list, guards_of, unlogged, unshadowed, with_number_inside_log
+from emdsl.explain.forms import as_list, at_the_level, guards_of, unlogged, unshadowed, with_number_inside_log
 from emdsl.explain.typesetting.abridging import Omitted, abridged
 from emdsl.explain.typesetting.arrangement import (
     divides,
@@ -82,7 +82,7 @@ class Notation:
     def _written(self, expr: Expr, row: Axis, column: Axis) -> Math:
         if isinstance(expr, Omitted):
             return (Mark("…"),)
-        own = free(expr)
+        own, expr = free(expr), at_the_level(expr)
         row, column = (axis if axis in own else None for axis in (row, column))
         if isinstance(expr, Phrase):
             if expr.is_scalar and (row or column):
@@ -239,7 +239,8 @@ class Notation:
         return scaled(number, tops, list(map(self, below)))
 
     def _factor(self, expr: Expr) -> Math:
-        return self._over(expr, None, None) if isinstance(expr, nodes.Over) else self(expr)
+        is_sum = isinstance(expr, nodes.Over) and at_the_level(expr) == expr
+        return self._over(expr, None, None) if is_sum else self(expr)
 
     def _array_factors(self, factors: list[Expr], row: Axis, column: Axis) -> Math:
         if len(factors) == 1 and isinstance(factors[0], nodes.Over):

@@ -1,0 +1,98 @@
+"""What `Fit.compare` and `Fit.diagnose` give."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from emdsl.data.sources.opening import Input
+from emdsl.errors import UsageError, quote
+from emdsl.results import comparison, plots
+from emdsl.results.adequacy import classes
+from emdsl.results.adequacy.items import item_sections
+from emdsl.results.adequacy.outside import outside
+from emdsl.results.adequacy.residuals import residual_sections
+from emdsl.results.adequacy.section import Section
+from emdsl.results.prediction import Predictor
+from emdsl.results.reading import used_rows
+from emdsl.results.record import plain
+from emdsl.results.tables import Columns, Screen, Summarised
+from emdsl.runtime.blocks import Block
+
+
+class Comparison(Summarised):
+    """`p` is None where the chi-square law does not hold, and `notes` then says why."""
+
+    def __init__(self, found: comparison.Findings) -> None:
+        self._found = found
+        self.lr, self.df, self.p, self.vuong, self.notes = found.lr, found.df, found.p, found.vuong, found.notes
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(asdict(self._found))
+
+    def table(self) -> Columns:
+        """A row for each fit. The tests stand in the second."""
+        found = asdict(self._found)
+        columns = {key: np.array([own[key] for own in found["fits"]]) for key in found["fits"][0]}
+        tests = {key: np.array([None, value], float) for key, value in found.items() if key not in ("fits", "notes")}
+        return Columns(columns | tests)
+
+    def summary(self) -> Screen:
+        return comparison.screen(self._found)
+
+
+class Diagnosis(Summarised):
+    def __init__(self, title: str, sections: Sequence[Section]) -> None:
+        self._title, self._sections = title, sections
+        self._parts = [part for section in sections for part in section.parts]
+        self._panels = [panel for section in sections for panel in section.panels]
+
+    def to_dict(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for section in self._sections:
+            found.setdefault(section.key, []).extend(section.rows)
+        return plain(found | {"patterns": found["patterns"][0]} if "patterns" in found else found)
+
+    def table(self) -> Columns:
+        """Every figure, one to a row."""
+        lines = [
+            (section.key, ", ".join(own for own in row.values() if isinstance(own, str)), key, value)
+            for section in self._sections
+            for row in section.rows
+            for key, value in row.items()
+            if not isinstance(value, str)
+        ]
+        kinds = {"table": str, "row": str, "figure": str, "value": float}
+        return Columns({name: np.array([own[at] for own in lines], kinds[name]) for at, name in enumerate(kinds)})
+
+    def summary(self) -> Screen:
+        nothing = [["There is nothing to check: this model has no classes, no items and no numeric outcome."]]
+        return Screen([[self._title], *(self._parts or nothing)])
+
+    def plot(self) -> Any:
+        """A matplotlib figure, with each numeric outcome's residuals and their quantiles."""
+        if not self._panels:
+            raise UsageError("there is nothing to plot, since this model has no numeric outcome")
+        return plots.as_figure(self._panels)
+
+
+def diagnosis(predictor: Predictor, data: Any, distal: Sequence[str] = ()) -> Diagnosis:
+    model, record = predictor.model, predictor.record
+    table, rows = used_rows(model, record, data)
+    placings, sections = list(classes.placings(predictor, rows)), list[Section]()
+    if distal and not placings:
+        raise UsageError("--distal compares classes, and this model has none")
+    outcomes = {name.casefold() for variable in model.observed for name in record.sources(variable.name)}
+    for column in distal:
+        own = outside(model, table, column, Input.of(data).case)
+        if own.name.casefold() in outcomes:
+            raise UsageError(f"the classes were found from {quote(own.name)}, so it is no outside variable")
+        sections += [classes.distal(placing, rows, own) for placing in placings]
+    return Diagnosis(f"{record.model} on {table.title}", [*usual_sections(predictor, rows), *sections])
+
+
+def usual_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
+    yield from item_sections(predictor, rows)
+    yield from map(classes.average_posteriors, classes.placings(predictor, rows))
+    yield from residual_sections(predictor, rows)

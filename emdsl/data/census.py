@@ -1,0 +1,58 @@
+"""What has to be known of the rows that a fit will use, before they are encoded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from emdsl.data import cells
+from emdsl.data.columns import WEIGHT
+from emdsl.data.encoding import Encoder
+from emdsl.data.table import Batch, Table
+from emdsl.runtime.blocks import SAMPLING
+
+
+@dataclass(frozen=True, kw_only=True)
+class Census:
+    """It adds up over batches and partitions."""
+
+    labels: Mapping[int, set[str]] = field(default_factory=dict)  # in each column that becomes indicators
+    rows: float = 0
+    sampling: float = 0  # the sum of their sampling weights
+
+    def __add__(self, other: "Census") -> "Census":
+        labels = {at: self.labels.get(at, set()) | other.labels.get(at, set()) for at in {*self.labels, *other.labels}}
+        return Census(labels=labels, rows=self.rows + other.rows, sampling=self.sampling + other.sampling)
+
+
+def is_needed(encoder: Encoder) -> bool:
+    return bool(encoder.factors) or SAMPLING in encoder.positions
+
+
+def census(table: Table, encoder: Encoder) -> Census:
+    batches = table.batches(encoder.used) if is_needed(encoder) else ()
+    return sum((_of(batch, encoder) for batch in batches), Census())
+
+
+def _of(batch: Batch, encoder: Encoder) -> Census:
+    def numbers(name: str) -> np.ndarray:
+        """A bad cell is reported later, with its place."""
+        own = encoder.positions.get(name)
+        values = cells.numbers(batch.columns[own[0]], encoder.notation, False)[0] if own else np.ones(len(batch))
+        return np.nan_to_num(values, posinf=0).clip(0)
+
+    def filled(kind: str) -> np.ndarray:
+        columns = (at for v in encoder.model.read if v.kind == kind for at in encoder.positions.get(v.name, []))
+        found = (cells.numbers(batch.columns[at], encoder.notation, False) for at in columns)
+        lines = [~np.isnan(values) | (False if is_text is None else is_text) for values, is_text in found]
+        return np.reshape(lines, (-1, len(batch))).astype(bool)
+
+    outcomes, counts, sampling = filled("observed"), numbers(WEIGHT), numbers(SAMPLING)
+    is_used = (counts * sampling > 0) & (outcomes.any(0) | bool(encoder.model.chain) | (len(outcomes) == 0))
+    if encoder.drop_incomplete:
+        is_used &= filled("data").all(0)
+    labels = {}
+    for position in encoder.factors:
+        texts, codes = cells.distinct(batch.columns[position])
+        labels[position] = {texts[code] for code in np.unique(codes[is_used]) if not cells.is_missing(texts[code])}
+    return Census(labels=labels, rows=counts[is_used].sum(), sampling=(counts * sampling)[is_used].sum())

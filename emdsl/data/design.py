@@ -1,0 +1,84 @@
+"""Covariates that are made from columns: an indicator for each label but the first, and products."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.errors import UsageError
+
+MAX_FACTORS = 6  # in one product
+_NAME = r'"[^"]*"|[^":*]+?'
+_PART = re.compile(rf"\s*(?:factor\s*\(\s*(?P<factor>{_NAME})\s*\)|(?P<column>{_NAME}))\s*(?P<sign>[:*]|$)")
+Part = tuple[str, bool]  # a column, and whether it stands inside factor()
+
+
+def terms_of(text: str) -> list[list[Part]]:
+    """As in R, a:b is a product, and a*b stands for a, b and a:b. Text that is neither is one column."""
+    found = list(_PART.finditer(text))
+    if "".join(match[0] for match in found) != text or not found or found[-1]["sign"]:
+        return [[(text, False)]]
+    if len(found) > MAX_FACTORS:
+        raise UsageError(f"a product may have up to {MAX_FACTORS} columns")
+    crossed: list[list[Part]] = [[]]
+    for match in found:
+        crossed[-1].append(((match["factor"] or match["column"]).strip('"'), bool(match["factor"])))
+        crossed += [[]] if match["sign"] == "*" else []
+    subsets = (own for size in range(len(crossed)) for own in itertools.combinations(crossed, size + 1))
+    return [list(itertools.chain(*subset)) for subset in subsets]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    sources: list[str]  # the table's columns
+    terms: list[list[int]]  # each is a product of some of those
+    levels: list[list[str] | None]  # of each source, with the reference first; None for numbers
+    unused: list[list[str]]  # its other labels, which only rows that were left out have
+
+    @property
+    def width(self) -> int:
+        return sum(math.prod(len(self._choices(source)) for source in term) for term in self.terms)
+
+    def _choices(self, source: int) -> range:
+        """The numbers of the levels that get an indicator; 0 stands for a number as it is."""
+        levels = self.levels[source]
+        return range(1) if levels is None else range(2, len(levels) + 1)
+
+    def _products(self) -> Iterator[list[tuple[int, int]]]:
+        """The first factor runs fastest, as in R."""
+        for term in self.terms:
+            for chosen in itertools.product(*map(self._choices, reversed(term))):
+                yield list(zip(term, reversed(chosen)))
+
+    @property
+    def names(self) -> list[str]:
+        def name(source: int, level: int) -> str:
+            levels = self.levels[source]
+            return f"{self.sources[source]}={levels[level - 1]}" if levels else self.sources[source]
+
+        return [":".join(itertools.starmap(name, product)) for product in self._products()]
+
+    def source_of(self, column: int) -> int:
+        return list(self._products())[column][0][0]
+
+    def is_unused(self, sources: np.ndarray) -> np.ndarray:
+        return sources > np.array([[np.inf if levels is None else len(levels)] for levels in self.levels])
+
+    def applied(self, sources: np.ndarray) -> np.ndarray:
+        """From [source, row], with labels by their numbers, to [column, row]. A row that lacks a source lacks all."""
+        table = np.ones((self.width, sources.shape[1]))
+        for line, product in zip(table, self._products()):
+            for source, level in product:
+                line *= sources[source] == level if level else sources[source]
+        table[:, np.isnan(sources).any(0)] = np.nan
+        return table
+
+    @property
+    def without_margin(self) -> list[tuple[int, list[int]]]:
+        """Columns of labels in a product whose other factors are no term, each with those factors."""
+        terms = [set(term) for term in self.terms]
+        rests = ((source, [s for s in term if s != source]) for term in self.terms for source in term)
+        return [(source, rest) for source, rest in rests if self.levels[source] and rest and set(rest) not in terms]

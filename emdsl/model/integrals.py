@@ -1,0 +1,86 @@
+"""The mean and the tails of a variable's law, given its parents: by a formula where there is one, else on a grid."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.special import ndtr
+
+from emdsl.algebra.evaluate import Values, evaluate, tabulate
+from emdsl.algebra.identities import tidy
+from emdsl.algebra.symbols import Index
+from emdsl.model import laws
+from emdsl.model.quadrature import LogDensity, mass, mode
+
+Positions = dict[Index, np.ndarray]
+CELLS = 600  # of a grid
+AT_A_TIME = 1500  # densities
+ENDLESS = 1e90  # a grid that reaches this far has not met the end of the mass
+
+
+def by_branch(law: laws.Law, values: Values, at: Positions, of: Callable[[laws.Law], np.ndarray]) -> np.ndarray:
+    """What `of` gives for the branch that each place takes."""
+    if not isinstance(law, laws.Cases):
+        return of(law)
+    chosen = tabulate(law.selector, (), values, at)
+    taken = [(chosen == number, option) for number, option in enumerate(law.options, 1) if (chosen == number).any()]
+    parts = [np.where(marks, by_branch(option, values, at, of), 0) for marks, option in taken]
+    return sum(parts, np.where(np.isnan(chosen), np.nan, 0))
+
+
+def numeric_mean(law: laws.Density, values: Values, at: Positions) -> np.ndarray:
+    """NaN where there is none. Both sides are measured from the mode, which a grid in logs resolves at any scale."""
+    found, which = [], np.empty(0, int)
+    for density, low, high, _, which in _densities(law, values, at):  # noqa: B007
+        peak, whole = mode(density, low, high, law.support.whole), law.support.whole
+
+        def weighted(x: np.ndarray, density: LogDensity = density, peak: np.ndarray = peak) -> np.ndarray:
+            return density(x) + np.log(np.abs(x - peak))
+
+        sides = [mass(weighted, *ends, whole, CELLS) for ends in ((low, peak), (peak, high))]
+        below, above = (np.where(np.abs(edges).max(0) < ENDLESS, np.nansum(own, 0), np.nan) for edges, own in sides)
+        found.append(peak - below + above)
+    return np.concatenate(found)[which]
+
+
+def tails(law: laws.Law, x: np.ndarray, values: Values, at: Positions, column: Index | None) -> np.ndarray:
+    """[2, place]: the probabilities below x and above it, each with half of that of x itself."""
+    if isinstance(law, laws.Point):
+        above = (np.sign(tabulate(law["v"].body, (), values, at) - x) + 1) / 2
+        return np.array([1 - above, above])
+    if isinstance(law, laws.MvNormal) and column is not None:
+        (_, mean), (formal, spread), places = *law.arguments, np.arange(len(x))
+        matrices = np.moveaxis(tabulate(spread.body, spread.axes, values, at), -1, 0)
+        matrices = np.linalg.inv(matrices) if formal.name == "precision" else matrices
+        variance = matrices.diagonal(0, 1, 2)[places, at[column] - 1]
+        z = (x - tabulate(mean.at(column), (), values, at)) / np.sqrt(variance)
+        return ndtr([z, -z])
+    if not isinstance(law, laws.Density):
+        return np.full((2, len(x)), np.nan)
+    found, which, whole = [], np.empty(0, int), law.support.whole
+    for density, low, high, point, which in _densities(law, values, at, x):  # noqa: B007
+        is_low = point < mode(density, low, high, whole)
+        start, end = np.where(is_low, low, point + whole), np.where(is_low, point - whole, high)
+        outer = np.where(start <= end, np.nansum(mass(density, start, end, whole, CELLS)[1], 0), 0)
+        if whole:
+            outer += np.where((low <= point) & (point <= high), np.exp(density(point)) / 2, 0)
+        found.append(np.where(is_low, [outer, 1 - outer], [1 - outer, outer]))
+    return np.where(np.isnan(x), np.nan, np.concatenate(found, 1)[:, which])
+
+
+def _densities(
+    law: laws.Density, values: Values, at: Positions, x: np.ndarray | float = 0
+) -> Iterator[tuple[LogDensity, np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+    """The different ones, some at a time, with their supports and their x; and which of all each place has."""
+    own, count = law.distribution, len(next(iter(at.values())))
+    arguments = [np.broadcast_to(tabulate(value.body, (), values, at), count) for _, value in law.arguments]
+    sets, which = np.unique(np.nan_to_num([*arguments, np.broadcast_to(x, count)]), axis=1, return_inverse=True)
+    log_density = tidy(own.log_density)
+    for start in range(0, sets.shape[1], AT_A_TIME):
+        *lines, point = sets[:, start : start + AT_A_TIME]
+        known = {**values, **{formal.symbol.array: line for formal, line in zip(own.formals, lines)}}
+
+        def density(points: np.ndarray, known: Values = known) -> np.ndarray:
+            return np.broadcast_to(evaluate(log_density, {**known, own.x.symbol.array: points}), points.shape)
+
+        low, high = (np.broadcast_to(evaluate(edge, known), len(point)) for edge in (own.support.low, own.support.high))
+        yield density, low, high, point, which.ravel()

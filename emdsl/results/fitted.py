@@ -1,0 +1,193 @@
+"""Fitted values: each outcome's mean over the posterior of what it depends on. For a chain, also what the past alone
+says.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtri
+
+from emdsl.algebra.calculus import degree
+from emdsl.algebra.evaluate import Values, evaluate, tabulate
+from emdsl.algebra.indices import arrays
+from emdsl.algebra.symbols import ROW, Array
+from emdsl.compiler import Compiled
+from emdsl.derive.implied import NoClosedForm, mean_of
+from emdsl.derive.joint import Class, unless_fixed
+from emdsl.derive.reports import EMISSIONS, Reports
+from emdsl.engine.datasets import InMemory
+from emdsl.engine.problem import Problem
+from emdsl.engine.rows import by_row
+from emdsl.errors import listing
+from emdsl.linker import link
+from emdsl.model import integrals, laws
+from emdsl.model.ir import Variable
+from emdsl.model.sampling import known_values
+from emdsl.results.labels import class_names
+from emdsl.results.record import Record
+from emdsl.runtime.blocks import Block
+
+Named = tuple[str, np.ndarray]
+Case = dict[Class, int]  # a value of each class, counted from 0
+RESIDUALS = ("residual", "pseudo_residual")
+NEGLIGIBLE = 1e-14  # the weight of a class whose mean is not asked for
+
+
+def stems(record: Record, variable: Variable) -> list[str]:
+    """What the names of its columns of fitted values begin with."""
+    return record.sources(variable.name) if variable.axis else [variable.name]
+
+
+class Fitted:
+    """Tables are [column, row], also for a variable of one column."""
+
+    def __init__(self, compiled: Compiled, record: Record, rows: Block) -> None:
+        self.model, self.record, self.rows = compiled.model, record, rows
+        self.reports, self.notices = Reports(compiled.derivation), list[str]()
+        problem = Problem(link(compiled.with_reports, record.sizes, record.levels), InMemory(rows))
+        with np.errstate(all="ignore"):
+            found = problem.latents(record.params, rows).posteriors
+        self.found = {key: by_row(rows, own) for key, own in found.items()}
+        self.known = known_values(self.model, record.params, record.sizes)
+
+    def columns(self) -> Iterator[Named]:
+        with np.errstate(all="ignore"):
+            for variable in self.model.observed:
+                yield from self._of(variable)
+            if self.model.chain:
+                yield from self._from_the_past(self.model.chain)
+
+    def _of(self, variable: Variable) -> Iterator[Named]:
+        means, names = self.mean(variable), stems(self.record, variable)
+        if variable.levels is not None:
+            levels = (
+                self.record.levels[variable.name] if variable.axis else [class_names(variable, len(means), self.record)]
+            )
+            for stem, own, shares in zip(names, levels, means.swapaxes(0, 1)):
+                yield from ((f"{stem}_mean_{label}", share) for label, share in zip(own, shares))
+            return
+        if np.isnan(means).all():
+            self.notices.append(f"{variable.name} has no mean that could be found, so its fitted values are empty.")
+        for stem, mean, cells in zip(names, means, np.atleast_2d(self.rows[variable.name])):
+            yield from ((f"{stem}_mean", mean), (f"{stem}_residual", cells - mean))
+
+    def mean(self, variable: Variable) -> np.ndarray:
+        """For labels, the probability of each: [level, column, row]."""
+        assert variable.law
+        classes, total = self.reports.bearing_on(variable), np.zeros(1)
+        weights = self.found[Reports.weights_key(variable)] if classes else np.ones(1)
+        shape, at = self._places(variable)
+        for place in np.ndindex(weights.shape[: len(classes)]):
+            values = self._values(variable, dict(zip(classes, place)))
+            mean = integrals.by_branch(variable.law, values, at, partial(self._mean_of, variable, values, at))
+            mean = mean.reshape(*mean.shape[:-1], *shape)
+            for unknown in (own for own in self.reports.continuous(variable) if own.variable is variable):
+                imputed = self._in_case(
+                    Reports.mean_key(unknown), self.reports.given(unknown), dict(zip(classes, place))
+                )
+                mean = np.where(np.isnan(self.rows[variable.name]), imputed, mean)
+            total = total + np.where(weights[place] > NEGLIGIBLE, weights[place] * mean, 0)
+        return total
+
+    def _places(self, variable: Variable) -> tuple[tuple[int, int], integrals.Positions]:
+        """Its cells in one line."""
+        shape = len(self.record.columns[variable.name]), len(self.rows)
+        column, row = np.indices(shape).reshape(2, -1) + 1
+        return shape, dict.fromkeys(self.model.units, row) | ({variable.axis: column} if variable.axis else {})
+
+    def _in_case(self, key: str, classes: list[Class], case: Case) -> np.ndarray:
+        return self.found[key][tuple(case[c] for c in classes)]
+
+    def _values(self, variable: Variable, case: Case) -> Values:
+        """Those of its parents, by row: a class as the case has it, and a continuous one at its mean in that class."""
+        values: dict[Array, np.ndarray] = dict(self.known)
+        for own in self.model.variables:
+            columns = [int(evaluate(own.axis.size, values))] if own.axis else []
+            values[own.array] = np.nan_to_num(self.rows.cells.get(own.name, np.ones((*columns, len(self.rows)))), nan=1)
+        for c, value in case.items():
+            assert c.variable.states
+            entry = c.entry.indices[0]
+            values[c.variable.array][int(entry) - 1 if entry.is_Integer else ...] = value + c.variable.states[0]
+        for unknown in (own for own in self.reports.continuous(variable) if own.variable is not variable):
+            own, mean = unknown.variable, self._in_case(Reports.mean_key(unknown), self.reports.given(unknown), case)
+            values[own.array] = mean
+            if own.kind == "latent" and own.law:
+                at = dict.fromkeys(self.model.units, np.arange(len(self.rows)) + 1)
+                values[own.array] = tabulate(unless_fixed(own.law, own.entry), own.entry.indices[:-1], values, at)
+        return values
+
+    def _mean_of(self, variable: Variable, values: Values, at: integrals.Positions, law: laws.Law) -> np.ndarray:
+        """Of one branch, in each cell."""
+        if variable.levels is not None:
+            return self._probabilities(variable, law, values, at)
+        hidden = [own.variable.array for own in self.reports.continuous(variable) if own.variable is not variable]
+        is_linear = not any(array in hidden for _, value in law.arguments for array in arrays(value.body))
+        try:
+            formula = mean_of(law, variable)
+            mean, is_linear = tabulate(formula, (), values, at), degree(formula, hidden) <= 1
+        except NoClosedForm:
+            assert isinstance(law, laws.Density)
+            mean = integrals.numeric_mean(law, values, at)
+        if isinstance(law, laws.Multinomial):
+            mean = mean * np.sum(self.rows[variable.name], 0)[at[ROW] - 1]
+        if not is_linear:
+            names = listing(array.name for array in hidden)
+            self.notices.append(
+                f"the mean of {variable.name} is taken at the posterior mean of {names}, not averaged over it."
+            )
+        return mean
+
+    def _probabilities(self, variable: Variable, law: laws.Law, values: Values, at: integrals.Positions) -> np.ndarray:
+        levels = np.arange(int(evaluate(variable.levels, values)))[:, None] + 1
+        if isinstance(law, laws.Point):
+            return 1.0 * (tabulate(law["v"].body, (), values, at) == levels)
+        table = tabulate(law["p"].body, law["p"].axes, values, at)
+        return np.pad(table, ((0, len(levels) - len(table)), (0, 0)))
+
+    def _from_the_past(self, chain: Variable) -> Iterator[Named]:
+        if self.reports.emissions is None:
+            self.notices.append(
+                "there are no filtered probabilities, since the chain depends on a latent of its group."
+            )
+            return
+        predicted, filtered = self._filtered(chain)
+        yield from ((f"{chain.name}_filtered_{state}", line) for state, line in enumerate(filtered, 1))
+        for variable in (variable for variable in self.model.observed if variable.levels is None):
+            classes, hidden = self.reports.bearing_on(variable), self.reports.continuous(variable)
+            if [c.variable for c in classes] != [chain] or any(own.variable is not variable for own in hidden):
+                self.notices.append(
+                    f"{variable.name} has no pseudo-residuals, which need the state to be its one latent."
+                )
+                continue
+            below, above = np.sum(
+                [share * self._tails(variable, {classes[0]: k}) for k, share in enumerate(predicted)], 0
+            )
+            scores = np.where(below < above, ndtri(below), -ndtri(above))
+            yield from ((f"{stem}_pseudo_residual", line) for stem, line in zip(stems(self.record, variable), scores))
+
+    def _tails(self, variable: Variable, case: Case) -> np.ndarray:
+        assert variable.law
+        (shape, at), values, x = (
+            self._places(variable),
+            self._values(variable, case),
+            np.ravel(self.rows[variable.name]),
+        )
+        found = integrals.by_branch(
+            variable.law, values, at, lambda law: integrals.tails(law, x, values, at, variable.axis)
+        )
+        return found.reshape(2, *shape)
+
+    def _filtered(self, chain: Variable) -> tuple[np.ndarray, np.ndarray]:
+        """[state, row]: its probability given the rows before, and given this row too."""
+        assert chain.law
+        values, at = self._values(chain, {}), dict.fromkeys(self.model.units, np.arange(len(self.rows)) + 1)
+        start, moves = (np.moveaxis(tabulate(own.body, own.axes, values, at), -1, 0) for _, own in chain.law.arguments)
+        logs = self.found[EMISSIONS].T
+        predicted, filtered = np.empty((2, *logs.shape))
+        for n, is_first in enumerate(np.diff(self.rows.group, prepend=-1) > 0):
+            predicted[n] = start[n] if is_first else filtered[n - 1] @ moves[n]
+            joint = logs[n] if is_first else logs[n] + np.log(predicted[n])
+            shares = np.exp(joint - joint.max())
+            filtered[n] = shares / shares.sum()
+        return predicted.T, filtered.T

@@ -1,0 +1,62 @@
+"""Steps with nothing observed, added to the end of each series. Their posterior is the forecast."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from emdsl.data import cells
+from emdsl.data.groups import has_group
+from emdsl.engine.rows import joined, take
+from emdsl.errors import UsageError, listing
+from emdsl.model.ir import Model
+from emdsl.results.parts import Part
+from emdsl.runtime.blocks import Block
+
+STEP = "ahead"  # the name of the column that counts them
+MAX_STEPS = 10_000_000  # over all series
+
+
+def check(model: Model, ahead: int) -> None:
+    if not isinstance(ahead, int | np.integer) or ahead < 0:
+        raise UsageError("ahead must be a whole number, 0 or more")
+    if ahead and not model.chain:
+        raise UsageError("only a series can be continued, and this model has no Markov chain")
+    if ahead and (covariates := [variable.name for variable in model.read if variable.kind == "data"]):
+        raise UsageError(
+            f"a forecast needs the future of {listing(covariates)}. "
+            "Add rows that have it, leave their outcomes empty, and predict with --fitted."
+        )
+
+
+def continued(rows: Block, ahead: int) -> tuple[Block, np.ndarray]:
+    """With the added steps last; and for each of those, a row of its series."""
+    if not ahead:
+        return rows, np.empty(0, int)
+    named = np.flatnonzero(has_group(rows))
+    openings = named[:1] if rows.labels is None else np.sort(named[np.unique(rows.labels[named], return_index=True)[1]])
+    if len(openings) * ahead > MAX_STEPS:
+        raise UsageError(f"a forecast is limited to {MAX_STEPS:,} steps over all series")
+    later = take(rows, like := np.repeat(openings, ahead))
+    return joined([rows, replace(later, cells={name: np.nan * own for name, own in later.cells.items()})]), like
+
+
+def steps(count: int, like: np.ndarray, ahead: int) -> np.ndarray:
+    """0 for the table's own rows."""
+    return np.r_[np.zeros(count - len(like), int), np.arange(len(like)) % ahead + 1]
+
+
+def blank_rows(parts: list[Part], like: np.ndarray, groups: list[int] | None) -> Part:
+    """The input's columns for the added steps: empty, but for that of the groups."""
+    blank = Part()
+    for position, (name, column) in enumerate(parts[0].items()):
+        if position in (groups or ()):
+            labels = [cell for part in parts for cell in cells.values_of(part[name])]
+            blank[name] = np.fromiter((labels[row] for row in like), object, len(like))
+        else:
+            is_number = cells.is_numeric(column) or str(getattr(column, "type", "")).startswith(
+                ("int", "double", "float")
+            )
+            empty = "" if name in parts[0].from_text else None
+            blank[name] = np.full(len(like), np.nan) if is_number else np.full(len(like), empty, object)
+    blank.from_text = parts[0].from_text
+    return blank
