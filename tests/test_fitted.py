@@ -34,6 +34,7 @@ def test_without_the_outcome_the_mean_is_pscls():
     found = fit.predict(data.drop(columns="art")[:3], fitted=True)
     assert found["y_mean"] == pytest.approx([2.006248523, 1.343851105, 1.328212030], rel=1e-4)
     assert "y_residual" not in found
+    assert fit.predict(data[:3], fitted=True)["y_prior_mean"] == pytest.approx(found["y_mean"])
     with pytest.raises(emdsl.Error, match="no column 'art'"):
         fit.predict(data.drop(columns="art"))
 

@@ -170,7 +170,7 @@ class Encoder:
 
     def _void(self, gaps: Gaps, count: int) -> np.ndarray:
         def all_missing(names: list[str]) -> np.ndarray:
-            if not set(names) <= set(gaps):
+            if not names or not set(names) <= set(gaps):
                 return np.zeros(count, bool)
             return np.logical_and.reduce([gaps[name].all(0) for name in names])
 
@@ -193,6 +193,10 @@ class Encoder:
         ).items():
             if name in gaps:
                 self._refuse(batch, name, gaps[name] & ~void, f". {why}")
+        for name in (v.name for v in self.model.observed if v.has_total and v.name in gaps):
+            is_skipped = gaps[name].all(0) & (len(self.model.observed) == 1)
+            cause = f". The total of {name} is taken as given, so each of its counts is needed. Write 0 for none."
+            self._refuse(batch, name, gaps[name] & ~is_skipped & ~void, cause)
         for name in self._roles(WEIGHT, SAMPLING):
             self._refuse(batch, name, read[name][None] < 0, " is negative, so it is no weight")
 

@@ -47,7 +47,7 @@ def mode(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool
             u = np.linspace(left, right, points)
             x = _from_line(u, low, high + whole)[0]
             x = np.minimum(np.floor(x), high) if whole else x
-            height = np.where(np.isnan(height := log_density(x)), -np.inf, height)
+            height = np.where(np.isfinite(height := log_density(x)), height, -np.inf)
             is_top = height == height.max(0)  # a count is one step of many points
             first, last = is_top.argmax(0), points - 1 - is_top[::-1].argmax(0)
             left, right = u[np.maximum(first - 1, 0), columns], u[np.minimum(last + 1, points - 1), columns]

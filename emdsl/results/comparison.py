@@ -23,6 +23,7 @@ from emdsl.results.tables import Grid, Screen, p_is
 from emdsl.runtime.blocks import SAMPLING, Block
 
 TRIAL_ROWS = 1500  # on which nesting is tried
+APART = "so they seem not to be nested."
 SLACK = 1e-3  # of a log-likelihood, between two maxima that are one
 
 
@@ -107,7 +108,7 @@ def compared(a: Side, b: Side) -> Findings:
         vuong_p=vuong and math.erfc(abs(vuong[0]) / math.sqrt(2)),
         vuong_aic=vuong and vuong[1],
         vuong_bic=vuong and vuong[2],
-        notes=[*notes, *_cautions(a, b, is_nested=not objections)],
+        notes=[*notes, *_cautions(a, b, may_be_nested=bool(df) and not any(APART in own for own in objections))],
     )
 
 
@@ -153,15 +154,15 @@ def _objections(small: Side, large: Side, units: np.ndarray, lr: float) -> Itera
         yield "with sampling weights it is not chi-square. Use the coefficients' own tests."
     if any(param.prior for side in (small, large) for param in side.model.params):
         yield "with a prior, an estimate is not the maximum of the likelihood."
-    if large.classes > small.classes:
+    if large.classes > small.classes and lr < -SLACK:
+        yield f"{large.title} has more parameters and a lower likelihood, {APART}"
+    elif large.classes > small.classes:
         yield (
             "the fits differ in their number of classes, and there the chi-square law does not hold. "
             "Go by BIC, or by the bootstrap test of select --lrt."
         )
-        return
-    found = _nesting(small, large, units)
-    if found is Nesting.APART:
-        yield f"no values were found at which {large.title} comes down to {small.title}, so they seem not to be nested."
+    elif (found := _nesting(small, large, units)) is Nesting.APART:
+        yield f"no values were found at which {large.title} comes down to {small.title}, {APART}"
     elif large.dimensions > small.dimensions:
         yield f"it tests a variance at zero, where the chi-square law does not hold.{_mixture(small, large, lr)}"
     elif found is Nesting.ON_AN_EDGE:
@@ -234,9 +235,9 @@ def _vuong(a: Side, b: Side, units: np.ndarray, n: float) -> tuple[float, float,
     return float(plain), float(aic), float(bic)
 
 
-def _cautions(a: Side, b: Side, is_nested: bool) -> Iterator[str]:
-    if is_nested or a.classes != b.classes or a.dimensions != b.dimensions:
-        yield "Vuong's test is for two models of which neither holds the other."
+def _cautions(a: Side, b: Side, may_be_nested: bool) -> Iterator[str]:
+    if may_be_nested:
+        yield "Vuong's test holds only if neither model is a special case of the other."
     if any(side.record.data.get("cluster") for side in (a, b)):
         yield "these tests take the rows as independent, and know nothing of the clusters."
     yield from (f"{side.title} has not converged." for side in (a, b) if not side.record.converged)

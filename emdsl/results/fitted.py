@@ -30,7 +30,7 @@ from emdsl.runtime.blocks import Block
 
 Named = tuple[str, np.ndarray]
 Case = dict[Class, int]  # a value of each class, counted from 0
-RESIDUALS = ("residual", "pseudo_residual")
+NEED_THE_OUTCOME = ("residual", "pseudo_residual", "prior_mean")
 NEGLIGIBLE = 1e-14  # the weight of a class whose mean is not asked for
 
 
@@ -74,6 +74,10 @@ class Fitted:
 
     def mean(self, variable: Variable) -> np.ndarray:
         """For labels, the probability of each: [level, column, row]."""
+        with np.errstate(all="ignore"):
+            return self._mean(variable)
+
+    def _mean(self, variable: Variable) -> np.ndarray:
         assert variable.law
         classes, total = self.reports.bearing_on(variable), np.zeros(1)
         weights = self.found[Reports.weights_key(variable)] if classes else np.ones(1)

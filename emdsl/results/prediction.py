@@ -26,7 +26,7 @@ from emdsl.errors import DataError, ModelError, listing, plural
 from emdsl.linker import link
 from emdsl.model.ir import Variable
 from emdsl.results import forecast, impossible
-from emdsl.results.fitted import RESIDUALS, Fitted, stems
+from emdsl.results.fitted import NEED_THE_OUTCOME, Fitted, stems
 from emdsl.results.labels import class_names
 from emdsl.results.parts import Part, repeated
 from emdsl.results.reading import observed_classes, reader
@@ -66,7 +66,7 @@ class Predictor:
 
     def parts(self, data: Any, keep: bool = True) -> Iterator[Part]:
         """One row for each of the table's; with `keep`, after its own columns. Groups need all their rows at once."""
-        outcomes = [variable.name for variable in self.model.observed] if self.is_fitted else []
+        outcomes = [v.name for v in self.model.observed if self.is_fitted and not v.has_total]
         table, encoder = reader(self.model, self.record, data, list(self.model.read), optional=outcomes)
         absent = [name for name in outcomes if name not in encoder.positions]
         if absent:
@@ -104,6 +104,7 @@ class Predictor:
             is_usable = ~void
         else:
             is_usable = np.ones(count, bool)  # with nothing observed, the posterior is the prior
+        rows = with_cells(rows, {v.name: np.nan_to_num(rows[v.name]) for v in model.observed if v.has_total})
         rows = take(replace(rows, place=np.arange(count)), np.flatnonzero(is_usable))
         rows = grouped(model, rows, encoder.columns) if is_usable.any() else rows
         places = rows.place
@@ -115,7 +116,7 @@ class Predictor:
             result[name] = np.full(count, _blank(values)) if len(places) < count else np.empty_like(values)
             result[name][places] = values[: len(places)]
         absent = [v for v in model.observed if v.name not in encoder.positions]
-        for name in (f"{stem}_{kind}" for v in absent for stem in stems(self.record, v) for kind in RESIDUALS):
+        for name in (f"{stem}_{kind}" for v in absent for stem in stems(self.record, v) for kind in NEED_THE_OUTCOME):
             result.pop(name, None)
         return result
 
@@ -135,9 +136,20 @@ class Predictor:
             for name, column in fitted.columns():
                 columns[unused_name(name, columns)] = column
             self.remarks += fitted.notices
+            for name, column in self._prior_means(rows):
+                columns[unused_name(name, columns)] = column
         for name, column in columns.items() if is_impossible.any() else ():
             columns[name] = np.where(is_impossible, -np.inf if name == last else _blank(column), column)
         return columns
+
+    def _prior_means(self, rows: Block) -> Iterator[tuple[str, np.ndarray]]:
+        """Given the covariates alone, where the outcomes make a difference."""
+        unseen = with_cells(rows, {v.name: np.nan * rows[v.name] for v in self.model.observed})
+        with suppress(ModelError):
+            for variable in self.model.observed if self.model.latents else ():
+                if variable.levels is None and not variable.has_total:
+                    names = (f"{stem}_prior_mean" for stem in stems(self.record, variable))
+                    yield from zip(names, self.fitted(unseen).mean(variable))
 
     def fitted(self, rows: Block) -> Fitted:
         return Fitted(self._compiled(rows), self.record, rows)

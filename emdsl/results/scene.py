@@ -114,7 +114,8 @@ class Scene:
         parents = [v for v in numeric if variable in self.model.children(v)]
         with suppress(NoClosedForm):  # nor is a known standard error
             parents = [v for v in parents if holds(conditional_mean(variable), v.array)]
-        return [(v, at) for v in parents for at in range(len(self.record.columns[v.name]))]
+        columns = ((v, at, name) for v in parents for at, name in enumerate(self.record.columns[v.name]))
+        return [(v, at) for v, at, name in columns if name in self.record.sources(v.name)]  # no indicator or product
 
     @cached_property
     def drawn(self) -> Arrays:

@@ -81,7 +81,7 @@ class Screen:
         if format not in ("markdown", "latex"):
             _check_format(format, ("text", "markdown", "latex"))
             return f"{self}\n"
-        table, escape = (Grid.as_latex, tex.escaped) if format == "latex" else (Grid.as_markdown, markdown.escaped)
+        table, escape = (Grid.as_latex, _in_latex) if format == "latex" else (Grid.as_markdown, markdown.escaped)
         parts = ([table(p)] if isinstance(p, Grid) else [escape(line.strip()) for line in p] for p in self.parts)
         return "\n\n".join(itertools.chain(*parts)) + "\n"
 
@@ -144,8 +144,10 @@ def _check_format(format: str, formats: Sequence[str]) -> None:
 
 
 def _in_latex(cell: str) -> str:
-    """A number gets a real minus sign."""
-    return re.sub(r"(?<![^ (])-\{\}(?=\d)", "$-$", tex.escaped(cell))
+    """A number gets a real minus sign. Signs that a document's text font may lack are set as formulas."""
+    pieces = re.split(r"([<>|²]|(?<![^ (])-(?=\d))", cell)
+    signs = (f"${piece.replace('²', '^2')}$" for piece in pieces[1::2])
+    return "".join(tex.escaped(text) + sign for text, sign in zip(pieces[::2], (*signs, "")))
 
 
 def shown_p(p: float) -> str:

@@ -63,9 +63,9 @@ class _Answers:
         self.covariates = [variable for variable in self.model.read if variable.kind == "data"]
         self.is_thinned = False
 
-    def _expected(self, patterns: np.ndarray, among: np.ndarray) -> np.ndarray:
-        """The probability of each of [item, pattern], averaged over the covariates of these rows."""
-        places, shares = self._typical(among, max(50, MAX_WORK // patterns.shape[1]))
+    def _expected(self, patterns: np.ndarray) -> np.ndarray:
+        """The probability of each of [item, pattern], averaged over the rows' covariates."""
+        places, shares = self._typical(max(50, MAX_WORK // patterns.shape[1]))
         found, step = [], max(1, AT_A_TIME // len(places))
         for some in (patterns[:, start : start + step] for start in range(0, patterns.shape[1], step)):
             count = some.shape[1] * len(places)
@@ -79,11 +79,11 @@ class _Answers:
             found.append(np.exp(logliks).reshape(-1, len(places)) @ shares)
         return np.concatenate(found)
 
-    def _typical(self, among: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    def _typical(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """A row for each different set of covariates, with its share; or rows at even steps among those."""
-        table = np.vstack([np.zeros(len(self.rows)), *(self.rows[v.name] for v in self.covariates)])[:, among]
-        _, firsts, which = np.unique(table, axis=1, return_index=True, return_inverse=True)
-        places, shares = np.flatnonzero(among)[firsts], np.bincount(which.ravel(), self.rows.weight[among])
+        table = np.vstack([np.zeros(len(self.rows)), *(self.rows[v.name] for v in self.covariates)])
+        _, places, which = np.unique(table, axis=1, return_index=True, return_inverse=True)
+        shares = np.bincount(which.ravel(), self.rows.weight)
         if len(places) > most:
             self.is_thinned = True
             places = places[np.searchsorted(np.cumsum(shares), (np.arange(most) + 0.5) / most * shares.sum())]
@@ -96,7 +96,7 @@ class _Answers:
             return
         patterns, which = np.unique(self.table[:, is_complete], axis=1, return_inverse=True)
         seen = np.bincount(which.ravel(), self.rows.weight[is_complete])
-        n, expected = seen.sum(), seen.sum() * self._expected(patterns, is_complete)
+        n, expected = seen.sum(), seen.sum() * self._expected(patterns)
         with np.errstate(all="ignore"):
             g2, x2 = 2 * seen @ np.log(seen / expected), ((seen - expected) ** 2 / expected).sum() + n - expected.sum()
         possible = math.prod(len(item.values) for item in self.items)
@@ -138,7 +138,7 @@ class _Answers:
         tables = [np.full((len(self.items), math.prod(shape)), np.nan) for shape in shapes]
         for (i, j), table in zip(pairs, tables):
             table[[i, j]] = np.transpose(list(itertools.product(self.items[i].values, self.items[j].values)))
-        shares = self._expected(np.hstack(tables), np.ones(len(self.rows), bool))
+        shares = self._expected(np.hstack(tables))
         each = np.split(shares, np.cumsum(list(map(math.prod, shapes)))[:-1])
         found = (self._pair(i, j, own.reshape(shape)) for (i, j), own, shape in zip(pairs, each, shapes))
         rows = sorted(filter(None, found), key=lambda row: -row["bvr"])
