@@ -92,7 +92,9 @@ def test_help_loads_no_heavy_library():
     assert "predict" in done.stdout and not re.search(r"\| +(sympy|scipy|numpy|pyarrow)\b", done.stderr)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/survey.md", "docs/teaching.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tutorial.md", "docs/survey.md", "docs/analysis.md", "docs/teaching.md"]
+)
 def test_the_manual_does_what_it_shows(cli, page):
     """Each `$ emdsl` line is run, and the lines under it must appear in its output. A fence with a title is a file."""
     shutil.copytree(DATA, "tests/data")

@@ -65,7 +65,13 @@ def test_a_missing_cell_gets_its_regression_on_the_others():
     assert np.isnan(row[0]) and fit.predict(air, fitted=True)["Ozone_mean"][9] == pytest.approx(expected)
 
 
-@settings(max_examples=12)
+OWN_LAWS = """
+distribution Lomax(x | a, s) on positive pdf a / s * (1 + x / s)^(-a - 1)
+distribution Gumbel(x | m, s) on real logpdf -log(s) - (x - m) / s - exp((m - x) / s)
+"""
+
+
+@settings(max_examples=8)
 @given(st.floats(1.5, 30), st.floats(-6, 6))
 @pytest.mark.parametrize(
     "law, peer",
@@ -75,10 +81,12 @@ def test_a_missing_cell_gets_its_regression_on_the_others():
         ("LogNormal(log(s), sd=1 / a)", lambda a, s: stats.lognorm(1 / a, scale=s)),
         ("StudentT(a, 1000 * s, scale=s)", lambda a, s: stats.t(a, 1000 * s, s)),
         ("Laplace(-a * s, scale=s)", lambda a, s: stats.laplace(-a * s, s)),
+        ("Lomax(a, s)", lambda a, s: stats.lomax(a, scale=s)),
+        ("Gumbel(1000 * a * s, s)", lambda a, s: stats.gumbel_r(1000 * a * s, s)),
     ],
 )
 def test_a_mean_without_a_formula_is_scipys(law, peer, a, log_s):
-    s, text = 10**log_s, f"param a : positive\nparam s : positive\nobserved y ~ {law}"
+    s, text = 10**log_s, f"{OWN_LAWS}param a : positive\nparam s : positive\nobserved y ~ {law}"
     y = peer(a, s).rvs(30, random_state=0)
     assert at(text, y, a=a, s=s).predict(y, fitted=True)["y_mean"][0] == pytest.approx(peer(a, s).mean(), rel=1e-5)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import gamma, ndtr
 
 from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.identities import tidy
@@ -12,9 +12,23 @@ from emdsl.model import laws
 from emdsl.model.quadrature import LogDensity, mass, mode
 
 Positions = dict[Index, np.ndarray]
-CELLS = 600  # of a grid
+CELLS, ZOOMS = 400, 2  # of a grid that begins at a mode, and so need not search
 AT_A_TIME = 1500  # densities
 ENDLESS = 1e90  # a grid that reaches this far has not met the end of the mass
+
+
+# Those of the built-in laws that no score gives away.
+MEANS: dict[str, Callable[..., np.ndarray]] = {
+    "Weibull": lambda shape, scale: scale * gamma(1 + 1 / shape),
+    "LogLogistic": lambda shape, scale: np.where(shape > 1, scale / np.sinc(1 / shape), np.nan),
+    "LogNormal": lambda mean, sd=0, var=0, precision=np.inf: np.exp(mean + (sd**2 + var + 1 / precision) / 2),
+    "InverseGamma": lambda shape, scale: np.where(shape > 1, scale / (shape - 1), np.nan),
+    "StudentT": lambda df, location, scale: np.where(df > 1, location, np.nan),
+    "Laplace": lambda location, scale: location,
+    "Beta": lambda a, b: a / (a + b),
+    "Uniform": lambda a, b: (a + b) / 2,
+    "VonMises": lambda mean, concentration: np.nan * mean,  # angles do not average
+}
 
 
 def by_branch(law: laws.Law, values: Values, at: Positions, of: Callable[[laws.Law], np.ndarray]) -> np.ndarray:
@@ -29,6 +43,8 @@ def by_branch(law: laws.Law, values: Values, at: Positions, of: Callable[[laws.L
 
 def numeric_mean(law: laws.Density, values: Values, at: Positions) -> np.ndarray:
     """NaN where there is none. Both sides are measured from the mode, which a grid in logs resolves at any scale."""
+    if law.distribution.built_in and law.name in MEANS:
+        return MEANS[law.name](**{formal.name: tabulate(value.body, (), values, at) for formal, value in law.arguments})
     found, which = [], np.empty(0, int)
     for density, low, high, _, which in _densities(law, values, at):  # noqa: B007
         peak, whole = mode(density, low, high, law.support.whole), law.support.whole
@@ -36,7 +52,7 @@ def numeric_mean(law: laws.Density, values: Values, at: Positions) -> np.ndarray
         def weighted(x: np.ndarray, density: LogDensity = density, peak: np.ndarray = peak) -> np.ndarray:
             return density(x) + np.log(np.abs(x - peak))
 
-        sides = [mass(weighted, *ends, whole, CELLS) for ends in ((low, peak), (peak, high))]
+        sides = [mass(weighted, *ends, whole, CELLS, ZOOMS) for ends in ((low, peak), (peak, high))]
         below, above = (np.where(np.abs(edges).max(0) < ENDLESS, np.nansum(own, 0), np.nan) for edges, own in sides)
         found.append(peak - below + above)
     return np.concatenate(found)[which]
@@ -60,7 +76,7 @@ def tails(law: laws.Law, x: np.ndarray, values: Values, at: Positions, column: I
     for density, low, high, point, which in _densities(law, values, at, x):  # noqa: B007
         is_low = point < mode(density, low, high, whole)
         start, end = np.where(is_low, low, point + whole), np.where(is_low, point - whole, high)
-        outer = np.where(start <= end, np.nansum(mass(density, start, end, whole, CELLS)[1], 0), 0)
+        outer = np.where(start <= end, np.nansum(mass(density, start, end, whole, CELLS, ZOOMS)[1], 0), 0)
         if whole:
             outer += np.where((low <= point) & (point <= high), np.exp(density(point)) / 2, 0)
         found.append(np.where(is_low, [outer, 1 - outer], [1 - outer, outer]))

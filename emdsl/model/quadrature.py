@@ -9,7 +9,9 @@ LogDensity = Callable[[np.ndarray], np.ndarray]
 DROP = 30  # the log-density this far below its peak is left out
 
 
-def mass(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool, cells: int) -> tuple[np.ndarray, ...]:
+def mass(
+    log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool, cells: int, zooms: int = 6
+) -> tuple[np.ndarray, ...]:
     """Edges (cells + 1, m) of cells that cover the mass of m densities, and the probability (cells, m) in each.
 
     The log-density maps points (any, m) to values of that shape. A count c owns the cell from c to c + 1.
@@ -18,7 +20,7 @@ def mass(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool
     left, right = np.full(low.shape, -230.0), np.full(low.shape, 230.0)
     columns = np.arange(len(low))
     with np.errstate(all="ignore"):
-        for _ in range(6):
+        for _ in range(zooms):
             u = np.linspace(left, right, 201)
             x, stretch = _from_line(u, low, high + whole)
             height = log_density(np.minimum(np.floor(x), high) if whole else x) + np.log(stretch)

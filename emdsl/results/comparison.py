@@ -108,7 +108,7 @@ def compared(a: Side, b: Side) -> Findings:
         vuong_p=vuong and math.erfc(abs(vuong[0]) / math.sqrt(2)),
         vuong_aic=vuong and vuong[1],
         vuong_bic=vuong and vuong[2],
-        notes=[*notes, *_cautions(a, b, may_be_nested=bool(df) and not any(APART in own for own in objections))],
+        notes=[*notes, *_cautions(a, b, may_be_nested=bool(df and objections) and APART not in objections[0])],
     )
 
 
@@ -252,7 +252,7 @@ def screen(found: Findings) -> Screen:
     if found.lr is not None:
         p = "" if found.p is None else f", {p_is(found.p)}"
         tests.append(f"Likelihood ratio: {found.lr:.3f} on {plural(found.df, 'degree')} of freedom{p}.")
-    if found.vuong is not None and found.vuong_p is not None:
+    if found.p is None and found.vuong is not None and found.vuong_p is not None:
         tests.append(
             f"Vuong's z: {found.vuong:.3f}, two-sided {p_is(found.vuong_p)}; with AIC's penalty {found.vuong_aic:.3f}, "
             f"and with BIC's {found.vuong_bic:.3f}. Above zero favours {found.fits[0]['fit']}."

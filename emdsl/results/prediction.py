@@ -61,7 +61,8 @@ class Predictor:
             [impossible.notice(len(self.impossible), min(self.impossible), self.culprits)] if self.impossible else []
         )
         if count := self.tally.incomplete:
-            found.append(f"the outcome is not used in {plural(count, 'row')} with a covariate that is missing.")
+            fate = "taken as gaps" if self.model.chain else "left without a prediction"
+            found.append(f"{plural(count, 'row')} with a missing covariate, or a label that was not fitted, {fate}.")
         return found + list(dict.fromkeys(self.remarks))
 
     def parts(self, data: Any, keep: bool = True) -> Iterator[Part]:

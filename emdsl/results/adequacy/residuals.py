@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from emdsl.engine.datasets import InMemory
-from emdsl.engine.rows import take
+from emdsl.engine.rows import joined, take, width
+from emdsl.model.laws import Density
 from emdsl.results.adequacy.section import Section
 from emdsl.results.plots import Panel
 from emdsl.results.prediction import Predictor
@@ -20,7 +21,8 @@ from emdsl.results.scene import pictured_rows, short
 from emdsl.results.tables import Grid
 from emdsl.runtime.blocks import Block
 
-MAX_ROWS, MAX_COLUMNS, MAX_PICTURED = 2000, 12, 4
+MAX_ROWS, FEW_ROWS, MAX_CELLS = 2000, 150, 50_000  # of one table
+MAX_COLUMNS, MAX_PICTURED = 12, 4
 TABLES = 39  # the data lie outside so many, by chance, one time in twenty
 
 
@@ -52,7 +54,7 @@ class Residuals:
 def residual_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
     few = _some(predictor, rows)
     with np.errstate(all="ignore"):
-        columns = [own for own in _residuals(predictor, few) if np.isfinite(own.means).all(0).any()]
+        columns = list(_residuals(predictor, few))
         figures = [(own.name, kind, line) for own in columns[:MAX_COLUMNS] for kind, line in own.figures()]
     if not figures:
         return
@@ -88,14 +90,19 @@ def residual_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
 
 def _some(predictor: Predictor, rows: Block) -> Block:
     """With each row standing for itself alone."""
+    model = predictor.model
+    laws = (law for variable in model.observed if variable.law for law in variable.law.branches)
+    is_users = any(isinstance(law, Density) and not law.distribution.built_in for law in laws)
+    is_costly = is_users and any(not own.states for own in model.latents)  # an integral for each row of each table
+    most = FEW_ROWS if is_costly else min(MAX_ROWS, max(FEW_ROWS, MAX_CELLS // width(rows)))
     if (rows.weight != 1).any():
-        total = min(rows.weight.sum(), MAX_ROWS) if rows.first is None else rows.weight.sum()
+        total = min(rows.weight.sum(), most) if rows.first is None else rows.weight.sum()
         places = np.searchsorted(
             np.cumsum(rows.weight), (np.arange(round(total)) + 0.5) * rows.weight.sum() / round(total)
         )
         first = None if rows.first is None else np.diff(rows.group[places], prepend=-1) > 0
         rows = replace(take(rows, places), weight=np.ones(len(places)), first=first)
-    return pictured_rows(InMemory(rows), MAX_ROWS, bool(predictor.model.chain))
+    return pictured_rows(InMemory(rows), most, bool(model.chain))
 
 
 def _residuals(predictor: Predictor, rows: Block) -> Iterator[Residuals]:
@@ -105,19 +112,16 @@ def _residuals(predictor: Predictor, rows: Block) -> Iterator[Residuals]:
     ]
     if not variables:
         return
-    program = predictor.problem(rows).program
-    tables = [rows, *(program.simulate(record.params, rows, rng) for _ in range(TABLES))]
-    fits = [predictor.fitted(table) for table in tables]
+    every = joined([rows, predictor.problem(rows).program.simulate(record.params, joined([rows] * TABLES), rng)])
+    fitted = predictor.fitted(every)
     follows = np.flatnonzero(np.diff(rows.group) == 0) + 1 if model.chain else np.empty(0, int)
     for variable in variables:
         assert variable.law
-        cells, means = (
-            np.array([np.atleast_2d(own[variable.name]) for own in tables]),
-            np.array([own.mean(variable) for own in fits]),
-        )
-        is_count = variable.law.support.whole or bool((cells[1:] == 0).any())
-        for at, name in enumerate(record.sources(variable.name)):
-            yield Residuals(name=name, cells=cells[:, at], means=means[:, at], is_count=is_count, follows=follows)
+        both = (own.reshape(-1, 1 + TABLES, len(rows)) for own in (every[variable.name], fitted.mean(variable)))
+        for name, cells, means in zip(record.sources(variable.name), *both):
+            is_count = variable.law.support.whole or bool((cells[1:] == 0).any())
+            if np.isfinite(residuals := cells - means).any(1).all() and np.nanstd(residuals, 1).min() > 0:
+                yield Residuals(name=name, cells=cells, means=means, is_count=is_count, follows=follows)
 
 
 def _draw(own: Residuals, figure: Any) -> None:
