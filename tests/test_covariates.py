@@ -90,6 +90,11 @@ def test_a_product_without_its_margin_is_remarked_on():
     assert not linear(data, "age*wool").warnings
 
 
+def test_a_label_of_one_row_is_remarked_on():
+    data = BREAKS.assign(tension=BREAKS.tension.mask(BREAKS.index == 3, "<b>L</b>"))
+    assert "only one row has '<b>L</b>'" in linear(data, "tension").warnings[0]
+
+
 def test_a_binary_outcome_and_one_covariate_may_be_words():
     data = BREAKS.assign(y=np.where(BREAKS.breaks > 25, "many", "few"))
     fit = parsed(LOGISTIC).fit(data, columns={"w": "wool"}, levels={"y": ["few", "many"]})

@@ -276,3 +276,18 @@ def test_a_folder_that_cannot_hold_the_rows(on_disk, monkeypatch, tmp_path):
     path = on_disk(groups(5, 5))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "nowhere"))
     assert "Set TMPDIR" in refusal(line, path)
+
+
+def test_labels_weights_and_clusters_are_the_same_wherever_the_rows_are(spread):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"site": np.repeat(list("cab"), 200), "age": rng.normal(size=600), "w": rng.uniform(1, 3, 600)}
+    )
+    frame = frame.assign(y=rng.poisson(2, 600), ward=np.arange(600) % 41, age=frame.age.mask(frame.index % 50 == 7))
+    model = emdsl.parse(
+        "param a : real\nparam b[P] : real\ndata x[P] from site*age\nobserved y ~ Poisson(exp(a + b @ x))"
+    )
+    options = {"cluster": "ward", "sampling_weights": "w", "drop_incomplete": True, "levels": {"site": "c"}}
+    assert_same(model.fit(spread(frame), **options), model.fit(frame, **options))
+    with pytest.raises(emdsl.Error, match="needs the rows in memory"):
+        model.fit(spread(frame), bootstrap=5, **options)

@@ -8,7 +8,7 @@ import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
 from emdsl.data import cells, labels, levels, shuffle, totals
-from emdsl.data.census import census
+from emdsl.data.census import Census, census
 from emdsl.data.columns import WEIGHT, Assignment, assign, wanted_names
 from emdsl.data.encoding import Encoder
 from emdsl.data.groups import GroupError, grouped, has_group, is_observed, together
@@ -64,8 +64,8 @@ def bind(model: Model, source: Input, request: Request, progress: Progress = Non
     assignment = assign(model.read, model.group, table, request)
     encoder = Encoder.of(model, table, assignment, source.case == "fold", request.drop_incomplete)
     seen = levels.labels_in(table, levels.label_positions(encoder), levels.only_of_groups(encoder))
-    encoder = levels.with_levels(encoder, seen, census(table, encoder), source.case)
-    bound = finished(encoder, table, assignment, seen, source.case, *rows_of(table, encoder, progress))
+    encoder = levels.with_levels(encoder, seen, counted := census(table, encoder), source.case)
+    bound = finished(encoder, table, assignment, seen, counted, source.case, *rows_of(table, encoder, progress))
     return replace(bound, warnings=doubts + bound.warnings, head=_head(encoder, table) if with_head else None)
 
 
@@ -221,6 +221,7 @@ def finished(
     table: Table,
     assignment: Assignment,
     seen: levels.Seen,
+    counted: Census,
     case: str | None,
     data: Dataset,
     tally: Tally,
@@ -242,5 +243,5 @@ def finished(
         set_aside=assignment.set_aside,
         unread=[name for at, name in enumerate(table.names) if at not in encoder.used],
         notes=notes,
-        warnings=[*assignment.warnings, *levels.warnings(encoder, seen)],
+        warnings=[*assignment.warnings, *levels.warnings(encoder, seen, counted)],
     )

@@ -1,5 +1,6 @@
 """What has to be known of the rows that a fit will use, before they are encoded."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -16,12 +17,14 @@ from emdsl.runtime.blocks import SAMPLING
 class Census:
     """It adds up over batches and partitions."""
 
-    labels: Mapping[int, set[str]] = field(default_factory=dict)  # in each column that becomes indicators
+    labels: Mapping[int, Counter[str]] = field(default_factory=dict)  # the rows of each, in the columns of factors
     rows: float = 0
     sampling: float = 0  # the sum of their sampling weights
 
     def __add__(self, other: "Census") -> "Census":
-        labels = {at: self.labels.get(at, set()) | other.labels.get(at, set()) for at in {*self.labels, *other.labels}}
+        labels = {
+            at: self.labels.get(at, Counter()) + other.labels.get(at, Counter()) for at in {*self.labels, *other.labels}
+        }
         return Census(labels=labels, rows=self.rows + other.rows, sampling=self.sampling + other.sampling)
 
 
@@ -54,5 +57,7 @@ def _of(batch: Batch, encoder: Encoder) -> Census:
     labels = {}
     for position in encoder.factors:
         texts, codes = cells.distinct(batch.columns[position])
-        labels[position] = {texts[code] for code in np.unique(codes[is_used]) if not cells.is_missing(texts[code])}
+        labels[position] = Counter[str]()
+        for text, count in zip(texts, np.bincount(codes[is_used]).tolist()):
+            labels[position].update({text: count} if count and not cells.is_missing(text) else {})
     return Census(labels=labels, rows=counts[is_used].sum(), sampling=(counts * sampling)[is_used].sum())

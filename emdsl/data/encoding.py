@@ -7,11 +7,12 @@ from typing import NoReturn
 import numpy as np
 
 from emdsl.data import cells, labels
-from emdsl.data.columns import GROUP, WEIGHT, Assignment, takes_truth
+from emdsl.data.columns import GROUP, WEIGHT, Assignment
 from emdsl.data.design import Design
 from emdsl.data.notation import EITHER_WAY, SWAPPED, Notation, is_number
 from emdsl.data.supports import first_fault
 from emdsl.data.table import Batch, Codebook, Table
+from emdsl.data.terms import takes_truth
 from emdsl.errors import DataError, listing, printable, quote
 from emdsl.model.ir import Model, Variable
 from emdsl.runtime.blocks import CLUSTER, SAMPLING, Arrays, Block

@@ -1,4 +1,4 @@
-"""The levels of columns of labels, and the sizes that the data set."""
+"""The levels of columns of labels."""
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,23 +7,23 @@ from dataclasses import replace
 import numpy as np
 from sympy import Expr, S
 
-from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.nodes import Condition
-from emdsl.algebra.symbols import Ref
 from emdsl.data import cells, labels, orders
 from emdsl.data.census import Census
 from emdsl.data.columns import GROUP
 from emdsl.data.design import Design
 from emdsl.data.encoding import Encoder, Levels
 from emdsl.data.notation import Notation, is_number
+from emdsl.data.sizes import propagate, set_size, settled_sizes
 from emdsl.data.table import Codebook, Column, Table
-from emdsl.errors import DataError, ModelError, listing, plural, quote
+from emdsl.errors import DataError, listing, plural, quote
 from emdsl.model import limits
-from emdsl.model.ir import Model, Variable
+from emdsl.model.ir import Variable
 from emdsl.runtime.blocks import CLUSTER
 
 Seen = dict[int, set[str]]  # the labels in each column
+COMMON = 5  # rows of a typical label, beside which one of a single row stands out
 FEW = 3  # labels, among which one that is the column's name is taken for a header
 
 
@@ -89,9 +89,12 @@ def with_groups(encoder: Encoder, seen: Seen, more: set[str], case: str | None) 
     return seen
 
 
-def warnings(encoder: Encoder, seen: Seen) -> Iterator[str]:
+def warnings(encoder: Encoder, seen: Seen, census: Census) -> Iterator[str]:
     """About labels that were taken as they are written, and may mean something else."""
     yield from _about_comparisons(encoder)
+    for position, counts in census.labels.items():
+        if (lone := [text for text in counts if counts[text] == 1]) and np.median([*counts.values()]) >= COMMON:
+            yield f"only one row has {listing(map(quote, lone), 5)} in {_column(encoder, position)}. Is that a slip?"
     for design in encoder.designs.values():
         for source, rest in design.without_margin:
             others, levels = ":".join(design.sources[at] for at in rest), design.levels[source] or []
@@ -171,11 +174,17 @@ def with_levels(
         dict(known or {}),
     )
     for variable in read:
-        _set_size(encoder, sizes, variable, variable.axis.size if variable.axis else S.One)
-    _propagate(model, sizes)
+        set_size(encoder, sizes, variable, variable.axis.size if variable.axis else S.One)
+    propagate(model, sizes)
+    levels = _of_variables(encoder, [variable for variable in read if variable.levels is not None], seen, case, sizes)
+    return replace(encoder, levels=levels, sizes=settled_sizes(model, sizes))
 
-    levels: Levels = {}
-    of_labels = [variable for variable in read if variable.levels is not None]
+
+def _of_variables(
+    encoder: Encoder, of_labels: list[Variable], seen: Seen, case: str | None, sizes: dict[Expr, int]
+) -> Levels:
+    """Their numbers of levels are added to the sizes."""
+    model, positions, levels = encoder.model, encoder.positions, Levels()
     fixed = {v.name: model.known_size(v.levels) or sizes.get(v.levels) for v in of_labels}
     for variable in of_labels:
         sharing, levels[variable.name] = _sharing(encoder, variable, of_labels), []
@@ -191,7 +200,7 @@ def with_levels(
             sizes[size] = max(sizes.get(size, 1), *(len(own) - int(shift) for own in levels[variable.name]))
         if variable.is_ordinal:
             orders.check_ordinal(encoder, variable, levels[variable.name], fixed[variable.name])
-    return replace(encoder, levels=levels, sizes=settled_sizes(model, sizes))
+    return levels
 
 
 def clusters(encoder: Encoder, seen: Seen, case: str | None) -> list[str]:
@@ -214,7 +223,7 @@ def _filled(encoder: Encoder, variable: Variable, seen: Seen, census: Census, ca
         every = [] if marked is None else _found(encoder, position, [position], seen[position], case, size)
         used = every
         if marked is not None and not size:
-            met = _found(replace(encoder, orders={}), position, [position], census.labels[position], case)
+            met = _found(replace(encoder, orders={}), position, [position], set(census.labels.get(position, ())), case)
             met_forms = {orders.form(encoder, label) for label in met}
             used = [label for label in every if orders.form(encoder, label) in met_forms]
         if marked is not None and not 2 <= len(used) <= (size or len(used)):
@@ -245,44 +254,3 @@ def _sharing(encoder: Encoder, variable: Variable, of_labels: list[Variable]) ->
     return sorted(
         {at for other in alike + encoder.model.sharing_labels(variable) for at in encoder.positions[other.name]}
     )
-
-
-def settled_sizes(model: Model, sizes: dict[Expr, int]) -> dict[str, int]:
-    """All the free sizes, from these, checked against one another and against the limits."""
-    _propagate(model, sizes)
-    for size, span in model.free_sizes.items():
-        if size[()] not in sizes:
-            raise ModelError(span, f"nothing that was given sets the size {size.name}", "Write the values as lists.")
-    settled = {size.name: sizes[size[()]] for size in model.free_sizes}
-    values = model.known(settled)
-    for a, b, span in model.equal_sizes:
-        if (left := int(evaluate(a, values))) != (right := int(evaluate(b, values))):
-            raise ModelError(span, f"the sizes here do not agree: with these data, {a} is {left} and {b} is {right}")
-    for param in model.params:
-        shape = [int(evaluate(size, values)) for size in param.shape]
-        if np.prod(shape, dtype=float) > limits.MAX_ENTRIES:
-            raise ModelError(
-                param.span, f"with these data {param.name} is {shape}, past the limit of {limits.MAX_ENTRIES:,} entries"
-            )
-    return settled
-
-
-def _set_size(encoder: Encoder, sizes: dict[Expr, int], variable: Variable, size: Expr) -> None:
-    names = encoder.columns[variable.name]
-    wanted = encoder.model.known_size(size) or sizes.setdefault(size, len(names))
-    if wanted != len(names):
-        fix = "Choose them with --columns." if variable.axis else f"For several, declare it as {variable.name}[P]."
-        raise DataError(
-            f"{variable.name} needs {plural(wanted, 'column')}, but reads {len(names)}: {listing(names)}. {fix}"
-        )
-
-
-def _propagate(model: Model, sizes: dict[Expr, int]) -> None:
-    for a, b, _ in model.equal_sizes * len(model.equal_sizes):
-        for size, other in ((a, b), (b, a)):
-            if (
-                isinstance(size, Ref)
-                and size.array.role == "size"
-                and (known := model.known_size(other) or sizes.get(other))
-            ):
-                sizes.setdefault(size, known)

@@ -8,10 +8,11 @@ import numpy as np
 
 from emdsl.data import levels
 from emdsl.data.binding import encoded
-from emdsl.data.columns import Assignment, assign, find
+from emdsl.data.columns import Assignment, assign
 from emdsl.data.design import Design
 from emdsl.data.encoding import Encoder
 from emdsl.data.groups import grouped, has_group, is_observed
+from emdsl.data.names import find
 from emdsl.data.request import Request
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Table

@@ -119,7 +119,8 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
 
 
 def _whole(count: float) -> float:
-    return int(count) if count % 1 == 0 else count
+    """Weights that were scaled to add up to the rows do so only up to rounding."""
+    return round(count) if abs(count - round(count)) < 1e-12 * count else count
 
 
 def _as_typed(value: np.ndarray) -> Any:

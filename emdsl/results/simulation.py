@@ -12,10 +12,12 @@ from emdsl.algebra.evaluate import evaluate
 from emdsl.data import design as coding
 from emdsl.data import levels as labelling
 from emdsl.data.census import census
-from emdsl.data.columns import GROUP, assign, find, wanted_names
+from emdsl.data.columns import GROUP, assign, wanted_names
 from emdsl.data.encoding import Encoder, Levels
 from emdsl.data.groups import grouped
+from emdsl.data.names import find
 from emdsl.data.request import Choices, Request
+from emdsl.data.sizes import settled_sizes
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Table
 from emdsl.engine.rows import by_row, joined, spelt_out, take, with_cells
@@ -71,7 +73,7 @@ def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request
         raise UsageError(f"no value is given for {listing(lacking)}. Give each one, as in --param {lacking[0]}=...")
     covariates, known = _covariates(model, data), values.sizes_set_by(model, chosen)
     table, encoder = _read(model, covariates, data, request, known) if data is not None else (None, None)
-    sizes = encoder.sizes if encoder else labelling.settled_sizes(model, known)
+    sizes = encoder.sizes if encoder else settled_sizes(model, known)
     numbers = model.known(sizes)
 
     params = {}

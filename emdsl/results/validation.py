@@ -5,6 +5,7 @@ import numpy as np
 from emdsl.compiler import Compiler
 from emdsl.data.design import Design
 from emdsl.linker import shapes as shapes_of
+from emdsl.model.ir import Model
 from emdsl.model.values import derived_values, outside_domain
 from emdsl.results.estimates import tidy
 from emdsl.results.record import Record
@@ -29,6 +30,19 @@ def validate(compiler: Compiler, record: Record) -> None:
             raise ValueError(f"{param.name} {fault}")
     if record.vcov.ndim != 2 or len(record.vcov) not in (0, len(tidy(model, joint, record)["estimate"])):
         raise ValueError("vcov does not have one row for each estimate")
+    _check_columns(model, record, shapes)
+    keys = {"title", "rows", "groups", "weights", "has_header", "case", "missing", "set_aside", "notes"}
+    if lacking := keys - record.data.keys():
+        raise ValueError(f"data lacks {min(lacking)}")
+    for name, value in derived_values(model, record.params, record.sizes).items():
+        if any(np.shape(own[name]) != value.shape for own in (record.derived, record.derived_se) if own):
+            raise ValueError(f"{name} is not of the shape {list(value.shape)}")
+    str(summary(model, joint, record))
+    if record.selection:
+        str(screen(record, record.selection, record.selection[0]))
+
+
+def _check_columns(model: Model, record: Record, shapes: dict[str, tuple[int, ...]]) -> None:
     for variable in model.read:
         columns, count = record.columns[variable.name], shapes[variable.name][0]
         levels = record.levels[variable.name] if variable.levels is not None else [[]] * count
@@ -41,12 +55,3 @@ def validate(compiler: Compiler, record: Record) -> None:
     for name, design in record.designs.items():
         if Design(**design).width != len(record.columns[name]) or Design(**design).names != record.columns[name]:
             raise ValueError(f"the coding of {name} does not match its columns")
-    keys = {"title", "rows", "groups", "weights", "has_header", "case", "missing", "set_aside", "notes"}
-    if lacking := keys - record.data.keys():
-        raise ValueError(f"data lacks {min(lacking)}")
-    for name, value in derived_values(model, record.params, record.sizes).items():
-        if any(np.shape(own[name]) != value.shape for own in (record.derived, record.derived_se) if own):
-            raise ValueError(f"{name} is not of the shape {list(value.shape)}")
-    str(summary(model, joint, record))
-    if record.selection:
-        str(screen(record, record.selection, record.selection[0]))

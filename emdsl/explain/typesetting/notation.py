@@ -314,10 +314,7 @@ class Notation:
         body, *levels = expr.args
         body = rename(body, {index: at for index, at in self.positions.items() if index not in levels})
         if body == 1 and self.positions.keys().isdisjoint(levels):
-            is_group = any(level.is_unit for level in levels if isinstance(level, Index))
-            return (
-                Script(self.letters.own("M", "rows") if is_group else self.letters.own("N"), self.subscript(levels)),
-            )
+            return (Script(self.letters.own("M", "rows") if levels else self.letters.own("N"), self.subscript(levels)),)
         if not levels and (groups := [index for index in free(body) if index.kind == "group"]):
             return self._over(nodes.Over(nodes.Rows(body, *groups), *groups), row, column)
         if guards_of(body, ROW)[0] == FIRST and not self.model.group and not levels:

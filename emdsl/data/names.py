@@ -1,0 +1,41 @@
+"""Columns by their names."""
+
+from emdsl.data import cells, labels
+from emdsl.data.table import Table
+from emdsl.errors import DataError, did_you_mean, listing, quote
+
+
+def _simplified(name: str) -> str:
+    """NumPy writes its header as a comment, and `sample` guards a name that begins like a formula."""
+    return labels.folded(cells.unguarded(name.strip()).removeprefix("# "))
+
+
+def find(table: Table, name: str) -> int | None:
+    for simplify in (str, str.strip, _simplified):
+        found = [position for position, other in enumerate(table.names) if other and simplify(other) == simplify(name)]
+        if len(found) > 1:
+            raise DataError(f"{table.title} has {len(found)} columns called {quote(name)}. Rename one.")
+        if found:
+            return found[0]
+    return None
+
+
+def require(table: Table, name: str, purpose: str, fix: str = "") -> int:
+    position = find(table, name)
+    if position is None:
+        hints = " ".join(
+            filter(None, [did_you_mean(name, table.names), f"Its columns: {listing(filter(None, table.names))}.", fix])
+        )
+        raise DataError(f"{table.title} has no column {quote(name)} for {purpose}. {hints}")
+    return position
+
+
+def run_of(table: Table, first: str, last: str | None, purpose: str) -> list[int]:
+    if last is None and first in table.owners:
+        return table.owners[first]
+    if last is None and ".." in first and find(table, first) is None:
+        first, last = first.split("..", 1)
+    start, end = require(table, first, purpose), require(table, last or first, purpose)
+    if end < start:
+        raise DataError(f"in {table.title}, the column {quote(last)} comes before {quote(first)}")
+    return list(range(start, end + 1))

@@ -1,0 +1,52 @@
+"""The sizes that the data set."""
+
+import numpy as np
+from sympy import Expr
+
+from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.symbols import Ref
+from emdsl.data.encoding import Encoder
+from emdsl.errors import DataError, ModelError, listing, plural
+from emdsl.model import limits
+from emdsl.model.ir import Model, Variable
+
+
+def settled_sizes(model: Model, sizes: dict[Expr, int]) -> dict[str, int]:
+    """All the free sizes, from these, checked against one another and against the limits."""
+    propagate(model, sizes)
+    for size, span in model.free_sizes.items():
+        if size[()] not in sizes:
+            raise ModelError(span, f"nothing that was given sets the size {size.name}", "Write the values as lists.")
+    settled = {size.name: sizes[size[()]] for size in model.free_sizes}
+    values = model.known(settled)
+    for a, b, span in model.equal_sizes:
+        if (left := int(evaluate(a, values))) != (right := int(evaluate(b, values))):
+            raise ModelError(span, f"the sizes here do not agree: with these data, {a} is {left} and {b} is {right}")
+    for param in model.params:
+        shape = [int(evaluate(size, values)) for size in param.shape]
+        if np.prod(shape, dtype=float) > limits.MAX_ENTRIES:
+            raise ModelError(
+                param.span, f"with these data {param.name} is {shape}, past the limit of {limits.MAX_ENTRIES:,} entries"
+            )
+    return settled
+
+
+def set_size(encoder: Encoder, sizes: dict[Expr, int], variable: Variable, size: Expr) -> None:
+    names = encoder.columns[variable.name]
+    wanted = encoder.model.known_size(size) or sizes.setdefault(size, len(names))
+    if wanted != len(names):
+        fix = "Choose them with --columns." if variable.axis else f"For several, declare it as {variable.name}[P]."
+        raise DataError(
+            f"{variable.name} needs {plural(wanted, 'column')}, but reads {len(names)}: {listing(names)}. {fix}"
+        )
+
+
+def propagate(model: Model, sizes: dict[Expr, int]) -> None:
+    for a, b, _ in model.equal_sizes * len(model.equal_sizes):
+        for size, other in ((a, b), (b, a)):
+            if (
+                isinstance(size, Ref)
+                and size.array.role == "size"
+                and (known := model.known_size(other) or sizes.get(other))
+            ):
+                sizes.setdefault(size, known)
