@@ -106,3 +106,32 @@ def test_fits_to_different_data_are_refused():
     ]:
         with pytest.raises(emdsl.Error, match=message):
             fit().compare(other, data)
+
+
+def test_other_groups_are_not_nested():
+    text = "param a : real\nparam s : positive\nparam v : positive\n{}\n"
+    text += "latent u per {} ~ Normal(0, var=v)\nobserved y ~ Normal(a + u {}, sd=s)"
+    small, large = (
+        parsed(text.format(*own)).fit(SLEEP)
+        for own in (("", "t", ""), ("param b : real\ndata t", "subject", "+ b * t"))
+    )
+    assert "seem not to be nested" in small.compare(large, SLEEP).notes[1]
+
+
+def test_a_few_rows_can_keep_two_models_apart():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(20_000, 3)), columns=list("yvw")).assign(rare=np.arange(20_000) % 5000 == 7)
+    data["y"] += data.v + 3 * data.rare
+    model = parsed("param a : real\nparam b[P] : real\ndata x[P]\nobserved y ~ Normal(a + b @ x, sd=1)")
+    small, large, largest = (model.fit(data, columns={"x": own}) for own in (["rare"], ["v", "w"], ["w", "rare"]))
+    assert small.compare(large, data).p is None and small.compare(largest, data).p is not None
+
+
+def test_an_edge_that_both_share_is_no_obstacle_but_a_chains_start_is():
+    text = "param A[2, 2] : simplex\nparam m[2] : real\nparam s[{}] : positive\n{}\n"
+    text += "latent z ~ Markov({}, A)\nobserved y ~ Normal(m[z], sd=s[{}])"
+    free, data = "param start[2] : simplex", pd.read_csv(DATA / "faithful.csv").waiting.to_numpy()
+    ways = (1, "", "stationary(A)", 1), (1, free, "start", 1), (2, free, "start", "z")
+    settled, one, two = (parsed(text.format(*own)).fit(data, restarts=3) for own in ways)
+    assert one.compare(two, data).p == pytest.approx(stats.chi2.sf(2 * (two.loglik - one.loglik), 1))
+    assert "a chain's start" in settled.compare(one, data).notes[0]

@@ -95,6 +95,11 @@ def test_a_label_of_one_row_is_remarked_on():
     assert "only one row has '<b>L</b>'" in linear(data, "tension").warnings[0]
 
 
+def test_a_factor_of_numbers_is_remarked_on():
+    data = BREAKS.assign(dose=pd.Categorical([1, 2, 10] * 18, ordered=True))
+    assert "write factor(dose)" in linear(data, "dose").warnings[0] and not linear(data, "factor(dose)").warnings
+
+
 def test_a_binary_outcome_and_one_covariate_may_be_words():
     data = BREAKS.assign(y=np.where(BREAKS.breaks > 25, "many", "few"))
     fit = parsed(LOGISTIC).fit(data, columns={"w": "wool"}, levels={"y": ["few", "many"]})
@@ -128,6 +133,7 @@ def test_a_saved_fit_predicts_and_samples_with_its_coding(cli):
         ({}, ["tension"], {"levels": {"tension": ["Lo"]}}, "has no label 'Lo'"),
         ({}, ["tension"], {"levels": {"wool": ["B"]}}, "does not read as labels"),
         ({}, ["tension"], {"levels": {"tension": ["L", "L"]}}, "repeat a label"),
+        ({}, ["tension"], {"levels": {"tension": ["L", "NA"]}}, "read as a missing cell"),
         ({}, ["wool:tenson"], {}, "no column 'tenson'.*tension"),
         ({}, ["wool:tension", "tension:wool"], {}, "twice"),
         ({"n": np.arange(54) % 3}, ["n", "factor(n):wool"], {}, "both as numbers and as labels"),

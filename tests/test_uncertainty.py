@@ -170,3 +170,18 @@ def test_classes_of_one_size_keep_their_places_in_the_bootstrap():
     for name, at in (("mu", 0), ("mu", 1), ("b", 1)):
         assert np.ptp(fit.intervals[name][:, at]) == pytest.approx(4 * fit.se[name][at], rel=0.5)
     assert np.isnan(fit.intervals["b"][:, 0]).all()
+
+
+def test_an_angle_near_the_end_of_its_turn_has_a_short_interval():
+    model = parsed("param m : real\nparam k : positive\nobserved y ~ VonMises(m, concentration=k)")
+    y = np.random.default_rng(0).vonmises(np.pi, 6, 200)
+    fit = model.fit(y, bootstrap=40, se=True)
+    assert np.ptp(fit.intervals["m"]) == pytest.approx(4 * fit.se["m"], rel=0.5)
+    assert "as degrees would" in model.fit(np.degrees(y)).warnings[0]
+
+
+def test_a_replicate_that_lacks_a_level_is_left_out():
+    model = parsed("param a : real\nparam b : real\ndata g\nobserved y ~ Normal(a + b * g, sd=1)")
+    fit = model.fit({"g": ["common"] * 59 + ["rare"], "y": np.sin(np.arange(60))}, bootstrap=60)
+    assert fit.se_method["replicates"] == pytest.approx(60 * (1 - np.exp(-1)), abs=10)
+    assert any("lacked a level" in warning for warning in fit.warnings)

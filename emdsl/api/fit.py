@@ -17,7 +17,8 @@ from emdsl.explain.lesson import lesson
 from emdsl.files import read_text, write_text
 from emdsl.model.check import check_model
 from emdsl.results import plots, selection, summary
-from emdsl.results.comparison import Side, compared
+from emdsl.results.comparison.findings import compared
+from emdsl.results.comparison.side import Side
 from emdsl.results.estimates import estimates, tidy
 from emdsl.results.labels import objective_name
 from emdsl.results.parts import Part, as_columns

@@ -131,8 +131,8 @@ class Fitting:
         errors = standard_errors(problem, sample, verdict, self._derived, sampling if is_robust else None)
         if not wanted.bootstrap or not verdict.is_stationary:
             return uncertainty.with_errors(self.compiler, record, errors, kind)
-        found = replicates(problem, verdict, self.options.settings, sampling, wanted.bootstrap)
-        table = np.array([np.r_[flatten(problem.program.unknowns, own), self._derived(own)] for own in found])
+        found = list(replicates(problem, verdict, self.options.settings, sampling, wanted.bootstrap))
+        table = np.array([np.r_[flatten(problem.program.unknowns, own), self._derived(own)] for own, _ in found])
         if len(table) < 2:
             raise FitError("the bootstrap's replicates gave no fit: in each, a class collapsed or a level was lost")
         if wanted.se or is_robust:
@@ -141,7 +141,9 @@ class Fitting:
             record = uncertainty.with_errors(
                 self.compiler, record, uncertainty.by_replicates(errors, table), "bootstrap"
             )
-        return uncertainty.with_intervals(record, errors, table, wanted.bootstrap)
+        return uncertainty.with_intervals(
+            record, errors, table, wanted.bootstrap, sum(not own.converged for own in found)
+        )
 
 
 def bootstrap_p(null: Fitting, other: Fitting, replicates: int) -> float:

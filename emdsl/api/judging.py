@@ -8,12 +8,13 @@ import numpy as np
 
 from emdsl.data.sources.opening import Input
 from emdsl.errors import UsageError, quote
-from emdsl.results import comparison, plots
+from emdsl.results import plots
 from emdsl.results.adequacy import classes
 from emdsl.results.adequacy.items import item_sections
 from emdsl.results.adequacy.outside import outside
 from emdsl.results.adequacy.residuals import residual_sections
 from emdsl.results.adequacy.section import Section
+from emdsl.results.comparison import findings
 from emdsl.results.prediction import Predictor
 from emdsl.results.reading import used_rows
 from emdsl.results.record import plain
@@ -24,7 +25,7 @@ from emdsl.runtime.blocks import Block
 class Comparison(Summarised):
     """`p` is None where the chi-square law does not hold, and `notes` then says why."""
 
-    def __init__(self, found: comparison.Findings) -> None:
+    def __init__(self, found: findings.Findings) -> None:
         self._found = found
         self.lr, self.df, self.p, self.vuong, self.notes = found.lr, found.df, found.p, found.vuong, found.notes
 
@@ -39,7 +40,7 @@ class Comparison(Summarised):
         return Columns(columns | tests)
 
     def summary(self) -> Screen:
-        return comparison.screen(self._found)
+        return findings.screen(self._found)
 
 
 class Diagnosis(Summarised):

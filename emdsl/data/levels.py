@@ -17,7 +17,7 @@ from emdsl.data.encoding import Encoder, Levels
 from emdsl.data.notation import Notation, is_number
 from emdsl.data.sizes import propagate, set_size, settled_sizes
 from emdsl.data.table import Codebook, Column, Table
-from emdsl.errors import DataError, listing, plural, quote
+from emdsl.errors import DataError, listing, plural, printable, quote
 from emdsl.model import limits
 from emdsl.model.ir import Variable
 from emdsl.runtime.blocks import CLUSTER
@@ -92,6 +92,7 @@ def with_groups(encoder: Encoder, seen: Seen, more: set[str], case: str | None) 
 def warnings(encoder: Encoder, seen: Seen, census: Census) -> Iterator[str]:
     """About labels that were taken as they are written, and may mean something else."""
     yield from _about_comparisons(encoder)
+    yield from _about_codes(encoder)
     for position, counts in census.labels.items():
         if (lone := [text for text in counts if counts[text] == 1]) and np.median([*counts.values()]) >= COMMON:
             yield f"only one row has {listing(map(quote, lone), 5)} in {_column(encoder, position)}. Is that a slip?"
@@ -114,6 +115,17 @@ def warnings(encoder: Encoder, seen: Seen, census: Census) -> Iterator[str]:
                     f"{quote(text)} in {_column(encoder, position)} is taken as a label. "
                     "If it stands for a missing cell, leave that empty."
                 )
+
+
+def _about_codes(encoder: Encoder) -> Iterator[str]:
+    covariates = (v for v in encoder.model.read if v.kind == "data" and v.levels is None)
+    positions = {at for variable in covariates for at in encoder.positions.get(variable.name, [])}
+    for position in sorted(positions - set(encoder.factors)):
+        if len(encoder.codebooks.get(position, ())) > 2:
+            yield (
+                f"{_column(encoder, position)} is a factor or has value labels, and was read as numbers. "
+                f"For an indicator of each level, write factor({printable(encoder.names[position])})."
+            )
 
 
 def _about_comparisons(encoder: Encoder) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from emdsl.data import labels
+from emdsl.data import cells, labels
 from emdsl.data.encoding import Encoder
 from emdsl.data.notation import is_number
 from emdsl.errors import DataError, UsageError, did_you_mean, listing, plural, printable, quote
@@ -23,6 +23,8 @@ def arranged(encoder: Encoder, position: int, found: list[str], size: int | None
     name, book = encoder.names[position], encoder.codebooks.get(position, {})
     present = {form(encoder, label): label for label in found}
     given = {form(encoder, book.get(label, label)): label.strip() for label in encoder.orders[position]}
+    if gap := next(filter(cells.is_missing, given.values()), None):
+        raise UsageError(f"{quote(gap)} is read as a missing cell, so it is no level of {quote(name)}. Rename it.")
     if len(given) < len(encoder.orders[position]):
         raise UsageError(f"the levels given for {quote(name)} repeat a label")
     others = [label for key, label in present.items() if key not in given]

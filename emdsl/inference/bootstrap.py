@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,10 +26,15 @@ TOLERANCE = 1e-6  # of the log-likelihood: about a thousandth of a standard erro
 OFF_THE_EDGE = 1e-3  # EM could never leave a probability of 0 or 1
 
 
+class Replicate(NamedTuple):
+    params: Params
+    converged: bool
+
+
 def replicates(
     problem: Problem, verdict: Verdict, settings: Settings, sampling: Sampling, count: int
-) -> Iterator[Params]:
-    """Those that collapse are left out."""
+) -> Iterator[Replicate]:
+    """Those that collapse, or that lack the rows for some parameter, are left out."""
     if not isinstance(problem.data, InMemory):
         raise UsageError("the bootstrap needs the rows in memory, and these are streamed or on Dask. Try --robust.")
     program, rows = problem.program, problem.data.rows
@@ -61,20 +67,20 @@ def _resampled(rows: Block, rng: Rng) -> Block:
     return take(replace(rows, weight=weight * 1.0), np.flatnonzero(weight))
 
 
-def _refitted(problem: Problem, few_rows: Problem, verdict: Verdict, settings: Settings) -> Params:
+def _refitted(problem: Problem, few_rows: Problem, verdict: Verdict, settings: Settings) -> Replicate:
     maximum = fit(problem, settings)
     if maximum.interrupted:
         raise KeyboardInterrupt
     with np.errstate(all="ignore"):
         matching = Matching(few_rows, maximum.run.point.params, verdict.params)
-        for latent in problem.program.classes:
-            if latent.axes:
-                matching.match_classes(latent)
-        if verdict.freedom.references:  # they have to be zero again, in the matched classes
-            run = Run(problem.at(matching.truth))
-            settled = judge(problem, replace(maximum, run=run, is_as_given=True, is_drifting=False))
-            if settled.freedom.references != verdict.freedom.references:
-                raise FitError("a level has no rows in this replicate")
-            matching = Matching(few_rows, settled.params, verdict.params)
+        for latent in (latent for latent in problem.program.classes if latent.axes):
+            matching.match_classes(latent)
+        run = Run(problem.at(matching.truth))
+        run.converged = maximum.run.converged
+        own = judge(problem, replace(maximum, run=run, is_as_given=True))  # which sets the references to zero again
+        if own.freedom.n_params < verdict.freedom.n_params or own.freedom.references != verdict.freedom.references:
+            raise FitError("a level has no rows in this replicate")
+        matching = Matching(few_rows, own.params, verdict.params)
         matching.match_loadings()
-    return matching.truth
+        matching.match_angles()
+    return Replicate(matching.truth, own.converged)

@@ -90,6 +90,7 @@ def _inherited(
         is_harmless = (notes == note) & (note in FIXED or trades & (note in (UNIDENTIFIED, ROTATED)))
         found[delta.depends_on(derived, chart, verdict.params, is_harmless) & is_lost] = note
         found[delta.depends_on(derived, chart, verdict.params, (notes == note) & ~is_harmless)] = note
+    found[~np.isfinite(derived(verdict.params))] = "undefined"
     return found
 
 

@@ -68,5 +68,12 @@ class Matching(Conventions):
                     self._adopt({name: np.asarray(self.params[name] * sign) for name, sign in signs.items()})
         return not all(np.allclose(before[name], self.params[name]) for name in self.given)
 
+    def match_angles(self) -> None:
+        """Takes each into the turn of its estimate."""
+        for name in (name for name in self.given if self.program.unknown(name).domain.is_real):
+            turns = np.round((self.params[name] - self.estimate[name]) / (2 * np.pi))
+            if turns.any():
+                self._adopt({name: np.asarray(self.params[name] - 2 * np.pi * turns)})
+
     def _adopt(self, changed: Params) -> None:
         self.params |= changed if self._holds(changed) else {}

@@ -27,6 +27,7 @@ def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> 
     yield from _about_classes(program, bound, verdict)
     yield from _about_simplexes(model, verdict)
     yield from _about_levels(model, bound)
+    yield from _about_angles(model, bound)
     yield from _about_trade_offs(model, program, bound, verdict)
 
 
@@ -142,6 +143,14 @@ def _about_simplexes(model: Model, verdict: Verdict) -> Iterator[str]:
         )
     if others := [entry_name(param, entry) for param, entry in verdict.unused if param != name]:
         yield f"no row bears on {listing(others, 6)}, so the values there mean nothing."
+
+
+def _about_angles(model: Model, bound: Bound) -> Iterator[str]:
+    """Any turn is allowed, so degrees give a fit: that of a law with no direction."""
+    for variable in (v for v in model.observed if v.law and any(own.name == "VonMises" for own in v.law.branches)):
+        largest = np.nanmax(np.abs(bound.data.sample(5000, np.random.default_rng(0), False).rows[variable.name]))
+        if 45 < largest <= 360:
+            yield f"{variable.name} reaches {largest:g}, as degrees would, but VonMises takes radians."
 
 
 def _about_levels(model: Model, bound: Bound) -> Iterator[str]:

@@ -57,11 +57,16 @@ def by_replicates(errors: Errors, replicates: np.ndarray) -> Errors:
     return replace(errors, root=np.where(notes[:, None] == "", root, np.nan), notes=notes)
 
 
-def with_intervals(record: Record, errors: Errors, replicates: np.ndarray, wanted: int) -> Record:
+def with_intervals(record: Record, errors: Errors, replicates: np.ndarray, wanted: int, adrift: int) -> Record:
     ends = np.quantile(replicates, [0.025, 0.975], axis=0, method="weibull")  # the (n + 1) p-th smallest
     warnings, lost = list(record.warnings), wanted - len(replicates)
     if lost > LOST * wanted:
-        warnings.append(f"{lost} of {wanted} bootstrap replicates gave no fit, so the intervals may be too narrow.")
+        warnings.append(f"{lost} of {wanted} bootstrap replicates collapsed or lacked a level, and were left out.")
+    if adrift and record.converged:
+        warnings.append(
+            f"{adrift} of {wanted} bootstrap replicates did not converge, as where outcomes are separated. "
+            "Their deviation means little, and an interval's end may be infinite."
+        )
     if wanted < FEW_REPLICATES:
         warnings.append(f"with {wanted} replicates the ends of the intervals are rough. For a paper use 1,000 or more.")
     return replace(

@@ -1,0 +1,1 @@
+"""Two fits to one table."""
