@@ -91,12 +91,8 @@ class Model:
 
     def _means_const(self, keyword: str, value: Any) -> bool:
         """A const may have the name of an option. Then only a value that no const can have means the option."""
-        is_option = (
-            isinstance(value, bool | Mapping | None)
-            or isinstance(value, str)
-            and keyword != "backend"
-            or str(value) in backends.NAMES
-        )
+        is_name = isinstance(value, str) and (keyword != "backend" or value in backends.NAMES)
+        is_option = is_name or isinstance(value, bool | Mapping | None)
         return not is_option and any(const.name == keyword for const in self._ir.consts)
 
     def _compiled(self, missing: str | Iterable[str]) -> Compiled:

@@ -1,6 +1,6 @@
 """The mean and the tails of a variable's law, given its parents: by a formula where there is one, else on a grid."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import gamma, ndtr
@@ -9,7 +9,7 @@ from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.symbols import Index
 from emdsl.model import laws
-from emdsl.model.quadrature import LogDensity, mass, mode
+from emdsl.model.quadrature import LogDensity, as_function, mass, mode
 
 Positions = dict[Index, np.ndarray]
 CELLS, ZOOMS = 400, 2  # of a grid that begins at a mode, and so need not search
@@ -45,17 +45,18 @@ def numeric_mean(law: laws.Density, values: Values, at: Positions) -> np.ndarray
     """NaN where there is none. Both sides are measured from the mode, which a grid in logs resolves at any scale."""
     if law.distribution.built_in and law.name in MEANS:
         return MEANS[law.name](**{formal.name: tabulate(value.body, (), values, at) for formal, value in law.arguments})
-    found, which = [], np.empty(0, int)
-    for density, low, high, _, which in _densities(law, values, at):  # noqa: B007
-        peak, whole = mode(density, low, high, law.support.whole), law.support.whole
+    whole = law.support.whole
 
-        def weighted(x: np.ndarray, density: LogDensity = density, peak: np.ndarray = peak) -> np.ndarray:
-            return density(x) + np.log(np.abs(x - peak))
-
-        sides = [mass(weighted, *ends, whole, CELLS, ZOOMS) for ends in ((low, peak), (peak, high))]
+    def mean(density: LogDensity, low: np.ndarray, high: np.ndarray, _: np.ndarray) -> np.ndarray:
+        peak = mode(density, low, high, whole)
+        sides = (
+            mass(lambda x: density(x) + np.log(np.abs(x - peak)), start, end, whole, CELLS, ZOOMS)
+            for start, end in ((low, peak), (peak, high))
+        )
         below, above = (np.where(np.abs(edges).max(0) < ENDLESS, np.nansum(own, 0), np.nan) for edges, own in sides)
-        found.append(peak - below + above)
-    return np.concatenate(found)[which]
+        return peak - below + above
+
+    return _for_each_density(mean, law, values, at)
 
 
 def tails(law: laws.Law, x: np.ndarray, values: Values, at: Positions, column: Index | None) -> np.ndarray:
@@ -72,31 +73,31 @@ def tails(law: laws.Law, x: np.ndarray, values: Values, at: Positions, column: I
         return ndtr([z, -z])
     if not isinstance(law, laws.Density):
         return np.full((2, len(x)), np.nan)
-    found, which, whole = [], np.empty(0, int), law.support.whole
-    for density, low, high, point, which in _densities(law, values, at, x):  # noqa: B007
+    whole = law.support.whole
+
+    def both(density: LogDensity, low: np.ndarray, high: np.ndarray, point: np.ndarray) -> np.ndarray:
+        """The side away from the mode is integrated, as it may be tiny."""
         is_low = point < mode(density, low, high, whole)
         start, end = np.where(is_low, low, point + whole), np.where(is_low, point - whole, high)
         outer = np.where(start <= end, np.nansum(mass(density, start, end, whole, CELLS, ZOOMS)[1], 0), 0)
         if whole:
             outer += np.where((low <= point) & (point <= high), np.exp(density(point)) / 2, 0)
-        found.append(np.where(is_low, [outer, 1 - outer], [1 - outer, outer]))
-    return np.where(np.isnan(x), np.nan, np.concatenate(found, 1)[:, which])
+        return np.where(is_low, [outer, 1 - outer], [1 - outer, outer])
+
+    return np.where(np.isnan(x), np.nan, _for_each_density(both, law, values, at, x))
 
 
-def _densities(
-    law: laws.Density, values: Values, at: Positions, x: np.ndarray | float = 0
-) -> Iterator[tuple[LogDensity, np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
-    """The different ones, some at a time, with their supports and their x; and which of all each place has."""
+def _for_each_density(
+    work: Callable[..., np.ndarray], law: laws.Density, values: Values, at: Positions, x: np.ndarray | float = 0
+) -> np.ndarray:
+    """`work` gets the different ones, some at a time, with the ends of their supports and their x."""
     own, count = law.distribution, len(next(iter(at.values())))
     arguments = [np.broadcast_to(tabulate(value.body, (), values, at), count) for _, value in law.arguments]
     sets, which = np.unique(np.nan_to_num([*arguments, np.broadcast_to(x, count)]), axis=1, return_inverse=True)
-    log_density = tidy(own.log_density)
+    log_density, found = tidy(own.log_density), []
     for start in range(0, sets.shape[1], AT_A_TIME):
         *lines, point = sets[:, start : start + AT_A_TIME]
         known = {**values, **{formal.symbol.array: line for formal, line in zip(own.formals, lines)}}
-
-        def density(points: np.ndarray, known: Values = known) -> np.ndarray:
-            return np.broadcast_to(evaluate(log_density, {**known, own.x.symbol.array: points}), points.shape)
-
         low, high = (np.broadcast_to(evaluate(edge, known), len(point)) for edge in (own.support.low, own.support.high))
-        yield density, low, high, point, which.ravel()
+        found.append(work(as_function(log_density, own.x.symbol.array, known), low, high, point))
+    return np.concatenate(found, -1)[..., which.ravel()]

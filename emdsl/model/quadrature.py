@@ -4,9 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.special import expit
+from sympy import Expr
+
+from emdsl.algebra.evaluate import Values, evaluate
+from emdsl.algebra.symbols import Array
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 DROP = 30  # the log-density this far below its peak is left out
+
+
+def as_function(log_density: Expr, x: Array, known: Values) -> LogDensity:
+    return lambda points: np.broadcast_to(evaluate(log_density, {**known, x: points}), points.shape)
 
 
 def mass(

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
-from sympy import Expr
 
 from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.identities import tidy
@@ -12,7 +11,7 @@ from emdsl.algebra.symbols import ROW, Array, Index
 from emdsl.errors import FitError
 from emdsl.model import laws
 from emdsl.model.ir import Model, Variable
-from emdsl.model.quadrature import mass
+from emdsl.model.quadrature import as_function, mass
 from emdsl.runtime.blocks import Arrays, Block
 
 Rng = np.random.Generator
@@ -144,7 +143,7 @@ class _Sampler:
             known = self.values | {formal.symbol.array: line for formal, line in zip(distribution.formals, own)}
             low, high = (np.broadcast_to(evaluate(edge, known), own.shape[1]) for edge in (support.low, support.high))
             edges, shares = mass(
-                _density(tidy(distribution.log_density), distribution.x.symbol.array, known),
+                as_function(tidy(distribution.log_density), distribution.x.symbol.array, known),
                 low,
                 high,
                 support.whole,
@@ -168,10 +167,6 @@ class _Sampler:
         for options in following.T.tolist():
             states.append(options[states[-1]])
         return np.array(states[1:]) + 1.0
-
-
-def _density(log_density: Expr, x: Array, known: dict[Array, np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda points: np.broadcast_to(evaluate(log_density, known | {x: points}), points.shape)
 
 
 def _choice(probabilities: np.ndarray, chance: np.ndarray) -> np.ndarray:

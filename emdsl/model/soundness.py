@@ -11,7 +11,7 @@ from emdsl.algebra.symbols import ROW
 from emdsl.errors import ModelError, Span
 from emdsl.model import laws, limits
 from emdsl.model.ir import Model, law_inputs
-from emdsl.model.quadrature import mass
+from emdsl.model.quadrature import as_function, mass
 from emdsl.model.trials import Trial
 
 TRIALS = 4
@@ -157,9 +157,7 @@ def _check_density(law: laws.Density, trials: list[Trial]) -> None:
 
     expanded = tidy(distribution.log_density)  # a narrow density underflows, and its log does not
 
-    def log_density(x: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(evaluate(expanded, known | {distribution.x.symbol.array: x}), x.shape)
-
+    log_density = as_function(expanded, distribution.x.symbol.array, known)
     totals = mass(log_density, low, high, distribution.support.whole, 8000)[1].sum(0)
     defined = ~np.isnan(totals)
     off = defined & ~(np.abs(totals - 1) < MASS_TOLERANCE)
