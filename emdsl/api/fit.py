@@ -16,6 +16,7 @@ from emdsl.explain.lesson import lesson
 from emdsl.files import read_text, write_text
 from emdsl.model.check import check_model
 from emdsl.results import plots, selection, summary
+from emdsl.results.criteria import criteria
 from emdsl.results.labels import objective_name
 from emdsl.results.parts import Part, as_columns
 from emdsl.results.prediction import Predictor, reader
@@ -122,7 +123,7 @@ class Fit:
             panels += plots.Pictures(Scene(predictor, rows), shape, true).panels()
             found = summary.estimates(model, self._compiler.usual.derivation.joint, record)
             panels += [plots.recovery([own for _, _, own in found], true)] if given else []
-        panels += [plots.criteria(record.selection)] if record.selection else []
+        panels += [criteria(record.selection)] if record.selection else []
         return [*panels, plots.convergence(record, objective_name(model), on_path)]
 
     def _pictured_rows(self, data: Any) -> Block | None:

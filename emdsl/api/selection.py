@@ -12,6 +12,7 @@ from emdsl.api.fit import Fit
 from emdsl.api.fitting import Fitting, bootstrap_p, checked_options
 from emdsl.errors import FitError, UsageError, listing, quote
 from emdsl.results import plots, selection
+from emdsl.results.criteria import criteria
 from emdsl.results.record import plain
 from emdsl.results.tables import Columns
 
@@ -47,7 +48,7 @@ class Selection:
         return Columns(consts | {key: np.array([row.get(key) for row in self._rows], float) for key in keys})
 
     def plot(self) -> Any:
-        return plots.as_figure([plots.criteria(self._rows)])
+        return plots.as_figure([criteria(self._rows)])
 
     def __repr__(self) -> str:
         return str(selection.screen(self.fit._record, self._rows, self._best))

@@ -118,19 +118,6 @@ def recovery(estimates: list[list[Estimate]], truth: Truth) -> Panel:
     return Panel("The estimates and the true values", down * (1.1 + 0.17 * max(map(len, shown))), on)
 
 
-def criteria(rows: list[dict[str, Any]]) -> Panel:
-    fitted, name = [row for row in rows if "bic" in row], next(iter(rows[0]["consts"]))
-
-    def on(figure: Any) -> None:
-        axis, places = figure.subplots(), [", ".join(map(str, row["consts"].values())) for row in fitted]
-        for key, style in (("bic", "o-"), ("aic", ".--")):
-            axis.plot(places, [row[key] for row in fitted], style, label=key.upper())
-        axis.set(xlabel=", ".join(rows[0]["consts"]), ylabel="lower is better")
-        axis.legend()
-
-    return Panel(f"BIC by {name}", 2.8, on)
-
-
 class Pictures:
     def __init__(self, scene: Scene, shape: tuple[int, int] | None, truth: Truth) -> None:
         self.scene, self.rows, self.record, self.shape = scene, scene.rows, scene.record, shape
