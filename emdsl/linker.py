@@ -22,7 +22,7 @@ from emdsl.derive.derivation import slots
 from emdsl.derive.elimination.protocol import Elimination
 from emdsl.derive.hazards import is_regular
 from emdsl.derive.joint import Class
-from emdsl.derive.updates import DIRECTIONS, System
+from emdsl.derive.updates import DIRECTIONS, Newton
 from emdsl.domains import Simplex
 from emdsl.engine.program import Assignable, Backend, Latent, Params, Program, Unknown
 from emdsl.engine.rows import with_cells
@@ -128,14 +128,14 @@ class _Linker:
             raise ModelError(self.joint.classes[-1].variable.span, f"{cause}; the limit is {limits.MAX_STATES:,}")
 
     def _width(self) -> int:
-        directions = max([1, *(self._directions(u) for u in self.derivation.updates if isinstance(u, System))])
+        directions = max([1, *(self._directions(u) for u in self.derivation.updates if isinstance(u, Newton))])
 
         def held(shape: tuple[Expr, ...]) -> int:
             return math.prod(directions if size == DIRECTIONS else self.size(size) for size in shape)
 
         return 8 + max(map(held, row_shapes(self.compiled.program)), default=1)
 
-    def _directions(self, system: System) -> int:
+    def _directions(self, system: Newton) -> int:
         params = [self.model.param(array.name) for array in system.arrays]
         count = sum(math.prod(map(self.size, param.shape[len(system.batch) :])) for param in params)
         if count > limits.MAX_UNKNOWNS:

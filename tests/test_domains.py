@@ -15,6 +15,7 @@ from emdsl.runtime.newton import newton
 
 EVERY = {domain.name: domain for domain in (*DOMAINS, Interval(-2, 5), Interval(3), Interval(high=4))}
 DIMENSIONS = {"simplex": lambda d: d - 1, "covariance": lambda d: d * (d + 1) // 2}
+DIMENSIONS |= {"unit_product": lambda d: d - 1, "unit_determinant": lambda d: d * (d + 1) // 2 - 1}
 DIMENSIONS |= dict.fromkeys(["correlation", "orthogonal"], lambda d: d * (d - 1) // 2)
 IRIS = np.loadtxt(DATA / "iris.csv", delimiter=",", skiprows=1, usecols=range(4))
 

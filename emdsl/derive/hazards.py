@@ -12,7 +12,7 @@ from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.joint import Class, Continuous, Term
 from emdsl.derive.updates import Proportions
-from emdsl.domains import POSITIVE, PROBABILITY, Covariance, Interval, Simplex
+from emdsl.domains import POSITIVE, PROBABILITY, Covariance, Simplex
 from emdsl.model.ir import Model, Parameter, Variable
 
 
@@ -58,7 +58,9 @@ def _is_even(model: Model, array: Array, axis: int) -> bool:
     # An argument's axes are the parameter's last ones.
     along = [value.axes[axis - len(param.shape)] for value in arguments if len(value.axes) >= len(param.shape) - axis]
     has_even_prior = not any(free(value.body) & {*along, param.entry.indices[axis]} for value in arguments)
-    return has_even_prior and isinstance(param.domain, Interval | Simplex | Covariance)
+    return has_even_prior and (
+        axis < len(param.shape) - param.domain.axes or isinstance(param.domain, Simplex | Covariance)
+    )
 
 
 def _as_numbers(expr: Expr) -> set[Index]:
@@ -155,12 +157,18 @@ def is_regular(derivation: Derivation, param: Parameter) -> bool:
     if param.domain.is_regular:
         return True
     if not derivation.is_numeric(param.name):
-        products = (body for body in uses if len(arrays(body, "param")) > 1 and not _is_link_of_linear(body))
-        return all(degree(body, arrays(body, "param")) == 1 for body in products)
+        products = (body for body in uses if len(_with_size(derivation, body)) > 1 and not _is_link_of_linear(body))
+        return all(degree(body, _with_size(derivation, body)) == 1 for body in products)
     if param.domain == POSITIVE:
         separates = param.array not in derivation.expectation.inseparable
         return separates and all(len(arrays(body, "param", "data", "latent")) == 1 for body in uses)
     return param.domain.is_real and all(map(_is_link_of_linear, uses))
+
+
+def _with_size(derivation: Derivation, expr: Expr) -> list[Array]:
+    """Its parameters, but for shapes and axes that have a rule: with their scale they make up one covariance."""
+    params = (derivation.model.param(array.name) for array in arrays(expr, "param"))
+    return [param.array for param in params if param.domain.has_size or derivation.is_numeric(param.name)]
 
 
 def _is_link_of_linear(argument: Expr) -> bool:

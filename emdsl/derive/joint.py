@@ -34,6 +34,7 @@ from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Binder, Delta, Masked, Over, Pick, Require, Seen
 from emdsl.algebra.plates import Plates, unit_of
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
+from emdsl.derive.rotations import diagonalised
 from emdsl.errors import ModelError, Span
 from emdsl.model import limits
 from emdsl.model.ir import Model, Variable
@@ -214,7 +215,8 @@ class _Builder:
         for part in Add.make_args(density) if variable.is_chain else [density]:
             moves = variable.is_chain and not holds(part, FIRST.array)
             for when, case in self._cases(part, (), variable):
-                yield from (Term(variable, plates, when, body, moves) for body in summands(paired(tidy(case))))
+                bodies = summands(paired(diagonalised(self.model, tidy(case))))
+                yield from (Term(variable, plates, when, body, moves) for body in bodies)
         for hidden in enumerated if variable.kind == "observed" else ():
             agrees = Masked(Seen(hidden.entry), Require(Delta(hidden.entry, hidden.value)))
             yield Term(variable, hidden.plates, (), agrees)

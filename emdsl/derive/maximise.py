@@ -22,17 +22,24 @@ from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import rules
 from emdsl.derive.statistics import Expectation, Summand
-from emdsl.derive.updates import DIRECTIONS, Derivatives, Formula, NoFormula, Redundant, Root, System, Update
-from emdsl.domains import Covariance, Domain, Interval, Simplex
+from emdsl.derive.updates import DIRECTIONS, Derivatives, Formula, Newton, NoFormula, Redundant, Root, Update
+from emdsl.domains import Covariance, Domain, Interval, Orthogonal, Simplex, UnitDeterminant, UnitProduct
 from emdsl.errors import ModelError
 from emdsl.model import limits
 from emdsl.model.ir import Model, Parameter
 
 Targets = dict[Array, list[Ref]]  # the entries of each parameter that have no update yet
-Rule = Callable[[Sequence[Summand], Ref], Formula]
+Rule = Callable[[Sequence[Summand], Ref], Update]
 
 # A domain that has no rule goes to Newton's method.
-RULES: dict[type[Domain], Rule] = {Interval: rules.scalar, Simplex: rules.proportions, Covariance: rules.covariance}
+RULES: dict[type[Domain], Rule] = {
+    Interval: rules.scalar,
+    Simplex: rules.proportions,
+    Covariance: rules.covariance,
+    Orthogonal: rules.orthogonal,
+    UnitProduct: rules.unit_product,
+    UnitDeterminant: rules.unit_determinant,
+}
 
 
 def maximise(model: Model, expectation: Expectation, priors: Sequence[Summand]) -> tuple[Update, ...]:
@@ -107,12 +114,15 @@ def _in_order(model: Model, updates: list[Update], intercepts: list[Formula]) ->
     return order
 
 
-def _also_unexpanded(rule: Rule, update: Formula, expectation: Expectation, priors: Sequence[Summand]) -> Formula:
+def _also_unexpanded(rule: Rule, update: Update, expectation: Expectation, priors: Sequence[Summand]) -> Update:
     """On paper a variance is a mean squared residual. In code that is put together from the moments."""
+    if not isinstance(update, Formula):
+        return update
     squares, array = expectation.residuals, update.target.array
     if any(holds(s.term.body, array) for s in squares) and not any(holds(s.definition.value, array) for s in squares):
         with suppress(NoFormula):
-            return replace(update, unexpanded=rule([*expectation.q_unexpanded, *priors], update.target))
+            if isinstance(whole := rule([*expectation.q_unexpanded, *priors], update.target), Formula):
+                return replace(update, unexpanded=whole)
     return update
 
 
@@ -236,7 +246,7 @@ def _at(update: Formula) -> Callable[[Ref], Expr]:
 
 def _system(
     model: Model, block: list[Array], q: Sequence[Summand], reason: str, on_rows: Sequence[Summand] = ()
-) -> System:
+) -> Newton:
     block = [param.array for param in model.params if param.array in block]
     q, on_rows = ([summand for summand in terms if holds(summand.body, *block)] for terms in (q, on_rows))
     entries = [model.param(array.name).entry for array in block]
@@ -266,7 +276,7 @@ def _system(
             value, slope, curvature(slope, block, lambda ref: directions[ref.array][(*ref.indices, b)], a, b)
         )
 
-    return System(
+    return Newton(
         arrays=tuple(block),
         directions=tuple(directions.values()),
         batch=batch,

@@ -7,6 +7,7 @@ from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.calculus import contract, derivative, partial
 from emdsl.algebra.functions import Log
+from emdsl.algebra.identities import sign
 from emdsl.algebra.indices import (
     all_indices,
     free,
@@ -24,9 +25,9 @@ from emdsl.algebra.indices import (
 from emdsl.algebra.nodes import Binder, Delta, Form, Inverse, LogDet
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import Array, Index, Ref
-from emdsl.derive import roots
+from emdsl.derive import roots, rotations
 from emdsl.derive.statistics import Summand
-from emdsl.derive.updates import Covariance, Formula, Intercept, Linear, NoFormula, Proportions
+from emdsl.derive.updates import Covariance, Formula, Intercept, Linear, NoFormula, Proportions, Rescaled, Rotation
 
 
 def entries(expr: Expr, array: Array) -> list[Ref]:
@@ -189,3 +190,47 @@ def covariance(q: Sequence[Summand], target: Ref) -> Covariance:
     count, scatter = (2 if is_precision else -2) * weight, contract(-2 * trace)
     value = Inverse(scatter / count, i, j, i, j) if is_precision else scatter / count
     return Covariance(target, value, terms, S.Zero, count, scatter, is_precision)
+
+
+def unit_determinant(q: Sequence[Summand], target: Ref) -> Rescaled:
+    """A Lagrange multiplier only changes the weight of the log-determinant, and so only the size of the solution."""
+    free_size, (i, j) = covariance(q, target), target.indices[-2:]
+    scatter = _along(free_size.scatter, {i, j})
+    unscaled = Inverse(scatter, i, j, i, j) if free_size.is_precision else scatter
+    power = (1 if free_size.is_precision else -1) / i.size
+    return Rescaled(
+        target, unscaled * sympy.exp(power * LogDet(scatter, i, j)), free_size.terms, S.Zero, unscaled, (i, j)
+    )
+
+
+def unit_product(q: Sequence[Summand], target: Ref) -> Rescaled:
+    """Maximises c sum(log a) - sum(w a^p). The first sum is fixed; the second is least with equal terms."""
+    terms, axis = _for_each(q, target, _running(target)), target.indices[-1]
+    parts: dict[Expr, list[Expr]] = {}
+    for term in terms:
+        own = Mul(*(factor for factor in Mul.make_args(term.body) if holds(factor, target.array)))
+        parts.setdefault(own, []).append(total(-term.body / own, *term.over))
+    is_even = axis not in free(Add(*parts.pop(Log(target), [])))
+    base, power = next(iter(parts), S.One).as_base_exp()
+    if not is_even or len(parts) != 1 or base != target or not power.is_number:
+        raise NoFormula("it enters Q other than by the sum of its logs and one power")
+    weight = Add(*parts[target**power])
+    along = _along(weight, {axis})
+    if sign(along) < 0:
+        raise NoFormula("Q may rise without end at a fixed product")
+    other, unscaled = axis.fresh(all_indices(along, target)), along ** (-1 / power)
+    value = unscaled * sympy.exp(total(Log(rename(along, {axis: other})), other) / (power * axis.size))
+    return Rescaled(target, value, Add(*(term.value for term in terms)), S.Zero, unscaled, (axis,))
+
+
+def _along(expr: Expr, axes: set[Index]) -> Expr:
+    """Without the factors that all its terms share, and that are the same all along the axes."""
+    terms = [Mul.make_args(term) for term in Add.make_args(expr)]
+    common = Mul(*(f for f in terms[0] if free(f).isdisjoint(axes) and sign(f) > 0 and all(f in own for own in terms)))
+    return Add(*(term / common for term in Add.make_args(expr)))
+
+
+def orthogonal(q: Sequence[Summand], target: Ref) -> Rotation:
+    if len(_running(target)) < len(target.indices):
+        raise NoFormula("its matrices are read one by one")
+    return rotations.rotation([term.value for term in _for_each(q, target, _running(target)[:-2])], target)

@@ -74,6 +74,14 @@ class Covariance(Formula):
 
 
 @dataclass(frozen=True)
+class Rescaled(Formula):
+    """The target has a product or a determinant of one, and is `unscaled` brought to that size."""
+
+    unscaled: Expr
+    axes: tuple[Index, ...]  # the one along which the product is taken, or the two of the matrix
+
+
+@dataclass(frozen=True)
 class Linear(Formula):
     """Normal equations: the sum over `other` of matrix * target[other] is `vector`."""
 
@@ -90,23 +98,16 @@ class Derivatives:
     curvature: Expr
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class System:
-    """Unknowns found together by Newton's method, separately for each value of `batch`.
-
-    Derivatives are taken along directions that the caller supplies, one array for each unknown. Good directions keep a
-    badly scaled problem accurate, and respect a simplex or a symmetric matrix.
-    """
+    """Unknowns that a procedure finds together, separately for each value of `batch`."""
 
     arrays: tuple[Array, ...]
-    directions: tuple[Array, ...]
     batch: tuple[Index, ...]
-    axes: tuple[Index, Index]
-    settled: Derivatives  # the part that needs only statistics
-    on_rows: Derivatives | None
     terms: Expr
     entries: tuple[Ref, ...]  # a general one of each array
-    reason: str  # why there is no formula; empty if Q is quadratic, so that one step is exact
+    on_rows: Derivatives | None = None  # the part that statistics do not sum up
+    reason: str = ""  # why Newton's method has to iterate, if it does
     profiled: tuple[Formula, ...] = ()  # updates that were substituted into Q first
 
     @cached_property
@@ -120,6 +121,31 @@ class System:
         spare = [Index(f"#{at}", index.size) for at, index in enumerate(own)]
         slope = derivative(self.terms, [entry.array], lambda ref: Mul(*map(Delta, ref.indices[shared:], spare)))
         return entry.array[(*self.batch, *own)], rename(slope, dict(zip(spare, own)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Newton(System):
+    """By Newton's method, of which one step is exact if Q is quadratic.
+
+    Derivatives are taken along directions that the caller supplies, one array for each unknown. Good directions keep a
+    badly scaled problem accurate, and respect a simplex or a symmetric matrix.
+    """
+
+    directions: tuple[Array, ...]
+    axes: tuple[Index, Index]
+    settled: Derivatives  # the part that needs only statistics
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rotation(System):
+    """One orthogonal matrix. The terms are minus the sum over its columns u_j of u_j' M_j u_j.
+
+    M_j is `matrix`, along `rows`. If the columns differ only in a factor, that is `weights` and `matrix` is the rest.
+    """
+
+    rows: tuple[Index, Index]
+    matrix: Expr
+    weights: Expr | None
 
 
 Update = Formula | System

@@ -7,8 +7,22 @@ from emdsl.domains.interval import POSITIVE, PROBABILITY, REAL, Interval
 from emdsl.domains.ordered import Ordered
 from emdsl.domains.orthogonal import Orthogonal
 from emdsl.domains.simplex import Simplex
+from emdsl.domains.unit_determinant import UnitDeterminant
+from emdsl.domains.unit_product import UnitProduct
 
-__all__ = ["DOMAINS", "POSITIVE", "PROBABILITY", "REAL", "Covariance", "Domain", "Interval", "Simplex"]
+__all__ = [
+    "DOMAINS",
+    "POSITIVE",
+    "PROBABILITY",
+    "REAL",
+    "Covariance",
+    "Domain",
+    "Interval",
+    "Orthogonal",
+    "Simplex",
+    "UnitDeterminant",
+    "UnitProduct",
+]
 
 DOMAINS: tuple[Domain, ...] = (
     REAL,
@@ -19,4 +33,6 @@ DOMAINS: tuple[Domain, ...] = (
     Ordered(),
     Correlation(),
     Orthogonal(),
+    UnitProduct(),
+    UnitDeterminant(),
 )

@@ -36,6 +36,7 @@ class Domain(ABC):
 
     is_symmetric: ClassVar[bool] = False
     is_regular: ClassVar[bool] = False  # Q has one maximum in it, however a model uses it
+    has_size: ClassVar[bool] = True  # if not, it only shapes or turns what it multiplies
     is_projected: ClassVar[bool] = True  # the likelihood may have a value outside, so E-steps first go `inside`
 
     edge_sides: ClassVar[tuple[int, ...]] = ()  # the ends of a log coordinate at which the likelihood can level off

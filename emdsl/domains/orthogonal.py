@@ -45,6 +45,7 @@ class Orthogonal(Domain):
         "{} must stay orthogonal, so it can only turn. At the maximum no turn has a slope: "
         "its transpose times the matrix of these derivatives is symmetric."
     )
+    has_size = False
 
     def of_number(self, number: np.ndarray, size: int) -> np.ndarray:
         return number * np.eye(size)

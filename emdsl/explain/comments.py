@@ -11,7 +11,7 @@ from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.families import families_for
 from emdsl.derive.elimination.protocol import NoClosedForm
 from emdsl.derive.statistics import Moments
-from emdsl.derive.updates import Formula, System
+from emdsl.derive.updates import Formula, Rotation, System
 from emdsl.errors import ModelError, listing
 from emdsl.explain import forms
 from emdsl.explain.equations import Equation, defining
@@ -76,6 +76,8 @@ def _in_words(part: object) -> str:
 
 
 def _method(system: System) -> str:
+    if isinstance(system, Rotation):
+        return "by turning pairs of columns" if system.weights is None else "by eigenvectors"
     return "by Newton's method" if system.reason else "exactly, as the equations are linear"
 
 

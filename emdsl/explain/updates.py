@@ -33,6 +33,8 @@ def axes_of(update: Formula) -> tuple[Index, ...]:
     last = update.target.indices[-1:]
     if isinstance(update, updates.Covariance):
         return update.target.indices[-2:]
+    if isinstance(update, updates.Rescaled) and update.axes[1:]:
+        return update.axes
     if isinstance(update, updates.Linear):
         return (update.axis,)
     return last if isinstance(update, Intercept) and update.terms.has(nodes.Form) and isinstance(last[0], Index) else ()

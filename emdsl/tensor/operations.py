@@ -308,6 +308,16 @@ class Solve(Operation):
     """Normal equations [..., i]: from old values for what they leave open, a matrix [..., i, j], and a vector."""
 
 
+@dataclass(frozen=True)
+class Eigenvectors(Operation):
+    """The orthogonal [..., i, j] with the least sum of w_j u_j' M u_j: from the old one, w [..., j], and M."""
+
+
+@dataclass(frozen=True)
+class TurnPairs(Operation):
+    """An orthogonal [..., i, j] with a lower sum of u_j' M_j u_j: from the old one, and M [..., j, i, i']."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class OnObjective(Operation):
     """An item for each unknown of the program's objective in them: from the parameters `given`."""

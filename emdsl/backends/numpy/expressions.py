@@ -67,6 +67,8 @@ KERNELS: dict[type, str] = {
     op.Patterns: "patterns",
     op.Proportions: "proportions",
     op.Solve: "solve_from",
+    op.Eigenvectors: "eigenvectors",
+    op.TurnPairs: "turned_in_pairs",
     op.Identity: "np.eye",
 }
 

@@ -104,6 +104,8 @@ class _MStep:
             yield from self._proportions(update)
         elif isinstance(update, updates.Covariance):
             yield from self._covariance(found, update)
+        elif isinstance(update, updates.Rescaled):
+            yield from self._rescaled(found, update)
         else:
             yield from self._stationary(found, update)
         assignment = self.solved.assignment(found)
@@ -189,23 +191,42 @@ class _MStep:
         )
         yield say("and so")
 
-    def _covariance(self, found: Formula, update: updates.Covariance) -> Iterator[Block]:
-        writer, show, plain, axes = self.writer, self.show, self.sums.plain, axes_of(update)
-        given, root = self.solved.given(found), self.solved.root(found)
-        inverse = nodes.Inverse(update.target, *axes, *axes)
-        by, other = (update.target, inverse) if update.is_precision else (inverse, update.target)
-        terms = total(
-            forms.under_one_sum(plain(update.terms)), *(i for i in update.target.indices[:-2] if not i.is_Integer)
-        )
+    def _alone(self, found: Formula, update: Formula, lead: str) -> Iterator[Block]:
+        """Q as a function of the target."""
+        writer, given = self.writer, self.solved.given(found)
+        summed = (i for i in update.target.indices if not i.is_Integer and i not in axes_of(update))
+        terms = total(forms.under_one_sum(self.sums.plain(update.terms)), *summed)
         yield from self._named(terms)
         put_in = f" with {writer.cite(*self.solved.profiled(found))} put in," if given else ""
         yield say(
-            f"A quadratic form can be written as a trace. So{put_in} as a function of {{}} alone,",
+            f"{lead}{put_in} as a function of {{}} alone,",
             self._target(update)
             if any(index.is_Integer for index in update.target.indices)
             else self._names(update.arrays),
         )
         yield from writer.numbered((found, "terms"), equal(self.goal, terms, up_to=update.target, given=given))
+
+    def _rescaled(self, found: Formula, update: updates.Rescaled) -> Iterator[Block]:
+        size, logs, parts = (
+            ("determinant", "its log-determinant", "the trace is least where its eigenvalues")
+            if update.axes[1:]
+            else ("product", "the sum of its logs", "the other sum is least where its terms")
+        )
+        yield from self._alone(found, update, "Taken")
+        yield say(
+            f"The {size} of {{}} is one, so {logs} is zero. An arithmetic mean is never below the geometric mean, "
+            f"which is fixed here. So {parts} are equal, and {{}} is proportional to {{}}. At a {size} of one,",
+            self._names(update.arrays),
+            self._target(update),
+            self.show.tensor(self.sums.plain(update.unscaled), axes_of(update)),
+        )
+
+    def _covariance(self, found: Formula, update: updates.Covariance) -> Iterator[Block]:
+        writer, show, plain, axes = self.writer, self.show, self.sums.plain, axes_of(update)
+        given, root = self.solved.given(found), self.solved.root(found)
+        inverse = nodes.Inverse(update.target, *axes, *axes)
+        by, other = (update.target, inverse) if update.is_precision else (inverse, update.target)
+        yield from self._alone(found, update, "A quadratic form can be written as a trace. So")
         log_det, scatter = nodes.LogDet(by, *axes), plain(update.scatter)
         trace = nodes.Over(scatter * by, *axes) if isinstance(scatter, Ref) else None
         easiest = say("We use two rules for symmetric matrices.")
@@ -241,6 +262,8 @@ class _MStep:
         yield together(*conditions, self._method(system), *self._order(system))
 
     def _method(self, system: System) -> Paragraph:
+        if isinstance(system, updates.Rotation):
+            return self._turning(system)
         if not system.reason:
             return say("These are the normal equations of least squares. They are linear, and are solved together.")
         cause = f"The derivation finds no formula, because {system.reason}."
@@ -251,6 +274,22 @@ class _MStep:
                 self.name,
             )
         return say(f"{cause} Instead we use Newton's method. The sums over the rows are worked out only once for that.")
+
+    def _turning(self, system: updates.Rotation) -> Paragraph:
+        if system.weights is None:
+            return say(
+                "Each column is in a quadratic form of its own, so no formula gives them all. But as two columns turn "
+                "in their plane, {} is a cosine wave in twice the angle. Each M-step turns every pair to its crest "
+                "(Jacobi's method), which cannot lower {}.",
+                self.name,
+                self.name,
+            )
+        return say(
+            "Each column is in a quadratic form of the same matrix, {}, with the weight {}. So the columns are the "
+            "eigenvectors of that matrix, and the larger the eigenvalue, the smaller the weight that it goes with.",
+            self.show.tensor(self.sums.plain(system.matrix), system.rows),
+            self.show(system.weights),
+        )
 
     def _other_root(self, update: Formula) -> Iterator[Paragraph]:
         if isinstance(update, updates.Root) and update.rejected is not None:

@@ -9,7 +9,7 @@ from emdsl.algebra.indices import rename
 from emdsl.algebra.plates import groups_by
 from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.derive.definitions import Definition
-from emdsl.derive.updates import Formula, Redundant, System
+from emdsl.derive.updates import Formula, Redundant, Rotation, System
 from emdsl.errors import FitError, listing, plural
 from emdsl.explain.formats.document import Block, Display, Heading, Paragraph, Question, ask, say, together
 from emdsl.explain.gaps import Gaps
@@ -194,6 +194,8 @@ class _Worked:
 
     def _numeric(self, system: System) -> Iterator[Block]:
         method = "One Newton step on" if system.on_rows else "Newton's method on" if system.reason else "Solving"
+        if isinstance(system, Rotation):
+            method = "Turning each pair of columns for" if system.weights is None else "Taking the eigenvectors for"
         yield say(f"{method} {self.writer.cite(system)} gives")
         for entry in system.entries:
             self.calculator.values[entry.array] = self.example.updated[entry.array.name]

@@ -27,7 +27,7 @@ def m_step(derivation: Derivation, describe: Describe) -> Function:
         if isinstance(update, updates.Redundant):
             continue
         names = tuple(array.name for array in update.arrays)
-        if isinstance(update, updates.System):
+        if isinstance(update, updates.Newton):
             newton = op.Newton(
                 unknowns=names,
                 given=_given(update),
@@ -38,8 +38,8 @@ def m_step(derivation: Derivation, describe: Describe) -> Function:
             named = build.named(_applied(scope, newton), *names, comment=describe(update), is_param=True)
             scope.arrays |= dict(zip(update.arrays, _items(scope, named, update)))
         else:
-            new = _formula(lower, update)
-            scope.arrays[update.target.array] = build.named(new, *names, comment=describe(update), is_param=True)
+            new = _formula(lower, update) if isinstance(update, updates.Formula) else _rotation(lower, update)
+            scope.arrays[update.arrays[0]] = build.named(new, *names, comment=describe(update), is_param=True)
         lower.known.clear()
     return build.function({param.name: scope.array(param.array) for param in model.params})
 
@@ -58,7 +58,7 @@ def score(derivation: Derivation) -> Function:
     return build.function(slopes)
 
 
-def objective(derivation: Derivation, system: updates.System) -> Objective:
+def objective(derivation: Derivation, system: updates.Newton) -> Objective:
     def function(part: updates.Derivatives) -> Function:
         lower = Lowering(Scope(derivation, system))
 
@@ -111,6 +111,17 @@ def _formula(lower: Lowering, update: updates.Formula) -> Tensor:
     return build.apply(op.Replace(at), Value(whole, axes), Value(new.tensor, kept), axes=axes).tensor
 
 
+def _rotation(lower: Lowering, update: updates.System) -> Tensor:
+    assert isinstance(update, updates.Rotation)
+    (target,), batch = update.entries, update.batch
+    old, column = lower.indexed(lower.scope.array(target.array), target.indices), target.indices[-1]
+    if update.weights is None:
+        matrices = lower.at(update.matrix, (*batch, column, *update.rows))
+        return lower.build.apply(op.TurnPairs(), old, matrices, axes=old.axes).tensor
+    weights, matrix = lower.at(update.weights, (*batch, column)), lower.at(update.matrix, (*batch, *update.rows))
+    return lower.build.apply(op.Eigenvectors(), old, weights, matrix, axes=old.axes).tensor
+
+
 def _edges(domain: Domain) -> list[float]:
     """Those that are infinite go without saying."""
     if domain.high < math.inf:
@@ -134,6 +145,8 @@ def _solution(lower: Lowering, update: updates.Formula, old: Value, domain: Doma
             for function in ("symmetric", "inverse", "symmetric") if update.is_precision else ("symmetric",):
                 value = build.apply(op.Matrix(function), value, axes=old.axes)
             return value
+        case updates.Rescaled() if domain.is_symmetric:
+            return build.apply(op.Matrix("symmetric"), lower.at(update.value, old.axes), axes=old.axes)
         case updates.Angle() if domain.low > -math.pi or domain.high < math.pi:
             start = build.number(domain.low if domain.low > -math.inf else domain.high - math.tau)
             beyond = build.map(Arithmetic.SUBTRACT, lower(with_limits_in_sums(update.value)), start)

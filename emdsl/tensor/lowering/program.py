@@ -6,7 +6,7 @@ from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import ROW
 from emdsl.derive import marginals
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.updates import System
+from emdsl.derive.updates import Newton
 from emdsl.tensor.builder import Value
 from emdsl.tensor.lowering.e_step import Describe, EStep
 from emdsl.tensor.lowering.expressions import Lowering
@@ -19,7 +19,7 @@ from emdsl.tensor.schedule import live
 
 
 def lowered(derivation: Derivation, describe: Describe) -> Program:
-    objectives = tuple(objective(derivation, own) for own in derivation.updates if isinstance(own, System))
+    objectives = tuple(objective(derivation, own) for own in derivation.updates if isinstance(own, Newton))
     latents, memberships = _latents(derivation), _memberships(derivation)
     readers = [latents, memberships, *(own.on_rows for own in objectives if own.on_rows)]
     reads = (tensor.operation for function in readers for tensor in live(function))

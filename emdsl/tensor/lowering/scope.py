@@ -11,7 +11,7 @@ from emdsl.derive.derivation import Derivation, slots
 from emdsl.derive.elimination.operations import PATTERNS, ForwardBackward, Normalise, Patterns, definitions_in
 from emdsl.derive.joint import FIRST
 from emdsl.derive.statistics import Moments
-from emdsl.derive.updates import DIRECTIONS, System
+from emdsl.derive.updates import DIRECTIONS, Newton
 from emdsl.tensor import operations as op
 from emdsl.tensor.builder import Builder, Value
 from emdsl.tensor.operations import Arithmetic, Source, Type
@@ -35,7 +35,7 @@ def shape_of(ref: Ref) -> tuple[Expr, ...]:
 class Scope:
     """An array that the function has not defined is read from the source that its role names."""
 
-    def __init__(self, derivation: Derivation, system: System | None = None) -> None:
+    def __init__(self, derivation: Derivation, system: Newton | None = None) -> None:
         self.derivation, self.model = derivation, derivation.model
         self.build = Builder(self.size, self.level)
         self.arrays: dict[Array, Tensor] = {}
