@@ -11,7 +11,7 @@ import numpy as np
 
 from emdsl.api import backends
 from emdsl.api.values import numbers
-from emdsl.compiler import Compiler
+from emdsl.compiler import Compiled, Compiler
 from emdsl.data.binding import Bound
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.fit import AllCollapsed, Settings, fit
@@ -68,16 +68,21 @@ def checked_options(
     return Options(Settings(restarts, seed, max_iter, tol, accelerate), values, threads, backend, progress)
 
 
+def problem_for(compiled: Compiled, bound: Bound, options: Options, sizes: Mapping[str, int] | None = None) -> Problem:
+    """`sizes` are those that the data do not set."""
+    program = link(compiled, {**bound.encoder.sizes, **(sizes or {})}, bound.encoder.levels, options.init)
+    program = backends.with_backend(program, compiled, bound.data, options.backend)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    meter = Meter(options.progress) if options.progress else Meter()
+    return Problem(program, bound.data, options.threads or cores, meter)
+
+
 class Fitting:
     def __init__(self, compiler: Compiler, bound: Bound, options: Options) -> None:
         self.compiler, self.bound, self.options = compiler, bound, options
-        encoder, model = bound.encoder, compiler.model
         compiled, began = compiler.given(bound.tally.missing), time.monotonic()
-        program = link(compiled, encoder.sizes, encoder.levels, options.init)
-        program = backends.with_backend(program, compiled, bound.data, options.backend)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        meter = Meter(options.progress) if options.progress else Meter()
-        self.problem = Problem(program, bound.data, options.threads or cores, meter)
+        self.problem = problem_for(compiled, bound, options)
+        model, program = compiler.model, self.problem.program
         try:
             self.maximum = fit(self.problem, options.settings)
         except AllCollapsed as failure:

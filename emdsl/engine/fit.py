@@ -2,11 +2,12 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from emdsl.engine import boundary, collapse
+from emdsl.engine.datasets import InMemory
 from emdsl.engine.finish import finish
 from emdsl.engine.problem import Collapse, Problem
 from emdsl.engine.program import Params
@@ -17,6 +18,7 @@ from emdsl.engine.search.second_look import second_look
 from emdsl.engine.threads import computing
 from emdsl.errors import FitError
 
+SAMPLE = 4000  # rows, at least
 HEAT = Stopping(tol=1e-4, max_iter=150)  # tells maxima apart; only the winner goes further
 HEAT_ON_SAMPLE = Stopping(tol=1e-2, max_iter=25)
 SECOND_LOOK_WORK = 8e8  # for the proposals of one move
@@ -43,6 +45,7 @@ class Settings:
     max_iter: int = 10_000
     tol: float = 1e-8
     accelerate: bool = True
+    screened: Params | None = None  # where a shorter search has ended, which this one has to match
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,10 +64,10 @@ class Effort:
 @dataclass(frozen=True, kw_only=True)
 class Maximum:
     run: Run
-    interrupted: bool
-    is_drifting: bool  # it was given up on a ridge, and not at the limit of iterations
-    is_as_given: bool  # it is the end of the start that the user gave
-    level: set[str]  # parameters with a scale on a plateau
+    interrupted: bool = False
+    is_drifting: bool = False  # it was given up on a ridge, and not at the limit of iterations
+    is_as_given: bool = False  # it is the end of the start that the user gave
+    level: set[str] = field(default_factory=set)  # parameters with a scale on a plateau
     effort: Effort
     passes: int
     ground: Ground
@@ -79,13 +82,16 @@ class _Unconfirmed(Exception):
     """The winner's likelihood is an error of rounding."""
 
 
-def fit(problem: Problem, settings: Settings) -> Maximum:
+def sample_for(problem: Problem, seed: int, fewest: int = SAMPLE) -> InMemory:
+    """The rows that a search begins on."""
     count, program = problem.data.count, problem.program
     matrices = [u.slots[..., 0].size for u in program.unknowns if u.domain.axes == 2]
-    size = max(4000, 8 * max(matrices, default=0), min(count // 100, 20_000))
-    rng = np.random.default_rng(settings.seed)
-    sample = problem.data.sample(size if count > 3 * size else count, rng, program.has_chain)
-    ground = Ground(problem, sample, settings.seed)
+    size = max(fewest, 8 * max(matrices, default=0), min(count // 100, 20_000))
+    return problem.data.sample(size if count > 3 * size else count, np.random.default_rng(seed), program.has_chain)
+
+
+def fit(problem: Problem, settings: Settings) -> Maximum:
+    ground = Ground(problem, sample_for(problem, settings.seed), settings.seed)
     with computing():
         with suppress(_Unconfirmed):
             return _Fit(problem, ground, settings, is_wary=False).maximum()
@@ -133,6 +139,8 @@ class _Fit:
     def _search(self) -> None:
         budget = LIGHT_BUDGET if self.is_large and self.program.is_plain else BUDGET
         self.race.run_starts(self.settings.restarts, budget.starts)
+        if self.settings.screened:
+            self.race.run_from(self.settings.screened, "a neighbouring fit")
         if self.race.tried == 1 or not self.race.attempts:
             return
         self.race.run_moves(budget.move, budget.finalists)

@@ -56,13 +56,14 @@ class Verdict:
         return list(dict.fromkeys((u.name, entry[:-2] if u.domain.axes == 2 else entry) for u, entry in found))
 
 
-def judge(problem: Problem, maximum: Maximum) -> Verdict:
+def judge(problem: Problem, maximum: Maximum, *, is_identified: bool = False) -> Verdict:
+    """If the model `is_identified`, no flat directions are looked for."""
     problem.meter.stage = "finishing"
     with computing():
-        return _judge(problem, maximum)
+        return _judge(problem, maximum, is_identified)
 
 
-def _judge(problem: Problem, maximum: Maximum) -> Verdict:
+def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
     program, run, ground = problem.program, maximum.run, maximum.ground
     few_rows = problem.on(ground.sample.sample(FEW_ROWS, np.random.default_rng(0), program.has_chain))
     conventions, path = Conventions(few_rows, run.point.params), run.path
@@ -72,7 +73,7 @@ def _judge(problem: Problem, maximum: Maximum) -> Verdict:
             order = conventions.sort_classes(latent, classes[latent.name].sizes)
             classes[latent.name] = classes[latent.name].permuted(order)
             path = [relabelled(params, latent, order) for params in path]
-    freedom = _freedom(problem, maximum, conventions)
+    freedom = _freedom(problem, maximum, conventions, is_identified)
 
     params = conventions.params
     # A coordinate that is held for a flat direction has to keep its meaning.
@@ -121,7 +122,7 @@ def _edges(around: Surroundings, maximum: Maximum, freedom: Freedom) -> Iterator
             yield from around.runaways(maximum.ground.sample, among)
 
 
-def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions) -> Freedom:
+def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions, is_identified: bool) -> Freedom:
     program, ground = problem.program, maximum.ground
     chart = Chart(program.unknowns)
     rotated, turns = conventions.rotate_loadings()
@@ -129,7 +130,7 @@ def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions) -> Fr
     inside = conventions.params | {name: ground.typical[name] for name in maximum.level}
     among = ranks.examined(problem, boundary.softened(program, inside, 1e-3))
     points = generic_points(ground, inside)
-    first = next(points, None) if among.any() and not maximum.interrupted else None
+    first = next(points, None) if among.any() and not (maximum.interrupted or is_identified) else None
     if first is None:
         nothing = {unknown.name: np.zeros(unknown.shape, bool) for unknown in program.unknowns}
         return Freedom(n_params=program.count - turns, references=[], rotated=rotated, traded=nothing, spare=0, held=[])

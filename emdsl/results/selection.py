@@ -9,6 +9,7 @@ from emdsl.results.summary import reading
 from emdsl.results.tables import Grid, Screen
 
 Row = dict[str, Any]
+CLOSE = 10  # in BIC. A wider gap is very strong evidence, by the usual scale
 
 
 def figures(record: Record) -> Row:

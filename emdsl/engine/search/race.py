@@ -88,6 +88,17 @@ class Race:
             if not self._enter(Attempt(self.tried - 1, Run(point))):
                 self.collapsed += 1
 
+    def run_best_of(self, starts: Iterable[Params], places: int) -> None:
+        """Only those that lead after a few steps are run out, and count as tried."""
+        for point in self._heats(map(self.problem.at, starts), places, self.best if self.attempts else None):
+            self.tried += 1
+            self.collapsed += not self._enter(Attempt(self.tried - 1, Run(point)))
+
+    def run_from(self, params: Params, move: str) -> None:
+        """From values that were found elsewhere."""
+        self.moves += 1
+        self._enter(Attempt(0, Run(self.problem.at(params)), move))
+
     def _wants_more(self, work: float, most_work: float) -> bool:
         program = self.program
         if not self.attempts:

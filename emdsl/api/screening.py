@@ -1,0 +1,110 @@
+"""The first round of a large selection. Each model is compiled once and reads the table once, for all its fits."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from emdsl.algebra.indices import arrays
+from emdsl.api.fitting import Options, problem_for
+from emdsl.compiler import Compiler
+from emdsl.data.binding import Bound
+from emdsl.engine.fit import AllCollapsed, Maximum
+from emdsl.engine.screening import Entrant, can_screen, screened
+from emdsl.engine.threads import computing
+from emdsl.errors import FitError, ModelError, Source
+from emdsl.inference.verdict import judge
+from emdsl.model.check import check_model
+from emdsl.model.ir import Model
+from emdsl.results import diagnosis
+from emdsl.results.record import Record
+from emdsl.results.recording import record_of
+from emdsl.results.tables import unused_name
+from emdsl.syntax import tree
+from emdsl.syntax.parser import parse_model
+
+ONLY_SCREENED = "this fit had only the short search of a selection. Fitted by itself, it may reach a higher maximum."
+
+
+@dataclass(frozen=True)
+class Screened:
+    compiler: Compiler
+    record: Record
+
+
+def screen(
+    models: Sequence[tuple[Model, Callable[[], Bound]]], const: str, values: Sequence[int], options: Options
+) -> Iterator[tuple[int, int, Screened | FitError]]:
+    """Each fit after its model's position and its value. A model that cannot be screened is left out."""
+    lines = {at: _Line.of(model, bind, const, sorted(set(values)), options) for at, (model, bind) in enumerate(models)}
+    with computing():
+        maxima = screened([list(line.entrants.values()) for line in lines.values() if line])
+        found = {at: line.judged(maxima) for at, line in lines.items() if line}
+    return ((at, value, fit) for at, fits in found.items() for value, fit in fits.items())
+
+
+@dataclass(frozen=True)
+class _Line:
+    """One model, at each number of classes."""
+
+    models: dict[int, Model]
+    bound: Bound
+    entrants: dict[int, Entrant]
+
+    @staticmethod
+    def of(model: Model, bind: Callable[[], Bound], const: str, values: list[int], options: Options) -> "_Line | None":
+        """None unless the const is the number of classes, and has no bearing on how the table is read."""
+        sizes = [size for v in model.read for size in (v.axis and v.axis.size, v.levels) if size is not None]
+        sizes += [size for a, b, _ in model.equal_sizes for size in (a, b)]
+        uses = [*sizes, *(ref for variable in model.variables for ref in variable.inputs)]
+        counts = [str(latent.states and latent.states[1]) for latent in model.latents]
+        if counts != [const] or any(array.name == const for use in uses for array in arrays(use)):
+            return None
+        bound, entrants = bind(), {}
+        try:
+            compiled = Compiler(_left_open(model, const)).given(bound.tally.missing)
+        except ModelError:
+            return None
+        models = {value: _with(model, const, value) for value in values}
+        for value in values:
+            problem = problem_for(compiled, bound, options, {const: value})
+            if not can_screen(problem.program):
+                return None
+            cost = problem.program.count * math.log(bound.n) / 2
+            entrants[value] = Entrant(f"{model.name}, {const} = {value}", problem, options.settings, cost)
+        return _Line(models, bound, entrants)
+
+    def judged(self, maxima: Mapping[Entrant, Maximum | None]) -> dict[int, Screened | FitError]:
+        """If the data determine every parameter with the fewest classes and the most, they are taken to in between."""
+        fits, is_identified = dict[int, Screened | FitError](), list[bool]()
+        fitted = [value for value, entrant in self.entrants.items() if maxima[entrant]]
+        for value in dict.fromkeys([*fitted[:1], *fitted[-1:], *self.entrants]):
+            model, entrant = self.models[value], self.entrants[value]
+            problem, maximum = entrant.problem, maxima[entrant]
+            if not maximum:
+                fits[value] = diagnosis.collapsed(model, problem.program, self.bound, AllCollapsed(entrant.race.tried))
+                continue
+            verdict = judge(problem, maximum, is_identified=is_identified[:2] == [True, True])
+            is_identified.append(verdict.freedom.n_params == problem.program.count)
+            record = record_of(model, self.bound, maximum, verdict)
+            fits[value] = Screened(Compiler(model), replace(record, warnings=[ONLY_SCREENED, *record.warnings]))
+        return fits
+
+
+def _with(model: Model, const: str, value: int) -> Model:
+    return check_model(model.name, model.source, {**model.settings, const: json.dumps(float(value))})
+
+
+def _left_open(model: Model, const: str) -> Model:
+    """With the const as a free size, which its module reads when it runs.
+
+    The language has data set every free size. So the const is renamed, and a variable that is never read has its size.
+    """
+    text, spare = model.source.text, unused_name("unread", model.names)
+    (span,) = (
+        own.name.span for own in parse_model(model.source) if isinstance(own, tree.Const) and own.name.text == const
+    )
+    text = f"{text[: span.start]}{spare}{text[span.end :]}\ndata {unused_name(spare, [spare, *model.names])}[{const}]\n"
+    settings = {name: value for name, value in model.settings.items() if name != const}
+    opened = check_model(model.name, Source(model.name, text), settings)
+    return replace(opened, variables=opened.variables[:-1])

@@ -1,0 +1,144 @@
+"""A short search of many fits at once: several models, each with several numbers of classes.
+
+Neighbours in that grid have similar maxima. So a fit starts from the classes that other models have found, and from its
+own model's with one class split or two merged. That takes the place of most starts, and of the moves.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from emdsl.engine import boundary, collapse
+from emdsl.engine.fit import Effort, Maximum, Settings, sample_for
+from emdsl.engine.problem import Collapse, Problem
+from emdsl.engine.program import Params, Program
+from emdsl.engine.run import Run, Stopping, iterate
+from emdsl.engine.search import partitions
+from emdsl.engine.search.ground import Ground
+from emdsl.engine.search.race import Race
+
+SAMPLE = 1500  # rows
+HEAT, HEAT_ON_SAMPLE = Stopping(tol=1e-3, max_iter=40), Stopping(tol=0.1, max_iter=5)
+ON_ALL_ROWS = Stopping(tol=1e-3, max_iter=40)
+FAR, FAR_ITERATIONS = 100, 8  # a fit that is so far behind in its log-likelihood gets no more than these on all rows
+OWN_STARTS, NEIGHBOURS, PLACES = 4, 4, 2
+NEIGHBOURS_ON_SAMPLE = 2
+
+
+def can_screen(program: Program) -> bool:
+    """Whether a partition of the rows is all that a start needs."""
+    has_one_class = len(program.classes) == 1 and not (program.classes[0].per_group or program.assignables[0].columns)
+    has_init = any(unknown.init is not None for unknown in program.unknowns)
+    return has_one_class and program.is_plain and not (program.has_chain or has_init)
+
+
+class Entrant:
+    """One model with one number of classes. `cost` is what its parameters take off its log-likelihood in a ranking."""
+
+    def __init__(self, name: str, problem: Problem, settings: Settings, cost: float) -> None:
+        self.name, self.problem, self.settings, self.cost = name, problem, settings, cost
+        self.ground = Ground(problem, sample_for(problem, settings.seed, SAMPLE), settings.seed)
+        self.is_large = self.ground.sample.count < problem.data.count
+        self.race = Race(self.ground, self._limited(HEAT_ON_SAMPLE if self.is_large else HEAT))
+        (self.classes,), self.rng = problem.program.assignables, np.random.default_rng([settings.seed, 2])
+        self.breadth = NEIGHBOURS_ON_SAMPLE if self.is_large else NEIGHBOURS
+        self.table: np.ndarray | None = None  # the posteriors at its best maximum, [class, row]
+
+    def _limited(self, stop: Stopping) -> Stopping:
+        return replace(stop, max_iter=min(stop.max_iter, self.settings.max_iter))
+
+    @property
+    def standing(self) -> float:
+        """On all rows, as far as the sample can tell."""
+        scale = self.problem.data.count / self.ground.sample.count
+        return self.race.best.merit * scale - self.cost if self.race.attempts else -np.inf
+
+    def try_starts(self, tables: Iterable[np.ndarray], own: int = 0) -> None:
+        """From these posteriors, and from so many starts of the usual kinds."""
+        ground, key, before = self.ground, self.classes.key, self.standing
+        self.problem.meter.stage = f"screening {self.name}"
+        fitting = (table for table in tables if table.shape == (self.classes.states, ground.sample.count))
+        proposals = [ground.fitted_to({key: table}, ground.pooled.params) for table in fitting]
+        self.race.run_best_of([*proposals, *map(self.race.start, range(own))], 1 if self.is_large else PLACES)
+        if self.standing > before:
+            self.table = ground.shares(self.race.best.run.point.params)[key]
+
+    def splits(self) -> Iterator[np.ndarray]:
+        """Its posteriors with one class cut in two, the largest first."""
+        if (table := self.table) is None:
+            return
+        features, weight = self.ground.features.plain(self.classes), self.ground.rows.weight
+        for at in np.argsort(-table @ weight)[: self.breadth]:
+            half = partitions.k_means(features, weight * table[at], 2, self.rng)
+            yield np.vstack([np.delete(table, at, 0), table[at] * half, table[at] * (1 - half)])
+
+    def merges(self) -> Iterator[np.ndarray]:
+        """Its posteriors with two classes as one, those that overlap most first."""
+        if (table := self.table) is None:
+            return
+        products = table * self.ground.rows.weight @ table.T
+        overlap = products / np.sqrt(np.outer(products.diagonal(), products.diagonal()) + 1e-300)
+        pairs = sorted(itertools.combinations(range(len(table)), 2), key=lambda pair: -overlap[pair])
+        for j, k in pairs[: self.breadth]:
+            yield np.vstack([np.delete(table, [j, k], 0), table[j] + table[k]])
+
+    def maximum(self, lead: float) -> Maximum | None:
+        """Its best run on all rows, less exactly the further it lies behind the leading fit. None if all collapse."""
+        race, problem = self.race, self.problem
+        problem.meter.stage = f"screening {self.name} on all rows"
+        for attempt in sorted(race.attempts, key=lambda own: -own.merit):
+            with suppress(Collapse):
+                run = self._on_all_rows(attempt.run.point.params, lead + self.cost) if self.is_large else attempt.run
+                effort = Effort(
+                    tried=race.tried,
+                    agreed=len(race.agreeing(attempt)),
+                    collapsed=race.collapsed,
+                    sample=self.ground.sample.count if self.is_large else 0,
+                    moves=0,
+                    found_by="",
+                    spurious=0,
+                )
+                passes = math.ceil(problem.meter.rows / problem.data.count)
+                return Maximum(run=run, effort=effort, passes=passes, ground=self.ground)
+        return None
+
+    def _on_all_rows(self, params: Params, rival: float) -> Run:
+        problem = self.problem
+        run = Run(problem.at(boundary.softened(problem.program, params, 0.1 / self.ground.sample.count)))
+        if not run.point.is_valid:
+            raise Collapse(params)
+        stop = replace(ON_ALL_ROWS, rival=rival)
+        iterate(problem, run, self._limited(replace(stop, max_iter=FAR_ITERATIONS)))
+        if not run.converged and run.point.objective > rival - FAR:
+            iterate(problem, run, self._limited(stop))
+        collapse.check_bounded(problem, run.point)
+        return run
+
+
+def screened(grid: Sequence[Sequence[Entrant]]) -> dict[Entrant, Maximum | None]:
+    """`grid` has a line for each model, and the same rising numbers of classes in each."""
+    levels = list(zip(*grid))
+    for fewer, level in zip([None, *levels], levels):
+        for at, entrant in enumerate(level):
+            starts = [*_leading(level[:at], entrant), *(fewer[at].splits() if fewer else ())]
+            entrant.try_starts(starts, own=1 if entrant.is_large and starts else OWN_STARTS)
+    for more, level in zip([None, *levels[::-1]], levels[::-1]):
+        for at, entrant in reversed(list(enumerate(level))):
+            entrant.try_starts([*_leading(level[at + 1 :], entrant), *(more[at].merges() if more else ())])
+
+    maxima, lead = dict[Entrant, Maximum | None](), -np.inf
+    for entrant in sorted(itertools.chain(*grid), key=lambda own: -own.standing):
+        maxima[entrant] = found = entrant.maximum(lead)
+        lead = max(lead, found.run.point.objective - entrant.cost if found else lead)
+    return maxima
+
+
+def _leading(others: Sequence[Entrant], entrant: Entrant) -> list[np.ndarray]:
+    """The posteriors of the best of the other models, and of those with about as many parameters as this one."""
+    nearest = sorted(others, key=lambda own: abs(own.cost - entrant.cost))[: entrant.breadth - 1]
+    chosen = dict.fromkeys([*sorted(others, key=lambda own: -own.standing)[:1], *nearest])
+    return [own.table for own in chosen if own.table is not None and entrant.classes.states > 1]
