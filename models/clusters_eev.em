@@ -4,8 +4,8 @@ const K = 2
 
 param pi[K]      : simplex
 param mu[K, D]   : real
-param U[K, D, D] : orthogonal
-param sigma2[D]  : positive
+param U[K, D, A] : orthogonal
+param sigma2[A]  : positive
 
 let Sigma[k in K] = U[k] @ diag(sigma2) @ transpose(U[k])
 

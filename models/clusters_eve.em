@@ -4,8 +4,8 @@ const K = 2
 
 param pi[K]       : simplex
 param mu[K, D]    : real
-param U[D, D]     : orthogonal
-param shape[K, D] : unit_product
+param U[D, A]     : orthogonal
+param shape[K, A] : unit_product
 param volume      : positive
 
 let Sigma[k in K] = volume * U @ diag(shape[k]) @ transpose(U)

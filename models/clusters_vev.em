@@ -4,8 +4,8 @@ const K = 2
 
 param pi[K]      : simplex
 param mu[K, D]   : real
-param U[K, D, D] : orthogonal
-param shape[D]   : unit_product
+param U[K, D, A] : orthogonal
+param shape[A]   : unit_product
 param volume[K]  : positive
 
 let Sigma[k in K] = volume[k] * U[k] @ diag(shape) @ transpose(U[k])

@@ -4,8 +4,8 @@ const K = 2
 
 param pi[K]        : simplex
 param mu[K, D]     : real
-param U[D, D]      : orthogonal
-param sigma2[K, D] : positive
+param U[D, A]      : orthogonal
+param sigma2[K, A] : positive
 
 let Sigma[k in K] = U @ diag(sigma2[k]) @ transpose(U)
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from emdsl.algebra.indices import arrays
@@ -23,24 +23,22 @@ from emdsl.results.tables import unused_name
 from emdsl.syntax import tree
 from emdsl.syntax.parser import parse_model
 
-ONLY_SCREENED = "this fit had only the short search of a selection. Fitted by itself, it may reach a higher maximum."
-
 
 @dataclass(frozen=True)
 class Screened:
     compiler: Compiler
     record: Record
+    objective: float
 
 
 def screen(
     models: Sequence[tuple[Model, Callable[[], Bound]]], const: str, values: Sequence[int], options: Options
-) -> Iterator[tuple[int, int, Screened | FitError]]:
-    """Each fit after its model's position and its value. A model that cannot be screened is left out."""
-    lines = {at: _Line.of(model, bind, const, sorted(set(values)), options) for at, (model, bind) in enumerate(models)}
+) -> dict[tuple[int, int], Screened | FitError]:
+    """Each fit, by its model's position and its value. The values rise. A model that cannot be screened is left out."""
+    lines = {at: _Line.of(model, bind, const, values, options) for at, (model, bind) in enumerate(models)}
     with computing():
         maxima = screened([list(line.entrants.values()) for line in lines.values() if line])
-        found = {at: line.judged(maxima) for at, line in lines.items() if line}
-    return ((at, value, fit) for at, fits in found.items() for value, fit in fits.items())
+        return {(at, value): fit for at, line in lines.items() if line for value, fit in line.judged(maxima).items()}
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,9 @@ class _Line:
     entrants: dict[int, Entrant]
 
     @staticmethod
-    def of(model: Model, bind: Callable[[], Bound], const: str, values: list[int], options: Options) -> "_Line | None":
+    def of(
+        model: Model, bind: Callable[[], Bound], const: str, values: Sequence[int], options: Options
+    ) -> "_Line | None":
         """None unless the const is the number of classes, and has no bearing on how the table is read."""
         sizes = [size for v in model.read for size in (v.axis and v.axis.size, v.levels) if size is not None]
         sizes += [size for a, b, _ in model.equal_sizes for size in (a, b)]
@@ -75,10 +75,14 @@ class _Line:
         return _Line(models, bound, entrants)
 
     def judged(self, maxima: Mapping[Entrant, Maximum | None]) -> dict[int, Screened | FitError]:
-        """If the data determine every parameter with the fewest classes and the most, they are taken to in between."""
+        """If the data determine every parameter at two values, they are taken to at the others.
+
+        Those are the smallest two. But counts can tell only so many classes apart, so there one is the largest.
+        """
         fits, is_identified = dict[int, Screened | FitError](), list[bool]()
         fitted = [value for value, entrant in self.entrants.items() if maxima[entrant]]
-        for value in dict.fromkeys([*fitted[:1], *fitted[-1:], *self.entrants]):
+        has_density = any(entrant.problem.program.has_density for entrant in self.entrants.values())
+        for value in dict.fromkeys([*fitted[:1], *(fitted[1:2] if has_density else fitted[-1:]), *self.entrants]):
             model, entrant = self.models[value], self.entrants[value]
             problem, maximum = entrant.problem, maxima[entrant]
             if not maximum:
@@ -87,7 +91,7 @@ class _Line:
             verdict = judge(problem, maximum, is_identified=is_identified[:2] == [True, True])
             is_identified.append(verdict.freedom.n_params == problem.program.count)
             record = record_of(model, self.bound, maximum, verdict)
-            fits[value] = Screened(Compiler(model), replace(record, warnings=[ONLY_SCREENED, *record.warnings]))
+            fits[value] = Screened(Compiler(model), record, maximum.run.point.objective)
         return fits
 
 

@@ -3,15 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from emdsl.api.comparison import Cell, Choice, Comparison
 from emdsl.api.fit import Fit
-from emdsl.api.fitting import Fitting, bootstrap_p, checked_options
-from emdsl.api.screening import Screened, screen
+from emdsl.api.fitting import bootstrap_p, checked_options
 from emdsl.data.binding import Bound
 from emdsl.errors import FitError, UsageError, listing, quote
 from emdsl.results import plots, selection
@@ -23,12 +22,10 @@ if TYPE_CHECKING:
     from emdsl.api.model import Model
 
 MAX_FITS = 200  # in one selection
-MOST_UNSCREENED = 20  # fits of several models that all get the full search
 READING = ("columns", "weights")
 SEARCHING = ("init", "restarts", "seed", "max_iter", "tol", "accelerate", "threads", "backend", "progress")
 JUDGING = ("se",)
 YIELDING = ("backend",)  # to a const of the same name
-Choice = dict[str, Any]  # the consts that were varied, and among several models the name of one
 
 
 class Selection:
@@ -49,7 +46,8 @@ class Selection:
     def table(self) -> Columns:
         keys = dict.fromkeys(key for row in self._rows for key in row if key not in ("consts", "warnings", "error"))
         consts = {name: np.array([row["consts"][name] for row in self._rows]) for name in self.best}
-        return Columns(consts | {key: np.array([row.get(key) for row in self._rows], float) for key in keys})
+        rows = [{"screened": False} | row for row in self._rows]
+        return Columns(consts | {key: np.array([row.get(key) for row in rows], float) for key in keys})
 
     def plot(self) -> Any:
         return plots.as_figure([criteria(self._rows)])
@@ -83,35 +81,15 @@ def selected(
         raise UsageError(f"give a const and between 1 and {MAX_FITS} values to try, as in K=1..6")
     if lrt and (len(ranges) > 1 or models[1:]) or lrt < 0:
         raise UsageError("the bootstrap test compares the values of one const, with a positive number of replicates")
-    grid = list(_by_name(models, ranges) if by_name else (_Cell(own, models[0], own) for own in _grid(ranges)))
-    comparison = _Comparison(grid, data, given)
-    if by_name and len(grid) > MOST_UNSCREENED and comparison.has_default_search and _are_counts(ranges):
-        comparison.screen(models, *next(iter(ranges.items())))
-    return _fitted(comparison, lrt, given)
-
-
-@dataclass
-class _Cell:
-    """One fit of a selection."""
-
-    choice: Choice
-    base: "Model"
-    consts: Choice
-
-    @cached_property
-    def model(self) -> "Model":
-        return self.base._with(self.consts)
+    grid = list(_by_name(models, ranges) if by_name else (Cell(own, models[0], own) for own in _grid(ranges)))
+    return _fitted(grid, data, lrt, given)
 
 
 def _grid(ranges: Mapping[str, list[Any]]) -> Iterator[Choice]:
     return (dict(zip(ranges, values)) for values in itertools.product(*ranges.values()))
 
 
-def _are_counts(ranges: Mapping[str, list[Any]]) -> bool:
-    return len(ranges) == 1 and all(isinstance(value, int) and value > 0 for own in ranges.values() for value in own)
-
-
-def _by_name(models: Sequence["Model"], ranges: Mapping[str, list[Any]]) -> Iterator[_Cell]:
+def _by_name(models: Sequence["Model"], ranges: Mapping[str, list[Any]]) -> Iterator[Cell]:
     names, consts = [model.name for model in models], [{own.name for own in model._ir.consts} for model in models]
     if unknown := [name for name in ranges if not any(name in own for own in consts)]:
         raise UsageError(f"none of {listing(names)} has a const {quote(unknown[0])}")
@@ -120,78 +98,16 @@ def _by_name(models: Sequence["Model"], ranges: Mapping[str, list[Any]]) -> Iter
     for at, (model, own) in enumerate(zip(models, consts)):
         name = model.name if names.count(model.name) == 1 else f"{model.name} {at + 1}"
         for choice in _grid({const: values for const, values in ranges.items() if const in own}):
-            yield _Cell({"model": name} | dict.fromkeys(ranges) | choice, model, choice)
+            yield Cell({"model": name} | dict.fromkeys(ranges) | choice, model, choice)
 
 
-class _Comparison:
-    """The fits so far and their rows of the table, by their places in the grid."""
+def _fitted(grid: list[Cell], data: Any, lrt: int, given: dict[str, Any]) -> Selection:
+    options = checked_options(**{key: given[key] for key in SEARCHING if key in given})
 
-    def __init__(self, grid: list[_Cell], data: Any, given: dict[str, Any]) -> None:
-        self.grid, self.data, self.given = grid, data, given
-        self.options = checked_options(**{key: given[key] for key in SEARCHING if key in given})
-        self.rows: dict[int, selection.Row] = {}
-        self.searched: dict[int, Fitting] = {}
-        self.screened: dict[int, Screened] = {}
+    def bind(model: "Model") -> Bound:
+        return model._bind(data, given.get("columns"), given.get("weights"), options.progress)
 
-    @property
-    def has_default_search(self) -> bool:
-        settings = self.options.settings
-        return settings.accelerate and not (settings.restarts or self.options.init)
-
-    def _bind(self, model: "Model") -> Bound:
-        return model._bind(self.data, self.given.get("columns"), self.given.get("weights"), self.options.progress)
-
-    def _note(self, number: int, fit: Fitting | Screened | FitError) -> None:
-        row = {"consts": self.grid[number].choice}
-        if isinstance(fit, FitError):
-            self.rows[number] = row | {"error": str(fit).splitlines()[0]}
-        else:
-            self.rows[number] = row | selection.figures(fit.record) | {"warnings": fit.record.warnings}
-
-    def screen(self, models: Sequence["Model"], const: str, values: list[int]) -> None:
-        readers = [(model._ir, partial(self._bind, model)) for model in models]
-        places = {(id(cell.base), cell.choice[const]): number for number, cell in enumerate(self.grid)}
-        for at, value, fit in screen(readers, const, values, self.options):
-            self._note(number := places[id(models[at]), value], fit)
-            self.rows[number]["screened"] = True
-            self.screened |= {number: fit} if isinstance(fit, Screened) else {}
-
-    def search(self, number: int) -> Fitting | None:
-        """As `fit` would, and also from where its screening ended."""
-        model, earlier = self.grid[number].model, self.screened.pop(number, None)
-        settings = replace(self.options.settings, screened=earlier.record.params if earlier else None)
-        try:
-            self.searched[number] = Fitting(
-                model._compiler, self._bind(model), replace(self.options, settings=settings)
-            )
-        except FitError as error:
-            self._note(number, error)
-            return None
-        self._note(number, self.searched[number])
-        return self.searched[number]
-
-    def to_search(self) -> Iterator[int]:
-        """All that were not screened. Then those that were, for as long as one might be the best."""
-        waiting = {number: cell.model for number, cell in enumerate(self.grid) if number not in self.rows}
-        yield from waiting  # each was compiled first, so that a value which makes no model is refused at once
-        while contenders := [number for number in self.screened if self._contends(number)]:
-            yield min(contenders, key=lambda number: self.rows[number]["bic"])
-
-    def _contends(self, number: int) -> bool:
-        """A short search misses a small class most easily, so the best is also held against its next larger self."""
-        best = min((own for own, row in self.rows.items() if "bic" in row), key=lambda own: self.rows[own]["bic"])
-        row, lead = self.rows[number], self.rows[best]
-        sizes = [
-            own["n_params"]
-            for at, own in self.rows.items()
-            if self.grid[at].base is self.grid[best].base and "bic" in own
-        ]
-        next_size = min((size for size in sizes if size > lead["n_params"]), default=None)
-        is_next = self.grid[number].base is self.grid[best].base and row["n_params"] == next_size
-        return is_next or bool(row["bic"] < lead["bic"] + selection.CLOSE)
-
-
-def _fitted(comparison: _Comparison, lrt: int, given: dict[str, Any]) -> Selection:
+    comparison = Comparison(grid, bind, options)
     candidates = comparison.searched
     for number in comparison.to_search():
         fitting = comparison.search(number)
@@ -207,7 +123,7 @@ def _fitted(comparison: _Comparison, lrt: int, given: dict[str, Any]) -> Selecti
     best = min(sorted(candidates), key=lambda number: comparison.rows[number]["bic"])
     chosen = candidates[best]
     record = chosen.with_errors() if given.get("se") else chosen.record
-    fits = {number: Fit(own.compiler, own.record, None) for number, own in (comparison.screened | candidates).items()}
+    fits = {number: comparison.fit(number) for number in numbers if "bic" in comparison.rows[number]}
     interrupted = any(own.interrupted for own in candidates.values())
     fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound, interrupted)
     return Selection(

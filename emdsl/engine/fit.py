@@ -46,6 +46,7 @@ class Settings:
     tol: float = 1e-8
     accelerate: bool = True
     screened: Params | None = None  # where a shorter search has ended, which this one has to match
+    rival: float = -np.inf  # an objective below which the fit is of no interest, so that runs may give up early
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +135,9 @@ class _Fit:
             return self.stop
         else:
             heat = HEAT if self.stop.accelerate else replace(self.stop, tol=HEAT.tol)
-        return replace(heat, max_iter=min(heat.max_iter, self.stop.max_iter), accelerate=self.stop.accelerate)
+        rival = self.settings.rival if ground.sample.count == self.problem.data.count else -np.inf
+        max_iter = min(heat.max_iter, self.stop.max_iter)
+        return replace(heat, max_iter=max_iter, accelerate=self.stop.accelerate, rival=rival)
 
     def _search(self) -> None:
         budget = LIGHT_BUDGET if self.is_large and self.program.is_plain else BUDGET

@@ -125,7 +125,7 @@ class Program:
         """Large enough that NumPy's overhead is small, and small enough to stay in the last cache."""
         fewest = max(FEWEST_ROWS, min(EFFICIENT_ROWS, MOST_NUMBERS // self.width))
         numbers = self.width + self.columns // 8  # the cells are only read, but a block of many takes long
-        return int(np.clip(CACHED_NUMBERS // numbers, fewest, self.backend.most_rows))
+        return min(max(CACHED_NUMBERS // numbers, fewest), self.backend.most_rows)
 
     @property
     def nonlinear(self) -> list[Unknown]:

@@ -26,7 +26,7 @@ HEAT, HEAT_ON_SAMPLE = Stopping(tol=1e-3, max_iter=40), Stopping(tol=0.1, max_it
 ON_ALL_ROWS = Stopping(tol=1e-3, max_iter=40)
 FAR, FAR_ITERATIONS = 100, 8  # a fit that is so far behind in its log-likelihood gets no more than these on all rows
 OWN_STARTS, NEIGHBOURS, PLACES = 4, 4, 2
-NEIGHBOURS_ON_SAMPLE = 2
+OWN_STARTS_ON_SAMPLE, NEIGHBOURS_ON_SAMPLE = 2, 3
 
 
 def can_screen(program: Program) -> bool:
@@ -57,13 +57,17 @@ class Entrant:
         scale = self.problem.data.count / self.ground.sample.count
         return self.race.best.merit * scale - self.cost if self.race.attempts else -np.inf
 
-    def try_starts(self, tables: Iterable[np.ndarray], own: int = 0) -> None:
-        """From these posteriors, and from so many starts of the usual kinds."""
+    def try_starts(self, tables: Iterable[np.ndarray], own: Iterable[int] = ()) -> None:
+        """From these posteriors, and from the usual starts with these numbers."""
         ground, key, before = self.ground, self.classes.key, self.standing
         self.problem.meter.stage = f"screening {self.name}"
         fitting = (table for table in tables if table.shape == (self.classes.states, ground.sample.count))
         proposals = [ground.fitted_to({key: table}, ground.pooled.params) for table in fitting]
-        self.race.run_best_of([*proposals, *map(self.race.start, range(own))], 1 if self.is_large else PLACES)
+        proposals += map(self.race.start, own)
+        collapsed = self.race.collapsed
+        self.race.run_best_of(proposals, 1 if self.is_large else PLACES)
+        if self.race.collapsed > collapsed:  # a run that is collapsing leads after a few steps
+            self.race.run_best_of(proposals, len(proposals))
         if self.standing > before:
             self.table = ground.shares(self.race.best.run.point.params)[key]
 
@@ -88,20 +92,13 @@ class Entrant:
 
     def maximum(self, lead: float) -> Maximum | None:
         """Its best run on all rows, less exactly the further it lies behind the leading fit. None if all collapse."""
-        race, problem = self.race, self.problem
+        problem, sampled = self.problem, self.ground.sample.count if self.is_large else 0
         problem.meter.stage = f"screening {self.name} on all rows"
-        for attempt in sorted(race.attempts, key=lambda own: -own.merit):
+        for attempt in sorted(self.race.attempts, key=lambda own: -own.merit):
             with suppress(Collapse):
                 run = self._on_all_rows(attempt.run.point.params, lead + self.cost) if self.is_large else attempt.run
-                effort = Effort(
-                    tried=race.tried,
-                    agreed=len(race.agreeing(attempt)),
-                    collapsed=race.collapsed,
-                    sample=self.ground.sample.count if self.is_large else 0,
-                    moves=0,
-                    found_by="",
-                    spurious=0,
-                )
+                # Its starts came from one another, so that their agreeing shows nothing.
+                effort = Effort(tried=1, agreed=1, collapsed=0, sample=sampled, moves=0, found_by="", spurious=0)
                 passes = math.ceil(problem.meter.rows / problem.data.count)
                 return Maximum(run=run, effort=effort, passes=passes, ground=self.ground)
         return None
@@ -125,7 +122,8 @@ def screened(grid: Sequence[Sequence[Entrant]]) -> dict[Entrant, Maximum | None]
     for fewer, level in zip([None, *levels], levels):
         for at, entrant in enumerate(level):
             starts = [*_leading(level[:at], entrant), *(fewer[at].splits() if fewer else ())]
-            entrant.try_starts(starts, own=1 if entrant.is_large and starts else OWN_STARTS)
+            own = OWN_STARTS_ON_SAMPLE if entrant.is_large else OWN_STARTS
+            entrant.try_starts(starts, range(at * own, (at + 1) * own))  # each model tries other kinds
     for more, level in zip([None, *levels[::-1]], levels[::-1]):
         for at, entrant in reversed(list(enumerate(level))):
             entrant.try_starts([*_leading(level[at + 1 :], entrant), *(more[at].merges() if more else ())])

@@ -74,6 +74,8 @@ class Ground:
     def _m_steps(self) -> int:
         """Numeric updates take a few to arrive, and parameters of one mean that are updated in turn take more."""
         program = self.program
+        if program.is_plain and not all(unknown.domain.has_size for unknown in program.unknowns):
+            return 2  # a shape and its scale all but settle in the first
         in_turn = sum(not (u.is_plain or u.is_numeric or u.domain.is_real) for u in program.unknowns if u.is_linear)
         if in_turn and program.assignables:
             return 12
@@ -156,11 +158,11 @@ class Ground:
             data.blocks[self.program.block_rows] = [rows]  # shares by group cannot be cut with the rows
         assigned, params = self.problem.on(data), softened(self.program, params, 0.01)
         with suppress(Collapse):
-            for _ in range(self._m_steps):
+            for left in reversed(range(self._m_steps)):
                 if not (point := assigned.at(params)).is_valid:
                     break
                 params, before = assigned.update(point), params
-                if all(np.allclose(params[name], before[name], 0.01, 0) for name in params):
+                if left and all(np.allclose(params[name], before[name], 0.01, 0) for name in params):
                     break
         return params
 

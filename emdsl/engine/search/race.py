@@ -125,7 +125,8 @@ class Race:
             ):
                 self.moves += 1
                 self._enter(Attempt(origin.start, Run(point), strategy.name))
-            failures = 0 if self.best.merit > origin.merit + max(SAME, 10 * self.stop.tol) else failures + 1
+            enough = max(SAME, 10 * self.stop.tol, (self.stop.rival - origin.merit) / 4)
+            failures = 0 if self.best.merit > origin.merit + enough else failures + 1
 
     def _proposed(self, strategy: Strategy, origin: Point, work: float, rng: Rng) -> Iterable[Point]:
         meter = self.problem.meter
@@ -153,7 +154,7 @@ class Race:
             return False
         self.running = attempt
         try:
-            iterate(problem, run, replace(self.stop, rival=lead))
+            iterate(problem, run, replace(self.stop, rival=max(lead, self.stop.rival)))
             if run.point.objective > lead + SAME:
                 collapse.check_bounded(problem, run.point)
                 if self.is_wary and not collapse.is_confirmed(problem, self.ground.sample, run.point.params):
