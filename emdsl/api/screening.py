@@ -35,8 +35,8 @@ def screen(
     models: Sequence[tuple[Model, Callable[[], Bound]]], const: str, values: Sequence[int], options: Options
 ) -> dict[tuple[int, int], Screened | FitError]:
     """Each fit, by its model's position and its value. The values rise. A model that cannot be screened is left out."""
-    lines = {at: _Line.of(model, bind, const, values, options) for at, (model, bind) in enumerate(models)}
     with computing():
+        lines = {at: _Line.of(model, bind, const, values, options) for at, (model, bind) in enumerate(models)}
         maxima = screened([list(line.entrants.values()) for line in lines.values() if line])
         return {(at, value): fit for at, line in lines.items() if line for value, fit in line.judged(maxima).items()}
 
@@ -71,7 +71,10 @@ class _Line:
             if not can_screen(problem.program):
                 return None
             cost = problem.program.count * math.log(bound.n) / 2
-            entrants[value] = Entrant(f"{model.name}, {const} = {value}", problem, options.settings, cost)
+            try:
+                entrants[value] = Entrant(f"{model.name}, {const} = {value}", problem, options.settings, cost)
+            except FitError:  # the full search will say so, for each fit
+                return None
         return _Line(models, bound, entrants)
 
     def judged(self, maxima: Mapping[Entrant, Maximum | None]) -> dict[int, Screened | FitError]:

@@ -73,6 +73,9 @@ class Orthogonal(Domain):
         """For standardised columns the identity is a saddle."""
         return self.constrain(np.full(slots.shape, 0.1))
 
+    def constants(self, shape: tuple[int, ...]) -> Mask:
+        return np.full(shape, shape[-1] == 1)
+
     def inside(self, x: np.ndarray) -> np.ndarray:
         """The nearest orthogonal matrix."""
         left, _, right = np.linalg.svd(x)

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,11 +22,22 @@ from emdsl.engine.search.ground import Ground
 from emdsl.engine.search.race import Race
 
 SAMPLE = 1500  # rows
-HEAT, HEAT_ON_SAMPLE = Stopping(tol=1e-3, max_iter=40), Stopping(tol=0.1, max_iter=5)
 ON_ALL_ROWS = Stopping(tol=1e-3, max_iter=40)
 FAR, FAR_ITERATIONS = 100, 8  # a fit that is so far behind in its log-likelihood gets no more than these on all rows
-OWN_STARTS, NEIGHBOURS, PLACES = 4, 4, 2
-OWN_STARTS_ON_SAMPLE, NEIGHBOURS_ON_SAMPLE = 2, 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Breadth:
+    """Of the search for one fit."""
+
+    starts: int  # of the usual kinds
+    neighbours: int  # other models, splits and merges: so many of each
+    places: int  # runs that go on from one round of starts
+    heat: Stopping
+
+
+BREADTH = Breadth(starts=4, neighbours=4, places=2, heat=Stopping(tol=1e-3, max_iter=40))
+BREADTH_ON_SAMPLE = Breadth(starts=1, neighbours=3, places=1, heat=Stopping(tol=0.1, max_iter=5))
 
 
 def can_screen(program: Program) -> bool:
@@ -42,10 +53,11 @@ class Entrant:
     def __init__(self, name: str, problem: Problem, settings: Settings, cost: float) -> None:
         self.name, self.problem, self.settings, self.cost = name, problem, settings, cost
         self.ground = Ground(problem, sample_for(problem, settings.seed, SAMPLE), settings.seed)
+        self.pooled = self.ground.pooled.params
         self.is_large = self.ground.sample.count < problem.data.count
-        self.race = Race(self.ground, self._limited(HEAT_ON_SAMPLE if self.is_large else HEAT))
+        self.breadth = BREADTH_ON_SAMPLE if self.is_large else BREADTH
+        self.race = Race(self.ground, self._limited(self.breadth.heat))
         (self.classes,), self.rng = problem.program.assignables, np.random.default_rng([settings.seed, 2])
-        self.breadth = NEIGHBOURS_ON_SAMPLE if self.is_large else NEIGHBOURS
         self.table: np.ndarray | None = None  # the posteriors at its best maximum, [class, row]
 
     def _limited(self, stop: Stopping) -> Stopping:
@@ -62,10 +74,10 @@ class Entrant:
         ground, key, before = self.ground, self.classes.key, self.standing
         self.problem.meter.stage = f"screening {self.name}"
         fitting = (table for table in tables if table.shape == (self.classes.states, ground.sample.count))
-        proposals = [ground.fitted_to({key: table}, ground.pooled.params) for table in fitting]
+        proposals = [ground.fitted_to({key: table}, self.pooled) for table in fitting]
         proposals += map(self.race.start, own)
         collapsed = self.race.collapsed
-        self.race.run_best_of(proposals, 1 if self.is_large else PLACES)
+        self.race.run_best_of(proposals, self.breadth.places)
         if self.race.collapsed > collapsed:  # a run that is collapsing leads after a few steps
             self.race.run_best_of(proposals, len(proposals))
         if self.standing > before:
@@ -76,7 +88,7 @@ class Entrant:
         if (table := self.table) is None:
             return
         features, weight = self.ground.features.plain(self.classes), self.ground.rows.weight
-        for at in np.argsort(-table @ weight)[: self.breadth]:
+        for at in np.argsort(-table @ weight)[: self.breadth.neighbours]:
             half = partitions.k_means(features, weight * table[at], 2, self.rng)
             yield np.vstack([np.delete(table, at, 0), table[at] * half, table[at] * (1 - half)])
 
@@ -87,7 +99,7 @@ class Entrant:
         products = table * self.ground.rows.weight @ table.T
         overlap = products / np.sqrt(np.outer(products.diagonal(), products.diagonal()) + 1e-300)
         pairs = sorted(itertools.combinations(range(len(table)), 2), key=lambda pair: -overlap[pair])
-        for j, k in pairs[: self.breadth]:
+        for j, k in pairs[: self.breadth.neighbours]:
             yield np.vstack([np.delete(table, [j, k], 0), table[j] + table[k]])
 
     def maximum(self, lead: float) -> Maximum | None:
@@ -122,7 +134,7 @@ def screened(grid: Sequence[Sequence[Entrant]]) -> dict[Entrant, Maximum | None]
     for fewer, level in zip([None, *levels], levels):
         for at, entrant in enumerate(level):
             starts = [*_leading(level[:at], entrant), *(fewer[at].splits() if fewer else ())]
-            own = OWN_STARTS_ON_SAMPLE if entrant.is_large else OWN_STARTS
+            own = entrant.breadth.starts
             entrant.try_starts(starts, range(at * own, (at + 1) * own))  # each model tries other kinds
     for more, level in zip([None, *levels[::-1]], levels[::-1]):
         for at, entrant in reversed(list(enumerate(level))):
@@ -137,6 +149,6 @@ def screened(grid: Sequence[Sequence[Entrant]]) -> dict[Entrant, Maximum | None]
 
 def _leading(others: Sequence[Entrant], entrant: Entrant) -> list[np.ndarray]:
     """The posteriors of the best of the other models, and of those with about as many parameters as this one."""
-    nearest = sorted(others, key=lambda own: abs(own.cost - entrant.cost))[: entrant.breadth - 1]
+    nearest = sorted(others, key=lambda own: abs(own.cost - entrant.cost))[: entrant.breadth.neighbours - 1]
     chosen = dict.fromkeys([*sorted(others, key=lambda own: -own.standing)[:1], *nearest])
     return [own.table for own in chosen if own.table is not None and entrant.classes.states > 1]

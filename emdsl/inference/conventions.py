@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from emdsl.domains import POSITIVE, Orthogonal, UnitProduct
 from emdsl.engine.chart import Chart, flatten, unflatten
 from emdsl.engine.classes import is_unchanged, relabelled
 from emdsl.engine.problem import Problem
@@ -46,6 +47,23 @@ class Conventions:
             tables = np.moveaxis(self.params[name], axis, -1).reshape(-1, latent.size, latent.size)
             return linear_sum_assignment(tables.sum(0), maximize=True)[1]
         return np.lexsort([*keys[::-1], -(sizes / sizes.sum()).round(4)])
+
+    def sort_axes(self) -> None:
+        """The columns of an orthogonal matrix go by falling variance, each with its largest entry positive."""
+        unknowns = self.program.unknowns
+        for axes in (u for u in unknowns if isinstance(u.domain, Orthogonal)):
+            size = axes.shape[-1]
+            spreads = [u.name for u in unknowns if u.shape[-1:] == (size,) and u.domain in (POSITIVE, UnitProduct())]
+            # A parameter with one entry for each class may have that length by chance, so each is tried by itself.
+            for name in spreads:
+                order = np.argsort(-np.log(self.params[name]).reshape(-1, size).mean(0), kind="stable")
+                changed = {own: self.params[own][..., order] for own in (axes.name, name)}
+                self.params |= changed if self._holds(changed) else {}
+            value = self.params[axes.name]
+            changed = {
+                axes.name: value * np.sign(np.take_along_axis(value, np.abs(value).argmax(-2)[..., None, :], -2))
+            }
+            self.params |= changed if self._holds(changed) else {}
 
     def fix_references(self, straight: Flat) -> list[int]:
         """Moves along flat lines until first levels and classes are at zero. Returns their coordinates."""

@@ -73,6 +73,7 @@ def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
             order = conventions.sort_classes(latent, classes[latent.name].sizes)
             classes[latent.name] = classes[latent.name].permuted(order)
             path = [relabelled(params, latent, order) for params in path]
+        conventions.sort_axes()
     freedom = _freedom(problem, maximum, conventions, is_identified)
 
     params = conventions.params

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from emdsl.domains import Orthogonal
 from emdsl.engine.problem import Point
 from emdsl.engine.program import Params, Program
 from emdsl.engine.search import partitions
@@ -111,9 +112,11 @@ POOLED_FIT = Strategy("pooled fit", pooled_fit)
 def generic_points(ground: Ground, estimate: Params) -> Iterator[Params]:
     """Values with nothing special about them, such as equal classes or a zero: near the estimate, then near starts."""
     program, rng = ground.program, np.random.default_rng(0)
+    # No principal axes are special, and turning them would mix columns of very different sizes.
+    shaken = [u for u in program.unknowns if u.is_numeric or not isinstance(u.domain, Orthogonal)]
     for number in range(12):
         params = next(strategy_for(program, number).propose(ground, _unsaturated(ground), rng)) if number else estimate
-        params = {u.name: u.domain.jittered(params[u.name], u.slots, rng) for u in program.unknowns}
+        params = params | {u.name: u.domain.jittered(params[u.name], u.slots, rng) for u in shaken}
         if ground.problem.at(params).is_valid:
             yield params
 

@@ -9,7 +9,7 @@ from sympy import Expr, nsimplify
 from emdsl.algebra.indices import array_set, arrays
 from emdsl.algebra.length import length
 from emdsl.derive.definitions import Definition, inlined
-from emdsl.derive.updates import Formula, Redundant, System
+from emdsl.derive.updates import Formula, Redundant, Rotation, System
 from emdsl.explain.equations import Equation, equal
 from emdsl.explain.formats.document import Block, Box, Display, ask, say
 from emdsl.explain.gaps import Gaps
@@ -61,6 +61,8 @@ def _lead(writer: Writer, update: Hashable, equation: Equation) -> Math:
         return ()
     verb = "takes a Newton step towards" if update.on_rows else "solves"
     verb = verb if equation.sides[-1] == 0 else "climbs, in its domain, by"
+    if isinstance(update, Rotation):
+        verb = "turns in pairs of columns, by" if update.weights is None else "becomes eigenvectors, by"
     return (*writer.show(equation.sides[0].args[1]), *word(f" {verb} "))
 
 

@@ -12,6 +12,7 @@ from emdsl.algebra.plates import groups_by
 from emdsl.algebra.symbols import ROW, Index
 from emdsl.derive.definitions import collect
 from emdsl.derive.joint import Term
+from emdsl.derive.updates import Rotation
 from emdsl.explain import forms
 from emdsl.explain.equations import equal
 from emdsl.explain.formats.document import Block, ask, say
@@ -187,6 +188,12 @@ def _complete_data(writer: Writer, log_joint: Expr) -> Iterator[Block]:
         yield say("Nothing is hidden, so there is no E-step, and EM comes down to maximising")
         yield from writer.numbered("complete", equal(Likelihood(THETA), value, up_to=THETA))
     yield say("where const stands for terms without {}.", writer.show(THETA))
+    for update in (own for own in derivation.updates if isinstance(own, Rotation)):
+        yield say(
+            "As {} is orthogonal, a matrix with its columns as eigenvectors has an inverse with the same eigenvectors "
+            "and the reciprocal eigenvalues. Its determinant is the product of the eigenvalues.",
+            writer.names(array.name for array in update.arrays),
+        )
     for variable in (own.variable for own in derivation.joint.continuous if own.variable.kind == "latent"):
         if variable.law and any(isinstance(branch, Point) for branch in variable.law.branches):
             yield say(

@@ -212,7 +212,7 @@ class _MStep:
             if update.axes[1:]
             else ("product", "the sum of its logs", "the other sum is least where its terms")
         )
-        yield from self._alone(found, update, "Taken")
+        yield from self._alone(found, update, "Seen")
         yield say(
             f"The {size} of {{}} is one, so {logs} is zero. An arithmetic mean is never below the geometric mean, "
             f"which is fixed here. So {parts} are equal, and {{}} is proportional to {{}}. At a {size} of one,",
