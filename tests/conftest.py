@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 from click.testing import CliRunner
@@ -11,6 +12,14 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Three of the 14 covariance structures have all their rules between them."""
+    for item in items:
+        if re.search(r"clusters_(?!eve|vee|vev)[evi]{3}", item.name):
+            item.add_marker(pytest.mark.exhaustive)
 
 
 @pytest.fixture

@@ -194,7 +194,7 @@ def covariance(q: Sequence[Summand], target: Ref) -> Covariance:
 
 def unit_determinant(q: Sequence[Summand], target: Ref) -> Rescaled:
     """A Lagrange multiplier only changes the weight of the log-determinant, and so only the size of the solution."""
-    free_size, (i, j) = covariance(q, target), target.indices[-2:]
+    free_size, (i, j) = covariance(q, _whole(target)), target.indices[-2:]
     scatter = _along(free_size.scatter, {i, j})
     unscaled = Inverse(scatter, i, j, i, j) if free_size.is_precision else scatter
     power = (1 if free_size.is_precision else -1) / i.size
@@ -205,7 +205,7 @@ def unit_determinant(q: Sequence[Summand], target: Ref) -> Rescaled:
 
 def unit_product(q: Sequence[Summand], target: Ref) -> Rescaled:
     """Maximises c sum(log a) - sum(w a^p). The first sum is fixed; the second is least with equal terms."""
-    terms, axis = _for_each(q, target, _running(target)), target.indices[-1]
+    terms, axis = _for_each(q, _whole(target), _running(target)), target.indices[-1]
     parts: dict[Expr, list[Expr]] = {}
     for term in terms:
         own = Mul(*(factor for factor in Mul.make_args(term.body) if holds(factor, target.array)))
@@ -231,6 +231,10 @@ def _along(expr: Expr, axes: set[Index]) -> Expr:
 
 
 def orthogonal(q: Sequence[Summand], target: Ref) -> Rotation:
+    return rotations.rotation([term.value for term in _for_each(q, _whole(target), _running(target)[:-2])], target)
+
+
+def _whole(target: Ref) -> Ref:
     if len(_running(target)) < len(target.indices):
-        raise NoFormula("its matrices are read one by one")
-    return rotations.rotation([term.value for term in _for_each(q, target, _running(target)[:-2])], target)
+        raise NoFormula("its parts are read one by one")
+    return target

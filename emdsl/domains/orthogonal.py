@@ -53,6 +53,11 @@ class Orthogonal(Domain):
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         return bool(np.abs(x.mT @ x - np.eye(x.shape[-1])).max() <= ROUNDED_PRODUCT)
 
+    def turned_a_little(self, x: np.ndarray, share: float) -> np.ndarray:
+        """Each entry moves by about this share of itself, so that the units of the rows play no part."""
+        x = x * (1 + share * np.sin(np.arange(x.size) ** 2).reshape(x.shape))
+        return x @ (3 * np.eye(x.shape[-1]) - x.mT @ x) / 2
+
     def unconstrain(self, x: np.ndarray) -> np.ndarray:
         identity, signs = np.eye(x.shape[-1]), _pivot_signs(x)
         return np.tril(np.linalg.solve(identity + x * signs, identity - x * signs), -1) + identity * signs

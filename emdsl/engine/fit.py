@@ -142,7 +142,7 @@ class _Fit:
     def _search(self) -> None:
         budget = LIGHT_BUDGET if self.is_large and self.program.is_plain else BUDGET
         self.race.run_starts(self.settings.restarts, budget.starts)
-        if self.settings.screened:
+        if self.settings.screened and self.race.attempts:  # if every start collapsed, that is likely to as well
             self.race.run_from(self.settings.screened, "a neighbouring fit")
         if self.race.tried == 1 or not self.race.attempts:
             return

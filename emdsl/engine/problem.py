@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.domains import POSITIVE
+from emdsl.domains import POSITIVE, Orthogonal
 from emdsl.engine.datasets import Dataset, InMemory, Job
 from emdsl.engine.program import Params, Program, Unknown
 from emdsl.engine.rows import end_to_end
@@ -17,6 +17,7 @@ from emdsl.runtime.blocks import LOGLIK, Arrays, Block, Totals, blocks_of
 CELL_WORK, PASS_WORK, NEWTON_WORK = 5, 2e5, 6e5  # of a number that a row holds, of any pass, and of a numeric M-step
 EPSILON = np.finfo(float).eps
 NEWTON_ULPS = 64  # by which a scale that has no formula is in doubt
+AXES_DOUBT = 2e-8  # a turn by this much moves a variance as the rounding of a scatter does, since it counts squared
 
 
 class Collapse(Exception):
@@ -140,7 +141,7 @@ class Problem:
 
     def rounding(self, point: Point, strength: int = 1) -> float:
         """How far the objective moves when the parameters' last digits do."""
-        nudged = {u.name: point.params[u.name] * (1 + strength * EPSILON * _ulps(u)) for u in self.program.unknowns}
+        nudged = {u.name: _nudged(u, point.params[u.name], strength) for u in self.program.unknowns}
         return abs(self.at(nudged).objective - point.objective)
 
     def noise(self, point: Point) -> float:
@@ -148,6 +149,8 @@ class Problem:
         return 2e-15 * (abs(point.objective) + self.data.count)
 
 
-def _ulps(unknown: Unknown) -> np.ndarray | int:
+def _nudged(unknown: Unknown, value: np.ndarray, strength: int) -> np.ndarray:
+    if isinstance(unknown.domain, Orthogonal) and not unknown.is_numeric:
+        return unknown.domain.turned_a_little(value, strength * AXES_DOUBT)
     is_solved_scale = unknown.is_numeric and unknown.domain == POSITIVE
-    return NEWTON_ULPS if is_solved_scale else unknown.domain.ulps(unknown.shape)
+    return value * (1 + strength * EPSILON * (NEWTON_ULPS if is_solved_scale else unknown.domain.ulps(unknown.shape)))

@@ -99,6 +99,8 @@ def _formula(lower: Lowering, update: updates.Formula) -> Tensor:
     domain = lower.scope.model.param(target.array.name).domain
     edges = [build.number(edge) for edge in _edges(domain)]
     new = _solution(lower, update, old, domain)
+    if isinstance(update, updates.Rescaled):  # where it is undefined there is no maximum, which the fit must notice
+        return lower.build.at(new, old.axes).tensor
     if isinstance(update, updates.Root) and update.may_escape:
         slope = lower(with_limits(stable(update.slope)))
         new = build.apply(op.Map(Arithmetic.UPHILL), new, old, slope, *edges, axes=old.axes)
