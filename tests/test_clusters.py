@@ -1,5 +1,6 @@
 """The 14 covariance structures against mclust 6.0.0, their rules against closed forms, and large selections."""
 
+import itertools
 import json
 
 import numpy as np
@@ -35,10 +36,16 @@ MCLUST = {
     "vvv": [(-379.915, 14), (-214.355, 29), (-180.186, 44), (-1127.199, 17), (-729.952, 55), (-604.340, 111)],
 }
 TURNED = ["eve", "vve", "eev", "vev"]
+QUICK = {("evi", 3), ("vee", 3), ("vve", 4), ("vev", 4)}
 
 
-@pytest.mark.parametrize("case", [pytest.param(at, marks=[pytest.mark.exhaustive] * (at != 4)) for at in range(6)])
-@pytest.mark.parametrize("structure", MCLUST)
+@pytest.mark.parametrize(
+    "structure, case",
+    [
+        pytest.param(*pair, marks=[] if pair in QUICK else [pytest.mark.exhaustive])
+        for pair in itertools.product(MCLUST, range(len(CASES)))
+    ],
+)
 def test_a_default_fit_reaches_mclusts(structure, case):
     (table, k), (loglik, count) = CASES[case], MCLUST[structure][case]
     fit = bundled(f"clusters_{structure}", K=k).fit(TABLES[table])
@@ -109,7 +116,11 @@ def test_both_ways_to_turn_reach_the_least_sum_that_the_eigenvalues_allow(size):
             "x[D] ~ MvNormal(0, s[z] * C + diag([1, 2, 3]) / 9)",
             ["C", "s"],
         ),
-        ("U[D, D] : orthogonal; w[2, D] : positive", "x[D] ~ MvNormal(0, precision=U @ diag(w[z]) @ transpose(U))", []),
+        (
+            "U[D, D] : orthogonal; w[2, D] : positive; m[2, D] : real",
+            "x[D] ~ MvNormal(m[z], precision=U @ diag(w[z]) @ transpose(U))",
+            [],
+        ),
         ("U[D, D] : orthogonal; v[2, D] : positive", "x[D] ~ MvNormal(0, transpose(U) @ diag(v[z]) @ U)", ["U", "v"]),
     ],
 )
@@ -171,9 +182,11 @@ def test_a_class_too_small_for_the_sample_is_found():
 
 
 def test_screening_counts_only_the_parameters_that_the_data_determine():
-    traded = emdsl.parse(bundled("clusters_vei")._ir.text.replace("unit_product", "positive"))
-    table = emdsl.select([traded, *["clusters_eii"] * 6], FAITHFUL, K=[1, 2, 3]).table()
-    assert table["n_params"][:3].tolist() == [4, 8, MCLUST["vei"][3][1]]
+    traded = emdsl.parse(
+        "param shift : real\n" + bundled("clusters_eei")._ir.text.replace("mu[z, d]", "shift + mu[z, d]")
+    )
+    table = emdsl.select([traded, "clusters_eee", *["clusters_eii"] * 5], IRIS, K=[1, 2, 3]).table()
+    assert table["screened"][:3].all() and table["n_params"][:3].tolist() == [count for _, count in MCLUST["eei"][:3]]
 
 
 def test_a_search_that_was_asked_for_is_not_cut_short():

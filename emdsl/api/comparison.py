@@ -52,7 +52,7 @@ class Comparison:
             yield min(contenders, key=lambda number: self.rows[number]["bic"])
 
     def search(self, number: int) -> Fitting | None:
-        """As `fit` would, and also from where its screening ended. If that lay behind, mostly by the moves from there."""
+        """As `fit` would, and also from where its screening ended. If that lay behind, mostly by moves."""
         model, settings, behind = self.grid[number].model, self.options.settings, 0.0
         if earlier := self.screened.pop(number, None):
             settings, behind = replace(settings, screened=earlier.record.params), self._behind(number)
