@@ -12,7 +12,7 @@ from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.backends.numpy.text import Code, call, listed, number, statement
 from emdsl.derive.definitions import Definition
 from emdsl.derive.hazards import is_regular
-from emdsl.derive.updates import Angle, Formula, Redundant, System
+from emdsl.derive.updates import Angle, Formula, Redundant, Rotation, System
 from emdsl.domains import Interval
 from emdsl.explain.lesson import Course
 from emdsl.explain.posteriors import Bayes, Messages, definitions_of
@@ -157,6 +157,8 @@ class Steps:
 
     def _check_solvable(self, system: System, slopes: list[Expr]) -> None:
         """A zero of the derivatives has to be the maximum."""
+        if isinstance(system, Rotation):
+            raise NotShort(f"{system.arrays[0].name} must stay orthogonal, so its update is a procedure and no formula")
         for param in (self.writer.model.param(array.name) for array in system.arrays):
             if not isinstance(param.domain, Interval):
                 raise NotShort(f"{param.name} has no formula and must {param.domain.rule}")
