@@ -1,7 +1,7 @@
 """A short search of many fits at once: several models, each with several numbers of classes.
 
 Neighbours in that grid have similar maxima. So a fit starts from the classes that other models have found, and from its
-own model's with one class split or two merged. That takes the place of most starts, and of the moves.
+own model's with one class split or two merged. That takes the place of most starts and moves.
 """
 
 import itertools
@@ -22,6 +22,7 @@ from emdsl.engine.search.ground import Ground
 from emdsl.engine.search.race import Race
 
 SAMPLE = 1500  # rows
+MOVE_WORK = 2e6  # for the proposals of each move, at the best fit of each model
 ON_ALL_ROWS = Stopping(tol=1e-3, max_iter=40)
 FAR, FAR_ITERATIONS = 100, 8  # a fit that is so far behind in its log-likelihood gets no more than these on all rows
 
@@ -36,7 +37,7 @@ class Breadth:
     heat: Stopping
 
 
-BREADTH = Breadth(starts=4, neighbours=4, places=2, heat=Stopping(tol=1e-3, max_iter=40))
+BREADTH = Breadth(starts=4, neighbours=6, places=3, heat=Stopping(tol=1e-3, max_iter=40))
 BREADTH_ON_SAMPLE = Breadth(starts=1, neighbours=3, places=1, heat=Stopping(tol=0.1, max_iter=5))
 
 
@@ -139,6 +140,9 @@ def screened(grid: Sequence[Sequence[Entrant]]) -> dict[Entrant, Maximum | None]
     for more, level in zip([None, *levels[::-1]], levels[::-1]):
         for at, entrant in reversed(list(enumerate(level))):
             entrant.try_starts([*_leading(level[at + 1 :], entrant), *(more[at].merges() if more else ())])
+    for best in (max(line, key=lambda own: own.standing) for line in grid):
+        if not best.is_large:  # on a sample, what they gain is mostly chance
+            best.race.run_moves(MOVE_WORK, 1)
 
     maxima, lead = dict[Entrant, Maximum | None](), -np.inf
     for entrant in sorted(itertools.chain(*grid), key=lambda own: -own.standing):
