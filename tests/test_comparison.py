@@ -135,3 +135,13 @@ def test_an_edge_that_both_share_is_no_obstacle_but_a_chains_start_is():
     settled, one, two = (parsed(text.format(*own)).fit(data, restarts=3) for own in ways)
     assert one.compare(two, data).p == pytest.approx(stats.chi2.sf(2 * (two.loglik - one.loglik), 1))
     assert "a chain's start" in settled.compare(one, data).notes[0]
+
+
+def test_a_selection_takes_only_models_of_the_same_data():
+    counted, measured = (
+        parsed(f"param m : positive\nobserved art ~ {law}") for law in ("Poisson(m)", "Normal(m, sd=1)")
+    )
+    geometric = parsed("param p : probability\nobserved art ~ Geometric(p)")
+    assert emdsl.select([counted, geometric], CHEMISTS).best == {"model": "model 2"}
+    with pytest.raises(emdsl.Error, match="BIC cannot compare.*as counts"):
+        emdsl.select([counted, measured], CHEMISTS)

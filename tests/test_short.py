@@ -12,7 +12,8 @@ from emdsl.backends.numpy.module import load
 WITH_GAPS = ["multivariate_normal", "gaussian_mixture", "latent_class", "partly_labelled", "branch_with_own_covariance"]
 
 
-NOT_SHORT = ["ordinal_regression", "confirmatory_factors"]  # Newton's method would have to keep to a domain
+# Newton's method would have to keep to a domain, or a matrix be turned.
+NOT_SHORT = ["ordinal_regression", "confirmatory_factors", *(f"clusters_{own}" for own in ("eve", "vve", "eev", "vev"))]
 
 
 def compare(world):

@@ -19,6 +19,7 @@ from emdsl.model.check import check_model
 from emdsl.results import plots, selection, summary
 from emdsl.results.comparison.findings import compared
 from emdsl.results.comparison.side import Side
+from emdsl.results.criteria import criteria
 from emdsl.results.estimates import estimates, tidy
 from emdsl.results.labels import objective_name
 from emdsl.results.parts import Part, as_columns
@@ -148,7 +149,7 @@ class Fit(Summarised):
             panels += plots.Pictures(Scene(predictor, rows), shape, true).panels()
             found = estimates(model, self._compiler.usual.derivation.joint, record)
             panels += [plots.recovery([own for _, _, own in found], true)] if given else []
-        panels += [plots.criteria(record.selection)] if record.selection else []
+        panels += [criteria(record.selection)] if record.selection else []
         return [*panels, plots.convergence(record, objective_name(model), on_path)]
 
     def _rows(self, data: Any, count: int) -> Block | None:

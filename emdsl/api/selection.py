@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from emdsl.api.candidates import Candidates, Cell, Choice
 from emdsl.api.fit import Fit
-from emdsl.api.fitting import Fitting, Uncertainty, bootstrap_p, checked_options
+from emdsl.api.fitting import Uncertainty, bootstrap_p, checked_options
 from emdsl.api.values import checked_request
-from emdsl.errors import FitError, UsageError, listing, quote
+from emdsl.data.binding import Bound
+from emdsl.errors import DataError, FitError, UsageError, listing, quote
 from emdsl.results import plots, selection
+from emdsl.results.criteria import criteria
 from emdsl.results.record import plain
 from emdsl.results.tables import Columns, Screen, Summarised
 
@@ -24,7 +27,6 @@ READING = ("columns", "weights", "levels", "drop_incomplete", "cluster", "sampli
 SEARCHING = ("init", "restarts", "seed", "max_iter", "tol", "accelerate", "threads", "backend", "progress")
 JUDGING = ("se", "robust", "bootstrap")
 YIELDING = ("backend", *READING[2:], *JUDGING[1:])  # to a const of the same name
-Choice = dict[str, Any]  # the consts that were varied, and among several models the name of one
 
 
 class Selection(Summarised):
@@ -45,10 +47,11 @@ class Selection(Summarised):
     def table(self) -> Columns:
         keys = dict.fromkeys(key for row in self._rows for key in row if key not in ("consts", "warnings", "error"))
         consts = {name: np.array([row["consts"][name] for row in self._rows]) for name in self.best}
-        return Columns(consts | {key: np.array([row.get(key) for row in self._rows], float) for key in keys})
+        rows = [{"screened": False} | row for row in self._rows]
+        return Columns(consts | {key: np.array([row.get(key) for row in rows], float) for key in keys})
 
     def plot(self) -> Any:
-        return plots.as_figure([plots.criteria(self._rows)])
+        return plots.as_figure([criteria(self._rows)])
 
     def summary(self) -> Screen:
         return selection.screen(self.fit._record, self._rows, self._best)
@@ -76,7 +79,7 @@ def selected(
         raise UsageError(f"give a const and between 1 and {MAX_FITS} values to try, as in K=1..6")
     if lrt and (len(ranges) > 1 or models[1:]) or lrt < 0:
         raise UsageError("the bootstrap test compares the values of one const, with a positive number of replicates")
-    grid = list(_by_name(models, ranges) if by_name else ((own, models[0]._with(own)) for own in _grid(ranges)))
+    grid = list(_by_name(models, ranges) if by_name else (Cell(own, models[0], own) for own in _grid(ranges)))
     return _fitted(grid, data, lrt, given)
 
 
@@ -84,7 +87,7 @@ def _grid(ranges: Mapping[str, list[Any]]) -> Iterator[Choice]:
     return (dict(zip(ranges, values)) for values in itertools.product(*ranges.values()))
 
 
-def _by_name(models: Sequence["Model"], ranges: Mapping[str, list[Any]]) -> Iterator[tuple[Choice, "Model"]]:
+def _by_name(models: Sequence["Model"], ranges: Mapping[str, list[Any]]) -> Iterator[Cell]:
     names, consts = [model.name for model in models], [{own.name for own in model._ir.consts} for model in models]
     if unknown := [name for name in ranges if not any(name in own for own in consts)]:
         raise UsageError(f"none of {listing(names)} has a const {quote(unknown[0])}")
@@ -93,34 +96,62 @@ def _by_name(models: Sequence["Model"], ranges: Mapping[str, list[Any]]) -> Iter
     for at, (model, own) in enumerate(zip(models, consts)):
         name = model.name if names.count(model.name) == 1 else f"{model.name} {at + 1}"
         for choice in _grid({const: values for const, values in ranges.items() if const in own}):
-            yield {"model": name} | dict.fromkeys(ranges) | choice, model._with(choice)
+            yield Cell({"model": name} | dict.fromkeys(ranges) | choice, model, choice)
 
 
-def _fitted(grid: list[tuple[Choice, "Model"]], data: Any, lrt: int, given: dict[str, Any]) -> Selection:
+def _fitted(grid: list[Cell], data: Any, lrt: int, given: dict[str, Any]) -> Selection:
     options = checked_options(**{key: given[key] for key in SEARCHING if key in given})
     request = checked_request(**{key: given[key] for key in READING if key in given})
     wanted = Uncertainty(**{key: given[key] for key in JUDGING if key in given})
-    rows: list[selection.Row] = []
-    candidates: dict[int, Fitting] = {}
-    for number, (choice, model) in enumerate(grid):
+    subjects: dict[str, str] = {}
+
+    def bind(model: "Model") -> Bound:
         bound = model._bind(data, request, options.progress)
-        try:
-            candidates[number] = fitting = Fitting(model._compiler, bound, options)
-        except FitError as error:
-            rows.append({"consts": choice, "error": str(error).splitlines()[0]})
-            continue
-        rows.append({"consts": choice, **selection.figures(fitting.record), "warnings": fitting.record.warnings})
-        if fitting.interrupted:
+        subjects.setdefault(_subject(bound), model.name)
+        _check_alike(subjects)
+        return bound
+
+    candidates = Candidates(grid, bind, options)
+    searched = candidates.searched
+    for number in candidates.to_search():
+        fitting = candidates.search(number)
+        if fitting and fitting.interrupted:
             break
-        if lrt and number - 1 in candidates:
-            smaller, larger = sorted((candidates[number - 1], fitting), key=lambda own: own.record.n_params)
-            rows[-1]["lrt_p"] = bootstrap_p(smaller, larger, lrt)
-    if not candidates:
+        if fitting and lrt and number - 1 in searched:
+            smaller, larger = sorted((searched[number - 1], fitting), key=lambda own: own.record.n_params)
+            candidates.rows[number]["lrt_p"] = bootstrap_p(smaller, larger, lrt)
+    numbers = sorted(candidates.rows)
+    rows = [candidates.rows[number] for number in numbers]
+    if not searched:
         raise FitError(f"no value gave a fit: {rows[0]['error']}")
-    best = min(candidates, key=lambda number: rows[number]["bic"])
-    chosen = candidates[best]
+    best = min(sorted(searched), key=lambda number: candidates.rows[number]["bic"])
+    chosen = searched[best]
     record = chosen.with_errors(wanted)
-    fits = {number: Fit(own.compiler, own.record, None) for number, own in candidates.items()}
-    interrupted = any(own.interrupted for own in candidates.values())
+    fits = {number: candidates.fit(number) for number in numbers if "bic" in candidates.rows[number]}
+    interrupted = any(own.interrupted for own in searched.values())
     fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound, interrupted)
-    return Selection(rows, fits, best)
+    return Selection(
+        rows, {at: fits[number] for at, number in enumerate(numbers) if number in fits}, numbers.index(best)
+    )
+
+
+def _subject(bound: Bound) -> str:
+    """What a likelihood is of, and the n of its BIC."""
+    encoder = bound.encoder
+    columns = sorted(
+        encoder.names[position] + (" (as counts or labels)" if variable.law and variable.law.support.whole else "")
+        for variable in encoder.model.observed
+        for position in encoder.positions[variable.name]
+    )
+    n = bound.tally.seen if encoder.model.chain else bound.n
+    return f"{listing(columns, len(columns))} with n = {n:,.10g}"
+
+
+def _check_alike(subjects: Mapping[str, str]) -> None:
+    """`subjects` has the first model of each."""
+    if len(subjects) > 1:
+        (usual, first), (subject, name) = subjects.items()
+        raise DataError(
+            f"BIC cannot compare these models: {first} explains {usual}, but {name} explains {subject}. "
+            "Choose the columns with --columns. For fits with other groups, use compare."
+        )

@@ -45,12 +45,18 @@ class Orthogonal(Domain):
         "{} must stay orthogonal, so it can only turn. At the maximum no turn has a slope: "
         "its transpose times the matrix of these derivatives is symmetric."
     )
+    has_size = False
 
     def of_number(self, number: np.ndarray, size: int) -> np.ndarray:
         return number * np.eye(size)
 
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
         return bool(np.abs(x.mT @ x - np.eye(x.shape[-1])).max() <= ROUNDED_PRODUCT)
+
+    def turned_a_little(self, x: np.ndarray, share: float) -> np.ndarray:
+        """Each entry moves by about this share of itself, so that the units of the rows play no part."""
+        x = x * (1 + share * np.sin(np.arange(x.size) ** 2).reshape(x.shape))
+        return x @ (3 * np.eye(x.shape[-1]) - x.mT @ x) / 2
 
     def unconstrain(self, x: np.ndarray) -> np.ndarray:
         identity, signs = np.eye(x.shape[-1]), _pivot_signs(x)
@@ -71,6 +77,9 @@ class Orthogonal(Domain):
     def neutral(self, slots: Mask) -> np.ndarray:
         """For standardised columns the identity is a saddle."""
         return self.constrain(np.full(slots.shape, 0.1))
+
+    def constants(self, shape: tuple[int, ...]) -> Mask:
+        return np.full(shape, shape[-1] == 1)
 
     def inside(self, x: np.ndarray) -> np.ndarray:
         """The nearest orthogonal matrix."""

@@ -88,6 +88,17 @@ class Race:
             if not self._enter(Attempt(self.tried - 1, Run(point))):
                 self.collapsed += 1
 
+    def run_best_of(self, starts: Iterable[Params], places: int) -> None:
+        """Only those that lead after a few steps are run out, and count as tried."""
+        for point in self._heats(map(self.problem.at, starts), places, self.best if self.attempts else None):
+            self.tried += 1
+            self.collapsed += not self._enter(Attempt(self.tried - 1, Run(point)))
+
+    def run_from(self, params: Params, move: str) -> None:
+        """From values that were found elsewhere."""
+        self.moves += 1
+        self._enter(Attempt(0, Run(self.problem.at(params)), move))
+
     def _wants_more(self, work: float, most_work: float) -> bool:
         program = self.program
         if not self.attempts:
@@ -114,7 +125,8 @@ class Race:
             ):
                 self.moves += 1
                 self._enter(Attempt(origin.start, Run(point), strategy.name))
-            failures = 0 if self.best.merit > origin.merit + max(SAME, 10 * self.stop.tol) else failures + 1
+            enough = max(SAME, 10 * self.stop.tol, (self.stop.rival - origin.merit) / 4)
+            failures = 0 if self.best.merit > origin.merit + enough else failures + 1
 
     def _proposed(self, strategy: Strategy, origin: Point, work: float, rng: Rng) -> Iterable[Point]:
         meter = self.problem.meter
@@ -142,7 +154,7 @@ class Race:
             return False
         self.running = attempt
         try:
-            iterate(problem, run, replace(self.stop, rival=lead))
+            iterate(problem, run, replace(self.stop, rival=max(lead, self.stop.rival)))
             if run.point.objective > lead + SAME:
                 collapse.check_bounded(problem, run.point)
                 if self.is_wary and not collapse.is_confirmed(problem, self.ground.sample, run.point.params):
