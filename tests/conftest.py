@@ -1,5 +1,6 @@
 import os
 import re
+import zlib
 
 import pytest
 from click.testing import CliRunner
@@ -14,11 +15,22 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# Sweeps over models, of which the usual run takes half.
+HALVED = (
+    "test_written_models",
+    "test_the_default_fit_reaches_the_fit_from_the_true_values",
+    "test_agrees_with_the_emitted_code",
+    "test_fit_sample_refit_recovers_the_parameters",
+    "test_units_and_origin_change_nothing",
+)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Three of the 14 covariance structures have all their rules between them."""
     for item in items:
-        if re.search(r"clusters_(?!eve|vee|vev)[evi]{3}", item.name):
+        is_spared = item.originalname in HALVED and zlib.crc32(item.name.encode()) % 2
+        if is_spared or re.search(r"clusters_(?!eve|vee|vev)[evi]{3}", item.name):
             item.add_marker(pytest.mark.exhaustive)
 
 

@@ -99,23 +99,26 @@ def distal(placing: Placing, rows: Block, outside: Outside) -> Section:
     gaps, spread = contrasts @ means.ravel(), contrasts @ covariance @ contrasts.T
     wald, df = float(gaps @ np.linalg.pinv(spread) @ gaps), int(np.linalg.matrix_rank(spread))
     p, names = float(chdtrc(df, wald)) if df else 1.0, placing.names
+    shown = "{:z.3f} ({:.3f})" if len(table) > 1 else "{:.4g} ({:.2g})"
     found = [
         {"column": outside.name, "value": value, "class": name, "mean": means[k, at], "se": se[k, at]}
         for at, value in enumerate(outside.values)
         for k, name in enumerate(names)
     ]
     lines = [
-        [value, *(f"{m:.4g} ({s:.2g})" for m, s in zip(means[:, at], se[:, at]))]
+        [value, *(shown.format(m, s) for m, s in zip(means[:, at], se[:, at]))]
         for at, value in enumerate(outside.values)
     ]
-    lacking = [f"{plural(placing.weight[~known].sum(), 'case')} had no value."] if not known.all() else []
+    remarks = [f"{plural(placing.weight[~known].sum(), 'case')} had no value."] if not known.all() else []
+    if len(table) > 1 and means.min() * weight.sum() < 1:
+        remarks.append("A class has next to none of some label, which makes that test unreliable.")
     return Section(
         key="distal",
         rows=[*found, {"column": outside.name, "value": "test", "wald": wald, "df": df, "p": p}],
         parts=[
             [f"{quote(outside.name)} by class, corrected for misclassification (BCH), with robust standard errors:"],
             Grid(["", *names], lines),
-            [f"Wald's test of no difference: {wald:.2f} on {plural(df, 'degree')} of freedom, {p_is(p)}.", *lacking],
+            [f"Wald's test of no difference: {wald:.6g} on {plural(df, 'degree')} of freedom, {p_is(p)}.", *remarks],
         ],
     )
 
