@@ -49,7 +49,7 @@ def shapes(model: Model, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]
     axes = {param.name: param.shape for param in model.params}
     axes |= {variable.name: (variable.axis.size,) if variable.axis else () for variable in model.read}
     found = {name: tuple(int(evaluate(size, known)) for size in own) for name, own in axes.items()}
-    return found | {variable.name: (1,) for variable in model.read if not variable.axis}
+    return found | {variable.name: (len(variable.ends) or 1,) for variable in model.read if not variable.axis}
 
 
 class _Linker:
@@ -59,7 +59,11 @@ class _Linker:
         self.values = self.model.known(sizes)
         self.entries = [ref for term in self.joint.terms for ref in refs(term.body) if ref.array.role == "param"]
         laws = [law for variable in self.model.variables if variable.law for law in variable.law.branches]
-        self.positive = [unknown.variable.array for unknown in self.joint.continuous if unknown.array.low == 0]
+        self.positive = [
+            unknown.variable.array
+            for unknown in self.joint.continuous
+            if unknown.array.low == 0 and not unknown.variable.censoring
+        ]
         self.arguments = [value.body for law in laws for _, value in law.arguments]
 
     def size(self, size: Expr) -> int:
@@ -75,6 +79,7 @@ class _Linker:
             for p, u in zip(model.params, unknowns)
             if p.prior and isinstance(p.domain, Simplex)
         }
+        bounds = [variable.name for variable in model.bounds]
         steps = [step for step in self.derivation.posterior.steps if step.classes]
         return Program(
             backend=Backend(name="numpy", load=partial(load, self.compiled.source)),
@@ -85,7 +90,7 @@ class _Linker:
             assignables=tuple(map(self._assignable, steps)),
             observed={v.name: 0 if v.levels is None else self.size(v.levels) for v in model.observed},
             columns=sum(self.size(v.axis.size) if v.axis else 1 for v in model.observed),
-            covariates=tuple(v.name for v in model.read if v.kind == "data" and v.levels is None),
+            covariates=tuple(v.name for v in model.covariates if v.levels is None and v.name not in bounds),
             has_density=any(v.law and not v.law.support.whole for v in model.observed),
             has_continuous=any(unknown.variable.kind == "latent" for unknown in joint.continuous),
             has_shift=any(isinstance(body, Add) and holds(body, *self.positive) for body in self.arguments),
@@ -114,9 +119,10 @@ class _Linker:
         return found
 
     def _simulate(self, params: Params, rows: Block, rng: np.random.Generator) -> Block:
-        observed = [variable.name for variable in self.model.observed]
-        drawn = draw(self.model, known_values(self.model, params, self.sizes), as_given(self.model, rows), rng)
-        return with_cells(rows, {name: np.where(np.isnan(rows[name]), np.nan, drawn[name]) for name in observed})
+        model = self.model
+        drawn = draw(model, known_values(model, params, self.sizes), as_given(model, rows), rng, rows)
+        gapped = {v.name: np.where(np.isnan(rows[v.name]), np.nan, drawn[v.name]) for v in model.observed}
+        return with_cells(rows, {name: cells for name, cells in drawn.items() if name in rows.cells} | gapped)
 
     def _precise_logliks(self, params: Params, rows: Block) -> np.ndarray:
         return precise.logliks(self.derivation, params, self.sizes, rows)

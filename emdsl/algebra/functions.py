@@ -326,10 +326,21 @@ def _log_phi(x: Any) -> Any:
     return mp.log1p(-mp.ncdf(-min(x, precision.FAR))) if x > 0 else mp.log(mp.ncdf(x))
 
 
-class LogPhi(Special):
-    numerics = Numerics(special.log_ndtr, _log_phi, work=100)
+class LogTail(Special):
+    """The log of a probability, whose complement has a form that keeps its digits."""
+
     range = (-math.inf, 0)
+
+    def complement(self) -> Expr:
+        raise NotImplementedError
+
+
+class LogPhi(LogTail):
+    numerics = Numerics(special.log_ndtr, _log_phi, work=100)
     spelling = Spelling("Φ", "the standard normal's distribution function", is_log=True)
+
+    def complement(self) -> Expr:
+        return LogPhi(-self.args[0])
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return sympy.exp(LogMills(self.args[0]))
@@ -406,6 +417,11 @@ class Magnitude(Special):
 
     def written_out(self) -> Expr:
         return sympy.Abs(self.args[0], evaluate=False)
+
+
+class Ceiling(Special):
+    numerics = Numerics(np.ceil, mp.ceil, work=1)
+    spelling = Spelling("ceil", "the nearest whole number that is no smaller")
 
 
 class Larger(Special):

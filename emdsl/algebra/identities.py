@@ -6,7 +6,7 @@ from functools import reduce
 import sympy
 from sympy import Add, Expr, Mul, Pow
 
-from emdsl.algebra.functions import Bracket, Log, Logistic, Magnitude, Softplus, Special
+from emdsl.algebra.functions import Bracket, Larger, Log, Logistic, LogTail, Magnitude, Smaller, Softplus, Special
 from emdsl.algebra.indices import children, free, rebuild, rename, total
 from emdsl.algebra.nodes import Condition, Delta, Form, Inverse, LogDet, Over, Pick
 from emdsl.algebra.symbols import Index, Ref, remembered
@@ -26,6 +26,10 @@ def bounds(expr: Expr) -> Interval:
         return 1, bounds(expr.size)[1]
     if isinstance(expr, Bracket):
         return bounds(expr.args[0])
+    if isinstance(expr, Larger | Smaller):
+        which = max if isinstance(expr, Larger) else min
+        low, high = map(which, *map(bounds, expr.args))
+        return low, high
     if isinstance(expr, Special):
         return expr.range
     if isinstance(expr, Condition):
@@ -101,6 +105,8 @@ def log_of(positive: Expr) -> Expr:
         return -Softplus(-positive.args[0])
     if isinstance(1 - positive, Logistic):
         return -Softplus((1 - positive).args[0])
+    if isinstance(1 - positive, sympy.exp) and isinstance(tail := (1 - positive).args[0], LogTail):
+        return tail.complement()
     if isinstance(positive, Pow) and (sign(positive.base) > 0 or not positive.exp.is_even):
         return positive.exp * log_of(positive.base)
     return Log(positive) if positive.is_number else _log_of_product(positive)

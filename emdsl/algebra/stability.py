@@ -10,9 +10,10 @@ from sympy import Add, Expr, Mul, Pow, S
 from emdsl.algebra import nodes
 from emdsl.algebra.functions import Bracket, Expm1, Log, Log1m, Log1mExp, Log1p, LogAddExp, Logistic, LogPower, Softplus
 from emdsl.algebra.identities import log_of, sign
-from emdsl.algebra.indices import arrays, rebuild
+from emdsl.algebra.indices import arrays, free, rebuild, rewrite
 from emdsl.algebra.numbers import common_number
 from emdsl.algebra.symbols import remembered
+from emdsl.algebra.tails import LogMass
 
 MANY_FACTORS = 4  # that hold parameters, past which a product is split in halves
 
@@ -25,6 +26,8 @@ def stable(expr: Expr) -> Expr:
         return _log(expr.args[0])
     if isinstance(expr, Log1p):
         return _log1p(expr.args[0])
+    if isinstance(expr, nodes.Masked) and expr.has(LogMass):
+        return nodes.Masked(expr.args[0], stable(_only_where(*expr.args)))
     if isinstance(expr, Add) and (complement := _complement(expr)) is not None:
         return complement
     if isinstance(expr, Pow) and arrays(expr.exp, "param") and _is_near_one(expr.base):
@@ -35,6 +38,17 @@ def stable(expr: Expr) -> Expr:
         rest = Mul(*(factor for factor in expr.args if factor not in varying))
         return stable(rest) * Mul(*(Bracket(stable(Mul(*half))) for half in halves))
     return rebuild(expr, map(stable, expr.args))
+
+
+def _only_where(condition: Expr, body: Expr) -> Expr:
+    """An interval's probability may take an integral. Where it is not wanted, the interval is made empty."""
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, LogMass) or not free(condition) <= free(node):
+            return node
+        return node.func(*(nodes.Masked(condition, end) for end in node.args[:2]), *node.args[2:])
+
+    return rewrite(body, rule)
 
 
 def _complement(terms: Add) -> Expr | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
-from emdsl.data import cells, labels, levels, shuffle, totals
+from emdsl.data import cells, censored, labels, levels, shuffle, totals
 from emdsl.data.census import Census, census
 from emdsl.data.columns import WEIGHT, Assignment, assign, wanted_names
 from emdsl.data.encoding import Encoder
@@ -78,9 +78,10 @@ def _head(encoder: Encoder, table: Table) -> Block:
 def encoded(encoder: Encoder, batch: Batch, tally: Tally) -> tuple[Block, np.ndarray]:
     """As the encoder gives them. A variable that has no column is missing, and so is the outcome of a void row."""
     model, (rows, void) = encoder.model, encoder(batch)
-    for variable in (variable for variable in model.read if variable.name not in rows.cells):
-        columns = [int(evaluate(variable.axis.size, model.known(encoder.sizes)))] if variable.axis else []
-        rows = with_cells(rows, {variable.name: np.full((*columns, len(batch)), np.nan)})
+    for cell in (cell for cell in model.cells if cell.array.name not in rows.cells):
+        columns = [int(evaluate(axis.size, model.known(encoder.sizes))) for axis in cell.indices[:-1]]
+        is_event = any(own.array == cell.array for own in model.events)
+        rows = with_cells(rows, {cell.array.name: np.full((*columns, len(batch)), 1.0 if is_event else np.nan)})
     if void.any() and (dropped := void & is_observed(model, rows)).any():
         tally.incomplete += int(dropped.sum())
         rows = with_cells(rows, {own.name: np.where(void, np.nan, rows[own.name]) for own in model.observed})
@@ -124,7 +125,12 @@ def _summable(encoder: Encoder, batch: Batch, rows: Block) -> dict[int, np.ndarr
     found: dict[int, np.ndarray] = {}
     for name in (WEIGHT, *(variable.name for variable in encoder.model.observed)):
         own = encoder.positions.get(name, [])[: totals.MAX_COLUMNS - len(found)]
-        if name in encoder.levels or name in encoder.designs or name == WEIGHT and SAMPLING in rows.cells:
+        is_coded = (
+            name in encoder.levels
+            or name in encoder.designs
+            or any(v.ends for v in encoder.model.read if v.name == name)
+        )
+        if is_coded or name == WEIGHT and SAMPLING in rows.cells:
             found |= {at: cells.numbers(batch.columns[at], encoder.notation, False)[0] for at in own}
         else:
             found |= zip(own, np.atleast_2d(rows.weight if name == WEIGHT else rows[name]))
@@ -235,6 +241,8 @@ def finished(
         if (gaps == tally.rows).any():
             raise DataError(f"{table.title}: the column {quote(encoder.columns[name][gaps.argmax()])} is empty")
         notes.append(f"{plural(gaps.sum(), 'cell')} of {name} missing, and taken as missing at random")
+    notes += censored.described(encoder.model, tally.censored)
+    doubts = list(censored.one_sided(encoder.model, tally.censored, encoder.columns, table.title))
     return Bound(
         encoder=encoder,
         data=data,
@@ -243,5 +251,5 @@ def finished(
         set_aside=assignment.set_aside,
         unread=[name for at, name in enumerate(table.names) if at not in encoder.used],
         notes=notes,
-        warnings=[*assignment.warnings, *levels.warnings(encoder, seen, counted)],
+        warnings=[*assignment.warnings, *levels.warnings(encoder, seen, counted), *doubts],
     )

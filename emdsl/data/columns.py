@@ -110,10 +110,11 @@ def _named(variables: Sequence[Variable], table: Table, request: Request) -> Ite
     for variable in variables:
         name = variable.name
         runs = [(column, None) for column in request.columns[name]] if name in request.columns else variable.columns
-        if runs or name in table.owners or not variable.axis and find(table, name) is not None:
+        if runs or name in table.owners or not (variable.axis or variable.ends) and find(table, name) is not None:
             terms = terms_in(table, runs or [(name, None)], variable)
-            if not variable.axis and len(terms) != 1:
-                raise DataError(f"{name} is one number a row, but was given {plural(len(terms), 'column')}")
+            if not variable.axis and len(terms) != (len(variable.ends) or 1):
+                what = "lies between two columns" if variable.ends else "is one number a row"
+                raise DataError(f"{name} {what}, but was given {plural(len(terms), 'column')}")
             yield name, terms
 
 
@@ -150,7 +151,7 @@ def _leftovers(table: Table, left: dict[int, str], waiting: list[Variable]) -> t
     """The columns of the one variable that has none yet, and those that are set aside."""
     reasons = _reasons_to_set_aside(table, left, waiting[0]) if len(waiting) == 1 else left
     usable = [position for position, reason in reasons.items() if not reason]
-    if len(waiting) > 1 or not usable or len(usable) > 1 and not waiting[0].axis:
+    if len(waiting) > 1 or not usable or not waiting[0].axis and len(usable) != (len(waiting[0].ends) or 1):
         raise DataError(_undecided(table, waiting, reasons))
     return usable, {position: reason for position, reason in reasons.items() if reason}
 
@@ -165,7 +166,7 @@ def _check_flaws(table: Table, positions: Mapping[str, list[int]], covariates: l
 def _undecided(table: Table, waiting: list[Variable], reasons: dict[int, str]) -> str:
     free = [table.names[position] for position in reasons if not reasons[position]] + ["COLUMN"] * 2 * len(waiting)
     example = " ".join(
-        f"--columns {v.name}={','.join(free.pop(0) for _ in range(2 if v.axis else 1))}" for v in waiting
+        f"--columns {v.name}={','.join(free.pop(0) for _ in range(2 if v.axis or v.ends else 1))}" for v in waiting
     )
     columns = listing(
         f"{name or '(unnamed)'}{f' ({reasons[p]})' if reasons.get(p) else ''}" for p, name in enumerate(table.names)

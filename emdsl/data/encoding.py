@@ -1,11 +1,12 @@
 """A batch of cells as the arrays of a model's variables, with every value checked."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 import numpy as np
 
+from emdsl.algebra.indices import holds
 from emdsl.data import cells, labels
 from emdsl.data.columns import GROUP, WEIGHT, Assignment
 from emdsl.data.design import Design
@@ -15,6 +16,7 @@ from emdsl.data.table import Batch, Codebook, Table
 from emdsl.data.terms import takes_truth
 from emdsl.errors import DataError, listing, printable, quote
 from emdsl.model.ir import Model, Variable
+from emdsl.model.windows import as_interval
 from emdsl.runtime.blocks import CLUSTER, SAMPLING, Arrays, Block
 
 Levels = dict[str, list[list[str]]]  # for each variable of labels, those of each of its columns
@@ -95,6 +97,7 @@ class Encoder:
         read, groups = self.sources(batch), None
         read |= {name: self._numbers(batch, self.positions[name][0], False) for name in self._roles(WEIGHT, SAMPLING)}
         read |= {name: self._levels(batch, self.positions[name][0], self.clusters) for name in self._roles(CLUSTER)}
+        read |= self._censored(batch, read)
         gaps = self._gaps(batch, read)
         if GROUP in self.positions:
             groups, is_gap = self._groups(batch, self.positions[GROUP][0])
@@ -113,7 +116,34 @@ class Encoder:
             own = self.designs.get(fault.variable)
             source = own.source_of(fault.column) if own else fault.column
             self.fail(batch, self.positions[fault.variable][source], fault.row, fault.cause)
-        return rows, void
+        for variable in (variable for variable in self.model.censored if variable.ends and variable.name in read):
+            read |= as_interval(variable, *(read[end.name] for end in variable.ends))
+        return replace(rows, cells=read), void
+
+    def _censored(self, batch: Batch, read: Arrays) -> Arrays:
+        """An empty end is open. Beside a missing value, it does not matter what marks the events."""
+        found = {}
+        for variable in (variable for variable in self.model.censored if variable.name in read):
+            cells = read[variable.name]
+            if variable.ends:
+                low, high = np.where(np.isnan(cells), [[-np.inf], [np.inf]], cells)
+                other = quote(self.names[self.positions[variable.name][1]])
+                cause = f" is above the upper end, in {other}. The first column of {variable.name} has the lower ends."
+                self._refuse(batch, variable.name, (low > high)[None], cause)
+                self._refuse(
+                    batch, variable.name, np.array([low == np.inf, high == -np.inf]), " is no end of an interval"
+                )
+                found |= as_interval(variable, low, high) | {
+                    end.name: own for end, own in zip(variable.ends, (low, high))
+                }
+        for mark in (variable for variable in self.model.events if variable.name in read):
+            users = [v for v in self.model.censored if v.censoring and holds(v.censoring.event, mark.array)]
+            gaps = np.array(
+                [np.isnan(np.atleast_2d(read.get(v.name, np.nan))) & np.ones(len(batch), bool) for v in users]
+            )
+            is_idle = gaps.all(0) if mark.axis else gaps.all((0, 1))
+            found[mark.name] = np.where(is_idle & np.isnan(read[mark.name]), 1, read[mark.name])
+        return found
 
     def _roles(self, *names: str) -> list[str]:
         return [name for name in names if name in self.positions]
@@ -136,7 +166,7 @@ class Encoder:
         else:
             lines = [self._numbers(batch, position, truth) for position in own]
             table = lines[0][None] if len(lines) == 1 else np.stack(lines)
-        return table if variable.axis else table[0]
+        return table if variable.axis or variable.ends else table[0]
 
     @staticmethod
     def _designed(variable: Variable, design: Design, sources: np.ndarray) -> np.ndarray:
@@ -165,7 +195,9 @@ class Encoder:
         for name in (name for name in read if name in self.positions):
             table = np.atleast_2d(read[name])
             if not (table.max() < TOO_LARGE and table.min() > -TOO_LARGE):
-                self._refuse(batch, name, np.abs(table) >= TOO_LARGE, " is not finite, or too large to compute with")
+                is_open = np.isinf(table) & any(bound.name == name for bound in self.model.bounds)
+                bad = (np.abs(table) >= TOO_LARGE) & ~is_open
+                self._refuse(batch, name, bad, " is not finite, or too large to compute with")
                 gaps[name] = np.isnan(table)
         return gaps
 

@@ -33,7 +33,7 @@ def settled_sizes(model: Model, sizes: dict[Expr, int]) -> dict[str, int]:
 
 def set_size(encoder: Encoder, sizes: dict[Expr, int], variable: Variable, size: Expr) -> None:
     names = encoder.columns[variable.name]
-    wanted = encoder.model.known_size(size) or sizes.setdefault(size, len(names))
+    wanted = len(variable.ends) or encoder.model.known_size(size) or sizes.setdefault(size, len(names))
     if wanted != len(names):
         fix = "Choose them with --columns." if variable.axis else f"For several, declare it as {variable.name}[P]."
         raise DataError(

@@ -11,10 +11,12 @@ from sympy import Expr
 
 from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.indices import arrays, free, refs, replaced
+from emdsl.data import censored
 from emdsl.engine.rows import width
 from emdsl.model.calls import describe
 from emdsl.model.ir import Model, Variable
-from emdsl.model.laws import Categorical, Density, Dirichlet, Law, Support
+from emdsl.model.laws import Categorical, Density, Dirichlet, Law, Point, Support, Truncated
+from emdsl.model.windows import Windows, by_cell, windows_of
 from emdsl.runtime.blocks import Block
 
 CHUNK = 2**18  # cells checked at a time
@@ -29,13 +31,13 @@ class Fault:
 
 
 def first_fault(model: Model, rows: Block, sizes: Mapping[str, int]) -> Fault | None:
-    present = [variable for variable in model.read if variable.name in rows.cells]
+    present = [cell.array for cell in model.cells if cell.array.name in rows.cells]
     known = model.known(sizes)
     step = max(1, CHUNK // width(rows))
     for start in range(0, len(rows), step):
-        values = known | {variable.array: rows[variable.name][..., start : start + step] for variable in present}
+        values = known | {array: rows[array.name][..., start : start + step] for array in present}
         for variable in (variable for variable in model.variables if variable.law):
-            for fault in itertools.chain(_bad_arguments(model, variable, values), _bad_values(model, variable, values)):
+            for fault in itertools.chain(_bad_arguments(model, variable, values), _bad_cells(model, variable, values)):
                 return replace(fault, row=fault.row + start)
     return None
 
@@ -60,7 +62,7 @@ def _outside(x: np.ndarray, low: Any, high: Any, support: Support, open_ends: tu
 def _bad_arguments(model: Model, variable: Variable, values: Values) -> Iterator[Fault]:
     """Such as a negative number of trials."""
     assert variable.law
-    for law in (branch for branch in variable.law.branches if isinstance(branch, Density)):
+    for law in (own.untruncated for own in variable.law.branches if isinstance(own.untruncated, Density)):
         for formal, argument in law.arguments:
             columns = arrays(argument.body, "data")
             if not formal.domain or not columns or any(array not in values for array in columns):
@@ -84,15 +86,49 @@ def _bad_arguments(model: Model, variable: Variable, values: Values) -> Iterator
                 yield Fault(columns[0].name, own, int(row), cause)
 
 
-def _bad_values(model: Model, variable: Variable, values: Values) -> Iterator[Fault]:
-    law = variable.law
-    if variable.array not in values or not law:
+def _bad_cells(model: Model, variable: Variable, values: Values) -> Iterator[Fault]:
+    censoring = variable.censoring
+    needed = [variable.array, *(arrays(sympy.Tuple(censoring.event, censoring.limits)) if censoring else ())]
+    if any(array not in values for array in needed):
         return
+    x = np.atleast_2d(values[variable.array])
+    if censoring:
+        for name, bad, cause in censored.misfits(variable, values):
+            yield from (Fault(name, int(column), int(row), cause) for row, column in np.argwhere(bad.T)[:1])
+        windows = windows_of(variable, values)
+        yield from _bad_windows(model, variable, values, windows)
+        # A time of censoring is a value of the law too, though it may lie on an end at which the density is zero.
+        is_time = (by_cell(censoring.event, variable, values) == 0) & (x != variable.array.low)
+        x = np.where(windows.is_exact | is_time, x, np.nan)
+    yield from _bad_values(model, variable, values, x)
+
+
+def _bad_windows(model: Model, variable: Variable, values: Values, windows: Windows) -> Iterator[Fault]:
+    assert variable.law
+    bad = windows.is_censored
+    for law in variable.law.branches:
+        for low, high in _edges(model, variable, law.support, values):
+            start, end = np.maximum(windows.low, low), np.minimum(windows.high, high)
+            if isinstance(law, Point):
+                bad = bad & ~((windows.low < low) & (low <= windows.high))
+            elif law.support.whole:
+                bad = bad & (np.maximum(np.floor(windows.low) + 1, np.ceil(low)) > end)
+            else:
+                bad = bad & (start >= end)
+    for row, column in np.argwhere(bad.T)[:1]:
+        low, high = windows.low[column, row], windows.high[column, row]
+        sides = [f"above {low:.12g}"] * int(low > -np.inf) + [f"up to {high:.12g}"] * int(high < np.inf)
+        cause = f" is impossible: {variable.law.span.text} gives nothing {' and '.join(sides)}"
+        yield Fault(variable.name, int(low == -np.inf if variable.ends else column), int(row), cause)
+
+
+def _bad_values(model: Model, variable: Variable, values: Values, x: np.ndarray) -> Iterator[Fault]:
+    law = variable.law
+    assert law
     if variable.levels is not None and any(isinstance(branch, Categorical) for branch in law.branches):
         return  # the labels were checked as they were read
     if any(_is_everything(branch.support) for branch in law.branches):
         return
-    x = np.atleast_2d(values[variable.array])
     options = [(own, low, high) for own in law.branches for low, high in _edges(model, variable, own.support, values)]
     bad = np.logical_and.reduce(
         [_outside(x, low, high, own.support, _open_ends(own, values)) for own, low, high in options]
@@ -141,6 +177,10 @@ def _edges(model: Model, variable: Variable, support: Support, values: Values) -
 def _open_ends(law: Law, values: Values) -> tuple[bool, bool]:
     """An end of an interval is left out if the density there is zero or infinite, as a beta's is."""
     support = law.support
+    if isinstance(law, Truncated):  # its bounds belong to it
+        is_own = (support.low == law.inner.support.low, support.high == law.inner.support.high)
+        first, last = (own and is_open for own, is_open in zip(is_own, _open_ends(law.inner, values)))
+        return first, last
     if not isinstance(law, Density) or support.whole:
         return isinstance(law, Dirichlet), False
     own = law.distribution

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from emdsl.data.censored import Counts, counted
 from emdsl.data.groups import GroupError, is_observed
 from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Block
@@ -17,6 +18,7 @@ class Tally:
     empty: int = 0  # rows left out, as they have no outcome
     incomplete: int = 0  # rows whose outcome was left out, as they lack a covariate
     missing: dict[str, Any] = field(default_factory=dict)  # cells, in each column of each variable
+    censored: Counts = field(default_factory=Counts)
     groups: int = 0  # with something observed
     seen: int = 0  # rows with something observed, where they are not independent
     lookalikes: set[str] = field(default_factory=set)  # among the labels of the groups
@@ -25,6 +27,7 @@ class Tally:
     def count(self, rows: Block, model: Model) -> None:
         self.rows += len(rows)
         self.weight += float(rows.weight.sum())
+        self.censored += counted(model, rows)
         for variable in (variable for variable in model.observed if np.isnan(rows[variable.name].sum())):
             gaps = np.isnan(np.atleast_2d(rows[variable.name])).sum(1)
             self.missing[variable.name] = self.missing.get(variable.name, 0) + gaps
@@ -41,6 +44,7 @@ class Tally:
             empty=self.empty + other.empty,
             incomplete=self.incomplete + other.incomplete,
             missing={name: self.missing.get(name, 0) + other.missing.get(name, 0) for name in names},
+            censored=self.censored + other.censored,
             groups=self.groups + other.groups,
             seen=self.seen + other.seen,
             lookalikes=self.lookalikes | other.lookalikes,

@@ -39,10 +39,7 @@ class Derivation:
 
 
 def derive(model: Model, missing: Collection[str]) -> Derivation:
-    names = Names()
-    joint = log_joint(model, missing)
-    e_step = posterior(model, joint, names)
-    expected = expectation(joint, e_step, names)
+    joint, e_step, expected = _averaged(model, missing)
     priors = [term for param in model.params if param.prior for term in _log_prior(model, param)]
     prior_terms = [Summand.of(term) for term in priors]
     q = [stable(summand.value) for summand in (*expected.q, *prior_terms)]
@@ -56,11 +53,26 @@ def derive(model: Model, missing: Collection[str]) -> Derivation:
     return Derivation(model, frozenset(missing), joint, e_step, expected, Add(*priors), updates, score, each)
 
 
+def _averaged(model: Model, missing: Collection[str]) -> tuple[Joint, Posterior, Expectation]:
+    """A censored value is an unknown for the sake of closed forms. Where there are none, that would only slow EM."""
+    as_recorded: set[str] = set()
+    while True:
+        joint, names = log_joint(model, missing, as_recorded), Names()
+        e_step = posterior(model, joint, names)
+        expected = expectation(joint, e_step, names)
+        in_vain = {name for name, own in joint.true_values.items() if own.variable.parents & set(expected.inseparable)}
+        if not in_vain:
+            return joint, e_step, expected
+        as_recorded |= in_vain
+
+
 def usually_missing(model: Model) -> frozenset[str]:
     """Without data to look at: a model with no latent is presumably about its missing cells."""
     if model.latents:
         return frozenset()
-    return frozenset(v.name for v in model.observed if becomes_latent(model, v) and (v.states or v.axis))
+    return frozenset(
+        v.name for v in model.observed if becomes_latent(model, v) and (v.states or v.axis) and not v.censoring
+    )
 
 
 def slots(param: Parameter) -> Ref:

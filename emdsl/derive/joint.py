@@ -5,8 +5,8 @@ entry, as in `[-1, 1][z] * m`, the line is written out once for each of its valu
 """
 
 import math
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 import sympy
@@ -35,10 +35,11 @@ from emdsl.algebra.nodes import Binder, Delta, Masked, Over, Pick, Require, Seen
 from emdsl.algebra.plates import Plates, unit_of
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.rotations import diagonalised
+from emdsl.derive.shapes import Shape, shape_of
 from emdsl.errors import ModelError, Span
 from emdsl.model import limits
 from emdsl.model.ir import Model, Variable
-from emdsl.model.laws import Cases, Law, Point, index_over
+from emdsl.model.laws import Cases, Law, Point, Tensor, Truncated, index_over
 
 When = tuple[tuple[Index, int], ...]
 FIRST = Array("first", "data", 0, 1, Look("first"))[ROW]  # whether a row opens its chain
@@ -109,6 +110,14 @@ class Continuous:
 
 
 @dataclass(frozen=True)
+class TrueValue(Continuous):
+    """Of a censored variable. Its terms are those of its law, and integrating it out leaves `recorded`."""
+
+    shape: Shape
+    recorded: tuple[Term, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True)
 class Joint:
     terms: tuple[Term, ...]
     classes: tuple[Class, ...]
@@ -119,22 +128,27 @@ class Joint:
     def hidden(self) -> list[Variable]:
         return list(dict.fromkeys([c.variable for c in self.classes] + [u.variable for u in self.continuous]))
 
+    @property
+    def true_values(self) -> dict[str, TrueValue]:
+        return {own.variable.name: own for own in self.continuous if isinstance(own, TrueValue)}
+
 
 def becomes_latent(model: Model, variable: Variable) -> bool:
     """Whether a missing cell leaves an unknown behind, or only drops a factor."""
     return bool(model.children(variable)) or bool(variable.axis and not variable.independent)
 
 
-def log_joint(model: Model, missing: Collection[str]) -> Joint:
-    builder = _Builder(model, missing)
+def log_joint(model: Model, missing: Collection[str], as_recorded: Collection[str] = ()) -> Joint:
+    """The true value of a censored variable becomes an unknown if it can, unless that is to stay `as_recorded`."""
+    builder = _Builder(model, missing, as_recorded)
     terms = tuple(term for variable in model.variables if variable.law for term in builder.terms(variable))
     lookups = tuple(builder.lookups.values())
     return Joint(terms, tuple(builder.classes.values()), tuple(builder.continuous), lookups)
 
 
 class _Builder:
-    def __init__(self, model: Model, missing: Collection[str]) -> None:
-        self.model, self.missing = model, missing
+    def __init__(self, model: Model, missing: Collection[str], as_recorded: Collection[str]) -> None:
+        self.model, self.missing, self.as_recorded = model, missing, as_recorded
         self.classes: dict[Ref, Class] = {}
         self.continuous: list[Continuous] = []
         self.lookups: dict[Ref, tuple[Index, Expr]] = {}
@@ -161,17 +175,8 @@ class _Builder:
         assert variable.law
         separate = variable.independent and all(_column_by_column(variable, c) for c in self.model.children(variable))
         plates = self._plates(variable, separate)
+        _check_integrable(variable)
         if not variable.states:
-            if variable.law.support.whole:
-                what = (
-                    "is a latent"
-                    if variable.kind == "latent"
-                    else "has missing cells, and a later line uses it. It is a"
-                )
-                cause = f"{variable.name} {what} count with no fixed upper bound, so its values cannot be listed"
-                raise ModelError(
-                    variable.span, cause, "Use a Categorical, or a Binomial with a const number of trials."
-                )
             self.continuous.append(Continuous(variable, replace(variable.array, role="latent"), plates))
             return
         entries = [variable.entry]
@@ -197,17 +202,43 @@ class _Builder:
         return range(1, size + 1)
 
     def terms(self, variable: Variable) -> Iterator[Term]:
-        plates, law = self._plates(variable, variable.independent), variable.law
+        law, enumerated = variable.law, [c for c in self.classes.values() if c.variable is variable]
         assert law
-        enumerated = [c for c in self.classes.values() if c.variable is variable]
         if variable.is_chain:
             k, j = enumerated[0].index, enumerated[0].previous
-            density = Masked(FIRST, Log(law["start"].at(k))) + Log(law["A"].at(j, k))
+            yield from self._terms(variable, Masked(FIRST, Log(law["start"].at(k))) + Log(law["A"].at(j, k)))
+        elif variable.censoring:
+            yield from self._censored(variable)
         else:
-            density = _log_density(law, variable)
+            yield from self._terms(variable, _log_density(law, variable))
+        for hidden in enumerated if variable.kind == "observed" else ():
+            agrees = Masked(Seen(hidden.entry), Require(Delta(hidden.entry, hidden.value)))
+            yield Term(variable, hidden.plates, (), agrees)
+
+    def _censored(self, variable: Variable) -> Iterable[Term]:
+        law, censoring, y = variable.law, variable.censoring, variable.entry
+        assert law and censoring
+        tests = [censoring.is_exact(y), *censoring.windows(y)]
+        recorded = _without_needless_tests(self._terms(variable, censoring.log_likelihood(law, y)), tests)
+        # With a continuous latent behind it, the recorded terms may be conjugate, where the two together are not.
+        has_latent = any(own.variable.array in variable.parents for own in self._integrated)
+        if has_latent or variable.name in self.as_recorded or not (shape := shape_of(law)):
+            return recorded
+        array = replace(variable.array, role="latent", look=Look(variable.name, accent="tilde"))
+        unknown = TrueValue(variable, array, self._plates(variable, variable.independent), shape, recorded)
+        self.continuous.append(unknown)
+        return self._terms(variable, law.log_density(Tensor(unknown.entry)))
+
+    @property
+    def _integrated(self) -> list[Continuous]:
+        """The unknowns that later lines depend on. Of a censored variable they take what was recorded."""
+        return [own for own in self.continuous if not isinstance(own, TrueValue)]
+
+    def _terms(self, variable: Variable, density: Expr) -> Iterator[Term]:
+        plates = self._plates(variable, variable.independent)
         if variable.name in self.missing and not becomes_latent(self.model, variable):
             density = Masked(Seen(variable.entry), density)
-        for unknown in self.continuous:
+        for unknown in self._integrated:
             density = substitute(density, unknown.variable.array, partial(_as_unknown, unknown, variable))
         if variable.unit != ROW:
             density = rename(density, {ROW: variable.unit})
@@ -217,9 +248,6 @@ class _Builder:
             for when, case in self._cases(part, (), variable):
                 bodies = summands(paired(diagonalised(self.model, tidy(case))))
                 yield from (Term(variable, plates, when, body, moves) for body in bodies)
-        for hidden in enumerated if variable.kind == "observed" else ():
-            agrees = Masked(Seen(hidden.entry), Require(Delta(hidden.entry, hidden.value)))
-            yield Term(variable, hidden.plates, (), agrees)
 
     def _cases(self, expr: Expr, when: When, owner: Variable) -> list[tuple[When, Expr]]:
         expr = self._with_lookups(self._with_classes(expr, owner.span))
@@ -326,6 +354,36 @@ class _Builder:
             return Pick(settled(node.args[0]), *node.args[1:]) if isinstance(node, Pick) else node
 
         return rewrite(expr, rule) if arrays(expr, "const") else expr
+
+
+def _check_integrable(variable: Variable) -> None:
+    assert variable.law
+    support = variable.law.support
+    what = "is a latent" if variable.kind == "latent" else "has missing cells, and a later line uses it. It is a"
+    if variable.censoring:
+        cause = f"{variable.name} {what} censored variable, whose recorded value cannot be integrated out"
+        raise ModelError(variable.span, cause, "Fill in those cells, or remove their rows.")
+    if support.whole and not variable.states:
+        cause = f"{variable.name} {what} count with no fixed upper bound, so its values cannot be listed"
+        fix = "Bound it, as in Truncated(Poisson(rate), upper=60), or use a Categorical or a Binomial."
+        raise ModelError(variable.span, cause, fix)
+    edges = (own for law in variable.law.branches if isinstance(law, Truncated) for own in (law.lower, law.upper))
+    if not variable.states and any(map(free, edges)):
+        cause = f"the bounds of {variable.name} change from row to row, so it cannot be integrated out exactly"
+        raise ModelError(variable.span, cause, "Use constants for the bounds.")
+
+
+def _without_needless_tests(terms: Iterable[Term], tests: list[Expr]) -> tuple[Term, ...]:
+    """One of the tests always holds, so a term that stands under each needs none. A cumulative hazard is such."""
+    found = list(terms)
+    if any(isinstance(test, Mul) for test in tests):
+        return tuple(found)
+    for term in [own for own in found if isinstance(own.body, Masked) and tests[0] in Mul.make_args(own.body.args[0])]:
+        rest, body = term.body.args[0] / tests[0], term.body.args[1]
+        alike = [replace(term, body=Masked(rest * test, body)) for test in tests]
+        if all(own in found for own in alike):
+            found = [own for own in found if own not in alike] + [replace(term, body=Masked(rest, body))]
+    return tuple(found)
 
 
 def _lists_numbers(pick: Pick) -> bool:

@@ -7,6 +7,7 @@ from sympy import Expr, S
 from emdsl.algebra.indices import arrays, free
 from emdsl.algebra.symbols import Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, Names, collect
+from emdsl.derive.elimination.censored import Censored
 from emdsl.derive.elimination.chain import Chain
 from emdsl.derive.elimination.conjugate import Conjugate
 from emdsl.derive.elimination.enumeration import Enumeration
@@ -18,7 +19,7 @@ from emdsl.errors import ModelError
 from emdsl.model.ir import Model
 
 # Each unknown goes to the first that takes it and finds a closed form.
-KINDS: tuple[type[Elimination], ...] = (Gaussian, Conjugate, Enumeration, Chain)
+KINDS: tuple[type[Elimination], ...] = (Censored, Gaussian, Conjugate, Enumeration, Chain)
 
 
 class Coupled(ModelError):

@@ -28,7 +28,7 @@ class Reading:
         self.values: dict[Array, np.ndarray] = {
             **model.known(sizes),
             **{param.array: params[param.name] for param in model.params},
-            **{variable.array: rows[variable.name] for variable in model.read},
+            **{cell.array: rows[cell.array.name] for cell in model.cells},
             WEIGHT: rows.weight,
             FIRST.array: 1.0 * self.first,
             ROW.size.array: np.array(count),

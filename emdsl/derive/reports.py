@@ -10,7 +10,7 @@ from emdsl.algebra.symbols import ROW, Array, Index, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.chain import Chain
-from emdsl.derive.joint import Class, Continuous
+from emdsl.derive.joint import Class, Continuous, TrueValue
 from emdsl.derive.marginals import Marginal
 from emdsl.model.ir import Variable
 
@@ -20,7 +20,8 @@ EMISSIONS = "log density by state"
 class Reports:
     def __init__(self, derivation: Derivation) -> None:
         self.derivation, self.classes = derivation, derivation.joint.classes
-        self.means = {unknown: mean for step in derivation.posterior.steps for unknown, mean in step.means.items()}
+        means = (pair for step in derivation.posterior.steps for pair in step.means.items())
+        self.means = {unknown: mean for unknown, mean in means if not isinstance(unknown, TrueValue)}
 
     def continuous(self, variable: Variable) -> list[Continuous]:
         """Its parents, and its own missing cells."""

@@ -68,12 +68,14 @@ def merged(rows: Block) -> Block:
         return rows
     count, key, span = len(rows), 0, 1
     columns = [line for array in rows.cells.values() for line in np.atleast_2d(array)]
-    if count < 50 or len(columns) > 62 or any(np.nan_to_num(line[:200] % 1).any() for line in columns):
+    if count < 50 or len(columns) > 62 or any((np.floor(line[:200]) < line[:200]).any() for line in columns):
         return rows
     for line in columns:
         low, high = np.fmin.reduce(line), np.fmax.reduce(line)
         if np.isnan(low):
             continue
+        if np.isinf([low, high]).any():
+            return rows
         digits = np.fmin(line - low, high - low + 1)  # a missing cell is one more digit
         span *= int(high - low) + 2
         if span >= 2**62 or ((whole := digits.astype(np.int64)) != digits).any():

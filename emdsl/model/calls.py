@@ -10,7 +10,7 @@ from emdsl.algebra.indices import arrays, free, refs, replaced
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import Ref
 from emdsl.errors import ModelError, Span, did_you_mean
-from emdsl.model import laws
+from emdsl.model import laws, wrappers
 from emdsl.model.expressions import position_in, scalar, tensor
 from emdsl.model.laws import Formal, Law, Support, Tensor
 from emdsl.model.scope import Scope
@@ -65,10 +65,12 @@ def law(call: tree.Call, scope: Scope, shape: tuple[Expr, ...] = (), entry: tupl
         return _checked(laws.Density(name, arguments, call.span, options[chosen]), nodes, scope)
     if name == "Cases":
         return _cases(call, scope, shape)
+    if name in wrappers.KEYWORDS:
+        return _wrapped(call, scope, shape, entry)
     if name in ORDINAL:
         return _ordinal(call, scope)
     if name not in PRIMITIVES | YIELDING:
-        known = sorted({*scope.distributions, *PRIMITIVES, *YIELDING, *ORDINAL, "Cases"})
+        known = sorted({*scope.distributions, *PRIMITIVES, *YIELDING, *ORDINAL, *wrappers.KEYWORDS, "Cases"})
         fix = did_you_mean(name, known) or f"Define it with 'distribution', or use one of: {', '.join(known)}."
         raise ModelError(call.name.span, f"{name} is not a distribution", fix)
 
@@ -82,6 +84,25 @@ def law(call: tree.Call, scope: Scope, shape: tuple[Expr, ...] = (), entry: tupl
         raise ModelError(call.name.span, f"{name} draws a vector or matrix", "Give the variable its size, as in x[D].")
     arguments = tuple((formal, _array_argument(node, formal, length, scope)) for formal, node in nodes.items())
     return _checked(kind(name, arguments, call.span), nodes, scope)
+
+
+def _wrapped(call: tree.Call, scope: Scope, shape: tuple[Expr, ...], entry: tuple[Expr, ...]) -> Law:
+    name, keywords = call.name.text, wrappers.KEYWORDS[call.name.text]
+    usage = wrappers.USAGE[name]
+    inner, *others = [argument.value for argument in call.arguments if not argument.name] or [None]
+    if not isinstance(inner, tree.Call) or others:
+        raise ModelError(call.span, f"{name} takes one distribution{', and named arguments' * bool(keywords)}", usage)
+    given: dict[str, wrappers.Given] = {}
+    for keyword, node in ((argument.name, argument.value) for argument in call.arguments if argument.name):
+        if keyword.text not in keywords or keyword.text in given:
+            cause = (
+                f"{keyword.text} is given twice" if keyword.text in given else f"{name} has no argument {keyword.text}"
+            )
+            raise ModelError(keyword.span, cause, usage)
+        given[keyword.text] = _scalar_argument(node, Formal(keyword.text), scope, shape, entry).body, node.span
+    if keywords and not given:
+        raise ModelError(call.span, f"{name} needs {' or '.join(f'{own}=' for own in keywords)}", usage)
+    return wrappers.wrapped(name, law(inner, scope, shape, entry), given, call.span, scope)
 
 
 def _is_box(call: tree.Call, scope: Scope) -> bool:
@@ -208,6 +229,8 @@ def describe(values: Support) -> str:
     if values.open:
         return "above 0"
     low, high = (f"{float(edge):.6g}" if edge.is_number else str(edge) for edge in (values.low, values.high))
+    if values.low == -sympy.oo:
+        return f"a whole number, {high} or less" if values.whole else f"{high} or less"
     if values.high == sympy.oo:
         return f"a whole number, {low} or more" if values.whole else f"{low} or more"
     return f"a whole number from {low} to {high}" if values.whole else f"between {low} and {high}"

@@ -17,7 +17,7 @@ from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.symbols import Array, Index
 from emdsl.domains import DOMAINS, Domain, Interval
 from emdsl.errors import ModelError, Source, Span, UsageError, did_you_mean, listing, quote
-from emdsl.model import calls, expressions, laws, limits
+from emdsl.model import calls, expressions, laws, limits, wrappers
 from emdsl.model.ir import Derived, Model, Parameter, Variable, label_count, law_inputs
 from emdsl.model.laws import Distribution, Formal, Law, Tensor
 from emdsl.model.scope import Scope
@@ -100,9 +100,20 @@ def _distribution(statement: tree.Distribution, scope: Scope, built_in: bool) ->
         formals[formal.name.text] = Formal(formal.name.text, formal.must_be_named, domain)
     with scope.local({name: Tensor(formal.symbol) for name, formal in formals.items()}, alone=True):
         support, density = calls.support(statement.support, scope), expressions.scalar(statement.density, scope)
-    log_density = density if statement.is_log else Log(density)
-    arguments = tuple(formals.values())[1:]
-    return Distribution(statement.name.text, x, arguments, support, log_density, statement.name.span, built_in)
+        scope.is_in_cdf = True
+        cdf = expressions.scalar(statement.cdf, scope) if statement.cdf else None
+        scope.is_in_cdf = False
+    return Distribution(
+        name=statement.name.text,
+        x=x,
+        formals=tuple(formals.values())[1:],
+        support=support,
+        log_density=density if statement.is_log else Log(density),
+        cdf=cdf,
+        span=statement.name.span,
+        built_in=built_in,
+        consts=scope.consts,
+    )
 
 
 class _Checker:
@@ -211,10 +222,11 @@ class _Checker:
                 axis = self.plates[size] = axis.fresh(self.plates.values())
         shape = (axis.size,) if axis else ()
 
-        law, levels = None, expressions.size(statement.levels, scope) if statement.levels else None
+        law, censoring, levels = None, None, expressions.size(statement.levels, scope) if statement.levels else None
         if statement.law:
             with scope.local({letter.text: Tensor(axis)} if letter else {}):
                 law = calls.law(statement.law, scope, () if letter else shape)
+            law, censoring = wrappers.uncensored(law, statement)
             _check_event(statement, law, () if letter else shape)
             levels = label_count(law, scope.variables)
         if isinstance(law, laws.Point) and statement.kind == "latent":  # known once its parents are
@@ -232,7 +244,9 @@ class _Checker:
             levels,
             statement.group.text if statement.group else None,
             tuple((first.text, last.text if last else None) for first, last in statement.columns),
+            censoring,
         )
+        wrappers.check_parents(variable, scope)
         scope.variables[variable.array] = variable
         scope.declare(name, scope.whole(variable.array, shape, variable.unit))
 
@@ -260,10 +274,11 @@ def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) ->
 def _domain_under(prior: Law, domain: Domain) -> Domain:
     """The domain, cut down to where the prior has any weight."""
     if (
-        not isinstance(prior, laws.Density | laws.MvNormal | laws.Dirichlet | laws.InverseWishart)
+        not isinstance(prior, laws.Density | laws.Truncated | laws.MvNormal | laws.Dirichlet | laws.InverseWishart)
         or prior.support.whole
     ):
-        raise ModelError(prior.span, f"{prior.name} cannot be a prior, as parameters are continuous")
+        why = "are not recorded" if isinstance(prior, wrappers.Censored) else "are continuous"
+        raise ModelError(prior.span, f"{prior.name} cannot be a prior, as parameters {why}")
     kind = f"{'an' if domain.name[0] in 'aeiou' else 'a'} {domain.name} parameter"
     own = prior.name if isinstance(prior, laws.Dirichlet | laws.InverseWishart) else ""
     if own != domain.prior:

@@ -11,6 +11,7 @@ from emdsl.algebra.functions import Larger, Log, LogBessel, LogGamma, Logistic, 
 from emdsl.algebra.indices import arrays, free, refs, rename
 from emdsl.algebra.nodes import Delta, LogDet, LogSumExp, Pick
 from emdsl.algebra.symbols import Ref
+from emdsl.algebra.tails import Incomplete, LogBetaTail, LogGammaTail
 from emdsl.errors import ModelError, Span
 from emdsl.model.laws import Tensor, index_over
 from emdsl.model.scope import Scope
@@ -99,6 +100,15 @@ def _besseli(call: Call) -> Tensor:
     return Tensor(sympy.exp(LogBessel(order.body, x.body)), x.axes)
 
 
+def _incomplete(function: type[Incomplete], arity: int) -> Function:
+    def apply(call: Call) -> Tensor:
+        if not call.scope.is_in_cdf:
+            raise ModelError(call.span, f"{call.name} can stand only in the cdf of a distribution")
+        return _entrywise(function.below, arity).apply(call)
+
+    return Function(apply, arity)
+
+
 def _softmax(call: Call) -> Tensor:
     value = call.shaped("a vector", *range(1, 1 + len(call.arguments[0].axes)))
     j = index_over(value.shape[-1], value.body)
@@ -185,6 +195,8 @@ FUNCTIONS = {
     "expm1": _entrywise(lambda x: sympy.exp(x) - 1),
     "logit": _entrywise(lambda p: Log(p) - Log(1 - p)),
     "Phi": _entrywise(lambda x: sympy.exp(LogPhi(x))),
+    "gammainc": _incomplete(LogGammaTail, 2),
+    "betainc": _incomplete(LogBetaTail, 3),
     "min": _extreme(Smaller),
     "max": _extreme(Larger),
     "det": Function(_det),

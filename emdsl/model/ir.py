@@ -15,7 +15,8 @@ from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.domains import Domain, Interval
 from emdsl.errors import Source, Span
 from emdsl.files import opening_comment
-from emdsl.model.laws import Cases, Categorical, Law, Markov, Multinomial, Ordinal, Point, Tensor, index_over
+from emdsl.model.censoring import Censoring
+from emdsl.model.laws import Cases, Categorical, Law, Markov, Multinomial, Ordinal, Point, Tensor, Truncated, index_over
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Variable:
     levels: Expr | None = None  # how many labels it has, if it is a column of labels
     group: str | None = None
     columns: tuple[tuple[str, str | None], ...] = ()
+    censoring: Censoring | None = None  # how it is recorded. `law` is that of its true value
 
     @property
     def name(self) -> str:
@@ -74,6 +76,11 @@ class Variable:
     @property
     def is_chain(self) -> bool:
         return isinstance(self.law, Markov)
+
+    @property
+    def ends(self) -> tuple[Array, ...]:
+        """The two columns between which it is known to lie, if it is recorded so."""
+        return self.censoring.ends if self.censoring else ()
 
     @property
     def has_total(self) -> bool:
@@ -181,6 +188,37 @@ class Model:
     def read(self) -> tuple[Variable, ...]:
         """The variables that read columns."""
         return tuple(variable for variable in self.variables if variable.kind != "latent")
+
+    @property
+    def cells(self) -> list[Ref]:
+        """An entry of each array that a row holds."""
+        return [entry for v in self.read for entry in (v.entry, *(end[ROW] for end in v.ends))]
+
+    @property
+    def censored(self) -> tuple[Variable, ...]:
+        return tuple(variable for variable in self.variables if variable.censoring)
+
+    @cached_property
+    def events(self) -> tuple[Variable, ...]:
+        """The data that do nothing but mark which values are censored. They are outcomes, and no covariates."""
+        marks = {array for v in self.censored if v.censoring for array in arrays(v.censoring.event)}
+        used = {array for v in self.variables for array in v.parents}
+        used |= {array for v in self.censored if v.censoring for array in arrays(v.censoring.limits)}
+        return tuple(v for v in self.read if v.kind == "data" and v.array in marks - used)
+
+    @cached_property
+    def bounds(self) -> tuple[Variable, ...]:
+        """The data that do nothing but say where a law is censored or truncated. They may be infinite."""
+        laws = [law for variable in self.variables if variable.law for law in variable.law.branches]
+        ends = [v.censoring.limits for v in self.censored if v.censoring]
+        ends += [end for law in laws if isinstance(law, Truncated) for end in (law.lower, law.upper)]
+        others = (law_inputs(law.untruncated) for law in laws)
+        found = {array for end in ends for array in arrays(end)} - {ref.array for own in others for ref in own}
+        return tuple(v for v in self.read if v.kind == "data" and v.array in found and v.levels is None)
+
+    @property
+    def covariates(self) -> tuple[Variable, ...]:
+        return tuple(v for v in self.read if v.kind == "data" and v not in self.events)
 
     @property
     def group(self) -> str | None:

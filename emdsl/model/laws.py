@@ -2,16 +2,19 @@
 
 import itertools
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
+import numpy as np
 import sympy
 from sympy import Expr, S
 
-from emdsl.algebra.functions import Log, LogGamma, Logistic, LogPhi
-from emdsl.algebra.identities import bounds
+from emdsl.algebra.functions import Ceiling, Larger, Log, LogGamma, Logistic, LogPhi, Smaller
+from emdsl.algebra.identities import bounds, tidy
 from emdsl.algebra.indices import all_indices, free, rename, total
-from emdsl.algebra.nodes import Delta, Differs, Form, Inside, Inverse, LogDet, Masked, Pick, Require
+from emdsl.algebra.measures import Formulas, in_numbers
+from emdsl.algebra.nodes import Delta, Differs, Exceeds, Form, Inside, Inverse, LogDet, Masked, Pick, Require
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.errors import Span
 
@@ -59,6 +62,39 @@ class Support:
 
 
 @dataclass(frozen=True)
+class Window:
+    """The values above `low` and up to `high`."""
+
+    low: Expr = -sympy.oo
+    high: Expr = sympy.oo
+    is_closed: bool = False  # whether `low` itself belongs
+    is_inside: bool = False  # whether its end is a value that the law can take
+
+    def contains(self, x: Expr) -> Expr:
+        low, high = self.low, self.high
+        above = Inside(x, low, sympy.oo, 0) if self.is_closed else Exceeds(x, low)
+        if low == -sympy.oo or bounds(x)[0] > bounds(low)[1] or bounds(x)[0] == math.inf:
+            above = S.One
+        return above * (S.One if bounds(x)[1] <= bounds(high)[0] else Inside(x, -sympy.oo, high, 0))
+
+
+def larger(a: Expr, b: Expr) -> Expr:
+    return a if a == b or bounds(a)[0] >= bounds(b)[1] else b if bounds(b)[0] >= bounds(a)[1] else Larger(a, b)
+
+
+def smaller(a: Expr, b: Expr) -> Expr:
+    return a if a == b or bounds(a)[1] <= bounds(b)[0] else b if bounds(b)[1] <= bounds(a)[0] else Smaller(a, b)
+
+
+def ceiling(x: Expr) -> Expr:
+    """A const stays under its name if it is a whole number."""
+    low, high = bounds(x)
+    if low != high:
+        return Ceiling(x)
+    return x if math.isinf(low) or low % 1 == 0 else S(math.ceil(low))
+
+
+@dataclass(frozen=True)
 class Formal:
     name: str
     must_be_named: bool = False
@@ -78,8 +114,24 @@ class Distribution:
     formals: tuple[Formal, ...]
     support: Support
     log_density: Expr
+    cdf: Expr | None
     span: Span
     built_in: bool
+    consts: Mapping[Array, np.ndarray] = field(compare=False)
+
+    @cached_property
+    def formulas(self) -> Formulas:
+        """With no const and no index, so that code can call them at any value."""
+        plain = partial(in_numbers, consts=self.consts)
+        return Formulas(
+            name=self.name,
+            x=self.x.symbol,
+            arguments=tuple(formal.symbol for formal in self.formals),
+            support=(plain(self.support.low), plain(self.support.high)),
+            is_whole=self.support.whole,
+            log_density=plain(self.log_density),
+            cdf=None if self.cdf is None else plain(self.cdf),
+        )
 
 
 @dataclass(frozen=True)
@@ -104,7 +156,15 @@ class Law:
     def branches(self) -> tuple["Law", ...]:
         return (self,)
 
+    @property
+    def untruncated(self) -> "Law":
+        return self
+
     def log_density(self, x: Tensor) -> Expr:
+        raise NotImplementedError
+
+    def log_mass(self, window: Window) -> Expr:
+        """The log of its probability of those values. Only scalar laws of numbers have one."""
         raise NotImplementedError
 
     def _pair(self, x: Tensor) -> tuple[Index, Index]:
@@ -128,6 +188,72 @@ class Density(Law):
 
     def log_density(self, x: Tensor) -> Expr:
         return total(self._fill(self.distribution.log_density, x.body), *x.axes)
+
+    def log_mass(self, window: Window) -> Expr:
+        support, (first, last) = self.support, self.support.range
+        low = ceiling(window.low) - 1 if support.whole and window.is_closed else window.low
+        low = -sympy.oo if bounds(low)[1] <= first - support.whole else low
+        high = sympy.oo if bounds(window.high)[0] >= last else window.high
+        if (low, high) == (-sympy.oo, sympy.oo):
+            return S.Zero
+        if sympy.oo in (-low, high) and (tail := self._tail(low, high, window.is_inside)) is not None:
+            return tail
+        if support.whole and high == sympy.oo and bounds(low) == bounds(support.low) == (first, first):
+            return Log(1 - sympy.exp(tidy(self.log_density(Tensor(S(int(first)))))))
+        return self.distribution.formulas.log_mass()(low, high, *(value.body for _, value in self.arguments))
+
+    def _tail(self, low: Expr, high: Expr, is_inside: bool) -> Expr | None:
+        """By its formula, if that holds wherever the end may be. It can then be taken apart, as a density is."""
+        support, (first, last) = self.support, self.support.range
+        end = low if high == sympy.oo else high
+        if end is low and last == math.inf and not support.whole and not is_inside:
+            end = larger(low, support.low)
+        lowest, highest = bounds(end)
+        is_within = not free(support.low + support.high) and first <= lowest and highest <= last
+        is_value = not support.whole or lowest == highest and lowest % 1 == 0
+        tail = self.distribution.formulas.plain_tail(is_upper=high == sympy.oo)
+        return self._fill(tail, end) if tail is not None and (is_inside or is_within and is_value) else None
+
+
+@dataclass(frozen=True)
+class Truncated(Law):
+    """A density kept between two bounds. Its arguments are the density's, and then the bounds that it has."""
+
+    inner: Density
+    lower: Expr
+    upper: Expr
+
+    @property
+    def support(self) -> Support:
+        own, lower, upper = self.inner.support, self.lower, self.upper
+        if own.whole:  # as a latent it needs a first value that is a number
+            lower = S(math.ceil(first)) if (first := bounds(lower)[0]) == bounds(lower)[1] > -math.inf else lower
+            upper = upper if free(upper) else -ceiling(-upper)
+        low = larger(own.low, lower)
+        return Support(low, smaller(own.high, upper), own.whole, own.open and low == own.low)
+
+    @property
+    def untruncated(self) -> Law:
+        return self.inner
+
+    @property
+    def log_kept(self) -> Expr:
+        return self.inner.log_mass(Window(self.lower, self.upper, is_closed=True))
+
+    def log_density(self, x: Tensor) -> Expr:
+        return total(self.inner.log_density(Tensor(x.body)) - self.log_kept, *x.axes)
+
+    def narrowed(self, window: Window) -> Window:
+        """To the bounds."""
+        high = smaller(window.high, self.upper)
+        if window.is_inside:
+            return replace(window, high=high)
+        is_shifted = self.support.whole and not window.is_closed
+        lower = ceiling(self.lower) - 1 if is_shifted else self.lower
+        return Window(larger(window.low, lower), high, window.is_closed)
+
+    def log_mass(self, window: Window) -> Expr:
+        return self.inner.log_mass(self.narrowed(window)) - self.log_kept
 
 
 class Categorical(Law):
@@ -226,7 +352,15 @@ class Point(Law):
         return Support(self["v"].body, self["v"].body, whole=True)
 
     def log_density(self, x: Tensor) -> Expr:
-        return Require(Delta(x.body, self["v"].body))
+        return Require(S.Zero if self.is_never else Delta(x.body, self["v"].body))
+
+    def log_mass(self, window: Window) -> Expr:
+        return Require(window.contains(self["v"].body))
+
+    @property
+    def is_never(self) -> bool:
+        """Whether it lies at infinity, as the time of an event that does not come."""
+        return math.isinf(bounds(self["v"].body)[0]) and len(set(bounds(self["v"].body))) == 1
 
 
 @dataclass(frozen=True)
@@ -241,7 +375,8 @@ class Cases(Law):
     @property
     def support(self) -> Support:
         """The smallest interval around the supports of the branches."""
-        supports = {branch.support for branch in self.branches}
+        supports = {branch.support for branch in self.branches if not (isinstance(branch, Point) and branch.is_never)}
+        supports = supports or {self.branches[0].support}
         if len(supports) == 1:
             return supports.pop()
         # Of two edges that reach equally far, one that is the same in all rows holds the other.
@@ -256,12 +391,16 @@ class Cases(Law):
     def log_density(self, x: Tensor) -> Expr:
         return Pick(self.selector, *(self._of(option, x) for option in self.options))
 
+    def log_mass(self, window: Window) -> Expr:
+        own = (replace(window, is_inside=window.is_inside and law.support == self.support) for law in self.options)
+        return Pick(self.selector, *(law.log_mass(window) for law, window in zip(self.options, own)))
+
     def _of(self, option: Law, x: Tensor) -> Expr:
         if len(option.event) < len(x.axes):  # a scalar law stands for independent entries
             i = index_over(x.shape[0], x.body)
             return total(self._of(option, Tensor(x.at(i))), i)
         # Beside a point mass, a density has no probability of giving that very point.
-        atoms = [branch["v"].body for branch in self.branches if isinstance(branch, Point)]
+        atoms = [branch["v"].body for branch in self.branches if isinstance(branch, Point) and not branch.is_never]
         is_density = not x.axes and not any(branch.support.whole for branch in option.branches)
         apart = sympy.Add(*(Require(Differs(x.body, atom)) for atom in atoms if is_density))
         if isinstance(option, Point | Cases) or option.support == self.support:

@@ -7,16 +7,20 @@ import numpy as np
 
 from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.identities import tidy
+from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import ROW, Array, Index
 from emdsl.errors import FitError
 from emdsl.model import laws
 from emdsl.model.ir import Model, Variable
 from emdsl.model.quadrature import as_function, mass
+from emdsl.model.recording import record
 from emdsl.runtime.blocks import Arrays, Block
 
 Rng = np.random.Generator
 Positions = dict[Index, np.ndarray]
 CELLS = 2**21  # numbers in hand at a time
+REDRAWS = 40
+ALL, LOG_KEPT = np.array([[-np.inf], [np.inf], [0]]), Array("#log kept", "const")
 
 # NumPy's own generators, by the name of the distribution and of its last argument. Any other density is inverted.
 GENERATORS: dict[tuple[str, str], Callable[..., np.ndarray]] = {
@@ -61,10 +65,13 @@ def as_given(model: Model, rows: Block) -> Block:
     return replace(rows, cells=cells | totals)
 
 
-def draw(model: Model, known: Values, given: Block, rng: Rng) -> Arrays:
-    """Every variable that `given` lacks. Those that are drawn once for a group have one entry for each."""
+def draw(model: Model, known: Values, given: Block, rng: Rng, table: Block | None = None) -> Arrays:
+    """Every variable that `given` lacks. Those that are drawn once for a group have one entry for each.
+
+    Censored variables have their true values, unless there is a `table` of these rows to be censored like.
+    """
     sampler = _Sampler({**known, **{v.array: given[v.name] for v in model.variables if v.name in given.cells}}, rng)
-    for variable in (variable for variable in model.variables if variable.name not in given.cells):
+    for variable in (variable for variable in model.variables if variable.law and variable.name not in given.cells):
         rows = given.starts if variable.unit != ROW else np.arange(len(given))
         at = dict.fromkeys(model.units, given.group[rows] + 1) | {ROW: rows + 1}
         first = np.diff(given.group, prepend=-1) > 0
@@ -77,7 +84,9 @@ def draw(model: Model, known: Values, given: Block, rng: Rng) -> Arrays:
             raise FitError(
                 f"cannot draw {variable.name}: an argument of its distribution is out of range ({error})"
             ) from None
-    return {variable.name: sampler.values[variable.array] for variable in model.variables}
+        if variable.censoring and table is not None:
+            record(model, variable, sampler.values, table, rng)
+    return {array.name: values for array, values in sampler.values.items() if array.role in ("data", "latent")}
 
 
 class _Sampler:
@@ -113,8 +122,10 @@ class _Sampler:
         if event and not law.event:
             return np.stack([self._from(law, at, ()) for _ in range(event[0])])
         arguments = [self._table(value, at) for _, value in law.arguments]
+        if isinstance(law, laws.Truncated):
+            return self._truncated(law, at)
         if isinstance(law, laws.Density):
-            generator = GENERATORS.get((law.name, law.arguments[-1][0].name)) if law.distribution.built_in else None
+            generator = _generator(law)
             return generator(rng, *arguments) if generator else self._by_inversion(law.distribution, arguments, count)
         if isinstance(law, laws.Categorical):
             return _choice(self._table(law["p"], at), rng.random(count)) + 1
@@ -131,9 +142,29 @@ class _Sampler:
             return arguments[0] + (root @ rng.normal(size=(count, *event, 1)))[..., 0].T
         return arguments[0]
 
-    def _by_inversion(self, distribution: laws.Distribution, arguments: list[np.ndarray], count: int) -> np.ndarray:
-        """Each different set of arguments gets its distribution function on a fine grid."""
-        sets, which = np.unique(np.reshape([*arguments, np.zeros(count)], (-1, count)), axis=1, return_inverse=True)
+    def _truncated(self, law: laws.Truncated, at: Positions) -> np.ndarray:
+        """Draws outside the bounds are made again. Where few fall inside, the density is inverted."""
+        tensors = (law.support.low, law.support.high, stable(tidy(law.log_kept)))
+        low, high, log_kept = (self._table(laws.Tensor(own), at) for own in tensors)
+        arguments = np.reshape([self._table(value, at) for _, value in law.inner.arguments], (-1, len(low)))
+        result, left, generator = np.empty(len(low)), np.arange(len(low)), _generator(law.inner)
+        for _ in range(REDRAWS if generator else 0):
+            assert generator
+            result[left] = generator(self.rng, *arguments[:, left])
+            left = left[(result[left] < low[left]) | (result[left] > high[left])]
+        if len(left):
+            kept = np.array([np.ceil(low), np.floor(high), log_kept] if law.support.whole else [low, high, log_kept])
+            result[left] = self._by_inversion(law.inner.distribution, [*arguments[:, left]], len(left), kept[:, left])
+        return result
+
+    def _by_inversion(
+        self, distribution: laws.Distribution, arguments: list[np.ndarray], count: int, kept: np.ndarray = ALL
+    ) -> np.ndarray:
+        """Each different set of arguments gets its distribution function on a fine grid.
+
+        `kept` has the bounds of a truncation, and the log of the probability between them.
+        """
+        sets, which = np.unique([*arguments, *np.broadcast_to(kept, (3, count))], axis=1, return_inverse=True)
         cells, result = 20_000 if sets.shape[1] < 200 else 1000, np.empty(count)
         order = np.argsort(which, kind="stable")
         rows_of = np.split(order, np.flatnonzero(np.diff(which[order])) + 1)
@@ -141,14 +172,13 @@ class _Sampler:
         for start in range(0, sets.shape[1], step):
             own = sets[:, start : start + step]
             known = self.values | {formal.symbol.array: line for formal, line in zip(distribution.formals, own)}
-            low, high = (np.broadcast_to(evaluate(edge, known), own.shape[1]) for edge in (support.low, support.high))
-            edges, shares = mass(
-                as_function(tidy(distribution.log_density), distribution.x.symbol.array, known),
-                low,
-                high,
-                support.whole,
-                cells,
+            low, high = (
+                np.maximum(evaluate(support.low, known), own[-3]),
+                np.minimum(evaluate(support.high, known), own[-2]),
             )
+            log_density = tidy(distribution.log_density) - LOG_KEPT[()]
+            function = as_function(log_density, distribution.x.symbol.array, known | {LOG_KEPT: own[-1]})
+            edges, shares = mass(function, low, high, support.whole, cells)
             totals = np.cumsum(np.pad(shares, ((1, 0), (0, 0))), 0)
             if not (np.abs(totals[-1] - 1) < 0.02).all():
                 raise ValueError(f"{distribution.name} does not integrate to one there")
@@ -167,6 +197,10 @@ class _Sampler:
         for options in following.T.tolist():
             states.append(options[states[-1]])
         return np.array(states[1:]) + 1.0
+
+
+def _generator(law: laws.Density) -> Callable[..., np.ndarray] | None:
+    return GENERATORS.get((law.name, law.arguments[-1][0].name)) if law.distribution.built_in else None
 
 
 def _choice(probabilities: np.ndarray, chance: np.ndarray) -> np.ndarray:

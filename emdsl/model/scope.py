@@ -31,6 +31,7 @@ class Scope:
         self.variables: dict[Array, Variable] = {}
         self.params: dict[Array, Parameter] = {}
         self.given: dict[Expr, Expr] = {}  # the values of classes, inside a branch of Cases
+        self.is_in_cdf = False
         self._placeholders = itertools.count()
 
     def declare(self, name: tree.Name, value: Tensor) -> None:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.symbols import ROW
@@ -17,6 +17,7 @@ from emdsl.model.trials import Trial
 TRIALS = 4
 SUM_TOLERANCE = 1e-9  # of probabilities, which only rounding may keep from adding up to one
 MASS_TOLERANCE = 2e-4  # of a density, which is integrated on a grid
+CHECKED_SHARES = (0.5, 0.02, 0.2, 0.8, 0.98)  # the quantiles at which a cdf is compared with it
 
 
 def check_soundness(model: Model) -> None:
@@ -27,7 +28,7 @@ def check_soundness(model: Model) -> None:
     _check_states(model)
     trials = [Trial(model, seed) for seed in range(TRIALS)]
     used = [variable.law for variable in model.variables if variable.law] + [p.prior for p in model.params if p.prior]
-    for law in (branch for whole in used for branch in whole.branches):
+    for law in (branch.untruncated for whole in used for branch in whole.branches):
         if isinstance(law, laws.Density):
             if not law.distribution.built_in:
                 _check_density(law, trials)
@@ -158,10 +159,12 @@ def _check_density(law: laws.Density, trials: list[Trial]) -> None:
     expanded = tidy(distribution.log_density)  # a narrow density underflows, and its log does not
 
     log_density = as_function(expanded, distribution.x.symbol.array, known)
-    totals = mass(log_density, low, high, distribution.support.whole, 8000)[1].sum(0)
+    points, shares = mass(log_density, low, high, distribution.support.whole, 8000)
+    totals = shares.sum(0)
     defined = ~np.isnan(totals)
     off = defined & ~(np.abs(totals - 1) < MASS_TOLERANCE)
     if off.sum() * 2 < defined.sum():
+        _check_cdf(law, known, points[1:] - distribution.support.whole, np.cumsum(shares, 0), defined & ~off)
         return
     verb = "sum" if distribution.support.whole else "integrate"
     if not defined.any():
@@ -172,3 +175,21 @@ def _check_density(law: laws.Density, trials: list[Trial]) -> None:
     evidence = f"at {at} it gives {gives}" if at else f"it gives {gives}"
     cause = f"the density of {law.name} does not {verb} to one: {evidence}"
     raise ModelError(distribution.span, cause, "Check its normalising constant and its support.")
+
+
+def _check_cdf(law: laws.Density, known: Values, points: np.ndarray, sums: np.ndarray, is_sound: np.ndarray) -> None:
+    """`sums` are those of the density up to `points`, as [point, trial]."""
+    distribution = law.distribution
+    if distribution.cdf is None:
+        return
+    at = np.array([(sums >= share).argmax(0) for share in CHECKED_SHARES]), np.arange(sums.shape[1])
+    points, sums = points[at], sums[at]
+    stated = as_function(distribution.cdf, distribution.x.symbol.array, known)(points)
+    off = is_sound & ~(np.abs(stated - sums) < MASS_TOLERANCE)
+    if off.any(0).sum() * 2 >= is_sound.sum():
+        place = tuple(np.argwhere(off)[0])
+        given = [f"{own.name} = {known[own.symbol.array][place[1]]:.4g}" for own in distribution.formals]
+        where = ", ".join([f"{distribution.x.name} = {points[place]:.4g}", *given])
+        cause = f"the cdf of {law.name} does not agree with its density: at {where} it gives {stated[place]:.4g}"
+        fix = "It must be the probability of a value up to and including this one. It can also be left out."
+        raise ModelError(distribution.span, f"{cause}, and the density {sums[place]:.4g}", fix)

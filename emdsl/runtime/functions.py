@@ -1,6 +1,7 @@
 """Scalar functions that stay accurate at the edges of their domains."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
@@ -153,6 +154,62 @@ def truncated_moment(order: int, x: np.ndarray) -> np.ndarray:
         ratio = power / (ratio - np.minimum(x, -8))
         product = product * ratio if power <= order else product
     return np.where(x > -8, moments[-1], product)
+
+
+def normal_between(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the variance of a standard normal variable that lies between these."""
+    is_turned = low < -high  # so that the interval leans to the right, where the tails are the small ones
+    a, b = np.where(is_turned, -high, low).clip(-40), np.where(is_turned, -low, high).clip(None, 1e150)
+    log_ratio = -(b - a) * (b + a) / 2  # of the density at b to that at a
+    first, second = np.exp(log_mills(-a)), np.exp(log_mills(-b))
+    log_tails = np.where(a > 0, log_ratio + np.log(first / second), special.log_ndtr(-b) - special.log_ndtr(-a))
+    at_a = first / -np.expm1(log_tails)  # the density there, over the interval's probability
+    mean = -at_a * np.expm1(log_ratio)
+    variance = 1 + at_a * (a - mean - (b - mean) * np.exp(log_ratio))
+    is_narrow, even = (b - a) * (1 + np.abs(a)) < 1e-3, (b - a) ** 2 / 12
+    mean, variance = np.where(is_narrow, (a + b) / 2 * (1 - even), mean), np.where(is_narrow, even, variance)
+    return np.where(is_turned, -mean, mean), variance.clip(0, np.minimum(1, 3 * even))
+
+
+def normal_mean(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return normal_between(low, high)[0]
+
+
+def normal_variance(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return normal_between(low, high)[1]
+
+
+def exponential_mean(high: np.ndarray) -> np.ndarray:
+    """Of an exponential variable of rate 1 that is at most this."""
+    t = np.minimum(high, 700)
+    return np.where(t < 1e-3, t / 2 - t**2 / 12 + t**4 / 720, 1 - t / np.expm1(t))
+
+
+def by_differences(function: Callable[..., np.ndarray], orders: tuple[int, ...], *shapes: np.ndarray) -> np.ndarray:
+    """A derivative by shapes. A slope gets about ten digits, and a curvature, which only guides a step, about five."""
+    if not any(orders):
+        return function(*shapes)
+    at = next(at for at, order in enumerate(orders) if order)
+    rest, step = (
+        tuple(order - (own == at) for own, order in enumerate(orders)),
+        5e-3 * shapes[at] / np.sqrt(1 + shapes[at]),
+    )
+
+    def across(by: np.ndarray) -> np.ndarray:
+        up, down = ((*shapes[:at], shapes[at] + own, *shapes[at + 1 :]) for own in (by, -by))
+        return (by_differences(function, rest, *up) - by_differences(function, rest, *down)) / (2 * by)
+
+    return across(step) if any(rest) else (4 * across(step) - across(2 * step)) / 3
+
+
+def log_gamma_tail(is_upper: int, order: int, shape: np.ndarray, x: np.ndarray) -> np.ndarray:
+    tail = special.gammaincc if is_upper else special.gammainc
+    return by_differences(lambda a: np.log(tail(a, x)), (order,), shape)
+
+
+def log_beta_tail(is_upper: int, i: int, j: int, first: np.ndarray, second: np.ndarray, x: np.ndarray) -> np.ndarray:
+    tail = special.betaincc if is_upper else special.betainc
+    return by_differences(lambda a, b: np.log(tail(a, b, x)), (i, j), first, second)
 
 
 def above_zero(x: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ def _parse(source: Source, start: str) -> Any:
     if len(source.text) > MAX_CHARACTERS:
         raise ModelError(Span(source, 0, 1), f"the model is longer than the limit of {MAX_CHARACTERS:,} characters")
     try:
-        parsed = _parser().parse(source.text, start=start)
+        parsed = _parser().parse(source.text, start=start, on_error=_opens_cdf)
     except lark.UnexpectedInput as error:
         raise _syntax_error(source, error) from None
     _check_nesting(source, parsed)
@@ -54,6 +54,14 @@ def _parse(source: Source, start: str) -> Any:
         return _Builder(source).transform(parsed)
     except lark.exceptions.VisitError as error:
         raise error.orig_exc from None
+
+
+def _opens_cdf(error: lark.UnexpectedInput) -> bool:
+    """The word is not reserved. It is a keyword only after a density, where a name would be an error."""
+    if not isinstance(error, lark.UnexpectedToken) or error.token != "cdf" or "_CDF" not in error.accepts:
+        return False
+    error.interactive_parser.feed_token(error.token.update(type="_CDF"))
+    return True
 
 
 def _check_nesting(source: Source, parsed: lark.Tree) -> None:
@@ -103,6 +111,7 @@ def _as_on_paper(token: lark.Token, before: str, accepted: set[str]) -> str:
 
 
 def _describe(accepted: set[str]) -> str:
+    accepted = accepted - {"_CDF"}
     if "NUMBER" in accepted:
         return "an expression"
     words = {"NAME": "a name", "STRING": "a quoted name", "$END": "the end"}
@@ -138,8 +147,8 @@ class _Builder(lark.Transformer):
     def observed(self, name: tree.Name, axes: Any, law: tree.Call, columns: Any) -> tree.Variable:
         return tree.Variable(name, "observed", axes, law, columns=columns or ())
 
-    def distribution(self, name: Any, x: Any, formals: Any, support: Any, form: str, body: Any) -> tree.Distribution:
-        return tree.Distribution(name, x, formals, support, form == "logpdf", body)
+    def distribution(self, name: Any, x: Any, formals: Any, support: Any, form: str, *bodies: Any) -> tree.Distribution:
+        return tree.Distribution(name, x, formals, support, form == "logpdf", *bodies)
 
     def formal(self, name: tree.Name, equals: Any, domain: Any) -> tree.Formal:
         return tree.Formal(name, equals is not None, domain)

@@ -115,3 +115,4 @@ class Distribution(Statement):
     support: Call
     is_log: bool
     density: Node
+    cdf: Node | None

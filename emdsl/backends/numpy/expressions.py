@@ -10,6 +10,7 @@ from scipy import special
 
 from emdsl.algebra.functions import Polygamma, numerics_of
 from emdsl.algebra.symbols import ROW
+from emdsl.algebra.tails import LogMass
 from emdsl.backends.numpy.text import (
     NEGATION,
     PRODUCT,
@@ -28,6 +29,7 @@ from emdsl.tensor import operations as op
 from emdsl.tensor.operations import Arithmetic, Source
 from emdsl.tensor.program import Tensor
 
+Routines = Mapping[object, str]  # the code for the terms of Q in each set of unknowns, and for each law's measure
 OPERATORS = {
     Arithmetic.ADD: "+",
     Arithmetic.SUBTRACT: "-",
@@ -99,8 +101,7 @@ def _slots(at: Sequence[int | None]) -> list[str]:
     return [":" if position is None else str(position) for position in at]
 
 
-def expression(tensor: Tensor, operands: Sequence[Labelled], objectives: Mapping[tuple[str, ...], str]) -> Code:
-    """`objectives` has the code for the terms of Q in each set of unknowns."""
+def expression(tensor: Tensor, operands: Sequence[Labelled], routines: Routines) -> Code:
     operation, codes = tensor.operation, [operand.code for operand in operands]
     match operation:
         case op.Number(value):
@@ -113,18 +114,22 @@ def expression(tensor: Tensor, operands: Sequence[Labelled], objectives: Mapping
             return codes[0].then(f"[{position}]")
         case op.Field(name):
             return codes[0].then(f".{name}()" if name in METHODS else f".{name}")
+        case op.Map(type() as function) if issubclass(function, LogMass):
+            return call(
+                f"{routines[function.law]}.log_mass", function.by, *(own.along(tensor.labels) for own in operands)
+            )
         case op.Map(function):
-            return _map(function, [operand.along(tensor.labels) for operand in operands])
+            return applied(function, [operand.along(tensor.labels) for operand in operands])
         case op.Sum():
             return _sum(tensor, *operands) if len(operands) == 1 else _dot(tensor, *operands)
         case op.OnObjective():
-            return _on_objective(operation, objectives[operation.unknowns], codes)
+            return _on_objective(operation, routines[operation.unknowns], codes)
     if type(operation) in KERNELS:
         return call(KERNELS[type(operation)], *codes)
     return _shaped(tensor, operands) or _routine(tensor, operands)
 
 
-def _map(function: Arithmetic | type, codes: list[Code]) -> Code:
+def applied(function: Arithmetic | type, codes: list[Code]) -> Code:
     match function:
         case Arithmetic.NEGATE:
             return Code(f"-{codes[0].within(PRODUCT)}", PRODUCT)

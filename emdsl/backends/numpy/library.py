@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from emdsl.domains import DOMAINS, Domain
-from emdsl.runtime import arrays, blocks, chains, functions, labels, matrices, moments, newton, rotations
+from emdsl.runtime import arrays, blocks, chains, functions, intervals, labels, matrices, moments, newton, rotations
 
 # What a definition may import, by the name that it goes by.
 IMPORTS = {
@@ -19,7 +19,7 @@ IMPORTS = {
     **dict.fromkeys(["Any", "ClassVar", "NamedTuple"], "from typing import"),
 }
 # Each needs only earlier ones.
-RUNTIME = (functions, arrays, labels, matrices, rotations, moments, blocks, newton, chains)
+RUNTIME = (functions, arrays, labels, matrices, rotations, moments, blocks, newton, chains, intervals)
 NEWTON_CALLS = ("inside", "tangents", "restricted")  # all that an M-step asks of a domain
 
 

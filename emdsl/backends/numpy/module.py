@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from emdsl.algebra.symbols import Array
-from emdsl.backends.numpy import library
+from emdsl.backends.numpy import library, measures
 from emdsl.backends.numpy.names import Identifiers
 from emdsl.backends.numpy.statements import Body
 from emdsl.backends.numpy.text import WIDTH, Code, comment, dict_of, number, statement, string
@@ -22,6 +22,7 @@ OWN_NAMES = (
     "np special params stats sizes rows along curved posterior sweep block summarise "
     "e_step m_step log_prior score latents memberships fit"
 )
+OPEN_ENDS = "and is any value there. An open end is that of its support."
 PURPOSES = {
     "e_step": "Returns the E-step for one block of rows. Its statistics add up over blocks.",
     "m_step": "The parameters that maximise Q. `sweep` sums a function over the rows, where statistics do not suffice.",
@@ -37,8 +38,9 @@ PURPOSES = {
 def source(program: Program, derivation: Derivation) -> str:
     model = derivation.model
     printer = _Printer(program, model)
+    laws = list(printer.laws())
     code = "\n\n\n".join("\n".join(lines) for lines in (*printer.functions(), [_fit(derivation)]))
-    imports, kernels = library.needed_by(code)
+    imports, kernels = library.needed_by("\n".join([code, *laws]))
     users = printer.identifiers().users
     head = [
         '"""EM for the model below, derived by emdsl. Call `fit`. Arrays hold the rows along their last axis."""',
@@ -47,6 +49,7 @@ def source(program: Program, derivation: Derivation) -> str:
         "\n".join(f"{users[array.name]} = {constant(value)}" for array, value in model.consts.items()),
     ]
     parts = ["\n\n".join(filter(None, head)), code, "# What follows is the same for every model.", *kernels]
+    parts += ["# The laws of this model that are censored or truncated.", *laws] if laws else []
     return "\n\n\n".join(parts) + "\n"
 
 
@@ -72,7 +75,13 @@ class _Printer:
         for objective in program.objectives:
             self.names[objective] = name = self.identifiers().fresh("q_" + "_".join(objective.unknowns[:3]))
             self.reserved += [name, f"{name}_rows", f"{name}_rest"]
-        self.partials = {
+        objectives = (own for objective in program.objectives for own in (objective.settled, objective.on_rows) if own)
+        self.measures = measures.needed([program.e_step, program.m_step, program.log_prior, program.score, *objectives])
+        self.routines: dict[object, str] = {}
+        for law in self.measures:
+            self.routines[law] = self.identifiers().fresh(f"{law.name}_law")
+            self.reserved.append(self.routines[law])
+        self.routines |= {
             objective.unknowns: f"partial({name}, stats, sizes{', sweep' if objective.on_rows else ''})"
             for objective, name in self.names.items()
         }
@@ -92,13 +101,17 @@ class _Printer:
         if program.memberships.stages[0]:
             yield self._plain("memberships", "rows, posterior, sizes", program.memberships)
 
+    def laws(self) -> Iterator[str]:
+        for law, wanted in self.measures.items():
+            yield "\n".join(measures.printed(self.routines[law], law, wanted, Identifiers(self.reserved)))
+
     def _plain(self, name: str, arguments: str, function: Function) -> list[str]:
-        body, (results,) = Body(function, self.identifiers(), self.partials), function.stages
+        body, (results,) = Body(function, self.identifiers(), self.routines), function.stages
         returned = results[name] if function is self.program.log_prior else results
         return [*_head(name, arguments, name), *body.stage(0, 1), *body.returning(returned, 1)]
 
     def _e_step(self, function: Function) -> list[str]:
-        body, (posteriors, stats) = Body(function, self.identifiers(), {}, hoist=True), function.stages
+        body, (posteriors, stats) = Body(function, self.identifiers(), self.routines, hoist=True), function.stages
         return [
             *_head("e_step", "params, sizes", "e_step"),
             *body.once(1),
@@ -126,7 +139,7 @@ class _Printer:
             yield [f"def {name}(stats, sizes, sweep, {arguments}=True):", *statement("return ", Code(total), 1)]
 
     def _derivatives(self, function: Function) -> list[str]:
-        body, lines = Body(function, self.identifiers(), {}), []
+        body, lines = Body(function, self.identifiers(), self.routines), []
         for stage, enough in enumerate(("along is None", "not curved")):
             lines += [*body.stage(stage, 1), f"    if {enough}:", *body.returning(function.stages[stage], 2)]
         return [*lines, *body.stage(2, 1), *body.returning(function.stages[2], 1)]
@@ -146,7 +159,7 @@ def constant(value: np.ndarray) -> str:
 
 def _fit(derivation: Derivation) -> str:
     model = derivation.model
-    names = ", ".join(string(variable.name) for variable in model.read)
+    names = ", ".join(string(cell.array.name) for cell in model.cells)
     missing = f", [{', '.join(map(string, sorted(derivation.missing)))}]" if derivation.missing else ""
     labelled = [string(variable.name) for variable in model.read if variable.levels is not None]
     missing += f", labels=[{', '.join(labelled)}]" if labelled else ""
@@ -155,6 +168,11 @@ def _fit(derivation: Derivation) -> str:
         '    """Plain EM from `params`; returns the estimates and their log-likelihood.',
         "",
         "    `data` maps the model's names to arrays with one row for each observation. Labels are numbered from 1.",
+        *(
+            f"    {v.name} lies between {' and '.join(end.name for end in v.ends)}, {OPEN_ENDS}"
+            for v in model.read
+            if v.ends
+        ),
         '    """',
         "    params = {name: np.array(value, float) for name, value in params.items()}",
         *statement("rows = ", Code(f"as_rows(data, [{names}]{missing})"), 1),

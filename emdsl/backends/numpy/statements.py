@@ -1,9 +1,9 @@
 """The body of one function: a statement for each tensor that is kept, under the lesson's formula for it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from emdsl.backends.numpy import names, text
-from emdsl.backends.numpy.expressions import Labelled, expression
+from emdsl.backends.numpy.expressions import Labelled, Routines, expression
 from emdsl.backends.numpy.text import Code
 from emdsl.tensor import operations as op
 from emdsl.tensor.program import Function, Results, Tensor
@@ -20,11 +20,11 @@ class Body:
         self,
         function: Function,
         identifiers: names.Identifiers,
-        objectives: Mapping[tuple[str, ...], str],
+        routines: Routines,
         *,
         hoist: bool = False,
     ) -> None:
-        self.function, self.identifiers, self.objectives = function, identifiers, objectives
+        self.function, self.identifiers, self.routines = function, identifiers, routines
         self.schedule = scheduled(function, hoist=hoist)
         self.codes: dict[Tensor, Code] = {}
         self.phrases: dict[Tensor, str] = {}
@@ -56,7 +56,7 @@ class Body:
             self.codes[tensor], self.phrases[tensor] = Code(variable), variable.strip("_")
             return []
         operands = [Labelled(self.codes[source], labels) for source, labels in tensor.operands]
-        self.codes[tensor] = code = expression(tensor, operands, self.objectives)
+        self.codes[tensor] = code = expression(tensor, operands, self.routines)
         self.phrases[tensor] = self.function.hints.get(tensor) or names.phrase(tensor, self.phrases)
         is_long = len(code.text) > LONGEST_VALUE and tensor.type is not op.Type.TUPLE
         is_assigned = isinstance(operation, op.Read) and operation.source is op.Source.ASSIGNED  # no part of EM itself

@@ -154,7 +154,7 @@ def _general_entries(derivation: Derivation) -> list[Ref]:
     """An entry of each array that a function can read."""
     model, posterior = derivation.model, derivation.posterior
     definitions = [posterior.loglik, *posterior.joints.values(), *derivation.expectation.sums]
-    found = [*(entry for p in model.params for entry in (p.entry, slots(p))), *(v.entry for v in model.read)]
+    found = [*(entry for p in model.params for entry in (p.entry, slots(p))), *model.cells]
     for operation in posterior.operations:
         definitions += definitions_in(operation)
         if isinstance(operation, Normalise | ForwardBackward):

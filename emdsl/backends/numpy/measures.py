@@ -1,0 +1,67 @@
+"""The laws whose probabilities of intervals a module needs, each as a `Measure` with its formulas printed."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
+
+from sympy import Add, Expr, Mul, Pow, S
+
+from emdsl.algebra.functions import Bracket
+from emdsl.algebra.measures import Formulas
+from emdsl.algebra.tails import LogMass
+from emdsl.backends.numpy.expressions import applied
+from emdsl.backends.numpy.names import Identifiers
+from emdsl.backends.numpy.text import Code, binary, listed, number, statement
+from emdsl.runtime.intervals import By
+from emdsl.tensor import operations as op
+from emdsl.tensor.program import Function
+
+
+def needed(functions: Iterable[Function]) -> dict[Formulas, set[By]]:
+    """With the derivatives that are asked of each."""
+    found: dict[Formulas, set[By]] = {}
+    for operation in (tensor.operation for function in functions for tensor in function.tensors):
+        own = operation.function if isinstance(operation, op.Map) else None
+        if isinstance(own, type) and issubclass(own, LogMass):
+            found.setdefault(own.law, set()).add(own.by)
+    return found
+
+
+def printed(name: str, law: Formulas, wanted: set[By], identifiers: Identifiers) -> Iterator[str]:
+    names = {ref: identifiers.fresh(ref.array.name.lstrip("#"), "_") for ref in (law.x, *law.arguments)}
+    _, *arguments = names.values()
+
+    def entries(logs: Mapping[By, Expr], depth: int) -> Iterator[str]:
+        for by, log in logs.items():
+            *lines, last = statement(f"{by}: lambda {listed(names.values())}: ", _code(log, names), depth)
+            yield from (*lines, f"{last},")
+
+    density, *tails = law.logs(wanted)
+    ends = listed(_code(end, names) for end in law.support)
+    yield "# Logs of the density and of the two tails, with their derivatives by the arguments that each key numbers."
+    yield from (f"{name} = Measure(", f"    support=lambda {listed(arguments)}: ({ends}),")
+    yield from (f"    is_whole={law.is_whole},", "    density={", *entries(density, 2), "    },")
+    if tails:
+        yield "    tails=("
+        for tail in tails:
+            yield from ("        {", *entries(tail, 3), "        },")
+        yield from ("    ),", f"    floors={law.floors},")
+    yield ")"
+
+
+def _code(expr: Expr, names: Mapping[Expr, str]) -> Code:
+    def chained(operator: str, parts: Iterable[Expr]) -> Code:
+        return reduce(lambda left, right: binary(left, operator, right), (_code(part, names) for part in parts))
+
+    if expr.is_Atom:
+        return Code(names[expr]) if expr in names else number(float(expr))
+    if isinstance(expr, Add):
+        plus = [term for term in expr.args if not term.could_extract_minus_sign()] or [expr.args[0]]
+        minus = (_code(-term, names) for term in expr.args if term not in plus)
+        return reduce(lambda left, right: binary(left, "-", right), minus, chained("+", plus))
+    if isinstance(expr, Mul | Pow):
+        below = [own for own in Mul.make_args(expr) if own.is_Pow and own.exp.is_number and own.exp < 0]
+        if below:
+            return chained("/", [expr / Mul(*below), *(S.One / own for own in below)])
+        return chained("*" if isinstance(expr, Mul) else "**", expr.args)
+    arguments = [_code(argument, names) for argument in expr.args]
+    return arguments[0] if isinstance(expr, Bracket) else applied(type(expr), arguments)

@@ -1,0 +1,67 @@
+"""What only censored columns can get wrong, and how many of their values are censored."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from emdsl.algebra.evaluate import Values
+from emdsl.algebra.indices import arrays
+from emdsl.algebra.symbols import Ref
+from emdsl.errors import DataError, listing, quote
+from emdsl.model.ir import Model, Variable
+from emdsl.model.windows import by_cell, cell_values, windows_of
+from emdsl.runtime.blocks import Block
+
+Counts = Counter[tuple[str, str]]  # of each variable's values of each kind, with their weights
+Misfit = tuple[str, np.ndarray, str]  # a variable, the cells [column, row] that are at fault, and why
+EXACT, RIGHT, LEFT, BETWEEN = KINDS = "exact", "right-censored", "left-censored", "in intervals"
+
+
+def misfits(variable: Variable, values: Values) -> Iterator[Misfit]:
+    censoring, is_seen = variable.censoring, ~np.isnan(np.atleast_2d(values[variable.array]))
+    assert censoring
+    for mark in arrays(censoring.event, "data")[:1]:
+        event = by_cell(censoring.event, variable, values)
+        bad = is_seen & (event != 0) & (event != 1) & ~np.isnan(event)
+        cause = f" makes no event: in {censoring.span.text} it must be 1 where {variable.name} was seen, and else 0"
+        if isinstance(censoring.event, Ref) and (event[bad][:1] == 2).any():
+            cause += f". If 2 marks an event and 1 a censored row, as in R, write event={mark.name} == 2"
+        yield mark.name, bad if np.ndim(values[mark]) == 2 else bad.any(0)[None], cause
+    for limit in arrays(censoring.limits, "data")[:1]:
+        bad = is_seen & (by_cell(censoring.lower, variable, values) >= by_cell(censoring.upper, variable, values))
+        yield limit.name, bad.any(0)[None], f" leaves no room: in {censoring.span.text} lower must be below upper"
+
+
+def counted(model: Model, rows: Block) -> Counts:
+    counts = Counts()
+    for variable in model.censored:
+        own = windows_of(variable, cell_values(model, rows))
+        is_first, is_last = own.low <= variable.array.low, own.high >= variable.array.high
+        if variable.law and variable.law.support.whole:
+            is_first = own.low < variable.array.low
+        sides = (is_last & ~is_first, is_first & ~is_last, ~is_first & ~is_last)
+        for kind, marks in zip(KINDS, (own.is_exact, *(own.is_censored & side for side in sides))):
+            counts[variable.name, kind] += marks.sum(0) @ rows.weight
+    return counts
+
+
+def described(model: Model, counts: Counts) -> Iterator[str]:
+    for name in (variable.name for variable in model.censored):
+        kinds = [f"{counts[name, kind]:,.10g} {kind}" for kind in KINDS if counts[name, kind]]
+        yield f"the values of {name} are {listing(kinds)}" if kinds else f"no row says anything of {name}"
+
+
+def one_sided(model: Model, counts: Counts, columns: Mapping[str, list[str]], title: str) -> Iterator[str]:
+    """Such values are likeliest as their law moves away without end. That is an error, unless more may hold it."""
+    for variable in model.censored:
+        kinds = [kind for kind in KINDS if counts[variable.name, kind]]
+        if kinds not in ([], [LEFT], [RIGHT]):
+            continue
+        where = listing(map(quote, columns[variable.name]))
+        cause = f"every value of {where} is {(kinds or ['censored'])[0]}, so the data give only a bound on its law"
+        if len(model.observed) == 1 and not any(param.prior for param in model.params):
+            is_marked = variable.censoring and variable.censoring.event != 1
+            hint = " An event is marked by 1, and a censored row by 0." if is_marked else ""
+            raise DataError(f"{title}: {cause}, and the likelihood has no maximum.{hint}")
+        yield f"{cause}. Its parameters are not estimated from it, but bounded."

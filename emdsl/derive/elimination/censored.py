@@ -1,0 +1,174 @@
+"""The true values behind censored ones, where the moments of their statistics over a window are known.
+
+Given what else its row holds, such a value has its own law, cut down to the window. For Tobit the log-density is
+quadratic in y, so that law is a normal's tail, and Q needs its mean and its variance. The integral over the window is
+the row's likelihood, which the law itself supplies.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import sympy
+from sympy import Add, Expr, S
+
+from emdsl.algebra.functions import Log, LogMills
+from emdsl.algebra.indices import free, holds, rename, rewrite, substitute
+from emdsl.algebra.nodes import Masked, Seen
+from emdsl.algebra.symbols import Array, Look, Ref
+from emdsl.algebra.tails import ExponentialMean, NormalMean, NormalVariance
+from emdsl.derive.definitions import Names, collect
+from emdsl.derive.elimination.gaussian import Normal, Stack
+from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden
+from emdsl.derive.elimination.remarks import Equation, Line, remark
+from emdsl.derive.joint import Term, TrueValue
+from emdsl.model.ir import Model
+from emdsl.model.laws import Window, larger
+
+Moments = tuple[Expr, Expr]  # a mean and a variance
+
+
+def _unlogged(expr: Expr, array: Array) -> Expr:
+    return rewrite(expr, lambda node: node.args[0] if isinstance(node, Log) and holds(node, array) else node)
+
+
+@dataclass(frozen=True)
+class OfLog(Normal):
+    """The moments are those of the unknown's log."""
+
+    def at_mean(self, expr: Expr) -> Expr:
+        return super().at_mean(_unlogged(expr, *self.stack.arrays))
+
+    def covariance(self, left: Expr, right: Expr) -> Expr:
+        return super().covariance(*(_unlogged(own, *self.stack.arrays) for own in (left, right)))
+
+    def excess(self, quadratic: Expr) -> Expr:
+        return super().excess(_unlogged(quadratic, *self.stack.arrays))
+
+
+class _Working:
+    """The formulas for one variable, and the lesson's lines around them."""
+
+    def __init__(self, model: Model, unknown: TrueValue, terms: list[Term], names: Names) -> None:
+        self.model, self.unknown, self.names, self.lines = model, unknown, names, list[Line]()
+        self.statistic = self.scaled(unknown.entry)
+        self.cases: dict[tuple, Expr] = {}  # the log-density of the statistic, which stands in the unknown's place
+        for term in terms:
+            self.cases[term.when] = self.cases.get(term.when, 0) + term.body.xreplace(
+                {Seen(unknown.variable.entry): S.One}
+            )
+        if unknown.shape.is_log:
+            self.cases = {
+                when: _unlogged(log, unknown.array) + rename(unknown.entry, dict(when))
+                for when, log in self.cases.items()
+            }
+
+    def scaled(self, value: Expr) -> Expr:
+        if not self.unknown.shape.is_log or value == sympy.oo:
+            return value
+        return value if value == -sympy.oo else Log(larger(value, S.Zero))
+
+    def named(self, word: str, look: Look, value: Expr, *, is_positive: bool = False) -> Ref:
+        axes = self.unknown.entry.indices if word in ("E", "variance") else ()
+        definition = self.names.define(f"{word}_{self.unknown.array.name}", look, value, axes, is_positive)
+        self.lines.append(Equation(definition))
+        return definition.ref
+
+    def read_off(self, formula: Callable[[Expr, Expr], Expr]) -> Expr:
+        """A function of the log-density's first and second derivatives at zero."""
+        unknown, terms = self.unknown, []
+        stack = Stack((unknown,), ())
+        for when, log in self.cases.items():
+            first = stack.slope(log)
+            value = formula(substitute(first, unknown.array, lambda ref: S.Zero), stack.slope(first))
+            terms.append(Term(unknown.variable, unknown.plates, when, value))
+        return collect(self.model, terms, unknown.plates)
+
+    def normal(self, windows: Iterable[Window]) -> Iterator[Moments]:
+        deviation = self.read_off(lambda first, second: 1 / sympy.sqrt(-second))
+        centre = self.read_off(lambda first, second: -first / second)
+        sentence = (
+            "The log-density is quadratic in {}, so that is a normal variable, with the deviation {} and the mean"
+        )
+        if centre.is_Atom:
+            self.lines.append(remark(sentence + " {}.", self.statistic, deviation, centre))
+        else:
+            self.lines.append(remark(sentence, self.statistic, deviation))
+            centre = self.named("centre", Look("m"), centre)
+        self.lines.append(remark("Its moments within limits are known. In standard units, the limits are"))
+        ends = [
+            [
+                end if end.is_infinite else self.named(word, Look(letter), (self.scaled(end) - centre) / deviation)
+                for word, letter, end in (("from", "α", window.low), ("to", "β", window.high))
+            ]
+            for window in windows
+        ]
+        if any(sympy.oo in (-a, b) for a, b in ends):
+            self.lines.append(remark("Beyond a limit, a standard normal's mean is the inverse Mills ratio:"))
+        for a, b in ends:
+            if sympy.oo in (-a, b):
+                side, end = (1, a) if b == sympy.oo else (-1, b)
+                mean = self.named("mills", Look("λ"), side * sympy.exp(LogMills(-side * end)))
+                yield centre + deviation * mean, deviation**2 * (1 + end * mean - mean**2)
+            else:
+                yield centre + deviation * NormalMean(a, b), deviation**2 * NormalVariance(a, b)
+
+    def exponential(self, windows: Iterable[Window]) -> Iterator[Moments]:
+        rate = self.read_off(lambda first, second: -first)
+        sentence = (
+            "The log-density is linear in {}, so that is an exponential variable, with the rate {}. "
+            "It has no memory: what remains above any limit has the same law again."
+        )
+        self.lines.append(remark(sentence, self.statistic, rate))
+        assert self.unknown.variable.law
+        for window in windows:
+            low = window.low if window.is_inside else larger(window.low, self.unknown.variable.law.support.low)
+            low, high = self.scaled(low), self.scaled(window.high)
+            yield low + (1 if high == sympy.oo else ExponentialMean(rate * (high - low))) / rate, S.Zero
+
+
+@dataclass(frozen=True, kw_only=True)
+class Censored(Elimination):
+    spread: Normal
+    lines: tuple[Line, ...]
+
+    @classmethod
+    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+        return [first] if isinstance(first, TrueValue) else []
+
+    @classmethod
+    def of(cls, model: Model, hidden: list[TrueValue], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
+        (unknown,), variable = hidden, hidden[0].variable
+        assert variable.censoring
+        y, is_normal = variable.entry, unknown.shape.degree == 2
+        working = _Working(model, unknown, [term for term in terms if term.owner is variable], names)
+        windows = variable.censoring.windows(y)
+        means, variances = zip(*(working.normal if is_normal else working.exponential)(windows.values()))
+
+        needs = "mean and variance are" if is_normal else "mean is"
+        working.lines.append(remark(f"So the posterior {needs}"))
+        exact = Masked(variable.censoring.is_exact(y), Log(y) if unknown.shape.is_log else y)
+        mean = working.named("E", Look(expects=working.statistic), Add(exact, *map(Masked, windows, means)))
+        variance = Add(*map(Masked, windows, variances))
+        variance = working.named("variance", Look("V"), variance) if is_normal else variance
+        step = cls(
+            operations=tuple(line.definition for line in working.lines if isinstance(line, Equation)),
+            means={unknown: mean},
+            spread=(OfLog if unknown.shape.is_log else Normal)(Stack((unknown,), ()), variance, (mean,)),
+            lines=tuple(working.lines),
+        )
+        return step, [*(term for term in terms if term.owner is not variable), *unknown.recorded]
+
+    def expect(self, part: Expectand) -> Iterable[Expectand]:
+        if not self.is_in(part.term.body):
+            return [part]
+        return [replace(part, spread=self.spread, classes=part.classes | free(self.spread.means[0]))]
+
+    def lesson(self, is_last: bool) -> Iterator[Line]:
+        (unknown,) = self.means
+        yield remark(
+            "Where it was seen, {} is known. Elsewhere its posterior is its own law, cut down to the values that agree "
+            "with the record.",
+            unknown.entry,
+        )
+        yield from self.lines

@@ -1,0 +1,214 @@
+"""The probability that a scalar law gives to an interval, and its derivatives by the law's arguments.
+
+That probability is a weighted sum: of two tails, one taken from the other, or of the density at many nodes. Either way
+the slope of its log is the mean slope of the terms' logs, and its curvature their mean curvature plus the covariance of
+their slopes.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+By = tuple[int, ...]  # the arguments by which a log is differentiated: none, one or two
+Logs = Mapping[By, Callable[..., np.ndarray]]  # each is a function of a value and of the law's arguments
+
+NARROW_SHARE = 1e-3  # of a tail: a difference of two tails that is smaller has lost too many digits
+PANEL_NODES = 17  # every second one makes the coarser rule, by which the error is judged
+PANEL_ERROR = 1e-9  # of the coarser rule, as a share of the whole. That of the finer one is far smaller
+MOST_PANELS = 300  # of one interval. Only rounding errors ask for more
+INTERVALS_AT_A_TIME = 1000
+# The first panels, which widen away from an end: in the log of the distance, or in counts.
+LOG_CUTS = (0, 2, 5, 10, 20, 40, 700)
+COUNT_CUTS = (0, 17, 34, 68, 2**8, 2**10, 2**14, 2**20, 2**30, 2**52)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Measure:
+    """`tails` are the logs of P(Y <= x) and of P(Y > x), if the law has formulas. They hold down to their `floors`."""
+
+    support: Callable[..., tuple]
+    is_whole: bool
+    density: Logs
+    tails: tuple[Logs, ...] = ()
+    floors: tuple[float, ...] = ()
+
+    def log_mass(self, by: By, low: np.ndarray, high: np.ndarray, *arguments: np.ndarray) -> np.ndarray:
+        """Of the values above `low` and up to `high`."""
+        table = np.array(np.broadcast_arrays(low, high, *arguments), float)
+        return remembered_masses(self, bool(by), len(table), table.tobytes())[by].reshape(table.shape[1:]).copy()
+
+    def clipped(self, low: np.ndarray, high: np.ndarray, *arguments: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The ends within the support, and whether each is the support's own."""
+        first, last = self.support(*arguments)
+        if self.is_whole:
+            low, high, first = np.floor(low), np.floor(high), first - 1
+        return np.maximum(low, first), np.minimum(high, last), low <= first, high >= last
+
+    def masses(self, wanted: list[By], table: np.ndarray) -> dict[By, np.ndarray]:
+        """For each column of [low, high, *arguments]."""
+        low, high, is_first, is_last = self.clipped(*table)
+        found = {by: np.zeros(len(low)) for by in wanted}
+        found[()][~(low < high)] = -np.inf
+        todo = np.flatnonzero((low < high) & ~(is_first & is_last))
+        table = np.vstack([low, high, table[2:]])
+
+        if self.tails:
+            own, holds = self.by_tails(wanted, table[:, todo], is_first[todo], is_last[todo])
+            for by in wanted:
+                found[by][todo] = own[by]
+            todo = todo[~holds]
+        for part in np.split(todo, range(INTERVALS_AT_A_TIME, len(todo), INTERVALS_AT_A_TIME)) if len(todo) else ():
+            different, which = np.unique(table[:, part], axis=1, return_inverse=True)
+            own = self.by_nodes(wanted, different)
+            for by in wanted:
+                found[by][part] = own[by][which.ravel()]
+        return found
+
+    def by_tails(self, wanted: list[By], table: np.ndarray, is_first: np.ndarray, is_last: np.ndarray) -> tuple:
+        """From the smaller pair of tails. With them comes where they keep their digits."""
+        (below, above), (low, high, *arguments) = self.tails, table
+        up_to = np.where(is_last, 0, below[()](high, *arguments))
+        beyond = np.where(is_first, 0, above[()](low, *arguments))
+        is_upper = is_last | (beyond < up_to) & ~is_first
+        ends = np.where(is_upper, [low, high], [high, low])
+
+        def term(by: By) -> np.ndarray:
+            values = np.empty(ends.shape)
+            for tail, at in ((below, ~is_upper), (above, is_upper)):
+                values[:, at] = tail[by](ends[:, at], *table[2:, at])
+            return values
+
+        outer, inner = term(())
+        ratio = np.where(is_first | is_last, 0, np.exp(inner - outer))
+        log_mass, shares = outer + np.log1p(-ratio), np.array([np.ones_like(ratio), -ratio]) / (1 - ratio)
+        found = derivatives_of_log(wanted, term, lambda own: np.where(shares == 0, 0, shares * own).sum(0), ...)
+        holds = (1 - ratio > NARROW_SHARE) & (log_mass > np.where(is_upper, self.floors[1], self.floors[0]))
+        return found | {(): log_mass}, holds & np.isfinite(sum(found.values()))
+
+    def by_nodes(self, wanted: list[By], table: np.ndarray) -> dict[By, np.ndarray]:
+        low, high, arguments = table[0], table[1], table[2:, :, None]
+        nodes = integrated(lambda x, at: self.density[()](x, *arguments[:, at]), low, high, self.is_whole)
+
+        def term(by: By) -> np.ndarray:
+            return self.density[by](nodes.x, *arguments[:, nodes.owner])
+
+        return derivatives_of_log(wanted, term, nodes.mean, (nodes.owner, None)) | {(): nodes.log_mass}
+
+
+@functools.lru_cache(maxsize=8)
+def remembered_masses(measure: Measure, is_differentiated: bool, lines: int, table: bytes) -> dict[By, np.ndarray]:
+    """Code asks for the derivatives one at a time, and they share nearly all their work."""
+    wanted = list(measure.density) if is_differentiated else [()]
+    with np.errstate(all="ignore"):
+        return measure.masses(wanted, np.frombuffer(table).reshape(lines, -1))
+
+
+def derivatives_of_log(wanted: list[By], term: Callable, mean: Callable, spread: object) -> dict[By, np.ndarray]:
+    """Of a sum, from those of its terms' logs. The index `spread` gives each term the entry of its sum."""
+    slopes = {by: term(by) for by in wanted if len(by) == 1}
+    found = {by: mean(slope) for by, slope in slopes.items()}
+    apart = {by[0]: slope - found[by][spread] for by, slope in slopes.items()}
+    return found | {by: mean(term(by) + apart[by[0]] * apart[by[1]]) for by in wanted if len(by) == 2}
+
+
+@dataclasses.dataclass(frozen=True)
+class Nodes:
+    """Panels of them, as [panel, node]. Each panel has an `owner` among the intervals."""
+
+    owner: np.ndarray
+    x: np.ndarray
+    shares: np.ndarray
+    log_mass: np.ndarray
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        terms = self.shares * values
+        return np.bincount(self.owner, np.where(np.isfinite(terms), terms, 0).sum(1), len(self.log_mass))
+
+
+def integrated(log_density: Callable, low: np.ndarray, high: np.ndarray, is_whole: bool) -> Nodes:
+    """Each panel is halved until it agrees with a coarser rule. `log_density` takes nodes, and their panels' owners.
+
+    A panel's ends are among its nodes. So the highest node lies beside a density's peak, however narrow that is.
+    """
+    count, rule = len(low), count_panels if is_whole else line_panels
+    cuts = first_cuts(low, high, is_whole)
+    owner, at = np.nonzero(np.diff(cuts) > 0)
+    left, right = cuts[owner, at], cuts[owner, at + 1]
+    kept: list[np.ndarray] = []
+    while True:
+        x, log_stretch, weights, errors = rule(left, right, low[owner, None], high[owner, None])
+        logs = log_density(x, owner) + log_stretch
+        logs = np.where(logs < np.inf, logs, -np.inf)
+        peak = np.maximum(logs.max(1), -1e308)
+        heights = np.exp(logs - peak[:, None])
+        new = [owner, left, right, x, peak, heights * weights, np.abs((heights * errors).sum(-1)).sum(0)]
+        owner, left, right, x, peak, terms, error = map(np.concatenate, zip(kept, new)) if kept else new
+
+        top = np.full(count, -1e308)
+        np.maximum.at(top, owner, peak)
+        size = np.exp(peak - top[owner])
+        total = np.bincount(owner, size * terms.sum(1), count)
+        is_rough = size * error > ((PANEL_ERROR + 1e-13 * np.abs(top)) * total)[owner]
+        middle = np.floor((left + right) / 2) if is_whole else (left + right) / 2
+        is_rough &= (left < middle) & (middle < right) & (np.bincount(owner) < MOST_PANELS)[owner]
+        if not is_rough.any():
+            matters = size * np.abs(terms).sum(1) > 1e-20 * total[owner]
+            shares = (size / total[owner])[matters, None] * terms[matters]
+            return Nodes(owner[matters], x[matters], shares, top + np.log(total))
+        kept = [own[~is_rough] for own in (owner, left, right, x, peak, terms, error)]
+        owner, left, middle, right = (own[is_rough] for own in (owner, left, middle, right))
+        owner, left, right = np.r_[owner, owner], np.r_[left, middle], np.r_[middle, right]
+
+
+def first_cuts(low: np.ndarray, high: np.ndarray, is_whole: bool) -> np.ndarray:
+    steps = np.array(COUNT_CUTS if is_whole else LOG_CUTS, float)
+    steps, low, high = np.r_[-steps[:0:-1], steps], low[:, None], high[:, None]
+    if is_whole:
+        return np.clip(np.clip(0, low, high) + steps, low, high)
+    end = np.where(np.isinf(low), high, low)  # of a half line, whose size is the one hint of the law's scale
+    return steps + np.where((np.isinf(low) != np.isinf(high)) & (end != 0), np.log(np.abs(end)), 0)
+
+
+@functools.cache
+def clenshaw_curtis() -> tuple[np.ndarray, ...]:
+    """On [-1, 1]: the nodes, their weights, the coarser rule's, and those for the slope at 1 less the slope at -1."""
+    chebyshev = np.polynomial.Chebyshev
+    nodes = -np.cos(np.linspace(0, np.pi, PANEL_NODES))
+
+    def weights(points: np.ndarray, times: int) -> np.ndarray:
+        basis = [chebyshev.basis(degree) for degree in range(len(points))]
+        ends = [own.integ() if times < 0 else own.deriv() for own in basis]
+        return np.linalg.solve([own(points) for own in basis], [own(1) - own(-1) for own in ends])
+
+    coarse = np.zeros(PANEL_NODES)
+    coarse[::2] = weights(nodes[::2], -1)
+    return nodes, weights(nodes, -1), coarse, weights(nodes, 1)
+
+
+def line_panels(left: np.ndarray, right: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Panels in u, which stretches an interval over the whole line: x, log dx/du, and weights for sum and errors."""
+    nodes, fine, coarse, _ = clenshaw_curtis()
+    half = (right - left)[:, None] / 2
+    u = left[:, None] + half * (1 + nodes)
+    x, log_stretch = np.where(np.isinf(low), high - np.exp(u), low + np.exp(u)), u.copy()
+    if (at := np.isfinite(high - low)[:, 0]).any():
+        width, odds = (high - low)[at], np.exp(-np.abs(u[at]))
+        from_end = width * odds / (1 + odds)
+        x[at] = np.where(u[at] < 0, low[at] + from_end, high[at] - from_end)
+        log_stretch[at] = np.log(width) - np.abs(u[at]) - 2 * np.log1p(odds)
+    if (at := (np.isinf(low) & np.isinf(high))[:, 0]).any():
+        x[at], log_stretch[at] = np.sinh(u[at]), np.log(np.cosh(u[at]))
+    return x, log_stretch, half * fine, half * (fine - coarse)[None, None]
+
+
+def count_panels(left: np.ndarray, right: np.ndarray, *_: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The counts above `left` and up to `right`. Few are added up; for many, Euler and Maclaurin give an integral."""
+    nodes, fine, coarse, slopes = clenshaw_curtis()
+    left, right = left[:, None], right[:, None]
+    half, counts = (right - left) / 2, left + 1 + np.arange(PANEL_NODES)
+    is_few, correction = right - left <= PANEL_NODES, slopes / (24 * half)
+    x = np.where(is_few, np.minimum(counts, right), left + 0.5 + half * (1 + nodes))
+    weights = np.where(is_few, counts <= right, half * fine - correction)
+    return x, np.zeros(1), weights, np.where(is_few, 0, [half * (fine - coarse), correction / half**2])
