@@ -59,11 +59,8 @@ class _Linker:
         self.values = self.model.known(sizes)
         self.entries = [ref for term in self.joint.terms for ref in refs(term.body) if ref.array.role == "param"]
         laws = [law for variable in self.model.variables if variable.law for law in variable.law.branches]
-        self.positive = [
-            unknown.variable.array
-            for unknown in self.joint.continuous
-            if unknown.array.low == 0 and not unknown.variable.censoring
-        ]
+        hidden = [unknown.variable for unknown in self.joint.continuous]
+        self.positive = [own.array for own in hidden if own.array.low == 0 and not own.censoring]
         self.arguments = [value.body for law in laws for _, value in law.arguments]
 
     def size(self, size: Expr) -> int:

@@ -38,6 +38,23 @@ SCIPY = {
     "Laplace": lambda x, location, scale: stats.laplace.logpdf(x, location, scale),
     "VonMises": lambda x, mean, concentration: stats.vonmises.logpdf(x, concentration, mean),
 }
+FROZEN = {
+    "Binomial": lambda n, p: stats.binom(n, p),
+    "Poisson": lambda rate: stats.poisson(rate),
+    "Geometric": lambda p: stats.geom(p, loc=-1),
+    "Normal": lambda mean, **own: stats.norm(mean, spread(**own)),
+    "LogNormal": lambda mean, **own: stats.lognorm(spread(**own), scale=np.exp(mean)),
+    "Gamma": lambda shape, rate=None, scale=None: stats.gamma(shape, scale=1 / rate if scale is None else scale),
+    "InverseGamma": lambda shape, scale: stats.invgamma(shape, scale=scale),
+    "Exponential": lambda rate=None, scale=None: stats.expon(scale=1 / rate if scale is None else scale),
+    "Beta": lambda a, b: stats.beta(a, b),
+    "Uniform": lambda a, b: stats.uniform(a, b - a),
+    "NegativeBinomial": lambda mean, size: stats.nbinom(size, size / (size + mean)),
+    "Weibull": lambda shape, scale: stats.weibull_min(shape, scale=scale),
+    "LogLogistic": lambda shape, scale: stats.fisk(shape, scale=scale),
+    "StudentT": lambda df, location, scale: stats.t(df, location, scale),
+    "Laplace": lambda location, scale: stats.laplace(location, scale),
+}
 LINKS = {"OrderedLogistic": special.expit, "OrderedProbit": special.ndtr}
 
 
@@ -53,6 +70,8 @@ def line(low, high, points):
 
 
 class Oracle:
+    true_values = ()  # the censored variables whose cells hold those
+
     def __init__(self, model, params, sizes):
         self.model = model
         self.known = {**model.consts, **{s: sizes[s.name] for s in model.free_sizes}}
@@ -97,6 +116,11 @@ class Oracle:
                 on_atom = np.any([own == 0 for own, is_atom in zip(options, atoms) if is_atom], 0) & ~np.isnan(x)
                 options = [own if is_atom else np.where(on_atom, -np.inf, own) for own, is_atom in zip(options, atoms)]
             return np.choose(table(laws.Tensor(law.selector)).astype(int) - 1, options)
+        if isinstance(law, laws.Truncated):
+            lower, upper = (table(laws.Tensor(end)) for end in (law.lower, law.upper))
+            kept = self.mass(law.inner, np.nextafter(lower, -np.inf), upper, values, at)
+            inside = self.density(law.inner, x, values, at) - np.log(kept)
+            return np.where(np.isnan(x), 0, np.where((lower <= x) & (x <= upper), inside, -np.inf))
         given = {formal.name: table(value) for formal, value in law.arguments}
         if isinstance(law, laws.MvNormal):
             seen = ~np.isnan(x[:, 0])
@@ -129,15 +153,68 @@ class Oracle:
             result = np.where(is_possible, evaluate(own.log_density, inside), -np.inf)
         return np.where(np.isnan(x), 0, result)
 
+    def mass(self, law, low, high, values, at):
+        """P(low < Y <= high)."""
+
+        def table(expr):
+            return tabulate(expr, (), values, at)
+
+        if isinstance(law, laws.Cases):
+            options = [self.mass(option, low, high, values, at) for option in law.options]
+            return np.choose(table(law.selector).astype(int) - 1, options)
+        if isinstance(law, laws.Point):
+            return 1.0 * ((low < table(law["v"].body)) & (table(law["v"].body) <= high))
+        if isinstance(law, laws.Truncated):
+            lower, upper = np.nextafter(table(law.lower), -np.inf), table(law.upper)
+            part = self.mass(law.inner, np.maximum(low, lower), np.minimum(high, upper), values, at)
+            return np.maximum(part, 0) / self.mass(law.inner, lower, upper, values, at)
+        given = {formal.name: table(value.body) for formal, value in law.arguments}
+        if law.support.whole:
+            low, high = np.floor(low), np.floor(high)
+        if law.distribution.built_in:
+            own = FROZEN[law.name](**given)
+            return np.where(own.cdf(low) < 0.5, own.cdf(high) - own.cdf(low), own.sf(low) - own.sf(high))
+        low, high = (
+            np.maximum(low, table(law.support.low) - law.support.whole),
+            np.minimum(high, table(law.support.high)),
+        )
+        if law.support.whole:
+            x = low + 1 + np.arange(500)[:, None]
+            return np.where(x <= high, np.exp(self.density(law, x, values, at)), 0).sum(0)
+        (t, log_weights), (u, more) = (np.array(line(0, end, 301))[..., None] for end in (1, np.inf))
+        x = np.where(np.isinf(low), high - u, np.where(np.isinf(high), low + u, low + (high - low) * t))
+        log_weights = np.where(np.isinf(high - low), more, log_weights + np.log(high - low))
+        return np.nansum(np.exp(self.density(law, x, values, at) + log_weights), 0)
+
+    def recorded(self, variable, x, values, at):
+        """The log-likelihood of its cells, which may be censored."""
+        law, own = variable.law, variable.censoring
+        if not own or variable.name in self.true_values:
+            return self.density(law, x, values, at)
+        event, lower, upper = (tabulate(part, (), values, at) for part in (own.event, own.lower, own.upper))
+        kinds = [event == 0, x <= lower, x >= upper]
+        low, high = (
+            np.select(kinds, [x, -np.inf, np.nextafter(upper, -np.inf)], x),
+            np.select(kinds, [np.inf, lower, np.inf], x),
+        )
+        if own.ends:
+            low, high = (tabulate(end[ROW], (), values, at) for end in own.ends)
+        found = np.where(low == high, self.density(law, low, values, at), np.log(self.mass(law, low, high, values, at)))
+        return np.where(np.isnan(x), 0, found)
+
+    def named(self, cells):
+        arrays = [array for v in self.model.variables for array in (v.array, *v.ends)]
+        return {**self.known, **{array: cells[array.name] for array in arrays if array.name in cells}}
+
     def log_joint(self, variables, cells, count):
-        values = {**self.known, **{v.array: cells[v.name] for v in self.model.variables if v.name in cells}}
+        values = self.named(cells)
         at, total = dict.fromkeys(self.model.units, np.arange(count) + 1), np.zeros(count)
         for variable in (v for v in variables if v.law and not v.is_chain):
             if variable.independent:
                 for d, column in enumerate(cells[variable.name], 1):
-                    total += self.density(variable.law, column, values, at | {variable.axis: np.full(count, d)})
+                    total += self.recorded(variable, column, values, at | {variable.axis: np.full(count, d)})
             else:
-                total += self.density(variable.law, cells[variable.name], values, at)
+                total += self.recorded(variable, cells[variable.name], values, at)
         return np.nan_to_num(total, nan=-np.inf, neginf=-np.inf)
 
     def moves(self, cells, places):
@@ -156,7 +233,7 @@ class Oracle:
                 agrees = np.atleast_2d((values == row[v.name][..., None]) | np.isnan(row[v.name])[..., None]).all(0)
                 grids[v.name] = values[..., agrees], log_weights[agrees]
             else:
-                grids[v.name] = row[v.name][..., None], np.zeros(1)
+                grids |= {own.name: (row[own.name][..., None], np.zeros(1)) for own in (v, *v.ends)}
         return grids
 
     def group(self, rows, points):

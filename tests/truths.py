@@ -100,6 +100,7 @@ class Truths:
         self.params, self.hidden = params, hidden
         self.values |= {param.array: params[param.name] for param in self.model.params}
         self.values |= {replace(self.model.variable(name).array, role="latent"): own for name, own in hidden.items()}
+        self.values |= {own.array: hidden[name] for name, own in self.derivation.joint.true_values.items()}
 
     def current(self):
         return {param.name: self.values[param.array] for param in self.model.params}
@@ -176,7 +177,8 @@ class Truths:
     def q(self):
         """Less its value at the old parameters."""
         params = self.current()
-        if self.points and not self.calculator.posteriors.gaps:  # the oracle leaves no missing normal cell to average
+        # The oracle leaves no missing normal cell to average, and no censored value.
+        if self.points and not self.calculator.posteriors.gaps and not self.derivation.joint.true_values:
             ends = (
                 Tilted(self.model, self.world.params, self.world.sizes).toward(self.at(params), t)
                 for t in (1e-5, -1e-5)
@@ -194,17 +196,16 @@ class Truths:
         priors = (self.program.module.log_prior(at, self.program.sizes) for at in (params, self.world.params))
         return weights @ slopes / 2 - np.subtract(*priors)
 
-    def cells(self):
+    def cells(self, is_true=True):
         """By row, with the hidden values filled in."""
         cells = self.rows.cells | self.hidden
-        return {
-            v.name: cells[v.name] if v.unit == ROW else cells[v.name][..., self.rows.group]
-            for v in self.model.variables
-        }
+        for name in self.derivation.joint.true_values:
+            cells[name] = np.where(np.isnan(self.rows[name]) | (not is_true), self.rows[name], cells[name])
+        return cells | {v.name: cells[v.name][..., self.rows.group] for v in self.model.variables if v.unit != ROW}
 
     def complete(self):
         oracle, cells, chain = self.at(self.current()), self.cells(), self.model.chain
-        count, first = len(self.rows), self.calculator.first
+        count, first, oracle.true_values = len(self.rows), self.calculator.first, self.derivation.joint.true_values
         total = oracle.log_joint([v for v in self.model.variables if v.unit == ROW], cells, count).sum()
         total += oracle.log_joint([v for v in self.model.variables if v.unit != ROW], cells, count)[first].sum()
         if chain:
@@ -225,8 +226,10 @@ class Truths:
         axes = [axis for axis in axes_of(expr) if not axis.is_unit]
         oracle, count = self.at(self.current()), len(self.rows)
         table = np.empty([*map(self.calculator.interpreter.size, axes), count])
+        is_true = refs(event)[0].array.role == "latent" or not variable.censoring
+        oracle.true_values = [name] if is_true else []
         for place in np.ndindex(table.shape[:-1]):
-            at, cells = {axis: own + 1 for axis, own in zip(axes, place)}, self.cells()
+            at, cells = {axis: own + 1 for axis, own in zip(axes, place)}, self.cells(is_true)
             before = np.roll(cells[name], 1, -1)
             for ref, value in (item.args for item in fixed):
                 value = float(rename(value, at))
@@ -234,7 +237,7 @@ class Truths:
                     before = np.full(count, value)
                 else:
                     cells[ref.array.name] = np.full(np.shape(cells[ref.array.name]), value)
-            values = oracle.known | {v.array: cells[v.name] for v in self.model.variables}
+            values = oracle.named(cells)
             where = dict.fromkeys(self.model.units, np.arange(count) + 1)
             if variable.is_chain:
                 (start, moves), s = oracle.moves(cells, where[ROW]), cells[name].astype(int) - 1
@@ -245,11 +248,11 @@ class Truths:
             elif variable.independent:
                 column = at[variable.axis]
                 x = cells[name][column - 1]
-                table[place] = oracle.density(variable.law, x, values, where | {variable.axis: np.full(count, column)})
+                table[place] = oracle.recorded(variable, x, values, where | {variable.axis: np.full(count, column)})
             else:  # row by row, as the oracle takes one pattern of missing cells at a time
                 rows = ({unit: own[[n]] for unit, own in where.items()} for n in range(count))
                 table[place] = [
-                    oracle.density(variable.law, cells[name][..., at[ROW] - 1], values, at).sum() for at in rows
+                    oracle.recorded(variable, cells[name][..., at[ROW] - 1], values, at).sum() for at in rows
                 ]
         unit = refs(event)[0].indices[-1]
         return self.stored(np.exp(table if variable.unit == ROW else table[..., self.calculator.first]), (*axes, unit))

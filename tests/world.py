@@ -14,9 +14,10 @@ from emdsl.data.request import Request
 from emdsl.engine.chart import Chart
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Problem
-from emdsl.engine.rows import with_cells
+from emdsl.engine.rows import with_cells, without
 from emdsl.files import bundled_models
 from emdsl.linker import link, shapes
+from emdsl.model.recording import record
 from emdsl.model.sampling import draw, known_values, totals_key
 from emdsl.model.values import as_value
 from emdsl.runtime.blocks import Block
@@ -90,11 +91,30 @@ class World:
         totals = {totals_key(v): 3 + np.arange(count) % 5 for v in ir.observed if v.has_total}
         self.drawn = drawn = draw(ir, known, with_cells(rows, totals), self.rng)
         rows.cells.update({v.name: drawn[v.name] for v in ir.observed})
+        if ir.censored:
+            table = self.followed(known)
+            values = known | {v.array: drawn[v.name] for v in ir.variables}
+            for variable in ir.censored:
+                record(ir, variable, values, table, self.rng)
+            rows.cells.update({cell.array.name: values[cell.array] for cell in ir.cells})
         self.missing = {v.name for v in ir.observed if gaps and self.can_miss(v.name)}
         for name in sorted(self.missing):
             rows.cells[name] = np.where(self.rng.random(self.rows[name].shape) < 0.3, np.nan, self.rows[name])
         self.compiled = self.model._compiler.given(self.missing)
         self.problem = Problem(link(self.compiled, self.sizes, {}), InMemory(self.rows))
+
+    def followed(self, known):
+        """A table to be censored like: other draws, of which some are censored, with intervals between them."""
+        other = draw(self.ir, known, without(self.rows, [v.name for v in self.ir.observed]), self.rng)
+        cells = {v.name: np.nan_to_num(other[v.name], posinf=9) for v in self.ir.read}
+        for variable in self.ir.censored:
+            y, is_exact = cells[variable.name], np.arange(len(self.rows)) % 3 == 0
+            cuts = np.r_[-np.inf, np.quantile(y, [0.3, 0.6, 0.8]), np.inf]
+            ends = cuts[np.searchsorted(cuts, y) - 1], cuts[np.searchsorted(cuts, y)]
+            cells |= {end.name: np.where(is_exact, y, own) for end, own in zip(variable.ends, ends)}
+        for mark in self.ir.events:
+            cells[mark.name] = np.broadcast_to(np.arange(len(self.rows)) % 2.0, cells[mark.name].shape)
+        return with_cells(self.rows, cells)
 
     @functools.cached_property
     def fast(self):
@@ -126,13 +146,16 @@ class World:
     def data(self):
         """As a user would pass them."""
         table = {v.name: self.rows[v.name].T for v in self.ir.read}
+        for v in (v for v in self.ir.read if v.ends):
+            ends = np.where(np.isnan(table[v.name]), np.nan, [self.rows[end.name] for end in v.ends])
+            table[v.name] = ends.T
         return table | ({self.ir.group: self.rows.group + 1} if self.ir.group else {})
 
     def check_likelihood(self):
         continuous = [
             u.variable
             for u in self.compiled.derivation.joint.continuous
-            if u.variable.kind == "latent" or self.ir.children(u.variable)
+            if (u.variable.kind == "latent" or self.ir.children(u.variable)) and not u.variable.censoring
         ]
         is_one_integral = len(continuous) == 1 and not continuous[0].axis
         want = Oracle(self.ir, self.params, self.sizes).loglik(self.rows, 601 if is_one_integral else 101)

@@ -131,6 +131,6 @@ def _log_mass(law: Formulas, by: By) -> type[LogMass]:
         "law": law,
         "by": by,
         "numerics": Numerics(value, lambda *arguments: mp.mpf(float(value(*map(float, arguments))))),
-        "spelling": None if has_short_formula else Spelling("M", is_log=not by),
+        "spelling": None if has_short_formula else Spelling("Pr", is_log=not by),
     }
     return type(("LogMass", "MassSlope", "MassCurvature")[len(by)] + "".join(map(str, by)), (LogMass,), members)

@@ -94,6 +94,10 @@ class LogMass(Special):
     law: ClassVar["Formulas"]
     by: ClassVar[tuple[int, ...]]
 
+    @property
+    def arguments_by(self) -> list[str]:
+        return [self.law.arguments[at].array.name.lstrip("#") for at in self.by]
+
     def fdiff(self, argindex: int = 1) -> Expr:
         assert argindex > 2, "the ends are never estimated"
         return self.law.log_mass(tuple(sorted((*self.by, argindex - 3))))(*self.args)

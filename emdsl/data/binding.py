@@ -123,14 +123,10 @@ def _ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
 def _summable(encoder: Encoder, batch: Batch, rows: Block) -> dict[int, np.ndarray]:
     """Not the covariates: by design, visits after 1, 2, 3 and 6 months add up for every subject."""
     found: dict[int, np.ndarray] = {}
+    coded = {*encoder.levels, *encoder.designs, *(variable.name for variable in encoder.model.read if variable.ends)}
     for name in (WEIGHT, *(variable.name for variable in encoder.model.observed)):
         own = encoder.positions.get(name, [])[: totals.MAX_COLUMNS - len(found)]
-        is_coded = (
-            name in encoder.levels
-            or name in encoder.designs
-            or any(v.ends for v in encoder.model.read if v.name == name)
-        )
-        if is_coded or name == WEIGHT and SAMPLING in rows.cells:
+        if name in coded or name == WEIGHT and SAMPLING in rows.cells:
             found |= {at: cells.numbers(batch.columns[at], encoder.notation, False)[0] for at in own}
         else:
             found |= zip(own, np.atleast_2d(rows.weight if name == WEIGHT else rows[name]))

@@ -6,16 +6,29 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from emdsl.algebra.evaluate import Values
-from emdsl.algebra.indices import arrays
+from emdsl.algebra.indices import arrays, holds
 from emdsl.algebra.symbols import Ref
 from emdsl.errors import DataError, listing, quote
 from emdsl.model.ir import Model, Variable
 from emdsl.model.windows import by_cell, cell_values, windows_of
-from emdsl.runtime.blocks import Block
+from emdsl.runtime.blocks import Arrays, Block
 
 Counts = Counter[tuple[str, str]]  # of each variable's values of each kind, with their weights
 Misfit = tuple[str, np.ndarray, str]  # a variable, the cells [column, row] that are at fault, and why
 EXACT, RIGHT, LEFT, BETWEEN = KINDS = "exact", "right-censored", "left-censored", "in intervals"
+
+
+def idle_events(model: Model, read: Arrays) -> Arrays:
+    """Beside a missing value it does not matter what marks the events, so that may be missing too."""
+    found = {}
+    for mark in (variable for variable in model.events if variable.name in read):
+        cells, is_idle = read[mark.name], np.isnan(read[mark.name])
+        marked = (v for v in model.censored if v.censoring and holds(v.censoring.event, mark.array))
+        for own in (variable for variable in marked if variable.name in read):
+            gaps = np.isnan(read[own.name])
+            is_idle = is_idle & (gaps.all(0) if gaps.ndim > cells.ndim else gaps)
+        found[mark.name] = np.where(is_idle if is_idle.shape == cells.shape else False, 1, cells)
+    return found
 
 
 def misfits(variable: Variable, values: Values) -> Iterator[Misfit]:

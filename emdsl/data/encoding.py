@@ -6,8 +6,8 @@ from typing import NoReturn
 
 import numpy as np
 
-from emdsl.algebra.indices import holds
 from emdsl.data import cells, labels
+from emdsl.data.censored import idle_events
 from emdsl.data.columns import GROUP, WEIGHT, Assignment
 from emdsl.data.design import Design
 from emdsl.data.notation import EITHER_WAY, SWAPPED, Notation, is_number
@@ -97,7 +97,10 @@ class Encoder:
         read, groups = self.sources(batch), None
         read |= {name: self._numbers(batch, self.positions[name][0], False) for name in self._roles(WEIGHT, SAMPLING)}
         read |= {name: self._levels(batch, self.positions[name][0], self.clusters) for name in self._roles(CLUSTER)}
-        read |= self._censored(batch, read)
+        intervals = [variable for variable in self.model.censored if variable.ends and variable.name in read]
+        for variable in intervals:
+            read |= self._ends(batch, variable, read[variable.name])
+        read |= idle_events(self.model, read)
         gaps = self._gaps(batch, read)
         if GROUP in self.positions:
             groups, is_gap = self._groups(batch, self.positions[GROUP][0])
@@ -116,34 +119,18 @@ class Encoder:
             own = self.designs.get(fault.variable)
             source = own.source_of(fault.column) if own else fault.column
             self.fail(batch, self.positions[fault.variable][source], fault.row, fault.cause)
-        for variable in (variable for variable in self.model.censored if variable.ends and variable.name in read):
+        for variable in intervals:  # their ends are brought to the support only once they have been checked
             read |= as_interval(variable, *(read[end.name] for end in variable.ends))
         return replace(rows, cells=read), void
 
-    def _censored(self, batch: Batch, read: Arrays) -> Arrays:
-        """An empty end is open. Beside a missing value, it does not matter what marks the events."""
-        found = {}
-        for variable in (variable for variable in self.model.censored if variable.name in read):
-            cells = read[variable.name]
-            if variable.ends:
-                low, high = np.where(np.isnan(cells), [[-np.inf], [np.inf]], cells)
-                other = quote(self.names[self.positions[variable.name][1]])
-                cause = f" is above the upper end, in {other}. The first column of {variable.name} has the lower ends."
-                self._refuse(batch, variable.name, (low > high)[None], cause)
-                self._refuse(
-                    batch, variable.name, np.array([low == np.inf, high == -np.inf]), " is no end of an interval"
-                )
-                found |= as_interval(variable, low, high) | {
-                    end.name: own for end, own in zip(variable.ends, (low, high))
-                }
-        for mark in (variable for variable in self.model.events if variable.name in read):
-            users = [v for v in self.model.censored if v.censoring and holds(v.censoring.event, mark.array)]
-            gaps = np.array(
-                [np.isnan(np.atleast_2d(read.get(v.name, np.nan))) & np.ones(len(batch), bool) for v in users]
-            )
-            is_idle = gaps.all(0) if mark.axis else gaps.all((0, 1))
-            found[mark.name] = np.where(is_idle & np.isnan(read[mark.name]), 1, read[mark.name])
-        return found
+    def _ends(self, batch: Batch, variable: Variable, cells: np.ndarray) -> Arrays:
+        """An empty one is open."""
+        name, (low, high) = variable.name, np.where(np.isnan(cells), [[-np.inf], [np.inf]], cells)
+        other = quote(self.names[self.positions[name][1]])
+        cause = f" is above the upper end, in {other}. The first column of {name} must have the lower ends."
+        self._refuse(batch, name, np.array([low == np.inf, high == -np.inf]), " is no end of an interval")
+        self._refuse(batch, name, (low > high)[None], cause)
+        return as_interval(variable, low, high) | {variable.ends[0].name: low, variable.ends[1].name: high}
 
     def _roles(self, *names: str) -> list[str]:
         return [name for name in names if name in self.positions]

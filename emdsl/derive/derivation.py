@@ -70,9 +70,8 @@ def usually_missing(model: Model) -> frozenset[str]:
     """Without data to look at: a model with no latent is presumably about its missing cells."""
     if model.latents:
         return frozenset()
-    return frozenset(
-        v.name for v in model.observed if becomes_latent(model, v) and (v.states or v.axis) and not v.censoring
-    )
+    seen = (variable for variable in model.observed if not variable.censoring)
+    return frozenset(v.name for v in seen if becomes_latent(model, v) and (v.states or v.axis))
 
 
 def slots(param: Parameter) -> Ref:

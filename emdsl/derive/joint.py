@@ -224,7 +224,7 @@ class _Builder:
         has_latent = any(own.variable.array in variable.parents for own in self._integrated)
         if has_latent or variable.name in self.as_recorded or not (shape := shape_of(law)):
             return recorded
-        array = replace(variable.array, role="latent", look=Look(variable.name, accent="tilde"))
+        array = replace(variable.array, role="latent", look=Look(variable.name, accent="star"))
         unknown = TrueValue(variable, array, self._plates(variable, variable.independent), shape, recorded)
         self.continuous.append(unknown)
         return self._terms(variable, law.log_density(Tensor(unknown.entry)))

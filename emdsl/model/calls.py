@@ -94,11 +94,10 @@ def _wrapped(call: tree.Call, scope: Scope, shape: tuple[Expr, ...], entry: tupl
         raise ModelError(call.span, f"{name} takes one distribution{', and named arguments' * bool(keywords)}", usage)
     given: dict[str, wrappers.Given] = {}
     for keyword, node in ((argument.name, argument.value) for argument in call.arguments if argument.name):
-        if keyword.text not in keywords or keyword.text in given:
-            cause = (
-                f"{keyword.text} is given twice" if keyword.text in given else f"{name} has no argument {keyword.text}"
-            )
-            raise ModelError(keyword.span, cause, usage)
+        if keyword.text not in keywords:
+            raise ModelError(keyword.span, f"{name} has no argument {keyword.text}", usage)
+        if keyword.text in given:
+            raise ModelError(keyword.span, f"{keyword.text} is given twice")
         given[keyword.text] = _scalar_argument(node, Formal(keyword.text), scope, shape, entry).body, node.span
     if keywords and not given:
         raise ModelError(call.span, f"{name} needs {' or '.join(f'{own}=' for own in keywords)}", usage)

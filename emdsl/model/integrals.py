@@ -1,21 +1,18 @@
-"""The mean and the tails of a variable's law, given its parents: by a formula where there is one, else on a grid."""
+"""The mean and the tails of a variable's law, given its parents: by a formula where there is one, else numerically."""
 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import gamma, ndtr
+from scipy.special import gamma, ndtr, softmax
 
-from emdsl.algebra.evaluate import Values, evaluate, tabulate
-from emdsl.algebra.identities import tidy
+from emdsl.algebra.evaluate import Values, tabulate
 from emdsl.algebra.symbols import Index
 from emdsl.model import laws
-from emdsl.model.quadrature import LogDensity, as_function, mass, mode
+from emdsl.runtime.intervals import INTERVALS_AT_A_TIME, Measure, integrated
 
 Positions = dict[Index, np.ndarray]
-CELLS, ZOOMS = 400, 2  # of a grid that begins at a mode, and so need not search
-AT_A_TIME = 1500  # densities
-ENDLESS = 1e90  # a grid that reaches this far has not met the end of the mass
-
+Ends = np.ndarray | float
+FAR, FAR_COUNT = 1e100, 2.0**48  # an integral that still grows out here has no limit
 
 # Those of the built-in laws that no score gives away.
 MEANS: dict[str, Callable[..., np.ndarray]] = {
@@ -41,63 +38,81 @@ def by_branch(law: laws.Law, values: Values, at: Positions, of: Callable[[laws.L
     return sum(parts, np.where(np.isnan(chosen), np.nan, 0))
 
 
-def numeric_mean(law: laws.Density, values: Values, at: Positions) -> np.ndarray:
-    """NaN where there is none. Both sides are measured from the mode, which a grid in logs resolves at any scale."""
-    if law.distribution.built_in and law.name in MEANS:
+def numeric_mean(law: laws.Law, values: Values, at: Positions) -> np.ndarray:
+    """NaN where there is none."""
+    if isinstance(law, laws.Density) and law.distribution.built_in and law.name in MEANS:
         return MEANS[law.name](**{formal.name: tabulate(value.body, (), values, at) for formal, value in law.arguments})
-    whole = law.support.whole
-
-    def mean(density: LogDensity, low: np.ndarray, high: np.ndarray, _: np.ndarray) -> np.ndarray:
-        peak = mode(density, low, high, whole)
-        sides = (
-            mass(lambda x: density(x) + np.log(np.abs(x - peak)), start, end, whole, CELLS, ZOOMS)
-            for start, end in ((low, peak), (peak, high))
-        )
-        below, above = (np.where(np.abs(edges).max(0) < ENDLESS, np.nansum(own, 0), np.nan) for edges, own in sides)
-        return peak - below + above
-
-    return _for_each_density(mean, law, values, at)
+    mean = mean_within(law, -np.inf, np.inf, values, at)
+    return np.where(np.isfinite(mean), mean, np.nan)
 
 
-def tails(law: laws.Law, x: np.ndarray, values: Values, at: Positions, column: Index | None) -> np.ndarray:
-    """[2, place]: the probabilities below x and above it, each with half of that of x itself."""
+def mean_within(law: laws.Law, low: Ends, high: Ends, values: Values, at: Positions) -> np.ndarray:
+    """Of the values above `low` and up to `high`. It is infinite where the tail is too heavy."""
     if isinstance(law, laws.Point):
-        above = (np.sign(tabulate(law["v"].body, (), values, at) - x) + 1) / 2
+        return tabulate(law["v"].body, (), values, at)
+    measure, table = _table(law, low, high, values, at)
+    different, which = np.unique(np.nan_to_num(table, posinf=np.inf, neginf=-np.inf), axis=1, return_inverse=True)
+    parts = np.split(different, range(INTERVALS_AT_A_TIME, different.shape[1], INTERVALS_AT_A_TIME), axis=1)
+    return np.concatenate([_mean(measure, part) for part in parts])[which.ravel()]
+
+
+def _mean(measure: Measure, table: np.ndarray) -> np.ndarray:
+    """From the integrals of the distance to a point in the interval, which are those of positive functions."""
+    (low, high, *_), arguments = measure.clipped(*table), table[2:]
+    origin, log_mass = np.clip(0, low, high), measure.log_mass((), *table)
+
+    def side(start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        found, own = np.zeros(len(low)), np.flatnonzero(start < end)
+
+        def log_integrand(x: np.ndarray, owner: np.ndarray) -> np.ndarray:
+            return measure.density[()](x, *arguments[:, own[owner], None]) + np.log(
+                np.abs(x - origin[own[owner], None])
+            )
+
+        if len(own):
+            nodes = integrated(log_integrand, start[own], end[own], measure.is_whole)
+            is_endless = nodes.mean(np.abs(nodes.x) > (FAR_COUNT if measure.is_whole else FAR)) > 1e-3
+            found[own] = np.where(is_endless, np.inf, np.exp(nodes.log_mass - log_mass[own]))
+        return found
+
+    return origin - side(low, origin) + side(origin, high)
+
+
+def _table(law: laws.Law, low: Ends, high: Ends, values: Values, at: Positions) -> tuple[Measure, np.ndarray]:
+    """As the measure takes them: the ends, within any truncation, and then the arguments."""
+    density = law.untruncated
+    assert isinstance(density, laws.Density)
+    if isinstance(law, laws.Truncated):
+        lower, upper = (tabulate(end, (), values, at) for end in (law.lower, law.upper))
+        low, high = np.maximum(low, np.ceil(lower) - 1 if law.support.whole else lower), np.minimum(high, upper)
+    arguments = (tabulate(value.body, (), values, at) for _, value in density.arguments)
+    places = next(iter(at.values()))
+    return density.distribution.formulas.measure(), np.array(np.broadcast_arrays(places, low, high, *arguments)[1:])
+
+
+def tails(
+    law: laws.Law, low: np.ndarray, high: np.ndarray, values: Values, at: Positions, column: Index | None
+) -> np.ndarray:
+    """[2, place]: the probabilities below a value or a window and above it, each with half of its own."""
+    if isinstance(law, laws.Point):
+        point = tabulate(law["v"].body, (), values, at)
+        above = np.where(point > high, 1, np.where((point > low) | (point == high), 0.5, 0 * low))
         return np.array([1 - above, above])
     if isinstance(law, laws.MvNormal) and column is not None:
-        (_, mean), (formal, spread), places = *law.arguments, np.arange(len(x))
+        (_, mean), (formal, spread), places = *law.arguments, np.arange(len(low))
         matrices = np.moveaxis(tabulate(spread.body, spread.axes, values, at), -1, 0)
         matrices = np.linalg.inv(matrices) if formal.name == "precision" else matrices
         variance = matrices.diagonal(0, 1, 2)[places, at[column] - 1]
-        z = (x - tabulate(mean.at(column), (), values, at)) / np.sqrt(variance)
+        z = (low - tabulate(mean.at(column), (), values, at)) / np.sqrt(variance)
         return ndtr([z, -z])
-    if not isinstance(law, laws.Density):
-        return np.full((2, len(x)), np.nan)
-    whole = law.support.whole
+    if not isinstance(law.untruncated, laws.Density) or law.name == "VonMises":
+        return np.full((2, len(low)), np.nan)
 
-    def both(density: LogDensity, low: np.ndarray, high: np.ndarray, point: np.ndarray) -> np.ndarray:
-        """The side away from the mode is integrated, as it may be tiny."""
-        is_low = point < mode(density, low, high, whole)
-        start, end = np.where(is_low, low, point + whole), np.where(is_low, point - whole, high)
-        outer = np.where(start <= end, np.nansum(mass(density, start, end, whole, CELLS, ZOOMS)[1], 0), 0)
-        if whole:
-            outer += np.where((low <= point) & (point <= high), np.exp(density(point)) / 2, 0)
-        return np.where(is_low, [outer, 1 - outer], [1 - outer, outer])
+    def log_mass(start: Ends, end: Ends) -> np.ndarray:
+        measure, table = _table(law, start, end, values, at)
+        return measure.log_mass((), *table)
 
-    return np.where(np.isnan(x), np.nan, _for_each_density(both, law, values, at, x))
-
-
-def _for_each_density(
-    work: Callable[..., np.ndarray], law: laws.Density, values: Values, at: Positions, x: np.ndarray | float = 0
-) -> np.ndarray:
-    """`work` gets the different ones, some at a time, with the ends of their supports and their x."""
-    own, count = law.distribution, len(next(iter(at.values())))
-    arguments = [np.broadcast_to(tabulate(value.body, (), values, at), count) for _, value in law.arguments]
-    sets, which = np.unique(np.nan_to_num([*arguments, np.broadcast_to(x, count)]), axis=1, return_inverse=True)
-    log_density, found = tidy(own.log_density), []
-    for start in range(0, sets.shape[1], AT_A_TIME):
-        *lines, point = sets[:, start : start + AT_A_TIME]
-        known = {**values, **{formal.symbol.array: line for formal, line in zip(own.formals, lines)}}
-        low, high = (np.broadcast_to(evaluate(edge, known), len(point)) for edge in (own.support.low, own.support.high))
-        found.append(work(as_function(log_density, own.x.symbol.array, known), low, high, point))
-    return np.concatenate(found, -1)[..., which.ravel()]
+    low = np.where((low == high) & law.support.whole, np.ceil(low) - 1, low)
+    logs = np.array([log_mass(-np.inf, low), log_mass(low, high), log_mass(high, np.inf)])
+    below, within, above = softmax(logs, 0)
+    return np.where(np.isnan(low), np.nan, [below + within / 2, above + within / 2])

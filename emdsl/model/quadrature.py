@@ -11,15 +11,14 @@ from emdsl.algebra.symbols import Array
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 DROP = 30  # the log-density this far below its peak is left out
+ZOOMS = 6
 
 
 def as_function(log_density: Expr, x: Array, known: Values) -> LogDensity:
     return lambda points: np.broadcast_to(evaluate(log_density, {**known, x: points}), points.shape)
 
 
-def mass(
-    log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool, cells: int, zooms: int = 6
-) -> tuple[np.ndarray, ...]:
+def mass(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool, cells: int) -> tuple[np.ndarray, ...]:
     """Edges (cells + 1, m) of cells that cover the mass of m densities, and the probability (cells, m) in each.
 
     The log-density maps points (any, m) to values of that shape. A count c owns the cell from c to c + 1.
@@ -28,7 +27,7 @@ def mass(
     left, right = np.full(low.shape, -230.0), np.full(low.shape, 230.0)
     columns = np.arange(len(low))
     with np.errstate(all="ignore"):
-        for _ in range(zooms):
+        for _ in range(ZOOMS):
             u = np.linspace(left, right, 201)
             x, stretch = _from_line(u, low, high + whole)
             height = log_density(np.minimum(np.floor(x), high) if whole else x) + np.log(stretch)
@@ -47,21 +46,6 @@ def mass(
             widths = stretch * (right - left) / cells
         inside = (widths > 0) & (whole | (x > low) & (x < high))
         return edges, np.where(inside, np.exp(log_density(x)) * widths, 0.0)
-
-
-def mode(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool) -> np.ndarray:
-    """Of each of m densities, the highest peak that a grid finds as it closes in."""
-    left, right, columns = np.full(low.shape, -230.0), np.full(low.shape, 230.0), np.arange(len(low))
-    with np.errstate(all="ignore"):
-        for points in (201, *[21] * 13):
-            u = np.linspace(left, right, points)
-            x = _from_line(u, low, high + whole)[0]
-            x = np.minimum(np.floor(x), high) if whole else x
-            height = np.where(np.isfinite(height := log_density(x)), height, -np.inf)
-            is_top = height == height.max(0)  # a count is one step of many points
-            first, last = is_top.argmax(0), points - 1 - is_top[::-1].argmax(0)
-            left, right = u[np.maximum(first - 1, 0), columns], u[np.minimum(last + 1, points - 1), columns]
-        return x[first, columns]
 
 
 def _from_line(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

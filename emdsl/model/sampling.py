@@ -172,10 +172,8 @@ class _Sampler:
         for start in range(0, sets.shape[1], step):
             own = sets[:, start : start + step]
             known = self.values | {formal.symbol.array: line for formal, line in zip(distribution.formals, own)}
-            low, high = (
-                np.maximum(evaluate(support.low, known), own[-3]),
-                np.minimum(evaluate(support.high, known), own[-2]),
-            )
+            low = np.maximum(evaluate(support.low, known), own[-3])
+            high = np.minimum(evaluate(support.high, known), own[-2])
             log_density = tidy(distribution.log_density) - LOG_KEPT[()]
             function = as_function(log_density, distribution.x.symbol.array, known | {LOG_KEPT: own[-1]})
             edges, shares = mass(function, low, high, support.whole, cells)

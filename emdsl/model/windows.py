@@ -52,10 +52,7 @@ def windows_of(variable: Variable, values: Values) -> Windows:
 def as_interval(variable: Variable, low: np.ndarray, high: np.ndarray) -> dict[str, np.ndarray]:
     """The cells for these ends. The variable's own is one value between them, for starts and plots to go by."""
     (first, second), is_exact, says_nothing = variable.ends, low == high, np.isinf(low) & np.isinf(high)
-    low, high = (
-        np.where(is_exact, low, np.maximum(low, first.low)),
-        np.where(is_exact, high, np.minimum(high, first.high)),
-    )
+    low, high = np.where(is_exact, low, [np.maximum(low, first.low), np.minimum(high, first.high)])
     with np.errstate(invalid="ignore"):
         middle = np.where(np.isinf(low), high, np.where(np.isinf(high), low, low + (high - low) / 2))
     return {first.name: low, second.name: high, variable.name: np.where(says_nothing, np.nan, middle)}

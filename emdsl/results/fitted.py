@@ -2,7 +2,7 @@
 says.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -24,13 +24,14 @@ from emdsl.linker import link
 from emdsl.model import integrals, laws
 from emdsl.model.ir import Variable
 from emdsl.model.sampling import known_values
+from emdsl.model.windows import Windows, cell_values, windows_of
 from emdsl.results.labels import class_names
 from emdsl.results.record import Record
 from emdsl.runtime.blocks import Block
 
 Named = tuple[str, np.ndarray]
 Case = dict[Class, int]  # a value of each class, counted from 0
-NEED_THE_OUTCOME = ("residual", "pseudo_residual", "prior_mean")
+NEED_THE_OUTCOME = ("residual", "pseudo_residual", "prior_mean", "expected")
 NEGLIGIBLE = 1e-14  # the weight of a class whose mean is not asked for
 
 
@@ -50,6 +51,7 @@ class Fitted:
             found = problem.latents(record.params, rows).posteriors
         self.found = {key: by_row(rows, own) for key, own in found.items()}
         self.known = known_values(self.model, record.params, record.sizes)
+        self.beyond: dict[str, np.ndarray] = {}  # what `expected` has found
 
     def columns(self) -> Iterator[Named]:
         with np.errstate(all="ignore"):
@@ -69,22 +71,49 @@ class Fitted:
             return
         if np.isnan(means).all():
             self.notices.append(f"{variable.name} has no mean that could be found, so its fitted values are empty.")
-        for stem, mean, cells in zip(names, means, np.atleast_2d(self.rows[variable.name])):
+        values = self.expected(variable) if variable.censoring else np.atleast_2d(self.rows[variable.name])
+        for stem, mean, cells in zip(names, means, values):
             yield from ((f"{stem}_mean", mean), (f"{stem}_residual", cells - mean))
 
     def mean(self, variable: Variable) -> np.ndarray:
         """For labels, the probability of each: [level, column, row]."""
         with np.errstate(all="ignore"):
-            return self._mean(variable)
+            return self._averaged(variable, self._mean_of)
 
-    def _mean(self, variable: Variable) -> np.ndarray:
+    def expected(self, variable: Variable) -> np.ndarray:
+        """The mean of a censored variable's true value, given all that was recorded."""
+        if variable.name not in self.beyond:
+            windows = self._windows(variable)
+            with np.errstate(all="ignore"):
+                means = self._averaged(variable, self._mean_beyond) if windows.is_censored.any() else np.nan
+            self.beyond[variable.name] = np.where(windows.is_censored, means, windows.low)
+        return self.beyond[variable.name]
+
+    def _windows(self, variable: Variable) -> Windows:
+        if variable.censoring:
+            return windows_of(variable, cell_values(self.model, self.rows))
+        return Windows(*[np.atleast_2d(self.rows[variable.name])] * 2)
+
+    def _mean_beyond(self, variable: Variable, values: Values, at: integrals.Positions, law: laws.Law) -> np.ndarray:
+        windows, means = self._windows(variable), np.zeros(len(at[ROW]))
+        own = windows.is_censored.ravel()
+        places = {index: line[own] for index, line in at.items()}
+        means[own] = integrals.mean_within(law, windows.low.ravel()[own], windows.high.ravel()[own], values, places)
+        if hidden := [unknown.variable.name for unknown in self.reports.continuous(variable)]:
+            self._note_plug_in(f"the expected value of {variable.name}", hidden)
+        return means
+
+    def _note_plug_in(self, what: str, latents: Iterable[str]) -> None:
+        self.notices.append(f"{what} is taken at the posterior mean of {listing(latents)}, not averaged over it.")
+
+    def _averaged(self, variable: Variable, of_branch: Callable[..., np.ndarray]) -> np.ndarray:
         assert variable.law
         classes, total = self.reports.bearing_on(variable), np.zeros(1)
         weights = self.found[Reports.weights_key(variable)] if classes else np.ones(1)
         shape, at = self._places(variable)
         for place in np.ndindex(weights.shape[: len(classes)]):
             values = self._values(variable, dict(zip(classes, place)))
-            mean = integrals.by_branch(variable.law, values, at, partial(self._mean_of, variable, values, at))
+            mean = integrals.by_branch(variable.law, values, at, partial(of_branch, variable, values, at))
             mean = mean.reshape(*mean.shape[:-1], *shape)
             for unknown in (own for own in self.reports.continuous(variable) if own.variable is variable):
                 imputed = self._in_case(
@@ -96,7 +125,7 @@ class Fitted:
 
     def _places(self, variable: Variable) -> tuple[tuple[int, int], integrals.Positions]:
         """Its cells in one line."""
-        shape = len(self.record.columns[variable.name]), len(self.rows)
+        shape = len(stems(self.record, variable)), len(self.rows)
         column, row = np.indices(shape).reshape(2, -1) + 1
         return shape, dict.fromkeys(self.model.units, row) | ({variable.axis: column} if variable.axis else {})
 
@@ -108,7 +137,8 @@ class Fitted:
         values: dict[Array, np.ndarray] = dict(self.known)
         for own in self.model.variables:
             columns = [int(evaluate(own.axis.size, values))] if own.axis else []
-            values[own.array] = np.nan_to_num(self.rows.cells.get(own.name, np.ones((*columns, len(self.rows)))), nan=1)
+            cells = self.rows.cells.get(own.name, np.ones((*columns, len(self.rows))))
+            values[own.array] = np.where(np.isnan(cells), 1, cells)
         for c, value in case.items():
             assert c.variable.states
             entry = c.entry.indices[0]
@@ -131,15 +161,11 @@ class Fitted:
             formula = mean_of(law, variable)
             mean, is_linear = tabulate(formula, (), values, at), degree(formula, hidden) <= 1
         except NoClosedForm:
-            assert isinstance(law, laws.Density)
             mean = integrals.numeric_mean(law, values, at)
         if isinstance(law, laws.Multinomial):
             mean = mean * np.sum(self.rows[variable.name], 0)[at[ROW] - 1]
         if not is_linear:
-            names = listing(array.name for array in hidden)
-            self.notices.append(
-                f"the mean of {variable.name} is taken at the posterior mean of {names}, not averaged over it."
-            )
+            self._note_plug_in(f"the mean of {variable.name}", (array.name for array in hidden))
         return mean
 
     def _probabilities(self, variable: Variable, law: laws.Law, values: Values, at: integrals.Positions) -> np.ndarray:
@@ -172,13 +198,10 @@ class Fitted:
 
     def _tails(self, variable: Variable, case: Case) -> np.ndarray:
         assert variable.law
-        (shape, at), values, x = (
-            self._places(variable),
-            self._values(variable, case),
-            np.ravel(self.rows[variable.name]),
-        )
+        (shape, at), values, windows = self._places(variable), self._values(variable, case), self._windows(variable)
+        ends = windows.low.ravel(), windows.high.ravel()
         found = integrals.by_branch(
-            variable.law, values, at, lambda law: integrals.tails(law, x, values, at, variable.axis)
+            variable.law, values, at, lambda law: integrals.tails(law, *ends, values, at, variable.axis)
         )
         return found.reshape(2, *shape)
 

@@ -21,14 +21,14 @@ def check(model: Model, ahead: int) -> None:
         raise UsageError("ahead must be a whole number, 0 or more")
     if ahead and not model.chain:
         raise UsageError("only a series can be continued, and this model has no Markov chain")
-    if ahead and (covariates := [variable.name for variable in model.read if variable.kind == "data"]):
+    if ahead and (covariates := [variable.name for variable in model.covariates]):
         raise UsageError(
             f"a forecast needs the future of {listing(covariates)}. "
             "Add rows that have it, leave their outcomes empty, and predict with --fitted."
         )
 
 
-def continued(rows: Block, ahead: int) -> tuple[Block, np.ndarray]:
+def continued(model: Model, rows: Block, ahead: int) -> tuple[Block, np.ndarray]:
     """With the added steps last; and for each of those, a row of its series."""
     if not ahead:
         return rows, np.empty(0, int)
@@ -36,8 +36,10 @@ def continued(rows: Block, ahead: int) -> tuple[Block, np.ndarray]:
     openings = named[:1] if rows.labels is None else np.sort(named[np.unique(rows.labels[named], return_index=True)[1]])
     if len(openings) * ahead > MAX_STEPS:
         raise UsageError(f"a forecast is limited to {MAX_STEPS:,} steps over all series")
+    events = [variable.name for variable in model.events]
     later = take(rows, like := np.repeat(openings, ahead))
-    return joined([rows, replace(later, cells={name: np.nan * own for name, own in later.cells.items()})]), like
+    blank = {name: np.full(own.shape, 1.0 if name in events else np.nan) for name, own in later.cells.items()}
+    return joined([rows, replace(later, cells=blank)]), like
 
 
 def steps(count: int, like: np.ndarray, ahead: int) -> np.ndarray:

@@ -42,7 +42,7 @@ def marked(compiler: Compiler, record: Record, rows: Block, logliks: np.ndarray)
 def culprits(compiler: Compiler, record: Record, rows: Block, is_impossible: np.ndarray) -> list[str]:
     """The columns whose cells are impossible by themselves; or else, those without which the row would be possible."""
     observed = compiler.model.observed
-    cells = [(v.name, at) for v in observed for at in range(len(record.columns[v.name]))]
+    cells = [(v.name, at) for v in observed for at in range(1 if v.ends else len(record.columns[v.name]))]
     names = np.array([record.columns[name][at] for name, at in cells])
     examined = np.flatnonzero(is_impossible)[: EXAMINED * (20 if compiler.model.group else 1)]
     copies = take(rows, np.repeat(examined, len(cells)))

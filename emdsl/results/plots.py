@@ -15,7 +15,8 @@ from emdsl.errors import Error, UsageError
 from emdsl.model.ir import Variable
 from emdsl.results.estimates import Estimate
 from emdsl.results.record import Record
-from emdsl.results.scene import Scene, View, short
+from emdsl.results.scene import MAX_SCATTERED, Bins, Scene, View, short
+from emdsl.results.survival import Survival
 from emdsl.results.truth import Truth
 
 STYLE = {
@@ -159,13 +160,18 @@ class Pictures:
             case View.SCATTER:
                 title = f"The rows, and the region that holds 95% of {'each class' if self.scene.latent else 'the fit'}"
                 return Panel(title, 3.8 if len(self.record.columns[name]) == 2 else 3, partial(self._scatter, variable))
+            case View.SURVIVAL:
+                title = f"The chance of exceeding each value of {name}: the data's estimate (steps) and the fit"
+                return Panel(title, 3.4, partial(self._survival, variable))
+            case View.BINNED:
+                return Panel(f"The bins and the fitted distribution of {name}", 3.2, partial(self._binned, variable))
             case View.SERIES:
                 title = f"{name} in order, coloured by the most probable path"
                 return Panel(title, 2.4, partial(self._series, variable))
 
-    def _legend(self, figure: Any, axis: Any) -> None:
+    def _legend(self, figure: Any, axis: Any, *, is_needed: bool = False) -> None:
         handles = {label: handle for handle, label in zip(*axis.get_legend_handles_labels())}
-        if (self.scene.latent or self.true) and len(self.names) <= 12:
+        if (self.scene.latent or self.true or is_needed) and len(self.names) <= 12:
             figure.legend(handles.values(), handles, loc="outside right upper")
 
     def _points(self, axis: Any, x: np.ndarray, y: np.ndarray) -> None:
@@ -176,15 +182,46 @@ class Pictures:
         axis, x, bins = figure.subplots(), np.ravel(self.rows[variable.name]), self.scene.bins(variable)
         x, weight = x[~np.isnan(x)], self.rows.weight[~np.isnan(x)]
         axis.hist(x, bins.edges, weights=weight / weight.sum() / bins.width, color="0.85", edgecolor="white")
+        self._densities(variable, bins, axis)
+        self._legend(figure, axis)
+
+    def _binned(self, variable: Variable, figure: Any) -> None:
+        axis, survival = figure.subplots(), Survival(self.scene, variable)
+        left, width, members = survival.bars()
+        axis.bar(left, members.sum(1), width, align="edge", color="0.85", edgecolor="white")
+        self._densities(variable, survival.bins(), axis)
+        self._legend(figure, axis)
+
+    def _survival(self, variable: Variable, figure: Any) -> None:
+        names = self.scene.titles(variable)[:MAX_SCATTERED]
+        for at, axis in enumerate(figure.subplots(1, len(names), squeeze=False, sharey=True)[0]):
+            if np.isnan(np.atleast_2d(self.rows[variable.name])[at]).all():
+                continue
+            survival = Survival(self.scene, variable, at)
+            strata = list(survival.strata())
+            for number, stratum in enumerate(strata):
+                colour, of = (f"C{number}", f", {stratum.name}") if strata[1:] else ("black", "")
+                label = survival.estimator + of
+                axis.plot(*survival.empirical(stratum.rows), color=colour, alpha=0.45, linewidth=1.2, label=label)
+                axis.plot(*survival.fitted(stratum.draws), color=colour, linewidth=1.6, label=f"the fit{of}")
+            for k in self.scene.classes if self.scene.latent and not strata[1:] else ():
+                curve = survival.fitted(self.scene.in_class(k))
+                axis.plot(*curve, "--", color=self.colours[k], linewidth=1.1, label=self.names[k])
+            for true in [Survival(self.true, variable, at)] if self.true else []:
+                for stratum in true.strata():
+                    axis.plot(*true.fitted(stratum.draws), **TRUE_LINE)
+            axis.set(xlabel=names[at], ylabel="probability", ylim=(0, 1.02))
+            axis.label_outer()
+        self._legend(figure, figure.axes[0], is_needed=True)
+
+    def _densities(self, variable: Variable, bins: Bins, axis: Any) -> None:
         (grid, curves), dot = self.scene.densities(variable, bins), "." if bins.by_value else ""
         for curve, name, colour in zip(curves if self.scene.latent else [], self.names, self.colours):
             axis.plot(grid, curve, f"{dot}-", color=colour, label=name, linewidth=1.3)
         axis.plot(grid, curves.sum(0), f"{dot}--", color="black", label="all", linewidth=1.1)
         if self.true:
             axis.plot(grid, np.nansum(self.true.densities(variable, bins)[1], 0), **TRUE_LINE)
-        column = short(self.record.columns[variable.name][0])
-        axis.set(xlabel=column, ylabel="probability" if bins.by_value else "density")
-        self._legend(figure, axis)
+        axis.set(xlabel=self.scene.titles(variable)[0], ylabel="probability" if bins.by_value else "density")
 
     def _scatter(self, variable: Variable, figure: Any) -> None:
         x, names = self.rows[variable.name], self.record.columns[variable.name]

@@ -76,7 +76,7 @@ class Predictor:
         runs = filter(None, [list(batches)]) if self.model.ties_rows else ([batch] for batch in batches)
         for run in runs:
             blocks, voids = zip(*(encoded(encoder, batch, self.tally) for batch in run))
-            rows, later = forecast.continued(joined(blocks), self.ahead)
+            rows, later = forecast.continued(self.model, joined(blocks), self.ahead)
             columns = self._predicted(encoder, rows, np.concatenate(voids))
             parts = [repeated(table, batch, encoder) if keep else Part() for batch in run]
             spacers = [self._spacers(table, batch) for batch in run]
@@ -132,16 +132,19 @@ class Predictor:
                 gaps = {v.name: np.where(is_impossible, np.nan, rows[v.name]) for v in self.model.observed}
                 with suppress(ModelError):
                     columns, rows = self.posteriors(with_cells(rows, gaps)), with_cells(rows, gaps)
-        if self.is_fitted:
-            fitted = self.fitted(rows)
-            for name, column in fitted.columns():
-                columns[unused_name(name, columns)] = column
-            self.remarks += fitted.notices
-            for name, column in self._prior_means(rows):
-                columns[unused_name(name, columns)] = column
+        for name, column in self._values(rows) if self.is_fitted or self.model.censored else ():
+            columns[unused_name(name, columns)] = column
         for name, column in columns.items() if is_impossible.any() else ():
             columns[name] = np.where(is_impossible, -np.inf if name == last else _blank(column), column)
         return columns
+
+    def _values(self, rows: Block) -> Iterator[tuple[str, np.ndarray]]:
+        fitted = self.fitted(rows)
+        for variable in self.model.censored:
+            yield from zip((f"{stem}_expected" for stem in stems(self.record, variable)), fitted.expected(variable))
+        if self.is_fitted:
+            yield from (*fitted.columns(), *self._prior_means(rows))
+        self.remarks += fitted.notices
 
     def _prior_means(self, rows: Block) -> Iterator[tuple[str, np.ndarray]]:
         """Given the covariates alone, where the outcomes make a difference."""
@@ -159,6 +162,7 @@ class Predictor:
         """Where no row can be predicted, this one shows which columns there would be."""
         model = self.model
         cells = {v.name: np.ones((len(self.record.columns[v.name]), 1) if v.axis else 1) for v in model.read}
+        cells |= {end.name: np.ones(1) for variable in model.censored for end in variable.ends}
         return Block(cells=cells, weight=np.ones(1), first=np.ones(1, bool) if model.ties_rows else None)
 
     def _compiled(self, rows: Block) -> Compiled:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from emdsl.algebra.indices import arrays
 from emdsl.data import levels
 from emdsl.data.binding import encoded
 from emdsl.data.columns import Assignment, assign
@@ -42,7 +43,9 @@ def reader(
     names |= {model.group: [record.data["groups"]]} if model.group else {}
     source = Input.of(data)
     table = open_table(source, {name.casefold() for own in names.values() for name in own})
-    names = _present(table, record, names, {*optional, *(variable.name for variable in observed_classes(model))})
+    found = _present(table, record, names, {*optional, *(variable.name for variable in observed_classes(model))})
+    marks = {own.name for v in model.censored if v.name in found and v.censoring for own in arrays(v.censoring.event)}
+    names = _present(table, record, found, {own.name for own in model.events} - marks)  # idle without their outcomes
 
     def column(key: str, is_wanted: bool = with_weights) -> str | None:
         name = record.data.get(key)

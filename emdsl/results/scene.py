@@ -35,6 +35,8 @@ class View(Enum):
     HISTOGRAM = auto()
     SCATTER = auto()
     SERIES = auto()
+    SURVIVAL = auto()
+    BINNED = auto()
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,13 @@ class Scene:
 
     def views(self, variable: Variable) -> Iterator[View]:
         """First what each class expects of the variable, and then its rows."""
-        law, count = variable.law, len(self.record.columns[variable.name])
+        law, count = variable.law, 1 if variable.ends else len(self.record.columns[variable.name])
         assert law
-        if isinstance(law, Categorical):
+        if variable.censoring:
+            yield View.BINNED if self._is_binned(variable) else View.SURVIVAL
+            has_limits = count == 1 and not variable.ends and variable.censoring.event == 1
+            yield from [View.LINES] if has_limits and self.covariates(variable) else []
+        elif isinstance(law, Categorical):
             yield View.ANSWERS
         elif count > 1 and (law.support.whole or count > MAX_SCATTERED):
             yield View.PROFILES
@@ -106,10 +112,23 @@ class Scene:
         if self.model.chain and count == 1:
             yield View.SERIES
 
+    def titles(self, variable: Variable) -> list[str]:
+        """For the axis of each of its columns."""
+        return list(map(short, [variable.name] if variable.ends else self.record.columns[variable.name]))
+
+    def _is_binned(self, variable: Variable) -> bool:
+        """Whether the rows' intervals are the bins of one histogram."""
+        if not variable.ends:
+            return False
+        ends = np.array([self.rows[end.name] for end in variable.ends])[:, ~np.isnan(self.rows[variable.name])]
+        low, high = np.unique(ends, axis=1)
+        return bool((low < high).all() and (high[:-1] <= low[1:]).all() and np.isfinite(high - low).any())
+
     def covariates(self, variable: Variable) -> list[tuple[Variable, int]]:
         """The columns of numbers that it depends on, each with its place in its variable."""
         assert variable.law
         bounds = {ref.array for ref in variable.law.support.high.free_symbols}  # a number of trials is no covariate
+        bounds |= {own.array for own in self.model.bounds}
         numeric = [v for v in self.model.read if v.levels is None and v.array not in bounds]
         parents = [v for v in numeric if variable in self.model.children(v)]
         with suppress(NoClosedForm):  # nor is a known standard error
@@ -162,14 +181,17 @@ class Scene:
         return table if variable.axis else table[None]
 
     def bins(self, variable: Variable) -> Bins:
-        assert variable.law
         x = np.ravel(self.rows[variable.name])
         x, weight = x[~np.isnan(x)], self.rows.weight[~np.isnan(x)]
         low, high = np.quantile(x, [0.002, 0.998]) if len(x) > 1000 else (x.min(), x.max())
+        return self.bins_over(variable, low, high, int(np.clip(2.5 * weight.sum() ** 0.4, 8, 60)))
+
+    @staticmethod
+    def bins_over(variable: Variable, low: float, high: float, count: int) -> Bins:
+        assert variable.law
         if variable.law.support.whole and high - low <= 150:
-            return Bins(np.arange(np.floor(low) - 0.5, high + 1), (low, high), by_value=True)
+            return Bins(np.arange(np.ceil(low - 0.1) - 0.5, high + 0.9), (low, high), by_value=True)
         low, high = (low, high) if low < high else (low - 1, high + 1)
-        count = int(np.clip(2.5 * weight.sum() ** 0.4, 8, 60))
         return Bins(np.linspace(low, high, count), (low, high), by_value=False)
 
     def densities(self, variable: Variable, bins: Bins, points: int = 400) -> tuple[np.ndarray, np.ndarray]:
@@ -181,9 +203,8 @@ class Scene:
             return bins.centres, counts / len(drawn) / bins.width
         grid = bins.centres if bins.by_value else np.linspace(*bins.span, points)
         grid = np.unique(grid.round()) if variable.law.support.whole else grid
-        found = self.predictor.posteriors(
-            Block(cells={variable.name: grid[None] if variable.axis else grid}, weight=np.ones(len(grid)))
-        )
+        cells = {variable.name: grid[None] if variable.axis else grid} | {end.name: grid for end in variable.ends}
+        found = self.predictor.posteriors(Block(cells=cells, weight=np.ones(len(grid))))
         return grid, self._responsibilities(found) * np.exp(found["loglik"])
 
     def outline(self, variable: Variable, pair: tuple[int, int], k: int, points: int = 100) -> np.ndarray:

@@ -52,8 +52,9 @@ class Design:
 
 def design_of_fit(model: Model, record: Record, data: Any) -> Design:
     covariates, given = _covariates(model, data), None
-    if data is not None and (covariates or model.group):
-        given = _rows(*reader(model, record, data, covariates, optional=[model.group or ""] if covariates else []))
+    if data is not None and (covariates or model.group or model.censored):
+        optional = [*(own.name for own in model.censored), model.group or ""] if covariates or model.censored else []
+        given = _rows(*reader(model, record, data, [*covariates, *model.events, *model.censored], optional=optional))
     return Design(
         params=record.params,
         sizes=record.sizes,
@@ -84,10 +85,9 @@ def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request
         except values.BadValue as fault:
             raise UsageError(f"the value of {param.name} {fault}") from None
     columns = dict(encoder.columns) if encoder else {}
-    for variable in (variable for variable in model.observed if not variable.has_total):
-        columns[variable.name] = _column_names(
-            variable, int(evaluate(variable.axis.size, numbers)) if variable.axis else 1
-        )
+    for variable in (v for v in (*model.observed, *model.events) if v.name not in columns):
+        count = int(evaluate(variable.axis.size, numbers)) if variable.axis else len(variable.ends) or 1
+        columns[variable.name] = _column_names(variable, count)
     return Design(
         params=params,
         sizes=sizes,
@@ -100,7 +100,7 @@ def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request
 
 
 def _covariates(model: Model, data: Any) -> list[Variable]:
-    covariates = [variable for variable in model.read if variable.kind == "data" or variable.has_total]
+    covariates = [variable for variable in model.read if variable in model.covariates or variable.has_total]
     if covariates and data is None:
         given = listing(f"the totals of {v.name}" if v.has_total else v.name for v in covariates)
         raise UsageError(f"the model takes {given} as given, so sampling needs a table that has them (--data FILE)")
@@ -113,10 +113,10 @@ def _read(
     """Columns are chosen as `fit` would choose them, so an outcome that the table has is not taken for a covariate."""
     source, choices = Input.of(data), request.columns
     table = open_table(source, wanted_names(model, request))
-    outcomes = [v for v in model.observed if not v.has_total and _is_named(v, table, choices)]
+    outcomes = [v for v in (*model.events, *model.observed) if not v.has_total and _is_named(v, table, choices)]
     has_groups = model.group and (model.group in choices or find(table, model.group) is not None or not covariates)
     assignment = assign([*covariates, *outcomes], model.group if has_groups else None, table, request)
-    for variable in outcomes:
+    for variable in (own for own in outcomes if own.kind == "observed" and not own.censoring):
         del assignment.positions[variable.name]
         assignment.designs.pop(variable.name, None)
     encoder = Encoder.of(model, table, assignment, source.case == "fold")
@@ -154,7 +154,7 @@ def _column_names(variable: Variable, count: int) -> list[str]:
     if len(names) == count:
         return names
     if not variable.axis:
-        return [variable.name]
+        return [end.name for end in variable.ends] or [variable.name]
     names = [f"{variable.name}{at + 1}" for at in range(count)]
     if len(variable.columns) == 1 and (last := variable.columns[0][1]):
         names[0], names[-1] = variable.columns[0][0], last
@@ -179,22 +179,27 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
     table = Columns({design.groups: rows.labels} if design.groups and rows.labels is not None else {})
     rows = grouped(model, replace(rows, place=np.arange(len(rows))), design.columns)
     known = known_values(model, design.params, design.sizes)
-    drawn = draw(model, known, as_given(model, rows), np.random.default_rng(seed))
+    drawn = draw(model, known, as_given(model, rows), np.random.default_rng(seed), rows)
     assert rows.place is not None
     back = np.argsort(rows.place)
     for variable in (*model.read, *(model.latents if latents else ())):
-        for name, column in _columns_of(variable, design, rows, drawn):
-            is_shared = variable.kind == "data" and name in table  # two variables may read one column
+        for name, column in _columns_of(model, variable, design, rows, drawn):
+            # Two variables may read one column, as competing risks do their time.
+            is_shared = (variable.kind == "data" or variable.censoring) and name in table
             table |= {} if is_shared else {unused_name(name, table): column[back]}
     return table, drawn
 
 
-def _columns_of(variable: Variable, design: Design, rows: Block, drawn: Arrays) -> Iterator[tuple[str, np.ndarray]]:
+def _columns_of(
+    model: Model, variable: Variable, design: Design, rows: Block, drawn: Arrays
+) -> Iterator[tuple[str, np.ndarray]]:
     name, lines = variable.name, np.atleast_2d(by_row(rows, drawn[variable.name]))
     names = design.columns.get(name)
+    if variable.ends:
+        lines = np.array([np.where(np.isinf(drawn[end.name]), np.nan, drawn[end.name]) for end in variable.ends])
     levels: Sequence[list[str] | None] = design.levels.get(name) or [None] * len(lines)
     if coded := design.designs.get(name):
-        lines = rows[SOURCES + name] if variable.kind == "data" else lines + [[bool(own)] for own in coded.levels]
+        lines = rows[SOURCES + name] if variable in model.covariates else lines + [[bool(own)] for own in coded.levels]
         names, levels = coded.sources, coded.levels
     elif variable.kind == "latent":
         names = [f"{name}_{at + 1}" for at in range(len(lines))] if variable.axis else [name]

@@ -190,10 +190,8 @@ def by_differences(function: Callable[..., np.ndarray], orders: tuple[int, ...],
     if not any(orders):
         return function(*shapes)
     at = next(at for at, order in enumerate(orders) if order)
-    rest, step = (
-        tuple(order - (own == at) for own, order in enumerate(orders)),
-        5e-3 * shapes[at] / np.sqrt(1 + shapes[at]),
-    )
+    rest = tuple(order - (own == at) for own, order in enumerate(orders))
+    step = 5e-3 * shapes[at] / np.sqrt(1 + shapes[at])
 
     def across(by: np.ndarray) -> np.ndarray:
         up, down = ((*shapes[:at], shapes[at] + own, *shapes[at + 1 :]) for own in (by, -by))

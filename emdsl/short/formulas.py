@@ -11,6 +11,7 @@ from emdsl.algebra import nodes
 from emdsl.algebra.indices import arrays, free, opened, unnest
 from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.algebra.tails import LogMass
 from emdsl.backends.numpy.text import PRODUCT, Code, call, listed, number
 from emdsl.explain.forms import under_one_mask
 from emdsl.explain.typesetting.arrangement import divides, place_in_product, reading_order
@@ -176,6 +177,8 @@ class Translator:
             return self(-(first**2) / 2 - sympy.log(2 * sympy.pi) / 2)
         if type(expr) in FUNCTIONS:
             return entrywise(FUNCTIONS[type(expr)], *map(self, expr.args))
+        if isinstance(expr, LogMass):
+            raise NotShort(f"the probability of an interval under {expr.law.name} takes care in its tails")
         if isinstance(expr, special.Special) and not expr.spelling:
             return self(expr.written_out())
         raise NotShort("its posterior needs Bessel functions that SciPy does not compute safely")

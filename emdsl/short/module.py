@@ -57,6 +57,8 @@ class _Module:
 
     def source(self) -> str:
         scope, model = self.scope, self.model
+        if any(variable.ends for variable in model.censored):
+            raise NotShort("the open ends and the narrow widths of intervals take care")
         self._check_logs()
         m_step = self._m_step()
         own = {scope.names[array]: array for array in scope.names if getattr(array, "role", "") == "posterior"}

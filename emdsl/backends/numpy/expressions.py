@@ -115,9 +115,8 @@ def expression(tensor: Tensor, operands: Sequence[Labelled], routines: Routines)
         case op.Field(name):
             return codes[0].then(f".{name}()" if name in METHODS else f".{name}")
         case op.Map(type() as function) if issubclass(function, LogMass):
-            return call(
-                f"{routines[function.law]}.log_mass", function.by, *(own.along(tensor.labels) for own in operands)
-            )
+            arguments = (operand.along(tensor.labels) for operand in operands)
+            return call(f"{routines[function.law]}.log_mass", function.by, *arguments)
         case op.Map(function):
             return applied(function, [operand.along(tensor.labels) for operand in operands])
         case op.Sum():

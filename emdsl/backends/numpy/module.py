@@ -22,7 +22,7 @@ OWN_NAMES = (
     "np special params stats sizes rows along curved posterior sweep block summarise "
     "e_step m_step log_prior score latents memberships fit"
 )
-OPEN_ENDS = "and is any value there. An open end is that of its support."
+BETWEEN = "    {} lies between {} and {}, and may be given as any value there. An open end is that of its support."
 PURPOSES = {
     "e_step": "Returns the E-step for one block of rows. Its statistics add up over blocks.",
     "m_step": "The parameters that maximise Q. `sweep` sums a function over the rows, where statistics do not suffice.",
@@ -168,11 +168,7 @@ def _fit(derivation: Derivation) -> str:
         '    """Plain EM from `params`; returns the estimates and their log-likelihood.',
         "",
         "    `data` maps the model's names to arrays with one row for each observation. Labels are numbered from 1.",
-        *(
-            f"    {v.name} lies between {' and '.join(end.name for end in v.ends)}, {OPEN_ENDS}"
-            for v in model.read
-            if v.ends
-        ),
+        *(BETWEEN.format(v.name, *(end.name for end in v.ends)) for v in model.read if v.ends),
         '    """',
         "    params = {name: np.array(value, float) for name, value in params.items()}",
         *statement("rows = ", Code(f"as_rows(data, [{names}]{missing})"), 1),

@@ -21,7 +21,7 @@ from emdsl.derive.definitions import Names, collect
 from emdsl.derive.elimination.gaussian import Normal, Stack
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden
 from emdsl.derive.elimination.remarks import Equation, Line, remark
-from emdsl.derive.joint import Term, TrueValue
+from emdsl.derive.joint import Term, TrueValue, When
 from emdsl.model.ir import Model
 from emdsl.model.laws import Window, larger
 
@@ -52,16 +52,12 @@ class _Working:
     def __init__(self, model: Model, unknown: TrueValue, terms: list[Term], names: Names) -> None:
         self.model, self.unknown, self.names, self.lines = model, unknown, names, list[Line]()
         self.statistic = self.scaled(unknown.entry)
-        self.cases: dict[tuple, Expr] = {}  # the log-density of the statistic, which stands in the unknown's place
+        self.cases: dict[When, Expr] = {}  # the log-density of the statistic, which stands in the unknown's place
         for term in terms:
-            self.cases[term.when] = self.cases.get(term.when, 0) + term.body.xreplace(
-                {Seen(unknown.variable.entry): S.One}
-            )
-        if unknown.shape.is_log:
-            self.cases = {
-                when: _unlogged(log, unknown.array) + rename(unknown.entry, dict(when))
-                for when, log in self.cases.items()
-            }
+            body = term.body.xreplace({Seen(unknown.variable.entry): S.One})
+            self.cases[term.when] = self.cases.get(term.when, 0) + body
+        for when, log in self.cases.items() if unknown.shape.is_log else ():
+            self.cases[when] = _unlogged(log, unknown.array) + rename(unknown.entry, dict(when))  # with the Jacobian
 
     def scaled(self, value: Expr) -> Expr:
         if not self.unknown.shape.is_log or value == sympy.oo:
@@ -87,15 +83,13 @@ class _Working:
     def normal(self, windows: Iterable[Window]) -> Iterator[Moments]:
         deviation = self.read_off(lambda first, second: 1 / sympy.sqrt(-second))
         centre = self.read_off(lambda first, second: -first / second)
-        sentence = (
-            "The log-density is quadratic in {}, so that is a normal variable, with the deviation {} and the mean"
-        )
+        sentence = "The log-density is quadratic in {}, so that is normal, with the deviation {} and the mean"
         if centre.is_Atom:
             self.lines.append(remark(sentence + " {}.", self.statistic, deviation, centre))
         else:
             self.lines.append(remark(sentence, self.statistic, deviation))
             centre = self.named("centre", Look("m"), centre)
-        self.lines.append(remark("Its moments within limits are known. In standard units, the limits are"))
+        self.lines.append(remark("Its moments within limits are known. In standard units, a limit is"))
         ends = [
             [
                 end if end.is_infinite else self.named(word, Look(letter), (self.scaled(end) - centre) / deviation)
@@ -104,19 +98,19 @@ class _Working:
             for window in windows
         ]
         if any(sympy.oo in (-a, b) for a, b in ends):
-            self.lines.append(remark("Beyond a limit, a standard normal's mean is the inverse Mills ratio:"))
+            self.lines.append(remark("A cut at one limit moves the mean by the inverse Mills ratio:"))
         for a, b in ends:
             if sympy.oo in (-a, b):
                 side, end = (1, a) if b == sympy.oo else (-1, b)
-                mean = self.named("mills", Look("λ"), side * sympy.exp(LogMills(-side * end)))
-                yield centre + deviation * mean, deviation**2 * (1 + end * mean - mean**2)
+                mills = self.named("mills", Look("λ"), sympy.exp(LogMills(-side * end)))
+                yield centre + side * deviation * mills, deviation**2 * (1 + side * end * mills - mills**2)
             else:
                 yield centre + deviation * NormalMean(a, b), deviation**2 * NormalVariance(a, b)
 
     def exponential(self, windows: Iterable[Window]) -> Iterator[Moments]:
         rate = self.read_off(lambda first, second: -first)
         sentence = (
-            "The log-density is linear in {}, so that is an exponential variable, with the rate {}. "
+            "The log-density is linear in {}, so that is exponential, with the rate {}. "
             "It has no memory: what remains above any limit has the same law again."
         )
         self.lines.append(remark(sentence, self.statistic, rate))

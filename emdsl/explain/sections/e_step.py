@@ -83,7 +83,10 @@ class _EStep:
     def _evidence(self) -> Iterator[Paragraph]:
         joint = self.derivation.joint
         yield say("The E-step gives the log-likelihood too.")
-        if joint.continuous:
+        if joint.true_values:
+            recorded = self.writer.cite(*(own.variable.array for own in joint.true_values.values()))
+            yield say(f"The integral over a censored value is in {recorded}.")
+        if len(joint.continuous) > len(joint.true_values):
             at = ", such as its mean" if all(unknown.is_real for unknown in joint.continuous) else ""
             yield say(
                 "By Bayes' rule, an integral over a hidden value is the joint density divided by the posterior "

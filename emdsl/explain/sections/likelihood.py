@@ -45,10 +45,10 @@ LOG_PRIOR = Log(Probability.of([THETA]))
 def likelihood(writer: Writer) -> Iterator[Block]:
     model, show, hidden = writer.model, writer.show, writer.derivation.joint.hidden
     seen, joint = Observed(), Probability.of([Observed(), Latents()] if hidden else [Observed()], THETA)
-    names = [writer.names([v.name]) if v.kind == "latent" else _missing(writer, v) for v in hidden]
+    names, true_values = [_hidden(writer, v) for v in hidden], writer.derivation.joint.true_values
     yield ask("Write down the joint density and the log-likelihood." + " Why is that hard to maximise?" * bool(hidden))
     first = " At a chain's first row there is no earlier state, and its factor is the start's." if model.chain else ""
-    factors = writer.cite(*(variable.array for variable in model.variables if variable.law))
+    factors = writer.cite(*(true_values.get(v.name, v).array for v in model.variables if v.law))
     if hidden:
         yield say(
             "Write {} for all that was observed, and {} for all that is hidden: {}. "
@@ -71,10 +71,13 @@ def likelihood(writer: Writer) -> Iterator[Block]:
         "likelihood",
         equal(Likelihood(THETA), Log(Probability.of([seen], THETA)), _marginal(writer), *_written_out(writer)),
     )
+    if true_values:
+        recorded = writer.cite(*(own.variable.array for own in true_values.values()))
+        yield say(f"The integrals over the censored values are the probabilities in {recorded}.")
     if writer.derivation.missing:
         alone = (
             " A missing cell that nothing else depends on just drops its factor."
-            if len(writer.derivation.missing) > len([v for v in hidden if v.kind == "observed"])
+            if len(writer.derivation.missing) > len([v for v in hidden if v.kind == "observed" and not v.censoring])
             else ""
         )
         yield say(
@@ -91,8 +94,9 @@ def likelihood(writer: Writer) -> Iterator[Block]:
     yield from _complete_data(writer, Log(joint))
 
 
-def _missing(writer: Writer, variable: Variable) -> Math:
-    return (*word("the missing cells of "), *writer.names([variable.name]))
+def _hidden(writer: Writer, variable: Variable) -> Math:
+    part = "the censored values of " if variable.censoring else "the missing cells of "
+    return (*(word(part) if variable.kind == "observed" else ()), *writer.names([variable.name]))
 
 
 def _averaging(writer: Writer, discrete: str, continuous: str) -> str:
@@ -100,16 +104,16 @@ def _averaging(writer: Writer, discrete: str, continuous: str) -> str:
     return " and ".join(own for own, there in ((discrete, joint.classes), (continuous, joint.continuous)) if there)
 
 
-def _factors(writer: Writer, unit: Index, values: dict[Expr, Expr]) -> list[Expr]:
+def _factors(writer: Writer, unit: Index, values: dict[Expr, Expr], *, is_true: bool = False) -> list[Expr]:
     found = []
     for variable in (variable for variable in writer.model.variables if variable.law and variable.unit == unit):
-        density = density_of(writer, variable, values)
+        density = density_of(writer, variable, values, is_true=is_true)
         found.append(Product(density, variable.axis) if variable.independent else density)
     return found
 
 
 def _joint(writer: Writer) -> Expr:
-    model, by_row = writer.model, Factors(*_factors(writer, ROW, {}))
+    model, by_row = writer.model, Factors(*_factors(writer, ROW, {}, is_true=True))
     if not model.group:
         return Product(by_row, ROW)
     groups = groups_by(model.group)
@@ -123,7 +127,7 @@ def _marginal(writer: Writer) -> Expr:
 
     def without_latents(unit: Index, inside: Expr = S.One) -> Expr:
         found = Factors(*_factors(writer, unit, values), inside)
-        latents = [v for v in writer.derivation.joint.hidden if v.unit == unit and not v.is_chain]
+        latents = [v for v in writer.derivation.joint.hidden if v.unit == unit and not v.is_chain and not v.censoring]
         latents.sort(key=model.variables.index)
         for variable in sorted(latents, key=lambda variable: (bool(variable.states), -latents.index(variable))):
             if variable.entry in values:

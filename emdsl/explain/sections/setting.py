@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sympy import Add, Expr, Mul
+from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import all_indices, arrays, holds, rename, replaced, summands, walk
@@ -35,6 +35,8 @@ from emdsl.model import laws
 from emdsl.model.ir import Variable
 from emdsl.model.laws import Cases, Categorical, Law, MvNormal, index_over
 
+_UNSAID = {"event": (S.One,), "lower": (S.NegativeInfinity,), "upper": (S.Infinity,)}
+
 
 def setting(writer: Writer) -> Iterator[Block]:
     model = writer.model
@@ -57,7 +59,19 @@ def law_of(show: Notation, law: Law) -> Math:
     arguments = [
         ((*word(f.name), Mark("=")) if f.must_be_named else ()) + show.tensor(v.body, v.axes) for f, v in law.arguments
     ]
+    if isinstance(law, laws.Truncated):
+        arguments[: len(law.inner.arguments)] = [law_of(show, law.inner)]
     return applied(word(law.name), *arguments)
+
+
+def _as_recorded(show: Notation, variable: Variable) -> Math:
+    assert variable.law
+    law, censoring = law_of(show, variable.law), variable.censoring
+    if not censoring:
+        return law
+    given = {"event": censoring.event, "lower": censoring.lower, "upper": censoring.upper}
+    named = ((*word(key), Mark("="), *show(own)) for key, own in given.items() if own not in _UNSAID[key])
+    return applied(word("IntervalCensored" if variable.ends else "Censored"), law, *named)
 
 
 def _runs_over(show: Notation, index: Index) -> Math:
@@ -75,18 +89,19 @@ def _draws(writer: Writer) -> Iterator[Block]:
     else:
         yield say("For each row {}, " + ("in order:" if model.chain else "independently:"), rows)
 
-    def drawn(left: Math, law: Law, kind: str, *more: Math) -> Display:
-        return Display(join([related(left, "∼", law_of(show, law)), *more, word(f"({kind})")], WIDE_GAP))
+    def drawn(left: Math, law: Math, kind: str, *more: Math) -> Display:
+        return Display(join([related(left, "∼", law), *more, word(f"({kind})")], WIDE_GAP))
 
     for variable in (variable for variable in model.variables if variable.law):
-        assert variable.law
         columns = _runs_over(show, variable.axis) if variable.axis and variable.independent else ()
-        yield drawn(show.tensor(variable.draw.body, variable.draw.axes), variable.law, variable.kind, columns)
+        yield drawn(
+            show.tensor(variable.draw.body, variable.draw.axes), _as_recorded(show, variable), variable.kind, columns
+        )
     if writer.has_priors:
         yield say("Once for the whole table, and independently for each entry or vector:")
     for param in model.params:
         if param.prior:
-            yield drawn(show.tensor(param.entry, prior_event(param).axes), param.prior, "prior")
+            yield drawn(show.tensor(param.entry, prior_event(param).axes), law_of(show, param.prior), "prior")
 
 
 def _letters(writer: Writer) -> Iterator[Paragraph]:
@@ -109,7 +124,7 @@ def _letters(writer: Writer) -> Iterator[Paragraph]:
             yield say("{} takes the values {}.", show(c.entry), _runs_over(show, c.index))
     if any(variable.axis for variable in model.variables):
         yield say("A letter without its last subscript is the vector of those entries, written as a column.")
-    if given := [show(all_of(variable)) for variable in model.read if variable.kind == "data"]:
+    if given := [show(all_of(variable)) for variable in model.covariates]:
         yield say(
             "We take {} as given: every probability is conditional on it, though most leave that unsaid.", listed(given)
         )
@@ -129,8 +144,8 @@ def classes_of(writer: Writer) -> dict[Expr, Class]:
     return {c.entry: c for c in writer.derivation.joint.classes if not c.variable.axis}
 
 
-def density_of(writer: Writer, variable: Variable, values: dict[Expr, Expr]) -> Expr:
-    """p(x | its parents), where some variables have these values."""
+def density_of(writer: Writer, variable: Variable, values: dict[Expr, Expr], *, is_true: bool = False) -> Expr:
+    """p(x | its parents), where some variables have these values. `is_true` asks for that of a censored unknown."""
 
     def mention(own: Expr) -> Expr:
         return Delta(own, values[own]) if own in values else own
@@ -144,18 +159,25 @@ def density_of(writer: Writer, variable: Variable, values: dict[Expr, Expr]) -> 
     ]
     given = [rename(own, {ROW: variable.unit}) for own in given]
     given = [variable.array[ROW - 1], *given] if variable.is_chain else given
-    return Density.of([mention(whole(variable.draw.body, *variable.draw.axes))], *map(mention, given))
+    unknown = writer.derivation.joint.true_values.get(variable.name) if is_true else None
+    event = unknown.entry if unknown else mention(whole(variable.draw.body, *variable.draw.axes))
+    return Density.of([event], *map(mention, given))
 
 
 def _densities(writer: Writer) -> Iterator[Block]:
     variables = [variable for variable in writer.model.variables if variable.law]
     yield ask("Write out the probability or the density of each variable, given those that it depends on.")
-    yield say("Write {} for a probability or a density. Then", (writer.show.letters.own("p"),))
+    then = " Then" if len(variables) > len(writer.model.censored) else ""
+    yield say(f"Write {{}} for a probability or a density.{then}", (writer.show.letters.own("p"),))
     for variable in variables:
+        if variable.censoring:
+            continue
         equations = _chain(writer, variable) if variable.is_chain else [_density(writer, variable)]
         lines = (line for equation in equations for line in writer.by_case(equation))
         *displays, last = writer.numbered(variable.array, *lines)
         yield from (*displays, replace(last, math=join([last.math, _support(writer.show, variable)], WIDE_GAP)))
+    for variable in writer.model.censored:
+        yield from _censored(writer, variable)
     yield from _priors(writer)
     if scaled := [law for variable in variables for law in _scaled_normals(variable)]:
         size = scaled[0].event[0]
@@ -164,6 +186,37 @@ def _densities(writer: Writer) -> Iterator[Block]:
             "That is where the latent's power of {} comes from.",
             *map(writer.show, (size, size, size / 2)),
         )
+
+
+def _censored(writer: Writer, variable: Variable) -> Iterator[Block]:
+    """The density of its true value, if that is an unknown, and the likelihood of what was recorded."""
+    show, law, censoring, y = writer.show, variable.law, variable.censoring, variable.entry
+    assert law and censoring
+    values = _values(writer, variable, law.log_density(variable.draw))
+    if unknown := writer.derivation.joint.true_values.get(variable.name):
+        yield say("Write {} for the true value behind {}. Its density is", show(unknown.entry), show(y))
+        density = Exponential(replaced(law.log_density(laws.Tensor(unknown.entry)), values))
+        equation = equal(density_of(writer, variable, values, is_true=True), density)
+        yield from writer.numbered(unknown.array, *writer.by_case(equation))
+    kinds = [_window(show, test, window) for test, window in censoring.windows(y).items()]
+    if variable.ends:
+        low, high = (show(end[ROW]) for end in variable.ends)
+        kinds = [say("Elsewhere it lies above {} and up to {}. An open end is that of its support.", low, high)]
+    yield together(
+        say("The true value of {} is recorded where {}.", show(y), show.test(censoring.is_exact(y))),
+        *kinds,
+        say("We take it that being censored says no more than that. So a row's factor is a density or a probability:"),
+    )
+    recorded = Exponential(forms.sifted(replaced(tidy(censoring.log_likelihood(law, y)), values)))
+    yield from writer.numbered(variable.array, *writer.by_case(equal(density_of(writer, variable, values), recorded)))
+
+
+def _window(show: Notation, test: Expr, window: laws.Window) -> Paragraph:
+    is_left = bool(window.low.is_infinite)
+    side = "{} or less" if is_left else "{} or more" if window.is_closed else "above {}"
+    return say(
+        f"Where {{}}, it is only known to be {side}.", show.test(test), show(window.high if is_left else window.low)
+    )
 
 
 def _priors(writer: Writer) -> Iterator[Block]:
@@ -179,10 +232,10 @@ def _priors(writer: Writer) -> Iterator[Block]:
 
 def _support(show: Notation, variable: Variable) -> Math:
     """Where a formula holds that does not say so itself."""
-    if not isinstance(variable.law, laws.Density) or variable.axis and not variable.independent:
+    if not isinstance(variable.law, laws.Density | laws.Truncated) or variable.axis and not variable.independent:
         return ()
     support = variable.law.support
-    if support.open:
+    if support.open and support.high == S.Infinity:
         return (*word("for "), *related(show(variable.entry), ">", show(support.low)))
     inside = rename(support.contains(variable.entry), {ROW: variable.unit})
     return () if inside == 1 else (*word("for "), *show.test(inside))

@@ -89,7 +89,8 @@ class _Worked:
             yield say(f"We take {which} of {{}}, as if there were no others:", example.title)
         columns = [(self.show(groups_by(model.group)), rows.group + 1.0)] if model.group else []
         columns += [(word("weight"), rows.weight)] if (rows.weight != 1).any() else []
-        columns += [column for variable in model.read for column in self.figures.columns(variable.entry)]
+        cells = [cell for cell in model.cells if all(cell != own.entry for own in model.read if own.ends)]
+        columns += [column for cell in cells for column in self.figures.columns(cell)]
         yield from self.figures.tables(ROW, columns, ALL_DIGITS)
         yield together(*self._legend(), say("The starting values are"))
         for param in model.params:

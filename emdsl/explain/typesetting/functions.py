@@ -12,7 +12,9 @@ from emdsl.algebra.functions import (
     Spelling,
 )
 from emdsl.algebra.indices import refs
+from emdsl.algebra.tails import LogMass
 from emdsl.explain.typesetting.arrangement import tight
+from emdsl.explain.typesetting.letters import GREEK
 from emdsl.explain.typesetting.phrases import Probability, Product, Show, Summed
 from emdsl.explain.typesetting.symbols import (
     COMMA,
@@ -54,6 +56,11 @@ def function(show: Show, expr: Expr) -> Math:
             return logarithm(show, first)
         case Log1p():
             return applied(word("log"), (Number("1"), Operator("+"), *show(first)))
+        case LogMass(spelling=Spelling()) if expr.by:
+            by = join([(Name(GREEK.get(own, own), "upright"),) for own in expr.arguments_by], Mark(","))
+            about = "the derivative by the argument or the two arguments of the law that its subscript names"
+            sign = show.letters.glossed(Name("D", "upright"), about)
+            return (Script(sign, by), GAP, *word("log"), GAP, *_spelt(show, expr))
         case Special(spelling=None):
             plain = expr.written_out()
             return fenced(show(plain)) if isinstance(plain, Add) and plain != first else show(plain)
@@ -81,12 +88,20 @@ def _spelt(show: Show, expr: Special) -> Math:
     assert expr.spelling
     if isinstance(expr, LogGamma) and _is_count(show.letters.model, expr.args[0] - 1):
         return (*tight(show(expr.args[0] - 1)), Mark("!"))
+    if isinstance(expr, LogMass):
+        return _mass(show, expr)
     name, arguments = letter_of(show, expr.spelling), expr.args[1:] if expr.spelling.order else expr.args
     if expr.spelling.order == "primes":
         name = (*name, *[Mark("′")] * int(expr.args[0]))
     elif expr.spelling.order:
         name = (Script(name[0], show(expr.args[0])),)
     return applied(name, *map(show, arguments))
+
+
+def _mass(show: Show, expr: LogMass) -> Math:
+    about = "the probability, under the law that it names, of a value above its first argument and up to its second"
+    sign = show.letters.glossed(Name("Pr", "upright"), f"{about}. The law's own arguments follow")
+    return applied((Script(sign, word(expr.law.name)),), *map(show, expr.args))
 
 
 def _is_count(model: Model, expr: Expr) -> bool:
@@ -128,6 +143,8 @@ def condition(show: Show, expr: Expr) -> Math:
     x, low, high, whole = expr.args
     if low.is_Float and 0 < low < 1e-300:
         return (*show(x), Operator(">"), Number("0"))
+    if low == -sympy.oo and not whole:
+        return related(show(x), "≤", show(high))
     if high == sympy.oo and not whole:
         return related(show(x), "≥", show(low))
     ends = [show(low), show(low + 1), (Mark("…"),)] if high == sympy.oo else [show(low), show(high)]

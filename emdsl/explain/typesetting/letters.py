@@ -159,7 +159,9 @@ class Letters:
         if not look or not look.letter:
             return self.users.get(array.name) or Script(Name(array.name.lstrip("#")))
         if array not in self.derived:
-            if look.accent:
+            if look.accent == "star":
+                script = replace(own := self.users[look.letter], above=(*own.above, Mark("*")))
+            elif look.accent:
                 script = self.users.get(look.letter) or Script(self.own(look.letter))
                 assert isinstance(script.base, Name)
                 script = replace(script, base=replace(script.base, accent=look.accent))

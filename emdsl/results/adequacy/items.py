@@ -47,7 +47,7 @@ def item_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
 
 def _items(predictor: Predictor) -> Iterator[Item]:
     model, record = predictor.model, predictor.record
-    for variable in (variable for variable in model.observed if variable.states):
+    for variable in (variable for variable in model.observed if variable.states and not variable.censoring):
         assert variable.states
         first, size = variable.states[0], int(evaluate(variable.states[1], model.known(record.sizes)))
         for at, name in enumerate(record.sources(variable.name)):

@@ -13,6 +13,7 @@ import numpy as np
 
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.rows import joined, take, width
+from emdsl.errors import FitError
 from emdsl.model.laws import Density
 from emdsl.results.adequacy.section import Section
 from emdsl.results.plots import Panel
@@ -112,13 +113,17 @@ def _residuals(predictor: Predictor, rows: Block) -> Iterator[Residuals]:
     ]
     if not variables:
         return
-    every = joined([rows, predictor.problem(rows).program.simulate(record.params, joined([rows] * TABLES), rng)])
+    try:
+        every = joined([rows, predictor.problem(rows).program.simulate(record.params, joined([rows] * TABLES), rng)])
+    except FitError:
+        return
     fitted = predictor.fitted(every)
     follows = np.flatnonzero(np.diff(rows.group) == 0) + 1 if model.chain else np.empty(0, int)
     for variable in variables:
         assert variable.law
         both = (own.reshape(-1, 1 + TABLES, len(rows)) for own in (every[variable.name], fitted.mean(variable)))
-        for name, cells, means in zip(record.sources(variable.name), *both):
+        names = [variable.name] if variable.ends else record.sources(variable.name)
+        for name, cells, means in zip(names, *both):
             is_count = variable.law.support.whole or bool((cells[1:] == 0).any())
             if np.isfinite(residuals := cells - means).any(1).all() and np.nanstd(residuals, 1).min() > 0:
                 yield Residuals(name=name, cells=cells, means=means, is_count=is_count, follows=follows)

@@ -78,6 +78,9 @@ def _check_alike(a: Side, b: Side) -> None:
         )
     if first != second:
         raise DataError(f"{refusal}: their rows have different weights")
+    if a.censored != b.censored:
+        counts = f"{len(a.censored):,} and {len(b.censored):,}"
+        raise DataError(f"{refusal}: they take different values as censored, {counts}")
 
 
 def _units(a: Side, b: Side) -> np.ndarray:

@@ -12,6 +12,7 @@ from emdsl.engine.problem import Problem
 from emdsl.engine.program import Params
 from emdsl.engine.rows import shared_out
 from emdsl.errors import DataError
+from emdsl.model.windows import cell_values, windows_of
 from emdsl.results.prediction import Predictor
 from emdsl.results.reading import used_rows
 from emdsl.results.record import Record
@@ -50,6 +51,12 @@ class Side:
         """Its columns, and whether each has a probability and not a density."""
         pairs = ((name, v) for v in self.model.observed for name in self.record.sources(v.name))
         return {name.casefold(): bool(v.law and v.law.support.whole) for name, v in pairs}
+
+    @property
+    def censored(self) -> list[int]:
+        """The place of each value that is."""
+        windows = (windows_of(own, cell_values(self.model, self.rows)) for own in self.model.censored)
+        return sorted(place for own in windows for place in self.places[own.is_censored.nonzero()[1]].tolist())
 
     @property
     def weights(self) -> dict[int, float]:

@@ -1,6 +1,6 @@
 """Charts of the data, coloured by what each iteration's E-step makes of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from emdsl.model.ir import Variable
 from emdsl.results.scene import Scene, View, short
 from emdsl.results.stepping import charts
 from emdsl.results.stepping.charts import GREY, INK, TRUE, Axis, Chart, Layer, Shape, around, class_colour, shape
+from emdsl.results.survival import Survival
 
 MAX_VARIABLES, MAX_COVARIATES = 4, 2
 MAX_COLUMNS, MAX_BARS = 24, 40  # side by side
@@ -49,6 +50,8 @@ class Views:
             return [self._answers(variable)]
         if view is View.LINES:
             return [self._lines(variable, *own) for own in self.last.covariates(variable)[:MAX_COVARIATES]]
+        if view in (View.SURVIVAL, View.BINNED):
+            return [self._survival(variable)]
         others = {View.HISTOGRAM: self._histogram, View.SCATTER: self._scatter, View.PROFILES: self._profiles}
         return [others[view](variable)]
 
@@ -146,6 +149,24 @@ class Views:
         up = Axis("probability" if bins.by_value else "density", [(-0.16 * top if has_rug else 0, top)])
         caption = "Below the bars is a dot for each row." if has_rug else ""
         return self._chart(f"The data: {name}", caption + _left_out(place, len(members), x), across, up, layers)
+
+    def _survival(self, variable: Variable) -> Chart:
+        """Of its first column."""
+        data, name = Survival(self.last, variable), self.last.titles(variable)[0]
+
+        def curve(scene: Scene, classes: Iterable[int]) -> np.ndarray:
+            return Survival(scene, variable).fitted(np.any([scene.in_class(k) for k in classes], 0))
+
+        x, y = data.empirical(data.is_seen)
+        layers = [Layer(kind="line", colour=GREY, label=data.estimator, fixed=shape(x=x, y=y))]
+        layers += self._curves(lambda scene: [curve(scene, [k]) for k in scene.classes])
+        if self.last.latent:
+            frames = [shape(x=x, y=y) for x, y in (curve(scene, scene.classes) for scene in self.scenes)]
+            layers.append(Layer(kind="line", style="thin dashed", label="the fit", frames=frames))
+        chart = self._chart(
+            f"The data: {name}", "", Axis(name, [around(x, 0.02)]), Axis("probability", [(0, 1.02)]), layers
+        )
+        return replace(chart, caption="The chance of exceeding each value. The grey steps assume no model.")
 
     def _scatter(self, variable: Variable) -> Chart:
         x, (i, j) = self.rows[variable.name], sorted(self._telling(variable)[:2])
