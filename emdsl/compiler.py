@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from types import ModuleType
 
-from emdsl.backends.numpy.module import load, on_rows, source
+from emdsl.backends.numpy.module import load, source
 from emdsl.derive.derivation import Derivation, derive, usually_missing
 from emdsl.derive.elimination.protocol import NoClosedForm
 from emdsl.derive.reports import Reports
@@ -75,7 +75,7 @@ class Compiled:
     def fused(self) -> Module:
         from emdsl.backends.fused.module import Fused  # a small fit should not wait for this import
 
-        return Fused(self.printed, self.program, self.model, on_rows(self.program, self.model))
+        return Fused(self.printed, self.program, self.model)
 
     def __reduce__(self) -> tuple:
         """It travels as its model's text, and is compiled once in each process, for the processor there."""

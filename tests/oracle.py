@@ -200,7 +200,7 @@ class Oracle:
         if own.ends:
             low, high = (tabulate(end[ROW], (), values, at) for end in own.ends)
         found = np.where(low == high, self.density(law, low, values, at), np.log(self.mass(law, low, high, values, at)))
-        return np.where(np.isnan(x), 0, found)
+        return np.where(np.isnan(x), 0, np.where(np.isnan(found), -np.inf, found))
 
     def named(self, cells):
         arrays = [array for v in self.model.variables for array in (v.array, *v.ends)]

@@ -111,7 +111,7 @@ def two_limit_tobit_mixture(rng):
     observed length ~ IntervalCensored(LogNormal(mu[age], sd=s)) from low, high
     """
 )
-def length_frequencies(rng):
+def binned_lengths(rng):
     params = {"pi": rng.dirichlet([20, 14, 10]), "mu": np.log(rng.normal([12, 19, 27], 0.6)), "s": 0.11}
     lengths = rng.lognormal(params["mu"][rng.choice(3, 900, p=params["pi"])], 0.11)
     return Truth(params, data=binned(lengths, np.arange(11, 30)), is_drawn=True)

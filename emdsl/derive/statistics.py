@@ -323,7 +323,10 @@ def _letter(feature: Expr) -> str:
     feature = feature.args[1] if isinstance(feature, Masked) else feature
     if not isinstance(feature, Ref):
         return "e"
-    return feature.array.look.letter if feature.array.look else feature.array.name
+    look = feature.array.look
+    if look and look.expects is not None:
+        return _letter(look.expects)
+    return look.letter if look else feature.array.name
 
 
 def slug(expr: Expr) -> str:

@@ -29,7 +29,9 @@ class Censoring:
         """That there was one, and that there was none."""
         if isinstance(self.event, Delta | Differs):
             return self.event, (Differs if isinstance(self.event, Delta) else Delta)(*self.event.args)
-        return Delta(self.event, S.One), Delta(self.event, S.Zero)
+        shift, rest = self.event.as_coeff_Add()  # 1 - censored is 1 where censored is 0
+        sign = -1 if rest.could_extract_minus_sign() else 1
+        return Delta(sign * rest, sign * (1 - shift)), Delta(sign * rest, -sign * shift)
 
     def is_exact(self, y: Expr) -> Expr:
         if self.ends:

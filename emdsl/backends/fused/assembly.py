@@ -1,8 +1,9 @@
 """The steps of a function, joined by a few lines of Python."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from emdsl.algebra.measures import Formulas
 from emdsl.backends.fused.kernel import Kernel
 from emdsl.backends.fused.operations import InPython
 from emdsl.backends.fused.partition import Loop, Sizes
@@ -11,6 +12,7 @@ from emdsl.backends.numpy.expressions import Labelled, expression
 from emdsl.backends.numpy.text import Code, dict_of, listed, string
 from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Arrays, Block, Totals
+from emdsl.runtime.intervals import Measure
 from emdsl.tensor import operations as op
 from emdsl.tensor.builder import BY_BLOCK
 from emdsl.tensor.program import Results, Tensor
@@ -19,7 +21,9 @@ from emdsl.tensor.program import Results, Tensor
 Prepare = Callable[[Arrays, Mapping, Arrays | None, Arrays | None], Callable[[Block], Totals]]
 
 
-def assembled(steps: list[Tensor | Loop], results: Results, sizes: Sizes, model: Model) -> Prepare:
+def assembled(
+    steps: list[Tensor | Loop], results: Results, sizes: Sizes, model: Model, measures: Mapping[Formulas, Measure]
+) -> Prepare:
     """What is the same for every block is worked out before the first."""
     names, by_block = dict[Tensor, str](), set[Tensor]()
     once, each, calls = list[str](), list[str](), list[Callable[..., Any]]()
@@ -34,7 +38,7 @@ def assembled(steps: list[Tensor | Loop], results: Results, sizes: Sizes, model:
             line = f"{targets} = calls[{len(calls)}]({given})"
             calls.append(step.operation)
         else:
-            line = f"{targets} = {_in_numpy(step, names)}"
+            line = f"{targets} = {_in_numpy(step, names, measures)}"
         if isinstance(step, Loop) or _is_read_by_block(step) or by_block.intersection(step.inputs):
             by_block.update(made)
         (each if made[0] in by_block else once).append(line)
@@ -45,7 +49,7 @@ def assembled(steps: list[Tensor | Loop], results: Results, sizes: Sizes, model:
     consts = {
         array.name: own if own.ndim or own % 1 or abs(own) > 1e9 else int(own) for array, own in model.consts.items()
     }
-    namespace |= {"calls": calls, "consts": consts}
+    namespace |= {"calls": calls, "consts": consts, "measures": list(measures.values())}
     # Users' text stands in it only as string literals.
     exec("\n    ".join(["def prepare(posterior, sizes, params, along):", *body]), namespace)
     return namespace["prepare"]
@@ -55,11 +59,11 @@ def _is_read_by_block(tensor: Tensor) -> bool:
     return isinstance(tensor.operation, op.Read) and tensor.operation.source in BY_BLOCK
 
 
-def _in_numpy(tensor: Tensor, names: Mapping[Tensor, str]) -> str:
+def _in_numpy(tensor: Tensor, names: Mapping[Tensor, str], laws: Iterable[Formulas]) -> str:
     if isinstance(tensor.operation, op.Read) and tensor.operation.source is op.Source.CONST:
         return f"consts[{string(tensor.operation.name)}]"
     operands = [
         Labelled(expression(own, [], {}) if isinstance(own.operation, op.Number) else Code(names[own]), labels)
         for own, labels in tensor.operands
     ]
-    return expression(tensor, operands, {}).text
+    return expression(tensor, operands, {law: f"measures[{at}]" for at, law in enumerate(laws)}).text

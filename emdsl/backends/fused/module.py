@@ -14,6 +14,7 @@ from emdsl.backends.fused.assembly import Prepare, assembled
 from emdsl.backends.fused.chains import LOGS, SCALED, Ring
 from emdsl.backends.fused.partition import Partition, Sizes
 from emdsl.backends.fused.rewriting import Rewriter, Unsafe
+from emdsl.backends.numpy.module import laws, on_rows
 from emdsl.derive.updates import DIRECTIONS
 from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Arrays, Block, Totals
@@ -34,13 +35,19 @@ class _Pass:
 
 
 class Fused:
-    """`objectives` names the functions of `printed` that give their terms for a block."""
+    """It has the functions of `printed`, and leaves to that those that do not run over the rows."""
 
-    def __init__(self, printed: ModuleType, program: Program, model: Model, objectives: Mapping[str, Function]) -> None:
+    def __init__(
+        self,
+        printed: ModuleType,
+        program: Program,
+        model: Model,
+    ) -> None:
         self.printed, self.program, self.model = printed, program, model
         self.m_step, self.score, self.log_prior = printed.m_step, printed.score, printed.log_prior
         self.prepared: dict[tuple, Prepare] = {}
-        for name, function in objectives.items():
+        self.measures = {law: getattr(printed, name) for law, name in laws(program, model).items()}
+        for name, function in on_rows(program, model).items():
             setattr(self, name, partial(self._of_block, name, function))
 
     def e_step(self, params: Arrays, sizes: Mapping) -> Callable[..., Any]:
@@ -97,5 +104,5 @@ class Fused:
             results = {name: rewriter.new[tensor] for name, tensor in function.stages[stage].items()}
             live = needed(results.values())
             steps = Partition(results.values(), filter(live.__contains__, rewriter.tensors), own).steps
-            self.prepared.setdefault(key, assembled(steps, results, own, self.model))
+            self.prepared.setdefault(key, assembled(steps, results, own, self.model, self.measures))
         return self.prepared[key]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from emdsl.algebra.measures import Formulas
 from emdsl.algebra.symbols import Array
 from emdsl.backends.numpy import library, measures
 from emdsl.backends.numpy.names import Identifiers
@@ -38,9 +39,9 @@ PURPOSES = {
 def source(program: Program, derivation: Derivation) -> str:
     model = derivation.model
     printer = _Printer(program, model)
-    laws = list(printer.laws())
+    own = list(printer.laws())
     code = "\n\n\n".join("\n".join(lines) for lines in (*printer.functions(), [_fit(derivation)]))
-    imports, kernels = library.needed_by("\n".join([code, *laws]))
+    imports, kernels = library.needed_by("\n".join([code, *own]))
     users = printer.identifiers().users
     head = [
         '"""EM for the model below, derived by emdsl. Call `fit`. Arrays hold the rows along their last axis."""',
@@ -49,7 +50,7 @@ def source(program: Program, derivation: Derivation) -> str:
         "\n".join(f"{users[array.name]} = {constant(value)}" for array, value in model.consts.items()),
     ]
     parts = ["\n\n".join(filter(None, head)), code, "# What follows is the same for every model.", *kernels]
-    parts += ["# The laws of this model that are censored or truncated.", *laws] if laws else []
+    parts += ["# The laws of this model that are censored or truncated.", *own] if own else []
     return "\n\n\n".join(parts) + "\n"
 
 
@@ -65,6 +66,12 @@ def load(source: str) -> ModuleType:
 def on_rows(program: Program, model: Model) -> dict[str, Function]:
     """The objectives that need the rows, by the names of the module's functions of a block."""
     return {f"{name}_rows": own.on_rows for own, name in _Printer(program, model).names.items() if own.on_rows}
+
+
+def laws(program: Program, model: Model) -> dict[Formulas, str]:
+    """Those whose probabilities of intervals it needs, with the names of their measures in the module."""
+    printer = _Printer(program, model)
+    return {law: printer.routines[law] for law in printer.measures}
 
 
 class _Printer:

@@ -141,9 +141,11 @@ class Censored(Elimination):
 
         needs = "mean and variance are" if is_normal else "mean is"
         working.lines.append(remark(f"So the posterior {needs}"))
-        exact = Masked(variable.censoring.is_exact(y), Log(y) if unknown.shape.is_log else y)
-        mean = working.named("E", Look(expects=working.statistic), Add(exact, *map(Masked, windows, means)))
-        variance = Add(*map(Masked, windows, variances))
+        is_seen = Seen(y) if any(term.body.has(Seen(y)) for term in terms) else S.One
+        tests = [is_seen * test for test in windows]
+        exact = Masked(is_seen * variable.censoring.is_exact(y), Log(y) if unknown.shape.is_log else y)
+        mean = working.named("E", Look(expects=working.statistic), Add(exact, *map(Masked, tests, means)))
+        variance = Add(*map(Masked, tests, variances))
         variance = working.named("variance", Look("V"), variance) if is_normal else variance
         step = cls(
             operations=tuple(line.definition for line in working.lines if isinstance(line, Equation)),
