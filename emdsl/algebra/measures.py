@@ -12,7 +12,7 @@ from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import derivative
 from emdsl.algebra.evaluate import Values, evaluate
-from emdsl.algebra.functions import Log, Log1m, Log1mExp, LogAddExp, LogTail, Numerics, Spelling
+from emdsl.algebra.functions import Kink, Log, Log1m, Log1mExp, LogAddExp, LogTail, Numerics, Spelling
 from emdsl.algebra.identities import sign, tidy
 from emdsl.algebra.indices import arrays, children, free, rebuild, rename, walk
 from emdsl.algebra.nodes import LogSumExp, Over
@@ -68,7 +68,8 @@ class Formulas:
         """Of the density and of the tails: these derivatives, and the lower ones that they need."""
         every = sorted({(), *wanted, *((at,) for by in wanted for at in by)}, key=lambda by: (len(by), by))
         logs = (stable(log) for log in (tidy(self.log_density), *self.tails))
-        return [{by: self.differentiated(log, by) for by in every} for log in logs]
+        # The parabola that stands in for a corner has no finite integral.
+        return [{by: self.differentiated(log, by).replace(Kink, lambda x: S.Zero) for by in every} for log in logs]
 
     def difference(self, by: By, low: Expr, high: Expr, *arguments: Expr) -> Expr:
         """The log of an interval's probability as it is on paper."""

@@ -37,9 +37,12 @@ def misfits(variable: Variable, values: Values) -> Iterator[Misfit]:
     for mark in arrays(censoring.event, "data")[:1]:
         event = by_cell(censoring.event, variable, values)
         bad = is_seen & (event != 0) & (event != 1) & ~np.isnan(event)
-        cause = f" makes no event: in {censoring.span.text} it must be 1 where {variable.name} was seen, and else 0"
+        cause = f" marks no event: that must be 1 where {variable.name} was seen, and 0 where it was censored"
         if isinstance(censoring.event, Ref) and (event[bad][:1] == 2).any():
-            cause += f". If 2 marks an event and 1 a censored row, as in R, write event={mark.name} == 2"
+            cause += (
+                f". If 1 is a censored row and 2 an event, as in R, say --levels {mark.name}=1,2, "
+                f"or write event={mark.name} == 2 in the model."
+            )
         yield mark.name, bad if np.ndim(values[mark]) == 2 else bad.any(0)[None], cause
     for limit in arrays(censoring.limits, "data")[:1]:
         bad = is_seen & (by_cell(censoring.lower, variable, values) >= by_cell(censoring.upper, variable, values))

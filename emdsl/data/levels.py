@@ -171,6 +171,18 @@ def _check_header_once(encoder: Encoder, seen: Seen) -> None:
         )
 
 
+def _check_events(encoder: Encoder, designs: Mapping[str, Design]) -> None:
+    """The alphabet would make "survived" the event, and "died" a censored row."""
+    for name in (variable.name for variable in encoder.model.events if variable.name in designs):
+        for position, own in zip(encoder.positions[name], designs[name].levels):
+            if own and position not in encoder.orders:
+                column = encoder.names[position]
+                raise DataError(
+                    f"{encoder.title}: the column {quote(column)} marks the events with labels: {listing(own)}. "
+                    f"Say which is which: --levels {printable(column)}=CENSORED,EVENT"
+                )
+
+
 def with_levels(
     encoder: Encoder, seen: Seen, census: Census, case: str | None, known: Mapping[Expr, int] | None = None
 ) -> Encoder:
@@ -180,6 +192,7 @@ def with_levels(
     with_groups(encoder, seen, set(), case)
     _check_header_once(encoder, seen)
     designs = {v.name: _filled(encoder, v, seen, census, case) for v in read if v.name in encoder.designs}
+    _check_events(encoder, designs)
     scale = census.rows / census.sampling if census.sampling else 1
     encoder, sizes = (
         replace(encoder, designs=designs, clusters=clusters(encoder, seen, case), sampling_scale=scale),

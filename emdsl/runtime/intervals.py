@@ -54,7 +54,7 @@ class Measure:
         todo = np.flatnonzero((low < high) & ~(is_first & is_last))
         table = np.vstack([low, high, table[2:]])
 
-        if self.tails:
+        if self.tails and len(todo):
             own, holds = self.by_tails(wanted, table[:, todo], is_first[todo], is_last[todo])
             for by in wanted:
                 found[by][todo] = own[by]
@@ -77,7 +77,7 @@ class Measure:
         def term(by: By) -> np.ndarray:
             values = np.empty(ends.shape)
             for tail, at in ((below, ~is_upper), (above, is_upper)):
-                values[:, at] = tail[by](ends[:, at], *table[2:, at])
+                values[:, at] = tail[by](ends[:, at], *table[2:, at]) if at.any() else 0
             return values
 
         outer, inner = term(())
