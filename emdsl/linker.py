@@ -91,6 +91,7 @@ class _Linker:
             has_density=any(v.law and not v.law.support.whole for v in model.observed),
             has_continuous=any(unknown.variable.kind == "latent" for unknown in joint.continuous),
             has_shift=any(isinstance(body, Add) and holds(body, *self.positive) for body in self.arguments),
+            is_censored=bool(model.censored),
             has_chain=model.chain is not None,
             width=self._width(),
             guess=Ranges(model, self.values, [u.name for u in unknowns if not u.domain.is_regular]).draw,

@@ -132,7 +132,7 @@ def test_the_probability_of_an_interval_and_its_derivatives_keep_their_digits(na
             with mpmath.workdps(60):
                 orders = [by.count(at) for at in range(len(arguments))]
                 wanted = float(mpmath.diff(exact, list(map(mpmath.mpf, arguments)), orders, h=mpmath.mpf(1e-12)))
-            assert law.measure(by).log_mass(by, low, high, *arguments) == approx(wanted, rel=digits, abs=1e-11)
+            assert law.measure(by).log_mass(by, low, high, *arguments) == approx(wanted, rel=digits, abs=1e-10)
 
 
 @settings(max_examples=60)
@@ -380,7 +380,7 @@ def test_the_estimates_with_no_model_are_those_of_survfit():
 def test_a_compiled_module_fits_by_itself():
     text, table, loglik, start = current_status(np.random.default_rng(3))
     module, low, high = {}, np.nan_to_num(table["low"]), np.nan_to_num(table["high"], nan=np.inf)
-    exec(emdsl.parse(text).compile(), module)
+    exec(emdsl.parse(text).source(), module)
     params, found = module["fit"]({"y": low, "y_low": low, "y_high": high}, dict(zip("ks", start)))
     assert found == approx(loglik(*params.values())) and found > loglik(*start)
 

@@ -44,7 +44,13 @@ class Formulas:
 
     @property
     def floors(self) -> tuple[float, ...]:
-        return tuple(NEAR_UNDERFLOW if self._keeps_digits(tail) else CANCELLED for tail in self.tails)
+        return tuple(map(self._floor, self.tails))
+
+    def _floor(self, tail: Expr) -> float:
+        if not self._keeps_digits(tail):
+            return CANCELLED
+        logs = (node for node in walk(stable(tail)) if node.has(self.x) and node != Log(self.x))
+        return NEAR_UNDERFLOW if any(isinstance(node, Log | Log1mExp | Incomplete) for node in logs) else -math.inf
 
     def _keeps_digits(self, tail: Expr) -> bool:
         def cancels(node: Expr) -> bool:

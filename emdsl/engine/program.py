@@ -107,6 +107,7 @@ class Program:
     has_density: bool  # of a continuous outcome, which can grow without bound
     has_continuous: bool  # among the latents
     has_shift: bool  # a positive latent in a mean, whose own mean the coefficients beside it must make up for
+    is_censored: bool
     has_chain: bool
     width: int  # numbers held for each row of a block
     # What needs the model itself, and not only its module:

@@ -13,7 +13,7 @@ from emdsl.engine.classes import Membership, memberships, relabelled
 from emdsl.engine.curvature import firmest_pivots
 from emdsl.engine.fit import Maximum
 from emdsl.engine.problem import Problem
-from emdsl.engine.program import Params, Program
+from emdsl.engine.program import Params, Program, Unknown
 from emdsl.engine.search.starts import generic_points
 from emdsl.engine.threads import computing
 from emdsl.inference import rank as ranks
@@ -116,11 +116,19 @@ def _edges(around: Surroundings, maximum: Maximum, freedom: Freedom) -> Iterator
         if edge := around.of_scale(int(coordinate)):
             free[coordinate] = False
             yield edge
-    if around.problem.program.has_shift or any(u.is_numeric or u.domain.is_real and not u.is_linear for u in unknowns):
-        can_run = (u for u in unknowns if u.domain.axes < 2 and (u.is_numeric or not u.is_plain or u.domain.is_scale))
-        among = free & chart.marking(can_run)
-        if 0 < among.sum() <= ranks.MAX_SOME:
-            yield from around.runaways(maximum.ground.sample, among)
+    among = free & chart.marking(_able_to_run(around.problem.program))
+    if 0 < among.sum() <= ranks.MAX_SOME:
+        yield from around.runaways(maximum.ground.sample, among)
+
+
+def _able_to_run(program: Program) -> list[Unknown]:
+    """A mean with a formula stays among its rows, unless those are censored."""
+    unknowns = [u for u in program.unknowns if u.domain.axes < 2]
+    if program.is_censored:
+        return unknowns
+    if program.has_shift or any(u.is_numeric or u.domain.is_real and not u.is_linear for u in program.unknowns):
+        return [u for u in unknowns if u.is_numeric or not u.is_plain or u.domain.is_scale]
+    return []
 
 
 def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions, is_identified: bool) -> Freedom:

@@ -8,7 +8,7 @@ from scipy.special import gamma, ndtr, softmax
 from emdsl.algebra.evaluate import Values, tabulate
 from emdsl.algebra.symbols import Index
 from emdsl.model import laws
-from emdsl.runtime.intervals import INTERVALS_AT_A_TIME, Measure, integrated
+from emdsl.runtime.intervals import INTERVALS_AT_A_TIME, Measure, different_columns, integrated
 
 Positions = dict[Index, np.ndarray]
 Ends = np.ndarray | float
@@ -51,9 +51,9 @@ def mean_within(law: laws.Law, low: Ends, high: Ends, values: Values, at: Positi
     if isinstance(law, laws.Point):
         return tabulate(law["v"].body, (), values, at)
     measure, table = _table(law, low, high, values, at)
-    different, which = np.unique(np.nan_to_num(table, posinf=np.inf, neginf=-np.inf), axis=1, return_inverse=True)
+    different, which = different_columns(table)
     parts = np.split(different, range(INTERVALS_AT_A_TIME, different.shape[1], INTERVALS_AT_A_TIME), axis=1)
-    return np.concatenate([_mean(measure, part) for part in parts])[which.ravel()]
+    return np.concatenate([_mean(measure, part) for part in parts])[which]
 
 
 def _mean(measure: Measure, table: np.ndarray) -> np.ndarray:
@@ -87,7 +87,9 @@ def _table(law: laws.Law, low: Ends, high: Ends, values: Values, at: Positions) 
         low, high = np.maximum(low, np.ceil(lower) - 1 if law.support.whole else lower), np.minimum(high, upper)
     arguments = (tabulate(value.body, (), values, at) for _, value in density.arguments)
     places = next(iter(at.values()))
-    return density.distribution.formulas.measure(), np.array(np.broadcast_arrays(places, low, high, *arguments)[1:])
+    return density.distribution.formulas.measure(), np.array(
+        np.broadcast_arrays(places, low, high, *arguments)[1:], float
+    )
 
 
 def tails(

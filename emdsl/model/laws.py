@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import sympy
@@ -122,11 +122,20 @@ class Distribution:
     @cached_property
     def formulas(self) -> Formulas:
         """With no const and no index, so that code can call them at any value."""
-        plain = partial(in_numbers, consts=self.consts)
+        domains = {self.x: self.support} | {formal: formal.domain or Support() for formal in self.formals}
+        # Logs of products come apart only where the factors' signs are known.
+        signed = {
+            own.symbol: Array(own.symbol.array.name, "param", *domain.range)[()] for own, domain in domains.items()
+        }
+        x, *arguments = signed.values()
+
+        def plain(expr: Expr) -> Expr:
+            return in_numbers(expr, self.consts).xreplace(signed)
+
         return Formulas(
             name=self.name,
-            x=self.x.symbol,
-            arguments=tuple(formal.symbol for formal in self.formals),
+            x=x,
+            arguments=tuple(arguments),
             support=(plain(self.support.low), plain(self.support.high)),
             is_whole=self.support.whole,
             log_density=plain(self.log_density),
@@ -211,8 +220,10 @@ class Density(Law):
         lowest, highest = bounds(end)
         is_within = not free(support.low + support.high) and first <= lowest and highest <= last
         is_value = not support.whole or lowest == highest and lowest % 1 == 0
-        tail = self.distribution.formulas.plain_tail(is_upper=high == sympy.oo)
-        return self._fill(tail, end) if tail is not None and (is_inside or is_within and is_value) else None
+        own = self.distribution.formulas
+        if (tail := own.plain_tail(is_upper=high == sympy.oo)) is None or not (is_inside or is_within and is_value):
+            return None
+        return tail.xreplace(dict(zip((own.x, *own.arguments), (end, *(value.body for _, value in self.arguments)))))
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,7 @@ class Pictures:
                 title = f"The rows, and the region that holds 95% of {'each class' if self.scene.latent else 'the fit'}"
                 return Panel(title, 3.8 if len(self.record.columns[name]) == 2 else 3, partial(self._scatter, variable))
             case View.SURVIVAL:
-                title = f"The chance of exceeding each value of {name}: the data's estimate (steps) and the fit"
+                title = f"The chance of exceeding each value of {name}"
                 return Panel(title, 3.4, partial(self._survival, variable))
             case View.BINNED:
                 return Panel(f"The bins and the fitted distribution of {name}", 3.2, partial(self._binned, variable))

@@ -175,13 +175,14 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
         raise UsageError("n must be a whole number above 0, and the seed must not be negative")
     if (n or 0) * sum(map(len, design.columns.values())) > MAX_CELLS:
         raise UsageError(f"a sample is limited to {MAX_CELLS:,} cells")
-    rows = _given_rows(model, design, n)
+    # How values are censored is learnt from all the table's rows.
+    rows = _given_rows(model, design, max(n, len(design.given)) if n and design.given and model.censored else n)
     table = Columns({design.groups: rows.labels} if design.groups and rows.labels is not None else {})
     rows = grouped(model, replace(rows, place=np.arange(len(rows))), design.columns)
     known = known_values(model, design.params, design.sizes)
     drawn = draw(model, known, as_given(model, rows), np.random.default_rng(seed), rows)
     assert rows.place is not None
-    back = np.argsort(rows.place)
+    back = np.argsort(rows.place)[:n]
     for variable in (*model.read, *(model.latents if latents else ())):
         for name, column in _columns_of(model, variable, design, rows, drawn):
             # Two variables may read one column, as competing risks do their time.

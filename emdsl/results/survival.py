@@ -69,7 +69,7 @@ class Survival:
     def strata(self) -> Iterator[Stratum]:
         """By the first covariate that has few values."""
         scene = self.scene
-        for covariate in (own for own in scene.model.covariates if own.array in self.variable.parents):
+        for covariate in (own for own in scene.model.covariates if own not in scene.model.bounds):
             names, levels = scene.record.columns[covariate.name], scene.record.levels.get(covariate.name)
             for at, line in enumerate(np.atleast_2d(scene.rows[covariate.name])):
                 values, counts = np.unique(line[self.is_seen], return_counts=True)
@@ -97,6 +97,8 @@ class Survival:
     @property
     def start(self) -> float:
         low, high = self.span
+        if (self.high[self.low < self.high] == low).any():  # the data do not say how far below that they lie
+            return low
         return max(self.variable.array.low, low - (high - low) / 5)
 
     def fitted(self, draws: np.ndarray) -> Curve:

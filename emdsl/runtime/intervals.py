@@ -8,6 +8,7 @@ their slopes.
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,12 @@ class Measure:
     def log_mass(self, by: By, low: np.ndarray, high: np.ndarray, *arguments: np.ndarray) -> np.ndarray:
         """Of the values above `low` and up to `high`."""
         table = np.array(np.broadcast_arrays(low, high, *arguments), float)
-        return remembered_masses(self, bool(by), len(table), table.tobytes())[by].reshape(table.shape[1:]).copy()
+        with np.errstate(all="ignore"):
+            logs, sums, which = remembered_sums(self, len(table), table.tobytes())
+            found = np.zeros(len(logs)) if by else logs
+            for places, own in sums if by else ():
+                found[places] = own.derivative(by)
+        return found[which].reshape(table.shape[1:])
 
     def clipped(self, low: np.ndarray, high: np.ndarray, *arguments: np.ndarray) -> tuple[np.ndarray, ...]:
         """The ends within the support, and whether each is the support's own."""
@@ -46,71 +52,85 @@ class Measure:
             low, high, first = np.floor(low), np.floor(high), first - 1
         return np.maximum(low, first), np.minimum(high, last), low <= first, high >= last
 
-    def masses(self, wanted: list[By], table: np.ndarray) -> dict[By, np.ndarray]:
-        """For each column of [low, high, *arguments]."""
+    def sums(self, table: np.ndarray) -> tuple[np.ndarray, list[tuple[np.ndarray, "Summed"]]]:
+        """The logs for the columns of [low, high, *arguments]; and the sums behind them, each with its columns."""
         low, high, is_first, is_last = self.clipped(*table)
-        found = {by: np.zeros(len(low)) for by in wanted}
-        found[()][~(low < high)] = -np.inf
+        logs, sums = np.where(low < high, 0, -np.inf), []
         todo = np.flatnonzero((low < high) & ~(is_first & is_last))
         table = np.vstack([low, high, table[2:]])
-
         if self.tails and len(todo):
-            own, holds = self.by_tails(wanted, table[:, todo], is_first[todo], is_last[todo])
-            for by in wanted:
-                found[by][todo] = own[by]
-            todo = todo[~holds]
+            logs[todo], holds, own = self.by_tails(table[:, todo], is_first[todo], is_last[todo])
+            sums, todo = [(todo, own)], todo[~holds]
         for part in np.split(todo, range(INTERVALS_AT_A_TIME, len(todo), INTERVALS_AT_A_TIME)) if len(todo) else ():
-            different, which = np.unique(table[:, part], axis=1, return_inverse=True)
-            own = self.by_nodes(wanted, different)
-            for by in wanted:
-                found[by][part] = own[by][which.ravel()]
-        return found
+            logs[part], own = self.by_nodes(table[:, part])
+            sums.append((part, own))
+        return logs, sums
 
-    def by_tails(self, wanted: list[By], table: np.ndarray, is_first: np.ndarray, is_last: np.ndarray) -> tuple:
-        """From the smaller pair of tails. With them comes where they keep their digits."""
+    def by_tails(self, table: np.ndarray, is_first: np.ndarray, is_last: np.ndarray) -> tuple:
+        """From the smaller pair of tails: the logs, where those keep their digits, and their sum."""
         (below, above), (low, high, *arguments) = self.tails, table
-        up_to = np.where(is_last, 0, below[()](high, *arguments))
-        beyond = np.where(is_first, 0, above[()](low, *arguments))
+        up_to, beyond = below[()](high, *arguments), above[()](low, *arguments)
         is_upper = is_last | (beyond < up_to) & ~is_first
         ends = np.where(is_upper, [low, high], [high, low])
 
-        def term(by: By) -> np.ndarray:
+        def term(by: By, ends: np.ndarray = ends) -> np.ndarray:
             values = np.empty(ends.shape)
             for tail, at in ((below, ~is_upper), (above, is_upper)):
-                values[:, at] = tail[by](ends[:, at], *table[2:, at]) if at.any() else 0
+                values[..., at] = tail[by](ends[..., at], *table[2:, at]) if at.any() else 0
             return values
 
-        outer, inner = term(())
-        ratio = np.where(is_first | is_last, 0, np.exp(inner - outer))
-        log_mass, shares = outer + np.log1p(-ratio), np.array([np.ones_like(ratio), -ratio]) / (1 - ratio)
-        found = derivatives_of_log(wanted, term, lambda own: np.where(shares == 0, 0, shares * own).sum(0), ...)
-        holds = (1 - ratio > NARROW_SHARE) & (log_mass > np.where(is_upper, self.floors[1], self.floors[0]))
-        return found | {(): log_mass}, holds & np.isfinite(sum(found.values()))
+        outer = np.where(is_upper, beyond, up_to)
+        ratio = np.where(is_first | is_last, 0, np.exp(term((), ends[1]) - outer))
+        logs, shares = outer + np.log1p(-ratio), np.array([np.ones_like(ratio), -ratio]) / (1 - ratio)
+        is_sound = logs >= np.where(is_upper, self.floors[1], self.floors[0])
+        holds = (1 - ratio > NARROW_SHARE) & is_sound
+        return logs, holds, Summed(term, lambda own: np.where(shares == 0, 0, shares * own).sum(0), ...)
 
-    def by_nodes(self, wanted: list[By], table: np.ndarray) -> dict[By, np.ndarray]:
+    def by_nodes(self, table: np.ndarray) -> tuple[np.ndarray, "Summed"]:
         low, high, arguments = table[0], table[1], table[2:, :, None]
         nodes = integrated(lambda x, at: self.density[()](x, *arguments[:, at]), low, high, self.is_whole)
 
         def term(by: By) -> np.ndarray:
             return self.density[by](nodes.x, *arguments[:, nodes.owner])
 
-        return derivatives_of_log(wanted, term, nodes.mean, (nodes.owner, None)) | {(): nodes.log_mass}
+        return nodes.log_mass, Summed(term, nodes.mean, (nodes.owner, None))
 
 
-@functools.lru_cache(maxsize=8)
-def remembered_masses(measure: Measure, is_differentiated: bool, lines: int, table: bytes) -> dict[By, np.ndarray]:
-    """Code asks for the derivatives one at a time, and they share nearly all their work."""
-    wanted = list(measure.density) if is_differentiated else [()]
-    with np.errstate(all="ignore"):
-        return measure.masses(wanted, np.frombuffer(table).reshape(lines, -1))
+class Summed:
+    """`term` gives a derivative of the terms' logs. The index `spread` gives each term the entry of its own sum."""
+
+    def __init__(self, term: Callable[[By], np.ndarray], mean: Callable, spread: Any) -> None:
+        self.term, self.mean, self.spread = term, mean, spread
+        self.slopes: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # the mean, and each term's distance from it
+
+    def slope(self, at: int) -> tuple[np.ndarray, np.ndarray]:
+        if at not in self.slopes:
+            mean = self.mean(own := self.term((at,)))
+            self.slopes[at] = mean, own - mean[self.spread]
+        return self.slopes[at]
+
+    def derivative(self, by: By) -> np.ndarray:
+        """Of the log of the sum."""
+        if len(by) == 1:
+            return self.slope(*by)[0]
+        return self.mean(self.term(by) + self.slope(by[0])[1] * self.slope(by[1])[1])
 
 
-def derivatives_of_log(wanted: list[By], term: Callable, mean: Callable, spread: object) -> dict[By, np.ndarray]:
-    """Of a sum, from those of its terms' logs. The index `spread` gives each term the entry of its sum."""
-    slopes = {by: term(by) for by in wanted if len(by) == 1}
-    found = {by: mean(slope) for by, slope in slopes.items()}
-    apart = {by[0]: slope - found[by][spread] for by, slope in slopes.items()}
-    return found | {by: mean(term(by) + apart[by[0]] * apart[by[1]]) for by in wanted if len(by) == 2}
+@functools.lru_cache(maxsize=4)
+def remembered_sums(measure: Measure, lines: int, table: bytes) -> tuple:
+    """Code asks for a value and its derivatives one at a time, and they share most of their work."""
+    different, which = different_columns(np.frombuffer(table).reshape(lines, -1))
+    return *measure.sums(different), which
+
+
+def different_columns(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With the one that each column is. Bins and limits repeat, and NumPy's `unique` along an axis is slow."""
+    bits = np.ascontiguousarray(table).view(np.int64)
+    order = np.lexsort(bits)
+    is_new = np.r_[True, (bits[:, order[1:]] != bits[:, order[:-1]]).any(0)]
+    which = np.empty(len(order), int)
+    which[order] = np.cumsum(is_new) - 1
+    return table[:, order[is_new]], which
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import reduce
 
 from sympy import Add, Expr, Mul, Pow, S
 
-from emdsl.algebra.functions import Bracket
+from emdsl.algebra.functions import Bracket, Log, Log1m, Log1mExp
 from emdsl.algebra.measures import Formulas
 from emdsl.algebra.tails import LogMass
 from emdsl.backends.numpy.expressions import applied
@@ -14,6 +14,9 @@ from emdsl.backends.numpy.text import Code, binary, listed, number, statement
 from emdsl.runtime.intervals import By
 from emdsl.tensor import operations as op
 from emdsl.tensor.program import Function
+
+# Elsewhere the log of zero is finite. Over a long enough range, a density with that floor would add up to anything.
+TRUE_LOGS: dict[type, str] = {Log: "np.log({})", Log1m: "np.log1p(-({}))", Log1mExp: "np.log(-np.expm1({}))"}
 
 
 def needed(functions: Iterable[Function]) -> dict[Formulas, set[By]]:
@@ -44,11 +47,13 @@ def printed(name: str, law: Formulas, wanted: set[By], identifiers: Identifiers)
         yield "    tails=("
         for tail in tails:
             yield from ("        {", *entries(tail, 3), "        },")
-        yield from ("    ),", f"    floors={law.floors},")
+        yield from ("    ),", f"    floors=({listed(map(number, law.floors))}),")
     yield ")"
 
 
 def _code(expr: Expr, names: Mapping[Expr, str]) -> Code:
+    """The first of the names is that of the law's value."""
+
     def chained(operator: str, parts: Iterable[Expr]) -> Code:
         return reduce(lambda left, right: binary(left, operator, right), (_code(part, names) for part in parts))
 
@@ -64,4 +69,6 @@ def _code(expr: Expr, names: Mapping[Expr, str]) -> Code:
             return chained("/", [expr / Mul(*below), *(S.One / own for own in below)])
         return chained("*" if isinstance(expr, Mul) else "**", expr.args)
     arguments = [_code(argument, names) for argument in expr.args]
+    if type(expr) in TRUE_LOGS and expr.has(next(iter(names))):
+        return Code(TRUE_LOGS[type(expr)].format(*arguments))
     return arguments[0] if isinstance(expr, Bracket) else applied(type(expr), arguments)
