@@ -19,6 +19,8 @@ CALCULATOR = {
     "Γ": special.gamma,
     "ψ": special.digamma,
     "Φ": special.ndtr,
+    "φ": stats.norm.pdf,
+    "inf": math.inf,
     "logistic": special.expit,
     "I0": special.i0,
     "π": math.pi,
@@ -28,7 +30,7 @@ CALCULATOR = {
 
 def calculated(text):
     text = re.sub(r"[⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾]+", lambda power: f"**({power[0].translate(SUPERSCRIPTS)})", text)
-    text = text.translate(str.maketrans({"−": "-", "×": "*", "[": "(", "]": ")", "^": "**", "₀": "0"}))
+    text = text.translate(str.maketrans({"−": "-", "×": "*", "[": "(", "]": ")", "^": "**", "₀": "0", "∞": "inf"}))
     text = re.sub(r"(log |√)([\d.]+)", r"\1(\2)", text).replace("√", "sqrt")
     text = re.sub(r"([\d.]+|\([^()]*\))!", r"Γ(\1 + 1)", text)
     return eval(text, dict(CALCULATOR))

@@ -119,8 +119,9 @@ def _normal_moments(low: Any, high: Any) -> tuple[Any, Any]:
 
 def _between(low: Expr, high: Expr, power: int) -> Expr:
     """The change in x^power times the normal density, over that in its distribution function."""
-    heights = (end**power * sympy.exp(LogNormalDensity(end)) for end in (low, high))
-    return (next(heights) - next(heights)) / (sympy.exp(LogPhi(high)) - sympy.exp(LogPhi(low)))
+    first, last = (S.Zero if end.is_infinite else end**power * sympy.exp(LogNormalDensity(end)) for end in (low, high))
+    below, up_to = (S(int(end == sympy.oo)) if end.is_infinite else sympy.exp(LogPhi(end)) for end in (low, high))
+    return (first - last) / (up_to - below)
 
 
 class NormalMean(Special):
@@ -148,4 +149,5 @@ class ExponentialMean(Special):
     range = (0, 1)
 
     def written_out(self) -> Expr:
-        return S.One - self.args[0] / (sympy.exp(self.args[0]) - 1)
+        (end,) = self.args
+        return S.One if end.is_infinite else 1 - end / (sympy.exp(end) - 1)

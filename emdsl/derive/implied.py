@@ -69,7 +69,7 @@ def implied(model: Model, joint: Joint) -> list[Implied]:
 
 def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
     parents = [v for v in model.variables if v.kind != "data" and v.array in variable.parents]
-    if not parents or any(parent.kind == "observed" or parent.is_chain for parent in parents):
+    if not parents or variable.censoring or any(parent.kind == "observed" or parent.is_chain for parent in parents):
         raise NoClosedForm
     axes = _axes(variable, S.Zero)
     (mean, covariance), tails = _given_parents(variable, axes), list[Expr]()

@@ -12,7 +12,7 @@ from sympy import Expr, S
 from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import arrays, refs, walk
 from emdsl.algebra.nodes import Node
-from emdsl.algebra.symbols import Array
+from emdsl.algebra.symbols import Array, Look
 from emdsl.errors import ModelError, Span
 from emdsl.model.censoring import Censoring
 from emdsl.model.ir import Variable
@@ -172,7 +172,8 @@ def uncensored(law: Law, statement: tree.Variable) -> tuple[Law, Censoring | Non
     # With no mass on the edge of the support, an open end can be that edge.
     has_no_atoms = not any(branch.support.whole for branch in law.branches)
     low, high = law.support.range if has_no_atoms else (-math.inf, math.inf)
-    return law, replace(censoring, ends=tuple(Array(f"{name}_{end}", "data", low, high) for end in ("low", "high")))
+    ends = (Array(f"{name}_{end}", "data", low, high, Look(letter)) for end, letter in (("low", "l"), ("high", "u")))
+    return law, replace(censoring, ends=tuple(ends))
 
 
 def check_parents(variable: Variable, scope: Scope) -> None:

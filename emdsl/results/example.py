@@ -31,6 +31,8 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
     start = distant_start(problem, seed)
     for rows in _first_rows(bound.head, bool(compiled.model.group)):
         few = problem.on_rows(rows)
+        if compiled.model.censored and len(rows) <= problem.program.count < min(len(bound.head), ROWS[-1]):
+            continue  # with too few rows nothing would collapse, as the unseen values keep their spread
         with suppress(Collapse), np.errstate(all="ignore"):
             if not (point := few.at(start)).is_valid:
                 raise FitError(

@@ -123,6 +123,8 @@ class _Unrolling:
         if self.work > MAX_PARTS or self.count > MAX_NUMBERS or isinstance(expr, nodes.LogSumExp):
             raise TooLong
         match expr:
+            case Ref() if np.isinf(value := self.value(expr, at)):  # an open end, at which formulas take their limits
+                return S(value)
             case Ref() | nodes.Form() | nodes.LogDet() | nodes.Inverse():
                 self.count += 1
                 self.matrices += [] if isinstance(expr, Ref) else [(expr, at)]
