@@ -1,4 +1,4 @@
-# Class 1 is cured, and never has the event. The covariates set the log odds of being in class 2, which does.
+# Those with z = 0 are cured, and never have the event. The covariates set the log odds of not being cured.
 param a     : real
 param b[P]  : real
 param shape : positive
@@ -6,5 +6,5 @@ param scale : positive
 
 data     event
 data     x[P]
-latent   z    ~ Categorical(softmax([0, a + b @ x]))
-observed time ~ Censored(Cases(z, Point(inf), Weibull(shape, scale=scale)), event=event)
+latent   z    ~ Bernoulli(logistic(a + b @ x))
+observed time ~ Censored(Cases(z + 1, Point(inf), Weibull(shape, scale=scale)), event=event)

@@ -5,5 +5,5 @@ param b0   : real
 param b[P] : real
 
 data     x[P]
-latent   z ~ Categorical(softmax([0, g0 + g @ x]))
-observed y ~ Cases(z, Point(0), Truncated(Poisson(exp(b0 + b @ x)), lower=1))
+latent   z ~ Bernoulli(logistic(g0 + g @ x))
+observed y ~ Cases(z + 1, Point(0), Truncated(Poisson(exp(b0 + b @ x)), lower=1))

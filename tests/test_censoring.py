@@ -342,7 +342,8 @@ def test_the_expected_value_is_averaged_over_the_classes_within_its_bin():
 def test_a_lifetime_is_predicted_from_its_covariates_alone():
     fit = lifetimes("LogNormal(m, sd=s)").fit(LUNG)
     (a, b, s), new = fit.params.values(), {"age": [50.0], "sex": [2.0]}
-    assert fit.predict(new, fitted=True)["time_mean"] == approx(np.exp(a + b @ [50, 2] + s**2 / 2))
+    with pytest.warns(UserWarning, match="no column for time"):
+        assert fit.predict(new, fitted=True)["time_mean"] == approx(np.exp(a + b @ [50, 2] + s**2 / 2))
     with pytest.raises(emdsl.Error, match="status"):
         fit.predict(new | {"time": [100.0]})
 
@@ -443,3 +444,8 @@ def test_the_new_words_are_not_reserved():
         param Truncated : positive
         observed cdf ~ Censored(Truncated)""")
     assert model.fit({"cdf": [1.0, 3.0]}).params["Truncated"] == approx(0.5)
+
+
+def test_values_that_are_a_rounded_limit_are_pointed_out():
+    model = emdsl.parse("param m : real\nobserved y ~ Censored(Normal(m, sd=1), lower=log(0.5))")
+    assert "3 values of y lie just inside a limit" in model.fit({"y": [-0.693147] * 3 + [0.1, 1]}).warnings[0]

@@ -110,7 +110,9 @@ def test_residuals_have_mean_zero_under_the_model(name):
         fitted = Fitted(world.compiled, replace(record, sizes=world.sizes), world.rows)
         means = {variable: fitted.mean(variable) for variable in world.ir.observed}
     for variable, mean in means.items() if not fitted.notices else ():
-        cells = np.atleast_2d(world.rows[variable.name])
+        if variable.censoring and not np.isfinite(mean).all():  # some never have the event
+            continue
+        cells = fitted.expected(variable) if variable.censoring else np.atleast_2d(world.rows[variable.name])
         cells = cells if variable.levels is None else cells == np.arange(1, len(mean) + 1)[:, None, None]
         residuals = cells - mean
         assert np.isfinite(mean).all() or variable.law.name in ("VonMises", "Cauchy")

@@ -182,9 +182,12 @@ def test_the_box_keeps_an_update_in_its_domain():
     assert "but at least 1 and at most 100" in lesson
 
 
+TWO_REGRESSIONS = ("cure_fraction", "hurdle_regression")
+
+
 @pytest.mark.parametrize("name", BUNDLED)
 def test_brief_is_one_screen(name):
-    assert len(str(bundled(name).derive(brief=True)).splitlines()) <= 28
+    assert len(str(bundled(name).derive(brief=True)).splitlines()) <= (32 if name in TWO_REGRESSIONS else 28)
 
 
 def test_a_problem_sheet_keeps_each_answer_with_its_question():

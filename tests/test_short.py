@@ -12,8 +12,13 @@ from emdsl.backends.numpy.module import load
 WITH_GAPS = ["multivariate_normal", "gaussian_mixture", "latent_class", "partly_labelled", "branch_with_own_covariance"]
 
 
-# Newton's method would have to keep to a domain, or a matrix be turned.
-NOT_SHORT = ["ordinal_regression", "confirmatory_factors", *(f"clusters_{own}" for own in ("eve", "vve", "eev", "vev"))]
+# Newton's method would have to keep to a domain, a matrix be turned, or an open end be minded.
+NOT_SHORT = [
+    "binned_mixture",
+    "ordinal_regression",
+    "confirmatory_factors",
+    *(f"clusters_{own}" for own in ("eve", "vve", "eev", "vev")),
+]
 
 
 def compare(world):

@@ -108,7 +108,7 @@ class Bench:
         sizes = Sizes(known={axis.size: length(axis.size) for axis in (k, d, site)}, units=[ROW.size])
         rewriter = Rewriter(function, model, sizes, SCALED)
         results = {name: rewriter.new[tensor] for name, tensor in results.items()}
-        prepare = assembled(Partition(results.values(), rewriter.tensors, sizes).steps, results, sizes, model)
+        prepare = assembled(Partition(results.values(), rewriter.tensors, sizes).steps, results, sizes, model, {})
         return prepare(self.arrays, {}, None, None)(Block(cells=self.arrays, weight=np.ones(len(SITES))))
 
     def run(self, code):

@@ -148,7 +148,8 @@ class World:
         table = {v.name: self.rows[v.name].T for v in self.ir.read}
         for v in (v for v in self.ir.read if v.ends):
             ends = np.where(np.isnan(table[v.name]), np.nan, [self.rows[end.name] for end in v.ends])
-            table[v.name] = ends.T
+            del table[v.name]
+            table |= {own: end for (own, _), end in zip(v.columns, ends)} or {v.name: ends.T}
         return table | ({self.ir.group: self.rows.group + 1} if self.ir.group else {})
 
     def check_likelihood(self):

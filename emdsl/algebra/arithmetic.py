@@ -23,6 +23,11 @@ def _truth(test: Any) -> np.ndarray:
     return np.asarray(test, float)
 
 
+def _in_floats(relation: np.ufunc) -> Callable[[Any, Any], np.ndarray]:
+    """A cell that reads 0.3 is at a limit of 0.3, though not to 50 digits."""
+    return lambda a, b: _truth(relation(np.asarray(a, float), np.asarray(b, float)))
+
+
 def _inside(x: Any, low: Any, high: Any, whole: Any) -> np.ndarray:
     x, low, high, whole = (np.asarray(part, float) for part in (x, low, high, whole))
     return _truth((low <= x) & (x <= high) & ((whole == 0) | (x % 1 == 0)))
@@ -36,9 +41,9 @@ def _pick(position: Any, *items: Any) -> np.ndarray:
 # What does not depend on the kind of number.
 STRUCTURE: dict[Any, Any] = {
     sympy.Add: lambda *terms: sum(terms[1:], terms[0]),
-    nodes.Delta: lambda a, b: _truth(a == b),
-    nodes.Differs: lambda a, b: _truth(a != b),
-    nodes.Exceeds: lambda a, b: _truth(a > b),
+    nodes.Delta: _in_floats(np.equal),
+    nodes.Differs: _in_floats(np.not_equal),
+    nodes.Exceeds: _in_floats(np.greater),
     nodes.Seen: lambda cell: _truth(~np.isnan(np.asarray(cell, float))),
     nodes.Inside: _inside,
     nodes.Masked: lambda condition, body: np.where(np.asarray(condition, bool), body, 0.0),

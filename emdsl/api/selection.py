@@ -13,7 +13,7 @@ from emdsl.api.fit import Fit
 from emdsl.api.fitting import Uncertainty, bootstrap_p, checked_options
 from emdsl.api.values import checked_request
 from emdsl.data.binding import Bound
-from emdsl.data.censored import EXACT
+from emdsl.data.censored import KINDS
 from emdsl.errors import DataError, FitError, UsageError, listing, quote
 from emdsl.results import plots, selection
 from emdsl.results.criteria import criteria
@@ -145,7 +145,7 @@ def _subject(bound: Bound) -> str:
         for position in encoder.positions[variable.name]
     )
     n = bound.tally.seen if encoder.model.chain else bound.n
-    censored = sum(count for (_, kind), count in bound.tally.censored.items() if kind != EXACT)
+    censored = sum(count for (_, kind), count in bound.tally.censored.items() if kind in KINDS[1:])
     return f"{listing(columns, len(columns))} with n = {n:,.10g}" + (
         f" ({censored:,.10g} censored)" if censored else ""
     )

@@ -239,6 +239,7 @@ def finished(
         notes.append(f"{plural(gaps.sum(), 'cell')} of {name} missing, and taken as missing at random")
     notes += censored.described(encoder.model, tally.censored)
     doubts = list(censored.one_sided(encoder.model, tally.censored, encoder.columns, table.title))
+    doubts += censored.rounded_limits(encoder.model, tally.censored)
     return Bound(
         encoder=encoder,
         data=data,

@@ -16,6 +16,7 @@ from emdsl.runtime.blocks import Arrays, Block
 Counts = Counter[tuple[str, str]]  # of each variable's values of each kind, with their weights
 Misfit = tuple[str, np.ndarray, str]  # a variable, the cells [column, row] that are at fault, and why
 EXACT, RIGHT, LEFT, BETWEEN = KINDS = "exact", "right-censored", "left-censored", "in intervals"
+NEAR, NEAR_LIMIT = "exact, but next to a limit", 1e-5  # as a share of that
 
 
 def idle_events(model: Model, read: Arrays) -> Arrays:
@@ -50,15 +51,18 @@ def misfits(variable: Variable, values: Values) -> Iterator[Misfit]:
 
 
 def counted(model: Model, rows: Block) -> Counts:
-    counts = Counts()
+    counts, values = Counts(), cell_values(model, rows)
     for variable in model.censored:
-        own = windows_of(variable, cell_values(model, rows))
+        own = windows_of(variable, values)
         is_first, is_last = own.low <= variable.array.low, own.high >= variable.array.high
         if variable.law and variable.law.support.whole:
             is_first = own.low < variable.array.low
         sides = (is_last & ~is_first, is_first & ~is_last, ~is_first & ~is_last)
         for kind, marks in zip(KINDS, (own.is_exact, *(own.is_censored & side for side in sides))):
             counts[variable.name, kind] += marks.sum(0) @ rows.weight
+        for limit in variable.censoring.limits if variable.censoring else ():
+            is_near = np.isclose(own.low, by_cell(limit, variable, values), NEAR_LIMIT, 0)
+            counts[variable.name, NEAR] += (own.is_exact & is_near).sum(0) @ rows.weight
     return counts
 
 
@@ -66,6 +70,15 @@ def described(model: Model, counts: Counts) -> Iterator[str]:
     for name in (variable.name for variable in model.censored):
         kinds = [f"{counts[name, kind]:,.10g} {kind}" for kind in KINDS if counts[name, kind]]
         yield f"the values of {name} are {listing(kinds)}" if kinds else f"no row says anything of {name}"
+
+
+def rounded_limits(model: Model, counts: Counts) -> Iterator[str]:
+    for name in (variable.name for variable in model.censored):
+        if (near := counts[name, NEAR]) > max(1, counts[name, EXACT] / 100):
+            yield (
+                f"{near:,.10g} values of {name} lie just inside a limit, and were taken as exact. "
+                "If they stand for the limit, write that with the digits that they have."
+            )
 
 
 def one_sided(model: Model, counts: Counts, columns: Mapping[str, list[str]], title: str) -> Iterator[str]:

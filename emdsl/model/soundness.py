@@ -17,7 +17,7 @@ from emdsl.model.trials import Trial
 TRIALS = 4
 SUM_TOLERANCE = 1e-9  # of probabilities, which only rounding may keep from adding up to one
 MASS_TOLERANCE = 2e-4  # of a density, which is integrated on a grid
-CHECKED_SHARES = (0.5, 0.02, 0.2, 0.8, 0.98)  # the quantiles at which a cdf is compared with it
+CHECKED_SHARES = (0.02, 0.2, 0.5, 0.8, 0.98)  # the quantiles at which a cdf is compared with it
 
 
 def check_soundness(model: Model) -> None:
@@ -187,7 +187,7 @@ def _check_cdf(law: laws.Density, known: Values, points: np.ndarray, sums: np.nd
     stated = as_function(distribution.cdf, distribution.x.symbol.array, known)(points)
     off = is_sound & ~(np.abs(stated - sums) < MASS_TOLERANCE)
     if off.any(0).sum() * 2 >= is_sound.sum():
-        place = tuple(np.argwhere(off)[0])
+        place = np.unravel_index(np.where(off, np.nan_to_num(np.abs(stated - sums), nan=2), 0).argmax(), off.shape)
         given = [f"{own.name} = {known[own.symbol.array][place[1]]:.4g}" for own in distribution.formals]
         where = ", ".join([f"{distribution.x.name} = {points[place]:.4g}", *given])
         cause = f"the cdf of {law.name} does not agree with its density: at {where} it gives {stated[place]:.4g}"

@@ -177,7 +177,7 @@ class Translator:
             return self(-(first**2) / 2 - sympy.log(2 * sympy.pi) / 2)
         if type(expr) in FUNCTIONS:
             return entrywise(FUNCTIONS[type(expr)], *map(self, expr.args))
-        if isinstance(expr, LogMass):
+        if isinstance(expr, LogMass) and expr.spelling:
             raise NotShort(f"the probability of an interval under {expr.law.name} takes care in its tails")
         if isinstance(expr, special.Special) and not expr.spelling:
             return self(expr.written_out())

@@ -88,7 +88,8 @@ class _Module:
     def _check_logs(self) -> None:
         for term in self.derivation.joint.terms:
             law, logs = term.owner.law, term.body.atoms(Log)
-            has_atom = law and not law.support.whole and any(isinstance(branch, Point) for branch in law.branches)
+            points = [own for own in law.branches if isinstance(own, Point) and not own.is_never] if law else []
+            has_atom = law and not law.support.whole and points
             if has_atom and term.owner.kind == "observed" and any(holds(log, term.owner.array) for log in logs):
                 raise NotShort(
                     f"the log of a density of {term.owner.name} is infinite at its point mass, which takes care"

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from emdsl.algebra.functions import Polygamma, numerics_of
-from emdsl.algebra.tails import Incomplete, LogMass, NormalMean, NormalVariance
+from emdsl.algebra.tails import LogMass
 from emdsl.backends.fused import elementary
 from emdsl.backends.fused.scalars import Constant, Scalar, as_scalar, where
 from emdsl.runtime.functions import within
@@ -43,7 +43,7 @@ def applied(function: Arithmetic | type, arguments: list[Scalar]) -> Scalar:
     """Raises a TypeError if it needs a function that has no formula here."""
     if function in FUNCTIONS:
         kernel = FUNCTIONS[function]
-    elif isinstance(function, type) and not issubclass(function, LogMass | Incomplete | NormalMean | NormalVariance):
+    elif isinstance(function, type) and not issubclass(function, LogMass):
         kernel = numerics_of(function).kernel or numerics_of(function).value
     else:
         raise TypeError(f"{function} is left to NumPy")

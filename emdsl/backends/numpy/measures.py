@@ -35,8 +35,7 @@ def printed(name: str, law: Formulas, wanted: set[By], identifiers: Identifiers)
 
     def entries(logs: Mapping[By, Expr], depth: int) -> Iterator[str]:
         for by, log in logs.items():
-            *lines, last = statement(f"{by}: lambda {listed(names.values())}: ", _code(log, names), depth)
-            yield from (*lines, f"{last},")
+            yield from statement(f"{by}: lambda {listed(names.values())}: ", _code(log, names), depth, end=",")
 
     density, *tails = law.logs(wanted)
     ends = listed(_code(end, names) for end in law.support)

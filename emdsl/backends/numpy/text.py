@@ -77,13 +77,14 @@ def comment(text: str, depth: int = 0) -> list[str]:
     return [f"{INDENT * depth}# {line}".rstrip() for line in lines]
 
 
-def statement(head: str, code: Code, depth: int, note: str = "") -> list[str]:
+def statement(head: str, code: Code, depth: int, note: str = "", end: str = "") -> list[str]:
     """`head` is what stands before the value. A long sum gets a line for each term, a long call for each argument."""
     pad = INDENT * depth
-    lines = [f"{pad}{head}{code}"]
+    lines = [f"{pad}{head}{code}{end}"]
     if width(lines[0]) > WIDTH:
         first, *rest = _opened(code.within(ATOM), depth)
         lines = [f"{pad}{head}{first.lstrip()}", *rest]
+        lines[-1] += end
     noted = f"{lines[-1]}  # {note}"
     return [*lines[:-1], noted] if note and width(noted) <= WIDTH else lines
 

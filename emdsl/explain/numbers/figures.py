@@ -39,7 +39,7 @@ Column = tuple[Math, np.ndarray | None]  # none for those that are left out
 def figure(value: float, digits: int = 0) -> Math:
     """A whole number of a few digits is never rounded."""
     if not math.isfinite(value):
-        return word("undefined")
+        return word("undefined") if math.isnan(value) else (*([MINUS] if value < 0 else []), Mark("∞"))
     before_point = len(str(int(abs(value)))) if abs(value) < 1e7 else 0
     mantissa, _, power = f"{abs(value):.{max(digits or DIGITS, before_point)}g}".partition("e")
     scale = (TIMES, Script(Number("10"), (), figure(int(power)))) if power else ()
@@ -63,7 +63,7 @@ class Figures:
         self.calculator, self.show = calculator, show
         # Values such as 1019.6 and 1018.2 need the digits in which they agree, and then some.
         columns = [line for v in show.model.read for line in np.atleast_2d(calculator.values[v.array])]
-        seen = (line[~np.isnan(line)] for line in columns)
+        seen = (line[np.isfinite(line)] for line in columns)
         offsets = [np.abs(line).max() / np.ptp(line) for line in seen if len(line) and np.ptp(line)]
         self.digits = DIGITS + int(np.log10(max([1, *offsets])))
 
