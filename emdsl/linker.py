@@ -14,17 +14,18 @@ from emdsl.algebra.functions import Magnitude
 from emdsl.algebra.indices import arrays, free, holds, refs, rewrite, walk
 from emdsl.algebra.nodes import Form, LogSumExp, Masked, Pick, Rows, Seen
 from emdsl.algebra.symbols import Array, Index, Ref, ordered
-from emdsl.backends.numpy.module import load
+from emdsl.backends.numpy.module import runnable
 from emdsl.compiler import Compiled
 from emdsl.data.encoding import Levels
 from emdsl.derive import marginals, precise
 from emdsl.derive.derivation import slots
+from emdsl.derive.elimination.nodes import check_dimensions
 from emdsl.derive.elimination.protocol import Elimination
-from emdsl.derive.hazards import is_regular
+from emdsl.derive.hazards import has_one_mode, is_regular
 from emdsl.derive.joint import Class
 from emdsl.derive.updates import DIRECTIONS, Newton
 from emdsl.domains import Simplex
-from emdsl.engine.program import Assignable, Backend, Latent, Params, Program, Unknown
+from emdsl.engine.program import Assignable, Backend, Latent, Params, Program, Rule, Unknown
 from emdsl.engine.rows import with_cells
 from emdsl.errors import ModelError, UsageError
 from emdsl.model import limits, values
@@ -34,6 +35,7 @@ from emdsl.model.loadings import sign_changes
 from emdsl.model.ranges import Ranges
 from emdsl.model.sampling import as_given, draw, known_values
 from emdsl.runtime.blocks import Block
+from emdsl.runtime.quadrature import RULE_LEVEL, RULE_MODES
 from emdsl.tensor.schedule import row_shapes
 
 
@@ -70,24 +72,25 @@ class _Linker:
         model, joint = self.model, self.joint
         values.check_names(model, self.init)
         self._check_states()
+        rule = self._rule()
         unknowns = tuple(map(self._unknown, model.params))
         masks = {
             slots(p).array.name: 1.0 * u.slots
             for p, u in zip(model.params, unknowns)
             if p.prior and isinstance(p.domain, Simplex)
         }
-        bounds = [variable.name for variable in model.bounds]
         steps = [step for step in self.derivation.posterior.steps if step.classes]
         return Program(
-            backend=Backend(name="numpy", load=partial(load, self.compiled.source)),
+            backend=Backend(name="numpy", load=partial(runnable, self.compiled.source)),
             sizes={**self.sizes, **masks},
+            rule=rule,
             unknowns=unknowns,
             classes=tuple(map(self._class, joint.classes)),
             factors=tuple(self._factors()),
             assignables=tuple(map(self._assignable, steps)),
             observed={v.name: 0 if v.levels is None else self.size(v.levels) for v in model.observed},
             columns=sum(self.size(v.axis.size) if v.axis else 1 for v in model.observed),
-            covariates=tuple(v.name for v in model.covariates if v.levels is None and v.name not in bounds),
+            covariates=self._covariates(),
             has_density=any(v.law and not v.law.support.whole for v in model.observed),
             has_continuous=any(unknown.variable.kind == "latent" for unknown in joint.continuous),
             has_shift=any(isinstance(body, Add) and holds(body, *self.positive) for body in self.arguments),
@@ -99,7 +102,11 @@ class _Linker:
             sign_changes=partial(sign_changes, model, self.values),
             simulate=self._simulate,
             precise_logliks=self._precise_logliks,
+            with_nodes=self._with_nodes,
         )
+
+    def _covariates(self) -> tuple[str, ...]:
+        return tuple(v.name for v in self.model.covariates if v.levels is None and v not in self.model.bounds)
 
     def _at_cusps(self, params: Params) -> set[str]:
         """Those inside a residual. A sum of squares over a group's rows is never zero."""
@@ -123,7 +130,35 @@ class _Linker:
         return with_cells(rows, {name: cells for name, cells in drawn.items() if name in rows.cells} | gapped)
 
     def _precise_logliks(self, params: Params, rows: Block) -> np.ndarray:
-        return precise.logliks(self.derivation, params, self.sizes, rows)
+        return precise.logliks(self.derivation, params, self._with_nodes(params, rows), rows)
+
+    def _with_nodes(self, params: Params, rows: Block) -> Mapping[str, Any]:
+        return runnable(self.compiled.source).placed(params, self.sizes, rows) if self.derivation.nodes else self.sizes
+
+    def _rule(self) -> Rule | None:
+        """Its counts of nodes are added to the sizes."""
+        if not self.derivation.nodes:
+            return None
+        for nodes in self.derivation.nodes:
+            check_dimensions(list(nodes.values), sum(self.size(u.axis.size) if u.axis else 1 for u in nodes.values))
+        module, is_shared = runnable(self.compiled.source), self.derivation.nodes[0].is_shared
+        modes = 1 if is_shared or has_one_mode(self.derivation) else 2
+        self.sizes = sizes = module.with_counts({RULE_LEVEL: 1, RULE_MODES: modes, **self.sizes})
+        self.values |= {
+            nodes.index.size.array: np.array(sizes[nodes.index.size.array.name]) for nodes in self.derivation.nodes
+        }
+
+        def other(level: int, modes: int) -> Program:
+            return link(self.compiled, {**sizes, RULE_LEVEL: level, RULE_MODES: modes}, self.levels, self.init)
+
+        return Rule(
+            level=sizes[RULE_LEVEL],
+            modes=sizes[RULE_MODES],
+            nodes=math.prod(own.count(sizes) for own in module.integrals),
+            last_level=min(len(own.ladder(sizes)) for own in module.integrals),
+            is_shared=is_shared,
+            other=other,
+        )
 
     def _check_states(self) -> None:
         states = math.prod(self.size(c.index.size) for c in self.joint.classes)

@@ -4,6 +4,7 @@ import functools
 import logging
 from dataclasses import replace
 
+from emdsl.backends.numpy.module import runnable
 from emdsl.compiler import Compiled
 from emdsl.engine.datasets import Dataset
 from emdsl.engine.program import Backend, Module, Program
@@ -41,7 +42,7 @@ def _is_large(program: Program, data: Dataset) -> bool:
 
 def _fused(compiled: Compiled) -> Module:
     """A worker that joins later may lack llvmlite. Its statistics add up with the others' all the same."""
-    return compiled.fused if can_compile() else compiled.printed
+    return runnable(compiled.source, compiled.fused if can_compile() else None)
 
 
 def recommend(program: Program, data: Dataset, wish: str, seconds: float) -> None:

@@ -105,6 +105,7 @@ class Fitting:
             self.maximum = fit(self.problem, options.settings)
         except AllCollapsed as failure:
             raise diagnosis.collapsed(model, program, bound, failure) from None
+        self.problem = self.maximum.problem
         try:
             self.verdict = judge(self.problem, self.maximum)
         except KeyboardInterrupt:

@@ -24,7 +24,7 @@ from emdsl.data.sources import frames
 from emdsl.data.sources.opening import Input
 from emdsl.data.sources.options import FileOptions
 from emdsl.errors import Error, Source, UsageError, did_you_mean, listing, printable, quote
-from emdsl.explain.comments import describer
+from emdsl.explain.comments import describer, integrals
 from emdsl.explain.formats import latex, markdown, page, text
 from emdsl.explain.formats.document import Block
 from emdsl.explain.lesson import lesson
@@ -161,6 +161,7 @@ class Model:
             parts.append([f"{bound.encoder.title} has {bound.tally.rows:,} rows", *reading(described(bound), read)])
             parts.append([f"warning: {warning}" for warning in bound.warnings])
         derivation, describe = compiled.derivation, describer(compiled.derivation)
+        parts += [[line] for line in integrals(derivation)]
         for update in derivation.updates:
             names = [array.name for array in update.arrays]
             kind = (

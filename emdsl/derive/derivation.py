@@ -12,6 +12,7 @@ from emdsl.algebra.indices import holds, summands, total
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Ref
 from emdsl.derive.definitions import Definition, Names
+from emdsl.derive.elimination.nodes import Nodes
 from emdsl.derive.joint import Joint, becomes_latent, log_joint
 from emdsl.derive.marginals import Marginal, marginals
 from emdsl.derive.maximise import maximise
@@ -33,6 +34,11 @@ class Derivation:
     updates: tuple[Update, ...]
     score: tuple[Definition, ...]  # the gradient of Q, for the parameters that separate from the data
     marginals: tuple[Marginal, ...]
+
+    @property
+    def nodes(self) -> list[Nodes]:
+        """Of the numerical integrals, the outermost first."""
+        return [step.nodes for step in self.posterior.quadratures]
 
     def is_numeric(self, name: str) -> bool:
         return any(isinstance(u, System) and u.reason and name in (a.name for a in u.arrays) for u in self.updates)

@@ -8,7 +8,7 @@ from emdsl.algebra.calculus import degree
 from emdsl.algebra.functions import Log, Logistic
 from emdsl.algebra.indices import arrays, children, free, holds, refs, walk
 from emdsl.algebra.nodes import LogSumExp, Masked, Over
-from emdsl.algebra.symbols import Array, Index, Ref
+from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.joint import Class, Continuous, Term
 from emdsl.derive.updates import Proportions
@@ -163,6 +163,25 @@ def is_regular(derivation: Derivation, param: Parameter) -> bool:
         separates = param.array not in derivation.expectation.inseparable
         return separates and all(len(arrays(body, "param", "data", "latent")) == 1 for body in uses)
     return param.domain.is_real and all(map(_is_link_of_linear, uses))
+
+
+def has_one_mode(derivation: Derivation) -> bool:
+    """Whether the numerically integrated latents stand only in linear predictors, with no other latent beside them."""
+    latents = [unknown.variable for nodes in derivation.nodes for unknown in nodes.values]
+    own = [variable.array for variable in latents]
+    for child in (child for latent in latents for child in derivation.model.children(latent)):
+        assert child.law
+        others = {array for array in child.parents if array.role == "latent"} - set(own)
+        if any(
+            not (v := derivation.model.variable(array.name)).states or v.unit == ROW != latents[0].unit
+            for array in others
+        ):
+            return False
+        for argument in (value.body for law in child.law.branches for _, value in law.arguments):
+            link = Mul(*(factor for factor in Mul.make_args(argument) if holds(factor, *own)))
+            if degree(link.args[0] if isinstance(link, exp | Logistic) else link, own) > 1:
+                return False
+    return True
 
 
 def _with_size(derivation: Derivation, expr: Expr) -> list[Array]:

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from sympy import Expr, S
 
-from emdsl.algebra.indices import arrays, free
+from emdsl.algebra.calculus import degree
+from emdsl.algebra.indices import arrays, free, holds
 from emdsl.algebra.symbols import Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.censored import Censored
@@ -12,14 +13,16 @@ from emdsl.derive.elimination.chain import Chain
 from emdsl.derive.elimination.conjugate import Conjugate
 from emdsl.derive.elimination.enumeration import Enumeration
 from emdsl.derive.elimination.gaussian import Gaussian
+from emdsl.derive.elimination.nodes import Nodes, as_nodes
 from emdsl.derive.elimination.operations import Operation
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
-from emdsl.derive.joint import Class, Joint, Term
+from emdsl.derive.elimination.quadrature import Quadrature
+from emdsl.derive.joint import Class, Continuous, Joint, Term
 from emdsl.errors import ModelError
 from emdsl.model.ir import Model
 
 # Each unknown goes to the first that takes it and finds a closed form.
-KINDS: tuple[type[Elimination], ...] = (Censored, Gaussian, Conjugate, Enumeration, Chain)
+KINDS: tuple[type[Elimination], ...] = (Censored, Gaussian, Conjugate, Quadrature, Enumeration, Chain)
 
 
 class Coupled(ModelError):
@@ -43,8 +46,19 @@ class Posterior:
                 return self.joints[own].ref if own in self.joints else own * self.weight(step.given)
         return S.One
 
+    @property
+    def quadratures(self) -> list[Quadrature]:
+        """The outermost first."""
+        return [step for step in reversed(self.steps) if isinstance(step, Quadrature)]
+
+    def placed(self, term: Term) -> Term:
+        for step in reversed(self.steps):
+            term = step.placed(term)
+        return term
+
     def expectands(self, term: Term) -> list[Expectand]:
         """The term on its way to Q, with its continuous unknowns averaged out."""
+        term = self.placed(term)
         parts = [Expectand(term=term, body=term.body)]
         for step in self.steps:
             parts = [averaged for part in parts for averaged in step.expect(part)]
@@ -52,14 +66,37 @@ class Posterior:
 
 
 def posterior(model: Model, joint: Joint, names: Names) -> Posterior:
-    hidden: list[Hidden] = [*joint.continuous, *joint.classes]
+    """Exact if it can be. Else the latent that is in the way gets nodes, and all is tried again given those."""
+    obstacles, taken = dict[Continuous, Expr](), set(names.taken)
+    while True:
+        try:
+            return _given_nodes(model, joint, as_nodes(model, joint, obstacles), names)
+        except NoClosedForm as blocked:
+            if blocked.unknown.variable.kind != "latent":
+                raise
+            obstacles[blocked.unknown], names.taken = _first_form(joint, blocked), set(taken)
+
+
+def _first_form(joint: Joint, blocked: NoClosedForm) -> Expr:
+    """The term in the way, with no nodes in it."""
+    if not any(array.name.startswith("#at") for array in arrays(blocked.expr)):
+        return blocked.expr
+    own = [t.body for t in joint.terms if t.owner is blocked.term.owner and holds(t.body, blocked.unknown.array)]
+    return max(own, key=lambda body: degree(body, [blocked.unknown.array]))
+
+
+def _given_nodes(model: Model, joint: Joint, nodes: list[Nodes], names: Names) -> Posterior:
+    exact = [unknown for unknown in joint.continuous if not any(unknown in own.values for own in nodes)]
+    hidden: list[Hidden] = [*exact, *nodes, *joint.classes]
     plates = sorted(dict.fromkeys(unknown.plates for unknown in hidden), key=len, reverse=True)
     terms, steps = list(joint.terms), list[Elimination]()
+    for own in nodes:
+        terms = list(map(own.placed, terms))
     while hidden:
         first = min(hidden, key=lambda unknown: (plates.index(unknown.plates), _turn(unknown)))
         step, terms = _eliminated(model, first, hidden, terms, names)
         steps.append(step)
-        hidden = [unknown for unknown in hidden if unknown not in (*step.classes, *step.means)]
+        hidden = [unknown for unknown in hidden if unknown not in (first, *step.classes, *step.means)]
 
     top = model.units[:1]
     loglik = names.define("loglik", Look("ℓ"), collect(model, terms, top), top)
@@ -72,9 +109,9 @@ def posterior(model: Model, joint: Joint, names: Names) -> Posterior:
 
 
 def _turn(unknown: Hidden) -> int:
-    """Within a plate: a real unknown may be scaled by a bounded one, both may depend on classes, and all on a chain."""
+    """Within a plate: a real unknown may be scaled by a bounded one, and both may depend on nodes, classes, a chain."""
     if isinstance(unknown, Class):
-        return 3 if unknown.previous else 2
+        return 2 if isinstance(unknown, Nodes) else 4 if unknown.previous else 3
     return 0 if unknown.is_real else 1
 
 
@@ -107,14 +144,14 @@ def _check_exact(kind: type[Elimination], unknown: Hidden, terms: list[Term], hi
                 is_exact = other.index not in term.indices or set(other.plates) <= set(unknown.plates)
             else:
                 is_exact = other.array not in arrays(term.body, "latent") or kind.tolerates(unknown, other)
-            if not is_exact:
-                cause = f"{_described(unknown)} and {_described(other)} are coupled here"
-                fix = f"Remove {unknown.variable.name} or {other.variable.name} from this line."
-                raise Coupled(
-                    term.owner.span,
-                    f"{cause}, and emdsl has no exact E-step for that",
-                    f"{fix} docs/exact.md lists what is exact.",
-                )
+            if is_exact:
+                continue
+            for own in (other, unknown):
+                if isinstance(own, Continuous) and own.variable.kind == "latent":
+                    raise NoClosedForm(own, term, term.body)
+            cause = f"{_described(unknown)} and {_described(other)} are coupled here, and emdsl has no E-step for that"
+            fix = f"Remove {unknown.variable.name} or {other.variable.name} from this line."
+            raise Coupled(term.owner.span, cause, f"{fix} docs/exact.md lists what can be combined.")
 
 
 def _described(unknown: Hidden) -> str:
@@ -122,4 +159,4 @@ def _described(unknown: Hidden) -> str:
     if variable.kind == "observed":
         return f"the missing cells of {variable.name}"
     per = f" (per {variable.group})" if variable.group else ""
-    return f"the {'class' if isinstance(unknown, Class) else 'continuous latent'} {variable.name}{per}"
+    return f"the {'class' if type(unknown) is Class else 'continuous latent'} {variable.name}{per}"

@@ -18,7 +18,7 @@ WEIGHT = Array("#weight", "data", 0)
 
 
 class Reading:
-    """The block must hold whole groups, and open a chain with its first row."""
+    """The block must hold whole groups, and open a chain with its first row. Any nodes are among the `sizes`."""
 
     def __init__(
         self, derivation: Derivation, params: Mapping[str, np.ndarray], sizes: Mapping[str, int], rows: Block
@@ -29,6 +29,7 @@ class Reading:
             **model.known(sizes),
             **{param.array: params[param.name] for param in model.params},
             **{cell.array: rows[cell.array.name] for cell in model.cells},
+            **{array: np.asarray(sizes[array.name]) for nodes in derivation.nodes for array in nodes.arrays},
             WEIGHT: rows.weight,
             FIRST.array: 1.0 * self.first,
             ROW.size.array: np.array(count),

@@ -11,6 +11,7 @@ from emdsl.engine.datasets import InMemory
 from emdsl.engine.finish import finish
 from emdsl.engine.problem import Collapse, Problem
 from emdsl.engine.program import Params
+from emdsl.engine.refinement import AIM, ROUGH, refined
 from emdsl.engine.run import Run, Stopping, iterate
 from emdsl.engine.search.ground import Ground
 from emdsl.engine.search.race import SAME, Attempt, Race
@@ -22,6 +23,7 @@ SAMPLE = 4000  # rows, at least
 HEAT = Stopping(tol=1e-4, max_iter=150)  # tells maxima apart; only the winner goes further
 HEAT_ON_SAMPLE = Stopping(tol=1e-2, max_iter=25)
 SECOND_LOOK_WORK = 8e8  # for the proposals of one move
+FIRST_LEVELS = 3  # of quadrature, by which a search may be refined before it begins
 CLOSE_ON_SAMPLE = 10  # a rival this far behind on the sample may yet lead on all rows
 
 
@@ -72,6 +74,8 @@ class Maximum:
     effort: Effort
     passes: int
     ground: Ground
+    problem: Problem  # with the rule that the run ended on
+    error: float = 0  # of its log-likelihood, from that rule
 
 
 class AllCollapsed(Exception):
@@ -94,6 +98,10 @@ def sample_for(problem: Problem, seed: int, fewest: int = SAMPLE) -> InMemory:
 def fit(problem: Problem, settings: Settings) -> Maximum:
     ground = Ground(problem, sample_for(problem, settings.seed), settings.seed)
     with computing():
+        if problem.program.rule:
+            aim = ROUGH if settings.accelerate else AIM  # textbook EM keeps one rule from its start to its end
+            ground.problem, ground.pooled, _ = refined(ground.problem, ground.pooled, aim, FIRST_LEVELS)
+            problem = ground.problem.on(problem.data)
         with suppress(_Unconfirmed):
             return _Fit(problem, ground, settings, is_wary=False).maximum()
         # A false leader has made its rivals give up, so the search begins again and checks each leader.
@@ -118,6 +126,7 @@ class _Fit:
         self.stop = Stopping(tol=settings.tol, max_iter=settings.max_iter, accelerate=settings.accelerate)
         self.race, self.first_ground = Race(ground, self._heat(ground), is_wary=is_wary), ground
         self.finalists: list[tuple[Attempt, Attempt]] = []  # each on all rows, and as it was in the race
+        self.error = 0.0
 
     @property
     def ground(self) -> Ground:
@@ -186,6 +195,8 @@ class _Fit:
             ),
             passes=math.ceil(self.problem.meter.rows / self.problem.data.count),
             ground=self.first_ground,
+            problem=self.problem,
+            error=self.error,
         )
 
     def _is_as_given(self, attempt: Attempt) -> bool:
@@ -214,7 +225,7 @@ class _Fit:
             tie = 30 * (self.settings.tol + self.problem.noise(self.finalists[0][0].run.point))
             best, heat = next(pair for pair in self.finalists if pair[0].merit >= top - tie)
             try:
-                level = finish(self.problem, best.run, self.stop, self.first_ground.typical, is_large=self.is_large)
+                level = self._finished(best.run)
             except Collapse:
                 self._drop(heat)
                 continue
@@ -222,6 +233,27 @@ class _Fit:
                 raise _Unconfirmed
             return best, heat, level
         raise AllCollapsed(race.tried)
+
+    def _finished(self, run: Run) -> set[str]:
+        """Where a finer rule is needed, the run goes on with that, until the estimates and the rule agree."""
+        level, is_finished = set[str](), False
+        while True:
+            finer, point, self.error = refined(self.problem, run.point, AIM)
+            if not self.stop.accelerate or len(run.trace) >= self.stop.max_iter:
+                self.error += abs(point.objective - run.point.objective)
+            elif finer is not self.problem:
+                self.problem, is_finished = finer, False
+                for ground in (self.ground, self.first_ground):
+                    ground.problem = finer.on(ground.sample)
+                run.begin_at(point)
+                iterate(finer, run, self.stop, self.first_ground.problem if self.is_large else None)
+                continue
+            if is_finished:
+                return level
+            before, is_finished = run.point, True
+            level = finish(self.problem, run, self.stop, self.first_ground.typical, is_large=self.is_large)
+            if run.point.objective < before.objective + ROUGH:
+                return level
 
     def _contenders(self) -> list[Attempt]:
         """The best, and those that are too close to call. The user's own start goes first, as that wins a tie."""

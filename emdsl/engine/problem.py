@@ -73,6 +73,10 @@ class Problem:
     def on_rows(self, rows: Block) -> "Problem":
         return self.on(InMemory(rows))
 
+    def with_rule(self, level: int, modes: int) -> "Problem":
+        assert self.program.rule
+        return replace(self, program=replace(self.program.rule.other(level, modes), backend=self.program.backend))
+
     def total(self, params: Params, function: str | None = None, *arguments: Any) -> Totals:
         program = self.program
         self.meter.rows += self.data.count
@@ -111,7 +115,8 @@ class Problem:
         out.
         """
         new = self.at(self.update(point))
-        if not new.objective > point.objective - 1e-3 - 1e6 * self.noise(point):
+        slack = np.inf if self.program.rule else 1e-3 + 1e6 * self.noise(point)  # it can fall by the error of a rule
+        if not new.objective > point.objective - slack:
             raise Collapse(point.params)
         return new
 

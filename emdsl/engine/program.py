@@ -94,9 +94,22 @@ class Assignable:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Rule:
+    """The quadrature that a program uses."""
+
+    level: int
+    modes: int  # of each posterior, around which nodes are laid
+    nodes: int  # for each row or group
+    last_level: int
+    is_shared: bool  # one grid covers the prior, and so every mode
+    other: Callable[[int, int], "Program"]  # with another level and number of modes
+
+
+@dataclass(frozen=True, kw_only=True)
 class Program:
     backend: Backend
     sizes: Sizes
+    rule: Rule | None
     unknowns: tuple[Unknown, ...]
     classes: tuple[Latent, ...]
     factors: tuple[Latent, ...]
@@ -116,6 +129,7 @@ class Program:
     sign_changes: Callable[[], Iterator[tuple[Params, Params]]]  # see `model.loadings`
     simulate: Callable[[Params, Block, np.random.Generator], Block]  # the rows with their outcomes drawn anew
     precise_logliks: Callable[[Params, Block], np.ndarray]  # of a few rows, without the module and in many digits
+    with_nodes: Callable[[Params, Block], Mapping]  # the sizes, and any nodes for these rows
 
     @property
     def module(self) -> Module:

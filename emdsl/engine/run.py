@@ -11,6 +11,7 @@ from emdsl.engine.climb import climb_by_newton, climb_from_em, climb_profiles, c
 from emdsl.engine.problem import Collapse, Point, Problem
 
 CYCLES = 8  # of SQUAREM, after which a run that has not converged counts as slow
+CYCLES_WITH_NODES = 1  # where a pass is dear, and EM slow by nature
 MAX_KEPT = 400_000  # numbers in the iterates that a run keeps, for plots and for --trace
 MAX_NEWTON = 150  # parameters whose curvature is worth measuring in the course of a run
 CURVATURE_PASSES = 2  # over all rows, that measuring it on a sample may be worth
@@ -44,6 +45,10 @@ class Run:
         self.trace.append(point.objective)
         if len(self.path) * sum(value.size for value in point.params.values()) < MAX_KEPT:
             self.path.append(point.params)
+
+    def begin_at(self, point: Point) -> None:
+        """Anew, since the objective has changed."""
+        self.point, self.first, self.trace, self.path = point, point.objective, [], [point.params]
 
     def take_back(self, point: Point) -> None:
         """To a point whose objective is sound. The iterates that seemed higher owed that to rounding."""
@@ -109,7 +114,7 @@ def _accelerated(problem: Problem, run: Run, stop: Stopping, sample: Problem | N
             yield point, np.inf
     squarem = _Squarem(problem, point)
     while True:
-        for _ in range(CYCLES):
+        for _ in range(CYCLES_WITH_NODES if program.rule else CYCLES):
             point, gap = squarem.cycle(point)
             if gap < (tol := stop.tolerance(point)):
                 break

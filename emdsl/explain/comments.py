@@ -8,7 +8,6 @@ from emdsl.algebra.length import length
 from emdsl.algebra.plates import over_units
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.elimination.families import families_for
 from emdsl.derive.elimination.protocol import NoClosedForm
 from emdsl.derive.statistics import Moments
 from emdsl.derive.updates import Formula, Rotation, System
@@ -82,20 +81,14 @@ def _method(system: System) -> str:
 
 
 def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
-    show = Notation(model)
-    variable, term = blocked.unknown.variable, written(show(blocked.expr))
-    if variable.kind == "observed":
-        cause = f"the missing cells of {variable.name} cannot be integrated out exactly: the term {term} is in the way"
-        return ModelError(blocked.term.owner.span, cause, "Fill in those cells, or remove their rows.")
-    cause = f"the posterior of {variable.name} has no closed form: the term {term} is in the way"
-    wanted = "; or ".join(
-        " and ".join(written(show(own)) for own in family.statistics(blocked.unknown.entry, ()))
-        for family in families_for(blocked.unknown)
-    )
-    if wanted:
-        fix = f"It needs a log joint that is linear in {wanted}."
-    elif blocked.unknown.is_real:
-        fix = "A real latent needs a quadratic log joint."
-    else:
-        fix = f"No exact posterior lies between {variable.array.low:g} and {variable.array.high:g}."
-    return ModelError(blocked.term.owner.span, cause, f"{fix} docs/exact.md lists what is exact.")
+    name, term = blocked.unknown.variable.name, written(Notation(model)(blocked.expr))
+    cause = f"the missing cells of {name} cannot be integrated out exactly: the term {term} is in the way"
+    return ModelError(blocked.term.owner.span, cause, "Fill in those cells, or remove their rows.")
+
+
+def integrals(derivation: Derivation) -> Iterator[str]:
+    show = Notation(derivation.model, derivation.joint.lookups)
+    for nodes in derivation.nodes:
+        names, term = listing(own.variable.name for own in nodes.values), written(show(nodes.obstacle))
+        how = "on a grid that all rows share" if nodes.is_shared else "by adaptive quadrature"
+        yield f"{names}: integrated numerically, {how}, because the term {term} leaves no exact posterior"

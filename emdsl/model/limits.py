@@ -11,3 +11,4 @@ MAX_INDICATORS = 2000  # columns that labels and products are expanded into
 MAX_UNKNOWNS = 2000  # solved for together
 MAX_DERIVED = 100_000  # entries of a derived quantity that is reported
 MAX_POWER = 1000
+MAX_INTEGRATED = 4  # dimensions of one numerical integral

@@ -10,6 +10,7 @@ from emdsl.data.binding import Bound
 from emdsl.engine.collapse import own_parameters
 from emdsl.engine.fit import AllCollapsed, Maximum
 from emdsl.engine.program import Program, Unknown
+from emdsl.engine.refinement import WANTED
 from emdsl.errors import FitError, listing, plural, quote
 from emdsl.inference.edges import Kind
 from emdsl.inference.verdict import COINCIDE, EMPTY, Verdict
@@ -23,6 +24,11 @@ def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> 
     program = maximum.ground.program
     yield from bound.warnings
     yield from _about_the_search(model, maximum, verdict)
+    if (rule := maximum.problem.program.rule) and maximum.error > WANTED:
+        yield (
+            f"the numerical integral is not as accurate as it should be: with {rule.nodes:,} nodes the log-likelihood "
+            f"may still be off by {maximum.error:.1g}, and the estimates with it."
+        )
     yield from _about_edges(program, verdict)
     yield from _about_classes(program, bound, verdict)
     yield from _about_simplexes(model, verdict)

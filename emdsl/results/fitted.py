@@ -46,7 +46,7 @@ class Fitted:
     def __init__(self, compiled: Compiled, record: Record, rows: Block) -> None:
         self.model, self.record, self.rows = compiled.model, record, rows
         self.reports, self.notices = Reports(compiled.derivation), list[str]()
-        problem = Problem(link(compiled.with_reports, record.sizes, record.levels), InMemory(rows))
+        problem = Problem(link(compiled.with_reports, record.linked_sizes, record.levels), InMemory(rows))
         with np.errstate(all="ignore"):
             found = problem.latents(record.params, rows).posteriors
         self.found = {key: by_row(rows, own) for key, own in found.items()}

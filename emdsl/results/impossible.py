@@ -20,7 +20,7 @@ EXAMINED = 5  # rows, for a notice
 def _are_impossible(compiler: Compiler, record: Record, rows: Block) -> np.ndarray:
     """For each row, or each group that shares a latent."""
     missing = [variable.name for variable in compiler.model.observed if np.isnan(rows[variable.name]).any()]
-    program = link(compiler.given(missing), record.sizes, record.levels)
+    program = link(compiler.given(missing), record.linked_sizes, record.levels)
     blocks = blocks_of(rows, max(1, program.block_rows // 10))
     return ~(np.concatenate([program.precise_logliks(record.params, block) for block in blocks]) > -np.inf)
 

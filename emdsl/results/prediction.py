@@ -170,7 +170,7 @@ class Predictor:
         return self.compiler.given(missing | {v.name for v in observed_classes(self.model)})
 
     def problem(self, rows: Block) -> Problem:
-        return Problem(link(self._compiled(rows), self.record.sizes, self.record.levels), InMemory(rows))
+        return Problem(link(self._compiled(rows), self.record.linked_sizes, self.record.levels), InMemory(rows))
 
     def posteriors(self, rows: Block) -> Columns:
         model, record, derivation = self.model, self.record, self._compiled(rows).derivation

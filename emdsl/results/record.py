@@ -9,6 +9,7 @@ import numpy as np
 
 from emdsl.errors import Error, listing
 from emdsl.runtime.blocks import Arrays
+from emdsl.runtime.quadrature import RULE_LEVEL, RULE_MODES
 
 FORMAT = 1
 MAX_SAVED_VCOV = 1000  # rows
@@ -49,6 +50,7 @@ class Record:
     se_method: dict[str, Any] = field(default_factory=dict)  # its kind, its clusters, and any bootstrap's replicates
     intervals: dict[str, np.ndarray] = field(default_factory=dict)  # the bootstrap's lower ends, and its upper ones
     designs: dict[str, dict[str, Any]] = field(default_factory=dict)  # how covariates are made from the columns
+    integration: dict[str, Any] = field(default_factory=dict)  # its nodes and its error, if the E-step is not exact
     selection: list[dict[str, Any]] = field(default_factory=list)  # the table that chose this fit
 
     @property
@@ -58,6 +60,12 @@ class Record:
     @property
     def bic(self) -> float:
         return -2 * self.loglik + self.n_params * math.log(self.bic_n)
+
+    @property
+    def linked_sizes(self) -> dict[str, int]:
+        """With the rule of quadrature that the fit ended on."""
+        rule = self.integration
+        return self.sizes | ({RULE_LEVEL: rule["level"], RULE_MODES: rule["modes"]} if rule else {})
 
     def sources(self, name: str) -> list[str]:
         """The table's columns that a variable is made from."""

@@ -107,6 +107,7 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
             for name, own in verdict.classes.items()
         },
         fixed=fixed,
+        integration=_integration(maximum),
         unidentified=dict.fromkeys(freedom.rotated, "identified only up to a rotation"),
         edges=[
             [name, list(entry), edge.kind is not Kind.LOW]
@@ -116,6 +117,11 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
         ],
         iterates=verdict.path[: MAX_KEPT // sum(value.size for value in params.values())],
     )
+
+
+def _integration(maximum: Maximum) -> dict[str, Any]:
+    rule = maximum.problem.program.rule
+    return {"nodes": rule.nodes, "error": maximum.error, "level": rule.level, "modes": rule.modes} if rule else {}
 
 
 def _whole(count: float) -> float:

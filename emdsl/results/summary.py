@@ -127,6 +127,12 @@ def _search(record: Record) -> Iterator[str]:
         yield f"Passed over: {plural(spurious, 'higher maximum', 'higher maxima')} with a class of only a few rows."
 
 
+def _integration(record: Record) -> Iterator[str]:
+    if rule := record.integration:
+        error = f"about {rule['error']:.0e}" if rule["error"] > 1e-9 else "under 1e-09"
+        yield f"Integrated numerically with {rule['nodes']:,} nodes; the log-likelihood's error is {error}."
+
+
 def _references(record: Record) -> Iterator[str]:
     names = [labels.entry_name(name, tuple(entry)) for name, entries in record.fixed.items() for entry in entries]
     if names:
@@ -161,6 +167,6 @@ def summary(model: Model, joint: Joint, record: Record) -> Screen:
         *estimate_grids(list(estimates(model, joint, record)), record),
         *([["Derived from these:"], *estimate_grids(derived, record)] if derived else []),
         Grid([], figures),
-        [*_search(record), *_references(record), *_method(record), kinds],
+        [*_search(record), *_references(record), *_method(record), *_integration(record), kinds],
         [f"Warning: {warning}" for warning in record.warnings],
     ])  # fmt: skip

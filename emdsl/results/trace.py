@@ -22,7 +22,7 @@ WITH_POSTERIORS = 3  # iterations, which is as many as anyone works out by hand
 
 
 def trace(compiler: Compiler, record: Record, bound: Bound, table: Any) -> Screen:
-    program = link(compiler.given(bound.tally.missing), record.sizes, record.levels)
+    program = link(compiler.given(bound.tally.missing), record.linked_sizes, record.levels)
     problem, parts, last = Problem(program, bound.data), list[Grid | list[str]](), len(record.trace)
     iterates = {last: record.params} | dict(enumerate(record.iterates))  # a record keeps only so many
     shown = [number for number in _thinned(last) if number in iterates]

@@ -43,6 +43,11 @@ class Block:
         """Of each row, counted from 0."""
         return np.arange(len(self)) if self.first is None else np.cumsum(self.first) - 1
 
+    @cached_property
+    def frames(self) -> dict:
+        """Where the rows' posteriors lay in the last pass, if those are integrated numerically."""
+        return {}
+
     def changed(self, change: Callable[[np.ndarray], np.ndarray]) -> "Block":
         """With the same done to each array."""
 

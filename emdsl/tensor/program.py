@@ -75,8 +75,11 @@ class Program:
     score: Function
     latents: Function
     memberships: Function  # with no results if there are no classes
+    integrands: Function  # likewise if there is no numerical integral
+    priors: Function  # the latents' own part of those, which needs no E-step
 
     @property
     def on_rows(self) -> list[Function]:
         """The functions of a block."""
-        return [self.e_step, self.latents, self.memberships, *(own.on_rows for own in self.objectives if own.on_rows)]
+        objectives = (own.on_rows for own in self.objectives if own.on_rows)
+        return [self.e_step, self.latents, self.memberships, self.integrands, *objectives]

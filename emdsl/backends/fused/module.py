@@ -10,6 +10,7 @@ import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.indices import arrays
+from emdsl.algebra.symbols import size_symbol
 from emdsl.backends.fused.assembly import Prepare, assembled
 from emdsl.backends.fused.chains import LOGS, SCALED, Ring
 from emdsl.backends.fused.partition import Partition, Sizes
@@ -45,6 +46,7 @@ class Fused:
     ) -> None:
         self.printed, self.program, self.model = printed, program, model
         self.m_step, self.score, self.log_prior = printed.m_step, printed.score, printed.log_prior
+        self.priors = getattr(printed, "priors", None)
         self.prepared: dict[tuple, Prepare] = {}
         self.measures = {law: getattr(printed, name) for law, name in laws(program, model).items()}
         for name, function in on_rows(program, model).items():
@@ -65,6 +67,9 @@ class Fused:
 
     def memberships(self, rows: Block, posterior: Any, sizes: Mapping) -> Totals:
         return self._of_block("memberships", self.program.memberships, rows, posterior, sizes)
+
+    def integrands(self, rows: Block, posterior: Any, sizes: Mapping) -> Arrays:
+        return self._of_block("integrands", self.program.integrands, rows, posterior, sizes)
 
     def _of_block(
         self, name: str, function: Function, rows: Block, posterior: Any, sizes: Mapping, *newton: Any
@@ -92,9 +97,14 @@ class Fused:
             return on_block(LOGS)(rows)
 
     def _prepared(self, function: Function, stage: int, ring: Ring, sizes: Mapping, directions: int) -> Prepare:
-        key = (id(function), stage, ring, directions, *(sizes[size.name] for size in self.model.free_sizes))
+        nodes = {size_symbol(name).array: np.array(count) for name, count in sizes.items() if name.startswith("#nodes")}
+        counts = (*(sizes[size.name] for size in self.model.free_sizes), *map(int, nodes.values()))
+        key = (id(function), stage, ring, directions, *counts)
         if key not in self.prepared:
-            e_step, values = self.program.e_step, self.model.known(sizes) | {DIRECTIONS.array: np.array(directions)}
+            e_step, values = (
+                self.program.e_step,
+                self.model.known(sizes) | nodes | {DIRECTIONS.array: np.array(directions)},
+            )
             every = {size for tensor in (*e_step.tensors, *function.tensors) for size in tensor.shape}
             known = {size: int(evaluate(size, values)) for size in every if set(arrays(size)) <= values.keys()}
             own = Sizes(known=known, units=[unit.size for unit in self.model.units])

@@ -8,7 +8,20 @@ from dataclasses import dataclass
 from functools import cache
 
 from emdsl.domains import DOMAINS, Domain
-from emdsl.runtime import arrays, blocks, chains, functions, intervals, labels, matrices, moments, newton, rotations
+from emdsl.runtime import (
+    arrays,
+    blocks,
+    chains,
+    frames,
+    functions,
+    intervals,
+    labels,
+    matrices,
+    moments,
+    newton,
+    quadrature,
+    rotations,
+)
 
 # What a definition may import, by the name that it goes by.
 IMPORTS = {
@@ -16,10 +29,24 @@ IMPORTS = {
     **dict.fromkeys(["Callable", "Iterable", "Iterator", "Mapping"], "from collections.abc import"),
     **dict.fromkeys(["dataclass"], "from dataclasses import"),
     **dict.fromkeys(["cached_property", "partial"], "from functools import"),
+    **dict.fromkeys(["SimpleNamespace"], "from types import"),
     **dict.fromkeys(["Any", "ClassVar", "NamedTuple"], "from typing import"),
 }
 # Each needs only earlier ones.
-RUNTIME = (functions, arrays, labels, matrices, rotations, moments, blocks, newton, chains, intervals)
+RUNTIME = (
+    functions,
+    arrays,
+    labels,
+    matrices,
+    rotations,
+    moments,
+    blocks,
+    newton,
+    chains,
+    intervals,
+    frames,
+    quadrature,
+)
 NEWTON_CALLS = ("inside", "tangents", "restricted")  # all that an M-step asks of a domain
 
 

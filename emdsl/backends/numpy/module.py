@@ -10,18 +10,19 @@ import numpy as np
 
 from emdsl.algebra.measures import Formulas
 from emdsl.algebra.symbols import Array
-from emdsl.backends.numpy import library, measures
+from emdsl.backends.numpy import integrals, library, measures
 from emdsl.backends.numpy.names import Identifiers
 from emdsl.backends.numpy.statements import Body
 from emdsl.backends.numpy.text import WIDTH, Code, comment, dict_of, number, statement, string
 from emdsl.derive.derivation import Derivation, slots
 from emdsl.errors import printable
 from emdsl.model.ir import Model
+from emdsl.runtime.quadrature import RULE_LEVEL, RULE_MODES, Integrating
 from emdsl.tensor.program import Function, Objective, Program
 
 OWN_NAMES = (
     "np special params stats sizes rows along curved posterior sweep block summarise "
-    "e_step m_step log_prior score latents memberships fit"
+    "e_step m_step log_prior score latents memberships integrands priors fit INTEGRALS"
 )
 BETWEEN = "    {} lies between {} and {}, and may be given as any value there. An open end is that of its support."
 PURPOSES = {
@@ -31,6 +32,8 @@ PURPOSES = {
     "score": "The gradient of Q. At the parameters of the E-step it is that of the log-likelihood, plus priors.",
     "latents": "For one block: each class's posterior, each other latent's posterior mean, and the log-likelihood.",
     "memberships": "For one block, sums of each class's posterior: alone, times another's, and as an entropy.",
+    "integrands": "For one block, the log of the joint density at each node, times the node's weight.",
+    "priors": "The same for the latents' own density.",
     "terms": "The terms of Q for Newton's method, with their derivatives along the directions given.",
     "terms_on_rows": "For one block, the terms of Q for Newton's method, with their derivatives along the directions.",
 }
@@ -39,7 +42,7 @@ PURPOSES = {
 def source(program: Program, derivation: Derivation) -> str:
     model = derivation.model
     printer = _Printer(program, model)
-    own = list(printer.laws())
+    own = [*printer.laws(), *(["\n".join(integrals.printed(derivation))] if derivation.nodes else [])]
     code = "\n\n\n".join("\n".join(lines) for lines in (*printer.functions(), [_fit(derivation)]))
     imports, kernels = library.needed_by("\n".join([code, *own]))
     users = printer.identifiers().users
@@ -50,7 +53,7 @@ def source(program: Program, derivation: Derivation) -> str:
         "\n".join(f"{users[array.name]} = {constant(value)}" for array, value in model.consts.items()),
     ]
     parts = ["\n\n".join(filter(None, head)), code, "# What follows is the same for every model.", *kernels]
-    parts += ["# The laws of this model that are censored or truncated.", *own] if own else []
+    parts += ["# What this model integrates.", *own] if own else []
     return "\n\n\n".join(parts) + "\n"
 
 
@@ -61,6 +64,12 @@ def load(source: str) -> ModuleType:
     linecache.cache[path] = (len(source), None, source.splitlines(True), path)
     exec(compile(source, path, "exec"), module.__dict__)
     return module
+
+
+def runnable(source: str, module: Any = None) -> Any:
+    """The module, or another with its functions, behind what places the nodes if it has any."""
+    printed = load(source)
+    return Integrating(module or printed, printed.INTEGRALS) if hasattr(printed, "INTEGRALS") else module or printed
 
 
 def on_rows(program: Program, model: Model) -> dict[str, Function]:
@@ -83,7 +92,9 @@ class _Printer:
             self.names[objective] = name = self.identifiers().fresh("q_" + "_".join(objective.unknowns[:3]))
             self.reserved += [name, f"{name}_rows", f"{name}_rest"]
         objectives = (own for objective in program.objectives for own in (objective.settled, objective.on_rows) if own)
-        self.measures = measures.needed([program.e_step, program.m_step, program.log_prior, program.score, *objectives])
+        self.measures = measures.needed(
+            [program.e_step, program.m_step, program.log_prior, program.score, program.priors, *objectives]
+        )
         self.routines: dict[object, str] = {}
         for law in self.measures:
             self.routines[law] = self.identifiers().fresh(f"{law.name}_law")
@@ -107,6 +118,9 @@ class _Printer:
         yield self._plain("latents", "rows, posterior, sizes", program.latents)
         if program.memberships.stages[0]:
             yield self._plain("memberships", "rows, posterior, sizes", program.memberships)
+        if program.integrands.stages[0]:
+            yield self._plain("integrands", "rows, posterior, sizes", program.integrands)
+            yield self._plain("priors", "rows, params, sizes", program.priors)
 
     def laws(self) -> Iterator[str]:
         for law, wanted in self.measures.items():
@@ -188,7 +202,18 @@ def _fit(derivation: Derivation) -> str:
     for param in model.params:
         if any(getattr(ref, "array", None) == slots(param).array for ref in priors):
             sizes[slots(param).array.name] = f"1.0 * (params[{string(param.name)}] > 0)"
+    if derivation.nodes:
+        sizes |= {RULE_LEVEL: "level", RULE_MODES: "modes"}
     lines += statement("sizes = ", Code(dict_of(sizes)), 1)
+    if derivation.nodes:
+        lines[0] = lines[0].replace("):", ", level=3, modes=1):")
+        lines.insert(
+            4, "    A higher `level` has more nodes, and they are laid around up to so many `modes` of each posterior."
+        )
+        lines.append("    steps = Integrating(SimpleNamespace(**globals()), INTEGRALS)")
+        return "\n".join(
+            [*lines, "    return run_em((steps.e_step, steps.m_step, log_prior), rows, params, sizes, max_iter, tol)"]
+        )
     return "\n".join([*lines, "    return run_em((e_step, m_step, log_prior), rows, params, sizes, max_iter, tol)"])
 
 

@@ -23,7 +23,7 @@ class Enumeration(Elimination):
 
     @classmethod
     def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
-        classes: list[Hidden] = [own for own in beside if isinstance(own, Class) and not own.previous]
+        classes: list[Hidden] = [own for own in beside if type(own) is Class and not own.previous]
         return classes if first in classes else []
 
     @classmethod
@@ -37,7 +37,9 @@ class Enumeration(Elimination):
         yield self.bayes
 
 
-def normalised(classes: list[Class], log_joint: Expr, names: Names, beside: Expr = S.One) -> Normalise:
+def normalised(
+    classes: Sequence[Class], log_joint: Expr, names: Names, beside: Expr = S.One, letter: str = "r"
+) -> Normalise:
     """Its tables have the summed indices first, then any others that `log_joint` or `beside` have."""
     summed, plates = [own.index for own in classes], classes[0].plates
     given = {*free(log_joint), *free(beside), *plates} - {*summed, classes[0].previous, ROW}
@@ -47,7 +49,7 @@ def normalised(classes: list[Class], log_joint: Expr, names: Names, beside: Expr
     return Normalise(
         classes=tuple(classes),
         log_joint=Definition(names.array(f"log_joint{suffix}", "posterior", Look("s"))[(*summed, *others)], log_joint),
-        conditional=names.array(f"r{suffix}", "posterior", Look("r"), True)[(*summed, *others)],
+        conditional=names.array(f"r{suffix}", "posterior", Look(letter), True)[(*summed, *others)],
         evidence=names.array(f"log_sum{suffix}", "posterior", Look("c", is_log=True))[others],
     )
 

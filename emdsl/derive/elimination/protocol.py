@@ -86,7 +86,15 @@ class Elimination(ABC):
 
     def posterior_of(self, classes: set[Index]) -> Ref | None:
         """A table over those of its classes that are among these, if any are."""
-        return self.conditional if classes & {own.index for own in self.classes} else None
+        return self.conditional if classes & self.summed else None
+
+    @property
+    def summed(self) -> set[Index]:
+        return {own.index for own in self.classes}
+
+    def placed(self, term: Term) -> Term:
+        """As the eliminations before this one have seen it."""
+        return term
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         """With its continuous unknowns averaged out."""
@@ -104,7 +112,7 @@ class Elimination(ABC):
     def given(self) -> set[Index]:
         """The classes further out, on which the posterior of its own depends."""
         indices = free(self.conditional) if self.conditional is not None else ()
-        return {index for index in indices if index.kind == "class"} - {own.index for own in self.classes}
+        return {index for index in indices if index.kind == "class"} - self.summed
 
     def is_in(self, expr: Expr) -> bool:
         return holds(expr, *(unknown.array for unknown in self.means))

@@ -1,5 +1,6 @@
 """The lines in which an elimination explains itself. They hold expressions, which the lesson typesets."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -70,7 +71,14 @@ class Distances:
     within: tuple[Expr, ...]
 
 
-Line = Remark | Equation | LogPosterior | MissingCells | Distances | Normalise | ForwardBackward
+@dataclass(frozen=True)
+class Weighed:
+    """The formulas of Bayes' rule, with no words."""
+
+    step: Normalise
+
+
+Line = Remark | Weighed | Equation | LogPosterior | MissingCells | Distances | Normalise | ForwardBackward
 
 
 READING_OFF = Remark(
@@ -82,5 +90,7 @@ def remark(sentence: str, *inserts: Insert) -> Remark:
     return Remark(sentence, inserts)
 
 
-def listed(*unknowns: Continuous) -> Listed:
-    return Listed(tuple(Tensor(unknown.entry, (unknown.axis,) if unknown.axis else ()) for unknown in unknowns))
+def listed(*unknowns: Continuous, at: Iterable[Expr] = ()) -> Listed:
+    """`at` has what stands for each, if that is not its own entry."""
+    entries = list(at) or [unknown.entry for unknown in unknowns]
+    return Listed(tuple(Tensor(entry, (own.axis,) if own.axis else ()) for own, entry in zip(unknowns, entries)))

@@ -25,8 +25,16 @@ def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generato
             for exponents in _exponents(unknown):
                 point = _best_decade(problem, point, partial(_times, point.params, unknown.name, exponents), units)
         point = problem.settled(point, 2)
+    point = _with_loadings(problem, problem.settled(point, 2), rng) if program.rule else point
     point = problem.settled(point, 12 if program.is_numeric else 0 if program.assignables else 2)
     return _off_saddles(problem, _off_corners(problem, point, units), units, rng)
+
+
+def _with_loadings(problem: Problem, point: Point, rng: np.random.Generator) -> Point:
+    """Those that have no formula stay at zero too. Inside a link, one is their natural unit."""
+    idle = [u for u in problem.program.unknowns if u.domain.is_real and u.is_numeric]
+    moved = {u.name: rng.uniform(0.3, 1, u.shape) for u in idle if np.abs(point.params[u.name]).max() < 1e-6}
+    return found if moved and (found := problem.at(point.params | moved)).is_valid else point
 
 
 def _blurred(problem: Problem, point: Point, units: float) -> Iterator[Point]:

@@ -19,7 +19,7 @@ from emdsl.explain import forms
 from emdsl.explain.equations import equal
 from emdsl.explain.formats.document import Block, Paragraph, ask, say, together
 from emdsl.explain.gaps import Gaps, by_row
-from emdsl.explain.posteriors import SHORT, Bayes, Messages
+from emdsl.explain.posteriors import SHORT, Bayes, Messages, definitions_of
 from emdsl.explain.sections.setting import all_of
 from emdsl.explain.typesetting.phrases import (
     THETA_OLD,
@@ -109,6 +109,8 @@ class _EStep:
                 further = (old(posteriors.plain(form)) for form in line.further)
                 short = (form for form in further if length(form) <= SHORT)
                 yield from writer.defined(_at_old(posteriors.definition(line.definition)), *short)
+            case remarks.Weighed():
+                yield from self._defined(*definitions_of(posteriors.spelt[line.step]))
             case remarks.LogPosterior():
                 yield from self._log_posterior(line)
             case remarks.Distances():

@@ -1,11 +1,16 @@
 """The whole program: a function for each part of the derivation."""
 
+from collections.abc import Callable
+
+from sympy import Expr, S
+
 from emdsl.algebra.functions import Log
 from emdsl.algebra.guards import with_bounded_logs
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import ROW
 from emdsl.derive import marginals
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.quadrature import Quadrature
 from emdsl.derive.updates import Newton
 from emdsl.tensor.builder import Value
 from emdsl.tensor.lowering.e_step import Describe, EStep
@@ -21,7 +26,8 @@ from emdsl.tensor.schedule import live
 def lowered(derivation: Derivation, describe: Describe) -> Program:
     objectives = tuple(objective(derivation, own) for own in derivation.updates if isinstance(own, Newton))
     latents, memberships = _latents(derivation), _memberships(derivation)
-    readers = [latents, memberships, *(own.on_rows for own in objectives if own.on_rows)]
+    integrands = _at_nodes(derivation, lambda step: S.Zero if step.nodes.is_shared else step.bayes.log_joint.ref)
+    readers = [latents, memberships, integrands, *(own.on_rows for own in objectives if own.on_rows)]
     reads = (tensor.operation for function in readers for tensor in live(function))
     wanted = {read.name for read in reads if isinstance(read, Read) and read.source is Source.POSTERIOR}
     return Program(
@@ -32,6 +38,8 @@ def lowered(derivation: Derivation, describe: Describe) -> Program:
         score=score(derivation),
         latents=latents,
         memberships=memberships,
+        integrands=integrands,
+        priors=_at_nodes(derivation, lambda step: step.log_prior),
     )
 
 
@@ -43,6 +51,12 @@ def _log_prior(derivation: Derivation) -> Function:
 def _latents(derivation: Derivation) -> Function:
     lower = Lowering(Scope(derivation))
     return lower.build.function({key: lower.at(own.value, own.ref.indices).tensor for key, own in derivation.marginals})
+
+
+def _at_nodes(derivation: Derivation, of: Callable[[Quadrature], Expr]) -> Function:
+    lower, steps = Lowering(Scope(derivation)), derivation.posterior.quadratures
+    tables = {step.nodes.name: lower.at(stable(of(step)), step.nodes.log_weight.indices).tensor for step in steps}
+    return lower.build.function(tables)
 
 
 def _memberships(derivation: Derivation) -> Function:

@@ -49,6 +49,9 @@ class Scope:
         }
         for groups in self.model.units[:-1]:
             self.readers[groups.size.array] = partial(self._count, groups)
+        for nodes in derivation.nodes:
+            for ref in (*nodes.values.values(), nodes.log_weight):
+                self.readers[ref.array] = partial(self.read, Source.SIZE, ref.array.name, shape_of(ref))
         for operation in derivation.posterior.operations:
             self._add_readers(operation)
         for moments in derivation.expectation.moments:

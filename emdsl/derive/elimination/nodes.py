@@ -1,0 +1,167 @@
+"""Latents that are to be integrated numerically, recast as a class whose values are nodes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import sympy
+from sympy import Expr
+
+from emdsl.algebra.indices import all_indices, arrays, free, holds, replaced, total, walk
+from emdsl.algebra.nodes import Condition, Delta, Masked, Seen
+from emdsl.algebra.plates import columns_of, unit_of
+from emdsl.algebra.separate import separate
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, Role, ordered, size_symbol
+from emdsl.derive.joint import Class, Continuous, Joint, Term
+from emdsl.errors import ModelError, listing
+from emdsl.model.ir import Model
+from emdsl.model.laws import Dirichlet, index_over
+from emdsl.model.limits import MAX_INTEGRATED
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nodes(Class):
+    """For all such latents of one plate. The arrays have the node first, and `batch` last."""
+
+    name: str
+    values: Mapping[Continuous, Ref] = field(compare=False)
+    log_weight: Ref
+    batch: tuple[Index, ...]  # there is a rule for each value of these
+    obstacle: Expr  # the term that is in the way of an exact posterior
+    terms: tuple[Term, ...] = field(compare=False)  # of the log joint, with only the outer latents at their nodes
+
+    @property
+    def is_shared(self) -> bool:
+        return not any(index.is_unit for index in self.batch)
+
+    @property
+    def weight(self) -> Expr:
+        return sympy.exp(self.log_weight)
+
+    @property
+    def arrays(self) -> list[Array]:
+        """Those that the runtime supplies."""
+        return [ref.array for ref in (self.index.size, self.log_weight, *self.values.values())]
+
+    @property
+    def own_terms(self) -> list[Term]:
+        return [self.placed(term) for term in self.terms if any(term.owner is u.variable for u in self.values)]
+
+    def placed(self, term: Term) -> Term:
+        body = term.body
+        for unknown, value in self.values.items():
+            body = unknown.replaced_by(value, body)
+        is_answer = self.is_shared and body != term.body and term.owner.kind == "observed"
+        return replace(term, body=_by_answer(term, body) if is_answer else body)
+
+
+def _by_answer(term: Term, body: Expr) -> Expr:
+    """As a sum over the values of its item, unless it separates as it is. The rows then only count those."""
+    cell, states = term.owner.entry, term.owner.states
+    assert states
+    pieces = separate(body, lambda expr: holds(expr, cell.array), lambda expr: bool(arrays(expr, "param", "const")))
+    if all(piece.mixed == 1 and not arrays(piece.mask, "param", "const") for piece in pieces):
+        return body
+    is_seen, value = body.has(Seen(cell)), index_over(states[1], body, *term.plates) + states[0] - 1
+    found = Delta(cell, value) * replaced(replaced(body, {Seen(cell): sympy.S.One}), {cell: value})
+    return total(Masked(Seen(cell), found) if is_seen else found, *free(value))
+
+
+def as_nodes(model: Model, joint: Joint, obstacles: Mapping[Continuous, Expr]) -> list[Nodes]:
+    """For these unknowns, each with the term that is in its way. The outermost come first."""
+    found, terms = list[Nodes](), list(joint.terms)
+    for plates in sorted(dict.fromkeys(unknown.plates for unknown in obstacles), key=len):
+        unknowns = [own for own in joint.continuous if own in obstacles and own.plates == plates]
+        _check(model, unknowns, terms)
+        is_shared = len(obstacles) == 1 and _has_only_answers(model, joint, unknowns[0])
+        given = _given(joint, found, unknowns, terms)
+        batch = given if is_shared else (*ordered([*given, *columns_of(plates)]), unit_of(plates))
+        found.append(_nodes(unknowns, batch, terms, obstacles[unknowns[0]], "const" if is_shared else "posterior"))
+        terms = list(map(found[-1].placed, terms))
+    return found
+
+
+def _nodes(
+    unknowns: list[Continuous], batch: tuple[Index, ...], terms: list[Term], obstacle: Expr, role: Role
+) -> Nodes:
+    name, taken = "_".join(own.array.name for own in unknowns), all_indices(*(term.body for term in terms))
+    letter = next(own for own in ("q", "v", "w", f"q{len(taken)}") if own not in {index.name for index in taken})
+    index, values = Index(letter, size_symbol(f"#nodes {name}"), "class", name), {}
+    for own in unknowns:
+        array = Array(
+            f"#at {own.array.name}", role, own.array.low, own.array.high, Look(own.array.name, accent="tilde")
+        )
+        values[own] = array[(index, *filter(None, [own.axis]), *batch)]
+    return Nodes(
+        variable=unknowns[0].variable,
+        entry=unknowns[0].entry,
+        index=index,
+        plates=unknowns[0].plates,
+        name=name,
+        values=values,
+        log_weight=Array(f"#log weights {name}", role, look=Look("ω", is_log=True))[(index, *batch)],
+        batch=batch,
+        obstacle=obstacle,
+        terms=tuple(terms),
+    )
+
+
+def _given(joint: Joint, outer: Sequence[Nodes], unknowns: list[Continuous], terms: list[Term]) -> tuple[Index, ...]:
+    """The classes further out, on which the posterior may depend."""
+    plates, latents = set(unknowns[0].plates), [unknown.array for unknown in unknowns]
+    own = [term for term in terms if holds(term.body, *latents)]
+    classes = {c.index for c in (*joint.classes, *outer) if set(c.plates) <= plates}
+    met = {index for term in own for index in term.indices if index.kind == "class"}
+    has_inner = met - classes or any(set(arrays(term.body, "latent")) - set(latents) for term in own)
+    return ordered(classes if has_inner else met)
+
+
+def _has_only_answers(model: Model, joint: Joint, unknown: Continuous) -> bool:
+    """Whether it is one number of a row that is seen through items alone, so that all rows can share a grid."""
+    if unknown.plates != (ROW,) or unknown.axis:
+        return False
+    for term in (term for term in joint.terms if holds(term.body, unknown.array)):
+        is_item = term.owner.kind == "observed" and term.owner.states and not term.owner.censoring
+        others = set(arrays(term.body, "data", "latent")) - {unknown.array, term.owner.array}
+        if (
+            others
+            or any(index.follows_row for index in term.indices)
+            or not (is_item or term.owner is unknown.variable)
+        ):
+            return False
+    return True
+
+
+def _check(model: Model, unknowns: list[Continuous], terms: list[Term]) -> None:
+    for unknown in unknowns:
+        variable, refusal = (
+            unknown.variable,
+            f"{unknown.variable.name} has no exact posterior, and cannot be integrated",
+        )
+        assert variable.law
+        if any(isinstance(law, Dirichlet) for law in variable.law.branches):
+            raise ModelError(
+                variable.span, f"{refusal} over a simplex", "Pass a normal latent through softmax instead."
+            )
+        if free(variable.law.support.low) or free(variable.law.support.high):
+            raise ModelError(variable.span, f"{refusal} between bounds that vary", "Use constants for the bounds.")
+        for term in terms:
+            if any(isinstance(node, Condition) and holds(node, unknown.array) for node in walk(term.body)):
+                cause = f"{refusal} across the jump that this line puts into its density"
+                raise ModelError(term.owner.span, cause, "Give the cases one support.")
+            if term.owner.kind == "observed" and any(holds(e, variable.array) for e in _edges(term)):
+                raise ModelError(term.owner.span, f"{refusal}, since it bounds the values of {term.owner.name}")
+    check_dimensions(unknowns, sum(model.known_size(own.axis.size) or 1 if own.axis else 1 for own in unknowns))
+
+
+def _edges(term: Term) -> list[Expr]:
+    laws = term.owner.law.branches if term.owner.law else ()
+    return [edge for law in laws for edge in (law.support.low, law.support.high)]
+
+
+def check_dimensions(unknowns: Sequence[Continuous], count: int) -> None:
+    if count > MAX_INTEGRATED:
+        names = listing(unknown.variable.name for unknown in unknowns)
+        cause = (
+            f"{names} would have to be integrated numerically in {count} dimensions, and the limit is {MAX_INTEGRATED}"
+        )
+        raise ModelError(unknowns[-1].variable.span, cause, "The nodes multiply with each dimension. Use fewer.")

@@ -1,0 +1,141 @@
+"""Continuous latents with no exact posterior, as a weighted sum over nodes.
+
+A node is treated as a class is: `u[g]` becomes `u[q, g]`, the latent's value at node q, and Bayes' rule gives each node
+its weight. So whatever is exact given a class is exact given a node. The runtime says where the nodes lie.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from sympy import Add, Expr, S
+
+from emdsl.algebra.calculus import contract, degree
+from emdsl.algebra.indices import arrays, free, holds, refs, total
+from emdsl.algebra.symbols import Index, Look, Ref
+from emdsl.derive.definitions import Definition, Names, collect
+from emdsl.derive.elimination.enumeration import left_by, normalised
+from emdsl.derive.elimination.gaussian import Normal, Stack
+from emdsl.derive.elimination.nodes import Nodes
+from emdsl.derive.elimination.operations import Normalise
+from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, terms_with
+from emdsl.derive.elimination.remarks import Equation, Line, Weighed, listed, remark
+from emdsl.derive.joint import Term, unless_fixed
+from emdsl.model.ir import Model
+
+WITHIN, SQUARED = "variance of {} within classes", "squared mean of {}"  # the keys of reports
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quadrature(Elimination):
+    nodes: Nodes
+    bayes: Normalise
+    log_prior: Expr  # the latents' own terms with the nodes' weights, from which the search for the nodes begins
+    normal: Normal | None  # their mean and covariance, if their own terms need no more than those
+    moments: tuple[Definition, ...]
+
+    @classmethod
+    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+        return [first] if isinstance(first, Nodes) else []
+
+    @classmethod
+    def of(cls, model: Model, hidden: list[Nodes], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
+        (nodes,), own = hidden, terms_with(hidden, terms)
+        log_joint = collect(model, own, nodes.plates) + nodes.log_weight
+        bayes = normalised([nodes], log_joint, names, letter="ρ")
+        priors = [term for term in nodes.own_terms if nodes.index in term.indices]
+        log_prior = collect(model, priors, nodes.plates) + nodes.log_weight
+        others = {ref: S.Half for ref in refs(log_prior) if ref.array.role == "latent"}  # any value will do for a start
+
+        def averaged(value: Expr) -> Expr:
+            return total(bayes.conditional * value, nodes.index)
+
+        means = [
+            names.define(f"E_{u.array.name}", Look(u.array.name, accent="hat"), averaged(at), u.entry.indices)
+            for u, at in nodes.values.items()
+        ]
+        normal, spread = _spread(nodes, [mean.ref for mean in means], bayes.conditional, names)
+        step = cls(
+            operations=(bayes, *means, *spread),
+            conditional=bayes.conditional,
+            means={unknown: mean.ref for unknown, mean in zip(nodes.values, means)},
+            nodes=nodes,
+            bayes=bayes,
+            log_prior=log_prior.xreplace(others),
+            normal=normal,
+            moments=(*means, *spread),
+        )
+        return step, left_by(bayes, own, terms)
+
+    @property
+    def summed(self) -> set[Index]:
+        return {self.nodes.index}
+
+    def placed(self, term: Term) -> Term:
+        return term if self._is_quadratic(term) else self.nodes.placed(term)
+
+    def _is_quadratic(self, term: Term) -> bool:
+        return bool(self.normal) and _needs_two_moments(self.nodes, term)
+
+    def expect(self, part: Expectand) -> Iterable[Expectand]:
+        if not self.normal or not self.is_in(part.term.body):
+            return [part]
+        return [replace(part, spread=self.normal, classes=part.classes | free(self.normal.variance))]
+
+    def reports(self) -> Iterator[tuple[str, Expr, tuple[Index, ...]]]:
+        for unknown, mean in self.means.items():
+            variable = unknown.variable
+            assert variable.law
+            at, mean = (unless_fixed(variable.law, own) for own in (self.nodes.values[unknown], mean))
+            yield WITHIN.format(variable.name), (at - mean) ** 2, variable.entry.indices
+            yield SQUARED.format(variable.name), mean**2, variable.entry.indices
+
+    def lesson(self, is_last: bool) -> Iterator[Line]:
+        nodes, hidden = self.nodes, listed(*self.nodes.values)
+        yield remark(
+            "The posterior of {} is of no known family, because the log joint has the term {}.", hidden, nodes.obstacle
+        )
+        where = (
+            "They are evenly spaced across the prior, and all rows share them (Bock and Aitkin)."
+            if nodes.is_shared
+            else "They are centred and scaled for each posterior, so that few are needed (adaptive quadrature)."
+        )
+        yield remark(
+            "So an integral over it is taken as a sum: of the integrand at the nodes {}, numbered by {}, each times a "
+            f"weight {{}}. {where} Nodes are added until the sum is as good as the integral. "
+            "The latent is then in effect a class with these values, and Bayes' rule gives each its posterior weight:",
+            listed(*nodes.values, at=nodes.values.values()),
+            nodes.index,
+            nodes.weight,
+        )
+        yield Weighed(self.bayes)
+        yield remark(f"The posterior {'mean and variance are' if self.normal else 'mean is'}")
+        yield from map(Equation, self.moments)
+
+
+def _needs_two_moments(nodes: Nodes, term: Term) -> bool:
+    latents = [unknown.array for unknown in nodes.values]
+    is_own = any(term.owner is unknown.variable for unknown in nodes.values)
+    return is_own and set(arrays(term.body, "latent")) <= set(latents) and degree(term.body, latents) <= 2
+
+
+def _spread(nodes: Nodes, means: list[Ref], weight: Ref, names: Names) -> tuple[Normal | None, list[Definition]]:
+    """With a mean and a covariance, a normal latent's own parameters have the updates that they have when it is exact."""
+    unknowns = list(nodes.values)
+    own = [
+        term for term in nodes.terms if arrays(term.body, "param") and holds(term.body, *(u.array for u in unknowns))
+    ]
+    if not all(unknown.is_real for unknown in unknowns) or not any(_needs_two_moments(nodes, term) for term in own):
+        return None, []
+    stack = Stack.of(unknowns, nodes.terms)
+
+    def deviation(*axis: Index) -> Expr:
+        parts = (
+            contract(stack.seed(*axis)(unknown.entry) * (at - mean), *filter(None, [unknown.axis]))
+            for (unknown, at), mean in zip(nodes.values.items(), means)
+        )
+        return Add(*parts)
+
+    product = deviation(*stack.axes[:1]) * deviation(*stack.axes[1:])
+    variance = names.define(f"variance_{stack.name}", Look("V"), total(weight * product, nodes.index), stack.axes)
+    return Normal(stack, variance.ref, tuple(means)), [variance]

@@ -1,0 +1,108 @@
+"""Where a posterior lies, found from nothing but the values of its log: a centre, and a root of its covariance.
+
+`log_at` takes points [point, dimension, problem] and gives [point, problem]. All problems are worked side by side.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+LogAt = Callable[[np.ndarray], np.ndarray]
+# A frame this close to its posterior stays as it is. So near a maximum no node moves, and EM cannot fall.
+CLOSE_ENOUGH = 0.1
+MOST_MOVES = 60
+DAMPED_FROM = 8  # moves, after which a frame may be swinging to and fro
+SCANNED = {1: 33, 2: 11, 3: 7, 4: 5}  # points along each axis, in the search for modes
+
+
+class Frame(NamedTuple):
+    centre: np.ndarray  # [dimension, problem]
+    root: np.ndarray  # [dimension, dimension, problem]
+
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """Of standard points [point, dimension]."""
+        return self.centre + sum(points[:, j, None, None] * self.root[:, j] for j in range(len(self.root)))
+
+    def standardised(self, offsets: np.ndarray) -> np.ndarray:
+        """Of offsets [..., dimension, problem]."""
+        if len(self.root) == 1:
+            return offsets / self.root[0]
+        return np.einsum("pij,...jp->...ip", np.linalg.inv(self.root.transpose(2, 0, 1)), offsets)
+
+    @property
+    def log_volume(self) -> np.ndarray:
+        if len(self.root) == 1:
+            return np.log(np.abs(self.root[0, 0]))
+        return np.linalg.slogdet(self.root.transpose(2, 0, 1))[1]
+
+    def where(self, marks: np.ndarray, other: "Frame") -> "Frame":
+        return Frame(np.where(marks, self.centre, other.centre), np.where(marks, self.root, other.root))
+
+
+def unit_frame(dimensions: int, count: int) -> Frame:
+    return Frame(np.zeros((dimensions, count)), np.repeat(np.eye(dimensions)[..., None], count, 2))
+
+
+def parabola(log_at: LogAt, frame: Frame) -> tuple[np.ndarray, ...]:
+    """Through points one unit apart: its height at the centre, its slope, and minus its curvature."""
+    size = len(frame.root)
+    axes, pairs = np.eye(size), list(itertools.combinations(range(size), 2))
+    ahead = np.array([*axes, *(axes[i] + axes[j] for i, j in pairs)])
+    logs = log_at(frame.at(np.vstack([np.zeros(size), ahead, -ahead])))
+    height, up, down = logs[0], *np.split(logs[1:] - logs[0], 2)
+    up, down = (np.where(own > -1e200, own, -1e200) for own in (up, down))
+    falls = -(up + down)
+    curvature = axes[..., None] * falls[:size]
+    for at, (i, j) in enumerate(pairs, size):
+        curvature[i, j] = curvature[j, i] = (falls[at] - falls[i] - falls[j]) / 2
+    return height, (up - down)[:size] / 2, curvature
+
+
+def adapted(log_at: LogAt, frame: Frame, prior: Frame) -> Frame:
+    """By Newton's method, within a trust region that is measured against the prior."""
+    count = frame.centre.shape[-1]
+    last, last_height, trust, is_open = frame, np.full(count, -np.inf), np.full(count, 3.0), np.ones(count, bool)
+    for move in range(MOST_MOVES):
+        height, slope, curvature = parabola(log_at, frame)
+        has_fallen = is_open & ~(height > last_height - 1) & (last_height > -np.inf)
+        is_open &= has_fallen | np.isfinite(height)
+        if len(slope) == 1:
+            values, axes = curvature[0], np.ones_like(curvature)
+        else:
+            values, axes = np.linalg.eigh(np.nan_to_num(curvature).transpose(2, 0, 1))
+            values, axes = values.T, axes.transpose(1, 2, 0)
+        values = np.fmax(values, 1 / 16)
+        step = np.einsum("ijp,jp->ip", axes, np.einsum("ijp,ip->jp", axes, slope) / values)
+        is_open &= has_fallen | (np.maximum(np.abs(step), np.abs(np.log(values))).max(0) > CLOSE_ENOUGH)
+        if not is_open.any():
+            break
+
+        # Beside a steep wall the curvature says too much, so a frame shrinks boldly only if it must go on shrinking.
+        shrinking = np.minimum(values, 100.0 ** (move + 1)) ** (-0.5 if move < DAMPED_FROM else -0.3)
+        root = np.einsum("ijp,jkp,kp->ikp", frame.root, axes, shrinking)
+        step = np.einsum("ijp,jp->ip", frame.root, step)
+        length = np.linalg.norm(prior.standardised(step), axis=0)
+        onward = Frame(frame.centre + step * np.fmin(1, trust / length), root)
+        back = Frame(last.centre + (frame.centre - last.centre) / 4, frame.root)
+        trust = np.where(has_fallen, trust / 4, np.where(length > trust, 4 * trust, trust))
+        last, last_height = last.where(has_fallen, frame), np.where(has_fallen, last_height, height)
+        frame = back.where(has_fallen, onward).where(is_open, frame)
+    return frame
+
+
+def peaks_of(log_at: LogAt, prior: Frame, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The highest local maxima on a grid over the prior, however low: their numbers [count, problem], and the grid."""
+    size = len(prior.root)
+    line = np.sinh(np.linspace(-1, 1, SCANNED[size]) * (3 if size == 1 else 1.2)) * (2 if size == 1 else 2.5)
+    points = np.array(list(itertools.product(line, repeat=size)))
+    logs = np.nan_to_num(log_at(prior.at(points)), nan=-np.inf, neginf=-np.inf).reshape(*[len(line)] * size, -1)
+    is_peak = logs > -np.inf
+    for axis in range(size):
+        rises = np.moveaxis(np.diff(logs, axis=axis) > 0, axis, 0)
+        np.moveaxis(is_peak, axis, 0)[1:] &= rises
+        np.moveaxis(is_peak, axis, 0)[:-1] &= ~rises
+    heights = np.where(is_peak, logs, -np.inf).reshape(len(points), -1)
+    order = np.argsort(-heights, 0, kind="stable")[:count]
+    return np.where(np.take_along_axis(heights, order, 0) > -np.inf, order, order[0]), points
