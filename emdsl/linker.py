@@ -74,7 +74,7 @@ class _Linker:
         self._check_states()
         rule = self._rule()
         unknowns = tuple(map(self._unknown, model.params))
-        masks = {
+        self.masks = {
             slots(p).array.name: 1.0 * u.slots
             for p, u in zip(model.params, unknowns)
             if p.prior and isinstance(p.domain, Simplex)
@@ -82,7 +82,7 @@ class _Linker:
         steps = [step for step in self.derivation.posterior.steps if step.classes]
         return Program(
             backend=Backend(name="numpy", load=partial(runnable, self.compiled.source)),
-            sizes={**self.sizes, **masks},
+            sizes={**self.sizes, **self.masks},
             rule=rule,
             unknowns=unknowns,
             classes=tuple(map(self._class, joint.classes)),
@@ -133,7 +133,8 @@ class _Linker:
         return precise.logliks(self.derivation, params, self._with_nodes(params, rows), rows)
 
     def _with_nodes(self, params: Params, rows: Block) -> Mapping[str, Any]:
-        return runnable(self.compiled.source).placed(params, self.sizes, rows) if self.derivation.nodes else self.sizes
+        sizes = {**self.sizes, **self.masks}
+        return runnable(self.compiled.source).placed(params, sizes, rows) if self.derivation.nodes else sizes
 
     def _rule(self) -> Rule | None:
         """Its counts of nodes are added to the sizes."""

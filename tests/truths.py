@@ -77,7 +77,9 @@ class Truths:
         self.world, self.model, self.rows, self.rng = world, world.ir, world.rows, world.rng
         self.derivation = world.compiled.derivation
         self.course = Course(self.derivation)
-        self.calculator = Calculator(self.course.writer, world.params, world.problem.program.sizes, world.rows)
+        self.calculator = Calculator(
+            self.course.writer, world.params, world.problem.program.with_nodes(world.params, world.rows), world.rows
+        )
         self.values, self.program = self.calculator.values, world.problem.program
         self.oracle = Oracle(self.model, world.params, world.sizes)
         self.printed = {}  # the formulas that the lesson has given for Q and the like

@@ -22,6 +22,7 @@ from emdsl.model.sampling import draw, known_values, totals_key
 from emdsl.model.values import as_value
 from emdsl.runtime.blocks import Block
 
+FINE_RULE = {"#level": 5}  # of quadrature, where there is any
 DATA = Path(__file__).with_name("data")
 BUNDLED = bundled_models()
 
@@ -101,7 +102,7 @@ class World:
         for name in sorted(self.missing):
             rows.cells[name] = np.where(self.rng.random(self.rows[name].shape) < 0.3, np.nan, self.rows[name])
         self.compiled = self.model._compiler.given(self.missing)
-        self.problem = Problem(link(self.compiled, self.sizes, {}), InMemory(self.rows))
+        self.problem = Problem(link(self.compiled, self.sizes | FINE_RULE, {}), InMemory(self.rows))
 
     def followed(self, known):
         """A table to be censored like: other draws, of which some are censored, with intervals between them."""

@@ -15,7 +15,7 @@ import sympy
 from sympy import Expr
 
 from emdsl.algebra import nodes
-from emdsl.algebra.functions import Numerics, numerics_of
+from emdsl.algebra.functions import LogAddExp, Numerics, numerics_of
 from emdsl.algebra.precision import mp, on_arrays
 
 
@@ -65,6 +65,8 @@ class Arithmetic:
     def function(self, kind: type) -> Callable[..., Any]:
         if kind is sympy.Mul:
             return self.product
+        if kind is LogAddExp:  # NumPy limits the arguments of one call
+            return lambda *terms: functools.reduce(self.method(kind.numerics), terms)
         return STRUCTURE.get(kind) or self.method(numerics_of(kind))
 
 

@@ -55,6 +55,7 @@ class Fit(Summarised):
         self.iterations: int = len(record.trace)
         self.passes: int = record.passes
         self.backend: str = record.backend
+        self.integration: dict[str, Any] | None = record.integration or None
         self.params: dict[str, np.ndarray] = _unboxed(record.params)
         self.se: dict[str, np.ndarray] | None = _unboxed(record.se) or None
         self.derived: dict[str, np.ndarray] = _unboxed(record.derived)

@@ -19,9 +19,11 @@ EMISSIONS = "log density by state"
 
 class Reports:
     def __init__(self, derivation: Derivation) -> None:
-        self.derivation, self.classes = derivation, derivation.joint.classes
+        self.derivation, self.classes = derivation, (*derivation.joint.classes, *derivation.nodes)
         means = (pair for step in derivation.posterior.steps for pair in step.means.items())
         self.means = {unknown: mean for unknown, mean in means if not isinstance(unknown, TrueValue)}
+        self.at_nodes = {unknown: value for nodes in derivation.nodes for unknown, value in nodes.values.items()}
+        self.means |= self.at_nodes  # a node is a class in which the latent is known
 
     def continuous(self, variable: Variable) -> list[Continuous]:
         """Its parents, and its own missing cells."""
@@ -34,7 +36,8 @@ class Reports:
     def bearing_on(self, variable: Variable) -> list[Class]:
         within = self.continuous(variable)
         parents = variable.parents.union(*(unknown.variable.parents for unknown in within))
-        return [c for c in self.classes if c.variable.array in parents or any(c in self.given(u) for u in within)]
+        labels = parents - {unknown.variable.array for unknown in self.at_nodes}
+        return [c for c in self.classes if c.variable.array in labels or any(c in self.given(u) for u in within)]
 
     @staticmethod
     def weights_key(variable: Variable) -> str:

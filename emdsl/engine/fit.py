@@ -23,7 +23,7 @@ SAMPLE = 4000  # rows, at least
 HEAT = Stopping(tol=1e-4, max_iter=150)  # tells maxima apart; only the winner goes further
 HEAT_ON_SAMPLE = Stopping(tol=1e-2, max_iter=25)
 SECOND_LOOK_WORK = 8e8  # for the proposals of one move
-FIRST_LEVELS = 3  # of quadrature, by which a search may be refined before it begins
+FIRST_LEVELS = 5  # of quadrature, by which a search may be refined before it begins
 CLOSE_ON_SAMPLE = 10  # a rival this far behind on the sample may yet lead on all rows
 
 

@@ -15,6 +15,7 @@ from emdsl.engine.rows import end_to_end
 from emdsl.runtime.blocks import LOGLIK, Arrays, Block, Totals, blocks_of
 
 CELL_WORK, PASS_WORK, NEWTON_WORK = 5, 2e5, 6e5  # of a number that a row holds, of any pass, and of a numeric M-step
+PLACING_WORK = 3  # passes, that one comes to if it must find where its nodes belong
 EPSILON = np.finfo(float).eps
 NEWTON_ULPS = 64  # by which a scale that has no formula is in doubt
 AXES_DOUBT = 2e-8  # a turn by this much moves a variance as the rounding of a scatter does, since it counts squared
@@ -80,7 +81,8 @@ class Problem:
     def total(self, params: Params, function: str | None = None, *arguments: Any) -> Totals:
         program = self.program
         self.meter.rows += self.data.count
-        self.meter.work += PASS_WORK + CELL_WORK * self.data.count * program.width
+        placing = PLACING_WORK if program.rule and not program.rule.is_shared else 1
+        self.meter.work += placing * (PASS_WORK + CELL_WORK * self.data.count * program.width)
         self.meter.watch(self.meter.stage)
         return self.data.total(
             Job(program.backend, program.sizes, params, program.block_rows, function, arguments), self.threads
@@ -147,7 +149,8 @@ class Problem:
     def rounding(self, point: Point, strength: int = 1) -> float:
         """How far the objective moves when the parameters' last digits do."""
         nudged = {u.name: _nudged(u, point.params[u.name], strength) for u in self.program.unknowns}
-        return abs(self.at(nudged).objective - point.objective)
+        before = self.at(point.params) if self.program.rule else point  # nodes may have moved since
+        return abs(self.at(nudged).objective - before.objective)
 
     def noise(self, point: Point) -> float:
         """Differences in the objective below this are rounding."""

@@ -61,6 +61,7 @@ class Expectation:
         return list(dict.fromkeys(weight for _, weight, _ in self.terms if weight != 1))
 
     def _weighted(self, term: Term) -> Weighted:
+        term = self.posterior.placed(term)
         mask, body = term.body.args if isinstance(term.body, Masked) else (S.One, term.body)
         hidden = Mul(*(factor for factor in Mul.make_args(body) if holds(factor, *self.continuous)))
         parts = self.posterior.expectands(replace(term, body=hidden))

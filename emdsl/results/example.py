@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -46,7 +47,7 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
                 has_all=len(rows) == bound.tally.rows and not bound.tally.empty,
                 columns=bound.columns,
                 labels=encoder.levels,
-                sizes=problem.program.sizes,
+                sizes=partial(problem.program.with_nodes, rows=rows),
                 start=start,
                 updated=after.params,
                 log_priors=(point.objective - point.loglik, after.objective - after.loglik),

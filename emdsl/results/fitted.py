@@ -99,9 +99,14 @@ class Fitted:
         own = windows.is_censored.ravel()
         places = {index: line[own] for index, line in at.items()}
         means[own] = integrals.mean_within(law, windows.low.ravel()[own], windows.high.ravel()[own], values, places)
-        if hidden := [unknown.variable.name for unknown in self.reports.continuous(variable)]:
+        if hidden := [own.name for own in self._plugged_in(variable)]:
             self._note_plug_in(f"the expected value of {variable.name}", hidden)
         return means
+
+    def _plugged_in(self, variable: Variable) -> list[Variable]:
+        """Its parents of which only a posterior mean is at hand."""
+        exact = (own.variable for own in self.reports.continuous(variable) if own not in self.reports.at_nodes)
+        return [own for own in exact if own is not variable]
 
     def _note_plug_in(self, what: str, latents: Iterable[str]) -> None:
         self.notices.append(f"{what} is taken at the posterior mean of {listing(latents)}, not averaged over it.")
@@ -112,6 +117,8 @@ class Fitted:
         weights = self.found[Reports.weights_key(variable)] if classes else np.ones(1)
         shape, at = self._places(variable)
         for place in np.ndindex(weights.shape[: len(classes)]):
+            if not (weights[place] > NEGLIGIBLE).any() and np.shape(total) != (1,):
+                continue
             values = self._values(variable, dict(zip(classes, place)))
             mean = integrals.by_branch(variable.law, values, at, partial(of_branch, variable, values, at))
             mean = mean.reshape(*mean.shape[:-1], *shape)
@@ -140,9 +147,9 @@ class Fitted:
             cells = self.rows.cells.get(own.name, np.ones((*columns, len(self.rows))))
             values[own.array] = np.where(np.isnan(cells), 1, cells)
         for c, value in case.items():
-            assert c.variable.states
-            entry = c.entry.indices[0]
-            values[c.variable.array][int(entry) - 1 if entry.is_Integer else ...] = value + c.variable.states[0]
+            if c.variable.states:  # else it is a node
+                entry = c.entry.indices[0]
+                values[c.variable.array][int(entry) - 1 if entry.is_Integer else ...] = value + c.variable.states[0]
         for unknown in (own for own in self.reports.continuous(variable) if own.variable is not variable):
             own, mean = unknown.variable, self._in_case(Reports.mean_key(unknown), self.reports.given(unknown), case)
             values[own.array] = mean
@@ -155,7 +162,7 @@ class Fitted:
         """Of one branch, in each cell."""
         if variable.levels is not None:
             return self._probabilities(variable, law, values, at)
-        hidden = [own.variable.array for own in self.reports.continuous(variable) if own.variable is not variable]
+        hidden = [own.array for own in self._plugged_in(variable)]
         is_linear = not any(array in hidden for _, value in law.arguments for array in arrays(value.body))
         try:
             formula = mean_of(law, variable)

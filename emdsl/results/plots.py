@@ -29,6 +29,7 @@ STYLE = {
 WIDTH = 8.5  # inches
 MAX_VARIABLES = 6  # that are pictured
 MAX_PARAMETERS, MAX_ENTRIES = 7, 40  # that are followed by iteration, or set beside their true values
+MAX_CURVES_NAMED, MAX_GROUPS = 10, 200
 TRUE_LINE: dict[str, Any] = {"color": "0.25", "linestyle": ":", "linewidth": 1.6, "label": "true"}
 
 
@@ -138,6 +139,9 @@ class Pictures:
                 height = 2.0 * math.ceil(len(self.names) / 5)
                 yield Panel(f"The mean of {variable.name} in each class", height, partial(self._images, variable))
             yield from (self._panel(variable, view) for view in views if not (has_images and view is View.SCATTER))
+        for latent in (own for own in self.scene.integrated if own.group):
+            title = f"The posterior mean of {latent.name} in each group, and 1.96 deviations to each side"
+            yield Panel(title, 3, partial(self._effects, latent))
         if self.shape and not has_images:
             raise UsageError(f"no observed variable has {self.shape[0]} x {self.shape[1]} columns")
 
@@ -160,6 +164,8 @@ class Pictures:
             case View.SCATTER:
                 title = f"The rows, and the region that holds 95% of {'each class' if self.scene.latent else 'the fit'}"
                 return Panel(title, 3.8 if len(self.record.columns[name]) == 2 else 3, partial(self._scatter, variable))
+            case View.CURVES:
+                return Panel(f"The item curves of {name}", 3.4, partial(self._curves, variable))
             case View.SURVIVAL:
                 title = f"The chance of exceeding each value of {name}"
                 return Panel(title, 3.4, partial(self._survival, variable))
@@ -222,6 +228,28 @@ class Pictures:
         if self.true:
             axis.plot(grid, np.nansum(self.true.densities(variable, bins)[1], 0), **TRUE_LINE)
         axis.set(xlabel=self.scene.titles(variable)[0], ylabel="probability" if bins.by_value else "density")
+
+    def _curves(self, variable: Variable, figure: Any) -> None:
+        names, trait = self.scene.titles(variable), self.scene.trait(variable)
+        assert trait
+        axes = figure.subplots(1, len(self.names), sharey=True, squeeze=False)[0]
+        for k, axis in enumerate(axes):
+            grid, means = self.scene.curves(variable, k)
+            axis.plot(grid, means.T, label=names if len(names) > 1 else names[0], linewidth=1.2)
+            axis.set(xlabel=short(trait.name), title=self.names[k] if self.scene.latent else "")
+        axes[0].set_ylabel("probability" if variable.array.high == 1 else "expected answer")
+        if len(names) <= MAX_CURVES_NAMED:
+            figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper")
+
+    def _effects(self, latent: Variable, figure: Any) -> None:
+        entries = list(self.scene.effects(latent))
+        for axis, (name, means, deviations) in zip(figure.subplots(1, len(entries), squeeze=False)[0], entries):
+            order = np.argsort(means)[:: math.ceil(len(means) / MAX_GROUPS)]
+            low, high = (np.clip(means + by * deviations, latent.array.low, latent.array.high) for by in (-1.96, 1.96))
+            axis.vlines(np.arange(len(order)) + 1, low[order], high[order], color="0.75", linewidth=1)
+            axis.plot(np.arange(len(order)) + 1, means[order], ".", color="C0")
+            axis.axhline(means.mean(), color="0.4", linewidth=0.7)
+            axis.set(xlabel="groups, in order" if len(order) == len(means) else "some groups, in order", ylabel=name)
 
     def _scatter(self, variable: Variable, figure: Any) -> None:
         x, names = self.rows[variable.name], self.record.columns[variable.name]

@@ -18,6 +18,7 @@ from emdsl.data.table import Batch, Table
 from emdsl.data.tally import Tally
 from emdsl.derive import marginals
 from emdsl.derive.elimination.chain import PATH
+from emdsl.derive.elimination.quadrature import SQUARED, WITHIN
 from emdsl.derive.joint import Class
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Problem
@@ -189,10 +190,14 @@ class Predictor:
     def _columns_of(
         self, variable: Variable, classes: Sequence[Class], found: Arrays
     ) -> Iterator[tuple[str, np.ndarray]]:
-        """A continuous latent's mean; or a class's most probable value, and then the posterior of each."""
+        """A continuous latent's mean, and its deviation if it has nodes; or a class's most probable value, and then the posterior of each."""
         if not variable.states:
             for d, line in enumerate(np.atleast_2d(found[variable.name]), 1):
                 yield f"{variable.name}_{d}" if variable.axis else variable.name, line
+            if (within := found.get(WITHIN.format(variable.name))) is not None:
+                between = np.maximum(found[SQUARED.format(variable.name)] - found[variable.name] ** 2, 0)
+                for d, line in enumerate(np.atleast_2d(np.sqrt(within + between)), 1):
+                    yield f"{variable.name}_{d}_sd" if variable.axis else f"{variable.name}_sd", line
             return
         for key in (marginals.key(own) for own in classes if own.variable is variable):
             table, stem = found[key], key.replace("[", "_").rstrip("]")

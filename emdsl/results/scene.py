@@ -37,6 +37,7 @@ class View(Enum):
     SERIES = auto()
     SURVIVAL = auto()
     BINNED = auto()
+    CURVES = auto()
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,7 @@ class Scene:
         """First what each class expects of the variable, and then its rows."""
         law, count = variable.law, 1 if variable.ends else len(self.record.columns[variable.name])
         assert law
+        yield from [View.CURVES] if self.trait(variable) else []
         if variable.censoring:
             yield View.BINNED if self._is_binned(variable) else View.SURVIVAL
             has_limits = count == 1 and not variable.ends and variable.censoring.event == 1
@@ -111,6 +113,31 @@ class Scene:
             yield View.SCATTER
         if self.model.chain and count == 1:
             yield View.SERIES
+
+    @property
+    def integrated(self) -> list[Variable]:
+        """The latents that have nodes."""
+        derivation = self.predictor.compiler.given(self.record.data["missing"]).derivation
+        return [unknown.variable for nodes in derivation.nodes for unknown in nodes.values]
+
+    def trait(self, variable: Variable) -> Variable | None:
+        """The one number that a variable's items measure, if they do."""
+        parents = [latent for latent in self.integrated if latent.array in variable.parents]
+        return parents[0] if variable.axis and variable.states and len(parents) == 1 and not parents[0].axis else None
+
+    def curves(self, variable: Variable, k: int, points: int = 60) -> tuple[np.ndarray, np.ndarray]:
+        """A grid over the trait, and on it each item's mean in one class. Labels count as the numbers of their levels."""
+        trait = self.trait(variable)
+        assert trait
+        grid = np.linspace(*np.quantile(self.drawn[trait.name], [0.001, 0.999]), points)
+        means = self.expected(variable, k, {trait.name: grid})
+        return grid, means if means.ndim == 2 else np.einsum("dcp,c->dp", means, np.arange(means.shape[1]) + 1)
+
+    def effects(self, latent: Variable) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """For each of its entries: a name, and the groups' posterior means and deviations."""
+        count = len(np.atleast_2d(self.drawn[latent.name]))
+        for name in (f"{latent.name}_{d + 1}" if latent.axis else latent.name for d in range(count)):
+            yield name, *(self.posteriors[own][self.rows.starts] for own in (name, f"{name}_sd"))
 
     def titles(self, variable: Variable) -> list[str]:
         """For the axis of each of its columns."""

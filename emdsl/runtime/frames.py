@@ -13,7 +13,7 @@ LogAt = Callable[[np.ndarray], np.ndarray]
 # A frame this close to its posterior stays as it is. So near a maximum no node moves, and EM cannot fall.
 CLOSE_ENOUGH = 0.1
 MOST_MOVES = 60
-DAMPED_FROM = 8  # moves, after which a frame may be swinging to and fro
+FLATTEST = 1 / 16  # a curvature that is believed. So a frame grows at most fourfold in a move
 SCANNED = {1: 33, 2: 11, 3: 7, 4: 5}  # points along each axis, in the search for modes
 
 
@@ -60,34 +60,48 @@ def parabola(log_at: LogAt, frame: Frame) -> tuple[np.ndarray, ...]:
     return height, (up - down)[:size] / 2, curvature
 
 
+def newton_move(slope: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, ...]:
+    """In the frame's units: the step to the parabola's top, its principal axes, and the logs of its curvatures."""
+    if len(slope) == 1:
+        values, axes = curvature[0], np.ones_like(curvature)
+    else:
+        values, axes = np.linalg.eigh(np.nan_to_num(curvature).transpose(2, 0, 1))
+        values, axes = values.T, axes.transpose(1, 2, 0)
+    values = np.fmax(values, FLATTEST)
+    return np.einsum("ijp,jp->ip", axes, np.einsum("ijp,ip->jp", axes, slope) / values), axes, np.log(values)
+
+
 def adapted(log_at: LogAt, frame: Frame, prior: Frame) -> Frame:
     """By Newton's method, within a trust region that is measured against the prior."""
     count = frame.centre.shape[-1]
-    last, last_height, trust, is_open = frame, np.full(count, -np.inf), np.full(count, 3.0), np.ones(count, bool)
+    best, highest, is_open = frame, np.full(count, -np.inf), np.ones(count, bool)
+    trust, pace, last_change = np.full(count, 3.0), np.ones(count), np.zeros(count)
     for move in range(MOST_MOVES):
         height, slope, curvature = parabola(log_at, frame)
-        has_fallen = is_open & ~(height > last_height - 1) & (last_height > -np.inf)
-        is_open &= has_fallen | np.isfinite(height)
-        if len(slope) == 1:
-            values, axes = curvature[0], np.ones_like(curvature)
-        else:
-            values, axes = np.linalg.eigh(np.nan_to_num(curvature).transpose(2, 0, 1))
-            values, axes = values.T, axes.transpose(1, 2, 0)
-        values = np.fmax(values, 1 / 16)
-        step = np.einsum("ijp,jp->ip", axes, np.einsum("ijp,ip->jp", axes, slope) / values)
-        is_open &= has_fallen | (np.maximum(np.abs(step), np.abs(np.log(values))).max(0) > CLOSE_ENOUGH)
+        step, axes, logs = newton_move(slope, curvature)
+        has_fallen = ~(height > highest - 1) & (highest > -np.inf)
+        is_off = pace * np.maximum(np.abs(step), np.abs(logs)).max(0) > CLOSE_ENOUGH
+        is_open &= has_fallen | np.isfinite(height) & is_off
         if not is_open.any():
             break
+        best, highest = frame.where(height > highest, best), np.fmax(height, highest)
 
+        # On a shoulder, or between two modes, a frame would swing to and fro.
+        swings = (logs.sum(0) * last_change < 0) & (move > 2)
+        pace, last_change = (
+            np.where(swings, pace / 2, np.minimum(1.2 * pace, 1)),
+            np.where(has_fallen, last_change, logs.sum(0)),
+        )
         # Beside a steep wall the curvature says too much, so a frame shrinks boldly only if it must go on shrinking.
-        shrinking = np.minimum(values, 100.0 ** (move + 1)) ** (-0.5 if move < DAMPED_FROM else -0.3)
+        shrinking = np.exp(-pace * np.minimum(logs, 4.0 * (move + 1)) / 2)
         root = np.einsum("ijp,jkp,kp->ikp", frame.root, axes, shrinking)
-        step = np.einsum("ijp,jp->ip", frame.root, step)
+        step = pace * np.einsum("ijp,jp->ip", frame.root, step)
         length = np.linalg.norm(prior.standardised(step), axis=0)
-        onward = Frame(frame.centre + step * np.fmin(1, trust / length), root)
-        back = Frame(last.centre + (frame.centre - last.centre) / 4, frame.root)
-        trust = np.where(has_fallen, trust / 4, np.where(length > trust, 4 * trust, trust))
-        last, last_height = last.where(has_fallen, frame), np.where(has_fallen, last_height, height)
+        onward = Frame(frame.centre + step * trust / np.maximum(trust, length), root)
+        fall = frame.centre - best.centre
+        back = Frame(best.centre + fall / 4, frame.root)
+        shorter = np.linalg.norm(prior.standardised(fall), axis=0) / 4
+        trust = np.where(has_fallen, shorter, np.where(length > trust, 3 * trust, trust))
         frame = back.where(has_fallen, onward).where(is_open, frame)
     return frame
 

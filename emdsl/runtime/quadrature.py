@@ -172,8 +172,11 @@ class Integrating:
         batch, modes = integral.batch(rows, sizes), 1 if integral.is_shared else sizes[RULE_MODES]
 
         def log_prior(points: np.ndarray) -> np.ndarray:
-            found = module.priors(rows, params, integral.given(sizes, batch, points, np.zeros(1)))
-            return found[integral.name].reshape(len(points), -1)
+            given = integral.given(sizes, batch, points, np.zeros(1))
+            for inner in self.integrals[depth + 1 :]:  # their nodes do not matter here
+                shape = inner.batch(rows, given)
+                given = inner.given(given, shape, np.zeros((1, inner.dimensions(sizes), math.prod(shape))), np.zeros(1))
+            return module.priors(rows, params, given)[integral.name].reshape(len(points), -1)
 
         def log_joint(points: np.ndarray) -> np.ndarray:
             given = self.placed(params, integral.given(sizes, batch, points, np.zeros(1)), rows, depth + 1)
@@ -199,7 +202,7 @@ class Integrating:
 def framed(log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: list, memory: list[Placing]) -> Frame:
     """Of each mode of each posterior. It begins from the last frames if the parameters are near, else from the prior."""
     last = next((own for own in memory if all(map(is_near_to, params, own.params))), None)
-    if last and all(map(np.array_equal, params, last.params)):
+    if last and all((np.abs(now - then) <= 1e-12 * np.abs(then)).all() for now, then in zip(params, last.params)):
         return last.frame
     prior = last.prior if last and modes == 1 else adapted(log_prior, last.prior if last else unit, unit)
     frame = wide = Frame(np.tile(prior.centre, modes), np.tile(prior.root, modes))

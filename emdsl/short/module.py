@@ -57,6 +57,8 @@ class _Module:
 
     def source(self) -> str:
         scope, model = self.scope, self.model
+        if self.derivation.nodes:
+            raise NotShort("placing the nodes of its numerical integral takes more than a few lines")
         if any(variable.ends for variable in model.censored):
             raise NotShort("the open ends and the narrow widths of intervals take care")
         self._check_logs()

@@ -34,10 +34,6 @@ class Nodes(Class):
         return not any(index.is_unit for index in self.batch)
 
     @property
-    def weight(self) -> Expr:
-        return sympy.exp(self.log_weight)
-
-    @property
     def arrays(self) -> list[Array]:
         """Those that the runtime supplies."""
         return [ref.array for ref in (self.index.size, self.log_weight, *self.values.values())]

@@ -16,6 +16,7 @@ from emdsl.engine.search.starts import strategy_for
 from emdsl.errors import FitError
 
 SAME = 1e-3  # maxima this close in the objective count as one
+SAME_BY_NODES = 1e-2  # or this close, since a search integrates only roughly
 ENOUGH = 4  # starts that must agree before the default search ends early
 USUAL_WORK = 3e8  # for starts that agree
 MAX_ROUNDS = 12  # of moves
@@ -51,6 +52,7 @@ class Race:
     def agreeing(self, attempt: Attempt) -> set[int]:
         """The starts that reached its maximum by themselves."""
         within = max(SAME, 50 * self.stop.tol if self.stop.tol >= SAME else 0)
+        within += SAME_BY_NODES if self.ground.program.rule else 0
         level = attempt.run.point.objective
         same = [other for other in self.attempts if abs(other.run.point.objective - level) < within]
         return {start for other in same for start in other.backers or ([] if other.move else [other.start])}

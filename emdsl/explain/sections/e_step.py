@@ -86,7 +86,10 @@ class _EStep:
         if joint.true_values:
             recorded = self.writer.cite(*(own.variable.array for own in joint.true_values.values()))
             yield say(f"The integral over a censored value is in {recorded}.")
-        if len(joint.continuous) > len(joint.true_values):
+        at_nodes = [unknown for nodes in self.derivation.nodes for unknown in nodes.values]
+        if at_nodes:
+            yield say("The sum over the nodes stands for the integral.")
+        if len(joint.continuous) > len(joint.true_values) + len(at_nodes):
             at = ", such as its mean" if all(unknown.is_real for unknown in joint.continuous) else ""
             yield say(
                 "By Bayes' rule, an integral over a hidden value is the joint density divided by the posterior "
@@ -137,7 +140,7 @@ class _EStep:
                 values = [(key, show(by_row(value))) for key, value in arguments]
                 keyed = ((*word(key), Mark("="), *value) if key else value for key, value in values)
                 return applied(word(name), *keyed)
-        return show(old(by_row(insert)))
+        return show(old(by_row(forms.unlogged(insert))))
 
     def _seen(self, unit: Index) -> Expr:
         """What was observed of a row or a group."""

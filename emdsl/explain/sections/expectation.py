@@ -50,9 +50,12 @@ def _averaged(writer: Writer, q: Expectation) -> Iterator[Block]:
     show = writer.show
     yield ask("Find {}, the mean of the complete-data log-likelihood over that posterior.", show(Q))
     opening = f"We average {writer.cite('complete')} term by term, and write E for a mean over that posterior."
-    if q.weights:
+    nodes = {own.index for own in writer.derivation.nodes}
+    if nodes:
+        opening += " A mean over a latent that has nodes is the sum over those, each with its posterior weight."
+    if weights := [weight for weight in q.weights if nodes.isdisjoint(free(weight))]:
         yield say(f"{opening} The mean of an indicator is the probability of what it indicates:")
-        yield from writer.numbered("indicators", *(equal(Expect(_indicators(writer, w)), w) for w in q.weights))
+        yield from writer.numbered("indicators", *(equal(Expect(_indicators(writer, w)), w) for w in weights))
         opening = BY_CLASS if writer.derivation.joint.continuous else ""
     if q.means:
         by_class = " A subscript on E gives the class." if any(mean.args[1:] for mean in q.means) else ""

@@ -1,6 +1,6 @@
 """One iteration on a few rows, with the numbers that a calculator would show."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,7 @@ from emdsl.explain.typesetting.phrases import THETA_NEW, THETA_OLD, Likelihood, 
 from emdsl.explain.typesetting.symbols import related, word
 from emdsl.explain.updates import Updates
 from emdsl.explain.writer import Writer
+from emdsl.runtime.blocks import Arrays
 from emdsl.runtime.blocks import Block as Rows
 
 LARGEST_LOG = 99 * np.log(10)  # of a number that a pocket calculator holds
@@ -36,7 +37,7 @@ class Example:
     has_all: bool  # of the table's rows
     columns: Mapping[str, list[str]]
     labels: Mapping[str, list[list[str]]]  # of each variable's columns
-    sizes: Mapping[str, int | np.ndarray]
+    sizes: Callable[[Arrays], Mapping]  # with any nodes that these parameters give the rows
     start: Params
     updated: Params  # by the compiled M-step, which has Newton's method and knows the domains' edges
     log_priors: tuple[float, float]  # at both
@@ -50,7 +51,7 @@ class _Worked:
     def __init__(self, writer: Writer, solved: Updates, example: Example) -> None:
         self.writer, self.solved, self.example = writer, solved, example
         self.model, self.show = writer.model, writer.show
-        self.calculator = Calculator(writer, example.start, example.sizes, example.rows)
+        self.calculator = Calculator(writer, example.start, example.sizes(example.start), example.rows)
         self.figures = Figures(self.calculator, self.show)
 
     def told(self) -> Iterator[Block]:
@@ -67,7 +68,7 @@ class _Worked:
         yield ask("Carry out the M-step on the same rows.")
         yield Heading(("M-step",), 3)
         yield from self._m_step()
-        after = Calculator(writer, example.updated, example.sizes, example.rows).e_step()
+        after = Calculator(writer, example.updated, example.sizes(example.updated), example.rows).e_step()
         result = say("The log-likelihood is now {}.", related(self.show(Likelihood(THETA_NEW)), "=", figure(after)))
         posteriors = (figure(loglik + prior) for loglik, prior in zip((before, after), example.log_priors))
         yield (

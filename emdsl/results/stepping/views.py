@@ -50,6 +50,8 @@ class Views:
             return [self._answers(variable)]
         if view is View.LINES:
             return [self._lines(variable, *own) for own in self.last.covariates(variable)[:MAX_COVARIATES]]
+        if view is View.CURVES:
+            return []
         if view in (View.SURVIVAL, View.BINNED):
             return [self._survival(variable)]
         others = {View.HISTOGRAM: self._histogram, View.SCATTER: self._scatter, View.PROFILES: self._profiles}
