@@ -2,7 +2,8 @@
 
     python benchmarks/integrated.py [glmer] [mirt]
 
-Each side is timed from a table in memory to its estimates, with its defaults. emdsl's time includes deriving the model.
+Each side is timed from a table in memory to its estimates, with its defaults. Neither time includes loading the
+library, and emdsl's includes deriving the model.
 Set RSCRIPT if R is not the one on the path.
 """
 
@@ -22,10 +23,11 @@ seconds <- system.time(fit <- %s)[["elapsed"]]
 cat(format(c(seconds, logLik(fit)), digits = 15))
 """
 FIT = """
-import sys, time, numpy as np, emdsl
+import sys, time, numpy as np
+from emdsl import load
 d = np.fromfile(sys.argv[1]).reshape(-1, int(sys.argv[2]))
 began = time.perf_counter()
-fit = emdsl.load("%s").fit(%s, backend=sys.argv[3])
+fit = load("%s").fit(%s, backend=sys.argv[3])
 print(time.perf_counter() - began, fit.loglik, fit.passes, fit.integration["nodes"], fit.integration["error"])
 """
 

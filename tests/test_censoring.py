@@ -449,3 +449,41 @@ def test_the_new_words_are_not_reserved():
 def test_values_that_are_a_rounded_limit_are_pointed_out():
     model = emdsl.parse("param m : real\nobserved y ~ Censored(Normal(m, sd=1), lower=log(0.5))")
     assert "3 values of y lie just inside a limit" in model.fit({"y": [-0.693147] * 3 + [0.1, 1]}).warnings[0]
+
+
+def test_bins_that_do_not_meet_are_pointed_out():
+    model = parsed("param rate : positive observed y ~ IntervalCensored(Poisson(rate)) from low, high")
+    table = {"high": [0, 2, 5, np.inf], "n": [20, 50, 25, 5]}
+    (warning,) = model.fit(table | {"low": [0, 1, 3, 6]}, weights="n").warnings
+    assert "one ends at 0 and the next begins at 1" in warning
+    assert not model.fit(table | {"low": [0, 0, 2, 5]}, weights="n").warnings
+
+
+def test_intervals_with_a_point_in_common_give_no_confident_fit():
+    model, rng = "param m : real param s : positive", np.random.default_rng(0)
+    table = {"low": -rng.uniform(0.5, 3, 30), "high": rng.uniform(0.5, 3, 30)}
+    fit = parsed(f"{model} observed y ~ IntervalCensored(Normal(m, sd=s)) from low, high").fit(table)
+    assert any("only bounds" in warning for warning in fit.warnings)
+
+
+def test_the_fitted_curve_averages_over_the_covariates():
+    n = np.repeat([2, 20], 500)
+    y = np.random.default_rng(0).binomial(n, 0.25).clip(None, 3)
+    fit = parsed("param p : probability data n observed y ~ Censored(Binomial(n, p), upper=3)").fit({"y": y, "n": n})
+    (curve,) = (line for axis in fit.plot().axes for line in axis.lines if line.get_label() == "the fit")
+    wanted = stats.binom.sf(np.floor(curve.get_xdata())[:, None], [2, 20], fit.params["p"]).mean(1)
+    assert curve.get_ydata() == approx(wanted, abs=0.01)
+
+
+def test_a_count_law_that_cancels_far_out_is_accepted():
+    law = "distribution Yule(x | a : positive) on counts(1, inf)\n"
+    law += "logpdf log(a) + lgamma(x) + lgamma(a + 1) - lgamma(x + a + 1)\n"
+    y = stats.yulesimon.rvs(2, size=200, random_state=0)
+    fit = parsed(f"{law}param a : positive observed y ~ Yule(a)").fit({"y": y})
+    assert fit.loglik == approx(stats.yulesimon.logpmf(y, fit.params["a"]).sum())
+
+
+def test_a_limit_written_as_text_gets_a_hint(tmp_path):
+    (path := tmp_path / "lab.csv").write_text("y\n1.5\n2.5\n<0.5\n0.7\n")
+    with pytest.raises(emdsl.DataError, match="Write a censored value as its limit"):
+        parsed("param r : positive observed y ~ Censored(Exponential(rate=r), lower=0.5)").fit(path)

@@ -1,12 +1,14 @@
 """Latents that are integrated numerically, against lme4, mirt and integrals on fine grids."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 from scipy import optimize, special, stats
-from world import bundled
+from world import DATA, bundled, parsed
 
 import emdsl
 from emdsl.runtime.frames import adapted, unit_frame
@@ -189,3 +191,79 @@ def test_a_fit_is_the_maximum_of_its_integral_on_a_grid(case):
         assert fit.loglik == approx(loglik(*estimates), abs=1e-4) and fit.integration["error"] < 1e-4
         best = optimize.minimize(lambda x: -np.nan_to_num(loglik(*x), nan=-1e9), start, method="SLSQP", tol=1e-7)
     assert fit.loglik > -best.fun - 1e-4 and fit.converged and not fit.warnings
+
+
+HERDS = """param a : real param b[P] : real param tau : positive data size data x[P] from factor(period)
+    latent u per herd ~ Normal(0, sd=tau) observed incidence ~ Binomial(size, logistic(a + b @ x + u))"""
+
+
+@pytest.mark.parametrize("backend", ["numpy", "fast"])
+def test_a_logistic_mixed_model_agrees_with_glmer(backend):
+    """lme4 1.1: glmer(cbind(incidence, size - incidence) ~ period + (1 | herd), cbpp, binomial, nAGQ = 25)."""
+    fit = parsed(HERDS).fit(DATA / "cbpp.csv", se=True, restarts=1, backend=backend)
+    assert np.hstack(list(fit.params.values())) == approx([-1.39922, -0.99141, -1.12781, -1.57948, 0.64752], abs=1e-4)
+    assert [fit.se["a"], *fit.se["b"]] == approx([0.233511, 0.306768, 0.326767, 0.427596], rel=2e-4)
+
+
+def test_a_poisson_mixed_model_agrees_with_glmer():
+    """glmer(y ~ trt + lbase + (1 | subject), epil, poisson, nAGQ = 25)."""
+    fit = bundled("poisson_mixed").fit(DATA / "epil.csv", columns={"x": ["trt", "lbase"], "group": "subject"}, se=True)
+    assert np.hstack(list(fit.params.values())) == approx([1.803213, -0.334509, 1.010486, 0.52447**2], abs=1e-4)
+    assert [fit.se["a"], *fit.se["b"]] == approx([0.108245, 0.151601, 0.101109], rel=5e-4)
+    assert fit.iterations < 30 and f"{fit.integration['nodes']} nodes" in str(fit)
+
+
+def test_two_parameter_items_and_scores_agree_with_mirt():
+    """mirt 1.41: mirt(expand.table(LSAT7), 1, "2PL", SE = TRUE, TOL = 1e-8), and its fscores."""
+    fit = bundled("two_parameter_logistic").fit(DATA / "lsat7.csv", weights="freq", se=True)
+    assert fit.loglik == approx(-2658.80511, abs=1e-4)
+    assert fit.params["a"] == approx([0.987546, 1.080837, 1.707478, 0.764990, 0.735673], abs=2e-4)
+    assert fit.se["a"] == approx([0.177195, 0.168764, 0.321077, 0.134120, 0.151134], rel=3e-3)
+    assert fit.se["b"] == approx([0.131450, 0.091247, 0.204825, 0.074913, 0.114409], rel=3e-3)
+    scores = fit.predict({f"Item.{d}": [0, right] for d, right in enumerate([1, 0, 1, 1, 1], 1)})
+    assert scores["ability"] == approx([-1.869783, 0.090272], abs=2e-4)
+    assert scores["ability_sd"] == approx([0.692700, 0.735979], abs=2e-4)
+
+
+def test_graded_responses_agree_with_mirt():
+    """mirt(Science, 1, "graded", SE = TRUE, TOL = 1e-8). Its intercepts are minus the cuts."""
+    fit = bundled("graded_response").fit(DATA / "science.csv", se=True, restarts=2)
+    assert fit.loglik == approx(-1608.86941, abs=1e-4)
+    assert fit.params["a"] == approx([1.040642, 1.225833, 2.300594, 1.093800], abs=1e-3)
+    assert fit.se["a"] == approx([0.188194, 0.181695, 0.488168, 0.183180], rel=5e-3)
+    assert fit.se["cuts"][:, 0] == approx([0.490460, 0.239197, 0.736328, 0.276364], rel=5e-3)
+
+
+def test_groups_that_are_all_alike_have_a_variance_of_zero():
+    y, x = np.tile([0, 1, 2, 3, 5, 4], 20), np.tile([0, 0, 0, 1, 1, 1], 20)
+    fit = bundled("poisson_mixed").fit({"y": y, "x": x, "group": np.arange(120) // 6}, se=True)
+    assert fit.loglik == approx(stats.poisson.logpmf(y, 1 + 3 * x).sum(), abs=1e-5)
+    assert fit.se["a"] == approx(60**-0.5, rel=1e-3) and any("boundary" in own for own in fit.warnings)
+
+
+@pytest.mark.parametrize("size", [2, 3, 4])
+def test_several_dimensions_give_the_integral_over_their_sum(size):
+    rng, grid = np.random.default_rng(size), np.linspace(-9, 9, 901)
+    y = rng.poisson(np.exp(rng.normal(0.5, 0.7, 60)))
+    total = " + ".join(f"u[{d + 1}]" for d in range(size))
+    text = f"param m : real param v : positive latent u[{size}] ~ Normal(0, var=v / {size})"
+    fit = emdsl.parse(f"{text} observed y ~ Poisson(exp(m + {total}))").fit({"y": y}, restarts=1)
+    logs = np.r_[stats.poisson.logpmf(y[:, None], np.exp(grid)), normal(grid, fit.params["v"] ** 0.5, fit.params["m"])]
+    assert fit.loglik == approx(on_grid(logs, grid), abs=1e-4)
+
+
+def test_five_dimensions_are_refused():
+    with pytest.raises(emdsl.ModelError, match="5 dimensions"):
+        text = "param a[5] : real latent u[5] ~ Normal(0, var=1) observed y ~ Poisson(exp(a @ u))"
+        emdsl.parse(text).fit({"y": [1, 2, 0]})
+
+
+def test_memory_does_not_grow_with_rows_times_nodes():
+    rng, peaks = np.random.default_rng(0), []
+    for rows in (100_000, 200_000):
+        table = {"y": rng.random(rows) < 0.4, "x": rng.normal(size=rows), "group": np.arange(rows) // 10}
+        tracemalloc.start()
+        bundled("logistic_mixed").fit(table, restarts=1, max_iter=1, backend="numpy", threads=1)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 100_000 * 8 * 13

@@ -137,7 +137,7 @@ def _log_mass(law: Formulas, by: By) -> type[LogMass]:
     members = {
         "law": law,
         "by": by,
-        "numerics": Numerics(value, lambda *arguments: mp.mpf(float(value(*map(float, arguments))))),
+        "numerics": Numerics(value, lambda *arguments: mp.mpf(float(value(*np.array(arguments, float))))),
         "spelling": None if has_short_formula else Spelling("Pr", is_log=not by),
     }
     return type(("LogMass", "MassSlope", "MassCurvature")[len(by)] + "".join(map(str, by)), (LogMass,), members)

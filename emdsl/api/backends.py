@@ -13,6 +13,7 @@ from emdsl.errors import Error
 NAMES = ("auto", "numpy", "fast")
 INSTALL = "Install emdsl with its extra `fast`, or run: pip install 'llvmlite>=0.45'"
 WORTH_COMPILING = 1_000_000  # numbers in a pass. Over a whole fit, so many repay the time that it takes
+ADAPTIVE_LOOPS = 5  # as many loops are compiled for adaptive quadrature, since each number of nodes has its own
 MAX_TENSORS = 2000  # of a function of the rows. A longer one would take many seconds to compile
 MOST_ROWS = 160_000  # of a block. A compiled loop is through fewer so soon that Python's share would show
 LONG_FIT = 10  # seconds
@@ -37,7 +38,8 @@ def with_backend(program: Program, compiled: Compiled, data: Dataset, wish: str)
 
 
 def _is_large(program: Program, data: Dataset) -> bool:
-    return data.count * (program.width + program.columns) >= WORTH_COMPILING
+    times = ADAPTIVE_LOOPS if program.rule and not program.rule.is_shared else 1
+    return data.count * (program.width + program.columns) >= WORTH_COMPILING * times
 
 
 def _fused(compiled: Compiled) -> Module:

@@ -23,6 +23,7 @@ from emdsl.results.tables import Columns, Screen, Summarised
 if TYPE_CHECKING:
     from emdsl.api.model import Model
 
+CENSORED = " (censored: "
 MAX_FITS = 200  # in one selection
 READING = ("columns", "weights", "levels", "drop_incomplete", "cluster", "sampling_weights")
 SEARCHING = ("init", "restarts", "seed", "max_iter", "tol", "accelerate", "threads", "backend", "progress")
@@ -146,16 +147,16 @@ def _subject(bound: Bound) -> str:
     )
     n = bound.tally.seen if encoder.model.chain else bound.n
     censored = sum(count for (_, kind), count in bound.tally.censored.items() if kind in KINDS[1:])
-    return f"{listing(columns, len(columns))} with n = {n:,.10g}" + (
-        f" ({censored:,.10g} censored)" if censored else ""
-    )
+    return f"{listing(columns, len(columns))} with n = {n:,.10g}" + (f"{CENSORED}{censored:,.10g})" if censored else "")
 
 
 def _check_alike(subjects: Mapping[str, str]) -> None:
     """`subjects` has the first model of each."""
     if len(subjects) > 1:
         (usual, first), (subject, name) = subjects.items()
+        fix = "Choose the columns with --columns. For fits with other groups, use compare."
+        if usual.partition(CENSORED)[0] == subject.partition(CENSORED)[0]:
+            fix = "A probability is no density, so all must take the same values as censored."
         raise DataError(
-            f"BIC cannot compare these models: {first} explains {usual}, but {name} explains {subject}. "
-            "Choose the columns with --columns. For fits with other groups, use compare."
+            f"BIC cannot compare these models: {first} explains {usual}, but {name} explains {subject}. {fix}"
         )

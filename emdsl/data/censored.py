@@ -81,6 +81,19 @@ def rounded_limits(model: Model, counts: Counts) -> Iterator[str]:
             )
 
 
+def gaps_between_bins(variable: Variable, rows: Block) -> Iterator[str]:
+    """Printed tables have 20 to 29 and then 30 to 39, where here one bin has to begin at the end of the last."""
+    ends = np.array([rows[end.name] for end in variable.ends])[:, ~np.isnan(rows[variable.name])]
+    low, high = np.unique(ends, axis=1)
+    gaps = low[1:] - high[:-1]
+    if len(gaps) > 1 and (low < high).sum() > 1 and gaps[0] > 0 and np.allclose(gaps, gaps[0]):
+        yield (
+            f"the bins of {variable.name} do not meet: one ends at {high[0]:g} and the next begins at {low[1]:g}. "
+            "A bin was taken to hold the values above its lower end and up to its upper end. "
+            "If none are meant to be left out, let each begin where the one before it ends."
+        )
+
+
 def one_sided(model: Model, counts: Counts, columns: Mapping[str, list[str]], title: str) -> Iterator[str]:
     """Such values are likeliest as their law moves away without end. That is an error, unless more may hold it."""
     for variable in model.censored:

@@ -1,5 +1,6 @@
 """A batch of cells as the arrays of a model's variables, with every value checked."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
@@ -21,6 +22,7 @@ from emdsl.runtime.blocks import CLUSTER, SAMPLING, Arrays, Block
 
 Levels = dict[str, list[list[str]]]  # for each variable of labels, those of each of its columns
 Gaps = dict[str, np.ndarray]  # [column, row], for each variable that has any
+LIKE_A_LIMIT = re.compile(r"^[<>≤≥]|\+$|∞|\b(nd|b?lo[dq]|over|under)\b", re.IGNORECASE)
 TOO_LARGE = 1e150  # its square must be a number too
 
 
@@ -203,7 +205,8 @@ class Encoder:
     def _check_given(self, batch: Batch, read: Arrays, gaps: Gaps, void: np.ndarray) -> None:
         needed = {
             v.name: f"{v.name} is data, which the model does not explain, so it cannot be left out. "
-            "To fit without such rows, say --drop-incomplete."
+            + "Where a row has no limit, write Inf or -Inf. " * (v in self.model.bounds and bool(self.model.censored))
+            + "To fit without such rows, say --drop-incomplete."
             for v in self.model.read
             if v.kind == "data"
         }
@@ -248,6 +251,11 @@ class Encoder:
             return f" is not a number. If {quote(other)} is the decimal mark, say --decimal {other}"
         if text in labels.NON_ANSWERS or text == "None":
             return " is not a number. Leave a missing cell empty, or write NA."
+        if self.model.censored and LIKE_A_LIMIT.search(text):
+            return (
+                " is not a number. Write a censored value as its limit, "
+                "and an interval's open end as Inf or as an empty cell."
+            )
         return " is not a number."
 
     def _labels(self, batch: Batch, position: int) -> tuple[list[str], np.ndarray]:

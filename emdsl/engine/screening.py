@@ -113,7 +113,7 @@ class Entrant:
                 # Its starts came from one another, so that their agreeing shows nothing.
                 effort = Effort(tried=1, agreed=1, collapsed=0, sample=sampled, moves=0, found_by="", spurious=0)
                 passes = math.ceil(problem.meter.rows / problem.data.count)
-                return Maximum(run=run, effort=effort, passes=passes, ground=self.ground)
+                return Maximum(run=run, effort=effort, passes=passes, ground=self.ground, problem=problem)
         return None
 
     def _on_all_rows(self, params: Params, rival: float) -> Run:

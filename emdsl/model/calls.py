@@ -89,8 +89,8 @@ def law(call: tree.Call, scope: Scope, shape: tuple[Expr, ...] = (), entry: tupl
 def _wrapped(call: tree.Call, scope: Scope, shape: tuple[Expr, ...], entry: tuple[Expr, ...]) -> Law:
     name, keywords = call.name.text, wrappers.KEYWORDS[call.name.text]
     usage = wrappers.USAGE[name]
-    inner, *others = [argument.value for argument in call.arguments if not argument.name] or [None]
-    if not isinstance(inner, tree.Call) or others:
+    unnamed = [argument.value for argument in call.arguments if not argument.name]
+    if len(unnamed) != 1 or not isinstance(inner := unnamed[0], tree.Call):
         raise ModelError(call.span, f"{name} takes one distribution{', and named arguments' * bool(keywords)}", usage)
     given: dict[str, wrappers.Given] = {}
     for keyword, node in ((argument.name, argument.value) for argument in call.arguments if argument.name):

@@ -12,6 +12,7 @@ from emdsl.algebra.symbols import Array
 LogDensity = Callable[[np.ndarray], np.ndarray]
 DROP = 30  # the log-density this far below its peak is left out
 ZOOMS = 6
+FAR_OUT = 28.0  # the log of a count, at which a difference of two lgammas still has some digits
 
 
 def as_function(log_density: Expr, x: Array, known: Values) -> LogDensity:
@@ -27,6 +28,8 @@ def mass(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool
     left, right = np.full(low.shape, -230.0), np.full(low.shape, 230.0)
     columns = np.arange(len(low))
     with np.errstate(all="ignore"):
+        if whole:
+            right = np.where(_cancels_far_out(log_density, low, high), FAR_OUT, right)
         for _ in range(ZOOMS):
             u = np.linspace(left, right, 201)
             x, stretch = _from_line(u, low, high + whole)
@@ -46,6 +49,13 @@ def mass(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool
             widths = stretch * (right - left) / cells
         inside = (widths > 0) & (whole | (x > low) & (x < high))
         return edges, np.where(inside, np.exp(log_density(x)) * widths, 0.0)
+
+
+def _cancels_far_out(log_density: LogDensity, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Where the mass of each decade seems to grow again, which no true tail does."""
+    u = np.linspace(FAR_OUT, 230, 30)[:, None]
+    heights = log_density(np.minimum(np.floor(np.maximum(low, 0) + np.exp(u)), high)) + u
+    return np.isfinite(low) & np.isinf(high) & (np.diff(heights, axis=0) > 1).any(0)
 
 
 def _from_line(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -118,7 +118,7 @@ def _truncated(law: Law, lower: Expr, upper: Expr, span: Span) -> Law:
             raise ModelError(law.span, "this point may lie outside the truncation", "Truncate the other cases alone.")
         return law
     if isinstance(law, Truncated):
-        law, lower, upper = law.inner, larger(lower, law.lower), smaller(upper, law.upper)
+        lower, upper, law = larger(lower, law.lower), smaller(upper, law.upper), law.inner
     assert isinstance(law, Density)
     ends = ((Formal(name, True), Tensor(end)) for name, end in (("lower", lower), ("upper", upper)) if _is_given(end))
     found = Truncated("Truncated", (*law.arguments, *ends), span, law, lower, upper)

@@ -7,6 +7,7 @@ import numpy as np
 from emdsl.algebra.indices import holds
 from emdsl.algebra.symbols import Ref
 from emdsl.data.binding import Bound
+from emdsl.data.censored import EXACT, gaps_between_bins
 from emdsl.engine.collapse import own_parameters
 from emdsl.engine.fit import AllCollapsed, Maximum
 from emdsl.engine.program import Program, Unknown
@@ -17,6 +18,8 @@ from emdsl.inference.verdict import COINCIDE, EMPTY, Verdict
 from emdsl.model.ir import Model, Variable
 from emdsl.model.laws import Categorical
 from emdsl.results.labels import entry_name
+
+CERTAIN = 1e-3  # a log-probability this near to zero
 
 
 def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
@@ -34,6 +37,7 @@ def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> 
     yield from _about_simplexes(model, verdict)
     yield from _about_levels(model, bound)
     yield from _about_angles(model, bound)
+    yield from _about_intervals(model, bound, maximum)
     yield from _about_trade_offs(model, program, bound, verdict)
 
 
@@ -158,6 +162,18 @@ def _about_angles(model: Model, bound: Bound) -> Iterator[str]:
         largest = np.nanmax(np.abs(bound.data.sample(5000, np.random.default_rng(0), False).rows[variable.name]))
         if 45 < largest <= 360:
             yield f"{variable.name} reaches {largest:g}, as degrees would, but VonMises takes radians."
+
+
+def _about_intervals(model: Model, bound: Bound, maximum: Maximum) -> Iterator[str]:
+    has_exact = any(count for (_, kind), count in bound.tally.censored.items() if kind == EXACT)
+    if model.censored and not has_exact and abs(maximum.run.point.loglik) < CERTAIN:
+        yield (
+            "the fit gives every row a probability of 1, as any law within all the intervals would. "
+            "So the data give only bounds, and the values shown mark where the fit stopped."
+        )
+    if binned := [variable for variable in model.censored if variable.ends]:
+        rows = bound.data.sample(5000, np.random.default_rng(0), False).rows
+        yield from (doubt for variable in binned for doubt in gaps_between_bins(variable, rows))
 
 
 def _about_levels(model: Model, bound: Bound) -> Iterator[str]:

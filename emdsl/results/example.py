@@ -13,6 +13,7 @@ from emdsl.data.binding import Bound
 from emdsl.data.columns import WEIGHT
 from emdsl.engine.collapse import check_bounded
 from emdsl.engine.problem import Collapse, Problem
+from emdsl.engine.program import Program
 from emdsl.engine.rows import take
 from emdsl.engine.textbook import distant_start
 from emdsl.errors import FitError, UsageError, listing, plural
@@ -47,7 +48,7 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
                 has_all=len(rows) == bound.tally.rows and not bound.tally.empty,
                 columns=bound.columns,
                 labels=encoder.levels,
-                sizes=partial(problem.program.with_nodes, rows=rows),
+                sizes=partial(_sizes_at, problem.program, rows),
                 start=start,
                 updated=after.params,
                 log_priors=(point.objective - point.loglik, after.objective - after.loglik),
@@ -73,3 +74,7 @@ def _first_rows(head: Block, has_groups: bool) -> Iterator[Block]:
         return (take(head, np.arange(min(count, len(head)))) for count in ROWS)
     within = np.arange(len(head)) - head.starts[head.group]
     return (take(head, np.flatnonzero((head.group < groups) & (within < rows))) for groups, rows in GROUPS)
+
+
+def _sizes_at(program: Program, rows: Block, params: Mapping[str, np.ndarray]) -> Mapping:
+    return program.with_nodes(dict(params), rows)

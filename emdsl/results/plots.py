@@ -84,7 +84,10 @@ def convergence(record: Record, objective: str, truth: Truth) -> Panel:
             lines = axis.plot(values, linewidth=1)
             for line, true in zip(lines, np.ravel(truth.params.get(name, []))):
                 axis.axhline(true, **TRUE_LINE | {"color": line.get_color()})
-            axis.set_yscale("log" if 0 < 1e4 * values.min() < values.max() > 1 else "linear")
+            if 0 < 1e4 * values.min() < values.max() > 1:
+                axis.set_yscale("log")
+                axis.yaxis.set_major_formatter("{x:g}")  # the usual labels are mathematics, which is not parsed
+                axis.yaxis.set_minor_formatter("")
             axis.set_title(short(name))
         for at, axis in enumerate(axes):
             axis.set(xlabel="iteration", visible=at <= len(names))

@@ -190,7 +190,7 @@ class Predictor:
     def _columns_of(
         self, variable: Variable, classes: Sequence[Class], found: Arrays
     ) -> Iterator[tuple[str, np.ndarray]]:
-        """A continuous latent's mean, and its deviation if it has nodes; or a class's most probable value, and then the posterior of each."""
+        """A continuous latent's mean, and with nodes its deviation; or a class's likeliest value, and the shares."""
         if not variable.states:
             for d, line in enumerate(np.atleast_2d(found[variable.name]), 1):
                 yield f"{variable.name}_{d}" if variable.axis else variable.name, line

@@ -126,10 +126,11 @@ class Scene:
         return parents[0] if variable.axis and variable.states and len(parents) == 1 and not parents[0].axis else None
 
     def curves(self, variable: Variable, k: int, points: int = 60) -> tuple[np.ndarray, np.ndarray]:
-        """A grid over the trait, and on it each item's mean in one class. Labels count as the numbers of their levels."""
+        """A grid over the trait, and on it each item's mean in one class. Labels count as their levels' numbers."""
         trait = self.trait(variable)
         assert trait
-        grid = np.linspace(*np.quantile(self.drawn[trait.name], [0.001, 0.999]), points)
+        low, high = np.quantile(self.drawn[trait.name], [0.001, 0.999])
+        grid = np.linspace(low, high, points)
         means = self.expected(variable, k, {trait.name: grid})
         return grid, means if means.ndim == 2 else np.einsum("dcp,c->dp", means, np.arange(means.shape[1]) + 1)
 
@@ -137,7 +138,7 @@ class Scene:
         """For each of its entries: a name, and the groups' posterior means and deviations."""
         count = len(np.atleast_2d(self.drawn[latent.name]))
         for name in (f"{latent.name}_{d + 1}" if latent.axis else latent.name for d in range(count)):
-            yield name, *(self.posteriors[own][self.rows.starts] for own in (name, f"{name}_sd"))
+            yield name, self.posteriors[name][self.rows.starts], self.posteriors[f"{name}_sd"][self.rows.starts]
 
     def titles(self, variable: Variable) -> list[str]:
         """For the axis of each of its columns."""
@@ -168,12 +169,12 @@ class Scene:
         """Draws from the fit at the data's covariates, with a row for each class's value."""
         columns = sum(map(len, self.record.columns.values()))
         repeats = max(1, min(self.draws, self.draws * CELLS_PER_DRAW // columns) // len(self.rows))
-        places = np.tile(np.arange(len(self.rows)), repeats)
+        places, rng = np.tile(np.arange(len(self.rows)), repeats), np.random.default_rng(0)
         if self.rows.first is None:
             weight = self.rows.weight
-            places = np.random.default_rng(0).choice(len(weight), len(places), p=weight / weight.sum())
+            places = rng.choice(len(weight), len(places), p=weight / weight.sum())
         given = take(as_given(self.model, self.rows), places)
-        drawn = draw(self.model, self.known, given, np.random.default_rng(0))
+        drawn = draw(self.model, self.known, given, rng)
         return {
             v.name: drawn[v.name] if v.unit == ROW else drawn[v.name][..., given.group] for v in self.model.variables
         }

@@ -118,7 +118,7 @@ class Same(NamedTuple):
 
     value: Any
 
-    def __add__(self, other: Any) -> "Same":  # type: ignore[override]
+    def __add__(self, other: Any) -> "Same":
         return self
 
 
@@ -200,13 +200,13 @@ class Integrating:
 
 
 def framed(log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: list, memory: list[Placing]) -> Frame:
-    """Of each mode of each posterior. It begins from the last frames if the parameters are near, else from the prior."""
+    """Of each mode of each posterior. It begins from the last ones if the parameters are near, else from the prior."""
     last = next((own for own in memory if all(map(is_near_to, params, own.params))), None)
     if last and all((np.abs(now - then) <= 1e-12 * np.abs(then)).all() for now, then in zip(params, last.params)):
         return last.frame
     prior = last.prior if last and modes == 1 else adapted(log_prior, last.prior if last else unit, unit)
     frame = wide = Frame(np.tile(prior.centre, modes), np.tile(prior.root, modes))
-    peaks = np.zeros(1)
+    peaks = np.zeros(1, int)
     if modes > 1:
         peaks, grid = peaks_of(log_joint, prior, modes)
         frame = Frame(wide.centre + np.einsum("ijp,pj->ip", wide.root, grid[peaks.ravel()]), wide.root / 4)

@@ -21,7 +21,6 @@ from emdsl.explain.typesetting.phrases import THETA_NEW, THETA_OLD, Likelihood, 
 from emdsl.explain.typesetting.symbols import related, word
 from emdsl.explain.updates import Updates
 from emdsl.explain.writer import Writer
-from emdsl.runtime.blocks import Arrays
 from emdsl.runtime.blocks import Block as Rows
 
 LARGEST_LOG = 99 * np.log(10)  # of a number that a pocket calculator holds
@@ -37,7 +36,7 @@ class Example:
     has_all: bool  # of the table's rows
     columns: Mapping[str, list[str]]
     labels: Mapping[str, list[list[str]]]  # of each variable's columns
-    sizes: Callable[[Arrays], Mapping]  # with any nodes that these parameters give the rows
+    sizes: Callable[[Params], Mapping]  # with any nodes that these parameters give the rows
     start: Params
     updated: Params  # by the compiled M-step, which has Newton's method and knows the domains' edges
     log_priors: tuple[float, float]  # at both
