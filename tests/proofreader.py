@@ -239,7 +239,8 @@ class Proofreader(Truths):
 
     def box(self, displays):
         """Run as printed, from nothing but the data and the old values, it must do what the module does."""
-        calculator = Calculator(self.course.writer, self.world.params, self.program.sizes, self.rows)
+        sizes = self.program.with_nodes(self.world.params, self.rows)
+        calculator = Calculator(self.course.writer, self.world.params, sizes, self.rows)
         point = self.world.problem.at(self.world.params)
         new, stated = self.world.problem.update(point), {refs(own.equation.sides[0])[0].array for own in displays}
         for display in displays:

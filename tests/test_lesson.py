@@ -182,12 +182,16 @@ def test_the_box_keeps_an_update_in_its_domain():
     assert "but at least 1 and at most 100" in lesson
 
 
-TWO_REGRESSIONS = ("cure_fraction", "hurdle_regression")
+# The lines of those with several long equations for Newton's method.
+LONGER = {
+    **dict.fromkeys(["cure_fraction", "hurdle_regression", "graded_response"], 32),
+    **dict.fromkeys(["negative_binomial_mixed", "ordinal_mixed", "three_parameter_logistic"], 40),
+}
 
 
 @pytest.mark.parametrize("name", BUNDLED)
 def test_brief_is_one_screen(name):
-    assert len(str(bundled(name).derive(brief=True)).splitlines()) <= (32 if name in TWO_REGRESSIONS else 28)
+    assert len(str(bundled(name).derive(brief=True)).splitlines()) <= LONGER.get(name, 28)
 
 
 def test_a_problem_sheet_keeps_each_answer_with_its_question():

@@ -10,6 +10,7 @@ from world import EVERY_MODEL, World, parsed
 
 from emdsl.backends.numpy.module import load
 from emdsl.derive import precise
+from emdsl.linker import link
 from emdsl.runtime.blocks import Block
 
 
@@ -29,11 +30,12 @@ def test_agrees_with_the_emitted_code(name, gaps, monkeypatch):
     with np.errstate(all="ignore"):
         world = World(EVERY_MODEL[name], gaps=gaps)
         rows = replace(world.rows, weight=np.array([1.0, 2, 1, 1, 3, 1]))
-        program = world.problem.program
-        emitted = program.module.e_step(world.params, program.sizes)(rows, False)["loglik"]
+        program = link(world.compiled, world.sizes, {})
+        sizes = program.with_nodes(world.params, rows)
+        emitted = load(world.compiled.source).e_step(world.params, sizes)(rows, False)["loglik"]
     for budget in (precise.MAX_WORK, 0):
         monkeypatch.setattr(precise, "MAX_WORK", budget)
-        found = precise.logliks(world.compiled.derivation, world.params, program.sizes, rows)
+        found = precise.logliks(world.compiled.derivation, world.params, sizes, rows)
         assert found.dtype == float and found.shape == emitted.shape
         assert np.allclose(found, emitted, rtol=1e-9, atol=1e-9)
 

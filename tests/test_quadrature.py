@@ -189,7 +189,9 @@ def test_a_fit_is_the_maximum_of_its_integral_on_a_grid(case):
     estimates = list(map(float, fit.params.values()))
     with np.errstate(all="ignore"):
         assert fit.loglik == approx(loglik(*estimates), abs=1e-4) and fit.integration["error"] < 1e-4
-        best = optimize.minimize(lambda x: -np.nan_to_num(loglik(*x), nan=-1e9), start, method="SLSQP", tol=1e-7)
+        best = optimize.minimize(
+            lambda x: -np.nan_to_num(loglik(*x), nan=-1e9, posinf=-1e9), start, method="L-BFGS-B", tol=1e-10
+        )
     assert fit.loglik > -best.fun - 1e-4 and fit.converged and not fit.warnings
 
 
@@ -246,7 +248,7 @@ def test_several_dimensions_give_the_integral_over_their_sum(size):
     rng, grid = np.random.default_rng(size), np.linspace(-9, 9, 901)
     y = rng.poisson(np.exp(rng.normal(0.5, 0.7, 60)))
     total = " + ".join(f"u[{d + 1}]" for d in range(size))
-    text = f"param m : real param v : positive latent u[{size}] ~ Normal(0, var=v / {size})"
+    text = f"param m : real param v : positive latent u[d in {size}] ~ Normal(0, var=v / {size})"
     fit = emdsl.parse(f"{text} observed y ~ Poisson(exp(m + {total}))").fit({"y": y}, restarts=1)
     logs = np.r_[stats.poisson.logpmf(y[:, None], np.exp(grid)), normal(grid, fit.params["v"] ** 0.5, fit.params["m"])]
     assert fit.loglik == approx(on_grid(logs, grid), abs=1e-4)
@@ -254,7 +256,7 @@ def test_several_dimensions_give_the_integral_over_their_sum(size):
 
 def test_five_dimensions_are_refused():
     with pytest.raises(emdsl.ModelError, match="5 dimensions"):
-        text = "param a[5] : real latent u[5] ~ Normal(0, var=1) observed y ~ Poisson(exp(a @ u))"
+        text = "param a[5] : real latent u[d in 5] ~ Normal(0, var=1) observed y ~ Poisson(exp(a @ u))"
         emdsl.parse(text).fit({"y": [1, 2, 0]})
 
 

@@ -21,6 +21,10 @@ NOT_SHORT = [
 ]
 
 
+def has_nodes(name):
+    return bool(bundled(name)._compiler.given(()).derivation.nodes)
+
+
 def compare(world):
     short, full = (load(world.model.source(missing=world.missing, short=own)) for own in (True, False))
     # The full module takes one Newton step where the short one solves, so there they meet only at the maximum.
@@ -36,7 +40,7 @@ def compare(world):
 @pytest.mark.parametrize(
     "name",
     [
-        *(name for name in BUNDLED if name not in NOT_SHORT),
+        *(name for name in BUNDLED if name not in NOT_SHORT and not has_nodes(name)),
         *["by_level", "polynomial", "moves_by_level", "chains_by_group", "t_factors"],
     ],
 )

@@ -288,7 +288,10 @@ class Truths:
             row = int(rename(entry.indices[-1], at)) - 1 if variable.unit == ROW else None
             if row is not None and row not in members:
                 return -np.inf
-            if isinstance(item, Delta):
+            if isinstance(item, Delta) and not variable.states:  # it is at a node
+                node = self.value(item.args[1], list(at))[tuple(place - 1 for place in at.values())]
+                clamps[variable.name, row][None] = node
+            elif isinstance(item, Delta):
                 column = int(rename(entry.indices[0], at)) - 1 if variable.axis else None
                 clamps[variable.name, row][column] = float(rename(item.args[1], at))
             else:

@@ -59,7 +59,7 @@ def assert_alike(found, expected, tolerance=1e-10):
         if hasattr(wanted, "scatters"):
             parts = (dict(enumerate([own.count, *own.means, *own.scatters])) for own in (found[name], wanted))
             assert_alike(*parts, tolerance)
-        else:
+        elif name != "#nodes":  # which are given to a back end, and not found by it
             size = np.abs(wanted, where=np.isfinite(wanted), out=np.zeros(np.shape(wanted))).max(initial=0)
             assert np.shape(found[name]) == np.shape(wanted), name
             np.testing.assert_allclose(found[name], wanted, rtol=0, atol=tolerance * (1 + size), err_msg=str(name))

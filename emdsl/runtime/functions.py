@@ -159,7 +159,7 @@ def truncated_moment(order: int, x: np.ndarray) -> np.ndarray:
 def normal_between(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the variance of a standard normal variable that lies between these."""
     is_turned = low < -high  # so that the interval leans to the right, where the tails are the small ones
-    a, b = np.where(is_turned, -high, low).clip(-40), np.where(is_turned, -low, high).clip(None, 1e150)
+    a, b = np.maximum(np.where(is_turned, -high, low), -40), np.minimum(np.where(is_turned, -low, high), 1e150)
     log_ratio = -(b - a) * (b + a) / 2  # of the density at b to that at a
     first, second = np.exp(log_mills(-a)), np.exp(log_mills(-b))
     log_tails = np.where(a > 0, log_ratio + np.log(first / second), special.log_ndtr(-b) - special.log_ndtr(-a))
@@ -168,7 +168,7 @@ def normal_between(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.nd
     variance = 1 + at_a * (a - mean - (b - mean) * np.exp(log_ratio))
     is_narrow, even = (b - a) * (1 + np.abs(a)) < 1e-3, (b - a) ** 2 / 12
     mean, variance = np.where(is_narrow, (a + b) / 2 * (1 - even), mean), np.where(is_narrow, even, variance)
-    return np.where(is_turned, -mean, mean), variance.clip(0, np.minimum(1, 3 * even))
+    return np.where(is_turned, -mean, mean), np.clip(variance, 0, np.minimum(1, 3 * even))
 
 
 def normal_mean(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ OWN_NAMES = (
     "np special params stats sizes rows along curved posterior sweep block summarise "
     "e_step m_step log_prior score latents memberships integrands priors fit INTEGRALS"
 )
-BETWEEN = "    {} lies between {} and {}, and may be given as any value there. An open end is that of its support."
+BETWEEN = "    {} lies between {} and {},\n    and may be given as any value there. An open end is that of its support."
 PURPOSES = {
     "e_step": "Returns the E-step for one block of rows. Its statistics add up over blocks.",
     "m_step": "The parameters that maximise Q. `sweep` sums a function over the rows, where statistics do not suffice.",

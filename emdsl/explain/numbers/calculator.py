@@ -12,6 +12,7 @@ from emdsl.algebra.symbols import ROW, Index, Ref, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import slots
 from emdsl.derive.reading import Reading
+from emdsl.explain.forms import exp_of
 from emdsl.explain.numbers.logs import Logs, log_of
 from emdsl.explain.posteriors import definitions_of
 from emdsl.explain.typesetting.phrases import LAST, LATER, old_array
@@ -35,6 +36,8 @@ class Calculator(Reading):
         if writer.model.group:  # those of a chain are no plate of the derivation
             self.levels[groups := groups_by(writer.model.group)] = np.cumsum(self.first)
             self.values[groups.size.array] = self.first.sum()
+        for nodes in writer.derivation.nodes:
+            self.values[exp_of(nodes.log_weight).array] = np.exp(self.values[nodes.log_weight.array])
         for param in writer.model.params:
             self.values[old_array(param.array)] = params[param.name]
             self.values[slots(param).array] = sizes.get(slots(param).array.name, np.ones_like(params[param.name]))

@@ -148,8 +148,10 @@ class _EStep:
         return Observed(unit) if others or unit != ROW or only.name in self.derivation.missing else all_of(only)
 
     def _given(self, expr: Expr, *own: Class) -> list[Expr]:
-        """The classes further out that it depends on."""
-        return [outcome(c) for c in self.derivation.joint.classes if c.index in free(expr) and c not in own]
+        """The classes and the nodes further out that it depends on."""
+        outer = (nodes for nodes in self.derivation.nodes if nodes.index in free(expr))
+        at_nodes = [Delta(unknown.entry, value) for nodes in outer for unknown, value in nodes.values.items()]
+        return [outcome(c) for c in self.derivation.joint.classes if c.index in free(expr) and c not in own] + at_nodes
 
     def _log_posterior(self, line: remarks.LogPosterior) -> Iterator[Block]:
         hidden = [whole(item.body, *item.axes) for item in line.hidden.items]
