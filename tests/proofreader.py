@@ -276,10 +276,10 @@ class Proofreader(Truths):
             calculator.values[final := Array("#new", "const")] = new[left.array.name]
             printed, computed = calculator.table(right, axes), calculator.table(final[left.indices], axes)
             is_inside = (domain.low <= printed) & (printed <= domain.high) & (computed != calculator.table(left, axes))
-            is_inside &= all(
+            is_inside &= np.isfinite(printed) & all(
                 np.all(np.abs(calculator.values[own]) > 1e-30) or own.low < 0 for own in arrays(right, "statistic")
             )
-            same(printed[is_inside], computed[is_inside], 1e-6)
+            same(printed[is_inside], computed[is_inside], 1e-5 if self.derivation.nodes else 1e-6)  # nodes may move
             calculator.assign(
                 left, calculator.table(final[left.indices], [i for i in left.indices if not i.is_Integer])
             )

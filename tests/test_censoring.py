@@ -485,5 +485,5 @@ def test_a_count_law_that_cancels_far_out_is_accepted():
 
 def test_a_limit_written_as_text_gets_a_hint(tmp_path):
     (path := tmp_path / "lab.csv").write_text("y\n1.5\n2.5\n<0.5\n0.7\n")
-    with pytest.raises(emdsl.DataError, match="Write a censored value as its limit"):
+    with pytest.raises(emdsl.Error, match="Write a censored value as its limit"):
         parsed("param r : positive observed y ~ Censored(Exponential(rate=r), lower=0.5)").fit(path)

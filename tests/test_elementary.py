@@ -129,7 +129,7 @@ def test_a_traced_kernel_gives_what_it_gives_on_arrays(key):
 def test_every_other_kernel_says_that_it_has_no_formula():
     tested = {key[0] if isinstance(key, tuple) else key for key in TRACED}
     every = {*functions.Special.__subclasses__(), *functions.Guard.__subclasses__()} - {functions.Guard}
-    for function in every - tested:
+    for function in (own for own in every - tested if hasattr(own, "numerics")):  # the others are made for each law
         kernel = function.numerics.kernel or function.numerics.value
         if getattr(kernel, "__module__", "") == "emdsl.runtime.functions":
             with pytest.raises(TypeError, match="__array_function__|__array_ufunc__"):

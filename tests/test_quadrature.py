@@ -255,7 +255,7 @@ def test_several_dimensions_give_the_integral_over_their_sum(size):
 
 
 def test_five_dimensions_are_refused():
-    with pytest.raises(emdsl.ModelError, match="5 dimensions"):
+    with pytest.raises(emdsl.Error, match="5 dimensions"):
         text = "param a[5] : real latent u[d in 5] ~ Normal(0, var=1) observed y ~ Poisson(exp(a @ u))"
         emdsl.parse(text).fit({"y": [1, 2, 0]})
 

@@ -73,7 +73,7 @@ class Expectation:
             expected = rename(Expect(hidden, *given), dict(term.when))
             self.means[expected], mean = mean, expected
         weight = self.posterior.weight({index for index in classes if index.kind == "class"})
-        return term, weight, Masked(mask, body / hidden * mean)
+        return term, weight, Masked(mask, rename(body / hidden, dict(term.when)) * mean)
 
     def slope(self, entry: Ref) -> Expr | None:
         """With the priors'. None where it is too long to help, or the data choose the entry for each row."""

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-import sympy
 from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import contract, degree
@@ -107,7 +106,7 @@ class Quadrature(Elimination):
             "The latent is then in effect a class with these values, and Bayes' rule gives each its posterior weight:",
             listed(*nodes.values, at=nodes.values.values()),
             nodes.index,
-            sympy.exp(nodes.log_weight),
+            replace(nodes.log_weight.array, low=0, look=Look("ω"))[nodes.log_weight.indices],
         )
         yield Weighed(self.bayes)
         yield remark(f"The posterior {'mean and variance are' if self.normal else 'mean is'}")

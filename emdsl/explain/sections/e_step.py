@@ -70,7 +70,7 @@ class _EStep:
             how = " by recursions along the chain" if any(c.previous for c in step.classes) else ""
             question = f"E-step: find the posterior of {{}}{how}, at the current values {{}}."
             yield ask(question, listed(list(map(self.show, hidden))), self.show(THETA_OLD))
-            for line in step.lesson(is_last=not any(later.classes for later in steps[at + 1 :])):
+            for line in step.lesson(is_last=not any(later.summed for later in steps[at + 1 :])):
                 yield from self._line(line)
         if self.posterior.joints:
             yield say("The joint posterior of the classes is the product of these:")
