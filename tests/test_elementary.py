@@ -9,6 +9,7 @@ import pytest
 from scipy import special
 
 from emdsl.algebra import functions
+from emdsl.algebra.tails import ExponentialMean
 from emdsl.backends.fused.drafts import Draft, Values
 from emdsl.backends.fused.functions import applied
 from emdsl.backends.fused.loops import Array
@@ -99,6 +100,7 @@ TRACED = {
     functions.LogRising: 2,
     functions.LogMills: 1,
     functions.LogHalfIntegral: 1,
+    ExponentialMean: 1,
     functions.Signum: 1,
     functions.Larger: 2,
     functions.Smaller: 2,
