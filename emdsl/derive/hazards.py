@@ -14,7 +14,7 @@ from emdsl.derive.joint import Class, Continuous, Term
 from emdsl.derive.updates import Proportions
 from emdsl.domains import POSITIVE, PROBABILITY, Covariance, Simplex
 from emdsl.model.ir import Model, Parameter, Variable
-from emdsl.model.laws import Ordinal
+from emdsl.model.laws import Law, Ordinal
 
 
 def is_entry(expr: Expr, array: Array) -> bool:
@@ -154,8 +154,8 @@ def absorbing(derivation: Derivation) -> list[Array]:
 def is_regular(derivation: Derivation, param: Parameter) -> bool:
     """Whether Q has one maximum in it, as in a mere scale or the coefficient of a linear predictor."""
     laws = [law for variable in derivation.model.variables if variable.law for law in variable.law.branches]
-    uses = [value.body for law in laws for _, value in law.arguments if holds(value.body, param.array)]
-    cuts = [law["cuts"].body for law in laws if isinstance(law, Ordinal)]
+    uses = _uses(laws, param.array)
+    cuts, predictors = _ordinal_parts(laws)
     if param.domain.is_regular or all(body in cuts and is_entry(body, param.array) for body in uses):
         return True
     if not derivation.is_numeric(param.name):
@@ -164,9 +164,19 @@ def is_regular(derivation: Derivation, param: Parameter) -> bool:
     if param.domain == POSITIVE:
         separates = param.array not in derivation.expectation.inseparable
         return separates and all(len(arrays(body, "param", "data", "latent")) == 1 for body in uses)
-    predictors = [law["eta"].body for law in laws if isinstance(law, Ordinal)]
-    is_linear = {body for body in predictors if degree(body, arrays(body, "param")) == 1}
-    return param.domain.is_real and all(body in is_linear or _is_link_of_linear(body) for body in uses)
+    return param.domain.is_real and all(body in predictors or _is_link_of_linear(body) for body in uses)
+
+
+def _uses(laws: list[Law], array: Array) -> list[Expr]:
+    return [value.body for law in laws for _, value in law.arguments if holds(value.body, array)]
+
+
+def _ordinal_parts(laws: list[Law]) -> tuple[list[Expr], list[Expr]]:
+    """The cuts, and those predictors that are linear in their parameters."""
+    ordinal = [law for law in laws if isinstance(law, Ordinal)]
+    predictors = [law["eta"].body for law in ordinal]
+    linear = [body for body in predictors if degree(body, arrays(body, "param")) == 1]
+    return [law["cuts"].body for law in ordinal], linear
 
 
 def has_one_mode(derivation: Derivation) -> bool:

@@ -114,7 +114,7 @@ def _accelerated(problem: Problem, run: Run, stop: Stopping, sample: Problem | N
             yield point, np.inf
     squarem = _Squarem(problem, point)
     while True:
-        for _ in range(CYCLES_WITH_NODES if program.rule else CYCLES):
+        for _ in range(squarem.cycles):
             point, gap = squarem.cycle(point)
             if gap < (tol := stop.tolerance(point)):
                 break
@@ -144,7 +144,7 @@ class _Squarem:
         self.problem, self.unknowns = problem, problem.program.unknowns
         self.least = self.most = flatten(self.unknowns, start.params)
         self.low, self.high = ends(self.unknowns)
-        self.longest = 4.0
+        self.longest, self.cycles = 4.0, CYCLES_WITH_NODES if problem.program.rule else CYCLES  # before a climb
         self.lengths: deque[float] = deque([1.0], maxlen=CYCLES)
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sympy import Expr
 
-from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.data import design as coding
 from emdsl.data import levels as labelling
 from emdsl.data.census import census
@@ -76,14 +76,7 @@ def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request
     table, encoder = _read(model, covariates, data, request, known) if data is not None else (None, None)
     sizes = encoder.sizes if encoder else settled_sizes(model, known)
     numbers = model.known(sizes)
-
-    params = {}
-    for param in model.params:
-        shape = tuple(int(evaluate(size, numbers)) for size in param.shape)
-        try:
-            params[param.name] = values.as_value(param, chosen[param.name], shape, on_edge=True)
-        except values.BadValue as fault:
-            raise UsageError(f"the value of {param.name} {fault}") from None
+    params = dict(_checked(model, chosen, numbers))
     columns = dict(encoder.columns) if encoder else {}
     for variable in (v for v in (*model.observed, *model.events) if v.name not in columns):
         count = int(evaluate(variable.axis.size, numbers)) if variable.axis else len(variable.ends) or 1
@@ -97,6 +90,15 @@ def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request
         groups=columns[GROUP][0] if GROUP in columns else model.group,
         given=_rows(table, encoder) if table and encoder and encoder.positions else None,
     )
+
+
+def _checked(model: Model, chosen: Mapping[str, Any], numbers: Values) -> Iterator[tuple[str, np.ndarray]]:
+    for param in model.params:
+        shape = tuple(int(evaluate(size, numbers)) for size in param.shape)
+        try:
+            yield param.name, values.as_value(param, chosen[param.name], shape, on_edge=True)
+        except values.BadValue as fault:
+            raise UsageError(f"the value of {param.name} {fault}") from None
 
 
 def _covariates(model: Model, data: Any) -> list[Variable]:

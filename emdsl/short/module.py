@@ -57,11 +57,7 @@ class _Module:
 
     def source(self) -> str:
         scope, model = self.scope, self.model
-        if self.derivation.nodes:
-            raise NotShort("placing the nodes of its numerical integral takes more than a few lines")
-        if any(variable.ends for variable in model.censored):
-            raise NotShort("the open ends and the narrow widths of intervals take care")
-        self._check_logs()
+        self._check()
         m_step = self._m_step()
         own = {scope.names[array]: array for array in scope.names if getattr(array, "role", "") == "posterior"}
         posteriors = [name for name in m_step.reads if name in own]
@@ -87,7 +83,11 @@ class _Module:
         ]
         return "\n\n".join(filter(None, head)) + f"\n\n\n{code}\n"
 
-    def _check_logs(self) -> None:
+    def _check(self) -> None:
+        if self.derivation.nodes:
+            raise NotShort("placing the nodes of its numerical integral takes more than a few lines")
+        if any(variable.ends for variable in self.model.censored):
+            raise NotShort("the open ends and the narrow widths of intervals take care")
         for term in self.derivation.joint.terms:
             law, logs = term.owner.law, term.body.atoms(Log)
             points = [own for own in law.branches if isinstance(own, Point) and not own.is_never] if law else []

@@ -50,6 +50,10 @@ def printed(name: str, law: Formulas, wanted: set[By], identifiers: Identifiers)
     yield ")"
 
 
+def _is_divisor(factor: Expr) -> bool:
+    return bool(factor.is_Pow and factor.exp.is_number and factor.exp < 0)
+
+
 def _code(expr: Expr, names: Mapping[Expr, str]) -> Code:
     """The first of the names is that of the law's value."""
 
@@ -63,8 +67,7 @@ def _code(expr: Expr, names: Mapping[Expr, str]) -> Code:
         minus = (_code(-term, names) for term in expr.args if term not in plus)
         return reduce(lambda left, right: binary(left, "-", right), minus, chained("+", plus))
     if isinstance(expr, Mul | Pow):
-        below = [own for own in Mul.make_args(expr) if own.is_Pow and own.exp.is_number and own.exp < 0]
-        if below:
+        if below := list(filter(_is_divisor, Mul.make_args(expr))):
             return chained("/", [expr / Mul(*below), *(S.One / own for own in below)])
         return chained("*" if isinstance(expr, Mul) else "**", expr.args)
     arguments = [_code(argument, names) for argument in expr.args]

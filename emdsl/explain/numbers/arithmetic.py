@@ -138,12 +138,15 @@ class _Unrolling:
             case nodes.Pick():
                 return self(expr.args[int(self.value(expr.args[0], at))], at)
             case nodes.Over() | nodes.Rows():
-                terms = [self._term(body, place) for body, place in self._terms(expr, at)]
-                return Add(*terms) if all(term.is_Integer for term in terms) else Terms(*terms)
+                return self._sum(expr, at)
             case Exponential():
                 log = rewrite(self(expr.args[0], at), lambda node: Add(*node.args) if isinstance(node, Terms) else node)
                 return S.Zero if nodes.Require(S.Zero) in Add.make_args(log) else Exponential(log)
         return expr.func(*(self(arg, at) for arg in expr.args)) if expr.args else expr
+
+    def _sum(self, total: Expr, at: Place) -> Expr:
+        terms = [self._term(body, place) for body, place in self._terms(total, at)]
+        return Add(*terms) if all(term.is_Integer for term in terms) else Terms(*terms)
 
     def _term(self, body: Expr, at: Place) -> Expr:
         """One that a condition rules out is not counted."""
