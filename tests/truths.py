@@ -322,8 +322,9 @@ class Truths:
         if isinstance(expr.args[1], p.Missing):  # the oracle's density is that of the cells that were seen
             return self.unsummed(expr.args[0])
         body, variable = expr.args[0], self.model.variable(refs(expr.args[1])[0].array.name)
-        hidden, total = self.hidden, 0
-        axes = (variable.unit,) if variable.unit != ROW else axes_of(body)
+        hidden, axes, total = self.hidden, axes_of(body), 0
+        if variable.unit != ROW:  # a sum over a chain inside it names the row, and yet is one for the whole group
+            axes = (*(axis for axis in axes if not axis.is_unit), variable.unit)
         if variable.is_chain:
             lengths = np.bincount(self.rows.group)
             paths = np.ndindex(*[self.oracle.size(variable.states[1])] * lengths.max())
