@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from types import ModuleType
@@ -13,6 +14,8 @@ from emdsl.derive.reports import Reports
 from emdsl.engine.program import Module
 from emdsl.errors import ModelError
 from emdsl.explain.comments import describer, obstacle
+from emdsl.model.check import nested
+from emdsl.model.groupings import Nesting, one_in_another
 from emdsl.model.ir import Model
 from emdsl.tensor.lowering.program import lowered
 from emdsl.tensor.program import Program
@@ -25,19 +28,30 @@ class Compiler:
 
     def __init__(self, model: Model) -> None:
         self.model, self.cases = model, dict[frozenset[str], Compiled]()
+        self.nestings = {model.nesting: self}
 
     def given(self, missing: Collection[str]) -> "Compiled":
         if (key := frozenset(missing)) not in self.cases:
             self.cases[key] = Compiled(self.model, key)
         return self.cases[key]
 
+    def nested(self, nesting: Nesting) -> "Compiler":
+        """It depends on which groupings lie in which, too."""
+        if nesting not in self.nestings:
+            self.nestings[nesting] = Compiler(nested(self.model, nesting))
+        return self.nestings[nesting]
+
     @cached_property
     def usual(self) -> "Compiled":
-        """For when there are no data to look at."""
-        try:
+        """For when there are no data to look at. Groups that cannot be crossed are taken as nested."""
+        with suppress(ModelError):
             return self.given(usually_missing(self.model))
-        except ModelError:
+        try:
             return self.given(())
+        except ModelError:
+            if not self.model.is_crossed:
+                raise
+        return self.nested(one_in_another(self.model.nesting)).usual
 
 
 class Compiled:

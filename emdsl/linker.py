@@ -95,7 +95,10 @@ class _Linker:
             has_continuous=any(unknown.variable.kind == "latent" for unknown in joint.continuous),
             has_shift=any(isinstance(body, Add) and holds(body, *self.positive) for body in self.arguments),
             is_censored=bool(model.censored),
-            has_chain=model.chain is not None,
+            has_chain=model.is_series,
+            lags={v.name: model.looked_back_at[v.name] for v in model.read if v.name in model.looked_back_at},
+            is_crossed=model.is_crossed,
+            is_laplace=self.derivation.posterior.laplace is not None,
             width=self._width(),
             guess=Ranges(model, self.values, [u.name for u in unknowns if not u.domain.is_regular]).draw,
             at_cusps=self._at_cusps,
@@ -134,7 +137,7 @@ class _Linker:
 
     def _with_nodes(self, params: Params, rows: Block) -> Mapping[str, Any]:
         sizes = {**self.sizes, **self.masks}
-        return runnable(self.compiled.source).placed(params, sizes, rows) if self.derivation.nodes else sizes
+        return runnable(self.compiled.source).placed(params, sizes, rows) if self.derivation.supplied else sizes
 
     def _rule(self) -> Rule | None:
         """Its counts of nodes are added to the sizes."""
@@ -197,7 +200,7 @@ class _Linker:
             name=marginals.key(c),
             size=self.size(c.index.size),
             axes=axes,
-            per_group=c.plates[-1].kind == "group",
+            grouping=c.plates[-1].of if c.plates[-1].kind == "group" else None,
             has_own_spread=self._has_own_spread(c),
             names_levels=self._rated_in(c, axes),
         )

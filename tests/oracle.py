@@ -123,10 +123,11 @@ class Oracle:
             return np.where(np.isnan(x), 0, np.where((lower <= x) & (x <= upper), inside, -np.inf))
         given = {formal.name: table(value) for formal, value in law.arguments}
         if isinstance(law, laws.MvNormal):
-            seen = ~np.isnan(x[:, 0])
+            seen = ~np.isnan(x).T
             cov = np.moveaxis(given.get("cov", given.get("precision")), -1, 0)
-            cov = (cov if "cov" in given else np.linalg.inv(cov))[:, seen][:, :, seen]
-            residual = (x - given["mean"])[seen].T[..., None]
+            cov, both = cov if "cov" in given else np.linalg.inv(cov), seen[:, None] & seen[..., None]
+            cov = np.where(both, cov, np.eye(len(x)) / (2 * np.pi))  # so that a missing cell adds nothing
+            residual = np.where(seen, (x - given["mean"]).T, 0)[..., None]
             return (
                 -(np.linalg.slogdet(2 * np.pi * cov)[1] + (residual.mT @ np.linalg.solve(cov, residual))[:, 0, 0]) / 2
             )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from world import BUNDLED, EVERY_MODEL, World
+from world import BUNDLED, EVERY_MODEL, LAYERED, World
 
 
 def check(text, gaps, seed=0, compare=True):
@@ -22,6 +22,17 @@ def check(text, gaps, seed=0, compare=True):
 @pytest.mark.parametrize("name", EVERY_MODEL)
 def test_written_models(name, gaps):
     check(EVERY_MODEL[name], gaps, compare=name in BUNDLED or gaps == len(name) % 2)
+
+
+@pytest.mark.parametrize("name", LAYERED)
+def test_layered_models(name):
+    check(LAYERED[name], gaps=len(name) % 2, compare=len(name) % 3 == 0)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", LAYERED)
+def test_layered_models_otherwise(name):
+    check(LAYERED[name], gaps=not len(name) % 2)
 
 
 # Each law with the domains of its arguments. Where there is an h, a gamma latent can multiply that argument.

@@ -16,8 +16,8 @@ from world import random_params
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import free, rebuild, refs, rename, walk
 from emdsl.algebra.nodes import Delta, Over, Rows
+from emdsl.algebra.plates import FIRST
 from emdsl.algebra.symbols import ROW, Array
-from emdsl.derive.joint import FIRST
 from emdsl.explain.lesson import Course
 from emdsl.explain.numbers.calculator import Calculator, axes_of
 from emdsl.explain.typesetting import phrases as p

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from layers import Layers, is_layered
 from oracle import Oracle
 
 import emdsl
@@ -17,10 +18,11 @@ from emdsl.engine.problem import Problem
 from emdsl.engine.rows import with_cells, without
 from emdsl.files import bundled_models
 from emdsl.linker import link, shapes
+from emdsl.model.groupings import one_in_another
 from emdsl.model.recording import record
 from emdsl.model.sampling import draw, known_values, totals_key
 from emdsl.model.values import as_value
-from emdsl.runtime.blocks import Block
+from emdsl.runtime.blocks import Block, combinations_of, in_groupings
 
 FINE_RULE = {"#level": 5}  # of quadrature, where there is any
 DATA = Path(__file__).with_name("data")
@@ -34,6 +36,7 @@ def sections(path):
 
 
 ZOO = sections("zoo.txt")
+LAYERED = sections("layered.txt")  # with several groupings, continuous states or earlier rows
 EVERY_MODEL = {name: path.read_text("utf-8") for name, path in BUNDLED.items()} | ZOO
 
 
@@ -69,22 +72,24 @@ class World:
     def __init__(self, text, seed=0, count=6, gaps=False, group_size=3, size=3, spread=0.6, like=None):
         """`like` is a pair of parameters and a table, whose sizes and covariates take the place of made-up ones."""
         self.model, self.rng = parsed(text), np.random.default_rng(seed)
-        self.ir = ir = self.model._ir
+        self.compiler = compiler = self.model._compiler
+        if text.startswith("# Nested") or not compiler.usual.model.is_crossed:
+            self.compiler = compiler = compiler.nested(one_in_another(compiler.model.nesting))
+        self.ir = ir = compiler.model
         self.sizes = {s.name: ir.known_size(s[()]) or size for s in ir.free_sizes}
         bound = like and self.model._bind(like[1], Request())
         self.sizes = bound.encoder.sizes if bound else self.sizes
         self.shapes = shapes(ir, self.sizes)
-        program = link(self.model._compiler.given(()), self.sizes, {})
+        program = link(self.compiler.given(()), self.sizes, {})
         self.params = random_params(program, self.rng, spread)
         if like:
             self.params = {u.name: as_value(ir.param(u.name), like[0][u.name], u.shape) for u in program.unknowns}
-        first = np.arange(count) % (group_size if ir.group else count) == 0
-        self.rows = rows = Block(cells={}, weight=np.ones(count), first=first if ir.group or ir.chain else None)
+        self.rows = rows = self.grouped(count, group_size)
         known = known_values(ir, self.params, self.sizes)
         for variable in (v for v in ir.read if v.kind == "data"):
             rows.cells[variable.name] = self.covariate(variable, rows, Oracle(ir, self.params, self.sizes))
             if bound:
-                places = rows.starts[rows.group] if self.is_of_group(variable) else np.arange(count)
+                places = self.drawn_at(variable)
                 given = bound.data.rows[variable.name]
                 rows.cells[variable.name] = given[
                     ..., np.random.default_rng(seed).integers(given.shape[-1], size=count)[places]
@@ -101,7 +106,7 @@ class World:
         self.missing = {v.name for v in ir.observed if gaps and self.can_miss(v.name)}
         for name in sorted(self.missing):
             rows.cells[name] = np.where(self.rng.random(self.rows[name].shape) < 0.3, np.nan, self.rows[name])
-        self.compiled = self.model._compiler.given(self.missing)
+        self.compiled = self.compiler.given(self.missing)
         self.problem = Problem(link(self.compiled, self.sizes | FINE_RULE, {}), InMemory(self.rows))
 
     def followed(self, known):
@@ -125,7 +130,7 @@ class World:
 
     def can_miss(self, name):
         try:
-            return bool(self.model._compiler.given({name}))
+            return bool(self.compiler.given({name}))
         except emdsl.Error:
             return False
 
@@ -138,10 +143,28 @@ class World:
             values = self.rng.integers(3, 12, shape) * 1.0
         else:
             values = self.rng.uniform(0.2, 2.2, shape)
-        return values[..., rows.starts[rows.group]] if self.is_of_group(variable) else values
+        return values[..., self.drawn_at(variable)]
 
-    def is_of_group(self, covariate):
-        return any(covariate.array in v.parents for v in self.ir.latents if v.group and not v.is_chain)
+    def drawn_at(self, covariate):
+        """For each row, the one whose value it has. A latent of a group needs one value for all its rows."""
+        users = [v.group for v in self.ir.latents if v.group and not v.is_chain and covariate.array in v.parents]
+        groups = [self.rows.per(own.name) for own in self.ir.groupings if own.name in users]
+        return groups[0].starts[groups[0].group] if groups else np.arange(len(self.rows))
+
+    def grouped(self, count, size):
+        """Of nested groupings, each holds two groups of the next, or one. Crossed ones are drawn at random."""
+        ir, rows = self.ir, Block(cells={}, weight=np.ones(count))
+        if not ir.group_columns[1:]:
+            self.labels = {ir.group: np.arange(count) // size + 1} if ir.group else {}
+            return replace(rows, first=np.arange(count) % (size if ir.group else count) == 0) if ir.ties_rows else rows
+        self.labels, own = {}, np.arange(count) * 2 // (2 * size - 1)
+        for grouping in reversed(ir.groupings):
+            if ir.is_crossed:
+                own = self.rng.permutation(count) % (2 + len(self.labels) % 2 + count // 15)
+            self.labels |= dict.fromkeys(grouping.columns, own)
+            own = own // 2
+        codes = {own.name: combinations_of(*map(self.labels.get, own.columns)) for own in ir.groupings}
+        return in_groupings(rows, codes, not ir.is_crossed)
 
     @property
     def data(self):
@@ -151,7 +174,7 @@ class World:
             ends = np.where(np.isnan(table[v.name]), np.nan, [self.rows[end.name] for end in v.ends])
             del table[v.name]
             table |= {own: end for (own, _), end in zip(v.columns, ends)} or {v.name: ends.T}
-        return table | ({self.ir.group: self.rows.group + 1} if self.ir.group else {})
+        return table | self.labels
 
     def check_likelihood(self):
         continuous = [
@@ -160,7 +183,10 @@ class World:
             if (u.variable.kind == "latent" or self.ir.children(u.variable)) and not u.variable.censoring
         ]
         is_one_integral = len(continuous) == 1 and not continuous[0].axis
-        want = Oracle(self.ir, self.params, self.sizes).loglik(self.rows, 601 if is_one_integral else 101)
+        if is_layered(self.ir):
+            want = Layers(self.ir, self.params, self.sizes).loglik(self.rows)
+        else:
+            want = Oracle(self.ir, self.params, self.sizes).loglik(self.rows, 601 if is_one_integral else 101)
         for problem in (self.problem, self.fast):
             got = problem.at(self.params).loglik
             assert abs(got - want) < 2e-4, (got, want)
@@ -175,7 +201,7 @@ class World:
             return point.stats, problem.update(point), latents.posteriors | {"": latents.logliks}, memberships
 
         for expected, found in zip(answers(self.problem), answers(self.fast)):
-            assert_alike(found, expected)
+            assert_alike(found, expected, 1e-8 if self.compiled.derivation.nodes[1:] else 1e-10)
 
     def check_score(self):
         """The gradient of Q is that of the objective."""
@@ -194,7 +220,8 @@ class World:
         point = problem.at(random_params(problem.program, self.rng, 0.3))
         for _ in range(4):
             point, before = problem.at(problem.update(point)), point
-            assert point.objective >= before.objective - 1e-8, (before.objective, point.objective)
+            is_laplace = problem.program.is_laplace  # its Q has the right slope, but is no bound
+            assert is_laplace or point.objective >= before.objective - 1e-8, (before.objective, point.objective)
         module, params = problem.program.module, point.params
         for _ in range(400):
             old, params = (

@@ -9,8 +9,8 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import all_indices, array_set, free, opened, rebuild, rename, rows, total
-from emdsl.algebra.nodes import Binder, Delta, Form, Inverse, LogDet, LogSumExp, Masked, Over, Pick, Rows
+from emdsl.algebra.indices import all_indices, array_set, free, opened, rebuild, rename, total
+from emdsl.algebra.nodes import Binder, Delta, Form, Groups, Inverse, LogDet, LogSumExp, Masked, Over, Pick, Rows
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, remembered
 
 
@@ -43,8 +43,8 @@ def derivative(expr: Expr, unknowns: Collection[Array], seed: Callable[[Ref], Ex
             return e * (d(power) * Log(base) + power * ratio)
         if isinstance(e, Binder):
             return _of_binder(e, d)
-        if isinstance(e, Rows):
-            return rows(d(e.args[0]), *e.args[1:])
+        if isinstance(e, Rows | Groups):
+            return rebuild(e, [d(e.args[0]), *e.args[1:]])
         if isinstance(e, Masked | Pick):
             return e.func(e.args[0], *map(d, e.args[1:]))
         return Add(*(e.fdiff(i) * d(arg) for i, arg in enumerate(e.args, 1) if varies(arg)))
@@ -132,7 +132,7 @@ def _spread(expr: Expr, axes: frozenset[Index]) -> Expr:
     """
     if not free(expr) >= axes:
         return expr
-    if isinstance(expr, Over | Rows | Masked):
+    if isinstance(expr, Over | Rows | Groups | Masked):
         at = 1 if isinstance(expr, Masked) else 0
         terms = Add.make_args(_spread(expr.args[at], axes))
         if isinstance(expr, Masked):
@@ -174,7 +174,7 @@ def degree(expr: Expr, unknowns: Collection[Array]) -> float:
             return int(e.exp) * of(e.base)
         if isinstance(e, Form):
             return of(opened(e))
-        if isinstance(e, Add | Over | Rows | Masked | Pick):
+        if isinstance(e, Add | Over | Rows | Groups | Masked | Pick):
             return max(map(of, e.args))
         return math.inf
 

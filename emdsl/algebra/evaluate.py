@@ -49,9 +49,13 @@ class Interpreter:
         for index in reversed(axes):
             size = self.size(index)
             at[index], shape = np.arange(1, size + 1).reshape(size, *[1] * len(shape)), (size, *shape)
-        if ROW in axes:
-            at |= {index: level[at[ROW] - 1] for index, level in self.levels.items()}
+        for unit in (axis for axis in axes if axis.is_unit):
+            at |= {index: self._level(index, unit)[at[unit] - 1] for index in self.levels if index.follows(unit)}
         return np.broadcast_to(np.asarray(self.value(expr, at), self.arithmetic.dtype), shape)
+
+    def _level(self, index: Index, unit: Index) -> np.ndarray:
+        """Of each row, or of each group."""
+        return self.levels[index][... if unit == ROW else np.unique(self.levels[unit], return_index=True)[1]]
 
     def value(self, expr: Expr, at: Positions) -> Any:
         arithmetic = self.arithmetic
@@ -69,8 +73,8 @@ class Interpreter:
                 return arithmetic.constant(part)
             if isinstance(part, nodes.Form):
                 return of(opened(part))
-            if isinstance(part, nodes.Rows):
-                return self._over_rows(part, at)
+            if isinstance(part, nodes.Rows | nodes.Groups):
+                return self._over_units(part, at)
             if isinstance(part, nodes.Inverse):
                 inverses = arithmetic.inverse(self._matrices(part, at))
                 return inverses[(*np.indices(inverses.shape[:-2], sparse=True), *map(place, part.args[3:]))]
@@ -84,7 +88,7 @@ class Interpreter:
             of.cache_clear()  # the arrays may be large, and a cycle would keep them
 
     def _inside(self, binder: nodes.Binder, at: Positions) -> np.ndarray:
-        outer = {index: at[index] for index in free(binder.body) if index not in binder.bound}
+        outer = {index: at[index] for index in free(binder.body) & free(binder) if index not in binder.bound}
         return self.table(binder.body, binder.bound, outer)
 
     def _matrices(self, binder: nodes.Binder, at: Positions) -> np.ndarray:
@@ -97,11 +101,12 @@ class Interpreter:
             return self.arithmetic.function(LogAddExp)(*self._inside(binder, at))
         return self._inside(binder, at).sum(tuple(range(len(binder.bound))))
 
-    def _over_rows(self, total: nodes.Rows, at: Positions) -> Any:
+    def _over_units(self, total: nodes.Rows | nodes.Groups, at: Positions) -> Any:
         assert self.weights
         body, *keep = total.args
-        terms = self.table(body * self.weights[ROW], [ROW], {index: at[index] for index in free(total)})
+        unit, body = (keep.pop(0), body) if isinstance(total, nodes.Groups) else (ROW, body * self.weights[ROW])
+        terms = self.table(body, [unit], {index: at[index] for index in free(total)})
         for index in keep:
-            level = self.levels[index].reshape(-1, *[1] * (terms.ndim - 1))
+            level = self._level(index, unit).reshape(-1, *[1] * (terms.ndim - 1))
             terms = self.arithmetic.function(nodes.Masked)(level == at[index], terms)
         return self.arithmetic.function(sympy.Add)(*terms)

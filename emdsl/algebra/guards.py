@@ -21,13 +21,13 @@ from emdsl.algebra.indices import arrays, free, rebuild
 from emdsl.algebra.symbols import Index, Ref, remembered
 
 LOGS = (Log, Log1m, Log1mExp)  # code stops these at about -708, so that 0 * log(0) is 0
-LINEAR = (Add, Bracket, nodes.Over, nodes.Rows, nodes.Masked, nodes.Pick)
+LINEAR = (Add, Bracket, nodes.Over, nodes.Rows, nodes.Groups, nodes.Masked, nodes.Pick)
 NEVER_INFINITE = (nodes.Condition, Logistic, Signum, Kink, cos, sin)
 
 
 def _operands(expr: Expr) -> range:
     """Where a linear operation has the expressions that it is linear in."""
-    if isinstance(expr, nodes.Over | nodes.Rows):
+    if isinstance(expr, nodes.Over | nodes.Rows | nodes.Groups):
         return range(1)
     return range(1 if isinstance(expr, nodes.Masked | nodes.Pick) else 0, len(expr.args))
 
@@ -85,7 +85,7 @@ def with_limits_in_sums(update: Expr) -> Expr:
 @remembered
 def with_weights(q: Expr) -> Expr:
     """Terms of Q to which a row adds nothing where it has no weight, even if its class cannot produce it."""
-    if isinstance(q, Add | nodes.Over | nodes.Rows):
+    if isinstance(q, Add | nodes.Over | nodes.Rows | nodes.Groups):
         return rebuild(q, map(with_weights, q.args))
     if not isinstance(q, Mul):
         return q

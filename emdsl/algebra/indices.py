@@ -1,12 +1,12 @@
 """Finding, renaming and summing over indices."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 import sympy
 from sympy import Add, Expr, Mul
 
-from emdsl.algebra.nodes import Binder, Delta, Form, Masked, Over, Rows
+from emdsl.algebra.nodes import Binder, Delta, Form, Groups, Masked, Over, Rows
 from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered, remembered
 
@@ -54,10 +54,19 @@ def free(expr: Expr) -> frozenset[Index]:
     if isinstance(expr, Rows):
         inner = {index for index in free(expr.args[0]) if index != ROW and not index.follows_row}
         return frozenset([*inner, *expr.args[1:]])
+    if isinstance(expr, Groups):
+        body, groups, outer = expr.args
+        return frozenset([*_beside(free(body), [groups]), outer])
     if isinstance(expr, Binder):
-        inner = {index for part in expr.args[: expr.scope] for index in free(part)} - set(expr.bound)
+        inner = _beside((index for part in expr.args[: expr.scope] for index in free(part)), expr.bound)
         return frozenset(inner).union(*map(free, expr.args[len(expr.args) - expr.outside :]))
     return frozenset().union(*map(free, children(expr)))
+
+
+def _beside(indices: Iterable[Index], bound: Sequence[Index]) -> set[Index]:
+    """Those that are neither bound, nor hold a group that is."""
+    groups = [own for own in bound if own.holders]
+    return {index for index in indices if index not in bound and not any(map(index.follows, groups))}
 
 
 def all_indices(*exprs: Expr) -> set[Index]:
@@ -76,7 +85,7 @@ def rebuild(expr: Expr, parts: Iterable[Expr]) -> Expr:
         return expr
     if isinstance(expr, Ref):
         return expr.array[new]
-    return {Over: total, Rows: rows}.get(type(expr), expr.func)(*new)
+    return {Over: total, Rows: rows, Groups: over_groups}.get(type(expr), expr.func)(*new)
 
 
 def rename(expr: Expr, mapping: Mapping[Index, Expr | int]) -> Expr:
@@ -145,15 +154,19 @@ def total(body: Expr, *indices: Index) -> Expr:
         delta, index, other = sifting
         rest = Mul(number, *(factor for factor in factors if factor != delta))
         return total(rename(rest, {index: other}), *(i for i in indices if i != index))
-    used = [index for index in indices if index in free(body)]
+    used = [index for index in indices if _varies(body, [index])]
     count = Mul(*(index.size for index in indices if index not in used))
-    inside = Mul(*(factor for factor in factors if not free(factor).isdisjoint(used)))
-    outside = Mul(number, *(factor for factor in factors if free(factor).isdisjoint(used)))
+    inside = Mul(*(factor for factor in factors if _varies(factor, used)))
+    outside = Mul(number, *(factor for factor in factors if not _varies(factor, used)))
     if not used:
         return count * body
     if isinstance(inside, Over):
         return count * outside * Over(inside.body, *ordered([*used, *inside.bound]))
     return count * outside * Over(inside, *ordered(used))
+
+
+def _varies(expr: Expr, indices: Sequence[Index]) -> bool:
+    return _beside(free(expr), indices) != free(expr)
 
 
 def _sifting(factors: Iterable[Expr], indices: tuple[Index, ...]) -> tuple[Delta, Index, Expr] | None:
@@ -169,6 +182,11 @@ def _sifting(factors: Iterable[Expr], indices: tuple[Index, ...]) -> tuple[Delta
 def rows(body: Expr, *keep: Index) -> Expr:
     number, factors = factors_of(body)
     return number * Rows(Mul(*factors), *keep)
+
+
+def over_groups(body: Expr, inner: Index, outer: Index) -> Expr:
+    number, factors = factors_of(body)
+    return number * Groups(Mul(*factors), inner, outer) if body != 0 else body
 
 
 def over_rows(body: Expr, *keep: Index) -> Expr:

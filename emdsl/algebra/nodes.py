@@ -64,6 +64,10 @@ class Rows(Node):
     """Rows(body, *keep): the weighted sum over rows, taken separately for each level of the indices in `keep`."""
 
 
+class Groups(Node):
+    """Groups(body, inner, outer): the sum over the groups `inner` that lie in each group `outer`."""
+
+
 class Pick(Node):
     """Pick(position, *items): a list, indexed from 1."""
 

@@ -5,21 +5,27 @@
     observe x[d in D] ~ ...           └ column of x   (g, n, d)
 
 Groups and rows are units: the data say how many there are, and which lies in which. Columns are the leaves.
+Nested groupings lengthen the trunk. Crossed ones stand side by side, and the rows lie in all of them.
 """
 
 from sympy import Expr
 
-from emdsl.algebra.indices import total
-from emdsl.algebra.nodes import Rows
+from emdsl.algebra.indices import over_groups, over_rows, total
+from emdsl.algebra.nodes import Exceeds, Rows
 from emdsl.algebra.symbols import ROW, Array, Index, Look
 
 Plates = tuple[Index, ...]
+# A row's place in its series.
+FIRST = Array("first", "data", 0, 1, Look("first"))[ROW]  # whether it opens it
+LATER = Array("#later", "data", 0, 1)[ROW]  # whether it has a row before it
+STEP = Array("#step", "data", 1, look=Look("t"))[ROW]  # counted from 1
 
 
-def groups_by(column: str) -> Index:
-    """The plate with a member for each label in this column."""
-    count = Array("#groups", "size", 1, look=Look(tag=column))
-    return Index("g", count[()], "group", column)
+def groups_by(grouping: str, place: int = 1, holders: tuple[str, ...] = ()) -> Index:
+    """The plate with a member for each label. `place` counts a model's groupings, from the outermost."""
+    number = str(place) if place > 1 else ""
+    count = Array(f"#groups{number}", "size", 1, look=Look(tag=grouping))
+    return Index(f"g{number}", count[()], "group", grouping, holders)
 
 
 def unit_of(plates: Plates) -> Index:
@@ -34,3 +40,17 @@ def columns_of(plates: Plates) -> Plates:
 def over_units(body: Expr, unit: Index, *levels: Index) -> Expr:
     """The sum over the whole table. Only rows have weights, and levels by which it can be split."""
     return Rows(body, *levels) if unit == ROW else total(body, unit)
+
+
+def within(body: Expr, inner: Index, outer: Index | None) -> Expr:
+    """The sum over the units `inner` of one unit `outer`, or of the whole table."""
+    if inner == outer:
+        return body
+    if inner == ROW:
+        return over_rows(body, *filter(None, [outer]))
+    return total(body, inner) if outer is None else over_groups(body, inner, outer)
+
+
+def from_row(back: int) -> Expr:
+    """The condition that a row has this many before it."""
+    return LATER if back == 1 else Exceeds(STEP, back)

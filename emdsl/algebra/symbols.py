@@ -20,25 +20,34 @@ class Index(sympy.Symbol):
     """Runs over 1..size.
 
     A `class` index runs over the values of a discrete latent. A `lookup` or `group` index is chosen by the data: beside
-    the row index n it means "the level of row n". `of` names the variable or the column behind it.
+    the row index n it means "the level of row n". `of` names the variable or the column behind it. A grouping
+    also knows its `holders`, those that it is nested in: beside its own index, theirs mean the group that holds it.
     """
 
-    __slots__ = ("size", "kind", "of")
+    __slots__ = ("size", "kind", "of", "holders")
     size: Expr
     kind: Kind
     of: str
+    holders: tuple[str, ...]
 
-    def __new__(cls, letter: str, size: Expr | int, kind: Kind = "plain", of: str = "") -> "Index":
+    def __new__(
+        cls, letter: str, size: Expr | int, kind: Kind = "plain", of: str = "", holders: tuple[str, ...] = ()
+    ) -> "Index":
         index = sympy.Symbol.__xnew__(cls, letter, integer=True, positive=True)
         index.size, index.kind, index.of = sympy.Integer(size) if isinstance(size, int) else size, kind, of
+        index.holders = holders
         return index
 
     def _hashable_content(self) -> tuple[Any, ...]:
-        return (self.name, self.kind, self.of, self.size)
+        return (self.name, self.kind, self.of, self.size, self.holders)
 
     @property
     def follows_row(self) -> bool:
         return self.kind in ("lookup", "group")
+
+    def follows(self, unit: "Index") -> bool:
+        """Whether a row or a group settles its value."""
+        return self.follows_row if unit.kind == "row" else self.kind == "group" and self.of in unit.holders
 
     @property
     def is_unit(self) -> bool:
@@ -126,3 +135,22 @@ def _place(index: Index) -> tuple[int, str, str, str]:
 def ordered(indices: Iterable[Index]) -> tuple[Index, ...]:
     """Classes first and rows last, which is the layout that the matrix products want."""
     return tuple(sorted(set(indices), key=_place))
+
+
+def innermost(indices: Iterable[Index]) -> Index | None:
+    """The unit that settles the others among these. Crossed groups meet only in the rows."""
+    units = {index for index in indices if index.is_unit}
+    inner = [unit for unit in units if not any(unit.follows(other) for other in units)]
+    return ROW if inner[1:] else next(iter(inner), None)
+
+
+def independent(indices: Iterable[Index]) -> set[Index]:
+    """The axes of a table over these: without those that a unit settles."""
+    unit = innermost(given := set(indices))
+    return {unit, *(index for index in given if not index.follows(unit))} if unit is not None else given
+
+
+def lag_of(ref: Ref) -> int:
+    """How many rows back an entry lies: 2 for y[n - 2]."""
+    place = ref.indices[-1] if ref.indices else None
+    return int(ROW - place) if isinstance(place, sympy.Add) and ROW in place.args and (ROW - place).is_Integer else 0

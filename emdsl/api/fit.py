@@ -161,7 +161,7 @@ class Fit(Summarised):
             dataset = self._bound.data
         else:
             return None
-        return pictured_rows(dataset, count, bool(model.chain))
+        return pictured_rows(dataset, count, model.is_series)
 
     def plot(
         self, data: Any = None, *, shape: tuple[int, int] | None = None, truth: Mapping[str, Any] | None = None
@@ -207,7 +207,9 @@ def _unboxed(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 def _from_text(text: str, title: str) -> Fit:
     record = from_json(text, title)
     try:
-        compiler = Compiler(check_model(record.model, Source(f"the model in {title}", record.text), record.set))
+        compiler = Compiler(
+            check_model(record.model, Source(f"the model in {title}", record.text), record.set, record.nesting)
+        )
         validate(compiler, record)
     except (TypeError, ValueError, LookupError, AttributeError) as error:
         raise Error(f"{title} is damaged: {printable(str(error))}") from None

@@ -97,6 +97,7 @@ def problem_for(compiled: Compiled, bound: Bound, options: Options, sizes: Mappi
 
 class Fitting:
     def __init__(self, compiler: Compiler, bound: Bound, options: Options) -> None:
+        compiler = compiler.nested(bound.encoder.model.nesting)
         self.compiler, self.bound, self.options = compiler, bound, options
         compiled, began = compiler.given(bound.tally.missing), time.monotonic()
         self.problem = problem_for(compiled, bound, options)
@@ -120,6 +121,10 @@ class Fitting:
         is_robust = wanted.robust or not {CLUSTER, SAMPLING}.isdisjoint(self.bound.columns)
         if not (wanted.se or is_robust or wanted.bootstrap):
             return self.record
+        if is_robust and self.compiler.model.is_crossed:
+            raise UsageError(
+                "a sandwich needs independent groups, and crossed ones tie all rows together. Try --bootstrap."
+            )
         self.problem.meter.stage = "standard errors"
         try:
             return self._with_errors(wanted, is_robust)

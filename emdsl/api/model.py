@@ -33,6 +33,7 @@ from emdsl.linker import link
 from emdsl.model.check import check_model
 from emdsl.results import tables
 from emdsl.results.example import example
+from emdsl.results.nesting import as_assumed
 from emdsl.results.recording import described
 from emdsl.results.simulation import design_of_values, simulated
 from emdsl.results.stepping.story import story
@@ -95,11 +96,12 @@ class Model:
         is_option = is_name or isinstance(value, bool | Mapping | None)
         return not is_option and any(const.name == keyword for const in self._ir.consts)
 
-    def _compiled(self, missing: str | Iterable[str]) -> Compiled:
+    def _compiled(self, missing: str | Iterable[str], bound: binding.Bound | None = None) -> Compiled:
         names, observed = [missing] if isinstance(missing, str) else list(missing), [v.name for v in self._ir.observed]
         if unknown := [name for name in names if name not in observed]:
             raise UsageError(f"{quote(unknown[0])} is not an observed variable. Those are: {listing(observed)}.")
-        return self._compiler.given(names) if names else self._compiler.usual
+        compiler = self._compiler.nested((bound.encoder.model if bound else self._compiler.usual.model).nesting)
+        return compiler.given(names) if names else compiler.usual
 
     def derive(
         self,
@@ -129,7 +131,7 @@ class Model:
         if data is not None:
             options = checked_options(init, seed=seed)
             bound = self._bind(data, checked_request(columns, weights, levels, drop_incomplete), with_head=True)
-            compiled = self._compiled([*(compiled.missing if missing else ()), *bound.tally.missing])
+            compiled = self._compiled([*(compiled.missing if missing else ()), *bound.tally.missing], bound)
             worked = example(compiled, bound, options.init, seed)
         return Lesson(self.name, lesson(compiled.derivation, brief=brief, why=why, exercises=exercises, example=worked))
 
@@ -154,13 +156,14 @@ class Model:
             sizes += [f"{size.name} is set by the data" for size in ir.free_sizes]
         else:
             bound = self._bind(data, checked_request(columns, weights, levels, drop_incomplete))
-            compiled = self._compiler.given(bound.tally.missing)
+            compiled = self._compiler.nested(bound.encoder.model.nesting).given(bound.tally.missing)
             link(compiled, bound.encoder.sizes, bound.encoder.levels)
             sizes += [f"{name} = {size}" for name, size in bound.encoder.sizes.items()]
             read = {variable.name: bound.columns[variable.name] for variable in ir.read}
             parts.append([f"{bound.encoder.title} has {bound.tally.rows:,} rows", *reading(described(bound), read)])
             parts.append([f"warning: {warning}" for warning in bound.warnings])
         derivation, describe = compiled.derivation, describer(compiled.derivation)
+        parts += [[] if data is not None else list(as_assumed(compiled.model))]
         parts += [[line] for line in integrals(derivation)]
         for update in derivation.updates:
             names = [array.name for array in update.arrays]
@@ -240,7 +243,7 @@ class Model:
         bound = self._bind(data, request, progress)
         fitting = Fitting(self._compiler, bound, options)
         record = fitting.with_errors(wanted)
-        return Fit(self._compiler, record, bound, fitting.interrupted)
+        return Fit(fitting.compiler, record, bound, fitting.interrupted)
 
     def steps(
         self,
@@ -261,7 +264,9 @@ class Model:
         """
         options, true = checked_options(init, seed=seed, max_iter=max_iter), true_numbers(truth)
         bound = self._bind(data, checked_request(columns, weights, levels, drop_incomplete))
-        return Steps(story(self._compiler, bound, options.init, true, options.settings))
+        return Steps(
+            story(self._compiler.nested(bound.encoder.model.nesting), bound, options.init, true, options.settings)
+        )
 
     def select(
         self, data: Any, vary: Mapping[str, Iterable[Any]] | None = None, *, lrt: int = 0, **keywords: Any

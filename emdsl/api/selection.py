@@ -145,7 +145,7 @@ def _subject(bound: Bound) -> str:
         for variable in encoder.model.observed
         for position in encoder.positions[variable.name]
     )
-    n = bound.tally.seen if encoder.model.chain else bound.n
+    n = bound.tally.seen if encoder.model.is_series else bound.n
     censored = sum(count for (_, kind), count in bound.tally.censored.items() if kind in KINDS[1:])
     return f"{listing(columns, len(columns))} with n = {n:,.10g}" + (f"{CENSORED}{censored:,.10g})" if censored else "")
 

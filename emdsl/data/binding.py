@@ -11,7 +11,7 @@ from emdsl.data import cells, censored, labels, levels, shuffle, totals
 from emdsl.data.census import Census, census
 from emdsl.data.columns import WEIGHT, Assignment, assign, wanted_names
 from emdsl.data.encoding import Encoder
-from emdsl.data.groups import GroupError, grouped, has_group, is_observed, together
+from emdsl.data.groups import GroupError, arranged, codes_of, grouped, has_group, is_observed, nesting_in, together
 from emdsl.data.request import Request
 from emdsl.data.sources.arrays import with_column
 from emdsl.data.sources.frames import is_reordered
@@ -22,6 +22,7 @@ from emdsl.engine.datasets import Dataset, InMemory
 from emdsl.engine.rows import joined, merged, take, with_cells, without
 from emdsl.engine.spool import Spooled
 from emdsl.errors import DataError, listing, plural, quote
+from emdsl.model.check import nested
 from emdsl.model.ir import Model
 from emdsl.runtime.blocks import SAMPLING, Block
 
@@ -61,12 +62,12 @@ def bind(model: Model, source: Input, request: Request, progress: Progress = Non
     doubts = [REORDERED] if is_reordered(request.weights, table) else []
     if not isinstance(request.weights, str | None):
         table, request = with_column(table, GIVEN_WEIGHTS, request.weights), replace(request, weights=GIVEN_WEIGHTS)
-    assignment = assign(model.read, model.group, table, request)
+    assignment = assign(model.read, model.group_columns, table, request)
     encoder = Encoder.of(model, table, assignment, source.case == "fold", request.drop_incomplete)
     seen = levels.labels_in(table, levels.label_positions(encoder), levels.only_of_groups(encoder))
     encoder = levels.with_levels(encoder, seen, counted := census(table, encoder), source.case)
     bound = finished(encoder, table, assignment, seen, counted, source.case, *rows_of(table, encoder, progress))
-    return replace(bound, warnings=doubts + bound.warnings, head=_head(encoder, table) if with_head else None)
+    return replace(bound, warnings=doubts + bound.warnings, head=_head(bound.encoder, table) if with_head else None)
 
 
 def _head(encoder: Encoder, table: Table) -> Block:
@@ -96,7 +97,7 @@ def usable_rows(encoder: Encoder, table: Table, tally: Tally, progress: Progress
         rows = encoded(encoder, batch, tally)[0]
         if table.may_have_totals:
             sums.add(batch, _summable(encoder, batch, rows))
-        is_filled = has_group(rows) if model.chain else is_observed(model, rows)
+        is_filled = has_group(rows) if model.is_series else is_observed(model, rows)
         tally.empty += len(rows) - int(np.count_nonzero(is_filled))
         kept = is_filled & (rows.weight > 0) if encoder.has_weights else is_filled
         if kept.any():
@@ -136,12 +137,17 @@ def _summable(encoder: Encoder, batch: Batch, rows: Block) -> dict[int, np.ndarr
 def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
     """Usable rows that hold whole groups, counted and made ready for a pass."""
     model, count = encoder.model, len(rows)
-    if model.group:
-        rows = together(without(rows, [shuffle.KEY]))
+    if model.group_columns[1:]:
+        codes = codes_of(model, rows)
+        model = model if encoder.is_fitted else nested(model, nesting_in(model, codes))
+        tally.nesting, tally.groupings = model.nesting, {name: int(own.max()) + 1 for name, own in codes.items()}
+        rows = arranged(model, rows, codes)
+    elif model.group:
+        rows = together(model, without(rows, [shuffle.KEY]))
         assert rows.labels is not None
         names = rows.labels[rows.starts].tolist() if rows.labels.dtype == object else []  # no two numbers are alike
         tally.lookalikes |= {*labels.first_retyped(names), *labels.first_equal(names)}
-    elif model.chain:  # the series ends with its last outcome
+    elif model.is_series:  # the series ends with its last outcome
         rows = take(rows, np.arange(np.flatnonzero(is_observed(model, rows)).max(initial=-1) + 1))
     try:
         rows = grouped(model, rows, encoder.columns)
@@ -153,13 +159,18 @@ def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
     return merged(rows)
 
 
+def may_be_split(model: Model) -> bool:
+    """One series cannot, and nor can groupings whose nesting shows only once all rows are together."""
+    return len(model.group_columns) == 1 or not model.ties_rows
+
+
 def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[Dataset, Tally]:
     model, tally = encoder.model, Tally()
     batches: Iterable[Block] = usable_rows(encoder, table, tally, progress)
     data: Dataset
-    if _is_large(table, encoder) and (model.group or not model.chain):
+    if _is_large(table, encoder) and may_be_split(model):
         buckets = shuffle.through_disk(batches) if model.group else batches
-        data = Spooled((settled(encoder, rows, tally) for rows in buckets), bool(model.chain))
+        data = Spooled((settled(encoder, rows, tally) for rows in buckets), model.is_series)
     else:
         data = InMemory(in_one_block(encoder, batches, tally))
     check_rows(encoder, tally)
@@ -212,10 +223,18 @@ def _about_coding(encoder: Encoder) -> Iterator[str]:
 
 def _about_skipped(model: Model, tally: Tally) -> Iterator[str]:
     if tally.incomplete:
-        what = "taken as gaps in the series" if model.chain else "left out"
+        what = "taken as gaps in the series" if model.is_series else "left out"
         yield f"{plural(tally.incomplete, 'row')} with a missing covariate {what}"
-    if empty := tally.empty - (0 if model.chain else tally.incomplete):
+    if empty := tally.empty - (0 if model.is_series else tally.incomplete):
         yield f"{plural(empty, 'empty row')} skipped, with nothing observed"
+
+
+def _about_gaps(model: Model, tally: Tally) -> Iterator[str]:
+    for name in (name for name in model.looked_back_at if name in tally.missing):
+        yield (
+            f"{name} has gaps. A row that needs its value in a gap adds no term, and is taken as given like the first. "
+            "To integrate over the gaps instead, make the series a latent Markov chain."
+        )
 
 
 def finished(
@@ -229,6 +248,7 @@ def finished(
     tally: Tally,
 ) -> Bound:
     seen = levels.with_groups(encoder, seen, tally.lookalikes, case)
+    encoder = replace(encoder, model=nested(encoder.model, tally.nesting or encoder.model.nesting))
     notes = [*table.notes, *_about_coding(encoder), *_about_skipped(encoder.model, tally)]
     if table.notation.decimal == ",":
         notes.append("the comma was read as the decimal mark")
@@ -239,6 +259,7 @@ def finished(
         notes.append(f"{plural(gaps.sum(), 'cell')} of {name} missing, and taken as missing at random")
     notes += censored.described(encoder.model, tally.censored)
     doubts = list(censored.one_sided(encoder.model, tally.censored, encoder.columns, table.title))
+    doubts += _about_gaps(encoder.model, tally)
     doubts += censored.rounded_limits(encoder.model, tally.censored)
     return Bound(
         encoder=encoder,

@@ -51,7 +51,7 @@ def _of(batch: Batch, encoder: Encoder) -> Census:
         return np.reshape(lines, (-1, len(batch))).astype(bool)
 
     outcomes, counts, sampling = filled("observed"), numbers(WEIGHT), numbers(SAMPLING)
-    is_used = (counts * sampling > 0) & (outcomes.any(0) | bool(encoder.model.chain) | (len(outcomes) == 0))
+    is_used = (counts * sampling > 0) & (outcomes.any(0) | encoder.model.is_series | (len(outcomes) == 0))
     if encoder.drop_incomplete:
         is_used &= filled("data").all(0)
     labels = {}

@@ -31,7 +31,9 @@ class Assignment:
 
 def wanted_names(model: Model, request: Request) -> set[str]:
     names = [variable.name for variable in model.read if not variable.axis]
-    names += [name or "" for name in (model.group, request.weights_column, request.sampling_weights, request.cluster)]
+    names += [
+        name or "" for name in (*model.group_columns, request.weights_column, request.sampling_weights, request.cluster)
+    ]
     named = [name for variable in model.read for run in variable.columns for name in run if name]
     named += [name for chosen in request.columns.values() for name in chosen]
     parts = [column for name in named if name.count(":") < 3 for term in terms_of(name) for column, _ in term]
@@ -90,19 +92,18 @@ def _as_ids(table: Table, position: int, variable: Variable) -> Iterator[str]:
         )
 
 
-def _of_the_rows(table: Table, group: str | None, request: Request) -> dict[str, list[int]]:
+def _of_the_rows(table: Table, groups: Sequence[str], request: Request) -> dict[str, list[int]]:
     """The columns that say how much a row counts, and where it belongs."""
     roles = {
-        WEIGHT: (request.weights_column, "the weights", ""),
-        SAMPLING: (request.sampling_weights, "the sampling weights", ""),
-        CLUSTER: (request.cluster, "the clusters", ""),
-        GROUP: (
-            group and request.columns.get(group, [group])[0],
-            "the groups",
-            f"Name it with --columns {group}=COLUMN.",
-        ),
+        WEIGHT: (request.weights_column, "the weights"),
+        SAMPLING: (request.sampling_weights, "the sampling weights"),
+        CLUSTER: (request.cluster, "the clusters"),
     }
-    return {role: [require(table, name, purpose, fix)] for role, (name, purpose, fix) in roles.items() if name}
+    found = {role: [require(table, name, purpose, "")] for role, (name, purpose) in roles.items() if name}
+    for group in groups:
+        name, fix = request.columns.get(group, [group])[0], f"Name it with --columns {group}=COLUMN."
+        found.setdefault(GROUP, []).append(require(table, name, "the groups", fix))
+    return found
 
 
 def _named(variables: Sequence[Variable], table: Table, request: Request) -> Iterator[tuple[str, list[list[Factor]]]]:
@@ -119,11 +120,11 @@ def _named(variables: Sequence[Variable], table: Table, request: Request) -> Ite
 
 
 def assign(
-    variables: Sequence[Variable], group: str | None, table: Table, request: Request, *, is_coded: bool = False
+    variables: Sequence[Variable], groups: Sequence[str], table: Table, request: Request, *, is_coded: bool = False
 ) -> Assignment:
     """`is_coded` says that a fit has already settled which columns hold labels."""
-    _check_names([*(variable.name for variable in variables), *filter(None, [group])], request)
-    positions, terms = _of_the_rows(table, group, request), dict(_named(variables, table, request))
+    _check_names([*(variable.name for variable in variables), *groups], request)
+    positions, terms = _of_the_rows(table, groups, request), dict(_named(variables, table, request))
     positions |= {name: list(dict.fromkeys(at for term in own for at, _ in term)) for name, own in terms.items()}
     taken, warnings = set(itertools.chain(*positions.values())), list[str]()
     left = {position: "" for position in range(len(table.names)) if position not in taken}  # each with its reason

@@ -11,6 +11,7 @@ from emdsl.data import cells, labels
 from emdsl.data.censored import idle_events
 from emdsl.data.columns import GROUP, WEIGHT, Assignment
 from emdsl.data.design import Design
+from emdsl.data.groups import side_by_side
 from emdsl.data.notation import EITHER_WAY, SWAPPED, Notation, is_number
 from emdsl.data.supports import first_fault
 from emdsl.data.table import Batch, Codebook, Table
@@ -105,8 +106,8 @@ class Encoder:
         read |= idle_events(self.model, read)
         gaps = self._gaps(batch, read)
         if GROUP in self.positions:
-            groups, is_gap = self._groups(batch, self.positions[GROUP][0])
-            gaps[GROUP] = is_gap[None]
+            columns, lacking = zip(*(self._groups(batch, position) for position in self.positions[GROUP]))
+            groups, gaps[GROUP] = side_by_side(columns), np.array(lacking)
         void = self._void(gaps, len(batch)) | self._left_out(read, gaps)
         self._check_given(batch, read, gaps, void)
 

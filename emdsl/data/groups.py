@@ -1,15 +1,18 @@
 """Rows that belong together: those of a group, and the steps of a series."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from emdsl.algebra.symbols import ROW
-from emdsl.engine.rows import take, with_cells
+from emdsl.engine.rows import as_text, marked, with_cells
 from emdsl.errors import DataError, quote
+from emdsl.model.groupings import Grouping, Nesting, nesting_from
 from emdsl.model.ir import Model
-from emdsl.runtime.blocks import CLUSTER, Block, in_groups
+from emdsl.model.ties import as_combination
+from emdsl.runtime.blocks import CLUSTER, Block, combinations_of, in_groupings, in_groups, straddling
 
 Names = Mapping[str, list[str]]  # each variable's columns
 
@@ -33,7 +36,7 @@ def is_observed(model: Model, rows: Block) -> np.ndarray:
 def has_group(rows: Block) -> np.ndarray:
     """Whether a row has a place: its group is named, or the model has none."""
     is_text = rows.labels is not None and rows.labels.dtype == object
-    return np.asarray(rows.labels, bool) if is_text else np.ones(len(rows), bool)
+    return np.atleast_2d(np.asarray(rows.labels, bool)).all(0) if is_text else np.ones(len(rows), bool)
 
 
 def numbered(labels: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -43,10 +46,47 @@ def numbered(labels: np.ndarray) -> tuple[list[str], np.ndarray]:
     return list(numbers), codes
 
 
-def together(rows: Block) -> Block:
+def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """The labels of the grouping columns as one array."""
+    if len(columns) == 1:
+        return columns[0]
+    return np.array(list(map(as_text, columns)) if any(own.dtype == object for own in columns) else columns)
+
+
+def codes_of(model: Model, rows: Block) -> dict[str, np.ndarray]:
+    """Each row's group in each grouping, counted from 0."""
+    assert rows.labels is not None
+    lines = (numbered(own)[1] if own.dtype == object else own for own in np.atleast_2d(rows.labels))
+    columns = dict(zip(model.group_columns, lines))
+    return {own.name: combinations_of(*map(columns.__getitem__, own.columns)) for own in model.groupings}
+
+
+def nesting_in(model: Model, codes: Mapping[str, np.ndarray]) -> Nesting:
+    """What the model states, and what the rows show besides. Of two that have the same groups, the first holds."""
+    holders = {name: set(own) for name, own in model.nesting}
+    for outer, inner in (*itertools.combinations(codes, 2), *itertools.combinations(reversed(list(codes)), 2)):
+        if inner not in dict(nesting_from(holders))[outer] and not len(straddling(codes[inner], codes[outer])):
+            holders[inner].add(outer)
+    return nesting_from(holders)
+
+
+def arranged(model: Model, rows: Block, codes: Mapping[str, np.ndarray]) -> Block:
+    """By several columns, as the model nests them."""
+    for outer, inner in itertools.combinations(model.groupings, 2):
+        for row in straddling(codes[inner.name], codes[outer.name])[:1] if outer.plate.follows(inner.plate) else ():
+            other = int((codes[inner.name] == codes[inner.name][row]).argmax())
+            both = " and in ".join(_whose(model, rows, at, outer) for at in (other, row))
+            cause = f"{_whose(model, rows, row, inner)} is found in {both}, but each {inner.name} must lie in one {outer.name}"
+            raise GroupError(f"{cause}. {as_combination(outer, inner)}")
+    return in_groupings(rows, {own.name: codes[own.name] for own in model.groupings}, not model.is_crossed)
+
+
+def together(model: Model, rows: Block) -> Block:
     """With each group's rows together, and the first of each marked."""
     if rows.first is not None:
         return rows
+    if model.group_columns[1:]:
+        return arranged(model, rows, codes_of(model, rows))
     if rows.labels is None:
         return replace(rows, first=np.arange(len(rows)) == 0)
     if rows.labels.dtype == object:
@@ -59,8 +99,8 @@ def grouped(model: Model, rows: Block, columns: Names) -> Block:
     """As an E-step needs them: together, checked, and without their labels."""
     if not model.ties_rows:
         return rows
-    rows = together(rows)
-    if model.chain:
+    rows = together(model, rows)
+    if model.is_series:
         rows = _with_gaps_bridged(model, rows, columns)
     if model.group:
         _check_constant(model, rows, columns)
@@ -68,8 +108,12 @@ def grouped(model: Model, rows: Block, columns: Names) -> Block:
     return replace(rows, labels=None)
 
 
-def _whose(model: Model, rows: Block, row: int) -> str:
-    return "the series" if rows.labels is None else f"{model.group} {quote(str(rows.labels[row]))}"
+def _whose(model: Model, rows: Block, row: int, grouping: Grouping | None = None) -> str:
+    """Its innermost group, if no other is asked for."""
+    if rows.labels is None:
+        return "the series"
+    labels = dict(zip(model.group_columns, np.atleast_2d(rows.labels)[:, row]))
+    return ", ".join(f"{name} {quote(str(labels[name]))}" for name in (grouping or model.groupings[-1]).columns)
 
 
 def _opening(rows: Block, row: int) -> int:
@@ -78,21 +122,21 @@ def _opening(rows: Block, row: int) -> int:
 
 
 def _check_constant(model: Model, rows: Block, columns: Names) -> None:
-    latents = [latent for latent in model.latents if latent.group and not latent.is_chain]
-    for name in sorted({array.name for latent in latents for array in latent.parents if array.role == "data"}):
-        table = np.atleast_2d(rows[name])
-        changes = np.argwhere((table[:, 1:] != table[:, :-1]) & (np.diff(rows.group) == 0))
-        if len(changes):
-            column, row = changes[0]
-            cause = f"the column {quote(columns[name][column])} changes within {_whose(model, rows, row)}"
-            rank = 1, name, int(column), _opening(rows, row)
-            raise GroupError(f"{cause}, but a latent that is drawn once per {model.group} depends on it", rank)
+    for grouping in model.groupings:
+        latents, groups = [own for own in model.latents if own.unit == grouping.plate], rows.per(grouping.name)
+        for name in sorted({array.name for latent in latents for array in latent.parents if array.role == "data"}):
+            table = np.atleast_2d(rows[name])
+            for column, row in np.argwhere(table != table[:, groups.starts[groups.group]])[:1]:
+                cause = f"the column {quote(columns[name][column])} changes within {_whose(model, rows, row, grouping)}"
+                rank = 1, name, int(column), _opening(rows, row)
+                raise GroupError(f"{cause}, but a latent that is drawn once per {grouping.name} depends on it", rank)
 
 
 def _check_nested(model: Model, rows: Block) -> None:
     if CLUSTER in rows.cells:
         for row in np.flatnonzero((np.abs(np.diff(rows[CLUSTER])) > 0) & (np.diff(rows.group) == 0))[:1]:
-            cause = f"{_whose(model, rows, row)} has rows in several clusters, but a cluster must hold whole groups"
+            whose = "a crossed table" if model.is_crossed else _whose(model, rows, row, model.groupings[0])
+            cause = f"{whose} has rows in several clusters, but a cluster must hold whole groups"
             raise GroupError(cause, (2, _opening(rows, row)))
 
 
@@ -105,7 +149,7 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names) -> Block:
     gaps = {v: np.isnan(np.atleast_2d(rows[v.name])) for v in model.read if v.kind == "data"}
     if not any(own.any() for own in gaps.values()):
         return rows
-    series, starts = rows.group, rows.starts
+    series, starts = rows.per(model.series).group, rows.per(model.series).starts
     steps = np.arange(len(series))
 
     def first_in_series(marked: np.ndarray) -> np.ndarray:
@@ -115,7 +159,8 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names) -> Block:
     donor = first_in_series(~incomplete)
     kept = donor < len(steps)
     for turn, (variable, own) in enumerate(gaps.items()):
-        if any(variable.array in latent.parents for latent in model.latents if latent.unit == ROW):
+        is_parent = any(variable.array in latent.parents for latent in model.latents if latent.unit == ROW)
+        if is_parent or variable.name in model.looked_back_at:
             end = first_in_series(own.any(0))
             kept &= steps < end
             if (cut_off := (steps > end) & is_observed(model, rows)).any():
@@ -124,8 +169,8 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names) -> Block:
                 where = _whose(model, rows, gap)
                 raise GroupError(
                     f"the column {quote(name)} is missing in step {gap - starts[series[gap]] + 1:,} of {where}. "
-                    "A latent depends on it, so the later steps cannot do without it.",
+                    f"A {'latent' if is_parent else 'later row'} depends on it, so the later steps cannot do without it.",
                     (0, turn, _opening(rows, gap)),
                 )
     source = np.where(incomplete & kept, donor, steps)
-    return take(with_cells(rows, {own.name: rows[own.name][..., source] for own in gaps}), np.flatnonzero(kept))
+    return marked(with_cells(rows, {own.name: rows[own.name][..., source] for own in gaps}), kept)

@@ -56,9 +56,10 @@ def _few_ids(column: Column, name: str) -> Column:
 
 
 def only_of_groups(encoder: Encoder) -> int | None:
-    """The column of the groups, unless all its labels are needed for something else."""
+    """The column of the groups, if there is one alone, and its labels are not needed for something else."""
     others = replace(encoder, positions={name: own for name, own in encoder.positions.items() if name != GROUP})
-    return next((at for at in encoder.positions.get(GROUP, []) if at not in label_positions(others)), None)
+    own = encoder.positions.get(GROUP, [])
+    return own[0] if len(own) == 1 and own[0] not in label_positions(others) else None
 
 
 def _column(encoder: Encoder, position: int) -> str:

@@ -132,11 +132,13 @@ def _on_table(work: Callable[..., Any], opener: Callable[..., Table], rest: list
 
 def bind(model: Model, source: Input, request: Request) -> Bound:
     request.check(model)
-    if model.chain and not model.group:
+    if model.is_series and not model.group:
         raise DataError(
             "this model cannot run on Dask: its E-step needs all the steps of its one series together. "
             "Fit it on one machine; or, if the rows are many series, name their column with `per`."
         )
+    if model.group_columns[1:]:
+        raise DataError("with several grouping columns the rows must be in memory, so they cannot stay on Dask")
     try:
         import dask
 
@@ -145,7 +147,7 @@ def bind(model: Model, source: Input, request: Request) -> Bound:
         raise Error("this needs Dask. Install it with: pip install 'dask[distributed]'") from None
     weights, wanted = request.weights, wanted_names(model, request)
     parts, table = _Parts(source, wanted), open_table(source, wanted)
-    assignment = assign(model.read, model.group, table, request)
+    assignment = assign(model.read, model.group_columns, table, request)
     if not isinstance(weights, str | None):
         parts.weigh(weights)
         assignment.positions[WEIGHT] = [len(table.names)]
@@ -162,5 +164,5 @@ def bind(model: Model, source: Input, request: Request) -> Bound:
     about = parts.computed(list(kept[len(rows) :]))
     tally = functools.reduce(operator.add, about[len(rows) :])
     check_rows(encoder, tally)
-    dataset = cluster.Cluster(kept[: len(rows)], about[: len(rows)], bool(model.chain), parts.scheduler)
+    dataset = cluster.Cluster(kept[: len(rows)], about[: len(rows)], model.is_series, parts.scheduler)
     return finished(encoder, table, assignment, seen, counted, source.case, dataset, tally)

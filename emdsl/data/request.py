@@ -24,8 +24,9 @@ class Request:
         return self.weights if isinstance(self.weights, str) else None
 
     def check(self, model: Model) -> None:
-        if model.chain and (self.weights is not None or self.sampling_weights):
-            raise DataError("the rows of a Markov chain are steps in order, so they cannot have weights")
+        if model.is_series and (self.weights is not None or self.sampling_weights):
+            kind = "Markov chain" if model.chain or model.evolving else "series"
+            raise DataError(f"the rows of a {kind} are steps in order, so they cannot have weights")
         if model.group and self.sampling_weights:
             raise DataError(
                 f"the rows of one {model.group} share a latent, so its likelihood has no term for each row "

@@ -11,6 +11,7 @@ from sympy import Expr
 
 from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.indices import arrays, free, refs, replaced
+from emdsl.algebra.symbols import lag_of
 from emdsl.data import censored
 from emdsl.engine.rows import width
 from emdsl.model.calls import describe
@@ -45,6 +46,8 @@ def first_fault(model: Model, rows: Block, sizes: Mapping[str, int]) -> Fault | 
 def _table(expr: Expr, variable: Variable, values: Values) -> np.ndarray:
     """For each of the variable's columns and each row; as one number if it is the same for all."""
     columns = arrays(expr, "data")
+    if any(map(lag_of, refs(expr))):  # the rows are not yet in their series
+        return np.full((1, 1), np.nan)
     if not columns:
         return tabulate(expr, [variable.axis] if variable.axis else [], values).reshape(-1, 1)
     gaps = {array: np.isnan(values[array]) for array in columns}
@@ -65,7 +68,7 @@ def _bad_arguments(model: Model, variable: Variable, values: Values) -> Iterator
     for law in (own.untruncated for own in variable.law.branches if isinstance(own.untruncated, Density)):
         for formal, argument in law.arguments:
             columns = arrays(argument.body, "data")
-            if not formal.domain or not columns or any(array not in values for array in columns):
+            if not formal.domain or not columns or variable.lagged or any(array not in values for array in columns):
                 continue
             expr, rest = argument.body, sympy.S.One
             if arrays(expr, "param", "latent"):  # an exposure times a positive rate must not be negative either

@@ -7,6 +7,7 @@ import numpy as np
 
 from emdsl.data.censored import Counts, counted
 from emdsl.data.groups import GroupError, is_observed
+from emdsl.model.groupings import Nesting
 from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Block
 
@@ -20,6 +21,8 @@ class Tally:
     missing: dict[str, Any] = field(default_factory=dict)  # cells, in each column of each variable
     censored: Counts = field(default_factory=Counts)
     groups: int = 0  # with something observed
+    groupings: dict[str, int] = field(default_factory=dict)  # the groups of each, if there are several columns
+    nesting: Nesting = ()  # of those. Such a table is one bucket
     seen: int = 0  # rows with something observed, where they are not independent
     lookalikes: set[str] = field(default_factory=set)  # among the labels of the groups
     faults: list[GroupError] = field(default_factory=list)  # the first of each bucket
@@ -34,7 +37,9 @@ class Tally:
         if model.ties_rows:
             seen = is_observed(model, rows)
             self.seen += int(seen.sum())
-            self.groups += int(np.logical_or.reduceat(seen, rows.starts).sum()) if model.group else 0
+            self.groups += (
+                int(np.logical_or.reduceat(seen, rows.starts).sum()) if model.group and not model.is_crossed else 0
+            )
 
     def __add__(self, other: "Tally") -> "Tally":
         names = self.missing | other.missing

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from sympy import Add, Expr
 
-from emdsl.algebra.indices import free, over_rows, rename, substitute, total
+from emdsl.algebra.indices import free, rename, substitute, total
 from emdsl.algebra.nodes import Pick
-from emdsl.algebra.plates import Plates, columns_of, unit_of
-from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, Role, ordered
+from emdsl.algebra.plates import Plates, columns_of, unit_of, within
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, Role, independent, ordered
 from emdsl.derive.joint import Term
 from emdsl.model.ir import Model
 
@@ -43,22 +43,27 @@ class Names:
         return Array(unique, role, 0 if nonnegative else -math.inf, look=look, mirrored=mirrored)
 
     def define(
-        self, name: str, look: Look, value: Expr, axes: Iterable[Index] = (), positive: bool = False
+        self,
+        name: str,
+        look: Look,
+        value: Expr,
+        axes: Iterable[Index] = (),
+        positive: bool = False,
+        *,
+        is_symmetric: bool = True,
     ) -> Definition:
         """A quantity of the E-step, indexed by `axes` and by whatever else it depends on."""
         axes = tuple(axes)
-        indices = {*free(value), *axes}
-        if ROW in indices:
-            indices = {index for index in indices if not index.follows_row}
+        indices = independent({*free(value), *axes})
         own = [axis for axis in axes if axis.kind == "plain"]
         last = [index for index in ordered(indices) if index == ROW or index.follows_row]
         first = [index for index in ordered(indices) if index not in (*own, *last)]
-        mirrored = len(first) if len(own) == 2 else None  # every matrix of an E-step is symmetric
+        mirrored = len(first) if len(own) == 2 and is_symmetric else None
         return Definition(self.array(name, "posterior", look, positive, mirrored)[(*first, *own, *last)], value)
 
 
 def collect(model: Model, terms: Iterable[Term], plates: Plates) -> Expr:
-    """The sum of the terms for one member of `plates`."""
+    """The sum of the terms for one member of `plates`; with none, for the whole table."""
     cases: dict[tuple[Index, ...], dict[tuple[int, ...], list[Expr]]] = {}
     bodies: dict[tuple, list[Expr]] = {}
     for term in terms:
@@ -67,8 +72,8 @@ def collect(model: Model, terms: Iterable[Term], plates: Plates) -> Expr:
         columns = [index for index in columns_of(own) if index not in (*plates, *dict(when))]
         guards = {index: value for index, value in when if index.kind == "class" or index in plates}
         body = Add(*(total(rename(part, dict(when)), *columns) for part in parts))
-        if ROW in own and ROW not in plates:
-            body = over_rows(body, unit_of(plates))
+        if own and unit_of(own) not in plates:
+            body = within(body, unit_of(own), unit_of(plates) if plates else None)
         cases.setdefault(tuple(guards), {}).setdefault(tuple(guards.values()), []).append(body)
 
     def choose(indices: tuple[Index, ...], table: dict[tuple[int, ...], list[Expr]], at: tuple[int, ...] = ()) -> Expr:

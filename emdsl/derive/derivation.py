@@ -40,6 +40,13 @@ class Derivation:
         """Of the numerical integrals, the outermost first."""
         return [step.nodes for step in self.posterior.quadratures]
 
+    @property
+    def supplied(self) -> list[Ref]:
+        """What the runtime finds for each block, and puts among the sizes: nodes with their weights, or modes."""
+        laplace = self.posterior.laplace
+        nodes = (ref for own in self.nodes for ref in (*own.values.values(), own.log_weight))
+        return [*nodes, *(laplace.modes if laplace else ())]
+
     def is_numeric(self, name: str) -> bool:
         return any(isinstance(u, System) and u.reason and name in (a.name for a in u.arrays) for u in self.updates)
 

@@ -32,17 +32,16 @@ from emdsl.algebra.indices import (
 )
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Binder, Delta, Masked, Over, Pick, Require, Seen
-from emdsl.algebra.plates import Plates, unit_of
-from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
+from emdsl.algebra.plates import FIRST, Plates, from_row, unit_of
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, lag_of, ordered
 from emdsl.derive.rotations import diagonalised
 from emdsl.derive.shapes import Shape, shape_of
 from emdsl.errors import ModelError, Span
 from emdsl.model import limits
 from emdsl.model.ir import Model, Variable
-from emdsl.model.laws import Cases, Law, Point, Tensor, Truncated, index_over
+from emdsl.model.laws import Cases, Law, Markov, Point, Tensor, Truncated, index_over
 
 When = tuple[tuple[Index, int], ...]
-FIRST = Array("first", "data", 0, 1, Look("first"))[ROW]  # whether a row opens its chain
 SMALL = 8  # a class used as a number is written out if it has no more values than this
 SHORT = 150  # and if its cases have no more parts than this in all
 FEW_CASES = 32  # the most joint values that are written out, of classes with separate effects
@@ -56,7 +55,7 @@ class Term:
     plates: Plates
     when: When
     body: Expr
-    is_transition: bool = False  # of a chain, from the row before
+    is_transition: bool = False  # it counts with the moves of a discrete chain, from the second row on
 
     @property
     def unit(self) -> Index:
@@ -82,6 +81,12 @@ class Class:
         assert self.variable.states
         return self.index + self.variable.states[0] - 1
 
+    @property
+    def before(self) -> "Class":
+        """A chain's state in the row before."""
+        assert self.previous
+        return Class(self.variable, rename(self.entry, {ROW: ROW - 1}), self.previous, self.plates)
+
 
 @dataclass(frozen=True)
 class Continuous:
@@ -90,6 +95,12 @@ class Continuous:
     variable: Variable
     array: Array
     plates: Plates
+    is_linked: bool = field(default=False, kw_only=True)  # across its units, by a chain or by crossed groups
+
+    @classmethod
+    def of(cls, model: Model, variable: Variable) -> "Continuous":
+        array = replace(variable.array, role="latent")
+        return cls(variable, array, _plates_of_unknown(model, variable), is_linked=_is_linked(model, variable))
 
     @property
     def is_real(self) -> bool:
@@ -104,7 +115,7 @@ class Continuous:
     def entry(self) -> Ref:
         return self.array[self.variable.entry.indices]
 
-    def replaced_by(self, value: Ref, expr: Expr) -> Expr:
+    def replaced_by(self, value: Expr, expr: Expr) -> Expr:
         """The expression, with the matching entry of `value` for each of its own."""
         return substitute(expr, self.array, lambda ref: rename(value, dict(zip(self.entry.indices, ref.indices))))
 
@@ -136,6 +147,18 @@ class Joint:
 def becomes_latent(model: Model, variable: Variable) -> bool:
     """Whether a missing cell leaves an unknown behind, or only drops a factor."""
     return bool(model.children(variable)) or bool(variable.axis and not variable.independent)
+
+
+def _is_linked(model: Model, variable: Variable) -> bool:
+    return variable.is_chain or model.is_crossed and variable.unit != ROW
+
+
+def _plates_of_unknown(model: Model, variable: Variable) -> Plates:
+    """With its columns, if each of those can be summed or integrated out by itself."""
+    may_part = variable.independent and not _is_linked(model, variable)
+    if variable.axis and may_part and all(_column_by_column(variable, own) for own in model.children(variable)):
+        return *model.plates(variable), variable.axis
+    return model.plates(variable)
 
 
 def log_joint(model: Model, missing: Collection[str], as_recorded: Collection[str] = ()) -> Joint:
@@ -173,14 +196,12 @@ class _Builder:
 
     def _declare(self, variable: Variable) -> None:
         assert variable.law
-        separate = variable.independent and all(_column_by_column(variable, c) for c in self.model.children(variable))
-        plates = self._plates(variable, separate)
-        _check_integrable(variable)
+        _check_integrable(self.model, variable)
         if not variable.states:
-            self.continuous.append(Continuous(variable, replace(variable.array, role="latent"), plates))
+            self.continuous.append(Continuous.of(self.model, variable))
             return
-        entries = [variable.entry]
-        if variable.axis and not separate:
+        entries, plates = [variable.entry], _plates_of_unknown(self.model, variable)
+        if variable.axis and variable.axis not in plates:
             self.split.add(variable.array)
             entries = [rename(variable.entry, {variable.axis: i}) for i in self._values(variable.axis, variable.span)]
         for entry in entries:
@@ -204,7 +225,7 @@ class _Builder:
     def terms(self, variable: Variable) -> Iterator[Term]:
         law, enumerated = variable.law, [c for c in self.classes.values() if c.variable is variable]
         assert law
-        if variable.is_chain:
+        if isinstance(law, Markov):
             k, j = enumerated[0].index, enumerated[0].previous
             yield from self._terms(variable, Masked(FIRST, Log(law["start"].at(k))) + Log(law["A"].at(j, k)))
         elif variable.censoring:
@@ -222,7 +243,7 @@ class _Builder:
         recorded = _without_needless_tests(self._terms(variable, censoring.log_likelihood(law, y)), tests)
         # With a continuous latent behind it, the recorded terms may be conjugate, where the two together are not.
         has_latent = any(own.variable.array in variable.parents for own in self._integrated)
-        if has_latent or variable.name in self.as_recorded or not (shape := shape_of(law)):
+        if has_latent or variable.lagged or variable.name in self.as_recorded or not (shape := shape_of(law)):
             return recorded
         array = replace(variable.array, role="latent", look=Look(variable.name, accent="star"))
         unknown = TrueValue(variable, array, self._plates(variable, variable.independent), shape, recorded)
@@ -238,16 +259,31 @@ class _Builder:
         plates = self._plates(variable, variable.independent)
         if variable.name in self.missing and not becomes_latent(self.model, variable):
             density = Masked(Seen(variable.entry), density)
+        density = Masked(self._has_its_past(variable), density)
         for unknown in self._integrated:
             density = substitute(density, unknown.variable.array, partial(_as_unknown, unknown, variable))
         if variable.unit != ROW:
             density = rename(density, {ROW: variable.unit})
 
+        chain = self.model.chain
         for part in Add.make_args(density) if variable.is_chain else [density]:
-            moves = variable.is_chain and not holds(part, FIRST.array)
+            moves = not holds(part, FIRST.array) if variable is chain else _looks_back_at(variable, chain)
             for when, case in self._cases(part, (), variable):
                 bodies = summands(paired(diagonalised(self.model, tidy(case))))
                 yield from (Term(variable, plates, when, body, moves) for body in bodies)
+
+    def _has_its_past(self, variable: Variable) -> Expr:
+        """The condition under which its line adds a term: the earlier rows that it needs are there, and were seen."""
+        tests = [from_row(variable.reach)] if variable.reach else []
+        for ref in (ref for ref in variable.lagged if ref.array.name in self.missing):
+            if variable.is_chain:
+                cause = (
+                    f"the chain {variable.name} moves by the last value of {ref.array.name}, which has missing cells"
+                )
+                raise ModelError(variable.span, cause, "Fill in those cells.")
+            columns = [own for own in free(ref) if own != ROW and not (variable.independent and own == variable.axis)]
+            tests.append(Seen(total(ref, *columns)))
+        return Mul(*dict.fromkeys(tests))
 
     def _cases(self, expr: Expr, when: When, owner: Variable) -> list[tuple[When, Expr]]:
         expr = self._with_lookups(self._with_classes(expr, owner.span))
@@ -270,9 +306,12 @@ class _Builder:
         return found
 
     def _with_classes(self, expr: Expr, span: Span) -> Expr:
+        earlier = (own.before for own in self.classes.values() if own.previous)
+        values = {own.entry: own.value for own in (*self.classes.values(), *earlier)}
+
         def rule(node: Expr) -> Expr:
             if isinstance(node, Ref):
-                return self.classes[node].value if node in self.classes else node
+                return values.get(node, node)
             if isinstance(node, Over):
                 for index in (index for index in node.bound if index in self._must_unroll(node.body)):
                     rest = [other for other in node.bound if other != index]
@@ -356,8 +395,15 @@ class _Builder:
         return rewrite(expr, rule) if arrays(expr, "const") else expr
 
 
-def _check_integrable(variable: Variable) -> None:
+def _looks_back_at(variable: Variable, chain: Variable | None) -> bool:
+    return chain is not None and any(ref.array == chain.array for ref in variable.lagged)
+
+
+def _check_integrable(model: Model, variable: Variable) -> None:
     assert variable.law
+    if variable.reach:
+        cause = f"{variable.name} depends on earlier rows, so its missing cells cannot be integrated out"
+        raise ModelError(variable.span, cause, "Fill in those cells, or make it a latent Markov chain.")
     support = variable.law.support
     what = "is a latent" if variable.kind == "latent" else "has missing cells, and a later line uses it. It is a"
     if variable.censoring:
@@ -441,6 +487,8 @@ def _log_density(law: Law, variable: Variable) -> Expr:
 
 
 def _as_unknown(unknown: Continuous, user: Variable, ref: Ref) -> Expr:
+    if lag_of(ref) and unknown.variable.kind == "observed":
+        return ref
     entry, law = unknown.array[ref.indices], unknown.variable.law
     return (
         unless_fixed(law, entry)

@@ -36,8 +36,9 @@ def marginals(joint: Joint, posterior: Posterior) -> tuple[Marginal, ...]:
         found.append((key(c), Definition(Array(key(c), "posterior")[axes], total(weight, *others))))
     for step in posterior.steps:
         found += [averaged(*report) for report in step.reports()]
-        for unknown, mean in step.means.items():
+        for unknown in step.means:
             variable = unknown.variable
             if variable.kind == "latent" and variable.law:
-                found.append(averaged(variable.name, unless_fixed(variable.law, mean), variable.entry.indices))
+                mean = unless_fixed(variable.law, posterior.means[unknown])
+                found.append(averaged(variable.name, mean, variable.entry.indices))
     return tuple(found)

@@ -1,28 +1,44 @@
 """The E-step: unknowns are summed or integrated out one after another, from the innermost plate outwards."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from sympy import Expr, S
 
 from emdsl.algebra.calculus import degree
 from emdsl.algebra.indices import arrays, free, holds
-from emdsl.algebra.symbols import Index, Look, Ref, ordered
+from emdsl.algebra.plates import Plates, columns_of
+from emdsl.algebra.symbols import ROW, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.censored import Censored
 from emdsl.derive.elimination.chain import Chain
 from emdsl.derive.elimination.conjugate import Conjugate
+from emdsl.derive.elimination.crossed import Crossed
 from emdsl.derive.elimination.enumeration import Enumeration
 from emdsl.derive.elimination.gaussian import Gaussian
+from emdsl.derive.elimination.laplace import Laplace
 from emdsl.derive.elimination.nodes import Nodes, as_nodes
 from emdsl.derive.elimination.operations import Operation
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
 from emdsl.derive.elimination.quadrature import Quadrature
+from emdsl.derive.elimination.states import States
 from emdsl.derive.joint import Class, Continuous, Joint, Term
 from emdsl.errors import ModelError
 from emdsl.model.ir import Model
+from emdsl.model.ties import how_to_nest
 
 # Each unknown goes to the first that takes it and finds a closed form.
-KINDS: tuple[type[Elimination], ...] = (Censored, Gaussian, Conjugate, Quadrature, Enumeration, Chain)
+KINDS: tuple[type[Elimination], ...] = (
+    Censored,
+    Gaussian,
+    Conjugate,
+    Quadrature,
+    Enumeration,
+    Chain,
+    States,
+    Crossed,
+    Laplace,
+)
 
 
 class Coupled(ModelError):
@@ -32,7 +48,7 @@ class Coupled(ModelError):
 @dataclass(frozen=True, kw_only=True)
 class Posterior:
     steps: tuple[Elimination, ...]
-    loglik: Definition  # of one row, or of one group
+    loglik: Definition  # of one row or one group; with crossed groups, of the whole table
     joints: dict[Ref, Definition]  # for each posterior that is conditional on outer classes; outermost first
 
     @property
@@ -51,6 +67,22 @@ class Posterior:
         """The outermost first."""
         return [step for step in reversed(self.steps) if isinstance(step, Quadrature)]
 
+    @property
+    def laplace(self) -> Laplace | None:
+        return next((step for step in self.steps if isinstance(step, Laplace)), None)
+
+    @property
+    def states(self) -> States | None:
+        return next((step for step in self.steps if isinstance(step, States)), None)
+
+    @cached_property
+    def means(self) -> dict[Continuous, Expr]:
+        """Of the continuous unknowns, given the classes alone."""
+        found: dict[Continuous, Expr] = {}
+        for step in self.steps:
+            found = {unknown: step.at_mean(mean) for unknown, mean in found.items()} | dict(step.means)
+        return found
+
     def placed(self, term: Term) -> Term:
         for step in reversed(self.steps):
             term = step.placed(term)
@@ -67,14 +99,26 @@ class Posterior:
 
 def posterior(model: Model, joint: Joint, names: Names) -> Posterior:
     """Exact if it can be. Else the latent that is in the way gets nodes, and all is tried again given those."""
+    _check_crossed(model, joint)
     obstacles, taken = dict[Continuous, Expr](), set(names.taken)
     while True:
         try:
             return _given_nodes(model, joint, as_nodes(model, joint, obstacles), names)
         except NoClosedForm as blocked:
-            if blocked.unknown.variable.kind != "latent":
+            if blocked.unknown.variable.kind != "latent" or blocked.unknown.is_linked:
                 raise
             obstacles[blocked.unknown], names.taken = _first_form(joint, blocked), set(taken)
+
+
+def _check_crossed(model: Model, joint: Joint) -> None:
+    for variable in (own for own in model.variables if model.is_crossed and (own.is_chain or own.lagged)):
+        cause = "the rows of a series must lie in one group of each grouping, and these groupings are crossed"
+        raise ModelError(variable.span, cause, how_to_nest(model))
+    real = [unknown.variable for unknown in joint.continuous if unknown.is_real]
+    for variable in (own for own in model.latents if model.is_crossed and own.unit != ROW and own not in real):
+        what = "a class" if variable.states else "bounded"
+        cause = f"the groupings are crossed, which only real latents such as normal ones can be, and {variable.name} is"
+        raise ModelError(variable.span, f"{cause} {what}", how_to_nest(model))
 
 
 def _first_form(joint: Joint, blocked: NoClosedForm) -> Expr:
@@ -88,7 +132,7 @@ def _first_form(joint: Joint, blocked: NoClosedForm) -> Expr:
 def _given_nodes(model: Model, joint: Joint, nodes: list[Nodes], names: Names) -> Posterior:
     exact = [unknown for unknown in joint.continuous if not any(unknown in own.values for own in nodes)]
     hidden: list[Hidden] = [*exact, *nodes, *joint.classes]
-    plates = sorted(dict.fromkeys(unknown.plates for unknown in hidden), key=len, reverse=True)
+    plates = sorted(dict.fromkeys(unknown.plates for unknown in hidden), key=_depth, reverse=True)
     terms, steps = list(joint.terms), list[Elimination]()
     for own in nodes:
         terms = list(map(own.placed, terms))
@@ -98,7 +142,7 @@ def _given_nodes(model: Model, joint: Joint, nodes: list[Nodes], names: Names) -
         steps.append(step)
         hidden = [unknown for unknown in hidden if unknown not in (first, *step.classes, *step.means)]
 
-    top = model.units[:1]
+    top = () if model.is_crossed else model.units[:1]
     loglik = names.define("loglik", Look("ℓ"), collect(model, terms, top), top)
     result = Posterior(steps=tuple(steps), loglik=loglik, joints={})
     for step in reversed(steps):
@@ -108,17 +152,22 @@ def _given_nodes(model: Model, joint: Joint, nodes: list[Nodes], names: Names) -
     return result
 
 
+def _depth(plates: Plates) -> tuple[int, int]:
+    return len(plates) - len(columns_of(plates)), len(plates)
+
+
 def _turn(unknown: Hidden) -> int:
     """Within a plate: a real unknown may be scaled by a bounded one, and both may depend on nodes, classes, a chain."""
     if isinstance(unknown, Class):
         return 2 if isinstance(unknown, Nodes) else 4 if unknown.previous else 3
-    return 0 if unknown.is_real else 1
+    return 5 if unknown.is_linked else 0 if unknown.is_real else 1
 
 
 def _eliminated(
     model: Model, first: Hidden, hidden: list[Hidden], terms: list[Term], names: Names
 ) -> tuple[Elimination, list[Term]]:
-    beside, obstacles = [unknown for unknown in hidden if unknown.plates == first.plates], []
+    is_crossed = model.is_crossed and ROW not in first.plates
+    beside, obstacles = [unknown for unknown in hidden if is_crossed or unknown.plates == first.plates], []
     for kind in KINDS:
         if together := kind.gather(first, beside, terms):
             try:
@@ -139,6 +188,9 @@ def _joint_posterior(conditional: Ref, outer: Expr, names: Names) -> Definition:
 def _check_exact(kind: type[Elimination], unknown: Hidden, terms: list[Term], hidden: list[Hidden]) -> None:
     """What remains after an elimination must be a table over classes further out, for the rest to be exact."""
     for term in terms:
+        if term.is_transition and kind is not Chain:
+            cause = f"this line needs a chain's state in the row before, so it cannot also hold {_described(unknown)}"
+            raise Coupled(term.owner.span, cause, "Choose a distribution that needs no latent of its own.")
         for other in sorted(hidden, key=lambda own: not isinstance(own, Class)):
             if isinstance(other, Class):
                 is_exact = other.index not in term.indices or set(other.plates) <= set(unknown.plates)

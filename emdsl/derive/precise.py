@@ -15,16 +15,27 @@ from emdsl.algebra.arithmetic import DIGITS
 from emdsl.algebra.functions import LogAddExp, numerics_of
 from emdsl.algebra.indices import array_set, free, opened, rewrite, walk
 from emdsl.algebra.stability import stable
-from emdsl.algebra.symbols import ROW
+from emdsl.algebra.symbols import ROW, Index, independent
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.elimination.operations import ForwardBackward, Normalise, Operation, Patterns, definitions_in
+from emdsl.derive.elimination.operations import (
+    Factorise,
+    ForwardBackward,
+    Kalman,
+    Normalise,
+    Operation,
+    Patterns,
+    Substitute,
+    definitions_in,
+    results_of,
+)
 from emdsl.derive.posterior import Posterior
 from emdsl.derive.reading import Reading
 from emdsl.runtime.blocks import Block
 
 MAX_WORK = 60_000  # multiplications in mpmath, which take about 0.2 s
 FUNCTION_WORK = 10  # multiplications that take as long as a log
+ONE, OTHER = Index("#one", 1), Index("#other", 1)  # the axes of a number as a matrix
 
 
 def logliks(
@@ -40,9 +51,9 @@ def logliks(
         try:
             for operation in reader.operations:
                 reader.run(operation)
-            return np.array(reader.define(loglik), float)
+            return np.array(reader.define(loglik), float, ndmin=1)
         except np.linalg.LinAlgError:
-            return np.full(reader.interpreter.size(loglik.ref.indices[-1]), np.nan)
+            return np.full(list(map(reader.interpreter.size, loglik.ref.indices)) or 1, np.nan)
 
 
 class _Reader(Reading):
@@ -68,14 +79,13 @@ class _Reader(Reading):
 
     def _work(self, definition: Definition) -> int:
         def entries(expr: Expr) -> int:
-            indices = free(expr)
-            return math.prod(self.interpreter.size(i) for i in indices if not (i.follows_row and ROW in indices))
+            return math.prod(map(self.interpreter.size, independent(free(expr))))
 
         work = FUNCTION_WORK * entries(definition.ref)
         for node in walk(rewrite(definition.value, lambda e: opened(e) if isinstance(e, nodes.Form) else e)):
             if isinstance(node, nodes.Inverse | nodes.LogDet):
                 work += 2 * entries(node.body) * self.interpreter.size(node.bound[0])
-            elif isinstance(node, nodes.Rows):
+            elif isinstance(node, nodes.Rows | nodes.Groups):
                 work += entries(node) * len(self.first)
             else:
                 work += entries(node) * (len(node.args) if isinstance(node, Add | Mul) else _cost(node))
@@ -94,6 +104,34 @@ class _Reader(Reading):
         elif isinstance(operation, ForwardBackward):
             moves = tables[1] if ROW in operation.log_transition.ref.indices else tables[1][..., None]
             self.values[operation.evidence.array] = self._forward(tables[0], moves)
+        elif isinstance(operation, Kalman):
+            self._filter(operation)
+        elif isinstance(operation, Factorise | Substitute):
+            self.solve(operation)
+
+    def _filter(self, step: Kalman) -> None:
+        """Row by row, as in a textbook."""
+        arithmetic, evidence, axes = self.interpreter.arithmetic, step.results["evidence"], step.axes or (ONE, OTHER)
+        tables = [
+            self.interpreter.table(
+                own.ref, (*evidence.indices, axes[0], axes[1] if axes[1] in own.ref.indices else OTHER), {}
+            )
+            for own in step.inputs
+        ]
+        filtered, logs = np.empty_like(tables[0]), np.empty_like(tables[0][..., 0, 0])
+        variance = np.empty(0)
+        for at in np.ndindex(logs.shape):
+            spread, mean, noise, transition, offset, information, shift = (table[at] for table in tables)
+            if not self.first[at[-1]]:
+                mean = transition @ filtered[(*at[:-1], at[-1] - 1)] + offset
+                spread = transition @ variance @ transition.T + noise
+            precision = arithmetic.inverse(spread)
+            variance = arithmetic.inverse(precision + information)
+            filtered[at] = variance @ (precision @ mean + shift)
+            distance = ((filtered[at] - mean).T @ precision @ (filtered[at] - mean))[0, 0]
+            logs[at] = (arithmetic.log_det(variance) - arithmetic.log_det(spread) - distance) / 2
+        means = filtered[..., 0].swapaxes(-1, -2) if step.axes else filtered[..., 0, 0]
+        self.values |= {evidence.array: logs, step.results["filtered"].array: means}
 
     def _forward(self, log_joint: np.ndarray, moves: np.ndarray) -> np.ndarray:
         """The log-probability of each step given those before, from logs [K, ..., n] and [K, K, ..., n or 1]."""
@@ -116,7 +154,8 @@ def _needed(posterior: Posterior) -> list[Operation]:
     """Without the formulas that only Q needs."""
     wanted, found = set(array_set(posterior.loglik.value)), []
     for operation in reversed(posterior.operations):
-        if not isinstance(operation, Definition) or operation.ref.array in wanted:
+        given = (operation.ref,) if isinstance(operation, Definition) else results_of(operation)
+        if isinstance(operation, Patterns) or not wanted.isdisjoint(ref.array for ref in given):
             wanted.update(*(array_set(definition.value) for definition in definitions_in(operation)))
             found.append(operation)
     return found[::-1]

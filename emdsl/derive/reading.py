@@ -1,5 +1,6 @@
 """A derivation's formulas worked out on some rows, entry by entry, as a reader with a calculator would."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -8,10 +9,10 @@ from sympy import Expr
 
 from emdsl.algebra.arithmetic import PLAIN_FLOATS
 from emdsl.algebra.evaluate import Interpreter
-from emdsl.algebra.plates import unit_of
+from emdsl.algebra.plates import FIRST, LATER, STEP
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.joint import FIRST
+from emdsl.derive.elimination.operations import Factorise, Link, Substitute
 from emdsl.runtime.blocks import Block
 
 WEIGHT = Array("#weight", "data", 0)
@@ -24,26 +25,62 @@ class Reading:
         self, derivation: Derivation, params: Mapping[str, np.ndarray], sizes: Mapping[str, int], rows: Block
     ) -> None:
         model, count = derivation.model, len(rows)
-        self.first = np.diff(rows.group, prepend=-1) > 0
+        steps, groups = rows.steps(model.series), {own.plate: rows.per(own.name) for own in model.groupings}
+        self.first, self.starts = steps == 1, {plate: own.starts for plate, own in groups.items()}
+        supplied = [*derivation.supplied, *(nodes.index.size for nodes in derivation.nodes)]
         self.values: dict[Array, np.ndarray] = {
             **model.known(sizes),
             **{param.array: params[param.name] for param in model.params},
             **{cell.array: rows[cell.array.name] for cell in model.cells},
-            **{array: np.asarray(sizes[array.name]) for nodes in derivation.nodes for array in nodes.arrays},
+            **{ref.array: np.asarray(sizes[ref.array.name]) for ref in supplied},
             WEIGHT: rows.weight,
             FIRST.array: 1.0 * self.first,
+            LATER.array: 1.0 * ~self.first,
+            STEP.array: steps,
             ROW.size.array: np.array(count),
-            **{groups.size.array: self.first.sum() for groups in model.units[:-1]},
+            **{plate.size.array: np.array(len(starts)) for plate, starts in self.starts.items()},
         }
-        self.levels: dict[Index, np.ndarray] = dict.fromkeys(model.units[:-1], np.cumsum(self.first))
+        self.levels: dict[Index, np.ndarray] = {plate: own.group + 1 for plate, own in groups.items()}
         self.interpreter = Interpreter(self.values, PLAIN_FLOATS, WEIGHT, self.levels)
         for index, position in derivation.joint.lookups:
             self.levels[index] = self.interpreter.value(position, {ROW: np.arange(count) + 1}).astype(int)
 
     def by_group(self, node: Expr) -> Expr:
         """A group's covariate is that of its first row."""
-        if not (isinstance(node, Ref) and node.array.role == "data" and unit_of(node.indices) != ROW):
+        if not (isinstance(node, Ref) and node.array.role == "data" and node.indices[-1] in self.starts):
             return node
-        array = replace(node.array, name=f"#{node.array.name} by group")
-        self.values[array] = self.values[node.array][..., self.first]
+        array = replace(node.array, name=f"#{node.array.name} by {node.indices[-1].of}")
+        self.values[array] = self.values[node.array][..., self.starts[node.indices[-1]]]
         return array[node.indices]
+
+    def solve(self, operation: Factorise | Substitute) -> None:
+        """With the precision as a full matrix. The operation's own definitions must have been worked out."""
+        system = operation if isinstance(operation, Factorise) else operation.system
+        size, arithmetic = self.interpreter.size, self.interpreter.arithmetic
+        shapes = [
+            (size(own.axes[0]) if own.axes[0] else 1, size(own.unit)) for own in system.links[: len(system.groupings)]
+        ]
+        ends = np.cumsum([0, *map(math.prod, shapes)])
+        places = [start + np.arange(math.prod(shape)).reshape(shape) for start, shape in zip(ends, shapes)]
+
+        def entries(link: Link) -> tuple[np.ndarray, ...]:
+            rows = slice(None) if link.unit == ROW else self.starts[link.unit]
+            left, right = (places[side][:, self.levels[system.groupings[side]][rows] - 1] for side in link.sides)
+            shape = self.values[link.precision.ref.array].shape
+            return tuple(own.reshape(shape) for own in np.broadcast_arrays(left[:, None], right))
+
+        matrix = arithmetic.numbers(np.zeros((ends[-1], ends[-1])))
+        for link in system.links:
+            values = self.values[link.precision.ref.array] * (self.values[WEIGHT] if link.unit == ROW else 1)
+            for at in (entries(link), entries(link)[::-1])[: len(set(link.sides))]:
+                np.add.at(matrix, at, values)
+        inverse = arithmetic.inverse(matrix)
+        if isinstance(operation, Factorise):
+            self.values[operation.log_det.array] = np.asarray(arithmetic.log_det(matrix))
+            self.values |= {link.covariance.array: inverse[entries(link)] for link in system.links}
+            return
+        parts = [self.values[part.ref.array] for part in operation.parts]
+        solution = inverse @ np.concatenate([part.ravel() for part in parts])
+        self.values |= {
+            ref.array: solution[at].reshape(part.shape) for ref, at, part in zip(operation.solutions, places, parts)
+        }

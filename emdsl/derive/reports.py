@@ -6,7 +6,7 @@ from sympy import Expr
 
 from emdsl.algebra.indices import free, total
 from emdsl.algebra.plates import columns_of, unit_of
-from emdsl.algebra.symbols import ROW, Array, Index, ordered
+from emdsl.algebra.symbols import ROW, Array, Index, lag_of, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.chain import Chain
@@ -20,8 +20,10 @@ EMISSIONS = "log density by state"
 class Reports:
     def __init__(self, derivation: Derivation) -> None:
         self.derivation, self.classes = derivation, (*derivation.joint.classes, *derivation.nodes)
-        means = (pair for step in derivation.posterior.steps for pair in step.means.items())
-        self.means = {unknown: mean for unknown, mean in means if not isinstance(unknown, TrueValue)}
+        self.classes += tuple(own.before for own in derivation.joint.classes if own.previous)
+        self.means = {
+            unknown: mean for unknown, mean in derivation.posterior.means.items() if not isinstance(unknown, TrueValue)
+        }
         self.at_nodes = {unknown: value for nodes in derivation.nodes for unknown, value in nodes.values.items()}
         self.means |= self.at_nodes  # a node is a class in which the latent is known
 
@@ -37,7 +39,11 @@ class Reports:
         within = self.continuous(variable)
         parents = variable.parents.union(*(unknown.variable.parents for unknown in within))
         labels = parents - {unknown.variable.array for unknown in self.at_nodes}
-        return [c for c in self.classes if c.variable.array in labels or any(c in self.given(u) for u in within)]
+        used = (
+            c for c in self.classes if (c.entry in variable.lagged if lag_of(c.entry) else c.variable.array in labels)
+        )
+        chosen = {*used, *(c for unknown in within for c in self.given(unknown))}
+        return [c for c in self.classes if c in chosen]
 
     @staticmethod
     def weights_key(variable: Variable) -> str:

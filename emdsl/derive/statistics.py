@@ -10,12 +10,12 @@ from sympy import Add, Expr, Mul, Pow, S
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import all_indices, arrays, free, holds, over_rows, rename, total, unnest
 from emdsl.algebra.nodes import Delta, Masked, Rows, Seen
-from emdsl.algebra.plates import columns_of, over_units
+from emdsl.algebra.plates import FIRST, columns_of, over_units
 from emdsl.algebra.separate import Piece, combine, separate
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.elimination.protocol import Spread
-from emdsl.derive.joint import FIRST, Joint, Term
+from emdsl.derive.joint import Joint, Term
 from emdsl.derive.posterior import Posterior
 from emdsl.derive.squares import Feature, Square, as_square
 

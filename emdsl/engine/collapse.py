@@ -73,7 +73,7 @@ def handicap(problem: Problem, params: Params) -> float:
     alone they gain up to about log n for each of the class's parameters.
     """
     program, total = problem.program, 0.0
-    latents = [latent for latent in program.classes if latent.has_own_spread and not latent.per_group]
+    latents = [latent for latent in program.classes if latent.has_own_spread and not latent.grouping]
     found = memberships(problem, params) if latents else {}
     for latent in latents:
         sizes, count = found[latent.name].sizes, max(2, own_parameters(program, latent))

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from emdsl.engine.program import Backend, Params, Sizes
-from emdsl.engine.rows import take
+from emdsl.engine.rows import marked, some_groups, take
 from emdsl.engine.threads import pool
 from emdsl.runtime.blocks import Block, Totals, add, blocks_of
 
@@ -98,5 +98,7 @@ class InMemory(Dataset):
         wanted = max((group[-1] + 1) * size // self.count, 1 if is_chain else size // 20)
         kept = np.isin(group, rng.permutation(group[-1] + 1)[: max(wanted, 1)])
         if not is_chain and kept.sum() > 2 * size:
+            kept &= some_groups(self.rows, size / kept.sum(), rng)
+        if not is_chain and kept.sum() > 2 * size:
             kept &= first | (rng.random(self.count) < size / kept.sum())
-        return InMemory(take(replace(self.rows, first=first), np.flatnonzero(kept)))
+        return InMemory(marked(replace(self.rows, first=first), kept))

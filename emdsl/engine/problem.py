@@ -81,7 +81,7 @@ class Problem:
     def total(self, params: Params, function: str | None = None, *arguments: Any) -> Totals:
         program = self.program
         self.meter.rows += self.data.count
-        placing = PLACING_WORK if program.rule and not program.rule.is_shared else 1
+        placing = PLACING_WORK if program.is_laplace or program.rule and not program.rule.is_shared else 1
         self.meter.work += placing * (PASS_WORK + CELL_WORK * self.data.count * program.width)
         self.meter.watch(self.meter.stage)
         return self.data.total(
@@ -117,7 +117,7 @@ class Problem:
         out.
         """
         new = self.at(self.update(point))
-        slack = np.inf if self.program.rule else 1e-3 + 1e6 * self.noise(point)  # it can fall by the error of a rule
+        slack = np.inf if self.program.is_approximate else 1e-3 + 1e6 * self.noise(point)
         if not new.objective > point.objective - slack:
             raise Collapse(point.params)
         return new
@@ -144,7 +144,7 @@ class Problem:
         self.meter.work += PASS_WORK + CELL_WORK * len(rows) * program.width
         block, parts = program.module.e_step(params, program.sizes), blocks_of(rows, program.block_rows)
         found = end_to_end([program.module.latents(part, block(part, False), program.sizes) for part in parts])
-        return Latents(logliks=found.pop(LOGLIK), posteriors=found)
+        return Latents(logliks=np.atleast_1d(found.pop(LOGLIK)), posteriors=found)
 
     def rounding(self, point: Point, strength: int = 1) -> float:
         """How far the objective moves when the parameters' last digits do."""

@@ -71,7 +71,7 @@ class Latent:
     name: str
     size: int
     axes: tuple[tuple[str, int], ...]
-    per_group: bool = False
+    grouping: str | None = None  # if it is drawn once for each of its groups
     has_own_spread: bool = False  # so that a class can close in on a few rows
     names_levels: tuple[str, int] | None = None  # a table, and its axis, in which class k goes with level k
 
@@ -89,8 +89,8 @@ class Assignable:
         return math.prod(latent.size for latent in self.classes)
 
     @property
-    def per_group(self) -> bool:
-        return self.classes[0].per_group
+    def grouping(self) -> str | None:
+        return self.classes[0].grouping
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +121,10 @@ class Program:
     has_continuous: bool  # among the latents
     has_shift: bool  # a positive latent in a mean, whose own mean the coefficients beside it must make up for
     is_censored: bool
-    has_chain: bool
+    has_chain: bool  # or anything else that makes the rows a series
+    lags: Mapping[str, int]  # of the columns whose earlier rows are used, the most rows back
+    is_crossed: bool
+    is_laplace: bool
     width: int  # numbers held for each row of a block
     # What needs the model itself, and not only its module:
     guess: Callable[..., Params]  # see `Ranges.draw`
@@ -146,6 +149,11 @@ class Program:
     def nonlinear(self) -> list[Unknown]:
         """Those in which Q may have several maxima."""
         return [unknown for unknown in self.unknowns if not unknown.is_regular]
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether an integral has no formula. The objective may then fall, and depends a little on the last pass."""
+        return self.is_laplace or self.rule is not None
 
     @property
     def is_numeric(self) -> bool:

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.runtime.blocks import Arrays, Block
+from emdsl.runtime.blocks import PER, Arrays, Block
+
+FEWEST_GROUPS = 30  # that a sample keeps of each grouping
 
 
 def take(rows: Block, positions: np.ndarray) -> Block:
@@ -21,14 +23,37 @@ def without(rows: Block, names: Collection[str]) -> Block:
     return replace(rows, cells={name: array for name, array in rows.cells.items() if name not in names})
 
 
-def by_row(rows: Block, values: np.ndarray) -> np.ndarray:
+def by_row(rows: Block, values: np.ndarray, grouping: str | None = None) -> np.ndarray:
     """Values that are given for each row or for each group, as one for each row."""
+    if grouping:
+        return values[..., rows.per(grouping).group]
     return values if values.shape[-1] == len(rows) else values[..., rows.group]
 
 
 def shared_out(rows: Block, totals: np.ndarray) -> np.ndarray:
     """The same, with a group's value split evenly among its rows."""
     return totals if len(totals) == len(rows) else (totals / np.bincount(rows.group))[rows.group]
+
+
+def some_groups(rows: Block, share: float, rng: np.random.Generator) -> np.ndarray:
+    """Marks about this share of the rows, or more: those that lie in a random part of each inner or crossed grouping."""
+    groupings = [rows.per(key.removeprefix(PER)) for key in rows.cells if key.startswith(PER)]
+    groupings = sorted(
+        (own for own in groupings if len(own.starts) > len(rows.starts)), key=lambda own: len(own.starts)
+    )
+    kept = np.ones(len(rows), bool)
+    for done, own in enumerate(groupings):
+        chance = max((share / kept.mean()) ** (1 / (len(groupings) - done)), FEWEST_GROUPS / len(own.starts))
+        is_drawn = rng.random(len(own.starts)) < chance
+        is_drawn[own.group[kept.argmax()]] = True
+        kept &= is_drawn[own.group]
+    return kept
+
+
+def marked(rows: Block, kept: np.ndarray) -> Block:
+    """A group that loses its first row gets another."""
+    first = np.diff(rows.group[kept], prepend=-1) > 0
+    return replace(take(rows, np.flatnonzero(kept)), first=first)
 
 
 def width(rows: Block) -> int:
@@ -44,10 +69,14 @@ def end_to_end(parts: Sequence[Arrays]) -> Arrays:
 
 def spelt_out(rows: Block) -> Block:
     """With labels that are text, even where they were whole numbers."""
-    if rows.labels is None or rows.labels.dtype == object:
-        return rows
-    values, codes = np.unique(rows.labels, return_inverse=True)
-    return replace(rows, labels=np.array(list(map(str, values.tolist())), object)[codes])
+    return rows if rows.labels is None else replace(rows, labels=as_text(rows.labels))
+
+
+def as_text(labels: np.ndarray) -> np.ndarray:
+    if labels.dtype == object:
+        return labels
+    values, codes = np.unique(labels, return_inverse=True)
+    return np.array(list(map(str, values.tolist())), object)[codes]
 
 
 def joined(blocks: Sequence[Block]) -> Block:

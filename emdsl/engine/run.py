@@ -144,7 +144,10 @@ class _Squarem:
         self.problem, self.unknowns = problem, problem.program.unknowns
         self.least = self.most = flatten(self.unknowns, start.params)
         self.low, self.high = ends(self.unknowns)
-        self.longest, self.cycles = 4.0, CYCLES_WITH_NODES if problem.program.rule else CYCLES  # before a climb
+        self.longest, self.cycles = (
+            4.0,
+            CYCLES_WITH_NODES if problem.program.is_approximate else CYCLES,
+        )  # before a climb
         self.lengths: deque[float] = deque([1.0], maxlen=CYCLES)
 
     @property

@@ -43,7 +43,7 @@ BREADTH_ON_SAMPLE = Breadth(starts=1, neighbours=3, places=1, heat=Stopping(tol=
 
 def can_screen(program: Program) -> bool:
     """Whether a partition of the rows is all that a start needs."""
-    has_one_class = len(program.classes) == 1 and not (program.classes[0].per_group or program.assignables[0].columns)
+    has_one_class = len(program.classes) == 1 and not (program.classes[0].grouping or program.assignables[0].columns)
     has_init = any(unknown.init is not None for unknown in program.unknowns)
     return has_one_class and program.is_plain and not (program.has_chain or has_init)
 

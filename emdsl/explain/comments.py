@@ -6,6 +6,7 @@ from sympy import S
 
 from emdsl.algebra.length import length
 from emdsl.algebra.plates import over_units
+from emdsl.algebra.symbols import Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.protocol import NoClosedForm
@@ -21,6 +22,7 @@ from emdsl.explain.typesetting.notation import Notation
 from emdsl.explain.typesetting.phrases import Expected
 from emdsl.explain.updates import Updates
 from emdsl.model.ir import Model
+from emdsl.model.ties import how_to_nest
 
 
 def describer(derivation: Derivation) -> Callable[[object], str]:
@@ -57,7 +59,7 @@ def describer(derivation: Derivation) -> Callable[[object], str]:
 
 def _as_in_lesson(definition: Definition, sums: Sums) -> Definition:
     ref = sums.plain(definition.ref) if definition.ref.array.role == "statistic" else definition.ref
-    return Definition(ref if ref.is_Atom else definition.ref, forms.upright(definition.value))
+    return Definition(ref if isinstance(ref, Ref) else definition.ref, forms.upright(definition.value))
 
 
 def _length(part: object) -> int:
@@ -82,8 +84,19 @@ def _method(system: System) -> str:
 
 def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
     name, term = blocked.unknown.variable.name, written(Notation(model)(blocked.expr))
+    variable, span = blocked.unknown.variable, blocked.term.owner.span
+    if variable.is_chain:
+        cause = (
+            f"the Kalman filter needs a log joint that is quadratic in {name}, with no class or scale of the row in it"
+        )
+        fix = "Use normal laws whose means are linear in the state, or a chain of classes."
+        return ModelError(span, f"{cause}. The term {term} is in the way", fix)
+    if blocked.unknown.is_linked:
+        cause = f"the groupings are crossed, and in the term {term} {name} meets a latent of the row that is in the way"
+        fix = "Choose a distribution that needs no such latent, such as StudentT or NegativeBinomial."
+        return ModelError(span, cause, f"{fix} {how_to_nest(model)}")
     cause = f"the missing cells of {name} cannot be integrated out exactly: the term {term} is in the way"
-    return ModelError(blocked.term.owner.span, cause, "Fill in those cells, or remove their rows.")
+    return ModelError(span, cause, "Fill in those cells, or remove their rows.")
 
 
 def integrals(derivation: Derivation) -> Iterator[str]:
@@ -92,3 +105,6 @@ def integrals(derivation: Derivation) -> Iterator[str]:
         names, term = listing(own.variable.name for own in nodes.values), written(show(nodes.obstacle))
         how = "on a grid that all rows share" if nodes.is_shared else "by adaptive quadrature"
         yield f"{names}: integrated numerically, {how}, because the term {term} leaves no exact posterior"
+    if step := derivation.posterior.laplace:
+        names, term = listing(own.variable.name for own in step.means), written(show(step.obstacle))
+        yield f"{names}: integrated by Laplace's approximation, because they are crossed and stand in the term {term}"

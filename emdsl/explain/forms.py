@@ -12,12 +12,12 @@ from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import all_indices, arrays, free, holds, refs, rename, replaced, rewrite, rows, total, walk
+from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
 from emdsl.algebra.vectors import LONG_SUM
-from emdsl.derive.joint import FIRST
 from emdsl.explain.typesetting.arrangement import reading_order
-from emdsl.explain.typesetting.phrases import LATER, Phrase
+from emdsl.explain.typesetting.phrases import Phrase
 from emdsl.model.ir import Model
 from emdsl.model.laws import index_over
 

@@ -8,17 +8,16 @@ from sympy import Add, Expr, Mul, S
 from emdsl.algebra import nodes
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import free, holds, rename, rewrite, rows, total, walk
-from emdsl.algebra.plates import unit_of
+from emdsl.algebra.plates import FIRST, LATER, unit_of
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.operations import ForwardBackward, Normalise
 from emdsl.derive.elimination.protocol import Elimination
 from emdsl.derive.elimination.remarks import Distances, MissingCells
-from emdsl.derive.joint import FIRST
 from emdsl.explain import forms
 from emdsl.explain.gaps import Gaps, by_row
-from emdsl.explain.typesetting.phrases import LAST, LATER, Either, Exponential, Factors, Ratio, Shape
+from emdsl.explain.typesetting.phrases import LAST, Either, Exponential, Factors, Ratio, Shape
 
 SHORT = 34  # parts of a formula into which a shorthand has been put back
 

@@ -6,11 +6,10 @@ from sympy import Add, Expr, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import arrays, free, holds, refs, rename, replaced, rewrite, summands
-from emdsl.algebra.plates import over_units, unit_of
+from emdsl.algebra.plates import FIRST, over_units, unit_of
 from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.joint import FIRST
 from emdsl.derive.statistics import Moments
 from emdsl.explain.forms import as_list, guards_of, over_rows_once, through_rows
 from emdsl.explain.gaps import by_row

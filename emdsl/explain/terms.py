@@ -10,14 +10,14 @@ from emdsl.algebra.calculus import partial
 from emdsl.algebra.indices import arrays, free, holds, rename, rows, total, walk
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Masked
-from emdsl.algebra.plates import columns_of
+from emdsl.algebra.plates import FIRST, LATER, columns_of
 from emdsl.algebra.symbols import ROW, Index, Ref, ordered
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.joint import FIRST, Term
+from emdsl.derive.joint import Term
 from emdsl.explain import forms
 from emdsl.explain.gaps import by_row
 from emdsl.explain.typesetting.abridging import LONGEST
-from emdsl.explain.typesetting.phrases import LATER, Expect, Terms
+from emdsl.explain.typesetting.phrases import Expect, Terms
 
 Weighted = tuple[Term, Expr, Expr]  # a term, its weight, and what stands for its body
 
@@ -26,11 +26,14 @@ def summed(derivation: Derivation, terms: Iterable[Weighted]) -> Expr:
     """Over all rows, with the terms that share a weight under one sum. A chain's start and moves come first."""
     groups: dict[tuple[Index, Expr], dict[tuple, dict[tuple[Index, ...], list[Expr]]]] = {}
     for term, weight, body in terms:
-        fixed, which = dict(term.when), LATER if term.is_transition else FIRST if holds(body, FIRST.array) else S.One
+        is_later = term.is_transition or holds(body, LATER.array)
+        fixed, which = dict(term.when), LATER if is_later else FIRST if holds(body, FIRST.array) else S.One
         columns = [index for index in columns_of(term.plates) if index not in fixed]
         outer = ordered({i for i in free(weight) if i.kind in ("class", "plain")} - set(fixed))
         by_columns = groups.setdefault((term.unit, which), {}).setdefault((rename(weight, fixed), outer), {})
-        by_columns.setdefault(tuple(c for c in columns if c not in outer), []).append(body.xreplace({FIRST: S.One}))
+        by_columns.setdefault(tuple(c for c in columns if c not in outer), []).append(
+            body.xreplace({FIRST: S.One, LATER: S.One})
+        )
 
     def added(unit: Index, which: Expr) -> Expr:
         found = S.Zero

@@ -45,8 +45,8 @@ def replicates(
     for number in range(count):
         problem.meter.watch(f"bootstrap replicate {number + 1} of {count}")
         rng = np.random.default_rng([settings.seed, number])
-        is_one_series = program.has_chain and not sampling.has_groups
-        drawn = program.simulate(verdict.params, rows, rng) if is_one_series else _resampled(rows, rng)
+        is_one_unit = program.is_crossed or program.has_chain and not sampling.has_groups
+        drawn = program.simulate(verdict.params, rows, rng) if is_one_unit else _resampled(rows, rng)
         with suppress(AllCollapsed, FitError):
             yield _refitted(Problem(started, InMemory(drawn), problem.threads, Meter()), few_rows, verdict, settings)
 

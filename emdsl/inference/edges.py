@@ -14,7 +14,7 @@ from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Point, Problem
 from emdsl.engine.program import Params
 from emdsl.engine.run import MAX_NEWTON
-from emdsl.inference.scores import Units, score
+from emdsl.inference.scores import score, units_of
 
 LEVEL = 1e-5  # a loss that small leaves the likelihood level
 FALLS = 1e-2
@@ -99,7 +99,7 @@ class Surroundings:
         """The scores show in which directions the data say next to nothing, and trials show why."""
         among, rng = among.copy(), np.random.default_rng(0)
         sizes = np.where(self.chart.is_log, 1, np.abs(self.position))
-        units = Units(sample.rows, self.problem.program.has_chain)
+        units = units_of(sample.rows, self.problem.program)
         halves = (self.problem.on_rows(units.half(rng)) for _ in range(among.sum() + 4))
         scores = np.array([score(half, self.chart, self.params) for half in halves]) * np.where(among, sizes, 0)
         scores = (scores[1:] - scores[0]) * np.sqrt(2 * self.problem.data.count / sample.count / len(scores))

@@ -19,7 +19,7 @@ from emdsl.engine.problem import EPSILON, Problem
 from emdsl.engine.program import Params
 from emdsl.engine.rows import merged
 from emdsl.errors import FitError
-from emdsl.inference.scores import Rng, Units, score
+from emdsl.inference.scores import Rng, Units, score, units_of
 from emdsl.runtime.blocks import Block
 
 MAX_ALL, MAX_ALL_WITH_DENSITY = 600, 200  # parameters; past these, only those inside expressions are examined
@@ -128,7 +128,7 @@ class _Survey:
         self.scores: list[np.ndarray] = []
 
     def span(self, sample: InMemory, known: int) -> Span:
-        units = Units(sample.rows, self.program.has_chain)
+        units = units_of(sample.rows, self.program)
         subsets = [units.some(FEW_ROWS, self.rng) for _ in range(SPARE - 1)]
         self.scores = [self._score(rows, self.params) for rows in subsets]
         nudged = {name: value * (1 - 4 * EPSILON * at) for at, (name, value) in enumerate(self.params.items(), 1)}
@@ -160,7 +160,7 @@ class _Survey:
         return score(self.problem.on_rows(rows), self.chart, params)
 
     def _all_rows(self) -> Units:
-        return Units(self.problem.data.sample(MOST_ROWS, self.rng, self.program.has_chain).rows, self.program.has_chain)
+        return units_of(self.problem.data.sample(MOST_ROWS, self.rng, self.program.has_chain).rows, self.program)
 
     def _simulated(self, units: Units) -> Units | None:
         design = units.some(2 * (SIMULATED_ROWS + 4 * int(self.among.sum())), self.rng)
@@ -168,4 +168,4 @@ class _Survey:
             rows = self.program.simulate(self.params, design, self.rng)
         except FitError:
             return None
-        return Units(merged(rows), self.program.has_chain)
+        return units_of(merged(rows), self.program)

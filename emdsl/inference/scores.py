@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from emdsl.engine.chart import Chart
+from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Problem
-from emdsl.engine.program import Params
-from emdsl.engine.rows import take
+from emdsl.engine.program import Params, Program
+from emdsl.engine.rows import marked, take
 from emdsl.runtime.blocks import Block
 
 Rng = np.random.Generator
 STRETCH = 25  # steps of a chain that are taken together
+FEWEST_CROSSED = 400  # rows. Among fewer, hardly two share a group
 
 
 class Units:
@@ -41,6 +43,20 @@ class Units:
         chosen = rng.random(len(self)) < 0.5
         chosen[rng.integers(len(self))] = True
         return self.taken(np.flatnonzero(chosen))
+
+
+class Crossings(Units):
+    """No rows are independent, but any part of the table is a table of the same model."""
+
+    def some(self, rows: int, rng: Rng) -> Block:
+        return Crossings(InMemory(self.rows).sample(max(rows, FEWEST_CROSSED), rng, False).rows, False).half(rng)
+
+    def half(self, rng: Rng) -> Block:
+        return marked(self.rows, self.rows.first | (rng.random(len(self.rows)) < 0.5))
+
+
+def units_of(rows: Block, program: Program) -> Units:
+    return (Crossings if program.is_crossed else Units)(rows, program.has_chain)
 
 
 def score(problem: Problem, chart: Chart, params: Params) -> np.ndarray:

@@ -12,6 +12,7 @@ from emdsl.algebra.symbols import Ref
 from emdsl.errors import ModelError, Span, did_you_mean
 from emdsl.model import laws, wrappers
 from emdsl.model.expressions import position_in, scalar, tensor
+from emdsl.model.functions import FUNCTIONS
 from emdsl.model.laws import Formal, Law, Support, Tensor
 from emdsl.model.scope import Scope
 from emdsl.model.shapes import shape_words
@@ -69,6 +70,8 @@ def law(call: tree.Call, scope: Scope, shape: tuple[Expr, ...] = (), entry: tupl
         return _wrapped(call, scope, shape, entry)
     if name in ORDINAL:
         return _ordinal(call, scope)
+    if name == "Markov" and any(_is_law(argument.value, scope) for argument in call.arguments):
+        return _evolving(call, scope, shape)
     if name not in PRIMITIVES | YIELDING:
         known = sorted({*scope.distributions, *PRIMITIVES, *YIELDING, *ORDINAL, *wrappers.KEYWORDS, "Cases"})
         fix = did_you_mean(name, known) or f"Define it with 'distribution', or use one of: {', '.join(known)}."
@@ -102,6 +105,27 @@ def _wrapped(call: tree.Call, scope: Scope, shape: tuple[Expr, ...], entry: tupl
     if keywords and not given:
         raise ModelError(call.span, f"{name} needs {' or '.join(f'{own}=' for own in keywords)}", usage)
     return wrappers.wrapped(name, law(inner, scope, shape, entry), given, call.span, scope)
+
+
+def _is_law(node: tree.Node, scope: Scope) -> bool:
+    names = {*scope.distributions, *PRIMITIVES, *YIELDING, *ORDINAL, *wrappers.KEYWORDS, "Cases"} - {*FUNCTIONS}
+    return isinstance(node, tree.Call) and node.name.text in names
+
+
+def _evolving(call: tree.Call, scope: Scope, shape: tuple[Expr, ...]) -> Law:
+    nodes = [own.value for own in call.arguments if not own.name and _is_law(own.value, scope)]
+    if not len(nodes) == len(call.arguments) == 2:
+        fix = "Write Markov(Normal(0, sd=10), Normal(previous(x), var=q)), or for classes Markov(start, A)."
+        raise ModelError(call.span, "Markov takes two distributions: the first row's, and each later row's", fix)
+    first, later = (law(node, scope, shape) for node in nodes if isinstance(node, tree.Call))
+    for own in (*first.branches, *later.branches):
+        if own.support.whole:
+            fix = "For classes write Markov(start, A), with the probabilities of the moves in A."
+            raise ModelError(own.span, "a chain with two distributions has a continuous state", fix)
+        if own.support != Support() or isinstance(own, laws.Evolving | laws.Box | wrappers.Censored):
+            cause = f"a continuous state must be normal, and this {own.name} is not"
+            raise ModelError(own.span, cause, "For a positive state, let its log be the chain.")
+    return laws.Evolving("Markov", (), call.span, first, later)
 
 
 def _is_box(call: tree.Call, scope: Scope) -> bool:
@@ -248,7 +272,7 @@ def _cases(call: tree.Call, scope: Scope, shape: tuple[Expr, ...]) -> Law:
             )
         with scope.assuming(_implied_class(selector, number, scope)):
             options.append(law(node, scope, shape))
-        if isinstance(options[-1], laws.Markov):
+        if isinstance(options[-1], laws.Markov | laws.Evolving):
             raise ModelError(node.span, "Markov cannot be one of several Cases", "Index its arguments by the class.")
     return laws.Cases("Cases", (), call.span, selector, tuple(options))
 

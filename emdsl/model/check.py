@@ -18,17 +18,21 @@ from emdsl.algebra.symbols import Array, Index
 from emdsl.domains import DOMAINS, Domain, Interval
 from emdsl.errors import ModelError, Source, Span, UsageError, did_you_mean, listing, quote
 from emdsl.model import calls, expressions, laws, limits, wrappers
+from emdsl.model.groupings import Grouping, Nesting, groupings_of
 from emdsl.model.ir import Derived, Model, Parameter, Variable, label_count, law_inputs
 from emdsl.model.laws import Distribution, Formal, Law, Tensor
 from emdsl.model.scope import Scope
 from emdsl.model.shapes import shape_words
 from emdsl.model.soundness import check_soundness
+from emdsl.model.ties import check_ties, stated_nesting
 from emdsl.syntax import tree
 from emdsl.syntax.parser import parse_expression, parse_model
 
+MAX_READINGS = 5
 
-def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model:
-    """`settings` holds the text of the consts that are overridden."""
+
+def check_model(name: str, source: Source, settings: Mapping[str, str], nesting: Nesting = ()) -> Model:
+    """`settings` holds the text of the consts that are overridden. `nesting` is what data have shown, if any have."""
     statements = parse_model(source)
     if len(statements) > limits.MAX_STATEMENTS:
         span = statements[limits.MAX_STATEMENTS].name.span
@@ -38,7 +42,35 @@ def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model
         has = f"Its consts: {listing(consts)}." if consts else "It has none."
         raise UsageError(f"the model has no const {quote(unknown)}. {did_you_mean(unknown, consts) or has}")
 
-    checker = _Checker(Scope(statements, prelude()))
+    # A line may need what only the whole model shows: how its groups nest, or a later variable inside `previous`.
+    foreseen: tuple[Variable, ...] = ()
+    for _ in range(MAX_READINGS):
+        model, has_looked_ahead = _read(name, source, statements, settings, nesting, foreseen)
+        is_sure = not has_looked_ahead or [v.array for v in foreseen] == [v.array for v in model.variables]
+        nesting, foreseen = nesting or stated_nesting(model), model.variables
+        if is_sure and nesting == model.nesting:
+            check_soundness(model)
+            check_ties(model)
+            return model
+    span = next(variable.span for variable in model.variables if variable.lagged)
+    raise ModelError(span, "the values that this variable can take depend on its earlier ones, and have no fixed range")
+
+
+def nested(model: Model, nesting: Nesting) -> Model:
+    return model if nesting == model.nesting else check_model(model.name, model.source, model.settings, nesting)
+
+
+def _read(
+    name: str,
+    source: Source,
+    statements: tuple[tree.Statement, ...],
+    settings: Mapping[str, str],
+    nesting: Nesting,
+    foreseen: tuple[Variable, ...],
+) -> tuple[Model, bool]:
+    """The model, and whether a line has looked ahead."""
+    columns = ([own.text for own in line.per] for line in statements if isinstance(line, tree.Variable) and line.per)
+    checker = _Checker(Scope(statements, prelude(), foreseen), groupings_of(columns, nesting))
     for statement in statements:
         if isinstance(statement, tree.Const) and (const := statement.name.text) in settings:
             statement = replace(
@@ -58,8 +90,7 @@ def check_model(name: str, source: Source, settings: Mapping[str, str]) -> Model
         tuple(scope.variables.values()),
         tuple(checker.derived),
     )
-    check_soundness(model)
-    return model
+    return model, scope.has_looked_ahead
 
 
 def _as_set(text: str, statements: Sequence[tree.Statement], settings: Mapping[str, str]) -> str:
@@ -70,7 +101,8 @@ def _as_set(text: str, statements: Sequence[tree.Statement], settings: Mapping[s
     return text
 
 
-copyreg.pickle(Model, lambda model: (check_model, (model.name, model.source, model.settings)))  # it travels as its text
+# It travels as its text.
+copyreg.pickle(Model, lambda model: (check_model, (model.name, model.source, model.settings, model.nesting)))
 
 
 def constant_value(text: str, origin: str) -> np.ndarray:
@@ -117,8 +149,8 @@ def _distribution(statement: tree.Distribution, scope: Scope, built_in: bool) ->
 
 
 class _Checker:
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
+    def __init__(self, scope: Scope, groupings: Mapping[frozenset[str], Grouping]) -> None:
+        self.scope, self.groupings = scope, groupings
         self.plates: dict[Expr, Index] = {}
         self.derived: list[Derived] = []
 
@@ -242,13 +274,19 @@ class _Checker:
             axis,
             bool(letter),
             levels,
-            statement.group.text if statement.group else None,
+            self._grouping(statement.per),
             tuple((first.text, last.text if last else None) for first, last in statement.columns),
             censoring,
         )
         wrappers.check_parents(variable, scope)
         scope.variables[variable.array] = variable
         scope.declare(name, scope.whole(variable.array, shape, variable.unit))
+
+    def _grouping(self, per: tuple[tree.Name, ...]) -> Grouping | None:
+        for at, column in enumerate(per):
+            if column.text in (own.text for own in per[:at]):
+                raise ModelError(column.span, f"{column.text} is named twice")
+        return self.groupings.get(frozenset(column.text for column in per))
 
     def _within_limit(self, shape: tuple[Expr, ...], span: Span) -> None:
         entries = math.prod(self.scope.number(size) or 1 for size in shape)
@@ -261,6 +299,9 @@ def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) ->
     name = statement.name.text
     if isinstance(law, laws.Markov) and (statement.kind != "latent" or statement.axes):
         raise ModelError(law.span, "Markov is the law of one latent state", f"Write latent {name} ~ Markov(...).")
+    if isinstance(law, laws.Evolving) and statement.kind != "latent":
+        fix = f"For a series that is seen as it is, write its later law alone, with previous({name}) in it."
+        raise ModelError(law.span, "Markov is the law of a latent state", fix)
     if len(law.event) > 1:
         raise ModelError(law.span, f"{law.name} can only be the prior of a covariance")
     if statement.kind == "latent" and any(isinstance(own, laws.Multinomial | laws.Box) for own in law.branches):

@@ -1,6 +1,7 @@
 """Expressions of the language as tensors. They are built from the tree, so no text ever reaches sympy."""
 
 import math
+import re
 from collections.abc import Callable
 
 import numpy as np
@@ -11,9 +12,9 @@ from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.functions import Bracket, Log
 from emdsl.algebra.identities import bounds, sign
-from emdsl.algebra.indices import arrays, children, free, refs, rename, replaced, total
+from emdsl.algebra.indices import arrays, children, free, holds, refs, rename, replaced, total
 from emdsl.algebra.polynomials import total_degree
-from emdsl.algebra.symbols import Index, remembered
+from emdsl.algebra.symbols import ROW, Array, Index, remembered
 from emdsl.errors import ModelError, Span, did_you_mean, plural
 from emdsl.model import limits
 from emdsl.model.functions import FUNCTIONS, Call, check_not_estimated
@@ -23,6 +24,7 @@ from emdsl.model.shapes import align, shape_words
 from emdsl.syntax import tree
 
 Ranges = dict[Expr, tuple[int, Expr]]  # what an index is made of, each with its first value and its number of values
+UNFORESEEN = Array("#unforeseen", "data")  # stands for a variable that is still to be declared
 HIGH_DEGREE = 6
 MAX_FACTORS = 32  # of a product that is written out
 COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -40,6 +42,7 @@ OTHER_NAMES = {
     "sum": "Write a sum as a dot product, a @ b, or as sum(a[d] for d in D).",
     "prod": "Write prod(a[d] for d in D).",
     "pnorm": "Write Phi.",
+    "lag": "Write previous(y), or previous(y, 2).",
     **dict.fromkeys(("inv_logit", "invlogit", "expit", "sigmoid", "plogis"), "Write logistic."),
 }
 
@@ -196,6 +199,8 @@ def _indexed(node: tree.Indexed, scope: Scope) -> Tensor:
 def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:
     """An index into an axis of this length, checked for every value that it can take."""
     position, text = replaced(scalar(node, scope), scope.given), node.span.text
+    if holds(position, UNFORESEEN):
+        return sympy.S.One
     ranges = _ranges(position, node.span, scope)
     for symbol, (first, count) in ranges.items():
         if position == symbol and first < 1:
@@ -221,7 +226,7 @@ def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:
 def _ranges(position: Expr, span: Span, scope: Scope) -> Ranges:
     ranges: Ranges = {}
     for ref in refs(position):
-        variable = scope.variables.get(ref.array)
+        variable = scope.variables.get(ref.array) or scope.foreseen.get(ref.array)
         if variable and variable.states:
             ranges[ref] = variable.states
         elif ref.array.role not in ("const", "size"):
@@ -250,17 +255,48 @@ def _every_value(position: Expr, ranges: Ranges, span: Span, scope: Scope) -> li
 
 def _call(node: tree.Call, scope: Scope) -> Tensor:
     name = node.name.text
+    if name == "previous":
+        return _previous(node, scope)
     if name not in FUNCTIONS:
         if name in scope.names:
             fix = OTHER_NAMES.get(name) or f"Index with square brackets, {name}[...], or multiply with *."
         else:
-            fix = OTHER_NAMES.get(name) or did_you_mean(name, FUNCTIONS) or f"The functions: {', '.join(FUNCTIONS)}."
+            fix = (
+                OTHER_NAMES.get(name)
+                or did_you_mean(name, [*FUNCTIONS, "previous"])
+                or f"The functions: {', '.join(FUNCTIONS)}."
+            )
         raise ModelError(node.name.span, f"{name} is not a function", fix)
     function = FUNCTIONS[name]
     if len(node.arguments) != function.arity or any(argument.name for argument in node.arguments):
         raise ModelError(node.span, f"{name} takes {plural(function.arity, 'unnamed argument')}")
     arguments, spans = zip(*((tensor(own.value, scope), own.value.span) for own in node.arguments))
     return function(Call(name=name, arguments=arguments, spans=spans, span=node.span, scope=scope))
+
+
+def _previous(node: tree.Call, scope: Scope) -> Tensor:
+    """Its argument may hold the variable that is being declared, or a later one."""
+    if not 1 <= len(node.arguments) <= 2 or any(argument.name for argument in node.arguments):
+        raise ModelError(node.span, "previous takes a variable, and may take a number of rows", "Write previous(y, 2).")
+    what, *more = (argument.value for argument in node.arguments)
+    back = constant(more[0], scope) if more else 1
+    if back % 1 or not 1 <= back <= limits.MAX_LAG:
+        raise ModelError(more[0].span, f"the number of rows back must be a whole number from 1 to {limits.MAX_LAG:,}")
+    words = set(re.findall(r"\w+", what.span.text))
+    with scope.local(
+        {name: _foreseen(own, scope) for name, own in scope.to_come.items() if name in words - {*scope.names}}
+    ):
+        value = tensor(what, scope)
+    if ROW not in free(value.body):
+        raise ModelError(what.span, f"{what.span.text} does not change from row to row, so it has no previous value")
+    return Tensor(rename(value.body, {ROW: ROW - int(back)}), value.axes)
+
+
+def _foreseen(statement: tree.Variable, scope: Scope) -> Tensor:
+    scope.has_looked_ahead = True
+    known = next((own for own in scope.foreseen.values() if own.name == statement.name.text), None)
+    shape = tuple(size(axis.size, scope) for axis in statement.axes[:1])
+    return scope.whole(known.array, shape, known.unit) if known else scope.whole(UNFORESEEN, shape, ROW)
 
 
 def _reduction(node: tree.Reduction, scope: Scope) -> Tensor:

@@ -10,13 +10,26 @@ from sympy import Expr
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import arrays, refs
-from emdsl.algebra.plates import Plates, groups_by
-from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.algebra.plates import Plates
+from emdsl.algebra.symbols import ROW, Array, Index, Ref, lag_of
 from emdsl.domains import Domain, Interval
 from emdsl.errors import Source, Span
 from emdsl.files import opening_comment
 from emdsl.model.censoring import Censoring
-from emdsl.model.laws import Cases, Categorical, Law, Markov, Multinomial, Ordinal, Point, Tensor, Truncated, index_over
+from emdsl.model.groupings import Grouping, Nesting
+from emdsl.model.laws import (
+    Cases,
+    Categorical,
+    Evolving,
+    Law,
+    Markov,
+    Multinomial,
+    Ordinal,
+    Point,
+    Tensor,
+    Truncated,
+    index_over,
+)
 
 
 @dataclass(frozen=True)
@@ -65,7 +78,7 @@ class Variable:
     axis: Index | None = None  # runs over its columns
     independent: bool = False  # x[d in D], as against x[D]
     levels: Expr | None = None  # how many labels it has, if it is a column of labels
-    group: str | None = None
+    grouping: Grouping | None = None
     columns: tuple[tuple[str, str | None], ...] = ()
     censoring: Censoring | None = None  # how it is recorded. `law` is that of its true value
 
@@ -75,7 +88,11 @@ class Variable:
 
     @property
     def is_chain(self) -> bool:
-        return isinstance(self.law, Markov)
+        return isinstance(self.law, Markov | Evolving)
+
+    @property
+    def group(self) -> str | None:
+        return self.grouping.name if self.grouping else None
 
     @property
     def ends(self) -> tuple[Array, ...]:
@@ -94,7 +111,7 @@ class Variable:
     @property
     def unit(self) -> Index:
         """It is drawn once for each of these."""
-        return groups_by(self.group) if self.group and not self.is_chain else ROW
+        return self.grouping.plate if self.grouping and not self.is_chain else ROW
 
     @property
     def entry(self) -> Ref:
@@ -119,7 +136,18 @@ class Variable:
 
     @cached_property
     def parents(self) -> frozenset[Array]:
-        return frozenset(ref.array for ref in self.inputs)
+        """What its law depends on, but for earlier rows."""
+        return frozenset(ref.array for ref in self.inputs if not lag_of(ref))
+
+    @cached_property
+    def lagged(self) -> tuple[Ref, ...]:
+        """The entries of earlier rows that it depends on."""
+        return tuple(ref for ref in self.inputs if lag_of(ref))
+
+    @property
+    def reach(self) -> int:
+        """The rows that must come before one in which its line adds a term. A chain has a state in every row."""
+        return 0 if self.is_chain else max(map(lag_of, self.lagged), default=0)
 
     @cached_property
     def inputs(self) -> tuple[Ref, ...]:
@@ -130,6 +158,8 @@ class Variable:
 def law_inputs(law: Law) -> tuple[Ref, ...]:
     if isinstance(law, Cases):
         return (*refs(law.selector), *(ref for option in law.options for ref in law_inputs(option)))
+    if isinstance(law, Evolving):
+        return *law_inputs(law.first), *law_inputs(law.later)
     return tuple(ref for _, value in law.arguments for ref in refs(value.body))
 
 
@@ -202,7 +232,7 @@ class Model:
     def events(self) -> tuple[Variable, ...]:
         """The data that do nothing but mark which values are censored. They are outcomes, and no covariates."""
         marks = {array for v in self.censored if v.censoring for array in arrays(v.censoring.event)}
-        used = {array for v in self.variables for array in v.parents}
+        used = {ref.array for v in self.variables for ref in v.inputs}
         used |= {array for v in self.censored if v.censoring for array in arrays(v.censoring.limits)}
         return tuple(v for v in self.read if v.kind == "data" and v.array in marks - used)
 
@@ -220,27 +250,71 @@ class Model:
     def covariates(self) -> tuple[Variable, ...]:
         return tuple(v for v in self.read if v.kind == "data" and v not in self.events)
 
+    @cached_property
+    def groupings(self) -> tuple[Grouping, ...]:
+        """From the outermost."""
+        return tuple(sorted({v.grouping for v in self.variables if v.grouping}, key=lambda own: own.plate.name))
+
     @property
     def group(self) -> str | None:
-        return next((variable.group for variable in self.variables if variable.group), None)
+        """The name of the outermost grouping."""
+        return next((own.name for own in self.groupings), None)
+
+    @property
+    def group_columns(self) -> list[str]:
+        return list(dict.fromkeys(column for v in self.variables if v.grouping for column in v.grouping.columns))
+
+    @property
+    def nesting(self) -> Nesting:
+        return tuple((own.name, own.plate.holders) for own in self.groupings)
+
+    @property
+    def is_crossed(self) -> bool:
+        return any(len(own.plate.holders) < place for place, own in enumerate(self.groupings))
 
     @cached_property
     def units(self) -> Plates:
         """Those for which something is drawn, from the outermost groups to the rows."""
-        return (*dict.fromkeys(variable.unit for variable in self.variables if variable.unit != ROW), ROW)
+        drawn = {variable.unit for variable in self.variables}
+        return (*(own.plate for own in self.groupings if own.plate in drawn), ROW)
+
+    def path_to(self, unit: Index) -> Plates:
+        return tuple(own for own in self.units if own == unit or own.follows(unit))
 
     def plates(self, variable: Variable) -> Plates:
         """The path to the unit for which it is drawn."""
-        return self.units[: self.units.index(variable.unit) + 1]
+        return self.path_to(variable.unit)
 
     @property
     def ties_rows(self) -> bool:
-        """Whether groups or a chain make the rows depend on each other."""
-        return bool(self.group or self.chain)
+        """Whether groups or their order make the rows depend on each other."""
+        return bool(self.group or self.is_series)
+
+    @property
+    def is_series(self) -> bool:
+        """Whether the order of the rows matters. Each of the innermost groups is a series."""
+        return any(variable.is_chain or variable.lagged for variable in self.variables)
+
+    @property
+    def series(self) -> str | None:
+        """The grouping whose groups are the series."""
+        return self.groupings[-1].name if self.groupings else None
 
     @property
     def chain(self) -> Variable | None:
-        return next((variable for variable in self.variables if variable.is_chain), None)
+        """The discrete one."""
+        return next((variable for variable in self.variables if isinstance(variable.law, Markov)), None)
+
+    @property
+    def evolving(self) -> tuple[Variable, ...]:
+        """The continuous states."""
+        return tuple(variable for variable in self.variables if isinstance(variable.law, Evolving))
+
+    @property
+    def looked_back_at(self) -> dict[str, int]:
+        """The variables whose earlier rows are used, each with the most rows back."""
+        lags = sorted(((lag_of(ref), ref.array.name) for variable in self.variables for ref in variable.lagged))
+        return {name: back for back, name in lags}
 
     def known_size(self, size: Expr) -> int | None:
         """The size as a number, if it does not wait for the data."""

@@ -15,6 +15,7 @@ from emdsl.algebra.identities import bounds, tidy
 from emdsl.algebra.indices import all_indices, free, rename, total
 from emdsl.algebra.measures import Formulas, in_numbers
 from emdsl.algebra.nodes import Delta, Differs, Exceeds, Form, Inside, Inverse, LogDet, Masked, Pick, Require
+from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.errors import Span
 
@@ -464,8 +465,27 @@ class InverseWishart(Law):
         return constant - (df + size + 1) * LogDet(x.at(i, j), i, j) / 2 - trace / 2
 
 
+@dataclass(frozen=True)
+class Evolving(Law):
+    """Of a continuous state: one law for the first row of a series, and one for each later row."""
+
+    first: Law
+    later: Law
+
+    @property
+    def branches(self) -> tuple[Law, ...]:
+        return *self.first.branches, *self.later.branches
+
+    @property
+    def event(self) -> tuple[Expr, ...]:
+        return min(self.first.event, self.later.event, key=len)
+
+    def log_density(self, x: Tensor) -> Expr:
+        return Masked(FIRST, self.first.log_density(x)) + Masked(LATER, self.later.log_density(x))
+
+
 class Markov(Law):
-    """Ties each row to the one before, so it has a start and a transition in place of one log-density."""
+    """Of a discrete state. It has a start and a transition in place of one log-density."""
 
     @property
     def support(self) -> Support:

@@ -12,3 +12,5 @@ MAX_UNKNOWNS = 2000  # solved for together
 MAX_DERIVED = 100_000  # entries of a derived quantity that is reported
 MAX_POWER = 1000
 MAX_INTEGRATED = 4  # dimensions of one numerical integral
+MAX_GROUPINGS = 8
+MAX_LAG = 1000  # rows back

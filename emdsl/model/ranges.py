@@ -26,6 +26,7 @@ from emdsl.algebra.functions import Log, Logistic
 from emdsl.algebra.indices import all_indices, arrays, holds
 from emdsl.algebra.symbols import Array, Index, Ref, ordered
 from emdsl.model.ir import Model, Variable
+from emdsl.model.laws import Markov
 from emdsl.runtime.blocks import Block
 
 Rng = np.random.Generator
@@ -101,7 +102,7 @@ def _guess(path: Path) -> Guess | None:
 
 def _densities(variable: Variable) -> list[Expr]:
     assert variable.law
-    if variable.is_chain:
+    if isinstance(variable.law, Markov):
         return [value.body for _, value in variable.law.arguments]
     return [variable.law.log_density(variable.draw)]
 

@@ -1,5 +1,6 @@
 """Draws from a model, one variable after another."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -65,28 +66,60 @@ def as_given(model: Model, rows: Block) -> Block:
     return replace(rows, cells=cells | totals)
 
 
-def draw(model: Model, known: Values, given: Block, rng: Rng, table: Block | None = None) -> Arrays:
+def draw(
+    model: Model, known: Values, given: Block, rng: Rng, table: Block | None = None, begun: Arrays | None = None
+) -> Arrays:
     """Every variable that `given` lacks. Those that are drawn once for a group have one entry for each.
 
-    Censored variables have their true values, unless there is a `table` of these rows to be censored like.
+    Censored variables have their true values, unless there is a `table` of these rows to be censored like. A series
+    takes from that the first values which the model does not explain. `begun` has more such, with NaN for the rest.
     """
     sampler = _Sampler({**known, **{v.array: given[v.name] for v in model.variables if v.name in given.cells}}, rng)
-    for variable in (variable for variable in model.variables if variable.law and variable.name not in given.cells):
-        rows = given.starts if variable.unit != ROW else np.arange(len(given))
-        at = dict.fromkeys(model.units, given.group[rows] + 1) | {ROW: rows + 1}
-        first = np.diff(given.group, prepend=-1) > 0
+    steps, begun = given.steps(model.series), dict(begun or {})
+    for variable in (own for own in model.observed if own.reach and table and own.name in table.cells):
+        assert table
+        begun[variable.name] = np.where(steps <= variable.reach, table[variable.name], np.nan)
+
+    def places(rows: np.ndarray) -> Positions:
+        return {own.plate: given.per(own.name).group[rows] + 1 for own in model.groupings} | {ROW: rows + 1}
+
+    def drawn(variable: Variable, rows: np.ndarray) -> np.ndarray:
         sampler.totals = given[totals_key(variable)] if variable.has_total else np.empty(0)
         try:
-            sampler.values[variable.array] = (
-                sampler.chain(variable, at, first) if variable.is_chain else sampler.variable(variable, at)
-            )
+            found = sampler.variable(variable, places(rows), steps[rows] == 1)
         except (ValueError, np.linalg.LinAlgError) as error:
             raise FitError(
                 f"cannot draw {variable.name}: an argument of its distribution is out of range ({error})"
             ) from None
+        kept = begun[variable.name][..., rows] if variable.name in begun else np.nan
+        return np.where(np.isnan(kept), found, kept)
+
+    waiting = [variable for variable in model.variables if variable.law and variable.name not in given.cells]
+    looped = _fed_back(model, waiting, begun)
+    for variable in sorted(waiting, key=lambda own: bool(looped) and own.unit == ROW):
+        if variable not in looped:
+            rows = np.arange(len(given)) if variable.unit == ROW else given.per(variable.group).starts
+            sampler.values[variable.array] = drawn(variable, rows)
+        elif variable is looped[0]:
+            sampler.values |= {own.array: sampler.before_the_first(own, len(given)) for own in looped}
+            order = np.argsort(steps, kind="stable")
+            for rows, own in itertools.product(np.split(order, np.flatnonzero(np.diff(steps[order])) + 1), looped):
+                sampler.values[own.array][..., rows] = drawn(own, rows)
         if variable.censoring and table is not None:
             record(model, variable, sampler.values, table, rng)
     return {array.name: values for array, values in sampler.values.items() if array.role in ("data", "latent")}
+
+
+def _fed_back(model: Model, waiting: list[Variable], begun: Arrays) -> list[Variable]:
+    """Those that must be drawn a step at a time: from the first that needs an earlier row, to the last that is needed."""
+    own = [variable for variable in waiting if variable.unit == ROW]
+    ends = [at for at, variable in enumerate(own) if variable.name in begun]
+    for at, variable in enumerate(own):
+        later = [
+            to for to, other in enumerate(own) if to >= at and any(r.array == other.array for r in variable.lagged)
+        ]
+        ends += [at, *later] if later else []
+    return own[min(ends) : max(ends) + 1] if ends else []
 
 
 class _Sampler:
@@ -97,8 +130,20 @@ class _Sampler:
     def _table(self, tensor: laws.Tensor, at: Positions) -> np.ndarray:
         return tabulate(tensor.body, tensor.axes, self.values, at)
 
-    def variable(self, variable: Variable, at: Positions) -> np.ndarray:
-        assert variable.law
+    def before_the_first(self, variable: Variable, count: int) -> np.ndarray:
+        """What a row with no past takes for one: zero, if the variable can be that."""
+        low, high, columns = variable.array.low, variable.array.high, filter(None, [variable.axis])
+        value = np.clip(0, low, high) if variable.states or low < 0 < high else min(low + 1, (low + high) / 2)
+        return np.full((*(int(evaluate(axis.size, self.values)) for axis in columns), count), float(value))
+
+    def variable(self, variable: Variable, at: Positions, first: np.ndarray) -> np.ndarray:
+        """A continuous chain is asked for one step of its series at a time."""
+        law = variable.law
+        assert law
+        if isinstance(law, laws.Markov):
+            return self._chain(variable, at, first)
+        if isinstance(law, laws.Evolving):
+            law = law.first if first[0] else law.later
         size = int(evaluate(variable.axis.size, self.values)) if variable.axis else 1
         step, parts = max(1, CELLS // size**2 if not variable.independent else CELLS // size), []
         for start in range(0, len(at[ROW]), step):
@@ -106,9 +151,9 @@ class _Sampler:
             if variable.axis and variable.independent:
                 cells = {index: np.tile(places, size) for index, places in part.items()}
                 cells[variable.axis] = np.repeat(np.arange(size) + 1, len(part[ROW]))
-                parts.append(self._from(variable.law, cells, ()).reshape(size, -1))
+                parts.append(self._from(law, cells, ()).reshape(size, -1))
             else:
-                parts.append(self._from(variable.law, part, (size,) if variable.axis else ()))
+                parts.append(self._from(law, part, (size,) if variable.axis else ()))
         return np.concatenate(parts, -1).astype(float)
 
     def _from(self, law: laws.Law, at: Positions, event: tuple[int, ...]) -> np.ndarray:
@@ -186,11 +231,13 @@ class _Sampler:
                 )
         return np.floor(result) if support.whole else result
 
-    def chain(self, variable: Variable, at: Positions, first: np.ndarray) -> np.ndarray:
+    def _chain(self, variable: Variable, at: Positions, first: np.ndarray) -> np.ndarray:
         assert variable.law
         start, moves = (self._table(value, at) for _, value in variable.law.arguments)
         chance = self.rng.random(len(first))
         following = np.where(first, _choice(start, chance), [_choice(row, chance) for row in moves])
+        if variable.array in self.values:  # one step of each series
+            return following[self.values[variable.array][at[ROW] - 2].astype(int) - 1, np.arange(len(first))] + 1.0
         states = [0]
         for options in following.T.tolist():
             states.append(options[states[-1]])

@@ -1,7 +1,7 @@
 """The names declared so far, and the sizes that they imply."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -20,7 +20,17 @@ CONSTANTS = {"PI": Tensor(sympy.pi), "inf": Tensor(sympy.oo)}
 
 
 class Scope:
-    def __init__(self, statements: tuple[tree.Statement, ...], built_in: dict[str, list[Distribution]]) -> None:
+    """`foreseen` has the variables as an earlier reading of the model found them."""
+
+    def __init__(
+        self,
+        statements: tuple[tree.Statement, ...],
+        built_in: dict[str, list[Distribution]],
+        foreseen: Iterable[Variable] = (),
+    ) -> None:
+        self.foreseen = {variable.array: variable for variable in foreseen}
+        self.to_come = {own.name.text: own for own in statements if isinstance(own, tree.Variable)}
+        self.has_looked_ahead = False
         self.names = dict(CONSTANTS)
         self.declared: dict[str, Span] = {}
         self.upcoming = {statement.name.text: statement.name.span for statement in reversed(statements)}

@@ -7,7 +7,6 @@ import numpy as np
 from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import arrays
-from emdsl.algebra.symbols import ROW
 from emdsl.errors import ModelError, Span
 from emdsl.model import laws, limits
 from emdsl.model.ir import Model, law_inputs
@@ -24,7 +23,6 @@ def check_soundness(model: Model) -> None:
     _check_complete(model)
     _check_use(model)
     _check_sizes(model)
-    _check_groups(model)
     _check_states(model)
     trials = [Trial(model, seed) for seed in range(TRIALS)]
     used = [variable.law for variable in model.variables if variable.law] + [p.prior for p in model.params if p.prior]
@@ -77,26 +75,6 @@ def _check_sizes(model: Model) -> None:
         if size[()] not in set_by_data:
             cause = f"nothing sets the size {size.name}: it is no const, and no number of columns or levels"
             raise ModelError(span, cause, f"Add a line above: const {size.name} = 2")
-
-
-def _check_groups(model: Model) -> None:
-    for variable in model.latents:
-        if variable.group and variable.group != model.group:
-            cause = f"{variable.name} is per {variable.group}, but an earlier latent is per {model.group}"
-            fix = "Crossed groups tie all rows together, and have no exact E-step; a model has one grouping."
-            raise ModelError(variable.span, cause, fix)
-        if variable.is_chain and variable is not model.chain:
-            raise ModelError(variable.span, "a model has one Markov chain", "Combine the states into one chain.")
-        if variable.is_chain and variable.group != model.group:
-            raise ModelError(variable.span, "this chain runs across the groups", f"Add: per {model.group}")
-        for parent in model.variables:
-            varies = parent.kind != "data" and parent.unit == ROW and parent.array in variable.parents
-            if varies and (variable.unit != ROW or variable.is_chain and parent.kind == "latent"):
-                cause = (
-                    f"{variable.name} is shared between rows, so it cannot depend on {parent.name}, "
-                    "which each row draws"
-                )
-                raise ModelError(variable.span, cause)
 
 
 def _check_states(model: Model) -> None:

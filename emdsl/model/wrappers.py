@@ -177,7 +177,9 @@ def uncensored(law: Law, statement: tree.Variable) -> tuple[Law, Censoring | Non
 
 
 def check_parents(variable: Variable, scope: Scope) -> None:
-    for parent in (scope.variables[array] for array in variable.parents if array in scope.variables):
+    for parent in (
+        scope.variables[array] for array in (ref.array for ref in variable.inputs) if array in scope.variables
+    ):
         if parent.ends:
             raise ModelError(variable.span, f"{parent.name} is only known to lie in an interval, so no line can use it")
     for name in (end.name for end in variable.ends if end.name in scope.upcoming):

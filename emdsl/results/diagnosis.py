@@ -133,7 +133,7 @@ def _about_classes(program: Program, bound: Bound, verdict: Verdict) -> Iterator
             yield f"classes {j + 1} and {k + 1} of {latent.name} coincide in this fit, so fewer classes fit as well."
         few = max(EMPTY, 2 * own_parameters(program, latent) / program.columns)
         for k in np.flatnonzero(membership.sizes < few)[:3] if bound.n > 10 * latent.size else ():
-            size, unit = f"{membership.sizes[k]:.2g}", "group" if latent.per_group else "row"
+            size, unit = f"{membership.sizes[k]:.2g}", "group" if latent.grouping else "row"
             held = f"holds only about {size} {unit}{'s' * (size != '1')}, so it may be spurious"
             state = "is empty" if membership.sizes[k] < EMPTY else held
             yield f"class {k + 1} of {latent.name} {state}."

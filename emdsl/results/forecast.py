@@ -19,7 +19,7 @@ MAX_STEPS = 10_000_000  # over all series
 def check(model: Model, ahead: int) -> None:
     if not isinstance(ahead, int | np.integer) or ahead < 0:
         raise UsageError("ahead must be a whole number, 0 or more")
-    if ahead and not model.chain:
+    if ahead and not model.is_series:
         raise UsageError("only a series can be continued, and this model has no Markov chain")
     if ahead and (covariates := [variable.name for variable in model.covariates]):
         raise UsageError(

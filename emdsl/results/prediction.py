@@ -18,7 +18,7 @@ from emdsl.data.table import Batch, Table
 from emdsl.data.tally import Tally
 from emdsl.derive import marginals
 from emdsl.derive.elimination.chain import PATH
-from emdsl.derive.elimination.quadrature import SQUARED, WITHIN
+from emdsl.derive.elimination.protocol import SQUARED, WITHIN
 from emdsl.derive.joint import Class
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Problem

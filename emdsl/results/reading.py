@@ -40,7 +40,7 @@ def reader(
 ) -> tuple[Table, Encoder]:
     """For these variables. The table may lack those that are `optional`, which can be the group too."""
     names = {variable.name: record.sources(variable.name) for variable in variables}
-    names |= {model.group: [record.data["groups"]]} if model.group else {}
+    names |= {name: [column] for name, column in zip(model.group_columns, record.group_columns)}
     source = Input.of(data)
     table = open_table(source, {name.casefold() for own in names.values() for name in own})
     found = _present(table, record, names, {*optional, *(variable.name for variable in observed_classes(model))})
@@ -58,7 +58,8 @@ def reader(
         cluster=column("cluster"),
     )
     read = [variable for variable in variables if variable.name in names]
-    assignment = assign(read, model.group if model.group in names else None, table, request, is_coded=True)
+    groups = model.group_columns if names.keys() & model.group_columns else []
+    assignment = assign(read, groups, table, request, is_coded=True)
     _check_counts(table, assignment, names)
     encoder = replace(
         Encoder.of(model, table, assignment, "fold" in (record.data["case"], source.case)),
@@ -106,6 +107,6 @@ def used_rows(model: Model, record: Record, data: Any) -> tuple[Table, Block]:
     rows = joined([encoded(encoder, batch, Tally())[0] for batch in table.batches(encoder.used)])
     if not len(rows) or not (is_observed(model, rows) & (rows.weight > 0)).any():
         raise DataError(f"{table.title} has no rows with anything observed")
-    is_used = (has_group(rows) if model.chain else is_observed(model, rows)) & (rows.weight > 0)
+    is_used = (has_group(rows) if model.is_series else is_observed(model, rows)) & (rows.weight > 0)
     rows = take(replace(rows, place=np.arange(len(rows))), np.flatnonzero(is_used))
     return table, grouped(model, rows, encoder.columns)

@@ -8,6 +8,7 @@ from typing import Any, get_origin
 import numpy as np
 
 from emdsl.errors import Error, listing
+from emdsl.model.groupings import Nesting
 from emdsl.runtime.blocks import Arrays
 from emdsl.runtime.quadrature import RULE_LEVEL, RULE_MODES
 
@@ -65,7 +66,16 @@ class Record:
     def linked_sizes(self) -> dict[str, int]:
         """With the rule of quadrature that the fit ended on."""
         rule = self.integration
-        return self.sizes | ({RULE_LEVEL: rule["level"], RULE_MODES: rule["modes"]} if rule else {})
+        return self.sizes | ({RULE_LEVEL: rule["level"], RULE_MODES: rule["modes"]} if "level" in rule else {})
+
+    @property
+    def group_columns(self) -> list[str]:
+        named = self.data["groups"]
+        return [named] if isinstance(named, str) else named or []
+
+    @property
+    def nesting(self) -> Nesting:
+        return tuple((own["per"], tuple(own["within"])) for own in self.data.get("groupings", ()))
 
     def sources(self, name: str) -> list[str]:
         """The table's columns that a variable is made from."""

@@ -26,7 +26,7 @@ def described(bound: Bound) -> dict[str, Any]:
     return {
         "title": bound.encoder.title,
         "rows": bound.tally.rows,
-        "groups": bound.columns.get(GROUP, [None])[0],
+        **_groups(bound),
         "weights": bound.columns.get(WEIGHT, [None])[0],
         **_sampling(bound.encoder),
         "has_header": bound.has_header,
@@ -34,6 +34,16 @@ def described(bound: Bound) -> dict[str, Any]:
         "missing": sorted(bound.tally.missing),
         "set_aside": bound.set_aside,
         "notes": bound.notes,
+    }
+
+
+def _groups(bound: Bound) -> dict[str, Any]:
+    if len(columns := bound.columns.get(GROUP, [])) < 2:
+        return {"groups": next(iter(columns), None)}
+    counts, nesting = bound.tally.groupings, bound.encoder.model.nesting
+    return {
+        "groups": columns,
+        "groupings": [{"per": name, "count": counts[name], "within": [*own]} for name, own in nesting],
     }
 
 
@@ -50,7 +60,7 @@ def _setting(model: Model, bound: Bound) -> dict[str, Any]:
     return {
         "model": model.name,
         "n": _whole(bound.n),
-        "bic_n": _whole(bound.tally.seen if model.chain else bound.n),
+        "bic_n": _whole(bound.tally.seen if model.is_series else bound.n),
         "text": model.source.text,
         "consts": {array.name: _as_typed(value) for array, value in model.consts.items()},
         "set": dict(model.settings),
@@ -120,6 +130,8 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
 
 
 def _integration(maximum: Maximum) -> dict[str, Any]:
+    if maximum.problem.program.is_laplace:
+        return {"method": "Laplace", "nodes": 1, "error": None}
     rule = maximum.problem.program.rule
     return {"nodes": rule.nodes, "error": maximum.error, "level": rule.level, "modes": rule.modes} if rule else {}
 

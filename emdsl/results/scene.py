@@ -111,7 +111,7 @@ class Scene:
             yield View.LINES if self.covariates(variable) else View.HISTOGRAM
         if count > 1 and not law.support.whole:
             yield View.SCATTER
-        if self.model.chain and count == 1:
+        if self.model.is_series and count == 1:
             yield View.SERIES
 
     @property

@@ -10,6 +10,7 @@ from emdsl.errors import listing, plural
 from emdsl.model.ir import Model
 from emdsl.results import labels
 from emdsl.results.estimates import Estimate, Found, derived_estimates, estimates
+from emdsl.results.nesting import as_found
 from emdsl.results.record import Record
 from emdsl.results.tables import Grid, Screen, shown_p
 
@@ -102,7 +103,11 @@ def reading(record_data: dict, columns: dict[str, list[str]]) -> list[str]:
         for name, own in columns.items()
     ]
     roles = {"groups": "groups", "weights": "weights", "sampling_weights": "sampling weights", "cluster": "clusters"}
-    lines += [f"the {roles[key]} are in the column {record_data[key]}" for key in roles if record_data.get(key)]
+    for key, own in ((key, record_data[key]) for key in roles if record_data.get(key)):
+        lines.append(
+            f"the {roles[key]} are in the {f'column {own}' if isinstance(own, str) else f'columns {listing(own)}'}"
+        )
+    lines += as_found(record_data.get("groupings", ()))
     if record_data["set_aside"]:
         lines.append(f"set aside: {listing(record_data['set_aside'], 20)}")
     return [f"  {line}" for line in (*lines, *record_data["notes"])]
@@ -128,7 +133,9 @@ def _search(record: Record) -> Iterator[str]:
 
 
 def _integration(record: Record) -> Iterator[str]:
-    if rule := record.integration:
+    if record.integration.get("method") == "Laplace":
+        yield "Integrated by Laplace's approximation, whose error is not known. It is rough where groups have few rows."
+    elif rule := record.integration:
         error = f"about {rule['error']:.0e}" if rule["error"] > 1e-9 else "under 1e-09"
         yield f"Integrated numerically with {rule['nodes']:,} nodes; the log-likelihood's error is {error}."
 
@@ -143,7 +150,7 @@ def heading(model: Model, record: Record) -> str:
     data = record.data
     consts = ", ".join(f"{name} = {value:g}" for name, value in record.consts.items() if not isinstance(value, list))
     name, rows = f"{record.model} ({consts})" if consts else record.model, plural(data["rows"], "row")
-    if model.group:
+    if model.group and not model.is_crossed:
         rows += f" in {plural(record.n, 'group')}"
     elif data["weights"]:
         rows += f" with a total weight of {record.n:,.10g}"

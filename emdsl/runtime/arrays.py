@@ -56,7 +56,7 @@ def normalise(log_joint: np.ndarray, assigned: np.ndarray | None, axes: int = 1)
 def sum_by(values: np.ndarray, *levels: tuple[np.ndarray, int]) -> np.ndarray:
     """Sums over the rows at each level. Each of `levels` is the rows' positions and their number, and adds an axis."""
     positions, shape = zip(*levels)
-    cell = np.ravel_multi_index(positions, shape)
+    cell = np.ravel_multi_index(positions, shape) if levels[1:] else positions[0]
     sums = [np.bincount(cell, line, math.prod(shape)) for line in values.reshape(-1, cell.size)]
     return np.reshape(sums, (*values.shape[:-1], *shape))
 

@@ -6,14 +6,21 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
 Totals = dict[str, Any]  # anything that adds up over blocks
 SAMPLING, CLUSTER = "#sampling", "#cluster"  # among the cells of rows that have a sampling weight, or a cluster
+PER = "#per "  # likewise, before the name of a grouping, where a model has several: the rows' groups, as numbers
 LOGLIK = "log-likelihood"  # its key beside the latents' posteriors, which no name in a model can be
+
+
+class Grouping(NamedTuple):
+    group: np.ndarray  # of each row, counted from 0
+    starts: np.ndarray  # the first row of each group
+    first: np.ndarray  # marks those
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -23,7 +30,7 @@ class Block:
     cells: Arrays  # of each variable
     weight: np.ndarray
     first: np.ndarray | None = None  # marks each row that opens a group or a chain, if the rows are not independent
-    labels: np.ndarray | None = None  # of the rows' groups, until those are brought together
+    labels: np.ndarray | None = None  # of the groups, [row] or [column, row], until those are brought together
     place: np.ndarray | None = None  # in the table, for whoever has to go back to it
     assigned: Arrays = dataclasses.field(default_factory=dict)  # the logs of the classes that a start gives the rows
 
@@ -44,9 +51,30 @@ class Block:
         return np.arange(len(self)) if self.first is None else np.cumsum(self.first) - 1
 
     @cached_property
-    def frames(self) -> dict:
-        """Where the rows' posteriors lay in the last pass, if those are integrated numerically."""
+    def memory(self) -> dict:
+        """What one pass leaves for the next: how the groups are linked, or where the posteriors lay."""
         return {}
+
+    def per(self, grouping: str | None) -> "Grouping | Block":
+        """The groups of one grouping among several. None reaches across a row that is marked `first`."""
+        if (key := f"{PER}{grouping}") not in self.cells:
+            return self
+        if key not in self.memory:
+            codes = self.cells[key].astype(np.int64)
+            _, starts, group = np.unique(self.group * (codes.max() + 1) + codes, return_index=True, return_inverse=True)
+            self.memory[key] = Grouping(group, starts, starts[group] == np.arange(len(self)))
+        return self.memory[key]
+
+    def before(self, back: int) -> np.ndarray:
+        """For each row, the one so many before it. Where a series has none, any will do."""
+        if (key := ("before", back)) not in self.memory:
+            self.memory[key] = np.maximum(np.arange(len(self)) - back, 0)
+        return self.memory[key]
+
+    def steps(self, grouping: str | None = None) -> np.ndarray:
+        """Each row's place in its series, counted from 1."""
+        series = self.per(grouping)
+        return np.arange(1.0, len(self) + 1) - series.starts[series.group]
 
     def changed(self, change: Callable[[np.ndarray], np.ndarray]) -> "Block":
         """With the same done to each array."""
@@ -67,6 +95,40 @@ def in_groups(rows: Block, labels: np.ndarray) -> Block:
     order = np.argsort(labels, kind="stable")
     first = np.r_[True, labels[order][1:] != labels[order][:-1]]
     return dataclasses.replace(rows.changed(lambda array: array.take(order, -1)), first=first)
+
+
+def in_groupings(rows: Block, codes: Mapping[str, np.ndarray], is_nested: bool) -> Block:
+    """From each row's group in each grouping, the outermost first. Crossed groups make all rows one unit."""
+    rows = dataclasses.replace(rows, cells=rows.cells | {PER + name: own for name, own in codes.items()})
+    if not is_nested:
+        return dataclasses.replace(rows, first=np.arange(len(rows)) == 0)
+    order = np.lexsort(list(codes.values())[::-1])
+    rows = rows.changed(lambda array: array.take(order, -1))
+    return dataclasses.replace(rows, first=np.diff(next(iter(codes.values()))[order], prepend=-1) > 0)
+
+
+def combinations_of(*columns: np.ndarray) -> np.ndarray:
+    """A number from 0 on for each combination of labels, in the order in which they first come."""
+    codes = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        own = np.unique(column, return_inverse=True)[1]
+        _, openings, codes = np.unique(codes * (own.max() + 1) + own, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(openings))[codes]
+
+
+def straddling(inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
+    """The rows whose inner group is found in another outer group too. Both are numbered from 0."""
+    holder = np.empty(inner.max() + 1, outer.dtype)
+    holder[inner[::-1]] = outer[::-1]
+    return np.flatnonzero(holder[inner] != outer)
+
+
+def as_grouped(rows: Block, labels: Mapping[str, list], holders: Mapping[str, list[str]], is_nested: bool) -> Block:
+    codes = {name: combinations_of(*map(np.asarray, columns)) for name, columns in labels.items()}
+    for inner, outer in ((inner, outer) for inner, own in holders.items() for outer in own):
+        if len(straddling(codes[inner], codes[outer])):
+            raise ValueError(f"this module takes each {inner} to lie in one {outer}, and these data are otherwise")
+    return in_groupings(rows, codes, is_nested)
 
 
 def blocks_of(rows: Block, size: int) -> Iterator[Block]:

@@ -122,18 +122,24 @@ class Same(NamedTuple):
         return self
 
 
-class Integrating:
-    """It has the functions of `module`. The outermost integral comes first."""
+class Supplying:
+    """It has the functions of `module`, and for each block adds to the sizes what `placed` finds."""
 
-    def __init__(self, module: Any, integrals: tuple[Integral, ...]) -> None:
-        self.module, self.integrals = module, integrals
+    def __init__(self, module: Any) -> None:
+        self.module, self.is_shared = module, False
+
+    def placed(self, params: Arrays, sizes: Mapping, rows: Block) -> dict:
+        raise NotImplementedError
+
+    def with_counts(self, sizes: Mapping) -> dict:
+        return dict(sizes)
 
     def e_step(self, params: Arrays, sizes: Mapping) -> Callable[..., Any]:
         shared: dict = {}
 
         def block(rows: Block, summarise: bool = True) -> Any:
             given = shared or self.placed(params, sizes, rows)
-            if self.integrals[0].is_shared:
+            if self.is_shared:
                 shared.update(given)
             found = self.module.e_step(params, given)(rows, summarise)
             return found | {"#nodes": Same(shared)} if summarise else (found, given)
@@ -160,6 +166,13 @@ class Integrating:
 
     def through(self, sweep: Callable) -> Callable:
         return lambda function, *arguments: sweep(getattr(self, function.__name__), *arguments)
+
+
+class Integrating(Supplying):
+    """The outermost integral comes first."""
+
+    def __init__(self, module: Any, integrals: tuple[Integral, ...]) -> None:
+        self.module, self.integrals, self.is_shared = module, integrals, integrals[0].is_shared
 
     def with_counts(self, sizes: Mapping) -> dict:
         return {**sizes, **{f"#nodes {own.name}": own.count(sizes) for own in self.integrals}}
@@ -188,7 +201,7 @@ class Integrating:
             if integral.is_shared:
                 frame = adapted(log_prior, unit, unit)
             else:  # the frames of an inner integral belong to the outer one's nodes, and do not last
-                memory = rows.frames.setdefault((integral, batch, modes), []) if depth == 0 else []
+                memory = rows.memory.setdefault((integral, batch, modes), []) if depth == 0 else []
                 frame = framed(log_prior, log_joint, unit, modes, list(params.values()), memory)
             points, log_weights = around_modes(frame, *rule, modes)
             if np.abs(rule[0]).max() > FAR_OUT:

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 
 from sympy import Expr
 
+from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref
 from emdsl.backends.numpy.names import Identifiers
 from emdsl.backends.numpy.text import INDENT, Code, call, statement
-from emdsl.derive.joint import FIRST
 from emdsl.explain.formats.text import written
 from emdsl.explain.typesetting.letters import GREEK
-from emdsl.explain.typesetting.phrases import LATER
 from emdsl.explain.writer import Writer
 
 IMPORTS = {

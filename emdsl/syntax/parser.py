@@ -134,15 +134,15 @@ class _Builder(lark.Transformer):
     def _all(self, *children: Any) -> tuple[Any, ...]:
         return children
 
-    model = axes = formals = columns = run = _all
+    model = grouping = axes = formals = columns = run = _all
     const, param, let = staticmethod(tree.Const), staticmethod(tree.Param), staticmethod(tree.Let)
     axis, argument = staticmethod(tree.Axis), staticmethod(tree.Argument)
 
     def data(self, name: tree.Name, axes: Any, levels: Any, columns: Any) -> tree.Variable:
         return tree.Variable(name, "data", axes, levels=levels, columns=columns or ())
 
-    def latent(self, name: tree.Name, axes: Any, group: Any, law: tree.Call) -> tree.Variable:
-        return tree.Variable(name, "latent", axes, law, group=group)
+    def latent(self, name: tree.Name, axes: Any, per: Any, law: tree.Call) -> tree.Variable:
+        return tree.Variable(name, "latent", axes, law, per=per or ())
 
     def observed(self, name: tree.Name, axes: Any, law: tree.Call, columns: Any) -> tree.Variable:
         return tree.Variable(name, "observed", axes, law, columns=columns or ())

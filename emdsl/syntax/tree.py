@@ -98,7 +98,7 @@ class Variable(Statement):
     axes: tuple[Axis, ...]
     law: Call | None = None
     levels: Node | None = None
-    group: Name | None = None
+    per: tuple[Name, ...] = ()  # the columns that name its groups
     columns: tuple[tuple[Name, Name | None], ...] = ()
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sympy import Expr
 
-from emdsl.algebra.symbols import ROW, Index, ordered
+from emdsl.algebra.symbols import ROW, Index, independent, innermost, ordered
 from emdsl.tensor import operations as op
 from emdsl.tensor.program import Function, Operand, Results, Tensor
 
@@ -28,16 +28,15 @@ def placeholders(shape: Sequence[Expr]) -> Axes:
 
 
 def common_axes(values: Sequence[Value]) -> Axes:
-    """Beside the rows, a level is that of each row, and so no axis."""
-    axes = {axis for value in values for axis in value.axes}
-    axes = {axis for axis in axes if not axis.follows_row} if ROW in axes else axes
+    """Beside the rows, a level is that of each row, and so no axis. Nor is a group beside one that it holds."""
+    axes = independent(axis for value in values for axis in value.axes)
     return next((value.axes for value in values if set(value.axes) == axes), ordered(axes))
 
 
 class Builder:
-    """`size` gives a size as a tensor, and `level` each row's position along a lookup or group index."""
+    """`size` gives a size as a tensor, and `level` each unit's position along an index that follows it."""
 
-    def __init__(self, size: Callable[[Expr], Value], level: Callable[[Index], Value]) -> None:
+    def __init__(self, size: Callable[[Expr], Value], level: Callable[[Index, Index], Value]) -> None:
         self.size, self.level = size, level
         self.tensors: list[Tensor] = []
         self.hints: dict[Tensor, str] = {}
@@ -108,19 +107,19 @@ class Builder:
             return tensor
         return self.apply(op.Slice(tuple(at)), Value(tensor, axes), axes=kept).tensor
 
-    def by_row(self, value: Value) -> Value:
-        """Each row takes the entry of its own level."""
-        levels = [axis for axis in value.axes if axis.follows_row]
-        if not levels:
+    def by_unit(self, value: Value, unit: Index | None = ROW) -> Value:
+        """Each row takes the entry of its own level, or each group that of the group which holds it."""
+        levels = [axis for axis in value.axes if unit is not None and axis.follows(unit)]
+        if unit is None or not levels:
             return value
-        rest = [axis for axis in value.axes if not axis.follows_row and axis != ROW]
-        positions = [self.level(axis) for axis in levels]
-        if ROW in value.axes:
-            own = Index("#row", ROW.size)
-            value = Value(value.tensor, tuple(own if axis == ROW else axis for axis in value.axes))
-            levels.append(own)
-            positions.append(self.position(self.apply(op.Numbers(), self.size(ROW.size), axes=[ROW])))
-        return self.apply(op.Take(), value, *positions, axes=(*rest, ROW), inner=levels)
+        rest = [axis for axis in value.axes if axis not in (*levels, unit)]
+        if unit in value.axes:
+            levels.append(unit)
+        positions = [self.level(axis, unit) for axis in levels]
+        own = Index("#unit", unit.size)
+        value = Value(value.tensor, tuple(own if axis == unit else axis for axis in value.axes))
+        inner = [own if axis == unit else axis for axis in levels]
+        return self.apply(op.Take(), value, *positions, axes=(*rest, unit), inner=inner)
 
     def position(self, number: Value, first: int = 1) -> Value:
         """Of a number that counts from `first`."""
@@ -129,7 +128,7 @@ class Builder:
 
     def at(self, value: Value, axes: Sequence[Index]) -> Value:
         """The value with exactly these axes, repeated along those that it lacks."""
-        value = self.by_row(value) if ROW in axes else value
+        value = self.by_unit(value, innermost(axes))
         assert set(value.axes) <= set(axes), f"{value.axes} do not fit {axes}"
         if value.axes == tuple(axes):
             return value
@@ -139,7 +138,7 @@ class Builder:
 
     def lined_up(self, values: Sequence[Value]) -> tuple[list[Value], Axes]:
         axes = common_axes(values)
-        return [self.by_row(value) if ROW in axes else value for value in values], axes
+        return [self.by_unit(value, innermost(axes)) for value in values], axes
 
     def map(self, function: op.Arithmetic | type, *values: Value) -> Value:
         operands, axes = self.lined_up(values)

@@ -27,7 +27,7 @@ class Source(Enum):
     POSTERIOR = auto()  # what the E-step left for this block
     DIRECTION = auto()  # in which a parameter moves, in Newton's method
     CELLS = auto()  # of a variable
-    ROWS = auto()  # the block's own: weight, first, group and starts
+    ROWS = auto()  # the block's own: weight, first, group, starts, steps, before and memory
     ASSIGNED = auto()  # the classes that a start gives to the rows, if any
 
 
@@ -88,6 +88,7 @@ class Number(Operation):
 class Read(Operation):
     source: Source
     name: str
+    of: str | int | None = None  # for a block's own: which of several groupings, or how many rows back
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,7 +195,7 @@ class Take(Operation):
 
 @dataclass(frozen=True)
 class SumByLevel(Operation):
-    """[..., a, b]: from terms [..., n], and for each of a, b the rows' positions [n] and its size."""
+    """[..., a, b]: from terms [..., n], and for each of a, b the positions [n] and its size. n may run over groups."""
 
 
 @dataclass(frozen=True)
@@ -291,6 +292,34 @@ class ForwardBackward(Operation):
 @dataclass(frozen=True)
 class Patterns(Operation):
     """Each row's pattern of missing cells, and for each operand the cells that each pattern lacks."""
+
+    gives = Type.TUPLE
+
+
+@dataclass(frozen=True)
+class Kalman(Operation):
+    """The fields of `runtime/kalman.py`: from the first rows, and its seven matrices [..., i, j, n].
+
+    A vector has one column, and what is the same in all rows has n = 1.
+    """
+
+    gives = Type.RECORD
+
+
+@dataclass(frozen=True)
+class Factorise(Operation):
+    """The fields `log_det`, and `covariances` with an item for each link.
+
+    From the block's memory, and for each link its entries [i, j, u] and the units' groups [u] on its two sides.
+    """
+
+    gives = Type.RECORD
+    sides: tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Substitute(Operation):
+    """An item [i, g] for each grouping: from `Factorise`, and as many parts of a vector."""
 
     gives = Type.TUPLE
 

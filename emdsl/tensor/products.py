@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from emdsl.algebra.symbols import ROW, Index, ordered
+from emdsl.algebra.symbols import Index, innermost, ordered
 from emdsl.tensor.builder import Axes, Builder, Value, common_axes
 from emdsl.tensor.operations import Arithmetic, Sum
 
@@ -34,7 +34,7 @@ def cost(*values: Value) -> tuple[bool, int]:
 
 def contracted(build: Builder, factors: Sequence[Factor], indices: Collection[Index] = ()) -> Value:
     """The cheapest pair is always taken next."""
-    factors = [_by_row(build, factor) for factor in factors] if ROW in indices else factors
+    factors = [_by_unit(build, factor, innermost(indices)) for factor in factors]
     absent = [index for index in indices if not any(index in factor.axes for factor in factors)]
     factors = [*factors, *(Factor(build.size(index.size)) for index in absent)]
     if len(factors) > MANY_FACTORS:
@@ -63,8 +63,8 @@ def _alike_together(build: Builder, factors: Sequence[Factor]) -> list[Factor]:
 
 
 def _pair(build: Builder, left: Factor, right: Factor, indices: set[Index]) -> Factor:
-    if ROW in (*left.axes, *right.axes):
-        left, right = _by_row(build, left), _by_row(build, right)
+    unit = innermost((*left.axes, *right.axes))
+    left, right = _by_unit(build, left, unit), _by_unit(build, right, unit)
     left, right = _summed(build, left, indices - set(right.axes)), _summed(build, right, indices - set(left.axes))
     if shared := [axis for axis in left.axes if axis in indices]:
         return Factor(_dot(build, _plain(build, left), _plain(build, right), shared))
@@ -86,8 +86,8 @@ def _dot(build: Builder, left: Value, right: Value, shared: Sequence[Index]) -> 
     return build.apply(Sum(), left, right, axes=axes if is_matrix_product else ordered(axes), inner=shared)
 
 
-def _by_row(build: Builder, factor: Factor) -> Factor:
-    return Factor(build.by_row(factor.value), factor.divides)
+def _by_unit(build: Builder, factor: Factor, unit: Index | None) -> Factor:
+    return Factor(build.by_unit(factor.value, unit), factor.divides)
 
 
 def _summed(build: Builder, factor: Factor, indices: Collection[Index]) -> Factor:

@@ -77,6 +77,7 @@ class Program:
     memberships: Function  # with no results if there are no classes
     integrands: Function  # likewise if there is no numerical integral
     priors: Function  # the latents' own part of those, which needs no E-step
+    ascent: Function  # towards the mode, with no results unless there is a Laplace approximation
 
     @property
     def on_rows(self) -> list[Function]:

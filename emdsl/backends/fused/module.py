@@ -46,7 +46,7 @@ class Fused:
     ) -> None:
         self.printed, self.program, self.model = printed, program, model
         self.m_step, self.score, self.log_prior = printed.m_step, printed.score, printed.log_prior
-        self.priors = getattr(printed, "priors", None)
+        self.priors, self.ascent = getattr(printed, "priors", None), getattr(printed, "ascent", None)
         self.prepared: dict[tuple, Prepare] = {}
         self.measures = {law: getattr(printed, name) for law, name in laws(program, model).items()}
         for name, function in on_rows(program, model).items():

@@ -101,7 +101,9 @@ class Partition:
             case op.Take():
                 has_open_batch = any(own in tensor.labels for own in self._open_labels(tensor)[0])
                 return None if has_open_batch else self._shared([tensor, *tensor.inputs[1:]])
-            case op.LookUp() | op.Count() | op.SumByLevel() | op.SumByGroup() | OnChain():
+            case op.SumByLevel():
+                return ROW.size if ROW.size in tensor.inputs[0].shape else None
+            case op.LookUp() | op.Count() | op.SumByGroup() | OnChain():
                 return ROW.size
             case op.Moments(levels=levels) if levels:
                 return ROW.size

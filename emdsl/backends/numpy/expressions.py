@@ -59,14 +59,14 @@ READS = {
     Source.POSTERIOR: "posterior[{key}]",
     Source.DIRECTION: "along[{key}]",
     Source.CELLS: "rows[{key}]",
-    Source.ROWS: "rows.{name}",
     Source.ASSIGNED: "rows.assigned.get({key})",
 }
-METHODS = ("pairs", "moves", "path", "resolved")  # the fields that take work
+METHODS = ("pairs", "moves", "path", "resolved", "covariances")  # the fields that take work
 # The operations that are a kernel of the runtime, with their operands as they stand.
 KERNELS: dict[type, str] = {
     op.LogSumExp: "log_sum_exp",
     op.Patterns: "patterns",
+    op.Kalman: "Kalman",
     op.Proportions: "proportions",
     op.Solve: "solve_from",
     op.Eigenvectors: "eigenvectors",
@@ -106,8 +106,10 @@ def expression(tensor: Tensor, operands: Sequence[Labelled], routines: Routines)
     match operation:
         case op.Number(value):
             return number(value)
+        case op.Read(Source.ROWS, name, of):
+            return Code(_of_rows(name, of))
         case op.Read(source, name):
-            return Code(READS[source].format(key=string(name), name=name))
+            return Code(READS[source].format(key=string(name)))
         case op.Named():
             return codes[0]
         case op.Item(position):
@@ -126,6 +128,13 @@ def expression(tensor: Tensor, operands: Sequence[Labelled], routines: Routines)
     if type(operation) in KERNELS:
         return call(KERNELS[type(operation)], *codes)
     return _shaped(tensor, operands) or _routine(tensor, operands)
+
+
+def _of_rows(name: str, of: str | int | None) -> str:
+    argument = string(of) if isinstance(of, str) else "" if of is None else str(of)
+    if name in ("before", "steps"):
+        return f"rows.{name}({argument})"
+    return f"rows.per({argument}).{name}" if argument else f"rows.{name}"
 
 
 def applied(function: Arithmetic | type, codes: list[Code]) -> Code:
@@ -250,6 +259,11 @@ def _routine(tensor: Tensor, operands: Sequence[Labelled]) -> Code:
             return call("normalise", first, *others, *([classes] if classes > 1 else []))
         case op.ForwardBackward(is_constant):
             return call("Chain", first, others[0].then("[..., None]") if is_constant else others[0], *others[1:])
+        case op.Factorise(sides):
+            links = zip(sides, others[::3], others[1::3], others[2::3])
+            return call("Sparse", first, *(call("Link", *own, *entries) for own, *entries in links))
+        case op.Substitute():
+            return first.then(f".solve({listed(others)})")
     return _moments(tensor, operands)
 
 

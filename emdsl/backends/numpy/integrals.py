@@ -14,8 +14,17 @@ def printed(derivation: Derivation) -> Iterator[str]:
     model = derivation.model
 
     def length(index: Index) -> str:
-        return "len(rows)" if index == ROW else "len(rows.starts)" if index.is_unit else _size(model, index.size)
+        if index.kind != "group":
+            return "len(rows)" if index == ROW else _size(model, index.size)
+        return f"len(rows.per({string(index.of)}).starts)" if model.groupings[1:] else "len(rows.starts)"
 
+    if laplace := derivation.posterior.laplace:
+        yield "MODES = {"
+        for mode in laplace.modes:
+            yield f"    {string(mode.array.name)}: lambda rows, sizes: {tuple_of(*map(length, mode.indices))},"
+        yield "}"
+    if not derivation.nodes:
+        return
     yield "INTEGRALS = ("
     for nodes in derivation.nodes:
         supports = {own.array.name: tuple_of(number(own.array.low), number(own.array.high)) for own in nodes.values}

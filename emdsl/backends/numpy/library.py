@@ -15,18 +15,22 @@ from emdsl.runtime import (
     frames,
     functions,
     intervals,
+    kalman,
     labels,
+    laplace,
     matrices,
     moments,
     newton,
     quadrature,
     rotations,
+    sparse,
 )
 
 # What a definition may import, by the name that it goes by.
 IMPORTS = {
     **{module: f"import {module}" for module in ("dataclasses", "functools", "itertools", "math", "operator")},
-    **dict.fromkeys(["Callable", "Iterable", "Iterator", "Mapping"], "from collections.abc import"),
+    **dict.fromkeys(["Callable", "Iterable", "Iterator", "Mapping", "Sequence"], "from collections.abc import"),
+    **dict.fromkeys(["suppress"], "from contextlib import"),
     **dict.fromkeys(["dataclass"], "from dataclasses import"),
     **dict.fromkeys(["cached_property", "partial"], "from functools import"),
     **dict.fromkeys(["SimpleNamespace"], "from types import"),
@@ -46,6 +50,9 @@ RUNTIME = (
     intervals,
     frames,
     quadrature,
+    kalman,
+    sparse,
+    laplace,
 )
 NEWTON_CALLS = ("inside", "tangents", "restricted")  # all that an M-step asks of a domain
 

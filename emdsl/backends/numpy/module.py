@@ -13,16 +13,17 @@ from emdsl.algebra.symbols import Array
 from emdsl.backends.numpy import integrals, library, measures
 from emdsl.backends.numpy.names import Identifiers
 from emdsl.backends.numpy.statements import Body
-from emdsl.backends.numpy.text import WIDTH, Code, comment, dict_of, number, statement, string
+from emdsl.backends.numpy.text import WIDTH, Code, comment, dict_of, listed, number, statement, string
 from emdsl.derive.derivation import Derivation, slots
 from emdsl.errors import printable
 from emdsl.model.ir import Model
+from emdsl.runtime.laplace import AtMode
 from emdsl.runtime.quadrature import RULE_LEVEL, RULE_MODES, Integrating
 from emdsl.tensor.program import Function, Objective, Program
 
 OWN_NAMES = (
     "np special params stats sizes rows along curved posterior sweep block summarise "
-    "e_step m_step log_prior score latents memberships integrands priors fit INTEGRALS"
+    "e_step m_step log_prior score latents memberships integrands priors ascent fit INTEGRALS MODES"
 )
 BETWEEN = "    {} lies between {} and {},\n    and may be given as any value there. An open end is that of its support."
 PURPOSES = {
@@ -34,6 +35,7 @@ PURPOSES = {
     "memberships": "For one block, sums of each class's posterior: alone, times another's, and as an entropy.",
     "integrands": "For one block, the log of the joint density at each node, times the node's weight.",
     "priors": "The same for the latents' own density.",
+    "ascent": "The log joint at the latents' values among the sizes, its slopes there, and a step of Newton's method.",
     "terms": "The terms of Q for Newton's method, with their derivatives along the directions given.",
     "terms_on_rows": "For one block, the terms of Q for Newton's method, with their derivatives along the directions.",
 }
@@ -42,7 +44,7 @@ PURPOSES = {
 def source(program: Program, derivation: Derivation) -> str:
     model = derivation.model
     printer = _Printer(program, model)
-    own = [*printer.laws(), *(["\n".join(integrals.printed(derivation))] if derivation.nodes else [])]
+    own = [*printer.laws(), *filter(None, ["\n".join(integrals.printed(derivation))])]
     code = "\n\n\n".join("\n".join(lines) for lines in (*printer.functions(), [_fit(derivation)]))
     imports, kernels = library.needed_by("\n".join([code, *own]))
     users = printer.identifiers().users
@@ -67,8 +69,10 @@ def load(source: str) -> ModuleType:
 
 
 def runnable(source: str, module: Any = None) -> Any:
-    """The module, or another with its functions, behind what places the nodes if it has any."""
+    """The module, or another with its functions, behind what places its nodes or finds its modes."""
     printed = load(source)
+    if hasattr(printed, "MODES"):
+        return AtMode(module or printed, printed.MODES)
     return Integrating(module or printed, printed.INTEGRALS) if hasattr(printed, "INTEGRALS") else module or printed
 
 
@@ -93,7 +97,15 @@ class _Printer:
             self.reserved += [name, f"{name}_rows", f"{name}_rest"]
         objectives = (own for objective in program.objectives for own in (objective.settled, objective.on_rows) if own)
         self.measures = measures.needed(
-            [program.e_step, program.m_step, program.log_prior, program.score, program.priors, *objectives]
+            [
+                program.e_step,
+                program.m_step,
+                program.log_prior,
+                program.score,
+                program.priors,
+                program.ascent,
+                *objectives,
+            ]
         )
         self.routines: dict[object, str] = {}
         for law in self.measures:
@@ -121,6 +133,8 @@ class _Printer:
         if program.integrands.stages[0]:
             yield self._plain("integrands", "rows, posterior, sizes", program.integrands)
             yield self._plain("priors", "rows, params, sizes", program.priors)
+        if program.ascent.stages[0]:
+            yield self._plain("ascent", "rows, params, sizes", program.ascent)
 
     def laws(self) -> Iterator[str]:
         for law, wanted in self.measures.items():
@@ -194,9 +208,7 @@ def _fit(derivation: Derivation) -> str:
         "    params = {name: np.array(value, float) for name, value in params.items()}",
         *statement("rows = ", Code(f"as_rows(data, [{names}]{missing})"), 1),
     ]
-    if model.ties_rows:
-        labels = f"np.asarray(data[{string(model.group)}])" if model.group else "rows.weight"
-        lines.append(f"    rows = in_groups(rows, {labels})")
+    lines += _grouping(model)
     sizes = {size.name: _size(model, size) for size in model.free_sizes}
     priors = derivation.log_prior.free_symbols
     for param in model.params:
@@ -210,11 +222,24 @@ def _fit(derivation: Derivation) -> str:
         lines.insert(
             4, "    A higher `level` has more nodes, and they are laid around up to so many `modes` of each posterior."
         )
-        lines.append("    steps = Integrating(SimpleNamespace(**globals()), INTEGRALS)")
+    if derivation.supplied:
+        wrapper, table = ("Integrating", "INTEGRALS") if derivation.nodes else ("AtMode", "MODES")
+        lines.append(f"    steps = {wrapper}(SimpleNamespace(**globals()), {table})")
         return "\n".join(
             [*lines, "    return run_em((steps.e_step, steps.m_step, log_prior), rows, params, sizes, max_iter, tol)"]
         )
     return "\n".join([*lines, "    return run_em((e_step, m_step, log_prior), rows, params, sizes, max_iter, tol)"])
+
+
+def _grouping(model: Model) -> Iterator[str]:
+    if model.group_columns[1:]:
+        labels = {own.name: f"[{listed(f'data[{string(name)}]' for name in own.columns)}]" for own in model.groupings}
+        holders = {name: f"[{listed(map(string, own))}]" for name, own in model.nesting}
+        yield from statement("labels = ", Code(dict_of(labels)), 1)
+        yield from statement("holders = ", Code(dict_of(holders)), 1)
+        yield f"    rows = as_grouped(rows, labels, holders, is_nested={not model.is_crossed})"
+    elif model.ties_rows:
+        yield f"    rows = in_groups(rows, {f'np.asarray(data[{string(model.group)}])' if model.group else 'rows.weight'})"
 
 
 def _size(model: Model, size: Array) -> str:

@@ -18,7 +18,7 @@ from emdsl.algebra.nodes import Masked, Seen
 from emdsl.algebra.symbols import Array, Look, Ref
 from emdsl.algebra.tails import ExponentialMean, NormalMean, NormalVariance
 from emdsl.derive.definitions import Names, collect
-from emdsl.derive.elimination.gaussian import Normal, Stack
+from emdsl.derive.elimination.normal import Covariance, Normal, Stack
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden
 from emdsl.derive.elimination.remarks import Equation, Line, remark
 from emdsl.derive.joint import Term, TrueValue, When
@@ -37,13 +37,13 @@ class OfLog(Normal):
     """The moments are those of the unknown's log."""
 
     def at_mean(self, expr: Expr) -> Expr:
-        return super().at_mean(_unlogged(expr, *self.stack.arrays))
+        return super().at_mean(_unlogged(expr, *self.arrays))
 
     def covariance(self, left: Expr, right: Expr) -> Expr:
-        return super().covariance(*(_unlogged(own, *self.stack.arrays) for own in (left, right)))
+        return super().covariance(*(_unlogged(own, *self.arrays) for own in (left, right)))
 
     def excess(self, quadratic: Expr) -> Expr:
-        return super().excess(_unlogged(quadratic, *self.stack.arrays))
+        return super().excess(_unlogged(quadratic, *self.arrays))
 
 
 class _Working:
@@ -147,10 +147,11 @@ class Censored(Elimination):
         mean = working.named("E", Look(expects=working.statistic), Add(exact, *map(Masked, tests, means)))
         variance = Add(*map(Masked, tests, variances))
         variance = working.named("variance", Look("V"), variance) if is_normal else variance
+        stack = Stack((unknown,), ())
         step = cls(
             operations=tuple(line.definition for line in working.lines if isinstance(line, Equation)),
             means={unknown: mean},
-            spread=(OfLog if unknown.shape.is_log else Normal)(Stack((unknown,), ()), variance, (mean,)),
+            spread=(OfLog if unknown.shape.is_log else Normal)({unknown: mean}, (Covariance(stack, stack, variance),)),
             lines=tuple(working.lines),
         )
         return step, [*(term for term in terms if term.owner is not variable), *unknown.recorded]
@@ -158,7 +159,7 @@ class Censored(Elimination):
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         if not self.is_in(part.term.body):
             return [part]
-        return [replace(part, spread=self.spread, classes=part.classes | free(self.spread.means[0]))]
+        return [replace(part, spread=self.spread, classes=part.classes.union(*map(free, self.means.values())))]
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         (unknown,) = self.means

@@ -64,7 +64,7 @@ class Conjugate(Elimination):
 
     @classmethod
     def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
-        return [first] if isinstance(first, Continuous) else []
+        return [first] if isinstance(first, Continuous) and not first.is_linked else []
 
     @classmethod
     def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:

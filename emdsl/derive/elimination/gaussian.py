@@ -4,114 +4,60 @@ For a random intercept the terms that hold b are -b^2 / (2 t) - sum_n (y_n - m -
 derivative is the posterior precision, 1/t + n/s. Their first derivative at zero, sum_n (y_n - m) / s, is the precision
 times the mean. The integral is the joint at that mean times the normal's constant, so the terms stay as they are, with
 the mean in place of b.
+
+Where b lies in a school with its own u, the residuals are y_n - m - b - u. The mean of b is then linear in u, and the
+terms with that mean put in are a quadratic in u, whose turn comes next.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Self
 
 import sympy
 from sympy import Add, Expr, S
 
-from emdsl.algebra.calculus import contract, curvature, degree, derivative
+from emdsl.algebra.calculus import contract, degree
 from emdsl.algebra.functions import Log
 from emdsl.algebra.identities import log_of
-from emdsl.algebra.indices import all_indices, arrays, free, holds, rename, substitute, summands, total
+from emdsl.algebra.indices import arrays, holds, rename, substitute, summands, total
 from emdsl.algebra.nodes import Delta, Inverse, LogDet, Masked, Seen
 from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import Array, Index, Look, Ref
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.conjugate import by_statistic
+from emdsl.derive.elimination.normal import Covariance, Normal, Stack, at_zero, times
 from emdsl.derive.elimination.operations import PATTERNS, Patterns
-from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, Spread, terms_with
-from emdsl.derive.elimination.remarks import READING_OFF, Equation, Line, LogPosterior, MissingCells, listed, remark
+from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
+from emdsl.derive.elimination.remarks import (
+    READING_OFF,
+    Equation,
+    Line,
+    Listed,
+    LogPosterior,
+    MissingCells,
+    listed,
+    remark,
+)
 from emdsl.derive.joint import Continuous, Term
 from emdsl.model.ir import Model
-
-
-@dataclass(frozen=True)
-class Stack:
-    """Unknowns as one vector, whose matrices have the indices `axes`. One number alone has none."""
-
-    unknowns: tuple[Continuous, ...]
-    axes: tuple[Index, ...]
-
-    @classmethod
-    def of(cls, unknowns: Sequence[Continuous], terms: Iterable[Term]) -> "Stack":
-        if len(unknowns) == 1 and not unknowns[0].axis:
-            return cls(tuple(unknowns), ())
-        taken = {index.name for index in all_indices(*(term.body for term in terms), *(u.entry for u in unknowns))}
-        letters = [letter for letter in "ijuvst" if letter not in taken] + ["i1", "i2"]
-        return cls(tuple(unknowns), tuple(Index(letter, Add(*map(_size, unknowns))) for letter in letters[:2]))
-
-    @cached_property
-    def arrays(self) -> list[Array]:
-        return [unknown.array for unknown in self.unknowns]
-
-    @property
-    def name(self) -> str:
-        return "_".join(array.name for array in self.arrays)
-
-    def seed(self, *axis: Index) -> Callable[[Ref], Expr]:
-        """The derivative of an unknown's entry by entry `axis` of the stack."""
-
-        def of(ref: Ref) -> Expr:
-            *before, own = self.unknowns[: self.arrays.index(ref.array) + 1]
-            return Delta(Add(*map(_size, before)) + (ref.indices[0] if own.axis else 1), axis[0]) if axis else S.One
-
-        return of
-
-    def slope(self, expr: Expr, *axis: Index) -> Expr:
-        return derivative(expr, self.arrays, self.seed(*axis))
-
-
-def _size(unknown: Continuous) -> Expr:
-    return unknown.axis.size if unknown.axis else S.One
-
-
-@dataclass(frozen=True)
-class Normal(Spread):
-    """The posterior of a stack, for a scale of one."""
-
-    stack: Stack
-    variance: Ref
-    means: tuple[Ref, ...]
-
-    def at_mean(self, expr: Expr) -> Expr:
-        for unknown, mean in zip(self.stack.unknowns, self.means):
-            expr = unknown.replaced_by(mean, expr)
-        return expr
-
-    def covariance(self, left: Expr, right: Expr) -> Expr:
-        i, j = self._free_axes(left, right)
-        return self._trace(self.stack.slope(left, *i) * self.stack.slope(right, *j), *i, *j)
-
-    def excess(self, quadratic: Expr) -> Expr:
-        i, j = self._free_axes(quadratic)
-        return self._trace(self.stack.slope(self.stack.slope(quadratic, *i), *j) / 2, *i, *j)
-
-    def _trace(self, matrix: Expr, *axes: Index) -> Expr:
-        return contract(matrix * rename(self.variance, dict(zip(self.stack.axes, axes))), *axes)
-
-    def _free_axes(self, *exprs: Expr) -> tuple[tuple[Index, ...], tuple[Index, ...]]:
-        taken = all_indices(*exprs)
-        i = tuple(axis.fresh(taken) for axis in self.stack.axes[:1])
-        return i, tuple(axis.fresh({*taken, *i}) for axis in self.stack.axes[1:])
+from emdsl.model.laws import Tensor
 
 
 def _is_real(unknown: Hidden) -> bool:
-    return isinstance(unknown, Continuous) and unknown.is_real
+    return isinstance(unknown, Continuous) and unknown.is_real and not unknown.is_linked
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gaussian(Elimination):
     """The terms that hold the unknowns are `scale` times `quadratic`."""
 
+    stack: Stack
     normal: Normal
     scale: Expr
     quadratic: Expr
     definitions: tuple[Definition, ...]  # the precision, the precision times the mean, the variance, and the means
+    gains: Mapping[Continuous, Definition]  # how the mean moves with each real latent further out
     patterns: Patterns | None
     is_hidden: Expr
 
@@ -126,29 +72,37 @@ class Gaussian(Elimination):
 
     @classmethod
     def tolerates(cls, unknown: Hidden, other: Continuous) -> bool:
-        return other.plates == unknown.plates
+        is_outer = other.is_real and other.variable.kind == "latent" and set(other.plates) < set(unknown.plates)
+        return other.plates == unknown.plates or is_outer
 
     @classmethod
     def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
         stack, own, plates = Stack.of(hidden, terms), terms_with(hidden, terms), hidden[0].plates
-        scale, plain = _without_scale(stack, own)
+        outer = _further_out(model, stack, own)
+        scale, plain = _without_scale(stack, outer, own)
         quadratic, axes = collect(model, plain, plates), stack.axes
-        slope = stack.slope(quadratic, *axes[:1])
-        second = curvature(slope, stack.arrays, stack.seed(axes[1]), *axes) if axes else stack.slope(slope)
-        precision = names.define(f"precision_{stack.name}", Look("Λ"), -second, axes)
+        precision = names.define(f"precision_{stack.name}", Look("Λ"), stack.precision(quadratic), axes)
         patterns, is_hidden = _missing_cells(stack, names)
+        slope = at_zero(stack.slope(quadratic, *axes[:1]), *outer)
         for unknown in hidden:
             slope = substitute(slope, unknown.array, partial(_known, unknown))
         shift = names.define(f"eta_{stack.name}", Look("η"), slope, axes[:1])
         inverse, log_det = _inverted(precision.ref, is_hidden, axes)
         variance = names.define(f"variance_{stack.name}", Look("V"), inverse, axes)
-        means = _means(stack, total(variance.ref * rename(shift.ref, dict(zip(axes, axes[1:]))), *axes[1:]), names)
+        means = _means(
+            stack, total(variance.ref * rename(shift.ref, dict(zip(axes, axes[1:]))), *axes[1:]), names, outer
+        )
 
-        normal = Normal(stack, variance.ref, tuple(mean.ref for mean in means[-len(hidden) :]))
+        gains = {other.unknowns[0]: _gain(stack, other, quadratic, variance.ref, names) for other in outer}
+        moved = Add(*(_moved(other, gain.ref) for other, gain in zip(outer, gains.values())))
+        given = {unknown: mean.ref + stack.part(unknown, moved) for unknown, mean in zip(hidden, means[-len(hidden) :])}
+        normal = Normal(given, (Covariance(stack, stack, variance.ref),))
         definitions = (precision, shift, variance, *means)
         step = cls(
-            operations=(patterns, *definitions) if patterns else definitions,
-            means=dict(zip(hidden, normal.means)),
+            operations=(*filter(None, [patterns]), *definitions, *gains.values()),
+            means=given,
+            stack=stack,
+            gains=gains,
             normal=normal,
             scale=scale,
             quadratic=quadratic,
@@ -161,13 +115,13 @@ class Gaussian(Elimination):
         return step, rest + [Term(own[-1].owner, plates, (), body) for body in summands(constant)]
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
-        if not self.is_in(part.term.body):
-            return [part]
-        classes = part.classes.union(*map(free, (*self.normal.means, self.normal.variance)))
-        return [replace(part, spread=self.normal, classes=classes)]
+        return [self.normal.averaged(part)]
+
+    def at_mean(self, expr: Expr) -> Expr:
+        return self.normal.at_mean(expr)
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
-        stack, (precision, shift, variance, *means) = self.normal.stack, self.definitions
+        stack, (precision, shift, variance, *means) = self.stack, self.definitions
         hidden, stacked = listed(*stack.unknowns), ", stacked into one vector" if len(stack.unknowns) > 1 else ""
         yield remark("Collect the terms of the log joint that hold {}. The rest is constant in it:", hidden)
         yield LogPosterior(hidden, self.quadratic, self.scale)
@@ -191,6 +145,15 @@ class Gaussian(Elimination):
             yield from (READING_OFF, Equation(precision), Equation(shift))
             yield remark(f"So its {'covariance' if stack.axes else 'variance'} and its mean are")
             yield from map(Equation, (variance, *means))
+        if self.gains:
+            yield remark(
+                "That mean is for {} at zero. The first derivative is linear in what lies further out, "
+                "and so the mean is too. Its slope is",
+                listed(*self.gains),
+            )
+            yield from map(Equation, self.gains.values())
+            means_given = Listed(tuple(Tensor(mean, (u.axis,) if u.axis else ()) for u, mean in self.means.items()))
+            yield remark("We put {} in place of {}. What is left is a quadratic again.", means_given, hidden)
         if self.scale != 1:
             yield remark(
                 "These leave out the factor {}. Given that, the covariance is divided by it, and the mean is the same.",
@@ -198,9 +161,31 @@ class Gaussian(Elimination):
             )
 
 
-def _without_scale(stack: Stack, terms: list[Term]) -> tuple[Expr, list[Term]]:
+def _further_out(model: Model, stack: Stack, terms: list[Term]) -> list[Stack]:
+    """The other real latents in these terms, each by itself. The terms must be quadratic in all of them together."""
+    latents = dict.fromkeys(array for term in terms for array in arrays(term.body, "latent"))
+    others = (Continuous.of(model, model.variable(array.name)) for array in latents if array not in stack.arrays)
+    outer = [other for other in others if other.is_real]
+    for term in terms if outer else ():
+        if degree(term.body, [*stack.arrays, *(other.array for other in outer)]) > 2:
+            raise NoClosedForm(next((own for own in outer if holds(term.body, own.array)), outer[0]), term, term.body)
+    return [Stack.of([other], terms, stack.axes) for other in outer]
+
+
+def _gain(stack: Stack, other: Stack, quadratic: Expr, variance: Ref, names: Names) -> Definition:
+    slope = times(variance, -stack.precision(quadratic, other), stack.axes)
+    axes, name = (*stack.axes[:1], *other.axes[1:]), f"gain_{stack.name}_{other.name}"
+    return names.define(name, Look("K"), slope, axes, is_symmetric=False)
+
+
+def _moved(other: Stack, gain: Ref) -> Expr:
+    (unknown,), along = other.unknowns, other.axes[1:]
+    return total(gain * rename(unknown.entry, dict(zip([unknown.axis], along))), *along)
+
+
+def _without_scale(stack: Stack, outer: list[Stack], terms: list[Term]) -> tuple[Expr, list[Term]]:
     """The one factor, such as the t's h, by which another latent may multiply all the terms; and those without it."""
-    scaled = [_as_scaled(term, stack) for term in terms]
+    scaled = [_as_scaled(term, [array for own in (stack, *outer) for array in own.arrays]) for term in terms]
     for term, (scale, body) in zip(terms, scaled):
         if scale is None or scale != scaled[0][0] or degree(body, stack.arrays) > 2:
             blocking = terms[0] if scale == 1 and scaled[0][0] != 1 else term
@@ -209,9 +194,9 @@ def _without_scale(stack: Stack, terms: list[Term]) -> tuple[Expr, list[Term]]:
     return scaled[0][0], [replace(term, body=body) for term, (_, body) in zip(terms, scaled)]
 
 
-def _as_scaled(term: Term, stack: Stack) -> tuple[Expr | None, Expr]:
+def _as_scaled(term: Term, real: list[Array]) -> tuple[Expr | None, Expr]:
     """A positive function of one other latent, if the term is that times something else; and the something."""
-    others = [array for array in arrays(term.body, "latent") if array not in stack.arrays]
+    others = [array for array in arrays(term.body, "latent") if array not in real]
     if not others:
         return S.One, term.body
     pieces = by_statistic(term, others[0])
@@ -248,14 +233,16 @@ def _inverted(precision: Ref, is_hidden: Expr, axes: tuple[Index, ...]) -> tuple
     return both * Inverse(matrix, *axes, *axes), LogDet(matrix, *axes)
 
 
-def _means(stack: Stack, mean: Expr, names: Names) -> list[Definition]:
+def _means(stack: Stack, mean: Expr, names: Names, outer: list[Stack]) -> list[Definition]:
     """That of the whole stack, if it has several unknowns, and then that of each."""
     i, found = stack.axes[:1], []
     if len(stack.unknowns) > 1:
         found.append(names.define(f"mean_{stack.name}", Look("m"), mean, (*i, unit_of(stack.unknowns[0].plates))))
         mean = found[0].ref
     for unknown in stack.unknowns:
-        value = contract(stack.seed(*i)(unknown.entry) * mean, *i) + _known(unknown, unknown.entry)
+        value = stack.part(unknown, mean) + _known(unknown, unknown.entry)
         name = unknown.array.name
-        found.append(names.define(f"E_{name}", Look(name, accent="hat"), value, unknown.entry.indices))
+        found.append(
+            names.define(f"E_{name}", Look(name, accent="bar" if outer else "hat"), value, unknown.entry.indices)
+        )
     return found

@@ -34,11 +34,6 @@ class Nodes(Class):
         return not any(index.is_unit for index in self.batch)
 
     @property
-    def arrays(self) -> list[Array]:
-        """Those that the runtime supplies."""
-        return [ref.array for ref in (self.index.size, self.log_weight, *self.values.values())]
-
-    @property
     def own_terms(self) -> list[Term]:
         return [self.placed(term) for term in self.terms if any(term.owner is u.variable for u in self.values)]
 

@@ -1,6 +1,7 @@
-"""What an E-step is computed from: formulas, and three operations that are no formulas. A back end implements these."""
+"""What an E-step is computed from: formulas, and a few operations that are no formulas. A back end implements these."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from emdsl.algebra.symbols import Array, Index, Ref, size_symbol
 from emdsl.derive.definitions import Definition
@@ -38,7 +39,58 @@ class Patterns:
     lacks: tuple[tuple[Array, Ref], ...]  # each observed variable, with the cells of it that a pattern lacks
 
 
-Operation = Definition | Normalise | ForwardBackward | Patterns
+@dataclass(frozen=True, kw_only=True)
+class Kalman:
+    """The filter and the smoother. Vectors run along the first of `axes`, and a single number has none."""
+
+    axes: tuple[Index, ...]
+    start_variance: Definition
+    start: Definition  # the mean of a first state
+    noise: Definition  # the variance of a later one, given the one before
+    transition: Definition  # its mean is this times that one, plus the offset
+    offset: Definition
+    information: Definition  # a row's other terms are shift' x - x' information x / 2 in its state x
+    shift: Definition
+    results: Mapping[str, Ref] = field(hash=False)  # by the names in `runtime/kalman.py`
+
+    @property
+    def inputs(self) -> tuple[Definition, ...]:
+        return self.start_variance, self.start, self.noise, self.transition, self.offset, self.information, self.shift
+
+
+@dataclass(frozen=True, kw_only=True)
+class Link:
+    """The entries of a precision that join the latents of two groupings, or of one. Each unit adds to one block."""
+
+    sides: tuple[int, int]  # the places of those groupings
+    axes: tuple[Index | None, Index | None]
+    precision: Definition
+    covariance: Ref  # the inverse, at the same entries
+
+    @property
+    def unit(self) -> Index:
+        return self.covariance.indices[-1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Factorise:
+    """One sparse precision, for all the groups of all these groupings."""
+
+    groupings: tuple[Index, ...]
+    links: tuple[Link, ...]  # first each grouping's with itself
+    log_det: Ref
+
+
+@dataclass(frozen=True, kw_only=True)
+class Substitute:
+    """The inverse of that times a vector, which has a part for each grouping."""
+
+    system: Factorise
+    parts: tuple[Definition, ...]
+    solutions: tuple[Ref, ...]
+
+
+Operation = Definition | Normalise | ForwardBackward | Patterns | Kalman | Factorise | Substitute
 
 
 def definitions_in(operation: Operation) -> tuple[Definition, ...]:
@@ -49,4 +101,26 @@ def definitions_in(operation: Operation) -> tuple[Definition, ...]:
             return operation.log_joint, operation.log_transition
         case Patterns():
             return ()
+        case Kalman():
+            return operation.inputs
+        case Factorise():
+            return tuple(link.precision for link in operation.links)
+        case Substitute():
+            return operation.parts
     return (operation,)
+
+
+def results_of(operation: Operation) -> tuple[Ref, ...]:
+    """What it gives besides its definitions."""
+    match operation:
+        case Normalise() | ForwardBackward():
+            return operation.conditional, operation.evidence
+        case Patterns():
+            return tuple(ref for _, ref in operation.lacks)
+        case Kalman():
+            return tuple(operation.results.values())
+        case Factorise():
+            return operation.log_det, *(link.covariance for link in operation.links)
+        case Substitute():
+            return operation.solutions
+    return ()

@@ -8,14 +8,16 @@ from typing import Self
 from sympy import Expr, S
 
 from emdsl.algebra.indices import free, holds
+from emdsl.algebra.plates import FIRST
 from emdsl.algebra.symbols import Index, Ref
 from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.elimination.operations import Operation
 from emdsl.derive.elimination.remarks import Line
-from emdsl.derive.joint import FIRST, Class, Continuous, Term
+from emdsl.derive.joint import Class, Continuous, Term
 from emdsl.model.ir import Model
 
 Hidden = Class | Continuous
+WITHIN, SQUARED = "variance of {} within classes", "squared mean of {}"  # the keys of reports
 
 
 class NoClosedForm(Exception):
@@ -99,6 +101,10 @@ class Elimination(ABC):
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         """With its continuous unknowns averaged out."""
         return [part]
+
+    def at_mean(self, expr: Expr) -> Expr:
+        """With the means of its unknowns put in, where those of unknowns further in depend on them."""
+        return expr
 
     def reports(self) -> Iterator[tuple[str, Expr, tuple[Index, ...]]]:
         """What a prediction gets besides posteriors and means: each with its key and its axes."""

@@ -11,19 +11,17 @@ from typing import Self
 from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import contract, degree
-from emdsl.algebra.indices import arrays, free, holds, refs, total
+from emdsl.algebra.indices import arrays, holds, refs, total
 from emdsl.algebra.symbols import Index, Look, Ref
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.enumeration import left_by, normalised
-from emdsl.derive.elimination.gaussian import Normal, Stack
 from emdsl.derive.elimination.nodes import Nodes
+from emdsl.derive.elimination.normal import Covariance, Normal, Stack
 from emdsl.derive.elimination.operations import Normalise
-from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, terms_with
+from emdsl.derive.elimination.protocol import SQUARED, WITHIN, Elimination, Expectand, Hidden, terms_with
 from emdsl.derive.elimination.remarks import Equation, Line, Weighed, listed, remark
 from emdsl.derive.joint import Term, unless_fixed
 from emdsl.model.ir import Model
-
-WITHIN, SQUARED = "variance of {} within classes", "squared mean of {}"  # the keys of reports
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,9 +76,7 @@ class Quadrature(Elimination):
         return bool(self.normal) and _needs_two_moments(self.nodes, term)
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
-        if not self.normal or not self.is_in(part.term.body):
-            return [part]
-        return [replace(part, spread=self.normal, classes=part.classes | free(self.normal.variance))]
+        return [self.normal.averaged(part) if self.normal else part]
 
     def reports(self) -> Iterator[tuple[str, Expr, tuple[Index, ...]]]:
         for unknown, mean in self.means.items():
@@ -138,4 +134,4 @@ def _spread(nodes: Nodes, means: list[Ref], weight: Ref, names: Names) -> tuple[
 
     product = deviation(*stack.axes[:1]) * deviation(*stack.axes[1:])
     variance = names.define(f"variance_{stack.name}", Look("V"), total(weight * product, nodes.index), stack.axes)
-    return Normal(stack, variance.ref, tuple(means)), [variance]
+    return Normal(dict(zip(unknowns, means)), (Covariance(stack, stack, variance.ref),)), [variance]

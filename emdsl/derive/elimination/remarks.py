@@ -8,7 +8,7 @@ from sympy import Expr, S
 
 from emdsl.algebra.symbols import Index
 from emdsl.derive.definitions import Definition
-from emdsl.derive.elimination.operations import ForwardBackward, Normalise, Patterns
+from emdsl.derive.elimination.operations import ForwardBackward, Kalman, Normalise, Patterns
 from emdsl.derive.joint import Continuous
 from emdsl.model.laws import Tensor
 
@@ -78,7 +78,7 @@ class Weighed:
     step: Normalise
 
 
-Line = Remark | Weighed | Equation | LogPosterior | MissingCells | Distances | Normalise | ForwardBackward
+Line = Remark | Weighed | Equation | LogPosterior | MissingCells | Distances | Normalise | ForwardBackward | Kalman
 
 
 READING_OFF = Remark(

@@ -9,6 +9,7 @@ from emdsl.engine.search.partitions import Rng, standardised
 from emdsl.runtime.blocks import Block
 
 MAX_INDICATORS = 50  # a column with more levels is taken as a number
+MAX_LAGS = 12
 
 
 class Features:
@@ -16,13 +17,13 @@ class Features:
         self.program, self.rows, self.weight = program, rows, rows.weight
 
     def weights(self, assignable: Assignable) -> np.ndarray:
-        weight = np.ones(len(self.rows.starts)) if assignable.per_group else self.weight
+        weight = np.ones(len(self.rows.per(assignable.grouping).starts)) if assignable.grouping else self.weight
         return np.tile(weight, assignable.columns or 1)
 
     def by_unit(self, lines: np.ndarray, assignable: Assignable) -> np.ndarray:
-        if not assignable.per_group:
+        if not assignable.grouping:
             return lines
-        starts = self.rows.starts
+        starts = self.rows.per(assignable.grouping).starts
         return np.add.reduceat(lines, starts, 1) / np.diff(starts, append=lines.shape[1])
 
     def plain(self, assignable: Assignable) -> np.ndarray:
@@ -37,20 +38,20 @@ class Features:
         """The outcomes, with the covariates or without; or what a regression leaves of them, or the size of that."""
         if assignable.columns:
             return self.plain(assignable)
-        is_pooled = assignable.per_group or self.program.has_chain
+        is_pooled = assignable.grouping or self.program.has_chain
         views = [self.outcomes, self.outcomes]
         if len(self.covariates):
             views += [np.vstack([self.outcomes, self.covariates]), self.residuals]
         if len(self.covariates) and is_pooled:  # a slope
             views.append(self.residuals * self.covariates[rng.integers(len(self.covariates))])
         lines = np.abs(self.residuals) if rng.random() < 0.15 else views[rng.integers(len(views))]
-        if self.program.has_chain and not assignable.per_group and rng.random() < 0.6:
+        if self.program.has_chain and not assignable.grouping and rng.random() < 0.6:
             lines = _running_mean(lines, int(np.exp(rng.uniform(0, 3))))  # a regime lasts, and noise does not
         return self._finished(lines, assignable)
 
     def _finished(self, lines: np.ndarray, assignable: Assignable) -> np.ndarray:
         means = self.by_unit(lines, assignable)
-        return standardised(means, np.ones(means.shape[1]) if assignable.per_group else self.weight)
+        return standardised(means, np.ones(means.shape[1]) if assignable.grouping else self.weight)
 
     @cached_property
     def outcomes(self) -> np.ndarray:
@@ -66,6 +67,8 @@ class Features:
     @cached_property
     def covariates(self) -> np.ndarray:
         lines = [np.empty((0, len(self.weight))), *(self.rows[name] for name in self.program.covariates)]
+        for name, most in self.program.lags.items():
+            lines += [self.rows[name][..., self.rows.before(back)] for back in range(1, min(most, MAX_LAGS) + 1)]
         return standardised(np.vstack(lines), self.weight)
 
     @cached_property

@@ -15,6 +15,7 @@ from emdsl.engine.program import Assignable, Params, Unknown
 from emdsl.engine.rows import shared_out
 from emdsl.engine.search.features import Features
 from emdsl.engine.search.pooled import anywhere, pooled
+from emdsl.runtime.blocks import PER
 from emdsl.runtime.matrices import solve, symmetric
 
 Rng = np.random.Generator
@@ -59,6 +60,8 @@ class Ground:
     @property
     def units(self) -> float:
         """The number of independent rows or groups."""
+        if self.program.is_crossed:
+            return min(len(np.unique(own)) for name, own in self.rows.cells.items() if name.startswith(PER))
         return self.rows.weight.sum() if self.rows.first is None or self.program.has_chain else len(self.rows.starts)
 
     @property
@@ -156,7 +159,7 @@ class Ground:
                 logs.reshape(len(logs), assignable.columns, -1) if assignable.columns else logs
             )
         data = InMemory(rows)
-        if any(own.per_group or own.columns for own in self.program.assignables):
+        if any(own.grouping or own.columns for own in self.program.assignables):
             data.blocks[self.program.block_rows] = [rows]  # shares by group cannot be cut with the rows
         assigned, params = self.problem.on(data), softened(self.program, params, 0.01)
         with suppress(Collapse):

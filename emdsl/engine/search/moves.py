@@ -115,7 +115,7 @@ def bump_hunting(ground: Ground, origin: Point, rng: Rng) -> Iterator[Params]:
     merges = _merges(ground, origin, rng)
     for taken in crowds:
         for shares, own, freed in itertools.islice(merges, 3):
-            if not (own.per_group or own.columns):
+            if not (own.grouping or own.columns):
                 yield ground.fitted_to(shares | {own.key: _seeded(shares[own.key], freed, taken)}, origin.params)
 
 

@@ -25,7 +25,7 @@ def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generato
             for exponents in _exponents(unknown):
                 point = _best_decade(problem, point, partial(_times, point.params, unknown.name, exponents), units)
         point = problem.settled(point, 2)
-    point = _with_loadings(problem, problem.settled(point, 2), rng) if program.rule else point
+    point = _with_loadings(problem, problem.settled(point, 2), rng) if program.is_approximate else point
     point = problem.settled(point, 12 if program.is_numeric else 0 if program.assignables else 2)
     return _off_saddles(problem, _off_corners(problem, point, units), units, rng)
 

@@ -7,23 +7,21 @@ from sympy import Expr
 
 from emdsl.algebra.indices import array_set, free, rewrite
 from emdsl.algebra.nodes import Inside, Masked, Rows
-from emdsl.algebra.plates import groups_by
-from emdsl.algebra.symbols import ROW, Index, Ref, ordered
+from emdsl.algebra.symbols import ROW, Index, Ref, independent, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import slots
 from emdsl.derive.reading import Reading
 from emdsl.explain.forms import exp_of
 from emdsl.explain.numbers.logs import Logs, log_of
 from emdsl.explain.posteriors import definitions_of
-from emdsl.explain.typesetting.phrases import LAST, LATER, old_array
+from emdsl.explain.typesetting.phrases import LAST, old_array
 from emdsl.explain.writer import Writer
 from emdsl.runtime.blocks import Block
 
 
 def axes_of(*exprs: Expr) -> tuple[Index, ...]:
     """Those of a table of their values. A row fixes its own group and levels."""
-    indices = frozenset().union(*map(free, exprs))
-    return ordered(index for index in indices if not (index.follows_row and ROW in indices))
+    return ordered(independent(index for expr in exprs for index in free(expr)))
 
 
 class Calculator(Reading):
@@ -32,10 +30,7 @@ class Calculator(Reading):
     def __init__(self, writer: Writer, params: Mapping[str, np.ndarray], sizes: Mapping, rows: Block) -> None:
         super().__init__(writer.derivation, params, sizes, rows)
         self.posteriors, self.logs = writer.posteriors, Logs(writer.posteriors)
-        self.values |= {LATER.array: 1.0 * ~self.first, LAST.array: 1.0 * np.roll(self.first, -1)}
-        if writer.model.group:  # those of a chain are no plate of the derivation
-            self.levels[groups := groups_by(writer.model.group)] = np.cumsum(self.first)
-            self.values[groups.size.array] = self.first.sum()
+        self.values[LAST.array] = 1.0 * np.roll(self.first, -1)
         for nodes in writer.derivation.nodes:
             self.values[exp_of(nodes.log_weight).array] = np.exp(self.values[nodes.log_weight.array])
         for param in writer.model.params:

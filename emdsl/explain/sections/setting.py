@@ -8,10 +8,10 @@ from sympy import Add, Expr, Mul, S
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import all_indices, arrays, holds, rename, replaced, summands, walk
 from emdsl.algebra.nodes import Delta, Pick, Rows
-from emdsl.algebra.plates import groups_by
+from emdsl.algebra.plates import FIRST, groups_by
 from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.derive.derivation import prior_density, prior_event
-from emdsl.derive.joint import FIRST, Class
+from emdsl.derive.joint import Class
 from emdsl.explain import forms
 from emdsl.explain.equations import Equation, equal
 from emdsl.explain.formats.document import Block, Display, Listing, Paragraph, ask, say, together

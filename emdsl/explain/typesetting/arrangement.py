@@ -34,7 +34,7 @@ def is_linear(factor: Expr) -> bool:
     """Whether it can stand as a vector or a matrix."""
     if isinstance(factor, Add | Mul):
         return all(is_linear(part) or not free(part) or divides(part) for part in factor.args)
-    if isinstance(factor, nodes.Over | nodes.Rows | nodes.Masked):
+    if isinstance(factor, nodes.Over | nodes.Rows | nodes.Groups | nodes.Masked):
         return is_linear(factor.args[-1] if isinstance(factor, nodes.Masked) else factor.args[0])
     return (
         isinstance(factor, Ref | nodes.Inverse)
@@ -46,7 +46,7 @@ def is_linear(factor: Expr) -> bool:
 @remembered
 def reading_order(term: Expr) -> tuple:
     """Data before parameters, as in x - mu; short terms before sums."""
-    has_sum = term.has(nodes.Over, nodes.Rows, nodes.Form)
+    has_sum = term.has(nodes.Over, nodes.Rows, nodes.Groups, nodes.Form)
     is_column = isinstance(bare := term.as_coeff_Mul()[1], Ref) and bare.array.role == "data"
     text = spelling(bare)
     return has_sum, not is_column, not arrays(term, "param", "statistic"), len(refs(term)), len(text), text
@@ -66,7 +66,7 @@ def place_in_product(factor: Expr) -> tuple:
         )
     if isinstance(factor, nodes.Rows) and factor.args[0] == 1:
         return 1, 0, spelling(factor)
-    kinds = [(nodes.Condition, 1.5), (nodes.Over | nodes.Rows, 8), (nodes.Form, 7), (Add | Pow, 5)]
+    kinds = [(nodes.Condition, 1.5), (nodes.Over | nodes.Rows | nodes.Groups, 8), (nodes.Form, 7), (Add | Pow, 5)]
     return (
         0
         if factor.is_number and factor.is_Atom

@@ -5,7 +5,6 @@ import unicodedata
 from collections.abc import Container
 from dataclasses import replace
 
-from emdsl.algebra.plates import groups_by
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.explain.typesetting.symbols import (
     COMMA,
@@ -21,6 +20,7 @@ from emdsl.explain.typesetting.symbols import (
     word,
 )
 from emdsl.model.ir import Model
+from emdsl.model.limits import MAX_GROUPINGS
 
 GREEK_NAMES = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
@@ -58,6 +58,7 @@ STAND_INS = {
 }
 SPARE_SMALL, SPARE_CAPITALS = "uvwωκζρχτγφεyzabfht", "BCHJMOYFΩΨΞΔΘUAP"
 SPARE_INDICES = "jlmisuvwtabefhoyz"
+UNITS = dict(zip((f"g{place}" for place in range(2, MAX_GROUPINGS + 1)), "hfebaoz"))  # for further groupings
 OLD = "old"
 GLOSSARY: dict[Symbol, tuple[Math, str]] = {
     Name("tr", "upright"): (word("tr"), "the trace"),
@@ -104,8 +105,8 @@ class Letters:
         self.seen: dict[tuple, int] = {}
         self.indices: dict[str, str] = {}
         self.glossary = dict(GLOSSARY)  # a symbol as it is used, and what a reader is told that it is
-        units = dict.fromkeys([*map(groups_by, filter(None, [model.group])), *model.units])
-        self.counts = {unit.size.array: unit.name.upper() for unit in units}
+        units = (*(grouping.plate for grouping in model.groupings), ROW)
+        self.counts = {unit.size.array: UNITS.get(unit.name, unit.name[0]).upper() for unit in units}
         self.reserved = {
             "k",
             "j",
@@ -140,7 +141,7 @@ class Letters:
         return tagged(self.users[params[0].name] if len(params) == 1 else Script(self.own("θ")), tag)
 
     def index(self, index: Index) -> Math:
-        stem = index.name.rstrip("'")
+        stem = UNITS.get(index.name, index.name) if index.is_unit else index.name.rstrip("'")
         if stem.isupper() and index.kind == "class":
             return (self.own(stem),)
         key = f"#{stem}{index.of}" if index.is_unit else stem
@@ -150,7 +151,7 @@ class Letters:
             choices = (GREEK.get(c, c) for c in (*[stem] * is_usable, *others))
             self.indices[key] = next((c for c in choices if c not in self.taken), f"i{len(self.indices)}")
             self.taken.add(self.indices[key])
-        return (Name(self.indices[key]), *[Mark("′")] * (len(index.name) - len(stem)))
+        return (Name(self.indices[key]), *[Mark("′")] * index.name.count("'"))
 
     def array(self, ref: Ref) -> Script:
         array, look = ref.array, ref.array.look

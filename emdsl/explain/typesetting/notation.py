@@ -14,8 +14,8 @@ from sympy import Add, Expr, Mul, Pow, S
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import free, opened, refs, rename, unnest
 from emdsl.algebra.numbers import common_number, factors_of
-from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref
-from emdsl.derive.joint import FIRST
+from emdsl.algebra.plates import FIRST, LATER
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, innermost
 from emdsl.explain.equations import Equation
 from emdsl.explain.forms import as_list, at_the_level, guards_of, unlogged, unshadowed, with_number_inside_log
 from emdsl.explain.typesetting.abridging import Omitted, abridged
@@ -31,7 +31,7 @@ from emdsl.explain.typesetting.arrangement import (
 from emdsl.explain.typesetting.densities import exponential
 from emdsl.explain.typesetting.functions import condition, function, logarithm, normaliser_of, under_the_log
 from emdsl.explain.typesetting.letters import Letters, tagged
-from emdsl.explain.typesetting.phrases import LAST, LATER, Axis, Dot, Expect, Nth, Phrase
+from emdsl.explain.typesetting.phrases import LAST, Axis, Dot, Expect, Nth, Phrase
 from emdsl.explain.typesetting.products import IDENTITY, ONE, NoMatrix, matrix_product, numeral, scaled
 from emdsl.explain.typesetting.symbols import (
     COMMA,
@@ -200,7 +200,7 @@ class Notation:
             return scaled(shared, [self._sum(rest, row, column)], [])
         if (joined := with_number_inside_log(expr)) != expr:
             return self(joined, row, column)
-        if bool(row) != bool(column) and (listed := as_list(self.model, expr)).args[0] == (row or column):
+        if bool(row) != bool(column) and (listed := as_list(self.model, expr)).args[:1] == (row or column,):
             return self(listed, row, column)
         if column and not row:
             return raised(fenced(self._sum(expr, column, None)), TRANSPOSED)
@@ -276,6 +276,8 @@ class Notation:
         match expr:
             case nodes.Rows():
                 return self._rows(expr, row, column)
+            case nodes.Groups():
+                return self._groups(expr, row, column)
             case nodes.Masked() if free(expr.args[0]).isdisjoint((row, column)):
                 return side_by_side([self(expr.args[0]), self(expr.args[1], row, column)])
             case nodes.Masked() if expr.args[0] == nodes.Seen(expr.args[1]):
@@ -315,14 +317,19 @@ class Notation:
         body = rename(body, {index: at for index, at in self.positions.items() if index not in levels})
         if body == 1 and self.positions.keys().isdisjoint(levels):
             return (Script(self.letters.own("M", "rows") if levels else self.letters.own("N"), self.subscript(levels)),)
-        if not levels and (groups := [index for index in free(body) if index.kind == "group"]):
-            return self._over(nodes.Over(nodes.Rows(body, *groups), *groups), row, column)
+        if not levels and (unit := innermost(free(body) - {ROW})) not in (None, ROW):
+            return self._over(nodes.Over(nodes.Rows(body, unit), unit), row, column)
         if guards_of(body, ROW)[0] == FIRST and not self.model.group and not levels:
             return self(rename(guards_of(body, ROW)[1], {ROW: Nth(1)}), row, column)
         columns = [level for level in levels if isinstance(level, Index) and level.kind == "lookup"]
         rows = join([self(ROW), *(self(level) for level in levels if level not in columns)], Operator("∈"))
         tests = [related(self(self.model.variable(level.of).entry), "=", self(level)) for level in columns]
         below, body = (join([rows, join(tests, COMMA)], Mark(": ")), body) if levels else self.below(rows, body, ROW)
+        return side_by_side([(Big("∑", below),), self(body, row, column)], is_open=True)
+
+    def _groups(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
+        body, *units = expr.args
+        below = join(list(map(self, units)), Operator("∈"))
         return side_by_side([(Big("∑", below),), self(body, row, column)], is_open=True)
 
     def _scalar(self, expr: Expr) -> Math:
@@ -341,6 +348,8 @@ class Notation:
                 return raised(tight(self(expr.base)), self(expr.exp))
             case nodes.Rows():
                 return self._rows(expr)
+            case nodes.Groups():
+                return self._groups(expr)
             case nodes.Form():
                 return self._factor(opened(expr))
             case nodes.LogDet():

@@ -13,8 +13,8 @@ from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra.indices import arrays, refs, replaced
 from emdsl.algebra.nodes import Binder, Delta, Masked, Node
+from emdsl.algebra.plates import FIRST
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, size_symbol
-from emdsl.derive.joint import FIRST
 from emdsl.explain.typesetting.arrangement import side_by_side
 from emdsl.explain.typesetting.letters import OLD, Letters
 from emdsl.explain.typesetting.symbols import (
@@ -38,7 +38,6 @@ from emdsl.explain.typesetting.symbols import (
 
 Axis = Index | None
 LAST = Array("#last", "data", 0, 1)[ROW]  # whether a row closes its chain
-LATER = Array("#later", "data", 0, 1)[ROW]  # whether a row has one before it
 HIDDEN = Index("Z", size_symbol("#values"), "class", "#hidden")  # runs over the joint values of all that is hidden
 
 

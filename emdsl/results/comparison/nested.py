@@ -53,7 +53,7 @@ def nesting(small: Side, large: Side, units: np.ndarray) -> Nesting:
 
 def _first_tried(small: Side, large: Side, units: np.ndarray, every: np.ndarray) -> np.ndarray:
     order = np.arange(len(every))
-    if not any(side.model.chain and not side.model.group for side in (small, large)):
+    if not any(side.model.is_series and not side.model.group for side in (small, large)):
         order = np.random.default_rng(0).permutation(order)
     rows = np.cumsum(np.bincount(units)[every[order]])
     return np.sort(order[: max(np.searchsorted(rows, TRIAL_ROWS), 3 * large.record.n_params)])
@@ -63,7 +63,7 @@ def _by_unit(side: Side, units: np.ndarray, chosen: np.ndarray) -> Callable[[Par
     """The log-likelihoods of these units, for one row's weight."""
     own = units[side.places]
     is_needed = np.isin(own, chosen)
-    if side.model.chain and not side.model.group:  # a step's term needs all those before it
+    if side.model.is_series and not side.model.group:  # a step's term needs all those before it
         is_needed[: np.flatnonzero(is_needed).max()] = True
     rows, own, count = take(side.rows, np.flatnonzero(is_needed)), own[is_needed], units.max() + 1
     weights = np.bincount(own, rows.weight, count)[chosen] / np.maximum(np.bincount(own, minlength=count)[chosen], 1)

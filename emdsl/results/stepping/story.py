@@ -68,7 +68,7 @@ class _Teller:
         self.problem, self.meter = ascent.problem, ascent.problem.meter
         self.record = self._record(ascent.last)
         self.table = Table(compiler, self.record, truth)
-        self.cost = CHAIN_COST if self.model.chain else 1
+        self.cost = CHAIN_COST if self.model.is_series else 1
         self.is_exact = not (self.model.latents or bound.tally.missing)
 
         movable = entries.movable(ascent)
@@ -79,7 +79,7 @@ class _Teller:
         self.shown = thinned(ascent.last, int(np.clip(slices, FEWEST_FRAMES, MOST_FRAMES)))
         self.sliced = list(self.spans)[: int(np.clip(slices / len(self.shown), 1, MOST_SLICES))]
         count = np.clip(PICTURED_CELLS // self.problem.program.columns, FEWEST_PICTURED, PICTURED_ROWS)
-        self.rows = pictured_rows(self.problem.data, int(count), bool(self.model.chain))
+        self.rows = pictured_rows(self.problem.data, int(count), self.model.is_series)
 
     def _record(self, iteration: int) -> Record:
         return unjudged(self.model, self.bound, self.problem.program, self.ascent.point(iteration))
@@ -137,7 +137,7 @@ class _Teller:
 
     def _warnings(self) -> Iterator[str]:
         if (share := self.problem.data.count / self.bound.data.count) < 1:
-            unit = "stretches" if self.model.chain else "groups" if self.model.group else "rows"
+            unit = "stretches" if self.model.is_series else "groups" if self.model.group else "rows"
             yield f"every number on the page is for a random sample of {unit}, {_percent(share)} of the data."
         if self.ascent.has_collapsed:
             yield self.ascent.ending
@@ -145,7 +145,7 @@ class _Teller:
 
     def _omissions(self, scene: Scene, listed: int) -> Iterator[str]:
         if (share := len(self.rows) / self.problem.data.count) < 1:
-            which = "the first" if self.model.chain else "a random"
+            which = "the first" if self.model.is_series else "a random"
             yield f"The picture of the data has {which} {_percent(share)} of the rows that EM ran on."
         if len(self.shown) <= self.ascent.last:
             whole = next(at for at, iteration in enumerate(self.shown) if iteration != at) - 1

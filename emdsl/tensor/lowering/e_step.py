@@ -7,17 +7,19 @@ from sympy import Add, Expr, Mul
 
 from emdsl.algebra.guards import with_bounded_logs, with_weights
 from emdsl.algebra.indices import arrays, free, total
-from emdsl.algebra.nodes import Over, Rows
+from emdsl.algebra.nodes import LogSumExp, Masked, Over, Rows
+from emdsl.algebra.plates import LATER
 from emdsl.algebra.separate import combine, separate
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.elimination.operations import ForwardBackward, Normalise, Patterns
+from emdsl.derive.elimination.operations import Factorise, ForwardBackward, Kalman, Normalise, Patterns, Substitute
 from emdsl.derive.statistics import Moments
 from emdsl.derive.updates import Update
 from emdsl.tensor import operations as op
 from emdsl.tensor.builder import Value
+from emdsl.tensor.lowering import normals
 from emdsl.tensor.lowering.expressions import Lowering
 from emdsl.tensor.lowering.scope import CHAIN, PATTERN, Scope, shape_of
 from emdsl.tensor.program import Function, Tensor
@@ -33,18 +35,7 @@ class EStep:
     def function(self, wanted: Collection[str]) -> Function:
         """`wanted` names the posteriors that other functions read."""
         posterior, expectation, scope = self.derivation.posterior, self.derivation.expectation, self.scope
-        for operation in posterior.operations:
-            match operation:
-                case Normalise():
-                    self._normalise(operation)
-                case ForwardBackward():
-                    self._forward_backward(operation)
-                case Patterns():
-                    self._patterns(operation)
-                case Definition():
-                    self._define(operation)
-                case _:
-                    assert_never(operation)
+        self.run_operations()
         self._define(posterior.loglik, _by_feature)
         for definition in posterior.joints.values():
             self._define(definition)
@@ -56,6 +47,26 @@ class EStep:
         loglik = posterior.loglik.ref
         stats["loglik"] = self.lower(Rows(loglik) if ROW in loglik.indices else total(loglik, *loglik.indices)).tensor
         return self.build.function(posteriors, stats)
+
+    def run_operations(self) -> None:
+        for operation in self.derivation.posterior.operations:
+            match operation:
+                case Normalise():
+                    self._normalise(operation)
+                case ForwardBackward():
+                    self._forward_backward(operation)
+                case Patterns():
+                    self._patterns(operation)
+                case Kalman():
+                    normals.kalman(self.scope, operation, list(map(self._define, operation.inputs)))
+                case Factorise():
+                    normals.factorise(self.scope, operation, [self._define(own.precision) for own in operation.links])
+                case Substitute():
+                    normals.substitute(self.scope, operation, list(map(self._define, operation.parts)))
+                case Definition():
+                    self._define(operation)
+                case _:
+                    assert_never(operation)
 
     def _define(self, definition: Definition, rewritten: Callable[[Expr], Expr] = lambda value: value) -> Tensor:
         ref = definition.ref
@@ -78,10 +89,21 @@ class EStep:
         build, scope = self.build, self.scope
         logs = self._define(step.log_joint, _by_feature), self._define(step.log_transition)
         operation = op.ForwardBackward(is_constant=ROW not in step.log_transition.ref.indices)
+        if step.state.variable.name in self.derivation.model.looked_back_at:
+            logs = self._levelled(step)
         chain = build.apply(operation, *logs, scope.first, self._assigned(step.conditional))
         scope.records[CHAIN] = build.named(chain.tensor, "chain", comment="Forward-backward.")
         for ref, field in ((step.conditional, "states"), (step.evidence, "evidence")):
             scope.arrays[ref.array] = build.named(scope.of_chain(field, shape_of(ref)), ref.array.name)
+
+    def _levelled(self, step: ForwardBackward) -> tuple[Tensor, Tensor]:
+        """Where a row's density is part of its moves, what they have in common goes with the state. Else an outlier
+        would look like a move that cannot happen.
+        """
+        moves = step.log_transition.ref
+        common = LogSumExp(LogSumExp(moves, moves.indices[0]), moves.indices[1])
+        joint = self.lower.at(step.log_joint.ref + Masked(LATER, common), step.log_joint.ref.indices)
+        return joint.tensor, self.lower.at(moves - common, moves.indices).tensor
 
     def _patterns(self, step: Patterns) -> None:
         """Those of all variables are found at once."""
@@ -120,7 +142,7 @@ class EStep:
         build, batch, unit = self.build, moments.rest, moments.unit
 
         def laid_out(value: Value, axis: Index | None) -> Value:
-            value = build.by_row(value) if unit == ROW else value
+            value = build.by_unit(value, unit)
             return build.at(value, (*(index for index in batch if index in value.axes), *filter(None, [axis]), unit))
 
         features = [laid_out(value, feature.axis) for value, feature in zip(values, moments.features)]

@@ -12,12 +12,12 @@ from emdsl.algebra.indices import arrays, free, opened, rename, total, unnest
 from emdsl.algebra.length import in_order
 from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.plates import unit_of
-from emdsl.algebra.symbols import ROW, Index, Ref
+from emdsl.algebra.symbols import ROW, Index, Ref, lag_of
 from emdsl.algebra.vectors import LONG_SUM, as_lists
 from emdsl.derive.statistics import slug
 from emdsl.derive.updates import DIRECTIONS
 from emdsl.tensor import operations as op
-from emdsl.tensor.builder import Value, placeholders
+from emdsl.tensor.builder import Value
 from emdsl.tensor.lowering import labels
 from emdsl.tensor.lowering.scope import Scope, shape_of
 from emdsl.tensor.operations import Arithmetic
@@ -69,10 +69,10 @@ class Lowering:
 
     def _entry(self, ref: Ref) -> Value:
         tensor = self.scope.array(ref.array)
+        if back := lag_of(ref):
+            return self.indexed(self.scope.at_rows(tensor, self.scope.before(back)).tensor, (*ref.indices[:-1], ROW))
         if ref.array.role == "data" and (unit := unit_of(ref.indices)) != ROW:  # any of the group's rows will do
-            *columns, row = placeholders(tensor.shape)
-            table = Value(tensor, (*columns, row))
-            tensor = self.build.apply(op.Take(), table, self.scope.starts(unit), axes=(*columns, unit)).tensor
+            tensor = self.scope.at_rows(tensor, self.scope.starts(unit)).tensor
         return self.indexed(tensor, ref.indices)
 
     def indexed(self, tensor: Tensor, positions: Sequence[Expr]) -> Value:
@@ -98,6 +98,8 @@ class Lowering:
                 return self._distance(expr) or self.product(expr.body, expr.bound)
             case nodes.Rows():
                 return self._rows(expr.args[0], expr.args[1:])
+            case nodes.Groups(args=(body, inner, outer)):
+                return self._by_level(build.by_unit(self(body), inner), inner, [outer])
             case nodes.Form():
                 return self._distance(expr) or self(opened(expr))
             case nodes.LogSumExp():
@@ -159,7 +161,7 @@ class Lowering:
         return self.build.map(Arithmetic.NEGATE, value) if top < 0 else value
 
     def _rows(self, body: Expr, keep: Sequence[Index]) -> Value:
-        build, scope = self.build, self.scope
+        scope = self.scope
         if counts := labels.counted(self, body, keep):
             return counts
         if not keep and scope.pair is not None and isinstance(body, Ref) and body.array == scope.pair.array:
@@ -167,12 +169,15 @@ class Lowering:
         if not keep:
             summed, body = _with_matrix_sums(body)
             return self.product(body, [*summed, ROW], [scope.weight])
-        terms = self.product(body, (), [scope.weight])
-        rest = [axis for axis in terms.axes if axis != ROW]
-        terms = build.at(terms, (*rest, ROW))
-        if [index.kind for index in keep] == ["group"]:
+        return self._by_level(self.product(body, (), [scope.weight]), ROW, keep)
+
+    def _by_level(self, terms: Value, unit: Index, keep: Sequence[Index]) -> Value:
+        """The sums over the units at each level."""
+        build, scope, rest = self.build, self.scope, [axis for axis in terms.axes if axis != unit]
+        terms = build.at(terms, (*rest, unit))
+        if [index.kind for index in keep] == ["group"] and len(scope.model.groupings) == 1:
             return build.apply(op.SumByGroup(), terms, scope.starts(*keep), axes=(*rest, *keep))
-        return build.apply(op.SumByLevel(), terms, *scope.level_pairs(keep), axes=(*rest, *keep))
+        return build.apply(op.SumByLevel(), terms, *scope.level_pairs(keep, unit), axes=(*rest, *keep))
 
     def _pick(self, position: Expr, items: Sequence[Expr]) -> Value:
         build = self.build
@@ -216,7 +221,7 @@ class Lowering:
         return self.build.at(value, (*(axis for axis in batch if axis in value.axes), *axes))
 
     def columns(self, value: Value, *, crossed: bool) -> Value:
-        value = self.build.by_row(value)
+        value = self.build.by_unit(value)
         value = self.build.at(value, (*(axis for axis in value.axes if axis != ROW), ROW))
         return self.build.apply(op.Columns(crossed), value)
 

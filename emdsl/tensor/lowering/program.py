@@ -40,7 +40,19 @@ def lowered(derivation: Derivation, describe: Describe) -> Program:
         memberships=memberships,
         integrands=integrands,
         priors=_at_nodes(derivation, lambda step: step.log_prior),
+        ascent=_ascent(derivation, describe),
     )
+
+
+def _ascent(derivation: Derivation, describe: Describe) -> Function:
+    e_step, results = EStep(derivation, describe), {}
+    if step := derivation.posterior.laplace:
+        e_step.run_operations()
+        results["height"] = e_step.lower(with_bounded_logs(step.height)).tensor
+        for mode, slope, move in zip(step.modes, step.solution.parts, step.solution.solutions):
+            results[f"slope {mode.array.name}"] = e_step.lower(slope.ref).tensor
+            results[mode.array.name] = e_step.lower(move).tensor
+    return e_step.build.function(results)
 
 
 def _log_prior(derivation: Derivation) -> Function:

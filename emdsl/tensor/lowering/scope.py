@@ -6,14 +6,14 @@ from functools import partial, reduce
 from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra.indices import free
+from emdsl.algebra.plates import FIRST, LATER, STEP
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.derivation import Derivation, slots
-from emdsl.derive.elimination.operations import PATTERNS, ForwardBackward, Normalise, Patterns, definitions_in
-from emdsl.derive.joint import FIRST
+from emdsl.derive.elimination.operations import PATTERNS, ForwardBackward, Patterns, definitions_in, results_of
 from emdsl.derive.statistics import Moments
 from emdsl.derive.updates import DIRECTIONS, Newton
 from emdsl.tensor import operations as op
-from emdsl.tensor.builder import Builder, Value
+from emdsl.tensor.builder import Builder, Value, placeholders
 from emdsl.tensor.operations import Arithmetic, Source, Type
 from emdsl.tensor.program import Tensor
 
@@ -45,13 +45,14 @@ class Scope:
         self.pair: Ref | None = None  # the posterior of a chain's move
         self.readers: dict[Array, Callable[[], Tensor]] = {
             FIRST.array: lambda: self.first.tensor,
+            LATER.array: lambda: self.build.map(Arithmetic.EQUAL, self.first, self.build.number(0)).tensor,
+            STEP.array: lambda: self._of_rows("steps", ROW, Type.REAL, self.model.series).tensor,
             ROW.size.array: lambda: self._length(self.weight.tensor),
         }
         for groups in self.model.units[:-1]:
             self.readers[groups.size.array] = partial(self._count, groups)
-        for nodes in derivation.nodes:
-            for ref in (*nodes.values.values(), nodes.log_weight):
-                self.readers[ref.array] = partial(self.read, Source.SIZE, ref.array.name, shape_of(ref))
+        for ref in derivation.supplied:
+            self.readers[ref.array] = partial(self.read, Source.SIZE, ref.array.name, shape_of(ref))
         for operation in derivation.posterior.operations:
             self._add_readers(operation)
         for moments in derivation.expectation.moments:
@@ -103,9 +104,14 @@ class Scope:
         assert known is not None
         return self.build.number(known)
 
-    def level(self, index: Index) -> Value:
+    def level(self, index: Index, unit: Index = ROW) -> Value:
+        """Each unit's position along the index."""
+        if index == unit:
+            return self.build.position(self.build.apply(op.Numbers(), self.size(unit.size), axes=[unit]))
+        if unit != ROW:
+            return self.at_rows(self.level(index).tensor, self.starts(unit))
         if index.kind == "group":
-            return self._of_rows("group", ROW, Type.POSITION)
+            return self._of_rows("group", ROW, Type.POSITION, index.of)
         if index.of == PATTERN:
             pattern = self.records.get(PATTERN) or self.read(Source.POSTERIOR, PATTERN, [ROW.size], Type.POSITION)
             return Value(pattern, (ROW,))
@@ -114,9 +120,14 @@ class Scope:
         position = self.build.position(Value(self.array(variable.array), (ROW,)), first=variable.states[0])
         return self.build.hinted(position, f"at_{index.of}")
 
-    def level_pairs(self, indices: Sequence[Index]) -> list[Tensor]:
-        """For each index the rows' positions along it, and its size."""
-        return [own.tensor for index in indices for own in (self.level(index), self.size(index.size))]
+    def at_rows(self, tensor: Tensor, rows: Value) -> Value:
+        """The entries that some rows have, along the axis of those."""
+        *columns, row = placeholders(tensor.shape)
+        return self.build.apply(op.Take(), Value(tensor, (*columns, row)), rows, axes=(*columns, *rows.axes))
+
+    def level_pairs(self, indices: Sequence[Index], unit: Index = ROW) -> list[Tensor]:
+        """For each index the units' positions along it, and its size."""
+        return [own.tensor for index in indices for own in (self.level(index, unit), self.size(index.size))]
 
     @property
     def weight(self) -> Value:
@@ -124,16 +135,21 @@ class Scope:
 
     @property
     def first(self) -> Value:
-        return self._of_rows("first", ROW, Type.TRUTH)
+        return self._of_rows("first", ROW, Type.TRUTH, self.model.series)
 
     def starts(self, groups: Index) -> Value:
-        return self._of_rows("starts", groups, Type.POSITION)
+        return self._of_rows("starts", groups, Type.POSITION, groups.of)
+
+    def before(self, back: int) -> Value:
+        read = op.Read(Source.ROWS, "before", back)
+        return Value(self.build.tensor(read, shape=[ROW.size], type=Type.POSITION), (ROW,))
 
     def _count(self, groups: Index) -> Tensor:
         return self._length(self.starts(groups).tensor)
 
-    def _of_rows(self, name: str, axis: Index, type: Type) -> Value:
-        return Value(self.read(Source.ROWS, name, [axis.size], type), (axis,))
+    def _of_rows(self, name: str, axis: Index, type: Type, grouping: str | None = None) -> Value:
+        read = op.Read(Source.ROWS, name, grouping if self.model.groupings[1:] else None)
+        return Value(self.build.tensor(read, shape=[axis.size], type=type), (axis,))
 
     def _length(self, tensor: Tensor) -> Tensor:
         return self.build.apply(op.Length(), tensor).tensor
@@ -160,8 +176,5 @@ def _general_entries(derivation: Derivation) -> list[Ref]:
     found = [*(entry for p in model.params for entry in (p.entry, slots(p))), *model.cells]
     for operation in posterior.operations:
         definitions += definitions_in(operation)
-        if isinstance(operation, Normalise | ForwardBackward):
-            found += [operation.conditional, operation.evidence]
-        if isinstance(operation, Patterns):
-            found += [ref for _, ref in operation.lacks]
+        found += results_of(operation)
     return [*found, *(definition.ref for definition in definitions)]

@@ -1,0 +1,168 @@
+"""Normal latents of crossed groupings, all at once, by a sparse factorisation.
+
+A rater's effect meets that of every item that she rated, so no group can be integrated out by itself. All the effects
+are one long vector, in which the log joint is quadratic. Its precision has an entry only where two effects share a term,
+and Q needs the covariance at just those entries.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import sympy
+from sympy import Add, Expr
+
+from emdsl.algebra.calculus import degree
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import all_indices, holds, rename
+from emdsl.algebra.plates import unit_of
+from emdsl.algebra.symbols import Index, Look, Ref
+from emdsl.derive.definitions import Definition, Names, collect
+from emdsl.derive.elimination.normal import Covariance, Normal, Stack, at_zero
+from emdsl.derive.elimination.operations import Factorise, Link, Substitute
+from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
+from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
+from emdsl.derive.joint import Continuous, Term
+from emdsl.model.ir import Model
+from emdsl.model.laws import Tensor
+
+
+class System:
+    """The unknowns of each grouping as a stack, and the second derivatives of the terms at some `point`."""
+
+    def __init__(
+        self, model: Model, hidden: list[Continuous], terms: list[Term], names: Names, point: Callable[[Expr], Expr]
+    ) -> None:
+        self.model, self.terms, self.names, self.point = model, terms, names, point
+        self.groupings = tuple(unit for unit in model.units if any(unit_of(own.plates) == unit for own in hidden))
+        self.stacks = [Stack.of([u for u in hidden if unit_of(u.plates) == unit], terms) for unit in self.groupings]
+        places = range(len(self.stacks))
+        pairs = (*zip(places, places), *itertools.combinations(places, 2))
+        links = tuple(filter(None, itertools.starmap(self._link, pairs)))
+        log_det = names.array("log_det", "posterior", Look("D", is_log=True))[()]
+        self.factorise = Factorise(groupings=self.groupings, links=links, log_det=log_det)
+
+    def _link(self, a: int, b: int) -> Link | None:
+        """It is stated for the largest units that lie in a group of both, and hold all the terms with both."""
+        left, right, model = self.stacks[a], self.stacks[b], self.model
+        shared = terms_with(left.unknowns, terms_with(right.unknowns, self.terms))
+        if not shared:
+            return None
+        inside = (own for own in model.units if {self.groupings[a], self.groupings[b]} <= {*model.path_to(own)})
+        unit = next(own for own in inside if all(own in term.plates for term in shared))
+        value = self.point(left.precision(collect(model, shared, model.path_to(unit)), right))
+        name, axes = "_".join(dict.fromkeys([left.name, right.name])), (*left.axes[:1], *right.axes[1:])
+        tag = " ".join(dict.fromkeys(own.arrays[0].name for own in (left, right)))
+        precision = self.names.define(f"precision_{name}", Look("Λ", tag), value, (*axes, unit), is_symmetric=a == b)
+        array = self.names.array(f"covariance_{name}", "posterior", Look("V", tag), False, precision.ref.array.mirrored)
+        sides = next(iter(left.axes), None), next(reversed(right.axes), None)
+        return Link(sides=(a, b), axes=sides, precision=precision, covariance=array[precision.ref.indices])
+
+    def solved(self, terms: list[Term], part: tuple[str, str], solution: tuple[str, str]) -> Substitute:
+        """For the first derivatives of these terms. Each side has its name in code, and its letter."""
+        parts, solutions = [], []
+        for stack, unit in zip(self.stacks, self.groupings):
+            own = collect(self.model, terms_with(stack.unknowns, terms), self.model.path_to(unit))
+            axes, tag = (*stack.axes[:1], unit), stack.arrays[0].name
+            i = [axis.fresh(all_indices(own)) for axis in stack.axes[:1]]
+            slope = rename(self.point(stack.slope(own, *i)), dict(zip(i, stack.axes)))
+            parts.append(self.names.define(f"{part[0]}_{stack.name}", Look(part[1], tag), slope, axes))
+            solutions.append(self.names.array(f"{solution[0]}_{stack.name}", "posterior", Look(solution[1], tag))[axes])
+        return Substitute(system=self.factorise, parts=tuple(parts), solutions=tuple(solutions))
+
+    @property
+    def covariances(self) -> tuple[Covariance, ...]:
+        links = self.factorise.links
+        return tuple(Covariance(*map(self.stacks.__getitem__, link.sides), link.covariance) for link in links)
+
+    def left_at(self, mode: Normal) -> list[Term]:
+        """The integral is the joint at its mode, times the normal's constant."""
+        count = Add(
+            *(unit.size * (own.axes[0].size if own.axes else 1) for own, unit in zip(self.stacks, self.groupings))
+        )
+        constant = count * Log(2 * sympy.pi) / 2 - self.factorise.log_det / 2
+        rest = [replace(term, body=mode.at_mean(term.body)) for term in self.terms]
+        return [*rest, Term(self.stacks[0].unknowns[0].variable, (), (), constant)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Crossed(Elimination):
+    solution: Substitute
+    normal: Normal
+    parts: tuple[Definition, ...]  # each latent's own mean
+
+    @classmethod
+    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+        is_crossed = isinstance(first, Continuous) and first.is_linked and not first.variable.is_chain
+        return list(beside) if is_crossed else []
+
+    @classmethod
+    def tolerates(cls, unknown: Hidden, other: Continuous) -> bool:
+        return other.is_linked
+
+    @classmethod
+    def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
+        for term in (term for term in terms if not is_quadratic(term.body, hidden)):
+            raise NoClosedForm(next(own for own in hidden if holds(term.body, own.array)), term, term.body)
+        system = System(model, hidden, terms, names, lambda expr: at_zero(expr, Stack(tuple(hidden), ())))
+        solution = system.solved(terms, ("eta", "η"), ("mean", "m"))
+        parts = [own for stack, mean in zip(system.stacks, solution.solutions) for own in stack.unstacked(mean, names)]
+        unknowns = (unknown for stack in system.stacks for unknown in stack.unknowns)
+        normal = Normal({unknown: part.ref for unknown, part in zip(unknowns, parts)}, system.covariances)
+        operations = (system.factorise, solution, *parts)
+        step = cls(operations=operations, means=normal.means, solution=solution, normal=normal, parts=tuple(parts))
+        return step, system.left_at(normal)
+
+    def expect(self, part: Expectand) -> Iterable[Expectand]:
+        return [self.normal.averaged(part)]
+
+    def at_mean(self, expr: Expr) -> Expr:
+        return self.normal.at_mean(expr)
+
+    def lesson(self, is_last: bool) -> Iterator[Line]:
+        yield remark(
+            "The groups are crossed, so none can be taken by itself. But the log joint is quadratic in {}, "
+            "of all the groups together as one long vector. So their joint posterior is normal.",
+            listed(*self.means),
+        )
+        yield from about_precision(self.solution.system)
+        yield remark("The first derivatives at zero are the precision times the mean:")
+        yield from map(Equation, self.solution.parts)
+        yield remark(
+            f"{FACTORISED} It also solves for the means {{}}, so that",
+            *gives(self.solution.system),
+            shown(self.solution.solutions),
+        )
+        yield from map(Equation, self.parts)
+
+
+FACTORISED = (
+    "A sparse factorisation of the precision gives its determinant {}, and of its inverse the few entries that Q needs: "
+    "the covariances {}, at the places of the entries above."
+)
+
+
+def is_quadratic(expr: Expr, unknowns: Iterable[Continuous]) -> bool:
+    return degree(expr, [unknown.array for unknown in unknowns]) <= 2
+
+
+def about_precision(system: Factorise) -> Iterator[Line]:
+    count = len(system.groupings)
+    yield remark("The precision is minus the matrix of second derivatives. On its diagonal, each group has")
+    yield from (Equation(link.precision) for link in system.links[:count])
+    if system.links[count:]:
+        yield remark("Off the diagonal it is zero, but where two groups meet. Each row or group in both adds")
+        yield from (Equation(link.precision) for link in system.links[count:])
+
+
+def gives(system: Factorise) -> tuple[Expr, Listed]:
+    determinant = replace(system.log_det.array, low=0, look=Look("D"))[()]
+    return determinant, shown(link.covariance for link in system.links)
+
+
+def shown(refs: Iterable[Ref]) -> Listed:
+    def axes(ref: Ref) -> tuple[Index, ...]:
+        return tuple(index for index in ref.indices if not index.is_unit)
+
+    return Listed(tuple(Tensor(ref, axes(ref)) for ref in refs), "and")

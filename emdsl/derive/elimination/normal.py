@@ -1,0 +1,172 @@
+"""Real unknowns as vectors, and their normal posterior: all that the mean of a quadratic needs."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from sympy import Add, Expr, S
+
+from emdsl.algebra.calculus import contract, curvature, derivative
+from emdsl.algebra.indices import all_indices, free, holds, rename, substitute
+from emdsl.algebra.nodes import Delta
+from emdsl.algebra.symbols import Array, Index, Look, Ref, lag_of
+from emdsl.derive.definitions import Definition, Names
+from emdsl.derive.elimination.protocol import Expectand, Spread
+from emdsl.derive.joint import Continuous, Term
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Unknowns as one vector, whose matrices have the indices `axes`. One number alone has none."""
+
+    unknowns: tuple[Continuous, ...]
+    axes: tuple[Index, ...]
+    lag: int = 0  # 1 for a chain's states in the row before
+
+    @classmethod
+    def of(cls, unknowns: Sequence[Continuous], terms: Iterable[Term], beside: Sequence[Index] = ()) -> "Stack":
+        if len(unknowns) == 1 and not unknowns[0].axis:
+            return cls(tuple(unknowns), ())
+        taken = {
+            index.name for index in all_indices(*(term.body for term in terms), *(u.entry for u in unknowns), *beside)
+        }
+        letters = [letter for letter in "ijuvst" if letter not in taken] + ["i1", "i2"]
+        return cls(tuple(unknowns), tuple(Index(letter, Add(*map(_size, unknowns))) for letter in letters[:2]))
+
+    @cached_property
+    def arrays(self) -> list[Array]:
+        return [unknown.array for unknown in self.unknowns]
+
+    @property
+    def name(self) -> str:
+        return "_".join(array.name for array in self.arrays)
+
+    def seed(self, *axis: Index) -> Callable[[Ref], Expr]:
+        """The derivative of an unknown's entry by entry `axis` of the stack."""
+
+        def of(ref: Ref) -> Expr:
+            if lag_of(ref) != self.lag:
+                return S.Zero
+            *before, own = self.unknowns[: self.arrays.index(ref.array) + 1]
+            return Delta(Add(*map(_size, before)) + (ref.indices[0] if own.axis else 1), axis[0]) if axis else S.One
+
+        return of
+
+    def slope(self, expr: Expr, *axis: Index) -> Expr:
+        return derivative(expr, self.arrays, self.seed(*axis))
+
+    def precision(self, expr: Expr, other: "Stack | None" = None) -> Expr:
+        """Minus the second derivative: along its own first axis, and the second of the other or of itself."""
+        other, slope = other or self, self.slope(expr, *self.axes[:1])
+        if self.axes and other.axes:
+            return -curvature(slope, other.arrays, other.seed(other.axes[1]), self.axes[0], other.axes[1])
+        return -other.slope(slope, *other.axes[1:])
+
+    def part(self, unknown: Continuous, vector: Expr) -> Expr:
+        """An unknown's entry of a vector along the first axis."""
+        return contract(self.seed(*self.axes[:1])(unknown.entry) * vector, *self.axes[:1])
+
+    def unstacked(self, vector: Ref, names: Names) -> list[Definition]:
+        """The mean of each unknown, from that of the stack."""
+        return [
+            names.define(f"E_{u.array.name}", Look(u.array.name, accent="hat"), self.part(u, vector), u.entry.indices)
+            for u in self.unknowns
+        ]
+
+
+def _size(unknown: Continuous) -> Expr:
+    return unknown.axis.size if unknown.axis else S.One
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """Between the entries of two stacks. It runs along the first axis of the left and the second of the right."""
+
+    left: Stack
+    right: Stack
+    value: Expr
+
+    @property
+    def axes(self) -> tuple[Index, ...]:
+        return *self.left.axes[:1], *self.right.axes[1:]
+
+    @property
+    def transposed(self) -> "Covariance":
+        turned = (*self.left.axes[1:], *self.right.axes[:1])
+        return Covariance(self.right, self.left, rename(self.value, dict(zip(self.axes, turned))))
+
+    def traced(self, matrix: Callable[[tuple[Index, ...], tuple[Index, ...]], Expr], *beside: Expr) -> Expr:
+        """The sum of its entries times those of the matrix, which is given indices that stand nowhere `beside`."""
+        taken = all_indices(*beside)
+        i = tuple(axis.fresh(taken) for axis in self.left.axes[:1])
+        j = tuple(axis.fresh({*taken, *i}) for axis in self.right.axes[1:])
+        return contract(matrix(i, j) * rename(self.value, dict(zip(self.axes, (*i, *j)))), *i, *j)
+
+
+@dataclass(frozen=True)
+class Normal(Spread):
+    """For a scale of one. Of two covariances that are each other's transposes, it is given one."""
+
+    means: Mapping[Continuous, Expr] = field(hash=False)
+    covariances: tuple[Covariance, ...]
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [unknown.array for unknown in self.means]
+
+    @cached_property
+    def _both_ways(self) -> list[Covariance]:
+        return [*self.covariances, *(own.transposed for own in self.covariances if own.left != own.right)]
+
+    def at_mean(self, expr: Expr) -> Expr:
+        for unknown, mean in self.means.items():
+            expr = unknown.replaced_by(mean, expr)
+        return expr
+
+    def covariance(self, left: Expr, right: Expr) -> Expr:
+        def part(own: Covariance) -> Expr:
+            return own.traced(lambda i, j: own.left.slope(left, *i) * own.right.slope(right, *j), left, right)
+
+        return Add(*map(part, self._both_ways))
+
+    def excess(self, quadratic: Expr) -> Expr:
+        def part(own: Covariance) -> Expr:
+            return own.traced(lambda i, j: own.right.slope(own.left.slope(quadratic, *i), *j) / 2, quadratic)
+
+        return Add(*map(part, self._both_ways))
+
+    def averaged(self, part: Expectand) -> Expectand:
+        """Unknowns further in may have left these in the term, by their means."""
+        if not holds(part.spread.at_mean(part.body), *self.arrays):
+            return part
+        tables = (*self.means.values(), *(own.value for own in self.covariances))
+        classes = part.classes.union(index for own in tables for index in free(own) if index.kind == "class")
+        return replace(part, spread=Layered(part.spread, self), classes=classes)
+
+
+@dataclass(frozen=True)
+class Layered(Spread):
+    """The inner unknowns' mean is linear in the outer ones, and what they have beyond it is independent of those."""
+
+    inner: Spread
+    outer: Spread
+
+    def at_mean(self, expr: Expr) -> Expr:
+        return self.outer.at_mean(self.inner.at_mean(expr))
+
+    def covariance(self, left: Expr, right: Expr) -> Expr:
+        return self.inner.covariance(left, right) + self.outer.covariance(*map(self.inner.at_mean, (left, right)))
+
+    def excess(self, quadratic: Expr) -> Expr:
+        return self.inner.excess(quadratic) + self.outer.excess(self.inner.at_mean(quadratic))
+
+
+def at_zero(expr: Expr, *stacks: Stack) -> Expr:
+    for array in (array for stack in stacks for array in stack.arrays):
+        expr = substitute(expr, array, lambda _: S.Zero)
+    return expr
+
+
+def times(matrix: Expr, vector: Expr, axes: tuple[Index, ...]) -> Expr:
+    """The matrix runs along both axes, and the vector and their product along the first."""
+    return contract(matrix * rename(vector, dict(zip(axes, axes[1:]))), *axes[1:])
