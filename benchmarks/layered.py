@@ -1,0 +1,119 @@
+"""Crossed and nested groups beside lme4, and a local level beside statsmodels. Needs R with lme4, and statsmodels.
+
+    python benchmarks/layered.py [crossed] [nested] [level] [logistic]
+
+Each side is timed from a table in memory to its estimates by maximum likelihood, with its defaults. Neither time includes
+loading the library, and emdsl's includes deriving the model. The memory is the most that emdsl's process held.
+"""
+
+import os
+import sys
+import tempfile
+
+import numpy as np
+from integrated import READ, run
+from scipy import special
+
+TIMED = """
+import resource, sys, time, numpy as np
+%s
+d = np.fromfile(sys.argv[1]).reshape(-1, int(sys.argv[2]))
+began = time.perf_counter()
+loglik = %s
+print(time.perf_counter() - began, loglik, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+"""
+LEVELS = """
+param mu : real
+param v[4] : positive
+latent a per district ~ Normal(0, var=v[1])
+latent b per school ~ Normal(0, var=v[2])
+latent c per pupil ~ Normal(0, var=v[3])
+observed y ~ Normal(mu + a + b + c, var=v[4])
+"""
+LOCAL_LEVEL = """
+def fitted(y):
+    model = UnobservedComponents(y, "local level", loglikelihood_burn=0)
+    model.ssm.initialize_known(np.zeros(1), 1e6 * np.eye(1))
+    return model.fit(disp=False).llf
+"""
+
+
+def crossed_effects(rng, rows, counts):
+    groups = [rng.integers(count, size=rows) for count in counts]
+    return sum(rng.normal(0, sd, count)[own] for sd, count, own in zip((0.4, 0.6), counts, groups)), *groups
+
+
+def ratings(rng, rows=70_000):
+    mean, *groups = crossed_effects(rng, rows, (3000, 1000))
+    return np.vstack([3 + mean + rng.normal(size=rows), *groups])
+
+
+def answers(rng, rows=20_000):
+    odds, *groups = crossed_effects(rng, rows, (1000, 100))
+    return np.vstack([rng.random(rows) < special.expit(0.3 + 2 * odds), *groups])
+
+
+def scores(rng, rows=1_000_000):
+    pupil = np.sort(rng.integers(200_000, size=rows))
+    groups = pupil // 1000, pupil // 40, pupil
+    effects = sum(rng.normal(0, sd, own.max() + 1)[own] for sd, own in zip((0.4, 0.5, 0.7), groups))
+    return np.vstack([3 + effects + rng.normal(size=rows), *groups])
+
+
+def walk(rng, steps=1_000_000):
+    return (np.cumsum(rng.normal(0, 0.3, steps)) + rng.normal(size=steps))[None]
+
+
+def in_lme4(call):
+    return os.environ.get("RSCRIPT", "Rscript"), "-e", READ % ("lme4", call)
+
+
+def in_python(opening, loglik):
+    return sys.executable, "-c", TIMED % (opening, loglik)
+
+
+def in_emdsl(model, *groups):
+    table = ", ".join(['"y": d[0]', *(f'"{name}": d[{at}].astype(int)' for at, name in enumerate(groups, 1))])
+    return in_python("from emdsl import load, parse", f"{model}.fit({{{table}}}, backend=sys.argv[3]).loglik")
+
+
+JOBS = {
+    "crossed": (
+        ratings,
+        in_lme4("lmer(V1 ~ (1 | V2) + (1 | V3), d, REML = FALSE)"),
+        in_emdsl("load('crossed_intercepts')", "rater", "item"),
+    ),
+    "nested": (
+        scores,
+        in_lme4("lmer(V1 ~ (1 | V2) + (1 | V3) + (1 | V4), d, REML = FALSE)"),
+        in_emdsl(f"parse({LEVELS!r})", "district", "school", "pupil"),
+    ),
+    "level": (
+        walk,
+        in_python("from statsmodels.tsa.api import UnobservedComponents" + LOCAL_LEVEL, "fitted(d[0])"),
+        in_emdsl("load('local_level')"),
+    ),
+    "logistic": (
+        answers,
+        in_lme4("glmer(V1 ~ (1 | V2) + (1 | V3), d, binomial)"),
+        in_emdsl("load('crossed_logistic')", "person", "item"),
+    ),
+}
+
+
+def compare(job):
+    make, theirs, ours = JOBS[job]
+    with tempfile.NamedTemporaryFile() as file:
+        (table := 1.0 * make(np.random.default_rng(0))).tofile(file.name)
+        given = file.name, str(table.shape[1])
+        their_time, their_loglik, *_ = run(*theirs, *given)
+        print(f"{job:8} {their_time:6.2f} s  log-likelihood {their_loglik:.4f}")
+        for backend in ("auto", "numpy"):
+            seconds, loglik, memory = run(*ours, *given, backend)
+            figures = f"{their_time / seconds:.1f} times as fast, {memory:.2f} GB"
+            print(f"{backend:>8} {seconds:6.2f} s  log-likelihood {loglik:.4f}  {figures}", flush=True)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or JOBS:
+        compare(name)

@@ -38,6 +38,9 @@ from emdsl.runtime.blocks import Block
 from emdsl.runtime.quadrature import RULE_LEVEL, RULE_MODES
 from emdsl.tensor.schedule import row_shapes
 
+SEARCH_PASSES = 3  # that one pass comes to, if it must find where nodes belong or where a mode lies
+LINKED_PASSES = 4  # likewise with a Kalman filter or a sparse factorisation
+
 
 def link(
     compiled: Compiled, sizes: Mapping[str, int], levels: Levels, init: Mapping[str, Any] | None = None
@@ -99,6 +102,7 @@ class _Linker:
             lags={v.name: model.looked_back_at[v.name] for v in model.read if v.name in model.looked_back_at},
             is_crossed=model.is_crossed,
             is_laplace=self.derivation.posterior.laplace is not None,
+            dearness=self._dearness(),
             width=self._width(),
             guess=Ranges(model, self.values, [u.name for u in unknowns if not u.domain.is_regular]).draw,
             at_cusps=self._at_cusps,
@@ -107,6 +111,12 @@ class _Linker:
             precise_logliks=self._precise_logliks,
             with_nodes=self._with_nodes,
         )
+
+    def _dearness(self) -> float:
+        posterior = self.derivation.posterior
+        searches = sum(not own.is_shared for own in self.derivation.nodes) + bool(posterior.laplace)
+        is_linked = self.model.is_crossed or posterior.states is not None
+        return SEARCH_PASSES**searches * (LINKED_PASSES if is_linked else 1)
 
     def _covariates(self) -> tuple[str, ...]:
         return tuple(v.name for v in self.model.covariates if v.levels is None and v not in self.model.bounds)

@@ -239,7 +239,9 @@ class EM(DensityMixin, BaseEstimator):
             table = self.fit_.predict(self._data(X, y))
             cells = [table[name] for variable in model.observed for name in record.sources(variable.name)]
             seen = np.array([[cell is not None and cell == cell for cell in column] for column in cells]).any(0)
-            n = int(seen.sum()) if model.chain else len(set(table[record.data["groups"]][seen]))
+            named = dict(zip(model.group_columns, record.group_columns))
+            labels = (table[named[name]][seen] for own in model.groupings[:1] for name in own.columns)
+            n = int(seen.sum()) if model.is_series or model.is_crossed else len(set(zip(*labels)))
         return float(-2 * scores.sum() + self.fit_.n_params * np.log(n))
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:

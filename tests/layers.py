@@ -12,7 +12,7 @@ from oracle import Oracle
 from scipy import special
 
 from emdsl.algebra.evaluate import tabulate
-from emdsl.algebra.symbols import ROW, lag_of
+from emdsl.algebra.symbols import ROW
 from emdsl.engine.rows import take
 
 STEP = 0.02
@@ -82,9 +82,10 @@ class Layers(Oracle):
         if variable.is_chain:
             return np.where(steps == 1, *(self.density(own, x, values, at) for own in (law.first, law.later)))
         counts, filled = steps > variable.reach, dict(values)
+        counts &= ~np.isnan(np.atleast_2d(x)).any(0) if variable.reach else True
         for ref in variable.lagged:
             axes = [index for index in ref.indices[:-1] if index.is_Symbol and index not in at]
-            counts &= ~np.isnan(tabulate(ref, axes, values, at)).reshape(-1, len(steps)).any(0) | (steps <= lag_of(ref))
+            counts &= ~np.isnan(tabulate(ref, axes, values, at)).reshape(-1, len(steps)).any(0)
             filled[ref.array] = np.nan_to_num(values[ref.array], nan=1)
         return np.where(counts, self.recorded(variable, x, filled, at), 0)
 

@@ -85,7 +85,8 @@ def rebuild(expr: Expr, parts: Iterable[Expr]) -> Expr:
         return expr
     if isinstance(expr, Ref):
         return expr.array[new]
-    return {Over: total, Rows: rows, Groups: over_groups}.get(type(expr), expr.func)(*new)
+    builders: dict[type, Callable[..., Expr]] = {Over: total, Rows: rows, Groups: over_groups}
+    return builders.get(type(expr), expr.func)(*new)
 
 
 def rename(expr: Expr, mapping: Mapping[Index, Expr | int]) -> Expr:

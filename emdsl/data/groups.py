@@ -36,7 +36,7 @@ def is_observed(model: Model, rows: Block) -> np.ndarray:
 def has_group(rows: Block) -> np.ndarray:
     """Whether a row has a place: its group is named, or the model has none."""
     is_text = rows.labels is not None and rows.labels.dtype == object
-    return np.atleast_2d(np.asarray(rows.labels, bool)).all(0) if is_text else np.ones(len(rows), bool)
+    return np.logical_and.reduce(np.atleast_2d(np.asarray(rows.labels, bool))) if is_text else np.ones(len(rows), bool)
 
 
 def numbered(labels: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -76,8 +76,9 @@ def arranged(model: Model, rows: Block, codes: Mapping[str, np.ndarray]) -> Bloc
         for row in straddling(codes[inner.name], codes[outer.name])[:1] if outer.plate.follows(inner.plate) else ():
             other = int((codes[inner.name] == codes[inner.name][row]).argmax())
             both = " and in ".join(_whose(model, rows, at, outer) for at in (other, row))
-            cause = f"{_whose(model, rows, row, inner)} is found in {both}, but each {inner.name} must lie in one {outer.name}"
-            raise GroupError(f"{cause}. {as_combination(outer, inner)}")
+            cause = f"{_whose(model, rows, row, inner)} is found in {both}"
+            rule = f"this model needs each {inner.name} to lie in one {outer.name}"
+            raise GroupError(f"{cause}, but {rule}. {as_combination(outer, inner)}")
     return in_groupings(rows, {own.name: codes[own.name] for own in model.groupings}, not model.is_crossed)
 
 
@@ -169,7 +170,8 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names) -> Block:
                 where = _whose(model, rows, gap)
                 raise GroupError(
                     f"the column {quote(name)} is missing in step {gap - starts[series[gap]] + 1:,} of {where}. "
-                    f"A {'latent' if is_parent else 'later row'} depends on it, so the later steps cannot do without it.",
+                    f"A {'latent' if is_parent else 'later row'} depends on it, "
+                    "so the later steps cannot do without it.",
                     (0, turn, _opening(rows, gap)),
                 )
     source = np.where(incomplete & kept, donor, steps)

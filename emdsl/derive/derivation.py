@@ -45,7 +45,7 @@ class Derivation:
         """What the runtime finds for each block, and puts among the sizes: nodes with their weights, or modes."""
         laplace = self.posterior.laplace
         nodes = (ref for own in self.nodes for ref in (*own.values.values(), own.log_weight))
-        return [*nodes, *(laplace.modes if laplace else ())]
+        return [*nodes, *(laplace.modes.values() if laplace else ())]
 
     def is_numeric(self, name: str) -> bool:
         return any(isinstance(u, System) and u.reason and name in (a.name for a in u.arrays) for u in self.updates)
@@ -62,7 +62,7 @@ def derive(model: Model, missing: Collection[str]) -> Derivation:
         if param.array not in expected.inseparable
     )
     updates = maximise(model, expected, prior_terms)
-    each = marginals(joint, e_step)
+    each = marginals(model, joint, e_step)
     return Derivation(model, frozenset(missing), joint, e_step, expected, Add(*priors), updates, score, each)
 
 

@@ -69,7 +69,13 @@ def implied(model: Model, joint: Joint) -> list[Implied]:
 
 def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
     parents = [v for v in model.variables if v.kind != "data" and v.array in variable.parents]
-    if not parents or variable.censoring or any(parent.kind == "observed" or parent.is_chain for parent in parents):
+    is_tied = variable.lagged or model.evolving
+    if (
+        not parents
+        or variable.censoring
+        or is_tied
+        or any(parent.kind == "observed" or parent.is_chain for parent in parents)
+    ):
         raise NoClosedForm
     axes = _axes(variable, S.Zero)
     (mean, covariance), tails = _given_parents(variable, axes), list[Expr]()
@@ -112,6 +118,12 @@ def conditional_mean(variable: Variable) -> Expr:
     """Given its parents, along its own axis."""
     axes = _axes(variable, S.Zero)
     return rename(_given_parents(variable, axes)[0], dict(zip(axes, [variable.axis or S.One])))
+
+
+def conditional_variance(variable: Variable) -> Expr:
+    """Likewise, of each entry."""
+    axes = _axes(variable, S.Zero)
+    return rename(_given_parents(variable, axes)[1], dict.fromkeys(axes, variable.axis or S.One))
 
 
 def mean_of(law: Law, variable: Variable) -> Expr:

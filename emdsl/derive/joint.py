@@ -145,8 +145,11 @@ class Joint:
 
 
 def becomes_latent(model: Model, variable: Variable) -> bool:
-    """Whether a missing cell leaves an unknown behind, or only drops a factor."""
-    return bool(model.children(variable)) or bool(variable.axis and not variable.independent)
+    """Whether a missing cell leaves an unknown behind, or only drops a factor.
+
+    In a line that needs earlier rows it drops every factor that needs the cell.
+    """
+    return not variable.reach and bool(model.children(variable) or variable.axis and not variable.independent)
 
 
 def _is_linked(model: Model, variable: Variable) -> bool:
@@ -196,7 +199,7 @@ class _Builder:
 
     def _declare(self, variable: Variable) -> None:
         assert variable.law
-        _check_integrable(self.model, variable)
+        _check_integrable(variable)
         if not variable.states:
             self.continuous.append(Continuous.of(self.model, variable))
             return
@@ -257,9 +260,7 @@ class _Builder:
 
     def _terms(self, variable: Variable, density: Expr) -> Iterator[Term]:
         plates = self._plates(variable, variable.independent)
-        if variable.name in self.missing and not becomes_latent(self.model, variable):
-            density = Masked(Seen(variable.entry), density)
-        density = Masked(self._has_its_past(variable), density)
+        density = Masked(self._adds_a_term(variable), density)
         for unknown in self._integrated:
             density = substitute(density, unknown.variable.array, partial(_as_unknown, unknown, variable))
         if variable.unit != ROW:
@@ -272,14 +273,14 @@ class _Builder:
                 bodies = summands(paired(diagonalised(self.model, tidy(case))))
                 yield from (Term(variable, plates, when, body, moves) for body in bodies)
 
-    def _has_its_past(self, variable: Variable) -> Expr:
-        """The condition under which its line adds a term: the earlier rows that it needs are there, and were seen."""
+    def _adds_a_term(self, variable: Variable) -> Expr:
+        """The condition for that: each cell that its line needs is there, or is an unknown."""
         tests = [from_row(variable.reach)] if variable.reach else []
-        for ref in (ref for ref in variable.lagged if ref.array.name in self.missing):
-            if variable.is_chain:
-                cause = (
-                    f"the chain {variable.name} moves by the last value of {ref.array.name}, which has missing cells"
-                )
+        for ref in (ref for ref in (variable.entry, *variable.inputs) if ref.array.name in self.missing):
+            if not lag_of(ref) and becomes_latent(self.model, self.variables[ref.array]):
+                continue
+            if variable.kind == "latent":
+                cause = f"{variable.name} needs each value of the series {ref.array.name}, which has missing cells"
                 raise ModelError(variable.span, cause, "Fill in those cells.")
             columns = [own for own in free(ref) if own != ROW and not (variable.independent and own == variable.axis)]
             tests.append(Seen(total(ref, *columns)))
@@ -399,11 +400,8 @@ def _looks_back_at(variable: Variable, chain: Variable | None) -> bool:
     return chain is not None and any(ref.array == chain.array for ref in variable.lagged)
 
 
-def _check_integrable(model: Model, variable: Variable) -> None:
+def _check_integrable(variable: Variable) -> None:
     assert variable.law
-    if variable.reach:
-        cause = f"{variable.name} depends on earlier rows, so its missing cells cannot be integrated out"
-        raise ModelError(variable.span, cause, "Fill in those cells, or make it a latent Markov chain.")
     support = variable.law.support
     what = "is a latent" if variable.kind == "latent" else "has missing cells, and a later line uses it. It is a"
     if variable.censoring:

@@ -1,16 +1,22 @@
 """What the posterior says about each latent by itself. Prediction reports these."""
 
+from collections.abc import Iterator
+
 from sympy import Expr
 
 from emdsl.algebra.indices import free, rewrite, total
 from emdsl.algebra.plates import columns_of, unit_of
 from emdsl.algebra.symbols import Array, Index, ordered
 from emdsl.derive.definitions import Definition
+from emdsl.derive.elimination.gaussian import Gaussian
+from emdsl.derive.elimination.protocol import SQUARED, WITHIN, Elimination
 from emdsl.derive.joint import Class, Joint, unless_fixed
 from emdsl.derive.posterior import Posterior
+from emdsl.model.ir import Model
 from emdsl.runtime.blocks import LOGLIK
 
 Marginal = tuple[str, Definition]
+Report = tuple[str, Expr, tuple[Index, ...]]  # a key, a value given the classes, and its axes
 
 
 def key(c: Class) -> str:
@@ -19,15 +25,16 @@ def key(c: Class) -> str:
     return f"{c.variable.name}[{position}]" if position.is_Integer else c.variable.name
 
 
-def marginals(joint: Joint, posterior: Posterior) -> tuple[Marginal, ...]:
+def averaged(joint: Joint, posterior: Posterior, name: str, value: Expr, axes: tuple[Index, ...]) -> Marginal:
+    """Over the classes that are not among the axes."""
     values = {c.entry: c.value for c in joint.classes}
+    value = rewrite(value, lambda node: values.get(node, node))
+    value *= posterior.weight({index for index in free(value) if index.kind == "class"} - set(axes))
+    classes = ordered(index for index in free(value) if index.kind == "class" and index not in axes)
+    return name, Definition(Array(name, "posterior")[axes], total(value, *classes))
 
-    def averaged(name: str, value: Expr, axes: tuple[Index, ...]) -> Marginal:
-        value = rewrite(value, lambda node: values.get(node, node))
-        value *= posterior.weight({index for index in free(value) if index.kind == "class"} - set(axes))
-        classes = ordered(index for index in free(value) if index.kind == "class" and index not in axes)
-        return name, Definition(Array(name, "posterior")[axes], total(value, *classes))
 
+def marginals(model: Model, joint: Joint, posterior: Posterior) -> tuple[Marginal, ...]:
     found = [(LOGLIK, Definition(posterior.loglik.ref, posterior.loglik.ref))]
     for c in joint.classes:
         axes = (c.index, *columns_of(c.plates), unit_of(c.plates))
@@ -35,10 +42,21 @@ def marginals(joint: Joint, posterior: Posterior) -> tuple[Marginal, ...]:
         others = ordered(index for index in free(weight) if index.kind == "class" and index != c.index)
         found.append((key(c), Definition(Array(key(c), "posterior")[axes], total(weight, *others))))
     for step in posterior.steps:
-        found += [averaged(*report) for report in step.reports()]
-        for unknown in step.means:
-            variable = unknown.variable
-            if variable.kind == "latent" and variable.law:
-                mean = unless_fixed(variable.law, posterior.means[unknown])
-                found.append(averaged(variable.name, mean, variable.entry.indices))
+        found += [
+            averaged(joint, posterior, *report) for report in (*step.reports(), *_moments(model, posterior, step))
+        ]
     return tuple(found)
+
+
+def _moments(model: Model, posterior: Posterior, step: Elimination) -> Iterator[Report]:
+    """Each latent's mean. Among several groupings or in time, also what the deviation of a normal one needs."""
+    for unknown in step.means:
+        variable, axes = unknown.variable, unknown.entry.indices
+        if variable.kind != "latent" or not variable.law:
+            continue
+        mean, value = (unless_fixed(variable.law, own) for own in (posterior.means[unknown], unknown.entry))
+        yield variable.name, mean, axes
+        is_scaled = isinstance(step, Gaussian) and step.scale != 1
+        if step.linear and not is_scaled and (model.group_columns[1:] or model.is_series):
+            yield WITHIN.format(variable.name), posterior.spread.covariance(value, value), axes
+            yield SQUARED.format(variable.name), mean**2, axes

@@ -1,7 +1,7 @@
 """The E-step: unknowns are summed or integrated out one after another, from the innermost plate outwards."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 from sympy import Expr, S
 
@@ -18,8 +18,9 @@ from emdsl.derive.elimination.enumeration import Enumeration
 from emdsl.derive.elimination.gaussian import Gaussian
 from emdsl.derive.elimination.laplace import Laplace
 from emdsl.derive.elimination.nodes import Nodes, as_nodes
+from emdsl.derive.elimination.normal import Layered
 from emdsl.derive.elimination.operations import Operation
-from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
+from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, Spread, terms_with
 from emdsl.derive.elimination.quadrature import Quadrature
 from emdsl.derive.elimination.states import States
 from emdsl.derive.joint import Class, Continuous, Joint, Term
@@ -76,12 +77,14 @@ class Posterior:
         return next((step for step in self.steps if isinstance(step, States)), None)
 
     @cached_property
+    def spread(self) -> Spread:
+        """Of all the normal unknowns together, given the classes."""
+        return reduce(Layered, filter(None, (step.linear for step in self.steps)), Spread())
+
+    @cached_property
     def means(self) -> dict[Continuous, Expr]:
         """Of the continuous unknowns, given the classes alone."""
-        found: dict[Continuous, Expr] = {}
-        for step in self.steps:
-            found = {unknown: step.at_mean(mean) for unknown, mean in found.items()} | dict(step.means)
-        return found
+        return {unknown: self.spread.at_mean(mean) for step in self.steps for unknown, mean in step.means.items()}
 
     def placed(self, term: Term) -> Term:
         for step in reversed(self.steps):

@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator
 
-from sympy import Expr
+from sympy import Expr, S
 
-from emdsl.algebra.indices import free, total
+from emdsl.algebra.indices import free, replaced, total
 from emdsl.algebra.plates import columns_of, unit_of
 from emdsl.algebra.symbols import ROW, Array, Index, lag_of, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.chain import Chain
+from emdsl.derive.elimination.protocol import SQUARED, WITHIN, Spread
+from emdsl.derive.implied import NoClosedForm, conditional_mean, conditional_variance
 from emdsl.derive.joint import Class, Continuous, TrueValue
-from emdsl.derive.marginals import Marginal
+from emdsl.derive.marginals import Marginal, Report, averaged
 from emdsl.model.ir import Variable
 
 EMISSIONS = "log density by state"
+# A variable given all the rows, given those up to its own, and given those before.
+SMOOTHED, FILTERED, PREDICTED = "smoothed {}", "filtered {}", "predicted {}"
 
 
 class Reports:
@@ -60,6 +64,34 @@ class Reports:
         chains = (step for step in last if isinstance(step, Chain))
         return next((step.messages.log_joint.ref for step in chains), None)
 
+    def _in_time(self) -> Iterator[Report]:
+        """Of continuous states, and of new values of the normal variables that depend on them."""
+        model, posterior = self.derivation.model, self.derivation.posterior
+        if not (states := posterior.states):
+            return
+        is_last = states is posterior.steps[-1]  # a latent further out is known only from the whole series
+        for unknown in states.means if is_last else ():
+            yield from self._moments(FILTERED, unknown.variable, states.given_rows("filtered"), unknown.entry, S.Zero)
+        for variable in (own for own in model.observed if not own.censoring and not own.lagged):
+            try:
+                mean, variance = conditional_mean(variable), conditional_variance(variable)
+            except NoClosedForm:
+                continue
+            parents = [own for own in model.latents if own.array in variable.parents]
+            if any(own.is_chain for own in parents):
+                yield from self._moments(SMOOTHED, variable, posterior.spread, mean, variance)
+            if is_last and parents and all(own.is_chain for own in parents):
+                yield from self._moments(PREDICTED, variable, states.given_rows("predicted"), mean, variance)
+
+    def _moments(self, key: str, variable: Variable, spread: Spread, value: Expr, noise: Expr) -> Iterator[Report]:
+        classes = {own.entry: own.value for own in self.derivation.joint.classes}
+        for unknown, node in self.at_nodes.items():
+            value, noise = (unknown.replaced_by(node, own) for own in (value, noise))
+        value, noise, name = replaced(value, classes), replaced(noise, classes), key.format(variable.name)
+        yield name, spread.at_mean(value), variable.entry.indices
+        yield WITHIN.format(name), spread.covariance(value, value) + spread.at_mean(noise), variable.entry.indices
+        yield SQUARED.format(name), spread.at_mean(value) ** 2, variable.entry.indices
+
     def marginals(self) -> Iterator[Marginal]:
         def named(key: str, value: Expr, *axes: Index) -> Marginal:
             return key, Definition(Array(key, "posterior")[axes], value)
@@ -73,5 +105,7 @@ class Reports:
                 yield named(self.weights_key(variable), total(weight, *others), *axes)
         for unknown, mean in self.means.items():
             yield named(self.mean_key(unknown), mean, *(c.index for c in self.given(unknown)), *unknown.entry.indices)
+        for report in self._in_time():
+            yield averaged(self.derivation.joint, self.derivation.posterior, *report)
         if self.emissions is not None:
             yield named(EMISSIONS, self.emissions, self.derivation.posterior.steps[-1].classes[0].index, ROW)

@@ -12,10 +12,10 @@ from emdsl.domains import POSITIVE, Orthogonal
 from emdsl.engine.datasets import Dataset, InMemory, Job
 from emdsl.engine.program import Params, Program, Unknown
 from emdsl.engine.rows import end_to_end
+from emdsl.errors import FitError
 from emdsl.runtime.blocks import LOGLIK, Arrays, Block, Totals, blocks_of
 
 CELL_WORK, PASS_WORK, NEWTON_WORK = 5, 2e5, 6e5  # of a number that a row holds, of any pass, and of a numeric M-step
-PLACING_WORK = 3  # passes, that one comes to if it must find where its nodes belong
 EPSILON = np.finfo(float).eps
 NEWTON_ULPS = 64  # by which a scale that has no formula is in doubt
 AXES_DOUBT = 2e-8  # a turn by this much moves a variance as the rounding of a scatter does, since it counts squared
@@ -81,12 +81,13 @@ class Problem:
     def total(self, params: Params, function: str | None = None, *arguments: Any) -> Totals:
         program = self.program
         self.meter.rows += self.data.count
-        placing = PLACING_WORK if program.is_laplace or program.rule and not program.rule.is_shared else 1
-        self.meter.work += placing * (PASS_WORK + CELL_WORK * self.data.count * program.width)
+        self.meter.work += program.dearness * (PASS_WORK + CELL_WORK * self.data.count * program.width)
         self.meter.watch(self.meter.stage)
-        return self.data.total(
-            Job(program.backend, program.sizes, params, program.block_rows, function, arguments), self.threads
-        )
+        job = Job(program.backend, program.sizes, params, program.block_rows, function, arguments)
+        try:
+            return self.data.total(job, self.threads)
+        except MemoryError as error:
+            raise FitError(f"out of memory: {error}") from None
 
     def at(self, params: Params) -> Point:
         """One E-step."""

@@ -125,6 +125,7 @@ class Program:
     lags: Mapping[str, int]  # of the columns whose earlier rows are used, the most rows back
     is_crossed: bool
     is_laplace: bool
+    dearness: float  # of a pass, beside a plain one over as many numbers
     width: int  # numbers held for each row of a block
     # What needs the model itself, and not only its module:
     guess: Callable[..., Params]  # see `Ranges.draw`

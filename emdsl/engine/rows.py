@@ -36,7 +36,7 @@ def shared_out(rows: Block, totals: np.ndarray) -> np.ndarray:
 
 
 def some_groups(rows: Block, share: float, rng: np.random.Generator) -> np.ndarray:
-    """Marks about this share of the rows, or more: those that lie in a random part of each inner or crossed grouping."""
+    """Marks about this share of the rows, or more: those in a random part of each inner or crossed grouping."""
     groupings = [rows.per(key.removeprefix(PER)) for key in rows.cells if key.startswith(PER)]
     groupings = sorted(
         (own for own in groupings if len(own.starts) > len(rows.starts)), key=lambda own: len(own.starts)

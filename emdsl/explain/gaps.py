@@ -48,7 +48,13 @@ class Gaps:
         (unknown, *others), precision = self.cells.unknowns, self.cells.precision.value
         terms = [term for term in Add.make_args(self.cells.quadratic) if holds(term, unknown.array)]
         form = -2 * terms[0]
-        if others or len(terms) > 1 or not isinstance(form, Form) or not isinstance(precision, Inverse):
+        if (
+            others
+            or self.cells.gains
+            or len(terms) > 1
+            or not isinstance(form, Form)
+            or not isinstance(precision, Inverse)
+        ):
             return None
         mean = rename(
             rename(unknown.entry, {unknown.entry.indices[0]: form.bound[0]}) - form.body, {form.bound[0]: self.axes[0]}

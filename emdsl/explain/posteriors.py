@@ -8,15 +8,24 @@ from sympy import Add, Expr, Mul, S
 from emdsl.algebra import nodes
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import free, holds, rename, rewrite, rows, total, walk
-from emdsl.algebra.plates import FIRST, LATER, unit_of
+from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.elimination.operations import ForwardBackward, Normalise
+from emdsl.derive.elimination.operations import (
+    Factorise,
+    ForwardBackward,
+    Kalman,
+    Normalise,
+    Substitute,
+    definitions_in,
+    results_of,
+)
 from emdsl.derive.elimination.protocol import Elimination
 from emdsl.derive.elimination.remarks import Distances, MissingCells
 from emdsl.explain import forms
 from emdsl.explain.gaps import Gaps, by_row
+from emdsl.explain.recursions import Recursions, recursions
 from emdsl.explain.typesetting.phrases import LAST, Either, Exponential, Factors, Ratio, Shape
 
 SHORT = 34  # parts of a formula into which a shorthand has been put back
@@ -54,7 +63,19 @@ class Messages:
         return self.emission, *self.moves, *recursions, self.posterior, self.pair
 
 
-Step = Definition | Bayes | Messages | Gaps
+@dataclass(frozen=True)
+class Solution:
+    """Of a sparse system, for which there is no formula to show."""
+
+    operation: Factorise | Substitute
+    definitions: tuple[Definition, ...]  # what it is given
+
+    @property
+    def results(self) -> tuple[Ref, ...]:
+        return results_of(self.operation)
+
+
+Step = Definition | Bayes | Messages | Gaps | Recursions | Solution
 
 
 def definitions_of(step: Step) -> tuple[Definition, ...]:
@@ -66,7 +87,7 @@ class Posteriors:
         posterior = derivation.posterior
         self.distances: dict[Expr, Definition] = {}
         self.gaps: dict[MissingCells, Gaps] = {}
-        self.spelt: dict[Normalise | ForwardBackward, Step] = {}
+        self.spelt: dict[Normalise | ForwardBackward | Kalman, Step] = {}
         self.steps = [step for elimination in posterior.steps for step in self._steps_of(elimination)]
         self.steps += map(self.definition, posterior.joints.values())
         self.shorthands = [self.definition(own) for step in posterior.steps for own in step.shorthands]
@@ -75,8 +96,8 @@ class Posteriors:
 
     @property
     def total_loglik(self) -> Expr:
-        unit = unit_of(self.loglik.ref.indices)
-        return rows(self.loglik.value) if unit == ROW else total(self.loglik.value, unit)
+        value, units = self.loglik.value, self.loglik.ref.indices
+        return rows(value) if ROW in units else total(value, *units)
 
     def plain(self, expr: Expr) -> Expr:
         expr = expr.xreplace({form: definition.ref for form, definition in self.distances.items()})
@@ -106,6 +127,7 @@ class Posteriors:
             if isinstance(line, MissingCells):
                 self.gaps[line] = Gaps(line)
                 yield self.gaps[line]
+                yield from map(self.definition, line.gains)
                 return
             for form in _forms_in(line) if isinstance(line, Distances) else ():
                 if form not in self.distances:
@@ -119,6 +141,11 @@ class Posteriors:
                 step = self._bayes(operation) if isinstance(operation, Normalise) else self._messages(operation)
                 self.spelt[operation] = step
                 yield step
+            elif isinstance(operation, Kalman):
+                self.spelt[operation] = recursions(operation, tuple(map(self.definition, operation.inputs)))
+                yield self.spelt[operation]
+            elif isinstance(operation, Factorise | Substitute):
+                yield Solution(operation, tuple(map(self.definition, definitions_in(operation))))
 
     def _bayes(self, step: Normalise) -> Bayes:
         classes, added = tuple(c.index for c in step.classes), forms.exp_of(step.evidence)

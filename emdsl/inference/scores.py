@@ -52,7 +52,9 @@ class Crossings(Units):
         return Crossings(InMemory(self.rows).sample(max(rows, FEWEST_CROSSED), rng, False).rows, False).half(rng)
 
     def half(self, rng: Rng) -> Block:
-        return marked(self.rows, self.rows.first | (rng.random(len(self.rows)) < 0.5))
+        chosen = rng.random(len(self.rows)) < 0.5
+        chosen[0] = True
+        return marked(self.rows, chosen)
 
 
 def units_of(rows: Block, program: Program) -> Units:

@@ -313,7 +313,7 @@ class Model:
     @property
     def looked_back_at(self) -> dict[str, int]:
         """The variables whose earlier rows are used, each with the most rows back."""
-        lags = sorted(((lag_of(ref), ref.array.name) for variable in self.variables for ref in variable.lagged))
+        lags = sorted((lag_of(ref), ref.array.name) for variable in self.variables for ref in variable.lagged)
         return {name: back for back, name in lags}
 
     def known_size(self, size: Expr) -> int | None:

@@ -111,7 +111,7 @@ def draw(
 
 
 def _fed_back(model: Model, waiting: list[Variable], begun: Arrays) -> list[Variable]:
-    """Those that must be drawn a step at a time: from the first that needs an earlier row, to the last that is needed."""
+    """Those to be drawn a step at a time: from the first that needs an earlier row, to the last that is needed."""
     own = [variable for variable in waiting if variable.unit == ROW]
     ends = [at for at, variable in enumerate(own) if variable.name in begun]
     for at, variable in enumerate(own):

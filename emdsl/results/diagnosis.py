@@ -1,6 +1,8 @@
 """What a user should be told about a fit, or about why there is none."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,14 +14,17 @@ from emdsl.engine.collapse import own_parameters
 from emdsl.engine.fit import AllCollapsed, Maximum
 from emdsl.engine.program import Program, Unknown
 from emdsl.engine.refinement import WANTED
+from emdsl.engine.rows import take
 from emdsl.errors import FitError, listing, plural, quote
 from emdsl.inference.edges import Kind
 from emdsl.inference.verdict import COINCIDE, EMPTY, Verdict
 from emdsl.model.ir import Model, Variable
 from emdsl.model.laws import Categorical
 from emdsl.results.labels import entry_name
+from emdsl.runtime.blocks import Block
 
 CERTAIN = 1e-3  # a log-probability this near to zero
+FIRST_DRAWS, FAR_START = 400, 4  # of a series' first row; and the deviations past which its value is far from those
 
 
 def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
@@ -36,9 +41,14 @@ def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> 
     yield from _about_classes(program, bound, verdict)
     yield from _about_simplexes(model, verdict)
     yield from _about_levels(model, bound)
+    yield from _about_starts(model, bound, maximum)
     yield from _about_angles(model, bound)
     yield from _about_intervals(model, bound, maximum)
     yield from _about_trade_offs(model, program, bound, verdict)
+
+
+def _some_rows(bound: Bound) -> Block:
+    return bound.data.sample(5000, np.random.default_rng(0), False).rows
 
 
 def _about_the_search(model: Model, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
@@ -139,6 +149,24 @@ def _about_classes(program: Program, bound: Bound, verdict: Verdict) -> Iterator
             yield f"class {k + 1} of {latent.name} {state}."
 
 
+def _about_starts(model: Model, bound: Bound, maximum: Maximum) -> Iterator[str]:
+    """A first state that is held far from the data leaves the variances to make up the gap."""
+    if not model.evolving:
+        return
+    rows = bound.data.sample(bound.data.count, np.random.default_rng(0), True).rows
+    starts = np.resize(rows.per(model.series).starts, FIRST_DRAWS)
+    first = replace(take(rows, starts), first=np.ones(len(starts), bool))
+    with suppress(FitError):
+        drawn = maximum.problem.program.simulate(maximum.run.point.params, first, np.random.default_rng(0))
+        for variable in (own for own in model.observed if not own.states and not np.isnan(first[own.name]).all()):
+            cells, draws = (np.ma.masked_invalid(own[variable.name]) for own in (first, drawn))
+            if (distance := (np.abs(cells - draws).mean(-1) / draws.std(-1)).max()) > FAR_START:
+                yield (
+                    f"the first value of {variable.name} lies {distance:.0f} deviations from where the chain starts, "
+                    "which distorts the estimates. Centre the first distribution of Markov on the data, or widen it."
+                )
+
+
 def _about_simplexes(model: Model, verdict: Verdict) -> Iterator[str]:
     chain = model.chain
     moves = chain.law["A"].body if chain and chain.law else None
@@ -159,7 +187,7 @@ def _about_simplexes(model: Model, verdict: Verdict) -> Iterator[str]:
 def _about_angles(model: Model, bound: Bound) -> Iterator[str]:
     """Any turn is allowed, so degrees give a fit: that of a law with no direction."""
     for variable in (v for v in model.observed if v.law and any(own.name == "VonMises" for own in v.law.branches)):
-        largest = np.nanmax(np.abs(bound.data.sample(5000, np.random.default_rng(0), False).rows[variable.name]))
+        largest = np.nanmax(np.abs(_some_rows(bound)[variable.name]))
         if 45 < largest <= 360:
             yield f"{variable.name} reaches {largest:g}, as degrees would, but VonMises takes radians."
 
@@ -172,7 +200,7 @@ def _about_intervals(model: Model, bound: Bound, maximum: Maximum) -> Iterator[s
             "So the data give only bounds, and the values shown mark where the fit stopped."
         )
     if binned := [variable for variable in model.censored if variable.ends]:
-        rows = bound.data.sample(5000, np.random.default_rng(0), False).rows
+        rows = _some_rows(bound)
         yield from (doubt for variable in binned for doubt in gaps_between_bins(variable, rows))
 
 
@@ -194,7 +222,7 @@ def _about_levels(model: Model, bound: Bound) -> Iterator[str]:
 
 def _degenerate(variables: list[Variable], bound: Bound, constants: bool) -> str:
     """Columns that are constant, or exact combinations of others. Rank is judged on the standardised rows."""
-    rows = bound.data.sample(5000, np.random.default_rng(0), False).rows
+    rows = _some_rows(bound)
     table = np.vstack([rows[variable.name] for variable in variables])
     names = [name for variable in variables for name in bound.columns[variable.name]]
     varies = np.fmax.reduce(table, 1) > np.fmin.reduce(table, 1)

@@ -14,15 +14,17 @@ from emdsl.data.columns import WEIGHT
 from emdsl.engine.collapse import check_bounded
 from emdsl.engine.problem import Collapse, Problem
 from emdsl.engine.program import Program
-from emdsl.engine.rows import take
+from emdsl.engine.rows import marked, take
 from emdsl.engine.textbook import distant_start
 from emdsl.errors import FitError, UsageError, listing, plural
 from emdsl.explain.sections.worked import Example
 from emdsl.linker import link
+from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Block
 
 ROWS = (5, 8, 12, 20, 30)  # the fewest are taken on which the M-step has enough to go by
 GROUPS = ((3, 3), (4, 4), (6, 5))  # likewise, with the most rows of each
+FEWER_GROUPS = ((2, 2), (3, 3), (5, 4))  # of each of several groupings
 
 
 def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int) -> Example:
@@ -31,7 +33,7 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
         raise UsageError("a worked example takes the first rows of one table, so the data cannot be in partitions")
     problem = Problem(link(compiled, encoder.sizes, encoder.levels, init), bound.data)
     start = distant_start(problem, seed)
-    for rows in _first_rows(bound.head, bool(compiled.model.group)):
+    for rows in _first_rows(bound.head, compiled.model):
         few = problem.on_rows(rows)
         if compiled.model.censored and len(rows) <= problem.program.count < min(len(bound.head), ROWS[-1]):
             continue  # with too few rows nothing would collapse, as the unseen values keep their spread
@@ -69,11 +71,18 @@ def _notes(bound: Bound) -> Iterator[str]:
     yield from (f"Note: {warning}" for warning in bound.warnings)
 
 
-def _first_rows(head: Block, has_groups: bool) -> Iterator[Block]:
-    if not has_groups:
-        return (take(head, np.arange(min(count, len(head)))) for count in ROWS)
-    within = np.arange(len(head)) - head.starts[head.group]
-    return (take(head, np.flatnonzero((head.group < groups) & (within < rows))) for groups, rows in GROUPS)
+def _first_rows(head: Block, model: Model) -> Iterator[Block]:
+    if not model.group:
+        yield from (take(head, np.arange(min(count, len(head)))) for count in ROWS)
+        return
+    ranks = []  # of each row's group, among those of the group that holds it
+    for grouping in model.groupings:
+        own, outer = head.per(grouping.name), [head.per(name) for name in grouping.plate.holders[-1:]]
+        ranks.append(own.group - (own.group[outer[0].starts[outer[0].group]] if outer and not model.is_crossed else 0))
+    for groups, rows in GROUPS if len(ranks) == 1 else FEWER_GROUPS:
+        kept = (np.array(ranks) < groups).all(0)
+        kept &= np.cumsum(kept) <= groups * rows if model.is_crossed else head.steps(model.series) <= rows
+        yield marked(head, kept)
 
 
 def _sizes_at(program: Program, rows: Block, params: Mapping[str, np.ndarray]) -> Mapping:

@@ -2,6 +2,7 @@
 says.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
@@ -11,14 +12,13 @@ from scipy.special import ndtri
 from emdsl.algebra.calculus import degree
 from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.indices import arrays
-from emdsl.algebra.symbols import ROW, Array
+from emdsl.algebra.symbols import ROW, Array, lag_of
 from emdsl.compiler import Compiled
 from emdsl.derive.implied import NoClosedForm, mean_of
 from emdsl.derive.joint import Class, unless_fixed
-from emdsl.derive.reports import EMISSIONS, Reports
+from emdsl.derive.reports import EMISSIONS, FILTERED, PREDICTED, SMOOTHED, Reports
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Problem
-from emdsl.engine.rows import by_row
 from emdsl.errors import listing
 from emdsl.linker import link
 from emdsl.model import integrals, laws
@@ -26,12 +26,14 @@ from emdsl.model.ir import Variable
 from emdsl.model.sampling import known_values
 from emdsl.model.windows import Windows, cell_values, windows_of
 from emdsl.results.labels import class_names
+from emdsl.results.posteriors import by_rows, deviation
 from emdsl.results.record import Record
 from emdsl.runtime.blocks import Block
 
 Named = tuple[str, np.ndarray]
 Case = dict[Class, int]  # a value of each class, counted from 0
 NEED_THE_OUTCOME = ("residual", "pseudo_residual", "prior_mean", "expected")
+COVERAGE = 0.95  # of a forecast's interval
 NEGLIGIBLE = 1e-14  # the weight of a class whose mean is not asked for
 
 
@@ -49,7 +51,7 @@ class Fitted:
         problem = Problem(link(compiled.with_reports, record.linked_sizes, record.levels), InMemory(rows))
         with np.errstate(all="ignore"):
             found = problem.latents(record.params, rows).posteriors
-        self.found = {key: by_row(rows, own) for key, own in found.items()}
+        self.found = by_rows(compiled.with_reports.derivation, rows, found)
         self.known = known_values(self.model, record.params, record.sizes)
         self.beyond: dict[str, np.ndarray] = {}  # what `expected` has found
 
@@ -59,6 +61,8 @@ class Fitted:
                 yield from self._of(variable)
             if self.model.chain:
                 yield from self._from_the_past(self.model.chain)
+            if self.model.evolving:
+                yield from self._in_time()
 
     def _of(self, variable: Variable) -> Iterator[Named]:
         means, names = self.mean(variable), stems(self.record, variable)
@@ -78,7 +82,17 @@ class Fitted:
     def mean(self, variable: Variable) -> np.ndarray:
         """For labels, the probability of each: [level, column, row]."""
         with np.errstate(all="ignore"):
-            return self._averaged(variable, self._mean_of)
+            return np.where(self._has_its_past(variable), self._averaged(variable, self._mean_of), np.nan)
+
+    def _has_its_past(self, variable: Variable) -> np.ndarray:
+        """Marks the rows that come after all that its line needs."""
+        found = self.rows.steps(self.model.series) > variable.reach
+        series = [own.array for own in self.model.observed if own.reach]
+        for ref in (
+            ref for ref in variable.inputs if ref.array.role == "data" and (lag_of(ref) or ref.array in series)
+        ):
+            found &= ~np.isnan(np.atleast_2d(self.rows[ref.array.name])).any(0)[self.rows.before(lag_of(ref))]
+        return found
 
     def expected(self, variable: Variable) -> np.ndarray:
         """The mean of a censored variable's true value, given all that was recorded."""
@@ -116,10 +130,13 @@ class Fitted:
         classes, total = self.reports.bearing_on(variable), np.zeros(1)
         weights = self.found[Reports.weights_key(variable)] if classes else np.ones(1)
         shape, at = self._places(variable)
-        for place in np.ndindex(weights.shape[: len(classes)]):
-            if not (weights[place] > NEGLIGIBLE).any() and np.shape(total) != (1,):
+        # One array cannot give every row one state and the row before it another, but it can give every other row that.
+        numbers, turns = np.arange(len(self.rows)), 1 + any(lag_of(own.entry) for own in classes)
+        for place, turn in itertools.product(np.ndindex(weights.shape[: len(classes)]), range(turns)):
+            counts = (weights[place] > NEGLIGIBLE) & (is_due := numbers % turns == turn)
+            if not counts.any() and np.shape(total) != (1,):
                 continue
-            values = self._values(variable, dict(zip(classes, place)))
+            values = self._values(variable, dict(zip(classes, place)), is_due)
             mean = integrals.by_branch(variable.law, values, at, partial(of_branch, variable, values, at))
             mean = mean.reshape(*mean.shape[:-1], *shape)
             for unknown in (own for own in self.reports.continuous(variable) if own.variable is variable):
@@ -127,7 +144,7 @@ class Fitted:
                     Reports.mean_key(unknown), self.reports.given(unknown), dict(zip(classes, place))
                 )
                 mean = np.where(np.isnan(self.rows[variable.name]), imputed, mean)
-            total = total + np.where(weights[place] > NEGLIGIBLE, weights[place] * mean, 0)
+            total = total + np.where(counts, weights[place] * mean, 0)
         return total
 
     def _places(self, variable: Variable) -> tuple[tuple[int, int], integrals.Positions]:
@@ -139,7 +156,7 @@ class Fitted:
     def _in_case(self, key: str, classes: list[Class], case: Case) -> np.ndarray:
         return self.found[key][tuple(case[c] for c in classes)]
 
-    def _values(self, variable: Variable, case: Case) -> Values:
+    def _values(self, variable: Variable, case: Case, is_due: np.ndarray | None = None) -> Values:
         """Those of its parents, by row: a class as the case has it, and a continuous one at its mean in that class."""
         values: dict[Array, np.ndarray] = dict(self.known)
         for own in self.model.variables:
@@ -149,7 +166,10 @@ class Fitted:
         for c, value in case.items():
             if c.variable.states:  # else it is a node
                 entry = c.entry.indices[0]
-                values[c.variable.array][int(entry) - 1 if entry.is_Integer else ...] = value + c.variable.states[0]
+                where = (
+                    ~is_due if is_due is not None and lag_of(c.entry) else int(entry) - 1 if entry.is_Integer else ...
+                )
+                values[c.variable.array][where] = value + c.variable.states[0]
         for unknown in (own for own in self.reports.continuous(variable) if own.variable is not variable):
             own, mean = unknown.variable, self._in_case(Reports.mean_key(unknown), self.reports.given(unknown), case)
             values[own.array] = mean
@@ -182,11 +202,37 @@ class Fitted:
         table = tabulate(law["p"].body, law["p"].axes, values, at)
         return np.pad(table, ((0, len(levels) - len(table)), (0, 0)))
 
+    def _in_time(self) -> Iterator[Named]:
+        """Of continuous states, and of the normal variables that depend on them."""
+        for state in self.model.evolving:
+            if (sd := deviation(self.found, key := FILTERED.format(state.name))) is not None:
+                for d, lines in enumerate(zip(np.atleast_2d(self.found[key]), np.atleast_2d(sd)), 1):
+                    stem = f"{state.name}_{d}" if state.axis else state.name
+                    yield from zip((f"{stem}_filtered", f"{stem}_filtered_sd"), lines)
+        for variable in self.model.observed:
+            cells, names = np.atleast_2d(self.rows[variable.name]), stems(self.record, variable)
+            if (sd := deviation(self.found, key := PREDICTED.format(variable.name))) is not None:
+                yield from zip((f"{stem}_pseudo_residual" for stem in names), (cells - self.found[key]) / sd)
+            if (ends := self.interval(variable)) is not None:
+                is_open = np.isnan(cells) if variable.independent else np.isnan(cells).all(0)
+                for stem, low, high in zip(names, *np.where(is_open, ends, np.nan)):
+                    yield from ((f"{stem}_lower", low), (f"{stem}_upper", high))
+
+    def interval(self, variable: Variable) -> np.ndarray | None:
+        """For a new value in each row, as [end, column, row]."""
+        if (sd := deviation(self.found, key := SMOOTHED.format(variable.name))) is None:
+            return None
+        reach = ndtri((1 + COVERAGE) / 2) * np.atleast_2d(sd)
+        return np.array([self.found[key] - reach, self.found[key] + reach])
+
     def _from_the_past(self, chain: Variable) -> Iterator[Named]:
         if self.reports.emissions is None:
             self.notices.append(
                 "there are no filtered probabilities, since the chain depends on a latent of its group."
             )
+            return
+        if chain.name in self.model.looked_back_at:
+            self.notices.append(f"there are no filtered probabilities, since a line uses previous({chain.name}).")
             return
         predicted, filtered = self._filtered(chain)
         yield from ((f"{chain.name}_filtered_{state}", line) for state, line in enumerate(filtered, 1))
@@ -200,7 +246,9 @@ class Fitted:
             below, above = np.sum(
                 [share * self._tails(variable, {classes[0]: k}) for k, share in enumerate(predicted)], 0
             )
-            scores = np.where(below < above, ndtri(below), -ndtri(above))
+            scores = np.where(below < above, ndtri(below), -ndtri(above)) * np.where(
+                self._has_its_past(variable), 1, np.nan
+            )
             yield from ((f"{stem}_pseudo_residual", line) for stem, line in zip(stems(self.record, variable), scores))
 
     def _tails(self, variable: Variable, case: Case) -> np.ndarray:
@@ -219,7 +267,7 @@ class Fitted:
         start, moves = (np.moveaxis(tabulate(own.body, own.axes, values, at), -1, 0) for _, own in chain.law.arguments)
         logs = self.found[EMISSIONS].T
         predicted, filtered = np.empty((2, *logs.shape))
-        for n, is_first in enumerate(np.diff(self.rows.group, prepend=-1) > 0):
+        for n, is_first in enumerate(self.rows.steps(self.model.series) == 1):
             predicted[n] = start[n] if is_first else filtered[n - 1] @ moves[n]
             joint = logs[n] if is_first else logs[n] + np.log(predicted[n])
             shares = np.exp(joint - joint.max())

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from emdsl.data import cells
-from emdsl.data.groups import has_group
+from emdsl.data.groups import codes_of, has_group
 from emdsl.engine.rows import joined, take
 from emdsl.errors import UsageError, listing
 from emdsl.model.ir import Model
@@ -20,7 +20,7 @@ def check(model: Model, ahead: int) -> None:
     if not isinstance(ahead, int | np.integer) or ahead < 0:
         raise UsageError("ahead must be a whole number, 0 or more")
     if ahead and not model.is_series:
-        raise UsageError("only a series can be continued, and this model has no Markov chain")
+        raise UsageError("only a series can be continued, and this model has no Markov chain and no previous")
     if ahead and (covariates := [variable.name for variable in model.covariates]):
         raise UsageError(
             f"a forecast needs the future of {listing(covariates)}. "
@@ -33,7 +33,11 @@ def continued(model: Model, rows: Block, ahead: int) -> tuple[Block, np.ndarray]
     if not ahead:
         return rows, np.empty(0, int)
     named = np.flatnonzero(has_group(rows))
-    openings = named[:1] if rows.labels is None else np.sort(named[np.unique(rows.labels[named], return_index=True)[1]])
+    openings = (
+        named[:1]
+        if model.series is None
+        else np.sort(named[np.unique(codes_of(model, take(rows, named))[model.series], return_index=True)[1]])
+    )
     if len(openings) * ahead > MAX_STEPS:
         raise UsageError(f"a forecast is limited to {MAX_STEPS:,} steps over all series")
     events = [variable.name for variable in model.events]

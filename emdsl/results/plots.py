@@ -13,6 +13,7 @@ import numpy as np
 
 from emdsl.errors import Error, UsageError
 from emdsl.model.ir import Variable
+from emdsl.results import series
 from emdsl.results.estimates import Estimate
 from emdsl.results.record import Record
 from emdsl.results.scene import MAX_SCATTERED, Bins, Scene, View, short
@@ -142,7 +143,11 @@ class Pictures:
                 height = 2.0 * math.ceil(len(self.names) / 5)
                 yield Panel(f"The mean of {variable.name} in each class", height, partial(self._images, variable))
             yield from (self._panel(variable, view) for view in views if not (has_images and view is View.SCATTER))
-        for latent in (own for own in self.scene.integrated if own.group):
+        for state in self.scene.model.evolving[:MAX_VARIABLES]:
+            title = f"The smoothed {state.name}, and 1.96 deviations to each side"
+            count = min(MAX_SCATTERED, len(list(self.scene.effects(state))))
+            yield Panel(title, 0.6 + 1.7 * count, partial(series.states, self.scene, state))
+        for latent in (own for own in self.scene.with_deviations if own.group and not own.is_chain):
             title = f"The posterior mean of {latent.name} in each group, and 1.96 deviations to each side"
             yield Panel(title, 3, partial(self._effects, latent))
         if self.shape and not has_images:
@@ -175,8 +180,13 @@ class Pictures:
             case View.BINNED:
                 return Panel(f"The bins and the fitted distribution of {name}", 3.2, partial(self._binned, variable))
             case View.SERIES:
-                title = f"{name} in order, coloured by the most probable path"
-                return Panel(title, 2.4, partial(self._series, variable))
+                title = f"{name} in order" + ", coloured by the most probable path" * bool(self.scene.model.chain)
+                return Panel(title, 2.4, partial(series.outcomes, self.scene, variable))
+            case View.SMOOTHED:
+                height = 0.6 + 1.9 * min(MAX_SCATTERED, len(self.record.columns[name]))
+                return Panel(
+                    f"{name} in order, and its smoothed mean", height, partial(series.outcomes, self.scene, variable)
+                )
 
     def _legend(self, figure: Any, axis: Any, *, is_needed: bool = False) -> None:
         handles = {label: handle for handle, label in zip(*axis.get_legend_handles_labels())}
@@ -324,15 +334,3 @@ class Pictures:
             if k < len(means):
                 axis.imshow(means[k], cmap="gray_r", vmin=np.min(means), vmax=np.max(means))
                 axis.set_title(self.names[k])
-
-    def _series(self, variable: Variable, figure: Any) -> None:
-        assert self.scene.model.chain
-        axis, x = figure.subplots(), np.ravel(self.rows[variable.name])[:1500]
-        axis.plot(np.arange(len(x)) + 1, x, color="0.8", linewidth=0.7, zorder=0)
-        axis.scatter(
-            np.arange(len(x)) + 1,
-            x,
-            s=9,
-            c=[f"C{state - 1}" for state in self.scene.posteriors[self.scene.model.chain.name][: len(x)]],
-        )
-        axis.set(xlabel="row", ylabel=short(self.record.columns[variable.name][0]))

@@ -18,11 +18,10 @@ from emdsl.data.table import Batch, Table
 from emdsl.data.tally import Tally
 from emdsl.derive import marginals
 from emdsl.derive.elimination.chain import PATH
-from emdsl.derive.elimination.protocol import SQUARED, WITHIN
 from emdsl.derive.joint import Class
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.problem import Problem
-from emdsl.engine.rows import by_row, joined, shared_out, take, with_cells
+from emdsl.engine.rows import joined, shared_out, take, with_cells
 from emdsl.errors import DataError, ModelError, listing, plural
 from emdsl.linker import link
 from emdsl.model.ir import Variable
@@ -30,6 +29,8 @@ from emdsl.results import forecast, impossible
 from emdsl.results.fitted import NEED_THE_OUTCOME, Fitted, stems
 from emdsl.results.labels import class_names
 from emdsl.results.parts import Part, repeated
+from emdsl.results.paths import Paths
+from emdsl.results.posteriors import by_rows, deviation
 from emdsl.results.reading import observed_classes, reader
 from emdsl.results.record import Record
 from emdsl.results.tables import Columns, unused_name
@@ -62,7 +63,7 @@ class Predictor:
             [impossible.notice(len(self.impossible), min(self.impossible), self.culprits)] if self.impossible else []
         )
         if count := self.tally.incomplete:
-            fate = "taken as gaps" if self.model.chain else "left without a prediction"
+            fate = "taken as gaps" if self.model.is_series else "left without a prediction"
             found.append(f"{plural(count, 'row')} with a missing covariate, or a label that was not fitted, {fate}.")
         return found + list(dict.fromkeys(self.remarks))
 
@@ -94,13 +95,13 @@ class Predictor:
 
     def _spacers(self, table: Table, batch: Batch) -> np.ndarray:
         """A blank row in a sheet is no row, unless it is a step of a series, or the gap in a single column."""
-        if not table.is_sheet or len(table.names) == 1 or self.model.chain and not self.model.group:
+        if not table.is_sheet or len(table.names) == 1 or self.model.is_series and not self.model.group:
             return np.zeros(len(batch), bool)
         return cells.blank_rows(batch.columns.values())
 
     def _predicted(self, encoder: Encoder, rows: Block, void: np.ndarray) -> Columns:
         model, count = self.model, len(rows)
-        if model.chain:
+        if model.is_series:
             is_usable = has_group(rows)
         elif model.group or len(model.read) > len(model.observed):
             is_usable = ~void
@@ -122,6 +123,10 @@ class Predictor:
             result.pop(name, None)
         return result
 
+    def with_values(self, rows: Block) -> Columns:
+        """The posteriors of rows that have been grouped, and their fitted values."""
+        return Predictor(self.compiler, self.record, fitted=True)._all_of(rows, None)
+
     def _all_of(self, rows: Block, places: np.ndarray | None) -> Columns:
         columns = self.posteriors(rows)
         *_, last = columns
@@ -129,32 +134,40 @@ class Predictor:
         if places is not None and is_impossible.any():
             self.culprits = self.culprits or impossible.culprits(self.compiler, self.record, rows, is_impossible)
             self.impossible += (self.done + places[is_impossible]).tolist()
-            if self.model.chain:  # the other steps are smoothed as if these were gaps
+            if self.model.is_series:  # the other steps are smoothed as if these were gaps
                 gaps = {v.name: np.where(is_impossible, np.nan, rows[v.name]) for v in self.model.observed}
                 with suppress(ModelError):
                     columns, rows = self.posteriors(with_cells(rows, gaps)), with_cells(rows, gaps)
-        for name, column in self._values(rows) if self.is_fitted or self.model.censored else ():
+        for name, column in self._values(rows, Columns(columns)) if self.is_fitted or self.model.censored else ():
             columns[unused_name(name, columns)] = column
         for name, column in columns.items() if is_impossible.any() else ():
             columns[name] = np.where(is_impossible, -np.inf if name == last else _blank(column), column)
         return columns
 
-    def _values(self, rows: Block) -> Iterator[tuple[str, np.ndarray]]:
+    def _values(self, rows: Block, posteriors: Columns) -> Iterator[tuple[str, np.ndarray]]:
         fitted = self.fitted(rows)
         for variable in self.model.censored:
             yield from zip((f"{stem}_expected" for stem in stems(self.record, variable)), fitted.expected(variable))
         if self.is_fitted:
-            yield from (*fitted.columns(), *self._prior_means(rows))
+            columns, paths = dict(fitted.columns()), Paths(self.model, self.record, rows, posteriors)
+            for name, drawn in paths.columns() if self.model.is_series and not self.model.evolving else ():
+                columns[name] = np.where(np.isnan(exact := columns.get(name, drawn)), drawn, exact)
+            yield from (*columns.items(), *self._prior_means(rows))
+            self.remarks += paths.notices
         self.remarks += fitted.notices
 
     def _prior_means(self, rows: Block) -> Iterator[tuple[str, np.ndarray]]:
         """Given the covariates alone, where the outcomes make a difference."""
         unseen = with_cells(rows, {v.name: np.nan * rows[v.name] for v in self.model.observed})
         with suppress(ModelError):
-            for variable in self.model.observed if self.model.latents else ():
+            for variable in self.model.observed if self.model.latents and not self._looks_back else ():
                 if variable.levels is None and not variable.has_total:
                     names = (f"{stem}_prior_mean" for stem in stems(self.record, variable))
                     yield from zip(names, self.fitted(unseen).mean(variable))
+
+    @property
+    def _looks_back(self) -> bool:
+        return any(variable.name in self.model.looked_back_at for variable in self.model.observed)
 
     def fitted(self, rows: Block) -> Fitted:
         return Fitted(self._compiled(rows), self.record, rows)
@@ -178,7 +191,7 @@ class Predictor:
         with np.errstate(all="ignore"):
             latents = self.problem(rows).latents(record.params, rows)
         logliks = shared_out(rows, impossible.marked(self.compiler, record, rows, latents.logliks))
-        found = {key: by_row(rows, own) for key, own in latents.posteriors.items()}
+        found = by_rows(derivation, rows, latents.posteriors)
 
         columns = Columns()
         for variable in [*model.latents, *observed_classes(model)]:
@@ -190,13 +203,12 @@ class Predictor:
     def _columns_of(
         self, variable: Variable, classes: Sequence[Class], found: Arrays
     ) -> Iterator[tuple[str, np.ndarray]]:
-        """A continuous latent's mean, and with nodes its deviation; or a class's likeliest value, and the shares."""
+        """A continuous latent's mean and any deviation; or a class's likeliest value, and the shares."""
         if not variable.states:
             for d, line in enumerate(np.atleast_2d(found[variable.name]), 1):
                 yield f"{variable.name}_{d}" if variable.axis else variable.name, line
-            if (within := found.get(WITHIN.format(variable.name))) is not None:
-                between = np.maximum(found[SQUARED.format(variable.name)] - found[variable.name] ** 2, 0)
-                for d, line in enumerate(np.atleast_2d(np.sqrt(within + between)), 1):
+            if (spread := deviation(found, variable.name)) is not None:
+                for d, line in enumerate(np.atleast_2d(spread), 1):
                     yield f"{variable.name}_{d}_sd" if variable.axis else f"{variable.name}_sd", line
             return
         for key in (marginals.key(own) for own in classes if own.variable is variable):

@@ -8,16 +8,16 @@ from functools import cached_property
 
 import numpy as np
 
-from emdsl.algebra.evaluate import tabulate
+from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.indices import holds
-from emdsl.algebra.symbols import ROW
 from emdsl.derive.implied import NoClosedForm, conditional_mean
 from emdsl.engine.datasets import Dataset
-from emdsl.engine.rows import take
+from emdsl.engine.rows import by_row, take
 from emdsl.errors import printable
 from emdsl.model.ir import Variable
 from emdsl.model.laws import Categorical, Tensor
 from emdsl.model.sampling import as_given, draw, known_values, totals_key
+from emdsl.results import forecast
 from emdsl.results.labels import class_names
 from emdsl.results.prediction import Predictor, responsibilities
 from emdsl.results.reading import observed_classes
@@ -35,6 +35,7 @@ class View(Enum):
     HISTOGRAM = auto()
     SCATTER = auto()
     SERIES = auto()
+    SMOOTHED = auto()
     SURVIVAL = auto()
     BINNED = auto()
     CURVES = auto()
@@ -98,6 +99,9 @@ class Scene:
         """First what each class expects of the variable, and then its rows."""
         law, count = variable.law, 1 if variable.ends else len(self.record.columns[variable.name])
         assert law
+        if any(state.array in variable.parents for state in self.model.evolving):
+            yield View.SMOOTHED  # its values wander, so their histogram says nothing
+            return
         yield from [View.CURVES] if self.trait(variable) else []
         if variable.censoring:
             yield View.BINNED if self._is_binned(variable) else View.SURVIVAL
@@ -120,6 +124,22 @@ class Scene:
         derivation = self.predictor.compiler.given(self.record.data["missing"]).derivation
         return [unknown.variable for nodes in derivation.nodes for unknown in nodes.values]
 
+    @property
+    def with_deviations(self) -> list[Variable]:
+        """The continuous latents whose posterior deviations are at hand."""
+        continuous = (latent for latent in self.model.latents if not latent.states)
+        return [own for own in continuous if f"{own.name}{'_1' if own.axis else ''}_sd" in self.posteriors]
+
+    @cached_property
+    def continued(self) -> dict[str, np.ndarray]:
+        """The columns of a prediction with fitted values; with a forecast, if these rows are all of one series."""
+        model, rows = self.model, self.rows
+        is_whole = not model.group and not model.covariates and len(rows) == self.record.data["rows"]
+        rows = forecast.continued(model, rows, is_whole * max(3, len(rows) // 8))[0]
+        return self.predictor.with_values(
+            replace(rows, first=np.r_[self.rows.first, np.zeros(len(rows) - len(self.rows), bool)])
+        )
+
     def trait(self, variable: Variable) -> Variable | None:
         """The one number that a variable's items measure, if they do."""
         parents = [latent for latent in self.integrated if latent.array in variable.parents]
@@ -135,10 +155,12 @@ class Scene:
         return grid, means if means.ndim == 2 else np.einsum("dcp,c->dp", means, np.arange(means.shape[1]) + 1)
 
     def effects(self, latent: Variable) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        """For each of its entries: a name, and the groups' posterior means and deviations."""
-        count = len(np.atleast_2d(self.drawn[latent.name]))
+        """For each of its entries: a name, and the posterior means and deviations of its groups or its steps."""
+        count = int(evaluate(latent.axis.size, self.known)) if latent.axis else 1
+        columns = self.continued if latent.is_chain else self.posteriors
+        units = slice(None) if latent.is_chain else self.rows.per(latent.group).starts
         for name in (f"{latent.name}_{d + 1}" if latent.axis else latent.name for d in range(count)):
-            yield name, self.posteriors[name][self.rows.starts], self.posteriors[f"{name}_sd"][self.rows.starts]
+            yield name, columns[name][units], columns[f"{name}_sd"][units]
 
     def titles(self, variable: Variable) -> list[str]:
         """For the axis of each of its columns."""
@@ -175,9 +197,7 @@ class Scene:
             places = rng.choice(len(weight), len(places), p=weight / weight.sum())
         given = take(as_given(self.model, self.rows), places)
         drawn = draw(self.model, self.known, given, rng)
-        return {
-            v.name: drawn[v.name] if v.unit == ROW else drawn[v.name][..., given.group] for v in self.model.variables
-        }
+        return {own.name: by_row(given, drawn[own.name], own.unit.of) for own in self.model.variables}
 
     def in_class(self, k: int) -> np.ndarray:
         """Marks its draws."""

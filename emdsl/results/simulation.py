@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from emdsl.data import levels as labelling
 from emdsl.data.census import census
 from emdsl.data.columns import GROUP, assign, wanted_names
 from emdsl.data.encoding import Encoder, Levels
-from emdsl.data.groups import grouped
+from emdsl.data.groups import codes_of, grouped, nesting_in, side_by_side
 from emdsl.data.names import find
 from emdsl.data.request import Choices, Request
 from emdsl.data.sizes import settled_sizes
@@ -23,8 +23,10 @@ from emdsl.data.table import Table
 from emdsl.engine.rows import by_row, joined, spelt_out, take, with_cells
 from emdsl.errors import DataError, UsageError, listing, plural
 from emdsl.model import values
+from emdsl.model.check import nested
 from emdsl.model.ir import Model, Variable
 from emdsl.model.sampling import as_given, draw, known_values
+from emdsl.model.ties import stated_nesting
 from emdsl.results.reading import reader
 from emdsl.results.record import Record
 from emdsl.results.tables import Columns, unused_name
@@ -32,7 +34,11 @@ from emdsl.runtime.blocks import Arrays, Block
 
 MAX_CELLS = 500_000_000
 SOURCES = "#sources of "
-ROWS, GROUP_SIZE = 100, 10  # where neither a fit nor a table says how many
+ROWS, GROUP_SIZE, BRANCHING = (
+    100,
+    10,
+    3,
+)  # where neither a fit nor a table says: rows, those of a group, groups of a group
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,27 +50,30 @@ class Design:
     columns: Mapping[str, list[str]]
     levels: Levels
     designs: Mapping[str, coding.Design]
-    groups: str | None  # the name of their column
+    groups: Sequence[str]  # the names of their columns
     given: Block | None  # covariates and groups, from a table
     rows: int = ROWS
-    group_size: int = GROUP_SIZE
+    group_sizes: Mapping[str, float] = field(default_factory=dict)  # the rows in a group of each grouping
 
 
 def design_of_fit(model: Model, record: Record, data: Any) -> Design:
     covariates, given = _covariates(model, data), None
     if data is not None and (covariates or model.group or model.censored):
-        optional = [*(own.name for own in model.censored), model.group or ""] if covariates or model.censored else []
+        optional = [*(own.name for own in model.censored), *model.group_columns] if covariates or model.censored else []
         given = _rows(*reader(model, record, data, [*covariates, *model.events, *model.censored], optional=optional))
+    counts = {
+        own["per"]: own["count"] for own in record.data.get("groupings", [{"per": model.group, "count": record.n}])
+    }
     return Design(
         params=record.params,
         sizes=record.sizes,
         columns=record.columns,
         levels=record.levels,
         designs={name: coding.Design(**own) for name, own in record.designs.items()},
-        groups=record.data["groups"],
+        groups=record.group_columns,
         given=given,
         rows=record.data["rows"],
-        group_size=max(1, round(record.data["rows"] / record.n)),
+        group_sizes={name: record.data["rows"] / count for name, count in counts.items()},
     )
 
 
@@ -87,7 +96,7 @@ def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request
         columns=columns,
         levels=encoder.levels if encoder else {},
         designs=encoder.designs if encoder else {},
-        groups=columns[GROUP][0] if GROUP in columns else model.group,
+        groups=columns.get(GROUP, model.group_columns),
         given=_rows(table, encoder) if table and encoder and encoder.positions else None,
     )
 
@@ -116,8 +125,8 @@ def _read(
     source, choices = Input.of(data), request.columns
     table = open_table(source, wanted_names(model, request))
     outcomes = [v for v in (*model.events, *model.observed) if not v.has_total and _is_named(v, table, choices)]
-    has_groups = model.group and (model.group in choices or find(table, model.group) is not None or not covariates)
-    assignment = assign([*covariates, *outcomes], model.group if has_groups else None, table, request)
+    has_groups = not covariates or any(own in choices or find(table, own) is not None for own in model.group_columns)
+    assignment = assign([*covariates, *outcomes], model.group_columns if has_groups else [], table, request)
     for variable in (own for own in outcomes if own.kind == "observed" and not own.censoring):
         del assignment.positions[variable.name]
         assignment.designs.pop(variable.name, None)
@@ -179,7 +188,10 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
         raise UsageError(f"a sample is limited to {MAX_CELLS:,} cells")
     # How values are censored is learnt from all the table's rows.
     rows = _given_rows(model, design, max(n, len(design.given)) if n and design.given and model.censored else n)
-    table = Columns({design.groups: rows.labels} if design.groups and rows.labels is not None else {})
+    table = Columns(zip(design.groups, np.atleast_2d(rows.labels)) if rows.labels is not None else {})
+    if model.group_columns[1:]:  # a draw needs only what the model itself states
+        model = nested(model, stated_nesting(model))
+        model = nested(model, nesting_in(model, codes_of(model, rows)))
     rows = grouped(model, replace(rows, place=np.arange(len(rows))), design.columns)
     known = known_values(model, design.params, design.sizes)
     drawn = draw(model, known, as_given(model, rows), np.random.default_rng(seed), rows)
@@ -196,7 +208,7 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
 def _columns_of(
     model: Model, variable: Variable, design: Design, rows: Block, drawn: Arrays
 ) -> Iterator[tuple[str, np.ndarray]]:
-    name, lines = variable.name, np.atleast_2d(by_row(rows, drawn[variable.name]))
+    name, lines = variable.name, np.atleast_2d(by_row(rows, drawn[variable.name], variable.unit.of))
     names = design.columns.get(name)
     if variable.ends:
         lines = np.array([np.where(np.isinf(drawn[end.name]), np.nan, drawn[end.name]) for end in variable.ends])
@@ -217,11 +229,28 @@ def _given_rows(model: Model, design: Design, n: int | None) -> Block:
         turn, place = np.divmod(np.arange(n or count), count)
         rows = take(design.given, place)
         if rows.labels is not None:
-            labels = [f"{label}/{t + 1}" if t else label for label, t in zip(rows.labels, turn.tolist())]
-            rows = replace(rows, labels=np.array(labels, object))
+            rows = replace(
+                rows, labels=rows.labels + np.array([f"/{t + 1}" if t else "" for t in turn.tolist()], object)
+            )
     if model.group and rows.labels is None:
-        rows = replace(rows, labels=1 + np.arange(len(rows)) // design.group_size)
+        rows = replace(rows, labels=_made_up_labels(model, design, len(rows)))
     return rows
+
+
+def _made_up_labels(model: Model, design: Design, count: int) -> np.ndarray:
+    """A group holds a run of those within it. Crossed ones are dealt out at random."""
+    codes, sizes, rng = dict[str, np.ndarray](), dict[str, float](), np.random.default_rng(0)
+    for grouping in reversed(model.groupings):
+        inner = next((own for own in model.groupings if grouping.plate.follows(own.plate)), None)
+        is_within = inner is not None and not model.is_crossed
+        below = sizes[inner.name] if inner and is_within else 1
+        times = max(
+            1, round(design.group_sizes.get(grouping.name, below * (BRANCHING if is_within else GROUP_SIZE)) / below)
+        )
+        members = codes[inner.name] if inner and is_within else rng.permutation(count) if codes else np.arange(count)
+        codes[grouping.name], sizes[grouping.name] = members // times, below * times
+    columns = {column: codes[own.name] for own in reversed(model.groupings) for column in own.columns}
+    return side_by_side([1 + columns[name] for name in model.group_columns])
 
 
 def _cells(variable: Variable, line: np.ndarray, labels: list[str] | None) -> np.ndarray:

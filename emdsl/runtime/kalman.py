@@ -1,8 +1,8 @@
 """The Kalman filter and smoother, without a Python loop over the steps.
 
 Each recursion is a chain of maps, two of which make one of the same kind. So neighbours are joined in pairs, the chain
-of half the length is solved, and the steps between are filled in. Nothing divides by the noise, which may be nearly zero.
-Arrays are [..., i, j, n].
+of half the length is solved, and the steps between are filled in. Nothing divides by the noise, which may be nearly
+zero. Arrays are [..., i, j, n].
 """
 
 import functools
@@ -127,7 +127,8 @@ class Kalman:
 
     def backwards(self, rest: np.ndarray, act: Callable[..., np.ndarray]) -> np.ndarray:
         """x[n - 1] = act(gain[n], x[n]) + rest[n]. The first row's gain is zero, and serves for the last."""
-        return recurrence(*(np.roll(own[..., ::-1], 1, -1) for own in (self.gain, rest)), act)[..., ::-1]
+        slope, offset = (np.roll(own[..., ::-1], 1, -1) for own in (self.gain, rest))
+        return recurrence(slope, offset, act)[..., ::-1]
 
     @cached_property
     def mean(self) -> np.ndarray:

@@ -9,7 +9,8 @@ import numpy as np
 from emdsl.runtime.blocks import Arrays, Block
 from emdsl.runtime.quadrature import Supplying
 
-MOST_ASCENTS, MOST_HALVINGS = 100, 40
+MOST_ASCENTS = 100
+MOST_HALVINGS = 40
 AT_THE_TOP = 1e-11  # the rise that a step promises. It is still taken, and the next would promise the square of that
 
 

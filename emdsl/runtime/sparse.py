@@ -4,7 +4,9 @@ Unknowns of which no two are linked can be eliminated at once, with a division. 
 is a smaller matrix, with a link between any two items that shared a rater. Once that is small or full, LAPACK takes it.
 """
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +18,8 @@ WORTH_A_STAGE = 0.02  # a share of the unknowns
 MOST_HELD = 4_000_000  # numbers of a product that is only read at a few places
 
 
-class TooEntangled(Exception):
-    """Carries the number of unknowns that no sparse stage could take."""
+def too_entangled(count: int) -> MemoryError:
+    return MemoryError(f"the crossed groups leave {count:,} effects that are all linked; the limit is {MOST_DENSE:,}")
 
 
 class Link(NamedTuple):
@@ -31,12 +33,17 @@ class Link(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """Positions among the unknowns that are left when it begins."""
+    """A matrix is held as its entries, row by row. A slot is a place among those."""
 
-    taken: np.ndarray
+    taken: np.ndarray  # of the unknowns that are left when it begins
     rest: np.ndarray
-    between: tuple[np.ndarray, np.ndarray]  # the entries that link a taken one to one of the rest, row by row
-    among: tuple[np.ndarray, np.ndarray]  # and those of the rest
+    pivots: np.ndarray  # the slots of the taken ones' diagonal
+    between: Any  # those that link them to the rest, as a sparse matrix
+    places: tuple[np.ndarray, np.ndarray]  # the rows and the columns of that
+    mirrored: np.ndarray  # the same slots across the diagonal
+    among: np.ndarray  # those of the rest
+    onward: np.ndarray  # their slots in the matrix that the stage leaves
+    left: Any  # the slots of that, as a sparse matrix; or None if it is held in full
 
 
 def unlinked(pattern: Any) -> np.ndarray:
@@ -52,109 +59,131 @@ def unlinked(pattern: Any) -> np.ndarray:
     return is_taken
 
 
-def stages_for(pattern: Any) -> list[Stage]:
-    """They depend on where the entries are, and not on their values."""
-    stages = []
-    while (size := pattern.shape[0]) > FEW_UNKNOWNS and pattern.nnz < FULL * size**2 or not stages:
-        is_taken = unlinked(pattern)
-        if stages and is_taken.mean() < WORTH_A_STAGE:
-            break
-        taken, rest = np.flatnonzero(is_taken), np.flatnonzero(~is_taken)
-        between, among = pattern[taken][:, rest], pattern[rest][:, rest]
-        if len(rest) > MOST_DENSE and (np.diff(between.indptr) ** 2.0).sum() > MOST_DENSE**2:
-            raise TooEntangled(len(rest))
-        stages.append(Stage(taken, rest, between.nonzero(), among.nonzero()))
-        pattern = (among + between.T @ between).tocsr()
-    if size > MOST_DENSE:
-        raise TooEntangled(size)
-    return stages
+def numbered(pattern: Any) -> Any:
+    """With its slots as its entries, counted from 1 so that none is taken for a zero."""
+    pattern = pattern.tocsr().sorted_indices()
+    return with_entries(pattern, np.arange(pattern.nnz) + 1)
+
+
+def with_entries(pattern: Any, entries: np.ndarray) -> Any:
+    return type(pattern)((entries, pattern.indices, pattern.indptr), pattern.shape)
 
 
 def entries_of(matrix: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    return np.asarray(matrix[rows, columns], float).ravel() if len(rows) else np.zeros(0)
+    return np.asarray(matrix[rows, columns]).ravel() if len(rows) else np.zeros(0, matrix.dtype)
+
+
+def stages_for(slots: Any) -> Iterator[Stage]:
+    """They depend on where the entries are, and not on their values."""
+    is_taken = unlinked(slots)
+    while slots is not None:
+        taken, rest = np.flatnonzero(is_taken), np.flatnonzero(~is_taken)
+        between, among = (slots[rows][:, rest].sorted_indices() for rows in (taken, rest))
+        size, places = len(rest), between.nonzero()
+        if size > MOST_DENSE and (np.diff(between.indptr) ** 2.0).sum() > MOST_DENSE**2:
+            raise too_entangled(size)
+        left = numbered(among.astype(bool) + between.T.astype(bool) @ between.astype(bool))
+        is_sparse = size > FEW_UNKNOWNS and left.nnz < FULL * size**2
+        if not (is_sparse and (is_taken := unlinked(left)).mean() > WORTH_A_STAGE):
+            left = None
+        if left is None and size > MOST_DENSE:
+            raise too_entangled(size)
+        rows, columns = among.nonzero()
+        onward = rows * np.int64(size) + columns if left is None else entries_of(left, rows, columns) - 1
+        mirrored = entries_of(slots, rest[places[1]], taken[places[0]]) - 1
+        yield Stage(taken, rest, slots.diagonal()[taken] - 1, between, places, mirrored, among.data - 1, onward, left)
+        slots = left
 
 
 def product_at(left: Any, right: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Some entries of left @ right, whose rows are in order."""
-    step = max(1, MOST_HELD // max(1, right.shape[1])) if isinstance(right, np.ndarray) else left.shape[0]
+    step = max(1, MOST_HELD // max(1, right.shape[1]))
+    if step >= left.shape[0] or not isinstance(right, np.ndarray):
+        return entries_of(left @ right, rows, columns)
     tops = range(0, left.shape[0], step)
-    cuts = np.searchsorted(rows, [*tops, left.shape[0]])
-    stretches = zip(tops, map(slice, cuts, cuts[1:]))
-    return np.concatenate(
-        [entries_of(left[top : top + step] @ right, rows[own] - top, columns[own]) for top, own in stretches]
-    )
+    stretches = zip(tops, itertools.starmap(slice, itertools.pairwise(np.searchsorted(rows, [*tops, left.shape[0]]))))
+    return np.concatenate([(left[top : top + step] @ right)[rows[own] - top, columns[own]] for top, own in stretches])
+
+
+class Layout:
+    """Where the links' entries go, and the stages."""
+
+    def __init__(self, links: Sequence[Link], shapes: Sequence[tuple[int, ...]]) -> None:
+        from scipy import sparse  # slow to import, and few fits come here
+
+        self.ends = np.cumsum([math.prod(shape) for shape in shapes])
+        numbers = np.split(np.arange(self.ends[-1]), self.ends[:-1])
+        unknowns = [own.reshape(shape) for own, shape in zip(numbers, shapes)]
+        sides = [
+            (unknowns[own.left][:, None, own.left_groups], unknowns[own.right][:, own.right_groups]) for own in links
+        ]
+        sides += [own[::-1] for link, own in zip(links, sides) if link.left != link.right]
+        rows, columns = np.concatenate([np.reshape(np.broadcast_arrays(*own), (2, -1)) for own in sides], 1)
+        slots = numbered(sparse.csr_array((np.ones(len(rows), bool), (rows, columns))))
+        self.slots, self.stages = entries_of(slots, rows, columns) - 1, list(stages_for(slots))
 
 
 class Sparse:
-    """The first links are those of each grouping with itself. `memory` keeps the stages from pass to pass."""
+    """The first links are those of each grouping with itself. `memory` keeps the layout from pass to pass."""
 
     def __init__(self, memory: dict, *links: Link) -> None:
-        from scipy import linalg, sparse  # slow to import, and few fits come here
+        from scipy.linalg import lapack
 
-        self.sparse, self.lapack = sparse, linalg.lapack
+        self.links, self.lapack = links, lapack
         self.shapes = [link.entries.shape[1:] for link in links if link.left == link.right]
-        self.offsets = np.cumsum([0, *map(np.prod, self.shapes)])
-        self.entry_shapes = [link.entries.shape for link in links]
-        self.places = [self.places_of(link) for link in links]
-        matrix = self.assembled(links, [link.entries for link in links])
-        if (key := tuple(self.shapes)) not in memory:
-            memory[key] = stages_for(self.assembled(links, [np.ones(link.entries.shape, bool) for link in links]))
-        self.stages: list[Stage] = memory[key]
-        self.pivots, self.slopes = [], []
-        for taken, rest, *_ in self.stages:
-            between, pivots = matrix[taken][:, rest], matrix.diagonal()[taken]
-            self.pivots.append(pivots)
-            self.slopes.append(sparse.csr_array(between.multiply(1 / pivots[:, None])))
-            matrix = matrix[rest][:, rest] - between.T.tocsr() @ self.slopes[-1]
-        self.root, failed = self.lapack.dpotrf(matrix.toarray(order="F"), lower=True, overwrite_a=True)
-        if failed or not all((own > 0).all() for own in self.pivots):
+        if (key := (*self.shapes, *(link.entries.shape for link in links))) not in memory:
+            memory[key] = Layout(links, self.shapes)
+        self.layout: Layout = memory[key]
+        both_ways = (*links, *(link for link in links if link.left != link.right))
+        entries = np.bincount(self.layout.slots, np.concatenate([link.entries.ravel() for link in both_ways]))
+        self.eliminated: list[tuple[Stage, np.ndarray, np.ndarray, Any]] = []
+        for stage in self.layout.stages:
+            entries = self.eliminate(stage, entries)
+        self.root, failed = lapack.dpotrf(entries.reshape([len(stage.rest)] * 2).T, lower=True, overwrite_a=True)
+        diagonal = np.concatenate([self.root.diagonal() ** 2, *(own[1] for own in self.eliminated)])
+        if failed or not (diagonal > 0).all():
             raise np.linalg.LinAlgError("the precision is not positive definite")
-        self.log_det = sum(np.log(own).sum() for own in self.pivots) + 2 * np.log(self.root.diagonal()).sum()
+        self.log_det = np.log(diagonal).sum()
 
-    def places_of(self, link: Link) -> tuple[np.ndarray, np.ndarray]:
-        """The row and the column of each of its entries."""
-
-        def along(side: int, groups: np.ndarray) -> np.ndarray:
-            size, count = self.shapes[side]
-            return self.offsets[side] + np.arange(size)[:, None] * count + groups
-
-        rows, columns = np.broadcast_arrays(
-            along(link.left, link.left_groups)[:, None], along(link.right, link.right_groups)
-        )
-        return rows.flatten(), columns.flatten()
-
-    def assembled(self, links: Sequence[Link], entries: Sequence[np.ndarray]) -> Any:
-        parts = [(own.ravel(), *places) for own, places in zip(entries, self.places)]
-        parts += [(own, columns, rows) for link, (own, rows, columns) in zip(links, parts) if link.left != link.right]
-        values, rows, columns = map(np.concatenate, zip(*parts))
-        return self.sparse.csr_array((values, (rows, columns)), shape=[self.offsets[-1]] * 2)
+    def eliminate(self, stage: Stage, entries: np.ndarray) -> np.ndarray:
+        """The entries that are left. It keeps the pivots, and the slopes of the taken unknowns on the rest."""
+        pivots, links = entries[stage.pivots], entries[stage.between.data - 1]
+        slopes = links / pivots[stage.places[0]]
+        between, matrix = (with_entries(stage.between, own) for own in (links, slopes))
+        if len(links) > FULL * len(stage.taken) * len(stage.rest):
+            between, matrix = between.toarray(), matrix.toarray()
+        self.eliminated.append((stage, pivots, slopes, matrix))
+        through = between.T @ matrix
+        if stage.left is not None:
+            left = -entries_of(through, *stage.left.nonzero())
+        else:
+            left = -(through if isinstance(through, np.ndarray) else through.toarray()).ravel("K")
+        left[stage.onward] += entries[stage.among]
+        return left
 
     def solve(self, *parts: np.ndarray) -> list[np.ndarray]:
         vector, held = np.concatenate([part.ravel() for part in parts]), []
-        for (taken, rest, *_), pivots, slopes in zip(self.stages, self.pivots, self.slopes):
-            held.append(vector[taken] / pivots)
-            vector = vector[rest] - vector[taken] @ slopes
+        for stage, pivots, _, matrix in self.eliminated:
+            held.append(vector[stage.taken] / pivots)
+            vector = vector[stage.rest] - matrix.T @ vector[stage.taken]
         vector = self.lapack.dpotrs(self.root, vector, lower=True)[0] if len(vector) else vector
-        for (taken, rest, *_), own, slopes in zip(self.stages[::-1], held[::-1], self.slopes[::-1]):
-            whole = np.empty(len(taken) + len(rest))
-            whole[taken], whole[rest] = own - slopes @ vector, vector
+        for (stage, _, _, matrix), own in zip(self.eliminated[::-1], held[::-1]):
+            whole = np.empty(len(stage.taken) + len(stage.rest))
+            whole[stage.taken], whole[stage.rest] = own - matrix @ vector, vector
             vector = whole
-        return [own.reshape(shape) for own, shape in zip(np.split(vector, self.offsets[1:-1]), self.shapes)]
+        return [own.reshape(shape) for own, shape in zip(np.split(vector, self.layout.ends[:-1]), self.shapes)]
 
     def covariances(self) -> list[np.ndarray]:
         """The inverse at the entries of each link, by Takahashi's recursion from the last stage to the first."""
-        lower = self.lapack.dpotri(self.root, lower=True)[0] if len(self.root) else self.root
-        inverse = np.add(lower, np.tril(lower, -1).T, order="C")
-        for stage, pivots, slopes in zip(self.stages[::-1], self.pivots[::-1], self.slopes[::-1]):
-            (rows, columns), count = stage.between, len(stage.taken)
-            across = -product_at(slopes, inverse, rows, columns)
-            own = 1 / pivots - np.bincount(rows, across * entries_of(slopes, rows, columns), count)
-            parts = [
-                (own, stage.taken, stage.taken),
-                (across, stage.taken[rows], stage.rest[columns]),
-                (across, stage.rest[columns], stage.taken[rows]),
-                (entries_of(inverse, *stage.among), *(stage.rest[side] for side in stage.among)),
-            ]
-            values, *places = map(np.concatenate, zip(*parts))
-            inverse = self.sparse.csr_array((values, places), shape=[count + len(stage.rest)] * 2)
-        return [entries_of(inverse, *places).reshape(shape) for places, shape in zip(self.places, self.entry_shapes)]
+        full = (self.lapack.dpotri(self.root, lower=True)[0] if len(self.root) else self.root).T
+        full += np.triu(full, 1).T
+        entries = full.ravel()
+        for stage, pivots, slopes, matrix in self.eliminated[::-1]:
+            across = -product_at(
+                matrix, full if stage.left is None else with_entries(stage.left, entries), *stage.places
+            )
+            entries, among = np.empty(len(pivots) + 2 * len(slopes) + len(stage.among)), entries[stage.onward]
+            entries[stage.pivots] = 1 / pivots - np.bincount(stage.places[0], across * slopes, len(pivots))
+            entries[stage.among], entries[stage.between.data - 1], entries[stage.mirrored] = among, across, across
+        parts = np.split(entries[self.layout.slots], np.cumsum([link.entries.size for link in self.links]))
+        return [own.reshape(link.entries.shape) for own, link in zip(parts, self.links)]

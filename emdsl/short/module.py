@@ -86,6 +86,12 @@ class _Module:
     def _check(self) -> None:
         if self.derivation.nodes:
             raise NotShort("placing the nodes of its numerical integral takes more than a few lines")
+        if self.model.group_columns[1:]:
+            raise NotShort("keeping track of several grouping columns takes more than a few lines")
+        if self.model.evolving:
+            raise NotShort("its filter and smoother take more than a few lines")
+        if self.model.looked_back_at:
+            raise NotShort("the first rows of a series, which lack earlier ones, take care")
         if any(variable.ends for variable in self.model.censored):
             raise NotShort("the open ends and the narrow widths of intervals take care")
         for term in self.derivation.joint.terms:

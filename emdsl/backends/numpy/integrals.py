@@ -20,7 +20,7 @@ def printed(derivation: Derivation) -> Iterator[str]:
 
     if laplace := derivation.posterior.laplace:
         yield "MODES = {"
-        for mode in laplace.modes:
+        for mode in laplace.modes.values():
             yield f"    {string(mode.array.name)}: lambda rows, sizes: {tuple_of(*map(length, mode.indices))},"
         yield "}"
     if not derivation.nodes:

@@ -239,7 +239,8 @@ def _grouping(model: Model) -> Iterator[str]:
         yield from statement("holders = ", Code(dict_of(holders)), 1)
         yield f"    rows = as_grouped(rows, labels, holders, is_nested={not model.is_crossed})"
     elif model.ties_rows:
-        yield f"    rows = in_groups(rows, {f'np.asarray(data[{string(model.group)}])' if model.group else 'rows.weight'})"
+        column = f"np.asarray(data[{string(model.group)}])" if model.group else "rows.weight"
+        yield f"    rows = in_groups(rows, {column})"
 
 
 def _size(model: Model, size: Array) -> str:

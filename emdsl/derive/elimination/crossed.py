@@ -1,8 +1,8 @@
 """Normal latents of crossed groupings, all at once, by a sparse factorisation.
 
 A rater's effect meets that of every item that she rated, so no group can be integrated out by itself. All the effects
-are one long vector, in which the log joint is quadratic. Its precision has an entry only where two effects share a term,
-and Q needs the covariance at just those entries.
+are one long vector, in which the log joint is quadratic. Its precision has an entry only where two effects share a
+term, and Q needs the covariance at just those entries.
 """
 
 import itertools
@@ -20,7 +20,7 @@ from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import Index, Look, Ref
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.normal import Covariance, Normal, Stack, at_zero
-from emdsl.derive.elimination.operations import Factorise, Link, Substitute
+from emdsl.derive.elimination.operations import Factorise, Link, Operation, Substitute
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
 from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
 from emdsl.derive.joint import Continuous, Term
@@ -28,15 +28,20 @@ from emdsl.model.ir import Model
 from emdsl.model.laws import Tensor
 
 
+def stacks_of(model: Model, hidden: list[Continuous], terms: list[Term]) -> dict[Index, Stack]:
+    """The unknowns of each grouping."""
+    own = {unit: [unknown for unknown in hidden if unit_of(unknown.plates) == unit] for unit in model.units}
+    return {unit: Stack.of(unknowns, terms) for unit, unknowns in own.items() if unknowns}
+
+
 class System:
-    """The unknowns of each grouping as a stack, and the second derivatives of the terms at some `point`."""
+    """The second derivatives of the terms by all the stacks, at some `point`."""
 
     def __init__(
-        self, model: Model, hidden: list[Continuous], terms: list[Term], names: Names, point: Callable[[Expr], Expr]
+        self, model: Model, stacks: dict[Index, Stack], terms: list[Term], names: Names, point: Callable[[Expr], Expr]
     ) -> None:
         self.model, self.terms, self.names, self.point = model, terms, names, point
-        self.groupings = tuple(unit for unit in model.units if any(unit_of(own.plates) == unit for own in hidden))
-        self.stacks = [Stack.of([u for u in hidden if unit_of(u.plates) == unit], terms) for unit in self.groupings]
+        self.groupings, self.stacks = tuple(stacks), list(stacks.values())
         places = range(len(self.stacks))
         pairs = (*zip(places, places), *itertools.combinations(places, 2))
         links = tuple(filter(None, itertools.starmap(self._link, pairs)))
@@ -59,31 +64,30 @@ class System:
         sides = next(iter(left.axes), None), next(reversed(right.axes), None)
         return Link(sides=(a, b), axes=sides, precision=precision, covariance=array[precision.ref.indices])
 
-    def solved(self, terms: list[Term], part: tuple[str, str], solution: tuple[str, str]) -> Substitute:
-        """For the first derivatives of these terms. Each side has its name in code, and its letter."""
-        parts, solutions = [], []
+    def solved(self, terms: list[Term], part: str, solution: str) -> Substitute:
+        """For the first derivatives of these terms. Each side is named by a word for the code, and a letter."""
+        (name, letter), (solved, solved_letter), parts, solutions = part.split(), solution.split(), [], []
         for stack, unit in zip(self.stacks, self.groupings):
             own = collect(self.model, terms_with(stack.unknowns, terms), self.model.path_to(unit))
             axes, tag = (*stack.axes[:1], unit), stack.arrays[0].name
             i = [axis.fresh(all_indices(own)) for axis in stack.axes[:1]]
             slope = rename(self.point(stack.slope(own, *i)), dict(zip(i, stack.axes)))
-            parts.append(self.names.define(f"{part[0]}_{stack.name}", Look(part[1], tag), slope, axes))
-            solutions.append(self.names.array(f"{solution[0]}_{stack.name}", "posterior", Look(solution[1], tag))[axes])
+            parts.append(self.names.define(f"{name}_{stack.name}", Look(letter, tag), slope, axes))
+            solutions.append(self.names.array(f"{solved}_{stack.name}", "posterior", Look(solved_letter, tag))[axes])
         return Substitute(system=self.factorise, parts=tuple(parts), solutions=tuple(solutions))
 
     @property
     def covariances(self) -> tuple[Covariance, ...]:
-        links = self.factorise.links
-        return tuple(Covariance(*map(self.stacks.__getitem__, link.sides), link.covariance) for link in links)
+        stacks, links = self.stacks, self.factorise.links
+        return tuple(Covariance(stacks[own.sides[0]], stacks[own.sides[1]], own.covariance) for own in links)
 
-    def left_at(self, mode: Normal) -> list[Term]:
-        """The integral is the joint at its mode, times the normal's constant."""
-        count = Add(
-            *(unit.size * (own.axes[0].size if own.axes else 1) for own, unit in zip(self.stacks, self.groupings))
-        )
-        constant = count * Log(2 * sympy.pi) / 2 - self.factorise.log_det / 2
-        rest = [replace(term, body=mode.at_mean(term.body)) for term in self.terms]
-        return [*rest, Term(self.stacks[0].unknowns[0].variable, (), (), constant)]
+    @property
+    def constant(self) -> Term:
+        """The normal's. The integral is the joint at its mode times this."""
+        sizes = (own.axes[0].size if own.axes else 1 for own in self.stacks)
+        count = Add(*(unit.size * size for unit, size in zip(self.groupings, sizes)))
+        log = (count * Log(2 * sympy.pi) - self.factorise.log_det) / 2
+        return Term(self.stacks[0].unknowns[0].variable, (), (), log)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,20 +109,22 @@ class Crossed(Elimination):
     def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
         for term in (term for term in terms if not is_quadratic(term.body, hidden)):
             raise NoClosedForm(next(own for own in hidden if holds(term.body, own.array)), term, term.body)
-        system = System(model, hidden, terms, names, lambda expr: at_zero(expr, Stack(tuple(hidden), ())))
-        solution = system.solved(terms, ("eta", "η"), ("mean", "m"))
+        stacks = stacks_of(model, hidden, terms)
+        system = System(model, stacks, terms, names, lambda expr: at_zero(expr, *stacks.values()))
+        solution = system.solved(terms, "eta η", "mean m")
         parts = [own for stack, mean in zip(system.stacks, solution.solutions) for own in stack.unstacked(mean, names)]
         unknowns = (unknown for stack in system.stacks for unknown in stack.unknowns)
         normal = Normal({unknown: part.ref for unknown, part in zip(unknowns, parts)}, system.covariances)
-        operations = (system.factorise, solution, *parts)
+        operations: tuple[Operation, ...] = (system.factorise, solution, *parts)
         step = cls(operations=operations, means=normal.means, solution=solution, normal=normal, parts=tuple(parts))
-        return step, system.left_at(normal)
+        return step, [*(replace(term, body=normal.at_mean(term.body)) for term in terms), system.constant]
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         return [self.normal.averaged(part)]
 
-    def at_mean(self, expr: Expr) -> Expr:
-        return self.normal.at_mean(expr)
+    @property
+    def linear(self) -> Normal:
+        return self.normal
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         yield remark(
@@ -138,8 +144,8 @@ class Crossed(Elimination):
 
 
 FACTORISED = (
-    "A sparse factorisation of the precision gives its determinant {}, and of its inverse the few entries that Q needs: "
-    "the covariances {}, at the places of the entries above."
+    "A sparse factorisation of the precision gives its determinant {}, and of its inverse the few entries that Q "
+    "needs: the covariances {}, at the places of the entries above."
 )
 
 

@@ -117,8 +117,9 @@ class Gaussian(Elimination):
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         return [self.normal.averaged(part)]
 
-    def at_mean(self, expr: Expr) -> Expr:
-        return self.normal.at_mean(expr)
+    @property
+    def linear(self) -> Normal:
+        return self.normal
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         stack, (precision, shift, variance, *means) = self.stack, self.definitions
@@ -140,6 +141,7 @@ class Gaussian(Elimination):
                 shift=shift,
                 variance=variance,
                 means=tuple(means),
+                gains=tuple(self.gains.values()),
             )
         else:
             yield from (READING_OFF, Equation(precision), Equation(shift))
@@ -180,7 +182,7 @@ def _gain(stack: Stack, other: Stack, quadratic: Expr, variance: Ref, names: Nam
 
 def _moved(other: Stack, gain: Ref) -> Expr:
     (unknown,), along = other.unknowns, other.axes[1:]
-    return total(gain * rename(unknown.entry, dict(zip([unknown.axis], along))), *along)
+    return total(gain * rename(unknown.entry, dict(zip(unknown.entry.indices, along))), *along)
 
 
 def _without_scale(stack: Stack, outer: list[Stack], terms: list[Term]) -> tuple[Expr, list[Term]]:

@@ -1,27 +1,39 @@
 """Crossed latents in which the log joint f is not quadratic, by Laplace's approximation.
 
-The log-likelihood is taken as f at its mode, less half the log-determinant of the precision there. The runtime finds the
-mode. For EM's fixed point to be the maximum of that, Q must have its gradient. A normal posterior about the mode would
-miss one part: the mode moves with the parameters, and the determinant with the mode. That part is the slope of f along
-the `skew`, by which the posterior's mean lies beside its mode. So a term's mean is taken as
+The log-likelihood is taken as f at its mode, less half the log-determinant of the precision there. The runtime finds
+the mode. For EM's fixed point to be the maximum of that, Q must have its gradient. A normal posterior about the mode
+would miss one part: the mode moves with the parameters, and the determinant with the mode. That part is the slope of f
+along the `skew`, by which the posterior's mean lies beside its mode. So a term's mean is taken as
 
     its value + its slope times the skew + half the trace of its curvature times the covariance,
 
 all at the mode.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
-from sympy import Add, Expr
+from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import contract
-from emdsl.algebra.indices import all_indices, rename
+from emdsl.algebra.indices import all_indices, holds, rename, replaced
+from emdsl.algebra.plates import columns_of
 from emdsl.algebra.stability import stable
-from emdsl.algebra.symbols import Array, Look, Ref
-from emdsl.derive.definitions import Names, collect
-from emdsl.derive.elimination.crossed import FACTORISED, Crossed, System, about_precision, gives, is_quadratic, shown
+from emdsl.algebra.symbols import Array, Index, Look, Ref
+from emdsl.derive.definitions import Definition, Names, collect
+from emdsl.derive.elimination.crossed import (
+    FACTORISED,
+    Crossed,
+    System,
+    about_precision,
+    gives,
+    is_quadratic,
+    shown,
+    stacks_of,
+)
+from emdsl.derive.elimination.effects import Effect
 from emdsl.derive.elimination.normal import Normal, Stack
 from emdsl.derive.elimination.operations import Substitute
 from emdsl.derive.elimination.protocol import Expectand
@@ -31,58 +43,99 @@ from emdsl.model.ir import Model
 
 
 @dataclass(frozen=True, kw_only=True)
+class Bend:
+    """A line with one effect: that at the mode, and the first three derivatives of the line by it."""
+
+    term: Term
+    effect: Effect
+    mode: Definition
+    derivatives: tuple[Definition, ...]
+
+    @classmethod
+    def of(cls, term: Term, effect: Effect, at_mode: Normal, names: Names) -> Self:
+        name, axes = term.owner.name, (*columns_of(term.plates), term.unit)
+        mode = names.define(f"effect_{name}", Look("e"), at_mode.at_mean(effect.value), axes)
+        values = enumerate(effect.derivatives(term.body, mode.ref, 3)[1:], 1)
+        found = (names.define(f"derivative_{order}_{name}", Look("abc"[order - 1]), own, axes) for order, own in values)
+        return cls(term=term, effect=effect, mode=mode, derivatives=tuple(found))
+
+    @property
+    def matching(self) -> Term:
+        """The quadratic with the same slope and curvature at the mode."""
+        (first, second, _), gap = (own.ref for own in self.derivatives), self.effect.value - self.mode.ref
+        return replace(self.term, body=first * gap + second * gap**2 / 2)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Laplace(Crossed):
     """Its `solution` is a step of Newton's method towards the mode, and its `normal` lies about the mode."""
 
-    stacks: tuple[Stack, ...]
-    modes: tuple[Ref, ...]  # of each stack
+    modes: Mapping[Stack, Ref]
     height: Expr  # the log joint there
     skew: Substitute
+    bends: tuple[Bend, ...]
+    variances: tuple[Definition, ...]  # of their effects
     obstacle: Expr  # a term that is in the way of an exact posterior
 
     @classmethod
     def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
-        obstacle = next(term.body for term in terms if not is_quadratic(term.body, hidden))
-        terms = [term if is_quadratic(term.body, hidden) else replace(term, body=stable(term.body)) for term in terms]
-        means: dict[Continuous, Expr] = {}
-        modes, stacks = [], []
-        for plates in sorted(dict.fromkeys(own.plates for own in hidden), key=lambda own: model.units.index(own[-1])):
-            stacks.append(stack := Stack.of([own for own in hidden if own.plates == plates], terms))
-            look = Look(stack.name, accent="tilde") if len(stack.unknowns) == 1 else Look("m")
-            modes.append(Array(f"#mode {stack.name}", "posterior", look=look)[(*stack.axes[:1], plates[-1])])
-            means |= {unknown: stack.part(unknown, modes[-1]) for unknown in stack.unknowns}
-        system = System(model, hidden, terms, names, Normal(means, ()).at_mean)
-        normal = Normal(means, system.covariances)
-        step = system.solved(terms, ("slope", "η"), ("step", "d"))
-        bent = [replace(own, body=normal.excess(own.body)) for own in terms if not is_quadratic(own.body, hidden)]
-        skew = system.solved(bent, ("third", "τ"), ("skew", "δ"))
-        left = system.left_at(normal)
+        plain = [term for term in terms if is_quadratic(term.body, hidden)]
+        lines, stacks = _by_line(term for term in terms if term not in plain), stacks_of(model, hidden, terms)
+        modes = {stack: _mode(stack, unit) for unit, stack in stacks.items()}
+        at_mode = Normal({u: stack.part(u, mode) for stack, mode in modes.items() for u in stack.unknowns}, ())
+        effects = {term: Effect.of(term.body, at_mode.arrays) for term in lines}
+        bends = tuple(Bend.of(term, effect, at_mode, names) for term, effect in effects.items() if effect)
+        others = [term for term, effect in effects.items() if not effect]
+
+        matched = [*plain, *others, *(bend.matching for bend in bends)]
+        system = System(model, stacks, matched, names, partial(_at_mode, at_mode, bends))
+        normal, step = replace(at_mode, covariances=system.covariances), system.solved(matched, "slope η", "step d")
+        variances = tuple(_variance(bend, normal, names) for bend in bends)
+        thirds = [replace(term, body=normal.excess(term.body)) for term in others]
+        for bend, variance in zip(bends, variances):
+            thirds.append(replace(bend.term, body=bend.derivatives[2].ref * variance.ref * bend.effect.value / 2))
+        skew = system.solved(thirds, "third τ", "skew δ")
+
+        left = [replace(term, body=at_mode.at_mean(term.body)) for term in (*plain, *lines)]
+        given = (own for bend in bends for own in (bend.mode, *bend.derivatives))
         found = cls(
-            operations=(system.factorise, step, skew),
-            means=means,
+            operations=(*given, system.factorise, step, *variances, skew),
+            means=at_mode.means,
             solution=step,
             normal=normal,
             parts=(),
-            stacks=tuple(stacks),
-            modes=tuple(modes),
-            height=collect(model, left[:-1], ()),
+            modes=modes,
+            height=collect(model, left, ()),
             skew=skew,
-            obstacle=obstacle,
+            bends=bends,
+            variances=variances,
+            obstacle=next(term.body for term in terms if term not in plain),
         )
-        return found, left
+        return found, [*left, system.constant]
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
+        about_mean = self._about_the_mean()
         if is_quadratic(part.body, self.means):
-            return [self._about_the_mean().averaged(part)]
-        body, along = stable(part.body), []
-        for stack, skew in zip(self.stacks, self.skew.solutions):
-            i = [axis.fresh(all_indices(body)) for axis in stack.axes[:1]]
-            along.append(contract(stack.slope(body, *i) * rename(skew, dict(zip(stack.axes, i))), *i))
-        return [replace(part, body=self.normal.at_mean(body + Add(*along) + self.normal.excess(body)))]
+            return [about_mean.averaged(part)]
+        body = stable(part.body)
+        for bend, variance in zip(self.bends, self.variances):
+            is_alike = (bend.term.owner, bend.term.when) == (part.term.owner, part.term.when)
+            if is_alike and not holds(bend.effect.put_in(body), *self.normal.arrays):
+                value, first, second = bend.effect.derivatives(body, bend.mode.ref, 2)
+                return [replace(part, body=value + first * self._along(bend.effect.value) + second * variance.ref / 2)]
+        return [replace(part, body=self.normal.at_mean(body + self._along(body) + self.normal.excess(body)))]
+
+    def _along(self, expr: Expr) -> Expr:
+        """Its slope times the skew."""
+        parts = []
+        for stack, skew in zip(self.modes, self.skew.solutions):
+            i = [axis.fresh(all_indices(expr)) for axis in stack.axes[:1]]
+            parts.append(contract(stack.slope(expr, *i) * rename(skew, dict(zip(stack.axes, i))), *i))
+        return Add(*parts)
 
     def _about_the_mean(self) -> Normal:
         """For a quadratic this comes to the same, and its parameters keep their formulas."""
-        skews = dict(zip(self.stacks, self.skew.solutions))
+        skews = dict(zip(self.modes, self.skew.solutions))
         means = {u: self.means[u] + stack.part(u, skew) for stack, skew in skews.items() for u in stack.unknowns}
 
         def squared(left: Stack, right: Stack) -> Expr:
@@ -96,20 +149,52 @@ class Laplace(Crossed):
         yield remark(
             "The groups are crossed, so the integral runs over {} of all the groups at once. The term {} leaves it no "
             "formula, and it has far too many dimensions for quadrature. Laplace's approximation puts in place of the "
-            "log joint the quadratic that matches it at its mode {}. Newton's method finds that mode, where these "
-            "first derivatives are zero:",
+            "log joint the quadratic that matches it at its mode {}.",
             listed(*self.means),
             self.obstacle,
-            shown(self.modes),
+            shown(self.modes.values()),
         )
+        for bend in self.bends:
+            yield remark(
+                "The density of {} holds the latents only in their sum {}. "
+                "At the mode, that and the first three derivatives of the log density by it are",
+                bend.term.owner.entry,
+                bend.effect.value,
+            )
+            yield from map(Equation, (bend.mode, *bend.derivatives))
+        yield remark("Newton's method finds the mode, at which these first derivatives of the log joint are zero:")
         yield from map(Equation, self.solution.parts)
         yield from about_precision(system)
         yield remark(FACTORISED, *gives(system))
+        yield from [remark("So the variance of that sum is"), *map(Equation, self.variances)] if self.bends else []
         yield remark("The posterior is skewed, by as much as the curvature changes about the mode:")
         yield from map(Equation, self.skew.parts)
         yield remark(
             "The inverse of the precision times these is {}, by which the mean lies beside the mode. We take a term's "
-            "mean to be its value at the mode, plus its slope times that, plus half its curvature times the covariance. "
+            "mean to be its value at the mode, plus its slope times that, plus half its curvature times the variance. "
             "Then Q has the very gradient of the approximate log-likelihood, and EM comes to rest at its maximum.",
             shown(self.skew.solutions),
         )
+
+
+def _by_line(terms: Iterable[Term]) -> list[Term]:
+    """Those of one line added up, in the form that keeps its digits."""
+    bodies: dict[Term, list[Expr]] = {}
+    for term in terms:
+        bodies.setdefault(replace(term, body=S.Zero), []).append(stable(term.body))
+    return [replace(line, body=Add(*own)) for line, own in bodies.items()]
+
+
+def _mode(stack: Stack, unit: Index) -> Ref:
+    look = Look("m") if stack.unknowns[1:] else Look(stack.name, accent="tilde")
+    return Array(f"#mode {stack.name}", "posterior", look=look)[(*stack.axes[:1], unit)]
+
+
+def _at_mode(mode: Normal, bends: Iterable[Bend], expr: Expr) -> Expr:
+    """A matching quadratic's gap vanishes there."""
+    return replaced(mode.at_mean(expr), {bend.mode.ref: bend.mode.value for bend in bends})
+
+
+def _variance(bend: Bend, normal: Normal, names: Names) -> Definition:
+    value = normal.covariance(bend.effect.value, bend.effect.value)
+    return names.define(f"variance_{bend.mode.ref.array.name}", Look("s"), value, bend.mode.ref.indices)

@@ -8,7 +8,8 @@ from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import contract, curvature, derivative
 from emdsl.algebra.indices import all_indices, free, holds, rename, substitute
-from emdsl.algebra.nodes import Delta
+from emdsl.algebra.nodes import Delta, Masked
+from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import Array, Index, Look, Ref, lag_of
 from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.elimination.protocol import Expectand, Spread
@@ -130,6 +131,9 @@ class Normal(Spread):
         return Add(*map(part, self._both_ways))
 
     def excess(self, quadratic: Expr) -> Expr:
+        if isinstance(quadratic, Masked) and holds(quadratic.args[0], FIRST.array, LATER.array):
+            return Masked(quadratic.args[0], self.excess(quadratic.args[1]))  # so that a chain's sums stay whole
+
         def part(own: Covariance) -> Expr:
             return own.traced(lambda i, j: own.right.slope(own.left.slope(quadratic, *i), *j) / 2, quadratic)
 

@@ -102,9 +102,10 @@ class Elimination(ABC):
         """With its continuous unknowns averaged out."""
         return [part]
 
-    def at_mean(self, expr: Expr) -> Expr:
-        """With the means of its unknowns put in, where those of unknowns further in depend on them."""
-        return expr
+    @property
+    def linear(self) -> Spread | None:
+        """The normal posterior of its unknowns, if those further in may have means that are linear in them."""
+        return None
 
     def reports(self) -> Iterator[tuple[str, Expr, tuple[Index, ...]]]:
         """What a prediction gets besides posteriors and means: each with its key and its axes."""

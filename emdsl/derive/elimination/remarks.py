@@ -62,6 +62,7 @@ class MissingCells:
     shift: Definition  # the precision times the mean
     variance: Definition
     means: tuple[Definition, ...]
+    gains: tuple[Definition, ...]  # the slopes of the mean on latents further out
 
 
 @dataclass(frozen=True)

@@ -91,8 +91,9 @@ class States(Elimination):
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         return [self.normal.averaged(part)]
 
-    def at_mean(self, expr: Expr) -> Expr:
-        return self.normal.at_mean(expr)
+    @property
+    def linear(self) -> Normal:
+        return self.normal
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         stack, kalman = self.stack, self.kalman
@@ -124,7 +125,7 @@ def _kalman(stack: Stack, own: Expr, seen: Expr, names: Names) -> Kalman:
 
     def define(name: str, letter: str, value: Expr, along: tuple[Index, ...], is_symmetric: bool = True) -> Definition:
         by_row = [ROW] if any(index.follows_row for index in free(value)) else []
-        look = Look(*letter.split())
+        look = Look(letter[0], letter[2:])
         return names.define(f"{name}_{stack.name}", look, value, (*along, *by_row), is_symmetric=is_symmetric)
 
     def slope(terms: Expr) -> Expr:

@@ -8,7 +8,7 @@ from sympy import Add, Expr, Float, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import opened, refs, rename, rewrite
-from emdsl.algebra.symbols import ROW, Index, Ref
+from emdsl.algebra.symbols import ROW, Index, Ref, innermost
 from emdsl.derive.definitions import Definition
 from emdsl.derive.reading import WEIGHT
 from emdsl.explain.formats.document import Display
@@ -106,8 +106,10 @@ class _Unrolling:
         self.matrices: list[tuple[Expr, Place]] = []
 
     def with_levels(self, at: Place) -> Place:
-        levels = self.calculator.levels if ROW in at else {}
-        return at | {index: int(own[at[ROW] - 1]) for index, own in levels.items()}
+        if (unit := innermost(at)) is None:
+            return at
+        row = at[unit] - 1 if unit == ROW else self.calculator.starts[unit][at[unit] - 1]
+        return at | {index: int(own[row]) for index, own in self.calculator.levels.items() if index.follows(unit)}
 
     def value(self, expr: Expr, at: Place) -> float:
         with np.errstate(all="ignore"):
@@ -137,7 +139,7 @@ class _Unrolling:
                 return self(expr.args[1] if self.value(expr.args[0], at) else otherwise, at)
             case nodes.Pick():
                 return self(expr.args[int(self.value(expr.args[0], at))], at)
-            case nodes.Over() | nodes.Rows():
+            case nodes.Over() | nodes.Rows() | nodes.Groups():
                 return self._sum(expr, at)
             case Exponential():
                 log = rewrite(self(expr.args[0], at), lambda node: Add(*node.args) if isinstance(node, Terms) else node)
@@ -160,7 +162,13 @@ class _Unrolling:
             if any(index.of in BLOCKS for index in total.bound):
                 raise TooLong
             for place in np.ndindex(*map(calculator.interpreter.size, total.bound)):
-                yield body, at | {index: own + 1 for index, own in zip(total.bound, place)}
+                here = at | {index: own + 1 for index, own in zip(total.bound, place)}
+                yield body, self.with_levels(here) if any(index.holders for index in total.bound) else here
+            return
+        if isinstance(total, nodes.Groups):
+            inner, outer = total.args[1:]
+            places = (self.with_levels(at | {inner: group + 1}) for group in range(len(calculator.starts[inner])))
+            yield from ((body, here) for here in places if here[outer] == at[outer])
             return
         is_weighted = (calculator.values[WEIGHT] != 1).any()
         for row in range(len(calculator.first)):

@@ -6,14 +6,14 @@ import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.indices import array_set, free, rewrite
-from emdsl.algebra.nodes import Inside, Masked, Rows
+from emdsl.algebra.nodes import Delta, Inside, Masked, Rows
 from emdsl.algebra.symbols import ROW, Index, Ref, independent, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import slots
 from emdsl.derive.reading import Reading
 from emdsl.explain.forms import exp_of
 from emdsl.explain.numbers.logs import Logs, log_of
-from emdsl.explain.posteriors import definitions_of
+from emdsl.explain.posteriors import Solution, definitions_of
 from emdsl.explain.typesetting.phrases import LAST, old_array
 from emdsl.explain.writer import Writer
 from emdsl.runtime.blocks import Block
@@ -64,7 +64,8 @@ class Calculator(Reading):
             own.ref.array.role != "param" and array_set(own.value) & unknown for own, unknown in zip(definitions, later)
         )
         for own in definitions if is_recursive else ():
-            self.values[own.ref.array] = np.ones([self.interpreter.size(index) for index in own.ref.indices])
+            pair = own.ref.indices[own.ref.array.mirrored :][:2] if own.ref.array.mirrored is not None else (1, 1)
+            self.values[own.ref.array] = self.table(Delta(*pair), own.ref.indices)  # a matrix may be inverted
         for _ in range(2 * len(self.first) if is_recursive else 1):
             for own in definitions:
                 self.assign(own.ref, self.table(own.value, [i for i in own.ref.indices if isinstance(i, Index)]))
@@ -73,6 +74,11 @@ class Calculator(Reading):
         """Its log-likelihood. It is worked in logs, which hold any density."""
         for step in self.posteriors.steps:
             self.define(*map(self.logs.definition, definitions_of(step)))
+            if isinstance(step, Solution):
+                self.solve(step.operation)
+                self.values |= {
+                    exp_of(own).array: np.exp(self.values[own.array]) for own in step.results if not own.indices
+                }
         with np.errstate(over="ignore"):
             self.values |= {ref.array: np.exp(self.values[log_of(ref).array]) for ref in self.logs.densities}
         return float(self.table(self.logs.value(self.posteriors.total_loglik)))

@@ -1,19 +1,22 @@
 """The algorithm in a box: only the lines that one iteration needs."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
 from sympy import Expr, nsimplify
 
 from emdsl.algebra.indices import array_set, arrays
 from emdsl.algebra.length import length
+from emdsl.algebra.symbols import Ref
 from emdsl.derive.definitions import Definition, inlined
+from emdsl.derive.elimination.operations import Factorise, Substitute
 from emdsl.derive.updates import Formula, Redundant, Rotation, System
 from emdsl.explain.equations import Equation, equal
 from emdsl.explain.formats.document import Block, Box, Display, ask, say
 from emdsl.explain.gaps import Gaps
-from emdsl.explain.posteriors import SHORT, Bayes, Step, definitions_of
+from emdsl.explain.posteriors import SHORT, Bayes, Solution, Step, definitions_of
+from emdsl.explain.recursions import Recursions
 from emdsl.explain.sections.expectation import goal
 from emdsl.explain.typesetting.phrases import Exponential
 from emdsl.explain.typesetting.symbols import COMMA, WIDE_GAP, Mark, Math, join, word
@@ -52,8 +55,21 @@ def _displays(writer: Writer, solved: Updates, lines: list[Line]) -> Iterator[Di
         for equation in equations:
             display = writer.display(equation, writer.numbers.get(key) if equation is equations[-1] else None)
             yield replace(display, math=(*_lead(writer, key, equation), *display.math, *_bounds(writer, key)))
+        if isinstance(key, Solution):
+            yield Display(_solving(writer, key))
         if isinstance(key, System) and (others := solved.unprinted(key)):
             yield Display((*word("and likewise for "), *join(list(map(writer.show, others)), COMMA)))
+
+
+def _solving(writer: Writer, step: Solution) -> Math:
+    def shown(refs: Iterable[Ref]) -> Math:
+        return join([writer.show.tensor(ref, [own for own in ref.indices if not own.is_unit]) for ref in refs], COMMA)
+
+    if isinstance(step.operation, Factorise):
+        laplace = writer.derivation.posterior.laplace
+        where = (*word(", at the mode "), *shown(laplace.modes.values())) if laplace else ()
+        return (*shown(step.results[1:]), *word(": entries of the inverse of this precision"), *where)
+    return (*shown(step.results), *word(": that inverse times "), *shown(own.ref for own in step.definitions))
 
 
 def _lead(writer: Writer, update: Hashable, equation: Equation) -> Math:
@@ -81,9 +97,12 @@ def _needed(writer: Writer, m_step: list[Line]) -> list[Line]:
         list[Line](),
     )
     for step in reversed(writer.posteriors.steps):
-        if wanted.isdisjoint(definition.ref.array for definition in definitions_of(step)):
+        given = step.results if isinstance(step, Solution) else [definition.ref for definition in definitions_of(step)]
+        if wanted.isdisjoint(ref.array for ref in given):
             continue
         lines = list(_briefly(writer, step, wanted))
+        if isinstance(step, Solution) and isinstance(step.operation, Substitute):
+            wanted.add(step.operation.system.log_det.array)
         wanted |= {array for _, own in lines for equation in own for array in array_set(equation.sides[1])}
         found += reversed(lines)
     return found[::-1]
@@ -103,6 +122,11 @@ def _briefly(writer: Writer, step: Step, wanted: set) -> Iterator[Line]:
         case Bayes() if step.total.ref.array not in wanted:  # a class further out may need the sum
             r, weight = step.posterior.ref, _inlined(writer, step.weight.value)
             yield r.array, writer.by_case(equal(r, weight, relations="∝", over=step.classes))
+        case Recursions():
+            is_needed = step.evidence.ref.array in wanted
+            yield from (stated(own) for own in step.definitions if is_needed or own is not step.evidence)
+        case Solution():
+            yield from (*map(stated, step.definitions), (step, []))
         case _:
             yield from map(stated, step.definitions)
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from emdsl.algebra.nodes import Rows
-from emdsl.algebra.plates import groups_by
 from emdsl.algebra.symbols import ROW
 from emdsl.explain.formats.document import Drawing, Figure, Point
 from emdsl.explain.formats.tex import typeset_width
@@ -42,8 +41,15 @@ def diagram(show: Notation) -> Iterator[Drawing]:
     for at, variable in enumerate(variables):
         own = nodes[variable.name]
         arrows += [_across(own, nodes[c.name], variables.index(c) - at) for c in model.children(variable)]
-        arrows += [_loop(own)] if variable.is_chain else []
+        readers = [c for c in variables if c is not variable and any(ref.array == variable.array for ref in c.lagged)]
+        later = (c for c in readers if c not in model.children(variable))
+        arrows += [_across(own, nodes[c.name], variables.index(c) - at) for c in later]
+        arrows += [_loop(own)] if _has_loop(variable) else []
     yield _framed([*plates, *nodes.values()], arrows, _caption(variables))
+
+
+def _has_loop(variable: Variable) -> bool:
+    return variable.is_chain or any(ref.array == variable.array for ref in variable.lagged)
 
 
 def _caption(variables: Sequence[Variable]) -> str:
@@ -53,7 +59,7 @@ def _caption(variables: Sequence[Variable]) -> str:
         "data": "square ones are given",
     }
     said = [phrase for kind, phrase in kinds.items() if any(variable.kind == kind for variable in variables)]
-    loop = " The loop is an arrow from each row to the next." if any(v.is_chain for v in variables) else ""
+    loop = " The loop is an arrow from each row to the next." if any(map(_has_loop, variables)) else ""
     return f"The model as a graph: {', '.join(said)}. A plate repeats what it holds.{loop}"
 
 
@@ -84,13 +90,16 @@ def _plate(members: list[Figure], label: Math, margin: float = MARGIN) -> Figure
 
 def _plates(show: Notation, variables: list[Variable], nodes: dict[str, Figure]) -> list[Figure]:
     """Those of the columns, the rows and the groups, each around the ones before."""
-    units = [groups_by(show.model.group)] if show.model.group else []
-    outermost = {v.name: nodes[v.name] for v in variables}
+    model, outermost = show.model, {v.name: nodes[v.name] for v in variables}
     columns = {v.name: _plate([nodes[v.name]], show(v.axis.size)) for v in variables if v.axis and v.independent}
     outermost |= columns
-    rows = _plate([outermost[v.name] for v in variables if v.unit == ROW], show(Rows(1, *units)), 2 * MARGIN)
-    groups = [_plate([rows, *outermost.values()], show(unit.size)) for unit in units]
-    return [*groups, rows, *columns.values()]
+    plates = [grouping.plate for grouping in model.groupings]
+    count = Rows(1, *plates[-1:] * (not model.is_crossed))
+    found = [_plate([outermost[v.name] for v in variables if v.unit == ROW], show(count), 2 * MARGIN)]
+    for unit in reversed(plates):  # crossed ones stand apart, since a drawing cannot show three that overlap
+        own = [outermost[v.name] for v in variables if v.unit == unit]
+        found.append(_plate(own if model.is_crossed else [found[-1], *own], show(unit.size)))
+    return [*reversed(found), *columns.values()]
 
 
 def _edge(node: Figure, towards: Point) -> Point:

@@ -3,23 +3,24 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sympy import Expr
+from sympy import Expr, Tuple
 
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import arrays, free, rename
+from emdsl.algebra.indices import arrays, free, holds, rename
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Delta, Over
 from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import ROW, Index, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.elimination import remarks
-from emdsl.derive.elimination.operations import ForwardBackward, Normalise
+from emdsl.derive.elimination.operations import ForwardBackward, Kalman, Normalise
 from emdsl.derive.joint import Class
 from emdsl.explain import forms
 from emdsl.explain.equations import equal
 from emdsl.explain.formats.document import Block, Paragraph, ask, say, together
 from emdsl.explain.gaps import Gaps, by_row
 from emdsl.explain.posteriors import SHORT, Bayes, Messages, definitions_of
+from emdsl.explain.recursions import Recursions
 from emdsl.explain.sections.setting import all_of
 from emdsl.explain.typesetting.phrases import (
     THETA_OLD,
@@ -57,7 +58,8 @@ class _EStep:
             return
         order = " They are taken one at a time, each given those that follow." if len(steps) > 1 else ""
         joint = self.derivation.joint
-        plates = [own.plates for own in joint.continuous] + [c.plates for c in joint.classes if not c.previous]
+        plates = [own.plates for own in joint.continuous if not own.is_linked]
+        plates += [c.plates for c in joint.classes if not c.previous]
         units = dict.fromkeys(map(unit_of, plates))
         parts = [
             say(f"{{}} is what was observed in {unit.kind} {{}}.", self.show(Observed(unit)), self.show(unit))
@@ -67,7 +69,11 @@ class _EStep:
         yield together(say(f"We find the posterior of the hidden values at {{}}.{order}", self.show(THETA_OLD)), *parts)
         for at, step in enumerate(steps):
             hidden = [outcome(c).args[0] for c in step.classes] + [whole(u.entry, u.axis) for u in step.means]
-            how = " by recursions along the chain" if any(c.previous for c in step.classes) else ""
+            how = (
+                " by recursions along the chain"
+                if step is self.posterior.states or any(c.previous for c in step.classes)
+                else ""
+            )
             question = f"E-step: find the posterior of {{}}{how}, at the current values {{}}."
             yield ask(question, listed(list(map(self.show, hidden))), self.show(THETA_OLD))
             for line in step.lesson(is_last=not any(later.summed for later in steps[at + 1 :])):
@@ -89,7 +95,11 @@ class _EStep:
         at_nodes = [unknown for nodes in self.derivation.nodes for unknown in nodes.values]
         if at_nodes:
             yield say("The sum over the nodes stands for the integral.")
-        if len(joint.continuous) > len(joint.true_values) + len(at_nodes):
+        if self.posterior.laplace:
+            yield say("The integral is taken as that of the matching quadratic, which needs only its determinant.")
+        elif self.posterior.states:
+            yield say("It is the sum of the logs of each row's density, given the rows before.")
+        elif len(joint.continuous) > len(joint.true_values) + len(at_nodes):
             at = ", such as its mean" if all(unknown.is_real for unknown in joint.continuous) else ""
             yield say(
                 "By Bayes' rule, an integral over a hidden value is the joint density divided by the posterior "
@@ -125,6 +135,10 @@ class _EStep:
                 bayes = posteriors.spelt[line]
                 assert isinstance(bayes, Bayes)
                 yield from self._bayes(line, bayes)
+            case Kalman():
+                found = posteriors.spelt[line]
+                assert isinstance(found, Recursions)
+                yield from self._kalman(found)
             case ForwardBackward():
                 messages = posteriors.spelt[line]
                 assert isinstance(messages, Messages)
@@ -156,7 +170,8 @@ class _EStep:
     def _log_posterior(self, line: remarks.LogPosterior) -> Iterator[Block]:
         hidden = [whole(item.body, *item.axes) for item in line.hidden.items]
         value = old(forms.under_one_sum(self.posteriors.plain(line.terms))) * line.scale
-        scales = [u.entry for u in self.derivation.joint.continuous if u.array in arrays(line.scale)]
+        others = (u for u in self.derivation.joint.continuous if not holds(Tuple(*hidden), u.array))
+        scales = [whole(u.entry, u.axis) for u in others if holds(line.terms * line.scale, u.array)]
         seen = self._seen(unit_of(ordered(free(hidden[0]))))
         posterior = Probability.of(hidden, *scales, *self._given(value), seen, THETA_OLD)
         yield from self.writer.numbered(line, *self.writer.by_case(equal(Log(posterior), value, up_to=hidden[0])))
@@ -215,6 +230,26 @@ class _EStep:
         yield from self._defined(bayes.weight)
         yield say("Dividing by its sum makes the responsibilities add up to one:")
         yield from self._defined(bayes.total, bayes.posterior)
+
+    def _kalman(self, steps: Recursions) -> Iterator[Block]:
+        yield say(
+            "One pass forwards and one backwards now give the posterior. The Kalman filter goes forwards. "
+            "It predicts the mean and the variance of a state from the rows before it:"
+        )
+        yield from self._defined(*steps.predict)
+        yield say("Then it takes in the state's own row. Precisions add, and so do precisions times means:")
+        yield from self._defined(*steps.update)
+        yield say(
+            "By Bayes' rule, the log of a row's density given those before is its own terms at the filtered mean, plus"
+        )
+        yield from self._defined(steps.evidence)
+        yield say(
+            "The smoother of Rauch, Tung and Striebel goes backwards. Given the next state, later rows say no more "
+            "about this one. So it passes on to each state a share of what the later rows changed in the next:"
+        )
+        yield from self._defined(*steps.smooth)
+        yield say("These are given all the rows. A move holds two states, so Q also needs their covariance:")
+        yield from self._defined(steps.cross)
 
     def _chain(self, step: ForwardBackward, messages: Messages) -> Iterator[Block]:
         writer, show, state = self.writer, self.show, step.state

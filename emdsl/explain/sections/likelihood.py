@@ -1,6 +1,6 @@
 """The joint density, the likelihood, why that is hard to maximise, and the easier complete-data log-likelihood."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from sympy import Expr, Mul, S
 
@@ -8,7 +8,6 @@ from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Delta, Over, Pick, Rows
-from emdsl.algebra.plates import groups_by
 from emdsl.algebra.symbols import ROW, Index
 from emdsl.derive.definitions import collect
 from emdsl.derive.joint import Term
@@ -47,7 +46,10 @@ def likelihood(writer: Writer) -> Iterator[Block]:
     seen, joint = Observed(), Probability.of([Observed(), Latents()] if hidden else [Observed()], THETA)
     names, true_values = [_hidden(writer, v) for v in hidden], writer.derivation.joint.true_values
     yield ask("Write down the joint density and the log-likelihood." + " Why is that hard to maximise?" * bool(hidden))
-    first = " At a chain's first row there is no earlier state, and its factor is the start's." if model.chain else ""
+    first = " At a chain's first row there is no earlier state, and its factor is the start's."
+    first = first if model.chain or model.evolving else ""
+    if any(variable.reach for variable in model.observed):
+        first += " A row that has too few before it is taken as given, and has no factor."
     factors = writer.cite(*(true_values.get(v.name, v).array for v in model.variables if v.law))
     if hidden:
         yield say(
@@ -113,11 +115,21 @@ def _factors(writer: Writer, unit: Index, values: dict[Expr, Expr], *, is_true: 
 
 
 def _joint(writer: Writer) -> Expr:
-    model, by_row = writer.model, Factors(*_factors(writer, ROW, {}, is_true=True))
-    if not model.group:
-        return Product(by_row, ROW)
-    groups = groups_by(model.group)
-    return Product(Factors(*_factors(writer, groups, {}), Product(by_row, ROW, groups)), groups)
+    return _by_plates(
+        writer, lambda unit, inside: Factors(*_factors(writer, unit, {}, is_true=True), inside), lambda rows: rows
+    )
+
+
+def _by_plates(writer: Writer, of_unit: Callable[[Index, Expr], Expr], series: Callable[[Expr], Expr]) -> Expr:
+    """The product over all units. `of_unit` gives the factor of one, from that of all within it."""
+    plates = [*(grouping.plate for grouping in writer.model.groupings), ROW]
+    if writer.model.is_crossed:
+        return Factors(*(Product(of_unit(unit, S.One), unit) for unit in plates))
+    found = S.One
+    for at, unit in reversed(list(enumerate(plates))):
+        found = Product(of_unit(unit, found), unit, *plates[:at][-1:])
+        found = series(found) if unit == ROW else found
+    return found
 
 
 def _marginal(writer: Writer) -> Expr:
@@ -128,6 +140,7 @@ def _marginal(writer: Writer) -> Expr:
     def without_latents(unit: Index, inside: Expr = S.One) -> Expr:
         found = Factors(*_factors(writer, unit, values), inside)
         latents = [v for v in writer.derivation.joint.hidden if v.unit == unit and not v.is_chain and not v.censoring]
+        latents = [] if model.is_crossed and unit != ROW else latents
         latents.sort(key=model.variables.index)
         for variable in sorted(latents, key=lambda variable: (bool(variable.states), -latents.index(variable))):
             if variable.entry in values:
@@ -138,13 +151,18 @@ def _marginal(writer: Writer) -> Expr:
                 )
         return found
 
-    by_row = without_latents(ROW)
-    if not model.ties_rows:
-        return Rows(Log(by_row))
-    groups = [groups_by(model.group)] if model.group else []
-    rows = Product(by_row, ROW, *groups)
-    rows = Summed(rows, Path(model.chain.entry)) if model.chain else rows
-    return Over(Log(without_latents(groups[0], rows)), *groups) if groups else Log(rows)
+    def without_chains(rows: Expr) -> Expr:
+        for chain in (variable for variable in model.latents if variable.is_chain):
+            rows = (Summed if chain.states else Integrated)(rows, Path(chain.entry))
+        return rows
+
+    found = _by_plates(writer, without_latents, without_chains)
+    if model.is_crossed:
+        for latent in (variable for variable in model.latents if variable.unit != ROW):
+            found = Integrated(found, Path(latent.entry))
+    if not isinstance(found, Product):
+        return Log(found)
+    return Rows(Log(found.body)) if found.bound == (ROW,) else Over(Log(found.body), *found.bound)
 
 
 def _written_out(writer: Writer) -> Iterator[Expr]:

@@ -10,7 +10,7 @@ from emdsl.explain.writer import Writer
 def pitfalls(writer: Writer) -> Iterator[Block]:
     if writer.derivation.joint.hidden:
         yield ask("What can go wrong when EM is run on this model, and what would you do about it?")
-        yield from (*_maxima(writer), *_symmetries(writer), *_edges(writer), _speed(writer))
+        yield from (*_maxima(writer), *_approximation(writer), *_symmetries(writer), *_edges(writer), _speed(writer))
 
 
 def _maxima(writer: Writer) -> Iterator[Paragraph]:
@@ -19,6 +19,15 @@ def _maxima(writer: Writer) -> Iterator[Paragraph]:
         f"EM only promises that the {writer.objective} does not fall. If that has several peaks, "
         "EM can come to rest on a lower one, or at a saddle. Unless you know that it has one, try several starts.",
     )
+
+
+def _approximation(writer: Writer) -> Iterator[Paragraph]:
+    if writer.derivation.posterior.laplace:
+        yield warn(
+            "An approximation.",
+            "Laplace's is good where each group has many rows that tell much. With a few yes-or-no answers to a group, "
+            "it makes the variances too small. And since this Q is no true bound, a step can fall.",
+        )
 
 
 def _symmetries(writer: Writer) -> Iterator[Paragraph]:

@@ -8,10 +8,11 @@ from sympy import Add, Expr, Mul, S
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import all_indices, arrays, holds, rename, replaced, summands, walk
 from emdsl.algebra.nodes import Delta, Pick, Rows
-from emdsl.algebra.plates import FIRST, groups_by
-from emdsl.algebra.symbols import ROW, Index, Ref
+from emdsl.algebra.plates import FIRST, STEP
+from emdsl.algebra.symbols import ROW, Index, Ref, lag_of
 from emdsl.derive.derivation import prior_density, prior_event
 from emdsl.derive.joint import Class
+from emdsl.errors import listing
 from emdsl.explain import forms
 from emdsl.explain.equations import Equation, equal
 from emdsl.explain.formats.document import Block, Display, Listing, Paragraph, ask, say, together
@@ -54,6 +55,8 @@ def all_of(variable: Variable) -> Expr:
 
 
 def law_of(show: Notation, law: Law) -> Math:
+    if isinstance(law, laws.Evolving):
+        return applied(word(law.name), law_of(show, law.first), law_of(show, law.later))
     if isinstance(law, Cases):
         return applied(word(law.name), show(law.selector), *(law_of(show, option) for option in law.options))
     arguments = [
@@ -83,11 +86,9 @@ def _draws(writer: Writer) -> Iterator[Block]:
     model, show = writer.model, writer.show
     rows = _runs_over(show, ROW)
     if model.group:
-        order = ", in order," if model.chain else ""
-        sentence = f"The rows {{}} fall{order} into independent groups {{}}, one for each {{}}:"
-        yield say(sentence, rows, _runs_over(show, groups_by(model.group)), model.group)
+        yield together(*_groupings(writer, rows))
     else:
-        yield say("For each row {}, " + ("in order:" if model.chain else "independently:"), rows)
+        yield say("For each row {}, " + ("in order:" if model.is_series else "independently:"), rows)
 
     def drawn(left: Math, law: Math, kind: str, *more: Math) -> Display:
         return Display(join([related(left, "∼", law), *more, word(f"({kind})")], WIDE_GAP))
@@ -104,6 +105,21 @@ def _draws(writer: Writer) -> Iterator[Block]:
             yield drawn(show.tensor(param.entry, prior_event(param).axes), law_of(show, param.prior), "prior")
 
 
+def _groupings(writer: Writer, rows: Math) -> Iterator[Paragraph]:
+    model, (outer, *others) = writer.model, writer.model.groupings
+    order, kind = ", in order," if model.is_series else "", "" if model.is_crossed else "independent "
+    sentence = f"The rows {{}} fall{order} into {kind}groups {{}}, one for each {{}}{'.' if others else ':'}"
+    yield say(sentence, rows, _runs_over(writer.show, outer.plate), outer.name)
+    for own in others:
+        groups, holders = _runs_over(writer.show, own.plate), own.plate.holders
+        if holders:
+            yield say(
+                "They also fall into groups {}, one for each {}, nested in {}.", groups, own.name, listing(holders)
+            )
+        else:
+            yield say("They also fall into groups {}, one for each {}, which are crossed with those.", groups, own.name)
+
+
 def _letters(writer: Writer) -> Iterator[Paragraph]:
     model, show = writer.model, writer.show
     names = join([writer.name(param.name) for param in model.params], COMMA)
@@ -111,9 +127,12 @@ def _letters(writer: Writer) -> Iterator[Paragraph]:
     yield from (_size(writer, size[()]) for size in model.free_sizes)
     for index, _ in writer.derivation.joint.lookups:
         yield say("The index {} runs over the levels of {}.", show(index), show(model.variable(index.of).entry))
-    if model.group:
-        g = groups_by(model.group)
+    for g in (grouping.plate for grouping in model.groupings):
         yield say("Group {} has {} rows. Beside a row {}, {} is that row's group.", *map(show, (g, Rows(1, g), ROW, g)))
+        for outer in (own.plate for own in model.groupings if own.name in g.holders[-1:]):
+            yield say("Beside {}, {} is the group that holds it.", show(g), show(outer))
+    if any(variable.reach > 1 for variable in model.observed):
+        yield say("{} is the place of row {} in its series.", show(STEP), show(ROW))
     for c in classes_of(writer).values():
         if c.value != c.index:
             is_value = related(show(c.entry), "=", show(c.value))
@@ -158,7 +177,9 @@ def density_of(writer: Writer, variable: Variable, values: dict[Expr, Expr], *, 
         for v in parents
     ]
     given = [rename(own, {ROW: variable.unit}) for own in given]
-    given = [variable.array[ROW - 1], *given] if variable.is_chain else given
+    earlier = {(lag_of(ref), ref.array.name): None for ref in variable.lagged}
+    given += [rename(all_of(model.variable(name)), {ROW: ROW - back}) for back, name in sorted(earlier)]
+    given = [variable.array[ROW - 1], *given] if variable is model.chain else given
     unknown = writer.derivation.joint.true_values.get(variable.name) if is_true else None
     event = unknown.entry if unknown else mention(whole(variable.draw.body, *variable.draw.axes))
     return Density.of([event], *map(mention, given))
@@ -172,7 +193,7 @@ def _densities(writer: Writer) -> Iterator[Block]:
     for variable in variables:
         if variable.censoring:
             continue
-        equations = _chain(writer, variable) if variable.is_chain else [_density(writer, variable)]
+        equations = _chain(writer, variable) if variable is writer.model.chain else _forms_of(writer, variable)
         lines = (line for equation in equations for line in writer.by_case(equation))
         *displays, last = writer.numbered(variable.array, *lines)
         yield from (*displays, replace(last, math=join([last.math, _support(writer.show, variable)], WIDE_GAP)))
@@ -255,7 +276,21 @@ def _values(writer: Writer, variable: Variable, log_density: Expr) -> dict[Expr,
     picking = {array for pick in walk(log_density) if isinstance(pick, Pick) for array in arrays(pick.args[0])}
     parents = [c for c in writer.derivation.joint.classes if c.variable.array in variable.parents]
     whole_ones = [c for c in parents if c.entry == c.variable.entry]
+    whole_ones += [
+        c.before for c in writer.derivation.joint.classes if c.previous and c.before.entry in variable.lagged
+    ]
     return {c.entry: c.value for c in whole_ones if c.value == c.index or c.variable.array in picking}
+
+
+def _forms_of(writer: Writer, variable: Variable) -> list[Equation]:
+    """A continuous chain has a density for its first row, and one for the later rows."""
+    if not isinstance(law := variable.law, laws.Evolving):
+        return [_density(writer, variable)]
+    first, later = (_density(writer, replace(variable, law=own, grouping=None)) for own in (law.first, law.later))
+    event, given = first.sides[0].args
+    if writer.model.group:
+        return [equal(Density.of(event, *given, FIRST), first.sides[1]), later]
+    return [equal(*(rename(side, {ROW: Nth(1)}) for side in first.sides)), later]
 
 
 def _density(writer: Writer, variable: Variable) -> Equation:

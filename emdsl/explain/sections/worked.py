@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.algebra.indices import rename
-from emdsl.algebra.plates import groups_by
 from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.updates import Formula, Redundant, Rotation, System
@@ -16,7 +15,7 @@ from emdsl.explain.gaps import Gaps
 from emdsl.explain.numbers.arithmetic import spelt_out
 from emdsl.explain.numbers.calculator import Calculator
 from emdsl.explain.numbers.figures import ALL_DIGITS, Figures, array_of, figure
-from emdsl.explain.posteriors import definitions_of
+from emdsl.explain.posteriors import Solution, definitions_of
 from emdsl.explain.typesetting.phrases import THETA_NEW, THETA_OLD, Likelihood, Nth, old, whole
 from emdsl.explain.typesetting.symbols import related, word
 from emdsl.explain.updates import Updates
@@ -78,16 +77,13 @@ class _Worked:
 
     def _given(self) -> Iterator[Block]:
         example, model, rows = self.example, self.model, self.example.rows
-        which = (
-            f"the first rows of the first {plural(len(rows.starts), 'group')}"
-            if model.group
-            else f"the first {len(rows)} rows"
-        )
+        groups = "groups" if model.groupings[1:] else plural(len(rows.starts), "group")
+        which = f"the first rows of the first {groups}" if model.group else f"the first {len(rows)} rows"
         if example.has_all:
             yield say(f"We take all {len(rows)} rows of {{}}:", example.title)
         else:
             yield say(f"We take {which} of {{}}, as if there were no others:", example.title)
-        columns = [(self.show(groups_by(model.group)), rows.group + 1.0)] if model.group else []
+        columns = [(self.show(own.plate), rows.per(own.name).group + 1.0) for own in model.groupings]
         columns += [(word("weight"), rows.weight)] if (rows.weight != 1).any() else []
         cells = [cell for cell in model.cells if all(cell != own.entry for own in model.read if own.ends)]
         columns += [column for cell in cells for column in self.figures.columns(cell)]
@@ -131,6 +127,7 @@ class _Worked:
                 yield from (line for line in lines if line not in shown)  # an inverse may be needed again
                 shown.update(lines)
                 refs.append(formula.ref)
+            refs += [own for own in step.results if own.indices] if isinstance(step, Solution) else []
         yield from self._all_entries(refs)
         self.figures.digits = digits
 
@@ -140,8 +137,9 @@ class _Worked:
         for ref in shared:
             yield from self.figures.lines(ref)
         for unit in self.model.units:
+            of = " by {}" if self.model.groupings[1:] and unit != ROW else ""
             columns = [column for ref in refs if unit in ref.indices for column in self.figures.columns(ref)]
-            yield from [say(f"For all the {unit.kind}s:")] if columns else []
+            yield from [say(f"For all the {unit.kind}s{of}:", *[unit.of] * bool(of))] if columns else []
             yield from self.figures.tables(unit, columns)
 
     def _missing_cells(self, gaps: Gaps) -> Iterator[Block]:

@@ -141,7 +141,7 @@ class Letters:
         return tagged(self.users[params[0].name] if len(params) == 1 else Script(self.own("θ")), tag)
 
     def index(self, index: Index) -> Math:
-        stem = UNITS.get(index.name, index.name) if index.is_unit else index.name.rstrip("'")
+        stem: str = UNITS.get(index.name, str(index.name)) if index.is_unit else index.name.rstrip("'")
         if stem.isupper() and index.kind == "class":
             return (self.own(stem),)
         key = f"#{stem}{index.of}" if index.is_unit else stem

@@ -114,13 +114,15 @@ class Terms(Shape):
 class Either(Shape):
     """Either(condition, value, otherwise)."""
 
+    is_scalar = False
+
     def plain(self) -> Expr:
         condition, value, otherwise = self.args
         return Masked(condition, value) + Masked(1 - condition, otherwise)
 
     def written(self, show: Show, row: Axis, column: Axis) -> Math:
         condition, value, otherwise = self.args
-        return (Branches(show(value), show.test(condition), show(otherwise)),)
+        return (Branches(show(value, row, column), show.test(condition), show(otherwise, row, column)),)
 
 
 class Nth(Shape):
@@ -361,7 +363,7 @@ class Missing(Phrase):
 
 
 class Path(Phrase):
-    """Path(entry): all the states of a chain."""
+    """Path(entry): all the states of a chain, or a latent of all groups."""
 
     def written(self, show: Show, row: Axis, column: Axis) -> Math:
         entry: Ref = self.args[0]

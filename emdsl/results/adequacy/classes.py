@@ -44,7 +44,7 @@ def placings(predictor: Predictor, rows: Block) -> Iterator[Placing]:
     posteriors = predictor.posteriors(rows) if latents else {}
     for latent in latents:
         assert latent.states
-        units = np.arange(len(rows)) if latent.unit == ROW else rows.starts
+        units = np.arange(len(rows)) if latent.unit == ROW else rows.per(latent.group).starts
         r = responsibilities(posteriors, latent.name, latent.states[0])[:, units]
         weight = rows.weight if latent.unit == ROW else np.ones(len(units))
         if len(r) > 1:

@@ -43,7 +43,7 @@ def outside(model: Model, table: Table, column: str, case: str | None) -> Outsid
     size = Array("#columns", "size", 1)
     variable = Variable(Array(NAME, "data"), "data", model.observed[0].span, axis=index_over(size[()]))
     alone = replace(model, variables=(variable,), params=(), free_sizes={}, equal_sizes=())
-    assignment = assign([variable], None, table, Request(columns={NAME: [column]}))
+    assignment = assign([variable], (), table, Request(columns={NAME: [column]}))
     if len(assignment.positions[NAME]) > 1:
         raise UsageError("--distal takes one column at a time")
     encoder = Encoder.of(alone, table, assignment, case == "fold")

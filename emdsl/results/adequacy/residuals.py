@@ -103,7 +103,7 @@ def _some(predictor: Predictor, rows: Block) -> Block:
         )
         first = None if rows.first is None else np.diff(rows.group[places], prepend=-1) > 0
         rows = replace(take(rows, places), weight=np.ones(len(places)), first=first)
-    return pictured_rows(InMemory(rows), most, bool(model.chain))
+    return pictured_rows(InMemory(rows), most, model.is_series)
 
 
 def _residuals(predictor: Predictor, rows: Block) -> Iterator[Residuals]:
@@ -118,7 +118,7 @@ def _residuals(predictor: Predictor, rows: Block) -> Iterator[Residuals]:
     except FitError:
         return
     fitted = predictor.fitted(every)
-    follows = np.flatnonzero(np.diff(rows.group) == 0) + 1 if model.chain else np.empty(0, int)
+    follows = np.flatnonzero(rows.steps(model.series) > 1) if model.is_series else np.empty(0, int)
     for variable in variables:
         assert variable.law
         both = (own.reshape(-1, 1 + TABLES, len(rows)) for own in (every[variable.name], fitted.mean(variable)))

@@ -11,6 +11,7 @@ from emdsl.engine.rows import take
 from emdsl.inference.nesting import Terms
 from emdsl.results.comparison.side import SLACK, Side
 from emdsl.results.estimates import estimates
+from emdsl.runtime.blocks import combinations_of
 
 MAX_SEARCHED = 200  # parameters
 TRIAL_ROWS = 1500  # on which values are sought. They are then tried on all, and the rows that they miss join these
@@ -26,9 +27,7 @@ class Nesting(Enum):
 
 def nesting(small: Side, large: Side, units: np.ndarray) -> Nesting:
     """`units` numbers the independent sets of rows, for each place in the table."""
-    if small.model.group and not (
-        large.model.group and len(small.rows.starts) == len(large.rows.starts) == len(set(units[small.places]))
-    ):
+    if not _partitions(small) <= _partitions(large):
         return Nesting.APART
     every, usual = np.unique(units[small.places]), _embedded(small, large)
     target = _by_unit(small, units, every)(small.record.params)
@@ -49,6 +48,12 @@ def nesting(small: Side, large: Side, units: np.ndarray) -> Nesting:
             return Nesting.ON_AN_EDGE if more or large.record.edges and not small.record.edges else Nesting.INSIDE
         chosen = np.union1d(chosen, np.argsort(-missed)[:JOINING])
     return Nesting.APART if large.record.converged else Nesting.UNKNOWN
+
+
+def _partitions(side: Side) -> set[bytes]:
+    """How each grouping divides the table."""
+    order, groupings = np.argsort(side.places), (side.rows.per(own.name) for own in side.model.groupings)
+    return {combinations_of(own.group[order]).tobytes() for own in groupings}
 
 
 def _first_tried(small: Side, large: Side, units: np.ndarray, every: np.ndarray) -> np.ndarray:

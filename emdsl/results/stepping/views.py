@@ -46,6 +46,8 @@ class Views:
     def _charts(self, variable: Variable, view: View) -> list[Chart]:
         if view is View.SERIES:
             return [self._series(variable)]
+        if view is View.SMOOTHED:
+            return [self._series(variable, at) for at in range(len(self.columns[variable.name]))[:MAX_COVARIATES]]
         if view is View.ANSWERS or variable.levels is not None:
             return [self._answers(variable)]
         if view is View.LINES:
@@ -192,10 +194,10 @@ class Views:
         layers = [self._dots(x, y), *self._curves(means)]
         return self._chart(f"The data: {up.label} against {across.label}", caption, across, up, layers)
 
-    def _series(self, variable: Variable) -> Chart:
-        y, name = np.ravel(self.rows[variable.name]), self._name(variable)
+    def _series(self, variable: Variable, column: int = 0) -> Chart:
+        y, name = np.atleast_2d(self.rows[variable.name])[column], self.last.titles(variable)[column]
         x = np.arange(len(y)) + 1.0
-        thread = charts.end_to_end(np.split(np.array([x, y]), self.rows.starts[1:], axis=1))
+        thread = charts.end_to_end(np.split(np.array([x, y]), self.rows.per(self.last.model.series).starts[1:], axis=1))
         layers = [
             Layer(kind="line", colour=GREY, style="faint", fixed=shape(x=thread[0], y=thread[1])),
             self._dots(x, y),

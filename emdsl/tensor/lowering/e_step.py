@@ -21,7 +21,7 @@ from emdsl.tensor import operations as op
 from emdsl.tensor.builder import Value
 from emdsl.tensor.lowering import normals
 from emdsl.tensor.lowering.expressions import Lowering
-from emdsl.tensor.lowering.scope import CHAIN, PATTERN, Scope, shape_of
+from emdsl.tensor.lowering.scope import CHAIN, HANDED_ON, PATTERN, Scope, shape_of
 from emdsl.tensor.program import Function, Tensor
 
 Describe = Callable[[Definition | Moments | Update], str]  # as the lesson prints it, for a comment
@@ -40,6 +40,7 @@ class EStep:
         for definition in posterior.joints.values():
             self._define(definition)
         known = {array.name: tensor for array, tensor in scope.arrays.items() if array.role == "posterior"}
+        known |= {key: scope.array(own.array) for own in scope.model.params if (key := HANDED_ON + own.name) in wanted}
         posteriors = {name: tensor for name, tensor in (known | scope.records).items() if name in wanted}
 
         stats = {own.ref.array.name: self._define(own, with_weights) for own in expectation.sums}

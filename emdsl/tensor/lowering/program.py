@@ -1,6 +1,7 @@
 """The whole program: a function for each part of the derivation."""
 
 from collections.abc import Callable
+from functools import partial
 
 from sympy import Expr, S
 
@@ -16,7 +17,7 @@ from emdsl.tensor.builder import Value
 from emdsl.tensor.lowering.e_step import Describe, EStep
 from emdsl.tensor.lowering.expressions import Lowering
 from emdsl.tensor.lowering.m_step import m_step, objective, score
-from emdsl.tensor.lowering.scope import Scope
+from emdsl.tensor.lowering.scope import HANDED_ON, Scope
 from emdsl.tensor.operations import Arithmetic, Read, Source
 from emdsl.tensor.products import Factor, contracted
 from emdsl.tensor.program import Function, Program
@@ -49,7 +50,7 @@ def _ascent(derivation: Derivation, describe: Describe) -> Function:
     if step := derivation.posterior.laplace:
         e_step.run_operations()
         results["height"] = e_step.lower(with_bounded_logs(step.height)).tensor
-        for mode, slope, move in zip(step.modes, step.solution.parts, step.solution.solutions):
+        for mode, slope, move in zip(step.modes.values(), step.solution.parts, step.solution.solutions):
             results[f"slope {mode.array.name}"] = e_step.lower(slope.ref).tensor
             results[mode.array.name] = e_step.lower(move).tensor
     return e_step.build.function(results)
@@ -61,7 +62,9 @@ def _log_prior(derivation: Derivation) -> Function:
 
 
 def _latents(derivation: Derivation) -> Function:
-    lower = Lowering(Scope(derivation))
+    lower = Lowering(scope := Scope(derivation))
+    for param in derivation.model.params:  # it is given no parameters, so the E-step hands on those that it needs
+        scope.readers[param.array] = partial(scope.read, Source.POSTERIOR, HANDED_ON + param.name, param.shape)
     return lower.build.function({key: lower.at(own.value, own.ref.indices).tensor for key, own in derivation.marginals})
 
 

@@ -26,6 +26,7 @@ SOURCES = {
     "statistic": Source.STATISTIC,
 }
 CHAIN, PATTERN = "#chain", PATTERNS.of  # among the posteriors, where no array has such a name
+HANDED_ON = "#old "  # likewise, before the name of a parameter
 
 
 def shape_of(ref: Ref) -> tuple[Expr, ...]:

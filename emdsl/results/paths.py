@@ -1,0 +1,92 @@
+"""The future of a series, by drawing many paths onwards from its last outcome.
+
+That serves where a forecast is no normal law: it is a mixture over regimes, or feeds on its own values.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from emdsl.algebra.symbols import ROW
+from emdsl.data.groups import is_observed
+from emdsl.engine.rows import take
+from emdsl.errors import FitError, listing
+from emdsl.model.ir import Model, Variable
+from emdsl.model.sampling import as_given, draw, known_values
+from emdsl.results.fitted import COVERAGE, Named, stems
+from emdsl.results.labels import class_names
+from emdsl.results.record import Record
+from emdsl.runtime.blocks import Arrays, Block
+
+MOST_PATHS, FEWEST_PATHS, MOST_CELLS = 40_000, 400, 8_000_000
+
+
+class Paths:
+    """`posteriors` has the columns of the rows' latents."""
+
+    def __init__(self, model: Model, record: Record, rows: Block, posteriors: Mapping[str, np.ndarray]) -> None:
+        self.model, self.record, self.rows, self.posteriors = model, record, rows, posteriors
+        self.notices, self.rng = list[str](), np.random.default_rng(0)
+
+    def columns(self) -> Iterator[Named]:
+        """Each outcome's mean and interval, which are NaN up to the last outcome of each series."""
+        model, rows, series = self.model, self.rows, self.rows.per(self.model.series)
+        numbers = np.arange(len(rows))
+        last = np.maximum.reduceat(np.where(is_observed(model, rows), numbers, -1), series.starts)[series.group]
+        is_future = numbers > last
+        is_needed = np.isin(series.group, series.group[is_future]) & (
+            numbers > last - max([1, *model.looked_back_at.values()])
+        )
+        if not is_future.any() or any(variable.has_total for variable in model.observed):
+            return
+        places = np.flatnonzero(is_needed)
+        count = min(MOST_PATHS, MOST_CELLS // (len(places) * sum(map(len, self.record.columns.values()))))
+        if count < FEWEST_PATHS:
+            self.notices.append("the forecast has too many steps for intervals. Ask for fewer steps or series.")
+            return
+        try:
+            drawn = self._drawn(places, count, last == numbers)
+        except FitError as error:
+            self.notices.append(f"the forecast has no intervals: {error}.")
+            return
+        for variable in model.observed:
+            paths = drawn[variable.name].reshape(-1, count, len(places))[..., is_future[places]]
+            for name, line in self._summaries(variable, paths):
+                column = np.full(len(rows), np.nan)
+                column[is_future] = line
+                yield name, column
+
+    def _drawn(self, places: np.ndarray, count: int, is_last: np.ndarray) -> Arrays:
+        model, copied = self.model, np.tile(places, count)
+        first = np.tile(np.diff(self.rows.per(model.series).group[places], prepend=-1) > 0, count)
+        copies = replace(take(self.rows, copied), first=first)
+        given, begun = as_given(model, copies), {own.name: copies[own.name] for own in model.observed}
+        if shared := [latent for latent in model.latents if latent.unit != ROW]:
+            names = listing(latent.name for latent in shared)
+            self.notices.append(f"the forecast's intervals take {names} as known, and so are too narrow.")
+        for latent in shared:
+            entries = [
+                name for at in range(len(self.posteriors)) if (name := f"{latent.name}_{at + 1}") in self.posteriors
+            ]
+            values = (
+                np.array([self.posteriors[name] for name in entries]) if latent.axis else self.posteriors[latent.name]
+            )
+            given.cells[latent.name] = 1.0 * values[..., copied[copies.per(latent.group).starts]]
+        if chain := model.chain:
+            size = len(self.record.classes[chain.name]["shares"])
+            totals = np.cumsum([self.posteriors[f"{chain.name}_{state + 1}"][copied] for state in range(size)], 0)
+            states = 1.0 + (totals[:-1] < self.rng.random(len(copied))).sum(0)
+            begun[chain.name] = np.where(is_last[copied], states, np.nan)
+        return draw(model, known_values(model, self.record.params, self.record.sizes), given, self.rng, begun=begun)
+
+    def _summaries(self, variable: Variable, paths: np.ndarray) -> Iterator[Named]:
+        """From [column, path, step]."""
+        for at, (stem, own) in enumerate(zip(stems(self.record, variable), paths)):
+            if variable.levels is None:
+                ends = np.quantile(own, [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2], 0, method="inverted_cdf")
+                yield from zip((f"{stem}_mean", f"{stem}_lower", f"{stem}_upper"), (own.mean(0), *ends))
+                continue
+            labels = self.record.levels[variable.name][at]
+            labels = labels if variable.axis else class_names(variable, len(labels), self.record)
+            yield from ((f"{stem}_mean_{label}", (own == level).mean(0)) for level, label in enumerate(labels, 1))

@@ -1,0 +1,21 @@
+"""What a module says of the latents, laid out by row."""
+
+import numpy as np
+
+from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.protocol import SQUARED, WITHIN
+from emdsl.engine.rows import by_row
+from emdsl.runtime.blocks import Arrays, Block
+
+
+def by_rows(derivation: Derivation, rows: Block, found: Arrays) -> Arrays:
+    """Each row gets the values of its own groups."""
+    units = {key: own.ref.indices[-1] for key, own in derivation.marginals if key in found}
+    return {key: by_row(rows, own, units[key].of) for key, own in found.items()}
+
+
+def deviation(found: Arrays, key: str) -> np.ndarray | None:
+    """By the law of total variance, over the classes. None if the module does not tell it."""
+    if (within := found.get(WITHIN.format(key))) is None:
+        return None
+    return np.sqrt(np.maximum(within, 0) + np.maximum(found[SQUARED.format(key)] - found[key] ** 2, 0))
