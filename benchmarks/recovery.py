@@ -44,7 +44,7 @@ def simulate(case: Case, number: int) -> tuple[dict, Table]:
         return truth.params, truth.data
     table = dict(parsed(case.text).sample(truth.params, truth.n, data=truth.data, seed=int(rng.integers(2**31))))
     for name in table:
-        if case.gaps and name not in (truth.data or {}) and name != parsed(case.text)._ir.group:
+        if case.gaps and name not in (truth.data or {}) and name not in parsed(case.text)._ir.group_columns:
             table[name] = np.where(rng.random(len(table[name])) < case.gaps, np.nan, table[name])
     return truth.params, table
 

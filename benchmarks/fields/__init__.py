@@ -15,7 +15,7 @@ class Truth:
     params: dict[str, Any]
     n: int | None = None  # rows; by default as many as `data` has
     data: dict[str, np.ndarray] | None = None  # covariates and groups, by column
-    is_drawn: bool = False  # `data` has the outcomes too, as where a covariate is the outcome of the row before
+    is_drawn: bool = False  # `data` has the outcomes too
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,3 +54,8 @@ def within(body: Expr, inner: Index, outer: Index | None) -> Expr:
 def from_row(back: int) -> Expr:
     """The condition that a row has this many before it."""
     return LATER if back == 1 else Exceeds(STEP, back)
+
+
+def is_place(test: Expr) -> bool:
+    """Whether a condition is on a row's place in its series."""
+    return test in (FIRST, LATER) or isinstance(test, Exceeds) and test.args[0] == STEP

@@ -12,7 +12,7 @@ from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import all_indices, arrays, free, holds, refs, rename, replaced, rewrite, rows, total, walk
-from emdsl.algebra.plates import FIRST, LATER
+from emdsl.algebra.plates import is_place
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
 from emdsl.algebra.vectors import LONG_SUM
@@ -88,7 +88,7 @@ def guards_of(body: Expr, index: Index) -> tuple[Expr, Expr]:
     """The conditions in a summand that can stand under the sign of its sum, and the summand without them."""
 
     def is_guard(test: Expr) -> bool:
-        return (isinstance(test, nodes.Seen) or test in (FIRST, LATER)) and index in free(test)
+        return (isinstance(test, nodes.Seen) or is_place(test)) and index in free(test)
 
     guards, rest = set(), []
     for factor in Mul.make_args(body):

@@ -6,7 +6,7 @@ from sympy import Add, Expr, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import arrays, free, holds, refs, rename, replaced, rewrite, summands
-from emdsl.algebra.plates import FIRST, over_units, unit_of
+from emdsl.algebra.plates import FIRST, is_place, over_units, unit_of
 from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
@@ -40,10 +40,11 @@ class Sums:
             self._add(square.definition, self.squares)
 
     def _add_moments(self, moments: Moments, count: Expr) -> None:
-        for feature, mean in zip(moments.features, moments.means):
-            self._add(Definition(mean, _over_units(moments.weight * feature.value, moments) / count), self.means)
+        values = [_anywhere(feature.value) for feature in moments.features]
+        for value, mean in zip(values, moments.means):
+            self._add(Definition(mean, _over_units(moments.weight * value, moments) / count), self.means)
         for a, b, scatter in moments.scatters:
-            left, right = (moments.features[i].value - moments.means[i] for i in (a, b))
+            left, right = (values[i] - moments.means[i] for i in (a, b))
             right = rename(right, dict(zip(filter(None, [moments.features[b].axis]), scatter.indices[-1:])))
             self._add(Definition(scatter, _over_units(moments.weight * left * right, moments)), self.scatters)
 
@@ -126,6 +127,11 @@ class Sums:
                 found.append(definition)
                 wanted |= set(arrays(definition.value))
         return found[::-1]
+
+
+def _anywhere(feature: Expr) -> Expr:
+    """Without a condition on the row's place, which its weight has too."""
+    return feature.args[1] if isinstance(feature, nodes.Masked) and is_place(feature.args[0]) else feature
 
 
 def _keeps_its_levels(statistic: Ref, expr: Expr) -> bool:

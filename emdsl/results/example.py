@@ -37,6 +37,9 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
         few = problem.on_rows(rows)
         if compiled.model.censored and len(rows) <= problem.program.count < min(len(bound.head), ROWS[-1]):
             continue  # with too few rows nothing would collapse, as the unseen values keep their spread
+        given = max(variable.reach for variable in compiled.model.observed) * len(rows.starts)
+        if given and len(rows) - given <= problem.program.count and len(rows) < min(len(bound.head), ROWS[-1]):
+            continue  # the first rows add no terms, and the others could be fitted exactly
         with suppress(Collapse), np.errstate(all="ignore"):
             if not (point := few.at(start)).is_valid:
                 raise FitError(

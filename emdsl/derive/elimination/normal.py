@@ -9,7 +9,7 @@ from sympy import Add, Expr, S
 from emdsl.algebra.calculus import contract, curvature, derivative
 from emdsl.algebra.indices import all_indices, free, holds, rename, substitute
 from emdsl.algebra.nodes import Delta, Masked
-from emdsl.algebra.plates import FIRST, LATER
+from emdsl.algebra.plates import is_place
 from emdsl.algebra.symbols import Array, Index, Look, Ref, lag_of
 from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.elimination.protocol import Expectand, Spread
@@ -131,7 +131,7 @@ class Normal(Spread):
         return Add(*map(part, self._both_ways))
 
     def excess(self, quadratic: Expr) -> Expr:
-        if isinstance(quadratic, Masked) and holds(quadratic.args[0], FIRST.array, LATER.array):
+        if isinstance(quadratic, Masked) and is_place(quadratic.args[0]):
             return Masked(quadratic.args[0], self.excess(quadratic.args[1]))  # so that a chain's sums stay whole
 
         def part(own: Covariance) -> Expr:

@@ -1,0 +1,125 @@
+"""States in time and earlier rows, against statsmodels 0.14 with known starts, least squares, and closed forms."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from world import DATA, LAYERED, bundled, parsed
+
+import emdsl
+
+NILE = pd.read_csv(DATA / "nile.csv").flow.to_numpy(float)
+GAPPED = np.where((np.arange(100) >= 20) & (np.arange(100) < 30), np.nan, NILE)
+LEVEL = """
+param q : positive
+param r : positive
+latent level ~ Markov(Normal(1000, sd=1000), Normal(previous(level), var=q))
+observed y ~ Normal(level, var=r)
+"""
+AUTOREGRESSION = "param b[2] : real\nparam s : positive\nobserved y ~ Normal(b[1] + b[2] * previous(y), sd=s)"
+
+
+@pytest.fixture(scope="module")
+def level():
+    return parsed(LEVEL).fit({"y": GAPPED}, se=True)
+
+
+def test_a_local_level_with_gaps(level):
+    assert (level.loglik, level.bic_n) == (approx(-574.0562708, abs=1e-6), 90)
+    assert list(level.params.values()) == approx([514.73985, 16107.135], rel=2e-4)
+    assert list(level.se.values()) == approx([368.17325, 2642.7153], rel=2e-3)
+    assert set(level.updates.values()) == {"closed-form"} and not level.warnings
+
+
+def test_states_are_smoothed_filtered_and_forecast(level):
+    found = level.predict({"y": GAPPED}, ahead=3)
+    assert found["level"][[0, 25, 99]] == approx([1098.84995, 930.52999, 834.56942], rel=1e-5)
+    assert found["level_sd"][[0, 25, 99]] == approx([51.271287, 52.223229, 51.317798], rel=1e-4)
+    assert found["level_filtered"][[5, 25]] == approx([1132.37353, 1035.55733], rel=1e-5)
+    assert found["y_pseudo_residual"][[5, 31]] == approx([0.2450515, -1.9280160], abs=1e-4)
+    assert found["loglik"][5] == approx(-5.91092, abs=1e-4)
+    assert found["y_lower"][100:] == approx([562.59737, 558.98614, 555.42161], rel=1e-4)
+    assert found["y_upper"][100:] == approx([1106.54146, 1110.15270, 1113.71722], rel=1e-4)
+
+
+def test_a_trend_whose_slope_does_not_move():
+    fit = bundled("local_trend").fit({"y": NILE}, se=True)
+    assert fit.converged and fit.loglik == approx(-646.1537396, abs=1e-5)
+    assert (fit.params["q_level"], fit.params["r"]) == approx((1754.006, 14676.257), rel=1e-3)
+    assert fit.se_notes["q_slope"] == "on the boundary" and np.isfinite(fit.se["q_level"])
+
+
+def test_an_autoregression_seen_with_noise():
+    fit = bundled("noisy_autoregression").fit({"y": NILE})
+    assert fit.loglik == approx(-637.0387845, abs=1e-5)
+    assert list(fit.params.values()) == approx([920.69462, 0.8610329, 4396.5209, 11959.480], rel=1e-3)
+
+
+def test_each_group_is_a_series_of_its_own():
+    """Two copies of one series, with their rows dealt in turn, have twice its log-likelihood."""
+    table = {"y": np.repeat(GAPPED, 2), "river": np.tile(["a", "b"], 100)}
+    fit = parsed(LEVEL.replace("level ~", "level per river ~")).fit(table)
+    assert fit.loglik == approx(2 * -574.0562708, abs=1e-5)
+    assert fit.predict(table, ahead=1)["y_lower"][-2:] == approx([562.59737] * 2, rel=1e-4)
+
+
+def test_a_start_far_from_the_data_is_named():
+    assert "deviations from where the chain starts" in " ".join(bundled("local_level").fit({"y": NILE + 1e6}).warnings)
+
+
+def test_hamiltons_model():
+    fit = bundled("switching_autoregression").fit({"y": NILE / 100})
+    assert fit.loglik == approx(LLF, abs=1e-5)
+    assert sorted(fit.params["mu"]) == approx(MUS, abs=1e-3)
+    found = fit.predict({"y": NILE / 100}, fitted=True)["y_mean"]
+    assert np.isnan(found[0]) and found[[1, 28, 61]] == approx(PRED, abs=1e-3)
+
+
+def test_an_outlier_does_not_look_like_an_impossible_move():
+    values = {"A": [[0.9, 0.1], [0.1, 0.9]], "mu": [0, 0], "phi": 0, "sigma": 0.01}
+    exec(bundled("switching_autoregression").source(), module := {})
+    expected = -(NILE[1:] ** 2 / 2e-4 + np.log(2e-4 * np.pi) / 2).sum()
+    assert module["fit"]({"y": NILE}, values, 0)[1] == approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("y", [NILE, GAPPED], ids=["whole", "with a gap"])
+def test_an_autoregression_is_least_squares_on_the_pairs_that_were_seen(y):
+    fit, is_pair = parsed(AUTOREGRESSION).fit({"y": y}), np.isfinite(y[1:] + y[:-1])
+    assert fit.params["b"] == approx(np.polyfit(y[:-1][is_pair], y[1:][is_pair], 1)[::-1])
+    assert fit.loglik == approx(-is_pair.sum() * (np.log(2 * np.pi * fit.params["s"] ** 2) + 1) / 2)
+    assert any("has gaps" in warning for warning in fit.warnings) == (y is GAPPED)
+
+
+def test_an_autoregression_is_forecast_by_its_paths():
+    fit = parsed(AUTOREGRESSION).fit({"y": NILE})
+    (c, phi), s, steps = fit.params["b"], fit.params["s"], np.arange(1, 5)
+    mean = c / (1 - phi) + phi**steps * (NILE[-1] - c / (1 - phi))
+    reach, found = 1.96 * s * np.sqrt(np.cumsum(phi ** (2 * steps - 2))), fit.predict({"y": NILE}, ahead=4)
+    assert found["y_mean"][100] == approx(mean[0]) and found["y_mean"][100:] == approx(mean, abs=s / 50)
+    assert found["y_lower"][100:] == approx(mean - reach, abs=s / 20)
+    assert found["y_upper"][100:] == approx(mean + reach, abs=s / 20)
+
+
+def test_an_earlier_row_is_never_that_of_another_group():
+    rng, model = np.random.default_rng(0), parsed(LAYERED["a panel with its past"])
+    y, firm = rng.normal(size=(20, 6)) + rng.normal(size=(20, 1)), np.indices((20, 6))[0]
+    by_hand = parsed(LAYERED["a panel with its past"].replace("previous(y)", "x").replace("latent", "data x\nlatent"))
+    expected = by_hand.fit({"y": y[:, 1:].ravel(), "x": y[:, :-1].ravel(), "firm": firm[:, 1:].ravel()})
+    assert model.fit({"y": y.T.ravel(), "firm": firm.T.ravel()}).loglik == approx(expected.loglik)
+
+
+def test_a_gap_in_a_covariate_that_a_later_row_needs_is_refused():
+    with pytest.raises(emdsl.Error, match="'x' is missing in step 21 of the series. A later row depends on it"):
+        parsed(LAYERED["two lags"]).fit({"y": GAPPED, "x": GAPPED[::1] ** 0.5})
+
+
+def test_samples_have_the_autocorrelation_of_the_model():
+    values = {"mu": 3, "phi": 0.8, "q": 0.36, "r": 1}
+    y = bundled("noisy_autoregression").sample(values, 4000)["y"]
+    assert (y.mean(), y.var(), np.corrcoef(y[1:], y[:-1])[0, 1]) == approx((3, 2, 0.4), abs=0.15)
+
+
+def test_previous_may_be_a_name_of_the_users():
+    model = parsed(AUTOREGRESSION.replace("previous(y)", "previous").replace("observed", "data previous\nobserved"))
+    fit = model.fit({"y": NILE[1:], "previous": NILE[:-1]})
+    assert fit.loglik == approx(parsed(AUTOREGRESSION).fit({"y": NILE}).loglik)
