@@ -93,7 +93,8 @@ def test_help_loads_no_heavy_library():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tutorial.md", "docs/survey.md", "docs/analysis.md", "docs/teaching.md"]
+    "page",
+    ["README.md", *(f"docs/{name}.md" for name in ("tutorial", "survey", "analysis", "groups", "series", "teaching"))],
 )
 def test_the_manual_does_what_it_shows(cli, page):
     """Each `$ emdsl` line is run, and the lines under it must appear in its output. A fence with a title is a file."""

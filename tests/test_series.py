@@ -1,4 +1,4 @@
-"""States in time and earlier rows, against statsmodels 0.14 with known starts, least squares, and closed forms."""
+"""States in time and earlier rows, against statsmodels 0.15 with known starts, least squares, and closed forms."""
 
 import numpy as np
 import pandas as pd
@@ -69,10 +69,10 @@ def test_a_start_far_from_the_data_is_named():
 
 def test_hamiltons_model():
     fit = bundled("switching_autoregression").fit({"y": NILE / 100})
-    assert fit.loglik == approx(LLF, abs=1e-5)
-    assert sorted(fit.params["mu"]) == approx(MUS, abs=1e-3)
+    assert fit.loglik == approx(-174.1889339, abs=1e-5)
+    assert sorted(fit.params["mu"]) == approx([8.245263, 10.147698], abs=1e-3)
     found = fit.predict({"y": NILE / 100}, fitted=True)["y_mean"]
-    assert np.isnan(found[0]) and found[[1, 28, 61]] == approx(PRED, abs=1e-3)
+    assert np.isnan(found[0]) and found[[1, 28, 61]] == approx([11.43385, 8.921692, 8.411561], abs=1e-3)
 
 
 def test_an_outlier_does_not_look_like_an_impossible_move():
