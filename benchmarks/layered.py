@@ -2,8 +2,8 @@
 
     python benchmarks/layered.py [crossed] [nested] [level] [logistic]
 
-Each side is timed from a table in memory to its estimates by maximum likelihood, with its defaults. Neither time includes
-loading the library, and emdsl's includes deriving the model. The memory is the most that emdsl's process held.
+Each side is timed from a table in memory to its estimates by maximum likelihood, with its defaults. Neither time
+includes loading the library, and emdsl's includes deriving the model. The memory is the most that emdsl's process held.
 """
 
 import os

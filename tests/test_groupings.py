@@ -161,5 +161,6 @@ def test_what_crossed_groups_cannot_do_is_refused(monkeypatch):
     with pytest.raises(emdsl.Error, match="a sandwich needs independent groups"):
         model.fit(PENICILLIN, columns=AS_PLATES, robust=True)
     monkeypatch.setattr(sparse, "MOST_DENSE", 5)
+    monkeypatch.setattr(sparse, "FEW_UNKNOWNS", 5)
     with pytest.raises(emdsl.Error, match="leave 6 effects that are all linked"):
         model.fit(PENICILLIN, columns=AS_PLATES)

@@ -63,16 +63,24 @@ def test_each_group_is_a_series_of_its_own():
     assert fit.predict(table, ahead=1)["y_lower"][-2:] == approx([562.59737] * 2, rel=1e-4)
 
 
+@pytest.mark.parametrize("spread", [1e5, 1e10])
+def test_a_very_wide_start_keeps_the_digits_of_a_vector_state(spread):
+    """In the limit it is statsmodels' exact diffuse start, less the log of the spread for each state."""
+    fit = emdsl.load("local_trend", spread=spread).fit({"y": NILE / 100})
+    assert fit.loglik + 2 * np.log(spread) == approx(-180.404011, abs=1e-5)
+
+
 def test_a_start_far_from_the_data_is_named():
     assert "deviations from where the chain starts" in " ".join(bundled("local_level").fit({"y": NILE + 1e6}).warnings)
 
 
 def test_hamiltons_model():
+    """statsmodels reaches this maximum from a start nearby, and -174.19 from its own."""
     fit = bundled("switching_autoregression").fit({"y": NILE / 100})
-    assert fit.loglik == approx(-174.1889339, abs=1e-5)
-    assert sorted(fit.params["mu"]) == approx([8.245263, 10.147698], abs=1e-3)
+    assert fit.loglik == approx(-168.7990510, abs=1e-5)
+    assert sorted(fit.params["mu"]) == approx([8.503293, 10.963346], abs=1e-3)
     found = fit.predict({"y": NILE / 100}, fitted=True)["y_mean"]
-    assert np.isnan(found[0]) and found[[1, 28, 61]] == approx([11.43385, 8.921692, 8.411561], abs=1e-3)
+    assert np.isnan(found[0]) and found[[1, 28, 61]] == approx([10.996535, 8.688395, 8.390963], abs=1e-3)
 
 
 def test_an_outlier_does_not_look_like_an_impossible_move():

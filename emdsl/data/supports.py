@@ -68,7 +68,7 @@ def _bad_arguments(model: Model, variable: Variable, values: Values) -> Iterator
     for law in (own.untruncated for own in variable.law.branches if isinstance(own.untruncated, Density)):
         for formal, argument in law.arguments:
             columns = arrays(argument.body, "data")
-            if not formal.domain or not columns or variable.lagged or any(array not in values for array in columns):
+            if not formal.domain or not columns or not set(columns) <= set(values) or variable.lagged:
                 continue
             expr, rest = argument.body, sympy.S.One
             if arrays(expr, "param", "latent"):  # an exposure times a positive rate must not be negative either

@@ -68,14 +68,7 @@ def implied(model: Model, joint: Joint) -> list[Implied]:
 
 
 def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
-    parents = [v for v in model.variables if v.kind != "data" and v.array in variable.parents]
-    is_tied = variable.lagged or model.evolving
-    if (
-        not parents
-        or variable.censoring
-        or is_tied
-        or any(parent.kind == "observed" or parent.is_chain for parent in parents)
-    ):
+    if variable.censoring or not _rests_on_plain_latents(model, variable):
         raise NoClosedForm
     axes = _axes(variable, S.Zero)
     (mean, covariance), tails = _given_parents(variable, axes), list[Expr]()
@@ -94,6 +87,13 @@ def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
     mean, covariance, *tails = (replaced(part, {c.entry: c.value}) for part in (mean, covariance, *tails))
     raw = covariance + mean * _transposed(mean, axes)
     return Implied(variable, axes, total(weight * mean, c.index), total(weight * raw, c.index), True, tuple(tails))
+
+
+def _rests_on_plain_latents(model: Model, variable: Variable) -> bool:
+    """On some, and on no outcome and nothing that moves in time."""
+    parents = [v for v in model.variables if v.kind != "data" and v.array in variable.parents]
+    is_tied = variable.lagged or model.evolving or any(v.kind == "observed" or v.is_chain for v in parents)
+    return bool(parents) and not is_tied
 
 
 def _transposed(vector: Expr, axes: tuple[Index, ...]) -> Expr:

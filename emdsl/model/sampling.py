@@ -75,10 +75,8 @@ def draw(
     takes from that the first values which the model does not explain. `begun` has more such, with NaN for the rest.
     """
     sampler = _Sampler({**known, **{v.array: given[v.name] for v in model.variables if v.name in given.cells}}, rng)
-    steps, begun = given.steps(model.series), dict(begun or {})
-    for variable in (own for own in model.observed if own.reach and table and own.name in table.cells):
-        assert table
-        begun[variable.name] = np.where(steps <= variable.reach, table[variable.name], np.nan)
+    steps = given.steps(model.series)
+    kept = {**(begun or {}), **(_unexplained(model, table, steps) if table else {})}
 
     def places(rows: np.ndarray) -> Positions:
         return {own.plate: given.per(own.name).group[rows] + 1 for own in model.groupings} | {ROW: rows + 1}
@@ -91,11 +89,11 @@ def draw(
             raise FitError(
                 f"cannot draw {variable.name}: an argument of its distribution is out of range ({error})"
             ) from None
-        kept = begun[variable.name][..., rows] if variable.name in begun else np.nan
-        return np.where(np.isnan(kept), found, kept)
+        own = kept[variable.name][..., rows] if variable.name in kept else np.nan
+        return np.where(np.isnan(own), found, own)
 
     waiting = [variable for variable in model.variables if variable.law and variable.name not in given.cells]
-    looped = _fed_back(model, waiting, begun)
+    looped = _fed_back(model, waiting, kept)
     for variable in sorted(waiting, key=lambda own: bool(looped) and own.unit == ROW):
         if variable not in looped:
             rows = np.arange(len(given)) if variable.unit == ROW else given.per(variable.group).starts
@@ -108,6 +106,12 @@ def draw(
         if variable.censoring and table is not None:
             record(model, variable, sampler.values, table, rng)
     return {array.name: values for array, values in sampler.values.items() if array.role in ("data", "latent")}
+
+
+def _unexplained(model: Model, table: Block, steps: np.ndarray) -> Arrays:
+    """The outcomes of the first rows, whose lines would need a row before them."""
+    looking_back = (own for own in model.observed if own.reach and own.name in table.cells)
+    return {own.name: np.where(steps <= own.reach, table[own.name], np.nan) for own in looking_back}
 
 
 def _fed_back(model: Model, waiting: list[Variable], begun: Arrays) -> list[Variable]:

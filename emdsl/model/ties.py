@@ -13,10 +13,7 @@ def stated_nesting(model: Model) -> Nesting:
 
     That of a chain lies in all others.
     """
-    own = list(dict.fromkeys(variable.grouping for variable in model.latents if variable.grouping))
-    if len(own) > limits.MAX_GROUPINGS:
-        span = next(v.span for v in model.latents if v.grouping == own[limits.MAX_GROUPINGS])
-        raise ModelError(span, f"the model has more than {limits.MAX_GROUPINGS} groupings, which is the limit")
+    own = _groupings(model)
     holders = {inner.name: {outer.name for outer in own if set(outer.columns) < set(inner.columns)} for inner in own}
     for variable, parent in ((v, p) for v in model.latents for p in model.latents if p.array in v.parents):
         if variable.group and parent.group and variable.group != parent.group:
@@ -27,6 +24,14 @@ def stated_nesting(model: Model) -> Nesting:
     for chain in [variable.group for variable in model.latents if variable.is_chain and variable.group][:1]:
         holders[chain] |= {name for name, own in nesting_from(holders) if chain not in (name, *own)}
     return nesting_from(holders)
+
+
+def _groupings(model: Model) -> list[Grouping]:
+    own = list(dict.fromkeys(variable.grouping for variable in model.latents if variable.grouping))
+    if len(own) > limits.MAX_GROUPINGS:
+        span = next(v.span for v in model.latents if v.grouping == own[limits.MAX_GROUPINGS])
+        raise ModelError(span, f"the model has more than {limits.MAX_GROUPINGS} groupings, which is the limit")
+    return own
 
 
 def check_ties(model: Model) -> None:

@@ -97,11 +97,17 @@ class Scene:
 
     def views(self, variable: Variable) -> Iterator[View]:
         """First what each class expects of the variable, and then its rows."""
-        law, count = variable.law, 1 if variable.ends else len(self.record.columns[variable.name])
-        assert law
+        count = 1 if variable.ends else len(self.record.columns[variable.name])
         if any(state.array in variable.parents for state in self.model.evolving):
             yield View.SMOOTHED  # its values wander, so their histogram says nothing
             return
+        yield from self._views_of_values(variable, count)
+        if self.model.is_series and count == 1:
+            yield View.SERIES
+
+    def _views_of_values(self, variable: Variable, count: int) -> Iterator[View]:
+        law = variable.law
+        assert law
         yield from [View.CURVES] if self.trait(variable) else []
         if variable.censoring:
             yield View.BINNED if self._is_binned(variable) else View.SURVIVAL
@@ -115,8 +121,6 @@ class Scene:
             yield View.LINES if self.covariates(variable) else View.HISTOGRAM
         if count > 1 and not law.support.whole:
             yield View.SCATTER
-        if self.model.is_series and count == 1:
-            yield View.SERIES
 
     @property
     def integrated(self) -> list[Variable]:

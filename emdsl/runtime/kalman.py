@@ -29,10 +29,22 @@ def congruent(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
     return product(outer, inner, flipped(outer))
 
 
+def matrixwise(function: Callable[..., np.ndarray], *matrices: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(np.moveaxis(function(*(np.moveaxis(own, -1, -3) for own in matrices)), -3, -1))
+
+
 def inverted(matrix: np.ndarray) -> np.ndarray:
+    return 1 / matrix if matrix.shape[-2] == 1 else matrixwise(np.linalg.inv, matrix)
+
+
+def solved(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return right / matrix if matrix.shape[-2] == 1 else matrixwise(np.linalg.solve, matrix, right)
+
+
+def log_determinant(matrix: np.ndarray) -> np.ndarray:
     if matrix.shape[-2] == 1:
-        return 1 / matrix
-    return np.ascontiguousarray(np.moveaxis(np.linalg.inv(np.moveaxis(matrix, -1, -3)), -3, -1))
+        return np.log(matrix)
+    return matrixwise(lambda own: np.linalg.slogdet(own).logabsdet[..., None, None], matrix)
 
 
 def one_plus(matrix: np.ndarray) -> np.ndarray:
@@ -84,41 +96,30 @@ def shifted(array: np.ndarray) -> np.ndarray:
     return np.roll(array, 1, -1)
 
 
-class Kalman:
+class Filter:
     """A state is `transition` times the one before, plus `offset`, plus noise. The rest of the log joint is
-    shift' x - x' information x / 2 in a row's state x.
+    shift' x - x' information x / 2 in a row's state x. Each column of `offset` and `shift` gives one of the means.
     """
 
     def __init__(
         self,
         first: np.ndarray,
-        start_variance: np.ndarray,
-        start: np.ndarray,
         noise: np.ndarray,
         transition: np.ndarray,
         offset: np.ndarray,
         information: np.ndarray,
         shift: np.ndarray,
     ) -> None:
-        self.transition = transition = np.where(first, 0.0, transition)
-        self.noise, offset = np.where(first, start_variance, noise), np.where(first, start, offset)
-        self.filtered_variance = filtered_variances(transition, self.noise, information)
-        self.predicted_variance = congruent(transition, shifted(self.filtered_variance)) + self.noise
+        self.transition, self.noise = transition, noise
+        self.filtered_variance = filtered_variances(transition, noise, information)
+        self.predicted_variance = congruent(transition, shifted(self.filtered_variance)) + noise
         self.growth = one_plus(product(self.predicted_variance, information))
-        kept = inverted(self.growth)
-        own = product(kept, offset) + product(self.filtered_variance, shift)
-        self.filtered = recurrence(product(kept, transition), own)
+        self.kept = inverted(self.growth)
+        own = product(self.kept, offset) + product(self.filtered_variance, shift)
+        self.filtered = recurrence(product(self.kept, transition), own)
         self.predicted = product(transition, shifted(self.filtered)) + offset
-        self.predicted_precision = inverted(self.predicted_variance)
-
-    @cached_property
-    def evidence(self) -> np.ndarray:
-        """With the row's other terms at its filtered mean, the log of its density given the rows before."""
-        gap, growth = self.filtered - self.predicted, self.growth
-        determinant = (
-            growth if growth.shape[-2] == 1 else np.linalg.det(np.moveaxis(growth, -1, -3))[..., None, None, :]
-        )
-        return -(congruent(flipped(gap), self.predicted_precision) + np.log(determinant)) / 2
+        # A first state is known, so its precision only ever multiplies zero.
+        self.predicted_precision = inverted(np.where(first, one_plus(0 * noise[..., :1]), self.predicted_variance))
 
     @cached_property
     def gain(self) -> np.ndarray:
@@ -141,7 +142,91 @@ class Kalman:
         rest = congruent(unexplained, shifted(self.filtered_variance)) + congruent(self.gain, self.noise)
         return self.backwards(rest, congruent)
 
+
+def slope_of(line: np.ndarray) -> np.ndarray:
+    return line[..., 1:, :]
+
+
+def value_at(line: np.ndarray, point: np.ndarray) -> np.ndarray:
+    return line[..., :1, :] + product(slope_of(line), point)
+
+
+class Kalman:
+    """The `Filter` runs as if each series' first state were known, so that its means are lines in that state's distance
+    d from `start`. Then d is found as in a regression (de Jong). A wide start would otherwise drown other variances.
+    """
+
+    def __init__(
+        self,
+        first: np.ndarray,
+        start_variance: np.ndarray,
+        start: np.ndarray,
+        noise: np.ndarray,
+        transition: np.ndarray,
+        offset: np.ndarray,
+        information: np.ndarray,
+        shift: np.ndarray,
+    ) -> None:
+        self.first, columns = first, np.eye(noise.shape[-2] + 1)[..., None]
+        constant, slope = columns[:1], columns[1:]
+        offset, shift = np.where(first, start * constant + slope, offset * constant), shift * constant
+        noise, transition = np.where(first, 0.0, noise), np.where(first, 0.0, transition)
+        self.given = given = Filter(first, noise, transition, offset, information, shift)
+
+        # The gradient in d of each row's log-density, and of its prior's, is a line too.
+        prior = inverted(start_variance)
+        gradient = product(
+            flipped(product(given.kept, slope_of(given.predicted))), shift - product(information, given.predicted)
+        )
+        gradient = recurrence(1.0 * ~first[None, None], gradient - first * product(prior, slope), np.multiply)
+        self.precision = -slope_of(gradient)
+        self.distance = solved(self.precision, gradient[..., :1, :])
+        self.precision_before = np.where(first, prior, shifted(self.precision))
+        self.distance_before = np.where(first, 0.0, shifted(self.distance))
+        self.ends, self.series = np.flatnonzero(np.roll(first, -1)), np.cumsum(first) - 1
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        return value_at(self.given.predicted, self.distance_before)
+
+    @cached_property
+    def predicted_variance(self) -> np.ndarray:
+        given = self.given
+        return given.predicted_variance + congruent(slope_of(given.predicted), inverted(self.precision_before))
+
+    @cached_property
+    def filtered(self) -> np.ndarray:
+        return value_at(self.given.filtered, self.distance)
+
+    @cached_property
+    def filtered_variance(self) -> np.ndarray:
+        return self.given.filtered_variance + congruent(slope_of(self.given.filtered), inverted(self.precision))
+
+    @cached_property
+    def evidence(self) -> np.ndarray:
+        """With the row's other terms at its filtered mean, the log of its density given the rows before."""
+        given, move = self.given, self.distance - self.distance_before
+        gap = self.filtered - value_at(given.predicted, self.distance)
+        squares = congruent(flipped(gap), given.predicted_precision) + congruent(flipped(move), self.precision_before)
+        narrowing = log_determinant(self.precision) - log_determinant(self.precision_before)
+        return -(squares + log_determinant(given.growth) + narrowing) / 2
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        return value_at(self.given.mean, self.distance[..., self.ends][..., self.series])
+
+    @cached_property
+    def with_distance(self) -> np.ndarray:
+        """The covariance of each state with d, given the whole series."""
+        return product(slope_of(self.given.mean), inverted(self.precision[..., self.ends])[..., self.series])
+
+    @cached_property
+    def variance(self) -> np.ndarray:
+        return self.given.variance + product(self.with_distance, flipped(slope_of(self.given.mean)))
+
     @cached_property
     def cross(self) -> np.ndarray:
         """The covariance of each state with the one before."""
-        return product(self.variance, flipped(self.gain))
+        given = self.given
+        before = np.where(self.first, 0.0, shifted(slope_of(given.mean)))
+        return product(given.variance, flipped(given.gain)) + product(self.with_distance, flipped(before))

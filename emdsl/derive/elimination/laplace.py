@@ -65,6 +65,10 @@ class Bend:
         (first, second, _), gap = (own.ref for own in self.derivatives), self.effect.value - self.mode.ref
         return replace(self.term, body=first * gap + second * gap**2 / 2)
 
+    def skewing(self, variance: Definition) -> Term:
+        """How the curvature changes about the mode, weighed by the effect's variance."""
+        return replace(self.term, body=self.derivatives[2].ref * variance.ref * self.effect.value / 2)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Laplace(Crossed):
@@ -80,7 +84,8 @@ class Laplace(Crossed):
     @classmethod
     def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
         plain = [term for term in terms if is_quadratic(term.body, hidden)]
-        lines, stacks = _by_line(term for term in terms if term not in plain), stacks_of(model, hidden, terms)
+        bent = [term for term in terms if term not in plain]
+        lines, stacks = _by_line(bent), stacks_of(model, hidden, terms)
         modes = {stack: _mode(stack, unit) for unit, stack in stacks.items()}
         at_mode = Normal({u: stack.part(u, mode) for stack, mode in modes.items() for u in stack.unknowns}, ())
         effects = {term: Effect.of(term.body, at_mode.arrays) for term in lines}
@@ -92,9 +97,7 @@ class Laplace(Crossed):
         normal, step = replace(at_mode, covariances=system.covariances), system.solved(matched, "slope η", "step d")
         variances = tuple(_variance(bend, normal, names) for bend in bends)
         thirds = [replace(term, body=normal.excess(term.body)) for term in others]
-        for bend, variance in zip(bends, variances):
-            thirds.append(replace(bend.term, body=bend.derivatives[2].ref * variance.ref * bend.effect.value / 2))
-        skew = system.solved(thirds, "third τ", "skew δ")
+        skew = system.solved([*thirds, *map(Bend.skewing, bends, variances)], "third τ", "skew δ")
 
         left = [replace(term, body=at_mode.at_mean(term.body)) for term in (*plain, *lines)]
         given = (own for bend in bends for own in (bend.mode, *bend.derivatives))
@@ -109,7 +112,7 @@ class Laplace(Crossed):
             skew=skew,
             bends=bends,
             variances=variances,
-            obstacle=next(term.body for term in terms if term not in plain),
+            obstacle=bent[0].body,
         )
         return found, [*left, system.constant]
 
@@ -166,7 +169,9 @@ class Laplace(Crossed):
         yield from map(Equation, self.solution.parts)
         yield from about_precision(system)
         yield remark(FACTORISED, *gives(system))
-        yield from [remark("So the variance of that sum is"), *map(Equation, self.variances)] if self.bends else []
+        if self.bends:
+            yield remark("So the variance of that sum is")
+            yield from map(Equation, self.variances)
         yield remark("The posterior is skewed, by as much as the curvature changes about the mode:")
         yield from map(Equation, self.skew.parts)
         yield remark(

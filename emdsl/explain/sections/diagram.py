@@ -40,12 +40,16 @@ def diagram(show: Notation) -> Iterator[Drawing]:
     arrows = [_from_above(nodes[p.name], nodes[v.name]) for p in params for v in users[p.name]]
     for at, variable in enumerate(variables):
         own = nodes[variable.name]
-        arrows += [_across(own, nodes[c.name], variables.index(c) - at) for c in model.children(variable)]
-        readers = [c for c in variables if c is not variable and any(ref.array == variable.array for ref in c.lagged)]
-        later = (c for c in readers if c not in model.children(variable))
-        arrows += [_across(own, nodes[c.name], variables.index(c) - at) for c in later]
+        arrows += [_across(own, nodes[c.name], variables.index(c) - at) for c in _readers(show, variable)]
         arrows += [_loop(own)] if _has_loop(variable) else []
     yield _framed([*plates, *nodes.values()], arrows, _caption(variables))
+
+
+def _readers(show: Notation, variable: Variable) -> list[Variable]:
+    """Its children, and the others that use its earlier rows."""
+    children = list(show.model.children(variable))
+    later = (own for own in show.model.variables if any(ref.array == variable.array for ref in own.lagged))
+    return children + [own for own in later if own is not variable and own not in children]
 
 
 def _has_loop(variable: Variable) -> bool:
