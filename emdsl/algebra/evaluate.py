@@ -61,7 +61,9 @@ class Interpreter:
         arithmetic = self.arithmetic
 
         def place(position: Expr) -> np.ndarray:
-            return np.asarray(at[position] if isinstance(position, Index) else of(position)).astype(int) - 1
+            found = np.asarray(at[position] if isinstance(position, Index) else of(position)).astype(int) - 1
+            # Where a series has no such earlier row, any will do.
+            return np.maximum(found, 0) if position.is_Add and ROW in position.args else found
 
         @functools.cache
         def of(part: Expr) -> Any:

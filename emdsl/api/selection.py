@@ -15,6 +15,7 @@ from emdsl.api.values import checked_request
 from emdsl.data.binding import Bound
 from emdsl.data.censored import KINDS
 from emdsl.errors import DataError, FitError, UsageError, listing, quote
+from emdsl.model.ties import LOOK_AS_FAR
 from emdsl.results import plots, selection
 from emdsl.results.criteria import criteria
 from emdsl.results.record import plain
@@ -147,7 +148,8 @@ def _subject(bound: Bound) -> str:
     )
     n = bound.tally.seen if encoder.model.is_series else bound.n
     censored = sum(count for (_, kind), count in bound.tally.censored.items() if kind in KINDS[1:])
-    return f"{listing(columns, len(columns))} with n = {n:,.10g}" + (f"{CENSORED}{censored:,.10g})" if censored else "")
+    subject = f"{listing(columns, len(columns))} with n = {n:,.10g}{encoder.model.taken_as_given(bound.tally.missing)}"
+    return subject + (f"{CENSORED}{censored:,.10g})" if censored else "")
 
 
 def _check_alike(subjects: Mapping[str, str]) -> None:
@@ -157,6 +159,8 @@ def _check_alike(subjects: Mapping[str, str]) -> None:
         fix = "Choose the columns with --columns. For fits with other groups, use compare."
         if usual.partition(CENSORED)[0] == subject.partition(CENSORED)[0]:
             fix = "A probability is no density, so all must take the same values as censored."
+        elif usual.partition(", given ")[0] == subject.partition(", given ")[0]:
+            fix = LOOK_AS_FAR
         raise DataError(
             f"BIC cannot compare these models: {first} explains {usual}, but {name} explains {subject}. {fix}"
         )

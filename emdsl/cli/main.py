@@ -1,6 +1,7 @@
 """The commands. The compiler is imported only once one of them runs."""
 
 import atexit
+import functools
 import gc
 import io
 import sys
@@ -8,6 +9,7 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from warnings import catch_warnings
 
 import click
 
@@ -306,13 +308,15 @@ def sample(source: str, table: str | None, data: str | None, output: str | None,
     params, consts, columns = given["params"], given["consts"], given["columns"]
     how = {"data": path and _data(path, given), "seed": given["seed"], "latents": given["latents"]}
     if not _is_saved_fit(source, bool(params)):
-        rows = emdsl.load(source, **consts).sample(
-            params, given["count"], columns=columns, levels=given["levels"], **how
-        )
+        draw = functools.partial(emdsl.load(source, **consts).sample, params, columns=columns, levels=given["levels"])
     elif params or consts or columns or given["levels"]:
         raise UsageError("--param, --set, --columns and --levels go with a model; a saved fit has its own")
     else:
-        rows = emdsl.load_fit(source).sample(given["count"], **how)
+        draw = functools.partial(emdsl.load_fit(source).sample)
+    with catch_warnings(record=True) as caught:
+        rows = draw(given["count"], **how)
+    for warning in caught:
+        _warn(str(warning.message))
     emit_rows([Part(rows)], output)
 
 

@@ -119,6 +119,9 @@ def _evolving(call: tree.Call, scope: Scope, shape: tuple[Expr, ...]) -> Law:
         raise ModelError(call.span, "Markov takes two distributions: the first row's, and each later row's", fix)
     first, later = (law(node, scope, shape) for node in nodes if isinstance(node, tree.Call))
     for own in (*first.branches, *later.branches):
+        if own.name == "Point":
+            fix = "Give it a tiny variance beside the others, as in Normal(previous(x), var=1e-8)."
+            raise ModelError(own.span, "a state needs noise of its own, or the log joint has no density", fix)
         if own.support.whole:
             fix = "For classes write Markov(start, A), with the probabilities of the moves in A."
             raise ModelError(own.span, "a chain with two distributions has a continuous state", fix)
@@ -231,7 +234,7 @@ def _check_domain(value: Expr, domain: Support, what: str, span: Span, scope: Sc
     if (number := scope.number(value)) is not None:
         is_left_out = domain.open and number == low or domain.whole and number % 1
         if is_left_out or not (low <= number <= high and math.isfinite(number)):
-            raise ModelError(span, f"{must}, but is {number:g}")
+            raise ModelError(span, f"{what} must be finite" if math.isinf(number) else f"{must}, but is {number:g}")
     if domain.whole and arrays(value, "param"):
         raise ModelError(span, f"{must}, so it cannot be estimated", "Make it a const, or a data column.")
     is_unknown = isinstance(value, Ref) and value.array.role in ("param", "latent")

@@ -274,11 +274,17 @@ def _call(node: tree.Call, scope: Scope) -> Tensor:
     return function(Call(name=name, arguments=arguments, spans=spans, span=node.span, scope=scope))
 
 
+class _VaryingLag(ModelError):
+    """An index stands for the number of rows back. A sum over it can still be written out."""
+
+
 def _previous(node: tree.Call, scope: Scope) -> Tensor:
     """Its argument may hold the variable that is being declared, or a later one."""
     if not 1 <= len(node.arguments) <= 2 or any(argument.name for argument in node.arguments):
         raise ModelError(node.span, "previous takes a variable, and may take a number of rows", "Write previous(y, 2).")
     what, *more = (argument.value for argument in node.arguments)
+    if more and free(tensor(more[0], scope).body) - {ROW}:
+        raise _VaryingLag(more[0].span, f"{more[0].span.text} must be a constant, or the index of a sum")
     back = constant(more[0], scope) if more else 1
     if back % 1 or not 1 <= back <= limits.MAX_LAG:
         raise ModelError(more[0].span, f"the number of rows back must be a whole number from 1 to {limits.MAX_LAG:,}")
@@ -299,15 +305,31 @@ def _foreseen(statement: tree.Variable, scope: Scope) -> Tensor:
     return scope.whole(known.array, shape, known.unit) if known else scope.whole(UNFORESEEN, shape, ROW)
 
 
+def _written_out(node: tree.Reduction, count: int, scope: Scope) -> Tensor:
+    values = []
+    for at in range(1, count + 1):
+        with scope.local({node.index.text: Tensor(sympy.Integer(at))}):
+            values.append(tensor(node.body, scope))
+    bodies, axes = align(values, node.span, scope)
+    return Tensor((sympy.Add if node.name.text == "sum" else sympy.Mul)(*bodies), axes)
+
+
 def _reduction(node: tree.Reduction, scope: Scope) -> Tensor:
     if node.name.text not in ("sum", "prod"):
         raise ModelError(node.name.span, f"only sum and prod run over an index, and {node.name.text} does not")
     count = size(node.size, scope)
     placeholder = scope.placeholder(count)
-    with scope.local({node.index.text: Tensor(placeholder)}):
-        value = tensor(node.body, scope)
+    known = scope.number(count)
+    try:
+        with scope.local({node.index.text: Tensor(placeholder)}):
+            value = tensor(node.body, scope)
+    except _VaryingLag:
+        if known is None or known > MAX_FACTORS:
+            cause = f"to run over earlier rows, this needs a const size, of at most {MAX_FACTORS}"
+            raise ModelError(node.span, cause) from None
+        return _written_out(node, int(known), scope)
     index = index_over(count, value.body)
-    body, known = rename(value.body, {placeholder: index}), scope.number(count)
+    body = rename(value.body, {placeholder: index})
     if node.name.text == "sum":
         return Tensor(total(body, index), value.axes)
     if sign(body) > 0 and not any(

@@ -1,6 +1,6 @@
 """The checked model. Every name is resolved, every shape agrees, and every `let` is written out."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.plates import Plates
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, lag_of
 from emdsl.domains import Domain, Interval
-from emdsl.errors import Source, Span
+from emdsl.errors import Source, Span, listing
 from emdsl.files import opening_comment
 from emdsl.model.censoring import Censoring
 from emdsl.model.groupings import Grouping, Nesting
@@ -315,6 +315,14 @@ class Model:
         """The variables whose earlier rows are used, each with the most rows back."""
         lags = sorted((lag_of(ref), ref.array.name) for variable in self.variables for ref in variable.lagged)
         return {name: back for back, name in lags}
+
+    def taken_as_given(self, missing: Collection[str]) -> str:
+        """What the likelihood is conditional on, in words. Empty where it explains every value."""
+        reach = max(variable.reach for variable in self.observed)
+        gaps = {(ref.array.name, lag_of(ref)) for v in self.observed for ref in v.lagged if ref.array.name in missing}
+        parts = ["the first row" if reach == 1 else f"the first {reach} rows"] * bool(reach)
+        parts += [f"those {back} after a gap in {name}" for name, back in sorted(gaps)]
+        return f", given {listing(parts, len(parts))}" if parts else ""
 
     def known_size(self, size: Expr) -> int | None:
         """The size as a number, if it does not wait for the data."""

@@ -60,7 +60,8 @@ class Scope:
                 name.span, f"{name.text} is used before it is declared", f"Move line {line} above this one."
             )
         if name.text in self.upcoming:
-            raise ModelError(name.span, f"{name.text} cannot be used here")
+            fix = f"For its value in the row before, write previous({name.text})." if name.text in self.to_come else ""
+            raise ModelError(name.span, f"{name.text} cannot be used here", fix)
         fix = did_you_mean(name.text, self.names) or "Declare it above, with const, param, data or let."
         raise ModelError(name.span, f"{name.text} is not declared", fix)
 

@@ -7,6 +7,8 @@ from emdsl.model.groupings import Grouping, Nesting, nesting_from
 from emdsl.model.ir import Model, Variable, law_inputs
 from emdsl.model.laws import Evolving, Markov
 
+LOOK_AS_FAR = "Let each look as far back as the other: declare const none = 0, and add none * previous(y, 2) to a mean."
+
 
 def stated_nesting(model: Model) -> Nesting:
     """A grouping lies in one whose columns it has, and in that of a latent which its own latent depends on.
@@ -80,6 +82,11 @@ def _check_shared(model: Model, variable: Variable) -> None:
             raise ModelError(variable.span, cause)
 
 
+def _carrying(source: Variable) -> str:
+    law = f"Markov(Normal(0, sd=1), Normal(previous({source.name}), var=1e-8))"
+    return f"Carry it in a second state: latent before ~ {law}" if isinstance(source.law, Evolving) else ""
+
+
 def _check_lag(user: Variable, source: Variable, ref: Ref) -> None:
     if source.kind == "latent" and not source.is_chain:
         raise ModelError(user.span, f"{source.name} is no Markov chain, so no line can use its earlier rows")
@@ -88,10 +95,10 @@ def _check_lag(user: Variable, source: Variable, ref: Ref) -> None:
         raise ModelError(user.span, cause)
     if lag_of(ref) > 1 and (source.is_chain or user.is_chain):
         cause = f"a Markov chain remembers one row, and this line needs {source.name} from {lag_of(ref)} rows before"
-        raise ModelError(user.span, cause)
+        raise ModelError(user.span, cause, _carrying(source))
     if isinstance(source.law, Evolving) and not user.is_chain:
         cause = f"previous({source.name}) can stand only in the later law of a Markov chain"
-        raise ModelError(user.span, cause)
+        raise ModelError(user.span, cause, _carrying(source))
     if isinstance(user.law, Markov) and source is user:
         cause = f"the rows of the matrix already stand for previous({user.name})"
         raise ModelError(user.span, cause, "Write Markov(start, A).")

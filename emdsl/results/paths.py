@@ -35,6 +35,11 @@ class Paths:
         numbers = np.arange(len(rows))
         last = np.maximum.reduceat(np.where(is_observed(model, rows), numbers, -1), series.starts)[series.group]
         is_future = numbers > last
+        if (is_future & (lacking := self._lacks_its_past(last))).any():
+            self.notices.append(
+                "a series has no forecast, as that needs a value in a gap or before its start."
+            )
+            is_future &= ~lacking
         is_needed = np.isin(series.group, series.group[is_future]) & (
             numbers > last - max([1, *model.looked_back_at.values()])
         )
@@ -56,6 +61,16 @@ class Paths:
                 column = np.full(len(rows), np.nan)
                 column[is_future] = line
                 yield name, column
+
+    def _lacks_its_past(self, last: np.ndarray) -> np.ndarray:
+        """Marks the rows of each series whose paths could not begin after its `last` outcome."""
+        series, found = self.rows.per(self.model.series), np.zeros(len(self.rows), bool)
+        for variable in self.model.observed:
+            if back := self.model.looked_back_at.get(variable.name):
+                gaps = np.r_[0, np.cumsum(np.isnan(np.atleast_2d(self.rows[variable.name])).any(0))]
+                begin = last + 1 - back
+                found |= (begin < series.starts[series.group]) | (gaps[last + 1] > gaps[np.maximum(begin, 0)])
+        return found
 
     def _drawn(self, places: np.ndarray, count: int, is_last: np.ndarray) -> Arrays:
         model, copied = self.model, np.tile(places, count)

@@ -1,6 +1,7 @@
 """A table drawn from a fit or from chosen values, which `fit` can read again as it stands."""
 
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -58,9 +59,10 @@ class Design:
 
 def design_of_fit(model: Model, record: Record, data: Any) -> Design:
     covariates, given = _covariates(model, data), None
-    if data is not None and (covariates or model.group or model.censored):
-        optional = [*(own.name for own in model.censored), *model.group_columns] if covariates or model.censored else []
-        given = _rows(*reader(model, record, data, [*covariates, *model.events, *model.censored], optional=optional))
+    outcomes = [variable for variable in model.observed if _bears_on_a_draw(variable)]
+    if data is not None and (covariates or model.group or outcomes):
+        optional = [*(own.name for own in outcomes), *model.group_columns] if covariates or outcomes else []
+        given = _rows(*reader(model, record, data, [*covariates, *model.events, *outcomes], optional=optional))
     counts = {
         own["per"]: own["count"] for own in record.data.get("groupings", [{"per": model.group, "count": record.n}])
     }
@@ -110,6 +112,11 @@ def _checked(model: Model, chosen: Mapping[str, Any], numbers: Values) -> Iterat
             raise UsageError(f"the value of {param.name} {fault}") from None
 
 
+def _bears_on_a_draw(outcome: Variable) -> bool:
+    """A table shows how it is censored, or has the first values of its series."""
+    return bool(outcome.censoring or outcome.reach)
+
+
 def _covariates(model: Model, data: Any) -> list[Variable]:
     covariates = [variable for variable in model.read if variable in model.covariates or variable.has_total]
     if covariates and data is None:
@@ -127,7 +134,7 @@ def _read(
     outcomes = [v for v in (*model.events, *model.observed) if not v.has_total and _is_named(v, table, choices)]
     has_groups = not covariates or any(own in choices or find(table, own) is not None for own in model.group_columns)
     assignment = assign([*covariates, *outcomes], model.group_columns if has_groups else [], table, request)
-    for variable in (own for own in outcomes if own.kind == "observed" and not own.censoring):
+    for variable in (own for own in outcomes if own.kind == "observed" and not _bears_on_a_draw(own)):
         del assignment.positions[variable.name]
         assignment.designs.pop(variable.name, None)
     encoder = Encoder.of(model, table, assignment, source.case == "fold")
@@ -193,6 +200,9 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
         model = nested(model, stated_nesting(model))
         model = nested(model, nesting_in(model, codes_of(model, rows)))
     rows = grouped(model, replace(rows, place=np.arange(len(rows))), design.columns)
+    if unbegun := [own.name for own in model.observed if own.reach and own.name not in rows.cells]:
+        cause = f"the model does not explain the first values of {listing(unbegun)}, so those may be far off"
+        warnings.warn(f"{cause}. To begin as a table does, give that with --data.", stacklevel=3)
     known = known_values(model, design.params, design.sizes)
     drawn = draw(model, known, as_given(model, rows), np.random.default_rng(seed), rows)
     assert rows.place is not None

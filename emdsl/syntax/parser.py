@@ -79,6 +79,8 @@ def _syntax_error(source: Source, error: lark.UnexpectedInput) -> ModelError:
     start = error.pos_in_stream or 0
     habits = (fix for habit, fix in HABITS.items() for at in (0, 1) if re.match(habit, source.text[start - at :]))
     fix = next(habits, "")
+    if re.search(r"\bper\s+\w+\s*$", source.text[:start]) and source.text[start : start + 1] in ("/", ":"):
+        fix = "For one draw in each combination, list the columns with commas: per batch, cask."
     if not isinstance(error, lark.UnexpectedToken):
         return ModelError(Span(source, start, start + 1), f"unexpected character {quote(source.text[start])}", fix)
 

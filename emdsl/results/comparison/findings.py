@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from emdsl.errors import DataError, listing, plural
+from emdsl.model.ties import LOOK_AS_FAR
 from emdsl.results.comparison.nested import Nesting, nesting
 from emdsl.results.comparison.side import SLACK, Side
 from emdsl.results.tables import Grid, Screen, p_is
@@ -78,6 +79,9 @@ def _check_alike(a: Side, b: Side) -> None:
         )
     if first != second:
         raise DataError(f"{refusal}: their rows have different weights")
+    one, other = (side.model.taken_as_given(side.record.data["missing"]) for side in (a, b))
+    if one != other:
+        raise DataError(f"{refusal}: one explains the rows{one}, and the other the rows{other}. {LOOK_AS_FAR}")
     if a.censored != b.censored:
         counts = f"{len(a.censored):,} and {len(b.censored):,}"
         raise DataError(f"{refusal}: they take different values as censored, {counts}")
