@@ -111,27 +111,30 @@ class _Reader(Reading):
 
     def _filter(self, step: Kalman) -> None:
         """Row by row, as in a textbook."""
-        arithmetic, evidence, axes = self.interpreter.arithmetic, step.results["evidence"], step.axes or (ONE, OTHER)
+        arithmetic, axes = self.interpreter.arithmetic, step.axes or (ONE, OTHER)
         tables = [
             self.interpreter.table(
-                own.ref, (*evidence.indices, axes[0], axes[1] if axes[1] in own.ref.indices else OTHER), {}
+                own.ref, (*step.cases, ROW, axes[0], axes[1] if axes[1] in own.ref.indices else OTHER), {}
             )
             for own in step.inputs
         ]
-        filtered, logs = np.empty_like(tables[0]), np.empty_like(tables[0][..., 0, 0])
-        variance = np.empty(0)
-        for at in np.ndindex(logs.shape):
+        rows: list[dict[str, np.ndarray]] = []
+        for at in np.ndindex(tables[0].shape[:-2]):
             spread, mean, noise, transition, offset, information, shift = (table[at] for table in tables)
             if not self.first[at[-1]]:
-                mean = transition @ filtered[(*at[:-1], at[-1] - 1)] + offset
-                spread = transition @ variance @ transition.T + noise
+                mean = transition @ rows[-1]["filtered"][:, None] + offset
+                spread = transition @ rows[-1]["filtered_variance"] @ transition.T + noise
             precision = arithmetic.inverse(spread)
             variance = arithmetic.inverse(precision + information)
-            filtered[at] = variance @ (precision @ mean + shift)
-            distance = ((filtered[at] - mean).T @ precision @ (filtered[at] - mean))[0, 0]
-            logs[at] = (arithmetic.log_det(variance) - arithmetic.log_det(spread) - distance) / 2
-        means = filtered[..., 0].swapaxes(-1, -2) if step.axes else filtered[..., 0, 0]
-        self.values |= {evidence.array: logs, step.results["filtered"].array: means}
+            filtered = variance @ (precision @ mean + shift)
+            distance = ((filtered - mean).T @ precision @ (filtered - mean))[0, 0]
+            evidence = (arithmetic.log_det(variance) - arithmetic.log_det(spread) - distance) / 2
+            moments = {"predicted": mean[:, 0], "predicted_variance": spread, "filtered_variance": variance}
+            rows.append({**moments, "filtered": filtered[:, 0], "evidence": evidence})
+        for name, ref in ((name, ref) for name, ref in step.results.items() if name in rows[0]):
+            table = np.array([row[name] for row in rows])
+            table = table.reshape(*tables[0].shape[:-2], *(table.shape[1:] if step.axes else ()))
+            self.values[ref.array] = np.moveaxis(table, len(step.cases), -1)
 
     def _forward(self, log_joint: np.ndarray, moves: np.ndarray) -> np.ndarray:
         """The log-probability of each step given those before, from logs [K, ..., n] and [K, K, ..., n or 1]."""

@@ -22,13 +22,13 @@ class Recursions:
     inputs: tuple[Definition, ...]
     predict: tuple[Definition, ...]
     update: tuple[Definition, ...]
-    evidence: Definition
     smooth: tuple[Definition, ...]
-    cross: Definition
+    evidence: tuple[Definition, ...] = ()
+    cross: tuple[Definition, ...] = ()
 
     @property
     def definitions(self) -> tuple[Definition, ...]:
-        return *self.inputs, *self.predict, *self.update, self.evidence, *self.smooth, self.cross
+        return *self.inputs, *self.predict, *self.update, *self.evidence, *self.smooth, *self.cross
 
 
 class _Matrices:
@@ -63,27 +63,27 @@ def _at(by: int, expr: Expr) -> Expr:
 
 
 def recursions(step: Kalman, inputs: tuple[Definition, ...]) -> Recursions:
-    """With the letters of `derive/elimination/states.py`."""
+    """With the letters of `derive/elimination/states.py`. Slopes need only those of the means."""
     own = _Matrices(step)
     first_variance, first_mean, W, T, c, J, eta = (definition.ref for definition in step.inputs)
-    a, P, f, F, e, m, V, C = step.results.values()
-    gain: Ref = Array(f"#gain {m.array.name}", "posterior", look=Look("B"))[C.indices]
+    a, P, f, F, e, m, V, C = {**(step.like or step).results, **step.results}.values()
+    gain: Ref = Array(f"#gain {V.array.name}", "posterior", look=Look("B"))[C.indices]
+    predicted = Definition(a, Either(FIRST, first_mean, Terms(own.times(T, _at(-1, f)), c)))
+    filtered = Definition(f, own.times(F, own.times(own.inverse(P), a) + eta))
+    smoothed = Definition(m, Either(LAST, f, Terms(f, own.times(gain, _at(1, m - a)))))
+    if step.like:
+        fresh = tuple(new for new, old, shared in zip(inputs, step.inputs, step.like.inputs) if old != shared)
+        return Recursions(inputs=fresh, predict=(predicted,), update=(filtered,), smooth=(smoothed,))
     distance = total((f - a) * own.times(own.inverse(P), f - a), *step.axes[:1])
     return Recursions(
         inputs=inputs,
-        predict=(
-            Definition(a, Either(FIRST, first_mean, Terms(own.times(T, _at(-1, f)), c))),
-            Definition(P, Either(FIRST, first_variance, Terms(own.around(T, _at(-1, F)), W))),
-        ),
-        update=(
-            Definition(F, own.inverse(own.inverse(P) + J)),
-            Definition(f, own.times(F, own.times(own.inverse(P), a) + eta)),
-        ),
-        evidence=Definition(e, (own.log_det(F) - own.log_det(P) - distance) / 2),
+        predict=(predicted, Definition(P, Either(FIRST, first_variance, Terms(own.around(T, _at(-1, F)), W)))),
+        update=(Definition(F, own.inverse(own.inverse(P) + J)), filtered),
+        evidence=(Definition(e, (own.log_det(F) - own.log_det(P) - distance) / 2),),
         smooth=(
             Definition(gain, own.times(F, own.transposed(_at(1, T)), own.inverse(_at(1, P)))),
-            Definition(m, Either(LAST, f, Terms(f, own.times(gain, _at(1, m - a))))),
+            smoothed,
             Definition(V, Either(LAST, F, Terms(F, own.around(gain, _at(1, V - P))))),
         ),
-        cross=Definition(C, Either(LATER, own.times(V, own.transposed(_at(-1, gain))), S.Zero)),
+        cross=(Definition(C, Either(LATER, own.times(V, own.transposed(_at(-1, gain))), S.Zero)),),
     )

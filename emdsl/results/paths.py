@@ -36,9 +36,7 @@ class Paths:
         last = np.maximum.reduceat(np.where(is_observed(model, rows), numbers, -1), series.starts)[series.group]
         is_future = numbers > last
         if (is_future & (lacking := self._lacks_its_past(last))).any():
-            self.notices.append(
-                "a series has no forecast, as that needs a value in a gap or before its start."
-            )
+            self.notices.append("a series has no forecast, as that needs a value in a gap or before its start.")
             is_future &= ~lacking
         is_needed = np.isin(series.group, series.group[is_future]) & (
             numbers > last - max([1, *model.looked_back_at.values()])

@@ -26,7 +26,16 @@ from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import Array, Index, Look, Ref
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.conjugate import by_statistic
-from emdsl.derive.elimination.normal import Covariance, Normal, Stack, at_zero, times
+from emdsl.derive.elimination.normal import (
+    Covariance,
+    Normal,
+    Stack,
+    at_zero,
+    further_out,
+    is_further_out,
+    moved_by,
+    times,
+)
 from emdsl.derive.elimination.operations import PATTERNS, Patterns
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
 from emdsl.derive.elimination.remarks import (
@@ -72,13 +81,12 @@ class Gaussian(Elimination):
 
     @classmethod
     def tolerates(cls, unknown: Hidden, other: Continuous) -> bool:
-        is_outer = other.is_real and other.variable.kind == "latent" and set(other.plates) < set(unknown.plates)
-        return other.plates == unknown.plates or is_outer
+        return other.plates == unknown.plates or is_further_out(other, unknown)
 
     @classmethod
     def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
         stack, own, plates = Stack.of(hidden, terms), terms_with(hidden, terms), hidden[0].plates
-        outer = _further_out(model, stack, own)
+        outer = further_out(model, stack, own)
         scale, plain = _without_scale(stack, outer, own)
         quadratic, axes = collect(model, plain, plates), stack.axes
         precision = names.define(f"precision_{stack.name}", Look("Λ"), stack.precision(quadratic), axes)
@@ -94,7 +102,7 @@ class Gaussian(Elimination):
         )
 
         gains = {other.unknowns[0]: _gain(stack, other, quadratic, variance.ref, names) for other in outer}
-        moved = Add(*(_moved(other, gain.ref) for other, gain in zip(outer, gains.values())))
+        moved = Add(*(moved_by(other, gain.ref) for other, gain in zip(outer, gains.values())))
         given = {unknown: mean.ref + stack.part(unknown, moved) for unknown, mean in zip(hidden, means[-len(hidden) :])}
         normal = Normal(given, (Covariance(stack, stack, variance.ref),))
         definitions = (precision, shift, variance, *means)
@@ -163,26 +171,10 @@ class Gaussian(Elimination):
             )
 
 
-def _further_out(model: Model, stack: Stack, terms: list[Term]) -> list[Stack]:
-    """The other real latents in these terms, each by itself. The terms must be quadratic in all of them together."""
-    latents = dict.fromkeys(array for term in terms for array in arrays(term.body, "latent"))
-    others = (Continuous.of(model, model.variable(array.name)) for array in latents if array not in stack.arrays)
-    outer = [other for other in others if other.is_real]
-    for term in terms if outer else ():
-        if degree(term.body, [*stack.arrays, *(other.array for other in outer)]) > 2:
-            raise NoClosedForm(next((own for own in outer if holds(term.body, own.array)), outer[0]), term, term.body)
-    return [Stack.of([other], terms, stack.axes) for other in outer]
-
-
 def _gain(stack: Stack, other: Stack, quadratic: Expr, variance: Ref, names: Names) -> Definition:
     slope = times(variance, -stack.precision(quadratic, other), stack.axes)
     axes, name = (*stack.axes[:1], *other.axes[1:]), f"gain_{stack.name}_{other.name}"
     return names.define(name, Look("K"), slope, axes, is_symmetric=False)
-
-
-def _moved(other: Stack, gain: Ref) -> Expr:
-    (unknown,), along = other.unknowns, other.axes[1:]
-    return total(gain * rename(unknown.entry, dict(zip(unknown.entry.indices, along))), *along)
 
 
 def _without_scale(stack: Stack, outer: list[Stack], terms: list[Term]) -> tuple[Expr, list[Term]]:

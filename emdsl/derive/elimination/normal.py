@@ -6,14 +6,15 @@ from functools import cached_property
 
 from sympy import Add, Expr, S
 
-from emdsl.algebra.calculus import contract, curvature, derivative
-from emdsl.algebra.indices import all_indices, free, holds, rename, substitute
+from emdsl.algebra.calculus import contract, curvature, degree, derivative
+from emdsl.algebra.indices import all_indices, arrays, free, holds, rename, substitute, total
 from emdsl.algebra.nodes import Delta, Masked
 from emdsl.algebra.plates import is_place
 from emdsl.algebra.symbols import Array, Index, Look, Ref, lag_of
 from emdsl.derive.definitions import Definition, Names
-from emdsl.derive.elimination.protocol import Expectand, Spread
+from emdsl.derive.elimination.protocol import Expectand, Hidden, NoClosedForm, Spread
 from emdsl.derive.joint import Continuous, Term
+from emdsl.model.ir import Model
 
 
 @dataclass(frozen=True)
@@ -174,3 +175,24 @@ def at_zero(expr: Expr, *stacks: Stack) -> Expr:
 def times(matrix: Expr, vector: Expr, axes: tuple[Index, ...]) -> Expr:
     """The matrix runs along both axes, and the vector and their product along the first."""
     return contract(matrix * rename(vector, dict(zip(axes, axes[1:]))), *axes[1:])
+
+
+def is_further_out(other: Continuous, unknown: Hidden) -> bool:
+    """Whether it is a real latent, in which the unknown's mean may be linear."""
+    return other.is_real and other.variable.kind == "latent" and set(other.plates) < set(unknown.plates)
+
+
+def further_out(model: Model, stack: Stack, terms: list[Term]) -> list[Stack]:
+    """The other real latents in these terms, each by itself. The terms must be quadratic in all of them together."""
+    latents = dict.fromkeys(array for term in terms for array in arrays(term.body, "latent"))
+    others = (Continuous.of(model, model.variable(array.name)) for array in latents if array not in stack.arrays)
+    outer = [other for other in others if other.is_real]
+    for term in terms if outer else ():
+        if degree(term.body, [*stack.arrays, *(other.array for other in outer)]) > 2:
+            raise NoClosedForm(next((own for own in outer if holds(term.body, own.array)), outer[0]), term, term.body)
+    return [Stack.of([other], terms, stack.axes) for other in outer]
+
+
+def moved_by(other: Stack, gain: Ref) -> Expr:
+    (unknown,), along = other.unknowns, other.axes[1:]
+    return total(gain * rename(unknown.entry, dict(zip(unknown.entry.indices, along))), *along)

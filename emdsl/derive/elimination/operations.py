@@ -52,6 +52,12 @@ class Kalman:
     information: Definition  # a row's other terms are shift' x - x' information x / 2 in its state x
     shift: Definition
     results: Mapping[str, Ref] = field(hash=False)  # by the names in `runtime/kalman.py`
+    like: "Kalman | None" = None  # the filter whose variances it shares, if its means are the slopes of that one's
+
+    @property
+    def cases(self) -> tuple[Index, ...]:
+        """It runs once for each value of these."""
+        return tuple(index for index in self.results["filtered"].indices[:-1] if index not in self.axes)
 
     @property
     def inputs(self) -> tuple[Definition, ...]:

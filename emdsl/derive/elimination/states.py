@@ -2,22 +2,35 @@
 
 The chains' own terms are a normal density of each state given the one before, and its mean and variance are read off
 them as a posterior's are. The other terms in a row's state are a quadratic too. That is all that the filter needs.
+
+A real latent of the series may stand in those terms. The means are then linear in it, and their slopes obey the same
+recursions.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-from sympy import Expr, S
+from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import contract, degree
-from emdsl.algebra.indices import all_indices, free, holds, rename, rewrite
-from emdsl.algebra.nodes import Delta, Inverse, Over
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import all_indices, free, holds, rename, rewrite, total
+from emdsl.algebra.nodes import Delta, Inverse, LogDet, Over
 from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, Names, collect
-from emdsl.derive.elimination.normal import Covariance, Normal, Stack, at_zero, times
+from emdsl.derive.elimination.normal import (
+    Covariance,
+    Normal,
+    Stack,
+    at_zero,
+    further_out,
+    is_further_out,
+    moved_by,
+    times,
+)
 from emdsl.derive.elimination.operations import Kalman
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
 from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
@@ -36,6 +49,7 @@ RESULTS = {
     "variance": ("V", 2),
     "cross": ("C", 2),  # the covariance with the state before
 }
+MEANS = "predicted", "filtered", "mean"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +57,8 @@ class States(Elimination):
     stack: Stack
     kalman: Kalman
     normal: Normal
-    parts: tuple[Definition, ...]  # each chain's own smoothed mean
+    parts: tuple[Definition, ...]  # each chain's own smoothed mean, where the latents further out are zero
+    slopes: Mapping[Stack, Kalman]  # on each of those
 
     @classmethod
     def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
@@ -52,7 +67,7 @@ class States(Elimination):
 
     @classmethod
     def tolerates(cls, unknown: Hidden, other: Continuous) -> bool:
-        return other.variable.is_chain
+        return other.variable.is_chain or is_further_out(other, unknown)
 
     @classmethod
     def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
@@ -61,7 +76,10 @@ class States(Elimination):
         rest = [term for term in terms if term not in own]
         for term in (term for term in terms if degree(term.body, stack.arrays) > 2):
             raise NoClosedForm(next(u for u in hidden if holds(term.body, u.array)), term, term.body)
-        kalman = _kalman(stack, collect(model, own, plates), collect(model, terms_with(hidden, rest), plates), names)
+        outer = further_out(model, stack, terms_with(hidden, terms))
+        reading = _Reading(stack, collect(model, own, plates), collect(model, terms_with(hidden, rest), plates), names)
+        kalman = reading.kalman(outer)
+        slopes = {other: reading.slopes(kalman, other) for other in outer}
 
         found, before = kalman.results, replace(stack, lag=1)
         parts = stack.unstacked(found["mean"], names)
@@ -70,22 +88,40 @@ class States(Elimination):
             Covariance(before, before, rename(found["variance"], {ROW: ROW - 1})),
             Covariance(stack, before, found["cross"]),
         )
-        normal = Normal({unknown: part.ref for unknown, part in zip(hidden, parts)}, covariances)
+        moved = _moved(slopes, "mean")
+        normal = Normal({u: part.ref + stack.part(u, moved) for u, part in zip(hidden, parts)}, covariances)
         step = cls(
-            operations=(kalman, *parts),
+            operations=(kalman, *parts, *slopes.values()),
             means=normal.means,
             stack=stack,
             kalman=kalman,
             normal=normal,
             parts=tuple(parts),
+            slopes=slopes,
         )
         left = [replace(term, body=step.given_rows("filtered").at_mean(term.body)) for term in rest]
-        return step, [*left, Term(hidden[0].variable, plates, (), found["evidence"])]
+        return step, [*left, Term(hidden[0].variable, plates, (), step.evidence)]
+
+    @property
+    def evidence(self) -> Expr:
+        """Given the latents further out. It is written anew, as a correction to its value at zero could cancel."""
+        found, axes = self.kalman.results, self.stack.axes
+        if not self.slopes:
+            return found["evidence"]
+        gap = self._mean("filtered") - self._mean("predicted")
+        before, after = found["predicted_variance"], found["filtered_variance"]
+        if not axes:
+            return (Log(after) - Log(before) - gap**2 / before) / 2
+        distance = total(gap * times(Inverse(before, *axes, *axes), gap, axes), axes[0])
+        return (LogDet(after, *axes) - LogDet(before, *axes) - distance) / 2
+
+    def _mean(self, which: str) -> Expr:
+        return self.kalman.results[which] + _moved(self.slopes, which)
 
     def given_rows(self, which: str) -> Normal:
         """A row's state "predicted" from the rows before, or "filtered" from those and its own."""
         stack, found = self.stack, self.kalman.results
-        means = {unknown: stack.part(unknown, found[which]) for unknown in stack.unknowns}
+        means = {unknown: stack.part(unknown, self._mean(which)) for unknown in stack.unknowns}
         return Normal(means, (Covariance(stack, stack, found[f"{which}_variance"]),))
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
@@ -117,40 +153,91 @@ class States(Elimination):
         yield from (Equation(kalman.information), Equation(kalman.shift), kalman)
         yield remark("So the posterior mean of each state is")
         yield from map(Equation, self.parts)
+        for other, slopes in self.slopes.items():
+            yield remark(
+                "That is for {} at zero. The variances do not depend on it, and the means are linear in it. "
+                "Their slopes obey the same recursions, from the slopes of what went into those:",
+                listed(*other.unknowns),
+            )
+            yield from map(Equation, (slopes.start, slopes.offset, slopes.shift))
+            yield slopes
+        if self.slopes:
+            yield remark("With those added, the log of a row's density given the rows before is a quadratic again.")
 
 
-def _kalman(stack: Stack, own: Expr, seen: Expr, names: Names) -> Kalman:
-    axes, i, before = stack.axes, stack.axes[:1], replace(stack, lag=1)
-    first, later = (own.xreplace({FIRST: S.One * is_first, LATER: S.One - is_first}) for is_first in (1, 0))
+def _moved(slopes: Mapping[Stack, Kalman], which: str) -> Expr:
+    return Add(*(moved_by(other, own.results[which]) for other, own in slopes.items()))
 
-    def define(name: str, letter: str, value: Expr, along: tuple[Index, ...], is_symmetric: bool = True) -> Definition:
+
+class _Reading:
+    """Of a filter's inputs, off the chains' `own` terms and those by which they are `seen`."""
+
+    def __init__(self, stack: Stack, own: Expr, seen: Expr, names: Names) -> None:
+        self.stack, self.seen, self.names = stack, seen, names
+        self.first, self.later = (own.xreplace({FIRST: S.One * flag, LATER: S.One - flag}) for flag in (1, 0))
+
+    def kalman(self, outer: Sequence[Stack]) -> Kalman:
+        stack, axes = self.stack, self.stack.axes
+        start_variance = self._define("start_variance", "P start", _variance(stack, self.first), axes)
+        noise = self._define("noise", "W", _variance(stack, self.later), axes)
+        transition = _solved(stack, self.later, noise, -stack.precision(self.later, replace(stack, lag=1)))
+        inputs = {
+            "start_variance": start_variance,
+            "noise": noise,
+            "transition": self._define("transition", "T", transition, axes, is_symmetric=False),
+            "information": self._define("information", "J", stack.precision(self.seen), axes),
+            **self._linear(start_variance, noise, lambda slope: at_zero(slope, stack, *outer)),
+        }
+        return Kalman(axes=axes, results=self._results(RESULTS, inputs.values()), like=None, **inputs)
+
+    def slopes(self, kalman: Kalman, other: Stack) -> Kalman:
+        inputs = self._linear(kalman.start_variance, kalman.noise, lambda own: other.slope(own, *other.axes[1:]), other)
+        shared = kalman.start_variance, kalman.noise, kalman.transition, kalman.information
+        results = self._results(MEANS, (*shared, *inputs.values()), other)
+        return replace(
+            kalman, start=inputs["start"], offset=inputs["offset"], shift=inputs["shift"], results=results, like=kalman
+        )
+
+    def _linear(
+        self, start_variance: Definition, noise: Definition, part: Callable[[Expr], Expr], by: Stack | None = None
+    ) -> dict[str, Definition]:
+        """The inputs that move the means alone, from a `part` of the first derivatives."""
+        stack, along = self.stack, (*(by.axes[1:] if by else ()), *self.stack.axes[:1])
+        first, later, seen = (part(stack.slope(own, *stack.axes[:1])) for own in (self.first, self.later, self.seen))
+        values = {
+            "start": ("a start", _solved(stack, self.first, start_variance, first)),
+            "offset": ("c", _solved(stack, self.later, noise, later)),
+            "shift": ("η", seen),
+        }
+        return {name: self._define(name, *own, along, by, is_symmetric=False) for name, own in values.items()}
+
+    def _define(
+        self,
+        name: str,
+        letter: str,
+        value: Expr,
+        along: tuple[Index, ...],
+        by: Stack | None = None,
+        is_symmetric: bool = True,
+    ) -> Definition:
         by_row = [ROW] if any(index.follows_row for index in free(value)) else []
-        look = Look(letter[0], letter[2:])
-        return names.define(f"{name}_{stack.name}", look, value, (*along, *by_row), is_symmetric=is_symmetric)
+        return self.names.define(*self._called(name, letter, by), value, (*along, *by_row), is_symmetric=is_symmetric)
 
-    def slope(terms: Expr) -> Expr:
-        return at_zero(stack.slope(terms, *i), stack)
+    def _results(self, wanted: Iterable[str], inputs: Iterable[Definition], by: Stack | None = None) -> dict[str, Ref]:
+        classes = ordered(index for own in inputs for index in own.ref.indices if index.kind == "class")
+        axes, found = self.stack.axes, {}
+        for name in wanted:
+            letter, count = RESULTS[name]
+            mirrored = len(classes) if axes and name.endswith("variance") else None
+            called, look = self._called(name, letter, by)
+            array = self.names.array(called, "posterior", look, mirrored=mirrored)
+            found[name] = array[(*classes, *(by.axes[1:] if by else ()), *axes[:count], ROW)]
+        return found
 
-    start_variance = define("start_variance", "P start", _variance(stack, first), axes)
-    noise = define("noise", "W", _variance(stack, later), axes)
-    transition = _solved(stack, later, noise, -stack.precision(later, before))
-    inputs = {
-        "start_variance": start_variance,
-        "start": define("start", "a start", _solved(stack, first, start_variance, slope(first)), i),
-        "noise": noise,
-        "transition": define("transition", "T", transition, axes, is_symmetric=False),
-        "offset": define("offset", "c", _solved(stack, later, noise, slope(later)), i),
-        "information": define("information", "J", stack.precision(seen), axes),
-        "shift": define("shift", "η", slope(seen), i),
-    }
-    classes = ordered(index for own in inputs.values() for index in own.ref.indices if index.kind == "class")
-
-    def result(name: str, letter: str, count: int) -> Ref:
-        mirrored = len(classes) if axes and name.endswith("variance") else None
-        array = names.array(f"{name}_{stack.name}", "posterior", Look(letter), mirrored=mirrored)
-        return array[(*classes, *axes[:count], ROW)]
-
-    return Kalman(axes=axes, results={name: result(name, *own) for name, own in RESULTS.items()}, **inputs)
+    def _called(self, name: str, letter: str, by: Stack | None) -> tuple[str, Look]:
+        if by:
+            return f"{name}_{self.stack.name}_{by.name}", Look("K", f"{letter} {by.name}")
+        return f"{name}_{self.stack.name}", Look(letter[0], letter[2:])
 
 
 def _variance(stack: Stack, terms: Expr) -> Expr:

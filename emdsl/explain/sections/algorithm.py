@@ -123,8 +123,7 @@ def _briefly(writer: Writer, step: Step, wanted: set) -> Iterator[Line]:
             r, weight = step.posterior.ref, _inlined(writer, step.weight.value)
             yield r.array, writer.by_case(equal(r, weight, relations="∝", over=step.classes))
         case Recursions():
-            is_needed = step.evidence.ref.array in wanted
-            yield from (stated(own) for own in step.definitions if is_needed or own is not step.evidence)
+            yield from (stated(own) for own in step.definitions if own not in step.evidence or own.ref.array in wanted)
         case Solution():
             yield from (*map(stated, step.definitions), (step, []))
         case _:

@@ -138,7 +138,9 @@ class _EStep:
             case Kalman():
                 found = posteriors.spelt[line]
                 assert isinstance(found, Recursions)
-                yield from self._kalman(found)
+                yield from (
+                    self._defined(*found.predict, *found.update, *found.smooth) if line.like else self._kalman(found)
+                )
             case ForwardBackward():
                 messages = posteriors.spelt[line]
                 assert isinstance(messages, Messages)
@@ -242,14 +244,14 @@ class _EStep:
         yield say(
             "By Bayes' rule, the log of a row's density given those before is its own terms at the filtered mean, plus"
         )
-        yield from self._defined(steps.evidence)
+        yield from self._defined(*steps.evidence)
         yield say(
             "The smoother of Rauch, Tung and Striebel goes backwards. Given the next state, later rows say no more "
             "about this one. So it passes on to each state a share of what the later rows changed in the next:"
         )
         yield from self._defined(*steps.smooth)
         yield say("These are given all the rows. A move holds two states, so Q also needs their covariance:")
-        yield from self._defined(steps.cross)
+        yield from self._defined(*steps.cross)
 
     def _chain(self, step: ForwardBackward, messages: Messages) -> Iterator[Block]:
         writer, show, state = self.writer, self.show, step.state

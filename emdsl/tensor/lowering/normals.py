@@ -29,10 +29,8 @@ def _keep(scope: Scope, ref: Ref, whole: Tensor, part: op.Field | op.Item, axes:
 
 
 def kalman(scope: Scope, step: Kalman, inputs: Sequence[Tensor]) -> None:
-    classes = step.results["evidence"].indices[:-1]
-
     def axes(ref: Ref) -> Axes:
-        return *classes, *(axis if axis in ref.indices else None for axis in (*(step.axes or (None, None)), ROW))
+        return *step.cases, *(axis if axis in ref.indices else None for axis in (*(step.axes or (None, None)), ROW))
 
     matrices = (_padded(scope, tensor, own.ref, axes(own.ref)) for tensor, own in zip(inputs, step.inputs))
     found = scope.build.apply(op.Kalman(), scope.first, *matrices)
