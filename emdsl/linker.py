@@ -170,6 +170,7 @@ class _Linker:
             modes=sizes[RULE_MODES],
             nodes=math.prod(own.count(sizes) for own in module.integrals),
             last_level=min(len(own.ladder(sizes)) for own in module.integrals),
+            depth=len(module.integrals),
             is_shared=is_shared,
             other=other,
         )

@@ -21,7 +21,9 @@ from emdsl.derive.implied import implied
 from emdsl.derive.updates import System
 from emdsl.explain.formats.document import Box, Display
 from emdsl.explain.formats.text import written
+from emdsl.explain.forms import exp_of
 from emdsl.explain.numbers.calculator import Calculator, axes_of
+from emdsl.explain.posteriors import Solution
 from emdsl.explain.sections.bound import jensen
 from emdsl.explain.sections.implications import implications
 from emdsl.explain.typesetting import phrases as p
@@ -31,6 +33,8 @@ from emdsl.runtime.blocks import Block
 
 
 class Proofreader(Truths):
+    rounding = 1e-6
+
     def read(self):
         sections, writer = self.course.sections, self.course.writer
         sections = sections | {"implied": list(implications(writer)), "Why not": list(jensen(writer))}
@@ -241,6 +245,9 @@ class Proofreader(Truths):
         """Run as printed, from nothing but the data and the old values, it must do what the module does."""
         sizes = self.program.with_nodes(self.world.params, self.rows)
         calculator = Calculator(self.course.writer, self.world.params, sizes, self.rows)
+        solved = (own for step in calculator.posteriors.steps if isinstance(step, Solution) for own in step.results)
+        for own in (own for ref in solved for own in (ref.array, exp_of(ref).array) if own in self.values):
+            calculator.values[own] = self.values[own]  # the box states these in words
         point = self.world.problem.at(self.world.params)
         new, stated = self.world.problem.update(point), {refs(own.equation.sides[0])[0].array for own in displays}
         for display in displays:
@@ -279,7 +286,9 @@ class Proofreader(Truths):
             is_inside &= np.isfinite(printed) & all(
                 np.all(np.abs(calculator.values[own]) > 1e-30) or own.low < 0 for own in arrays(right, "statistic")
             )
-            same(printed[is_inside], computed[is_inside], 1e-5 if self.derivation.nodes else 1e-6)  # nodes may move
+            same(
+                printed[is_inside], computed[is_inside], 1e-5 if self.derivation.nodes else self.rounding
+            )  # nodes may move
             calculator.assign(
                 left, calculator.table(final[left.indices], [i for i in left.indices if not i.is_Integer])
             )
@@ -335,6 +344,25 @@ class Proofreader(Truths):
         assert (
             np.abs(printed - terms.mean(-1)) <= 6 * terms.std(-1) / math.sqrt(count) + 0.01 * np.abs(printed) + 1e-3
         ).all(), (printed, terms.mean(-1))
+
+
+class Rerunner(Proofreader):
+    """For layered models, which the oracle of `Truths` cannot take line by line. It works the E-step as the lesson
+    states it, and then the box. Both are held to the compiled module, as that is to `layers.py`.
+    """
+
+    rounding = 1e-4  # the textbook's filter loses digits under a wide start
+
+    def grid_size(self):
+        return None, False
+
+    def read(self):
+        world = self.world
+        self.enter(world.params, {})
+        same(self.calculator.e_step(), world.problem.at(world.params).loglik, 1e-8)
+        for box in (own for blocks in self.course.sections.values() for own in blocks if isinstance(own, Box)):
+            self.box([own for own in box.blocks if isinstance(own, Display) and own.equation])
+        return self.counts
 
 
 def slices(entry):

@@ -7,15 +7,16 @@ import pytest
 from fields import every_case
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from proofreader import Proofreader, world_for
+from layers import is_layered
+from proofreader import Proofreader, Rerunner, world_for
 from recovery import simulate
 from test_oracle import models
-from world import BUNDLED, EVERY_MODEL, ZOO, World, parsed
+from world import BUNDLED, EVERY_MODEL, LAYERED, ZOO, World, parsed
 
 from emdsl.algebra.indices import refs
 from emdsl.derive import hazards
 from emdsl.errors import width
-from emdsl.explain import posteriors, updates
+from emdsl.explain import posteriors, recursions, updates
 from emdsl.explain.exercises import without_questions
 from emdsl.explain.formats.document import Display
 from emdsl.explain.formats.text import as_text, written
@@ -31,7 +32,7 @@ def some(names, step):
 
 
 def proofread(world):
-    reader = Proofreader(world)
+    reader = (Rerunner if is_layered(world.ir) else Proofreader)(world)
     counts = reader.read()
     assert counts["evaluated"] > 3 * counts["too large for the oracle"]
     blocks = [block for section in reader.course.sections.values() for block in section]
@@ -74,6 +75,11 @@ def test_every_equation_holds_where_it_is_easy_to_slip(name):
     proofread(world_for(EVERY_MODEL[name]))
 
 
+@pytest.mark.parametrize("name", some(LAYERED, 4))
+def test_the_steps_of_a_layered_lesson_do_what_the_module_does(name):
+    proofread(world_for(LAYERED[name], gaps=len(name) % 2))
+
+
 @pytest.mark.parametrize("name", some(EVERY_MODEL, 10))
 def test_every_equation_holds_with_missing_cells(name):
     proofread(world_for(EVERY_MODEL[name], gaps=True))
@@ -95,6 +101,13 @@ def test_the_proofreader_finds_an_intercept_that_was_put_in_without_a_word(monke
     with pytest.raises(AssertionError) as failure:
         Proofreader(world_for(EVERY_MODEL["regression_mixture"])).read()
     assert "∂Q/∂β_k" in failure.value.__notes__[0]
+
+
+def test_the_rerunner_finds_a_smoother_that_looks_the_wrong_way(monkeypatch):
+    at = recursions._at
+    monkeypatch.setattr(recursions, "_at", lambda by, expr: at(-1, expr))
+    with pytest.raises(AssertionError):
+        Rerunner(world_for(EVERY_MODEL["noisy_autoregression"])).read()
 
 
 def test_the_proofreader_finds_a_wrong_weight(monkeypatch):

@@ -36,7 +36,7 @@ def test_agrees_with_the_emitted_code(name, gaps, monkeypatch):
     for budget in (precise.MAX_WORK, 0):
         monkeypatch.setattr(precise, "MAX_WORK", budget)
         found = precise.logliks(world.compiled.derivation, world.params, sizes, rows)
-        assert found.dtype == float and found.shape == emitted.shape
+        assert found.dtype == float and found.shape == np.atleast_1d(emitted).shape
         assert np.allclose(found, emitted, rtol=1e-9, atol=1e-9)
 
 

@@ -54,7 +54,8 @@ def clearest_world(name):
         found = memberships(world.problem, world.params).values()
         return sum(own.entropy / own.sizes.sum() + 3 * (own.sizes.min() < 0.4 * own.sizes.mean()) for own in found)
 
-    return World(EVERY_MODEL[name], min(range(25), key=blur), count=3000, group_size=8, spread=1, size=5)
+    rows = 600 if name == "nested_logistic" else 3000  # whose nodes multiply
+    return World(EVERY_MODEL[name], min(range(25), key=blur), count=rows, group_size=8, spread=1, size=5)
 
 
 @pytest.mark.parametrize("name", BUNDLED)

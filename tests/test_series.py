@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
+from scipy import stats
 from world import DATA, LAYERED, bundled, parsed
 
 import emdsl
@@ -131,3 +132,68 @@ def test_previous_may_be_a_name_of_the_users():
     model = parsed(AUTOREGRESSION.replace("previous(y)", "previous").replace("observed", "data previous\nobserved"))
     fit = model.fit({"y": NILE[1:], "previous": NILE[:-1]})
     assert fit.loglik == approx(parsed(AUTOREGRESSION).fit({"y": NILE}).loglik)
+
+
+AUTOREGRESSION = """const P = 1
+const none = 0
+param c : real
+param b[P] : real
+param v : positive
+observed y ~ Normal(c + sum(b[k] * previous(y, k) for k in P){}, var=v)"""
+
+
+def least_squares(lags, skipped):
+    """The log-likelihood of an autoregression of the Nile's flow, on the rows after the first few."""
+    design = np.column_stack([np.ones(100 - skipped), *(NILE[skipped - k : -k] for k in range(1, lags + 1))])
+    squares = np.linalg.lstsq(design, NILE[skipped:])[1][0]
+    return -len(design) / 2 * (np.log(2 * np.pi * squares / len(design)) + 1)
+
+
+def test_a_sum_runs_over_lags_and_a_long_one_is_like_a_short_one():
+    fit = emdsl.parse(AUTOREGRESSION.format(""), P=14).fit({"y": NILE})
+    assert fit.loglik == approx(least_squares(14, 14))
+
+
+def test_orders_are_compared_only_on_the_same_rows():
+    uneven = parsed(AUTOREGRESSION.format(""))
+    with pytest.raises(emdsl.Error, match="given the first row, but .* given the first 2 rows. Let each look as far"):
+        uneven.select({"y": NILE}, P=[1, 2])
+    short, long = (emdsl.parse(AUTOREGRESSION.format(""), P=P).fit({"y": NILE}) for P in (1, 2))
+    with pytest.raises(emdsl.Error, match="cannot be compared: one explains the rows, given the first row"):
+        short.compare(long, {"y": NILE})
+    chosen = parsed(AUTOREGRESSION.format(" + none * previous(y, 3)")).select({"y": NILE}, P=[1, 2, 3])
+    assert chosen.table()["loglik"] == approx([least_squares(lags, 3) for lags in (1, 2, 3)])
+
+
+def test_nothing_is_forecast_from_a_gap_and_a_sample_begins_as_its_table_does():
+    fit = emdsl.parse(AUTOREGRESSION.format(""), P=2).fit({"y": NILE})
+    for y in (np.r_[NILE, np.nan, 900], NILE[:1]):
+        with pytest.warns(UserWarning) as caught:
+            assert np.isnan(fit.predict({"y": y}, ahead=2)["y_mean"][-2:]).all()
+        assert any("has no forecast" in str(own.message) for own in caught)
+    drawn = fit.sample(data={"y": NILE})["y"]
+    assert list(drawn[:2]) == list(NILE[:2]) and drawn[2] != NILE[2]
+    with pytest.warns(UserWarning, match="does not explain the first values of y"):
+        fit.sample(1)
+
+
+def test_an_intercept_with_autoregressive_errors_is_exact():
+    """Each series is one multivariate normal, whose covariance is written out here."""
+    y, lags = NILE.reshape(10, 10) / 100, np.abs(np.subtract.outer(range(10), range(10)))
+    fit = parsed(LAYERED["states about an intercept"].replace("per school", "per child")).fit(
+        {"y": y.ravel(), "child": np.repeat(range(10), 10)}, restarts=1
+    )
+    mu, a, phi, q, r = fit.params.values()
+    variances = phi ** (2 * np.arange(10)) + q * (1 - phi ** (2 * np.arange(10))) / (1 - phi**2)
+    covariance = a + phi**lags * variances[np.minimum.outer(range(10), range(10))] + r * np.eye(10)
+    assert fit.loglik == approx(stats.multivariate_normal(np.full(10, mu), covariance).logpdf(y).sum())
+    assert not fit.to_dict().get("integration")
+
+
+def test_a_tiny_variance_gives_the_smooth_trend():
+    text = """param q : positive
+param r : positive
+latent slope ~ Markov(Normal(0, sd=1e5), Normal(previous(slope), var=q))
+latent level ~ Markov(Normal(0, sd=1e5), Normal(previous(level) + previous(slope), var=1e-8))
+observed y ~ Normal(level, var=r)"""
+    assert parsed(text).fit({"y": NILE / 100}).loglik + 2 * np.log(1e5) == approx(-182.72227, abs=1e-4)

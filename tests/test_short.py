@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from layers import is_layered
 from world import BUNDLED, EVERY_MODEL, World, bundled, parsed
 
 import emdsl
@@ -18,6 +19,7 @@ NOT_SHORT = [
     "ordinal_regression",
     "confirmatory_factors",
     *(f"clusters_{own}" for own in ("eve", "vve", "eev", "vev")),
+    *(name for name in BUNDLED if is_layered(bundled(name)._ir)),
 ]
 
 

@@ -50,7 +50,9 @@ class Bench:
         self.build = Builder(lambda size: self.build.number(length(size)), self.level)
         self.arrays = {"site": SITES}
 
-    def level(self, index):
+    def level(self, index, unit=ROW):
+        if index == unit:
+            return self.build.position(self.build.apply(op.Numbers(), self.build.size(unit.size), axes=[unit]))
         read = self.build.tensor(op.Read(Source.CELLS, index.of), shape=[ROW.size], type=op.Type.POSITION)
         return Value(read, (ROW,))
 
@@ -171,7 +173,7 @@ def programs(draw):
             case "arrange":
                 new = build.at(a, draw(st.permutations(list(dict.fromkeys([*a.axes, *b.axes])))))
             case "look up":
-                new = build.by_row(bench.array(*draw(st.permutations([*a.axes, site]))))
+                new = build.by_unit(bench.array(*draw(st.permutations([*a.axes, site]))))
             case "name":
                 new = Value(build.named(a.tensor, f"named{step}"), a.axes)
             case "slice":

@@ -141,9 +141,9 @@ def subjects_by_words(rng):
     # Candidates answer questions from a bank.
     param mu    : real
     param sd[2] : positive
-    latent   ability per candidate   ~ Normal(0, sd=sd[1])
-    latent   difficulty per question ~ Normal(mu, sd=sd[2])
-    observed correct ~ Bernoulli(logistic(ability - difficulty))
+    latent   skill per candidate   ~ Normal(0, sd=sd[1])
+    latent   hardness per question ~ Normal(mu, sd=sd[2])
+    observed correct ~ Bernoulli(logistic(skill - hardness))
     """
 )
 def questions_from_a_bank(rng):
@@ -216,7 +216,7 @@ def mood_in_diaries(rng):
     """,
     gaps=0.15,
 )
-def business_cycle(rng):
+def coincident_index(rng):
     return Truth(
         {"lambda": rng.uniform(0.4, 1.2, 5), "psi": rng.uniform(0.4, 1.5, 5), "phi": rng.uniform(0.4, 0.9)}, n=300
     )

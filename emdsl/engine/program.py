@@ -101,6 +101,7 @@ class Rule:
     modes: int  # of each posterior, around which nodes are laid
     nodes: int  # for each row or group
     last_level: int
+    depth: int  # of integrals within integrals
     is_shared: bool  # one grid covers the prior, and so every mode
     other: Callable[[int, int], "Program"]  # with another level and number of modes
 

@@ -9,6 +9,8 @@ from emdsl.engine.problem import Point, Problem
 WANTED = 1e-4  # in the log-likelihood
 AIM = WANTED / 10  # since the finer rule has an error too, and the estimates should not depend on the rule
 ROUGH = 2e-3  # enough to tell maxima apart
+NESTED_SLACK = 10  # each step up the ladder costs an integral within an integral several times as much
+MOST_NESTED = 500  # nodes, past which it goes on only while it is not even roughly right
 MOST_MODES = 4
 MOST_NUMBERS = 4e9  # in one pass. A rule that needs more is not tried
 
@@ -23,10 +25,13 @@ def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100) 
     """With the first rule that is good enough at this point, or else with the last."""
     if not (rule := problem.program.rule) or not point.is_valid:
         return Refined(problem, point, 0)
+    aim *= NESTED_SLACK if rule.depth > 1 else 1
     error, last = np.inf, min(rule.last_level, rule.level + most_levels)
     while (rule := problem.program.rule) and rule.level < last:
         finer = problem.with_rule(rule.level + 1, rule.modes)
         if finer.program.width * problem.data.count > MOST_NUMBERS and error < np.inf:
+            break
+        if rule.depth > 1 and rule.nodes > MOST_NESTED and error < ROUGH:
             break
         other = finer.at(point.params)
         error = abs(other.objective - point.objective)
