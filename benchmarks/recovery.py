@@ -8,6 +8,7 @@ otherwise, and in other units. Intervals come from the fit from the true values,
 import argparse
 import functools
 import time
+import warnings
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -42,7 +43,8 @@ def simulate(case: Case, number: int) -> tuple[dict, Table]:
     truth = case.truth(rng)
     if truth.is_drawn:
         return truth.params, truth.data
-    table = dict(parsed(case.text).sample(truth.params, truth.n, data=truth.data, seed=int(rng.integers(2**31))))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # any first values will do
+        table = dict(parsed(case.text).sample(truth.params, truth.n, data=truth.data, seed=int(rng.integers(2**31))))
     for name in table:
         if case.gaps and name not in (truth.data or {}) and name not in parsed(case.text)._ir.group_columns:
             table[name] = np.where(rng.random(len(table[name])) < case.gaps, np.nan, table[name])
@@ -55,11 +57,12 @@ def variants(case: Case, table: Table, fit: emdsl.Fit) -> Iterator[tuple[str, st
         yield f"rewriting {number}", text, table, 0
     if case.moved:
         moved, jacobian = dict(table), 0.0
-        observed = {variable.name for variable in parsed(case.text)._ir.observed}
+        observed = {variable.name: variable.reach for variable in parsed(case.text)._ir.observed}
         for name, (origin, unit) in case.moved.items():
             for column in fit.columns[name]:
                 moved[column] = origin + unit * table[column].astype(float)
-                jacobian += np.isfinite(moved[column]).sum() * np.log(abs(unit)) if name in observed else 0
+                if name in observed:  # the first rows of an autoregression add no term
+                    jacobian += np.isfinite(moved[column][observed[name] :]).sum() * np.log(abs(unit))
         yield "other units", case.text, moved, jacobian
 
 

@@ -7,6 +7,7 @@ from pytest import approx
 from world import DATA, LAYERED, bundled, parsed
 
 import emdsl
+from emdsl.engine.problem import Collapse, Problem
 from emdsl.runtime import sparse
 
 PASTES, PENICILLIN = (pd.read_csv(DATA / f"{name}.csv") for name in ("pastes", "penicillin"))
@@ -164,3 +165,21 @@ def test_what_crossed_groups_cannot_do_is_refused(monkeypatch):
     monkeypatch.setattr(sparse, "FEW_UNKNOWNS", 5)
     with pytest.raises(emdsl.Error, match="leave 6 effects that are all linked"):
         model.fit(PENICILLIN, columns=AS_PLATES)
+
+
+def test_a_collapse_under_slopes_on_the_calendar_year_names_that_column(monkeypatch):
+    def collapse(problem, point):
+        raise Collapse(point.params)
+
+    monkeypatch.setattr(Problem, "step", collapse)
+    text = """param m[2] : real
+param S[2, 2] : covariance
+param v : positive
+data year
+latent u[2] per batch ~ MvNormal(m, S)
+observed y ~ Normal(u[1] + u[2] * year, var=v)"""
+    table = {"y": np.sin(np.arange(60)), "batch": np.arange(60) // 6, "year": 2020 + np.arange(60) % 6}
+    with pytest.raises(emdsl.Error, match="the values of 'year' are far from zero"):
+        parsed(text).fit(table)
+    with pytest.raises(emdsl.Error, match="a spread shrank to zero"):
+        parsed(text).fit(table | {"year": table["year"] - 2020})

@@ -24,12 +24,15 @@ from emdsl.results.labels import entry_name
 from emdsl.runtime.blocks import Block
 
 CERTAIN = 1e-3  # a log-probability this near to zero
+FAR_COVARIATE = 300  # deviations
 FIRST_DRAWS, FAR_START = 400, 4  # of a series' first row; and the deviations past which its value is far from those
 
 
 def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
     """Each says what was found at this fit. None says what a longer search could not find."""
     program = maximum.ground.program
+    if maximum.effort.collapsed and (far := _far_from_zero(model, program, bound)):
+        yield f"some starts were lost, most likely to rounding: {far}"
     yield from bound.warnings
     yield from _about_the_search(model, maximum, verdict)
     if (rule := maximum.problem.program.rule) and maximum.error > WANTED:
@@ -54,6 +57,8 @@ def _some_rows(bound: Bound) -> Block:
 def _about_the_search(model: Model, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
     effort, iterations = maximum.effort, plural(len(maximum.run.trace), "iteration")
     program = maximum.ground.program
+    if maximum.effort.collapsed and (far := _far_from_zero(model, program, bound)):
+        yield f"some starts were lost, most likely to rounding: {far}"
     is_searched = program.assignables or program.nonlinear or not effort.sample  # else a sample's starts say little
     if maximum.interrupted:
         yield "the fit was interrupted. These are the best values so far, not the maximum."
@@ -243,6 +248,20 @@ def _degenerate(variables: list[Variable], bound: Bound, constants: bool) -> str
     )
 
 
+def _far_from_zero(model: Model, program: Program, bound: Bound) -> str:
+    """Covariates such as calendar years. Coefficients are found about their means, but random slopes are not."""
+    if not any(latent.axis and latent.group and not latent.states for latent in model.latents):
+        return ""
+    rows, far = _some_rows(bound), list[str]()
+    for covariate in program.covariates:
+        lines = zip(bound.columns[covariate], np.atleast_2d(rows[covariate]))
+        far += [quote(name) for name, line in lines if abs(np.nanmean(line)) > FAR_COVARIATE * np.nanstd(line) > 0]
+    cause = (
+        f"the values of {listing(far)} are far from zero for their spread, which makes the covariance of random slopes"
+    )
+    return f"{cause} nearly singular. Subtract a round number near their mean." if far else ""
+
+
 def _remedy(model: Model, program: Program) -> str:
     scales = [unknown for unknown in program.unknowns if unknown.domain.is_scale and not unknown.has_prior]
     if not scales:
@@ -280,6 +299,8 @@ def collapsed(model: Model, program: Program, bound: Bound, failure: AllCollapse
             f"{which}: {cause}, so the likelihood has no maximum. Choose other columns with "
             f"--columns.\n{_remedy(model, program)}"
         )
+    if far := _far_from_zero(model, program, bound):
+        return FitError(f"{which}, most likely by rounding: {far}")
     return FitError(
         f"{which}: a spread shrank to zero on a few equal or aligned rows, "
         f"where the likelihood has no bound.\n{_remedy(model, program)}"
