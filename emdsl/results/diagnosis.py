@@ -31,9 +31,9 @@ FIRST_DRAWS, FAR_START = 400, 4  # of a series' first row; and the deviations pa
 def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
     """Each says what was found at this fit. None says what a longer search could not find."""
     program = maximum.ground.program
+    yield from bound.warnings
     if maximum.effort.collapsed and (far := _far_from_zero(model, program, bound)):
         yield f"some starts were lost, most likely to rounding: {far}"
-    yield from bound.warnings
     yield from _about_the_search(model, maximum, verdict)
     if (rule := maximum.problem.program.rule) and maximum.error > WANTED:
         yield (
@@ -57,8 +57,6 @@ def _some_rows(bound: Bound) -> Block:
 def _about_the_search(model: Model, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
     effort, iterations = maximum.effort, plural(len(maximum.run.trace), "iteration")
     program = maximum.ground.program
-    if maximum.effort.collapsed and (far := _far_from_zero(model, program, bound)):
-        yield f"some starts were lost, most likely to rounding: {far}"
     is_searched = program.assignables or program.nonlinear or not effort.sample  # else a sample's starts say little
     if maximum.interrupted:
         yield "the fit was interrupted. These are the best values so far, not the maximum."
