@@ -183,3 +183,11 @@ observed y ~ Normal(u[1] + u[2] * year, var=v)"""
         parsed(text).fit(table)
     with pytest.raises(emdsl.Error, match="a spread shrank to zero"):
         parsed(text).fit(table | {"year": table["year"] - 2020})
+
+
+@pytest.mark.parametrize("types", [1, 2])
+def test_types_that_make_no_difference_take_no_other_parameter_off_the_count(types):
+    """With one class of pupils, the model is five independent items."""
+    x, school = np.random.default_rng(0).integers(2, size=(300, 5)), np.arange(300) // 10
+    fit = bundled("nested_latent_classes", T=types, K=1).fit({"x": x, "school": school, "region": school // 6})
+    assert fit.n_params == 5

@@ -197,3 +197,10 @@ latent slope ~ Markov(Normal(0, sd=1e5), Normal(previous(slope), var=q))
 latent level ~ Markov(Normal(0, sd=1e5), Normal(previous(level) + previous(slope), var=1e-8))
 observed y ~ Normal(level, var=r)"""
     assert parsed(text).fit({"y": NILE / 100}).loglik + 2 * np.log(1e5) == approx(-182.72227, abs=1e-4)
+
+
+def test_a_forecast_of_a_frame_is_a_frame():
+    frame = pd.DataFrame({"y": NILE}, index=range(1871, 1971))
+    fit = bundled("local_level").fit(frame, restarts=1)
+    assert list(fit.predict(frame, ahead=2).to_pandas()["ahead"][-3:]) == [0, 1, 2]
+    assert fit.predict(frame).to_pandas().index[0] == 1871

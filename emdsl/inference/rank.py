@@ -28,6 +28,7 @@ SPARE = 4  # scores beyond the number of directions in doubt
 FEW_ROWS, SIMULATED_ROWS, MOST_ROWS = 40, 1000, 1_000_000
 POINTS, NONLINEAR_POINTS = 3, 8  # a knot outside the data leaves the likelihood flat in a whole region
 ROUNDING = 1e-11  # a singular value below this share of the largest is zero
+BLUR = 30  # and so is one within this many times its own rounding
 INVOLVED = 1e-4  # an entry's share of a flat direction, below which it has no part in it
 
 
@@ -43,11 +44,14 @@ class Span:
         lengths = np.linalg.norm(self.scores[:, among], axis=0)
         units = np.ones(len(among))
         units[among] = 1 / np.where(lengths > 0, lengths, 1)
-        scores, noise = (table[:, among] * units[among] for table in (self.scores, self.noise))
+        margin = BLUR * np.sqrt(len(self.scores) / len(self.noise))
+        # A coordinate whose scores are mere rounding would, once scaled up, blur every direction.
+        is_felt = lengths > margin * np.linalg.norm(self.noise[:, among], axis=0)
+        scores, noise = (table[:, among] * units[among] * is_felt for table in (self.scores, self.noise))
         values, directions = np.linalg.svd(scores, full_matrices=len(scores) < among.sum())[1:]
         values = np.pad(values, (0, len(directions) - len(values)))
-        blur = np.linalg.norm(noise @ directions.T, axis=0) * np.sqrt(len(scores) / len(noise))
-        is_flat = values <= np.maximum(ROUNDING * values.max(initial=0), 30 * blur)
+        blur = np.linalg.norm(noise @ directions.T, axis=0)
+        is_flat = values <= np.maximum(ROUNDING * values.max(initial=0), margin * blur)
         basis = np.zeros((len(among), is_flat.sum()))
         basis[among] = directions[is_flat].T
         return Flat(basis, units)

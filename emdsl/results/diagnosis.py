@@ -254,10 +254,8 @@ def _far_from_zero(model: Model, program: Program, bound: Bound) -> str:
     for covariate in program.covariates:
         lines = zip(bound.columns[covariate], np.atleast_2d(rows[covariate]))
         far += [quote(name) for name, line in lines if abs(np.nanmean(line)) > FAR_COVARIATE * np.nanstd(line) > 0]
-    cause = (
-        f"the values of {listing(far)} are far from zero for their spread, which makes the covariance of random slopes"
-    )
-    return f"{cause} nearly singular. Subtract a round number near their mean." if far else ""
+    cause = f"the values of {listing(far)} are far from zero for their spread, so the random slopes' covariance"
+    return f"{cause} is nearly singular. Subtract a round number near their mean." if far else ""
 
 
 def _remedy(model: Model, program: Program) -> str:

@@ -77,5 +77,6 @@ def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
 def as_columns(parts: Iterable[Part]) -> Columns:
     found = list(parts)
     columns = Columns({name: _joined([_as_array(part[name]) for part in found]) for name in found[0]})
-    columns.index = found[0].index
+    index, count = found[0].index, len(next(iter(columns.values())))
+    columns.index = index if index is not None and len(index) == count else None  # a forecast has added rows
     return columns
