@@ -29,6 +29,7 @@ FEW_ROWS, SIMULATED_ROWS, MOST_ROWS = 40, 1000, 1_000_000
 POINTS, NONLINEAR_POINTS = 3, 8  # a knot outside the data leaves the likelihood flat in a whole region
 ROUNDING = 1e-11  # a singular value below this share of the largest is zero
 BLUR = 30  # and so is one within this many times its own rounding
+NO_SLOPE = 1e-14  # for each row, along a log or a logit, which have no units
 INVOLVED = 1e-4  # an entry's share of a flat direction, below which it has no part in it
 
 
@@ -161,7 +162,8 @@ class _Survey:
     def _score(self, rows: Block, params: Params) -> np.ndarray:
         if rows.first is None:  # a rare pattern of answers shows a direction as well as a common one
             rows = replace(rows, weight=1 + np.arange(len(rows)) % 7 / 7)
-        return score(self.problem.on_rows(rows), self.chart, params)
+        found = score(self.problem.on_rows(rows), self.chart, params)
+        return np.where(self.chart.is_log & (np.abs(found) < NO_SLOPE * len(rows)), 0, found)
 
     def _all_rows(self) -> Units:
         return units_of(self.problem.data.sample(MOST_ROWS, self.rng, self.program.has_chain).rows, self.program)

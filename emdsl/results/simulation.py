@@ -200,9 +200,7 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
         model = nested(model, stated_nesting(model))
         model = nested(model, nesting_in(model, codes_of(model, rows)))
     rows = grouped(model, replace(rows, place=np.arange(len(rows))), design.columns)
-    if unbegun := [own.name for own in model.observed if own.reach and own.name not in rows.cells]:
-        cause = f"the model does not explain the first values of {listing(unbegun)}, so those may be far off"
-        warnings.warn(f"{cause}. To begin as a table does, give that with --data.", stacklevel=3)
+    _warn_if_unbegun(model, rows)
     known = known_values(model, design.params, design.sizes)
     drawn = draw(model, known, as_given(model, rows), np.random.default_rng(seed), rows)
     assert rows.place is not None
@@ -213,6 +211,12 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
             is_shared = (variable.kind == "data" or variable.censoring) and name in table
             table |= {} if is_shared else {unused_name(name, table): column[back]}
     return table, drawn
+
+
+def _warn_if_unbegun(model: Model, rows: Block) -> None:
+    if unbegun := [own.name for own in model.observed if own.reach and own.name not in rows.cells]:
+        cause = f"the model does not explain the first values of {listing(unbegun)}, so those may be far off"
+        warnings.warn(f"{cause}. To begin as a table does, give that with --data.", stacklevel=4)
 
 
 def _columns_of(

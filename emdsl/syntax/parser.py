@@ -77,10 +77,7 @@ def _check_nesting(source: Source, parsed: lark.Tree) -> None:
 
 def _syntax_error(source: Source, error: lark.UnexpectedInput) -> ModelError:
     start = error.pos_in_stream or 0
-    habits = (fix for habit, fix in HABITS.items() for at in (0, 1) if re.match(habit, source.text[start - at :]))
-    fix = next(habits, "")
-    if re.search(r"\bper\s+\w+\s*$", source.text[:start]) and source.text[start : start + 1] in ("/", ":"):
-        fix = "For one draw in each combination, list the columns with commas: per batch, cask."
+    fix = _by_habit(source.text, start)
     if not isinstance(error, lark.UnexpectedToken):
         return ModelError(Span(source, start, start + 1), f"unexpected character {quote(source.text[start])}", fix)
 
@@ -101,6 +98,12 @@ def _syntax_error(source: Source, error: lark.UnexpectedInput) -> ModelError:
         return ModelError(span, f"{quote(token)} does not start a statement", fix)
     fix = _as_on_paper(token, before, accepted) or fix
     return ModelError(span, f"expected {wanted}, but found {quote(token)}", fix)
+
+
+def _by_habit(text: str, start: int) -> str:
+    if text.startswith(("/", ":"), start) and re.search(r"\bper\s+\w+\s*$", text[:start]):
+        return "For one draw in each combination, list the columns with commas: per batch, cask."
+    return next((fix for habit, fix in HABITS.items() for at in (0, 1) if re.match(habit, text[start - at :])), "")
 
 
 def _as_on_paper(token: lark.Token, before: str, accepted: set[str]) -> str:
