@@ -191,3 +191,16 @@ def test_types_that_make_no_difference_take_no_other_parameter_off_the_count(typ
     x, school = np.random.default_rng(0).integers(2, size=(300, 5)), np.arange(300) // 10
     fit = bundled("nested_latent_classes", T=types, K=1).fit({"x": x, "school": school, "region": school // 6})
     assert fit.n_params == 5
+
+
+def test_a_normal_of_the_group_over_one_of_the_row_has_its_deviation():
+    text = """param m : real
+param s[3] : positive
+latent u per g ~ Normal(m, var=s[1])
+latent e ~ Normal(u, var=s[2])
+observed y[d in 2] ~ Normal(e, var=s[3])"""
+    model = parsed(text)
+    table = model.sample({"m": 0, "s": 1}, 60)
+    fit = model.fit(table, restarts=1)
+    between, within, noise = fit.params["s"]
+    assert fit.predict(table)["u_sd"] == approx((1 / between + 10 / (within + noise / 2)) ** -0.5)

@@ -49,7 +49,8 @@ def marginals(model: Model, joint: Joint, posterior: Posterior) -> tuple[Margina
 
 
 def _moments(model: Model, posterior: Posterior, step: Elimination) -> Iterator[Report]:
-    """Each latent's mean. Among several groupings or in time, also what the deviation of a normal one needs."""
+    """Each latent's mean. At several levels or in time, also what the deviation of a normal one needs."""
+    has_levels = model.group_columns[1:] or any(isinstance(own, Gaussian) and own.gains for own in posterior.steps)
     for unknown in step.means:
         variable, axes = unknown.variable, unknown.entry.indices
         if variable.kind != "latent" or not variable.law:
@@ -57,6 +58,6 @@ def _moments(model: Model, posterior: Posterior, step: Elimination) -> Iterator[
         mean, value = (unless_fixed(variable.law, own) for own in (posterior.means[unknown], unknown.entry))
         yield variable.name, mean, axes
         is_scaled = isinstance(step, Gaussian) and step.scale != 1
-        if step.linear and not is_scaled and (model.group_columns[1:] or model.is_series):
+        if step.linear and not is_scaled and (has_levels or model.is_series):
             yield WITHIN.format(variable.name), posterior.spread.covariance(value, value), axes
             yield SQUARED.format(variable.name), mean**2, axes
