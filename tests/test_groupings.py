@@ -8,7 +8,6 @@ from world import DATA, LAYERED, bundled, parsed
 
 import emdsl
 from emdsl.engine.problem import Collapse, Problem
-from emdsl.runtime import sparse
 
 PASTES, PENICILLIN = (pd.read_csv(DATA / f"{name}.csv") for name in ("pastes", "penicillin"))
 AS_CASKS = {"school": "batch", "class": "cask", "y": "strength"}
@@ -157,14 +156,18 @@ def test_one_more_level_is_tested_by_the_mixture_of_two_laws(casks):
     assert comparison.p is None and "even mixture of chi-square laws with 0 and 1" in comparison.notes[-2]
 
 
-def test_what_crossed_groups_cannot_do_is_refused(monkeypatch):
+def test_crossed_groups_have_no_sandwich():
     model = bundled("crossed_intercepts")
     with pytest.raises(emdsl.Error, match="a sandwich needs independent groups"):
         model.fit(PENICILLIN, columns=AS_PLATES, robust=True)
-    monkeypatch.setattr(sparse, "MOST_DENSE", 5)
-    monkeypatch.setattr(sparse, "FEW_UNKNOWNS", 5)
-    with pytest.raises(emdsl.Error, match="leave 6 effects that are all linked"):
-        model.fit(PENICILLIN, columns=AS_PLATES)
+
+
+@pytest.mark.exhaustive
+def test_too_many_linked_effects_are_refused():
+    model = bundled("crossed_intercepts")
+    rater, item = np.random.default_rng(0).integers(30_000, size=(2, 300_000))
+    with pytest.raises(emdsl.Error, match="effects that are all linked; the limit is 12,000"):
+        model.fit({"y": np.sin(rater + item), "rater": rater, "item": item})
 
 
 def test_a_collapse_under_slopes_on_the_calendar_year_names_that_column(monkeypatch):

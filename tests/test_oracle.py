@@ -24,7 +24,9 @@ def test_written_models(name, gaps):
     check(EVERY_MODEL[name], gaps, compare=name in BUNDLED or gaps == len(name) % 2)
 
 
-@pytest.mark.parametrize("name", LAYERED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.exhaustive] * (at % 2)) for at, name in enumerate(LAYERED)]
+)
 def test_layered_models(name):
     check(LAYERED[name], gaps=len(name) % 2, compare=len(name) % 3 == 0)
 

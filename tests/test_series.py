@@ -134,7 +134,7 @@ def test_previous_may_be_a_name_of_the_users():
     assert fit.loglik == approx(parsed(AUTOREGRESSION).fit({"y": NILE}).loglik)
 
 
-AUTOREGRESSION = """const P = 1
+OF_ORDER_P = """const P = 1
 const none = 0
 param c : real
 param b[P] : real
@@ -150,23 +150,23 @@ def least_squares(lags, skipped):
 
 
 def test_a_sum_runs_over_lags_and_a_long_one_is_like_a_short_one():
-    fit = emdsl.parse(AUTOREGRESSION.format(""), P=14).fit({"y": NILE})
+    fit = emdsl.parse(OF_ORDER_P.format(""), P=14).fit({"y": NILE})
     assert fit.loglik == approx(least_squares(14, 14))
 
 
 def test_orders_are_compared_only_on_the_same_rows():
-    uneven = parsed(AUTOREGRESSION.format(""))
+    uneven = parsed(OF_ORDER_P.format(""))
     with pytest.raises(emdsl.Error, match="given the first row, but .* given the first 2 rows. Let each look as far"):
         uneven.select({"y": NILE}, P=[1, 2])
-    short, long = (emdsl.parse(AUTOREGRESSION.format(""), P=P).fit({"y": NILE}) for P in (1, 2))
+    short, long = (emdsl.parse(OF_ORDER_P.format(""), P=P).fit({"y": NILE}) for P in (1, 2))
     with pytest.raises(emdsl.Error, match="cannot be compared: one explains the rows, given the first row"):
         short.compare(long, {"y": NILE})
-    chosen = parsed(AUTOREGRESSION.format(" + none * previous(y, 3)")).select({"y": NILE}, P=[1, 2, 3])
+    chosen = parsed(OF_ORDER_P.format(" + none * previous(y, 3)")).select({"y": NILE}, P=[1, 2, 3])
     assert chosen.table()["loglik"] == approx([least_squares(lags, 3) for lags in (1, 2, 3)])
 
 
 def test_nothing_is_forecast_from_a_gap_and_a_sample_begins_as_its_table_does():
-    fit = emdsl.parse(AUTOREGRESSION.format(""), P=2).fit({"y": NILE})
+    fit = emdsl.parse(OF_ORDER_P.format(""), P=2).fit({"y": NILE})
     for y in (np.r_[NILE, np.nan, 900], NILE[:1]):
         with pytest.warns(UserWarning) as caught:
             assert np.isnan(fit.predict({"y": y}, ahead=2)["y_mean"][-2:]).all()

@@ -31,11 +31,9 @@ def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100) 
         finer = problem.with_rule(rule.level + 1, rule.modes)
         if finer.program.width * problem.data.count > MOST_NUMBERS and error < np.inf:
             break
-        if rule.depth > 1 and rule.nodes > MOST_NESTED and error < ROUGH:
-            break
         other = finer.at(point.params)
         error = abs(other.objective - point.objective)
-        if not other.is_valid:
+        if not other.is_valid or rule.depth > 1 and rule.nodes > MOST_NESTED and error < ROUGH:
             break
         if error < aim:
             if rule.is_shared or rule.modes == MOST_MODES:
