@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pytest import approx
 from scipy import optimize, special, stats
@@ -17,6 +17,9 @@ from emdsl.runtime.quadrature import LADDERS, around_modes, standard_rule
 
 @settings(max_examples=40)
 @given(st.integers(1, 4), st.integers(0, 10**6))
+@example(2, 3)  # so far off that rounding makes the curvature swing
+@example(2, 53)
+@example(2, 66)
 def test_a_frame_finds_a_normal_posterior_of_any_place_and_size(size, seed):
     rng = np.random.default_rng(seed)
     scales, mixing = 10.0 ** rng.uniform(-4, 2, size), np.eye(size) + np.tril(rng.normal(size=(size, size)), -1)

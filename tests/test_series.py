@@ -122,6 +122,23 @@ def test_a_gap_in_a_covariate_that_a_later_row_needs_is_refused():
         parsed(LAYERED["two lags"]).fit({"y": GAPPED, "x": GAPPED[::1] ** 0.5})
 
 
+def test_series_that_are_all_too_short_for_the_lag_are_refused():
+    model = parsed(
+        "param b : real\nlatent u per firm ~ Normal(0, sd=1)\nobserved y ~ Normal(u + b * previous(y), sd=1)"
+    )
+    with pytest.raises(emdsl.Error, match="looks 1 row back, and no series is longer"):
+        model.fit({"y": NILE, "firm": np.arange(100)})
+
+
+def test_a_chain_per_year_is_said_to_run_within_each_year():
+    text = LEVEL.replace("level ~", "level per year ~")
+    panel = {"y": NILE, "year": np.arange(100) % 25, "firm": np.arange(100) // 25}
+    assert "each year are steps in time: 25 series of up to 4 rows" in str(parsed(text).fit(panel).summary())
+    text = text.replace("observed y ~ Normal(", "latent u per firm ~ Normal(0, sd=1)\nobserved y ~ Normal(u + ")
+    with pytest.raises(emdsl.Error, match="give each year a row and each firm a column"):
+        parsed(text).fit(panel)
+
+
 def test_samples_have_the_autocorrelation_of_the_model():
     values = {"mu": 3, "phi": 0.8, "q": 0.36, "r": 1}
     y = bundled("noisy_autoregression").sample(values, 4000)["y"]

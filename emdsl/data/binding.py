@@ -191,6 +191,10 @@ def check_rows(encoder: Encoder, tally: Tally) -> None:
         raise DataError(str(min(tally.faults, key=lambda fault: fault.rank)))
     if not (tally.seen if encoder.model.ties_rows else tally.rows):
         raise _no_rows(encoder, tally)
+    reach = min(variable.reach for variable in encoder.model.observed)
+    if 0 < tally.longest <= reach and not encoder.is_fitted:
+        cause = f"the model looks {plural(reach, 'row')} back, and no series is longer than that"
+        raise DataError(f"{encoder.title}: {cause}, so nothing is left to fit")
 
 
 def _no_rows(encoder: Encoder, tally: Tally) -> DataError:
@@ -250,6 +254,9 @@ def finished(
     seen = levels.with_groups(encoder, seen, tally.lookalikes, case)
     encoder = replace(encoder, model=nested(encoder.model, tally.nesting or encoder.model.nesting))
     notes = [*table.notes, *_about_coding(encoder), *_about_skipped(encoder.model, tally)]
+    if tally.series > 1:  # `per year` is easily taken for one series over the years
+        count = f"{tally.series:,} series of up to {plural(tally.longest, 'row')}"
+        notes.append(f"the rows of each {encoder.model.series} are steps in time: {count}")
     if table.notation.decimal == ",":
         notes.append("the comma was read as the decimal mark")
     for name in (variable.name for variable in encoder.model.observed if variable.name in tally.missing):

@@ -78,8 +78,18 @@ def arranged(model: Model, rows: Block, codes: Mapping[str, np.ndarray]) -> Bloc
             both = " and in ".join(_whose(model, rows, at, outer) for at in (other, row))
             cause = f"{_whose(model, rows, row, inner)} is found in {both}"
             rule = f"this model needs each {inner.name} to lie in one {outer.name}"
-            raise GroupError(f"{cause}, but {rule}. {as_combination(outer, inner)}")
+            advice = as_combination(outer, inner)
+            if any(own.is_chain and own.grouping == inner for own in model.latents):
+                advice += f". {_one_series_for_all(outer, inner)}"
+            raise GroupError(f"{cause}, but {rule}. {advice}")
     return in_groupings(rows, {own.name: codes[own.name] for own in model.groupings}, not model.is_crossed)
+
+
+def _one_series_for_all(outer: Grouping, inner: Grouping) -> str:
+    return (
+        f"On a chain, `per {inner.name}` makes a series of each {inner.name}'s rows. For one series that moves from "
+        f"{inner.name} to {inner.name}, leave that out, and give each {inner.name} a row and each {outer.name} a column"
+    )
 
 
 def together(model: Model, rows: Block) -> Block:

@@ -24,6 +24,8 @@ class Tally:
     groupings: dict[str, int] = field(default_factory=dict)  # the groups of each, if there are several columns
     nesting: Nesting = ()  # of those. Such a table is one bucket
     seen: int = 0  # rows with something observed, where they are not independent
+    series: int = 0
+    longest: int = 0  # of those, in rows
     lookalikes: set[str] = field(default_factory=set)  # among the labels of the groups
     faults: list[GroupError] = field(default_factory=list)  # the first of each bucket
 
@@ -40,6 +42,9 @@ class Tally:
             self.groups += (
                 int(np.logical_or.reduceat(seen, rows.starts).sum()) if model.group and not model.is_crossed else 0
             )
+        if model.is_series and len(rows):
+            lengths = np.diff(rows.per(model.series).starts, append=len(rows))
+            self.series, self.longest = self.series + len(lengths), max(self.longest, int(lengths.max()))
 
     def __add__(self, other: "Tally") -> "Tally":
         names = self.missing | other.missing
@@ -52,6 +57,8 @@ class Tally:
             censored=self.censored + other.censored,
             groups=self.groups + other.groups,
             seen=self.seen + other.seen,
+            series=self.series + other.series,
+            longest=max(self.longest, other.longest),
             lookalikes=self.lookalikes | other.lookalikes,
             faults=self.faults + other.faults,
         )

@@ -73,7 +73,9 @@ class Fitted:
             for stem, own, shares in zip(names, levels, means.swapaxes(0, 1)):
                 yield from ((f"{stem}_mean_{label}", share) for label, share in zip(own, shares))
             return
-        if np.isnan(means).all():
+        if np.isnan(means).all() and not (
+            variable.reach and self.rows.steps(self.model.series).max() <= variable.reach
+        ):
             self.notices.append(f"{variable.name} has no mean that could be found, so its fitted values are empty.")
         values = self.expected(variable) if variable.censoring else np.atleast_2d(self.rows[variable.name])
         for stem, mean, cells in zip(names, means, values):

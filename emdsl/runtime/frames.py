@@ -87,7 +87,8 @@ def adapted(log_at: LogAt, frame: Frame, prior: Frame) -> Frame:
         best, highest = frame.where(height > highest, best), np.fmax(height, highest)
 
         # On a shoulder, or between two modes, a frame would swing to and fro.
-        swings = (logs.sum(0) * last_change < 0) & (move > 2)
+        # A swing that is slight, or far from the top, is only rounding.
+        swings = (logs.sum(0) * last_change < -1e-12) & (move > 2) & (np.abs(step).max(0) < 1000)
         pace, last_change = (
             np.where(swings, pace / 2, np.minimum(1.2 * pace, 1)),
             np.where(has_fallen, last_change, logs.sum(0)),

@@ -200,9 +200,10 @@ class Integrating(Supplying):
             unit, rule = unit_frame(integral.dimensions(sizes), math.prod(batch)), integral.rule(sizes)
             if integral.is_shared:
                 frame = adapted(log_prior, unit, unit)
-            else:  # the frames of an inner integral belong to the outer one's nodes, and do not last
-                memory = rows.memory.setdefault((integral, batch, modes), []) if depth == 0 else []
-                frame = framed(log_prior, log_joint, unit, modes, list(params.values()), memory)
+            else:  # to an inner integral, the nodes of those around it are as parameters
+                around = [sizes[f"#at {name}"] for outer in self.integrals[:depth] for name in outer.supports]
+                memory = rows.memory.setdefault((integral, batch, modes, *map(np.shape, around)), [])
+                frame = framed(log_prior, log_joint, unit, modes, [*params.values(), *around], memory)
             points, log_weights = around_modes(frame, *rule, modes)
             if np.abs(rule[0]).max() > FAR_OUT:
                 logs = (log_prior if integral.is_shared else log_joint)(points)
