@@ -17,7 +17,8 @@ from emdsl.api.model import Model, load, parse
 from emdsl.data.sources.opening import Input
 from emdsl.engine.rows import end_to_end
 from emdsl.errors import DataError, Error, FitError, UsageError, listing, plural
-from emdsl.results.prediction import observed_classes, responsibilities
+from emdsl.results.posteriors import responsibilities
+from emdsl.results.reading import observed_classes
 from emdsl.results.simulation import design_of_fit, simulated
 
 __all__ = ["EM"]

@@ -51,6 +51,14 @@ def bounds(expr: Expr) -> Interval:
     return ANYWHERE
 
 
+def is_share(expr: Expr) -> bool:
+    """Whether it is a part over its whole, as a / (a + b) is where neither is negative."""
+    part, whole = sympy.fraction(expr)
+    terms = set(Add.make_args(whole))
+    parts = part.args[1:] if isinstance(part, Pick) else [part]
+    return all(set(Add.make_args(own)) <= terms for own in parts) and all(sign(term) > 0 for term in terms)
+
+
 def _interval_product(first: Interval, second: Interval) -> Interval:
     corners = [a * b if a and b else 0 for a in first for b in second]  # no value is infinite, so 0 * inf is 0
     return min(corners), max(corners)

@@ -18,7 +18,7 @@ from emdsl.engine.datasets import InMemory
 from emdsl.engine.fit import AllCollapsed, Settings, fit
 from emdsl.engine.problem import Meter, Problem
 from emdsl.engine.program import Params
-from emdsl.engine.rows import merged, take
+from emdsl.engine.rows import merged, one_by_one
 from emdsl.errors import FitError, UsageError, listing, quote
 from emdsl.inference.bootstrap import MAX_REPLICATES, replicates
 from emdsl.inference.information import standard_errors
@@ -30,8 +30,6 @@ from emdsl.results import diagnosis, uncertainty
 from emdsl.results.record import Record
 from emdsl.results.recording import record_of
 from emdsl.runtime.blocks import CLUSTER, SAMPLING
-
-MAX_REPLICATE = 2_000_000  # rows
 
 
 @dataclass(frozen=True)
@@ -121,10 +119,9 @@ class Fitting:
         is_robust = wanted.robust or not {CLUSTER, SAMPLING}.isdisjoint(self.bound.columns)
         if not (wanted.se or is_robust or wanted.bootstrap):
             return self.record
-        if is_robust and self.compiler.model.is_crossed:
-            raise UsageError(
-                "a sandwich needs independent groups, and crossed ones tie all rows together. Try --bootstrap."
-            )
+        if is_robust and (self.compiler.model.is_crossed or self.bound.tally.groups == 1):
+            cause = "all rows lie in one" if self.bound.tally.groups else "crossed ones tie all rows together"
+            raise UsageError(f"a sandwich needs independent groups, and {cause}. Try --bootstrap.")
         self.problem.meter.stage = "standard errors"
         try:
             return self._with_errors(wanted, is_robust)
@@ -137,7 +134,10 @@ class Fitting:
 
     def _with_errors(self, wanted: Uncertainty, is_robust: bool) -> Record:
         problem, verdict, record = self.problem, self.verdict, self.record
-        sampling = Sampling(has_groups=bool(self.compiler.model.group), clusters=len(self.bound.encoder.clusters))
+        sampling = Sampling(groups=self.bound.tally.groups, clusters=len(self.bound.encoder.clusters))
+        if (is_robust or wanted.bootstrap) and not sampling.clusters and sampling.groups > 1:
+            few = uncertainty.about_few(sampling.groups, f"groups of {self.compiler.model.group}", record.n_params)
+            record = replace(record, warnings=[*record.warnings, *few])
         sample, kind = self.maximum.ground.sample, "sandwich" if is_robust else "information"
         errors = standard_errors(problem, sample, verdict, self._derived, sampling if is_robust else None)
         if not wanted.bootstrap or not verdict.is_stationary:
@@ -159,13 +159,9 @@ class Fitting:
 
 def bootstrap_p(null: Fitting, other: Fitting, replicates: int) -> float:
     """The share of data sets drawn from the smaller fit on which the larger model gains at least as much."""
-    rows = null.bound.data.rows if isinstance(null.bound.data, InMemory) else None
-    if rows is None or (rows.weight % 1).any() or rows.weight.sum() > MAX_REPLICATE:
-        raise UsageError(f"the bootstrap test needs whole-number weights, and at most {MAX_REPLICATE:,} rows in memory")
-    places = np.repeat(np.arange(len(rows)), rows.weight.astype(int))
-    rows = replace(take(rows, places), weight=np.ones(len(places)))
-    if rows.first is not None:
-        rows = replace(rows, first=rows.first & (np.diff(places, prepend=-1) > 0))
+    if not isinstance(null.bound.data, InMemory):
+        raise UsageError("the bootstrap test needs the rows in memory")
+    rows = one_by_one(null.bound.data.rows)
     options, gains = null.options, []
     settings = replace(options.settings, restarts=options.settings.restarts or 8, tol=max(options.settings.tol, 1e-4))
     for replicate in range(replicates):

@@ -148,7 +148,8 @@ def _subject(bound: Bound) -> str:
     )
     n = bound.tally.seen if encoder.model.is_series else bound.n
     censored = sum(count for (_, kind), count in bound.tally.censored.items() if kind in KINDS[1:])
-    subject = f"{listing(columns, len(columns))} with n = {n:,.10g}{encoder.model.taken_as_given(bound.tally.missing)}"
+    given = encoder.model.taken_as_given(bound.tally.missing, bound.tally.series)
+    subject = f"{listing(columns, len(columns))} with n = {n:,.10g}{given}"
     return subject + (f"{CENSORED}{censored:,.10g})" if censored else "")
 
 
@@ -156,11 +157,13 @@ def _check_alike(subjects: Mapping[str, str]) -> None:
     """`subjects` has the first model of each."""
     if len(subjects) > 1:
         (usual, first), (subject, name) = subjects.items()
-        fix = "Choose the columns with --columns. For fits with other groups, use compare."
+        fix = "Choose the columns with --columns."
         if usual.partition(CENSORED)[0] == subject.partition(CENSORED)[0]:
             fix = "A probability is no density, so all must take the same values as censored."
         elif usual.partition(", given ")[0] == subject.partition(", given ")[0]:
             fix = LOOK_AS_FAR
+        elif usual.partition(" with n = ")[0] == subject.partition(" with n = ")[0]:
+            fix = "For fits with other groups, use compare."
         raise DataError(
             f"BIC cannot compare these models: {first} explains {usual}, but {name} explains {subject}. {fix}"
         )

@@ -257,6 +257,8 @@ def finished(
     if tally.series > 1:  # `per year` is easily taken for one series over the years
         count = f"{tally.series:,} series of up to {plural(tally.longest, 'row')}"
         notes.append(f"the rows of each {encoder.model.series} are steps in time: {count}")
+    elif assignment.set_aside and not encoder.model.group and (encoder.model.looked_back_at or encoder.model.evolving):
+        notes.append("all rows are the steps of one series")  # though one of those columns may name several
     if table.notation.decimal == ",":
         notes.append("the comma was read as the decimal mark")
     for name in (variable.name for variable in encoder.model.observed if variable.name in tally.missing):

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from emdsl.errors import UsageError
 from emdsl.runtime.blocks import PER, Arrays, Block
 
 FEWEST_GROUPS = 30  # that a sample keeps of each grouping
+MOST_COPIES = 2_000_000
 
 
 def take(rows: Block, positions: np.ndarray) -> Block:
@@ -30,9 +32,23 @@ def by_row(rows: Block, values: np.ndarray, grouping: str | None = None) -> np.n
     return values if values.shape[-1] == len(rows) else values[..., rows.group]
 
 
-def shared_out(rows: Block, totals: np.ndarray) -> np.ndarray:
-    """The same, with a group's value split evenly among its rows."""
-    return totals if len(totals) == len(rows) else (totals / np.bincount(rows.group))[rows.group]
+def shared_out(rows: Block, totals: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
+    """The same, with a group's value split evenly among its rows, or among those that are marked."""
+    if len(totals) == len(rows):
+        return totals
+    shares = (totals / np.bincount(rows.group, among).clip(1))[rows.group]
+    return shares if among is None else np.where(among, shares, 0)
+
+
+def one_by_one(rows: Block) -> Block:
+    """Each row as often as its weight says, so that a draw gives each copy a value of its own."""
+    if (rows.weight % 1).any() or rows.weight.sum() > max(MOST_COPIES, len(rows)):
+        raise UsageError(
+            f"to draw tables from a fit, weights must be whole numbers that add up to {MOST_COPIES:,} or less"
+        )
+    places = np.repeat(np.arange(len(rows)), rows.weight.astype(int))
+    rows = replace(take(rows, places), weight=np.ones(len(places)))
+    return rows if rows.first is None else replace(rows, first=rows.first & (np.diff(places, prepend=-1) > 0))
 
 
 def some_groups(rows: Block, share: float, rng: np.random.Generator) -> np.ndarray:

@@ -93,7 +93,10 @@ def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
         return ModelError(span, f"{cause}. The term {term} is in the way", fix)
     if blocked.unknown.is_linked:
         cause = f"the groupings are crossed, and in the term {term} {name} meets a latent of the row that is in the way"
-        fix = "Choose a distribution that needs no such latent, such as StudentT or NegativeBinomial."
+        fix = (
+            "If that is normal, draw it per a column that numbers the rows. "
+            "Else choose a distribution that needs no such latent, such as StudentT or NegativeBinomial."
+        )
         return ModelError(span, cause, f"{fix} {how_to_nest(model)}")
     cause = f"the missing cells of {name} cannot be integrated out exactly: the term {term} is in the way"
     return ModelError(span, cause, "Fill in those cells, or remove their rows.")

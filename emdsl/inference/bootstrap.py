@@ -12,7 +12,7 @@ from emdsl.engine.datasets import InMemory
 from emdsl.engine.fit import AllCollapsed, Settings, fit
 from emdsl.engine.problem import Meter, Problem
 from emdsl.engine.program import Params
-from emdsl.engine.rows import take
+from emdsl.engine.rows import one_by_one, take
 from emdsl.engine.run import Run
 from emdsl.errors import FitError, UsageError
 from emdsl.inference.matching import Matching
@@ -42,10 +42,11 @@ def replicates(
     started = replace(program, unknowns=tuple(replace(own, init=start[own.name]) for own in program.unknowns))
     few_rows = problem.on(problem.data.sample(FEW_ROWS, np.random.default_rng(0), program.has_chain))
     settings = replace(settings, restarts=1, tol=max(settings.tol, TOLERANCE))
+    is_one_unit = program.is_crossed or sampling.groups == 1 or program.has_chain and not sampling.groups
+    rows = one_by_one(rows) if is_one_unit else rows
     for number in range(count):
         problem.meter.watch(f"bootstrap replicate {number + 1} of {count}")
         rng = np.random.default_rng([settings.seed, number])
-        is_one_unit = program.is_crossed or program.has_chain and not sampling.has_groups
         drawn = program.simulate(verdict.params, rows, rng) if is_one_unit else _resampled(rows, rng)
         with suppress(AllCollapsed, FitError):
             yield _refitted(Problem(started, InMemory(drawn), problem.threads, Meter()), few_rows, verdict, settings)

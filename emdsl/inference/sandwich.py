@@ -20,7 +20,7 @@ from emdsl.runtime.blocks import CLUSTER, LOGLIK, SAMPLING, Block, Totals
 class Sampling:
     """Which rows were drawn independently of each other."""
 
-    has_groups: bool
+    groups: int  # the outermost, if the model has any
     clusters: int = 0  # their labels, if the rows have any
 
 
@@ -44,7 +44,7 @@ class _Scores(Job):
     def _added_up(self, rows: Block, scores: np.ndarray) -> Totals:
         """A count is so many rows, each with its own score. A sampling weight multiplies one row's score."""
         weight, units = rows.weight, np.arange(len(rows))
-        if self.sampling.has_groups:
+        if self.sampling.groups:
             weight, units = np.ones(len(rows.starts)), rows.starts
             scores = np.add.reduceat(scores, units, 1) if scores.shape[1] == len(rows) else scores
         if not self.sampling.clusters:

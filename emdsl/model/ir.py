@@ -8,7 +8,7 @@ import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate
-from emdsl.algebra.identities import bounds
+from emdsl.algebra.identities import bounds, is_share
 from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.plates import Plates
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, lag_of
@@ -65,7 +65,7 @@ class Derived:
     @cached_property
     def as_parameter(self) -> Parameter:
         """With the range that its formula shows as its domain."""
-        domain = Interval(*bounds(self.value.body))
+        domain = Interval(*((0, 1) if is_share(self.value.body) else bounds(self.value.body)))
         return Parameter(Array(self.name, "param"), self.value.shape, domain, None, None, self.span)
 
 
@@ -316,11 +316,12 @@ class Model:
         lags = sorted((lag_of(ref), ref.array.name) for variable in self.variables for ref in variable.lagged)
         return {name: back for back, name in lags}
 
-    def taken_as_given(self, missing: Collection[str]) -> str:
+    def taken_as_given(self, missing: Collection[str], series: int) -> str:
         """What the likelihood is conditional on, in words. Empty where it explains every value."""
         reach = max(variable.reach for variable in self.observed)
         gaps = {(ref.array.name, lag_of(ref)) for v in self.observed for ref in v.lagged if ref.array.name in missing}
-        parts = ["the first row" if reach == 1 else f"the first {reach} rows"] * bool(reach)
+        first = "the first row" if reach == 1 else f"the first {reach} rows"
+        parts = [f"{first} of each of {series:,} series" if series > 1 else first] * bool(reach)
         parts += [f"those {back} after a gap in {name}" for name, back in sorted(gaps)]
         return f", given {listing(parts, len(parts))}" if parts else ""
 

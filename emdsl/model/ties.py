@@ -7,7 +7,10 @@ from emdsl.model.groupings import Grouping, Nesting, nesting_from
 from emdsl.model.ir import Model, Variable, law_inputs
 from emdsl.model.laws import Evolving, Markov
 
-LOOK_AS_FAR = "Let each look as far back as the other: declare const none = 0, and add none * previous(y, 2) to a mean."
+LOOK_AS_FAR = (
+    "Give both the same series and the same lags: with const none = 0 and const L the longest lag, "
+    "add none * sum(previous(y, k) for k in L) to each mean."
+)
 
 
 def stated_nesting(model: Model) -> Nesting:

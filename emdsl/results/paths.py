@@ -3,6 +3,7 @@
 That serves where a forecast is no normal law: it is a mixture over regimes, or feeds on its own values.
 """
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from emdsl.model.ir import Model, Variable
 from emdsl.model.sampling import as_given, draw, known_values
 from emdsl.results.fitted import COVERAGE, Named, stems
 from emdsl.results.labels import class_names
+from emdsl.results.posteriors import responsibilities
 from emdsl.results.record import Record
 from emdsl.runtime.blocks import Arrays, Block
 
@@ -75,23 +77,34 @@ class Paths:
         first = np.tile(np.diff(self.rows.per(model.series).group[places], prepend=-1) > 0, count)
         copies = replace(take(self.rows, copied), first=first)
         given, begun = as_given(model, copies), {own.name: copies[own.name] for own in model.observed}
-        if shared := [latent for latent in model.latents if latent.unit != ROW]:
-            names = listing(latent.name for latent in shared)
-            self.notices.append(f"the forecast's intervals take {names} as known, and so are too narrow.")
+        shared = [latent for latent in model.latents if latent.unit != ROW]
         for latent in shared:
-            entries = [
-                name for at in range(len(self.posteriors)) if (name := f"{latent.name}_{at + 1}") in self.posteriors
-            ]
-            values = (
-                np.array([self.posteriors[name] for name in entries]) if latent.axis else self.posteriors[latent.name]
-            )
-            given.cells[latent.name] = 1.0 * values[..., copied[copies.per(latent.group).starts]]
+            given.cells[latent.name] = self._from_posterior(latent, copied[copies.per(latent.group).starts])
         if chain := model.chain:
-            size = len(self.record.classes[chain.name]["shares"])
-            totals = np.cumsum([self.posteriors[f"{chain.name}_{state + 1}"][copied] for state in range(size)], 0)
-            states = 1.0 + (totals[:-1] < self.rng.random(len(copied))).sum(0)
-            begun[chain.name] = np.where(is_last[copied], states, np.nan)
+            begun[chain.name] = np.where(is_last[copied], self._from_posterior(chain, copied), np.nan)
+        if shared and (chain or shared[1:] or shared[0].axis or not self._has_spread(shared[0])):
+            names = listing(latent.name for latent in (*shared, *filter(None, [chain])))
+            self.notices.append(f"the forecast is rough, as its paths do not follow the joint posterior of {names}.")
         return draw(model, known_values(model, self.record.params, self.record.sizes), given, self.rng, begun=begun)
+
+    def _has_spread(self, latent: Variable) -> bool:
+        return bool(latent.states) or latent.array.low == -np.inf and f"{self._stems(latent)[0]}_sd" in self.posteriors
+
+    def _stems(self, latent: Variable) -> list[str]:
+        numbered = (f"{latent.name}_{at}" for at in itertools.count(1))
+        return list(itertools.takewhile(self.posteriors.__contains__, numbered)) if latent.axis else [latent.name]
+
+    def _from_posterior(self, latent: Variable, places: np.ndarray) -> np.ndarray:
+        """Each entry by itself: a class by its shares, a real number as a normal, and any other at its mean."""
+        entries = []
+        for stem in self._stems(latent):
+            if latent.states:
+                totals = responsibilities(self.posteriors, stem, latent.states[0]).cumsum(0)[:-1, places]
+                entries.append(latent.states[0] + (totals < self.rng.random(len(places))).sum(0))
+            else:
+                spread = self.posteriors[f"{stem}_sd"][places] if self._has_spread(latent) else 0
+                entries.append(self.rng.normal(self.posteriors[stem][places], spread))
+        return np.array(entries if latent.axis else entries[0], float)
 
     def _summaries(self, variable: Variable, paths: np.ndarray) -> Iterator[Named]:
         """From [column, path, step]."""

@@ -1,5 +1,8 @@
 """What a module says of the latents, laid out by row."""
 
+import itertools
+from collections.abc import Mapping
+
 import numpy as np
 
 from emdsl.derive.derivation import Derivation
@@ -19,3 +22,9 @@ def deviation(found: Arrays, key: str) -> np.ndarray | None:
     if (within := found.get(WITHIN.format(key))) is None:
         return None
     return np.sqrt(np.maximum(within, 0) + np.maximum(found[SQUARED.format(key)] - found[key] ** 2, 0))
+
+
+def responsibilities(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> np.ndarray:
+    """A class's columns z_1, z_2, ... of a prediction, as [K, rows]."""
+    keys = (f"{name}_{value}" for value in itertools.count(first))
+    return np.array([posteriors[key] for key in itertools.takewhile(posteriors.__contains__, keys)])

@@ -1,7 +1,6 @@
 """Posteriors for new rows, under a fit."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,7 @@ from emdsl.data import cells
 from emdsl.data.binding import encoded
 from emdsl.data.columns import GROUP
 from emdsl.data.encoding import Encoder
-from emdsl.data.groups import grouped, has_group
+from emdsl.data.groups import grouped, has_group, is_observed
 from emdsl.data.table import Batch, Table
 from emdsl.data.tally import Tally
 from emdsl.derive import marginals
@@ -35,12 +34,6 @@ from emdsl.results.reading import observed_classes, reader
 from emdsl.results.record import Record
 from emdsl.results.tables import Columns, unused_name
 from emdsl.runtime.blocks import Arrays, Block
-
-
-def responsibilities(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> np.ndarray:
-    """A class's columns z_1, z_2, ... of a prediction, as [K, rows]."""
-    keys = (f"{name}_{value}" for value in itertools.count(first))
-    return np.array([posteriors[key] for key in itertools.takewhile(posteriors.__contains__, keys)])
 
 
 def _blank(column: np.ndarray) -> Any:
@@ -190,7 +183,8 @@ class Predictor:
         model, record, derivation = self.model, self.record, self._compiled(rows).derivation
         with np.errstate(all="ignore"):
             latents = self.problem(rows).latents(record.params, rows)
-        logliks = shared_out(rows, impossible.marked(self.compiler, record, rows, latents.logliks))
+        among = is_observed(model, rows) if model.is_series or model.is_crossed else None
+        logliks = shared_out(rows, impossible.marked(self.compiler, record, rows, latents.logliks), among)
         found = by_rows(derivation, rows, latents.posteriors)
 
         columns = Columns()

@@ -19,7 +19,8 @@ from emdsl.model.laws import Categorical, Tensor
 from emdsl.model.sampling import as_given, draw, known_values, totals_key
 from emdsl.results import forecast
 from emdsl.results.labels import class_names
-from emdsl.results.prediction import Predictor, responsibilities
+from emdsl.results.posteriors import responsibilities
+from emdsl.results.prediction import Predictor
 from emdsl.results.reading import observed_classes
 from emdsl.runtime.blocks import Arrays, Block
 

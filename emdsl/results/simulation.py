@@ -31,7 +31,7 @@ from emdsl.model.ties import stated_nesting
 from emdsl.results.reading import reader
 from emdsl.results.record import Record
 from emdsl.results.tables import Columns, unused_name
-from emdsl.runtime.blocks import Arrays, Block
+from emdsl.runtime.blocks import Arrays, Block, combinations_of
 
 MAX_CELLS = 500_000_000
 SOURCES = "#sources of "
@@ -252,17 +252,20 @@ def _given_rows(model: Model, design: Design, n: int | None) -> Block:
 
 
 def _made_up_labels(model: Model, design: Design, count: int) -> np.ndarray:
-    """A group holds a run of those within it. Crossed ones are dealt out at random."""
-    codes, sizes, rng = dict[str, np.ndarray](), dict[str, float](), np.random.default_rng(0)
-    for grouping in reversed(model.groupings):
-        inner = next((own for own in model.groupings if grouping.plate.follows(own.plate)), None)
-        is_within = inner is not None and not model.is_crossed
-        below = sizes[inner.name] if inner and is_within else 1
-        times = max(
-            1, round(design.group_sizes.get(grouping.name, below * (BRANCHING if is_within else GROUP_SIZE)) / below)
+    """A group is cut into runs of those within it. Crossed ones are dealt out at random."""
+    codes, rng = dict[str, np.ndarray](), np.random.default_rng(0)
+    for grouping in model.groupings:
+        holders = [codes[own.name] for own in model.groupings if own.plate.follows(grouping.plate)]
+        levels = 0 if model.is_crossed else sum(grouping.plate.follows(own.plate) for own in model.groupings)
+        size = design.group_sizes.get(grouping.name, GROUP_SIZE * BRANCHING**levels)
+        cells = combinations_of(np.zeros(count, int), *holders)
+        order = np.lexsort([np.arange(count) if len(holders) == len(codes) else rng.permutation(count), cells])
+        counts = np.bincount(cells)
+        place = np.argsort(order) - (np.cumsum(counts) - counts)[cells]
+        runs = (
+            place * np.rint(counts / size).clip(1)[cells] // counts[cells] if holders else place // max(1, round(size))
         )
-        members = codes[inner.name] if inner and is_within else rng.permutation(count) if codes else np.arange(count)
-        codes[grouping.name], sizes[grouping.name] = members // times, below * times
+        codes[grouping.name] = combinations_of(cells, runs.astype(int))
     columns = {column: codes[own.name] for own in reversed(model.groupings) for column in own.columns}
     return side_by_side([1 + columns[name] for name in model.group_columns])
 

@@ -41,13 +41,13 @@ def with_errors(compiler: Compiler, record: Record, errors: Errors, kind: str) -
         se_notes=_by_name(record, errors.notes),
         se_method={"kind": kind} | ({"clusters": errors.clusters} if errors.clusters else {}),
         vcov=root @ root.T,
-        warnings=[*record.warnings, *_about_clusters(errors.clusters, record.n_params)],
+        warnings=[*record.warnings, *about_few(errors.clusters, "clusters", record.n_params)],
     )
 
 
-def _about_clusters(count: int, n_params: int) -> Iterator[str]:
+def about_few(count: int, units: str, n_params: int) -> Iterator[str]:
     if 0 < count < max(FEW_CLUSTERS, n_params + 1):
-        yield f"there are only {count} clusters for {plural(n_params, 'parameter')}, so the errors may be too small."
+        yield f"there are only {count} {units} for {plural(n_params, 'parameter')}, so the errors may be too small."
 
 
 def by_replicates(errors: Errors, replicates: np.ndarray) -> Errors:

@@ -1,7 +1,6 @@
 """The joint mode of crossed latents, at which Laplace's approximation is taken."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,17 +21,17 @@ class AtMode(Supplying):
         self.shapes = shapes
 
     def placed(self, params: Arrays, sizes: Mapping, rows: Block) -> dict:
-        """The search begins from the last mode if that serves, and else from zero."""
+        """The search begins from the last mode if that serves, and else from zero. With no mode, all is NaN."""
         shapes = {name: shape(rows, sizes) for name, shape in self.shapes.items()}
         key = ("mode", *shapes.items())
         with np.errstate(all="ignore"):
-            with suppress(KeyError, np.linalg.LinAlgError):
-                rows.memory[key] = self.climbed(params, sizes, rows, rows.memory[key])
-                return {**sizes, **rows.memory[key]}
-            rows.memory[key] = self.climbed(params, sizes, rows, {name: np.zeros(own) for name, own in shapes.items()})
-        return {**sizes, **rows.memory[key]}
+            mode = rows.memory.get(key) and self.climbed(params, sizes, rows, rows.memory[key])
+            mode = mode or self.climbed(params, sizes, rows, {name: np.zeros(own) for name, own in shapes.items()})
+        if mode:
+            rows.memory[key] = mode
+        return {**sizes, **(mode or {name: np.full(own, np.nan) for name, own in shapes.items()})}
 
-    def climbed(self, params: Arrays, sizes: Mapping, rows: Block, mode: Arrays) -> Arrays:
+    def climbed(self, params: Arrays, sizes: Mapping, rows: Block, mode: Arrays) -> Arrays | None:
         """By Newton's method, with a step halved until it does not fall."""
         here = self.module.ascent(rows, params, {**sizes, **mode})
         for _ in range(MOST_ASCENTS):
@@ -41,11 +40,10 @@ class AtMode(Supplying):
                 return {name: value + here[name] for name, value in mode.items()}
             for length in 0.5 ** np.arange(MOST_HALVINGS if np.isfinite(rise) else 0):
                 tried = {name: value + length * here[name] for name, value in mode.items()}
-                with suppress(np.linalg.LinAlgError):
-                    there = self.module.ascent(rows, params, {**sizes, **tried})
-                    if there["height"] > here["height"] - 1e-13 * abs(here["height"]):
-                        mode, here = tried, there
-                        break
+                there = self.module.ascent(rows, params, {**sizes, **tried})
+                if there["height"] > here["height"] - 1e-13 * abs(here["height"]):
+                    mode, here = tried, there
+                    break
             else:
                 break
-        raise np.linalg.LinAlgError("the latents have no mode")
+        return None

@@ -121,10 +121,15 @@ class Layout:
         rows, columns = np.concatenate([np.reshape(np.broadcast_arrays(*own), (2, -1)) for own in sides], 1)
         slots = numbered(sparse.csr_array((np.ones(len(rows), bool), (rows, columns))))
         self.slots, self.stages = entries_of(slots, rows, columns) - 1, list(stages_for(slots))
+        self.row_starts, self.diagonal = slots.indptr[:-1], slots.diagonal() - 1
 
 
 class Sparse:
-    """The first links are those of each grouping with itself. `memory` keeps the layout from pass to pass."""
+    """The first links are those of each grouping with itself. `memory` keeps the layout from pass to pass.
+
+    Away from a mode, as under heavy tails, a precision may not be positive definite. It then has no `log_det`, and its
+    diagonal is raised until it is, so that a solution still leads uphill.
+    """
 
     def __init__(self, memory: dict, *links: Link) -> None:
         from scipy.linalg import lapack
@@ -136,14 +141,19 @@ class Sparse:
         self.layout: Layout = memory[key]
         both_ways = (*links, *(link for link in links if link.left != link.right))
         entries = np.bincount(self.layout.slots, np.concatenate([link.entries.ravel() for link in both_ways]))
+        self.log_det = self.factorised(entries)
+        if np.isnan(self.log_det):
+            entries[self.layout.diagonal] = 1.01 * np.add.reduceat(np.abs(entries), self.layout.row_starts)
+            self.factorised(entries)
+
+    def factorised(self, entries: np.ndarray) -> float:
+        """The log-determinant."""
         self.eliminated: list[tuple[Stage, np.ndarray, np.ndarray, Any]] = []
         for stage in self.layout.stages:
             entries = self.eliminate(stage, entries)
-        self.root, failed = lapack.dpotrf(entries.reshape([len(stage.rest)] * 2).T, lower=True, overwrite_a=True)
+        self.root, failed = self.lapack.dpotrf(entries.reshape([len(stage.rest)] * 2).T, lower=True, overwrite_a=True)
         diagonal = np.concatenate([self.root.diagonal() ** 2, *(own[1] for own in self.eliminated)])
-        if failed or not (diagonal > 0).all():
-            raise np.linalg.LinAlgError("the precision is not positive definite")
-        self.log_det = np.log(diagonal).sum()
+        return np.nan if failed or not (diagonal > 0).all() else np.log(diagonal).sum()
 
     def eliminate(self, stage: Stage, entries: np.ndarray) -> np.ndarray:
         """The entries that are left. It keeps the pivots, and the slopes of the taken unknowns on the rest."""

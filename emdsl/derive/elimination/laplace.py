@@ -18,7 +18,9 @@ from typing import Self
 from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import contract
-from emdsl.algebra.indices import all_indices, holds, rename, replaced
+from emdsl.algebra.functions import Larger, Magnitude, Smaller
+from emdsl.algebra.indices import all_indices, holds, rename, replaced, walk
+from emdsl.algebra.nodes import Condition
 from emdsl.algebra.plates import columns_of
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Look, Ref
@@ -39,6 +41,7 @@ from emdsl.derive.elimination.operations import Substitute
 from emdsl.derive.elimination.protocol import Expectand
 from emdsl.derive.elimination.remarks import Equation, Line, listed, remark
 from emdsl.derive.joint import Continuous, Term
+from emdsl.errors import ModelError
 from emdsl.model.ir import Model
 
 
@@ -85,6 +88,7 @@ class Laplace(Crossed):
     def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
         plain = [term for term in terms if is_quadratic(term.body, hidden)]
         bent = [term for term in terms if term not in plain]
+        _check_smooth(bent, hidden)
         lines, stacks = _by_line(bent), stacks_of(model, hidden, terms)
         modes = {stack: _mode(stack, unit) for unit, stack in stacks.items()}
         at_mode = Normal({u: stack.part(u, mode) for stack, mode in modes.items() for u in stack.unknowns}, ())
@@ -180,6 +184,15 @@ class Laplace(Crossed):
             "Then Q has the very gradient of the approximate log-likelihood, and EM comes to rest at its maximum.",
             shown(self.skew.solutions),
         )
+
+
+def _check_smooth(terms: Iterable[Term], hidden: list[Continuous]) -> None:
+    for term in terms:
+        corners = (node for node in walk(term.body) if isinstance(node, Magnitude | Larger | Smaller | Condition))
+        if any(holds(corner, *(unknown.array for unknown in hidden)) for corner in corners):
+            cause = "crossed latents need a density that is smooth in them, and this line gives it a corner or a jump"
+            fix = "Laplace's approximation goes by the curvature. For heavy tails, use Logistic or StudentT."
+            raise ModelError(term.owner.span, cause, fix)
 
 
 def _by_line(terms: Iterable[Term]) -> list[Term]:

@@ -16,6 +16,7 @@ from emdsl.algebra.indices import free, opened, refs, rename, unnest
 from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, innermost
+from emdsl.derive.elimination.operations import PATTERNS
 from emdsl.explain.equations import Equation
 from emdsl.explain.forms import as_list, at_the_level, guards_of, unlogged, unshadowed, with_number_inside_log
 from emdsl.explain.typesetting.abridging import Omitted, abridged
@@ -321,7 +322,9 @@ class Notation:
             return self._over(nodes.Over(nodes.Rows(body, unit), unit), row, column)
         if guards_of(body, ROW)[0] == FIRST and not self.model.group and not levels:
             return self(rename(guards_of(body, ROW)[1], {ROW: Nth(1)}), row, column)
-        columns = [level for level in levels if isinstance(level, Index) and level.kind == "lookup"]
+        columns = [
+            level for level in levels if isinstance(level, Index) and level.kind == "lookup" and level != PATTERNS
+        ]
         rows = join([self(ROW), *(self(level) for level in levels if level not in columns)], Operator("∈"))
         tests = [related(self(self.model.variable(level.of).entry), "=", self(level)) for level in columns]
         below, body = (join([rows, join(tests, COMMA)], Mark(": ")), body) if levels else self.below(rows, body, ROW)

@@ -12,7 +12,8 @@ from emdsl.model.ir import Variable
 from emdsl.results.adequacy.outside import Outside
 from emdsl.results.adequacy.section import Section
 from emdsl.results.labels import class_names
-from emdsl.results.prediction import Predictor, responsibilities
+from emdsl.results.posteriors import responsibilities
+from emdsl.results.prediction import Predictor
 from emdsl.results.tables import Grid, p_is
 from emdsl.runtime.blocks import CLUSTER, SAMPLING, Block
 

@@ -79,7 +79,7 @@ def _check_alike(a: Side, b: Side) -> None:
         )
     if first != second:
         raise DataError(f"{refusal}: their rows have different weights")
-    one, other = (side.model.taken_as_given(side.record.data["missing"]) for side in (a, b))
+    one, other = (side.model.taken_as_given(side.record.data["missing"], side.series) for side in (a, b))
     if one != other:
         raise DataError(f"{refusal}: one explains the rows{one}, and the other the rows{other}. {LOOK_AS_FAR}")
     if a.censored != b.censored:

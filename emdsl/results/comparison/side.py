@@ -65,6 +65,10 @@ class Side:
         return dict(zip(self.places[seen].tolist(), self.rows.weight[seen].round(10).tolist()))
 
     @property
+    def series(self) -> int:
+        return len(self.rows.per(self.model.series).starts) if self.model.series else 1
+
+    @property
     def classes(self) -> int:
         return math.prod(len(own["shares"]) for own in self.record.classes.values())
 
