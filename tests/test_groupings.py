@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
+from scipy import optimize, special, stats
 from world import DATA, LAYERED, bundled, parsed
 
 import emdsl
@@ -207,3 +208,63 @@ observed y[d in 2] ~ Normal(e, var=s[3])"""
     fit = model.fit(table, restarts=1)
     between, within, noise = fit.params["s"]
     assert fit.predict(table)["u_sd"] == approx((1 / between + 10 / (within + noise / 2)) ** -0.5)
+
+
+def test_a_weighted_crossed_table_is_bootstrapped_as_its_rows_would_be():
+    table = PENICILLIN[:48].assign(times=4)
+    fit = bundled("crossed_intercepts").fit(table, columns=AS_PLATES, weights="times", bootstrap=40)
+    assert fit.se["v"] == approx(fit.params["v"] * np.sqrt(2 / (4 * 48 - 13)), rel=0.3)  # of a scaled chi-square
+
+
+def test_a_sandwich_over_few_groups_is_warned_of_and_over_one_refused():
+    model = bundled("nested_intercepts")
+    assert "only 10 groups of school" in model.fit(PASTES, columns=AS_CASKS, robust=True).warnings[0]
+    alone = PASTES.assign(cask=PASTES.batch + PASTES.cask, batch="A")
+    with pytest.raises(emdsl.Error, match="all rows lie in one"):
+        model.fit(alone, columns=AS_CASKS, robust=True)
+    drawn = model.fit(alone, columns=AS_CASKS, bootstrap=30)
+    assert drawn.se["mu"] == approx(alone.groupby("cask").strength.mean().std(ddof=0) / np.sqrt(30), rel=0.35)
+
+
+def test_the_interval_of_a_share_of_the_variance_is_symmetric_in_its_logit():
+    model = parsed(ADDED.replace("per cask", "per batch, cask") + "let share = v[1] / (v[1] + v[2] + v[3])")
+    row = pd.DataFrame(dict(model.fit(PASTES, se=True).table(derived=True))).iloc[-1]
+    reach = 1.959964 * row.se / (row.estimate * (1 - row.estimate))
+    assert [row.low, row.high] == approx(special.expit(special.logit(row.estimate) + np.array([-reach, reach])))
+
+
+WITH_TAILS = """
+param mu : real
+param v[2] : positive
+param s : positive
+latent u per plate ~ Normal(0, var=v[1])
+latent w per sample ~ Normal(0, var=v[2])
+observed diameter ~ StudentT(4, mu + u + w, scale=s)
+"""
+
+
+def test_the_mode_is_found_where_the_log_joint_is_not_concave():
+    table = PENICILLIN[:60].assign(diameter=PENICILLIN.diameter[:60] + np.sin(np.arange(60)) + 8 * (np.arange(60) == 7))
+    fit = parsed(WITH_TAILS).fit(table, restarts=2)
+    design, (mu, v, s) = pd.get_dummies(table[["plate", "sample"]]).to_numpy(float), fit.params.values()
+    gaps, variances = table.diameter.to_numpy() - mu, np.repeat(v, [10, 6])
+
+    def height(u):
+        return stats.t.logpdf(gaps - design @ u, 4, scale=s).sum() + stats.norm.logpdf(u, 0, variances**0.5).sum()
+
+    mode = optimize.minimize(lambda u: -height(u), np.linalg.lstsq(design, gaps)[0]).x
+    squares = (gaps - design @ mode) ** 2
+    precision = design.T * 5 * (4 * s**2 - squares) / (4 * s**2 + squares) ** 2 @ design + np.diag(1 / variances)
+    assert fit.loglik == approx(height(mode) - np.linalg.slogdet(precision / (2 * np.pi))[1] / 2, abs=1e-4)
+
+
+def test_a_corner_in_crossed_latents_is_refused():
+    with pytest.raises(emdsl.Error, match="need a density that is smooth in them"):
+        parsed(WITH_TAILS.replace("StudentT(4, ", "Laplace(")).fit(PENICILLIN)
+
+
+def test_a_sample_keeps_the_size_of_groups_that_cross_within_others():
+    text = ADDED.replace("per cask", "per batch, cask").replace("mu + b + c", "mu + b + c + d")
+    model = parsed(text.replace("observed", "latent d per batch, assay ~ Normal(0, sd=1)\nobserved"))
+    drawn = pd.DataFrame(dict(model.fit(PASTES.assign(assay=np.arange(60) % 2), restarts=1).sample(60)))
+    assert [drawn.groupby(own).ngroups for own in ("batch", ["batch", "cask"], ["batch", "assay"])] == [10, 30, 20]

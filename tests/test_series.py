@@ -173,7 +173,7 @@ def test_a_sum_runs_over_lags_and_a_long_one_is_like_a_short_one():
 
 def test_orders_are_compared_only_on_the_same_rows():
     uneven = parsed(OF_ORDER_P.format(""))
-    with pytest.raises(emdsl.Error, match="given the first row, but .* given the first 2 rows. Let each look as far"):
+    with pytest.raises(emdsl.Error, match="given the first row, but .* given the first 2 rows. Give both the same"):
         uneven.select({"y": NILE}, P=[1, 2])
     short, long = (emdsl.parse(OF_ORDER_P.format(""), P=P).fit({"y": NILE}) for P in (1, 2))
     with pytest.raises(emdsl.Error, match="cannot be compared: one explains the rows, given the first row"):
@@ -221,3 +221,35 @@ def test_a_forecast_of_a_frame_is_a_frame():
     fit = bundled("local_level").fit(frame, restarts=1)
     assert list(fit.predict(frame, ahead=2).to_pandas()["ahead"][-3:]) == [0, 1, 2]
     assert fit.predict(frame).to_pandas().index[0] == 1871
+
+
+FIRMS = {"y": NILE / 100, "firm": np.arange(100) // 4}
+
+
+def test_per_on_an_observed_line_makes_a_series_of_each_group():
+    fit, later = parsed(AUTOREGRESSION.replace("y ~", "y per firm ~")).fit(FIRMS), np.flatnonzero(np.arange(100) % 4)
+    assert fit.params["b"] == approx(np.polyfit(FIRMS["y"][later - 1], FIRMS["y"][later], 1)[::-1])
+    with pytest.raises(emdsl.Error, match="given the first row of each of 25 series, and the other"):
+        fit.compare(parsed(AUTOREGRESSION).fit(FIRMS), FIRMS)
+    with pytest.raises(emdsl.Error, match="that of y has no previous"):
+        parsed("param m : real\nobserved y per firm ~ Normal(m, sd=1)")
+
+
+def with_an_effect(lines):
+    """A fit of an autoregression about each firm's own level, and its prediction two steps ahead."""
+    fit = parsed(f"{lines}\nobserved y ~ Normal(own + previous(y) / 2, sd=2)").fit(FIRMS)
+    return fit, pd.DataFrame(dict(fit.predict(FIRMS, ahead=2)))
+
+
+def test_a_forecast_averages_over_the_class_of_a_series():
+    fit, found = with_an_effect("param a : real\nlatent z per firm ~ Bernoulli(0.5)\nlet own = a + 2 * z")
+    last = found[found.ahead == 2]
+    wanted = 1.5 * (fit.params["a"] + 2 * last.z_1.to_numpy()) + FIRMS["y"][3::4] / 4
+    assert last.y_mean.to_numpy() == approx(wanted, abs=0.06)
+    assert found.loglik[found.ahead == 0].sum() == approx(fit.loglik)
+
+
+def test_a_forecast_counts_the_doubt_about_an_intercept():
+    _, found = with_an_effect("param a : real\nlatent own per firm ~ Normal(a, sd=3)")
+    widths = (found.y_upper - found.y_lower)[found.ahead == 2]
+    assert widths.mean() == approx(2 * 1.96 * np.sqrt(4 * 1.25 + 1.5**2 / (1 / 9 + 3 / 4)), rel=0.01)

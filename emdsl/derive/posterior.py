@@ -114,7 +114,7 @@ def posterior(model: Model, joint: Joint, names: Names) -> Posterior:
 
 
 def _check_crossed(model: Model, joint: Joint) -> None:
-    for variable in (own for own in model.variables if model.is_crossed and (own.is_chain or own.lagged)):
+    for variable in (own for own in model.variables if model.is_crossed and own.is_in_time):
         cause = "the rows of a series must lie in one group of each grouping, and these groupings are crossed"
         raise ModelError(variable.span, cause, how_to_nest(model))
     real = [unknown.variable for unknown in joint.continuous if unknown.is_real]

@@ -91,6 +91,11 @@ class Variable:
         return isinstance(self.law, Markov | Evolving)
 
     @property
+    def is_in_time(self) -> bool:
+        """Whether it runs along the rows, so that its grouping is that of the series."""
+        return self.is_chain or self.kind == "observed" and bool(self.lagged)
+
+    @property
     def group(self) -> str | None:
         return self.grouping.name if self.grouping else None
 
@@ -111,7 +116,7 @@ class Variable:
     @property
     def unit(self) -> Index:
         """It is drawn once for each of these."""
-        return self.grouping.plate if self.grouping and not self.is_chain else ROW
+        return self.grouping.plate if self.grouping and not self.is_in_time else ROW
 
     @property
     def entry(self) -> Ref:
@@ -293,7 +298,7 @@ class Model:
     @property
     def is_series(self) -> bool:
         """Whether the order of the rows matters. Each of the innermost groups is a series."""
-        return any(variable.is_chain or variable.lagged for variable in self.variables)
+        return any(variable.is_in_time for variable in self.variables)
 
     @property
     def series(self) -> str | None:

@@ -8,7 +8,8 @@ from emdsl.model.ir import Model, Variable, law_inputs
 from emdsl.model.laws import Evolving, Markov
 
 LOOK_AS_FAR = (
-    "Give both the same series and the same lags: with const none = 0 and const L the longest lag, "
+    "Give both the same series, as by `observed y per id`, and the same lags: "
+    "with const none = 0 and const L the longest lag, "
     "add none * sum(previous(y, k) for k in L) to each mean."
 )
 
@@ -16,7 +17,7 @@ LOOK_AS_FAR = (
 def stated_nesting(model: Model) -> Nesting:
     """A grouping lies in one whose columns it has, and in that of a latent which its own latent depends on.
 
-    That of a chain lies in all others.
+    That of a series lies in all others.
     """
     own = _groupings(model)
     holders = {inner.name: {outer.name for outer in own if set(outer.columns) < set(inner.columns)} for inner in own}
@@ -26,15 +27,15 @@ def stated_nesting(model: Model) -> Nesting:
                 cause = f"{variable.name} cannot depend on {parent.name}, as one {variable.group} has several of those"
                 raise ModelError(variable.span, cause, "A latent may depend on those of coarser groups.")
             holders[variable.group].add(parent.group)
-    for chain in [variable.group for variable in model.latents if variable.is_chain and variable.group][:1]:
-        holders[chain] |= {name for name, own in nesting_from(holders) if chain not in (name, *own)}
+    for series in [variable.group for variable in model.variables if variable.is_in_time and variable.group][:1]:
+        holders[series] |= {name for name, own in nesting_from(holders) if series not in (name, *own)}
     return nesting_from(holders)
 
 
 def _groupings(model: Model) -> list[Grouping]:
-    own = list(dict.fromkeys(variable.grouping for variable in model.latents if variable.grouping))
+    own = list(dict.fromkeys(variable.grouping for variable in model.variables if variable.grouping))
     if len(own) > limits.MAX_GROUPINGS:
-        span = next(v.span for v in model.latents if v.grouping == own[limits.MAX_GROUPINGS])
+        span = next(v.span for v in model.variables if v.grouping == own[limits.MAX_GROUPINGS])
         raise ModelError(span, f"the model has more than {limits.MAX_GROUPINGS} groupings, which is the limit")
     return own
 
@@ -45,6 +46,8 @@ def check_ties(model: Model) -> None:
             _check_chain(model, variable)
         if variable.kind == "latent":
             _check_shared(model, variable)
+        elif variable.group:
+            _check_series(model, variable)
         for ref in variable.lagged:
             _check_lag(variable, model.variable(ref.array.name), ref)
 
@@ -73,6 +76,15 @@ def _check_chain(model: Model, variable: Variable) -> None:
     opening = law_inputs(start) if start else variable.law["start"].body.atoms(Ref)
     if any(map(lag_of, opening)):
         raise ModelError(variable.span, f"the first row has none before it, so the start of {variable.name} has none")
+
+
+def _check_series(model: Model, variable: Variable) -> None:
+    if not variable.lagged:
+        cause = f"on an observed line `per` names the series, and that of {variable.name} has no previous"
+        raise ModelError(variable.span, cause, "To draw a latent once for each group, write `per` on its line.")
+    if variable.group != model.series:
+        fix = f"Write: per {', '.join(model.groupings[-1].columns)}"
+        raise ModelError(variable.span, "this series runs across the groups", fix)
 
 
 def _check_shared(model: Model, variable: Variable) -> None:

@@ -149,8 +149,8 @@ class _Builder(lark.Transformer):
     def latent(self, name: tree.Name, axes: Any, per: Any, law: tree.Call) -> tree.Variable:
         return tree.Variable(name, "latent", axes, law, per=per or ())
 
-    def observed(self, name: tree.Name, axes: Any, law: tree.Call, columns: Any) -> tree.Variable:
-        return tree.Variable(name, "observed", axes, law, columns=columns or ())
+    def observed(self, name: tree.Name, axes: Any, per: Any, law: tree.Call, columns: Any) -> tree.Variable:
+        return tree.Variable(name, "observed", axes, law, per=per or (), columns=columns or ())
 
     def distribution(self, name: Any, x: Any, formals: Any, support: Any, form: str, *bodies: Any) -> tree.Distribution:
         return tree.Distribution(name, x, formals, support, form == "logpdf", *bodies)

@@ -171,7 +171,7 @@ def screen(found: Findings) -> Screen:
     tests = []
     if found.lr is not None:
         p = "" if found.p is None else f", {p_is(found.p)}"
-        tests.append(f"Likelihood ratio: {found.lr:.3f} on {plural(found.df, 'degree')} of freedom{p}.")
+        tests.append(f"Likelihood ratio: {found.lr:z.3f} on {plural(found.df, 'degree')} of freedom{p}.")
     if found.p is None and found.vuong is not None and found.vuong_p is not None:
         tests.append(
             f"Vuong's z: {found.vuong:.3f}, two-sided {p_is(found.vuong_p)}; with AIC's penalty {found.vuong_aic:.3f}, "
