@@ -114,6 +114,7 @@ def test_residuals_have_mean_zero_under_the_model(name):
             continue
         cells = fitted.expected(variable) if variable.censoring else np.atleast_2d(world.rows[variable.name])
         cells = cells if variable.levels is None else cells == np.arange(1, len(mean) + 1)[:, None, None]
+        cells, mean = (own[..., world.rows.steps(world.ir.series) > variable.reach] for own in (cells, mean))
         residuals = cells - mean
         assert np.isfinite(mean).all() or variable.law.name in ("VonMises", "Cauchy")
         assert not (np.abs(residuals.mean(-1)) > 5 * residuals.std(-1) / np.sqrt(1500) + 1e-3).any()

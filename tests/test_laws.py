@@ -82,3 +82,17 @@ def test_a_users_own_const_or_column_wins():
 def test_refusals(text, message):
     with pytest.raises(emdsl.Error, match=message):
         emdsl.parse(text)
+
+
+@pytest.mark.parametrize(("base", "zero"), [("0", "0.5"), ("q", "0")])
+def test_zero_to_the_power_of_a_count_is_one_at_zero(base, zero):
+    y = np.array([0] * 12 + [1, 2, 2, 3, 4, 4, 5, 7])
+    fit = emdsl.parse(f"""
+        distribution Inflated(x | p : probability, m : positive, q) on counts
+            pdf p * {base}^x + (1 - p) * exp(x * log(m) - m - lgamma(x + 1))
+        param p : probability
+        param m : positive
+        observed y ~ Inflated(p, m, {zero})
+    """).fit({"y": y})
+    p, m = fit.params.values()
+    assert (p + (1 - p) * np.exp(-m), (1 - p) * m) == pytest.approx((0.6, y.mean()), abs=1e-4)

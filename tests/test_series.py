@@ -253,3 +253,59 @@ def test_a_forecast_counts_the_doubt_about_an_intercept():
     _, found = with_an_effect("param a : real\nlatent own per firm ~ Normal(a, sd=3)")
     widths = (found.y_upper - found.y_lower)[found.ahead == 2]
     assert widths.mean() == approx(2 * 1.96 * np.sqrt(4 * 1.25 + 1.5**2 / (1 / 9 + 3 / 4)), rel=0.01)
+
+
+def test_later_rows_are_drawn_from_what_was_recorded():
+    model = parsed("param a : real\nobserved y ~ Censored(Normal(a + previous(y) * 0.8, sd=1), lower=0)")
+    y = model.sample({"a": -1}, 4000, data={"y": np.zeros(4000)})["y"]
+    assert (y[1:][y[:-1] == 0] == 0).mean() == approx(stats.norm.cdf(1), abs=0.025)
+    fit = model.fit({"y": np.r_[y[:300], 0]})
+    a, mean = fit.params["a"], fit.predict({"y": np.r_[y[:300], 0]}, ahead=2)["y_mean"][-1]
+    assert mean == approx(a + 0.8 * (a * stats.norm.cdf(a) + stats.norm.pdf(a)), abs=0.02)
+
+
+def test_a_state_beside_an_earlier_value_is_forecast():
+    fit = parsed(LEVEL.replace("Normal(level,", "Normal(level + previous(y) / 2,")).fit({"y": NILE})
+    found, (q, r) = fit.predict({"y": NILE}, ahead=2), fit.params.values()
+    mean = 1.5 * found["level"][99] + NILE[-1] / 4
+    reach = 1.96 * np.sqrt(1.5**2 * (found["level_sd"][99] ** 2 + q) + q + 1.25 * r)
+    assert [found[f"y_{own}"][-1] for own in ("lower", "mean", "upper")] == approx(
+        [mean - reach, mean, mean + reach], abs=8
+    )
+
+
+def test_a_chain_that_moves_by_an_outcome_has_no_forecast():
+    fit = parsed(LEVEL.replace("previous(level)", "previous(level) / 2 + previous(y) / 2")).fit({"y": NILE}, restarts=1)
+    with pytest.raises(emdsl.Error, match="the moves of level need the future of y"):
+        fit.predict({"y": NILE}, ahead=1)
+
+
+def test_a_threshold_autoregression_is_a_regression():
+    fit = parsed(AUTOREGRESSION.replace("previous(y)", "(previous(y) > 900)")).fit({"y": NILE})
+    assert fit.params["b"] == approx(np.polyfit(1.0 * (NILE[:-1] > 900), NILE[1:], 1)[::-1])
+
+
+YEARS = 1871 + np.arange(100)
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "doubt"),
+    [
+        ("Year", YEARS, ""),
+        ("year", YEARS // 4, ""),
+        ("year", YEARS[::-1], "'year' goes back within a series, first in row 2"),
+        ("year", YEARS + (YEARS > 1900), "'year' skips ahead, first in row 31"),
+        ("date", list(pd.bdate_range("2020-01-01", periods=100).astype(str)), ""),
+        ("date", list(pd.bdate_range("2020-01-01", periods=100).astype(str))[::-1], "'date' goes back"),
+        ("date", list(pd.bdate_range("2020-01-01", periods=100).strftime("%d/%m/%Y")), ""),
+    ],
+)
+def test_a_column_of_times_shows_rows_that_are_out_of_step(name, times, doubt):
+    found = parsed(AUTOREGRESSION).fit({name: times, "y": NILE}).warnings
+    assert [warning[: len(doubt)] for warning in found] == [doubt] * bool(doubt)
+
+
+def test_times_begin_again_in_each_series():
+    panel = {"y": NILE, "firm": np.arange(100) // 20, "wave": np.arange(100) % 20}
+    assert not parsed(AUTOREGRESSION.replace("y ~", "y per firm ~")).fit(panel).warnings
+    assert "name each series with `per`" in parsed(AUTOREGRESSION).fit(panel).warnings[0]

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
-from emdsl.data import cells, censored, labels, levels, shuffle, totals
+from emdsl.data import cells, censored, labels, levels, shuffle, times, totals
 from emdsl.data.census import Census, census
-from emdsl.data.columns import WEIGHT, Assignment, assign, wanted_names
+from emdsl.data.columns import GROUP, WEIGHT, Assignment, assign, wanted_names
 from emdsl.data.encoding import Encoder
 from emdsl.data.groups import GroupError, arranged, codes_of, grouped, has_group, is_observed, nesting_in, together
 from emdsl.data.request import Request
@@ -67,6 +67,8 @@ def bind(model: Model, source: Input, request: Request, progress: Progress = Non
     seen = levels.labels_in(table, levels.label_positions(encoder), levels.only_of_groups(encoder))
     encoder = levels.with_levels(encoder, seen, counted := census(table, encoder), source.case)
     bound = finished(encoder, table, assignment, seen, counted, source.case, *rows_of(table, encoder, progress))
+    if model.is_series:
+        doubts += times.doubts(table, encoder.used, encoder.positions.get(GROUP, []))
     return replace(bound, warnings=doubts + bound.warnings, head=_head(bound.encoder, table) if with_head else None)
 
 
@@ -235,9 +237,11 @@ def _about_skipped(model: Model, tally: Tally) -> Iterator[str]:
 
 def _about_gaps(model: Model, tally: Tally) -> Iterator[str]:
     for name in (name for name in model.looked_back_at if name in tally.missing):
+        variable = model.variable(name)
+        whole = ", or that has a gap itself," if variable.reach and variable.axis and not variable.independent else ""
         yield (
-            f"{name} has gaps. A row that needs its value in a gap adds no term, and is taken as given like the first. "
-            "To integrate over the gaps instead, make the series a latent Markov chain."
+            f"{name} has gaps. A row that needs its value in a gap{whole} adds no term, and is taken as given like the "
+            "first. To integrate over the gaps instead, make the series a latent Markov chain."
         )
 
 

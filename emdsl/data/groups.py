@@ -78,6 +78,8 @@ def arranged(model: Model, rows: Block, codes: Mapping[str, np.ndarray]) -> Bloc
             both = " and in ".join(_whose(model, rows, at, outer) for at in (other, row))
             cause = f"{_whose(model, rows, row, inner)} is found in {both}"
             rule = f"this model needs each {inner.name} to lie in one {outer.name}"
+            if any(own.is_in_time and own.grouping == inner for own in model.variables):
+                rule += ", as a series cannot be crossed with other groups"
             advice = as_combination(outer, inner)
             if any(own.is_chain and own.grouping == inner for own in model.latents):
                 advice += f". {_one_series_for_all(outer, inner)}"

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from emdsl.domains import Ordered
 from emdsl.engine.chart import flatten, unflatten
 from emdsl.engine.curvature import WIDE, Curvature, CurvatureByValues
 from emdsl.engine.datasets import InMemory
@@ -110,6 +111,10 @@ def _reasons(unknown: Unknown, verdict: Verdict, has_corners: bool) -> np.ndarra
     for edge in verdict.edges:
         for entry in (entry for owner, entry in verdict.entries(edge) if owner == name):
             notes[entry] = REASONS[edge.kind]
+    if isinstance(unknown.domain, Ordered):  # what lies above an infinite entry
+        notes[np.logical_or.accumulate((notes == REASONS[Kind.HIGH]) & (verdict.params[name] > 0), -1)] = REASONS[
+            Kind.HIGH
+        ]
     shrinking = [coordinate for edge in verdict.edges for coordinate in edge.shrinking]
     for coordinates, reason in ((shrinking, BOUNDARY), (freedom.references, REFERENCE)):
         for entry in (entry for owner, entry in map(verdict.chart.entry, coordinates) if owner.name == name):

@@ -68,9 +68,9 @@ def _entrywise(formula: Callable[..., Expr], arity: int = 1) -> Function:
 def check_not_estimated(value: Expr, what: str, span: Span, scope: Scope) -> None:
     """A jump or a corner in a parameter, or in a continuous latent, leaves no derivative to go by."""
     for ref in refs(value):
-        variable = scope.variables.get(ref.array)
+        variable = scope.variables.get(ref.array) or scope.foreseen.get(ref.array)
         name = ref.array.name
-        if name.startswith("#"):
+        if name.startswith("#") and ref.array.role == "param":
             raise ModelError(span, f"{what} cannot take a density's own arguments", "Join laws with Cases instead.")
         if ref.array.role == "param" or variable and variable.kind == "latent" and not variable.states:
             cause = f"{what} takes data, consts and discrete variables, and {name} is none of those"

@@ -78,6 +78,8 @@ def draw(
     steps = given.steps(model.series)
     kept = {**(begun or {}), **(_unexplained(model, table, steps) if table else {})}
 
+    true: dict[Array, np.ndarray] = {}  # of the variables of which later lines take what was recorded
+
     def places(rows: np.ndarray) -> Positions:
         return {own.plate: given.per(own.name).group[rows] + 1 for own in model.groupings} | {ROW: rows + 1}
 
@@ -90,7 +92,11 @@ def draw(
                 f"cannot draw {variable.name}: an argument of its distribution is out of range ({error})"
             ) from None
         own = kept[variable.name][..., rows] if variable.name in kept else np.nan
-        return np.where(np.isnan(own), found, own)
+        found = np.where(np.isnan(own), found, own)
+        if _is_needed_as_recorded(model, variable):
+            true.setdefault(variable.array, np.empty((*found.shape[:-1], len(given))))[..., rows] = found
+            return sampler.as_recorded(variable, found, places(rows))
+        return found
 
     waiting = [variable for variable in model.variables if variable.law and variable.name not in given.cells]
     looped = _fed_back(model, waiting, kept)
@@ -105,7 +111,18 @@ def draw(
                 sampler.values[own.array][..., rows] = drawn(own, rows)
         if variable.censoring and table is not None:
             record(model, variable, sampler.values, table, rng)
-    return {array.name: values for array, values in sampler.values.items() if array.role in ("data", "latent")}
+    found = sampler.values | (true if table is None else {})
+    return {array.name: values for array, values in found.items() if array.role in ("data", "latent")}
+
+
+def _is_needed_as_recorded(model: Model, variable: Variable) -> bool:
+    """Whether limits are to be put on it as it is drawn. Other censoring has to wait for all the rows."""
+    if not variable.censoring:
+        return False
+    has_limits, is_fed_back = not variable.ends and variable.censoring.event == 1, variable.name in model.looked_back_at
+    if is_fed_back and not has_limits:
+        raise FitError(f"cannot draw {variable.name}: later rows need its recorded value, which no limits settle")
+    return has_limits and (is_fed_back or bool(model.children(variable)))
 
 
 def _unexplained(model: Model, table: Block, steps: np.ndarray) -> Arrays:
@@ -139,6 +156,12 @@ class _Sampler:
         low, high, columns = variable.array.low, variable.array.high, filter(None, [variable.axis])
         value = np.clip(0, low, high) if variable.states or low < 0 < high else min(low + 1, (low + high) / 2)
         return np.full((*(int(evaluate(axis.size, self.values)) for axis in columns), count), float(value))
+
+    def as_recorded(self, variable: Variable, values: np.ndarray, at: Positions) -> np.ndarray:
+        assert variable.censoring
+        axes = (variable.axis,) if variable.axis else ()
+        lower, upper = (self._table(laws.Tensor(own, axes), at) for own in variable.censoring.limits)
+        return np.clip(values, lower, upper)
 
     def variable(self, variable: Variable, at: Positions, first: np.ndarray) -> np.ndarray:
         """A continuous chain is asked for one step of its series at a time."""

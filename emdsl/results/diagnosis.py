@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from sympy import Mul
 
-from emdsl.algebra.indices import holds
+from emdsl.algebra.indices import arrays, holds
 from emdsl.algebra.symbols import Ref
 from emdsl.data.binding import Bound
 from emdsl.data.censored import EXACT, gaps_between_bins
@@ -40,6 +41,7 @@ def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> 
             f"the numerical integral is not as accurate as it should be: with {rule.nodes:,} nodes the log-likelihood "
             f"may still be off by {maximum.error:.1g}, and the estimates with it."
         )
+    yield from _about_products(model) if program.is_laplace else ()
     yield from _about_edges(program, verdict)
     yield from _about_classes(program, bound, verdict)
     yield from _about_simplexes(model, verdict)
@@ -127,7 +129,7 @@ def _about_trade_offs(model: Model, program: Program, bound: Bound, verdict: Ver
     if sum(own.sum() for own in freedom.traded.values()) == 1:
         effect = f"{names[0]} has no effect on the likelihood, so its value means nothing"
     else:
-        effect = f"the values of {listing(names)} can trade off with no change in the likelihood"
+        effect = f"the values of {listing(names) or 'some parameters'} can trade off with no change in the likelihood"
     counts = [ref.array for v in model.observed if v.law for ref in v.law.support.high.atoms(Ref)]
     covariates = [v for v in model.read if v.name in program.covariates and v.array not in counts]
     cause = _degenerate(covariates, bound, False) if covariates else ""
@@ -152,6 +154,17 @@ def _about_classes(program: Program, bound: Bound, verdict: Verdict) -> Iterator
             yield f"class {k + 1} of {latent.name} {state}."
 
 
+def _about_products(model: Model) -> Iterator[str]:
+    """Where a curvature nears zero, Laplace's approximation rises without bound."""
+    laws = (law for variable in model.observed if variable.law for law in variable.law.branches)
+    products = (node for law in laws for _, value in law.arguments for node in value.body.atoms(Mul))
+    if any(sum(bool(arrays(factor, "latent")) for factor in node.args) > 1 for node in products):
+        yield (
+            "crossed latents multiply each other here. Laplace's approximation can then be far too high and have false "
+            "maxima, which more starts do not cure. Make one of the factors a parameter."
+        )
+
+
 def _about_starts(model: Model, bound: Bound, maximum: Maximum) -> Iterator[str]:
     """A first state that is held far from the data leaves the variances to make up the gap."""
     if not model.evolving:
@@ -161,7 +174,9 @@ def _about_starts(model: Model, bound: Bound, maximum: Maximum) -> Iterator[str]
     first = replace(take(rows, starts), first=np.ones(len(starts), bool))
     with suppress(FitError):
         drawn = maximum.problem.program.simulate(maximum.run.point.params, first, np.random.default_rng(0))
-        for variable in (own for own in model.observed if not own.states and not np.isnan(first[own.name]).all()):
+        for variable in (
+            own for own in model.observed if not (own.states or own.reach or np.isnan(first[own.name]).all())
+        ):
             cells, draws = (np.ma.masked_invalid(own[variable.name]) for own in (first, drawn))
             if (distance := (np.abs(cells - draws).mean(-1) / draws.std(-1)).max()) > FAR_START:
                 yield (

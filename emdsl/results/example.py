@@ -11,6 +11,7 @@ import numpy as np
 from emdsl.compiler import Compiled
 from emdsl.data.binding import Bound
 from emdsl.data.columns import WEIGHT
+from emdsl.data.groups import is_observed
 from emdsl.engine.collapse import check_bounded
 from emdsl.engine.problem import Collapse, Problem
 from emdsl.engine.program import Program
@@ -33,7 +34,9 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
         raise UsageError("a worked example takes the first rows of one table, so the data cannot be in partitions")
     problem = Problem(link(compiled, encoder.sizes, encoder.levels, init), bound.data)
     start = distant_start(problem, seed)
-    for rows in _first_rows(bound.head, compiled.model):
+    choices = list(_first_rows(bound.head, compiled.model))
+    ranks = [_rank(rows, problem.program.covariates, compiled.model) for rows in choices]
+    for rows in choices[ranks.index(max(ranks)) :] if compiled.model.is_series else choices:
         few = problem.on_rows(rows)
         if compiled.model.censored and len(rows) <= problem.program.count < min(len(bound.head), ROWS[-1]):
             continue  # with too few rows nothing would collapse, as the unseen values keep their spread
@@ -62,6 +65,12 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
         f"the first {len(rows)} rows of {encoder.title} are too few, or too alike, for one iteration of this model. "
         "Use fewer columns or classes, or put other rows first."
     )
+
+
+def _rank(rows: Block, covariates: tuple[str, ...], model: Model) -> int:
+    """Of the covariates, with a constant, in the rows that have an outcome. A gap can leave them collinear."""
+    design = np.vstack([np.ones(len(rows)), *(rows[name] for name in covariates)])[:, is_observed(model, rows)]
+    return int(np.linalg.matrix_rank(design)) if design.size else 0
 
 
 def _notes(bound: Bound) -> Iterator[str]:

@@ -182,9 +182,11 @@ class Fitted:
 
     def _mean_of(self, variable: Variable, values: Values, at: integrals.Positions, law: laws.Law) -> np.ndarray:
         """Of one branch, in each cell."""
-        if variable.levels is not None:
-            return self._probabilities(variable, law, values, at)
         hidden = [own.array for own in self._plugged_in(variable)]
+        if variable.levels is not None:
+            if any(degree(value.body, hidden) > 1 for _, value in law.arguments) or variable.is_ordinal and hidden:
+                self._note_plug_in(f"each probability of {variable.name}", (array.name for array in hidden))
+            return self._probabilities(variable, law, values, at)
         is_linear = not any(array in hidden for _, value in law.arguments for array in arrays(value.body))
         try:
             formula = mean_of(law, variable)
@@ -219,6 +221,12 @@ class Fitted:
                 is_open = np.isnan(cells) if variable.independent else np.isnan(cells).all(0)
                 for stem, low, high in zip(names, *np.where(is_open, ends, np.nan)):
                     yield from ((f"{stem}_lower", low), (f"{stem}_upper", high))
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether each outcome's forecast has one by formula."""
+        observed = self.model.observed
+        return all(self.interval(own) is not None and not self.model.children(own) for own in observed)
 
     def interval(self, variable: Variable) -> np.ndarray | None:
         """For a new value in each row, as [end, column, row]."""

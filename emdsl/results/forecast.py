@@ -26,6 +26,11 @@ def check(model: Model, ahead: int) -> None:
             f"a forecast needs the future of {listing(covariates)}. "
             "Add rows that have it, leave their outcomes empty, and predict with --fitted."
         )
+    for chain in (own for own in model.latents if ahead and own.is_chain):
+        if needed := [own.name for own in model.observed if any(ref.array == own.array for ref in chain.lagged)]:
+            raise UsageError(
+                f"there is no forecast, since the moves of {chain.name} need the future of {listing(needed)}"
+            )
 
 
 def continued(model: Model, rows: Block, ahead: int) -> tuple[Block, np.ndarray]:

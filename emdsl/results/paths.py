@@ -80,10 +80,11 @@ class Paths:
         shared = [latent for latent in model.latents if latent.unit != ROW]
         for latent in shared:
             given.cells[latent.name] = self._from_posterior(latent, copied[copies.per(latent.group).starts])
-        if chain := model.chain:
+        chains = [latent for latent in model.latents if latent.is_chain]
+        for chain in chains:
             begun[chain.name] = np.where(is_last[copied], self._from_posterior(chain, copied), np.nan)
-        if shared and (chain or shared[1:] or shared[0].axis or not self._has_spread(shared[0])):
-            names = listing(latent.name for latent in (*shared, *filter(None, [chain])))
+        if (tied := shared + chains) and (tied[1:] or tied[0].axis or not self._has_spread(tied[0])):
+            names = listing(latent.name for latent in tied)
             self.notices.append(f"the forecast is rough, as its paths do not follow the joint posterior of {names}.")
         return draw(model, known_values(model, self.record.params, self.record.sizes), given, self.rng, begun=begun)
 

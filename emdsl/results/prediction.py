@@ -143,7 +143,7 @@ class Predictor:
             yield from zip((f"{stem}_expected" for stem in stems(self.record, variable)), fitted.expected(variable))
         if self.is_fitted:
             columns, paths = dict(fitted.columns()), Paths(self.model, self.record, rows, posteriors)
-            for name, drawn in paths.columns() if self.model.is_series and not self.model.evolving else ():
+            for name, drawn in paths.columns() if self.model.is_series and not fitted.has_intervals else ():
                 columns[name] = np.where(np.isnan(exact := columns.get(name, drawn)), drawn, exact)
             yield from (*columns.items(), *self._prior_means(rows))
             self.remarks += paths.notices
