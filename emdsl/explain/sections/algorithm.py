@@ -67,8 +67,8 @@ def _solving(writer: Writer, step: Solution) -> Math:
 
     if isinstance(step.operation, Factorise):
         laplace = writer.derivation.posterior.laplace
-        where = (*word(", at "), *shown(laplace.modes.values())) if laplace else ()
-        return (*shown(step.results[1:]), *word(": entries of this precision's inverse"), *where)
+        where = (*word(", at the mode "), *shown(laplace.modes.values())) if laplace else ()
+        return (*shown(step.results[1:]), *word(": this precision's inverse"), *where)
     return (*shown(step.results), *word(": that inverse times "), *shown(own.ref for own in step.definitions))
 
 
