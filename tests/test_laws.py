@@ -84,15 +84,19 @@ def test_refusals(text, message):
         emdsl.parse(text)
 
 
-@pytest.mark.parametrize(("base", "zero"), [("0", "0.5"), ("q", "0")])
-def test_zero_to_the_power_of_a_count_is_one_at_zero(base, zero):
+INFLATED = "pdf p * {}^x + (1 - p) * exp(x * log(m) - m - lgamma(x + 1))"
+
+
+@pytest.mark.parametrize(
+    ("pdf", "lines"),
+    [
+        (INFLATED.format(0), "observed y ~ Own(p, m, 1)"),
+        (INFLATED.format("q"), "observed y ~ Own(p, m, 0)"),
+        ("pdf m^x * exp(-m - lgamma(x + 1))", "latent z ~ Bernoulli(1 - p)\nobserved y ~ Own(p, z * m, 0)"),
+    ],
+)
+def test_zero_to_the_power_of_a_count_is_one_at_zero(pdf, lines):
     y = np.array([0] * 12 + [1, 2, 2, 3, 4, 4, 5, 7])
-    fit = emdsl.parse(f"""
-        distribution Inflated(x | p : probability, m : positive, q) on counts
-            pdf p * {base}^x + (1 - p) * exp(x * log(m) - m - lgamma(x + 1))
-        param p : probability
-        param m : positive
-        observed y ~ Inflated(p, m, {zero})
-    """).fit({"y": y})
-    p, m = fit.params.values()
+    head = f"distribution Own(x | p : probability, m, q) on counts\n{pdf}\nparam p : probability\nparam m : positive"
+    p, m = emdsl.parse(f"{head}\n{lines}").fit({"y": y}).params.values()
     assert (p + (1 - p) * np.exp(-m), (1 - p) * m) == pytest.approx((0.6, y.mean()), abs=1e-4)

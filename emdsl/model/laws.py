@@ -183,6 +183,13 @@ class Law:
         return i, index_over(i.size, i, *beside)
 
 
+def _may_vanish(expr: Expr) -> bool:
+    """Whether it is zero, or may be so in some class. A parameter that a class picks is not."""
+    if isinstance(expr, Ref):
+        return expr.array.role == "latent"
+    return expr == 0 or any(map(_may_vanish, expr.args))
+
+
 @dataclass(frozen=True)
 class Density(Law):
     distribution: Distribution
@@ -192,7 +199,7 @@ class Density(Law):
         actual[self.distribution.x.symbol] = x
         for power in expr.atoms(sympy.Pow):  # a count passes for positive, so sympy would make 0^count zero
             base, count = (own.xreplace(actual) for own in power.args)
-            if (base == 0 or arrays(base, "latent")) and count.is_positive and bounds(count)[0] <= 0:
+            if _may_vanish(base) and count.is_positive and bounds(count)[0] <= 0 and not arrays(count, "param"):
                 actual[power] = base ** Bracket(count)
         return expr.xreplace(actual)
 
