@@ -201,3 +201,10 @@ def test_cells_keep_their_types(saved, cli):
     assert saved.predict(pd.DataFrame({"t": times, "x": [1, 2]}))["t"].tolist() == times
     pd.DataFrame({"month": pd.period_range("2020", periods=2, freq="M"), "x": [1, 2]}).to_parquet("in.parquet")
     assert shell("predict fit.json in.parquet").stdout.splitlines()[1].startswith("2020-01,1,")
+
+
+def test_a_report_is_not_written_over_the_data(tmp_path):
+    (data := tmp_path / "tosses.csv").write_text("heads\n3\n15\n4\n16\n")
+    with pytest.raises(emdsl.Error, match="would be overwritten"):
+        emdsl.load("coins").fit(data, restarts=1).report(data)
+    assert data.read_text().startswith("heads")

@@ -182,6 +182,10 @@ class Fit(Summarised):
     ) -> None:
         """Writes one HTML page with the estimates, the plots, the diagnosis and the derivation."""
         record = self._record
+        if os.path.basename(path) == os.path.basename(record.data["title"]):  # as other methods take the data first
+            raise UsageError(
+                f"{os.fspath(path)} holds the data, and would be overwritten. Write report('fit.html', data)."
+            )
         best = min((row for row in record.selection if "bic" in row), key=lambda row: row["bic"], default=None)
         comparison = Screen(selection.screen(record, record.selection, best).parts[1:]) if best else None
         derivation = (
