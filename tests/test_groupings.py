@@ -281,3 +281,12 @@ def test_probabilities_at_the_modes_and_products_of_latents_are_warned_of():
     assert not fit.warnings
     fit = parsed(head + "observed grade ~ OrderedLogistic(u * exp(w), cuts)").fit(table, restarts=1)
     assert "crossed latents multiply each other" in fit.warnings[0]
+
+
+def test_a_large_crossed_table_is_diagnosed():
+    rng = np.random.default_rng(0)
+    rater, item = rng.integers([[60], [20]], size=(2, 3500))
+    y = rng.normal(size=60)[rater] + rng.normal(size=20)[item] + rng.normal(size=3500)
+    table = {"y": y, "rater": rater, "item": item}
+    found = bundled("crossed_intercepts").fit(table, restarts=1).diagnose(table).to_dict()["residuals"]
+    assert found[0]["value"] == approx(1, abs=0.05)

@@ -274,10 +274,12 @@ def test_a_state_beside_an_earlier_value_is_forecast():
     )
 
 
-def test_a_chain_that_moves_by_an_outcome_has_no_forecast():
+def test_a_chain_that_moves_by_an_outcome_has_a_report_but_no_forecast(tmp_path):
     fit = parsed(LEVEL.replace("previous(level)", "previous(level) / 2 + previous(y) / 2")).fit({"y": NILE}, restarts=1)
     with pytest.raises(emdsl.Error, match="the moves of level need the future of y"):
         fit.predict({"y": NILE}, ahead=1)
+    fit.report(tmp_path / "fit.html")
+    assert "The smoothed level" in (tmp_path / "fit.html").read_text("utf-8")
 
 
 def test_a_threshold_autoregression_is_a_regression():

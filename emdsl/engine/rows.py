@@ -78,9 +78,10 @@ def width(rows: Block) -> int:
 
 
 def end_to_end(parts: Sequence[Arrays]) -> Arrays:
-    return (
-        parts[0] if len(parts) == 1 else {name: np.concatenate([own[name] for own in parts], -1) for name in parts[0]}
-    )
+    """A part may have a single number, as a crossed table has for its log-likelihood."""
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([np.atleast_1d(own[name]) for own in parts], -1) for name in parts[0]}
 
 
 def spelt_out(rows: Block) -> Block:

@@ -105,6 +105,11 @@ class Variable:
         return self.censoring.ends if self.censoring else ()
 
     @property
+    def is_clipped(self) -> bool:
+        """Whether it is censored by known limits, and in no other way."""
+        return self.censoring is not None and not self.ends and self.censoring.event == 1
+
+    @property
     def has_total(self) -> bool:
         """Whether its columns share out a total that is taken as given."""
         return any(isinstance(branch, Multinomial) for branch in (self.law.branches if self.law else ()))

@@ -84,6 +84,8 @@ def draw(
         return {own.plate: given.per(own.name).group[rows] + 1 for own in model.groupings} | {ROW: rows + 1}
 
     def drawn(variable: Variable, rows: np.ndarray) -> np.ndarray:
+        if not can_be_drawn(model, variable):
+            raise FitError(f"cannot draw {variable.name}: later rows need its recorded value, which no limits settle")
         sampler.totals = given[totals_key(variable)] if variable.has_total else np.empty(0)
         try:
             found = sampler.variable(variable, places(rows), steps[rows] == 1)
@@ -93,7 +95,7 @@ def draw(
             ) from None
         own = kept[variable.name][..., rows] if variable.name in kept else np.nan
         found = np.where(np.isnan(own), found, own)
-        if _is_needed_as_recorded(model, variable):
+        if variable.is_clipped and (variable.name in model.looked_back_at or model.children(variable)):
             true.setdefault(variable.array, np.empty((*found.shape[:-1], len(given))))[..., rows] = found
             return sampler.as_recorded(variable, found, places(rows))
         return found
@@ -115,14 +117,9 @@ def draw(
     return {array.name: values for array, values in found.items() if array.role in ("data", "latent")}
 
 
-def _is_needed_as_recorded(model: Model, variable: Variable) -> bool:
-    """Whether limits are to be put on it as it is drawn. Other censoring has to wait for all the rows."""
-    if not variable.censoring:
-        return False
-    has_limits, is_fed_back = not variable.ends and variable.censoring.event == 1, variable.name in model.looked_back_at
-    if is_fed_back and not has_limits:
-        raise FitError(f"cannot draw {variable.name}: later rows need its recorded value, which no limits settle")
-    return has_limits and (is_fed_back or bool(model.children(variable)))
+def can_be_drawn(model: Model, variable: Variable) -> bool:
+    """Limits can be put on each value as it comes. Other censoring has to wait for all the rows."""
+    return not variable.censoring or variable.is_clipped or variable.name not in model.looked_back_at
 
 
 def _unexplained(model: Model, table: Block, steps: np.ndarray) -> Arrays:

@@ -19,18 +19,23 @@ MAX_STEPS = 10_000_000  # over all series
 def check(model: Model, ahead: int) -> None:
     if not isinstance(ahead, int | np.integer) or ahead < 0:
         raise UsageError("ahead must be a whole number, 0 or more")
-    if ahead and not model.is_series:
-        raise UsageError("only a series can be continued, and this model has no Markov chain and no previous")
-    if ahead and (covariates := [variable.name for variable in model.covariates]):
-        raise UsageError(
+    if ahead and (cause := obstacle(model)):
+        raise UsageError(cause)
+
+
+def obstacle(model: Model) -> str:
+    """Why the model cannot be continued, if it cannot."""
+    if not model.is_series:
+        return "only a series can be continued, and this model has no Markov chain and no previous"
+    if covariates := [variable.name for variable in model.covariates]:
+        return (
             f"a forecast needs the future of {listing(covariates)}. "
             "Add rows that have it, leave their outcomes empty, and predict with --fitted."
         )
-    for chain in (own for own in model.latents if ahead and own.is_chain):
+    for chain in (own for own in model.latents if own.is_chain):
         if needed := [own.name for own in model.observed if any(ref.array == own.array for ref in chain.lagged)]:
-            raise UsageError(
-                f"there is no forecast, since the moves of {chain.name} need the future of {listing(needed)}"
-            )
+            return f"there is no forecast, since the moves of {chain.name} need the future of {listing(needed)}"
+    return ""
 
 
 def continued(model: Model, rows: Block, ahead: int) -> tuple[Block, np.ndarray]:

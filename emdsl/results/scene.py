@@ -16,7 +16,7 @@ from emdsl.engine.rows import by_row, take
 from emdsl.errors import printable
 from emdsl.model.ir import Variable
 from emdsl.model.laws import Categorical, Tensor
-from emdsl.model.sampling import as_given, draw, known_values, totals_key
+from emdsl.model.sampling import as_given, can_be_drawn, draw, known_values, totals_key
 from emdsl.results import forecast
 from emdsl.results.labels import class_names
 from emdsl.results.posteriors import responsibilities
@@ -102,7 +102,8 @@ class Scene:
         if any(state.array in variable.parents for state in self.model.evolving):
             yield View.SMOOTHED  # its values wander, so their histogram says nothing
             return
-        yield from self._views_of_values(variable, count)
+        if can_be_drawn(self.model, variable):
+            yield from self._views_of_values(variable, count)
         if self.model.is_series and count == 1:
             yield View.SERIES
 
@@ -112,8 +113,7 @@ class Scene:
         yield from [View.CURVES] if self.trait(variable) else []
         if variable.censoring:
             yield View.BINNED if self._is_binned(variable) else View.SURVIVAL
-            has_limits = count == 1 and not variable.ends and variable.censoring.event == 1
-            yield from [View.LINES] if has_limits and self.covariates(variable) else []
+            yield from [View.LINES] if count == 1 and variable.is_clipped and self.covariates(variable) else []
         elif isinstance(law, Categorical):
             yield View.ANSWERS
         elif count > 1 and (law.support.whole or count > MAX_SCATTERED):
@@ -139,7 +139,7 @@ class Scene:
     def continued(self) -> dict[str, np.ndarray]:
         """The columns of a prediction with fitted values; with a forecast, if these rows are all of one series."""
         model, rows = self.model, self.rows
-        is_whole = not model.group and not model.covariates and len(rows) == self.record.data["rows"]
+        is_whole = not model.group and not forecast.obstacle(model) and len(rows) == self.record.data["rows"]
         rows = forecast.continued(model, rows, is_whole * max(3, len(rows) // 8))[0]
         return self.predictor.with_values(
             replace(rows, first=np.r_[self.rows.first, np.zeros(len(rows) - len(self.rows), bool)])
