@@ -18,7 +18,7 @@ from emdsl.engine.datasets import InMemory
 from emdsl.engine.fit import AllCollapsed, Settings, fit
 from emdsl.engine.problem import Meter, Problem
 from emdsl.engine.program import Params
-from emdsl.engine.rows import merged, one_by_one
+from emdsl.engine.rows import MOST_COPIES, merged, one_by_one
 from emdsl.errors import FitError, UsageError, listing, quote
 from emdsl.inference.bootstrap import MAX_REPLICATES, replicates
 from emdsl.inference.information import standard_errors
@@ -159,8 +159,8 @@ class Fitting:
 
 def bootstrap_p(null: Fitting, other: Fitting, replicates: int) -> float:
     """The share of data sets drawn from the smaller fit on which the larger model gains at least as much."""
-    if not isinstance(null.bound.data, InMemory):
-        raise UsageError("the bootstrap test needs the rows in memory")
+    if not isinstance(null.bound.data, InMemory) or null.bound.data.count > MOST_COPIES:
+        raise UsageError(f"the bootstrap test needs at most {MOST_COPIES:,} rows in memory")
     rows = one_by_one(null.bound.data.rows)
     options, gains = null.options, []
     settings = replace(options.settings, restarts=options.settings.restarts or 8, tol=max(options.settings.tol, 1e-4))
