@@ -13,11 +13,12 @@ from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Ref
 from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.elimination.nodes import Nodes
-from emdsl.derive.joint import Joint, becomes_latent, log_joint
+from emdsl.derive.joint import Joint, becomes_latent
 from emdsl.derive.marginals import Marginal, marginals
 from emdsl.derive.maximise import maximise
 from emdsl.derive.posterior import Posterior, posterior
 from emdsl.derive.statistics import Expectation, Summand, expectation
+from emdsl.derive.terms import log_joint
 from emdsl.derive.updates import System, Update
 from emdsl.model.ir import Model, Parameter
 from emdsl.model.laws import Dirichlet, Tensor

@@ -1,50 +1,25 @@
-"""The log joint of one row, as a list of terms.
-
-A discrete latent becomes an index, so that `mu[z]` is `mu[k]` under class k. Where an index does more than choose an
-entry, as in `[-1, 1][z] * m`, the line is written out once for each of its values.
-"""
+"""What a log joint is made of: its terms, and the unknowns in them."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 
-import sympy
-from sympy import Add, Expr, Mul, S
+from sympy import Expr
 
-from emdsl.algebra.differences import paired
-from emdsl.algebra.evaluate import evaluate
-from emdsl.algebra.functions import Log
-from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import (
-    all_indices,
-    arrays,
     free,
     holds,
-    rebuild,
-    refs,
     rename,
-    rewrite,
     substitute,
-    summands,
-    total,
     walk,
 )
-from emdsl.algebra.length import length
-from emdsl.algebra.nodes import Binder, Delta, Masked, Over, Pick, Require, Seen
-from emdsl.algebra.plates import FIRST, Plates, from_row, unit_of
-from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, lag_of, ordered
-from emdsl.derive.rotations import diagonalised
-from emdsl.derive.shapes import Shape, shape_of
-from emdsl.errors import ModelError, Span
-from emdsl.model import limits
+from emdsl.algebra.nodes import Binder, Pick
+from emdsl.algebra.plates import Plates, unit_of
+from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.derive.shapes import Shape
 from emdsl.model.ir import Model, Variable
-from emdsl.model.laws import Cases, Law, Markov, Point, Tensor, Truncated, index_over
+from emdsl.model.laws import Cases, Law, Point
 
 When = tuple[tuple[Index, int], ...]
-SMALL = 8  # a class used as a number is written out if it has no more values than this
-SHORT = 150  # and if its cases have no more parts than this in all
-FEW_CASES = 32  # the most joint values that are written out, of classes with separate effects
 
 
 @dataclass(frozen=True)
@@ -100,7 +75,7 @@ class Continuous:
     @classmethod
     def of(cls, model: Model, variable: Variable) -> "Continuous":
         array = replace(variable.array, role="latent")
-        return cls(variable, array, _plates_of_unknown(model, variable), is_linked=_is_linked(model, variable))
+        return cls(variable, array, plates_of_unknown(model, variable), is_linked=_is_linked(model, variable))
 
     @property
     def is_real(self) -> bool:
@@ -156,300 +131,12 @@ def _is_linked(model: Model, variable: Variable) -> bool:
     return variable.is_chain or model.is_crossed and variable.unit != ROW
 
 
-def _plates_of_unknown(model: Model, variable: Variable) -> Plates:
+def plates_of_unknown(model: Model, variable: Variable) -> Plates:
     """With its columns, if each of those can be summed or integrated out by itself."""
     may_part = variable.independent and not _is_linked(model, variable)
     if variable.axis and may_part and all(_column_by_column(variable, own) for own in model.children(variable)):
         return *model.plates(variable), variable.axis
     return model.plates(variable)
-
-
-def log_joint(model: Model, missing: Collection[str], as_recorded: Collection[str] = ()) -> Joint:
-    """The true value of a censored variable becomes an unknown if it can, unless that is to stay `as_recorded`."""
-    builder = _Builder(model, missing, as_recorded)
-    terms = tuple(term for variable in model.variables if variable.law for term in builder.terms(variable))
-    lookups = tuple(builder.lookups.values())
-    return Joint(terms, tuple(builder.classes.values()), tuple(builder.continuous), lookups)
-
-
-class _Builder:
-    def __init__(self, model: Model, missing: Collection[str], as_recorded: Collection[str]) -> None:
-        self.model, self.missing, self.as_recorded = model, missing, as_recorded
-        self.classes: dict[Ref, Class] = {}
-        self.continuous: list[Continuous] = []
-        self.lookups: dict[Ref, tuple[Index, Expr]] = {}
-        self.variables = {variable.array: variable for variable in model.variables}
-        self.split: set[Array] = set()  # discrete vectors whose entries are enumerated together
-        self.letters = {index.name for v in model.variables for index in all_indices(v.entry, *v.inputs)}
-        for variable in model.variables:
-            if variable.kind == "latent" or variable.name in missing and becomes_latent(model, variable):
-                self._declare(variable)
-
-    def _plates(self, variable: Variable, with_axis: bool) -> Plates:
-        units = self.model.plates(variable)
-        return (*units, variable.axis) if variable.axis and with_axis else units
-
-    def _index(self, variable: Variable, kind: str) -> Index:
-        assert variable.states
-        size = variable.states[1]
-        wanted = "k" if kind == "class" else index_over(size).name
-        letter = next(c for c in (wanted, *"jlmsuvw", f"k{len(self.letters)}") if c not in self.letters)
-        self.letters.add(letter)
-        return Index(letter, size, "class" if kind == "class" else "lookup", variable.name)
-
-    def _declare(self, variable: Variable) -> None:
-        assert variable.law
-        _check_integrable(variable)
-        if not variable.states:
-            self.continuous.append(Continuous.of(self.model, variable))
-            return
-        entries, plates = [variable.entry], _plates_of_unknown(self.model, variable)
-        if variable.axis and variable.axis not in plates:
-            self.split.add(variable.array)
-            entries = [rename(variable.entry, {variable.axis: i}) for i in self._values(variable.axis, variable.span)]
-        for entry in entries:
-            index = self._index(variable, "class")
-            previous = self._index(variable, "class") if variable.is_chain else None
-            self.classes[entry] = Class(variable, entry, index, plates, previous)
-        states = Mul(*(self.model.known_size(c.index.size) or 1 for c in self.classes.values()))
-        if states > limits.MAX_STATES:
-            cause = (
-                f"with {variable.name}, the discrete unknowns have over {limits.MAX_STATES:,} joint values, the limit"
-            )
-            raise ModelError(variable.span, cause)
-
-    def _values(self, index: Index, span: Span) -> range:
-        size = self.model.known_size(index.size)
-        if size is None or size > limits.MAX_CASES:
-            cause = f"this line has to be written out for each of the {index.size} values of an index"
-            raise ModelError(span, cause, f"That needs a const size, of at most {limits.MAX_CASES}.")
-        return range(1, size + 1)
-
-    def terms(self, variable: Variable) -> Iterator[Term]:
-        law, enumerated = variable.law, [c for c in self.classes.values() if c.variable is variable]
-        assert law
-        if isinstance(law, Markov):
-            k, j = enumerated[0].index, enumerated[0].previous
-            yield from self._terms(variable, Masked(FIRST, Log(law["start"].at(k))) + Log(law["A"].at(j, k)))
-        elif variable.censoring:
-            yield from self._censored(variable)
-        else:
-            yield from self._terms(variable, _log_density(law, variable))
-        for hidden in enumerated if variable.kind == "observed" else ():
-            agrees = Masked(Seen(hidden.entry), Require(Delta(hidden.entry, hidden.value)))
-            yield Term(variable, hidden.plates, (), agrees)
-
-    def _censored(self, variable: Variable) -> Iterable[Term]:
-        law, censoring, y = variable.law, variable.censoring, variable.entry
-        assert law and censoring
-        tests = [censoring.is_exact(y), *censoring.windows(y)]
-        recorded = _without_needless_tests(self._terms(variable, censoring.log_likelihood(law, y)), tests)
-        # With a continuous latent behind it, the recorded terms may be conjugate, where the two together are not.
-        has_latent = any(own.variable.array in variable.parents for own in self._integrated)
-        if has_latent or variable.lagged or variable.name in self.as_recorded or not (shape := shape_of(law)):
-            return recorded
-        array = replace(variable.array, role="latent", look=Look(variable.name, accent="star"))
-        unknown = TrueValue(variable, array, self._plates(variable, variable.independent), shape, recorded)
-        self.continuous.append(unknown)
-        return self._terms(variable, law.log_density(Tensor(unknown.entry)))
-
-    @property
-    def _integrated(self) -> list[Continuous]:
-        """The unknowns that later lines depend on. Of a censored variable they take what was recorded."""
-        return [own for own in self.continuous if not isinstance(own, TrueValue)]
-
-    def _terms(self, variable: Variable, density: Expr) -> Iterator[Term]:
-        plates = self._plates(variable, variable.independent)
-        density = Masked(self._adds_a_term(variable), density)
-        for unknown in self._integrated:
-            density = substitute(density, unknown.variable.array, partial(_as_unknown, unknown, variable))
-        if variable.unit != ROW:
-            density = rename(density, {ROW: variable.unit})
-
-        chain = self.model.chain
-        for part in Add.make_args(density) if variable.is_chain else [density]:
-            moves = not holds(part, FIRST.array) if variable is chain else _looks_back_at(variable, chain)
-            for when, case in self._cases(part, (), variable):
-                bodies = summands(paired(diagonalised(self.model, tidy(case))))
-                yield from (Term(variable, plates, when, body, moves) for body in bodies)
-
-    def _adds_a_term(self, variable: Variable) -> Expr:
-        """The condition for that: each cell that its line needs is there, or is an unknown."""
-        tests = [from_row(variable.reach)] if variable.reach else []
-        for ref in (ref for ref in (variable.entry, *variable.inputs) if ref.array.name in self.missing):
-            if not lag_of(ref) and becomes_latent(self.model, self.variables[ref.array]):
-                continue
-            if variable.kind == "latent":
-                cause = f"{variable.name} needs each value of the series {ref.array.name}, which has missing cells"
-                raise ModelError(variable.span, cause, "Fill in those cells.")
-            columns = [own for own in free(ref) if own != ROW and not (variable.independent and own == variable.axis)]
-            tests.append(Seen(total(ref, *columns)))
-        return Mul(*dict.fromkeys(tests))
-
-    def _cases(self, expr: Expr, when: When, owner: Variable) -> list[tuple[When, Expr]]:
-        expr = self._with_lookups(self._with_classes(expr, owner.span))
-        index = next(iter(ordered(free(expr) & self._must_unroll(expr))), None)
-        if index is None:
-            return [(when, expr)]
-        found: list[tuple[When, Expr]] = []
-        for value in self._values(index, owner.span):
-            case = self._fold(rename(expr, {index: value}))
-            if index.kind == "class" and not {sympy.zoo, sympy.nan}.isdisjoint(walk(case)):
-                case = Require(S.Zero)  # it divides by zero, as a variance s * N does at N = 0
-            if index.kind == "lookup":
-                found += self._cases(Masked(Delta(dict(self.lookups.values())[index], value), case), when, owner)
-            else:
-                found += self._cases(case, (*when, (index, value)), owner)
-            if len(found) > limits.MAX_CASES:
-                raise ModelError(
-                    owner.span, f"written out, this line has more than {limits.MAX_CASES} cases, the limit"
-                )
-        return found
-
-    def _with_classes(self, expr: Expr, span: Span) -> Expr:
-        earlier = (own.before for own in self.classes.values() if own.previous)
-        values = {own.entry: own.value for own in (*self.classes.values(), *earlier)}
-
-        def rule(node: Expr) -> Expr:
-            if isinstance(node, Ref):
-                return values.get(node, node)
-            if isinstance(node, Over):
-                for index in (index for index in node.bound if index in self._must_unroll(node.body)):
-                    rest = [other for other in node.bound if other != index]
-                    parts = (self._fold(rename(node.body, {index: i})) for i in self._values(index, span))
-                    return Add(*(rewrite(total(part, *rest), rule) for part in parts))
-            return node
-
-        return self._fold(rewrite(expr, rule))
-
-    def _with_lookups(self, expr: Expr) -> Expr:
-        """Data that serve as an index become one. What is not a column of its own becomes a sum of indicators."""
-        columns = [ref for position in _positions(expr) for ref in refs(position) if ref.array.role == "data"]
-        if not columns:
-            return expr
-        column = columns[-1]
-        variable = self.variables[column.array]
-        assert variable.states
-        first, size = variable.states
-        if column.indices != (ROW,):
-            index = index_over(size, expr)
-            if not free(column) <= free(expr):
-                raise ModelError(variable.span, f"{variable.name} cannot serve as an index inside a dot product")
-            chosen = Masked(Delta(column, index + first - 1), _in_positions(expr, column, index + first - 1))
-            return self._with_lookups(self._with_classes(total(chosen, index), variable.span))
-        if column not in self.lookups:
-            self.lookups[column] = self._index(variable, "lookup"), column - first + 1
-        return self._with_lookups(_in_positions(expr, column, self.lookups[column][0] + first - 1))
-
-    def _must_unroll(self, expr: Expr) -> set[Index]:
-        """The indices that do more than choose an entry of an array."""
-        found: set[Index] = set()
-        numbers: set[Index] = set()  # classes that only stand for a number
-        combinations: list[Expr] = []
-
-        @cache
-        def visit(node: Expr) -> None:
-            if isinstance(node, Ref):
-                for position in node.indices:
-                    if not isinstance(position, Index) or node.array in self.split and position.kind == "plain":
-                        found.update(free(position))
-            elif isinstance(node, Index):
-                if node.kind == "class" and (self.model.known_size(node.size) or SMALL + 1) <= SMALL:
-                    numbers.add(node)
-            elif not isinstance(node, Require):
-                if isinstance(node, Pick):
-                    (numbers if _lists_numbers(node) else found).update(free(node.args[0]))
-                if isinstance(node, Add | Mul):
-                    combinations.append(node)
-                for child in node.args[: node.scope] if isinstance(node, Binder) else node.args:
-                    visit(child)
-
-        visit(expr)
-        numbers -= self._with_separate_effects(combinations, numbers)
-        # A switch is always worth it. Many copies of a long line, such as a growth curve, only multiply the work.
-        sizes = {index: self.model.known_size(index.size) or 1 for index in numbers}
-        found |= {index for index, size in sizes.items() if size <= 2 or size * length(expr) <= SHORT}
-        return found - set(self.model.units)
-
-    def _with_separate_effects(self, combinations: list[Expr], classes: set[Index]) -> set[Index]:
-        """Many classes as in b1 z1 + b2 z2 + ... or q1^z1 q2^z2 ..., where no two cases would be alike."""
-        found: set[Index] = set()
-        for whole in combinations:
-            effects = [part for part in whole.args if isinstance(whole, Add) or arrays(part, "param")]
-            alone = {index for part in effects if len(own := free(part) & classes) == 1 for index in own}
-            if len(alone) > 1 and math.prod(self.model.known_size(index.size) or 1 for index in alone) > FEW_CASES:
-                found |= alone
-        return found
-
-    def _fold(self, expr: Expr) -> Expr:
-        """Work out the positions that have become constant, such as `seen_as[3]`."""
-
-        def settled(position: Expr) -> Expr:
-            known = refs(position) and not free(position) and arrays(position) == arrays(position, "const")
-            return sympy.Integer(int(evaluate(position, self.model.consts))) if known else position
-
-        def rule(node: Expr) -> Expr:
-            if isinstance(node, Ref):
-                return rebuild(node, map(settled, node.indices))
-            return Pick(settled(node.args[0]), *node.args[1:]) if isinstance(node, Pick) else node
-
-        return rewrite(expr, rule) if arrays(expr, "const") else expr
-
-
-def _looks_back_at(variable: Variable, chain: Variable | None) -> bool:
-    return chain is not None and any(ref.array == chain.array for ref in variable.lagged)
-
-
-def _check_integrable(variable: Variable) -> None:
-    assert variable.law
-    support = variable.law.support
-    what = "is a latent" if variable.kind == "latent" else "has missing cells, and a later line uses it. It is a"
-    if variable.censoring:
-        cause = f"{variable.name} {what} censored variable, whose recorded value cannot be integrated out"
-        raise ModelError(variable.span, cause, "Fill in those cells, or remove their rows.")
-    if support.whole and not variable.states:
-        cause = f"{variable.name} {what} count with no fixed upper bound, so its values cannot be listed"
-        fix = "Bound it, as in Truncated(Poisson(rate), upper=60), or use a Categorical or a Binomial."
-        raise ModelError(variable.span, cause, fix)
-    edges = (own for law in variable.law.branches if isinstance(law, Truncated) for own in (law.lower, law.upper))
-    if not variable.states and any(map(free, edges)):
-        cause = f"the bounds of {variable.name} change from row to row, so it cannot be integrated out exactly"
-        raise ModelError(variable.span, cause, "Use constants for the bounds.")
-
-
-def _without_needless_tests(terms: Iterable[Term], tests: list[Expr]) -> tuple[Term, ...]:
-    """One of the tests always holds, so a term that stands under each needs none. A cumulative hazard is such."""
-    found = list(terms)
-    if any(isinstance(test, Mul) for test in tests):
-        return tuple(found)
-    for term in [own for own in found if isinstance(own.body, Masked) and tests[0] in Mul.make_args(own.body.args[0])]:
-        rest, body = term.body.args[0] / tests[0], term.body.args[1]
-        alike = [replace(term, body=Masked(rest * test, body)) for test in tests]
-        if all(own in found for own in alike):
-            found = [own for own in found if own not in alike] + [replace(term, body=Masked(rest, body))]
-    return tuple(found)
-
-
-def _lists_numbers(pick: Pick) -> bool:
-    """Whether a class picks from a list such as [-1, 1]."""
-    position, *items = pick.args
-    return isinstance(position, Index) and position.kind == "class" and all(item.is_number for item in items)
-
-
-def _positions(expr: Expr) -> Iterator[Expr]:
-    for node in walk(expr):
-        yield from node.indices if isinstance(node, Ref) else node.args[:1] if isinstance(node, Pick) else ()
-
-
-def _in_positions(expr: Expr, column: Ref, value: Expr) -> Expr:
-    """Replace the column where it is an index, but not where it is a number."""
-
-    def rule(node: Expr) -> Expr:
-        if isinstance(node, Ref):
-            return rebuild(node, (position.xreplace({column: value}) for position in node.indices))
-        return Pick(node.args[0].xreplace({column: value}), *node.args[1:]) if isinstance(node, Pick) else node
-
-    return rewrite(expr, rule)
 
 
 def _column_by_column(parent: Variable, child: Variable) -> bool:
@@ -464,34 +151,6 @@ def _column_by_column(parent: Variable, child: Variable) -> bool:
         and node.array == parent.array
         or isinstance(node, Binder)
         and holds(node, parent.array)
-    )
-
-
-def _log_density(law: Law, variable: Variable) -> Expr:
-    """Where a continuous latent is a `Point`, its children get that value, and it gets an idle law that integrates to
-    one.
-    """
-    if variable.kind != "latent" or variable.states or not isinstance(law, Cases):
-        return law.log_density(variable.draw)
-    x, parts = variable.entry, []
-    for option in law.options:
-        if not isinstance(option, Point):
-            parts.append(_log_density(option, variable))
-        elif variable.array.low < 0:
-            parts.append(-(x**2) / 2 - Log(2 * sympy.pi) / 2)
-        else:
-            parts.append(S.Zero if variable.array.high == 1 else -x)
-    return Pick(law.selector, *parts)
-
-
-def _as_unknown(unknown: Continuous, user: Variable, ref: Ref) -> Expr:
-    if lag_of(ref) and unknown.variable.kind == "observed":
-        return ref
-    entry, law = unknown.array[ref.indices], unknown.variable.law
-    return (
-        unless_fixed(law, entry)
-        if law and user is not unknown.variable and unknown.variable.kind == "latent"
-        else entry
     )
 
 
