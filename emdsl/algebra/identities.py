@@ -7,7 +7,7 @@ import sympy
 from sympy import Add, Expr, Mul, Pow
 
 from emdsl.algebra.functions import Bracket, Larger, Log, Logistic, LogTail, Magnitude, Smaller, Softplus, Special
-from emdsl.algebra.indices import children, free, rebuild, rename, total
+from emdsl.algebra.indices import arrays, children, free, rebuild, rename, total
 from emdsl.algebra.nodes import Condition, Delta, Form, Inverse, LogDet, Over, Pick
 from emdsl.algebra.symbols import Index, Ref, remembered
 
@@ -57,6 +57,12 @@ def is_share(expr: Expr) -> bool:
     terms = set(Add.make_args(whole))
     parts = part.args[1:] if isinstance(part, Pick) else [part]
     return all(set(Add.make_args(own)) <= terms for own in parts) and all(sign(term) > 0 for term in terms)
+
+
+def guarded_count(exponent: Expr) -> Expr:
+    """For a base that may become zero. A count passes for positive, so sympy would make 0^count zero."""
+    may_be_zero = exponent.is_positive and bounds(exponent)[0] <= 0 and not arrays(exponent, "param")
+    return Bracket(exponent) if may_be_zero else exponent
 
 
 def _interval_product(first: Interval, second: Interval) -> Interval:

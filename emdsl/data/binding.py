@@ -235,6 +235,14 @@ def _about_skipped(model: Model, tally: Tally) -> Iterator[str]:
         yield f"{plural(empty, 'empty row')} skipped, with nothing observed"
 
 
+def _about_series(model: Model, tally: Tally, set_aside: list[str]) -> Iterator[str]:
+    if tally.series > 1:  # `per year` is easily taken for one series over the years
+        count = f"{tally.series:,} series of up to {plural(tally.longest, 'row')}"
+        yield f"the rows of each {model.series} are steps in time: {count}"
+    elif set_aside and not model.group and (model.looked_back_at or model.evolving):
+        yield "all rows are the steps of one series"  # though one of those columns may name several
+
+
 def _about_gaps(model: Model, tally: Tally) -> Iterator[str]:
     for name in (name for name in model.looked_back_at if name in tally.missing):
         variable = model.variable(name)
@@ -258,11 +266,7 @@ def finished(
     seen = levels.with_groups(encoder, seen, tally.lookalikes, case)
     encoder = replace(encoder, model=nested(encoder.model, tally.nesting or encoder.model.nesting))
     notes = [*table.notes, *_about_coding(encoder), *_about_skipped(encoder.model, tally)]
-    if tally.series > 1:  # `per year` is easily taken for one series over the years
-        count = f"{tally.series:,} series of up to {plural(tally.longest, 'row')}"
-        notes.append(f"the rows of each {encoder.model.series} are steps in time: {count}")
-    elif assignment.set_aside and not encoder.model.group and (encoder.model.looked_back_at or encoder.model.evolving):
-        notes.append("all rows are the steps of one series")  # though one of those columns may name several
+    notes += _about_series(encoder.model, tally, assignment.set_aside)
     if table.notation.decimal == ",":
         notes.append("the comma was read as the decimal mark")
     for name in (variable.name for variable in encoder.model.observed if variable.name in tally.missing):

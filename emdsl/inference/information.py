@@ -112,9 +112,8 @@ def _reasons(unknown: Unknown, verdict: Verdict, has_corners: bool) -> np.ndarra
         for entry in (entry for owner, entry in verdict.entries(edge) if owner == name):
             notes[entry] = REASONS[edge.kind]
     if isinstance(unknown.domain, Ordered):  # what lies above an infinite entry
-        notes[np.logical_or.accumulate((notes == REASONS[Kind.HIGH]) & (verdict.params[name] > 0), -1)] = REASONS[
-            Kind.HIGH
-        ]
+        is_infinite = (notes == REASONS[Kind.HIGH]) & (verdict.params[name] > 0)
+        notes[np.logical_or.accumulate(is_infinite, -1)] = REASONS[Kind.HIGH]
     shrinking = [coordinate for edge in verdict.edges for coordinate in edge.shrinking]
     for coordinates, reason in ((shrinking, BOUNDARY), (freedom.references, REFERENCE)):
         for entry in (entry for owner, entry in map(verdict.chart.entry, coordinates) if owner.name == name):

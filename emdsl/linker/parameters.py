@@ -1,13 +1,13 @@
 """What the engine has to know of the parameters: their shapes and starts, and how the likelihood holds them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import degree
-from emdsl.algebra.evaluate import evaluate, tabulate
+from emdsl.algebra.evaluate import tabulate
 from emdsl.algebra.functions import Magnitude
 from emdsl.algebra.indices import arrays, free, holds, refs, rewrite, walk
 from emdsl.algebra.nodes import Form, LogSumExp, Pick, Rows, Seen
@@ -26,10 +26,15 @@ from emdsl.model.sampling import known_values
 
 class Parameters:
     def __init__(
-        self, derivation: Derivation, sizes: Mapping[str, int], levels: Levels, init: Mapping[str, Any]
+        self,
+        derivation: Derivation,
+        size: Callable[[Expr], int],
+        sizes: Mapping[str, int],
+        levels: Levels,
+        init: Mapping[str, Any],
     ) -> None:
         self.derivation, self.model, self.joint = derivation, derivation.model, derivation.joint
-        self.sizes, self.levels, self.init, self.values = sizes, levels, init, self.model.known(sizes)
+        self.size, self.sizes, self.levels, self.init = size, sizes, levels, init
         laws = [law for variable in self.model.variables if variable.law for law in variable.law.branches]
         hidden = [unknown.variable for unknown in self.joint.continuous]
         self.positive = [own.array for own in hidden if own.array.low == 0 and not own.censoring]
@@ -116,7 +121,7 @@ class Parameters:
         if param.name in self.init:
             given = self.init[param.name]
         elif param.init:
-            given = tabulate(param.init.body, param.init.axes, self.values)
+            given = tabulate(param.init.body, param.init.axes, self.model.known(self.sizes))
         else:
             return None
         try:
@@ -126,6 +131,3 @@ class Parameters:
                 raise UsageError(f"the starting value of {param.name} {fault}") from None
             raise ModelError(param.span, f"the init of {param.name} {fault}") from None
         return param.domain.project(value, has)
-
-    def size(self, size: Expr) -> int:
-        return int(evaluate(size, self.values))

@@ -65,10 +65,8 @@ class _Linker:
         values.check_names(model, self.init)
         self._check_states()
         rule = self._rule()
-        latents, params = (
-            Latents(self.derivation, self.size),
-            Parameters(self.derivation, self.sizes, self.levels, self.init),
-        )
+        latents = Latents(self.derivation, self.size)
+        params = Parameters(self.derivation, self.size, self.sizes, self.levels, self.init)
         unknowns = tuple(map(params.unknown, model.params))
         self.masks = {
             slots(p).array.name: 1.0 * u.slots

@@ -11,7 +11,7 @@ from sympy import Expr
 from emdsl.algebra import nodes
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.functions import Bracket, Log
-from emdsl.algebra.identities import bounds, sign
+from emdsl.algebra.identities import guarded_count, sign
 from emdsl.algebra.indices import arrays, children, free, holds, refs, rename, replaced, total
 from emdsl.algebra.polynomials import total_degree
 from emdsl.algebra.symbols import ROW, Array, Index, remembered
@@ -150,9 +150,8 @@ def _operate(operator: str, left: Tensor, right: Tensor, span: Span, scope: Scop
         return Tensor(a * b if operator == "*" else a / b, axes)
     power = scope.number(b)
     if power is None:
-        # A count passes for positive, so sympy would make 0^count zero once a class has become 0.
-        may_both_vanish = not arrays(b, "param") and any(v.states for v in map(scope.variables.get, arrays(a)) if v)
-        return Tensor(a ** (Bracket(b) if may_both_vanish and b.is_positive and bounds(b)[0] <= 0 else b), axes)
+        has_class = any(v.states for v in map(scope.variables.get, arrays(a)) if v)
+        return Tensor(a ** (guarded_count(b) if has_class else b), axes)
     if not abs(power) <= limits.MAX_POWER:
         raise ModelError(span, f"the power {power:.6g} is past the limit of {limits.MAX_POWER}")
     # The value of an exponent decides the algebra, so a const does not stay a symbol here.
@@ -226,7 +225,7 @@ def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:
 def _ranges(position: Expr, span: Span, scope: Scope) -> Ranges:
     ranges: Ranges = {}
     for ref in refs(position):
-        variable = scope.variables.get(ref.array) or scope.foreseen.get(ref.array)
+        variable = scope.variable(ref.array)
         if variable and variable.states:
             ranges[ref] = variable.states
         elif ref.array.role not in ("const", "size"):

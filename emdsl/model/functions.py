@@ -68,7 +68,7 @@ def _entrywise(formula: Callable[..., Expr], arity: int = 1) -> Function:
 def check_not_estimated(value: Expr, what: str, span: Span, scope: Scope) -> None:
     """A jump or a corner in a parameter, or in a continuous latent, leaves no derivative to go by."""
     for ref in refs(value):
-        variable = scope.variables.get(ref.array) or scope.foreseen.get(ref.array)
+        variable = scope.variable(ref.array)
         name = ref.array.name
         if name.startswith("#") and ref.array.role == "param":
             raise ModelError(span, f"{what} cannot take a density's own arguments", "Join laws with Cases instead.")

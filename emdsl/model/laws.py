@@ -10,9 +10,9 @@ import numpy as np
 import sympy
 from sympy import Expr, S
 
-from emdsl.algebra.functions import Bracket, Ceiling, Larger, Log, LogGamma, Logistic, LogPhi, Smaller
-from emdsl.algebra.identities import bounds, tidy
-from emdsl.algebra.indices import all_indices, arrays, free, rename, total
+from emdsl.algebra.functions import Ceiling, Larger, Log, LogGamma, Logistic, LogPhi, Smaller
+from emdsl.algebra.identities import bounds, guarded_count, tidy
+from emdsl.algebra.indices import all_indices, free, rename, total
 from emdsl.algebra.measures import Formulas, in_numbers
 from emdsl.algebra.nodes import Delta, Differs, Exceeds, Form, Inside, Inverse, LogDet, Masked, Pick, Require
 from emdsl.algebra.plates import FIRST, LATER
@@ -197,10 +197,10 @@ class Density(Law):
     def _fill(self, expr: Expr, x: Expr = S.Zero) -> Expr:
         actual = {formal.symbol: value.body for formal, value in self.arguments}
         actual[self.distribution.x.symbol] = x
-        for power in expr.atoms(sympy.Pow):  # a count passes for positive, so sympy would make 0^count zero
-            base, count = (own.xreplace(actual) for own in power.args)
-            if _may_vanish(base) and count.is_positive and bounds(count)[0] <= 0 and not arrays(count, "param"):
-                actual[power] = base ** Bracket(count)
+        for power in expr.atoms(sympy.Pow):
+            base, exponent = (own.xreplace(actual) for own in power.args)
+            if _may_vanish(base) and (guarded := guarded_count(exponent)) != exponent:
+                actual[power] = base**guarded
         return expr.xreplace(actual)
 
     @property

@@ -77,15 +77,14 @@ def draw(
     sampler = _Sampler({**known, **{v.array: given[v.name] for v in model.variables if v.name in given.cells}}, rng)
     steps = given.steps(model.series)
     kept = {**(begun or {}), **(_unexplained(model, table, steps) if table else {})}
-
-    true: dict[Array, np.ndarray] = {}  # of the variables of which later lines take what was recorded
+    waiting = [variable for variable in model.variables if variable.law and variable.name not in given.cells]
+    needed = _needed_as_recorded(model, waiting)
+    true: dict[Array, np.ndarray] = {}  # their values before the limits
 
     def places(rows: np.ndarray) -> Positions:
         return {own.plate: given.per(own.name).group[rows] + 1 for own in model.groupings} | {ROW: rows + 1}
 
     def drawn(variable: Variable, rows: np.ndarray) -> np.ndarray:
-        if not can_be_drawn(model, variable):
-            raise FitError(f"cannot draw {variable.name}: later rows need its recorded value, which no limits settle")
         sampler.totals = given[totals_key(variable)] if variable.has_total else np.empty(0)
         try:
             found = sampler.variable(variable, places(rows), steps[rows] == 1)
@@ -95,12 +94,11 @@ def draw(
             ) from None
         own = kept[variable.name][..., rows] if variable.name in kept else np.nan
         found = np.where(np.isnan(own), found, own)
-        if variable.is_clipped and (variable.name in model.looked_back_at or model.children(variable)):
+        if variable.array in needed:
             true.setdefault(variable.array, np.empty((*found.shape[:-1], len(given))))[..., rows] = found
             return sampler.as_recorded(variable, found, places(rows))
         return found
 
-    waiting = [variable for variable in model.variables if variable.law and variable.name not in given.cells]
     looped = _fed_back(model, waiting, kept)
     for variable in sorted(waiting, key=lambda own: bool(looped) and own.unit == ROW):
         if variable not in looped:
@@ -120,6 +118,14 @@ def draw(
 def can_be_drawn(model: Model, variable: Variable) -> bool:
     """Limits can be put on each value as it comes. Other censoring has to wait for all the rows."""
     return not variable.censoring or variable.is_clipped or variable.name not in model.looked_back_at
+
+
+def _needed_as_recorded(model: Model, waiting: list[Variable]) -> set[Array]:
+    """Those of which later lines or rows take what was recorded."""
+    for variable in (own for own in waiting if not can_be_drawn(model, own)):
+        raise FitError(f"cannot draw {variable.name}: later rows need its recorded value, which no limits settle")
+    clipped = (own for own in waiting if own.is_clipped)
+    return {own.array for own in clipped if own.name in model.looked_back_at or model.children(own)}
 
 
 def _unexplained(model: Model, table: Block, steps: np.ndarray) -> Arrays:

@@ -93,6 +93,10 @@ class Scope:
     def placeholder(self, size: Expr) -> Index:
         return Index(f"#{next(self._placeholders)}", size)
 
+    def variable(self, array: Array) -> Variable | None:
+        """One that has been declared, or is still to be."""
+        return self.variables.get(array) or self.foreseen.get(array)
+
     def whole(self, array: Array, shape: tuple[Expr, ...], *trailing: Index) -> Tensor:
         axes = tuple(map(self.placeholder, shape))
         return Tensor(array[(*axes, *trailing)], axes)

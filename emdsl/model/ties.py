@@ -68,9 +68,7 @@ def _check_chain(model: Model, variable: Variable) -> None:
             raise ModelError(variable.span, "a model has one discrete Markov chain", "Combine the states into one.")
         cause = f"with the discrete chain {model.chain.name}, the posterior of {variable.name} has a part for each path"
         raise ModelError(variable.span, cause, "Let the regime act on previous(y) of an observed y instead.")
-    if variable.group != model.series:
-        fix = f"{'Write' if variable.group else 'Add'}: per {', '.join(model.groupings[-1].columns)}"
-        raise ModelError(variable.span, "this chain runs across the groups", fix)
+    _check_within_groups(model, variable)
     assert variable.law
     start = variable.law.first if isinstance(variable.law, Evolving) else None
     opening = law_inputs(start) if start else variable.law["start"].body.atoms(Ref)
@@ -82,9 +80,15 @@ def _check_series(model: Model, variable: Variable) -> None:
     if not variable.lagged:
         cause = f"on an observed line `per` names the series, and that of {variable.name} has no previous"
         raise ModelError(variable.span, cause, "To draw a latent once for each group, write `per` on its line.")
+    _check_within_groups(model, variable)
+
+
+def _check_within_groups(model: Model, variable: Variable) -> None:
     if variable.group != model.series:
-        fix = f"Write: per {', '.join(model.groupings[-1].columns)}"
-        raise ModelError(variable.span, "this series runs across the groups", fix)
+        fix = f"{'Write' if variable.group else 'Add'}: per {', '.join(model.groupings[-1].columns)}"
+        raise ModelError(
+            variable.span, f"this {'chain' if variable.is_chain else 'series'} runs across the groups", fix
+        )
 
 
 def _check_shared(model: Model, variable: Variable) -> None:

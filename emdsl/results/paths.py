@@ -3,7 +3,6 @@
 That serves where a forecast is no normal law: it is a mixture over regimes, or feeds on its own values.
 """
 
-import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -17,7 +16,7 @@ from emdsl.model.ir import Model, Variable
 from emdsl.model.sampling import as_given, draw, known_values
 from emdsl.results.fitted import COVERAGE, Named, stems
 from emdsl.results.labels import class_names
-from emdsl.results.posteriors import responsibilities
+from emdsl.results.posteriors import numbered, responsibilities
 from emdsl.results.record import Record
 from emdsl.runtime.blocks import Arrays, Block
 
@@ -92,8 +91,7 @@ class Paths:
         return bool(latent.states) or latent.array.low == -np.inf and f"{self._stems(latent)[0]}_sd" in self.posteriors
 
     def _stems(self, latent: Variable) -> list[str]:
-        numbered = (f"{latent.name}_{at}" for at in itertools.count(1))
-        return list(itertools.takewhile(self.posteriors.__contains__, numbered)) if latent.axis else [latent.name]
+        return numbered(self.posteriors, latent.name, 1) if latent.axis else [latent.name]
 
     def _from_posterior(self, latent: Variable, places: np.ndarray) -> np.ndarray:
         """Each entry by itself: a class by its shares, a real number as a normal, and any other at its mean."""

@@ -24,7 +24,11 @@ def deviation(found: Arrays, key: str) -> np.ndarray | None:
     return np.sqrt(np.maximum(within, 0) + np.maximum(found[SQUARED.format(key)] - found[key] ** 2, 0))
 
 
+def numbered(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> list[str]:
+    """The names of a prediction's columns name_1, name_2, ..., as far as they go."""
+    return list(itertools.takewhile(posteriors.__contains__, (f"{name}_{at}" for at in itertools.count(first))))
+
+
 def responsibilities(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> np.ndarray:
     """A class's columns z_1, z_2, ... of a prediction, as [K, rows]."""
-    keys = (f"{name}_{value}" for value in itertools.count(first))
-    return np.array([posteriors[key] for key in itertools.takewhile(posteriors.__contains__, keys)])
+    return np.array([posteriors[key] for key in numbered(posteriors, name, first)])
