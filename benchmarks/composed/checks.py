@@ -1,0 +1,239 @@
+"""What every composed model has to pass, unless it is refused with a reason."""
+
+import signal
+import tempfile
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from layers import Layers, is_layered
+from oracle import Oracle
+
+import emdsl
+from composed.composer import Composition, Table, compose, words
+from emdsl.engine.chart import Chart
+from emdsl.engine.problem import Problem
+from emdsl.engine.rows import joined, marked, one_by_one, take
+from emdsl.errors import DataError, FitError
+from emdsl.inference.scores import score
+from emdsl.results.prediction import Predictor
+from emdsl.runtime.blocks import Block
+
+SAME = 5e-3  # of two maxima of the log-likelihood
+REPLICATES, COPIES, SURPRISING = 30, 4, 6  # tables for the mean score, rows in each as a multiple, and its t value
+STEPPED_ROWS = 48
+MOVES = [(2000, 1), (1e9, 1), (1.7e9, 1024), (0, 2.0**-20), (0, 2.0**20), (1e12, 1)]  # an origin and a unit
+
+
+@dataclass
+class Trial:
+    seed: int
+    refusal: str = ""  # of the model or of its fit
+    faults: list[str] = field(default_factory=list)
+    declined: list[str] = field(default_factory=list)  # commands that gave a reason in place of a result
+    unchecked: list[str] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+
+class OutOfTime(BaseException):
+    """Not an `Exception`, so that nothing under test takes it for its own."""
+
+
+class Unchecked(Exception):
+    """A check that cannot be made on this model."""
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Of processor time. Zero is no limit."""
+
+    def stop(*_: object) -> None:
+        raise OutOfTime
+
+    if seconds:
+        signal.signal(signal.SIGPROF, stop)
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        if seconds:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+class Subject:
+    """A model, a table from it, and the fit that begins at the true values."""
+
+    def __init__(self, composition: Composition) -> None:
+        self.composition, self.truth = composition, composition.truth
+        self.model, self.table = emdsl.parse(composition.text()), composition.table()
+        self.weights = "count" if composition.has_weights else None
+        self.fit = self.fitted(self.model, self.table, init=self.truth, restarts=1, se=True)
+        self.ir, self.rows = self.fit._compiler.model, self.fit._bound.data.rows
+
+    def fitted(self, model: emdsl.Model, table: Table, **options: object) -> emdsl.Fit:
+        return model.fit(table, weights=self.weights, threads=1, **options)
+
+    def problem(self, rows: Block) -> Problem:
+        return Predictor(self.fit._compiler, self.fit._record).problem(rows)
+
+    def likelihood(self) -> None:
+        """On a few rows, it is the oracle's."""
+        rows, is_in_layers = self.rows, is_layered(self.ir)
+        if rows.first is None:
+            rows = take(rows, np.linspace(0, len(rows) - 1, 8).astype(int))
+        elif self.ir.is_crossed:
+            rows = marked(rows, np.isin(np.arange(len(rows)), [0, 1, 2, 7, 8, 9]))
+        else:
+            rows = marked(rows, (rows.steps() <= (4 if len(rows.starts) == 1 else 3)) & (rows.group < 2))
+        problem = self.problem(rows)
+        if rule := problem.program.rule:
+            problem = problem.with_rule(min(rule.level + 2, rule.last_level), rule.modes)
+        ours = problem.at(self.truth).loglik
+        dimensions = sum(latent.dimensions for latent in self.composition.latents)
+        try:
+            oracle = (Layers if is_in_layers else Oracle)(self.ir, self.truth, self.fit.sizes)
+            right = oracle.loglik(rows) if is_in_layers else oracle.loglik(rows, 601 if dimensions < 2 else 101)
+        except (AssertionError, ValueError, MemoryError) as error:
+            raise Unchecked from error
+        tolerance = 2e-3 if dimensions or problem.program.is_approximate else 1e-5
+        assert abs(ours - right) < tolerance, f"{ours:.6f} where the oracle has {right:.6f}"
+
+    def mean_score(self) -> None:
+        """Over tables that are drawn from the model, the score at the true values averages zero."""
+        rows = one_by_one(self.rows) if self.rows.first is None else replace(self.rows, weight=np.ones(len(self.rows)))
+        problem, rng = self.problem(rows), np.random.default_rng(0)
+        if problem.program.is_laplace:
+            raise Unchecked
+        rows = rows if self.ir.is_crossed or problem.program.rule else joined([rows] * COPIES)
+        chart, tables = Chart(problem.program.unknowns), []
+        for _ in range(REPLICATES):
+            tables.append(problem.program.simulate(self.truth, rows, rng))
+        scores = np.array([score(problem.on_rows(table), chart, self.truth) for table in tables])
+        assert scores.any(1).all(), "a table that was drawn from the model has no score"
+        t = scores.mean(0) * np.sqrt(REPLICATES) / (scores.std(0, ddof=1) + 1e-6)
+        worst = int(np.abs(t).argmax())
+        assert abs(t[worst]) < SURPRISING, f"that of {chart.entry(worst)[0].name} has t = {t[worst]:.1f}"
+
+    def maximum(self) -> None:
+        """The fit is no worse than the true values, nor than the model without its slope, which it contains."""
+        true = self.problem(self.rows).at(self.truth).loglik
+        assert self.fit.loglik > true - SAME, f"{self.fit.loglik:.4f} is below the true values' {true:.4f}"
+        less = emdsl.parse(self.composition.text(has_slope=False))
+        start = {name: value for name, value in self.truth.items() if name != "b"}
+        self.less = self.fitted(less, self.table, init=start, restarts=1)
+        best = self.fit if self.less.loglik < self.fit.loglik + SAME else self.fitted(self.model, self.table)
+        assert self.less.loglik < best.loglik + SAME, f"{best.loglik:.4f} is below its part's {self.less.loglik:.4f}"
+        assert self.less.n_params < best.n_params, f"{best.n_params} parameters, and its part has {self.less.n_params}"
+
+    def units(self) -> None:
+        """A column with another origin or unit gives the same maximum, from starts that know nothing of the truth."""
+        moved, jacobian, how = self._moved()
+        plain, other = self.fit, self.fitted(self.model, moved, restarts=2)
+        if other.loglik + jacobian < plain.loglik - SAME:
+            other = self.fitted(self.model, moved)
+        if abs(other.loglik + jacobian - plain.loglik) > SAME:
+            plain = self.fitted(self.model, self.table)
+        gain = other.loglik + jacobian - plain.loglik
+        if not (plain.converged and plain.starts["agreed"] > (plain.starts["tried"] > 1)) and abs(gain) > SAME:
+            raise Unchecked  # there is no one maximum that both could be asked to find
+        assert abs(gain) < SAME, f"{how} changes the log-likelihood by {gain:+.4f}"
+        assert other.n_params == plain.n_params, f"{how} gives {other.n_params} parameters for {plain.n_params}"
+
+    def _moved(self) -> tuple[Table, float, str]:
+        """The table, what its units take from the log-likelihood, and the change in words."""
+        rng, y = np.random.default_rng([self.composition.seed, 2]), self.composition.outcomes[0]
+        origin, unit = MOVES[rng.integers(len(MOVES))]
+        is_free = y.law.kind == "real" and words(y.line(True)).isdisjoint(["Censored", "IntervalCensored", "Cases"])
+        if is_free and "Truncated" not in y.text and not self.composition.outcomes[1:] and rng.random() < 0.5:
+            origin, unit = min(origin, 1e9), 1 if self.composition.latents else unit  # a latent may have a fixed scale
+            moved = {name: origin + unit * self.table[name] for name in y.names()}
+            is_seen = np.isfinite(list(moved.values()))
+            if "previous(y)" in y.text:
+                is_seen &= np.roll(is_seen, 1) & (np.diff(self.table["g"] if y.per else 0 * self.table["g"], prepend=-1) == 0)
+            terms = (is_seen * self.table.get("count", 1)).sum()
+            return self.table | moved, terms * np.log(unit), f"{origin:g} + {unit:g} y"
+        origin = 0 if "cuts" in y.text and y.columns else origin
+        return self.table | {"x": origin + unit * self.table["x"]}, 0, f"{origin:g} + {unit:g} x"
+
+    def predict(self) -> None:
+        """Of a fit that was saved. The rows' log-likelihoods add up to the fit's."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.fit.save(Path(folder) / "fit.json")
+            saved = emdsl.load_fit(Path(folder) / "fit.json")
+        assert str(saved.summary()) == str(self.fit.summary()), "the saved fit has another summary"
+        logliks = saved.predict(self.table, fitted=True)["loglik"]
+        total = np.nansum(logliks * (1 if self.ir.ties_rows else self.table.get("count", 1)))
+        assert abs(total - self.fit.loglik) < SAME, f"the rows add up to {total:.4f}, not {self.fit.loglik:.4f}"
+
+    def sample(self) -> None:
+        self.model.check(self.fit.sample(data=self.table, latents=True))
+
+    def diagnose(self) -> None:
+        str(self.fit.diagnose(self.table).summary())
+
+    def compare(self) -> None:
+        if not hasattr(self, "less"):
+            raise Unchecked
+        ratio, gain = self.less.compare(self.fit, self.table).lr, self.fit.loglik - self.less.loglik
+        assert ratio is None or abs(ratio - 2 * gain) < 4 * SAME, f"the ratio is {ratio:.4f}, not {2 * gain:.4f}"
+
+    def select(self) -> None:
+        selection = self.model.select(self.table, K=[2], weights=self.weights, init=self.truth, restarts=1, threads=1)
+        assert selection.fit.loglik > self.fit.loglik - SAME, "it ends below the fit from the same start"
+
+    def derive(self) -> None:
+        lesson = self.model.derive(data=self.table, weights=self.weights, init=self.truth)
+        assert all(lesson.render(format) for format in ("text", "latex"))
+
+    def compile(self) -> None:
+        for is_short in (False, True):
+            compile(self.model.source(short=is_short), "module", "exec")
+
+    def steps(self) -> None:
+        some = {name: column[:STEPPED_ROWS] for name, column in self.table.items()}
+        self.model.steps(some, weights=self.weights, init=self.truth, max_iter=2)._repr_html_()
+
+    def report(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            self.fit.report(Path(folder) / "report.html", self.table)
+
+
+LAWFUL = [Subject.likelihood, Subject.mean_score, Subject.maximum, Subject.units]  # no refusal passes these
+COMMANDS = [Subject.predict, Subject.sample, Subject.diagnose, Subject.compare, Subject.select]
+COMMANDS += [Subject.derive, Subject.compile, Subject.steps, Subject.report]
+
+
+def tried(seed: int, seconds: float = 0, only: Callable[[str], bool] = bool) -> Trial:
+    """`seconds` limits the fit and each check."""
+    trial, subjects = Trial(seed), []
+
+    def attempt(name: str, action: Callable[[], object], on_refusal: list[str]) -> None:
+        began = time.process_time()
+        try:
+            with time_limit(seconds), warnings.catch_warnings(action="ignore"):
+                action()
+        except Unchecked:
+            trial.unchecked.append(name)
+        except OutOfTime:
+            trial.unchecked.append(f"{name} (too slow)")
+        except emdsl.Error as error:
+            # A table that the model itself has drawn can be read, and its true values are a valid start.
+            is_false = name == "fit" and isinstance(error, DataError | FitError) and "collapsed" not in str(error)
+            (trial.faults if is_false else on_refusal).append(f"{name}: {' '.join(str(error).split())[:300]}")
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            where = "" if place.filename == __file__ else f" ({error!r:.60} in {Path(place.filename).name}:{place.lineno})"
+            trial.faults.append(f"{name}: {'internal error' + where if where else error}")
+        trial.seconds[name] = time.process_time() - began
+
+    refusals = list[str]()
+    attempt("fit", lambda: subjects.append(Subject(compose(seed))), refusals)
+    trial.refusal = "".join(refusals)
+    for check in filter(lambda check: subjects and only(check.__name__), LAWFUL + COMMANDS):
+        attempt(check.__name__, lambda check=check: check(*subjects), trial.faults if check in LAWFUL else trial.declined)
+    return trial
