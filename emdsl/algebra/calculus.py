@@ -10,7 +10,7 @@ from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import all_indices, array_set, free, opened, rebuild, rename, total
-from emdsl.algebra.nodes import Binder, Delta, Form, Groups, Inverse, LogDet, LogSumExp, Masked, Over, Pick, Rows
+from emdsl.algebra.nodes import Binder, Delta, Form, Groups, Inverse, LogDet, LogSumExp, Masked, Over, Pick, Require, Rows
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, remembered
 
 
@@ -26,7 +26,7 @@ def derivative(expr: Expr, unknowns: Collection[Array], seed: Callable[[Ref], Ex
 
     @cache
     def d(e: Expr) -> Expr:
-        if not varies(e):
+        if not varies(e) or isinstance(e, Require):  # which is zero wherever the density is not
             return S.Zero
         if isinstance(e, Ref):
             return seed(e)

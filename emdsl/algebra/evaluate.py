@@ -12,7 +12,7 @@ from sympy import Expr
 from emdsl.algebra import nodes
 from emdsl.algebra.arithmetic import FLOATS, Arithmetic
 from emdsl.algebra.functions import LogAddExp
-from emdsl.algebra.indices import free, opened
+from emdsl.algebra.indices import free, opened, refs
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 
 Values = Mapping[Array, np.ndarray]
@@ -45,7 +45,9 @@ class Interpreter:
 
     def table(self, expr: Expr, axes: Sequence[Index], positions: Positions) -> np.ndarray:
         at = dict(positions)
-        shape = np.broadcast_shapes(*map(np.shape, at.values()))
+        # An entry with no indices, such as the argument of a density, may be given many values at once.
+        bare = (self.values[ref.array] for ref in refs(expr) if not ref.indices)
+        shape = np.broadcast_shapes(*map(np.shape, (*at.values(), *bare)))
         for index in reversed(axes):
             size = self.size(index)
             at[index], shape = np.arange(1, size + 1).reshape(size, *[1] * len(shape)), (size, *shape)

@@ -15,7 +15,7 @@ from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.functions import Kink, Log, Log1m, Log1mExp, LogAddExp, LogTail, Numerics, Spelling
 from emdsl.algebra.identities import sign, tidy
 from emdsl.algebra.indices import arrays, children, free, rebuild, rename, walk
-from emdsl.algebra.nodes import LogSumExp, Over
+from emdsl.algebra.nodes import LogSumExp, Over, Require
 from emdsl.algebra.precision import mp
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Ref, remembered
@@ -62,7 +62,7 @@ class Formulas:
 
     def plain_tail(self, *, is_upper: bool) -> Expr | None:
         """One whose formula holds however far out, so that it can stand in a log-likelihood as it is."""
-        tail = self.tails[is_upper] if self.tails else None
+        tail = self.tails[is_upper] if self.tails and not self.log_density.has(Require) else None
         return tail if tail is not None and self._keeps_digits(tail) and not tail.has(Incomplete) else None
 
     def differentiated(self, expr: Expr, by: By) -> Expr:

@@ -119,8 +119,8 @@ class Fit(Summarised):
             raise UsageError("a fit is compared with another fit")
         titles = [self._title, other._title]
         titles = [f"{title} ({place})" for title, place in zip(titles, "AB")] if titles[0] == titles[1] else titles
-        sides = (Side(title, own._compiler, own._record, data) for title, own in zip(titles, (self, other)))
-        return Comparison(compared(*sides))
+        first, second = (Side(title, fit._compiler, fit._record, data) for title, fit in zip(titles, (self, other)))
+        return Comparison(compared(first, second, data))
 
     def diagnose(self, data: Any, *, distal: str | Iterable[str] = ()) -> Diagnosis:
         """How well the model fits and classifies. `distal` names outside columns to compare between the classes."""

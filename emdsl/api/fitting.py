@@ -29,6 +29,7 @@ from emdsl.model.values import derived_values
 from emdsl.results import diagnosis, uncertainty
 from emdsl.results.record import Record
 from emdsl.results.recording import record_of
+from emdsl.results.separation import with_separation
 from emdsl.runtime.blocks import CLUSTER, SAMPLING
 
 
@@ -86,7 +87,8 @@ def checked_options(
 
 def problem_for(compiled: Compiled, bound: Bound, options: Options, sizes: Mapping[str, int] | None = None) -> Problem:
     """`sizes` are those that the data do not set."""
-    program = link(compiled, {**bound.encoder.sizes, **(sizes or {})}, bound.encoder.levels, options.init)
+    encoder, answers = bound.encoder, bound.tally.answers
+    program = link(compiled, {**encoder.sizes, **(sizes or {})}, encoder.levels, options.init, answers)
     program = backends.with_backend(program, compiled, bound.data, options.backend)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     meter = Meter(options.progress) if options.progress else Meter()
@@ -110,6 +112,7 @@ class Fitting:
         except KeyboardInterrupt:
             self.maximum = replace(self.maximum, interrupted=True)
             self.verdict = judge(self.problem, self.maximum)
+        self.verdict = with_separation(compiled, self.maximum, self.verdict)
         self.record = record_of(model, bound, self.maximum, self.verdict)
         self.interrupted = self.maximum.interrupted
         backends.recommend(program, bound.data, options.backend, time.monotonic() - began)

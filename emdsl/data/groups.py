@@ -98,7 +98,7 @@ def together(model: Model, rows: Block) -> Block:
     """With each group's rows together, and the first of each marked."""
     if rows.first is not None:
         return rows
-    if model.group_columns[1:]:
+    if model.group_columns[1:] or model.is_crossed:
         return arranged(model, rows, codes_of(model, rows))
     if rows.labels is None:
         return replace(rows, first=np.arange(len(rows)) == 0)

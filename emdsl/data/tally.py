@@ -20,6 +20,7 @@ class Tally:
     incomplete: int = 0  # rows whose outcome was left out, as they lack a covariate
     missing: dict[str, Any] = field(default_factory=dict)  # cells, in each column of each variable
     censored: Counts = field(default_factory=Counts)
+    answers: set[tuple[str, int, int]] = field(default_factory=set)  # each ordinal variable, column and level seen
     groups: int = 0  # with something observed
     groupings: dict[str, int] = field(default_factory=dict)  # the groups of each, if there are several columns
     nesting: Nesting = ()  # of those. Such a table is one bucket
@@ -36,6 +37,9 @@ class Tally:
         for variable in (variable for variable in model.observed if np.isnan(rows[variable.name].sum())):
             gaps = np.isnan(np.atleast_2d(rows[variable.name])).sum(1)
             self.missing[variable.name] = self.missing.get(variable.name, 0) + gaps
+        for name in (variable.name for variable in model.observed if variable.is_ordinal):
+            for column, cells in enumerate(np.atleast_2d(np.nan_to_num(rows[name]).astype(int))):
+                self.answers |= {(name, column, int(level)) for level in np.flatnonzero(np.bincount(cells)) if level}
         if model.ties_rows:
             seen = is_observed(model, rows)
             self.seen += int(seen.sum())
@@ -55,6 +59,7 @@ class Tally:
             incomplete=self.incomplete + other.incomplete,
             missing={name: self.missing.get(name, 0) + other.missing.get(name, 0) for name in names},
             censored=self.censored + other.censored,
+            answers=self.answers | other.answers,
             groups=self.groups + other.groups,
             seen=self.seen + other.seen,
             series=self.series + other.series,

@@ -31,7 +31,7 @@ from emdsl.algebra.indices import (
     walk,
 )
 from emdsl.algebra.length import length
-from emdsl.algebra.nodes import Binder, Delta, Masked, Over, Pick, Require, Seen
+from emdsl.algebra.nodes import Binder, Condition, Delta, Masked, Over, Pick, Require, Seen
 from emdsl.algebra.plates import FIRST, Plates, from_row
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, lag_of, ordered
 from emdsl.derive.joint import (
@@ -187,11 +187,10 @@ class _Builder:
         found: list[tuple[When, Expr]] = []
         for value in self._values(index, owner.span):
             case = self._fold(rename(expr, {index: value}))
-            if index.kind == "class" and not {sympy.zoo, sympy.nan}.isdisjoint(walk(case)):
-                case = Require(S.Zero)  # it divides by zero, as a variance s * N does at N = 0
             if index.kind == "lookup":
                 found += self._cases(Masked(Delta(dict(self.lookups.values())[index], value), case), when, owner)
             else:
+                case = _impossible_where_undefined(case) if index.kind == "class" else case
                 found += self._cases(case, (*when, (index, value)), owner)
             if len(found) > limits.MAX_CASES:
                 raise ModelError(
@@ -278,7 +277,7 @@ class _Builder:
         """Work out the positions that have become constant, such as `seen_as[3]`."""
 
         def settled(position: Expr) -> Expr:
-            known = refs(position) and not free(position) and arrays(position) == arrays(position, "const")
+            known = not (position.is_Integer or free(position)) and arrays(position) == arrays(position, "const")
             return sympy.Integer(int(evaluate(position, self.model.consts))) if known else position
 
         def rule(node: Expr) -> Expr:
@@ -286,7 +285,19 @@ class _Builder:
                 return rebuild(node, map(settled, node.indices))
             return Pick(settled(node.args[0]), *node.args[1:]) if isinstance(node, Pick) else node
 
-        return rewrite(expr, rule) if arrays(expr, "const") else expr
+        return rewrite(expr, rule) if arrays(expr, "const") or expr.has(Condition) else expr
+
+
+def _impossible_where_undefined(log_density: Expr) -> Expr:
+    """A branch that divides by zero, as a variance s * N does at N = 0, is impossible in the rows that take it."""
+    if {sympy.zoo, sympy.nan}.isdisjoint(walk(log_density)):
+        return log_density
+    if isinstance(log_density, Pick | Masked):
+        return log_density.func(log_density.args[0], *map(_impossible_where_undefined, log_density.args[1:]))
+    if isinstance(log_density, Add):
+        parts = list(map(_impossible_where_undefined, log_density.args))
+        return Require(S.Zero) if Require(S.Zero) in parts else Add(*parts)
+    return Require(S.Zero)
 
 
 def _looks_back_at(variable: Variable, chain: Variable | None) -> bool:

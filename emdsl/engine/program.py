@@ -47,6 +47,7 @@ class Unknown:
     shape: tuple[int, ...]
     domain: Domain
     slots: np.ndarray  # False for levels that a column lacks
+    unused: np.ndarray  # True for entries that the model has, and that these data have no use for
     init: np.ndarray | None
     is_numeric: bool
     is_mixing: bool  # it belongs to the law of a latent, and to no observed variable's

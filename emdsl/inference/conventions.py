@@ -112,10 +112,23 @@ class Conventions:
         """Where a latent's sign is free, in all rows or in each class, its loadings add up to a positive number."""
         for loadings, changes in self.program.sign_changes():
             for part in [*self._by_class(changes), changes]:
-                if sum((self.params[name] * (mask & part[name])).sum() for name, mask in loadings.items()) < 0:
+                if self._felt_sum({name: mask & part[name] for name, mask in loadings.items()}) < 0:
                     signs = {name: np.where(mask & part[name], -1, 1) for name, mask in changes.items()}
                     changed = {name: np.asarray(self.params[name] * sign) for name, sign in signs.items()}
                     self.params |= changed if self._holds(changed) else {}
+
+    def _felt_sum(self, masks: Params) -> float:
+        """Adds up the marked entries. One that has no effect may have run anywhere, and is left out."""
+        entries = [(name, tuple(entry)) for name, mask in masks.items() for entry in np.argwhere(mask)]
+        entries.sort(key=lambda pair: abs(self.params[pair[0]][pair[1]]))
+        while len({bool(self.params[name][entry] > 0) for name, entry in entries}) > 1:
+            name, entry = entries[-1]
+            zeroed = np.array(self.params[name])
+            zeroed[entry] = 0
+            if not self._holds({name: zeroed}):
+                break
+            entries.pop()
+        return sum(self.params[name][entry] for name, entry in entries)
 
     def _by_class(self, masks: Params) -> Iterator[Params]:
         """For each class, the entries that are its own."""

@@ -35,7 +35,14 @@ def moves_along(function: Function, chart: Chart, position: np.ndarray, flat: np
 
 
 def depends_on(function: Function, chart: Chart, params: Params, entries: np.ndarray) -> np.ndarray:
-    """Whether each value changes with any of these entries, which are marked as `flatten` orders them."""
-    vector = flatten(chart.unknowns, params)
-    nudge = np.random.default_rng(0).uniform(1e-4, 2e-4, len(vector)) * (np.abs(vector) + 1e-3)
-    return function(unflatten(chart.unknowns, vector - entries * nudge)) != function(params)
+    """Whether each value changes with any of these entries, which are marked as `flatten` orders them.
+
+    It is tried at ordinary values too, since a function may have stopped responding to an estimate that has run far.
+    """
+    rng, changes = np.random.default_rng(0), []
+    for point in (params, {unknown.name: unknown.domain.drawn(unknown.shape, rng) for unknown in chart.unknowns}):
+        vector = flatten(chart.unknowns, point)
+        nudge = rng.uniform(1e-4, 2e-4, len(vector)) * (np.abs(vector) + 1e-3)
+        before, after = function(point), function(unflatten(chart.unknowns, vector - entries * nudge))
+        changes.append((after != before) & np.isfinite(before))
+    return np.any(changes, 0)

@@ -114,6 +114,7 @@ def _reasons(unknown: Unknown, verdict: Verdict, has_corners: bool) -> np.ndarra
     if isinstance(unknown.domain, Ordered):  # what lies above an infinite entry
         is_infinite = (notes == REASONS[Kind.HIGH]) & (verdict.params[name] > 0)
         notes[np.logical_or.accumulate(is_infinite, -1)] = REASONS[Kind.HIGH]
+    notes[unknown.unused] = NO_LEVEL
     shrinking = [coordinate for edge in verdict.edges for coordinate in edge.shrinking]
     for coordinates, reason in ((shrinking, BOUNDARY), (freedom.references, REFERENCE)):
         for entry in (entry for owner, entry in map(verdict.chart.entry, coordinates) if owner.name == name):

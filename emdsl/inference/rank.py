@@ -110,16 +110,24 @@ def rank(problem: Problem, sample: InMemory, among: np.ndarray, points: Iterator
     """`points` are values in general position, and `known` directions are flat for certain."""
     rng, found = np.random.default_rng(0), list[tuple[int, Params, Span]]()
     unknowns, is_idle = problem.program.unknowns, np.zeros_like(among)
-    is_coefficient = Chart(unknowns).marking(u for u in unknowns if u.domain.is_real and u.is_regular)
-    for params in itertools.islice(points, NONLINEAR_POINTS if problem.program.nonlinear else POINTS):
-        params = unflatten(unknowns, np.where(is_idle, 0, flatten(unknowns, params)))
+    is_real = Chart(unknowns).marking(u for u in unknowns if u.domain.is_real)
+    is_coefficient = is_real & Chart(unknowns).marking(u for u in unknowns if u.is_regular)
+
+    def with_idle_at_zero() -> Iterator[Params]:
+        """A logit of -708 has no effect where it is, and may have one at zero. For a knot, zero may be no place."""
+        tried = itertools.islice(points, NONLINEAR_POINTS if problem.program.nonlinear else POINTS)
+        for turn, vector in enumerate(flatten(unknowns, params) for params in tried):
+            yield unflatten(unknowns, np.where(is_idle & is_coefficient, 0, vector))
+            if not turn and (is_idle & is_real).any():
+                yield unflatten(unknowns, np.where(is_idle & is_real, 0, vector))
+
+    for params in with_idle_at_zero():
         span = _Survey(problem, params, among, rng).span(sample, known)
         flat = span.flat(among)
         found.append((flat.count, params, span))
         if flat.count <= known:
             break
-        # A logit of -708 has no effect where it is, and may have one at zero.
-        is_idle |= is_coefficient & (np.linalg.norm(flat.basis, axis=1) > 1 - INVOLVED)
+        is_idle |= np.linalg.norm(flat.basis, axis=1) > 1 - INVOLVED
     lost = min(count for count, _, _ in found)
     return Rank(lost=lost, surveys=[(params, span) for count, params, span in found if count == lost])
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from emdsl.domains import Simplex
 from emdsl.engine import boundary
-from emdsl.engine.chart import Chart, unflatten
+from emdsl.engine.chart import Chart, flatten, unflatten
 from emdsl.engine.classes import Membership, memberships, relabelled
 from emdsl.engine.curvature import firmest_pivots
 from emdsl.engine.fit import Maximum
@@ -134,31 +134,36 @@ def _able_to_run(program: Program) -> list[Unknown]:
 def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions, is_identified: bool) -> Freedom:
     program, ground = problem.program, maximum.ground
     chart = Chart(program.unknowns)
+    real = [unknown for unknown in program.unknowns if unknown.domain.is_real]
+    conventions.params |= {u.name: np.zeros(u.shape) for u in real if u.unused.all()}
     rotated, turns = conventions.rotate_loadings()
     conventions.choose_signs()
     inside = conventions.params | {name: ground.typical[name] for name in maximum.level}
-    among = ranks.examined(problem, boundary.softened(program, inside, 1e-3))
+    softened, is_real = boundary.softened(program, inside, 1e-3), chart.marking(real)
+    is_unused = flatten(program.unknowns, {u.name: u.unused for u in program.unknowns}) & chart.free(softened)
+    count, unused = program.count - int(is_unused.sum()), np.flatnonzero(is_unused).tolist()
+    references = [coordinate for coordinate in unused if is_real[coordinate]]
+    among = ranks.examined(problem, softened) & ~is_unused
     points = generic_points(ground, inside)
     first = next(points, None) if among.any() and not (maximum.interrupted or is_identified) else None
     if first is None:
         nothing = {unknown.name: np.zeros(unknown.shape, bool) for unknown in program.unknowns}
-        return Freedom(n_params=program.count - turns, references=[], rotated=rotated, traded=nothing, spare=0, held=[])
+        return Freedom(n_params=count - turns, references=references, rotated=rotated, traded=nothing, spare=0, held=unused)
 
     found = ranks.rank(problem, ground.sample, among, itertools.chain([first], points), turns)
     # A prior settles what the likelihood leaves open.
     movable = among & ~chart.marking(unknown for unknown in program.unknowns if unknown.has_prior)
-    is_real = chart.marking(unknown for unknown in program.unknowns if unknown.domain.is_real)
-    references = conventions.fix_references(found.everywhere.flat(movable & is_real))
+    references += conventions.fix_references(found.everywhere.flat(movable & is_real))
     movable[references] = False
     params, flat = min(((params, span.flat(movable)) for params, span in found.surveys), key=lambda pair: pair[1].count)
     position = chart.position(params)
     moves = np.linalg.norm(chart.moves(position, flat.directions), axis=1)
     units = np.linalg.norm(chart.moves(position, np.diag(flat.units)[:, movable]), axis=1) if flat.count else 0
     return Freedom(
-        n_params=program.count - max(found.lost, turns),
+        n_params=count - max(found.lost, turns),
         references=references,
         rotated=rotated,
         traded=unflatten(program.unknowns, moves > ranks.INVOLVED * units),
         spare=max(0, flat.count - turns),
-        held=references + firmest_pivots(flat.basis),
+        held=sorted({*unused, *references}) + firmest_pivots(flat.basis),
     )

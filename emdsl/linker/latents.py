@@ -60,7 +60,7 @@ class Latents:
         return tuple((name, axis) for name, axis in dict.fromkeys(found) if self.size(shapes[name][axis]) in sizes)
 
     def _has_own_spread(self, c: Class) -> bool:
-        """Whether the height of a density depends on a parameter that only some classes have, and that has no prior."""
+        """Whether the height of a density depends on a parameter that one class alone has, and that has no prior."""
         unbounded = {param.array for param in self.model.params if not param.prior and param.domain.high == math.inf}
         cases: dict[Ref, set[int | None]] = {}
         for term in self.joint.terms:
@@ -71,7 +71,7 @@ class Latents:
                 for ref in (ref for ref in refs(cells) if ref.array in unbounded):
                     cases.setdefault(ref, set()).add(dict(term.when).get(c.index))
         size = self.size(c.index.size)
-        return any(c.index in ref.indices or None not in own and len(own) < size for ref, own in cases.items())
+        return any(c.index in ref.indices or None not in own and len(own) == 1 < size for ref, own in cases.items())
 
     def _rated_in(self, c: Class, axes: tuple[tuple[str, int], ...]) -> tuple[str, int] | None:
         """Where a group's class is seen only through repeated ratings, on a scale with as many levels."""

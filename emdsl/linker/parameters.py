@@ -44,7 +44,7 @@ class Parameters:
     def has_shift(self) -> bool:
         return any(isinstance(body, Add) and holds(body, *self.positive) for body in self.arguments)
 
-    def unknown(self, param: Parameter) -> Unknown:
+    def unknown(self, param: Parameter, unused: np.ndarray) -> Unknown:
         model, domain, shape = self.model, param.domain, tuple(map(self.size, param.shape))
         bodies = [self.derivation.log_prior, *(term.body for term in self.joint.terms)]
         corners = (node for body in bodies if body.has(Magnitude) for node in body.atoms(Magnitude))
@@ -56,6 +56,7 @@ class Parameters:
             shape=shape,
             domain=domain,
             slots=has,
+            unused=unused,
             init=self._init(param, has),
             is_numeric=self.derivation.is_numeric(param.name),
             is_mixing=is_mixing,

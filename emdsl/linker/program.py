@@ -23,6 +23,7 @@ from emdsl.engine.rows import with_cells
 from emdsl.errors import ModelError
 from emdsl.linker.latents import Latents
 from emdsl.linker.parameters import Parameters
+from emdsl.linker.unused import Answers, unused
 from emdsl.model import limits, values
 from emdsl.model.ir import Model
 from emdsl.model.loadings import sign_changes
@@ -37,9 +38,13 @@ LINKED_PASSES = 4  # likewise with a Kalman filter or a sparse factorisation
 
 
 def link(
-    compiled: Compiled, sizes: Mapping[str, int], levels: Levels, init: Mapping[str, Any] | None = None
+    compiled: Compiled,
+    sizes: Mapping[str, int],
+    levels: Levels,
+    init: Mapping[str, Any] | None = None,
+    answers: Answers = frozenset(),
 ) -> Program:
-    return _Linker(compiled, sizes, levels, init or {}).program()
+    return _Linker(compiled, sizes, levels, init or {}, answers).program()
 
 
 def shapes(model: Model, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
@@ -52,10 +57,12 @@ def shapes(model: Model, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]
 
 
 class _Linker:
-    def __init__(self, compiled: Compiled, sizes: Mapping[str, int], levels: Levels, init: Mapping[str, Any]) -> None:
+    def __init__(
+        self, compiled: Compiled, sizes: Mapping[str, int], levels: Levels, init: Mapping[str, Any], answers: Answers
+    ) -> None:
         self.compiled, self.model, self.derivation = compiled, compiled.model, compiled.derivation
         self.joint, self.sizes, self.levels, self.init = compiled.derivation.joint, sizes, levels, init
-        self.values = self.model.known(sizes)
+        self.values, self.answers = self.model.known(sizes), answers
 
     def size(self, size: Expr) -> int:
         return int(evaluate(size, self.values))
@@ -67,7 +74,7 @@ class _Linker:
         rule = self._rule()
         latents = Latents(self.derivation, self.size)
         params = Parameters(self.derivation, self.size, self.sizes, self.levels, self.init)
-        unknowns = tuple(map(params.unknown, model.params))
+        unknowns = tuple(params.unknown(p, unused(model, p, self.size, self.answers)) for p in model.params)
         self.masks = {
             slots(p).array.name: 1.0 * u.slots
             for p, u in zip(model.params, unknowns)
@@ -139,7 +146,8 @@ class _Linker:
         }
 
         def other(level: int, modes: int) -> Program:
-            return link(self.compiled, {**sizes, RULE_LEVEL: level, RULE_MODES: modes}, self.levels, self.init)
+            changed = {**sizes, RULE_LEVEL: level, RULE_MODES: modes}
+            return link(self.compiled, changed, self.levels, self.init, self.answers)
 
         return Rule(
             level=sizes[RULE_LEVEL],

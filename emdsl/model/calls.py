@@ -16,6 +16,7 @@ from emdsl.model.functions import FUNCTIONS
 from emdsl.model.laws import Formal, Law, Support, Tensor
 from emdsl.model.scope import Scope
 from emdsl.model.shapes import shape_words
+from emdsl.model.thresholds import with_thresholds
 from emdsl.syntax import tree
 
 POSITIVE = Support(S.Zero, sympy.oo, open=True)
@@ -63,7 +64,7 @@ def law(call: tree.Call, scope: Scope, shape: tuple[Expr, ...] = (), entry: tupl
         options = scope.distributions[name]
         chosen, nodes = _match(call, [option.formals for option in options])
         arguments = tuple((f, _scalar_argument(node, f, scope, shape, entry)) for f, node in nodes.items())
-        return _checked(laws.Density(name, arguments, call.span, options[chosen]), nodes, scope)
+        return _checked(with_thresholds(laws.Density(name, arguments, call.span, options[chosen])), nodes, scope)
     if name == "Cases":
         return _cases(call, scope, shape)
     if name in wrappers.KEYWORDS:

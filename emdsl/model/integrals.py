@@ -42,6 +42,9 @@ def numeric_mean(law: laws.Law, values: Values, at: Positions) -> np.ndarray:
     """NaN where there is none."""
     if isinstance(law, laws.Density) and law.distribution.built_in and law.name in MEANS:
         return MEANS[law.name](**{formal.name: tabulate(value.body, (), values, at) for formal, value in law.arguments})
+    if isinstance(law, laws.Categorical):  # beside a law of numbers, its levels are numbers too
+        shares = tabulate(law["p"].body, law["p"].axes, values, at)
+        return np.arange(1, len(shares) + 1) @ shares
     mean = mean_within(law, -np.inf, np.inf, values, at)
     return np.where(np.isfinite(mean), mean, np.nan)
 

@@ -116,7 +116,8 @@ class Variable:
 
     @property
     def is_ordinal(self) -> bool:
-        return any(isinstance(branch, Ordinal) for branch in (self.law.branches if self.law else ()))
+        laws = self.law.branches if self.law and self.levels is not None else ()
+        return any(isinstance(branch, Ordinal) for branch in laws)
 
     @property
     def unit(self) -> Index:
@@ -179,12 +180,19 @@ def copied(law: Law) -> list[Array]:
     return [value.array for value in values if isinstance(value, Ref)]
 
 
+def inflated_levels(law: Law) -> list[int]:
+    """Returns the levels of an ordinal law, counted from 1, on which a `Point` beside it puts more mass."""
+    most = max((bounds(branch.levels)[1] for branch in law.branches if isinstance(branch, Ordinal)), default=0)
+    points = (bounds(branch["v"].body) for branch in law.branches if isinstance(branch, Point))
+    return [int(low) for low, high in points if low == high and low % 1 == 0 and 1 <= low <= most]
+
+
 def label_count(law: Law, variables: Mapping[Array, Variable]) -> Expr | None:
     """The number of labels, if every branch draws a label or repeats one."""
     repeated = [variables[array].levels for array in copied(law) if array in variables]
     drawn = [branch.support.high for branch in law.branches if isinstance(branch, Categorical)]
     counts = [count for count in (*drawn, *repeated) if count is not None]
-    if len(counts) < len(law.branches):
+    if len(counts) + len(inflated_levels(law)) < len(law.branches):
         return None
     return max(counts, key=lambda count: (bounds(count)[1], str(count)))
 
@@ -201,6 +209,7 @@ class Model:
     params: tuple[Parameter, ...]
     variables: tuple[Variable, ...]
     derived: tuple[Derived, ...]
+    is_taken_as_crossed: bool = False  # though its groups are nested, so that Laplace's method integrates them
 
     @property
     def comment(self) -> str:
@@ -280,7 +289,13 @@ class Model:
 
     @property
     def is_crossed(self) -> bool:
-        return any(len(own.plate.holders) < place for place, own in enumerate(self.groupings))
+        lacks_a_holder = (len(grouping.plate.holders) < place for place, grouping in enumerate(self.groupings))
+        return self.is_taken_as_crossed or any(lacks_a_holder)
+
+    @property
+    def has_inner_groups(self) -> bool:
+        """Whether some groups are smaller than the parts of the table that are independent."""
+        return bool(self.groupings[1:]) or self.is_crossed
 
     @cached_property
     def units(self) -> Plates:

@@ -32,20 +32,20 @@ def mass(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool
             right = np.where(_cancels_far_out(log_density, low, high), FAR_OUT, right)
         for _ in range(ZOOMS):
             u = np.linspace(left, right, 201)
-            x, stretch = _from_line(u, low, high + whole)
+            x, stretch = from_line(u, low, high + whole)
             height = log_density(np.minimum(np.floor(x), high) if whole else x) + np.log(stretch)
             height[~np.isfinite(height)] = -np.inf
             kept = height >= height.max(0) - DROP
             left = u[np.maximum(kept.argmax(0) - 1, 0), columns]
             right = u[np.minimum(201 - kept[::-1].argmax(0), 200), columns]
         u = np.linspace(left, right, cells + 1)
-        edges = _from_line(u, low, high + whole)[0]
+        edges = from_line(u, low, high + whole)[0]
         if whole:
             edges = np.floor(edges)
             edges[-1] = np.minimum(edges[-1] + 1, high + 1)
             x, widths = np.floor((edges[:-1] + edges[1:] - 1) / 2), np.diff(edges, axis=0)
         else:
-            x, stretch = _from_line((u[:-1] + u[1:]) / 2, low, high)
+            x, stretch = from_line((u[:-1] + u[1:]) / 2, low, high)
             widths = stretch * (right - left) / cells
         inside = (widths > 0) & (whole | (x > low) & (x < high))
         return edges, np.where(inside, np.exp(log_density(x)) * widths, 0.0)
@@ -58,7 +58,7 @@ def _cancels_far_out(log_density: LogDensity, low: np.ndarray, high: np.ndarray)
     return np.isfinite(low) & np.isinf(high) & (np.diff(heights, axis=0) > 1).any(0)
 
 
-def _from_line(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def from_line(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A point of the support for each real u, and dx/du."""
     has = [np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)]
     x = np.select(has, [low + (high - low) * expit(u), low + np.exp(u), high - np.exp(-u)], np.sinh(u))

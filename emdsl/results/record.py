@@ -14,6 +14,7 @@ from emdsl.runtime.quadrature import RULE_LEVEL, RULE_MODES
 
 FORMAT = 1
 MAX_SAVED_VCOV = 1000  # rows
+LAPLACE = {"method": "Laplace", "nodes": 1, "error": None}  # as the `integration`
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from emdsl.inference.verdict import Verdict
 from emdsl.model.ir import Model
 from emdsl.model.values import derived_values
 from emdsl.results import diagnosis
-from emdsl.results.record import Record
+from emdsl.results.record import LAPLACE, Record
 from emdsl.runtime.blocks import CLUSTER, SAMPLING
 
 MAX_KEPT = 20_000  # numbers in the iterates that a record keeps
@@ -131,7 +131,7 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
 
 def _integration(maximum: Maximum) -> dict[str, Any]:
     if maximum.problem.program.is_laplace:
-        return {"method": "Laplace", "nodes": 1, "error": None}
+        return dict(LAPLACE)
     rule = maximum.problem.program.rule
     return {"nodes": rule.nodes, "error": maximum.error, "level": rule.level, "modes": rule.modes} if rule else {}
 

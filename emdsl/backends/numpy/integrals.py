@@ -16,7 +16,7 @@ def printed(derivation: Derivation) -> Iterator[str]:
     def length(index: Index) -> str:
         if index.kind != "group":
             return "len(rows)" if index == ROW else _size(model, index.size)
-        return f"len(rows.per({string(index.of)}).starts)" if model.groupings[1:] else "len(rows.starts)"
+        return f"len(rows.per({string(index.of)}).starts)" if model.has_inner_groups else "len(rows.starts)"
 
     if laplace := derivation.posterior.laplace:
         yield "MODES = {"

@@ -10,6 +10,7 @@ from scipy.special import chdtrc
 
 from emdsl.errors import DataError, listing, plural
 from emdsl.model.ties import LOOK_AS_FAR
+from emdsl.results.comparison.approximation import integrated_alike
 from emdsl.results.comparison.nested import Nesting, nesting
 from emdsl.results.comparison.side import SLACK, Side
 from emdsl.results.tables import Grid, Screen, p_is
@@ -31,9 +32,10 @@ class Findings:
     notes: list[str]
 
 
-def compared(a: Side, b: Side) -> Findings:
+def compared(a: Side, b: Side, data: Any) -> Findings:
     _check_alike(a, b)
-    units, notes = _units(a, b), list[str]()
+    a, b = integrated_alike(a, b, data)
+    units, notes = _units(a, b), [*a.notes, *b.notes]
     n = a.record.bic_n if a.record.bic_n == b.record.bic_n else sum(a.weights.values())
     if a.record.bic_n != b.record.bic_n:
         notes.append(f"the two count their data differently, so here BIC has the {n:,.10g} rows as its n for both.")

@@ -26,6 +26,7 @@ class Side:
 
     def __init__(self, title: str, compiler: Compiler, record: Record, data: Any) -> None:
         self.title, self.compiler, self.model, self.record = title, compiler, compiler.model, record
+        self.notes: list[str] = []
         table, self.rows = used_rows(self.model, record, data)
         self.problem: Problem = Predictor(compiler, record).problem(self.rows)
         self.logliks = self.terms(record.params, self.rows)

@@ -149,7 +149,7 @@ class Scope:
         return self._length(self.starts(groups).tensor)
 
     def _of_rows(self, name: str, axis: Index, type: Type, grouping: str | None = None) -> Value:
-        read = op.Read(Source.ROWS, name, grouping if self.model.groupings[1:] else None)
+        read = op.Read(Source.ROWS, name, grouping if self.model.has_inner_groups else None)
         return Value(self.build.tensor(read, shape=[axis.size], type=type), (axis,))
 
     def _length(self, tensor: Tensor) -> Tensor:

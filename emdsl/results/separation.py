@@ -1,0 +1,57 @@
+"""Outcomes that the latents separate completely, as where all the answers in each group are alike.
+
+The latents' spread then has no finite estimate. The likelihood cannot show that, since neither quadrature nor Laplace's
+approximation holds at such a spread, and both have false maxima there. So the outcomes are looked at instead.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from emdsl.algebra.evaluate import tabulate
+from emdsl.algebra.identities import tidy
+from emdsl.algebra.stability import stable
+from emdsl.compiler import Compiled
+from emdsl.engine.fit import Maximum
+from emdsl.inference.edges import Edge, Kind
+from emdsl.inference.verdict import Verdict
+from emdsl.model.ir import Variable
+from emdsl.model.sampling import known_values
+from emdsl.results.posteriors import by_rows
+
+CERTAIN = np.log(0.9)  # a finite spread leaves some outcome less likely than this, even given the latents
+
+
+def with_separation(compiled: Compiled, maximum: Maximum, verdict: Verdict) -> Verdict:
+    """Returns the verdict, in which the spreads and coefficients run to infinity if the outcomes are separated."""
+    model, program, chart = compiled.model, maximum.problem.program, verdict.chart
+    outcomes = [v for v in model.observed if any(latent.array in v.parents for latent in model.latents)]
+    if not program.is_approximate or program.classes or any(param.prior for param in model.params):
+        return verdict
+    if not (verdict.converged and all(v.states and not (v.lagged or v.censoring) for v in outcomes)):
+        return verdict
+    used = {array.name for variable in (*outcomes, *model.latents) for array in variable.parents}
+    running = chart.marking(u for u in program.unknowns if u.name in used and not u.domain.is_bounded)
+    running &= chart.free(verdict.params)
+    running[[*verdict.freedom.held, *(at for edge in verdict.edges for at in edge.coordinates)]] = False
+    if not running.any() or not _are_certain(outcomes, compiled, maximum):
+        return verdict
+    runaway = Edge(kind=Kind.RUNAWAY, coordinates=tuple(np.flatnonzero(running).tolist()))
+    return replace(verdict, edges=[*verdict.edges, runaway], converged=False)
+
+
+def _are_certain(outcomes: list[Variable], compiled: Compiled, maximum: Maximum) -> bool:
+    """Tells whether each outcome is all but certain, with the latents at their posterior means."""
+    model, problem, rows = compiled.model, maximum.problem, maximum.ground.sample.rows
+    params = maximum.run.point.params
+    with np.errstate(all="ignore"):
+        means = by_rows(compiled.derivation, rows, problem.latents(params, rows).posteriors)
+    values = known_values(model, params, problem.program.sizes)
+    values |= {v.array: np.nan_to_num((rows.cells | means)[v.name], nan=1) for v in model.variables}
+    places = dict.fromkeys(model.units, np.arange(len(rows)) + 1)
+    for outcome in outcomes:
+        assert outcome.law
+        logs = tabulate(stable(tidy(outcome.law.log_density(outcome.draw))), outcome.entry.indices[:-1], values, places)
+        if (~(logs > CERTAIN) & ~np.isnan(rows[outcome.name])).any():
+            return False
+    return True
