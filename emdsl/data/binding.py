@@ -16,6 +16,7 @@ from emdsl.data.request import Request
 from emdsl.data.sources.arrays import with_column
 from emdsl.data.sources.frames import is_reordered
 from emdsl.data.sources.opening import Input, open_table
+from emdsl.data.still import check_still_steps
 from emdsl.data.table import Batch, Table
 from emdsl.data.tally import Tally
 from emdsl.engine.datasets import Dataset, InMemory
@@ -152,6 +153,8 @@ def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
     elif model.is_series:  # the series ends with its last outcome
         rows = take(rows, np.arange(np.flatnonzero(is_observed(model, rows)).max(initial=-1) + 1))
     try:
+        if model.evolving and len(rows) and not encoder.is_fitted:
+            check_still_steps(model, together(model, rows), model.known(encoder.sizes))
         rows = grouped(model, rows, encoder.columns)
     except GroupError as fault:
         tally.faults.append(fault.with_traceback(None))  # whose frames would hold the rows

@@ -129,6 +129,10 @@ def _whose(model: Model, rows: Block, row: int, grouping: Grouping | None = None
     return ", ".join(f"{name} {quote(str(labels[name]))}" for name in (grouping or model.groupings[-1]).columns)
 
 
+def step_in_words(model: Model, rows: Block, row: int) -> str:
+    return f"step {rows.steps(model.series)[row]:,.0f} of {_whose(model, rows, row)}"
+
+
 def _opening(rows: Block, row: int) -> int:
     """Where in the table a row's group begins."""
     return 0 if rows.place is None else int(rows.place[rows.starts[rows.group[row]]])

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,11 +12,11 @@ from sympy import Expr, S
 
 from emdsl.algebra.functions import Ceiling, Larger, Log, LogGamma, Logistic, LogPhi, Smaller
 from emdsl.algebra.identities import bounds, guarded_count, tidy
-from emdsl.algebra.indices import all_indices, free, rename, total
+from emdsl.algebra.indices import all_indices, arrays, free, rename, total
 from emdsl.algebra.measures import Formulas, in_numbers
 from emdsl.algebra.nodes import Delta, Differs, Exceeds, Form, Inside, Inverse, LogDet, Masked, Pick, Require
 from emdsl.algebra.plates import FIRST, LATER
-from emdsl.algebra.symbols import Array, Index, Ref
+from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.errors import Span
 
 
@@ -492,8 +492,24 @@ class Evolving(Law):
     def event(self) -> tuple[Expr, ...]:
         return min(self.first.event, self.later.event, key=len)
 
+    @cached_property
+    def has_noise(self) -> Expr:
+        """The condition on a row's data that its step has a variance, as q * dt has unless dt is zero."""
+        spreads = [value.body for formal, value in self.later.arguments if formal.name in ("sd", "var", "cov")]
+        zeros = (part for spread in spreads for part in _data_in(spread) if spread.xreplace({part: S.Zero}) == 0)
+        return sympy.Mul(*{Differs(part, 0) for part in zeros if not isinstance(part, sympy.exp)})
+
     def log_density(self, x: Tensor) -> Expr:
-        return Masked(FIRST, self.first.log_density(x)) + Masked(LATER, self.later.log_density(x))
+        """A step with no variance is certain, and has no term."""
+        return Masked(FIRST, self.first.log_density(x)) + Masked(LATER * self.has_noise, self.later.log_density(x))
+
+
+def _data_in(expr: Expr) -> Iterator[Expr]:
+    """Yields the largest parts that are one number for each row, and that no unknown enters."""
+    if free(expr) == {ROW} and not arrays(expr, "param", "latent"):
+        yield expr.base if isinstance(expr, sympy.Pow) and expr.exp.is_positive else expr
+    elif not isinstance(expr, Ref):
+        yield from (part for child in expr.args for part in _data_in(child))
 
 
 class Markov(Law):

@@ -213,7 +213,9 @@ class _Sampler:
             return gammas / gammas.sum(0)
         if isinstance(law, laws.MvNormal):
             matrices = np.moveaxis(arguments[1], -1, 0)
-            root = np.linalg.cholesky(np.linalg.inv(matrices) if law.arguments[1][0].name == "precision" else matrices)
+            matrices = np.linalg.inv(matrices) if law.arguments[1][0].name == "precision" else matrices
+            certain = (matrices == 0) * np.eye(*event)  # as a state is in a step of no length
+            root = np.linalg.cholesky(matrices + certain) - certain
             return arguments[0] + (root @ rng.normal(size=(count, *event, 1)))[..., 0].T
         return arguments[0]
 

@@ -103,7 +103,6 @@ class Filter:
 
     def __init__(
         self,
-        first: np.ndarray,
         noise: np.ndarray,
         transition: np.ndarray,
         offset: np.ndarray,
@@ -118,8 +117,9 @@ class Filter:
         own = product(self.kept, offset) + product(self.filtered_variance, shift)
         self.filtered = recurrence(product(self.kept, transition), own)
         self.predicted = product(transition, shifted(self.filtered)) + offset
-        # A first state is known, so its precision only ever multiplies zero.
-        self.predicted_precision = inverted(np.where(first, one_plus(0 * noise[..., :1]), self.predicted_variance))
+        # A state is known in the first row, and until it has had noise. Its precision then only multiplies zero.
+        is_known = (self.predicted_variance == 0) * np.eye(noise.shape[-2])[..., None]
+        self.predicted_precision = inverted(self.predicted_variance + is_known)
 
     @cached_property
     def gain(self) -> np.ndarray:
@@ -171,7 +171,7 @@ class Kalman:
         constant, slope = columns[:1], columns[1:]
         offset, shift = np.where(first, start * constant + slope, offset * constant), shift * constant
         noise, transition = np.where(first, 0.0, noise), np.where(first, 0.0, transition)
-        self.given = given = Filter(first, noise, transition, offset, information, shift)
+        self.given = given = Filter(noise, transition, offset, information, shift)
 
         # The gradient in d of each row's log-density, and of its prior's, is a line too.
         prior = inverted(start_variance)

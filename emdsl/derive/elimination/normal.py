@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from sympy import Add, Expr, S
+from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra.calculus import contract, curvature, degree, derivative
 from emdsl.algebra.indices import all_indices, arrays, free, holds, rename, substitute, total
@@ -67,6 +67,11 @@ class Stack:
     def part(self, unknown: Continuous, vector: Expr) -> Expr:
         """An unknown's entry of a vector along the first axis."""
         return contract(self.seed(*self.axes[:1])(unknown.entry) * vector, *self.axes[:1])
+
+    def stacked(self, values: Mapping[Continuous, Expr], axis: Index) -> Expr:
+        """The vector that has each unknown's value at all of that unknown's places."""
+        places = {u: total(self.seed(axis)(u.entry), *filter(None, [u.axis])) for u in self.unknowns}
+        return Add(*(places[unknown] * value for unknown, value in values.items()))
 
     def unstacked(self, vector: Ref, names: Names) -> list[Definition]:
         """The mean of each unknown, from that of the stack."""
@@ -132,7 +137,7 @@ class Normal(Spread):
         return Add(*map(part, self._both_ways))
 
     def excess(self, quadratic: Expr) -> Expr:
-        if isinstance(quadratic, Masked) and is_place(quadratic.args[0]):
+        if isinstance(quadratic, Masked) and any(map(is_place, Mul.make_args(quadratic.args[0]))):
             return Masked(quadratic.args[0], self.excess(quadratic.args[1]))  # so that a chain's sums stay whole
 
         def part(own: Covariance) -> Expr:

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-from sympy import Add, Expr, S
+from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.calculus import contract, degree
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import all_indices, free, holds, rename, rewrite, total
-from emdsl.algebra.nodes import Delta, Inverse, LogDet, Over
+from emdsl.algebra.nodes import Delta, Differs, Inverse, LogDet, Over
 from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, Names, collect
@@ -36,7 +36,7 @@ from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, No
 from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
 from emdsl.derive.joint import Continuous, Term
 from emdsl.model.ir import Model
-from emdsl.model.laws import Tensor
+from emdsl.model.laws import Evolving, Tensor
 
 # What the filter and the smoother give: each with its letter, and its number of axes.
 RESULTS = {
@@ -124,6 +124,13 @@ class States(Elimination):
         means = {unknown: stack.part(unknown, self._mean(which)) for unknown in stack.unknowns}
         return Normal(means, (Covariance(stack, stack, found[f"{which}_variance"]),))
 
+    def placed(self, term: Term) -> Term:
+        """A matrix is factorised in every row, even under a mask, so one that vanishes needs a stand-in."""
+        law = term.owner.law
+        if not (isinstance(law, Evolving) and term.body.has(Inverse, LogDet)):
+            return term
+        return replace(term, body=rewrite(term.body, partial(_with_unit_variance, law.has_noise.atoms(Differs))))
+
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         return [self.normal.averaged(part)]
 
@@ -174,13 +181,18 @@ class _Reading:
 
     def __init__(self, stack: Stack, own: Expr, seen: Expr, names: Names) -> None:
         self.stack, self.seen, self.names = stack, seen, names
-        self.first, self.later = (own.xreplace({FIRST: S.One * flag, LATER: S.One - flag}) for flag in (1, 0))
+        laws = {unknown: unknown.variable.law for unknown in stack.unknowns}
+        self.noisy = {unknown: law.has_noise for unknown, law in laws.items() if isinstance(law, Evolving)}
+        tests = dict.fromkeys(Mul(*self.noisy.values()).atoms(Differs), S.One)
+        self.first, self.later = (own.xreplace(tests | {FIRST: S(flag), LATER: S(1 - flag)}) for flag in (1, 0))
+        if stack.axes and tests:
+            self.later = rewrite(self.later, partial(_with_unit_variance, tests))
 
     def kalman(self, outer: Sequence[Stack]) -> Kalman:
         stack, axes = self.stack, self.stack.axes
         start_variance = self._define("start_variance", "P start", _variance(stack, self.first), axes)
-        noise = self._define("noise", "W", _variance(stack, self.later), axes)
-        transition = _solved(stack, self.later, noise, -stack.precision(self.later, replace(stack, lag=1)))
+        noise = self._define("noise", "W", _variance(stack, self.later) * self._where_noisy(), axes)
+        transition = self._stepped(noise, -stack.precision(self.later, replace(stack, lag=1)))
         inputs = {
             "start_variance": start_variance,
             "noise": noise,
@@ -205,11 +217,23 @@ class _Reading:
         stack, along = self.stack, (*(by.axes[1:] if by else ()), *self.stack.axes[:1])
         first, later, seen = (part(stack.slope(own, *stack.axes[:1])) for own in (self.first, self.later, self.seen))
         values = {
-            "start": ("a start", _solved(stack, self.first, start_variance, first)),
-            "offset": ("c", _solved(stack, self.later, noise, later)),
+            "start": ("a start", _solved(stack, self.first, start_variance.ref, first)),
+            "offset": ("c", self._stepped(noise, later)),
             "shift": ("η", seen),
         }
         return {name: self._define(name, *own, along, by, is_symmetric=False) for name, own in values.items()}
+
+    def _where_noisy(self) -> Expr:
+        """1 for the entries of a matrix whose two states both have noise in this step, and else 0."""
+        stack, tests = self.stack, set(self.noisy.values())
+        if not stack.axes or len(tests) == 1:
+            return tests.pop() if stack.axes else S.One
+        return Mul(*(stack.stacked(self.noisy, axis) for axis in stack.axes))
+
+    def _stepped(self, noise: Definition, derivative: Expr) -> Expr:
+        """The mean of a step does not depend on its variance, so it is read before any of that is set to zero."""
+        variance = noise.ref if self._where_noisy() == 1 else _variance(self.stack, self.later)
+        return _solved(self.stack, self.later, variance, derivative)
 
     def _define(
         self,
@@ -247,15 +271,25 @@ def _variance(stack: Stack, terms: Expr) -> Expr:
     return Inverse(precision, *stack.axes, *stack.axes) if stack.axes else 1 / precision
 
 
-def _solved(stack: Stack, terms: Expr, variance: Definition, derivative: Expr) -> Expr:
+def _with_unit_variance(tests: Iterable[Expr], node: Expr) -> Expr:
+    """Puts one in place of a variance that is inverted, in the steps where a test fails and makes it zero."""
+    is_matrix = isinstance(node, Inverse | LogDet)
+    is_inverted = is_matrix or isinstance(node, Pow) and node.exp.is_negative
+    failed = (Delta(*test.args) for test in tests if is_inverted and node.args[0].xreplace({test.args[0]: 0}) == 0)
+    if (still := Add(*failed)) == 0:
+        return node
+    return node.func(node.args[0] + still * (Delta(*node.bound) if is_matrix else 1), *node.args[1:])
+
+
+def _solved(stack: Stack, terms: Expr, variance: Expr, derivative: Expr) -> Expr:
     """The variance times a derivative of the terms. Where that is the precision times something, the two cancel."""
     precision = stack.precision(terms)
     if not stack.axes:
-        return variance.value * derivative
+        return derivative / precision
     if isinstance(precision, Inverse):
         return rewrite(derivative, partial(_without, precision))
-    between = stack.axes[1].fresh({*all_indices(derivative), *variance.ref.indices})
-    return times(rename(variance.ref, {stack.axes[1]: between}), derivative, (stack.axes[0], between))
+    between = stack.axes[1].fresh(all_indices(derivative, variance))
+    return times(rename(variance, {stack.axes[1]: between}), derivative, (stack.axes[0], between))
 
 
 def _without(precision: Inverse, node: Expr) -> Expr:

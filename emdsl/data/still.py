@@ -1,0 +1,49 @@
+"""Steps of a series in which a state has no noise, as between two readings at one time."""
+
+import numpy as np
+from sympy import Expr, Float, S
+
+from emdsl.algebra.evaluate import Values, tabulate
+from emdsl.algebra.indices import arrays, free, substitute
+from emdsl.algebra.symbols import ROW, ordered
+from emdsl.data.groups import GroupError, step_in_words
+from emdsl.model.ir import Model, Variable
+from emdsl.model.laws import Evolving
+from emdsl.runtime.blocks import Block
+
+
+def check_still_steps(model: Model, rows: Block, known: Values) -> None:
+    """Such a step adds nothing to Q. That is right only if no parameter and no other state's noise can move it."""
+    for state in model.evolving:
+        assert isinstance(state.law, Evolving)
+        if state.law.has_noise == 1:
+            continue
+        values = {**known, **{cell.array: rows[cell.array.name] for cell in model.cells}}
+        is_still = (_by_row(state.law.has_noise, values, rows)[0] == 0) & (rows.steps(model.series) > 1)
+        is_moved = _is_moved_by_parameters(state, values, rows)
+        for other in (other for other in model.evolving if other.array in state.parents or state.array in other.parents):
+            assert isinstance(other.law, Evolving)
+            is_moved |= _by_row(other.law.has_noise, values, rows)[0] != 0
+        for row in np.flatnonzero(is_still & is_moved)[:1]:
+            raise GroupError(
+                f"{state.name} has a variance of zero in {step_in_words(model, rows, row)}, yet a parameter or another "
+                "state moves it there, which EM cannot estimate. Add a little to that variance, or let the move be "
+                "zero with it."
+            )
+
+
+def _is_moved_by_parameters(state: Variable, values: Values, rows: Block) -> np.ndarray:
+    assert isinstance(state.law, Evolving)
+    tables = []
+    for trial in (0.37, 0.61):
+        mean = state.law.later.arguments[0][1].body
+        for at, array in enumerate(arrays(mean, "param", "latent")):
+            number = S.One if array.role == "latent" else Float(trial ** (at + 1))
+            mean = substitute(mean, array, lambda _, number=number: number)  # type: ignore[misc]
+        tables.append(_by_row(mean, values, rows))
+    return ~np.isclose(*tables, 1e-12).all(0)
+
+
+def _by_row(expr: Expr, values: Values, rows: Block) -> np.ndarray:
+    table = tabulate(expr, ordered(free(expr) - {ROW}), values, {ROW: np.arange(len(rows)) + 1})
+    return table.reshape(-1, len(rows))
