@@ -154,7 +154,9 @@ class Subject:
             moved = {name: origin + unit * self.table[name] for name in y.names()}
             is_seen = np.isfinite(list(moved.values()))
             if "previous(y)" in y.text:
-                is_seen &= np.roll(is_seen, 1) & (np.diff(self.table["g"] if y.per else 0 * self.table["g"], prepend=-1) == 0)
+                is_seen &= np.roll(is_seen, 1) & (
+                    np.diff(self.table["g"] if y.per else 0 * self.table["g"], prepend=-1) == 0
+                )
             terms = (is_seen * self.table.get("count", 1)).sum()
             return self.table | moved, terms * np.log(unit), f"{origin:g} + {unit:g} y"
         origin = 0 if "cuts" in y.text and y.columns else origin
@@ -227,7 +229,9 @@ def tried(seed: int, seconds: float = 0, only: Callable[[str], bool] = bool) -> 
             (trial.faults if is_false else on_refusal).append(f"{name}: {' '.join(str(error).split())[:300]}")
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
-            where = "" if place.filename == __file__ else f" ({error!r:.60} in {Path(place.filename).name}:{place.lineno})"
+            where = (
+                "" if place.filename == __file__ else f" ({error!r:.60} in {Path(place.filename).name}:{place.lineno})"
+            )
             trial.faults.append(f"{name}: {'internal error' + where if where else error}")
         trial.seconds[name] = time.process_time() - began
 
@@ -235,5 +239,7 @@ def tried(seed: int, seconds: float = 0, only: Callable[[str], bool] = bool) -> 
     attempt("fit", lambda: subjects.append(Subject(compose(seed))), refusals)
     trial.refusal = "".join(refusals)
     for check in filter(lambda check: subjects and only(check.__name__), LAWFUL + COMMANDS):
-        attempt(check.__name__, lambda check=check: check(*subjects), trial.faults if check in LAWFUL else trial.declined)
+        attempt(
+            check.__name__, lambda check=check: check(*subjects), trial.faults if check in LAWFUL else trial.declined
+        )
     return trial

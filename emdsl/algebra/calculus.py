@@ -10,7 +10,20 @@ from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import all_indices, array_set, free, opened, rebuild, rename, total
-from emdsl.algebra.nodes import Binder, Delta, Form, Groups, Inverse, LogDet, LogSumExp, Masked, Over, Pick, Require, Rows
+from emdsl.algebra.nodes import (
+    Binder,
+    Delta,
+    Form,
+    Groups,
+    Inverse,
+    LogDet,
+    LogSumExp,
+    Masked,
+    Over,
+    Pick,
+    Require,
+    Rows,
+)
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, remembered
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from emdsl.api import backends
+from emdsl.api.centring import Centring
 from emdsl.api.values import numbers
 from emdsl.compiler import Compiled, Compiler
 from emdsl.data.binding import Bound
@@ -21,12 +22,13 @@ from emdsl.engine.program import Params
 from emdsl.engine.rows import MOST_COPIES, merged, one_by_one
 from emdsl.errors import FitError, UsageError, listing, quote
 from emdsl.inference.bootstrap import MAX_REPLICATES, replicates
-from emdsl.inference.information import standard_errors
+from emdsl.inference.information import Errors, standard_errors
 from emdsl.inference.sandwich import Sampling
 from emdsl.inference.verdict import judge
 from emdsl.linker import link
 from emdsl.model.values import derived_values
 from emdsl.results import diagnosis, uncertainty
+from emdsl.results.first_state import about_first_states
 from emdsl.results.record import Record
 from emdsl.results.recording import record_of
 from emdsl.results.separation import with_separation
@@ -100,10 +102,15 @@ class Fitting:
         compiler = compiler.nested(bound.encoder.model.nesting)
         self.compiler, self.bound, self.options = compiler, bound, options
         compiled, began = compiler.given(bound.tally.missing), time.monotonic()
-        self.problem = problem_for(compiled, bound, options)
-        model, program = compiler.model, self.problem.program
+        model, settings, self.problem = compiler.model, options.settings, problem_for(compiled, bound, options)
+        self.centring = centring = Centring.of(model, bound, self.problem.program, settings.accelerate)
+        if centring.origins:
+            centred = replace(options, init=centring.init(self.problem.program))
+            self.problem = problem_for(compiled, bound, centred).on(centring.of_data(bound.data))
+            settings = replace(settings, screened=settings.screened and centring.centred(settings.screened))
+        program = self.problem.program
         try:
-            self.maximum = fit(self.problem, options.settings)
+            self.maximum = fit(self.problem, settings)
         except AllCollapsed as failure:
             raise diagnosis.collapsed(model, program, bound, failure) from None
         self.problem = self.maximum.problem
@@ -113,8 +120,12 @@ class Fitting:
             self.maximum = replace(self.maximum, interrupted=True)
             self.verdict = judge(self.problem, self.maximum)
         self.verdict = with_separation(compiled, self.maximum, self.verdict)
-        self.record = record_of(model, bound, self.maximum, self.verdict)
+        centring.check(self.maximum, self.verdict)
+        params, path = centring.restored(self.verdict.params), list(map(centring.restored, self.verdict.path))
+        self.record = record_of(model, bound, self.maximum, replace(self.verdict, params=params, path=path))
         self.interrupted = self.maximum.interrupted
+        if model.evolving and not self.interrupted:
+            self.record.warnings.extend(about_first_states(compiled, bound.encoder, self.problem, self.verdict.params))
         backends.recommend(program, bound.data, options.backend, time.monotonic() - began)
 
     def with_errors(self, wanted: Uncertainty) -> Record:
@@ -132,8 +143,24 @@ class Fitting:
             self.interrupted = True
             return replace(self.record, warnings=[*self.record.warnings, "the standard errors were interrupted."])
 
-    def _derived(self, params: Params) -> np.ndarray:
-        return uncertainty.as_vector(derived_values(self.compiler.model, params, self.record.sizes))
+    def _reported(self, params: Params) -> np.ndarray:
+        """Returns the estimates as they are shown, and then the derived quantities."""
+        restored = self.centring.restored(params)
+        derived = derived_values(self.compiler.model, restored, self.record.sizes)
+        return np.r_[flatten(self.problem.program.unknowns, restored), uncertainty.as_vector(derived)]
+
+    def _errors(self, sampling: Sampling | None) -> Errors:
+        """An estimate that was moved back from a centred fit gets its error as a derived quantity does."""
+        fitted = flatten(self.problem.program.unknowns, self.verdict.params)
+        reported, count = self._reported(self.verdict.params), len(fitted)
+        moved = np.flatnonzero(reported[:count] != fitted)
+        wanted = np.r_[moved, count : len(reported)]
+        errors = standard_errors(
+            self.problem, self.maximum.ground.sample, self.verdict, lambda at: self._reported(at)[wanted], sampling
+        )
+        places = np.r_[:count, count + len(moved) : len(errors.notes)]
+        places[moved] = np.where(errors.notes[moved] == "", count + np.arange(len(moved)), moved)
+        return replace(errors, root=errors.root[places], notes=errors.notes[places])
 
     def _with_errors(self, wanted: Uncertainty, is_robust: bool) -> Record:
         problem, verdict, record = self.problem, self.verdict, self.record
@@ -141,12 +168,11 @@ class Fitting:
         if (is_robust or wanted.bootstrap) and not sampling.clusters and sampling.groups > 1:
             few = uncertainty.about_few(sampling.groups, f"groups of {self.compiler.model.group}", record.n_params)
             record = replace(record, warnings=[*record.warnings, *few])
-        sample, kind = self.maximum.ground.sample, "sandwich" if is_robust else "information"
-        errors = standard_errors(problem, sample, verdict, self._derived, sampling if is_robust else None)
+        errors, kind = self._errors(sampling if is_robust else None), "sandwich" if is_robust else "information"
         if not wanted.bootstrap or not verdict.is_stationary:
             return uncertainty.with_errors(self.compiler, record, errors, kind)
         found = list(replicates(problem, verdict, self.options.settings, sampling, wanted.bootstrap))
-        table = np.array([np.r_[flatten(problem.program.unknowns, own), self._derived(own)] for own, _ in found])
+        table = np.array([self._reported(params) for params, _ in found])
         if len(table) < 2:
             raise FitError("the bootstrap's replicates gave no fit: in each, a class collapsed or a level was lost")
         if wanted.se or is_robust:
@@ -175,7 +201,8 @@ def bootstrap_p(null: Fitting, other: Fitting, replicates: int) -> float:
         if options.progress:
             options.progress(f"bootstrap replicate {replicate + 1} of {replicates}")
         try:
-            maxima = [fit(replace(own.problem, data=data, meter=Meter()), settings) for own in (null, other)]
+            problems = (side.problem.on(side.centring.of_data(data)) for side in (null, other))
+            maxima = [fit(replace(problem, meter=Meter()), settings) for problem in problems]
         except AllCollapsed:
             continue
         if any(maximum.interrupted for maximum in maxima):

@@ -21,7 +21,9 @@ def check_still_steps(model: Model, rows: Block, known: Values) -> None:
         values = {**known, **{cell.array: rows[cell.array.name] for cell in model.cells}}
         is_still = (_by_row(state.law.has_noise, values, rows)[0] == 0) & (rows.steps(model.series) > 1)
         is_moved = _is_moved_by_parameters(state, values, rows)
-        for other in (other for other in model.evolving if other.array in state.parents or state.array in other.parents):
+        for other in (
+            other for other in model.evolving if other.array in state.parents or state.array in other.parents
+        ):
             assert isinstance(other.law, Evolving)
             is_moved |= _by_row(other.law.has_noise, values, rows)[0] != 0
         for row in np.flatnonzero(is_still & is_moved)[:1]:

@@ -7,9 +7,9 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from emdsl.engine.program import Backend, Params, Sizes
-from emdsl.engine.rows import marked, some_groups, take
+from emdsl.engine.rows import marked, measured_from, some_groups, take
 from emdsl.engine.threads import pool
-from emdsl.runtime.blocks import Block, Totals, add, blocks_of
+from emdsl.runtime.blocks import Arrays, Block, Totals, add, blocks_of
 
 RESERVE = 50_000  # rows kept in memory, for the starts, when the rest are not
 SEGMENT = 500  # steps of a chain that are sampled together
@@ -30,8 +30,12 @@ class Job:
     block_rows: int
     function: str | None = None
     arguments: tuple = ()
+    origins: Arrays | None = None  # to be taken from the cells
 
     def on_block(self) -> Callable[[Block], Totals]:
+        if origins := self.origins:
+            work = replace(self, origins=None).on_block()
+            return lambda rows: work(measured_from(rows, origins))
         module = self.backend.load()
         with np.errstate(all="ignore"):
             block = module.e_step(self.params, self.sizes)
@@ -102,3 +106,16 @@ class InMemory(Dataset):
         if not is_chain and kept.sum() > 2 * size:
             kept &= first | (rng.random(self.count) < size / kept.sum())
         return InMemory(marked(replace(self.rows, first=first), kept))
+
+
+class Centred(Dataset):
+    """Rows that are streamed or on other machines, with some columns measured from other origins."""
+
+    def __init__(self, data: Dataset, origins: Arrays) -> None:
+        self.data, self.origins, self.count = data, origins, data.count
+
+    def total(self, job: Job, threads: int) -> Totals:
+        return self.data.total(replace(job, origins=self.origins), threads)
+
+    def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> InMemory:
+        return InMemory(measured_from(self.data.sample(size, rng, is_chain).rows, self.origins))

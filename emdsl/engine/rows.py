@@ -21,6 +21,10 @@ def with_cells(rows: Block, cells: Arrays) -> Block:
     return replace(rows, cells=rows.cells | cells)
 
 
+def measured_from(rows: Block, origins: Arrays) -> Block:
+    return with_cells(rows, {name: rows[name] - origin[..., None] for name, origin in origins.items()})
+
+
 def without(rows: Block, names: Collection[str]) -> Block:
     return replace(rows, cells={name: array for name, array in rows.cells.items() if name not in names})
 

@@ -148,7 +148,9 @@ def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions, is_id
     first = next(points, None) if among.any() and not (maximum.interrupted or is_identified) else None
     if first is None:
         nothing = {unknown.name: np.zeros(unknown.shape, bool) for unknown in program.unknowns}
-        return Freedom(n_params=count - turns, references=references, rotated=rotated, traded=nothing, spare=0, held=unused)
+        return Freedom(
+            n_params=count - turns, references=references, rotated=rotated, traded=nothing, spare=0, held=unused
+        )
 
     found = ranks.rank(problem, ground.sample, among, itertools.chain([first], points), turns)
     # A prior settles what the likelihood leaves open.

@@ -1,8 +1,6 @@
 """What a user should be told about a fit, or about why there is none."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 from sympy import Mul
@@ -15,7 +13,6 @@ from emdsl.engine.collapse import own_parameters
 from emdsl.engine.fit import AllCollapsed, Maximum
 from emdsl.engine.program import Program, Unknown
 from emdsl.engine.refinement import WANTED
-from emdsl.engine.rows import take
 from emdsl.errors import FitError, listing, plural, quote
 from emdsl.inference.edges import Kind
 from emdsl.inference.verdict import COINCIDE, EMPTY, Verdict
@@ -25,16 +22,12 @@ from emdsl.results.labels import entry_name
 from emdsl.runtime.blocks import Block
 
 CERTAIN = 1e-3  # a log-probability this near to zero
-FAR_COVARIATE = 300  # deviations
-FIRST_DRAWS, FAR_START = 400, 4  # of a series' first row; and the deviations past which its value is far from those
 
 
 def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
     """Each says what was found at this fit. None says what a longer search could not find."""
     program = maximum.ground.program
     yield from bound.warnings
-    if maximum.effort.collapsed and (far := _far_from_zero(model, program, bound)):
-        yield f"some starts were lost, most likely to rounding: {far}"
     yield from _about_the_search(model, maximum, verdict)
     if (rule := maximum.problem.program.rule) and maximum.error > WANTED:
         yield (
@@ -46,7 +39,6 @@ def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> 
     yield from _about_classes(program, bound, verdict)
     yield from _about_simplexes(model, verdict)
     yield from _about_levels(model, bound)
-    yield from _about_starts(model, bound, maximum)
     yield from _about_angles(model, bound)
     yield from _about_intervals(model, bound, maximum)
     yield from _about_trade_offs(model, program, bound, verdict)
@@ -165,26 +157,6 @@ def _about_products(model: Model) -> Iterator[str]:
         )
 
 
-def _about_starts(model: Model, bound: Bound, maximum: Maximum) -> Iterator[str]:
-    """A first state that is held far from the data leaves the variances to make up the gap."""
-    if not model.evolving:
-        return
-    rows = bound.data.sample(bound.data.count, np.random.default_rng(0), True).rows
-    starts = np.resize(rows.per(model.series).starts, FIRST_DRAWS)
-    first = replace(take(rows, starts), first=np.ones(len(starts), bool))
-    with suppress(FitError):
-        drawn = maximum.problem.program.simulate(maximum.run.point.params, first, np.random.default_rng(0))
-        for variable in (
-            own for own in model.observed if not (own.states or own.reach or np.isnan(first[own.name]).all())
-        ):
-            cells, draws = (np.ma.masked_invalid(own[variable.name]) for own in (first, drawn))
-            if (distance := (np.abs(cells - draws).mean(-1) / draws.std(-1)).max()) > FAR_START:
-                yield (
-                    f"the first value of {variable.name} lies {distance:.0f} deviations from where the chain starts, "
-                    "which distorts the estimates. Centre the first distribution of Markov on the data, or widen it."
-                )
-
-
 def _about_simplexes(model: Model, verdict: Verdict) -> Iterator[str]:
     chain = model.chain
     moves = chain.law["A"].body if chain and chain.law else None
@@ -261,18 +233,6 @@ def _degenerate(variables: list[Variable], bound: Bound, constants: bool) -> str
     )
 
 
-def _far_from_zero(model: Model, program: Program, bound: Bound) -> str:
-    """Covariates such as calendar years. Coefficients are found about their means, but random slopes are not."""
-    if not any(latent.axis and latent.group and not latent.states for latent in model.latents):
-        return ""
-    rows, far = _some_rows(bound), list[str]()
-    for covariate in program.covariates:
-        lines = zip(bound.columns[covariate], np.atleast_2d(rows[covariate]))
-        far += [quote(name) for name, line in lines if abs(np.nanmean(line)) > FAR_COVARIATE * np.nanstd(line) > 0]
-    cause = f"the values of {listing(far)} are far from zero for their spread, so the random slopes' covariance"
-    return f"{cause} is nearly singular. Subtract a round number near their mean." if far else ""
-
-
 def _remedy(model: Model, program: Program) -> str:
     scales = [unknown for unknown in program.unknowns if unknown.domain.is_scale and not unknown.has_prior]
     if not scales:
@@ -310,8 +270,6 @@ def collapsed(model: Model, program: Program, bound: Bound, failure: AllCollapse
             f"{which}: {cause}, so the likelihood has no maximum. Choose other columns with "
             f"--columns.\n{_remedy(model, program)}"
         )
-    if far := _far_from_zero(model, program, bound):
-        return FitError(f"{which}, most likely by rounding: {far}")
     return FitError(
         f"{which}: a spread shrank to zero on a few equal or aligned rows, "
         f"where the likelihood has no bound.\n{_remedy(model, program)}"

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from emdsl.algebra.symbols import Array
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.protocol import SQUARED, WITHIN
 from emdsl.engine.rows import by_row
+from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Arrays, Block
 
 
@@ -15,6 +17,15 @@ def by_rows(derivation: Derivation, rows: Block, found: Arrays) -> Arrays:
     """Each row gets the values of its own groups."""
     units = {key: own.ref.indices[-1] for key, own in derivation.marginals if key in found}
     return {key: by_row(rows, own, units[key].of) for key, own in found.items()}
+
+
+def likeliest_values(model: Model, rows: Block, posteriors: Arrays) -> dict[Array, np.ndarray]:
+    """Returns each variable by row: a class at its likeliest value, a continuous latent at its mean, and 1 in gaps."""
+    values = {variable.array: np.nan_to_num(rows[variable.name], nan=1) for variable in model.read}
+    for latent in (latent for latent in model.latents if latent.name in posteriors):
+        table = posteriors[latent.name]
+        values[latent.array] = table.argmax(0) + latent.states[0] if latent.states else table
+    return values
 
 
 def deviation(found: Arrays, key: str) -> np.ndarray | None:

@@ -17,7 +17,7 @@ from emdsl.inference.edges import Edge, Kind
 from emdsl.inference.verdict import Verdict
 from emdsl.model.ir import Variable
 from emdsl.model.sampling import known_values
-from emdsl.results.posteriors import by_rows
+from emdsl.results.posteriors import by_rows, likeliest_values
 
 CERTAIN = np.log(0.9)  # a finite spread leaves some outcome less likely than this, even given the latents
 
@@ -47,7 +47,7 @@ def _are_certain(outcomes: list[Variable], compiled: Compiled, maximum: Maximum)
     with np.errstate(all="ignore"):
         means = by_rows(compiled.derivation, rows, problem.latents(params, rows).posteriors)
     values = known_values(model, params, problem.program.sizes)
-    values |= {v.array: np.nan_to_num((rows.cells | means)[v.name], nan=1) for v in model.variables}
+    values |= likeliest_values(model, rows, means)
     places = dict.fromkeys(model.units, np.arange(len(rows)) + 1)
     for outcome in outcomes:
         assert outcome.law

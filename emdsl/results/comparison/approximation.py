@@ -38,7 +38,9 @@ def _by_laplace(side: Side, data: Any) -> Side:
         raise FitError("a latent of the rows still needs nodes")
     rows = used_rows(compiler.model, record, data)[1]
     point = fit(Problem(program, InMemory(rows)), Settings(restarts=1)).run.point
-    refitted = Side(side.title, compiler, replace(record, params=point.params, loglik=point.loglik, integration=LAPLACE), data)
+    refitted = Side(
+        side.title, compiler, replace(record, params=point.params, loglik=point.loglik, integration=LAPLACE), data
+    )
     refitted.notes.append(
         f"to compare like with like, {side.title} was fitted again by Laplace's approximation. "
         f"By quadrature its log-likelihood is {record.loglik:.3f}."

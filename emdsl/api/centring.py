@@ -1,0 +1,102 @@
+"""Columns that lie far from zero for their spread, such as years and timestamps, are fitted about their means.
+
+That is done where the model is the same at any origin, and the estimates are then moved back to the table's.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from emdsl.algebra.evaluate import Values
+from emdsl.data.binding import Bound
+from emdsl.engine.datasets import Centred, Dataset, InMemory
+from emdsl.engine.fit import Maximum
+from emdsl.engine.program import Params, Program
+from emdsl.engine.rows import measured_from
+from emdsl.errors import FitError, quote
+from emdsl.inference.verdict import Verdict
+from emdsl.model.ir import Model
+from emdsl.model.origins import Symmetry, symmetry
+from emdsl.runtime.blocks import Arrays
+
+FAR = 100  # deviations from zero
+TOO_FAR = 1e9  # at which an intercept and a slope cannot be told apart, unless the column is centred
+LOOKED_AT = 2000  # rows
+LOST = 0.02  # of their log-likelihood, by the rounding of the estimates alone
+
+
+@dataclass(frozen=True)
+class Centring:
+    known: Values
+    symmetries: dict[str, Symmetry]
+    origins: Arrays
+    far: dict[str, float]  # the columns of the table that are, each with its distance from zero in deviations
+
+    @classmethod
+    def of(cls, model: Model, bound: Bound, program: Program, is_wanted: bool) -> "Centring":
+        rows = bound.data.sample(LOOKED_AT, np.random.default_rng(0), program.has_chain).rows
+        centring = cls(model.known(bound.encoder.sizes), {}, {}, {})
+        for variable in (v for v in model.read if v.array.low < 0 and not v.states and v not in model.bounds):
+            origin, distances = _origin(rows[variable.name])
+            centring.far.update({name: far for name, far in zip(bound.columns[variable.name], distances.flat) if far})
+            if is_wanted and origin.any() and (moves := symmetry(model, variable)):
+                centring.symmetries[variable.name], centring.origins[variable.name] = moves, origin
+        # A starting value cannot be moved if it depends on one that was not given.
+        is_movable = all(np.isfinite(value).all() for value in centring.init(program).values())
+        return centring if is_movable else replace(centring, symmetries={}, origins={})
+
+    def of_data(self, data: Dataset) -> Dataset:
+        if not self.origins:
+            return data
+        return (
+            InMemory(measured_from(data.rows, self.origins))
+            if isinstance(data, InMemory)
+            else Centred(data, self.origins)
+        )
+
+    def init(self, program: Program) -> Params:
+        """Returns the starting values that were given, about the new origins."""
+        params = {u.name: np.full(u.shape, np.nan) if u.init is None else u.init for u in program.unknowns}
+        centred = self.centred(params)
+        return {unknown.name: centred[unknown.name] for unknown in program.unknowns if unknown.init is not None}
+
+    def centred(self, params: Params) -> Params:
+        for name, moves in reversed(self.symmetries.items()):
+            params = moves.moved(params, -self.origins[name], self.known)
+        return params
+
+    def restored(self, params: Params) -> Params:
+        """Returns the values for the columns as the table has them."""
+        for name, moves in self.symmetries.items():
+            params = moves.moved(params, self.origins[name], self.known)
+        return params
+
+    def check(self, maximum: Maximum, verdict: Verdict) -> None:
+        """Refuses a fit that the distance from zero has spoilt, or whose estimates cannot be written there."""
+        if self.origins:
+            is_spoilt = not self._lost_by_rounding(maximum, verdict.params) < LOST
+        else:
+            is_spoilt = bool(verdict.freedom.spare) and max(self.far.values(), default=0) > TOO_FAR
+        if is_spoilt:
+            name = max(self.far, key=self.far.__getitem__)
+            raise FitError(
+                f"the values of {quote(name)} lie {self.far[name]:.0e} of their deviations from zero, where this "
+                "model's estimates would be lost in rounding. Subtract a round number near their mean from that column."
+            )
+
+    def _lost_by_rounding(self, maximum: Maximum, params: Params) -> float:
+        problem, rng = maximum.problem, np.random.default_rng(0)
+        rows = maximum.ground.sample.sample(LOOKED_AT, rng, problem.program.has_chain).rows
+        as_read = measured_from(rows, {name: -origin for name, origin in self.origins.items()})
+        centred, restored = problem.on_rows(rows).at(params), problem.on_rows(as_read).at(self.restored(params))
+        return abs(restored.objective - centred.objective)
+
+
+def _origin(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a round number near each column's mean, and how far that is from zero. Both are 0 unless it is far."""
+    values = np.ma.masked_invalid(cells)
+    mean, spread = np.ma.filled(values.mean(-1), 0), np.ma.filled(values.std(-1), 0)
+    is_far = (np.abs(mean) > FAR * spread) & np.ma.filled(values.max(-1) > values.min(-1), False)
+    spread = np.where(is_far, spread, 1)
+    unit = 2 ** np.floor(np.log2(spread))  # a power of two, so that the subtraction is exact
+    return np.asarray(np.round(mean / unit) * unit * is_far), np.asarray(np.abs(mean) / spread * is_far)
