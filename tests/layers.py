@@ -57,7 +57,7 @@ class Layers(Oracle):
         model, count = self.model, max(map(len, latents.values()), default=1)
         values = self.named({name: np.tile(own, count) for name, own in rows.cells.items()})
         values |= {v.array: np.concatenate(list(own), -1) for v, own in latents.items()}
-        total = np.zeros(count)
+        total, weighted = np.zeros(count), [v for v in model.observed if v.unit == ROW]
         for variable in (v for v in model.variables if v.law):
             own = np.arange(len(rows)) if variable.unit == ROW else rows.per(variable.group).starts
             at = {ROW: (own + len(rows) * np.arange(count)[:, None]).ravel() + 1}
@@ -65,12 +65,12 @@ class Layers(Oracle):
                 groups = rows.per(grouping.name)
                 at[grouping.plate] = (groups.group[own] + len(groups.starts) * np.arange(count)[:, None]).ravel() + 1
             steps = np.tile(rows.steps(model.series)[own], count)
-            cells = values[variable.array]
+            cells = values[variable.array][..., at[variable.held_by] - 1]
             parts = [(cells, at)]
             if variable.independent:
                 parts = [(line, at | {variable.axis: np.full(len(steps), d)}) for d, line in enumerate(cells, 1)]
             logs = sum(self.line(variable, x, values, places, steps) for x, places in parts)
-            total += (logs.reshape(count, -1) * (rows.weight if variable.kind == "observed" else 1)).sum(1)
+            total += (logs.reshape(count, -1) * (rows.weight if variable in weighted else 1)).sum(1)
         return total
 
     def line(self, variable, x, values, at, steps):

@@ -120,7 +120,7 @@ class Oracle:
             lower, upper = (table(laws.Tensor(end)) for end in (law.lower, law.upper))
             kept = self.mass(law.inner, np.nextafter(lower, -np.inf), upper, values, at)
             inside = self.density(law.inner, x, values, at) - np.log(kept)
-            return np.where(np.isnan(x), 0, np.where((lower <= x) & (x <= upper), inside, -np.inf))
+            return np.where(np.isnan(x), 0, np.where((lower <= x) & (x <= upper) & (kept > 0), inside, -np.inf))
         given = {formal.name: table(value) for formal, value in law.arguments}
         if isinstance(law, laws.MvNormal):
             seen = ~np.isnan(x).T
@@ -224,12 +224,15 @@ class Oracle:
         at = dict.fromkeys(self.model.units, places)
         return [np.log(tabulate(value.body, value.axes, values, at)) for _, value in self.model.chain.law.arguments]
 
+    def is_hidden(self, variable, row):
+        return np.isnan(row[variable.name]).any() and bool(self.model.children(variable))
+
     def row_grids(self, row, points):
         grids = {}
         for v in (v for v in self.model.variables if v.unit == ROW and not v.is_chain):
             if v.kind == "latent":
                 grids[v.name] = self.grid(v, points)
-            elif np.isnan(row[v.name]).any() and self.model.children(v):
+            elif self.is_hidden(v, row):
                 values, log_weights = self.grid(v, points)
                 agrees = np.atleast_2d((values == row[v.name][..., None]) | np.isnan(row[v.name])[..., None]).all(0)
                 grids[v.name] = values[..., agrees], log_weights[agrees]
@@ -240,14 +243,16 @@ class Oracle:
     def group(self, rows, points):
         """The log-likelihood of rows that share their group's latents, and a chain."""
         model, chain = self.model, self.model.chain
-        shared = [v for v in model.latents if v.unit != ROW]
-        outer = {v.name: self.grid(v, points) for v in shared}
-        constant = {v.name: (rows[0][v.name][..., None], np.zeros(1)) for v in model.read if v.kind == "data"}
+        shared = [v for v in model.variables if v.unit != ROW]
+        outer = {v.name: self.grid(v, points) for v in shared if v.kind == "latent"}
+        outer |= {v.name: self.grid(v, points) for v in shared if v.kind == "observed" and self.is_hidden(v, rows[0])}
+        read = (own for v in model.read if v.kind == "data" or v in shared for own in (v, *v.ends))
+        constant = {v.name: (rows[0][v.name][..., None], np.zeros(1)) for v in read if v.name not in outer}
         cells, total = crossed(outer | constant)
         total = total + self.log_joint(shared, cells, len(total))
         by_row, moves = [], []
         for row in rows:
-            grids = outer | ({chain.name: self.grid(chain, points)} if chain else {}) | self.row_grids(row, points)
+            grids = outer | constant | ({chain.name: self.grid(chain, points)} if chain else {}) | self.row_grids(row, points)
             cells, log_weights = crossed(grids | {name: (own[0], np.zeros(len(own[1]))) for name, own in outer.items()})
             joint = log_weights + self.log_joint([v for v in model.variables if v.unit == ROW], cells, len(log_weights))
             states = self.size(chain.states[1]) if chain else 1

@@ -6,7 +6,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,7 +18,7 @@ import emdsl
 from composed.composer import Composition, Table, compose, words
 from emdsl.engine.chart import Chart
 from emdsl.engine.problem import Problem
-from emdsl.engine.rows import joined, marked, one_by_one, take
+from emdsl.engine.rows import joined, marked, one_by_one, take, with_cells
 from emdsl.errors import DataError, FitError
 from emdsl.inference.scores import score
 from emdsl.results.prediction import Predictor
@@ -95,6 +95,8 @@ class Subject:
             problem = problem.with_rule(min(rule.level + 2, rule.last_level), rule.modes)
         ours = problem.at(self.truth).loglik
         dimensions = sum(latent.dimensions for latent in self.composition.latents)
+        if "dt" in rows.cells:  # the oracle needs a density at every step
+            rows, dimensions = with_cells(rows, {"dt": np.maximum(rows["dt"], 1e-5)}), 1
         try:
             oracle = (Layers if is_in_layers else Oracle)(self.ir, self.truth, self.fit.sizes)
             right = oracle.loglik(rows) if is_in_layers else oracle.loglik(rows, 601 if dimensions < 2 else 101)
@@ -133,9 +135,14 @@ class Subject:
     def units(self) -> None:
         """A column with another origin or unit gives the same maximum, from starts that know nothing of the truth."""
         moved, jacobian, how = self._moved()
-        plain, other = self.fit, self.fitted(self.model, moved, restarts=2)
-        if other.loglik + jacobian < plain.loglik - SAME:
-            other = self.fitted(self.model, moved)
+        plain, other = self.fit, None
+        with suppress(FitError):
+            other = self.fitted(self.model, moved, restarts=2)
+        if not other or other.loglik + jacobian < plain.loglik - SAME:
+            try:
+                other = self.fitted(self.model, moved)
+            except FitError as error:  # a covariance of random slopes cannot be written at any origin
+                raise Unchecked if "u[2]" in repr(self.model) and "from zero" in str(error) else error from None
         if abs(other.loglik + jacobian - plain.loglik) > SAME:
             plain = self.fitted(self.model, self.table)
         gain = other.loglik + jacobian - plain.loglik

@@ -133,6 +133,7 @@ class Composition:
             if outcome.record:
                 outcome.record(table, rng)
             is_gap = rng.random(ROWS) < 0.08 * self.has_gaps
+            is_gap |= bool(outcome.per) and "previous" not in outcome.text and table["g"] == 2 * self.has_gaps
             for name in outcome.names()[: None if outcome.record or outcome.law.name == "Multinomial" else 1]:
                 table[name] = np.where(is_gap, np.nan, table[name])
         return table | ({"count": rng.integers(1, 4, ROWS)} if self.has_weights else {})

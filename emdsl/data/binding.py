@@ -13,6 +13,7 @@ from emdsl.data.columns import GROUP, WEIGHT, Assignment, assign, wanted_names
 from emdsl.data.encoding import Encoder
 from emdsl.data.groups import GroupError, arranged, codes_of, grouped, has_group, is_observed, nesting_in, together
 from emdsl.data.request import Request
+from emdsl.data.shared import counted_too_often
 from emdsl.data.sources.arrays import with_column
 from emdsl.data.sources.frames import is_reordered
 from emdsl.data.sources.opening import Input, open_table
@@ -280,6 +281,7 @@ def finished(
     notes += censored.described(encoder.model, tally.censored)
     doubts = list(censored.one_sided(encoder.model, tally.censored, encoder.columns, table.title))
     doubts += _about_gaps(encoder.model, tally)
+    doubts += counted_too_often(encoder.model, data, encoder.columns, table.title) if encoder.model.group else ()
     doubts += censored.rounded_limits(encoder.model, tally.censored)
     return Bound(
         encoder=encoder,

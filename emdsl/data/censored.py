@@ -10,7 +10,7 @@ from emdsl.algebra.indices import arrays, holds
 from emdsl.algebra.symbols import Ref
 from emdsl.errors import DataError, listing, quote
 from emdsl.model.ir import Model, Variable
-from emdsl.model.windows import by_cell, cell_values, windows_of
+from emdsl.model.windows import by_cell, cell_values, times_counted, windows_of
 from emdsl.runtime.blocks import Arrays, Block
 
 Counts = Counter[tuple[str, str]]  # of each variable's values of each kind, with their weights
@@ -53,16 +53,16 @@ def misfits(variable: Variable, values: Values) -> Iterator[Misfit]:
 def counted(model: Model, rows: Block) -> Counts:
     counts, values = Counts(), cell_values(model, rows)
     for variable in model.censored:
-        own = windows_of(variable, values)
+        own, weight = windows_of(variable, values), times_counted(variable, rows)
         is_first, is_last = own.low <= variable.array.low, own.high >= variable.array.high
         if variable.law and variable.law.support.whole:
             is_first = own.low < variable.array.low
         sides = (is_last & ~is_first, is_first & ~is_last, ~is_first & ~is_last)
         for kind, marks in zip(KINDS, (own.is_exact, *(own.is_censored & side for side in sides))):
-            counts[variable.name, kind] += marks.sum(0) @ rows.weight
+            counts[variable.name, kind] += marks.sum(0) @ weight
         for limit in variable.censoring.limits if variable.censoring else ():
             is_near = np.isclose(own.low, by_cell(limit, variable, values), NEAR_LIMIT, 0)
-            counts[variable.name, NEAR] += (own.is_exact & is_near).sum(0) @ rows.weight
+            counts[variable.name, NEAR] += (own.is_exact & is_near).sum(0) @ weight
     return counts
 
 

@@ -3,14 +3,16 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from emdsl.algebra.symbols import ROW
+from emdsl.data.shared import in_every_row
 from emdsl.engine.rows import as_text, marked, with_cells
 from emdsl.errors import DataError, quote
 from emdsl.model.groupings import Grouping, Nesting, nesting_from
-from emdsl.model.ir import Model
+from emdsl.model.ir import Model, Variable
 from emdsl.model.ties import as_combination
 from emdsl.runtime.blocks import CLUSTER, Block, combinations_of, in_groupings, in_groups, straddling
 
@@ -116,6 +118,7 @@ def grouped(model: Model, rows: Block, columns: Names) -> Block:
     if model.is_series:
         rows = _with_gaps_bridged(model, rows, columns)
     if model.group:
+        rows = in_every_row(model, rows, partial(_disagreement, model, rows, columns))
         _check_constant(model, rows, columns)
         _check_nested(model, rows)
     return replace(rows, labels=None)
@@ -140,13 +143,25 @@ def _opening(rows: Block, row: int) -> int:
 
 def _check_constant(model: Model, rows: Block, columns: Names) -> None:
     for grouping in model.groupings:
-        latents, groups = [own for own in model.latents if own.unit == grouping.plate], rows.per(grouping.name)
-        for name in sorted({array.name for latent in latents for array in latent.parents if array.role == "data"}):
+        groups = rows.per(grouping.name)
+        users = {array.name: v for v in model.variables if v.unit == grouping.plate for array in v.given}
+        for name in sorted(users.keys() & rows.cells.keys()):
             table = np.atleast_2d(rows[name])
-            for column, row in np.argwhere(table != table[:, groups.starts[groups.group]])[:1]:
+            for column, row in np.argwhere(~np.isclose(table, table[:, groups.starts[groups.group]], 0, 0, True))[:1]:
                 cause = f"the column {quote(columns[name][column])} changes within {_whose(model, rows, row, grouping)}"
                 rank = 1, name, int(column), _opening(rows, row)
-                raise GroupError(f"{cause}, but a latent that is drawn once per {grouping.name} depends on it", rank)
+                what = "a latent" if users[name].kind == "latent" else "an outcome"
+                raise GroupError(f"{cause}, but {what} that is drawn once per {grouping.name} depends on it", rank)
+
+
+def _disagreement(
+    model: Model, rows: Block, columns: Names, variable: Variable, name: str, column: int, row: int
+) -> GroupError:
+    shown = columns[name][column] if name in columns else columns[variable.name][name == variable.ends[1].name]
+    cause = f"the column {quote(shown)} changes within {_whose(model, rows, row, variable.grouping)}"
+    return GroupError(
+        f"{cause}, but {variable.name} has one value per {variable.group}", (1, name, column, _opening(rows, row))
+    )
 
 
 def _check_nested(model: Model, rows: Block) -> None:

@@ -130,16 +130,17 @@ class _Builder:
             yield from self._terms(variable, _log_density(law, variable))
         for hidden in enumerated if variable.kind == "observed" else ():
             agrees = Masked(Seen(hidden.entry), Require(Delta(hidden.entry, hidden.value)))
-            yield Term(variable, hidden.plates, (), agrees)
+            yield Term(variable, hidden.plates, (), rename(agrees, {ROW: variable.unit}))
 
     def _censored(self, variable: Variable) -> Iterable[Term]:
         law, censoring, y = variable.law, variable.censoring, variable.entry
         assert law and censoring
-        tests = [censoring.is_exact(y), *censoring.windows(y)]
+        tests = [rename(test, {ROW: variable.unit}) for test in (censoring.is_exact(y), *censoring.windows(y))]
         recorded = _without_needless_tests(self._terms(variable, censoring.log_likelihood(law, y)), tests)
         # With a continuous latent behind it, the recorded terms may be conjugate, where the two together are not.
         has_latent = any(own.variable.array in variable.parents for own in self._integrated)
-        if has_latent or variable.lagged or variable.name in self.as_recorded or not (shape := shape_of(law)):
+        is_tied = has_latent or variable.lagged or variable.unit != ROW
+        if is_tied or variable.name in self.as_recorded or not (shape := shape_of(law)):
             return recorded
         array = replace(variable.array, role="latent", look=Look(variable.name, accent="star"))
         unknown = TrueValue(variable, array, self._plates(variable, variable.independent), shape, recorded)
@@ -157,6 +158,7 @@ class _Builder:
         for unknown in self._integrated:
             density = substitute(density, unknown.variable.array, partial(_as_unknown, unknown, variable))
         if variable.unit != ROW:
+            density = self._with_classes(density, variable.span)  # while an observed class is still read by row
             density = rename(density, {ROW: variable.unit})
 
         chain = self.model.chain
@@ -311,6 +313,9 @@ def _check_integrable(variable: Variable) -> None:
     if variable.censoring:
         cause = f"{variable.name} {what} censored variable, whose recorded value cannot be integrated out"
         raise ModelError(variable.span, cause, "Fill in those cells, or remove their rows.")
+    if variable.unit != variable.held_by and not variable.states:
+        cause = f"{variable.name} has missing cells that would have to be integrated out for each {variable.group}"
+        raise ModelError(variable.span, cause, "Fill in those cells, or let a latent of the group stand for it.")
     if support.whole and not variable.states:
         cause = f"{variable.name} {what} count with no fixed upper bound, so its values cannot be listed"
         fix = "Bound it, as in Truncated(Poisson(rate), upper=60), or use a Categorical or a Binomial."

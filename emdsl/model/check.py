@@ -280,7 +280,7 @@ class _Checker:
         )
         wrappers.check_parents(variable, scope)
         scope.variables[variable.array] = variable
-        scope.declare(name, scope.whole(variable.array, shape, variable.unit))
+        scope.declare(name, scope.whole(variable.array, shape, variable.held_by))
 
     def _grouping(self, per: tuple[tree.Name, ...]) -> Grouping | None:
         for at, column in enumerate(per):

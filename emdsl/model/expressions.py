@@ -301,7 +301,7 @@ def _foreseen(statement: tree.Variable, scope: Scope) -> Tensor:
     scope.has_looked_ahead = True
     known = next((own for own in scope.foreseen.values() if own.name == statement.name.text), None)
     shape = tuple(size(axis.size, scope) for axis in statement.axes[:1])
-    return scope.whole(known.array, shape, known.unit) if known else scope.whole(UNFORESEEN, shape, ROW)
+    return scope.whole(known.array, shape, known.held_by) if known else scope.whole(UNFORESEEN, shape, ROW)
 
 
 def _written_out(node: tree.Reduction, count: int, scope: Scope) -> Tensor:

@@ -125,8 +125,18 @@ class Variable:
         return self.grouping.plate if self.grouping and not self.is_in_time else ROW
 
     @property
+    def held_by(self) -> Index:
+        """Its array has an entry for each of these. An outcome of a group stands in each of the group's rows."""
+        return self.unit if self.kind == "latent" else ROW
+
+    @property
     def entry(self) -> Ref:
-        return self.array[(self.axis, self.unit) if self.axis else (self.unit,)]
+        return self.array[(self.axis, self.held_by) if self.axis else (self.held_by,)]
+
+    @property
+    def recorded_in(self) -> tuple[Array, ...]:
+        """Its own array, and those that say between which ends it lies or whether it was seen."""
+        return self.array, *self.ends, *(arrays(self.censoring.event, "data") if self.censoring else ())
 
     @property
     def draw(self) -> Tensor:
@@ -149,6 +159,11 @@ class Variable:
     def parents(self) -> frozenset[Array]:
         """What its law depends on, but for earlier rows."""
         return frozenset(ref.array for ref in self.inputs if not lag_of(ref))
+
+    @property
+    def given(self) -> frozenset[Array]:
+        """What its law depends on, and the limits at which it is censored."""
+        return self.parents.union(arrays(self.censoring.limits) if self.censoring else ())
 
     @cached_property
     def lagged(self) -> tuple[Ref, ...]:

@@ -104,6 +104,8 @@ def draw(
         if variable not in looped:
             rows = np.arange(len(given)) if variable.unit == ROW else given.per(variable.group).starts
             sampler.values[variable.array] = drawn(variable, rows)
+            if variable.unit != variable.held_by:
+                sampler.values[variable.array] = sampler.values[variable.array][..., given.per(variable.group).group]
         elif variable is looped[0]:
             sampler.values |= {own.array: sampler.before_the_first(own, len(given)) for own in looped}
             order = np.argsort(steps, kind="stable")
@@ -111,6 +113,10 @@ def draw(
                 sampler.values[own.array][..., rows] = drawn(own, rows)
         if variable.censoring and table is not None:
             record(model, variable, sampler.values, table, rng)
+        if variable.unit != variable.held_by:
+            first = given.per(variable.group).starts[given.per(variable.group).group]
+            for tables, array in itertools.product((sampler.values, true), variable.recorded_in):
+                tables |= {array: tables[array][..., first]} if array in tables else {}
     found = sampler.values | (true if table is None else {})
     return {array.name: values for array, values in found.items() if array.role in ("data", "latent")}
 

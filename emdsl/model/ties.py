@@ -21,8 +21,9 @@ def stated_nesting(model: Model) -> Nesting:
     """
     own = _groupings(model)
     holders = {inner.name: {outer.name for outer in own if set(outer.columns) < set(inner.columns)} for inner in own}
-    for variable, parent in ((v, p) for v in model.latents for p in model.latents if p.array in v.parents):
-        if variable.group and parent.group and variable.group != parent.group:
+    for variable, parent in ((v, p) for v in model.variables for p in model.variables if p.array in v.parents):
+        is_drawn_once = all(v.kind == "latent" or v.unit != ROW for v in (variable, parent))
+        if is_drawn_once and variable.group and parent.group and variable.group != parent.group:
             if variable.group in dict(nesting_from(holders))[parent.group]:
                 cause = f"{variable.name} cannot depend on {parent.name}, as one {variable.group} has several of those"
                 raise ModelError(variable.span, cause, "A latent may depend on those of coarser groups.")
@@ -44,10 +45,10 @@ def check_ties(model: Model) -> None:
     for variable in model.variables:
         if variable.is_chain:
             _check_chain(model, variable)
-        if variable.kind == "latent":
+        if variable.kind == "latent" or variable.unit != ROW:
             _check_shared(model, variable)
         elif variable.group:
-            _check_series(model, variable)
+            _check_within_groups(model, variable)
         for ref in variable.lagged:
             _check_lag(variable, model.variable(ref.array.name), ref)
 
@@ -74,13 +75,6 @@ def _check_chain(model: Model, variable: Variable) -> None:
     opening = law_inputs(start) if start else variable.law["start"].body.atoms(Ref)
     if any(map(lag_of, opening)):
         raise ModelError(variable.span, f"the first row has none before it, so the start of {variable.name} has none")
-
-
-def _check_series(model: Model, variable: Variable) -> None:
-    if not variable.lagged:
-        cause = f"on an observed line `per` names the series, and that of {variable.name} has no previous"
-        raise ModelError(variable.span, cause, "To draw a latent once for each group, write `per` on its line.")
-    _check_within_groups(model, variable)
 
 
 def _check_within_groups(model: Model, variable: Variable) -> None:

@@ -32,6 +32,13 @@ def cell_values(model: Model, rows: Block) -> dict[Array, np.ndarray]:
     return {**model.consts, **cells}
 
 
+def times_counted(variable: Variable, rows: Block) -> np.ndarray:
+    """Returns how often each row's value counts: by its weight, or for an outcome of a group once in all."""
+    if variable.unit == ROW:
+        return rows.weight
+    return np.bincount(rows.per(variable.group).starts, minlength=len(rows)).astype(float)
+
+
 def by_cell(expr: Expr, variable: Variable, values: Values) -> np.ndarray:
     """As [column, row]."""
     columns, count = np.atleast_2d(values[variable.array]).shape

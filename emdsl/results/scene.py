@@ -17,6 +17,7 @@ from emdsl.errors import printable
 from emdsl.model.ir import Variable
 from emdsl.model.laws import Categorical, Tensor
 from emdsl.model.sampling import as_given, can_be_drawn, draw, known_values, totals_key
+from emdsl.model.windows import times_counted
 from emdsl.results import forecast
 from emdsl.results.labels import class_names
 from emdsl.results.posteriors import responsibilities
@@ -202,7 +203,7 @@ class Scene:
             places = rng.choice(len(weight), len(places), p=weight / weight.sum())
         given = take(as_given(self.model, self.rows), places)
         drawn = draw(self.model, self.known, given, rng)
-        return {own.name: by_row(given, drawn[own.name], own.unit.of) for own in self.model.variables}
+        return {own.name: by_row(given, drawn[own.name], own.held_by.of) for own in self.model.variables}
 
     def in_class(self, k: int) -> np.ndarray:
         """Marks its draws."""
@@ -235,7 +236,7 @@ class Scene:
 
     def bins(self, variable: Variable) -> Bins:
         x = np.ravel(self.rows[variable.name])
-        x, weight = x[~np.isnan(x)], self.rows.weight[~np.isnan(x)]
+        x, weight = x[~np.isnan(x)], times_counted(variable, self.rows)[~np.isnan(x)]
         low, high = np.quantile(x, [0.002, 0.998]) if len(x) > 1000 else (x.min(), x.max())
         return self.bins_over(variable, low, high, int(np.clip(2.5 * weight.sum() ** 0.4, 8, 60)))
 

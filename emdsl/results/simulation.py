@@ -222,7 +222,7 @@ def _warn_if_unbegun(model: Model, rows: Block) -> None:
 def _columns_of(
     model: Model, variable: Variable, design: Design, rows: Block, drawn: Arrays
 ) -> Iterator[tuple[str, np.ndarray]]:
-    name, lines = variable.name, np.atleast_2d(by_row(rows, drawn[variable.name], variable.unit.of))
+    name, lines = variable.name, np.atleast_2d(by_row(rows, drawn[variable.name], variable.held_by.of))
     names = design.columns.get(name)
     if variable.ends:
         lines = np.array([np.where(np.isinf(drawn[end.name]), np.nan, drawn[end.name]) for end in variable.ends])

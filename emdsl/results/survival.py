@@ -7,7 +7,7 @@ import numpy as np
 
 from emdsl.model.ir import Variable
 from emdsl.model.recording import kaplan_meier
-from emdsl.model.windows import by_cell, cell_values, windows_of
+from emdsl.model.windows import by_cell, cell_values, times_counted, windows_of
 from emdsl.results.scene import Bins, Scene, short
 
 Curve = np.ndarray  # [2, points]
@@ -47,8 +47,12 @@ class Survival:
         self.scene, self.variable, self.column = scene, variable, column
         values = scene.known | cell_values(scene.model, scene.rows)
         windows = windows_of(variable, values)
-        self.low, self.high, self.weight = windows.low[column], windows.high[column], scene.rows.weight
-        self.is_seen = ~np.isnan(self.low)
+        self.low, self.high, self.weight = (
+            windows.low[column],
+            windows.high[column],
+            times_counted(variable, scene.rows),
+        )
+        self.is_seen = ~np.isnan(self.low) & (self.weight > 0)
         ends = np.r_[self.low, self.high]
         self.span = ends[np.isfinite(ends)].min(), ends[np.isfinite(ends)].max()
         self.is_right_censored = not ((self.low < self.high) & (self.high < np.inf)).any()

@@ -15,6 +15,7 @@ from emdsl.engine.datasets import InMemory
 from emdsl.engine.rows import joined, take, width
 from emdsl.errors import FitError
 from emdsl.model.laws import Density
+from emdsl.model.windows import times_counted
 from emdsl.results.adequacy.section import Section
 from emdsl.results.plots import Panel
 from emdsl.results.prediction import Predictor
@@ -121,7 +122,8 @@ def _residuals(predictor: Predictor, rows: Block) -> Iterator[Residuals]:
     follows = np.flatnonzero(rows.steps(model.series) > 1) if model.is_series else np.empty(0, int)
     for variable in variables:
         assert variable.law
-        both = (own.reshape(-1, 1 + TABLES, len(rows)) for own in (every[variable.name], fitted.mean(variable)))
+        counted = np.where(times_counted(variable, every) > 0, every[variable.name], np.nan)
+        both = (table.reshape(-1, 1 + TABLES, len(rows)) for table in (counted, fitted.mean(variable)))
         names = [variable.name] if variable.ends else record.sources(variable.name)
         for name, cells, means in zip(names, *both):
             is_count = variable.law.support.whole or bool((cells[1:] == 0).any())
