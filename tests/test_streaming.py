@@ -8,7 +8,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, futures_of
 from scipy import special, stats
 from world import bundled
 
@@ -291,3 +291,13 @@ def test_labels_weights_and_clusters_are_the_same_wherever_the_rows_are(spread):
     assert_same(model.fit(spread(frame), **options), model.fit(frame, **options))
     with pytest.raises(emdsl.Error, match="needs the rows in memory"):
         model.fit(spread(frame), bootstrap=5, **options)
+
+
+def test_rows_stay_on_a_scheduler_whose_client_is_not_the_default(tmp_path):
+    for at in range(3):
+        groups(10, 6, seed=at).assign(w=0.0).to_parquet(tmp_path / f"{at}.parquet")
+    options = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(silence_logs=50, **options) as cluster:
+        rows = line._bind(emdsl.read(tmp_path, scheduler=cluster.scheduler_address), Request()).data
+        assert rows.parts and all(futures_of(part) for part in rows.parts)
+        rows.scheduler.close()

@@ -47,9 +47,10 @@ def computed(tasks: Iterable[Any], scheduler: Any) -> tuple:
         return dask.compute(*tasks, scheduler=scheduler)
 
 
-def persisted(tasks: Iterable[Any], scheduler: Any) -> tuple:
+def persisted(tasks: Iterable[Any], scheduler: Any) -> Sequence[Any]:
+    """Before Dask 2026.1, `dask.persist` fetches the results from any client but the default one."""
     with _reachable():
-        return dask.persist(*tasks, scheduler=scheduler)
+        return scheduler.persist(list(tasks)) if scheduler else dask.persist(*tasks)
 
 
 def _total(rows: Block, job: Job) -> Totals:
