@@ -3,7 +3,11 @@
 import csv
 import gzip
 import io
+import os
+import sys
+from types import SimpleNamespace
 
+import click
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -13,6 +17,7 @@ from hypothesis import strategies as st
 from world import DATA, bundled, parsed
 
 import emdsl
+from emdsl.cli.main import main
 
 NORMAL = "param mu : real\nparam s2 : positive\nobserved x ~ Normal(mu, var=s2)"
 X = [1.5, 2.25, -3.75, 0.5, 12.0]
@@ -272,3 +277,13 @@ def test_groups_may_come_in_any_order():
     frame = pd.read_csv(DATA / "sleepstudy.csv").sample(frac=1, random_state=0)
     fit = bundled("random_slopes").fit(frame.assign(subject="s" + frame.subject.astype(str)))
     assert (fit.n, fit.loglik) == (18, pytest.approx(-875.969672))
+
+
+def test_a_pattern_reaches_the_command_whole_on_windows(tmp_path, monkeypatch, capsys):
+    model = written(tmp_path, NORMAL, "m.em")
+    for name in ("a.csv", "b.csv"):
+        written(tmp_path, lines("x", *X), name)
+    monkeypatch.setattr(click.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(sys, "argv", ["emdsl", "check", str(model), str(tmp_path / "*.csv")])
+    main(standalone_mode=False)
+    assert "has 10 rows" in capsys.readouterr().out

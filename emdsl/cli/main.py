@@ -24,6 +24,10 @@ FORMATS = {"text": ".txt", "markdown": ".md", "latex": ".tex", "html": ".html"}
 
 
 class Commands(click.Group):
+    def main(self, *arguments: Any, **settings: Any) -> Any:
+        """On Windows click would expand even a quoted pattern, which a command must get as one argument."""
+        return super().main(*arguments, **{"windows_expand_args": False, **settings})
+
     def add_command(self, command: click.Command, name: str | None = None) -> None:
         command.params.append(_debug())
         super().add_command(command, name)
