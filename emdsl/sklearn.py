@@ -219,8 +219,8 @@ class EM(DensityMixin, BaseEstimator):
         posteriors = self.predict_proba(X, y)
         return np.where(np.isnan(posteriors[:, 0]), -1, posteriors.argmax(1))
 
-    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
-        return self.fit(X, y).predict(X, y)
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        return self.fit(X, y, sample_weight).predict(X, y)
 
     def score_samples(self, X: Any, y: Any = None) -> np.ndarray:
         return list(self._posteriors(X, y).values())[-1]

@@ -158,3 +158,9 @@ def test_a_refusal_belongs_to_both_libraries_and_leaves_the_last_fit(bad):
         estimator.fit(bad)
     assert isinstance(caught.value, emdsl.Error)
     assert estimator.score_samples(ROWS) == pytest.approx(NORMAL.logpdf(ROWS))
+
+
+def test_fit_predict_takes_weights():
+    weights, estimator = np.arange(len(ROWS)) % 3 + 1, EM(K=1, restarts=1)
+    assert estimator.fit_predict(ROWS, sample_weight=weights).tolist() == [0] * len(ROWS)
+    assert estimator.params_["mu"][0] == pytest.approx(np.average(ROWS, 0, weights))
