@@ -21,6 +21,8 @@ from world import DATA, bundled, parsed
 
 import emdsl
 from emdsl.engine import fit as engine
+from emdsl.results.export import writer_for
+from emdsl.results.parts import Part
 
 IDS = [2**60 + 1, None, 2**60 + 2, 2**60 + 3, -5]
 LOGLIKS = stats.norm(np.mean(X), np.std(X)).logpdf(X)
@@ -78,6 +80,13 @@ def test_text_stays_text_in_a_workbook(saved, cli):
     cli("predict", "fit.json", "in.csv", "-o", "out.xlsx")
     cells = openpyxl.load_workbook("out.xlsx").active["A"]
     assert [(cell.data_type, cell.value) for cell in cells] == [("s", t) for t in ("=note", "=1+1", "#N/A", "a\\x07b")]
+
+
+def test_characters_that_xml_forbids_are_spelt_out_in_a_workbook():
+    file, notes = io.BytesIO(), np.array(["a\uffff", "\ufffe", "\ud800", "\x0b", "\ufffd\t\U0001f600"], object)
+    writer_for("out.xlsx")([Part({"\uffff": notes})], file)
+    texts = [cell.value for cell in openpyxl.load_workbook(file).active["A"]]
+    assert texts == [r"\uffff", r"a\uffff", r"\ufffe", r"\ud800", r"\x0b", "\ufffd\t\U0001f600"]
 
 
 def test_a_header_that_begins_like_a_formula_is_found_again(saved, cli):

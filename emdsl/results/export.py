@@ -18,6 +18,7 @@ from emdsl.results.csv import as_csv, in_rows
 from emdsl.results.parts import Part
 
 SHEET_ROWS, SHEET_COLUMNS, SHEET_DIGITS, SHEET_TEXT = 1_048_576, 16_384, 15, 32_767  # what Excel can hold
+NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # Suffixes of formats that are not written. CSV under such a name would mislead.
 OTHER_FORMATS = re.compile(r"\.(xls[mb]?|ods|z?sav|dta|rds|rda|rdata|feather|arrow|jsonl?|html?|zip|bz2|xz|zst)")
 
@@ -68,7 +69,6 @@ def _write_parquet(parts: Iterable[Part], file: IO[bytes]) -> None:
 def _write_workbook(parts: Iterable[Part], file: IO[bytes]) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
     book = Workbook(write_only=True)
     sheet = book.create_sheet("Sheet1")
@@ -79,7 +79,7 @@ def _write_workbook(parts: Iterable[Part], file: IO[bytes]) -> None:
             return None
         if _fits_a_sheet(value):
             return value
-        if len(text := ILLEGAL_CHARACTERS_RE.sub(lambda found: printable(found[0]), str(value))) > SHEET_TEXT:
+        if len(text := NOT_IN_XML.sub(lambda match: printable(match[0]), str(value))) > SHEET_TEXT:
             raise Error(f"the text {quote(text)} is longer than a workbook's {SHEET_TEXT:,} characters. Write CSV.")
         held = WriteOnlyCell(sheet, text)
         held.data_type = "s"
