@@ -64,6 +64,11 @@ SAME = {
     "details of the export": lines("Exported,today", "User,Ann", "", "id,height", *numbered()),
     "two rows of names": lines("Site,Measures,", "id,kind,height", *numbered(",a,")),
     "the variable's name among the labels": lines("axis,height", *(f"{a},{x}" for a, x in zip("xyzuv", X))),
+    "comments as wide as the table": lines("#Patient,Height", "#Who.,How tall.", "#1,1", "id,x", *numbered()),
+    "a wide comment that names the column too": lines("#Patient,X", "#STRING,NUMBER", "id,x", *numbered()),
+    "wide comments over another name": lines("#Patient,Height", "#1,1", "id,height", *numbered()),
+    "a header that begins with #": lines("#id,x", *numbered()),
+    "a comment over such a header": lines("#made,today", "#id,x", *numbered()),
     "more comments than rows": lines(*(f"# note {i}" for i in range(80)), "id,x", *numbered()),
     "R's row names, sorted and with some dropped": lines(
         '"height"', *(f'"{i}" {x}' for i, x in zip((1, 15, 5, 6, 11), X))

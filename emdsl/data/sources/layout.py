@@ -40,6 +40,16 @@ def _is_a_comment(row: Candidate) -> bool:
     return row.filled[0].startswith("sep=") or row.filled[0].startswith(("#", "```")) and len(row.cells) != row.width
 
 
+def _is_a_comment_over_a_header(row: Candidate) -> bool:
+    """A header may itself begin with #, but then the first row without one is data."""
+    header: Candidate | None = row
+    while header and header.filled[0].startswith("#"):
+        header = header.next
+    if not header or header is row:
+        return False
+    return header.is_clearly_a_header and not header.is_like_data and header.asked_for >= row.asked_for
+
+
 def _is_all_numbers(row: Candidate) -> bool:
     return len(row.numbers) == len(row.filled) >= min(2, row.width)
 
@@ -88,6 +98,7 @@ def _is_a_sentence_over_a_name(row: Candidate) -> bool:
 
 IS_A_TITLE: Rules = (
     (_is_a_comment, True),
+    (_is_a_comment_over_a_header, True),
     (_is_all_numbers, False),
     (_is_over_the_models_columns, True),
     (_heads_the_models_columns, False),
