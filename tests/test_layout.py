@@ -1,7 +1,11 @@
 """What is in a file but is no data. No rule may depend on how long the file is."""
 
+import threading
+import weakref
+
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -49,6 +53,39 @@ def test_quotation_marks_that_mean_what_they_say(note, tmp_path):
     x = heights(400)
     rows = [f"{value},{note if at % 90 == 80 else 'fine'}" for at, value in enumerate(x)]
     assert mean_of(tmp_path, ["x,note", *rows]) == pytest.approx(x.mean())
+
+
+@pytest.mark.parametrize("form", ['{x},"a\nb\n\nc"', '"\n\n\n",{x}', '"\r\n\r\n",{x}', "{x},é\n ", '{x},a\n,"",'])
+def test_no_row_is_lost_where_the_file_is_cut_into_parts(form, tmp_path):
+    x = heights(1000)
+    for shift in range(4):
+        rows = [form.format(x=" " * shift * (at == 0) + str(value)) for at, value in enumerate(x)]
+        path = written(tmp_path, lines("x,note" if form[0] == "{" else "note,x", *rows).encode("cp1252"))
+        fit = parsed(NORMAL).fit(emdsl.read(path, encoding="cp1252"), restarts=1)
+        assert (fit.n, fit.params["mu"]) == (1000, pytest.approx(x.mean()))
+
+
+def test_a_late_line_that_is_too_long_is_not_cut_in_two(tmp_path):
+    with pytest.raises(emdsl.Error, match="has a line of over 2,048 characters"):
+        parsed(ANSWER).fit(written(tmp_path, lines("answer", *"ab" * 500, "c" * 5000, *"ab" * 500)))
+
+
+def test_arrow_calls_python_on_no_thread_of_its_own(tmp_path, monkeypatch):
+    """Such a thread aborts the process if it wants the interpreter while that exits."""
+    threads, options = [], pyarrow.csv.ParseOptions
+
+    def watched(invalid_row_handler, **others):
+        def handler(row):
+            threads.append(threading.get_ident())
+            return invalid_row_handler(row)
+
+        weakref.finalize(handler, lambda: threads.append(threading.get_ident()))
+        return options(invalid_row_handler=handler, **others)
+
+    monkeypatch.setattr(pyarrow.csv, "ParseOptions", watched)
+    with pytest.raises(emdsl.Error, match="line 1002 has 3 fields"):
+        mean_of(tmp_path, ["id,x", *(f"a,{x}" for x in heights(1000)), "a,1,2"])
+    assert set(threads) == {threading.get_ident()}
 
 
 @pytest.mark.parametrize("count", LENGTHS)

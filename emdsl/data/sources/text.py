@@ -43,6 +43,35 @@ def read(stream: Stream, options: FileOptions, wanted: Collection[str]) -> Table
     )
 
 
+def _whole_rows(text: str, sep: str, width: int, skips_empty_lines: bool) -> pa.Table | None:
+    """The result is None if a row is ragged, or if the text may end within a line or a quoted cell.
+
+    Arrow's streaming reader is avoided: a thread of it that lets go of a Python object while Python exits aborts the
+    process. This reader keeps the handler on the calling thread, and gets a copy of the bytes.
+    """
+    from pyarrow import csv as arrow
+
+    keys, sink = list(map(str, range(width))), pa.BufferOutputStream()
+    sink.write(text.encode())
+    reading = arrow.ReadOptions(use_threads=False, block_size=sink.tell() + 1, column_names=keys)
+    parsing = arrow.ParseOptions(
+        delimiter=sep,
+        newlines_in_values=True,
+        ignore_empty_lines=skips_empty_lines,
+        invalid_row_handler=lambda row: "error" if row.text.replace('""', "").strip(f" \t{sep}") else "skip",
+    )
+    types = dict.fromkeys(keys, pa.string())
+    converting = arrow.ConvertOptions(
+        column_types=types, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
+    )
+    try:
+        table = arrow.read_csv(sink.getvalue(), reading, parsing, converting)
+    except pa.ArrowInvalid:
+        return None
+    last_cell = "".join(filter(None, table[-1][-1:].to_pylist()))
+    return None if last_cell.endswith(("\n", "\r")) or len(text) == 2 * MAX_LINE else table
+
+
 @dataclass
 class _File:
     stream: Stream
@@ -103,17 +132,17 @@ class _File:
             lines = deque(itertools.islice(text, is_cut, None), TAIL_LINES)
         return list(self.dialect.rows(lines))
 
-    def _parts(self) -> Iterator[str]:
-        """The data, in whole lines."""
+    def _parts(self, size: int) -> Iterator[str]:
+        """The data, in whole lines of about so many characters together."""
         with io.TextIOWrapper(self.stream.open(), self.options.encoding, newline="") as text:
             deque(itertools.islice(text, self.layout.start - 1), 0)
-            while part := text.read(CHUNK) + text.readline(MAX_LINE):
+            while part := text.read(size) + text.readline(MAX_LINE):
                 yield part
 
     def notation(self) -> Notation:
         marks = [re.compile(r"\.\d"), re.compile(r'"[-+−]?[\d. ]*\d,\d' if self.dialect.sep == "," else r",\d")]
 
-        marked = (part for part in self._parts() if any(mark.search(part) for mark in marks))
+        marked = (part for part in self._parts(CHUNK) if any(mark.search(part) for mark in marks))
         rows = (self.dialect.rows(io.StringIO(part, newline="")) for part in marked)
         return notation_of(((cell for row in own for cell in row.cells) for own in rows), self.dialect.sep)
 
@@ -134,7 +163,7 @@ class _File:
         """It knows nothing of footers, of runs of spaces, or of a space before a quoted cell."""
         if self.options.footer or self.dialect.sep == " ":
             return True
-        return self.dialect.is_padded and any('"' in part for part in self._parts())
+        return self.dialect.is_padded and any('"' in part for part in self._parts(CHUNK))
 
     @cached_property
     def _is_double_spaced(self) -> bool:
@@ -153,39 +182,15 @@ class _File:
                 raise self._ragged(row, width)
 
     def _by_arrow(self) -> Iterator[Batch]:
-        from pyarrow import csv as arrow
-
-        if not any(map(str.strip, self.lines(self.layout.start))):
-            return
-        keys, sep, done = [str(at) for at in range(len(self.layout.names))], self.dialect.sep, 0
-        reading = arrow.ReadOptions(
-            use_threads=False,
-            block_size=MAX_LINE,
-            skip_rows=self.layout.start - 1,
-            column_names=keys,
-            encoding=self.options.encoding.removesuffix("-sig"),
-        )
-        parsing = arrow.ParseOptions(
-            delimiter=sep,
-            newlines_in_values=True,
-            ignore_empty_lines=self._is_double_spaced,
-            invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{sep}') else "skip",
-        )
-        converting = arrow.ConvertOptions(
-            column_types=dict.fromkeys(keys, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-        )
-        with self.stream.open() as binary:
-            try:
-                for batch in filter(len, arrow.open_csv(binary, reading, parsing, converting)):
-                    yield Batch(dict(enumerate(batch.columns)), partial(self._place, done))
-                    done += len(batch)
-            except pa.ArrowInvalid:
-                deque(self._even_rows(), 0)  # slow, but these two say where
-                self._check_quotes()
-                raise
+        """From the first part that Arrow cannot vouch for, the rows are read the slow way, which can place a fault."""
+        width, done = len(self.layout.names), 0
+        for part in self._parts(MAX_LINE):
+            if (table := _whole_rows(part, self.dialect.sep, width, self._is_double_spaced)) is None:
+                yield from batches_of(itertools.islice(self._even_rows(), done, None), width)
+                return
+            for batch in filter(len, table.to_batches()):
+                yield Batch(dict(enumerate(batch.columns)), partial(self._place, done))
+                done += len(batch)
 
     def _place(self, start: int, row: int) -> str:
         return f"line {next(itertools.islice(self._even_rows(), start + row, None)).line}"
