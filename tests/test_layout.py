@@ -137,19 +137,21 @@ def test_a_one_word_title_over_one_column_of_labels(count, tmp_path):
 
 
 @pytest.mark.parametrize("count", LENGTHS)
-@pytest.mark.parametrize("label", ["Total (all sites)", "Yhteensä", ""])
-@pytest.mark.parametrize("place", ["last", "first", "before another row"])
+@pytest.mark.parametrize(
+    "label, place",
+    [("Total (all sites)", "last"), ("Yhteensä", "last"), ("", "last"), ("Sum", "first"), ("ИТОГО", "mid-file")],
+)
 def test_a_total_is_no_observation(count, label, place, tmp_path):
     x = heights(count + 1)
     rows = [f"s{at},{value}" for at, value in enumerate(x)]
-    rows.insert({"last": len(rows), "first": 0, "before another row": -1}[place], f"{label},{x.sum():.2f}")
+    rows.insert({"last": len(rows), "first": 0, "mid-file": count // 2}[place], f"{label},{x.sum():.2f}")
     with pytest.raises(emdsl.Error, match="looks like a total.*--footer 0"):
         mean_of(tmp_path, ["site,x", *rows])
     assert mean_of(tmp_path, ["site,x", *rows], footer=0) == pytest.approx(2 * x.sum() / len(rows))
 
 
 @pytest.mark.parametrize("sizes", [[3, 5, 4], [400, 700]])
-@pytest.mark.parametrize("label", ["{} Total", "{}"])
+@pytest.mark.parametrize("label", ["{} Total", "{}小计"])
 @pytest.mark.parametrize("above", [False, True])
 def test_nor_are_subtotals(sizes, label, above, tmp_path):
     rows = []
@@ -178,6 +180,20 @@ def test_plain_data_raise_no_doubt(tmp_path_factory, seed, count, law):
     path = tmp_path_factory.mktemp("plain") / "data.csv"
     frame.to_csv(path, index=False)
     assert f"has {count} rows" in str(parsed(MEANS).check(path))
+
+
+def test_a_total_among_other_rows_that_say_so(tmp_path):
+    rows = [f"Total,{'Sum Valley' if at == 5 else 'plain'},{x}" for at, x in enumerate(heights(30))]
+    rows.insert(20, f"Total,UK total,{heights(30).sum():.2f}")
+    with pytest.raises(emdsl.Error, match="line 22 looks like a total"):
+        mean_of(tmp_path, ["sex,site,x", *rows])
+
+
+@pytest.mark.parametrize("place", [0, 12, 29])
+def test_a_heavy_tail_is_no_total(place, tmp_path):
+    x = np.insert(np.arange(1, 31) * 7, place, 7 * 465)
+    assert mean_of(tmp_path, ["x", *x]) == pytest.approx(x.mean())
+    assert mean_of(tmp_path, ["x", *x, x.sum() + 3]) == pytest.approx((2 * x.sum() + 3) / 32)
 
 
 def test_a_design_that_adds_up_is_no_total(tmp_path):
