@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,85 +13,66 @@ from emdsl.errors import DataError, plural, quote
 MAX_COLUMNS = 12  # a row of totals has one in every column, so a few are enough
 MAX_LABELLED = 200  # rows, after which the labels of further batches are not looked at
 MIN_RUN = 8  # cells, for one labelled sum of them to be no luck
-NEAR = 0.2  # a row that says "total" may be off by this share, as where cells have been suppressed
+NEAR = 0.2  # the only row that says "total" may be off by this share, as where cells have been suppressed
+ROUNDING = 0.005  # and one of several by this share, since a spreadsheet adds up digits that it hides
 MAX_CHANCE = 0.015  # that the last row is a sum by luck. It is overstated, so false alarms are far rarer
 LABEL = (
     r"(?i)(^|[^a-z])(sub|sous-|grand)?(totals?|totale|totaal|sum|summe|suma|(ins)?gesamt(ergebnis|summe)?|ergebnis)"
     r"($|[^a-z])|[合总總小][计計]|итого"
 )
-
-
-class _Cell(NamedTuple):
-    """A cell, with the sum and the number of those above it that are not zero."""
-
-    value: float
-    total: float
-    count: int
-    row: tuple[Batch, int]
+Place = tuple[Batch, int]
 
 
 def _labelled_rows(batch: Batch) -> list[int]:
     """A column that says "total" in most rows marks none of them."""
-    import pyarrow as pa
+    from pyarrow import array, compute
 
     rows: set[int] = set()
     for column in itertools.filterfalse(is_numeric, batch.columns.values()):
-        texts = pa.array(map(str, column), pa.string()) if isinstance(column, np.ndarray) else column
+        texts = array(map(str, column), "string") if isinstance(column, np.ndarray) else column
         if np.frombuffer(texts.buffers()[2] or b"", np.uint8).max(initial=0) >= ord("S"):  # as in every label
-            from pyarrow import compute
-
             places = compute.indices_nonzero(compute.match_substring_regex(texts, LABEL))
             rows.update(places.to_pylist() if len(places) <= (len(batch) + 1) / 2 else ())
     return sorted(rows)[:MAX_LABELLED]
 
 
-def _step(values: np.ndarray) -> float:
-    """The result is the unit of the last digit that the cells show."""
-    digits = next((at for at in range(7) if np.allclose(values, values.round(at), rtol=1e-12, atol=0)), None)
-    return 1e-7 * np.abs(values).mean() if digits is None else 10.0**-digits
-
-
 class _Column:
+    """Zeros and gaps are not counted."""
+
     def __init__(self) -> None:
-        self.total, self.count, self.magnitude, self.step, self.last = 0.0, 0, 0.0, 1.0, 0.0
-        self.labelled: list[_Cell] = []
+        self.count, self.total, self.magnitude, self.last = 0, 0.0, 0.0, 0.0
+        self.labelled: list[tuple[Place, float]] = []
+        self.runs = [np.zeros(2)]  # the sum and the count of the cells before, between and after the labelled ones
 
     def add(self, batch: Batch, cells: np.ndarray, labelled: list[int]) -> None:
         values = np.where(np.isfinite(cells), cells, 0)
-        for row in filter(values.__getitem__, labelled):
-            total, count = self.total + values[:row].sum(), self.count + int(np.count_nonzero(values[:row]))
-            self.labelled.append(_Cell(values[row], total, count, (batch, row)))
+        for above, row in itertools.pairwise([-1, *filter(values.__getitem__, labelled), len(values)]):
+            self.runs[-1] += values[above + 1 : row].sum(), np.count_nonzero(values[above + 1 : row])
+            if row < len(values):
+                self.labelled.append(((batch, row), values[row]))
+                self.runs.append(np.zeros(2))
         self.total, self.count = self.total + values.sum(), self.count + int(np.count_nonzero(values))
-        self.magnitude, self.step = self.magnitude + np.abs(values).sum(), min(self.step, _step(values[:1000]))
-        self.last = values[-1]
+        self.magnitude, self.last = self.magnitude + np.abs(values).sum(), float(values[-1])
 
-    def is_exact(self, miss: float, count: int) -> bool:
-        """A spreadsheet also adds up the decimals that it does not show."""
-        return abs(miss) <= (0.5 if self.step == 1 else self.step * math.sqrt(count))
-
-    def labelled_sums(self) -> Iterator[tuple[_Cell, int]]:
+    def labelled_sums(self) -> Iterator[tuple[Place, float, int]]:
         """Each labelled cell that is a total comes with the number of cells that it adds up."""
-        for cell in self.labelled:
-            if self.count > 3 * len(self.labelled) and abs(self.total - 2 * cell.value) <= NEAR * abs(cell.value):
-                yield cell, self.count - 1
-        starts = [(0.0, 0), *((cell.total + cell.value, cell.count + 1) for cell in self.labelled)]
-        ends = [*((cell.total, cell.count) for cell in self.labelled), (self.total, self.count)]
-        runs = [(end[0] - start[0], end[1] - start[1]) for start, end in zip(starts, ends)]
-        for side in (runs, runs[1:]):  # subtotals stand all under their rows, or all over them
-            pairs = zip(self.labelled, side)
-            sums = [(cell, n) for cell, (total, n) in pairs if n > 1 and self.is_exact(cell.value - total, n)]
+        for place, value in self.labelled if self.count > 3 * len(self.labelled) else ():
+            slack = NEAR if len(self.labelled) == 1 else ROUNDING if abs(value) > self.magnitude / 4 else 0
+            if abs(self.total - 2 * value) < slack * abs(value):
+                yield place, value, self.count - 1
+        for runs in (self.runs, self.runs[1:]):  # subtotals stand all under their rows, or all over them
+            pairs = ((cell, total, int(count)) for cell, (total, count) in zip(self.labelled, runs) if count > 1)
+            sums = [(*cell, count) for cell, total, count in pairs if math.isclose(cell[1], total, rel_tol=ROUNDING)]
             # Where "total" is one of the usual labels, as for a kind of surgery, a few rows match by luck.
-            if 2 * len(sums) >= len(self.labelled) and sum(count for _, count in sums) >= MIN_RUN:
+            if 2 * len(sums) >= len(self.labelled) and sum(count for *_, count in sums) >= MIN_RUN:
                 yield sums[0]
 
-    def chance_of_last(self) -> float | None:
-        """It is None unless the last cell is the sum. A falling density is about mean / value² at the most."""
-        miss = abs(self.total - 2 * self.last)
-        if self.count < 4 or not self.last or not self.is_exact(miss, self.count):
-            return None
-        typical = self.magnitude / self.count
-        size = max(abs(self.last), typical)
-        return (self.step + 2 * miss) / size * (typical / size)
+    def chance_of_last(self) -> float:
+        """A last cell that is the exact sum is less likely luck, the more digits it has and the larger it is."""
+        if self.count < 4 or not self.last or not math.isclose(self.total, 2 * self.last):
+            return 1
+        digits = np.format_float_positional(abs(self.last)).replace(".", "")
+        return min(1, self.magnitude / self.count / abs(self.last)) / float(digits)
 
 
 class Totals:
@@ -111,16 +91,15 @@ class Totals:
             self.columns.setdefault(position, _Column()).add(batch, cells, labelled)
 
     def finish(self) -> None:
-        """Columns that agree on the last row count for more."""
         for position, column in self.columns.items():
-            for cell, count in column.labelled_sums():
-                raise self._doubt(position, cell.row, cell.value, count)
-        chances = {at: chance for at, column in self.columns.items() if (chance := column.chance_of_last()) is not None}
+            for place, value, count in column.labelled_sums():
+                raise self._doubt(position, place, value, count)
+        chances = {at: chance for at, column in self.columns.items() if (chance := column.chance_of_last()) < 1}
         if math.comb(len(self.columns), len(chances)) * math.prod(chances.values()) < MAX_CHANCE:
-            column = self.columns[position := next(iter(chances))]
+            column = self.columns[position := min(chances, key=chances.__getitem__)]
             raise self._doubt(position, self.last_row, column.last, column.count - 1)
 
-    def _doubt(self, position: int, row: tuple[Batch, int], value: float, count: int) -> DataError:
+    def _doubt(self, position: int, row: Place, value: float, count: int) -> DataError:
         option = {self.first_row: "--subheader 1", self.last_row: "--footer 1"}.get(row)
         fix = f"Leave it out with {option}" if option else "Remove such rows"
         return DataError(
