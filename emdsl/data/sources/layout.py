@@ -41,13 +41,12 @@ def _is_a_comment(row: Candidate) -> bool:
 
 
 def _is_a_comment_over_a_header(row: Candidate) -> bool:
-    """A header may itself begin with #, but then the first row without one is data."""
-    header: Candidate | None = row
-    while header and header.filled[0].startswith("#"):
+    """A header may itself begin with #, and the one row under it may be data with a bad cell."""
+    header = row
+    while header.next and header.filled[0].startswith("#"):
         header = header.next
-    if not header or header is row:
-        return False
-    return header.is_clearly_a_header and not header.is_like_data and header.asked_for >= row.asked_for
+    is_likelier = header.asked_for >= row.asked_for and (header.asked_for > 0 or header.row.line > 2)
+    return header is not row and is_likelier and header.is_clearly_a_header and not header.is_like_data
 
 
 def _is_all_numbers(row: Candidate) -> bool:

@@ -123,17 +123,15 @@ class _File:
     def _last_rows(self) -> list[Row]:
         """A fault in them is reported when they are read in earnest."""
         with self.stream.open() as binary:
-            is_cut = (
-                binary.seekable() and self.options.encoding == FileOptions.encoding and binary.size() > MAX_LINE // 4
-            )
-            if is_cut:
+            is_plain = binary.seekable() and self.options.encoding == FileOptions.encoding
+            if is_cut := is_plain and binary.size() > MAX_LINE // 4:
                 binary.seek(binary.size() - MAX_LINE // 4)
             text = io.TextIOWrapper(binary, self.options.encoding, "replace", "")
             lines = deque(itertools.islice(text, is_cut, None), TAIL_LINES)
         return list(self.dialect.rows(lines))
 
     def _parts(self, size: int) -> Iterator[str]:
-        """The data, in whole lines of about so many characters together."""
+        """The data come in whole lines, about `size` characters at a time."""
         with io.TextIOWrapper(self.stream.open(), self.options.encoding, newline="") as text:
             deque(itertools.islice(text, self.layout.start - 1), 0)
             while part := text.read(size) + text.readline(MAX_LINE):
@@ -141,7 +139,6 @@ class _File:
 
     def notation(self) -> Notation:
         marks = [re.compile(r"\.\d"), re.compile(r'"[-+−]?[\d. ]*\d,\d' if self.dialect.sep == "," else r",\d")]
-
         marked = (part for part in self._parts(CHUNK) if any(mark.search(part) for mark in marks))
         rows = (self.dialect.rows(io.StringIO(part, newline="")) for part in marked)
         return notation_of(((cell for row in own for cell in row.cells) for own in rows), self.dialect.sep)
@@ -149,11 +146,7 @@ class _File:
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         """All columns, since a stray quotation mark or the word Total may stand in any."""
         with self.stream.reading():
-            if self._is_beyond_arrow:
-                batches = batches_of(self._even_rows(), len(self.layout.names))
-            else:
-                batches = self._by_arrow()
-            for batch in without_blank_end(batches):
+            for batch in without_blank_end(self._by_python(0) if self._is_beyond_arrow else self._by_arrow()):
                 if any(has_bytes(column, b"\n", b"\r") for column in batch.columns.values()):
                     self._check_quotes()
                 yield batch
@@ -161,9 +154,8 @@ class _File:
     @cached_property
     def _is_beyond_arrow(self) -> bool:
         """It knows nothing of footers, of runs of spaces, or of a space before a quoted cell."""
-        if self.options.footer or self.dialect.sep == " ":
-            return True
-        return self.dialect.is_padded and any('"' in part for part in self._parts(CHUNK))
+        is_unknown_form = bool(self.options.footer) or self.dialect.sep == " "
+        return is_unknown_form or self.dialect.is_padded and any('"' in part for part in self._parts(CHUNK))
 
     @cached_property
     def _is_double_spaced(self) -> bool:
@@ -181,12 +173,15 @@ class _File:
                 self._check_quotes()
                 raise self._ragged(row, width)
 
+    def _by_python(self, start: int) -> Iterator[Batch]:
+        return batches_of(itertools.islice(self._even_rows(), start, None), len(self.layout.names))
+
     def _by_arrow(self) -> Iterator[Batch]:
         """From the first part that Arrow cannot vouch for, the rows are read the slow way, which can place a fault."""
         width, done = len(self.layout.names), 0
         for part in self._parts(MAX_LINE):
             if (table := _whole_rows(part, self.dialect.sep, width, self._is_double_spaced)) is None:
-                yield from batches_of(itertools.islice(self._even_rows(), done, None), width)
+                yield from self._by_python(done)
                 return
             for batch in filter(len, table.to_batches()):
                 yield Batch(dict(enumerate(batch.columns)), partial(self._place, done))
