@@ -4,20 +4,27 @@ import bz2
 import gzip
 import json
 import zipfile
+from datetime import date, datetime, time
+from decimal import Decimal
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import logit
 from test_files import NORMAL, X, lines, written
 from world import DATA, bundled, parsed
 
 import emdsl
+from emdsl.engine import cluster
 
 FORMATS = DATA / "formats"
 ANSWER = "param p[C] : simplex\nobserved answer ~ Categorical(p)"
@@ -266,3 +273,147 @@ def test_weights_in_another_order_than_the_frame_get_a_warning():
     aligned = model.fit(by_x, weights=weights.loc[by_x.index])
     assert not aligned.warnings
     assert next(iter(aligned.params.values())) == pytest.approx(np.average(frame.x, weights=weights))
+
+
+def test_a_table_of_r_is_read_whatever_stands_in_it_and_beside_it():
+    path = FORMATS / "models.RData"
+    assert parsed(NORMAL).fit(path).predict(path)["x"].tolist() == [1, 2, 9, 4]
+    for column, levels in (("answer", ["no", "yes"]), ("named", ["u", "v"])):
+        fit = parsed(ANSWER).fit(path, columns={"answer": column})
+        assert fit.levels["answer"] == [levels] and fit.params["p"] == pytest.approx([1 / 3, 2 / 3])
+
+
+def test_r_text_is_in_the_encoding_that_the_file_or_the_user_declares():
+    undeclared = FORMATS / "undeclared.rds"
+    for source in (FORMATS / "latin.rds", emdsl.read(undeclared, encoding="cp1252")):
+        assert parsed(ANSWER).fit(source).levels["answer"] == [["café", "tea"]]
+    assert parsed(NORMAL).fit(undeclared).params["mu"] == pytest.approx(4)
+    with pytest.raises(emdsl.Error, match="column 'answer'.*--encoding"):
+        parsed(ANSWER).fit(undeclared)
+
+
+@pytest.mark.parametrize("write", [pyreadstat.write_sav, pyreadstat.write_dta])
+def test_an_encoding_overrides_what_spss_or_stata_declares(write, tmp_path):
+    write(pd.DataFrame({"answer": ["caf?s", "tea"]}), path := tmp_path / "a")
+    path.write_bytes(path.read_bytes().replace(b"caf?s", b"caf\xe9s"))
+    for encoding in ("cp1252", "latin_1"):
+        assert parsed(ANSWER).fit(emdsl.read(path, encoding=encoding)).levels["answer"] == [["cafés", "tea"]]
+    with pytest.raises(emdsl.Error, match="--encoding"):
+        parsed(ANSWER).fit(path)
+
+
+@pytest.mark.parametrize(
+    "write, form, count, want",
+    [
+        (pyreadstat.write_sav, "DATE11", 2 * 86400, date(1582, 10, 16)),
+        (pyreadstat.write_sav, "DATETIME20", 86461, datetime(1582, 10, 15, 0, 1, 1)),
+        (pyreadstat.write_sav, "TIME8", 3661, time(1, 1, 1)),
+        (pyreadstat.write_dta, "%td", -1, date(1959, 12, 31)),
+        (pyreadstat.write_dta, "%tc", 61000, datetime(1960, 1, 1, 0, 1, 1)),
+    ],
+)
+def test_a_date_out_of_range_matters_only_if_it_is_read(write, form, count, want, tmp_path):
+    frame = pd.DataFrame({"height": X, "day": [count, 1e18, None, count, count]})
+    write(frame, path := tmp_path / "a", variable_format={"day": form})
+    fit = parsed(MEANS).fit(path)
+    assert fit.params["mu"] == pytest.approx([np.mean(X)])
+    assert fit.predict(path)["day"][:3].tolist() == [want, "out of range (1e+18)", None]
+    with pytest.raises(emdsl.Error, match="row 1, column 'day'"):
+        parsed(NORMAL).fit(path, columns={"x": "day"})
+
+
+@pytest.mark.parametrize("kind", [pa.date32(), pa.timestamp("s"), pa.duration("s"), pa.timestamp("s", "Mars/Base")])
+def test_nor_does_a_time_that_python_cannot_hold_block_a_parquet_file(kind, tmp_path, cli):
+    days = pa.array([0, 1, 2, None, 2**31 - 1 if kind == pa.date32() else 2**50], kind)
+    pq.write_table(pa.table({"height": X, "day": days}), path := tmp_path / "a.parquet")
+    fit = parsed(MEANS).fit(path)
+    assert fit.params["mu"] == pytest.approx([np.mean(X)]) and fit.predict(path)["day"][3] is None
+    fit.save("fit.json")
+    assert len(cli("predict", "fit.json", path).stdout.splitlines()) == 6
+    with pytest.raises(emdsl.Error, match="row 1, column 'day'"):
+        parsed(NORMAL).fit(path, columns={"x": "day"})
+
+
+@pytest.mark.parametrize("kind", [kind for kind in dir(pa) if kind.startswith("decimal")])
+def test_decimals_of_every_width(kind):
+    table = pa.table({"answer": pa.array(map(Decimal, X), getattr(pa, kind)(6, 2)), "none": pa.array([{}] * 5)})
+    assert parsed(MEANS).fit(table).params["mu"] == pytest.approx([np.mean(X)])
+    assert parsed(ANSWER).fit(table).params["p"] == pytest.approx([0.2] * 5)
+
+
+ORDINAL = "param cuts[C - 1] : ordered\nobserved y ~ OrderedLogistic(0, cuts)"
+SCALE = ["low", "mid", "high"]
+
+
+def graded(labels):
+    """Each label comes once, and the highest first."""
+    return pd.DataFrame({"y": pd.Categorical(labels[::-1], labels, ordered=True)})
+
+
+@pytest.fixture(params=["files", "row groups", "chunks", "partitions", "scheduler"])
+def in_parts(request, tmp_path, monkeypatch):
+    def source(scales):
+        frames = list(map(graded, scales))
+        tables = [pa.Table.from_pandas(frame) for frame in frames]
+        if request.param == "chunks":
+            return pa.concat_tables(tables)
+        if request.param == "partitions":
+            return dd.from_delayed(list(map(dask.delayed, frames)), verify_meta=False)
+        if request.param == "row groups":
+            with pq.ParquetWriter(tmp_path / "a.parquet", tables[0].schema) as writer:
+                for table in tables:
+                    writer.write_table(table)
+            return tmp_path / "a.parquet"
+        for at, table in enumerate(tables):
+            pq.write_table(table, tmp_path / f"{at}.parquet")
+        monkeypatch.setattr(cluster, "client", lambda address: None)  # the tasks then run on Dask's threads
+        return emdsl.read(tmp_path, scheduler="here" if request.param == "scheduler" else None)
+
+    return source
+
+
+@pytest.mark.parametrize(
+    "scales", [[SCALE, SCALE[::2]], [SCALE[::2], SCALE], [SCALE[1:], SCALE[:2]], [["3", "1"], ["3", "2", "1"]]]
+)
+def test_the_orders_of_a_columns_parts_are_merged(scales, in_parts):
+    order = SCALE if "high" in scales[0] else ["3", "2", "1"]
+    shares = np.cumsum([sum(label in scale for scale in scales) for label in order]) / sum(map(len, scales))
+    fit = parsed(ORDINAL.replace("C - 1", "2")).fit(in_parts(scales), restarts=1)
+    assert fit.levels["y"] == [order] and fit.params["cuts"] == pytest.approx(logit(shares[:2]), abs=1e-3)
+
+
+@pytest.mark.parametrize("scales", [[SCALE, SCALE[::-1]], [SCALE[::2], SCALE[:2]], [["1", "2", "3"], ["3", "2"]]])
+def test_parts_that_conflict_or_leave_the_order_open_are_refused(scales, in_parts):
+    source, order = in_parts(scales), SCALE if "low" in scales[0] else scales[0]
+    with pytest.raises(emdsl.Error, match="need an order.*--levels y="):
+        parsed(ORDINAL).check(source)
+    assert " < ".join(order) in str(parsed(ORDINAL).check(source, levels={"y": order}))
+
+
+LOSSES = {
+    "no dictionary": lambda path: graded(SCALE).to_parquet(path, use_dictionary=False),
+    "numbers": lambda path: graded([3, 2, 1]).to_parquet(path),
+    "folders": lambda path: graded([3, 2, 1]).assign(x=0).to_parquet(path, partition_cols=["y"]),
+    "a dictionary that lacks a label": lambda path: pq.write_table(
+        pa.concat_tables([pa.Table.from_pandas(graded(scale)) for scale in (SCALE[::2], SCALE)]), path
+    ),
+    "another writer": lambda path: path.write_bytes(graded(SCALE).to_parquet().replace(b"parquet-cpp", b"parquet-rs ")),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_an_order_that_parquet_has_lost_is_asked_for(loss, tmp_path):
+    LOSSES[loss](tmp_path / "a")
+    with pytest.raises(emdsl.Error, match="need an order.*--levels y="):
+        parsed(ORDINAL).check(tmp_path / "a")
+
+
+def test_the_order_of_an_enum_of_polars_is_kept_in_parquet(tmp_path):
+    pl.DataFrame({"y": pl.Series(SCALE[::-1], dtype=pl.Enum(SCALE))}).write_parquet(tmp_path / "a.parquet")
+    assert "low < mid < high" in str(parsed(ORDINAL).check(tmp_path / "a.parquet"))
+
+
+def test_files_share_their_value_labels(tmp_path):
+    for name, labels in (("a.sav", {1: "low", 10: "high"}), ("b.sav", {1: "low", 2: "mid"})):
+        pyreadstat.write_sav(pd.DataFrame({"y": list(labels)}), tmp_path / name, variable_value_labels={"y": labels})
+    assert "low < mid < high" in str(parsed(ORDINAL).check(tmp_path / "*.sav"))

@@ -39,7 +39,13 @@ def cell_text(column: Column, row: int) -> str:
 
 
 def values_of(column: Column) -> list[Any]:
-    return column.tolist() if isinstance(column, np.ndarray) else column.to_pylist()
+    """A time that Python cannot hold, as one after the year 9999 or in an unknown zone, comes as text."""
+    try:
+        return column.tolist() if isinstance(column, np.ndarray) else column.to_pylist()
+    except (OverflowError, ValueError, KeyError):
+        if len(column) > 1:
+            return values_of(column[: len(column) // 2]) + values_of(column[len(column) // 2 :])
+        return [str(column.to_numpy(zero_copy_only=False)[0])]
 
 
 def unguarded(text: str) -> str:
@@ -61,7 +67,7 @@ def distinct(column: Column) -> tuple[list[str], np.ndarray]:
         codes = np.array([found.setdefault(text_of(value), len(found)) for value in values_of(column)], np.intp)
         return list(found), codes
     encoded = column.dictionary_encode(null_encoding="encode")
-    return [text_of(value) for value in encoded.dictionary.to_pylist()], _as_numpy(encoded.indices, np.int32)
+    return [text_of(value) for value in values_of(encoded.dictionary)], _as_numpy(encoded.indices, np.int32)
 
 
 def _distinct_numbers(column: np.ndarray) -> tuple[list[str], np.ndarray]:

@@ -149,7 +149,7 @@ def _levels(spellings: list[str], book: Codebook, notation: Notation, size: int 
     if len(set(short := list(map(labels.shortest, found)))) == len(found):  # so 01 and 1e0 can be called 1
         found = short
     if size and all(label.isascii() and label.isdigit() and label[0] != "0" and int(label) <= size for label in found):
-        found = [str(number) for number in range(1, size + 1)]
+        found = labels.in_order(map(str, range(1, size + 1)), codes)
     if size == len(book) and set(found) < set(codes):  # a factor with a level that no row has
         found = codes
     names = [book.get(label, label) for label in found]

@@ -35,13 +35,21 @@ def arranged(encoder: Encoder, position: int, found: list[str], size: int | None
     return kept + others
 
 
+def _is_ordered(encoder: Encoder, position: int, levels: list[str]) -> bool:
+    """Levels that were not declared are sorted with the others, which is right only for numbers that rise."""
+    declared = {form(encoder, label) for label in scale(encoder, position)}
+    others = [label for label in levels if form(encoder, label) not in declared]
+    if not others or position in encoder.orders or encoder.codebooks.get(position) == {}:
+        return not others
+    codes = [form(encoder, code) for code in encoder.codebooks.get(position, ())]
+    return all(map(is_number, [*codes, *others])) and labels.in_order(codes) == codes
+
+
 def check_ordinal(encoder: Encoder, variable: Variable, levels: list[list[str]], size: int | None) -> None:
     """Words in the order of the alphabet would give a fit, and a wrong one."""
     for position, found in zip(encoder.positions[variable.name], levels):
-        name, declared = encoder.names[position], {form(encoder, label) for label in scale(encoder, position)}
-        is_coded = position in encoder.codebooks and position not in encoder.orders
-        is_ordered = is_coded and declared or {form(encoder, label) for label in found} <= declared
-        if not is_ordered and (position in encoder.orders or not all(map(is_number, found))):
+        name = encoder.names[position]
+        if not _is_ordered(encoder, position, found):
             raise DataError(
                 f"{encoder.title}: {variable.name} is ordinal, so the labels of {quote(name)} need an order. "
                 f"It has {listing(found)}. Give them all, as in --levels {printable(name)}=LOWEST,...,HIGHEST"

@@ -11,7 +11,7 @@ from emdsl.data.notation import Notation
 from emdsl.errors import DataError
 
 Column = Any  # a NumPy array of numbers, an Arrow array, or a NumPy array of objects that Arrow has no type for
-Codebook = Mapping[str, str]  # a column's cells in their declared order, each with the label that it stands for
+Codebook = Mapping[str, str]  # a column's cells in their declared order, each with its label; empty if that is lost
 
 
 @dataclass(frozen=True, eq=False)

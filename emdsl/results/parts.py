@@ -57,7 +57,7 @@ def _with_points(column: Column, notation: Notation, is_numeric: bool) -> np.nda
 def _as_array(column: Column) -> np.ndarray:
     if isinstance(column, np.ndarray):
         return column
-    values = column.to_pylist()
+    values = cells.values_of(column)
     if str(column.type).startswith(("int", "uint")):
         if not column.null_count:
             return np.array(values, str(column.type) if str(column.type) == "uint64" else int)

@@ -1,13 +1,17 @@
 """Columns and arrays that are already in memory. Arrow is imported only for those that are not plain numbers."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from emdsl.data.cells import EXACT, is_numeric, text_of
+from emdsl.data.labels import in_order
 from emdsl.data.table import Batch, Codebook, Column, Table, counted_from
 from emdsl.errors import DataError, listing, quote
 
@@ -47,24 +51,46 @@ def plain(column: Any) -> Column:
         column = column.cast(pa.large_string())
     if pa.types.is_float16(column.type):
         column = column.cast(pa.float32())
+    if pa.types.is_decimal(column.type) and column.type.bit_width < 128:
+        column = column.cast(pa.decimal128(column.type.precision, column.type.scale))
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if isinstance(column.type, pa.BaseExtensionType):
         return _objects(column.to_pandas() if column.type.extension_name.startswith("pandas.") else column.to_pylist())
-    return column
+    return _objects(column.to_pylist()) if column.type == pa.struct([]) else column
 
 
 def in_this_order(labels: Iterable[Any]) -> Codebook:
     return {text: text for text in map(text_of, labels)}
 
 
-def declared_order(values: Any) -> Codebook:
-    """That of an ordered categorical, of pandas or of Arrow. For anything else it is empty."""
-    if getattr(getattr(values, "dtype", None), "ordered", False):
-        return in_this_order(values.dtype.categories)
-    if getattr(getattr(values, "type", None), "ordered", False):
-        chunks = getattr(values, "chunks", [values])
-        return in_this_order(label for chunk in chunks for label in chunk.dictionary.to_pylist())
+def declared_orders(columns: Iterable[tuple[int, Any]]) -> dict[int, Codebook]:
+    """Of these columns, each with its position, the ordered categoricals of pandas and of Arrow have one."""
+    parts: list[tuple[int, Any]] = []
+    for position, values in columns:
+        if getattr(getattr(values, "dtype", None), "ordered", False):
+            parts.append((position, values.dtype.categories))
+        elif getattr(getattr(values, "type", None), "ordered", False):
+            parts += [(position, chunk.dictionary.to_pylist()) for chunk in getattr(values, "chunks", [values])]
+    return merged_codebooks([{position: in_this_order(labels)} for position, labels in parts if len(labels)])
+
+
+def _merged(books: Sequence[Codebook]) -> Codebook:
+    """Each part of a column may lack some labels. The result is empty unless just one order suits them all."""
+    names = {code: label for book in books for code, label in book.items()}
+    if any(code != label for code, label in names.items()):  # value labels, which go by their codes
+        return {code: names[code] for code in in_order(names)}
+    steps = {step for book in books for step in pairwise(book)}
+    sorter = TopologicalSorter[str](dict.fromkeys(names, ()))
+    for lower, higher in steps:
+        sorter.add(higher, lower)
+    with suppress(CycleError):
+        if all(books) and steps.issuperset(pairwise(order := list(sorter.static_order()))):
+            return in_this_order(order)
     return {}
+
+
+def merged_codebooks(parts: Sequence[Mapping[int, Codebook]]) -> dict[int, Codebook]:
+    return {at: _merged([part[at] for part in parts if at in part]) for at in set().union(*parts)}
 
 
 def stored_index(schema: Any) -> dict[int, str]:

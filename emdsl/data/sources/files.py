@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from emdsl.data.notation import Notation
+from emdsl.data.sources.arrays import merged_codebooks
 from emdsl.data.sources.options import FileOptions
 from emdsl.data.sources.stream import Stream, stream_of
 from emdsl.data.table import Batch, Table
@@ -84,9 +85,10 @@ def read_part(path: str, pattern: str, options: FileOptions, wanted: Collection[
             return parquet.read(stream, _folder_values(path, pattern))
         from emdsl.data.sources import rfiles, statistical
 
+        encoding = None if options.encoding == FileOptions.encoding else options.encoding  # these declare their own
         if kind.startswith("R"):
-            return rfiles.read(stream, kind == "R workspace", options.sheet)
-        return statistical.read_spss(stream) if kind == "SPSS" else statistical.read_stata(stream)
+            return rfiles.read(stream, kind == "R workspace", options.sheet, encoding)
+        return statistical.read(stream, kind == "SPSS", encoding)
 
 
 def _format(stream: Stream, path: str) -> str:
@@ -111,11 +113,10 @@ def _stacked(tables: Sequence[Table], title: str) -> Table:
             raise DataError(
                 f"{other.title} has the columns {listing(other.names)}, but {first.title} has {listing(first.names)}"
             )
-    codebooks = {position: book for table in tables for position, book in table.codebooks.items()}
-    for table in tables:
-        for position, book in table.codebooks.items():
-            if any(codebooks[position].get(code, label) != label for code, label in book.items()):
-                raise DataError(f"the files of {title} give the codes of {quote(first.names[position])} other labels")
+    label_of: dict[tuple[int, str], str] = {}
+    for position, book in (pair for table in tables for pair in table.codebooks.items()):
+        if any(label_of.setdefault((position, code), label) != label for code, label in book.items()):
+            raise DataError(f"the files of {title} give the codes of {quote(first.names[position])} other labels")
 
     def batches(positions: Sequence[int]) -> Iterator[Batch]:
         for table in tables:
@@ -130,7 +131,7 @@ def _stacked(tables: Sequence[Table], title: str) -> Table:
         cells=sum(table.cells for table in tables),
         notation=_shared_notation(tables),
         notes=[stacking, *dict.fromkeys(note for table in tables for note in table.notes)],
-        codebooks=codebooks,
+        codebooks=merged_codebooks([table.codebooks for table in tables]),
         flaws=[replace(flaw, cause=f"in {table.title}, {flaw.cause}") for table in tables for flaw in table.flaws],
     )
 

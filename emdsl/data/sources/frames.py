@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data.sources.arrays import as_array, declared_order, from_arrays, in_memory, in_this_order, stored_index
+from emdsl.data.sources import arrays
+from emdsl.data.sources.arrays import as_array, declared_orders, from_arrays, in_memory, in_this_order, stored_index
 from emdsl.data.table import Batch, Table, counted_from
 
 PREVIEW_ROWS = 1000
@@ -61,9 +62,9 @@ def as_frame(data: Any) -> Any:
 
 
 def _from_columns(given: Mapping[str, Any]) -> Table:
-    arrays = {name: _values(values, name) for name, values in given.items()}
-    table = from_arrays(arrays)
-    orders = {table.owners[name][0]: order for name, array in arrays.items() if (order := declared_order(array))}
+    columns = {name: _values(values, name) for name, values in given.items()}
+    table = from_arrays(columns)
+    orders = declared_orders((at, columns[name]) for name in columns for at in table.owners[name][:1])
     return replace(table, codebooks=orders)
 
 
@@ -78,9 +79,12 @@ def _values(values: Any, name: str) -> Any:
 
 def _from_pandas(frame: Any) -> Table:
     table = in_memory("the frame", list(map(str, frame.columns)), lambda at: _values(frame.iloc[:, at], ""))
-    categorical = (at for at, kind in enumerate(frame.dtypes) if kind.name == "category")
-    orders = {at: order for at in categorical if (order := declared_order(frame.iloc[:, at]))}
+    orders = declared_orders((at, frame.iloc[:, at]) for at in _ordered(frame))
     return replace(table, codebooks=orders, index=frame.index)
+
+
+def _ordered(frame: Any) -> list[int]:
+    return [at for at, kind in enumerate(frame.dtypes) if getattr(kind, "ordered", False)]
 
 
 def _polars_values(series: Any) -> Any:
@@ -98,13 +102,13 @@ def _from_arrow(data: Any) -> Table:
     import pyarrow as pa
 
     frame = pa.table(data)
-    orders = {at: order for at, column in enumerate(frame.columns) if (order := declared_order(column))}
     table = in_memory("the frame", frame.column_names, frame.column)
-    return replace(table, codebooks=orders, aside=stored_index(frame.schema))
+    return replace(table, codebooks=declared_orders(enumerate(frame.columns)), aside=stored_index(frame.schema))
 
 
 def _from_dask(frame: Any) -> Table:
     """One partition at a time comes to this machine, and only the columns that are asked for."""
+    from dask import compute, delayed
 
     def batches(positions: Sequence[int]) -> Iterator[Batch]:
         done = 0
@@ -113,5 +117,9 @@ def _from_dask(frame: Any) -> Table:
                 yield Batch(dict(zip(positions, batch.columns.values())), counted_from(done))
                 done += len(batch)
 
-    preview = _from_pandas(frame.partitions[0].map_partitions(lambda part: part.head(PREVIEW_ROWS)).compute())
-    return replace(preview, batches=batches, preview=preview, index=None)
+    head = frame.partitions[0].map_partitions(lambda part: part.head(PREVIEW_ROWS)).compute()
+    preview, ordered = _from_pandas(head), sorted({*_ordered(head), *_ordered(frame)})
+    parts = frame.iloc[:, ordered].to_delayed() if ordered else []  # each may have categories of its own
+    orders_in = delayed(lambda part: declared_orders(zip(ordered, (column for _, column in part.items()))))
+    orders = arrays.merged_codebooks(compute(*map(orders_in, parts)))
+    return replace(preview, batches=batches, preview=preview, index=None, codebooks=orders)

@@ -1,124 +1,154 @@
 """R's own files. They are parsed as data, and none of R's code is run."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext, suppress
-from dataclasses import replace
+import lzma
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from emdsl.data.sources.arrays import as_array, in_this_order
-from emdsl.data.sources.statistical import Coded, by_library, codebook_of, table_of
+from emdsl.data.sources.statistical import NAME_THE_ENCODING, Coded, by_library, codebook_of, table_of
 from emdsl.data.sources.stream import Stream
-from emdsl.data.table import Table
+from emdsl.data.table import Flaw, Table
 from emdsl.errors import DataError, listing, quote
 
-VECTORS = ("VEC", "REAL", "INT", "LGL", "STR", "ALTREP")  # the types that a table can have
-Attributes = Mapping[str, Any]
+ATOMIC = ("REAL", "INT", "LGL", "STR", "CPLX")
+RAW, PACKAGE, NAMESPACE, BASE_NAMESPACE, UNBOUND = 24, 248, 249, 250, 252  # as R's serialize.c numbers them
 
 
-class Frame(dict[str, Coded]):
-    """As against one of R's named lists, which is a plain dict."""
-
-
-def read(stream: Stream, is_workspace: bool, name: str | None) -> Table:
+def read(stream: Stream, is_workspace: bool, name: str | None, encoding: str | None) -> Table:
     """An .rds file holds one object. A workspace holds several, of which `name` chooses one."""
     with by_library(stream, "an R file"):
-        import rdata
+        from rdata.conversion import convert_char
 
-        parsed = rdata.parser.parse_data(stream.read(), extension=".rda" if is_workspace else ".rds")
-        objects = dict(_objects(parsed.object)) if is_workspace else {"": parsed.object}
-        frames: dict[str, Frame] = {}
-        for own, value in objects.items():
-            if value.info.type.name in VECTORS and (name is None or own == name):
-                # A fitted model, say, cannot be converted, and is no table either.
-                with suppress(NotImplementedError) if is_workspace else nullcontext():
-                    found = rdata.conversion.convert(replace(parsed, object=value), CLASSES, default_encoding="utf-8")
-                    frames |= {own: frame} if (frame := _as_frame(found)) else {}
-    if name is not None and not frames:
-        raise DataError(f"{stream.title} has no table {quote(name)}. It holds {listing(objects)}.")
+        parsed = _parsed(stream.read())
+        declared = (parsed.extra.encoding or "utf-8").replace("ANSI_X3.4-1968", "utf-8")  # R's name for no locale
+        root = _Object(parsed.object, partial(convert_char, default_encoding=encoding or declared))
+        objects = dict(root.pairs(root.node)) if is_workspace else {"": root}
+        frames = {key: frame for key in objects if name in (None, key) and (frame := _frame(objects[key]))}
     if not frames:
-        raise DataError(f"{stream.title} holds no data frame, matrix or vector")
+        wanted = f"table {quote(name)}. It holds {listing(objects)}." if name else "data frame, matrix or vector"
+        raise DataError(f"{stream.title} holds no {wanted}")
     if len(frames) > 1:
         raise DataError(f"{stream.title} holds {listing(frames)}. Choose one with --sheet.")
-    return table_of(stream.title, *frames.values())
+    (frame,) = frames.values()
+    undecoded = (at for at, c in enumerate(frame.values()) if c.values.dtype == object and bytes in map(type, c.values))
+    return replace(table_of(stream.title, frame), flaws=[Flaw(at, NAME_THE_ENCODING) for at in undecoded])
 
 
-def _objects(pairs: Any) -> Iterator[tuple[str, Any]]:
-    """A workspace is a linked list of names and values."""
-    while pairs.info.type.name == "LIST":
-        (value, rest), symbol = pairs.value, pairs.tag.referenced_object or pairs.tag
-        yield symbol.value.value.decode(), value
-        pairs = rest
+def _parsed(content: bytes) -> Any:
+    from rdata.parser import DEFAULT_ALTREP_MAP, RObject
+    from rdata.parser._parser import BYTECODE_SPECIAL_SET, parse_r_object_info
+    from rdata.parser._xdr import ParserXDR
+
+    of_bytecode, nothing = {kind.value for kind in BYTECODE_SPECIAL_SET}, RObject(parse_r_object_info(0), *[None] * 3)
+
+    class Parser(ParserXDR):
+        """It steps over the parts of a fitted model that the library does not know."""
+
+        def parse_R_object(self, references: Any = None, repeats: Any = None, info_int: int | None = None) -> Any:
+            if info_int in of_bytecode:
+                return super().parse_R_object(references, repeats, info_int)
+            flags = self.parse_int()
+            if flags in (PACKAGE, NAMESPACE):
+                self.parse_int()
+                for _ in range(self.parse_int()):
+                    self.parse_R_object(references)
+                references.append(nothing)
+            elif flags & 0xFF == RAW:
+                self.parse_string(self.parse_int())
+                if parse_r_object_info(flags).attributes:
+                    self.parse_R_object(references)
+            elif flags not in (BASE_NAMESPACE, UNBOUND):
+                self.file.seek(-4, 1)
+                return super().parse_R_object(references)
+            return nothing
+
+    data = memoryview((lzma.decompress(content) if content.startswith(b"\xfd7zXZ") else content).partition(b"X\n")[2])
+    parser = Parser(data, expand_altrep=True, altrep_constructor_dict=DEFAULT_ALTREP_MAP)
+    parsed = parser.parse_all()
+    parser.check_complete()
+    return parsed
 
 
-def _as_frame(value: Any) -> Frame:
-    if isinstance(value, Frame):
-        return value
-    return _frame({"c" if getattr(value, "ndim", 1) == 2 else "c1": value}, {})
+@dataclass(frozen=True)
+class _Object:
+    """Only the parts that are asked for are converted, so nothing else in a file can get in the way."""
+
+    node: Any
+    text: Callable[[Any], str | bytes | None]  # of one of R's strings; bytes if they are not in the encoding
+
+    def pairs(self, node: Any) -> Iterator[tuple[str, "_Object"]]:
+        """A workspace is a linked list of names and values, and so are attributes."""
+        while node and node.info.type.name == "LIST":
+            (value, rest), symbol = node.value, node.tag.referenced_object or node.tag
+            yield _word(self.text(symbol.value)), replace(self, node=value)
+            node = rest
+
+    @cached_property
+    def attributes(self) -> dict[str, "_Object"]:
+        return dict(self.pairs(self.node.attributes))
+
+    @property
+    def items(self) -> list["_Object"]:
+        return [replace(self, node=node) for node in self.node.value]
+
+    @property
+    def values(self) -> np.ndarray:
+        """R's NA is a NaN of the kind that makes every sum warn."""
+        if self.node.info.type.name == "STR":
+            return np.fromiter(map(self.text, self.node.value), object)
+        array = as_array(self.node.value if self.node.info.type.name in ATOMIC else [], "")
+        return np.where(np.isnan(array), np.nan, array) if array.dtype.kind == "f" else array
+
+    def __getitem__(self, attribute: str) -> list[Any]:
+        return self.attributes[attribute].values.tolist() if attribute in self.attributes else []
 
 
-def _frame(columns: Mapping[str, Any], attributes: Attributes) -> Frame:
-    """A list in each row, or a frame in a frame, is no variable, and is left out."""
-    frame, row_names = Frame(), np.asarray(attributes.get("row.names", []))
-    if len(attributes.get("names", ())) > len(columns):
+def _word(text: str | bytes | None) -> str:
+    return text.decode("ascii", "backslashreplace") if isinstance(text, bytes) else text or ""
+
+
+def _frame(table: _Object) -> dict[str, Coded]:
+    if "data.frame" not in table["class"]:
+        return dict(_columns(table, "c" if len(table["dim"]) == 2 else "c1", ""))
+    names, rows = list(map(_word, table["names"])), table["row.names"]
+    if len(set(names)) < len(names):
         raise ValueError("several of its columns have the same name. Rename them.")
-    if row_names.dtype.kind == "U":
-        frame[""] = Coded(row_names)
-    for name, values in columns.items():
-        if isinstance(values, Coded):
-            frame[str(name)] = values
-        elif getattr(values, "ndim", 0) == 1:
-            frame[str(name)] = Coded(_array(values))
-        elif getattr(values, "ndim", 0) == 2:
-            headings = getattr(values, "indexes", {}).get(getattr(values, "dims", [None])[-1])
-            names = [f"{name}{at + 1}" for at in range(values.shape[1])] if headings is None else headings
-            names = [f"{name}.{own}" for own in names] if headings is not None and attributes else names  # as R does
-            frame |= {str(own): Coded(line) for own, line in zip(names, _array(values).T)}
-    return frame
+    frame = {"": Coded(np.array(rows, object))} if rows and isinstance(rows[0], str) else {}
+    return frame | dict(pair for name, column in zip(names, table.items) for pair in _columns(column, name, f"{name}."))
 
 
-def _array(values: Any) -> np.ndarray:
-    """R's NA is a NaN of the kind that makes every sum warn."""
-    array = as_array(values, "")
-    return np.where(np.isnan(array), np.nan, array) if array.dtype.kind == "f" else array
+def _columns(vector: _Object, name: str, prefix: str) -> Iterator[tuple[str, Coded]]:
+    """Those of a matrix are named as R does it. A list, a frame in a frame or a fitted model has none."""
+    shape, margins = vector["dim"], vector.attributes.get("dimnames")
+    if vector.node.info.type.name in ATOMIC and len(shape) < 2:
+        yield name, _coded(vector)
+    elif vector.node.info.type.name in ATOMIC and len(shape) == 2:
+        coded, headings = _coded(vector), margins.items[1].values if margins else ()
+        for at, line in enumerate(coded.values.reshape(shape[::-1])):
+            yield prefix + _word(headings[at]) if len(headings) else f"{name}{at + 1}", replace(coded, values=line)
 
 
-def _factor(codes: Any, attributes: Attributes) -> Coded:
-    """Its labels are the values: the codes behind a factor of numbers would be the wrong numbers."""
-    levels = attributes["levels"].tolist()
-    return Coded(np.array([None, *levels], object)[np.ma.filled(codes, 0)], in_this_order(levels))
+def _coded(vector: _Object) -> Coded:
+    classes, values = vector["class"], vector.values
+    if "factor" in classes:  # its labels are the values: the codes behind a factor of numbers would be wrong ones
+        labels = np.array([None, *vector["levels"]], object)[np.nan_to_num(values).astype(int)]
+        return Coded(labels, in_this_order(vector["levels"]))
+    if "haven_labelled" in classes:
+        return _labelled(vector)
+    if "integer64" in classes:  # the package bit64 keeps them in the bits of floats, and the lowest stands for a gap
+        return Coded(as_array(np.ma.masked_equal(vector.node.value.view(np.int64), np.iinfo(np.int64).min), ""))
+    if "Date" in classes or "POSIXct" in classes:  # else a date would pass for a measurement
+        return Coded(values.astype("datetime64[D]" if "Date" in classes else "datetime64[s]"))
+    return Coded(values)
 
 
-def _labelled(values: Any, attributes: Attributes) -> Coded:
+def _labelled(vector: _Object) -> Coded:
     """As the package haven keeps a column from SPSS or Stata."""
-    codes, span = (np.asarray(attributes.get(key, [])).tolist() for key in ("na_values", "na_range"))
-
-    def is_missing(cell: Any) -> bool:
-        return cell is None or cell in codes or bool(span) and span[0] <= cell <= span[1]
-
-    kept = np.array([None if is_missing(cell) else cell for cell in _array(values).tolist()], object)
-    labels = attributes.get("labels")
-    named = {} if labels is None else dict(zip(labels.values.tolist(), labels.indexes[labels.dims[0]]))
-    return Coded(kept, codebook_of(named), bool(codes or span))
-
-
-def _integer64(values: Any, attributes: Attributes) -> Coded:
-    """The package bit64 keeps them in the bits of floats, and the lowest stands for a gap."""
-    whole = np.asarray(values).view(np.int64)
-    return Coded(as_array(np.ma.masked_equal(whole, np.iinfo(np.int64).min), ""))
-
-
-def _time(unit: str) -> Callable[[Any, Attributes], Coded]:
-    """Else a date would pass for a measurement."""
-    return lambda values, attributes: Coded(_array(values).astype(f"datetime64[{unit}]"))
-
-
-CLASSES: dict[Any, Callable[[Any, Attributes], Any]] = {
-    "data.frame": _frame,
-    "factor": _factor,
-    "haven_labelled": _labelled,
-    "integer64": _integer64,
-    "Date": _time("D"),
-    "POSIXct": _time("s"),
-}
+    codes, span, kept = vector["na_values"], vector["na_range"], vector.values.astype(object)
+    kept[[cell in codes or bool(span) and cell is not None and span[0] <= cell <= span[1] for cell in kept]] = None
+    names = vector.attributes["labels"]["names"] if vector["labels"] else []
+    return Coded(kept, codebook_of(dict(zip(vector["labels"], map(_word, names)))), bool(codes or span))

@@ -1,18 +1,32 @@
 """The files of SPSS and Stata, with their value labels and declared missing codes."""
 
+import codecs
 import io
+import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from typing import Any
 
 from emdsl.data.cells import text_of
 from emdsl.data.sources.arrays import as_array, in_memory
 from emdsl.data.sources.stream import Stream
 from emdsl.data.table import Codebook, Table
-from emdsl.errors import Error, listing
+from emdsl.errors import DataError, Error, listing
+
+NAME_THE_ENCODING = "its text is in another encoding. Name it, as in --encoding cp1252."
+SPSS, STATA = datetime(1582, 10, 14), datetime(1960, 1, 1)
+TIMES: dict[str, tuple[datetime, timedelta, Callable[[datetime], Any]]] = {  # by the start of a column's format
+    "DATETIME|YMDHMS": (SPSS, timedelta(seconds=1), datetime.replace),
+    "[AEJS]?DATE": (SPSS, timedelta(seconds=1), datetime.date),
+    "D?TIME": (SPSS, timedelta(seconds=1), datetime.time),
+    "%tcHH:MM(:SS)?$": (STATA, timedelta(milliseconds=1), datetime.time),
+    "%-?t[cC]": (STATA, timedelta(milliseconds=1), datetime.replace),
+    "%-?t?d": (STATA, timedelta(days=1), datetime.date),
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,8 @@ def by_library(stream: Stream, kind: str) -> Iterator[None]:
     except (Error, MemoryError):
         raise
     except Exception as error:  # the readers have no one class for a damaged file
+        if isinstance(error, UnicodeError) or "requested encoding" in str(error):
+            raise DataError(f"cannot read {stream.title}: {NAME_THE_ENCODING}") from None
         raise stream.unreadable(error, kind) from None
 
 
@@ -53,27 +69,28 @@ def table_of(title: str, columns: Mapping[str, Coded]) -> Table:
     return replace(table, codebooks={at: column.codebook for at, column in enumerate(coded) if column.codebook})
 
 
-def read_spss(stream: Stream) -> Table:
-    with by_library(stream, "an SPSS file"):
-        from pyreadstat import read_sav
+def read(stream: Stream, is_spss: bool, encoding: str | None) -> Table:
+    """The library knows encodings by iconv's names, and would refuse the whole file for one date out of range."""
+    name = encoding and codecs.lookup(encoding).name.replace("_", "-").replace("mac-roman", "macintosh")
+    settings: dict[str, Any] = {"output_format": "dict", "encoding": name, "disable_datetime_conversion": True}
+    with by_library(stream, "an SPSS file" if is_spss else "a Stata file"):
+        from pyreadstat import read_dta, read_sav
 
         content = stream.read()
-        data = read_sav(io.BytesIO(content), output_format="dict")[0]
-        about = read_sav(io.BytesIO(content), metadataonly=True, user_missing=True, output_format="dict")[1]
-    return _labelled(stream.title, data, about)
+        data, about = (read_sav if is_spss else read_dta)(io.BytesIO(content), **settings)
+        if is_spss:  # it tells of the missing codes only when it is asked to keep them
+            about = read_sav(io.BytesIO(content), metadataonly=True, user_missing=True, **settings)[1]
+    return table_of(stream.title, {column: _coded(column, data[column], about) for column in data})
 
 
-def read_stata(stream: Stream) -> Table:
-    with by_library(stream, "a Stata file"):
-        from pyreadstat import read_dta
+def _time(count: Any, epoch: datetime, unit: timedelta, part: Callable[[datetime], Any]) -> Any:
+    try:
+        return part(epoch + count * unit) if count is not None and count == count else None
+    except OverflowError:
+        return f"out of range ({text_of(count)})"
 
-        data, about = read_dta(io.BytesIO(stream.read()), output_format="dict")
-    return _labelled(stream.title, data, about)
 
-
-def _labelled(title: str, data: Mapping[str, Any], about: Any) -> Table:
-    def column(name: str) -> Coded:
-        codebook = codebook_of(about.variable_value_labels.get(name, {}))
-        return Coded(as_array(data[name], name), codebook, name in about.missing_ranges)
-
-    return table_of(title, {name: column(name) for name in data})
+def _coded(name: str, cells: Any, about: Any) -> Coded:
+    clock = next((TIMES[form] for form in TIMES if re.match(form, about.original_variable_types[name] or "")), None)
+    values = as_array([_time(count, *clock) for count in cells] if clock else cells, name)
+    return Coded(values, codebook_of(about.variable_value_labels.get(name, {})), name in about.missing_ranges)

@@ -18,3 +18,16 @@ scaled <- data.frame(x = c(1, 2, 9, NA), big = bit64::as.integer64(c(7, 14, 30, 
 scaled$z <- scale(scaled["x"])
 twice <- function(x) 2 * x
 save(doses, grid, scaled, twice, file = "workspace.RData")
+awkward <- data.frame(x = c(1, 2, 9, 4))
+awkward$answer <- labelled(c("n", "y", "y", NA), c(no = "n", yes = "y"))
+awkward <- structure(c(awkward, list(named = factor(c(a = "u", b = NA, c = "v", d = "v")))), class = "data.frame", row.names = 1:4)
+awkward$day <- as.Date("2024-01-01") + c(0, 1, 4e6, NA)
+awkward$bytes <- as.raw(1:4)
+counts <- glm(x ~ 1, poisson, awkward["x"])
+curve <- nls(mpg ~ a + b / wt, mtcars, list(a = 1, b = 10))
+save(counts, awkward, curve, file = "models.RData", compress = "xz")
+# An unmarked string in a file that declares Latin-1, as R wrote them on Windows; and the same with no declaration.
+latin <- data.frame(x = c(1, 2, 9, 4), answer = c("caf\xe9", "tea", "tea", "tea"))
+bytes <- serialize(latin, NULL)
+writeBin(c(bytes[1:14], as.raw(c(0, 0, 0, 6)), charToRaw("CP1252"), bytes[-(1:(18 + as.integer(bytes[18])))]), "latin.rds")
+saveRDS(latin, "undeclared.rds", version = 2)
