@@ -3,7 +3,11 @@
 import csv
 import gzip
 import io
+import os
+import sys
+from types import SimpleNamespace
 
+import click
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -13,6 +17,7 @@ from hypothesis import strategies as st
 from world import DATA, bundled, parsed
 
 import emdsl
+from emdsl.cli.main import main
 
 NORMAL = "param mu : real\nparam s2 : positive\nobserved x ~ Normal(mu, var=s2)"
 X = [1.5, 2.25, -3.75, 0.5, 12.0]
@@ -59,6 +64,12 @@ SAME = {
     "details of the export": lines("Exported,today", "User,Ann", "", "id,height", *numbered()),
     "two rows of names": lines("Site,Measures,", "id,kind,height", *numbered(",a,")),
     "the variable's name among the labels": lines("axis,height", *(f"{a},{x}" for a, x in zip("xyzuv", X))),
+    "comments as wide as the table": lines("#Patient,Height", "#Who.,How tall.", "#1,1", "id,x", *numbered()),
+    "a wide comment that names the column too": lines("#Patient,X", "#STRING,NUMBER", "id,x", *numbered()),
+    "wide comments over another name": lines("#Patient,Height", "#1,1", "id,height", *numbered()),
+    "many wide comments of numbers": lines("#Patient,Height", *["#1,1"] * 5, "id,x", *numbered()),
+    "a header that begins with #": lines("#id,x", *numbered()),
+    "a comment over such a header": lines("#made,today", "#id,x", *numbered()),
     "more comments than rows": lines(*(f"# note {i}" for i in range(80)), "id,x", *numbered()),
     "R's row names, sorted and with some dropped": lines(
         '"height"', *(f'"{i}" {x}' for i, x in zip((1, 15, 5, 6, 11), X))
@@ -81,6 +92,7 @@ REFUSED = [
     (lines("x", "1", "2,25", "3", "4"), "line 3 has 2 fields.*--decimal ,"),
     (lines("id\tx", "1\t1,200", "2\t2,400"), "line 2, column 'x': the value '1,200'.*thousands"),
     (lines("id,x", "1,2", "2,4", "3,6", "4,9,1"), "line 5 has 3 fields where 2"),
+    (lines("#id,height", "a,oops", *numbered()), "line 2 is under the header but unlike the rest"),
     (lines("id,x", "1,2", "2", "3,6", "4,5"), "line 3 has 1 field where 2"),
     (lines("id,x", '"a\nb",2', "", " ", "3,about 6"), "line 6, column 'x': the value 'about 6' is not a number"),
     (lines("x", "1", "inf", "3"), "line 3, column 'x': the value 'inf' is not finite"),
@@ -272,3 +284,13 @@ def test_groups_may_come_in_any_order():
     frame = pd.read_csv(DATA / "sleepstudy.csv").sample(frac=1, random_state=0)
     fit = bundled("random_slopes").fit(frame.assign(subject="s" + frame.subject.astype(str)))
     assert (fit.n, fit.loglik) == (18, pytest.approx(-875.969672))
+
+
+def test_a_pattern_reaches_the_command_whole_on_windows(tmp_path, monkeypatch, capsys):
+    model = written(tmp_path, NORMAL, "m.em")
+    for name in ("a.csv", "b.csv"):
+        written(tmp_path, lines("x", *X), name)
+    monkeypatch.setattr(click.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(sys, "argv", ["emdsl", "check", str(model), str(tmp_path / "*.csv")])
+    main(standalone_mode=False)
+    assert "has 10 rows" in capsys.readouterr().out
