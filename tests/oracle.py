@@ -252,7 +252,12 @@ class Oracle:
         total = total + self.log_joint(shared, cells, len(total))
         by_row, moves = [], []
         for row in rows:
-            grids = outer | constant | ({chain.name: self.grid(chain, points)} if chain else {}) | self.row_grids(row, points)
+            grids = (
+                outer
+                | constant
+                | ({chain.name: self.grid(chain, points)} if chain else {})
+                | self.row_grids(row, points)
+            )
             cells, log_weights = crossed(grids | {name: (own[0], np.zeros(len(own[1]))) for name, own in outer.items()})
             joint = log_weights + self.log_joint([v for v in model.variables if v.unit == ROW], cells, len(log_weights))
             states = self.size(chain.states[1]) if chain else 1

@@ -70,7 +70,7 @@ LAWS = [
     Law("positive", "Lomax(k#, 2 * exp({eta}))", SHAPE, 0.5),
     Law("positive", "Wald(exp({eta}), k#)", SHAPE, 0.5),
     Law("share", "Beta(k# * logistic({eta}), k# * (1 - logistic({eta})))", {"k#": (": positive", 6)}),
-    Law("share", "Kumaraswamy(k#, exp({eta}))", {"k#": (": positive", 1.5)}, 0.5),
+    Law("share", "Kumaraswamy(k#, 0.5 + exp({eta}))", {"k#": (": positive", 1.5)}, 0.5),
     Law("count", "Poisson(2 * exp({eta}){w})", {}, 3),
     Law("count", "NegativeBinomial(mean=2 * exp({eta}), size=k#)", SHAPE),
     Law("count", "Geometric(logistic({eta} - 1))"),

@@ -260,7 +260,9 @@ class _Sampler:
             log_density = tidy(distribution.log_density) - LOG_KEPT[()]
             function = as_function(log_density, distribution.x.symbol.array, known | {LOG_KEPT: own[-1]})
             edges, shares = mass(function, low, high, support.whole, cells)
-            totals = np.cumsum(np.pad(shares, ((1, 0), (0, 0))), 0)
+            # Where a density has no bound at its upper end, some of its mass lies within rounding of that end.
+            shares[-1] += np.isclose(edges[-1], high, 1e-12, 0) * (1 - shares.sum(0)).clip(0) * (not support.whole)
+            totals, edges = np.cumsum(np.pad(shares, ((1, 0), (0, 0))), 0), np.minimum(edges, _short_of(high, support))
             if not (np.abs(totals[-1] - 1) < 0.02).all():
                 raise ValueError(f"{distribution.name} does not integrate to one there")
             for column, rows in enumerate(rows_of[start : start + step]):
@@ -280,6 +282,11 @@ class _Sampler:
         for options in following.T.tolist():
             states.append(options[states[-1]])
         return np.array(states[1:]) + 1.0
+
+
+def _short_of(end: np.ndarray, support: laws.Support) -> np.ndarray:
+    """Returns the highest edge of a cell. A count owns the cell above it, and a density may lack its very end."""
+    return end + 1 if support.whole else np.nextafter(end, -np.inf)
 
 
 def _generator(law: laws.Density) -> Callable[..., np.ndarray] | None:

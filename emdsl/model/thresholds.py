@@ -13,7 +13,7 @@ from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.functions import Log
 from emdsl.algebra.identities import bounds, sign, tidy
 from emdsl.algebra.indices import free, walk
-from emdsl.algebra.nodes import Exceeds, Masked, Require
+from emdsl.algebra.nodes import Condition, Exceeds, Masked, Require
 from emdsl.domains import Interval
 from emdsl.model.laws import Density, Support
 from emdsl.model.quadrature import from_line
@@ -34,6 +34,11 @@ def with_thresholds(law: Density) -> Density:
     if inside == 1:
         return law
     return replace(law, distribution=replace(distribution, log_density=Require(inside) + Masked(inside, log_density)))
+
+
+def is_jump(node: Expr) -> bool:
+    """Tells a condition at which a density may jump from one of these thresholds, at which it has run out."""
+    return isinstance(node, Condition) and not (isinstance(node, Exceeds) and node.args[1] == 0)
 
 
 def _needs_a_positive(node: Expr) -> bool:

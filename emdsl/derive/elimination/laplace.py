@@ -20,7 +20,6 @@ from sympy import Add, Expr, S
 from emdsl.algebra.calculus import contract
 from emdsl.algebra.functions import Larger, Magnitude, Smaller
 from emdsl.algebra.indices import all_indices, holds, rename, replaced, walk
-from emdsl.algebra.nodes import Condition
 from emdsl.algebra.plates import columns_of
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Look, Ref
@@ -43,6 +42,7 @@ from emdsl.derive.elimination.remarks import Equation, Line, listed, remark
 from emdsl.derive.joint import Continuous, Term
 from emdsl.errors import ModelError
 from emdsl.model.ir import Model
+from emdsl.model.thresholds import is_jump
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,7 +188,7 @@ class Laplace(Crossed):
 
 def _check_smooth(terms: Iterable[Term], hidden: list[Continuous]) -> None:
     for term in terms:
-        corners = (node for node in walk(term.body) if isinstance(node, Magnitude | Larger | Smaller | Condition))
+        corners = (node for node in walk(term.body) if isinstance(node, Magnitude | Larger | Smaller) or is_jump(node))
         if any(holds(corner, *(unknown.array for unknown in hidden)) for corner in corners):
             cause = "crossed latents need a density that is smooth in them, and this line gives it a corner or a jump"
             fix = "Laplace's approximation goes by the curvature. For heavy tails, use Logistic or StudentT."

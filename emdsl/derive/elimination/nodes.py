@@ -7,7 +7,7 @@ import sympy
 from sympy import Expr
 
 from emdsl.algebra.indices import all_indices, arrays, free, holds, replaced, total, walk
-from emdsl.algebra.nodes import Condition, Delta, Masked, Seen
+from emdsl.algebra.nodes import Delta, Masked, Seen
 from emdsl.algebra.plates import columns_of, unit_of
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, Role, ordered, size_symbol
@@ -16,6 +16,7 @@ from emdsl.errors import ModelError, listing
 from emdsl.model.ir import Model
 from emdsl.model.laws import Dirichlet, index_over
 from emdsl.model.limits import MAX_INTEGRATED
+from emdsl.model.thresholds import is_jump
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +137,7 @@ def _check(model: Model, unknowns: list[Continuous], terms: list[Term]) -> None:
         if free(variable.law.support.low) or free(variable.law.support.high):
             raise ModelError(variable.span, f"{refusal} between bounds that vary", "Use constants for the bounds.")
         for term in terms:
-            if any(isinstance(node, Condition) and holds(node, unknown.array) for node in walk(term.body)):
+            if any(is_jump(node) and holds(node, unknown.array) for node in walk(term.body)):
                 cause = f"{refusal} across the jump that this line puts into its density"
                 raise ModelError(term.owner.span, cause, "Give the cases one support.")
             if term.owner.kind == "observed" and any(holds(e, variable.array) for e in _edges(term)):

@@ -30,7 +30,9 @@ class Side:
         table, self.rows = used_rows(self.model, record, data)
         self.problem: Problem = Predictor(compiler, record).problem(self.rows)
         self.logliks = self.terms(record.params, self.rows)
-        if not abs(self.logliks.sum() - record.loglik) < SLACK + 1e-9 * abs(record.loglik):
+        slack = SLACK + 1e-9 * abs(record.loglik) + 10 * (record.integration.get("error") or 0)
+        gap = abs(self.logliks.sum() - record.loglik)
+        if not (gap < slack or gap < min(1, 10 * self.problem.rounding(self.problem.at(record.params)))):
             raise DataError(
                 f"{title} was not fitted to {table.title}: its log-likelihood there is {self.logliks.sum():.4f}, "
                 f"and its own is {record.loglik:.4f}. Only fits to the same data can be compared."
