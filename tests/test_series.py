@@ -71,8 +71,18 @@ def test_a_very_wide_start_keeps_the_digits_of_a_vector_state(spread):
     assert fit.loglik + 2 * np.log(spread) == approx(-180.404011, abs=1e-5)
 
 
-def test_a_start_far_from_the_data_is_named():
-    assert "deviations from where the chain starts" in " ".join(bundled("local_level").fit({"y": NILE + 1e6}).warnings)
+@pytest.mark.parametrize(("steps", "level"), [(100, 1e6), (25, 52_000), (6, 1e9)])
+def test_a_start_far_from_the_data_is_refused_however_the_variances_swell(steps, level):
+    with pytest.raises(emdsl.Error, match="deviations from where the chain starts.*--set spread=") as refusal:
+        bundled("local_level").fit({"y": NILE[:steps] + level})
+    advised = emdsl.load("local_level", spread=str(refusal.value).rpartition("=")[2].rstrip("."))
+    near = emdsl.load("local_level", spread=1e7).fit({"y": NILE[:steps]})
+    assert advised.fit({"y": NILE[:steps] + level}).params["r"] == approx(near.params["r"], rel=1e-3)
+
+
+def test_so_is_a_slope_far_from_its_start():
+    with pytest.raises(emdsl.Error, match="the first value of slope 30 deviations"):
+        bundled("local_trend").fit({"y": NILE[:40] + 30_000 * np.arange(40)})
 
 
 def test_hamiltons_model():

@@ -22,7 +22,7 @@ from emdsl.runtime.blocks import Arrays
 FAR = 100  # deviations from zero
 TOO_FAR = 1e9  # at which an intercept and a slope cannot be told apart, unless the column is centred
 LOOKED_AT = 2000  # rows
-LOST = 0.02  # of their log-likelihood, by the rounding of the estimates alone
+LOST = 3e-4  # of the log-likelihood of each, by the rounding of the estimates alone
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Centring:
         rows = maximum.ground.sample.sample(LOOKED_AT, rng, problem.program.has_chain).rows
         as_read = measured_from(rows, {name: -origin for name, origin in self.origins.items()})
         centred, restored = problem.on_rows(rows).at(params), problem.on_rows(as_read).at(self.restored(params))
-        return abs(restored.objective - centred.objective)
+        return abs(restored.objective - centred.objective) / max(rows.weight.sum(), 100)
 
 
 def _origin(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

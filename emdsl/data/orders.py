@@ -6,7 +6,7 @@ from emdsl.data import cells, labels
 from emdsl.data.encoding import Encoder
 from emdsl.data.notation import is_number
 from emdsl.errors import DataError, UsageError, did_you_mean, listing, plural, printable, quote
-from emdsl.model.ir import Variable
+from emdsl.model.ir import Variable, inflated_levels
 
 
 def form(encoder: Encoder, label: str) -> str:
@@ -54,6 +54,12 @@ def check_ordinal(encoder: Encoder, variable: Variable, levels: list[list[str]],
                 f"{encoder.title}: {variable.name} is ordinal, so the labels of {quote(name)} need an order. "
                 f"It has {listing(found)}. Give them all, as in --levels {printable(name)}=LOWEST,...,HIGHEST"
             )
+        for level in inflated_levels(variable.law) if variable.law and all(map(is_number, found)) else ():
+            if level <= len(found) and found[level - 1] != str(level):
+                raise DataError(
+                    f"{encoder.title}: Point({level}) is level number {level} of {variable.name}, but the labels of "
+                    f"{quote(name)} are {listing(found)}. So that the two cannot be confused, code them from 1."
+                )
         if len(found) < max(size or 2, *map(len, levels)):
             raise DataError(
                 f"{encoder.title}: the column {quote(name)} has {plural(len(found), 'level')} ({listing(found)}), "

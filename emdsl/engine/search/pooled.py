@@ -32,9 +32,13 @@ def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generato
 
 def _with_loadings(problem: Problem, point: Point, rng: np.random.Generator) -> Point:
     """Those that have no formula stay at zero too. Inside a link, one is their natural unit."""
-    idle = [u for u in problem.program.unknowns if u.domain.is_real and u.is_numeric]
-    moved = {u.name: rng.uniform(0.3, 1, u.shape) for u in idle if np.abs(point.params[u.name]).max() < 1e-6}
-    return found if moved and (found := problem.at(point.params | moved)).is_valid else point
+    for name in (u.name for u in problem.program.unknowns if u.domain.is_real and u.is_numeric):
+        value = point.params[name]
+        if (is_idle := np.abs(value) < 1e-6).any():
+            moved = problem.at(point.params | {name: np.where(is_idle, rng.uniform(0.3, 1, np.shape(value)), value)})
+            # The slope on a covariate in large units is as small, but to move it costs far more.
+            point = moved if moved.objective > point.objective - 10 * (abs(point.objective) + 1) else point
+    return point
 
 
 def _blurred(problem: Problem, point: Point, units: float) -> Iterator[Point]:

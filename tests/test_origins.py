@@ -1,0 +1,92 @@
+"""A column's origin changes only what it should. The fit of the column near zero, moved by hand, is the oracle."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytest import approx
+
+import emdsl
+from emdsl.data import binding
+
+RNG = np.random.default_rng(0)
+GROUP, X = np.arange(240) // 6, RNG.integers(-8, 9, 240) / 4
+NOISE = np.round(64 * RNG.normal(size=240)) / 64  # so that a shift does not round it
+COUNTS = RNG.poisson(np.exp(0.5 * X))
+POISSON = "param a : real\nparam b : real\ndata x\nobserved y ~ Poisson(exp(a + b * x))\nlet rate = a + 2 * b"
+SLOPES = """
+    param m[2] : real
+    param G[2, 2] : covariance
+    param v : positive
+    data x
+    latent u[2] per g ~ MvNormal(m, G)
+    observed y ~ Normal(u[1] + u[2] * x, var=v)
+"""
+SLOPED = {"g": GROUP, "y": RNG.normal(size=40)[GROUP] + RNG.normal(1, 1, 40)[GROUP] * X + NOISE}
+
+
+@settings(max_examples=8)
+@given(st.integers(3, 12), st.sampled_from([-1, 1]))
+def test_a_covariate_far_from_zero_moves_the_intercept_alone(digits, sign):
+    origin, model = sign * 10.0**digits, emdsl.parse(POISSON)
+    near, far = (model.fit({"x": X + shift, "y": COUNTS}, se=True) for shift in (0, origin))
+    move = np.array([[1, -origin], [0, 1]])
+    assert (far.loglik, far.n_params, far.warnings) == (approx(near.loglik, abs=1e-7), 2, [])
+    assert [*far.params.values()] == approx(move @ [*near.params.values()], rel=1e-6)
+    assert far.vcov == approx(move @ near.vcov @ move.T, rel=1e-4)
+    assert far.derived["rate"] == approx(far.params["a"] + 2 * far.params["b"])
+
+
+def test_so_it_does_when_the_rows_are_streamed(tmp_path, monkeypatch):
+    monkeypatch.setattr(binding, "MAX_CELLS_IN_MEMORY", 10)
+    np.savetxt(tmp_path / "far.csv", np.c_[X + 1e12, COUNTS], "%.2f", ",", header="x,y", comments="")
+    near, far = (emdsl.parse(POISSON).fit(data) for data in ({"x": X, "y": COUNTS}, tmp_path / "far.csv"))
+    assert (far.loglik, far.params["b"]) == approx((near.loglik, near.params["b"]), abs=1e-6)
+
+
+def test_a_start_and_a_bootstrap_are_in_the_tables_terms():
+    model, table = emdsl.parse(POISSON), {"x": X + 2000, "y": COUNTS}
+    fit = model.fit(table, init={"a": -1000, "b": 0.5}, restarts=1, bootstrap=20)
+    assert fit._record.iterates[0]["a"] == approx(-1000)
+    assert fit.intervals["a"][0] < fit.params["a"] < fit.intervals["a"][1] < -500
+
+
+@pytest.mark.parametrize("origin", [2015, 2e5])
+def test_random_slopes_on_calendar_time_shear_the_covariance(origin):
+    near, far = (emdsl.parse(SLOPES).fit(SLOPED | {"x": X + shift}, se=True) for shift in (0, origin))
+    move = np.array([[1, -origin], [0, 1]])
+    assert (far.loglik, far.warnings) == (approx(near.loglik, abs=1e-6), [])
+    assert far.params["G"] == approx(move @ near.params["G"] @ move.T, rel=1e-4)
+    assert far.se["G"][1, 1] == approx(near.se["G"][1, 1], rel=1e-3)
+    means = [fit.predict(SLOPED | {"x": X + shift}, fitted=True)["y_mean"] for fit, shift in ((near, 0), (far, origin))]
+    assert means[1] == approx(means[0], abs=1e-3)
+
+
+def test_a_covariance_that_cannot_be_written_so_far_out_is_refused():
+    with pytest.raises(emdsl.Error, match="the values of 'x' lie .* from zero.*Subtract"):
+        emdsl.parse(SLOPES).fit(SLOPED | {"x": X + 1e10})
+
+
+@pytest.mark.parametrize(
+    ("name", "changed"), [("noisy_autoregression", "mu"), ("switching_autoregression", "mu"), ("student_t_1d", "mu")]
+)
+def test_an_outcome_far_from_zero_moves_its_mean_alone(name, changed):
+    y = np.convolve(NOISE, [1, 0.75, 0.5, 0.25], "valid") + NOISE[::-1][3:]
+    near, far = (emdsl.load(name).fit(y + shift) for shift in (0, 1e9))
+    assert far.loglik == approx(near.loglik, abs=1e-5)
+    assert far.params[changed] - 1e9 == approx(near.params[changed], abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("mean", "design"),
+    [
+        ("a + b * (x - 5000)", np.c_[np.ones(240), X]),
+        ("a * x + b * (x > 5000)", np.c_[X + 5000, X > 0]),
+        ("a + b * x * (x > 5000)", np.c_[np.ones(240), (X + 5000) * (X > 0)]),
+        ("a + b * log(x)", np.c_[np.ones(240), np.log(X + 5000)]),
+    ],
+)
+def test_a_model_that_depends_on_the_origin_keeps_it(mean, design):
+    text = f"param a : real\nparam b : real\ndata x\nobserved y ~ Normal({mean}, sd=1)"
+    fit = emdsl.parse(text).fit({"x": X + 5000, "y": X + NOISE})
+    assert [*fit.params.values()] == approx(np.linalg.lstsq(design, X + NOISE)[0], rel=1e-5)

@@ -1,0 +1,95 @@
+"""What is said of a fit beside its estimates: the count of its parameters, what is infinite, and which fit is better."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy.special import expit
+
+import emdsl
+
+TWO_PARAMETERS = """
+    param a[D] : real
+    param b[D] : real
+    latent ability ~ Normal(0, var=1)
+    observed x[d in D] ~ Bernoulli(logistic(b[d] + a[d] * ability))
+"""
+BY_PERSON = """
+    param mu : real
+    param v_person : positive
+    latent u per person ~ Normal(0, var=v_person)
+    observed y ~ Bernoulli(logistic(mu + u))
+"""
+
+
+def answers(seed, *cuts):
+    rng = np.random.default_rng(seed)
+    trait = rng.normal(size=250)
+    return np.transpose([np.digitize(1.3 * trait + rng.logistic(size=250), item) for item in cuts])
+
+
+@pytest.mark.parametrize("per", ["", "per g"])
+def test_the_predictors_of_a_single_class_are_not_counted(per):
+    rng, g = np.random.default_rng(0), np.arange(90) // 3
+    fit = emdsl.parse(f"""
+        const K = 1
+        param a[K] : real
+        param c[K] : real
+        param mu[K] : real
+        param s : positive
+        data w
+        latent z {per} ~ Categorical(softmax(a + c * w))
+        observed y ~ Normal(mu[z], sd=s)
+    """).fit({"g": g, "w": rng.normal(size=30)[g], "y": rng.normal(size=90)})
+    assert (fit.n_params, fit.converged, fit.warnings) == (2, True, [])
+
+
+@pytest.mark.parametrize("codes", [(1, 2), (3, 4), (1, 4), (2, 3)])
+def test_an_item_has_no_cuts_for_the_levels_that_it_lacks(codes):
+    """However its two answers are coded, it is the same item."""
+    table = answers(1, [0], *[[-1.3, 0, 1.3]] * 3) + 1
+    usual = emdsl.load("graded_response").fit(table, restarts=1)
+    table[:, 0] = np.array(codes)[table[:, 0] - 1]
+    fit = emdsl.load("graded_response").fit(table, se=True)
+    assert (fit.n_params, fit.converged, fit.warnings) == (4 + 1 + 3 * 3, True, [])
+    assert fit.loglik == approx(usual.loglik, abs=1e-4)
+    assert np.isfinite(fit.se["cuts"][0]).sum() == 1 and np.isfinite(fit.se["a"]).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("every", [1, 10])
+def test_an_item_that_all_got_right_is_infinite_and_leaves_the_others_alone(every, seed):
+    table = answers(2, [-1], [-0.5], [0], [0.5], [1])
+    without = emdsl.parse(TWO_PARAMETERS).fit(table, restarts=1)
+    fit = emdsl.parse(TWO_PARAMETERS).fit(np.c_[table, np.where(np.arange(250) % every, np.nan, 1)], seed=seed)
+    assert not fit.converged and "b[6] runs to infinity" in " ".join(fit.warnings)
+    assert fit.params["a"][:5] == approx(without.params["a"], abs=0.01) and (without.params["a"] > 0).all()
+
+
+@pytest.mark.parametrize("is_crossed", [False, True])
+def test_answers_that_are_alike_within_each_person_have_no_finite_variance(is_crossed):
+    rng = np.random.default_rng(3)
+    table = {"person": (person := rng.integers(15, size=200)), "item": rng.integers(10, size=200), "y": person % 2}
+    fit = (emdsl.load("crossed_logistic") if is_crossed else emdsl.parse(BY_PERSON)).fit(table, se=True, restarts=2)
+    assert not fit.converged and fit.se_notes["v_person"] == "infinite" and np.isnan(fit.se["mu"])
+
+
+def test_a_function_of_a_runaway_is_no_constant():
+    fit = emdsl.parse("""
+        param a : real
+        param b : real
+        data x
+        observed y ~ Bernoulli(logistic(a + b * x))
+        let at_zero = logistic(a)
+    """).fit({"x": np.arange(20), "y": 1 * (np.arange(20) > 9)}, se=True)
+    assert fit.se_notes["at_zero"] == "infinite"
+
+
+def test_a_fit_by_quadrature_is_compared_with_one_by_laplaces_method_on_its_terms():
+    """lme4 finds 15.74 with glmer on both sides."""
+    rng = np.random.default_rng(5)
+    person, item = np.repeat(np.arange(1000), 3), rng.integers(10, size=3000)
+    y = rng.binomial(1, expit(2 * rng.normal(size=1000)[person] + 0.45 * rng.normal(size=10)[item]))
+    table = {"person": person, "item": item, "y": y}
+    less, more = (model.fit(table, restarts=1) for model in (emdsl.parse(BY_PERSON), emdsl.load("crossed_logistic")))
+    assert less.loglik > more.loglik
+    assert [less.compare(more, table).lr, more.compare(less, table).lr] == approx([15.74] * 2, abs=0.02)
