@@ -1,6 +1,7 @@
 """What can go wrong, and how it is shown."""
 
 import difflib
+import shlex
 import textwrap
 import unicodedata
 from collections.abc import Iterable
@@ -82,6 +83,11 @@ def wrapped(line: str) -> str:
 def quote(text: object) -> str:
     shown = printable(str(text))
     return f"'{shown}'" if len(shown) <= 60 else f"'{shown[:57]}...'"
+
+
+def argument(text: str) -> str:
+    """Returns users' text as it would be typed after an option."""
+    return shlex.quote(printable(text[:60]))
 
 
 def listing(names: Iterable[str], most: int = 12) -> str:

@@ -10,12 +10,12 @@ import stat
 import tempfile
 import threading
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from emdsl.errors import Error, printable
+from emdsl.errors import Error, UsageError, printable, quote
 
 SPOOLED = 2**24  # bytes of output that wait in memory; more wait on disk
 
@@ -58,6 +58,14 @@ def read_text(path: Path) -> str:
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     with writing(path) as file:
         file.write(text.encode(errors="backslashreplace"))
+
+
+def check_no_input(path: str | os.PathLike[str], inputs: Iterable[str]) -> None:
+    """Refuses a path that is one of these files under any name. `-` is standard input."""
+    for name in inputs if os.path.isfile(path) else ():
+        with suppress(OSError):
+            if os.path.samestat(os.stat(path), os.stat(0 if name == "-" else name)):
+                raise UsageError(f"{quote(os.fspath(path))} is an input, and would be overwritten")
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:

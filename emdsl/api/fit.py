@@ -1,5 +1,6 @@
 """A fit, and what can be asked of it."""
 
+import glob
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from emdsl.api.judging import Comparison, Diagnosis, diagnosis, usual_sections
-from emdsl.api.values import true_numbers
+from emdsl.api.values import Codes, Names, checked_request, true_numbers, warn_if_unused
 from emdsl.compiler import Compiler
 from emdsl.data.binding import Bound, rows_of
+from emdsl.data.sources.opening import Input
 from emdsl.errors import Error, Source, UsageError, printable
 from emdsl.explain.lesson import lesson
-from emdsl.files import read_text, write_text
+from emdsl.files import check_no_input, read_text, write_text
 from emdsl.model.check import check_model
 from emdsl.results import plots, selection, summary
 from emdsl.results.comparison.findings import compared
@@ -79,7 +81,14 @@ class Fit(Summarised):
         return self._record.as_dict()
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        self._check_output(path)
         write_text(path, as_json(self._record.as_dict(to_save=True)))
+
+    def _check_output(self, path: str | os.PathLike[str], *others: str) -> None:
+        """A saved fit knows only what its data were called, so any file of that name is spared."""
+        namesake = os.path.join(os.path.dirname(path), os.path.basename(self._record.data["title"]))
+        data = self._bound.paths if self._bound else [*glob.glob(self._record.data["title"]), namesake]
+        check_no_input(path, [*data, self._compiler.model.source.path, *others])
 
     def __reduce__(self) -> tuple:
         return _from_text, (as_json(self._record.as_dict(to_save=True)), "the pickled fit")
@@ -99,19 +108,34 @@ class Fit(Summarised):
         return trace(self._compiler, self._record, self._bound, data)
 
     def _predictions(
-        self, data: Any, keep: bool = True, warn: Callable[[str], None] = warnings.warn, **more: Any
+        self,
+        data: Any,
+        keep: bool = True,
+        warn: Callable[[str], None] = warnings.warn,
+        columns: Names | None = None,
+        **more: Any,
     ) -> Iterator[Part]:
         predictor = Predictor(self._compiler, self._record, **more)
-        yield from predictor.parts(data, keep)
+        yield from predictor.parts(data, keep, checked_request(columns).columns)
         for notice in predictor.notices:
             warn(notice)
 
-    def predict(self, data: Any, *, fitted: bool = False, ahead: int = 0) -> Columns:
+    def predict(
+        self,
+        data: Any,
+        *,
+        fitted: bool = False,
+        ahead: int = 0,
+        columns: Names | None = None,
+        na: Codes = None,
+        time: str | None = None,
+    ) -> Columns:
         """For each row: the input's columns, then each latent's posterior, then the log-likelihood.
 
         `fitted` adds each outcome's mean and residual, and lets the table lack it. `ahead` continues each series.
+        `columns`, `na` and `time` are as for a fit, and are needed only where this table differs from that one.
         """
-        return as_columns(self._predictions(data, fitted=fitted, ahead=ahead))
+        return as_columns(self._predictions(Input.of(data, na, time), columns=columns, fitted=fitted, ahead=ahead))
 
     def compare(self, other: "Fit", data: Any) -> Comparison:
         """AIC, BIC, the likelihood ratio and Vuong's test. Both must have been fitted to these data."""
@@ -130,7 +154,9 @@ class Fit(Summarised):
     def sample(self, n: int | None = None, *, data: Any = None, seed: int = 0, latents: bool = False) -> Columns:
         """Rows drawn from the fit. Covariates and groups come from `data`. `latents` adds the latents' columns."""
         model = self._compiler.model
-        return simulated(model, design_of_fit(model, self._record, data), n, seed, latents)[0]
+        design = design_of_fit(model, self._record, data)
+        warn_if_unused(data, design.given)
+        return simulated(model, design, n, seed, latents)[0]
 
     def _panels(
         self, data: Any, shape: tuple[int, int] | None, truth: Mapping[str, Any] | None = None
@@ -182,10 +208,7 @@ class Fit(Summarised):
     ) -> None:
         """Writes one HTML page with the estimates, the plots, the diagnosis and the derivation."""
         record = self._record
-        if os.path.basename(path) == os.path.basename(record.data["title"]):  # as other methods take the data first
-            raise UsageError(
-                f"{os.fspath(path)} holds the data, and would be overwritten. Write report('fit.html', data)."
-            )
+        self._check_output(path, self._title, *Input.of(data).paths)  # other methods take the data first
         best = min((row for row in record.selection if "bic" in row), key=lambda row: row["bic"], default=None)
         comparison = Screen(selection.screen(record, record.selection, best).parts[1:]) if best else None
         derivation = (

@@ -16,7 +16,7 @@ from emdsl.api.fit import Fit
 from emdsl.api.fitting import Fitting, Uncertainty, checked_options
 from emdsl.api.selection import Selection, selected
 from emdsl.api.steps import Steps
-from emdsl.api.values import Names, checked_request, numbers, true_numbers
+from emdsl.api.values import Codes, Names, check_idle, checked_request, numbers, true_numbers, warn_if_unused
 from emdsl.compiler import Compiled, Compiler
 from emdsl.data import binding
 from emdsl.data.request import Request
@@ -93,6 +93,7 @@ class Model:
     def _means_const(self, keyword: str, value: Any) -> bool:
         """A const may have the name of an option. Then only a value that no const can have means the option."""
         is_name = isinstance(value, str) and (keyword != "backend" or value in backends.NAMES)
+        is_name |= keyword == "na" and isinstance(value, list | tuple) and any(isinstance(cell, str) for cell in value)
         is_option = is_name or isinstance(value, bool | Mapping | None)
         return not is_option and any(const.name == keyword for const in self._ir.consts)
 
@@ -114,6 +115,8 @@ class Model:
         columns: Names | None = None,
         weights: Any = None,
         levels: Names | None = None,
+        na: Codes = None,
+        time: str | None = None,
         drop_incomplete: bool = False,
         init: Mapping[str, Any] | None = None,
         seed: int = 0,
@@ -125,12 +128,13 @@ class Model:
         """
         if brief and exercises:
             raise UsageError("a problem sheet asks for the whole derivation, so it cannot be brief")
-        if data is None and (columns or init or weights is not None):
-            raise UsageError("columns, weights and starting values are for a worked example, which needs data")
+        check_idle(data, columns, weights, levels, na, time, drop_incomplete, init)
         compiled, worked = self._compiled(missing), None
         if data is not None:
             options = checked_options(init, seed=seed)
-            bound = self._bind(data, checked_request(columns, weights, levels, drop_incomplete), with_head=True)
+            bound = self._bind(
+                Input.of(data, na, time), checked_request(columns, weights, levels, drop_incomplete), with_head=True
+            )
             compiled = self._compiled([*(compiled.missing if missing else ()), *bound.tally.missing], bound)
             worked = example(compiled, bound, options.init, seed)
         return Lesson(self.name, lesson(compiled.derivation, brief=brief, why=why, exercises=exercises, example=worked))
@@ -147,15 +151,18 @@ class Model:
         columns: Names | None = None,
         weights: Any = None,
         levels: Names | None = None,
+        na: Codes = None,
+        time: str | None = None,
         drop_incomplete: bool = False,
     ) -> Screen:
         """The sizes, the columns that would be read, and how each parameter is updated. Nothing is fitted."""
+        check_idle(data, columns, weights, levels, na, time, drop_incomplete)
         ir, compiled, parts = self._ir, self._compiled(()), list[Grid | list[str]]()
         sizes = [f"{array.name} = {float(value):g}" for array, value in ir.consts.items() if not value.ndim]
         if data is None:
             sizes += [f"{size.name} is set by the data" for size in ir.free_sizes]
         else:
-            bound = self._bind(data, checked_request(columns, weights, levels, drop_incomplete))
+            bound = self._bind(Input.of(data, na, time), checked_request(columns, weights, levels, drop_incomplete))
             compiled = self._compiler.nested(bound.encoder.model.nesting).given(bound.tally.missing)
             link(compiled, bound.encoder.sizes, bound.encoder.levels)
             sizes += [f"{name} = {size}" for name, size in bound.encoder.sizes.items()]
@@ -184,6 +191,8 @@ class Model:
         data: Any = None,
         columns: Names | None = None,
         levels: Names | None = None,
+        na: Codes = None,
+        time: str | None = None,
         seed: int = 0,
         latents: bool = False,
     ) -> tables.Columns:
@@ -193,7 +202,10 @@ class Model:
         """
         if not isinstance(params, Mapping):
             raise UsageError('params maps parameters to their values, as in {"mu": [0, 1]}')
+        check_idle(data, columns, levels, na, time)
+        data = None if data is None else Input.of(data, na, time)
         design = design_of_values(self._ir, numbers(params, "the value"), data, checked_request(columns, levels=levels))
+        warn_if_unused(data, design.given)
         return simulated(self._ir, design, n, seed, latents)[0]
 
     def _bind(
@@ -213,6 +225,8 @@ class Model:
         columns: Names | None = None,
         weights: Any = None,
         levels: Names | None = None,
+        na: Codes = None,
+        time: str | None = None,
         drop_incomplete: bool = False,
         init: Mapping[str, Any] | None = None,
         restarts: int | None = None,
@@ -232,6 +246,7 @@ class Model:
         """Fits a path, a frame, a dict of arrays or one array. `weights` is a column's name, or the weights themselves.
 
         `levels` gives the order of a column's labels; the first is the reference.
+        `na` has codes or words for a missing cell, and `time` names the column by which each series is sorted.
         `robust`, `cluster` and `sampling_weights` give sandwich standard errors, and `bootstrap` percentile intervals.
         `tol` bounds the estimated distance of the log-likelihood from its limit.
         `backend` is "numpy", "fast", or "auto", which compiles a large job if the extra `fast` is installed.
@@ -240,7 +255,7 @@ class Model:
         options = checked_options(init, restarts, seed, max_iter, tol, accelerate, threads, backend, progress)
         wanted = Uncertainty(se=se, robust=robust, bootstrap=bootstrap)
         request = checked_request(columns, weights, levels, drop_incomplete, cluster, sampling_weights)
-        bound = self._bind(data, request, progress)
+        bound = self._bind(Input.of(data, na, time), request, progress)
         fitting = Fitting(self._compiler, bound, options)
         record = fitting.with_errors(wanted)
         return Fit(fitting.compiler, record, bound, fitting.interrupted)
@@ -254,6 +269,8 @@ class Model:
         columns: Names | None = None,
         weights: Any = None,
         levels: Names | None = None,
+        na: Codes = None,
+        time: str | None = None,
         drop_incomplete: bool = False,
         seed: int = 0,
         max_iter: int = 1000,
@@ -263,10 +280,9 @@ class Model:
         Parameters without an `init` start far from the maximum, where `seed` decides. `truth` has values to mark.
         """
         options, true = checked_options(init, seed=seed, max_iter=max_iter), true_numbers(truth)
-        bound = self._bind(data, checked_request(columns, weights, levels, drop_incomplete))
-        return Steps(
-            story(self._compiler.nested(bound.encoder.model.nesting), bound, options.init, true, options.settings)
-        )
+        bound = self._bind(Input.of(data, na, time), checked_request(columns, weights, levels, drop_incomplete))
+        compiler = self._compiler.nested(bound.encoder.model.nesting)
+        return Steps(story(compiler, bound, options.init, true, options.settings), [*bound.paths, self._ir.source.path])
 
     def select(
         self, data: Any, vary: Mapping[str, Iterable[Any]] | None = None, *, lrt: int = 0, **keywords: Any
@@ -349,8 +365,10 @@ def read(
     encoding: str = "utf-8-sig",
     case: str | None = None,
     scheduler: str | None = None,
+    na: Codes = None,
+    time: str | None = None,
 ) -> Input:
-    """A path, with what settles how it is read; or a frame, with `case`. Pass the result as `data`."""
+    """A path, with what settles how it is read; or a frame, with `case`, `na` and `time`. Pass the result as `data`."""
     sep = {"tab": "\t", "\\t": "\t", "space": " "}.get(sep or "", sep)
     if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n'):
         raise UsageError("the separator must be one character, or tab, or space")
@@ -363,7 +381,7 @@ def read(
     except LookupError:
         raise UsageError(f"there is no encoding {quote(encoding)}") from None
     layout = FileOptions(sep, decimal, header, skip, subheader, footer, sheet, encoding)
-    source = replace(Input.of(path), options=layout, case=case, scheduler=scheduler)
+    source = replace(Input.of(path, na, time), options=layout, case=case, scheduler=scheduler)
     if not source.is_path and (layout != FileOptions() or scheduler and not frames.is_on_dask(path)):
-        raise UsageError("for data that are no file, only `case` can be given")
+        raise UsageError("for data that are no file, only `case`, `na` and `time` can be given")
     return source

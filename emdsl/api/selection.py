@@ -14,6 +14,7 @@ from emdsl.api.fitting import Uncertainty, bootstrap_p, checked_options
 from emdsl.api.values import checked_request
 from emdsl.data.binding import Bound
 from emdsl.data.censored import KINDS
+from emdsl.data.sources.opening import Input
 from emdsl.errors import DataError, FitError, UsageError, listing, quote
 from emdsl.model.ties import LOOK_AS_FAR
 from emdsl.results import plots, selection
@@ -27,9 +28,10 @@ if TYPE_CHECKING:
 CENSORED = " (censored: "
 MAX_FITS = 200  # in one selection
 READING = ("columns", "weights", "levels", "drop_incomplete", "cluster", "sampling_weights")
+CELLS = ("na", "time")
 SEARCHING = ("init", "restarts", "seed", "max_iter", "tol", "accelerate", "threads", "backend", "progress")
 JUDGING = ("se", "robust", "bootstrap")
-YIELDING = ("backend", *READING[2:], *JUDGING[1:])  # to a const of the same name
+YIELDING = ("backend", *READING[2:], *CELLS, *JUDGING[1:])  # to a const of the same name
 
 
 class Selection(Summarised):
@@ -71,7 +73,7 @@ def selected(
     """`keywords` holds those of a fit, and consts to vary. `by_name` has the table tell the models apart."""
     given = {
         key: keywords.pop(key)
-        for key in (*READING, *SEARCHING, *JUDGING)
+        for key in (*READING, *CELLS, *SEARCHING, *JUDGING)
         if key in keywords and not (key in YIELDING and any(own._means_const(key, keywords[key]) for own in models))
     }
     ranges = {
@@ -83,7 +85,7 @@ def selected(
     if lrt and (len(ranges) > 1 or models[1:]) or lrt < 0:
         raise UsageError("the bootstrap test compares the values of one const, with a positive number of replicates")
     grid = list(_by_name(models, ranges) if by_name else (Cell(own, models[0], own) for own in _grid(ranges)))
-    return _fitted(grid, data, lrt, given)
+    return _fitted(grid, Input.of(data, given.get("na"), given.get("time")), lrt, given)
 
 
 def _grid(ranges: Mapping[str, list[Any]]) -> Iterator[Choice]:

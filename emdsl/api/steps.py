@@ -2,7 +2,7 @@
 
 import os
 
-from emdsl.files import write_text
+from emdsl.files import check_no_input, write_text
 from emdsl.results.stepping import page
 from emdsl.results.stepping.story import Story
 
@@ -10,11 +10,12 @@ from emdsl.results.stepping.story import Story
 class Steps:
     """Made by `Model.steps`. It shows itself in a notebook."""
 
-    def __init__(self, story: Story) -> None:
-        self._story, self._warnings = story, story.warnings
+    def __init__(self, story: Story, inputs: list[str]) -> None:
+        self._story, self._warnings, self._inputs = story, story.warnings, inputs
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one HTML page, which needs no network."""
+        check_no_input(path, self._inputs)
         write_text(path, page.whole(self._story))
 
     def __repr__(self) -> str:

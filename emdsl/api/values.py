@@ -1,5 +1,6 @@
 """Values of the parameters and names of columns, as a user types them."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from emdsl.errors import ModelError, UsageError
 from emdsl.model.check import constant_value
 
 Names = Mapping[str, str | Sequence[str]]
+Codes = str | float | Iterable[str | float] | None  # for a missing cell
 
 
 def numbers(given: Mapping[str, Any], what: str) -> dict[str, Any]:
@@ -47,6 +49,18 @@ def checked_request(
         cluster=cluster,
         sampling_weights=sampling_weights,
     )
+
+
+def check_idle(data: Any, *options: Any) -> None:
+    """Refuses options for reading a table where there is none."""
+    given = (option for option in options if option is not None and option is not False)
+    if data is None and any(not isinstance(option, Mapping | tuple) or option for option in given):
+        raise UsageError("columns, weights, starting values and the like are for reading a table, which needs data")
+
+
+def warn_if_unused(data: Any, rows: object) -> None:
+    if data is not None and rows is None:
+        warnings.warn("the model takes no covariates and no groups from the table, so it was not used.", stacklevel=3)
 
 
 def _lists(given: Names | None, usage: str) -> dict[str, list[str]]:

@@ -12,9 +12,11 @@ from typing import Any
 from warnings import catch_warnings
 
 import click
+from click.core import ParameterSource
 
 import emdsl
 from emdsl.cli import options
+from emdsl.cli.advice import for_command
 from emdsl.cli.terminal import check_output, emit, emit_rows, progress
 from emdsl.errors import Error, UsageError, did_you_mean, printable, quote
 from emdsl.files import bundled_models, opening_comment, read_text, subjects
@@ -46,7 +48,7 @@ class Commands(click.Group):
             message = (
                 str(error) if isinstance(error, Error) else "out of memory" if isinstance(error, MemoryError) else fault
             )
-            click.echo(f"error: {message}", err=True)
+            click.echo(f"error: {for_command(message, context)}", err=True)
             context.exit(2 if isinstance(error, UsageError) else 1)
 
 
@@ -77,9 +79,15 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
-def _data(path: str, given: dict[str, Any]) -> Any:
+def _data(path: str | None, given: dict[str, Any]) -> Any:
     """The path with its reading options, which are taken out of `given`."""
-    return emdsl.read(path, **{name: given.pop(name) for name in options.READING if name in given})
+    reading = {name: given.pop(name) for name in options.READING if name in given}
+    if path is not None:
+        return emdsl.read(path, **reading)
+    sources = map(click.get_current_context().get_parameter_source, reading)
+    for name in (name for name, source in zip(reading, sources) if source is ParameterSource.COMMANDLINE):
+        raise UsageError(f"--{name} says how to read a table, and none is given")
+    return None
 
 
 def _textbook(given: dict[str, Any], trace: bool) -> dict[str, Any]:
@@ -114,13 +122,15 @@ def _show(
     result: "emdsl.Fit | emdsl.Selection", fit: "emdsl.Fit", data: Any, trace: bool, style: str, output: str | None
 ) -> None:
     is_spared = bool(output and fit._interrupted and Path(output).is_file())
-    if output and not is_spared:
-        fit.save(output)
-    if trace and style != "text":
-        click.echo(f"{fit._trace(data)}\n", err=True)
-    elif trace:
-        emit(f"{fit._trace(data)}\n\n")
-    _print(result, style, fit.warnings)
+    try:
+        if output and not is_spared:
+            fit.save(output)
+    finally:  # a full disk must not cost the estimates
+        if trace and style != "text":
+            click.echo(f"{fit._trace(data)}\n", err=True)
+        elif trace:
+            emit(f"{fit._trace(data)}\n\n")
+        _print(result, style, fit.warnings)
     if is_spared:
         _warn(f"{output} was left as it is, since this fit was interrupted.")
     if fit._interrupted:
@@ -128,7 +138,7 @@ def _show(
 
 
 def _warn(warning: str) -> None:
-    click.echo(f"warning: {printable(warning)}", err=True)
+    click.echo(f"warning: {printable(for_command(warning, click.get_current_context().find_root()))}", err=True)
 
 
 @main.command()
@@ -203,7 +213,7 @@ def _with_consts(names: list[str], consts: dict[str, str]) -> "list[emdsl.Model]
 @click.option("--brief", is_flag=True, help="Only the algorithm.")
 @click.option("--why", is_flag=True, help="Add the proof, by Jensen's inequality, that the likelihood cannot fall.")
 @click.option("--exercises", is_flag=True, help="A problem sheet, with the answers at the end.")
-@click.option("--data", metavar="DATA", help="Add one iteration, worked with numbers on its first rows.")
+@options.data("Add one iteration, worked with numbers on its first rows.")
 @options.together(options.consts, options.missing, options.output("the lesson"))
 @options.together(
     options.binding, options.init("in the worked iteration (default: round numbers)"), options.seed, options.reading
@@ -213,11 +223,11 @@ def derive(
 ) -> None:
     """Print the derivation, as a lesson."""
     check_output(output, model, data=data)
-    source = _data(data or "", given)
+    source = _data(data, given)
     style = style or next(
         (name for name, suffix in FORMATS.items() if Path(output or "").suffix.lower() == suffix), "text"
     )
-    emit(emdsl.load(model, **consts).derive(data=source if data else None, **given).render(style), output)
+    emit(emdsl.load(model, **consts).derive(data=source, **given).render(style), output)
 
 
 @main.command("compile")
@@ -236,8 +246,8 @@ def compile_(model: str, output: str | None, consts: dict[str, str], **given: An
 @options.together(options.consts, options.binding, options.reading)
 def check(model: str, data: str | None, consts: dict[str, str], **given: Any) -> None:
     """Check a model, and data, without fitting."""
-    source = _data(data or "", given)
-    emit(f"{emdsl.load(model, **consts).check(source if data else None, **given)}\n")
+    source = _data(data, given)
+    emit(f"{emdsl.load(model, **consts).check(source, **given)}\n")
 
 
 @main.command()
@@ -245,7 +255,7 @@ def check(model: str, data: str | None, consts: dict[str, str], **given: Any) ->
 @click.argument("data")
 @click.option("--fitted", is_flag=True, help="Add each outcome's mean and residual. DATA may then lack the outcome.")
 @click.option("--ahead", type=click.IntRange(0), default=0, metavar="N", help="Continue each series by N steps.")
-@options.together(options.table_output, options.reading)
+@options.together(options.columns, options.table_output, options.reading)
 def predict(saved: str, data: str, output: str | None, **given: Any) -> None:
     """Each row's posteriors and log-likelihood, as CSV."""
     check_output(output, saved, data=data)
@@ -280,9 +290,11 @@ def diagnose(saved: str, data: str, distal: tuple[str, ...], output: str | None,
         raise UsageError("-o writes an HTML page. For the tables, choose a --format and redirect the output.")
     source, style = _data(data, given), _style(given)
     result = emdsl.load_fit(saved).diagnose(source, distal=distal)
-    if output:
-        emit(report(result._title, {"How well it fits": [Screen(result._parts), *result._panels]}), output)
-    _print(result, style)
+    try:
+        if output:
+            emit(report(result._title, {"How well it fits": [Screen(result._parts), *result._panels]}), output)
+    finally:
+        _print(result, style)
     if result._panels and not output and style == "text":
         emit("\nFor the residual and quantile plots, add -o diagnosis.html.\n")
 
@@ -296,17 +308,19 @@ def diagnose(saved: str, data: str, distal: tuple[str, ...], output: str | None,
 @click.option(
     "-n", "count", type=click.IntRange(1), metavar="N", help="Rows (default: as many as DATA or the fit has, or 100)."
 )
-@click.option("--data", metavar="DATA", help="A table with the covariates and groups; the same as giving DATA.")
+@options.data("A table with the covariates and groups; the same as giving DATA.")
 @click.option("--latents", is_flag=True, help="Add the latents' columns.")
 @options.together(options.consts, options.columns, options.levels, options.seed, options.table_output, options.reading)
 def sample(source: str, table: str | None, data: str | None, output: str | None, **given: Any) -> None:
     """Draw rows from a fit, or from a model with chosen values, as CSV."""
     from emdsl.results.parts import Part
 
+    if data and table:
+        raise UsageError("give the table either as DATA or with --data, and not both")
     path = data or table
     check_output(output, source, data=path)
     params, consts, columns = given["params"], given["consts"], given["columns"]
-    how = {"data": path and _data(path, given), "seed": given["seed"], "latents": given["latents"]}
+    how = {"data": _data(path, given), "seed": given["seed"], "latents": given["latents"]}
     if not _is_saved_fit(source, bool(params)):
         draw = functools.partial(emdsl.load(source, **consts).sample, params, columns=columns, levels=given["levels"])
     elif params or consts or columns or given["levels"]:

@@ -7,7 +7,20 @@ from typing import Any
 import click
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-READING = ("sep", "decimal", "header", "skip", "subheader", "footer", "sheet", "encoding", "case", "scheduler")
+READING = (
+    "sep",
+    "decimal",
+    "header",
+    "skip",
+    "subheader",
+    "footer",
+    "sheet",
+    "encoding",
+    "case",
+    "scheduler",
+    "na",
+    "time",
+)
 
 
 def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -49,6 +62,17 @@ def shape(context: click.Context, option: click.Parameter, text: str | None) -> 
     if text and not (len(sides) == 2 and all(side.strip().isdecimal() for side in sides)):
         raise click.BadParameter(f"{text!r} is not of the form 8x8")
     return (int(sides[0]), int(sides[1])) if text else None
+
+
+def data(purpose: str) -> Decorator:
+    """Of two tables click would keep the last, and the other would be neither read nor guarded."""
+
+    def only(context: click.Context, option: click.Parameter, paths: tuple[str, ...]) -> str | None:
+        if len(paths) > 1:
+            raise click.BadParameter("it is given twice")
+        return next(iter(paths), None)
+
+    return click.option("--data", metavar="DATA", multiple=True, callback=only, help=purpose)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -129,6 +153,10 @@ reading = together(
     click.option(
         "--case", type=click.Choice(["keep", "fold"]), help="Whether labels such as Yes and yes are two, or one."
     ),
+    click.option(
+        "--na", metavar="VALUE", multiple=True, help="A code or a word for a missing cell; none keeps every number."
+    ),
+    click.option("--time", metavar="COL", help="Sort each series by this column; none keeps the file's order."),
 )
 fitting = together(
     consts,

@@ -6,11 +6,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from emdsl.errors import Error, UsageError, printable, quote
-from emdsl.files import SPOOLED, check_writable, write_text, writing
+from emdsl.errors import Error, printable
+from emdsl.files import SPOOLED, bundled_models, check_no_input, check_writable, write_text, writing
 
 if TYPE_CHECKING:
     from emdsl.results.parts import Part
@@ -35,17 +35,15 @@ def progress() -> Iterator[Callable[[str], None] | None]:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def check_output(output: str | None, *inputs: str | None, data: str | None = None) -> None:
+def check_output(output: str | None, *inputs: str, data: str | None = None) -> None:
     """Before the work is done, rather than after. `data` may be a pattern, a folder or standard input."""
     if output is None:
         return
     if os.path.isfile(output):
         from emdsl.data.sources.files import expand
 
-        for name in (*filter(None, inputs), *(expand(data) if data else ())):
-            with suppress(OSError):
-                if os.path.samestat(os.stat(output), os.stat(0 if name == "-" else name)):
-                    raise UsageError(f"{quote(output)} is an input of this command, and would be overwritten")
+        bundled = [str(bundled_models().get(name.removesuffix(".em"), name)) for name in inputs]
+        check_no_input(output, [*inputs, *bundled, *(expand(data) if data else ())])
     check_writable(output)
 
 

@@ -1,15 +1,16 @@
 """A table bound to a model: the columns chosen, the levels and sizes found, the rows encoded."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
-from emdsl.data import cells, censored, labels, levels, shuffle, times, totals
+from emdsl.data import cells, censored, labels, levels, missing, nominal, shuffle, totals
 from emdsl.data.census import Census, census
-from emdsl.data.columns import GROUP, WEIGHT, Assignment, assign, wanted_names
+from emdsl.data.columns import WEIGHT, Assignment, assign, wanted_names
 from emdsl.data.encoding import Encoder
 from emdsl.data.groups import GroupError, arranged, codes_of, grouped, has_group, is_observed, nesting_in, together
 from emdsl.data.request import Request
@@ -18,6 +19,7 @@ from emdsl.data.sources.frames import is_reordered
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Batch, Table
 from emdsl.data.tally import Tally
+from emdsl.data.timeline import in_time
 from emdsl.engine.datasets import Dataset, InMemory
 from emdsl.engine.rows import joined, merged, take, with_cells, without
 from emdsl.engine.spool import Spooled
@@ -45,6 +47,8 @@ class Bound:
     notes: list[str]  # what was decided about the file
     warnings: list[str]  # what was read as it stands, and may be a mistake
     unread: list[str]  # the other columns
+    settled: Mapping[str, Any]  # how other tables are to be read
+    paths: list[str]  # of its files, which no output may replace
     head: Block | None = None  # the first rows as the table has them, if they were asked for
 
     @property
@@ -64,23 +68,22 @@ def bind(model: Model, source: Input, request: Request, progress: Progress = Non
         table, request = with_column(table, GIVEN_WEIGHTS, request.weights), replace(request, weights=GIVEN_WEIGHTS)
     assignment = assign(model.read, model.group_columns, table, request)
     encoder = Encoder.of(model, table, assignment, source.case == "fold", request.drop_incomplete)
+    table = in_time(table, encoder, source)
     seen = levels.labels_in(table, levels.label_positions(encoder), levels.only_of_groups(encoder))
     encoder = levels.with_levels(encoder, seen, counted := census(table, encoder), source.case)
-    bound = finished(encoder, table, assignment, seen, counted, source.case, *rows_of(table, encoder, progress))
-    if model.is_series:
-        doubts += times.doubts(table, encoder.used, encoder.positions.get(GROUP, []))
+    bound = finished(encoder, table, assignment, seen, counted, source, *rows_of(table, encoder, progress))
     return replace(bound, warnings=doubts + bound.warnings, head=_head(bound.encoder, table) if with_head else None)
 
 
 def _head(encoder: Encoder, table: Table) -> Block:
     """Equal rows are not merged here."""
     rows = next(usable_rows(encoder, table, Tally()))
-    return grouped(encoder.model, without(rows, [shuffle.KEY]), encoder.columns)
+    return grouped(encoder.model, without(rows, [shuffle.KEY]), encoder.columns, encoder.drop_incomplete)
 
 
 def encoded(encoder: Encoder, batch: Batch, tally: Tally) -> tuple[Block, np.ndarray]:
     """As the encoder gives them. A variable that has no column is missing, and so is the outcome of a void row."""
-    model, (rows, void) = encoder.model, encoder(batch)
+    model, (rows, void) = encoder.model, encoder(batch, tally)
     for cell in (cell for cell in model.cells if cell.array.name not in rows.cells):
         columns = [int(evaluate(axis.size, model.known(encoder.sizes))) for axis in cell.indices[:-1]]
         is_event = any(own.array == cell.array for own in model.events)
@@ -96,7 +99,9 @@ def usable_rows(encoder: Encoder, table: Table, tally: Tally, progress: Progress
     model, sums, done = encoder.model, totals.Totals(table), 0
     batches = table.batches(encoder.used)
     for batch in _ahead(batches) if _is_large(table, encoder) else batches:
-        rows = encoded(encoder, batch, tally)[0]
+        rows, void = encoded(encoder, batch, tally)
+        if not encoder.is_fitted:
+            encoder.check_blanks(batch, rows, void)
         if table.may_have_totals:
             sums.add(batch, _summable(encoder, batch, rows))
         is_filled = has_group(rows) if model.is_series else is_observed(model, rows)
@@ -152,7 +157,9 @@ def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
     elif model.is_series:  # the series ends with its last outcome
         rows = take(rows, np.arange(np.flatnonzero(is_observed(model, rows)).max(initial=-1) + 1))
     try:
-        rows = grouped(model, rows, encoder.columns)
+        seen = is_observed(model, rows).sum() if encoder.drop_incomplete else 0
+        rows = grouped(model, rows, encoder.columns, encoder.drop_incomplete)
+        tally.incomplete += int(seen and seen - is_observed(model, rows).sum())
     except GroupError as fault:
         tally.faults.append(fault.with_traceback(None))  # whose frames would hold the rows
         return take(rows, np.arange(0))
@@ -189,6 +196,7 @@ def in_one_block(encoder: Encoder, batches: Iterable[Block], tally: Tally) -> Bl
 
 
 def check_rows(encoder: Encoder, tally: Tally) -> None:
+    missing.doubts(tally.extremes, encoder.title, encoder.na)
     if tally.faults:
         raise DataError(str(min(tally.faults, key=lambda fault: fault.rank)))
     if not (tally.seen if encoder.model.ties_rows else tally.rows):
@@ -259,14 +267,16 @@ def finished(
     assignment: Assignment,
     seen: levels.Seen,
     counted: Census,
-    case: str | None,
+    source: Input,
     data: Dataset,
     tally: Tally,
 ) -> Bound:
-    seen = levels.with_groups(encoder, seen, tally.lookalikes, case)
+    seen = levels.with_groups(encoder, seen, tally.lookalikes, source.case)
     encoder = replace(encoder, model=nested(encoder.model, tally.nesting or encoder.model.nesting))
     notes = [*table.notes, *_about_coding(encoder), *_about_skipped(encoder.model, tally)]
     notes += _about_series(encoder.model, tally, assignment.set_aside)
+    if codes := [quote(code) for code in encoder.na if code != missing.NO_CODES]:
+        notes.append(f"cells that say {listing(codes)} were taken as missing")
     if table.notation.decimal == ",":
         notes.append("the comma was read as the decimal mark")
     for name in (variable.name for variable in encoder.model.observed if variable.name in tally.missing):
@@ -276,6 +286,11 @@ def finished(
         notes.append(f"{plural(gaps.sum(), 'cell')} of {name} missing, and taken as missing at random")
     notes += censored.described(encoder.model, tally.censored)
     doubts = list(censored.one_sided(encoder.model, tally.censored, encoder.columns, table.title))
+    doubts += [
+        *table.doubts,
+        *missing.doubts(tally.extremes, table.title, encoder.na),
+        *nominal.warnings(table, encoder),
+    ]
     doubts += _about_gaps(encoder.model, tally)
     doubts += censored.rounded_limits(encoder.model, tally.censored)
     return Bound(
@@ -285,6 +300,8 @@ def finished(
         has_header=table.has_header,
         set_aside=assignment.set_aside,
         unread=[name for at, name in enumerate(table.names) if at not in encoder.used],
+        settled=table.settled,
+        paths=source.paths,
         notes=notes,
         warnings=[*assignment.warnings, *levels.warnings(encoder, seen, counted), *doubts],
     )

@@ -1,6 +1,7 @@
 """The cells of one column, as text or as numbers."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -40,6 +41,56 @@ def cell_text(column: Column, row: int) -> str:
 
 def values_of(column: Column) -> list[Any]:
     return column.tolist() if isinstance(column, np.ndarray) else column.to_pylist()
+
+
+def joined(columns: Sequence[Column]) -> Column:
+    if len(columns) == 1:
+        return columns[0]
+    if len({str(getattr(column, "type", "")) for column in columns}) > 1:
+        return np.fromiter((cell for column in columns for cell in values_of(column)), object)
+    if isinstance(columns[0], np.ndarray):
+        return np.concatenate(columns)
+    import pyarrow as pa
+
+    return pa.concat_arrays(columns)
+
+
+def taken(column: Column, rows: np.ndarray) -> Column:
+    """Returns the cells of these rows, and an empty one for each row that is -1."""
+    if isinstance(column, np.ndarray):
+        if not (rows < 0).any():
+            return column[rows]
+        is_exact = is_numeric(column) and (column.dtype.kind == "f" or np.abs(column).max() < EXACT)
+        return np.where(rows < 0, np.nan if is_exact else np.array(None), column[rows])
+    import pyarrow as pa
+
+    buffers = np.packbits(rows >= 0, bitorder="little"), rows.clip(0).astype(np.int64)  # pa.array would import pandas
+    return column.take(pa.Array.from_buffers(pa.int64(), len(rows), list(map(pa.py_buffer, buffers))))
+
+
+def with_values(column: Column, where: np.ndarray, values: Sequence[Any]) -> Column:
+    changed = column.copy() if is_numeric(column) and set(map(type, values)) == {int} else None
+    changed = np.fromiter(values_of(column), object, len(column)) if changed is None else changed
+    changed[where] = np.fromiter(values, object, len(values))
+    return changed
+
+
+def among(column: Column, words: Collection[str]) -> np.ndarray:
+    """Marks the cells that are one of these words, in any letter case."""
+    if not words or is_numeric(column):
+        return np.zeros(len(column), bool)
+    if "string" not in str(getattr(column, "type", "")):
+        (texts, codes), folded = distinct(column), {word.casefold() for word in words}
+        return np.array([text.casefold() in folded for text in texts], bool)[codes]
+    from pyarrow import compute
+
+    pattern = rf"^\s*({'|'.join(map(re.escape, words))})\s*$"
+    matches = compute.match_substring_regex(column, pattern, ignore_case=True).cast("uint8")
+    return np.where(_are_null(column), "" in words, _as_numpy(matches, np.uint8).astype(bool))
+
+
+def are_missing(column: Column) -> np.ndarray:
+    return column != column if is_numeric(column) else among(column, MISSING)
 
 
 def unguarded(text: str) -> str:

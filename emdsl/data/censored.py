@@ -32,6 +32,15 @@ def idle_events(model: Model, read: Arrays) -> Arrays:
     return found
 
 
+def blanks_beside_limits(model: Model, rows: Block) -> Iterator[tuple[Variable, np.ndarray]]:
+    """Yields each variable that has limits in the table, with its cells [column, row] that have one and no value."""
+    for variable in model.censored:
+        for limit in variable.censoring.limits if variable.censoring else ():
+            is_blank = np.isnan(np.atleast_2d(rows[variable.name]))
+            if any(holds(limit, bound.array) for bound in model.bounds) and is_blank.any():
+                yield variable, is_blank & np.isfinite(by_cell(limit, variable, cell_values(model, rows)))
+
+
 def misfits(variable: Variable, values: Values) -> Iterator[Misfit]:
     censoring, is_seen = variable.censoring, ~np.isnan(np.atleast_2d(values[variable.array]))
     assert censoring

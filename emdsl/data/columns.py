@@ -111,7 +111,7 @@ def _named(variables: Sequence[Variable], table: Table, request: Request) -> Ite
     for variable in variables:
         name = variable.name
         runs = [(column, None) for column in request.columns[name]] if name in request.columns else variable.columns
-        if runs or name in table.owners or not (variable.axis or variable.ends) and find(table, name) is not None:
+        if runs or name in table.owners or not variable.axis and find(table, name) is not None:
             terms = terms_in(table, runs or [(name, None)], variable)
             if not variable.axis and len(terms) != (len(variable.ends) or 1):
                 what = "lies between two columns" if variable.ends else "is one number a row"
@@ -126,6 +126,7 @@ def assign(
     _check_names([*(variable.name for variable in variables), *groups], request)
     positions, terms = _of_the_rows(table, groups, request), dict(_named(variables, table, request))
     positions |= {name: list(dict.fromkeys(at for term in own for at, _ in term)) for name, own in terms.items()}
+    positions |= {v.name: [term[0][0] for term in terms[v.name]] for v in variables if v.ends and v.name in terms}
     taken, warnings = set(itertools.chain(*positions.values())), list[str]()
     left = {position: "" for position in range(len(table.names)) if position not in taken}  # each with its reason
     if waiting := [variable for variable in variables if variable.name not in positions]:

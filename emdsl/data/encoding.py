@@ -1,29 +1,32 @@
 """A batch of cells as the arrays of a model's variables, with every value checked."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
 
-from emdsl.data import cells, labels
-from emdsl.data.censored import idle_events
+from emdsl.algebra.indices import arrays
+from emdsl.data import cells, first_rows, labels, missing, signs
+from emdsl.data.censored import blanks_beside_limits, idle_events
 from emdsl.data.columns import GROUP, WEIGHT, Assignment
 from emdsl.data.design import Design
-from emdsl.data.groups import side_by_side
-from emdsl.data.notation import EITHER_WAY, SWAPPED, Notation, is_number
+from emdsl.data.groups import numbered, side_by_side, steps_in
+from emdsl.data.notation import EITHER_WAY, SWAPPED, Notation, is_number, value_of
 from emdsl.data.supports import first_fault
 from emdsl.data.table import Batch, Codebook, Table
+from emdsl.data.tally import Tally
 from emdsl.data.terms import takes_truth
-from emdsl.errors import DataError, listing, printable, quote
+from emdsl.errors import DataError, argument, listing, printable, quote
 from emdsl.model.ir import Model, Variable
-from emdsl.model.windows import as_interval
-from emdsl.runtime.blocks import CLUSTER, SAMPLING, Arrays, Block
+from emdsl.model.windows import as_interval, by_cell
+from emdsl.runtime.blocks import CLUSTER, SAMPLING, Arrays, Block, combinations_of
 
 Levels = dict[str, list[list[str]]]  # for each variable of labels, those of each of its columns
 Gaps = dict[str, np.ndarray]  # [column, row], for each variable that has any
-LIKE_A_LIMIT = re.compile(r"^[<>≤≥]|\+$|∞|\b(nd|b?lo[dq]|over|under)\b", re.IGNORECASE)
+LIKE_A_LIMIT = re.compile(r"^[<>≤≥]|\+$|∞|\b(n\.?d|b?lo[dq]|b[dq]l|over|under|below|above)\b|detect", re.IGNORECASE)
 TOO_LARGE = 1e150  # its square must be a number too
 
 
@@ -38,6 +41,7 @@ class Encoder:
     codebooks: Mapping[int, Codebook]
     positions: Mapping[str, list[int]]
     fold_case: bool
+    na: Sequence[str] = ()  # what the user has said of missing cells
     levels: Levels = field(default_factory=dict)
     sizes: Mapping[str, int] = field(default_factory=dict)
     designs: Mapping[str, Design] = field(default_factory=dict)
@@ -60,6 +64,7 @@ class Encoder:
             orders=assignment.orders,
             fold_case=fold_case,
             drop_incomplete=drop,
+            na=table.settled.get("na", ()),
         )
 
     @property
@@ -89,15 +94,22 @@ class Encoder:
     def fail(self, batch: Batch, position: int, row: int, cause: str) -> NoReturn:
         text = cells.cell_text(batch.columns[position], row)
         cell = "the cell is missing" if cells.is_missing(text) else f"the value {quote(text)}"
+        if is_number(text) and missing.is_usual(value_of(text)) and "--" not in cause:
+            cause = f"{cause.rstrip('.')}. {missing.advice(text)}"
         raise DataError(f"{self.title}, {batch.place(row)}, column {quote(self.names[position])}: {cell}{cause}")
 
-    def __call__(self, batch: Batch) -> tuple[Block, np.ndarray]:
+    def __call__(self, batch: Batch, tally: Tally | None = None) -> tuple[Block, np.ndarray]:
         """The rows, and which are void: with no outcome, and lacking something else too, if there is anything else.
 
         So are those that lack a covariate, if they are to be dropped.
         Groups are still labels: whole numbers, or else text, with None where a void row has none.
+        The tally learns of the extremes of each column.
         """
         read, groups = self.sources(batch), None
+        self._settle_signs(batch, read)
+        if tally:
+            for position, values in self._measurements(read):
+                tally.watch(self.names[position], missing.Extremes.of(values))
         read |= {name: self._numbers(batch, self.positions[name][0], False) for name in self._roles(WEIGHT, SAMPLING)}
         read |= {name: self._levels(batch, self.positions[name][0], self.clusters) for name in self._roles(CLUSTER)}
         intervals = [variable for variable in self.model.censored if variable.ends and variable.name in read]
@@ -108,6 +120,7 @@ class Encoder:
         if GROUP in self.positions:
             columns, lacking = zip(*(self._groups(batch, position) for position in self.positions[GROUP]))
             groups, gaps[GROUP] = side_by_side(columns), np.array(lacking)
+        self._excuse_first_rows(batch, gaps)
         void = self._void(gaps, len(batch)) | self._left_out(read, gaps)
         self._check_given(batch, read, gaps, void)
 
@@ -125,6 +138,58 @@ class Encoder:
         for variable in intervals:  # their ends are brought to the support only once they have been checked
             read |= as_interval(variable, *(read[end.name] for end in variable.ends))
         return replace(rows, cells=read), void
+
+    def _settle_signs(self, batch: Batch, read: Arrays) -> None:
+        for variable in (variable for variable in self.model.censored if variable.name in read):
+            lines = [signs.signs_in(batch.columns[at]) for at in self.positions[variable.name]]
+            if any(line is not None for line in lines):
+                table = np.array([np.zeros(len(batch), int) if line is None else line for line in lines])
+                signs.Signed(self.model, variable, table, read, partial(self._refuse, batch, variable.name)).settle()
+
+    def _measurements(self, read: Arrays) -> Iterator[tuple[int, np.ndarray]]:
+        """Yields each column in which a code would pass for a value. A limit is none, and nor is a value at one."""
+        known = {**self.model.consts, **{v.array: read[v.name] for v in self.model.read if v.name in read}}
+        factors = self.factors
+        for variable in (v for v in self.model.read if v.name in read and v not in self.model.bounds):
+            table = np.atleast_2d(read[variable.name])
+            for limit in variable.censoring.limits if variable.censoring else ():
+                if not limit.is_infinite and set(arrays(limit, "data")) <= set(known):
+                    table = np.where(table == by_cell(limit, variable, known), np.nan, table)
+            if variable.is_ordinal:
+                scales = (np.array([np.nan, *map(value_of, levels)]) for levels in self.levels[variable.name])
+                table = np.array([scale[np.nan_to_num(line).astype(int)] for scale, line in zip(scales, table)])
+            if variable.levels is None or variable.is_ordinal:
+                yield from (pair for pair in zip(self.positions[variable.name], table) if pair[0] not in factors)
+
+    def _excuse_first_rows(self, batch: Batch, gaps: Gaps) -> None:
+        """A row that comes early in this batch may come late in its series. That shows once the rows are grouped."""
+        for name, count in first_rows.unread(self.model).items() if gaps else ():
+            if name in gaps:
+                gaps[name] = gaps[name] & (steps_in(self.series(batch)) >= count)
+
+    def series(self, batch: Batch) -> np.ndarray:
+        """Numbers the series of each row, in the order in which they come. A row that names none has -1."""
+        if GROUP not in self.positions:
+            return np.zeros(len(batch), int)
+        columns, lacking = zip(*(self._groups(batch, position) for position in self.positions[GROUP]))
+        codes = combinations_of(*(numbered(column)[1] if column.dtype == object else column for column in columns))
+        return np.where(np.any(lacking, 0), -1, codes)
+
+    def check_blanks(self, batch: Batch, rows: Block, void: np.ndarray) -> None:
+        """A laboratory leaves a cell empty for what it did not detect, and also for what it did not measure."""
+        for variable, is_blank in blanks_beside_limits(self.model, rows):
+            for position, line in zip(self.positions[variable.name], is_blank & ~void):
+                if not line.any():
+                    continue
+                texts, codes = cells.distinct(cells.taken(batch.as_written(position), np.flatnonzero(line)))
+                for text in (text for text in texts if cells.is_missing(text) and text not in self.na):
+                    self.fail(
+                        batch,
+                        position,
+                        int(np.flatnonzero(line)[(codes == texts.index(text)).argmax()]),
+                        ", but the row has a limit. If the value was beyond that, write the limit in its place, as in "
+                        f"<0.5. If such cells were not measured, say --na {argument(text)}.",
+                    )
 
     def _ends(self, batch: Batch, variable: Variable, cells: np.ndarray) -> Arrays:
         """An empty one is open."""
@@ -154,7 +219,7 @@ class Encoder:
         elif (matrix := batch.matrix(own)) is not None:
             table = np.asarray(matrix, float)
         else:
-            lines = [self._numbers(batch, position, truth) for position in own]
+            lines = [self._numbers(batch, position, truth, bool(variable.censoring)) for position in own]
             table = lines[0][None] if len(lines) == 1 else np.stack(lines)
         return table if variable.axis or variable.ends else table[0]
 
@@ -174,7 +239,7 @@ class Encoder:
 
     def _groups(self, batch: Batch, position: int) -> tuple[np.ndarray, np.ndarray]:
         """Their labels, and which are missing."""
-        if (whole := cells.whole_numbers(batch.columns[position])) is not None:
+        if (whole := cells.whole_numbers(missing.identifiers(batch, position))) is not None:
             return whole, np.zeros(len(whole), bool)
         texts, codes = self._labels(batch, position)
         found = np.array([None if cells.is_missing(text) else self.label(text) for text in texts], object)
@@ -207,7 +272,7 @@ class Encoder:
         needed = {
             v.name: f"{v.name} is data, which the model does not explain, so it cannot be left out. "
             + "Where a row has no limit, write Inf or -Inf. " * (v in self.model.bounds and bool(self.model.censored))
-            + "To fit without such rows, say --drop-incomplete."
+            + "Fill it in, or remove the row. To fit without such rows, say --drop-incomplete."
             for v in self.model.read
             if v.kind == "data"
         }
@@ -230,19 +295,20 @@ class Encoder:
             row, column = np.argwhere(bad.T)[0]
             self.fail(batch, self.positions[name][column], int(row), cause)
 
-    def _numbers(self, batch: Batch, position: int, truth: bool) -> np.ndarray:
-        values, bad = cells.numbers(batch.columns[position], self.notation, truth)
+    def _numbers(self, batch: Batch, position: int, truth: bool, is_censored: bool = False) -> np.ndarray:
+        column = signs.unsigned(batch.columns[position]) if is_censored else batch.columns[position]
+        values, bad = cells.numbers(column, self.notation, truth)
         if bad is not None:
             row = int(bad.argmax())
-            cause = self._why_no_number(cells.cell_text(batch.columns[position], row))
-            if truth and cause.endswith("number.") and not self.is_fitted:
+            cause = self._why_no_number(cells.cell_text(column, row), is_censored)
+            if truth and "--na" in cause and not self.is_fitted:
                 cause += (
                     f" If the column holds labels, give their order with --levels {printable(self.names[position])}=..."
                 )
             self.fail(batch, position, row, cause)
         return values
 
-    def _why_no_number(self, text: str) -> str:
+    def _why_no_number(self, text: str, is_censored: bool) -> str:
         other = self.notation.decimal.translate(SWAPPED)
         if EITHER_WAY.fullmatch(text):
             mark = text[-4]
@@ -250,14 +316,14 @@ class Encoder:
             return f" can be read in two ways. {fix} and if it marks thousands, --decimal {mark.translate(SWAPPED)}"
         if is_number(text):
             return f" is not a number. If {quote(other)} is the decimal mark, say --decimal {other}"
-        if text in labels.NON_ANSWERS or text == "None":
-            return " is not a number. Leave a missing cell empty, or write NA."
-        if self.model.censored and LIKE_A_LIMIT.search(text):
+        if is_censored and LIKE_A_LIMIT.search(text):
+            return " is not a number. Write a censored value with its limit, as in <0.5 or >100."
+        if signs.SIGNED.match(text):
             return (
-                " is not a number. Write a censored value as its limit, "
-                "and an interval's open end as Inf or as an empty cell."
+                " is not a number. If it is an outcome that is known only to lie beyond a limit, declare that: "
+                "observed y ~ Censored(LAW, lower=LIMIT), or upper=LIMIT, or IntervalCensored(LAW) for several limits."
             )
-        return " is not a number."
+        return f" is not a number. {missing.advice(text)}"
 
     def _labels(self, batch: Batch, position: int) -> tuple[list[str], np.ndarray]:
         texts, codes = cells.distinct(batch.columns[position])
@@ -282,5 +348,8 @@ class Encoder:
 
         values = np.array(list(map(level, texts)), float)
         if (values == 0).any():
-            self.fail(batch, position, int((values[codes] == 0).argmax()), f" is none of the levels {listing(known)}")
+            row = int((values[codes] == 0).argmax())
+            self.fail(
+                batch, position, row, f" is none of the levels {listing(known)}. {missing.advice(texts[codes[row]])}"
+            )
         return values[codes]

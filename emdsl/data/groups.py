@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from emdsl.algebra.symbols import ROW
+from emdsl.data.first_rows import with_stand_ins
 from emdsl.engine.rows import as_text, marked, with_cells
 from emdsl.errors import DataError, quote
 from emdsl.model.groupings import Grouping, Nesting, nesting_from
@@ -27,8 +28,8 @@ class GroupError(DataError):
 
 def is_observed(model: Model, rows: Block) -> np.ndarray:
     """Whether a row has any outcome."""
-    tables = [np.atleast_2d(rows[variable.name]) for variable in model.observed]
-    if any(not np.isnan(table[0].sum()) for table in tables):  # one full column settles it
+    tables = [np.atleast_2d(rows[variable.name]) for variable in model.observed if variable.name in rows.cells]
+    if not tables or any(not np.isnan(table[0].sum()) for table in tables):  # one full column settles it
         return np.ones(len(rows), bool)
     return ~np.logical_and.reduce([np.isnan(table).all(0) for table in tables])
 
@@ -44,6 +45,13 @@ def numbered(labels: np.ndarray) -> tuple[list[str], np.ndarray]:
     numbers: dict[str, int] = {}
     codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()], np.intp)
     return list(numbers), codes
+
+
+def steps_in(series: np.ndarray) -> np.ndarray:
+    """Returns each row's place in its series, counted from 0."""
+    order, steps = np.argsort(series, kind="stable"), np.empty(len(series), int)
+    steps[order] = np.arange(len(series)) - np.searchsorted(series[order], series[order])
+    return steps
 
 
 def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
@@ -108,13 +116,13 @@ def together(model: Model, rows: Block) -> Block:
     return in_groups(rows, openings[codes])
 
 
-def grouped(model: Model, rows: Block, columns: Names) -> Block:
+def grouped(model: Model, rows: Block, columns: Names, drop_incomplete: bool = False) -> Block:
     """As an E-step needs them: together, checked, and without their labels."""
     if not model.ties_rows:
         return rows
     rows = together(model, rows)
     if model.is_series:
-        rows = _with_gaps_bridged(model, rows, columns)
+        rows = _with_gaps_bridged(model, with_stand_ins(model, rows), columns, drop_incomplete)
     if model.group:
         _check_constant(model, rows, columns)
         _check_nested(model, rows)
@@ -153,7 +161,7 @@ def _check_nested(model: Model, rows: Block) -> None:
             raise GroupError(cause, (2, _opening(rows, row)))
 
 
-def _with_gaps_bridged(model: Model, rows: Block, columns: Names) -> Block:
+def _with_gaps_bridged(model: Model, rows: Block, columns: Names, drop_incomplete: bool) -> Block:
     """A step with no outcome may lack covariates too.
 
     Those that only the outcome depends on are then never used, so any of the series' values can stand in. One that a
@@ -171,20 +179,20 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names) -> Block:
     incomplete = np.logical_or.reduce([own.any(0) for own in gaps.values()])
     donor = first_in_series(~incomplete)
     kept = donor < len(steps)
+    if drop_incomplete:
+        outcomes = [variable.name for variable in model.observed if variable.name in rows.cells]
+        rows = with_cells(rows, {name: np.where(incomplete, np.nan, rows[name]) for name in outcomes})
     for turn, (variable, own) in enumerate(gaps.items()):
         is_parent = any(variable.array in latent.parents for latent in model.latents if latent.unit == ROW)
+        is_lost, why = own.any(0), "The outcome there depends on it"
         if is_parent or variable.name in model.looked_back_at:
-            end = first_in_series(own.any(0))
-            kept &= steps < end
-            if (cut_off := (steps > end) & is_observed(model, rows)).any():
-                gap = end[cut_off.argmax()]
-                name = columns[variable.name][own[:, gap].argmax()]
-                where = _whose(model, rows, gap)
-                raise GroupError(
-                    f"the column {quote(name)} is missing in step {gap - starts[series[gap]] + 1:,} of {where}. "
-                    f"A {'latent' if is_parent else 'later row'} depends on it, "
-                    "so the later steps cannot do without it.",
-                    (0, turn, _opening(rows, gap)),
-                )
+            is_lost = steps >= first_in_series(is_lost)
+            kept &= ~is_lost
+            why = f"A {'latent' if is_parent else 'later row'} depends on it, so the later steps cannot do without it"
+        for row in np.flatnonzero(is_lost & is_observed(model, rows))[:1]:
+            gap = np.flatnonzero(is_lost & (series == series[row]))[0]
+            name, step = columns[variable.name][own[:, gap].argmax()], gap - starts[series[gap]] + 1
+            cause = f"the column {quote(name)} is missing in step {step:,} of {_whose(model, rows, gap)}. {why}."
+            raise GroupError(cause, (0, turn, _opening(rows, gap)))
     source = np.where(incomplete & kept, donor, steps)
     return marked(with_cells(rows, {own.name: rows[own.name][..., source] for own in gaps}), kept)

@@ -9,7 +9,7 @@ from sympy import Expr, S
 
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.nodes import Condition
-from emdsl.data import cells, labels, orders
+from emdsl.data import cells, labels, missing, orders
 from emdsl.data.census import Census
 from emdsl.data.columns import GROUP
 from emdsl.data.design import Design
@@ -25,6 +25,7 @@ from emdsl.runtime.blocks import CLUSTER
 Seen = dict[int, set[str]]  # the labels in each column
 COMMON = 5  # rows of a typical label, beside which one of a single row stands out
 FEW = 3  # labels, among which one that is the column's name is taken for a header
+ANY_CODE = "If one stands for a missing cell, name it with --na."
 
 
 def label_positions(encoder: Encoder) -> list[int]:
@@ -93,7 +94,6 @@ def with_groups(encoder: Encoder, seen: Seen, more: set[str], case: str | None) 
 def warnings(encoder: Encoder, seen: Seen, census: Census) -> Iterator[str]:
     """About labels that were taken as they are written, and may mean something else."""
     yield from _about_comparisons(encoder)
-    yield from _about_codes(encoder)
     for position, counts in census.labels.items():
         if (lone := [text for text in counts if counts[text] == 1]) and np.median([*counts.values()]) >= COMMON:
             yield f"only one row has {listing(map(quote, lone), 5)} in {_column(encoder, position)}. Is that a slip?"
@@ -112,21 +112,7 @@ def warnings(encoder: Encoder, seen: Seen, census: Census) -> Iterator[str]:
             )
         for text in sorted(texts & labels.NON_ANSWERS):
             if text != "-" or "+" not in texts:
-                yield (
-                    f"{quote(text)} in {_column(encoder, position)} is taken as a label. "
-                    "If it stands for a missing cell, leave that empty."
-                )
-
-
-def _about_codes(encoder: Encoder) -> Iterator[str]:
-    covariates = (v for v in encoder.model.read if v.kind == "data" and v.levels is None)
-    positions = {at for variable in covariates for at in encoder.positions.get(variable.name, [])}
-    for position in sorted(positions - set(encoder.factors)):
-        if len(encoder.codebooks.get(position, ())) > 2:
-            yield (
-                f"{_column(encoder, position)} is a factor or has value labels, and was read as numbers. "
-                f"For an indicator of each level, write factor({printable(encoder.names[position])})."
-            )
+                yield f"{quote(text)} in {_column(encoder, position)} is taken as a label. {missing.advice(text)}"
 
 
 def _about_comparisons(encoder: Encoder) -> Iterator[str]:
@@ -160,7 +146,9 @@ def _check_count(encoder: Encoder, variable: Variable, position: int, found: lis
     if len(found) > (size or limits.MAX_SIZE):
         most = f"{variable.name} takes {size}" if size else f"the limit is {limits.MAX_SIZE:,}"
         count = plural(len(found), "different value")
-        raise DataError(f"{encoder.title}: {_column(encoder, position)} has {count} ({listing(found)}), but {most}")
+        raise DataError(
+            f"{encoder.title}: {_column(encoder, position)} has {count} ({listing(found)}), but {most}. {ANY_CODE}"
+        )
 
 
 def _check_header_once(encoder: Encoder, seen: Seen) -> None:
@@ -172,12 +160,18 @@ def _check_header_once(encoder: Encoder, seen: Seen) -> None:
         )
 
 
-def _check_events(encoder: Encoder, designs: Mapping[str, Design]) -> None:
+def _check_events(encoder: Encoder, designs: Mapping[str, Design], census: Census) -> None:
     """The alphabet would make "survived" the event, and "died" a censored row."""
     for name in (variable.name for variable in encoder.model.events if variable.name in designs):
         for position, own in zip(encoder.positions[name], designs[name].levels):
+            column = encoder.names[position]
+            if own and len(own) > 2 and not encoder.model.variable(name).axis:
+                odd = own[-1] if position in encoder.orders else min(own, key=census.labels[position].__getitem__)
+                raise DataError(
+                    f"{encoder.title}: the column {quote(column)} marks the events, so it takes two labels, but it has "
+                    f"{listing(own)}. Is {quote(odd)} neither of the two? {missing.advice(odd)}"
+                )
             if own and position not in encoder.orders:
-                column = encoder.names[position]
                 raise DataError(
                     f"{encoder.title}: the column {quote(column)} marks the events with labels: {listing(own)}. "
                     f"Say which is which: --levels {printable(column)}=CENSORED,EVENT"
@@ -193,7 +187,7 @@ def with_levels(
     with_groups(encoder, seen, set(), case)
     _check_header_once(encoder, seen)
     designs = {v.name: _filled(encoder, v, seen, census, case) for v in read if v.name in encoder.designs}
-    _check_events(encoder, designs)
+    _check_events(encoder, designs, census)
     scale = census.rows / census.sampling if census.sampling else 1
     encoder, sizes = (
         replace(encoder, designs=designs, clusters=clusters(encoder, seen, case), sampling_scale=scale),
@@ -256,6 +250,8 @@ def _filled(encoder: Encoder, variable: Variable, seen: Seen, census: Census, ca
             raise DataError(
                 f"{encoder.title}: {_column(encoder, position)} has {plural(len(used), 'label')} in the rows that "
                 f"are used ({listing(used)}), and {variable.name} needs {size or 'at least 2'}"
+                + f". {ANY_CODE}"
+                * (len(used) > 2)
             )
         levels.append(None if marked is None else used)
         unused.append(sorted(set(every) - set(used)))

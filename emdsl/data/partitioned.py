@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data import census, levels, shuffle
+from emdsl.data import census, levels, missing, shuffle
 from emdsl.data.binding import (
     GIVEN_WEIGHTS,
     Bound,
@@ -27,6 +27,7 @@ from emdsl.data.sources.arrays import as_array, with_column
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Table
 from emdsl.data.tally import Tally
+from emdsl.data.timeline import in_time
 from emdsl.engine.reserve import Extent
 from emdsl.engine.rows import joined
 from emdsl.errors import DataError, Error, listing
@@ -93,6 +94,7 @@ class _Parts:
         from emdsl.engine import cluster
 
         self.scheduler = cluster.client(source.scheduler) if source.scheduler else None
+        self.na = source.na
         self.recipes: list[tuple]
         if source.is_path:  # workers have working directories of their own
             paths, pattern = map(os.path.abspath, files.expand(source.data)), os.path.abspath(source.data)
@@ -106,7 +108,7 @@ class _Parts:
 
         fixed = [dask.delayed(argument, traverse=False) for argument in arguments]
         tasks = zip(self.recipes, self.weights)
-        return [dask.delayed(_on_table)(work, opener, rest, own, *fixed) for (opener, *rest), own in tasks]
+        return [dask.delayed(_on_table)(work, opener, rest, self.na, own, *fixed) for (opener, *rest), own in tasks]
 
     def computed(self, tasks: list[Any]) -> tuple:
         from emdsl.engine import cluster
@@ -125,8 +127,10 @@ class _Parts:
         self.weights = np.split(column, np.cumsum(counts)[:-1])
 
 
-def _on_table(work: Callable[..., Any], opener: Callable[..., Table], rest: list, weights: Any, *arguments: Any) -> Any:
-    table = opener(*rest)
+def _on_table(
+    work: Callable[..., Any], opener: Callable[..., Table], rest: list, na: tuple, weights: Any, *arguments: Any
+) -> Any:
+    table = missing.without_codes(opener(*rest), na)
     return work(table if weights is None else with_column(table, GIVEN_WEIGHTS, weights), *arguments)
 
 
@@ -154,6 +158,7 @@ def bind(model: Model, source: Input, request: Request) -> Bound:
         table = replace(table, names=[*table.names, GIVEN_WEIGHTS])
 
     encoder = Encoder.of(model, table, assignment, source.case == "fold", request.drop_incomplete)
+    table = in_time(table, encoder, source)
     positions, groups = levels.label_positions(encoder), levels.only_of_groups(encoder)
     found = parts.computed(parts.each(levels.labels_in, positions, groups)) if positions else ()
     seen = {position: set().union(*(own[position] for own in found)) for position in positions}
@@ -165,4 +170,4 @@ def bind(model: Model, source: Input, request: Request) -> Bound:
     tally = functools.reduce(operator.add, about[len(rows) :])
     check_rows(encoder, tally)
     dataset = cluster.Cluster(kept[: len(rows)], about[: len(rows)], model.is_series, parts.scheduler)
-    return finished(encoder, table, assignment, seen, counted, source.case, dataset, tally)
+    return finished(encoder, table, assignment, seen, counted, source, dataset, tally)

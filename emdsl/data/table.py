@@ -21,9 +21,13 @@ class Batch:
     columns: Mapping[int, Column]
     place: Callable[[int], str]  # where a row of the batch is, in words
     matrix: Callable[[Sequence[int]], np.ndarray | None] = lambda positions: None  # numeric columns without a copy
+    originals: Mapping[int, Column] = field(default_factory=dict)  # of columns whose codes for a gap were emptied
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
+
+    def as_written(self, position: int) -> Column:
+        return self.originals.get(position, self.columns[position])
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,10 @@ class Table:
     flaws: Sequence[Flaw] = ()
     index: Any = None  # of a pandas frame
     preview: "Table | None" = None  # its first rows, where a whole batch would be costly to fetch
+    doubts: list[str] = field(default_factory=list)  # about the order of its rows
+    settled: Mapping[str, Any] = field(default_factory=dict)  # what a fit keeps, to read other tables alike
+    # The cells of its times, so many steps past the end of the series of each of some rows.
+    later: Callable[[np.ndarray, np.ndarray], Mapping[int, list[Any]]] = lambda rows, steps: {}
 
     @cached_property
     def head(self) -> Batch:

@@ -7,6 +7,7 @@ import numpy as np
 
 from emdsl.data.censored import Counts, counted
 from emdsl.data.groups import GroupError, is_observed
+from emdsl.data.missing import Extremes
 from emdsl.model.groupings import Nesting
 from emdsl.model.ir import Model
 from emdsl.runtime.blocks import Block
@@ -28,6 +29,10 @@ class Tally:
     longest: int = 0  # of those, in rows
     lookalikes: set[str] = field(default_factory=set)  # among the labels of the groups
     faults: list[GroupError] = field(default_factory=list)  # the first of each bucket
+    extremes: dict[str, Extremes] = field(default_factory=dict)  # of each column of numbers
+
+    def watch(self, column: str, extremes: Extremes) -> None:
+        self.extremes[column] = self.extremes.get(column, Extremes()) + extremes
 
     def count(self, rows: Block, model: Model) -> None:
         self.rows += len(rows)
@@ -48,7 +53,7 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         names = self.missing | other.missing
-        return Tally(
+        total = Tally(
             rows=self.rows + other.rows,
             weight=self.weight + other.weight,
             empty=self.empty + other.empty,
@@ -61,4 +66,8 @@ class Tally:
             longest=max(self.longest, other.longest),
             lookalikes=self.lookalikes | other.lookalikes,
             faults=self.faults + other.faults,
+            extremes=dict(self.extremes),
         )
+        for column, extremes in other.extremes.items():
+            total.watch(column, extremes)
+        return total

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 
-from emdsl.data import cells, labels
+from emdsl.data import cells, labels, signs
 from emdsl.data.design import Design, Part, terms_of
 from emdsl.data.names import find, require, run_of
 from emdsl.data.notation import is_number
@@ -37,6 +37,8 @@ def terms_in(table: Table, runs: Sequence[tuple[str, str | None]], variable: Var
         else:  # as in R, a*b may repeat an earlier term
             found = [list(map(located, term)) for term in parsed]
             terms += [term for term in found if not parsed[1:] or set(term) not in map(set, terms)]
+    if variable.ends:  # cells with signs say all in one column
+        return terms * 2 if len(terms) == 1 else terms
     if len({tuple(sorted(term)) for term in terms}) < len(terms):
         raise UsageError(f"{variable.name} names a column twice")
     return terms
@@ -61,7 +63,7 @@ def _holds_labels(table: Table, position: int) -> bool:
 
 def is_like_a_number(text: str) -> bool:
     """Also as 5% or 3 cm: such a column is meant, and its cells will be reported."""
-    bare = re.sub(r"(\d\s|[.,]\d+)[^\W\d]{1,3}$", r"\1", text).strip("$€£% \u00a0")
+    bare = re.sub(r"(\d\s|[.,]\d+)[^\W\d]{1,3}$", r"\1", signs.SIGNED.sub("", text)).strip("$€£% \u00a0")
     return is_number(bare) or text in cells.SPREADSHEET_ERRORS
 
 

@@ -1,6 +1,8 @@
 """Steps with nothing observed, added to the end of each series. Their posterior is the forecast."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -61,11 +63,13 @@ def steps(count: int, like: np.ndarray, ahead: int) -> np.ndarray:
     return np.r_[np.zeros(count - len(like), int), np.arange(len(like)) % ahead + 1]
 
 
-def blank_rows(parts: list[Part], like: np.ndarray, groups: list[int] | None) -> Part:
-    """The input's columns for the added steps: empty, but for that of the groups."""
+def blank_rows(parts: list[Part], like: np.ndarray, groups: list[int] | None, times: Mapping[int, list[Any]]) -> Part:
+    """The input's columns for the added steps: empty, but for those of the groups and the times."""
     blank = Part()
     for position, (name, column) in enumerate(parts[0].items()):
-        if position in (groups or ()):
+        if position in times:
+            blank[name] = cells.with_values(cells.taken(column, 0 * like), like >= 0, times[position])
+        elif position in (groups or ()):
             labels = [cell for part in parts for cell in cells.values_of(part[name])]
             blank[name] = np.fromiter((labels[row] for row in like), object, len(like))
         else:

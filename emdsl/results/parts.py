@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data import cells
+from emdsl.data import cells, signs
 from emdsl.data.encoding import Encoder
 from emdsl.data.notation import COMMA, Notation
 from emdsl.data.table import Batch, Column, Table
@@ -33,10 +33,11 @@ def repeated(table: Table, batch: Batch, encoder: Encoder) -> Part:
     variables = [variable.name for variable in encoder.model.read if variable.levels is None]
     numeric = {position for name in variables for position in encoder.positions.get(name, [])}
     for position, own in enumerate(table.names):
-        name, column = unused_name(own, part), batch.columns[position]
+        name = unused_name(own, part)
+        column = batch.columns[position] if position in numeric else batch.as_written(position)
         part[name] = _with_points(column, notation, position in numeric) if table.is_sheet else column
         if table.is_sheet and not isinstance(column, np.ndarray):
-            part.from_text[name] = position in numeric
+            part.from_text[name] = position in numeric and signs.signs_in(column) is None
     part.index = table.index
     return part
 
@@ -46,6 +47,8 @@ def _with_points(column: Column, notation: Notation, is_numeric: bool) -> np.nda
     values = ["" if cell is None else cell for cell in cells.values_of(column)]
 
     def converted(text: str) -> str:
+        if is_numeric and (sign := signs.SIGNED.match(text.strip())):
+            return sign[0] + converted(text.strip()[sign.end() :])
         plain = COMMA.plain(text.strip()) if is_numeric or "." not in text and "," in text else None
         return plain or text
 

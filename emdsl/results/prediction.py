@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from emdsl.compiler import Compiled, Compiler
-from emdsl.data import cells
+from emdsl.data import cells, missing
 from emdsl.data.binding import encoded
 from emdsl.data.columns import GROUP
 from emdsl.data.encoding import Encoder
 from emdsl.data.groups import grouped, has_group, is_observed
+from emdsl.data.request import Choices
 from emdsl.data.table import Batch, Table
 from emdsl.data.tally import Tally
 from emdsl.derive import marginals
@@ -60,10 +61,11 @@ class Predictor:
             found.append(f"{plural(count, 'row')} with a missing covariate, or a label that was not fitted, {fate}.")
         return found + list(dict.fromkeys(self.remarks))
 
-    def parts(self, data: Any, keep: bool = True) -> Iterator[Part]:
+    def parts(self, data: Any, keep: bool = True, chosen: Choices | None = None) -> Iterator[Part]:
         """One row for each of the table's; with `keep`, after its own columns. Groups need all their rows at once."""
         outcomes = [v.name for v in self.model.observed if self.is_fitted and not v.has_total]
-        table, encoder = reader(self.model, self.record, data, list(self.model.read), optional=outcomes)
+        table, encoder = reader(self.model, self.record, data, list(self.model.read), optional=outcomes, columns=chosen)
+        self.remarks += table.doubts
         absent = [name for name in outcomes if name not in encoder.positions]
         if absent:
             self.remarks.append(f"{table.title} has no column for {listing(absent)}, which is predicted without it.")
@@ -76,7 +78,8 @@ class Predictor:
             parts = [repeated(table, batch, encoder) if keep else Part() for batch in run]
             spacers = [self._spacers(table, batch) for batch in run]
             if self.ahead:
-                parts.append(forecast.blank_rows(parts, later, encoder.positions.get(GROUP)))
+                times = table.later(later, forecast.steps(len(later), later, self.ahead))
+                parts.append(forecast.blank_rows(parts, later, encoder.positions.get(GROUP), times))
                 spacers.append(np.zeros(len(later), bool))
                 columns = Columns({forecast.STEP: forecast.steps(len(rows), later, self.ahead)} | columns)
             for part, skipped, end in zip(parts, spacers, np.cumsum(list(map(len, spacers)))):
@@ -85,6 +88,7 @@ class Predictor:
                 yield part.without(skipped)
         if not self.done:
             raise DataError(f"{table.title} has no rows")
+        self.remarks += missing.doubts(self.tally.extremes, table.title, encoder.na)
 
     def _spacers(self, table: Table, batch: Batch) -> np.ndarray:
         """A blank row in a sheet is no row, unless it is a step of a series, or the gap in a single column."""
@@ -102,7 +106,7 @@ class Predictor:
             is_usable = np.ones(count, bool)  # with nothing observed, the posterior is the prior
         rows = with_cells(rows, {v.name: np.nan_to_num(rows[v.name]) for v in model.observed if v.has_total})
         rows = take(replace(rows, place=np.arange(count)), np.flatnonzero(is_usable))
-        rows = grouped(model, rows, encoder.columns) if is_usable.any() else rows
+        rows = grouped(model, rows, encoder.columns, encoder.drop_incomplete) if is_usable.any() else rows
         places = rows.place
         assert places is not None
         posteriors = self._all_of(rows, places) if len(places) else self._all_of(self._stand_in(), None)

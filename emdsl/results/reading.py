@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from emdsl.algebra.indices import arrays
-from emdsl.data import levels
+from emdsl.data import levels, missing
 from emdsl.data.binding import encoded
 from emdsl.data.columns import Assignment, assign
 from emdsl.data.design import Design
 from emdsl.data.encoding import Encoder
 from emdsl.data.groups import grouped, has_group, is_observed
 from emdsl.data.names import find
-from emdsl.data.request import Request
-from emdsl.data.sources.opening import Input, open_table
+from emdsl.data.request import Choices, Request
+from emdsl.data.sources.opening import FILE_ORDER, Input, open_table
 from emdsl.data.table import Table
 from emdsl.data.tally import Tally
+from emdsl.data.timeline import in_time
 from emdsl.engine.rows import joined, take
 from emdsl.errors import DataError, plural
 from emdsl.model.ir import Model, Variable
@@ -37,22 +38,34 @@ def reader(
     *,
     optional: Collection[str] = (),
     with_weights: bool = False,
+    columns: Choices | None = None,
 ) -> tuple[Table, Encoder]:
-    """For these variables. The table may lack those that are `optional`, which can be the group too."""
+    """For these variables. The table may lack those that are `optional`, which can be the group too.
+
+    `columns` take the place of those that were fitted.
+    """
     names = {variable.name: record.sources(variable.name) for variable in variables}
     names |= {name: [column] for name, column in zip(model.group_columns, record.group_columns)}
-    source = Input.of(data)
-    table = open_table(source, {name.casefold() for own in names.values() for name in own})
-    found = _present(table, record, names, {*optional, *(variable.name for variable in observed_classes(model))})
+    source, columns = Input.of(data, record.data.get("na")), columns or {}
+    table, source = _opened(
+        source, record, {name.casefold() for own in (names | dict(columns)).values() for name in own}
+    )
+    optional = {*optional, *(variable.name for variable in observed_classes(model))}
+    found = _present(table, record, names, optional - columns.keys())
     marks = {own.name for v in model.censored if v.name in found and v.censoring for own in arrays(v.censoring.event)}
-    names = _present(table, record, found, {own.name for own in model.events} - marks)  # idle without their outcomes
+    names = _present(
+        table, record, found, {own.name for own in model.events} - marks - columns.keys()
+    )  # idle without their outcomes
 
     def column(key: str, is_wanted: bool = with_weights) -> str | None:
         name = record.data.get(key)
         return name if is_wanted and name and find(table, name) is not None else None
 
     request = Request(
-        columns=_choices(table, record, names),
+        columns={
+            **_choices(table, record, {name: own for name, own in names.items() if name not in columns}),
+            **columns,
+        },
         weights=column("weights", with_weights or bool(model.group)),
         sampling_weights=column("sampling_weights"),
         cluster=column("cluster"),
@@ -70,8 +83,16 @@ def reader(
         sampling_scale=record.data.get("sampling_scale", 1),
         is_fitted=True,
     )
+    table = in_time(table, encoder, source, record.data.get("calendar"))
     seen = levels.labels_in(table, assignment.positions.get(CLUSTER, []))
     return table, replace(encoder, clusters=levels.clusters(encoder, seen, "keep"))
+
+
+def _opened(source: Input, record: Record, wanted: set[str]) -> tuple[Table, Input]:
+    """A table that lacks the fit's column of times is read in the order of its file, as any other would be."""
+    timed = replace(source, time=source.time or record.data.get("time"))
+    table = open_table(timed, wanted)
+    return table, timed if timed.time in (None, FILE_ORDER) or find(table, timed.time or "") is not None else source
 
 
 def _present(table: Table, record: Record, names: dict[str, list[str]], optional: set[str]) -> dict[str, list[str]]:
@@ -104,9 +125,11 @@ def _check_counts(table: Table, assignment: Assignment, names: dict[str, list[st
 def used_rows(model: Model, record: Record, data: Any) -> tuple[Table, Block]:
     """Those that a fit would use, all in memory, each with its place in the table."""
     table, encoder = reader(model, record, data, list(model.read), with_weights=True)
-    rows = joined([encoded(encoder, batch, Tally())[0] for batch in table.batches(encoder.used)])
+    tally = Tally()
+    rows = joined([encoded(encoder, batch, tally)[0] for batch in table.batches(encoder.used)])
+    missing.doubts(tally.extremes, table.title, encoder.na)
     if not len(rows) or not (is_observed(model, rows) & (rows.weight > 0)).any():
         raise DataError(f"{table.title} has no rows with anything observed")
     is_used = (has_group(rows) if model.is_series else is_observed(model, rows)) & (rows.weight > 0)
     rows = take(replace(rows, place=np.arange(len(rows))), np.flatnonzero(is_used))
-    return table, grouped(model, rows, encoder.columns)
+    return table, grouped(model, rows, encoder.columns, encoder.drop_incomplete)

@@ -29,6 +29,7 @@ def described(bound: Bound) -> dict[str, Any]:
         **_groups(bound),
         "weights": bound.columns.get(WEIGHT, [None])[0],
         **_sampling(bound.encoder),
+        **bound.settled,
         "has_header": bound.has_header,
         "case": "fold" if bound.encoder.fold_case else "keep",
         "missing": sorted(bound.tally.missing),

@@ -21,6 +21,7 @@ from emdsl.data.request import Choices, Request
 from emdsl.data.sizes import settled_sizes
 from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Table
+from emdsl.data.timeline import in_time
 from emdsl.engine.rows import by_row, joined, spelt_out, take, with_cells
 from emdsl.errors import DataError, UsageError, listing, plural
 from emdsl.model import values
@@ -138,6 +139,7 @@ def _read(
         del assignment.positions[variable.name]
         assignment.designs.pop(variable.name, None)
     encoder = Encoder.of(model, table, assignment, source.case == "fold")
+    table = in_time(table, encoder, source)
     seen = labelling.labels_in(table, labelling.label_positions(encoder))
     encoder = labelling.with_levels(encoder, seen, census(table, encoder), source.case, known)
     for variable in covariates:
@@ -208,7 +210,7 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
     for variable in (*model.read, *(model.latents if latents else ())):
         for name, column in _columns_of(model, variable, design, rows, drawn):
             # Two variables may read one column, as competing risks do their time.
-            is_shared = (variable.kind == "data" or variable.censoring) and name in table
+            is_shared = (variable.kind == "data" or variable.censoring and not variable.ends) and name in table
             table |= {} if is_shared else {unused_name(name, table): column[back]}
     return table, drawn
 

@@ -1,13 +1,21 @@
 """From whatever a user passes as the data to a table."""
 
 import os
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
+from emdsl.data.cells import text_of
+from emdsl.data.missing import without_codes
+from emdsl.data.names import find
 from emdsl.data.sources import frames
+from emdsl.data.sources.arrays import with_column
 from emdsl.data.sources.options import FileOptions
 from emdsl.data.table import Table
+from emdsl.errors import UsageError
+
+FILE_ORDER = "none"  # in place of a column of times
 
 
 @dataclass(frozen=True)
@@ -18,10 +26,26 @@ class Input:
     options: FileOptions = FileOptions()
     case: str | None = None  # for labels that differ only in how they were typed: keep or fold
     scheduler: str | None = None
+    na: tuple[str, ...] = ()  # codes and words for a missing cell
+    time: str | None = None  # the column by which each series is sorted
 
     @classmethod
-    def of(cls, data: Any) -> "Input":
-        return data if isinstance(data, Input) else cls(os.fspath(data) if isinstance(data, os.PathLike) else data)
+    def of(cls, data: Any, na: Any = None, time: str | None = None) -> "Input":
+        """Codes are added to any that the data come with, and a column of times takes the place of theirs."""
+        source = data if isinstance(data, Input) else cls(os.fspath(data) if isinstance(data, os.PathLike) else data)
+        codes = [] if na is None else list(na) if isinstance(na, Iterable) and not isinstance(na, str) else [na]
+        if not all(isinstance(code, str | Real) for code in codes) or not isinstance(time, str | None):
+            raise UsageError("na is a number, a word or a list of those, and time is the name of a column")
+        return replace(source, na=tuple(dict.fromkeys([*source.na, *map(text_of, codes)])), time=time or source.time)
+
+    @property
+    def paths(self) -> list[str]:
+        """These are the files that are read."""
+        if not self.is_path:
+            return []
+        from emdsl.data.sources import files
+
+        return [path if path == "-" else os.path.abspath(path) for path in files.expand(self.data)]
 
     @property
     def is_path(self) -> bool:
@@ -34,8 +58,24 @@ class Input:
 
 def open_table(source: Input, wanted: Collection[str]) -> Table:
     """`wanted` has the names of the columns that the model asks for, in lower case. They help to find a header."""
-    if not source.is_path:
-        return frames.read(source.data)
-    from emdsl.data.sources import files  # Arrow is not needed for arrays
+    time = source.time if source.time != FILE_ORDER else None
+    if source.is_path:
+        from emdsl.data.sources import files  # Arrow is not needed for arrays
 
-    return files.read(source.data, source.options, wanted)
+        table = files.read(source.data, source.options, {*wanted, *([time.casefold()] if time else [])})
+    else:
+        table = frames.read(source.data)
+    if time and table.index is not None and find(table, time) is None and time == (table.index.name or "index"):
+        table = with_index(table)
+    if time and (position := find(table, time)) is not None:
+        table = replace(table, aside={**table.aside, position: "the times"})
+    return without_codes(table, source.na)
+
+
+def is_dated(index: Any) -> bool:
+    return type(index).__name__ in ("DatetimeIndex", "PeriodIndex")
+
+
+def with_index(table: Table) -> Table:
+    """Returns the table of a pandas frame with its index as a last column."""
+    return with_column(table, str(table.index.name or "index"), table.index.to_numpy(object))

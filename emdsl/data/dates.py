@@ -1,0 +1,185 @@
+"""A column of times as numbers, under each spelling that reads it; and a new time, written as the column's are."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from emdsl.data import cells
+from emdsl.data.notation import POINT, Notation
+from emdsl.data.table import Column
+
+DAY, EPOCH = 86_400, datetime(1970, 1, 1)
+NUMBERS, YEAR_FIRST = "numbers", "year first"
+_NAMES = [f"{date(2000, month, 1):%B}".lower() for month in range(1, 13)]
+MONTHS = {name[:length]: month for month, name in enumerate(_NAMES, 1) for length in (3, 4, None)}
+FIELDS = {
+    "Y": r"(?P<year>1[5-9]\d\d|2[01]\d\d)",
+    "y": r"(?P<year>\d{4}|\d\d)",
+    "m": r"(?P<month>\d\d?)",
+    "N": r"(?P<month>0[1-9]|1[0-2])",
+    "b": rf"(?P<name>{'|'.join(MONTHS)})\.?",
+    "d": r"(?P<day>\d\d?)(?P<suffix>st|nd|rd|th)?",
+    "D": r"(?P<day>\d\d)",
+    "q": r"(?P<quarter>[1-4])",
+    "w": r"(?P<week>\d\d?)",
+    "_": r"[-/., ]{1,2}",
+}
+WEEKDAY = r"(?:(?P<weekday>(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*)\.?,? )?"
+CLOCK_START = re.compile(r"([T, ]+)(?=\d\d?:)")
+CLOCK = re.compile(
+    r"(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)(?::(?P<second>\d\d(?:\.\d+)?))?\s?(?P<half>[ap]m)?"
+    r" ?(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?",
+    re.IGNORECASE,
+)
+
+
+def _patterns(*forms: str) -> list[re.Pattern[str]]:
+    """Each letter of a form that is in `FIELDS` stands for that field."""
+    expanded = ("".join(f"(?:{FIELDS[letter]})" if letter in FIELDS else letter for letter in form) for form in forms)
+    return [re.compile(WEEKDAY + form, re.IGNORECASE) for form in expanded]
+
+
+# `Jan 20` is not among these, as it may be a day without its year.
+PLAIN = ["Y_m_d", "Y_b_d", "d_?b_?y", "b_d_y", "b_?Y", "b(?:-| ?')y", "Y_?b", "m[-/]Y", "Y[-/]m", "Y_?Mm"]
+PLAIN += ["Y_?Qq", "Qq_?y", "qQ_?y", "Y_?Ww"]
+DATES = {"month first": "m_d_y", "day first": "d_m_y", YEAR_FIRST: "y_m_d"}
+CODES = {"YYYYMMDD": "YND", "YYYYMM": r"Y\.?N", "YYYYQ": r"Y\.?q", "MM.YYYY": r"N\.Y"}  # which are numbers too
+
+
+@cache
+def _forms(spelling: str) -> list[re.Pattern[str]]:
+    return _patterns(CODES[spelling]) if spelling in CODES else _patterns(*PLAIN, DATES[spelling])
+
+
+@dataclass(frozen=True)
+class Times:
+    """One reading of a column. Dates are seconds since 1970, and a cell that is missing or unread is NaN."""
+
+    values: np.ndarray
+    spelling: str
+    is_unread: np.ndarray
+
+
+def readings(column: Column, notation: Notation) -> list[Times]:
+    """Returns the different readings that leave the fewest cells unread."""
+    kind, none = str(getattr(column, "type", "")), np.zeros(len(column), bool)
+    column = column.cast("string") if "tz=" in kind else column
+    if kind.startswith(("date", "timestamp")) or "string" in kind:
+        with suppress(ValueError):
+            column[:20].cast("timestamp[us]")  # Arrow is slow to fail on a long column
+            ticks = column.cast("timestamp[us]", safe=False).cast("int64")
+            return [Times(cells.numbers(ticks, POINT, False)[0] / 1e6, YEAR_FIRST, none)]
+    numbers, is_text = cells.numbers(column[:100], notation, False)
+    if is_text is None or np.isfinite(numbers).sum() > is_text.sum():
+        return [_of_numbers(column, notation)]
+    texts, codes = cells.distinct(column)
+    every = [_of_dates(texts, codes, spelling) for spelling in DATES]
+    fewest = min(times.is_unread.sum() for times in every)
+    different = {times.values.tobytes(): times for times in every if times.is_unread.sum() == fewest}
+    return list(different.values())
+
+
+def _of_numbers(column: Column, notation: Notation) -> Times:
+    numbers, is_text = cells.numbers(column, notation, False)
+    first = cells.cell_text(column, int(np.isfinite(numbers).argmax()))
+    for spelling in (spelling for spelling in CODES if _match(_as_code(first, spelling), spelling)):
+        texts, codes = cells.distinct(column)
+        if not (times := _of_dates([_as_code(text, spelling) for text in texts], codes, spelling)).is_unread.any():
+            return times
+    is_unread = np.isinf(numbers) if is_text is None else np.isinf(numbers) | is_text
+    return Times(np.where(is_unread, np.nan, numbers), NUMBERS, is_unread)
+
+
+def _as_code(text: str, spelling: str) -> str:
+    """October, 2020.10, has lost its zero wherever it was a number."""
+    return f"{text}0" if spelling == "YYYYMM" and text.endswith(".1") else text
+
+
+def _match(day: str, spelling: str) -> re.Match[str] | None:
+    return next(filter(None, (form.fullmatch(day) for form in _forms(spelling))), None)
+
+
+def _parts(text: str) -> list[str]:
+    """Returns the day, what parts it from the time of day, and that time."""
+    return [*CLOCK_START.split(text, maxsplit=1), "", ""][:3]
+
+
+def _of_dates(texts: Sequence[str], codes: np.ndarray, spelling: str) -> Times:
+    days, _, clocks = zip(*map(_parts, texts))
+    fields = {day: match.groupdict() for day in set(days) if (match := _match(day, spelling))}
+    earliest = _earliest_year({int(parts["year"]) for parts in fields.values() if len(parts["year"]) == 2})
+    midnights = {day: _midnight(parts, earliest) for day, parts in fields.items()}
+    seconds, offsets = np.array(list(map(cache(_clock), clocks))).T
+    values = np.array([midnights.get(day, np.nan) for day in days]) + seconds
+    if len(np.unique(seconds[~np.isnan(values)])) > 1:  # else days are meant, and summer time makes none shorter
+        values -= offsets
+    is_unread = np.isnan(values) & ~np.array(list(map(cells.is_missing, texts)))
+    return Times(values[codes], spelling, is_unread[codes])
+
+
+def _earliest_year(short_years: set[int]) -> int:
+    """Years of two digits begin after their longest break, so that 99 comes before 00, and 68 before 69."""
+    years = sorted(short_years) or [0]
+    first = years[int(np.diff(years, prepend=years[-1] - 100).argmax())]
+    return first + (2000 if first == years[0] and years[-1] < 50 else 1900)
+
+
+def _midnight(parts: Mapping[str, str], earliest: int) -> float:
+    year = int(parts["year"]) if len(parts["year"]) == 4 else earliest + (int(parts["year"]) - earliest) % 100
+    month = MONTHS.get(parts.get("name", "").lower()) or int(parts.get("month", 3 * int(parts.get("quarter", 1)) - 2))
+    with suppress(ValueError):
+        if "week" in parts:
+            return (datetime.fromisocalendar(year, int(parts["week"]), 1) - EPOCH).total_seconds()
+        return (datetime(year, month, int(parts.get("day", 1))) - EPOCH).total_seconds()
+    return np.nan
+
+
+def _clock(text: str) -> tuple[float, float]:
+    """Returns the seconds since midnight, and those by which the zone is ahead."""
+    if not (match := CLOCK.fullmatch(text or "0:00")):
+        return np.nan, 0
+    hour = int(match["hour"]) % 12 + 12 * (match["half"].lower() == "pm") if match["half"] else int(match["hour"])
+    offset = 3600 * int(match["hours"] or 0) + 60 * int(match["minutes"] or 0)
+    seconds = 3600 * hour + 60 * int(match["minute"]) + float(match["second"] or 0)
+    return seconds, -offset if match["sign"] == "-" else offset
+
+
+def written(time: float, spelling: str, example: Any, example_time: float) -> Any:
+    """Returns a cell for this time, with the form, the zone and the type of the example."""
+    if spelling == NUMBERS:
+        return int(time) if (time := round(float(time), 9)).is_integer() else time
+    day, between, clock = _parts(_as_code(cells.text_of(example), spelling))
+    if clock:
+        time += (_clock(clock)[0] - example_time + DAY / 2) % DAY - DAY / 2
+    if not date.min.toordinal() <= EPOCH.toordinal() + time / DAY < date.max.toordinal():
+        return None
+    moment = EPOCH + timedelta(seconds=time)
+    text = _refilled(_match(day, spelling), moment) + between + _refilled(CLOCK.fullmatch(clock), moment)
+    return type(example).fromisoformat(text) if isinstance(example, date) else type(example)(text)
+
+
+def _refilled(match: re.Match[str] | None, moment: datetime) -> str:
+    """Returns the matched text with each field as it is at this moment, and as wide as it was."""
+    if not match:
+        return ""
+    old, text = match.groupdict(""), match.string
+    year = moment.isocalendar().year if "week" in old else moment.year
+    new = {name: getattr(moment, name) for name in ("month", "day", "hour", "minute")} | {
+        "year": str(year)[-len(old.get("year", "")) :],
+        "name": f"{moment:%B}"[: 3 if len(old.get("name", "")) == 3 else None],
+        "weekday": f"{moment:%A}"[: 3 if len(old.get("weekday", "")) == 3 else None],
+        "quarter": (moment.month + 2) // 3,
+        "week": moment.isocalendar().week,
+        "second": f"{moment:%S.%f}"[: len(old.get("second", ""))],
+    }
+    new |= {"hour": (moment.hour - 1) % 12 + 1, "half": f"{moment:%p}"} if old.get("half") else {}
+    for name in sorted((name for name in (*new, "suffix") if old.get(name)), key=match.start, reverse=True):
+        field = str(new.get(name, ""))
+        text = text[: match.start(name)] + field.zfill(len(old[name]) * field.isdigit()) + text[match.end(name) :]
+    return text

@@ -1,0 +1,121 @@
+"""Codes and words for a missing cell: those that the user has named, and usual ones that nobody has."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from emdsl.data import cells
+from emdsl.data.notation import Notation, is_number, value_of
+from emdsl.data.table import Batch, Column, Table
+from emdsl.errors import DataError, argument, plural, quote
+
+NO_CODES = "none"  # among the user's values, it says that no other number is a code
+USUAL = re.compile(r"-[789]|-?(9{1,8}[789]|77+|88+)|-?9{2,8}\.9+|-9\.9+")
+
+
+def without_codes(table: Table, na: Sequence[str]) -> Table:
+    """Returns the table with these cells emptied. A value label that is named stands for its code."""
+    if not na:
+        return table
+    named = {text.strip() for text in na} - {NO_CODES, ""}
+
+    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+        for batch in table.batches(positions):
+            emptied = {}
+            for at in positions:
+                coded = {code for code, label in table.codebooks.get(at, {}).items() if label in named}
+                if (is_named := _are_named(batch.columns[at], named | coded, table.notation)).any():
+                    emptied[at] = cells.taken(batch.columns[at], np.where(is_named, -1, np.arange(len(batch))))
+            originals = {at: batch.columns[at] for at in emptied}
+            yield Batch({**batch.columns, **emptied}, batch.place, originals=originals) if emptied else batch
+
+    books = {
+        at: {c: label for c, label in book.items() if not {c, label} & named} for at, book in table.codebooks.items()
+    }
+    preview = table.preview and without_codes(table.preview, na)
+    return replace(table, batches=batches, preview=preview, codebooks=books, settled={"na": list(na)})
+
+
+def _are_named(column: Column, named: set[str], notation: Notation) -> np.ndarray:
+    """Words are taken out first, so that a long column of numbers is still read the quick way."""
+    is_named = cells.among(column, {text for text in named if not is_number(text)})
+    if codes := [value_of(text) for text in named if is_number(text)]:
+        column = cells.taken(column, np.where(is_named, -1, np.arange(len(column)))) if is_named.any() else column
+        values = cells.numbers(column, notation, False)[0]
+        is_single = str(getattr(column, "type", None) or column.dtype) in ("float", "float32")
+        is_named |= np.isin(values, np.array(codes, np.float32 if is_single else float))
+    return is_named
+
+
+def identifiers(batch: Batch, position: int) -> Column:
+    """Returns a column of groups or of times. Where it counts through 998, its 999 is no code."""
+    if position in batch.originals and (whole := cells.whole_numbers(batch.originals[position])) is not None:
+        codes = np.unique(whole[cells.are_missing(batch.columns[position])])
+        if (np.isin(codes - 1, whole) | np.isin(codes + 1, whole)).all() and (codes > 0).all():
+            return batch.originals[position]
+    return batch.columns[position]
+
+
+def advice(text: str) -> str:
+    return f"If it stands for a missing cell, say --na {argument(text)}."
+
+
+def is_usual(value: float) -> bool:
+    """Six digits let a code be known in single precision too."""
+    return bool(USUAL.fullmatch(f"{value:.6g}" if value % 1 else f"{value:.0f}"))
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """The usual codes at the two ends of a column, and the range of its other values. They add up over batches."""
+
+    codes: Counter[float] = field(default_factory=Counter)
+    low: float = np.inf
+    high: float = -np.inf
+    count: int = 0  # of the other values
+    has_fractions: bool = False
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Extremes":
+        codes = Counter[float]()
+        while True:
+            low, high = float(np.fmin.reduce(values, initial=np.inf)), float(np.fmax.reduce(values, initial=-np.inf))
+            if not (ends := {end for end in (low, high) if abs(end) >= 7 and is_usual(end)}):
+                break
+            codes.update({end: int((values == end).sum()) for end in ends})
+            values = values[~np.isin(values, list(ends))]
+        some = values[:1000]
+        return cls(codes, low, high, int((some == some).sum()), bool((np.floor(some) < some).any()))
+
+    def __add__(self, other: "Extremes") -> "Extremes":
+        low, high, count = min(self.low, other.low), max(self.high, other.high), self.count + other.count
+        return Extremes(self.codes + other.codes, low, high, count, self.has_fractions or other.has_fractions)
+
+    def far_codes(self) -> Iterator[float]:
+        """A short code among whole numbers may well be a value, so it has to lie further out than a long one."""
+        low, high = self.low, self.high
+        for code in sorted(self.codes, key=abs):
+            gap, is_short = max(low - code, code - high), abs(code) < 100 and not code % 1 and not self.has_fractions
+            is_far = gap > max(abs(code) / 4, (high - low) * (1 if is_short else 0.5)) or code < 0 <= low
+            if is_far and self.count >= (8 if is_short else 3):
+                yield code
+            else:
+                low, high = min(low, code), max(high, code)
+
+
+def doubts(extremes: dict[str, Extremes], title: str, na: Sequence[str]) -> list[str]:
+    """Refuses a usual code that recurs far outside the rest of its column, and returns a warning for a lone one."""
+    warnings = []
+    for name, column in extremes.items() if NO_CODES not in na else ():
+        for code in column.far_codes():
+            text, count = f"{code:.6g}" if code % 1 else f"{code:.0f}", column.codes[code]
+            warnings.append(
+                f"the column {quote(name)} has {text} in {plural(count, 'row')}, far outside its other values, which "
+                f"run from {column.low:g} to {column.high:g}. {advice(text)} If it is a value, say --na none."
+            )
+            if count > 1:
+                raise DataError(f"{title}: {warnings[-1]}")
+    return warnings

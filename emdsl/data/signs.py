@@ -1,0 +1,100 @@
+"""Cells such as <0.006 and > 2419.6, put into the form in which their variable is censored."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from sympy import Expr
+
+from emdsl.algebra.indices import holds
+from emdsl.algebra.symbols import Ref
+from emdsl.data import cells
+from emdsl.data.table import Column
+from emdsl.model.ir import Model, Variable
+from emdsl.model.windows import by_cell
+from emdsl.runtime.blocks import Arrays
+
+SIGNED = re.compile(r"(<=|>=|[<>≤≥])\s*(?=[-+−]?[.,]?\d)")
+BELOW, UP_TO, FROM, ABOVE = -2, -1, 1, 2
+SIGNS = {"<": BELOW, "<=": UP_TO, "≤": UP_TO, ">=": FROM, "≥": FROM, ">": ABOVE}
+ANY_FORM = "With IntervalCensored(LAW) in the model, each cell of a column may have a sign and a limit of its own."
+
+
+def signs_in(column: Column) -> np.ndarray | None:
+    """Returns the sign of each cell, with 0 for none; or None if no cell has one."""
+    kind = str(getattr(column, "type", ""))
+    if cells.is_numeric(column) or kind and not ("string" in kind and cells.has_bytes(column, *map(str.encode, SIGNS))):
+        return None
+    texts, codes = cells.distinct(column)
+    signs = np.array([SIGNS[match[1]] if (match := SIGNED.match(text)) else 0 for text in texts])
+    return signs[codes] if signs.any() else None
+
+
+def unsigned(column: Column) -> Column:
+    if (signs := signs_in(column)) is None:
+        return column
+    signed = cells.values_of(cells.taken(column, np.flatnonzero(signs)))
+    return cells.with_values(column, signs != 0, [SIGNED.sub("", text.strip(), 1) for text in signed])
+
+
+@dataclass(frozen=True)
+class Signed:
+    """A variable whose cells have signs, as [column, row]. Its methods change the arrays that were read."""
+
+    model: Model
+    variable: Variable
+    signs: np.ndarray
+    read: Arrays
+    refuse: Callable[[np.ndarray, str], None]
+
+    def settle(self) -> None:
+        values, step = np.atleast_2d(self.read[self.variable.name]), 0
+        if self.variable.law and self.variable.law.support.whole:  # a count below 5 is up to 4
+            choices = [np.ceil(values) - 1, np.floor(values), values, np.ceil(values), np.floor(values) + 1]
+            values, step = np.choose(self.signs - BELOW, choices), 1
+        exceeded = values - step * (self.signs > 0)
+        values = self._as_interval(exceeded) if self.variable.ends else self._as_limits(values, exceeded)
+        self.read[self.variable.name] = values.reshape(self.read[self.variable.name].shape)
+
+    def _as_interval(self, ends: np.ndarray) -> np.ndarray:
+        """`<5` as an upper end, or `>5` as a lower one, is just that end. Anywhere else it is the whole interval."""
+        is_whole = np.array([self.signs[0] < 0, self.signs[1] > 0])
+        written = self.read[self.variable.name]
+        self.refuse(is_whole & (np.abs(written[0] - written[1]) > 0), " does not agree with the interval's other end")
+        return np.where(is_whole, np.nan, np.where(is_whole[::-1], ends[::-1], ends))
+
+    def _as_limits(self, values: np.ndarray, exceeded: np.ndarray) -> np.ndarray:
+        censoring, is_below, is_above = self.variable.censoring, self.signs < 0, self.signs > 0
+        assert censoring
+        if censoring.event != 1:
+            self._put(
+                censoring.event, self.model.events, (self.signs != 0) & np.isnan(self._of(censoring.event)), is_below
+            )
+            had_event = self._of(censoring.event) != 0
+            values, is_above = np.where(had_event, values, exceeded), is_above & had_event
+            contradicted = is_below & ~had_event | is_above & bool(censoring.upper.is_infinite)
+            self.refuse(
+                contradicted & (is_above | bool(not censoring.lower.is_infinite)),
+                " does not agree with the row's event",
+            )
+        for keyword, limit, is_beyond in (("lower", censoring.lower, is_below), ("upper", censoring.upper, is_above)):
+            self._put(limit, self.model.bounds, is_beyond, values)
+            limits = self._of(limit)
+            for column, row in np.argwhere(differs := is_beyond & ~np.isclose(values, limits, 1e-9, 0))[:1]:
+                has = f"has no {keyword}=" if limit.is_infinite else f"has {keyword}={limits[column, row]:g} there"
+                self.refuse(differs, f" is censored at {values[column, row]:g}, but the model {has}. {ANY_FORM}")
+            values = np.where(is_beyond, limits, values)
+        return values
+
+    def _of(self, part: Expr) -> np.ndarray:
+        known = {v.array: self.read[v.name] for v in self.model.read if v.name in self.read}
+        return by_cell(part, self.variable, {**self.model.consts, **known})
+
+    def _put(self, part: Expr, idle: tuple[Variable, ...], where: np.ndarray, values: np.ndarray) -> None:
+        """Changes the data that this part of the censoring is, if they say nothing of any other cell."""
+        schemes = [other.censoring for other in self.model.censored if other.censoring]
+        for data in (data for data in idle if isinstance(part, Ref) and data.array == part.array):
+            uses = sum(holds(other, data.array) for scheme in schemes for other in (scheme.event, *scheme.limits))
+            if uses == 1 and (old := self.read[data.name]).size == where.size:
+                self.read[data.name] = np.where(where, values, old).reshape(old.shape)

@@ -1,0 +1,168 @@
+"""The rows of each series sorted by a column of times, with an empty row for each step that is absent."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from emdsl.data import cells, dates, missing, times
+from emdsl.data.calendars import Calendar, Course
+from emdsl.data.columns import GROUP
+from emdsl.data.encoding import Encoder
+from emdsl.data.gathering import gathered, rearranged
+from emdsl.data.names import require
+from emdsl.data.sources.opening import FILE_ORDER, Input
+from emdsl.data.table import Batch, Table
+from emdsl.errors import DataError, plural, quote
+
+GAPS_A_ROW, FEWEST_GAPS, MOST_GAPS = 10, 1000, 10_000_000  # the limit on added rows, and its bounds
+
+
+def in_time(table: Table, encoder: Encoder, source: Input, fitted: Mapping[str, Any] | None = None) -> Table:
+    """Returns the table with its rows as the steps of the model's series. `fitted` is the calendar of a fit."""
+    if source.time not in (None, FILE_ORDER):
+        position = require(table, source.time or "", "the times")
+    if not encoder.model.is_series:
+        unused = "the model has no series, so the times were not used"
+        return replace(table, notes=[*table.notes, unused]) if source.time not in (None, FILE_ORDER) else table
+    if source.time is None:
+        return replace(table, doubts=times.doubts(table, encoder))
+    table = replace(table, settled={**table.settled, "time": source.time})
+    if source.time == FILE_ORDER:
+        return table
+    line = _Timeline(table, encoder, position, fitted)
+    if line.is_as_filed:
+        return line.table(table, np.arange(len(line.series)))
+    if source.is_partitioned and not encoder.is_fitted:
+        raise DataError(
+            f"{table.title} is out of order by {line.name}, or lacks steps, and rows on Dask cannot be sorted or "
+            "added. Sort them and give each absent step a row, or fit them on one machine."
+        )
+    return line.filled()
+
+
+class _Timeline:
+    def __init__(self, table: Table, encoder: Encoder, position: int, fitted: Mapping[str, Any] | None) -> None:
+        self.source, self.encoder, self.position, self.name = table, encoder, position, quote(table.names[position])
+        self.batch = gathered(table, [position, *encoder.positions.get(GROUP, [])] if len(table.head) else [])
+        self.column, self.series = missing.identifiers(self.batch, position), encoder.series(self.batch)
+        readings = [Course(reading, self.series) for reading in dates.readings(self.column, table.notation)]
+        self.courses = [course for course in readings if fitted and course.times.spelling == fitted["spelling"]]
+        self.courses = self.courses or _likeliest(readings)
+        self.course = course = self.courses[0]
+        self._check_cells()
+        self.calendar = course.calendar()
+        if fitted and (fitted["scale"] == dates.NUMBERS) == (course.times.spelling == dates.NUMBERS):
+            self.calendar = Calendar(fitted["scale"], fitted["unit"])
+        self.is_spaced_by_model = times.reads_step_lengths(table, encoder, position, course)
+        steps = None if self.is_spaced_by_model else course.steps(self.calendar)
+        self._check_readings()
+        self.calendar = None if steps is None else self.calendar
+        self.absent = np.zeros(len(course.rows), np.int64)  # the steps that are, after each row
+        self.absent[:-1][course.is_later[1:]] = 0 if steps is None else steps - 1
+        self._check_gaps()
+
+    def _refuse(self, row: int, cause: str) -> None:
+        self.encoder.fail(Batch({self.position: self.column}, self.batch.place), self.position, int(row), cause)
+
+    def _check_cells(self) -> None:
+        course, model = self.course, self.encoder.model
+        for row in np.flatnonzero(course.times.is_unread)[:1]:
+            self._refuse(row, " is no time like the others. Dates are best written as 2020-01-31, with their year.")
+        if len(untimed := np.flatnonzero(np.isnan(course.times.values) | (self.series < 0))):
+            outcomes = [at for variable in model.observed for at in self.encoder.positions.get(variable.name, [])]
+            for column in gathered(self.source, outcomes).columns.values() if outcomes else ():
+                for row in untimed[~cells.are_missing(cells.taken(column, untimed))][:1]:
+                    lacking = "time" if self.series[row] >= 0 else model.series
+                    raise DataError(f"{self.source.title}, {self.batch.place(row)} has an outcome, but no {lacking}")
+        if not len(course.rows):
+            raise DataError(f"{self.source.title}: the column {self.name} is empty")
+
+    def _check_readings(self) -> None:
+        course = self.course
+        for other in self.courses[1:]:
+            is_alike = np.array_equal(course.rows, other.rows)
+            steps, other_steps = course.steps(self.calendar), other.steps(other.calendar())
+            if not is_alike or not self.is_spaced_by_model and not np.array_equal(steps, other_steps):  # type: ignore
+                self._refuse(
+                    (np.abs(course.times.values - other.times.values) > 0).argmax(),
+                    f" is ambiguous: the dates can be read {course.times.spelling} or {other.times.spelling}, with "
+                    "another order or other gaps. Write them as 2020-01-31, or keep the file's order with --time none.",
+                )
+        for step in np.flatnonzero(course.lengths == 0)[: not self.is_spaced_by_model]:
+            self._refuse(
+                course.ends[step],
+                f" is also the time of {self.batch.place(course.starts[step])}, but a series has one row for each "
+                "time. If the rows are several series, name their column with `per` in the model.",
+            )
+
+    def _check_gaps(self) -> None:
+        rows, limit = self.course.rows, np.clip(GAPS_A_ROW * len(self.absent), FEWEST_GAPS, MOST_GAPS)
+        advice = "To take each row as one step, in the order of the file, say --time none."
+        if self.absent.sum() > limit:
+            self._refuse(
+                rows[self.absent.argmax() + 1],
+                f" comes after {self.absent.max():,} absent steps of {self.calendar}. In all {self.absent.sum():,} "
+                f"are absent, and the limit for this table is {limit:,}. Is a time mistyped? {advice}",
+            )
+        landings = rows[1:][self.absent[:-1] >= 40]
+        values = self.course.times.values[landings]
+        if self.calendar == Calendar(dates.NUMBERS) and len(values) and ((values > 1e4) & (values % 100 < 5)).all():
+            self._refuse(landings[0], f" may be a code, as 202101 is for a week. Write it as 2021-W01. {advice}")
+
+    @property
+    def is_as_filed(self) -> bool:
+        return len(self.course.rows) == len(self.series) and not self.course.goes_back and not self.absent.any()
+
+    def _cells(self, rows: np.ndarray, steps: np.ndarray) -> list[Any]:
+        """Returns the times so many steps after these rows, or None for one on which the readings differ."""
+        examples, choices = cells.values_of(cells.taken(self.column, rows)), []
+        for course in self.courses:
+            calendar, starts = self.calendar if course is self.course else course.calendar(), course.times.values[rows]
+            later = zip(calendar.after(starts, steps), examples, starts) if calendar else ()
+            choices.append([dates.written(time, course.times.spelling, *example) for time, *example in later])
+        return [first if set(others) <= {first} else None for first, *others in zip(*choices)] or [None] * len(rows)
+
+    def filled(self) -> Table:
+        counts = self.absent + 1
+        rows, steps = np.repeat(self.course.rows, counts), np.arange(counts.sum())
+        steps -= np.repeat(counts.cumsum() - counts, counts)
+        added = dict.fromkeys(self.encoder.positions.get(GROUP, []))
+        added |= {self.position: self._cells(rows[steps > 0], steps[steps > 0])} if steps.any() else {}
+        return self.table(rearranged(self.source, rows, steps > 0, added), rows)
+
+    def table(self, table: Table, rows: np.ndarray) -> Table:
+        """Adds what was learnt to a table, which has these rows of the source."""
+        course, name = self.course, table.names[self.position]
+        note, doubts, settled = f"the rows are in the order of {name}", list[str](), dict(table.settled)
+        note += f", read {course.times.spelling}" * (course.times.spelling in ("day first", "month first"))
+        if self.calendar:
+            note += f", in steps of {self.calendar}; {plural(self.absent.sum(), 'absent step')} taken as gaps"
+            settled["calendar"] = {"spelling": course.times.spelling, **asdict(self.calendar)}
+        elif self.is_spaced_by_model:
+            note += ", and no gaps were added, since the model reads the length of each step"
+        elif len(course.lengths):
+            doubts.append(
+                f"the times of {self.name} are not in even steps, and each row is taken as one step. "
+                "For a state to move further in a longer time, multiply its variance by t - previous(t)."
+            )
+        last = course.rows[np.r_[~course.is_later[1:], True]]
+
+        def later(like: np.ndarray, steps: np.ndarray) -> dict[int, list[Any]]:
+            return {
+                self.position: self._cells(last[np.searchsorted(self.series[last], self.series[rows[like]])], steps)
+            }
+
+        return replace(table, notes=[*table.notes, note], doubts=doubts, settled=settled, later=later)
+
+
+def _likeliest(courses: list[Course]) -> list[Course]:
+    """A reading that fills a regular calendar rules out one that does not, as monthly dates on the first day do.
+
+    A short year comes first so seldom that such a reading also needs the file's order to speak for it.
+    """
+    if len(courses) == 1:
+        return courses
+    usual = [course for course in courses if course.times.spelling != dates.YEAR_FIRST or not course.goes_back]
+    return [course for course in courses if course.fills_a_calendar()] or usual
