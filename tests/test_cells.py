@@ -123,9 +123,11 @@ def test_a_sign_censors_at_its_value(data, form, low, high, others, comma, tmp_p
     cells = [f"{a}{l}" if y < l else f"{b}{h}" if y > h else str(y) for y, l, h, (a, b) in zip(Y, low, high, signs)]
     path = written(tmp_path, ";", y=cells[::-1], **{name: column[::-1] for name, column in others.items()})
     path.write_text(path.read_text().replace(".", "," if comma else "."))
-    fit = emdsl.parse(TEXT % (data, form % "Normal(mu, sd=s)")).fit(path)
+    fit = emdsl.parse(TEXT % (data, form % "Normal(mu, sd=s)")).fit(
+        path := emdsl.read(path, decimal="," if comma and not others else None)
+    )
     law = stats.norm(fit.params["mu"], fit.params["s"])
-    assert fit.loglik == approx(np.select([Y < low, Y > high], [law.logcdf(low), law.logsf(high)], law.logpdf(Y)).sum())
+    assert fit.loglik == approx(np.select([low > Y, high < Y], [law.logcdf(low), law.logsf(high)], law.logpdf(Y)).sum())
     assert fit.predict(path)["loglik"].sum() == approx(fit.loglik)
 
 

@@ -481,9 +481,3 @@ def test_a_count_law_that_cancels_far_out_is_accepted():
     y = stats.yulesimon.rvs(2, size=200, random_state=0)
     fit = parsed(f"{law}param a : positive observed y ~ Yule(a)").fit({"y": y})
     assert fit.loglik == approx(stats.yulesimon.logpmf(y, fit.params["a"]).sum())
-
-
-def test_a_limit_written_as_text_gets_a_hint(tmp_path):
-    (path := tmp_path / "lab.csv").write_text("y\n1.5\n2.5\n<0.5\n0.7\n")
-    with pytest.raises(emdsl.Error, match="Write a censored value as its limit"):
-        parsed("param r : positive observed y ~ Censored(Exponential(rate=r), lower=0.5)").fit(path)

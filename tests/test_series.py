@@ -296,12 +296,10 @@ YEARS = 1871 + np.arange(100)
         ("Year", YEARS, ""),
         ("year", YEARS // 4, ""),
         ("period", 200001 + YEARS // 12 * 100 + YEARS % 12, ""),
-        ("year", YEARS[::-1], "'year' goes back within a series, first in row 2"),
         ("year", YEARS + (YEARS > 1900), "'year' is out of step with the rows, first in row 31"),
         ("year", np.where(YEARS == 1900, np.nan, YEARS), ""),
         ("year", np.insert(1.0 * YEARS[:-1], 5, np.nan), "'year' is out of step with the rows, first in row 7"),
         ("date", list(pd.bdate_range("2020-01-01", periods=100).astype(str)), ""),
-        ("date", list(pd.bdate_range("2020-01-01", periods=100).astype(str))[::-1], "'date' goes back"),
         ("date", list(pd.bdate_range("2020-01-01", periods=100).strftime("%d/%m/%Y")), ""),
     ],
 )
@@ -313,4 +311,5 @@ def test_a_column_of_times_shows_rows_that_are_out_of_step(name, times, doubt):
 def test_times_begin_again_in_each_series():
     panel = {"y": NILE, "firm": np.arange(100) // 20, "wave": np.arange(100) % 20}
     assert not parsed(AUTOREGRESSION.replace("y ~", "y per firm ~")).fit(panel).warnings
-    assert "name each series with `per`" in parsed(AUTOREGRESSION).fit(panel).warnings[0]
+    with pytest.raises(emdsl.Error, match="name each series with `per`"):
+        parsed(AUTOREGRESSION).fit(panel)

@@ -181,7 +181,7 @@ def test_times_that_are_refused(times, cause):
 def test_without_the_option_only_rows_in_order_are_taken(times):
     assert "warning" not in str(ONE.check({"Zeit": times[:60], "y": Y}))
     with pytest.raises(emdsl.Error, match="say --time Zeit"):
-        ONE.check({"": np.arange(60), "Zeit": times[59::-1], "y": Y})
+        ONE.check({"rownames": np.arange(60), "Zeit": times[59::-1], "y": Y})
 
 
 def test_a_late_fault_and_a_dated_index_are_seen():

@@ -381,7 +381,7 @@ def read(
     except LookupError:
         raise UsageError(f"there is no encoding {quote(encoding)}") from None
     layout = FileOptions(sep, decimal, header, skip, subheader, footer, sheet, encoding)
-    source = replace(Input.of(path, na, time), options=layout, case=case, scheduler=scheduler)
+    source = Input.of(replace(Input.of(path), options=layout, case=case, scheduler=scheduler), na, time)
     if not source.is_path and (layout != FileOptions() or scheduler and not frames.is_on_dask(path)):
         raise UsageError("for data that are no file, only `case`, `na` and `time` can be given")
     return source

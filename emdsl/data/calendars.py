@@ -64,11 +64,11 @@ def _scales(seconds: np.ndarray) -> Iterator[str]:
     if min(map(np.ptp, _in_month(days)[1:])) <= 4:  # a month's first or last business day varies so much
         yield MONTHS
     counts = np.bincount((days.astype(int) + 3) % 7, minlength=7)  # 1970 began on a Thursday
-    if not counts[5:].any():
+    if not counts[5:].any() and np.busday_count(days[0], days[-1]) < np.ptp(days).astype(int):
         yield WEEKDAYS
-    if np.count_nonzero(counts) > 1 and counts[counts > 0].min() >= max(3, 0.7 * counts.max()):
+    if 1 < np.count_nonzero(counts) < 7 and counts[counts > 0].min() >= max(3, 0.7 * counts.max()):
         yield "".join("01"[bool(count)] for count in counts)
-    yield from (ALL_DAYS, SECONDS)
+    yield from (SECONDS, ALL_DAYS)
 
 
 class Course:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from emdsl.data import cells
 from emdsl.data.design import Design, terms_of
 from emdsl.data.names import find, require
+from emdsl.data.notation import SIGNED
 from emdsl.data.request import Request
 from emdsl.data.table import Batch, Column, Table
 from emdsl.data.terms import MAX_VALUES, Factor, designs_of, given_orders, is_like_a_number, takes_truth, terms_in
@@ -74,7 +75,7 @@ def _content(column: Column, variable: Variable) -> str:
 
 def _has_number(text: str, variable: Variable) -> bool:
     is_truth = text.casefold() in cells.TRUTH and takes_truth(variable) and variable.kind != "data"
-    return is_truth or is_like_a_number(text)
+    return is_truth or is_like_a_number(text) or bool(variable.censoring and SIGNED.match(text))
 
 
 def _as_ids(table: Table, position: int, variable: Variable) -> Iterator[str]:

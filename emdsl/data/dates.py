@@ -1,7 +1,7 @@
 """A column of times as numbers, under each spelling that reads it; and a new time, written as the column's are."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from emdsl.data import cells
+from emdsl.data.groups import numbered
 from emdsl.data.notation import POINT, Notation
 from emdsl.data.table import Column
 
 DAY, EPOCH = 86_400, datetime(1970, 1, 1)
-NUMBERS, YEAR_FIRST = "numbers", "year first"
+NUMBERS, UNAMBIGUOUS, YEAR_FIRST = "numbers", "dates", "year first"
 _NAMES = [f"{date(2000, month, 1):%B}".lower() for month in range(1, 13)]
 MONTHS = {name[:length]: month for month, name in enumerate(_NAMES, 1) for length in (3, 4, None)}
 FIELDS = {
@@ -48,13 +49,14 @@ def _patterns(*forms: str) -> list[re.Pattern[str]]:
 # `Jan 20` is not among these, as it may be a day without its year.
 PLAIN = ["Y_m_d", "Y_b_d", "d_?b_?y", "b_d_y", "b_?Y", "b(?:-| ?')y", "Y_?b", "m[-/]Y", "Y[-/]m", "Y_?Mm"]
 PLAIN += ["Y_?Qq", "Qq_?y", "qQ_?y", "Y_?Ww"]
-DATES = {"month first": "m_d_y", "day first": "d_m_y", YEAR_FIRST: "y_m_d"}
+ORDERS = {"month first": ["m_d_y"], "day first": ["d_m_y"], YEAR_FIRST: ["y_m_d"]}
+DATES = {UNAMBIGUOUS: [], **ORDERS}
 CODES = {"YYYYMMDD": "YND", "YYYYMM": r"Y\.?N", "YYYYQ": r"Y\.?q", "MM.YYYY": r"N\.Y"}  # which are numbers too
 
 
 @cache
 def _forms(spelling: str) -> list[re.Pattern[str]]:
-    return _patterns(CODES[spelling]) if spelling in CODES else _patterns(*PLAIN, DATES[spelling])
+    return _patterns(CODES[spelling]) if spelling in CODES else _patterns(*DATES[spelling], *PLAIN)
 
 
 @dataclass(frozen=True)
@@ -67,22 +69,24 @@ class Times:
 
 
 def readings(column: Column, notation: Notation) -> list[Times]:
-    """Returns the different readings that leave the fewest cells unread."""
+    """Returns the readings that leave the fewest cells unread."""
     kind, none = str(getattr(column, "type", "")), np.zeros(len(column), bool)
     column = column.cast("string") if "tz=" in kind else column
     if kind.startswith(("date", "timestamp")) or "string" in kind:
         with suppress(ValueError):
             column[:20].cast("timestamp[us]")  # Arrow is slow to fail on a long column
             ticks = column.cast("timestamp[us]", safe=False).cast("int64")
-            return [Times(cells.numbers(ticks, POINT, False)[0] / 1e6, YEAR_FIRST, none)]
+            return [Times(cells.numbers(ticks, POINT, False)[0] / 1e6, UNAMBIGUOUS, none)]
     numbers, is_text = cells.numbers(column[:100], notation, False)
     if is_text is None or np.isfinite(numbers).sum() > is_text.sum():
         return [_of_numbers(column, notation)]
-    texts, codes = cells.distinct(column)
-    every = [_of_dates(texts, codes, spelling) for spelling in DATES]
+    every = []
+    for times in _of_dates(*cells.distinct(column), DATES):
+        if times.spelling == UNAMBIGUOUS and not times.is_unread.any():
+            return [times]
+        every.append(times)
     fewest = min(times.is_unread.sum() for times in every)
-    different = {times.values.tobytes(): times for times in every if times.is_unread.sum() == fewest}
-    return list(different.values())
+    return [times for times in every if times.is_unread.sum() == fewest]
 
 
 def _of_numbers(column: Column, notation: Notation) -> Times:
@@ -90,7 +94,8 @@ def _of_numbers(column: Column, notation: Notation) -> Times:
     first = cells.cell_text(column, int(np.isfinite(numbers).argmax()))
     for spelling in (spelling for spelling in CODES if _match(_as_code(first, spelling), spelling)):
         texts, codes = cells.distinct(column)
-        if not (times := _of_dates([_as_code(text, spelling) for text in texts], codes, spelling)).is_unread.any():
+        (times,) = _of_dates([_as_code(text, spelling) for text in texts], codes, [spelling])
+        if not times.is_unread.any():
             return times
     is_unread = np.isinf(numbers) if is_text is None else np.isinf(numbers) | is_text
     return Times(np.where(is_unread, np.nan, numbers), NUMBERS, is_unread)
@@ -110,17 +115,20 @@ def _parts(text: str) -> list[str]:
     return [*CLOCK_START.split(text, maxsplit=1), "", ""][:3]
 
 
-def _of_dates(texts: Sequence[str], codes: np.ndarray, spelling: str) -> Times:
-    days, _, clocks = zip(*map(_parts, texts))
-    fields = {day: match.groupdict() for day in set(days) if (match := _match(day, spelling))}
-    earliest = _earliest_year({int(parts["year"]) for parts in fields.values() if len(parts["year"]) == 2})
-    midnights = {day: _midnight(parts, earliest) for day, parts in fields.items()}
-    seconds, offsets = np.array(list(map(cache(_clock), clocks))).T
-    values = np.array([midnights.get(day, np.nan) for day in days]) + seconds
-    if len(np.unique(seconds[~np.isnan(values)])) > 1:  # else days are meant, and summer time makes none shorter
-        values -= offsets
-    is_unread = np.isnan(values) & ~np.array(list(map(cells.is_missing, texts)))
-    return Times(values[codes], spelling, is_unread[codes])
+def _of_dates(texts: Sequence[str], codes: np.ndarray, spellings: Iterable[str]) -> Iterator[Times]:
+    """Each day and each time of day is parsed once, however many cells have it."""
+    parts = np.array(list(map(_parts, texts)), object)
+    (days, day_codes), (clocks, clock_codes) = (numbered(parts[:, at]) for at in (0, 2))
+    seconds, offsets = np.array(list(map(_clock, clocks))).T
+    if len(np.unique(seconds[[bool(clock) for clock in clocks]])) > 1:  # else summer time makes no day shorter
+        seconds -= offsets
+    is_filled = ~np.array(list(map(cells.is_missing, days)))[day_codes]
+    for spelling in spellings:
+        fields = [match.groupdict() if (match := _match(day, spelling)) else {} for day in days]
+        earliest = _earliest_year({int(day["year"]) for day in fields if len(day.get("year", "")) == 2})
+        midnights = np.array([_midnight(day, earliest) if day else np.nan for day in fields])
+        values = midnights[day_codes] + seconds[clock_codes]
+        yield Times(values[codes], spelling, (np.isnan(values) & is_filled)[codes])
 
 
 def _earliest_year(short_years: set[int]) -> int:

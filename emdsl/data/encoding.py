@@ -14,7 +14,7 @@ from emdsl.data.censored import blanks_beside_limits, idle_events
 from emdsl.data.columns import GROUP, WEIGHT, Assignment
 from emdsl.data.design import Design
 from emdsl.data.groups import numbered, side_by_side, steps_in
-from emdsl.data.notation import EITHER_WAY, SWAPPED, Notation, is_number, value_of
+from emdsl.data.notation import EITHER_WAY, SIGNED, SWAPPED, Notation, is_number, value_of
 from emdsl.data.supports import first_fault
 from emdsl.data.table import Batch, Codebook, Table
 from emdsl.data.tally import Tally
@@ -108,8 +108,8 @@ class Encoder:
         read, groups = self.sources(batch), None
         self._settle_signs(batch, read)
         if tally:
-            for position, values in self._measurements(read):
-                tally.watch(self.names[position], missing.Extremes.of(values))
+            for position, extremes in self._extremes(read):
+                tally.watch(self.names[position], extremes)
         read |= {name: self._numbers(batch, self.positions[name][0], False) for name in self._roles(WEIGHT, SAMPLING)}
         read |= {name: self._levels(batch, self.positions[name][0], self.clusters) for name in self._roles(CLUSTER)}
         intervals = [variable for variable in self.model.censored if variable.ends and variable.name in read]
@@ -146,8 +146,8 @@ class Encoder:
                 table = np.array([np.zeros(len(batch), int) if line is None else line for line in lines])
                 signs.Signed(self.model, variable, table, read, partial(self._refuse, batch, variable.name)).settle()
 
-    def _measurements(self, read: Arrays) -> Iterator[tuple[int, np.ndarray]]:
-        """Yields each column in which a code would pass for a value. A limit is none, and nor is a value at one."""
+    def _extremes(self, read: Arrays) -> Iterator[tuple[int, missing.Extremes]]:
+        """Yields those of each column in which a code would pass for a value. A limit is none, and nor is a value at one."""
         known = {**self.model.consts, **{v.array: read[v.name] for v in self.model.read if v.name in read}}
         factors = self.factors
         for variable in (v for v in self.model.read if v.name in read and v not in self.model.bounds):
@@ -159,7 +159,8 @@ class Encoder:
                 scales = (np.array([np.nan, *map(value_of, levels)]) for levels in self.levels[variable.name])
                 table = np.array([scale[np.nan_to_num(line).astype(int)] for scale, line in zip(scales, table)])
             if variable.levels is None or variable.is_ordinal:
-                yield from (pair for pair in zip(self.positions[variable.name], table) if pair[0] not in factors)
+                pairs = zip(self.positions[variable.name], missing.Extremes.of(table))
+                yield from (pair for pair in pairs if pair[0] not in factors)
 
     def _excuse_first_rows(self, batch: Batch, gaps: Gaps) -> None:
         """A row that comes early in this batch may come late in its series. That shows once the rows are grouped."""
@@ -318,7 +319,7 @@ class Encoder:
             return f" is not a number. If {quote(other)} is the decimal mark, say --decimal {other}"
         if is_censored and LIKE_A_LIMIT.search(text):
             return " is not a number. Write a censored value with its limit, as in <0.5 or >100."
-        if signs.SIGNED.match(text):
+        if SIGNED.match(text):
             return (
                 " is not a number. If it is an outcome that is known only to lie beyond a limit, declare that: "
                 "observed y ~ Censored(LAW, lower=LIMIT), or upper=LIMIT, or IntervalCensored(LAW) for several limits."

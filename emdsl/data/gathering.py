@@ -56,4 +56,4 @@ def rearranged(table: Table, rows: np.ndarray, is_added: np.ndarray, added: Mapp
 
     index = None if table.index is None else table.index.take(rows)
     index = index.astype(object).where(~is_added, None) if index is not None and is_added.any() else index
-    return replace(table, batches=batches, preview=table.preview or table, index=index)
+    return replace(table, batches=batches, preview=table.preview or table, index=index, origin=(table, rows))

@@ -189,6 +189,7 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names, drop_incomplet
             is_lost = steps >= first_in_series(is_lost)
             kept &= ~is_lost
             why = f"A {'latent' if is_parent else 'later row'} depends on it, so the later steps cannot do without it"
+            why += ". A step that --time has added needs a row of its own, or else --time none"
         for row in np.flatnonzero(is_lost & is_observed(model, rows))[:1]:
             gap = np.flatnonzero(is_lost & (series == series[row]))[0]
             name, step = columns[variable.name][own[:, gap].argmax()], gap - starts[series[gap]] + 1

@@ -13,6 +13,7 @@ from emdsl.data.table import Batch, Column, Table
 from emdsl.errors import DataError, argument, plural, quote
 
 NO_CODES = "none"  # among the user's values, it says that no other number is a code
+SOME = 1000  # values of a batch, which show whether there are many, and whether they are whole
 USUAL = re.compile(r"-[789]|-?(9{1,8}[789]|77+|88+)|-?9{2,8}\.9+|-9\.9+")
 
 
@@ -63,9 +64,13 @@ def advice(text: str) -> str:
     return f"If it stands for a missing cell, say --na {argument(text)}."
 
 
-def is_usual(value: float) -> bool:
+def _as_text(value: float) -> str:
     """Six digits let a code be known in single precision too."""
-    return bool(USUAL.fullmatch(f"{value:.6g}" if value % 1 else f"{value:.0f}"))
+    return f"{value:.6g}" if value % 1 else f"{value:.0f}"
+
+
+def is_usual(value: float) -> bool:
+    return bool(USUAL.fullmatch(_as_text(value)))
 
 
 @dataclass(frozen=True)
@@ -75,20 +80,21 @@ class Extremes:
     codes: Counter[float] = field(default_factory=Counter)
     low: float = np.inf
     high: float = -np.inf
-    count: int = 0  # of the other values
+    count: int = 0  # of the other values, or at least of some
     has_fractions: bool = False
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Extremes":
-        codes = Counter[float]()
-        while True:
-            low, high = float(np.fmin.reduce(values, initial=np.inf)), float(np.fmax.reduce(values, initial=-np.inf))
-            if not (ends := {end for end in (low, high) if abs(end) >= 7 and is_usual(end)}):
-                break
-            codes.update({end: int((values == end).sum()) for end in ends})
-            values = values[~np.isin(values, list(ends))]
-        some = values[:1000]
-        return cls(codes, low, high, int((some == some).sum()), bool((np.floor(some) < some).any()))
+    def of(cls, table: np.ndarray) -> Iterator["Extremes"]:
+        """Yields those of each line of [column, row]. Only a line that ends in a code is gone through again."""
+        lows, highs = np.fmin.reduce(table, 1, initial=np.inf), np.fmax.reduce(table, 1, initial=-np.inf)
+        some = table[:, :SOME]
+        counts, fractions = (some == some).sum(1).tolist(), (np.floor(some) < some).any(1).tolist()
+        for line, low, high, count, has_fractions in zip(table, lows.tolist(), highs.tolist(), counts, fractions):
+            if ends := [end for end in {low, high} if is_usual(end)]:
+                codes = cls(Counter({end: int((line == end).sum()) for end in ends}))
+                yield codes + next(cls.of(line[None, ~np.isin(line, ends) & (line == line)]))
+            else:
+                yield cls(Counter(), low, high, count or int((line == line).sum()), has_fractions)
 
     def __add__(self, other: "Extremes") -> "Extremes":
         low, high, count = min(self.low, other.low), max(self.high, other.high), self.count + other.count
@@ -111,7 +117,7 @@ def doubts(extremes: dict[str, Extremes], title: str, na: Sequence[str]) -> list
     warnings = []
     for name, column in extremes.items() if NO_CODES not in na else ():
         for code in column.far_codes():
-            text, count = f"{code:.6g}" if code % 1 else f"{code:.0f}", column.codes[code]
+            text, count = _as_text(code), column.codes[code]
             warnings.append(
                 f"the column {quote(name)} has {text} in {plural(count, 'row')}, far outside its other values, which "
                 f"run from {column.low:g} to {column.high:g}. {advice(text)} If it is a value, say --na none."

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?|[-+]?inf(inity)?", re.IGNORECASE)
 IN_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}([, '’\u00a0\u202f\u2009])[0-9]{3}(\1[0-9]{3})*(\.[0-9]+)?")
 EITHER_WAY = re.compile(r"[-+−]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1.200 is 1200 in Berlin, and 1.2 in Boston
+SIGNED = re.compile(r"(<=|>=|[<>≤≥])\s*(?=[-+−]?[.,]?\d)")  # what stands before a censored value
 SWAPPED = str.maketrans(".,", ",.")
 
 

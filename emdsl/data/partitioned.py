@@ -94,7 +94,7 @@ class _Parts:
         from emdsl.engine import cluster
 
         self.scheduler = cluster.client(source.scheduler) if source.scheduler else None
-        self.na = source.na
+        self.na = source.options.na
         self.recipes: list[tuple]
         if source.is_path:  # workers have working directories of their own
             paths, pattern = map(os.path.abspath, files.expand(source.data)), os.path.abspath(source.data)
@@ -155,7 +155,7 @@ def bind(model: Model, source: Input, request: Request) -> Bound:
     if not isinstance(weights, str | None):
         parts.weigh(weights)
         assignment.positions[WEIGHT] = [len(table.names)]
-        table = replace(table, names=[*table.names, GIVEN_WEIGHTS])
+        table = replace(table, names=[*table.names, GIVEN_WEIGHTS], preview=table.preview or table)
 
     encoder = Encoder.of(model, table, assignment, source.case == "fold", request.drop_incomplete)
     table = in_time(table, encoder, source)

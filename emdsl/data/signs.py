@@ -1,21 +1,20 @@
 """Cells such as <0.006 and > 2419.6, put into the form in which their variable is censored."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from sympy import Expr
 
-from emdsl.algebra.indices import holds
+from emdsl.algebra.indices import arrays, holds
 from emdsl.algebra.symbols import Ref
 from emdsl.data import cells
+from emdsl.data.notation import SIGNED
 from emdsl.data.table import Column
 from emdsl.model.ir import Model, Variable
 from emdsl.model.windows import by_cell
 from emdsl.runtime.blocks import Arrays
 
-SIGNED = re.compile(r"(<=|>=|[<>≤≥])\s*(?=[-+−]?[.,]?\d)")
 BELOW, UP_TO, FROM, ABOVE = -2, -1, 1, 2
 SIGNS = {"<": BELOW, "<=": UP_TO, "≤": UP_TO, ">=": FROM, "≥": FROM, ">": ABOVE}
 ANY_FORM = "With IntervalCensored(LAW) in the model, each cell of a column may have a sign and a limit of its own."
@@ -49,6 +48,9 @@ class Signed:
     refuse: Callable[[np.ndarray, str], None]
 
     def settle(self) -> None:
+        censoring = self.variable.censoring
+        if censoring and any(data.name not in self.read for data in arrays(censoring.event, "data")):
+            return  # a table to draw from may lack the events
         values, step = np.atleast_2d(self.read[self.variable.name]), 0
         if self.variable.law and self.variable.law.support.whole:  # a count below 5 is up to 4
             choices = [np.ceil(values) - 1, np.floor(values), values, np.ceil(values), np.floor(values) + 1]

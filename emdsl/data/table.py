@@ -58,13 +58,14 @@ class Table:
     preview: "Table | None" = None  # its first rows, where a whole batch would be costly to fetch
     doubts: list[str] = field(default_factory=list)  # about the order of its rows
     settled: Mapping[str, Any] = field(default_factory=dict)  # what a fit keeps, to read other tables alike
+    origin: "tuple[Table, np.ndarray] | None" = None  # the table that it was sorted from, and each row's place there
     # The cells of its times, so many steps past the end of the series of each of some rows.
     later: Callable[[np.ndarray, np.ndarray], Mapping[int, list[Any]]] = lambda rows, steps: {}
 
     @cached_property
     def head(self) -> Batch:
         for table in filter(None, (self.preview, self)):
-            for batch in table.batches(range(len(self.names))):
+            for batch in table.batches(range(len(table.names))):
                 return batch
         raise DataError(f"{self.title} has no rows")
 

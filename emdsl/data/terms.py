@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 
-from emdsl.data import cells, labels, signs
+from emdsl.data import cells, labels
 from emdsl.data.design import Design, Part, terms_of
 from emdsl.data.names import find, require, run_of
 from emdsl.data.notation import is_number
@@ -63,7 +63,7 @@ def _holds_labels(table: Table, position: int) -> bool:
 
 def is_like_a_number(text: str) -> bool:
     """Also as 5% or 3 cm: such a column is meant, and its cells will be reported."""
-    bare = re.sub(r"(\d\s|[.,]\d+)[^\W\d]{1,3}$", r"\1", signs.SIGNED.sub("", text)).strip("$€£% \u00a0")
+    bare = re.sub(r"(\d\s|[.,]\d+)[^\W\d]{1,3}$", r"\1", text).strip("$€£% \u00a0")
     return is_number(bare) or text in cells.SPREADSHEET_ERRORS
 
 

@@ -136,7 +136,7 @@ class _Timeline:
         """Adds what was learnt to a table, which has these rows of the source."""
         course, name = self.course, table.names[self.position]
         note, doubts, settled = f"the rows are in the order of {name}", list[str](), dict(table.settled)
-        note += f", read {course.times.spelling}" * (course.times.spelling in ("day first", "month first"))
+        note += f", read {course.times.spelling}" * (course.times.spelling in dates.ORDERS)
         if self.calendar:
             note += f", in steps of {self.calendar}; {plural(self.absent.sum(), 'absent step')} taken as gaps"
             settled["calendar"] = {"spelling": course.times.spelling, **asdict(self.calendar)}

@@ -33,9 +33,9 @@ def doubts(table: Table, encoder: Encoder) -> list[str]:
         table = with_index(table)
     covariates = {at for variable in model.covariates for at in encoder.positions.get(variable.name, [])}
     passed_over = {*encoder.used, *(flaw.position for flaw in table.flaws)} - covariates
-    batch = Batch({at: column[:LOOKED_AT] for at, column in table.head.columns.items()}, table.head.place)
     if not (candidates := [at for at in range(len(table.names)) if at not in passed_over]):
         return []
+    batch = Batch({at: column[:LOOKED_AT] for at, column in table.head.columns.items()}, table.head.place)
     series = encoder.series(batch)
     columns = {at: _courses(table, batch, at, series) for at in candidates}
     evidence = {at: _evidence(table.names[at], courses[0], at in covariates) for at, courses in columns.items()}
@@ -96,7 +96,7 @@ def _out_of_step(table: Table, batch: Batch, position: int, course: Course, seri
             f"{batch.place(course.ends[course.lengths == 0].min())}, and each row is taken as one step. "
             "If the rows are several series, name each series with `per`."
         )
-    elif calendar and (steps := course.steps(calendar)) is not None and len(course.times.values) == len(series):
+    elif calendar and (steps := course.steps(calendar)) is not None:
         counted = steps_in(series)
         holidays = 2 * (calendar.scale == WEEKDAYS)
         if (is_odd := np.abs(steps - (counted[course.ends] - counted[course.starts])) > holidays).any():

@@ -7,7 +7,7 @@ import numpy as np
 
 from emdsl.data import cells, signs
 from emdsl.data.encoding import Encoder
-from emdsl.data.notation import COMMA, Notation
+from emdsl.data.notation import COMMA, SIGNED, Notation
 from emdsl.data.table import Batch, Column, Table
 from emdsl.results.tables import Columns, unused_name
 
@@ -47,7 +47,7 @@ def _with_points(column: Column, notation: Notation, is_numeric: bool) -> np.nda
     values = ["" if cell is None else cell for cell in cells.values_of(column)]
 
     def converted(text: str) -> str:
-        if is_numeric and (sign := signs.SIGNED.match(text.strip())):
+        if is_numeric and (sign := SIGNED.match(text.strip())):
             return sign[0] + converted(text.strip()[sign.end() :])
         plain = COMMA.plain(text.strip()) if is_numeric or "." not in text and "," in text else None
         return plain or text

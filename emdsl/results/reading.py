@@ -131,5 +131,6 @@ def used_rows(model: Model, record: Record, data: Any) -> tuple[Table, Block]:
     if not len(rows) or not (is_observed(model, rows) & (rows.weight > 0)).any():
         raise DataError(f"{table.title} has no rows with anything observed")
     is_used = (has_group(rows) if model.is_series else is_observed(model, rows)) & (rows.weight > 0)
-    rows = take(replace(rows, place=np.arange(len(rows))), np.flatnonzero(is_used))
+    table, places = table.origin or (table, np.arange(len(rows)))
+    rows = take(replace(rows, place=places), np.flatnonzero(is_used))
     return table, grouped(model, rows, encoder.columns, encoder.drop_incomplete)

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from emdsl.data.cells import is_missing
-from emdsl.data.notation import is_number
+from emdsl.data.notation import SIGNED, is_number
 from emdsl.data.sources.candidate import Candidate, Cell
 from emdsl.data.sources.options import FileOptions
 from emdsl.errors import DataError, plural, quote
@@ -27,7 +27,7 @@ STATISTIC = re.compile(r"(min|max)(imum)?|n|count|sd|se|var(iance)?|cv|overall|a
 def without_margins(top: Candidate, names: list[str] | None, options: FileOptions) -> tuple[int, list[str]]:
     """The line on which the data begin, and notes of what is left out. `names` are there if `top` is a header."""
     if names and options.subheader is None and len(names) == top.width:
-        _check_subheader(top, names)
+        _check_subheader(top, names, options.na)
     first = top.next if names else top
     if first and options.footer != 0:
         _check_footer(first, options.footer or 0)
@@ -58,11 +58,13 @@ def _strangers(row: Candidate) -> list[int]:
     return found if column.total() > 1 and rare <= MAX_RARE else []
 
 
-def _check_subheader(header: Candidate, names: list[str]) -> None:
+def _check_subheader(header: Candidate, names: list[str], na: tuple[str, ...]) -> None:
     rows = list(itertools.takewhile(_strangers, header.following[:MAX_SUBHEADER]))
     if not rows:
         return
     first, position = rows[0], _strangers(rows[0])[0]
+    if SIGNED.match(first.cells[position]) or first.cells[position].casefold() in map(str.casefold, na):
+        return
     is_one_word = first.count(Cell.NEW_AMONG_LABELS) == len(first.filled) == 1 and " " not in first.row.text
     if is_one_word and header.asked_for:  # under the right header, that is a rare answer
         return
@@ -70,7 +72,8 @@ def _check_subheader(header: Candidate, names: list[str]) -> None:
         first.row,
         f"is under the header but unlike the rest, with {quote(first.cells[position])} in the column "
         f"{quote(names[position])}. Leave out units or question texts with --subheader {len(rows)}, or keep it with "
-        f"--subheader 0. If it is the header itself, under a title, say --skip {first.row.line - 1}.",
+        f"--subheader 0. If it is the header itself, under a title, say --skip {first.row.line - 1}. "
+        "If it stands for a missing cell, name it with --na.",
     )
 
 

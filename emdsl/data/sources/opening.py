@@ -26,7 +26,6 @@ class Input:
     options: FileOptions = FileOptions()
     case: str | None = None  # for labels that differ only in how they were typed: keep or fold
     scheduler: str | None = None
-    na: tuple[str, ...] = ()  # codes and words for a missing cell
     time: str | None = None  # the column by which each series is sorted
 
     @classmethod
@@ -36,7 +35,8 @@ class Input:
         codes = [] if na is None else list(na) if isinstance(na, Iterable) and not isinstance(na, str) else [na]
         if not all(isinstance(code, str | Real) for code in codes) or not isinstance(time, str | None):
             raise UsageError("na is a number, a word or a list of those, and time is the name of a column")
-        return replace(source, na=tuple(dict.fromkeys([*source.na, *map(text_of, codes)])), time=time or source.time)
+        options = replace(source.options, na=tuple(dict.fromkeys([*source.options.na, *map(text_of, codes)])))
+        return replace(source, options=options, time=time or source.time)
 
     @property
     def paths(self) -> list[str]:
@@ -69,7 +69,7 @@ def open_table(source: Input, wanted: Collection[str]) -> Table:
         table = with_index(table)
     if time and (position := find(table, time)) is not None:
         table = replace(table, aside={**table.aside, position: "the times"})
-    return without_codes(table, source.na)
+    return without_codes(table, source.options.na)
 
 
 def is_dated(index: Any) -> bool:

@@ -15,3 +15,4 @@ class FileOptions:
     footer: int | None = None
     sheet: str | None = None
     encoding: str = "utf-8-sig"
+    na: tuple[str, ...] = ()  # codes and words for a missing cell
