@@ -120,7 +120,9 @@ LOW, HIGH = np.resize([17.5, 18.5], 40), np.resize([22.5, 23.5], 40)
 def test_a_sign_censors_at_its_value(data, form, low, high, others, comma, tmp_path):
     low, high = np.broadcast_arrays(low, high, Y)[:2]
     signs = [("<", "> "), ("≤ ", ">="), ("<=", "≥")] * 14
-    cells = [f"{a}{l}" if y < l else f"{b}{h}" if y > h else str(y) for y, l, h, (a, b) in zip(Y, low, high, signs)]
+    cells = [
+        f"{a}{lo}" if y < lo else f"{b}{hi}" if y > hi else str(y) for y, lo, hi, (a, b) in zip(Y, low, high, signs)
+    ]
     path = written(tmp_path, ";", y=cells[::-1], **{name: column[::-1] for name, column in others.items()})
     path.write_text(path.read_text().replace(".", "," if comma else "."))
     fit = emdsl.parse(TEXT % (data, form % "Normal(mu, sd=s)")).fit(

@@ -110,9 +110,7 @@ def test_a_prediction_keeps_each_rows_index():
 @settings(max_examples=15)
 @given(st.permutations(range(30)), st.integers(18, 30))
 def test_any_order_of_any_rows_of_two_firms(order, count):
-    rows = np.union1d(order[:count], [0, 1, 2, 3, 4, 15, 16])[
-        np.random.default_rng(count).permutation(len(np.union1d(order[:count], [0, 1, 2, 3, 4, 15, 16])))
-    ]
+    rows = np.random.default_rng(count).permutation(np.union1d(order[:count], [0, 1, 2, 3, 4, 15, 16]))
     fit = FIRMS.fit({"firm": rows // 15, "year": 2000 + rows % 15, "y": Y[rows]}, time="year")
     assert fit.loglik == approx(loglik(fit, rows[rows < 15]) + loglik(fit, rows[rows >= 15]))
 
@@ -156,7 +154,8 @@ def test_a_fit_keeps_its_times_for_every_command(cli):
     cli("fit", "m.em", "a.csv", "--time", "none", "-o", "filed.json")
     assert (fit := emdsl.load_fit("filed.json")).loglik == approx(loglik(fit, np.arange(57), Y[KEPT][::-1]))
     cli("predict", "filed.json", "a.csv")
-    script = "import sys, emdsl; emdsl.load('m.em').fit('a.csv', time='Tag', na=[-9, '?']); assert 'pandas' not in sys.modules"
+    script = "import sys, emdsl; emdsl.load('m.em').fit('a.csv', time='Tag', na=[-9, '?'])"
+    script += "; assert 'pandas' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
@@ -184,6 +183,20 @@ def test_without_the_option_only_rows_in_order_are_taken(times):
         ONE.check({"rownames": np.arange(60), "Zeit": times[59::-1], "y": Y})
 
 
+def test_dates_that_read_alike_both_ways_are_not_continued():
+    table = {"when": [f"01/{day:02}/2020" for day in range(12, 0, -1)], "y": Y[11::-1]}
+    fit = ONE.fit(table, time="when")
+    assert fit.loglik == approx(loglik(fit, np.arange(12)))
+    with pytest.warns(UserWarning, match="get no date"):
+        assert fit.predict(table, ahead=1)["when"][-1] is None
+
+
+@pytest.mark.parametrize("times", [[2021] * 3 + [2020] * 3, ["Dez 2020", "Okt 2020", "Mai 2020"] * 2])
+def test_short_tables_that_go_back(times):
+    with pytest.raises(emdsl.Error, match="goes back"):
+        ONE.check({"Zeit": times, "y": Y[:6]})
+
+
 def test_a_late_fault_and_a_dated_index_are_seen():
     hours = pd.date_range("2020", periods=5000, freq="h")[np.r_[:4998, 4999, 4998]]
     with pytest.raises(emdsl.Error, match="first in row 5000.*--time index"):
@@ -199,6 +212,7 @@ def test_unrelated_columns_are_no_times():
             "debt": -rng.gamma(1, size=60).cumsum(),
             "born": ["1970-01-01"] * 60,
         }
+        others["stock"] = 2200 - rng.integers(1, 12, 60).cumsum()
         assert "warning" not in str(ONE.check({"y": Y, **others, "price": 1800 + rng.normal(0, 9, 60).cumsum()}))
     ONE.check({"y": Y, "day": DAYS[:60], "left": np.arange(60)[::-1], "revised": DAYS[:60][::-1]})
 

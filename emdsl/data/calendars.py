@@ -102,7 +102,7 @@ class Course:
             if lengths.all():
                 single = lengths[lengths < 1.5 * lengths.min()]
                 unit = 1 if scale.isdigit() else single.mean() if (single % 1).any() else np.median(single)
-                steps = self.steps(calendar := Calendar(scale, float(unit)))
+                steps = self.steps(calendar := Calendar(scale, round(float(unit), 6 if scale == SECONDS else 15)))
                 if steps is not None and (steps == 1).mean() >= 0.2:
                     return calendar
         return None

@@ -10,7 +10,16 @@ from emdsl.data.names import find, require
 from emdsl.data.notation import SIGNED
 from emdsl.data.request import Request
 from emdsl.data.table import Batch, Column, Table
-from emdsl.data.terms import MAX_VALUES, Factor, designs_of, given_orders, is_like_a_number, takes_truth, terms_in
+from emdsl.data.terms import (
+    MAX_VALUES,
+    Factor,
+    designs_of,
+    given_orders,
+    has_signs,
+    is_like_a_number,
+    takes_truth,
+    terms_in,
+)
 from emdsl.errors import DataError, UsageError, listing, plural, quote
 from emdsl.model.ir import Model, Variable
 from emdsl.runtime.blocks import CLUSTER, SAMPLING
@@ -112,12 +121,17 @@ def _named(variables: Sequence[Variable], table: Table, request: Request) -> Ite
     for variable in variables:
         name = variable.name
         runs = [(column, None) for column in request.columns[name]] if name in request.columns else variable.columns
-        if runs or name in table.owners or not variable.axis and find(table, name) is not None:
+        if runs or name in table.owners or _has_its_own_column(variable, table):
             terms = terms_in(table, runs or [(name, None)], variable)
             if not variable.axis and len(terms) != (len(variable.ends) or 1):
                 what = "lies between two columns" if variable.ends else "is one number a row"
                 raise DataError(f"{name} {what}, but was given {plural(len(terms), 'column')}")
             yield name, terms
+
+
+def _has_its_own_column(variable: Variable, table: Table) -> bool:
+    position = None if variable.axis else find(table, variable.name)
+    return position is not None and (not variable.ends or has_signs(table, position))
 
 
 def assign(
@@ -126,8 +140,7 @@ def assign(
     """`is_coded` says that a fit has already settled which columns hold labels."""
     _check_names([*(variable.name for variable in variables), *groups], request)
     positions, terms = _of_the_rows(table, groups, request), dict(_named(variables, table, request))
-    positions |= {name: list(dict.fromkeys(at for term in own for at, _ in term)) for name, own in terms.items()}
-    positions |= {v.name: [term[0][0] for term in terms[v.name]] for v in variables if v.ends and v.name in terms}
+    positions |= {v.name: _sources(v, terms[v.name]) for v in variables if v.name in terms}
     taken, warnings = set(itertools.chain(*positions.values())), list[str]()
     left = {position: "" for position in range(len(table.names)) if position not in taken}  # each with its reason
     if waiting := [variable for variable in variables if variable.name not in positions]:
@@ -139,6 +152,12 @@ def assign(
     orders = given_orders(table, {variable.name: positions[variable.name] for variable in variables}, request)
     designs = {} if is_coded else dict(designs_of(table, variables, terms, orders))
     return Assignment(positions, designs, orders, shown, warnings)
+
+
+def _sources(variable: Variable, terms: list[list[Factor]]) -> list[int]:
+    """Each column is read once, but both ends of an interval may be in one."""
+    positions = [position for term in terms for position, _ in term]
+    return positions if variable.ends else list(dict.fromkeys(positions))
 
 
 def _check_names(known: list[str], request: Request) -> None:

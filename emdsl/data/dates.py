@@ -17,8 +17,14 @@ from emdsl.data.table import Column
 
 DAY, EPOCH = 86_400, datetime(1970, 1, 1)
 NUMBERS, UNAMBIGUOUS, YEAR_FIRST = "numbers", "dates", "year first"
-_NAMES = [f"{date(2000, month, 1):%B}".lower() for month in range(1, 13)]
-MONTHS = {name[:length]: month for month, name in enumerate(_NAMES, 1) for length in (3, 4, None)}
+_NAMES = (  # the months in Spanish, French, German and English
+    "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre "
+    "janvier février mars avril mai juin juillet août septembre octobre novembre décembre "
+    "januar februar märz april mai juni juli august september oktober november dezember "
+    "january february march april may june july august september october november december"
+)
+MONTHS = {name[:length]: at % 12 + 1 for at, name in enumerate(_NAMES.split()) for length in (3, 4, None)} | {"mrz": 3}
+del MONTHS["jui"]  # June, or July
 FIELDS = {
     "Y": r"(?P<year>1[5-9]\d\d|2[01]\d\d)",
     "y": r"(?P<year>\d{4}|\d\d)",
@@ -29,10 +35,10 @@ FIELDS = {
     "D": r"(?P<day>\d\d)",
     "q": r"(?P<quarter>[1-4])",
     "w": r"(?P<week>\d\d?)",
-    "_": r"[-/., ]{1,2}",
+    "_": r"[-/.,: ]{1,2}",
 }
 WEEKDAY = r"(?:(?P<weekday>(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*)\.?,? )?"
-CLOCK_START = re.compile(r"([T, ]+)(?=\d\d?:)")
+CLOCK_START = re.compile(r"([T,: ]+)(?=\d\d?:)")
 CLOCK = re.compile(
     r"(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)(?::(?P<second>\d\d(?:\.\d+)?))?\s?(?P<half>[ap]m)?"
     r" ?(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?",

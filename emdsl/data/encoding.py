@@ -147,7 +147,7 @@ class Encoder:
                 signs.Signed(self.model, variable, table, read, partial(self._refuse, batch, variable.name)).settle()
 
     def _extremes(self, read: Arrays) -> Iterator[tuple[int, missing.Extremes]]:
-        """Yields those of each column in which a code would pass for a value. A limit is none, and nor is a value at one."""
+        """Yields those of each column in which a code would pass for a value. A limit of censoring is no code."""
         known = {**self.model.consts, **{v.array: read[v.name] for v in self.model.read if v.name in read}}
         factors = self.factors
         for variable in (v for v in self.model.read if v.name in read and v not in self.model.bounds):
@@ -302,7 +302,7 @@ class Encoder:
         if bad is not None:
             row = int(bad.argmax())
             cause = self._why_no_number(cells.cell_text(column, row), is_censored)
-            if truth and "--na" in cause and not self.is_fitted:
+            if truth and cause.startswith(" is not a number") and "--decimal" not in cause and not self.is_fitted:
                 cause += (
                     f" If the column holds labels, give their order with --levels {printable(self.names[position])}=..."
                 )
@@ -324,7 +324,7 @@ class Encoder:
                 " is not a number. If it is an outcome that is known only to lie beyond a limit, declare that: "
                 "observed y ~ Censored(LAW, lower=LIMIT), or upper=LIMIT, or IntervalCensored(LAW) for several limits."
             )
-        return f" is not a number. {missing.advice(text)}"
+        return " is not a number." + f" {missing.advice(text)}" * (not any(map(str.isdigit, text)))
 
     def _labels(self, batch: Batch, position: int) -> tuple[list[str], np.ndarray]:
         texts, codes = cells.distinct(batch.columns[position])

@@ -4,7 +4,6 @@ import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -32,16 +31,19 @@ def gathered(table: Table, positions: Sequence[int]) -> Batch:
     return Batch(columns, place, originals={at: cells.joined([column for _, column in pairs[at]]) for at in changed})
 
 
-def rearranged(table: Table, rows: np.ndarray, is_added: np.ndarray, added: Mapping[int, Any]) -> Table:
+def rearranged(
+    table: Table, rows: np.ndarray, is_added: np.ndarray, added: Mapping[int, Callable[[], list] | None]
+) -> Table:
     """Returns a table of these rows. One that `is_added` is empty, but for the columns in `added`.
 
-    Each of those has its new cells, or None to repeat the cell of the row.
+    Each of those has a function that gives its new cells, or None to repeat the cell of the row.
     """
     sources = np.where(is_added, -1, rows)
 
     def column(position: int, whole: Column) -> Column:
         taken = cells.taken(whole, rows if position in added else sources)
-        return taken if added.get(position) is None else cells.with_values(taken, is_added, added[position])
+        new_cells = added.get(position)
+        return cells.with_values(taken, is_added, new_cells()) if new_cells and is_added.any() else taken
 
     def place(whole: Batch, start: int, row: int) -> str:
         return "the step after " * bool(is_added[start + row]) + whole.place(int(rows[start + row]))

@@ -116,7 +116,7 @@ def doubts(extremes: dict[str, Extremes], title: str, na: Sequence[str]) -> list
     """Refuses a usual code that recurs far outside the rest of its column, and returns a warning for a lone one."""
     warnings = []
     for name, column in extremes.items() if NO_CODES not in na else ():
-        for code in column.far_codes():
+        for code in (code for code in column.far_codes() if column.codes[code] > 1 or abs(code) >= 99):
             text, count = _as_text(code), column.codes[code]
             warnings.append(
                 f"the column {quote(name)} has {text} in {plural(count, 'row')}, far outside its other values, which "

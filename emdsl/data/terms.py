@@ -9,6 +9,7 @@ from emdsl.data.design import Design, Part, terms_of
 from emdsl.data.names import find, require, run_of
 from emdsl.data.notation import is_number
 from emdsl.data.request import Request
+from emdsl.data.signs import signs_in
 from emdsl.data.table import Table
 from emdsl.errors import DataError, UsageError, listing, printable, quote
 from emdsl.model.ir import Variable
@@ -37,11 +38,16 @@ def terms_in(table: Table, runs: Sequence[tuple[str, str | None]], variable: Var
         else:  # as in R, a*b may repeat an earlier term
             found = [list(map(located, term)) for term in parsed]
             terms += [term for term in found if not parsed[1:] or set(term) not in map(set, terms)]
-    if variable.ends:  # cells with signs say all in one column
-        return terms * 2 if len(terms) == 1 else terms
+    if variable.ends:
+        return terms * 2 if len(terms) == 1 and has_signs(table, terms[0][0][0]) else terms
     if len({tuple(sorted(term)) for term in terms}) < len(terms):
         raise UsageError(f"{variable.name} names a column twice")
     return terms
+
+
+def has_signs(table: Table, position: int) -> bool:
+    """A column with cells such as <5 gives both ends of an interval."""
+    return signs_in(table.head.columns[position]) is not None
 
 
 def _holds_labels(table: Table, position: int) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -128,18 +129,25 @@ class _Timeline:
         counts = self.absent + 1
         rows, steps = np.repeat(self.course.rows, counts), np.arange(counts.sum())
         steps -= np.repeat(counts.cumsum() - counts, counts)
-        added = dict.fromkeys(self.encoder.positions.get(GROUP, []))
-        added |= {self.position: self._cells(rows[steps > 0], steps[steps > 0])} if steps.any() else {}
+        groups = dict.fromkeys(self.encoder.positions.get(GROUP, []))
+        added = groups | {self.position: partial(self._cells, rows[steps > 0], steps[steps > 0])}
         return self.table(rearranged(self.source, rows, steps > 0, added), rows)
 
     def table(self, table: Table, rows: np.ndarray) -> Table:
         """Adds what was learnt to a table, which has these rows of the source."""
         course, name = self.course, table.names[self.position]
         note, doubts, settled = f"the rows are in the order of {name}", list[str](), dict(table.settled)
-        note += f", read {course.times.spelling}" * (course.times.spelling in dates.ORDERS)
-        if self.calendar:
-            note += f", in steps of {self.calendar}; {plural(self.absent.sum(), 'absent step')} taken as gaps"
+        if self.courses[1:]:
+            doubts.append(
+                f"the dates of {self.name} can be read {course.times.spelling} or {self.courses[1].times.spelling}. "
+                "The order is the same, but rows that are added get no date. Write them as 2020-01-31."
+            )
+        elif self.calendar:
+            note += f", read {course.times.spelling}" * (course.times.spelling in dates.ORDERS)
+            note += f", in steps of {self.calendar}"
             settled["calendar"] = {"spelling": course.times.spelling, **asdict(self.calendar)}
+        if self.calendar:
+            note += f"; {plural(self.absent.sum(), 'absent step')} taken as gaps" * bool(self.absent.any())
         elif self.is_spaced_by_model:
             note += ", and no gaps were added, since the model reads the length of each step"
         elif len(course.lengths):

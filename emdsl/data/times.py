@@ -1,6 +1,7 @@
 """With no column of times named, a series is read in the order of its file. Some column may show that to be wrong."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -26,43 +27,63 @@ class Evidence(IntEnum):
     NONE, EVEN_STEPS, NAME, YEARS, DATES = range(5)
 
 
+@dataclass(frozen=True)
+class Suspect:
+    """One reading of a column that may hold the times."""
+
+    position: int
+    course: Course
+    evidence: Evidence
+
+
 def doubts(table: Table, encoder: Encoder) -> list[str]:
     """Refuses a table whose times go back, and returns a warning if they are out of step with the rows."""
-    model, groups = encoder.model, encoder.positions.get(GROUP, [])
-    if is_dated(table.index):
-        table = with_index(table)
-    covariates = {at for variable in model.covariates for at in encoder.positions.get(variable.name, [])}
+    table = with_index(table) if is_dated(table.index) else table
+    covariates = {at for variable in encoder.model.covariates for at in encoder.positions.get(variable.name, [])}
     passed_over = {*encoder.used, *(flaw.position for flaw in table.flaws)} - covariates
-    if not (candidates := [at for at in range(len(table.names)) if at not in passed_over]):
+    if not (positions := set(range(len(table.names))) - passed_over):
         return []
     batch = Batch({at: column[:LOOKED_AT] for at, column in table.head.columns.items()}, table.head.place)
-    series = encoder.series(batch)
-    columns = {at: _courses(table, batch, at, series) for at in candidates}
-    evidence = {at: _evidence(table.names[at], courses[0], at in covariates) for at, courses in columns.items()}
-    if promising := [at for at in columns if evidence[at] > Evidence.EVEN_STEPS]:
-        batch = gathered(table, [*promising, *groups])
-        series = encoder.series(batch)
-        columns |= {at: _courses(table, batch, at, series) for at in promising}
-    timed = [at for at, courses in columns.items() if _holds_times(courses[0], evidence[at])]
-    judged = [
-        (at, course) for at in timed if evidence[at] == max(evidence[at] for at in timed) for course in columns[at]
-    ]
-    if in_order := [(at, course) for at, course in judged if not course.goes_back]:
-        warnings = [list(_out_of_step(table, batch, at, course, series)) for at, course in in_order]
-        is_sure = evidence[in_order[0][0]] > Evidence.EVEN_STEPS and all(warnings)
-        return warnings[0] if is_sure and not reads_step_lengths(table, encoder, *in_order[0]) else []
-    for at, course in judged[:1]:
-        raise DataError(
-            f"{table.title}: {quote(table.names[at])} goes back within a series, first in "
-            f"{batch.place(course.as_filed[course.is_later][course.moves < 0].min())}, but the rows are taken as its "
-            f"steps. To sort them, say --time {argument(table.names[at])}; to keep the order of the file, "
-            "--time none. If the rows are several series, name each series with `per`."
-        )
-    return []
+    suspects = _suspects(table, batch, positions, encoder.series(batch), covariates)
+    if not (positions := {suspect.position for suspect in suspects if suspect.evidence > Evidence.EVEN_STEPS}):
+        _in_order(table, batch, suspects)
+        return []
+    whole = gathered(table, [*positions, *encoder.positions.get(GROUP, [])])
+    series = encoder.series(whole)
+    suspects = [suspect for suspect in suspects if suspect.position not in positions]
+    in_order = _in_order(table, whole, suspects + _suspects(table, whole, positions, series, covariates))
+    if not in_order or (likeliest := in_order[0]).position not in positions:
+        return []
+    warnings = list(_out_of_step(table, whole, likeliest, series))
+    return [] if warnings and reads_step_lengths(table, encoder, likeliest.position, likeliest.course) else warnings
 
 
-def _courses(table: Table, batch: Batch, position: int, series: np.ndarray) -> list[Course]:
-    return [Course(times, series) for times in dates.readings(batch.columns[position], table.notation)]
+def _suspects(
+    table: Table, batch: Batch, positions: set[int], series: np.ndarray, covariates: set[int]
+) -> list[Suspect]:
+    courses = (
+        (at, Course(times, series))
+        for at in sorted(positions)
+        for times in dates.readings(batch.columns[at], table.notation)
+    )
+    return [Suspect(at, course, _evidence(table.names[at], course, at in covariates)) for at, course in courses]
+
+
+def _in_order(table: Table, batch: Batch, suspects: list[Suspect]) -> list[Suspect]:
+    """Returns the likeliest columns of times that never go back. It is an error if all of those do."""
+    timed = [suspect for suspect in suspects if _holds_times(suspect.course, suspect.evidence)]
+    strongest = max((suspect.evidence for suspect in timed), default=None)
+    judged = [suspect for suspect in timed if suspect.evidence == strongest]
+    in_order = [suspect for suspect in judged if not suspect.course.goes_back]
+    if in_order or not judged:
+        return sorted(in_order, key=lambda suspect: not suspect.course.fills_a_calendar()) if in_order[1:] else in_order
+    course, name = judged[0].course, table.names[judged[0].position]
+    raise DataError(
+        f"{table.title}: {quote(name)} goes back within a series, first in "
+        f"{batch.place(course.as_filed[course.is_later][course.moves < 0].min())}, but the rows are taken as its "
+        f"steps. To sort them, say --time {argument(name)}; to keep the order of the file, --time none. "
+        "If the rows are several series, name each series with `per`."
+    )
 
 
 def _evidence(name: str, course: Course, is_covariate: bool) -> Evidence:
@@ -72,7 +93,8 @@ def _evidence(name: str, course: Course, is_covariate: bool) -> Evidence:
         return Evidence.NONE
     if times.spelling != dates.NUMBERS:
         return Evidence.DATES if times.spelling in dates.DATES else Evidence.YEARS
-    if values.min() >= 1500 and values.max() <= 2200:
+    is_dense = not (values % 1).any() and np.median(np.r_[course.lengths, 0]) <= 2
+    if values.min() >= 1500 and values.max() <= 2200 and (is_dense or name in NAMES):
         return Evidence.YEARS
     return Evidence.NAME if name in NAMES else Evidence(not is_covariate and name not in ROW_NAMES)
 
@@ -80,21 +102,26 @@ def _evidence(name: str, course: Course, is_covariate: bool) -> Evidence:
 def _holds_times(course: Course, evidence: Evidence) -> bool:
     """Numbers must also run as times do, since `time` may be a duration, and 1987 a price."""
     moves = course.moves[course.moves != 0]
-    if evidence in (Evidence.NONE, Evidence.DATES) or len(moves) < 2:
+    if evidence in (Evidence.NONE, Evidence.DATES) or not len(moves):
         return evidence == Evidence.DATES and len(moves) > 0
     is_one_way, share_alike = (moves > 0).all() or (moves < 0).all(), np.isclose(moves, np.median(moves), 0.1, 0).mean()
     if evidence == Evidence.EVEN_STEPS:
         return len(moves) == len(course.moves) >= 5 and is_one_way and share_alike >= 0.9
-    return is_one_way or len(moves) >= 5 and (share_alike >= 0.65 or course.fills_a_calendar())
+    return (
+        is_one_way
+        and (len(moves) > 1 or abs(moves[0]) == 1)
+        or len(moves) >= 5
+        and (share_alike >= 0.65 or course.fills_a_calendar())
+    )
 
 
-def _out_of_step(table: Table, batch: Batch, position: int, course: Course, series: np.ndarray) -> Iterator[str]:
-    name, calendar = table.names[position], course.calendar()
+def _out_of_step(table: Table, batch: Batch, suspect: Suspect, series: np.ndarray) -> Iterator[str]:
+    name, course, calendar = table.names[suspect.position], suspect.course, suspect.course.calendar()
     if course.times.spelling in dates.DATES and not course.lengths.all():
         yield (
             f"{quote(name)} repeats a time within a series, first in "
             f"{batch.place(course.ends[course.lengths == 0].min())}, and each row is taken as one step. "
-            "If the rows are several series, name each series with `per`."
+            "If the rows are several series, name each series with `per`; if they are one, say --time none."
         )
     elif calendar and (steps := course.steps(calendar)) is not None:
         counted = steps_in(series)
