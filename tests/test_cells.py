@@ -73,6 +73,11 @@ def test_clean_columns_are_not_refused(seed, n):
         NORMAL._bind({"y": np.round(column)}, binding.Request())
 
 
+def test_bands_with_signs_stay_labels():
+    table = {"y": Y, "age": ["<18", "18-64", ">64", "<18"] * 10}
+    assert LINE.fit(table, columns={"x": "age"}).columns["x"] == ["age=<18", "age=>64"]
+
+
 def test_a_fit_keeps_its_codes_and_spares_ids(cli):
     pd.DataFrame({"id": 980 + np.arange(42) // 2, "y": np.r_[Y, 999, 999]}).to_csv("a.csv", index=False)
     Path("m.em").write_text(TEXT % ("latent u per id ~ Normal(0, sd=1)", "Normal(mu + u, sd=s)"))

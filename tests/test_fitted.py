@@ -174,4 +174,4 @@ def test_only_a_series_without_covariates_is_continued():
         bundled("random_slopes").fit(SLEEP, restarts=1).predict(SLEEP, ahead=1)
     text = CHAIN + "data t\nlatent z ~ Markov(start, A)\nobserved y ~ Normal(m[z] * t, sd=99)"
     with pytest.raises(emdsl.Error, match="the future of t"):
-        at(text, SLEEP[["t", "y"]], m=[1, 6], **HIDDEN).predict(SLEEP, ahead=1)
+        at(text, emdsl.read(SLEEP[["t", "y"]], time="none"), m=[1, 6], **HIDDEN).predict(SLEEP, ahead=1)

@@ -141,6 +141,17 @@ def test_a_model_that_reads_its_steps_gets_no_gaps(data, variance, time):
     assert fit.loglik == approx(loglik(fit, KEPT)) and not fit.warnings
 
 
+def test_two_firms_are_not_one_series_with_steps_of_zero():
+    with pytest.raises(emdsl.Error, match="also the time of row 1.*`per`"):
+        emdsl.parse(LEVEL % ("data t", "", "t - previous(t)")).check({"t": np.arange(60) % 30, "y": Y}, time="t")
+
+
+def test_a_trend_is_carried_through_the_gaps():
+    model = emdsl.parse((LEVEL % ("data t param b : real", "", 1)).replace("(level, ", "(level + b * t, "))
+    fit = model.fit({"t": SHUFFLED, "y": Y[SHUFFLED]}, time="t")
+    assert fit.loglik == approx(loglik(fit, KEPT, Y[KEPT] - fit.params["b"] * KEPT))
+
+
 def test_a_fit_keeps_its_times_for_every_command(cli):
     Path("m.em").write_text(LEVEL % ("", "", 1))
     pd.DataFrame({"Tag": DAYS[KEPT].strftime("%d.%m.%Y"), "y": Y[KEPT]})[::-1].to_csv("a.csv", index=False)

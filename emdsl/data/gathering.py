@@ -9,6 +9,7 @@ import numpy as np
 
 from emdsl.data import cells
 from emdsl.data.table import Batch, Column, Table
+from emdsl.errors import DataError
 
 BATCH_CELLS = 1_000_000
 
@@ -20,6 +21,9 @@ def gathered(table: Table, positions: Sequence[int]) -> Batch:
         starts.append(starts[-1] + len(batch))
         places.append(batch.place)
         parts.append([(batch.columns[at], batch.as_written(at)) for at in positions])
+
+    if not parts:
+        raise DataError(f"{table.title} has no rows")
 
     def place(row: int) -> str:
         part = bisect.bisect(starts, row) - 1

@@ -11,6 +11,7 @@ from emdsl.algebra.symbols import Ref
 from emdsl.data import cells
 from emdsl.data.notation import SIGNED
 from emdsl.data.table import Column
+from emdsl.model.censoring import Censoring
 from emdsl.model.ir import Model, Variable
 from emdsl.model.windows import by_cell
 from emdsl.runtime.blocks import Arrays
@@ -66,20 +67,22 @@ class Signed:
         self.refuse(is_whole & (np.abs(written[0] - written[1]) > 0), " does not agree with the interval's other end")
         return np.where(is_whole, np.nan, np.where(is_whole[::-1], ends[::-1], ends))
 
+    def _had_events(self, censoring: Censoring) -> np.ndarray:
+        """A row without its event says that the value is exceeded, as `>` does. An empty event follows the sign."""
+        is_below, is_above = self.signs < 0, self.signs > 0
+        is_open = (is_below | is_above) & np.isnan(self._of(censoring.event))
+        self._put(censoring.event, self.model.events, is_open, is_below)
+        had_event = self._of(censoring.event) != 0
+        has_lower, lacks_upper = not censoring.lower.is_infinite, bool(censoring.upper.is_infinite)
+        is_contradicted = np.where(had_event, is_above & lacks_upper, is_below & has_lower)
+        self.refuse(is_contradicted, " does not agree with the row's event")
+        return had_event
+
     def _as_limits(self, values: np.ndarray, exceeded: np.ndarray) -> np.ndarray:
-        censoring, is_below, is_above = self.variable.censoring, self.signs < 0, self.signs > 0
+        censoring = self.variable.censoring
         assert censoring
-        if censoring.event != 1:
-            self._put(
-                censoring.event, self.model.events, (self.signs != 0) & np.isnan(self._of(censoring.event)), is_below
-            )
-            had_event = self._of(censoring.event) != 0
-            values, is_above = np.where(had_event, values, exceeded), is_above & had_event
-            contradicted = is_below & ~had_event | is_above & bool(censoring.upper.is_infinite)
-            self.refuse(
-                contradicted & (is_above | bool(not censoring.lower.is_infinite)),
-                " does not agree with the row's event",
-            )
+        had_event = censoring.event == 1 or self._had_events(censoring)
+        values, is_below, is_above = np.where(had_event, values, exceeded), self.signs < 0, (self.signs > 0) & had_event
         for keyword, limit, is_beyond in (("lower", censoring.lower, is_below), ("upper", censoring.upper, is_above)):
             self._put(limit, self.model.bounds, is_beyond, values)
             limits = self._of(limit)

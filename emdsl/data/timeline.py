@@ -46,7 +46,7 @@ def in_time(table: Table, encoder: Encoder, source: Input, fitted: Mapping[str, 
 class _Timeline:
     def __init__(self, table: Table, encoder: Encoder, position: int, fitted: Mapping[str, Any] | None) -> None:
         self.source, self.encoder, self.position, self.name = table, encoder, position, quote(table.names[position])
-        self.batch = gathered(table, [position, *encoder.positions.get(GROUP, [])] if len(table.head) else [])
+        self.batch = gathered(table, [position, *encoder.positions.get(GROUP, [])])
         self.column, self.series = missing.identifiers(self.batch, position), encoder.series(self.batch)
         readings = [Course(reading, self.series) for reading in dates.readings(self.column, table.notation)]
         self.courses = [course for course in readings if fitted and course.times.spelling == fitted["spelling"]]
@@ -83,15 +83,17 @@ class _Timeline:
     def _check_readings(self) -> None:
         course = self.course
         for other in self.courses[1:]:
-            is_alike = np.array_equal(course.rows, other.rows)
-            steps, other_steps = course.steps(self.calendar), other.steps(other.calendar())
-            if not is_alike or not self.is_spaced_by_model and not np.array_equal(steps, other_steps):  # type: ignore
+            steps = [course.steps(self.calendar), other.steps(other.calendar())]
+            first, second = (np.empty(0) if gaps is None or self.is_spaced_by_model else gaps for gaps in steps)
+            if not (np.array_equal(course.rows, other.rows) and np.array_equal(first, second)):
                 self._refuse(
                     (np.abs(course.times.values - other.times.values) > 0).argmax(),
                     f" is ambiguous: the dates can be read {course.times.spelling} or {other.times.spelling}, with "
                     "another order or other gaps. Write them as 2020-01-31, or keep the file's order with --time none.",
                 )
-        for step in np.flatnonzero(course.lengths == 0)[: not self.is_spaced_by_model]:
+        repeats = np.flatnonzero(course.lengths == 0)
+        if len(repeats) > self.is_spaced_by_model * len(course.lengths) / 2:  # such a model takes a few steps of 0
+            step = repeats[0]
             self._refuse(
                 course.ends[step],
                 f" is also the time of {self.batch.place(course.starts[step])}, but a series has one row for each "
@@ -155,6 +157,9 @@ class _Timeline:
                 f"the times of {self.name} are not in even steps, and each row is taken as one step. "
                 "For a state to move further in a longer time, multiply its variance by t - previous(t)."
             )
+        if untimed := len(self.series) - len(course.rows):
+            left_out = f"{plural(untimed, 'row')} with no time and no outcome left out"
+            note, doubts = f"{note}; {left_out}", doubts + [f"{left_out}."] * self.encoder.is_fitted
         last = course.rows[np.r_[~course.is_later[1:], True]]
 
         def later(like: np.ndarray, steps: np.ndarray) -> dict[int, list[Any]]:
