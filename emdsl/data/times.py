@@ -1,55 +1,156 @@
-"""A series is read in the order of its file. A column of times that no line reads can show that to be wrong."""
+"""With no column of times named, a series is read in the order of its file. Some column may show that to be wrong."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
-from emdsl.data import cells
+from emdsl.data import cells, dates
+from emdsl.data.calendars import WEEKDAYS, Course
+from emdsl.data.columns import GROUP, ROW_NAMES
+from emdsl.data.encoding import Encoder
+from emdsl.data.gathering import gathered
+from emdsl.data.groups import steps_in
+from emdsl.data.sources.opening import is_dated, with_index
 from emdsl.data.table import Batch, Table
-from emdsl.errors import quote
-from emdsl.runtime.blocks import combinations_of
+from emdsl.errors import DataError, argument, quote
 
 # Not months or days, which begin again.
 NAMES = {"t", "time", "date", "year", "wave", "period", "step", "visit", "occasion"}
-REGULAR = 0.8  # the share of the steps that must be alike for another to look like a lost or an extra row
+LOOKED_AT = 2000  # rows that show which columns are worth reading to the end
 
 
-def doubts(table: Table, used: Sequence[int], groups: Sequence[int]) -> Iterator[str]:
-    """Of the first batch of rows. `groups` are the columns that name the series."""
-    passed_over = {*used, *(flaw.position for flaw in table.flaws)}
-    for position in [at for at, name in enumerate(table.names) if name.lower() in NAMES and at not in passed_over][:1]:
-        batch = next(iter(table.batches([position, *groups])))
-        times, is_dated = _times(table, batch, position)
-        series = combinations_of(np.zeros(len(batch)), *(cells.distinct(batch.columns[at])[1] for at in groups))
-        order = np.argsort(series, kind="stable")
-        timed = np.flatnonzero(~np.isnan(times[order]))
-        order, name = order[timed], quote(table.names[position])
-        is_later = np.diff(series[order]) == 0
-        steps, rows = (np.diff(times[order]) / np.diff(timed))[is_later], order[1:][is_later]
-        if (steps < 0).any():
+class Evidence(IntEnum):
+    """What says that a column holds times. Only the columns with the strongest are judged."""
+
+    NONE, EVEN_STEPS, NAME, YEARS, DATES = range(5)
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """One reading of a column that may hold the times."""
+
+    position: int
+    course: Course
+    evidence: Evidence
+
+
+def doubts(table: Table, encoder: Encoder) -> list[str]:
+    """Refuses a table whose times go back, and returns a warning if they are out of step with the rows."""
+    table = with_index(table) if is_dated(table.index) else table
+    covariates = {at for variable in encoder.model.covariates for at in encoder.positions.get(variable.name, [])}
+    passed_over = {*encoder.used, *(flaw.position for flaw in table.flaws)} - covariates
+    if not (positions := set(range(len(table.names))) - passed_over):
+        return []
+    batch = Batch({at: column[:LOOKED_AT] for at, column in table.head.columns.items()}, table.head.place)
+    suspects = _suspects(table, batch, positions, encoder.series(batch), covariates)
+    if not (positions := {suspect.position for suspect in suspects if suspect.evidence > Evidence.EVEN_STEPS}):
+        _in_order(table, batch, suspects)
+        return []
+    whole = gathered(table, [*positions, *encoder.positions.get(GROUP, [])])
+    series = encoder.series(whole)
+    suspects = [suspect for suspect in suspects if suspect.position not in positions]
+    in_order = _in_order(table, whole, suspects + _suspects(table, whole, positions, series, covariates))
+    if not in_order or (likeliest := in_order[0]).position not in positions:
+        return []
+    warnings = list(_out_of_step(table, whole, likeliest, series))
+    return [] if warnings and reads_step_lengths(table, encoder, likeliest.position, likeliest.course) else warnings
+
+
+def _suspects(
+    table: Table, batch: Batch, positions: set[int], series: np.ndarray, covariates: set[int]
+) -> list[Suspect]:
+    courses = (
+        (at, Course(times, series))
+        for at in sorted(positions)
+        for times in dates.readings(batch.columns[at], table.notation)
+    )
+    return [Suspect(at, course, _evidence(table.names[at], course, at in covariates)) for at, course in courses]
+
+
+def _in_order(table: Table, batch: Batch, suspects: list[Suspect]) -> list[Suspect]:
+    """Returns the likeliest columns of times that never go back. It is an error if all of those do."""
+    timed = [suspect for suspect in suspects if _holds_times(suspect.course, suspect.evidence)]
+    strongest = max((suspect.evidence for suspect in timed), default=None)
+    judged = [suspect for suspect in timed if suspect.evidence == strongest]
+    in_order = [suspect for suspect in judged if not suspect.course.goes_back]
+    if in_order or not judged:
+        return sorted(in_order, key=lambda suspect: not suspect.course.fills_a_calendar()) if in_order[1:] else in_order
+    course, name = judged[0].course, table.names[judged[0].position]
+    raise DataError(
+        f"{table.title}: {quote(name)} goes back within a series, first in "
+        f"{batch.place(course.as_filed[course.is_later][course.moves < 0].min())}, but the rows are taken as its "
+        f"steps. To sort them, say --time {argument(name)}; to keep the order of the file, --time none. "
+        "If the rows are several series, name each series with `per`."
+    )
+
+
+def _evidence(name: str, course: Course, is_covariate: bool) -> Evidence:
+    times, name = course.times, name.strip().casefold()
+    values = times.values[course.rows]
+    if len(values) <= 4 * times.is_unread.sum():
+        return Evidence.NONE
+    if times.spelling != dates.NUMBERS:
+        return Evidence.DATES if times.spelling in dates.DATES else Evidence.YEARS
+    is_dense = not (values % 1).any() and np.median(np.r_[course.lengths, 0]) <= 2
+    if values.min() >= 1500 and values.max() <= 2200 and (is_dense or name in NAMES):
+        return Evidence.YEARS
+    return Evidence.NAME if name in NAMES else Evidence(not is_covariate and name not in ROW_NAMES)
+
+
+def _holds_times(course: Course, evidence: Evidence) -> bool:
+    """Numbers must also run as times do, since `time` may be a duration, and 1987 a price."""
+    moves = course.moves[course.moves != 0]
+    if evidence in (Evidence.NONE, Evidence.DATES) or not len(moves):
+        return evidence == Evidence.DATES and len(moves) > 0
+    is_one_way, share_alike = (moves > 0).all() or (moves < 0).all(), np.isclose(moves, np.median(moves), 0.1, 0).mean()
+    if evidence == Evidence.EVEN_STEPS:
+        return len(moves) == len(course.moves) >= 5 and is_one_way and share_alike >= 0.9
+    return (
+        is_one_way
+        and (len(moves) > 1 or abs(moves[0]) == 1)
+        or len(moves) >= 5
+        and (share_alike >= 0.65 or course.fills_a_calendar())
+    )
+
+
+def _out_of_step(table: Table, batch: Batch, suspect: Suspect, series: np.ndarray) -> Iterator[str]:
+    name, course, calendar = table.names[suspect.position], suspect.course, suspect.course.calendar()
+    if course.times.spelling in dates.DATES and not course.lengths.all():
+        yield (
+            f"{quote(name)} repeats a time within a series, first in "
+            f"{batch.place(course.ends[course.lengths == 0].min())}, and each row is taken as one step. "
+            "If the rows are several series, name each series with `per`; if they are one, say --time none."
+        )
+    elif calendar and (steps := course.steps(calendar)) is not None:
+        counted = steps_in(series)
+        holidays = 2 * (calendar.scale == WEEKDAYS)
+        if (is_odd := np.abs(steps - (counted[course.ends] - counted[course.starts])) > holidays).any():
             yield (
-                f"{name} goes back within a series, first in {batch.place(rows[steps < 0].min())}, but the rows are "
-                "taken as steps in the order of the file. Sort them by time, or name each series with `per`."
-            )
-        elif len(steps) and not is_dated and (is_odd := _are_odd(steps)).any():  # dates skip weekends by right
-            yield (
-                f"{name} is out of step with the rows, first in {batch.place(rows[is_odd].min())}. Each row is taken "
-                "as one step, even an empty one, and a time with nothing observed needs its row."
+                f"{quote(name)} is out of step with the rows, first in {batch.place(course.ends[is_odd].min())}. Each "
+                f"row is taken as one step, even an empty one. To make absent steps gaps, say --time {argument(name)}."
             )
 
 
-def _times(table: Table, batch: Batch, position: int) -> tuple[np.ndarray, bool]:
-    """Numbers, or the ranks of dates that are written year first, or NaN; and whether they may be dates."""
-    values, bad = cells.numbers(batch.columns[position], table.notation, False)
-    if bad is None:
-        values = np.where(np.isinf(values), np.nan, values)
-        return values, bool(((values > 1e5) | (values % 1 > 0)).any())  # as are 202012 and 2020.12
-    texts, codes = cells.distinct(batch.columns[position])
-    is_date = np.array([text[:4].isdigit() and text[4:5] == "-" == text[7:8] for text in texts])
-    return np.where(is_date, np.argsort(np.argsort(texts)), np.nan)[codes], True
+def reads_step_lengths(table: Table, encoder: Encoder, position: int, course: Course) -> bool:
+    """Whether the model looks back at these times, or a series' law reads a covariate that follows their steps."""
+    model = encoder.model
+    inputs = {ref.array for variable in model.variables if variable.is_in_time for ref in variable.inputs}
+    covariates = [v.name for v in model.covariates if v.array in inputs and v.name in encoder.positions]
+    columns = {at: name in model.looked_back_at for name in covariates for at in encoder.positions[name]}
+    if not columns or columns.get(position):
+        return bool(columns)
+    steps, clues = course.steps(course.calendar()), []
+    for at, column in gathered(table, list(columns)).columns.items():
+        values = cells.numbers(column, table.notation, False)[0]
+        before, after = values[course.starts], values[course.ends]
+        clues += [after, before, after - before] if columns[at] else [after]
+    return any(_follows(clue, lengths) for clue in clues for lengths in (course.lengths, steps) if lengths is not None)
 
 
-def _are_odd(steps: np.ndarray) -> np.ndarray:
-    usual = np.median(steps)
-    is_alike = np.isclose(steps, usual, rtol=0.25, atol=0)
-    return ~is_alike & (usual > 0) & (is_alike.mean() >= REGULAR)
+def _follows(clue: np.ndarray, lengths: np.ndarray) -> bool:
+    """The unit of a step's length is the user's choice, and so is a root or a log of it."""
+    clue, lengths = clue[np.isfinite(clue)], lengths[np.isfinite(clue)]
+    with np.errstate(all="ignore"):
+        return bool(len(clue) > 2 and clue.min() < clue.max() and np.corrcoef(clue, lengths)[0, 1] > 0.95)
