@@ -56,7 +56,7 @@ def main() -> None:
     print(
         f"{len(trials)} models: {sum(bool(trial.faults) for trial in trials)} with a fault, "
         f"{sum(bool(trial.refusal) for trial in trials)} refused, "
-        f"{sum(any('slow' in name for name in trial.unchecked) for trial in trials)} with a check that ran out of time, "
+        f"{sum(any('slow' in name for name in trial.unchecked) for trial in trials)} with a check out of time, "
         f"{sum('likelihood' in trial.unchecked for trial in trials)} beyond the oracle"
     )
 

@@ -1,4 +1,4 @@
-"""What is said of a fit beside its estimates: the count of its parameters, what is infinite, and which fit is better."""
+"""What is said of a fit beside its estimates: its count of parameters, what is infinite, and which fit is better."""
 
 import numpy as np
 import pytest

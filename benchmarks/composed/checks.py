@@ -1,5 +1,6 @@
 """What every composed model has to pass, unless it is refused with a reason."""
 
+import re
 import signal
 import tempfile
 import time
@@ -27,6 +28,7 @@ from emdsl.runtime.blocks import Block
 SAME = 5e-3  # of two maxima of the log-likelihood
 REPLICATES, COPIES, SURPRISING = 30, 4, 6  # tables for the mean score, rows in each as a multiple, and its t value
 STEPPED_ROWS = 48
+REASONS = re.compile("collapsed|cannot be crossed")  # for which a table may be refused
 MOVES = [(2000, 1), (1e9, 1), (1.7e9, 1024), (0, 2.0**-20), (0, 2.0**20), (1e12, 1)]  # an origin and a unit
 
 
@@ -232,7 +234,7 @@ def tried(seed: int, seconds: float = 0, only: Callable[[str], bool] = bool) -> 
             trial.unchecked.append(f"{name} (too slow)")
         except emdsl.Error as error:
             # A table that the model itself has drawn can be read, and its true values are a valid start.
-            is_false = name == "fit" and isinstance(error, DataError | FitError) and "collapsed" not in str(error)
+            is_false = name == "fit" and isinstance(error, DataError | FitError) and not REASONS.search(str(error))
             (trial.faults if is_false else on_refusal).append(f"{name}: {' '.join(str(error).split())[:300]}")
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]

@@ -33,7 +33,7 @@ LANDMARKS = {"real": (-0.5, 1.5, 0), "positive": (0.4, 2.5, 0), "share": (0.2, 0
 
 @dataclass(frozen=True)
 class Law:
-    """In its text, `{eta}` is the predictor, and `{w}` a factor for a positive latent. `#` marks the outcome's names."""
+    """In its text, `{eta}` is the predictor, and `{w}` a factor for a positive latent. `#` is the outcome's name."""
 
     kind: str  # one of `LANDMARKS`, or "angle", "label" or "vector"
     text: str

@@ -9,7 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from emdsl.algebra.indices import arrays
-from emdsl.data import cells, first_rows, labels, missing, signs
+from emdsl.data import cells, first_rows, labels, missing, shared, signs
 from emdsl.data.censored import blanks_beside_limits, idle_events
 from emdsl.data.columns import GROUP, WEIGHT, Assignment
 from emdsl.data.design import Design
@@ -121,6 +121,7 @@ class Encoder:
             columns, lacking = zip(*(self._groups(batch, position) for position in self.positions[GROUP]))
             groups, gaps[GROUP] = side_by_side(columns), np.array(lacking)
         self._excuse_first_rows(batch, gaps)
+        gaps |= shared.needed_gaps(self.model, gaps)
         void = self._void(gaps, len(batch)) | self._left_out(read, gaps)
         self._check_given(batch, read, gaps, void)
 

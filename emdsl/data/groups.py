@@ -123,10 +123,10 @@ def grouped(model: Model, rows: Block, columns: Names, drop_incomplete: bool = F
     if not model.ties_rows:
         return rows
     rows = together(model, rows)
+    rows = in_every_row(model, rows, partial(_disagreement, model, rows, columns))
     if model.is_series:
         rows = _with_gaps_bridged(model, with_stand_ins(model, rows), columns, drop_incomplete)
     if model.group:
-        rows = in_every_row(model, rows, partial(_disagreement, model, rows, columns))
         _check_constant(model, rows, columns)
         _check_nested(model, rows)
     return replace(rows, labels=None)

@@ -31,7 +31,7 @@ from emdsl.algebra.indices import (
     walk,
 )
 from emdsl.algebra.length import length
-from emdsl.algebra.nodes import Binder, Condition, Delta, Masked, Over, Pick, Require, Seen
+from emdsl.algebra.nodes import Binder, Condition, Delta, LogSumExp, Masked, Over, Pick, Require, Seen
 from emdsl.algebra.plates import FIRST, Plates, from_row
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, lag_of, ordered
 from emdsl.derive.joint import (
@@ -365,6 +365,8 @@ def _log_density(law: Law, variable: Variable) -> Expr:
     """Where a continuous latent is a `Point`, its children get that value, and it gets an idle law that integrates to
     one.
     """
+    if variable.kind == "latent" and variable.states and isinstance(law, Truncated) and not variable.draw.axes:
+        return _renormalised(law, variable.entry, *variable.states)
     if variable.kind != "latent" or variable.states or not isinstance(law, Cases):
         return law.log_density(variable.draw)
     x, parts = variable.entry, []
@@ -376,6 +378,13 @@ def _log_density(law: Law, variable: Variable) -> Expr:
         else:
             parts.append(S.Zero if variable.array.high == 1 else -x)
     return Pick(law.selector, *parts)
+
+
+def _renormalised(law: Truncated, count: Expr, first: int, size: Expr) -> Expr:
+    """Of a count with few values. Its own constant would only cancel against the probability that is kept."""
+    kernel = Add(*(term for term in summands(tidy(law.inner.log_density(Tensor(count)))) if term.has(count)))
+    value = Index("v", size).fresh(all_indices(kernel))
+    return kernel - LogSumExp(kernel.xreplace({count: value + first - 1}), value)
 
 
 def _as_unknown(unknown: Continuous, user: Variable, ref: Ref) -> Expr:

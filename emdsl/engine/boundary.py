@@ -110,7 +110,7 @@ def pushed(problem: Problem, point: Point, typical: Params, tol: float) -> tuple
             for other in (found[power] for power in sorted(found, key=abs) if power * direction > 0):
                 if other.objective > point.objective + tol:
                     # Past the first gain that is no more than rounding, any other would be luck.
-                    if not other.objective - point.objective > 10 * _rounding(problem, other):
+                    if not other.objective - point.objective > 10 * worst_rounding(problem, other):
                         break
                     point = other
     for unknown in problem.program.unknowns:
@@ -140,11 +140,11 @@ def retreated(problem: Problem, point: Point, typical: Params) -> Point:
     matrices = [scale for scale in scales(problem.program, point.params, typical) if scale.unknown.domain.axes == 2]
     if not (matrices and problem.program.has_continuous):
         return point
-    rounding = _rounding(problem, point)
+    rounding = worst_rounding(problem, point)
     floor = point.objective - FLAT - 10 * rounding
     while SOUND + 10 * problem.noise(point) < rounding < np.inf:
         nearby = (problem.at(scale.times(point.params, factor)) for scale in matrices for factor in (0.1, 10))
-        level = {_rounding(problem, other): other for other in nearby if other.objective > floor}
+        level = {worst_rounding(problem, other): other for other in nearby if other.objective > floor}
         if not min(level, default=np.inf) < rounding / 2:
             break
         rounding = min(level)
@@ -152,5 +152,5 @@ def retreated(problem: Problem, point: Point, typical: Params) -> Point:
     return point
 
 
-def _rounding(problem: Problem, point: Point) -> float:
+def worst_rounding(problem: Problem, point: Point) -> float:
     return max(problem.rounding(point, strength) for strength in (1, -2, 3))

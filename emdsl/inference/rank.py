@@ -114,12 +114,12 @@ def rank(problem: Problem, sample: InMemory, among: np.ndarray, points: Iterator
     is_coefficient = is_real & Chart(unknowns).marking(u for u in unknowns if u.is_regular)
 
     def with_idle_at_zero() -> Iterator[Params]:
-        """A logit of -708 has no effect where it is, and may have one at zero. For a knot, zero may be no place."""
+        """A logit of -708 has no effect where it is, and may have one at zero. Other numbers are tried near zero."""
         tried = itertools.islice(points, NONLINEAR_POINTS if problem.program.nonlinear else POINTS)
         for turn, vector in enumerate(flatten(unknowns, params) for params in tried):
             yield unflatten(unknowns, np.where(is_idle & is_coefficient, 0, vector))
             if not turn and (is_idle & is_real).any():
-                yield unflatten(unknowns, np.where(is_idle & is_real, 0, vector))
+                yield unflatten(unknowns, np.where(is_idle & is_real, np.clip(vector / 50, -1, 1), vector))
 
     for params in with_idle_at_zero():
         span = _Survey(problem, params, among, rng).span(sample, known)

@@ -23,11 +23,17 @@ CELLS = 2**21  # numbers in hand at a time
 REDRAWS = 40
 ALL, LOG_KEPT = np.array([[-np.inf], [np.inf], [0]]), Array("#log kept", "const")
 
+
+def _poisson(rng: Rng, rate: np.ndarray) -> np.ndarray:
+    """NumPy refuses a rate past its whole numbers. A count that large is its mean to nine digits."""
+    return np.where(rate < 1e18, rng.poisson(np.minimum(rate, 1e18)), rate)
+
+
 # NumPy's own generators, by the name of the distribution and of its last argument. Any other density is inverted.
 GENERATORS: dict[tuple[str, str], Callable[..., np.ndarray]] = {
     ("Bernoulli", "p"): lambda rng, p: rng.binomial(1, p),
     ("Binomial", "p"): lambda rng, n, p: rng.binomial(n.astype(int), p),
-    ("Poisson", "rate"): Rng.poisson,
+    ("Poisson", "rate"): _poisson,
     ("Geometric", "p"): lambda rng, p: rng.geometric(p) - 1,
     ("Normal", "sd"): Rng.normal,
     ("Normal", "var"): lambda rng, mean, var: rng.normal(mean, var**0.5),
@@ -42,7 +48,7 @@ GENERATORS: dict[tuple[str, str], Callable[..., np.ndarray]] = {
     ("Exponential", "scale"): Rng.exponential,
     ("Beta", "b"): lambda rng, a, b: np.clip(rng.beta(a, b), 1e-300, 1 - 2**-53),
     ("Uniform", "b"): Rng.uniform,
-    ("NegativeBinomial", "size"): lambda rng, mean, size: rng.poisson(rng.gamma(size, mean / size)),
+    ("NegativeBinomial", "size"): lambda rng, mean, size: _poisson(rng, rng.gamma(size, mean / size)),
     ("Weibull", "scale"): lambda rng, shape, scale: np.maximum(scale * rng.weibull(shape), 1e-300),
     ("LogLogistic", "scale"): lambda rng, shape, scale: np.exp(rng.logistic(np.log(scale), 1 / shape).clip(-300, 300)),
     ("StudentT", "scale"): lambda rng, df, location, scale: location + scale * rng.standard_t(df),

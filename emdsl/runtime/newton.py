@@ -22,6 +22,7 @@ ROUNDING = 1e-15  # a smaller one says nothing
 BLOCKED = 1e-3  # of a step: with less room than this, a parameter is on its edge
 TO_EDGE = 0.999  # of the way to an edge, at most, in one step
 NOISE = 1e-14  # of Q's size: what rounding does to its value
+NO_GAIN = 1e-10
 NEGLIGIBLE = 1e-30  # as a share of a step
 ODD_LENGTH = 0.7371  # any that is no power of two, and so rounds differently
 
@@ -34,6 +35,10 @@ def newton(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, st
         value, gain, change, room = newton_step(q, params, unknowns, batch, is_damped=steps > 1)
         noise = NOISE * (1 + np.abs(value))
         length = np.where(gain > 1e-10 * noise, 1.0, 0.0)
+        # A long step for no gain is on its way to infinity, where the slope is rounding and the next would be a leap.
+        if (is_level := (gain < NO_GAIN) & (length > 0)).any():
+            before = size_of({name: params[name] for name in unknowns}, batch)
+            length = np.where(is_level & (size_of(change(length), batch) > 1.01 * before), 0.0, length)
         while length.any():
             moved = params | change(length)
             try:
@@ -48,6 +53,10 @@ def newton(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, st
         if not (length * gain > 100 * noise).any():
             break
     return [params[name] for name in unknowns]
+
+
+def size_of(params: Arrays, batch: int) -> np.ndarray:
+    return sum((np.abs(value).sum(tuple(range(batch, np.ndim(value)))) for value in params.values()), np.zeros(()))
 
 
 def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, is_damped: bool) -> tuple:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from emdsl.domains import Covariance
-from emdsl.engine.boundary import scan
+from emdsl.engine.boundary import scan, worst_rounding
 from emdsl.engine.chart import Chart
 from emdsl.engine.problem import Point, Problem
 from emdsl.engine.program import Params, Unknown
@@ -88,7 +88,11 @@ def _best_decade(problem: Problem, point: Point, times: Callable[[float], Params
     """On a plateau EM does not move, so there it is the last power of ten before the likelihood drops."""
     drop = 0.02 * units
     found = scan(problem, point, times, drop, 45)
-    best = max(found, key=lambda power: found[power].objective)
+    # Far along a plateau the likelihood may be mostly rounding, as for a gamma latent of a shape near 1e14.
+    while abs(best := max(found, key=lambda power: found[power].objective)) > 3:
+        if worst_rounding(problem, found[best]) < drop / 100:
+            break
+        found = {power: point for power, point in found.items() if power / best < 1}
     near = [power for power in found if found[power].objective >= found[best].objective - drop]
     if len(near) <= 3:
         return found[best]
