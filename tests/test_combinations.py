@@ -180,3 +180,19 @@ def test_a_drift_in_a_step_with_no_noise_is_refused():
     model = with_states("latent x ~ Markov(Normal(0, sd=10), Normal(a + previous(x), var=b * dt))")
     with pytest.raises(emdsl.Error, match="x has a variance of zero in step 2"):
         model.fit({"dt": STEPS, "y": READINGS})
+
+
+def test_crossed_latents_in_a_tail_that_has_no_formula_are_refused():
+    with pytest.raises(emdsl.Error, match="crossed latents need the tails of this law as formulas"):
+        emdsl.parse("""
+            param a : real
+            data event
+            latent u per g ~ Normal(0, sd=1)
+            latent e per h ~ Normal(0, sd=1)
+            observed y ~ Censored(Gamma(2, rate=exp(a + u + e)), event=event)
+        """).fit({"g": [1, 1, 2, 2], "h": [1, 2, 1, 2], "y": [1, 2, 3, 4], "event": [1, 0, 1, 1]})
+
+
+def test_a_const_whose_square_is_too_large_for_an_integer_stays_a_number():
+    wide, wider = (emdsl.load("local_level", spread=spread).fit({"y": READINGS}) for spread in (1e6, 1e12))
+    assert wider.loglik == approx(wide.loglik - np.log(1e6))

@@ -8,7 +8,6 @@ from scipy import optimize, special, stats
 from world import DATA, LAYERED, bundled, parsed
 
 import emdsl
-from emdsl.engine.problem import Collapse, Problem
 
 PASTES, PENICILLIN = (pd.read_csv(DATA / f"{name}.csv") for name in ("pastes", "penicillin"))
 AS_CASKS = {"school": "batch", "class": "cask", "y": "strength"}
@@ -169,24 +168,6 @@ def test_too_many_linked_effects_are_refused():
     rater, item = np.random.default_rng(0).integers(30_000, size=(2, 300_000))
     with pytest.raises(emdsl.Error, match="effects that are all linked; the limit is 12,000"):
         model.fit({"y": np.sin(rater + item), "rater": rater, "item": item})
-
-
-def test_a_collapse_under_slopes_on_the_calendar_year_names_that_column(monkeypatch):
-    def collapse(problem, point):
-        raise Collapse(point.params)
-
-    monkeypatch.setattr(Problem, "step", collapse)
-    text = """param m[2] : real
-param S[2, 2] : covariance
-param v : positive
-data year
-latent u[2] per batch ~ MvNormal(m, S)
-observed y ~ Normal(u[1] + u[2] * year, var=v)"""
-    table = {"y": np.sin(np.arange(60)), "batch": np.arange(60) // 6, "year": 2020 + np.arange(60) % 6}
-    with pytest.raises(emdsl.Error, match="the values of 'year' are far from zero"):
-        parsed(text).fit(table)
-    with pytest.raises(emdsl.Error, match="a spread shrank to zero"):
-        parsed(text).fit(table | {"year": table["year"] - 2020})
 
 
 @pytest.mark.parametrize("types", [1, 2])

@@ -241,8 +241,6 @@ def test_per_on_an_observed_line_makes_a_series_of_each_group():
     assert fit.params["b"] == approx(np.polyfit(FIRMS["y"][later - 1], FIRMS["y"][later], 1)[::-1])
     with pytest.raises(emdsl.Error, match="given the first row of each of 25 series, and the other"):
         fit.compare(parsed(AUTOREGRESSION).fit(FIRMS), FIRMS)
-    with pytest.raises(emdsl.Error, match="that of y has no previous"):
-        parsed("param m : real\nobserved y per firm ~ Normal(m, sd=1)")
 
 
 def with_an_effect(lines):

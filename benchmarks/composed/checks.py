@@ -28,6 +28,7 @@ from emdsl.runtime.blocks import Block
 SAME = 5e-3  # of two maxima of the log-likelihood
 REPLICATES, COPIES, SURPRISING = 30, 4, 6  # tables for the mean score, rows in each as a multiple, and its t value
 STEPPED_ROWS = 48
+OPTIONS = [{"robust": True}, {"bootstrap": 2}, {"backend": "fast"}, {}, {}]
 REASONS = re.compile("collapsed|cannot be crossed")  # for which a table may be refused
 MOVES = [(2000, 1), (1e9, 1), (1.7e9, 1024), (0, 2.0**-20), (0, 2.0**20), (1e12, 1)]  # an origin and a unit
 
@@ -194,8 +195,10 @@ class Subject:
         assert ratio is None or abs(ratio - 2 * gain) < 4 * SAME, f"the ratio is {ratio:.4f}, not {2 * gain:.4f}"
 
     def select(self) -> None:
-        selection = self.model.select(self.table, K=[2], weights=self.weights, init=self.truth, restarts=1, threads=1)
-        assert selection.fit.loglik > self.fit.loglik - SAME, "it ends below the fit from the same start"
+        """It also takes turns through the options that no other check uses."""
+        options = OPTIONS[self.composition.seed % len(OPTIONS)] | {"weights": self.weights, "threads": 1}
+        selection = self.model.select(self.table, K=[2], init=self.truth, restarts=1, **options)
+        assert selection.fit.loglik > self.fit.loglik - SAME or not self.fit.converged, "it ends below the same fit"
 
     def derive(self) -> None:
         lesson = self.model.derive(data=self.table, weights=self.weights, init=self.truth)

@@ -23,6 +23,7 @@ FAR = 100  # deviations from zero
 TOO_FAR = 1e9  # at which an intercept and a slope cannot be told apart, unless the column is centred
 LOOKED_AT = 2000  # rows
 LOST = 3e-4  # of the log-likelihood of each, by the rounding of the estimates alone
+RIDGES = (0, 1e-14, 1e-13, 1e-12, 1e-11, 1e-10)  # as shares of a covariance's diagonal
 
 
 @dataclass(frozen=True)
@@ -71,25 +72,34 @@ class Centring:
             params = moves.moved(params, self.origins[name], self.known)
         return params
 
-    def check(self, maximum: Maximum, verdict: Verdict) -> None:
-        """Refuses a fit that the distance from zero has spoilt, or whose estimates cannot be written there."""
-        if self.origins:
-            is_spoilt = not self._lost_by_rounding(maximum, verdict.params) < LOST
-        else:
-            is_spoilt = bool(verdict.freedom.spare) and max(self.far.values(), default=0) > TOO_FAR
-        if is_spoilt:
-            name = max(self.far, key=self.far.__getitem__)
-            raise FitError(
-                f"the values of {quote(name)} lie {self.far[name]:.0e} of their deviations from zero, where this "
-                "model's estimates would be lost in rounding. Subtract a round number near their mean from that column."
-            )
+    def written(self, maximum: Maximum, verdict: Verdict) -> Params:
+        """Returns the estimates for the table's own origins, unless the distance from zero has spoilt them."""
+        if not self.origins:
+            if verdict.freedom.spare and max(self.far.values(), default=0) > TOO_FAR:
+                raise self._too_far()
+            return verdict.params
+        problem, restored = maximum.problem, self.restored(verdict.params)
+        rows = maximum.ground.sample.sample(LOOKED_AT, np.random.default_rng(0), problem.program.has_chain).rows
+        as_read = problem.on_rows(measured_from(rows, {name: -origin for name, origin in self.origins.items()}))
+        objective, losses = problem.on_rows(rows).at(verdict.params).objective, []
+        # A covariance that was singular has to stay positive definite in the digits that are left to it.
+        sheared = [u for u in problem.program.unknowns if u.domain.is_symmetric and u.is_mixing]
+        for ridge in RIDGES if sheared else RIDGES[:1]:
+            params = restored | {u.name: restored[u.name] * (1 + ridge * np.eye(u.shape[-1])) for u in sheared}
+            losses.append((abs(as_read.at(params).objective - objective) / max(rows.weight.sum(), 100), params))
+            if losses[-1][0] < LOST / 1000:
+                break
+        loss, params = min(losses, key=lambda pair: pair[0])
+        if not loss < LOST:
+            raise self._too_far()
+        return params
 
-    def _lost_by_rounding(self, maximum: Maximum, params: Params) -> float:
-        problem, rng = maximum.problem, np.random.default_rng(0)
-        rows = maximum.ground.sample.sample(LOOKED_AT, rng, problem.program.has_chain).rows
-        as_read = measured_from(rows, {name: -origin for name, origin in self.origins.items()})
-        centred, restored = problem.on_rows(rows).at(params), problem.on_rows(as_read).at(self.restored(params))
-        return abs(restored.objective - centred.objective) / max(rows.weight.sum(), 100)
+    def _too_far(self) -> FitError:
+        name = max(self.far, key=self.far.__getitem__)
+        return FitError(
+            f"the values of {quote(name)} lie {self.far[name]:.0e} of their deviations from zero, where this "
+            "model's estimates would be lost in rounding. Subtract a round number near their mean from that column."
+        )
 
 
 def _origin(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

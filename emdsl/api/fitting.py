@@ -13,7 +13,7 @@ from emdsl.api import backends
 from emdsl.api.centring import Centring
 from emdsl.api.values import numbers
 from emdsl.compiler import Compiled, Compiler
-from emdsl.data.binding import Bound
+from emdsl.data.binding import Bound, with_sampled_doubts
 from emdsl.engine.chart import flatten
 from emdsl.engine.datasets import InMemory
 from emdsl.engine.fit import AllCollapsed, Settings, fit
@@ -99,7 +99,7 @@ def problem_for(compiled: Compiled, bound: Bound, options: Options, sizes: Mappi
 
 class Fitting:
     def __init__(self, compiler: Compiler, bound: Bound, options: Options) -> None:
-        compiler = compiler.nested(bound.encoder.model.nesting)
+        compiler, bound = compiler.nested(bound.encoder.model.nesting), with_sampled_doubts(bound)
         self.compiler, self.bound, self.options = compiler, bound, options
         compiled, began = compiler.given(bound.tally.missing), time.monotonic()
         model, settings, self.problem = compiler.model, options.settings, problem_for(compiled, bound, options)
@@ -119,9 +119,8 @@ class Fitting:
         except KeyboardInterrupt:
             self.maximum = replace(self.maximum, interrupted=True)
             self.verdict = judge(self.problem, self.maximum)
-        self.verdict = with_separation(compiled, self.maximum, self.verdict)
-        centring.check(self.maximum, self.verdict)
-        params, path = centring.restored(self.verdict.params), list(map(centring.restored, self.verdict.path))
+        self.verdict = with_separation(compiled, bound.encoder.sizes, self.maximum, self.verdict)
+        params, path = centring.written(self.maximum, self.verdict), list(map(centring.restored, self.verdict.path))
         self.record = record_of(model, bound, self.maximum, replace(self.verdict, params=params, path=path))
         self.interrupted = self.maximum.interrupted
         if model.evolving and not self.interrupted:

@@ -168,7 +168,7 @@ class Model:
             sizes += [f"{name} = {size}" for name, size in bound.encoder.sizes.items()]
             read = {variable.name: bound.columns[variable.name] for variable in ir.read}
             parts.append([f"{bound.encoder.title} has {bound.tally.rows:,} rows", *reading(described(bound), read)])
-            parts.append([f"warning: {warning}" for warning in bound.warnings])
+            parts.append([f"warning: {warning}" for warning in binding.with_sampled_doubts(bound).warnings])
         derivation, describe = compiled.derivation, describer(compiled.derivation)
         parts += [[] if data is not None else list(as_assumed(compiled.model))]
         parts += [[line] for line in integrals(derivation)]

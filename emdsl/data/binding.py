@@ -77,6 +77,13 @@ def bind(model: Model, source: Input, request: Request, progress: Progress = Non
     return replace(bound, warnings=doubts + bound.warnings, head=_head(bound.encoder, table) if with_head else None)
 
 
+def with_sampled_doubts(bound: Bound) -> Bound:
+    """Adds the warnings that need a sample of the rows, which a streamed table draws only when it is fitted."""
+    encoder = bound.encoder
+    doubts = counted_too_often(encoder.model, bound.data, bound.columns, encoder.title) if encoder.model.group else ()
+    return replace(bound, warnings=[*bound.warnings, *doubts])
+
+
 def _head(encoder: Encoder, table: Table) -> Block:
     """Equal rows are not merged here."""
     rows = next(usable_rows(encoder, table, Tally()))
@@ -296,7 +303,6 @@ def finished(
         *nominal.warnings(table, encoder),
     ]
     doubts += _about_gaps(encoder.model, tally)
-    doubts += counted_too_often(encoder.model, data, encoder.columns, table.title) if encoder.model.group else ()
     doubts += censored.rounded_limits(encoder.model, tally.censored)
     return Bound(
         encoder=encoder,

@@ -43,7 +43,7 @@ def _is_moved_by_parameters(state: Variable, values: Values, rows: Block) -> np.
             number = S.One if array.role == "latent" else Float(trial ** (at + 1))
             mean = substitute(mean, array, lambda _, number=number: number)  # type: ignore[misc]
         tables.append(_by_row(mean, values, rows))
-    return ~np.isclose(*tables, 1e-12).all(0)
+    return ~np.isclose(tables[0], tables[1], 1e-12).all(0)
 
 
 def _by_row(expr: Expr, values: Values, rows: Block) -> np.ndarray:

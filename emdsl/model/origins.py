@@ -56,7 +56,7 @@ def symmetry(model: Model, column: Variable) -> Symmetry | None:
 class _Search:
     def __init__(self, model: Model, column: Variable) -> None:
         self.model, self.is_adding, self.is_blocked = model, True, False
-        self.entries = {unknown.array: unknown.entry for unknown in (*model.params, *model.variables)}
+        self.entries = {p.array: p.entry for p in model.params} | {v.array: v.entry for v in model.variables}
         self.moves: dict[Array, Expr] = {column.array: ORIGIN[column.entry.indices[:-1]]}
         params = (p for p in model.params if not p.prior and (p.domain.is_real or isinstance(p.domain, Ordered)))
         self.latents = [v.array for v in model.latents if v.law and v.law.support == Support()]

@@ -108,10 +108,7 @@ def draw(
     looped = _fed_back(model, waiting, kept)
     for variable in sorted(waiting, key=lambda own: bool(looped) and own.unit == ROW):
         if variable not in looped:
-            rows = np.arange(len(given)) if variable.unit == ROW else given.per(variable.group).starts
-            sampler.values[variable.array] = drawn(variable, rows)
-            if variable.unit != variable.held_by:
-                sampler.values[variable.array] = sampler.values[variable.array][..., given.per(variable.group).group]
+            sampler.values[variable.array] = drawn(variable, _rows_with_a_value(variable, given))
         elif variable is looped[0]:
             sampler.values |= {own.array: sampler.before_the_first(own, len(given)) for own in looped}
             order = np.argsort(steps, kind="stable")
@@ -119,12 +116,21 @@ def draw(
                 sampler.values[own.array][..., rows] = drawn(own, rows)
         if variable.censoring and table is not None:
             record(model, variable, sampler.values, table, rng)
-        if variable.unit != variable.held_by:
-            first = given.per(variable.group).starts[given.per(variable.group).group]
-            for tables, array in itertools.product((sampler.values, true), variable.recorded_in):
-                tables |= {array: tables[array][..., first]} if array in tables else {}
+        _keep_one_for_each_group(variable, given, sampler.values, true)
     found = sampler.values | (true if table is None else {})
     return {array.name: values for array, values in found.items() if array.role in ("data", "latent")}
+
+
+def _rows_with_a_value(variable: Variable, rows: Block) -> np.ndarray:
+    return np.arange(len(rows)) if variable.held_by == ROW else rows.per(variable.group).starts
+
+
+def _keep_one_for_each_group(variable: Variable, rows: Block, *tables: dict[Array, np.ndarray]) -> None:
+    """An outcome of a group is drawn and censored in every row, and all rows then take the values of the first."""
+    if variable.unit != variable.held_by:
+        groups = rows.per(variable.group)
+        for table in tables:
+            table |= {a: table[a][..., groups.starts[groups.group]] for a in variable.recorded_in if a in table}
 
 
 def can_be_drawn(model: Model, variable: Variable) -> bool:
@@ -226,7 +232,7 @@ class _Sampler:
         if isinstance(law, laws.MvNormal):
             matrices = np.moveaxis(arguments[1], -1, 0)
             matrices = np.linalg.inv(matrices) if law.arguments[1][0].name == "precision" else matrices
-            certain = (matrices == 0) * np.eye(*event)  # as a state is in a step of no length
+            certain = (matrices == 0) * np.eye(event[0])  # as a state is in a step of no length
             root = np.linalg.cholesky(matrices + certain) - certain
             return arguments[0] + (root @ rng.normal(size=(count, *event, 1)))[..., 0].T
         return arguments[0]

@@ -21,9 +21,8 @@ def stated_nesting(model: Model) -> Nesting:
     """
     own = _groupings(model)
     holders = {inner.name: {outer.name for outer in own if set(outer.columns) < set(inner.columns)} for inner in own}
-    for variable, parent in ((v, p) for v in model.variables for p in model.variables if p.array in v.parents):
-        is_drawn_once = all(v.kind == "latent" or v.unit != ROW for v in (variable, parent))
-        if is_drawn_once and variable.group and parent.group and variable.group != parent.group:
+    for variable, parent in _links(model):
+        if variable.group and parent.group and variable.group != parent.group:
             if variable.group in dict(nesting_from(holders))[parent.group]:
                 cause = f"{variable.name} cannot depend on {parent.name}, as one {variable.group} has several of those"
                 raise ModelError(variable.span, cause, "A latent may depend on those of coarser groups.")
@@ -31,6 +30,12 @@ def stated_nesting(model: Model) -> Nesting:
     for series in [variable.group for variable in model.variables if variable.is_in_time and variable.group][:1]:
         holders[series] |= {name for name, own in nesting_from(holders) if series not in (name, *own)}
     return nesting_from(holders)
+
+
+def _links(model: Model) -> list[tuple[Variable, Variable]]:
+    """Returns each latent, and each outcome of a group, with each of its parents that is one too."""
+    drawn = [variable for variable in model.variables if variable.kind == "latent" or variable.unit != ROW]
+    return [(variable, parent) for variable in drawn for parent in drawn if parent.array in variable.parents]
 
 
 def _groupings(model: Model) -> list[Grouping]:

@@ -55,14 +55,15 @@ def about_first_states(compiled: Compiled, encoder: Encoder, problem: Problem, p
     model = compiled.model
     rows = problem.data.sample(problem.data.count, np.random.default_rng(0), True).rows
     rows = marked(rows, (rows.steps(model.series) <= STEPS) & (rows.per(model.series).group < SERIES))
-    gaps = _gaps(compiled, problem.on_rows(rows), params, rows).values()
+    gaps = _gaps(compiled, encoder, problem.on_rows(rows), params, rows).values()
     if not any(map(_is_suspect, gaps)):
         return
     wide = map(_widened, model.variables)
     program = link(Compiled(replace(model, variables=tuple(wide)), compiled.missing), encoder.sizes, encoder.levels)
     widened, gaps_when_wide = Problem(program, InMemory(rows)), {}
     with suppress(AllCollapsed, FitError):
-        gaps_when_wide = _gaps(compiled, widened, fit(widened, Settings(restarts=3, tol=1e-3)).run.point.params, rows)
+        params = fit(widened, Settings(restarts=3, tol=1e-3)).run.point.params
+        gaps_when_wide = _gaps(compiled, encoder, widened, params, rows)
     for state, gap in gaps_when_wide.items():
         distance = _distance(gap, gap.law_variance + gap.variance)
         if distance > max(2, 1 + 3 / np.sqrt(gap.size.shape[1])):
@@ -102,11 +103,11 @@ def _complaint(state: Variable, gap: Gap, distance: float) -> str:
 
 
 @np.errstate(all="ignore")
-def _gaps(compiled: Compiled, problem: Problem, params: Params, rows: Block) -> dict[Variable, Gap]:
+def _gaps(compiled: Compiled, encoder: Encoder, problem: Problem, params: Params, rows: Block) -> dict[Variable, Gap]:
     """The first law is quadratic, so three of its values along an entry give its mean and its variance."""
     model, starts = compiled.model, rows.per(compiled.model.series).starts
     posteriors = by_rows(compiled.derivation, rows, problem.latents(params, rows).posteriors)
-    values = known_values(model, params, problem.program.sizes)
+    values = known_values(model, params, encoder.sizes)
     values |= likeliest_values(model, rows, posteriors)
     gaps = {}
     for state in model.evolving:

@@ -4,6 +4,7 @@ The latents' spread then has no finite estimate. The likelihood cannot show that
 approximation holds at such a spread, and both have false maxima there. So the outcomes are looked at instead.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,38 +16,41 @@ from emdsl.compiler import Compiled
 from emdsl.engine.fit import Maximum
 from emdsl.inference.edges import Edge, Kind
 from emdsl.inference.verdict import Verdict
-from emdsl.model.ir import Variable
+from emdsl.model.ir import Model, Variable
 from emdsl.model.sampling import known_values
 from emdsl.results.posteriors import by_rows, likeliest_values
 
 CERTAIN = np.log(0.9)  # a finite spread leaves some outcome less likely than this, even given the latents
 
 
-def with_separation(compiled: Compiled, maximum: Maximum, verdict: Verdict) -> Verdict:
+def with_separation(compiled: Compiled, sizes: Mapping[str, int], maximum: Maximum, verdict: Verdict) -> Verdict:
     """Returns the verdict, in which the spreads and coefficients run to infinity if the outcomes are separated."""
     model, program, chart = compiled.model, maximum.problem.program, verdict.chart
-    outcomes = [v for v in model.observed if any(latent.array in v.parents for latent in model.latents)]
-    if not program.is_approximate or program.classes or any(param.prior for param in model.params):
-        return verdict
-    if not (verdict.converged and all(v.states and not (v.lagged or v.censoring) for v in outcomes)):
+    outcomes = _separable(model) if program.is_approximate and verdict.is_stationary else []
+    if not outcomes or not _are_certain(outcomes, compiled, sizes, maximum):
         return verdict
     used = {array.name for variable in (*outcomes, *model.latents) for array in variable.parents}
     running = chart.marking(u for u in program.unknowns if u.name in used and not u.domain.is_bounded)
     running &= chart.free(verdict.params)
     running[[*verdict.freedom.held, *(at for edge in verdict.edges for at in edge.coordinates)]] = False
-    if not running.any() or not _are_certain(outcomes, compiled, maximum):
-        return verdict
     runaway = Edge(kind=Kind.RUNAWAY, coordinates=tuple(np.flatnonzero(running).tolist()))
-    return replace(verdict, edges=[*verdict.edges, runaway], converged=False)
+    return replace(verdict, edges=[*verdict.edges, runaway], converged=False) if running.any() else verdict
 
 
-def _are_certain(outcomes: list[Variable], compiled: Compiled, maximum: Maximum) -> bool:
+def _separable(model: Model) -> list[Variable]:
+    """Returns the outcomes of the latents, if all are answers, and no prior or class can hold the estimates back."""
+    outcomes = [v for v in model.observed if any(latent.array in v.parents for latent in model.latents)]
+    is_held = any(param.prior for param in model.params) or any(latent.states for latent in model.latents)
+    return [] if is_held or any(v.lagged or v.censoring or not v.states for v in outcomes) else outcomes
+
+
+def _are_certain(outcomes: list[Variable], compiled: Compiled, sizes: Mapping[str, int], maximum: Maximum) -> bool:
     """Tells whether each outcome is all but certain, with the latents at their posterior means."""
     model, problem, rows = compiled.model, maximum.problem, maximum.ground.sample.rows
     params = maximum.run.point.params
     with np.errstate(all="ignore"):
         means = by_rows(compiled.derivation, rows, problem.latents(params, rows).posteriors)
-    values = known_values(model, params, problem.program.sizes)
+    values = known_values(model, params, sizes)
     values |= likeliest_values(model, rows, means)
     places = dict.fromkeys(model.units, np.arange(len(rows)) + 1)
     for outcome in outcomes:

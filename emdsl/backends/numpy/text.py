@@ -63,7 +63,8 @@ def number(value: float) -> Code:
         return Code(f"-{number(-value)}", NEGATION)
     if math.isnan(value):
         return Code("np.nan")
-    return Code(CONSTANTS.get(value) or (str(int(value)) if value % 1 == 0 and value < 2**53 else repr(float(value))))
+    is_small_and_whole = value % 1 == 0 and value <= 10**6  # the square of a larger one could outgrow NumPy's integers
+    return Code(CONSTANTS.get(value) or (str(int(value)) if is_small_and_whole else repr(float(value))))
 
 
 def string(text: str) -> str:

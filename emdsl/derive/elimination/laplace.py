@@ -23,6 +23,7 @@ from emdsl.algebra.indices import all_indices, holds, rename, replaced, walk
 from emdsl.algebra.plates import columns_of
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Look, Ref
+from emdsl.algebra.tails import LogMass
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.crossed import (
     FACTORISED,
@@ -192,6 +193,10 @@ def _check_smooth(terms: Iterable[Term], hidden: list[Continuous]) -> None:
         if any(holds(corner, *(unknown.array for unknown in hidden)) for corner in corners):
             cause = "crossed latents need a density that is smooth in them, and this line gives it a corner or a jump"
             fix = "Laplace's approximation goes by the curvature. For heavy tails, use Logistic or StudentT."
+            raise ModelError(term.owner.span, cause, fix)
+        if any(holds(mass, *(unknown.array for unknown in hidden)) for mass in term.body.atoms(LogMass)):
+            cause = "crossed latents need the tails of this law as formulas, and here they would have to be integrated"
+            fix = "Censor or truncate on one side only, and use a law such as Normal, LogNormal or Weibull."
             raise ModelError(term.owner.span, cause, fix)
 
 
