@@ -135,7 +135,11 @@ class _File:
         with io.TextIOWrapper(self.stream.open(), self.options.encoding, newline="") as text:
             deque(itertools.islice(text, self.layout.start - 1), 0)
             while part := text.read(size) + text.readline(MAX_LINE):
-                yield part
+                ending, is_open = list[str](), part.count('"') % 2
+                while is_open and len(ending) < TAIL_LINES:  # a quoted cell goes on over the next lines
+                    ending.append(text.readline(MAX_LINE))
+                    is_open ^= ending[-1].count('"') % 2
+                yield "".join([part, *ending])
 
     def notation(self) -> Notation:
         marks = [re.compile(r"\.\d"), re.compile(r'"[-+−]?[\d. ]*\d,\d' if self.dialect.sep == "," else r",\d")]

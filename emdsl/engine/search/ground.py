@@ -133,7 +133,7 @@ class Ground:
     def misfit(self, params: Params) -> np.ndarray:
         """Weights that favour the rows which these values explain worst."""
         logliks = self.row_logliks(params)
-        return self.rows.weight * (np.nan_to_num(np.median(logliks) - logliks, posinf=0).clip(0) + 0.05)
+        return self.rows.weight * (np.nan_to_num(np.median(logliks) - logliks, posinf=0).clip(0, 1e30) + 0.05)
 
     def shares(self, params: Params) -> Shares:
         """The posteriors, with classes that are enumerated together taken as independent."""

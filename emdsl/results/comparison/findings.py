@@ -110,7 +110,7 @@ def _objections(small: Side, large: Side, units: np.ndarray, lr: float) -> Itera
     if large.classes > small.classes:
         yield (
             "the fits differ in their number of classes, and there the chi-square law does not hold. "
-            "Go by BIC, or by the bootstrap test of select --lrt."
+            "Go by BIC, or by the bootstrap test that the command select offers."
         )
     with np.errstate(all="ignore"):
         found = nesting(small, large, units)
@@ -126,7 +126,7 @@ def _objections(small: Side, large: Side, units: np.ndarray, lr: float) -> Itera
         p = chdtrc(large.record.n_params - small.record.n_params, max(lr, 0))
         yield f"it could not be found out whether the models are nested. If you know that they are, {p_is(p)}."
     if lr < -SLACK:
-        yield f"{large.title} has the lower likelihood, so it has missed its maximum. Fit it with more --restarts."
+        yield f"{large.title} has the lower likelihood, so it has missed its maximum. Fit it again from more starts."
 
 
 def _mixture(small: Side, large: Side, lr: float) -> str:
