@@ -203,7 +203,7 @@ class Truths:
         cells = self.rows.cells | self.hidden
         for name in self.derivation.joint.true_values:
             cells[name] = np.where(np.isnan(self.rows[name]) | (not is_true), self.rows[name], cells[name])
-        return cells | {v.name: cells[v.name][..., self.rows.group] for v in self.model.variables if v.unit != ROW}
+        return cells | {v.name: cells[v.name][..., self.rows.group] for v in self.model.variables if v.held_by != ROW}
 
     def complete(self):
         oracle, cells, chain = self.at(self.current()), self.cells(), self.model.chain

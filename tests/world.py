@@ -105,7 +105,8 @@ class World:
             rows.cells.update({cell.array.name: values[cell.array] for cell in ir.cells})
         self.missing = {v.name for v in ir.observed if gaps and self.can_miss(v.name)}
         for name in sorted(self.missing):
-            rows.cells[name] = np.where(self.rng.random(self.rows[name].shape) < 0.3, np.nan, self.rows[name])
+            is_gap = self.rng.random(self.rows[name].shape)[..., self.leading_rows(ir.variable(name))] < 0.3
+            rows.cells[name] = np.where(is_gap, np.nan, self.rows[name])
         self.compiled = self.compiler.given(self.missing)
         self.problem = Problem(link(self.compiled, self.sizes | FINE_RULE, {}), InMemory(self.rows))
 
@@ -114,12 +115,12 @@ class World:
         other = draw(self.ir, known, without(self.rows, [v.name for v in self.ir.observed]), self.rng)
         cells = {v.name: np.nan_to_num(other[v.name], posinf=9) for v in self.ir.read}
         for variable in self.ir.censored:
-            y, is_exact = cells[variable.name], np.arange(len(self.rows)) % 3 == 0
+            y, is_exact = cells[variable.name], self.leading_rows(variable) % 3 == 0
             cuts = np.r_[-np.inf, np.quantile(y, [0.3, 0.6, 0.8]), np.inf]
             ends = cuts[np.searchsorted(cuts, y) - 1], cuts[np.searchsorted(cuts, y)]
             cells |= {end.name: np.where(is_exact, y, own) for end, own in zip(variable.ends, ends)}
-        for mark in self.ir.events:
-            cells[mark.name] = np.broadcast_to(np.arange(len(self.rows)) % 2.0, cells[mark.name].shape)
+            for mark in set(variable.recorded_in) & set(self.ir.events):
+                cells[mark.name] = np.broadcast_to(self.leading_rows(variable) % 2.0, cells[mark.name].shape)
         return with_cells(self.rows, cells)
 
     @functools.cached_property
@@ -146,9 +147,16 @@ class World:
         return values[..., self.drawn_at(variable)]
 
     def drawn_at(self, covariate):
-        """For each row, the one whose value it has. A latent of a group needs one value for all its rows."""
-        users = [v.group for v in self.ir.latents if v.group and not v.is_chain and covariate.array in v.parents]
-        groups = [self.rows.per(own.name) for own in self.ir.groupings if own.name in users]
+        """For each row, the one whose value it has. What is drawn for a group needs one value for all its rows."""
+        users = [v for v in self.ir.variables if v.group and not v.is_chain and covariate.array in v.parents]
+        return self.first_rows([v.group for v in users])
+
+    def leading_rows(self, outcome):
+        """For each row, the one that stands for the unit which has this outcome."""
+        return self.first_rows([outcome.group])
+
+    def first_rows(self, names):
+        groups = [self.rows.per(own.name) for own in self.ir.groupings if own.name in names]
         return groups[0].starts[groups[0].group] if groups else np.arange(len(self.rows))
 
     def grouped(self, count, size):

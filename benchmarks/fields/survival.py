@@ -204,3 +204,30 @@ def subscribers_who_stay(rng):
     a, b = rng.uniform([0.6, 2], [1.5, 5])
     months = rng.geometric(rng.beta(a, b, 1500).clip(1e-9)) - 1
     return Truth({"a": a, "b": b}, data=followed(months, rng.integers(6, 24, 1500)), is_drawn=True)
+
+
+@case(
+    """
+    # A marker at each visit and one time to an event for each subject, both of which follow the subject's class.
+    param pi[2]    : simplex
+    param a[2]     : real
+    param b[2]     : real
+    param v        : positive
+    param shape    : positive
+    param scale[2] : positive
+    data visit
+    data event
+    latent   z    per subject ~ Categorical(pi)
+    observed y                ~ Normal(a[z] + b[z] * visit, var=v)
+    observed time per subject ~ Censored(Weibull(shape, scale=scale[z]), event=event)
+    """
+)
+def marker_and_event_of_each_subject(rng):
+    pi, a, b = rng.dirichlet([15, 15]), rng.uniform([0, 1], [0.5, 1.5]), rng.uniform([-0.2, 0.3], [0, 0.6])
+    v, shape, scale = rng.uniform(0.5, 1), rng.uniform(1, 2), rng.uniform([9, 3], [12, 5])
+    z, subject = rng.choice(2, 300, p=pi), np.repeat(np.arange(300), rng.integers(1, 6, 300))
+    visit = np.arange(len(subject)) - np.searchsorted(subject, subject)
+    outcomes = {name: column[subject] for name, column in followed(scale[z] * rng.weibull(shape, 300), 10).items()}
+    y = rng.normal(a[z[subject]] + b[z[subject]] * visit, np.sqrt(v))
+    data = outcomes | {"subject": subject, "visit": visit, "y": y}
+    return Truth({"pi": pi, "a": a, "b": b, "v": v, "shape": shape, "scale": scale}, data=data, is_drawn=True)

@@ -149,7 +149,9 @@ reading = together(
         "--footer", type=click.IntRange(0), metavar="N", help="Rows at the end that are no data; 0 keeps all."
     ),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook, or the table in an R workspace."),
-    click.option("--encoding", default="utf-8-sig", metavar="NAME", help="Of the text (default: as the file declares, or UTF-8)."),
+    click.option(
+        "--encoding", default="utf-8-sig", metavar="NAME", help="Of the text (default: as the file declares, or UTF-8)."
+    ),
     click.option(
         "--case", type=click.Choice(["keep", "fold"]), help="Whether labels such as Yes and yes are two, or one."
     ),

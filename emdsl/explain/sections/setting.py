@@ -1,7 +1,8 @@
 """The opening of the lesson: the model, what its letters stand for, and each of its densities."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from sympy import Add, Expr, Mul, S
 
@@ -54,26 +55,34 @@ def all_of(variable: Variable) -> Expr:
     return whole(variable.entry, variable.axis)
 
 
-def law_of(show: Notation, law: Law) -> Math:
+def _at_unit(variable: Variable, expr: Expr) -> Expr:
+    """What is drawn for a group, and all that its law reads, is written with the group's index."""
+    return rename(expr, {ROW: variable.unit})
+
+
+def law_of(show: Notation, law: Law, unit: Index = ROW) -> Math:
     if isinstance(law, laws.Evolving):
         return applied(word(law.name), law_of(show, law.first), law_of(show, law.later))
     if isinstance(law, Cases):
-        return applied(word(law.name), show(law.selector), *(law_of(show, option) for option in law.options))
+        options = (law_of(show, option, unit) for option in law.options)
+        return applied(word(law.name), show(rename(law.selector, {ROW: unit})), *options)
     arguments = [
-        ((*word(f.name), Mark("=")) if f.must_be_named else ()) + show.tensor(v.body, v.axes) for f, v in law.arguments
+        ((*word(f.name), Mark("=")) if f.must_be_named else ()) + show.tensor(rename(v.body, {ROW: unit}), v.axes)
+        for f, v in law.arguments
     ]
     if isinstance(law, laws.Truncated):
-        arguments[: len(law.inner.arguments)] = [law_of(show, law.inner)]
+        arguments[: len(law.inner.arguments)] = [law_of(show, law.inner, unit)]
     return applied(word(law.name), *arguments)
 
 
 def _as_recorded(show: Notation, variable: Variable) -> Math:
     assert variable.law
-    law, censoring = law_of(show, variable.law), variable.censoring
+    law, censoring = law_of(show, variable.law, variable.unit), variable.censoring
     if not censoring:
         return law
     given = {"event": censoring.event, "lower": censoring.lower, "upper": censoring.upper}
-    named = ((*word(key), Mark("="), *show(own)) for key, own in given.items() if own not in _UNSAID[key])
+    said = {key: _at_unit(variable, value) for key, value in given.items() if value not in _UNSAID[key]}
+    named = ((*word(key), Mark("="), *show(value)) for key, value in said.items())
     return applied(word("IntervalCensored" if variable.ends else "Censored"), law, *named)
 
 
@@ -95,9 +104,8 @@ def _draws(writer: Writer) -> Iterator[Block]:
 
     for variable in (variable for variable in model.variables if variable.law):
         columns = _runs_over(show, variable.axis) if variable.axis and variable.independent else ()
-        yield drawn(
-            show.tensor(variable.draw.body, variable.draw.axes), _as_recorded(show, variable), variable.kind, columns
-        )
+        left = show.tensor(_at_unit(variable, variable.draw.body), variable.draw.axes)
+        yield drawn(left, _as_recorded(show, variable), variable.kind, columns)
     if writer.has_priors:
         yield say("Once for the whole table, and independently for each entry or vector:")
     for param in model.params:
@@ -176,13 +184,13 @@ def density_of(writer: Writer, variable: Variable, values: dict[Expr, Expr], *, 
         v.entry if {ref for ref in variable.inputs if ref.array == v.array} <= own_column else all_of(v)
         for v in parents
     ]
-    given = [rename(own, {ROW: variable.unit}) for own in given]
+    given = [_at_unit(variable, entry) for entry in given]
     earlier = {(lag_of(ref), ref.array.name): None for ref in variable.lagged}
     given += [rename(all_of(model.variable(name)), {ROW: ROW - back}) for back, name in sorted(earlier)]
     given = [variable.array[ROW - 1], *given] if variable is model.chain else given
     unknown = writer.derivation.joint.true_values.get(variable.name) if is_true else None
     event = unknown.entry if unknown else mention(whole(variable.draw.body, *variable.draw.axes))
-    return Density.of([event], *map(mention, given))
+    return Density.of([_at_unit(variable, event)], *map(mention, given))
 
 
 def _densities(writer: Writer) -> Iterator[Block]:
@@ -213,31 +221,32 @@ def _censored(writer: Writer, variable: Variable) -> Iterator[Block]:
     """The density of its true value, if that is an unknown, and the likelihood of what was recorded."""
     show, law, censoring, y = writer.show, variable.law, variable.censoring, variable.entry
     assert law and censoring
+    at_unit, holder = partial(_at_unit, variable), "row" if variable.unit == ROW else "group"
     values = _values(writer, variable, law.log_density(variable.draw))
     if unknown := writer.derivation.joint.true_values.get(variable.name):
-        yield say("Write {} for the true value behind {}. Its density is", show(unknown.entry), show(y))
-        density = Exponential(replaced(law.log_density(laws.Tensor(unknown.entry)), values))
+        yield say("Write {} for the true value behind {}. Its density is", show(unknown.entry), show(at_unit(y)))
+        density = Exponential(at_unit(replaced(law.log_density(laws.Tensor(unknown.entry)), values)))
         equation = equal(density_of(writer, variable, values, is_true=True), density)
         yield from writer.numbered(unknown.array, *writer.by_case(equation))
-    kinds = [_window(show, test, window) for test, window in censoring.windows(y).items()]
+    kinds = [_window(show, at_unit, test, window) for test, window in censoring.windows(y).items()]
     if variable.ends:
-        low, high = (show(end[ROW]) for end in variable.ends)
+        low, high = (show(end[variable.unit]) for end in variable.ends)
         kinds = [say("Elsewhere it lies above {} and up to {}. An open end is that of its support.", low, high)]
     yield together(
-        say("The true value of {} is recorded where {}.", show(y), show.test(censoring.is_exact(y))),
+        say("The true value of {} is recorded where {}.", show(at_unit(y)), show.test(at_unit(censoring.is_exact(y)))),
         *kinds,
-        say("We take it that being censored says no more than that. So a row's factor is a density or a probability:"),
+        say("We take it that being censored says no more than that."),
+        say(f"So a {holder}'s factor is a density or a probability:"),
     )
-    recorded = Exponential(forms.sifted(replaced(tidy(censoring.log_likelihood(law, y)), values)))
+    recorded = Exponential(forms.sifted(at_unit(replaced(tidy(censoring.log_likelihood(law, y)), values))))
     yield from writer.numbered(variable.array, *writer.by_case(equal(density_of(writer, variable, values), recorded)))
 
 
-def _window(show: Notation, test: Expr, window: laws.Window) -> Paragraph:
+def _window(show: Notation, at_unit: Callable[[Expr], Expr], test: Expr, window: laws.Window) -> Paragraph:
     is_left = bool(window.low.is_infinite)
     side = "{} or less" if is_left else "{} or more" if window.is_closed else "above {}"
-    return say(
-        f"Where {{}}, it is only known to be {side}.", show.test(test), show(window.high if is_left else window.low)
-    )
+    end = window.high if is_left else window.low
+    return say(f"Where {{}}, it is only known to be {side}.", show.test(at_unit(test)), show(at_unit(end)))
 
 
 def _priors(writer: Writer) -> Iterator[Block]:
@@ -257,8 +266,8 @@ def _support(show: Notation, variable: Variable) -> Math:
         return ()
     support = variable.law.support
     if support.open and support.high == S.Infinity:
-        return (*word("for "), *related(show(variable.entry), ">", show(support.low)))
-    inside = rename(support.contains(variable.entry), {ROW: variable.unit})
+        return (*word("for "), *related(show(_at_unit(variable, variable.entry)), ">", show(support.low)))
+    inside = _at_unit(variable, support.contains(variable.entry))
     return () if inside == 1 else (*word("for "), *show.test(inside))
 
 
@@ -298,16 +307,15 @@ def _density(writer: Writer, variable: Variable) -> Equation:
     assert law
     log_density = law.log_density(variable.draw)
     values = _values(writer, variable, log_density)
-    at_unit = {ROW: variable.unit}  # a covariate of a group is read at the group
     if isinstance(law, Categorical):
         own = classes_of(writer).get(variable.entry)
         beside = [variable.entry, law["p"].body, *values.values()]
         label = own.index if own else index_over(law.support.high, *beside)
         label = forms.primed(label, all_indices(*beside))
-        value = replaced(rename(law["p"].at(label), at_unit), values)
+        value = replaced(_at_unit(variable, law["p"].at(label)), values)
         return equal(density_of(writer, variable, values | {variable.entry: label}), value)
     is_normal = any(isinstance(branch, MvNormal) for branch in law.branches)
-    log_density = replaced(rename(tidy(log_density) if is_normal else log_density, at_unit), values)
+    log_density = replaced(_at_unit(variable, tidy(log_density) if is_normal else log_density), values)
     return equal(density_of(writer, variable, values), Exponential(forms.sifted(log_density)))
 
 
