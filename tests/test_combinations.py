@@ -113,6 +113,33 @@ def test_a_density_whose_support_moves_is_drawn_from():
         assert stats.kstest(drawn, stats.genextreme(-xi, 2, 0.5).cdf).pvalue > 1e-3
 
 
+@pytest.mark.parametrize("wrapper", ["Censored", "Truncated"])
+def test_a_density_whose_support_moves_is_censored_and_truncated(wrapper):
+    y = stats.genextreme.rvs(0.2, 1, 1, 150, random_state=0)
+    seen, beyond = y[y < 3], (y >= 3).sum()
+
+    def loglik(m, s, c):
+        law = stats.genextreme(c, m, s)
+        return law.logpdf(seen).sum() + (beyond * law.logsf(3) if wrapper == "Censored" else -len(seen) * law.logcdf(3))
+
+    model = emdsl.parse(EXTREME + f"param m : real\nobserved y ~ {wrapper}(Extreme(m, s, xi), upper=3)")
+    fit = model.fit({"y": np.minimum(y, 3) if wrapper == "Censored" else seen}, restarts=2)
+    assert fit.loglik == approx(maximum(loglik, [1, 1, 0.2]), abs=1e-4)
+
+
+def test_a_density_with_a_spike_at_its_threshold_integrates_to_one():
+    y = stats.lognorm.rvs(0.5, 1, size=100, random_state=0)
+    fit = emdsl.parse("""
+        distribution Shifted(x | g, m, s : positive) on real
+            pdf exp(-(log(x - g) - m)^2 / (2 * s^2)) / ((x - g) * s * sqrt(2 * PI))
+        param g : real
+        param m : real
+        param s : positive
+        observed y ~ Shifted(g, m, s)
+    """).fit({"y": y})
+    assert fit.loglik == approx(stats.lognorm.logpdf(y, *stats.lognorm.fit(y)).sum(), abs=1e-4)
+
+
 def test_a_class_with_a_moving_support_need_not_cover_every_row():
     rng = np.random.default_rng(3)
     y = stats.genextreme.rvs(0.3, 8 * (rng.random(300) < 0.5), 1, random_state=rng)

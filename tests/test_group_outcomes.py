@@ -77,6 +77,25 @@ def test_it_is_drawn_once_for_each_group(fit):
     assert len(set(drawn["time"])) > 20 and drawn["time"].max() <= 12
 
 
+def test_a_covariate_in_one_row_is_enough_to_draw_it_and_to_predict_it(fit):
+    design = {"subject": SUBJECT, "age": np.where(LAST, TABLE["age"], np.nan)}
+    whole = design | {"age": TABLE["age"]}
+    assert fit.sample(data=TABLE | design | {"time": np.where(LAST, TABLE["time"], np.nan)})["y"] == approx(
+        fit.sample(data=TABLE)["y"]
+    )
+    assert fit.predict(design | {"y": Y}, fitted=True)["z_1"] == approx(
+        fit.predict(whole | {"y": Y}, fitted=True)["z_1"]
+    )
+
+
+def test_a_group_that_lacks_it_and_its_covariate_is_fitted_but_not_predicted(fit):
+    lacking = TABLE | {name: np.where(SUBJECT == 7, np.nan, TABLE[name]) for name in ("time", "event", "age")}
+    fits = (emdsl.parse(JOINT).fit(table, restarts=2) for table in (lacking, lacking | {"age": TABLE["age"]}))
+    assert next(fits).loglik == approx(next(fits).loglik)
+    with pytest.raises(emdsl.Error, match="the column 'age' is empty for subject '7'"):
+        fit.predict(lacking)
+
+
 def test_it_cannot_depend_on_what_each_row_draws():
     with pytest.raises(emdsl.Error, match="time is shared between rows, so it cannot depend on y"):
         emdsl.parse(JOINT.replace("b * age", "b * age + y"))

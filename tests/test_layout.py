@@ -139,7 +139,14 @@ def test_a_one_word_title_over_one_column_of_labels(count, tmp_path):
 @pytest.mark.parametrize("count", LENGTHS)
 @pytest.mark.parametrize(
     "label, place",
-    [("Total (all sites)", "last"), ("Yhteensä", "last"), ("", "last"), ("Sum", "first"), ("ИТОГО", "mid-file")],
+    [
+        ("Total (all sites)", "last"),
+        ("Yhteensä", "last"),
+        ("", "last"),
+        ("Sum", "first"),
+        ("All ages", "first"),
+        ("ИТОГО", "mid-file"),
+    ],
 )
 def test_a_total_is_no_observation(count, label, place, tmp_path):
     x = heights(count + 1)
@@ -160,6 +167,15 @@ def test_nor_are_subtotals(sizes, label, above, tmp_path):
         rows += [total, *own] if above else [*own, total]
     with pytest.raises(emdsl.Error, match=f"line {2 if above else sizes[0] + 2} looks like a total"):
         mean_of(tmp_path, ["site,x", *rows, "Source: us,"], footer=1)
+
+
+@pytest.mark.parametrize("row", ["# recalibrated,500", "#s11,55.0"])
+def test_a_comment_among_the_data_is_no_observation(row, tmp_path):
+    rows = [f"s{at},{value}" for at, value in enumerate(heights(30))]
+    with pytest.raises(emdsl.Error, match="line 12 begins with #.*--footer 0"):
+        mean_of(tmp_path, ["site,x", *rows[:10], row, *rows[10:]])
+    assert mean_of(tmp_path, ["rank,x", *(f"#{row}" for row in rows)]) == pytest.approx(heights(30).mean())
+    assert mean_of(tmp_path, ["site,x", "#N/A" + rows[0][2:], *rows[1:]]) == pytest.approx(heights(30).mean())
 
 
 def test_the_total_of_a_table_of_counts_does_not_double_it(tmp_path):

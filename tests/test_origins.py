@@ -90,3 +90,34 @@ def test_a_model_that_depends_on_the_origin_keeps_it(mean, design):
     text = f"param a : real\nparam b : real\ndata x\nobserved y ~ Normal({mean}, sd=1)"
     fit = emdsl.parse(text).fit({"x": X + 5000, "y": X + NOISE})
     assert [*fit.params.values()] == approx(np.linalg.lstsq(design, X + NOISE)[0], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("lines", "mean", "near", "far"),
+    [
+        ("data X[P] from x*g\nparam b[P] : real", "b @ X", 1e5, 2e7),
+        ("data x\nparam b[2] : real", "b[1] * x + b[2] * x^2", 1e4, 2e6),
+        ("data x\nparam b[3] : real", "b[1] * x + b[2] * x^2 + b[3] * x^3", 100, 2e4),
+    ],
+)
+def test_products_and_powers_of_a_far_column_are_right_or_refused(lines, mean, near, far):
+    model = emdsl.parse(f"{lines}\nparam a : real\nparam s : positive\nobserved y ~ Normal(a + {mean}, sd=s)")
+    table = {"g": GROUP % 2, "y": X**3 + X * (GROUP % 2) + NOISE}
+    assert model.fit(table | {"x": X + near}).loglik == approx(model.fit(table | {"x": X}).loglik, abs=1e-4)
+    with pytest.raises(emdsl.Error, match="the values of 'x' lie .* from zero"):
+        model.fit(table | {"x": X + far})
+
+
+def test_columns_that_truly_depend_on_each_other_are_not_blamed_on_the_year():
+    text = "param a : real\nparam b[3] : real\ndata x[3]\nobserved y ~ Normal(a + b @ x, sd=1)"
+    assert emdsl.parse(text).fit({"x": np.c_[2000 + X, GROUP, 2000 + X - GROUP], "y": NOISE}).n_params == 3
+
+
+def test_the_error_of_a_mean_far_from_zero_keeps_its_digits():
+    text = "param m : real\nparam s : positive\nobserved y ~ Normal(m, sd=s)"
+    assert emdsl.parse(text).fit(NOISE + 1e12, se=True).se["m"] == approx(NOISE.std() / np.sqrt(240), rel=0.01)
+
+
+def test_values_far_from_zero_are_not_all_near_their_limit():
+    text = "param m : real\nobserved y ~ Censored(Normal(m, sd=1), lower=1e9)"
+    assert not emdsl.parse(text).fit(np.maximum(NOISE, 0) + 1e9).warnings

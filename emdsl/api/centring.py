@@ -17,10 +17,13 @@ from emdsl.errors import FitError, quote
 from emdsl.inference.verdict import Verdict
 from emdsl.model.ir import Model
 from emdsl.model.origins import Symmetry, symmetry
+from emdsl.model.predictors import least_independence
+from emdsl.model.windows import cell_values
 from emdsl.runtime.blocks import Arrays
 
 FAR = 100  # deviations from zero
 TOO_FAR = 1e9  # at which an intercept and a slope cannot be told apart, unless the column is centred
+UNSOLVABLE, UNTOLD = 1e-6, 1e-4  # the independence of terms that normal equations need, and that a count of them does
 LOOKED_AT = 2000  # rows
 LOST = 3e-4  # of the log-likelihood of each, by the rounding of the estimates alone
 RIDGES = (0, 1e-14, 1e-13, 1e-12, 1e-11, 1e-10)  # as shares of a covariance's diagonal
@@ -32,6 +35,7 @@ class Centring:
     symmetries: dict[str, Symmetry]
     origins: Arrays
     far: dict[str, float]  # the columns of the table that are, each with its distance from zero in deviations
+    independence: float = 1  # of the terms of the predictors, if any column is far
 
     @classmethod
     def of(cls, model: Model, bound: Bound, program: Program, is_wanted: bool) -> "Centring":
@@ -42,9 +46,19 @@ class Centring:
             centring.far.update({name: far for name, far in zip(bound.columns[variable.name], distances.flat) if far})
             if is_wanted and origin.any() and (moves := symmetry(model, variable)):
                 centring.symmetries[variable.name], centring.origins[variable.name] = moves, origin
+        if centring.far:
+            values = {**centring.known, **cell_values(model, rows)}
+            centring = replace(centring, independence=least_independence(model, values, len(rows)))
+        if centring.independence < UNSOLVABLE and any(u.domain.is_real and not u.is_numeric for u in program.unknowns):
+            raise centring._too_far()
         # A starting value cannot be moved if it depends on one that was not given.
         is_movable = all(np.isfinite(value).all() for value in centring.init(program).values())
         return centring if is_movable else replace(centring, symmetries={}, origins={})
+
+    @property
+    def stretch(self) -> float:
+        """How much longer than usual a step has to be, to show in the digits of the estimates once they are moved."""
+        return float(np.clip(max(self.far.values(), default=0) / TOO_FAR, 1, 300)) if self.origins else 1
 
     def of_data(self, data: Dataset) -> Dataset:
         if not self.origins:
@@ -74,9 +88,10 @@ class Centring:
 
     def written(self, maximum: Maximum, verdict: Verdict) -> Params:
         """Returns the estimates for the table's own origins, unless the distance from zero has spoilt them."""
+        is_too_far = not self.origins and max(self.far.values(), default=0) > TOO_FAR
+        if verdict.freedom.spare and (is_too_far or self.independence < UNTOLD):
+            raise self._too_far()
         if not self.origins:
-            if verdict.freedom.spare and max(self.far.values(), default=0) > TOO_FAR:
-                raise self._too_far()
             return verdict.params
         problem, restored = maximum.problem, self.restored(verdict.params)
         rows = maximum.ground.sample.sample(LOOKED_AT, np.random.default_rng(0), problem.program.has_chain).rows

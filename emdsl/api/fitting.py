@@ -154,8 +154,9 @@ class Fitting:
         reported, count = self._reported(self.verdict.params), len(fitted)
         moved = np.flatnonzero(reported[:count] != fitted)
         wanted = np.r_[moved, count : len(reported)]
+        sample, stretch = self.maximum.ground.sample, self.centring.stretch
         errors = standard_errors(
-            self.problem, self.maximum.ground.sample, self.verdict, lambda at: self._reported(at)[wanted], sampling
+            self.problem, sample, self.verdict, lambda at: self._reported(at)[wanted], sampling, stretch
         )
         places = np.r_[:count, count + len(moved) : len(errors.notes)]
         places[moved] = np.where(errors.notes[moved] == "", count + np.arange(len(moved)), moved)

@@ -11,6 +11,7 @@ from emdsl.algebra.evaluate import evaluate
 from emdsl.data import cells, censored, labels, levels, missing, nominal, shuffle, totals
 from emdsl.data.census import Census, census
 from emdsl.data.columns import WEIGHT, Assignment, assign, wanted_names
+from emdsl.data.comments import Comments
 from emdsl.data.encoding import Encoder
 from emdsl.data.groups import GroupError, arranged, codes_of, grouped, has_group, is_observed, nesting_in, together
 from emdsl.data.request import Request
@@ -105,7 +106,7 @@ def encoded(encoder: Encoder, batch: Batch, tally: Tally) -> tuple[Block, np.nda
 
 def usable_rows(encoder: Encoder, table: Table, tally: Tally, progress: Progress = None) -> Iterator[Block]:
     """Without the rows that say nothing: those with no outcome, unless they are steps of a chain, or with no weight."""
-    model, sums, done = encoder.model, totals.Totals(table), 0
+    model, sums, comments, done = encoder.model, totals.Totals(table), Comments(table.title), 0
     batches = table.batches(encoder.used)
     for batch in _ahead(batches) if _is_large(table, encoder) else batches:
         rows, void = encoded(encoder, batch, tally)
@@ -113,6 +114,7 @@ def usable_rows(encoder: Encoder, table: Table, tally: Tally, progress: Progress
             encoder.check_blanks(batch, rows, void)
         if table.may_have_totals:
             sums.add(batch, _summable(encoder, batch, rows))
+            comments.add(batch)
         is_filled = has_group(rows) if model.is_series else is_observed(model, rows)
         tally.empty += len(rows) - int(np.count_nonzero(is_filled))
         kept = is_filled & (rows.weight > 0) if encoder.has_weights else is_filled
@@ -121,6 +123,7 @@ def usable_rows(encoder: Encoder, table: Table, tally: Tally, progress: Progress
         done += len(batch)
         if progress:
             progress(f"reading, {done:,} rows so far")
+    comments.finish()
     sums.finish()
 
 

@@ -69,8 +69,11 @@ def counted(model: Model, rows: Block) -> Counts:
         sides = (is_last & ~is_first, is_first & ~is_last, ~is_first & ~is_last)
         for kind, marks in zip(KINDS, (own.is_exact, *(own.is_censored & side for side in sides))):
             counts[variable.name, kind] += marks.sum(0) @ weight
+        spread = np.ptp(own.low[own.is_exact]) if own.is_exact.any() else 0
         for limit in variable.censoring.limits if variable.censoring else ():
-            is_near = np.isclose(own.low, by_cell(limit, variable, values), NEAR_LIMIT, 0)
+            at = by_cell(limit, variable, values)
+            # Far from zero, any value has the first digits of its limit.
+            is_near = np.isclose(own.low, at, NEAR_LIMIT, 0) & np.isclose(own.low, at, 0, spread / 1000)
             counts[variable.name, NEAR] += (own.is_exact & is_near).sum(0) @ weight
     return counts
 

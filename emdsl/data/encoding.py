@@ -28,6 +28,8 @@ Levels = dict[str, list[list[str]]]  # for each variable of labels, those of eac
 Gaps = dict[str, np.ndarray]  # [column, row], for each variable that has any
 LIKE_A_LIMIT = re.compile(r"^[<>≤≥]|\+$|∞|\b(n\.?d|b?lo[dq]|b[dq]l|over|under|below|above)\b|detect", re.IGNORECASE)
 TOO_LARGE = 1e150  # its square must be a number too
+FOR_A_LIMIT = "Where a row has no limit, write Inf or -Inf."
+FOR_A_COVARIATE = "Fill it in, or remove the row. To fit without such rows, say --drop-incomplete."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +123,7 @@ class Encoder:
             columns, lacking = zip(*(self._groups(batch, position) for position in self.positions[GROUP]))
             groups, gaps[GROUP] = side_by_side(columns), np.array(lacking)
         self._excuse_first_rows(batch, gaps)
-        gaps |= shared.needed_gaps(self.model, gaps)
+        gaps |= shared.needed_gaps(self.model, gaps, read)
         void = self._void(gaps, len(batch)) | self._left_out(read, gaps)
         self._check_given(batch, read, gaps, void)
 
@@ -271,10 +273,10 @@ class Encoder:
         return all_missing(outcomes) & np.logical_or.reduce([gaps[name].any(0) for name in others if name in gaps])
 
     def _check_given(self, batch: Batch, read: Arrays, gaps: Gaps, void: np.ndarray) -> None:
+        limits = self.model.bounds if self.model.censored else ()  # to drop the rows without one would bias the fit
         needed = {
             v.name: f"{v.name} is data, which the model does not explain, so it cannot be left out. "
-            + "Where a row has no limit, write Inf or -Inf. " * (v in self.model.bounds and bool(self.model.censored))
-            + "Fill it in, or remove the row. To fit without such rows, say --drop-incomplete."
+            + (FOR_A_LIMIT if v in limits else FOR_A_COVARIATE)
             for v in self.model.read
             if v.kind == "data"
         }

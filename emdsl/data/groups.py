@@ -118,12 +118,14 @@ def together(model: Model, rows: Block) -> Block:
     return in_groups(rows, openings[codes])
 
 
-def grouped(model: Model, rows: Block, columns: Names, drop_incomplete: bool = False) -> Block:
+def grouped(
+    model: Model, rows: Block, columns: Names, drop_incomplete: bool = False, *, is_predicted: bool = False
+) -> Block:
     """As an E-step needs them: together, checked, and without their labels."""
     if not model.ties_rows:
         return rows
     rows = together(model, rows)
-    rows = in_every_row(model, rows, partial(_disagreement, model, rows, columns))
+    rows = in_every_row(model, rows, partial(_not_one_value, model, rows, columns), is_predicted)
     if model.is_series:
         rows = _with_gaps_bridged(model, with_stand_ins(model, rows), columns, drop_incomplete)
     if model.group:
@@ -162,11 +164,11 @@ def _check_constant(model: Model, rows: Block, columns: Names) -> None:
                 raise GroupError(f"{cause}, but {what} that is drawn once per {grouping.name} depends on it", rank)
 
 
-def _disagreement(
-    model: Model, rows: Block, columns: Names, variable: Variable, name: str, column: int, row: int
+def _not_one_value(
+    model: Model, rows: Block, columns: Names, variable: Variable, name: str, column: int, row: int, verb: str
 ) -> GroupError:
     shown = columns[name][column] if name in columns else columns[variable.name][name == variable.ends[1].name]
-    cause = f"the column {quote(shown)} changes within {_whose(model, rows, row, variable.grouping)}"
+    cause = f"the column {quote(shown)} {verb} {_whose(model, rows, row, variable.grouping)}"
     return GroupError(
         f"{cause}, but {variable.name} has one value per {variable.group}", (1, name, column, _opening(rows, row))
     )

@@ -29,6 +29,6 @@ class Request:
             raise DataError(f"the rows of a {kind} are steps in order, so they cannot have weights")
         if model.group and self.sampling_weights:
             raise DataError(
-                f"the rows of one {model.group} share a latent, so its likelihood has no term for each row "
+                f"the rows of one {model.group} are drawn together, so its likelihood has no term for each row "
                 "that a sampling weight could multiply"
             )

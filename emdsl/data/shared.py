@@ -1,6 +1,6 @@
 """Outcomes that a group has once, such as a patient's survival time beside the readings of each visit."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 
 import numpy as np
 
@@ -9,45 +9,55 @@ from emdsl.engine.datasets import Dataset
 from emdsl.engine.rows import with_cells
 from emdsl.errors import DataError, listing, quote
 from emdsl.model.ir import Model, Variable
-from emdsl.runtime.blocks import Arrays, Block
+from emdsl.runtime.blocks import Arrays, Block, Grouping
 
 LOOKED_AT = 5000  # rows
 BY_CHANCE = 1e-6  # of a column being alike within all groups, below which it is taken for an outcome of the groups
-Disagreement = Callable[[Variable, str, int, int], Exception]  # from a variable, an array, a column and a row
+Fault = Callable[[Variable, str, int, int, str], Exception]  # from a variable, an array, a column, a row and a verb
 
 
 def _own_covariates(model: Model, outcome: Variable) -> list[Array]:
-    """Returns the data that this line alone reads, so that they too need stand only beside its value."""
+    """Returns the data that this line alone reads, so that they too need stand in only one row of a group."""
     others = {ref.array for v in model.variables if v is not outcome for ref in v.inputs}
     others = others.union(*(v.given for v in model.variables if v is not outcome))
     return [v.array for v in model.covariates if v.array in outcome.given - others]
 
 
-def needed_gaps(model: Model, gaps: Arrays) -> Arrays:
+def needed_gaps(model: Model, gaps: Arrays, read: Container[str]) -> Arrays:
     """Returns the gaps [column, row] in such data that matter: those in a row that gives the outcome."""
-    outcomes = (v for v in model.observed if v.unit != ROW and v.name in gaps)
+    outcomes = (v for v in model.observed if v.unit != ROW and (v.name in gaps or v.name not in read))
     pairs = ((v.name, array.name) for v in outcomes for array in _own_covariates(model, v) if array.name in gaps)
-    return {covariate: gaps[covariate] & ~gaps[outcome].all(0) for outcome, covariate in pairs}
+    return {name: gaps[name] & (outcome in read and ~gaps[outcome].all(0)) for outcome, name in pairs}
 
 
-def in_every_row(model: Model, rows: Block, disagreement: Disagreement) -> Block:
-    """A group may give its value in any of its rows, or in all. What marks its censoring is read beside it."""
-    places, cells = np.arange(len(rows)), {}
-    for variable in (v for v in model.observed if v.unit != ROW and v.name in rows.cells):
-        group = rows.per(variable.group).group
-        beside = (*variable.recorded_in, *_own_covariates(model, variable))
-        for name in (array.name for array in beside if array.name in rows.cells):
-            table, is_given = np.atleast_2d(rows[name]), ~np.isnan(np.atleast_2d(rows[variable.name]))
-            is_given = is_given if is_given.shape == table.shape else is_given.any(0, keepdims=True)
-            source = np.tile(rows.per(variable.group).starts, (len(table), 1))
-            for line, marks in zip(source, np.broadcast_to(is_given, table.shape)):
-                line[group[marks]] = places[marks]
-            shared = np.take_along_axis(table, source[:, group], 1)
+def in_every_row(model: Model, rows: Block, fault: Fault, is_predicted: bool) -> Block:
+    """A group may give its value in any of its rows, or in all. What marks its censoring is read beside it.
+
+    A group without the value needs its covariates only if that `is_predicted`.
+    """
+    cells = {}
+    for variable in (v for v in model.observed if v.unit != ROW):
+        covariates = [array for array in _own_covariates(model, variable) if array not in variable.recorded_in]
+        for array in (array for array in (*variable.recorded_in, *covariates) if array.name in rows.cells):
+            table = np.atleast_2d(rows[array.name])
+            is_given = ~np.isnan(table if array in covariates else rows.cells.get(variable.name, table))
+            is_given = is_given if is_given.size == table.size else is_given.any(0)
+            shared = _from_given_rows(table, is_given, rows.per(variable.group))
             for column, row in np.argwhere(is_given & (shared != table))[:1]:
-                raise disagreement(variable, name, int(column), int(row))
-            is_outcome = name in (array.name for array in (variable.array, *variable.ends))
-            cells[name] = (shared if is_outcome else np.where(np.isnan(shared), 1, shared)).reshape(rows[name].shape)
+                raise fault(variable, array.name, int(column), int(row), "changes within")
+            for column, row in np.argwhere(np.isnan(shared) & (is_predicted and array in covariates))[:1]:
+                raise fault(variable, array.name, int(column), int(row), "is empty for")
+            is_mark = array not in (variable.array, *variable.ends)
+            cells[array.name] = np.where(np.isnan(shared) & is_mark, 1, shared).reshape(rows[array.name].shape)
     return with_cells(rows, cells) if cells else rows
+
+
+def _from_given_rows(table: np.ndarray, is_given: np.ndarray, groups: Grouping | Block) -> np.ndarray:
+    """Returns for each cell [column, row] that of a row of its group which gives one, or else of the group's first."""
+    source = np.tile(groups.starts, (len(table), 1))
+    for line, marks in zip(source, np.broadcast_to(is_given, table.shape)):
+        line[groups.group[marks]] = np.flatnonzero(marks)
+    return np.take_along_axis(table, source[:, groups.group], 1)
 
 
 def counted_too_often(model: Model, data: Dataset, columns: Mapping[str, list[str]], title: str) -> Iterator[str]:

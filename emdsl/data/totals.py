@@ -18,7 +18,7 @@ ROUNDING = 0.005  # and one of several by this share, since a spreadsheet adds u
 MAX_CHANCE = 0.015  # that the last row is a sum by luck. It is overstated, so false alarms are far rarer
 LABEL = (
     r"(?i)(^|[^a-z])(sub|sous-|grand)?(totals?|totale|totaal|sum|summe|suma|(ins)?gesamt(ergebnis|summe)?|ergebnis)"
-    r"($|[^a-z])|[合总總小][计計]|итого"
+    r"($|[^a-z])|[合总總小][计計]|итого|^ *(all|overall)($| )"
 )
 Place = tuple[Batch, int]
 

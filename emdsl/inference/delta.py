@@ -17,11 +17,13 @@ LONGEST_LOG = 1e-3
 STILL = 0.01  # the share of its movement that is left when the parts cancel
 
 
-def slopes(function: Function, chart: Chart, position: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """[value, direction]."""
+def slopes(
+    function: Function, chart: Chart, position: np.ndarray, directions: np.ndarray, stretch: float = 1
+) -> np.ndarray:
+    """[value, direction]. The steps are `stretch` times the usual, for a function that would round those away."""
     found = np.zeros((len(function(chart.params(position))), directions.shape[1]))
     for at, direction in enumerate(directions.T):
-        length = min(STEP, LONGEST_LOG / (np.abs(direction[chart.is_log]).max(initial=0) + 1e-300))
+        length = stretch * min(STEP, LONGEST_LOG / (np.abs(direction[chart.is_log]).max(initial=0) + 1e-300))
         ahead, behind = (function(chart.params(position + step * direction)) for step in (length, -length))
         found[:, at] = (ahead - behind) / (2 * length)
     return found

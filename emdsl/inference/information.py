@@ -54,9 +54,14 @@ class _Unmeasurable(Exception):
 
 
 def standard_errors(
-    problem: Problem, sample: InMemory, verdict: Verdict, derived: delta.Function, sampling: Sampling | None = None
+    problem: Problem,
+    sample: InMemory,
+    verdict: Verdict,
+    derived: delta.Function,
+    sampling: Sampling | None = None,
+    stretch: float = 1,
 ) -> Errors:
-    """With `sampling`, they are those of the sandwich."""
+    """With `sampling`, they are those of the sandwich. `stretch` lengthens the steps of the delta method."""
     program = problem.program
     if program.count > MAX_DIRECTIONS:
         raise FitError(
@@ -71,7 +76,7 @@ def standard_errors(
             if verdict.is_stationary:
                 reason, found = UNIDENTIFIED, _measured(problem, sample, verdict)
                 clusters = found.make_robust(sampling) if found and sampling else 0
-                root = np.vstack([found.root(), found.root_of(derived, verdict)]) if found else root
+                root = np.vstack([found.root(), found.root_of(derived, verdict, stretch)]) if found else root
         except _Unmeasurable:
             reason = UNMEASURED
         is_lost = ~(np.linalg.norm(root, axis=1) > 0)
@@ -198,11 +203,11 @@ class _Measurement:
         self.spread = self.deviations @ (vectors * np.sqrt(values.clip(0)))
         return clusters
 
-    def root_of(self, derived: delta.Function, verdict: Verdict) -> np.ndarray:
+    def root_of(self, derived: delta.Function, verdict: Verdict, stretch: float) -> np.ndarray:
         chart, position = self.curvature.chart, self.curvature.position
         if not len(derived(verdict.params)):
             return np.empty((0, self.spread.shape[1] + 1))
-        root = np.pad(delta.slopes(derived, chart, position, self.spread), ((0, 0), (0, 1)))
+        root = np.pad(delta.slopes(derived, chart, position, self.spread, stretch), ((0, 0), (0, 1)))
         held = [at for at in verdict.freedom.held if at not in verdict.freedom.references]
         flat = np.array([self._flat_with(at) for at in held]).reshape(-1, len(position)).T
         root[delta.moves_along(derived, chart, position, flat)] = np.nan

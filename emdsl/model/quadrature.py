@@ -1,6 +1,6 @@
 """Where a density's mass lies, found from nothing but its values. Checks a user's density, and samples from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.special import expit
@@ -11,7 +11,7 @@ from emdsl.algebra.symbols import Array
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 DROP = 30  # the log-density this far below its peak is left out
-ZOOMS = 6
+ZOOMS, HALVINGS = 6, 55
 FAR_OUT = 28.0  # the log of a count, at which a difference of two lgammas still has some digits
 
 
@@ -30,6 +30,8 @@ def mass(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool
     with np.errstate(all="ignore"):
         if whole:
             right = np.where(_cancels_far_out(log_density, low, high), FAR_OUT, right)
+        else:
+            low, high = _thresholds(log_density, low, high)
         for _ in range(ZOOMS):
             u = np.linspace(left, right, 201)
             x, stretch = from_line(u, low, high + whole)
@@ -49,6 +51,20 @@ def mass(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool
             widths = stretch * (right - left) / cells
         inside = (widths > 0) & (whole | (x > low) & (x < high))
         return edges, np.where(inside, np.exp(log_density(x)) * widths, 0.0)
+
+
+def _thresholds(log_density: LogDensity, low: np.ndarray, high: np.ndarray) -> Iterator[np.ndarray]:
+    """Yields the ends of the support, moved in to where the density stops short, since it may have a spike there."""
+    x = from_line(np.linspace(-30, 30, 121)[:, None], low, high)[0]
+    heights, columns = log_density(x), np.arange(len(low))
+    for end, points, logs in ((low, x, heights), (high, x[::-1], heights[::-1])):
+        first = (logs > -np.inf).argmax(0)
+        is_abrupt = (first > 0) & (logs[first, columns] > np.fmax.reduce(logs) - 10 * DROP)
+        outside, inside = points[first - 1, columns], points[first, columns]
+        for _ in range(HALVINGS if is_abrupt.any() else 0):
+            middle = (outside + inside) / 2
+            outside, inside = np.where(log_density(middle[None]) > -np.inf, [outside, middle], [middle, inside])
+        yield np.where(is_abrupt, outside, end)
 
 
 def _cancels_far_out(log_density: LogDensity, low: np.ndarray, high: np.ndarray) -> np.ndarray:

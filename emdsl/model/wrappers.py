@@ -11,7 +11,7 @@ from sympy import Expr, S
 
 from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import arrays, refs, walk
-from emdsl.algebra.nodes import Node
+from emdsl.algebra.nodes import Exceeds, Masked, Node, Require
 from emdsl.algebra.symbols import Array, Look
 from emdsl.errors import ModelError, Span
 from emdsl.model.censoring import Censoring
@@ -89,7 +89,8 @@ def _check_scalar(name: str, law: Law) -> None:
         if density.name == "VonMises" and density.distribution.built_in:
             raise ModelError(law.span, f"{name} needs values on a line, and an angle has no side")
         formulas = density.distribution.formulas
-        if any(isinstance(node, Node) for log in (formulas.log_density, *formulas.tails) for node in walk(log)):
+        parts = (node for log in (formulas.log_density, *formulas.tails) for node in walk(log))
+        if any(isinstance(node, Node) and not isinstance(node, Exceeds | Masked | Require) for node in parts):
             raise ModelError(law.span, f"{name} cannot integrate {law.name}, whose formula has a matrix in it")
     elif isinstance(law, Categorical):
         raise ModelError(law.span, f"{name} needs a law of numbers, and {law.name} draws labels")

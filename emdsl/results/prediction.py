@@ -106,7 +106,8 @@ class Predictor:
             is_usable = np.ones(count, bool)  # with nothing observed, the posterior is the prior
         rows = with_cells(rows, {v.name: np.nan_to_num(rows[v.name]) for v in model.observed if v.has_total})
         rows = take(replace(rows, place=np.arange(count)), np.flatnonzero(is_usable))
-        rows = grouped(model, rows, encoder.columns, encoder.drop_incomplete) if is_usable.any() else rows
+        if is_usable.any():
+            rows = grouped(model, rows, encoder.columns, encoder.drop_incomplete, is_predicted=True)
         places = rows.place
         assert places is not None
         posteriors = self._all_of(rows, places) if len(places) else self._all_of(self._stand_in(), None)

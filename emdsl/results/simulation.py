@@ -201,7 +201,7 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
     if model.group_columns[1:]:  # a draw needs only what the model itself states
         model = nested(model, stated_nesting(model))
         model = nested(model, nesting_in(model, codes_of(model, rows)))
-    rows = grouped(model, replace(rows, place=np.arange(len(rows))), design.columns)
+    rows = grouped(model, replace(rows, place=np.arange(len(rows))), design.columns, is_predicted=True)
     _warn_if_unbegun(model, rows)
     known = known_values(model, design.params, design.sizes)
     drawn = draw(model, known, as_given(model, rows), np.random.default_rng(seed), rows)

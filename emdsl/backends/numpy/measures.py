@@ -7,16 +7,23 @@ from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra.functions import Bracket, Log, Log1m, Log1mExp
 from emdsl.algebra.measures import Formulas
+from emdsl.algebra.nodes import Exceeds, Masked, Require
 from emdsl.algebra.tails import LogMass
 from emdsl.backends.numpy.expressions import applied
 from emdsl.backends.numpy.names import Identifiers
 from emdsl.backends.numpy.text import Code, binary, listed, number, statement
 from emdsl.runtime.intervals import By
 from emdsl.tensor import operations as op
+from emdsl.tensor.operations import Arithmetic
 from emdsl.tensor.program import Function
 
 # Elsewhere the log of zero is finite. Over a long enough range, a density with that floor would add up to anything.
 TRUE_LOGS: dict[type, str] = {Log: "np.log({})", Log1m: "np.log1p(-({}))", Log1mExp: "np.log(-np.expm1({}))"}
+OF_THRESHOLDS: dict[type, Arithmetic] = {
+    Exceeds: Arithmetic.EXCEED,
+    Masked: Arithmetic.MASK,
+    Require: Arithmetic.REQUIRE,
+}
 
 
 def needed(functions: Iterable[Function]) -> dict[Formulas, set[By]]:
@@ -73,4 +80,4 @@ def _code(expr: Expr, names: Mapping[Expr, str]) -> Code:
     arguments = [_code(argument, names) for argument in expr.args]
     if type(expr) in TRUE_LOGS and expr.has(next(iter(names))):
         return Code(TRUE_LOGS[type(expr)].format(*arguments))
-    return arguments[0] if isinstance(expr, Bracket) else applied(type(expr), arguments)
+    return arguments[0] if isinstance(expr, Bracket) else applied(OF_THRESHOLDS.get(type(expr), type(expr)), arguments)

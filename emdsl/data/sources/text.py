@@ -215,6 +215,8 @@ class _File:
         sep, hint = self.dialect.sep, ""
         if len(row.cells) > width and sep == "," and self.options.decimal != ",":
             hint = " If commas are decimal marks, say --decimal ,"
+        elif row.cells[0].startswith("#"):
+            hint = " A comment is read as one only above the header: move it there."
         elif len(row.cells) == 1 and not is_number(row.text):
             hint = " Notes above or under the table can be left out with --skip or --footer."
         cause = f"has {plural(len(row.cells), 'field')} where {width} are expected: {quote(sep.join(row.cells))}"
