@@ -145,6 +145,7 @@ def test_a_one_word_title_over_one_column_of_labels(count, tmp_path):
         ("", "last"),
         ("Sum", "first"),
         ("All ages", "first"),
+        ("England", "first"),
         ("ИТОГО", "mid-file"),
     ],
 )
@@ -205,7 +206,7 @@ def test_a_total_among_other_rows_that_say_so(tmp_path):
         mean_of(tmp_path, ["sex,site,x", *rows])
 
 
-@pytest.mark.parametrize("place", [0, 12, 29])
+@pytest.mark.parametrize("place", [1, 12, 29])
 def test_a_heavy_tail_is_no_total(place, tmp_path):
     x = np.insert(np.arange(1, 31) * 7, place, 7 * 465)
     assert mean_of(tmp_path, ["x", *x]) == pytest.approx(x.mean())

@@ -121,3 +121,29 @@ def test_the_error_of_a_mean_far_from_zero_keeps_its_digits():
 def test_values_far_from_zero_are_not_all_near_their_limit():
     text = "param m : real\nobserved y ~ Censored(Normal(m, sd=1), lower=1e9)"
     assert not emdsl.parse(text).fit(np.maximum(NOISE, 0) + 1e9).warnings
+
+
+def test_ordered_intercepts_with_slopes_of_their_own_stay_at_the_tables_origin():
+    text = """
+        param a[2] : ordered
+        param b[2] : real
+        data x
+        latent z ~ Categorical([0.5, 0.5])
+        observed y ~ Normal(a[z] + b[z] * x, sd=1)
+    """
+    table = {"x": X + 500, "y": (GROUP % 2) * (5 + X) + NOISE}
+    fits = (emdsl.parse(text.replace("ordered", domain)).fit(table) for domain in ("ordered", "real"))
+    assert next(fits).loglik == approx(next(fits).loglik, abs=1e-4)
+
+
+@pytest.mark.parametrize("origin", [2000, 1e6])
+def test_an_intercept_keeps_its_error_beside_columns_that_trade_off(origin):
+    text = "param a : real\nparam b[3] : real\ndata x[3]\nobserved y ~ Normal(a + b @ x, sd=1)"
+    fit = emdsl.parse(text).fit({"x": np.c_[origin + X, GROUP, 2 * GROUP], "y": NOISE}, se=True)
+    design, at_zero = np.c_[np.ones(240), X, GROUP], np.array([1, -origin, 0])
+    assert fit.se["a"] == approx(np.sqrt(at_zero @ np.linalg.solve(design.T @ design, at_zero)), rel=1e-3)
+
+
+def test_outcomes_that_the_year_separates_are_called_so():
+    text = "param a : real\nparam b : real\ndata x\nobserved y ~ Bernoulli(logistic(a + b * x))"
+    assert "b runs to infinity" in emdsl.parse(text).fit({"x": 2000 + X, "y": 1 * (X > 0)}).warnings[0]

@@ -46,6 +46,10 @@ SPELLINGS = [
     *(calendar("D", form) for form in ("%d-%b-%y", "%b %d, %Y", "%A, %d %B %Y", "%d%b%Y", "%y-%m-%d")),
     *(calendar("MS", form, "1966") for form in ("%Y-%m", "%b %Y", "%b-%y", "%Y%m", "%YM%m", "%m.%Y", "%m/%d/%Y")),
     *(calendar("h", form) for form in ("%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y %I:%M %p", "%Y-%m-%d %H:%M+05:30")),
+    *(calendar("h", form) for form in ("%Y%m%d%H", "%Y-%m-%d %H:%M:%S EST")),
+    calendar("30min", "%Y%m%d%H%M"),
+    calendar("10min", "%H:%M", "2020-01-01 20:00"),
+    calendar("D", "%Y年%m月%d日"),
     calendar("MS", "%d/%m/%y", "1997"),
     calendar("ME", "%Y-%m-%d"),
     calendar("B", "%m/%d/%Y"),
@@ -180,6 +184,9 @@ def test_a_fit_keeps_its_times_for_every_command(cli):
         (["Dec 30", "Dec 31", "Jan 1"], "is no time"),
         (["2020-01-01", "", "2020-01-03"], "row 2 has an outcome, but no time"),
         ([202051, 202052, 202101], "may be a code"),
+        ([2020.51, 2020.52, 2021.01], "may be a code"),
+        ([640, 650, 700], "may be a code"),
+        (["Nov-29", "Nov-30", "Dec-01"], "is no time"),
     ],
 )
 def test_times_that_are_refused(times, cause):
@@ -192,6 +199,38 @@ def test_without_the_option_only_rows_in_order_are_taken(times):
     assert "warning" not in str(ONE.check({"Zeit": times[:60], "y": Y}))
     with pytest.raises(emdsl.Error, match="say --time Zeit"):
         ONE.check({"rownames": np.arange(60), "Zeit": times[59::-1], "y": Y})
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [f"{year}/{(year + 1) % 100:02}" for year in range(1960, 2020)],
+        [f"{year} [YR{year}]" for year in range(1960, 2020)],
+        list(pd.period_range("2020", periods=60, freq="W").astype(str)),
+    ],
+)
+def test_a_period_is_placed_by_its_beginning(times):
+    table = {"when": np.array(times)[SHUFFLED], "y": Y[SHUFFLED]}
+    fit = ONE.fit(table, time="when")
+    assert fit.loglik == approx(loglik(fit, KEPT))
+    with pytest.raises(emdsl.Error, match="say --time when"):
+        ONE.check({"when": times[::-1], "y": Y})
+
+
+def test_hours_may_begin_again_where_the_day_rises_and_a_stamp_may_be_in_any_order():
+    assert "warning" not in str(ONE.check({"day": np.arange(60) // 24, "time": np.arange(60) % 24, "y": Y}))
+    stamps = np.array(DAYS[:60])[RNG.integers(60, size=60)]
+    assert "warning" not in str(ONE.check({"year": 1900 + np.arange(60), "updated": stamps, "y": Y}))
+    with pytest.raises(emdsl.Error, match="say --time year"):
+        ONE.check({"year": 1960 - np.arange(60), "loaded": DAYS[:60], "y": Y})
+
+
+def test_a_first_column_without_a_name_is_the_index(tmp_path):
+    pd.DataFrame({"y": Y}, pd.date_range("2020", periods=60))[::-1].to_csv(path := tmp_path / "prices.csv")
+    with pytest.raises(emdsl.Error, match="say --time index"):
+        ONE.check(path)
+    fit = ONE.fit(path, time="index")
+    assert fit.loglik == approx(loglik(fit, np.arange(60)))
 
 
 def test_dates_that_read_alike_both_ways_are_not_continued():

@@ -73,6 +73,12 @@ def test_answers_that_are_alike_within_each_person_have_no_finite_variance(is_cr
     assert not fit.converged and fit.se_notes["v_person"] == "infinite" and np.isnan(fit.se["mu"])
 
 
+def test_with_a_fixed_variance_such_answers_have_finite_estimates():
+    text = "param a : real\nlatent u per g ~ Normal(0, var=9)\nobserved y ~ Bernoulli(logistic(a + u))"
+    fit = emdsl.parse(text).fit({"g": np.arange(160) // 16, "y": np.arange(160) < 80})
+    assert fit.converged and fit.params["a"] == approx(0, abs=1e-3)  # by symmetry
+
+
 def test_a_function_of_a_runaway_is_no_constant():
     fit = emdsl.parse("""
         param a : real

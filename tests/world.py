@@ -119,7 +119,7 @@ class World:
             cuts = np.r_[-np.inf, np.quantile(y, [0.3, 0.6, 0.8]), np.inf]
             ends = cuts[np.searchsorted(cuts, y) - 1], cuts[np.searchsorted(cuts, y)]
             cells |= {end.name: np.where(is_exact, y, own) for end, own in zip(variable.ends, ends)}
-            for mark in set(variable.recorded_in) & set(self.ir.events):
+            for mark in (mark for mark in self.ir.events if mark.array in variable.recorded_in):
                 cells[mark.name] = np.broadcast_to(self.leading_rows(variable) % 2.0, cells[mark.name].shape)
         return with_cells(self.rows, cells)
 

@@ -14,6 +14,7 @@ from emdsl.engine.fit import Maximum
 from emdsl.engine.program import Params, Program
 from emdsl.engine.rows import measured_from
 from emdsl.errors import FitError, quote
+from emdsl.inference.edges import Kind
 from emdsl.inference.verdict import Verdict
 from emdsl.model.ir import Model
 from emdsl.model.origins import Symmetry, symmetry
@@ -22,8 +23,9 @@ from emdsl.model.windows import cell_values
 from emdsl.runtime.blocks import Arrays
 
 FAR = 100  # deviations from zero
+HARMLESS = 1e4  # up to which centring only speeds a fit
 TOO_FAR = 1e9  # at which an intercept and a slope cannot be told apart, unless the column is centred
-UNSOLVABLE, UNTOLD = 1e-6, 1e-4  # the independence of terms that normal equations need, and that a count of them does
+UNSOLVABLE, UNTOLD = 3.3e-7, 1e-4  # the independence of terms that `solve` needs, and that a count of them does
 LOOKED_AT = 2000  # rows
 LOST = 3e-4  # of the log-likelihood of each, by the rounding of the estimates alone
 RIDGES = (0, 1e-14, 1e-13, 1e-12, 1e-11, 1e-10)  # as shares of a covariance's diagonal
@@ -59,6 +61,11 @@ class Centring:
     def stretch(self) -> float:
         """How much longer than usual a step has to be, to show in the digits of the estimates once they are moved."""
         return float(np.clip(max(self.far.values(), default=0) / TOO_FAR, 1, 300)) if self.origins else 1
+
+    def obscures(self, verdict: Verdict) -> bool:
+        """Tells whether the table's own origins are better, to say which estimates are infinite or not identified."""
+        is_irregular = verdict.freedom.spare or any(edge.kind is Kind.RUNAWAY for edge in verdict.edges)
+        return bool(self.origins and is_irregular and max(self.far.values()) < HARMLESS)
 
     def of_data(self, data: Dataset) -> Dataset:
         if not self.origins:

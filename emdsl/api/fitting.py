@@ -24,7 +24,7 @@ from emdsl.errors import FitError, UsageError, listing, quote
 from emdsl.inference.bootstrap import MAX_REPLICATES, replicates
 from emdsl.inference.information import Errors, standard_errors
 from emdsl.inference.sandwich import Sampling
-from emdsl.inference.verdict import judge
+from emdsl.inference.verdict import Verdict, judge
 from emdsl.linker import link
 from emdsl.model.values import derived_values
 from emdsl.results import diagnosis, uncertainty
@@ -102,30 +102,35 @@ class Fitting:
         compiler, bound = compiler.nested(bound.encoder.model.nesting), with_sampled_doubts(bound)
         self.compiler, self.bound, self.options = compiler, bound, options
         compiled, began = compiler.given(bound.tally.missing), time.monotonic()
-        model, settings, self.problem = compiler.model, options.settings, problem_for(compiled, bound, options)
-        self.centring = centring = Centring.of(model, bound, self.problem.program, settings.accelerate)
-        if centring.origins:
-            centred = replace(options, init=centring.init(self.problem.program))
-            self.problem = problem_for(compiled, bound, centred).on(centring.of_data(bound.data))
-            settings = replace(settings, screened=settings.screened and centring.centred(settings.screened))
-        program = self.problem.program
-        try:
-            self.maximum = fit(self.problem, settings)
-        except AllCollapsed as failure:
-            raise diagnosis.collapsed(model, program, bound, failure) from None
-        self.problem = self.maximum.problem
-        try:
-            self.verdict = judge(self.problem, self.maximum)
-        except KeyboardInterrupt:
-            self.maximum = replace(self.maximum, interrupted=True)
-            self.verdict = judge(self.problem, self.maximum)
-        self.verdict = with_separation(compiled, bound.encoder.sizes, self.maximum, self.verdict)
-        params, path = centring.written(self.maximum, self.verdict), list(map(centring.restored, self.verdict.path))
+        model, as_read = compiler.model, problem_for(compiled, bound, options)
+        self._maximise(compiled, as_read, Centring.of(model, bound, as_read.program, options.settings.accelerate))
+        if self.centring.obscures(self.verdict):
+            self._maximise(compiled, as_read, replace(self.centring, symmetries={}, origins={}))
+        params = self.centring.written(self.maximum, self.verdict)
+        path = list(map(self.centring.restored, self.verdict.path))
         self.record = record_of(model, bound, self.maximum, replace(self.verdict, params=params, path=path))
         self.interrupted = self.maximum.interrupted
         if model.evolving and not self.interrupted:
             self.record.warnings.extend(about_first_states(compiled, bound.encoder, self.problem, self.verdict.params))
-        backends.recommend(program, bound.data, options.backend, time.monotonic() - began)
+        backends.recommend(self.problem.program, bound.data, options.backend, time.monotonic() - began)
+
+    def _maximise(self, compiled: Compiled, problem: Problem, centring: Centring) -> None:
+        bound, settings, self.centring = self.bound, self.options.settings, centring
+        if centring.origins:
+            centred = replace(self.options, init=centring.init(problem.program))
+            problem = problem_for(compiled, bound, centred).on(centring.of_data(bound.data))
+            settings = replace(settings, screened=settings.screened and centring.centred(settings.screened))
+        try:
+            self.maximum = fit(problem, settings)
+        except AllCollapsed as failure:
+            raise diagnosis.collapsed(self.compiler.model, problem.program, bound, failure) from None
+        self.problem = self.maximum.problem
+        try:
+            verdict = judge(self.problem, self.maximum)
+        except KeyboardInterrupt:
+            self.maximum = replace(self.maximum, interrupted=True)
+            verdict = judge(self.problem, self.maximum)
+        self.verdict: Verdict = with_separation(compiled, bound.encoder.sizes, self.maximum, verdict)
 
     def with_errors(self, wanted: Uncertainty) -> Record:
         """Clusters and sampling weights ask for the sandwich by themselves."""

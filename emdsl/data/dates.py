@@ -16,7 +16,8 @@ from emdsl.data.notation import POINT, Notation
 from emdsl.data.table import Column
 
 DAY, EPOCH = 86_400, datetime(1970, 1, 1)
-NUMBERS, UNAMBIGUOUS, YEAR_FIRST = "numbers", "dates", "year first"
+SOME = 500  # cells, which show how a column is written
+NUMBERS, UNAMBIGUOUS, YEAR_FIRST, CLOCKS = "numbers", "dates", "year first", "times of day"
 _NAMES = (  # the months in Spanish, French, German and English
     "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre "
     "janvier février mars avril mai juin juillet août septembre octobre novembre décembre "
@@ -35,13 +36,16 @@ FIELDS = {
     "D": r"(?P<day>\d\d)",
     "q": r"(?P<quarter>[1-4])",
     "w": r"(?P<week>\d\d?)",
+    "H": r"(?P<hour>[01]\d|2[0-3])(?P<minute>[0-5]\d)?(?P<second>[0-5]\d)?",
     "_": r"[-/.,: ]{1,2}",
 }
 WEEKDAY = r"(?:(?P<weekday>(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*)\.?,? )?"
-CLOCK_START = re.compile(r"([T,: ]+)(?=\d\d?:)")
+CLOCK_START = re.compile(r"(^|[T,: ]+)(?=\d\d?:)")
+AFTERTHOUGHT = re.compile(r"(?<=\d)(?: [-–] | to |/(?=\d{4}-)| ?[\[(]).*")  # the end of a period, or a remark
+SEASON = re.compile(r"(\d{4})[-/–](\d\d|\d{4})")
 CLOCK = re.compile(
     r"(?P<hour>[01]?\d|2[0-4]):(?P<minute>[0-5]\d)(?::(?P<second>\d\d(?:\.\d+)?))?\s?(?P<half>[ap]m)?"
-    r" ?(?:Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?",
+    r" ?(?:Z|UTC|[A-Z]{1,3}T)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?",
     re.IGNORECASE,
 )
 
@@ -54,15 +58,15 @@ def _patterns(*forms: str) -> list[re.Pattern[str]]:
 
 # `Jan 20` is not among these, as it may be a day without its year.
 PLAIN = ["Y_m_d", "Y_b_d", "d_?b_?y", "b_d_y", "b_?Y", "b(?:-| ?')y", "Y_?b", "m[-/]Y", "Y[-/]m", "Y_?Mm"]
-PLAIN += ["Y_?Qq", "Qq_?y", "qQ_?y", "Y_?Ww"]
+PLAIN += ["Y_?Qq", "Qq_?y", "qQ_?y", "Y_?Ww", "Y年m月d日", "Y年m月", "Y年?"]
 ORDERS = {"month first": ["m_d_y"], "day first": ["d_m_y"], YEAR_FIRST: ["y_m_d"]}
 DATES = {UNAMBIGUOUS: [], **ORDERS}
-CODES = {"YYYYMMDD": "YND", "YYYYMM": r"Y\.?N", "YYYYQ": r"Y\.?q", "MM.YYYY": r"N\.Y"}  # which are numbers too
+CODES = {"YYYYMMDD": "YNDH?", "YYYYMM": r"Y\.?N", "YYYYQ": r"Y\.?q", "MM.YYYY": r"N\.Y"}  # which are numbers too
 
 
 @cache
 def _forms(spelling: str) -> list[re.Pattern[str]]:
-    return _patterns(CODES[spelling]) if spelling in CODES else _patterns(*DATES[spelling], *PLAIN)
+    return _patterns(CODES[spelling]) if spelling in CODES else _patterns(*DATES.get(spelling, []), *PLAIN)
 
 
 @dataclass(frozen=True)
@@ -86,13 +90,36 @@ def readings(column: Column, notation: Notation) -> list[Times]:
     numbers, is_text = cells.numbers(column[:100], notation, False)
     if is_text is None or np.isfinite(numbers).sum() > is_text.sum():
         return [_of_numbers(column, notation)]
-    every = []
-    for times in _of_dates(*cells.distinct(column), DATES):
+    (texts, codes), every = cells.distinct(column), []
+    if all(CLOCK.fullmatch(text) or cells.is_missing(text) for text in texts):
+        return [_of_clocks(texts, codes)]
+    for times in _of_dates(_beginnings(texts), codes, DATES):
         if times.spelling == UNAMBIGUOUS and not times.is_unread.any():
             return [times]
         every.append(times)
     fewest = min(times.is_unread.sum() for times in every)
     return [times for times in every if times.is_unread.sum() == fewest]
+
+
+def _beginnings(texts: list[str]) -> list[str]:
+    """A period stands for its beginning. Days without their year, such as Nov-01, are not to be read as months."""
+    filled = [text for text in texts[:SOME] if not cells.is_missing(text)]
+    if all((match := SEASON.fullmatch(text)) and (int(match[2]) - int(match[1])) % 100 == 1 for text in filled):
+        return [text[:4] for text in texts]
+    if all(re.fullmatch(r"[^\W\d]+-[0-3]\d", text) for text in filled):
+        days = {int(text[-2:]) for text in filled}
+        return ["?"] * len(texts) if min(days) == 1 and 28 <= max(days) <= 31 else texts
+    return [AFTERTHOUGHT.sub("", text) for text in texts] if any(map(AFTERTHOUGHT.search, filled)) else texts
+
+
+def _of_clocks(texts: list[str], codes: np.ndarray) -> Times:
+    """Times that run one way but for midnight go on into the next day. Others begin after their longest break."""
+    values = np.array([np.nan if cells.is_missing(text) else _clock(text)[0] for text in texts])[codes]
+    given = values[~np.isnan(values)]
+    moves, ordered = np.diff(onward := np.unwrap(given, period=DAY)), np.sort(given)
+    first = ordered[np.diff(ordered, prepend=ordered[-1] - DAY).argmax()]
+    values[~np.isnan(values)] = onward if (moves >= 0).all() or (moves <= 0).all() else given + DAY * (given < first)
+    return Times(values, CLOCKS, np.zeros(len(codes), bool))
 
 
 def _of_numbers(column: Column, notation: Notation) -> Times:
@@ -132,8 +159,8 @@ def _of_dates(texts: Sequence[str], codes: np.ndarray, spellings: Iterable[str])
     for spelling in spellings:
         fields = [match.groupdict() if (match := _match(day, spelling)) else {} for day in days]
         earliest = _earliest_year({int(day["year"]) for day in fields if len(day.get("year", "")) == 2})
-        midnights = np.array([_midnight(day, earliest) if day else np.nan for day in fields])
-        values = midnights[day_codes] + seconds[clock_codes]
+        starts = np.array([_moment(day, earliest) if day else np.nan for day in fields])
+        values = starts[day_codes] + seconds[clock_codes]
         yield Times(values[codes], spelling, (np.isnan(values) & is_filled)[codes])
 
 
@@ -144,13 +171,14 @@ def _earliest_year(short_years: set[int]) -> int:
     return first + (2000 if first == years[0] and years[-1] < 50 else 1900)
 
 
-def _midnight(parts: Mapping[str, str], earliest: int) -> float:
+def _moment(parts: Mapping[str, str], earliest: int) -> float:
     year = int(parts["year"]) if len(parts["year"]) == 4 else earliest + (int(parts["year"]) - earliest) % 100
     month = MONTHS.get(parts.get("name", "").lower()) or int(parts.get("month", 3 * int(parts.get("quarter", 1)) - 2))
     with suppress(ValueError):
         if "week" in parts:
             return (datetime.fromisocalendar(year, int(parts["week"]), 1) - EPOCH).total_seconds()
-        return (datetime(year, month, int(parts.get("day", 1))) - EPOCH).total_seconds()
+        hour, minute, second = (int(parts.get(name) or 0) for name in ("hour", "minute", "second"))
+        return (datetime(year, month, int(parts.get("day", 1)), hour, minute, second) - EPOCH).total_seconds()
     return np.nan
 
 
@@ -168,7 +196,9 @@ def written(time: float, spelling: str, example: Any, example_time: float) -> An
     """Returns a cell for this time, with the form, the zone and the type of the example."""
     if spelling == NUMBERS:
         return int(time) if (time := round(float(time), 9)).is_integer() else time
-    day, between, clock = _parts(_as_code(cells.text_of(example), spelling))
+    if _beginnings([text := cells.text_of(example)]) != [text]:
+        return None
+    day, between, clock = _parts(_as_code(text, spelling))
     if clock:
         time += (_clock(clock)[0] - example_time + DAY / 2) % DAY - DAY / 2
     if not date.min.toordinal() <= EPOCH.toordinal() + time / DAY < date.max.toordinal():

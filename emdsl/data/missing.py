@@ -14,7 +14,7 @@ from emdsl.errors import DataError, argument, plural, quote
 
 NO_CODES = "none"  # among the user's values, it says that no other number is a code
 SOME = 1000  # values of a batch, which show whether there are many, and whether they are whole
-USUAL = re.compile(r"-[789]|-?(9{1,8}[789]|77+|88+)|-?9{2,8}\.9+|-9\.9+")
+USUAL = re.compile(r"-[789]|-?(9{1,8}[789]|77+|88+)|-?9{2,8}\.9+|-9\.9+|-6999|-32768|-9{3,4}\.25|99692\d{32}")
 
 
 def without_codes(table: Table, na: Sequence[str]) -> Table:

@@ -97,7 +97,8 @@ class _Timeline:
             self._refuse(
                 course.ends[step],
                 f" is also the time of {self.batch.place(course.starts[step])}, but a series has one row for each "
-                "time. If the rows are several series, name their column with `per` in the model.",
+                "time. If the rows are several series, name their column with `per` in the model. If the time is "
+                "spread over several columns, join them into one.",
             )
 
     def _check_gaps(self) -> None:
@@ -109,10 +110,9 @@ class _Timeline:
                 f" comes after {self.absent.max():,} absent steps of {self.calendar}. In all {self.absent.sum():,} "
                 f"are absent, and the limit for this table is {limit:,}. Is a time mistyped? {advice}",
             )
-        landings = rows[1:][self.absent[:-1] >= 40]
-        values = self.course.times.values[landings]
-        if self.calendar == Calendar(dates.NUMBERS) and len(values) and ((values > 1e4) & (values % 100 < 5)).all():
-            self._refuse(landings[0], f" may be a code, as 202101 is for a week. Write it as 2021-W01. {advice}")
+        for row in _after_carries(self.course)[:1] if self.calendar and self.absent.any() else ():
+            codes = "0630 is for 06:30, 202101 for the week 2021-W01, and 2021032 for 2021-02-01"
+            self._refuse(row, f" may be a code, as {codes}. If so, write it in that way. {advice}")
 
     @property
     def is_as_filed(self) -> bool:
@@ -168,6 +168,17 @@ class _Timeline:
             }
 
         return replace(table, notes=[*table.notes, note], doubts=doubts, settled=settled, later=later)
+
+
+def _after_carries(course: Course) -> np.ndarray:
+    """Returns the rows that begin a new unit, hundred or thousand, if the numbers leap to each, as a code's do."""
+    values, usual = course.times.values, course.lengths.min()
+    for base in (1, 100, 1000) if course.times.spelling == dates.NUMBERS else ():
+        is_carried = values[course.starts] // base != values[course.ends] // base
+        leaps = course.lengths[is_carried]
+        if len(leaps) and (leaps >= max(0.4 * base, 2 * usual)).all() and (leaps < 1.5 * base).any():
+            return course.ends[is_carried]
+    return np.empty(0, int)
 
 
 def _likeliest(courses: list[Course]) -> list[Course]:

@@ -12,12 +12,12 @@ from emdsl.data.columns import GROUP, ROW_NAMES
 from emdsl.data.encoding import Encoder
 from emdsl.data.gathering import gathered
 from emdsl.data.groups import steps_in
-from emdsl.data.sources.opening import is_dated, with_index
+from emdsl.data.sources.opening import UNNAMED, is_dated, with_index
 from emdsl.data.table import Batch, Table
 from emdsl.errors import DataError, argument, quote
 
-# Not months or days, which begin again.
 NAMES = {"t", "time", "date", "year", "wave", "period", "step", "visit", "occasion"}
+CYCLIC_NAMES = {"day", "doy", "week", "month"}  # which may begin again, and so speak only for the file's order
 LOOKED_AT = 2000  # rows that show which columns are worth reading to the end
 
 
@@ -72,18 +72,33 @@ def _suspects(
 def _in_order(table: Table, batch: Batch, suspects: list[Suspect]) -> list[Suspect]:
     """Returns the likeliest columns of times that never go back. It is an error if all of those do."""
     timed = [suspect for suspect in suspects if _holds_times(suspect.course, suspect.evidence)]
-    strongest = max((suspect.evidence for suspect in timed), default=None)
-    judged = [suspect for suspect in timed if suspect.evidence == strongest]
+    judged = _strongest(timed)
     in_order = [suspect for suspect in judged if not suspect.course.goes_back]
     if in_order or not judged:
         return sorted(in_order, key=lambda suspect: not suspect.course.fills_a_calendar()) if in_order[1:] else in_order
     course, name = judged[0].course, table.names[judged[0].position]
+    way = f"To sort them, say {_option(name)}." if course.lengths.all() else "Sort the file by time."
     raise DataError(
         f"{table.title}: {quote(name)} goes back within a series, first in "
         f"{batch.place(course.as_filed[course.is_later][course.moves < 0].min())}, but the rows are taken as its "
-        f"steps. To sort them, say --time {argument(name)}; to keep the order of the file, --time none. "
+        f"steps. {way} If its order is right, as where hours begin again, say --time none. "
         "If the rows are several series, name each series with `per`."
     )
+
+
+def _option(name: str) -> str:
+    return f"--time {argument(name or UNNAMED)}"
+
+
+def _strongest(timed: list[Suspect]) -> list[Suspect]:
+    """Dates count for less if they are only something that a row records, such as when it was entered."""
+    steady = [s for s in timed if s.evidence in (Evidence.NAME, Evidence.YEARS) and s.course.lengths.all()]
+    if falling := [s for s in steady if s.evidence == Evidence.YEARS and (s.course.moves < 0).all()]:
+        return falling
+    if any(not suspect.course.goes_back for suspect in steady):
+        timed = [s for s in timed if s.evidence != Evidence.DATES or _holds_times(s.course, Evidence.NAME)]
+    strongest = max((suspect.evidence for suspect in timed), default=None)
+    return [suspect for suspect in timed if suspect.evidence == strongest]
 
 
 def _evidence(name: str, course: Course, is_covariate: bool) -> Evidence:
@@ -91,12 +106,15 @@ def _evidence(name: str, course: Course, is_covariate: bool) -> Evidence:
     values = times.values[course.rows]
     if len(values) <= 4 * times.is_unread.sum():
         return Evidence.NONE
+    if times.spelling == dates.CLOCKS:
+        return Evidence.EVEN_STEPS
     if times.spelling != dates.NUMBERS:
         return Evidence.DATES if times.spelling in dates.DATES else Evidence.YEARS
     is_dense = not (values % 1).any() and np.median(np.r_[course.lengths, 0]) <= 2
     if values.min() >= 1500 and values.max() <= 2200 and (is_dense or name in NAMES):
         return Evidence.YEARS
-    return Evidence.NAME if name in NAMES else Evidence(not is_covariate and name not in ROW_NAMES)
+    is_named = name in NAMES or name in CYCLIC_NAMES and not course.goes_back
+    return Evidence.NAME if is_named else Evidence(not is_covariate and name not in ROW_NAMES)
 
 
 def _holds_times(course: Course, evidence: Evidence) -> bool:
@@ -106,7 +124,7 @@ def _holds_times(course: Course, evidence: Evidence) -> bool:
         return evidence == Evidence.DATES and len(moves) > 0
     is_one_way, share_alike = (moves > 0).all() or (moves < 0).all(), np.isclose(moves, np.median(moves), 0.1, 0).mean()
     if evidence == Evidence.EVEN_STEPS:
-        return len(moves) == len(course.moves) >= 5 and is_one_way and share_alike >= 0.9
+        return len(moves) == len(course.moves) >= 5 and is_one_way and share_alike >= 0.75
     return (
         is_one_way
         and (len(moves) > 1 or abs(moves[0]) == 1)
@@ -129,7 +147,7 @@ def _out_of_step(table: Table, batch: Batch, suspect: Suspect, series: np.ndarra
         if (is_odd := np.abs(steps - (counted[course.ends] - counted[course.starts])) > holidays).any():
             yield (
                 f"{quote(name)} is out of step with the rows, first in {batch.place(course.ends[is_odd].min())}. Each "
-                f"row is taken as one step, even an empty one. To make absent steps gaps, say --time {argument(name)}."
+                f"row is taken as one step, even an empty one. To make absent steps gaps, say {_option(name)}."
             )
 
 

@@ -1,4 +1,4 @@
-"""Rows that add up other rows, which would be fitted without complaint: labelled ones anywhere, and any at the end."""
+"""Rows that add up other rows, and would be fitted as data: labelled ones anywhere, and any at either end."""
 
 import itertools
 import math
@@ -15,7 +15,8 @@ MAX_LABELLED = 200  # rows, after which the labels of further batches are not lo
 MIN_RUN = 8  # cells, for one labelled sum of them to be no luck
 NEAR = 0.2  # the only row that says "total" may be off by this share, as where cells have been suppressed
 ROUNDING = 0.005  # and one of several by this share, since a spreadsheet adds up digits that it hides
-MAX_CHANCE = 0.015  # that the last row is a sum by luck. It is overstated, so false alarms are far rarer
+# That the last row is a sum by luck, and the first, where totals are rarer. It is overstated, so false alarms are few.
+MAX_CHANCES = {-1: 0.015, 0: 0.001}
 LABEL = (
     r"(?i)(^|[^a-z])(sub|sous-|grand)?(totals?|totale|totaal|sum|summe|suma|(ins)?gesamt(ergebnis|summe)?|ergebnis)"
     r"($|[^a-z])|[合总總小][计計]|итого|^ *(all|overall)($| )"
@@ -40,7 +41,8 @@ class _Column:
     """Zeros and gaps are not counted."""
 
     def __init__(self) -> None:
-        self.count, self.total, self.magnitude, self.last = 0, 0.0, 0.0, 0.0
+        self.count, self.total, self.magnitude = 0, 0.0, 0.0
+        self.ends: list[float] = []  # the first cell and the last
         self.labelled: list[tuple[Place, float]] = []
         self.runs = [np.zeros(2)]  # the sum and the count of the cells before, between and after the labelled ones
 
@@ -52,7 +54,8 @@ class _Column:
                 self.labelled.append(((batch, row), values[row]))
                 self.runs.append(np.zeros(2))
         self.total, self.count = self.total + values.sum(), self.count + int(np.count_nonzero(values))
-        self.magnitude, self.last = self.magnitude + np.abs(values).sum(), float(values[-1])
+        self.magnitude += np.abs(values).sum()
+        self.ends = [(self.ends or values)[0], values[-1]]
 
     def labelled_sums(self) -> Iterator[tuple[Place, float, int]]:
         """Each labelled cell that is a total comes with the number of cells that it adds up."""
@@ -67,12 +70,12 @@ class _Column:
             if 2 * len(sums) >= len(self.labelled) and sum(count for *_, count in sums) >= MIN_RUN:
                 yield sums[0]
 
-    def chance_of_last(self) -> float:
-        """A last cell that is the exact sum is less likely luck, the more digits it has and the larger it is."""
-        if self.count < 4 or not self.last or not math.isclose(self.total, 2 * self.last):
+    def chance_of_sum(self, cell: float) -> float:
+        """A cell that is the exact sum of the others is less likely luck, the longer and the larger it is."""
+        if self.count < 4 or not cell or not math.isclose(self.total, 2 * cell):
             return 1
-        digits = np.format_float_positional(abs(self.last)).replace(".", "")
-        return min(1, self.magnitude / self.count / abs(self.last)) / float(digits)
+        digits = np.format_float_positional(abs(cell)).replace(".", "")
+        return min(1, self.magnitude / self.count / abs(cell)) / float(digits)
 
 
 class Totals:
@@ -94,10 +97,12 @@ class Totals:
         for position, column in self.columns.items():
             for place, value, count in column.labelled_sums():
                 raise self._doubt(position, place, value, count)
-        chances = {at: chance for at, column in self.columns.items() if (chance := column.chance_of_last()) < 1}
-        if math.comb(len(self.columns), len(chances)) * math.prod(chances.values()) < MAX_CHANCE:
-            column = self.columns[position := min(chances, key=chances.__getitem__)]
-            raise self._doubt(position, self.last_row, column.last, column.count - 1)
+        for end, most in MAX_CHANCES.items():
+            chances = {at: column.chance_of_sum(column.ends[end]) for at, column in self.columns.items()}
+            small = [chance for chance in chances.values() if chance < 1]
+            if math.comb(len(chances), len(small)) * math.prod(small) < most:
+                column = self.columns[position := min(chances, key=chances.__getitem__)]
+                raise self._doubt(position, (self.first_row, self.last_row)[end], column.ends[end], column.count - 1)
 
     def _doubt(self, position: int, row: Place, value: float, count: int) -> DataError:
         option = {self.first_row: "--subheader 1", self.last_row: "--footer 1"}.get(row)

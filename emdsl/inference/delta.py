@@ -14,6 +14,7 @@ from emdsl.engine.program import Params
 Function = Callable[[Params], np.ndarray]
 STEP = 1e-3  # of a standard error
 LONGEST_LOG = 1e-3
+TRACE = 1e-4  # of a standard error: so much comes from the inaccuracy of a flat direction
 STILL = 0.01  # the share of its movement that is left when the parts cancel
 
 
@@ -29,11 +30,13 @@ def slopes(
     return found
 
 
-def moves_along(function: Function, chart: Chart, position: np.ndarray, flat: np.ndarray) -> np.ndarray:
-    """Whether each value changes along any of these flat directions."""
+def moves_along(
+    function: Function, chart: Chart, position: np.ndarray, flat: np.ndarray, errors: np.ndarray
+) -> np.ndarray:
+    """Whether each value changes along any of these flat directions, by more than a trace of its standard error."""
     shares = np.random.default_rng(0).uniform(-1, 1, (3, len(position), 1))
     balanced, *others = (np.abs(slopes(function, chart, position, flat * share)) for share in (1, *shares))
-    return (balanced > STILL * np.max(others, 0)).any(1)
+    return (balanced > np.maximum(STILL * np.max(others, 0), TRACE * errors[:, None])).any(1)
 
 
 def depends_on(function: Function, chart: Chart, params: Params, entries: np.ndarray) -> np.ndarray:

@@ -210,7 +210,7 @@ class _Measurement:
         root = np.pad(delta.slopes(derived, chart, position, self.spread, stretch), ((0, 0), (0, 1)))
         held = [at for at in verdict.freedom.held if at not in verdict.freedom.references]
         flat = np.array([self._flat_with(at) for at in held]).reshape(-1, len(position)).T
-        root[delta.moves_along(derived, chart, position, flat)] = np.nan
+        root[delta.moves_along(derived, chart, position, flat, np.linalg.norm(root, axis=1))] = np.nan
         return root
 
     def _flat_with(self, held: int) -> np.ndarray:

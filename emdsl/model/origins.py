@@ -138,7 +138,9 @@ class _Search:
         for place, index in zip(ref.indices, entry.indices):
             move = move * Delta(index, place) if place.is_Integer else replaced(move, {place: index})
         foreign = set(arrays(move, "data", "latent")) - {ref.array}
-        if foreign or not free(move) <= {index for index in entry.indices if isinstance(index, Index)}:
+        is_ordered = any(param.array == ref.array and isinstance(param.domain, Ordered) for param in self.model.params)
+        may_vary = entry.indices[:-1] if is_ordered else entry.indices  # an order is kept only if all move alike
+        if foreign or not free(move) <= {index for index in may_vary if isinstance(index, Index)}:
             return False
         self.moves[ref.array] = self.moves.get(ref.array, S.Zero) + move
         return True

@@ -19,7 +19,7 @@ SURE = 1e-9  # the rounding of a standardised term, up to which that can be told
 
 
 def least_independence(model: Model, values: Values, count: int) -> float:
-    """Returns the smallest singular value of any predictor's standardised terms, on `count` rows of `values`."""
+    """Returns the smallest singular value of any predictor's standardised terms that is due to a far column."""
     laws = (law for variable in model.variables if variable.law for law in variable.law.branches)
     arguments = dict.fromkeys(argument.body for law in laws for _, argument in law.arguments)
     tables = (list(_terms(argument, values, count)) for argument in arguments)
@@ -41,6 +41,9 @@ def _independence(terms: np.ndarray) -> float:
     if terms.shape[1] <= len(terms) or not len(terms := terms[np.ptp(terms, axis=1) > 0]):
         return 1
     mean, spread = terms.mean(1, keepdims=True), terms.std(1, keepdims=True)
-    singular = np.linalg.svd((terms - mean) / spread / np.sqrt(terms.shape[1]), compute_uv=False)
-    rounding = np.finfo(float).eps * (1 + np.abs(mean / spread).max())
-    return singular[singular > (EXACT * rounding if rounding < SURE else -1)].min()
+    directions, singular, _ = np.linalg.svd((terms - mean) / spread / np.sqrt(terms.shape[1]), full_matrices=False)
+    distances = np.abs(mean / spread)
+    rounding = np.finfo(float).eps * (1 + distances.max())
+    # Powers are far from zero themselves. A product is not, and is as weak as its column is far.
+    is_by_distance = (np.abs(directions) * distances > 10).any(0) | (singular * distances.max() > 0.01)
+    return singular[is_by_distance & (singular > EXACT * rounding) | (rounding > SURE)].min(initial=1)

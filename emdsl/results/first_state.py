@@ -32,6 +32,7 @@ from emdsl.results.posteriors import by_rows, deviation, likeliest_values
 from emdsl.runtime.blocks import Block
 
 STEPS, SERIES = 200, 100  # that are looked at
+HARMLESS = 0.005  # of the log-likelihood: the estimates are then within a tenth of a standard error of that fit's
 WIDENING = 10**30  # of the first law's variance
 SUSPECT, FAR = 1.7, 5  # deviations: in the fit itself, which call for the second fit; and in that, which refuse it
 
@@ -51,7 +52,7 @@ class Gap(NamedTuple):
 
 
 def about_first_states(compiled: Compiled, encoder: Encoder, problem: Problem, params: Params) -> Iterator[str]:
-    """Yields warnings. A first law that is fixed, and far off, is refused."""
+    """Yields warnings. A first law that is fixed, and so far off that it moves the estimates, is refused."""
     model = compiled.model
     rows = problem.data.sample(problem.data.count, np.random.default_rng(0), True).rows
     rows = marked(rows, (rows.steps(model.series) <= STEPS) & (rows.per(model.series).group < SERIES))
@@ -60,14 +61,15 @@ def about_first_states(compiled: Compiled, encoder: Encoder, problem: Problem, p
         return
     wide = map(_widened, model.variables)
     program = link(Compiled(replace(model, variables=tuple(wide)), compiled.missing), encoder.sizes, encoder.levels)
-    widened, gaps_when_wide = Problem(program, InMemory(rows)), {}
+    widened, gaps_when_wide, is_harmless = Problem(program, InMemory(rows)), {}, False
     with suppress(AllCollapsed, FitError):
-        params = fit(widened, Settings(restarts=3, tol=1e-3)).run.point.params
-        gaps_when_wide = _gaps(compiled, encoder, widened, params, rows)
+        best = fit(widened, Settings(restarts=3, tol=1e-3)).run.point
+        gaps_when_wide = _gaps(compiled, encoder, widened, best.params, rows)
+        is_harmless = best.objective - widened.at(params).objective < HARMLESS
     for state, gap in gaps_when_wide.items():
         distance = _distance(gap, gap.law_variance + gap.variance)
         if distance > max(2, 1 + 3 / np.sqrt(gap.size.shape[1])):
-            yield _complaint(state, gap, distance)
+            yield _complaint(state, gap, distance, is_harmless)
 
 
 def _widened(variable: Variable) -> Variable:
@@ -87,17 +89,17 @@ def _distance(gap: Gap, variance: np.ndarray) -> float:
     return float(np.sqrt(np.nan_to_num(gap.size**2 / variance).mean(1).max()))
 
 
-def _complaint(state: Variable, gap: Gap, distance: float) -> str:
+def _complaint(state: Variable, gap: Gap, distance: float, is_harmless: bool) -> str:
     assert isinstance(state.law, Evolving)
     first, spread = state.law.first, 10 ** np.ceil(np.log10(np.abs(gap.size).max()) + 1)
     consts = arrays(first.arguments[-1][1].body, "const")
     way = f", as with --set {consts[0].name}={spread:g}" if consts and first.arguments[-1][0].name == "sd" else ""
+    harm = "which lowers the log-likelihood" if is_harmless else "and the variances swell to reach it"
     complaint = (
         f"the data put the first value of {state.name} {distance:.0f} deviations from where the chain starts, in "
-        f"{first.span.text}, and the variances swell to reach it. Centre that first distribution on the data, or "
-        f"widen it{way}."
+        f"{first.span.text}, {harm}. Centre that first distribution on the data, or widen it{way}."
     )
-    if distance > FAR and all(ref.array.role in ("const", "size") for ref in law_inputs(first)):
+    if distance > FAR and not is_harmless and all(ref.array.role in ("const", "size") for ref in law_inputs(first)):
         raise FitError(complaint)
     return complaint
 

@@ -4,19 +4,22 @@ The latents' spread then has no finite estimate. The likelihood cannot show that
 approximation holds at such a spread, and both have false maxima there. So the outcomes are looked at instead.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
+from sympy import Expr, Mul
 
 from emdsl.algebra.evaluate import tabulate
 from emdsl.algebra.identities import tidy
+from emdsl.algebra.indices import arrays, walk
 from emdsl.algebra.stability import stable
 from emdsl.compiler import Compiled
 from emdsl.engine.fit import Maximum
 from emdsl.inference.edges import Edge, Kind
 from emdsl.inference.verdict import Verdict
 from emdsl.model.ir import Model, Variable
+from emdsl.model.laws import Formal, Tensor
 from emdsl.model.sampling import known_values
 from emdsl.results.posteriors import by_rows, likeliest_values
 
@@ -41,7 +44,23 @@ def _separable(model: Model) -> list[Variable]:
     """Returns the outcomes of the latents, if all are answers, and no prior or class can hold the estimates back."""
     outcomes = [v for v in model.observed if any(latent.array in v.parents for latent in model.latents)]
     is_held = any(param.prior for param in model.params) or any(latent.states for latent in model.latents)
+    is_held = is_held or not _has_free_spread(model, outcomes)
     return [] if is_held or any(v.lagged or v.censoring or not v.states for v in outcomes) else outcomes
+
+
+def _has_free_spread(model: Model, outcomes: list[Variable]) -> bool:
+    """Tells whether a parameter sets the spread of a latent, or multiplies one."""
+
+    def is_loading(node: Expr) -> bool:
+        factors = node.args if isinstance(node, Mul) and arrays(node, "latent") else ()
+        return any(arrays(factor, "param") and not arrays(factor, "latent") for factor in factors)
+
+    def arguments(variables: Iterable[Variable]) -> Iterator[tuple[Formal, Tensor]]:
+        return (pair for v in variables if v.law for branch in v.law.branches for pair in branch.arguments)
+
+    spreads = (value.body for formal, value in arguments(model.latents) if formal.name != "mean")
+    nodes = (node for _, value in arguments([*outcomes, *model.latents]) for node in walk(value.body))
+    return any(arrays(spread, "param") for spread in spreads) or any(map(is_loading, nodes))
 
 
 def _are_certain(outcomes: list[Variable], compiled: Compiled, sizes: Mapping[str, int], maximum: Maximum) -> bool:

@@ -16,6 +16,7 @@ from emdsl.data.table import Table
 from emdsl.errors import UsageError
 
 FILE_ORDER = "none"  # in place of a column of times
+UNNAMED = "index"  # what an index or a first column without a name goes by, as the times
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,10 @@ def open_table(source: Input, wanted: Collection[str]) -> Table:
         table = files.read(source.data, source.options, {*wanted, *([time.casefold()] if time else [])})
     else:
         table = frames.read(source.data)
-    if time and table.index is not None and find(table, time) is None and time == (table.index.name or "index"):
+    if time and table.index is not None and find(table, time) is None and time == (table.index.name or UNNAMED):
         table = with_index(table)
+    if time == UNNAMED and find(table, time) is None and table.names[:1] == [""]:
+        table = replace(table, names=[time, *table.names[1:]])
     if time and (position := find(table, time)) is not None:
         table = replace(table, aside={**table.aside, position: "the times"})
     return without_codes(table, source.options.na)
