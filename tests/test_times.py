@@ -53,6 +53,8 @@ SPELLINGS = [
     calendar("MS", "%d/%m/%y", "1997"),
     calendar("ME", "%Y-%m-%d"),
     calendar("B", "%m/%d/%Y"),
+    [str(day.days) for day in pd.bdate_range("2020", periods=62) - pd.Timestamp("1899-12-30")],
+    [f"{day.timestamp():.0f}" for day in pd.bdate_range("2020", periods=62)],
     calendar("W", "%Y-%m-%d"),
     calendar("W", "%G-W%V"),
     calendar("YS", "%Y-%m-%d"),

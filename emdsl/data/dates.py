@@ -62,6 +62,8 @@ PLAIN += ["Y_?Qq", "Qq_?y", "qQ_?y", "Y_?Ww", "Y年m月d日", "Y年m月", "Y年?
 ORDERS = {"month first": ["m_d_y"], "day first": ["d_m_y"], YEAR_FIRST: ["y_m_d"]}
 DATES = {UNAMBIGUOUS: [], **ORDERS}
 CODES = {"YYYYMMDD": "YNDH?", "YYYYMM": r"Y\.?N", "YYYYQ": r"Y\.?q", "MM.YYYY": r"N\.Y"}  # which are numbers too
+# Each has the seconds in its unit, its value at the start of 1970, and the values that it usually takes.
+COUNTS = {"spreadsheet days": (DAY, 25_569, (1e4, 7e4)), "Unix seconds": (1, 0, (1e8, 4e9))}
 
 
 @cache
@@ -131,7 +133,17 @@ def _of_numbers(column: Column, notation: Notation) -> Times:
         if not times.is_unread.any():
             return times
     is_unread = np.isinf(numbers) if is_text is None else np.isinf(numbers) | is_text
-    return Times(np.where(is_unread, np.nan, numbers), NUMBERS, is_unread)
+    numbers = np.where(is_unread, np.nan, numbers)
+    for spelling, (unit, origin, (low, high)) in COUNTS.items():
+        if not ((numbers < low) | (numbers > high)).any() and _skips_weekends(seconds := (numbers - origin) * unit):
+            return Times(seconds, spelling, is_unread)
+    return Times(numbers, NUMBERS, is_unread)
+
+
+def _skips_weekends(seconds: np.ndarray) -> bool:
+    """Only then does it matter that a count is a date, and only then can that be told."""
+    days = np.unique(seconds[~np.isnan(seconds)] // DAY).astype(np.int64)
+    return len(days) > 7 and np.median(np.diff(days)) == 1 and bool(np.is_busday(days.astype("datetime64[D]")).all())
 
 
 def _as_code(text: str, spelling: str) -> str:
@@ -194,8 +206,9 @@ def _clock(text: str) -> tuple[float, float]:
 
 def written(time: float, spelling: str, example: Any, example_time: float) -> Any:
     """Returns a cell for this time, with the form, the zone and the type of the example."""
-    if spelling == NUMBERS:
-        return int(time) if (time := round(float(time), 9)).is_integer() else time
+    if spelling == NUMBERS or spelling in COUNTS:
+        unit, origin, _ = COUNTS.get(spelling, (1, 0, None))
+        return int(time) if (time := round(float(time) / unit + origin, 9)).is_integer() else time
     if _beginnings([text := cells.text_of(example)]) != [text]:
         return None
     day, between, clock = _parts(_as_code(text, spelling))

@@ -98,6 +98,7 @@ def _method(record: Record) -> Iterator[str]:
 
 def reading(record_data: dict, columns: dict[str, list[str]]) -> list[str]:
     """Which columns were read, and whatever else was decided about the file."""
+    columns = {name: list(dict.fromkeys(names)) for name, names in columns.items()}  # one may give both ends
     lines = [
         f"{name} read {plural(len(own), 'column') + ':' if len(own) > 1 else 'the column'} {listing(own, 20)}"
         for name, own in columns.items()
