@@ -105,6 +105,8 @@ def derivatives(log_at, point):
 
 def integral(log_at, size, by_laplace):
     mode = np.zeros(size)
+    if log_at(mode[None])[0] == -np.inf:  # these classes cannot give the rows
+        return -np.inf
     for _ in range(50):
         slope, precision = derivatives(log_at, mode)
         values, vectors = np.linalg.eigh(precision)

@@ -79,6 +79,21 @@ def test_with_a_fixed_variance_such_answers_have_finite_estimates():
     assert fit.converged and fit.params["a"] == approx(0, abs=1e-3)  # by symmetry
 
 
+def test_a_slope_that_has_run_far_hides_no_parameter():
+    text = """
+        param pi[2] : simplex
+        param a : real
+        param b : real
+        param c : real
+        data x
+        latent z ~ Categorical(pi)
+        observed y ~ Bernoulli(logistic(a + b * x + [0, c][z]))
+    """
+    x = np.arange(120) % 12 / 4
+    start = {"a": -300, "b": 200, "c": 1e4, "pi": [0.7, 0.3]}
+    assert emdsl.parse(text).fit({"x": x, "y": (x > 1.6) | (np.arange(120) < 36)}, init=start, restarts=1).n_params == 4
+
+
 def test_a_function_of_a_runaway_is_no_constant():
     fit = emdsl.parse("""
         param a : real

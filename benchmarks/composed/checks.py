@@ -94,10 +94,10 @@ class Subject:
         else:
             rows = marked(rows, (rows.steps() <= (4 if len(rows.starts) == 1 else 3)) & (rows.group < 2))
         problem = self.problem(rows)
-        if rule := problem.program.rule:
-            problem = problem.with_rule(min(rule.level + 2, rule.last_level), rule.modes)
-        ours = problem.at(self.truth).loglik
         dimensions = sum(latent.dimensions for latent in self.composition.latents)
+        if rule := problem.program.rule:  # it was chosen for whole groups, and a few rows may need more nodes
+            problem = problem.with_rule(min(rule.level + (5 if dimensions < 2 else 2), rule.last_level), rule.modes)
+        ours = problem.at(self.truth).loglik
         if "dt" in rows.cells:  # the oracle needs a density at every step
             rows, dimensions = with_cells(rows, {"dt": np.maximum(rows["dt"], 1e-5)}), 1
         try:
@@ -144,8 +144,9 @@ class Subject:
         if not other or other.loglik + jacobian < plain.loglik - SAME:
             try:
                 other = self.fitted(self.model, moved)
-            except FitError as error:  # a covariance of random slopes cannot be written at any origin
-                raise Unchecked if "u[2]" in repr(self.model) and "from zero" in str(error) else error from None
+            except FitError as error:  # rounding spoils a covariance of random slopes, and Laplace's modes at 1e12
+                may_be_lost = "u[2]" in repr(self.model) or self.ir.is_crossed and how.startswith("1e+12")
+                raise Unchecked if may_be_lost and "from zero" in str(error) else error from None
         if abs(other.loglik + jacobian - plain.loglik) > SAME:
             plain = self.fitted(self.model, self.table)
         gain = other.loglik + jacobian - plain.loglik

@@ -30,6 +30,7 @@ POINTS, NONLINEAR_POINTS = 3, 8  # a knot outside the data leaves the likelihood
 ROUNDING = 1e-11  # a singular value below this share of the largest is zero
 BLUR = 30  # and so is one within this many times its own rounding
 NO_SLOPE = 1e-14  # for each row, along a log or a logit, which have no units
+SATURATED = 30  # a logit or a log at which rows no longer respond to the other parameters
 INVOLVED = 1e-4  # an entry's share of a flat direction, below which it has no part in it
 
 
@@ -112,14 +113,16 @@ def rank(problem: Problem, sample: InMemory, among: np.ndarray, points: Iterator
     unknowns, is_idle = problem.program.unknowns, np.zeros_like(among)
     is_real = Chart(unknowns).marking(u for u in unknowns if u.domain.is_real)
     is_coefficient = is_real & Chart(unknowns).marking(u for u in unknowns if u.is_regular)
+    is_numeric = Chart(unknowns).marking(u for u in unknowns if u.is_numeric)
 
     def with_idle_at_zero() -> Iterator[Params]:
         """A logit of -708 has no effect where it is, and may have one at zero. Other numbers are tried near zero."""
         tried = itertools.islice(points, NONLINEAR_POINTS if problem.program.nonlinear else POINTS)
         for turn, vector in enumerate(flatten(unknowns, params) for params in tried):
             yield unflatten(unknowns, np.where(is_idle & is_coefficient, 0, vector))
-            if not turn and (is_idle & is_real).any():
-                yield unflatten(unknowns, np.where(is_idle & is_real, np.clip(vector / 50, -1, 1), vector))
+            is_doubtful = is_idle & is_real | is_coefficient & is_numeric & (np.abs(vector) > SATURATED)
+            if not turn and is_doubtful.any():
+                yield unflatten(unknowns, np.where(is_doubtful, np.clip(vector / 50, -1, 1), vector))
 
     for params in with_idle_at_zero():
         span = _Survey(problem, params, among, rng).span(sample, known)
