@@ -19,6 +19,16 @@ def test_a_composed_model_passes_every_check(seed):
     assert (trial.faults, trial.refusal) == ([], "") and "likelihood" not in trial.unchecked
 
 
+@pytest.mark.parametrize(
+    ("seed", "check"),
+    [(1059, "units"), (1262, "units"), (1174, "diagnose")],
+    ids=["a truncated tail that cancels", "a gamma latent that levels off", "answers beside intervals"],
+)
+def test_a_rare_combination_passes_its_check(seed, check):
+    trial = tried(seed, only=check.__eq__)
+    assert (trial.faults, trial.refusal, trial.unchecked) == ([], "", [])
+
+
 def test_a_class_stays_possible_where_a_branch_that_it_does_not_take_is_undefined():
     """With no cells a patient is cured, and the number of cells can be summed out by hand."""
     rng = np.random.default_rng(0)

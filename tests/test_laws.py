@@ -41,6 +41,12 @@ def test_counts_with_given_totals():
         bundled("multinomial_mixture").fit([[1, 2], [np.nan, 3]])
 
 
+def test_counts_may_all_be_missing_beside_another_outcome():
+    text = "param p[2] : simplex\nparam m : real\nobserved x[2] ~ Multinomial(p)\nobserved y ~ Normal(m, sd=1)"
+    fit = emdsl.parse(text).fit({"x": np.array([[1, 2], [np.nan] * 2, [np.nan] * 2, [0, 1]]), "y": [1, 5, np.nan, 3]})
+    assert [*fit.params["p"], fit.params["m"], fit.n] == pytest.approx([0.25, 0.75, 3, 3])
+
+
 def test_an_ordinal_outcome_keeps_its_digits_far_out_in_the_tails():
     model = parsed("param b : real\ndata w\nobserved y ~ OrderedProbit(b * w, [-1, 1])")
     fit = model.fit({"w": [0, 1, -1, 1, 0], "y": [2, 3, 1, 2, 1]})

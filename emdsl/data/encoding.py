@@ -118,6 +118,7 @@ class Encoder:
         for variable in intervals:
             read |= self._ends(batch, variable, read[variable.name])
         read |= idle_events(self.model, read)
+        read |= self._unseen_counts(read) if any(variable.has_total for variable in self.model.observed) else {}
         gaps = self._gaps(batch, read)
         if GROUP in self.positions:
             columns, lacking = zip(*(self._groups(batch, position) for position in self.positions[GROUP]))
@@ -249,6 +250,12 @@ class Encoder:
         found = np.array([None if cells.is_missing(text) else self.label(text) for text in texts], object)
         return found[codes], np.array([label is None for label in found])[codes]
 
+    def _unseen_counts(self, read: Arrays) -> Arrays:
+        """Beside another outcome, counts that are all missing say as much as a total of zero does."""
+        lacking = {v: np.isnan(np.atleast_2d(read[v.name])).all(0) for v in self.model.observed if v.name in read}
+        is_empty = np.logical_and.reduce(list(lacking.values()))
+        return {v.name: np.where(rows & ~is_empty, 0, read[v.name]) for v, rows in lacking.items() if v.has_total}
+
     def _gaps(self, batch: Batch, read: Arrays) -> Gaps:
         gaps = {}
         for name in (name for name in read if name in self.positions):
@@ -287,7 +294,7 @@ class Encoder:
             if name in gaps:
                 self._refuse(batch, name, gaps[name] & ~void, f". {why}")
         for name in (v.name for v in self.model.observed if v.has_total and v.name in gaps):
-            is_skipped = gaps[name].all(0) & (len(self.model.observed) == 1)
+            is_skipped = gaps[name].all(0)
             cause = f". The total of {name} is taken as given, so each of its counts is needed. Write 0 for none."
             self._refuse(batch, name, gaps[name] & ~is_skipped & ~void, cause)
         for name in self._roles(WEIGHT, SAMPLING):

@@ -14,6 +14,7 @@ from emdsl.algebra import nodes
 from emdsl.algebra.arithmetic import DIGITS
 from emdsl.algebra.functions import LogAddExp, numerics_of
 from emdsl.algebra.indices import array_set, free, opened, rewrite, walk
+from emdsl.algebra.precision import room_for
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import ROW, Index, independent
 from emdsl.derive.definitions import Definition
@@ -46,7 +47,8 @@ def logliks(
     The block must hold whole groups, and open a chain with its first row. Large arrays are worked in floats.
     """
     loglik = derivation.posterior.loglik
-    with np.errstate(all="ignore"):
+    largest = max((np.abs(value).max(initial=0) for value in params.values()), default=0)
+    with np.errstate(all="ignore"), room_for(float(largest), 2):
         reader = _Reader(derivation, params, sizes, rows)
         try:
             for operation in reader.operations:

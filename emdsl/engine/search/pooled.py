@@ -85,19 +85,25 @@ def _times(params: Params, name: str, exponents: np.ndarray | int, factor: float
 
 
 def _best_decade(problem: Problem, point: Point, times: Callable[[float], Params], units: float) -> Point:
-    """On a plateau EM does not move, so there it is the last power of ten before the likelihood drops."""
     drop = 0.02 * units
     found = scan(problem, point, times, drop, 45)
     # Far along a plateau the likelihood may be mostly rounding, as for a gamma latent of a shape near 1e14.
-    while abs(best := max(found, key=lambda power: found[power].objective)) > 3:
-        if worst_rounding(problem, found[best]) < drop / 100:
-            break
-        found = {power: point for power, point in found.items() if power / best < 1}
+    while True:
+        best, chosen = max(found, key=lambda power: found[power].objective), _chosen_power(found, drop)
+        far = (power for power in dict.fromkeys([best, chosen]) if abs(power) > 3)
+        if not (unsound := next((p for p in far if not worst_rounding(problem, found[p]) < drop / 100), 0)):
+            return found[chosen]
+        found = {power: point for power, point in found.items() if power / unsound < 1}
+
+
+def _chosen_power(found: dict[int, Point], drop: float) -> int:
+    """On a plateau EM does not move, so there it is the last power of ten before the likelihood drops."""
+    best = max(found, key=lambda power: found[power].objective)
     near = [power for power in found if found[power].objective >= found[best].objective - drop]
     if len(near) <= 3:
-        return found[best]
+        return best
     is_open = near[0] == min(found), near[-1] == max(found)
-    return point if all(is_open) else found[near[0] if is_open[1] else near[-1]]
+    return 0 if all(is_open) else near[0] if is_open[1] else near[-1]
 
 
 def natural_unit(problem: Problem, point: Point, name: str, units: float) -> np.ndarray:

@@ -71,6 +71,7 @@ class _Answers:
             count = some.shape[1] * len(places)
             cells = {v.name: self.rows[v.name][..., np.tile(places, some.shape[1])] for v in self.covariates}
             cells |= {v.name: np.full((*self.rows[v.name].shape[:-1], count), np.nan) for v in self.model.observed}
+            cells |= {end.name: np.full(count, np.nan) for v in self.model.censored for end in v.ends}
             for item, line in zip(self.items, some):
                 np.atleast_2d(cells[item.variable.name])[item.column] = np.repeat(line, len(places))
             block = Block(cells=cells, weight=np.ones(count))
