@@ -21,8 +21,8 @@ def test_a_composed_model_passes_every_check(seed):
 
 @pytest.mark.parametrize(
     ("seed", "check"),
-    [(1059, "units"), (1262, "units"), (1174, "diagnose")],
-    ids=["a truncated tail that cancels", "a gamma latent that levels off", "answers beside intervals"],
+    [(1059, "units"), (1262, "units"), (1174, "diagnose"), (1334, "likelihood"), (1406, "maximum")],
+    ids=["a tail cancels", "a shape levels off", "answers beside intervals", "far nodes cancel", "a shape runs far"],
 )
 def test_a_rare_combination_passes_its_check(seed, check):
     trial = tried(seed, only=check.__eq__)

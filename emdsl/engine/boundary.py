@@ -14,6 +14,7 @@ from emdsl.runtime.matrices import symmetric
 
 FLAT = 1e-3  # a change in the objective too small to mean anything
 DECADES = 14  # that a scale is followed for
+ENORMOUS = 1e8  # a shape at which the terms of a log-density cancel
 SOUND = 1e-4  # the most that a matrix's last digits may move the objective
 
 
@@ -136,14 +137,18 @@ def _regrown(problem: Problem, point: Point, name: str, typical: Params, tol: fl
 
 
 def retreated(problem: Problem, point: Point, typical: Params) -> Point:
-    """Back from a singular matrix of latents, if the run has come so near that it is climbing on rounding errors."""
-    matrices = [scale for scale in scales(problem.program, point.params, typical) if scale.unknown.domain.axes == 2]
-    if not (matrices and problem.program.has_continuous):
+    """Back from a singular matrix of latents or an enormous shape, if the run is climbing on rounding errors there."""
+
+    def may_round(unknown: Unknown) -> bool:
+        return unknown.domain.axes == 2 or unknown.is_numeric and np.max(point.params[unknown.name]) > ENORMOUS
+
+    suspects = [scale for scale in scales(problem.program, point.params, typical) if may_round(scale.unknown)]
+    if not (suspects and problem.program.has_continuous):
         return point
     rounding = worst_rounding(problem, point)
     floor = point.objective - FLAT - 10 * rounding
     while SOUND + 10 * problem.noise(point) < rounding < np.inf:
-        nearby = (problem.at(scale.times(point.params, factor)) for scale in matrices for factor in (0.1, 10))
+        nearby = (problem.at(scale.times(point.params, factor)) for scale in suspects for factor in (0.1, 10))
         level = {worst_rounding(problem, other): other for other in nearby if other.objective > floor}
         if not min(level, default=np.inf) < rounding / 2:
             break

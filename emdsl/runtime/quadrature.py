@@ -28,6 +28,7 @@ LADDERS = {
 }
 SHARED_LADDER = (31, 45, 61, 91, 141, 221, 351, 701)
 MOST_HERMITE = 31
+NOTHING = 500  # the fall in its log at which a density no longer counts
 FAR_OUT = 12  # deviations, beyond which a density may have no value. Nodes that add nothing there are taken back
 
 
@@ -206,9 +207,11 @@ class Integrating(Supplying):
                 frame = framed(log_prior, log_joint, unit, modes, [*params.values(), *around], memory)
             points, log_weights = around_modes(frame, *rule, modes)
             if np.abs(rule[0]).max() > FAR_OUT:
-                logs = (log_prior if integral.is_shared else log_joint)(points)
-                is_lost = ~(logs > np.fmax.reduce(logs, 0) - 500) & np.isfinite(logs).any(0)
-                points = np.where(is_lost[:, None], np.split(frame.centre, modes, -1)[0], points)
+                centre, logs = np.split(frame.centre, modes, -1)[0], log_prior(points)
+                if not integral.is_shared:  # where the prior is nothing, a likelihood that makes up for it is rounding
+                    logs = np.where(logs < log_prior(centre[None]) - NOTHING, -np.inf, log_joint(points))
+                is_lost = ~(logs > np.fmax.reduce(logs, 0) - NOTHING) & np.isfinite(logs).any(0)
+                points = np.where(is_lost[:, None], centre, points)
                 log_weights = np.where(is_lost, -np.inf, log_weights)
         return self.placed(params, integral.given(sizes, batch, points, log_weights), rows, depth + 1)
 
