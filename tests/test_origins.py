@@ -147,3 +147,22 @@ def test_an_intercept_keeps_its_error_beside_columns_that_trade_off(origin):
 def test_outcomes_that_the_year_separates_are_called_so():
     text = "param a : real\nparam b : real\ndata x\nobserved y ~ Bernoulli(logistic(a + b * x))"
     assert "b runs to infinity" in emdsl.parse(text).fit({"x": 2000 + X, "y": 1 * (X > 0)}).warnings[0]
+
+
+def test_random_slopes_at_two_levels_take_dates_as_numbers():
+    model = emdsl.parse("""
+        param m[2] : real
+        param G[2, 2] : covariance
+        param H[2, 2] : covariance
+        param v : positive
+        data x
+        latent s[2] per school ~ MvNormal(m, H)
+        latent u[2] per g ~ MvNormal([0, 0], G)
+        observed y ~ Normal(s[1] + u[1] + (s[2] + u[2]) * x, var=v)
+    """)
+    school, (level, slope) = GROUP // 4, np.random.default_rng(1).normal(0, 2, (2, 10))
+    table = {"g": GROUP, "school": school, "y": SLOPED["y"] + level[school] + slope[school] * X}
+    near, far = (model.fit(table | {"x": X + origin}) for origin in (0, 20_000))
+    assert far.loglik == approx(near.loglik, abs=1e-5)
+    shear = np.array([[1, 20_000], [0, 1]])
+    assert shear @ far.params["H"] @ shear.T == approx(near.params["H"], abs=1e-2)

@@ -62,6 +62,14 @@ class Centring:
         """How much longer than usual a step has to be, to show in the digits of the estimates once they are moved."""
         return float(np.clip(max(self.far.values(), default=0) / TOO_FAR, 1, 300)) if self.origins else 1
 
+    @property
+    def advice(self) -> str:
+        """For a fit that failed, if its far columns could not be centred."""
+        if self.origins or not self.far:
+            return ""
+        name = quote(max(self.far, key=self.far.__getitem__))
+        return f"Rounding can cause this too, as {name} lies far from zero. Subtract a round number near its mean."
+
     def obscures(self, verdict: Verdict) -> bool:
         """Tells whether the table's own origins are better, to say which estimates are infinite or not identified."""
         is_irregular = verdict.freedom.spare or any(edge.kind is Kind.RUNAWAY for edge in verdict.edges)

@@ -123,7 +123,8 @@ class Fitting:
         try:
             self.maximum = fit(problem, settings)
         except AllCollapsed as failure:
-            raise diagnosis.collapsed(self.compiler.model, problem.program, bound, failure) from None
+            error = diagnosis.collapsed(self.compiler.model, problem.program, bound, failure)
+            raise (FitError(f"{error}\n{centring.advice}") if centring.advice else error) from None
         self.problem = self.maximum.problem
         try:
             verdict = judge(self.problem, self.maximum)

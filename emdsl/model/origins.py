@@ -15,7 +15,7 @@ from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import contract, degree, derivative
 from emdsl.algebra.evaluate import Values, tabulate
-from emdsl.algebra.indices import all_indices, arrays, free, holds, rename, replaced, rewrite, substitute
+from emdsl.algebra.indices import all_indices, arrays, free, holds, refs, rename, replaced, rewrite, substitute
 from emdsl.algebra.nodes import Delta, Pick
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.domains import Covariance, Ordered
@@ -48,7 +48,7 @@ def symmetry(model: Model, column: Variable) -> Symmetry | None:
         for variable in (variable for variable in reversed(model.variables) if variable.law):
             assert variable.law
             left = [rewrite(expr, search.balanced) for expr in search.expressions(variable, variable.law)]
-            if search.is_blocked or not is_adding and any(holds(expr, *search.moves) for expr in left):
+            if search.is_blocked or not is_adding and any(map(search.is_moved, left)):
                 return None
     return Symmetry({param.entry: search.moves[param.array] for param in model.params if param.array in search.moves})
 
@@ -64,6 +64,9 @@ class _Search:
 
     def move_of(self, ref: Ref) -> Expr:
         return rename(self.moves.get(ref.array, S.Zero), dict(zip(self.entries[ref.array].indices, ref.indices)))
+
+    def is_moved(self, expr: Expr) -> bool:
+        return any(self.move_of(ref) != 0 for ref in refs(expr) if ref.array in self.moves)
 
     def expressions(self, variable: Variable, law: Law) -> Iterator[Expr]:
         """Yields all that has to stay as it is, for this law to give the same density."""
@@ -112,7 +115,7 @@ class _Search:
 
     def balanced(self, node: Expr) -> Expr:
         """Returns a stand-in for a sum that does not move, and any other node as it is."""
-        if not (isinstance(node, Add) and holds(node, *self.moves)):
+        if not (isinstance(node, Add) and self.is_moved(node)):
             return node
         # A column less a constant has been centred by the model itself.
         self.is_blocked |= not arrays(node, "param", "latent") and any(not arrays(term, "data") for term in node.args)
@@ -122,9 +125,13 @@ class _Search:
         """Tells whether the sum's own moves cancel `change`, after any that its intercept can be given."""
         if degree(total, list(self.moves)) == math.inf:
             return False
-        change = sympy.expand(change + derivative(total, list(self.moves), self.move_of), deep=False)
-        random = Add(*(term for term in Add.make_args(change) if holds(term, *self.latents)))
-        parts = [(random, self.latents), (change - random, self.intercepts)]
+        change += derivative(total, list(self.moves), self.move_of)
+        change = Add(*(sympy.expand(term, deep=False) for term in Add.make_args(change)))
+        parts = list[tuple[Expr, list[Array]]]()
+        for latent in self.latents:  # each random slope moves its own random intercept
+            random = Add(*(term for term in Add.make_args(change) if holds(term, latent)))
+            parts, change = [*parts, (random, [latent])], change - random
+        parts.append((change, self.intercepts))
         return all(part == 0 or self.is_adding and self._give(total, part, among) for part, among in parts)
 
     def _give(self, total: Expr, change: Expr, among: list[Array]) -> bool:
