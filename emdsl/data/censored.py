@@ -62,19 +62,19 @@ def misfits(variable: Variable, values: Values) -> Iterator[Misfit]:
 def counted(model: Model, rows: Block) -> Counts:
     counts, values = Counts(), cell_values(model, rows)
     for variable in model.censored:
-        own, weight = windows_of(variable, values), times_counted(variable, rows)
-        is_first, is_last = own.low <= variable.array.low, own.high >= variable.array.high
+        windows, weight = windows_of(variable, values), times_counted(variable, rows)
+        is_first, is_last = windows.low <= variable.array.low, windows.high >= variable.array.high
         if variable.law and variable.law.support.whole:
-            is_first = own.low < variable.array.low
+            is_first = windows.low < variable.array.low
         sides = (is_last & ~is_first, is_first & ~is_last, ~is_first & ~is_last)
-        for kind, marks in zip(KINDS, (own.is_exact, *(own.is_censored & side for side in sides))):
+        for kind, marks in zip(KINDS, (windows.is_exact, *(windows.is_censored & side for side in sides))):
             counts[variable.name, kind] += marks.sum(0) @ weight
-        spread = np.ptp(own.low[own.is_exact]) if own.is_exact.any() else 0
+        spread = np.ptp(windows.low[windows.is_exact]) if windows.is_exact.any() else 0
         for limit in variable.censoring.limits if variable.censoring else ():
             at = by_cell(limit, variable, values)
             # Far from zero, any value has the first digits of its limit.
-            is_near = np.isclose(own.low, at, NEAR_LIMIT, 0) & np.isclose(own.low, at, 0, spread / 1000)
-            counts[variable.name, NEAR] += (own.is_exact & is_near).sum(0) @ weight
+            is_near = np.isclose(windows.low, at, NEAR_LIMIT, 0) & np.isclose(windows.low, at, 0, spread / 1000)
+            counts[variable.name, NEAR] += (windows.is_exact & is_near).sum(0) @ weight
     return counts
 
 

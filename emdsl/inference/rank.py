@@ -111,9 +111,10 @@ def rank(problem: Problem, sample: InMemory, among: np.ndarray, points: Iterator
     """`points` are values in general position, and `known` directions are flat for certain."""
     rng, found = np.random.default_rng(0), list[tuple[int, Params, Span]]()
     unknowns, is_idle = problem.program.unknowns, np.zeros_like(among)
-    is_real = Chart(unknowns).marking(u for u in unknowns if u.domain.is_real)
-    is_coefficient = is_real & Chart(unknowns).marking(u for u in unknowns if u.is_regular)
-    is_numeric = Chart(unknowns).marking(u for u in unknowns if u.is_numeric)
+    chart = Chart(unknowns)
+    is_real = chart.marking(u for u in unknowns if u.domain.is_real)
+    is_coefficient = is_real & chart.marking(u for u in unknowns if u.is_regular)
+    is_numeric = chart.marking(u for u in unknowns if u.is_numeric)
 
     def with_idle_at_zero() -> Iterator[Params]:
         """A logit of -708 has no effect where it is, and may have one at zero. Other numbers are tried near zero."""

@@ -86,23 +86,23 @@ def _times(params: Params, name: str, exponents: np.ndarray | int, factor: float
 
 def _best_decade(problem: Problem, point: Point, times: Callable[[float], Params], units: float) -> Point:
     drop = 0.02 * units
-    found = scan(problem, point, times, drop, 45)
+    scanned = scan(problem, point, times, drop, 45)
     # Far along a plateau the likelihood may be mostly rounding, as for a gamma latent of a shape near 1e14.
     while True:
-        best, chosen = max(found, key=lambda power: found[power].objective), _chosen_power(found, drop)
+        best = max(scanned, key=lambda power: scanned[power].objective)
+        chosen = _chosen_power(scanned, best, drop)
         far = (power for power in dict.fromkeys([best, chosen]) if abs(power) > 3)
-        if not (unsound := next((p for p in far if not worst_rounding(problem, found[p]) < drop / 100), 0)):
-            return found[chosen]
-        found = {power: point for power, point in found.items() if power / unsound < 1}
+        if not (unsound := next((p for p in far if not worst_rounding(problem, scanned[p]) < drop / 100), 0)):
+            return scanned[chosen]
+        scanned = {power: point for power, point in scanned.items() if power / unsound < 1}
 
 
-def _chosen_power(found: dict[int, Point], drop: float) -> int:
+def _chosen_power(scanned: dict[int, Point], best: int, drop: float) -> int:
     """On a plateau EM does not move, so there it is the last power of ten before the likelihood drops."""
-    best = max(found, key=lambda power: found[power].objective)
-    near = [power for power in found if found[power].objective >= found[best].objective - drop]
+    near = [power for power in scanned if scanned[power].objective >= scanned[best].objective - drop]
     if len(near) <= 3:
         return best
-    is_open = near[0] == min(found), near[-1] == max(found)
+    is_open = near[0] == min(scanned), near[-1] == max(scanned)
     return 0 if all(is_open) else near[0] if is_open[1] else near[-1]
 
 
