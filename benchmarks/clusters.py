@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-DATA = Path(__file__).parents[1] / "tests" / "data"
+DATA = Path(__file__).parents[1] / "tests" / "tables"
 PUBLIC = {"iris": range(4), "faithful": range(2), "banknote": range(1, 7)}  # the columns of numbers
 ROWS, SHARES = 10_000, [0.4, 0.3, 0.2, 0.1]
 SAME = 0.01  # log-likelihoods this close count as equal

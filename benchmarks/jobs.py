@@ -13,7 +13,7 @@ from workloads import clusters
 
 import emdsl
 
-DATA = Path(__file__).parents[1] / "tests" / "data"
+DATA = Path(__file__).parents[1] / "tests" / "tables"
 EMDSL = [sys.executable, "-m", "emdsl"]
 
 

@@ -1,3 +1,3 @@
-from emdsl.cli.main import main
+from emdsl.api.cli.main import main
 
 main()

@@ -15,11 +15,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from emdsl.api.model import Model, load, parse
 from emdsl.data.sources.opening import Input
-from emdsl.engine.rows import end_to_end
 from emdsl.errors import DataError, Error, FitError, UsageError, listing, plural
-from emdsl.results.posteriors import responsibilities
-from emdsl.results.reading import observed_classes
-from emdsl.results.simulation import design_of_fit, simulated
+from emdsl.predict.posteriors import responsibilities
+from emdsl.predict.reading import observed_classes
+from emdsl.predict.simulation import design_of_fit, simulated
+from emdsl.rows.handling import end_to_end
 
 __all__ = ["EM"]
 

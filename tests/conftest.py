@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
-from emdsl.cli.main import main
+from emdsl.api.cli.main import main
 
 os.environ["MPLBACKEND"] = "agg"
 settings.register_profile(

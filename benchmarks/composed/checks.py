@@ -12,18 +12,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from layers import Layers, is_layered
-from oracle import Oracle
+from helpers.layers import Layers, is_layered
+from helpers.oracle import Oracle
 
 import emdsl
 from composed.composer import Composition, Table, compose, words
-from emdsl.engine.chart import Chart
-from emdsl.engine.problem import Problem
-from emdsl.engine.rows import joined, marked, one_by_one, take, with_cells
 from emdsl.errors import DataError, FitError
-from emdsl.inference.scores import score
-from emdsl.results.prediction import Predictor
-from emdsl.runtime.blocks import Block
+from emdsl.fit.engine.chart import Chart
+from emdsl.fit.engine.problem import Problem
+from emdsl.infer.scores import score
+from emdsl.predict.prediction import Predictor
+from emdsl.rows.blocks import Block
+from emdsl.rows.handling import joined, marked, one_by_one, take, with_cells
 
 SAME = 5e-3  # of two maxima of the log-likelihood
 REPLICATES, COPIES, SURPRISING = 30, 4, 6  # tables for the mean score, rows in each as a multiple, and its t value

@@ -18,7 +18,7 @@ from sympy import Expr
 
 from emdsl.algebra import precision
 from emdsl.algebra.precision import mp
-from emdsl.runtime import functions as kernels
+from emdsl.numerics import functions as kernels
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from emdsl.algebra.precision import mp
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Ref, remembered
 from emdsl.algebra.tails import Incomplete, LogMass
-from emdsl.runtime.intervals import By, Measure
+from emdsl.numerics.intervals import By, Measure
 
 # The logs of tails, below which a formula is given up for an integral of the density.
 NEAR_UNDERFLOW = -650.0

@@ -19,7 +19,7 @@ from emdsl.algebra.functions import (
     Spelling,
 )
 from emdsl.algebra.precision import mp
-from emdsl.runtime import functions as kernels
+from emdsl.numerics import functions as kernels
 
 if TYPE_CHECKING:
     from emdsl.algebra.measures import Formulas

@@ -4,11 +4,12 @@ import functools
 import logging
 from dataclasses import replace
 
-from emdsl.backends.numpy.module import runnable
-from emdsl.compiler import Compiled
-from emdsl.engine.datasets import Dataset
-from emdsl.engine.program import Backend, Module, Program
+from emdsl.codegen.compiler import Compiled
+from emdsl.codegen.numpy.module import runnable
 from emdsl.errors import Error
+from emdsl.fit.engine.program import Program
+from emdsl.rows.backend import Backend, Module
+from emdsl.rows.datasets import Dataset
 
 NAMES = ("auto", "numpy", "fast")
 INSTALL = "Install emdsl with its extra `fast`, or run: pip install 'llvmlite>=0.45'"
@@ -20,7 +21,7 @@ LONG_FIT = 10  # seconds
 
 
 def can_compile() -> bool:
-    from emdsl.backends.fused import machine  # a small fit should not wait for this import
+    from emdsl.codegen.llvm import machine  # a small fit should not wait for this import
 
     return machine.is_usable()
 

@@ -10,7 +10,7 @@ from emdsl.api.fitting import Fitting, Options
 from emdsl.api.screening import Screened, screen
 from emdsl.data.binding import Bound
 from emdsl.errors import FitError
-from emdsl.results.selection import CLOSE, Row, figures
+from emdsl.infer.comparison.selection import CLOSE, Row, figures
 
 if TYPE_CHECKING:
     from emdsl.api.model import Model

@@ -9,18 +9,19 @@ import numpy as np
 
 from emdsl.algebra.evaluate import Values
 from emdsl.data.binding import Bound
-from emdsl.engine.datasets import Centred, Dataset, InMemory
-from emdsl.engine.fit import Maximum
-from emdsl.engine.program import Params, Program
-from emdsl.engine.rows import measured_from
 from emdsl.errors import FitError, quote
-from emdsl.inference.edges import Kind
-from emdsl.inference.verdict import Verdict
-from emdsl.model.ir import Model
-from emdsl.model.origins import Symmetry, symmetry
-from emdsl.model.predictors import least_independence
-from emdsl.model.windows import cell_values
-from emdsl.runtime.blocks import Arrays
+from emdsl.fit.engine.fit import Maximum
+from emdsl.fit.engine.program import Program
+from emdsl.fit.linking.origins import Symmetry, symmetry
+from emdsl.fit.linking.predictors import least_independence
+from emdsl.infer.edges import Kind
+from emdsl.infer.verdict import Verdict
+from emdsl.language.model.ir import Model
+from emdsl.language.model.windows import cell_values
+from emdsl.rows.backend import Params
+from emdsl.rows.blocks import Arrays
+from emdsl.rows.datasets import Centred, Dataset, InMemory
+from emdsl.rows.handling import measured_from
 
 FAR = 100  # deviations from zero
 HARMLESS = 1e4  # up to which centring only speeds a fit

@@ -10,32 +10,34 @@ from typing import Any
 import numpy as np
 
 from emdsl.api.judging import Comparison, Diagnosis, diagnosis, usual_sections
+from emdsl.api.validation import validate
 from emdsl.api.values import Codes, Names, checked_request, true_numbers, warn_if_unused
-from emdsl.compiler import Compiler
+from emdsl.codegen.compiler import Compiler
 from emdsl.data.binding import Bound, rows_of
+from emdsl.data.output.columns import Columns
+from emdsl.data.output.parts import Part, as_columns
 from emdsl.data.sources.opening import Input
 from emdsl.errors import Error, Source, UsageError, printable
-from emdsl.explain.lesson import lesson
 from emdsl.files import check_no_input, read_text, write_text
-from emdsl.model.check import check_model
-from emdsl.results import plots, selection, summary
-from emdsl.results.comparison.findings import compared
-from emdsl.results.comparison.side import Side
-from emdsl.results.criteria import criteria
-from emdsl.results.estimates import estimates, tidy
-from emdsl.results.labels import objective_name
-from emdsl.results.parts import Part, as_columns
-from emdsl.results.prediction import Predictor
-from emdsl.results.reading import reader
-from emdsl.results.record import Record, as_json, from_json
-from emdsl.results.report import report
-from emdsl.results.scene import Scene, pictured_rows
-from emdsl.results.simulation import design_of_fit, simulated
-from emdsl.results.tables import Columns, Screen, Summarised
-from emdsl.results.trace import trace
-from emdsl.results.truth import Truth, matched, true_values
-from emdsl.results.validation import validate
-from emdsl.runtime.blocks import Block
+from emdsl.fit.record import Record, as_json, from_json
+from emdsl.infer.comparison import selection
+from emdsl.infer.comparison.criteria import criteria
+from emdsl.infer.comparison.findings import compared
+from emdsl.infer.comparison.side import Side
+from emdsl.infer.truth import matched, true_values
+from emdsl.language.model.check import check_model
+from emdsl.predict.labels import objective_name
+from emdsl.predict.prediction import Predictor
+from emdsl.predict.reading import reader
+from emdsl.predict.simulation import design_of_fit, simulated
+from emdsl.present import plots, summary
+from emdsl.present.estimates import Truth, estimates, tidy
+from emdsl.present.report import report
+from emdsl.present.scene import Scene, pictured_rows
+from emdsl.rows.blocks import Block
+from emdsl.teach.lessons.lesson import lesson
+from emdsl.teach.trace import trace
+from emdsl.typeset.tables import Screen, Summarised
 
 PLOTTED_ROWS, DIAGNOSED_ROWS = 4000, 200_000
 

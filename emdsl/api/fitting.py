@@ -12,27 +12,27 @@ import numpy as np
 from emdsl.api import backends
 from emdsl.api.centring import Centring
 from emdsl.api.values import numbers
-from emdsl.compiler import Compiled, Compiler
+from emdsl.codegen.compiler import Compiled, Compiler
 from emdsl.data.binding import Bound, with_sampled_doubts
-from emdsl.engine.chart import flatten
-from emdsl.engine.datasets import InMemory
-from emdsl.engine.fit import AllCollapsed, Settings, fit
-from emdsl.engine.problem import Meter, Problem
-from emdsl.engine.program import Params
-from emdsl.engine.rows import MOST_COPIES, merged, one_by_one
 from emdsl.errors import FitError, UsageError, listing, quote
-from emdsl.inference.bootstrap import MAX_REPLICATES, replicates
-from emdsl.inference.information import Errors, standard_errors
-from emdsl.inference.sandwich import Sampling
-from emdsl.inference.verdict import Verdict, judge
-from emdsl.linker import link
-from emdsl.model.values import derived_values
-from emdsl.results import diagnosis, uncertainty
-from emdsl.results.first_state import about_first_states
-from emdsl.results.record import Record
-from emdsl.results.recording import record_of
-from emdsl.results.separation import with_separation
-from emdsl.runtime.blocks import CLUSTER, SAMPLING
+from emdsl.fit.engine.chart import flatten
+from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
+from emdsl.fit.engine.problem import Meter, Problem
+from emdsl.fit.linking import link
+from emdsl.fit.record import Record
+from emdsl.infer import diagnosis, uncertainty
+from emdsl.infer.bootstrap import MAX_REPLICATES, replicates
+from emdsl.infer.first_state import about_first_states
+from emdsl.infer.information import Errors, standard_errors
+from emdsl.infer.recording import record_of
+from emdsl.infer.sandwich import Sampling
+from emdsl.infer.separation import with_separation
+from emdsl.infer.verdict import Verdict, judge
+from emdsl.language.model.values import derived_values
+from emdsl.rows.backend import Params
+from emdsl.rows.blocks import CLUSTER, SAMPLING
+from emdsl.rows.datasets import InMemory
+from emdsl.rows.handling import MOST_COPIES, merged, one_by_one
 
 
 @dataclass(frozen=True)

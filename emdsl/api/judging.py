@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from emdsl.data.output.columns import Columns
 from emdsl.data.sources.opening import Input
 from emdsl.errors import UsageError, quote
-from emdsl.results import plots
-from emdsl.results.adequacy import classes
-from emdsl.results.adequacy.items import item_sections
-from emdsl.results.adequacy.outside import outside
-from emdsl.results.adequacy.residuals import residual_sections
-from emdsl.results.adequacy.section import Section
-from emdsl.results.comparison import findings
-from emdsl.results.prediction import Predictor
-from emdsl.results.reading import used_rows
-from emdsl.results.record import plain
-from emdsl.results.tables import Columns, Screen, Summarised
-from emdsl.runtime.blocks import Block
+from emdsl.fit.record import plain
+from emdsl.infer.adequacy import classes
+from emdsl.infer.adequacy.items import item_sections
+from emdsl.infer.adequacy.outside import outside
+from emdsl.infer.adequacy.residuals import residual_sections
+from emdsl.infer.adequacy.section import Section
+from emdsl.infer.comparison import findings
+from emdsl.predict.prediction import Predictor
+from emdsl.predict.reading import used_rows
+from emdsl.present import plots
+from emdsl.rows.blocks import Block
+from emdsl.typeset.tables import Screen, Summarised
 
 
 class Comparison(Summarised):

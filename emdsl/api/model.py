@@ -17,29 +17,29 @@ from emdsl.api.fitting import Fitting, Uncertainty, checked_options
 from emdsl.api.selection import Selection, selected
 from emdsl.api.steps import Steps
 from emdsl.api.values import Codes, Names, check_idle, checked_request, numbers, true_numbers, warn_if_unused
-from emdsl.compiler import Compiled, Compiler
+from emdsl.codegen.compiler import Compiled, Compiler
 from emdsl.data import binding
+from emdsl.data.output.columns import Columns
 from emdsl.data.request import Request
 from emdsl.data.sources import frames
 from emdsl.data.sources.opening import Input
 from emdsl.data.sources.options import FileOptions
 from emdsl.errors import Error, Source, UsageError, did_you_mean, listing, printable, quote
-from emdsl.explain.comments import describer, integrals
-from emdsl.explain.formats import latex, markdown, page, text
-from emdsl.explain.formats.document import Block
-from emdsl.explain.lesson import lesson
 from emdsl.files import bundled_models, read_text
-from emdsl.linker import link
-from emdsl.model.check import check_model
-from emdsl.results import tables
-from emdsl.results.example import example
-from emdsl.results.nesting import as_assumed
-from emdsl.results.recording import described
-from emdsl.results.simulation import design_of_values, simulated
-from emdsl.results.stepping.story import story
-from emdsl.results.summary import reading
-from emdsl.results.tables import Grid, Screen
-from emdsl.short.module import short_source
+from emdsl.fit.linking import link
+from emdsl.infer.recording import described
+from emdsl.language.model.check import check_model
+from emdsl.predict.simulation import design_of_values, simulated
+from emdsl.present.nesting import as_assumed
+from emdsl.present.summary import reading
+from emdsl.teach.example import example
+from emdsl.teach.lessons.lesson import lesson
+from emdsl.teach.short.module import short_source
+from emdsl.teach.steps.story import story
+from emdsl.typeset.comments import describer, integrals
+from emdsl.typeset.formats import latex, markdown, page, text
+from emdsl.typeset.formats.document import Block
+from emdsl.typeset.tables import Grid, Screen
 
 
 class Lesson:
@@ -195,7 +195,7 @@ class Model:
         time: str | None = None,
         seed: int = 0,
         latents: bool = False,
-    ) -> tables.Columns:
+    ) -> Columns:
         """Rows drawn with these values of the parameters. Covariates and groups come from `data`.
 
         `latents` adds the latents' columns.

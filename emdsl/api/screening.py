@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 
 from emdsl.algebra.indices import arrays
 from emdsl.api.fitting import Options, problem_for
-from emdsl.compiler import Compiler
+from emdsl.codegen.compiler import Compiler
 from emdsl.data.binding import Bound
-from emdsl.engine.fit import AllCollapsed, Maximum
-from emdsl.engine.screening import Entrant, can_screen, screened
-from emdsl.engine.threads import computing
+from emdsl.data.output.columns import unused_name
 from emdsl.errors import FitError, ModelError, Source
-from emdsl.inference.verdict import judge
-from emdsl.model.check import check_model
-from emdsl.model.ir import Model
-from emdsl.results import diagnosis
-from emdsl.results.record import Record
-from emdsl.results.recording import record_of
-from emdsl.results.tables import unused_name
-from emdsl.syntax import tree
-from emdsl.syntax.parser import parse_model
+from emdsl.fit.engine.fit import AllCollapsed, Maximum
+from emdsl.fit.engine.screening import Entrant, can_screen, screened
+from emdsl.fit.record import Record
+from emdsl.infer import diagnosis
+from emdsl.infer.recording import record_of
+from emdsl.infer.verdict import judge
+from emdsl.language.model.check import check_model
+from emdsl.language.model.ir import Model
+from emdsl.language.syntax import tree
+from emdsl.language.syntax.parser import parse_model
+from emdsl.rows.threads import computing
 
 
 @dataclass(frozen=True)

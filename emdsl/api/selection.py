@@ -14,13 +14,15 @@ from emdsl.api.fitting import Uncertainty, bootstrap_p, checked_options
 from emdsl.api.values import checked_request
 from emdsl.data.binding import Bound
 from emdsl.data.censored import KINDS
+from emdsl.data.output.columns import Columns
 from emdsl.data.sources.opening import Input
 from emdsl.errors import DataError, FitError, UsageError, listing, quote
-from emdsl.model.ties import LOOK_AS_FAR
-from emdsl.results import plots, selection
-from emdsl.results.criteria import criteria
-from emdsl.results.record import plain
-from emdsl.results.tables import Columns, Screen, Summarised
+from emdsl.fit.record import plain
+from emdsl.infer.comparison import selection
+from emdsl.infer.comparison.criteria import criteria
+from emdsl.language.model.ties import LOOK_AS_FAR
+from emdsl.present import plots
+from emdsl.typeset.tables import Screen, Summarised
 
 if TYPE_CHECKING:
     from emdsl.api.model import Model

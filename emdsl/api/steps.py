@@ -3,8 +3,8 @@
 import os
 
 from emdsl.files import check_no_input, write_text
-from emdsl.results.stepping import page
-from emdsl.results.stepping.story import Story
+from emdsl.teach.steps import page
+from emdsl.teach.steps.story import Story
 
 
 class Steps:

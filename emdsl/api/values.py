@@ -6,7 +6,7 @@ from typing import Any
 
 from emdsl.data.request import Request
 from emdsl.errors import ModelError, UsageError
-from emdsl.model.check import constant_value
+from emdsl.language.model.check import constant_value
 
 Names = Mapping[str, str | Sequence[str]]
 Codes = str | float | Iterable[str | float] | None  # for a missing cell

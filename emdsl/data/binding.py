@@ -23,13 +23,13 @@ from emdsl.data.still import check_still_steps
 from emdsl.data.table import Batch, Table
 from emdsl.data.tally import Tally
 from emdsl.data.timeline import in_time
-from emdsl.engine.datasets import Dataset, InMemory
-from emdsl.engine.rows import joined, merged, take, with_cells, without
-from emdsl.engine.spool import Spooled
 from emdsl.errors import DataError, listing, plural, quote
-from emdsl.model.check import nested
-from emdsl.model.ir import Model
-from emdsl.runtime.blocks import SAMPLING, Block
+from emdsl.language.model.check import nested
+from emdsl.language.model.ir import Model
+from emdsl.rows.blocks import SAMPLING, Block
+from emdsl.rows.datasets import Dataset, InMemory
+from emdsl.rows.handling import joined, merged, take, with_cells, without
+from emdsl.rows.spool import Spooled
 
 MAX_CELLS_IN_MEMORY = 10_000_000  # a file with more is streamed
 GIVEN_WEIGHTS = "(weights)"  # the name of their column, where they came apart from the table

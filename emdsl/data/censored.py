@@ -9,9 +9,9 @@ from emdsl.algebra.evaluate import Values
 from emdsl.algebra.indices import arrays, holds
 from emdsl.algebra.symbols import Ref
 from emdsl.errors import DataError, listing, quote
-from emdsl.model.ir import Model, Variable
-from emdsl.model.windows import by_cell, cell_values, times_counted, windows_of
-from emdsl.runtime.blocks import Arrays, Block
+from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.windows import by_cell, cell_values, times_counted, windows_of
+from emdsl.rows.blocks import Arrays, Block
 
 Counts = Counter[tuple[str, str]]  # of each variable's values of each kind, with their weights
 Misfit = tuple[str, np.ndarray, str]  # a variable, the cells [column, row] that are at fault, and why

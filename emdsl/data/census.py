@@ -10,7 +10,7 @@ from emdsl.data import cells
 from emdsl.data.columns import WEIGHT
 from emdsl.data.encoding import Encoder
 from emdsl.data.table import Batch, Table
-from emdsl.runtime.blocks import SAMPLING
+from emdsl.rows.blocks import SAMPLING
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,8 +21,8 @@ from emdsl.data.terms import (
     terms_in,
 )
 from emdsl.errors import DataError, UsageError, listing, plural, quote
-from emdsl.model.ir import Model, Variable
-from emdsl.runtime.blocks import CLUSTER, SAMPLING
+from emdsl.language.model.ir import Model, Variable
+from emdsl.rows.blocks import CLUSTER, SAMPLING
 
 WEIGHT, GROUP = "#weight", "#group"
 ROW_NAMES = ("", "unnamed: 0", "rownames")

@@ -20,9 +20,9 @@ from emdsl.data.table import Batch, Codebook, Table
 from emdsl.data.tally import Tally
 from emdsl.data.terms import takes_truth
 from emdsl.errors import DataError, argument, listing, printable, quote
-from emdsl.model.ir import Model, Variable
-from emdsl.model.windows import as_interval, by_cell
-from emdsl.runtime.blocks import CLUSTER, SAMPLING, Arrays, Block, combinations_of
+from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.windows import as_interval, by_cell
+from emdsl.rows.blocks import CLUSTER, SAMPLING, Arrays, Block, combinations_of
 
 Levels = dict[str, list[list[str]]]  # for each variable of labels, those of each of its columns
 Gaps = dict[str, np.ndarray]  # [column, row], for each variable that has any

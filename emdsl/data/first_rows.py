@@ -6,10 +6,10 @@ import numpy as np
 
 from emdsl.algebra.indices import refs
 from emdsl.algebra.symbols import Ref, lag_of
-from emdsl.engine.rows import with_cells
-from emdsl.model.ir import Model, Variable, law_inputs
-from emdsl.model.laws import Evolving, Markov
-from emdsl.runtime.blocks import Block
+from emdsl.language.model.ir import Model, Variable, law_inputs
+from emdsl.language.model.laws import Evolving, Markov
+from emdsl.rows.blocks import Block
+from emdsl.rows.handling import with_cells
 
 
 def _readings(variable: Variable) -> Iterator[tuple[Ref, int]]:

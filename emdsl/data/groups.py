@@ -10,12 +10,12 @@ import numpy as np
 from emdsl.algebra.symbols import ROW
 from emdsl.data.first_rows import with_stand_ins
 from emdsl.data.shared import in_every_row
-from emdsl.engine.rows import as_text, marked, with_cells
 from emdsl.errors import DataError, quote
-from emdsl.model.groupings import Grouping, Nesting, nesting_from
-from emdsl.model.ir import Model, Variable
-from emdsl.model.ties import as_combination
-from emdsl.runtime.blocks import CLUSTER, Block, combinations_of, in_groupings, in_groups, straddling
+from emdsl.language.model.groupings import Grouping, Nesting, nesting_from
+from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ties import as_combination
+from emdsl.rows.blocks import CLUSTER, Block, combinations_of, in_groupings, in_groups, straddling
+from emdsl.rows.handling import as_text, marked, with_cells
 
 Names = Mapping[str, list[str]]  # each variable's columns
 

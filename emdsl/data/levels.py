@@ -18,9 +18,9 @@ from emdsl.data.notation import Notation, is_number
 from emdsl.data.sizes import propagate, set_size, settled_sizes
 from emdsl.data.table import Codebook, Column, Table
 from emdsl.errors import DataError, listing, plural, printable, quote
-from emdsl.model import limits
-from emdsl.model.ir import Variable
-from emdsl.runtime.blocks import CLUSTER
+from emdsl.language.model import limits
+from emdsl.language.model.ir import Variable
+from emdsl.rows.blocks import CLUSTER
 
 Seen = dict[int, set[str]]  # the labels in each column
 COMMON = 5  # rows of a typical label, beside which one of a single row stands out

@@ -6,7 +6,7 @@ from emdsl.data import cells, labels
 from emdsl.data.encoding import Encoder
 from emdsl.data.notation import is_number
 from emdsl.errors import DataError, UsageError, did_you_mean, listing, plural, printable, quote
-from emdsl.model.ir import Variable, inflated_levels
+from emdsl.language.model.ir import Variable, inflated_levels
 
 
 def form(encoder: Encoder, label: str) -> str:

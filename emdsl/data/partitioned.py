@@ -28,11 +28,11 @@ from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.table import Table
 from emdsl.data.tally import Tally
 from emdsl.data.timeline import in_time
-from emdsl.engine.reserve import Extent
-from emdsl.engine.rows import joined
 from emdsl.errors import DataError, Error, listing
-from emdsl.model.ir import Model
-from emdsl.runtime.blocks import Block
+from emdsl.language.model.ir import Model
+from emdsl.rows.blocks import Block
+from emdsl.rows.handling import joined
+from emdsl.rows.reserve import Extent
 
 PLACES = 2**40  # for the rows of each partition, whose numbers are not yet known
 
@@ -91,7 +91,7 @@ class _Parts:
     """Each is a function that opens a table, and its arguments. A table is opened where it is worked on."""
 
     def __init__(self, source: Input, wanted: set[str]) -> None:
-        from emdsl.engine import cluster
+        from emdsl.rows import cluster
 
         self.scheduler = cluster.client(source.scheduler) if source.scheduler else None
         self.na = source.options.na
@@ -111,7 +111,7 @@ class _Parts:
         return [dask.delayed(_on_table)(work, opener, rest, self.na, own, *fixed) for (opener, *rest), own in tasks]
 
     def computed(self, tasks: list[Any]) -> tuple:
-        from emdsl.engine import cluster
+        from emdsl.rows import cluster
 
         return cluster.computed(tasks, self.scheduler)
 
@@ -146,7 +146,7 @@ def bind(model: Model, source: Input, request: Request) -> Bound:
     try:
         import dask
 
-        from emdsl.engine import cluster
+        from emdsl.rows import cluster
     except ImportError:
         raise Error("this needs Dask. Install it with: pip install 'dask[distributed]'") from None
     weights, wanted = request.weights, wanted_names(model, request)

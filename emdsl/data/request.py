@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from emdsl.errors import DataError
-from emdsl.model.ir import Model
+from emdsl.language.model.ir import Model
 
 Choices = Mapping[str, Sequence[str]]
 

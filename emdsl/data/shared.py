@@ -5,11 +5,11 @@ from collections.abc import Callable, Container, Iterator, Mapping
 import numpy as np
 
 from emdsl.algebra.symbols import ROW, Array
-from emdsl.engine.datasets import Dataset
-from emdsl.engine.rows import with_cells
 from emdsl.errors import DataError, listing, quote
-from emdsl.model.ir import Model, Variable
-from emdsl.runtime.blocks import Arrays, Block, Grouping
+from emdsl.language.model.ir import Model, Variable
+from emdsl.rows.blocks import Arrays, Block, Grouping
+from emdsl.rows.datasets import Dataset
+from emdsl.rows.handling import with_cells
 
 LOOKED_AT = 5000  # rows
 BY_CHANCE = 1e-6  # of a column being alike within all groups, below which it is taken for an outcome of the groups

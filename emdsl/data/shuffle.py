@@ -14,8 +14,8 @@ import numpy as np
 
 from emdsl.data import labels
 from emdsl.data.groups import numbered
-from emdsl.engine.rows import joined, take, width, with_cells
-from emdsl.runtime.blocks import Block
+from emdsl.rows.blocks import Block
+from emdsl.rows.handling import joined, take, width, with_cells
 
 KEY = "#key"  # the cell that decides a row's bucket
 MAX_BUCKETS = 32  # of one deal. More would make tiny pieces, so a bucket that is too large is dealt again

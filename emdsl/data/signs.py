@@ -11,10 +11,10 @@ from emdsl.algebra.symbols import Ref
 from emdsl.data import cells
 from emdsl.data.notation import SIGNED
 from emdsl.data.table import Column
-from emdsl.model.censoring import Censoring
-from emdsl.model.ir import Model, Variable
-from emdsl.model.windows import by_cell
-from emdsl.runtime.blocks import Arrays
+from emdsl.language.model.censoring import Censoring
+from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.windows import by_cell
+from emdsl.rows.blocks import Arrays
 
 BELOW, UP_TO, FROM, ABOVE = -2, -1, 1, 2
 SIGNS = {"<": BELOW, "<=": UP_TO, "≤": UP_TO, ">=": FROM, "≥": FROM, ">": ABOVE}

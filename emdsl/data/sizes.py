@@ -7,8 +7,8 @@ from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.symbols import Ref
 from emdsl.data.encoding import Encoder
 from emdsl.errors import DataError, ModelError, listing, plural
-from emdsl.model import limits
-from emdsl.model.ir import Model, Variable
+from emdsl.language.model import limits
+from emdsl.language.model.ir import Model, Variable
 
 
 def settled_sizes(model: Model, sizes: dict[Expr, int]) -> dict[str, int]:

@@ -7,9 +7,9 @@ from emdsl.algebra.evaluate import Values, tabulate
 from emdsl.algebra.indices import arrays, free, substitute
 from emdsl.algebra.symbols import ROW, ordered
 from emdsl.data.groups import GroupError, step_in_words
-from emdsl.model.ir import Model, Variable
-from emdsl.model.laws import Evolving
-from emdsl.runtime.blocks import Block
+from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.laws import Evolving
+from emdsl.rows.blocks import Block
 
 
 def check_still_steps(model: Model, rows: Block, known: Values) -> None:

@@ -13,12 +13,12 @@ from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.indices import arrays, free, refs, replaced
 from emdsl.algebra.symbols import lag_of
 from emdsl.data import censored
-from emdsl.engine.rows import width
-from emdsl.model.calls import describe
-from emdsl.model.ir import Model, Variable
-from emdsl.model.laws import Categorical, Density, Dirichlet, Law, Point, Support, Truncated
-from emdsl.model.windows import Windows, by_cell, windows_of
-from emdsl.runtime.blocks import Block
+from emdsl.language.model.calls import describe
+from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.laws import Categorical, Density, Dirichlet, Law, Point, Support, Truncated
+from emdsl.language.model.windows import Windows, by_cell, windows_of
+from emdsl.rows.blocks import Block
+from emdsl.rows.handling import width
 
 CHUNK = 2**18  # cells checked at a time
 

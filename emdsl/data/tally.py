@@ -8,9 +8,9 @@ import numpy as np
 from emdsl.data.censored import Counts, counted
 from emdsl.data.groups import GroupError, is_observed
 from emdsl.data.missing import Extremes
-from emdsl.model.groupings import Nesting
-from emdsl.model.ir import Model
-from emdsl.runtime.blocks import Block
+from emdsl.language.model.groupings import Nesting
+from emdsl.language.model.ir import Model
+from emdsl.rows.blocks import Block
 
 
 @dataclass(kw_only=True)

@@ -12,7 +12,7 @@ from emdsl.data.request import Request
 from emdsl.data.signs import signs_in
 from emdsl.data.table import Table
 from emdsl.errors import DataError, UsageError, listing, printable, quote
-from emdsl.model.ir import Variable
+from emdsl.language.model.ir import Variable
 
 MAX_VALUES = 10_000  # among which a column of text is searched for a number
 MANY_LABELS = 20

@@ -11,7 +11,7 @@ from emdsl.algebra.nodes import Pick
 from emdsl.algebra.plates import Plates, columns_of, unit_of, within
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, Role, independent, ordered
 from emdsl.derive.joint import Term
-from emdsl.model.ir import Model
+from emdsl.language.model.ir import Model
 
 
 @dataclass(frozen=True)

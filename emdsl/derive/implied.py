@@ -16,8 +16,8 @@ from emdsl.algebra.indices import all_indices, arrays, holds, rename, replaced, 
 from emdsl.algebra.nodes import Delta, Inverse, Pick
 from emdsl.algebra.symbols import Index, Ref
 from emdsl.derive.joint import Class, Joint
-from emdsl.model.ir import Model, Variable
-from emdsl.model.laws import (
+from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.laws import (
     Box,
     Cases,
     Categorical,

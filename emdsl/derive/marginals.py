@@ -12,8 +12,8 @@ from emdsl.derive.elimination.gaussian import Gaussian
 from emdsl.derive.elimination.protocol import SQUARED, WITHIN, Elimination
 from emdsl.derive.joint import Class, Joint, unless_fixed
 from emdsl.derive.posterior import Posterior
-from emdsl.model.ir import Model
-from emdsl.runtime.blocks import LOGLIK
+from emdsl.language.model.ir import Model
+from emdsl.rows.blocks import LOGLIK
 
 Marginal = tuple[str, Definition]
 Report = tuple[str, Expr, tuple[Index, ...]]  # a key, a value given the classes, and its axes

@@ -23,10 +23,10 @@ from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive import rules
 from emdsl.derive.statistics import Expectation, Summand
 from emdsl.derive.updates import DIRECTIONS, Derivatives, Formula, Newton, NoFormula, Redundant, Root, Update
-from emdsl.domains import Covariance, Domain, Interval, Orthogonal, Simplex, UnitDeterminant, UnitProduct
 from emdsl.errors import ModelError
-from emdsl.model import limits
-from emdsl.model.ir import Model, Parameter
+from emdsl.language.domains import Covariance, Domain, Interval, Orthogonal, Simplex, UnitDeterminant, UnitProduct
+from emdsl.language.model import limits
+from emdsl.language.model.ir import Model, Parameter
 
 Targets = dict[Array, list[Ref]]  # the entries of each parameter that have no update yet
 Rule = Callable[[Sequence[Summand], Ref], Update]

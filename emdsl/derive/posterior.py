@@ -25,8 +25,8 @@ from emdsl.derive.elimination.quadrature import Quadrature
 from emdsl.derive.elimination.states import States
 from emdsl.derive.joint import Class, Continuous, Joint, Term
 from emdsl.errors import ModelError
-from emdsl.model.ir import Model
-from emdsl.model.ties import how_to_nest
+from emdsl.language.model.ir import Model
+from emdsl.language.model.ties import how_to_nest
 
 # Each unknown goes to the first that takes it and finds a closed form.
 KINDS: tuple[type[Elimination], ...] = (

@@ -32,7 +32,7 @@ from emdsl.derive.elimination.operations import (
 )
 from emdsl.derive.posterior import Posterior
 from emdsl.derive.reading import Reading
-from emdsl.runtime.blocks import Block
+from emdsl.rows.blocks import Block
 
 MAX_WORK = 60_000  # multiplications in mpmath, which take about 0.2 s
 FUNCTION_WORK = 10  # multiplications that take as long as a log

@@ -13,7 +13,7 @@ from emdsl.algebra.plates import FIRST, LATER, STEP
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.operations import Factorise, Link, Substitute
-from emdsl.runtime.blocks import Block
+from emdsl.rows.blocks import Block
 
 WEIGHT = Array("#weight", "data", 0)
 

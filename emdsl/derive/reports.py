@@ -14,7 +14,7 @@ from emdsl.derive.elimination.protocol import SQUARED, WITHIN, Spread
 from emdsl.derive.implied import NoClosedForm, conditional_mean, conditional_variance
 from emdsl.derive.joint import Class, Continuous, TrueValue
 from emdsl.derive.marginals import Marginal, Report, averaged
-from emdsl.model.ir import Variable
+from emdsl.language.model.ir import Variable
 
 EMISSIONS = "log density by state"
 # A variable given all the rows, given those up to its own, and given those before.

@@ -9,8 +9,8 @@ from emdsl.algebra.indices import all_indices, free, holds, opened, rename, rewr
 from emdsl.algebra.nodes import Form, Inverse, LogDet, Over
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.derive.updates import NoFormula, Rotation
-from emdsl.domains import Orthogonal
-from emdsl.model.ir import Model
+from emdsl.language.domains import Orthogonal
+from emdsl.language.model.ir import Model
 
 
 def diagonalised(model: Model, expr: Expr) -> Expr:

@@ -22,8 +22,8 @@ from emdsl.derive.elimination.normal import Covariance, Normal, Stack
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden
 from emdsl.derive.elimination.remarks import Equation, Line, remark
 from emdsl.derive.joint import Term, TrueValue, When
-from emdsl.model.ir import Model
-from emdsl.model.laws import Window, larger
+from emdsl.language.model.ir import Model
+from emdsl.language.model.laws import Window, larger
 
 Moments = tuple[Expr, Expr]  # a mean and a variance
 

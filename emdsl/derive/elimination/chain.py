@@ -15,7 +15,7 @@ from emdsl.derive.elimination.operations import ForwardBackward
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, terms_with
 from emdsl.derive.elimination.remarks import Line
 from emdsl.derive.joint import Class, Term
-from emdsl.model.ir import Model
+from emdsl.language.model.ir import Model
 
 PATH = "most probable path"  # its key beside the latents' posteriors
 

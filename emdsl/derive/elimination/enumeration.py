@@ -14,7 +14,7 @@ from emdsl.derive.elimination.operations import Normalise
 from emdsl.derive.elimination.protocol import Elimination, Hidden, terms_with
 from emdsl.derive.elimination.remarks import Line
 from emdsl.derive.joint import Class, Term
-from emdsl.model.ir import Model
+from emdsl.language.model.ir import Model
 
 
 @dataclass(frozen=True, kw_only=True)

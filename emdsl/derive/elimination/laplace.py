@@ -42,8 +42,8 @@ from emdsl.derive.elimination.protocol import Expectand
 from emdsl.derive.elimination.remarks import Equation, Line, listed, remark
 from emdsl.derive.joint import Continuous, Term
 from emdsl.errors import ModelError
-from emdsl.model.ir import Model
-from emdsl.model.thresholds import is_jump
+from emdsl.language.model.ir import Model
+from emdsl.language.model.thresholds import is_jump
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from emdsl.algebra.symbols import Array, Index, Look, Ref, lag_of
 from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.elimination.protocol import Expectand, Hidden, NoClosedForm, Spread
 from emdsl.derive.joint import Continuous, Term
-from emdsl.model.ir import Model
+from emdsl.language.model.ir import Model
 
 
 @dataclass(frozen=True)

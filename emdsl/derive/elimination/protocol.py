@@ -14,7 +14,7 @@ from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.elimination.operations import Operation
 from emdsl.derive.elimination.remarks import Line
 from emdsl.derive.joint import Class, Continuous, Term
-from emdsl.model.ir import Model
+from emdsl.language.model.ir import Model
 
 Hidden = Class | Continuous
 WITHIN, SQUARED = "variance of {} within classes", "squared mean of {}"  # the keys of reports

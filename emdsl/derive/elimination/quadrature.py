@@ -21,7 +21,7 @@ from emdsl.derive.elimination.operations import Normalise
 from emdsl.derive.elimination.protocol import SQUARED, WITHIN, Elimination, Expectand, Hidden, terms_with
 from emdsl.derive.elimination.remarks import Equation, Line, Weighed, listed, remark
 from emdsl.derive.joint import Term, unless_fixed
-from emdsl.model.ir import Model
+from emdsl.language.model.ir import Model
 
 
 @dataclass(frozen=True, kw_only=True)

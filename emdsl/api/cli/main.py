@@ -1,0 +1,404 @@
+"""The commands. The compiler is imported only once one of them runs."""
+
+import atexit
+import functools
+import gc
+import io
+import sys
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+from warnings import catch_warnings
+
+import click
+from click.core import ParameterSource
+
+import emdsl
+from emdsl.api.cli import options
+from emdsl.api.cli.advice import for_command
+from emdsl.api.cli.terminal import check_output, emit, emit_rows, progress
+from emdsl.errors import Error, UsageError, did_you_mean, printable, quote
+from emdsl.files import bundled_models, opening_comment, read_text, subjects
+
+INTERRUPTED = 130  # the status that a shell gives after Ctrl-C
+FORMATS = {"text": ".txt", "markdown": ".md", "latex": ".tex", "html": ".html"}
+
+
+class Commands(click.Group):
+    def main(self, *arguments: Any, **settings: Any) -> Any:
+        """On Windows click would expand even a quoted pattern, which a command must get as one argument."""
+        return super().main(*arguments, **{"windows_expand_args": False, **settings})
+
+    def add_command(self, command: click.Command, name: str | None = None) -> None:
+        command.params.append(_debug())
+        super().add_command(command, name)
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            context.exit(INTERRUPTED)
+        except Exception as error:
+            if context.meta.get("debug"):
+                raise
+            fault = f"internal error ({type(error).__name__}: {printable(str(error))[:300]}). --debug shows where."
+            message = (
+                str(error) if isinstance(error, Error) else "out of memory" if isinstance(error, MemoryError) else fault
+            )
+            click.echo(f"error: {for_command(message, context)}", err=True)
+            context.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _debug() -> click.Option:
+    def remember(context: click.Context, option: click.Parameter, value: bool) -> None:
+        context.meta["debug"] = context.meta.get("debug") or value
+
+    return click.Option(
+        ["--debug"], is_flag=True, expose_value=False, callback=remember, help="Show a traceback on an error."
+    )
+
+
+@click.group(
+    cls=Commands, params=[_debug()], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="emdsl")
+def main() -> None:
+    """Write a latent-variable model in a few lines; get its EM algorithm derived, explained and fitted.
+
+    MODEL is a file, or the name of a bundled model. DATA is CSV, TSV, xlsx, Parquet, or a file of SPSS, Stata or R;
+    - is standard input.
+    """
+    # Importing sympy makes millions of objects that live to the end. Looking through them is much of a small job.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _data(path: str | None, given: dict[str, Any]) -> Any:
+    """The path with its reading options, which are taken out of `given`."""
+    reading = {name: given.pop(name) for name in options.READING if name in given}
+    if path is not None:
+        return emdsl.read(path, **reading)
+    sources = map(click.get_current_context().get_parameter_source, reading)
+    for name in (name for name, source in zip(reading, sources) if source is ParameterSource.COMMANDLINE):
+        raise UsageError(f"--{name} says how to read a table, and none is given")
+    return None
+
+
+def _textbook(given: dict[str, Any], trace: bool) -> dict[str, Any]:
+    """Options that were not given are left out, as a const may have the name of one."""
+    given = given | {"accelerate": False, "restarts": given["restarts"] or 1} if trace else given
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _style(given: dict[str, Any]) -> str:
+    """The options for it are taken out of `given`."""
+    style, as_json = given.pop("style"), given.pop("as_json")
+    if style and as_json:
+        raise UsageError("give either --format or --json")
+    return "json" if as_json else style or "text"
+
+
+def _print(result: Any, style: str, warnings: Iterable[str] = ()) -> None:
+    """JSON and CSV have no place for a reader's warnings, so those go to standard error."""
+    from emdsl.fit.record import as_json
+
+    if style == "json":
+        emit(as_json(result.to_dict()))
+    elif style == "csv":
+        emit((result.table(derived=True) if isinstance(result, emdsl.Fit) else result.table()).render(style))
+    else:
+        emit(result.summary().render(style))
+    for warning in warnings if style in ("json", "csv") else ():
+        _warn(warning)
+
+
+def _show(
+    result: "emdsl.Fit | emdsl.Selection", fit: "emdsl.Fit", data: Any, trace: bool, style: str, output: str | None
+) -> None:
+    is_spared = bool(output and fit._interrupted and Path(output).is_file())
+    try:
+        if output and not is_spared:
+            fit.save(output)
+    finally:  # a full disk must not cost the estimates
+        if trace and style != "text":
+            click.echo(f"{fit._trace(data)}\n", err=True)
+        elif trace:
+            emit(f"{fit._trace(data)}\n\n")
+        _print(result, style, fit.warnings)
+    if is_spared:
+        _warn(f"{output} was left as it is, since this fit was interrupted.")
+    if fit._interrupted:
+        raise click.exceptions.Exit(INTERRUPTED)
+
+
+def _warn(warning: str) -> None:
+    click.echo(f"warning: {printable(for_command(warning, click.get_current_context().find_root()))}", err=True)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data")
+@options.output("the fit, as JSON,")
+@options.fitting
+def fit(model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, **given: Any) -> None:
+    """Fit a model to data."""
+    check_output(output, model, data=data)
+    source, style = _data(data, given), _style(given)
+    with progress() as watch:
+        result = emdsl.load(model, **consts).fit(source, progress=watch, **_textbook(given, trace))
+    _show(result, result, source, trace, style, output)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data")
+@click.option(
+    "--vary",
+    metavar="NAME=1..6",
+    multiple=True,
+    callback=options.ranges,
+    help="A const, and the values to try.",
+)
+@click.option(
+    "--lrt",
+    type=click.IntRange(0),
+    is_flag=False,
+    flag_value=99,
+    default=0,
+    metavar="[N]",
+    help="Test each value against the last, with N bootstrap replicates (99).",
+)
+@options.output("the best fit, as JSON,")
+@options.fitting
+def select(model: str, data: str, output: str | None, consts: dict[str, str], trace: bool, **given: Any) -> None:
+    """Fit several models, or a range of a const, and compare.
+
+    MODEL may be a list with commas, or a pattern in quotes such as 'clusters_*'.
+    """
+    from emdsl.api.model import matching
+
+    if both := consts.keys() & given["vary"].keys():
+        raise UsageError(f"{printable(min(both))} is both set and varied")
+    names = list(matching(model))
+    check_output(output, *names, data=data)
+    source, style = _data(data, given), _style(given)
+    with progress() as watch:
+        if names == [model]:
+            result = emdsl.load(model, **consts).select(source, progress=watch, **_textbook(given, trace))
+        else:
+            result = emdsl.select(_with_consts(names, consts), source, progress=watch, **_textbook(given, trace))
+    _show(result, result.fit, source, trace, style, output)
+
+
+def _with_consts(names: list[str], consts: dict[str, str]) -> "list[emdsl.Model]":
+    """A const is set in those models that have it."""
+    models = [emdsl.load(name) for name in names]
+    settings = [{own.name: consts[own.name] for own in model._ir.consts if own.name in consts} for model in models]
+    if unknown := consts.keys() - {name for own in settings for name in own}:
+        raise UsageError(f"none of these models has a const {quote(min(unknown))}")
+    return [model._with(own) for model, own in zip(models, settings)]
+
+
+@main.command()
+@click.argument("model")
+@click.option(
+    "--format", "style", type=click.Choice(list(FORMATS)), help="Default: by the output's extension, or text."
+)
+@click.option("--brief", is_flag=True, help="Only the algorithm.")
+@click.option("--why", is_flag=True, help="Add the proof, by Jensen's inequality, that the likelihood cannot fall.")
+@click.option("--exercises", is_flag=True, help="A problem sheet, with the answers at the end.")
+@options.data("Add one iteration, worked with numbers on its first rows.")
+@options.together(options.consts, options.missing, options.output("the lesson"))
+@options.together(
+    options.binding, options.init("in the worked iteration (default: round numbers)"), options.seed, options.reading
+)
+def derive(
+    model: str, style: str | None, data: str | None, output: str | None, consts: dict[str, str], **given: Any
+) -> None:
+    """Print the derivation, as a lesson."""
+    check_output(output, model, data=data)
+    source = _data(data, given)
+    style = style or next(
+        (name for name, suffix in FORMATS.items() if Path(output or "").suffix.lower() == suffix), "text"
+    )
+    emit(emdsl.load(model, **consts).derive(data=source, **given).render(style), output)
+
+
+@main.command("compile")
+@click.argument("model")
+@click.option("--short", is_flag=True, help="As a student would write it, with the lesson's names and numbers.")
+@options.together(options.consts, options.missing, options.output("the module"))
+def compile_(model: str, output: str | None, consts: dict[str, str], **given: Any) -> None:
+    """Print the NumPy module."""
+    check_output(output, model)
+    emit(emdsl.load(model, **consts).source(**given), output)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data", required=False)
+@options.together(options.consts, options.binding, options.reading)
+def check(model: str, data: str | None, consts: dict[str, str], **given: Any) -> None:
+    """Check a model, and data, without fitting."""
+    source = _data(data, given)
+    emit(f"{emdsl.load(model, **consts).check(source, **given)}\n")
+
+
+@main.command()
+@click.argument("saved", metavar="FIT.json")
+@click.argument("data")
+@click.option("--fitted", is_flag=True, help="Add each outcome's mean and residual. DATA may then lack the outcome.")
+@click.option("--ahead", type=click.IntRange(0), default=0, metavar="N", help="Continue each series by N steps.")
+@options.together(options.columns, options.table_output, options.reading)
+def predict(saved: str, data: str, output: str | None, **given: Any) -> None:
+    """Each row's posteriors and log-likelihood, as CSV."""
+    check_output(output, saved, data=data)
+    source = _data(data, given)
+    emit_rows(emdsl.load_fit(saved)._predictions(source, warn=_warn, **given), output)
+
+
+@main.command()
+@click.argument("first", metavar="A.json")
+@click.argument("second", metavar="B.json")
+@click.argument("data")
+@options.together(options.printing, options.reading)
+def compare(first: str, second: str, data: str, **given: Any) -> None:
+    """Two fits to one table: AIC, BIC, likelihood ratio, Vuong."""
+    source, style = _data(data, given), _style(given)
+    result = emdsl.load_fit(first).compare(emdsl.load_fit(second), source)
+    _print(result, style, result.notes)
+
+
+@main.command()
+@click.argument("saved", metavar="FIT.json")
+@click.argument("data")
+@click.option("--distal", metavar="COL", multiple=True, help="Compare this outside column between the classes.")
+@options.together(options.output("a page with the tables and the plots"), options.printing, options.reading)
+def diagnose(saved: str, data: str, distal: tuple[str, ...], output: str | None, **given: Any) -> None:
+    """How well a model fits, and how well it classifies."""
+    from emdsl.present.report import report
+    from emdsl.typeset.tables import Screen
+
+    check_output(output, saved, data=data)
+    if output and Path(output).suffix.lower() not in ("", ".html", ".htm"):
+        raise UsageError("-o writes an HTML page. For the tables, choose a --format and redirect the output.")
+    source, style = _data(data, given), _style(given)
+    result = emdsl.load_fit(saved).diagnose(source, distal=distal)
+    try:
+        if output:
+            emit(report(result._title, {"How well it fits": [Screen(result._parts), *result._panels]}), output)
+    finally:
+        _print(result, style)
+    if result._panels and not output and style == "text":
+        emit("\nFor the residual and quantile plots, add -o diagnosis.html.\n")
+
+
+@main.command()
+@click.argument("source", metavar="FIT.json|MODEL")
+@click.argument("table", metavar="[DATA]", required=False)
+@click.option(
+    "--param", "params", metavar="NAME=VALUE", multiple=True, callback=options.pairs, help="A value, for a MODEL."
+)
+@click.option(
+    "-n", "count", type=click.IntRange(1), metavar="N", help="Rows (default: as many as DATA or the fit has, or 100)."
+)
+@options.data("A table with the covariates and groups; the same as giving DATA.")
+@click.option("--latents", is_flag=True, help="Add the latents' columns.")
+@options.together(options.consts, options.columns, options.levels, options.seed, options.table_output, options.reading)
+def sample(source: str, table: str | None, data: str | None, output: str | None, **given: Any) -> None:
+    """Draw rows from a fit, or from a model with chosen values, as CSV."""
+    from emdsl.data.output.parts import Part
+
+    if data and table:
+        raise UsageError("give the table either as DATA or with --data, and not both")
+    path = data or table
+    check_output(output, source, data=path)
+    params, consts, columns = given["params"], given["consts"], given["columns"]
+    how = {"data": _data(path, given), "seed": given["seed"], "latents": given["latents"]}
+    if not _is_saved_fit(source, bool(params)):
+        draw = functools.partial(emdsl.load(source, **consts).sample, params, columns=columns, levels=given["levels"])
+    elif params or consts or columns or given["levels"]:
+        raise UsageError("--param, --set, --columns and --levels go with a model; a saved fit has its own")
+    else:
+        draw = functools.partial(emdsl.load_fit(source).sample)
+    with catch_warnings(record=True) as caught:
+        rows = draw(given["count"], **how)
+    for warning in caught:
+        _warn(str(warning.message))
+    emit_rows([Part(rows)], output)
+
+
+def _is_saved_fit(source: str, has_params: bool) -> bool:
+    """No model begins with a brace. A pipe can be read only once, so the options have to tell."""
+    path = Path(source)
+    if path.suffix.lower() == ".json":
+        return True
+    if path.is_file():
+        return read_text(path).lstrip().startswith("{")
+    return path.exists() and not path.is_dir() and not has_params
+
+
+@main.command()
+@click.argument("saved", metavar="FIT.json")
+@click.argument("data")
+@options.output("the page", required=True)
+@click.option(
+    "--shape", metavar="8x8", callback=options.shape, help="Show each class's means as an image of this shape."
+)
+@options.together(options.truth, options.reading)
+def report(
+    saved: str, data: str, output: str, shape: tuple[int, int] | None, truth: dict[str, str], **given: Any
+) -> None:
+    """One HTML page: estimates, plots, derivation."""
+    check_output(output, saved, data=data)
+    emdsl.load_fit(saved).report(output, _data(data, given), shape=shape, truth=truth)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("data")
+@options.output("the page", required=True)
+@options.together(options.consts, options.binding, options.init("at iteration 0 (default: far from the maximum)"))
+@options.together(options.truth, options.seed, options.max_iter(1000), options.reading)
+def steps(model: str, data: str, output: str, consts: dict[str, str], **given: Any) -> None:
+    """One HTML page that steps through plain EM."""
+    check_output(output, model, data=data)
+    source = _data(data, given)
+    page = emdsl.load(model, **consts).steps(source, **given)
+    page.save(output)
+    for warning in page._warnings:
+        _warn(warning)
+
+
+@main.command()
+@click.argument("name", required=False)
+def models(name: str | None) -> None:
+    """List the bundled models, or print one."""
+    bundled = bundled_models()
+    if name is None:
+        emit("\n".join(_listed(subject, own, max(map(len, bundled)) + 4) for subject, own in subjects().items()))
+    elif (stem := name.removesuffix(".em")) in bundled:
+        emit(read_text(bundled[stem]))
+    else:
+        raise Error(
+            f"there is no bundled model {quote(name)}. {did_you_mean(stem, bundled) or '`emdsl models` lists them.'}"
+        )
+
+
+def _listed(subject: str, paths: list[Path], indent: int) -> str:
+    lines = [subject]
+    for path in paths:
+        purpose = opening_comment(read_text(path))[0].split(". ")[0].rstrip(".")
+        lead = f"  {path.stem}".ljust(indent)
+        lines.append(textwrap.fill(purpose, 100, initial_indent=lead, subsequent_indent=" " * indent))
+    return "\n".join(lines) + "\n"

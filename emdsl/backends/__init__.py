@@ -1,1 +1,0 @@
-"""Each back end turns a tensor program into something that runs."""

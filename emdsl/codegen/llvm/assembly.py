@@ -1,0 +1,69 @@
+"""The steps of a function, joined by a few lines of Python."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from emdsl.algebra.measures import Formulas
+from emdsl.codegen.llvm.kernel import Kernel
+from emdsl.codegen.llvm.operations import InPython
+from emdsl.codegen.llvm.partition import Loop, Sizes
+from emdsl.codegen.numpy import library
+from emdsl.codegen.numpy.expressions import Labelled, expression
+from emdsl.codegen.numpy.text import Code, dict_of, listed, string
+from emdsl.codegen.tensor import operations as op
+from emdsl.codegen.tensor.builder import BY_BLOCK
+from emdsl.codegen.tensor.program import Results, Tensor
+from emdsl.language.model.ir import Model
+from emdsl.numerics.intervals import Measure
+from emdsl.rows.blocks import Arrays, Block, Totals
+
+# From the E-step's parameters, the sizes, and for Newton's method its own parameters and directions.
+Prepare = Callable[[Arrays, Mapping, Arrays | None, Arrays | None], Callable[[Block], Totals]]
+
+
+def assembled(
+    steps: list[Tensor | Loop], results: Results, sizes: Sizes, model: Model, measures: Mapping[Formulas, Measure]
+) -> Prepare:
+    """What is the same for every block is worked out before the first."""
+    names, by_block = dict[Tensor, str](), set[Tensor]()
+    once, each, calls = list[str](), list[str](), list[Callable[..., Any]]()
+    for step in steps:
+        made = step.outputs if isinstance(step, Loop) else (step,)
+        names |= {tensor: f"v{len(names) + at}" for at, tensor in enumerate(made)}
+        targets, given = listed(map(names.__getitem__, made)), listed(map(names.__getitem__, step.inputs))
+        if isinstance(step, Loop):
+            line = f"[{targets}] = calls[{len(calls)}]({given})"
+            calls.append(Kernel(step, sizes))
+        elif isinstance(step.operation, InPython):
+            line = f"{targets} = calls[{len(calls)}]({given})"
+            calls.append(step.operation)
+        else:
+            line = f"{targets} = {_in_numpy(step, names, measures)}"
+        if isinstance(step, Loop) or _is_read_by_block(step) or by_block.intersection(step.inputs):
+            by_block.update(made)
+        (each if made[0] in by_block else once).append(line)
+    each.append(f"return {dict_of({name: names[tensor] for name, tensor in results.items()})}")
+    body = [*once, "def block(rows):", *(f"    {line}" for line in each), "return block"]
+    namespace: dict[str, Any] = {name: own for module in library.RUNTIME for name, own in vars(module).items()}
+    # A const may be a size, which NumPy wants as an int.
+    consts = {
+        array.name: own if own.ndim or own % 1 or abs(own) > 1e9 else int(own) for array, own in model.consts.items()
+    }
+    namespace |= {"calls": calls, "consts": consts, "measures": list(measures.values())}
+    # Users' text stands in it only as string literals.
+    exec("\n    ".join(["def prepare(posterior, sizes, params, along):", *body]), namespace)
+    return namespace["prepare"]
+
+
+def _is_read_by_block(tensor: Tensor) -> bool:
+    return isinstance(tensor.operation, op.Read) and tensor.operation.source in BY_BLOCK
+
+
+def _in_numpy(tensor: Tensor, names: Mapping[Tensor, str], laws: Iterable[Formulas]) -> str:
+    if isinstance(tensor.operation, op.Read) and tensor.operation.source is op.Source.CONST:
+        return f"consts[{string(tensor.operation.name)}]"
+    operands = [
+        Labelled(expression(own, [], {}) if isinstance(own.operation, op.Number) else Code(names[own]), labels)
+        for own, labels in tensor.operands
+    ]
+    return expression(tensor, operands, {law: f"measures[{at}]" for at, law in enumerate(laws)}).text

@@ -1,0 +1,118 @@
+"""The NumPy module, with its functions of a block replaced by loops in machine code and a little NumPy between them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.indices import arrays
+from emdsl.algebra.symbols import size_symbol
+from emdsl.codegen.llvm.assembly import Prepare, assembled
+from emdsl.codegen.llvm.chains import LOGS, SCALED, Ring
+from emdsl.codegen.llvm.partition import Partition, Sizes
+from emdsl.codegen.llvm.rewriting import Rewriter, Unsafe
+from emdsl.codegen.numpy.module import laws, on_rows
+from emdsl.codegen.tensor.program import Function, Program
+from emdsl.codegen.tensor.schedule import needed
+from emdsl.derive.updates import DIRECTIONS
+from emdsl.language.model.ir import Model
+from emdsl.rows.blocks import Arrays, Block, Totals
+
+VALUE, SLOPE, CURVATURE = range(3)  # the stages of an objective. Other functions of the posteriors have only the first
+STATISTICS = 1  # the E-step's last
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """Stands for the posteriors of all its blocks. Each function works out those that it needs, in its own loop."""
+
+    params: Arrays
+    sizes: Mapping
+    ready: dict[tuple, tuple] = field(default_factory=dict)  # what is the same for all blocks
+
+
+class Fused:
+    """It has the functions of `printed`, and leaves to that those that do not run over the rows."""
+
+    def __init__(
+        self,
+        printed: ModuleType,
+        program: Program,
+        model: Model,
+    ) -> None:
+        self.printed, self.program, self.model = printed, program, model
+        self.m_step, self.score, self.log_prior = printed.m_step, printed.score, printed.log_prior
+        self.priors, self.ascent = getattr(printed, "priors", None), getattr(printed, "ascent", None)
+        self.prepared: dict[tuple, Prepare] = {}
+        self.measures = {law: getattr(printed, name) for law, name in laws(program, model).items()}
+        for name, function in on_rows(program, model).items():
+            setattr(self, name, partial(self._of_block, name, function))
+
+    def e_step(self, params: Arrays, sizes: Mapping) -> Callable[..., Any]:
+        own, plain = _Pass(params, sizes), cache(partial(self.printed.e_step, params, sizes))
+
+        def block(rows: Block, summarise: bool = True) -> Any:
+            if rows.assigned:  # only a start has these, once, on a sample
+                return plain()(rows, summarise)
+            return self._run(self.program.e_step, STATISTICS, rows, own) if summarise else own
+
+        return block
+
+    def latents(self, rows: Block, posterior: Any, sizes: Mapping) -> Arrays:
+        return self._of_block("latents", self.program.latents, rows, posterior, sizes)
+
+    def memberships(self, rows: Block, posterior: Any, sizes: Mapping) -> Totals:
+        return self._of_block("memberships", self.program.memberships, rows, posterior, sizes)
+
+    def integrands(self, rows: Block, posterior: Any, sizes: Mapping) -> Arrays:
+        return self._of_block("integrands", self.program.integrands, rows, posterior, sizes)
+
+    def _of_block(
+        self, name: str, function: Function, rows: Block, posterior: Any, sizes: Mapping, *newton: Any
+    ) -> Totals:
+        """An objective also takes its own parameters, its directions, and whether its curvature is wanted."""
+        if not isinstance(posterior, _Pass):
+            return getattr(self.printed, name)(rows, posterior, sizes, *newton)
+        params, along, curved = newton or (None, None, False)
+        stage = VALUE if along is None else CURVATURE if curved else SLOPE
+        return self._run(function, stage, rows, posterior, params, along)
+
+    def _run(
+        self, function: Function, stage: int, rows: Block, own: _Pass, params: Any = None, along: Any = None
+    ) -> Totals:
+        def on_block(ring: Ring) -> Callable[[Block], Totals]:
+            if (key := (id(function), stage, ring, id(params), id(along))) not in own.ready:
+                directions = next(iter(along.values())).shape[-1] if along else 0
+                prepare = self._prepared(function, stage, ring, own.sizes, directions)
+                own.ready[key] = prepare(own.params, own.sizes, params, along), params, along  # so their ids hold
+            return own.ready[key][0]
+
+        try:
+            return on_block(SCALED)(rows)
+        except Unsafe:
+            return on_block(LOGS)(rows)
+
+    def _prepared(self, function: Function, stage: int, ring: Ring, sizes: Mapping, directions: int) -> Prepare:
+        nodes = {size_symbol(name).array: np.array(count) for name, count in sizes.items() if name.startswith("#nodes")}
+        counts = (*(sizes[size.name] for size in self.model.free_sizes), *map(int, nodes.values()))
+        key = (id(function), stage, ring, directions, *counts)
+        if key not in self.prepared:
+            e_step, values = (
+                self.program.e_step,
+                self.model.known(sizes) | nodes | {DIRECTIONS.array: np.array(directions)},
+            )
+            every = {size for tensor in (*e_step.tensors, *function.tensors) for size in tensor.shape}
+            known = {size: int(evaluate(size, values)) for size in every if set(arrays(size)) <= values.keys()}
+            own = Sizes(known=known, units=[unit.size for unit in self.model.units])
+            rewriter = Rewriter(e_step, self.model, own, ring)
+            if function is not e_step:
+                rewriter.add(function)
+            results = {name: rewriter.new[tensor] for name, tensor in function.stages[stage].items()}
+            live = needed(results.values())
+            steps = Partition(results.values(), filter(live.__contains__, rewriter.tensors), own).steps
+            self.prepared.setdefault(key, assembled(steps, results, own, self.model, self.measures))
+        return self.prepared[key]

@@ -1,0 +1,44 @@
+"""The numerical integrals of a module, as the runtime wants them described."""
+
+from collections.abc import Iterator
+
+from sympy import Add, Expr, Mul
+
+from emdsl.algebra.symbols import ROW, Index
+from emdsl.codegen.numpy.text import dict_of, number, string, tuple_of
+from emdsl.derive.derivation import Derivation
+from emdsl.language.model.ir import Model
+
+
+def printed(derivation: Derivation) -> Iterator[str]:
+    model = derivation.model
+
+    def length(index: Index) -> str:
+        if index.kind != "group":
+            return "len(rows)" if index == ROW else _size(model, index.size)
+        return f"len(rows.per({string(index.of)}).starts)" if model.has_inner_groups else "len(rows.starts)"
+
+    if laplace := derivation.posterior.laplace:
+        yield "MODES = {"
+        for mode in laplace.modes.values():
+            yield f"    {string(mode.array.name)}: lambda rows, sizes: {tuple_of(*map(length, mode.indices))},"
+        yield "}"
+    if not derivation.nodes:
+        return
+    yield "INTEGRALS = ("
+    for nodes in derivation.nodes:
+        supports = {own.array.name: tuple_of(number(own.array.low), number(own.array.high)) for own in nodes.values}
+        shapes = (tuple_of(*[length(own.axis)] if own.axis else []) for own in nodes.values)
+        yield from ("    Integral(", f"        name={string(nodes.name)},", f"        supports={dict_of(supports)},")
+        yield f"        shapes=lambda sizes: {tuple_of(*shapes)},"
+        yield f"        batch=lambda rows, sizes: {tuple_of(*map(length, nodes.batch))},"
+        yield from (f"        is_shared={nodes.is_shared},", "    ),")
+    yield ")"
+
+
+def _size(model: Model, size: Expr) -> str:
+    if (known := model.known_size(size)) is not None:
+        return str(known)
+    if isinstance(size, Add | Mul):
+        return f"({(' + ' if isinstance(size, Add) else ' * ').join(_size(model, own) for own in size.args)})"
+    return f"sizes[{string(size.array.name)}]"

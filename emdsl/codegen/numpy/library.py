@@ -1,0 +1,137 @@
+"""Copies of the runtime's definitions, for a module that must stand alone."""
+
+import ast
+import inspect
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from emdsl.codegen.runtime import laplace, newton, quadrature
+from emdsl.language.domains import DOMAINS, Domain
+from emdsl.numerics import (
+    arrays,
+    chains,
+    frames,
+    functions,
+    intervals,
+    kalman,
+    labels,
+    matrices,
+    moments,
+    rotations,
+    sparse,
+)
+from emdsl.rows import blocks
+
+# What a definition may import, by the name that it goes by.
+IMPORTS = {
+    **{module: f"import {module}" for module in ("dataclasses", "functools", "itertools", "math", "operator")},
+    **dict.fromkeys(["Callable", "Iterable", "Iterator", "Mapping", "Sequence"], "from collections.abc import"),
+    **dict.fromkeys(["suppress"], "from contextlib import"),
+    **dict.fromkeys(["dataclass"], "from dataclasses import"),
+    **dict.fromkeys(["cached_property", "partial"], "from functools import"),
+    **dict.fromkeys(["SimpleNamespace"], "from types import"),
+    **dict.fromkeys(["Any", "ClassVar", "NamedTuple"], "from typing import"),
+}
+# Each needs only earlier ones.
+RUNTIME = (
+    functions,
+    arrays,
+    labels,
+    matrices,
+    rotations,
+    moments,
+    blocks,
+    newton,
+    chains,
+    intervals,
+    frames,
+    quadrature,
+    kalman,
+    sparse,
+    laplace,
+)
+NEWTON_CALLS = ("inside", "tangents", "restricted")  # all that an M-step asks of a domain
+
+
+@dataclass(frozen=True)
+class Definition:
+    text: str
+    uses: frozenset[str]
+
+
+@cache
+def definitions() -> dict[str, Definition]:
+    domains = dict.fromkeys(inspect.getmodule(own) for own in (Domain, *map(type, DOMAINS)))
+    found, members = {}, _newton_members()
+    for module in (*domains, *RUNTIME):
+        assert module is not None
+        source = inspect.getsource(module)
+        lines = source.splitlines()
+        for node in ast.parse(source).body:
+            if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign):
+                name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
+                text = "\n".join(_lines_of(node, lines))
+                if module in domains and isinstance(node, ast.ClassDef):
+                    text = "\n".join(_with_only(members, node, lines))
+                assert name not in found, f"{name} is defined twice, and a module has one namespace"
+                found[name] = Definition(text, names_in(ast.parse(text)))
+    return found
+
+
+def _lines_of(node: ast.stmt, lines: list[str]) -> list[str]:
+    first = min(own.lineno for own in (node, *getattr(node, "decorator_list", ())))
+    return lines[first - 1 : node.end_lineno]
+
+
+def _newton_members() -> set[str]:
+    """Of the domains: what Newton's method calls, and what that reads in turn."""
+    found, waiting = set[str](), list(NEWTON_CALLS)
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            found.add(name)
+            members = (vars(own).get(name) for domain in DOMAINS for own in type(domain).__mro__)
+            for method in filter(inspect.isfunction, {getattr(member, "fget", member) for member in members}):
+                waiting += re.findall(r"\b(?:self|super\(\))\.(\w+)", inspect.getsource(method))
+    return found
+
+
+def _with_only(members: set[str], domain: ast.ClassDef, lines: list[str]) -> Iterator[str]:
+    """The class down to its docstring, and those of these members that are not abstract."""
+    head = lines[domain.decorator_list[0].lineno - 1 : domain.body[0].end_lineno]
+    yield from (line.replace("(ABC):", ":") for line in head)
+    for member in domain.body:
+        match member:
+            case ast.AnnAssign(target=ast.Name(name)) | ast.Assign(targets=[ast.Name(name)]) if name in members:
+                yield from _lines_of(member, lines)
+            case ast.FunctionDef(name) if name in members and "abstractmethod" not in names_in(member):
+                yield from ("", *_lines_of(member, lines))
+
+
+def names_in(tree: ast.AST) -> frozenset[str]:
+    """The names that the code reads and does not bind itself."""
+    nodes = list(ast.walk(tree))
+    bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    bound |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    return frozenset(node.id for node in nodes if isinstance(node, ast.Name)) - bound
+
+
+def needed_by(code: str) -> tuple[list[str], list[str]]:
+    """The import lines and the definitions that the code needs."""
+    used: set[str] = set()
+    waiting = list(names_in(ast.parse(code)))
+    while waiting:
+        if (name := waiting.pop()) not in used:
+            used.add(name)
+            waiting += definitions()[name].uses if name in definitions() else ()
+    return _imports(used), [definition.text for name, definition in definitions().items() if name in used]
+
+
+def _imports(used: Iterable[str]) -> list[str]:
+    lines: dict[str, list[str]] = {}
+    for name, line in IMPORTS.items():
+        if name in used:
+            lines.setdefault(line, []).append(name)
+    standard = [f"{line} {', '.join(names)}" if line.startswith("from") else line for line, names in lines.items()]
+    return [*standard, "", "import numpy as np", *(["from scipy import special"] if "special" in used else [])]

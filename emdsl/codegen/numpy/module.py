@@ -1,0 +1,255 @@
+"""The whole module: constants, the program's functions, a small `fit`, and the kernels that they call."""
+
+import functools
+import linecache
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from emdsl.algebra.measures import Formulas
+from emdsl.algebra.symbols import Array
+from emdsl.codegen.numpy import integrals, library, measures
+from emdsl.codegen.numpy.names import Identifiers
+from emdsl.codegen.numpy.statements import Body
+from emdsl.codegen.numpy.text import WIDTH, Code, comment, dict_of, listed, number, statement, string
+from emdsl.codegen.runtime.laplace import AtMode
+from emdsl.codegen.runtime.quadrature import RULE_LEVEL, RULE_MODES, Integrating
+from emdsl.codegen.tensor.program import Function, Objective, Program
+from emdsl.derive.derivation import Derivation, slots
+from emdsl.errors import printable
+from emdsl.language.model.ir import Model
+
+OWN_NAMES = (
+    "np special params stats sizes rows along curved posterior sweep block summarise "
+    "e_step m_step log_prior score latents memberships integrands priors ascent fit INTEGRALS MODES"
+)
+BETWEEN = "    {} lies between {} and {},\n    and may be given as any value there. An open end is that of its support."
+PURPOSES = {
+    "e_step": "Returns the E-step for one block of rows. Its statistics add up over blocks.",
+    "m_step": "The parameters that maximise Q. `sweep` sums a function over the rows, where statistics do not suffice.",
+    "log_prior": "The log-density of the priors.",
+    "score": "The gradient of Q. At the parameters of the E-step it is that of the log-likelihood, plus priors.",
+    "latents": "For one block: each class's posterior, each other latent's posterior mean, and the log-likelihood.",
+    "memberships": "For one block, sums of each class's posterior: alone, times another's, and as an entropy.",
+    "integrands": "For one block, the log of the joint density at each node, times the node's weight.",
+    "priors": "The same for the latents' own density.",
+    "ascent": "The log joint at the latents' values among the sizes, its slopes there, and a step of Newton's method.",
+    "terms": "The terms of Q for Newton's method, with their derivatives along the directions given.",
+    "terms_on_rows": "For one block, the terms of Q for Newton's method, with their derivatives along the directions.",
+}
+
+
+def source(program: Program, derivation: Derivation) -> str:
+    model = derivation.model
+    printer = _Printer(program, model)
+    own = [*printer.laws(), *filter(None, ["\n".join(integrals.printed(derivation))])]
+    code = "\n\n\n".join("\n".join(lines) for lines in (*printer.functions(), [_fit(derivation)]))
+    imports, kernels = library.needed_by("\n".join([code, *own]))
+    users = printer.identifiers().users
+    head = [
+        '"""EM for the model below, derived by emdsl. Call `fit`. Arrays hold the rows along their last axis."""',
+        "\n".join(comment("\n".join(printable(line.expandtabs(4)) for line in model.text.strip().splitlines()))),
+        "\n".join(imports),
+        "\n".join(f"{users[array.name]} = {constant(value)}" for array, value in model.consts.items()),
+    ]
+    parts = ["\n\n".join(filter(None, head)), code, "# What follows is the same for every model.", *kernels]
+    parts += ["# What this model integrates.", *own] if own else []
+    return "\n\n\n".join(parts) + "\n"
+
+
+@functools.lru_cache(maxsize=64)
+def load(source: str) -> ModuleType:
+    """The source is the emitter's own; users' text reaches it only as identifiers, literals and comments."""
+    module, path = ModuleType("emitted"), f"<emdsl {hash(source):x}>"
+    linecache.cache[path] = (len(source), None, source.splitlines(True), path)
+    exec(compile(source, path, "exec"), module.__dict__)
+    return module
+
+
+def runnable(source: str, module: Any = None) -> Any:
+    """The module, or another with its functions, behind what places its nodes or finds its modes."""
+    printed = load(source)
+    if hasattr(printed, "MODES"):
+        return AtMode(module or printed, printed.MODES)
+    return Integrating(module or printed, printed.INTEGRALS) if hasattr(printed, "INTEGRALS") else module or printed
+
+
+def on_rows(program: Program, model: Model) -> dict[str, Function]:
+    """The objectives that need the rows, by the names of the module's functions of a block."""
+    return {f"{name}_rows": own.on_rows for own, name in _Printer(program, model).names.items() if own.on_rows}
+
+
+def laws(program: Program, model: Model) -> dict[Formulas, str]:
+    """Those whose probabilities of intervals it needs, with the names of their measures in the module."""
+    printer = _Printer(program, model)
+    return {law: printer.routines[law] for law in printer.measures}
+
+
+class _Printer:
+    def __init__(self, program: Program, model: Model) -> None:
+        self.program, self.users = program, model.names
+        self.reserved = [*OWN_NAMES.split(), *library.IMPORTS, *library.definitions()]
+        self.names: dict[Objective, str] = {}
+        for objective in program.objectives:
+            self.names[objective] = name = self.identifiers().fresh("q_" + "_".join(objective.unknowns[:3]))
+            self.reserved += [name, f"{name}_rows", f"{name}_rest"]
+        objectives = (own for objective in program.objectives for own in (objective.settled, objective.on_rows) if own)
+        self.measures = measures.needed(
+            [
+                program.e_step,
+                program.m_step,
+                program.log_prior,
+                program.score,
+                program.priors,
+                program.ascent,
+                *objectives,
+            ]
+        )
+        self.routines: dict[object, str] = {}
+        for law in self.measures:
+            self.routines[law] = self.identifiers().fresh(f"{law.name}_law")
+            self.reserved.append(self.routines[law])
+        self.routines |= {
+            objective.unknowns: f"partial({name}, stats, sizes{', sweep' if objective.on_rows else ''})"
+            for objective, name in self.names.items()
+        }
+
+    def identifiers(self) -> Identifiers:
+        return Identifiers(self.reserved, self.users)
+
+    def functions(self) -> Iterator[list[str]]:
+        program = self.program
+        yield self._e_step(program.e_step)
+        yield self._plain("m_step", "params, stats, sizes, sweep", program.m_step)
+        for objective, name in self.names.items():
+            yield from self._objective(objective, name)
+        yield self._plain("log_prior", "params, sizes", program.log_prior)
+        yield self._plain("score", "params, stats, sizes, sweep", program.score)
+        yield self._plain("latents", "rows, posterior, sizes", program.latents)
+        if program.memberships.stages[0]:
+            yield self._plain("memberships", "rows, posterior, sizes", program.memberships)
+        if program.integrands.stages[0]:
+            yield self._plain("integrands", "rows, posterior, sizes", program.integrands)
+            yield self._plain("priors", "rows, params, sizes", program.priors)
+        if program.ascent.stages[0]:
+            yield self._plain("ascent", "rows, params, sizes", program.ascent)
+
+    def laws(self) -> Iterator[str]:
+        for law, wanted in self.measures.items():
+            yield "\n".join(measures.printed(self.routines[law], law, wanted, Identifiers(self.reserved)))
+
+    def _plain(self, name: str, arguments: str, function: Function) -> list[str]:
+        body, (results,) = Body(function, self.identifiers(), self.routines), function.stages
+        returned = results[name] if function is self.program.log_prior else results
+        return [*_head(name, arguments, name), *body.stage(0, 1), *body.returning(returned, 1)]
+
+    def _e_step(self, function: Function) -> list[str]:
+        body, (posteriors, stats) = Body(function, self.identifiers(), self.routines, hoist=True), function.stages
+        return [
+            *_head("e_step", "params, sizes", "e_step"),
+            *body.once(1),
+            "",
+            "    def block(rows, summarise=True):",
+            *body.stage(0, 2),
+            "        if not summarise:",
+            *body.returning(posteriors, 3),
+            *body.stage(1, 2),
+            *body.returning(stats, 2),
+            "",
+            "    return block",
+        ]
+
+    def _objective(self, objective: Objective, name: str) -> Iterator[list[str]]:
+        arguments = "params, along, curved"
+        if objective.settled:
+            head = _head(f"{name}_rest" if objective.on_rows else name, f"stats, sizes, {arguments}=True", "terms")
+            yield [*head, *self._derivatives(objective.settled)]
+        if objective.on_rows:
+            head = _head(f"{name}_rows", f"rows, posterior, sizes, {arguments}", "terms_on_rows")
+            yield [*head, *self._derivatives(objective.on_rows)]
+            total = f"sweep({name}_rows, {arguments})"
+            total = f"add({total}, {name}_rest(stats, sizes, {arguments}))" if objective.settled else total
+            yield [f"def {name}(stats, sizes, sweep, {arguments}=True):", *statement("return ", Code(total), 1)]
+
+    def _derivatives(self, function: Function) -> list[str]:
+        body, lines = Body(function, self.identifiers(), self.routines), []
+        for stage, enough in enumerate(("along is None", "not curved")):
+            lines += [*body.stage(stage, 1), f"    if {enough}:", *body.returning(function.stages[stage], 2)]
+        return [*lines, *body.stage(2, 1), *body.returning(function.stages[2], 1)]
+
+
+def _head(name: str, arguments: str, purpose: str) -> list[str]:
+    return [f"def {name}({arguments}):", f'    """{PURPOSES[purpose]}"""']
+
+
+def constant(value: np.ndarray) -> str:
+    if not value.ndim:
+        return number(float(value)).text
+    style: Any = {"all": lambda entry: number(entry).text}
+    text = np.array2string(value, WIDTH - 30, separator=", ", prefix="    ", formatter=style, threshold=value.size)
+    return f"np.array({text}, float)" if "\n" not in text else f"np.array(\n    {text},\n    float,\n)"
+
+
+def _fit(derivation: Derivation) -> str:
+    model = derivation.model
+    names = ", ".join(string(cell.array.name) for cell in model.cells)
+    missing = f", [{', '.join(map(string, sorted(derivation.missing)))}]" if derivation.missing else ""
+    labelled = [string(variable.name) for variable in model.read if variable.levels is not None]
+    missing += f", labels=[{', '.join(labelled)}]" if labelled else ""
+    lines = [
+        "def fit(data, params, max_iter=10_000, tol=1e-8):",
+        '    """Plain EM from `params`; returns the estimates and their log-likelihood.',
+        "",
+        "    `data` maps the model's names to arrays with one row for each observation. Labels are numbered from 1.",
+        *(BETWEEN.format(v.name, *(end.name for end in v.ends)) for v in model.read if v.ends),
+        '    """',
+        "    params = {name: np.array(value, float) for name, value in params.items()}",
+        *statement("rows = ", Code(f"as_rows(data, [{names}]{missing})"), 1),
+    ]
+    lines += _grouping(model)
+    sizes = {size.name: _size(model, size) for size in model.free_sizes}
+    priors = derivation.log_prior.free_symbols
+    for param in model.params:
+        if any(getattr(ref, "array", None) == slots(param).array for ref in priors):
+            sizes[slots(param).array.name] = f"1.0 * (params[{string(param.name)}] > 0)"
+    if derivation.nodes:
+        sizes |= {RULE_LEVEL: "level", RULE_MODES: "modes"}
+    lines += statement("sizes = ", Code(dict_of(sizes)), 1)
+    if derivation.nodes:
+        lines[0] = lines[0].replace("):", ", level=3, modes=1):")
+        lines.insert(
+            4, "    A higher `level` has more nodes, and they are laid around up to so many `modes` of each posterior."
+        )
+    if derivation.supplied:
+        wrapper, table = ("Integrating", "INTEGRALS") if derivation.nodes else ("AtMode", "MODES")
+        lines.append(f"    steps = {wrapper}(SimpleNamespace(**globals()), {table})")
+        return "\n".join(
+            [*lines, "    return run_em((steps.e_step, steps.m_step, log_prior), rows, params, sizes, max_iter, tol)"]
+        )
+    return "\n".join([*lines, "    return run_em((e_step, m_step, log_prior), rows, params, sizes, max_iter, tol)"])
+
+
+def _grouping(model: Model) -> Iterator[str]:
+    if model.group_columns[1:]:
+        labels = {own.name: f"[{listed(f'data[{string(name)}]' for name in own.columns)}]" for own in model.groupings}
+        holders = {name: f"[{listed(map(string, own))}]" for name, own in model.nesting}
+        yield from statement("labels = ", Code(dict_of(labels)), 1)
+        yield from statement("holders = ", Code(dict_of(holders)), 1)
+        yield f"    rows = as_grouped(rows, labels, holders, is_nested={not model.is_crossed})"
+    elif model.ties_rows:
+        column = f"np.asarray(data[{string(model.group)}])" if model.group else "rows.weight"
+        yield f"    rows = in_groups(rows, {column})"
+
+
+def _size(model: Model, size: Array) -> str:
+    if known := model.known_size(size[()]):
+        return str(known)
+    same = {size[()]}.union(*({a, b} for a, b, _ in model.equal_sizes if size[()] in (a, b)))
+    ways = [
+        f"params[{string(p.name)}].shape[{i}]" for p in model.params for i, own in enumerate(p.shape) if own in same
+    ]
+    ways += [f"len(rows[{string(v.name)}])" for v in model.read if v.axis and v.axis.size in same]
+    ways += [f"int(np.nanmax(rows[{string(v.name)}]))" for v in model.read if v.levels in same]
+    return ways[0]

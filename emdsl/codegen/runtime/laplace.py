@@ -1,0 +1,49 @@
+"""The joint mode of crossed latents, at which Laplace's approximation is taken."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from emdsl.codegen.runtime.quadrature import Supplying
+from emdsl.rows.blocks import Arrays, Block
+
+MOST_ASCENTS = 100
+MOST_HALVINGS = 40
+AT_THE_TOP = 1e-11  # the rise that a step promises. It is still taken, and the next would promise the square of that
+
+
+class AtMode(Supplying):
+    """`shapes` gives that of each array of latents."""
+
+    def __init__(self, module: Any, shapes: Mapping[str, Callable[[Block, Mapping], tuple[int, ...]]]) -> None:
+        super().__init__(module)
+        self.shapes = shapes
+
+    def placed(self, params: Arrays, sizes: Mapping, rows: Block) -> dict:
+        """The search begins from the last mode if that serves, and else from zero. With no mode, all is NaN."""
+        shapes = {name: shape(rows, sizes) for name, shape in self.shapes.items()}
+        key = ("mode", *shapes.items())
+        with np.errstate(all="ignore"):
+            mode = rows.memory.get(key) and self.climbed(params, sizes, rows, rows.memory[key])
+            mode = mode or self.climbed(params, sizes, rows, {name: np.zeros(own) for name, own in shapes.items()})
+        if mode:
+            rows.memory[key] = mode
+        return {**sizes, **(mode or {name: np.full(own, np.nan) for name, own in shapes.items()})}
+
+    def climbed(self, params: Arrays, sizes: Mapping, rows: Block, mode: Arrays) -> Arrays | None:
+        """By Newton's method, with a step halved until it does not fall."""
+        here = self.module.ascent(rows, params, {**sizes, **mode})
+        for _ in range(MOST_ASCENTS):
+            rise = sum((here[name] * here[f"slope {name}"]).sum() for name in mode)
+            if rise < AT_THE_TOP:
+                return {name: value + here[name] for name, value in mode.items()}
+            for length in 0.5 ** np.arange(MOST_HALVINGS if np.isfinite(rise) else 0):
+                tried = {name: value + length * here[name] for name, value in mode.items()}
+                there = self.module.ascent(rows, params, {**sizes, **tried})
+                if there["height"] > here["height"] - 1e-13 * abs(here["height"]):
+                    mode, here = tried, there
+                    break
+            else:
+                break
+        return None

@@ -1,0 +1,244 @@
+"""Integrals over latents whose posterior has no formula, as sums over nodes.
+
+To a module a node is one more class, and it finds the nodes and their weights among its `sizes`. `Integrating` stands
+before the module, and puts them there for each block.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from emdsl.numerics.frames import Frame, LogAt, adapted, peaks_of, unit_frame
+from emdsl.rows.blocks import Arrays, Block, Totals
+
+RULE_LEVEL = "#level"  # among the sizes: which rule, counted from 1
+RULE_MODES = "#modes"  # and around how many modes it is laid
+# Nodes along each axis at each level, by the number of dimensions. Gauss and Hermite's come first, and suit a posterior
+# that is nearly normal. Evenly spaced ones, stretched in the tails, need more nodes but suit any.
+LADDERS = {
+    1: (9, 13, 19, 27, 41, 81, 161, 321, 641),
+    2: (7, 9, 13, 19, 27, 41, 61, 101),
+    3: (5, 7, 9, 13, 17, 23, 31),
+    4: (5, 7, 9, 11, 13),
+}
+SHARED_LADDER = (31, 45, 61, 91, 141, 221, 351, 701)
+MOST_HERMITE = 31
+NOTHING = 500  # the fall in its log at which a density no longer counts
+FAR_OUT = 12  # deviations, beyond which a density may have no value. Nodes that add nothing there are taken back
+
+
+@functools.cache
+def standard_rule(dimensions: int, count: int, is_shared: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Points [node, dimension] and the logs of their weights, for a function about as wide as a standard normal."""
+    if is_hermite := count <= MOST_HERMITE and not is_shared:
+        line, weights = np.polynomial.hermite_e.hermegauss(count)
+        logs = np.log(weights) + line**2 / 2
+    else:  # nodes that all rows share have to resolve the narrowest posterior anywhere in the prior
+        reach, bend = (0.9, 6) if is_shared else (1.75, 3)
+        even = np.linspace(-1, 1, count) * reach * math.sqrt(count)
+        line, logs = bend * np.sinh(even / bend), np.log((even[1] - even[0]) * np.cosh(even / bend))
+    picks = np.indices([count] * dimensions).reshape(dimensions, -1).T
+    if is_hermite:  # the corners of the grid add nothing
+        picks = picks[(line[picks] ** 2).sum(1) <= 1.5 * line[-1] ** 2 + 12]
+    return line[picks], logs[picks].sum(1)
+
+
+def onto_support(points: np.ndarray, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+    """Values for points on the whole line, and the log of how much those are stretched."""
+    if math.isinf(low) and math.isinf(high):
+        return points, np.zeros(1)
+    if math.isinf(low) or math.isinf(high):
+        distance = np.exp(points.clip(-700, 700))
+        return high - distance if math.isinf(low) else low + distance, np.where(np.abs(points) < 700, points, -np.inf)
+    values = (low + (high - low) * special.expit(points)).clip(np.nextafter(low, high), np.nextafter(high, low))
+    return values, math.log(high - low) + special.log_expit(points) + special.log_expit(-points)
+
+
+class Placing(NamedTuple):
+    """What a block remembers of its frames."""
+
+    params: list[np.ndarray]
+    prior: Frame
+    frame: Frame
+    peaks: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Integral:
+    """Over some latents together, each with the ends of its support. There is one for each entry of a batch."""
+
+    name: str
+    supports: Mapping[str, tuple[float, float]]
+    shapes: Callable[[Mapping], tuple[tuple[int, ...], ...]]  # of the latents, from the sizes
+    batch: Callable[[Block, Mapping], tuple[int, ...]]
+    is_shared: bool  # by all rows, so that sums over those can be taken first
+
+    def dimensions(self, sizes: Mapping) -> int:
+        return sum(map(math.prod, self.shapes(sizes)))
+
+    def ladder(self, sizes: Mapping) -> tuple[int, ...]:
+        return SHARED_LADDER if self.is_shared else LADDERS[self.dimensions(sizes)]
+
+    def rule(self, sizes: Mapping) -> tuple[np.ndarray, np.ndarray]:
+        return standard_rule(self.dimensions(sizes), self.ladder(sizes)[: sizes[RULE_LEVEL]][-1], self.is_shared)
+
+    def count(self, sizes: Mapping) -> int:
+        return len(self.rule(sizes)[0]) * (1 if self.is_shared else sizes[RULE_MODES])
+
+    def given(self, sizes: Mapping, batch: tuple[int, ...], points: np.ndarray, log_weights: np.ndarray) -> dict:
+        """The sizes, with these points [node, dimension, problem] as the nodes."""
+        found, shapes = {**sizes, f"#nodes {self.name}": len(points)}, self.shapes(sizes)
+        parts = np.split(points, np.cumsum(list(map(math.prod, shapes)))[:-1], 1)
+        for (name, support), shape, part in zip(self.supports.items(), shapes, parts):
+            values, log_stretch = onto_support(part, *support)
+            found[f"#at {name}"] = values.reshape(len(points), *shape, *batch)
+            log_weights = log_weights + (log_stretch.sum(1) if log_stretch.ndim > 1 else 0)
+        log_weights = np.broadcast_to(log_weights, (len(points), math.prod(batch)))
+        return found | {f"#log weights {self.name}": np.ascontiguousarray(log_weights).reshape(-1, *batch)}
+
+
+def around_modes(frame: Frame, points: np.ndarray, log_weights: np.ndarray, modes: int) -> tuple[np.ndarray, ...]:
+    """A rule for each mode, whose frames follow each other. At each node, the nearer modes take the greater share."""
+    frames = [Frame(*own) for own in zip(np.split(frame.centre, modes, -1), np.split(frame.root, modes, -1))]
+    nodes = np.concatenate([own.at(points) for own in frames])
+    logs = np.concatenate([log_weights[:, None] + own.log_volume for own in frames])
+    if modes > 1:
+        distances = [(own.standardised(nodes - own.centre) ** 2).sum(1) for own in frames]
+        claims = np.array([-10 * np.log1p(far / 16) - own.log_volume for far, own in zip(distances, frames)])
+        logs += np.concatenate([np.split(own, modes)[at] for at, own in enumerate(special.log_softmax(claims, 0))])
+    return nodes, logs
+
+
+class Same(NamedTuple):
+    """A statistic that is the same for every block."""
+
+    value: Any
+
+    def __add__(self, other: Any) -> "Same":
+        return self
+
+
+class Supplying:
+    """It has the functions of `module`, and for each block adds to the sizes what `placed` finds."""
+
+    def __init__(self, module: Any) -> None:
+        self.module, self.is_shared = module, False
+
+    def placed(self, params: Arrays, sizes: Mapping, rows: Block) -> dict:
+        raise NotImplementedError
+
+    def with_counts(self, sizes: Mapping) -> dict:
+        return dict(sizes)
+
+    def e_step(self, params: Arrays, sizes: Mapping) -> Callable[..., Any]:
+        shared: dict = {}
+
+        def block(rows: Block, summarise: bool = True) -> Any:
+            given = shared or self.placed(params, sizes, rows)
+            if self.is_shared:
+                shared.update(given)
+            found = self.module.e_step(params, given)(rows, summarise)
+            return found | {"#nodes": Same(shared)} if summarise else (found, given)
+
+        return block
+
+    def m_step(self, params: Arrays, stats: Totals, sizes: Mapping, sweep: Callable) -> Arrays:
+        return self.module.m_step(params, stats, self.with_counts(sizes) | stats["#nodes"].value, self.through(sweep))
+
+    def score(self, params: Arrays, stats: Totals, sizes: Mapping, sweep: Callable) -> Arrays:
+        return self.module.score(params, stats, self.with_counts(sizes) | stats["#nodes"].value, self.through(sweep))
+
+    def log_prior(self, params: Arrays, sizes: Mapping) -> float:
+        return self.module.log_prior(params, sizes)
+
+    def __getattr__(self, name: str) -> Callable[..., Totals]:
+        """Any function of a block."""
+
+        def function(rows: Block, posterior: tuple, sizes: Mapping, *arguments: Any) -> Totals:
+            return getattr(self.module, name)(rows, *posterior, *arguments)
+
+        function.__name__ = name
+        return function
+
+    def through(self, sweep: Callable) -> Callable:
+        return lambda function, *arguments: sweep(getattr(self, function.__name__), *arguments)
+
+
+class Integrating(Supplying):
+    """The outermost integral comes first."""
+
+    def __init__(self, module: Any, integrals: tuple[Integral, ...]) -> None:
+        self.module, self.integrals, self.is_shared = module, integrals, integrals[0].is_shared
+
+    def with_counts(self, sizes: Mapping) -> dict:
+        return {**sizes, **{f"#nodes {own.name}": own.count(sizes) for own in self.integrals}}
+
+    def placed(self, params: Arrays, sizes: Mapping, rows: Block, depth: int = 0) -> dict:
+        """The sizes, with the nodes of the integrals from this depth inwards."""
+        if depth == len(self.integrals):
+            return dict(sizes)
+        integral, module = self.integrals[depth], self.module
+        batch, modes = integral.batch(rows, sizes), 1 if integral.is_shared else sizes[RULE_MODES]
+
+        def log_prior(points: np.ndarray) -> np.ndarray:
+            given = integral.given(sizes, batch, points, np.zeros(1))
+            for inner in self.integrals[depth + 1 :]:  # their nodes do not matter here
+                shape = inner.batch(rows, given)
+                given = inner.given(given, shape, np.zeros((1, inner.dimensions(sizes), math.prod(shape))), np.zeros(1))
+            return module.priors(rows, params, given)[integral.name].reshape(len(points), -1)
+
+        def log_joint(points: np.ndarray) -> np.ndarray:
+            given = self.placed(params, integral.given(sizes, batch, points, np.zeros(1)), rows, depth + 1)
+            found = module.integrands(rows, module.e_step(params, given)(rows, False), given)
+            return found[integral.name].reshape(len(points), -1)
+
+        with np.errstate(all="ignore"):
+            unit, rule = unit_frame(integral.dimensions(sizes), math.prod(batch)), integral.rule(sizes)
+            if integral.is_shared:
+                frame = adapted(log_prior, unit, unit)
+            else:  # to an inner integral, the nodes of those around it are as parameters
+                around = [sizes[f"#at {name}"] for outer in self.integrals[:depth] for name in outer.supports]
+                memory = rows.memory.setdefault((integral, batch, modes, *map(np.shape, around)), [])
+                frame = framed(log_prior, log_joint, unit, modes, [*params.values(), *around], memory)
+            points, log_weights = around_modes(frame, *rule, modes)
+            if np.abs(rule[0]).max() > FAR_OUT:
+                centre, logs = np.split(frame.centre, modes, -1)[0], log_prior(points)
+                if not integral.is_shared:  # where the prior is nothing, a likelihood that makes up for it is rounding
+                    logs = np.where(logs < log_prior(centre[None]) - NOTHING, -np.inf, log_joint(points))
+                is_lost = ~(logs > np.fmax.reduce(logs, 0) - NOTHING) & np.isfinite(logs).any(0)
+                points = np.where(is_lost[:, None], centre, points)
+                log_weights = np.where(is_lost, -np.inf, log_weights)
+        return self.placed(params, integral.given(sizes, batch, points, log_weights), rows, depth + 1)
+
+
+def framed(log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: list, memory: list[Placing]) -> Frame:
+    """Of each mode of each posterior. It begins from the last ones if the parameters are near, else from the prior."""
+    last = next((own for own in memory if all(map(is_near_to, params, own.params))), None)
+    if last and all((np.abs(now - then) <= 1e-12 * np.abs(then)).all() for now, then in zip(params, last.params)):
+        return last.frame
+    prior = last.prior if last and modes == 1 else adapted(log_prior, last.prior if last else unit, unit)
+    frame = wide = Frame(np.tile(prior.centre, modes), np.tile(prior.root, modes))
+    peaks = np.zeros(1, int)
+    if modes > 1:
+        peaks, grid = peaks_of(log_joint, prior, modes)
+        frame = Frame(wide.centre + np.einsum("ijp,pj->ip", wide.root, grid[peaks.ravel()]), wide.root / 4)
+    frame = last.frame.where((peaks == last.peaks).ravel(), frame) if last else frame
+    frame = adapted(side_by_side(log_joint, modes), frame, wide)
+    memory[:] = [Placing(list(map(np.array, params)), prior, frame, peaks)]
+    return frame
+
+
+def is_near_to(value: np.ndarray, before: np.ndarray) -> bool:
+    return bool(np.abs(value - before).max() <= np.minimum(np.abs(value).max(), np.abs(before).max()))
+
+
+def side_by_side(log_at: LogAt, modes: int) -> LogAt:
+    """With each mode as a problem of its own."""
+    if modes == 1:
+        return log_at
+    return lambda points: np.concatenate(np.split(log_at(np.concatenate(np.split(points, modes, -1))), modes), -1)

@@ -1,0 +1,276 @@
+"""Expressions of the algebra as tensors."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import sympy
+from sympy import Add, Expr, Mul, Pow, S
+
+from emdsl.algebra import nodes
+from emdsl.algebra.functions import Bracket
+from emdsl.algebra.indices import arrays, free, opened, rename, total, unnest
+from emdsl.algebra.length import in_order
+from emdsl.algebra.numbers import factors_of
+from emdsl.algebra.plates import unit_of
+from emdsl.algebra.symbols import ROW, Index, Ref, lag_of
+from emdsl.algebra.vectors import LONG_SUM, as_lists
+from emdsl.codegen.tensor import operations as op
+from emdsl.codegen.tensor.builder import Value
+from emdsl.codegen.tensor.lowering import labels
+from emdsl.codegen.tensor.lowering.scope import Scope, shape_of
+from emdsl.codegen.tensor.operations import Arithmetic
+from emdsl.codegen.tensor.products import Factor, contracted, cost
+from emdsl.codegen.tensor.program import Tensor
+from emdsl.derive.statistics import slug
+from emdsl.derive.updates import DIRECTIONS
+
+RELATIONS: dict[type, Arithmetic] = {
+    nodes.Delta: Arithmetic.EQUAL,
+    nodes.Differs: Arithmetic.DIFFER,
+    nodes.Exceeds: Arithmetic.EXCEED,
+}
+
+
+class Lowering:
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.build = scope, scope.build
+        self.known: dict[Expr, Value] = {}  # cleared whenever a parameter changes
+
+    def __call__(self, expr: Expr) -> Value:
+        if expr not in self.known:
+            self.known[expr] = self.build.hinted(self._lower(expr), _hint(expr))
+        return self.known[expr]
+
+    def at(self, expr: Expr, axes: Sequence[Index]) -> Value:
+        return self.build.at(self(expr), axes)
+
+    def map(self, function: Arithmetic | type, *arguments: Expr) -> Value:
+        return self.build.map(function, *map(self, arguments))
+
+    def _lower(self, expr: Expr) -> Value:
+        match expr:
+            case Index():
+                return self.build.apply(op.Numbers(), self.scope.size(expr.size), axes=[expr])
+            case Ref():
+                return self._entry(expr)
+            case _ if expr.is_Atom and (expr.is_Integer or not expr.is_Rational):
+                return self.build.number(float(expr) if expr.is_extended_real else float("nan"))
+            case Add():
+                return self._sum(expr)
+            case Mul() | sympy.Rational():
+                return self.product(expr)
+            case Pow():
+                return self._power(expr)
+            case nodes.Node():
+                return self._operation(expr)
+            case Bracket():
+                return self(expr.args[0])
+        return self.map(type(expr), *expr.args)
+
+    def _entry(self, ref: Ref) -> Value:
+        tensor = self.scope.array(ref.array)
+        if back := lag_of(ref):
+            return self.indexed(self.scope.at_rows(tensor, self.scope.before(back)).tensor, (*ref.indices[:-1], ROW))
+        if ref.array.role == "data" and (unit := unit_of(ref.indices)) != ROW:  # any of the group's rows will do
+            tensor = self.scope.at_rows(tensor, self.scope.starts(unit)).tensor
+        return self.indexed(tensor, ref.indices)
+
+    def indexed(self, tensor: Tensor, positions: Sequence[Expr]) -> Value:
+        """The array at these positions, which count from 1."""
+        build = self.build
+        if not all(isinstance(position, Index) or position.is_Integer for position in positions):
+            places, axes = build.lined_up([build.position(self(position - 1), first=0) for position in positions])
+            return build.apply(op.Take(), tensor, *places, axes=axes)
+        tensor = build.sliced(tensor, [None if isinstance(at, Index) else int(at) - 1 for at in positions])
+        value = Value(tensor, tuple(position for position in positions if isinstance(position, Index)))
+        return build.at(value, tuple(dict.fromkeys(value.axes))) if len(set(value.axes)) < len(value.axes) else value
+
+    def _power(self, expr: Pow) -> Value:
+        if expr.exp.is_number and expr.exp.is_negative:
+            return self.product(expr)
+        return self.map(Arithmetic.SQRT, expr.base) if expr.exp == S.Half else self.map(Arithmetic.POWER, *expr.args)
+
+    def _operation(self, expr: nodes.Node) -> Value:
+        """One of those that sympy lacks."""
+        build = self.build
+        match expr:
+            case nodes.Over():
+                return self._distance(expr) or self.product(expr.body, expr.bound)
+            case nodes.Rows():
+                return self._rows(expr.args[0], expr.args[1:])
+            case nodes.Groups(args=(body, inner, outer)):
+                return self._by_level(build.by_unit(self(body), inner), inner, [outer])
+            case nodes.Form():
+                return self._distance(expr) or self(opened(expr))
+            case nodes.LogSumExp():
+                rest = [axis for axis in self(expr.body).axes if axis not in expr.bound]
+                return build.apply(op.LogSumExp(), self.at(expr.body, (*expr.bound, *rest)), axes=rest)
+            case nodes.LogDet():
+                return self.of_matrix("log_det", expr.body, expr.bound, ())
+            case nodes.Inverse():
+                return self.of_matrix("inverse", expr.body, expr.bound, expr.args[3:])
+            case nodes.Pick():
+                return self._pick(expr.args[0], expr.args[1:])
+            case nodes.Masked():
+                return build.map(Arithmetic.MASK, self._condition(expr.args[0]), self(expr.args[1]))
+            case nodes.Require():
+                return build.map(Arithmetic.REQUIRE, self._condition(expr.args[0]))
+            case nodes.Delta(args=(Index() as i, Index() as j)) if i.size == j.size:
+                return build.apply(op.Identity(), self.scope.size(i.size), axes=(i, j))
+        return build.map(Arithmetic.INDICATOR, self._condition(expr))
+
+    def _condition(self, expr: Expr) -> Value:
+        if isinstance(expr, Mul | Pow):
+            tests = (self._condition(factor.as_base_exp()[0]) for factor in Mul.make_args(expr))
+            return reduce(partial(self.build.map, Arithmetic.BOTH), tests)
+        if type(expr) in RELATIONS:
+            return self.map(RELATIONS[type(expr)], *expr.args)
+        if isinstance(expr, nodes.Seen):
+            return self.build.hinted(self.map(Arithmetic.SEEN, *expr.args), f"seen_{slug(expr.args[0])}")
+        if isinstance(expr, nodes.Inside):
+            return self.build.hinted(self.map(Arithmetic.WITHIN, *expr.args), f"possible_{slug(expr.args[0])}")
+        return self(expr)
+
+    def _sum(self, expr: Add) -> Value:
+        """Small terms first, so that they are added once and not to every row."""
+        terms = [(term.could_extract_minus_sign(), term) for term in _with_dot_product(in_order(expr, Add))]
+        signed = [(minus, self(-term if minus else term)) for minus, term in terms]
+        signed.sort(key=lambda pair: cost(pair[1]))
+        minus, result = signed[0]
+        for negative, value in signed[1:]:
+            if minus and not negative:
+                minus, result = False, self.build.map(Arithmetic.SUBTRACT, value, result)
+            else:
+                result = self.build.map(Arithmetic.ADD if minus == negative else Arithmetic.SUBTRACT, result, value)
+        return self.build.map(Arithmetic.NEGATE, result) if minus else result
+
+    def product(self, expr: Expr, summed: Sequence[Index] = (), more: Sequence[Value] = ()) -> Value:
+        if looked_up := labels.looked_up(self, expr, summed):
+            expr, summed, entries = looked_up
+            more = [*more, entries]
+        number, rest = factors_of(expr)
+        top, bottom = (sympy.Integer(part) for part in (number.p, number.q)) if number.is_Rational else (number, S.One)
+        factors = [Factor(self(abs(top)))] if abs(top) != 1 else []
+        for factor in rest:
+            base, power = factor.as_base_exp()
+            divides = isinstance(factor, Pow) and power.is_number and power.is_negative
+            factors.append(Factor(self(base**-power), divides=True) if divides else Factor(self(factor)))
+        if bottom != 1:
+            factors.append(Factor(self(bottom), divides=True))
+        value = contracted(self.build, [*factors, *map(Factor, more)] or [Factor(self(S.One))], summed)
+        return self.build.map(Arithmetic.NEGATE, value) if top < 0 else value
+
+    def _rows(self, body: Expr, keep: Sequence[Index]) -> Value:
+        scope = self.scope
+        if counts := labels.counted(self, body, keep):
+            return counts
+        if not keep and scope.pair is not None and isinstance(body, Ref) and body.array == scope.pair.array:
+            return self.indexed(scope.of_chain("moves", shape_of(scope.pair)[:-1]), body.indices[:-1])
+        if not keep:
+            summed, body = _with_matrix_sums(body)
+            return self.product(body, [*summed, ROW], [scope.weight])
+        return self._by_level(self.product(body, (), [scope.weight]), ROW, keep)
+
+    def _by_level(self, terms: Value, unit: Index, keep: Sequence[Index]) -> Value:
+        """The sums over the units at each level."""
+        build, scope, rest = self.build, self.scope, [axis for axis in terms.axes if axis != unit]
+        terms = build.at(terms, (*rest, unit))
+        if [index.kind for index in keep] == ["group"] and len(scope.model.groupings) == 1:
+            return build.apply(op.SumByGroup(), terms, scope.starts(*keep), axes=(*rest, *keep))
+        return build.apply(op.SumByLevel(), terms, *scope.level_pairs(keep, unit), axes=(*rest, *keep))
+
+    def _pick(self, position: Expr, items: Sequence[Expr]) -> Value:
+        build = self.build
+        if not isinstance(position, Index) or position.follows_row:
+            operands, axes = build.lined_up([build.position(self(position - 1), first=0), *map(self, items)])
+            return build.apply(op.Choose(), *operands, axes=axes)
+        operands, axes = build.lined_up([self(rename(item, {position: i})) for i, item in enumerate(items, 1)])
+        return build.apply(op.Stack(), *operands, axes=(position, *axes))
+
+    def of_matrix(self, function: str, body: Expr, bound: Sequence[Index], positions: Sequence[Expr]) -> Value:
+        batch = [axis for axis in self(body).axes if axis not in bound]
+        axes = (*batch, *bound) if positions else batch
+        result = self.build.apply(op.Matrix(function), self.at(body, (*batch, *bound)), axes=axes)
+        return self.indexed(result.tensor, (*batch, *positions))
+
+    def _distance(self, expr: nodes.Binder) -> Value | None:
+        """A squared distance from columns to means that differ by class is one matrix product for all classes."""
+        d, square, is_form = expr.bound[0], _as_square(expr), isinstance(expr, nodes.Form)
+        if not square:
+            return None
+        residual, metric = square
+        columns = Add(*(term for term in Add.make_args(residual) if ROW in free(term)))
+        batch = sorted((free(residual - columns) | free(metric)) - set(expr.bound), key=str)
+        is_by_class = all(axis.kind == "class" for axis in batch) and (batch or is_form)
+        if free(columns) != {d, ROW} or not is_by_class:
+            return None
+        sign = -1 if all(term.could_extract_minus_sign() for term in Add.make_args(columns)) else 1
+        mean = self._for_classes(self(sign * (columns - residual)), batch, [d])
+        scale = self._for_classes(self._root(metric, expr.bound) if is_form else self(metric), batch, expr.bound)
+        table = self.columns(self(sign * columns), crossed=is_form)
+        distance = self.build.apply(op.Distance(), table, mean, scale, axes=(*batch, ROW), inner=expr.bound)
+        return self.build.hinted(distance, "distance")
+
+    def _root(self, metric: Expr, bound: Sequence[Index]) -> Value:
+        """W with W' W the metric."""
+        if isinstance(metric, nodes.Inverse) and set(metric.args[3:]) == set(bound):
+            return self.of_matrix("whitener", metric.body, metric.bound, bound)
+        return self.of_matrix("cholesky", metric, bound, bound[::-1])
+
+    def _for_classes(self, value: Value, batch: Sequence[Index], axes: Sequence[Index]) -> Value:
+        return self.build.at(value, (*(axis for axis in batch if axis in value.axes), *axes))
+
+    def columns(self, value: Value, *, crossed: bool) -> Value:
+        value = self.build.by_unit(value)
+        value = self.build.at(value, (*(axis for axis in value.axes if axis != ROW), ROW))
+        return self.build.apply(op.Columns(crossed), value)
+
+
+def _with_matrix_sums(body: Expr) -> tuple[tuple[Index, ...], Expr]:
+    """A sum that would give each row a curvature matrix of its own is taken together with the sum over rows."""
+    for factor in Mul.make_args(body):
+        if isinstance(factor, nodes.Over) and sum(index.size == DIRECTIONS for index in free(factor)) == 2:
+            summed, inside = unnest(factor, free(body))
+            return summed, body / factor * inside
+    return (), body
+
+
+def _with_dot_product(terms: Sequence[Expr]) -> Sequence[Expr]:
+    """The terms of a sum, with those that are a coefficient times a column as one, if they are many."""
+    columns = {term: Mul(*(f for f in Mul.make_args(term) if ROW in free(f))) for term in terms}
+    products = [term for term, column in columns.items() if free(column) == {ROW} and free(term / column)]
+    products = [term for term in products if not any(index.follows_row for index in free(term))]
+    if len(products) < LONG_SUM:
+        return terms
+    left, right, index = as_lists([term / columns[term] for term in products], [columns[term] for term in products])
+    return [*(term for term in terms if term not in products), total(left * right, index)]
+
+
+def _as_square(expr: nodes.Binder) -> tuple[Expr, Expr] | None:
+    """The residual and the metric of a quadratic form, or of a weighted sum of squares."""
+    if isinstance(expr, nodes.Form):
+        return expr.args[0], expr.args[1]
+    squares = [f for f in Mul.make_args(expr.body) if isinstance(f, Pow) and f.exp == 2 and ROW in free(f)]
+    return (squares[0].base, expr.body / squares[0]) if len(squares) == len(expr.bound) == 1 else None
+
+
+def _hint(expr: Expr) -> str:
+    """What a statistician would call the value, where that says more than how it is computed."""
+    match expr:
+        case Index():
+            return expr.name.rstrip("'")
+        case nodes.Form():
+            return "distance"
+        case nodes.Delta(args=(sympy.Integer() as at, Index()) | (Index(), sympy.Integer() as at)):
+            return f"e{at}"
+        case nodes.Rows(args=(S.One, *_)):
+            return "count"
+        case Add() if ROW in free(expr) and arrays(expr, "direction") and not arrays(expr, "param", "posterior"):
+            return "change"
+        case Add() if arrays(expr, "param", "posterior") and ROW in free(expr) and not arrays(expr, "direction"):
+            cells = [cell for term in expr.args if isinstance(cell := term.as_coeff_Mul()[1], Ref)]
+            outcomes = [cell.array.name for cell in cells if cell.array.role == "data"]
+            if outcomes:
+                return f"residual_{outcomes[0]}"
+            return "predictor" if not expr.atoms(sympy.Function, Pow) else ""
+    return ""

@@ -1,0 +1,63 @@
+"""The operations on linked normal latents. Their kernels know only matrices, so a number gets axes of length one."""
+
+from collections.abc import Sequence
+
+from sympy import S
+
+from emdsl.algebra.symbols import ROW, Index, Ref
+from emdsl.codegen.tensor import operations as op
+from emdsl.codegen.tensor.builder import Value
+from emdsl.codegen.tensor.lowering.scope import Scope
+from emdsl.codegen.tensor.program import Tensor
+from emdsl.derive.elimination.operations import Factorise, Kalman, Substitute
+
+Axes = Sequence[Index | None]
+SYSTEM = "#system"
+
+
+def _padded(scope: Scope, tensor: Tensor, ref: Ref, axes: Axes) -> Tensor:
+    full = [axis if axis is not None else Index(f"#one{at}", 1) for at, axis in enumerate(axes)]
+    return scope.build.at(Value(tensor, ref.indices), full).tensor
+
+
+def _keep(scope: Scope, ref: Ref, whole: Tensor, part: op.Field | op.Item, axes: Axes) -> None:
+    build = scope.build
+    table = build.part(whole, part, [S.One if axis is None else axis.size for axis in axes])
+    scope.arrays[ref.array] = build.named(
+        build.sliced(table, [0 if own is None else None for own in axes]), ref.array.name
+    )
+
+
+def kalman(scope: Scope, step: Kalman, inputs: Sequence[Tensor]) -> None:
+    def axes(ref: Ref) -> Axes:
+        return *step.cases, *(axis if axis in ref.indices else None for axis in (*(step.axes or (None, None)), ROW))
+
+    matrices = (_padded(scope, tensor, own.ref, axes(own.ref)) for tensor, own in zip(inputs, step.inputs))
+    found = scope.build.apply(op.Kalman(), scope.first, *matrices)
+    record = scope.build.named(found.tensor, "kalman", comment="The Kalman filter and smoother.")
+    for name, ref in step.results.items():
+        _keep(scope, ref, record, op.Field(name), axes(ref))
+
+
+def factorise(scope: Scope, step: Factorise, precisions: Sequence[Tensor]) -> None:
+    build, operands = scope.build, [scope.read(op.Source.ROWS, "memory", type=op.Type.RECORD)]
+    for link, tensor in zip(step.links, precisions):
+        if link.unit == ROW:
+            tensor = build.map(op.Arithmetic.MULTIPLY, Value(tensor, link.precision.ref.indices), scope.weight).tensor
+        operands.append(_padded(scope, tensor, link.precision.ref, (*link.axes, link.unit)))
+        operands += [scope.level(step.groupings[side], link.unit).tensor for side in link.sides]
+    found = build.apply(op.Factorise(tuple(link.sides for link in step.links)), *operands)
+    record = scope.records[SYSTEM] = build.named(found.tensor, "system", comment="The sparse factorisation.")
+    _keep(scope, step.log_det, record, op.Field("log_det"), ())
+    names = (f"{link.covariance.array.name}_blocks" for link in step.links)
+    covariances = build.named(build.part(record, op.Field("covariances"), type=op.Type.TUPLE), *names)
+    for at, link in enumerate(step.links):
+        _keep(scope, link.covariance, covariances, op.Item(at), (*link.axes, link.unit))
+
+
+def substitute(scope: Scope, step: Substitute, parts: Sequence[Tensor]) -> None:
+    axes = [(link.axes[0], link.unit) for link in step.system.links]
+    vectors = (_padded(scope, tensor, part.ref, own) for tensor, part, own in zip(parts, step.parts, axes))
+    found = scope.build.apply(op.Substitute(), scope.records[SYSTEM], *vectors).tensor
+    for at, (ref, own) in enumerate(zip(step.solutions, axes)):
+        _keep(scope, ref, found, op.Item(at), own)

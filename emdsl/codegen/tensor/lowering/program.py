@@ -1,0 +1,90 @@
+"""The whole program: a function for each part of the derivation."""
+
+from collections.abc import Callable
+from functools import partial
+
+from sympy import Expr, S
+
+from emdsl.algebra.functions import Log
+from emdsl.algebra.guards import with_bounded_logs
+from emdsl.algebra.stability import stable
+from emdsl.algebra.symbols import ROW
+from emdsl.codegen.tensor.builder import Value
+from emdsl.codegen.tensor.lowering.e_step import Describe, EStep
+from emdsl.codegen.tensor.lowering.expressions import Lowering
+from emdsl.codegen.tensor.lowering.m_step import m_step, objective, score
+from emdsl.codegen.tensor.lowering.scope import HANDED_ON, Scope
+from emdsl.codegen.tensor.operations import Arithmetic, Read, Source
+from emdsl.codegen.tensor.products import Factor, contracted
+from emdsl.codegen.tensor.program import Function, Program
+from emdsl.codegen.tensor.schedule import live
+from emdsl.derive import marginals
+from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.quadrature import Quadrature
+from emdsl.derive.updates import Newton
+
+
+def lowered(derivation: Derivation, describe: Describe) -> Program:
+    objectives = tuple(objective(derivation, own) for own in derivation.updates if isinstance(own, Newton))
+    latents, memberships = _latents(derivation), _memberships(derivation)
+    integrands = _at_nodes(derivation, lambda step: S.Zero if step.nodes.is_shared else step.bayes.log_joint.ref)
+    readers = [latents, memberships, integrands, *(own.on_rows for own in objectives if own.on_rows)]
+    reads = (tensor.operation for function in readers for tensor in live(function))
+    wanted = {read.name for read in reads if isinstance(read, Read) and read.source is Source.POSTERIOR}
+    return Program(
+        e_step=EStep(derivation, describe).function(wanted),
+        m_step=m_step(derivation, describe),
+        objectives=objectives,
+        log_prior=_log_prior(derivation),
+        score=score(derivation),
+        latents=latents,
+        memberships=memberships,
+        integrands=integrands,
+        priors=_at_nodes(derivation, lambda step: step.log_prior),
+        ascent=_ascent(derivation, describe),
+    )
+
+
+def _ascent(derivation: Derivation, describe: Describe) -> Function:
+    e_step, results = EStep(derivation, describe), {}
+    if step := derivation.posterior.laplace:
+        e_step.run_operations()
+        results["height"] = e_step.lower(with_bounded_logs(step.height)).tensor
+        for mode, slope, move in zip(step.modes.values(), step.solution.parts, step.solution.solutions):
+            results[f"slope {mode.array.name}"] = e_step.lower(slope.ref).tensor
+            results[mode.array.name] = e_step.lower(move).tensor
+    return e_step.build.function(results)
+
+
+def _log_prior(derivation: Derivation) -> Function:
+    lower = Lowering(Scope(derivation))
+    return lower.build.function({"log_prior": lower(with_bounded_logs(stable(derivation.log_prior))).tensor})
+
+
+def _latents(derivation: Derivation) -> Function:
+    lower = Lowering(scope := Scope(derivation))
+    for param in derivation.model.params:  # it is given no parameters, so the E-step hands on those that it needs
+        scope.readers[param.array] = partial(scope.read, Source.POSTERIOR, HANDED_ON + param.name, param.shape)
+    return lower.build.function({key: lower.at(own.value, own.ref.indices).tensor for key, own in derivation.marginals})
+
+
+def _at_nodes(derivation: Derivation, of: Callable[[Quadrature], Expr]) -> Function:
+    lower, steps = Lowering(Scope(derivation)), derivation.posterior.quadratures
+    tables = {step.nodes.name: lower.at(stable(of(step)), step.nodes.log_weight.indices).tensor for step in steps}
+    return lower.build.function(tables)
+
+
+def _memberships(derivation: Derivation) -> Function:
+    lower, totals = Lowering(Scope(derivation)), {}
+    build = lower.build
+    for key in map(marginals.key, derivation.joint.classes):
+        marginal = dict(derivation.marginals)[key]
+        k, *rest = axes = marginal.ref.indices
+        r, other = lower.at(marginal.value, axes), k.fresh(axes)
+        weighted = build.map(Arithmetic.MULTIPLY, r, lower.scope.weight) if ROW in axes else r
+        products = contracted(build, [Factor(weighted), Factor(Value(r.tensor, (other, *rest)))], rest)
+        minus_entropy = contracted(build, [Factor(weighted), Factor(build.map(Log, r))], axes)
+        totals[f"sizes of {key}"] = build.summed(weighted, rest).tensor
+        totals[f"products of {key}"] = build.at(products, (k, other)).tensor
+        totals[f"entropy of {key}"] = build.map(Arithmetic.NEGATE, minus_entropy).tensor
+    return build.function(totals)

@@ -1,0 +1,1 @@
+"""Rows on their way out: as columns for programs, and as files."""

@@ -1,0 +1,85 @@
+"""A prediction's rows, a batch at a time, with the input's columns as they came."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from emdsl.data import cells, signs
+from emdsl.data.encoding import Encoder
+from emdsl.data.notation import COMMA, SIGNED, Notation
+from emdsl.data.output.columns import Columns, unused_name
+from emdsl.data.table import Batch, Column, Table
+
+
+class Part(dict[str, Column]):
+    """Some rows. Columns that repeat an input have the type that they came with."""
+
+    def __init__(self, *columns: Mapping[str, Column]) -> None:
+        super().__init__(*columns)
+        self.index: Any = None  # of a pandas frame
+        self.from_text: dict[str, bool] = {}  # columns of a text file, and whether the model read them as numbers
+
+    def without(self, rows: np.ndarray) -> "Part":
+        if rows.any():
+            kept = np.flatnonzero(~rows)
+            self.update({name: column.take(kept) for name, column in self.items()})
+        return self
+
+
+def repeated(table: Table, batch: Batch, encoder: Encoder) -> Part:
+    """A batch's own columns. The output has decimal points, so a sheet's decimal commas must become points too."""
+    part, notation = Part(), table.notation
+    variables = [variable.name for variable in encoder.model.read if variable.levels is None]
+    numeric = {position for name in variables for position in encoder.positions.get(name, [])}
+    for position, own in enumerate(table.names):
+        name = unused_name(own, part)
+        column = batch.columns[position] if position in numeric else batch.as_written(position)
+        part[name] = _with_points(column, notation, position in numeric) if table.is_sheet else column
+        if table.is_sheet and not isinstance(column, np.ndarray):
+            part.from_text[name] = position in numeric and signs.signs_in(column) is None
+    part.index = table.index
+    return part
+
+
+def _with_points(column: Column, notation: Notation, is_numeric: bool) -> np.ndarray:
+    """In a column that the model does not read, 1.100 may be a code, and between commas 1,2 may be a list."""
+    values = ["" if cell is None else cell for cell in cells.values_of(column)]
+
+    def converted(text: str) -> str:
+        if is_numeric and (sign := SIGNED.match(text.strip())):
+            return sign[0] + converted(text.strip()[sign.end() :])
+        plain = COMMA.plain(text.strip()) if is_numeric or "." not in text and "," in text else None
+        return plain or text
+
+    if notation.decimal == "," and (is_numeric or "," not in notation.doubted):
+        values = [converted(cell) if isinstance(cell, str) else cell for cell in values]
+    return np.fromiter(values, object, len(values))
+
+
+def _as_array(column: Column) -> np.ndarray:
+    if isinstance(column, np.ndarray):
+        return column
+    values = cells.values_of(column)
+    if str(column.type).startswith(("int", "uint")):
+        if not column.null_count:
+            return np.array(values, str(column.type) if str(column.type) == "uint64" else int)
+        if all(value is None or abs(value) < cells.EXACT for value in values):
+            return np.array(values, float)
+    return (
+        np.array(values, float) if str(column.type) in ("float", "double") else np.fromiter(values, object, len(values))
+    )
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    are_large = any(array.dtype.kind in "iu" and np.abs(array).max(initial=0) >= cells.EXACT for array in arrays)
+    are_alike = len({array.dtype for array in arrays}) == 1
+    return np.concatenate(arrays, dtype=object if are_large and not are_alike else None)
+
+
+def as_columns(parts: Iterable[Part]) -> Columns:
+    found = list(parts)
+    columns = Columns({name: _joined([_as_array(part[name]) for part in found]) for name in found[0]})
+    index, count = found[0].index, len(next(iter(columns.values())))
+    columns.index = index if index is not None and len(index) == count else None  # a forecast has added rows
+    return columns

@@ -1,0 +1,180 @@
+"""Quasi-Newton ascent of the likelihood itself, for where EM crawls: degrees of freedom, or a variance near zero.
+
+EM's step is the gradient times a good first guess at the inverse Hessian. BFGS updates learn the correction to that
+guess (Jamshidian and Jennrich's QN2), so no scale has to be chosen for any parameter. Beside an edge and along a ridge
+EM's step all but vanishes, and there the first guess is the measured curvature.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.fit.engine.chart import Chart
+from emdsl.fit.engine.curvature import Curvature, Information
+from emdsl.fit.engine.problem import Collapse, Point, Problem
+from emdsl.rows.backend import Params
+
+MAX_STEPS = 60
+MAX_PROFILES = 8
+MAX_LOG_STEP = 2.0  # a longer one could leap over the maximum, onto a plateau with no slope to return by
+
+FirstGuess = Callable[[Point, np.ndarray], np.ndarray]  # a step from this point, which has this slope
+
+
+@dataclass(frozen=True)
+class _Place:
+    point: Point
+    position: np.ndarray
+    slope: np.ndarray
+    guess: np.ndarray
+
+
+def climb_from_em(problem: Problem, start: Point, tol: float) -> Iterator[Point]:
+    chart = Chart(problem.program.unknowns)
+
+    def em_step(point: Point, slope: np.ndarray) -> np.ndarray:
+        step = chart.position(problem.update(point)) - chart.position(point.params)
+        return np.where(np.isfinite(step), step, 0)
+
+    with suppress(np.linalg.LinAlgError, Collapse):
+        yield from _Climb(problem, chart, em_step).points(start, tol)
+
+
+def climb_by_newton(
+    problem: Problem, start: Point, typical: Params, tol: float, held: Sequence[int] = ()
+) -> Iterator[Point]:
+    with suppress(np.linalg.LinAlgError):
+        chart = Chart.about(problem.program.unknowns, start.params, typical)
+        free = chart.free(start.params)
+        free[list(held)] = False
+        if free.any():
+            information = Curvature(problem, chart, start, central=False).without_ridges(free)
+            root, point = information.newton_root(), start
+            for point in _Climb(problem, chart, lambda _, slope: root @ (slope @ root)).points(start, tol):
+                yield point
+            yield from _off_saddle(problem, chart, point, information)
+
+
+def climb_with_sample(problem: Problem, sample: Problem, start: Point, tol: float) -> Iterator[Point]:
+    """The curvature of a sample is nearly that of all rows, and costs few passes over those."""
+    chart = Chart(problem.program.unknowns)
+    with suppress(np.linalg.LinAlgError):
+        if (free := chart.free(start.params)).any():
+            information = Curvature(sample, chart, sample.at(start.params), central=False).without_ridges(free)
+            root = information.newton_root() * np.sqrt(sample.data.count / problem.data.count)
+            climb = _Climb(problem, chart, lambda _, slope: root @ (slope @ root))
+            yield from climb.points(start, tol, least_promise=tol / 2)
+
+
+def climb_profiles(problem: Problem, point: Point, tol: float) -> Iterator[Point]:
+    """Along each nonlinear number, with the parameters that have a formula fitted anew at every step.
+
+    A period on Julian dates turns the coefficients of its sine and cosine round a helix, which no line follows.
+    """
+    unknowns = problem.program.unknowns
+    chart = Chart(unknowns)
+    coordinates = np.flatnonzero(chart.marking(u for u in problem.program.nonlinear if u.is_numeric))
+    has_formulas = any(u.domain.is_real and not u.is_numeric for u in unknowns)
+    for coordinate in coordinates if has_formulas and len(coordinates) <= MAX_PROFILES else ():
+        best = _profile(problem, chart, point, int(coordinate))
+        if best.objective > point.objective + tol:
+            yield (point := best)
+
+
+def _profile(problem: Problem, chart: Chart, start: Point, coordinate: int) -> Point:
+    from scipy import optimize  # slow to import, and few fits come here
+
+    position, found = chart.position(start.params), [start]
+    unit = np.zeros_like(position)
+    unit[coordinate] = 1 if chart.is_log[coordinate] else abs(position[coordinate])
+
+    def loss(shift: float) -> float:
+        found.append(problem.settled(problem.at(chart.params(position + shift * unit)), 1))
+        return start.objective - found[-1].objective
+
+    with suppress(RuntimeError):  # no bracket
+        optimize.minimize_scalar(loss, bracket=(0, 1e-7), options={"maxiter": 12, "xtol": 1e-4})
+    return max(found, key=lambda point: point.objective)
+
+
+def _off_saddle(problem: Problem, chart: Chart, point: Point, information: Information) -> Iterator[Point]:
+    """Where there is no slope to follow, as between two equal components, the curvature may still lead upwards."""
+    axes, values = information.principal()
+    if values.min(initial=0) < -0.01:
+        axis = axes[:, 0] / max(np.sqrt(-values[0]), np.abs(axes[chart.is_log, 0]).max(initial=0))
+        steps = (length * axis for length in (1, -1, 0.2, -0.2))
+        tried = (problem.at(chart.params(chart.position(point.params) + step)) for step in steps)
+        yield from itertools.islice((other for other in tried if other.objective > point.objective + 1e-3), 1)
+
+
+class _Climb:
+    def __init__(self, problem: Problem, chart: Chart, first_guess: FirstGuess) -> None:
+        self.problem, self.chart, self.first_guess = problem, chart, first_guess
+        self.updates: list[tuple[np.ndarray, np.ndarray, float]] = []
+
+    def points(self, start: Point, tol: float, least_promise: float = -np.inf) -> Iterator[Point]:
+        """Ever better points, until two steps gain less than `tol`, one promises too little, or none finds any gain."""
+        here, quiet = self._place(start, self.chart.position(start.params)), 0
+        for _ in range(MAX_STEPS):
+            direction = here.guess + self._correction(here.slope)
+            on_plateau = self.chart.is_log & (np.abs(here.slope) < 1e-3 * tol)
+            direction = np.where(on_plateau, np.clip(direction, -0.5, 0.5), direction)
+            promise = here.slope @ direction / 2
+            if 0 < promise < least_promise:
+                return
+            found = self._line_search(here, direction) if promise > 0 else None
+            if not found:
+                if not self.updates:
+                    return
+                self.updates.clear()
+                continue
+            new, step = found
+            gain = new.point.objective - here.point.objective
+            if self._is_rounding(new.point, step, gain):
+                return
+            self._learn(here, new, step)
+            here, quiet = new, quiet + 1 if gain < tol / 2 else 0
+            yield here.point
+            if quiet == 2:
+                return
+
+    def _place(self, point: Point, position: np.ndarray) -> _Place:
+        slope = self.chart.slope(point.params, self.problem.score(point), position)
+        slope = np.where(np.isfinite(slope), slope, 0)
+        return _Place(point, position, slope, self.first_guess(point, slope))
+
+    def _correction(self, vector: np.ndarray) -> np.ndarray:
+        parts = (s * (c * (s @ vector) - h @ vector) - h * (s @ vector) for s, h, c in self.updates)
+        return sum(parts, np.zeros_like(vector))
+
+    def _learn(self, here: _Place, new: _Place, step: np.ndarray) -> None:
+        fall = here.slope - new.slope
+        if (curvature := step @ fall) > 0:
+            guess = (here.guess - new.guess + self._correction(fall)) / curvature
+            self.updates.append((step, guess, (1 + fall @ guess) / curvature))
+
+    def _is_rounding(self, point: Point, step: np.ndarray, gain: float) -> bool:
+        """Towards a singular matrix the gains shrink while the rounding errors grow, and those must not lead on."""
+        is_nearing_edge = gain < 1e-2 and np.abs(step[self.chart.is_log]).max(initial=0) > 0.1
+        return self.problem.program.has_continuous and is_nearing_edge and not gain > self.problem.rounding(point)
+
+    def _line_search(self, here: _Place, direction: np.ndarray) -> tuple[_Place, np.ndarray] | None:
+        rise, best, failures = here.slope @ direction, None, 0
+        longest = MAX_LOG_STEP / max(np.abs(direction[self.chart.is_log]).max(initial=0), 1e-9)
+        length = min(1, longest)
+        while failures < 5:
+            point = self.problem.at(self.chart.params(here.position + length * direction))
+            if point.objective > (best[0] if best else here).point.objective:
+                best = self._place(point, here.position + length * direction), length * direction
+                left = best[0].slope @ direction / rise
+                if not left >= 0.8 or failures or length >= longest:
+                    break
+                length = min(longest, length * min(30, 1 / max(1 - left, 1e-9)))
+            elif best or length * rise < self.problem.noise(here.point):
+                break
+            else:
+                length, failures = length / 5, failures + 1
+        return best

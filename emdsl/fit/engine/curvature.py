@@ -1,0 +1,197 @@
+"""The objective's second derivatives, by differences of its gradient.
+
+No step size suits a timestamp's coefficient and a probability alike. So each step is lengthened or shortened until the
+objective curves by a set amount over it, and steps that turn out to be nearly parallel are pulled apart and taken anew.
+"""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.fit.engine.chart import Chart, flatten, unflatten
+from emdsl.fit.engine.problem import Point, Problem
+
+PARALLEL = 1e-4  # an eigenvalue of the steps' correlations that differences cannot be trusted with
+FLAT_AXIS = 1e7  # times as long as the steps of its coordinates alone
+DEAD = 1e-9  # of the wanted drop: a coordinate that gives no more than this has no curvature
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stride:
+    drop: float  # of the slope along one step, times the step: the square of its length in standard errors
+    slack: float  # the factor by which a step may miss that
+    longest_log: float
+    parallel: float = PARALLEL
+
+
+SHORT = Stride(drop=1e-5, slack=100, longest_log=0.01)
+NOISY = Stride(drop=1e-3, slack=10, longest_log=0.05)  # for scores that pass through a latent's inverse covariance
+BY_VALUES = Stride(drop=3e-3, slack=10, longest_log=0.1, parallel=0.1)
+WIDE = Stride(drop=0.5, slack=3, longest_log=0.3, parallel=0.5)  # where there are corners, a step has to span many
+
+
+@dataclass(frozen=True)
+class Information:
+    """Minus the Hessian, along some steps."""
+
+    steps: np.ndarray  # [coordinate, step]
+    matrix: np.ndarray
+    units: np.ndarray  # for each coordinate, a step along it alone; zero if it has no curvature
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.sqrt(np.maximum(np.abs(self.matrix.diagonal()), 1e-17))
+
+    def principal(self) -> tuple[np.ndarray, np.ndarray]:
+        """Axes [coordinate, axis] that do not interact, and the curvature along each: 1, but for the correlations."""
+        values, vectors = np.linalg.eigh(self.matrix / np.outer(self.sizes, self.sizes))
+        return self.steps / self.sizes @ vectors, values
+
+    def faint(self, drop: float) -> np.ndarray:
+        """The principal axes that rest on a step over which the objective drops by less than this."""
+        vectors = np.linalg.eigh(self.matrix / np.outer(self.sizes, self.sizes))[1]
+        return (np.abs(vectors / self.sizes[:, None]) ** 2 * drop > 1).any(0)
+
+    def newton_root(self) -> np.ndarray:
+        """R such that R R' times the slope leads uphill, and to the top if the objective is quadratic."""
+        axes, values = self.principal()
+        return axes / np.sqrt(np.maximum(np.abs(values), 1e-8))
+
+
+class Curvature:
+    def __init__(self, problem: Problem, chart: Chart, point: Point, *, central: bool) -> None:
+        self.problem, self.chart, self.central = problem, chart, central
+        is_smooth = all(unknown.is_smooth for unknown in chart.unknowns) and not problem.program.at_cusps(point.params)
+        self.stride = WIDE if not is_smooth else NOISY if problem.program.has_continuous else SHORT
+        self.drop = self.stride.drop
+        self.position, self.objective = chart.position(point.params), point.objective
+        self.slope = np.nan_to_num(chart.slope(point.params, problem.score(point), self.position))
+
+    def measured(self, free: np.ndarray, guess: np.ndarray | None = None) -> Information:
+        """Along those free coordinates that have any curvature. `guess` has a length for each, or zero."""
+        steps, matrix = self._along(self._axes(free, guess))
+        is_live = np.abs(matrix.diagonal()) > DEAD * self.drop
+        steps, matrix = steps[:, is_live], matrix[np.ix_(is_live, is_live)]
+        found = Information(steps, matrix, np.abs(steps).sum(1))
+        for _ in range(3 if is_live.any() else 0):
+            axes, values = found.principal()
+            if np.abs(values).min() > self.stride.parallel:
+                break
+            steps, matrix = self._along(axes * np.sqrt(self.drop / np.maximum(np.abs(values), 1e-9)))
+            found = Information(steps, matrix, found.units)
+        return found
+
+    def without_ridges(self, free: np.ndarray) -> Information:
+        """With one coordinate held for each flat direction, along which Newton's method would wander without end."""
+        found = self.measured(free)
+        live = np.flatnonzero(found.units)
+        axes, values = found.principal()
+        shares = axes[live] / found.units[live, None] * np.sqrt(self.drop / np.maximum(np.abs(values), 1e-30))
+        ridges = shares[:, np.linalg.norm(shares, axis=0) > FLAT_AXIS]
+        if not ridges.size:
+            return found
+        free = found.units > 0
+        free[live[firmest_pivots(np.linalg.qr(ridges)[0])]] = False
+        return self.measured(free, found.units)
+
+    def lengths(self, free: np.ndarray) -> np.ndarray:
+        """Zero for a coordinate that these rows say next to nothing about."""
+        steps, matrix = self._along(self._axes(free, None))
+        return np.abs(steps) @ (matrix.diagonal() > self.drop / self.stride.slack)
+
+    def is_steady(self, axis: np.ndarray) -> bool:
+        """Whether the curvature along an axis, which should be one, is that over a long step and a short one."""
+        longest = min(np.sqrt(self.drop), self.longest(axis))
+        drops = [np.dot(*self._fall(length * axis)) / length**2 for length in (longest, longest / 3)]
+        return all(0.7 < drop < 1.4 for drop in drops)
+
+    def by_values(self, step: np.ndarray) -> float:
+        """The drop over a step, from the objective alone."""
+        ends = (self.problem.at(self.chart.params(self.position + side * step)).objective for side in (1, -1))
+        return 2 * self.objective - sum(ends)
+
+    def _axes(self, free: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
+        parts = unflatten(self.chart.unknowns, np.abs(np.where(free, self.position, 0)))
+        sizes = flatten(self.chart.unknowns, {name: part + part.mean() for name, part in parts.items()})
+        default = np.where(self.chart.is_log, self.stride.longest_log / 10, 1e-4 * sizes + 1e-12)
+        lengths = default if lengths is None else np.where(lengths > 0, lengths, default)
+        return np.diag(np.where(free, lengths, 0))[:, free]
+
+    def _fall(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The step as rounding lets it be taken, and the fall in the slope over it; NaN if it leads too far."""
+        step = np.nan_to_num((self.position + step) - self.position)
+        ahead = self._slope_at(step)
+        return step, (self._slope_at(-step) - ahead) / 2 if self.central else self.slope - ahead
+
+    def _slope_at(self, step: np.ndarray) -> np.ndarray:
+        point = self.problem.at(self.chart.params(self.position + step))
+        if not abs(point.objective - self.objective - self.slope @ step) < max(0.1, 100 * self.drop):
+            return np.full(len(step), np.nan)
+        try:
+            return np.nan_to_num(self.chart.slope(point.params, self.problem.score(point), self.position + step))
+        except np.linalg.LinAlgError:
+            return np.full(len(step), np.nan)
+
+    def _along(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not steps.size:
+            return steps, np.zeros((0, 0))
+        steps, falls = (np.array(part).T for part in zip(*map(self._fitted, steps.T)))
+        matrix = steps.T @ falls
+        return steps, (matrix + matrix.T) / 2
+
+    def longest(self, direction: np.ndarray) -> float:
+        return self.stride.longest_log / max(np.abs(direction[self.chart.is_log]).max(initial=0), 1e-300)
+
+    def _fitted(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        longest = self.longest(direction)
+        length, found = min(1.0, longest), (direction, np.zeros_like(direction))
+        slack = self.stride.slack
+        for _ in range(10):
+            step, fall = self._fall(length * direction)
+            if np.isnan(drop := abs(step @ fall)):
+                length = longest = length / 100
+                continue
+            found = (step, fall) if step.any() else found
+            if 1 / slack < drop / self.drop < slack or drop < self.drop and length >= longest:
+                break
+            length = min(longest, length * min(1e4, np.sqrt(self.drop / (drop + 1e-300))))
+        return found
+
+
+class CurvatureByValues(Curvature):
+    """For where the gradient has lost its digits and the objective has not, as with a random slope on calendar years.
+
+    It costs two passes for each pair of coordinates.
+    """
+
+    def __init__(self, problem: Problem, chart: Chart, point: Point) -> None:
+        super().__init__(problem, chart, point, central=True)
+        self.stride = max(self.stride, BY_VALUES, key=lambda stride: stride.drop)
+        self.drop = self.stride.drop
+
+    def _fall(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        step = np.nan_to_num((self.position + step) - self.position)
+        drop = self.by_values(step)
+        return step, step * (drop if abs(drop) < 100 * self.drop else np.nan) / (step @ step + 1e-300)
+
+    def _along(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        steps, matrix = super()._along(steps)
+        own = matrix.diagonal().copy()
+        for i, j in itertools.combinations(range(len(own)), 2):
+            matrix[i, j] = matrix[j, i] = (self.by_values(steps[:, i] + steps[:, j]) - own[i] - own[j]) / 2
+        return steps, np.nan_to_num(matrix, posinf=0, neginf=0)
+
+
+def firmest_pivots(directions: np.ndarray) -> list[int]:
+    """The coordinates that, when held, close these orthonormal directions [coordinate, direction] most firmly."""
+    chosen: list[int] = []
+    for _ in range(directions.shape[1]):
+        chosen.append(int(np.linalg.norm(directions, axis=1).argmax()))
+        directions = holding(directions, chosen[-1])
+    return chosen
+
+
+def holding(directions: np.ndarray, coordinate: int) -> np.ndarray:
+    own = directions[coordinate]
+    return directions - np.outer(directions @ own, own) / (own @ own)

@@ -1,0 +1,308 @@
+"""From a problem to its highest maximum: the race on a sample, and its best runs on all rows."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from emdsl.errors import FitError
+from emdsl.fit.engine import boundary, collapse
+from emdsl.fit.engine.finish import finish
+from emdsl.fit.engine.problem import Collapse, Problem
+from emdsl.fit.engine.refinement import AIM, ROUGH, refined
+from emdsl.fit.engine.run import Run, Stopping, iterate
+from emdsl.fit.search.ground import Ground
+from emdsl.fit.search.race import SAME, Attempt, Race
+from emdsl.fit.search.second_look import second_look
+from emdsl.rows.backend import Params
+from emdsl.rows.datasets import InMemory
+from emdsl.rows.threads import computing
+
+SAMPLE = 4000  # rows, at least
+HEAT = Stopping(tol=1e-4, max_iter=150)  # tells maxima apart; only the winner goes further
+HEAT_ON_SAMPLE = Stopping(tol=1e-2, max_iter=25)
+SECOND_LOOK_WORK = 8e8  # for the proposals of one move
+FIRST_LEVELS = 5  # of quadrature, by which a search may be refined before it begins
+CLOSE_ON_SAMPLE = 10  # a rival this far behind on the sample may yet lead on all rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Of work, in nanoseconds."""
+
+    starts: float  # for as long as few of them agree
+    move: float  # for the proposals of each
+    finalists: int  # of each move, at most
+
+
+BUDGET = Budget(starts=2e9, move=2e8, finalists=3)
+LIGHT_BUDGET = Budget(starts=5e8, move=1e7, finalists=1)  # for a plain model on a sample
+
+
+@dataclass(frozen=True)
+class Settings:
+    restarts: int | None = None
+    seed: int = 0
+    max_iter: int = 10_000
+    tol: float = 1e-8
+    accelerate: bool = True
+    screened: Params | None = None  # where a shorter search has ended, which this one has to match
+    rival: float = -np.inf  # an objective below which the fit is of no interest, so that runs may give up early
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    """What the search has shown."""
+
+    tried: int
+    agreed: int
+    collapsed: int
+    sample: int  # the rows that the starts began on, if not all
+    moves: int  # runs that began from a maximum
+    found_by: str  # the move that found the best, if no start did
+    spurious: int  # higher maxima that were passed over
+
+
+@dataclass(frozen=True, kw_only=True)
+class Maximum:
+    run: Run
+    interrupted: bool = False
+    is_drifting: bool = False  # it was given up on a ridge, and not at the limit of iterations
+    is_as_given: bool = False  # it is the end of the start that the user gave
+    level: set[str] = field(default_factory=set)  # parameters with a scale on a plateau
+    effort: Effort
+    passes: int
+    ground: Ground
+    problem: Problem  # with the rule that the run ended on
+    error: float = 0  # of its log-likelihood, from that rule
+
+
+class AllCollapsed(Exception):
+    def __init__(self, starts: int) -> None:
+        self.starts = starts
+
+
+class _Unconfirmed(Exception):
+    """The winner's likelihood is an error of rounding."""
+
+
+def sample_for(problem: Problem, seed: int, fewest: int = SAMPLE) -> InMemory:
+    """The rows that a search begins on."""
+    count, program = problem.data.count, problem.program
+    matrices = [u.slots[..., 0].size for u in program.unknowns if u.domain.axes == 2]
+    size = max(fewest, 8 * max(matrices, default=0), min(count // 100, 20_000))
+    return problem.data.sample(size if count > 3 * size else count, np.random.default_rng(seed), program.has_chain)
+
+
+def fit(problem: Problem, settings: Settings) -> Maximum:
+    ground = Ground(problem, sample_for(problem, settings.seed), settings.seed)
+    with computing():
+        if problem.program.rule:
+            aim = ROUGH if settings.accelerate else AIM  # textbook EM keeps one rule from its start to its end
+            ground.problem, ground.pooled, _ = refined(ground.problem, ground.pooled, aim, FIRST_LEVELS)
+            problem = ground.problem.on(problem.data)
+        with suppress(_Unconfirmed):
+            return _Fit(problem, ground, settings, is_wary=False).maximum()
+        # A false leader has made its rivals give up, so the search begins again and checks each leader.
+        with suppress(_Unconfirmed, AllCollapsed):
+            return _Fit(problem, ground, settings, is_wary=True).maximum()
+    raise FitError(
+        "the highest likelihood that was found is an error of rounding, as a density loses its digits there. "
+        "Give other starting values with --init, or write the density in a form that does not cancel."
+    )
+
+
+def _distinct(attempts: list[Attempt], apart: float, close: float) -> list[Attempt]:
+    """Up to three different maxima that are close to the best, best first."""
+    ranked = sorted(attempts, key=lambda attempt: -attempt.merit)
+    distinct = ranked[:1] + [b for a, b in zip(ranked, ranked[1:]) if a.merit - b.merit > apart]
+    return [attempt for attempt in distinct[:3] if attempt.merit > ranked[0].merit - close]
+
+
+class _Fit:
+    def __init__(self, problem: Problem, ground: Ground, settings: Settings, is_wary: bool) -> None:
+        self.problem, self.program, self.settings = problem, problem.program, settings
+        self.stop = Stopping(tol=settings.tol, max_iter=settings.max_iter, accelerate=settings.accelerate)
+        self.race, self.first_ground = Race(ground, self._heat(ground), is_wary=is_wary), ground
+        self.finalists: list[tuple[Attempt, Attempt]] = []  # each on all rows, and as it was in the race
+        self.error = 0.0
+
+    @property
+    def ground(self) -> Ground:
+        return self.race.ground
+
+    @property
+    def is_large(self) -> bool:
+        return self.ground.sample.count < self.problem.data.count
+
+    def _heat(self, ground: Ground) -> Stopping:
+        """How far a run goes in the race."""
+        if ground.sample.count < self.problem.data.count:
+            heat = HEAT_ON_SAMPLE
+        elif self.settings.restarts == 1:
+            return self.stop
+        else:
+            heat = HEAT if self.stop.accelerate else replace(self.stop, tol=HEAT.tol)
+        rival = self.settings.rival if ground.sample.count == self.problem.data.count else -np.inf
+        max_iter = min(heat.max_iter, self.stop.max_iter)
+        return replace(heat, max_iter=max_iter, accelerate=self.stop.accelerate, rival=rival)
+
+    def _search(self) -> None:
+        budget = LIGHT_BUDGET if self.is_large and self.program.is_plain else BUDGET
+        self.race.run_starts(self.settings.restarts, budget.starts)
+        if self.settings.screened and self.race.attempts:  # if every start collapsed, that is likely to as well
+            self.race.run_from(self.settings.screened, "a neighbouring fit")
+        if self.race.tried == 1 or not self.race.attempts:
+            return
+        self.race.run_moves(budget.move, budget.finalists)
+        if self.is_large and (ground := second_look(self.problem, self.race)):
+            heats = self._contenders()
+            self.race = self.race.continued(ground, self._heat(ground), [(heat, self._onward(heat)) for heat in heats])
+            self.race.run_moves(SECOND_LOOK_WORK)
+
+    def _onward(self, heat: Attempt) -> Params:
+        """Where a run on a sample begins on more rows."""
+        if self._is_exact(heat):
+            return heat.run.path[0]
+        return boundary.softened(self.program, heat.run.point.params, 0.1 / self.ground.sample.count)
+
+    def maximum(self) -> Maximum:
+        interrupted, level = False, set[str]()
+        try:
+            self._search()
+            best, heat, level = self._final()
+        except KeyboardInterrupt:
+            best, heat = self._best_so_far()
+            interrupted, best.run.converged = True, False
+        race, sampled = self.race, self.first_ground.sample.count
+        agreed = race.agreeing(heat)
+        spurious = {round(a.run.point.objective, 2) for a in race.attempts if a.handicap > heat.handicap}
+        return Maximum(
+            run=best.run,
+            interrupted=interrupted,
+            is_drifting=not best.run.converged and len(best.run.trace) < self.settings.max_iter,
+            is_as_given=self._is_as_given(best),
+            level=level,
+            effort=Effort(
+                tried=race.tried,
+                agreed=max(1, len(agreed)),
+                collapsed=race.collapsed,
+                sample=sampled if sampled < self.problem.data.count else 0,
+                moves=race.moves,
+                found_by="" if agreed else heat.move,
+                spurious=sum(objective > heat.run.point.objective for objective in spurious),
+            ),
+            passes=math.ceil(self.problem.meter.rows / self.problem.data.count),
+            ground=self.first_ground,
+            problem=self.problem,
+            error=self.error,
+        )
+
+    def _is_as_given(self, attempt: Attempt) -> bool:
+        return bool(self.ground.given) and attempt.start == 0 and not attempt.move
+
+    def _best_so_far(self) -> tuple[Attempt, Attempt]:
+        if under_way := [pair for pair in self.finalists if pair[0].run.trace]:
+            return max(under_way, key=lambda pair: pair[0].merit)
+        heat = self.race.best if self.race.attempts else self.race.running
+        if not heat:
+            raise KeyboardInterrupt
+        run = Run(self.problem.at(heat.run.point.params))
+        run.move_to(run.point)
+        return replace(heat, run=run), heat
+
+    def _final(self) -> tuple[Attempt, Attempt, set[str]]:
+        """The race's winner on all rows, as it was in the race, and the parameters that lie on plateaus."""
+        race = self.race
+        while race.attempts:
+            self.finalists = []
+            for heat in self._contenders():
+                self._run_out(heat)
+            if not self.finalists:
+                continue
+            top = max(attempt.merit for attempt, _ in self.finalists)
+            tie = 30 * (self.settings.tol + self.problem.noise(self.finalists[0][0].run.point))
+            best, heat = next(pair for pair in self.finalists if pair[0].merit >= top - tie)
+            try:
+                level = self._finished(best.run)
+            except Collapse:
+                self._drop(heat)
+                continue
+            if not collapse.is_confirmed(self.problem, self.ground.sample, best.run.point.params):
+                raise _Unconfirmed
+            return best, heat, level
+        raise AllCollapsed(race.tried)
+
+    def _finished(self, run: Run) -> set[str]:
+        """Where a finer rule is needed, the run goes on with that, until the estimates and the rule agree."""
+        level, is_finished = set[str](), False
+        while True:
+            finer, point, self.error = refined(self.problem, run.point, AIM)
+            if not self.stop.accelerate or len(run.trace) >= self.stop.max_iter:
+                self.error += abs(point.objective - run.point.objective)
+            elif finer is not self.problem:
+                self.problem, is_finished = finer, False
+                for ground in (self.ground, self.first_ground):
+                    ground.problem = finer.on(ground.sample)
+                run.begin_at(point)
+                iterate(finer, run, self.stop, self.first_ground.problem if self.is_large else None)
+                continue
+            if is_finished:
+                return level
+            before, is_finished = run.point, True
+            level = finish(self.problem, run, self.stop, self.first_ground.typical, is_large=self.is_large)
+            if run.point.objective < before.objective + ROUGH:
+                return level
+
+    def _contenders(self) -> list[Attempt]:
+        """The best, and those that are too close to call. The user's own start goes first, as that wins a tie."""
+        apart, close = (0.5, CLOSE_ON_SAMPLE) if self.is_large else (SAME / 10, 10 * SAME)
+        contenders = _distinct(self.race.attempts, apart, close)
+        if self.is_large and len(contenders) > 1:  # they may only have been stopped short of the same maximum
+            for attempt in contenders:
+                with suppress(Collapse):
+                    iterate(self.ground.problem, attempt.run, replace(HEAT, max_iter=len(attempt.run.trace) + 50))
+            contenders = _distinct(contenders, apart, close)
+        given = [a for a in self.race.attempts if self._is_as_given(a)]
+        given = [a for a in given if self.is_large or a.merit > contenders[0].merit - close]
+        return given + [attempt for attempt in contenders if not self._is_as_given(attempt)]
+
+    def _run_out(self, heat: Attempt) -> None:
+        problem, attempt, sample = self.problem, heat, None
+        problem.meter.stage = f"start {heat.start + 1} on all rows"
+        if self.is_large:
+            attempt = replace(heat, run=Run(problem.at(self._onward(heat))))
+            is_direct = self.program.is_plain and self.race.tried == 1 and not self.program.assignables
+            sample = None if is_direct or self._is_exact(heat) else self.first_ground.problem
+        run, lead = attempt.run, max((other.merit for other, _ in self.finalists), default=-np.inf)
+        if sample and run.point.is_valid and not self._may_overtake(run, sample):
+            return
+        self.finalists.append((attempt, heat))
+        try:
+            if not run.point.is_valid:
+                raise Collapse(run.point.params)
+            if self.is_large or self.race.stop != self.stop:
+                iterate(problem, run, replace(self.stop, rival=lead), sample)
+                collapse.check_bounded(problem, run.point)
+        except Collapse:
+            self.finalists.pop()
+            self._drop(heat)
+
+    def _may_overtake(self, run: Run, sample: Problem) -> bool:
+        """Maxima of one sample miss their maxima on all rows by about as much, so a rival has to keep pace."""
+        for leader in (attempt.run for attempt, heat in self.finalists if not self._is_exact(heat)):
+            for steps, level in enumerate([leader.first, *leader.trace[:2]]):
+                with suppress(Collapse):
+                    iterate(self.problem, run, replace(self.stop, max_iter=steps), sample)
+                if run.point.objective < level - (leader.point.objective - level) / 10:
+                    return False
+        return True
+
+    def _is_exact(self, heat: Attempt) -> bool:
+        """The user's own start, and the first of textbook EM, run on all rows from their very beginning."""
+        return heat.start == 0 and not heat.move and (bool(self.ground.given) or not self.settings.accelerate)
+
+    def _drop(self, heat: Attempt) -> None:
+        self.race.attempts = [attempt for attempt in self.race.attempts if attempt is not heat]
+        self.race.collapsed += not heat.move

@@ -1,0 +1,166 @@
+"""A program together with its rows: the objective, the EM map and the gradient."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from emdsl.errors import FitError
+from emdsl.fit.engine.program import Program, Unknown
+from emdsl.language.domains import POSITIVE, Orthogonal
+from emdsl.rows.backend import Params
+from emdsl.rows.blocks import LOGLIK, Arrays, Block, Totals, blocks_of
+from emdsl.rows.datasets import Dataset, InMemory, Job
+from emdsl.rows.handling import end_to_end
+
+CELL_WORK, PASS_WORK, NEWTON_WORK = 5, 2e5, 6e5  # of a number that a row holds, of any pass, and of a numeric M-step
+EPSILON = np.finfo(float).eps
+NEWTON_ULPS = 64  # by which a scale that has no formula is in doubt
+AXES_DOUBT = 2e-8  # a turn by this much moves a variance as the rounding of a scatter does, since it counts squared
+
+
+class Collapse(Exception):
+    """The likelihood has no bound along this run. Carries the last parameters at which it had a value."""
+
+    def __init__(self, params: Params) -> None:
+        self.params = params
+
+
+@dataclass(frozen=True)
+class Point:
+    params: Params
+    objective: float  # the log-likelihood plus the priors; minus infinity where it is undefined
+    stats: Totals
+
+    @property
+    def loglik(self) -> float:
+        return float(self.stats["loglik"])
+
+    @property
+    def is_valid(self) -> bool:
+        return self.objective > -np.inf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Latents:
+    """For each of some rows, or of their groups."""
+
+    logliks: np.ndarray
+    posteriors: Arrays  # of each latent
+
+
+@dataclass
+class Meter:
+    """Counts the rows that passes have read, and tells whoever is watching."""
+
+    watch: Callable[[str], None] = lambda status: None
+    rows: int = 0
+    work: float = 0  # in nanoseconds of a typical machine. A clock would make the search differ from run to run
+    stage: str = ""
+
+
+@dataclass(frozen=True)
+class Problem:
+    program: Program
+    data: Dataset
+    threads: int = 1
+    meter: Meter = field(default_factory=Meter)
+
+    def on(self, data: Dataset) -> "Problem":
+        return replace(self, data=data)
+
+    def on_rows(self, rows: Block) -> "Problem":
+        return self.on(InMemory(rows))
+
+    def with_rule(self, level: int, modes: int) -> "Problem":
+        assert self.program.rule
+        return replace(self, program=replace(self.program.rule.other(level, modes), backend=self.program.backend))
+
+    def total(self, params: Params, function: str | None = None, *arguments: Any) -> Totals:
+        program = self.program
+        self.meter.rows += self.data.count
+        self.meter.work += program.dearness * (PASS_WORK + CELL_WORK * self.data.count * program.width)
+        self.meter.watch(self.meter.stage)
+        job = Job(program.backend, program.sizes, params, program.block_rows, function, arguments)
+        try:
+            return self.data.total(job, self.threads)
+        except MemoryError as error:
+            raise FitError(f"out of memory: {error}") from None
+
+    def at(self, params: Params) -> Point:
+        """One E-step."""
+        projected = (u for u in self.program.unknowns if u.domain.is_projected and u.is_numeric)
+        try:
+            params = params | {unknown.name: unknown.domain.inside(params[unknown.name]) for unknown in projected}
+            stats = self.total(params)
+            objective = float(stats["loglik"] + self.program.module.log_prior(params, self.program.sizes))
+        except np.linalg.LinAlgError:
+            return Point(params, -np.inf, {})
+        return Point(params, objective if np.isfinite(objective) else -np.inf, stats)
+
+    def _sweep(self, params: Params, function: Callable, *arguments: Any) -> Totals:
+        return self.total(params, function.__name__, *arguments)
+
+    def update(self, point: Point) -> Params:
+        """One M-step."""
+        self.meter.work += NEWTON_WORK if self.program.is_numeric else 0
+        try:
+            return self.program.module.m_step(
+                point.params, point.stats, self.program.sizes, partial(self._sweep, point.params)
+            )
+        except np.linalg.LinAlgError:
+            raise Collapse(point.params) from None
+
+    def step(self, point: Point) -> Point:
+        """One iteration of EM. In exact arithmetic it cannot fall, so a real fall means that the numbers have run
+        out.
+        """
+        new = self.at(self.update(point))
+        slack = np.inf if self.program.is_approximate else 1e-3 + 1e6 * self.noise(point)
+        if not new.objective > point.objective - slack:
+            raise Collapse(point.params)
+        return new
+
+    def score(self, point: Point, params: Params | None = None) -> Params:
+        """The gradient of the point's Q, at its own parameters or at others. Zero where it is undefined, as on an
+        edge.
+        """
+        sweep = partial(self._sweep, point.params)
+        slopes = self.program.module.score(params or point.params, point.stats, self.program.sizes, sweep)
+        return {name: np.where(np.isfinite(slope), slope, 0) for name, slope in slopes.items()}
+
+    def settled(self, point: Point, steps: int) -> Point:
+        """After a few iterations of EM, or as many as can be taken."""
+        with suppress(Collapse):
+            for _ in range(steps if point.is_valid else 0):
+                point, previous = self.step(point), point
+                if point.objective < previous.objective + 1e-3:
+                    break
+        return point
+
+    def latents(self, params: Params, rows: Block) -> Latents:
+        program = self.program
+        self.meter.work += PASS_WORK + CELL_WORK * len(rows) * program.width
+        block, parts = program.module.e_step(params, program.sizes), blocks_of(rows, program.block_rows)
+        found = end_to_end([program.module.latents(part, block(part, False), program.sizes) for part in parts])
+        return Latents(logliks=np.atleast_1d(found.pop(LOGLIK)), posteriors=found)
+
+    def rounding(self, point: Point, strength: int = 1) -> float:
+        """How far the objective moves when the parameters' last digits do."""
+        nudged = {u.name: _nudged(u, point.params[u.name], strength) for u in self.program.unknowns}
+        before = self.at(point.params) if self.program.rule else point  # nodes may have moved since
+        return abs(self.at(nudged).objective - before.objective)
+
+    def noise(self, point: Point) -> float:
+        """Differences in the objective below this are rounding."""
+        return 2e-15 * (abs(point.objective) + self.data.count)
+
+
+def _nudged(unknown: Unknown, value: np.ndarray, strength: int) -> np.ndarray:
+    if isinstance(unknown.domain, Orthogonal) and not unknown.is_numeric:
+        return unknown.domain.turned_a_little(value, strength * AXES_DOUBT)
+    is_solved_scale = unknown.is_numeric and unknown.domain == POSITIVE
+    return value * (1 + strength * EPSILON * (NEWTON_ULPS if is_solved_scale else unknown.domain.ulps(unknown.shape)))

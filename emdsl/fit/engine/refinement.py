@@ -1,0 +1,47 @@
+"""How many nodes a numerical integral needs: as many as make a finer rule give the same log-likelihood."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from emdsl.fit.engine.problem import Point, Problem
+
+WANTED = 1e-4  # in the log-likelihood
+AIM = WANTED / 10  # since the finer rule has an error too, and the estimates should not depend on the rule
+ROUGH = 2e-3  # enough to tell maxima apart
+NESTED_SLACK = 10  # each step up the ladder costs an integral within an integral several times as much
+MOST_NESTED = 500  # nodes, past which it goes on only while it is not even roughly right
+MOST_MODES = 4
+MOST_NUMBERS = 4e9  # in one pass. A rule that needs more is not tried
+
+
+class Refined(NamedTuple):
+    problem: Problem
+    point: Point
+    error: float
+
+
+def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100) -> Refined:
+    """With the first rule that is good enough at this point, or else with the last."""
+    if not (rule := problem.program.rule) or not point.is_valid:
+        return Refined(problem, point, 0)
+    aim *= NESTED_SLACK if rule.depth > 1 else 1
+    error, last = np.inf, min(rule.last_level, rule.level + most_levels)
+    while (rule := problem.program.rule) and rule.level < last:
+        finer = problem.with_rule(rule.level + 1, rule.modes)
+        if finer.program.width * problem.data.count > MOST_NUMBERS and error < np.inf:
+            break
+        other = finer.at(point.params)
+        error = abs(other.objective - point.objective)
+        if not other.is_valid or rule.depth > 1 and rule.nodes > MOST_NESTED and error < ROUGH:
+            break
+        if error < aim:
+            if rule.is_shared or rule.modes == MOST_MODES:
+                break
+            finer = problem.with_rule(rule.level, 2 * rule.modes)
+            if not aim < abs((other := finer.at(point.params)).objective - point.objective) < np.inf:
+                break
+        problem, point = finer, other
+    if error == np.inf and rule and rule.level > 1:  # there is no finer rule, so the one before has to tell
+        error = abs(problem.with_rule(rule.level - 1, rule.modes).at(point.params).objective - point.objective)
+    return Refined(problem, point, error)

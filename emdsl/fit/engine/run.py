@@ -1,0 +1,190 @@
+"""One run from one start: plain EM, or EM sped up by SQUAREM and by climbing the likelihood itself."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.fit.engine.chart import ends, flatten, unflatten
+from emdsl.fit.engine.climb import climb_by_newton, climb_from_em, climb_profiles, climb_with_sample
+from emdsl.fit.engine.problem import Collapse, Point, Problem
+
+CYCLES = 8  # of SQUAREM, after which a run that has not converged counts as slow
+CYCLES_WITH_NODES = 1  # where a pass is dear, and EM slow by nature
+MAX_KEPT = 400_000  # numbers in the iterates that a run keeps, for plots and for --trace
+MAX_NEWTON = 150  # parameters whose curvature is worth measuring in the course of a run
+CURVATURE_PASSES = 2  # over all rows, that measuring it on a sample may be worth
+LEVEL = 1e-3  # a run that gains less than this has no collapse ahead of it
+PATIENCE = 300  # iterations, over which a run that gains less than DRIFT is given up as drifting along a ridge
+DRIFT = 2e-4
+
+Progress = Iterator[tuple[Point, float]]  # each iterate, and an estimate of how far it lies below the limit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stopping:
+    tol: float
+    max_iter: int
+    accelerate: bool = True
+    rival: float = -np.inf  # an objective that the run need not go on for, if it has no hope of reaching it
+
+    def tolerance(self, point: Point) -> float:
+        """A run that lies far behind need not know its own maximum exactly."""
+        return max(self.tol, (self.rival - point.objective) / 1000)
+
+
+class Run:
+    def __init__(self, start: Point) -> None:
+        self.point, self.first, self.converged = start, start.objective, False
+        self.trace: list[float] = []
+        self.path = [start.params]
+
+    def move_to(self, point: Point) -> None:
+        self.point = point
+        self.trace.append(point.objective)
+        if len(self.path) * sum(value.size for value in point.params.values()) < MAX_KEPT:
+            self.path.append(point.params)
+
+    def begin_at(self, point: Point) -> None:
+        """Anew, since the objective has changed."""
+        self.point, self.first, self.trace, self.path = point, point.objective, [], [point.params]
+
+    def take_back(self, point: Point) -> None:
+        """To a point whose objective is sound. The iterates that seemed higher owed that to rounding."""
+        if point is not self.point:
+            self.trace = [objective for objective in self.trace if objective <= point.objective]
+            del self.path[len(self.trace) + 1 :]
+            self.move_to(point)
+
+    def gain(self, iterations: int) -> float:
+        """Over the last so many."""
+        return self.trace[-1] - self.trace[-1 - iterations] if len(self.trace) > iterations else np.inf
+
+    def is_hopeless(self, rival: float) -> bool:
+        behind = rival - self.point.objective
+        return behind > 0.01 and self.gain(2 * CYCLES) < behind / 10
+
+
+def iterate(problem: Problem, run: Run, stop: Stopping, sample: Problem | None = None) -> None:
+    """`sample` is a part of the rows whose maximum the run begins near."""
+    progress = _accelerated(problem, run, stop, sample) if stop.accelerate else _plain(problem, run.point)
+    run.converged = False
+    while len(run.trace) < stop.max_iter and not run.converged and not run.is_hopeless(stop.rival):
+        if stop.accelerate and stop.tol and run.gain(PATIENCE) < DRIFT:
+            return
+        try:
+            point, gap = next(progress)
+        except Collapse:
+            # The numbers can run out where the likelihood is bounded too, as at a singular covariance of latents.
+            run.converged = problem.program.has_continuous and run.gain(1) < LEVEL
+            if not run.converged and (problem.program.has_density or not run.trace):
+                raise
+            return
+        run.move_to(point)
+        run.converged = gap < stop.tolerance(point)
+        stage = problem.meter.stage.split(",")[0]
+        problem.meter.stage = f"{stage}, iteration {len(run.trace)}, objective {point.objective:.10g}"
+
+
+def _plain(problem: Problem, point: Point) -> Progress:
+    """Gains shrink geometrically, so the ratio of two tells how much is still to come (Aitken)."""
+    gains: deque[float] = deque(maxlen=12)
+    while True:
+        new = problem.step(point)
+        gains.append(new.objective - point.objective)
+        point = new
+        if gains[-1] <= problem.noise(point):
+            yield point, 0
+            continue
+        # Over a long stretch the ratio is not lost in rounding; over the last step it is not flattered by the start.
+        ratio = (
+            max((gains[-1] / max(gains[i], 1e-300)) ** (1 / (len(gains) - 1 - i)) for i in (0, len(gains) - 2))
+            if len(gains) > 2
+            else 1
+        )
+        yield point, gains[-1] / (1 - ratio) if ratio < 1 else np.inf
+
+
+def _accelerated(problem: Problem, run: Run, stop: Stopping, sample: Problem | None) -> Progress:
+    """SQUAREM; where that is slow, a climb; and where that is slow too, Newton's method."""
+    point, program = run.point, problem.program
+    if sample and program.count * sample.data.count < CURVATURE_PASSES * problem.data.count:
+        for point in climb_with_sample(problem, sample, run.point, max(stop.tol, problem.noise(run.point))):
+            yield point, np.inf
+    squarem = _Squarem(problem, point)
+    while True:
+        for _ in range(squarem.cycles):
+            point, gap = squarem.cycle(point)
+            if gap < (tol := stop.tolerance(point)):
+                break
+            yield point, gap
+        # Where EM is very slow its steps say little about the distance left, so the climb has the last word.
+        if gap < tol and not program.has_continuous and squarem.slowness < 20:
+            yield point, gap
+            continue
+        before, enough = point, max(tol, problem.noise(point))
+        for point in climb_from_em(problem, before, enough):
+            yield point, np.inf
+        # A run of a model without classes that ends behind another has most likely stalled.
+        has_stalled = gap < tol < stop.rival - point.objective and not (program.assignables or program.nonlinear)
+        if program.count <= MAX_NEWTON and (has_stalled or len(run.trace) > 3 * CYCLES + program.count):
+            for point in climb_profiles(problem, point, enough):  # noqa: B020
+                yield point, np.inf
+            for point in climb_by_newton(problem, point, run.path[0], enough):  # noqa: B020
+                yield point, np.inf
+        if gap < tol or point is not before:
+            yield point, max(gap, point.objective - before.objective - 10 * problem.noise(point))
+
+
+class _Squarem:
+    """Varadhan and Roland's extrapolation from two EM steps, kept only if it does no worse than one."""
+
+    def __init__(self, problem: Problem, start: Point) -> None:
+        self.problem, self.unknowns = problem, problem.program.unknowns
+        self.least = self.most = flatten(self.unknowns, start.params)
+        self.low, self.high = ends(self.unknowns)
+        self.longest, self.cycles = (
+            4.0,
+            CYCLES_WITH_NODES if problem.program.is_approximate else CYCLES,
+        )  # before a climb
+        self.lengths: deque[float] = deque([1.0], maxlen=CYCLES)
+
+    @property
+    def slowness(self) -> float:
+        """1 / (1 - rate) of the slowest direction seen lately."""
+        return max(self.lengths)
+
+    def cycle(self, point: Point) -> tuple[Point, float]:
+        problem = self.problem
+        once = problem.step(point)
+        gain = once.objective - point.objective
+        if gain <= problem.noise(point):
+            return (once if gain >= -problem.noise(point) else point), 0
+        twice = problem.update(once)
+        x0, x1, x2 = (flatten(self.unknowns, params) for params in (point.params, once.params, twice))
+        # Each entry is measured against the range that it has covered, so that units play no part.
+        self.least, self.most = np.minimum(self.least, x2), np.maximum(self.most, x2)
+        unit = self.most - self.least + 1e-11 * np.abs(x2) + 1e-300
+        step, change = x1 - x0, x2 - 2 * x1 + x0
+        wanted = float(np.nan_to_num(np.linalg.norm(step / unit) / np.linalg.norm(change / unit), nan=1, posinf=1e6))
+        self.lengths.append(wanted)
+
+        length, new = min(wanted, self.longest), None
+        for _ in range(2):
+            if length > 1.2 and new is None:
+                new = self._attempt(x0 + 2 * length * step + length**2 * change, x2, once.objective)
+                self.longest = max(4, length / 2) if new is None else max(self.longest, 4 * length)
+                length = length**0.5 if length > 4 else 1
+        new = new or max(problem.step(once), once, key=lambda other: other.objective)
+        return new, max(new.objective - point.objective, gain * self.slowness / 2)
+
+    def _attempt(self, target: np.ndarray, plain: np.ndarray, to_beat: float) -> Point | None:
+        """An entry that would leave its domain takes EM's own step."""
+        params = unflatten(self.unknowns, np.where((self.low < target) & (target < self.high), target, plain))
+        params = {u.name: u.domain.project(params[u.name]) for u in self.unknowns}
+        if not all(u.domain.keeps_rule(params[u.name], on_edge=True) for u in self.unknowns if u.is_numeric):
+            return None
+        reached = self.problem.at(params)
+        settled = self.problem.at(self.problem.update(reached)) if reached.is_valid else reached
+        return settled if settled.objective >= to_beat else None

@@ -1,0 +1,159 @@
+"""A short search of many fits at once: several models, each with several numbers of classes.
+
+Neighbours in that grid have similar maxima. So a fit starts from the classes that other models have found, and from its
+own model's with one class split or two merged. That takes the place of most starts and moves.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from emdsl.fit.engine import boundary, collapse
+from emdsl.fit.engine.fit import Effort, Maximum, Settings, sample_for
+from emdsl.fit.engine.problem import Collapse, Problem
+from emdsl.fit.engine.program import Program
+from emdsl.fit.engine.run import Run, Stopping, iterate
+from emdsl.fit.search import partitions
+from emdsl.fit.search.ground import Ground
+from emdsl.fit.search.race import Race
+from emdsl.rows.backend import Params
+
+SAMPLE = 1500  # rows
+MOVE_WORK = 2e6  # for the proposals of each move, at the best fit of each model
+ON_ALL_ROWS = Stopping(tol=1e-3, max_iter=40)
+FAR, FAR_ITERATIONS = 100, 8  # a fit that is so far behind in its log-likelihood gets no more than these on all rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Breadth:
+    """Of the search for one fit."""
+
+    starts: int  # of the usual kinds
+    neighbours: int  # other models, splits and merges: so many of each
+    places: int  # runs that go on from one round of starts
+    heat: Stopping
+
+
+BREADTH = Breadth(starts=4, neighbours=6, places=3, heat=Stopping(tol=1e-3, max_iter=40))
+BREADTH_ON_SAMPLE = Breadth(starts=1, neighbours=3, places=1, heat=Stopping(tol=0.1, max_iter=5))
+
+
+def can_screen(program: Program) -> bool:
+    """Whether a partition of the rows is all that a start needs."""
+    has_one_class = len(program.classes) == 1 and not (program.classes[0].grouping or program.assignables[0].columns)
+    has_init = any(unknown.init is not None for unknown in program.unknowns)
+    return has_one_class and program.is_plain and not (program.has_chain or has_init)
+
+
+class Entrant:
+    """One model with one number of classes. `cost` is what its parameters take off its log-likelihood in a ranking."""
+
+    def __init__(self, name: str, problem: Problem, settings: Settings, cost: float) -> None:
+        self.name, self.problem, self.settings, self.cost = name, problem, settings, cost
+        self.ground = Ground(problem, sample_for(problem, settings.seed, SAMPLE), settings.seed)
+        self.pooled = self.ground.pooled.params
+        self.is_large = self.ground.sample.count < problem.data.count
+        self.breadth = BREADTH_ON_SAMPLE if self.is_large else BREADTH
+        self.race = Race(self.ground, self._limited(self.breadth.heat))
+        (self.classes,), self.rng = problem.program.assignables, np.random.default_rng([settings.seed, 2])
+        self.table: np.ndarray | None = None  # the posteriors at its best maximum, [class, row]
+
+    def _limited(self, stop: Stopping) -> Stopping:
+        return replace(stop, max_iter=min(stop.max_iter, self.settings.max_iter))
+
+    @property
+    def standing(self) -> float:
+        """On all rows, as far as the sample can tell."""
+        scale = self.problem.data.count / self.ground.sample.count
+        return self.race.best.merit * scale - self.cost if self.race.attempts else -np.inf
+
+    def try_starts(self, tables: Iterable[np.ndarray], own: Iterable[int] = ()) -> None:
+        """From these posteriors, and from the usual starts with these numbers."""
+        ground, key, before = self.ground, self.classes.key, self.standing
+        self.problem.meter.stage = f"screening {self.name}"
+        fitting = (table for table in tables if table.shape == (self.classes.states, ground.sample.count))
+        proposals = [ground.fitted_to({key: table}, self.pooled) for table in fitting]
+        proposals += map(self.race.start, own)
+        collapsed = self.race.collapsed
+        self.race.run_best_of(proposals, self.breadth.places)
+        if self.race.collapsed > collapsed:  # a run that is collapsing leads after a few steps
+            self.race.run_best_of(proposals, len(proposals))
+        if self.standing > before:
+            self.table = ground.shares(self.race.best.run.point.params)[key]
+
+    def splits(self) -> Iterator[np.ndarray]:
+        """Its posteriors with one class cut in two, the largest first."""
+        if (table := self.table) is None:
+            return
+        features, weight = self.ground.features.plain(self.classes), self.ground.rows.weight
+        for at in np.argsort(-table @ weight)[: self.breadth.neighbours]:
+            half = partitions.k_means(features, weight * table[at], 2, self.rng)
+            yield np.vstack([np.delete(table, at, 0), table[at] * half, table[at] * (1 - half)])
+
+    def merges(self) -> Iterator[np.ndarray]:
+        """Its posteriors with two classes as one, those that overlap most first."""
+        if (table := self.table) is None:
+            return
+        products = table * self.ground.rows.weight @ table.T
+        overlap = products / np.sqrt(np.outer(products.diagonal(), products.diagonal()) + 1e-300)
+        pairs = sorted(itertools.combinations(range(len(table)), 2), key=lambda pair: -overlap[pair])
+        for j, k in pairs[: self.breadth.neighbours]:
+            yield np.vstack([np.delete(table, [j, k], 0), table[j] + table[k]])
+
+    def maximum(self, lead: float) -> Maximum | None:
+        """Its best run on all rows, less exactly the further it lies behind the leading fit. None if all collapse."""
+        problem, sampled = self.problem, self.ground.sample.count if self.is_large else 0
+        problem.meter.stage = f"screening {self.name} on all rows"
+        for attempt in sorted(self.race.attempts, key=lambda own: -own.merit):
+            with suppress(Collapse):
+                run = self._on_all_rows(attempt.run.point.params, lead + self.cost) if self.is_large else attempt.run
+                # Its starts came from one another, so that their agreeing shows nothing.
+                effort = Effort(tried=1, agreed=1, collapsed=0, sample=sampled, moves=0, found_by="", spurious=0)
+                passes = math.ceil(problem.meter.rows / problem.data.count)
+                return Maximum(run=run, effort=effort, passes=passes, ground=self.ground, problem=problem)
+        return None
+
+    def _on_all_rows(self, params: Params, rival: float) -> Run:
+        problem = self.problem
+        run = Run(problem.at(boundary.softened(problem.program, params, 0.1 / self.ground.sample.count)))
+        if not run.point.is_valid:
+            raise Collapse(params)
+        stop = replace(ON_ALL_ROWS, rival=rival)
+        iterate(problem, run, self._limited(replace(stop, max_iter=FAR_ITERATIONS)))
+        if not run.converged and run.point.objective > rival - FAR:
+            iterate(problem, run, self._limited(stop))
+        collapse.check_bounded(problem, run.point)
+        return run
+
+
+def screened(grid: Sequence[Sequence[Entrant]]) -> dict[Entrant, Maximum | None]:
+    """`grid` has a line for each model, and the same rising numbers of classes in each."""
+    levels = list(zip(*grid))
+    for fewer, level in zip([None, *levels], levels):
+        for at, entrant in enumerate(level):
+            starts = [*_leading(level[:at], entrant), *(fewer[at].splits() if fewer else ())]
+            own = entrant.breadth.starts
+            entrant.try_starts(starts, range(at * own, (at + 1) * own))  # each model tries other kinds
+    for more, level in zip([None, *levels[::-1]], levels[::-1]):
+        for at, entrant in reversed(list(enumerate(level))):
+            entrant.try_starts([*_leading(level[at + 1 :], entrant), *(more[at].merges() if more else ())])
+    for best in (max(line, key=lambda own: own.standing) for line in grid):
+        if not best.is_large:  # on a sample, what they gain is mostly chance
+            best.race.run_moves(MOVE_WORK, 1)
+
+    maxima, lead = dict[Entrant, Maximum | None](), -np.inf
+    for entrant in sorted(itertools.chain(*grid), key=lambda own: -own.standing):
+        maxima[entrant] = found = entrant.maximum(lead)
+        lead = max(lead, found.run.point.objective - entrant.cost if found else lead)
+    return maxima
+
+
+def _leading(others: Sequence[Entrant], entrant: Entrant) -> list[np.ndarray]:
+    """The posteriors of the best of the other models, and of those with about as many parameters as this one."""
+    nearest = sorted(others, key=lambda own: abs(own.cost - entrant.cost))[: entrant.breadth.neighbours - 1]
+    chosen = dict.fromkeys([*sorted(others, key=lambda own: -own.standing)[:1], *nearest])
+    return [own.table for own in chosen if own.table is not None and entrant.classes.states > 1]

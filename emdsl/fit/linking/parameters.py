@@ -1,0 +1,135 @@
+"""What the engine has to know of the parameters: their shapes and starts, and how the likelihood holds them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from sympy import Add, Expr, S
+
+from emdsl.algebra.calculus import degree
+from emdsl.algebra.evaluate import tabulate
+from emdsl.algebra.functions import Magnitude
+from emdsl.algebra.indices import arrays, free, holds, refs, rewrite, walk
+from emdsl.algebra.nodes import Form, LogSumExp, Pick, Rows, Seen
+from emdsl.algebra.symbols import Array, Ref, ordered
+from emdsl.data.encoding import Levels
+from emdsl.derive.derivation import Derivation
+from emdsl.derive.hazards import is_regular
+from emdsl.errors import ModelError, UsageError
+from emdsl.fit.engine.program import Unknown
+from emdsl.language.domains import Simplex
+from emdsl.language.model import values
+from emdsl.language.model.ir import Parameter
+from emdsl.language.model.laws import Categorical
+from emdsl.language.model.sampling import known_values
+from emdsl.rows.backend import Params
+
+
+class Parameters:
+    def __init__(
+        self,
+        derivation: Derivation,
+        size: Callable[[Expr], int],
+        sizes: Mapping[str, int],
+        levels: Levels,
+        init: Mapping[str, Any],
+    ) -> None:
+        self.derivation, self.model, self.joint = derivation, derivation.model, derivation.joint
+        self.size, self.sizes, self.levels, self.init = size, sizes, levels, init
+        laws = [law for variable in self.model.variables if variable.law for law in variable.law.branches]
+        hidden = [unknown.variable for unknown in self.joint.continuous]
+        self.positive = [own.array for own in hidden if own.array.low == 0 and not own.censoring]
+        self.arguments = [value.body for law in laws for _, value in law.arguments]
+
+    @property
+    def has_shift(self) -> bool:
+        return any(isinstance(body, Add) and holds(body, *self.positive) for body in self.arguments)
+
+    def unknown(self, param: Parameter, unused: np.ndarray) -> Unknown:
+        model, domain, shape = self.model, param.domain, tuple(map(self.size, param.shape))
+        bodies = [self.derivation.log_prior, *(term.body for term in self.joint.terms)]
+        corners = (node for body in bodies if body.has(Magnitude) for node in body.atoms(Magnitude))
+        has = self._slots(param.array, shape) if isinstance(domain, Simplex) else np.ones(shape, bool)
+        uses = [body for body in self.arguments if holds(body, param.array)]
+        is_mixing = not any(ref.array == param.array for variable in model.observed for ref in variable.inputs)
+        return Unknown(
+            name=param.name,
+            shape=shape,
+            domain=domain,
+            slots=has,
+            unused=unused,
+            init=self._init(param, has),
+            is_numeric=self.derivation.is_numeric(param.name),
+            is_mixing=is_mixing,
+            is_smooth=not any(holds(corner, param.array) for corner in corners),
+            is_plain=all(isinstance(body, Ref) for body in uses),
+            is_linear=not domain.axes and all(degree(body, [param.array]) == 1 for body in uses),
+            is_skew=domain.is_real and any(self._multiplies_positive_latent(param, body) for body in uses),
+            is_regular=is_regular(self.derivation, param),
+            has_prior=bool(param.prior),
+            label_axes=self._label_axes(param.array) if domain.is_real and shape else (),
+        )
+
+    def at_cusps(self, params: Params) -> set[str]:
+        """Those inside a residual. A sum of squares over a group's rows is never zero."""
+        found, known = set[str](), known_values(self.model, params, self.sizes)
+        for cusp in (step.cusp for step in self.derivation.posterior.steps if step.cusp):
+            order = rewrite(cusp.order, lambda node: S.One if isinstance(node, Seen) else node)
+            if (
+                cusp.square.has(Rows)
+                or not arrays(order, "data")
+                and tabulate(order, ordered(free(order)), known).min() > 1
+            ):
+                continue
+            residuals = (node for node in walk(cusp.square) if isinstance(node, Add) and arrays(node, "data"))
+            found |= {array.name for node in residuals if not node.has(Form, Pick) for array in arrays(node, "param")}
+        return found
+
+    def _multiplies_positive_latent(self, param: Parameter, argument: Expr) -> bool:
+        return degree(argument, [param.array]) == 1 and any(
+            degree(argument, [param.array, latent]) == 2 and degree(argument, [latent]) == 1 for latent in self.positive
+        )
+
+    def _label_axes(self, array: Array) -> tuple[int, ...]:
+        """Those that a discrete variable indexes, or that a softmax runs along."""
+        found = set()
+        for body in (body for body in self.arguments if holds(body, array)):
+            softmax = {index for node in body.atoms(LogSumExp) for index in node.bound}
+            for ref in (ref for ref in refs(body) if ref.array == array):
+                found |= {a for a, at in enumerate(ref.indices) if at in softmax or arrays(at, "data", "latent")}
+        return tuple(sorted(found))
+
+    def _slots(self, array: Array, shape: tuple[int, ...]) -> np.ndarray:
+        """A column with fewer levels than the axis leaves the rest unused, unless something else may use them."""
+        used = np.zeros(shape, bool)
+        for variable in self.model.variables:
+            for law in variable.law.branches if variable.law and any(r.array == array for r in variable.inputs) else ():
+                entry = law["p"].body if isinstance(law, Categorical) else None
+                is_open = not variable.axis and self.model.known_size(law.support.high) if entry else True
+                if variable.name not in self.levels or not isinstance(entry, Ref) or is_open:
+                    return np.ones(shape, bool)
+                if entry.array == array:
+                    counts, place = (
+                        np.array([len(own) for own in self.levels[variable.name]]),
+                        np.indices(shape, sparse=True),
+                    )
+                    column = (
+                        place[entry.indices.index(variable.axis)] if variable.axis in entry.indices else counts.argmax()
+                    )
+                    used |= place[-1] < counts[column]
+        return used if used.any() else np.ones(shape, bool)
+
+    def _init(self, param: Parameter, has: np.ndarray) -> np.ndarray | None:
+        if param.name in self.init:
+            given = self.init[param.name]
+        elif param.init:
+            given = tabulate(param.init.body, param.init.axes, self.model.known(self.sizes))
+        else:
+            return None
+        try:
+            value = values.as_value(param, given, has.shape)
+        except values.BadValue as fault:
+            if param.name in self.init:
+                raise UsageError(f"the starting value of {param.name} {fault}") from None
+            raise ModelError(param.span, f"the init of {param.name} {fault}") from None
+        return param.domain.project(value, has)

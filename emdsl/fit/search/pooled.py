@@ -1,0 +1,134 @@
+"""The pooled fit, in which all classes are alike: values in the data's units, for a model that was never seen."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from emdsl.errors import FitError
+from emdsl.fit.engine.boundary import scan, worst_rounding
+from emdsl.fit.engine.chart import Chart
+from emdsl.fit.engine.problem import Point, Problem
+from emdsl.fit.engine.program import Unknown
+from emdsl.language.domains import Covariance
+from emdsl.rows.backend import Params
+
+
+def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generator) -> Point:
+    """From any point with a value. `units` counts the independent rows or groups."""
+    program = problem.program
+    scales = [u for u in program.unknowns if u.domain.is_scale and (program.has_continuous or u.is_numeric)]
+    if program.has_continuous:
+        point = max((problem.settled(own, 2) for own in _blurred(problem, point, units)), key=lambda own: own.objective)
+    for _ in range(2 if scales else 0):
+        for unknown in scales:
+            for exponents in _exponents(unknown):
+                point = _best_decade(problem, point, partial(_times, point.params, unknown.name, exponents), units)
+        point = problem.settled(point, 2)
+    point = _with_loadings(problem, problem.settled(point, 2), rng) if program.is_approximate else point
+    point = problem.settled(point, 12 if program.is_numeric else 0 if program.assignables else 2)
+    return _off_saddles(problem, _off_corners(problem, point, units), units, rng)
+
+
+def _with_loadings(problem: Problem, point: Point, rng: np.random.Generator) -> Point:
+    """Those that have no formula stay at zero too. Inside a link, one is their natural unit."""
+    for name in (u.name for u in problem.program.unknowns if u.domain.is_real and u.is_numeric):
+        value = point.params[name]
+        if (is_idle := np.abs(value) < 1e-6).any():
+            moved = problem.at(point.params | {name: np.where(is_idle, rng.uniform(0.3, 1, np.shape(value)), value)})
+            # The slope on a covariate in large units is as small, but to move it costs far more.
+            point = moved if moved.objective > point.objective - 10 * (abs(point.objective) + 1) else point
+    return point
+
+
+def _blurred(problem: Problem, point: Point, units: float) -> Iterator[Point]:
+    """With enormous noise the rows say nothing about the latents, and the M-step fits them as if there were none."""
+    yield point
+    noise = [u.name for u in problem.program.unknowns if u.domain.is_scale and not u.is_mixing and not u.is_numeric]
+    for factor in (1e50, 1e-50):  # a variance or a precision
+        near, far = (problem.at(point.params | {n: point.params[n] * f for n in noise}) for f in (factor, factor**1.2))
+        if units < near.objective - far.objective < -near.objective:  # it falls as a log does
+            yield near
+
+
+def anywhere(problem: Problem, guessed: Callable[[Params], Params]) -> Point:
+    """Parameters at which the likelihood has a value and a slope."""
+    unknowns, rng = problem.program.unknowns, np.random.default_rng(0)
+    chart, base = Chart(unknowns), {unknown.name: unknown.domain.neutral(unknown.slots) for unknown in unknowns}
+    given = base | {unknown.name: unknown.init for unknown in unknowns if unknown.init is not None}
+    sizes = (1, 0.1, 10, 1e-3, 1e3)
+    shifts = (size * rng.uniform(low, 1, len(chart.is_log)) for size in sizes for low in (0, -1) * 4)
+    moved = (chart.params(chart.position(base) + np.where(chart.is_log, np.clip(s, -3, 3), s)) for s in shifts)
+    drawn = (guessed(base) for _ in range(40 if problem.program.nonlinear else 0))
+    best = None
+    for params in itertools.chain([base, given], drawn, moved):
+        point = problem.at(params)
+        if point.is_valid:
+            best = best or point
+            if problem.settled(point, 1).objective > point.objective:
+                return point
+    if best is None:
+        raise FitError("no values of the parameters were found at which every row is possible. Give some with --init.")
+    return best
+
+
+def _exponents(unknown: Unknown) -> Iterator[np.ndarray | int]:
+    """A latent's covariance is scaled one variance at a time, and anything else as a whole."""
+    if unknown.domain.is_symmetric and unknown.is_mixing:
+        yield from ((axis + axis[:, None]) / 2 for axis in np.eye(unknown.shape[-1]))
+    else:
+        yield 1
+
+
+def _times(params: Params, name: str, exponents: np.ndarray | int, factor: float) -> Params:
+    return params | {name: np.asarray(params[name] * factor**exponents)}
+
+
+def _best_decade(problem: Problem, point: Point, times: Callable[[float], Params], units: float) -> Point:
+    drop = 0.02 * units
+    scanned = scan(problem, point, times, drop, 45)
+    # Far along a plateau the likelihood may be mostly rounding, as for a gamma latent of a shape near 1e14.
+    while True:
+        best = max(scanned, key=lambda power: scanned[power].objective)
+        chosen = _chosen_power(scanned, best, drop)
+        far = (power for power in dict.fromkeys([best, chosen]) if abs(power) > 3)
+        if not (unsound := next((p for p in far if not worst_rounding(problem, scanned[p]) < drop / 100), 0)):
+            return scanned[chosen]
+        scanned = {power: point for power, point in scanned.items() if power / unsound < 1}
+
+
+def _chosen_power(scanned: dict[int, Point], best: int, drop: float) -> int:
+    """On a plateau EM does not move, so there it is the last power of ten before the likelihood drops."""
+    near = [power for power in scanned if scanned[power].objective >= scanned[best].objective - drop]
+    if len(near) <= 3:
+        return best
+    is_open = near[0] == min(scanned), near[-1] == max(scanned)
+    return 0 if all(is_open) else near[0] if is_open[1] else near[-1]
+
+
+def natural_unit(problem: Problem, point: Point, name: str, units: float) -> np.ndarray:
+    """Of a parameter in which Q is quadratic: the change that costs each row or group about as much as its noise."""
+    step = 1 + np.abs(point.params[name])
+    slopes = (problem.score(point, point.params | {name: point.params[name] + by})[name] for by in (0 * step, step))
+    curvature = np.abs(np.subtract(*slopes)) / step
+    return np.where(curvature > 0, np.sqrt(units / curvature), 1)
+
+
+def _off_corners(problem: Problem, point: Point, units: float) -> Point:
+    """Newton's method can take a variance in a covariance to zero, where it is no measure of what is typical."""
+    for unknown in (u for u in problem.program.unknowns if isinstance(u.domain, Covariance) and u.is_numeric):
+        for axis in np.eye(unknown.shape[-1]):
+            point = _best_decade(problem, point, partial(_times, point.params, unknown.name, np.diag(axis)), units)
+    return point
+
+
+def _off_saddles(problem: Problem, point: Point, units: float, rng: np.random.Generator) -> Point:
+    """Loadings that start at zero stay there. They are moved by a fraction of their natural unit."""
+    for unknown in problem.program.unknowns:
+        name = unknown.name
+        if unknown.domain.is_real and not unknown.is_numeric and not point.params[name].any():
+            unit = natural_unit(problem, point, name, units)
+            moved = problem.at(point.params | {name: 0.2 * unit * rng.normal(size=unknown.shape)})
+            point = moved if moved.is_valid else point
+    return point

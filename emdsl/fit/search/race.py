@@ -1,0 +1,170 @@
+"""Runs against one another: first the starts, then moves from the best maximum until none finds a higher one."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from emdsl.errors import FitError
+from emdsl.fit.engine import collapse
+from emdsl.fit.engine.problem import Collapse, Point
+from emdsl.fit.engine.run import Run, Stopping, iterate
+from emdsl.fit.search.ground import Ground, Rng, Strategy
+from emdsl.fit.search.moves import MOVES
+from emdsl.fit.search.starts import strategy_for
+from emdsl.rows.backend import Params
+
+SAME = 1e-3  # maxima this close in the objective count as one
+SAME_BY_NODES = 1e-2  # or this close, since a search integrates only roughly
+ENOUGH = 4  # starts that must agree before the default search ends early
+USUAL_WORK = 3e8  # for starts that agree
+MAX_ROUNDS = 12  # of moves
+
+
+@dataclass
+class Attempt:
+    start: int  # the one that it descends from
+    run: Run
+    move: str = ""  # that led to it, if any
+    handicap: float = 0
+    backers: frozenset[int] = frozenset()  # the starts that reached it by themselves, if it comes from another race
+
+    @property
+    def merit(self) -> float:
+        return self.run.point.objective - self.handicap
+
+
+class Race:
+    """On the ground's sample. With `is_wary`, each new leader has to pass the independent evaluation."""
+
+    def __init__(self, ground: Ground, stop: Stopping, *, is_wary: bool = False) -> None:
+        self.ground, self.problem, self.program = ground, ground.problem, ground.program
+        self.stop, self.is_wary = stop, is_wary
+        self.attempts: list[Attempt] = []
+        self.running: Attempt | None = None
+        self.tried = self.moves = self.collapsed = 0
+
+    @property
+    def best(self) -> Attempt:
+        return max(self.attempts, key=lambda attempt: attempt.merit)
+
+    def agreeing(self, attempt: Attempt) -> set[int]:
+        """The starts that reached its maximum by themselves."""
+        within = max(SAME, 50 * self.stop.tol if self.stop.tol >= SAME else 0)
+        within += SAME_BY_NODES if self.ground.program.rule else 0
+        level = attempt.run.point.objective
+        same = [other for other in self.attempts if abs(other.run.point.objective - level) < within]
+        return {start for other in same for start in other.backers or ([] if other.move else [other.start])}
+
+    def continued(self, ground: Ground, stop: Stopping, starts: list[tuple[Attempt, Params]]) -> "Race":
+        """On more rows, where some of the attempts begin again from these values."""
+        race = Race(ground, stop, is_wary=self.is_wary)
+        race.tried, race.moves, race.collapsed = self.tried, self.moves, self.collapsed
+        for attempt, params in starts:
+            backers = frozenset(self.agreeing(attempt))
+            race._enter(Attempt(attempt.start, Run(race.problem.at(params)), attempt.move, backers=backers))
+        return race if race.attempts else self
+
+    def start(self, number: int) -> Params:
+        """The first start has the values that were given."""
+        ground, given = self.ground, self.ground.given if number == 0 else {}
+        if len(given) == len(self.program.unknowns):
+            return given
+        # Values that already tell the classes apart would not match those of a partition.
+        if any(np.ptp(value) > 0 and not self.program.unknown(name).is_mixing for name, value in given.items()):
+            return ground.pooled.params | given
+        strategy, rng = strategy_for(self.program, number), np.random.default_rng([ground.seed, number])
+        proposals = list(itertools.islice(strategy.propose(ground, ground.pooled, rng), strategy.proposals))
+        finalists = self._heats(map(self.problem.at, proposals), 1) if len(proposals) > 1 else []
+        return (finalists[0].params if finalists else proposals[0]) | given
+
+    def run_starts(self, restarts: int | None, most_work: float) -> None:
+        began = self.problem.meter.work
+        while self.tried < restarts if restarts else self._wants_more(self.problem.meter.work - began, most_work):
+            self.tried += 1
+            self.problem.meter.stage = f"start {self.tried}"
+            point = self.problem.at(self.start(self.tried - 1))
+            if self.tried == 1 and self.ground.given and not point.is_valid:
+                raise FitError("the likelihood is zero or undefined at the starting values that were given")
+            if not self._enter(Attempt(self.tried - 1, Run(point))):
+                self.collapsed += 1
+
+    def run_best_of(self, starts: Iterable[Params], places: int) -> None:
+        """Only those that lead after a few steps are run out, and count as tried."""
+        for point in self._heats(map(self.problem.at, starts), places, self.best if self.attempts else None):
+            self.tried += 1
+            self.collapsed += not self._enter(Attempt(self.tried - 1, Run(point)))
+
+    def run_from(self, params: Params, move: str) -> None:
+        """From values that were found elsewhere."""
+        self.moves += 1
+        self._enter(Attempt(0, Run(self.problem.at(params)), move))
+
+    def _wants_more(self, work: float, most_work: float) -> bool:
+        program = self.program
+        if not self.attempts:
+            return self.tried < (30 if program.assignables or program.nonlinear else 4)
+        agreed = len(self.agreeing(self.best))
+        if not program.assignables and not program.nonlinear:
+            is_direct = program.is_plain and len(self.attempts[0].run.trace) == 1  # one M-step did it all
+            if is_direct or agreed == self.tried >= ENOUGH or self.tried >= 3 * ENOUGH:
+                return False
+        if self.tried < 10 or self.tried < 20 and work < min(USUAL_WORK, most_work / 3):
+            return True
+        return self.tried < 60 and agreed < ENOUGH and work < most_work
+
+    def run_moves(self, work: float, finalists: int = 3) -> None:
+        """In turn, until each has failed on the best maximum. Each has `work` for its proposals."""
+        rng, failures = np.random.default_rng([self.ground.seed, 0, 1]), 0
+        for strategy in MOVES * MAX_ROUNDS:
+            if failures == len(MOVES) or not self.attempts:
+                return
+            self.problem.meter.stage = strategy.name
+            origin = self.best
+            for point in self._heats(
+                self._proposed(strategy, origin.run.point, work, rng), min(strategy.finalists, finalists), origin
+            ):
+                self.moves += 1
+                self._enter(Attempt(origin.start, Run(point), strategy.name))
+            enough = max(SAME, 10 * self.stop.tol, (self.stop.rival - origin.merit) / 4)
+            failures = 0 if self.best.merit > origin.merit + enough else failures + 1
+
+    def _proposed(self, strategy: Strategy, origin: Point, work: float, rng: Rng) -> Iterable[Point]:
+        meter = self.problem.meter
+        limit = meter.work + work
+        for params in itertools.islice(strategy.propose(self.ground, origin, rng), strategy.proposals):
+            yield self.problem.at(params)
+            if meter.work > limit:
+                return
+
+    def _heats(self, entrants: Iterable[Point], places: int, origin: Attempt | None = None) -> list[Point]:
+        """Successive halving: the best third goes on, for twice as many steps. What returns to the origin is out."""
+        level = origin.run.point.objective if origin else np.inf
+        points, steps = [point for point in entrants if point.is_valid], 1
+        while len(points) > places:
+            points = [self.problem.settled(point, steps) for point in points]
+            points = [point for point in points if not -SAME < level - point.objective < SAME]
+            points.sort(key=lambda point: -point.objective)
+            points, steps = points[: max(places, len(points) // 3)], 2 * steps
+        return points
+
+    def _enter(self, attempt: Attempt) -> bool:
+        """Runs it for as long as it may still win. False if it collapses."""
+        problem, run, lead = self.problem, attempt.run, self.best.merit if self.attempts else -np.inf
+        if not run.point.is_valid:
+            return False
+        self.running = attempt
+        try:
+            iterate(problem, run, replace(self.stop, rival=max(lead, self.stop.rival)))
+            if run.point.objective > lead + SAME:
+                collapse.check_bounded(problem, run.point)
+                if self.is_wary and not collapse.is_confirmed(problem, self.ground.sample, run.point.params):
+                    return False
+                attempt.handicap = collapse.handicap(problem, run.point.params)
+            elif run.point.objective > lead - SAME:
+                attempt.handicap = 0 if not self.best.handicap else collapse.handicap(problem, run.point.params)
+        except Collapse:
+            return False
+        self.attempts.append(attempt)
+        return True

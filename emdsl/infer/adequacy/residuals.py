@@ -1,0 +1,145 @@
+"""Residuals, beside those of tables drawn from the fit.
+
+A mixture's or a count's residuals have no known law. But whatever it is, the drawn tables have it too, since theirs are
+worked out in the same way.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from emdsl.errors import FitError
+from emdsl.infer.adequacy.section import Section
+from emdsl.language.model.laws import Density
+from emdsl.language.model.windows import times_counted
+from emdsl.predict.prediction import Predictor
+from emdsl.present.plots import Panel
+from emdsl.present.scene import pictured_rows, short
+from emdsl.rows.blocks import Block
+from emdsl.rows.datasets import InMemory
+from emdsl.rows.handling import joined, take, width
+from emdsl.typeset.tables import Grid
+
+MAX_ROWS, FEW_ROWS, MAX_CELLS = 2000, 150, 50_000  # of one table
+MAX_COLUMNS, MAX_PICTURED = 12, 4
+TABLES = 39  # the data lie outside so many, by chance, one time in twenty
+
+
+@dataclass(frozen=True, kw_only=True)
+class Residuals:
+    """Of one column, as [table, row]. The data are the first table."""
+
+    name: str
+    cells: np.ndarray
+    means: np.ndarray
+    is_count: bool
+    follows: np.ndarray  # the rows of a series that have one before them
+
+    def figures(self) -> Iterator[tuple[str, np.ndarray]]:
+        centred = (residuals := self.cells - self.means) - np.nanmean(residuals, 1, keepdims=True)
+        deviation = np.nanstd(centred, 1)
+        scores = centred / deviation[:, None]
+        yield from (
+            ("deviation", deviation),
+            ("skewness", np.nanmean(scores**3, 1)),
+            ("kurtosis", np.nanmean(scores**4, 1)),
+        )
+        if self.is_count:
+            yield "share of zeros", (self.cells == 0).sum(1) / np.isfinite(self.cells).sum(1)
+        if np.isfinite(products := scores[:, self.follows] * scores[:, self.follows - 1]).any():
+            yield "autocorrelation", np.nanmean(products, 1)
+
+
+def residual_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
+    few = _some(predictor, rows)
+    with np.errstate(all="ignore"):
+        columns = list(_residuals(predictor, few))
+        figures = [(own.name, kind, line) for own in columns[:MAX_COLUMNS] for kind, line in own.figures()]
+    if not figures:
+        return
+    found = [
+        {"column": name, "figure": kind, "value": line[0], "low": line[1:].min(), "high": line[1:].max()}
+        for name, kind, line in figures
+    ]
+    lines = [
+        [
+            "" if at and found[at - 1]["column"] == row["column"] else row["column"],
+            row["figure"],
+            f"{row['value']:.3g}",
+            f"{row['low']:.3g} to {row['high']:.3g}",
+            "" if row["low"] <= row["value"] <= row["high"] else "*",
+        ]
+        for at, row in enumerate(found)
+    ]
+    some = f" of {len(few):,} rows" if len(few) < rows.weight.sum() - 0.5 else ""
+    first = f" in the first {MAX_COLUMNS} columns" if columns[MAX_COLUMNS:] else ""
+    yield Section(
+        key="residuals",
+        rows=found,
+        parts=[
+            [f"The residuals{some}{first}, and their range in {TABLES} tables drawn from the fit:"],
+            Grid(["", "", "data", "drawn", ""], lines, 2),
+            ["* marks a figure outside that range. If the model is right, one in twenty is."],
+        ],
+        panels=[
+            Panel(f"The residuals of {short(own.name)}", 3.2, partial(_draw, own)) for own in columns[:MAX_PICTURED]
+        ],
+    )
+
+
+def _some(predictor: Predictor, rows: Block) -> Block:
+    """With each row standing for itself alone."""
+    model = predictor.model
+    laws = (law for variable in model.observed if variable.law for law in variable.law.branches)
+    is_users = any(isinstance(law, Density) and not law.distribution.built_in for law in laws)
+    is_costly = is_users and any(not own.states for own in model.latents)  # an integral for each row of each table
+    most = FEW_ROWS if is_costly else min(MAX_ROWS, max(FEW_ROWS, MAX_CELLS // width(rows)))
+    if (rows.weight != 1).any():
+        total = min(rows.weight.sum(), most) if rows.first is None else rows.weight.sum()
+        places = np.searchsorted(
+            np.cumsum(rows.weight), (np.arange(round(total)) + 0.5) * rows.weight.sum() / round(total)
+        )
+        first = None if rows.first is None else np.diff(rows.group[places], prepend=-1) > 0
+        rows = replace(take(rows, places), weight=np.ones(len(places)), first=first)
+    return pictured_rows(InMemory(rows), most, model.is_series)
+
+
+def _residuals(predictor: Predictor, rows: Block) -> Iterator[Residuals]:
+    model, record, rng = predictor.model, predictor.record, np.random.default_rng(0)
+    variables = [
+        v for v in model.observed if v.levels is None and (v.array.low, v.array.high, bool(v.states)) != (0, 1, True)
+    ]
+    if not variables:
+        return
+    try:
+        every = joined([rows, predictor.problem(rows).program.simulate(record.params, joined([rows] * TABLES), rng)])
+    except FitError:
+        return
+    fitted = predictor.fitted(every)
+    follows = np.flatnonzero(rows.steps(model.series) > 1) if model.is_series else np.empty(0, int)
+    for variable in variables:
+        assert variable.law
+        counted = np.where(times_counted(variable, every) > 0, every[variable.name], np.nan)
+        both = (table.reshape(-1, 1 + TABLES, len(rows)) for table in (counted, fitted.mean(variable)))
+        names = [variable.name] if variable.ends else record.sources(variable.name)
+        for name, cells, means in zip(names, *both):
+            is_count = variable.law.support.whole or bool((cells[1:] == 0).any())
+            if np.isfinite(residuals := cells - means).any(1).all() and np.nanstd(residuals, 1).min() > 0:
+                yield Residuals(name=name, cells=cells, means=means, is_count=is_count, follows=follows)
+
+
+def _draw(own: Residuals, figure: Any) -> None:
+    (left, right), residuals = figure.subplots(1, 2), own.cells - own.means
+    seen, size = np.isfinite(residuals).all(0), np.clip(3000 / residuals.shape[1], 3, 14)
+    left.axhline(0, color="0.6", linewidth=0.8)
+    left.scatter(own.means[0], residuals[0], s=size, alpha=0.55, linewidths=0)
+    left.set(xlabel="fitted value", ylabel="residual")
+    data, *drawn = np.sort(residuals[:, seen], 1)
+    usual = np.median(drawn, 0)
+    right.fill_between(usual, np.min(drawn, 0), np.max(drawn, 0), color="0.85", label=f"{TABLES} drawn tables")
+    right.scatter(usual, data, s=size, linewidths=0, label="the data")
+    right.set(xlabel="quantile under the fit", ylabel="quantile in the data")
+    right.legend(loc="upper left")

@@ -1,0 +1,48 @@
+"""Like with like. Laplace's approximation can be off by more than two models differ, and much of that error is the same
+in both. So beside a fit by Laplace's method, one by quadrature is made again by Laplace's method too.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from emdsl.codegen.compiler import Compiler
+from emdsl.errors import DataError, FitError, ModelError
+from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
+from emdsl.fit.engine.problem import Problem
+from emdsl.fit.linking import link
+from emdsl.fit.record import LAPLACE
+from emdsl.infer.comparison.side import Side
+from emdsl.predict.reading import used_rows
+from emdsl.rows.datasets import InMemory
+
+
+def integrated_alike(a: Side, b: Side, data: Any) -> Iterator[Side]:
+    for side, other in ((a, b), (b, a)):
+        if not (side.problem.program.rule and other.problem.program.is_laplace):
+            yield side
+            continue
+        try:
+            yield _by_laplace(side, data)
+        except (ModelError, FitError, AllCollapsed):
+            raise DataError(
+                f"{a.title} and {b.title} cannot be compared: the likelihood of {other.title} is Laplace's "
+                f"approximation, whose error is unknown, and the latents of {side.title} cannot be integrated that way"
+            ) from None
+
+
+def _by_laplace(side: Side, data: Any) -> Side:
+    compiler, record = Compiler(replace(side.model, is_taken_as_crossed=True)), side.record
+    program = link(compiler.given(record.data["missing"]), record.sizes, record.levels, record.params)
+    if not program.is_laplace or program.rule:
+        raise FitError("a latent of the rows still needs nodes")
+    rows = used_rows(compiler.model, record, data)[1]
+    point = fit(Problem(program, InMemory(rows)), Settings(restarts=1)).run.point
+    refitted = Side(
+        side.title, compiler, replace(record, params=point.params, loglik=point.loglik, integration=LAPLACE), data
+    )
+    refitted.notes.append(
+        f"to compare like with like, {side.title} was fitted again by Laplace's approximation. "
+        f"By quadrature its log-likelihood is {record.loglik:.3f}."
+    )
+    return refitted

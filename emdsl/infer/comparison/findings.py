@@ -1,0 +1,183 @@
+"""Two fits' criteria, the likelihood ratio, and Vuong's test."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc
+
+from emdsl.errors import DataError, listing, plural
+from emdsl.infer.comparison.approximation import integrated_alike
+from emdsl.infer.comparison.nested import Nesting, nesting
+from emdsl.infer.comparison.side import SLACK, Side
+from emdsl.language.model.ties import LOOK_AS_FAR
+from emdsl.rows.blocks import SAMPLING
+from emdsl.typeset.tables import Grid, Screen, p_is
+
+APART = "so they seem not to be nested."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    fits: list[dict[str, Any]]
+    lr: float | None
+    df: int
+    p: float | None
+    vuong: float | None  # above zero where the first fit is the closer
+    vuong_p: float | None
+    vuong_aic: float | None
+    vuong_bic: float | None
+    notes: list[str]
+
+
+def compared(a: Side, b: Side, data: Any) -> Findings:
+    _check_alike(a, b)
+    a, b = integrated_alike(a, b, data)
+    units, notes = _units(a, b), [*a.notes, *b.notes]
+    n = a.record.bic_n if a.record.bic_n == b.record.bic_n else sum(a.weights.values())
+    if a.record.bic_n != b.record.bic_n:
+        notes.append(f"the two count their data differently, so here BIC has the {n:,.10g} rows as its n for both.")
+    small, large = sorted((a, b), key=lambda side: side.record.n_params)
+    df, lr = large.record.n_params - small.record.n_params, 2 * (large.record.loglik - small.record.loglik)
+    objection = next(_objections(small, large, units, lr), "") if df else "neither has more parameters than the other."
+    notes += [f"the likelihood ratio has no p value: {objection}"] if objection else []
+    vuong = _vuong(a, b, units, n)
+    return Findings(
+        fits=[_criteria(side, n) for side in (a, b)],
+        lr=lr if df else None,
+        df=df,
+        p=None if objection else float(chdtrc(df, max(lr, 0))),
+        vuong=vuong and vuong[0],
+        vuong_p=vuong and math.erfc(abs(vuong[0]) / math.sqrt(2)),
+        vuong_aic=vuong and vuong[1],
+        vuong_bic=vuong and vuong[2],
+        notes=[*notes, *_cautions(a, b, may_be_nested=bool(df and objection) and APART not in objection)],
+    )
+
+
+def _criteria(side: Side, n: float) -> dict[str, Any]:
+    record = side.record
+    figures = {"loglik": record.loglik, "n_params": record.n_params, "aic": record.aic}
+    return {
+        "fit": side.title,
+        "model": record.model,
+        **figures,
+        "bic": record.n_params * math.log(n) - 2 * record.loglik,
+    }
+
+
+def _check_alike(a: Side, b: Side) -> None:
+    refusal = f"{a.title} and {b.title} cannot be compared"
+    if a.outcomes.keys() != b.outcomes.keys():
+        raise DataError(f"{refusal}: one explains {listing(a.outcomes)}, and the other {listing(b.outcomes)}")
+    if unlike := [name for name, is_whole in a.outcomes.items() if b.outcomes[name] != is_whole]:
+        raise DataError(f"{refusal}: one gives {listing(unlike)} a probability, and the other a density")
+    if (first := a.weights).keys() != (second := b.weights).keys():
+        raise DataError(
+            f"{refusal}: they use different rows, {len(first):,} and {len(second):,}. "
+            "Where a covariate has gaps, fit both to a table without those rows."
+        )
+    if first != second:
+        raise DataError(f"{refusal}: their rows have different weights")
+    one, other = (side.model.taken_as_given(side.record.data["missing"], side.series) for side in (a, b))
+    if one != other:
+        raise DataError(f"{refusal}: one explains the rows{one}, and the other the rows{other}. {LOOK_AS_FAR}")
+    if a.censored != b.censored:
+        counts = f"{len(a.censored):,} and {len(b.censored):,}"
+        raise DataError(f"{refusal}: they take different values as censored, {counts}")
+
+
+def _units(a: Side, b: Side) -> np.ndarray:
+    """For each place in the table, the smallest set of rows that both fits take as independent of the others."""
+    from scipy import sparse
+
+    count, ties = 1 + max(a.places.max(), b.places.max()), []
+    for side in (a, b):
+        ties.append([side.places, side.places[side.rows.starts[side.rows.group]] if side.model.group else side.places])
+    ends = np.concatenate(ties, 1)
+    return sparse.csgraph.connected_components(sparse.coo_array((np.ones(ends.shape[1]), ends), (count, count)))[1]
+
+
+def _objections(small: Side, large: Side, units: np.ndarray, lr: float) -> Iterator[str]:
+    if SAMPLING in small.rows.cells or any(side.record.data.get("cluster") for side in (small, large)):
+        yield "in a weighted or clustered sample it is not chi-square. Use the coefficients' own tests."
+    if any(param.prior for side in (small, large) for param in side.model.params):
+        yield "with a prior, an estimate is not the maximum of the likelihood."
+    if large.classes > small.classes and lr < -SLACK:
+        yield f"{large.title} has more parameters and a lower likelihood, {APART}"
+    if large.classes > small.classes:
+        yield (
+            "the fits differ in their number of classes, and there the chi-square law does not hold. "
+            "Go by BIC, or by the bootstrap test that the command select offers."
+        )
+    with np.errstate(all="ignore"):
+        found = nesting(small, large, units)
+    if found is Nesting.APART:
+        yield f"no values were found at which {large.title} comes down to {small.title}, {APART}"
+    if large.dimensions > small.dimensions:
+        yield f"it tests a variance at zero, where the chi-square law does not hold.{_mixture(small, large, lr)}"
+    if large.starts != small.starts:
+        yield "it tests a chain's start, which rests on one row, and there the chi-square law does not hold."
+    if found is Nesting.ON_AN_EDGE:
+        yield f"{small.title} lies on an edge of {large.title}, where the chi-square law does not hold."
+    if found is Nesting.UNKNOWN:
+        p = chdtrc(large.record.n_params - small.record.n_params, max(lr, 0))
+        yield f"it could not be found out whether the models are nested. If you know that they are, {p_is(p)}."
+    if lr < -SLACK:
+        yield f"{large.title} has the lower likelihood, so it has missed its maximum. Fit it again from more starts."
+
+
+def _mixture(small: Side, large: Side, lr: float) -> str:
+    """Stram and Lee's law, for one more random effect. Loadings that vanish have no such law."""
+    has_loadings = any(not v.states and not any(a.role == "param" for a in v.parents) for v in large.model.latents)
+    if large.dimensions > small.dimensions + 1 or has_loadings:
+        return ""
+    df, lr = large.record.n_params - small.record.n_params, max(lr, 0)
+    p = (chdtrc(df, lr) + (chdtrc(df - 1, lr) if df > 1 else lr < SLACK)) / 2
+    return f" An even mixture of chi-square laws with {df - 1} and {df} degrees of freedom gives {p_is(p)}."
+
+
+def _vuong(a: Side, b: Side, units: np.ndarray, n: float) -> tuple[float, float, float] | None:
+    """Plain, and with AIC's and BIC's penalties. None where the two give every row the same likelihood."""
+    count = units.max() + 1
+    gains = np.bincount(units[a.places], a.logliks, count) - np.bincount(units[b.places], b.logliks, count)
+    times = np.bincount(units[a.places], a.rows.weight / a.rows.cells.get(SAMPLING, 1), count)
+    times = np.sign(times) if a.model.group or b.model.group else times
+    gains, times = gains[times > 0] / times[times > 0], times[times > 0]
+    mean, total = np.average(gains, weights=times), times.sum()
+    deviation = math.sqrt(times @ (gains - mean) ** 2 / (total - 1)) if total > 1 else 0
+    if deviation < 1e-6:
+        return None
+    more = a.record.n_params - b.record.n_params
+    plain, aic, bic = ((mean * total - more * cost) / math.sqrt(total) / deviation for cost in (0, 1, math.log(n) / 2))
+    return float(plain), float(aic), float(bic)
+
+
+def _cautions(a: Side, b: Side, may_be_nested: bool) -> Iterator[str]:
+    if may_be_nested:
+        yield "Vuong's test holds only if neither model is a special case of the other."
+    if any(side.record.data.get("cluster") for side in (a, b)):
+        yield "Vuong's test takes the rows as independent, and knows nothing of the clusters."
+    elif any(side.record.se_method.get("kind") == "sandwich" for side in (a, b)):
+        yield "the likelihood ratio is not robust: unlike a coefficient's robust z, it takes the model to be right."
+    yield from (f"{side.title} has not converged." for side in (a, b) if not side.record.converged)
+
+
+def screen(found: Findings) -> Screen:
+    rows = [
+        [own["fit"], f"{own['loglik']:.3f}", str(own["n_params"]), f"{own['aic']:.2f}", f"{own['bic']:.2f}"]
+        for own in found.fits
+    ]
+    tests = []
+    if found.lr is not None:
+        p = "" if found.p is None else f", {p_is(found.p)}"
+        tests.append(f"Likelihood ratio: {found.lr:z.3f} on {plural(found.df, 'degree')} of freedom{p}.")
+    if found.p is None and found.vuong is not None and found.vuong_p is not None:
+        tests.append(
+            f"Vuong's z: {found.vuong:.3f}, two-sided {p_is(found.vuong_p)}; with AIC's penalty {found.vuong_aic:.3f}, "
+            f"and with BIC's {found.vuong_bic:.3f}. Above zero favours {found.fits[0]['fit']}."
+        )
+    grid = Grid(["", "log-likelihood", "parameters", "AIC", "BIC"], rows)
+    return Screen([grid, tests, [f"Note: {note}" for note in found.notes]])

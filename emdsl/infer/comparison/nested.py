@@ -1,0 +1,95 @@
+"""Whether the larger fit's model holds the smaller fit."""
+
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from emdsl.infer.comparison.side import SLACK, Side
+from emdsl.infer.nesting import Terms
+from emdsl.present.estimates import estimates
+from emdsl.rows.backend import Params
+from emdsl.rows.blocks import combinations_of
+from emdsl.rows.handling import take
+
+MAX_SEARCHED = 200  # parameters
+TRIAL_ROWS = 1500  # on which values are sought. They are then tried on all, and the rows that they miss join these
+ROUNDS, JOINING = 3, 100
+
+
+class Nesting(Enum):
+    INSIDE = auto()
+    ON_AN_EDGE = auto()
+    APART = auto()
+    UNKNOWN = auto()
+
+
+def nesting(small: Side, large: Side, units: np.ndarray) -> Nesting:
+    """`units` numbers the independent sets of rows, for each place in the table."""
+    if not _partitions(small) <= _partitions(large):
+        return Nesting.APART
+    every, usual = np.unique(units[small.places]), _embedded(small, large)
+    target = _by_unit(small, units, every)(small.record.params)
+
+    def misses(params: Params) -> np.ndarray:
+        return np.nan_to_num(np.abs(_by_unit(large, units, every)(params) - target), nan=np.inf)
+
+    if large.problem.program.count > min(MAX_SEARCHED, len(every) - 1):
+        return Nesting.INSIDE if misses(usual).max() < SLACK else Nesting.UNKNOWN
+    chosen = _first_tried(small, large, units, every)
+    for _ in range(ROUNDS):
+        terms = _terms(large, units, every[chosen])
+        found = terms.matched(target[chosen], usual) or terms.matched(target[chosen], large.record.params)
+        if found is None:
+            break
+        if (missed := misses(found)).max() < SLACK:
+            more = terms.lost_at(found) > _terms(small, units, every[chosen]).lost_at(small.record.params)
+            return Nesting.ON_AN_EDGE if more or large.record.edges and not small.record.edges else Nesting.INSIDE
+        chosen = np.union1d(chosen, np.argsort(-missed)[:JOINING])
+    return Nesting.APART if large.record.converged else Nesting.UNKNOWN
+
+
+def _partitions(side: Side) -> set[bytes]:
+    """How each grouping divides the table."""
+    order, groupings = np.argsort(side.places), (side.rows.per(own.name) for own in side.model.groupings)
+    return {combinations_of(own.group[order]).tobytes() for own in groupings}
+
+
+def _first_tried(small: Side, large: Side, units: np.ndarray, every: np.ndarray) -> np.ndarray:
+    order = np.arange(len(every))
+    if not any(side.model.is_series and not side.model.group for side in (small, large)):
+        order = np.random.default_rng(0).permutation(order)
+    rows = np.cumsum(np.bincount(units)[every[order]])
+    return np.sort(order[: max(np.searchsorted(rows, TRIAL_ROWS), 3 * large.record.n_params)])
+
+
+def _by_unit(side: Side, units: np.ndarray, chosen: np.ndarray) -> Callable[[Params], np.ndarray]:
+    """The log-likelihoods of these units, for one row's weight."""
+    own = units[side.places]
+    is_needed = np.isin(own, chosen)
+    if side.model.is_series and not side.model.group:  # a step's term needs all those before it
+        is_needed[: np.flatnonzero(is_needed).max()] = True
+    rows, own, count = take(side.rows, np.flatnonzero(is_needed)), own[is_needed], units.max() + 1
+    weights = np.bincount(own, rows.weight, count)[chosen] / np.maximum(np.bincount(own, minlength=count)[chosen], 1)
+    return lambda params: np.bincount(own, side.terms(params, rows), count)[chosen] / np.where(weights, weights, 1)
+
+
+def _terms(side: Side, units: np.ndarray, chosen: np.ndarray) -> Terms:
+    return Terms(side.problem.program, _by_unit(side, units, chosen), side.record.params)
+
+
+def _embedded(small: Side, large: Side) -> Params:
+    """The usual way in which one model holds another: the same names and labels, and the other coefficients at zero."""
+
+    def entries(side: Side) -> Iterator[Any]:
+        found = estimates(side.model, side.compiler.usual.derivation.joint, side.record)
+        return (row for _, _, rows in found for row in rows)
+
+    known = {(row.param.name, *row.labels): row.value for row in entries(small)}
+    params = {name: np.array(value) for name, value in large.record.params.items()}
+    for row in (row for row in entries(large) if row.param.domain.is_real):
+        params[row.param.name][row.entry] = known.get((row.param.name, *row.labels), 0)
+    domains = {param.name: param.domain for param in small.model.params}
+    alike = (p.name for p in large.model.params if not p.domain.is_real and domains.get(p.name) == p.domain)
+    return params | {name: own for name in alike if (own := small.record.params[name]).shape == params[name].shape}

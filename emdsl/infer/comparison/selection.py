@@ -1,0 +1,167 @@
+"""Fits over a range of consts, compared."""
+
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from emdsl.errors import plural, width
+from emdsl.fit.record import Record
+from emdsl.present.summary import reading
+from emdsl.typeset.tables import Grid, Screen
+
+Row = dict[str, Any]
+CLOSE = 10  # in BIC. A wider gap is very strong evidence, by the usual scale
+BEST_FEW = 5  # that are listed below a table of BICs
+WIDTH = 100  # of that table
+
+
+def figures(record: Record) -> Row:
+    """Entropy is relative: 1 where every row's class is certain, and 0 where the data say nothing."""
+    classes = [own for own in record.classes.values() if len(own["shares"]) > 1]
+    entropy = sum(own["entropy"] for own in classes)
+    most = sum(own["count"] * math.log(len(own["shares"])) for own in classes)
+    return {
+        **{key: getattr(record, key) for key in ("loglik", "n_params", "aic", "bic")},
+        "icl": record.bic + 2 * entropy,
+        "entropy": 1 - entropy / most if most else None,
+        "smallest_class": min((min(own["shares"]) for own in record.classes.values()), default=None),
+        "agreed": record.starts["agreed"],
+        "tried": record.starts["tried"],
+        "converged": record.converged,
+    }
+
+
+def crossed_const(rows: list[Row]) -> str | None:
+    """The one const that was varied, if it was in several models. Then the fits make a table with two ways."""
+    first, *consts = rows[0]["consts"]
+    if first != "model" or len(consts) != 1:
+        return None
+    has_several = all(len({str(row["consts"][name]) for row in rows}) > 1 for name in (first, *consts))
+    return consts[0] if has_several else None
+
+
+def by_model(rows: list[Row]) -> dict[str, list[Row]]:
+    """Under names without the first words that they all share, such as "clusters_"."""
+    names = list(dict.fromkeys(row["consts"]["model"] for row in rows))
+    shared = os.path.commonprefix(names).rfind("_") + 1
+    return {name[shared:]: [row for row in rows if row["consts"]["model"] == name] for name in names}
+
+
+def _listed(rows: list[Row]) -> list[Row]:
+    """Those that get a line of their own."""
+    if not crossed_const(rows):
+        return rows
+    return sorted((row for row in rows if "error" not in row), key=lambda row: row["bic"])[:BEST_FEW]
+
+
+def _where(row: Row) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in row["consts"].items())
+
+
+def _value(value: Any) -> str:
+    return "-" if value is None else str(value)
+
+
+def notes(rows: list[Row], best: Row) -> Iterator[str]:
+    for name, value in best["consts"].items():
+        values = [row["consts"][name] for row in rows if row["consts"][name] is not None]
+        if (
+            isinstance(value, int | float)
+            and len(set(values)) > 1
+            and (value == max(values) or value == min(values) and value != 1)
+        ):
+            yield (
+                f"the best {name} is at the end of the range, so try "
+                f"{'larger' if value == max(values) else 'smaller'} values too."
+            )
+    if count := sum(row.get("screened", False) for row in rows):
+        yield (
+            f"{count} of the {len(rows)} fits were only screened, by a shorter search than that of `fit`, so their "
+            f"BICs may be too high. Those within {CLOSE} of the best had the full search. --restarts 10 screens none."
+        )
+    yield from _grouped_warnings(rows) if crossed_const(rows) else _warnings(rows)
+
+
+def _warnings(rows: list[Row]) -> Iterator[str]:
+    for row in rows:
+        yield from (f"with {_where(row)}: {text}" for text in ([row["error"]] if "error" in row else row["warnings"]))
+
+
+def _grouped_warnings(rows: list[Row]) -> Iterator[str]:
+    """Those of the best few, each once. The others are counted."""
+    listed, failed = _listed(rows), [row for row in rows if "error" in row]
+    said = dict.fromkeys(text for row in listed for text in row["warnings"])
+    for text in said:
+        if all(text in row.get("warnings", [text]) for row in rows):
+            yield text
+        else:
+            yield f"with {' and with '.join(_where(row) for row in listed if text in row['warnings'])}: {text}"
+    if others := sum(row not in listed and not said.keys() >= set(row.get("warnings", ())) for row in rows):
+        yield f"{plural(others, 'other fit')} had warnings, which --json lists."
+    if failed:
+        which = f"{len(failed)} fits failed, as " if failed[1:] else "one fit failed, "
+        yield f"{which}with {_where(failed[0])}: {failed[0]['error']}"
+
+
+def _lines(rows: list[Row], best: Row) -> Grid:
+    tested = any("lrt_p" in row for row in rows)
+    criteria = ["loglik", "params", "AIC", "BIC", "ICL", "entropy", "smallest", "agreed"]
+    header = [*best["consts"], *criteria, *(["LRT p"] if tested else []), ""]
+
+    def line(row: Row) -> list[str]:
+        own = list(map(_value, row["consts"].values()))
+        if "error" in row:
+            return [*own, "no fit", *[""] * (len(header) - len(own) - 1)]
+        shares = [
+            "-" if row[key] is None else f"{row[key]:{style}}"
+            for key, style in (("entropy", ".3f"), ("smallest_class", ".1%"))
+        ]
+        agreed = "screened" if row.get("screened") else f"{row['agreed']}/{row['tried']}"
+        test = [f"{row['lrt_p']:.3f}" if "lrt_p" in row else ""] if tested else []
+        numbers = [f"{row['loglik']:.2f}", str(row["n_params"]), *(f"{row[key]:.1f}" for key in ("aic", "bic", "icl"))]
+        return [*own, *numbers, *shares, agreed, *test, "*" if row is best else ""]
+
+    return Grid(header, list(map(line, rows)), 0)
+
+
+def _crossed(rows: list[Row], best: Row, const: str) -> list[Grid]:
+    """BIC with the const down and the models across, in as few equal blocks as fit on a screen."""
+    values = list(dict.fromkeys(_value(row["consts"][const]) for row in rows))
+
+    def cell(row: Row) -> str:
+        return "no fit " if "error" in row else f"{row['bic']:.1f}{'*' if row is best else ' '}"
+
+    columns = []
+    for name, own in by_model(rows).items():
+        cells = {_value(row["consts"][const]): cell(row) for row in own}
+        columns.append([f"{name} ", *(cells.get(value, "") for value in values)])
+
+    def block(chosen: list[list[str]]) -> Grid:
+        header, *lines = map(list, zip([const, *values], *chosen))
+        return Grid(header, lines, 0)
+
+    for count in range(1, len(columns) + 1):
+        size = math.ceil(len(columns) / count)
+        blocks = [block(columns[start : start + size]) for start in range(0, len(columns), size)]
+        if all(width(line) <= WIDTH for own in blocks for line in own.as_text().splitlines()):
+            break
+    return blocks
+
+
+def screen(record: Record, rows: list[Row], best: Row) -> Screen:
+    const, names = crossed_const(rows), record.model
+    parts: list[Grid | list[str]] = []
+    if const:
+        names = plural(len(by_model(rows)), "model")
+        parts = [["BIC; lower is better. (mclust's BIC is its negative.)"], *_crossed(rows, best, const), ["The best:"]]
+    is_tested = any("lrt_p" in row for row in rows)
+    legend = ["LRT p tests each line against the one above it, by a parametric bootstrap."] if is_tested else []
+    title = f"{names} fitted to {record.data['title']}, n = {record.n:,.10g}"
+    return Screen([
+        [title, *reading(record.data, record.columns)],
+        *parts,
+        _lines(_listed(rows), best),
+        [f"* {_where(best)} has the lowest BIC.", *legend],
+        [f"Note: {note}" for note in notes(rows, best)],
+    ])  # fmt: skip

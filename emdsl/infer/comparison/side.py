@@ -1,0 +1,89 @@
+"""One of two fits, on the table that both are said to be of."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.indices import arrays
+from emdsl.codegen.compiler import Compiler
+from emdsl.errors import DataError
+from emdsl.fit.engine.problem import Problem
+from emdsl.fit.record import Record
+from emdsl.language.model.windows import cell_values, windows_of
+from emdsl.predict.prediction import Predictor
+from emdsl.predict.reading import used_rows
+from emdsl.rows.backend import Params
+from emdsl.rows.blocks import Block
+from emdsl.rows.handling import shared_out
+
+SLACK = 1e-3  # of a log-likelihood, between two maxima that are one
+
+
+class Side:
+    """One of the fits, with the rows that it uses."""
+
+    def __init__(self, title: str, compiler: Compiler, record: Record, data: Any) -> None:
+        self.title, self.compiler, self.model, self.record = title, compiler, compiler.model, record
+        self.notes: list[str] = []
+        table, self.rows = used_rows(self.model, record, data)
+        self.problem: Problem = Predictor(compiler, record).problem(self.rows)
+        self.logliks = self.terms(record.params, self.rows)
+        slack = SLACK + 1e-9 * abs(record.loglik) + 10 * (record.integration.get("error") or 0)
+        gap = abs(self.logliks.sum() - record.loglik)
+        if not (gap < slack or gap < min(1, 10 * self.problem.rounding(self.problem.at(record.params)))):
+            raise DataError(
+                f"{title} was not fitted to {table.title}: its log-likelihood there is {self.logliks.sum():.4f}, "
+                f"and its own is {record.loglik:.4f}. Only fits to the same data can be compared."
+            )
+
+    def terms(self, params: Params, rows: Block) -> np.ndarray:
+        """Each row's share of the log-likelihood."""
+        with np.errstate(all="ignore"):
+            logliks = self.problem.latents(params, rows).logliks
+        return logliks * rows.weight if len(logliks) == len(rows) and rows.first is None else shared_out(rows, logliks)
+
+    @property
+    def places(self) -> np.ndarray:
+        assert self.rows.place is not None
+        return self.rows.place
+
+    @property
+    def outcomes(self) -> dict[str, bool]:
+        """Its columns, and whether each has a probability and not a density."""
+        pairs = ((name, v) for v in self.model.observed for name in self.record.sources(v.name))
+        return {name.casefold(): bool(v.law and v.law.support.whole) for name, v in pairs}
+
+    @property
+    def censored(self) -> list[int]:
+        """The place of each value that is."""
+        windows = (windows_of(own, cell_values(self.model, self.rows)) for own in self.model.censored)
+        return sorted(place for own in windows for place in self.places[own.is_censored.nonzero()[1]].tolist())
+
+    @property
+    def weights(self) -> dict[int, float]:
+        """Of the rows with something observed, by their places."""
+        seen = ~np.all([np.isnan(np.atleast_2d(self.rows[v.name])).all(0) for v in self.model.observed], 0)
+        return dict(zip(self.places[seen].tolist(), self.rows.weight[seen].round(10).tolist()))
+
+    @property
+    def series(self) -> int:
+        return len(self.rows.per(self.model.series).starts) if self.model.series else 1
+
+    @property
+    def classes(self) -> int:
+        return math.prod(len(own["shares"]) for own in self.record.classes.values())
+
+    @property
+    def dimensions(self) -> int:
+        """Of its continuous latents."""
+        known, continuous = self.model.known(self.record.sizes), (v for v in self.model.latents if not v.states)
+        return sum(int(evaluate(v.axis.size, known)) if v.axis else 1 for v in continuous)
+
+    @property
+    def starts(self) -> int:
+        """The parameters that only the first step of one long series bears on."""
+        law = self.model.chain.law if self.model.chain and not self.model.group else None
+        own = set(arrays(law["start"].body, "param")) - set(arrays(law["A"].body)) if law else set()
+        return sum(self.problem.program.unknown(array.name).count for array in own)

@@ -1,0 +1,155 @@
+"""One form of the answer, among those with the same likelihood. Each change is first tried on a few rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from emdsl.fit.engine.chart import Chart, flatten, unflatten
+from emdsl.fit.engine.classes import is_unchanged, relabelled
+from emdsl.fit.engine.problem import Problem
+from emdsl.fit.engine.program import Latent
+from emdsl.infer.rank import Flat
+from emdsl.language.domains import POSITIVE, Orthogonal, UnitProduct
+from emdsl.rows.backend import Params
+
+
+class Conventions:
+    def __init__(self, few_rows: Problem, params: Params) -> None:
+        self.problem, self.program, self.params = few_rows, few_rows.program, dict(params)
+        self.objective = few_rows.at(params).objective
+
+    def _holds(self, changed: Params) -> bool:
+        return is_unchanged(self.problem, self.objective, self.params | changed)
+
+    def sort_classes(self, latent: Latent, sizes: np.ndarray) -> np.ndarray:
+        """Returns the order."""
+        order = self._order(latent, sizes) if latent.axes else np.arange(latent.size)
+        if (np.diff(order) > 0).all() or not self._holds(relabelled(self.params, latent, order)):
+            return np.arange(latent.size)
+        self.params = relabelled(self.params, latent, order)
+        return order
+
+    def _order(self, latent: Latent, sizes: np.ndarray) -> np.ndarray:
+        """As the given start ranks them; or each with the level that it is mostly rated as; or else largest first."""
+
+        def first_entries(value: np.ndarray, axis: int) -> np.ndarray:
+            return np.moveaxis(value, axis, 0).reshape(latent.size, -1)[:, 0]
+
+        own = sorted(latent.axes, key=lambda pair: self.program.unknown(pair[0]).is_mixing)
+        keys = [first_entries(self.params[name], axis) for name, axis in own]
+        for (name, axis), key in zip(own, keys):
+            init = self.program.unknown(name).init
+            if init is not None and len(set(first_entries(init, axis))) == latent.size:
+                return np.argsort(key, kind="stable")[np.argsort(np.argsort(first_entries(init, axis)))]
+        if latent.names_levels:
+            from scipy.optimize import linear_sum_assignment  # slow to import, and few fits come here
+
+            name, axis = latent.names_levels
+            tables = np.moveaxis(self.params[name], axis, -1).reshape(-1, latent.size, latent.size)
+            return linear_sum_assignment(tables.sum(0), maximize=True)[1]
+        return np.lexsort([*keys[::-1], -(sizes / sizes.sum()).round(4)])
+
+    def sort_axes(self) -> None:
+        """The columns of an orthogonal matrix go by falling variance, each with its largest entry positive."""
+        unknowns = self.program.unknowns
+        for axes in (u for u in unknowns if isinstance(u.domain, Orthogonal)):
+            size = axes.shape[-1]
+            spreads = [u.name for u in unknowns if u.shape[-1:] == (size,) and u.domain in (POSITIVE, UnitProduct())]
+            # A parameter with one entry for each class may have that length by chance, so each is tried by itself.
+            for name in spreads:
+                order = np.argsort(-np.log(self.params[name]).reshape(-1, size).mean(0), kind="stable")
+                changed = {own: self.params[own][..., order] for own in (axes.name, name)}
+                self.params |= changed if self._holds(changed) else {}
+            value = self.params[axes.name]
+            changed = {
+                axes.name: value * np.sign(np.take_along_axis(value, np.abs(value).argmax(-2)[..., None, :], -2))
+            }
+            self.params |= changed if self._holds(changed) else {}
+
+    def fix_references(self, straight: Flat) -> list[int]:
+        """Moves along flat lines until first levels and classes are at zero. Returns their coordinates."""
+        unknowns = self.program.unknowns
+        places = unflatten(unknowns, np.arange(len(straight.units)))
+        # As in R: an interaction gives way to its main effects, and a later term to an earlier one.
+        ranked = sorted(unknowns, key=lambda unknown: len(unknown.label_axes))[::-1]
+        firsts = [int(at) for u in ranked for axis in u.label_axes for at in np.ravel(places[u.name].take(0, axis))]
+        references = straight.pivots(firsts)
+        if not references:
+            return []
+        vector, is_real = (
+            flatten(unknowns, self.params),
+            Chart(unknowns).marking(u for u in unknowns if u.domain.is_real),
+        )
+        for _ in range(2):  # the second removes what rounding left of the first
+            amounts = np.linalg.lstsq(straight.basis[references], vector[references] / straight.units[references])[0]
+            vector = vector - is_real * (straight.directions @ amounts)
+        vector[references] = 0
+        if not self._holds(unflatten(unknowns, vector)):
+            return []
+        self.params = unflatten(unknowns, vector)
+        return references
+
+    def rotate_loadings(self) -> tuple[list[str], int]:
+        """Loadings on a standard normal vector go to their principal axes. Returns whose, and how many angles."""
+        names, turns = list[str](), 0
+        for factor in (factor for factor in self.program.factors if factor.axes):
+            size = factor.size
+            turn = -np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0]
+            for places in self._turning_together(factor):
+                if self._holds(self._turned(factor, places[0], turn)):
+                    for place in places:
+                        self.params |= self._turned(factor, place, self._principal_axes(factor, place))
+                    turns += len(places) * size * (size - 1) // 2
+                    names += [name for name, _ in factor.axes if size > 1]
+                    break
+        return names, turns
+
+    def _turning_together(self, factor: Latent) -> list[list[slice]]:
+        """The ways in which its loadings may be free to turn: each class's by themselves, or all as one."""
+        by_class = [c for c in self.program.classes if all((name, 0) in c.axes for name, _ in factor.axes)]
+        return [[np.s_[k : k + 1] for k in range(c.size)] for c in by_class[:1]] + [[np.s_[:]]]
+
+    def choose_signs(self) -> None:
+        """Where a latent's sign is free, in all rows or in each class, its loadings add up to a positive number."""
+        for loadings, changes in self.program.sign_changes():
+            for part in [*self._by_class(changes), changes]:
+                if self._felt_sum({name: mask & part[name] for name, mask in loadings.items()}) < 0:
+                    signs = {name: np.where(mask & part[name], -1, 1) for name, mask in changes.items()}
+                    changed = {name: np.asarray(self.params[name] * sign) for name, sign in signs.items()}
+                    self.params |= changed if self._holds(changed) else {}
+
+    def _felt_sum(self, masks: Params) -> float:
+        """Adds up the marked entries. One that has no effect may have run anywhere, and is left out."""
+        entries = [(name, tuple(entry)) for name, mask in masks.items() for entry in np.argwhere(mask)]
+        entries.sort(key=lambda pair: abs(self.params[pair[0]][pair[1]]))
+        while len({bool(self.params[name][entry] > 0) for name, entry in entries}) > 1:
+            name, entry = entries[-1]
+            zeroed = np.array(self.params[name])
+            zeroed[entry] = 0
+            if not self._holds({name: zeroed}):
+                break
+            entries.pop()
+        return sum(self.params[name][entry] for name, entry in entries)
+
+    def _by_class(self, masks: Params) -> Iterator[Params]:
+        """For each class, the entries that are its own."""
+        for latent in self.program.classes:
+            places = {name: np.indices(masks[name].shape)[axis] for name, axis in latent.axes if name in masks}
+            for k in range(latent.size if places else 0):
+                yield {name: np.asarray(places.get(name, -1) == k) for name in masks}
+
+    @staticmethod
+    def _loadings(params: Params, factor: Latent, place: slice) -> np.ndarray:
+        parts = [np.moveaxis(params[name][place], axis, -1) for name, axis in factor.axes]
+        return np.vstack([part.reshape(-1, factor.size) for part in parts])
+
+    def _principal_axes(self, factor: Latent, place: slice) -> np.ndarray:
+        loadings = self._loadings(self.params, factor, place)
+        axes = np.linalg.eigh(loadings.T @ loadings)[1][:, ::-1]
+        return axes * np.where((loadings @ axes).sum(0) < 0, -1, 1)
+
+    def _turned(self, factor: Latent, place: slice, turn: np.ndarray) -> Params:
+        changed = {name: np.array(self.params[name]) for name, _ in factor.axes}
+        for name, axis in factor.axes:
+            changed[name][place] = np.moveaxis(np.moveaxis(changed[name][place], axis, -1) @ turn, -1, axis)
+        return changed

@@ -1,0 +1,231 @@
+"""The estimates' covariance, from the curvature of the marginal likelihood.
+
+Whatever has no curvature is held where it is: references, one coordinate for each flat direction, and estimates on an
+edge. In a standard deviation or a Cholesky factor a zero variance is an ordinary point, at which the likelihood is even
+in that coordinate, so holding it changes nothing for the others. But the score there is a quotient of rounding errors.
+So the curvature is measured a small fraction of a standard error inside.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.errors import FitError
+from emdsl.fit.engine.chart import flatten, unflatten
+from emdsl.fit.engine.curvature import WIDE, Curvature, CurvatureByValues
+from emdsl.fit.engine.problem import Problem
+from emdsl.fit.engine.program import Unknown
+from emdsl.infer import delta
+from emdsl.infer.edges import Kind
+from emdsl.infer.sandwich import Sampling, scatter
+from emdsl.infer.scores import score
+from emdsl.infer.verdict import Verdict
+from emdsl.language.domains import Ordered
+from emdsl.rows.datasets import InMemory
+from emdsl.rows.threads import computing
+
+MAX_DIRECTIONS = 3000
+BOUNDARY, UNIDENTIFIED = "on the boundary", "not identified"
+REASONS = {Kind.LOW: BOUNDARY, Kind.HIGH: "infinite", Kind.RUNAWAY: "infinite", Kind.IDLE: UNIDENTIFIED}
+CORNERS, ROTATED = "the likelihood has corners", "identified only up to a rotation"
+UNMEASURED = "the curvature could not be measured"
+FIXED = REFERENCE, CONSTANT, NO_LEVEL = "the reference", "a constant", "no such level"
+MAX_BY_VALUES = 40  # coordinates
+PROBE = 0.03  # standard errors
+SCORE_STEP = 3e-3  # standard errors
+CLOSE, ROUGH = 0.01, 0.2  # misfits: one that needs no second measurement, and one past which no error is given
+DOUBTFUL = 1e-2  # an axis with less curvature than this, for its steps, is measured again by itself
+
+
+@dataclass(frozen=True, kw_only=True)
+class Errors:
+    """For all entries, as `flatten` orders them, and then for the derived values.
+
+    The covariance is root @ root.T, and NaN where there is a note.
+    """
+
+    root: np.ndarray
+    notes: np.ndarray
+    clusters: int = 0
+
+
+class _Unmeasurable(Exception):
+    pass
+
+
+def standard_errors(
+    problem: Problem,
+    sample: InMemory,
+    verdict: Verdict,
+    derived: delta.Function,
+    sampling: Sampling | None = None,
+    stretch: float = 1,
+) -> Errors:
+    """With `sampling`, they are those of the sandwich. `stretch` lengthens the steps of the delta method."""
+    program = problem.program
+    if program.count > MAX_DIRECTIONS:
+        raise FitError(
+            f"standard errors are limited to {MAX_DIRECTIONS:,} parameters, and this fit has {program.count:,}"
+        )
+    cornered = program.at_cusps(verdict.params) | {u.name for u in program.unknowns if not u.is_smooth}
+    notes = flatten(program.unknowns, {u.name: _reasons(u, verdict, u.name in cornered) for u in program.unknowns})
+    count, clusters = len(notes), 0
+    root, reason = np.full((count + len(derived(verdict.params)), 1), np.nan), "not converged"
+    with computing():
+        try:
+            if verdict.is_stationary:
+                reason, found = UNIDENTIFIED, _measured(problem, sample, verdict)
+                clusters = found.make_robust(sampling) if found and sampling else 0
+                root = np.vstack([found.root(), found.root_of(derived, verdict, stretch)]) if found else root
+        except _Unmeasurable:
+            reason = UNMEASURED
+        is_lost = ~(np.linalg.norm(root, axis=1) > 0)
+        notes[(notes == "") & is_lost[:count]] = reason
+        notes = np.r_[notes, _inherited(derived, verdict, notes, is_lost[count:], reason)]
+    return Errors(root=np.where(notes[:, None] == "", root, np.nan), notes=notes, clusters=clusters)
+
+
+def _inherited(
+    derived: delta.Function, verdict: Verdict, notes: np.ndarray, is_lost: np.ndarray, reason: str
+) -> np.ndarray:
+    """A derived value has the note of an entry that it depends on, unless that entry is fixed or only trades off."""
+    chart, freedom = verdict.chart, verdict.freedom
+    trades = flatten(chart.unknowns, {name: own | (name in freedom.rotated) for name, own in freedom.traded.items()})
+    found = np.where(is_lost, CONSTANT if reason == UNIDENTIFIED else reason, "").astype(object)
+    for note in sorted(set(notes) - {""}, key=lambda note: (note not in FIXED, note)) if len(found) else ():
+        is_harmless = (notes == note) & (note in FIXED or trades & (note in (UNIDENTIFIED, ROTATED)))
+        found[delta.depends_on(derived, chart, verdict.params, is_harmless) & is_lost] = note
+        found[delta.depends_on(derived, chart, verdict.params, (notes == note) & ~is_harmless)] = note
+    found[~np.isfinite(derived(verdict.params))] = "undefined"
+    return found
+
+
+def _is_on_edge(unknown: Unknown, value: np.ndarray) -> np.ndarray:
+    room = 1e-9 * unknown.domain.width if unknown.domain.is_bounded else 0
+    return np.asarray(np.minimum(value - unknown.domain.low, unknown.domain.high - value) <= room)
+
+
+def _reasons(unknown: Unknown, verdict: Verdict, has_corners: bool) -> np.ndarray:
+    """Why entries can have no standard error. A later reason overrides an earlier one."""
+    name, freedom, notes = unknown.name, verdict.freedom, np.full(unknown.shape, "", object)
+    notes[...] = CORNERS if has_corners else ""
+    notes[freedom.traded[name]] = UNIDENTIFIED
+    if name in freedom.rotated:
+        notes[...] = ROTATED
+    notes[_is_on_edge(unknown, verdict.params[name])] = BOUNDARY
+    for edge in verdict.edges:
+        for entry in (entry for owner, entry in verdict.entries(edge) if owner == name):
+            notes[entry] = REASONS[edge.kind]
+    if isinstance(unknown.domain, Ordered):  # what lies above an infinite entry
+        is_infinite = (notes == REASONS[Kind.HIGH]) & (verdict.params[name] > 0)
+        notes[np.logical_or.accumulate(is_infinite, -1)] = REASONS[Kind.HIGH]
+    notes[unknown.unused] = NO_LEVEL
+    shrinking = [coordinate for edge in verdict.edges for coordinate in edge.shrinking]
+    for coordinates, reason in ((shrinking, BOUNDARY), (freedom.references, REFERENCE)):
+        for entry in (entry for owner, entry in map(verdict.chart.entry, coordinates) if owner.name == name):
+            notes[entry] = reason
+    notes[unknown.domain.constants(unknown.shape)] = CONSTANT
+    notes[~unknown.slots] = NO_LEVEL
+    return notes
+
+
+def _measured(problem: Problem, sample: InMemory, verdict: Verdict) -> "_Measurement | None":
+    chart, unknowns = verdict.chart, problem.program.unknowns
+    position, free = chart.position(verdict.params), chart.free(verdict.params)
+    free &= ~flatten(unknowns, {u.name: _is_on_edge(u, verdict.params[u.name]) for u in unknowns})
+    free[verdict.freedom.held] = False
+    places = unflatten(unknowns, np.arange(len(free)))
+    for edge in verdict.edges:
+        coordinate = edge.coordinates[0]
+        position[coordinate] += edge.way_back
+        unknown, entry = chart.entry(coordinate)
+        for held in unknown.domain.held_at_edge(entry, unknown.shape):
+            free[places[unknown.name][held]] = False
+    if not free.any():
+        return None
+
+    params, guess = chart.params(position), None
+    if sample.count < problem.data.count:  # the steps' lengths are found where that is cheap
+        small = problem.on(sample)
+        guess = Curvature(small, chart, small.at(params), central=False).lengths(free)
+        guess *= np.sqrt(sample.count / problem.data.count)
+    point = problem.at(params)
+    found = _Measurement(Curvature(problem, chart, point, central=True), free, guess)
+    if not (found.is_real.all() and found.misfit < CLOSE) and free.sum() <= MAX_BY_VALUES:
+        again = _Measurement(CurvatureByValues(problem, chart, point), free, guess)
+        found = min(again, found, key=lambda own: (not own.misfit < ROUGH, (~own.is_real).sum(), own.misfit))
+    if not found.misfit < ROUGH:
+        raise _Unmeasurable
+    return found
+
+
+class _Measurement:
+    """The information in its principal axes, with those along which it is real, and how well it fits the objective."""
+
+    def __init__(self, curvature: Curvature, free: np.ndarray, guess: np.ndarray | None) -> None:
+        self.curvature, self.free, self.information = curvature, free, curvature.measured(free, guess)
+        self.axes, self.values = self.information.principal()
+        self.is_faint = self.information.faint(curvature.drop * DOUBTFUL)
+        self.is_real = np.array([self._is_real(at) for at in range(len(self.values))], bool)
+        self.deviations = self.axes[:, self.is_real] / np.sqrt(self.values[self.is_real])
+        self.misfit, self.spread = self._misfit(), self.deviations
+
+    def _is_real(self, at: int) -> bool:
+        """A straight step off a curved ridge meets a curvature that depends on the step. A real one does not."""
+        value = self.values[at]
+        if not value > 1e-9:
+            return False
+        return value > DOUBTFUL and not self.is_faint[at] or self.curvature.is_steady(self.axes[:, at] / np.sqrt(value))
+
+    def _misfit(self) -> float:
+        """By what share the objective's own curvature differs, along a few random directions."""
+        curvature, rng = self.curvature, np.random.default_rng(0)
+        if (self.information.matrix.diagonal() < -DOUBTFUL * curvature.drop).any():
+            return np.inf
+        if not self.is_real.any() or curvature.stride is WIDE:  # between corners there is no one curvature
+            return 0
+        weights = rng.normal(size=(self.deviations.shape[1], 3))
+        directions = (self.deviations @ weights / np.linalg.norm(weights, axis=0)).T
+        lengths = [min(PROBE, curvature.longest(direction)) for direction in directions]
+        return max(abs(curvature.by_values(size * line) / size**2 - 1) for size, line in zip(lengths, directions))
+
+    def make_robust(self, sampling: Sampling) -> int:
+        """The information is one along each deviation, so the sandwich is its middle alone. Returns the clusters."""
+        curvature, steps = self.curvature, []
+        for direction in self.deviations.T:
+            length = min(SCORE_STEP, curvature.longest(direction))
+            ahead, behind = (curvature.chart.params(curvature.position + s * direction) for s in (length, -length))
+            steps.append((ahead, behind, 2 * length))
+        middle, clusters = scatter(curvature.problem, steps, sampling) if steps else (np.empty((0, 0)), 0)
+        if not np.isfinite(middle).all():
+            raise _Unmeasurable
+        values, vectors = np.linalg.eigh(middle)
+        self.spread = self.deviations @ (vectors * np.sqrt(values.clip(0)))
+        return clusters
+
+    def root_of(self, derived: delta.Function, verdict: Verdict, stretch: float) -> np.ndarray:
+        chart, position = self.curvature.chart, self.curvature.position
+        if not len(derived(verdict.params)):
+            return np.empty((0, self.spread.shape[1] + 1))
+        root = np.pad(delta.slopes(derived, chart, position, self.spread, stretch), ((0, 0), (0, 1)))
+        held = [at for at in verdict.freedom.held if at not in verdict.freedom.references]
+        flat = np.array([self._flat_with(at) for at in held]).reshape(-1, len(position)).T
+        root[delta.moves_along(derived, chart, position, flat, np.linalg.norm(root, axis=1))] = np.nan
+        return root
+
+    def _flat_with(self, held: int) -> np.ndarray:
+        """The way along which the others make up for a change in this coordinate."""
+        problem, chart, position = self.curvature.problem, self.curvature.chart, self.curvature.position
+        sizes = np.abs(position[chart.marking([chart.entry(held)[0]])])
+        step = (np.arange(len(position)) == held) * (1 if chart.is_log[held] else sizes.mean() or 1)
+        ahead, behind = (score(problem, chart, chart.params(position + side * step)) for side in (1e-4, -1e-4))
+        return step + self.deviations @ (self.deviations.T @ (ahead - behind)) / 2e-4
+
+    def root(self) -> np.ndarray:
+        chart, position, units = self.curvature.chart, self.curvature.position, self.information.units
+        live, flat = units > 0, self.axes[:, ~self.is_real]
+        flat = flat / np.linalg.norm(flat[live] / units[live, None], axis=0)
+        moves, usual = (np.linalg.norm(chart.moves(position, own), axis=1) for own in (flat, np.diag(units)[:, live]))
+        root = np.pad(chart.moves(position, self.spread), ((0, 0), (0, 1)))  # so that a NaN always has a place
+        root[(moves > 3e-3 * usual) | self.free & ~live] = np.nan
+        return root

@@ -1,0 +1,80 @@
+"""True values in the form that an estimate has taken, among those with the same likelihood."""
+
+import itertools
+
+import numpy as np
+
+from emdsl.fit.engine.classes import relabelled
+from emdsl.fit.engine.problem import Problem
+from emdsl.fit.engine.program import Latent
+from emdsl.infer.conventions import Conventions
+from emdsl.rows.backend import Params
+
+TIE = 1e-6  # the weight of a mere distance, beside a loss of likelihood
+
+
+class Matching(Conventions):
+    """`truth` may have only some of the parameters. The estimate stands in for the others."""
+
+    def __init__(self, few_rows: Problem, truth: Params, estimate: Params) -> None:
+        super().__init__(few_rows, estimate | truth)
+        self.estimate, self.given = estimate, list(truth)
+
+    @property
+    def truth(self) -> Params:
+        return {name: self.params[name] for name in self.given}
+
+    def match_classes(self, latent: Latent) -> bool:
+        """Returns whether that changed their numbers."""
+        from scipy.optimize import linear_sum_assignment  # slow to import, and few fits come here
+
+        order = linear_sum_assignment(self._losses(latent))[1]
+        is_free = Conventions(self.problem, self.estimate)._holds(relabelled(self.estimate, latent, order))
+        if (np.diff(order) > 0).all() or not is_free:
+            return False
+        renumbered = relabelled(self.params, latent, order)
+        self.params |= {name: renumbered[name] for name in self.given}
+        self.objective = self.problem.at(self.params).objective
+        return True
+
+    def _losses(self, latent: Latent) -> np.ndarray:
+        """[fitted, true]: what the likelihood loses where the one class takes the other's values."""
+        losses = np.zeros((latent.size, latent.size))
+        for name, axis in (pair for pair in latent.axes if pair[0] in self.given):
+            unknown = self.program.unknown(name)
+            fitted, true = (np.moveaxis(own[name], axis, 0) for own in (self.estimate, self.params))
+            # One class's weight cannot be changed by itself, and nor can its row of a table of transitions.
+            is_tied = any(own == name and at >= fitted.ndim - unknown.domain.axes for own, at in latent.axes)
+            for j, k in itertools.product(range(latent.size), repeat=2):
+                if is_tied:
+                    losses[j, k] += TIE * np.square(np.sort(fitted[j], None) - np.sort(true[k], None)).sum()
+                    continue
+                mixed = np.array(fitted)
+                mixed[j] = true[k]
+                losses[j, k] -= self.problem.at(self.estimate | {name: np.moveaxis(mixed, 0, axis)}).objective
+        return np.nan_to_num(losses, posinf=1e15)
+
+    def match_loadings(self) -> bool:
+        """Turns them, or changes their signs, to lie closest to the estimate. Returns whether any changed."""
+        before = self.truth
+        for factor in (factor for factor in self.program.factors if factor.axes):
+            for place in itertools.chain(*self._turning_together(factor)):
+                true, fitted = (self._loadings(own, factor, place) for own in (self.params, self.estimate))
+                left, _, right = np.linalg.svd(true.T @ fitted)  # the orthogonal Procrustes problem
+                self._adopt(self._turned(factor, place, left @ right))
+        for _, changes in self.program.sign_changes():
+            for part in [*self._by_class(changes), changes]:
+                signs = {name: np.where(mask & part[name], -1, 1) for name, mask in changes.items()}
+                if sum((self.params[n] * self.estimate[n])[sign < 0].sum() for n, sign in signs.items()) < 0:
+                    self._adopt({name: np.asarray(self.params[name] * sign) for name, sign in signs.items()})
+        return not all(np.allclose(before[name], self.params[name]) for name in self.given)
+
+    def match_angles(self) -> None:
+        """Takes each into the turn of its estimate."""
+        for name in (name for name in self.given if self.program.unknown(name).domain.is_real):
+            turns = np.round((self.params[name] - self.estimate[name]) / (2 * np.pi))
+            if turns.any():
+                self._adopt({name: np.asarray(self.params[name] - 2 * np.pi * turns)})
+
+    def _adopt(self, changed: Params) -> None:
+        self.params |= changed if self._holds(changed) else {}

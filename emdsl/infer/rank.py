@@ -1,0 +1,189 @@
+"""Directions in which the likelihood never changes, whatever the outcomes are.
+
+In `Poisson(exp(a + f[level]))`, each row's score for a is the sum of its scores for f. So the scores have one dimension
+less than the parameters, and (1, -1, ..., -1) is the direction that they lack. The rank of the scores is the model's
+dimension with these covariates, groups and gaps. It can be too low by accident: at special values, such as equal
+classes, or on too few rows. So whatever seems flat is tried on all rows, on simulated outcomes, and at other values.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from emdsl.errors import FitError
+from emdsl.fit.engine.chart import Chart, flatten, unflatten
+from emdsl.fit.engine.curvature import holding
+from emdsl.fit.engine.problem import EPSILON, Problem
+from emdsl.infer.scores import Rng, Units, score, units_of
+from emdsl.rows.backend import Params
+from emdsl.rows.blocks import Block
+from emdsl.rows.datasets import InMemory
+from emdsl.rows.handling import merged
+
+MAX_ALL, MAX_ALL_WITH_DENSITY = 600, 200  # parameters; past these, only those inside expressions are examined
+MAX_SOME = 2500
+SPARE = 4  # scores beyond the number of directions in doubt
+FEW_ROWS, SIMULATED_ROWS, MOST_ROWS = 40, 1000, 1_000_000
+POINTS, NONLINEAR_POINTS = 3, 8  # a knot outside the data leaves the likelihood flat in a whole region
+ROUNDING = 1e-11  # a singular value below this share of the largest is zero
+BLUR = 30  # and so is one within this many times its own rounding
+NO_SLOPE = 1e-14  # for each row, along a log or a logit, which have no units
+SATURATED = 30  # a logit or a log at which rows no longer respond to the other parameters
+INVOLVED = 1e-4  # an entry's share of a flat direction, below which it has no part in it
+
+
+@dataclass(frozen=True)
+class Span:
+    """Scores [subset, coordinate], and by how much a few of them change with the parameters' last digits."""
+
+    scores: np.ndarray
+    noise: np.ndarray
+
+    def flat(self, among: np.ndarray) -> "Flat":
+        """The directions that it lacks, of those that move only these coordinates."""
+        lengths = np.linalg.norm(self.scores[:, among], axis=0)
+        units = np.ones(len(among))
+        units[among] = 1 / np.where(lengths > 0, lengths, 1)
+        margin = BLUR * np.sqrt(len(self.scores) / len(self.noise))
+        # A coordinate whose scores are mere rounding would, once scaled up, blur every direction.
+        is_felt = lengths > margin * np.linalg.norm(self.noise[:, among], axis=0)
+        scores, noise = (table[:, among] * units[among] * is_felt for table in (self.scores, self.noise))
+        values, directions = np.linalg.svd(scores, full_matrices=len(scores) < among.sum())[1:]
+        values = np.pad(values, (0, len(directions) - len(values)))
+        blur = np.linalg.norm(noise @ directions.T, axis=0)
+        is_flat = values <= np.maximum(ROUNDING * values.max(initial=0), margin * blur)
+        basis = np.zeros((len(among), is_flat.sum()))
+        basis[among] = directions[is_flat].T
+        return Flat(basis, units)
+
+
+@dataclass(frozen=True)
+class Flat:
+    basis: np.ndarray  # [coordinate, direction], orthonormal in the units
+    units: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return self.basis.shape[1]
+
+    @property
+    def directions(self) -> np.ndarray:
+        return self.basis * self.units[:, None]
+
+    def pivots(self, candidates: Iterable[int]) -> list[int]:
+        """Coordinates that leave no flat direction open once they are held, as far as the candidates reach."""
+        rest, chosen = self.basis, []
+        for coordinate in candidates:
+            if np.linalg.norm(rest[coordinate]) > INVOLVED:
+                rest = holding(rest, coordinate)
+                chosen.append(coordinate)
+        return chosen
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rank:
+    lost: int  # directions
+    surveys: list[tuple[Params, Span]]  # the points at which the rank was highest
+
+    @property
+    def everywhere(self) -> Span:
+        """What this lacks is a straight line."""
+        spans = [(span, np.abs(span.scores).max(initial=0) + 1e-300) for _, span in self.surveys]
+        return Span(
+            np.vstack([span.scores / size for span, size in spans]),
+            np.vstack([span.noise / size for span, size in spans]),
+        )
+
+
+def examined(problem: Problem, params: Params) -> np.ndarray:
+    """A parameter that is a whole argument of its law can be confused with another only through the latents."""
+    unknowns = problem.program.unknowns
+    chart = Chart(unknowns)
+    free = chart.free(params)
+    if free.sum() > (MAX_ALL_WITH_DENSITY if problem.program.has_density else MAX_ALL):
+        free &= chart.marking(unknown for unknown in unknowns if not unknown.is_plain)
+    return free & (free.sum() <= MAX_SOME)
+
+
+def rank(problem: Problem, sample: InMemory, among: np.ndarray, points: Iterator[Params], known: int) -> Rank:
+    """`points` are values in general position, and `known` directions are flat for certain."""
+    rng, found = np.random.default_rng(0), list[tuple[int, Params, Span]]()
+    unknowns, is_idle = problem.program.unknowns, np.zeros_like(among)
+    chart = Chart(unknowns)
+    is_real = chart.marking(u for u in unknowns if u.domain.is_real)
+    is_coefficient = is_real & chart.marking(u for u in unknowns if u.is_regular)
+    is_numeric = chart.marking(u for u in unknowns if u.is_numeric)
+
+    def with_idle_at_zero() -> Iterator[Params]:
+        """A logit of -708 has no effect where it is, and may have one at zero. Other numbers are tried near zero."""
+        tried = itertools.islice(points, NONLINEAR_POINTS if problem.program.nonlinear else POINTS)
+        for turn, vector in enumerate(flatten(unknowns, params) for params in tried):
+            yield unflatten(unknowns, np.where(is_idle & is_coefficient, 0, vector))
+            is_doubtful = is_idle & is_real | is_coefficient & is_numeric & (np.abs(vector) > SATURATED)
+            if not turn and is_doubtful.any():
+                yield unflatten(unknowns, np.where(is_doubtful, np.clip(vector / 50, -1, 1), vector))
+
+    for params in with_idle_at_zero():
+        span = _Survey(problem, params, among, rng).span(sample, known)
+        flat = span.flat(among)
+        found.append((flat.count, params, span))
+        if flat.count <= known:
+            break
+        is_idle |= np.linalg.norm(flat.basis, axis=1) > 1 - INVOLVED
+    lost = min(count for count, _, _ in found)
+    return Rank(lost=lost, surveys=[(params, span) for count, params, span in found if count == lost])
+
+
+class _Survey:
+    """The scores at one point, from ever more costly rows for as long as any direction seems flat."""
+
+    def __init__(self, problem: Problem, params: Params, among: np.ndarray, rng: Rng) -> None:
+        self.problem, self.program, self.params, self.among, self.rng = problem, problem.program, params, among, rng
+        self.chart = Chart(self.program.unknowns)
+        self.scores: list[np.ndarray] = []
+
+    def span(self, sample: InMemory, known: int) -> Span:
+        units = units_of(sample.rows, self.program)
+        subsets = [units.some(FEW_ROWS, self.rng) for _ in range(SPARE - 1)]
+        self.scores = [self._score(rows, self.params) for rows in subsets]
+        nudged = {name: value * (1 - 4 * EPSILON * at) for at, (name, value) in enumerate(self.params.items(), 1)}
+        self.noise = np.array([self._score(rows, nudged) for rows in subsets]) - self.scores
+        self.scores += [self._score(units.some(FEW_ROWS, self.rng), self.params) for _ in range(self.among.sum() + 2)]
+        for source in (lambda: self._simulated(units), self._all_rows):
+            lacking = self._span().flat(self.among).count
+            more = source() if lacking > known else None
+            while more and lacking > known:
+                batch = min(lacking - known + SPARE, max(2, 20 * MOST_ROWS // len(more.rows)))
+                self.scores += [self._score(more.half(self.rng), self.params) for _ in range(batch)]
+                lacking, before = self._span().flat(self.among).count, lacking
+                more = more if lacking < before else None
+        return self._span()
+
+    def _span(self) -> Span:
+        scores = np.array(self.scores)
+        if any(unknown.has_prior for unknown in self.program.unknowns):
+            scores = scores[1:] - scores[0]  # each holds the priors' gradient once
+        # Each subset gets the same say, however many rows it has.
+        lengths = np.linalg.norm(scores[:, self.among], axis=0) + 1e-300
+        sizes = np.linalg.norm(scores[:, self.among] / lengths, axis=1, keepdims=True)
+        typical = np.median(sizes[: self.among.sum() + SPARE])
+        return Span(scores / np.maximum(sizes / (typical + 1e-300), 1), self.noise)
+
+    def _score(self, rows: Block, params: Params) -> np.ndarray:
+        if rows.first is None:  # a rare pattern of answers shows a direction as well as a common one
+            rows = replace(rows, weight=1 + np.arange(len(rows)) % 7 / 7)
+        found = score(self.problem.on_rows(rows), self.chart, params)
+        return np.where(self.chart.is_log & (np.abs(found) < NO_SLOPE * len(rows)), 0, found)
+
+    def _all_rows(self) -> Units:
+        return units_of(self.problem.data.sample(MOST_ROWS, self.rng, self.program.has_chain).rows, self.program)
+
+    def _simulated(self, units: Units) -> Units | None:
+        design = units.some(2 * (SIMULATED_ROWS + 4 * int(self.among.sum())), self.rng)
+        try:
+            rows = self.program.simulate(self.params, design, self.rng)
+        except FitError:
+            return None
+        return units_of(merged(rows), self.program)

@@ -1,0 +1,147 @@
+"""A maximum and the verdict on it, written down as a record."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from emdsl.data.binding import Bound
+from emdsl.data.columns import GROUP, WEIGHT
+from emdsl.data.encoding import Encoder
+from emdsl.fit.engine.fit import Maximum
+from emdsl.fit.engine.problem import Point
+from emdsl.fit.engine.program import Program
+from emdsl.fit.record import LAPLACE, Record
+from emdsl.infer import diagnosis
+from emdsl.infer.edges import Kind
+from emdsl.infer.verdict import Verdict
+from emdsl.language.model.ir import Model
+from emdsl.language.model.values import derived_values
+from emdsl.rows.blocks import CLUSTER, SAMPLING
+
+MAX_KEPT = 20_000  # numbers in the iterates that a record keeps
+
+
+def described(bound: Bound) -> dict[str, Any]:
+    return {
+        "title": bound.encoder.title,
+        "rows": bound.tally.rows,
+        **_groups(bound),
+        "weights": bound.columns.get(WEIGHT, [None])[0],
+        **_sampling(bound.encoder),
+        **bound.settled,
+        "has_header": bound.has_header,
+        "case": "fold" if bound.encoder.fold_case else "keep",
+        "missing": sorted(bound.tally.missing),
+        "set_aside": bound.set_aside,
+        "notes": bound.notes,
+    }
+
+
+def _groups(bound: Bound) -> dict[str, Any]:
+    if len(columns := bound.columns.get(GROUP, [])) < 2:
+        return {"groups": next(iter(columns), None)}
+    counts, nesting = bound.tally.groupings, bound.encoder.model.nesting
+    return {
+        "groups": columns,
+        "groupings": [{"per": name, "count": counts[name], "within": [*own]} for name, own in nesting],
+    }
+
+
+def _sampling(encoder: Encoder) -> dict[str, Any]:
+    """Only what was asked for."""
+    found = {"cluster": encoder.columns[CLUSTER][0]} if CLUSTER in encoder.columns else dict[str, Any]()
+    if SAMPLING in encoder.columns:
+        found |= {"sampling_weights": encoder.columns[SAMPLING][0], "sampling_scale": encoder.sampling_scale}
+    return found | ({"drop_incomplete": True} if encoder.drop_incomplete else {})
+
+
+def _setting(model: Model, bound: Bound) -> dict[str, Any]:
+    """What the model and the data settle before any fit."""
+    return {
+        "model": model.name,
+        "n": _whole(bound.n),
+        "bic_n": _whole(bound.tally.seen if model.is_series else bound.n),
+        "text": model.source.text,
+        "consts": {array.name: _as_typed(value) for array, value in model.consts.items()},
+        "set": dict(model.settings),
+        "sizes": dict(bound.encoder.sizes),
+        "columns": {variable.name: bound.columns[variable.name] for variable in model.read},
+        "levels": bound.encoder.levels,
+        "designs": {name: asdict(design) for name, design in bound.encoder.designs.items()},
+        "data": described(bound),
+    }
+
+
+def unjudged(model: Model, bound: Bound, program: Program, point: Point) -> Record:
+    """Of values that are no maximum. It serves to label them, and to predict with them."""
+    return Record(
+        **_setting(model, bound),
+        loglik=point.loglik,
+        n_params=program.count,
+        converged=False,
+        passes=0,
+        backend=program.backend.name,
+        params=point.params,
+        updates={},
+        trace=[],
+        warnings=bound.warnings,
+        starts={},
+        classes={},
+        fixed={},
+        unidentified={},
+        edges=[],
+    )
+
+
+def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Record:
+    program, freedom = maximum.ground.program, verdict.freedom
+    params = {unknown.name: np.asarray(verdict.params[unknown.name]) for unknown in program.unknowns}
+    fixed: dict[str, list[list[int]]] = {}
+    for unknown, entry in map(verdict.chart.entry, sorted(freedom.references)):
+        fixed.setdefault(unknown.name, []).append(list(entry))
+    return Record(
+        **_setting(model, bound),
+        loglik=maximum.run.point.loglik,
+        n_params=freedom.n_params,
+        converged=verdict.converged and not maximum.interrupted,
+        passes=maximum.passes,
+        backend=program.backend.name,
+        params=params,
+        derived=derived_values(model, params, bound.encoder.sizes),
+        updates={unknown.name: "numeric" if unknown.is_numeric else "closed-form" for unknown in program.unknowns},
+        trace=maximum.run.trace,
+        warnings=list(diagnosis.warnings(model, bound, maximum, verdict)),
+        starts=asdict(maximum.effort),
+        classes={
+            name: {"shares": (own.sizes / own.sizes.sum()).tolist(), "count": own.sizes.sum(), "entropy": own.entropy}
+            for name, own in verdict.classes.items()
+        },
+        fixed=fixed,
+        integration=_integration(maximum),
+        unidentified=dict.fromkeys(freedom.rotated, "identified only up to a rotation"),
+        edges=[
+            [name, list(entry), edge.kind is not Kind.LOW]
+            for edge in verdict.edges
+            if edge.kind is not Kind.IDLE
+            for name, entry in verdict.entries(edge)
+        ],
+        iterates=verdict.path[: MAX_KEPT // sum(value.size for value in params.values())],
+    )
+
+
+def _integration(maximum: Maximum) -> dict[str, Any]:
+    if maximum.problem.program.is_laplace:
+        return dict(LAPLACE)
+    rule = maximum.problem.program.rule
+    return {"nodes": rule.nodes, "error": maximum.error, "level": rule.level, "modes": rule.modes} if rule else {}
+
+
+def _whole(count: float) -> float:
+    """Weights that were scaled to add up to the rows do so only up to rounding."""
+    return round(count) if abs(count - round(count)) < 1e-12 * count else count
+
+
+def _as_typed(value: np.ndarray) -> Any:
+    is_whole = (np.abs(value) < 2**53).all() and not (value % 1).any()
+    return (value.astype(int) if is_whole else value).tolist()

@@ -1,0 +1,41 @@
+"""The values that data were simulated from, to be shown beside the estimates."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from emdsl.errors import UsageError
+from emdsl.fit.engine.problem import Problem
+from emdsl.fit.linking import shapes
+from emdsl.infer.matching import Matching
+from emdsl.infer.verdict import FEW_ROWS
+from emdsl.language.model import values
+from emdsl.language.model.ir import Model
+from emdsl.present.estimates import Truth
+from emdsl.rows.backend import Params
+
+
+def true_values(model: Model, sizes: Mapping[str, int], given: Mapping[str, Any]) -> Params:
+    values.check_names(model, given)
+    found, shape = {}, shapes(model, sizes)
+    for name, value in given.items():
+        try:
+            found[name] = np.asarray(values.as_value(model.param(name), value, shape[name], on_edge=True))
+        except values.BadValue as fault:
+            raise UsageError(f"the true value of {name} {fault}") from None
+    return found
+
+
+def matched(problem: Problem, true: Params, estimate: Params) -> Truth:
+    if not true:
+        return Truth()
+    program, notes = problem.program, []
+    few_rows = problem.on(problem.data.sample(FEW_ROWS, np.random.default_rng(0), program.has_chain))
+    with np.errstate(all="ignore"):
+        matching = Matching(few_rows, true, estimate)
+        if [latent for latent in program.classes if matching.match_classes(latent)]:
+            notes.append("The true classes are renumbered to match the fitted ones.")
+        if matching.match_loadings():
+            notes.append("The true loadings are rotated or reflected towards the fitted ones, which fits equally well.")
+    return Truth(matching.truth, len(true) == len(estimate), notes)

@@ -1,0 +1,77 @@
+"""Standard errors and bootstrap replicates, written into a record."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from emdsl.codegen.compiler import Compiler
+from emdsl.errors import plural
+from emdsl.fit.record import Record
+from emdsl.infer.information import CORNERS, UNMEASURED, Errors
+from emdsl.present.estimates import estimates
+from emdsl.rows.blocks import Arrays
+
+FEW_CLUSTERS = 30  # below which tests that rest on a sandwich reject too often
+FEW_REPLICATES = 200  # below which the ends of a 95% interval rest on a handful of them
+LOST = 0.02  # a share of the replicates that could have moved those ends
+
+
+def as_vector(*tables: Arrays) -> np.ndarray:
+    return np.concatenate([np.empty(0), *(np.ravel(value) for table in tables for value in table.values())])
+
+
+def _by_name(record: Record, vector: np.ndarray) -> Arrays:
+    """The last axis runs over the parameters' entries, and then over the derived values."""
+    values = record.params | record.derived
+    parts = np.split(vector, np.cumsum([value.size for value in values.values()])[:-1], -1)
+    return {
+        name: part.reshape((*vector.shape[:-1], *value.shape)) for (name, value), part in zip(values.items(), parts)
+    }
+
+
+def with_errors(compiler: Compiler, record: Record, errors: Errors, kind: str) -> Record:
+    places, se = (_by_name(record, own) for own in (np.arange(len(errors.root)), np.linalg.norm(errors.root, axis=1)))
+    rows = [row for _, _, own in estimates(compiler.model, compiler.usual.derivation.joint, record) for row in own]
+    root = errors.root[[places[row.param.name][row.entry] for row in rows]]
+    return replace(
+        record,
+        se={name: se[name] for name in record.params},
+        derived_se={name: se[name] for name in record.derived},
+        se_notes=_by_name(record, errors.notes),
+        se_method={"kind": kind} | ({"clusters": errors.clusters} if errors.clusters else {}),
+        vcov=root @ root.T,
+        warnings=[*record.warnings, *about_few(errors.clusters, "clusters", record.n_params)],
+    )
+
+
+def about_few(count: int, units: str, n_params: int) -> Iterator[str]:
+    if 0 < count < max(FEW_CLUSTERS, n_params + 1):
+        yield f"there are only {count} {units} for {plural(n_params, 'parameter')}, so the errors may be too small."
+
+
+def by_replicates(errors: Errors, replicates: np.ndarray) -> Errors:
+    """`replicates` is [replicate, value]. They need no curvature."""
+    notes = np.where(np.isin(errors.notes, [CORNERS, UNMEASURED]), "", errors.notes)
+    root = (replicates - replicates.mean(0)).T / np.sqrt(len(replicates) - 1)
+    return replace(errors, root=np.where(notes[:, None] == "", root, np.nan), notes=notes)
+
+
+def with_intervals(record: Record, errors: Errors, replicates: np.ndarray, wanted: int, adrift: int) -> Record:
+    ends = np.quantile(replicates, [0.025, 0.975], axis=0, method="weibull")  # the (n + 1) p-th smallest
+    warnings, lost = list(record.warnings), wanted - len(replicates)
+    if lost > LOST * wanted:
+        warnings.append(f"{lost} of {wanted} bootstrap replicates collapsed or lacked a level, and were left out.")
+    if adrift and record.converged:
+        warnings.append(
+            f"{adrift} of {wanted} bootstrap replicates did not converge, as where outcomes are separated. "
+            "Their deviation means little, and an interval's end may be infinite."
+        )
+    if wanted < FEW_REPLICATES:
+        warnings.append(f"with {wanted} replicates the ends of the intervals are rough. For a paper use 1,000 or more.")
+    return replace(
+        record,
+        intervals=_by_name(record, np.where(by_replicates(errors, replicates).notes == "", ends, np.nan)),
+        se_method=record.se_method | {"replicates": len(replicates)},
+        warnings=warnings,
+    )

@@ -1,0 +1,172 @@
+"""All that is found out about a maximum without standard errors."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.fit.engine import boundary
+from emdsl.fit.engine.chart import Chart, flatten, unflatten
+from emdsl.fit.engine.classes import Membership, memberships, relabelled
+from emdsl.fit.engine.curvature import firmest_pivots
+from emdsl.fit.engine.fit import Maximum
+from emdsl.fit.engine.problem import Problem
+from emdsl.fit.engine.program import Program, Unknown
+from emdsl.fit.search.starts import generic_points
+from emdsl.infer import rank as ranks
+from emdsl.infer.conventions import Conventions
+from emdsl.infer.edges import Edge, Kind, Surroundings, unused_rows
+from emdsl.language.domains import Simplex
+from emdsl.rows.backend import Params
+from emdsl.rows.threads import computing
+
+Entry = tuple[str, tuple[int, ...]]
+COINCIDE = 0.9995  # the cosine between two classes' posteriors
+EMPTY = 1e-2  # rows
+FEW_ROWS = 300  # enough to tell whether a change of convention keeps the likelihood
+
+
+@dataclass(frozen=True, kw_only=True)
+class Freedom:
+    """What the data cannot tell, whatever they are."""
+
+    n_params: int
+    references: list[int]  # coordinates that are zero by convention
+    rotated: list[str]
+    traded: Params  # marks the entries that can change at no cost, if others change too
+    spare: int  # the directions in which they can
+    held: list[int]  # coordinates that leave none of those directions open
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    params: Params
+    path: list[Params]
+    chart: Chart
+    freedom: Freedom
+    edges: list[Edge]
+    classes: dict[str, Membership]
+    unused: list[Entry]  # rows of a simplex that no data bear on
+    is_stationary: bool  # the run came to rest, if only far out
+    converged: bool
+
+    def entries(self, edge: Edge) -> list[Entry]:
+        """Of a covariance or a correlation, the whole matrix."""
+        found = (self.chart.entry(at) for at in sorted(edge.coordinates))
+        return list(dict.fromkeys((u.name, entry[:-2] if u.domain.axes == 2 else entry) for u, entry in found))
+
+
+def judge(problem: Problem, maximum: Maximum, *, is_identified: bool = False) -> Verdict:
+    """If the model `is_identified`, no flat directions are looked for."""
+    problem.meter.stage = "finishing"
+    with computing():
+        return _judge(problem, maximum, is_identified)
+
+
+def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
+    program, run, ground = problem.program, maximum.run, maximum.ground
+    few_rows = problem.on(ground.sample.sample(FEW_ROWS, np.random.default_rng(0), program.has_chain))
+    conventions, path = Conventions(few_rows, run.point.params), run.path
+    classes = memberships(problem, run.point.params)
+    if not maximum.is_as_given:
+        for latent in program.classes:
+            order = conventions.sort_classes(latent, classes[latent.name].sizes)
+            classes[latent.name] = classes[latent.name].permuted(order)
+            path = [relabelled(params, latent, order) for params in path]
+        conventions.sort_axes()
+    freedom = _freedom(problem, maximum, conventions, is_identified)
+
+    params = conventions.params
+    # A coordinate that is held for a flat direction has to keep its meaning.
+    framed = maximum.level | {u.name for u in program.unknowns if u.is_mixing and not freedom.traded[u.name].any()}
+    chart = Chart.about(program.unknowns, params, ground.typical, framed)
+    around = Surroundings(problem, chart, params, ground.typical, freedom.held)
+    has_stopped = not maximum.interrupted and (run.converged or maximum.is_drifting)
+    edges = list(_edges(around, maximum, freedom)) if has_stopped else []
+    has_tables = any(isinstance(unknown.domain, Simplex) and len(unknown.shape) > 1 for unknown in program.unknowns)
+    kinds = {edge.kind for edge in edges}
+    # A parameter may well be idle where its class is empty or its height is zero. Elsewhere it was never reached.
+    is_stuck = Kind.IDLE in kinds and not _is_degenerate(program, params, kinds, classes.values())
+    return Verdict(
+        params=params,
+        path=path,
+        chart=chart,
+        freedom=freedom,
+        edges=edges,
+        classes=classes,
+        unused=unused_rows(problem, around.point) if has_tables else [],
+        is_stationary=has_stopped and (run.converged or Kind.RUNAWAY in kinds),
+        converged=run.converged and Kind.RUNAWAY not in kinds and not is_stuck,
+    )
+
+
+def _is_degenerate(program: Program, params: Params, kinds: set[Kind], classes: Iterable[Membership]) -> bool:
+    """Whether the fit is that of a smaller model: on an edge, or with a class that is empty or the twin of another."""
+    if kinds & {Kind.LOW, Kind.HIGH} or boundary.is_near_edge(program, params, 1e-8):
+        return True
+    return any(own.sizes.min() < EMPTY or np.triu(own.overlap, 1).max() > COINCIDE for own in classes)
+
+
+def _edges(around: Surroundings, maximum: Maximum, freedom: Freedom) -> Iterator[Edge]:
+    chart, unknowns = around.chart, around.chart.unknowns
+    free = chart.free(around.params) & ~chart.marking(u for u in unknowns if u.domain.is_bounded)
+    free[freedom.held] = False
+    scales = chart.is_log & chart.marking(u for u in unknowns if u.name in maximum.level)
+    for coordinate in np.flatnonzero(free & scales):
+        if edge := around.of_scale(int(coordinate)):
+            free[coordinate] = False
+            yield edge
+    among = free & chart.marking(_able_to_run(around.problem.program))
+    if 0 < among.sum() <= ranks.MAX_SOME:
+        yield from around.runaways(maximum.ground.sample, among)
+
+
+def _able_to_run(program: Program) -> list[Unknown]:
+    """A mean with a formula stays among its rows, unless those are censored."""
+    unknowns = [u for u in program.unknowns if u.domain.axes < 2]
+    if program.is_censored:
+        return unknowns
+    if program.has_shift or any(u.is_numeric or u.domain.is_real and not u.is_linear for u in program.unknowns):
+        return [u for u in unknowns if u.is_numeric or not u.is_plain or u.domain.is_scale]
+    return []
+
+
+def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions, is_identified: bool) -> Freedom:
+    program, ground = problem.program, maximum.ground
+    chart = Chart(program.unknowns)
+    real = [unknown for unknown in program.unknowns if unknown.domain.is_real]
+    conventions.params |= {u.name: np.zeros(u.shape) for u in real if u.unused.all()}
+    rotated, turns = conventions.rotate_loadings()
+    conventions.choose_signs()
+    inside = conventions.params | {name: ground.typical[name] for name in maximum.level}
+    softened, is_real = boundary.softened(program, inside, 1e-3), chart.marking(real)
+    is_unused = flatten(program.unknowns, {u.name: u.unused for u in program.unknowns}) & chart.free(softened)
+    count, unused = program.count - int(is_unused.sum()), np.flatnonzero(is_unused).tolist()
+    references = [coordinate for coordinate in unused if is_real[coordinate]]
+    among = ranks.examined(problem, softened) & ~is_unused
+    points = generic_points(ground, inside)
+    first = next(points, None) if among.any() and not (maximum.interrupted or is_identified) else None
+    if first is None:
+        nothing = {unknown.name: np.zeros(unknown.shape, bool) for unknown in program.unknowns}
+        return Freedom(
+            n_params=count - turns, references=references, rotated=rotated, traded=nothing, spare=0, held=unused
+        )
+
+    found = ranks.rank(problem, ground.sample, among, itertools.chain([first], points), turns)
+    # A prior settles what the likelihood leaves open.
+    movable = among & ~chart.marking(unknown for unknown in program.unknowns if unknown.has_prior)
+    references += conventions.fix_references(found.everywhere.flat(movable & is_real))
+    movable[references] = False
+    params, flat = min(((params, span.flat(movable)) for params, span in found.surveys), key=lambda pair: pair[1].count)
+    position = chart.position(params)
+    moves = np.linalg.norm(chart.moves(position, flat.directions), axis=1)
+    units = np.linalg.norm(chart.moves(position, np.diag(flat.units)[:, movable]), axis=1) if flat.count else 0
+    return Freedom(
+        n_params=count - max(found.lost, turns),
+        references=references,
+        rotated=rotated,
+        traded=unflatten(program.unknowns, moves > ranks.INVOLVED * units),
+        spare=max(0, flat.count - turns),
+        held=sorted({*unused, *references}) + firmest_pivots(flat.basis),
+    )

@@ -1,0 +1,397 @@
+"""The checked model. Every name is resolved, every shape agrees, and every `let` is written out."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from sympy import Expr
+
+from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.identities import bounds, is_share
+from emdsl.algebra.indices import arrays, refs
+from emdsl.algebra.plates import Plates
+from emdsl.algebra.symbols import ROW, Array, Index, Ref, lag_of
+from emdsl.errors import Source, Span, listing
+from emdsl.files import opening_comment
+from emdsl.language.domains import Domain, Interval
+from emdsl.language.model.censoring import Censoring
+from emdsl.language.model.groupings import Grouping, Nesting
+from emdsl.language.model.laws import (
+    Cases,
+    Categorical,
+    Evolving,
+    Law,
+    Markov,
+    Multinomial,
+    Ordinal,
+    Point,
+    Tensor,
+    Truncated,
+    index_over,
+)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    array: Array
+    shape: tuple[Expr, ...]
+    domain: Domain
+    prior: Law | None
+    init: Tensor | None
+    span: Span
+
+    @property
+    def name(self) -> str:
+        return self.array.name
+
+    @cached_property
+    def entry(self) -> Ref:
+        """A general entry, such as Sigma[k, d, d']."""
+        indices: list[Index] = []
+        for size in self.shape:
+            indices.append(index_over(size, *indices))
+        return self.array[indices]
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A `let` of parameters and consts alone."""
+
+    name: str
+    value: Tensor
+    span: Span
+
+    @cached_property
+    def as_parameter(self) -> Parameter:
+        """With the range that its formula shows as its domain."""
+        domain = Interval(*((0, 1) if is_share(self.value.body) else bounds(self.value.body)))
+        return Parameter(Array(self.name, "param"), self.value.shape, domain, None, None, self.span)
+
+
+@dataclass(frozen=True)
+class Variable:
+    array: Array
+    kind: str  # data, latent or observed
+    span: Span
+    law: Law | None = None
+    axis: Index | None = None  # runs over its columns
+    independent: bool = False  # x[d in D], as against x[D]
+    levels: Expr | None = None  # how many labels it has, if it is a column of labels
+    grouping: Grouping | None = None
+    columns: tuple[tuple[str, str | None], ...] = ()
+    censoring: Censoring | None = None  # how it is recorded. `law` is that of its true value
+
+    @property
+    def name(self) -> str:
+        return self.array.name
+
+    @property
+    def is_chain(self) -> bool:
+        return isinstance(self.law, Markov | Evolving)
+
+    @property
+    def is_in_time(self) -> bool:
+        """Whether it runs along the rows, so that its grouping is that of the series."""
+        return self.is_chain or self.kind == "observed" and bool(self.lagged)
+
+    @property
+    def group(self) -> str | None:
+        return self.grouping.name if self.grouping else None
+
+    @property
+    def ends(self) -> tuple[Array, ...]:
+        """The two columns between which it is known to lie, if it is recorded so."""
+        return self.censoring.ends if self.censoring else ()
+
+    @property
+    def is_clipped(self) -> bool:
+        """Whether it is censored by known limits, and in no other way."""
+        return self.censoring is not None and not self.ends and self.censoring.event == 1
+
+    @property
+    def has_total(self) -> bool:
+        """Whether its columns share out a total that is taken as given."""
+        return any(isinstance(branch, Multinomial) for branch in (self.law.branches if self.law else ()))
+
+    @property
+    def is_ordinal(self) -> bool:
+        laws = self.law.branches if self.law and self.levels is not None else ()
+        return any(isinstance(branch, Ordinal) for branch in laws)
+
+    @property
+    def unit(self) -> Index:
+        """It is drawn once for each of these."""
+        return self.grouping.plate if self.grouping and not self.is_in_time else ROW
+
+    @property
+    def held_by(self) -> Index:
+        """Its array has an entry for each of these. An outcome of a group stands in each of the group's rows."""
+        return self.unit if self.kind == "latent" else ROW
+
+    @property
+    def entry(self) -> Ref:
+        return self.array[(self.axis, self.held_by) if self.axis else (self.held_by,)]
+
+    @property
+    def recorded_in(self) -> tuple[Array, ...]:
+        """Its own array, and those that say between which ends it lies or whether it was seen."""
+        return self.array, *self.ends, *(arrays(self.censoring.event, "data") if self.censoring else ())
+
+    @property
+    def draw(self) -> Tensor:
+        """What its law is a density of."""
+        return Tensor(self.entry, (self.axis,) if self.axis and not self.independent else ())
+
+    @property
+    def states(self) -> tuple[int, Expr] | None:
+        """Its first value and its number of values, if it has a fixed, finite set of them."""
+        if self.levels is not None:
+            return 1, self.levels
+        if self.law is None or not self.law.support.whole:
+            return None
+        low, high = self.law.support.low, self.law.support.high
+        if not low.is_Integer or high.is_infinite or any(ref.array.role not in ("const", "size") for ref in refs(high)):
+            return None
+        return int(low), high - low + 1
+
+    @cached_property
+    def parents(self) -> frozenset[Array]:
+        """What its law depends on, but for earlier rows."""
+        return frozenset(ref.array for ref in self.inputs if not lag_of(ref))
+
+    @property
+    def given(self) -> frozenset[Array]:
+        """What its law depends on, and the limits at which it is censored."""
+        return self.parents.union(arrays(self.censoring.limits) if self.censoring else ())
+
+    @cached_property
+    def lagged(self) -> tuple[Ref, ...]:
+        """The entries of earlier rows that it depends on."""
+        return tuple(ref for ref in self.inputs if lag_of(ref))
+
+    @property
+    def reach(self) -> int:
+        """The rows that must come before one in which its line adds a term. A chain has a state in every row."""
+        return 0 if self.is_chain else max(map(lag_of, self.lagged), default=0)
+
+    @cached_property
+    def inputs(self) -> tuple[Ref, ...]:
+        """The entries that its law depends on."""
+        return law_inputs(self.law) if self.law else ()
+
+
+def law_inputs(law: Law) -> tuple[Ref, ...]:
+    if isinstance(law, Cases):
+        return (*refs(law.selector), *(ref for option in law.options for ref in law_inputs(option)))
+    if isinstance(law, Evolving):
+        return *law_inputs(law.first), *law_inputs(law.later)
+    return tuple(ref for _, value in law.arguments for ref in refs(value.body))
+
+
+def copied(law: Law) -> list[Array]:
+    """The arrays whose entries the law's point masses repeat."""
+    values = [branch["v"].body for branch in law.branches if isinstance(branch, Point)]
+    return [value.array for value in values if isinstance(value, Ref)]
+
+
+def inflated_levels(law: Law) -> list[int]:
+    """Returns the levels of an ordinal law, counted from 1, on which a `Point` beside it puts more mass."""
+    most = max((bounds(branch.levels)[1] for branch in law.branches if isinstance(branch, Ordinal)), default=0)
+    points = (bounds(branch["v"].body) for branch in law.branches if isinstance(branch, Point))
+    return [int(low) for low, high in points if low == high and low % 1 == 0 and 1 <= low <= most]
+
+
+def label_count(law: Law, variables: Mapping[Array, Variable]) -> Expr | None:
+    """The number of labels, if every branch draws a label or repeats one."""
+    repeated = [variables[array].levels for array in copied(law) if array in variables]
+    drawn = [branch.support.high for branch in law.branches if isinstance(branch, Categorical)]
+    counts = [count for count in (*drawn, *repeated) if count is not None]
+    if len(counts) + len(inflated_levels(law)) < len(law.branches):
+        return None
+    return max(counts, key=lambda count: (bounds(count)[1], str(count)))
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    source: Source
+    settings: Mapping[str, str]  # the consts that were overridden
+    text: str  # that of the source, with those consts as they were set
+    consts: Mapping[Array, np.ndarray]
+    free_sizes: Mapping[Array, Span]
+    equal_sizes: tuple[tuple[Expr, Expr, Span], ...]  # agreements that can be checked only against data
+    params: tuple[Parameter, ...]
+    variables: tuple[Variable, ...]
+    derived: tuple[Derived, ...]
+    is_taken_as_crossed: bool = False  # though its groups are nested, so that Laplace's method integrates them
+
+    @property
+    def comment(self) -> str:
+        return opening_comment(self.text)[0]
+
+    @property
+    def body(self) -> str:
+        return opening_comment(self.text)[1]
+
+    @property
+    def names(self) -> list[str]:
+        """Of all the user's arrays."""
+        arrays = [*self.consts, *self.free_sizes, *(p.array for p in self.params), *(v.array for v in self.variables)]
+        return [array.name for array in arrays]
+
+    @property
+    def latents(self) -> tuple[Variable, ...]:
+        return tuple(variable for variable in self.variables if variable.kind == "latent")
+
+    @property
+    def observed(self) -> tuple[Variable, ...]:
+        return tuple(variable for variable in self.variables if variable.kind == "observed")
+
+    @property
+    def read(self) -> tuple[Variable, ...]:
+        """The variables that read columns."""
+        return tuple(variable for variable in self.variables if variable.kind != "latent")
+
+    @property
+    def cells(self) -> list[Ref]:
+        """An entry of each array that a row holds."""
+        return [entry for v in self.read for entry in (v.entry, *(end[ROW] for end in v.ends))]
+
+    @property
+    def censored(self) -> tuple[Variable, ...]:
+        return tuple(variable for variable in self.variables if variable.censoring)
+
+    @cached_property
+    def events(self) -> tuple[Variable, ...]:
+        """The data that do nothing but mark which values are censored. They are outcomes, and no covariates."""
+        marks = {array for v in self.censored if v.censoring for array in arrays(v.censoring.event)}
+        used = {ref.array for v in self.variables for ref in v.inputs}
+        used |= {array for v in self.censored if v.censoring for array in arrays(v.censoring.limits)}
+        return tuple(v for v in self.read if v.kind == "data" and v.array in marks - used)
+
+    @cached_property
+    def bounds(self) -> tuple[Variable, ...]:
+        """The data that do nothing but say where a law is censored or truncated. They may be infinite."""
+        laws = [law for variable in self.variables if variable.law for law in variable.law.branches]
+        ends = [v.censoring.limits for v in self.censored if v.censoring]
+        ends += [end for law in laws if isinstance(law, Truncated) for end in (law.lower, law.upper)]
+        others = (law_inputs(law.untruncated) for law in laws)
+        found = {array for end in ends for array in arrays(end)} - {ref.array for own in others for ref in own}
+        return tuple(v for v in self.read if v.kind == "data" and v.array in found and v.levels is None)
+
+    @property
+    def covariates(self) -> tuple[Variable, ...]:
+        return tuple(v for v in self.read if v.kind == "data" and v not in self.events)
+
+    @cached_property
+    def groupings(self) -> tuple[Grouping, ...]:
+        """From the outermost."""
+        return tuple(sorted({v.grouping for v in self.variables if v.grouping}, key=lambda own: own.plate.name))
+
+    @property
+    def group(self) -> str | None:
+        """The name of the outermost grouping."""
+        return next((own.name for own in self.groupings), None)
+
+    @property
+    def group_columns(self) -> list[str]:
+        return list(dict.fromkeys(column for v in self.variables if v.grouping for column in v.grouping.columns))
+
+    @property
+    def nesting(self) -> Nesting:
+        return tuple((own.name, own.plate.holders) for own in self.groupings)
+
+    @property
+    def is_crossed(self) -> bool:
+        lacks_a_holder = (len(grouping.plate.holders) < place for place, grouping in enumerate(self.groupings))
+        return self.is_taken_as_crossed or any(lacks_a_holder)
+
+    @property
+    def has_inner_groups(self) -> bool:
+        """Whether some groups are smaller than the parts of the table that are independent."""
+        return bool(self.groupings[1:]) or self.is_crossed
+
+    @cached_property
+    def units(self) -> Plates:
+        """Those for which something is drawn, from the outermost groups to the rows."""
+        drawn = {variable.unit for variable in self.variables}
+        return (*(own.plate for own in self.groupings if own.plate in drawn), ROW)
+
+    def path_to(self, unit: Index) -> Plates:
+        return tuple(own for own in self.units if own == unit or own.follows(unit))
+
+    def plates(self, variable: Variable) -> Plates:
+        """The path to the unit for which it is drawn."""
+        return self.path_to(variable.unit)
+
+    @property
+    def ties_rows(self) -> bool:
+        """Whether groups or their order make the rows depend on each other."""
+        return bool(self.group or self.is_series)
+
+    @property
+    def is_series(self) -> bool:
+        """Whether the order of the rows matters. Each of the innermost groups is a series."""
+        return any(variable.is_in_time for variable in self.variables)
+
+    @property
+    def series(self) -> str | None:
+        """The grouping whose groups are the series."""
+        return self.groupings[-1].name if self.groupings else None
+
+    @property
+    def chain(self) -> Variable | None:
+        """The discrete one."""
+        return next((variable for variable in self.variables if isinstance(variable.law, Markov)), None)
+
+    @property
+    def evolving(self) -> tuple[Variable, ...]:
+        """The continuous states."""
+        return tuple(variable for variable in self.variables if isinstance(variable.law, Evolving))
+
+    @property
+    def looked_back_at(self) -> dict[str, int]:
+        """The variables whose earlier rows are used, each with the most rows back."""
+        lags = sorted((lag_of(ref), ref.array.name) for variable in self.variables for ref in variable.lagged)
+        return {name: back for back, name in lags}
+
+    def taken_as_given(self, missing: Collection[str], series: int) -> str:
+        """What the likelihood is conditional on, in words. Empty where it explains every value."""
+        reach = max(variable.reach for variable in self.observed)
+        gaps = {(ref.array.name, lag_of(ref)) for v in self.observed for ref in v.lagged if ref.array.name in missing}
+        first = "the first row" if reach == 1 else f"the first {reach} rows"
+        parts = [f"{first} of each of {series:,} series" if series > 1 else first] * bool(reach)
+        parts += [f"those {back} after a gap in {name}" for name, back in sorted(gaps)]
+        return f", given {listing(parts, len(parts))}" if parts else ""
+
+    def known_size(self, size: Expr) -> int | None:
+        """The size as a number, if it does not wait for the data."""
+        same = [size, *(b if a == size else a for a, b, _ in self.equal_sizes if size in (a, b))]
+        return next((int(evaluate(other, self.consts)) for other in same if not arrays(other, "size")), None)
+
+    def known(self, sizes: Mapping[str, int]) -> dict[Array, np.ndarray]:
+        """The consts, and the free sizes as the data have set them."""
+        return {**self.consts, **{size: np.array(sizes[size.name]) for size in self.free_sizes}}
+
+    def param(self, name: str) -> Parameter:
+        return self._params[name]
+
+    @cached_property
+    def _params(self) -> dict[str, Parameter]:
+        return {param.name: param for param in self.params}
+
+    def variable(self, name: str) -> Variable:
+        return next(variable for variable in self.variables if variable.name == name)
+
+    def sharing_labels(self, variable: Variable) -> list[Variable]:
+        """The columns that must number their labels as this one does, since a `Point` copies one into another."""
+        labelled = [v for v in self.read if v.levels is not None]
+        links = [{v.array, *copied(v.law)} for v in labelled if v.law]
+        found = {variable.array}
+        while joined := [link for link in links if link & found and not link <= found]:
+            found = found.union(*joined)
+        return [v for v in labelled if v.array in found] if len(found) > 1 else []
+
+    def children(self, parent: Variable) -> tuple[Variable, ...]:
+        return tuple(v for v in self.variables if parent.array in v.parents)

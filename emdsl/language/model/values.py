@@ -1,0 +1,74 @@
+"""Values that a user gives for the parameters, checked against their shapes and domains."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from emdsl.algebra.evaluate import evaluate, tabulate
+from emdsl.algebra.symbols import Ref
+from emdsl.errors import UsageError, did_you_mean, listing, quote
+from emdsl.language.model import limits
+from emdsl.language.model.ir import Model, Parameter
+
+
+class BadValue(Exception):
+    """In words that can follow the parameter's name."""
+
+
+def check_names(model: Model, given: Iterable[str]) -> None:
+    names = [param.name for param in model.params]
+    for name in given:
+        if name not in names:
+            hint = did_you_mean(name, names) or f"It has {listing(names)}."
+            raise UsageError(f"the model has no parameter {quote(name)}. {hint}")
+
+
+def as_value(param: Parameter, given: Any, shape: tuple[int, ...], *, on_edge: bool = False) -> np.ndarray:
+    try:
+        value = np.asarray(given, float)
+        if shape and not value.ndim:
+            value = param.domain.of_number(value, shape[-1])
+        value = np.broadcast_to(value[..., None] if value.shape + (1,) == shape else value, shape).copy()
+    except (ValueError, TypeError):
+        raise BadValue(f"must be numbers of the shape {list(shape)}" if shape else "must be one number") from None
+    if fault := outside_domain(param, value, on_edge):
+        raise BadValue(fault)
+    return param.domain.project(value)
+
+
+def sizes_set_by(model: Model, values: Mapping[str, Any]) -> dict[Ref, int]:
+    """The free sizes that the shapes of these values show."""
+    sizes: dict[Ref, int] = {}
+    for param in model.params:
+        try:
+            shape = np.shape(values[param.name])
+        except ValueError:  # ragged, which `as_value` reports
+            continue
+        for size, length in zip(reversed(param.shape), reversed(shape)):
+            shift, size = size.as_coeff_Add()
+            if isinstance(size, Ref) and size.array in model.free_sizes and len(shape) == len(param.shape):
+                sizes.setdefault(size, length - int(shift))
+    return sizes
+
+
+def derived_values(model: Model, params: Mapping[str, np.ndarray], sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
+    known = model.known(sizes) | {param.array: params[param.name] for param in model.params}
+    entries = {own: math.prod(int(evaluate(size, known)) for size in own.value.shape) for own in model.derived}
+    with np.errstate(all="ignore"):
+        return {
+            own.name: np.array(tabulate(own.value.body, own.value.axes, known), float)
+            for own in model.derived
+            if entries[own] <= limits.MAX_DERIVED
+        }
+
+
+def outside_domain(param: Parameter, value: np.ndarray, on_edge: bool = False) -> str:
+    domain = param.domain
+    outside = f"is outside its domain, which is {domain.name}"
+    if not (np.isfinite(value) & (domain.low <= value) & (value <= domain.high)).all():
+        return outside
+    if not domain.keeps_rule(value, on_edge):
+        return f"must {domain.rule}" if domain.rule else outside
+    return ""

@@ -1,5 +1,0 @@
-"""Adds the data's sizes to a compiled model, and tells the engine what it needs to know of it."""
-
-from emdsl.linker.program import link, shapes
-
-__all__ = ["link", "shapes"]

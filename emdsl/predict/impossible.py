@@ -1,0 +1,73 @@
+"""Rows that cannot happen under a fit, and the columns that make them so.
+
+The emitted code keeps log(0) finite, for the sake of 0 log(0). So to it such a row is merely very unlikely, and the
+evaluation in many digits has to tell the two apart.
+"""
+
+import numpy as np
+
+from emdsl.codegen.compiler import Compiler
+from emdsl.errors import ModelError, listing, plural, quote
+from emdsl.fit.linking import link
+from emdsl.fit.record import Record
+from emdsl.rows.blocks import Block, blocks_of
+from emdsl.rows.handling import take
+
+SUSPECT = 300  # below the usual log-likelihood; the stand-in for log(0) is 708 below
+EXAMINED = 5  # rows, for a notice
+
+
+def _are_impossible(compiler: Compiler, record: Record, rows: Block) -> np.ndarray:
+    """For each row, or each group that shares a latent."""
+    missing = [variable.name for variable in compiler.model.observed if np.isnan(rows[variable.name]).any()]
+    program = link(compiler.given(missing), record.linked_sizes, record.levels)
+    blocks = blocks_of(rows, max(1, program.block_rows // 10))
+    return ~(np.concatenate([program.precise_logliks(record.params, block) for block in blocks]) > -np.inf)
+
+
+def marked(compiler: Compiler, record: Record, rows: Block, logliks: np.ndarray) -> np.ndarray:
+    """The log-likelihoods of the rows or groups, with minus infinity for those that are impossible."""
+    if compiler.model.is_crossed or compiler.model.evolving:  # no row has a term that could be worked out by itself
+        return logliks
+    count, group = len(rows), rows.group
+    unit = np.arange(count) if len(logliks) == count else group
+    usual = record.loglik / (record.data["rows"] if compiler.model.group else record.n) * np.bincount(unit)
+    is_suspect = ~(logliks > usual - SUSPECT)
+    if not is_suspect.any():
+        return logliks
+    chosen = np.flatnonzero(np.isin(group, group[is_suspect[unit]]))
+    is_impossible = np.zeros_like(is_suspect)
+    is_impossible[np.unique(unit[chosen])] = _are_impossible(compiler, record, take(rows, chosen))
+    return np.where(is_suspect & is_impossible, -np.inf, logliks)
+
+
+def culprits(compiler: Compiler, record: Record, rows: Block, is_impossible: np.ndarray) -> list[str]:
+    """The columns whose cells are impossible by themselves; or else, those without which the row would be possible."""
+    observed = compiler.model.observed
+    cells = [(v.name, at) for v in observed for at in range(1 if v.ends else len(record.columns[v.name]))]
+    names = np.array([record.columns[name][at] for name, at in cells])
+    examined = np.flatnonzero(is_impossible)[: EXAMINED * (20 if compiler.model.group else 1)]
+    copies = take(rows, np.repeat(examined, len(cells)))
+    if copies.first is not None:
+        copies.first[:] = True
+
+    def impossible_with(kept: np.ndarray) -> np.ndarray:
+        """[row, copy], where each copy keeps the cells that its column of `kept` marks."""
+        trial = copies.changed(np.array)
+        for (name, at), own in zip(cells, kept):
+            np.atleast_2d(trial[name])[at, ~np.tile(own, len(examined))] = np.nan
+        return _are_impossible(compiler, record, trial).reshape(len(examined), len(cells))
+
+    alone = np.eye(len(cells), dtype=bool)
+    try:
+        blamed = impossible_with(alone).any(0)
+        blamed = blamed if blamed.any() else ~impossible_with(~alone).all(0)
+    except ModelError:  # such cells cannot be left out
+        blamed = np.zeros(len(cells), bool)
+    return (names[blamed] if blamed.any() else names).tolist()
+
+
+def notice(count: int, first: int, columns: list[str]) -> str:
+    which = f"row {first + 1:,}" if count == 1 else f"{plural(count, 'row')}, of which row {first + 1:,} is the first,"
+    where = f"the column {quote(columns[0])}" if len(columns) == 1 else f"the columns {listing(map(quote, columns))}"
+    return f"{which} cannot happen under this fit, because of {where}. Such a row gets no posterior."

@@ -1,0 +1,112 @@
+"""What each axis of a parameter runs over, in the words of the data."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from emdsl.algebra.indices import refs, walk
+from emdsl.algebra.nodes import Delta
+from emdsl.algebra.symbols import Index, Ref
+from emdsl.derive.joint import Joint
+from emdsl.fit.record import Record
+from emdsl.language.model.ir import Derived, Model, Parameter, Variable
+from emdsl.language.model.laws import Ordinal
+
+
+@dataclass(frozen=True)
+class Axis:
+    names: list[list[str]]  # one list; or, for levels, one for each entry along the axis `by`
+    is_class: bool = False
+    by: int | None = None
+
+    def label(self, entry: tuple[int, ...], axis: int) -> str | None:
+        """None for a level that the column lacks."""
+        names = self.names[0 if self.by is None else entry[self.by]]
+        return names[entry[axis]] if entry[axis] < len(names) else None
+
+
+def class_names(variable: Variable, size: int, record: Record) -> list[str]:
+    assert variable.states
+    known = record.levels.get(variable.name, [[]])[0]
+    return [*known, *(f"{variable.name}={variable.states[0] + k}" for k in range(len(known), size))]
+
+
+def _between_levels(model: Model, param: Parameter, record: Record) -> Iterator[Axis]:
+    """Low|High, for the cuts of an ordinal variable."""
+    for variable in (variable for variable in model.observed if isinstance(variable.law, Ordinal)):
+        assert variable.law
+        cuts, (levels, *others) = variable.law["cuts"], record.levels[variable.name]
+        is_own = isinstance(cuts.body, Ref) and cuts.body.array == param.array and cuts.body.indices[-1:] == cuts.axes
+        if is_own and all(other == levels for other in others):
+            yield Axis([list(map("|".join, itertools.pairwise(levels)))])
+
+
+def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> list[Axis]:
+    shape = np.shape(record.params[param.name])
+    uses = [(term.body, ref) for term in joint.terms for ref in refs(term.body) if ref.array == param.array]
+
+    def candidates(axis: int) -> Iterator[Axis]:
+        size = shape[axis]
+        yield from _between_levels(model, param, record) if axis == len(shape) - 1 else ()
+        for body, ref in (use for use in uses if isinstance(use[1].indices[axis], Index)):
+            index = ref.indices[axis]
+            if index.kind in ("class", "lookup"):
+                variable = model.variable(index.of)
+                yield Axis([class_names(variable, size, record)], variable.kind != "data")
+            for node in walk(body):
+                if isinstance(node, Delta) and node.args[1] == index and isinstance(cell := node.args[0], Ref):
+                    levels = record.levels.get(cell.array.name, [])
+                    by = next((at for at, own in enumerate(ref.indices) if own in cell.indices[:-1]), None)
+                    is_full = not model.variable(cell.array.name).axis and model.known_size(index.size)
+                    if levels:
+                        longest = (
+                            class_names(model.variable(cell.array.name), size, record)
+                            if is_full
+                            else max(levels, key=len)
+                        )
+                        yield Axis(levels, by=by) if by is not None else Axis([longest])
+                is_cell = isinstance(node, Ref) and node.array.name in record.columns and len(node.indices) == 2
+                if is_cell and isinstance(own := node.indices[0], Index) and own.size == index.size:
+                    yield Axis([record.columns[node.array.name]])
+        for variable in model.variables if isinstance(param.shape[axis], Ref) else ():
+            if variable.states and variable.states[1] == param.shape[axis]:
+                yield Axis([class_names(variable, size, record)], variable.kind != "data")
+            if variable.axis and variable.axis.size == param.shape[axis] and variable.name in record.columns:
+                yield Axis([record.columns[variable.name]])
+        yield Axis([[str(at + 1) for at in range(size)]])
+
+    return [next(candidates(axis)) for axis in range(len(shape))]
+
+
+def axes_of_derived(model: Model, joint: Joint, derived: Derived, record: Record) -> list[Axis]:
+    """Each is labelled like the axis of a parameter that it runs along."""
+    uses = [ref for ref in refs(derived.value.body) if ref.array.role == "param"]
+
+    def candidates(axis: Index, size: int) -> Iterator[Axis]:
+        for ref in (ref for ref in uses if axis in ref.indices):
+            own = axes_of(model, joint, model.param(ref.array.name), record)[ref.indices.index(axis)]
+            by = None if own.by is None else ref.indices[own.by]
+            if by in (None, *derived.value.axes) and max(map(len, own.names)) == size:
+                yield replace(own, by=None if by is None else derived.value.axes.index(by))
+        yield Axis([[str(at + 1) for at in range(size)]])
+
+    return [next(candidates(axis, size)) for axis, size in zip(derived.value.axes, record.derived[derived.name].shape)]
+
+
+def entries(param: Parameter, axes: list[Axis], shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], list[str]]]:
+    """Each entry that is a parameter, with its labels."""
+    for entry in np.ndindex(shape):
+        labels = [axis.label(entry, at) for at, axis in enumerate(axes)]
+        if None not in labels and param.domain.is_listed(entry):
+            yield entry, [label for label in labels if label is not None]
+
+
+def objective_name(model: Model) -> str:
+    """Of what EM raises."""
+    return "log posterior" if any(param.prior for param in model.params) else "log-likelihood"
+
+
+def entry_name(name: str, entry: tuple[int, ...]) -> str:
+    return f"{name}[{', '.join(str(at + 1) for at in entry)}]" if entry else name

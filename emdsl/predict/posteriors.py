@@ -1,0 +1,45 @@
+"""What a module says of the latents, laid out by row."""
+
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+
+from emdsl.algebra.symbols import Array
+from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.protocol import SQUARED, WITHIN
+from emdsl.language.model.ir import Model
+from emdsl.rows.blocks import Arrays, Block
+from emdsl.rows.handling import by_row
+
+
+def by_rows(derivation: Derivation, rows: Block, found: Arrays) -> Arrays:
+    """Each row gets the values of its own groups."""
+    units = {key: own.ref.indices[-1] for key, own in derivation.marginals if key in found}
+    return {key: by_row(rows, own, units[key].of) for key, own in found.items()}
+
+
+def likeliest_values(model: Model, rows: Block, posteriors: Arrays) -> dict[Array, np.ndarray]:
+    """Returns each variable by row: a class at its likeliest value, a continuous latent at its mean, and 1 in gaps."""
+    values = {variable.array: np.nan_to_num(rows[variable.name], nan=1) for variable in model.read}
+    for latent in (latent for latent in model.latents if latent.name in posteriors):
+        table = posteriors[latent.name]
+        values[latent.array] = table.argmax(0) + latent.states[0] if latent.states else table
+    return values
+
+
+def deviation(found: Arrays, key: str) -> np.ndarray | None:
+    """By the law of total variance, over the classes. None if the module does not tell it."""
+    if (within := found.get(WITHIN.format(key))) is None:
+        return None
+    return np.sqrt(np.maximum(within, 0) + np.maximum(found[SQUARED.format(key)] - found[key] ** 2, 0))
+
+
+def numbered(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> list[str]:
+    """The names of a prediction's columns name_1, name_2, ..., as far as they go."""
+    return list(itertools.takewhile(posteriors.__contains__, (f"{name}_{at}" for at in itertools.count(first))))
+
+
+def responsibilities(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> np.ndarray:
+    """A class's columns z_1, z_2, ... of a prediction, as [K, rows]."""
+    return np.array([posteriors[key] for key in numbered(posteriors, name, first)])

@@ -1,0 +1,136 @@
+"""A table, read as a fit read its own: by the same names, with the same levels and the same coding."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from emdsl.algebra.indices import arrays
+from emdsl.data import levels, missing
+from emdsl.data.binding import encoded
+from emdsl.data.columns import Assignment, assign
+from emdsl.data.design import Design
+from emdsl.data.encoding import Encoder
+from emdsl.data.groups import grouped, has_group, is_observed
+from emdsl.data.names import find
+from emdsl.data.request import Choices, Request
+from emdsl.data.sources.opening import FILE_ORDER, Input, open_table
+from emdsl.data.table import Table
+from emdsl.data.tally import Tally
+from emdsl.data.timeline import in_time
+from emdsl.errors import DataError, plural
+from emdsl.fit.record import Record
+from emdsl.language.model.ir import Model, Variable
+from emdsl.rows.blocks import CLUSTER, Block
+from emdsl.rows.handling import joined, take
+
+
+def observed_classes(model: Model) -> list[Variable]:
+    return [v for v in model.observed if v.levels is not None and not v.axis and model.children(v)]
+
+
+def reader(
+    model: Model,
+    record: Record,
+    data: Any,
+    variables: list[Variable],
+    *,
+    optional: Collection[str] = (),
+    with_weights: bool = False,
+    columns: Choices | None = None,
+) -> tuple[Table, Encoder]:
+    """For these variables. The table may lack those that are `optional`, which can be the group too.
+
+    `columns` take the place of those that were fitted.
+    """
+    names = {variable.name: record.sources(variable.name) for variable in variables}
+    names |= {name: [column] for name, column in zip(model.group_columns, record.group_columns)}
+    source, columns = Input.of(data, record.data.get("na")), columns or {}
+    table, source = _opened(
+        source, record, {name.casefold() for own in (names | dict(columns)).values() for name in own}
+    )
+    optional = {*optional, *(variable.name for variable in observed_classes(model))}
+    found = _present(table, record, names, optional - columns.keys())
+    marks = {own.name for v in model.censored if v.name in found and v.censoring for own in arrays(v.censoring.event)}
+    names = _present(
+        table, record, found, {own.name for own in model.events} - marks - columns.keys()
+    )  # idle without their outcomes
+
+    def column(key: str, is_wanted: bool = with_weights) -> str | None:
+        name = record.data.get(key)
+        return name if is_wanted and name and find(table, name) is not None else None
+
+    request = Request(
+        columns={
+            **_choices(table, record, {name: own for name, own in names.items() if name not in columns}),
+            **columns,
+        },
+        weights=column("weights", with_weights or bool(model.group)),
+        sampling_weights=column("sampling_weights"),
+        cluster=column("cluster"),
+    )
+    read = [variable for variable in variables if variable.name in names]
+    groups = model.group_columns if names.keys() & model.group_columns else []
+    assignment = assign(read, groups, table, request, is_coded=True)
+    _check_counts(table, assignment, names)
+    encoder = replace(
+        Encoder.of(model, table, assignment, "fold" in (record.data["case"], source.case)),
+        levels=record.levels,
+        sizes=record.sizes,
+        designs={name: Design(**own) for name, own in record.designs.items() if name in names},
+        drop_incomplete=record.data.get("drop_incomplete", False),
+        sampling_scale=record.data.get("sampling_scale", 1),
+        is_fitted=True,
+    )
+    table = in_time(table, encoder, source, record.data.get("calendar"))
+    seen = levels.labels_in(table, assignment.positions.get(CLUSTER, []))
+    return table, replace(encoder, clusters=levels.clusters(encoder, seen, "keep"))
+
+
+def _opened(source: Input, record: Record, wanted: set[str]) -> tuple[Table, Input]:
+    """A table that lacks the fit's column of times is read in the order of its file, as any other would be."""
+    timed = replace(source, time=source.time or record.data.get("time"))
+    table = open_table(timed, wanted)
+    return table, timed if timed.time in (None, FILE_ORDER) or find(table, timed.time or "") is not None else source
+
+
+def _present(table: Table, record: Record, names: dict[str, list[str]], optional: set[str]) -> dict[str, list[str]]:
+    """Without a header on both sides, only the number of columns can show that an outcome is not there."""
+    needed = sum(len(own) for name, own in names.items() if name not in optional)
+    is_plain = table.has_header and record.data["has_header"] or bool(table.owners.keys() & names.keys())
+
+    def is_absent(name: str) -> bool:
+        is_named = name in table.owners or any(find(table, column) is not None for column in names[name])
+        may_be = is_plain or len(table.names) == needed or name in record.levels or name not in record.columns
+        return name in optional and not is_named and may_be
+
+    return {name: own for name, own in names.items() if not is_absent(name)}
+
+
+def _choices(table: Table, record: Record, names: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Where either table had no header, and the names do not match, the columns are found as for a fit."""
+    has_all = all(find(table, column) is not None for own in names.values() for column in own)
+    is_by_name = has_all or table.has_header and record.data["has_header"]
+    return {name: own for name, own in names.items() if is_by_name and name not in table.owners}
+
+
+def _check_counts(table: Table, assignment: Assignment, names: dict[str, list[str]]) -> None:
+    for name, own in assignment.positions.items():
+        if name in names and len(own) != len(names[name]):
+            fitted = plural(len(names[name]), "column")
+            raise DataError(f"{name} was fitted to {fitted}, but {table.title} gives it {len(own)}")
+
+
+def used_rows(model: Model, record: Record, data: Any) -> tuple[Table, Block]:
+    """Those that a fit would use, all in memory, each with its place in the table."""
+    table, encoder = reader(model, record, data, list(model.read), with_weights=True)
+    tally = Tally()
+    rows = joined([encoded(encoder, batch, tally)[0] for batch in table.batches(encoder.used)])
+    missing.doubts(tally.extremes, table.title, encoder.na)
+    if not len(rows) or not (is_observed(model, rows) & (rows.weight > 0)).any():
+        raise DataError(f"{table.title} has no rows with anything observed")
+    is_used = (has_group(rows) if model.is_series else is_observed(model, rows)) & (rows.weight > 0)
+    table, places = table.origin or (table, np.arange(len(rows)))
+    rows = take(replace(rows, place=places), np.flatnonzero(is_used))
+    return table, grouped(model, rows, encoder.columns, encoder.drop_incomplete)

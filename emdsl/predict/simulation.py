@@ -1,0 +1,280 @@
+"""A table drawn from a fit or from chosen values, which `fit` can read again as it stands."""
+
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from sympy import Expr
+
+from emdsl.algebra.evaluate import Values, evaluate
+from emdsl.data import design as coding
+from emdsl.data import levels as labelling
+from emdsl.data.census import census
+from emdsl.data.columns import GROUP, assign, wanted_names
+from emdsl.data.encoding import Encoder, Levels
+from emdsl.data.groups import codes_of, grouped, nesting_in, side_by_side
+from emdsl.data.names import find
+from emdsl.data.output.columns import Columns, unused_name
+from emdsl.data.request import Choices, Request
+from emdsl.data.sizes import settled_sizes
+from emdsl.data.sources.opening import Input, open_table
+from emdsl.data.table import Table
+from emdsl.data.timeline import in_time
+from emdsl.errors import DataError, UsageError, listing, plural
+from emdsl.fit.record import Record
+from emdsl.language.model import values
+from emdsl.language.model.check import nested
+from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.sampling import as_given, draw, known_values
+from emdsl.language.model.ties import stated_nesting
+from emdsl.predict.reading import reader
+from emdsl.rows.blocks import Arrays, Block, combinations_of
+from emdsl.rows.handling import by_row, joined, spelt_out, take, with_cells
+
+MAX_CELLS = 500_000_000
+SOURCES = "#sources of "
+ROWS, GROUP_SIZE, BRANCHING = (
+    100,
+    10,
+    3,
+)  # where neither a fit nor a table says: rows, those of a group, groups of a group
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """All that a draw takes as given."""
+
+    params: Arrays
+    sizes: Mapping[str, int]
+    columns: Mapping[str, list[str]]
+    levels: Levels
+    designs: Mapping[str, coding.Design]
+    groups: Sequence[str]  # the names of their columns
+    given: Block | None  # covariates and groups, from a table
+    rows: int = ROWS
+    group_sizes: Mapping[str, float] = field(default_factory=dict)  # the rows in a group of each grouping
+
+
+def design_of_fit(model: Model, record: Record, data: Any) -> Design:
+    covariates, given = _covariates(model, data), None
+    outcomes = [variable for variable in model.observed if _bears_on_a_draw(variable)]
+    if data is not None and (covariates or model.group or outcomes):
+        optional = [*(own.name for own in outcomes), *model.group_columns] if covariates or outcomes else []
+        given = _rows(*reader(model, record, data, [*covariates, *model.events, *outcomes], optional=optional))
+    counts = {
+        own["per"]: own["count"] for own in record.data.get("groupings", [{"per": model.group, "count": record.n}])
+    }
+    return Design(
+        params=record.params,
+        sizes=record.sizes,
+        columns=record.columns,
+        levels=record.levels,
+        designs={name: coding.Design(**own) for name, own in record.designs.items()},
+        groups=record.group_columns,
+        given=given,
+        rows=record.data["rows"],
+        group_sizes={name: record.data["rows"] / count for name, count in counts.items()},
+    )
+
+
+def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request: Request) -> Design:
+    values.check_names(model, chosen)
+    if lacking := [param.name for param in model.params if param.name not in chosen]:
+        raise UsageError(f"no value is given for {listing(lacking)}. Give each one, as in --param {lacking[0]}=...")
+    covariates, known = _covariates(model, data), values.sizes_set_by(model, chosen)
+    table, encoder = _read(model, covariates, data, request, known) if data is not None else (None, None)
+    sizes = encoder.sizes if encoder else settled_sizes(model, known)
+    numbers = model.known(sizes)
+    params = dict(_checked(model, chosen, numbers))
+    columns = dict(encoder.columns) if encoder else {}
+    for variable in (v for v in (*model.observed, *model.events) if v.name not in columns):
+        count = int(evaluate(variable.axis.size, numbers)) if variable.axis else len(variable.ends) or 1
+        columns[variable.name] = _column_names(variable, count)
+    return Design(
+        params=params,
+        sizes=sizes,
+        columns=columns,
+        levels=encoder.levels if encoder else {},
+        designs=encoder.designs if encoder else {},
+        groups=columns.get(GROUP, model.group_columns),
+        given=_rows(table, encoder) if table and encoder and encoder.positions else None,
+    )
+
+
+def _checked(model: Model, chosen: Mapping[str, Any], numbers: Values) -> Iterator[tuple[str, np.ndarray]]:
+    for param in model.params:
+        shape = tuple(int(evaluate(size, numbers)) for size in param.shape)
+        try:
+            yield param.name, values.as_value(param, chosen[param.name], shape, on_edge=True)
+        except values.BadValue as fault:
+            raise UsageError(f"the value of {param.name} {fault}") from None
+
+
+def _bears_on_a_draw(outcome: Variable) -> bool:
+    """A table shows how it is censored, or has the first values of its series."""
+    return bool(outcome.censoring or outcome.reach)
+
+
+def _covariates(model: Model, data: Any) -> list[Variable]:
+    covariates = [variable for variable in model.read if variable in model.covariates or variable.has_total]
+    if covariates and data is None:
+        given = listing(f"the totals of {v.name}" if v.has_total else v.name for v in covariates)
+        raise UsageError(f"the model takes {given} as given, so sampling needs a table that has them (--data FILE)")
+    return covariates
+
+
+def _read(
+    model: Model, covariates: list[Variable], data: Any, request: Request, known: dict[Expr, int]
+) -> tuple[Table, Encoder]:
+    """Columns are chosen as `fit` would choose them, so an outcome that the table has is not taken for a covariate."""
+    source, choices = Input.of(data), request.columns
+    table = open_table(source, wanted_names(model, request))
+    outcomes = [v for v in (*model.events, *model.observed) if not v.has_total and _is_named(v, table, choices)]
+    has_groups = not covariates or any(own in choices or find(table, own) is not None for own in model.group_columns)
+    assignment = assign([*covariates, *outcomes], model.group_columns if has_groups else [], table, request)
+    for variable in (own for own in outcomes if own.kind == "observed" and not _bears_on_a_draw(own)):
+        del assignment.positions[variable.name]
+        assignment.designs.pop(variable.name, None)
+    encoder = Encoder.of(model, table, assignment, source.case == "fold")
+    table = in_time(table, encoder, source)
+    seen = labelling.labels_in(table, labelling.label_positions(encoder))
+    encoder = labelling.with_levels(encoder, seen, census(table, encoder), source.case, known)
+    for variable in covariates:
+        if variable.levels in known and (count := len(encoder.levels[variable.name][0])) < known[variable.levels]:
+            raise DataError(
+                f"{table.title} has {plural(count, 'level')} of {variable.name}, "
+                f"but the values given are for {known[variable.levels]}"
+            )
+    return table, encoder
+
+
+def _is_named(variable: Variable, table: Table, choices: Choices) -> bool:
+    name = variable.columns[0][0] if variable.columns else variable.name
+    return variable.name in choices or variable.name in table.owners or find(table, name) is not None
+
+
+def _rows(table: Table, encoder: Encoder) -> Block:
+    """They keep the columns that their covariates are made from."""
+    parts = []
+    for batch in table.batches(encoder.used):
+        (part, void), sources = encoder(batch), encoder.sources(batch) if encoder.designs else {}
+        part = with_cells(part, {SOURCES + name: sources[name] for name in encoder.designs})
+        parts.append(take(part, np.flatnonzero(~void)))
+    if not any(parts):
+        raise DataError(f"{table.title} has no rows")
+    return spelt_out(joined(parts))
+
+
+def _column_names(variable: Variable, count: int) -> list[str]:
+    """Those of its `from`, where they can be told; else x1, x2, ..."""
+    names = [name for first, last in variable.columns for name in _run(first, last)]
+    if len(names) == count:
+        return names
+    if not variable.axis:
+        return [end.name for end in variable.ends] or [variable.name]
+    names = [f"{variable.name}{at + 1}" for at in range(count)]
+    if len(variable.columns) == 1 and (last := variable.columns[0][1]):
+        names[0], names[-1] = variable.columns[0][0], last
+    return names
+
+
+def _run(first: str, last: str | None) -> list[str]:
+    numbered = re.fullmatch(r"(\D*)(\d{1,6}) \1(\d{1,6})", f"{first} {last}")
+    if not last or not numbered:
+        return [first, last] if last else [first]
+    stem, start, end = numbered.groups()
+    return [f"{stem}{at:0{len(start)}}" for at in range(int(start), int(end) + 1)]
+
+
+def simulated(model: Model, design: Design, n: int | None, seed: int, latents: bool = False) -> tuple[Columns, Arrays]:
+    """The table, and every variable as it was drawn."""
+    if not (n is None or isinstance(n, int | np.integer) and n > 0) or seed < 0:
+        raise UsageError("n must be a whole number above 0, and the seed must not be negative")
+    if (n or 0) * sum(map(len, design.columns.values())) > MAX_CELLS:
+        raise UsageError(f"a sample is limited to {MAX_CELLS:,} cells")
+    # How values are censored is learnt from all the table's rows.
+    rows = _given_rows(model, design, max(n, len(design.given)) if n and design.given and model.censored else n)
+    table = Columns(zip(design.groups, np.atleast_2d(rows.labels)) if rows.labels is not None else {})
+    if model.group_columns[1:]:  # a draw needs only what the model itself states
+        model = nested(model, stated_nesting(model))
+        model = nested(model, nesting_in(model, codes_of(model, rows)))
+    rows = grouped(model, replace(rows, place=np.arange(len(rows))), design.columns, is_predicted=True)
+    _warn_if_unbegun(model, rows)
+    known = known_values(model, design.params, design.sizes)
+    drawn = draw(model, known, as_given(model, rows), np.random.default_rng(seed), rows)
+    assert rows.place is not None
+    back = np.argsort(rows.place)[:n]
+    for variable in (*model.read, *(model.latents if latents else ())):
+        for name, column in _columns_of(model, variable, design, rows, drawn):
+            # Two variables may read one column, as competing risks do their time.
+            is_shared = (variable.kind == "data" or variable.censoring and not variable.ends) and name in table
+            table |= {} if is_shared else {unused_name(name, table): column[back]}
+    return table, drawn
+
+
+def _warn_if_unbegun(model: Model, rows: Block) -> None:
+    if unbegun := [own.name for own in model.observed if own.reach and own.name not in rows.cells]:
+        cause = f"the model does not explain the first values of {listing(unbegun)}, so those may be far off"
+        warnings.warn(f"{cause}. To begin as a table does, give that with --data.", stacklevel=4)
+
+
+def _columns_of(
+    model: Model, variable: Variable, design: Design, rows: Block, drawn: Arrays
+) -> Iterator[tuple[str, np.ndarray]]:
+    name, lines = variable.name, np.atleast_2d(by_row(rows, drawn[variable.name], variable.held_by.of))
+    names = design.columns.get(name)
+    if variable.ends:
+        lines = np.array([np.where(np.isinf(drawn[end.name]), np.nan, drawn[end.name]) for end in variable.ends])
+    levels: Sequence[list[str] | None] = design.levels.get(name) or [None] * len(lines)
+    if coded := design.designs.get(name):
+        lines = rows[SOURCES + name] if variable in model.covariates else lines + [[bool(own)] for own in coded.levels]
+        names, levels = coded.sources, coded.levels
+    elif variable.kind == "latent":
+        names = [f"{name}_{at + 1}" for at in range(len(lines))] if variable.axis else [name]
+    return zip(names or [], (_cells(variable, line, labels) for line, labels in zip(lines, levels)))
+
+
+def _given_rows(model: Model, design: Design, n: int | None) -> Block:
+    """A table's rows are used in turn, again and again; each turn has groups of its own."""
+    rows = Block(cells={}, weight=np.ones(n or design.rows))
+    if design.given:
+        count = len(design.given)
+        turn, place = np.divmod(np.arange(n or count), count)
+        rows = take(design.given, place)
+        if rows.labels is not None:
+            rows = replace(
+                rows, labels=rows.labels + np.array([f"/{t + 1}" if t else "" for t in turn.tolist()], object)
+            )
+    if model.group and rows.labels is None:
+        rows = replace(rows, labels=_made_up_labels(model, design, len(rows)))
+    return rows
+
+
+def _made_up_labels(model: Model, design: Design, count: int) -> np.ndarray:
+    """A group is cut into runs of those within it. Crossed ones are dealt out at random."""
+    codes, rng = dict[str, np.ndarray](), np.random.default_rng(0)
+    for grouping in model.groupings:
+        holders = [codes[own.name] for own in model.groupings if own.plate.follows(grouping.plate)]
+        levels = 0 if model.is_crossed else sum(grouping.plate.follows(own.plate) for own in model.groupings)
+        size = design.group_sizes.get(grouping.name, GROUP_SIZE * BRANCHING**levels)
+        cells = combinations_of(np.zeros(count, int), *holders)
+        order = np.lexsort([np.arange(count) if len(holders) == len(codes) else rng.permutation(count), cells])
+        counts = np.bincount(cells)
+        place = np.argsort(order) - (np.cumsum(counts) - counts)[cells]
+        runs = (
+            place * np.rint(counts / size).clip(1)[cells] // counts[cells] if holders else place // max(1, round(size))
+        )
+        codes[grouping.name] = combinations_of(cells, runs.astype(int))
+    columns = {column: codes[own.name] for own in reversed(model.groupings) for column in own.columns}
+    return side_by_side([1 + columns[name] for name in model.group_columns])
+
+
+def _cells(variable: Variable, line: np.ndarray, labels: list[str] | None) -> np.ndarray:
+    if labels is not None:
+        unseen = [f"{variable.name}={at + 1}" for at in range(len(labels), int(line.max()))]
+        return np.array([*labels, *unseen], object)[line.astype(int) - 1]
+    is_whole = variable.law and variable.law.support.whole and not (line % 1).any() and np.abs(line).max() < 2**53
+    return line.astype(int) if is_whole else line

@@ -1,0 +1,1 @@
+"""What a person is shown of a fit: the summary, the charts and the report."""

@@ -1,0 +1,180 @@
+"""The summary of a fit."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from emdsl.derive.joint import Joint
+from emdsl.errors import listing, plural
+from emdsl.fit.record import Record
+from emdsl.language.model.ir import Model
+from emdsl.predict import labels
+from emdsl.present.estimates import Estimate, Found, derived_estimates, estimates
+from emdsl.present.nesting import as_found
+from emdsl.typeset.tables import Grid, Screen, shown_p
+
+MAX_LINES = 200  # of one parameter
+MAX_INTERVALS = 40  # estimates that fit a screen at one to a line
+MAX_CLASSES_ACROSS, MAX_OTHERS_ACROSS = 10, 6  # columns; classes are worth a wider grid, as they are compared
+
+
+def estimate_grids(found: list[Found], record: Record) -> list[Grid | list[str]]:
+    """With errors, one estimate to a line: all of them if they are few, or else those that are tested against zero."""
+    tested = [own for own in found if own[0].domain.is_real]
+    choices = (found, tested, []) if record.se else ([],)
+    listed = next(chosen for chosen in choices if sum(len(own) for _, _, own in chosen) <= MAX_INTERVALS)
+    rows, others = [row for _, _, own in listed for row in own], [own for own in found if own not in listed]
+    legend = [_legend([row for _, _, own in others for row in own])] if record.se and others else []
+    return [_with_intervals(rows) if rows else [], *_side_by_side(others, bool(record.se)), legend]
+
+
+def _side_by_side(found: list[Found], with_errors: bool) -> list[Grid]:
+    """Classes run across where there are any. Parameters with the same columns share a grid."""
+    grids: dict[tuple[str, ...], list[list[str]]] = {}
+    for _, axes, own in found:
+        across = _axis_across(axes)
+        header = ("estimate",) if across is None else tuple(axes[across].names[0])
+        grids.setdefault(header, []).extend(_lines(own, across, len(header), with_errors))
+    return [Grid(["", "", "", *header], lines, 3) for header, lines in grids.items()]
+
+
+def _axis_across(axes: list[labels.Axis]) -> int | None:
+    """The axis of a parameter that runs across the page: its classes, or else a short axis of a matrix."""
+    widths = {at: len(axis.names[0]) for at, axis in enumerate(axes) if axis.by is None}
+    narrow = [at for at, width in widths.items() if width <= MAX_CLASSES_ACROSS]
+    if classes := [at for at in narrow if axes[at].is_class]:
+        return classes[-1]
+    return narrow[-1] if len(axes) > 1 and narrow and widths[narrow[-1]] <= MAX_OTHERS_ACROSS else None
+
+
+def _lines(own: list[Estimate], across: int | None, width: int, with_errors: bool) -> Iterator[list[str]]:
+    """One parameter: its name, the outer labels where they change, the innermost label, and the estimates."""
+    lines: dict[tuple[int, ...], list[Estimate]] = {}
+    for row in own:
+        lines.setdefault(tuple(at for axis, at in enumerate(row.entry) if axis != across), []).append(row)
+    previous = None
+    for line in list(lines.values())[:MAX_LINES]:
+        names = [name for axis, name in enumerate(line[0].labels) if axis != across]
+        inner = names.pop() if len(names) > 1 else ""
+        outer = ", ".join(names)
+        cells, spread = [""] * width, float(np.ptp([row.value for row in line]))
+        for row in line:
+            error = f" ({row.shown_error(2)})" if with_errors else ""
+            cells[0 if across is None else row.entry[across]] = row.shown(row.value, spread) + error
+        name = line[0].param.name if previous is None else ""
+        yield [name, "" if inner and outer == previous else outer, inner, *cells]
+        previous = outer
+    if len(lines) > MAX_LINES:
+        yield ["", f"and {len(lines) - MAX_LINES:,} more, in --json", "", *[""] * width]
+
+
+def _legend(rows: list[Estimate]) -> str:
+    notes = "; ".join(dict.fromkeys(f"{row.param.name}: {row.note}" for row in rows if row.note))
+    return "Standard errors are in brackets." + (f" There is none (-) for {notes}." if notes else "")
+
+
+def _with_intervals(rows: list[Estimate]) -> Grid:
+    lines, has_tests = [], not all(math.isnan(row.z) for row in rows)
+    for at, row in enumerate(rows):
+        name = "" if at and rows[at - 1].param is row.param else row.param.name
+        is_open = math.isnan(row.interval[0])
+        interval = row.note if is_open else " to ".join(row.shown(end, row.se) for end in row.interval)
+        test = ["", ""] if math.isnan(row.z) else [f"{row.z:.2f}", shown_p(row.p)]
+        line = [name, ", ".join(row.labels), row.shown(row.value, row.se), row.shown_error(3), interval]
+        lines.append(line + test if has_tests else line)
+    return Grid(["", "", "estimate", "std. error", "95% interval", *(["z", "p"] if has_tests else [])], lines, 2)
+
+
+def _method(record: Record) -> Iterator[str]:
+    method = record.se_method
+    if method.get("kind") == "sandwich":
+        clusters = f", over {plural(method['clusters'], 'cluster')}" if "clusters" in method else ""
+        yield f"Standard errors are robust (sandwich{clusters})."
+    if "replicates" in method:
+        both = "Standard errors and percentile intervals" if method["kind"] == "bootstrap" else "Percentile intervals"
+        yield f"{both} come from {plural(method['replicates'], 'bootstrap replicate')}."
+
+
+def reading(record_data: dict, columns: dict[str, list[str]]) -> list[str]:
+    """Which columns were read, and whatever else was decided about the file."""
+    columns = {name: list(dict.fromkeys(names)) for name, names in columns.items()}  # one may give both ends
+    lines = [
+        f"{name} read {plural(len(own), 'column') + ':' if len(own) > 1 else 'the column'} {listing(own, 20)}"
+        for name, own in columns.items()
+    ]
+    roles = {"groups": "groups", "weights": "weights", "sampling_weights": "sampling weights", "cluster": "clusters"}
+    for key, own in ((key, record_data[key]) for key in roles if record_data.get(key)):
+        lines.append(
+            f"the {roles[key]} are in the {f'column {own}' if isinstance(own, str) else f'columns {listing(own)}'}"
+        )
+    lines += as_found(record_data.get("groupings", ()))
+    if record_data["set_aside"]:
+        lines.append(f"set aside: {listing(record_data['set_aside'], 20)}")
+    return [f"  {line}" for line in (*lines, *record_data["notes"])]
+
+
+def _search(record: Record) -> Iterator[str]:
+    starts = record.starts
+    tried, moves, spurious = plural(starts["tried"], "start"), starts.get("moves", 0), starts.get("spurious", 0)
+    course = f"{'Converged' if record.converged else 'NOT CONVERGED'} after {plural(len(record.trace), 'iteration')}; "
+    if starts.get("found_by"):
+        course += f"best reached by a move ({starts['found_by']}) from one of {tried}"
+    else:
+        course += f"best reached by {starts['agreed']} of {tried}"
+    if starts["collapsed"]:
+        course += f" ({starts['collapsed']} collapsed)"
+    if starts["sample"]:
+        course += f", which began on a sample of {starts['sample']:,} rows"
+    yield f"{course}."
+    if moves:
+        yield f"It is the highest maximum met in those and {plural(moves, 'move')}; a higher one cannot be ruled out."
+    if spurious:
+        yield f"Passed over: {plural(spurious, 'higher maximum', 'higher maxima')} with a class of only a few rows."
+
+
+def _integration(record: Record) -> Iterator[str]:
+    if record.integration.get("method") == "Laplace":
+        yield "Integrated by Laplace's approximation, whose error is not known. It is rough where groups have few rows."
+    elif rule := record.integration:
+        error = f"about {rule['error']:.0e}" if rule["error"] > 1e-9 else "under 1e-09"
+        yield f"Integrated numerically with {rule['nodes']:,} nodes; the log-likelihood's error is {error}."
+
+
+def _references(record: Record) -> Iterator[str]:
+    names = [labels.entry_name(name, tuple(entry)) for name, entries in record.fixed.items() for entry in entries]
+    if names:
+        yield f"Set to zero as the reference, since only differences matter: {listing(names)}."
+
+
+def heading(model: Model, record: Record) -> str:
+    data = record.data
+    consts = ", ".join(f"{name} = {value:g}" for name, value in record.consts.items() if not isinstance(value, list))
+    name, rows = f"{record.model} ({consts})" if consts else record.model, plural(data["rows"], "row")
+    if model.group and not model.is_crossed:
+        rows += f" in {plural(record.n, 'group')}"
+    elif data["weights"]:
+        rows += f" with a total weight of {record.n:,.10g}"
+    return f"{name} fitted to {rows} of {data['title']}"
+
+
+def summary(model: Model, joint: Joint, record: Record) -> Screen:
+    figures = [
+        ["log-likelihood", f"{record.loglik:.4f}"],
+        ["parameters", str(record.n_params)],
+        ["AIC", f"{record.aic:.2f}"],
+        ["BIC", f"{record.bic:.2f}"],
+    ]
+    if any(param.prior for param in model.params):
+        figures.insert(1, ["log posterior", f"{record.trace[-1]:.4f}"])
+    numeric = [name for name, kind in record.updates.items() if kind == "numeric"]
+    kinds = f"Updated numerically: {listing(numeric)}." if numeric else "All updates are in closed form."
+    derived = list(derived_estimates(model, joint, record))
+    return Screen([
+        [heading(model, record), *reading(record.data, record.columns)],
+        *estimate_grids(list(estimates(model, joint, record)), record),
+        *([["Derived from these:"], *estimate_grids(derived, record)] if derived else []),
+        Grid([], figures),
+        [*_search(record), *_references(record), *_method(record), *_integration(record), kinds],
+        [f"Warning: {warning}" for warning in record.warnings],
+    ])  # fmt: skip

@@ -1,0 +1,121 @@
+"""A pass, and the rows in memory that it can be made over."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from emdsl.rows.backend import Backend, Params, Sizes
+from emdsl.rows.blocks import Arrays, Block, Totals, add, blocks_of
+from emdsl.rows.handling import marked, measured_from, some_groups, take
+from emdsl.rows.threads import pool
+
+RESERVE = 50_000  # rows kept in memory, for the starts, when the rest are not
+SEGMENT = 500  # steps of a chain that are sampled together
+SHARES = 4  # of a pass for each thread, so that none waits long for another
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One pass: the E-step's statistics, or with `function` the sum of function(rows, posterior, sizes, *arguments).
+
+    It is small and can be pickled, so it can travel to the rows. The function is the module's, by its name.
+    """
+
+    backend: Backend
+    sizes: Sizes
+    params: Params
+    block_rows: int
+    function: str | None = None
+    arguments: tuple = ()
+    origins: Arrays | None = None  # to be taken from the cells
+
+    def on_block(self) -> Callable[[Block], Totals]:
+        if origins := self.origins:
+            work = replace(self, origins=None).on_block()
+            return lambda rows: work(measured_from(rows, origins))
+        module = self.backend.load()
+        with np.errstate(all="ignore"):
+            block = module.e_step(self.params, self.sizes)
+        if self.function is None:
+            return block
+        function = getattr(module, self.function)
+        return lambda rows: function(rows, block(rows, False), self.sizes, *self.arguments)
+
+
+class Dataset(Protocol):
+    count: int  # of rows
+
+    def total(self, job: Job, threads: int) -> Totals: ...
+
+    def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> "InMemory": ...
+
+    def holds_everywhere(self, test: Callable[[], bool]) -> bool:
+        """In each process that has some of the rows."""
+        return test()
+
+
+def total_over(work: Callable[[Part], Totals], parts: Sequence[Part], threads: int = 1) -> Totals:
+    """The parts are added by halves, in an order that their number alone decides.
+
+    Each thread takes whole branches of that tree, so the result is the same to its last digit on any number of them.
+    """
+
+    def branch(own: Sequence[Part]) -> Totals:
+        return work(own[0]) if len(own) == 1 else add(*map(branch, _halves(own)))
+
+    def planted(own: Sequence[Part], shares: float) -> Callable[[], Totals]:
+        if shares <= 1 or len(own) == 1:
+            return pool(threads).submit(np.errstate(all="ignore")(branch), own).result
+        left, right = (planted(half, shares / 2) for half in _halves(own))
+        return lambda: add(left(), right())
+
+    with np.errstate(all="ignore"):
+        return branch(parts) if threads == 1 or len(parts) == 1 else planted(parts, SHARES * threads)()
+
+
+def _halves(parts: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part]]:
+    return parts[: len(parts) // 2], parts[len(parts) // 2 :]
+
+
+class InMemory(Dataset):
+    def __init__(self, rows: Block) -> None:
+        self.rows, self.count = rows, len(rows)
+        self.blocks: dict[int, list[Block]] = {}
+
+    def total(self, job: Job, threads: int) -> Totals:
+        if job.block_rows not in self.blocks:
+            self.blocks[job.block_rows] = list(blocks_of(self.rows, job.block_rows))
+        return total_over(job.on_block(), self.blocks[job.block_rows], threads)
+
+    def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> "InMemory":
+        """About this many rows: whole groups where they are small, and stretches of a chain."""
+        if self.count <= size:
+            return self
+        if self.rows.first is None:
+            return InMemory(take(self.rows, np.sort(rng.choice(self.count, size, replace=False))))
+        first = self.rows.first.copy()
+        first[::SEGMENT] |= is_chain
+        group = np.cumsum(first) - 1
+        wanted = max((group[-1] + 1) * size // self.count, 1 if is_chain else size // 20)
+        kept = np.isin(group, rng.permutation(group[-1] + 1)[: max(wanted, 1)])
+        if not is_chain and kept.sum() > 2 * size:
+            kept &= some_groups(self.rows, size / kept.sum(), rng)
+        if not is_chain and kept.sum() > 2 * size:
+            kept &= first | (rng.random(self.count) < size / kept.sum())
+        return InMemory(marked(replace(self.rows, first=first), kept))
+
+
+class Centred(Dataset):
+    """Rows that are streamed or on other machines, with some columns measured from other origins."""
+
+    def __init__(self, data: Dataset, origins: Arrays) -> None:
+        self.data, self.origins, self.count = data, origins, data.count
+
+    def total(self, job: Job, threads: int) -> Totals:
+        return self.data.total(replace(job, origins=self.origins), threads)
+
+    def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> InMemory:
+        return InMemory(measured_from(self.data.sample(size, rng, is_chain).rows, self.origins))

@@ -1,0 +1,1 @@
+"""Lessons, short code and the page of steps."""

@@ -1,0 +1,103 @@
+"""A few rows and a round start, on which a student can carry out one iteration."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from emdsl.codegen.compiler import Compiled
+from emdsl.data.binding import Bound
+from emdsl.data.columns import WEIGHT
+from emdsl.data.groups import is_observed
+from emdsl.errors import FitError, UsageError, listing, plural
+from emdsl.fit.engine.collapse import check_bounded
+from emdsl.fit.engine.problem import Collapse, Problem
+from emdsl.fit.engine.program import Program
+from emdsl.fit.engine.textbook import distant_start
+from emdsl.fit.linking import link
+from emdsl.language.model.ir import Model
+from emdsl.rows.blocks import Block
+from emdsl.rows.handling import marked, take
+from emdsl.teach.lessons.sections.worked import Example
+
+ROWS = (5, 8, 12, 20, 30)  # the fewest are taken on which the M-step has enough to go by
+GROUPS = ((3, 3), (4, 4), (6, 5))  # likewise, with the most rows of each
+FEWER_GROUPS = ((2, 2), (3, 3), (5, 4))  # of each of several groupings
+
+
+def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int) -> Example:
+    encoder = bound.encoder
+    if bound.head is None:
+        raise UsageError("a worked example takes the first rows of one table, so the data cannot be in partitions")
+    problem = Problem(link(compiled, encoder.sizes, encoder.levels, init), bound.data)
+    start = distant_start(problem, seed)
+    choices = list(_first_rows(bound.head, compiled.model))
+    if compiled.model.is_series:
+        ranks = [_rank(rows, problem.program.covariates, compiled.model) for rows in choices]
+        choices = choices[ranks.index(max(ranks)) :]
+    for rows in choices:
+        few = problem.on_rows(rows)
+        if compiled.model.censored and len(rows) <= problem.program.count < min(len(bound.head), ROWS[-1]):
+            continue  # with too few rows nothing would collapse, as the unseen values keep their spread
+        given = max(variable.reach for variable in compiled.model.observed) * len(rows.starts)
+        if given and len(rows) - given <= problem.program.count and len(rows) < min(len(bound.head), ROWS[-1]):
+            continue  # the first rows add no terms, and the others could be fitted exactly
+        with suppress(Collapse), np.errstate(all="ignore"):
+            if not (point := few.at(start)).is_valid:
+                raise FitError(
+                    "at these starting values the likelihood is zero, or has no value. Give others with --init."
+                )
+            check_bounded(few, after := few.step(point))
+            return Example(
+                title=PurePath(encoder.title).name,  # a handout should not show the lecturer's folders
+                notes=list(_notes(bound)),
+                rows=rows,
+                has_all=len(rows) == bound.tally.rows and not bound.tally.empty,
+                columns=bound.columns,
+                labels=encoder.levels,
+                sizes=partial(_sizes_at, problem.program, rows),
+                start=start,
+                updated=after.params,
+                log_priors=(point.objective - point.loglik, after.objective - after.loglik),
+            )
+    raise FitError(
+        f"the first {len(rows)} rows of {encoder.title} are too few, or too alike, for one iteration of this model. "
+        "Use fewer columns or classes, or put other rows first."
+    )
+
+
+def _rank(rows: Block, covariates: tuple[str, ...], model: Model) -> int:
+    """Of the covariates, with a constant, in the rows that have an outcome. A gap can leave them collinear."""
+    design = np.vstack([np.ones(len(rows)), *(rows[name] for name in covariates)])[:, is_observed(model, rows)]
+    return int(np.linalg.matrix_rank(design)) if design.size else 0
+
+
+def _notes(bound: Bound) -> Iterator[str]:
+    if bound.tally.empty:
+        yield f"The table has {plural(bound.tally.empty, 'row')} with nothing observed, which we pass over."
+    if WEIGHT in bound.columns:
+        yield "Any row of weight 0 is passed over."
+    if bound.unread:
+        yield f"The model does not read {listing(bound.unread)}."
+    yield from (f"Note: {warning}" for warning in bound.warnings)
+
+
+def _first_rows(head: Block, model: Model) -> Iterator[Block]:
+    if not model.group:
+        yield from (take(head, np.arange(min(count, len(head)))) for count in ROWS)
+        return
+    ranks = []  # of each row's group, among those of the group that holds it
+    for grouping in model.groupings:
+        own, outer = head.per(grouping.name), [head.per(name) for name in grouping.plate.holders[-1:]]
+        ranks.append(own.group - (own.group[outer[0].starts[outer[0].group]] if outer and not model.is_crossed else 0))
+    for groups, rows in GROUPS if len(ranks) == 1 else FEWER_GROUPS:
+        kept = (np.array(ranks) < groups).all(0)
+        kept &= np.cumsum(kept) <= groups * rows if model.is_crossed else head.steps(model.series) <= rows
+        yield marked(head, kept)
+
+
+def _sizes_at(program: Program, rows: Block, params: Mapping[str, np.ndarray]) -> Mapping:
+    return program.with_nodes(dict(params), rows)

@@ -1,0 +1,27 @@
+"""A lesson as a problem sheet: the model, the questions, and then the rest of the lesson as their answers."""
+
+from emdsl.typeset.formats.document import Block, Heading, NewPage, Paragraph, Question
+
+
+def problem_sheet(lesson: list[Block]) -> list[Block]:
+    first = next(at for at, block in enumerate(lesson) if isinstance(block, Question))
+    questions: list[Block] = []
+    answers: list[Block] = []
+    lead: list[Block] | None = None  # what opens a section goes with its first answer
+    count = 0
+    for block in lesson[first:]:
+        if isinstance(block, Heading):
+            lead = [] if block.level < 3 else lead
+        elif isinstance(block, Question):
+            count += 1
+            questions += [Paragraph(block.text.parts, f"{count}."), *block.given]
+            answers += [Heading((f"Answer {count}",), 3), *(lead or [])]
+            lead = None
+        else:
+            (answers if lead is None else lead).append(block)
+    model = [Heading(("The model",)), *lesson[1:first]]
+    return [*model, Heading(("Questions",)), *questions, NewPage(), Heading(("Answers",)), *answers]
+
+
+def without_questions(lesson: list[Block]) -> list[Block]:
+    return [own for block in lesson for own in (block.given if isinstance(block, Question) else [block])]

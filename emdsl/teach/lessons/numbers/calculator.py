@@ -1,0 +1,97 @@
+"""The lesson's own formulas, worked out on a few rows."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from sympy import Expr
+
+from emdsl.algebra.indices import array_set, free, rewrite
+from emdsl.algebra.nodes import Delta, Inside, Masked, Rows
+from emdsl.algebra.symbols import ROW, Index, Ref, independent, ordered
+from emdsl.derive.definitions import Definition
+from emdsl.derive.derivation import slots
+from emdsl.derive.reading import Reading
+from emdsl.rows.blocks import Block
+from emdsl.teach.lessons.numbers.logs import Logs, log_of
+from emdsl.teach.lessons.posteriors import Solution, definitions_of
+from emdsl.teach.lessons.writer import Writer
+from emdsl.typeset.forms import exp_of
+from emdsl.typeset.formulas.phrases import LAST, old_array
+
+
+def axes_of(*exprs: Expr) -> tuple[Index, ...]:
+    """Those of a table of their values. A row fixes its own group and levels."""
+    return ordered(independent(index for expr in exprs for index in free(expr)))
+
+
+class Calculator(Reading):
+    """It begins with `params` as both the current and the old values."""
+
+    def __init__(self, writer: Writer, params: Mapping[str, np.ndarray], sizes: Mapping, rows: Block) -> None:
+        super().__init__(writer.derivation, params, sizes, rows)
+        self.posteriors, self.logs = writer.posteriors, Logs(writer.posteriors)
+        self.values[LAST.array] = 1.0 * np.roll(self.first, -1)
+        for nodes in writer.derivation.nodes:
+            self.values[exp_of(nodes.log_weight).array] = np.exp(self.values[nodes.log_weight.array])
+        for param in writer.model.params:
+            self.values[old_array(param.array)] = params[param.name]
+            self.values[slots(param).array] = sizes.get(slots(param).array.name, np.ones_like(params[param.name]))
+
+    def formula(self, expr: Expr) -> Expr:
+        def rule(node: Expr) -> Expr:
+            if node == ROW.size:  # a row counts as often as its weight says
+                return Rows(1)
+            return self._within_bounds(self.by_group(node)) if isinstance(node, Ref) else node
+
+        return rewrite(self.posteriors.formula(expr), rule)
+
+    def _within_bounds(self, ref: Ref) -> Expr:
+        """The row after the last, or a missing label, is read as the first. A condition around it discards that."""
+        places = [
+            place if isinstance(place, Index) or place.is_Integer else 1 + Masked(Inside(place, 1, size, 0), place - 1)
+            for place, size in zip(ref.indices, np.shape(self.values[ref.array]))
+        ]
+        return ref.array[places]
+
+    def table(self, expr: Expr, axes: Sequence[Index] = ()) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.array(self.interpreter.table(self.formula(expr), axes, {}))
+
+    def define(self, *definitions: Definition) -> None:
+        """In order. Those that read their neighbouring rows are repeated until these have all been reached."""
+        later = [{own.ref.array for own in definitions[at:]} for at in range(len(definitions))]
+        is_recursive = any(
+            own.ref.array.role != "param" and array_set(own.value) & unknown for own, unknown in zip(definitions, later)
+        )
+        for own in definitions if is_recursive else ():
+            pair = own.ref.indices[own.ref.array.mirrored :][:2] if own.ref.array.mirrored is not None else (1, 1)
+            self.values[own.ref.array] = self.table(Delta(*pair), own.ref.indices)  # a matrix may be inverted
+        for _ in range(2 * len(self.first) if is_recursive else 1):
+            for own in definitions:
+                self.assign(own.ref, self.table(own.value, [i for i in own.ref.indices if isinstance(i, Index)]))
+
+    def e_step(self) -> float:
+        """Its log-likelihood. It is worked in logs, which hold any density."""
+        for step in self.posteriors.steps:
+            self.define(*map(self.logs.definition, definitions_of(step)))
+            if isinstance(step, Solution):
+                self.solve(step.operation)
+                self.values |= {
+                    exp_of(own).array: np.exp(self.values[own.array]) for own in step.results if not own.indices
+                }
+        with np.errstate(over="ignore"):
+            self.values |= {ref.array: np.exp(self.values[log_of(ref).array]) for ref in self.logs.densities}
+        return float(self.table(self.logs.value(self.posteriors.total_loglik)))
+
+    @property
+    def largest_log(self) -> float:
+        """In size, of a density in the E-step."""
+        logs = (self.values[log_of(ref).array] for ref in self.logs.densities)
+        return max((np.abs(own[np.isfinite(own)]).max(initial=0) for own in logs), default=0)
+
+    def assign(self, ref: Ref, value: np.ndarray) -> None:
+        if any(place.is_Integer for place in ref.indices):
+            whole = np.array(self.values[ref.array])
+            whole[tuple(int(place) - 1 if place.is_Integer else slice(None) for place in ref.indices)] = value
+            value = whole
+        self.values[ref.array] = value

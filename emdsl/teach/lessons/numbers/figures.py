@@ -1,0 +1,117 @@
+"""Numbers on paper: by themselves, as vectors and matrices, and in tables."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from sympy import Expr
+
+from emdsl.algebra.indices import rename
+from emdsl.algebra.symbols import Index, Ref
+from emdsl.teach.lessons.numbers.calculator import Calculator
+from emdsl.typeset.formats.document import Block, Display, Table, say
+from emdsl.typeset.formats.text import written
+from emdsl.typeset.formulas.notation import Notation
+from emdsl.typeset.formulas.phrases import Nth, whole
+from emdsl.typeset.formulas.symbols import (
+    COMMA,
+    MINUS,
+    TIMES,
+    Mark,
+    Math,
+    Matrix,
+    Number,
+    Script,
+    fenced,
+    join,
+    related,
+    word,
+)
+
+DIGITS, ALL_DIGITS = 4, 7  # of what is worked out, and of what is given
+TABLE_WIDTH = 70  # in letters
+MAX_ENTRIES, MAX_LINES = 24, 12  # of one array that are shown in a line or a table, and its lines
+SMALL = 5  # entries that are named one by one, and rows of a matrix that is shown as one
+DOTS: Math = (Mark("…"),)
+Column = tuple[Math, np.ndarray | None]  # none for those that are left out
+
+
+def figure(value: float, digits: int = 0) -> Math:
+    """A whole number of a few digits is never rounded."""
+    if not math.isfinite(value):
+        return word("undefined") if math.isnan(value) else (*([MINUS] if value < 0 else []), Mark("∞"))
+    before_point = len(str(int(abs(value)))) if abs(value) < 1e7 else 0
+    mantissa, _, power = f"{abs(value):.{max(digits or DIGITS, before_point)}g}".partition("e")
+    scale = (TIMES, Script(Number("10"), (), figure(int(power)))) if power else ()
+    return (*([MINUS] if value < 0 else []), Number(mantissa), *scale)
+
+
+def array_of(values: np.ndarray, digits: int = 0) -> Math:
+    if values.ndim == 2 and len(values) <= SMALL:
+        return (Matrix(tuple(tuple(figure(value, digits) for value in row) for row in values)),)
+    if not values.ndim:
+        return figure(float(values), digits)
+    return _in_brackets([array_of(own, digits) for own in values[:MAX_ENTRIES]] + [DOTS] * (len(values) > MAX_ENTRIES))
+
+
+def _in_brackets(items: Sequence[Math]) -> Math:
+    return items[0] if len(items) == 1 else fenced(join(items, COMMA), "()")
+
+
+class Figures:
+    def __init__(self, calculator: Calculator, show: Notation) -> None:
+        self.calculator, self.show = calculator, show
+        # Values such as 1019.6 and 1018.2 need the digits in which they agree, and then some.
+        columns = [line for v in show.model.read for line in np.atleast_2d(calculator.values[v.array])]
+        seen = (line[np.isfinite(line)] for line in columns)
+        offsets = [np.abs(line).max() / np.ptp(line) for line in seen if len(line) and np.ptp(line)]
+        self.digits = DIGITS + int(np.log10(max([1, *offsets])))
+
+    def _entries(self, ref: Expr, indices: Sequence[Index]) -> list[Expr]:
+        places = np.ndindex(*map(self.calculator.interpreter.size, indices))
+        return [rename(ref, {i: Nth(at + 1) if i.is_unit else at + 1 for i, at in zip(indices, own)}) for own in places]
+
+    def lines(self, ref: Ref, relation: str = "=", digits: int = 0) -> Iterator[Block]:
+        """One for each vector along its last index, or for each small symmetric matrix."""
+        running = [index for index in ref.indices if isinstance(index, Index)]
+        table = self.calculator.table(ref, running)
+        is_matrix = self.show.is_symmetric(ref.array) and table.ndim > 1 and table.shape[-1] <= SMALL
+        cut = max(0, len(running) - (2 if is_matrix else 1))
+        parts = self._entries(ref, running[:cut])
+        for part, values in list(zip(parts, table.reshape(-1, *table.shape[cut:])))[:MAX_LINES]:
+            left = self.show(whole(part, *running[cut:])) if is_matrix else self._named(part, running[cut:])
+            yield Display(related(left, relation, array_of(values, max(digits, self.digits))))
+        if len(parts) > MAX_LINES:
+            yield say(f"and {len(parts) - MAX_LINES:,} more such lines.")
+
+    def _named(self, vector: Expr, index: Sequence[Index]) -> Math:
+        entries = self._entries(vector, index)
+        is_short = len(entries) <= SMALL
+        return _in_brackets(
+            list(map(self.show, entries)) if is_short else [self.show(entries[0]), DOTS, self.show(entries[-1])]
+        )
+
+    def columns(self, ref: Ref) -> list[Column]:
+        """One for each entry that a row or a group has. A symmetric matrix has some twice."""
+        entries, table = self._entries(ref, ref.indices[:-1]), self.calculator.table(ref, ref.indices)
+        distinct = list(dict(zip(entries, table.reshape(len(entries), -1))).items())
+        shown: list[Column] = [(self.show(entry), values) for entry, values in distinct[:MAX_ENTRIES]]
+        return shown + [(DOTS, None)] * (len(distinct) > MAX_ENTRIES)
+
+    def tables(self, unit: Index, columns: Sequence[Column], digits: int = 0) -> Iterator[Table]:
+        """As many as it takes for each to fit the page."""
+        count, room = self.calculator.interpreter.size(unit), 0
+        parts: list[list[list[Math]]] = []
+        for name, values in columns:
+            cells = (
+                [DOTS] * count
+                if values is None
+                else [word("gap") if np.isnan(v) else figure(v, max(digits, self.digits)) for v in values]
+            )
+            width = 2 + max(len(written(cell)) for cell in (name, *cells))
+            if width > room:
+                parts.append([[self.show(unit), *(figure(at + 1) for at in range(count))]])
+                room = TABLE_WIDTH
+            parts[-1].append([name, *cells])
+            room -= width
+        yield from (Table(tuple(zip(*part))) for part in parts)

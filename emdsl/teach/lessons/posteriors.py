@@ -1,0 +1,210 @@
+"""The E-step as plain formulas, in numbers and not in logs. Bayes' rule and a chain's recursions are spelt out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sympy import Add, Expr, Mul, S
+
+from emdsl.algebra import nodes
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import free, holds, rename, rewrite, rows, total, walk
+from emdsl.algebra.plates import FIRST, LATER
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
+from emdsl.derive.definitions import Definition, inlined
+from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.operations import (
+    Factorise,
+    ForwardBackward,
+    Kalman,
+    Normalise,
+    Substitute,
+    definitions_in,
+    results_of,
+)
+from emdsl.derive.elimination.protocol import Elimination
+from emdsl.derive.elimination.remarks import Distances, MissingCells
+from emdsl.teach.lessons.recursions import Recursions, recursions
+from emdsl.typeset import forms
+from emdsl.typeset.formulas.phrases import LAST, Either, Exponential, Factors, Ratio, Shape
+from emdsl.typeset.gaps import Gaps, by_row
+
+SHORT = 34  # parts of a formula into which a shorthand has been put back
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bayes:
+    classes: tuple[Index, ...]
+    weight: Definition
+    total: Definition
+    posterior: Definition
+
+    @property
+    def definitions(self) -> tuple[Definition, ...]:
+        return self.weight, self.total, self.posterior
+
+
+@dataclass(frozen=True, kw_only=True)
+class Messages:
+    """Along a chain. The forward ones need each other's earlier rows, and the backward one its own later rows."""
+
+    emission: Definition
+    moves: tuple[Definition, ...]  # if they are more than an entry of a parameter
+    move: Ref
+    predicted: Definition
+    total: Definition
+    forward: Definition
+    backward: Definition
+    posterior: Definition
+    pair: Definition
+
+    @property
+    def definitions(self) -> tuple[Definition, ...]:
+        recursions = self.predicted, self.total, self.forward, self.backward
+        return self.emission, *self.moves, *recursions, self.posterior, self.pair
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Of a sparse system, for which there is no formula to show."""
+
+    operation: Factorise | Substitute
+    definitions: tuple[Definition, ...]  # what it is given
+
+    @property
+    def results(self) -> tuple[Ref, ...]:
+        return results_of(self.operation)
+
+
+Step = Definition | Bayes | Messages | Gaps | Recursions | Solution
+
+
+def definitions_of(step: Step) -> tuple[Definition, ...]:
+    return (step,) if isinstance(step, Definition) else step.definitions
+
+
+class Posteriors:
+    def __init__(self, derivation: Derivation) -> None:
+        posterior = derivation.posterior
+        self.distances: dict[Expr, Definition] = {}
+        self.gaps: dict[MissingCells, Gaps] = {}
+        self.spelt: dict[Normalise | ForwardBackward | Kalman, Step] = {}
+        self.steps = [step for elimination in posterior.steps for step in self._steps_of(elimination)]
+        self.steps += map(self.definition, posterior.joints.values())
+        self.shorthands = [self.definition(own) for step in posterior.steps for own in step.shorthands]
+        shorthands = [own for step in posterior.steps for own in step.shorthands]
+        self.loglik = Definition(posterior.loglik.ref, self.plain(inlined(posterior.loglik.value, *shorthands)))
+
+    @property
+    def total_loglik(self) -> Expr:
+        value, units = self.loglik.value, self.loglik.ref.indices
+        return rows(value) if ROW in units else total(value, *units)
+
+    def plain(self, expr: Expr) -> Expr:
+        expr = expr.xreplace({form: definition.ref for form, definition in self.distances.items()})
+        for gaps in self.gaps.values():
+            expr = gaps.plain(expr)
+        return forms.upright(forms.sifted(forms.unlogged(expr)))
+
+    def definition(self, own: Definition) -> Definition:
+        if own.ref.array.look and own.ref.array.look.is_log:
+            return Definition(forms.exp_of(by_row(own.ref)), Exponential(self.plain(own.value)))
+        return Definition(by_row(own.ref), self.plain(own.value))
+
+    def formula(self, expr: Expr, keep: type | tuple[type, ...] = ()) -> Expr:
+        """As the interpreter can work it out, but for the shapes in `keep`."""
+        expr = rewrite(
+            expr, lambda node: node.plain() if isinstance(node, Shape) and not isinstance(node, keep) else node
+        )
+        for gaps in self.gaps.values():
+            expr = rewrite(expr, gaps.masked)
+        return expr
+
+    def distances_in(self, line: Distances) -> list[Definition]:
+        return [self.distances[form] for form in _forms_in(line)]
+
+    def _steps_of(self, elimination: Elimination) -> Iterator[Step]:
+        for line in elimination.lesson(is_last=False):
+            if isinstance(line, MissingCells):
+                self.gaps[line] = Gaps(line)
+                yield self.gaps[line]
+                yield from map(self.definition, line.gains)
+                return
+            for form in _forms_in(line) if isinstance(line, Distances) else ():
+                if form not in self.distances:
+                    array = Array(f"#distance{len(self.distances)}", "posterior", 0, look=Look("δ"))
+                    self.distances[form] = Definition(array[ordered(free(form))], self.plain(form))
+                    yield self.distances[form]
+        for operation in elimination.operations:
+            if isinstance(operation, Definition):
+                yield self.definition(operation)
+            elif isinstance(operation, Normalise | ForwardBackward):
+                step = self._bayes(operation) if isinstance(operation, Normalise) else self._messages(operation)
+                self.spelt[operation] = step
+                yield step
+            elif isinstance(operation, Kalman):
+                self.spelt[operation] = recursions(operation, tuple(map(self.definition, operation.inputs)))
+                yield self.spelt[operation]
+            elif isinstance(operation, Factorise | Substitute):
+                yield Solution(operation, tuple(map(self.definition, definitions_in(operation))))
+
+    def _bayes(self, step: Normalise) -> Bayes:
+        classes, added = tuple(c.index for c in step.classes), forms.exp_of(step.evidence)
+        weight = Array(f"#weight {step.conditional.array.name}", "posterior", 0, look=Look("s"))[
+            step.conditional.indices
+        ]
+        return Bayes(
+            classes=classes,
+            weight=Definition(weight, Exponential(self.plain(step.log_joint.value))),
+            total=Definition(added, nodes.Over(weight, *classes)),
+            posterior=Definition(step.conditional, Ratio(weight, added)),
+        )
+
+    def _messages(self, step: ForwardBackward) -> Messages:
+        k, j, scale = step.state.index, step.state.previous, forms.exp_of(step.evidence)
+        assert j
+        e, a, alpha, beta = (
+            Array(f"#{letter}", "posterior", 0, look=Look(letter))[step.conditional.indices] for letter in "eaαβ"
+        )
+        start, emission = _without_start(self.plain(step.log_joint.value))
+        moves = self.definition(step.log_transition)
+        is_entry = isinstance(log := moves.value.args[0], Log) and isinstance(log.args[0], Ref)
+        is_entry = is_entry and ROW not in moves.ref.indices
+        move = log.args[0] if is_entry else moves.ref
+        before = rename(alpha, {k: j, ROW: ROW - 1})
+        arriving = nodes.Over(Factors(before, move), j)
+        onward = nodes.Over(rename(Factors(move, e, beta), {ROW: ROW + 1}), k)
+        return Messages(
+            emission=Definition(e, Exponential(emission)),
+            move=move,
+            moves=() if is_entry else (moves,),
+            predicted=Definition(a, Either(FIRST, Exponential(start), arriving)),
+            total=Definition(scale, nodes.Over(Factors(a, e), k)),
+            forward=Definition(alpha, Ratio(Factors(a, e), scale)),
+            backward=Definition(
+                rename(beta, {k: j}), Either(LAST, S.One, Ratio(onward, rename(scale, {ROW: ROW + 1})))
+            ),
+            posterior=Definition(step.conditional, Factors(alpha, beta)),
+            pair=Definition(step.pair, Either(LATER, Ratio(Factors(before, move, e, beta), scale), S.Zero)),
+        )
+
+
+def _without_start(log_joint: Expr) -> tuple[Expr, Expr]:
+    """The terms that only a first row has, and the others."""
+
+    def at(is_first: int) -> Expr:
+        return log_joint.xreplace({FIRST: S.One * is_first})
+
+    def difference(first: Expr, later: Expr) -> Expr:
+        change = first - later
+        picks = [term for term in Add.make_args(change) if isinstance(Mul.make_args(term)[-1], nodes.Pick)]
+        if not picks:
+            return change
+        position, *items = Mul.make_args(picks[0])[-1].args
+        values = range(1, len(items) + 1)
+        return nodes.Pick(position, *(rename(change, {position: value}) for value in values))
+
+    return (difference(at(1), at(0)), at(0)) if holds(log_joint, FIRST.array) else (S.Zero, log_joint)
+
+
+def _forms_in(distances: Distances) -> list[Expr]:
+    return list(dict.fromkeys(node for expr in distances.within for node in walk(expr) if isinstance(node, nodes.Form)))

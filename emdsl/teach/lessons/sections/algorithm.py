@@ -1,0 +1,135 @@
+"""The algorithm in a box: only the lines that one iteration needs."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+
+from sympy import Expr, nsimplify
+
+from emdsl.algebra.indices import array_set, arrays
+from emdsl.algebra.length import length
+from emdsl.algebra.symbols import Ref
+from emdsl.derive.definitions import Definition, inlined
+from emdsl.derive.elimination.operations import Factorise, Substitute
+from emdsl.derive.updates import Formula, Redundant, Rotation, System
+from emdsl.teach.lessons.posteriors import SHORT, Bayes, Solution, Step, definitions_of
+from emdsl.teach.lessons.recursions import Recursions
+from emdsl.teach.lessons.sections.expectation import goal
+from emdsl.teach.lessons.writer import Writer, listed
+from emdsl.typeset.equations import Equation, equal
+from emdsl.typeset.formats.document import Block, Box, Display, ask, say
+from emdsl.typeset.formulas.phrases import Exponential
+from emdsl.typeset.formulas.symbols import COMMA, WIDE_GAP, Mark, Math, join, word
+from emdsl.typeset.gaps import Gaps
+from emdsl.typeset.updates import Updates, may_leave_domain
+
+Line = tuple[Hashable, list[Equation]]  # with the key of its number
+
+
+def algorithm(writer: Writer, solved: Updates) -> Iterator[Block]:
+    yield ask("Put the algorithm together.")
+    yield box(writer, solved)
+
+
+def box(writer: Writer, solved: Updates) -> Box:
+    updates = [
+        (update, [solved.assignment(update)] if isinstance(update, Formula) else solved.equations(update, goal(writer)))
+        for update in writer.derivation.updates
+        if not isinstance(update, Redundant)
+    ]
+    sums = writer.sums.needed_by(*(equation.sides[1] for _, own in updates for equation in own))
+    m_step: list[Line] = [*((own.ref.array, writer.stated(own)) for own in sums), *updates]
+    e_step = _needed(writer, m_step)
+
+    blocks: list[Block] = [say(f"Choose starting values. Repeat until the {writer.objective} stops rising:")]
+    if e_step:
+        is_scaled = any(equation.over for _, own in e_step for equation in own)
+        scaled = say("E-step, at the current values; {} is scaled to sum to one over the classes:", (Mark("∝"),))
+        blocks += [scaled if is_scaled else say("E-step, at the current values:"), *_displays(writer, solved, e_step)]
+    blocks += [say("M-step, in this order:" if m_step[1:] else "M-step:"), *_displays(writer, solved, m_step)]
+    return Box(tuple(blocks))
+
+
+def _displays(writer: Writer, solved: Updates, lines: list[Line]) -> Iterator[Display]:
+    for key, equations in lines:
+        for equation in equations:
+            display = writer.display(equation, writer.numbers.get(key) if equation is equations[-1] else None)
+            yield replace(display, math=(*_lead(writer, key, equation), *display.math, *_bounds(writer, key)))
+        if isinstance(key, Solution):
+            yield Display(_solving(writer, key))
+        if isinstance(key, System) and (others := solved.unprinted(key)):
+            yield Display((*word("and likewise for "), *join(list(map(writer.show, others)), COMMA)))
+
+
+def _solving(writer: Writer, step: Solution) -> Math:
+    def shown(refs: Iterable[Ref]) -> Math:
+        return join([writer.show.tensor(ref, [own for own in ref.indices if not own.is_unit]) for ref in refs], COMMA)
+
+    if isinstance(step.operation, Factorise):
+        laplace = writer.derivation.posterior.laplace
+        where = (*word(", at the mode "), *shown(laplace.modes.values())) if laplace else ()
+        return (*shown(step.results[1:]), *word(": this precision's inverse"), *where)
+    return (*shown(step.results), *word(": that inverse times "), *shown(own.ref for own in step.definitions))
+
+
+def _lead(writer: Writer, update: Hashable, equation: Equation) -> Math:
+    if not isinstance(update, System):
+        return ()
+    verb = "takes a Newton step towards" if update.on_rows else "solves"
+    verb = verb if equation.sides[-1] == 0 else "climbs, in its domain, by"
+    if isinstance(update, Rotation):
+        verb = "turns in pairs of columns, by" if update.weights is None else "becomes eigenvectors, by"
+    return (*writer.show(equation.sides[0].args[1]), *word(f" {verb} "))
+
+
+def _bounds(writer: Writer, update: Hashable) -> Math:
+    if not isinstance(update, Formula) or not may_leave_domain(update):
+        return ()
+    ends = (("at least ", update.target.array.low), ("at most ", update.target.array.high))
+    limits = [(*word(said), *writer.show(nsimplify(end))) for said, end in ends if math.isfinite(end)]
+    return (Mark(","), WIDE_GAP, *word("but "), *listed(limits))
+
+
+def _needed(writer: Writer, m_step: list[Line]) -> list[Line]:
+    """The lines of the E-step that the M-step reads, directly or not."""
+    wanted, found = (
+        {array for _, own in m_step for equation in own for array in array_set(equation.sides[1])},
+        list[Line](),
+    )
+    for step in reversed(writer.posteriors.steps):
+        given = step.results if isinstance(step, Solution) else [definition.ref for definition in definitions_of(step)]
+        if wanted.isdisjoint(ref.array for ref in given):
+            continue
+        lines = list(_briefly(writer, step, wanted))
+        if isinstance(step, Solution) and isinstance(step.operation, Substitute):
+            wanted.add(step.operation.system.log_det.array)
+        wanted |= {array for _, own in lines for equation in own for array in array_set(equation.sides[1])}
+        found += reversed(lines)
+    return found[::-1]
+
+
+def _briefly(writer: Writer, step: Step, wanted: set) -> Iterator[Line]:
+    def stated(definition: Definition) -> Line:
+        return definition.ref.array, writer.stated(replace(definition, value=_inlined(writer, definition.value)))
+
+    match step:
+        case Definition():
+            yield stated(step)
+        case Gaps():
+            yield from [] if step.own_law else map(stated, step.definitions[:2])
+            yield from ((arrays(own.sides[0])[0], [own]) for own in step.equations())
+            yield from map(stated, step.definitions[4 : None if step.count.ref.array in wanted else -1])
+        case Bayes() if step.total.ref.array not in wanted:  # a class further out may need the sum
+            r, weight = step.posterior.ref, _inlined(writer, step.weight.value)
+            yield r.array, writer.by_case(equal(r, weight, relations="∝", over=step.classes))
+        case Recursions():
+            yield from (stated(own) for own in step.definitions if own not in step.evidence or own.ref.array in wanted)
+        case Solution():
+            yield from (*map(stated, step.definitions), (step, []))
+        case _:
+            yield from map(stated, step.definitions)
+
+
+def _inlined(writer: Writer, expr: Expr) -> Expr:
+    plain = inlined(expr, *(own for own in writer.posteriors.shorthands if not isinstance(own.value, Exponential)))
+    return plain if length(plain) <= SHORT else expr

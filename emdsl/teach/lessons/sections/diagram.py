@@ -1,0 +1,147 @@
+"""The graphical model: parameters above, variables in a row below, and plates around what is repeated."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from emdsl.algebra.nodes import Rows
+from emdsl.algebra.symbols import ROW
+from emdsl.language.model.ir import Variable
+from emdsl.typeset.formats.document import Drawing, Figure, Point
+from emdsl.typeset.formats.tex import typeset_width
+from emdsl.typeset.formats.text import written
+from emdsl.typeset.formulas.notation import Notation
+from emdsl.typeset.formulas.symbols import Mark, Math, join
+
+# In pixels.
+NODE, LETTER = 46, 9  # the least size of a node, and the width of a letter in it
+SPACE, MARGIN = 72, 13  # between nodes, and between a plate and what it holds
+PARAMETERS_Y, VARIABLES_Y = 28, 160
+MAX_NODES = 24  # of a drawing that can still be read
+
+
+def diagram(show: Notation) -> Iterator[Drawing]:
+    model = show.model
+    if len(model.params) + len(model.variables) > MAX_NODES:
+        return
+    variables = sorted(model.variables, key=lambda v: (model.units.index(v.unit), v.independent))
+    users = {p.name: [v for v in variables if p.array in v.parents] for p in model.params}
+    params = sorted(model.params, key=lambda p: sum(map(variables.index, users[p.name])) / max(len(users[p.name]), 1))
+
+    below = _in_a_row([_node(show, v.name, v.kind, VARIABLES_Y) for v in variables], SPACE)
+    sizes = [join(list(map(show, param.shape)), Mark("×")) for param in params]
+    above = [_node(show, param.name, "parameter", PARAMETERS_Y) for param in params]
+    above = [replace(own, width=max(own.width, LETTER * typeset_width(size) + 10)) for own, size in zip(above, sizes)]
+    above = _in_a_row(above, SPACE / 2)
+    nodes = dict(zip([v.name for v in variables] + [p.name for p in params], below + above))
+
+    plates = [_plate([replace(own, height=26)], size, 4) for own, size in zip(above, sizes) if size]
+    plates += _plates(show, variables, nodes)
+    arrows = [_from_above(nodes[p.name], nodes[v.name]) for p in params for v in users[p.name]]
+    for at, variable in enumerate(variables):
+        own = nodes[variable.name]
+        arrows += [_across(own, nodes[c.name], variables.index(c) - at) for c in _readers(show, variable)]
+        arrows += [_loop(own)] if _has_loop(variable) else []
+    yield _framed([*plates, *nodes.values()], arrows, _caption(variables))
+
+
+def _readers(show: Notation, variable: Variable) -> list[Variable]:
+    """Its children, and the others that use its earlier rows."""
+    children = list(show.model.children(variable))
+    later = (own for own in show.model.variables if any(ref.array == variable.array for ref in own.lagged))
+    return children + [own for own in later if own is not variable and own not in children]
+
+
+def _has_loop(variable: Variable) -> bool:
+    return variable.is_chain or any(ref.array == variable.array for ref in variable.lagged)
+
+
+def _caption(variables: Sequence[Variable]) -> str:
+    kinds = {
+        "observed": "shaded nodes are observed",
+        "latent": "white ones are latent",
+        "data": "square ones are given",
+    }
+    said = [phrase for kind, phrase in kinds.items() if any(variable.kind == kind for variable in variables)]
+    loop = " The loop is an arrow from each row to the next." if any(map(_has_loop, variables)) else ""
+    return f"The model as a graph: {', '.join(said)}. A plate repeats what it holds.{loop}"
+
+
+def _node(show: Notation, name: str, kind: str, y: float) -> Figure:
+    label = (show.letters.users[name],)
+    return Figure(
+        centre=(0, y), width=max(NODE, LETTER * len(written(label)) + 20), height=NODE, label=label, kind=kind
+    )
+
+
+def _in_a_row(nodes: list[Figure], space: float) -> list[Figure]:
+    """Centred on zero."""
+    x, placed = -(sum(node.width + space for node in nodes) - space) / 2, []
+    for node in nodes:
+        placed.append(replace(node, centre=(x + node.width / 2, node.centre[1])))
+        x += node.width + space
+    return placed
+
+
+def _plate(members: list[Figure], label: Math, margin: float = MARGIN) -> Figure:
+    left = min(own.centre[0] - own.width / 2 for own in members) - margin
+    right = max(own.centre[0] + own.width / 2 for own in members) + margin
+    top = min(own.centre[1] - own.height / 2 for own in members) - min(margin, 10)
+    bottom = max(own.centre[1] + own.height / 2 for own in members) + 16  # with room for the label
+    centre = (left + right) / 2, (top + bottom) / 2
+    return Figure(centre=centre, width=right - left, height=bottom - top, label=label, kind="plate")
+
+
+def _plates(show: Notation, variables: list[Variable], nodes: dict[str, Figure]) -> list[Figure]:
+    """Those of the columns, the rows and the groups, each around the ones before."""
+    model, outermost = show.model, {v.name: nodes[v.name] for v in variables}
+    columns = {v.name: _plate([nodes[v.name]], show(v.axis.size)) for v in variables if v.axis and v.independent}
+    outermost |= columns
+    plates = [grouping.plate for grouping in model.groupings]
+    count = Rows(1, *plates[-1:] * (not model.is_crossed))
+    found = [_plate([outermost[v.name] for v in variables if v.unit == ROW], show(count), 2 * MARGIN)]
+    for unit in reversed(plates):  # crossed ones stand apart, since a drawing cannot show three that overlap
+        own = [outermost[v.name] for v in variables if v.unit == unit]
+        found.append(_plate(own if model.is_crossed else [found[-1], *own], show(unit.size)))
+    return [*reversed(found), *columns.values()]
+
+
+def _edge(node: Figure, towards: Point) -> Point:
+    """Where a line to the node's centre meets its outline, which is round at both ends."""
+    (x, y), straight = node.centre, (node.width - node.height) / 2
+    x += max(-straight, min(straight, towards[0] - x))
+    dx, dy = towards[0] - x, towards[1] - y
+    reach = (node.height / 2 + 1) / (max(abs(dx), abs(dy)) if node.kind == "data" else math.hypot(dx, dy))
+    return x + reach * dx, y + reach * dy
+
+
+def _from_above(param: Figure, node: Figure) -> tuple[Point, ...]:
+    start = param.centre[0], param.centre[1] + 29
+    return start, _edge(node, start)
+
+
+def _across(parent: Figure, child: Figure, places: int) -> tuple[Point, ...]:
+    if abs(places) == 1:
+        return _edge(parent, child.centre), _edge(child, parent.centre)
+    (x0, y), (x1, _) = parent.centre, child.centre
+    first, second = (
+        (x0 + share * (x1 - x0), y + 50 + 6 * abs(places)) for share in (0.25, 0.75)
+    )  # under those between
+    return _edge(parent, first), first, second, _edge(child, second)
+
+
+def _loop(node: Figure) -> tuple[Point, ...]:
+    x, y = node.centre[0] - node.width / 2 - 26, node.centre[1]
+    return _edge(node, (x, y + 28)), (x, y + 28), (x, y - 28), _edge(node, (x, y - 28))
+
+
+def _framed(figures: list[Figure], arrows: list[tuple[Point, ...]], caption: str) -> Drawing:
+    half = max(abs(own.centre[0]) + own.width / 2 for own in figures) + 4
+    height = max(own.centre[1] + own.height / 2 for own in figures) + 4
+    return Drawing(
+        tuple(replace(own, centre=(own.centre[0] + half, own.centre[1])) for own in figures),
+        tuple(tuple((x + half, y) for x, y in arrow) for arrow in arrows),
+        2 * half,
+        height,
+        caption,
+    )

@@ -1,0 +1,312 @@
+"""The E-step. It typesets what the eliminations say, and tells the operations that are no formulas."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sympy import Expr, Tuple
+
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import arrays, free, holds, rename
+from emdsl.algebra.length import length
+from emdsl.algebra.nodes import Delta, Over
+from emdsl.algebra.plates import unit_of
+from emdsl.algebra.symbols import ROW, Index, ordered
+from emdsl.derive.definitions import Definition
+from emdsl.derive.elimination import remarks
+from emdsl.derive.elimination.operations import ForwardBackward, Kalman, Normalise
+from emdsl.derive.joint import Class
+from emdsl.teach.lessons.posteriors import SHORT, Bayes, Messages, definitions_of
+from emdsl.teach.lessons.recursions import Recursions
+from emdsl.teach.lessons.sections.setting import all_of
+from emdsl.teach.lessons.writer import Writer, listed
+from emdsl.typeset import forms
+from emdsl.typeset.equations import equal
+from emdsl.typeset.formats.document import Block, Paragraph, ask, say, together
+from emdsl.typeset.formulas.phrases import (
+    THETA_OLD,
+    After,
+    Before,
+    Factors,
+    Likelihood,
+    Observed,
+    Probability,
+    Ratio,
+    UpTo,
+    old,
+    whole,
+)
+from emdsl.typeset.formulas.symbols import COMMA, Mark, Math, Name, applied, join, word
+from emdsl.typeset.gaps import Gaps, by_row
+
+
+def e_step(writer: Writer) -> Iterator[Block]:
+    return _EStep(writer).told()
+
+
+def outcome(c: Class) -> Expr:
+    return Delta(c.entry, c.value)
+
+
+class _EStep:
+    def __init__(self, writer: Writer) -> None:
+        self.writer, self.show, self.posteriors = writer, writer.show, writer.posteriors
+        self.derivation, self.posterior = writer.derivation, writer.derivation.posterior
+
+    def told(self) -> Iterator[Block]:
+        writer, steps = self.writer, self.posterior.steps
+        if not steps:
+            return
+        order = " They are taken one at a time, each given those that follow." if len(steps) > 1 else ""
+        joint = self.derivation.joint
+        plates = [own.plates for own in joint.continuous if not own.is_linked]
+        plates += [c.plates for c in joint.classes if not c.previous]
+        units = dict.fromkeys(map(unit_of, plates))
+        parts = [
+            say(f"{{}} is what was observed in {unit.kind} {{}}.", self.show(Observed(unit)), self.show(unit))
+            for unit in units
+            if isinstance(self._seen(unit), Observed)
+        ]
+        yield together(say(f"We find the posterior of the hidden values at {{}}.{order}", self.show(THETA_OLD)), *parts)
+        for at, step in enumerate(steps):
+            hidden = [outcome(c).args[0] for c in step.classes] + [whole(u.entry, u.axis) for u in step.means]
+            how = (
+                " by recursions along the chain"
+                if step is self.posterior.states or any(c.previous for c in step.classes)
+                else ""
+            )
+            question = f"E-step: find the posterior of {{}}{how}, at the current values {{}}."
+            yield ask(question, listed(list(map(self.show, hidden))), self.show(THETA_OLD))
+            for line in step.lesson(is_last=not any(later.summed for later in steps[at + 1 :])):
+                yield from self._line(line)
+        if self.posterior.joints:
+            yield say("The joint posterior of the classes is the product of these:")
+            yield from self._defined(*self.posterior.joints.values())
+        loglik = self.posteriors.loglik
+        yield ask("Express the log-likelihood at {} by what the E-step has worked out.", self.show(THETA_OLD))
+        yield together(*self._evidence())
+        yield from writer.numbered(loglik.ref.array, equal(Likelihood(THETA_OLD), old(self.posteriors.total_loglik)))
+
+    def _evidence(self) -> Iterator[Paragraph]:
+        joint = self.derivation.joint
+        yield say("The E-step gives the log-likelihood too.")
+        if joint.true_values:
+            recorded = self.writer.cite(*(own.variable.array for own in joint.true_values.values()))
+            yield say(f"The integral over a censored value is in {recorded}.")
+        at_nodes = [unknown for nodes in self.derivation.nodes for unknown in nodes.values]
+        if at_nodes:
+            yield say("The sum over the nodes stands for the integral.")
+        if self.posterior.laplace:
+            yield say("The integral is taken as that of the matching quadratic, which needs only its determinant.")
+        elif self.posterior.states:
+            yield say("It is the sum of the logs of each row's density, given the rows before.")
+        elif len(joint.continuous) > len(joint.true_values) + len(at_nodes):
+            at = ", such as its mean" if all(unknown.is_real for unknown in joint.continuous) else ""
+            yield say(
+                "By Bayes' rule, an integral over a hidden value is the joint density divided by the posterior "
+                f"density, at any one value{at}. That needs only the posterior's known constant."
+            )
+        if joint.classes:
+            yield say("The sums over the classes have been worked out, but for the factors that cancelled.")
+        yield say("So")
+
+    def _defined(self, *definitions: Definition) -> Iterator[Block]:
+        for definition in definitions:
+            yield from self.writer.defined(_at_old(definition))
+
+    def _line(self, line: remarks.Line) -> Iterator[Block]:
+        writer, posteriors = self.writer, self.posteriors
+        match line:
+            case remarks.Remark():
+                yield say(line.sentence, *map(self._insert, line.inserts))
+            case remarks.Equation():
+                further = (old(posteriors.plain(form)) for form in line.further)
+                short = (form for form in further if length(form) <= SHORT)
+                yield from writer.defined(_at_old(posteriors.definition(line.definition)), *short)
+            case remarks.Weighed():
+                yield from self._defined(*definitions_of(posteriors.spelt[line.step]))
+            case remarks.LogPosterior():
+                yield from self._log_posterior(line)
+            case remarks.Distances():
+                for distance in (own for own in posteriors.distances_in(line) if own.ref.array not in writer.numbers):
+                    yield from (say("Write the squared distance as"), *self._defined(distance))
+            case remarks.MissingCells():
+                yield from self._missing_cells(posteriors.gaps[line])
+            case Normalise():
+                bayes = posteriors.spelt[line]
+                assert isinstance(bayes, Bayes)
+                yield from self._bayes(line, bayes)
+            case Kalman():
+                found = posteriors.spelt[line]
+                assert isinstance(found, Recursions)
+                yield from (
+                    self._defined(*found.predict, *found.update, *found.smooth) if line.like else self._kalman(found)
+                )
+            case ForwardBackward():
+                messages = posteriors.spelt[line]
+                assert isinstance(messages, Messages)
+                yield from self._chain(line, messages)
+
+    def _insert(self, insert: remarks.Insert) -> Math:
+        show = self.show
+        match insert:
+            case remarks.Listed(items, between):
+                shown = [show.tensor(old(item.body), item.axes) for item in items]
+                return listed(shown) if between else join(shown, COMMA)
+            case remarks.NamedLaw(name, arguments):
+                values = [(key, show(by_row(value))) for key, value in arguments]
+                keyed = ((*word(key), Mark("="), *value) if key else value for key, value in values)
+                return applied(word(name), *keyed)
+        return show(old(by_row(forms.unlogged(insert))))
+
+    def _seen(self, unit: Index) -> Expr:
+        """What was observed of a row or a group."""
+        only, *others = self.writer.model.observed
+        return Observed(unit) if others or unit != ROW or only.name in self.derivation.missing else all_of(only)
+
+    def _given(self, expr: Expr, *own: Class) -> list[Expr]:
+        """The classes and the nodes further out that it depends on."""
+        outer = (nodes for nodes in self.derivation.nodes if nodes.index in free(expr))
+        at_nodes = [Delta(unknown.entry, value) for nodes in outer for unknown, value in nodes.values.items()]
+        return [outcome(c) for c in self.derivation.joint.classes if c.index in free(expr) and c not in own] + at_nodes
+
+    def _log_posterior(self, line: remarks.LogPosterior) -> Iterator[Block]:
+        hidden = [whole(item.body, *item.axes) for item in line.hidden.items]
+        value = old(forms.under_one_sum(self.posteriors.plain(line.terms))) * line.scale
+        others = (u for u in self.derivation.joint.continuous if not holds(Tuple(*hidden), u.array))
+        scales = [whole(u.entry, u.axis) for u in others if holds(line.terms * line.scale, u.array)]
+        seen = self._seen(unit_of(ordered(free(hidden[0]))))
+        posterior = Probability.of(hidden, *scales, *self._given(value), seen, THETA_OLD)
+        yield from self.writer.numbered(line, *self.writer.by_case(equal(Log(posterior), value, up_to=hidden[0])))
+
+    def _missing_cells(self, gaps: Gaps) -> Iterator[Block]:
+        cells, computed = gaps.cells, tuple(map(_at_old, gaps.definitions))
+        precision, shift, variance, *means, count = computed
+        if gaps.axes:
+            yield say(
+                "Split a row's entries into the unknown ones (mis) and the observed ones (obs), "
+                "and each vector and matrix into blocks to match. The split differs from row to row."
+            )
+        if gaps.own_law:
+            yield say("Completing the square gives the mean, a regression on the observed cells, and the covariance:")
+        else:
+            zeros = " Only the unknown entries are at zero here." if gaps.axes else ""
+            yield say(remarks.READING_OFF.sentence[:-1] + "." + zeros)
+            yield from (*self.writer.defined(precision), *self.writer.defined(shift))
+            yield say(f"So its {'covariance' if gaps.axes else 'variance'} and its mean are")
+        for equation in gaps.equations():
+            equation = replace(equation, sides=tuple(map(old, equation.sides)), computed=computed)
+            yield from self.writer.numbered(arrays(equation.sides[0])[0], equation)
+        if gaps.axes:
+            yield say(
+                "At an observed cell {} is the value itself, and {} is zero in its row and its column. "
+                "The number of unknown entries is",
+                listed([self.show(whole(own.ref, *own.ref.indices[-2:-1])) for own in means[-len(cells.unknowns) :]]),
+                self.show(whole(variance.ref, *gaps.axes)),
+            )
+            yield from self.writer.defined(count)
+        yield from [say("The parts of that mean are")] if means[1:] else []
+        for mean in means[1:]:
+            yield from self.writer.defined(mean)
+
+    def _bayes(self, step: Normalise, bayes: Bayes) -> Iterator[Block]:
+        show, r = self.show, step.conditional
+        event, given = list(map(outcome, step.classes)), [*self._given(r, *step.classes), THETA_OLD]
+        seen = self._seen(unit_of(r.indices))
+        top = Factors(Probability.of(event, *given), Probability.of([seen], *event, *given))
+        yield say(
+            "The responsibility {} is the posterior probability that {}{}{}. By Bayes' rule,",
+            show(r),
+            listed(list(map(show.test, event))),
+            ", given that " if given[:-1] else "",
+            listed(list(map(show.test, given[:-1]))),
+        )
+        posterior = Probability.of(event, seen, *given)
+        yield from self.writer.numbered(step, equal(r, posterior, Ratio(top, Over(top, *bayes.classes))))
+        densities = self.writer.cite(*(variable.array for variable in self.writer.model.variables if variable.law))
+        source = (
+            f"Put in {densities}."
+            if not self.posterior.steps[1:]
+            else "Put in the densities, with what has been summed or integrated out."
+        )
+        yield say(f"{source} Any factor that is the same for every class cancels, and the numerator comes down to")
+        yield from self._defined(bayes.weight)
+        yield say("Dividing by its sum makes the responsibilities add up to one:")
+        yield from self._defined(bayes.total, bayes.posterior)
+
+    def _kalman(self, steps: Recursions) -> Iterator[Block]:
+        yield say(
+            "One pass forwards and one backwards now give the posterior. The Kalman filter goes forwards. "
+            "It predicts the mean and the variance of a state from the rows before it:"
+        )
+        yield from self._defined(*steps.predict)
+        yield say("Then it takes in the state's own row. Precisions add, and so do precisions times means:")
+        yield from self._defined(*steps.update)
+        yield say(
+            "By Bayes' rule, the log of a row's density given those before is its own terms at the filtered mean, plus"
+        )
+        yield from self._defined(*steps.evidence)
+        yield say(
+            "The smoother of Rauch, Tung and Striebel goes backwards. Given the next state, later rows say no more "
+            "about this one. So it passes on to each state a share of what the later rows changed in the next:"
+        )
+        yield from self._defined(*steps.smooth)
+        yield say("These are given all the rows. A move holds two states, so Q also needs their covariance:")
+        yield from self._defined(*steps.cross)
+
+    def _chain(self, step: ForwardBackward, messages: Messages) -> Iterator[Block]:
+        writer, show, state = self.writer, self.show, step.state
+        now, given = outcome(state), [*self._given(step.conditional, state), THETA_OLD]
+        before = Delta(state.variable.array[ROW - 1], state.previous)
+        computed = tuple(map(_at_old, messages.definitions))
+
+        def meaning(definition: Definition, value: Expr) -> Block:
+            ref = rename(definition.ref, {definition.ref.indices[0]: state.index})
+            return writer.display(equal(ref, value, computed=computed))
+
+        yield say(
+            "A chain has too many paths to list. But given one state, its past and its future are independent, "
+            "so one pass forwards and one backwards are enough: the forward–backward algorithm, with which EM is "
+            "known as Baum–Welch. Each state is weighed by the density of its row, "
+            "without any factor that is the same for all states:"
+        )
+        yield from self._defined(messages.emission)
+        for move in messages.moves:
+            yield from (say("The probability of a move is"), *self._defined(move))
+        yield say(
+            "Write {}, {} and {} for what was observed in the chain before row {}, up to it, and after it. Define",
+            *(show(part(ROW)) for part in (Before, UpTo, After)),
+            show(ROW),
+        )
+        future = (Probability.of([After(ROW)], past, *given) for past in (now, UpTo(ROW)))
+        yield meaning(messages.predicted, Probability.of([now], Before(ROW), *given))
+        yield meaning(messages.forward, Probability.of([now], UpTo(ROW), *given))
+        yield meaning(messages.backward, Ratio(*future))
+        yield say(
+            "The forward pass predicts each state from the one before, and updates that by Bayes' rule. The divisor "
+            "{} is the density of the row given those before it, but for the factors left out above:",
+            show(messages.total.ref),
+        )
+        yield from self._defined(messages.predicted, messages.total, messages.forward)
+        yield say(
+            "The backward pass begins at the last row. It sums over the next state: "
+            "the move to it, its own row, and all that follows it:"
+        )
+        yield from self._defined(messages.backward)
+        yield say(
+            "A state's posterior joins its past and its future. "
+            "That of a move joins the past, the move, the row that it leads to, and the future:"
+        )
+        for definition, event in ((messages.posterior, [now]), (messages.pair, [before, now])):
+            posterior = Probability.of(event, Observed(), *given)
+            yield from writer.numbered(definition.ref.array, equal(definition.ref, posterior, old(definition.value)))
+        yield say(
+            "Many books do not divide by {}. Their forward and backward variables, {} and {}, "
+            "are then densities of ever more rows, which soon underflow.",
+            show(messages.total.ref),
+            (Name("α"),),
+            (Name("β"),),
+        )
+
+
+def _at_old(definition: Definition) -> Definition:
+    return replace(definition, value=old(definition.value))

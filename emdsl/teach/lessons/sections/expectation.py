@@ -1,0 +1,81 @@
+"""Q: the complete-data log-likelihood averaged over the posterior."""
+
+from collections.abc import Iterator
+
+from sympy import Add, Expr, Mul
+
+from emdsl.algebra.indices import arrays, free
+from emdsl.algebra.nodes import Delta
+from emdsl.algebra.symbols import ROW
+from emdsl.teach.lessons.sections.bound import Q
+from emdsl.teach.lessons.sections.likelihood import LOG_PRIOR
+from emdsl.teach.lessons.writer import Writer
+from emdsl.typeset import forms
+from emdsl.typeset.equations import equal
+from emdsl.typeset.formats.document import Block, ask, say
+from emdsl.typeset.formulas.phrases import THETA, THETA_OLD, Expect, Goal, Likelihood, Terms
+from emdsl.typeset.terms import Expectation
+
+BY_CLASS = (
+    "Where an indicator multiplies a function of continuous hidden values, "
+    "the mean is that probability times the function's mean given the class."
+)
+
+
+def goal(writer: Writer) -> Expr:
+    """What the M-step maximises."""
+    if not writer.derivation.joint.hidden:
+        return Goal(THETA) if writer.has_priors else Likelihood(THETA)
+    return Goal(THETA, THETA_OLD) if writer.has_priors else Q
+
+
+def expectation(writer: Writer, q: Expectation) -> Iterator[Block]:
+    has_hidden = bool(writer.derivation.joint.hidden)
+    if has_hidden:
+        yield from _averaged(writer, q)
+    if writer.has_priors:
+        prior = Add(*(term for term in Add.make_args(writer.derivation.log_prior) if arrays(term, "param")))
+        yield ask("Write out the log prior.")
+        densities = writer.cite(*((param.array, "prior") for param in writer.model.params if param.prior))
+        yield say(f"The M-step adds the log of the prior density to this. From {densities},")
+        yield from writer.numbered(
+            "prior", equal(LOG_PRIOR, forms.under_one_sum(forms.with_alike_dummies(prior)), up_to=THETA)
+        )
+        yield from writer.numbered(
+            "goal", equal(goal(writer), Terms(Q if has_hidden else Likelihood(THETA), LOG_PRIOR))
+        )
+
+
+def _averaged(writer: Writer, q: Expectation) -> Iterator[Block]:
+    show = writer.show
+    yield ask("Find {}, the mean of the complete-data log-likelihood over that posterior.", show(Q))
+    opening = f"We average {writer.cite('complete')} term by term, and write E for a mean over that posterior."
+    nodes = {own.index for own in writer.derivation.nodes}
+    if nodes:
+        opening += " A mean over a latent that has nodes is the sum over those, each with its posterior weight."
+    if weights := [weight for weight in q.weights if nodes.isdisjoint(free(weight))]:
+        yield say(f"{opening} The mean of an indicator is the probability of what it indicates:")
+        yield from writer.numbered("indicators", *(equal(Expect(_indicators(writer, w)), w) for w in weights))
+        opening = BY_CLASS if writer.derivation.joint.continuous else ""
+    if q.means:
+        by_class = " A subscript on E gives the class." if any(mean.args[1:] for mean in q.means) else ""
+        yield say(
+            f"{opening} A quadratic's mean is its value at the mean, plus a term for the variance. "
+            f"So it is not enough to fill in the means.{by_class}".strip()
+        )
+        for mean, value in q.means.items():
+            yield from writer.numbered(mean, equal(mean, value))
+        opening = ""
+    yield say(f"{opening} So".strip())
+    yield from writer.numbered("Q", equal(Q, q.value, up_to=THETA))
+    yield say(
+        "{} enters only through what the E-step worked out. Those are now plain numbers, held fixed while {} moves.",
+        show(THETA_OLD),
+        show(THETA),
+    )
+
+
+def _indicators(writer: Writer, weight: Expr) -> Expr:
+    classes = writer.derivation.joint.classes
+    before = [Delta(c.variable.array[ROW - 1], c.previous) for c in classes if c.previous in free(weight)]
+    return Mul(*before, *(Delta(c.entry, c.value) for c in classes if c.index in free(weight)))

@@ -1,0 +1,46 @@
+"""The mean and the covariance that the model implies."""
+
+from collections.abc import Iterator
+
+from sympy import Expr, S
+
+from emdsl.algebra.indices import arrays, free, rename
+from emdsl.derive.implied import conditional_mean, implied
+from emdsl.teach.lessons.sections.setting import all_of
+from emdsl.teach.lessons.writer import Writer, listed
+from emdsl.typeset import forms
+from emdsl.typeset.equations import equal
+from emdsl.typeset.formats.document import Block, ask, say
+from emdsl.typeset.formulas.phrases import Covariance, Mean, Terms
+from emdsl.typeset.formulas.symbols import Math, related
+
+
+def implications(writer: Writer) -> Iterator[Block]:
+    for found in implied(writer.model, writer.derivation.joint):
+        variable, axes = found.variable, found.axes
+        x, second = writer.show(all_of(variable)), "covariance" if axes else "variance"
+        left, right = (
+            (rename(variable.entry, {variable.entry.indices[0]: axis}) for axis in axes)
+            if axes
+            else [variable.entry] * 2
+        )
+        spread = Terms(forms.under_one_sum(found.second), -Mean(left) * Mean(right) if found.is_raw else S.Zero)
+        yield ask(f"Find the mean and the {second} of {{}} under the model.", x)
+        yield say(f"Averaging over the latents gives the mean and the {second} of {{}}:", x)
+        yield from writer.numbered((found, "mean"), equal(Mean(left), forms.under_one_sum(found.mean), axes=axes[:1]))
+        yield from writer.numbered((found, "spread"), equal(Covariance(left, right), spread, axes=axes))
+        if variable.independent and arrays(conditional_mean(variable), "latent"):
+            yield say("So entries that are independent given the latents are in general correlated overall.")
+        if found.variance_needs:
+            each = ", in every class" if any(map(free, found.tails)) else ""
+            needs = (
+                listed([_positive(writer, own) for own in both]) for both in (found.mean_needs, found.variance_needs)
+            )
+            yield say(f"The mean exists only if {{}}, and the {second} only if {{}}{each}.", *needs)
+
+
+def _positive(writer: Writer, expr: Expr) -> Math:
+    """nu/2 - 1 as nu > 2."""
+    constant, rest = expr.as_coeff_Add()
+    number, bare = rest.as_coeff_Mul()
+    return related(writer.show(bare), ">" if number > 0 else "<", writer.show(-constant / number))

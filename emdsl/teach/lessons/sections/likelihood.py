@@ -1,0 +1,225 @@
+"""The joint density, the likelihood, why that is hard to maximise, and the easier complete-data log-likelihood."""
+
+from collections.abc import Callable, Iterator
+
+from sympy import Expr, Mul, S
+
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import arrays
+from emdsl.algebra.length import length
+from emdsl.algebra.nodes import Delta, Over, Pick, Rows
+from emdsl.algebra.symbols import ROW, Index
+from emdsl.derive.definitions import collect
+from emdsl.derive.joint import Term
+from emdsl.derive.updates import Rotation
+from emdsl.language.model.ir import Variable
+from emdsl.language.model.laws import Point
+from emdsl.teach.lessons.sections.setting import all_of, classes_of, density_of
+from emdsl.teach.lessons.writer import Writer, listed
+from emdsl.typeset import forms
+from emdsl.typeset.equations import equal
+from emdsl.typeset.formats.document import Block, ask, say
+from emdsl.typeset.formulas.phrases import (
+    THETA,
+    Complete,
+    Exponential,
+    Factors,
+    Integrated,
+    Latents,
+    Likelihood,
+    Missing,
+    Observed,
+    Path,
+    Probability,
+    Product,
+    Summed,
+)
+from emdsl.typeset.formulas.symbols import Math, word
+from emdsl.typeset.terms import summed
+
+LONG = 70  # parts of a formula
+LOG_PRIOR = Log(Probability.of([THETA]))
+
+
+def likelihood(writer: Writer) -> Iterator[Block]:
+    model, show, hidden = writer.model, writer.show, writer.derivation.joint.hidden
+    seen, joint = Observed(), Probability.of([Observed(), Latents()] if hidden else [Observed()], THETA)
+    names, true_values = [_hidden(writer, v) for v in hidden], writer.derivation.joint.true_values
+    yield ask("Write down the joint density and the log-likelihood." + " Why is that hard to maximise?" * bool(hidden))
+    first = " At a chain's first row there is no earlier state, and its factor is the start's."
+    first = first if model.chain or model.evolving else ""
+    if any(variable.reach for variable in model.observed):
+        first += " A row that has too few before it is taken as given, and has no factor."
+    factors = writer.cite(*(true_values.get(v.name, v).array for v in model.variables if v.law))
+    if hidden:
+        yield say(
+            "Write {} for all that was observed, and {} for all that is hidden: {}. "
+            f"Their joint density is a product of factors like {factors}.{first}",
+            show(seen),
+            show(Latents()),
+            listed(names),
+        )
+        yield from writer.numbered("joint", equal(joint, _joint(writer)))
+        yield say(
+            "{} over the hidden values gives the likelihood. Its log is",
+            _averaging(writer, "summing", "integrating").capitalize(),
+        )
+    else:
+        yield say(
+            f"Write {{}} for all that was observed. The log-likelihood adds up the logs of {factors}:",
+            show(seen),
+        )
+    yield from writer.numbered(
+        "likelihood",
+        equal(Likelihood(THETA), Log(Probability.of([seen], THETA)), _marginal(writer), *_written_out(writer)),
+    )
+    if true_values:
+        recorded = writer.cite(*(own.variable.array for own in true_values.values()))
+        yield say(f"The integrals over the censored values are the probabilities in {recorded}.")
+    if writer.derivation.missing:
+        alone = (
+            " A missing cell that nothing else depends on just drops its factor."
+            if len(writer.derivation.missing) > len([v for v in hidden if v.kind == "observed" and not v.censoring])
+            else ""
+        )
+        yield say(
+            f"We take the cells to be missing at random: given what was observed, "
+            f"a cell's being missing says nothing about its value.{alone}"
+        )
+    if writer.has_priors:
+        yield say(
+            "With priors we look for the posterior mode, the maximum of the log posterior {}.",
+            show(Likelihood(THETA) + LOG_PRIOR),
+        )
+    if hidden:
+        yield from _why_it_is_hard(writer)
+    yield from _complete_data(writer, Log(joint))
+
+
+def _hidden(writer: Writer, variable: Variable) -> Math:
+    part = "the censored values of " if variable.censoring else "the missing cells of "
+    return (*(word(part) if variable.kind == "observed" else ()), *writer.names([variable.name]))
+
+
+def _averaging(writer: Writer, discrete: str, continuous: str) -> str:
+    joint = writer.derivation.joint
+    return " and ".join(own for own, there in ((discrete, joint.classes), (continuous, joint.continuous)) if there)
+
+
+def _factors(writer: Writer, unit: Index, values: dict[Expr, Expr], *, is_true: bool = False) -> list[Expr]:
+    found = []
+    for variable in (variable for variable in writer.model.variables if variable.law and variable.unit == unit):
+        density = density_of(writer, variable, values, is_true=is_true)
+        found.append(Product(density, variable.axis) if variable.independent else density)
+    return found
+
+
+def _joint(writer: Writer) -> Expr:
+    return _by_plates(
+        writer, lambda unit, inside: Factors(*_factors(writer, unit, {}, is_true=True), inside), lambda rows: rows
+    )
+
+
+def _by_plates(writer: Writer, of_unit: Callable[[Index, Expr], Expr], series: Callable[[Expr], Expr]) -> Expr:
+    """The product over all units. `of_unit` gives the factor of one, from that of all within it."""
+    plates = [*(grouping.plate for grouping in writer.model.groupings), ROW]
+    if writer.model.is_crossed:
+        return Factors(*(Product(of_unit(unit, S.One), unit) for unit in plates))
+    found = S.One
+    for at, unit in reversed(list(enumerate(plates))):
+        found = Product(of_unit(unit, found), unit, *plates[:at][-1:])
+        found = series(found) if unit == ROW else found
+    return found
+
+
+def _marginal(writer: Writer) -> Expr:
+    model = writer.model
+    labels = {entry: c for entry, c in classes_of(writer).items() if c.variable.kind == "latent" and c.value == c.index}
+    values = {entry: c.index for entry, c in labels.items() if not c.previous}
+
+    def without_latents(unit: Index, inside: Expr = S.One) -> Expr:
+        found = Factors(*_factors(writer, unit, values), inside)
+        latents = [v for v in writer.derivation.joint.hidden if v.unit == unit and not v.is_chain and not v.censoring]
+        latents = [] if model.is_crossed and unit != ROW else latents
+        latents.sort(key=model.variables.index)
+        for variable in sorted(latents, key=lambda variable: (bool(variable.states), -latents.index(variable))):
+            if variable.entry in values:
+                found = Over(found, values[variable.entry])
+            else:
+                found = (Summed if variable.states else Integrated)(
+                    found, all_of(variable) if variable.kind == "latent" else Missing(all_of(variable))
+                )
+        return found
+
+    def without_chains(rows: Expr) -> Expr:
+        for chain in (variable for variable in model.latents if variable.is_chain):
+            rows = (Summed if chain.states else Integrated)(rows, Path(chain.entry))
+        return rows
+
+    found = _by_plates(writer, without_latents, without_chains)
+    if model.is_crossed:
+        for latent in (variable for variable in model.latents if variable.unit != ROW):
+            found = Integrated(found, Path(latent.entry))
+    if not isinstance(found, Product):
+        return Log(found)
+    return Rows(Log(found.body)) if found.bound == (ROW,) else Over(Log(found.body), *found.bound)
+
+
+def _written_out(writer: Writer) -> Iterator[Expr]:
+    """The likelihood of a plain mixture with its densities put in, if that is short."""
+    model, joint = writer.model, writer.derivation.joint
+    if len(joint.classes) == 1 and joint.classes[0].plates == (ROW,) and not (joint.continuous or model.ties_rows):
+        log_joint = forms.sifted(collect(model, joint.terms, (ROW,)))
+        if length(log_joint) <= LONG and not log_joint.has(Pick) and not writer.derivation.missing:
+            yield Rows(Log(Over(Exponential(log_joint), joint.classes[0].index)))
+
+
+def _why_it_is_hard(writer: Writer) -> Iterator[Block]:
+    paths = " over every path of the chain" if writer.model.chain else ""
+    averaging = _averaging(writer, f"a sum{paths}", "an integral")
+    yield say(
+        f"This is hard to maximise directly because the log stands outside {averaging}. "
+        "The log of a product falls apart into simple terms, but the log of a sum does not. "
+        "EM replaces this one hard problem by a series of easier ones."
+    )
+
+
+def _complete_data(writer: Writer, log_joint: Expr) -> Iterator[Block]:
+    derivation = writer.derivation
+    continuous = {unknown.array for unknown in derivation.joint.continuous}
+
+    def indicators(term: Term) -> Expr:
+        now = [Delta(c.entry, c.value) for c in derivation.joint.classes if c.index in term.indices]
+        before = [
+            Delta(c.variable.array[ROW - 1], c.previous) for c in derivation.joint.classes if c.previous in term.indices
+        ]
+        return Mul(*now, *before)
+
+    terms = [t for t in derivation.joint.terms if arrays(t.body, "param") or continuous & set(arrays(t.body))]
+    value = summed(derivation, [(term, indicators(term), term.body) for term in terms])
+    if derivation.joint.hidden:
+        yield ask("Write down the complete-data log-likelihood {}.", writer.show(Complete(THETA)))
+        chooses = " An indicator picks out the class." if derivation.joint.classes else ""
+        yield say(
+            f"If {{}} were known, we could take the log of {writer.cite('joint')}, which does fall apart.{chooses} "
+            "This is the complete-data log-likelihood:",
+            writer.show(Latents()),
+        )
+        yield from writer.numbered("complete", equal(Complete(THETA), log_joint, value, up_to=THETA))
+    else:
+        yield say("Nothing is hidden, so there is no E-step, and EM comes down to maximising")
+        yield from writer.numbered("complete", equal(Likelihood(THETA), value, up_to=THETA))
+    yield say("where const stands for terms without {}.", writer.show(THETA))
+    for update in (own for own in derivation.updates if isinstance(own, Rotation)):
+        yield say(
+            "As {} is orthogonal, a matrix with its columns as eigenvectors has an inverse with the same eigenvectors "
+            "and the reciprocal eigenvalues. Its determinant is the product of the eigenvalues.",
+            writer.names(array.name for array in update.arrays),
+        )
+    for variable in (own.variable for own in derivation.joint.continuous if own.variable.kind == "latent"):
+        if variable.law and any(isinstance(branch, Point) for branch in variable.law.branches):
+            yield say(
+                "In a class where {} is a fixed number, that number has been written in its place. From here on the "
+                "letter is idle in that class: it has a standard density there, and nothing depends on it.",
+                writer.show(all_of(variable)),
+            )

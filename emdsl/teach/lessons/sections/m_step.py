@@ -1,0 +1,316 @@
+"""The M-step: for each parameter a derivative, the equation that it gives, and its solution."""
+
+from collections.abc import Iterator, Sequence
+
+from sympy import Add, Expr
+
+from emdsl.algebra import nodes
+from emdsl.algebra.indices import arrays, total, walk
+from emdsl.algebra.numbers import common_number
+from emdsl.algebra.symbols import Array, Look, Ref
+from emdsl.derive import updates
+from emdsl.derive.definitions import Definition
+from emdsl.derive.updates import Formula, System, Update
+from emdsl.teach.lessons.sections.expectation import goal
+from emdsl.teach.lessons.writer import Writer
+from emdsl.typeset import forms
+from emdsl.typeset.equations import defining, equal
+from emdsl.typeset.formats.document import Block, Heading, Paragraph, ask, say, together
+from emdsl.typeset.formulas.phrases import Slope, Terms, whole
+from emdsl.typeset.formulas.symbols import COMMA, GAP, Math, Number, Operator, fenced, join, related
+from emdsl.typeset.terms import Expectation
+from emdsl.typeset.updates import Updates, axes_of, may_leave_domain
+
+
+def m_step(writer: Writer, q: Expectation, solved: Updates) -> Iterator[Block]:
+    return _MStep(writer, q, solved).told()
+
+
+class _MStep:
+    def __init__(self, writer: Writer, q: Expectation, solved: Updates) -> None:
+        self.writer, self.q, self.solved = writer, q, solved
+        self.model, self.show, self.sums, self.goal = writer.model, writer.show, writer.sums, goal(writer)
+        self.name = self.goal.name(self.show)
+        self.has_named_statistics = False
+
+    def told(self) -> Iterator[Block]:
+        yield say(
+            "Now we maximise {} over {}. The sign ← marks an update.", self.name, (self.show.letters.parameters(),)
+        )
+        for update in self.solved.in_order_of_telling:
+            names = self._target(update) if isinstance(update, Formula) else self._names(update.arrays)
+            yield Heading(("The update of ", names), 3)
+            if isinstance(update, Formula):
+                yield ask("M-step: find the update of {}.", names)
+                yield from self._formula(update)
+            else:
+                yield ask("M-step: find the equations for {}. How would you solve them?", names)
+                yield from self._system(update)
+
+    def _names(self, found: Sequence[Array]) -> Math:
+        return self.writer.names(array.name for array in found)
+
+    def _target(self, update: Formula) -> Math:
+        return self.show.tensor(update.target, axes_of(update))
+
+    def _named(self, *exprs: Expr) -> Iterator[Block]:
+        """Defines the sums in these that have not been met."""
+        new = [own for own in self.sums.needed_by(*exprs) if own.ref.array not in self.writer.numbers]
+        if not new:
+            return
+        kinds = {
+            "sum": self.sums.sums,
+            "mean": self.sums.means,
+            "centred sum": self.sums.scatters,
+            "sum of squared residuals": self.sums.squares,
+        }
+        counts = {kind: sum(own in group for own in new) for kind, group in kinds.items()}
+        said = [
+            kind if n == 1 else kind.replace("sum", "sums").replace("mean", "means") for kind, n in counts.items() if n
+        ]
+        yield say(f"Define the {', '.join(said[:-1])}{' and the ' if said[1:] else ''}{said[-1]}")
+        for definition in new:
+            yield from self.writer.defined(definition)
+        yield from self._about(new)
+
+    def _about(self, sums: list[Definition]) -> Iterator[Block]:
+        sentences = []
+        plain = [own for own in sums if not arrays(own.value, "param")]
+        if plain and not self.has_named_statistics:
+            self.has_named_statistics = True
+            expected = "expected " if self.writer.derivation.joint.hidden else ""
+            sentences.append(say(f"Such sums, free of the parameters, are called {expected}sufficient statistics."))
+        for own in (own for own in sums if own not in plain):
+            held = self._names(arrays(own.value, "param"))
+            sentences.append(
+                say(
+                    "{} depends on {}, so it is not a statistic.",
+                    self.show(whole(own.ref, *defining(self.model, own).axes)),
+                    held,
+                )
+            )
+        yield from [together(*sentences)] if sentences else []
+
+    def _formula(self, found: Formula) -> Iterator[Block]:
+        update = self.solved.as_told(found)
+        if isinstance(update, updates.Redundant):
+            sentence = (
+                "Any change in {} can be made up for by {}, so the data cannot tell them apart. "
+                "{} keeps its value, and the maximum is reached all the same."
+            )
+            yield say(sentence, self._target(update), self.show(update.rival), self._target(update))
+            return
+        if isinstance(update, updates.Proportions):
+            yield from self._proportions(update)
+        elif isinstance(update, updates.Covariance):
+            yield from self._covariance(found, update)
+        elif isinstance(update, updates.Rescaled):
+            yield from self._rescaled(found, update)
+        else:
+            yield from self._stationary(found, update)
+        assignment = self.solved.assignment(found)
+        short = self.sums.plain(update.value)
+        is_shown = all(own.ref.array in self.writer.numbers for own in self.sums.needed_by(short))
+        sides = (update.target, short, assignment.sides[1]) if is_shown else assignment.sides
+        yield from self.writer.numbered(found, equal(*sides, relations="←", axes=assignment.axes))
+        if notes := [*self._other_root(update), *self._edges(update), *self._order(found)]:
+            yield together(*notes)
+
+    def _stationary(self, found: Formula, update: Formula) -> Iterator[Block]:
+        """Its slope on the rows, then in the sums, and what solves that."""
+        writer, target, axes = self.writer, update.target, axes_of(update)
+        left, given, root = Slope(self.goal, target), self.solved.given(found), self.solved.root(found)
+        on_rows = self.q.slope(target) if update is found else None
+        in_sums = self.sums.plain(update.slope)
+        in_sums = forms.upright(forms.collected(in_sums, target.array) if isinstance(update, updates.Root) else in_sums)
+        is_direct = isinstance(update, updates.Intercept) and on_rows is not None and not given
+        if on_rows is not None:
+            yield say(f"Set the derivative of {writer.cite(self._source)} to zero:")
+            yield from writer.numbered((found, "rows"), equal(left, on_rows, 0, axes=axes, root=root))
+        if is_direct:
+            yield from self._named(self.solved.assignment(found).sides[1])
+            yield say("Any factor that all the terms share drops out. Splitting the sum and solving gives")
+            return
+        yield from self._named(in_sums)
+        if given:
+            yield say(f"With {writer.cite(*self.solved.profiled(found))} put in, the derivative is")
+        else:
+            yield say("Then the equation reads" if on_rows is not None else "Set the derivative to zero:")
+        yield from writer.numbered((found, "sums"), equal(left, in_sums, 0, axes=axes, given=given, root=root))
+        yield from self._solving(update, root)
+
+    @property
+    def _source(self) -> str:
+        return next(key for key in ("goal", "Q", "complete") if key in self.writer.numbers)
+
+    def _solving(self, update: Formula, root: tuple[Definition, ...]) -> Iterator[Block]:
+        match update:
+            case updates.Linear():
+                yield say("These are the normal equations of least squares. They are linear, and give")
+            case updates.Angle():
+                yield say(
+                    "This is the slope of one cosine wave. It is zero at the crest and, half a turn away, "
+                    "at the trough, which we reject. The crest is at"
+                )
+            case updates.Root() if update.variable != update.target or update.coefficients:
+                is_plain = update.variable == update.target
+                yield (
+                    say("Clearing the fractions leaves")
+                    if is_plain
+                    else say("As an equation in {}, this is", self.show(update.variable))
+                )
+                equation = self.sums.plain(update.equation)
+                equation = common_number(equation)[1] if isinstance(equation, Add) else equation
+                yield self.writer.display(equal(equation, 0, root=root))
+                yield say("and so, by the quadratic formula," if update.coefficients else "and so")
+            case _:
+                has_fractions = any(n.is_Pow and n.exp.is_negative and n.has(update.target) for n in walk(update.slope))
+                yield say("Clearing the fractions and solving gives" if has_fractions else "Solving gives")
+
+    def _proportions(self, update: updates.Proportions) -> Iterator[Block]:
+        show, plain, (*others, last) = self.show, self.sums.plain, update.target.indices
+        multiplier = Array(f"#multiplier {update.target.array.name}", "statistic", look=Look("λ"))[others]
+        constraint, counts = nodes.Over(update.target, last), total(update.counts, last)
+        penalty = (*show(multiplier), GAP, *fenced((*show(constraint), Operator("−"), Number("1"))))
+        root = (*self.solved.root(update), Definition(multiplier, -plain(counts)))
+        yield from self._named(plain(update.counts))
+        yield say(
+            "The entries must satisfy {}. So we add {} to {}, with a Lagrange multiplier {}, "
+            "and set the derivative to zero:",
+            related(show(constraint), "=", (Number("1"),)),
+            penalty,
+            self.name,
+            show(multiplier),
+        )
+        sides = (Terms(slope, multiplier) for slope in (Slope(self.goal, update.target), plain(update.slope)))
+        yield from self.writer.numbered((update, "sums"), equal(*sides, 0, root=root, computed=root[-1:]))
+        yield say("Multiplying by {} and summing over {} gives the multiplier,", show(update.target), show(last))
+        named = nodes.Over(plain(update.counts), last)
+        yield self.writer.display(
+            equal(multiplier, -named, *([-plain(counts)] if not plain(counts).has(nodes.Over) else []))
+        )
+        yield say("and so")
+
+    def _alone(self, found: Formula, update: Formula, lead: str) -> Iterator[Block]:
+        """Q as a function of the target."""
+        writer, given = self.writer, self.solved.given(found)
+        summed = (i for i in update.target.indices if not i.is_Integer and i not in axes_of(update))
+        terms = total(forms.under_one_sum(self.sums.plain(update.terms)), *summed)
+        yield from self._named(terms)
+        put_in = f" with {writer.cite(*self.solved.profiled(found))} put in," if given else ""
+        yield say(
+            f"{lead}{put_in} as a function of {{}} alone,",
+            self._target(update)
+            if any(index.is_Integer for index in update.target.indices)
+            else self._names(update.arrays),
+        )
+        yield from writer.numbered((found, "terms"), equal(self.goal, terms, up_to=update.target, given=given))
+
+    def _rescaled(self, found: Formula, update: updates.Rescaled) -> Iterator[Block]:
+        size, logs, parts = (
+            ("determinant", "its log-determinant", "the trace is least where its eigenvalues")
+            if update.axes[1:]
+            else ("product", "the sum of its logs", "the other sum is least where its terms")
+        )
+        yield from self._alone(found, update, "Seen")
+        yield say(
+            f"The {size} of {{}} is one, so {logs} is zero. An arithmetic mean is never below the geometric mean, "
+            f"which is fixed here. So {parts} are equal, and {{}} is proportional to {{}}. At a {size} of one,",
+            self._names(update.arrays),
+            self._target(update),
+            self.show.tensor(self.sums.plain(update.unscaled), axes_of(update)),
+        )
+
+    def _covariance(self, found: Formula, update: updates.Covariance) -> Iterator[Block]:
+        writer, show, plain, axes = self.writer, self.show, self.sums.plain, axes_of(update)
+        given, root = self.solved.given(found), self.solved.root(found)
+        inverse = nodes.Inverse(update.target, *axes, *axes)
+        by, other = (update.target, inverse) if update.is_precision else (inverse, update.target)
+        yield from self._alone(found, update, "A quadratic form can be written as a trace. So")
+        log_det, scatter = nodes.LogDet(by, *axes), plain(update.scatter)
+        trace = nodes.Over(scatter * by, *axes) if isinstance(scatter, Ref) else None
+        easiest = say("We use two rules for symmetric matrices.")
+        if not update.is_precision:
+            turned = related(show(nodes.LogDet(update.target, *axes)), "=", show(-log_det))
+            easiest = say("As {}, it is easiest to differentiate by the inverse.", turned)
+        rules = say(
+            "The derivative of {} by {} is {}, and", show(log_det), *(show.tensor(own, axes) for own in (by, other))
+        )
+        if trace is None:
+            yield together(
+                easiest, rules, say("that of a trace of its product with a symmetric matrix is that matrix.")
+            )
+        else:
+            yield together(easiest, rules, say("that of {} is {}.", show(trace), show.tensor(scatter, axes)))
+        slope = plain(update.count) * other / 2 - plain(update.scatter) / 2
+        yield from writer.numbered(
+            (found, "sums"), equal(Slope(self.goal, by), slope, 0, axes=axes, given=given, root=root)
+        )
+        yield say("Solving gives")
+
+    def _system(self, system: System) -> Iterator[Block]:
+        writer, equations = self.writer, self.solved.equations(system, self.goal)
+        yield from self._named(*(equation.sides[1] for equation in equations))
+        constrained = [array for array in system.arrays if self.model.param(array.name).domain.condition]
+        put_in = f"With {writer.cite(*self.solved.profiled(system))} put in, the" if equations[0].given else "The"
+        zero = "" if constrained else ", set to zero,"
+        yield say(f"{put_in} derivatives{zero} are" if equations[1:] else f"{put_in} derivative{zero} is")
+        yield from writer.numbered(system, *equations)
+        if others := self.solved.unprinted(system):
+            yield say("and likewise for {}.", join(list(map(self.show, others)), COMMA))
+        conditions = [say(self.model.param(array.name).domain.condition, self._names([array])) for array in constrained]
+        yield together(*conditions, self._method(system), *self._order(system))
+
+    def _method(self, system: System) -> Paragraph:
+        if isinstance(system, updates.Rotation):
+            return self._turning(system)
+        if not system.reason:
+            return say("These are the normal equations of least squares. They are linear, and are solved together.")
+        cause = f"The derivation finds no formula, because {system.reason}."
+        if system.on_rows:
+            return say(
+                f"{cause} Instead each M-step takes one Newton step, and shortens it until {{}} does not fall. "
+                f"That is all that the {self.writer.objective} needs in order not to fall (generalised EM).",
+                self.name,
+            )
+        return say(f"{cause} Instead we use Newton's method. The sums over the rows are worked out only once for that.")
+
+    def _turning(self, system: updates.Rotation) -> Paragraph:
+        if system.weights is None:
+            return say(
+                "Each column is in a quadratic form of its own, so no formula gives them all. But as two columns turn "
+                "in their plane, {} is a cosine wave in twice the angle. Each M-step turns every pair to its crest "
+                "(Jacobi's method), which cannot lower {}.",
+                self.name,
+                self.name,
+            )
+        return say(
+            "Each column is in a quadratic form of the same matrix, {}, with the weight {}. So the columns are the "
+            "eigenvectors of that matrix, and the larger the eigenvalue, the smaller the weight that it goes with.",
+            self.show.tensor(self.sums.plain(system.matrix), system.rows),
+            self.show(system.weights),
+        )
+
+    def _other_root(self, update: Formula) -> Iterator[Paragraph]:
+        if isinstance(update, updates.Root) and update.rejected is not None:
+            rejected = self.show(self.sums.plain(update.rejected))
+            yield say(f"The other root, {{}}, is rejected: {update.why_rejected}.", rejected)
+
+    def _edges(self, update: Formula) -> Iterator[Paragraph]:
+        if may_leave_domain(update):
+            yield say("If that lies outside the domain of {}, the update stops at its edge.", self._target(update))
+
+    def _order(self, update: Update) -> Iterator[Paragraph]:
+        order, reads = self.writer.derivation.updates, self.solved.reads
+        later = [array for other in order[order.index(update) + 1 :] for array in other.arrays]
+        if old := [array for array in reads(update) if array in later]:
+            yield say(
+                "This is the maximum given {}, left at its current value for now. "
+                "Such a conditional maximum (ECM) still cannot lower {}.",
+                self._names(old),
+                self.name,
+            )
+        if new := [array for array in reads(update) if array not in later]:
+            is_below = any(own not in self.writer.numbers for own in order if set(own.arrays) & set(new))
+            below = ", which the algorithm therefore finds first" if is_below else ""
+            yield say(f"This is worked out with the new {{}}{below}.", self._names(new))

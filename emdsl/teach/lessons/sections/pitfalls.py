@@ -1,0 +1,93 @@
+"""What can go wrong with this model. Each warning is read from the derivation, and left out where it does not apply."""
+
+from collections.abc import Iterator
+
+from emdsl.derive import hazards
+from emdsl.teach.lessons.writer import Writer
+from emdsl.typeset.formats.document import Block, Paragraph, ask, warn
+
+
+def pitfalls(writer: Writer) -> Iterator[Block]:
+    if writer.derivation.joint.hidden:
+        yield ask("What can go wrong when EM is run on this model, and what would you do about it?")
+        yield from (*_maxima(writer), *_approximation(writer), *_symmetries(writer), *_edges(writer), _speed(writer))
+
+
+def _maxima(writer: Writer) -> Iterator[Paragraph]:
+    yield warn(
+        "Local maxima.",
+        f"EM only promises that the {writer.objective} does not fall. If that has several peaks, "
+        "EM can come to rest on a lower one, or at a saddle. Unless you know that it has one, try several starts.",
+    )
+
+
+def _approximation(writer: Writer) -> Iterator[Paragraph]:
+    if writer.derivation.posterior.laplace:
+        yield warn(
+            "An approximation.",
+            "Laplace's is good where each group has many rows that tell much. With a few yes-or-no answers to a group, "
+            "it makes the variances too small. And since this Q is no true bound, a step can fall.",
+        )
+
+
+def _symmetries(writer: Writer) -> Iterator[Paragraph]:
+    if classes := list(hazards.exchangeable(writer.derivation)):
+        yield warn(
+            "Label switching.",
+            f"Renumbering the values of {{}}, and the parameters with them, leaves the "
+            f"{writer.objective} as it is. So two runs can reach the same fit with its classes in another order. "
+            "Classes that start exactly alike stay alike.",
+            writer.names(c.variable.name for c in classes),
+        )
+    for latent, loadings in hazards.turnable(writer.derivation):
+        change = "Turning {} by any rotation, and {} with it," if latent.axis else "Changing the sign of {} and of {}"
+        yield warn(
+            "No unique answer.",
+            f"{change} gives the same distribution of the data. So runs can differ in {{}} and fit equally well.",
+            writer.names([latent.name]),
+            *[writer.names(array.name for array in loadings)] * 2,
+        )
+
+
+def _edges(writer: Writer) -> Iterator[Paragraph]:
+    derivation, model = writer.derivation, writer.model
+    if scales := hazards.collapsing(derivation):
+        yield warn(
+            "Collapse.",
+            "A class may close in on so few rows that it fits them exactly. Its spread then shrinks to "
+            "nothing, and the likelihood grows without bound. That is no estimate: discard the run, "
+            "or put a prior on {}.",
+            writer.names(array.name for array in scales),
+        )
+    if variances := hazards.vanishing(derivation):
+        yield warn(
+            "A variance of zero.",
+            "The maximum may lie where a variance ({}) is zero. EM then creeps towards it in ever smaller steps.",
+            writer.names(array.name for array in variances),
+        )
+    if shares := hazards.absorbing(derivation):
+        yield warn(
+            "Zeros stay.",
+            "Where a probability in {} is zero, so is the posterior of that event, and so is the update. "
+            "Start away from zero.",
+            writer.names(array.name for array in shares),
+        )
+    starts = [
+        a for a in shares if model.chain and model.chain.law and hazards.is_entry(model.chain.law["start"].body, a)
+    ]
+    if starts and not model.group:
+        yield warn(
+            "The start.",
+            "A series has one first row, so {} tends to put all its weight on one state, and says little.",
+            writer.names([starts[0].name]),
+        )
+
+
+def _speed(writer: Writer) -> Paragraph:
+    example = ", as when the classes overlap" if writer.derivation.joint.classes else ""
+    return warn(
+        "Slow convergence.",
+        "Near a maximum, each iteration multiplies the distance that is left by about the share "
+        f"of the information that is missing. When the data say little about the hidden values{example}, that share is "
+        "near one. A small step then does not mean that the end is near.",
+    )

@@ -1,0 +1,201 @@
+"""One iteration on a few rows, with the numbers that a calculator would show."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.algebra.indices import rename
+from emdsl.algebra.symbols import ROW, Index, Ref
+from emdsl.derive.definitions import Definition
+from emdsl.derive.updates import Formula, Redundant, Rotation, System
+from emdsl.errors import FitError, listing, plural
+from emdsl.rows.blocks import Block as Rows
+from emdsl.teach.lessons.numbers.arithmetic import spelt_out
+from emdsl.teach.lessons.numbers.calculator import Calculator
+from emdsl.teach.lessons.numbers.figures import ALL_DIGITS, Figures, array_of, figure
+from emdsl.teach.lessons.posteriors import Solution, definitions_of
+from emdsl.teach.lessons.writer import Writer
+from emdsl.typeset.formats.document import Block, Display, Heading, Paragraph, Question, ask, say, together
+from emdsl.typeset.formulas.phrases import THETA_NEW, THETA_OLD, Likelihood, Nth, old, whole
+from emdsl.typeset.formulas.symbols import related, word
+from emdsl.typeset.gaps import Gaps
+from emdsl.typeset.updates import Updates
+
+LARGEST_LOG = 99 * np.log(10)  # of a number that a pocket calculator holds
+MAX_LEGENDS = 12  # columns whose labels are listed
+Params = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Example:
+    title: str  # of the table
+    notes: Sequence[str]  # on how it was read
+    rows: Rows
+    has_all: bool  # of the table's rows
+    columns: Mapping[str, list[str]]
+    labels: Mapping[str, list[list[str]]]  # of each variable's columns
+    sizes: Callable[[Params], Mapping]  # with any nodes that these parameters give the rows
+    start: Params
+    updated: Params  # by the compiled M-step, which has Newton's method and knows the domains' edges
+    log_priors: tuple[float, float]  # at both
+
+
+def worked(writer: Writer, solved: Updates, example: Example) -> Iterator[Block]:
+    return _Worked(writer, solved, example).told()
+
+
+class _Worked:
+    def __init__(self, writer: Writer, solved: Updates, example: Example) -> None:
+        self.writer, self.solved, self.example = writer, solved, example
+        self.model, self.show = writer.model, writer.show
+        self.calculator = Calculator(writer, example.start, example.sizes(example.start), example.rows)
+        self.figures = Figures(self.calculator, self.show)
+
+    def told(self) -> Iterator[Block]:
+        writer, example = self.writer, self.example
+        task = "Carry out the E-step" if writer.posteriors.steps else "Work out the log-likelihood"
+        yield Question(say(f"{task} by hand, for these data and starting values."), tuple(self._given()))
+        before = self.calculator.e_step()
+        yield say(
+            "The arithmetic is shown for one entry of each kind, where it is short enough, and the others go the same "
+            "way."
+        )
+        yield from self._e_step()
+        yield say("The log-likelihood is {}.", related(self.show(Likelihood(THETA_OLD)), "=", figure(before)))
+        yield ask("Carry out the M-step on the same rows.")
+        yield Heading(("M-step",), 3)
+        yield from self._m_step()
+        after = Calculator(writer, example.updated, example.sizes(example.updated), example.rows).e_step()
+        result = say("The log-likelihood is now {}.", related(self.show(Likelihood(THETA_NEW)), "=", figure(after)))
+        posteriors = (figure(loglik + prior) for loglik, prior in zip((before, after), example.log_priors))
+        yield (
+            together(result, say("The log posterior has gone from {} to {}.", *posteriors))
+            if writer.has_priors
+            else result
+        )
+
+    def _given(self) -> Iterator[Block]:
+        example, model, rows = self.example, self.model, self.example.rows
+        groups = "groups" if model.groupings[1:] else plural(len(rows.starts), "group")
+        which = f"the first rows of the first {groups}" if model.group else f"the first {len(rows)} rows"
+        if example.has_all:
+            yield say(f"We take all {len(rows)} rows of {{}}:", example.title)
+        else:
+            yield say(f"We take {which} of {{}}, as if there were no others:", example.title)
+        columns = [(self.show(own.plate), rows.per(own.name).group + 1.0) for own in model.groupings]
+        columns += [(word("weight"), rows.weight)] if (rows.weight != 1).any() else []
+        cells = [cell for cell in model.cells if all(cell != own.entry for own in model.read if own.ends)]
+        columns += [column for cell in cells for column in self.figures.columns(cell)]
+        yield from self.figures.tables(ROW, columns, ALL_DIGITS)
+        yield together(*self._legend(), say("The starting values are"))
+        for param in model.params:
+            yield from self.figures.lines(old(param.entry), digits=ALL_DIGITS)
+
+    def _legend(self) -> Iterator[Paragraph]:
+        example, weight = self.example, self.example.rows.weight
+        for variable in self.model.read:
+            if (names := example.columns[variable.name]) != [variable.name]:
+                yield say("{} is read from {}.", self.writer.names([variable.name]), listing(names))
+        for name, levels in example.labels.items():
+            is_shared = levels.count(levels[0]) == len(levels)
+            for column, own in zip([name] if is_shared else example.columns[name][:MAX_LEGENDS], levels):
+                if own != [str(at + 1) for at in range(len(own))]:
+                    yield say("The labels of {} are numbered in the order {}.", column, listing(own))
+        if (weight != 1).any():
+            total = related(self.show(ROW.size), "=", figure(weight.sum()))
+            yield say("In every sum a row counts as often as its weight says, so {}.", total)
+        yield from (say("{}", note) for note in example.notes)
+
+    def _e_step(self) -> Iterator[Block]:
+        writer, largest, digits = self.writer, self.calculator.largest_log, self.figures.digits
+        yield from [Heading(("E-step",), 3)] if writer.posteriors.steps else []
+        if in_logs := largest > LARGEST_LOG:
+            yield say(
+                "Some densities are too large or too small for a calculator, so we keep their logs. "
+                "To add such numbers up, divide them all by the largest, and add its log back afterwards."
+            )
+            self.figures.digits += int(np.log10(largest))  # only the differences of the logs matter
+        refs, shown = [], set[Display]()
+        for step in writer.posteriors.steps:
+            if isinstance(step, Gaps):
+                yield from self._missing_cells(step)
+                continue
+            for own in (own for own in definitions_of(step) if own.ref.array in writer.numbers):
+                formula = self.calculator.logs.definition(own) if in_logs else own
+                lines = spelt_out(self.figures, formula, "=", writer.numbers[own.ref.array])
+                yield from (line for line in lines if line not in shown)  # an inverse may be needed again
+                shown.update(lines)
+                refs.append(formula.ref)
+            refs += [own for own in step.results if own.indices] if isinstance(step, Solution) else []
+        yield from self._all_entries(refs)
+        self.figures.digits = digits
+
+    def _all_entries(self, refs: list[Ref]) -> Iterator[Block]:
+        shared = [ref for ref in refs if ref.indices and set(ref.indices).isdisjoint(self.model.units)]
+        yield from [say("These are the same for every row:")] if shared else []
+        for ref in shared:
+            yield from self.figures.lines(ref)
+        for unit in self.model.units:
+            of = " by {}" if self.model.groupings[1:] and unit != ROW else ""
+            columns = [column for ref in refs if unit in ref.indices for column in self.figures.columns(ref)]
+            yield from [say(f"For all the {unit.kind}s{of}:", *[unit.of] * bool(of))] if columns else []
+            yield from self.figures.tables(unit, columns)
+
+    def _missing_cells(self, gaps: Gaps) -> Iterator[Block]:
+        _, _, variance, mean, *_ = (definition.ref for definition in gaps.definitions)
+        hidden = (
+            self.calculator.table(gaps.is_hidden, (*gaps.axes[:1], ROW)).reshape(-1, len(self.calculator.first)) > 0
+        )
+        yield say(f"By {self.writer.cite(mean.array)}, the means are")
+        yield from self.figures.tables(ROW, self.figures.columns(mean))
+        if not hidden.any():
+            yield say("No cell is missing in these rows, so every variance is zero.")
+            return
+        row = int(hidden.any(0).argmax())
+        classes = {index: 1 for index in variance.indices if index.kind == "class"}
+        first = rename(variance, classes | {ROW: Nth(row + 1)})
+        block = np.atleast_2d(self.calculator.table(first, gaps.axes))[np.ix_(hidden[:, row], hidden[:, row])]
+        left = whole(rename(first, dict(zip(gaps.axes, gaps.mis))), *gaps.mis[: len(gaps.axes)])
+        yield say(f"By {self.writer.cite(variance.array)}, the first row with anything unknown has")
+        yield Display(related(self.show(left), "=", array_of(block if block.size > 1 else block[0, 0])))
+
+    def _m_step(self) -> Iterator[Block]:
+        writer, calculator, done = self.writer, self.calculator, set()
+        for update in (own for own in writer.derivation.updates if not isinstance(own, Redundant)):
+            if isinstance(update, System):
+                yield from self._numeric(update)
+                continue
+            formula = Definition(*self.solved.assignment(update).sides)
+            for own in (own for own in writer.sums.needed_by(formula.value) if own.ref.array not in done):
+                done.add(own.ref.array)
+                calculator.define(own)
+                yield from spelt_out(self.figures, own, "=", writer.numbers[own.ref.array])
+                yield from self.figures.lines(own.ref) if np.size(calculator.values[own.ref.array]) > 1 else ()
+            yield from self._formula(update, formula)
+
+    def _formula(self, update: Formula, formula: Definition) -> Iterator[Block]:
+        calculator, target = self.calculator, formula.ref
+        yield from spelt_out(self.figures, formula, "←", self.writer.numbers[update])
+        running = [index for index in target.indices if isinstance(index, Index)]
+        by_formula = calculator.table(formula.value, running)
+        calculator.values[target.array] = self.example.updated[target.array.name]
+        new, start = (calculator.table(own, running) for own in (target, old(target)))
+        is_same = np.isclose(by_formula, new, 1e-5, 1e-9)
+        is_inside = (target.array.low <= by_formula) & (by_formula <= target.array.high)
+        if (is_inside & ~is_same & (new != start)).any():
+            raise FitError("from this start the numbers lose their digits. Give other starting values with --init.")
+        is_kept = is_same.all()
+        if not is_kept:
+            yield say("A value is brought into its domain, and one that no row bears on stays as it was:")
+        if by_formula.size > 1 or not is_kept:
+            yield from self.figures.lines(target, "←")
+
+    def _numeric(self, system: System) -> Iterator[Block]:
+        method = "One Newton step on" if system.on_rows else "Newton's method on" if system.reason else "Solving"
+        if isinstance(system, Rotation):
+            method = "Turning each pair of columns for" if system.weights is None else "Taking the eigenvectors for"
+        yield say(f"{method} {self.writer.cite(system)} gives")
+        for entry in system.entries:
+            self.calculator.values[entry.array] = self.example.updated[entry.array.name]
+            yield from self.figures.lines(entry, "←")

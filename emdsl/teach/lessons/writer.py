@@ -1,0 +1,86 @@
+"""What the sections of a lesson share: one notation, and one run of equation numbers."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from sympy import Expr
+
+from emdsl.algebra.indices import rename
+from emdsl.derive.definitions import Definition
+from emdsl.derive.derivation import Derivation
+from emdsl.teach.lessons.posteriors import Posteriors
+from emdsl.typeset import forms
+from emdsl.typeset.equations import Equation, defining
+from emdsl.typeset.formats.document import Display
+from emdsl.typeset.formulas.notation import Notation
+from emdsl.typeset.formulas.symbols import COMMA, Math, Name, join, word
+from emdsl.typeset.sums import Sums
+
+
+class Writer:
+    def __init__(self, derivation: Derivation) -> None:
+        self.derivation, self.model = derivation, derivation.model
+        self.show = Notation(self.model, derivation.joint.lookups)
+        self.posteriors, self.sums = Posteriors(derivation), Sums(derivation)
+        self.numbers: dict[Hashable, int] = {}  # of the equation that states each array, update or the like
+        self.count = 0
+
+    @property
+    def has_priors(self) -> bool:
+        return self.derivation.log_prior != 0
+
+    @property
+    def objective(self) -> str:
+        """What cannot fall."""
+        return "log posterior" if self.has_priors else "log-likelihood"
+
+    def display(self, equation: Equation, number: int | None = None) -> Display:
+        return Display(self.show.equation(equation), number, equation)
+
+    def numbered(self, key: Hashable, *equations: Equation) -> Iterator[Display]:
+        """One number for all of them, which `cite` finds by the key."""
+        self.count += 1
+        self.numbers[key] = self.count
+        yield from map(self.display, equations[:-1])
+        yield self.display(equations[-1], self.count)
+
+    def cite(self, *keys: Hashable) -> str:
+        *others, last = (f"({number})" for number in sorted({self.numbers[key] for key in keys}))
+        return f"{', '.join(others)} and {last}" if others else last
+
+    def stated(self, definition: Definition, *further: Expr) -> list[Equation]:
+        return self.by_case(defining(self.model, definition, *further), definition)
+
+    def by_case(self, equation: Equation, *computed: Definition) -> list[Equation]:
+        """A line for each value of a class that picks from a list."""
+        cases = forms.cases(self.model, equation.sides[-1])
+        if cases == [{}] or not set(cases[0]).isdisjoint(equation.axes):
+            return [equation]
+        lines = (
+            tuple(forms.with_known_entries(self.model, rename(side, case)) for side in equation.sides) for case in cases
+        )
+        return [replace(equation, sides=sides, computed=equation.computed or computed) for sides in lines]
+
+    def defined(self, definition: Definition, *further: Expr) -> Iterator[Display]:
+        return self.numbered(definition.ref.array, *self.stated(definition, *further))
+
+    def names(self, names: Iterable[str]) -> Math:
+        """Of the user's arrays."""
+        return listed(list(map(self.name, dict.fromkeys(names))))
+
+    def name(self, name: str) -> Math:
+        """In bold, if it has more than one entry for a row."""
+        script, model = self.show.letters.users[name], self.model
+        has_axes = any(p.name == name and p.shape for p in model.params) or any(
+            v.name == name and v.axis for v in model.variables
+        )
+        return (
+            replace(script, base=replace(script.base, style="bold"))
+            if has_axes and isinstance(script.base, Name)
+            else script,
+        )
+
+
+def listed(items: Sequence[Math]) -> Math:
+    """a, b and c."""
+    return join([join(items[:-1], COMMA), *items[-1:]], *word(" and "))

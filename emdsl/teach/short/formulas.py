@@ -1,0 +1,300 @@
+"""A formula of the lesson as one NumPy expression."""
+
+import functools
+from collections.abc import Sequence
+
+import sympy
+from sympy import Add, Expr, Mul, Pow, S
+
+from emdsl.algebra import functions as special
+from emdsl.algebra import nodes
+from emdsl.algebra.indices import arrays, free, opened, unnest
+from emdsl.algebra.numbers import common_number, factors_of
+from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.algebra.tails import LogMass
+from emdsl.codegen.numpy.text import PRODUCT, Code, call, listed, number
+from emdsl.teach.short.arrays import Axes, Value, common_axes, contracted, entrywise, operated, rows_first
+from emdsl.teach.short.scope import NotShort, Scope
+from emdsl.typeset.forms import under_one_mask
+from emdsl.typeset.formulas.arrangement import divides, place_in_product, reading_order
+from emdsl.typeset.formulas.phrases import Nth
+
+FUNCTIONS: dict[type, str] = {
+    **{own: f"np.{own.__name__}({{}})" for own in (sympy.exp, sympy.log, sympy.sin, sympy.cos)},
+    sympy.atan2: "np.arctan2({}, {})",
+    sympy.Abs: "np.abs({})",
+    special.Log: "np.log({})",
+    special.Log1p: "np.log1p({})",
+    special.Softplus: "np.logaddexp(0, {})",
+    special.Logistic: "expit({})",
+    special.LogGamma: "gammaln({})",
+    special.Polygamma: "polygamma({}, {})",
+    special.LogBessel: "np.log(iv({}, {}))",
+    special.LogPhi: "log_ndtr({})",
+    special.Larger: "np.maximum({}, {})",
+    special.Smaller: "np.minimum({}, {})",
+    special.Signum: "np.sign({})",
+    special.Finite: "np.nan_to_num({}, posinf=0, neginf=0)",
+}
+COMPARISONS: dict[type, str] = {nodes.Delta: "==", nodes.Differs: "!=", nodes.Exceeds: ">"}
+SHORT_CODE = 12  # letters of an operand that is repeated and not named
+
+
+class Translator:
+    """`on_rows` where a group's or a level's index means that of the row. `order` is that of the result's axes."""
+
+    def __init__(self, scope: Scope, on_rows: bool, order: Axes = ()) -> None:
+        self.scope, self.on_rows, self.order = scope, on_rows, order
+
+    def __call__(self, expr: Expr) -> Value:
+        match expr:
+            case Ref():
+                return self._entry(expr)
+            case Index():
+                return (
+                    operated(self._position(expr), "+", Value(Code("1")))
+                    if self._is_chosen(expr)
+                    else self._values(expr)
+                )
+            case _ if expr.is_Atom and not (expr.is_Rational and not expr.is_Integer):
+                return Value(number(float(expr)))
+            case Add():  # a mask that guards against infinities has to stay
+                joined = expr if expr.has(nodes.Require) else under_one_mask(expr)
+                return self._sum(joined) if isinstance(joined, Add) else self(joined)
+            case Mul() | sympy.Rational():
+                return self._product(expr)
+            case Pow():
+                return self._power(expr)
+            case nodes.Binder() | nodes.Rows():
+                return self._bound(expr)
+            case nodes.Pick():
+                return self._pick(expr)
+            case nodes.Masked():
+                return entrywise("np.where({}, {}, 0)", self._test(expr.args[0]), self(expr.args[1]))
+            case nodes.Require():
+                return entrywise("np.where({}, 0, -np.inf)", self._test(expr.args[0]))
+            case nodes.Condition():
+                test = self._test(expr)
+                return test if test.code.text.startswith("np.eye") else operated(Value(Code("1.0")), "*", test)
+        return self._function(expr)
+
+    def _is_chosen(self, place: Expr) -> bool:
+        """Whether the data say which entry is meant."""
+        if isinstance(place, Index):
+            return self.on_rows and place.follows_row
+        return not (place.is_Integer or isinstance(place, Nth))
+
+    def _values(self, index: Index, first: int = 1) -> Value:
+        size = self(index.size + first).code
+        return Value(call("np.arange", first, size) if first else call("np.arange", size), (index,))
+
+    def _position(self, place: Expr) -> Value:
+        """Counted from 0."""
+        if not isinstance(place, Index):
+            is_gapped = any(array.name in self.scope.missing for array in arrays(place))
+            found = self(place - 1)
+            return entrywise("np.nan_to_num({}).astype(int)" if is_gapped else "np.int_({})", found)
+        if not self._is_chosen(place):
+            return self._values(place, 0)
+        lookups = self.scope.lookups
+        return self._position(lookups[place]) if place in lookups else Value(self.scope.read("group"), (ROW,))
+
+    def _entry(self, ref: Ref, as_log: bool = False) -> Value:
+        code, places = self.scope.entry(ref, as_log)
+        positions = {at: self._position(places[at]) for at in self._listed(places)}
+        shared = common_axes(list(positions.values())) if positions else ()
+        slots = [
+            positions[at].along(shared).text if at in positions else _slot(place) for at, place in enumerate(places)
+        ]
+        fixed = [at for at, slot in enumerate(slots) if slot != ":"]
+        if not fixed:
+            return Value(code, tuple(places))
+        # NumPy leaves the listed axes where they were if they are neighbours, and else puts them first.
+        before = fixed[0] if fixed[-1] - fixed[0] == len(fixed) - 1 else 0
+        sliced = [place for place, slot in zip(places, slots) if slot == ":"]
+        return Value(code.then(f"[{listed(slots[: fixed[-1] + 1])}]"), (*sliced[:before], *shared, *sliced[before:]))
+
+    def _listed(self, places: Sequence[Expr]) -> list[int]:
+        """The axes that need an array of positions: those that the data choose, and those that must keep in step."""
+        in_step = {
+            index for place in places if self._is_chosen(place) or places.count(place) > 1 for index in free(place)
+        }
+        return [at for at, place in enumerate(places) if self._is_chosen(place) or place in in_step]
+
+    def _sum(self, expr: Add) -> Value:
+        shared, rest = common_number(expr)
+        if shared.is_Rational and shared.p == 1 and shared.q > 1:
+            return operated(self(rest), "/", self(1 / shared))
+        first, *others = sorted(
+            expr.args, key=lambda t: (bool(factors_of(t)[0] < 0), bool(t.is_number), reading_order(t))
+        )
+        terms = [("+", self(first))] + [("-", self(-t)) if factors_of(t)[0] < 0 else ("+", self(t)) for t in others]
+        axes = common_axes([value for _, value in terms])
+        (_, found), *rest = ((sign, Value(value.along(axes), axes)) for sign, value in terms)
+        return functools.reduce(lambda left, term: operated(left, *term), rest, found)
+
+    def _factors(self, factors: Sequence[Expr]) -> list[Value]:
+        """A count times the log of a probability is 0 where both are."""
+        factors = sorted(factors, key=place_in_product)
+        logs = [own for own in factors if isinstance(own, special.Log) and not self._is_kept_as_log(own)]
+        counts = [own for own in factors if own not in logs and arrays(own, "data") and not arrays(own, "param")][:1]
+        if len(logs) != 1 or not counts:
+            return list(map(self, factors))
+        others = [self(own) for own in factors if own not in (*logs, *counts)]
+        return [*others, entrywise("xlogy({}, {})", self(counts[0]), self(logs[0].args[0]))]
+
+    def _product(self, expr: Expr) -> Value:
+        scale, factors = factors_of(expr)
+        top, bottom = abs(scale).as_numer_denom()
+        above = self._factors([top] * (top != 1) + [own for own in factors if not divides(own)]) or [Value(Code("1"))]
+        below = [self(own) for own in (bottom, *(1 / own for own in factors if divides(own))) if own != 1]
+        axes = common_axes([*above, *below])
+        above, below = ([Value(own.along(axes), axes) for own in side] for side in (above, below))
+        found = _times(above) if not below else operated(_times(above), "/", _times(below))
+        return Value(Code(f"-{found.code.within(PRODUCT)}", PRODUCT), axes) if scale < 0 else found
+
+    def _power(self, expr: Pow) -> Value:
+        if divides(expr):
+            return operated(Value(Code("1")), "/", self(1 / expr))
+        if expr.exp == S.Half:
+            return entrywise("np.sqrt({})", self(expr.base))
+        return operated(self(expr.base), "**", self(expr.exp))
+
+    def _is_kept_as_log(self, log: Expr) -> bool:
+        return isinstance(log.args[0], Ref) and log.args[0].array in self.scope.logs
+
+    def _function(self, expr: Expr) -> Value:
+        first = expr.args[0]
+        if isinstance(expr, special.Log) and self._is_kept_as_log(expr):
+            return self._entry(first, as_log=True)
+        if isinstance(expr, special.Log) and isinstance(first, sympy.exp):
+            return self(first.args[0])
+        if isinstance(expr, sympy.exp) and isinstance(first, special.Log):
+            return self(first.args[0])
+        if isinstance(expr, special.Polygamma) and first == 0:
+            return entrywise("digamma({})", self(expr.args[1]))
+        if isinstance(expr, special.LogNormalDensity):
+            return self(-(first**2) / 2 - sympy.log(2 * sympy.pi) / 2)
+        if type(expr) in FUNCTIONS:
+            return entrywise(FUNCTIONS[type(expr)], *map(self, expr.args))
+        if isinstance(expr, LogMass) and expr.spelling:
+            raise NotShort(f"the probability of an interval under {expr.law.name} takes care in its tails")
+        if isinstance(expr, special.Special) and not expr.spelling:
+            return self(expr.written_out())
+        raise NotShort("its posterior needs Bessel functions that SciPy does not compute safely")
+
+    def _test(self, expr: Expr) -> Value:
+        """As truth values, where NumPy can give those."""
+        if isinstance(expr, nodes.Seen):
+            return self._entry(self.scope.seen(expr.args[0]))
+        if not isinstance(expr, nodes.Condition):
+            return _times([self._test(own) for own in expr.args]) if isinstance(expr, Mul) else self(expr)
+        if isinstance(expr, nodes.Inside):
+            x, low, high, whole = expr.args
+            ends = [
+                f"({{0}} {sign} {{{at}}})"
+                for at, sign, end in ((1, ">=", low), (2, "<=", high))
+                if end.is_finite is not False
+            ]
+            tests = [*ends, *["({0} % 1 == 0)"] * int(whole)]
+            return entrywise(f"({' & '.join(tests)})", *map(self, (x, low, high)))
+        left, right = expr.args
+        if isinstance(expr, nodes.Delta) and all(
+            isinstance(own, Index) and not self._is_chosen(own) for own in expr.args
+        ):
+            return Value(call("np.eye", *dict.fromkeys(self(own.size).code for own in expr.args)), (left, right))
+        return operated(self(left), COMPARISONS[type(expr)], self(right))
+
+    def _pick(self, expr: Expr) -> Value:
+        place, items = expr.args[0], list(map(self, expr.args[1:]))
+        axes = common_axes(items)
+        if isinstance(place, Index) and not self._is_chosen(place) and place not in axes:
+            codes = listed(item.along(axes) for item in items)
+            is_even = all(item.axes == axes for item in items)
+            stacked = f"np.stack([{codes}], -1)" if is_even else f"np.stack(np.broadcast_arrays({codes}), -1)"
+            return Value(Code(stacked if axes else f"np.array([{codes}])"), (*axes, place))
+        return entrywise(f"np.choose({{}}, [{listed(['{}'] * len(items))}])", self._position(place), *items)
+
+    def _bound(self, expr: Expr) -> Value:
+        match expr:
+            case nodes.Form():
+                return self(opened(expr))
+            case nodes.Rows():
+                return self._over_rows(expr)
+            case nodes.Over():
+                return self._over(expr)
+            case nodes.LogSumExp():
+                body = self(expr.body)
+                at = body.axes.index(expr.bound[0])
+                return Value(call("logsumexp", body.code, f"axis={at}"), body.axes[:at] + body.axes[at + 1 :])
+        body = self(expr.body)
+        batch = tuple(index for index in body.axes if index not in expr.bound)
+        matrix = self.filled(body, (*batch, *expr.bound))
+        if isinstance(expr, nodes.LogDet):
+            return Value(call("np.linalg.slogdet", matrix).then("[1]"), batch)
+        inverse = Array(f"#inverse {matrix}", "posterior")
+        self.scope.lend(inverse, call("np.linalg.inv", matrix))
+        return Translator(self.scope, False)._entry(inverse[(*batch, *expr.args[3:])])
+
+    def _over(self, expr: Expr) -> Value:
+        """A sum over groups or levels is not one over a row's own."""
+        over, body = unnest(expr) if not any(own.follows_row for own in expr.bound) else (expr.bound, expr.body)
+        inner = Translator(self.scope, self.on_rows and not any(own.follows_row for own in over), self.order)
+        return inner._summed(body, over)
+
+    def _over_rows(self, expr: Expr) -> Value:
+        inner, (body, *levels) = Translator(self.scope, True, self.order), expr.args
+        groups = [level for level in levels if level.kind == "group"]
+        twins = {level: Index(level.name, level.size) for level in levels if level not in groups}
+        over, body = unnest(body * Mul(*(nodes.Delta(self.scope.lookups[own], twin) for own, twin in twins.items())))
+        if not groups:
+            found = inner._summed(body, (ROW, *over))
+        elif body == 1:
+            found = Value(call("np.bincount", self.scope.read("group")), tuple(groups))
+        else:
+            terms = inner._summed(body, over)
+            axes = rows_first((ROW, *terms.axes))
+            found = Value(
+                call("np.add.reduceat", inner.filled(terms, axes), self.scope.read("starts")), (*groups, *axes[1:])
+            )
+        back = {twin: level for level, twin in twins.items()}
+        found = Value(found.code, tuple(back.get(axis, axis) for axis in found.axes))
+        if not (self.on_rows and levels):
+            return found
+        self.scope.lend(array := Array(f"#sums {found.code}", "posterior"), found.code)
+        return self._entry(array[found.axes])
+
+    def _summed(self, body: Expr, over: Sequence[Index]) -> Value:
+        scale, factors = factors_of(body)
+        values = self._named_if_twice(self._factors(factors)) or [Value(Code("1"))]
+        present = [index for index in over if any(index in value.axes for value in values)]
+        numbers, values = [own for own in values if not own.axes], [own for own in values if own.axes]
+        found = _times([*numbers, *([contracted(values, present, self.order)] if present else values)])
+        rest = scale * Mul(*(index.size for index in over if index not in present))
+        return found if rest == 1 else operated(self(rest), "*", found)
+
+    def _named_if_twice(self, values: list[Value]) -> list[Value]:
+        codes = [value.code for value in values]
+        names = {
+            c: self.scope.named("residual", c)
+            for c in dict.fromkeys(codes)
+            if codes.count(c) > 1 and len(c.text) > SHORT_CODE
+        }
+        return [Value(names.get(value.code, value.code), value.axes) for value in values]
+
+    def filled(self, value: Value, axes: Sequence[Index]) -> Code:
+        """With all of these axes."""
+        if set(value.axes) == set(axes):
+            return value.along(axes)
+        shape = listed(self(index.size).code for index in axes)
+        return operated(Value(call("np.ones", f"({shape})" if axes[1:] else shape), tuple(axes)), "*", value).along(
+            axes
+        )
+
+
+def _times(values: Sequence[Value]) -> Value:
+    return functools.reduce(lambda left, right: operated(left, "*", right), values)
+
+
+def _slot(place: Expr) -> str:
+    return ":" if isinstance(place, Index) else str(int(place.args[0] if isinstance(place, Nth) else place) - 1)

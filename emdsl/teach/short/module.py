@@ -1,0 +1,201 @@
+"""The whole short module: constants, the two steps, and a `fit` that stops where the full module's does."""
+
+import re
+from collections.abc import Iterator
+
+from sympy import Add
+
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import arrays, holds
+from emdsl.algebra.plates import groups_by
+from emdsl.algebra.symbols import ROW
+from emdsl.codegen.numpy.module import constant
+from emdsl.codegen.numpy.text import Code, call, dict_of, listed, statement, string
+from emdsl.derive.derivation import Derivation
+from emdsl.derive.updates import System
+from emdsl.errors import Error, printable
+from emdsl.language.model.laws import Point
+from emdsl.teach.lessons.lesson import Course
+from emdsl.teach.short.scope import IMPORTS, OF_GROUPS, Function, NotShort, Scope
+from emdsl.teach.short.steps import Steps
+
+MAX_LINES = 120
+SOLVE = '''def solve(equations, start, domains):
+    """The arrays, near `start` and within their domains, at which the equations are zero."""
+    sizes = [array.size for array in start]
+
+    def split(vector):
+        return [part.reshape(array.shape) for part, array in zip(np.split(vector, np.cumsum(sizes)), start)]
+
+    def errors(vector):
+        return np.concatenate(equations(*split(vector)), axis=None)
+
+    first, bounds = np.concatenate(start, axis=None), np.repeat(domains, sizes, axis=0).T
+    return split(least_squares(errors, first, bounds=bounds, x_scale="jac", ftol=1e-14, xtol=1e-14, gtol=None).x)'''
+
+
+def short_source(derivation: Derivation) -> str:
+    try:
+        source = _Module(derivation).source()
+        if (count := source.count("\n")) > MAX_LINES:
+            raise NotShort(f"its formulas take {count} lines, and the limit is {MAX_LINES}")
+    except NotShort as reason:
+        raise Error(
+            f"{printable(derivation.model.name)} has no short form, because {reason}. Use the full module."
+        ) from None
+    return source
+
+
+class _Module:
+    def __init__(self, derivation: Derivation) -> None:
+        self.derivation, self.model, course = derivation, derivation.model, Course(derivation)
+        self.scope = scope = Scope(course.writer)
+        self.steps = Steps(course, scope)
+        self.columns = [scope.name(variable.entry) for variable in self.model.read]
+        self.params = {scope.name(param.entry): f"params[{string(param.name)}]" for param in self.model.params}
+        self.is_numeric = any(isinstance(update, System) for update in derivation.updates)
+
+    def source(self) -> str:
+        scope, model = self.scope, self.model
+        self._check()
+        m_step = self._m_step()
+        own = {scope.names[array]: array for array in scope.names if getattr(array, "role", "") == "posterior"}
+        posteriors = [name for name in m_step.reads if name in own]
+        scope.function = e_step = Function()
+        self.steps.e_step({own[name] for name in posteriors})
+        scope.line(f"return {listed([*posteriors, 'loglik'])}")
+        functions = {"e_step": e_step, "m_step": m_step}
+        arguments = {name: self._arguments(function, posteriors) for name, function in functions.items()}
+        parts = [[f"def {name}({listed(arguments[name])}):", *function.lines] for name, function in functions.items()]
+        calls = {name: call(name, *(self.params.get(own, own) for own in given)) for name, given in arguments.items()}
+        parts += [[SOLVE]] * self.is_numeric + [self._fit(calls, posteriors)]
+        code = "\n\n\n".join("\n".join(lines) for lines in parts)
+        used = set(re.findall(r"\w+", code))
+        imports = {module: [name for name in names if name in used] for module, names in IMPORTS.items()}
+        head = [
+            '"""EM as the lesson derives it. The numbers in brackets are its equations. Arrays have the rows first."""',
+            "\n".join(["import numpy as np", *(f"from {m} import {listed(own)}" for m, own in imports.items() if own)]),
+            "\n".join(
+                f"{name} = {constant(value)}"
+                for a, value in model.consts.items()
+                if (name := scope.name(a[()])) in used
+            ),
+        ]
+        return "\n\n".join(filter(None, head)) + f"\n\n\n{code}\n"
+
+    def _check(self) -> None:
+        if self.derivation.nodes:
+            raise NotShort("placing the nodes of its numerical integral takes more than a few lines")
+        if self.model.group_columns[1:]:
+            raise NotShort("keeping track of several grouping columns takes more than a few lines")
+        if self.model.evolving:
+            raise NotShort("its filter and smoother take more than a few lines")
+        if self.model.looked_back_at:
+            raise NotShort("the first rows of a series, which lack earlier ones, take care")
+        if any(variable.ends for variable in self.model.censored):
+            raise NotShort("the open ends and the narrow widths of intervals take care")
+        for term in self.derivation.joint.terms:
+            law, logs = term.owner.law, term.body.atoms(Log)
+            points = [own for own in law.branches if isinstance(own, Point) and not own.is_never] if law else []
+            has_atom = law and not law.support.whole and points
+            if has_atom and term.owner.kind == "observed" and any(holds(log, term.owner.array) for log in logs):
+                raise NotShort(
+                    f"the log of a density of {term.owner.name} is infinite at its point mass, which takes care"
+                )
+
+    def _m_step(self) -> Function:
+        scope = self.scope
+        self.steps.m_step()
+        results = {param.name: scope.read(param.entry) for param in self.model.params}
+        scope.function.lines += statement("return ", Code(dict_of(results)), 1)
+        return scope.function
+
+    def _arguments(self, function: Function, posteriors: list[str]) -> list[str]:
+        """The sizes and the like are worked out from them, in lines that go first."""
+        self.scope.function = opening = Function(reads=function.reads)
+        for name, code in self._derived():
+            if name in function.reads:
+                self.scope.assign(name, code())
+        function.lines[:0] = opening.lines
+        groups = [self.scope.name("group")] if self.model.group else []
+        return [name for name in (*self.columns, *groups, *posteriors, *self.params) if name in function.reads]
+
+    def _derived(self) -> Iterator[tuple]:
+        scope, model = self.scope, self.model
+        rows = model.observed[0].entry
+        yield scope.name(ROW.size), lambda: call("len", scope.read(rows))
+        for size in model.free_sizes:
+            yield scope.name(size[()]), lambda size=size: self._size(size[()])
+        for cell in (variable.entry for variable in model.observed):
+            yield scope.name(scope.seen(cell)), lambda cell=cell: Code(f"~np.isnan({scope.read(cell)})")
+        if model.group:
+            yield scope.name(groups_by(model.group).size), lambda: Code(f"{scope.read('group')}.max() + 1")
+            for name, template in OF_GROUPS.items():
+                yield scope.name(name), lambda template=template: Code(template.format(group=scope.read("group")))
+        else:
+            yield scope.name("first"), lambda: Code(f"np.arange(len({scope.read(rows)})) == 0")
+
+    def _size(self, size: object) -> Code:
+        model, read = self.model, self.scope.read
+        same = {size}.union(*({a, b} for a, b, _ in model.equal_sizes if size in (a, b)))
+        for variable in model.read:
+            if variable.axis and variable.axis.size in same:
+                return read(variable.entry).then(".shape[1]")
+        for param in model.params:
+            for at, own in enumerate(param.shape):
+                if own in same:
+                    return read(param.entry).then(f".shape[{at}]")
+        labels = [variable for variable in model.read if variable.levels in same]
+        return Code(str(model.known_size(size) or f"int(np.nanmax({read(labels[0].entry)}))"))
+
+    def _fit(self, calls: dict[str, Code], posteriors: list[str]) -> list[str]:
+        scope, model = self.scope, self.model
+        scope.function = Function()
+        scope.line('"""Plain EM from `params`; returns the estimates and their log-likelihood."""')
+        order = ""
+        if model.group:
+            group, rank = scope.name("group"), scope.name("order")
+            scope.assign(group, Code(f"np.unique(data[{string(model.group)}], return_inverse=True)[1]"))
+            scope.line(f'{rank} = np.argsort({group}, kind="stable")  # brings the rows of each group together')
+            scope.assign(group, Code(f"{group}[{rank}]"))
+            order = f"[{rank}]"
+        for name, variable in zip(self.columns, model.read):
+            scope.assign(name, Code(f"np.asarray(data[{string(variable.name)}], float){order}"))
+        if labels := [scope.name(variable.entry) for variable in model.read if variable.levels is not None]:
+            scope.line(f"if {' or '.join(f'np.nanmin({name}) < 1' for name in labels)}:")
+            scope.line('    raise ValueError("labels are numbered from 1")')
+        scope.line("params = {name: np.array(value, float) for name, value in params.items()}")
+        scope.line("gain, previous = np.inf, -np.inf")
+        scope.line("for iteration in range(max_iter + 1):")
+        scope.function.depth += 1
+        scope.assign(listed([*posteriors, "loglik"]), calls["e_step"])
+        objective = self._objective()
+        scope.line(f"before, gain, previous = gain, {objective} - previous, {objective}")
+        scope.line("if not gain > -1e-6 * (1 + abs(loglik)):")
+        causes = (
+            "an equation was not solved, " * self.is_numeric
+            + "a class has collapsed, or a cell is missing or impossible"
+        )
+        scope.line(f'    raise FloatingPointError("EM broke down: {causes}")')
+        scope.line(
+            "if iteration == max_iter or tol and iteration > 1 and (gain <= 0 or gain < tol * (1 - gain / before)):"
+        )
+        scope.line("    return params, float(loglik)")
+        scope.assign("params", calls["m_step"])
+        return ["def fit(data, params, max_iter=10_000, tol=1e-8):", *scope.function.lines]
+
+    def _objective(self) -> str:
+        scope, terms = self.scope, Add.make_args(self.derivation.log_prior)
+        if self.derivation.log_prior == 0:
+            return "loglik"
+        outer, scope.function = scope.function, Function(depth=2)
+        code = self.steps.code(Add(*(term for term in terms if arrays(term, "param"))))
+        inner, scope.function = scope.function, outer
+        names = [name for name in self.params if name in inner.reads]
+        scope.assign(listed(names), Code(listed(self.params[name] for name in names)))
+        for name, derived in self._derived():
+            if name in inner.reads:
+                scope.assign(name, derived())
+        scope.function.lines += inner.lines
+        scope.assign("objective", Code(f"loglik + ({code})"), self.steps.numbers["prior"])
+        return "objective"

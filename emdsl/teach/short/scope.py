@@ -1,0 +1,129 @@
+"""The names in a short module, which are the lesson's, and the lines of the function that is being written."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sympy import Expr
+
+from emdsl.algebra.plates import FIRST, LATER
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref
+from emdsl.codegen.numpy.names import Identifiers
+from emdsl.codegen.numpy.text import INDENT, Code, call, statement
+from emdsl.teach.lessons.writer import Writer
+from emdsl.typeset.formats.text import written
+from emdsl.typeset.formulas.letters import GREEK
+
+IMPORTS = {
+    "scipy.optimize": ["least_squares"],
+    "scipy.special": ["digamma", "expit", "gammaln", "iv", "log_ndtr", "logsumexp", "polygamma", "xlogy"],
+}
+OWN_NAMES = "np e_step m_step fit solve slopes data params max_iter tol iteration loglik objective before gain previous"
+GREEK_NAMES = {letter: name for name, letter in GREEK.items()}
+OF_GROUPS = {  # each from the rows' groups, which are numbered from 0 and in order
+    "starts": "np.flatnonzero(np.diff({group}, prepend=-1))",
+    "first": "np.diff({group}, prepend=-1) > 0",
+}
+
+
+class NotShort(Exception):
+    """Why, in words that can follow "because"."""
+
+
+@dataclass
+class Function:
+    lines: list[str] = field(default_factory=list)
+    reads: dict[str, None] = field(default_factory=dict)  # the names that it needs from outside, in order
+    writes: set[str] = field(default_factory=set)
+    depth: int = 1
+
+
+class Scope:
+    def __init__(self, writer: Writer) -> None:
+        self.writer, self.model, self.missing = writer, writer.model, writer.derivation.missing
+        self.lookups: dict[Index, Expr] = dict(writer.derivation.joint.lookups)
+        reserved = [*OWN_NAMES.split(), *(name for names in IMPORTS.values() for name in names)]
+        self.identifiers = Identifiers(reserved, self.model.names)
+        self.names: dict[Array | str, str] = {}
+        self.logs: set[Array] = set()  # arrays of which the log is kept, as they may underflow
+        self.lent: dict[Array, Code] = {}
+        self.function, self.parts = Function(), 0
+
+    def name(self, key: Ref | str) -> str:
+        """Of an array; or of something of ours, by the name that it would like."""
+        own = key if isinstance(key, str) else key.array
+        if isinstance(own, Array) and own.name in self.identifiers.users and not own.look:
+            return self.identifiers.users[own.name]
+        if own not in self.names:
+            self.names[own] = self.identifiers.fresh(key if isinstance(key, str) else self._as_in_lesson(key))
+        return self.names[own]
+
+    def _as_in_lesson(self, ref: Ref) -> str:
+        array, letters = ref.array, self.writer.show.letters
+        if array.role == "data" or array.look and array.look.expects is not None:
+            return array.name
+        script = letters.array(ref)
+        base = getattr(script.base, "text", "")
+        below = "".join(written(letters.index(i)) for i in ref.indices if isinstance(i, Index)) if base in "NT" else ""
+        above = re.sub(r"[(),]", "", written(script.above))
+        parts = [
+            "log" * (array in self.logs),
+            base + written(script.below),
+            getattr(script.base, "accent", ""),
+            below,
+            above,
+        ]
+        spelt = "_".join(filter(None, parts)).replace("′", "")
+        return "".join(GREEK_NAMES.get(letter, letter) for letter in spelt)
+
+    def read(self, key: Ref | str) -> Code:
+        name = self.name(key)
+        if name not in self.function.writes:
+            self.function.reads[name] = None
+        return Code(name)
+
+    def entry(self, ref: Ref, as_log: bool = False) -> tuple[Code, Sequence[Expr]]:
+        """An array, and the places in it in the order of its axes."""
+        array, places = ref.array, ref.indices
+        if array in self.lent:
+            return self.lent[array], places
+        if array.name.startswith("slots_") and array not in self.model.consts:
+            return Code(f"(1.0 * ({self.read(self.model.param(array.name.removeprefix('slots_')).entry)} > 0))"), places
+        if array in (FIRST.array, LATER.array):
+            return self.read("first") if array == FIRST.array else Code(f"(~{self.read('first')})"), places
+        is_by_unit = array.role in ("data", "posterior") and places and self._is_unit(places[-1])
+        code = call("np.exp", self.read(ref)) if array in self.logs and not as_log else self.read(ref)
+        if array.role == "data" and isinstance(places[-1], Index) and places[-1] != ROW:  # a covariate of a group
+            code = code.then(f"[{self.read('starts')}]")
+        return code, (places[-1], *places[:-1]) if is_by_unit else places
+
+    def seen(self, cell: Ref) -> Ref:
+        """An array that tells which of a variable's cells are not missing."""
+        return Array(f"{cell.array.name}_seen", "data", look=Look(tag="seen"))[cell.indices]
+
+    def _is_unit(self, place: Expr) -> bool:
+        return place.is_unit if isinstance(place, Index) else not place.is_Integer
+
+    def lend(self, array: Array, code: Code) -> None:
+        """So that a value can be indexed as an array is."""
+        self.lent[array] = code
+
+    def named(self, wish: str, code: Code) -> Code:
+        """For a part of the formula that is being written, which may have several."""
+        self.parts += 1
+        self._add(name := self.name(wish if self.parts == 1 else f"{wish}_{self.parts}"), code)
+        return Code(name)
+
+    def assign(self, target: str, code: Code, number: int | None = None) -> None:
+        self._add(target, code, number)
+        self.parts = 0
+
+    def _add(self, target: str, code: Code, number: int | None = None) -> None:
+        depth, note = self.function.depth, f"({number})" if number else ""
+        lines = statement(f"{target} = ", code, depth, note)
+        is_noted = not note or lines[-1].endswith(f"# {note}")
+        self.function.lines += lines if is_noted else [f"{INDENT * depth}# {note}", *lines]
+        self.function.writes |= set(target.strip("[]").split(", "))
+
+    def line(self, text: str, number: int | None = None) -> None:
+        self.function.lines.append(INDENT * self.function.depth + text + (f"  # ({number})" if number else ""))

@@ -1,0 +1,100 @@
+"""One run of plain EM, on as many rows and for as many iterations as a page can wait for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.errors import FitError, plural
+from emdsl.fit.engine.boundary import is_near_edge
+from emdsl.fit.engine.collapse import check_bounded
+from emdsl.fit.engine.fit import Settings
+from emdsl.fit.engine.problem import Collapse, Point, Problem
+from emdsl.fit.engine.run import Run, Stopping, iterate
+from emdsl.fit.engine.textbook import distant_start
+from emdsl.predict.impossible import SUSPECT
+from emdsl.rows.backend import Params
+
+MAX_NUMBERS = 600_000  # that a pass handles. The curves of a page take thousands of passes
+FEWEST_ROWS = 500
+TOL = 1e-6
+ROUND, WORK = (
+    50,
+    4e9,
+)  # iterations between looks at the work, and the nanoseconds of it after which the run is cut short
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ascent:
+    problem: Problem
+    iterates: list[Params]  # from the start
+    heights: list[float]  # the objective at each
+    ending: str
+    has_collapsed: bool
+
+    @property
+    def last(self) -> int:
+        return len(self.iterates) - 1
+
+    def point(self, iteration: int) -> Point:
+        return self.problem.at(self.iterates[iteration])
+
+
+def affordable(problem: Problem, seed: int) -> Problem:
+    """With its rows in memory: all of them, or a sample."""
+    program = problem.program
+    count = max(FEWEST_ROWS, MAX_NUMBERS // (program.width + program.columns))
+    return problem.on(problem.data.sample(count, np.random.default_rng(seed), program.has_chain))
+
+
+def ascend(problem: Problem, settings: Settings) -> Ascent:
+    run = Run(problem.at(distant_start(problem, settings.seed)))
+    if not run.point.is_valid or _rules_out_rows(problem, run.point.params):
+        raise FitError("at these starting values the likelihood is zero, or has no value. Give others with --init.")
+    has_collapsed = False
+    try:
+        _iterate(problem, run, settings.max_iter)
+        check_bounded(problem, run.point)
+    except Collapse:
+        has_collapsed = True
+    iterations = plural(len(run.path) - 1, "iteration")
+    if len(run.path) <= len(run.trace):
+        ending = f"Only the first {iterations} are kept, as there are so many parameters. EM had not converged by then."
+    elif has_collapsed:
+        ending = f"EM collapsed after {iterations}: a spread shrank to nothing, or the numbers ran out."
+    elif run.converged:
+        ending = f"EM converged after {iterations}. From another start it may end elsewhere."
+    else:
+        cause = "which is the limit" if len(run.trace) >= settings.max_iter else "as they take long"
+        ending = f"EM had not converged when it was stopped after {iterations}, {cause}."
+    heights = [run.first, *run.trace][: len(run.path)]
+    return Ascent(problem=problem, iterates=run.path, heights=heights, ending=ending, has_collapsed=has_collapsed)
+
+
+def _rules_out_rows(problem: Problem, params: Params) -> bool:
+    """A module has a finite stand-in for the log of zero, under which no curve would be true."""
+    if not is_near_edge(problem.program, params, 1e-12):
+        return False
+    rows = problem.data.sample(problem.data.count, np.random.default_rng(0), problem.program.has_chain).rows
+    is_suspect = problem.latents(params, rows).logliks.min() < -SUSPECT
+    return bool(is_suspect and not (problem.program.precise_logliks(params, rows) > -np.inf).all())
+
+
+def _iterate(problem: Problem, run: Run, max_iter: int) -> None:
+    limit = problem.meter.work + WORK
+    for target in range(ROUND, max_iter + ROUND, ROUND):
+        iterate(problem, run, Stopping(tol=TOL, max_iter=min(target, max_iter), accelerate=False))
+        if run.converged:
+            return
+        if len(run.trace) < min(target, max_iter):  # a likelihood that has a bound is given up without a word
+            raise Collapse(run.point.params)
+        if problem.meter.work > limit or len(run.path) <= len(run.trace):
+            return
+
+
+def thinned(last: int, count: int) -> list[int]:
+    """At most `count` iterations: the first ones, and then ever fewer up to the last."""
+    if last < count:
+        return list(range(last + 1))
+    first = count // 2
+    later = np.geomspace(first, last, count - first).round().astype(int)
+    return sorted({*range(first), *later.tolist()})

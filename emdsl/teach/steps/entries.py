@@ -1,0 +1,149 @@
+"""Single numbers among the parameters, along which the likelihood is drawn: which ones, and how far."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.fit.engine.problem import Problem
+from emdsl.fit.engine.program import Unknown
+from emdsl.language.domains import Simplex
+from emdsl.rows.backend import Params
+from emdsl.teach.steps.ascent import Ascent
+
+TRIED, TRIED_ITERATIONS = 12, 5  # entries of each parameter, and the iterations that each is judged by
+MARGIN = 0.45  # of the length of its path, on each side of an entry's axis
+VISIBLE_DROP = 4  # in the objective: an axis reaches beyond the 99% interval, however short the path
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    unknown: Unknown
+    place: tuple[int, ...]
+
+    def of(self, params: Params) -> float:
+        return float(params[self.unknown.name][self.place])
+
+    @property
+    def is_share(self) -> bool:
+        return isinstance(self.unknown.domain, Simplex)
+
+    @property
+    def ends(self) -> Span:
+        return self.unknown.domain.ends(self.place)
+
+
+def placed(params: Params, values: Mapping[Entry, float]) -> Params:
+    """The others stay, except that a symmetric matrix stays so, and shares keep their ratios and sum to one.
+
+    So the parameters move along a straight line as one value does.
+    """
+    moved = params | {entry.unknown.name: np.array(params[entry.unknown.name]) for entry in values}
+    for entry, value in values.items():
+        moved[entry.unknown.name][entry.place] = value
+        if entry.unknown.domain.is_symmetric:
+            moved[entry.unknown.name].mT[entry.place] = value
+    for entry in (entry for entry in values if entry.is_share):
+        row = moved[entry.unknown.name][entry.place[:-1]]
+        is_other = ~np.isin(np.arange(len(row)), [own.place[-1] for own in values if _share_a_sum(entry, own)])
+        row[is_other] *= (1 - row[~is_other].sum()) / row[is_other].sum()
+    return moved
+
+
+def _share_a_sum(one: Entry, other: Entry) -> bool:
+    return one.is_share and one.unknown is other.unknown and one.place[:-1] == other.place[:-1]
+
+
+def height(problem: Problem, params: Params, values: Mapping[Entry, float]) -> float:
+    """The objective with these values put in. NaN where they leave their domains."""
+    moved = placed(params, values)
+    for unknown in (entry.unknown for entry in values):
+        value, domain = moved[unknown.name], unknown.domain
+        if not ((domain.low <= value) & (value <= domain.high)).all() or not domain.keeps_rule(value, on_edge=True):
+            return np.nan
+    point = problem.at(moved)
+    return point.objective if point.is_valid else np.nan
+
+
+def movable(ascent: Ascent) -> list[Entry]:
+    return [entry for unknown in ascent.problem.program.unknowns for entry in _movable(unknown, ascent)]
+
+
+def worth_slicing(entries: list[Entry], ascent: Ascent) -> list[Entry]:
+    """One of each parameter. First come those whose own move makes up most of an iteration's gain.
+
+    An entry that moves along a ridge together with others would seem to go downhill in its slice.
+    """
+    gains = np.diff(ascent.heights)
+
+    def merit(entry: Entry) -> float:
+        shares = [
+            (height(ascent.problem, ascent.iterates[t], {entry: entry.of(ascent.iterates[t + 1])}) - ascent.heights[t])
+            / gains[t]
+            for t in range(min(ascent.last, TRIED_ITERATIONS))
+        ]
+        return _preference(entry) * np.median(np.nan_to_num(shares or 0, nan=-1))
+
+    best: dict[str, Entry] = {}
+    for entry in sorted(entries, key=merit, reverse=True):
+        best.setdefault(entry.unknown.name, entry)
+    return list(best.values())
+
+
+def worth_mapping(entries: list[Entry], ascent: Ascent) -> list[Entry]:
+    """The entry that the whole climb owes most to, and one like it that can move apart from it, if there is one."""
+
+    def merit(entry: Entry) -> float:
+        loss = ascent.heights[-1] - height(ascent.problem, ascent.iterates[-1], {entry: entry.of(ascent.iterates[0])})
+        return _preference(entry) * np.log1p(np.fmax(loss, 0))
+
+    def unlikeness(other: Entry) -> tuple[bool, bool]:
+        is_sibling = other.unknown is first.unknown
+        return not is_sibling, is_sibling and other.place[1:] != first.place[1:]
+
+    if not entries:
+        return []
+    first, *others = sorted(entries, key=merit, reverse=True)
+    is_one_of_two = first.is_share and first.unknown.slots[first.place[:-1]].sum() == 2
+    others = [other for other in others if not (is_one_of_two and _share_a_sum(first, other))]
+    return sorted([first, *sorted(others, key=unlikeness)[:1]], key=entries.index)
+
+
+def _preference(entry: Entry) -> float:
+    """A mean is the easiest to find in the picture of the data, and an entry of a matrix the hardest."""
+    domain = entry.unknown.domain
+    return 0.1 if domain.is_symmetric else 0.4 if entry.unknown.is_mixing or domain.is_scale else 1
+
+
+def _movable(unknown: Unknown, ascent: Ascent) -> Iterator[Entry]:
+    """Those that have moved most, if there are many. No entry of a rotation can move by itself."""
+    domain, start, end = unknown.domain, ascent.iterates[0][unknown.name], ascent.iterates[-1][unknown.name]
+    if domain.axes == 2 and not domain.is_symmetric:
+        return
+    is_free = unknown.slots & ~domain.constants(unknown.shape)
+    if isinstance(domain, Simplex):
+        is_free = is_free & (unknown.slots.sum(-1, keepdims=True) > 1)
+    places = [place for place in np.ndindex(unknown.shape) if is_free[place] and domain.is_listed(place)]
+    change = np.abs(end - start) / (np.abs(end) + np.abs(start) + 1e-300)
+    yield from (Entry(unknown, place) for place in sorted(sorted(places, key=lambda place: -change[place])[:TRIED]))
+
+
+def span(entry: Entry, ascent: Ascent, truth: Params) -> Span:
+    """Of its axis, which holds its whole path and its true value."""
+    values = [entry.of(params) for params in [*ascent.iterates, truth] if entry.unknown.name in params]
+    (floor, ceiling), low, high = entry.ends, min(values), max(values)
+    margin = max(MARGIN * (high - low), _reach(entry, ascent))
+    # The likelihood often plunges at an edge, so the axis stops short of it.
+    return max(low - margin, 0.2 * low + 0.8 * floor), min(high + margin, 0.2 * high + 0.8 * ceiling)
+
+
+def _reach(entry: Entry, ascent: Ascent) -> float:
+    """How far it can move from its last value before the objective falls visibly. On a plateau, its own size."""
+    end = ascent.iterates[-1]
+    value, size = entry.of(end), max(abs(entry.of(ascent.iterates[0])), abs(entry.of(end))) or 1
+    for step in size * 2.0 ** np.arange(-40, 4):
+        below, above = (height(ascent.problem, end, {entry: value + side * step}) for side in (-1, 1))
+        if not np.fmax(below, above) > ascent.heights[-1] - VISIBLE_DROP:
+            return step
+    return size

@@ -1,0 +1,74 @@
+"""The page's table: each estimate at each iteration that is shown."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.codegen.compiler import Compiler
+from emdsl.fit.engine.problem import Point
+from emdsl.fit.record import Record
+from emdsl.predict.labels import entry_name, objective_name
+from emdsl.present import summary
+from emdsl.present.estimates import Truth
+from emdsl.present.scene import Scene, short
+from emdsl.teach.steps.charts import class_colour
+from emdsl.teach.steps.entries import Entry
+
+MAX_LINES = 80
+
+
+@dataclass(frozen=True, kw_only=True)
+class Line:
+    name: str
+    values: list[str]  # one for each frame
+    true: str
+    colour: str = ""  # of its class
+
+
+class Table:
+    def __init__(self, compiler: Compiler, record: Record, truth: Truth) -> None:
+        self.model, self.truth = compiler.model, truth
+        found = summary.estimates(self.model, compiler.usual.derivation.joint, record)
+        self.by_parameter = [own for _, _, own in found]
+        self.rows = {(row.param.name, row.entry): row for own in self.by_parameter for row in own}
+        self.count = len(self.rows)
+
+    def name(self, entry: Entry) -> str:
+        row = self.rows.get((entry.unknown.name, entry.place))
+        return _name(row) if row else entry_name(entry.unknown.name, entry.place)
+
+    def estimates(self, points: list[Point], charted: list[Entry], scene: Scene) -> list[Line]:
+        """Where there are too many: the first of each parameter, and those that a chart follows."""
+        each = self.count if self.count <= MAX_LINES else max(1, MAX_LINES // len(self.by_parameter))
+        kept = {(row.param.name, row.entry) for own in self.by_parameter for row in own[:each]}
+        kept |= {(entry.unknown.name, entry.place) for entry in charted}
+        colours = {name: class_colour(k) for k, name in enumerate(scene.names)}
+        return [self._line(row, points, colours) for key, row in self.rows.items() if key in kept]
+
+    def _line(self, row: summary.Estimate, points: list[Point], colours: dict[str, str]) -> Line:
+        name = row.param.name
+        values = [float(point.params[name][row.entry]) for point in points]
+        spread = float(np.ptp(values))
+        return Line(
+            name=_name(row),
+            values=[row.shown(value, spread) for value in values],
+            true=row.shown(self.truth.params[name][row.entry], spread) if name in self.truth.params else "",
+            colour=next((colours[label] for label in row.labels if label in colours), ""),
+        )
+
+    def heights(self, points: list[Point], true: Point | None) -> list[Line]:
+        """The objective, and the log-likelihood if that is not the same."""
+        figures = {objective_name(self.model): lambda point: point.objective}
+        figures.setdefault("log-likelihood", lambda point: point.loglik)
+        return [
+            Line(
+                name=name,
+                values=[f"{figure(point):.4f}" for point in points],
+                true=f"{figure(true):.2f}" if true and true.is_valid else "",
+            )
+            for name, figure in figures.items()
+        ]
+
+
+def _name(row: summary.Estimate) -> str:
+    return f"{row.param.name}[{', '.join(map(short, row.labels))}]" if row.labels else row.param.name

@@ -1,0 +1,65 @@
+"""A fit iteration by iteration, for a student to check by hand."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from emdsl.codegen.compiler import Compiler
+from emdsl.data.binding import Bound
+from emdsl.data.cells import text_of
+from emdsl.data.output.parts import as_columns
+from emdsl.fit.engine.problem import Point, Problem
+from emdsl.fit.linking import link
+from emdsl.fit.record import Record
+from emdsl.predict.labels import objective_name
+from emdsl.predict.prediction import Predictor
+from emdsl.typeset.tables import Grid, Screen
+
+SMALL = 30  # rows, up to which each one's posterior is shown
+FIRST = 10  # iterations that are all shown
+WITH_POSTERIORS = 3  # iterations, which is as many as anyone works out by hand
+
+
+def trace(compiler: Compiler, record: Record, bound: Bound, table: Any) -> Screen:
+    program = link(compiler.given(bound.tally.missing), record.linked_sizes, record.levels)
+    problem, parts, last = Problem(program, bound.data), list[Grid | list[str]](), len(record.trace)
+    iterates = {last: record.params} | dict(enumerate(record.iterates))  # a record keeps only so many
+    shown = [number for number in _thinned(last) if number in iterates]
+    for number in shown:
+        with np.errstate(all="ignore"):
+            point = problem.at(iterates[number])
+        title = f"Iteration {number}" if number else "Start"
+        values = (f"  {name} = {_as_text(value)}" for name, value in iterates[number].items())
+        parts.append([f"{title}: {_heights(compiler, point)}", *values])
+        if bound.tally.rows <= SMALL and compiler.model.latents and (number <= WITH_POSTERIORS or number == last):
+            parts.append(_posteriors(Predictor(compiler, replace(record, params=iterates[number])), table))
+    left, objective = last + 1 - len(shown), objective_name(compiler.model)
+    note = f"Left out: {left:,} of the {last:,} iterations. With --json, `trace` has the {objective} of each."
+    return Screen([*parts, [note] if left else []])
+
+
+def _thinned(last: int) -> list[int]:
+    """The first ones, then 20, 50, 100, 200 and so on, and the last."""
+    rounds = (digit * 10**power for power in range(1, len(str(last))) for digit in (1, 2, 5))
+    return sorted({number for number in (*range(FIRST + 1), *rounds, last) if number <= last})
+
+
+def _heights(compiler: Compiler, point: Point) -> str:
+    """With priors, the log-likelihood may fall."""
+    name = objective_name(compiler.model)
+    aside = "" if name == "log-likelihood" else f" (log-likelihood {point.loglik:.6f})"
+    return f"{name} {point.objective:.6f}{aside}"
+
+
+def _as_text(value: np.ndarray) -> str:
+    text = np.array2string(np.asarray(value), separator=", ", formatter={"all": "{:.6g}".format})
+    return " ".join(text.split())
+
+
+def _posteriors(predictor: Predictor, table: Any) -> Grid:
+    columns = as_columns(predictor.parts(table))
+    cells = [
+        [f"{x:.4f}" if column.dtype.kind == "f" else text_of(x) for x in column.tolist()] for column in columns.values()
+    ]
+    return Grid([" ", *columns], [[" ", *row] for row in zip(*cells)], 0)

@@ -1,0 +1,1 @@
+"""Formulas as rows of symbols, and documents in each format."""

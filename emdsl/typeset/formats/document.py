@@ -1,0 +1,96 @@
+"""A lesson, before it is given a format."""
+
+from dataclasses import dataclass
+
+from emdsl.typeset.equations import Equation
+from emdsl.typeset.formulas.symbols import Math
+
+Point = tuple[float, float]  # in pixels, from the top left
+
+
+@dataclass(frozen=True)
+class Heading:
+    parts: tuple[str | Math, ...]
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    parts: tuple[str | Math, ...]
+    lead: str = ""  # words of ours that open it, in bold
+
+
+@dataclass(frozen=True)
+class Question:
+    """A problem sheet asks this. What follows, up to the next question or section, is its answer."""
+
+    text: Paragraph
+    given: tuple["Block", ...] = ()  # with the question on a sheet, and before the answer in a lesson
+
+
+@dataclass(frozen=True)
+class Display:
+    math: Math
+    number: int | None = None
+    equation: Equation | None = None  # none where it repeats the model's text, or lists numbers
+
+
+@dataclass(frozen=True)
+class Listing:
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: tuple[tuple[Math, ...], ...]  # the first is the header
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figure:
+    centre: Point
+    width: float
+    height: float
+    label: Math
+    kind: str  # latent, observed, data, parameter or plate
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """An arrow is a line through two points, or a Bézier curve through four."""
+
+    figures: tuple[Figure, ...]
+    arrows: tuple[tuple[Point, ...], ...]
+    width: float
+    height: float
+    caption: str
+
+
+@dataclass(frozen=True)
+class Box:
+    blocks: tuple["Block", ...]
+
+
+@dataclass(frozen=True)
+class NewPage:
+    pass
+
+
+Block = Heading | Paragraph | Question | Display | Listing | Table | Drawing | Box | NewPage
+
+
+def say(sentence: str, *inserts: str | Math) -> Paragraph:
+    """The sentence is ours. Each {} takes a formula, or text that may be the user's."""
+    pieces = sentence.split("{}")
+    return Paragraph(tuple(part for pair in zip(pieces, (*inserts, ""), strict=True) for part in pair if part))
+
+
+def warn(lead: str, sentence: str, *inserts: str | Math) -> Paragraph:
+    return Paragraph(say(sentence, *inserts).parts, lead)
+
+
+def ask(sentence: str, *inserts: str | Math) -> Question:
+    return Question(say(sentence, *inserts))
+
+
+def together(*sentences: Paragraph) -> Paragraph:
+    return Paragraph(tuple(part for sentence in sentences for part in (*sentence.parts, " "))[:-1])

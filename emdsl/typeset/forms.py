@@ -1,0 +1,308 @@
+"""Equal forms of the derivation's expressions that read better on paper."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import sympy
+from sympy import Add, Expr, Mul, S
+
+from emdsl.algebra import nodes
+from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import all_indices, arrays, free, holds, refs, rename, replaced, rewrite, rows, total, walk
+from emdsl.algebra.plates import is_place
+from emdsl.algebra.separate import separate
+from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
+from emdsl.algebra.vectors import LONG_SUM
+from emdsl.language.model.ir import Model
+from emdsl.language.model.laws import index_over
+from emdsl.typeset.formulas.arrangement import reading_order
+from emdsl.typeset.formulas.phrases import Phrase
+
+MAX_CASES = 12  # of one formula that get a line each
+
+
+def collected(expr: Expr, array: Array) -> Expr:
+    """With like terms in the array brought together: T log(p) + (N - T) log(1 - p)."""
+    if isinstance(expr, nodes.Over):
+        return total(collected(expr.body, array), *expr.bound)
+    if expr.has(nodes.Binder):
+        return Add(*(collected(term, array) for term in expr.args)) if isinstance(expr, Add) else expr
+    if not holds(expr, array):
+        return expr
+    parts: dict[Expr, list[Expr]] = {}
+    for piece in separate(expr, lambda e: holds(e, array), lambda e: arrays(e) != (array,)):
+        number, inner = (piece.inner * piece.mixed).as_coeff_Mul()
+        parts.setdefault(inner, []).append(number * piece.outer)
+    sums = {inner: Add(*outers) for inner, outers in parts.items()}
+    falls = {
+        inner
+        for inner in sums
+        if inner.is_Pow and inner.exp == -1 and inner.base.is_Add and inner.base.as_coeff_Add()[0] == 1
+    }
+    return Add(*(Mul(-1, -outer, inner) if inner in falls else outer * inner for inner, outer in sums.items()))
+
+
+def under_one_sum(expr: Expr) -> Expr:
+    """Sums over the same indices, joined. A sum along a list is written out."""
+
+    def listed(node: Expr) -> Expr:
+        is_short = isinstance(node, nodes.Over) and not _is_gathered(node.bound[0])
+        values = _picked_by(node.body, node.bound[0]) if is_short else []
+        cases = (total(rename(node.body, {node.bound[0]: value}), *node.bound[1:]) for value in values)
+        return Add(*cases) if values else node
+
+    expr = rewrite(expr, listed)
+    bodies: dict[tuple[Index, ...], list[Expr]] = {}
+    for term in Add.make_args(expr):
+        sums = [factor for factor in Mul.make_args(term) if isinstance(factor, nodes.Over)]
+        bound = sums[0].bound if len(sums) == 1 and free(term).isdisjoint(sums[0].bound) else ()
+        bodies.setdefault(bound, []).append(term / sums[0] * sums[0].body if bound else term)
+    return Add(*(total(Add(*parts), *bound) for bound, parts in bodies.items()))
+
+
+def _is_gathered(index: Index) -> bool:
+    return bool(index.kind == "plain" and index.size.is_Integer and index.size >= LONG_SUM)
+
+
+def _picked_by(expr: Expr, index: Index) -> range:
+    picks = (node for node in walk(expr) if isinstance(node, nodes.Pick) and node.args[0] == index)
+    return next((range(1, len(pick.args)) for pick in picks), range(0))
+
+
+def under_one_mask(expr: Expr) -> Expr:
+    """Terms with the same condition, joined. One that the sum requires anyway is dropped."""
+    terms = Add.make_args(expr)
+    required = {term.args[0] for term in terms if isinstance(term, nodes.Require)}
+    bodies: dict[Expr, list[Expr]] = {}
+    for term in terms:
+        mask = next((factor for factor in Mul.make_args(term) if isinstance(factor, nodes.Masked)), None)
+        condition, body = (S.One, term) if mask is None else (mask.args[0], term / mask * mask.args[1])
+        bodies.setdefault(S.One if condition in required else condition, []).append(body)
+    return Add(*(nodes.Masked(condition, Add(*parts)) for condition, parts in bodies.items()))
+
+
+def guards_of(body: Expr, index: Index) -> tuple[Expr, Expr]:
+    """The conditions in a summand that can stand under the sign of its sum, and the summand without them."""
+
+    def is_guard(test: Expr) -> bool:
+        return (isinstance(test, nodes.Seen) or is_place(test)) and index in free(test)
+
+    guards, rest = set(), []
+    for factor in Mul.make_args(body):
+        is_mask = isinstance(factor, nodes.Masked)
+        tests = Mul.make_args(factor.args[0] if is_mask else factor)
+        guards |= set(filter(is_guard, tests))
+        others = Mul(*itertools.filterfalse(is_guard, tests))
+        rest.append(nodes.Masked(others, factor.args[1]) if is_mask else others)
+    return Mul(*guards), Mul(*rest)
+
+
+def over_rows_once(expr: Expr) -> Expr:
+    """Sums over the rows, joined, with what their terms share in front: the sum of r x (y - mean)."""
+    terms = Add.make_args(under_one_sum(expr))
+    sums = {
+        term: rest for term in terms if isinstance(rest := term.as_coeff_Mul()[1], nodes.Rows) and len(rest.args) == 1
+    }
+    bodies = [term.as_coeff_Mul()[0] * part for term, own in sums.items() for part in Add.make_args(own.args[0])]
+    if len(bodies) < 2:
+        return Add(*terms)
+    shared = Mul(*set.intersection(*({f for f in Mul.make_args(body) if not f.is_number} for body in bodies)))
+    return rows(shared * Add(*(body / shared for body in bodies))) + Add(*(term for term in terms if term not in sums))
+
+
+def upright(expr: Expr) -> Expr:
+    """With y - mu for -(mu - y)."""
+
+    def turned(product: Expr) -> Expr | None:
+        """Its negative, if a residual in it is the wrong way round."""
+        for factor in Mul.make_args(product):
+            if isinstance(factor, Add) and _is_backwards(factor):
+                return product / factor * -factor
+            if isinstance(factor, nodes.Rows | nodes.Over) and (body := turned(factor.args[0])) is not None:
+                return product / factor * factor.func(body, *factor.args[1:])
+        return None
+
+    def rule(node: Expr) -> Expr:
+        number, rest = node.as_coeff_Mul() if isinstance(node, Mul) else (1, node)
+        return node if number > 0 or (negative := turned(rest)) is None else -number * negative
+
+    return rewrite(expr, rule)
+
+
+def _is_backwards(residual: Add) -> bool:
+    number, first = min(residual.args, key=reading_order).as_coeff_Mul()
+    is_datum = isinstance(first, Ref) and first.array.role in ("data", "statistic", "posterior")
+    return bool(number < 0 and is_datum and arrays(residual, "param"))
+
+
+def as_list(model: Model, terms: Expr) -> Expr:
+    """With [a, b] for a 1[j = 1] + b 1[j = 2]."""
+
+    def place(term: Expr) -> Expr | None:
+        pairs = (factor.args for factor in Mul.make_args(term) if isinstance(factor, nodes.Delta))
+        return next(
+            (own for pair in pairs for own in pair if isinstance(own, Index) and any(p.is_Integer for p in pair)), None
+        )
+
+    index, *others = set(map(place, Add.make_args(terms)))
+    size = model.known_size(index.size) if isinstance(terms, Add) and index is not None and not others else None
+    if index is None or index.follows_row or not size or size >= LONG_SUM:
+        return terms
+    return nodes.Pick(index, *(rename(terms, {index: at}) for at in range(1, size + 1)))
+
+
+def with_number_inside_log(terms: Add) -> Expr:
+    """With log(x/2) for log x - log 2."""
+    numbers = [-term for term in terms.args if isinstance(-term, sympy.log) and (-term).args[0].is_Rational]
+    logs = [term for term in terms.args if isinstance(term, Log) and arrays(term) == arrays(term, "param")]
+    if len(numbers) != 1 or len(logs) != 1:
+        return terms
+    return terms + numbers[0] - logs[0] + Log(logs[0].args[0] / numbers[0].args[0])
+
+
+def with_alike_dummies(expr: Expr) -> Expr:
+    """With each single sum over the first letter that is free, so that equal sums are added up."""
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, nodes.Over) or len(node.bound) > 1 or node.bound[0].kind != "plain":
+            return node
+        new = index_over(node.bound[0].size, *(all_indices(node) - set(node.bound)))
+        return total(rename(node.body, {node.bound[0]: new}), new)
+
+    return rewrite(expr, rule)
+
+
+def with_deltas_outside(expr: Expr) -> Expr:
+    """A derivative leaves Kronecker deltas. Under a mask or a row sum they would not take their sums with them."""
+
+    def is_kronecker(factor: Expr) -> bool:
+        return isinstance(factor, nodes.Delta) and not arrays(factor) and not any(i.follows_row for i in free(factor))
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, nodes.Masked | nodes.Rows | nodes.Over):
+            return node
+        body = node.args[isinstance(node, nodes.Masked)]
+        terms = Add.make_args(body)
+        delta = Mul(*filter(is_kronecker, set.intersection(*(set(Mul.make_args(term)) for term in terms))))
+        if delta == 1:
+            return node
+        rest = Add(*(term / delta for term in terms))
+        if isinstance(node, nodes.Over):
+            return total(delta * rest, *node.bound)
+        return delta * (
+            rows(rest, *node.args[1:]) if isinstance(node, nodes.Rows) else nodes.Masked(node.args[0], rest)
+        )
+
+    return rewrite(expr, rule)
+
+
+def legible(slope: Expr) -> Expr:
+    def joined(node: Expr) -> Expr:
+        return total(over_rows_once(node.body), *node.bound) if isinstance(node, nodes.Over) else node
+
+    return upright(rewrite(over_rows_once(with_alike_dummies(with_deltas_outside(slope))), joined))
+
+
+def through_rows(expr: Expr, level: Index) -> Expr:
+    """With a sum over some levels and over the rows of each as one sum over rows."""
+
+    def rule(node: Expr) -> Expr:
+        factors = Mul.make_args(node.body) if isinstance(node, nodes.Over) and level in node.bound else ()
+        sums = [factor for factor in factors if factor.has(nodes.Rows) and level in free(factor)]
+        if len(sums) != 1 or not isinstance(sums[0], nodes.Rows):
+            return node
+        body, *levels = sums[0].args
+        inside = rows(node.body / sums[0] * body, *(index for index in levels if index != level))
+        return total(inside, *(index for index in node.bound if index != level))
+
+    return rewrite(expr, rule)
+
+
+def sifted(expr: Expr) -> Expr:
+    """With p_x for the sum over c of 1[x = c] p_c."""
+
+    def rule(node: Expr) -> Expr:
+        if not isinstance(node, nodes.Over):
+            return node
+        body = node.body.args[1] if isinstance(node.body, nodes.Masked) else node.body
+        for delta in (factor for factor in Mul.make_args(body) if isinstance(factor, nodes.Delta)):
+            cell, index = delta.args
+            if index in node.bound and isinstance(cell, Ref) and cell.array.role == "data":
+                chosen = rename(node.body.xreplace({delta: S.One}), {index: cell})
+                return total(chosen, *(other for other in node.bound if other != index))
+        return node
+
+    return rewrite(expr, rule)
+
+
+def at_the_level(expr: Expr) -> Expr:
+    """With cuts at y - 1 for the sum over j of 1[y = j + 1] cuts_j. Past either end it has no value, as on paper."""
+    match Mul.make_args(expr.body) if isinstance(expr, nodes.Over) and len(expr.bound) == 1 else ():
+        case (nodes.Delta() as delta, Ref() as entry) | (Ref() as entry, nodes.Delta() as delta):
+            for level, place in (delta.args, delta.args[::-1]):
+                if (shift := place - expr.bound[0]).is_Integer and entry.array.role == "param":
+                    return rename(entry, {expr.bound[0]: level - shift})
+    return expr
+
+
+def exp_of(ref: Ref) -> Ref:
+    """The number of which an array holds the log."""
+    assert ref.array.look
+    return replace(ref.array, low=0, look=replace(ref.array.look, is_log=False))[ref.indices]
+
+
+def unlogged(expr: Expr) -> Expr:
+    def rule(node: Expr) -> Expr:
+        return Log(exp_of(node)) if isinstance(node, Ref) and node.array.look and node.array.look.is_log else node
+
+    return rewrite(expr, rule)
+
+
+def primed(index: Index, taken: Iterable[Index]) -> Index:
+    """Another of the same kind."""
+    return Index(index.fresh(taken).name, index.size, index.kind, index.of)
+
+
+def unshadowed(expr: Expr, outer: frozenset[Index]) -> Expr:
+    """With no sum over an index that has a meaning outside it, and no index with more than one prime."""
+    if isinstance(expr, Ref) or not expr.has(nodes.Binder):
+        return expr
+    if not isinstance(expr, nodes.Binder) or isinstance(expr, Phrase):
+        parts = tuple(unshadowed(arg, outer) for arg in expr.args)
+        return expr if parts == expr.args else expr.func(*parts)
+    names, inside = {}, set(outer)
+    for index in expr.bound:
+        names[index] = _first_free(index, inside)
+        inside.add(names[index])
+    bodies = (unshadowed(rename(body, names), frozenset(inside)) for body in expr.args[: expr.scope])
+    return expr.func(*bodies, *names.values(), *expr.args[expr.scope + len(names) :])
+
+
+def _first_free(index: Index, taken: set[Index]) -> Index:
+    if index.follows_row or index.of.startswith("#"):
+        return index
+    stem, used = index.name.rstrip("'"), {other.name for other in taken}
+    names = itertools.chain([stem, f"{stem}'"], (f"#spare{number}" for number in itertools.count()))
+    return Index(next(name for name in names if name not in used), index.size, index.kind, index.of)
+
+
+def with_known_entries(model: Model, expr: Expr) -> Expr:
+    """With a whole number for a const's entry at a fixed place."""
+    entries = [
+        ref for ref in refs(expr) if ref.array in model.consts and ref.indices and not free(ref) and refs(ref) == (ref,)
+    ]
+    values = {ref: float(evaluate(ref, model.consts)) for ref in entries}
+    return replaced(expr, {ref: sympy.Integer(int(value)) for ref, value in values.items() if value.is_integer()})
+
+
+def cases(model: Model, expr: Expr) -> list[dict[Index, int]]:
+    """The values of the classes that pick from a list in it, if they are few. Else one case, which fixes nothing."""
+    picks = [node for node in walk(expr) if isinstance(node, nodes.Pick)]
+    indices = ordered(i for pick in picks for i in free(pick.args[0]) & free(expr) if i != ROW and not i.follows_row)
+    sizes = [model.known_size(index.size) or MAX_CASES + 1 for index in indices]
+    if math.prod(sizes) > MAX_CASES:
+        return [{}]
+    return [dict(zip(indices, values)) for values in itertools.product(*(range(1, size + 1) for size in sizes))]

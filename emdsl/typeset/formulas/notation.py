@@ -1,0 +1,412 @@
+"""Expressions as a textbook would write them, in matrix notation wherever the indices allow.
+
+With the row i, the sum over j of A[k, i, j] x[j, n] is written A_k x_n, in bold: i is left out because it is the row,
+and j because it joins a matrix to a vector. Where a part has no such form, as log(x[i]) has none, `NoMatrix` is
+raised and the whole is written with its indices.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import sympy
+from sympy import Add, Expr, Mul, Pow, S
+
+from emdsl.algebra import nodes
+from emdsl.algebra.indices import free, opened, refs, rename, unnest
+from emdsl.algebra.numbers import common_number, factors_of
+from emdsl.algebra.plates import FIRST, LATER
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, innermost
+from emdsl.derive.elimination.operations import PATTERNS
+from emdsl.language.model.ir import Model
+from emdsl.typeset.equations import Equation
+from emdsl.typeset.forms import as_list, at_the_level, guards_of, unlogged, unshadowed, with_number_inside_log
+from emdsl.typeset.formulas.abridging import Omitted, abridged
+from emdsl.typeset.formulas.arrangement import (
+    divides,
+    in_order_of_subscripts,
+    is_linear,
+    place_in_product,
+    reading_order,
+    side_by_side,
+    tight,
+)
+from emdsl.typeset.formulas.densities import exponential
+from emdsl.typeset.formulas.functions import condition, function, logarithm, normaliser_of, under_the_log
+from emdsl.typeset.formulas.letters import Letters, tagged
+from emdsl.typeset.formulas.phrases import LAST, Axis, Dot, Expect, Nth, Phrase
+from emdsl.typeset.formulas.products import IDENTITY, ONE, NoMatrix, matrix_product, numeral, scaled
+from emdsl.typeset.formulas.symbols import (
+    COMMA,
+    GAP,
+    MINUS,
+    Big,
+    Mark,
+    Math,
+    Name,
+    Number,
+    Operator,
+    Radical,
+    Script,
+    added,
+    applied,
+    fenced,
+    join,
+    raised,
+    related,
+    word,
+)
+
+TRANSPOSED: Math = (Mark("ᵀ"),)
+INVERTED: Math = (MINUS, *ONE)
+PLACES = {
+    FIRST.array: ("first", "=", S.One),
+    LAST.array: ("last", "=", ROW.size),
+    LATER.array: ("not first", ">", S.One),
+}
+BLOCKS = {"#seen": "obs", "#missing": "mis"}  # an index that is `of` one of these runs over a row's cells of that kind
+MAX_LISTED = 8  # equal entries of a vector that are written one by one
+
+
+class Notation:
+    """`row` and `column` are the free indices that matrix notation leaves out."""
+
+    def __init__(self, model: Model, lookups: Iterable[tuple[Index, Expr]] = ()) -> None:
+        self.model, self.letters, self.positions = model, Letters(model), dict(lookups)
+        self.plates = {variable.axis for variable in model.observed if variable.independent}
+        self.known: dict[tuple[Expr, Axis, Axis], Math] = {}
+
+    def __call__(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
+        if (expr, row, column) not in self.known:
+            self.known[expr, row, column] = self._written(abridged(expr), row, column)
+        return self.known[expr, row, column]
+
+    def _written(self, expr: Expr, row: Axis, column: Axis) -> Math:
+        if isinstance(expr, Omitted):
+            return (Mark("…"),)
+        own, expr = free(expr), at_the_level(expr)
+        row, column = (axis if axis in own else None for axis in (row, column))
+        if isinstance(expr, Phrase):
+            if expr.is_scalar and (row or column):
+                raise NoMatrix
+            return expr.written(self, row, column)
+        if isinstance(expr, Add):
+            return self._sum(expr, row, column)
+        if isinstance(expr, Mul | nodes.Over) or expr.is_Rational and not expr.is_Integer or divides(expr):
+            return self._product(expr, row, column)
+        if isinstance(expr, Ref):
+            return self._entry(expr, row, column)
+        return self._array_node(expr, row, column) if row or column else self._scalar(expr)
+
+    def equation(self, equation: Equation) -> Math:
+        """With all its sides as vectors or matrices, or none."""
+        outer = frozenset().union(*map(free, equation.sides))
+        sides = [rename(side, self.positions) if ROW in outer else side for side in equation.sides]
+        sides = [unshadowed(side, outer) for side in sides]
+        try:
+            left, *others = (self(side, *equation.axes) for side in sides)
+        except NoMatrix:
+            left, *others = map(self, sides)
+        signs = equation.relations.ljust(len(others), "=")
+        constant = (Operator("+"), *word("const")) if equation.up_to is not None else ()
+        return (*left, *(symbol for sign, side in zip(signs, others) for symbol in (Operator(sign), *side)), *constant)
+
+    def tensor(self, body: Expr, axes: Sequence[Index]) -> Math:
+        size = self.model.known_size(axes[0].size) if len(axes) == 1 else None
+        if size and size <= MAX_LISTED and body.is_Rational and body != 0:
+            return self._list([body] * size)
+        if isinstance(body, nodes.Pick) and tuple(axes) == body.args[:1]:
+            return self._list(body.args[1:])
+        try:
+            return self(body, *axes)
+        except NoMatrix:
+            return _subscripted(fenced(self(body)), self.subscript(axes))
+
+    def subscript(self, positions: Sequence[Expr]) -> Math:
+        """The row comes first, as in r_nk."""
+        parts = [self(position) for position in sorted(positions, key=lambda position: not _is_unit(position))]
+        letters = [symbol for part in parts for symbol in part if symbol != Mark("′")]
+        is_plain = len(letters) == len(parts) and all(
+            isinstance(s, Name | Number | Mark) and len(s.text) == 1 for s in letters
+        )
+        return join(parts) if is_plain else join(parts, Mark(","))
+
+    def test(self, test: Expr) -> Math:
+        """A condition, as it reads after "if"."""
+        if isinstance(test, Mul):
+            return join([self.test(factor) for factor in sorted(test.args, key=reading_order)], COMMA)
+        if not isinstance(test, Ref):
+            return condition(self, test)
+        row = self(test.indices[-1])
+        if test.array not in PLACES:
+            return (*word("label "), *row, *word(" exists"))
+        if self.model.group:
+            return (*row, GAP, *word(PLACES[test.array][0]))
+        _, relation, place = PLACES[test.array]
+        return related(row, relation, self(place))
+
+    def exponential(self, log: Expr) -> Math:
+        return exponential(self, abridged(log))
+
+    def below(self, indices: Math, body: Expr, index: Index) -> tuple[Math, Expr]:
+        """What stands under a sum or a product, which leaves out missing cells and the like; and what is left."""
+        tests, rest = guards_of(body, index)
+        if tests == 1:
+            return indices, body
+        return self.test(tests) if isinstance(tests, Ref) else (*indices, Mark(": "), *self.test(tests)), rest
+
+    def _list(self, items: Sequence[Expr]) -> Math:
+        return fenced(join(list(map(self, items)), COMMA), "[]")
+
+    def _entry(self, ref: Ref, row: Axis, column: Axis) -> Math:
+        look = ref.array.look or Look()
+        if ref.array in PLACES:
+            return self._indicator(ref)
+        if look.is_log:
+            return self(unlogged(ref), row, column)
+        if ref.array.name.startswith("slots_") and ref.array not in self.model.consts:
+            return self._indicator(ref)
+        if look.expects is not None:
+            return self(_as_expectation(ref, look.expects), row, column)
+        hidden = [index for index in ref.indices if index in (row, column)]
+        shown = [index for index in ref.indices if index not in hidden]
+        if len(hidden) != len({row, column} - {None}) or any(free(index) & {row, column} for index in shown):
+            raise NoMatrix
+        math = (self._named(ref, hidden, [axis for axis in (row, column) if axis]),)
+        is_turned = hidden[:1] == [column] and not (row and self.is_symmetric(ref.array))
+        return raised(math, TRANSPOSED) if is_turned else math
+
+    def _named(self, ref: Ref, hidden: list[Expr], axes: list[Index]) -> Script:
+        """In bold if some of its indices are hidden."""
+        script, is_param = self.letters.array(ref), ref.array.role == "param"
+        assert isinstance(script.base, Name)
+        is_column = len(hidden) == 1 and ref.array.role in ("param", "const") and ref.indices[-1] != hidden[0]
+        shown = [Dot() if index in hidden else index for index in ref.indices if is_column or index not in hidden]
+        blocks = [word(BLOCKS[axis.of]) for axis in axes if axis.of in BLOCKS]
+        below = join([script.below, self.subscript(shown), *blocks], Mark(","))
+        script = Script(replace(script.base, style="bold") if hidden else script.base, below, script.above)
+        return tagged(script, ref.array.look.tag) if is_param and ref.array.look else script
+
+    def _indicator(self, test: Expr) -> Math:
+        one = self.letters.glossed(
+            Name("1", "bold"), "1 if the condition holds, and 0 if not", *fenced((Mark("·"),), "[]")
+        )
+        return (one, *fenced(self.test(test), "[]"))
+
+    def is_symmetric(self, array: Array) -> bool:
+        return array.role == "param" and self.model.param(array.name).domain.is_symmetric or array.mirrored is not None
+
+    def _sum(self, expr: Add, row: Axis, column: Axis) -> Math:
+        shared, rest = common_number(expr)
+        if shared.is_Rational and shared.q > 1:
+            return scaled(shared, [self._sum(rest, row, column)], [])
+        if (joined := with_number_inside_log(expr)) != expr:
+            return self(joined, row, column)
+        if bool(row) != bool(column) and (listed := as_list(self.model, expr)).args[:1] == (row or column,):
+            return self(listed, row, column)
+        if column and not row:
+            return raised(fenced(self._sum(expr, column, None)), TRANSPOSED)
+
+        def is_last(term: Expr) -> bool:
+            """A number after a sum over the rows could be taken for a part of it."""
+            return term.has(nodes.Rows) if expr.has(nodes.Rows) else bool(term.is_number)
+
+        def order(term: Expr) -> tuple:
+            return isinstance(term, Omitted), bool(factors_of(term)[0] < 0), is_last(term), reading_order(term)
+
+        terms = []
+        for term in sorted(expr.args, key=order):
+            written = self(term, row, column)
+            if not free(term) >= {row, column} - {None}:
+                if column or row in free(term):
+                    raise NoMatrix
+                ones = self.letters.glossed(replace(self.letters.own("ι"), style="bold"), "a vector of ones")
+                written = (*written[:-1], ones) if abs(term) == 1 else (*written, GAP, ones)
+            terms.append(written)
+        return added(terms)
+
+    def _product(self, expr: Expr, row: Axis, column: Axis) -> Math:
+        number, factors = factors_of(expr)
+        if len(factors) > 1 and not row and all(map(_is_root, factors)):
+            root = Radical(self(number**2 * Mul(*(f.base ** (2 * f.exp) for f in factors))))
+            return (MINUS, root) if number < 0 else (root,)
+        scalars = [factor for factor in factors if free(factor).isdisjoint((row, column))]
+        above = sorted((factor for factor in scalars if not divides(factor)), key=place_in_product)
+        below = sorted((1 / factor for factor in scalars if divides(factor)), key=place_in_product)
+        tops = list(map(self._factor, above))
+        if row or column:
+            if factors == (expr,) and divides(expr):  # a vector has no reciprocal
+                raise NoMatrix
+            tops.append(self._array_factors([factor for factor in factors if factor not in scalars], row, column))
+        return scaled(number, tops, list(map(self, below)))
+
+    def _factor(self, expr: Expr) -> Math:
+        is_sum = isinstance(expr, nodes.Over) and at_the_level(expr) == expr
+        return self._over(expr, None, None) if is_sum else self(expr)
+
+    def _array_factors(self, factors: list[Expr], row: Axis, column: Axis) -> Math:
+        if len(factors) == 1 and isinstance(factors[0], nodes.Over):
+            return self._over(factors[0], row, column)
+        return matrix_product(self, factors, row, column)
+
+    def _over(self, expr: Expr, row: Axis, column: Axis) -> Math:
+        """An index that joins two vectors or matrices is a matrix product. The others keep their sum signs."""
+        bound, body = unnest(expr, filter(None, (row, column))) if is_linear(expr) else (expr.bound, expr.body)
+        signs = {}
+        for index in in_order_of_subscripts(bound, body):
+            signs[index], body = self.below(self(index), body, index)
+        factors = _with_squares_twice(body)
+        inner = {i for i in bound if i.kind == "plain" and i not in self.plates and _joins_two(i, factors)}
+        inner = {index for index in inner if signs[index] == self(index)}
+        try:
+            math = self._contraction(factors, row, column, inner)
+        except NoMatrix:
+            inner, math = set(), self(body, row, column)
+        sums = [(Big("∑", below),) for index, below in signs.items() if index not in inner]
+        return side_by_side([join(sums, GAP), math], is_open=True)
+
+    def _contraction(self, factors: list[Expr], row: Axis, column: Axis, inner: set[Index]) -> Math:
+        if not inner:
+            raise NoMatrix
+        linked = [f for f in factors if not free(f).isdisjoint({*inner, row, column})]
+        product = matrix_product(self, linked, row, column, inner)
+        number, others = factors_of(Mul(*(f for f in factors if f not in linked)))
+        tops = [self(f) for f in sorted(others, key=place_in_product) if not divides(f)]
+        return scaled(number, [*tops, product], [self(1 / f) for f in others if divides(f)])
+
+    def _array_node(self, expr: Expr, row: Axis, column: Axis) -> Math:
+        match expr:
+            case nodes.Rows():
+                return self._rows(expr, row, column)
+            case nodes.Groups():
+                return self._groups(expr, row, column)
+            case nodes.Masked() if free(expr.args[0]).isdisjoint((row, column)):
+                return side_by_side([self(expr.args[0]), self(expr.args[1], row, column)])
+            case nodes.Masked() if expr.args[0] == nodes.Seen(expr.args[1]):
+                filled = self.letters.glossed(Name("fill", "upright"), "a vector with 0 in its missing cells")
+                vector = applied((filled,), self(expr.args[1], row or column))
+                return raised(vector, TRANSPOSED) if column else vector
+        return self._matrix_node(expr, row, column) if row and column else self._vector_node(expr, row, column)
+
+    def _matrix_node(self, expr: Expr, row: Index, column: Index) -> Math:
+        match expr:
+            case nodes.Delta() if set(expr.args) == {row, column}:
+                self.letters.glossed(IDENTITY[0], "the identity matrix")
+                return IDENTITY
+            case nodes.Inverse() if set(expr.args[3:]) == {row, column}:
+                return raised(tight(self(expr.body, *expr.bound)), INVERTED)
+        raise NoMatrix
+
+    def _vector_node(self, expr: Expr, row: Axis, column: Axis) -> Math:
+        axis = row or column
+        match expr:
+            case nodes.Delta() if axis in expr.args:
+                other = next(arg for arg in expr.args if arg != axis)
+                unit = replace(self.letters.own("e", "unit"), style="bold")
+                self.letters.glossed(unit, "a vector with 1 at the place of its subscript and 0 elsewhere")
+                return (Script(unit, self(other), TRANSPOSED if column else ()),)
+            case nodes.Pick() if expr.args[0] == axis:
+                listed = self._list(expr.args[1:])
+                return listed if column else raised(listed, TRANSPOSED)  # a vector is a column
+            case sympy.exp() if row and isinstance(normaliser := normaliser_of(expr), nodes.LogSumExp):
+                return applied(word("softmax"), self(normaliser.body, normaliser.bound[0]))
+            case Pow() if row and expr.exp.is_number:
+                return raised(tight(self(expr.base, row)), self(expr.exp))
+        raise NoMatrix
+
+    def _rows(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
+        body, *levels = expr.args
+        body = rename(body, {index: at for index, at in self.positions.items() if index not in levels})
+        if body == 1 and self.positions.keys().isdisjoint(levels):
+            return (Script(self.letters.own("M", "rows") if levels else self.letters.own("N"), self.subscript(levels)),)
+        if not levels and (unit := innermost(free(body) - {ROW})) not in (None, ROW):
+            return self._over(nodes.Over(nodes.Rows(body, unit), unit), row, column)
+        if guards_of(body, ROW)[0] == FIRST and not self.model.group and not levels:
+            return self(rename(guards_of(body, ROW)[1], {ROW: Nth(1)}), row, column)
+        columns = [
+            level for level in levels if isinstance(level, Index) and level.kind == "lookup" and level != PATTERNS
+        ]
+        rows = join([self(ROW), *(self(level) for level in levels if level not in columns)], Operator("∈"))
+        tests = [related(self(self.model.variable(level.of).entry), "=", self(level)) for level in columns]
+        below, body = (join([rows, join(tests, COMMA)], Mark(": ")), body) if levels else self.below(rows, body, ROW)
+        return side_by_side([(Big("∑", below),), self(body, row, column)], is_open=True)
+
+    def _groups(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
+        body, *units = expr.args
+        below = join(list(map(self, units)), Operator("∈"))
+        return side_by_side([(Big("∑", below),), self(body, row, column)], is_open=True)
+
+    def _scalar(self, expr: Expr) -> Math:
+        match expr:
+            case Index():
+                return self.letters.index(expr)
+            case _ if expr == sympy.pi:
+                about = "the constant 3.14159…, and not the parameter"
+                circle = self.letters.own("π")
+                return (circle if circle.text == "π" else self.letters.glossed(circle, about),)
+            case _ if expr.is_Atom:
+                return numeral(expr)
+            case Pow() if expr.exp == S.Half:
+                return (Radical(self(expr.base)),)
+            case Pow():
+                return raised(tight(self(expr.base)), self(expr.exp))
+            case nodes.Rows():
+                return self._rows(expr)
+            case nodes.Groups():
+                return self._groups(expr)
+            case nodes.Form():
+                return self._factor(opened(expr))
+            case nodes.LogDet():
+                bars = fenced(self.tensor(expr.body, expr.bound), "||")
+                self.letters.glossary[bars[0]] = fenced((Mark("·"),), "||"), "the determinant of a matrix"
+                return (*word("log"), GAP, *bars)
+            case nodes.Inverse():
+                inverse = fenced(raised(tight(self.tensor(expr.body, expr.bound)), INVERTED))
+                return _subscripted(inverse, self.subscript(expr.args[3:]))
+            case nodes.LogSumExp():
+                return logarithm(self, under_the_log(expr))
+            case nodes.Pick():
+                return _subscripted(self._list(expr.args[1:]), self(expr.args[0]))
+            case nodes.Condition():
+                return self._indicator(expr)
+            case nodes.Masked():
+                return self(Mul(*expr.args))
+            case sympy.Abs():
+                return fenced(self(expr.args[0]), "||")
+        return function(self, expr)
+
+
+def _is_unit(position: Expr) -> bool:
+    """Whether it is a row or a group, as n and n - 1 are, and x_n is not."""
+    is_letter = any(index.is_unit for index in free(position))
+    return isinstance(position, Nth) or is_letter and not refs(position)
+
+
+def _subscripted(bracket: Math, below: Math) -> Math:
+    return (*bracket[:-1], Script(bracket[-1], below))
+
+
+def _as_expectation(ref: Ref, expects: Expr) -> Expr:
+    """An entry of an array of posterior moments. Its first indices are the classes that are given."""
+    own = refs(expects)[0]
+    places = [index for index in ref.indices if not _is_unit(index)]
+    units = [index for index in ref.indices if _is_unit(index)]
+    given = len(places) - len(own.indices[:-1])
+    return Expect(rename(expects, dict(zip(own.indices, places[given:] + units))), *places[:given])
+
+
+def _is_root(factor: Expr) -> bool:
+    return isinstance(factor, Pow) and factor.exp in (S.Half, -S.Half)
+
+
+def _with_squares_twice(product: Expr) -> list[Expr]:
+    """Its factors, so that the sum of x_i^2 can be x'x."""
+    factors = []
+    for factor in Mul.make_args(product):
+        is_square = isinstance(factor, Pow) and factor.exp == 2 and isinstance(factor.base, Ref)
+        factors += [factor.base, factor.base] if is_square else [factor]
+    return factors
+
+
+def _joins_two(index: Index, factors: list[Expr]) -> bool:
+    joined = [factor for factor in factors if index in free(factor)]
+    return len(joined) == 2 and all(map(is_linear, joined))

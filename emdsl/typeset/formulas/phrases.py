@@ -1,0 +1,370 @@
+"""What a lesson writes besides formulas: probabilities, expectations, slopes, and formulas in a chosen shape.
+
+They are expressions like any other, so that a whole equation is a value. Each says how it is written. A `Shape` also
+says which plain formula it stands for; the others have their values from the model itself.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar, Protocol
+
+import sympy
+from sympy import Add, Expr, Mul, S
+
+from emdsl.algebra.indices import arrays, refs, replaced
+from emdsl.algebra.nodes import Binder, Delta, Masked, Node
+from emdsl.algebra.plates import FIRST
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, size_symbol
+from emdsl.typeset.formulas.arrangement import side_by_side
+from emdsl.typeset.formulas.letters import OLD, Letters
+from emdsl.typeset.formulas.symbols import (
+    COMMA,
+    GAP,
+    Big,
+    Branches,
+    Fraction,
+    Mark,
+    Math,
+    Name,
+    Operator,
+    Script,
+    added,
+    applied,
+    fenced,
+    join,
+    related,
+    word,
+)
+
+Axis = Index | None
+LAST = Array("#last", "data", 0, 1)[ROW]  # whether a row closes its chain
+HIDDEN = Index("Z", size_symbol("#values"), "class", "#hidden")  # runs over the joint values of all that is hidden
+
+
+class Show(Protocol):
+    letters: Letters
+
+    def __call__(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math: ...
+    def tensor(self, body: Expr, axes: Sequence[Index]) -> Math: ...
+    def subscript(self, positions: Sequence[Expr]) -> Math: ...
+    def test(self, condition: Expr) -> Math: ...
+    def exponential(self, log: Expr) -> Math: ...
+
+
+class Phrase(Node):
+    is_scalar: ClassVar[bool] = True  # it has no matrix notation
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        raise NotImplementedError
+
+
+class Shape(Phrase):
+    def plain(self) -> Expr:
+        raise NotImplementedError
+
+
+class Exponential(Shape):
+    """Exponential(log): a density, written as the product that it is."""
+
+    def plain(self) -> Expr:
+        return sympy.exp(self.args[0], evaluate=False)
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return show.exponential(self.args[0])
+
+
+class Ratio(Shape):
+    def plain(self) -> Expr:
+        return self.args[0] / self.args[1]
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return (Fraction(*map(show, self.args)),)
+
+
+class Factors(Shape):
+    """A product that keeps its order."""
+
+    def __new__(cls, *factors: Expr) -> Expr:
+        factors = tuple(factor for factor in factors if factor != 1) or (S.One,)
+        return factors[0] if len(factors) == 1 else super().__new__(cls, *factors)
+
+    def plain(self) -> Expr:
+        return Mul(*self.args)
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return side_by_side(list(map(show, self.args)))
+
+
+class Terms(Shape):
+    """A sum that keeps its order."""
+
+    is_scalar = False
+
+    def __new__(cls, *terms: Expr) -> Expr:
+        terms = tuple(term for term in terms if term != 0) or (S.Zero,)
+        return terms[0] if len(terms) == 1 else super().__new__(cls, *terms)
+
+    def plain(self) -> Expr:
+        return Add(*self.args)
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return added([show(term, row, column) for term in self.args])
+
+
+class Either(Shape):
+    """Either(condition, value, otherwise)."""
+
+    is_scalar = False
+
+    def plain(self) -> Expr:
+        condition, value, otherwise = self.args
+        return Masked(condition, value) + Masked(1 - condition, otherwise)
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        condition, value, otherwise = self.args
+        return (Branches(show(value, row, column), show.test(condition), show(otherwise, row, column)),)
+
+
+class Nth(Shape):
+    """Nth(3): the third row or group, which stands first in a subscript as its letter would."""
+
+    def plain(self) -> Expr:
+        return self.args[0]
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return show(self.args[0])
+
+
+def old(expr: Expr) -> Expr:
+    """At the parameters that the iteration began with."""
+    params = [ref for ref in refs(expr) if ref.array.role == "param"]
+    return replaced(expr, {ref: old_array(ref.array)[ref.indices] for ref in params}) if arrays(expr, "param") else expr
+
+
+def old_array(param: Array) -> Array:
+    return replace(param, look=Look(tag=OLD))
+
+
+class Dot(Phrase):
+    """In a subscript, for the index that a vector runs along."""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return (Mark("·"),)
+
+
+class Parameters(Phrase):
+    """All of them, at any values."""
+
+    tag: ClassVar[str] = ""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return (show.letters.parameters(self.tag),)
+
+
+class OldParameters(Parameters):
+    tag = OLD
+
+
+class NewParameters(Parameters):
+    tag = "new"
+
+
+THETA, THETA_OLD, THETA_NEW = Parameters(), OldParameters(), NewParameters()
+
+
+class Function(Phrase):
+    """A letter of ours, with its arguments."""
+
+    letter: ClassVar[str]
+
+    def name(self, show: Show) -> Math:
+        return (show.letters.own(self.letter),)
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return applied(self.name(show), *map(show, self.args)) if self.args else self.name(show)
+
+
+class Likelihood(Function):
+    """Its log, of all that was observed."""
+
+    letter = "ℓ"
+
+
+class Complete(Likelihood):
+    def name(self, show: Show) -> Math:
+        return (Script(show.letters.own(self.letter), word("com")),)
+
+
+class Expected(Function):
+    letter = "Q"
+
+    def name(self, show: Show) -> Math:
+        own = show.letters.own("Q")
+        return (
+            own if own.text == "Q" else show.letters.glossed(own, "what most books call Q: the model has that letter"),
+        )
+
+
+class Goal(Expected):
+    """Q with the log prior."""
+
+    def name(self, show: Show) -> Math:
+        return (Script(super().name(show)[0], word("post")),)
+
+
+class Trial(Function):
+    """Any distribution of what is hidden."""
+
+    letter = "q"
+
+
+class Bound(Function):
+    letter = "L"
+
+
+class Divergence(Function):
+    def name(self, show: Show) -> Math:
+        return word("KL")
+
+
+class Whole(Phrase, Binder):
+    """Whole(entry, *axes): the vector or the matrix."""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return show.tensor(self.body, self.bound)
+
+
+def whole(entry: Expr, *axes: Axis) -> Expr:
+    return Whole(entry, *filter(None, axes)) if any(axes) else entry
+
+
+class Observed(Phrase):
+    """Observed(unit): all that was observed of a row or a group; with no unit, of the whole table."""
+
+    relation: ClassVar[str] = ""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        below = (*([Mark(self.relation)] if self.relation else []), *show.subscript(self.args))
+        return (Script(show.letters.observed, below),)
+
+
+class Latents(Phrase):
+    """All that is hidden."""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return show(HIDDEN)
+
+
+class UpTo(Observed):
+    relation = "≤"
+
+
+class Before(Observed):
+    relation = "<"
+
+
+class After(Observed):
+    relation = ">"
+
+
+class Probability(Phrase):
+    """Probability(Tuple(*event), Tuple(*given)). Among these, `Delta(z, k)` says that z is k."""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        def item(part: Expr) -> Math:
+            if isinstance(part, Delta):
+                return related(show(part.args[0]), "=", show(part.args[1]))
+            return (*show(ROW), *word(" is first")) if part == FIRST else show(part)
+
+        sides = [join(list(map(item, side)), COMMA) for side in self.args]
+        return applied((show.letters.own("p"),), join(sides, Operator("|")))
+
+    @classmethod
+    def of(cls, event: Sequence[Expr], *given: Expr) -> Expr:
+        return cls(sympy.Tuple(*event), sympy.Tuple(*given))
+
+
+class Density(Probability):
+    """Of one variable, given its parents."""
+
+
+class Expect(Phrase):
+    """Expect(body, *classes): the posterior mean, given those classes."""
+
+    is_scalar = False
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        name = Script(Name("E", "upright"), show.subscript(self.args[1:]))
+        return (name, *fenced(show(self.args[0], row, column), "[]"))
+
+
+class Mean(Phrase):
+    """Mean(entry), over all that the model draws."""
+
+    is_scalar = False
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        mean = (*word("Mean"), *fenced(show(self.args[0], row or column), "[]"))
+        return (*mean[:-1], Script(mean[-1], (), (Mark("ᵀ"),))) if column else mean
+
+
+class Covariance(Phrase):
+    """Covariance(entry, entry), likewise."""
+
+    is_scalar = False
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        if row and column or self.args[0] == self.args[1]:
+            return (*word("Cov" if row else "Var"), *fenced(show(self.args[0], row), "[]"))
+        return (*word("Cov"), *fenced(join(list(map(show, self.args)), COMMA), "[]"))
+
+
+class Slope(Phrase):
+    """Slope(function, by)."""
+
+    is_scalar = False
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        function, by = self.args
+        return (Fraction((Mark("∂"), *function.name(show)), (Mark("∂"), *show(by, row, column))),)
+
+
+class Product(Phrase, Binder):
+    """Product(body, index), and over the rows of a group, Product(body, ROW, group)."""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        below = join(list(map(show, self.args[1:])), Operator("∈"))
+        return (Big("∏", below), GAP, *show(self.body))
+
+    @property
+    def outside(self) -> int:  # type: ignore[override]
+        return len(self.args) - 2
+
+
+class Summed(Phrase):
+    """Summed(body, variable): over its values."""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return (Big("∑", show(self.args[1])), GAP, *show(self.args[0]))
+
+
+class Integrated(Summed):
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        return (Big("∫"), GAP, *show(self.args[0]), GAP, *word("d"), *show(self.args[1]))
+
+
+class Missing(Phrase):
+    """Missing(variable): its cells that were not observed."""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        *_, name = show(self.args[0])
+        assert isinstance(name, Script)
+        return (replace(name, below=join([name.below, word("mis")], Mark(","))),)
+
+
+class Path(Phrase):
+    """Path(entry): all the states of a chain, or a latent of all groups."""
+
+    def written(self, show: Show, row: Axis, column: Axis) -> Math:
+        entry: Ref = self.args[0]
+        return (show.letters.users[entry.array.name],)

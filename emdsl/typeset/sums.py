@@ -1,0 +1,145 @@
+"""The statistics as sums over rows, and the updates as a textbook gives them."""
+
+from dataclasses import replace
+
+from sympy import Add, Expr, S
+
+from emdsl.algebra import nodes
+from emdsl.algebra.indices import arrays, free, holds, refs, rename, replaced, rewrite, summands
+from emdsl.algebra.plates import FIRST, is_place, over_units, unit_of
+from emdsl.algebra.symbols import ROW, Index, Ref
+from emdsl.derive.definitions import Definition, inlined
+from emdsl.derive.derivation import Derivation
+from emdsl.derive.statistics import Moments
+from emdsl.typeset.forms import as_list, guards_of, over_rows_once, through_rows
+from emdsl.typeset.formulas.phrases import Nth
+from emdsl.typeset.gaps import by_row
+
+
+def letter_of(definition: Definition) -> str:
+    return definition.ref.array.look.letter if definition.ref.array.look else ""
+
+
+class Sums:
+    def __init__(self, derivation: Derivation) -> None:
+        self.model, expectation = derivation.model, derivation.expectation
+        self.weights = {a for c in derivation.joint.classes for a in arrays(derivation.posterior.weight({c.index}))}
+        self.classes = [index for c in derivation.joint.classes for index in (c.previous, c.index)]
+        self.sizes = {over_units(S.One, unit): unit.size for unit in self.model.units}
+        self.aliases: list[Definition] = []  # for statistics that need no name of their own, or fewer indices
+        self.sums: list[Definition] = []
+        self.means: list[Definition] = []
+        self.scatters: list[Definition] = []
+        self.squares: list[Definition] = []
+        for definition in expectation.sums:
+            self._add(definition, self.sums)
+        for moments in expectation.moments:
+            count = _over_units(moments.weight, moments)
+            self._add_moments(moments, next((d.ref for d in expectation.sums if d.value == count), count))
+        for square in expectation.residuals:
+            self._add(square.definition, self.squares)
+
+    def _add_moments(self, moments: Moments, count: Expr) -> None:
+        values = [_anywhere(feature.value) for feature in moments.features]
+        for value, mean in zip(values, moments.means):
+            self._add(Definition(mean, _over_units(moments.weight * value, moments) / count), self.means)
+        for a, b, scatter in moments.scatters:
+            left, right = (values[i] - moments.means[i] for i in (a, b))
+            right = rename(right, dict(zip(filter(None, [moments.features[b].axis]), scatter.indices[-1:])))
+            self._add(Definition(scatter, _over_units(moments.weight * left * right, moments)), self.scatters)
+
+    def _add(self, definition: Definition, kind: list[Definition]) -> None:
+        ref, value = definition.ref, by_row(definition.value)
+        for groups in self.model.units[:-1]:
+            value = over_rows_once(through_rows(value, groups))
+        value = self.plain(replaced(value, self.sizes))
+        if isinstance(value, nodes.Rows) and not self.model.group and not value.args[1:]:
+            guard, body = guards_of(value.args[0], ROW)
+            value = rename(body, {ROW: Nth(1)}) if guard == FIRST else value
+        same = next((other.ref for other in kind if other.value == value), None)
+        is_no_sum = kind is not self.squares and not value.has(nodes.Rows, nodes.Over)
+        own = value if is_no_sum else same if same is not None else self._narrowed(ref, value)
+        self.aliases += [Definition(ref, own)] if own != ref else []
+        kind += [Definition(own, value)] if same is None and not is_no_sum else []
+
+    def _narrowed(self, ref: Ref, value: Expr) -> Ref:
+        """Without the indices that it does not depend on. Classes are in the model's order, and a count has the column
+        before the label, as p_kdc has."""
+        columns = {variable.axis for variable in self.model.observed}
+        indices = [index for index in ref.indices if index in free(value)]
+        if set(classes := [index for index in indices if index.kind == "class"]) <= set(self.classes):
+            indices = [*sorted(classes, key=self.classes.index), *(i for i in indices if i not in classes)]
+        if ref.array.look and ref.array.look.letter == "N":
+            indices.sort(key=lambda index: index.kind == "plain" and index not in columns)
+        if tuple(indices) == ref.indices:
+            return ref
+        mirrored = ref.array.mirrored if ref.array.mirrored is None else len(indices) - 2
+        is_pair = set(ref.indices[-2:]) <= set(indices)
+        return replace(ref.array, name=f"{ref.array.name}_", mirrored=mirrored if is_pair else None)[indices]
+
+    def plain(self, expr: Expr) -> Expr:
+        """With N for the number of rows, which is also what the classes' counts add up to."""
+
+        def rule(node: Expr) -> Expr:
+            if isinstance(node, nodes.Over) and isinstance(node.body, nodes.Pick) and node.bound == node.body.args[:1]:
+                return Add(*node.body.args[1:])
+            if isinstance(node, Add):
+                return as_list(self.model, node)
+            parts = summands(node) if isinstance(node, nodes.Over) else []
+            return Add(*map(self._added_up, parts)) if any(self._added_up(part) != part for part in parts) else node
+
+        return rewrite(inlined(by_row(expr), *self.aliases), rule)
+
+    def _added_up(self, term: Expr) -> Expr:
+        if not (isinstance(term, nodes.Over) and isinstance(term.body, Ref) and len(term.bound) == 1):
+            return term
+        own = next((own for own in self.sums if own.ref.array == term.body.array), Definition(term.body, term.body))
+        value = own.value
+        is_over_rows = isinstance(value, nodes.Rows) and len(value.args) == 1
+        guard, weight = guards_of(value.args[0], ROW) if is_over_rows else (S.One, value)
+        weight = weight.body if isinstance(weight, nodes.Over) and weight.bound[-1].kind != "plain" else weight
+        if not isinstance(weight, Ref) or weight.array not in self.weights or free(term.body) != set(term.bound):
+            return term
+        if term.bound[0].size not in {index.size for index in free(weight) if index.kind == "class"}:
+            return term
+        if weight.indices[-1] == Nth(1):
+            return S.One
+        return (ROW if is_over_rows else unit_of(weight.indices)).size if guard == 1 else term
+
+    def written_out(self, expr: Expr) -> Expr:
+        """In terms of the rows, except for counts, and for the moments of a regression."""
+        expr = self.plain(expr)
+        is_regression = (
+            holds(expr, *(d.ref.array for d in self.scatters))
+            or len(arrays(expr, "statistic")) > 1
+            and bool(arrays(expr, "param"))
+        )
+        weights = [d for d in self.sums if letter_of(d) not in "NU"]
+        for own in (*self.squares, *([] if is_regression else self.means), *weights):
+            expr = inlined(expr, own) if _keeps_its_levels(own.ref, expr) else expr
+        return expr
+
+    def needed_by(self, *exprs: Expr) -> list[Definition]:
+        """The statistics that these mention, directly or not, in the order in which they can be worked out."""
+        wanted, found = {array for expr in exprs for array in arrays(expr)}, []
+        for definition in reversed([*self.sums, *self.means, *self.scatters, *self.squares]):
+            if definition.ref.array in wanted:
+                found.append(definition)
+                wanted |= set(arrays(definition.value))
+        return found[::-1]
+
+
+def _anywhere(feature: Expr) -> Expr:
+    """Without a condition on the row's place, which its weight has too."""
+    return feature.args[1] if isinstance(feature, nodes.Masked) and is_place(feature.args[0]) else feature
+
+
+def _keeps_its_levels(statistic: Ref, expr: Expr) -> bool:
+    """A sum over the rows at a level can be written out only under the index that names the level's column."""
+    uses = (zip(statistic.indices, ref.indices) for ref in refs(expr) if ref.array == statistic.array)
+    return all(own == used for pairs in uses for own, used in pairs if own.kind == "lookup")
+
+
+def _over_units(body: Expr, moments: Moments) -> Expr:
+    levels: list[Index] = moments.levels
+    return over_units(body, moments.unit, *levels)

@@ -1,0 +1,96 @@
+"""The terms of the log joint added up over the table: as they stand, and averaged over the posterior."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+from sympy import Add, Expr, Mul, S
+
+from emdsl.algebra.calculus import partial
+from emdsl.algebra.indices import arrays, free, holds, rename, rows, total, walk
+from emdsl.algebra.length import length
+from emdsl.algebra.nodes import Masked
+from emdsl.algebra.plates import FIRST, LATER, columns_of
+from emdsl.algebra.symbols import ROW, Index, Ref, ordered
+from emdsl.derive.derivation import Derivation
+from emdsl.derive.joint import Term
+from emdsl.typeset import forms
+from emdsl.typeset.formulas.abridging import LONGEST
+from emdsl.typeset.formulas.phrases import Expect, Terms
+from emdsl.typeset.gaps import by_row
+
+Weighted = tuple[Term, Expr, Expr]  # a term, its weight, and what stands for its body
+
+
+def summed(derivation: Derivation, terms: Iterable[Weighted]) -> Expr:
+    """Over all rows, with the terms that share a weight under one sum. A chain's start and moves come first."""
+    groups: dict[tuple[Index, Expr], dict[tuple, dict[tuple[Index, ...], list[Expr]]]] = {}
+    for term, weight, body in terms:
+        is_later = term.is_transition or holds(body, LATER.array)
+        fixed, which = dict(term.when), LATER if is_later else FIRST if holds(body, FIRST.array) else S.One
+        columns = [index for index in columns_of(term.plates) if index not in fixed]
+        outer = ordered({i for i in free(weight) if i.kind in ("class", "plain")} - set(fixed))
+        by_columns = groups.setdefault((term.unit, which), {}).setdefault((rename(weight, fixed), outer), {})
+        by_columns.setdefault(tuple(c for c in columns if c not in outer), []).append(
+            body.xreplace({FIRST: S.One, LATER: S.One})
+        )
+
+    def added(unit: Index, which: Expr) -> Expr:
+        found = S.Zero
+        for (weight, outer), by_columns in groups[unit, which].items():
+            inside = Add(*(total(forms.under_one_mask(Add(*own)), *over) for over, own in by_columns.items()))
+            found += total(weight * inside, *outer)
+        return rows(which * found) if unit == ROW else total(found, unit)
+
+    units, places = derivation.model.units, [FIRST, LATER, S.One]
+    return Terms(*(added(unit, which) for unit in units for which in places if (unit, which) in groups))
+
+
+class Expectation:
+    """Q as a sum over the rows."""
+
+    def __init__(self, derivation: Derivation) -> None:
+        self.derivation, self.posterior = derivation, derivation.posterior
+        self.continuous = [unknown.array for unknown in derivation.joint.continuous]
+        self.means: dict[Expr, Expr] = {}  # the value of each E[...] that the E-step has not stated
+        self.terms = [self._weighted(term) for term in derivation.joint.terms if arrays(term.body, "param")]
+
+    @property
+    def value(self) -> Expr:
+        return summed(self.derivation, self.terms)
+
+    @cached_property
+    def weights(self) -> list[Expr]:
+        return list(dict.fromkeys(weight for _, weight, _ in self.terms if weight != 1))
+
+    def _weighted(self, term: Term) -> Weighted:
+        term = self.posterior.placed(term)
+        mask, body = term.body.args if isinstance(term.body, Masked) else (S.One, term.body)
+        hidden = Mul(*(factor for factor in Mul.make_args(body) if holds(factor, *self.continuous)))
+        parts = self.posterior.expectands(replace(term, body=hidden))
+        mean = Add(*(total(p.moment * p.spread.at_mean(p.body) + p.spread.excess(p.body), *p.over) for p in parts))
+        given = [index for index in ordered(free(mean)) if index.kind == "class"]
+        classes = {index for index in term.indices if index.kind == "class"}.union(given, *(p.classes for p in parts))
+        mean = by_row(rename(mean, dict(term.when)))
+        if any(isinstance(node, Ref) and not (node.array.look and node.array.look.expects) for node in walk(mean)):
+            expected = rename(Expect(hidden, *given), dict(term.when))
+            self.means[expected], mean = mean, expected
+        weight = self.posterior.weight({index for index in classes if index.kind == "class"})
+        return term, weight, Masked(mask, rename(body / hidden, dict(term.when)) * mean)
+
+    def slope(self, entry: Ref) -> Expr | None:
+        """With the priors'. None where it is too long to help, or the data choose the entry for each row."""
+        own = [
+            (term, weight, body.xreplace(self.means)) for term, weight, body in self.terms if holds(body, entry.array)
+        ]
+        own = summed(self.derivation, own)
+        own = Add(*own.args) if isinstance(own, Terms) else own
+        is_chosen = any(
+            index.kind == "lookup"
+            for ref in walk(own)
+            if isinstance(ref, Ref) and ref.array == entry.array
+            for index in free(ref)
+        )
+        if is_chosen or length(own) > LONGEST:
+            return None
+        return forms.legible(partial(own + self.derivation.log_prior, entry))

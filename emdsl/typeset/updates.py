@@ -1,0 +1,168 @@
+"""The M-step's updates as equations, and the order in which to tell them.
+
+The code finds slopes first and intercepts from them. On paper the intercept comes first, as a formula in the slopes,
+and is then put into their equations. Both lead to the same values.
+"""
+
+import itertools
+import math
+from functools import cached_property
+
+from sympy import Add, Expr, Mul
+
+from emdsl.algebra import nodes
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import arrays, free, holds, refs, rename, walk
+from emdsl.algebra.symbols import Array, Index, Ref, ordered
+from emdsl.derive import updates
+from emdsl.derive.definitions import Definition
+from emdsl.derive.derivation import Derivation
+from emdsl.derive.updates import Formula, Intercept, System, Update
+from emdsl.typeset import forms
+from emdsl.typeset.equations import Equation, equal
+from emdsl.typeset.formulas.phrases import Slope
+from emdsl.typeset.sums import Sums
+from emdsl.typeset.terms import Expectation
+
+MOST_ENTRIES = 64  # of one array that get an equation each
+MANY_EQUATIONS, FIRST_FEW = 8, 3  # of a larger system, only the first few are printed
+
+
+def axes_of(update: Formula) -> tuple[Index, ...]:
+    """Those along which it finds a vector or a matrix at once."""
+    last = update.target.indices[-1:]
+    if isinstance(update, updates.Covariance):
+        return update.target.indices[-2:]
+    if isinstance(update, updates.Rescaled) and update.axes[1:]:
+        return update.axes
+    if isinstance(update, updates.Linear):
+        return (update.axis,)
+    return last if isinstance(update, Intercept) and update.terms.has(nodes.Form) and isinstance(last[0], Index) else ()
+
+
+def may_leave_domain(update: Formula) -> bool:
+    """A log that falls to minus infinity at an end of the domain keeps a root inside. Nothing else has to."""
+    target, logs = update.target, {node.args[0] for node in walk(update.terms) if isinstance(node, Log)}
+    ends = [(target.array.low, target), (target.array.high, 1 - target)]
+    is_open = any(math.isfinite(end) and (gap not in logs or end not in (0, 1)) for end, gap in ends)
+    return is_open and isinstance(update, updates.Root)
+
+
+def _without_shared_factors(slope: Expr) -> Expr:
+    """They do not move its zero."""
+    terms = [Mul.make_args(term) for term in Add.make_args(slope)]
+    shared = [f for f in terms[0] if all(f in own for own in terms) and not f.has(nodes.Rows, nodes.Binder, Add)]
+    return Add(*(Mul(*(factor for factor in own if factor not in shared)) for own in terms))
+
+
+class Updates:
+    def __init__(self, derivation: Derivation, sums: Sums, q: Expectation | None = None) -> None:
+        """Without `q`, derivatives stay in terms of the sums."""
+        self.model, self.order, self.sums, self.q = derivation.model, derivation.updates, sums, q
+        self.terms = derivation.joint.terms
+        self.intercepts = [update for update in self.order if isinstance(update, Intercept)]
+
+    @cached_property
+    def in_order_of_telling(self) -> list[Update]:
+        """Each after those that are put into its equations."""
+        told: list[Update] = []
+
+        def tell(update: Update) -> None:
+            if update not in told:
+                for earlier in self.profiled(update):
+                    tell(earlier)
+                told.append(update)
+
+        for update in sorted(self.order, key=lambda own: not isinstance(own, updates.Proportions | Intercept)):
+            tell(update)
+        return told
+
+    def as_told(self, update: Formula) -> Formula:
+        """With its squares left whole, if the intercepts in them have their new values by its turn."""
+        if update.unexpanded and all(self.order.index(own) < self.order.index(update) for own in self._within(update)):
+            return update.unexpanded
+        return update
+
+    def _within(self, update: Update) -> list[Intercept]:
+        """The intercepts whose squares had left Q when this was solved for, though they hold it."""
+
+        def has_left(own: Intercept) -> bool:
+            if not isinstance(update, Intercept):
+                return holds(own.terms, *update.arrays)
+            is_same_array = own.target.array == update.target.array
+            return update.target in refs(own.value) if is_same_array else holds(own.value, *update.arrays)
+
+        is_on_rows = isinstance(update, System) and update.on_rows
+        return [] if is_on_rows else [own for own in self.intercepts if own is not update and has_left(own)]
+
+    def profiled(self, update: Update) -> list[Formula]:
+        """The formulas that are put into its equations."""
+        if isinstance(update, Formula):
+            return [] if self.as_told(update) is not update else list(self._within(update))
+        return [*update.profiled, *self._within(update), *(own for f in update.profiled for own in self._within(f))]
+
+    def given(self, update: Update) -> tuple[Definition, ...]:
+        """Those formulas, and any that they read, in the order in which they can be worked out."""
+        found = self.profiled(update)
+        return tuple(self._solution(own) for own in self.order if isinstance(own, Formula) and own in found)
+
+    def root(self, update: Formula) -> tuple[Definition, ...]:
+        return self._solution(update), *self.given(update)
+
+    def _solution(self, update: Formula) -> Definition:
+        return Definition(update.target, self.sums.written_out(self.as_told(update).value))
+
+    def assignment(self, update: Formula) -> Equation:
+        return Equation(sides=(update.target, self._solution(update).value), relations="←", axes=axes_of(update))
+
+    def reads(self, update: Update) -> list[Array]:
+        """The other parameters that its new value depends on."""
+        if isinstance(update, Formula):
+            exprs = [self._solution(update).value]
+        else:
+            exprs = [_without_shared_factors(slope) for _, slope in update.equations]
+        exprs += [definition.value for definition in self.sums.needed_by(*exprs)]
+        return list(dict.fromkeys(a for expr in exprs for a in arrays(expr, "param") if a not in update.arrays))
+
+    def slope(self, system: System, entry: Ref, in_sums: Expr) -> Expr:
+        """On the rows, where that is the shorter way to it."""
+        on_rows = self.q.slope(entry) if self.q and not self.given(system) and not system.on_rows else None
+        return forms.upright(self.sums.written_out(forms.legible(in_sums))) if on_rows is None else on_rows
+
+    def equations(self, system: System, goal: Expr) -> list[Equation]:
+        found = []
+        for entry, slope in self._slopes(system)[: FIRST_FEW if self.unprinted(system) else None]:
+            zero = [] if self.model.param(entry.array.name).domain.condition else [0]
+            found.append(equal(Slope(goal, entry), self.slope(system, entry, slope), *zero, given=self.given(system)))
+        return found
+
+    def unprinted(self, system: System) -> list[Ref]:
+        entries = [entry for entry, _ in self._slopes(system)]
+        return entries[FIRST_FEW:] if len(entries) > MANY_EQUATIONS else []
+
+    def _by_class(self, equation: tuple[Ref, Expr]) -> tuple[Ref, Expr]:
+        """With the letters that Q has for the classes."""
+        entry, slope = equation
+        uses = (ref for term in self.terms for ref in refs(term.body) if ref.array == entry.array)
+        pairs = zip(entry.indices, next(uses, entry).indices)
+        names = {own: used for own, used in pairs if isinstance(used, Index) and used.kind == "class"}
+        names = (
+            names
+            if len({index.name for index in (*names.values(), *free(entry) - set(names))}) == len(free(entry))
+            else {}
+        )
+        return rename(entry, names), rename(slope, names)
+
+    def _slopes(self, system: System) -> list[tuple[Ref, Expr]]:
+        """An array that the model reads at fixed places, as in b[2], has an equation for each of those."""
+        found = []
+        for entry, slope in map(self._by_class, system.equations):
+            deltas = [node.args for node in walk(slope) if isinstance(node, nodes.Delta) and not arrays(node)]
+            fixed = ordered(i for a, b in deltas if a.is_Integer != b.is_Integer for i in free(a + b) & free(entry))
+            sizes = [self.model.known_size(index.size) or MOST_ENTRIES + 1 for index in fixed]
+            places = (
+                itertools.product(*(range(1, size + 1) for size in sizes)) if math.prod(sizes) <= MOST_ENTRIES else [()]
+            )
+            cases = ((rename(entry, case), rename(slope, case)) for case in (dict(zip(fixed, own)) for own in places))
+            found += [(own, value) for own, value in cases if value != 0]
+        return found

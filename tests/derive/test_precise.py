@@ -1,0 +1,62 @@
+"""The evaluation in 50 digits, against the emitted code and against closed forms."""
+
+from dataclasses import replace
+
+import mpmath
+import numpy as np
+import pytest
+from helpers.world import EVERY_MODEL, World, parsed
+from scipy import stats
+
+from emdsl.codegen.numpy.module import load
+from emdsl.derive import precise
+from emdsl.fit.linking import link
+from emdsl.rows.blocks import Block
+
+
+def both(text, params, **columns):
+    """Each row's log-likelihood, by the interpreter and by the emitted code."""
+    compiled = parsed(text)._compiler.given(())
+    rows = Block(cells={name: np.array(own, float) for name, own in columns.items()}, weight=np.ones(len(columns["y"])))
+    params = {name: np.array(value, float) for name, value in params.items()}
+    with np.errstate(all="ignore"):
+        emitted = load(compiled.source).e_step(params, {})(rows, False)["loglik"]
+    return precise.logliks(compiled.derivation, params, {}, rows), emitted
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("name", EVERY_MODEL)
+def test_agrees_with_the_emitted_code(name, gaps, monkeypatch):
+    with np.errstate(all="ignore"):
+        world = World(EVERY_MODEL[name], gaps=gaps)
+        rows = replace(world.rows, weight=np.array([1.0, 2, 1, 1, 3, 1]))
+        program = link(world.compiled, world.sizes, {})
+        sizes = program.with_nodes(world.params, rows)
+        emitted = load(world.compiled.source).e_step(world.params, sizes)(rows, False)["loglik"]
+    for budget in (precise.MAX_WORK, 0):
+        monkeypatch.setattr(precise, "MAX_WORK", budget)
+        found = precise.logliks(world.compiled.derivation, world.params, sizes, rows)
+        assert found.dtype == float and found.shape == np.atleast_1d(emitted).shape
+        assert np.allclose(found, emitted, rtol=1e-9, atol=1e-9)
+
+
+def test_sees_through_a_density_that_cancels():
+    text = "param a : real\nobserved y ~ Poisson(sqrt(a^2 + 1) - a)"
+    found, emitted = both(text, {"a": 1e9}, y=[0, 2])
+    assert found == pytest.approx(stats.poisson.logpmf([0, 2], 0.5e-9), rel=1e-12)
+    assert emitted[1] != pytest.approx(found[1], rel=0.1)
+
+
+def test_the_log_of_zero_is_minus_infinity_unless_nothing_multiplies_it():
+    found, _ = both("param m : positive\ndata t\nobserved y ~ Poisson(m * t)", {"m": 2}, t=[0, 0, 1], y=[0, 1, 1])
+    assert found.tolist() == [0, -np.inf, pytest.approx(np.log(2) - 2)]
+
+
+def test_what_has_no_value_is_nan():
+    found, _ = both("param b : real\ndata t\nobserved y ~ Poisson(b * t + 1)", {"b": -1}, t=[0, 3], y=[1, 1])
+    assert found[0] == -1 and np.isnan(found[1])
+
+
+def test_leaves_the_precision_of_mpmath_alone():
+    both("param a : real\nobserved y ~ Normal(a, sd=1)", {"a": 0}, y=[1])
+    assert mpmath.mp.dps == 15

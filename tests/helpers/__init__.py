@@ -1,0 +1,1 @@
+"""What several tests share: the oracles, the models that they run on, and small files."""

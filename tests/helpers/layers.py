@@ -1,0 +1,126 @@
+"""The oracle for rows that are tied in layers. It takes all latents of a table at once, and knows no elimination.
+
+Classes are listed. For each of their joint values the continuous latents' mode and curvature are found by differences
+of the log joint. That gives the integral of a quadratic exactly, and is Laplace's approximation of a crossed table.
+Any other integral is a sum over a grid about the mode.
+"""
+
+import itertools
+
+import numpy as np
+from scipy import special
+
+from emdsl.algebra.evaluate import tabulate
+from emdsl.algebra.symbols import ROW
+from emdsl.rows.handling import take
+from helpers.oracle import Oracle
+
+STEP = 0.02
+STENCIL = {-2: 1 / 12, -1: -8 / 12, 1: 8 / 12, 2: -1 / 12}
+
+
+def is_layered(model):
+    return bool(model.group_columns[1:] or model.evolving or model.looked_back_at)
+
+
+class Layers(Oracle):
+    def loglik(self, rows):
+        with np.errstate(all="ignore"):
+            return sum(self.unit(take(rows, np.flatnonzero(rows.group == own))) for own in range(len(rows.starts)))
+
+    def shape(self, variable, rows):
+        count = len(rows) if variable.unit == ROW else len(rows.per(variable.group).starts)
+        return (*([self.size(variable.axis.size)] if variable.axis else []), count)
+
+    def unit(self, rows):
+        shapes = {v: self.shape(v, rows) for v in self.model.latents}
+        classes, others = ({v: own for v, own in shapes.items() if bool(v.states) == kind} for kind in (True, False))
+        ranges = [v.states[0] + np.arange(self.size(v.states[1])) for v in classes for _ in np.ndindex(classes[v])]
+        cases = np.array(list(itertools.product(*ranges)), float)
+        if not others:
+            return special.logsumexp(self.log_joints(rows, apart(cases, classes)))
+
+        def given(case):
+            def log_joint(points):
+                values, stretch = apart(points, others), 0
+                for v in (v for v in others if v.array.low == 0):
+                    stretch += values[v].reshape(len(points), -1).sum(1)
+                    values[v] = np.exp(values[v])
+                return stretch + self.log_joints(rows, values | apart(np.tile(case, (len(points), 1)), classes))
+
+            return integral(log_joint, sum(map(np.prod, others.values())), self.model.is_crossed)
+
+        return special.logsumexp(list(map(given, cases)))
+
+    def log_joints(self, rows, latents):
+        """For each case of the latents [case, ..., unit]. The table is laid out once for each, end to end."""
+        model, count = self.model, max(map(len, latents.values()), default=1)
+        values = self.named({name: np.tile(own, count) for name, own in rows.cells.items()})
+        values |= {v.array: np.concatenate(list(own), -1) for v, own in latents.items()}
+        total, weighted = np.zeros(count), [v for v in model.observed if v.unit == ROW]
+        for variable in (v for v in model.variables if v.law):
+            own = np.arange(len(rows)) if variable.unit == ROW else rows.per(variable.group).starts
+            at = {ROW: (own + len(rows) * np.arange(count)[:, None]).ravel() + 1}
+            for grouping in model.groupings:
+                groups = rows.per(grouping.name)
+                at[grouping.plate] = (groups.group[own] + len(groups.starts) * np.arange(count)[:, None]).ravel() + 1
+            steps = np.tile(rows.steps(model.series)[own], count)
+            cells = values[variable.array][..., at[variable.held_by] - 1]
+            parts = [(cells, at)]
+            if variable.independent:
+                parts = [(line, at | {variable.axis: np.full(len(steps), d)}) for d, line in enumerate(cells, 1)]
+            logs = sum(self.line(variable, x, values, places, steps) for x, places in parts)
+            total += (logs.reshape(count, -1) * (rows.weight if variable in weighted else 1)).sum(1)
+        return total
+
+    def line(self, variable, x, values, at, steps):
+        law = variable.law
+        if variable is self.model.chain:
+            start, moves = (tabulate(own.body, own.axes, values, at) for _, own in law.arguments)
+            now, places = x.astype(int) - 1, np.arange(len(x))
+            return np.log(np.where(steps == 1, start[now, places], moves[np.roll(now, 1), now, places]))
+        if variable.is_chain:
+            return np.where(steps == 1, *(self.density(own, x, values, at) for own in (law.first, law.later)))
+        counts, filled = steps > variable.reach, dict(values)
+        counts &= ~np.isnan(np.atleast_2d(x)).any(0) if variable.reach else True
+        for ref in variable.lagged:
+            axes = [index for index in ref.indices[:-1] if index.is_Symbol and index not in at]
+            counts &= ~np.isnan(tabulate(ref, axes, values, at)).reshape(-1, len(steps)).any(0)
+            filled[ref.array] = np.nan_to_num(values[ref.array], nan=1)
+        return np.where(counts, self.recorded(variable, x, filled, at), 0)
+
+
+def apart(table, shapes):
+    ends = np.cumsum([int(np.prod(shape)) for shape in shapes.values()])
+    return {v: own.reshape(len(table), *shapes[v]) for v, own in zip(shapes, np.split(table, ends[:-1].astype(int), 1))}
+
+
+def derivatives(log_at, point):
+    moves = np.array([side * STEP * np.eye(len(point)) for side in STENCIL])
+    weights = np.array(list(STENCIL.values())) / STEP
+    slope = weights @ log_at((point + moves).reshape(-1, len(point))).reshape(4, -1)
+    pairs = log_at((point + moves[:, :, None, None] + moves).reshape(-1, len(point))).reshape(4, len(point), 4, -1)
+    return slope, -np.einsum("a,aibj,b->ij", weights, pairs, weights)
+
+
+def integral(log_at, size, by_laplace):
+    mode = np.zeros(size)
+    if log_at(mode[None])[0] == -np.inf:  # these classes cannot give the rows
+        return -np.inf
+    for _ in range(50):
+        slope, precision = derivatives(log_at, mode)
+        values, vectors = np.linalg.eigh(precision)
+        steps = vectors @ (slope @ vectors / np.abs(values)) * 0.5 ** np.arange(12)[:, None]
+        mode = mode + steps[np.nanargmax(log_at(mode + steps))]
+        if np.abs(steps[0]).max() < 1e-6:
+            break
+    root, top = vectors / np.sqrt(values), log_at(mode[None])[0]
+    probes = np.random.default_rng(0).normal(size=(5, size))
+    if by_laplace or np.allclose(log_at(mode + probes @ root.T), top - (probes**2).sum(1) / 2, 0, 1e-6):
+        return top + np.log(2 * np.pi / values).sum() / 2
+    assert size <= 4, "too many dimensions for a grid"
+    line = np.linspace(-1, 1, 41 if size < 4 else 23)
+    points, widths = 2 * np.sinh(2.3 * line), np.log(4.6 * np.cosh(2.3 * line) * (line[1] - line[0]))
+    picks = np.indices([len(line)] * size).reshape(size, -1).T
+    logs = np.nan_to_num(log_at(mode + points[picks] @ root.T), nan=-np.inf) + widths[picks].sum(1)
+    return special.logsumexp(logs) - np.log(values).sum() / 2

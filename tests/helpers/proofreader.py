@@ -1,0 +1,379 @@
+"""Reads a lesson from top to bottom, and evaluates both sides of every displayed equation on a few made-up rows.
+
+A symbol has a value only once the lesson has defined it. Slopes are checked by differences of the printed Q, the boxed
+algorithm against the compiled module, and implied moments against simulated rows. `truths.py` gives the rest.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import sympy
+
+from emdsl.algebra.functions import Log
+from emdsl.algebra.indices import arrays, free, refs, rename, walk
+from emdsl.algebra.nodes import Inverse
+from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.derive.definitions import Definition
+from emdsl.derive.implied import implied
+from emdsl.derive.updates import System
+from emdsl.language.model.laws import Dirichlet, Point
+from emdsl.language.model.sampling import draw, known_values
+from emdsl.rows.blocks import Block
+from emdsl.teach.lessons.numbers.calculator import Calculator, axes_of
+from emdsl.teach.lessons.posteriors import Solution
+from emdsl.teach.lessons.sections.bound import jensen
+from emdsl.teach.lessons.sections.implications import implications
+from emdsl.typeset.formats.document import Box, Display
+from emdsl.typeset.formats.text import written
+from emdsl.typeset.forms import exp_of
+from emdsl.typeset.formulas import phrases as p
+from helpers.truths import COARSE, TooLarge, Truths, toy_sides
+from helpers.world import World
+
+
+class Proofreader(Truths):
+    rounding = 1e-6
+
+    def read(self):
+        sections, writer = self.course.sections, self.course.writer
+        sections = sections | {"implied": list(implications(writer)), "Why not": list(jensen(writer))}
+        for title, blocks in sections.items():
+            for block in blocks:
+                if isinstance(block, Box):
+                    self.box([own for own in block.blocks if isinstance(own, Display) and own.equation])
+                elif isinstance(block, Display) and block.equation:
+                    self.line(block, self.check_toy if title.startswith("Why") else self.check)
+        return self.counts
+
+    def line(self, display, check):
+        try:
+            with np.errstate(all="ignore"):
+                check(display.equation)
+            self.counts["evaluated"] += 1
+        except TooLarge:
+            self.counts["too large for the oracle"] += 1
+        except Exception as error:
+            error.add_note(written(display.math))
+            raise
+
+    def check(self, equation):
+        self.calculator.define(*equation.computed)
+        left, *_, right = equation.sides
+        if isinstance(left, p.Density) and refs(left)[0].array.role == "param":
+            return self.check_prior(left, right)
+        if isinstance(left, p.Density) and self.world.missing:
+            return None  # it is the same line as without gaps, and is read there
+        if isinstance(left, p.Mean | p.Covariance):
+            return self.check_implied(equation)
+        if isinstance(left, p.Expect) and not isinstance(right, Ref):
+            self.printed[left] = right  # Q's comparison with the oracle judges it
+            return self.value(right, axes_of(right))
+        if isinstance(left, p.Expected) and left not in self.printed or left == Log(p.Probability.of([p.THETA])):
+            self.printed[left] = right
+        if equation.relations == "←":
+            return self.agree(equation.sides[1:], axes_of(left))
+        if isinstance(left, Ref) and left.array not in self.values:
+            self.calculator.assign(left, self.value(right, left.indices))
+        elif isinstance(right, p.Ratio) and not right.has(p.Probability):  # it had the oracle's value, and gets its own
+            self.agree(equation.sides, axes_of(left), self.accuracy)
+            return self.calculator.assign(left, self.value(right, left.indices))
+        if left == p.Likelihood(p.THETA) and any(side.has(p.Density) for side in equation.sides):
+            return self.check_marginal(*equation.sides[2:])
+        if left == p.Likelihood(p.THETA) and left not in self.printed:
+            self.printed[left] = right
+            return self.check_constant(replace(equation, sides=(p.Complete(p.THETA), right)))
+        if isinstance(left, p.Complete):  # the missing cells that are classes are known too
+            self.values |= {
+                v.array: self.hidden[v.name] for v in self.model.observed if v.states and v.name in self.hidden
+            }
+            self.check_constant(equation)
+            self.values |= {v.array: self.rows[v.name] for v in self.model.observed}
+            return None
+        if equation.up_to is not None:
+            return self.check_constant(equation)
+        if any(side.has(p.Slope) for side in equation.sides) or equation.root:
+            return self.check_slope(equation)
+        return self.agree(equation.sides, axes_of(*equation.sides))
+
+    def check_prior(self, left, kernel):
+        """From one value of its parameter to another, it must change as the module's log prior does."""
+        here, gaps = (self.params, self.hidden), []
+        for place in (self.elsewhere(refs(left)[0]), here):
+            self.enter(*place)
+            printed = self.value(kernel.args[0], axes_of(left, kernel)).sum()
+            gaps.append(printed - self.program.module.log_prior(self.params, self.program.sizes))
+        same(*gaps, 1e-8)
+
+    def agree(self, sides, axes, tolerance=1e-8):
+        mask = sympy.Mul(*(gaps.mask(axis) for gaps in self.calculator.posteriors.gaps.values() for axis in axes))
+        uses_oracle = any(side.has(p.Probability, p.Likelihood, p.Expect) for side in sides)
+        *others, last = (self.value(side, axes) for side in sides)
+        where = (self.value(mask, axes) > 0) & np.all([~np.isnan(own) for own in others], 0)
+        where &= ~(np.isnan(last) & (others[0] == 0)) if others else True  # a density's formula outside its support
+        where &= ~np.isnan(last) if sides[-1].has(p.Probability) else True  # given what is impossible
+        assert where.any() or mask != 1 or self.world.missing, "nothing to compare"
+        for table in others:
+            same(table[where], last[where], self.accuracy if uses_oracle else tolerance)
+
+    def check_constant(self, equation):
+        """The sides differ by the same at two values of what the constant does not hold."""
+        here, axes = (self.params, self.hidden), axes_of(*equation.sides)
+        entry = None if equation.up_to == p.THETA else refs(equation.up_to)[0]
+        is_hidden = entry is not None and entry.array.role == "latent"
+        # Q and the log prior are first given like this. Later lines are compared with what was printed here.
+        by_oracle = entry is None and not isinstance(equation.sides[0], p.Complete)
+        tables = []
+        for place in (here, self.elsewhere(entry)):
+            self.enter(*place)
+            self.put_in(equation.given)
+            tables.append([self.value(side, axes, by_oracle) for side in equation.sides])
+        self.enter(*here)
+        self.put_in([])
+        *changes, last = (second - first for first, second in zip(*tables))
+        if is_hidden and free(equation.up_to) & set(entry.indices[:-1]):  # only the first column's latent has moved
+            *changes, last = (own.take(0, axes.index(entry.indices[0])) for own in (*changes, last))
+        for change in changes:
+            where = np.isfinite(change)
+            assert where.any() or is_hidden and self.is_idle(entry), "nothing to compare"
+            same(change[where], last[where], max(self.accuracy, 1e-5) if by_oracle or is_hidden else 1e-7)
+
+    def is_idle(self, entry):
+        return any(isinstance(law, Point) for law in self.model.variable(entry.array.name).law.branches)
+
+    def elsewhere(self, entry):
+        """Other parameters and hidden values, which differ only in this array, or in this part of it."""
+        if entry is None:
+            return self.nearby(), self.hidden
+        name = entry.array.name
+        if entry.array.role == "param":
+            value, part = np.array(self.params[name]), slices(entry)
+            value[part] = self.nearby()[name][part]
+            return self.params | {name: value}, self.hidden
+        value, variable = self.hidden[name], self.model.variable(name)
+        if isinstance(variable.law, Dirichlet):
+            return self.params, self.hidden | {name: np.roll(value, 1, 0)}
+        moves = np.isnan(self.rows.cells.get(name, np.nan * value))
+        moves[1:] &= not any(
+            own.variable is variable and own.plates[-1] == variable.axis for own in self.derivation.joint.continuous
+        )
+        return self.params, self.hidden | {name: np.where(moves, 0.8 * value, value)}
+
+    def refresh(self):
+        """The sums that hold parameters."""
+        sums = self.course.writer.sums
+        for own in (*sums.sums, *sums.means, *sums.scatters, *sums.squares):
+            if own.ref.array in self.values and arrays(own.value, "param", "statistic"):
+                self.calculator.define(own)
+
+    def put_in(self, definitions):
+        self.enter(self.params, self.hidden)
+        self.refresh()
+        for own in definitions:
+            self.calculator.define(*self.course.writer.sums.needed_by(own.value), own)
+        self.refresh()
+
+    def check_slope(self, equation):
+        known = set(self.values)
+        sides = [side for side in equation.sides if side != 0]
+        slope = next((node for node in walk(sides[0]) if isinstance(node, p.Slope)), None)
+        axes = axes_of(*sides)
+        self.put_in(equation.given)
+        if slope is not None and np.isfinite(self.value(slope.args[0], ())):
+            printed = self.value(
+                sympy.Add(sides[1], -self.calculator.posteriors.formula(sides[0].xreplace({slope: sympy.S.Zero}))),
+                axes_of(slope),
+            )
+            self.check_direction(*slope.args, printed)
+        if equation.root:
+            self.put_in(equation.root)
+            size = max(np.abs(self.value(term, axes)).max() for term in sympy.Add.make_args(sides[-1]))
+            zero, target = self.value(sides[-1], axes), equation.root[0].ref
+            solution = self.value(target, axes_of(target, *sides))
+            if np.isfinite(zero).all() and ((target.array.low < solution) & (solution < target.array.high)).all():
+                assert np.abs(zero).max() < 1e-6 * (1 + size), zero
+            else:
+                self.counts["with a root on an edge"] += 1
+        self.put_in([])
+        for array in set(self.values) - known:
+            if array.look:
+                del self.values[array]
+
+    def check_direction(self, goal, by, printed):
+        """Against differences of the printed Q, along a random direction."""
+        entry = refs(by)[0]
+        axes, here = axes_of(by), self.values[entry.array]
+        domain, is_inverse = self.model.param(entry.array.name).domain, isinstance(by, Inverse)
+        running = [index for index in entry.indices if isinstance(index, Index)]
+        printed = printed.transpose([axes.index(index) for index in running])
+        base = np.linalg.inv(here) if is_inverse else here
+        place = slices(entry)
+        direction = np.zeros(np.shape(here))
+        direction[place] = self.rng.normal(size=printed.shape) * (np.abs(base[place]) + 1e-3 * domain.is_real)
+        direction = direction + direction.mT if domain.is_symmetric else direction
+        terms = np.where(direction[place] != 0, printed * direction[place], 0)
+
+        def height(step):
+            moved = base + step * direction
+            self.values[entry.array] = np.linalg.inv(moved) if is_inverse else moved
+            return self.value(goal, ())
+
+        errors = [abs((height(step) - height(-step)) / (2 * step) - terms.sum()) for step in (1e-6, 1e-9)]
+        rounding = 1e-7 * (1 + abs(height(0)))
+        self.values[entry.array] = here
+        assert min(errors) < 1e-4 * np.abs(terms).sum() + rounding, (errors, terms)
+
+    def check_marginal(self, *formulas):
+        """The printed sums and integrals are taken over the oracle's grid, and must come to what it does."""
+        if (
+            self.points is None
+            and not self.is_coarse_enough
+            or any(self.model.children(self.model.variable(name)) for name in self.world.missing)
+        ):
+            raise TooLarge
+        hidden, expected = self.hidden, self.at(self.params).loglik(self.rows, COARSE)
+        if expected < -600:  # the printed product would underflow on so coarse a grid
+            raise TooLarge
+        self.hidden = {name: own for name, own in hidden.items() if name not in self.rows.cells}
+        try:
+            for formula in formulas:
+                same(self.value(self.unsummed(formula), ()), expected, 1e-8)
+        finally:
+            self.hidden = hidden
+
+    def box(self, displays):
+        """Run as printed, from nothing but the data and the old values, it must do what the module does."""
+        sizes = self.program.with_nodes(self.world.params, self.rows)
+        calculator = Calculator(self.course.writer, self.world.params, sizes, self.rows)
+        solved = (own for step in calculator.posteriors.steps if isinstance(step, Solution) for own in step.results)
+        for own in (own for ref in solved for own in (ref.array, exp_of(ref).array) if own in self.values):
+            calculator.values[own] = self.values[own]  # the box states these in words
+        point = self.world.problem.at(self.world.params)
+        new, stated = self.world.problem.update(point), {refs(own.equation.sides[0])[0].array for own in displays}
+        for display in displays:
+            try:
+                with np.errstate(all="ignore"):
+                    self.box_line(calculator, display.equation, point, new, stated)
+            except Exception as error:
+                error.add_note("in the box: " + written(display.math))
+                raise
+            self.counts["evaluated"] += 1
+
+    def box_line(self, calculator, equation, point, new, stated):
+        left, right = equation.sides[:2]
+        if isinstance(left, p.Slope):
+            entry = left.args[1]
+            (system,) = (
+                own for own in self.derivation.updates if isinstance(own, System) and entry.array in own.arrays
+            )
+            there = calculator.values | {array: new[array.name] for array in system.arrays}
+            calculator.values |= {array: self.world.params[array.name] for array in system.arrays}
+            calculator.define(*equation.given)
+            slope = self.world.problem.score(point, {p.name: calculator.values[p.array] for p in self.model.params})
+            printed = calculator.table(right, [index for index in entry.indices if not index.is_Integer])
+            computed = slope[entry.array.name][slices(entry)]
+            if self.model.param(entry.array.name).domain.is_symmetric:
+                printed, computed = printed + printed.mT, computed + computed.mT
+            where = np.isfinite(printed) & (np.abs(printed) < 1e8)
+            if not any(arrays(own.value, "param") for own in self.course.writer.sums.needed_by(right)):
+                np.testing.assert_allclose(printed[where], computed[where], 1e-5, 1e-5)
+            calculator.values |= there
+        elif equation.relations == "←":
+            axes, domain = axes_of(left), self.model.param(left.array.name).domain
+            calculator.values[final := Array("#new", "const")] = new[left.array.name]
+            printed, computed = calculator.table(right, axes), calculator.table(final[left.indices], axes)
+            is_inside = (domain.low <= printed) & (printed <= domain.high) & (computed != calculator.table(left, axes))
+            is_inside &= np.isfinite(printed) & all(
+                np.all(np.abs(calculator.values[own]) > 1e-30) or own.low < 0 for own in arrays(right, "statistic")
+            )
+            same(
+                printed[is_inside], computed[is_inside], 1e-5 if self.derivation.nodes else self.rounding
+            )  # nodes may move
+            calculator.assign(
+                left, calculator.table(final[left.indices], [i for i in left.indices if not i.is_Integer])
+            )
+        else:
+            array = left.array
+            if array.role == "statistic":
+                calculator.define(*equation.computed or [Definition(left, right)])
+                return
+            for own in refs(right):
+                is_recursive = own.indices[-1:] in ((ROW - 1,), (ROW + 1,)) and own.array in stated
+                assert own.array in calculator.values or is_recursive, f"{own} is not in the box"
+                calculator.values.setdefault(own.array, self.values[own.array])
+            calculator.values[array] = self.values[array]
+            axes = axes_of(left, right)
+            mask = sympy.Mul(*(g.mask(axis) for g in calculator.posteriors.gaps.values() for axis in axes))
+            known, value = (calculator.table(side * mask, axes) for side in (left, right))
+            if equation.over:  # it must be the weight that is scaled
+                (bayes,) = (own for own in calculator.posteriors.steps if getattr(own, "classes", ()) == equation.over)
+                known = self.calculator.table(bayes.weight.ref.array[left.indices], axes)
+            same(known, value, 1e-8)
+
+    def check_toy(self, equation):
+        """The general argument is read on a model with two hidden values, whose EM is known."""
+        sides = [toy_sides(side, 0.6) for side in equation.sides]
+        if equation.up_to is not None:
+            sides = [side - toy_sides(own, 0.2) for side, own in zip(sides, equation.sides)]
+        for sign, left, right in zip(equation.relations.ljust(len(sides), "="), sides, sides[1:]):
+            assert {"=": abs(left - right) < 1e-12, "≥": left >= right, "≤": left <= right + 1e-12}[sign], sides
+
+    def check_implied(self, equation):
+        left, right = equation.sides
+        variable, count = self.model.variable(refs(left)[0].array.name), 20_000
+        (found,) = (own for own in implied(self.model, self.derivation.joint) if own.variable is variable)
+        params = dict(self.params)
+        for array in {array for need in found.variance_needs for array in arrays(need, "param")}:
+            params[array.name] = params[array.name] + 30  # so that the sample's moments settle
+        self.enter(params, self.hidden)
+        given = {v.name: np.repeat(self.rows[v.name][..., :1], count, -1) for v in self.model.read if v.kind == "data"}
+        block = Block(cells=given, weight=np.ones(count), first=np.ones(count, bool) if self.model.ties_rows else None)
+        x = draw(self.model, known_values(self.model, params, self.world.sizes), block, self.rng)[variable.name]
+        if isinstance(left, p.Mean):
+            self.mean, terms = (left, right), x
+        else:
+            centred = x - x.mean(-1, keepdims=True)
+            terms = centred[:, None] * centred if variable.axis else centred**2
+            means = {
+                node: rename(self.mean[1], dict(zip(self.mean[0].args[0].indices, node.args[0].indices)))
+                for node in walk(right)
+                if isinstance(node, p.Mean)
+            }
+            right = right.xreplace(means)
+        printed = self.value(right, (*found.axes[: terms.ndim - 1], ROW))[..., 0]
+        assert (
+            np.abs(printed - terms.mean(-1)) <= 6 * terms.std(-1) / math.sqrt(count) + 0.01 * np.abs(printed) + 1e-3
+        ).all(), (printed, terms.mean(-1))
+
+
+class Rerunner(Proofreader):
+    """For layered models, which the oracle of `Truths` cannot take line by line. It works the E-step as the lesson
+    states it, and then the box. Both are held to the compiled module, as that is to `layers.py`.
+    """
+
+    rounding = 1e-4  # the textbook's filter loses digits under a wide start
+
+    def grid_size(self):
+        return None, False
+
+    def read(self):
+        world = self.world
+        self.enter(world.params, {})
+        same(self.calculator.e_step(), world.problem.at(world.params).loglik, 1e-8)
+        for box in (own for blocks in self.course.sections.values() for own in blocks if isinstance(own, Box)):
+            self.box([own for own in box.blocks if isinstance(own, Display) and own.equation])
+        return self.counts
+
+
+def slices(entry):
+    return tuple(int(at) - 1 if at.is_Integer else slice(None) for at in entry.indices)
+
+
+def same(found, expected, tolerance):
+    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance * 1e-1)
+
+
+def world_for(text, **more):
+    """Few rows, as the oracle lists every path of a chain."""
+    has_chain = "Markov" in text
+    return World(text, count=4 if has_chain else 8, group_size=2 if has_chain else 3, spread=0.3, **more)

@@ -1,0 +1,160 @@
+"""Every line of a lesson is true. `pytest -m exhaustive` reads the rest of the recovery benchmark, and more gaps."""
+
+import re
+
+import numpy as np
+import pytest
+from fields import every_case
+from helpers.generated import models
+from helpers.layers import is_layered
+from helpers.proofreader import Proofreader, Rerunner, world_for
+from helpers.world import BUNDLED, EVERY_MODEL, LAYERED, ZOO, World, parsed
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from recovery import simulate
+
+from emdsl.algebra.indices import refs
+from emdsl.derive import hazards
+from emdsl.errors import width
+from emdsl.teach.lessons import posteriors, recursions
+from emdsl.teach.lessons.exercises import without_questions
+from emdsl.typeset import updates
+from emdsl.typeset.formats.document import Display
+from emdsl.typeset.formats.text import as_text, written
+from emdsl.typeset.formulas.phrases import Exponential
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # a few rows leave some sums empty
+CASES = every_case()
+
+
+def some(names, step):
+    marks = [pytest.mark.exhaustive]
+    return [pytest.param(name, marks=marks if at % step else []) for at, name in enumerate(names)]
+
+
+def proofread(world):
+    reader = (Rerunner if is_layered(world.ir) else Proofreader)(world)
+    counts = reader.read()
+    assert counts["evaluated"] > 3 * counts["too large for the oracle"]
+    blocks = [block for section in reader.course.sections.values() for block in section]
+    check_text(as_text(without_questions(blocks)))
+    check_letters(reader.course.writer, [own.equation for own in blocks if isinstance(own, Display) and own.equation])
+
+
+def check_text(text):
+    assert max(map(width, text.splitlines())) <= 80
+    assert not re.search(r"Dummy|Over\(|Rows\(|#[a-z]|_bar|\*\*|\{\}|′′′|slots_", text)
+    tags = [
+        int(line.rsplit("(")[-1][:-1])
+        for line in text.splitlines()
+        if width(line) == 80 and re.search(r"^    .*\(\d+\)$", line)
+    ]
+    assert tags == list(range(1, len(tags) + 1))
+
+
+def check_letters(writer, equations):
+    """No two arrays look alike, and none looks like an index."""
+    letters, looks = writer.show.letters, {}
+    for ref in (ref for equation in equations for side in equation.sides for ref in refs(side)):
+        look = ref.array.look
+        if look and look.letter and not look.is_log:
+            key = written((letters.array(ref),)), len(ref.indices) if look.letter == "N" else None
+            assert looks.setdefault(key, ref.array.name) == ref.array.name, key
+    ours = [*letters.indices.values(), *(name.text + name.accent for name in letters.ours.values())]
+    assert len(set(ours)) == len(ours) and set(ours).isdisjoint(written((own,)) for own in letters.users.values())
+
+
+@pytest.mark.parametrize("name", [*BUNDLED, *some(ZOO, 3)])
+def test_every_equation_holds(name):
+    proofread(world_for(EVERY_MODEL[name]))
+
+
+@pytest.mark.parametrize(
+    "name", ["moves_by_level", "chain_of_mixtures", "paired_comparisons", "labels_with_a_class_for_each_column"]
+)
+def test_every_equation_holds_where_it_is_easy_to_slip(name):
+    proofread(world_for(EVERY_MODEL[name]))
+
+
+@pytest.mark.parametrize("name", some(LAYERED, 4))
+def test_the_steps_of_a_layered_lesson_do_what_the_module_does(name):
+    proofread(world_for(LAYERED[name], gaps=len(name) % 2))
+
+
+@pytest.mark.parametrize("name", some(EVERY_MODEL, 10))
+def test_every_equation_holds_with_missing_cells(name):
+    proofread(world_for(EVERY_MODEL[name], gaps=True))
+
+
+@pytest.mark.parametrize("name", some(CASES, 12))
+def test_every_equation_holds_in_the_recovery_benchmark(name):
+    proofread(world_for(CASES[name].text, like=simulate(CASES[name], 0)))
+
+
+@settings(max_examples=12)
+@given(models(), st.booleans(), st.integers(0, 99))
+def test_every_equation_holds_in_generated_models(text, gaps, seed):
+    proofread(world_for(text, gaps=gaps, seed=seed))
+
+
+def test_the_proofreader_finds_an_intercept_that_was_put_in_without_a_word(monkeypatch):
+    monkeypatch.setattr(updates.Updates, "given", lambda self, update: ())
+    with pytest.raises(AssertionError) as failure:
+        Proofreader(world_for(EVERY_MODEL["regression_mixture"])).read()
+    assert "∂Q/∂β_k" in failure.value.__notes__[0]
+
+
+def test_the_rerunner_finds_a_smoother_that_looks_the_wrong_way(monkeypatch):
+    at = recursions._at
+    monkeypatch.setattr(recursions, "_at", lambda by, expr: at(-1, expr))
+    with pytest.raises(AssertionError):
+        Rerunner(world_for(EVERY_MODEL["noisy_autoregression"])).read()
+
+
+def test_the_proofreader_finds_a_wrong_weight(monkeypatch):
+    monkeypatch.setattr(posteriors, "Exponential", lambda log: Exponential(1.01 * log))
+    with pytest.raises(AssertionError) as failure:
+        Proofreader(world_for(EVERY_MODEL["coins"])).read()
+    assert "r_nk = s_nk/c_n" in failure.value.__notes__[0]
+
+
+@pytest.mark.parametrize("name", some(EVERY_MODEL, 3))
+def test_the_symmetries_that_a_lesson_warns_of_leave_the_likelihood_as_it_is(name):
+    derivation = parsed(EVERY_MODEL[name])._compiler.given(()).derivation
+    classes, factors = list(hazards.exchangeable(derivation)), list(hazards.turnable(derivation))
+    if not classes and not factors:
+        return
+    world = World(EVERY_MODEL[name], count=12)
+    changes = []
+    for c in classes:
+        params = dict(world.params)
+        for array, axis in next(own for own in world.problem.program.classes if own.name == c.variable.name).axes:
+            params[array] = np.roll(params[array], 1, axis)
+        own = [ref.array for ref in c.variable.inputs if ref.array.role == "param" and not ref.indices]
+        changes.append(params | {array.name: 1 - params[array.name] for array in own})
+    for latent, loadings in factors:
+        size = world.params[loadings[0].name].shape[-1] if latent.axis else 0
+        turn = np.linalg.qr(world.rng.normal(size=(size, size)))[0]
+        turned = {a.name: world.params[a.name] @ turn if size else -world.params[a.name] for a in loadings}
+        changes.append(world.params | turned)
+    for params in changes:
+        assert world.problem.at(params).objective == pytest.approx(world.problem.at(world.params).objective, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    "name, warnings",
+    [
+        ("coins", ["Label switching"]),
+        ("gaussian_mixture", ["Label switching", "Collapse", "Zeros stay"]),
+        ("gaussian_tied", ["Label switching", "Zeros stay"]),
+        ("ordered_means", ["Zeros stay"]),
+        ("zero_inflated_poisson", []),
+        ("dependent_tests", ["Label switching"]),
+        ("factor_analysis", ["No unique answer", "A variance of zero"]),
+        ("random_intercept", ["A variance of zero"]),
+        ("poisson_hmm", ["Label switching", "Zeros stay", "The start"]),
+    ],
+)
+def test_a_lesson_warns_of_what_applies(name, warnings):
+    leads = [block.lead[:-1] for block in parsed(EVERY_MODEL[name]).derive()._blocks if getattr(block, "lead", "")]
+    assert leads == ["Local maxima", *warnings, "Slow convergence"]

@@ -1,0 +1,224 @@
+"""The printed derivation and the emitted code. Set EMDSL_REGOLD=1 to rewrite the golden files, then read their diff."""
+
+import itertools
+import os
+import re
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers.world import BUNDLED, DATA, EVERY_MODEL, World, bundled, parsed
+
+import emdsl
+from emdsl.typeset.formats.document import Drawing
+from emdsl.typeset.formats.text import written
+
+GOLDEN = Path(__file__).with_name("golden")
+HOSTILE = """# 100% of <b>$x$</b> & \\input{/etc/passwd} ``` \"\"\" \x1b[31m 表
+param 平均_1 : real  # \\end{quote} </pre><script>
+param σ2 : positive
+latent __class__ ~ Categorical([0.5, 0.5])
+observed ﬁ ~ Normal(平均_1 * __class__, var=σ2) from "a'b\\c"
+"""
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in GOLDEN.iterdir()))
+def test_golden(name):
+    """The kernels at the end of a module are copies of the runtime, and are left out."""
+    model, path = bundled(name), GOLDEN / f"{name}.txt"
+    text = f"{model.derive()}\n{model.source().split('# What follows is the same')[0].rstrip()}\n"
+    if os.environ.get("EMDSL_REGOLD"):
+        path.write_text(text, "utf-8")
+    assert text == path.read_text("utf-8")
+
+
+def test_output_does_not_depend_on_the_hash_seed():
+    script = (
+        "import emdsl\nfor name in 'abo t_mixture factor_mixture raters normal_hmm'.split(): "
+        "m = emdsl.load(name); print(m.derive(), m.source())"
+    )
+    runs = [
+        subprocess.Popen(
+            [sys.executable, "-X", "utf8", "-c", script],
+            env=os.environ | {"PYTHONHASHSEED": seed},
+            stdout=subprocess.PIPE,
+        )
+        for seed in "12"
+    ]
+    first, second = (run.communicate()[0] for run in runs)
+    assert first == second and b"def e_step" in first
+
+
+def test_every_module_passes_ruff(tmp_path):
+    for name, text in (EVERY_MODEL | {"hostile": HOSTILE}).items():
+        (tmp_path / f"{name}.py").write_text(parsed(text).source(), "utf-8")
+    command = [
+        sys.executable,
+        "-m",
+        "ruff",
+        "check",
+        "--isolated",
+        "--select",
+        "E,F,W,I,B",
+        "--ignore",
+        "B905",
+        "--line-length",
+        "120",
+    ]
+    done = subprocess.run(
+        [*command, "--output-format", "concise", tmp_path], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("name", ["t_mixture", "raters", "normal_hmm", "weibull_mixture", "answers_with_priors"])
+def test_a_module_runs_without_emdsl(name, tmp_path):
+    world = World(EVERY_MODEL[name], count=90)
+    (tmp_path / "compiled.py").write_text(world.model.source(), "utf-8")
+    np.savez(tmp_path / "data", **world.data)
+    np.savez(tmp_path / "start", **world.params)
+    script = (
+        "import sys; sys.modules.update(emdsl=None, sympy=None, lark=None); import compiled, numpy as np\n"
+        "print(compiled.fit(dict(np.load('data.npz')), dict(np.load('start.npz')), max_iter=3, tol=0)[1])"
+    )
+    loglik = float(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path))
+    fit = world.model.fit(world.data, init=world.params, restarts=1, accelerate=False, max_iter=3, tol=0)
+    assert loglik == pytest.approx(fit.loglik, rel=1e-12)
+
+
+def test_users_text_stays_text():
+    model, tags = parsed(HOSTILE), []
+    lesson, parser = model.derive(), HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append(tag)
+    parser.feed(lesson.render("html"))
+    assert "math" in tags and not {"b", "script"} & set(tags)
+    assert "\x1b" not in str(lesson) + model.source() and "<b>" not in lesson.render("markdown")
+    assert r"\input" not in lesson.render("latex") and lesson.render("latex").count(r"\end{quote}") == 1
+    assert model.fit({"a'b\\c": [1.0, 2, 4, 2.5]}, restarts=1).params.keys() == {"平均_1", "σ2"}
+
+
+@pytest.mark.parametrize(
+    "mean, variance",
+    [("np", "lambda"), ("E", "I"), ("N", "S"), ("params", "stats"), ("log", "weight"), ("len", "moments"), ("ª", "a")],
+)
+def test_names_are_only_names(mean, variance):
+    model = emdsl.parse(
+        f"param {mean} : real\nparam {variance} : positive\nobserved x ~ Normal({mean}, var={variance})"
+    )
+    assert model.fit([1.0, 2, 6]).params == {mean: pytest.approx(3), variance: pytest.approx(14 / 3)}
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.parametrize(
+    "text", [HOSTILE, *(EVERY_MODEL[name] for name in ("t_mixture", "linkage", "normal_hmm", "priors"))], ids=range(5)
+)
+def test_latex_compiles(text, tmp_path):
+    data = World(text, count=40).data if text != HOSTILE else {"a'b\\c": [1.0, 2, 4, 2.5]}
+    lesson = parsed(text).derive(why=True, exercises="Markov" in text, data=data)
+    (tmp_path / "lesson.tex").write_text(lesson.render("latex"), "utf-8")
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "lesson"],
+        cwd=tmp_path,
+        capture_output=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout[-600:]
+
+
+def test_two_numbers_in_a_product_do_not_run_together():
+    lesson = parsed("param a : real\ndata t\nobserved y ~ Normal(a + 3 * 2^t, sd=1)").derive()
+    assert "3·2^t" in lesson.render("text")
+    assert re.search(r"3\s*\\cdot\s*\{?2", lesson.render("latex"))
+
+
+def told(text, **options):
+    return " ".join(str(parsed(text).derive(**options)).split())
+
+
+def test_the_listing_shows_a_const_as_it_was_set():
+    model = emdsl.load("coins", M=7)
+    for text in (str(model.derive()), model.source(), repr(model)):
+        assert "const M = 7\n" in text and "M = 20" not in text
+
+
+def test_a_lesson_claims_only_what_the_derivation_knows():
+    assert "no formula" not in told(EVERY_MODEL["ppca"]) + told(EVERY_MODEL["linkage"])
+    assert "mean exists only if ν > 1, and the covariance only if ν > 2" in told(EVERY_MODEL["student_t"])
+    assert "R_k depends on μ, so it is not a statistic" in told(EVERY_MODEL["gaussian_mixture"])
+    with_priors = told(EVERY_MODEL["bernoulli_mixture_map"], why=True)
+    assert "log posterior cannot fall" in with_priors and not re.search(
+        r"likelihood (cannot|does not) fall", with_priors
+    )
+
+
+@pytest.mark.parametrize(
+    "name, line",
+    [
+        ("poisson_mixture", "(λ_k^y_n/y_n!) exp(−λ_k)"),
+        ("latent_class", "s_nk = π_k^old ∏_d p_{k,d,x_nd}^old"),
+        ("multivariate_normal", "V_{n,mis,mis} = Σ_{mis,mis} − Σ_{mis,obs} Σ_{obs,obs}⁻¹ Σ_{obs,mis}"),
+        ("normal_hmm", "A_jk ← N_jk / (∑_k′ N_jk′)"),
+        ("abo", "/(2 N)"),
+    ],
+)
+def test_formulas_have_a_textbooks_shape(name, line):
+    assert line in told(EVERY_MODEL[name])
+
+
+MIXED = "param pi[2] : simplex\nparam mu[2] : real\nlatent z ~ Categorical(pi)\n"
+
+
+def test_a_rows_own_level_is_not_written_as_any_level():
+    lesson = told(MIXED + "param v[L] : positive\ndata lab in L\nobserved y ~ Normal(mu[z], var=v[lab])")
+    assert "∑_n r_nk (y_n − μ_k) / v_{lab_n} = 0" in lesson and "N⁽²⁾_l = ∑_{n: lab_n=l} 1" in lesson
+
+
+def test_the_box_keeps_an_update_in_its_domain():
+    lesson = told(MIXED + "param v : interval(1, 100)\nobserved y ~ Normal(mu[z], var=v)", brief=True)
+    assert "but at least 1 and at most 100" in lesson
+
+
+# The lines of those with several long equations for Newton's method.
+LONGER = {
+    **dict.fromkeys(["cure_fraction", "hurdle_regression", "graded_response"], 32),
+    **dict.fromkeys(["negative_binomial_mixed", "ordinal_mixed", "three_parameter_logistic", "survival_joint"], 40),
+    **dict.fromkeys(["local_level", "local_trend", "nested_logistic", "crossed_logistic"], 40),
+    **dict.fromkeys(["dynamic_factor", "noisy_autoregression", "switching_autoregression"], 45),
+}
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_brief_is_one_screen(name):
+    assert len(str(bundled(name).derive(brief=True)).splitlines()) <= LONGER.get(name, 28)
+
+
+def test_a_problem_sheet_keeps_each_answer_with_its_question():
+    options = {"data": DATA / "geyser_waiting.csv", "why": True}
+    sheet, lesson = (told(EVERY_MODEL["normal_hmm"], exercises=own, **options) for own in (True, False))
+    questions, answers = sheet.split("Answers ───────")
+    answers = re.split(r"Answer \d+ ┈+", answers)[1:]
+    asked = re.split(r" \d+\. (?=[A-Z])", questions.split("Questions")[1])[1:]
+    assert len(asked) == len(answers) and "←" not in questions and "The starting values" in questions
+    for question, answer in zip(asked, answers):
+        if target := re.search(r"update of (\S+)\.", question):
+            assert f"{target[1]} ←" in answer
+        assert ("For all the rows" in answer) == ("E-step by hand" in question)
+        assert ("Label switching" in answer) == ("go wrong" in question)
+    assert re.findall(r"\(\d+\)", sheet) == re.findall(r"\(\d+\)", lesson)
+
+
+@pytest.mark.parametrize("name", ["growth_mixture", "beta_binomial", "factor_mixture", "normal_hmm"])
+def test_the_nodes_of_a_drawing_hold_their_names_and_keep_apart(name):
+    text = re.sub(r"\bz\b|\bs\b", "a_rather_long_name_of_a_class", EVERY_MODEL[name])
+    lesson = parsed(text).derive()
+    (drawing,) = (block for block in lesson._blocks if isinstance(block, Drawing))
+    nodes = [own for own in drawing.figures if own.kind != "plate"]
+    assert all(own.width > 7.5 * len(written(own.label)) for own in nodes)
+    for first, second in itertools.combinations(nodes, 2):
+        across, down = np.abs(np.subtract(first.centre, second.centre))
+        assert across > (first.width + second.width) / 2 or down > first.height
+    assert lesson.render("latex").count(r"\node") == len(drawing.figures)

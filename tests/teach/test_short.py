@@ -1,0 +1,113 @@
+"""The short module against the full one, which `test_oracle.py` holds to the oracle."""
+
+import re
+
+import numpy as np
+import pytest
+from helpers.layers import is_layered
+from helpers.world import BUNDLED, EVERY_MODEL, World, bundled, parsed
+
+import emdsl
+from emdsl.codegen.numpy.module import load
+
+WITH_GAPS = ["multivariate_normal", "gaussian_mixture", "latent_class", "partly_labelled", "branch_with_own_covariance"]
+
+
+# Newton's method would have to keep to a domain, a matrix be turned, or an open end be minded.
+NOT_SHORT = [
+    "binned_mixture",
+    "ordinal_regression",
+    "confirmatory_factors",
+    *(f"clusters_{own}" for own in ("eve", "vve", "eev", "vev")),
+    *(name for name in BUNDLED if is_layered(bundled(name)._ir)),
+]
+
+
+def has_nodes(name):
+    return bool(bundled(name)._compiler.given(()).derivation.nodes)
+
+
+def compare(world):
+    short, full = (load(world.model.source(missing=world.missing, short=own)) for own in (True, False))
+    # The full module takes one Newton step where the short one solves, so there they meet only at the maximum.
+    is_gradual = any(getattr(update, "on_rows", None) for update in world.compiled.derivation.updates)
+    how = {"tol": 1e-6, "max_iter": 2000} if is_gradual else {"tol": 0, "max_iter": 3}
+    (params, loglik), (expected, expected_loglik) = (own.fit(world.data, world.params, **how) for own in (short, full))
+    assert loglik == pytest.approx(expected_loglik, abs=1e-3 if is_gradual else 1e-6)
+    for name in () if is_gradual else expected:
+        np.testing.assert_allclose(params[name], expected[name], 1e-5, 1e-7, err_msg=name)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(name for name in BUNDLED if name not in NOT_SHORT and not has_nodes(name)),
+        *["by_level", "polynomial", "moves_by_level", "chains_by_group", "t_factors"],
+    ],
+)
+def test_it_does_what_the_full_module_does(name):
+    compare(
+        World(EVERY_MODEL[name], count=120, spread=0.9 if re.search("regression|weibull|covariates", name) else 0.4)
+    )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", WITH_GAPS)
+def test_it_does_so_with_missing_cells(name):
+    compare(World(EVERY_MODEL[name], count=120, gaps=True, spread=0.4))
+
+
+@pytest.mark.parametrize("name", NOT_SHORT)
+def test_a_bundled_model_that_cannot_be_short_says_why(name):
+    with pytest.raises(emdsl.Error, match="has no short form, because"):
+        bundled(name).source(short=True)
+
+
+def test_it_stops_where_the_full_module_does():
+    data, start = {"heads": [5, 9, 8, 14, 17, 3, 16]}, {"theta": [0.5, 0.4]}
+    short, full = (load(bundled("coins").source(short=own)).fit(data, start, tol=1e-3) for own in (True, False))
+    assert short[0]["theta"] == pytest.approx(full[0]["theta"], abs=1e-13)
+
+
+@pytest.mark.parametrize("name, most", [("coins", 35), ("gaussian_mixture", 50)])
+def test_it_is_short(name, most):
+    lines = bundled(name).source(short=True).splitlines()
+    assert len(lines) <= most and max(map(len, lines)) <= 120
+
+
+def test_its_numbers_are_those_of_the_lesson():
+    model = bundled("regression_mixture")
+    names = {"r": "r_nk", "N_k": "N_k", "pi": "π_k", "x_bar": "x̄_k", "S_xx": "S_k^xx", "beta": "β_k", "alpha": "α_k"}
+    for name, symbol in names.items():
+        (number,) = re.findall(rf"^    {name} = .*# (\(\d+\))$", model.source(short=True), re.M)
+        assert re.search(rf"^    {re.escape(symbol)} [=←] .*{re.escape(number)}$", str(model.derive()), re.M), name
+
+
+@pytest.mark.parametrize("names", [("np", "lambda", "r"), ("fit", "N", "loglik"), ("xlogy", "params", "log_s")])
+def test_names_are_only_names(names):
+    share, rate, column = names
+    text = f"param {share}[2] : simplex\nparam {rate}[2] : positive\nlatent z ~ Categorical({share})\n"
+    compare(World(f"{text}observed {column} ~ Poisson({rate}[z])", count=60))
+
+
+@pytest.mark.parametrize(
+    "name, reason",
+    [
+        ("ordered_means", "must increase"),
+        ("mixture_of_chains", "once for each class"),
+        ("variance_gamma", "Bessel"),
+        ("heteroscedastic", "one peak"),
+        ("long_regression_in_groups", "lines"),
+    ],
+)
+def test_a_model_that_cannot_be_short_says_why(name, reason):
+    with pytest.raises(emdsl.Error, match=f"has no short form, because .*{reason}"):
+        parsed(EVERY_MODEL[name]).source(short=True)
+
+
+@pytest.mark.parametrize("short", [True, False])
+def test_labels_numbered_from_zero_are_refused(short):
+    world = World(EVERY_MODEL["latent_class"], count=30)
+    with pytest.raises(ValueError, match="numbered from 1"):
+        load(world.model.source(short=short)).fit({"x": world.data["x"] - 1}, world.params)

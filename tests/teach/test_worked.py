@@ -1,0 +1,125 @@
+"""One iteration with numbers: the arithmetic is redone from the terminal's text, as a student would."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+from helpers.world import BUNDLED, DATA, EVERY_MODEL, World, bundled
+from scipy import special, stats
+
+import emdsl
+from emdsl.teach.lessons.numbers import figures
+from emdsl.typeset.formats.document import Display, Heading, Table
+from emdsl.typeset.formats.text import written
+
+SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾", "0123456789-()")
+CALCULATOR = {
+    **{name: getattr(math, name) for name in ("exp", "log", "sqrt", "cos", "sin", "atan2")},
+    "Γ": special.gamma,
+    "ψ": special.digamma,
+    "Φ": special.ndtr,
+    "φ": stats.norm.pdf,
+    "inf": math.inf,
+    "logistic": special.expit,
+    "I0": special.i0,
+    "π": math.pi,
+    "ϖ": math.pi,
+}
+
+
+def calculated(text):
+    text = re.sub(r"[⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾]+", lambda power: f"**({power[0].translate(SUPERSCRIPTS)})", text)
+    text = text.translate(str.maketrans({"−": "-", "×": "*", "[": "(", "]": ")", "^": "**", "₀": "0", "∞": "inf"}))
+    text = re.sub(r"(log |√)([\d.]+)", r"\1(\2)", text).replace("√", "sqrt")
+    text = re.sub(r"([\d.]+|\([^()]*\))!", r"Γ(\1 + 1)", text)
+    return eval(text, dict(CALCULATOR))
+
+
+def worked_part(lesson):
+    start = lesson._blocks.index(
+        next(b for b in lesson._blocks if isinstance(b, Heading) and "numbers" in str(b.parts))
+    )
+    rest = lesson._blocks[start + 1 :]
+    return rest[: next((at for at, b in enumerate(rest) if isinstance(b, Heading) and b.level == 2), None)]
+
+
+@pytest.mark.parametrize("name", [name for at, name in enumerate(BUNDLED) if at % 2 == 0 or "hmm" in name])
+def test_the_printed_arithmetic_comes_to_the_printed_result(name, monkeypatch):
+    monkeypatch.setattr(figures, "DIGITS", 12)
+    world = World(EVERY_MODEL[name], count=60, size=2, gaps=name == "multivariate_normal")
+    lines = [
+        written(b.math)
+        for b in worked_part(world.model.derive(data=world.data, init=world.params))
+        if isinstance(b, Display)
+    ]
+    spelt = [sides[1:] for line in lines if len(sides := re.split(" [=←] ", line)) == 3]
+    assert spelt or all(unknown.is_numeric for unknown in world.problem.program.unknowns)
+    for steps, result in spelt:
+        assert calculated(steps) == pytest.approx(calculated(result), rel=1e-8, abs=1e-9), steps
+
+
+def test_the_coins_of_do_and_batzoglou():
+    lesson = bundled("coins", M=10).derive(data=DATA / "coins_do_batzoglou.csv", init={"theta": [0.6, 0.5]})
+    heads = np.array([5, 9, 8, 4, 7])
+    weights = stats.binom.pmf(heads[:, None], 10, [0.6, 0.5])
+    r = weights / weights.sum(1, keepdims=True)
+    given, posteriors = (block for block in worked_part(lesson) if isinstance(block, Table))
+    assert [int(written(row[1])) for row in given.rows[1:]] == heads.tolist()
+    np.testing.assert_allclose(
+        [[float(written(cell)) for cell in row[-2:]] for row in posteriors.rows[1:]], r, atol=1e-4
+    )
+    assert "(θ₁, θ₂) ← ({:.4g}, {:.4g})".format(*(heads @ r / (10 * r.sum(0)))) in str(lesson)
+    assert f"ℓ(θ^old) = −{-np.log(weights.mean(1)).sum():.4g}" in str(lesson)
+
+
+def test_equal_rows_are_not_merged_and_weights_count():
+    counts = [3, 0, 3, 7, 1] + [0, 1, 2] * 100
+    model, init = bundled("poisson_mixture"), {"lambda": [1, 4], "pi": [0.5, 0.5]}
+    table = next(b for b in worked_part(model.derive(data={"y": counts}, init=init)) if isinstance(b, Table))
+    assert [int(written(row[1])) for row in table.rows[1:]] == counts[:5]
+    weighted = model.derive(data={"y": [3, 0, 7], "w": [2, 1, 2]}, weights="w", init=init)
+    repeated = model.derive(data={"y": [3, 3, 0, 7, 7]}, init=init)
+    results = [[line for line in str(own).splitlines() if re.search(r"\) ← \(", line)] for own in (weighted, repeated)]
+    assert results[0] == results[1] != []
+
+
+def test_more_rows_are_taken_where_five_would_not_do():
+    x = np.random.default_rng(0).normal(size=(200, 6))
+    assert "the first 8 rows" in str(bundled("multivariate_normal").derive(data=x))
+    with pytest.raises(emdsl.Error, match="too few"):
+        bundled("multivariate_normal").derive(data=np.random.default_rng(0).normal(size=(200, 40)))
+
+
+@pytest.mark.parametrize(
+    "arguments, status, message",
+    [
+        (["--init", "theta=0.2,0.3"], 2, "needs data"),
+        (["--brief", "--exercises"], 2, "cannot be brief"),
+        (["--data", "absent.csv"], 1, "absent.csv"),
+        (["--data", DATA / "coins.csv", "--init", "theta=2"], 2, "theta"),
+    ],
+)
+def test_bad_options(cli, arguments, status, message):
+    assert message in cli("derive", "coins", *arguments, status=status).stderr
+
+
+@pytest.mark.parametrize(
+    "name, data",
+    [
+        ("poisson_mixture", {"y": [269, 181, 240, 175, 301, 190, 255]}),
+        ("poisson_hmm", {"y": [269, 181, 240, 175, 301, 190, 255]}),
+        ("normal_mixture", {"x": [1019.62, 1012.31, 1018.05, 1011.48, 1021.77, 1013.2, 1017.9]}),
+    ],
+)
+def test_large_counts_and_close_values_can_be_followed_as_printed(name, data):
+    lesson = bundled(name).derive(data=data)
+    lines = [written(block.math) for block in worked_part(lesson) if isinstance(block, Display)]
+    assert "undefined" not in str(lesson) and ("keep their logs" in " ".join(str(lesson).split())) == ("y" in data)
+    for steps, result in (sides[1:] for line in lines if len(sides := re.split(" [=←] ", line)) == 3):
+        assert calculated(steps) == pytest.approx(calculated(result), rel=2e-3), steps
+
+
+def test_rows_that_are_passed_over_are_owned_up_to():
+    lesson = bundled("poisson_mixture").derive(data={"y": [np.nan, 1, 0, 6, 2, 7], "note": list("abcdef")})
+    assert "1 row with nothing observed" in " ".join(str(lesson).split())
