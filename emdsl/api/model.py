@@ -19,8 +19,8 @@ from emdsl.api.steps import Steps
 from emdsl.api.values import Codes, Names, check_idle, checked_request, numbers, true_numbers, warn_if_unused
 from emdsl.codegen.compiler import Compiled, Compiler
 from emdsl.data import binding
+from emdsl.data.columns.request import Request
 from emdsl.data.output.columns import Columns
-from emdsl.data.request import Request
 from emdsl.data.sources import frames
 from emdsl.data.sources.opening import Input
 from emdsl.data.sources.options import FileOptions

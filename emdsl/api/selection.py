@@ -13,7 +13,7 @@ from emdsl.api.fit import Fit
 from emdsl.api.fitting import Uncertainty, bootstrap_p, checked_options
 from emdsl.api.values import checked_request
 from emdsl.data.binding import Bound
-from emdsl.data.censored import KINDS
+from emdsl.data.encoding.censored import KINDS
 from emdsl.data.output.columns import Columns
 from emdsl.data.sources.opening import Input
 from emdsl.errors import DataError, FitError, UsageError, listing, quote

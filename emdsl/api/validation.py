@@ -3,7 +3,7 @@
 import numpy as np
 
 from emdsl.codegen.compiler import Compiler
-from emdsl.data.design import Design
+from emdsl.data.columns.design import Design
 from emdsl.fit.linking import shapes as shapes_of
 from emdsl.fit.record import Record
 from emdsl.infer.comparison.selection import screen

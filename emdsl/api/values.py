@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from emdsl.data.request import Request
+from emdsl.data.columns.request import Request
 from emdsl.errors import ModelError, UsageError
 from emdsl.language.model.check import constant_value
 

@@ -8,21 +8,33 @@ from typing import Any
 import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
-from emdsl.data import cells, censored, labels, levels, missing, nominal, shuffle, totals
-from emdsl.data.census import Census, census
-from emdsl.data.columns import WEIGHT, Assignment, assign, wanted_names
-from emdsl.data.comments import Comments
-from emdsl.data.encoding import Encoder
-from emdsl.data.groups import GroupError, arranged, codes_of, grouped, has_group, is_observed, nesting_in, together
-from emdsl.data.request import Request
-from emdsl.data.shared import counted_too_often
+from emdsl.data.columns.assignment import WEIGHT, Assignment, assign, wanted_names
+from emdsl.data.columns.request import Request
+from emdsl.data.doubts import nominal, totals
+from emdsl.data.doubts.comments import Comments
+from emdsl.data.encoding import censored, levels
+from emdsl.data.encoding.census import Census, census
+from emdsl.data.encoding.encoder import Encoder
+from emdsl.data.encoding.tally import Tally
+from emdsl.data.groups import shuffle
+from emdsl.data.groups.grouping import (
+    GroupError,
+    arranged,
+    codes_of,
+    grouped,
+    has_group,
+    is_observed,
+    nesting_in,
+    together,
+)
+from emdsl.data.groups.shared import counted_too_often
+from emdsl.data.groups.still import check_still_steps
 from emdsl.data.sources.arrays import with_column
 from emdsl.data.sources.frames import is_reordered
 from emdsl.data.sources.opening import Input, open_table
-from emdsl.data.still import check_still_steps
-from emdsl.data.table import Batch, Table
-from emdsl.data.tally import Tally
-from emdsl.data.timeline import in_time
+from emdsl.data.tables import cells, labels, missing
+from emdsl.data.tables.table import Batch, Table
+from emdsl.data.times.timeline import in_time
 from emdsl.errors import DataError, listing, plural, quote
 from emdsl.language.model.check import nested
 from emdsl.language.model.ir import Model

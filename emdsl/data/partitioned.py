@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data import census, levels, missing, shuffle
 from emdsl.data.binding import (
     GIVEN_WEIGHTS,
     Bound,
@@ -19,15 +18,18 @@ from emdsl.data.binding import (
     in_one_block,
     usable_rows,
 )
-from emdsl.data.columns import WEIGHT, assign, wanted_names
-from emdsl.data.encoding import Encoder
-from emdsl.data.request import Request
+from emdsl.data.columns.assignment import WEIGHT, assign, wanted_names
+from emdsl.data.columns.request import Request
+from emdsl.data.encoding import census, levels
+from emdsl.data.encoding.encoder import Encoder
+from emdsl.data.encoding.tally import Tally
+from emdsl.data.groups import shuffle
 from emdsl.data.sources import files, frames
 from emdsl.data.sources.arrays import as_array, with_column
 from emdsl.data.sources.opening import Input, open_table
-from emdsl.data.table import Table
-from emdsl.data.tally import Tally
-from emdsl.data.timeline import in_time
+from emdsl.data.tables import missing
+from emdsl.data.tables.table import Table
+from emdsl.data.times.timeline import in_time
 from emdsl.errors import DataError, Error, listing
 from emdsl.language.model.ir import Model
 from emdsl.rows.blocks import Block

@@ -8,7 +8,7 @@ from sympy import Mul
 from emdsl.algebra.indices import arrays, holds
 from emdsl.algebra.symbols import Ref
 from emdsl.data.binding import Bound
-from emdsl.data.censored import EXACT, gaps_between_bins
+from emdsl.data.encoding.censored import EXACT, gaps_between_bins
 from emdsl.errors import FitError, listing, plural, quote
 from emdsl.fit.engine.collapse import own_parameters
 from emdsl.fit.engine.fit import AllCollapsed, Maximum

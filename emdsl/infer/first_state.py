@@ -17,7 +17,7 @@ from emdsl.algebra.indices import arrays
 from emdsl.algebra.nodes import Masked
 from emdsl.algebra.plates import FIRST, LATER
 from emdsl.codegen.compiler import Compiled
-from emdsl.data.encoding import Encoder
+from emdsl.data.encoding.encoder import Encoder
 from emdsl.errors import FitError
 from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
 from emdsl.fit.engine.problem import Problem

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from emdsl.data.binding import Bound
-from emdsl.data.columns import GROUP, WEIGHT
-from emdsl.data.encoding import Encoder
+from emdsl.data.columns.assignment import GROUP, WEIGHT
+from emdsl.data.encoding.encoder import Encoder
 from emdsl.fit.engine.fit import Maximum
 from emdsl.fit.engine.problem import Point
 from emdsl.fit.engine.program import Program

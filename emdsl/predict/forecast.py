@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data import cells
-from emdsl.data.groups import codes_of, has_group
+from emdsl.data.groups.grouping import codes_of, has_group
 from emdsl.data.output.parts import Part
+from emdsl.data.tables import cells
 from emdsl.errors import UsageError, listing
 from emdsl.language.model.ir import Model
 from emdsl.rows.blocks import Block

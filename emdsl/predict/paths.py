@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from emdsl.algebra.symbols import ROW
-from emdsl.data.groups import is_observed
+from emdsl.data.groups.grouping import is_observed
 from emdsl.errors import FitError, listing
 from emdsl.fit.record import Record
 from emdsl.language.model.ir import Model, Variable

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from emdsl.codegen.compiler import Compiled, Compiler
-from emdsl.data import cells, missing
 from emdsl.data.binding import encoded
-from emdsl.data.columns import GROUP
-from emdsl.data.encoding import Encoder
-from emdsl.data.groups import grouped, has_group, is_observed
+from emdsl.data.columns.assignment import GROUP
+from emdsl.data.columns.request import Choices
+from emdsl.data.encoding.encoder import Encoder
+from emdsl.data.encoding.tally import Tally
+from emdsl.data.groups.grouping import grouped, has_group, is_observed
 from emdsl.data.output.columns import Columns, unused_name
 from emdsl.data.output.parts import Part, repeated
-from emdsl.data.request import Choices
-from emdsl.data.table import Batch, Table
-from emdsl.data.tally import Tally
+from emdsl.data.tables import cells, missing
+from emdsl.data.tables.table import Batch, Table
 from emdsl.derive import marginals
 from emdsl.derive.elimination.chain import PATH
 from emdsl.derive.joint import Class

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from emdsl.algebra.indices import arrays
-from emdsl.data import levels, missing
 from emdsl.data.binding import encoded
-from emdsl.data.columns import Assignment, assign
-from emdsl.data.design import Design
-from emdsl.data.encoding import Encoder
-from emdsl.data.groups import grouped, has_group, is_observed
-from emdsl.data.names import find
-from emdsl.data.request import Choices, Request
+from emdsl.data.columns.assignment import Assignment, assign
+from emdsl.data.columns.design import Design
+from emdsl.data.columns.request import Choices, Request
+from emdsl.data.encoding import levels
+from emdsl.data.encoding.encoder import Encoder
+from emdsl.data.encoding.tally import Tally
+from emdsl.data.groups.grouping import grouped, has_group, is_observed
 from emdsl.data.sources.opening import FILE_ORDER, Input, open_table
-from emdsl.data.table import Table
-from emdsl.data.tally import Tally
-from emdsl.data.timeline import in_time
+from emdsl.data.tables import missing
+from emdsl.data.tables.names import find
+from emdsl.data.tables.table import Table
+from emdsl.data.times.timeline import in_time
 from emdsl.errors import DataError, plural
 from emdsl.fit.record import Record
 from emdsl.language.model.ir import Model, Variable

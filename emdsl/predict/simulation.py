@@ -10,19 +10,19 @@ import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.evaluate import Values, evaluate
-from emdsl.data import design as coding
-from emdsl.data import levels as labelling
-from emdsl.data.census import census
-from emdsl.data.columns import GROUP, assign, wanted_names
-from emdsl.data.encoding import Encoder, Levels
-from emdsl.data.groups import codes_of, grouped, nesting_in, side_by_side
-from emdsl.data.names import find
+from emdsl.data.columns import design as coding
+from emdsl.data.columns.assignment import GROUP, assign, wanted_names
+from emdsl.data.columns.request import Choices, Request
+from emdsl.data.encoding import levels as labelling
+from emdsl.data.encoding.census import census
+from emdsl.data.encoding.encoder import Encoder, Levels
+from emdsl.data.encoding.sizes import settled_sizes
+from emdsl.data.groups.grouping import codes_of, grouped, nesting_in, side_by_side
 from emdsl.data.output.columns import Columns, unused_name
-from emdsl.data.request import Choices, Request
-from emdsl.data.sizes import settled_sizes
 from emdsl.data.sources.opening import Input, open_table
-from emdsl.data.table import Table
-from emdsl.data.timeline import in_time
+from emdsl.data.tables.names import find
+from emdsl.data.tables.table import Table
+from emdsl.data.times.timeline import in_time
 from emdsl.errors import DataError, UsageError, listing, plural
 from emdsl.fit.record import Record
 from emdsl.language.model import values

@@ -10,8 +10,8 @@ import numpy as np
 
 from emdsl.codegen.compiler import Compiled
 from emdsl.data.binding import Bound
-from emdsl.data.columns import WEIGHT
-from emdsl.data.groups import is_observed
+from emdsl.data.columns.assignment import WEIGHT
+from emdsl.data.groups.grouping import is_observed
 from emdsl.errors import FitError, UsageError, listing, plural
 from emdsl.fit.engine.collapse import check_bounded
 from emdsl.fit.engine.problem import Collapse, Problem

@@ -7,8 +7,8 @@ import numpy as np
 
 from emdsl.codegen.compiler import Compiler
 from emdsl.data.binding import Bound
-from emdsl.data.cells import text_of
 from emdsl.data.output.parts import as_columns
+from emdsl.data.tables.cells import text_of
 from emdsl.fit.engine.problem import Point, Problem
 from emdsl.fit.linking import link
 from emdsl.fit.record import Record

@@ -9,7 +9,7 @@ import numpy as np
 import emdsl
 from emdsl.algebra.indices import refs
 from emdsl.api.backends import with_backend
-from emdsl.data.request import Request
+from emdsl.data.columns.request import Request
 from emdsl.files import bundled_models
 from emdsl.fit.engine.chart import Chart
 from emdsl.fit.engine.problem import Problem

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import emdsl
-from emdsl.data.request import Request
+from emdsl.data.columns.request import Request
 from emdsl.infer.recording import unjudged
 from emdsl.predict.fitted import Fitted
 

@@ -13,8 +13,9 @@ from helpers.world import bundled
 from scipy import special, stats
 
 import emdsl
-from emdsl.data import binding, shuffle
-from emdsl.data.request import Request
+from emdsl.data import binding
+from emdsl.data.columns.request import Request
+from emdsl.data.groups import shuffle
 from emdsl.data.sources import parquet
 from emdsl.rows import packing, reserve, spool
 from emdsl.rows.blocks import Block

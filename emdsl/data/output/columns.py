@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data.cells import text_of
 from emdsl.data.output.csv import as_csv
+from emdsl.data.tables.cells import text_of
 from emdsl.typeset.tables import Grid, Screen, check_format
 
 FORMATS = ("text", "markdown", "latex", "csv")

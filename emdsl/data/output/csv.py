@@ -5,9 +5,9 @@ import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from emdsl.data import cells
-from emdsl.data.notation import NUMBER
-from emdsl.data.table import Column
+from emdsl.data.tables import cells
+from emdsl.data.tables.notation import NUMBER
+from emdsl.data.tables.table import Column
 
 ROWS_AT_A_TIME = 20_000
 

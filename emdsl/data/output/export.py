@@ -10,11 +10,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from emdsl.data import cells
-from emdsl.data.notation import NUMBER, POINT
 from emdsl.data.output.csv import as_csv, in_rows
 from emdsl.data.output.parts import Part
-from emdsl.data.table import Column
+from emdsl.data.tables import cells
+from emdsl.data.tables.notation import NUMBER, POINT
+from emdsl.data.tables.table import Column
 from emdsl.errors import Error, UsageError, printable, quote
 
 SHEET_ROWS, SHEET_COLUMNS, SHEET_DIGITS, SHEET_TEXT = 1_048_576, 16_384, 15, 32_767  # what Excel can hold

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data import cells, signs
-from emdsl.data.encoding import Encoder
-from emdsl.data.notation import COMMA, SIGNED, Notation
+from emdsl.data.encoding.encoder import Encoder
 from emdsl.data.output.columns import Columns, unused_name
-from emdsl.data.table import Batch, Column, Table
+from emdsl.data.tables import cells
+from emdsl.data.tables.notation import COMMA, SIGNED, Notation
+from emdsl.data.tables.table import Batch, Column, Table
 
 
 class Part(dict[str, Column]):
@@ -37,7 +37,7 @@ def repeated(table: Table, batch: Batch, encoder: Encoder) -> Part:
         column = batch.columns[position] if position in numeric else batch.as_written(position)
         part[name] = _with_points(column, notation, position in numeric) if table.is_sheet else column
         if table.is_sheet and not isinstance(column, np.ndarray):
-            part.from_text[name] = position in numeric and signs.signs_in(column) is None
+            part.from_text[name] = position in numeric and cells.signs_in(column) is None
     part.index = table.index
     return part
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data.cells import EXACT, is_numeric, text_of
-from emdsl.data.labels import in_order
-from emdsl.data.table import Batch, Codebook, Column, Table, counted_from
+from emdsl.data.tables.cells import EXACT, is_numeric, text_of
+from emdsl.data.tables.labels import in_order
+from emdsl.data.tables.table import Batch, Codebook, Column, Table, counted_from
 from emdsl.errors import DataError, listing, quote
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
-from emdsl.data.cells import is_missing
-from emdsl.data.notation import is_number
 from emdsl.data.sources.sheet import Row, Sheet
+from emdsl.data.tables.cells import is_missing
+from emdsl.data.tables.notation import is_number
 
 MAX_COLUMNS = 100  # enough to tell what a table is like
 MAX_TITLES = 50  # rows, between a title and the header that shows it to be one

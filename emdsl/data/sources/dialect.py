@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from emdsl.data.notation import is_number
 from emdsl.data.sources.options import FileOptions
 from emdsl.data.sources.sheet import Row, usual_width
+from emdsl.data.tables.notation import is_number
 from emdsl.errors import DataError, quote
 
 SEPARATORS = "\t;|,"  # the rarer in ordinary text, the more its presence means

@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
-from emdsl.data.notation import Notation
 from emdsl.data.sources.arrays import merged_codebooks
 from emdsl.data.sources.options import FileOptions
 from emdsl.data.sources.stream import Stream, stream_of
-from emdsl.data.table import Batch, Table
+from emdsl.data.tables.notation import Notation
+from emdsl.data.tables.table import Batch, Table
 from emdsl.errors import DataError, did_you_mean, listing, plural, printable, quote
 
 MAGIC = {

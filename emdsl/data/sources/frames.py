@@ -9,7 +9,7 @@ import numpy as np
 
 from emdsl.data.sources import arrays
 from emdsl.data.sources.arrays import as_array, declared_orders, from_arrays, in_memory, in_this_order, stored_index
-from emdsl.data.table import Batch, Table, counted_from
+from emdsl.data.tables.table import Batch, Table, counted_from
 
 PREVIEW_ROWS = 1000
 PLAIN = np.ndarray | list | tuple | range

@@ -8,12 +8,12 @@ import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from emdsl.data.cells import unguarded
-from emdsl.data.notation import is_number, value_of
 from emdsl.data.sources.candidate import Candidate, Cell
 from emdsl.data.sources.margins import without_margins
 from emdsl.data.sources.options import FileOptions
 from emdsl.data.sources.sheet import Sheet, usual_width
+from emdsl.data.tables.cells import unguarded
+from emdsl.data.tables.notation import is_number, value_of
 from emdsl.errors import DataError, plural, quote
 
 HEAD_ROWS = 300  # enough to tell columns of numbers from columns of labels

@@ -4,10 +4,10 @@ import itertools
 import re
 from dataclasses import replace
 
-from emdsl.data.cells import is_missing
-from emdsl.data.notation import SIGNED, is_number
 from emdsl.data.sources.candidate import Candidate, Cell
 from emdsl.data.sources.options import FileOptions
+from emdsl.data.tables.cells import is_missing
+from emdsl.data.tables.notation import SIGNED, is_number
 from emdsl.errors import DataError, plural, quote
 
 MAX_SUBHEADER, MAX_FOOTER = 3, 12  # rows; more can be left out with the options

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-from emdsl.data.cells import text_of
-from emdsl.data.missing import without_codes
-from emdsl.data.names import find
 from emdsl.data.sources import frames
 from emdsl.data.sources.arrays import with_column
 from emdsl.data.sources.options import FileOptions
-from emdsl.data.table import Table
+from emdsl.data.tables.cells import text_of
+from emdsl.data.tables.missing import without_codes
+from emdsl.data.tables.names import find
+from emdsl.data.tables.table import Table
 from emdsl.errors import UsageError
 
 FILE_ORDER = "none"  # in place of a column of times

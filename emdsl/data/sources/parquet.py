@@ -11,7 +11,7 @@ from pyarrow.parquet import ParquetFile
 
 from emdsl.data.sources.arrays import declared_orders, merged_codebooks, plain, stored_index
 from emdsl.data.sources.stream import Stream
-from emdsl.data.table import Batch, Codebook, Table, counted_from
+from emdsl.data.tables.table import Batch, Codebook, Table, counted_from
 from emdsl.errors import DataError, quote
 
 BATCH_CELLS = 1_000_000

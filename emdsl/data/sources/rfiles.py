@@ -11,7 +11,7 @@ import numpy as np
 from emdsl.data.sources.arrays import as_array, in_this_order
 from emdsl.data.sources.statistical import NAME_THE_ENCODING, Coded, by_library, codebook_of, table_of
 from emdsl.data.sources.stream import Stream
-from emdsl.data.table import Flaw, Table
+from emdsl.data.tables.table import Flaw, Table
 from emdsl.errors import DataError, listing, quote
 
 ATOMIC = ("REAL", "INT", "LGL", "STR", "CPLX")

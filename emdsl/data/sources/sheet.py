@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from emdsl.data.cells import blank_rows
-from emdsl.data.table import Batch
+from emdsl.data.tables.cells import blank_rows
+from emdsl.data.tables.table import Batch
 from emdsl.errors import DataError
 
 BATCH_CELLS = 50_000  # as Python objects, more would only keep the collector busy

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from emdsl.data.cells import text_of
 from emdsl.data.sources.arrays import as_array, in_memory
 from emdsl.data.sources.stream import Stream
-from emdsl.data.table import Codebook, Table
+from emdsl.data.tables.cells import text_of
+from emdsl.data.tables.table import Codebook, Table
 from emdsl.errors import DataError, Error, listing
 
 NAME_THE_ENCODING = "its text is in another encoding. Name it, as in --encoding cp1252."

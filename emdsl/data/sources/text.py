@@ -11,14 +11,14 @@ from functools import cached_property, partial
 
 import pyarrow as pa
 
-from emdsl.data.cells import has_bytes
-from emdsl.data.notation import Notation, is_number, notation_of
 from emdsl.data.sources.dialect import Dialect, dialect_of, swallows_rows
 from emdsl.data.sources.layout import HEAD_ROWS, Layout, layout
 from emdsl.data.sources.options import FileOptions
 from emdsl.data.sources.sheet import Row, Sheet, batches_of, without_blank_end, without_footer
 from emdsl.data.sources.stream import Stream
-from emdsl.data.table import Batch, Table
+from emdsl.data.tables.cells import has_bytes
+from emdsl.data.tables.notation import Notation, is_number, notation_of
+from emdsl.data.tables.table import Batch, Table
 from emdsl.errors import DataError, plural, quote
 
 MAX_LINE = 2**22  # characters

@@ -12,13 +12,13 @@ import numpy as np
 import openpyxl
 from openpyxl.utils import get_column_letter, range_boundaries
 
-from emdsl.data.cells import text_of
-from emdsl.data.notation import Notation, is_number, notation_of
 from emdsl.data.sources.layout import layout
 from emdsl.data.sources.options import FileOptions
 from emdsl.data.sources.sheet import Row, Sheet, without_blank_end, without_footer
 from emdsl.data.sources.stream import Stream
-from emdsl.data.table import Batch, Flaw, Table, counted_from
+from emdsl.data.tables.cells import text_of
+from emdsl.data.tables.notation import Notation, is_number, notation_of
+from emdsl.data.tables.table import Batch, Flaw, Table, counted_from
 from emdsl.errors import DataError, Error, listing, quote
 
 MAX_UNPACKED = 2**31  # bytes

@@ -12,7 +12,7 @@ from emdsl.algebra.functions import Magnitude
 from emdsl.algebra.indices import arrays, free, holds, refs, rewrite, walk
 from emdsl.algebra.nodes import Form, LogSumExp, Pick, Rows, Seen
 from emdsl.algebra.symbols import Array, Ref, ordered
-from emdsl.data.encoding import Levels
+from emdsl.data.encoding.encoder import Levels
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.hazards import is_regular
 from emdsl.errors import ModelError, UsageError

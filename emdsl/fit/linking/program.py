@@ -13,7 +13,7 @@ from emdsl.codegen.compiler import Compiled
 from emdsl.codegen.numpy.module import runnable
 from emdsl.codegen.runtime.quadrature import RULE_LEVEL, RULE_MODES
 from emdsl.codegen.tensor.schedule import row_shapes
-from emdsl.data.encoding import Levels
+from emdsl.data.encoding.encoder import Levels
 from emdsl.derive import precise
 from emdsl.derive.derivation import slots
 from emdsl.derive.elimination.nodes import check_dimensions

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emdsl.algebra.symbols import Array
-from emdsl.data import levels
-from emdsl.data.census import census
-from emdsl.data.columns import assign
-from emdsl.data.encoding import Encoder
-from emdsl.data.request import Request
-from emdsl.data.table import Table
+from emdsl.data.columns.assignment import assign
+from emdsl.data.columns.request import Request
+from emdsl.data.encoding import levels
+from emdsl.data.encoding.census import census
+from emdsl.data.encoding.encoder import Encoder
+from emdsl.data.tables.table import Table
 from emdsl.errors import DataError, UsageError, quote
 from emdsl.language.model.ir import Model, Variable
 from emdsl.language.model.laws import index_over

@@ -1,7 +1,7 @@
 """Columns by their names."""
 
-from emdsl.data import cells, labels
-from emdsl.data.table import Table
+from emdsl.data.tables import cells, labels
+from emdsl.data.tables.table import Table
 from emdsl.errors import DataError, did_you_mean, listing, quote
 
 

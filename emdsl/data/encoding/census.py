@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from emdsl.data import cells
-from emdsl.data.columns import WEIGHT
-from emdsl.data.encoding import Encoder
-from emdsl.data.table import Batch, Table
+from emdsl.data.columns.assignment import WEIGHT
+from emdsl.data.encoding.encoder import Encoder
+from emdsl.data.tables import cells
+from emdsl.data.tables.table import Batch, Table
 from emdsl.rows.blocks import SAMPLING
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from emdsl.data.cells import is_numeric
-from emdsl.data.table import Batch, Table
+from emdsl.data.tables.cells import is_numeric
+from emdsl.data.tables.table import Batch, Table
 from emdsl.errors import DataError, plural, quote
 
 MAX_COLUMNS = 12  # a row of totals has one in every column, so a few are enough

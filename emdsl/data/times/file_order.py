@@ -6,14 +6,15 @@ from enum import IntEnum
 
 import numpy as np
 
-from emdsl.data import cells, dates
-from emdsl.data.calendars import WEEKDAYS, Course
-from emdsl.data.columns import GROUP, ROW_NAMES
-from emdsl.data.encoding import Encoder
-from emdsl.data.gathering import gathered
-from emdsl.data.groups import steps_in
+from emdsl.data.columns.assignment import GROUP, ROW_NAMES
+from emdsl.data.encoding.encoder import Encoder
+from emdsl.data.groups.grouping import steps_in
 from emdsl.data.sources.opening import UNNAMED, is_dated, with_index
-from emdsl.data.table import Batch, Table
+from emdsl.data.tables import cells
+from emdsl.data.tables.gathering import gathered
+from emdsl.data.tables.table import Batch, Table
+from emdsl.data.times import dates
+from emdsl.data.times.calendars import WEEKDAYS, Course
 from emdsl.errors import DataError, argument, quote
 
 NAMES = {"t", "time", "date", "year", "wave", "period", "step", "visit", "occasion"}

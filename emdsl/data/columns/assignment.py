@@ -4,13 +4,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from emdsl.data import cells
-from emdsl.data.design import Design, terms_of
-from emdsl.data.names import find, require
-from emdsl.data.notation import SIGNED
-from emdsl.data.request import Request
-from emdsl.data.table import Batch, Column, Table
-from emdsl.data.terms import (
+from emdsl.data.columns.design import Design, terms_of
+from emdsl.data.columns.request import Request
+from emdsl.data.columns.terms import (
     MAX_VALUES,
     Factor,
     designs_of,
@@ -20,6 +16,10 @@ from emdsl.data.terms import (
     takes_truth,
     terms_in,
 )
+from emdsl.data.tables import cells
+from emdsl.data.tables.names import find, require
+from emdsl.data.tables.notation import SIGNED
+from emdsl.data.tables.table import Batch, Column, Table
 from emdsl.errors import DataError, UsageError, listing, plural, quote
 from emdsl.language.model.ir import Model, Variable
 from emdsl.rows.blocks import CLUSTER, SAMPLING

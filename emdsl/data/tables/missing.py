@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from emdsl.data import cells
-from emdsl.data.notation import Notation, is_number, value_of
-from emdsl.data.table import Batch, Column, Table
+from emdsl.data.tables import cells
+from emdsl.data.tables.notation import Notation, is_number, value_of
+from emdsl.data.tables.table import Batch, Column, Table
 from emdsl.errors import DataError, argument, plural, quote
 
 NO_CODES = "none"  # among the user's values, it says that no other number is a code

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.data.dates import DAY, NUMBERS, Times
+from emdsl.data.times.dates import DAY, NUMBERS, Times
 from emdsl.errors import plural
 
 MONTHS, SECONDS, WEEKDAYS, ALL_DAYS = "months", "seconds", "1111100", "1111111"

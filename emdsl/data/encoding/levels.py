@@ -9,14 +9,15 @@ from sympy import Expr, S
 
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.nodes import Condition
-from emdsl.data import cells, labels, missing, orders
-from emdsl.data.census import Census
-from emdsl.data.columns import GROUP
-from emdsl.data.design import Design
-from emdsl.data.encoding import Encoder, Levels
-from emdsl.data.notation import Notation, is_number
-from emdsl.data.sizes import propagate, set_size, settled_sizes
-from emdsl.data.table import Codebook, Column, Table
+from emdsl.data.columns.assignment import GROUP
+from emdsl.data.columns.design import Design
+from emdsl.data.encoding import orders
+from emdsl.data.encoding.census import Census
+from emdsl.data.encoding.encoder import Encoder, Levels
+from emdsl.data.encoding.sizes import propagate, set_size, settled_sizes
+from emdsl.data.tables import cells, labels, missing
+from emdsl.data.tables.notation import Notation, is_number
+from emdsl.data.tables.table import Codebook, Column, Table
 from emdsl.errors import DataError, listing, plural, printable, quote
 from emdsl.language.model import limits
 from emdsl.language.model.ir import Variable

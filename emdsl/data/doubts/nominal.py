@@ -7,9 +7,9 @@ import numpy as np
 
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.nodes import Condition
-from emdsl.data import cells
-from emdsl.data.encoding import Encoder
-from emdsl.data.table import Table
+from emdsl.data.encoding.encoder import Encoder
+from emdsl.data.tables import cells
+from emdsl.data.tables.table import Table
 from emdsl.errors import printable, quote
 
 NAMES = re.compile(

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
 
-from emdsl.data.cells import unguarded
-from emdsl.data.notation import NUMBER, Notation
+from emdsl.data.tables.cells import unguarded
+from emdsl.data.tables.notation import NUMBER, Notation
 
 NON_ANSWERS = frozenset(["-", "--", "–", "—", "?", "..", "...", ".a", ".b"])  # may stand for a missing cell
 WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0*")  # what a column of whole numbers becomes once it has a gap

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from emdsl.data import cells, labels
-from emdsl.data.encoding import Encoder
-from emdsl.data.notation import is_number
+from emdsl.data.encoding.encoder import Encoder
+from emdsl.data.tables import cells, labels
+from emdsl.data.tables.notation import is_number
 from emdsl.errors import DataError, UsageError, did_you_mean, listing, plural, printable, quote
 from emdsl.language.model.ir import Variable, inflated_levels
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.data import cells
-from emdsl.data.table import Batch
+from emdsl.data.tables import cells
+from emdsl.data.tables.table import Batch
 from emdsl.errors import DataError
 
 MOST = 1 / 3  # of the rows. Where more begin so, that is how the column is written, as ranks and colours are

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data import cells, dates, missing, times
-from emdsl.data.calendars import Calendar, Course
-from emdsl.data.columns import GROUP
-from emdsl.data.encoding import Encoder
-from emdsl.data.gathering import gathered, rearranged
-from emdsl.data.names import require
+from emdsl.data.columns.assignment import GROUP
+from emdsl.data.encoding.encoder import Encoder
 from emdsl.data.sources.opening import FILE_ORDER, Input
-from emdsl.data.table import Batch, Table
+from emdsl.data.tables import cells, missing
+from emdsl.data.tables.gathering import gathered, rearranged
+from emdsl.data.tables.names import require
+from emdsl.data.tables.table import Batch, Table
+from emdsl.data.times import dates, file_order
+from emdsl.data.times.calendars import Calendar, Course
 from emdsl.errors import DataError, plural, quote
 
 GAPS_A_ROW, FEWEST_GAPS, MOST_GAPS = 10, 1000, 10_000_000  # the limit on added rows, and its bounds
@@ -28,7 +29,7 @@ def in_time(table: Table, encoder: Encoder, source: Input, fitted: Mapping[str, 
         unused = "the model has no series, so the times were not used"
         return replace(table, notes=[*table.notes, unused]) if source.time not in (None, FILE_ORDER) else table
     if source.time is None:
-        return replace(table, doubts=times.doubts(table, encoder))
+        return replace(table, doubts=file_order.doubts(table, encoder))
     table = replace(table, settled={**table.settled, "time": source.time})
     if source.time == FILE_ORDER:
         return table
@@ -56,7 +57,7 @@ class _Timeline:
         self.calendar = course.calendar()
         if fitted and (fitted["scale"] == dates.NUMBERS) == (course.times.spelling == dates.NUMBERS):
             self.calendar = Calendar(fitted["scale"], fitted["unit"])
-        self.is_spaced_by_model = times.reads_step_lengths(table, encoder, position, course)
+        self.is_spaced_by_model = file_order.reads_step_lengths(table, encoder, position, course)
         steps = None if self.is_spaced_by_model else course.steps(self.calendar)
         self._check_readings()
         self.calendar = None if steps is None else self.calendar

@@ -8,8 +8,9 @@ from functools import partial
 import numpy as np
 
 from emdsl.algebra.symbols import ROW
-from emdsl.data.first_rows import with_stand_ins
-from emdsl.data.shared import in_every_row
+from emdsl.data.groups.first_rows import with_stand_ins
+from emdsl.data.groups.shared import in_every_row
+from emdsl.data.tables.cells import numbered
 from emdsl.errors import DataError, quote
 from emdsl.language.model.groupings import Grouping, Nesting, nesting_from
 from emdsl.language.model.ir import Model, Variable
@@ -40,13 +41,6 @@ def has_group(rows: Block) -> np.ndarray:
     """Whether a row has a place: its group is named, or the model has none."""
     is_text = rows.labels is not None and rows.labels.dtype == object
     return np.logical_and.reduce(np.atleast_2d(np.asarray(rows.labels, bool))) if is_text else np.ones(len(rows), bool)
-
-
-def numbered(labels: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The different labels in the order in which they come, and which of them each row has."""
-    numbers: dict[str, int] = {}
-    codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()], np.intp)
-    return list(numbers), codes
 
 
 def steps_in(series: np.ndarray) -> np.ndarray:

@@ -9,16 +9,19 @@ from typing import NoReturn
 import numpy as np
 
 from emdsl.algebra.indices import arrays
-from emdsl.data import cells, first_rows, labels, missing, shared, signs
-from emdsl.data.censored import blanks_beside_limits, idle_events
-from emdsl.data.columns import GROUP, WEIGHT, Assignment
-from emdsl.data.design import Design
-from emdsl.data.groups import numbered, side_by_side, steps_in
-from emdsl.data.notation import EITHER_WAY, SIGNED, SWAPPED, Notation, is_number, value_of
-from emdsl.data.supports import first_fault
-from emdsl.data.table import Batch, Codebook, Table
-from emdsl.data.tally import Tally
-from emdsl.data.terms import takes_truth
+from emdsl.data.columns.assignment import GROUP, WEIGHT, Assignment
+from emdsl.data.columns.design import Design
+from emdsl.data.columns.terms import takes_truth
+from emdsl.data.encoding import signs
+from emdsl.data.encoding.censored import blanks_beside_limits, idle_events
+from emdsl.data.encoding.supports import first_fault
+from emdsl.data.encoding.tally import Tally
+from emdsl.data.groups import first_rows, shared
+from emdsl.data.groups.grouping import side_by_side, steps_in
+from emdsl.data.tables import cells, labels, missing
+from emdsl.data.tables.cells import numbered
+from emdsl.data.tables.notation import EITHER_WAY, SIGNED, SWAPPED, Notation, is_number, value_of
+from emdsl.data.tables.table import Batch, Codebook, Table
 from emdsl.errors import DataError, argument, listing, printable, quote
 from emdsl.language.model.ir import Model, Variable
 from emdsl.language.model.windows import as_interval, by_cell
@@ -145,7 +148,7 @@ class Encoder:
 
     def _settle_signs(self, batch: Batch, read: Arrays) -> None:
         for variable in (variable for variable in self.model.censored if variable.name in read):
-            lines = [signs.signs_in(batch.columns[at]) for at in self.positions[variable.name]]
+            lines = [cells.signs_in(batch.columns[at]) for at in self.positions[variable.name]]
             if any(line is not None for line in lines):
                 table = np.array([np.zeros(len(batch), int) if line is None else line for line in lines])
                 signs.Signed(self.model, variable, table, read, partial(self._refuse, batch, variable.name)).settle()
@@ -307,7 +310,7 @@ class Encoder:
             self.fail(batch, self.positions[name][column], int(row), cause)
 
     def _numbers(self, batch: Batch, position: int, truth: bool, is_censored: bool = False) -> np.ndarray:
-        column = signs.unsigned(batch.columns[position]) if is_censored else batch.columns[position]
+        column = cells.unsigned(batch.columns[position]) if is_censored else batch.columns[position]
         values, bad = cells.numbers(column, self.notation, truth)
         if bad is not None:
             row = int(bad.argmax())

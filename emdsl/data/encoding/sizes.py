@@ -5,7 +5,7 @@ from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.symbols import Ref
-from emdsl.data.encoding import Encoder
+from emdsl.data.encoding.encoder import Encoder
 from emdsl.errors import DataError, ModelError, listing, plural
 from emdsl.language.model import limits
 from emdsl.language.model.ir import Model, Variable

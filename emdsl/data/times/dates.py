@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data import cells
-from emdsl.data.groups import numbered
-from emdsl.data.notation import POINT, Notation
-from emdsl.data.table import Column
+from emdsl.data.tables import cells
+from emdsl.data.tables.cells import numbered
+from emdsl.data.tables.notation import POINT, Notation
+from emdsl.data.tables.table import Column
 
 DAY, EPOCH = 86_400, datetime(1970, 1, 1)
 SOME = 500  # cells, which show how a column is written

@@ -12,7 +12,7 @@ from sympy import Expr
 from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.indices import arrays, free, refs, replaced
 from emdsl.algebra.symbols import lag_of
-from emdsl.data import censored
+from emdsl.data.encoding import censored
 from emdsl.language.model.calls import describe
 from emdsl.language.model.ir import Model, Variable
 from emdsl.language.model.laws import Categorical, Density, Dirichlet, Law, Point, Support, Truncated

@@ -12,8 +12,8 @@ from typing import IO
 
 import numpy as np
 
-from emdsl.data import labels
-from emdsl.data.groups import numbered
+from emdsl.data.tables import labels
+from emdsl.data.tables.cells import numbered
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import joined, take, width, with_cells
 

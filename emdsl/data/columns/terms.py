@@ -4,13 +4,13 @@ import itertools
 import re
 from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 
-from emdsl.data import cells, labels
-from emdsl.data.design import Design, Part, terms_of
-from emdsl.data.names import find, require, run_of
-from emdsl.data.notation import is_number
-from emdsl.data.request import Request
-from emdsl.data.signs import signs_in
-from emdsl.data.table import Table
+from emdsl.data.columns.design import Design, Part, terms_of
+from emdsl.data.columns.request import Request
+from emdsl.data.tables import cells, labels
+from emdsl.data.tables.cells import signs_in
+from emdsl.data.tables.names import find, require, run_of
+from emdsl.data.tables.notation import is_number
+from emdsl.data.tables.table import Table
 from emdsl.errors import DataError, UsageError, listing, printable, quote
 from emdsl.language.model.ir import Variable
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data.notation import Notation
-from emdsl.data.table import Column
+from emdsl.data.tables.notation import SIGNED, Notation
+from emdsl.data.tables.table import Column
 
 # As R, pandas, Excel and databases write it; #NULL! is SPSS's way, and a full stop that of SAS and Stata.
 MISSING = frozenset(["", "na", "<na>", "nan", "n/a", "#n/a", "null", "\\n", "#null!", "."])
@@ -233,3 +233,31 @@ def blank_rows(columns: Iterable[Any]) -> np.ndarray:
         if not blank.any():
             break
     return blank
+
+
+def numbered(labels: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The different labels in the order in which they come, and which of them each row has."""
+    numbers: dict[str, int] = {}
+    codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()], np.intp)
+    return list(numbers), codes
+
+
+BELOW, UP_TO, FROM, ABOVE = -2, -1, 1, 2
+SIGNS = {"<": BELOW, "<=": UP_TO, "≤": UP_TO, ">=": FROM, "≥": FROM, ">": ABOVE}
+
+
+def signs_in(column: Column) -> np.ndarray | None:
+    """Returns the sign of each cell, with 0 for none; or None if no cell has one."""
+    kind = str(getattr(column, "type", ""))
+    if is_numeric(column) or kind and not ("string" in kind and has_bytes(column, *map(str.encode, SIGNS))):
+        return None
+    texts, codes = distinct(column)
+    signs = np.array([SIGNS[match[1]] if (match := SIGNED.match(text)) else 0 for text in texts])
+    return signs[codes] if signs.any() else None
+
+
+def unsigned(column: Column) -> Column:
+    if (signs := signs_in(column)) is None:
+        return column
+    signed = values_of(taken(column, np.flatnonzero(signs)))
+    return with_values(column, signs != 0, [SIGNED.sub("", text.strip(), 1) for text in signed])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data.notation import Notation
+from emdsl.data.tables.notation import Notation
 from emdsl.errors import DataError
 
 Column = Any  # a NumPy array of numbers, an Arrow array, or a NumPy array of objects that Arrow has no type for

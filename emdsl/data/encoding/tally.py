@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data.censored import Counts, counted
-from emdsl.data.groups import GroupError, is_observed
-from emdsl.data.missing import Extremes
+from emdsl.data.encoding.censored import Counts, counted
+from emdsl.data.groups.grouping import GroupError, is_observed
+from emdsl.data.tables.missing import Extremes
 from emdsl.language.model.groupings import Nesting
 from emdsl.language.model.ir import Model
 from emdsl.rows.blocks import Block

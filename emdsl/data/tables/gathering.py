@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from emdsl.data import cells
-from emdsl.data.table import Batch, Column, Table
+from emdsl.data.tables import cells
+from emdsl.data.tables.table import Batch, Column, Table
 from emdsl.errors import DataError
 
 BATCH_CELLS = 1_000_000

@@ -8,34 +8,13 @@ from sympy import Expr
 
 from emdsl.algebra.indices import arrays, holds
 from emdsl.algebra.symbols import Ref
-from emdsl.data import cells
-from emdsl.data.notation import SIGNED
-from emdsl.data.table import Column
+from emdsl.data.tables.cells import BELOW
 from emdsl.language.model.censoring import Censoring
 from emdsl.language.model.ir import Model, Variable
 from emdsl.language.model.windows import by_cell
 from emdsl.rows.blocks import Arrays
 
-BELOW, UP_TO, FROM, ABOVE = -2, -1, 1, 2
-SIGNS = {"<": BELOW, "<=": UP_TO, "≤": UP_TO, ">=": FROM, "≥": FROM, ">": ABOVE}
 ANY_FORM = "With IntervalCensored(LAW) in the model, each cell of a column may have a sign and a limit of its own."
-
-
-def signs_in(column: Column) -> np.ndarray | None:
-    """Returns the sign of each cell, with 0 for none; or None if no cell has one."""
-    kind = str(getattr(column, "type", ""))
-    if cells.is_numeric(column) or kind and not ("string" in kind and cells.has_bytes(column, *map(str.encode, SIGNS))):
-        return None
-    texts, codes = cells.distinct(column)
-    signs = np.array([SIGNS[match[1]] if (match := SIGNED.match(text)) else 0 for text in texts])
-    return signs[codes] if signs.any() else None
-
-
-def unsigned(column: Column) -> Column:
-    if (signs := signs_in(column)) is None:
-        return column
-    signed = cells.values_of(cells.taken(column, np.flatnonzero(signs)))
-    return cells.with_values(column, signs != 0, [SIGNED.sub("", text.strip(), 1) for text in signed])
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Which columns of a table each variable of a model reads, and as which terms."""

@@ -1,0 +1,1 @@
+"""What could be fitted as it stands, but may not be what the user means."""

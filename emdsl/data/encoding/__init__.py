@@ -1,0 +1,1 @@
+"""Cells as the arrays of a model's variables: the levels and sizes, then each batch, with every value checked."""

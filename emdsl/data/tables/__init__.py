@@ -1,0 +1,1 @@
+"""A table and its cells: as numbers, as labels, or as missing. Nothing here knows of files or of models."""
