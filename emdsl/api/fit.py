@@ -37,7 +37,7 @@ from emdsl.present.scene import Scene, pictured_rows
 from emdsl.rows.blocks import Block
 from emdsl.teach.lessons.lesson import lesson
 from emdsl.teach.trace import trace
-from emdsl.typeset.tables import Screen, Summarised
+from emdsl.typeset.document import Document, Summarised
 
 PLOTTED_ROWS, DIAGNOSED_ROWS = 4000, 200_000
 
@@ -95,7 +95,7 @@ class Fit(Summarised):
     def __reduce__(self) -> tuple:
         return _from_text, (as_json(self._record.as_dict(to_save=True)), "the pickled fit")
 
-    def summary(self) -> Screen:
+    def summary(self) -> Document:
         return summary.summary(self._compiler.model, self._compiler.usual.derivation.joint, self._record)
 
     def table(self, *, derived: bool = False) -> Columns:
@@ -105,7 +105,7 @@ class Fit(Summarised):
         """
         return tidy(self._compiler.model, self._compiler.usual.derivation.joint, self._record, derived)
 
-    def _trace(self, data: Any) -> Screen:
+    def _trace(self, data: Any) -> Document:
         assert self._bound
         return trace(self._compiler, self._record, self._bound, data)
 
@@ -212,18 +212,18 @@ class Fit(Summarised):
         record = self._record
         self._check_output(path, self._title, *Input.of(data).paths)  # other methods take the data first
         best = min((row for row in record.selection if "bic" in row), key=lambda row: row["bic"], default=None)
-        comparison = Screen(selection.screen(record, record.selection, best).parts[1:]) if best else None
+        comparison = Document(selection.screen(record, record.selection, best).blocks[1:]) if best else None
         derivation = (
             self._compiler.given(record.data["missing"]) if record.data["missing"] else self._compiler.usual
         ).derivation
         panels, rows = self._panels(data, shape, truth), self._rows(data, DIAGNOSED_ROWS)
         checks = Diagnosis("", list(usual_sections(Predictor(self._compiler, record), rows)) if rows else [])
         some = [f"These are of {len(rows):,} rows."] if rows and len(rows) >= 0.9 * DIAGNOSED_ROWS else []
-        sections: dict[str, Sequence[Screen | plots.Panel]] = {
+        sections: dict[str, Sequence[Document | plots.Panel]] = {
             "Estimates": [self.summary()],
             "The fits that were compared": [comparison] if comparison else [],
             "Pictures": panels,
-            "How well it fits": [Screen([some, *checks._parts]), *checks._panels] if checks._parts else [],
+            "How well it fits": [Document([some, *checks._parts]), *checks._panels] if checks._parts else [],
         }
         write_text(path, report(record.model, sections, lesson(derivation)))
 

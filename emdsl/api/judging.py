@@ -20,7 +20,7 @@ from emdsl.predict.prediction import Predictor
 from emdsl.predict.reading import used_rows
 from emdsl.present import plots
 from emdsl.rows.blocks import Block
-from emdsl.typeset.tables import Screen, Summarised
+from emdsl.typeset.document import Document, Summarised
 
 
 class Comparison(Summarised):
@@ -40,7 +40,7 @@ class Comparison(Summarised):
         tests = {key: np.array([None, value], float) for key, value in found.items() if key not in ("fits", "notes")}
         return Columns(columns | tests)
 
-    def summary(self) -> Screen:
+    def summary(self) -> Document:
         return findings.screen(self._found)
 
 
@@ -68,9 +68,9 @@ class Diagnosis(Summarised):
         kinds = {"table": str, "row": str, "figure": str, "value": float}
         return Columns({name: np.array([own[at] for own in lines], kinds[name]) for at, name in enumerate(kinds)})
 
-    def summary(self) -> Screen:
+    def summary(self) -> Document:
         nothing = [["There is nothing to check: this model has no classes, no items and no numeric outcome."]]
-        return Screen([[self._title], *(self._parts or nothing)])
+        return Document([[self._title], *(self._parts or nothing)])
 
     def plot(self) -> Any:
         """A matplotlib figure, with each numeric outcome's residuals and their quantiles."""

@@ -36,10 +36,10 @@ from emdsl.teach.example import example
 from emdsl.teach.lessons.lesson import lesson
 from emdsl.teach.short.module import short_source
 from emdsl.teach.steps.story import story
+from emdsl.typeset.blocks import Block, Table
 from emdsl.typeset.comments import describer, integrals
-from emdsl.typeset.formats import latex, markdown, page, text
-from emdsl.typeset.formats.document import Block
-from emdsl.typeset.tables import Grid, Screen
+from emdsl.typeset.document import Document, standalone
+from emdsl.typeset.formats import markdown
 
 
 class Lesson:
@@ -50,15 +50,7 @@ class Lesson:
 
     def render(self, format: str = "text") -> str:
         """As "text", "markdown", "latex" or "html"."""
-        writers: dict[str, Callable[[list[Block]], str]] = {
-            "text": text.as_text,
-            "markdown": markdown.as_markdown,
-            "latex": latex.as_latex,
-        }
-        writers["html"] = lambda blocks: page.page(f"EM for {self._name}", page.fragment(blocks))
-        if format not in writers:
-            raise UsageError(f"there is no format {quote(format)}. The formats are {listing(writers)}.")
-        return writers[format](self._blocks)
+        return standalone(f"EM for {self._name}", self._blocks, format)
 
     def __repr__(self) -> str:
         return self.render()
@@ -154,10 +146,10 @@ class Model:
         na: Codes = None,
         time: str | None = None,
         drop_incomplete: bool = False,
-    ) -> Screen:
+    ) -> Document:
         """The sizes, the columns that would be read, and how each parameter is updated. Nothing is fitted."""
         check_idle(data, columns, weights, levels, na, time, drop_incomplete)
-        ir, compiled, parts = self._ir, self._compiled(()), list[Grid | list[str]]()
+        ir, compiled, parts = self._ir, self._compiled(()), list[Table | list[str]]()
         sizes = [f"{array.name} = {float(value):g}" for array, value in ir.consts.items() if not value.ndim]
         if data is None:
             sizes += [f"{size.name} is set by the data" for size in ir.free_sizes]
@@ -181,7 +173,7 @@ class Model:
             )
             parts.append([f"{listing(names)}: {kind}", *(f"  {line}" for line in describe(update).splitlines())])
         verdict = f"{ir.name} is a valid model"
-        return Screen([[f"{verdict}: {', '.join(sizes)}" if sizes else verdict], *parts])
+        return Document([[f"{verdict}: {', '.join(sizes)}" if sizes else verdict], *parts])
 
     def sample(
         self,

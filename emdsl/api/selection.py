@@ -22,7 +22,7 @@ from emdsl.infer.comparison import selection
 from emdsl.infer.comparison.criteria import criteria
 from emdsl.language.model.ties import LOOK_AS_FAR
 from emdsl.present import plots
-from emdsl.typeset.tables import Screen, Summarised
+from emdsl.typeset.document import Document, Summarised
 
 if TYPE_CHECKING:
     from emdsl.api.model import Model
@@ -60,7 +60,7 @@ class Selection(Summarised):
     def plot(self) -> Any:
         return plots.as_figure([criteria(self._rows)])
 
-    def summary(self) -> Screen:
+    def summary(self) -> Document:
         return selection.screen(self.fit._record, self._rows, self._best)
 
 

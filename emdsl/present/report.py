@@ -5,9 +5,9 @@ import io
 from collections.abc import Mapping, Sequence
 
 from emdsl.present.plots import WIDTH, Panel, drawing
+from emdsl.typeset.blocks import Block
+from emdsl.typeset.document import Document
 from emdsl.typeset.formats import page
-from emdsl.typeset.formats.document import Block
-from emdsl.typeset.tables import Screen
 
 
 def _picture(panel: Panel) -> str:
@@ -21,7 +21,7 @@ def _picture(panel: Panel) -> str:
     return f'<h3>{title}</h3>\n<figure><img alt="{title}" src="data:image/png;base64,{source}"></figure>'
 
 
-def report(name: str, sections: Mapping[str, Sequence[Screen | Panel]], lesson: Sequence[Block] = ()) -> str:
+def report(name: str, sections: Mapping[str, Sequence[Document | Panel]], lesson: Sequence[Block] = ()) -> str:
     """Sections with nothing in them are left out."""
     parts = [f"<h1>{page.text(name)}</h1>"]
     for title, own in sections.items():

@@ -12,14 +12,15 @@ from emdsl.language.model.ir import Model
 from emdsl.predict import labels
 from emdsl.present.estimates import Estimate, Found, derived_estimates, estimates
 from emdsl.present.nesting import as_found
-from emdsl.typeset.tables import Grid, Screen, shown_p
+from emdsl.typeset.blocks import Table
+from emdsl.typeset.document import Document, shown_p
 
 MAX_LINES = 200  # of one parameter
 MAX_INTERVALS = 40  # estimates that fit a screen at one to a line
 MAX_CLASSES_ACROSS, MAX_OTHERS_ACROSS = 10, 6  # columns; classes are worth a wider grid, as they are compared
 
 
-def estimate_grids(found: list[Found], record: Record) -> list[Grid | list[str]]:
+def estimate_grids(found: list[Found], record: Record) -> list[Table | list[str]]:
     """With errors, one estimate to a line: all of them if they are few, or else those that are tested against zero."""
     tested = [own for own in found if own[0].domain.is_real]
     choices = (found, tested, []) if record.se else ([],)
@@ -29,14 +30,14 @@ def estimate_grids(found: list[Found], record: Record) -> list[Grid | list[str]]
     return [_with_intervals(rows) if rows else [], *_side_by_side(others, bool(record.se)), legend]
 
 
-def _side_by_side(found: list[Found], with_errors: bool) -> list[Grid]:
+def _side_by_side(found: list[Found], with_errors: bool) -> list[Table]:
     """Classes run across where there are any. Parameters with the same columns share a grid."""
     grids: dict[tuple[str, ...], list[list[str]]] = {}
     for _, axes, own in found:
         across = _axis_across(axes)
         header = ("estimate",) if across is None else tuple(axes[across].names[0])
         grids.setdefault(header, []).extend(_lines(own, across, len(header), with_errors))
-    return [Grid(["", "", "", *header], lines, 3) for header, lines in grids.items()]
+    return [Table(["", "", "", *header], lines, 3) for header, lines in grids.items()]
 
 
 def _axis_across(axes: list[labels.Axis]) -> int | None:
@@ -74,7 +75,7 @@ def _legend(rows: list[Estimate]) -> str:
     return "Standard errors are in brackets." + (f" There is none (-) for {notes}." if notes else "")
 
 
-def _with_intervals(rows: list[Estimate]) -> Grid:
+def _with_intervals(rows: list[Estimate]) -> Table:
     lines, has_tests = [], not all(math.isnan(row.z) for row in rows)
     for at, row in enumerate(rows):
         name = "" if at and rows[at - 1].param is row.param else row.param.name
@@ -83,7 +84,7 @@ def _with_intervals(rows: list[Estimate]) -> Grid:
         test = ["", ""] if math.isnan(row.z) else [f"{row.z:.2f}", shown_p(row.p)]
         line = [name, ", ".join(row.labels), row.shown(row.value, row.se), row.shown_error(3), interval]
         lines.append(line + test if has_tests else line)
-    return Grid(["", "", "estimate", "std. error", "95% interval", *(["z", "p"] if has_tests else [])], lines, 2)
+    return Table(["", "", "estimate", "std. error", "95% interval", *(["z", "p"] if has_tests else [])], lines, 2)
 
 
 def _method(record: Record) -> Iterator[str]:
@@ -158,7 +159,7 @@ def heading(model: Model, record: Record) -> str:
     return f"{name} fitted to {rows} of {data['title']}"
 
 
-def summary(model: Model, joint: Joint, record: Record) -> Screen:
+def summary(model: Model, joint: Joint, record: Record) -> Document:
     figures = [
         ["log-likelihood", f"{record.loglik:.4f}"],
         ["parameters", str(record.n_params)],
@@ -170,11 +171,11 @@ def summary(model: Model, joint: Joint, record: Record) -> Screen:
     numeric = [name for name, kind in record.updates.items() if kind == "numeric"]
     kinds = f"Updated numerically: {listing(numeric)}." if numeric else "All updates are in closed form."
     derived = list(derived_estimates(model, joint, record))
-    return Screen([
+    return Document([
         [heading(model, record), *reading(record.data, record.columns)],
         *estimate_grids(list(estimates(model, joint, record)), record),
         *([["Derived from these:"], *estimate_grids(derived, record)] if derived else []),
-        Grid([], figures),
+        Table([], figures),
         [*_search(record), *_references(record), *_method(record), *_integration(record), kinds],
         [f"Warning: {warning}" for warning in record.warnings],
     ])  # fmt: skip

@@ -14,16 +14,17 @@ from emdsl.fit.linking import link
 from emdsl.fit.record import Record
 from emdsl.predict.labels import objective_name
 from emdsl.predict.prediction import Predictor
-from emdsl.typeset.tables import Grid, Screen
+from emdsl.typeset.blocks import Table
+from emdsl.typeset.document import Document
 
 SMALL = 30  # rows, up to which each one's posterior is shown
 FIRST = 10  # iterations that are all shown
 WITH_POSTERIORS = 3  # iterations, which is as many as anyone works out by hand
 
 
-def trace(compiler: Compiler, record: Record, bound: Bound, table: Any) -> Screen:
+def trace(compiler: Compiler, record: Record, bound: Bound, table: Any) -> Document:
     program = link(compiler.given(bound.tally.missing), record.linked_sizes, record.levels)
-    problem, parts, last = Problem(program, bound.data), list[Grid | list[str]](), len(record.trace)
+    problem, parts, last = Problem(program, bound.data), list[Table | list[str]](), len(record.trace)
     iterates = {last: record.params} | dict(enumerate(record.iterates))  # a record keeps only so many
     shown = [number for number in _thinned(last) if number in iterates]
     for number in shown:
@@ -36,7 +37,7 @@ def trace(compiler: Compiler, record: Record, bound: Bound, table: Any) -> Scree
             parts.append(_posteriors(Predictor(compiler, replace(record, params=iterates[number])), table))
     left, objective = last + 1 - len(shown), objective_name(compiler.model)
     note = f"Left out: {left:,} of the {last:,} iterations. With --json, `trace` has the {objective} of each."
-    return Screen([*parts, [note] if left else []])
+    return Document([*parts, [note] if left else []])
 
 
 def _thinned(last: int) -> list[int]:
@@ -57,9 +58,9 @@ def _as_text(value: np.ndarray) -> str:
     return " ".join(text.split())
 
 
-def _posteriors(predictor: Predictor, table: Any) -> Grid:
+def _posteriors(predictor: Predictor, table: Any) -> Table:
     columns = as_columns(predictor.parts(table))
     cells = [
         [f"{x:.4f}" if column.dtype.kind == "f" else text_of(x) for x in column.tolist()] for column in columns.values()
     ]
-    return Grid([" ", *columns], [[" ", *row] for row in zip(*cells)], 0)
+    return Table([" ", *columns], [[" ", *row] for row in zip(*cells)], 0)

@@ -24,7 +24,7 @@ from emdsl.teach.lessons.numbers.calculator import Calculator, axes_of
 from emdsl.teach.lessons.posteriors import Solution
 from emdsl.teach.lessons.sections.bound import jensen
 from emdsl.teach.lessons.sections.implications import implications
-from emdsl.typeset.formats.document import Box, Display
+from emdsl.typeset.blocks import Box, Display
 from emdsl.typeset.formats.text import written
 from emdsl.typeset.forms import exp_of
 from emdsl.typeset.formulas import phrases as p

@@ -19,7 +19,7 @@ from emdsl.errors import width
 from emdsl.teach.lessons import posteriors, recursions
 from emdsl.teach.lessons.exercises import without_questions
 from emdsl.typeset import updates
-from emdsl.typeset.formats.document import Display
+from emdsl.typeset.blocks import Display
 from emdsl.typeset.formats.text import as_text, written
 from emdsl.typeset.formulas.phrases import Exponential
 

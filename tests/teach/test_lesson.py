@@ -14,7 +14,7 @@ import pytest
 from helpers.world import BUNDLED, DATA, EVERY_MODEL, World, bundled, parsed
 
 import emdsl
-from emdsl.typeset.formats.document import Drawing
+from emdsl.typeset.blocks import Drawing
 from emdsl.typeset.formats.text import written
 
 GOLDEN = Path(__file__).with_name("golden")

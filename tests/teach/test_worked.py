@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import emdsl
 from emdsl.teach.lessons.numbers import figures
-from emdsl.typeset.formats.document import Display, Heading, Table
+from emdsl.typeset.blocks import Display, Heading, Table
 from emdsl.typeset.formats.text import written
 
 SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾", "0123456789-()")
@@ -65,10 +65,8 @@ def test_the_coins_of_do_and_batzoglou():
     weights = stats.binom.pmf(heads[:, None], 10, [0.6, 0.5])
     r = weights / weights.sum(1, keepdims=True)
     given, posteriors = (block for block in worked_part(lesson) if isinstance(block, Table))
-    assert [int(written(row[1])) for row in given.rows[1:]] == heads.tolist()
-    np.testing.assert_allclose(
-        [[float(written(cell)) for cell in row[-2:]] for row in posteriors.rows[1:]], r, atol=1e-4
-    )
+    assert [int(written(row[1])) for row in given.rows] == heads.tolist()
+    np.testing.assert_allclose([[float(written(cell)) for cell in row[-2:]] for row in posteriors.rows], r, atol=1e-4)
     assert "(θ₁, θ₂) ← ({:.4g}, {:.4g})".format(*(heads @ r / (10 * r.sum(0)))) in str(lesson)
     assert f"ℓ(θ^old) = −{-np.log(weights.mean(1)).sum():.4g}" in str(lesson)
 
@@ -77,7 +75,7 @@ def test_equal_rows_are_not_merged_and_weights_count():
     counts = [3, 0, 3, 7, 1] + [0, 1, 2] * 100
     model, init = bundled("poisson_mixture"), {"lambda": [1, 4], "pi": [0.5, 0.5]}
     table = next(b for b in worked_part(model.derive(data={"y": counts}, init=init)) if isinstance(b, Table))
-    assert [int(written(row[1])) for row in table.rows[1:]] == counts[:5]
+    assert [int(written(row[1])) for row in table.rows] == counts[:5]
     weighted = model.derive(data={"y": [3, 0, 7], "w": [2, 1, 2]}, weights="w", init=init)
     repeated = model.derive(data={"y": [3, 3, 0, 7, 7]}, init=init)
     results = [[line for line in str(own).splitlines() if re.search(r"\) ← \(", line)] for own in (weighted, repeated)]

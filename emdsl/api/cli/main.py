@@ -287,7 +287,7 @@ def compare(first: str, second: str, data: str, **given: Any) -> None:
 def diagnose(saved: str, data: str, distal: tuple[str, ...], output: str | None, **given: Any) -> None:
     """How well a model fits, and how well it classifies."""
     from emdsl.present.report import report
-    from emdsl.typeset.tables import Screen
+    from emdsl.typeset.document import Document
 
     check_output(output, saved, data=data)
     if output and Path(output).suffix.lower() not in ("", ".html", ".htm"):
@@ -296,7 +296,7 @@ def diagnose(saved: str, data: str, distal: tuple[str, ...], output: str | None,
     result = emdsl.load_fit(saved).diagnose(source, distal=distal)
     try:
         if output:
-            emit(report(result._title, {"How well it fits": [Screen(result._parts), *result._panels]}), output)
+            emit(report(result._title, {"How well it fits": [Document(result._parts), *result._panels]}), output)
     finally:
         _print(result, style)
     if result._panels and not output and style == "text":

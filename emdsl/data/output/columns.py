@@ -7,7 +7,8 @@ import numpy as np
 
 from emdsl.data.output.csv import as_csv
 from emdsl.data.tables.cells import text_of
-from emdsl.typeset.tables import Grid, Screen, check_format
+from emdsl.typeset.blocks import Table
+from emdsl.typeset.document import Document, check_format
 
 FORMATS = ("text", "markdown", "latex", "csv")
 
@@ -26,18 +27,18 @@ class Columns(dict[str, np.ndarray]):
     def render(self, format: str = "text") -> str:
         """All the rows, as "text", "markdown", "latex", or as "csv", which keeps every digit."""
         check_format(format, FORMATS)
-        return "".join(as_csv([self])) if format == "csv" else Screen([self._grid(None)]).render(format)
+        return "".join(as_csv([self])) if format == "csv" else Document([self._grid(None)]).render(format)
 
-    def _grid(self, count: int | None) -> Grid:
+    def _grid(self, count: int | None) -> Table:
         rows = [
             [f"{cell:.6g}" if isinstance(cell, float) and cell == cell else text_of(cell) for cell in row]
             for row in zip(*(c[:count].tolist() for c in self.values()))
         ]
-        return Grid(list(self), rows, 0)
+        return Table(list(self), rows, 0)
 
-    def _head(self) -> Screen:
+    def _head(self) -> Document:
         count = len(next(iter(self.values())))
-        return Screen([self._grid(30), [f"... {count:,} rows in all"] if count > 30 else []])
+        return Document([self._grid(30), [f"... {count:,} rows in all"] if count > 30 else []])
 
     def __repr__(self) -> str:
         return str(self._head())

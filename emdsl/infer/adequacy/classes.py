@@ -15,7 +15,8 @@ from emdsl.predict.labels import class_names
 from emdsl.predict.posteriors import responsibilities
 from emdsl.predict.prediction import Predictor
 from emdsl.rows.blocks import CLUSTER, SAMPLING, Block
-from emdsl.typeset.tables import Grid, p_is
+from emdsl.typeset.blocks import Table
+from emdsl.typeset.document import p_is
 
 WORST_CONDITION = 1e4  # of the table of errors, which the correction inverts
 
@@ -72,7 +73,7 @@ def average_posteriors(placing: Placing) -> Section:
         ],
         parts=[
             [f"The average posterior of each class, among the {what} whose most probable class is:"],
-            Grid(["", what, *names], lines),
+            Table(["", what, *names], lines),
             [f"The entropy is {entropy:.3f}. About {1 - np.trace(counts) / total:.1%} of the {what} are misplaced."],
         ],
     )
@@ -118,7 +119,7 @@ def distal(placing: Placing, rows: Block, outside: Outside) -> Section:
         rows=[*found, {"column": outside.name, "value": "test", "wald": wald, "df": df, "p": p}],
         parts=[
             [f"{quote(outside.name)} by class, corrected for misclassification (BCH), with robust standard errors:"],
-            Grid(["", *names], lines),
+            Table(["", *names], lines),
             [f"Wald's test of no difference: {wald:.6g} on {plural(df, 'degree')} of freedom, {p_is(p)}.", *remarks],
         ],
     )

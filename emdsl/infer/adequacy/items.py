@@ -14,7 +14,8 @@ from emdsl.infer.adequacy.section import Section
 from emdsl.language.model.ir import Variable
 from emdsl.predict.prediction import Predictor
 from emdsl.rows.blocks import SAMPLING, Block
-from emdsl.typeset.tables import Grid, shown_p
+from emdsl.typeset.blocks import Table
+from emdsl.typeset.document import shown_p
 
 MAX_WORK = 3_000_000  # patterns times rows of covariates, beyond which some of those rows stand for all
 AT_A_TIME = 100_000
@@ -113,7 +114,7 @@ class _Answers:
             rows=[{"n": n, "g2": g2, "x2": x2, "df": df, "p_g2": p_g2, "p_x2": p_x2}],
             parts=[
                 [f"The patterns of answers in {n:,.10g} complete rows, against those that the fit expects:"],
-                Grid(["", "value", "df", "p"], lines),
+                Table(["", "value", "df", "p"], lines),
                 [f"There is no p value, since {objection}."] if objection else [],
                 ["The expected counts are averaged over a share of the covariates' rows."] if self.is_thinned else [],
             ],
@@ -149,7 +150,11 @@ class _Answers:
         which = f"The {SHOWN_PAIRS} largest bivariate residuals" if rows[SHOWN_PAIRS:] else "Bivariate residuals"
         among = f", among the first {MAX_PAIRED} items" if len(self.items) > MAX_PAIRED else ""
         advice = "One well above 3 or 4 marks a pair whose association the model misses."
-        parts: list[Grid | list[str]] = [[f"{which}{among}:"], Grid(["", "", "X²", "df", "X²/df"], lines, 2), [advice]]
+        parts: list[Table | list[str]] = [
+            [f"{which}{among}:"],
+            Table(["", "", "X²", "df", "X²/df"], lines, 2),
+            [advice],
+        ]
         yield Section(key="pairs", rows=rows, parts=parts if rows else [])
 
     def _pair(self, i: int, j: int, shares: np.ndarray) -> dict | None:

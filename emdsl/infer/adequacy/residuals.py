@@ -21,7 +21,7 @@ from emdsl.present.scene import pictured_rows, short
 from emdsl.rows.blocks import Block
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.handling import joined, take, width
-from emdsl.typeset.tables import Grid
+from emdsl.typeset.blocks import Table
 
 MAX_ROWS, FEW_ROWS, MAX_CELLS = 2000, 150, 50_000  # of one table
 MAX_COLUMNS, MAX_PICTURED = 12, 4
@@ -81,7 +81,7 @@ def residual_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
         rows=found,
         parts=[
             [f"The residuals{some}{first}, and their range in {TABLES} tables drawn from the fit:"],
-            Grid(["", "", "data", "drawn", ""], lines, 2),
+            Table(["", "", "data", "drawn", ""], lines, 2),
             ["* marks a figure outside that range. If the model is right, one in twenty is."],
         ],
         panels=[

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from emdsl.present.plots import Panel
-from emdsl.typeset.tables import Grid
+from emdsl.typeset.blocks import Table
 
 
 @dataclass(frozen=True, kw_only=True)
 class Section:
     key: str
     rows: list[dict[str, Any]]  # text names a row, and the rest are its figures
-    parts: Sequence[Grid | list[str]]
+    parts: Sequence[Table | list[str]]
     panels: Sequence[Panel] = ()

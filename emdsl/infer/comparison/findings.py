@@ -14,7 +14,8 @@ from emdsl.infer.comparison.nested import Nesting, nesting
 from emdsl.infer.comparison.side import SLACK, Side
 from emdsl.language.model.ties import LOOK_AS_FAR
 from emdsl.rows.blocks import SAMPLING
-from emdsl.typeset.tables import Grid, Screen, p_is
+from emdsl.typeset.blocks import Table
+from emdsl.typeset.document import Document, p_is
 
 APART = "so they seem not to be nested."
 
@@ -165,7 +166,7 @@ def _cautions(a: Side, b: Side, may_be_nested: bool) -> Iterator[str]:
     yield from (f"{side.title} has not converged." for side in (a, b) if not side.record.converged)
 
 
-def screen(found: Findings) -> Screen:
+def screen(found: Findings) -> Document:
     rows = [
         [own["fit"], f"{own['loglik']:.3f}", str(own["n_params"]), f"{own['aic']:.2f}", f"{own['bic']:.2f}"]
         for own in found.fits
@@ -179,5 +180,5 @@ def screen(found: Findings) -> Screen:
             f"Vuong's z: {found.vuong:.3f}, two-sided {p_is(found.vuong_p)}; with AIC's penalty {found.vuong_aic:.3f}, "
             f"and with BIC's {found.vuong_bic:.3f}. Above zero favours {found.fits[0]['fit']}."
         )
-    grid = Grid(["", "log-likelihood", "parameters", "AIC", "BIC"], rows)
-    return Screen([grid, tests, [f"Note: {note}" for note in found.notes]])
+    grid = Table(["", "log-likelihood", "parameters", "AIC", "BIC"], rows)
+    return Document([grid, tests, [f"Note: {note}" for note in found.notes]])

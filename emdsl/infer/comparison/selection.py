@@ -8,7 +8,8 @@ from typing import Any
 from emdsl.errors import plural, width
 from emdsl.fit.record import Record
 from emdsl.present.summary import reading
-from emdsl.typeset.tables import Grid, Screen
+from emdsl.typeset.blocks import Table
+from emdsl.typeset.document import Document
 
 Row = dict[str, Any]
 CLOSE = 10  # in BIC. A wider gap is very strong evidence, by the usual scale
@@ -104,7 +105,7 @@ def _grouped_warnings(rows: list[Row]) -> Iterator[str]:
         yield f"{which}with {_where(failed[0])}: {failed[0]['error']}"
 
 
-def _lines(rows: list[Row], best: Row) -> Grid:
+def _lines(rows: list[Row], best: Row) -> Table:
     tested = any("lrt_p" in row for row in rows)
     criteria = ["loglik", "params", "AIC", "BIC", "ICL", "entropy", "smallest", "agreed"]
     header = [*best["consts"], *criteria, *(["LRT p"] if tested else []), ""]
@@ -122,10 +123,10 @@ def _lines(rows: list[Row], best: Row) -> Grid:
         numbers = [f"{row['loglik']:.2f}", str(row["n_params"]), *(f"{row[key]:.1f}" for key in ("aic", "bic", "icl"))]
         return [*own, *numbers, *shares, agreed, *test, "*" if row is best else ""]
 
-    return Grid(header, list(map(line, rows)), 0)
+    return Table(header, list(map(line, rows)), 0)
 
 
-def _crossed(rows: list[Row], best: Row, const: str) -> list[Grid]:
+def _crossed(rows: list[Row], best: Row, const: str) -> list[Table]:
     """BIC with the const down and the models across, in as few equal blocks as fit on a screen."""
     values = list(dict.fromkeys(_value(row["consts"][const]) for row in rows))
 
@@ -137,28 +138,28 @@ def _crossed(rows: list[Row], best: Row, const: str) -> list[Grid]:
         cells = {_value(row["consts"][const]): cell(row) for row in own}
         columns.append([f"{name} ", *(cells.get(value, "") for value in values)])
 
-    def block(chosen: list[list[str]]) -> Grid:
+    def block(chosen: list[list[str]]) -> Table:
         header, *lines = map(list, zip([const, *values], *chosen))
-        return Grid(header, lines, 0)
+        return Table(header, lines, 0)
 
     for count in range(1, len(columns) + 1):
         size = math.ceil(len(columns) / count)
         blocks = [block(columns[start : start + size]) for start in range(0, len(columns), size)]
-        if all(width(line) <= WIDTH for own in blocks for line in own.as_text().splitlines()):
+        if all(width(line) <= WIDTH for own in blocks for line in str(Document([own])).splitlines()):
             break
     return blocks
 
 
-def screen(record: Record, rows: list[Row], best: Row) -> Screen:
+def screen(record: Record, rows: list[Row], best: Row) -> Document:
     const, names = crossed_const(rows), record.model
-    parts: list[Grid | list[str]] = []
+    parts: list[Table | list[str]] = []
     if const:
         names = plural(len(by_model(rows)), "model")
         parts = [["BIC; lower is better. (mclust's BIC is its negative.)"], *_crossed(rows, best, const), ["The best:"]]
     is_tested = any("lrt_p" in row for row in rows)
     legend = ["LRT p tests each line against the one above it, by a parametric bootstrap."] if is_tested else []
     title = f"{names} fitted to {record.data['title']}, n = {record.n:,.10g}"
-    return Screen([
+    return Document([
         [title, *reading(record.data, record.columns)],
         *parts,
         _lines(_listed(rows), best),

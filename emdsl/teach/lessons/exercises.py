@@ -1,6 +1,6 @@
 """A lesson as a problem sheet: the model, the questions, and then the rest of the lesson as their answers."""
 
-from emdsl.typeset.formats.document import Block, Heading, NewPage, Paragraph, Question
+from emdsl.typeset.blocks import Block, Heading, NewPage, Paragraph, Question
 
 
 def problem_sheet(lesson: list[Block]) -> list[Block]:

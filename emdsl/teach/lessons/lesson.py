@@ -16,7 +16,7 @@ from emdsl.teach.lessons.sections.pitfalls import pitfalls
 from emdsl.teach.lessons.sections.setting import setting
 from emdsl.teach.lessons.sections.worked import Example, worked
 from emdsl.teach.lessons.writer import Writer
-from emdsl.typeset.formats.document import Block, Box, Display, Heading, Paragraph, say, together
+from emdsl.typeset.blocks import Block, Box, Display, Heading, Paragraph, say, together
 from emdsl.typeset.formulas.symbols import Symbol, every
 from emdsl.typeset.terms import Expectation
 from emdsl.typeset.updates import Updates

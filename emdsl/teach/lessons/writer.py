@@ -10,8 +10,8 @@ from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.teach.lessons.posteriors import Posteriors
 from emdsl.typeset import forms
+from emdsl.typeset.blocks import Display
 from emdsl.typeset.equations import Equation, defining
-from emdsl.typeset.formats.document import Display
 from emdsl.typeset.formulas.notation import Notation
 from emdsl.typeset.formulas.symbols import COMMA, Math, Name, join, word
 from emdsl.typeset.sums import Sums

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from emdsl.typeset.formats.document import Drawing, Figure, Point
+from emdsl.typeset.blocks import Drawing, Figure, Point
 from emdsl.typeset.formulas.symbols import Math
 
 POINTS_PER_PIXEL, TEXT_WIDTH = 0.66, 460  # the second in points

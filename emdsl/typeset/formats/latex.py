@@ -1,8 +1,9 @@
-"""A whole document for pdflatex."""
+"""A document for pdflatex."""
 
+import re
 from collections.abc import Iterable, Sequence
 
-from emdsl.typeset.formats import document
+from emdsl.typeset.blocks import Block, Box, Display, Drawing, Heading, Listing, Paragraph, Table
 from emdsl.typeset.formats.drawing import as_tikz
 from emdsl.typeset.formats.tex import aligned, escaped, formula, runs, sentence
 from emdsl.typeset.formulas.symbols import Math
@@ -25,31 +26,37 @@ WIDTH = 72  # of a formula, in letters
 LONGEST_BOX = 36  # lines; a box cannot run over a page
 
 
-def as_latex(blocks: Iterable[document.Block]) -> str:
-    return f"{PREAMBLE}\n{_body(blocks, WIDTH)}\n\n\\end{{document}}\n"
+def with_preamble(body: str) -> str:
+    return f"{PREAMBLE}\n\n{body}\n\\end{{document}}\n"
 
 
-def _body(blocks: Iterable[document.Block], width: float) -> str:
+def fragment(blocks: Iterable[Block]) -> str:
+    return _body(blocks, WIDTH).removeprefix("\n") + "\n"
+
+
+def _body(blocks: Iterable[Block], width: float) -> str:
     return "\n".join(_block(run, width) for run in runs(blocks))
 
 
-def _block(block: document.Block | list[document.Display], width: float) -> str:
+def _block(block: Block | tuple[Display, ...], width: float) -> str:
     match block:
-        case list():
+        case tuple():
             return _within("align*", aligned(block, True, width))
-        case document.Heading():
+        case Heading():
             return "\n" + HEADINGS[block.level] % _line(block.parts)
-        case document.Paragraph():
+        case Paragraph():
             return "\n" + (f"\\textbf{{{block.lead}}} " if block.lead else "") + _line(block.parts)
-        case document.Listing():
+        case list():
+            return "\n" + "\n\n".join(_plain(line.strip()) for line in block)
+        case Listing():
             lines = [r"\mbox{}" + escaped(line).replace(" ", r"\ ") for line in block.text.expandtabs(4).splitlines()]
             return "\n" + _within("quote", "\\ttfamily\\small\\raggedright\n" + "\\\\\n".join(lines))
-        case document.Table():
-            return "\n" + _within("center", _table(block))
-        case document.Drawing():
+        case Table():
+            return "\n" + _table(block.compact())
+        case Drawing():
             picture = as_tikz(block, lambda label: formula(label, True))
             return "\n" + _within("center", f"{picture}\\\\*[1ex]\n{{\\small {block.caption}}}")
-        case document.Box():
+        case Box():
             inside = _body(block.blocks, width - 4)
             opening = r"\fbox{\begin{minipage}{\dimexpr\linewidth-22pt}\setlength{\parskip}{0.6em}"
             is_short = inside.count("\n") < LONGEST_BOX
@@ -65,7 +72,19 @@ def _within(environment: str, body: str) -> str:
     return f"\\begin{{{environment}}}\n{body}\n\\end{{{environment}}}"
 
 
-def _table(table: document.Table) -> str:
-    head, *rows = (" & ".join(_line([cell]) for cell in row) for row in table.rows)
-    body = "\\\\\n".join(rows)
-    return f"\\begin{{tabular}}{{{'r' * len(table.rows[0])}}}\n{head}\\\\\\hline\n{body}\n\\end{{tabular}}"
+def _plain(words: str) -> str:
+    """Returns escaped text, in which minus signs, and signs that a text font may lack, are set as formulas."""
+    pieces = re.split(r"([<>|²]|(?<![^ (])-(?=\d))", words)
+    return "".join(f"${piece.replace('²', '^2')}$" if at % 2 else escaped(piece) for at, piece in enumerate(pieces))
+
+
+def _table(table: Table) -> str:
+    header, *rows = (
+        " & ".join(_plain(cell) if isinstance(cell, str) else _line([cell]) for cell in row)
+        for row in (table.header, *table.rows)
+    )
+    opening = rf"\begin{{tabular}}{{{('l' * table.labels).ljust(len(table.header), 'r')}}}"
+    if table.has_formulas:
+        return _within("center", "\n".join([opening, rf"{header}\\\hline", "\\\\\n".join(rows), r"\end{tabular}"]))
+    top = [rf"{header} \\", r"\hline"] if any(table.header) else []
+    return "\n".join([opening, r"\hline", *top, *(rf"{row} \\" for row in rows), r"\hline", r"\end{tabular}"])

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from emdsl.errors import printable
-from emdsl.typeset.formats import document
+from emdsl.typeset.blocks import Block, Box, Display, Drawing, Heading, Listing, NewPage, Paragraph, Table
 from emdsl.typeset.formats.drawing import as_svg
 from emdsl.typeset.formats.tex import typeset_width
 from emdsl.typeset.formats.text import written
@@ -130,37 +130,47 @@ def _sentence(parts: Sequence[str | Math]) -> str:
     return "".join(text(part) if isinstance(part, str) else f"<math>{_row(part)}</math>" for part in parts)
 
 
-def _table(table: document.Table) -> str:
-    head, *rows = ("".join(f"<td><math>{_row(cell)}</math></td>" for cell in row) for row in table.rows)
-    return f'<div class="wide"><table><thead><tr>{head}</tr></thead><tr>{"</tr><tr>".join(rows)}</tr></table></div>'
+def _table(table: Table) -> str:
+    def line(row: Sequence[str | Math], tag: str) -> str:
+        styles = (" style=text-align:left" if at < table.labels else "" for at in range(len(row)))
+        cells = (f"<{tag}{style}>{_sentence([cell])}</{tag}>" for style, cell in zip(styles, row))
+        return f"<tr>{''.join(cells)}</tr>"
+
+    if table.has_formulas:
+        header = f"<thead>{line(table.header, 'td')}</thead>"
+    else:
+        header = line(table.header, "th") if any(table.header) else ""
+    return f'<div class="wide"><table>{header}{"".join(line(row, "td") for row in table.rows)}</table></div>'
 
 
-def fragment(blocks: Iterable[document.Block], deeper: int = 0) -> str:
+def fragment(blocks: Iterable[Block], deeper: int = 0) -> str:
     out = []
     for block in blocks:
         match block:
-            case document.Heading():
+            case Heading():
                 out.append(f"<h{block.level + deeper}>{_sentence(block.parts)}</h{block.level + deeper}>")
-            case document.Paragraph():
+            case Paragraph():
                 lead = f"<strong>{block.lead}</strong> " if block.lead else ""
                 out.append(f"<p>{lead}{_sentence(block.parts)}</p>")
-            case document.Display():
+            case list():
+                out.append(f"<p>{'<br>'.join(map(text, block))}</p>")
+            case Display():
                 lines = (
                     f'<math displaystyle="true">{_row(line)}</math>' for line in broken(block.math, typeset_width, 70)
                 )
                 body = '</div><div class="more">'.join(lines)
                 tag = f"<span>({block.number})</span>" if block.number else ""
                 out.append(f'<div class="equation"><div class="formula"><div>{body}</div></div>{tag}</div>')
-            case document.Table():
+            case Table():
                 out.append(_table(block))
-            case document.NewPage():
+            case NewPage():
                 out.append('<div style="break-before: page"></div>')
-            case document.Listing():
+            case Listing():
                 out.append("<pre>" + "\n".join(map(text, block.text.expandtabs(4).splitlines())) + "</pre>")
-            case document.Drawing():
+            case Drawing():
                 svg = as_svg(block, lambda label: text(written(label)))
                 out.append(f"<figure>{svg}<figcaption>{block.caption}</figcaption></figure>")
-            case document.Box():
+            case Box():
                 out.append(f'<div class="box">\n{fragment(block.blocks)}\n</div>')
     return "\n".join(out)
 

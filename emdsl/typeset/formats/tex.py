@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from emdsl.errors import printable
-from emdsl.typeset.formats import document
+from emdsl.typeset.blocks import Block, Display
 from emdsl.typeset.formulas.letters import GREEK
 from emdsl.typeset.formulas.symbols import (
     RELATIONS,
@@ -163,7 +163,7 @@ def typeset_width(math: Math) -> float:
     return sum(map(one, math))
 
 
-def aligned(displays: Sequence[document.Display], is_pdf: bool, width: float) -> str:
+def aligned(displays: Sequence[Display], is_pdf: bool, width: float) -> str:
     """The rows of one environment. Markdown's can have only one tag, so there the numbers are a column."""
     rows = []
     for display in displays:
@@ -175,11 +175,13 @@ def aligned(displays: Sequence[document.Display], is_pdf: bool, width: float) ->
     return " \\\\\n".join(rows)
 
 
-def runs(blocks: Iterable[document.Block]) -> Iterator[document.Block | list[document.Display]]:
-    """Formulas that follow one another are set together."""
-    for is_display, run in itertools.groupby(blocks, lambda block: isinstance(block, document.Display)):
-        members = list(run)
-        yield from [[block for block in members if isinstance(block, document.Display)]] if is_display else members
+def runs(blocks: Iterable[Block]) -> Iterator[Block | tuple[Display, ...]]:
+    """Yields the blocks, with formulas that follow one another in one tuple, to be set together."""
+    for is_display, run in itertools.groupby(blocks, lambda block: isinstance(block, Display)):
+        if is_display:
+            yield tuple(block for block in run if isinstance(block, Display))
+        else:
+            yield from run
 
 
 def sentence(parts: Sequence[str | Math], text: Callable[[str], str], math: Callable[[Math], str]) -> str:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from emdsl.errors import printable, width
-from emdsl.typeset.formats import document
+from emdsl.errors import printable, width, wrapped
+from emdsl.typeset.blocks import Block, Box, Display, Drawing, Heading, Listing, NewPage, Paragraph, Table
 from emdsl.typeset.formulas.symbols import (
     COMMA,
     GAP,
@@ -128,7 +128,7 @@ def _wrapped(parts: Sequence[str | Math], columns: int) -> list[str]:
     return [line.replace("\0", " ") for line in lines]
 
 
-def _displayed(display: document.Display, columns: int) -> list[str]:
+def _displayed(display: Display, columns: int) -> list[str]:
     tag = f"({display.number})" if display.number else ""
     room = columns - 4 - (len(tag) + 1 if tag else 0)
     parts = broken(_in_line(display.math), lambda math: sum(map(_width, math)), room)
@@ -136,37 +136,46 @@ def _displayed(display: document.Display, columns: int) -> list[str]:
     return [*lines, last + tag.rjust(columns - width(last)) if tag else last]
 
 
-def _tabled(table: document.Table) -> list[str]:
-    rows = [list(map(written, row)) for row in table.rows]
+def _tabled(table: Table) -> list[str]:
+    shown = [table.header, *table.rows] if any(table.header) else table.rows
+    rows = [[printable(cell) if isinstance(cell, str) else written(cell) for cell in row] for row in shown]
     widths = [max(map(width, column)) for column in zip(*rows)]
-    return ["  " + "".join(" " * (2 + room - width(cell)) + cell for cell, room in zip(row, widths)) for row in rows]
+
+    def padded(at: int, cell: str) -> str:
+        space = " " * (widths[at] - width(cell))
+        return cell + space if at < table.labels else space + cell
+
+    indent = "    " if table.has_formulas else ""
+    return [indent + "  ".join(padded(at, cell) for at, cell in enumerate(row)).rstrip() for row in rows]
 
 
-def _lines(blocks: Iterable[document.Block], columns: int, is_tight: bool = False) -> list[str]:
+def _lines(blocks: Iterable[Block], columns: int, is_tight: bool = False) -> list[str]:
     lines: list[str] = []
     previous = None
     for block in blocks:
-        if isinstance(block, document.Drawing | document.NewPage):
+        if isinstance(block, Drawing | NewPage):
             continue
-        continues = isinstance(block, document.Display) and (is_tight or isinstance(previous, document.Display))
+        continues = isinstance(block, Display) and (is_tight or isinstance(previous, Display))
         if previous is not None and not continues:
             lines.append("")
         previous = block
         match block:
-            case document.Heading():
+            case Heading():
                 title = _wrapped(block.parts, columns)
                 lines += [*title, {1: "═", 2: "─", 3: "┈"}[block.level] * max(3, *map(width, title))]
-            case document.Paragraph():
+            case Paragraph():
                 lines += _wrapped((f"{block.lead} ", *block.parts), columns)
-            case document.Display():
+            case list():
+                lines += map(wrapped, block)
+            case Display():
                 lines += _displayed(block, columns)
-            case document.Table():
-                lines += _tabled(block)
-            case document.Listing():
+            case Table():
+                lines += _tabled(block.compact())
+            case Listing():
                 for line in map(printable, block.text.expandtabs(4).splitlines()):
                     parts_of = [line] if width(line) <= columns - 4 else _wrapped([line], columns - 8)
                     lines += [(" " * (8 if at else 4) + part).rstrip() for at, part in enumerate(parts_of)]
-            case document.Box():
+            case Box():
                 inside = _lines(block.blocks, columns - 4, is_tight=True)
                 widest = max(map(width, inside))
                 lines += [
@@ -177,5 +186,5 @@ def _lines(blocks: Iterable[document.Block], columns: int, is_tight: bool = Fals
     return lines
 
 
-def as_text(blocks: Iterable[document.Block]) -> str:
+def as_text(blocks: Iterable[Block]) -> str:
     return "\n".join(_lines(blocks, COLUMNS)) + "\n"

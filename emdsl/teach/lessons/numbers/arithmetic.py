@@ -13,7 +13,7 @@ from emdsl.derive.definitions import Definition
 from emdsl.derive.reading import WEIGHT
 from emdsl.teach.lessons.numbers.calculator import Calculator
 from emdsl.teach.lessons.numbers.figures import SMALL, Figures, array_of, figure
-from emdsl.typeset.formats.document import Display
+from emdsl.typeset.blocks import Display
 from emdsl.typeset.formulas.notation import BLOCKS, Notation
 from emdsl.typeset.formulas.phrases import Axis, Either, Exponential, Nth, Terms
 from emdsl.typeset.formulas.symbols import GAP, TIMES, Mark, Math, Symbol, fenced, related, word

@@ -9,7 +9,7 @@ from sympy import Expr
 from emdsl.algebra.indices import rename
 from emdsl.algebra.symbols import Index, Ref
 from emdsl.teach.lessons.numbers.calculator import Calculator
-from emdsl.typeset.formats.document import Block, Display, Table, say
+from emdsl.typeset.blocks import Block, Display, Table, say
 from emdsl.typeset.formats.text import written
 from emdsl.typeset.formulas.notation import Notation
 from emdsl.typeset.formulas.phrases import Nth, whole
@@ -114,4 +114,6 @@ class Figures:
                 room = TABLE_WIDTH
             parts[-1].append([name, *cells])
             room -= width
-        yield from (Table(tuple(zip(*part))) for part in parts)
+        for part in parts:
+            header, *rows = zip(*part)
+            yield Table(header, rows, labels=0)

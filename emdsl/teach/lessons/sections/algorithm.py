@@ -16,8 +16,8 @@ from emdsl.teach.lessons.posteriors import SHORT, Bayes, Solution, Step, definit
 from emdsl.teach.lessons.recursions import Recursions
 from emdsl.teach.lessons.sections.expectation import goal
 from emdsl.teach.lessons.writer import Writer, listed
+from emdsl.typeset.blocks import Block, Box, Display, ask, say
 from emdsl.typeset.equations import Equation, equal
-from emdsl.typeset.formats.document import Block, Box, Display, ask, say
 from emdsl.typeset.formulas.phrases import Exponential
 from emdsl.typeset.formulas.symbols import COMMA, WIDE_GAP, Mark, Math, join, word
 from emdsl.typeset.gaps import Gaps

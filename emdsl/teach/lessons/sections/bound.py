@@ -7,8 +7,8 @@ from sympy import Expr, S
 from emdsl.algebra.functions import Log
 from emdsl.algebra.nodes import Over
 from emdsl.teach.lessons.writer import Writer
+from emdsl.typeset.blocks import Block, ask, say
 from emdsl.typeset.equations import equal
-from emdsl.typeset.formats.document import Block, ask, say
 from emdsl.typeset.formulas.phrases import (
     HIDDEN,
     THETA,

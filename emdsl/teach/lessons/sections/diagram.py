@@ -7,7 +7,7 @@ from dataclasses import replace
 from emdsl.algebra.nodes import Rows
 from emdsl.algebra.symbols import ROW
 from emdsl.language.model.ir import Variable
-from emdsl.typeset.formats.document import Drawing, Figure, Point
+from emdsl.typeset.blocks import Drawing, Figure, Point
 from emdsl.typeset.formats.tex import typeset_width
 from emdsl.typeset.formats.text import written
 from emdsl.typeset.formulas.notation import Notation

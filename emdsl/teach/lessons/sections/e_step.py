@@ -20,8 +20,8 @@ from emdsl.teach.lessons.recursions import Recursions
 from emdsl.teach.lessons.sections.setting import all_of
 from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset import forms
+from emdsl.typeset.blocks import Block, Paragraph, ask, say, together
 from emdsl.typeset.equations import equal
-from emdsl.typeset.formats.document import Block, Paragraph, ask, say, together
 from emdsl.typeset.formulas.phrases import (
     THETA_OLD,
     After,

@@ -11,8 +11,8 @@ from emdsl.teach.lessons.sections.bound import Q
 from emdsl.teach.lessons.sections.likelihood import LOG_PRIOR
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset import forms
+from emdsl.typeset.blocks import Block, ask, say
 from emdsl.typeset.equations import equal
-from emdsl.typeset.formats.document import Block, ask, say
 from emdsl.typeset.formulas.phrases import THETA, THETA_OLD, Expect, Goal, Likelihood, Terms
 from emdsl.typeset.terms import Expectation
 

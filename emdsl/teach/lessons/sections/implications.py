@@ -9,8 +9,8 @@ from emdsl.derive.implied import conditional_mean, implied
 from emdsl.teach.lessons.sections.setting import all_of
 from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset import forms
+from emdsl.typeset.blocks import Block, ask, say
 from emdsl.typeset.equations import equal
-from emdsl.typeset.formats.document import Block, ask, say
 from emdsl.typeset.formulas.phrases import Covariance, Mean, Terms
 from emdsl.typeset.formulas.symbols import Math, related
 

@@ -17,8 +17,8 @@ from emdsl.language.model.laws import Point
 from emdsl.teach.lessons.sections.setting import all_of, classes_of, density_of
 from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset import forms
+from emdsl.typeset.blocks import Block, ask, say
 from emdsl.typeset.equations import equal
-from emdsl.typeset.formats.document import Block, ask, say
 from emdsl.typeset.formulas.phrases import (
     THETA,
     Complete,

@@ -14,8 +14,8 @@ from emdsl.derive.updates import Formula, System, Update
 from emdsl.teach.lessons.sections.expectation import goal
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset import forms
+from emdsl.typeset.blocks import Block, Heading, Paragraph, ask, say, together
 from emdsl.typeset.equations import defining, equal
-from emdsl.typeset.formats.document import Block, Heading, Paragraph, ask, say, together
 from emdsl.typeset.formulas.phrases import Slope, Terms, whole
 from emdsl.typeset.formulas.symbols import COMMA, GAP, Math, Number, Operator, fenced, join, related
 from emdsl.typeset.terms import Expectation

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from emdsl.derive import hazards
 from emdsl.teach.lessons.writer import Writer
-from emdsl.typeset.formats.document import Block, Paragraph, ask, warn
+from emdsl.typeset.blocks import Block, Paragraph, ask, warn
 
 
 def pitfalls(writer: Writer) -> Iterator[Block]:

@@ -20,8 +20,8 @@ from emdsl.language.model.laws import Cases, Categorical, Law, MvNormal, index_o
 from emdsl.teach.lessons.sections.diagram import diagram
 from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset import forms
+from emdsl.typeset.blocks import Block, Display, Listing, Paragraph, ask, say, together
 from emdsl.typeset.equations import Equation, equal
-from emdsl.typeset.formats.document import Block, Display, Listing, Paragraph, ask, say, together
 from emdsl.typeset.formulas.notation import Notation
 from emdsl.typeset.formulas.phrases import THETA, Density, Exponential, Nth, whole
 from emdsl.typeset.formulas.symbols import COMMA, WIDE_GAP, Mark, Math, Number, applied, fenced, join, related, word

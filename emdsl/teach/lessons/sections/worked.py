@@ -16,7 +16,7 @@ from emdsl.teach.lessons.numbers.calculator import Calculator
 from emdsl.teach.lessons.numbers.figures import ALL_DIGITS, Figures, array_of, figure
 from emdsl.teach.lessons.posteriors import Solution, definitions_of
 from emdsl.teach.lessons.writer import Writer
-from emdsl.typeset.formats.document import Block, Display, Heading, Paragraph, Question, ask, say, together
+from emdsl.typeset.blocks import Block, Display, Heading, Paragraph, Question, ask, say, together
 from emdsl.typeset.formulas.phrases import THETA_NEW, THETA_OLD, Likelihood, Nth, old, whole
 from emdsl.typeset.formulas.symbols import related, word
 from emdsl.typeset.gaps import Gaps

@@ -1,11 +1,13 @@
-"""A lesson, before it is given a format."""
+"""The blocks of which a lesson or a summary is made, before it is given a format."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from emdsl.typeset.equations import Equation
 from emdsl.typeset.formulas.symbols import Math
 
 Point = tuple[float, float]  # in pixels, from the top left
+Lines = list[str]  # a paragraph of plain text that keeps its line breaks, as in a summary
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,23 @@ class Listing:
 
 @dataclass(frozen=True)
 class Table:
-    rows: tuple[tuple[Math, ...], ...]  # the first is the header
+    """The first `labels` columns are aligned left, and the rest right. An empty header is left out."""
+
+    header: Sequence[str | Math]
+    rows: Sequence[Sequence[str | Math]]
+    labels: int = 1
+
+    @property
+    def has_formulas(self) -> bool:
+        """Whether the cells are formulas. Such a table is set off from the text, as a displayed formula is."""
+        return any(not isinstance(cell, str) for cell in self.header)
+
+    def compact(self) -> "Table":
+        """Returns the table without its empty columns, and with a cell of the header for each of the others."""
+        rows = [self.header or [""] * len(self.rows[0]), *self.rows]
+        kept = [at for at, column in enumerate(zip(*rows)) if any(column)]
+        header, *body = ([row[at] for at in kept] for row in rows)
+        return Table(header, body, sum(at < self.labels for at in kept))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +93,7 @@ class NewPage:
     pass
 
 
-Block = Heading | Paragraph | Question | Display | Listing | Table | Drawing | Box | NewPage
+Block = Heading | Paragraph | Lines | Question | Display | Listing | Table | Drawing | Box | NewPage
 
 
 def say(sentence: str, *inserts: str | Math) -> Paragraph:
