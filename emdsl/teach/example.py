@@ -91,8 +91,10 @@ def _first_rows(head: Block, model: Model) -> Iterator[Block]:
         return
     ranks = []  # of each row's group, among those of the group that holds it
     for grouping in model.groupings:
-        own, outer = head.per(grouping.name), [head.per(name) for name in grouping.plate.holders[-1:]]
-        ranks.append(own.group - (own.group[outer[0].starts[outer[0].group]] if outer and not model.is_crossed else 0))
+        level, outer = head.per(grouping.name), [head.per(name) for name in grouping.plate.holders[-1:]]
+        ranks.append(
+            level.group - (level.group[outer[0].starts[outer[0].group]] if outer and not model.is_crossed else 0)
+        )
     for groups, rows in GROUPS if len(ranks) == 1 else FEWER_GROUPS:
         kept = (np.array(ranks) < groups).all(0)
         kept &= np.cumsum(kept) <= groups * rows if model.is_crossed else head.steps(model.series) <= rows

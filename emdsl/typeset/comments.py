@@ -105,9 +105,9 @@ def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
 def integrals(derivation: Derivation) -> Iterator[str]:
     show = Notation(derivation.model, derivation.joint.lookups)
     for nodes in derivation.nodes:
-        names, term = listing(own.variable.name for own in nodes.values), written(show(nodes.obstacle))
+        names, term = listing(latent.variable.name for latent in nodes.values), written(show(nodes.obstacle))
         how = "on a grid that all rows share" if nodes.is_shared else "by adaptive quadrature"
         yield f"{names}: integrated numerically, {how}, because the term {term} leaves no exact posterior"
     if step := derivation.posterior.laplace:
-        names, term = listing(own.variable.name for own in step.means), written(show(step.obstacle))
+        names, term = listing(latent.variable.name for latent in step.means), written(show(step.obstacle))
         yield f"{names}: integrated by Laplace's approximation, because they are crossed and stand in the term {term}"

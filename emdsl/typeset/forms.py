@@ -106,7 +106,9 @@ def over_rows_once(expr: Expr) -> Expr:
     sums = {
         term: rest for term in terms if isinstance(rest := term.as_coeff_Mul()[1], nodes.Rows) and len(rest.args) == 1
     }
-    bodies = [term.as_coeff_Mul()[0] * part for term, own in sums.items() for part in Add.make_args(own.args[0])]
+    bodies = [
+        term.as_coeff_Mul()[0] * part for term, row_sum in sums.items() for part in Add.make_args(row_sum.args[0])
+    ]
     if len(bodies) < 2:
         return Add(*terms)
     shared = Mul(*set.intersection(*({f for f in Mul.make_args(body) if not f.is_number} for body in bodies)))
@@ -144,7 +146,8 @@ def as_list(model: Model, terms: Expr) -> Expr:
     def place(term: Expr) -> Expr | None:
         pairs = (factor.args for factor in Mul.make_args(term) if isinstance(factor, nodes.Delta))
         return next(
-            (own for pair in pairs for own in pair if isinstance(own, Index) and any(p.is_Integer for p in pair)), None
+            (side for pair in pairs for side in pair if isinstance(side, Index) and any(p.is_Integer for p in pair)),
+            None,
         )
 
     index, *others = set(map(place, Add.make_args(terms)))

@@ -39,11 +39,11 @@ class Gaps:
 
     def _with_cells(self, expr: Expr) -> Expr:
         for variable, lacks in self.cells.patterns.lacks:
-            expr = substitute(by_row(expr), lacks.array, lambda ref, own=variable: 1 - Seen(own[ref.indices]))  # type: ignore[misc]
+            expr = substitute(by_row(expr), lacks.array, lambda ref, array=variable: 1 - Seen(array[ref.indices]))  # type: ignore[misc]
         return expr
 
     @cached_property
-    def own_law(self) -> tuple[Form, Expr, Expr] | None:
+    def normal_law(self) -> tuple[Form, Expr, Expr] | None:
         """Where the cells are those of one normal vector that nothing else uses: its distance, mean and covariance."""
         (unknown, *others), precision = self.cells.unknowns, self.cells.precision.value
         terms = [term for term in Add.make_args(self.cells.quadratic) if holds(term, unknown.array)]
@@ -82,34 +82,34 @@ class Gaps:
 
         def rule(node: Expr) -> Expr:
             if isinstance(node, LogDet):
-                return self._log_det() if holds(node, *lacks) else self._with_own_axes(node)
+                return self._log_det() if holds(node, *lacks) else self._on_cell_axes(node)
             if isinstance(node, Over) and node == by_row(total(self.cells.is_hidden, self.axes[0])):
                 return self.count.ref
-            if self.own_law and isinstance(node, Form) and holds(node.body, self.cells.means[0].ref.array):
-                _, mean, covariance = self.own_law
+            if self.normal_law and isinstance(node, Form) and holds(node.body, self.cells.means[0].ref.array):
+                _, mean, covariance = self.normal_law
                 residual = self._cell(self.obs[0]) - self._block(mean, self.obs[0])
                 return Form(residual, self._inverse(covariance, self.obs), *self.obs)
             return node
 
         return self._with_cells(rewrite(expr, rule))
 
-    def _with_own_axes(self, log_det: LogDet) -> Expr:
+    def _on_cell_axes(self, log_det: LogDet) -> Expr:
         """So that equal ones cancel."""
         if log_det.bound[0].size != self.axes[0].size or not free(log_det).isdisjoint(self.axes):
             return log_det
         return LogDet(rename(log_det.body, dict(zip(log_det.bound, self.axes))), *self.axes)
 
     def _log_det(self) -> Expr:
-        if self.own_law:
-            covariance = self.own_law[2]
+        if self.normal_law:
+            covariance = self.normal_law[2]
             return LogDet(self._block(covariance, *self.obs), *self.obs) - LogDet(covariance, *self.axes)
         return LogDet(self._block(self.cells.precision.ref, *self.mis), *self.mis)
 
     @property
     def definitions(self) -> tuple[Definition, ...]:
         cells = self.cells
-        own = (cells.precision, cells.shift, cells.variance, *cells.means)
-        return (*(Definition(by_row(d.ref), self._with_cells(d.value)) for d in own), self.count)
+        definitions = (cells.precision, cells.shift, cells.variance, *cells.means)
+        return (*(Definition(by_row(d.ref), self._with_cells(d.value)) for d in definitions), self.count)
 
     def equations(self) -> Iterator[Equation]:
         """For the mean and the covariance of what is missing."""
@@ -119,8 +119,8 @@ class Gaps:
             cell = cells.unknowns[0].variable.entry
             yield equal(variance, Either(Seen(cell), S.Zero, 1 / cells.precision.ref))
             yield equal(mean, Either(Seen(cell), cell, cells.shift.ref / cells.precision.ref))
-        elif self.own_law:
-            yield from self._regression(*self.own_law[1:])
+        elif self.normal_law:
+            yield from self._regression(*self.normal_law[1:])
         else:
             block = self._block(variance, *mis)
             yield equal(block, self._inverse(cells.precision.ref, mis), axes=mis)

@@ -58,9 +58,9 @@ class Sums:
             value = rename(body, {ROW: Nth(1)}) if guard == FIRST else value
         same = next((other.ref for other in kind if other.value == value), None)
         is_no_sum = kind is not self.squares and not value.has(nodes.Rows, nodes.Over)
-        own = value if is_no_sum else same if same is not None else self._narrowed(ref, value)
-        self.aliases += [Definition(ref, own)] if own != ref else []
-        kind += [Definition(own, value)] if same is None and not is_no_sum else []
+        stand_in = value if is_no_sum else same if same is not None else self._narrowed(ref, value)
+        self.aliases += [Definition(ref, stand_in)] if stand_in != ref else []
+        kind += [Definition(stand_in, value)] if same is None and not is_no_sum else []
 
     def _narrowed(self, ref: Ref, value: Expr) -> Ref:
         """Without the indices that it does not depend on. Classes are in the model's order, and a count has the column
@@ -93,8 +93,10 @@ class Sums:
     def _added_up(self, term: Expr) -> Expr:
         if not (isinstance(term, nodes.Over) and isinstance(term.body, Ref) and len(term.bound) == 1):
             return term
-        own = next((own for own in self.sums if own.ref.array == term.body.array), Definition(term.body, term.body))
-        value = own.value
+        definition = next(
+            (known for known in self.sums if known.ref.array == term.body.array), Definition(term.body, term.body)
+        )
+        value = definition.value
         is_over_rows = isinstance(value, nodes.Rows) and len(value.args) == 1
         guard, weight = guards_of(value.args[0], ROW) if is_over_rows else (S.One, value)
         weight = weight.body if isinstance(weight, nodes.Over) and weight.bound[-1].kind != "plain" else weight
@@ -115,18 +117,18 @@ class Sums:
             and bool(arrays(expr, "param"))
         )
         weights = [d for d in self.sums if letter_of(d) not in "NU"]
-        for own in (*self.squares, *([] if is_regression else self.means), *weights):
-            expr = inlined(expr, own) if _keeps_its_levels(own.ref, expr) else expr
+        for definition in (*self.squares, *([] if is_regression else self.means), *weights):
+            expr = inlined(expr, definition) if _keeps_its_levels(definition.ref, expr) else expr
         return expr
 
     def needed_by(self, *exprs: Expr) -> list[Definition]:
         """The statistics that these mention, directly or not, in the order in which they can be worked out."""
-        wanted, found = {array for expr in exprs for array in arrays(expr)}, []
+        wanted, needed = {array for expr in exprs for array in arrays(expr)}, []
         for definition in reversed([*self.sums, *self.means, *self.scatters, *self.squares]):
             if definition.ref.array in wanted:
-                found.append(definition)
+                needed.append(definition)
                 wanted |= set(arrays(definition.value))
-        return found[::-1]
+        return needed[::-1]
 
 
 def _anywhere(feature: Expr) -> Expr:
@@ -137,7 +139,7 @@ def _anywhere(feature: Expr) -> Expr:
 def _keeps_its_levels(statistic: Ref, expr: Expr) -> bool:
     """A sum over the rows at a level can be written out only under the index that names the level's column."""
     uses = (zip(statistic.indices, ref.indices) for ref in refs(expr) if ref.array == statistic.array)
-    return all(own == used for pairs in uses for own, used in pairs if own.kind == "lookup")
+    return all(index == used for pairs in uses for index, used in pairs if index.kind == "lookup")
 
 
 def _over_units(body: Expr, moments: Moments) -> Expr:

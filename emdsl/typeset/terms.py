@@ -36,11 +36,11 @@ def summed(derivation: Derivation, terms: Iterable[Weighted]) -> Expr:
         )
 
     def added(unit: Index, which: Expr) -> Expr:
-        found = S.Zero
+        per_unit = S.Zero
         for (weight, outer), by_columns in groups[unit, which].items():
-            inside = Add(*(total(forms.under_one_mask(Add(*own)), *over) for over, own in by_columns.items()))
-            found += total(weight * inside, *outer)
-        return rows(which * found) if unit == ROW else total(found, unit)
+            inside = Add(*(total(forms.under_one_mask(Add(*bodies)), *over) for over, bodies in by_columns.items()))
+            per_unit += total(weight * inside, *outer)
+        return rows(which * per_unit) if unit == ROW else total(per_unit, unit)
 
     units, places = derivation.model.units, [FIRST, LATER, S.One]
     return Terms(*(added(unit, which) for unit in units for which in places if (unit, which) in groups))
@@ -80,17 +80,15 @@ class Expectation:
 
     def slope(self, entry: Ref) -> Expr | None:
         """With the priors'. None where it is too long to help, or the data choose the entry for each row."""
-        own = [
-            (term, weight, body.xreplace(self.means)) for term, weight, body in self.terms if holds(body, entry.array)
-        ]
-        own = summed(self.derivation, own)
-        own = Add(*own.args) if isinstance(own, Terms) else own
+        q = [(term, weight, body.xreplace(self.means)) for term, weight, body in self.terms if holds(body, entry.array)]
+        q = summed(self.derivation, q)
+        q = Add(*q.args) if isinstance(q, Terms) else q
         is_chosen = any(
             index.kind == "lookup"
-            for ref in walk(own)
+            for ref in walk(q)
             if isinstance(ref, Ref) and ref.array == entry.array
             for index in free(ref)
         )
-        if is_chosen or length(own) > LONGEST:
+        if is_chosen or length(q) > LONGEST:
             return None
-        return forms.legible(partial(own + self.derivation.log_prior, entry))
+        return forms.legible(partial(q + self.derivation.log_prior, entry))

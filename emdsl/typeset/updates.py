@@ -51,8 +51,8 @@ def may_leave_domain(update: Formula) -> bool:
 def _without_shared_factors(slope: Expr) -> Expr:
     """They do not move its zero."""
     terms = [Mul.make_args(term) for term in Add.make_args(slope)]
-    shared = [f for f in terms[0] if all(f in own for own in terms) and not f.has(nodes.Rows, nodes.Binder, Add)]
-    return Add(*(Mul(*(factor for factor in own if factor not in shared)) for own in terms))
+    shared = [f for f in terms[0] if all(f in term for term in terms) and not f.has(nodes.Rows, nodes.Binder, Add)]
+    return Add(*(Mul(*(factor for factor in term if factor not in shared)) for term in terms))
 
 
 class Updates:
@@ -73,38 +73,48 @@ class Updates:
                     tell(earlier)
                 told.append(update)
 
-        for update in sorted(self.order, key=lambda own: not isinstance(own, updates.Proportions | Intercept)):
+        for update in sorted(self.order, key=lambda update: not isinstance(update, updates.Proportions | Intercept)):
             tell(update)
         return told
 
     def as_told(self, update: Formula) -> Formula:
         """With its squares left whole, if the intercepts in them have their new values by its turn."""
-        if update.unexpanded and all(self.order.index(own) < self.order.index(update) for own in self._within(update)):
+        if update.unexpanded and all(
+            self.order.index(intercept) < self.order.index(update) for intercept in self._within(update)
+        ):
             return update.unexpanded
         return update
 
     def _within(self, update: Update) -> list[Intercept]:
         """The intercepts whose squares had left Q when this was solved for, though they hold it."""
 
-        def has_left(own: Intercept) -> bool:
+        def has_left(intercept: Intercept) -> bool:
             if not isinstance(update, Intercept):
-                return holds(own.terms, *update.arrays)
-            is_same_array = own.target.array == update.target.array
-            return update.target in refs(own.value) if is_same_array else holds(own.value, *update.arrays)
+                return holds(intercept.terms, *update.arrays)
+            is_same_array = intercept.target.array == update.target.array
+            return update.target in refs(intercept.value) if is_same_array else holds(intercept.value, *update.arrays)
 
         is_on_rows = isinstance(update, System) and update.on_rows
-        return [] if is_on_rows else [own for own in self.intercepts if own is not update and has_left(own)]
+        return (
+            []
+            if is_on_rows
+            else [intercept for intercept in self.intercepts if intercept is not update and has_left(intercept)]
+        )
 
     def profiled(self, update: Update) -> list[Formula]:
         """The formulas that are put into its equations."""
         if isinstance(update, Formula):
             return [] if self.as_told(update) is not update else list(self._within(update))
-        return [*update.profiled, *self._within(update), *(own for f in update.profiled for own in self._within(f))]
+        return [
+            *update.profiled,
+            *self._within(update),
+            *(intercept for f in update.profiled for intercept in self._within(f)),
+        ]
 
     def given(self, update: Update) -> tuple[Definition, ...]:
         """Those formulas, and any that they read, in the order in which they can be worked out."""
-        found = self.profiled(update)
-        return tuple(self._solution(own) for own in self.order if isinstance(own, Formula) and own in found)
+        profiled = self.profiled(update)
+        return tuple(self._solution(other) for other in self.order if isinstance(other, Formula) and other in profiled)
 
     def root(self, update: Formula) -> tuple[Definition, ...]:
         return self._solution(update), *self.given(update)
@@ -130,11 +140,13 @@ class Updates:
         return forms.upright(self.sums.written_out(forms.legible(in_sums))) if on_rows is None else on_rows
 
     def equations(self, system: System, goal: Expr) -> list[Equation]:
-        found = []
+        equations = []
         for entry, slope in self._slopes(system)[: FIRST_FEW if self.unprinted(system) else None]:
             zero = [] if self.model.param(entry.array.name).domain.condition else [0]
-            found.append(equal(Slope(goal, entry), self.slope(system, entry, slope), *zero, given=self.given(system)))
-        return found
+            equations.append(
+                equal(Slope(goal, entry), self.slope(system, entry, slope), *zero, given=self.given(system))
+            )
+        return equations
 
     def unprinted(self, system: System) -> list[Ref]:
         entries = [entry for entry, _ in self._slopes(system)]
@@ -145,7 +157,7 @@ class Updates:
         entry, slope = equation
         uses = (ref for term in self.terms for ref in refs(term.body) if ref.array == entry.array)
         pairs = zip(entry.indices, next(uses, entry).indices)
-        names = {own: used for own, used in pairs if isinstance(used, Index) and used.kind == "class"}
+        names = {index: used for index, used in pairs if isinstance(used, Index) and used.kind == "class"}
         names = (
             names
             if len({index.name for index in (*names.values(), *free(entry) - set(names))}) == len(free(entry))
@@ -155,7 +167,7 @@ class Updates:
 
     def _slopes(self, system: System) -> list[tuple[Ref, Expr]]:
         """An array that the model reads at fixed places, as in b[2], has an equation for each of those."""
-        found = []
+        slopes = []
         for entry, slope in map(self._by_class, system.equations):
             deltas = [node.args for node in walk(slope) if isinstance(node, nodes.Delta) and not arrays(node)]
             fixed = ordered(i for a, b in deltas if a.is_Integer != b.is_Integer for i in free(a + b) & free(entry))
@@ -163,6 +175,8 @@ class Updates:
             places = (
                 itertools.product(*(range(1, size + 1) for size in sizes)) if math.prod(sizes) <= MOST_ENTRIES else [()]
             )
-            cases = ((rename(entry, case), rename(slope, case)) for case in (dict(zip(fixed, own)) for own in places))
-            found += [(own, value) for own, value in cases if value != 0]
-        return found
+            cases = (
+                (rename(entry, case), rename(slope, case)) for case in (dict(zip(fixed, place)) for place in places)
+            )
+            slopes += [(target, value) for target, value in cases if value != 0]
+        return slopes

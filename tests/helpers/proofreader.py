@@ -41,7 +41,7 @@ class Proofreader(Truths):
         for title, blocks in sections.items():
             for block in blocks:
                 if isinstance(block, Box):
-                    self.box([own for own in block.blocks if isinstance(own, Display) and own.equation])
+                    self.box([line for line in block.blocks if isinstance(line, Display) and line.equation])
                 elif isinstance(block, Display) and block.equation:
                     self.line(block, self.check_toy if title.startswith("Why") else self.check)
         return self.counts
@@ -109,7 +109,7 @@ class Proofreader(Truths):
         mask = sympy.Mul(*(gaps.mask(axis) for gaps in self.calculator.posteriors.gaps.values() for axis in axes))
         uses_oracle = any(side.has(p.Probability, p.Likelihood, p.Expect) for side in sides)
         *others, last = (self.value(side, axes) for side in sides)
-        where = (self.value(mask, axes) > 0) & np.all([~np.isnan(own) for own in others], 0)
+        where = (self.value(mask, axes) > 0) & np.all([~np.isnan(table) for table in others], 0)
         where &= ~(np.isnan(last) & (others[0] == 0)) if others else True  # a density's formula outside its support
         where &= ~np.isnan(last) if sides[-1].has(p.Probability) else True  # given what is impossible
         assert where.any() or mask != 1 or self.world.missing, "nothing to compare"
@@ -132,7 +132,7 @@ class Proofreader(Truths):
         self.put_in([])
         *changes, last = (second - first for first, second in zip(*tables))
         if is_hidden and free(equation.up_to) & set(entry.indices[:-1]):  # only the first column's latent has moved
-            *changes, last = (own.take(0, axes.index(entry.indices[0])) for own in (*changes, last))
+            *changes, last = (change.take(0, axes.index(entry.indices[0])) for change in (*changes, last))
         for change in changes:
             where = np.isfinite(change)
             assert where.any() or is_hidden and self.is_idle(entry), "nothing to compare"
@@ -155,22 +155,23 @@ class Proofreader(Truths):
             return self.params, self.hidden | {name: np.roll(value, 1, 0)}
         moves = np.isnan(self.rows.cells.get(name, np.nan * value))
         moves[1:] &= not any(
-            own.variable is variable and own.plates[-1] == variable.axis for own in self.derivation.joint.continuous
+            unknown.variable is variable and unknown.plates[-1] == variable.axis
+            for unknown in self.derivation.joint.continuous
         )
         return self.params, self.hidden | {name: np.where(moves, 0.8 * value, value)}
 
     def refresh(self):
         """The sums that hold parameters."""
         sums = self.course.writer.sums
-        for own in (*sums.sums, *sums.means, *sums.scatters, *sums.squares):
-            if own.ref.array in self.values and arrays(own.value, "param", "statistic"):
-                self.calculator.define(own)
+        for statistic in (*sums.sums, *sums.means, *sums.scatters, *sums.squares):
+            if statistic.ref.array in self.values and arrays(statistic.value, "param", "statistic"):
+                self.calculator.define(statistic)
 
     def put_in(self, definitions):
         self.enter(self.params, self.hidden)
         self.refresh()
-        for own in definitions:
-            self.calculator.define(*self.course.writer.sums.needed_by(own.value), own)
+        for definition in definitions:
+            self.calculator.define(*self.course.writer.sums.needed_by(definition.value), definition)
         self.refresh()
 
     def check_slope(self, equation):
@@ -234,7 +235,7 @@ class Proofreader(Truths):
         hidden, expected = self.hidden, self.at(self.params).loglik(self.rows, COARSE)
         if expected < -600:  # the printed product would underflow on so coarse a grid
             raise TooLarge
-        self.hidden = {name: own for name, own in hidden.items() if name not in self.rows.cells}
+        self.hidden = {name: values for name, values in hidden.items() if name not in self.rows.cells}
         try:
             for formula in formulas:
                 same(self.value(self.unsummed(formula), ()), expected, 1e-8)
@@ -245,11 +246,14 @@ class Proofreader(Truths):
         """Run as printed, from nothing but the data and the old values, it must do what the module does."""
         sizes = self.program.with_nodes(self.world.params, self.rows)
         calculator = Calculator(self.course.writer, self.world.params, sizes, self.rows)
-        solved = (own for step in calculator.posteriors.steps if isinstance(step, Solution) for own in step.results)
-        for own in (own for ref in solved for own in (ref.array, exp_of(ref).array) if own in self.values):
-            calculator.values[own] = self.values[own]  # the box states these in words
+        solved = (ref for step in calculator.posteriors.steps if isinstance(step, Solution) for ref in step.results)
+        for array in (array for ref in solved for array in (ref.array, exp_of(ref).array) if array in self.values):
+            calculator.values[array] = self.values[array]  # the box states these in words
         point = self.world.problem.at(self.world.params)
-        new, stated = self.world.problem.update(point), {refs(own.equation.sides[0])[0].array for own in displays}
+        new, stated = (
+            self.world.problem.update(point),
+            {refs(display.equation.sides[0])[0].array for display in displays},
+        )
         for display in displays:
             try:
                 with np.errstate(all="ignore"):
@@ -264,7 +268,9 @@ class Proofreader(Truths):
         if isinstance(left, p.Slope):
             entry = left.args[1]
             (system,) = (
-                own for own in self.derivation.updates if isinstance(own, System) and entry.array in own.arrays
+                update
+                for update in self.derivation.updates
+                if isinstance(update, System) and entry.array in update.arrays
             )
             there = calculator.values | {array: new[array.name] for array in system.arrays}
             calculator.values |= {array: self.world.params[array.name] for array in system.arrays}
@@ -275,7 +281,7 @@ class Proofreader(Truths):
             if self.model.param(entry.array.name).domain.is_symmetric:
                 printed, computed = printed + printed.mT, computed + computed.mT
             where = np.isfinite(printed) & (np.abs(printed) < 1e8)
-            if not any(arrays(own.value, "param") for own in self.course.writer.sums.needed_by(right)):
+            if not any(arrays(statistic.value, "param") for statistic in self.course.writer.sums.needed_by(right)):
                 np.testing.assert_allclose(printed[where], computed[where], 1e-5, 1e-5)
             calculator.values |= there
         elif equation.relations == "←":
@@ -284,7 +290,8 @@ class Proofreader(Truths):
             printed, computed = calculator.table(right, axes), calculator.table(final[left.indices], axes)
             is_inside = (domain.low <= printed) & (printed <= domain.high) & (computed != calculator.table(left, axes))
             is_inside &= np.isfinite(printed) & all(
-                np.all(np.abs(calculator.values[own]) > 1e-30) or own.low < 0 for own in arrays(right, "statistic")
+                np.all(np.abs(calculator.values[array]) > 1e-30) or array.low < 0
+                for array in arrays(right, "statistic")
             )
             same(
                 printed[is_inside], computed[is_inside], 1e-5 if self.derivation.nodes else self.rounding
@@ -297,16 +304,18 @@ class Proofreader(Truths):
             if array.role == "statistic":
                 calculator.define(*equation.computed or [Definition(left, right)])
                 return
-            for own in refs(right):
-                is_recursive = own.indices[-1:] in ((ROW - 1,), (ROW + 1,)) and own.array in stated
-                assert own.array in calculator.values or is_recursive, f"{own} is not in the box"
-                calculator.values.setdefault(own.array, self.values[own.array])
+            for ref in refs(right):
+                is_recursive = ref.indices[-1:] in ((ROW - 1,), (ROW + 1,)) and ref.array in stated
+                assert ref.array in calculator.values or is_recursive, f"{ref} is not in the box"
+                calculator.values.setdefault(ref.array, self.values[ref.array])
             calculator.values[array] = self.values[array]
             axes = axes_of(left, right)
             mask = sympy.Mul(*(g.mask(axis) for g in calculator.posteriors.gaps.values() for axis in axes))
             known, value = (calculator.table(side * mask, axes) for side in (left, right))
             if equation.over:  # it must be the weight that is scaled
-                (bayes,) = (own for own in calculator.posteriors.steps if getattr(own, "classes", ()) == equation.over)
+                (bayes,) = (
+                    step for step in calculator.posteriors.steps if getattr(step, "classes", ()) == equation.over
+                )
                 known = self.calculator.table(bayes.weight.ref.array[left.indices], axes)
             same(known, value, 1e-8)
 
@@ -314,16 +323,16 @@ class Proofreader(Truths):
         """The general argument is read on a model with two hidden values, whose EM is known."""
         sides = [toy_sides(side, 0.6) for side in equation.sides]
         if equation.up_to is not None:
-            sides = [side - toy_sides(own, 0.2) for side, own in zip(sides, equation.sides)]
+            sides = [side - toy_sides(formula, 0.2) for side, formula in zip(sides, equation.sides)]
         for sign, left, right in zip(equation.relations.ljust(len(sides), "="), sides, sides[1:]):
             assert {"=": abs(left - right) < 1e-12, "≥": left >= right, "≤": left <= right + 1e-12}[sign], sides
 
     def check_implied(self, equation):
         left, right = equation.sides
         variable, count = self.model.variable(refs(left)[0].array.name), 20_000
-        (found,) = (own for own in implied(self.model, self.derivation.joint) if own.variable is variable)
+        (moments,) = (moments for moments in implied(self.model, self.derivation.joint) if moments.variable is variable)
         params = dict(self.params)
-        for array in {array for need in found.variance_needs for array in arrays(need, "param")}:
+        for array in {array for need in moments.variance_needs for array in arrays(need, "param")}:
             params[array.name] = params[array.name] + 30  # so that the sample's moments settle
         self.enter(params, self.hidden)
         given = {v.name: np.repeat(self.rows[v.name][..., :1], count, -1) for v in self.model.read if v.kind == "data"}
@@ -340,7 +349,7 @@ class Proofreader(Truths):
                 if isinstance(node, p.Mean)
             }
             right = right.xreplace(means)
-        printed = self.value(right, (*found.axes[: terms.ndim - 1], ROW))[..., 0]
+        printed = self.value(right, (*moments.axes[: terms.ndim - 1], ROW))[..., 0]
         assert (
             np.abs(printed - terms.mean(-1)) <= 6 * terms.std(-1) / math.sqrt(count) + 0.01 * np.abs(printed) + 1e-3
         ).all(), (printed, terms.mean(-1))
@@ -360,8 +369,8 @@ class Rerunner(Proofreader):
         world = self.world
         self.enter(world.params, {})
         same(self.calculator.e_step(), world.problem.at(world.params).loglik, 1e-8)
-        for box in (own for blocks in self.course.sections.values() for own in blocks if isinstance(own, Box)):
-            self.box([own for own in box.blocks if isinstance(own, Display) and own.equation])
+        for box in (block for blocks in self.course.sections.values() for block in blocks if isinstance(block, Box)):
+            self.box([line for line in box.blocks if isinstance(line, Display) and line.equation])
         return self.counts
 
 
@@ -369,8 +378,8 @@ def slices(entry):
     return tuple(int(at) - 1 if at.is_Integer else slice(None) for at in entry.indices)
 
 
-def same(found, expected, tolerance):
-    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance * 1e-1)
+def same(actual, expected, tolerance):
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * 1e-1)
 
 
 def world_for(text, **more):

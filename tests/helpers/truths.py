@@ -101,8 +101,10 @@ class Truths:
     def enter(self, params, hidden):
         self.params, self.hidden = params, hidden
         self.values |= {param.array: params[param.name] for param in self.model.params}
-        self.values |= {replace(self.model.variable(name).array, role="latent"): own for name, own in hidden.items()}
-        self.values |= {own.array: hidden[name] for name, own in self.derivation.joint.true_values.items()}
+        self.values |= {
+            replace(self.model.variable(name).array, role="latent"): values for name, values in hidden.items()
+        }
+        self.values |= {unknown.array: hidden[name] for name, unknown in self.derivation.joint.true_values.items()}
 
     def current(self):
         return {param.name: self.values[param.array] for param in self.model.params}
@@ -121,7 +123,7 @@ class Truths:
             states = max(states, 50 * size(self.model.chain.states[1]) ** len(self.rows))
         points = 601 if lines == 1 else 101
         is_accurate = states * points**lines <= MAX_GRID and (
-            not lines or np.ptp([self.oracle.loglik(self.rows, own) for own in (points, points - 7)]) < 1e-5
+            not lines or np.ptp([self.oracle.loglik(self.rows, count) for count in (points, points - 7)]) < 1e-5
         )
         return points if is_accurate else None, states * COARSE**lines <= MAX_GRID
 
@@ -185,15 +187,15 @@ class Truths:
                 Tilted(self.model, self.world.params, self.world.sizes).toward(self.at(params), t)
                 for t in (1e-5, -1e-5)
             )
-            return np.subtract(*(own.loglik(self.rows, self.points) for own in ends)) / 2e-5
+            return np.subtract(*(oracle.loglik(self.rows, self.points) for oracle in ends)) / 2e-5
         # Fisher's identity makes the module's score the slope of Q, and `test_oracle.py` holds the module to that.
         self.counts["against the compiled module, not the oracle"] += 1
         point, change = self.world.problem.at(self.world.params), {n: params[n] - self.world.params[n] for n in params}
         nodes, weights = special.roots_legendre(12)
         path = ({n: self.world.params[n] + (t + 1) / 2 * change[n] for n in params} for t in nodes)
         slopes = [
-            sum((own[n] * change[n]).sum() for n in params)
-            for own in (self.world.problem.score(point, at) for at in path)
+            sum((score[n] * change[n]).sum() for n in params)
+            for score in (self.world.problem.score(point, at) for at in path)
         ]
         priors = (self.program.module.log_prior(at, self.program.sizes) for at in (params, self.world.params))
         return weights @ slopes / 2 - np.subtract(*priors)
@@ -231,7 +233,7 @@ class Truths:
         is_true = refs(event)[0].array.role == "latent" or not variable.censoring
         oracle.true_values = [name] if is_true else []
         for place in np.ndindex(table.shape[:-1]):
-            at, cells = {axis: own + 1 for axis, own in zip(axes, place)}, self.cells(is_true)
+            at, cells = {axis: offset + 1 for axis, offset in zip(axes, place)}, self.cells(is_true)
             before = np.roll(cells[name], 1, -1)
             for ref, value in (item.args for item in fixed):
                 value = float(rename(value, at))
@@ -252,7 +254,7 @@ class Truths:
                 x = cells[name][column - 1]
                 table[place] = oracle.recorded(variable, x, values, where | {variable.axis: np.full(count, column)})
             else:  # row by row, as the oracle takes one pattern of missing cells at a time
-                rows = ({unit: own[[n]] for unit, own in where.items()} for n in range(count))
+                rows = ({unit: numbers[[n]] for unit, numbers in where.items()} for n in range(count))
                 table[place] = [
                     oracle.recorded(variable, cells[name][..., at[ROW] - 1], values, at).sum() for at in rows
                 ]
@@ -265,12 +267,16 @@ class Truths:
         axes = axes_of(*items)
         table = np.empty([self.calculator.interpreter.size(axis) for axis in axes])
         for place in np.ndindex(table.shape):
-            at = {axis: own + 1 for axis, own in zip(axes, place)}
+            at = {axis: offset + 1 for axis, offset in zip(axes, place)}
             table[place] = self.marginal(items, at) - self.marginal(items[len(event) :], at)
         return self.stored(np.exp(table), axes)
 
     def marginal(self, items, at):
-        group = self.rows.group[at[ROW] - 1] if ROW in at else next(own - 1 for axis, own in at.items() if axis.is_unit)
+        group = (
+            self.rows.group[at[ROW] - 1]
+            if ROW in at
+            else next(number - 1 for axis, number in at.items() if axis.is_unit)
+        )
         members, n = np.flatnonzero(self.rows.group == group), at.get(ROW, 0) - 1
         seen, clamps = set(), collections.defaultdict(dict)
         for item in items:
@@ -301,7 +307,7 @@ class Truths:
             oracle = Clamped(self.model, self.world.params, self.world.sizes)
             oracle.clamps, rows = clamps, []
             for m in members:
-                cells = {name: np.asarray(own[..., m]) for name, own in self.rows.cells.items()}
+                cells = {name: np.asarray(column[..., m]) for name, column in self.rows.cells.items()}
                 cells |= {v.name: cells[v.name] * np.nan for v in self.model.observed if m not in seen}
                 rows.append(cells | {"#weight": 1, "#row": m})
             if (

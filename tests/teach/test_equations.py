@@ -38,7 +38,9 @@ def proofread(world):
     assert counts["evaluated"] > 3 * counts["too large for the oracle"]
     blocks = [block for section in reader.course.sections.values() for block in section]
     check_text(as_text(without_questions(blocks)))
-    check_letters(reader.course.writer, [own.equation for own in blocks if isinstance(own, Display) and own.equation])
+    check_letters(
+        reader.course.writer, [block.equation for block in blocks if isinstance(block, Display) and block.equation]
+    )
 
 
 def check_text(text):
@@ -61,7 +63,7 @@ def check_letters(writer, equations):
             key = written((letters.array(ref),)), len(ref.indices) if look.letter == "N" else None
             assert looks.setdefault(key, ref.array.name) == ref.array.name, key
     ours = [*letters.indices.values(), *(name.text + name.accent for name in letters.ours.values())]
-    assert len(set(ours)) == len(ours) and set(ours).isdisjoint(written((own,)) for own in letters.users.values())
+    assert len(set(ours)) == len(ours) and set(ours).isdisjoint(written((script,)) for script in letters.users.values())
 
 
 @pytest.mark.parametrize("name", [*BUNDLED, *some(ZOO, 3)])
@@ -128,10 +130,12 @@ def test_the_symmetries_that_a_lesson_warns_of_leave_the_likelihood_as_it_is(nam
     changes = []
     for c in classes:
         params = dict(world.params)
-        for array, axis in next(own for own in world.problem.program.classes if own.name == c.variable.name).axes:
+        for array, axis in next(
+            latent for latent in world.problem.program.classes if latent.name == c.variable.name
+        ).axes:
             params[array] = np.roll(params[array], 1, axis)
-        own = [ref.array for ref in c.variable.inputs if ref.array.role == "param" and not ref.indices]
-        changes.append(params | {array.name: 1 - params[array.name] for array in own})
+        scalars = [ref.array for ref in c.variable.inputs if ref.array.role == "param" and not ref.indices]
+        changes.append(params | {array.name: 1 - params[array.name] for array in scalars})
     for latent, loadings in factors:
         size = world.params[loadings[0].name].shape[-1] if latent.axis else 0
         turn = np.linalg.qr(world.rng.normal(size=(size, size)))[0]

@@ -198,7 +198,7 @@ def test_brief_is_one_screen(name):
 
 def test_a_problem_sheet_keeps_each_answer_with_its_question():
     options = {"data": DATA / "geyser_waiting.csv", "why": True}
-    sheet, lesson = (told(EVERY_MODEL["normal_hmm"], exercises=own, **options) for own in (True, False))
+    sheet, lesson = (told(EVERY_MODEL["normal_hmm"], exercises=is_sheet, **options) for is_sheet in (True, False))
     questions, answers = sheet.split("Answers ───────")
     answers = re.split(r"Answer \d+ ┈+", answers)[1:]
     asked = re.split(r" \d+\. (?=[A-Z])", questions.split("Questions")[1])[1:]
@@ -216,8 +216,8 @@ def test_the_nodes_of_a_drawing_hold_their_names_and_keep_apart(name):
     text = re.sub(r"\bz\b|\bs\b", "a_rather_long_name_of_a_class", EVERY_MODEL[name])
     lesson = parsed(text).derive()
     (drawing,) = (block for block in lesson._blocks if isinstance(block, Drawing))
-    nodes = [own for own in drawing.figures if own.kind != "plate"]
-    assert all(own.width > 7.5 * len(written(own.label)) for own in nodes)
+    nodes = [figure for figure in drawing.figures if figure.kind != "plate"]
+    assert all(node.width > 7.5 * len(written(node.label)) for node in nodes)
     for first, second in itertools.combinations(nodes, 2):
         across, down = np.abs(np.subtract(first.centre, second.centre))
         assert across > (first.width + second.width) / 2 or down > first.height

@@ -18,7 +18,7 @@ NOT_SHORT = [
     "binned_mixture",
     "ordinal_regression",
     "confirmatory_factors",
-    *(f"clusters_{own}" for own in ("eve", "vve", "eev", "vev")),
+    *(f"clusters_{shape}" for shape in ("eve", "vve", "eev", "vev")),
     *(name for name in BUNDLED if is_layered(bundled(name)._ir)),
 ]
 
@@ -28,11 +28,13 @@ def has_nodes(name):
 
 
 def compare(world):
-    short, full = (load(world.model.source(missing=world.missing, short=own)) for own in (True, False))
+    short, full = (load(world.model.source(missing=world.missing, short=is_short)) for is_short in (True, False))
     # The full module takes one Newton step where the short one solves, so there they meet only at the maximum.
     is_gradual = any(getattr(update, "on_rows", None) for update in world.compiled.derivation.updates)
     how = {"tol": 1e-6, "max_iter": 2000} if is_gradual else {"tol": 0, "max_iter": 3}
-    (params, loglik), (expected, expected_loglik) = (own.fit(world.data, world.params, **how) for own in (short, full))
+    (params, loglik), (expected, expected_loglik) = (
+        module.fit(world.data, world.params, **how) for module in (short, full)
+    )
     assert loglik == pytest.approx(expected_loglik, abs=1e-3 if is_gradual else 1e-6)
     for name in () if is_gradual else expected:
         np.testing.assert_allclose(params[name], expected[name], 1e-5, 1e-7, err_msg=name)
@@ -66,7 +68,9 @@ def test_a_bundled_model_that_cannot_be_short_says_why(name):
 
 def test_it_stops_where_the_full_module_does():
     data, start = {"heads": [5, 9, 8, 14, 17, 3, 16]}, {"theta": [0.5, 0.4]}
-    short, full = (load(bundled("coins").source(short=own)).fit(data, start, tol=1e-3) for own in (True, False))
+    short, full = (
+        load(bundled("coins").source(short=is_short)).fit(data, start, tol=1e-3) for is_short in (True, False)
+    )
     assert short[0]["theta"] == pytest.approx(full[0]["theta"], abs=1e-13)
 
 

@@ -78,7 +78,9 @@ def test_equal_rows_are_not_merged_and_weights_count():
     assert [int(written(row[1])) for row in table.rows] == counts[:5]
     weighted = model.derive(data={"y": [3, 0, 7], "w": [2, 1, 2]}, weights="w", init=init)
     repeated = model.derive(data={"y": [3, 3, 0, 7, 7]}, init=init)
-    results = [[line for line in str(own).splitlines() if re.search(r"\) ← \(", line)] for own in (weighted, repeated)]
+    results = [
+        [line for line in str(lesson).splitlines() if re.search(r"\) ← \(", line)] for lesson in (weighted, repeated)
+    ]
     assert results[0] == results[1] != []
 
 

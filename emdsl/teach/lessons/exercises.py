@@ -24,4 +24,4 @@ def problem_sheet(lesson: list[Block]) -> list[Block]:
 
 
 def without_questions(lesson: list[Block]) -> list[Block]:
-    return [own for block in lesson for own in (block.given if isinstance(block, Question) else [block])]
+    return [kept for block in lesson for kept in (block.given if isinstance(block, Question) else [block])]

@@ -65,7 +65,9 @@ def lesson(
         blocks = _brief(sections, box(writer, course.updates), why)
     else:
         present = [(name, section) for name, section in sections.items() if section]
-        blocks = [block for at, (name, own) in enumerate(present, 1) for block in (Heading((f"{at}. {name}",)), *own)]
+        blocks = [
+            block for at, (name, section) in enumerate(present, 1) for block in (Heading((f"{at}. {name}",)), *section)
+        ]
     return [title, *_glossed(writer, problem_sheet(blocks) if exercises else without_questions(blocks))]
 
 
@@ -73,7 +75,7 @@ def _brief(sections: Sections, algorithm: Box, why: bool) -> list[Block]:
     """The box has its equations' numbers only where something refers to them."""
     *_, proof = sections.values()
     more = [*sections[WORKED], *(sections["Why EM works"] if why else []), *proof]
-    plain = (replace(own, number=None) if isinstance(own, Display) else own for own in algorithm.blocks)
+    plain = (replace(block, number=None) if isinstance(block, Display) else block for block in algorithm.blocks)
     return [algorithm if sections[WORKED] else Box(tuple(plain)), *more]
 
 

@@ -90,8 +90,8 @@ class Posteriors:
         self.spelt: dict[Normalise | ForwardBackward | Kalman, Step] = {}
         self.steps = [step for elimination in posterior.steps for step in self._steps_of(elimination)]
         self.steps += map(self.definition, posterior.joints.values())
-        self.shorthands = [self.definition(own) for step in posterior.steps for own in step.shorthands]
-        shorthands = [own for step in posterior.steps for own in step.shorthands]
+        self.shorthands = [self.definition(shorthand) for step in posterior.steps for shorthand in step.shorthands]
+        shorthands = [shorthand for step in posterior.steps for shorthand in step.shorthands]
         self.loglik = Definition(posterior.loglik.ref, self.plain(inlined(posterior.loglik.value, *shorthands)))
 
     @property
@@ -105,10 +105,10 @@ class Posteriors:
             expr = gaps.plain(expr)
         return forms.upright(forms.sifted(forms.unlogged(expr)))
 
-    def definition(self, own: Definition) -> Definition:
-        if own.ref.array.look and own.ref.array.look.is_log:
-            return Definition(forms.exp_of(by_row(own.ref)), Exponential(self.plain(own.value)))
-        return Definition(by_row(own.ref), self.plain(own.value))
+    def definition(self, definition: Definition) -> Definition:
+        if definition.ref.array.look and definition.ref.array.look.is_log:
+            return Definition(forms.exp_of(by_row(definition.ref)), Exponential(self.plain(definition.value)))
+        return Definition(by_row(definition.ref), self.plain(definition.value))
 
     def formula(self, expr: Expr, keep: type | tuple[type, ...] = ()) -> Expr:
         """As the interpreter can work it out, but for the shapes in `keep`."""

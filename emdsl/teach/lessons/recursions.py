@@ -64,26 +64,26 @@ def _at(by: int, expr: Expr) -> Expr:
 
 def recursions(step: Kalman, inputs: tuple[Definition, ...]) -> Recursions:
     """With the letters of `derive/elimination/states.py`. Slopes need only those of the means."""
-    own = _Matrices(step)
+    linalg = _Matrices(step)
     first_variance, first_mean, W, T, c, J, eta = (definition.ref for definition in step.inputs)
     a, P, f, F, e, m, V, C = {**(step.like or step).results, **step.results}.values()
     gain: Ref = Array(f"#gain {V.array.name}", "posterior", look=Look("B"))[C.indices]
-    predicted = Definition(a, Either(FIRST, first_mean, Terms(own.times(T, _at(-1, f)), c)))
-    filtered = Definition(f, own.times(F, own.times(own.inverse(P), a) + eta))
-    smoothed = Definition(m, Either(LAST, f, Terms(f, own.times(gain, _at(1, m - a)))))
+    predicted = Definition(a, Either(FIRST, first_mean, Terms(linalg.times(T, _at(-1, f)), c)))
+    filtered = Definition(f, linalg.times(F, linalg.times(linalg.inverse(P), a) + eta))
+    smoothed = Definition(m, Either(LAST, f, Terms(f, linalg.times(gain, _at(1, m - a)))))
     if step.like:
         fresh = tuple(new for new, old, shared in zip(inputs, step.inputs, step.like.inputs) if old != shared)
         return Recursions(inputs=fresh, predict=(predicted,), update=(filtered,), smooth=(smoothed,))
-    distance = total((f - a) * own.times(own.inverse(P), f - a), *step.axes[:1])
+    distance = total((f - a) * linalg.times(linalg.inverse(P), f - a), *step.axes[:1])
     return Recursions(
         inputs=inputs,
-        predict=(predicted, Definition(P, Either(FIRST, first_variance, Terms(own.around(T, _at(-1, F)), W)))),
-        update=(Definition(F, own.inverse(own.inverse(P) + J)), filtered),
-        evidence=(Definition(e, (own.log_det(F) - own.log_det(P) - distance) / 2),),
+        predict=(predicted, Definition(P, Either(FIRST, first_variance, Terms(linalg.around(T, _at(-1, F)), W)))),
+        update=(Definition(F, linalg.inverse(linalg.inverse(P) + J)), filtered),
+        evidence=(Definition(e, (linalg.log_det(F) - linalg.log_det(P) - distance) / 2),),
         smooth=(
-            Definition(gain, own.times(F, own.transposed(_at(1, T)), own.inverse(_at(1, P)))),
+            Definition(gain, linalg.times(F, linalg.transposed(_at(1, T)), linalg.inverse(_at(1, P)))),
             smoothed,
-            Definition(V, Either(LAST, F, Terms(F, own.around(gain, _at(1, V - P))))),
+            Definition(V, Either(LAST, F, Terms(F, linalg.around(gain, _at(1, V - P))))),
         ),
-        cross=(Definition(C, Either(LATER, own.times(V, own.transposed(_at(-1, gain))), S.Zero)),),
+        cross=(Definition(C, Either(LATER, linalg.times(V, linalg.transposed(_at(-1, gain))), S.Zero)),),
     )

@@ -29,10 +29,10 @@ def common_axes(values: Sequence[Value]) -> Axes:
     """In an order that spares the largest operand a transpose."""
     largest, *others = sorted(values, key=lambda value: -len(value.axes))
     axes = list(largest.axes)
-    for own in (value.axes for value in others):
-        for at, index in reversed(list(enumerate(own))):
+    for operand in (value.axes for value in others):
+        for at, index in reversed(list(enumerate(operand))):
             if index not in axes:
-                axes.insert(axes.index(own[at + 1]) if own[at + 1 :] else _last_of_its_kind(axes, index), index)
+                axes.insert(axes.index(operand[at + 1]) if operand[at + 1 :] else _last_of_its_kind(axes, index), index)
     return rows_first(axes)
 
 
@@ -66,17 +66,17 @@ def _added_up(terms: Value, over: Sequence[Index]) -> Value:
 
 
 def _matrix_product(factors: Sequence[Value], over: Sequence[Index], kept: Axes) -> Code | None:
-    if len(factors) != 2 or len(over) != 1 or any(over[0] not in own.axes or own.axes[2:] for own in factors):
+    if len(factors) != 2 or len(over) != 1 or any(over[0] not in factor.axes or factor.axes[2:] for factor in factors):
         return None
     left, right = factors if set(kept[:1]) <= set(factors[0].axes) else factors[::-1]
-    rows, columns = (tuple(index for index in own.axes if index in kept) for own in (left, right))
+    rows, columns = (tuple(index for index in factor.axes if index in kept) for factor in (left, right))
     return None if set(rows) & set(columns) else binary(left.along((*rows, *over)), "@", right.along((*over, *columns)))
 
 
 def _einsum(factors: Sequence[Value], kept: Axes) -> Code:
     letters: dict[Index, str] = {}
-    for index in dict.fromkeys(index for own in factors for index in own.axes):
+    for index in dict.fromkeys(index for factor in factors for index in factor.axes):
         choices = (c for c in (index.name[0], *"ijlm", *string.ascii_letters) if c in string.ascii_letters)
         letters[index] = next(c for c in choices if c not in letters.values())
-    *inputs, output = ("".join(map(letters.__getitem__, own)) for own in (*(f.axes for f in factors), kept))
-    return call("np.einsum", f'"{",".join(inputs)}->{output}"', *(own.code for own in factors))
+    *inputs, output = ("".join(map(letters.__getitem__, axes)) for axes in (*(f.axes for f in factors), kept))
+    return call("np.einsum", f'"{",".join(inputs)}->{output}"', *(factor.code for factor in factors))

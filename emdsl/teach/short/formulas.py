@@ -20,7 +20,7 @@ from emdsl.typeset.formulas.arrangement import divides, place_in_product, readin
 from emdsl.typeset.formulas.phrases import Nth
 
 FUNCTIONS: dict[type, str] = {
-    **{own: f"np.{own.__name__}({{}})" for own in (sympy.exp, sympy.log, sympy.sin, sympy.cos)},
+    **{function: f"np.{function.__name__}({{}})" for function in (sympy.exp, sympy.log, sympy.sin, sympy.cos)},
     sympy.atan2: "np.arctan2({}, {})",
     sympy.Abs: "np.abs({})",
     special.Log: "np.log({})",
@@ -92,8 +92,8 @@ class Translator:
         """Counted from 0."""
         if not isinstance(place, Index):
             is_gapped = any(array.name in self.scope.missing for array in arrays(place))
-            found = self(place - 1)
-            return entrywise("np.nan_to_num({}).astype(int)" if is_gapped else "np.int_({})", found)
+            position = self(place - 1)
+            return entrywise("np.nan_to_num({}).astype(int)" if is_gapped else "np.int_({})", position)
         if not self._is_chosen(place):
             return self._values(place, 0)
         lookups = self.scope.lookups
@@ -130,28 +130,38 @@ class Translator:
         )
         terms = [("+", self(first))] + [("-", self(-t)) if factors_of(t)[0] < 0 else ("+", self(t)) for t in others]
         axes = common_axes([value for _, value in terms])
-        (_, found), *rest = ((sign, Value(value.along(axes), axes)) for sign, value in terms)
-        return functools.reduce(lambda left, term: operated(left, *term), rest, found)
+        (_, leading), *rest = ((sign, Value(value.along(axes), axes)) for sign, value in terms)
+        return functools.reduce(lambda left, term: operated(left, *term), rest, leading)
 
     def _factors(self, factors: Sequence[Expr]) -> list[Value]:
         """A count times the log of a probability is 0 where both are."""
         factors = sorted(factors, key=place_in_product)
-        logs = [own for own in factors if isinstance(own, special.Log) and not self._is_kept_as_log(own)]
-        counts = [own for own in factors if own not in logs and arrays(own, "data") and not arrays(own, "param")][:1]
+        logs = [factor for factor in factors if isinstance(factor, special.Log) and not self._is_kept_as_log(factor)]
+        counts = [
+            factor
+            for factor in factors
+            if factor not in logs and arrays(factor, "data") and not arrays(factor, "param")
+        ][:1]
         if len(logs) != 1 or not counts:
             return list(map(self, factors))
-        others = [self(own) for own in factors if own not in (*logs, *counts)]
+        others = [self(factor) for factor in factors if factor not in (*logs, *counts)]
         return [*others, entrywise("xlogy({}, {})", self(counts[0]), self(logs[0].args[0]))]
 
     def _product(self, expr: Expr) -> Value:
         scale, factors = factors_of(expr)
         top, bottom = abs(scale).as_numer_denom()
-        above = self._factors([top] * (top != 1) + [own for own in factors if not divides(own)]) or [Value(Code("1"))]
-        below = [self(own) for own in (bottom, *(1 / own for own in factors if divides(own))) if own != 1]
+        above = self._factors([top] * (top != 1) + [factor for factor in factors if not divides(factor)]) or [
+            Value(Code("1"))
+        ]
+        below = [
+            self(divisor)
+            for divisor in (bottom, *(1 / factor for factor in factors if divides(factor)))
+            if divisor != 1
+        ]
         axes = common_axes([*above, *below])
-        above, below = ([Value(own.along(axes), axes) for own in side] for side in (above, below))
-        found = _times(above) if not below else operated(_times(above), "/", _times(below))
-        return Value(Code(f"-{found.code.within(PRODUCT)}", PRODUCT), axes) if scale < 0 else found
+        above, below = ([Value(factor.along(axes), axes) for factor in side] for side in (above, below))
+        product = _times(above) if not below else operated(_times(above), "/", _times(below))
+        return Value(Code(f"-{product.code.within(PRODUCT)}", PRODUCT), axes) if scale < 0 else product
 
     def _power(self, expr: Pow) -> Value:
         if divides(expr):
@@ -188,7 +198,7 @@ class Translator:
         if isinstance(expr, nodes.Seen):
             return self._entry(self.scope.seen(expr.args[0]))
         if not isinstance(expr, nodes.Condition):
-            return _times([self._test(own) for own in expr.args]) if isinstance(expr, Mul) else self(expr)
+            return _times([self._test(factor) for factor in expr.args]) if isinstance(expr, Mul) else self(expr)
         if isinstance(expr, nodes.Inside):
             x, low, high, whole = expr.args
             ends = [
@@ -200,9 +210,9 @@ class Translator:
             return entrywise(f"({' & '.join(tests)})", *map(self, (x, low, high)))
         left, right = expr.args
         if isinstance(expr, nodes.Delta) and all(
-            isinstance(own, Index) and not self._is_chosen(own) for own in expr.args
+            isinstance(side, Index) and not self._is_chosen(side) for side in expr.args
         ):
-            return Value(call("np.eye", *dict.fromkeys(self(own.size).code for own in expr.args)), (left, right))
+            return Value(call("np.eye", *dict.fromkeys(self(side.size).code for side in expr.args)), (left, right))
         return operated(self(left), COMPARISONS[type(expr)], self(right))
 
     def _pick(self, expr: Expr) -> Value:
@@ -238,40 +248,42 @@ class Translator:
 
     def _over(self, expr: Expr) -> Value:
         """A sum over groups or levels is not one over a row's own."""
-        over, body = unnest(expr) if not any(own.follows_row for own in expr.bound) else (expr.bound, expr.body)
-        inner = Translator(self.scope, self.on_rows and not any(own.follows_row for own in over), self.order)
+        over, body = unnest(expr) if not any(index.follows_row for index in expr.bound) else (expr.bound, expr.body)
+        inner = Translator(self.scope, self.on_rows and not any(index.follows_row for index in over), self.order)
         return inner._summed(body, over)
 
     def _over_rows(self, expr: Expr) -> Value:
         inner, (body, *levels) = Translator(self.scope, True, self.order), expr.args
         groups = [level for level in levels if level.kind == "group"]
         twins = {level: Index(level.name, level.size) for level in levels if level not in groups}
-        over, body = unnest(body * Mul(*(nodes.Delta(self.scope.lookups[own], twin) for own, twin in twins.items())))
+        over, body = unnest(
+            body * Mul(*(nodes.Delta(self.scope.lookups[level], twin) for level, twin in twins.items()))
+        )
         if not groups:
-            found = inner._summed(body, (ROW, *over))
+            sums = inner._summed(body, (ROW, *over))
         elif body == 1:
-            found = Value(call("np.bincount", self.scope.read("group")), tuple(groups))
+            sums = Value(call("np.bincount", self.scope.read("group")), tuple(groups))
         else:
             terms = inner._summed(body, over)
             axes = rows_first((ROW, *terms.axes))
-            found = Value(
+            sums = Value(
                 call("np.add.reduceat", inner.filled(terms, axes), self.scope.read("starts")), (*groups, *axes[1:])
             )
         back = {twin: level for level, twin in twins.items()}
-        found = Value(found.code, tuple(back.get(axis, axis) for axis in found.axes))
+        sums = Value(sums.code, tuple(back.get(axis, axis) for axis in sums.axes))
         if not (self.on_rows and levels):
-            return found
-        self.scope.lend(array := Array(f"#sums {found.code}", "posterior"), found.code)
-        return self._entry(array[found.axes])
+            return sums
+        self.scope.lend(array := Array(f"#sums {sums.code}", "posterior"), sums.code)
+        return self._entry(array[sums.axes])
 
     def _summed(self, body: Expr, over: Sequence[Index]) -> Value:
         scale, factors = factors_of(body)
         values = self._named_if_twice(self._factors(factors)) or [Value(Code("1"))]
         present = [index for index in over if any(index in value.axes for value in values)]
-        numbers, values = [own for own in values if not own.axes], [own for own in values if own.axes]
-        found = _times([*numbers, *([contracted(values, present, self.order)] if present else values)])
+        numbers, values = [value for value in values if not value.axes], [value for value in values if value.axes]
+        product = _times([*numbers, *([contracted(values, present, self.order)] if present else values)])
         rest = scale * Mul(*(index.size for index in over if index not in present))
-        return found if rest == 1 else operated(self(rest), "*", found)
+        return product if rest == 1 else operated(self(rest), "*", product)
 
     def _named_if_twice(self, values: list[Value]) -> list[Value]:
         codes = [value.code for value in values]

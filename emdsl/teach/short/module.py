@@ -59,22 +59,29 @@ class _Module:
         scope, model = self.scope, self.model
         self._check()
         m_step = self._m_step()
-        own = {scope.names[array]: array for array in scope.names if getattr(array, "role", "") == "posterior"}
-        posteriors = [name for name in m_step.reads if name in own]
+        posterior_arrays = {
+            scope.names[array]: array for array in scope.names if getattr(array, "role", "") == "posterior"
+        }
+        posteriors = [name for name in m_step.reads if name in posterior_arrays]
         scope.function = e_step = Function()
-        self.steps.e_step({own[name] for name in posteriors})
+        self.steps.e_step({posterior_arrays[name] for name in posteriors})
         scope.line(f"return {listed([*posteriors, 'loglik'])}")
         functions = {"e_step": e_step, "m_step": m_step}
         arguments = {name: self._arguments(function, posteriors) for name, function in functions.items()}
         parts = [[f"def {name}({listed(arguments[name])}):", *function.lines] for name, function in functions.items()]
-        calls = {name: call(name, *(self.params.get(own, own) for own in given)) for name, given in arguments.items()}
+        calls = {
+            name: call(name, *(self.params.get(argument, argument) for argument in given))
+            for name, given in arguments.items()
+        }
         parts += [[SOLVE]] * self.is_numeric + [self._fit(calls, posteriors)]
         code = "\n\n\n".join("\n".join(lines) for lines in parts)
         used = set(re.findall(r"\w+", code))
         imports = {module: [name for name in names if name in used] for module, names in IMPORTS.items()}
         head = [
             '"""EM as the lesson derives it. The numbers in brackets are its equations. Arrays have the rows first."""',
-            "\n".join(["import numpy as np", *(f"from {m} import {listed(own)}" for m, own in imports.items() if own)]),
+            "\n".join(
+                ["import numpy as np", *(f"from {m} import {listed(names)}" for m, names in imports.items() if names)]
+            ),
             "\n".join(
                 f"{name} = {constant(value)}"
                 for a, value in model.consts.items()
@@ -96,7 +103,9 @@ class _Module:
             raise NotShort("the open ends and the narrow widths of intervals take care")
         for term in self.derivation.joint.terms:
             law, logs = term.owner.law, term.body.atoms(Log)
-            points = [own for own in law.branches if isinstance(own, Point) and not own.is_never] if law else []
+            points = (
+                [branch for branch in law.branches if isinstance(branch, Point) and not branch.is_never] if law else []
+            )
             has_atom = law and not law.support.whole and points
             if has_atom and term.owner.kind == "observed" and any(holds(log, term.owner.array) for log in logs):
                 raise NotShort(
@@ -142,8 +151,8 @@ class _Module:
             if variable.axis and variable.axis.size in same:
                 return read(variable.entry).then(".shape[1]")
         for param in model.params:
-            for at, own in enumerate(param.shape):
-                if own in same:
+            for at, length in enumerate(param.shape):
+                if length in same:
                     return read(param.entry).then(f".shape[{at}]")
         labels = [variable for variable in model.read if variable.levels in same]
         return Code(str(model.known_size(size) or f"int(np.nanmax({read(labels[0].entry)}))"))

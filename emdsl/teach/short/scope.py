@@ -18,7 +18,7 @@ IMPORTS = {
     "scipy.optimize": ["least_squares"],
     "scipy.special": ["digamma", "expit", "gammaln", "iv", "log_ndtr", "logsumexp", "polygamma", "xlogy"],
 }
-OWN_NAMES = "np e_step m_step fit solve slopes data params max_iter tol iteration loglik objective before gain previous"
+RESERVED = "np e_step m_step fit solve slopes data params max_iter tol iteration loglik objective before gain previous"
 GREEK_NAMES = {letter: name for name, letter in GREEK.items()}
 OF_GROUPS = {  # each from the rows' groups, which are numbered from 0 and in order
     "starts": "np.flatnonzero(np.diff({group}, prepend=-1))",
@@ -42,7 +42,7 @@ class Scope:
     def __init__(self, writer: Writer) -> None:
         self.writer, self.model, self.missing = writer, writer.model, writer.derivation.missing
         self.lookups: dict[Index, Expr] = dict(writer.derivation.joint.lookups)
-        reserved = [*OWN_NAMES.split(), *(name for names in IMPORTS.values() for name in names)]
+        reserved = [*RESERVED.split(), *(name for names in IMPORTS.values() for name in names)]
         self.identifiers = Identifiers(reserved, self.model.names)
         self.names: dict[Array | str, str] = {}
         self.logs: set[Array] = set()  # arrays of which the log is kept, as they may underflow
@@ -51,12 +51,12 @@ class Scope:
 
     def name(self, key: Ref | str) -> str:
         """Of an array; or of something of ours, by the name that it would like."""
-        own = key if isinstance(key, str) else key.array
-        if isinstance(own, Array) and own.name in self.identifiers.users and not own.look:
-            return self.identifiers.users[own.name]
-        if own not in self.names:
-            self.names[own] = self.identifiers.fresh(key if isinstance(key, str) else self._as_in_lesson(key))
-        return self.names[own]
+        owner = key if isinstance(key, str) else key.array
+        if isinstance(owner, Array) and owner.name in self.identifiers.users and not owner.look:
+            return self.identifiers.users[owner.name]
+        if owner not in self.names:
+            self.names[owner] = self.identifiers.fresh(key if isinstance(key, str) else self._as_in_lesson(key))
+        return self.names[owner]
 
     def _as_in_lesson(self, ref: Ref) -> str:
         array, letters = ref.array, self.writer.show.letters

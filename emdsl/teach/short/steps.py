@@ -50,10 +50,10 @@ class Steps:
         wanted = wanted | array_set(loglik.value)
         for step in reversed(self.posteriors.steps):
             for part in [step] if isinstance(step, Bayes | Messages) else reversed(definitions_of(step)):
-                if any(own.ref.array in wanted for own in definitions_of(part)):
+                if any(definition.ref.array in wanted for definition in definitions_of(part)):
                     steps.insert(0, part)
                     wanted = wanted.union(
-                        *(array_set(self.posteriors.formula(own.value)) for own in definitions_of(part))
+                        *(array_set(self.posteriors.formula(definition.value)) for definition in definitions_of(part))
                     )
         for step in steps:
             if isinstance(step, Bayes):
@@ -70,7 +70,7 @@ class Steps:
 
     def _bayes(self, step: Bayes) -> None:
         """In logs, since a product of many densities underflows."""
-        scope, (weight, added, posterior) = self.scope, (own.ref for own in step.definitions)
+        scope, (weight, added, posterior) = self.scope, (definition.ref for definition in step.definitions)
         self.define(step.weight)
         scope.logs.add(added.array)
         places = tuple(map(self._axes(weight).index, step.classes))
@@ -84,9 +84,15 @@ class Steps:
         if len(step.posterior.ref.indices) > 2:
             raise NotShort("it runs forward-backward once for each class of another latent")
         (j, k, _), start = step.pair.ref.indices, step.predicted.value.args[1]
-        for own in (step.emission, *step.moves):
-            scope.assign(scope.name(own.ref), self.code(own.value, self._axes(own.ref)), cite[own.ref.array])
-        e, a, c, alpha, beta, r, xi = (scope.name(own.ref) for own in step.definitions if own not in step.moves)
+        for definition in (step.emission, *step.moves):
+            scope.assign(
+                scope.name(definition.ref),
+                self.code(definition.value, self._axes(definition.ref)),
+                cite[definition.ref.array],
+            )
+        e, a, c, alpha, beta, r, xi = (
+            scope.name(message.ref) for message in step.definitions if message not in step.moves
+        )
         first, count, n = scope.read("first"), scope.read(ROW.size), scope.name("n")
         move, opening = self._at_row(step.move, (j, k)), self._at_row(start, (k,))
         scope.assign(f"{alpha}, {beta}, {c}", Code(f"np.zeros_like({e}), np.ones_like({e}), np.zeros({count})"))
@@ -124,10 +130,10 @@ class Steps:
         return Code(name)
 
     def m_step(self) -> None:
-        updates = [own for own in self.writer.derivation.updates if not isinstance(own, Redundant)]
+        updates = [update for update in self.writer.derivation.updates if not isinstance(update, Redundant)]
         formulas = [self._exprs(update) for update in updates]
-        for own in self.writer.sums.needed_by(*(expr for exprs in formulas for expr in exprs)):
-            self.define(own)
+        for statistic in self.writer.sums.needed_by(*(expr for exprs in formulas for expr in exprs)):
+            self.define(statistic)
         for update, exprs in zip(updates, formulas):
             if isinstance(update, System):
                 self._system(update, exprs)

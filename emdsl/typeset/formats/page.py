@@ -109,7 +109,7 @@ def _script(script: Script, is_small: bool) -> str:
     base = _symbol(script.base, is_small)
     if isinstance(script.base, Fence):  # alone under a script, a bracket would not grow
         base = f"<mrow><mi></mi>{base}</mrow>"
-    scripts = {kind: _row(own, True) for kind, own in (("sub", script.below), ("sup", script.above)) if own}
+    scripts = {kind: _row(math, True) for kind, math in (("sub", script.below), ("sup", script.above)) if math}
     tag = "m" + "".join(scripts)
     return f"<{tag}>{base}{''.join(scripts.values())}</{tag}>" if scripts else base
 

@@ -114,7 +114,9 @@ def formula(math: Math, is_pdf: bool, is_small: bool = False) -> str:
             case Script():
                 base = one(symbol.base) if isinstance(symbol.base, Fence | Name) else f"{{{one(symbol.base)}}}"
                 return base + "".join(
-                    f"{sign}{{{part(own, True)}}}" for sign, own in (("_", symbol.below), ("^", symbol.above)) if own
+                    f"{sign}{{{part(script, True)}}}"
+                    for sign, script in (("_", symbol.below), ("^", symbol.above))
+                    if script
                 )
             case Fraction():
                 if is_small and len(symbol.top) == len(symbol.bottom) == 1:

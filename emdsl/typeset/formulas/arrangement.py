@@ -78,7 +78,9 @@ def place_in_product(factor: Expr) -> tuple:
 
 def in_order_of_subscripts(indices: Iterable[Index], body: Expr) -> list[Index]:
     """For the signs of a sum: rows and groups first, and the others as the entry with the most subscripts has them."""
-    longest = max((ref.indices for ref in refs(body)), key=lambda own: (len(set(own) - {ROW}), str(own)), default=())
+    longest = max(
+        (ref.indices for ref in refs(body)), key=lambda places: (len(set(places) - {ROW}), str(places)), default=()
+    )
     return sorted(ordered(indices), key=lambda i: (not i.is_unit, longest.index(i) if i in longest else len(longest)))
 
 

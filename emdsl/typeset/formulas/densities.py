@@ -59,8 +59,8 @@ def exponential(show: "Notation", log: Expr) -> Math:
     under_root = [term for term in terms if isinstance(-2 * term, Log | sympy.log)]
     terms = tuple(term for term in terms if term not in under_root)
     for term in sorted(terms, key=lambda term: (_is_late(term), len(spelling(term)), spelling(term))):
-        if found := _factor(show, term):
-            kind, factor = found
+        if kind_and_factor := _factor(show, term):
+            kind, factor = kind_and_factor
             factors[kind].append(factor)
         elif term != 0:
             rest.append(term)

@@ -57,7 +57,7 @@ def function(show: Show, expr: Expr) -> Math:
         case Log1p():
             return applied(word("log"), (Number("1"), Operator("+"), *show(first)))
         case LogMass(spelling=Spelling()) if expr.by:
-            by = join([(Name(GREEK.get(own, own), "upright"),) for own in expr.arguments_by], Mark(","))
+            by = join([(Name(GREEK.get(name, name), "upright"),) for name in expr.arguments_by], Mark(","))
             about = "the derivative by the argument or the two arguments of the law that its subscript names"
             sign = show.letters.glossed(Name("D", "upright"), about)
             return (Script(sign, by), GAP, *word("log"), GAP, *_spelt(show, expr))
@@ -79,7 +79,7 @@ def letter_of(show: Show, spelling: Spelling) -> Math:
     """The user may have a parameter called psi, so a letter can give way."""
     letters, text = show.letters, spelling.letter
     return (
-        letters.glossed(letters.own(text, "function") if len(text) == 1 else Name(text, "upright"), spelling.about),
+        letters.glossed(letters.symbol(text, "function") if len(text) == 1 else Name(text, "upright"), spelling.about),
     )
 
 

@@ -103,9 +103,9 @@ class Letters:
         for unit in units:
             self.index(unit)
         for letter in (*self.counts.values(), "π", "p", *"r" * any(latent.states for latent in model.latents)):
-            self.own(letter)
+            self.symbol(letter)
 
-    def own(self, letter: str, meaning: str = "") -> Name:
+    def symbol(self, letter: str, meaning: str = "") -> Name:
         """A letter of ours, or a stand-in if it is in use. A second `meaning` of one letter gets another."""
         if (key := letter + meaning) not in self.ours:
             choices = (letter, *STAND_INS.get(letter, ""), *(SPARE_CAPITALS if letter.isupper() else SPARE_SMALL))
@@ -122,16 +122,16 @@ class Letters:
     def observed(self) -> Name:
         """For all the outcomes. Where x is a covariate, they are not X."""
         names = {variable.name.lower() for variable in self.model.observed}
-        return self.own("Y" if "x" not in names and ("y" in names or "x" in self.users) else "X", "observed")
+        return self.symbol("Y" if "x" not in names and ("y" in names or "x" in self.users) else "X", "observed")
 
     def parameters(self, tag: str = "") -> Script:
         params = self.model.params
-        return tagged(self.users[params[0].name] if len(params) == 1 else Script(self.own("θ")), tag)
+        return tagged(self.users[params[0].name] if len(params) == 1 else Script(self.symbol("θ")), tag)
 
     def index(self, index: Index) -> Math:
         stem: str = UNITS.get(index.name, str(index.name)) if index.is_unit else index.name.rstrip("'")
         if stem.isupper() and index.kind == "class":
-            return (self.own(stem),)
+            return (self.symbol(stem),)
         key = f"#{stem}{index.of}" if index.is_unit else stem
         if key not in self.indices:
             others = [c for c in STAND_INS.get(stem, "") * index.is_unit + SPARE_INDICES if c not in self.reserved]
@@ -144,20 +144,22 @@ class Letters:
     def array(self, ref: Ref) -> Script:
         array, look = ref.array, ref.array.look
         if array in self.counts:
-            return Script(self.own(self.counts[array]))
+            return Script(self.symbol(self.counts[array]))
         if not look or not look.letter:
             return self.users.get(array.name) or Script(Name(array.name.lstrip("#")))
         if array not in self.derived:
             if look.accent == "star":
-                script = replace(own := self.users[look.letter], above=(*own.above, Mark("*")))
+                script = replace(plain := self.users[look.letter], above=(*plain.above, Mark("*")))
             elif look.accent:
-                script = self.users.get(look.letter) or Script(self.own(look.letter))
+                script = self.users.get(look.letter) or Script(self.symbol(look.letter))
                 assert isinstance(script.base, Name)
                 script = replace(script, base=replace(script.base, accent=look.accent))
             else:
                 tag = tuple(self.users.get(name) or self._tag(name) for name in look.tag.split())
                 is_spelt_out = any(len(name) > 1 and name not in GREEK for name in look.tag.split())
-                script = Script(self.own(look.letter), (), join([(own,) for own in tag], *[Mark(",")] * is_spelt_out))
+                script = Script(
+                    self.symbol(look.letter), (), join([(label,) for label in tag], *[Mark(",")] * is_spelt_out)
+                )
             # Counts differ by their subscripts, as N_k and N_jk do. Other arrays that would look alike get a number.
             key = (script, look.letter == "N" and (len(ref.indices), ROW in ref.indices))
             is_like_size = look.letter == "N" and not script.above and not ref.indices
@@ -168,4 +170,4 @@ class Letters:
         return self.derived[array]
 
     def _tag(self, text: str) -> Name:
-        return self.own(text) if len(text) == 1 else Name(text.lstrip("#"), "upright")
+        return self.symbol(text) if len(text) == 1 else Name(text.lstrip("#"), "upright")

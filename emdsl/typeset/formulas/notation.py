@@ -83,8 +83,8 @@ class Notation:
     def _written(self, expr: Expr, row: Axis, column: Axis) -> Math:
         if isinstance(expr, Omitted):
             return (Mark("…"),)
-        own, expr = free(expr), at_the_level(expr)
-        row, column = (axis if axis in own else None for axis in (row, column))
+        indices, expr = free(expr), at_the_level(expr)
+        row, column = (axis if axis in indices else None for axis in (row, column))
         if isinstance(expr, Phrase):
             if expr.is_scalar and (row or column):
                 raise NoMatrix
@@ -219,7 +219,7 @@ class Notation:
             if not free(term) >= {row, column} - {None}:
                 if column or row in free(term):
                     raise NoMatrix
-                ones = self.letters.glossed(replace(self.letters.own("ι"), style="bold"), "a vector of ones")
+                ones = self.letters.glossed(replace(self.letters.symbol("ι"), style="bold"), "a vector of ones")
                 written = (*written[:-1], ones) if abs(term) == 1 else (*written, GAP, ones)
             terms.append(written)
         return added(terms)
@@ -301,7 +301,7 @@ class Notation:
         match expr:
             case nodes.Delta() if axis in expr.args:
                 other = next(arg for arg in expr.args if arg != axis)
-                unit = replace(self.letters.own("e", "unit"), style="bold")
+                unit = replace(self.letters.symbol("e", "unit"), style="bold")
                 self.letters.glossed(unit, "a vector with 1 at the place of its subscript and 0 elsewhere")
                 return (Script(unit, self(other), TRANSPOSED if column else ()),)
             case nodes.Pick() if expr.args[0] == axis:
@@ -317,7 +317,11 @@ class Notation:
         body, *levels = expr.args
         body = rename(body, {index: at for index, at in self.positions.items() if index not in levels})
         if body == 1 and self.positions.keys().isdisjoint(levels):
-            return (Script(self.letters.own("M", "rows") if levels else self.letters.own("N"), self.subscript(levels)),)
+            return (
+                Script(
+                    self.letters.symbol("M", "rows") if levels else self.letters.symbol("N"), self.subscript(levels)
+                ),
+            )
         if not levels and (unit := innermost(free(body) - {ROW})) not in (None, ROW):
             return self._over(nodes.Over(nodes.Rows(body, unit), unit), row, column)
         if guards_of(body, ROW)[0] == FIRST and not self.model.group and not levels:
@@ -341,7 +345,7 @@ class Notation:
                 return self.letters.index(expr)
             case _ if expr == sympy.pi:
                 about = "the constant 3.14159…, and not the parameter"
-                circle = self.letters.own("π")
+                circle = self.letters.symbol("π")
                 return (circle if circle.text == "π" else self.letters.glossed(circle, about),)
             case _ if expr.is_Atom:
                 return numeral(expr)
@@ -387,11 +391,11 @@ def _subscripted(bracket: Math, below: Math) -> Math:
 
 def _as_expectation(ref: Ref, expects: Expr) -> Expr:
     """An entry of an array of posterior moments. Its first indices are the classes that are given."""
-    own = refs(expects)[0]
+    latent = refs(expects)[0]
     places = [index for index in ref.indices if not _is_unit(index)]
     units = [index for index in ref.indices if _is_unit(index)]
-    given = len(places) - len(own.indices[:-1])
-    return Expect(rename(expects, dict(zip(own.indices, places[given:] + units))), *places[:given])
+    given = len(places) - len(latent.indices[:-1])
+    return Expect(rename(expects, dict(zip(latent.indices, places[given:] + units))), *places[:given])
 
 
 def _is_root(factor: Expr) -> bool:

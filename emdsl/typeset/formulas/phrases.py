@@ -178,7 +178,7 @@ class Function(Phrase):
     letter: ClassVar[str]
 
     def name(self, show: Show) -> Math:
-        return (show.letters.own(self.letter),)
+        return (show.letters.symbol(self.letter),)
 
     def written(self, show: Show, row: Axis, column: Axis) -> Math:
         return applied(self.name(show), *map(show, self.args)) if self.args else self.name(show)
@@ -192,16 +192,18 @@ class Likelihood(Function):
 
 class Complete(Likelihood):
     def name(self, show: Show) -> Math:
-        return (Script(show.letters.own(self.letter), word("com")),)
+        return (Script(show.letters.symbol(self.letter), word("com")),)
 
 
 class Expected(Function):
     letter = "Q"
 
     def name(self, show: Show) -> Math:
-        own = show.letters.own("Q")
+        letter = show.letters.symbol("Q")
         return (
-            own if own.text == "Q" else show.letters.glossed(own, "what most books call Q: the model has that letter"),
+            letter
+            if letter.text == "Q"
+            else show.letters.glossed(letter, "what most books call Q: the model has that letter"),
         )
 
 
@@ -277,7 +279,7 @@ class Probability(Phrase):
             return (*show(ROW), *word(" is first")) if part == FIRST else show(part)
 
         sides = [join(list(map(item, side)), COMMA) for side in self.args]
-        return applied((show.letters.own("p"),), join(sides, Operator("|")))
+        return applied((show.letters.symbol("p"),), join(sides, Operator("|")))
 
     @classmethod
     def of(cls, event: Sequence[Expr], *given: Expr) -> Expr:

@@ -150,41 +150,43 @@ def is_one_bracket(math: Math) -> bool:
 
 def depths(math: Math) -> list[int]:
     """How many brackets are open before each symbol."""
-    found, depth = [], 0
+    counts, depth = [], 0
     for symbol in math:
-        found.append(depth)
+        counts.append(depth)
         if fence := fence_of(symbol):
             depth += 1 if fence.opens else -1
-    return found
+    return counts
 
 
 def _within_statements(math: Math) -> set[int]:
     """The places inside a bracket that holds a bar or a relation, as p(z = k | x) does."""
-    found: set[int] = set()
+    places: set[int] = set()
     opened: list[int] = []
     stating = set()
     for at, symbol in enumerate(math):
         if (fence := fence_of(symbol)) and fence.opens:
             opened.append(at)
         elif fence and opened and (start := opened.pop()) in stating:
-            found.update(range(start + 1, at + 1))
+            places.update(range(start + 1, at + 1))
         elif opened and symbol in (Operator("|"), Operator("=")):
             stating.add(opened[-1])
-    return found
+    return places
 
 
 def loosened(math: Math, measure: Callable[[Math], float], width: float) -> Math:
     """With brackets for the bar of a fraction or a root that would not fit on a line, so that it can break."""
-    found: list[Symbol] = []
+    symbols: list[Symbol] = []
     for symbol in math:
         if not isinstance(symbol, Fraction | Radical) or measure((symbol,)) < width:
-            found.append(symbol)
+            symbols.append(symbol)
         elif isinstance(symbol, Radical):
-            found += raised(fenced(loosened(symbol.body, measure, width), "[]"), (Number("1"), Mark("/"), Number("2")))
+            symbols += raised(
+                fenced(loosened(symbol.body, measure, width), "[]"), (Number("1"), Mark("/"), Number("2"))
+            )
         else:
             top, bottom = (loosened(part, measure, width) for part in (symbol.top, symbol.bottom))
-            found += (*fenced(top, "[]"), GAP, Mark("/"), GAP, *fenced(bottom, "[]"))
-    return tuple(found)
+            symbols += (*fenced(top, "[]"), GAP, Mark("/"), GAP, *fenced(bottom, "[]"))
+    return tuple(symbols)
 
 
 def broken(math: Math, measure: Callable[[Math], float], width: float, indent: float = 4) -> list[Math]:

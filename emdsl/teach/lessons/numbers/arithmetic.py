@@ -65,7 +65,8 @@ def _lines(figures: Figures, left: Math, relation: str, value: Expr, at: Place) 
     for part, place in unrolling.matrices:
         yield from _matrix_lines(figures, part, place)
     digits = next(
-        (own for own in range(figures.digits, MAX_DIGITS) if unrolling.comes_to(result, unrolled, own)), MAX_DIGITS
+        (count for count in range(figures.digits, MAX_DIGITS) if unrolling.comes_to(result, unrolled, count)),
+        MAX_DIGITS,
     )
     is_one_number = unrolled.is_Atom or unrolled in unrolling.numbers
     steps = [] if is_one_number else [_multiplied(_Filled(figures.show, unrolling.numbers, digits)(unrolled))]
@@ -80,7 +81,7 @@ def _matrix_lines(figures: Figures, part: Expr, at: Place) -> Iterator[Math]:
     elif isinstance(part, nodes.Form):
         yield from _lines(figures, show(_placed(part, at)), "=", opened(part), at)
     elif calculator.interpreter.size(axes[0]) <= SMALL and axes[0].of not in BLOCKS:
-        inverse, outer = nodes.Inverse(part.body, *axes, *axes), {i: own for i, own in at.items() if i not in axes}
+        inverse, outer = nodes.Inverse(part.body, *axes, *axes), {i: place for i, place in at.items() if i not in axes}
         values = calculator.interpreter.table(calculator.formula(inverse), axes, outer)
         yield related(show.tensor(_placed(inverse, outer), axes), "=", array_of(values))
 
@@ -100,7 +101,7 @@ class _Unrolling:
         if (unit := innermost(at)) is None:
             return at
         row = at[unit] - 1 if unit == ROW else self.calculator.starts[unit][at[unit] - 1]
-        return at | {index: int(own[row]) for index, own in self.calculator.levels.items() if index.follows(unit)}
+        return at | {index: int(levels[row]) for index, levels in self.calculator.levels.items() if index.follows(unit)}
 
     def value(self, expr: Expr, at: Place) -> float:
         with np.errstate(all="ignore"):
@@ -153,7 +154,7 @@ class _Unrolling:
             if any(index.of in BLOCKS for index in total.bound):
                 raise TooLong
             for place in np.ndindex(*map(calculator.interpreter.size, total.bound)):
-                here = at | {index: own + 1 for index, own in zip(total.bound, place)}
+                here = at | {index: offset + 1 for index, offset in zip(total.bound, place)}
                 yield body, self.with_levels(here) if any(index.holders for index in total.bound) else here
             return
         if isinstance(total, nodes.Groups):
@@ -175,5 +176,7 @@ def _multiplied(math: Math) -> Math:
         parts = {name: _multiplied(part) for name, part in vars(symbol).items() if isinstance(part, tuple)}
         return replace(symbol, **parts)  # type: ignore[arg-type]
 
-    is_product = [own in (GAP, Mark("·")) and before != word("log")[0] for before, own in zip((None, *math), math)]
+    is_product = [
+        symbol in (GAP, Mark("·")) and before != word("log")[0] for before, symbol in zip((None, *math), math)
+    ]
     return tuple(TIMES if is_between else inside(symbol) for symbol, is_between in zip(math, is_product))

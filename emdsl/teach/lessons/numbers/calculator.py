@@ -59,16 +59,26 @@ class Calculator(Reading):
 
     def define(self, *definitions: Definition) -> None:
         """In order. Those that read their neighbouring rows are repeated until these have all been reached."""
-        later = [{own.ref.array for own in definitions[at:]} for at in range(len(definitions))]
+        later = [{definition.ref.array for definition in definitions[at:]} for at in range(len(definitions))]
         is_recursive = any(
-            own.ref.array.role != "param" and array_set(own.value) & unknown for own, unknown in zip(definitions, later)
+            definition.ref.array.role != "param" and array_set(definition.value) & unknown
+            for definition, unknown in zip(definitions, later)
         )
-        for own in definitions if is_recursive else ():
-            pair = own.ref.indices[own.ref.array.mirrored :][:2] if own.ref.array.mirrored is not None else (1, 1)
-            self.values[own.ref.array] = self.table(Delta(*pair), own.ref.indices)  # a matrix may be inverted
+        for definition in definitions if is_recursive else ():
+            pair = (
+                definition.ref.indices[definition.ref.array.mirrored :][:2]
+                if definition.ref.array.mirrored is not None
+                else (1, 1)
+            )
+            self.values[definition.ref.array] = self.table(
+                Delta(*pair), definition.ref.indices
+            )  # a matrix may be inverted
         for _ in range(2 * len(self.first) if is_recursive else 1):
-            for own in definitions:
-                self.assign(own.ref, self.table(own.value, [i for i in own.ref.indices if isinstance(i, Index)]))
+            for definition in definitions:
+                self.assign(
+                    definition.ref,
+                    self.table(definition.value, [i for i in definition.ref.indices if isinstance(i, Index)]),
+                )
 
     def e_step(self) -> float:
         """Its log-likelihood. It is worked in logs, which hold any density."""
@@ -77,7 +87,7 @@ class Calculator(Reading):
             if isinstance(step, Solution):
                 self.solve(step.operation)
                 self.values |= {
-                    exp_of(own).array: np.exp(self.values[own.array]) for own in step.results if not own.indices
+                    exp_of(ref).array: np.exp(self.values[ref.array]) for ref in step.results if not ref.indices
                 }
         with np.errstate(over="ignore"):
             self.values |= {ref.array: np.exp(self.values[log_of(ref).array]) for ref in self.logs.densities}
@@ -87,7 +97,7 @@ class Calculator(Reading):
     def largest_log(self) -> float:
         """In size, of a density in the E-step."""
         logs = (self.values[log_of(ref).array] for ref in self.logs.densities)
-        return max((np.abs(own[np.isfinite(own)]).max(initial=0) for own in logs), default=0)
+        return max((np.abs(log[np.isfinite(log)]).max(initial=0) for log in logs), default=0)
 
     def assign(self, ref: Ref, value: np.ndarray) -> None:
         if any(place.is_Integer for place in ref.indices):

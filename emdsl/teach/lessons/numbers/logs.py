@@ -32,15 +32,15 @@ class Logs:
     def _is_density(self, expr: Expr) -> bool:
         return isinstance(expr, Ref) and expr.array in self.arrays
 
-    def definition(self, own: Definition) -> Definition:
-        if not self._is_density(own.ref):
-            return Definition(own.ref, self.value(own.value))
-        if isinstance(own.value, Exponential):
-            return Definition(log_of(own.ref), self.value(own.value.args[0]))
-        log = self.value(Add(*map(Log, _factors(own.value.body))))
-        for index in own.value.bound:
+    def definition(self, definition: Definition) -> Definition:
+        if not self._is_density(definition.ref):
+            return Definition(definition.ref, self.value(definition.value))
+        if isinstance(definition.value, Exponential):
+            return Definition(log_of(definition.ref), self.value(definition.value.args[0]))
+        log = self.value(Add(*map(Log, _factors(definition.value.body))))
+        for index in definition.value.bound:
             log = LogSumExp(log, index)
-        return Definition(log_of(own.ref), log)
+        return Definition(log_of(definition.ref), log)
 
     def value(self, expr: Expr) -> Expr:
         def rule(node: Expr) -> Expr:

@@ -37,13 +37,13 @@ def box(writer: Writer, solved: Updates) -> Box:
         for update in writer.derivation.updates
         if not isinstance(update, Redundant)
     ]
-    sums = writer.sums.needed_by(*(equation.sides[1] for _, own in updates for equation in own))
-    m_step: list[Line] = [*((own.ref.array, writer.stated(own)) for own in sums), *updates]
+    sums = writer.sums.needed_by(*(equation.sides[1] for _, equations in updates for equation in equations))
+    m_step: list[Line] = [*((statistic.ref.array, writer.stated(statistic)) for statistic in sums), *updates]
     e_step = _needed(writer, m_step)
 
     blocks: list[Block] = [say(f"Choose starting values. Repeat until the {writer.objective} stops rising:")]
     if e_step:
-        is_scaled = any(equation.over for _, own in e_step for equation in own)
+        is_scaled = any(equation.over for _, equations in e_step for equation in equations)
         scaled = say("E-step, at the current values; {} is scaled to sum to one over the classes:", (Mark("∝"),))
         blocks += [scaled if is_scaled else say("E-step, at the current values:"), *_displays(writer, solved, e_step)]
     blocks += [say("M-step, in this order:" if m_step[1:] else "M-step:"), *_displays(writer, solved, m_step)]
@@ -63,13 +63,19 @@ def _displays(writer: Writer, solved: Updates, lines: list[Line]) -> Iterator[Di
 
 def _solving(writer: Writer, step: Solution) -> Math:
     def shown(refs: Iterable[Ref]) -> Math:
-        return join([writer.show.tensor(ref, [own for own in ref.indices if not own.is_unit]) for ref in refs], COMMA)
+        return join(
+            [writer.show.tensor(ref, [index for index in ref.indices if not index.is_unit]) for ref in refs], COMMA
+        )
 
     if isinstance(step.operation, Factorise):
         laplace = writer.derivation.posterior.laplace
         where = (*word(", at the mode "), *shown(laplace.modes.values())) if laplace else ()
         return (*shown(step.results[1:]), *word(": this precision's inverse"), *where)
-    return (*shown(step.results), *word(": that inverse times "), *shown(own.ref for own in step.definitions))
+    return (
+        *shown(step.results),
+        *word(": that inverse times "),
+        *shown(definition.ref for definition in step.definitions),
+    )
 
 
 def _lead(writer: Writer, update: Hashable, equation: Equation) -> Math:
@@ -92,8 +98,8 @@ def _bounds(writer: Writer, update: Hashable) -> Math:
 
 def _needed(writer: Writer, m_step: list[Line]) -> list[Line]:
     """The lines of the E-step that the M-step reads, directly or not."""
-    wanted, found = (
-        {array for _, own in m_step for equation in own for array in array_set(equation.sides[1])},
+    wanted, needed = (
+        {array for _, equations in m_step for equation in equations for array in array_set(equation.sides[1])},
         list[Line](),
     )
     for step in reversed(writer.posteriors.steps):
@@ -103,9 +109,9 @@ def _needed(writer: Writer, m_step: list[Line]) -> list[Line]:
         lines = list(_briefly(writer, step, wanted))
         if isinstance(step, Solution) and isinstance(step.operation, Substitute):
             wanted.add(step.operation.system.log_det.array)
-        wanted |= {array for _, own in lines for equation in own for array in array_set(equation.sides[1])}
-        found += reversed(lines)
-    return found[::-1]
+        wanted |= {array for _, equations in lines for equation in equations for array in array_set(equation.sides[1])}
+        needed += reversed(lines)
+    return needed[::-1]
 
 
 def _briefly(writer: Writer, step: Step, wanted: set) -> Iterator[Line]:
@@ -116,14 +122,18 @@ def _briefly(writer: Writer, step: Step, wanted: set) -> Iterator[Line]:
         case Definition():
             yield stated(step)
         case Gaps():
-            yield from [] if step.own_law else map(stated, step.definitions[:2])
-            yield from ((arrays(own.sides[0])[0], [own]) for own in step.equations())
+            yield from [] if step.normal_law else map(stated, step.definitions[:2])
+            yield from ((arrays(equation.sides[0])[0], [equation]) for equation in step.equations())
             yield from map(stated, step.definitions[4 : None if step.count.ref.array in wanted else -1])
         case Bayes() if step.total.ref.array not in wanted:  # a class further out may need the sum
             r, weight = step.posterior.ref, _inlined(writer, step.weight.value)
             yield r.array, writer.by_case(equal(r, weight, relations="∝", over=step.classes))
         case Recursions():
-            yield from (stated(own) for own in step.definitions if own not in step.evidence or own.ref.array in wanted)
+            yield from (
+                stated(definition)
+                for definition in step.definitions
+                if definition not in step.evidence or definition.ref.array in wanted
+            )
         case Solution():
             yield from (*map(stated, step.definitions), (step, []))
         case _:
@@ -131,5 +141,7 @@ def _briefly(writer: Writer, step: Step, wanted: set) -> Iterator[Line]:
 
 
 def _inlined(writer: Writer, expr: Expr) -> Expr:
-    plain = inlined(expr, *(own for own in writer.posteriors.shorthands if not isinstance(own.value, Exponential)))
+    plain = inlined(
+        expr, *(shorthand for shorthand in writer.posteriors.shorthands if not isinstance(shorthand.value, Exponential))
+    )
     return plain if length(plain) <= SHORT else expr

@@ -31,25 +31,27 @@ def diagram(show: Notation) -> Iterator[Drawing]:
     below = _in_a_row([_node(show, v.name, v.kind, VARIABLES_Y) for v in variables], SPACE)
     sizes = [join(list(map(show, param.shape)), Mark("×")) for param in params]
     above = [_node(show, param.name, "parameter", PARAMETERS_Y) for param in params]
-    above = [replace(own, width=max(own.width, LETTER * typeset_width(size) + 10)) for own, size in zip(above, sizes)]
+    above = [
+        replace(node, width=max(node.width, LETTER * typeset_width(size) + 10)) for node, size in zip(above, sizes)
+    ]
     above = _in_a_row(above, SPACE / 2)
     nodes = dict(zip([v.name for v in variables] + [p.name for p in params], below + above))
 
-    plates = [_plate([replace(own, height=26)], size, 4) for own, size in zip(above, sizes) if size]
+    plates = [_plate([replace(node, height=26)], size, 4) for node, size in zip(above, sizes) if size]
     plates += _plates(show, variables, nodes)
     arrows = [_from_above(nodes[p.name], nodes[v.name]) for p in params for v in users[p.name]]
     for at, variable in enumerate(variables):
-        own = nodes[variable.name]
-        arrows += [_across(own, nodes[c.name], variables.index(c) - at) for c in _readers(show, variable)]
-        arrows += [_loop(own)] if _has_loop(variable) else []
+        node = nodes[variable.name]
+        arrows += [_across(node, nodes[c.name], variables.index(c) - at) for c in _readers(show, variable)]
+        arrows += [_loop(node)] if _has_loop(variable) else []
     yield _framed([*plates, *nodes.values()], arrows, _caption(variables))
 
 
 def _readers(show: Notation, variable: Variable) -> list[Variable]:
     """Its children, and the others that use its earlier rows."""
     children = list(show.model.children(variable))
-    later = (own for own in show.model.variables if any(ref.array == variable.array for ref in own.lagged))
-    return children + [own for own in later if own is not variable and own not in children]
+    later = (other for other in show.model.variables if any(ref.array == variable.array for ref in other.lagged))
+    return children + [other for other in later if other is not variable and other not in children]
 
 
 def _has_loop(variable: Variable) -> bool:
@@ -84,10 +86,10 @@ def _in_a_row(nodes: list[Figure], space: float) -> list[Figure]:
 
 
 def _plate(members: list[Figure], label: Math, margin: float = MARGIN) -> Figure:
-    left = min(own.centre[0] - own.width / 2 for own in members) - margin
-    right = max(own.centre[0] + own.width / 2 for own in members) + margin
-    top = min(own.centre[1] - own.height / 2 for own in members) - min(margin, 10)
-    bottom = max(own.centre[1] + own.height / 2 for own in members) + 16  # with room for the label
+    left = min(member.centre[0] - member.width / 2 for member in members) - margin
+    right = max(member.centre[0] + member.width / 2 for member in members) + margin
+    top = min(member.centre[1] - member.height / 2 for member in members) - min(margin, 10)
+    bottom = max(member.centre[1] + member.height / 2 for member in members) + 16  # with room for the label
     centre = (left + right) / 2, (top + bottom) / 2
     return Figure(centre=centre, width=right - left, height=bottom - top, label=label, kind="plate")
 
@@ -99,11 +101,11 @@ def _plates(show: Notation, variables: list[Variable], nodes: dict[str, Figure])
     outermost |= columns
     plates = [grouping.plate for grouping in model.groupings]
     count = Rows(1, *plates[-1:] * (not model.is_crossed))
-    found = [_plate([outermost[v.name] for v in variables if v.unit == ROW], show(count), 2 * MARGIN)]
+    boxes = [_plate([outermost[v.name] for v in variables if v.unit == ROW], show(count), 2 * MARGIN)]
     for unit in reversed(plates):  # crossed ones stand apart, since a drawing cannot show three that overlap
-        own = [outermost[v.name] for v in variables if v.unit == unit]
-        found.append(_plate(own if model.is_crossed else [found[-1], *own], show(unit.size)))
-    return [*reversed(found), *columns.values()]
+        members = [outermost[v.name] for v in variables if v.unit == unit]
+        boxes.append(_plate(members if model.is_crossed else [boxes[-1], *members], show(unit.size)))
+    return [*reversed(boxes), *columns.values()]
 
 
 def _edge(node: Figure, towards: Point) -> Point:
@@ -136,10 +138,10 @@ def _loop(node: Figure) -> tuple[Point, ...]:
 
 
 def _framed(figures: list[Figure], arrows: list[tuple[Point, ...]], caption: str) -> Drawing:
-    half = max(abs(own.centre[0]) + own.width / 2 for own in figures) + 4
-    height = max(own.centre[1] + own.height / 2 for own in figures) + 4
+    half = max(abs(figure.centre[0]) + figure.width / 2 for figure in figures) + 4
+    height = max(figure.centre[1] + figure.height / 2 for figure in figures) + 4
     return Drawing(
-        tuple(replace(own, centre=(own.centre[0] + half, own.centre[1])) for own in figures),
+        tuple(replace(figure, centre=(figure.centre[0] + half, figure.centre[1])) for figure in figures),
         tuple(tuple((x + half, y) for x, y in arrow) for arrow in arrows),
         2 * half,
         height,

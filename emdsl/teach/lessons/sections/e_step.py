@@ -58,7 +58,7 @@ class _EStep:
             return
         order = " They are taken one at a time, each given those that follow." if len(steps) > 1 else ""
         joint = self.derivation.joint
-        plates = [own.plates for own in joint.continuous if not own.is_linked]
+        plates = [unknown.plates for unknown in joint.continuous if not unknown.is_linked]
         plates += [c.plates for c in joint.classes if not c.previous]
         units = dict.fromkeys(map(unit_of, plates))
         parts = [
@@ -90,7 +90,7 @@ class _EStep:
         joint = self.derivation.joint
         yield say("The E-step gives the log-likelihood too.")
         if joint.true_values:
-            recorded = self.writer.cite(*(own.variable.array for own in joint.true_values.values()))
+            recorded = self.writer.cite(*(unknown.variable.array for unknown in joint.true_values.values()))
             yield say(f"The integral over a censored value is in {recorded}.")
         at_nodes = [unknown for nodes in self.derivation.nodes for unknown in nodes.values]
         if at_nodes:
@@ -127,7 +127,9 @@ class _EStep:
             case remarks.LogPosterior():
                 yield from self._log_posterior(line)
             case remarks.Distances():
-                for distance in (own for own in posteriors.distances_in(line) if own.ref.array not in writer.numbers):
+                for distance in (
+                    distance for distance in posteriors.distances_in(line) if distance.ref.array not in writer.numbers
+                ):
                     yield from (say("Write the squared distance as"), *self._defined(distance))
             case remarks.MissingCells():
                 yield from self._missing_cells(posteriors.gaps[line])
@@ -136,10 +138,12 @@ class _EStep:
                 assert isinstance(bayes, Bayes)
                 yield from self._bayes(line, bayes)
             case Kalman():
-                found = posteriors.spelt[line]
-                assert isinstance(found, Recursions)
+                recursions = posteriors.spelt[line]
+                assert isinstance(recursions, Recursions)
                 yield from (
-                    self._defined(*found.predict, *found.update, *found.smooth) if line.like else self._kalman(found)
+                    self._defined(*recursions.predict, *recursions.update, *recursions.smooth)
+                    if line.like
+                    else self._kalman(recursions)
                 )
             case ForwardBackward():
                 messages = posteriors.spelt[line]
@@ -163,11 +167,13 @@ class _EStep:
         only, *others = self.writer.model.observed
         return Observed(unit) if others or unit != ROW or only.name in self.derivation.missing else all_of(only)
 
-    def _given(self, expr: Expr, *own: Class) -> list[Expr]:
+    def _given(self, expr: Expr, *classes: Class) -> list[Expr]:
         """The classes and the nodes further out that it depends on."""
         outer = (nodes for nodes in self.derivation.nodes if nodes.index in free(expr))
         at_nodes = [Delta(unknown.entry, value) for nodes in outer for unknown, value in nodes.values.items()]
-        return [outcome(c) for c in self.derivation.joint.classes if c.index in free(expr) and c not in own] + at_nodes
+        return [
+            outcome(c) for c in self.derivation.joint.classes if c.index in free(expr) and c not in classes
+        ] + at_nodes
 
     def _log_posterior(self, line: remarks.LogPosterior) -> Iterator[Block]:
         hidden = [whole(item.body, *item.axes) for item in line.hidden.items]
@@ -186,7 +192,7 @@ class _EStep:
                 "Split a row's entries into the unknown ones (mis) and the observed ones (obs), "
                 "and each vector and matrix into blocks to match. The split differs from row to row."
             )
-        if gaps.own_law:
+        if gaps.normal_law:
             yield say("Completing the square gives the mean, a regression on the observed cells, and the covariance:")
         else:
             zeros = " Only the unknown entries are at zero here." if gaps.axes else ""
@@ -200,7 +206,9 @@ class _EStep:
             yield say(
                 "At an observed cell {} is the value itself, and {} is zero in its row and its column. "
                 "The number of unknown entries is",
-                listed([self.show(whole(own.ref, *own.ref.indices[-2:-1])) for own in means[-len(cells.unknowns) :]]),
+                listed(
+                    [self.show(whole(mean.ref, *mean.ref.indices[-2:-1])) for mean in means[-len(cells.unknowns) :]]
+                ),
                 self.show(whole(variance.ref, *gaps.axes)),
             )
             yield from self.writer.defined(count)

@@ -50,7 +50,7 @@ def _averaged(writer: Writer, q: Expectation) -> Iterator[Block]:
     show = writer.show
     yield ask("Find {}, the mean of the complete-data log-likelihood over that posterior.", show(Q))
     opening = f"We average {writer.cite('complete')} term by term, and write E for a mean over that posterior."
-    nodes = {own.index for own in writer.derivation.nodes}
+    nodes = {quadrature.index for quadrature in writer.derivation.nodes}
     if nodes:
         opening += " A mean over a latent that has nodes is the sum over those, each with its posterior weight."
     if weights := [weight for weight in q.weights if nodes.isdisjoint(free(weight))]:

@@ -16,25 +16,28 @@ from emdsl.typeset.formulas.symbols import Math, related
 
 
 def implications(writer: Writer) -> Iterator[Block]:
-    for found in implied(writer.model, writer.derivation.joint):
-        variable, axes = found.variable, found.axes
+    for moments in implied(writer.model, writer.derivation.joint):
+        variable, axes = moments.variable, moments.axes
         x, second = writer.show(all_of(variable)), "covariance" if axes else "variance"
         left, right = (
             (rename(variable.entry, {variable.entry.indices[0]: axis}) for axis in axes)
             if axes
             else [variable.entry] * 2
         )
-        spread = Terms(forms.under_one_sum(found.second), -Mean(left) * Mean(right) if found.is_raw else S.Zero)
+        spread = Terms(forms.under_one_sum(moments.second), -Mean(left) * Mean(right) if moments.is_raw else S.Zero)
         yield ask(f"Find the mean and the {second} of {{}} under the model.", x)
         yield say(f"Averaging over the latents gives the mean and the {second} of {{}}:", x)
-        yield from writer.numbered((found, "mean"), equal(Mean(left), forms.under_one_sum(found.mean), axes=axes[:1]))
-        yield from writer.numbered((found, "spread"), equal(Covariance(left, right), spread, axes=axes))
+        yield from writer.numbered(
+            (moments, "mean"), equal(Mean(left), forms.under_one_sum(moments.mean), axes=axes[:1])
+        )
+        yield from writer.numbered((moments, "spread"), equal(Covariance(left, right), spread, axes=axes))
         if variable.independent and arrays(conditional_mean(variable), "latent"):
             yield say("So entries that are independent given the latents are in general correlated overall.")
-        if found.variance_needs:
-            each = ", in every class" if any(map(free, found.tails)) else ""
+        if moments.variance_needs:
+            each = ", in every class" if any(map(free, moments.tails)) else ""
             needs = (
-                listed([_positive(writer, own) for own in both]) for both in (found.mean_needs, found.variance_needs)
+                listed([_positive(writer, need) for need in both])
+                for both in (moments.mean_needs, moments.variance_needs)
             )
             yield say(f"The mean exists only if {{}}, and the {second} only if {{}}{each}.", *needs)
 

@@ -74,7 +74,7 @@ def likelihood(writer: Writer) -> Iterator[Block]:
         equal(Likelihood(THETA), Log(Probability.of([seen], THETA)), _marginal(writer), *_written_out(writer)),
     )
     if true_values:
-        recorded = writer.cite(*(own.variable.array for own in true_values.values()))
+        recorded = writer.cite(*(unknown.variable.array for unknown in true_values.values()))
         yield say(f"The integrals over the censored values are the probabilities in {recorded}.")
     if writer.derivation.missing:
         alone = (
@@ -103,15 +103,17 @@ def _hidden(writer: Writer, variable: Variable) -> Math:
 
 def _averaging(writer: Writer, discrete: str, continuous: str) -> str:
     joint = writer.derivation.joint
-    return " and ".join(own for own, there in ((discrete, joint.classes), (continuous, joint.continuous)) if there)
+    return " and ".join(
+        phrase for phrase, there in ((discrete, joint.classes), (continuous, joint.continuous)) if there
+    )
 
 
 def _factors(writer: Writer, unit: Index, values: dict[Expr, Expr], *, is_true: bool = False) -> list[Expr]:
-    found = []
+    factors = []
     for variable in (variable for variable in writer.model.variables if variable.law and variable.unit == unit):
         density = density_of(writer, variable, values, is_true=is_true)
-        found.append(Product(density, variable.axis) if variable.independent else density)
-    return found
+        factors.append(Product(density, variable.axis) if variable.independent else density)
+    return factors
 
 
 def _joint(writer: Writer) -> Expr:
@@ -125,11 +127,11 @@ def _by_plates(writer: Writer, of_unit: Callable[[Index, Expr], Expr], series: C
     plates = [*(grouping.plate for grouping in writer.model.groupings), ROW]
     if writer.model.is_crossed:
         return Factors(*(Product(of_unit(unit, S.One), unit) for unit in plates))
-    found = S.One
+    product = S.One
     for at, unit in reversed(list(enumerate(plates))):
-        found = Product(of_unit(unit, found), unit, *plates[:at][-1:])
-        found = series(found) if unit == ROW else found
-    return found
+        product = Product(of_unit(unit, product), unit, *plates[:at][-1:])
+        product = series(product) if unit == ROW else product
+    return product
 
 
 def _marginal(writer: Writer) -> Expr:
@@ -138,31 +140,31 @@ def _marginal(writer: Writer) -> Expr:
     values = {entry: c.index for entry, c in labels.items() if not c.previous}
 
     def without_latents(unit: Index, inside: Expr = S.One) -> Expr:
-        found = Factors(*_factors(writer, unit, values), inside)
+        density = Factors(*_factors(writer, unit, values), inside)
         latents = [v for v in writer.derivation.joint.hidden if v.unit == unit and not v.is_chain and not v.censoring]
         latents = [] if model.is_crossed and unit != ROW else latents
         latents.sort(key=model.variables.index)
         for variable in sorted(latents, key=lambda variable: (bool(variable.states), -latents.index(variable))):
             if variable.entry in values:
-                found = Over(found, values[variable.entry])
+                density = Over(density, values[variable.entry])
             else:
-                found = (Summed if variable.states else Integrated)(
-                    found, all_of(variable) if variable.kind == "latent" else Missing(all_of(variable))
+                density = (Summed if variable.states else Integrated)(
+                    density, all_of(variable) if variable.kind == "latent" else Missing(all_of(variable))
                 )
-        return found
+        return density
 
     def without_chains(rows: Expr) -> Expr:
         for chain in (variable for variable in model.latents if variable.is_chain):
             rows = (Summed if chain.states else Integrated)(rows, Path(chain.entry))
         return rows
 
-    found = _by_plates(writer, without_latents, without_chains)
+    marginal = _by_plates(writer, without_latents, without_chains)
     if model.is_crossed:
         for latent in (variable for variable in model.latents if variable.unit != ROW):
-            found = Integrated(found, Path(latent.entry))
-    if not isinstance(found, Product):
-        return Log(found)
-    return Rows(Log(found.body)) if found.bound == (ROW,) else Over(Log(found.body), *found.bound)
+            marginal = Integrated(marginal, Path(latent.entry))
+    if not isinstance(marginal, Product):
+        return Log(marginal)
+    return Rows(Log(marginal.body)) if marginal.bound == (ROW,) else Over(Log(marginal.body), *marginal.bound)
 
 
 def _written_out(writer: Writer) -> Iterator[Expr]:
@@ -210,13 +212,13 @@ def _complete_data(writer: Writer, log_joint: Expr) -> Iterator[Block]:
         yield say("Nothing is hidden, so there is no E-step, and EM comes down to maximising")
         yield from writer.numbered("complete", equal(Likelihood(THETA), value, up_to=THETA))
     yield say("where const stands for terms without {}.", writer.show(THETA))
-    for update in (own for own in derivation.updates if isinstance(own, Rotation)):
+    for update in (update for update in derivation.updates if isinstance(update, Rotation)):
         yield say(
             "As {} is orthogonal, a matrix with its columns as eigenvectors has an inverse with the same eigenvectors "
             "and the reciprocal eigenvalues. Its determinant is the product of the eigenvalues.",
             writer.names(array.name for array in update.arrays),
         )
-    for variable in (own.variable for own in derivation.joint.continuous if own.variable.kind == "latent"):
+    for variable in (unknown.variable for unknown in derivation.joint.continuous if unknown.variable.kind == "latent"):
         if variable.law and any(isinstance(branch, Point) for branch in variable.law.branches):
             yield say(
                 "In a class where {} is a fixed number, that number has been written in its place. From here on the "

@@ -47,15 +47,15 @@ class _MStep:
                 yield ask("M-step: find the equations for {}. How would you solve them?", names)
                 yield from self._system(update)
 
-    def _names(self, found: Sequence[Array]) -> Math:
-        return self.writer.names(array.name for array in found)
+    def _names(self, params: Sequence[Array]) -> Math:
+        return self.writer.names(array.name for array in params)
 
     def _target(self, update: Formula) -> Math:
         return self.show.tensor(update.target, axes_of(update))
 
     def _named(self, *exprs: Expr) -> Iterator[Block]:
         """Defines the sums in these that have not been met."""
-        new = [own for own in self.sums.needed_by(*exprs) if own.ref.array not in self.writer.numbers]
+        new = [statistic for statistic in self.sums.needed_by(*exprs) if statistic.ref.array not in self.writer.numbers]
         if not new:
             return
         kinds = {
@@ -64,7 +64,7 @@ class _MStep:
             "centred sum": self.sums.scatters,
             "sum of squared residuals": self.sums.squares,
         }
-        counts = {kind: sum(own in group for own in new) for kind, group in kinds.items()}
+        counts = {kind: sum(statistic in group for statistic in new) for kind, group in kinds.items()}
         said = [
             kind if n == 1 else kind.replace("sum", "sums").replace("mean", "means") for kind, n in counts.items() if n
         ]
@@ -75,24 +75,24 @@ class _MStep:
 
     def _about(self, sums: list[Definition]) -> Iterator[Block]:
         sentences = []
-        plain = [own for own in sums if not arrays(own.value, "param")]
+        plain = [statistic for statistic in sums if not arrays(statistic.value, "param")]
         if plain and not self.has_named_statistics:
             self.has_named_statistics = True
             expected = "expected " if self.writer.derivation.joint.hidden else ""
             sentences.append(say(f"Such sums, free of the parameters, are called {expected}sufficient statistics."))
-        for own in (own for own in sums if own not in plain):
-            held = self._names(arrays(own.value, "param"))
+        for statistic in (statistic for statistic in sums if statistic not in plain):
+            held = self._names(arrays(statistic.value, "param"))
             sentences.append(
                 say(
                     "{} depends on {}, so it is not a statistic.",
-                    self.show(whole(own.ref, *defining(self.model, own).axes)),
+                    self.show(whole(statistic.ref, *defining(self.model, statistic).axes)),
                     held,
                 )
             )
         yield from [together(*sentences)] if sentences else []
 
-    def _formula(self, found: Formula) -> Iterator[Block]:
-        update = self.solved.as_told(found)
+    def _formula(self, derived: Formula) -> Iterator[Block]:
+        update = self.solved.as_told(derived)
         if isinstance(update, updates.Redundant):
             sentence = (
                 "Any change in {} can be made up for by {}, so the data cannot tell them apart. "
@@ -103,40 +103,40 @@ class _MStep:
         if isinstance(update, updates.Proportions):
             yield from self._proportions(update)
         elif isinstance(update, updates.Covariance):
-            yield from self._covariance(found, update)
+            yield from self._covariance(derived, update)
         elif isinstance(update, updates.Rescaled):
-            yield from self._rescaled(found, update)
+            yield from self._rescaled(derived, update)
         else:
-            yield from self._stationary(found, update)
-        assignment = self.solved.assignment(found)
+            yield from self._stationary(derived, update)
+        assignment = self.solved.assignment(derived)
         short = self.sums.plain(update.value)
-        is_shown = all(own.ref.array in self.writer.numbers for own in self.sums.needed_by(short))
+        is_shown = all(statistic.ref.array in self.writer.numbers for statistic in self.sums.needed_by(short))
         sides = (update.target, short, assignment.sides[1]) if is_shown else assignment.sides
-        yield from self.writer.numbered(found, equal(*sides, relations="←", axes=assignment.axes))
-        if notes := [*self._other_root(update), *self._edges(update), *self._order(found)]:
+        yield from self.writer.numbered(derived, equal(*sides, relations="←", axes=assignment.axes))
+        if notes := [*self._other_root(update), *self._edges(update), *self._order(derived)]:
             yield together(*notes)
 
-    def _stationary(self, found: Formula, update: Formula) -> Iterator[Block]:
+    def _stationary(self, derived: Formula, update: Formula) -> Iterator[Block]:
         """Its slope on the rows, then in the sums, and what solves that."""
         writer, target, axes = self.writer, update.target, axes_of(update)
-        left, given, root = Slope(self.goal, target), self.solved.given(found), self.solved.root(found)
-        on_rows = self.q.slope(target) if update is found else None
+        left, given, root = Slope(self.goal, target), self.solved.given(derived), self.solved.root(derived)
+        on_rows = self.q.slope(target) if update is derived else None
         in_sums = self.sums.plain(update.slope)
         in_sums = forms.upright(forms.collected(in_sums, target.array) if isinstance(update, updates.Root) else in_sums)
         is_direct = isinstance(update, updates.Intercept) and on_rows is not None and not given
         if on_rows is not None:
             yield say(f"Set the derivative of {writer.cite(self._source)} to zero:")
-            yield from writer.numbered((found, "rows"), equal(left, on_rows, 0, axes=axes, root=root))
+            yield from writer.numbered((derived, "rows"), equal(left, on_rows, 0, axes=axes, root=root))
         if is_direct:
-            yield from self._named(self.solved.assignment(found).sides[1])
+            yield from self._named(self.solved.assignment(derived).sides[1])
             yield say("Any factor that all the terms share drops out. Splitting the sum and solving gives")
             return
         yield from self._named(in_sums)
         if given:
-            yield say(f"With {writer.cite(*self.solved.profiled(found))} put in, the derivative is")
+            yield say(f"With {writer.cite(*self.solved.profiled(derived))} put in, the derivative is")
         else:
             yield say("Then the equation reads" if on_rows is not None else "Set the derivative to zero:")
-        yield from writer.numbered((found, "sums"), equal(left, in_sums, 0, axes=axes, given=given, root=root))
+        yield from writer.numbered((derived, "sums"), equal(left, in_sums, 0, axes=axes, given=given, root=root))
         yield from self._solving(update, root)
 
     @property
@@ -191,28 +191,28 @@ class _MStep:
         )
         yield say("and so")
 
-    def _alone(self, found: Formula, update: Formula, lead: str) -> Iterator[Block]:
+    def _alone(self, derived: Formula, update: Formula, lead: str) -> Iterator[Block]:
         """Q as a function of the target."""
-        writer, given = self.writer, self.solved.given(found)
+        writer, given = self.writer, self.solved.given(derived)
         summed = (i for i in update.target.indices if not i.is_Integer and i not in axes_of(update))
         terms = total(forms.under_one_sum(self.sums.plain(update.terms)), *summed)
         yield from self._named(terms)
-        put_in = f" with {writer.cite(*self.solved.profiled(found))} put in," if given else ""
+        put_in = f" with {writer.cite(*self.solved.profiled(derived))} put in," if given else ""
         yield say(
             f"{lead}{put_in} as a function of {{}} alone,",
             self._target(update)
             if any(index.is_Integer for index in update.target.indices)
             else self._names(update.arrays),
         )
-        yield from writer.numbered((found, "terms"), equal(self.goal, terms, up_to=update.target, given=given))
+        yield from writer.numbered((derived, "terms"), equal(self.goal, terms, up_to=update.target, given=given))
 
-    def _rescaled(self, found: Formula, update: updates.Rescaled) -> Iterator[Block]:
+    def _rescaled(self, derived: Formula, update: updates.Rescaled) -> Iterator[Block]:
         size, logs, parts = (
             ("determinant", "its log-determinant", "the trace is least where its eigenvalues")
             if update.axes[1:]
             else ("product", "the sum of its logs", "the other sum is least where its terms")
         )
-        yield from self._alone(found, update, "Seen")
+        yield from self._alone(derived, update, "Seen")
         yield say(
             f"The {size} of {{}} is one, so {logs} is zero. An arithmetic mean is never below the geometric mean, "
             f"which is fixed here. So {parts} are equal, and {{}} is proportional to {{}}. At a {size} of one,",
@@ -221,12 +221,12 @@ class _MStep:
             self.show.tensor(self.sums.plain(update.unscaled), axes_of(update)),
         )
 
-    def _covariance(self, found: Formula, update: updates.Covariance) -> Iterator[Block]:
+    def _covariance(self, derived: Formula, update: updates.Covariance) -> Iterator[Block]:
         writer, show, plain, axes = self.writer, self.show, self.sums.plain, axes_of(update)
-        given, root = self.solved.given(found), self.solved.root(found)
+        given, root = self.solved.given(derived), self.solved.root(derived)
         inverse = nodes.Inverse(update.target, *axes, *axes)
         by, other = (update.target, inverse) if update.is_precision else (inverse, update.target)
-        yield from self._alone(found, update, "A quadratic form can be written as a trace. So")
+        yield from self._alone(derived, update, "A quadratic form can be written as a trace. So")
         log_det, scatter = nodes.LogDet(by, *axes), plain(update.scatter)
         trace = nodes.Over(scatter * by, *axes) if isinstance(scatter, Ref) else None
         easiest = say("We use two rules for symmetric matrices.")
@@ -234,7 +234,9 @@ class _MStep:
             turned = related(show(nodes.LogDet(update.target, *axes)), "=", show(-log_det))
             easiest = say("As {}, it is easiest to differentiate by the inverse.", turned)
         rules = say(
-            "The derivative of {} by {} is {}, and", show(log_det), *(show.tensor(own, axes) for own in (by, other))
+            "The derivative of {} by {} is {}, and",
+            show(log_det),
+            *(show.tensor(matrix, axes) for matrix in (by, other)),
         )
         if trace is None:
             yield together(
@@ -244,7 +246,7 @@ class _MStep:
             yield together(easiest, rules, say("that of {} is {}.", show(trace), show.tensor(scatter, axes)))
         slope = plain(update.count) * other / 2 - plain(update.scatter) / 2
         yield from writer.numbered(
-            (found, "sums"), equal(Slope(self.goal, by), slope, 0, axes=axes, given=given, root=root)
+            (derived, "sums"), equal(Slope(self.goal, by), slope, 0, axes=axes, given=given, root=root)
         )
         yield say("Solving gives")
 
@@ -311,6 +313,6 @@ class _MStep:
                 self.name,
             )
         if new := [array for array in reads(update) if array not in later]:
-            is_below = any(own not in self.writer.numbers for own in order if set(own.arrays) & set(new))
+            is_below = any(other not in self.writer.numbers for other in order if set(other.arrays) & set(new))
             below = ", which the algorithm therefore finds first" if is_below else ""
             yield say(f"This is worked out with the new {{}}{below}.", self._names(new))

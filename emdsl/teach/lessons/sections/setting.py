@@ -107,14 +107,16 @@ def _groupings(writer: Writer, rows: Math) -> Iterator[Paragraph]:
     order, kind = ", in order," if model.is_series else "", "" if model.is_crossed else "independent "
     sentence = f"The rows {{}} fall{order} into {kind}groups {{}}, one for each {{}}{'.' if others else ':'}"
     yield say(sentence, rows, _runs_over(writer.show, outer.plate), outer.name)
-    for own in others:
-        groups, holders = _runs_over(writer.show, own.plate), own.plate.holders
+    for grouping in others:
+        groups, holders = _runs_over(writer.show, grouping.plate), grouping.plate.holders
         if holders:
             yield say(
-                "They also fall into groups {}, one for each {}, nested in {}.", groups, own.name, listing(holders)
+                "They also fall into groups {}, one for each {}, nested in {}.", groups, grouping.name, listing(holders)
             )
         else:
-            yield say("They also fall into groups {}, one for each {}, which are crossed with those.", groups, own.name)
+            yield say(
+                "They also fall into groups {}, one for each {}, which are crossed with those.", groups, grouping.name
+            )
 
 
 def _letters(writer: Writer) -> Iterator[Paragraph]:
@@ -126,7 +128,7 @@ def _letters(writer: Writer) -> Iterator[Paragraph]:
         yield say("The index {} runs over the levels of {}.", show(index), show(model.variable(index.of).entry))
     for g in (grouping.plate for grouping in model.groupings):
         yield say("Group {} has {} rows. Beside a row {}, {} is that row's group.", *map(show, (g, Rows(1, g), ROW, g)))
-        for outer in (own.plate for own in model.groupings if own.name in g.holders[-1:]):
+        for outer in (grouping.plate for grouping in model.groupings if grouping.name in g.holders[-1:]):
             yield say("Beside {}, {} is the group that holds it.", show(g), show(outer))
     if any(variable.reach > 1 for variable in model.observed):
         yield say("{} is the place of row {} in its series.", show(STEP), show(ROW))
@@ -163,14 +165,14 @@ def classes_of(writer: Writer) -> dict[Expr, Class]:
 def density_of(writer: Writer, variable: Variable, values: dict[Expr, Expr], *, is_true: bool = False) -> Expr:
     """p(x | its parents), where some variables have these values. `is_true` asks for that of a censored unknown."""
 
-    def mention(own: Expr) -> Expr:
-        return Delta(own, values[own]) if own in values else own
+    def mention(entry: Expr) -> Expr:
+        return Delta(entry, values[entry]) if entry in values else entry
 
     model = writer.model
     parents = [v for v in model.variables if v.array in variable.parents]
-    own_column = {ref for ref in variable.inputs if variable.independent and ref.indices[:1] == (variable.axis,)}
+    same_column = {ref for ref in variable.inputs if variable.independent and ref.indices[:1] == (variable.axis,)}
     given = [
-        v.entry if {ref for ref in variable.inputs if ref.array == v.array} <= own_column else all_of(v)
+        v.entry if {ref for ref in variable.inputs if ref.array == v.array} <= same_column else all_of(v)
         for v in parents
     ]
     given = [_at_unit(variable, entry) for entry in given]
@@ -186,7 +188,7 @@ def _densities(writer: Writer) -> Iterator[Block]:
     variables = [variable for variable in writer.model.variables if variable.law]
     yield ask("Write out the probability or the density of each variable, given those that it depends on.")
     then = " Then" if len(variables) > len(writer.model.censored) else ""
-    yield say(f"Write {{}} for a probability or a density.{then}", (writer.show.letters.own("p"),))
+    yield say(f"Write {{}} for a probability or a density.{then}", (writer.show.letters.symbol("p"),))
     for variable in variables:
         if variable.censoring:
             continue
@@ -284,7 +286,7 @@ def _forms_of(writer: Writer, variable: Variable) -> list[Equation]:
     """A continuous chain has a density for its first row, and one for the later rows."""
     if not isinstance(law := variable.law, laws.Evolving):
         return [_density(writer, variable)]
-    first, later = (_density(writer, replace(variable, law=own, grouping=None)) for own in (law.first, law.later))
+    first, later = (_density(writer, replace(variable, law=part, grouping=None)) for part in (law.first, law.later))
     event, given = first.sides[0].args
     if writer.model.group:
         return [equal(Density.of(event, *given, FIRST), first.sides[1]), later]
@@ -297,9 +299,9 @@ def _density(writer: Writer, variable: Variable) -> Equation:
     log_density = law.log_density(variable.draw)
     values = _values(writer, variable, log_density)
     if isinstance(law, Categorical):
-        own = classes_of(writer).get(variable.entry)
+        discrete = classes_of(writer).get(variable.entry)
         beside = [variable.entry, law["p"].body, *values.values()]
-        label = own.index if own else index_over(law.support.high, *beside)
+        label = discrete.index if discrete else index_over(law.support.high, *beside)
         label = forms.primed(label, all_indices(*beside))
         value = replaced(_at_unit(variable, law["p"].at(label)), values)
         return equal(density_of(writer, variable, values | {variable.entry: label}), value)

@@ -83,9 +83,11 @@ class _Worked:
             yield say(f"We take all {len(rows)} rows of {{}}:", example.title)
         else:
             yield say(f"We take {which} of {{}}, as if there were no others:", example.title)
-        columns = [(self.show(own.plate), rows.per(own.name).group + 1.0) for own in model.groupings]
+        columns = [(self.show(grouping.plate), rows.per(grouping.name).group + 1.0) for grouping in model.groupings]
         columns += [(word("weight"), rows.weight)] if (rows.weight != 1).any() else []
-        cells = [cell for cell in model.cells if all(cell != own.entry for own in model.read if own.ends)]
+        cells = [
+            cell for cell in model.cells if all(cell != variable.entry for variable in model.read if variable.ends)
+        ]
         columns += [column for cell in cells for column in self.figures.columns(cell)]
         yield from self.figures.tables(ROW, columns, ALL_DIGITS)
         yield together(*self._legend(), say("The starting values are"))
@@ -99,9 +101,9 @@ class _Worked:
                 yield say("{} is read from {}.", self.writer.names([variable.name]), listing(names))
         for name, levels in example.labels.items():
             is_shared = levels.count(levels[0]) == len(levels)
-            for column, own in zip([name] if is_shared else example.columns[name][:MAX_LEGENDS], levels):
-                if own != [str(at + 1) for at in range(len(own))]:
-                    yield say("The labels of {} are numbered in the order {}.", column, listing(own))
+            for column, labels in zip([name] if is_shared else example.columns[name][:MAX_LEGENDS], levels):
+                if labels != [str(at + 1) for at in range(len(labels))]:
+                    yield say("The labels of {} are numbered in the order {}.", column, listing(labels))
         if (weight != 1).any():
             total = related(self.show(ROW.size), "=", figure(weight.sum()))
             yield say("In every sum a row counts as often as its weight says, so {}.", total)
@@ -121,13 +123,15 @@ class _Worked:
             if isinstance(step, Gaps):
                 yield from self._missing_cells(step)
                 continue
-            for own in (own for own in definitions_of(step) if own.ref.array in writer.numbers):
-                formula = self.calculator.logs.definition(own) if in_logs else own
-                lines = spelt_out(self.figures, formula, "=", writer.numbers[own.ref.array])
+            for definition in (
+                definition for definition in definitions_of(step) if definition.ref.array in writer.numbers
+            ):
+                formula = self.calculator.logs.definition(definition) if in_logs else definition
+                lines = spelt_out(self.figures, formula, "=", writer.numbers[definition.ref.array])
                 yield from (line for line in lines if line not in shown)  # an inverse may be needed again
                 shown.update(lines)
                 refs.append(formula.ref)
-            refs += [own for own in step.results if own.indices] if isinstance(step, Solution) else []
+            refs += [ref for ref in step.results if ref.indices] if isinstance(step, Solution) else []
         yield from self._all_entries(refs)
         self.figures.digits = digits
 
@@ -162,16 +166,20 @@ class _Worked:
 
     def _m_step(self) -> Iterator[Block]:
         writer, calculator, done = self.writer, self.calculator, set()
-        for update in (own for own in writer.derivation.updates if not isinstance(own, Redundant)):
+        for update in (update for update in writer.derivation.updates if not isinstance(update, Redundant)):
             if isinstance(update, System):
                 yield from self._numeric(update)
                 continue
             formula = Definition(*self.solved.assignment(update).sides)
-            for own in (own for own in writer.sums.needed_by(formula.value) if own.ref.array not in done):
-                done.add(own.ref.array)
-                calculator.define(own)
-                yield from spelt_out(self.figures, own, "=", writer.numbers[own.ref.array])
-                yield from self.figures.lines(own.ref) if np.size(calculator.values[own.ref.array]) > 1 else ()
+            for statistic in (
+                statistic for statistic in writer.sums.needed_by(formula.value) if statistic.ref.array not in done
+            ):
+                done.add(statistic.ref.array)
+                calculator.define(statistic)
+                yield from spelt_out(self.figures, statistic, "=", writer.numbers[statistic.ref.array])
+                yield from (
+                    self.figures.lines(statistic.ref) if np.size(calculator.values[statistic.ref.array]) > 1 else ()
+                )
             yield from self._formula(update, formula)
 
     def _formula(self, update: Formula, formula: Definition) -> Iterator[Block]:
@@ -180,7 +188,7 @@ class _Worked:
         running = [index for index in target.indices if isinstance(index, Index)]
         by_formula = calculator.table(formula.value, running)
         calculator.values[target.array] = self.example.updated[target.array.name]
-        new, start = (calculator.table(own, running) for own in (target, old(target)))
+        new, start = (calculator.table(ref, running) for ref in (target, old(target)))
         is_same = np.isclose(by_formula, new, 1e-5, 1e-9)
         is_inside = (target.array.low <= by_formula) & (by_formula <= target.array.high)
         if (is_inside & ~is_same & (new != start)).any():
