@@ -5,7 +5,6 @@ digits of it for a check, that it is never positive, and that on paper it is the
 and the lesson all read that, and nothing else.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -264,68 +263,6 @@ class PolygammaStep(Special):
         return Polygamma(order, a + step) - Polygamma(order, a)
 
 
-def _log_bessel(order: Any, x: Any) -> Any:
-    return mp.log(mp.besseli(order, x))
-
-
-def _bessel_by_scipy(order: np.ndarray, x: np.ndarray) -> np.ndarray:
-    order, x = np.broadcast_arrays(order, x)
-    result = np.array(np.log(special.ive(order, x)) + np.abs(x))
-    failed = ~np.isfinite(result) & np.isfinite(x)
-    result[failed] = precision.on_arrays(_log_bessel)(order[failed], x[failed])
-    return result
-
-
-class LogBessel(Special):
-    numerics = Numerics(kernels.log_bessel, _log_bessel, check=_bessel_by_scipy)
-    has_order = True
-    spelling = Spelling("I", "the modified Bessel function of the first kind", is_log=True, order="subscript")
-
-    def fdiff(self, argindex: int = 2) -> Expr:
-        order, x = self.args
-        return sympy.exp(LogBessel(order + 1, x) - self) + order / x
-
-
-def _log_bessel_k(order: Any, x: Any) -> Any:
-    """Half the integral of exp(order t - x cosh t), by the trapezoid rule. mpmath's own can take minutes."""
-    if not 0 < x < mp.inf or not mp.isfinite(order):
-        return mp.nan
-    with precision.room_for(mp.hypot(order, x)):
-        peak, step = mp.asinh(order / x), min(mp.mpf(0.15), 0.5 / mp.sqrt(mp.hypot(order, x)))
-        top = order * peak - x * mp.cosh(peak)
-
-        def side(direction: int) -> Any:
-            points = (peak + direction * step * count for count in itertools.count(1))
-            heights = (mp.exp(order * t - x * mp.cosh(t) - top) for t in points)
-            return mp.fsum(itertools.takewhile(lambda height: height > 1e-30, heights))
-
-        return x + top + mp.log(step * (1 + side(1) + side(-1)) / 2)
-
-
-class LogBesselK(Special):
-    """The log of exp(x) K(x), which does not cancel at large x. Only a posterior has it, so it needs no derivative."""
-
-    numerics = Numerics(kernels.log_bessel_k, _log_bessel_k, work=1000)
-    spelling = Spelling("B", "the Bessel function K times exp of its argument", is_log=True, order="subscript")
-
-
-class LogBesselKSlope(Special):
-    """The derivative of `LogBesselK` by its order."""
-
-    numerics = Numerics(
-        kernels.log_bessel_k_slope,
-        lambda order, x: (_log_bessel_k(order + 1e-12, x) - _log_bessel_k(order - 1e-12, x)) / 2e-12,
-        work=2000,
-    )
-    spelling = Spelling("D", "the derivative, by the order, of the log of that Bessel function", order="subscript")
-
-
-def _log_phi(x: Any) -> Any:
-    if x < -precision.FAR:
-        return -(x**2) / 2 - mp.log(-x * mp.sqrt(2 * mp.pi))
-    return mp.log1p(-mp.ncdf(-min(x, precision.FAR))) if x > 0 else mp.log(mp.ncdf(x))
-
-
 class LogTail(Special):
     """The log of a probability, whose complement has a form that keeps its digits."""
 
@@ -333,76 +270,6 @@ class LogTail(Special):
 
     def complement(self) -> Expr:
         raise NotImplementedError
-
-
-class LogPhi(LogTail):
-    numerics = Numerics(special.log_ndtr, _log_phi, work=100)
-    spelling = Spelling("Φ", "the standard normal's distribution function", is_log=True)
-
-    def complement(self) -> Expr:
-        return LogPhi(-self.args[0])
-
-    def fdiff(self, argindex: int = 1) -> Expr:
-        return sympy.exp(LogMills(self.args[0]))
-
-
-class LogNormalDensity(Special):
-    numerics = Numerics(lambda x: -(x**2 + np.log(2 * np.pi)) / 2, lambda x: -(x**2 + mp.log(2 * mp.pi)) / 2)
-    spelling = Spelling("φ", "the standard normal density", is_log=True)
-
-
-def _log_mills(x: Any) -> Any:
-    with precision.room_for(x, 2):
-        return mp.log(-x) if x < -precision.FAR else LogNormalDensity.numerics.digits(x) - _log_phi(x)
-
-
-class LogMills(Special):
-    """The log of the inverse Mills ratio. Far to the left its two logs would cancel."""
-
-    numerics = Numerics(kernels.log_mills, _log_mills, work=100)
-
-    def fdiff(self, argindex: int = 1) -> Expr:
-        return -TruncatedMoment(1, self.args[0])
-
-    def written_out(self) -> Expr:
-        return Log(sympy.exp(LogNormalDensity(self.args[0]) - LogPhi(self.args[0])))
-
-
-class LogHalfIntegral(Special):
-    numerics = Numerics(
-        kernels.log_half_integral, lambda x: -_log_mills(x) if x < 0 else _log_phi(x) + mp.log(2 * mp.pi) / 2, work=100
-    )
-
-    def written_out(self) -> Expr:
-        return Log(sympy.exp(LogPhi(self.args[0]) - LogNormalDensity(Smaller(self.args[0], 0))))
-
-
-def _truncated_moment(order: Any, x: Any) -> Any:
-    if x < -precision.FAR:
-        return mp.factorial(order) / (-x) ** order
-    with precision.room_for(x, 2 * int(order)):
-        moments = [mp.one, x + precision.exp(_log_mills(x))]
-        for power in range(1, int(order)):
-            moments.append(x * moments[-1] + power * moments[-2])
-        return moments[-1]
-
-
-class TruncatedMoment(Special):
-    """TruncatedMoment(order, x): E[v^order | v > 0], where v is normal with mean x and variance 1."""
-
-    numerics = Numerics(kernels.truncated_moment, _truncated_moment, work=100)
-    has_order = True
-    range = (0, math.inf)
-
-    def fdiff(self, argindex: int = 2) -> Expr:
-        order, x = self.args
-        return TruncatedMoment(order + 1, x) - self * TruncatedMoment(1, x)
-
-    def written_out(self) -> Expr:
-        order, x = self.args
-        if order == 1:
-            return x + sympy.exp(LogNormalDensity(x) - LogPhi(x))
-        return x * TruncatedMoment(order - 1, x) + (order - 1) * (TruncatedMoment(order - 2, x) if order > 2 else 1)
 
 
 class Magnitude(Special):

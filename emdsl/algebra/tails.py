@@ -7,17 +7,8 @@ import sympy
 from sympy import Expr, S
 
 from emdsl.algebra import precision
-from emdsl.algebra.functions import (
-    Log,
-    LogGamma,
-    LogNormalDensity,
-    LogPhi,
-    LogTail,
-    Numerics,
-    Polygamma,
-    Special,
-    Spelling,
-)
+from emdsl.algebra.functions import Log, LogGamma, LogTail, Numerics, Polygamma, Special, Spelling
+from emdsl.algebra.normal import LogNormalDensity, LogPhi
 from emdsl.algebra.precision import mp
 from emdsl.numerics import functions as kernels
 

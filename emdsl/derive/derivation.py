@@ -20,8 +20,8 @@ from emdsl.derive.posterior import Posterior, posterior
 from emdsl.derive.statistics import Expectation, Summand, expectation
 from emdsl.derive.terms import log_joint
 from emdsl.derive.updates import System, Update
+from emdsl.language.laws import Dirichlet, Tensor
 from emdsl.language.model.ir import Model, Parameter
-from emdsl.language.model.laws import Dirichlet, Tensor
 
 
 @dataclass(frozen=True)

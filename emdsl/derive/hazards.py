@@ -13,8 +13,8 @@ from emdsl.derive.derivation import Derivation
 from emdsl.derive.joint import Class, Continuous, Term
 from emdsl.derive.updates import Proportions
 from emdsl.language.domains import POSITIVE, PROBABILITY, Covariance, Simplex
+from emdsl.language.laws import Law, Ordinal
 from emdsl.language.model.ir import Model, Parameter, Variable
-from emdsl.language.model.laws import Law, Ordinal
 
 
 def is_entry(expr: Expr, array: Array) -> bool:

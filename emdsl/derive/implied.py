@@ -16,8 +16,7 @@ from emdsl.algebra.indices import all_indices, arrays, holds, rename, replaced, 
 from emdsl.algebra.nodes import Delta, Inverse, Pick
 from emdsl.algebra.symbols import Index, Ref
 from emdsl.derive.joint import Class, Joint
-from emdsl.language.model.ir import Model, Variable
-from emdsl.language.model.laws import (
+from emdsl.language.laws import (
     Box,
     Cases,
     Categorical,
@@ -30,6 +29,7 @@ from emdsl.language.model.laws import (
     Tensor,
     index_over,
 )
+from emdsl.language.model.ir import Model, Variable
 
 MAX_LISTED = 8  # classes whose probabilities are written one by one
 

@@ -11,7 +11,8 @@ from functools import cache
 import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
-from emdsl.algebra.functions import Log, LogBessel, Logistic, Polygamma, PolygammaStep, Signum
+from emdsl.algebra.bessel import LogBessel
+from emdsl.algebra.functions import Log, Logistic, Polygamma, PolygammaStep, Signum
 from emdsl.algebra.identities import sign
 from emdsl.algebra.indices import refs, walk
 from emdsl.algebra.polynomials import TooLarge, collected, expanded_terms, numerator_in

@@ -8,7 +8,7 @@ from emdsl.algebra.functions import Log
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import holds
 from emdsl.algebra.symbols import Array
-from emdsl.language.model.laws import Density, Law
+from emdsl.language.laws import Density, Law
 
 STATISTIC = Array("#statistic", "latent")[()]
 

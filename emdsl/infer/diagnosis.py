@@ -16,8 +16,8 @@ from emdsl.fit.engine.program import Program, Unknown
 from emdsl.fit.engine.refinement import WANTED
 from emdsl.infer.edges import Kind
 from emdsl.infer.verdict import COINCIDE, EMPTY, Verdict
+from emdsl.language.laws import Categorical
 from emdsl.language.model.ir import Model, Variable
-from emdsl.language.model.laws import Categorical
 from emdsl.predict.labels import entry_name
 from emdsl.rows.blocks import Block
 

@@ -22,8 +22,8 @@ from emdsl.errors import FitError
 from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link
+from emdsl.language.laws import Evolving, Tensor
 from emdsl.language.model.ir import Variable, law_inputs
-from emdsl.language.model.laws import Evolving, Tensor
 from emdsl.language.model.sampling import known_values
 from emdsl.predict.posteriors import by_rows, deviation, likeliest_values
 from emdsl.rows.backend import Params

@@ -18,8 +18,8 @@ from emdsl.codegen.compiler import Compiled
 from emdsl.fit.engine.fit import Maximum
 from emdsl.infer.edges import Edge, Kind
 from emdsl.infer.verdict import Verdict
+from emdsl.language.laws import Formal, Tensor
 from emdsl.language.model.ir import Model, Variable
-from emdsl.language.model.laws import Formal, Tensor
 from emdsl.language.model.sampling import known_values
 from emdsl.predict.posteriors import by_rows, likeliest_values
 

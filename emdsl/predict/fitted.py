@@ -21,7 +21,8 @@ from emdsl.errors import listing
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link
 from emdsl.fit.record import Record
-from emdsl.language.model import integrals, laws
+from emdsl.language import laws
+from emdsl.language.model import integrals
 from emdsl.language.model.ir import Variable
 from emdsl.language.model.sampling import known_values
 from emdsl.language.model.windows import Windows, cell_values, windows_of

@@ -11,8 +11,8 @@ from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import Index, Ref
 from emdsl.derive.joint import Joint
 from emdsl.fit.record import Record
+from emdsl.language.laws import Ordinal
 from emdsl.language.model.ir import Derived, Model, Parameter, Variable
-from emdsl.language.model.laws import Ordinal
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.indices import holds
 from emdsl.derive.implied import NoClosedForm, conditional_mean
 from emdsl.errors import printable
+from emdsl.language.laws import Categorical, Tensor
 from emdsl.language.model.ir import Variable
-from emdsl.language.model.laws import Categorical, Tensor
 from emdsl.language.model.sampling import as_given, can_be_drawn, draw, known_values, totals_key
 from emdsl.language.model.windows import times_counted
 from emdsl.predict import forecast

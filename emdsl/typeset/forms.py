@@ -16,8 +16,8 @@ from emdsl.algebra.plates import is_place
 from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered
 from emdsl.algebra.vectors import LONG_SUM
+from emdsl.language.laws import index_over
 from emdsl.language.model.ir import Model
-from emdsl.language.model.laws import index_over
 from emdsl.typeset.formulas.arrangement import reading_order
 from emdsl.typeset.formulas.phrases import Phrase
 

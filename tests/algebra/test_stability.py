@@ -8,10 +8,11 @@ from helpers.world import parsed
 from mpmath import exp, log, loggamma, mpf
 from scipy import optimize, stats
 
+from emdsl.algebra.bessel import LogBessel
 from emdsl.algebra.calculus import derivative
 from emdsl.algebra.differences import paired
 from emdsl.algebra.evaluate import evaluate
-from emdsl.algebra.functions import Log, LogBessel, LogGamma, Logistic, LogRising
+from emdsl.algebra.functions import Log, LogGamma, Logistic, LogRising
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array

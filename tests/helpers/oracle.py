@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.symbols import ROW
-from emdsl.language.model import laws
+from emdsl.language import laws
 
 
 def spread(var=None, sd=None, precision=None):

@@ -17,7 +17,7 @@ from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.implied import implied
 from emdsl.derive.updates import System
-from emdsl.language.model.laws import Dirichlet, Point
+from emdsl.language.laws import Dirichlet, Point
 from emdsl.language.model.sampling import draw, known_values
 from emdsl.rows.blocks import Block
 from emdsl.teach.lessons.numbers.calculator import Calculator, axes_of

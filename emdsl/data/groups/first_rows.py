@@ -6,8 +6,8 @@ import numpy as np
 
 from emdsl.algebra.indices import refs
 from emdsl.algebra.symbols import Ref, lag_of
+from emdsl.language.laws import Evolving, Markov
 from emdsl.language.model.ir import Model, Variable, law_inputs
-from emdsl.language.model.laws import Evolving, Markov
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import with_cells
 

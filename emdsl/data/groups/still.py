@@ -7,8 +7,8 @@ from emdsl.algebra.evaluate import Values, tabulate
 from emdsl.algebra.indices import arrays, free, substitute
 from emdsl.algebra.symbols import ROW, ordered
 from emdsl.data.groups.grouping import GroupError, step_in_words
+from emdsl.language.laws import Evolving
 from emdsl.language.model.ir import Model, Variable
-from emdsl.language.model.laws import Evolving
 from emdsl.rows.blocks import Block
 
 

@@ -12,9 +12,10 @@ from typing import Self
 import sympy
 from sympy import Add, Expr, S
 
-from emdsl.algebra.functions import Log, LogMills
+from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import free, holds, rename, rewrite, substitute
 from emdsl.algebra.nodes import Masked, Seen
+from emdsl.algebra.normal import LogMills
 from emdsl.algebra.symbols import Array, Look, Ref
 from emdsl.algebra.tails import ExponentialMean, NormalMean, NormalVariance
 from emdsl.derive.definitions import Names, collect
@@ -22,8 +23,8 @@ from emdsl.derive.elimination.normal import Covariance, Normal, Stack
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden
 from emdsl.derive.elimination.remarks import Equation, Line, remark
 from emdsl.derive.joint import Term, TrueValue, When
+from emdsl.language.laws import Window, larger
 from emdsl.language.model.ir import Model
-from emdsl.language.model.laws import Window, larger
 
 Moments = tuple[Expr, Expr]  # a mean and a variance
 

@@ -29,8 +29,8 @@ from emdsl.derive.elimination.remarks import (
     remark,
 )
 from emdsl.derive.joint import Continuous, Term
+from emdsl.language.laws import Tensor
 from emdsl.language.model.ir import Model
-from emdsl.language.model.laws import Tensor
 
 
 def by_statistic(term: Term, latent: Array) -> list[Piece]:

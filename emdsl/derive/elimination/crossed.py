@@ -24,8 +24,8 @@ from emdsl.derive.elimination.operations import Factorise, Link, Operation, Subs
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
 from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
 from emdsl.derive.joint import Continuous, Term
+from emdsl.language.laws import Tensor
 from emdsl.language.model.ir import Model
-from emdsl.language.model.laws import Tensor
 
 
 def stacks_of(model: Model, hidden: list[Continuous], terms: list[Term]) -> dict[Index, Stack]:

@@ -7,19 +7,10 @@ from dataclasses import dataclass
 import sympy
 from sympy import Expr, S
 
-from emdsl.algebra.functions import (
-    AboveZero,
-    Larger,
-    Log,
-    Log1p,
-    LogBesselK,
-    LogBesselKSlope,
-    LogHalfIntegral,
-    LogRising,
-    Polygamma,
-    TruncatedMoment,
-)
+from emdsl.algebra.bessel import LogBesselK, LogBesselKSlope
+from emdsl.algebra.functions import AboveZero, Larger, Log, Log1p, LogRising, Polygamma
 from emdsl.algebra.indices import total
+from emdsl.algebra.normal import LogHalfIntegral, TruncatedMoment
 from emdsl.algebra.symbols import Look, Ref
 from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.elimination.protocol import Cusp

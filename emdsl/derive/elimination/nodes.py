@@ -13,8 +13,8 @@ from emdsl.algebra.separate import separate
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, Role, ordered, size_symbol
 from emdsl.derive.joint import Class, Continuous, Joint, Term
 from emdsl.errors import ModelError, listing
+from emdsl.language.laws import Dirichlet, index_over
 from emdsl.language.model.ir import Model
-from emdsl.language.model.laws import Dirichlet, index_over
 from emdsl.language.model.limits import MAX_INTEGRATED
 from emdsl.language.model.thresholds import is_jump
 

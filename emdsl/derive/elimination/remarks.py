@@ -10,7 +10,7 @@ from emdsl.algebra.symbols import Index
 from emdsl.derive.definitions import Definition
 from emdsl.derive.elimination.operations import ForwardBackward, Kalman, Normalise, Patterns
 from emdsl.derive.joint import Continuous
-from emdsl.language.model.laws import Tensor
+from emdsl.language.laws import Tensor
 
 
 @dataclass(frozen=True)

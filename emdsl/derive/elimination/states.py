@@ -35,8 +35,8 @@ from emdsl.derive.elimination.operations import Kalman
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
 from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
 from emdsl.derive.joint import Continuous, Term
+from emdsl.language.laws import Evolving, Tensor
 from emdsl.language.model.ir import Model
-from emdsl.language.model.laws import Evolving, Tensor
 
 # What the filter and the smoother give: each with its letter, and its number of axes.
 RESULTS = {

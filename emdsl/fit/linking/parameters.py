@@ -18,9 +18,9 @@ from emdsl.derive.hazards import is_regular
 from emdsl.errors import ModelError, UsageError
 from emdsl.fit.engine.program import Unknown
 from emdsl.language.domains import Simplex
+from emdsl.language.laws import Categorical
 from emdsl.language.model import values
 from emdsl.language.model.ir import Parameter
-from emdsl.language.model.laws import Categorical
 from emdsl.language.model.sampling import known_values
 from emdsl.rows.backend import Params
 

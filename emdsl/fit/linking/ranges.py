@@ -25,8 +25,8 @@ from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.functions import Log, Logistic
 from emdsl.algebra.indices import all_indices, arrays, holds
 from emdsl.algebra.symbols import Array, Index, Ref, ordered
+from emdsl.language.laws import Markov
 from emdsl.language.model.ir import Model, Variable
-from emdsl.language.model.laws import Markov
 from emdsl.rows.blocks import Block
 
 Rng = np.random.Generator

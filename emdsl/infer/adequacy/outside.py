@@ -12,8 +12,8 @@ from emdsl.data.encoding.census import census
 from emdsl.data.encoding.encoder import Encoder
 from emdsl.data.tables.table import Table
 from emdsl.errors import DataError, UsageError, quote
+from emdsl.language.laws import index_over
 from emdsl.language.model.ir import Model, Variable
-from emdsl.language.model.laws import index_over
 from emdsl.rows.blocks import Block
 
 NAME = "--distal"

@@ -13,7 +13,7 @@ import numpy as np
 
 from emdsl.errors import FitError
 from emdsl.infer.adequacy.section import Section
-from emdsl.language.model.laws import Density
+from emdsl.language.laws import Density
 from emdsl.language.model.windows import times_counted
 from emdsl.predict.prediction import Predictor
 from emdsl.present.plots import Panel

@@ -10,10 +10,11 @@ from emdsl.algebra.indices import arrays, free, refs, replaced
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import Ref
 from emdsl.errors import ModelError, Span, did_you_mean
-from emdsl.language.model import laws, wrappers
+from emdsl.language import laws
+from emdsl.language.laws import Formal, Law, Support, Tensor
+from emdsl.language.model import wrappers
 from emdsl.language.model.expressions import position_in, scalar, tensor
 from emdsl.language.model.functions import FUNCTIONS
-from emdsl.language.model.laws import Formal, Law, Support, Tensor
 from emdsl.language.model.scope import Scope
 from emdsl.language.model.shapes import shape_words
 from emdsl.language.model.thresholds import with_thresholds

@@ -8,7 +8,7 @@ from sympy import Add, Expr, Mul, S
 from emdsl.algebra.nodes import Delta, Differs, Exceeds, Inside, Masked
 from emdsl.algebra.symbols import ROW, Array
 from emdsl.errors import Span
-from emdsl.language.model.laws import Law, Tensor, Window
+from emdsl.language.laws import Law, Tensor, Window
 
 
 @dataclass(frozen=True, kw_only=True)

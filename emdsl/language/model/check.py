@@ -16,11 +16,12 @@ from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.symbols import Array, Index
 from emdsl.errors import ModelError, Source, Span, UsageError, did_you_mean, listing, quote
+from emdsl.language import laws
 from emdsl.language.domains import DOMAINS, Domain, Interval
-from emdsl.language.model import calls, expressions, laws, limits, wrappers
+from emdsl.language.laws import Distribution, Formal, Law, Tensor
+from emdsl.language.model import calls, expressions, limits, wrappers
 from emdsl.language.model.groupings import Grouping, Nesting, groupings_of
 from emdsl.language.model.ir import Derived, Model, Parameter, Variable, label_count, law_inputs
-from emdsl.language.model.laws import Distribution, Formal, Law, Tensor
 from emdsl.language.model.scope import Scope
 from emdsl.language.model.shapes import shape_words
 from emdsl.language.model.soundness import check_soundness

@@ -16,9 +16,9 @@ from emdsl.algebra.indices import arrays, children, free, holds, refs, rename, r
 from emdsl.algebra.polynomials import total_degree
 from emdsl.algebra.symbols import ROW, Array, Index, remembered
 from emdsl.errors import ModelError, Span, did_you_mean, plural
+from emdsl.language.laws import Tensor, index_over
 from emdsl.language.model import limits
 from emdsl.language.model.functions import FUNCTIONS, Call, check_not_estimated
-from emdsl.language.model.laws import Tensor, index_over
 from emdsl.language.model.scope import Scope
 from emdsl.language.model.shapes import align, shape_words
 from emdsl.language.syntax import tree

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import sympy
 from sympy import Add, Expr, Mul
 
-from emdsl.algebra.functions import Larger, Log, LogBessel, LogGamma, Logistic, LogPhi, Magnitude, Smaller, Special
+from emdsl.algebra.bessel import LogBessel
+from emdsl.algebra.functions import Larger, Log, LogGamma, Logistic, Magnitude, Smaller, Special
 from emdsl.algebra.indices import arrays, free, refs, rename
 from emdsl.algebra.nodes import Delta, LogDet, LogSumExp, Pick
+from emdsl.algebra.normal import LogPhi
 from emdsl.algebra.symbols import Ref
 from emdsl.algebra.tails import Incomplete, LogBetaTail, LogGammaTail
 from emdsl.errors import ModelError, Span
-from emdsl.language.model.laws import Tensor, index_over
+from emdsl.language.laws import Tensor, index_over
 from emdsl.language.model.scope import Scope
 from emdsl.language.model.shapes import align, shape_words
 

@@ -7,7 +7,7 @@ from scipy.special import gamma, ndtr, softmax
 
 from emdsl.algebra.evaluate import Values, tabulate
 from emdsl.algebra.symbols import Index
-from emdsl.language.model import laws
+from emdsl.language import laws
 from emdsl.numerics.intervals import INTERVALS_AT_A_TIME, Measure, different_columns, integrated
 
 Positions = dict[Index, np.ndarray]

@@ -15,9 +15,7 @@ from emdsl.algebra.symbols import ROW, Array, Index, Ref, lag_of
 from emdsl.errors import Source, Span, listing
 from emdsl.files import opening_comment
 from emdsl.language.domains import Domain, Interval
-from emdsl.language.model.censoring import Censoring
-from emdsl.language.model.groupings import Grouping, Nesting
-from emdsl.language.model.laws import (
+from emdsl.language.laws import (
     Cases,
     Categorical,
     Evolving,
@@ -30,6 +28,8 @@ from emdsl.language.model.laws import (
     Truncated,
     index_over,
 )
+from emdsl.language.model.censoring import Censoring
+from emdsl.language.model.groupings import Grouping, Nesting
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from emdsl.algebra.identities import tidy
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import ROW, Array, Index
 from emdsl.errors import FitError
-from emdsl.language.model import laws
+from emdsl.language import laws
 from emdsl.language.model.ir import Model, Variable
 from emdsl.language.model.quadrature import as_function, mass
 from emdsl.language.model.recording import record

@@ -12,8 +12,8 @@ from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.indices import free, refs
 from emdsl.algebra.symbols import Array, Index, size_symbol
 from emdsl.errors import ModelError, Span, did_you_mean
+from emdsl.language.laws import Distribution, Tensor
 from emdsl.language.model.ir import Parameter, Variable
-from emdsl.language.model.laws import Distribution, Tensor
 from emdsl.language.syntax import tree
 
 CONSTANTS = {"PI": Tensor(sympy.pi), "inf": Tensor(sympy.oo)}

@@ -6,7 +6,7 @@ from sympy import Expr
 
 from emdsl.algebra.symbols import Index
 from emdsl.errors import ModelError, Span
-from emdsl.language.model.laws import Tensor
+from emdsl.language.laws import Tensor
 from emdsl.language.model.scope import Scope
 
 

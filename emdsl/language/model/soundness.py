@@ -8,7 +8,8 @@ from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import arrays
 from emdsl.errors import ModelError, Span
-from emdsl.language.model import laws, limits
+from emdsl.language import laws
+from emdsl.language.model import limits
 from emdsl.language.model.ir import Model, law_inputs
 from emdsl.language.model.quadrature import as_function, mass
 from emdsl.language.model.trials import Trial

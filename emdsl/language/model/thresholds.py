@@ -15,7 +15,7 @@ from emdsl.algebra.identities import bounds, sign, tidy
 from emdsl.algebra.indices import free, walk
 from emdsl.algebra.nodes import Condition, Exceeds, Masked, Require
 from emdsl.language.domains import Interval
-from emdsl.language.model.laws import Density, Support
+from emdsl.language.laws import Density, Support
 from emdsl.language.model.quadrature import from_line
 
 TRIED_ARGUMENTS = 60

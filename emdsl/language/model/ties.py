@@ -2,10 +2,10 @@
 
 from emdsl.algebra.symbols import ROW, Ref, lag_of
 from emdsl.errors import ModelError
+from emdsl.language.laws import Evolving, Markov
 from emdsl.language.model import limits
 from emdsl.language.model.groupings import Grouping, Nesting, nesting_from
 from emdsl.language.model.ir import Model, Variable, law_inputs
-from emdsl.language.model.laws import Evolving, Markov
 
 LOOK_AS_FAR = (
     "Give both the same series, as by `observed y per id`, and the same lags: "

@@ -14,9 +14,7 @@ from emdsl.algebra.indices import arrays, refs, walk
 from emdsl.algebra.nodes import Exceeds, Masked, Node, Require
 from emdsl.algebra.symbols import Array, Look
 from emdsl.errors import ModelError, Span
-from emdsl.language.model.censoring import Censoring
-from emdsl.language.model.ir import Variable
-from emdsl.language.model.laws import (
+from emdsl.language.laws import (
     Cases,
     Categorical,
     Density,
@@ -29,6 +27,8 @@ from emdsl.language.model.laws import (
     larger,
     smaller,
 )
+from emdsl.language.model.censoring import Censoring
+from emdsl.language.model.ir import Variable
 from emdsl.language.model.scope import Scope
 from emdsl.language.syntax import tree
 

@@ -14,7 +14,7 @@ from emdsl.codegen.numpy.text import Code, call, dict_of, listed, statement, str
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.updates import System
 from emdsl.errors import Error, printable
-from emdsl.language.model.laws import Point
+from emdsl.language.laws import Point
 from emdsl.teach.lessons.lesson import Course
 from emdsl.teach.short.scope import IMPORTS, OF_GROUPS, Function, NotShort, Scope
 from emdsl.teach.short.steps import Steps

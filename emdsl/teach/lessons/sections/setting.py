@@ -14,9 +14,9 @@ from emdsl.algebra.symbols import ROW, Index, Ref, lag_of
 from emdsl.derive.derivation import prior_density, prior_event
 from emdsl.derive.joint import Class
 from emdsl.errors import listing
-from emdsl.language.model import laws
+from emdsl.language import laws
+from emdsl.language.laws import Cases, Categorical, Law, MvNormal, index_over
 from emdsl.language.model.ir import Variable
-from emdsl.language.model.laws import Cases, Categorical, Law, MvNormal, index_over
 from emdsl.teach.lessons.sections.diagram import diagram
 from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset import forms

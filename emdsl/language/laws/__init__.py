@@ -10,11 +10,12 @@ import numpy as np
 import sympy
 from sympy import Expr, S
 
-from emdsl.algebra.functions import Ceiling, Larger, Log, LogGamma, Logistic, LogPhi, Smaller
+from emdsl.algebra.functions import Ceiling, Larger, Log, LogGamma, Logistic, Smaller
 from emdsl.algebra.identities import bounds, guarded_count, tidy
 from emdsl.algebra.indices import all_indices, arrays, free, rename, total
 from emdsl.algebra.measures import Formulas, in_numbers
 from emdsl.algebra.nodes import Delta, Differs, Exceeds, Form, Inside, Inverse, LogDet, Masked, Pick, Require
+from emdsl.algebra.normal import LogPhi
 from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.errors import Span
