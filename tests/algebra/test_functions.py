@@ -9,7 +9,9 @@ from scipy import special, stats
 
 import emdsl
 from emdsl.algebra import functions
+from emdsl.algebra.bessel import LogBessel, LogBesselK, LogBesselKSlope
 from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.normal import LogHalfIntegral, LogMills, LogPhi, TruncatedMoment
 from emdsl.algebra.precision import on_arrays
 from emdsl.algebra.symbols import Array
 
@@ -74,13 +76,13 @@ ARGUMENTS = {
     functions.LogGamma: [POSITIVE],
     functions.LogRising: [[*POSITIVE[1:], 1e15], [2.5]],
     functions.PolygammaStep: [[0], POSITIVE[1:], [2.5]],
-    functions.LogBessel: [[3], POSITIVE[1:-1]],
-    functions.LogBesselK: [[0, -0.4, 3.5, 45, -70, 1e7], POSITIVE],
-    functions.LogBesselKSlope: [[0.01, -0.4, 3.5, 45, -70, 1e7], POSITIVE],
-    functions.LogPhi: [WIDE],
-    functions.LogMills: [WIDE],
-    functions.LogHalfIntegral: [WIDE],
-    functions.TruncatedMoment: [[2], WIDE],
+    LogBessel: [[3], POSITIVE[1:-1]],
+    LogBesselK: [[0, -0.4, 3.5, 45, -70, 1e7], POSITIVE],
+    LogBesselKSlope: [[0.01, -0.4, 3.5, 45, -70, 1e7], POSITIVE],
+    LogPhi: [WIDE],
+    LogMills: [WIDE],
+    LogHalfIntegral: [WIDE],
+    TruncatedMoment: [[2], WIDE],
 }
 
 
@@ -98,13 +100,13 @@ def test_floats_agree_with_fifty_digits(function):
 
 @pytest.mark.parametrize("order, x", [(0.3, 0.01), (-4.5, 3), (20, 100)])
 def test_the_bessel_functions_digits_against_mpmath(order, x):
-    found = on_arrays(functions.LogBesselK.numerics.digits)(order, x)
+    found = on_arrays(LogBesselK.numerics.digits)(order, x)
     assert float(found) == pytest.approx(float(mpmath.log(mpmath.besselk(order, x))) + x, rel=1e-13)
 
 
 @pytest.mark.parametrize(
     "function",
-    [functions.LogPhi, functions.LogMills, functions.Softplus, lambda x: functions.TruncatedMoment(2, x)],
+    [LogPhi, LogMills, functions.Softplus, lambda x: TruncatedMoment(2, x)],
 )
 def test_derivatives_and_written_forms(function):
     array, points = Array("x", "param"), np.array([-3, -0.5, 0.7, 4])

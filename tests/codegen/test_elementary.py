@@ -9,6 +9,7 @@ import pytest
 from scipy import special
 
 from emdsl.algebra import functions
+from emdsl.algebra.normal import LogHalfIntegral, LogMills, TruncatedMoment
 from emdsl.algebra.tails import ExponentialMean
 from emdsl.codegen.llvm.drafts import Draft, Values
 from emdsl.codegen.llvm.functions import applied
@@ -98,8 +99,8 @@ TRACED = {
     functions.LogAddExp: 3,
     functions.LogPower: 2,
     functions.LogRising: 2,
-    functions.LogMills: 1,
-    functions.LogHalfIntegral: 1,
+    LogMills: 1,
+    LogHalfIntegral: 1,
     ExponentialMean: 1,
     functions.Signum: 1,
     functions.Larger: 2,
@@ -111,7 +112,7 @@ TRACED = {
     (functions.PolygammaStep, 0): 2,
     (functions.PolygammaStep, 1): 2,
     (functions.Polygamma, 1): 1,
-    (functions.TruncatedMoment, 2): 1,
+    (TruncatedMoment, 2): 1,
 }
 
 

@@ -8,7 +8,9 @@ from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import functions as special
 from emdsl.algebra import nodes
+from emdsl.algebra.bessel import LogBessel
 from emdsl.algebra.indices import arrays, free, opened, unnest
+from emdsl.algebra.normal import LogNormalDensity, LogPhi
 from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.algebra.tails import LogMass
@@ -29,8 +31,8 @@ FUNCTIONS: dict[type, str] = {
     special.Logistic: "expit({})",
     special.LogGamma: "gammaln({})",
     special.Polygamma: "polygamma({}, {})",
-    special.LogBessel: "np.log(iv({}, {}))",
-    special.LogPhi: "log_ndtr({})",
+    LogBessel: "np.log(iv({}, {}))",
+    LogPhi: "log_ndtr({})",
     special.Larger: "np.maximum({}, {})",
     special.Smaller: "np.minimum({}, {})",
     special.Signum: "np.sign({})",
@@ -183,7 +185,7 @@ class Translator:
             return self(first.args[0])
         if isinstance(expr, special.Polygamma) and first == 0:
             return entrywise("digamma({})", self(expr.args[1]))
-        if isinstance(expr, special.LogNormalDensity):
+        if isinstance(expr, LogNormalDensity):
             return self(-(first**2) / 2 - sympy.log(2 * sympy.pi) / 2)
         if type(expr) in FUNCTIONS:
             return entrywise(FUNCTIONS[type(expr)], *map(self, expr.args))
