@@ -18,7 +18,8 @@ from helpers.oracle import Oracle
 import emdsl
 from composed.composer import Composition, Table, compose, words
 from emdsl.errors import DataError, FitError
-from emdsl.fit.engine.chart import Chart
+from emdsl.fit.engine.coordinates import Coordinates
+from emdsl.fit.engine.integration import Laplace, Quadrature
 from emdsl.fit.engine.problem import Problem
 from emdsl.infer.scores import score
 from emdsl.predict.prediction import Predictor
@@ -95,7 +96,8 @@ class Subject:
             rows = marked(rows, (rows.steps() <= (4 if len(rows.starts) == 1 else 3)) & (rows.group < 2))
         problem = self.problem(rows)
         dimensions = sum(latent.dimensions for latent in self.composition.latents)
-        if rule := problem.program.rule:  # it was chosen for whole groups, and a few rows may need more nodes
+        # A rule was chosen for whole groups, and a few rows may need more nodes.
+        if isinstance(rule := problem.program.integration, Quadrature):
             problem = problem.with_rule(min(rule.level + (5 if dimensions < 2 else 2), rule.last_level), rule.modes)
         ours = problem.at(self.truth).loglik
         if "dt" in rows.cells:  # the oracle needs a density at every step
@@ -105,24 +107,25 @@ class Subject:
             right = oracle.loglik(rows) if is_in_layers else oracle.loglik(rows, 601 if dimensions < 2 else 101)
         except (AssertionError, ValueError, MemoryError) as error:
             raise Unchecked from error
-        tolerance = 2e-3 if dimensions or problem.program.is_approximate else 1e-5
+        tolerance = 2e-3 if dimensions or not problem.program.integration.is_exact else 1e-5
         assert abs(ours - right) < tolerance, f"{ours:.6f} where the oracle has {right:.6f}"
 
     def mean_score(self) -> None:
         """Over tables that are drawn from the model, the score at the true values averages zero."""
         rows = one_by_one(self.rows) if self.rows.first is None else replace(self.rows, weight=np.ones(len(self.rows)))
         problem, rng = self.problem(rows), np.random.default_rng(0)
-        if problem.program.is_laplace:
+        if isinstance(problem.program.integration, Laplace):
             raise Unchecked
-        rows = rows if self.ir.is_crossed or problem.program.rule else joined([rows] * COPIES)
-        chart, tables = Chart(problem.program.unknowns), []
+        is_costly = self.ir.is_crossed or isinstance(problem.program.integration, Quadrature)
+        rows = rows if is_costly else joined([rows] * COPIES)
+        coords, tables = Coordinates(problem.program.parameters), []
         for _ in range(REPLICATES):
-            tables.append(problem.program.simulate(self.truth, rows, rng))
-        scores = np.array([score(problem.on_rows(table), chart, self.truth) for table in tables])
+            tables.append(problem.program.model.simulate(self.truth, rows, rng))
+        scores = np.array([score(problem.on_rows(table), coords, self.truth) for table in tables])
         assert scores.any(1).all(), "a table that was drawn from the model has no score"
         t = scores.mean(0) * np.sqrt(REPLICATES) / (scores.std(0, ddof=1) + 1e-6)
         worst = int(np.abs(t).argmax())
-        assert abs(t[worst]) < SURPRISING, f"that of {chart.entry(worst)[0].name} has t = {t[worst]:.1f}"
+        assert abs(t[worst]) < SURPRISING, f"that of {coords.entry(worst)[0].name} has t = {t[worst]:.1f}"
 
     def maximum(self) -> None:
         """The fit is no worse than the true values, nor than the model without its slope, which it contains."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from emdsl.codegen.compiler import Compiled
 from emdsl.codegen.numpy.module import runnable
 from emdsl.errors import Error
+from emdsl.fit.engine.integration import Quadrature
 from emdsl.fit.engine.program import Program
 from emdsl.rows.backend import Backend, Module
 from emdsl.rows.datasets import Dataset
@@ -39,7 +40,8 @@ def with_backend(program: Program, compiled: Compiled, data: Dataset, wish: str)
 
 
 def _is_large(program: Program, data: Dataset) -> bool:
-    times = ADAPTIVE_LOOPS if program.rule and not program.rule.is_shared else 1
+    is_adaptive = isinstance(program.integration, Quadrature) and not program.integration.is_shared
+    times = ADAPTIVE_LOOPS if is_adaptive else 1
     return data.count * (program.width + program.columns) >= WORTH_COMPILING * times
 
 

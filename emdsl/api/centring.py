@@ -42,7 +42,7 @@ class Centring:
 
     @classmethod
     def of(cls, model: Model, bound: Bound, program: Program, is_wanted: bool) -> "Centring":
-        rows = bound.data.sample(LOOKED_AT, np.random.default_rng(0), program.has_chain).rows
+        rows = bound.data.sample(LOOKED_AT, np.random.default_rng(0), program.independence).rows
         centring = cls(model.known(bound.encoder.sizes), {}, {}, {})
         for variable in (v for v in model.read if v.array.low < 0 and not v.states and v not in model.bounds):
             origin, distances = _origin(rows[variable.name])
@@ -52,7 +52,9 @@ class Centring:
         if centring.far:
             values = {**centring.known, **cell_values(model, rows)}
             centring = replace(centring, independence=least_independence(model, values, len(rows)))
-        if centring.independence < UNSOLVABLE and any(u.domain.is_real and not u.is_numeric for u in program.unknowns):
+        if centring.independence < UNSOLVABLE and any(
+            u.domain.is_real and not u.is_numeric for u in program.parameters
+        ):
             raise centring._too_far()
         # A starting value cannot be moved if it depends on one that was not given.
         is_movable = all(np.isfinite(value).all() for value in centring.init(program).values())
@@ -87,9 +89,9 @@ class Centring:
 
     def init(self, program: Program) -> Params:
         """Returns the starting values that were given, about the new origins."""
-        params = {u.name: np.full(u.shape, np.nan) if u.init is None else u.init for u in program.unknowns}
+        params = {u.name: np.full(u.shape, np.nan) if u.init is None else u.init for u in program.parameters}
         centred = self.centred(params)
-        return {unknown.name: centred[unknown.name] for unknown in program.unknowns if unknown.init is not None}
+        return {unknown.name: centred[unknown.name] for unknown in program.parameters if unknown.init is not None}
 
     def centred(self, params: Params) -> Params:
         for name, moves in reversed(self.symmetries.items()):
@@ -110,11 +112,11 @@ class Centring:
         if not self.origins:
             return verdict.params
         problem, restored = maximum.problem, self.restored(verdict.params)
-        rows = maximum.ground.sample.sample(LOOKED_AT, np.random.default_rng(0), problem.program.has_chain).rows
+        rows = maximum.context.problem.sample(LOOKED_AT).rows
         as_read = problem.on_rows(measured_from(rows, {name: -origin for name, origin in self.origins.items()}))
         objective, losses = problem.on_rows(rows).at(verdict.params).objective, []
         # A covariance that was singular has to stay positive definite in the digits that are left to it.
-        sheared = [u for u in problem.program.unknowns if u.domain.is_symmetric and u.is_mixing]
+        sheared = [u for u in problem.program.parameters if u.domain.is_symmetric and u.is_mixing]
         for ridge in RIDGES if sheared else RIDGES[:1]:
             params = restored | {u.name: restored[u.name] * (1 + ridge * np.eye(u.shape[-1])) for u in sheared}
             losses.append((abs(as_read.at(params).objective - objective) / max(rows.weight.sum(), 100), params))

@@ -189,7 +189,7 @@ class Fit(Summarised):
             dataset = self._bound.data
         else:
             return None
-        return pictured_rows(dataset, count, model.is_series)
+        return pictured_rows(dataset, count, model.independence)
 
     def plot(
         self, data: Any = None, *, shape: tuple[int, int] | None = None, truth: Mapping[str, Any] | None = None

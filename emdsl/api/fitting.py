@@ -15,7 +15,7 @@ from emdsl.api.values import numbers
 from emdsl.codegen.compiler import Compiled, Compiler
 from emdsl.data.binding import Bound, with_sampled_doubts
 from emdsl.errors import FitError, UsageError, listing, quote
-from emdsl.fit.engine.chart import flatten
+from emdsl.fit.engine.coordinates import flatten
 from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
 from emdsl.fit.engine.problem import Meter, Problem
 from emdsl.fit.linking import link
@@ -152,15 +152,15 @@ class Fitting:
         """Returns the estimates as they are shown, and then the derived quantities."""
         restored = self.centring.restored(params)
         derived = derived_values(self.compiler.model, restored, self.record.sizes)
-        return np.r_[flatten(self.problem.program.unknowns, restored), uncertainty.as_vector(derived)]
+        return np.r_[flatten(self.problem.program.parameters, restored), uncertainty.as_vector(derived)]
 
     def _errors(self, sampling: Sampling | None) -> Errors:
         """An estimate that was moved back from a centred fit gets its error as a derived quantity does."""
-        fitted = flatten(self.problem.program.unknowns, self.verdict.params)
+        fitted = flatten(self.problem.program.parameters, self.verdict.params)
         reported, count = self._reported(self.verdict.params), len(fitted)
         moved = np.flatnonzero(reported[:count] != fitted)
         wanted = np.r_[moved, count : len(reported)]
-        sample, stretch = self.maximum.ground.sample, self.centring.stretch
+        sample, stretch = self.maximum.context.sample, self.centring.stretch
         errors = standard_errors(
             self.problem, sample, self.verdict, lambda at: self._reported(at)[wanted], sampling, stretch
         )
@@ -200,7 +200,7 @@ def bootstrap_p(null: Fitting, other: Fitting, replicates: int) -> float:
     options, gains = null.options, []
     settings = replace(options.settings, restarts=options.settings.restarts or 8, tol=max(options.settings.tol, 1e-4))
     for replicate in range(replicates):
-        drawn = null.problem.program.simulate(
+        drawn = null.problem.program.model.simulate(
             null.record.params, rows, np.random.default_rng([settings.seed, replicate])
         )
         data = InMemory(merged(drawn))

@@ -205,7 +205,7 @@ def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[
     data: Dataset
     if _is_large(table, encoder) and may_be_split(model):
         buckets = shuffle.through_disk(batches) if model.group else batches
-        data = Spooled((settled(encoder, rows, tally) for rows in buckets), model.is_series)
+        data = Spooled((settled(encoder, rows, tally) for rows in buckets), model.independence)
     else:
         data = InMemory(in_one_block(encoder, batches, tally))
     check_rows(encoder, tally)

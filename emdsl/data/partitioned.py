@@ -171,5 +171,5 @@ def bind(model: Model, source: Input, request: Request) -> Bound:
     about = parts.computed(list(kept[len(rows) :]))
     tally = functools.reduce(operator.add, about[len(rows) :])
     check_rows(encoder, tally)
-    dataset = cluster.Cluster(kept[: len(rows)], about[: len(rows)], model.is_series, parts.scheduler)
+    dataset = cluster.Cluster(kept[: len(rows)], about[: len(rows)], model.independence, parts.scheduler)
     return finished(encoder, table, assignment, seen, counted, source, dataset, tally)

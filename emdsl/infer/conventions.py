@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from emdsl.fit.engine.chart import Chart, flatten, unflatten
 from emdsl.fit.engine.classes import is_unchanged, relabelled
+from emdsl.fit.engine.coordinates import Coordinates, flatten, unflatten
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.engine.program import Latent
 from emdsl.infer.rank import Flat
@@ -35,10 +35,10 @@ class Conventions:
         def first_entries(value: np.ndarray, axis: int) -> np.ndarray:
             return np.moveaxis(value, axis, 0).reshape(latent.size, -1)[:, 0]
 
-        own = sorted(latent.axes, key=lambda pair: self.program.unknown(pair[0]).is_mixing)
-        keys = [first_entries(self.params[name], axis) for name, axis in own]
-        for (name, axis), key in zip(own, keys):
-            init = self.program.unknown(name).init
+        axes = sorted(latent.axes, key=lambda pair: self.program.parameter(pair[0]).is_mixing)
+        keys = [first_entries(self.params[name], axis) for name, axis in axes]
+        for (name, axis), key in zip(axes, keys):
+            init = self.program.parameter(name).init
             if init is not None and len(set(first_entries(init, axis))) == latent.size:
                 return np.argsort(key, kind="stable")[np.argsort(np.argsort(first_entries(init, axis)))]
         if latent.names_levels:
@@ -51,14 +51,14 @@ class Conventions:
 
     def sort_axes(self) -> None:
         """The columns of an orthogonal matrix go by falling variance, each with its largest entry positive."""
-        unknowns = self.program.unknowns
-        for axes in (u for u in unknowns if isinstance(u.domain, Orthogonal)):
+        parameters = self.program.parameters
+        for axes in (p for p in parameters if isinstance(p.domain, Orthogonal)):
             size = axes.shape[-1]
-            spreads = [u.name for u in unknowns if u.shape[-1:] == (size,) and u.domain in (POSITIVE, UnitProduct())]
+            spreads = [p.name for p in parameters if p.shape[-1:] == (size,) and p.domain in (POSITIVE, UnitProduct())]
             # A parameter with one entry for each class may have that length by chance, so each is tried by itself.
             for name in spreads:
                 order = np.argsort(-np.log(self.params[name]).reshape(-1, size).mean(0), kind="stable")
-                changed = {own: self.params[own][..., order] for own in (axes.name, name)}
+                changed = {permuted: self.params[permuted][..., order] for permuted in (axes.name, name)}
                 self.params |= changed if self._holds(changed) else {}
             value = self.params[axes.name]
             changed = {
@@ -68,25 +68,25 @@ class Conventions:
 
     def fix_references(self, straight: Flat) -> list[int]:
         """Moves along flat lines until first levels and classes are at zero. Returns their coordinates."""
-        unknowns = self.program.unknowns
-        places = unflatten(unknowns, np.arange(len(straight.units)))
+        parameters = self.program.parameters
+        places = unflatten(parameters, np.arange(len(straight.units)))
         # As in R: an interaction gives way to its main effects, and a later term to an earlier one.
-        ranked = sorted(unknowns, key=lambda unknown: len(unknown.label_axes))[::-1]
-        firsts = [int(at) for u in ranked for axis in u.label_axes for at in np.ravel(places[u.name].take(0, axis))]
+        ranked = sorted(parameters, key=lambda parameter: len(parameter.label_axes))[::-1]
+        firsts = [int(at) for p in ranked for axis in p.label_axes for at in np.ravel(places[p.name].take(0, axis))]
         references = straight.pivots(firsts)
         if not references:
             return []
         vector, is_real = (
-            flatten(unknowns, self.params),
-            Chart(unknowns).marking(u for u in unknowns if u.domain.is_real),
+            flatten(parameters, self.params),
+            Coordinates(parameters).marking(p for p in parameters if p.domain.is_real),
         )
         for _ in range(2):  # the second removes what rounding left of the first
             amounts = np.linalg.lstsq(straight.basis[references], vector[references] / straight.units[references])[0]
             vector = vector - is_real * (straight.directions @ amounts)
         vector[references] = 0
-        if not self._holds(unflatten(unknowns, vector)):
+        if not self._holds(unflatten(parameters, vector)):
             return []
-        self.params = unflatten(unknowns, vector)
+        self.params = unflatten(parameters, vector)
         return references
 
     def rotate_loadings(self) -> tuple[list[str], int]:
@@ -111,7 +111,7 @@ class Conventions:
 
     def choose_signs(self) -> None:
         """Where a latent's sign is free, in all rows or in each class, its loadings add up to a positive number."""
-        for loadings, changes in self.program.sign_changes():
+        for loadings, changes in self.program.model.sign_changes():
             for part in [*self._by_class(changes), changes]:
                 if self._felt_sum({name: mask & part[name] for name, mask in loadings.items()}) < 0:
                     signs = {name: np.where(mask & part[name], -1, 1) for name, mask in changes.items()}

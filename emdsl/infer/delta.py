@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from emdsl.fit.engine.chart import Chart, flatten, unflatten
+from emdsl.fit.engine.coordinates import Coordinates, flatten, unflatten
 from emdsl.rows.backend import Params
 
 Function = Callable[[Params], np.ndarray]
@@ -19,35 +19,38 @@ STILL = 0.01  # the share of its movement that is left when the parts cancel
 
 
 def slopes(
-    function: Function, chart: Chart, position: np.ndarray, directions: np.ndarray, stretch: float = 1
+    function: Function, coords: Coordinates, position: np.ndarray, directions: np.ndarray, stretch: float = 1
 ) -> np.ndarray:
     """[value, direction]. The steps are `stretch` times the usual, for a function that would round those away."""
-    found = np.zeros((len(function(chart.params(position))), directions.shape[1]))
+    jacobian = np.zeros((len(function(coords.params(position))), directions.shape[1]))
     for at, direction in enumerate(directions.T):
-        length = stretch * min(STEP, LONGEST_LOG / (np.abs(direction[chart.is_log]).max(initial=0) + 1e-300))
-        ahead, behind = (function(chart.params(position + step * direction)) for step in (length, -length))
-        found[:, at] = (ahead - behind) / (2 * length)
-    return found
+        length = stretch * min(STEP, LONGEST_LOG / (np.abs(direction[coords.is_log]).max(initial=0) + 1e-300))
+        ahead, behind = (function(coords.params(position + step * direction)) for step in (length, -length))
+        jacobian[:, at] = (ahead - behind) / (2 * length)
+    return jacobian
 
 
 def moves_along(
-    function: Function, chart: Chart, position: np.ndarray, flat: np.ndarray, errors: np.ndarray
+    function: Function, coords: Coordinates, position: np.ndarray, flat: np.ndarray, errors: np.ndarray
 ) -> np.ndarray:
     """Whether each value changes along any of these flat directions, by more than a trace of its standard error."""
     shares = np.random.default_rng(0).uniform(-1, 1, (3, len(position), 1))
-    balanced, *others = (np.abs(slopes(function, chart, position, flat * share)) for share in (1, *shares))
+    balanced, *others = (np.abs(slopes(function, coords, position, flat * share)) for share in (1, *shares))
     return (balanced > np.maximum(STILL * np.max(others, 0), TRACE * errors[:, None])).any(1)
 
 
-def depends_on(function: Function, chart: Chart, params: Params, entries: np.ndarray) -> np.ndarray:
+def depends_on(function: Function, coords: Coordinates, params: Params, entries: np.ndarray) -> np.ndarray:
     """Whether each value changes with any of these entries, which are marked as `flatten` orders them.
 
     It is tried at ordinary values too, since a function may have stopped responding to an estimate that has run far.
     """
     rng, changes = np.random.default_rng(0), []
-    for point in (params, {unknown.name: unknown.domain.drawn(unknown.shape, rng) for unknown in chart.unknowns}):
-        vector = flatten(chart.unknowns, point)
+    for point in (
+        params,
+        {parameter.name: parameter.domain.drawn(parameter.shape, rng) for parameter in coords.parameters},
+    ):
+        vector = flatten(coords.parameters, point)
         nudge = rng.uniform(1e-4, 2e-4, len(vector)) * (np.abs(vector) + 1e-3)
-        before, after = function(point), function(unflatten(chart.unknowns, vector - entries * nudge))
+        before, after = function(point), function(unflatten(coords.parameters, vector - entries * nudge))
         changes.append((after != before) & np.isfinite(before))
     return np.any(changes, 0)

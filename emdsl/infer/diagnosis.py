@@ -10,9 +10,10 @@ from emdsl.algebra.symbols import Ref
 from emdsl.data.binding import Bound
 from emdsl.data.encoding.censored import EXACT, gaps_between_bins
 from emdsl.errors import FitError, listing, plural, quote
-from emdsl.fit.engine.collapse import own_parameters
+from emdsl.fit.engine.collapse import parameters_per_class
 from emdsl.fit.engine.fit import AllCollapsed, Maximum
-from emdsl.fit.engine.program import Program, Unknown
+from emdsl.fit.engine.integration import Laplace, Quadrature
+from emdsl.fit.engine.program import Parameter, Program
 from emdsl.fit.engine.refinement import WANTED
 from emdsl.infer.edges import Kind
 from emdsl.infer.verdict import COINCIDE, EMPTY, Verdict
@@ -20,21 +21,22 @@ from emdsl.language.laws import Categorical
 from emdsl.language.model.ir import Model, Variable
 from emdsl.predict.labels import entry_name
 from emdsl.rows.blocks import Block
+from emdsl.rows.independence import Independence
 
 CERTAIN = 1e-3  # a log-probability this near to zero
 
 
 def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
     """Each says what was found at this fit. None says what a longer search could not find."""
-    program = maximum.ground.program
+    program = maximum.context.program
     yield from bound.warnings
     yield from _about_the_search(model, maximum, verdict)
-    if (rule := maximum.problem.program.rule) and maximum.error > WANTED:
+    if isinstance(rule := maximum.problem.program.integration, Quadrature) and maximum.error > WANTED:
         yield (
             f"the numerical integral is not as accurate as it should be: with {rule.nodes:,} nodes the log-likelihood "
             f"may still be off by {maximum.error:.1g}, and the estimates with it."
         )
-    yield from _about_products(model) if program.is_laplace else ()
+    yield from _about_products(model) if isinstance(program.integration, Laplace) else ()
     yield from _about_edges(program, verdict)
     yield from _about_classes(program, bound, verdict)
     yield from _about_simplexes(model, verdict)
@@ -45,13 +47,13 @@ def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> 
 
 
 def _some_rows(bound: Bound) -> Block:
-    return bound.data.sample(5000, np.random.default_rng(0), False).rows
+    return bound.data.sample(5000, np.random.default_rng(0), Independence()).rows
 
 
 def _about_the_search(model: Model, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
     effort, iterations = maximum.effort, plural(len(maximum.run.trace), "iteration")
-    program = maximum.ground.program
-    is_searched = program.assignables or program.nonlinear or not effort.sample  # else a sample's starts say little
+    program = maximum.context.program
+    is_searched = program.joint_classes or program.nonlinear or not effort.sample  # else a sample's starts say little
     if maximum.interrupted:
         yield "the fit was interrupted. These are the best values so far, not the maximum."
     elif maximum.is_drifting and not verdict.is_stationary:
@@ -73,11 +75,11 @@ def _about_edges(program: Program, verdict: Verdict) -> Iterator[str]:
     for name in named(Kind.HIGH):
         yield f"{name} runs to infinity: at this fit the likelihood rises to a limit, which the value shown stands for."
     for name in named(Kind.LOW):
-        unknown = program.unknown(name.partition("[")[0])
-        if unknown.domain.at_edge:
-            yield unknown.domain.at_edge.format(name)
+        parameter = program.parameter(name.partition("[")[0])
+        if parameter.domain.at_edge:
+            yield parameter.domain.at_edge.format(name)
         else:
-            end = _finite_end(unknown)
+            end = _finite_end(parameter)
             yield f"{name} has its maximum at {end}, on the boundary; the value shown only stands for that."
     yield from _about_runaways(verdict)
     if names := named(Kind.IDLE):
@@ -89,10 +91,10 @@ def _about_runaways(verdict: Verdict) -> Iterator[str]:
     courses = []
     for edge in (edge for edge in verdict.edges if edge.kind is Kind.RUNAWAY):
         for coordinate in sorted(edge.coordinates):
-            unknown, entry = verdict.chart.entry(coordinate)
-            end = _finite_end(unknown) if coordinate in edge.shrinking else "infinity"
-            what = unknown.domain.log_of if verdict.chart.is_log[coordinate] else "{}"
-            courses.append(f"{what.format(entry_name(unknown.name, entry))} runs to {end}")
+            parameter, entry = verdict.coords.entry(coordinate)
+            end = _finite_end(parameter) if coordinate in edge.shrinking else "infinity"
+            what = parameter.domain.log_of if verdict.coords.is_log[coordinate] else "{}"
+            courses.append(f"{what.format(entry_name(parameter.name, entry))} runs to {end}")
     if courses:
         yield (
             f"not converged: {listing(courses, 6)}. The likelihood does not fall that way, "
@@ -100,8 +102,8 @@ def _about_runaways(verdict: Verdict) -> Iterator[str]:
         )
 
 
-def _finite_end(unknown: Unknown) -> str:
-    domain = unknown.domain
+def _finite_end(parameter: Parameter) -> str:
+    domain = parameter.domain
     if domain.axes:
         return "its boundary"
     end = domain.low if domain.is_boundary(-1) else domain.high
@@ -112,13 +114,13 @@ def _about_trade_offs(model: Model, program: Program, bound: Bound, verdict: Ver
     freedom, names = verdict.freedom, []
     if not freedom.spare:
         return
-    for unknown in program.unknowns:
-        traded = np.asarray(freedom.traded[unknown.name])
-        if traded[unknown.slots].all() or traded.sum() > 6:
-            names.append(unknown.name)
+    for parameter in program.parameters:
+        traded = np.asarray(freedom.traded[parameter.name])
+        if traded[parameter.slots].all() or traded.sum() > 6:
+            names.append(parameter.name)
         else:
-            names += [entry_name(unknown.name, tuple(entry)) for entry in np.argwhere(traded)]
-    if sum(own.sum() for own in freedom.traded.values()) == 1:
+            names += [entry_name(parameter.name, tuple(entry)) for entry in np.argwhere(traded)]
+    if sum(marks.sum() for marks in freedom.traded.values()) == 1:
         effect = f"{names[0]} has no effect on the likelihood, so its value means nothing"
     else:
         effect = f"the values of {listing(names) or 'some parameters'} can trade off with no change in the likelihood"
@@ -134,11 +136,11 @@ def _about_trade_offs(model: Model, program: Program, bound: Bound, verdict: Ver
 def _about_classes(program: Program, bound: Bound, verdict: Verdict) -> Iterator[str]:
     for latent in program.classes:
         membership = verdict.classes[latent.name]
-        if all(program.unknown(name).is_mixing for name, _ in latent.axes) and not latent.has_own_spread:
+        if all(program.parameter(name).is_mixing for name, _ in latent.axes) and not latent.has_own_spread:
             continue
         for j, k in np.argwhere(np.triu(membership.overlap, 1) > COINCIDE)[:3] if latent.axes else ():
             yield f"classes {j + 1} and {k + 1} of {latent.name} coincide in this fit, so fewer classes fit as well."
-        few = max(EMPTY, 2 * own_parameters(program, latent) / program.columns)
+        few = max(EMPTY, 2 * parameters_per_class(program, latent) / program.columns)
         for k in np.flatnonzero(membership.sizes < few)[:3] if bound.n > 10 * latent.size else ():
             size, unit = f"{membership.sizes[k]:.2g}", "group" if latent.grouping else "row"
             held = f"holds only about {size} {unit}{'s' * (size != '1')}, so it may be spurious"
@@ -176,7 +178,7 @@ def _about_simplexes(model: Model, verdict: Verdict) -> Iterator[str]:
 
 def _about_angles(model: Model, bound: Bound) -> Iterator[str]:
     """Any turn is allowed, so degrees give a fit: that of a law with no direction."""
-    for variable in (v for v in model.observed if v.law and any(own.name == "VonMises" for own in v.law.branches)):
+    for variable in (v for v in model.observed if v.law and any(law.name == "VonMises" for law in v.law.branches)):
         largest = np.nanmax(np.abs(_some_rows(bound)[variable.name]))
         if 45 < largest <= 360:
             yield f"{variable.name} reaches {largest:g}, as degrees would, but VonMises takes radians."
@@ -197,13 +199,15 @@ def _about_intervals(model: Model, bound: Bound, maximum: Maximum) -> Iterator[s
 def _about_levels(model: Model, bound: Bound) -> Iterator[str]:
     levels = bound.encoder.levels
     for variable in (v for v in model.observed if v.name in levels and v.axis and isinstance(v.law, Categorical)):
-        own, columns = levels[variable.name], bound.columns[variable.name]
-        if not any(variable.axis in ref.indices for ref in variable.inputs) and any(other != own[0] for other in own):
+        labels, columns = levels[variable.name], bound.columns[variable.name]
+        if not any(variable.axis in ref.indices for ref in variable.inputs) and any(
+            other != labels[0] for other in labels
+        ):
             yield (
                 f"the columns of {variable.name} share their probabilities but differ in their levels, "
                 "which were matched by position."
             )
-        if many := [name for name, found in zip(columns, own) if len(found) > max(20, bound.tally.rows / 2)]:
+        if many := [name for name, column in zip(columns, labels) if len(column) > max(20, bound.tally.rows / 2)]:
             yield (
                 f"nearly every row has its own level in {listing(many)}. If that is an id or a measurement, "
                 "leave it out with --columns."
@@ -217,9 +221,12 @@ def _degenerate(variables: list[Variable], bound: Bound, constants: bool) -> str
     names = [name for variable in variables for name in bound.columns[variable.name]]
     varies = np.fmax.reduce(table, 1) > np.fmin.reduce(table, 1)
     if constants and not varies.all():
-        flat = [quote(name) for name, own in zip(names, varies) if not own]
+        flat = [quote(name) for name, does_vary in zip(names, varies) if not does_vary]
         return f"the column {flat[0]} is constant" if len(flat) == 1 else f"the columns {listing(flat)} are constant"
-    table, names = table[varies][:, ~np.isnan(table).any(0)], [name for name, own in zip(names, varies) if own]
+    table, names = (
+        table[varies][:, ~np.isnan(table).any(0)],
+        [name for name, does_vary in zip(names, varies) if does_vary],
+    )
     if table.shape[1] <= len(table):
         return f"there are no more complete rows ({table.shape[1]}) than columns ({len(table)})" if constants else ""
     centred = table - table.mean(1, keepdims=True)
@@ -234,27 +241,27 @@ def _degenerate(variables: list[Variable], bound: Bound, constants: bool) -> str
 
 
 def _remedy(model: Model, program: Program) -> str:
-    scales = [unknown for unknown in program.unknowns if unknown.domain.is_scale and not unknown.has_prior]
+    scales = [parameter for parameter in program.parameters if parameter.domain.is_scale and not parameter.has_prior]
     if not scales:
         return "Try fewer classes." if program.classes else "Try a model with fewer parameters."
-    unknown = min(scales, key=lambda own: own.is_mixing)
-    param = model.param(unknown.name)
+    parameter = min(scales, key=lambda scale: scale.is_mixing)
+    param = model.param(parameter.name)
     axes = f"[{', '.join(map(str, param.shape))}]" if param.shape else ""
-    declared = f"param {param.name}{axes} : {param.domain.name} ~ {_prior_for(model, unknown)}"
+    declared = f"param {param.name}{axes} : {param.domain.name} ~ {_prior_for(model, parameter)}"
     fewer = "Fewer classes may help. " if program.classes else ""
     return f"{fewer}A prior prevents a collapse: {declared}."
 
 
-def _prior_for(model: Model, unknown: Unknown) -> str:
+def _prior_for(model: Model, parameter: Parameter) -> str:
     """One that keeps a spread from zero, or a precision or a shape from infinity."""
-    param = model.param(unknown.name)
-    if unknown.domain.is_symmetric:
+    param = model.param(parameter.name)
+    if parameter.domain.is_symmetric:
         return f"InverseWishart({param.shape[-1]} + 2, scale=s), with s a small variance in the data's units"
     laws = [branch for variable in model.variables if variable.law for branch in variable.law.branches]
     arguments = [(formal.name, value) for law in laws for formal, value in law.arguments]
     is_spread = any(name in ("sd", "var", "scale") and holds(value.body, param.array) for name, value in arguments)
     has_precision = any(name in ("precision", "rate") for name, _ in arguments)
-    if is_spread or not (unknown.is_numeric or has_precision):
+    if is_spread or not (parameter.is_numeric or has_precision):
         return "InverseGamma(2, scale=s), with s a small value in the parameter's units"
     return "Gamma(2, scale=s), with s a large value in the parameter's units"
 

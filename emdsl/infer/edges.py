@@ -7,11 +7,11 @@ from enum import Enum, auto
 import numpy as np
 
 from emdsl.fit.engine import boundary
-from emdsl.fit.engine.chart import Chart
 from emdsl.fit.engine.climb import climb_by_newton
+from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.problem import Point, Problem
 from emdsl.fit.engine.run import MAX_NEWTON
-from emdsl.infer.scores import score, units_of
+from emdsl.infer.scores import score
 from emdsl.language.domains import Simplex
 from emdsl.rows.backend import Params
 from emdsl.rows.datasets import InMemory
@@ -41,9 +41,9 @@ class Edge:
 class Surroundings:
     """The likelihood around one maximum."""
 
-    def __init__(self, problem: Problem, chart: Chart, params: Params, typical: Params, held: list[int]) -> None:
-        self.problem, self.chart, self.params, self.typical = problem, chart, params, typical
-        self.position, self.held = chart.position(params), held
+    def __init__(self, problem: Problem, coords: Coordinates, params: Params, typical: Params, held: list[int]) -> None:
+        self.problem, self.coords, self.params, self.typical = problem, coords, params, typical
+        self.position, self.held = coords.position(params), held
         self._point: Point | None = None
 
     @property
@@ -52,8 +52,8 @@ class Surroundings:
         return self._point
 
     def _moved(self, step: np.ndarray) -> Point:
-        moved = self.chart.params(self.position + step)
-        names = {self.chart.entry(at)[0].name for at in np.flatnonzero(step).tolist()}
+        moved = self.coords.params(self.position + step)
+        names = {self.coords.entry(at)[0].name for at in np.flatnonzero(step).tolist()}
         return self.problem.at(self.params | {name: moved[name] for name in names})
 
     def _loss(self, step: np.ndarray) -> float:
@@ -64,19 +64,19 @@ class Surroundings:
 
     def of_scale(self, coordinate: int) -> Edge | None:
         """Where the likelihood is level on one side of a scale, and falls on the other."""
-        domain = self.chart.entry(coordinate)[0].domain
+        domain = self.coords.entry(coordinate)[0].domain
         decade = self._axis(coordinate) * np.log(10) / domain.power
         level = [sign for sign in domain.edge_sides if self._is_level(self._moved(sign * decade))]
         if domain.edge_sides == (-1,) and self._loss(decade) < 10 * LEVEL:
             level = [-1]  # a tenth of that is left to gain, whatever rounding shows
         if not level:
             return None
-        losses = {sign: self._losses(sign * decade) for sign in {-own for own in level}}
-        falling = [sign for sign, own in losses.items() if own[-1] > 10 * FALLS]
+        losses = {sign: self._losses(sign * decade) for sign in {-side for side in level}}
+        falling = [sign for sign, outwards in losses.items() if outwards[-1] > 10 * FALLS]
         if not falling:
             return Edge(kind=Kind.IDLE, coordinates=(coordinate,))
         # Rounding can make the likelihood fall on the side of the edge too, so the typical value decides.
-        away = np.sign(self.chart.position(self.typical)[coordinate] - self.position[coordinate])
+        away = np.sign(self.coords.position(self.typical)[coordinate] - self.position[coordinate])
         back = int(away) if away in falling else min(falling, key=lambda sign: len(losses[sign]))
         decades = max(power for power, loss in enumerate(losses[back]) if loss < boundary.FLAT)
         kind = Kind.LOW if domain.is_boundary(-back) else Kind.HIGH
@@ -98,15 +98,15 @@ class Surroundings:
     def runaways(self, sample: InMemory, among: np.ndarray) -> Iterator[Edge]:
         """The scores show in which directions the data say next to nothing, and trials show why."""
         among, rng = among.copy(), np.random.default_rng(0)
-        sizes = np.where(self.chart.is_log, 1, np.abs(self.position))
-        units = units_of(sample.rows, self.problem.program)
-        halves = (self.problem.on_rows(units.half(rng)) for _ in range(among.sum() + 4))
-        scores = np.array([score(half, self.chart, self.params) for half in halves]) * np.where(among, sizes, 0)
+        sizes = np.where(self.coords.is_log, 1, np.abs(self.position))
+        subsets = self.problem.program.independence.subsets(sample.rows)
+        halves = (self.problem.on_rows(subsets.half(rng)) for _ in range(among.sum() + 4))
+        scores = np.array([score(half, self.coords, self.params) for half in halves]) * np.where(among, sizes, 0)
         scores = (scores[1:] - scores[0]) * np.sqrt(2 * self.problem.data.count / sample.count / len(scores))
 
         for coordinate in np.flatnonzero(among & (np.linalg.norm(scores, axis=0) < WEAK))[:MAX_TRIALS]:
             outward = self._axis(coordinate) * self.position
-            if self.chart.is_log[coordinate]:
+            if self.coords.is_log[coordinate]:
                 continue
             if self._loss(-outward) < FALLS:  # it is merely near zero, unless no value at all would matter
                 among[coordinate] = False
@@ -121,33 +121,33 @@ class Surroundings:
 
     def _together(self, scores: np.ndarray, among: np.ndarray) -> Iterator[Edge]:
         """A direction is in shares of each real number's size."""
-        is_log = self.chart.is_log
+        is_log = self.coords.is_log
         values, directions = np.linalg.svd(scores[:, among], full_matrices=False)[1:]
-        travelled = np.nan_to_num(self.position - self.chart.position(self.typical), posinf=0, neginf=0) * is_log
+        travelled = np.nan_to_num(self.position - self.coords.position(self.typical), posinf=0, neginf=0) * is_log
         outward = np.where(is_log, np.clip(travelled, -1, 1), np.sign(self.position))
         # Very far out the scores lose their digits, and seem larger than they are.
         is_weak = values < np.where(np.abs(directions * travelled[among]).max(1) > FAR, 100 * WEAK, WEAK)
         weak = np.zeros((int(is_weak.sum()), len(among)))
         weak[:, among] = directions[is_weak]
-        found: set[int] = set()
+        running: set[int] = set()
         for direction in filter(np.any, [weak.T @ weak @ outward, *weak[::-1][:3], *-weak[::-1][:3]]):
             direction = direction / np.abs(direction).max()
             grows = (np.abs(direction) > 0.1) & ((direction * outward > 0) | is_log & (np.abs(travelled) < FAR))
             moving = [int(at) for at in np.argsort(-np.abs(direction)) if grows[at]]
-            if not moving or found & {*moving} or not self._falls_inward(direction):
+            if not moving or running & {*moving} or not self._falls_inward(direction):
                 continue
             # Where the numbers run out further on, a level stretch back has to show the ridge.
             sides = (1, -1) if (direction * travelled).max() > FAR else (1,)
             if any(self._is_level_profile(side * direction, moving[0]) for side in sides):
-                found.update(moving)
+                running.update(moving)
                 shrinking = tuple(at for at in moving if is_log[at] and self._is_boundary(at, direction[at]))
                 yield Edge(kind=Kind.RUNAWAY, coordinates=tuple(moving), shrinking=shrinking)
 
     def _is_boundary(self, coordinate: int, heading: float) -> bool:
-        return self.chart.entry(coordinate)[0].domain.is_boundary(1 if heading > 0 else -1)
+        return self.coords.entry(coordinate)[0].domain.is_boundary(1 if heading > 0 else -1)
 
     def _falls_inward(self, direction: np.ndarray) -> bool:
-        steps = (-direction * np.where(self.chart.is_log, length, np.abs(self.position)) for length in (1, 5, 25))
+        steps = (-direction * np.where(self.coords.is_log, length, np.abs(self.position)) for length in (1, 5, 25))
         return any(self._loss(step) > FALLS for step in steps)
 
     def _is_level_profile(self, direction: np.ndarray, leader: int) -> bool:
@@ -155,8 +155,8 @@ class Surroundings:
         for length in (0.4, 3):
             shares = direction * np.sign(self.position)
             growths = self.position * np.expm1(length * shares), self.position * shares * np.expm1(length)
-            points = (self._moved(np.where(self.chart.is_log, length * direction, growth)) for growth in growths)
-            point = max(points, key=lambda own: own.objective)
+            points = (self._moved(np.where(self.coords.is_log, length * direction, growth)) for growth in growths)
+            point = max(points, key=lambda candidate: candidate.objective)
             for _ in range(3 if point.is_valid and self.problem.program.count <= MAX_NEWTON else 0):
                 if point.objective < self.point.objective:
                     held = [*self.held, leader]
@@ -170,9 +170,9 @@ def unused_rows(problem: Problem, point: Point) -> list[tuple[str, tuple[int, ..
     """Of tables of probabilities. On a simplex, an entry times its slope is its expected count."""
     slopes = problem.score(point)
     tables = [
-        u.name
-        for u in problem.program.unknowns
-        if isinstance(u.domain, Simplex) and len(u.shape) > 1 and not u.is_numeric
+        p.name
+        for p in problem.program.parameters
+        if isinstance(p.domain, Simplex) and len(p.shape) > 1 and not p.is_numeric
     ]
     totals = {name: (point.params[name] * slopes[name]).sum(-1) for name in tables}
     return [(name, tuple(entry)) for name, total in totals.items() for entry in np.argwhere(total < 1e-6).tolist()]

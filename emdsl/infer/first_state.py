@@ -54,7 +54,7 @@ class Gap(NamedTuple):
 def about_first_states(compiled: Compiled, encoder: Encoder, problem: Problem, params: Params) -> Iterator[str]:
     """Yields warnings. A first law that is fixed, and so far off that it moves the estimates, is refused."""
     model = compiled.model
-    rows = problem.data.sample(problem.data.count, np.random.default_rng(0), True).rows
+    rows = problem.sample(problem.data.count).rows
     rows = marked(rows, (rows.steps(model.series) <= STEPS) & (rows.per(model.series).group < SERIES))
     gaps = _gaps(compiled, encoder, problem.on_rows(rows), params, rows).values()
     if not any(map(_is_suspect, gaps)):

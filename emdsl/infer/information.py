@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.errors import FitError
-from emdsl.fit.engine.chart import flatten, unflatten
+from emdsl.fit.engine.coordinates import flatten, unflatten
 from emdsl.fit.engine.curvature import WIDE, Curvature, CurvatureByValues
 from emdsl.fit.engine.problem import Problem
-from emdsl.fit.engine.program import Unknown
+from emdsl.fit.engine.program import Parameter
 from emdsl.infer import delta
 from emdsl.infer.edges import Kind
 from emdsl.infer.sandwich import Sampling, scatter
@@ -67,16 +67,20 @@ def standard_errors(
         raise FitError(
             f"standard errors are limited to {MAX_DIRECTIONS:,} parameters, and this fit has {program.count:,}"
         )
-    cornered = program.at_cusps(verdict.params) | {u.name for u in program.unknowns if not u.is_smooth}
-    notes = flatten(program.unknowns, {u.name: _reasons(u, verdict, u.name in cornered) for u in program.unknowns})
+    cornered = program.model.at_cusps(verdict.params) | {p.name for p in program.parameters if not p.is_smooth}
+    notes = flatten(program.parameters, {p.name: _reasons(p, verdict, p.name in cornered) for p in program.parameters})
     count, clusters = len(notes), 0
     root, reason = np.full((count + len(derived(verdict.params)), 1), np.nan), "not converged"
     with computing():
         try:
             if verdict.is_stationary:
-                reason, found = UNIDENTIFIED, _measured(problem, sample, verdict)
-                clusters = found.make_robust(sampling) if found and sampling else 0
-                root = np.vstack([found.root(), found.root_of(derived, verdict, stretch)]) if found else root
+                reason, measurement = UNIDENTIFIED, _measured(problem, sample, verdict)
+                clusters = measurement.make_robust(sampling) if measurement and sampling else 0
+                root = (
+                    np.vstack([measurement.root(), measurement.root_of(derived, verdict, stretch)])
+                    if measurement
+                    else root
+                )
         except _Unmeasurable:
             reason = UNMEASURED
         is_lost = ~(np.linalg.norm(root, axis=1) > 0)
@@ -89,74 +93,76 @@ def _inherited(
     derived: delta.Function, verdict: Verdict, notes: np.ndarray, is_lost: np.ndarray, reason: str
 ) -> np.ndarray:
     """A derived value has the note of an entry that it depends on, unless that entry is fixed or only trades off."""
-    chart, freedom = verdict.chart, verdict.freedom
-    trades = flatten(chart.unknowns, {name: own | (name in freedom.rotated) for name, own in freedom.traded.items()})
-    found = np.where(is_lost, CONSTANT if reason == UNIDENTIFIED else reason, "").astype(object)
-    for note in sorted(set(notes) - {""}, key=lambda note: (note not in FIXED, note)) if len(found) else ():
+    coords, freedom = verdict.coords, verdict.freedom
+    trades = flatten(
+        coords.parameters, {name: marks | (name in freedom.rotated) for name, marks in freedom.traded.items()}
+    )
+    inherited = np.where(is_lost, CONSTANT if reason == UNIDENTIFIED else reason, "").astype(object)
+    for note in sorted(set(notes) - {""}, key=lambda note: (note not in FIXED, note)) if len(inherited) else ():
         is_harmless = (notes == note) & (note in FIXED or trades & (note in (UNIDENTIFIED, ROTATED)))
-        found[delta.depends_on(derived, chart, verdict.params, is_harmless) & is_lost] = note
-        found[delta.depends_on(derived, chart, verdict.params, (notes == note) & ~is_harmless)] = note
-    found[~np.isfinite(derived(verdict.params))] = "undefined"
-    return found
+        inherited[delta.depends_on(derived, coords, verdict.params, is_harmless) & is_lost] = note
+        inherited[delta.depends_on(derived, coords, verdict.params, (notes == note) & ~is_harmless)] = note
+    inherited[~np.isfinite(derived(verdict.params))] = "undefined"
+    return inherited
 
 
-def _is_on_edge(unknown: Unknown, value: np.ndarray) -> np.ndarray:
-    room = 1e-9 * unknown.domain.width if unknown.domain.is_bounded else 0
-    return np.asarray(np.minimum(value - unknown.domain.low, unknown.domain.high - value) <= room)
+def _is_on_edge(parameter: Parameter, value: np.ndarray) -> np.ndarray:
+    room = 1e-9 * parameter.domain.width if parameter.domain.is_bounded else 0
+    return np.asarray(np.minimum(value - parameter.domain.low, parameter.domain.high - value) <= room)
 
 
-def _reasons(unknown: Unknown, verdict: Verdict, has_corners: bool) -> np.ndarray:
+def _reasons(parameter: Parameter, verdict: Verdict, has_corners: bool) -> np.ndarray:
     """Why entries can have no standard error. A later reason overrides an earlier one."""
-    name, freedom, notes = unknown.name, verdict.freedom, np.full(unknown.shape, "", object)
+    name, freedom, notes = parameter.name, verdict.freedom, np.full(parameter.shape, "", object)
     notes[...] = CORNERS if has_corners else ""
     notes[freedom.traded[name]] = UNIDENTIFIED
     if name in freedom.rotated:
         notes[...] = ROTATED
-    notes[_is_on_edge(unknown, verdict.params[name])] = BOUNDARY
+    notes[_is_on_edge(parameter, verdict.params[name])] = BOUNDARY
     for edge in verdict.edges:
         for entry in (entry for owner, entry in verdict.entries(edge) if owner == name):
             notes[entry] = REASONS[edge.kind]
-    if isinstance(unknown.domain, Ordered):  # what lies above an infinite entry
+    if isinstance(parameter.domain, Ordered):  # what lies above an infinite entry
         is_infinite = (notes == REASONS[Kind.HIGH]) & (verdict.params[name] > 0)
         notes[np.logical_or.accumulate(is_infinite, -1)] = REASONS[Kind.HIGH]
-    notes[unknown.unused] = NO_LEVEL
+    notes[parameter.unused] = NO_LEVEL
     shrinking = [coordinate for edge in verdict.edges for coordinate in edge.shrinking]
     for coordinates, reason in ((shrinking, BOUNDARY), (freedom.references, REFERENCE)):
-        for entry in (entry for owner, entry in map(verdict.chart.entry, coordinates) if owner.name == name):
+        for entry in (entry for owner, entry in map(verdict.coords.entry, coordinates) if owner.name == name):
             notes[entry] = reason
-    notes[unknown.domain.constants(unknown.shape)] = CONSTANT
-    notes[~unknown.slots] = NO_LEVEL
+    notes[parameter.domain.constants(parameter.shape)] = CONSTANT
+    notes[~parameter.slots] = NO_LEVEL
     return notes
 
 
 def _measured(problem: Problem, sample: InMemory, verdict: Verdict) -> "_Measurement | None":
-    chart, unknowns = verdict.chart, problem.program.unknowns
-    position, free = chart.position(verdict.params), chart.free(verdict.params)
-    free &= ~flatten(unknowns, {u.name: _is_on_edge(u, verdict.params[u.name]) for u in unknowns})
+    coords, parameters = verdict.coords, problem.program.parameters
+    position, free = coords.position(verdict.params), coords.free(verdict.params)
+    free &= ~flatten(parameters, {p.name: _is_on_edge(p, verdict.params[p.name]) for p in parameters})
     free[verdict.freedom.held] = False
-    places = unflatten(unknowns, np.arange(len(free)))
+    places = unflatten(parameters, np.arange(len(free)))
     for edge in verdict.edges:
         coordinate = edge.coordinates[0]
         position[coordinate] += edge.way_back
-        unknown, entry = chart.entry(coordinate)
-        for held in unknown.domain.held_at_edge(entry, unknown.shape):
-            free[places[unknown.name][held]] = False
+        parameter, entry = coords.entry(coordinate)
+        for held in parameter.domain.held_at_edge(entry, parameter.shape):
+            free[places[parameter.name][held]] = False
     if not free.any():
         return None
 
-    params, guess = chart.params(position), None
+    params, guess = coords.params(position), None
     if sample.count < problem.data.count:  # the steps' lengths are found where that is cheap
         small = problem.on(sample)
-        guess = Curvature(small, chart, small.at(params), central=False).lengths(free)
+        guess = Curvature(small, coords, small.at(params), central=False).lengths(free)
         guess *= np.sqrt(sample.count / problem.data.count)
     point = problem.at(params)
-    found = _Measurement(Curvature(problem, chart, point, central=True), free, guess)
-    if not (found.is_real.all() and found.misfit < CLOSE) and free.sum() <= MAX_BY_VALUES:
-        again = _Measurement(CurvatureByValues(problem, chart, point), free, guess)
-        found = min(again, found, key=lambda own: (not own.misfit < ROUGH, (~own.is_real).sum(), own.misfit))
-    if not found.misfit < ROUGH:
+    measurement = _Measurement(Curvature(problem, coords, point, central=True), free, guess)
+    if not (measurement.is_real.all() and measurement.misfit < CLOSE) and free.sum() <= MAX_BY_VALUES:
+        again = _Measurement(CurvatureByValues(problem, coords, point), free, guess)
+        measurement = min(again, measurement, key=lambda m: (not m.misfit < ROUGH, (~m.is_real).sum(), m.misfit))
+    if not measurement.misfit < ROUGH:
         raise _Unmeasurable
-    return found
+    return measurement
 
 
 class _Measurement:
@@ -182,7 +188,7 @@ class _Measurement:
         curvature, rng = self.curvature, np.random.default_rng(0)
         if (self.information.matrix.diagonal() < -DOUBTFUL * curvature.drop).any():
             return np.inf
-        if not self.is_real.any() or curvature.stride is WIDE:  # between corners there is no one curvature
+        if not self.is_real.any() or curvature.step_rule is WIDE:  # between corners there is no one curvature
             return 0
         weights = rng.normal(size=(self.deviations.shape[1], 3))
         directions = (self.deviations @ weights / np.linalg.norm(weights, axis=0)).T
@@ -194,7 +200,7 @@ class _Measurement:
         curvature, steps = self.curvature, []
         for direction in self.deviations.T:
             length = min(SCORE_STEP, curvature.longest(direction))
-            ahead, behind = (curvature.chart.params(curvature.position + s * direction) for s in (length, -length))
+            ahead, behind = (curvature.coords.params(curvature.position + s * direction) for s in (length, -length))
             steps.append((ahead, behind, 2 * length))
         middle, clusters = scatter(curvature.problem, steps, sampling) if steps else (np.empty((0, 0)), 0)
         if not np.isfinite(middle).all():
@@ -204,28 +210,30 @@ class _Measurement:
         return clusters
 
     def root_of(self, derived: delta.Function, verdict: Verdict, stretch: float) -> np.ndarray:
-        chart, position = self.curvature.chart, self.curvature.position
+        coords, position = self.curvature.coords, self.curvature.position
         if not len(derived(verdict.params)):
             return np.empty((0, self.spread.shape[1] + 1))
-        root = np.pad(delta.slopes(derived, chart, position, self.spread, stretch), ((0, 0), (0, 1)))
+        root = np.pad(delta.slopes(derived, coords, position, self.spread, stretch), ((0, 0), (0, 1)))
         held = [at for at in verdict.freedom.held if at not in verdict.freedom.references]
         flat = np.array([self._flat_with(at) for at in held]).reshape(-1, len(position)).T
-        root[delta.moves_along(derived, chart, position, flat, np.linalg.norm(root, axis=1))] = np.nan
+        root[delta.moves_along(derived, coords, position, flat, np.linalg.norm(root, axis=1))] = np.nan
         return root
 
     def _flat_with(self, held: int) -> np.ndarray:
         """The way along which the others make up for a change in this coordinate."""
-        problem, chart, position = self.curvature.problem, self.curvature.chart, self.curvature.position
-        sizes = np.abs(position[chart.marking([chart.entry(held)[0]])])
-        step = (np.arange(len(position)) == held) * (1 if chart.is_log[held] else sizes.mean() or 1)
-        ahead, behind = (score(problem, chart, chart.params(position + side * step)) for side in (1e-4, -1e-4))
+        problem, coords, position = self.curvature.problem, self.curvature.coords, self.curvature.position
+        sizes = np.abs(position[coords.marking([coords.entry(held)[0]])])
+        step = (np.arange(len(position)) == held) * (1 if coords.is_log[held] else sizes.mean() or 1)
+        ahead, behind = (score(problem, coords, coords.params(position + side * step)) for side in (1e-4, -1e-4))
         return step + self.deviations @ (self.deviations.T @ (ahead - behind)) / 2e-4
 
     def root(self) -> np.ndarray:
-        chart, position, units = self.curvature.chart, self.curvature.position, self.information.units
+        coords, position, units = self.curvature.coords, self.curvature.position, self.information.units
         live, flat = units > 0, self.axes[:, ~self.is_real]
         flat = flat / np.linalg.norm(flat[live] / units[live, None], axis=0)
-        moves, usual = (np.linalg.norm(chart.moves(position, own), axis=1) for own in (flat, np.diag(units)[:, live]))
-        root = np.pad(chart.moves(position, self.spread), ((0, 0), (0, 1)))  # so that a NaN always has a place
+        moves, usual = (
+            np.linalg.norm(coords.moves(position, directions), axis=1) for directions in (flat, np.diag(units)[:, live])
+        )
+        root = np.pad(coords.moves(position, self.spread), ((0, 0), (0, 1)))  # so that a NaN always has a place
         root[(moves > 3e-3 * usual) | self.free & ~live] = np.nan
         return root

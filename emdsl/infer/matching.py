@@ -41,10 +41,10 @@ class Matching(Conventions):
         """[fitted, true]: what the likelihood loses where the one class takes the other's values."""
         losses = np.zeros((latent.size, latent.size))
         for name, axis in (pair for pair in latent.axes if pair[0] in self.given):
-            unknown = self.program.unknown(name)
-            fitted, true = (np.moveaxis(own[name], axis, 0) for own in (self.estimate, self.params))
+            parameter = self.program.parameter(name)
+            fitted, true = (np.moveaxis(params[name], axis, 0) for params in (self.estimate, self.params))
             # One class's weight cannot be changed by itself, and nor can its row of a table of transitions.
-            is_tied = any(own == name and at >= fitted.ndim - unknown.domain.axes for own, at in latent.axes)
+            is_tied = any(owner == name and at >= fitted.ndim - parameter.domain.axes for owner, at in latent.axes)
             for j, k in itertools.product(range(latent.size), repeat=2):
                 if is_tied:
                     losses[j, k] += TIE * np.square(np.sort(fitted[j], None) - np.sort(true[k], None)).sum()
@@ -59,10 +59,10 @@ class Matching(Conventions):
         before = self.truth
         for factor in (factor for factor in self.program.factors if factor.axes):
             for place in itertools.chain(*self._turning_together(factor)):
-                true, fitted = (self._loadings(own, factor, place) for own in (self.params, self.estimate))
+                true, fitted = (self._loadings(params, factor, place) for params in (self.params, self.estimate))
                 left, _, right = np.linalg.svd(true.T @ fitted)  # the orthogonal Procrustes problem
                 self._adopt(self._turned(factor, place, left @ right))
-        for _, changes in self.program.sign_changes():
+        for _, changes in self.program.model.sign_changes():
             for part in [*self._by_class(changes), changes]:
                 signs = {name: np.where(mask & part[name], -1, 1) for name, mask in changes.items()}
                 if sum((self.params[n] * self.estimate[n])[sign < 0].sum() for n, sign in signs.items()) < 0:
@@ -71,7 +71,7 @@ class Matching(Conventions):
 
     def match_angles(self) -> None:
         """Takes each into the turn of its estimate."""
-        for name in (name for name in self.given if self.program.unknown(name).domain.is_real):
+        for name in (name for name in self.given if self.program.parameter(name).domain.is_real):
             turns = np.round((self.params[name] - self.estimate[name]) / (2 * np.pi))
             if turns.any():
                 self._adopt({name: np.asarray(self.params[name] - 2 * np.pi * turns)})

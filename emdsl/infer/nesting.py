@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from emdsl.fit.engine import boundary
-from emdsl.fit.engine.chart import Chart
+from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.program import Program
 from emdsl.rows.backend import Params
 
@@ -25,22 +25,22 @@ class Terms:
     """The log-likelihoods of some rows or groups, as a function of a model's free coordinates."""
 
     def __init__(self, program: Program, logliks: Callable[[Params], np.ndarray], estimate: Params) -> None:
-        self.program, self.logliks, self.chart = program, logliks, Chart(program.unknowns)
+        self.program, self.logliks, self.coords = program, logliks, Coordinates(program.parameters)
         inside = boundary.softened(program, estimate, INSIDE)
-        self.free, self.position = self.chart.free(inside), self.chart.position(inside)
-        self.count, self.is_log = len(logliks(inside)), self.chart.is_log[self.free]
+        self.free, self.position = self.coords.free(inside), self.coords.position(inside)
+        self.count, self.is_log = len(logliks(inside)), self.coords.is_log[self.free]
         self.units = np.where(self.is_log, 1, np.abs(self.position[self.free]) + 1e-3)
         sizes = np.abs(self._scores(self.position[self.free])).max(0)
         self.units = np.where(self.is_log | (sizes == 0), self.units, self.units / np.maximum(sizes, 1e-300))
 
     def _coordinates(self, params: Params) -> np.ndarray:
-        position = self.chart.position(boundary.softened(self.program, params, 1e-9))
+        position = self.coords.position(boundary.softened(self.program, params, 1e-9))
         return np.nan_to_num(position[self.free]).clip(-1e100, 1e100)
 
     def _params(self, x: np.ndarray) -> Params:
         position = self.position.copy()
         position[self.free] = x
-        return self.chart.params(position)
+        return self.coords.params(position)
 
     def _at(self, x: np.ndarray) -> np.ndarray:
         try:
@@ -56,7 +56,7 @@ class Terms:
         """Values that give these log-likelihoods, if a search from the guess finds any."""
         from scipy.optimize import least_squares  # slow to import, and few jobs come here
 
-        found = least_squares(
+        solution = least_squares(
             lambda x: self._at(x) - target,
             self._coordinates(guess),
             lambda x: self._scores(x) / self.units,
@@ -65,7 +65,7 @@ class Terms:
             xtol=1e-14,
             max_nfev=50,
         )
-        return self._params(found.x) if np.abs(found.fun).max() < SAME else None
+        return self._params(solution.x) if np.abs(solution.fun).max() < SAME else None
 
     def lost_at(self, params: Params) -> int:
         return self._rank(self.position[self.free]) - self._rank(self._coordinates(params))

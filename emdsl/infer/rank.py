@@ -13,14 +13,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emdsl.errors import FitError
-from emdsl.fit.engine.chart import Chart, flatten, unflatten
+from emdsl.fit.engine.coordinates import Coordinates, flatten, unflatten
 from emdsl.fit.engine.curvature import holding
 from emdsl.fit.engine.problem import EPSILON, Problem
-from emdsl.infer.scores import Rng, Units, score, units_of
+from emdsl.infer.scores import score
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.handling import merged
+from emdsl.rows.independence import Rng, Subsets
 
 MAX_ALL, MAX_ALL_WITH_DENSITY = 600, 200  # parameters; past these, only those inside expressions are examined
 MAX_SOME = 2500
@@ -99,41 +100,41 @@ class Rank:
 
 def examined(problem: Problem, params: Params) -> np.ndarray:
     """A parameter that is a whole argument of its law can be confused with another only through the latents."""
-    unknowns = problem.program.unknowns
-    chart = Chart(unknowns)
-    free = chart.free(params)
+    parameters = problem.program.parameters
+    coords = Coordinates(parameters)
+    free = coords.free(params)
     if free.sum() > (MAX_ALL_WITH_DENSITY if problem.program.has_density else MAX_ALL):
-        free &= chart.marking(unknown for unknown in unknowns if not unknown.is_plain)
+        free &= coords.marking(parameter for parameter in parameters if not parameter.is_plain)
     return free & (free.sum() <= MAX_SOME)
 
 
 def rank(problem: Problem, sample: InMemory, among: np.ndarray, points: Iterator[Params], known: int) -> Rank:
     """`points` are values in general position, and `known` directions are flat for certain."""
-    rng, found = np.random.default_rng(0), list[tuple[int, Params, Span]]()
-    unknowns, is_idle = problem.program.unknowns, np.zeros_like(among)
-    chart = Chart(unknowns)
-    is_real = chart.marking(u for u in unknowns if u.domain.is_real)
-    is_coefficient = is_real & chart.marking(u for u in unknowns if u.is_regular)
-    is_numeric = chart.marking(u for u in unknowns if u.is_numeric)
+    rng, surveys = np.random.default_rng(0), list[tuple[int, Params, Span]]()
+    parameters, is_idle = problem.program.parameters, np.zeros_like(among)
+    coords = Coordinates(parameters)
+    is_real = coords.marking(p for p in parameters if p.domain.is_real)
+    is_coefficient = is_real & coords.marking(p for p in parameters if p.is_regular)
+    is_numeric = coords.marking(p for p in parameters if p.is_numeric)
 
     def with_idle_at_zero() -> Iterator[Params]:
         """A logit of -708 has no effect where it is, and may have one at zero. Other numbers are tried near zero."""
         tried = itertools.islice(points, NONLINEAR_POINTS if problem.program.nonlinear else POINTS)
-        for turn, vector in enumerate(flatten(unknowns, params) for params in tried):
-            yield unflatten(unknowns, np.where(is_idle & is_coefficient, 0, vector))
+        for turn, vector in enumerate(flatten(parameters, params) for params in tried):
+            yield unflatten(parameters, np.where(is_idle & is_coefficient, 0, vector))
             is_doubtful = is_idle & is_real | is_coefficient & is_numeric & (np.abs(vector) > SATURATED)
             if not turn and is_doubtful.any():
-                yield unflatten(unknowns, np.where(is_doubtful, np.clip(vector / 50, -1, 1), vector))
+                yield unflatten(parameters, np.where(is_doubtful, np.clip(vector / 50, -1, 1), vector))
 
     for params in with_idle_at_zero():
         span = _Survey(problem, params, among, rng).span(sample, known)
         flat = span.flat(among)
-        found.append((flat.count, params, span))
+        surveys.append((flat.count, params, span))
         if flat.count <= known:
             break
         is_idle |= np.linalg.norm(flat.basis, axis=1) > 1 - INVOLVED
-    lost = min(count for count, _, _ in found)
-    return Rank(lost=lost, surveys=[(params, span) for count, params, span in found if count == lost])
+    lost = min(count for count, _, _ in surveys)
+    return Rank(lost=lost, surveys=[(params, span) for count, params, span in surveys if count == lost])
 
 
 class _Survey:
@@ -141,17 +142,17 @@ class _Survey:
 
     def __init__(self, problem: Problem, params: Params, among: np.ndarray, rng: Rng) -> None:
         self.problem, self.program, self.params, self.among, self.rng = problem, problem.program, params, among, rng
-        self.chart = Chart(self.program.unknowns)
+        self.coords = Coordinates(self.program.parameters)
         self.scores: list[np.ndarray] = []
 
     def span(self, sample: InMemory, known: int) -> Span:
-        units = units_of(sample.rows, self.program)
-        subsets = [units.some(FEW_ROWS, self.rng) for _ in range(SPARE - 1)]
+        sampled = self.program.independence.subsets(sample.rows)
+        subsets = [sampled.some(FEW_ROWS, self.rng) for _ in range(SPARE - 1)]
         self.scores = [self._score(rows, self.params) for rows in subsets]
         nudged = {name: value * (1 - 4 * EPSILON * at) for at, (name, value) in enumerate(self.params.items(), 1)}
         self.noise = np.array([self._score(rows, nudged) for rows in subsets]) - self.scores
-        self.scores += [self._score(units.some(FEW_ROWS, self.rng), self.params) for _ in range(self.among.sum() + 2)]
-        for source in (lambda: self._simulated(units), self._all_rows):
+        self.scores += [self._score(sampled.some(FEW_ROWS, self.rng), self.params) for _ in range(self.among.sum() + 2)]
+        for source in (lambda: self._simulated(sampled), self._all_rows):
             lacking = self._span().flat(self.among).count
             more = source() if lacking > known else None
             while more and lacking > known:
@@ -163,7 +164,7 @@ class _Survey:
 
     def _span(self) -> Span:
         scores = np.array(self.scores)
-        if any(unknown.has_prior for unknown in self.program.unknowns):
+        if any(parameter.has_prior for parameter in self.program.parameters):
             scores = scores[1:] - scores[0]  # each holds the priors' gradient once
         # Each subset gets the same say, however many rows it has.
         lengths = np.linalg.norm(scores[:, self.among], axis=0) + 1e-300
@@ -174,16 +175,16 @@ class _Survey:
     def _score(self, rows: Block, params: Params) -> np.ndarray:
         if rows.first is None:  # a rare pattern of answers shows a direction as well as a common one
             rows = replace(rows, weight=1 + np.arange(len(rows)) % 7 / 7)
-        found = score(self.problem.on_rows(rows), self.chart, params)
-        return np.where(self.chart.is_log & (np.abs(found) < NO_SLOPE * len(rows)), 0, found)
+        slope = score(self.problem.on_rows(rows), self.coords, params)
+        return np.where(self.coords.is_log & (np.abs(slope) < NO_SLOPE * len(rows)), 0, slope)
 
-    def _all_rows(self) -> Units:
-        return units_of(self.problem.data.sample(MOST_ROWS, self.rng, self.program.has_chain).rows, self.program)
+    def _all_rows(self) -> Subsets:
+        return self.program.independence.subsets(self.problem.sample(MOST_ROWS, self.rng).rows)
 
-    def _simulated(self, units: Units) -> Units | None:
-        design = units.some(2 * (SIMULATED_ROWS + 4 * int(self.among.sum())), self.rng)
+    def _simulated(self, sampled: Subsets) -> Subsets | None:
+        design = sampled.some(2 * (SIMULATED_ROWS + 4 * int(self.among.sum())), self.rng)
         try:
-            rows = self.program.simulate(self.params, design, self.rng)
+            rows = self.program.model.simulate(self.params, design, self.rng)
         except FitError:
             return None
-        return units_of(merged(rows), self.program)
+        return self.program.independence.subsets(merged(rows))

@@ -9,6 +9,7 @@ from emdsl.data.binding import Bound
 from emdsl.data.columns.assignment import GROUP, WEIGHT
 from emdsl.data.encoding.encoder import Encoder
 from emdsl.fit.engine.fit import Maximum
+from emdsl.fit.engine.integration import Laplace, Quadrature
 from emdsl.fit.engine.problem import Point
 from emdsl.fit.engine.program import Program
 from emdsl.fit.record import LAPLACE, Record
@@ -44,16 +45,16 @@ def _groups(bound: Bound) -> dict[str, Any]:
     counts, nesting = bound.tally.groupings, bound.encoder.model.nesting
     return {
         "groups": columns,
-        "groupings": [{"per": name, "count": counts[name], "within": [*own]} for name, own in nesting],
+        "groupings": [{"per": name, "count": counts[name], "within": [*holders]} for name, holders in nesting],
     }
 
 
 def _sampling(encoder: Encoder) -> dict[str, Any]:
     """Only what was asked for."""
-    found = {"cluster": encoder.columns[CLUSTER][0]} if CLUSTER in encoder.columns else dict[str, Any]()
+    design = {"cluster": encoder.columns[CLUSTER][0]} if CLUSTER in encoder.columns else dict[str, Any]()
     if SAMPLING in encoder.columns:
-        found |= {"sampling_weights": encoder.columns[SAMPLING][0], "sampling_scale": encoder.sampling_scale}
-    return found | ({"drop_incomplete": True} if encoder.drop_incomplete else {})
+        design |= {"sampling_weights": encoder.columns[SAMPLING][0], "sampling_scale": encoder.sampling_scale}
+    return design | ({"drop_incomplete": True} if encoder.drop_incomplete else {})
 
 
 def _setting(model: Model, bound: Bound) -> dict[str, Any]:
@@ -95,11 +96,11 @@ def unjudged(model: Model, bound: Bound, program: Program, point: Point) -> Reco
 
 
 def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Record:
-    program, freedom = maximum.ground.program, verdict.freedom
-    params = {unknown.name: np.asarray(verdict.params[unknown.name]) for unknown in program.unknowns}
+    program, freedom = maximum.context.program, verdict.freedom
+    params = {parameter.name: np.asarray(verdict.params[parameter.name]) for parameter in program.parameters}
     fixed: dict[str, list[list[int]]] = {}
-    for unknown, entry in map(verdict.chart.entry, sorted(freedom.references)):
-        fixed.setdefault(unknown.name, []).append(list(entry))
+    for parameter, entry in map(verdict.coords.entry, sorted(freedom.references)):
+        fixed.setdefault(parameter.name, []).append(list(entry))
     return Record(
         **_setting(model, bound),
         loglik=maximum.run.point.loglik,
@@ -109,13 +110,19 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
         backend=program.backend.name,
         params=params,
         derived=derived_values(model, params, bound.encoder.sizes),
-        updates={unknown.name: "numeric" if unknown.is_numeric else "closed-form" for unknown in program.unknowns},
+        updates={
+            parameter.name: "numeric" if parameter.is_numeric else "closed-form" for parameter in program.parameters
+        },
         trace=maximum.run.trace,
         warnings=list(diagnosis.warnings(model, bound, maximum, verdict)),
         starts=asdict(maximum.effort),
         classes={
-            name: {"shares": (own.sizes / own.sizes.sum()).tolist(), "count": own.sizes.sum(), "entropy": own.entropy}
-            for name, own in verdict.classes.items()
+            name: {
+                "shares": (member.sizes / member.sizes.sum()).tolist(),
+                "count": member.sizes.sum(),
+                "entropy": member.entropy,
+            }
+            for name, member in verdict.classes.items()
         },
         fixed=fixed,
         integration=_integration(maximum),
@@ -131,10 +138,10 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
 
 
 def _integration(maximum: Maximum) -> dict[str, Any]:
-    if maximum.problem.program.is_laplace:
-        return dict(LAPLACE)
-    rule = maximum.problem.program.rule
-    return {"nodes": rule.nodes, "error": maximum.error, "level": rule.level, "modes": rule.modes} if rule else {}
+    rule = maximum.problem.program.integration
+    if isinstance(rule, Quadrature):
+        return {"nodes": rule.nodes, "error": maximum.error, "level": rule.level, "modes": rule.modes}
+    return dict(LAPLACE) if isinstance(rule, Laplace) else {}
 
 
 def _whole(count: float) -> float:

@@ -28,13 +28,13 @@ CERTAIN = np.log(0.9)  # a finite spread leaves some outcome less likely than th
 
 def with_separation(compiled: Compiled, sizes: Mapping[str, int], maximum: Maximum, verdict: Verdict) -> Verdict:
     """Returns the verdict, in which the spreads and coefficients run to infinity if the outcomes are separated."""
-    model, program, chart = compiled.model, maximum.problem.program, verdict.chart
-    outcomes = _separable(model) if program.is_approximate and verdict.is_stationary else []
+    model, program, coords = compiled.model, maximum.problem.program, verdict.coords
+    outcomes = _separable(model) if verdict.is_stationary and not program.integration.is_exact else []
     if not outcomes or not _are_certain(outcomes, compiled, sizes, maximum):
         return verdict
     used = {array.name for variable in (*outcomes, *model.latents) for array in variable.parents}
-    running = chart.marking(u for u in program.unknowns if u.name in used and not u.domain.is_bounded)
-    running &= chart.free(verdict.params)
+    running = coords.marking(p for p in program.parameters if p.name in used and not p.domain.is_bounded)
+    running &= coords.free(verdict.params)
     running[[*verdict.freedom.held, *(at for edge in verdict.edges for at in edge.coordinates)]] = False
     runaway = Edge(kind=Kind.RUNAWAY, coordinates=tuple(np.flatnonzero(running).tolist()))
     return replace(verdict, edges=[*verdict.edges, runaway], converged=False) if running.any() else verdict
@@ -65,7 +65,7 @@ def _has_free_spread(model: Model, outcomes: list[Variable]) -> bool:
 
 def _are_certain(outcomes: list[Variable], compiled: Compiled, sizes: Mapping[str, int], maximum: Maximum) -> bool:
     """Tells whether each outcome is all but certain, with the latents at their posterior means."""
-    model, problem, rows = compiled.model, maximum.problem, maximum.ground.sample.rows
+    model, problem, rows = compiled.model, maximum.problem, maximum.context.sample.rows
     params = maximum.run.point.params
     with np.errstate(all="ignore"):
         means = by_rows(compiled.derivation, rows, problem.latents(params, rows).posteriors)

@@ -18,20 +18,20 @@ from emdsl.rows.backend import Params
 
 def true_values(model: Model, sizes: Mapping[str, int], given: Mapping[str, Any]) -> Params:
     values.check_names(model, given)
-    found, shape = {}, shapes(model, sizes)
+    checked, shape = {}, shapes(model, sizes)
     for name, value in given.items():
         try:
-            found[name] = np.asarray(values.as_value(model.param(name), value, shape[name], on_edge=True))
+            checked[name] = np.asarray(values.as_value(model.param(name), value, shape[name], on_edge=True))
         except values.BadValue as fault:
             raise UsageError(f"the true value of {name} {fault}") from None
-    return found
+    return checked
 
 
 def matched(problem: Problem, true: Params, estimate: Params) -> Truth:
     if not true:
         return Truth()
     program, notes = problem.program, []
-    few_rows = problem.on(problem.data.sample(FEW_ROWS, np.random.default_rng(0), program.has_chain))
+    few_rows = problem.on(problem.sample(FEW_ROWS))
     with np.errstate(all="ignore"):
         matching = Matching(few_rows, true, estimate)
         if [latent for latent in program.classes if matching.match_classes(latent)]:

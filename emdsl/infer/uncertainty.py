@@ -31,8 +31,12 @@ def _by_name(record: Record, vector: np.ndarray) -> Arrays:
 
 
 def with_errors(compiler: Compiler, record: Record, errors: Errors, kind: str) -> Record:
-    places, se = (_by_name(record, own) for own in (np.arange(len(errors.root)), np.linalg.norm(errors.root, axis=1)))
-    rows = [row for _, _, own in estimates(compiler.model, compiler.usual.derivation.joint, record) for row in own]
+    places, se = (
+        _by_name(record, vector) for vector in (np.arange(len(errors.root)), np.linalg.norm(errors.root, axis=1))
+    )
+    rows = [
+        row for _, _, listed in estimates(compiler.model, compiler.usual.derivation.joint, record) for row in listed
+    ]
     root = errors.root[[places[row.param.name][row.entry] for row in rows]]
     return replace(
         record,

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.fit.engine import boundary
-from emdsl.fit.engine.chart import Chart, flatten, unflatten
 from emdsl.fit.engine.classes import Membership, memberships, relabelled
+from emdsl.fit.engine.coordinates import Coordinates, flatten, unflatten
 from emdsl.fit.engine.curvature import firmest_pivots
 from emdsl.fit.engine.fit import Maximum
 from emdsl.fit.engine.problem import Problem
-from emdsl.fit.engine.program import Program, Unknown
+from emdsl.fit.engine.program import Program
 from emdsl.fit.search.starts import generic_points
 from emdsl.infer import rank as ranks
 from emdsl.infer.conventions import Conventions
@@ -43,7 +43,7 @@ class Freedom:
 class Verdict:
     params: Params
     path: list[Params]
-    chart: Chart
+    coords: Coordinates
     freedom: Freedom
     edges: list[Edge]
     classes: dict[str, Membership]
@@ -53,8 +53,8 @@ class Verdict:
 
     def entries(self, edge: Edge) -> list[Entry]:
         """Of a covariance or a correlation, the whole matrix."""
-        found = (self.chart.entry(at) for at in sorted(edge.coordinates))
-        return list(dict.fromkeys((u.name, entry[:-2] if u.domain.axes == 2 else entry) for u, entry in found))
+        entries = (self.coords.entry(at) for at in sorted(edge.coordinates))
+        return list(dict.fromkeys((p.name, entry[:-2] if p.domain.axes == 2 else entry) for p, entry in entries))
 
 
 def judge(problem: Problem, maximum: Maximum, *, is_identified: bool = False) -> Verdict:
@@ -65,8 +65,8 @@ def judge(problem: Problem, maximum: Maximum, *, is_identified: bool = False) ->
 
 
 def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
-    program, run, ground = problem.program, maximum.run, maximum.ground
-    few_rows = problem.on(ground.sample.sample(FEW_ROWS, np.random.default_rng(0), program.has_chain))
+    program, run, context = problem.program, maximum.run, maximum.context
+    few_rows = problem.on(problem.on(context.sample).sample(FEW_ROWS))
     conventions, path = Conventions(few_rows, run.point.params), run.path
     classes = memberships(problem, run.point.params)
     if not maximum.is_as_given:
@@ -79,19 +79,21 @@ def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
 
     params = conventions.params
     # A coordinate that is held for a flat direction has to keep its meaning.
-    framed = maximum.level | {u.name for u in program.unknowns if u.is_mixing and not freedom.traded[u.name].any()}
-    chart = Chart.about(program.unknowns, params, ground.typical, framed)
-    around = Surroundings(problem, chart, params, ground.typical, freedom.held)
+    framed = maximum.level | {p.name for p in program.parameters if p.is_mixing and not freedom.traded[p.name].any()}
+    coords = Coordinates.about(program.parameters, params, context.typical, framed)
+    around = Surroundings(problem, coords, params, context.typical, freedom.held)
     has_stopped = not maximum.interrupted and (run.converged or maximum.is_drifting)
     edges = list(_edges(around, maximum, freedom)) if has_stopped else []
-    has_tables = any(isinstance(unknown.domain, Simplex) and len(unknown.shape) > 1 for unknown in program.unknowns)
+    has_tables = any(
+        isinstance(parameter.domain, Simplex) and len(parameter.shape) > 1 for parameter in program.parameters
+    )
     kinds = {edge.kind for edge in edges}
     # A parameter may well be idle where its class is empty or its height is zero. Elsewhere it was never reached.
     is_stuck = Kind.IDLE in kinds and not _is_degenerate(program, params, kinds, classes.values())
     return Verdict(
         params=params,
         path=path,
-        chart=chart,
+        coords=coords,
         freedom=freedom,
         edges=edges,
         classes=classes,
@@ -105,68 +107,58 @@ def _is_degenerate(program: Program, params: Params, kinds: set[Kind], classes: 
     """Whether the fit is that of a smaller model: on an edge, or with a class that is empty or the twin of another."""
     if kinds & {Kind.LOW, Kind.HIGH} or boundary.is_near_edge(program, params, 1e-8):
         return True
-    return any(own.sizes.min() < EMPTY or np.triu(own.overlap, 1).max() > COINCIDE for own in classes)
+    return any(member.sizes.min() < EMPTY or np.triu(member.overlap, 1).max() > COINCIDE for member in classes)
 
 
 def _edges(around: Surroundings, maximum: Maximum, freedom: Freedom) -> Iterator[Edge]:
-    chart, unknowns = around.chart, around.chart.unknowns
-    free = chart.free(around.params) & ~chart.marking(u for u in unknowns if u.domain.is_bounded)
+    coords, parameters = around.coords, around.coords.parameters
+    free = coords.free(around.params) & ~coords.marking(p for p in parameters if p.domain.is_bounded)
     free[freedom.held] = False
-    scales = chart.is_log & chart.marking(u for u in unknowns if u.name in maximum.level)
+    scales = coords.is_log & coords.marking(p for p in parameters if p.name in maximum.level)
     for coordinate in np.flatnonzero(free & scales):
         if edge := around.of_scale(int(coordinate)):
             free[coordinate] = False
             yield edge
-    among = free & chart.marking(_able_to_run(around.problem.program))
+    among = free & coords.marking(around.problem.program.model.able_to_run())
     if 0 < among.sum() <= ranks.MAX_SOME:
-        yield from around.runaways(maximum.ground.sample, among)
-
-
-def _able_to_run(program: Program) -> list[Unknown]:
-    """A mean with a formula stays among its rows, unless those are censored."""
-    unknowns = [u for u in program.unknowns if u.domain.axes < 2]
-    if program.is_censored:
-        return unknowns
-    if program.has_shift or any(u.is_numeric or u.domain.is_real and not u.is_linear for u in program.unknowns):
-        return [u for u in unknowns if u.is_numeric or not u.is_plain or u.domain.is_scale]
-    return []
+        yield from around.runaways(maximum.context.sample, among)
 
 
 def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions, is_identified: bool) -> Freedom:
-    program, ground = problem.program, maximum.ground
-    chart = Chart(program.unknowns)
-    real = [unknown for unknown in program.unknowns if unknown.domain.is_real]
-    conventions.params |= {u.name: np.zeros(u.shape) for u in real if u.unused.all()}
+    program, context = problem.program, maximum.context
+    coords = Coordinates(program.parameters)
+    real = [parameter for parameter in program.parameters if parameter.domain.is_real]
+    conventions.params |= {p.name: np.zeros(p.shape) for p in real if p.unused.all()}
     rotated, turns = conventions.rotate_loadings()
     conventions.choose_signs()
-    inside = conventions.params | {name: ground.typical[name] for name in maximum.level}
-    softened, is_real = boundary.softened(program, inside, 1e-3), chart.marking(real)
-    is_unused = flatten(program.unknowns, {u.name: u.unused for u in program.unknowns}) & chart.free(softened)
+    inside = conventions.params | {name: context.typical[name] for name in maximum.level}
+    softened, is_real = boundary.softened(program, inside, 1e-3), coords.marking(real)
+    is_unused = flatten(program.parameters, {p.name: p.unused for p in program.parameters}) & coords.free(softened)
     count, unused = program.count - int(is_unused.sum()), np.flatnonzero(is_unused).tolist()
     references = [coordinate for coordinate in unused if is_real[coordinate]]
     among = ranks.examined(problem, softened) & ~is_unused
-    points = generic_points(ground, inside)
+    points = generic_points(context, inside)
     first = next(points, None) if among.any() and not (maximum.interrupted or is_identified) else None
     if first is None:
-        nothing = {unknown.name: np.zeros(unknown.shape, bool) for unknown in program.unknowns}
+        nothing = {parameter.name: np.zeros(parameter.shape, bool) for parameter in program.parameters}
         return Freedom(
             n_params=count - turns, references=references, rotated=rotated, traded=nothing, spare=0, held=unused
         )
 
-    found = ranks.rank(problem, ground.sample, among, itertools.chain([first], points), turns)
+    rank = ranks.rank(problem, context.sample, among, itertools.chain([first], points), turns)
     # A prior settles what the likelihood leaves open.
-    movable = among & ~chart.marking(unknown for unknown in program.unknowns if unknown.has_prior)
-    references += conventions.fix_references(found.everywhere.flat(movable & is_real))
+    movable = among & ~coords.marking(parameter for parameter in program.parameters if parameter.has_prior)
+    references += conventions.fix_references(rank.everywhere.flat(movable & is_real))
     movable[references] = False
-    params, flat = min(((params, span.flat(movable)) for params, span in found.surveys), key=lambda pair: pair[1].count)
-    position = chart.position(params)
-    moves = np.linalg.norm(chart.moves(position, flat.directions), axis=1)
-    units = np.linalg.norm(chart.moves(position, np.diag(flat.units)[:, movable]), axis=1) if flat.count else 0
+    params, flat = min(((params, span.flat(movable)) for params, span in rank.surveys), key=lambda pair: pair[1].count)
+    position = coords.position(params)
+    moves = np.linalg.norm(coords.moves(position, flat.directions), axis=1)
+    units = np.linalg.norm(coords.moves(position, np.diag(flat.units)[:, movable]), axis=1) if flat.count else 0
     return Freedom(
-        n_params=count - max(found.lost, turns),
+        n_params=count - max(rank.lost, turns),
         references=references,
         rotated=rotated,
-        traded=unflatten(program.unknowns, moves > ranks.INVOLVED * units),
+        traded=unflatten(program.parameters, moves > ranks.INVOLVED * units),
         spare=max(0, flat.count - turns),
         held=sorted({*unused, *references}) + firmest_pivots(flat.basis),
     )

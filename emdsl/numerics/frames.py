@@ -52,7 +52,7 @@ def parabola(log_at: LogAt, frame: Frame) -> tuple[np.ndarray, ...]:
     ahead = np.array([*axes, *(axes[i] + axes[j] for i, j in pairs)])
     logs = log_at(frame.at(np.vstack([np.zeros(size), ahead, -ahead])))
     height, up, down = logs[0], *np.split(logs[1:] - logs[0], 2)
-    up, down = (np.where(own > -1e200, own, -1e200) for own in (up, down))
+    up, down = (np.where(rise > -1e200, rise, -1e200) for rise in (up, down))
     falls = -(up + down)
     curvature = axes[..., None] * falls[:size]
     for at, (i, j) in enumerate(pairs, size):

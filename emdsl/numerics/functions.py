@@ -190,11 +190,11 @@ def by_differences(function: Callable[..., np.ndarray], orders: tuple[int, ...],
     if not any(orders):
         return function(*shapes)
     at = next(at for at, order in enumerate(orders) if order)
-    rest = tuple(order - (own == at) for own, order in enumerate(orders))
+    rest = tuple(order - (place == at) for place, order in enumerate(orders))
     step = 5e-3 * shapes[at] / np.sqrt(1 + shapes[at])
 
     def across(by: np.ndarray) -> np.ndarray:
-        up, down = ((*shapes[:at], shapes[at] + own, *shapes[at + 1 :]) for own in (by, -by))
+        up, down = ((*shapes[:at], shapes[at] + shift, *shapes[at + 1 :]) for shift in (by, -by))
         return (by_differences(function, rest, *up) - by_differences(function, rest, *down)) / (2 * by)
 
     return across(step) if any(rest) else (4 * across(step) - across(2 * step)) / 3

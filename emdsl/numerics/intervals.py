@@ -40,10 +40,10 @@ class Measure:
         table = np.array(np.broadcast_arrays(low, high, *arguments), float)
         with np.errstate(all="ignore"):
             logs, sums, which = remembered_sums(self, len(table), table.tobytes())
-            found = np.zeros(len(logs)) if by else logs
-            for places, own in sums if by else ():
-                found[places] = own.derivative(by)
-        return found[which].reshape(table.shape[1:])
+            values = np.zeros(len(logs)) if by else logs
+            for places, summed in sums if by else ():
+                values[places] = summed.derivative(by)
+        return values[which].reshape(table.shape[1:])
 
     def clipped(self, low: np.ndarray, high: np.ndarray, *arguments: np.ndarray) -> tuple[np.ndarray, ...]:
         """The ends within the support, and whether each is the support's own."""
@@ -59,11 +59,11 @@ class Measure:
         todo = np.flatnonzero((low < high) & ~(is_first & is_last))
         table = np.vstack([low, high, table[2:]])
         if self.tails and len(todo):
-            logs[todo], holds, own = self.by_tails(table[:, todo], is_first[todo], is_last[todo])
-            sums, todo = [(todo, own)], todo[~holds]
+            logs[todo], holds, summed = self.by_tails(table[:, todo], is_first[todo], is_last[todo])
+            sums, todo = [(todo, summed)], todo[~holds]
         for part in np.split(todo, range(INTERVALS_AT_A_TIME, len(todo), INTERVALS_AT_A_TIME)) if len(todo) else ():
-            logs[part], own = self.by_nodes(table[:, part])
-            sums.append((part, own))
+            logs[part], summed = self.by_nodes(table[:, part])
+            sums.append((part, summed))
         return logs, sums
 
     def by_tails(self, table: np.ndarray, is_first: np.ndarray, is_last: np.ndarray) -> tuple:
@@ -84,7 +84,7 @@ class Measure:
         logs, shares = outer + np.log1p(-ratio), np.array([np.ones_like(ratio), -ratio]) / (1 - ratio)
         is_sound = logs >= np.where(is_upper, self.floors[1], self.floors[0])
         holds = (1 - ratio > NARROW_SHARE) & is_sound
-        return logs, holds, Summed(term, lambda own: np.where(shares == 0, 0, shares * own).sum(0), ...)
+        return logs, holds, Summed(term, lambda terms: np.where(shares == 0, 0, shares * terms).sum(0), ...)
 
     def by_nodes(self, table: np.ndarray) -> tuple[np.ndarray, "Summed"]:
         low, high, arguments = table[0], table[1], table[2:, :, None]
@@ -105,8 +105,8 @@ class Summed:
 
     def slope(self, at: int) -> tuple[np.ndarray, np.ndarray]:
         if at not in self.slopes:
-            mean = self.mean(own := self.term((at,)))
-            self.slopes[at] = mean, own - mean[self.spread]
+            mean = self.mean(slopes := self.term((at,)))
+            self.slopes[at] = mean, slopes - mean[self.spread]
         return self.slopes[at]
 
     def derivative(self, by: By) -> np.ndarray:
@@ -177,8 +177,8 @@ def integrated(log_density: Callable, low: np.ndarray, high: np.ndarray, is_whol
             matters = size * np.abs(terms).sum(1) > 1e-20 * total[owner]
             shares = (size / total[owner])[matters, None] * terms[matters]
             return Nodes(owner[matters], x[matters], shares, top + np.log(total))
-        kept = [own[~is_rough] for own in (owner, left, right, x, peak, terms, error)]
-        owner, left, middle, right = (own[is_rough] for own in (owner, left, middle, right))
+        kept = [column[~is_rough] for column in (owner, left, right, x, peak, terms, error)]
+        owner, left, middle, right = (column[is_rough] for column in (owner, left, middle, right))
         owner, left, right = np.r_[owner, owner], np.r_[left, middle], np.r_[middle, right]
 
 
@@ -199,8 +199,8 @@ def clenshaw_curtis() -> tuple[np.ndarray, ...]:
 
     def weights(points: np.ndarray, times: int) -> np.ndarray:
         basis = [chebyshev.basis(degree) for degree in range(len(points))]
-        ends = [own.integ() if times < 0 else own.deriv() for own in basis]
-        return np.linalg.solve([own(points) for own in basis], [own(1) - own(-1) for own in ends])
+        ends = [polynomial.integ() if times < 0 else polynomial.deriv() for polynomial in basis]
+        return np.linalg.solve([polynomial(points) for polynomial in basis], [end(1) - end(-1) for end in ends])
 
     coarse = np.zeros(PANEL_NODES)
     coarse[::2] = weights(nodes[::2], -1)

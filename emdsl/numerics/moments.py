@@ -20,9 +20,9 @@ class Moments:
     def resolved(self) -> list[np.ndarray]:
         """The scatters, with zeros for a feature that is constant. A regression must not fit its rounding errors."""
         pairs = list(itertools.combinations_with_replacement(range(len(self.means)), 2))
-        own = (scatter.diagonal(0, -2, -1)[..., None] for (a, b), scatter in zip(pairs, self.scatters) if a == b)
+        spreads = (scatter.diagonal(0, -2, -1)[..., None] for (a, b), scatter in zip(pairs, self.scatters) if a == b)
         least = self.count * RESOLUTION**2
-        constant = [spread < least * mean * mean for spread, mean in zip(own, self.means)]
+        constant = [spread < least * mean * mean for spread, mean in zip(spreads, self.means)]
         if not any(map(np.count_nonzero, constant)):
             return self.scatters
         return [scatter * ~(constant[a] | constant[b].mT) for (a, b), scatter in zip(pairs, self.scatters)]
@@ -64,8 +64,8 @@ def moments_by(levels: list[tuple[np.ndarray, int]], weight: np.ndarray, *featur
     last, first = range(-len(levels), 0), range(len(levels))
     count = sum_by(weight, *levels)
     means = [per(sum_by(weight * feature, *levels), count) for feature in features]
-    own: tuple = (..., *(at for at, _ in levels))
-    deviations = [feature - mean[own] for feature, mean in zip(features, means)]
+    row_levels: tuple = (..., *(at for at, _ in levels))
+    deviations = [feature - mean[row_levels] for feature, mean in zip(features, means)]
     pairs = itertools.combinations_with_replacement(deviations, 2)
     scatters = [sum_by((weight * a)[..., None, :] * b[..., None, :, :], *levels) for a, b in pairs]
     count, *means = (np.moveaxis(part, last, first)[..., None] for part in (count, *means))

@@ -22,7 +22,7 @@ def _are_impossible(compiler: Compiler, record: Record, rows: Block) -> np.ndarr
     missing = [variable.name for variable in compiler.model.observed if np.isnan(rows[variable.name]).any()]
     program = link(compiler.given(missing), record.linked_sizes, record.levels)
     blocks = blocks_of(rows, max(1, program.block_rows // 10))
-    return ~(np.concatenate([program.precise_logliks(record.params, block) for block in blocks]) > -np.inf)
+    return ~(np.concatenate([program.model.precise_logliks(record.params, block) for block in blocks]) > -np.inf)
 
 
 def marked(compiler: Compiler, record: Record, rows: Block, logliks: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ from emdsl.predict.reading import observed_classes
 from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.datasets import Dataset
 from emdsl.rows.handling import by_row, take
+from emdsl.rows.independence import Independence
 
 MAX_SCATTERED = 4  # columns, past which scatter plots alone no longer show how the classes differ
 DRAWS, CELLS_PER_DRAW = 60_000, 50  # wider rows than this are drawn fewer times
@@ -62,10 +63,11 @@ def short(text: str) -> str:
     return printable(text if len(text) <= 28 else text[:27] + "…")
 
 
-def pictured_rows(data: Dataset, count: int, is_chain: bool) -> Block:
+def pictured_rows(data: Dataset, count: int, independence: Independence) -> Block:
     """Of a chain, the first steps among those that are at hand."""
-    rows = data.sample(data.count if is_chain else count, np.random.default_rng(0), is_chain).rows
-    return rows.changed(lambda array: array[..., :count]) if is_chain else rows
+    is_ordered = independence.is_ordered
+    rows = data.sample(data.count if is_ordered else count, np.random.default_rng(0), independence).rows
+    return rows.changed(lambda array: array[..., :count]) if is_ordered else rows
 
 
 class Scene:

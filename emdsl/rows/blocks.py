@@ -79,11 +79,11 @@ class Block:
     def changed(self, change: Callable[[np.ndarray], np.ndarray]) -> "Block":
         """With the same done to each array."""
 
-        def own(part: Any) -> Any:
+        def of_field(part: Any) -> Any:
             return {name: change(array) for name, array in part.items()} if isinstance(part, dict) else change(part)
 
         parts = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return Block(**{name: own(part) for name, part in parts.items() if part is not None})
+        return Block(**{name: of_field(part) for name, part in parts.items() if part is not None})
 
 
 def add(left: Totals, right: Totals) -> Totals:
@@ -99,7 +99,7 @@ def in_groups(rows: Block, labels: np.ndarray) -> Block:
 
 def in_groupings(rows: Block, codes: Mapping[str, np.ndarray], is_nested: bool) -> Block:
     """From each row's group in each grouping, the outermost first. Crossed groups make all rows one unit."""
-    rows = dataclasses.replace(rows, cells=rows.cells | {PER + name: own for name, own in codes.items()})
+    rows = dataclasses.replace(rows, cells=rows.cells | {PER + name: groups for name, groups in codes.items()})
     if not is_nested:
         return dataclasses.replace(rows, first=np.arange(len(rows)) == 0)
     order = np.lexsort(list(codes.values())[::-1])
@@ -111,8 +111,10 @@ def combinations_of(*columns: np.ndarray) -> np.ndarray:
     """A number from 0 on for each combination of labels, in the order in which they first come."""
     codes = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        own = np.unique(column, return_inverse=True)[1]
-        _, openings, codes = np.unique(codes * (own.max() + 1) + own, return_index=True, return_inverse=True)
+        label_codes = np.unique(column, return_inverse=True)[1]
+        _, openings, codes = np.unique(
+            codes * (label_codes.max() + 1) + label_codes, return_index=True, return_inverse=True
+        )
     return np.argsort(np.argsort(openings))[codes]
 
 
@@ -125,7 +127,7 @@ def straddling(inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
 
 def as_grouped(rows: Block, labels: Mapping[str, list], holders: Mapping[str, list[str]], is_nested: bool) -> Block:
     codes = {name: combinations_of(*map(np.asarray, columns)) for name, columns in labels.items()}
-    for inner, outer in ((inner, outer) for inner, own in holders.items() for outer in own):
+    for inner, outer in ((inner, outer) for inner, outers in holders.items() for outer in outers):
         if len(straddling(codes[inner], codes[outer])):
             raise ValueError(f"this module takes each {inner} to lie in one {outer}, and these data are otherwise")
     return in_groupings(rows, codes, is_nested)

@@ -12,6 +12,7 @@ import dask
 from emdsl.errors import Error, printable
 from emdsl.rows.blocks import Block, Totals, add
 from emdsl.rows.datasets import InMemory, Job
+from emdsl.rows.independence import Independence
 from emdsl.rows.reserve import Draw, Extent, InParts
 
 _clients: dict[tuple[str, int], Any] = {}
@@ -65,8 +66,10 @@ def _holds(test: Callable[[], bool], rows: Block) -> bool:
 class Cluster(InParts):
     """`parts` are persisted tasks. Dask keeps their recipes, so those of a worker that dies are simply made again."""
 
-    def __init__(self, parts: Sequence[Any], extents: Sequence[Extent], is_chain: bool, scheduler: Any) -> None:
-        super().__init__([extent for extent in extents if extent.rows], is_chain)
+    def __init__(
+        self, parts: Sequence[Any], extents: Sequence[Extent], independence: Independence, scheduler: Any
+    ) -> None:
+        super().__init__([extent for extent in extents if extent.rows], independence)
         self.parts, self.scheduler = [part for part, extent in zip(parts, extents) if extent.rows], scheduler
 
     def total(self, job: Job, threads: int) -> Totals:

@@ -8,11 +8,10 @@ import numpy as np
 
 from emdsl.rows.backend import Backend, Params, Sizes
 from emdsl.rows.blocks import Arrays, Block, Totals, add, blocks_of
-from emdsl.rows.handling import marked, measured_from, some_groups, take
+from emdsl.rows.handling import measured_from
+from emdsl.rows.independence import Independence
 from emdsl.rows.threads import pool
 
-RESERVE = 50_000  # rows kept in memory, for the starts, when the rest are not
-SEGMENT = 500  # steps of a chain that are sampled together
 SHARES = 4  # of a pass for each thread, so that none waits long for another
 Part = TypeVar("Part")
 
@@ -50,7 +49,7 @@ class Dataset(Protocol):
 
     def total(self, job: Job, threads: int) -> Totals: ...
 
-    def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> "InMemory": ...
+    def sample(self, size: int, rng: np.random.Generator, independence: Independence) -> "InMemory": ...
 
     def holds_everywhere(self, test: Callable[[], bool]) -> bool:
         """In each process that has some of the rows."""
@@ -63,13 +62,13 @@ def total_over(work: Callable[[Part], Totals], parts: Sequence[Part], threads: i
     Each thread takes whole branches of that tree, so the result is the same to its last digit on any number of them.
     """
 
-    def branch(own: Sequence[Part]) -> Totals:
-        return work(own[0]) if len(own) == 1 else add(*map(branch, _halves(own)))
+    def branch(leaves: Sequence[Part]) -> Totals:
+        return work(leaves[0]) if len(leaves) == 1 else add(*map(branch, _halves(leaves)))
 
-    def planted(own: Sequence[Part], shares: float) -> Callable[[], Totals]:
-        if shares <= 1 or len(own) == 1:
-            return pool(threads).submit(np.errstate(all="ignore")(branch), own).result
-        left, right = (planted(half, shares / 2) for half in _halves(own))
+    def planted(leaves: Sequence[Part], shares: float) -> Callable[[], Totals]:
+        if shares <= 1 or len(leaves) == 1:
+            return pool(threads).submit(np.errstate(all="ignore")(branch), leaves).result
+        left, right = (planted(half, shares / 2) for half in _halves(leaves))
         return lambda: add(left(), right())
 
     with np.errstate(all="ignore"):
@@ -90,22 +89,8 @@ class InMemory(Dataset):
             self.blocks[job.block_rows] = list(blocks_of(self.rows, job.block_rows))
         return total_over(job.on_block(), self.blocks[job.block_rows], threads)
 
-    def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> "InMemory":
-        """About this many rows: whole groups where they are small, and stretches of a chain."""
-        if self.count <= size:
-            return self
-        if self.rows.first is None:
-            return InMemory(take(self.rows, np.sort(rng.choice(self.count, size, replace=False))))
-        first = self.rows.first.copy()
-        first[::SEGMENT] |= is_chain
-        group = np.cumsum(first) - 1
-        wanted = max((group[-1] + 1) * size // self.count, 1 if is_chain else size // 20)
-        kept = np.isin(group, rng.permutation(group[-1] + 1)[: max(wanted, 1)])
-        if not is_chain and kept.sum() > 2 * size:
-            kept &= some_groups(self.rows, size / kept.sum(), rng)
-        if not is_chain and kept.sum() > 2 * size:
-            kept &= first | (rng.random(self.count) < size / kept.sum())
-        return InMemory(marked(replace(self.rows, first=first), kept))
+    def sample(self, size: int, rng: np.random.Generator, independence: Independence) -> "InMemory":
+        return self if self.count <= size else InMemory(independence.subsample(self.rows, size, rng))
 
 
 class Centred(Dataset):
@@ -117,5 +102,5 @@ class Centred(Dataset):
     def total(self, job: Job, threads: int) -> Totals:
         return self.data.total(replace(job, origins=self.origins), threads)
 
-    def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> InMemory:
-        return InMemory(measured_from(self.data.sample(size, rng, is_chain).rows, self.origins))
+    def sample(self, size: int, rng: np.random.Generator, independence: Independence) -> InMemory:
+        return InMemory(measured_from(self.data.sample(size, rng, independence).rows, self.origins))

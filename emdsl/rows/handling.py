@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from emdsl.errors import UsageError
-from emdsl.rows.blocks import PER, Arrays, Block
+from emdsl.rows.blocks import Arrays, Block
 
-FEWEST_GROUPS = 30  # that a sample keeps of each grouping
 MOST_COPIES = 2_000_000
 
 
@@ -55,21 +54,6 @@ def one_by_one(rows: Block) -> Block:
     return rows if rows.first is None else replace(rows, first=rows.first & (np.diff(places, prepend=-1) > 0))
 
 
-def some_groups(rows: Block, share: float, rng: np.random.Generator) -> np.ndarray:
-    """Marks about this share of the rows, or more: those in a random part of each inner or crossed grouping."""
-    groupings = [rows.per(key.removeprefix(PER)) for key in rows.cells if key.startswith(PER)]
-    groupings = sorted(
-        (own for own in groupings if len(own.starts) > len(rows.starts)), key=lambda own: len(own.starts)
-    )
-    kept = np.ones(len(rows), bool)
-    for done, own in enumerate(groupings):
-        chance = max((share / kept.mean()) ** (1 / (len(groupings) - done)), FEWEST_GROUPS / len(own.starts))
-        is_drawn = rng.random(len(own.starts)) < chance
-        is_drawn[own.group[kept.argmax()]] = True
-        kept &= is_drawn[own.group]
-    return kept
-
-
 def marked(rows: Block, kept: np.ndarray) -> Block:
     """A group that loses its first row gets another."""
     first = np.diff(rows.group[kept], prepend=-1) > 0
@@ -85,7 +69,7 @@ def end_to_end(parts: Sequence[Arrays]) -> Arrays:
     """A part may have a single number, as a crossed table has for its log-likelihood."""
     if len(parts) == 1:
         return parts[0]
-    return {name: np.concatenate([np.atleast_1d(own[name]) for own in parts], -1) for name in parts[0]}
+    return {name: np.concatenate([np.atleast_1d(part[name]) for part in parts], -1) for name in parts[0]}
 
 
 def spelt_out(rows: Block) -> Block:

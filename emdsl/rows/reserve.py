@@ -8,11 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from emdsl.rows.blocks import Block, in_groups
-from emdsl.rows.datasets import RESERVE, SEGMENT, Dataset, InMemory
+from emdsl.rows.datasets import Dataset, InMemory
 from emdsl.rows.handling import joined, take, width
+from emdsl.rows.independence import ROWS_A_GROUP, SEGMENT, Independence
 
+RESERVE = 50_000  # rows, at most
 MOST_CELLS, FEWEST_ROWS, FEWEST_SEGMENTS = 4_000_000, 4000, 20
-ROWS_A_GROUP = 20  # that are left where groups are thinned
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,14 +35,14 @@ class Draw:
 
     chance: float  # of each independent row, group, or stretch of a chain
     thinning: float = 1  # the chance of each later row of a group that is drawn
-    is_chain: bool = False
+    is_ordered: bool = False
 
     def __call__(self, rows: Block, seed: int) -> Block:
         rng, count = np.random.default_rng(seed), len(rows)
         if rows.first is None:
             return take(rows, np.sort(rng.choice(count, rng.binomial(count, self.chance), replace=False)))
         first = rows.first.copy()
-        first[::SEGMENT] |= self.is_chain and self.chance < 1
+        first[::SEGMENT] |= self.is_ordered and self.chance < 1
         rows = replace(rows, first=first)
         kept = (rng.random(len(rows.starts)) < self.chance)[rows.group] & (first | (rng.random(count) < self.thinning))
         return take(rows, np.flatnonzero(kept))
@@ -50,8 +51,9 @@ class Draw:
 class InParts(Dataset, ABC):
     """Rows in parts that each hold whole groups. A group's rows know their `place` in the table."""
 
-    def __init__(self, extents: Sequence[Extent], is_chain: bool) -> None:
-        self.extents, self.is_chain, self.count = extents, is_chain, sum(extent.rows for extent in extents)
+    def __init__(self, extents: Sequence[Extent], independence: Independence) -> None:
+        self.extents, self.independence = extents, independence
+        self.count = sum(extent.rows for extent in extents)
 
     @abstractmethod
     def drawn(self, draw: Draw) -> Sequence[Block]:
@@ -59,8 +61,8 @@ class InParts(Dataset, ABC):
 
     def _draw(self) -> Draw:
         size = min(RESERVE, max(FEWEST_ROWS, MOST_CELLS // self.extents[0].width))
-        if self.is_chain:
-            return Draw(chance=min(1, max(size, FEWEST_SEGMENTS * SEGMENT) / self.count), is_chain=True)
+        if self.independence.is_ordered:
+            return Draw(chance=min(1, max(size, FEWEST_SEGMENTS * SEGMENT) / self.count), is_ordered=True)
         groups = sum(extent.groups for extent in self.extents)
         chance = min(1, max(size / self.count, size / ROWS_A_GROUP / groups if groups else 0))
         expected = chance * self.count
@@ -74,5 +76,5 @@ class InParts(Dataset, ABC):
             rows = replace(in_groups(rows, rows.place[rows.starts][rows.group]), place=None)
         return InMemory(rows)
 
-    def sample(self, size: int, rng: np.random.Generator, is_chain: bool) -> InMemory:
-        return self.reserve.sample(size, rng, is_chain)
+    def sample(self, size: int, rng: np.random.Generator, independence: Independence) -> InMemory:
+        return self.reserve.sample(size, rng, independence)

@@ -13,6 +13,7 @@ from emdsl.errors import DataError
 from emdsl.rows.blocks import Block, Totals, blocks_of
 from emdsl.rows.datasets import Job, total_over
 from emdsl.rows.handling import width
+from emdsl.rows.independence import Independence
 from emdsl.rows.packing import packed, unpacked
 from emdsl.rows.reserve import Draw, Extent, InParts
 
@@ -49,7 +50,7 @@ class Spooled(InParts):
     A part is mapped into memory only while it is worked on. That copies nothing, and threads share no position.
     """
 
-    def __init__(self, batches: Iterable[Block], is_chain: bool) -> None:
+    def __init__(self, batches: Iterable[Block], independence: Independence) -> None:
         self.parts: list[_Part] = []
         try:
             self.file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -63,7 +64,7 @@ class Spooled(InParts):
         except OSError as error:
             cause = f"cannot keep the rows in {tempfile.gettempdir()}: {error.strerror or error}"
             raise DataError(f"{cause}. Set TMPDIR to a folder with more room.") from None
-        super().__init__([part.extent for part in self.parts], is_chain)
+        super().__init__([part.extent for part in self.parts], independence)
         self.ones = np.ones(max((extent.rows for extent in self.extents), default=0))
 
     def _write(self, batch: Block) -> None:
@@ -102,7 +103,9 @@ class Spooled(InParts):
 
         marks = {name: array(stored) for name, stored in part.marks.items()}
         return Block(
-            cells={name: table(own)[0] if name in part.scalars else table(own) for name, own in part.cells.items()},
+            cells={
+                name: table(packs)[0] if name in part.scalars else table(packs) for name, packs in part.cells.items()
+            },
             weight=table(part.weight)[0] if part.weight else self.ones[: part.extent.rows],
             first=marks.get("first"),
             place=marks.get("place"),

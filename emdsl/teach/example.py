@@ -102,4 +102,4 @@ def _first_rows(head: Block, model: Model) -> Iterator[Block]:
 
 
 def _sizes_at(program: Program, rows: Block, params: Mapping[str, np.ndarray]) -> Mapping:
-    return program.with_nodes(dict(params), rows)
+    return program.model.with_nodes(dict(params), rows)

@@ -31,7 +31,7 @@ def test_agrees_with_the_emitted_code(name, gaps, monkeypatch):
         world = World(EVERY_MODEL[name], gaps=gaps)
         rows = replace(world.rows, weight=np.array([1.0, 2, 1, 1, 3, 1]))
         program = link(world.compiled, world.sizes, {})
-        sizes = program.with_nodes(world.params, rows)
+        sizes = program.model.with_nodes(world.params, rows)
         emitted = load(world.compiled.source).e_step(world.params, sizes)(rows, False)["loglik"]
     for budget in (precise.MAX_WORK, 0):
         monkeypatch.setattr(precise, "MAX_WORK", budget)

@@ -128,7 +128,7 @@ def test_the_rules_go_by_the_form_of_q(params, law, numeric):
     lines = [f"param {own}" for own in ("pi[2] : simplex", *params.split("; "))]
     text = "\n".join([*lines, "latent z ~ Categorical(pi)", f"observed {law}"])
     world = World(text, count=40)
-    assert [unknown.name for unknown in world.problem.program.unknowns if unknown.is_numeric] == numeric
+    assert [unknown.name for unknown in world.problem.program.parameters if unknown.is_numeric] == numeric
     world.check_likelihood()
     world.check_score()
     world.check_ascent()

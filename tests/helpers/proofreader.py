@@ -244,7 +244,7 @@ class Proofreader(Truths):
 
     def box(self, displays):
         """Run as printed, from nothing but the data and the old values, it must do what the module does."""
-        sizes = self.program.with_nodes(self.world.params, self.rows)
+        sizes = self.program.model.with_nodes(self.world.params, self.rows)
         calculator = Calculator(self.course.writer, self.world.params, sizes, self.rows)
         solved = (ref for step in calculator.posteriors.steps if isinstance(step, Solution) for ref in step.results)
         for array in (array for ref in solved for array in (ref.array, exp_of(ref).array) if array in self.values):

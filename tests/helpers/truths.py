@@ -78,7 +78,10 @@ class Truths:
         self.derivation = world.compiled.derivation
         self.course = Course(self.derivation)
         self.calculator = Calculator(
-            self.course.writer, world.params, world.problem.program.with_nodes(world.params, world.rows), world.rows
+            self.course.writer,
+            world.params,
+            world.problem.program.model.with_nodes(world.params, world.rows),
+            world.rows,
         )
         self.values, self.program = self.calculator.values, world.problem.program
         self.oracle = Oracle(self.model, world.params, world.sizes)
@@ -92,7 +95,7 @@ class Truths:
     def nearby(self):
         for _ in range(50):
             params = {
-                u.name: u.domain.jittered(self.world.params[u.name], u.slots, self.rng) for u in self.program.unknowns
+                u.name: u.domain.jittered(self.world.params[u.name], u.slots, self.rng) for u in self.program.parameters
             }
             if self.world.problem.at(params).is_valid:
                 return params

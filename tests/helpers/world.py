@@ -11,7 +11,8 @@ from emdsl.algebra.indices import refs
 from emdsl.api.backends import with_backend
 from emdsl.data.columns.request import Request
 from emdsl.files import bundled_models
-from emdsl.fit.engine.chart import Chart
+from emdsl.fit.engine.coordinates import Coordinates
+from emdsl.fit.engine.integration import Laplace
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link, shapes
 from emdsl.language.model.groupings import one_in_another
@@ -51,8 +52,8 @@ def bundled(name, **consts):
 
 
 def random_params(program, rng, spread=0.6):
-    chart = Chart(program.unknowns)
-    return chart.params(rng.normal(0, spread, len(chart.is_log)) + 0.3 * chart.is_log)
+    coords = Coordinates(program.parameters)
+    return coords.params(rng.normal(0, spread, len(coords.is_log)) + 0.3 * coords.is_log)
 
 
 def assert_alike(found, expected, tolerance=1e-10):
@@ -83,7 +84,7 @@ class World:
         program = link(self.compiler.given(()), self.sizes, {})
         self.params = random_params(program, self.rng, spread)
         if like:
-            self.params = {u.name: as_value(ir.param(u.name), like[0][u.name], u.shape) for u in program.unknowns}
+            self.params = {u.name: as_value(ir.param(u.name), like[0][u.name], u.shape) for u in program.parameters}
         self.rows = rows = self.grouped(count, group_size)
         known = known_values(ir, self.params, self.sizes)
         for variable in (v for v in ir.read if v.kind == "data"):
@@ -213,12 +214,12 @@ class World:
 
     def check_score(self):
         """The gradient of Q is that of the objective."""
-        chart, problem = Chart(self.problem.program.unknowns), self.problem
-        here, slope = chart.position(self.params), chart.slope(self.params, problem.score(problem.at(self.params)))
+        coords, problem = Coordinates(self.problem.program.parameters), self.problem
+        here, slope = coords.position(self.params), coords.slope(self.params, problem.score(problem.at(self.params)))
         for _ in range(2):
             step = 1e-6 * self.rng.normal(size=len(here))
             change = (
-                problem.at(chart.params(here + step)).objective - problem.at(chart.params(here - step)).objective
+                problem.at(coords.params(here + step)).objective - problem.at(coords.params(here - step)).objective
             ) / 2
             assert abs(change - slope @ step) < 1e-10 * (10 + np.abs(slope).sum()), (change, slope @ step)
 
@@ -228,7 +229,7 @@ class World:
         point = problem.at(random_params(problem.program, self.rng, 0.3))
         for _ in range(4):
             point, before = problem.at(problem.update(point)), point
-            is_laplace = problem.program.is_laplace  # its Q has the right slope, but is no bound
+            is_laplace = isinstance(problem.program.integration, Laplace)  # its Q has the right slope, but is no bound
             assert is_laplace or point.objective >= before.objective - 1e-8, (before.objective, point.objective)
         module, params = problem.program.module, point.params
         for _ in range(400):
@@ -243,6 +244,6 @@ class World:
             )
             if all(np.allclose(old[name], params[name], 1e-9, 1e-12) for name in params):
                 break
-        if all(unknown.is_smooth for unknown in problem.program.unknowns):
-            slope = Chart(problem.program.unknowns).slope(params, problem.score(point, params))
+        if all(unknown.is_smooth for unknown in problem.program.parameters):
+            slope = Coordinates(problem.program.parameters).slope(params, problem.score(point, params))
             assert np.abs(slope).max() < 1e-3, slope

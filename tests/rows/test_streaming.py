@@ -19,6 +19,7 @@ from emdsl.data.groups import shuffle
 from emdsl.data.sources import parquet
 from emdsl.rows import packing, reserve, spool
 from emdsl.rows.blocks import Block
+from emdsl.rows.independence import Independence
 
 LINE = """
 param a : real
@@ -196,7 +197,7 @@ def test_whole_numbers_are_labels_like_any_other(kind, on_disk, monkeypatch):
     odd = frame.astype({"g": str})
     odd.loc[2000:, "g"] += ".0"
     for data in (frame.astype({"g": kind}), on_disk(odd)):
-        rows = line._bind(data, Request()).data.sample(len(frame), None, False).rows
+        rows = line._bind(data, Request()).data.sample(len(frame), None, Independence()).rows
         assert (rows["y"] == expected["y"]).all() and (rows.first == expected.first).all()
 
 

@@ -54,7 +54,7 @@ def test_the_printed_arithmetic_comes_to_the_printed_result(name, monkeypatch):
         if isinstance(b, Display)
     ]
     spelt = [sides[1:] for line in lines if len(sides := re.split(" [=←] ", line)) == 3]
-    assert spelt or all(unknown.is_numeric for unknown in world.problem.program.unknowns)
+    assert spelt or all(unknown.is_numeric for unknown in world.problem.program.parameters)
     for steps, result in spelt:
         assert calculated(steps) == pytest.approx(calculated(result), rel=1e-8, abs=1e-9), steps
 

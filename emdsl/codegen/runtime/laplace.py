@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.codegen.runtime.quadrature import Supplying
+from emdsl.codegen.runtime.quadrature import ModuleWrapper
 from emdsl.rows.blocks import Arrays, Block
 
 MOST_ASCENTS = 100
@@ -13,7 +13,7 @@ MOST_HALVINGS = 40
 AT_THE_TOP = 1e-11  # the rise that a step promises. It is still taken, and the next would promise the square of that
 
 
-class AtMode(Supplying):
+class AtMode(ModuleWrapper):
     """`shapes` gives that of each array of latents."""
 
     def __init__(self, module: Any, shapes: Mapping[str, Callable[[Block, Mapping], tuple[int, ...]]]) -> None:
@@ -26,10 +26,10 @@ class AtMode(Supplying):
         key = ("mode", *shapes.items())
         with np.errstate(all="ignore"):
             mode = rows.memory.get(key) and self.climbed(params, sizes, rows, rows.memory[key])
-            mode = mode or self.climbed(params, sizes, rows, {name: np.zeros(own) for name, own in shapes.items()})
+            mode = mode or self.climbed(params, sizes, rows, {name: np.zeros(shape) for name, shape in shapes.items()})
         if mode:
             rows.memory[key] = mode
-        return {**sizes, **(mode or {name: np.full(own, np.nan) for name, own in shapes.items()})}
+        return {**sizes, **(mode or {name: np.full(shape, np.nan) for name, shape in shapes.items()})}
 
     def climbed(self, params: Arrays, sizes: Mapping, rows: Block, mode: Arrays) -> Arrays | None:
         """By Newton's method, with a step halved until it does not fall."""

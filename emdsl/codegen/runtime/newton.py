@@ -62,10 +62,10 @@ def size_of(params: Arrays, batch: int) -> np.ndarray:
 def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, is_damped: bool) -> tuple:
     """Q's value, the gain that a step promises, the parameters after any share of it, and the share that fits."""
     along, down, up = directions(params, unknowns, batch)
-    found = q(params, along)
-    usable = np.isfinite(found["curvature"]).all((-2, -1)) & np.isfinite(found["slope"]).all(-1)
-    slope = np.where(np.expand_dims(usable, -1), found["slope"], 0)
-    information = np.where(np.expand_dims(usable, (-2, -1)), -found["curvature"], 0)
+    terms = q(params, along)
+    usable = np.isfinite(terms["curvature"]).all((-2, -1)) & np.isfinite(terms["slope"]).all(-1)
+    slope = np.where(np.expand_dims(usable, -1), terms["slope"], 0)
+    information = np.where(np.expand_dims(usable, (-2, -1)), -terms["curvature"], 0)
     # Over many steps, scales of which only a product matters would drift apart, so each step is held back by the
     # edge ahead of it (Coleman and Li). A single step is not, since a bold one finds more maxima.
     identity, ahead = np.eye(slope.shape[-1]), np.where(slope > 0, up, down)
@@ -98,7 +98,7 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: in
         return {name: domain.inside(moved[name]) for name, domain in unknowns.items()}
 
     room = np.fmin.reduce(np.where(step > 0, up, down) / np.abs(step), -1, initial=1)
-    return found["value"], (slope * step).sum(-1) / 2, change, room
+    return terms["value"], (slope * step).sum(-1) / 2, change, room
 
 
 def refined_step(
@@ -112,27 +112,27 @@ def refined_step(
     basis = basis / np.sqrt(np.maximum(sizes, ROUNDING))[..., None, :]
 
     def measured(length: float) -> tuple[np.ndarray, np.ndarray]:
-        found = q(params, {name: combined(along[name], length * basis, batch) for name in along})
-        return np.nan_to_num(found["slope"]) / length, -np.nan_to_num(found["curvature"]) / length**2
+        terms = q(params, {name: combined(along[name], length * basis, batch) for name in along})
+        return np.nan_to_num(terms["slope"]) / length, -np.nan_to_num(terms["curvature"]) / length**2
 
     slope, information = measured(1)
-    own = information.diagonal(0, -2, -1)
-    real = np.abs(own) > NEARLY_FLAT
+    diagonal = information.diagonal(0, -2, -1)
+    real = np.abs(diagonal) > NEARLY_FLAT
     if (real & (sizes < ABOVE_ROUNDING)).any():
-        error = np.abs(measured(ODD_LENGTH)[1].diagonal(0, -2, -1) - own)
-        is_near_rounding = np.abs(own) * np.maximum(sizes, ROUNDING) <= 10 * ROUNDING
+        error = np.abs(measured(ODD_LENGTH)[1].diagonal(0, -2, -1) - diagonal)
+        is_near_rounding = np.abs(diagonal) * np.maximum(sizes, ROUNDING) <= 10 * ROUNDING
         tolerance = np.where(is_near_rounding, 1e-5, 3e-2)  # there a chance agreement would mean a huge step
-        real &= (sizes >= ABOVE_ROUNDING) | (error < tolerance * np.abs(own))
+        real &= (sizes >= ABOVE_ROUNDING) | (error < tolerance * np.abs(diagonal))
     information = information + basis.mT @ damping @ basis
     return basis @ solve(information * real[..., None] * real[..., None, :], slope * real)[..., None]
 
 
 def directions(params: Arrays, unknowns: dict[str, Domain], batch: int) -> tuple[Arrays, np.ndarray, np.ndarray]:
     """The moves of all the unknowns, numbered through."""
-    own, down, up = zip(*(domain.tangents(np.asarray(params[name]), batch) for name, domain in unknowns.items()))
-    ends = np.cumsum([moves.shape[-1] for moves in own])
+    tangents, down, up = zip(*(domain.tangents(np.asarray(params[name]), batch) for name, domain in unknowns.items()))
+    ends = np.cumsum([moves.shape[-1] for moves in tangents])
     along = {}
-    for name, moves, end in zip(unknowns, own, ends):
+    for name, moves, end in zip(unknowns, tangents, ends):
         along[name] = np.zeros((*moves.shape[:-1], ends[-1]))
         along[name][..., end - moves.shape[-1] : end] = moves
     return along, np.concatenate(down, -1), np.concatenate(up, -1)

@@ -92,25 +92,27 @@ class Integral:
 
     def given(self, sizes: Mapping, batch: tuple[int, ...], points: np.ndarray, log_weights: np.ndarray) -> dict:
         """The sizes, with these points [node, dimension, problem] as the nodes."""
-        found, shapes = {**sizes, f"#nodes {self.name}": len(points)}, self.shapes(sizes)
+        with_nodes, shapes = {**sizes, f"#nodes {self.name}": len(points)}, self.shapes(sizes)
         parts = np.split(points, np.cumsum(list(map(math.prod, shapes)))[:-1], 1)
         for (name, support), shape, part in zip(self.supports.items(), shapes, parts):
             values, log_stretch = onto_support(part, *support)
-            found[f"#at {name}"] = values.reshape(len(points), *shape, *batch)
+            with_nodes[f"#at {name}"] = values.reshape(len(points), *shape, *batch)
             log_weights = log_weights + (log_stretch.sum(1) if log_stretch.ndim > 1 else 0)
         log_weights = np.broadcast_to(log_weights, (len(points), math.prod(batch)))
-        return found | {f"#log weights {self.name}": np.ascontiguousarray(log_weights).reshape(-1, *batch)}
+        return with_nodes | {f"#log weights {self.name}": np.ascontiguousarray(log_weights).reshape(-1, *batch)}
 
 
 def around_modes(frame: Frame, points: np.ndarray, log_weights: np.ndarray, modes: int) -> tuple[np.ndarray, ...]:
     """A rule for each mode, whose frames follow each other. At each node, the nearer modes take the greater share."""
-    frames = [Frame(*own) for own in zip(np.split(frame.centre, modes, -1), np.split(frame.root, modes, -1))]
-    nodes = np.concatenate([own.at(points) for own in frames])
-    logs = np.concatenate([log_weights[:, None] + own.log_volume for own in frames])
+    frames = [Frame(*parts) for parts in zip(np.split(frame.centre, modes, -1), np.split(frame.root, modes, -1))]
+    nodes = np.concatenate([mode.at(points) for mode in frames])
+    logs = np.concatenate([log_weights[:, None] + mode.log_volume for mode in frames])
     if modes > 1:
-        distances = [(own.standardised(nodes - own.centre) ** 2).sum(1) for own in frames]
-        claims = np.array([-10 * np.log1p(far / 16) - own.log_volume for far, own in zip(distances, frames)])
-        logs += np.concatenate([np.split(own, modes)[at] for at, own in enumerate(special.log_softmax(claims, 0))])
+        distances = [(mode.standardised(nodes - mode.centre) ** 2).sum(1) for mode in frames]
+        claims = np.array([-10 * np.log1p(far / 16) - mode.log_volume for far, mode in zip(distances, frames)])
+        logs += np.concatenate(
+            [np.split(shares, modes)[at] for at, shares in enumerate(special.log_softmax(claims, 0))]
+        )
     return nodes, logs
 
 
@@ -123,7 +125,7 @@ class Same(NamedTuple):
         return self
 
 
-class Supplying:
+class ModuleWrapper:
     """It has the functions of `module`, and for each block adds to the sizes what `placed` finds."""
 
     def __init__(self, module: Any) -> None:
@@ -142,8 +144,8 @@ class Supplying:
             given = shared or self.placed(params, sizes, rows)
             if self.is_shared:
                 shared.update(given)
-            found = self.module.e_step(params, given)(rows, summarise)
-            return found | {"#nodes": Same(shared)} if summarise else (found, given)
+            computed = self.module.e_step(params, given)(rows, summarise)
+            return computed | {"#nodes": Same(shared)} if summarise else (computed, given)
 
         return block
 
@@ -169,14 +171,14 @@ class Supplying:
         return lambda function, *arguments: sweep(getattr(self, function.__name__), *arguments)
 
 
-class Integrating(Supplying):
+class Integrating(ModuleWrapper):
     """The outermost integral comes first."""
 
     def __init__(self, module: Any, integrals: tuple[Integral, ...]) -> None:
         self.module, self.integrals, self.is_shared = module, integrals, integrals[0].is_shared
 
     def with_counts(self, sizes: Mapping) -> dict:
-        return {**sizes, **{f"#nodes {own.name}": own.count(sizes) for own in self.integrals}}
+        return {**sizes, **{f"#nodes {integral.name}": integral.count(sizes) for integral in self.integrals}}
 
     def placed(self, params: Arrays, sizes: Mapping, rows: Block, depth: int = 0) -> dict:
         """The sizes, with the nodes of the integrals from this depth inwards."""
@@ -194,8 +196,8 @@ class Integrating(Supplying):
 
         def log_joint(points: np.ndarray) -> np.ndarray:
             given = self.placed(params, integral.given(sizes, batch, points, np.zeros(1)), rows, depth + 1)
-            found = module.integrands(rows, module.e_step(params, given)(rows, False), given)
-            return found[integral.name].reshape(len(points), -1)
+            integrands = module.integrands(rows, module.e_step(params, given)(rows, False), given)
+            return integrands[integral.name].reshape(len(points), -1)
 
         with np.errstate(all="ignore"):
             unit, rule = unit_frame(integral.dimensions(sizes), math.prod(batch)), integral.rule(sizes)
@@ -218,7 +220,7 @@ class Integrating(Supplying):
 
 def framed(log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: list, memory: list[Placing]) -> Frame:
     """Of each mode of each posterior. It begins from the last ones if the parameters are near, else from the prior."""
-    last = next((own for own in memory if all(map(is_near_to, params, own.params))), None)
+    last = next((placing for placing in memory if all(map(is_near_to, params, placing.params))), None)
     if last and all((np.abs(now - then) <= 1e-12 * np.abs(then)).all() for now, then in zip(params, last.params)):
         return last.frame
     prior = last.prior if last and modes == 1 else adapted(log_prior, last.prior if last else unit, unit)

@@ -62,7 +62,7 @@ def _from_given_rows(table: np.ndarray, is_given: np.ndarray, groups: Grouping |
 
 def counted_too_often(model: Model, data: Dataset, columns: Mapping[str, list[str]], title: str) -> Iterator[str]:
     """Finds a plain line whose column is alike within each group. Only a lone discrete outcome can truly be so."""
-    rows = data.sample(LOOKED_AT, np.random.default_rng(0), model.is_series).rows
+    rows = data.sample(LOOKED_AT, np.random.default_rng(0), model.independence).rows
     for variable in (variable for variable in model.observed if variable.unit == ROW and not variable.lagged):
         groupings = (g for g in model.groupings if _is_shared(rows[variable.name], rows.per(g.name).group))
         if grouping := next(groupings, None):

@@ -24,14 +24,14 @@ class Membership:
 def memberships(problem: Problem, params: Params) -> dict[str, Membership]:
     classes = problem.program.classes
     totals = problem.total(params, "memberships") if classes else {}
-    found = {}
+    by_name = {}
     for c in classes:
         products = totals[f"products of {c.name}"]
         lengths = np.sqrt(products.diagonal()) + 1e-150
-        found[c.name] = Membership(
+        by_name[c.name] = Membership(
             totals[f"sizes of {c.name}"], float(totals[f"entropy of {c.name}"]), products / np.outer(lengths, lengths)
         )
-    return found
+    return by_name
 
 
 def relabelled(params: Params, latent: Latent, order: np.ndarray) -> Params:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.fit.engine.chart import Chart
+from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.curvature import Curvature, Information
 from emdsl.fit.engine.problem import Collapse, Point, Problem
 from emdsl.rows.backend import Params
@@ -33,39 +33,39 @@ class _Place:
 
 
 def climb_from_em(problem: Problem, start: Point, tol: float) -> Iterator[Point]:
-    chart = Chart(problem.program.unknowns)
+    coords = Coordinates(problem.program.parameters)
 
     def em_step(point: Point, slope: np.ndarray) -> np.ndarray:
-        step = chart.position(problem.update(point)) - chart.position(point.params)
+        step = coords.position(problem.update(point)) - coords.position(point.params)
         return np.where(np.isfinite(step), step, 0)
 
     with suppress(np.linalg.LinAlgError, Collapse):
-        yield from _Climb(problem, chart, em_step).points(start, tol)
+        yield from _Climb(problem, coords, em_step).points(start, tol)
 
 
 def climb_by_newton(
     problem: Problem, start: Point, typical: Params, tol: float, held: Sequence[int] = ()
 ) -> Iterator[Point]:
     with suppress(np.linalg.LinAlgError):
-        chart = Chart.about(problem.program.unknowns, start.params, typical)
-        free = chart.free(start.params)
+        coords = Coordinates.about(problem.program.parameters, start.params, typical)
+        free = coords.free(start.params)
         free[list(held)] = False
         if free.any():
-            information = Curvature(problem, chart, start, central=False).without_ridges(free)
+            information = Curvature(problem, coords, start, central=False).without_ridges(free)
             root, point = information.newton_root(), start
-            for point in _Climb(problem, chart, lambda _, slope: root @ (slope @ root)).points(start, tol):
+            for point in _Climb(problem, coords, lambda _, slope: root @ (slope @ root)).points(start, tol):
                 yield point
-            yield from _off_saddle(problem, chart, point, information)
+            yield from _off_saddle(problem, coords, point, information)
 
 
 def climb_with_sample(problem: Problem, sample: Problem, start: Point, tol: float) -> Iterator[Point]:
     """The curvature of a sample is nearly that of all rows, and costs few passes over those."""
-    chart = Chart(problem.program.unknowns)
+    coords = Coordinates(problem.program.parameters)
     with suppress(np.linalg.LinAlgError):
-        if (free := chart.free(start.params)).any():
-            information = Curvature(sample, chart, sample.at(start.params), central=False).without_ridges(free)
+        if (free := coords.free(start.params)).any():
+            information = Curvature(sample, coords, sample.at(start.params), central=False).without_ridges(free)
             root = information.newton_root() * np.sqrt(sample.data.count / problem.data.count)
-            climb = _Climb(problem, chart, lambda _, slope: root @ (slope @ root))
+            climb = _Climb(problem, coords, lambda _, slope: root @ (slope @ root))
             yield from climb.points(start, tol, least_promise=tol / 2)
 
 
@@ -74,64 +74,64 @@ def climb_profiles(problem: Problem, point: Point, tol: float) -> Iterator[Point
 
     A period on Julian dates turns the coefficients of its sine and cosine round a helix, which no line follows.
     """
-    unknowns = problem.program.unknowns
-    chart = Chart(unknowns)
-    coordinates = np.flatnonzero(chart.marking(u for u in problem.program.nonlinear if u.is_numeric))
-    has_formulas = any(u.domain.is_real and not u.is_numeric for u in unknowns)
+    parameters = problem.program.parameters
+    coords = Coordinates(parameters)
+    coordinates = np.flatnonzero(coords.marking(p for p in problem.program.nonlinear if p.is_numeric))
+    has_formulas = any(p.domain.is_real and not p.is_numeric for p in parameters)
     for coordinate in coordinates if has_formulas and len(coordinates) <= MAX_PROFILES else ():
-        best = _profile(problem, chart, point, int(coordinate))
+        best = _profile(problem, coords, point, int(coordinate))
         if best.objective > point.objective + tol:
             yield (point := best)
 
 
-def _profile(problem: Problem, chart: Chart, start: Point, coordinate: int) -> Point:
+def _profile(problem: Problem, coords: Coordinates, start: Point, coordinate: int) -> Point:
     from scipy import optimize  # slow to import, and few fits come here
 
-    position, found = chart.position(start.params), [start]
+    position, visited = coords.position(start.params), [start]
     unit = np.zeros_like(position)
-    unit[coordinate] = 1 if chart.is_log[coordinate] else abs(position[coordinate])
+    unit[coordinate] = 1 if coords.is_log[coordinate] else abs(position[coordinate])
 
     def loss(shift: float) -> float:
-        found.append(problem.settled(problem.at(chart.params(position + shift * unit)), 1))
-        return start.objective - found[-1].objective
+        visited.append(problem.settled(problem.at(coords.params(position + shift * unit)), 1))
+        return start.objective - visited[-1].objective
 
     with suppress(RuntimeError):  # no bracket
         optimize.minimize_scalar(loss, bracket=(0, 1e-7), options={"maxiter": 12, "xtol": 1e-4})
-    return max(found, key=lambda point: point.objective)
+    return max(visited, key=lambda point: point.objective)
 
 
-def _off_saddle(problem: Problem, chart: Chart, point: Point, information: Information) -> Iterator[Point]:
+def _off_saddle(problem: Problem, coords: Coordinates, point: Point, information: Information) -> Iterator[Point]:
     """Where there is no slope to follow, as between two equal components, the curvature may still lead upwards."""
     axes, values = information.principal()
     if values.min(initial=0) < -0.01:
-        axis = axes[:, 0] / max(np.sqrt(-values[0]), np.abs(axes[chart.is_log, 0]).max(initial=0))
+        axis = axes[:, 0] / max(np.sqrt(-values[0]), np.abs(axes[coords.is_log, 0]).max(initial=0))
         steps = (length * axis for length in (1, -1, 0.2, -0.2))
-        tried = (problem.at(chart.params(chart.position(point.params) + step)) for step in steps)
+        tried = (problem.at(coords.params(coords.position(point.params) + step)) for step in steps)
         yield from itertools.islice((other for other in tried if other.objective > point.objective + 1e-3), 1)
 
 
 class _Climb:
-    def __init__(self, problem: Problem, chart: Chart, first_guess: FirstGuess) -> None:
-        self.problem, self.chart, self.first_guess = problem, chart, first_guess
+    def __init__(self, problem: Problem, coords: Coordinates, first_guess: FirstGuess) -> None:
+        self.problem, self.coords, self.first_guess = problem, coords, first_guess
         self.updates: list[tuple[np.ndarray, np.ndarray, float]] = []
 
     def points(self, start: Point, tol: float, least_promise: float = -np.inf) -> Iterator[Point]:
         """Ever better points, until two steps gain less than `tol`, one promises too little, or none finds any gain."""
-        here, quiet = self._place(start, self.chart.position(start.params)), 0
+        here, quiet = self._place(start, self.coords.position(start.params)), 0
         for _ in range(MAX_STEPS):
             direction = here.guess + self._correction(here.slope)
-            on_plateau = self.chart.is_log & (np.abs(here.slope) < 1e-3 * tol)
+            on_plateau = self.coords.is_log & (np.abs(here.slope) < 1e-3 * tol)
             direction = np.where(on_plateau, np.clip(direction, -0.5, 0.5), direction)
             promise = here.slope @ direction / 2
             if 0 < promise < least_promise:
                 return
-            found = self._line_search(here, direction) if promise > 0 else None
-            if not found:
+            accepted = self._line_search(here, direction) if promise > 0 else None
+            if not accepted:
                 if not self.updates:
                     return
                 self.updates.clear()
                 continue
-            new, step = found
+            new, step = accepted
             gain = new.point.objective - here.point.objective
             if self._is_rounding(new.point, step, gain):
                 return
@@ -142,7 +142,7 @@ class _Climb:
                 return
 
     def _place(self, point: Point, position: np.ndarray) -> _Place:
-        slope = self.chart.slope(point.params, self.problem.score(point), position)
+        slope = self.coords.slope(point.params, self.problem.score(point), position)
         slope = np.where(np.isfinite(slope), slope, 0)
         return _Place(point, position, slope, self.first_guess(point, slope))
 
@@ -158,15 +158,15 @@ class _Climb:
 
     def _is_rounding(self, point: Point, step: np.ndarray, gain: float) -> bool:
         """Towards a singular matrix the gains shrink while the rounding errors grow, and those must not lead on."""
-        is_nearing_edge = gain < 1e-2 and np.abs(step[self.chart.is_log]).max(initial=0) > 0.1
+        is_nearing_edge = gain < 1e-2 and np.abs(step[self.coords.is_log]).max(initial=0) > 0.1
         return self.problem.program.has_continuous and is_nearing_edge and not gain > self.problem.rounding(point)
 
     def _line_search(self, here: _Place, direction: np.ndarray) -> tuple[_Place, np.ndarray] | None:
         rise, best, failures = here.slope @ direction, None, 0
-        longest = MAX_LOG_STEP / max(np.abs(direction[self.chart.is_log]).max(initial=0), 1e-9)
+        longest = MAX_LOG_STEP / max(np.abs(direction[self.coords.is_log]).max(initial=0), 1e-9)
         length = min(1, longest)
         while failures < 5:
-            point = self.problem.at(self.chart.params(here.position + length * direction))
+            point = self.problem.at(self.coords.params(here.position + length * direction))
             if point.objective > (best[0] if best else here).point.objective:
                 best = self._place(point, here.position + length * direction), length * direction
                 left = best[0].slope @ direction / rise

@@ -17,7 +17,7 @@ from emdsl.rows.handling import by_row, shared_out, take
 
 MAX_ROUNDING = 0.02  # in the objective, past which a spread is down at the last digits of its own values
 EXTREME_DECADES = 5  # from one, past which a scale may be on its way to zero or infinity
-STRIDE = 30  # the factor by which such a scale is moved
+RESCALING = 30  # the factor by which such a scale is moved
 CLEAR_GAIN = 0.5  # in the objective: more than is left to a scale that merely levels off
 MAX_PARTNERS = 2  # scales that move with it; each triples the passes
 CHECKED_UNITS, CHECKED_ROWS = 3, 4  # groups or rows that are worked out again, and the rows of each group
@@ -26,8 +26,8 @@ FALSE_START = 300  # lost by opening a chain in mid-series. The finite stand-in 
 
 def check_bounded(problem: Problem, point: Point) -> None:
     """Raises where a spread has fallen to the rounding level of its own values, or is still on its way there."""
-    unknowns = problem.program.unknowns
-    if not (problem.program.has_density or any(unknown.has_prior for unknown in unknowns)):
+    parameters = problem.program.parameters
+    if not (problem.program.has_density or any(parameter.has_prior for parameter in parameters)):
         return
     if _is_lost_in_rounding(problem, point):
         raise Collapse(point.params)
@@ -38,7 +38,7 @@ def check_bounded(problem: Problem, point: Point) -> None:
 
 def _is_lost_in_rounding(problem: Problem, point: Point) -> bool:
     # Rounding errors are coarse, and one nudge may happen to leave them as they were.
-    strengths = (1, -2, 3) if any(u.domain.is_scale and u.is_numeric for u in problem.program.unknowns) else (1,)
+    strengths = (1, -2, 3) if any(p.domain.is_scale and p.is_numeric for p in problem.program.parameters) else (1,)
     return not all(problem.rounding(point, nudge) < MAX_ROUNDING + 1e3 * problem.noise(point) for nudge in strengths)
 
 
@@ -47,23 +47,24 @@ def _rescalings(program: Program, params: Params) -> Iterator[Params]:
 
     Newton's method gives up on a shape near 1e9, long before rounding shows, and the rate may have to move with it.
     """
-    scales = [u for u in program.unknowns if u.domain.is_scale and not u.domain.axes and not u.is_mixing]
-    for unknown in [u for u in scales if u.is_numeric]:
-        partners = [u.name for u in scales if u.shape == unknown.shape and u is not unknown][:MAX_PARTNERS]
-        choices = [(STRIDE, 1 / STRIDE), *[(1, STRIDE, 1 / STRIDE)] * len(partners)]
-        extreme = np.argwhere(np.abs(np.log10(params[unknown.name])) > EXTREME_DECADES)
+    scales = [p for p in program.parameters if p.domain.is_scale and not p.domain.axes and not p.is_mixing]
+    for parameter in [p for p in scales if p.is_numeric]:
+        partners = [p.name for p in scales if p.shape == parameter.shape and p is not parameter][:MAX_PARTNERS]
+        choices = [(RESCALING, 1 / RESCALING), *[(1, RESCALING, 1 / RESCALING)] * len(partners)]
+        extreme = np.argwhere(np.abs(np.log10(params[parameter.name])) > EXTREME_DECADES)
         for entry, factors in itertools.product(extreme, itertools.product(*choices)):
             moved = {name: np.array(value) for name, value in params.items()}
-            for name, factor in zip([unknown.name, *partners], factors):
+            for name, factor in zip([parameter.name, *partners], factors):
                 moved[name][tuple(entry)] *= factor
             yield moved
 
 
-def own_parameters(program: Program, latent: Latent) -> float:
+def parameters_per_class(program: Program, latent: Latent) -> float:
     """How many numbers describe each class, without its weight."""
-    own = (program.unknown(name) for name in dict(latent.axes))
+    per_class = (program.parameter(name) for name in dict(latent.axes))
     return (
-        sum(unknown.count for unknown in own if not unknown.is_mixing and not unknown.domain.is_bounded) / latent.size
+        sum(parameter.count for parameter in per_class if not parameter.is_mixing and not parameter.domain.is_bounded)
+        / latent.size
     )
 
 
@@ -75,9 +76,9 @@ def handicap(problem: Problem, params: Params) -> float:
     """
     program, total = problem.program, 0.0
     latents = [latent for latent in program.classes if latent.has_own_spread and not latent.grouping]
-    found = memberships(problem, params) if latents else {}
+    classes = memberships(problem, params) if latents else {}
     for latent in latents:
-        sizes, count = found[latent.name].sizes, max(2, own_parameters(program, latent))
+        sizes, count = classes[latent.name].sizes, max(2, parameters_per_class(program, latent))
         few = min(4 + 2 * max(2, count / program.columns), sizes.sum() / latent.size / 4)
         total += ((sizes > 0.5) & (sizes < few)).sum() * count * math.log(sizes.sum())
     return total
@@ -87,10 +88,12 @@ def is_confirmed(problem: Problem, sample: InMemory, params: Params) -> bool:
     """Whether an independent evaluation, in many digits, agrees on the rows that rounding would have favoured."""
     logliks = problem.latents(params, sample.rows).logliks
     rows, places = _suspects(sample.rows, logliks)
-    found, precise = problem.latents(params, rows).logliks, problem.program.precise_logliks(params, rows)
-    is_inflated = (found - precise > 1e-4 * (1 + np.abs(found))) & (precise > -np.inf)
-    if problem.program.has_chain:  # a stretch may begin in a state that no whole series could, which proves nothing
-        lost = shared_out(sample.rows, logliks)[places] - shared_out(rows, found)
+    computed, precise = problem.latents(params, rows).logliks, problem.program.model.precise_logliks(params, rows)
+    is_inflated = (computed - precise > 1e-4 * (1 + np.abs(computed))) & (precise > -np.inf)
+    if (
+        problem.program.independence.is_ordered
+    ):  # a stretch may begin in a state that no whole series could, which proves nothing
+        lost = shared_out(sample.rows, logliks)[places] - shared_out(rows, computed)
         is_fair = np.add.reduceat(lost, rows.starts) < FALSE_START
         is_inflated = by_row(rows, is_inflated) & is_fair[rows.group]
     return not is_inflated.any() and not np.isposinf(precise).any()

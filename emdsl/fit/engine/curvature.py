@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.fit.engine.chart import Chart, flatten, unflatten
+from emdsl.fit.engine.coordinates import Coordinates, flatten, unflatten
 from emdsl.fit.engine.problem import Point, Problem
 
 PARALLEL = 1e-4  # an eigenvalue of the steps' correlations that differences cannot be trusted with
@@ -18,17 +18,17 @@ DEAD = 1e-9  # of the wanted drop: a coordinate that gives no more than this has
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stride:
+class StepRule:
     drop: float  # of the slope along one step, times the step: the square of its length in standard errors
     slack: float  # the factor by which a step may miss that
     longest_log: float
     parallel: float = PARALLEL
 
 
-SHORT = Stride(drop=1e-5, slack=100, longest_log=0.01)
-NOISY = Stride(drop=1e-3, slack=10, longest_log=0.05)  # for scores that pass through a latent's inverse covariance
-BY_VALUES = Stride(drop=3e-3, slack=10, longest_log=0.1, parallel=0.1)
-WIDE = Stride(drop=0.5, slack=3, longest_log=0.3, parallel=0.5)  # where there are corners, a step has to span many
+SHORT = StepRule(drop=1e-5, slack=100, longest_log=0.01)
+NOISY = StepRule(drop=1e-3, slack=10, longest_log=0.05)  # for scores that pass through a latent's inverse covariance
+BY_VALUES = StepRule(drop=3e-3, slack=10, longest_log=0.1, parallel=0.1)
+WIDE = StepRule(drop=0.5, slack=3, longest_log=0.3, parallel=0.5)  # where there are corners, a step has to span many
 
 
 @dataclass(frozen=True)
@@ -60,45 +60,47 @@ class Information:
 
 
 class Curvature:
-    def __init__(self, problem: Problem, chart: Chart, point: Point, *, central: bool) -> None:
-        self.problem, self.chart, self.central = problem, chart, central
-        is_smooth = all(unknown.is_smooth for unknown in chart.unknowns) and not problem.program.at_cusps(point.params)
-        self.stride = WIDE if not is_smooth else NOISY if problem.program.has_continuous else SHORT
-        self.drop = self.stride.drop
-        self.position, self.objective = chart.position(point.params), point.objective
-        self.slope = np.nan_to_num(chart.slope(point.params, problem.score(point), self.position))
+    def __init__(self, problem: Problem, coords: Coordinates, point: Point, *, central: bool) -> None:
+        self.problem, self.coords, self.central = problem, coords, central
+        is_smooth = all(parameter.is_smooth for parameter in coords.parameters) and not problem.program.model.at_cusps(
+            point.params
+        )
+        self.step_rule = WIDE if not is_smooth else NOISY if problem.program.has_continuous else SHORT
+        self.drop = self.step_rule.drop
+        self.position, self.objective = coords.position(point.params), point.objective
+        self.slope = np.nan_to_num(coords.slope(point.params, problem.score(point), self.position))
 
     def measured(self, free: np.ndarray, guess: np.ndarray | None = None) -> Information:
         """Along those free coordinates that have any curvature. `guess` has a length for each, or zero."""
         steps, matrix = self._along(self._axes(free, guess))
         is_live = np.abs(matrix.diagonal()) > DEAD * self.drop
         steps, matrix = steps[:, is_live], matrix[np.ix_(is_live, is_live)]
-        found = Information(steps, matrix, np.abs(steps).sum(1))
+        information = Information(steps, matrix, np.abs(steps).sum(1))
         for _ in range(3 if is_live.any() else 0):
-            axes, values = found.principal()
-            if np.abs(values).min() > self.stride.parallel:
+            axes, values = information.principal()
+            if np.abs(values).min() > self.step_rule.parallel:
                 break
             steps, matrix = self._along(axes * np.sqrt(self.drop / np.maximum(np.abs(values), 1e-9)))
-            found = Information(steps, matrix, found.units)
-        return found
+            information = Information(steps, matrix, information.units)
+        return information
 
     def without_ridges(self, free: np.ndarray) -> Information:
         """With one coordinate held for each flat direction, along which Newton's method would wander without end."""
-        found = self.measured(free)
-        live = np.flatnonzero(found.units)
-        axes, values = found.principal()
-        shares = axes[live] / found.units[live, None] * np.sqrt(self.drop / np.maximum(np.abs(values), 1e-30))
+        information = self.measured(free)
+        live = np.flatnonzero(information.units)
+        axes, values = information.principal()
+        shares = axes[live] / information.units[live, None] * np.sqrt(self.drop / np.maximum(np.abs(values), 1e-30))
         ridges = shares[:, np.linalg.norm(shares, axis=0) > FLAT_AXIS]
         if not ridges.size:
-            return found
-        free = found.units > 0
+            return information
+        free = information.units > 0
         free[live[firmest_pivots(np.linalg.qr(ridges)[0])]] = False
-        return self.measured(free, found.units)
+        return self.measured(free, information.units)
 
     def lengths(self, free: np.ndarray) -> np.ndarray:
         """Zero for a coordinate that these rows say next to nothing about."""
         steps, matrix = self._along(self._axes(free, None))
-        return np.abs(steps) @ (matrix.diagonal() > self.drop / self.stride.slack)
+        return np.abs(steps) @ (matrix.diagonal() > self.drop / self.step_rule.slack)
 
     def is_steady(self, axis: np.ndarray) -> bool:
         """Whether the curvature along an axis, which should be one, is that over a long step and a short one."""
@@ -108,13 +110,13 @@ class Curvature:
 
     def by_values(self, step: np.ndarray) -> float:
         """The drop over a step, from the objective alone."""
-        ends = (self.problem.at(self.chart.params(self.position + side * step)).objective for side in (1, -1))
+        ends = (self.problem.at(self.coords.params(self.position + side * step)).objective for side in (1, -1))
         return 2 * self.objective - sum(ends)
 
     def _axes(self, free: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
-        parts = unflatten(self.chart.unknowns, np.abs(np.where(free, self.position, 0)))
-        sizes = flatten(self.chart.unknowns, {name: part + part.mean() for name, part in parts.items()})
-        default = np.where(self.chart.is_log, self.stride.longest_log / 10, 1e-4 * sizes + 1e-12)
+        parts = unflatten(self.coords.parameters, np.abs(np.where(free, self.position, 0)))
+        sizes = flatten(self.coords.parameters, {name: part + part.mean() for name, part in parts.items()})
+        default = np.where(self.coords.is_log, self.step_rule.longest_log / 10, 1e-4 * sizes + 1e-12)
         lengths = default if lengths is None else np.where(lengths > 0, lengths, default)
         return np.diag(np.where(free, lengths, 0))[:, free]
 
@@ -125,11 +127,11 @@ class Curvature:
         return step, (self._slope_at(-step) - ahead) / 2 if self.central else self.slope - ahead
 
     def _slope_at(self, step: np.ndarray) -> np.ndarray:
-        point = self.problem.at(self.chart.params(self.position + step))
+        point = self.problem.at(self.coords.params(self.position + step))
         if not abs(point.objective - self.objective - self.slope @ step) < max(0.1, 100 * self.drop):
             return np.full(len(step), np.nan)
         try:
-            return np.nan_to_num(self.chart.slope(point.params, self.problem.score(point), self.position + step))
+            return np.nan_to_num(self.coords.slope(point.params, self.problem.score(point), self.position + step))
         except np.linalg.LinAlgError:
             return np.full(len(step), np.nan)
 
@@ -141,22 +143,22 @@ class Curvature:
         return steps, (matrix + matrix.T) / 2
 
     def longest(self, direction: np.ndarray) -> float:
-        return self.stride.longest_log / max(np.abs(direction[self.chart.is_log]).max(initial=0), 1e-300)
+        return self.step_rule.longest_log / max(np.abs(direction[self.coords.is_log]).max(initial=0), 1e-300)
 
     def _fitted(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         longest = self.longest(direction)
-        length, found = min(1.0, longest), (direction, np.zeros_like(direction))
-        slack = self.stride.slack
+        length, best = min(1.0, longest), (direction, np.zeros_like(direction))
+        slack = self.step_rule.slack
         for _ in range(10):
             step, fall = self._fall(length * direction)
             if np.isnan(drop := abs(step @ fall)):
                 length = longest = length / 100
                 continue
-            found = (step, fall) if step.any() else found
+            best = (step, fall) if step.any() else best
             if 1 / slack < drop / self.drop < slack or drop < self.drop and length >= longest:
                 break
             length = min(longest, length * min(1e4, np.sqrt(self.drop / (drop + 1e-300))))
-        return found
+        return best
 
 
 class CurvatureByValues(Curvature):
@@ -165,10 +167,10 @@ class CurvatureByValues(Curvature):
     It costs two passes for each pair of coordinates.
     """
 
-    def __init__(self, problem: Problem, chart: Chart, point: Point) -> None:
-        super().__init__(problem, chart, point, central=True)
-        self.stride = max(self.stride, BY_VALUES, key=lambda stride: stride.drop)
-        self.drop = self.stride.drop
+    def __init__(self, problem: Problem, coords: Coordinates, point: Point) -> None:
+        super().__init__(problem, coords, point, central=True)
+        self.step_rule = max(self.step_rule, BY_VALUES, key=lambda step_rule: step_rule.drop)
+        self.drop = self.step_rule.drop
 
     def _fall(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         step = np.nan_to_num((self.position + step) - self.position)
@@ -177,9 +179,9 @@ class CurvatureByValues(Curvature):
 
     def _along(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         steps, matrix = super()._along(steps)
-        own = matrix.diagonal().copy()
-        for i, j in itertools.combinations(range(len(own)), 2):
-            matrix[i, j] = matrix[j, i] = (self.by_values(steps[:, i] + steps[:, j]) - own[i] - own[j]) / 2
+        drops = matrix.diagonal().copy()
+        for i, j in itertools.combinations(range(len(drops)), 2):
+            matrix[i, j] = matrix[j, i] = (self.by_values(steps[:, i] + steps[:, j]) - drops[i] - drops[j]) / 2
         return steps, np.nan_to_num(matrix, posinf=0, neginf=0)
 
 
@@ -193,5 +195,5 @@ def firmest_pivots(directions: np.ndarray) -> list[int]:
 
 
 def holding(directions: np.ndarray, coordinate: int) -> np.ndarray:
-    own = directions[coordinate]
-    return directions - np.outer(directions @ own, own) / (own @ own)
+    row = directions[coordinate]
+    return directions - np.outer(directions @ row, row) / (row @ row)

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from emdsl.fit.engine import boundary
-from emdsl.fit.engine.chart import Chart
 from emdsl.fit.engine.climb import climb_by_newton, climb_profiles
 from emdsl.fit.engine.collapse import check_bounded
+from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.problem import Collapse, Point, Problem
 from emdsl.fit.engine.run import MAX_NEWTON, Run, Stopping, iterate
 from emdsl.rows.backend import Params
@@ -37,7 +37,7 @@ def finish(problem: Problem, run: Run, stop: Stopping, typical: Params, *, is_la
             _improve(problem, run, stop, [run.point, *climb_by_newton(problem, run.point, typical, enough)][-1])
             _improve(problem, run, stop, [run.point, *climb_profiles(problem, run.point, enough)][-1])
             for point in _from_inside(problem, run.point, typical, level, enough):
-                _improve(problem, run, stop, max(run.point, point, key=lambda own: own.objective))
+                _improve(problem, run, stop, max(run.point, point, key=lambda candidate: candidate.objective))
             check_bounded(problem, run.point)
         if run.point.objective < before + WORTH_ITERATING / 10:
             break
@@ -53,14 +53,16 @@ def _from_inside(problem: Problem, point: Point, typical: Params, level: set[str
     """
     program = problem.program
     for scale in boundary.scales(program, point.params, typical):
-        unknown = scale.unknown
-        if not (unknown.name in level and unknown.is_mixing and len(unknown.shape) > 1 and program.has_continuous):
+        parameter = scale.parameter
+        if not (
+            parameter.name in level and parameter.is_mixing and len(parameter.shape) > 1 and program.has_continuous
+        ):
             continue
-        found = boundary.scan(problem, point, partial(scale.times, point.params), INSIDE, boundary.DECADES)
-        power = max(power for power, own in found.items() if own.objective > point.objective - INSIDE)
+        scanned = boundary.scan(problem, point, partial(scale.times, point.params), INSIDE, boundary.DECADES)
+        power = max(power for power, inner in scanned.items() if inner.objective > point.objective - INSIDE)
         if power > 0:
-            held = np.flatnonzero(Chart(program.unknowns).marking([unknown]))[scale.coordinate]
-            refitted = [found[power], *climb_by_newton(problem, found[power], typical, tol, [held])][-1]
+            held = np.flatnonzero(Coordinates(program.parameters).marking([parameter]))[scale.coordinate]
+            refitted = [scanned[power], *climb_by_newton(problem, scanned[power], typical, tol, [held])][-1]
             yield boundary.pushed(problem, refitted, typical, tol)[0]
 
 

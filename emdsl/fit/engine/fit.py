@@ -9,10 +9,11 @@ import numpy as np
 from emdsl.errors import FitError
 from emdsl.fit.engine import boundary, collapse
 from emdsl.fit.engine.finish import finish
+from emdsl.fit.engine.integration import Quadrature
 from emdsl.fit.engine.problem import Collapse, Problem
 from emdsl.fit.engine.refinement import AIM, ROUGH, refined
 from emdsl.fit.engine.run import Run, Stopping, iterate
-from emdsl.fit.search.ground import Ground
+from emdsl.fit.search.context import SearchContext
 from emdsl.fit.search.race import SAME, Attempt, Race
 from emdsl.fit.search.second_look import second_look
 from emdsl.rows.backend import Params
@@ -73,7 +74,7 @@ class Maximum:
     level: set[str] = field(default_factory=set)  # parameters with a scale on a plateau
     effort: Effort
     passes: int
-    ground: Ground
+    context: SearchContext
     problem: Problem  # with the rule that the run ended on
     error: float = 0  # of its log-likelihood, from that rule
 
@@ -90,23 +91,23 @@ class _Unconfirmed(Exception):
 def sample_for(problem: Problem, seed: int, fewest: int = SAMPLE) -> InMemory:
     """The rows that a search begins on."""
     count, program = problem.data.count, problem.program
-    matrices = [u.slots[..., 0].size for u in program.unknowns if u.domain.axes == 2]
+    matrices = [p.slots[..., 0].size for p in program.parameters if p.domain.axes == 2]
     size = max(fewest, 8 * max(matrices, default=0), min(count // 100, 20_000))
-    return problem.data.sample(size if count > 3 * size else count, np.random.default_rng(seed), program.has_chain)
+    return problem.sample(size if count > 3 * size else count, seed)
 
 
 def fit(problem: Problem, settings: Settings) -> Maximum:
-    ground = Ground(problem, sample_for(problem, settings.seed), settings.seed)
+    context = SearchContext(problem, sample_for(problem, settings.seed), settings.seed)
     with computing():
-        if problem.program.rule:
+        if isinstance(problem.program.integration, Quadrature):
             aim = ROUGH if settings.accelerate else AIM  # textbook EM keeps one rule from its start to its end
-            ground.problem, ground.pooled, _ = refined(ground.problem, ground.pooled, aim, FIRST_LEVELS)
-            problem = ground.problem.on(problem.data)
+            context.problem, context.pooled, _ = refined(context.problem, context.pooled, aim, FIRST_LEVELS)
+            problem = context.problem.on(problem.data)
         with suppress(_Unconfirmed):
-            return _Fit(problem, ground, settings, is_wary=False).maximum()
+            return _Fit(problem, context, settings, is_wary=False).maximum()
         # A false leader has made its rivals give up, so the search begins again and checks each leader.
         with suppress(_Unconfirmed, AllCollapsed):
-            return _Fit(problem, ground, settings, is_wary=True).maximum()
+            return _Fit(problem, context, settings, is_wary=True).maximum()
     raise FitError(
         "the highest likelihood that was found is an error of rounding, as a density loses its digits there. "
         "Give other starting values with --init, or write the density in a form that does not cancel."
@@ -121,30 +122,30 @@ def _distinct(attempts: list[Attempt], apart: float, close: float) -> list[Attem
 
 
 class _Fit:
-    def __init__(self, problem: Problem, ground: Ground, settings: Settings, is_wary: bool) -> None:
+    def __init__(self, problem: Problem, context: SearchContext, settings: Settings, is_wary: bool) -> None:
         self.problem, self.program, self.settings = problem, problem.program, settings
         self.stop = Stopping(tol=settings.tol, max_iter=settings.max_iter, accelerate=settings.accelerate)
-        self.race, self.first_ground = Race(ground, self._heat(ground), is_wary=is_wary), ground
+        self.race, self.first_context = Race(context, self._heat(context), is_wary=is_wary), context
         self.finalists: list[tuple[Attempt, Attempt]] = []  # each on all rows, and as it was in the race
         self.error = 0.0
 
     @property
-    def ground(self) -> Ground:
-        return self.race.ground
+    def context(self) -> SearchContext:
+        return self.race.context
 
     @property
     def is_large(self) -> bool:
-        return self.ground.sample.count < self.problem.data.count
+        return self.context.sample.count < self.problem.data.count
 
-    def _heat(self, ground: Ground) -> Stopping:
+    def _heat(self, context: SearchContext) -> Stopping:
         """How far a run goes in the race."""
-        if ground.sample.count < self.problem.data.count:
+        if context.sample.count < self.problem.data.count:
             heat = HEAT_ON_SAMPLE
         elif self.settings.restarts == 1:
             return self.stop
         else:
             heat = HEAT if self.stop.accelerate else replace(self.stop, tol=HEAT.tol)
-        rival = self.settings.rival if ground.sample.count == self.problem.data.count else -np.inf
+        rival = self.settings.rival if context.sample.count == self.problem.data.count else -np.inf
         max_iter = min(heat.max_iter, self.stop.max_iter)
         return replace(heat, max_iter=max_iter, accelerate=self.stop.accelerate, rival=rival)
 
@@ -156,16 +157,18 @@ class _Fit:
         if self.race.tried == 1 or not self.race.attempts:
             return
         self.race.run_moves(budget.move, budget.finalists)
-        if self.is_large and (ground := second_look(self.problem, self.race)):
+        if self.is_large and (context := second_look(self.problem, self.race)):
             heats = self._contenders()
-            self.race = self.race.continued(ground, self._heat(ground), [(heat, self._onward(heat)) for heat in heats])
+            self.race = self.race.continued(
+                context, self._heat(context), [(heat, self._onward(heat)) for heat in heats]
+            )
             self.race.run_moves(SECOND_LOOK_WORK)
 
     def _onward(self, heat: Attempt) -> Params:
         """Where a run on a sample begins on more rows."""
         if self._is_exact(heat):
             return heat.run.path[0]
-        return boundary.softened(self.program, heat.run.point.params, 0.1 / self.ground.sample.count)
+        return boundary.softened(self.program, heat.run.point.params, 0.1 / self.context.sample.count)
 
     def maximum(self) -> Maximum:
         interrupted, level = False, set[str]()
@@ -175,7 +178,7 @@ class _Fit:
         except KeyboardInterrupt:
             best, heat = self._best_so_far()
             interrupted, best.run.converged = True, False
-        race, sampled = self.race, self.first_ground.sample.count
+        race, sampled = self.race, self.first_context.sample.count
         agreed = race.agreeing(heat)
         spurious = {round(a.run.point.objective, 2) for a in race.attempts if a.handicap > heat.handicap}
         return Maximum(
@@ -194,13 +197,13 @@ class _Fit:
                 spurious=sum(objective > heat.run.point.objective for objective in spurious),
             ),
             passes=math.ceil(self.problem.meter.rows / self.problem.data.count),
-            ground=self.first_ground,
+            context=self.first_context,
             problem=self.problem,
             error=self.error,
         )
 
     def _is_as_given(self, attempt: Attempt) -> bool:
-        return bool(self.ground.given) and attempt.start == 0 and not attempt.move
+        return bool(self.context.given) and attempt.start == 0 and not attempt.move
 
     def _best_so_far(self) -> tuple[Attempt, Attempt]:
         if under_way := [pair for pair in self.finalists if pair[0].run.trace]:
@@ -229,7 +232,7 @@ class _Fit:
             except Collapse:
                 self._drop(heat)
                 continue
-            if not collapse.is_confirmed(self.problem, self.ground.sample, best.run.point.params):
+            if not collapse.is_confirmed(self.problem, self.context.sample, best.run.point.params):
                 raise _Unconfirmed
             return best, heat, level
         raise AllCollapsed(race.tried)
@@ -243,15 +246,15 @@ class _Fit:
                 self.error += abs(point.objective - run.point.objective)
             elif finer is not self.problem:
                 self.problem, is_finished = finer, False
-                for ground in (self.ground, self.first_ground):
-                    ground.problem = finer.on(ground.sample)
+                for context in (self.context, self.first_context):
+                    context.problem = finer.on(context.sample)
                 run.begin_at(point)
-                iterate(finer, run, self.stop, self.first_ground.problem if self.is_large else None)
+                iterate(finer, run, self.stop, self.first_context.problem if self.is_large else None)
                 continue
             if is_finished:
                 return level
             before, is_finished = run.point, True
-            level = finish(self.problem, run, self.stop, self.first_ground.typical, is_large=self.is_large)
+            level = finish(self.problem, run, self.stop, self.first_context.typical, is_large=self.is_large)
             if run.point.objective < before.objective + ROUGH:
                 return level
 
@@ -262,7 +265,7 @@ class _Fit:
         if self.is_large and len(contenders) > 1:  # they may only have been stopped short of the same maximum
             for attempt in contenders:
                 with suppress(Collapse):
-                    iterate(self.ground.problem, attempt.run, replace(HEAT, max_iter=len(attempt.run.trace) + 50))
+                    iterate(self.context.problem, attempt.run, replace(HEAT, max_iter=len(attempt.run.trace) + 50))
             contenders = _distinct(contenders, apart, close)
         given = [a for a in self.race.attempts if self._is_as_given(a)]
         given = [a for a in given if self.is_large or a.merit > contenders[0].merit - close]
@@ -273,8 +276,8 @@ class _Fit:
         problem.meter.stage = f"start {heat.start + 1} on all rows"
         if self.is_large:
             attempt = replace(heat, run=Run(problem.at(self._onward(heat))))
-            is_direct = self.program.is_plain and self.race.tried == 1 and not self.program.assignables
-            sample = None if is_direct or self._is_exact(heat) else self.first_ground.problem
+            is_direct = self.program.is_plain and self.race.tried == 1 and not self.program.joint_classes
+            sample = None if is_direct or self._is_exact(heat) else self.first_context.problem
         run, lead = attempt.run, max((other.merit for other, _ in self.finalists), default=-np.inf)
         if sample and run.point.is_valid and not self._may_overtake(run, sample):
             return
@@ -301,7 +304,7 @@ class _Fit:
 
     def _is_exact(self, heat: Attempt) -> bool:
         """The user's own start, and the first of textbook EM, run on all rows from their very beginning."""
-        return heat.start == 0 and not heat.move and (bool(self.ground.given) or not self.settings.accelerate)
+        return heat.start == 0 and not heat.move and (bool(self.context.given) or not self.settings.accelerate)
 
     def _drop(self, heat: Attempt) -> None:
         self.race.attempts = [attempt for attempt in self.race.attempts if attempt is not heat]

@@ -1,6 +1,6 @@
 """A program together with its rows: the objective, the EM map and the gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from emdsl.errors import FitError
-from emdsl.fit.engine.program import Program, Unknown
+from emdsl.fit.engine.integration import Quadrature
+from emdsl.fit.engine.program import Parameter, Program
 from emdsl.language.domains import POSITIVE, Orthogonal
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import LOGLIK, Arrays, Block, Totals, blocks_of
@@ -75,14 +76,17 @@ class Problem:
     def on_rows(self, rows: Block) -> "Problem":
         return self.on(InMemory(rows))
 
+    def sample(self, size: int, seed: int | Sequence[int] | np.random.Generator = 0) -> InMemory:
+        """Returns about `size` of the rows, or all of them if there are no more."""
+        return self.data.sample(size, np.random.default_rng(seed), self.program.independence)
+
     def with_rule(self, level: int, modes: int) -> "Problem":
-        assert self.program.rule
-        return replace(self, program=replace(self.program.rule.other(level, modes), backend=self.program.backend))
+        return replace(self, program=replace(self.program.model.with_rule(level, modes), backend=self.program.backend))
 
     def total(self, params: Params, function: str | None = None, *arguments: Any) -> Totals:
         program = self.program
         self.meter.rows += self.data.count
-        self.meter.work += program.dearness * (PASS_WORK + CELL_WORK * self.data.count * program.width)
+        self.meter.work += program.integration.cost * (PASS_WORK + CELL_WORK * self.data.count * program.width)
         self.meter.watch(self.meter.stage)
         job = Job(program.backend, program.sizes, params, program.block_rows, function, arguments)
         try:
@@ -92,9 +96,11 @@ class Problem:
 
     def at(self, params: Params) -> Point:
         """One E-step."""
-        projected = (u for u in self.program.unknowns if u.domain.is_projected and u.is_numeric)
+        projected = (p for p in self.program.parameters if p.domain.is_projected and p.is_numeric)
         try:
-            params = params | {unknown.name: unknown.domain.inside(params[unknown.name]) for unknown in projected}
+            params = params | {
+                parameter.name: parameter.domain.inside(params[parameter.name]) for parameter in projected
+            }
             stats = self.total(params)
             objective = float(stats["loglik"] + self.program.module.log_prior(params, self.program.sizes))
         except np.linalg.LinAlgError:
@@ -119,7 +125,7 @@ class Problem:
         out.
         """
         new = self.at(self.update(point))
-        slack = np.inf if self.program.is_approximate else 1e-3 + 1e6 * self.noise(point)
+        slack = 1e-3 + 1e6 * self.noise(point) if self.program.integration.is_exact else np.inf
         if not new.objective > point.objective - slack:
             raise Collapse(point.params)
         return new
@@ -145,13 +151,14 @@ class Problem:
         program = self.program
         self.meter.work += PASS_WORK + CELL_WORK * len(rows) * program.width
         block, parts = program.module.e_step(params, program.sizes), blocks_of(rows, program.block_rows)
-        found = end_to_end([program.module.latents(part, block(part, False), program.sizes) for part in parts])
-        return Latents(logliks=np.atleast_1d(found.pop(LOGLIK)), posteriors=found)
+        posteriors = end_to_end([program.module.latents(part, block(part, False), program.sizes) for part in parts])
+        return Latents(logliks=np.atleast_1d(posteriors.pop(LOGLIK)), posteriors=posteriors)
 
     def rounding(self, point: Point, strength: int = 1) -> float:
         """How far the objective moves when the parameters' last digits do."""
-        nudged = {u.name: _nudged(u, point.params[u.name], strength) for u in self.program.unknowns}
-        before = self.at(point.params) if self.program.rule else point  # nodes may have moved since
+        nudged = {p.name: _nudged(p, point.params[p.name], strength) for p in self.program.parameters}
+        has_nodes = isinstance(self.program.integration, Quadrature)  # which may have moved since
+        before = self.at(point.params) if has_nodes else point
         return abs(self.at(nudged).objective - before.objective)
 
     def noise(self, point: Point) -> float:
@@ -159,8 +166,10 @@ class Problem:
         return 2e-15 * (abs(point.objective) + self.data.count)
 
 
-def _nudged(unknown: Unknown, value: np.ndarray, strength: int) -> np.ndarray:
-    if isinstance(unknown.domain, Orthogonal) and not unknown.is_numeric:
-        return unknown.domain.turned_a_little(value, strength * AXES_DOUBT)
-    is_solved_scale = unknown.is_numeric and unknown.domain == POSITIVE
-    return value * (1 + strength * EPSILON * (NEWTON_ULPS if is_solved_scale else unknown.domain.ulps(unknown.shape)))
+def _nudged(parameter: Parameter, value: np.ndarray, strength: int) -> np.ndarray:
+    if isinstance(parameter.domain, Orthogonal) and not parameter.is_numeric:
+        return parameter.domain.turned_a_little(value, strength * AXES_DOUBT)
+    is_solved_scale = parameter.is_numeric and parameter.domain == POSITIVE
+    return value * (
+        1 + strength * EPSILON * (NEWTON_ULPS if is_solved_scale else parameter.domain.ulps(parameter.shape))
+    )

@@ -1,11 +1,13 @@
 """An emitted module, with the little that the engine needs to know about it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
+from emdsl.fit.engine.integration import Integration
 from emdsl.language.domains import Domain
 from emdsl.rows.backend import (
     CACHED_NUMBERS,
@@ -18,10 +20,11 @@ from emdsl.rows.backend import (
     Sizes,
 )
 from emdsl.rows.blocks import Block
+from emdsl.rows.independence import Independence, Rng
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unknown:
+class Parameter:
     """A parameter."""
 
     name: str
@@ -59,7 +62,7 @@ class Latent:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Assignable:
+class JointClass:
     """Classes that are enumerated together. A start can assign rows or groups to their joint values."""
 
     key: str
@@ -75,48 +78,51 @@ class Assignable:
         return self.classes[0].grouping
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rule:
-    """The quadrature that a program uses."""
+class ModelQueries(Protocol):
+    """What the engine can ask of the model itself, since its module cannot tell."""
 
-    level: int
-    modes: int  # of each posterior, around which nodes are laid
-    nodes: int  # for each row or group
-    last_level: int
-    depth: int  # of integrals within integrals
-    is_shared: bool  # one grid covers the prior, and so every mode
-    other: Callable[[int, int], "Program"]  # with another level and number of modes
+    def guess(self, params: Params, chosen: Params, rows: Block, attention: np.ndarray, rng: Rng) -> Params:
+        """Draws plausible values for the entries that `chosen` marks."""
+
+    def at_cusps(self, params: Params) -> set[str]:
+        """Returns the parameters in which the likelihood has no curvature at these values."""
+
+    def able_to_run(self) -> list[Parameter]:
+        """Returns the parameters whose estimates could run to infinity."""
+
+    def sign_changes(self) -> Iterator[tuple[Params, Params]]:
+        """Yields, for each entry of a real latent, masks of its loadings and of all that changes sign with it."""
+
+    def simulate(self, params: Params, rows: Block, rng: Rng) -> Block:
+        """Returns the rows with their outcomes drawn anew."""
+
+    def precise_logliks(self, params: Params, rows: Block) -> np.ndarray:
+        """Returns the log-likelihoods of a few rows, worked out in many digits and without the module."""
+
+    def with_nodes(self, params: Params, rows: Block) -> Mapping:
+        """Returns the sizes, with any nodes or modes for these rows."""
+
+    def with_rule(self, level: int, modes: int) -> "Program":
+        """Returns the program with another quadrature rule."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Program:
     backend: Backend
     sizes: Sizes
-    rule: Rule | None
-    unknowns: tuple[Unknown, ...]
+    width: int  # numbers held for each row of a block
+    model: ModelQueries
+    independence: Independence
+    integration: Integration
+    parameters: tuple[Parameter, ...]
     classes: tuple[Latent, ...]
+    joint_classes: tuple[JointClass, ...]
     factors: tuple[Latent, ...]
-    assignables: tuple[Assignable, ...]
     observed: Mapping[str, int]  # each with its number of labels; 0 for numbers
-    columns: int  # that they read
+    columns: int  # that the observed variables read
     covariates: tuple[str, ...]
     has_density: bool  # of a continuous outcome, which can grow without bound
     has_continuous: bool  # among the latents
-    has_shift: bool  # a positive latent in a mean, whose own mean the coefficients beside it must make up for
-    is_censored: bool
-    has_chain: bool  # or anything else that makes the rows a series
-    lags: Mapping[str, int]  # of the columns whose earlier rows are used, the most rows back
-    is_crossed: bool
-    is_laplace: bool
-    dearness: float  # of a pass, beside a plain one over as many numbers
-    width: int  # numbers held for each row of a block
-    # What needs the model itself, and not only its module:
-    guess: Callable[..., Params]  # see `Ranges.draw`
-    at_cusps: Callable[[Params], set[str]]  # the parameters in which the likelihood has no curvature, at these values
-    sign_changes: Callable[[], Iterator[tuple[Params, Params]]]  # see `model.loadings`
-    simulate: Callable[[Params, Block, np.random.Generator], Block]  # the rows with their outcomes drawn anew
-    precise_logliks: Callable[[Params, Block], np.ndarray]  # of a few rows, without the module and in many digits
-    with_nodes: Callable[[Params, Block], Mapping]  # the sizes, and any nodes for these rows
 
     @property
     def module(self) -> Module:
@@ -130,18 +136,13 @@ class Program:
         return min(max(CACHED_NUMBERS // numbers, fewest), self.backend.most_rows)
 
     @property
-    def nonlinear(self) -> list[Unknown]:
+    def nonlinear(self) -> list[Parameter]:
         """Those in which Q may have several maxima."""
-        return [unknown for unknown in self.unknowns if not unknown.is_regular]
-
-    @property
-    def is_approximate(self) -> bool:
-        """Whether an integral has no formula. The objective may then fall, and depends a little on the last pass."""
-        return self.is_laplace or self.rule is not None
+        return [parameter for parameter in self.parameters if not parameter.is_regular]
 
     @property
     def is_numeric(self) -> bool:
-        return any(unknown.is_numeric for unknown in self.unknowns)
+        return any(parameter.is_numeric for parameter in self.parameters)
 
     @property
     def is_plain(self) -> bool:
@@ -151,7 +152,7 @@ class Program:
     @property
     def count(self) -> int:
         """Of free numbers."""
-        return sum(unknown.count for unknown in self.unknowns)
+        return sum(parameter.count for parameter in self.parameters)
 
-    def unknown(self, name: str) -> Unknown:
-        return next(unknown for unknown in self.unknowns if unknown.name == name)
+    def parameter(self, name: str) -> Parameter:
+        return next(parameter for parameter in self.parameters if parameter.name == name)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emdsl.fit.engine.integration import Quadrature
 from emdsl.fit.engine.problem import Point, Problem
 
 WANTED = 1e-4  # in the log-likelihood
@@ -23,11 +24,11 @@ class Refined(NamedTuple):
 
 def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100) -> Refined:
     """With the first rule that is good enough at this point, or else with the last."""
-    if not (rule := problem.program.rule) or not point.is_valid:
+    if not isinstance(rule := problem.program.integration, Quadrature) or not point.is_valid:
         return Refined(problem, point, 0)
     aim *= NESTED_SLACK if rule.depth > 1 else 1
     error, last = np.inf, min(rule.last_level, rule.level + most_levels)
-    while (rule := problem.program.rule) and rule.level < last:
+    while isinstance(rule := problem.program.integration, Quadrature) and rule.level < last:
         finer = problem.with_rule(rule.level + 1, rule.modes)
         if finer.program.width * problem.data.count > MOST_NUMBERS and error < np.inf:
             break
@@ -42,6 +43,6 @@ def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100) 
             if not aim < abs((other := finer.at(point.params)).objective - point.objective) < np.inf:
                 break
         problem, point = finer, other
-    if error == np.inf and rule and rule.level > 1:  # there is no finer rule, so the one before has to tell
+    if error == np.inf and isinstance(rule, Quadrature) and rule.level > 1:  # with no finer rule, the last must tell
         error = abs(problem.with_rule(rule.level - 1, rule.modes).at(point.params).objective - point.objective)
     return Refined(problem, point, error)

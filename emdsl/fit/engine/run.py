@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.fit.engine.chart import ends, flatten, unflatten
 from emdsl.fit.engine.climb import climb_by_newton, climb_from_em, climb_profiles, climb_with_sample
+from emdsl.fit.engine.coordinates import ends, flatten, unflatten
 from emdsl.fit.engine.problem import Collapse, Point, Problem
 
 CYCLES = 8  # of SQUAREM, after which a run that has not converged counts as slow
@@ -127,7 +127,7 @@ def _accelerated(problem: Problem, run: Run, stop: Stopping, sample: Problem | N
         for point in climb_from_em(problem, before, enough):
             yield point, np.inf
         # A run of a model without classes that ends behind another has most likely stalled.
-        has_stalled = gap < tol < stop.rival - point.objective and not (program.assignables or program.nonlinear)
+        has_stalled = gap < tol < stop.rival - point.objective and not (program.joint_classes or program.nonlinear)
         if program.count <= MAX_NEWTON and (has_stalled or len(run.trace) > 3 * CYCLES + program.count):
             for point in climb_profiles(problem, point, enough):  # noqa: B020
                 yield point, np.inf
@@ -141,13 +141,11 @@ class _Squarem:
     """Varadhan and Roland's extrapolation from two EM steps, kept only if it does no worse than one."""
 
     def __init__(self, problem: Problem, start: Point) -> None:
-        self.problem, self.unknowns = problem, problem.program.unknowns
-        self.least = self.most = flatten(self.unknowns, start.params)
-        self.low, self.high = ends(self.unknowns)
-        self.longest, self.cycles = (
-            4.0,
-            CYCLES_WITH_NODES if problem.program.is_approximate else CYCLES,
-        )  # before a climb
+        self.problem, self.parameters = problem, problem.program.parameters
+        self.least = self.most = flatten(self.parameters, start.params)
+        self.low, self.high = ends(self.parameters)
+        self.longest = 4.0
+        self.cycles = CYCLES if problem.program.integration.is_exact else CYCLES_WITH_NODES  # before a climb
         self.lengths: deque[float] = deque([1.0], maxlen=CYCLES)
 
     @property
@@ -162,7 +160,7 @@ class _Squarem:
         if gain <= problem.noise(point):
             return (once if gain >= -problem.noise(point) else point), 0
         twice = problem.update(once)
-        x0, x1, x2 = (flatten(self.unknowns, params) for params in (point.params, once.params, twice))
+        x0, x1, x2 = (flatten(self.parameters, params) for params in (point.params, once.params, twice))
         # Each entry is measured against the range that it has covered, so that units play no part.
         self.least, self.most = np.minimum(self.least, x2), np.maximum(self.most, x2)
         unit = self.most - self.least + 1e-11 * np.abs(x2) + 1e-300
@@ -181,9 +179,9 @@ class _Squarem:
 
     def _attempt(self, target: np.ndarray, plain: np.ndarray, to_beat: float) -> Point | None:
         """An entry that would leave its domain takes EM's own step."""
-        params = unflatten(self.unknowns, np.where((self.low < target) & (target < self.high), target, plain))
-        params = {u.name: u.domain.project(params[u.name]) for u in self.unknowns}
-        if not all(u.domain.keeps_rule(params[u.name], on_edge=True) for u in self.unknowns if u.is_numeric):
+        params = unflatten(self.parameters, np.where((self.low < target) & (target < self.high), target, plain))
+        params = {p.name: p.domain.project(params[p.name]) for p in self.parameters}
+        if not all(p.domain.keeps_rule(params[p.name], on_edge=True) for p in self.parameters if p.is_numeric):
             return None
         reached = self.problem.at(params)
         settled = self.problem.at(self.problem.update(reached)) if reached.is_valid else reached

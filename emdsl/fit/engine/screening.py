@@ -18,7 +18,7 @@ from emdsl.fit.engine.problem import Collapse, Problem
 from emdsl.fit.engine.program import Program
 from emdsl.fit.engine.run import Run, Stopping, iterate
 from emdsl.fit.search import partitions
-from emdsl.fit.search.ground import Ground
+from emdsl.fit.search.context import SearchContext
 from emdsl.fit.search.race import Race
 from emdsl.rows.backend import Params
 
@@ -44,9 +44,9 @@ BREADTH_ON_SAMPLE = Breadth(starts=1, neighbours=3, places=1, heat=Stopping(tol=
 
 def can_screen(program: Program) -> bool:
     """Whether a partition of the rows is all that a start needs."""
-    has_one_class = len(program.classes) == 1 and not (program.classes[0].grouping or program.assignables[0].columns)
-    has_init = any(unknown.init is not None for unknown in program.unknowns)
-    return has_one_class and program.is_plain and not (program.has_chain or has_init)
+    has_one_class = len(program.classes) == 1 and not (program.classes[0].grouping or program.joint_classes[0].columns)
+    has_init = any(parameter.init is not None for parameter in program.parameters)
+    return has_one_class and program.is_plain and not (program.independence.is_ordered or has_init)
 
 
 class Entrant:
@@ -54,12 +54,12 @@ class Entrant:
 
     def __init__(self, name: str, problem: Problem, settings: Settings, cost: float) -> None:
         self.name, self.problem, self.settings, self.cost = name, problem, settings, cost
-        self.ground = Ground(problem, sample_for(problem, settings.seed, SAMPLE), settings.seed)
-        self.pooled = self.ground.pooled.params
-        self.is_large = self.ground.sample.count < problem.data.count
+        self.context = SearchContext(problem, sample_for(problem, settings.seed, SAMPLE), settings.seed)
+        self.pooled = self.context.pooled.params
+        self.is_large = self.context.sample.count < problem.data.count
         self.breadth = BREADTH_ON_SAMPLE if self.is_large else BREADTH
-        self.race = Race(self.ground, self._limited(self.breadth.heat))
-        (self.classes,), self.rng = problem.program.assignables, np.random.default_rng([settings.seed, 2])
+        self.race = Race(self.context, self._limited(self.breadth.heat))
+        (self.classes,), self.rng = problem.program.joint_classes, np.random.default_rng([settings.seed, 2])
         self.table: np.ndarray | None = None  # the posteriors at its best maximum, [class, row]
 
     def _limited(self, stop: Stopping) -> Stopping:
@@ -68,28 +68,28 @@ class Entrant:
     @property
     def standing(self) -> float:
         """On all rows, as far as the sample can tell."""
-        scale = self.problem.data.count / self.ground.sample.count
+        scale = self.problem.data.count / self.context.sample.count
         return self.race.best.merit * scale - self.cost if self.race.attempts else -np.inf
 
-    def try_starts(self, tables: Iterable[np.ndarray], own: Iterable[int] = ()) -> None:
+    def try_starts(self, tables: Iterable[np.ndarray], numbers: Iterable[int] = ()) -> None:
         """From these posteriors, and from the usual starts with these numbers."""
-        ground, key, before = self.ground, self.classes.key, self.standing
+        context, key, before = self.context, self.classes.key, self.standing
         self.problem.meter.stage = f"screening {self.name}"
-        fitting = (table for table in tables if table.shape == (self.classes.states, ground.sample.count))
-        proposals = [ground.fitted_to({key: table}, self.pooled) for table in fitting]
-        proposals += map(self.race.start, own)
+        fitting = (table for table in tables if table.shape == (self.classes.states, context.sample.count))
+        proposals = [context.fitted_to({key: table}, self.pooled) for table in fitting]
+        proposals += map(self.race.start, numbers)
         collapsed = self.race.collapsed
         self.race.run_best_of(proposals, self.breadth.places)
         if self.race.collapsed > collapsed:  # a run that is collapsing leads after a few steps
             self.race.run_best_of(proposals, len(proposals))
         if self.standing > before:
-            self.table = ground.shares(self.race.best.run.point.params)[key]
+            self.table = context.shares(self.race.best.run.point.params)[key]
 
     def splits(self) -> Iterator[np.ndarray]:
         """Its posteriors with one class cut in two, the largest first."""
         if (table := self.table) is None:
             return
-        features, weight = self.ground.features.plain(self.classes), self.ground.rows.weight
+        features, weight = self.context.features.plain(self.classes), self.context.rows.weight
         for at in np.argsort(-table @ weight)[: self.breadth.neighbours]:
             half = partitions.k_means(features, weight * table[at], 2, self.rng)
             yield np.vstack([np.delete(table, at, 0), table[at] * half, table[at] * (1 - half)])
@@ -98,7 +98,7 @@ class Entrant:
         """Its posteriors with two classes as one, those that overlap most first."""
         if (table := self.table) is None:
             return
-        products = table * self.ground.rows.weight @ table.T
+        products = table * self.context.rows.weight @ table.T
         overlap = products / np.sqrt(np.outer(products.diagonal(), products.diagonal()) + 1e-300)
         pairs = sorted(itertools.combinations(range(len(table)), 2), key=lambda pair: -overlap[pair])
         for j, k in pairs[: self.breadth.neighbours]:
@@ -106,20 +106,20 @@ class Entrant:
 
     def maximum(self, lead: float) -> Maximum | None:
         """Its best run on all rows, less exactly the further it lies behind the leading fit. None if all collapse."""
-        problem, sampled = self.problem, self.ground.sample.count if self.is_large else 0
+        problem, sampled = self.problem, self.context.sample.count if self.is_large else 0
         problem.meter.stage = f"screening {self.name} on all rows"
-        for attempt in sorted(self.race.attempts, key=lambda own: -own.merit):
+        for attempt in sorted(self.race.attempts, key=lambda attempt: -attempt.merit):
             with suppress(Collapse):
                 run = self._on_all_rows(attempt.run.point.params, lead + self.cost) if self.is_large else attempt.run
                 # Its starts came from one another, so that their agreeing shows nothing.
                 effort = Effort(tried=1, agreed=1, collapsed=0, sample=sampled, moves=0, found_by="", spurious=0)
                 passes = math.ceil(problem.meter.rows / problem.data.count)
-                return Maximum(run=run, effort=effort, passes=passes, ground=self.ground, problem=problem)
+                return Maximum(run=run, effort=effort, passes=passes, context=self.context, problem=problem)
         return None
 
     def _on_all_rows(self, params: Params, rival: float) -> Run:
         problem = self.problem
-        run = Run(problem.at(boundary.softened(problem.program, params, 0.1 / self.ground.sample.count)))
+        run = Run(problem.at(boundary.softened(problem.program, params, 0.1 / self.context.sample.count)))
         if not run.point.is_valid:
             raise Collapse(params)
         stop = replace(ON_ALL_ROWS, rival=rival)
@@ -136,24 +136,24 @@ def screened(grid: Sequence[Sequence[Entrant]]) -> dict[Entrant, Maximum | None]
     for fewer, level in zip([None, *levels], levels):
         for at, entrant in enumerate(level):
             starts = [*_leading(level[:at], entrant), *(fewer[at].splits() if fewer else ())]
-            own = entrant.breadth.starts
-            entrant.try_starts(starts, range(at * own, (at + 1) * own))  # each model tries other kinds
+            count = entrant.breadth.starts
+            entrant.try_starts(starts, range(at * count, (at + 1) * count))  # each model tries other kinds
     for more, level in zip([None, *levels[::-1]], levels[::-1]):
         for at, entrant in reversed(list(enumerate(level))):
             entrant.try_starts([*_leading(level[at + 1 :], entrant), *(more[at].merges() if more else ())])
-    for best in (max(line, key=lambda own: own.standing) for line in grid):
+    for best in (max(line, key=lambda entrant: entrant.standing) for line in grid):
         if not best.is_large:  # on a sample, what they gain is mostly chance
             best.race.run_moves(MOVE_WORK, 1)
 
     maxima, lead = dict[Entrant, Maximum | None](), -np.inf
-    for entrant in sorted(itertools.chain(*grid), key=lambda own: -own.standing):
-        maxima[entrant] = found = entrant.maximum(lead)
-        lead = max(lead, found.run.point.objective - entrant.cost if found else lead)
+    for entrant in sorted(itertools.chain(*grid), key=lambda entrant: -entrant.standing):
+        maxima[entrant] = maximum = entrant.maximum(lead)
+        lead = max(lead, maximum.run.point.objective - entrant.cost if maximum else lead)
     return maxima
 
 
 def _leading(others: Sequence[Entrant], entrant: Entrant) -> list[np.ndarray]:
     """The posteriors of the best of the other models, and of those with about as many parameters as this one."""
-    nearest = sorted(others, key=lambda own: abs(own.cost - entrant.cost))[: entrant.breadth.neighbours - 1]
-    chosen = dict.fromkeys([*sorted(others, key=lambda own: -own.standing)[:1], *nearest])
-    return [own.table for own in chosen if own.table is not None and entrant.classes.states > 1]
+    nearest = sorted(others, key=lambda other: abs(other.cost - entrant.cost))[: entrant.breadth.neighbours - 1]
+    chosen = dict.fromkeys([*sorted(others, key=lambda other: -other.standing)[:1], *nearest])
+    return [other.table for other in chosen if other.table is not None and entrant.classes.states > 1]

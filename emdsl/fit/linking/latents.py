@@ -12,7 +12,7 @@ from emdsl.derive import marginals
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.protocol import Elimination
 from emdsl.derive.joint import Class
-from emdsl.fit.engine.program import Assignable, Latent
+from emdsl.fit.engine.program import JointClass, Latent
 from emdsl.language.domains import Simplex
 
 
@@ -34,30 +34,30 @@ class Latents:
 
     def factors(self) -> Iterator[Latent]:
         real = [param for param in self.model.params if param.domain.is_real]
-        for unknown in self.joint.continuous:
-            variable = unknown.variable
-            is_standard = unknown.array.low < 0 and not any(ref.array.role == "param" for ref in variable.inputs)
-            if variable.kind == "latent" and unknown.axis and is_standard:
-                size = unknown.axis.size
-                last = {p.name: axis for p in real for axis, own in enumerate(p.shape) if own == size}
+        for hidden in self.joint.continuous:
+            variable = hidden.variable
+            is_standard = hidden.array.low < 0 and not any(ref.array.role == "param" for ref in variable.inputs)
+            if variable.kind == "latent" and hidden.axis and is_standard:
+                size = hidden.axis.size
+                last = {p.name: axis for p in real for axis, length in enumerate(p.shape) if length == size}
                 yield Latent(name=variable.name, size=self.size(size), axes=tuple(last.items()))
 
-    def assignable(self, step: Elimination) -> Assignable:
+    def joint_class(self, step: Elimination) -> JointClass:
         assert step.conditional is not None
         plate = step.classes[0].plates[-1]
-        return Assignable(
+        return JointClass(
             key=step.conditional.array.name,
             classes=tuple(map(self.of_class, step.classes)),
             columns=self.size(plate.size) if plate.kind == "plain" else 0,
         )
 
     def _axes(self, indices: set[Index | None]) -> tuple[tuple[str, int], ...]:
-        found = (
+        axes = (
             (ref.array.name, axis) for ref in self.entries for axis, index in enumerate(ref.indices) if index in indices
         )
         sizes = {self.size(index.size) for index in indices if index}
         shapes = {param.name: param.shape for param in self.model.params}
-        return tuple((name, axis) for name, axis in dict.fromkeys(found) if self.size(shapes[name][axis]) in sizes)
+        return tuple((name, axis) for name, axis in dict.fromkeys(axes) if self.size(shapes[name][axis]) in sizes)
 
     def _has_own_spread(self, c: Class) -> bool:
         """Whether the height of a density depends on a parameter that one class alone has, and that has no prior."""
@@ -71,7 +71,9 @@ class Latents:
                 for ref in (ref for ref in refs(cells) if ref.array in unbounded):
                     cases.setdefault(ref, set()).add(dict(term.when).get(c.index))
         size = self.size(c.index.size)
-        return any(c.index in ref.indices or None not in own and len(own) == 1 < size for ref, own in cases.items())
+        return any(
+            c.index in ref.indices or None not in states and len(states) == 1 < size for ref, states in cases.items()
+        )
 
     def _rated_in(self, c: Class, axes: tuple[tuple[str, int], ...]) -> tuple[str, int] | None:
         """Where a group's class is seen only through repeated ratings, on a scale with as many levels."""

@@ -27,8 +27,8 @@ def sign_changes(model: Model, known: Values) -> Iterator[tuple[Arrays, Arrays]]
         partners = list(_partners(model, latent))
         for at in range(int(evaluate(latent.axis.size, known)) if latent.axis else 1):
             loadings, changes = Arrays(), _own_law(model, latent, at, known)
-            for own, partner, is_loading in partners:
-                mask = _beside(model, own, latent, at, partner, known)
+            for multiple, partner, is_loading in partners:
+                mask = _beside(model, multiple, latent, at, partner, known)
                 for masks in [changes, loadings] if is_loading else [changes]:
                     masks[partner.array.name] = masks.get(partner.array.name, False) | mask
             if loadings:
@@ -45,9 +45,9 @@ def _partners(model: Model, latent: Variable) -> Iterator[tuple[Expr, Ref, bool]
             for factor in product.args if multipliers else ():
                 terms = [term.as_coeff_Mul()[1] for term in Add.make_args(factor)]
                 sums = (term.body if isinstance(term, Over) else term for term in terms)
-                for own in (term for term in sums if _is_fixed_multiple(term, latent)):
-                    yield own, multipliers[0], variable.kind == "observed"
-                    yield from ((own, ref, False) for term in terms for ref in _real_parameters(model, term)[:1])
+                for multiple in (term for term in sums if _is_fixed_multiple(term, latent)):
+                    yield multiple, multipliers[0], variable.kind == "observed"
+                    yield from ((multiple, ref, False) for term in terms for ref in _real_parameters(model, term)[:1])
 
 
 def _is_fixed_multiple(product: Expr, latent: Variable) -> bool:
@@ -82,7 +82,7 @@ def _own_law(model: Model, latent: Variable, at: int, known: Values) -> Arrays:
 
 def _beside(model: Model, multiple: Expr, latent: Variable, at: int, partner: Ref, known: Values) -> np.ndarray:
     """The entries of the partner that ever meet this entry of the latent."""
-    own = next(factor for factor in Mul.make_args(multiple) if holds(factor, latent.array))
+    entry = next(factor for factor in Mul.make_args(multiple) if holds(factor, latent.array))
 
     def any_state(node: Expr) -> Expr:
         if isinstance(node, Ref) and node.array.role in ("data", "latent"):
@@ -90,11 +90,11 @@ def _beside(model: Model, multiple: Expr, latent: Variable, at: int, partner: Re
             return Index(f"#{node.array.name}", count) + first - 1
         return node
 
-    places = [rewrite(place, any_state) for place in (*own.indices[:-1], *partner.indices)]
-    axes = ordered(index for place in (*places, multiple / own) for index in free(place))
+    places = [rewrite(place, any_state) for place in (*entry.indices[:-1], *partner.indices)]
+    axes = ordered(index for place in (*places, multiple / entry) for index in free(place))
     tables = [tabulate(place, axes, known).astype(int).ravel() - 1 for place in places]
-    meets = tabulate(multiple / own, axes, known).ravel() != 0
-    meets &= tables.pop(0) == at if len(own.indices) > 1 else True
+    meets = tabulate(multiple / entry, axes, known).ravel() != 0
+    meets &= tables.pop(0) == at if len(entry.indices) > 1 else True
     mask = np.zeros(_shape(model.param(partner.array.name), known), bool)
     mask[tuple(table[meets] for table in tables)] = True
     return mask

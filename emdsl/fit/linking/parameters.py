@@ -1,6 +1,6 @@
 """What the engine has to know of the parameters: their shapes and starts, and how the likelihood holds them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,10 @@ from emdsl.data.encoding.encoder import Levels
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.hazards import is_regular
 from emdsl.errors import ModelError, UsageError
-from emdsl.fit.engine.program import Unknown
+from emdsl.fit.engine.program import Parameter
 from emdsl.language.domains import Simplex
 from emdsl.language.laws import Categorical
-from emdsl.language.model import values
-from emdsl.language.model.ir import Parameter
+from emdsl.language.model import ir, values
 from emdsl.language.model.sampling import known_values
 from emdsl.rows.backend import Params
 
@@ -37,22 +36,29 @@ class Parameters:
         self.derivation, self.model, self.joint = derivation, derivation.model, derivation.joint
         self.size, self.sizes, self.levels, self.init = size, sizes, levels, init
         laws = [law for variable in self.model.variables if variable.law for law in variable.law.branches]
-        hidden = [unknown.variable for unknown in self.joint.continuous]
-        self.positive = [own.array for own in hidden if own.array.low == 0 and not own.censoring]
+        variables = [hidden.variable for hidden in self.joint.continuous]
+        self.positive = [variable.array for variable in variables if variable.array.low == 0 and not variable.censoring]
         self.arguments = [value.body for law in laws for _, value in law.arguments]
 
-    @property
-    def has_shift(self) -> bool:
-        return any(isinstance(body, Add) and holds(body, *self.positive) for body in self.arguments)
+    def able_to_run(self, parameters: Sequence[Parameter]) -> list[Parameter]:
+        """Returns those that could run to infinity. A mean with a formula cannot, unless its rows are censored."""
+        candidates = [p for p in parameters if p.domain.axes < 2]
+        if self.model.censored:
+            return candidates
+        # The coefficients beside a positive latent in a mean must make up for that latent's own mean.
+        has_shift = any(isinstance(body, Add) and holds(body, *self.positive) for body in self.arguments)
+        if has_shift or any(p.is_numeric or p.domain.is_real and not p.is_linear for p in parameters):
+            return [p for p in candidates if p.is_numeric or not p.is_plain or p.domain.is_scale]
+        return []
 
-    def unknown(self, param: Parameter, unused: np.ndarray) -> Unknown:
+    def parameter(self, param: ir.Parameter, unused: np.ndarray) -> Parameter:
         model, domain, shape = self.model, param.domain, tuple(map(self.size, param.shape))
         bodies = [self.derivation.log_prior, *(term.body for term in self.joint.terms)]
         corners = (node for body in bodies if body.has(Magnitude) for node in body.atoms(Magnitude))
         has = self._slots(param.array, shape) if isinstance(domain, Simplex) else np.ones(shape, bool)
         uses = [body for body in self.arguments if holds(body, param.array)]
         is_mixing = not any(ref.array == param.array for variable in model.observed for ref in variable.inputs)
-        return Unknown(
+        return Parameter(
             name=param.name,
             shape=shape,
             domain=domain,
@@ -72,7 +78,7 @@ class Parameters:
 
     def at_cusps(self, params: Params) -> set[str]:
         """Those inside a residual. A sum of squares over a group's rows is never zero."""
-        found, known = set[str](), known_values(self.model, params, self.sizes)
+        names, known = set[str](), known_values(self.model, params, self.sizes)
         for cusp in (step.cusp for step in self.derivation.posterior.steps if step.cusp):
             order = rewrite(cusp.order, lambda node: S.One if isinstance(node, Seen) else node)
             if (
@@ -82,22 +88,22 @@ class Parameters:
             ):
                 continue
             residuals = (node for node in walk(cusp.square) if isinstance(node, Add) and arrays(node, "data"))
-            found |= {array.name for node in residuals if not node.has(Form, Pick) for array in arrays(node, "param")}
-        return found
+            names |= {array.name for node in residuals if not node.has(Form, Pick) for array in arrays(node, "param")}
+        return names
 
-    def _multiplies_positive_latent(self, param: Parameter, argument: Expr) -> bool:
+    def _multiplies_positive_latent(self, param: ir.Parameter, argument: Expr) -> bool:
         return degree(argument, [param.array]) == 1 and any(
             degree(argument, [param.array, latent]) == 2 and degree(argument, [latent]) == 1 for latent in self.positive
         )
 
     def _label_axes(self, array: Array) -> tuple[int, ...]:
         """Those that a discrete variable indexes, or that a softmax runs along."""
-        found = set()
+        axes = set()
         for body in (body for body in self.arguments if holds(body, array)):
             softmax = {index for node in body.atoms(LogSumExp) for index in node.bound}
             for ref in (ref for ref in refs(body) if ref.array == array):
-                found |= {a for a, at in enumerate(ref.indices) if at in softmax or arrays(at, "data", "latent")}
-        return tuple(sorted(found))
+                axes |= {a for a, at in enumerate(ref.indices) if at in softmax or arrays(at, "data", "latent")}
+        return tuple(sorted(axes))
 
     def _slots(self, array: Array, shape: tuple[int, ...]) -> np.ndarray:
         """A column with fewer levels than the axis leaves the rest unused, unless something else may use them."""
@@ -110,7 +116,7 @@ class Parameters:
                     return np.ones(shape, bool)
                 if entry.array == array:
                     counts, place = (
-                        np.array([len(own) for own in self.levels[variable.name]]),
+                        np.array([len(labels) for labels in self.levels[variable.name]]),
                         np.indices(shape, sparse=True),
                     )
                     column = (
@@ -119,7 +125,7 @@ class Parameters:
                     used |= place[-1] < counts[column]
         return used if used.any() else np.ones(shape, bool)
 
-    def _init(self, param: Parameter, has: np.ndarray) -> np.ndarray | None:
+    def _init(self, param: ir.Parameter, has: np.ndarray) -> np.ndarray | None:
         if param.name in self.init:
             given = self.init[param.name]
         elif param.init:

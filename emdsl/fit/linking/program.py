@@ -1,7 +1,7 @@
 """A compiled model with the sizes that the data have set: a program that the engine can run."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,8 @@ from emdsl.derive.elimination.nodes import check_dimensions
 from emdsl.derive.hazards import has_one_mode
 from emdsl.derive.updates import DIRECTIONS, Newton
 from emdsl.errors import ModelError
-from emdsl.fit.engine.program import Program, Rule
+from emdsl.fit.engine.integration import Integration, Laplace, Quadrature
+from emdsl.fit.engine.program import Parameter, Program
 from emdsl.fit.linking.latents import Latents
 from emdsl.fit.linking.loadings import sign_changes
 from emdsl.fit.linking.parameters import Parameters
@@ -33,6 +34,7 @@ from emdsl.language.model.sampling import as_given, draw, known_values
 from emdsl.rows.backend import Backend, Params
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import with_cells
+from emdsl.rows.independence import Rng
 
 SEARCH_PASSES = 3  # that one pass comes to, if it must find where nodes belong or where a mode lies
 LINKED_PASSES = 4  # likewise with a Kalman filter or a sparse factorisation
@@ -53,111 +55,111 @@ def shapes(model: Model, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]
     known = model.known(sizes)
     axes = {param.name: param.shape for param in model.params}
     axes |= {variable.name: (variable.axis.size,) if variable.axis else () for variable in model.read}
-    found = {name: tuple(int(evaluate(size, known)) for size in own) for name, own in axes.items()}
-    return found | {variable.name: (len(variable.ends) or 1,) for variable in model.read if not variable.axis}
+    by_name = {name: tuple(int(evaluate(size, known)) for size in shape) for name, shape in axes.items()}
+    return by_name | {variable.name: (len(variable.ends) or 1,) for variable in model.read if not variable.axis}
 
 
 class _Linker:
+    """Builds a program, and then answers its `ModelQueries`."""
+
     def __init__(
         self, compiled: Compiled, sizes: Mapping[str, int], levels: Levels, init: Mapping[str, Any], answers: Answers
     ) -> None:
         self.compiled, self.model, self.derivation = compiled, compiled.model, compiled.derivation
         self.joint, self.sizes, self.levels, self.init = compiled.derivation.joint, sizes, levels, init
         self.values, self.answers = self.model.known(sizes), answers
+        values.check_names(self.model, init)
+        self._check_states()
+        self.integration = self._integration()
+        self.facts = Parameters(self.derivation, self.size, self.sizes, levels, init)
+        self.parameters = tuple(
+            self.facts.parameter(param, unused(self.model, param, self.size, answers)) for param in self.model.params
+        )
+        self.masks = {
+            slots(param).array.name: 1.0 * linked.slots
+            for param, linked in zip(self.model.params, self.parameters)
+            if param.prior and isinstance(param.domain, Simplex)
+        }
+        self.ranges = Ranges(self.model, self.values, [p.name for p in self.parameters if not p.domain.is_regular])
 
     def size(self, size: Expr) -> int:
         return int(evaluate(size, self.values))
 
     def program(self) -> Program:
-        model, joint = self.model, self.joint
-        values.check_names(model, self.init)
-        self._check_states()
-        rule = self._rule()
-        latents = Latents(self.derivation, self.size)
-        params = Parameters(self.derivation, self.size, self.sizes, self.levels, self.init)
-        unknowns = tuple(params.unknown(p, unused(model, p, self.size, self.answers)) for p in model.params)
-        self.masks = {
-            slots(p).array.name: 1.0 * u.slots
-            for p, u in zip(model.params, unknowns)
-            if p.prior and isinstance(p.domain, Simplex)
-        }
-        steps = [step for step in self.derivation.posterior.steps if step.classes]
+        model, latents = self.model, Latents(self.derivation, self.size)
         return Program(
             backend=Backend(name="numpy", load=partial(runnable, self.compiled.source)),
             sizes={**self.sizes, **self.masks},
-            rule=rule,
-            unknowns=unknowns,
-            classes=tuple(map(latents.of_class, joint.classes)),
+            width=self._width(),
+            model=self,
+            independence=model.independence,
+            integration=self.integration,
+            parameters=self.parameters,
+            classes=tuple(map(latents.of_class, self.joint.classes)),
+            joint_classes=tuple(latents.joint_class(step) for step in self.derivation.posterior.steps if step.classes),
             factors=tuple(latents.factors()),
-            assignables=tuple(map(latents.assignable, steps)),
             observed={v.name: 0 if v.levels is None else self.size(v.levels) for v in model.observed},
             columns=sum(self.size(v.axis.size) if v.axis else 1 for v in model.observed),
-            covariates=self._covariates(),
+            covariates=tuple(v.name for v in model.covariates if v.levels is None and v not in model.bounds),
             has_density=any(v.law and not v.law.support.whole for v in model.observed),
-            has_continuous=any(unknown.variable.kind == "latent" for unknown in joint.continuous),
-            has_shift=params.has_shift,
-            is_censored=bool(model.censored),
-            has_chain=model.is_series,
-            lags={v.name: model.looked_back_at[v.name] for v in model.read if v.name in model.looked_back_at},
-            is_crossed=model.is_crossed,
-            is_laplace=self.derivation.posterior.laplace is not None,
-            dearness=self._dearness(),
-            width=self._width(),
-            guess=Ranges(model, self.values, [u.name for u in unknowns if not u.domain.is_regular]).draw,
-            at_cusps=params.at_cusps,
-            sign_changes=partial(sign_changes, model, self.values),
-            simulate=self._simulate,
-            precise_logliks=self._precise_logliks,
-            with_nodes=self._with_nodes,
+            has_continuous=any(hidden.variable.kind == "latent" for hidden in self.joint.continuous),
         )
 
-    def _dearness(self) -> float:
-        posterior = self.derivation.posterior
-        searches = sum(not own.is_shared for own in self.derivation.nodes) + bool(posterior.laplace)
-        is_linked = self.model.is_crossed or posterior.states is not None
-        return SEARCH_PASSES**searches * (LINKED_PASSES if is_linked else 1)
+    def guess(self, params: Params, chosen: Params, rows: Block, attention: np.ndarray, rng: Rng) -> Params:
+        return self.ranges.draw(params, chosen, rows, attention, rng)
 
-    def _covariates(self) -> tuple[str, ...]:
-        return tuple(v.name for v in self.model.covariates if v.levels is None and v not in self.model.bounds)
+    def at_cusps(self, params: Params) -> set[str]:
+        return self.facts.at_cusps(params)
 
-    def _simulate(self, params: Params, rows: Block, rng: np.random.Generator) -> Block:
+    def able_to_run(self) -> list[Parameter]:
+        return self.facts.able_to_run(self.parameters)
+
+    def sign_changes(self) -> Iterator[tuple[Params, Params]]:
+        return sign_changes(self.model, self.values)
+
+    def simulate(self, params: Params, rows: Block, rng: Rng) -> Block:
         model = self.model
         drawn = draw(model, known_values(model, params, self.sizes), as_given(model, rows), rng, rows)
         gapped = {v.name: np.where(np.isnan(rows[v.name]), np.nan, drawn[v.name]) for v in model.observed}
         return with_cells(rows, {name: cells for name, cells in drawn.items() if name in rows.cells} | gapped)
 
-    def _precise_logliks(self, params: Params, rows: Block) -> np.ndarray:
-        return precise.logliks(self.derivation, params, self._with_nodes(params, rows), rows)
+    def precise_logliks(self, params: Params, rows: Block) -> np.ndarray:
+        return precise.logliks(self.derivation, params, self.with_nodes(params, rows), rows)
 
-    def _with_nodes(self, params: Params, rows: Block) -> Mapping[str, Any]:
+    def with_nodes(self, params: Params, rows: Block) -> Mapping[str, Any]:
         sizes = {**self.sizes, **self.masks}
-        return runnable(self.compiled.source).placed(params, sizes, rows) if self.derivation.supplied else sizes
+        return sizes if self.integration.is_exact else runnable(self.compiled.source).placed(params, sizes, rows)
 
-    def _rule(self) -> Rule | None:
-        """Its counts of nodes are added to the sizes."""
-        if not self.derivation.nodes:
-            return None
+    def with_rule(self, level: int, modes: int) -> Program:
+        sizes = {**self.sizes, RULE_LEVEL: level, RULE_MODES: modes}
+        return link(self.compiled, sizes, self.levels, self.init, self.answers)
+
+    def _integration(self) -> Integration:
+        posterior = self.derivation.posterior
+        searches = sum(not nodes.is_shared for nodes in self.derivation.nodes) + bool(posterior.laplace)
+        is_linked = self.model.is_crossed or posterior.states is not None
+        cost = SEARCH_PASSES**searches * (LINKED_PASSES if is_linked else 1)
+        if self.derivation.nodes:
+            return self._quadrature(cost)
+        return Laplace(cost=cost) if posterior.laplace else Integration(cost=cost)
+
+    def _quadrature(self, cost: float) -> Quadrature:
+        """Returns the rule that the sizes name, or else the coarsest, and adds its counts of nodes to the sizes."""
         for nodes in self.derivation.nodes:
             check_dimensions(list(nodes.values), sum(self.size(u.axis.size) if u.axis else 1 for u in nodes.values))
         module, is_shared = runnable(self.compiled.source), self.derivation.nodes[0].is_shared
         modes = 1 if is_shared or has_one_mode(self.derivation) else 2
         self.sizes = sizes = module.with_counts({RULE_LEVEL: 1, RULE_MODES: modes, **self.sizes})
-        self.values |= {
-            nodes.index.size.array: np.array(sizes[nodes.index.size.array.name]) for nodes in self.derivation.nodes
-        }
-
-        def other(level: int, modes: int) -> Program:
-            changed = {**sizes, RULE_LEVEL: level, RULE_MODES: modes}
-            return link(self.compiled, changed, self.levels, self.init, self.answers)
-
-        return Rule(
+        counts = (nodes.index.size.array for nodes in self.derivation.nodes)
+        self.values |= {count: np.array(sizes[count.name]) for count in counts}
+        return Quadrature(
+            cost=cost,
             level=sizes[RULE_LEVEL],
+            last_level=min(len(integral.ladder(sizes)) for integral in module.integrals),
             modes=sizes[RULE_MODES],
-            nodes=math.prod(own.count(sizes) for own in module.integrals),
-            last_level=min(len(own.ladder(sizes)) for own in module.integrals),
+            nodes=math.prod(integral.count(sizes) for integral in module.integrals),
             depth=len(module.integrals),
             is_shared=is_shared,
-            other=other,
         )
 
     def _check_states(self) -> None:

@@ -118,12 +118,12 @@ class Ranges:
     def guesses(self) -> list[list[Guess]]:
         """The alternatives for each entry."""
         densities = [density for v in self.model.variables if v.law for density in _densities(v)]
-        found: dict[Ref, list[Guess]] = {}
+        by_entry: dict[Ref, list[Guess]] = {}
         for name in self.names:
             paths = (path for density in densities for path in _paths(density, self.model.param(name).array, set()))
             for _, guess in zip(range(MAX_PATHS), filter(None, map(_guess, paths))):
-                found.setdefault(guess.entry, []).append(guess)
-        return list(found.values())
+                by_entry.setdefault(guess.entry, []).append(guess)
+        return list(by_entry.values())
 
     def draw(self, params: Params, chosen: Params, rows: Block, attention: np.ndarray, rng: Rng) -> Params:
         """New values for the entries that `chosen` marks, wherever the model suggests any inside their domains.
@@ -132,14 +132,14 @@ class Ranges:
         """
         values = self._values(params, rows, rng)
         count = len(rows)
-        guesses = [own for own in self.guesses if own[0].entry.array.name in chosen]
-        guesses.sort(key=lambda own: min(guess.needs for guess in own) + rng.random())
+        guesses = [choices for choices in self.guesses if choices[0].entry.array.name in chosen]
+        guesses.sort(key=lambda choices: min(guess.needs for guess in choices) + rng.random())
         places, attention = np.arange(count), attention / attention.sum()
         if count > ROWS:  # some rows for the places, and the rest for the ranges
             places = np.r_[rng.choice(count, ROWS // 10, p=attention), rng.integers(count, size=ROWS)]
             attention = 1e-6 + (np.arange(len(places)) < ROWS // 10)
         for turn, alternatives in enumerate(guesses):
-            pending = {own[0].entry.array for own in guesses[turn:]}
+            pending = {choices[0].entry.array for choices in guesses[turn:]}
             guess = alternatives[rng.integers(len(alternatives))].without(pending)
             array, weight = guess.entry.array, attention if guess.kind == "place" else np.ones(len(places))
             entries = np.argwhere(chosen[array.name])
@@ -212,9 +212,9 @@ class _Trial:
         self.at = {index: places + 1 for index in indices if index.is_unit}
         for index in ordered(indices - self.at.keys()):
             self.at[index] = 1 + rng.integers(int(evaluate(index.size, values)), size=len(places))
-        for index, own in zip(guess.entry.indices, entries.T):
+        for index, positions in zip(guess.entry.indices, entries.T):
             if isinstance(index, Index):
-                self.at[index] = own[:, None] + 1
+                self.at[index] = positions[:, None] + 1
 
     def of(self, expr: Expr) -> np.ndarray:
         return np.broadcast_to(evaluate(expr, self.values, self.at), self.shape)

@@ -50,10 +50,10 @@ def _crowds(
         return
     radii, held, fitted = np.empty((3, len(sizes), places))
     for at in range(places):
-        own = distances(at)
-        nearest = np.argpartition(own, sizes[-1])[: sizes[-1] + 1]
-        nearest = nearest[np.argsort(own[nearest])]
-        radii[:, at], held[:, at] = own[nearest[sizes]], np.cumsum(weight[nearest])[sizes]
+        squares = distances(at)
+        nearest = np.argpartition(squares, sizes[-1])[: sizes[-1] + 1]
+        nearest = nearest[np.argsort(squares[nearest])]
+        radii[:, at], held[:, at] = squares[nearest[sizes]], np.cumsum(weight[nearest])[sizes]
         fitted[:, at] = np.cumsum(logliks[nearest])[sizes] / (sizes + 1)
     # Rows that are all equal could only collapse.
     excess = np.where(radii > 1e-14, np.log(held) - dimension / 2 * np.log(radii) - fitted, -np.inf)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from emdsl.fit.engine.program import Assignable, Program
+from emdsl.fit.engine.program import JointClass, Program
 from emdsl.fit.search.partitions import Rng, standardised
 from emdsl.rows.blocks import Block
 
@@ -16,42 +16,42 @@ class Features:
     def __init__(self, program: Program, rows: Block) -> None:
         self.program, self.rows, self.weight = program, rows, rows.weight
 
-    def weights(self, assignable: Assignable) -> np.ndarray:
-        weight = np.ones(len(self.rows.per(assignable.grouping).starts)) if assignable.grouping else self.weight
-        return np.tile(weight, assignable.columns or 1)
+    def weights(self, joint: JointClass) -> np.ndarray:
+        weight = np.ones(len(self.rows.per(joint.grouping).starts)) if joint.grouping else self.weight
+        return np.tile(weight, joint.columns or 1)
 
-    def by_unit(self, lines: np.ndarray, assignable: Assignable) -> np.ndarray:
-        if not assignable.grouping:
+    def by_unit(self, lines: np.ndarray, joint: JointClass) -> np.ndarray:
+        if not joint.grouping:
             return lines
-        starts = self.rows.per(assignable.grouping).starts
+        starts = self.rows.per(joint.grouping).starts
         return np.add.reduceat(lines, starts, 1) / np.diff(starts, append=lines.shape[1])
 
-    def plain(self, assignable: Assignable) -> np.ndarray:
+    def plain(self, joint: JointClass) -> np.ndarray:
         """The outcomes."""
-        if not assignable.columns:
-            return self._finished(self.outcomes, assignable)
+        if not joint.columns:
+            return self._finished(self.outcomes, joint)
         tables = [np.atleast_2d(self.rows[name]) for name in self.program.observed]
-        tables = [table if len(table) == assignable.columns else table[[0] * assignable.columns] for table in tables]
-        return np.array([self._finished(standardised(table, self.weight), assignable).ravel() for table in tables])
+        tables = [table if len(table) == joint.columns else table[[0] * joint.columns] for table in tables]
+        return np.array([self._finished(standardised(table, self.weight), joint).ravel() for table in tables])
 
-    def any(self, assignable: Assignable, rng: Rng) -> np.ndarray:
+    def any(self, joint: JointClass, rng: Rng) -> np.ndarray:
         """The outcomes, with the covariates or without; or what a regression leaves of them, or the size of that."""
-        if assignable.columns:
-            return self.plain(assignable)
-        is_pooled = assignable.grouping or self.program.has_chain
+        if joint.columns:
+            return self.plain(joint)
+        is_pooled = joint.grouping or self.program.independence.is_ordered
         views = [self.outcomes, self.outcomes]
         if len(self.covariates):
             views += [np.vstack([self.outcomes, self.covariates]), self.residuals]
         if len(self.covariates) and is_pooled:  # a slope
             views.append(self.residuals * self.covariates[rng.integers(len(self.covariates))])
         lines = np.abs(self.residuals) if rng.random() < 0.15 else views[rng.integers(len(views))]
-        if self.program.has_chain and not assignable.grouping and rng.random() < 0.6:
+        if self.program.independence.is_ordered and not joint.grouping and rng.random() < 0.6:
             lines = _running_mean(lines, int(np.exp(rng.uniform(0, 3))))  # a regime lasts, and noise does not
-        return self._finished(lines, assignable)
+        return self._finished(lines, joint)
 
-    def _finished(self, lines: np.ndarray, assignable: Assignable) -> np.ndarray:
-        means = self.by_unit(lines, assignable)
-        return standardised(means, np.ones(means.shape[1]) if assignable.grouping else self.weight)
+    def _finished(self, lines: np.ndarray, joint: JointClass) -> np.ndarray:
+        means = self.by_unit(lines, joint)
+        return standardised(means, np.ones(means.shape[1]) if joint.grouping else self.weight)
 
     @cached_property
     def outcomes(self) -> np.ndarray:
@@ -67,7 +67,7 @@ class Features:
     @cached_property
     def covariates(self) -> np.ndarray:
         lines = [np.empty((0, len(self.weight))), *(self.rows[name] for name in self.program.covariates)]
-        for name, most in self.program.lags.items():
+        for name, most in self.program.independence.lags.items():
             lines += [self.rows[name][..., self.rows.before(back)] for back in range(1, min(most, MAX_LAGS) + 1)]
         return standardised(np.vstack(lines), self.weight)
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from emdsl.errors import FitError
 from emdsl.fit.engine.boundary import scan, worst_rounding
-from emdsl.fit.engine.chart import Chart
+from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.problem import Point, Problem
-from emdsl.fit.engine.program import Unknown
+from emdsl.fit.engine.program import Parameter
 from emdsl.language.domains import Covariance
 from emdsl.rows.backend import Params
 
@@ -18,22 +18,26 @@ from emdsl.rows.backend import Params
 def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generator) -> Point:
     """From any point with a value. `units` counts the independent rows or groups."""
     program = problem.program
-    scales = [u for u in program.unknowns if u.domain.is_scale and (program.has_continuous or u.is_numeric)]
+    scales = [p for p in program.parameters if p.domain.is_scale and (program.has_continuous or p.is_numeric)]
     if program.has_continuous:
-        point = max((problem.settled(own, 2) for own in _blurred(problem, point, units)), key=lambda own: own.objective)
+        point = max(
+            (problem.settled(start, 2) for start in _blurred(problem, point, units)),
+            key=lambda settled: settled.objective,
+        )
     for _ in range(2 if scales else 0):
-        for unknown in scales:
-            for exponents in _exponents(unknown):
-                point = _best_decade(problem, point, partial(_times, point.params, unknown.name, exponents), units)
+        for parameter in scales:
+            for exponents in _exponents(parameter):
+                point = _best_decade(problem, point, partial(_times, point.params, parameter.name, exponents), units)
         point = problem.settled(point, 2)
-    point = _with_loadings(problem, problem.settled(point, 2), rng) if program.is_approximate else point
-    point = problem.settled(point, 12 if program.is_numeric else 0 if program.assignables else 2)
+    if not program.integration.is_exact:
+        point = _with_loadings(problem, problem.settled(point, 2), rng)
+    point = problem.settled(point, 12 if program.is_numeric else 0 if program.joint_classes else 2)
     return _off_saddles(problem, _off_corners(problem, point, units), units, rng)
 
 
 def _with_loadings(problem: Problem, point: Point, rng: np.random.Generator) -> Point:
     """Those that have no formula stay at zero too. Inside a link, one is their natural unit."""
-    for name in (u.name for u in problem.program.unknowns if u.domain.is_real and u.is_numeric):
+    for name in (p.name for p in problem.program.parameters if p.domain.is_real and p.is_numeric):
         value = point.params[name]
         if (is_idle := np.abs(value) < 1e-6).any():
             moved = problem.at(point.params | {name: np.where(is_idle, rng.uniform(0.3, 1, np.shape(value)), value)})
@@ -45,7 +49,7 @@ def _with_loadings(problem: Problem, point: Point, rng: np.random.Generator) -> 
 def _blurred(problem: Problem, point: Point, units: float) -> Iterator[Point]:
     """With enormous noise the rows say nothing about the latents, and the M-step fits them as if there were none."""
     yield point
-    noise = [u.name for u in problem.program.unknowns if u.domain.is_scale and not u.is_mixing and not u.is_numeric]
+    noise = [p.name for p in problem.program.parameters if p.domain.is_scale and not p.is_mixing and not p.is_numeric]
     for factor in (1e50, 1e-50):  # a variance or a precision
         near, far = (problem.at(point.params | {n: point.params[n] * f for n in noise}) for f in (factor, factor**1.2))
         if units < near.objective - far.objective < -near.objective:  # it falls as a log does
@@ -54,12 +58,15 @@ def _blurred(problem: Problem, point: Point, units: float) -> Iterator[Point]:
 
 def anywhere(problem: Problem, guessed: Callable[[Params], Params]) -> Point:
     """Parameters at which the likelihood has a value and a slope."""
-    unknowns, rng = problem.program.unknowns, np.random.default_rng(0)
-    chart, base = Chart(unknowns), {unknown.name: unknown.domain.neutral(unknown.slots) for unknown in unknowns}
-    given = base | {unknown.name: unknown.init for unknown in unknowns if unknown.init is not None}
+    parameters, rng = problem.program.parameters, np.random.default_rng(0)
+    coords, base = (
+        Coordinates(parameters),
+        {parameter.name: parameter.domain.neutral(parameter.slots) for parameter in parameters},
+    )
+    given = base | {parameter.name: parameter.init for parameter in parameters if parameter.init is not None}
     sizes = (1, 0.1, 10, 1e-3, 1e3)
-    shifts = (size * rng.uniform(low, 1, len(chart.is_log)) for size in sizes for low in (0, -1) * 4)
-    moved = (chart.params(chart.position(base) + np.where(chart.is_log, np.clip(s, -3, 3), s)) for s in shifts)
+    shifts = (size * rng.uniform(low, 1, len(coords.is_log)) for size in sizes for low in (0, -1) * 4)
+    moved = (coords.params(coords.position(base) + np.where(coords.is_log, np.clip(s, -3, 3), s)) for s in shifts)
     drawn = (guessed(base) for _ in range(40 if problem.program.nonlinear else 0))
     best = None
     for params in itertools.chain([base, given], drawn, moved):
@@ -73,10 +80,10 @@ def anywhere(problem: Problem, guessed: Callable[[Params], Params]) -> Point:
     return best
 
 
-def _exponents(unknown: Unknown) -> Iterator[np.ndarray | int]:
+def _exponents(parameter: Parameter) -> Iterator[np.ndarray | int]:
     """A latent's covariance is scaled one variance at a time, and anything else as a whole."""
-    if unknown.domain.is_symmetric and unknown.is_mixing:
-        yield from ((axis + axis[:, None]) / 2 for axis in np.eye(unknown.shape[-1]))
+    if parameter.domain.is_symmetric and parameter.is_mixing:
+        yield from ((axis + axis[:, None]) / 2 for axis in np.eye(parameter.shape[-1]))
     else:
         yield 1
 
@@ -117,18 +124,18 @@ def natural_unit(problem: Problem, point: Point, name: str, units: float) -> np.
 
 def _off_corners(problem: Problem, point: Point, units: float) -> Point:
     """Newton's method can take a variance in a covariance to zero, where it is no measure of what is typical."""
-    for unknown in (u for u in problem.program.unknowns if isinstance(u.domain, Covariance) and u.is_numeric):
-        for axis in np.eye(unknown.shape[-1]):
-            point = _best_decade(problem, point, partial(_times, point.params, unknown.name, np.diag(axis)), units)
+    for parameter in (p for p in problem.program.parameters if isinstance(p.domain, Covariance) and p.is_numeric):
+        for axis in np.eye(parameter.shape[-1]):
+            point = _best_decade(problem, point, partial(_times, point.params, parameter.name, np.diag(axis)), units)
     return point
 
 
 def _off_saddles(problem: Problem, point: Point, units: float, rng: np.random.Generator) -> Point:
     """Loadings that start at zero stay there. They are moved by a fraction of their natural unit."""
-    for unknown in problem.program.unknowns:
-        name = unknown.name
-        if unknown.domain.is_real and not unknown.is_numeric and not point.params[name].any():
+    for parameter in problem.program.parameters:
+        name = parameter.name
+        if parameter.domain.is_real and not parameter.is_numeric and not point.params[name].any():
             unit = natural_unit(problem, point, name, units)
-            moved = problem.at(point.params | {name: 0.2 * unit * rng.normal(size=unknown.shape)})
+            moved = problem.at(point.params | {name: 0.2 * unit * rng.normal(size=parameter.shape)})
             point = moved if moved.is_valid else point
     return point

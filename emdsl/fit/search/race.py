@@ -10,13 +10,12 @@ from emdsl.errors import FitError
 from emdsl.fit.engine import collapse
 from emdsl.fit.engine.problem import Collapse, Point
 from emdsl.fit.engine.run import Run, Stopping, iterate
-from emdsl.fit.search.ground import Ground, Rng, Strategy
+from emdsl.fit.search.context import Rng, SearchContext, Strategy
 from emdsl.fit.search.moves import MOVES
 from emdsl.fit.search.starts import strategy_for
 from emdsl.rows.backend import Params
 
 SAME = 1e-3  # maxima this close in the objective count as one
-SAME_BY_NODES = 1e-2  # or this close, since a search integrates only roughly
 ENOUGH = 4  # starts that must agree before the default search ends early
 USUAL_WORK = 3e8  # for starts that agree
 MAX_ROUNDS = 12  # of moves
@@ -36,10 +35,10 @@ class Attempt:
 
 
 class Race:
-    """On the ground's sample. With `is_wary`, each new leader has to pass the independent evaluation."""
+    """On the context's sample. With `is_wary`, each new leader has to pass the independent evaluation."""
 
-    def __init__(self, ground: Ground, stop: Stopping, *, is_wary: bool = False) -> None:
-        self.ground, self.problem, self.program = ground, ground.problem, ground.program
+    def __init__(self, context: SearchContext, stop: Stopping, *, is_wary: bool = False) -> None:
+        self.context, self.problem, self.program = context, context.problem, context.program
         self.stop, self.is_wary = stop, is_wary
         self.attempts: list[Attempt] = []
         self.running: Attempt | None = None
@@ -52,14 +51,14 @@ class Race:
     def agreeing(self, attempt: Attempt) -> set[int]:
         """The starts that reached its maximum by themselves."""
         within = max(SAME, 50 * self.stop.tol if self.stop.tol >= SAME else 0)
-        within += SAME_BY_NODES if self.ground.program.rule else 0
+        within += self.program.integration.tolerance
         level = attempt.run.point.objective
         same = [other for other in self.attempts if abs(other.run.point.objective - level) < within]
         return {start for other in same for start in other.backers or ([] if other.move else [other.start])}
 
-    def continued(self, ground: Ground, stop: Stopping, starts: list[tuple[Attempt, Params]]) -> "Race":
+    def continued(self, context: SearchContext, stop: Stopping, starts: list[tuple[Attempt, Params]]) -> "Race":
         """On more rows, where some of the attempts begin again from these values."""
-        race = Race(ground, stop, is_wary=self.is_wary)
+        race = Race(context, stop, is_wary=self.is_wary)
         race.tried, race.moves, race.collapsed = self.tried, self.moves, self.collapsed
         for attempt, params in starts:
             backers = frozenset(self.agreeing(attempt))
@@ -68,14 +67,14 @@ class Race:
 
     def start(self, number: int) -> Params:
         """The first start has the values that were given."""
-        ground, given = self.ground, self.ground.given if number == 0 else {}
-        if len(given) == len(self.program.unknowns):
+        context, given = self.context, self.context.given if number == 0 else {}
+        if len(given) == len(self.program.parameters):
             return given
         # Values that already tell the classes apart would not match those of a partition.
-        if any(np.ptp(value) > 0 and not self.program.unknown(name).is_mixing for name, value in given.items()):
-            return ground.pooled.params | given
-        strategy, rng = strategy_for(self.program, number), np.random.default_rng([ground.seed, number])
-        proposals = list(itertools.islice(strategy.propose(ground, ground.pooled, rng), strategy.proposals))
+        if any(np.ptp(value) > 0 and not self.program.parameter(name).is_mixing for name, value in given.items()):
+            return context.pooled.params | given
+        strategy, rng = strategy_for(self.program, number), np.random.default_rng([context.seed, number])
+        proposals = list(itertools.islice(strategy.propose(context, context.pooled, rng), strategy.proposals))
         finalists = self._heats(map(self.problem.at, proposals), 1) if len(proposals) > 1 else []
         return (finalists[0].params if finalists else proposals[0]) | given
 
@@ -85,7 +84,7 @@ class Race:
             self.tried += 1
             self.problem.meter.stage = f"start {self.tried}"
             point = self.problem.at(self.start(self.tried - 1))
-            if self.tried == 1 and self.ground.given and not point.is_valid:
+            if self.tried == 1 and self.context.given and not point.is_valid:
                 raise FitError("the likelihood is zero or undefined at the starting values that were given")
             if not self._enter(Attempt(self.tried - 1, Run(point))):
                 self.collapsed += 1
@@ -104,9 +103,9 @@ class Race:
     def _wants_more(self, work: float, most_work: float) -> bool:
         program = self.program
         if not self.attempts:
-            return self.tried < (30 if program.assignables or program.nonlinear else 4)
+            return self.tried < (30 if program.joint_classes or program.nonlinear else 4)
         agreed = len(self.agreeing(self.best))
-        if not program.assignables and not program.nonlinear:
+        if not program.joint_classes and not program.nonlinear:
             is_direct = program.is_plain and len(self.attempts[0].run.trace) == 1  # one M-step did it all
             if is_direct or agreed == self.tried >= ENOUGH or self.tried >= 3 * ENOUGH:
                 return False
@@ -116,7 +115,7 @@ class Race:
 
     def run_moves(self, work: float, finalists: int = 3) -> None:
         """In turn, until each has failed on the best maximum. Each has `work` for its proposals."""
-        rng, failures = np.random.default_rng([self.ground.seed, 0, 1]), 0
+        rng, failures = np.random.default_rng([self.context.seed, 0, 1]), 0
         for strategy in MOVES * MAX_ROUNDS:
             if failures == len(MOVES) or not self.attempts:
                 return
@@ -133,7 +132,7 @@ class Race:
     def _proposed(self, strategy: Strategy, origin: Point, work: float, rng: Rng) -> Iterable[Point]:
         meter = self.problem.meter
         limit = meter.work + work
-        for params in itertools.islice(strategy.propose(self.ground, origin, rng), strategy.proposals):
+        for params in itertools.islice(strategy.propose(self.context, origin, rng), strategy.proposals):
             yield self.problem.at(params)
             if meter.work > limit:
                 return
@@ -159,7 +158,7 @@ class Race:
             iterate(problem, run, replace(self.stop, rival=max(lead, self.stop.rival)))
             if run.point.objective > lead + SAME:
                 collapse.check_bounded(problem, run.point)
-                if self.is_wary and not collapse.is_confirmed(problem, self.ground.sample, run.point.params):
+                if self.is_wary and not collapse.is_confirmed(problem, self.context.sample, run.point.params):
                     return False
                 attempt.handicap = collapse.handicap(problem, run.point.params)
             elif run.point.objective > lead - SAME:

@@ -3,29 +3,29 @@
 import numpy as np
 
 from emdsl.fit.engine.problem import Problem
-from emdsl.fit.search.ground import Ground
+from emdsl.fit.search.context import SearchContext
 from emdsl.fit.search.moves import is_exchangeable
 from emdsl.fit.search.race import Race
 
 MAX_CELLS = 1_500_000  # that a pass over the larger sample may hold
 
 
-def second_look(problem: Problem, race: Race) -> Ground | None:
+def second_look(problem: Problem, race: Race) -> SearchContext | None:
     """The larger sample, unless the model is a plain one whose starts agreed and whose fit leaves no row out."""
-    first, program, best = race.ground, problem.program, race.best.run.point
-    if not (program.assignables or program.nonlinear):
+    first, program, best = race.context, problem.program, race.best.run.point
+    if not (program.joint_classes or program.nonlinear):
         return None
     size = min(problem.data.count, MAX_CELLS // program.width)
     if size < min(problem.data.count, 8 * first.sample.count):
         return None
-    sample = problem.data.sample(size, np.random.default_rng([first.seed, 1]), program.has_chain)
-    ground = Ground(problem, sample, first.seed)
-    ground.pooled = first.pooled  # only its values are used
+    sample = problem.sample(size, [first.seed, 1])
+    context = SearchContext(problem, sample, first.seed)
+    context.pooled = first.pooled  # only its values are used
     is_easy = not program.nonlinear and all(is_exchangeable(first, best, latent) for latent in program.classes)
     is_settled = 2 * len(race.agreeing(race.best)) > race.tried
-    if is_easy and is_settled and not _has_outliers(ground.row_logliks(best.params), program.columns):
+    if is_easy and is_settled and not _has_outliers(context.row_logliks(best.params), program.columns):
         return None
-    return ground
+    return context
 
 
 def _has_outliers(logliks: np.ndarray, columns: int) -> bool:

@@ -104,7 +104,7 @@ def _some(predictor: Predictor, rows: Block) -> Block:
         )
         first = None if rows.first is None else np.diff(rows.group[places], prepend=-1) > 0
         rows = replace(take(rows, places), weight=np.ones(len(places)), first=first)
-    return pictured_rows(InMemory(rows), most, model.is_series)
+    return pictured_rows(InMemory(rows), most, model.independence)
 
 
 def _residuals(predictor: Predictor, rows: Block) -> Iterator[Residuals]:
@@ -115,7 +115,9 @@ def _residuals(predictor: Predictor, rows: Block) -> Iterator[Residuals]:
     if not variables:
         return
     try:
-        every = joined([rows, predictor.problem(rows).program.simulate(record.params, joined([rows] * TABLES), rng)])
+        every = joined(
+            [rows, predictor.problem(rows).program.model.simulate(record.params, joined([rows] * TABLES), rng)]
+        )
     except FitError:
         return
     fitted = predictor.fitted(every)

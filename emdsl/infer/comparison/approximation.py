@@ -9,6 +9,7 @@ from typing import Any
 from emdsl.codegen.compiler import Compiler
 from emdsl.errors import DataError, FitError, ModelError
 from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
+from emdsl.fit.engine.integration import Laplace, Quadrature
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link
 from emdsl.fit.record import LAPLACE
@@ -19,7 +20,8 @@ from emdsl.rows.datasets import InMemory
 
 def integrated_alike(a: Side, b: Side, data: Any) -> Iterator[Side]:
     for side, other in ((a, b), (b, a)):
-        if not (side.problem.program.rule and other.problem.program.is_laplace):
+        by_nodes = isinstance(side.problem.program.integration, Quadrature)
+        if not (by_nodes and isinstance(other.problem.program.integration, Laplace)):
             yield side
             continue
         try:
@@ -34,7 +36,7 @@ def integrated_alike(a: Side, b: Side, data: Any) -> Iterator[Side]:
 def _by_laplace(side: Side, data: Any) -> Side:
     compiler, record = Compiler(replace(side.model, is_taken_as_crossed=True)), side.record
     program = link(compiler.given(record.data["missing"]), record.sizes, record.levels, record.params)
-    if not program.is_laplace or program.rule:
+    if not isinstance(program.integration, Laplace):
         raise FitError("a latent of the rows still needs nodes")
     rows = used_rows(compiler.model, record, data)[1]
     point = fit(Problem(program, InMemory(rows)), Settings(restarts=1)).run.point

@@ -86,4 +86,4 @@ class Side:
         """The parameters that only the first step of one long series bears on."""
         law = self.model.chain.law if self.model.chain and not self.model.group else None
         own = set(arrays(law["start"].body, "param")) - set(arrays(law["A"].body)) if law else set()
-        return sum(self.problem.program.unknown(array.name).count for array in own)
+        return sum(self.problem.program.parameter(array.name).count for array in own)

@@ -98,15 +98,17 @@ class Orthogonal(Domain):
         """A turn leaves its tangent, so the slope across the domain adds to the curvature along it."""
 
         def terms(params: dict, along: dict | None, curved: bool = True) -> dict[str, np.ndarray]:
-            found, x = q(params, along, curved=curved), params[name]
+            plain, x = q(params, along, curved=curved), params[name]
             if along is None or not curved:
-                return found
+                return plain
             entries = self.entry_tangents(x, batch)[0]
-            still = {other: np.zeros((*own.shape[:-1], entries.shape[-1])) for other, own in along.items()}
+            still = {
+                other: np.zeros((*directions.shape[:-1], entries.shape[-1])) for other, directions in along.items()
+            }
             across = x.mT @ q(params, still | {name: entries}, curved=False)["slope"].reshape(x.shape)
             turned = np.einsum("...ija,...jk->...ika", along[name], (across + across.mT) / 2)
             flat = (*x.shape[:batch], entries.shape[-1], turned.shape[-1])
             turned, moves = turned.reshape(flat), along[name].reshape(flat)
-            return found | {"curvature": found["curvature"] - turned.mT @ moves}
+            return plain | {"curvature": plain["curvature"] - turned.mT @ moves}
 
         return terms

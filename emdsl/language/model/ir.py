@@ -30,6 +30,7 @@ from emdsl.language.laws import (
 )
 from emdsl.language.model.censoring import Censoring
 from emdsl.language.model.groupings import Grouping, Nesting
+from emdsl.rows.independence import Independence, Unit
 
 
 @dataclass(frozen=True)
@@ -334,6 +335,15 @@ class Model:
     def is_series(self) -> bool:
         """Whether the order of the rows matters. Each of the innermost groups is a series."""
         return any(variable.is_in_time for variable in self.variables)
+
+    @property
+    def independence(self) -> Independence:
+        """The parts of a table that are independent of each other under this model."""
+        unit = (
+            Unit.TABLE if self.is_crossed else Unit.SERIES if self.is_series else Unit.GROUP if self.group else Unit.ROW
+        )
+        lags = {v.name: self.looked_back_at[v.name] for v in self.read if v.name in self.looked_back_at}
+        return Independence(unit, self.is_series, lags)
 
     @property
     def series(self) -> str | None:

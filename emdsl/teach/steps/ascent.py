@@ -43,7 +43,7 @@ def affordable(problem: Problem, seed: int) -> Problem:
     """With its rows in memory: all of them, or a sample."""
     program = problem.program
     count = max(FEWEST_ROWS, MAX_NUMBERS // (program.width + program.columns))
-    return problem.on(problem.data.sample(count, np.random.default_rng(seed), program.has_chain))
+    return problem.on(problem.sample(count, seed))
 
 
 def ascend(problem: Problem, settings: Settings) -> Ascent:
@@ -74,9 +74,9 @@ def _rules_out_rows(problem: Problem, params: Params) -> bool:
     """A module has a finite stand-in for the log of zero, under which no curve would be true."""
     if not is_near_edge(problem.program, params, 1e-12):
         return False
-    rows = problem.data.sample(problem.data.count, np.random.default_rng(0), problem.program.has_chain).rows
+    rows = problem.sample(problem.data.count).rows
     is_suspect = problem.latents(params, rows).logliks.min() < -SUSPECT
-    return bool(is_suspect and not (problem.program.precise_logliks(params, rows) > -np.inf).all())
+    return bool(is_suspect and not (problem.program.model.precise_logliks(params, rows) > -np.inf).all())
 
 
 def _iterate(problem: Problem, run: Run, max_iter: int) -> None:

@@ -72,7 +72,7 @@ class _Integral:
     def __init__(self, problem: Problem, point: Point, entry: Entry, span: Span, window: Span) -> None:
         self.problem, self.point, self.entry = problem, point, entry
         self.floor, self.scale = window[0], window[1] - window[0]
-        margin, name = OFF_EDGE * (span[1] - span[0]), entry.unknown.name
+        margin, name = OFF_EDGE * (span[1] - span[0]), entry.parameter.name
         self.inside = entry.ends[0] + margin, entry.ends[1] - margin
         self.direction = placed(point.params, {entry: 1})[name] - placed(point.params, {entry: 0})[name]
         self.slope = cache(self._slope)
@@ -81,7 +81,7 @@ class _Integral:
         self.problem.meter.work += PASS_WORK / 2
         params = placed(self.point.params, {self.entry: np.clip(x, *self.inside)})
         try:
-            return float((self.problem.score(self.point, params)[self.entry.unknown.name] * self.direction).sum())
+            return float((self.problem.score(self.point, params)[self.entry.parameter.name] * self.direction).sum())
         except np.linalg.LinAlgError:
             return np.nan
 
@@ -95,7 +95,7 @@ class _Integral:
         is_inaccurate = abs(fine - rough) > ERROR * (self.scale + max(0, self.floor - level))
         sag = abs((self.slope(far) - self.slope(near)) * (far - near)) / 8
         is_angular = sag > KINK * self.scale and max(level, level + fine) + sag > self.floor
-        has_corner = not self.entry.unknown.is_smooth and sag > CORNER * self.scale
+        has_corner = not self.entry.parameter.is_smooth and sag > CORNER * self.scale
         if not (halvings and (is_inaccurate or is_angular or has_corner)):
             yield far, level + fine + (fine - rough) / 15
             return

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.fit.engine.problem import Problem
-from emdsl.fit.engine.program import Unknown
+from emdsl.fit.engine.program import Parameter
 from emdsl.language.domains import Simplex
 from emdsl.rows.backend import Params
 from emdsl.teach.steps.ascent import Ascent
@@ -19,19 +19,19 @@ Span = tuple[float, float]
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    unknown: Unknown
+    parameter: Parameter
     place: tuple[int, ...]
 
     def of(self, params: Params) -> float:
-        return float(params[self.unknown.name][self.place])
+        return float(params[self.parameter.name][self.place])
 
     @property
     def is_share(self) -> bool:
-        return isinstance(self.unknown.domain, Simplex)
+        return isinstance(self.parameter.domain, Simplex)
 
     @property
     def ends(self) -> Span:
-        return self.unknown.domain.ends(self.place)
+        return self.parameter.domain.ends(self.place)
 
 
 def placed(params: Params, values: Mapping[Entry, float]) -> Params:
@@ -39,27 +39,27 @@ def placed(params: Params, values: Mapping[Entry, float]) -> Params:
 
     So the parameters move along a straight line as one value does.
     """
-    moved = params | {entry.unknown.name: np.array(params[entry.unknown.name]) for entry in values}
+    moved = params | {entry.parameter.name: np.array(params[entry.parameter.name]) for entry in values}
     for entry, value in values.items():
-        moved[entry.unknown.name][entry.place] = value
-        if entry.unknown.domain.is_symmetric:
-            moved[entry.unknown.name].mT[entry.place] = value
+        moved[entry.parameter.name][entry.place] = value
+        if entry.parameter.domain.is_symmetric:
+            moved[entry.parameter.name].mT[entry.place] = value
     for entry in (entry for entry in values if entry.is_share):
-        row = moved[entry.unknown.name][entry.place[:-1]]
+        row = moved[entry.parameter.name][entry.place[:-1]]
         is_other = ~np.isin(np.arange(len(row)), [own.place[-1] for own in values if _share_a_sum(entry, own)])
         row[is_other] *= (1 - row[~is_other].sum()) / row[is_other].sum()
     return moved
 
 
 def _share_a_sum(one: Entry, other: Entry) -> bool:
-    return one.is_share and one.unknown is other.unknown and one.place[:-1] == other.place[:-1]
+    return one.is_share and one.parameter is other.parameter and one.place[:-1] == other.place[:-1]
 
 
 def height(problem: Problem, params: Params, values: Mapping[Entry, float]) -> float:
     """The objective with these values put in. NaN where they leave their domains."""
     moved = placed(params, values)
-    for unknown in (entry.unknown for entry in values):
-        value, domain = moved[unknown.name], unknown.domain
+    for parameter in (entry.parameter for entry in values):
+        value, domain = moved[parameter.name], parameter.domain
         if not ((domain.low <= value) & (value <= domain.high)).all() or not domain.keeps_rule(value, on_edge=True):
             return np.nan
     point = problem.at(moved)
@@ -67,7 +67,7 @@ def height(problem: Problem, params: Params, values: Mapping[Entry, float]) -> f
 
 
 def movable(ascent: Ascent) -> list[Entry]:
-    return [entry for unknown in ascent.problem.program.unknowns for entry in _movable(unknown, ascent)]
+    return [entry for parameter in ascent.problem.program.parameters for entry in _movable(parameter, ascent)]
 
 
 def worth_slicing(entries: list[Entry], ascent: Ascent) -> list[Entry]:
@@ -87,7 +87,7 @@ def worth_slicing(entries: list[Entry], ascent: Ascent) -> list[Entry]:
 
     best: dict[str, Entry] = {}
     for entry in sorted(entries, key=merit, reverse=True):
-        best.setdefault(entry.unknown.name, entry)
+        best.setdefault(entry.parameter.name, entry)
     return list(best.values())
 
 
@@ -99,39 +99,39 @@ def worth_mapping(entries: list[Entry], ascent: Ascent) -> list[Entry]:
         return _preference(entry) * np.log1p(np.fmax(loss, 0))
 
     def unlikeness(other: Entry) -> tuple[bool, bool]:
-        is_sibling = other.unknown is first.unknown
+        is_sibling = other.parameter is first.parameter
         return not is_sibling, is_sibling and other.place[1:] != first.place[1:]
 
     if not entries:
         return []
     first, *others = sorted(entries, key=merit, reverse=True)
-    is_one_of_two = first.is_share and first.unknown.slots[first.place[:-1]].sum() == 2
+    is_one_of_two = first.is_share and first.parameter.slots[first.place[:-1]].sum() == 2
     others = [other for other in others if not (is_one_of_two and _share_a_sum(first, other))]
     return sorted([first, *sorted(others, key=unlikeness)[:1]], key=entries.index)
 
 
 def _preference(entry: Entry) -> float:
     """A mean is the easiest to find in the picture of the data, and an entry of a matrix the hardest."""
-    domain = entry.unknown.domain
-    return 0.1 if domain.is_symmetric else 0.4 if entry.unknown.is_mixing or domain.is_scale else 1
+    domain = entry.parameter.domain
+    return 0.1 if domain.is_symmetric else 0.4 if entry.parameter.is_mixing or domain.is_scale else 1
 
 
-def _movable(unknown: Unknown, ascent: Ascent) -> Iterator[Entry]:
+def _movable(parameter: Parameter, ascent: Ascent) -> Iterator[Entry]:
     """Those that have moved most, if there are many. No entry of a rotation can move by itself."""
-    domain, start, end = unknown.domain, ascent.iterates[0][unknown.name], ascent.iterates[-1][unknown.name]
+    domain, start, end = parameter.domain, ascent.iterates[0][parameter.name], ascent.iterates[-1][parameter.name]
     if domain.axes == 2 and not domain.is_symmetric:
         return
-    is_free = unknown.slots & ~domain.constants(unknown.shape)
+    is_free = parameter.slots & ~domain.constants(parameter.shape)
     if isinstance(domain, Simplex):
-        is_free = is_free & (unknown.slots.sum(-1, keepdims=True) > 1)
-    places = [place for place in np.ndindex(unknown.shape) if is_free[place] and domain.is_listed(place)]
+        is_free = is_free & (parameter.slots.sum(-1, keepdims=True) > 1)
+    places = [place for place in np.ndindex(parameter.shape) if is_free[place] and domain.is_listed(place)]
     change = np.abs(end - start) / (np.abs(end) + np.abs(start) + 1e-300)
-    yield from (Entry(unknown, place) for place in sorted(sorted(places, key=lambda place: -change[place])[:TRIED]))
+    yield from (Entry(parameter, place) for place in sorted(sorted(places, key=lambda place: -change[place])[:TRIED]))
 
 
 def span(entry: Entry, ascent: Ascent, truth: Params) -> Span:
     """Of its axis, which holds its whole path and its true value."""
-    values = [entry.of(params) for params in [*ascent.iterates, truth] if entry.unknown.name in params]
+    values = [entry.of(params) for params in [*ascent.iterates, truth] if entry.parameter.name in params]
     (floor, ceiling), low, high = entry.ends, min(values), max(values)
     margin = max(MARGIN * (high - low), _reach(entry, ascent))
     # The likelihood often plunges at an edge, so the axis stops short of it.

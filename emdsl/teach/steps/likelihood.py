@@ -134,7 +134,7 @@ class Likelihood:
 
     def _true(self, entry: Entry) -> float:
         true = self.truth.params
-        return entry.of(true) if entry.unknown.name in true else np.nan
+        return entry.of(true) if entry.parameter.name in true else np.nan
 
     def _held(self, entries: list[Entry], when: str) -> str:
         if self.ascent.problem.program.count <= len(entries):

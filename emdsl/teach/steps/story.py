@@ -80,7 +80,7 @@ class _Teller:
         self.shown = thinned(ascent.last, int(np.clip(slices, FEWEST_FRAMES, MOST_FRAMES)))
         self.sliced = list(self.spans)[: int(np.clip(slices / len(self.shown), 1, MOST_SLICES))]
         count = np.clip(PICTURED_CELLS // self.problem.program.columns, FEWEST_PICTURED, PICTURED_ROWS)
-        self.rows = pictured_rows(self.problem.data, int(count), self.model.is_series)
+        self.rows = pictured_rows(self.problem.data, int(count), self.model.independence)
 
     def _record(self, iteration: int) -> Record:
         return unjudged(self.model, self.bound, self.problem.program, self.ascent.point(iteration))

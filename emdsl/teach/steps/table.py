@@ -34,14 +34,14 @@ class Table:
         self.count = len(self.rows)
 
     def name(self, entry: Entry) -> str:
-        row = self.rows.get((entry.unknown.name, entry.place))
-        return _name(row) if row else entry_name(entry.unknown.name, entry.place)
+        row = self.rows.get((entry.parameter.name, entry.place))
+        return _name(row) if row else entry_name(entry.parameter.name, entry.place)
 
     def estimates(self, points: list[Point], charted: list[Entry], scene: Scene) -> list[Line]:
         """Where there are too many: the first of each parameter, and those that a chart follows."""
         each = self.count if self.count <= MAX_LINES else max(1, MAX_LINES // len(self.by_parameter))
         kept = {(row.param.name, row.entry) for own in self.by_parameter for row in own[:each]}
-        kept |= {(entry.unknown.name, entry.place) for entry in charted}
+        kept |= {(entry.parameter.name, entry.place) for entry in charted}
         colours = {name: class_colour(k) for k, name in enumerate(scene.names)}
         return [self._line(row, points, colours) for key, row in self.rows.items() if key in kept]
 

@@ -8,14 +8,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from emdsl.fit.engine.boundary import softened
-from emdsl.fit.engine.chart import ends, flatten, unflatten
+from emdsl.fit.engine.coordinates import ends, flatten, unflatten
 from emdsl.fit.engine.problem import Collapse, Point, Problem
-from emdsl.fit.engine.program import Assignable, Unknown
+from emdsl.fit.engine.program import JointClass, Parameter
 from emdsl.fit.search.features import Features
 from emdsl.fit.search.pooled import anywhere, pooled
 from emdsl.numerics.matrices import solve, symmetric
 from emdsl.rows.backend import Params
-from emdsl.rows.blocks import PER
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.handling import shared_out
 
@@ -33,26 +32,26 @@ class Strategy:
     """
 
     name: str
-    propose: Callable[["Ground", Point, Rng], Iterator[Params]]
+    propose: Callable[["SearchContext", Point, Rng], Iterator[Params]]
     proposals: int = 1
     finalists: int = 1
 
 
-class Ground:
+class SearchContext:
     def __init__(self, problem: Problem, sample: InMemory, seed: int) -> None:
         self.problem, self.program, self.seed = problem.on(sample), problem.program, seed
         self.sample, self.rows = sample, sample.rows
-        self.given = {u.name: u.init for u in self.program.unknowns if u.init is not None}
+        self.given = {p.name: p.init for p in self.program.parameters if p.init is not None}
 
     @cached_property
     def pooled(self) -> Point:
         rng = np.random.default_rng(self.seed)
         problem, point = self.problem, anywhere(self.problem, partial(self.guessed, rng=rng))
-        if self.program.assignables and not self.program.has_continuous:
+        if self.program.joint_classes and not self.program.has_continuous:
             # Each class is fitted to all rows, or the one whose law suits the first values would take them all.
             even = {
                 a.key: np.full((a.states, len(self.features.weights(a))), 1 / a.states)
-                for a in self.program.assignables
+                for a in self.program.joint_classes
             }
             shared = problem.at(self.fitted_to(even, point.params))
             point = shared if shared.is_valid else point
@@ -61,14 +60,12 @@ class Ground:
     @property
     def units(self) -> float:
         """The number of independent rows or groups."""
-        if self.program.is_crossed:
-            return min(len(np.unique(own)) for name, own in self.rows.cells.items() if name.startswith(PER))
-        return self.rows.weight.sum() if self.rows.first is None or self.program.has_chain else len(self.rows.starts)
+        return self.program.independence.effective_size(self.rows)
 
     @property
     def typical(self) -> Params:
         """Values of the right size, off every edge."""
-        return self.given if len(self.given) == len(self.program.unknowns) else self.pooled.params
+        return self.given if len(self.given) == len(self.program.parameters) else self.pooled.params
 
     @cached_property
     def features(self) -> Features:
@@ -78,12 +75,12 @@ class Ground:
     def _m_steps(self) -> int:
         """Numeric updates take a few to arrive, and parameters of one mean that are updated in turn take more."""
         program = self.program
-        if program.is_plain and not all(unknown.domain.has_size for unknown in program.unknowns):
+        if program.is_plain and not all(parameter.domain.has_size for parameter in program.parameters):
             return 2  # a shape and its scale all but settle in the first
-        in_turn = sum(not (u.is_plain or u.is_numeric or u.domain.is_real) for u in program.unknowns if u.is_linear)
+        in_turn = sum(not (p.is_plain or p.is_numeric or p.domain.is_real) for p in program.parameters if p.is_linear)
         # A shape that has to cross many powers of ten, as a Weibull's from the pooled fit, does so slowly.
-        has_far_to_go = any(u.is_numeric and u.domain.is_scale for u in program.nonlinear)
-        if (in_turn or has_far_to_go) and program.assignables:
+        has_far_to_go = any(p.is_numeric and p.domain.is_scale for p in program.nonlinear)
+        if (in_turn or has_far_to_go) and program.joint_classes:
             return 12
         return 1 if program.is_plain else 4 if program.is_numeric else 2
 
@@ -91,15 +88,15 @@ class Ground:
         self, params: Params, rng: Rng, chosen: Params | None = None, misfit: np.ndarray | None = None
     ) -> Params:
         """With the nonlinear parameters, or the entries that `chosen` marks, drawn where the model suggests."""
-        chosen = chosen or {u.name: np.ones(u.shape, bool) for u in self.program.nonlinear}
+        chosen = chosen or {p.name: np.ones(p.shape, bool) for p in self.program.nonlinear}
         drawn = dict(params)
         for name, mask in chosen.items():
-            drawn[name] = np.where(mask, _anywhere(self.program.unknown(name), params[name], rng), params[name])
+            drawn[name] = np.where(mask, _anywhere(self.program.parameter(name), params[name], rng), params[name])
         suggested = {name: mask for name, mask in chosen.items() if rng.random() < 0.93}
         attention = self.rows.weight if misfit is None or rng.random() < 0.3 else misfit ** rng.choice([1, 2, 4])
-        drawn = self.program.guess(drawn, suggested, self.rows, attention, rng)
+        drawn = self.program.model.guess(drawn, suggested, self.rows, attention, rng)
         return self._projected(
-            drawn | {name: self.program.unknown(name).domain.project(drawn[name]) for name in chosen}
+            drawn | {name: self.program.parameter(name).domain.project(drawn[name]) for name in chosen}
         )
 
     def _projected(self, params: Params) -> Params:
@@ -107,8 +104,8 @@ class Ground:
 
         Newton's method on all of them at once would answer a wrong height by moving the peak out of the data.
         """
-        linear = [u for u in self.program.unknowns if u.is_linear and u.is_numeric]
-        if not 0 < sum(u.count for u in linear) <= MAX_PROJECTED:
+        linear = [p for p in self.program.parameters if p.is_linear and p.is_numeric]
+        if not 0 < sum(p.count for p in linear) <= MAX_PROJECTED:
             return params
         point = self.problem.at(params)
         low, high = ends(linear)
@@ -139,28 +136,26 @@ class Ground:
     def shares(self, params: Params) -> Shares:
         """The posteriors, with classes that are enumerated together taken as independent."""
         latents, shares = self.problem.latents(params, self.rows).posteriors, {}
-        for assignable in self.program.assignables:
-            joint = np.ones((1, 1))
-            for latent in assignable.classes:
-                own = latents[latent.name].reshape(latent.size, -1)
-                joint = (joint[:, None] * own).reshape(-1, own.shape[1])
-            shares[assignable.key] = joint
+        for joint in self.program.joint_classes:
+            table = np.ones((1, 1))
+            for latent in joint.classes:
+                marginal = latents[latent.name].reshape(latent.size, -1)
+                table = (table[:, None] * marginal).reshape(-1, marginal.shape[1])
+            shares[joint.key] = table
         return shares
 
-    def logliks(self, params: Params, assignable: Assignable) -> np.ndarray:
+    def logliks(self, params: Params, joint: JointClass) -> np.ndarray:
         """How well these values explain each unit."""
-        return np.tile(self.features.by_unit(self.row_logliks(params)[None], assignable)[0], assignable.columns or 1)
+        return np.tile(self.features.by_unit(self.row_logliks(params)[None], joint)[0], joint.columns or 1)
 
     def fitted_to(self, shares: Shares, params: Params, weight: np.ndarray | None = None) -> Params:
         """The model's own M-step turns the classes' rows into values."""
         rows = replace(self.rows, weight=self.rows.weight if weight is None else weight, assigned={})
-        for assignable in (own for own in self.program.assignables if own.key in shares):
-            logs = np.log(shares[assignable.key] + LEAK / assignable.states)
-            rows.assigned[assignable.key] = (
-                logs.reshape(len(logs), assignable.columns, -1) if assignable.columns else logs
-            )
+        for joint in (joint for joint in self.program.joint_classes if joint.key in shares):
+            logs = np.log(shares[joint.key] + LEAK / joint.states)
+            rows.assigned[joint.key] = logs.reshape(len(logs), joint.columns, -1) if joint.columns else logs
         data = InMemory(rows)
-        if any(own.grouping or own.columns for own in self.program.assignables):
+        if any(joint.grouping or joint.columns for joint in self.program.joint_classes):
             data.blocks[self.program.block_rows] = [rows]  # shares by group cannot be cut with the rows
         assigned, params = self.problem.on(data), softened(self.program, params, 0.01)
         with suppress(Collapse):
@@ -173,12 +168,12 @@ class Ground:
         return params
 
 
-def _anywhere(unknown: Unknown, value: np.ndarray, rng: Rng) -> np.ndarray:
+def _anywhere(parameter: Parameter, value: np.ndarray, rng: Rng) -> np.ndarray:
     """For where the model suggests nothing. A height is left for the projection to set."""
-    if unknown.is_linear and rng.random() < 0.8:
+    if parameter.is_linear and rng.random() < 0.8:
         return value
-    if unknown.domain.is_bounded:
-        return np.asarray(rng.uniform(unknown.domain.low, unknown.domain.high, unknown.shape))
-    domain = unknown.domain
-    centre = value if rng.random() < 0.6 else domain.neutral(unknown.slots)
-    return np.asarray(domain.constrain(domain.unconstrain(centre) + rng.normal(size=unknown.shape)))
+    if parameter.domain.is_bounded:
+        return np.asarray(rng.uniform(parameter.domain.low, parameter.domain.high, parameter.shape))
+    domain = parameter.domain
+    centre = value if rng.random() < 0.6 else domain.neutral(parameter.slots)
+    return np.asarray(domain.constrain(domain.unconstrain(centre) + rng.normal(size=parameter.shape)))

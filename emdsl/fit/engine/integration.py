@@ -1,0 +1,33 @@
+"""How a program integrates over its continuous latents: exactly, by Laplace's method, or by a quadrature rule."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+
+@dataclass(frozen=True, kw_only=True)
+class Integration:
+    """Integration by formulas, and the base of the approximations."""
+
+    cost: float  # of a pass, as a multiple of a plain pass over as many numbers
+
+    is_exact: ClassVar[bool] = True  # if not, EM's objective may fall, and depends a little on the last pass
+    tolerance: ClassVar[float] = 0  # by which the objective at one maximum may differ between the runs of a search
+
+
+class Laplace(Integration):
+    is_exact = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quadrature(Integration):
+    """One rule on a ladder of ever finer ones."""
+
+    level: int
+    last_level: int
+    modes: int  # of each posterior, around which nodes are laid
+    nodes: int  # for each row or group
+    depth: int  # of integrals within integrals
+    is_shared: bool  # one grid covers the prior, and so every mode
+
+    is_exact = False
+    tolerance = 1e-2
