@@ -40,7 +40,7 @@ def fitted(y):
 
 def crossed_effects(rng, rows, counts):
     groups = [rng.integers(count, size=rows) for count in counts]
-    return sum(rng.normal(0, sd, count)[own] for sd, count, own in zip((0.4, 0.6), counts, groups)), *groups
+    return sum(rng.normal(0, sd, count)[group] for sd, count, group in zip((0.4, 0.6), counts, groups)), *groups
 
 
 def ratings(rng, rows=70_000):
@@ -56,7 +56,7 @@ def answers(rng, rows=20_000):
 def scores(rng, rows=1_000_000):
     pupil = np.sort(rng.integers(200_000, size=rows))
     groups = pupil // 1000, pupil // 40, pupil
-    effects = sum(rng.normal(0, sd, own.max() + 1)[own] for sd, own in zip((0.4, 0.5, 0.7), groups))
+    effects = sum(rng.normal(0, sd, group.max() + 1)[group] for sd, group in zip((0.4, 0.5, 0.7), groups))
     return np.vstack([3 + effects + rng.normal(size=rows), *groups])
 
 

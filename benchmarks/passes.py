@@ -78,10 +78,10 @@ if __name__ == "__main__":
         rivals = [peer for peer in workload.rivals if peer.__name__ not in asked.without]
         for size in workload.sizes[1:] if asked.nearby else workload.sizes[:1]:
             job = workload.make(np.random.default_rng(0), **size)
-            found = measure(job, [] if asked.alone else rivals, asked.rounds)
-            mine = found.pop("fast")[0]
+            timings = measure(job, [] if asked.alone else rivals, asked.rounds)
+            mine = timings.pop("fast")[0]
             share = f" ({job.products / mine / rate:.0%} of the product rate)" if job.products else ""
             print(f"{name}, {size}: fast {1000 * mine:.3g} ms{share}")
-            for who, (seconds, gap) in found.items():
+            for who, (seconds, gap) in timings.items():
                 ratio = f"{1000 * seconds:.4g} ms, {seconds / mine:.1f}x"
                 print(f"    {who}: {ratio}; log-likelihoods differ by {gap:.0e}", flush=True)

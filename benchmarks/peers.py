@@ -80,7 +80,7 @@ def pomegranate(x, start, iterations):
     seconds, pi = timed(run), model.priors.numpy()
 
     def each(field):
-        return np.array([getattr(own, field).numpy() for own in classes])
+        return np.array([getattr(component, field).numpy() for component in classes])
 
     if "p" in start or is_binary:
         return seconds, {"pi": pi, "mu" if is_binary else "p": each("probs")}
@@ -104,9 +104,9 @@ def stepmix(x, start, iterations):
         for _ in range(iterations):
             model._m_step(rows, np.exp(model._e_step(rows)[1]), sample_weight=np.ones(len(rows)))
 
-    seconds, found = timed(run), model.get_parameters()
+    seconds, estimates = timed(run), model.get_parameters()
     name = "mu" if is_binary else "p"
-    return seconds, {"pi": found["weights"], name: found["measurement"]["pis"].reshape(start[name].shape)}
+    return seconds, {"pi": estimates["weights"], name: estimates["measurement"]["pis"].reshape(start[name].shape)}
 
 
 def studenttmixture(x, start, iterations):
@@ -118,9 +118,9 @@ def studenttmixture(x, start, iterations):
     scale = np.moveaxis(start["Sigma"], 0, -1)
     root = np.moveaxis(np.linalg.cholesky(start["Sigma"]), 0, -1)
     model.initialize_params = lambda *_, **__: (start["mu"].copy(), scale.copy(), start["pi"].copy(), root.copy())
-    found = []
-    seconds = timed(lambda: found.append(model.fitting_restart(x, 0)))
-    _, _, mu, scale, pi, nu, _ = found[0]
+    fits = []
+    seconds = timed(lambda: fits.append(model.fitting_restart(x, 0)))
+    _, _, mu, scale, pi, nu, _ = fits[0]
     return seconds, {"pi": pi, "mu": mu, "Sigma": np.moveaxis(scale, -1, 0), "nu": nu}
 
 

@@ -110,7 +110,7 @@ def run_sets(name: str, numbers: range, seed: int, backend: str) -> list[Trial]:
 
 
 def report(title: str, trials: list[Trial]) -> None:
-    judged, covered = [t for t in trials if t.is_judged], [own for t in trials for own in t.covered]
+    judged, covered = [t for t in trials if t.is_judged], [is_covered for t in trials for is_covered in t.covered]
     misses, changed = sum(bool(t.miss) for t in judged), sum(len(t.changed) for t in trials)
     print(
         f"{title}: {len({t.case for t in trials})} models; {misses} misses in {len(judged)} data sets "
@@ -138,9 +138,9 @@ def main() -> None:
     work = functools.partial(run_sets, numbers=numbers, seed=options.seed, backend=options.backend)
     trials: list[Trial] = []
     with ProcessPoolExecutor(options.jobs) as pool:
-        for own in pool.map(work, chosen):
-            trials += own
-            for trial in own:
+        for case_trials in pool.map(work, chosen):
+            trials += case_trials
+            for trial in case_trials:
                 for fault in filter(None, [trial.miss, *trial.changed]):
                     print(f"{trial.case}, data set {trial.number}: {fault}", flush=True)
     if hard := [trial for trial in trials if cases[trial.case].hard]:

@@ -39,12 +39,14 @@ def main(rows=1_000_000):
     with tempfile.NamedTemporaryFile() as file:
         table(rows).tofile(file.name)
         commands = {"survreg": ["Rscript", "-e", SURVREG, file.name, str(rows)]}
-        commands |= {own: [sys.executable, "-c", EMDSL, file.name, str(rows), own] for own in ("auto", "numpy")}
+        commands |= {
+            backend: [sys.executable, "-c", EMDSL, file.name, str(rows), backend] for backend in ("auto", "numpy")
+        }
         runs = {name: [] for name in commands}
         for name, command in list(commands.items()) * ROUNDS:
             runs[name].append(list(map(float, subprocess.check_output(command, text=True).split())))
-    for name, own in runs.items():
-        (seconds, loglik, error), theirs = min(own), min(runs["survreg"])[0]
+    for name, timings in runs.items():
+        (seconds, loglik, error), theirs = min(timings), min(runs["survreg"])[0]
         print(
             f"{name:8} {seconds:6.2f} s  {theirs / seconds:4.1f} times  log-likelihood {loglik:.4f}  error {error:.7f}"
         )

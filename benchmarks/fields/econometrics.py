@@ -7,7 +7,7 @@ from fields import Truth, case
 
 def series(rng, name, count, moves, intercept, slope, sd):
     """A path of a switching autoregression, beside its own lags."""
-    intercept, slope, sd = (np.broadcast_to(own, len(moves)) for own in (intercept, slope, sd))
+    intercept, slope, sd = (np.broadcast_to(by_state, len(moves)) for by_state in (intercept, slope, sd))
     state, path = 0, [intercept[0] / (1 - slope[0])]
     while len(path) < count:
         state = rng.choice(len(moves), p=moves[state])

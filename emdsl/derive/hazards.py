@@ -1,4 +1,4 @@
-"""Ways in which EM can go wrong that show in a model's form. What is found holds; what is not found may hold too."""
+"""Ways in which EM can go wrong that show in a model's form. What is reported holds, but more may hold too."""
 
 from collections.abc import Iterator
 
@@ -25,25 +25,29 @@ def exchangeable(derivation: Derivation) -> Iterator[Class]:
     """Classes whose values do nothing but choose entries of parameters, all alike."""
     model, terms = derivation.model, derivation.joint.terms
     for c in (c for c in derivation.joint.classes if c.variable.kind == "latent" and not c.variable.axis):
-        own, others = {c.index, c.previous}, [term for term in terms if term.owner is not c.variable]
+        indices, others = {c.index, c.previous}, [term for term in terms if term.owner is not c.variable]
         judged = others if _is_free_coin(derivation, c.variable, others) else terms
-        is_number = any(own & (set(dict(term.when)) | _as_numbers(term.body)) for term in judged)
-        if not is_number and model.known_size(c.index.size) != 1 and _only_chooses(derivation, own):
+        is_number = any(indices & (set(dict(term.when)) | _as_numbers(term.body)) for term in judged)
+        if not is_number and model.known_size(c.index.size) != 1 and _only_chooses(derivation, indices):
             yield c
 
 
 def _is_free_coin(derivation: Derivation, latent: Variable, others: list[Term]) -> bool:
-    """Whether its own terms are log p and log(1 - p), for a p that nothing else has. They swap with 1 - p for p."""
-    own = [term.body for term in derivation.joint.terms if term.owner is latent]
-    params = [derivation.model.param(array.name) for array in arrays(Add(*own), "param")]
+    """Whether the latent's terms are log p and log(1 - p), for a p that nothing else has. Swapping p swaps them."""
+    bodies = [term.body for term in derivation.joint.terms if term.owner is latent]
+    params = [derivation.model.param(array.name) for array in arrays(Add(*bodies), "param")]
     if len(params) != 1 or params[0].domain != PROBABILITY or params[0].prior or params[0].shape:
         return False
     p = params[0].entry
-    return len(own) == 2 and set(own) == {Log(p), Log(1 - p)} and not any(holds(term.body, p.array) for term in others)
+    return (
+        len(bodies) == 2
+        and set(bodies) == {Log(p), Log(1 - p)}
+        and not any(holds(term.body, p.array) for term in others)
+    )
 
 
 def _only_chooses(derivation: Derivation, indices: set[Index | None]) -> bool:
-    """Whether the axes that these run along are those of free parameters, and are read in no other way."""
+    """Whether the axes that the indices run along are those of free parameters, and are read in no other way."""
     every = [ref for term in derivation.joint.terms for ref in refs(term.body)]
     axes = {(ref.array, at) for ref in every for at, index in enumerate(ref.indices) if index in indices}
     is_shared = any(ref.indices[at] not in indices for array, at in axes for ref in every if ref.array == array)
@@ -73,16 +77,20 @@ def _as_numbers(expr: Expr) -> set[Index]:
 def turnable(derivation: Derivation) -> Iterator[tuple[Variable, list[Array]]]:
     """Normal latents that look the same from all sides, with the free loadings through which alone they act."""
     terms = derivation.joint.terms
-    for unknown in (own for own in derivation.joint.continuous if own.variable.kind == "latent" and own.is_real):
-        own = [term.body for term in terms if term.owner is unknown.variable and holds(term.body, unknown.array)]
-        precision = Add(*own) / unknown.entry**2
+    for unknown in (
+        latent for latent in derivation.joint.continuous if latent.variable.kind == "latent" and latent.is_real
+    ):
+        prior_terms = [
+            term.body for term in terms if term.owner is unknown.variable and holds(term.body, unknown.array)
+        ]
+        precision = Add(*prior_terms) / unknown.entry**2
         is_round = not holds(precision, unknown.array) and unknown.variable.axis not in free(precision)
         if is_round and (loadings := _loadings(derivation, unknown)) and not holds(precision, *loadings):
             yield unknown.variable, loadings
 
 
 def _loadings(derivation: Derivation, unknown: Continuous) -> list[Array]:
-    """None if it acts in any other way, or they do."""
+    """Returns the free loadings of the latent, or none if it or they also act in any other way."""
     bodies = [term.body for term in derivation.joint.terms if term.owner is not unknown.variable]
     uses = [node for body in bodies for node in walk(body) if _is_loading(node, unknown.array, unknown.axis)]
     loadings = list(dict.fromkeys(array for use in uses for array in arrays(use, "param")))
@@ -103,16 +111,16 @@ def _is_loading(node: Expr, latent: Array, axis: Index | None) -> bool:
 
 def collapsing(derivation: Derivation) -> list[Array]:
     """The parameters by which one class sets the height of its density, where another can move it onto a row."""
-    model, found = derivation.model, []
+    model, scales = derivation.model, []
     if any(unknown.is_real and unknown.variable.kind == "latent" for unknown in derivation.joint.continuous):
         return []  # other noise may keep the density low
     for term in derivation.joint.terms:
         outcome, body = term.owner, term.body.args[1] if isinstance(term.body, Masked) else term.body
         is_density = outcome.kind == "observed" and outcome.law and not outcome.law.support.whole
         if is_density and not holds(body, outcome.array) and sum(a.role == "param" for a in outcome.parents) > 1:
-            own = (ref for ref in refs(body) if ref.array.role == "param" and _is_of_one_class(model, ref))
-            found += [ref.array for ref in own if _is_free_scale(derivation, ref.array)]
-    return list(dict.fromkeys(found))
+            by_class = (ref for ref in refs(body) if ref.array.role == "param" and _is_of_one_class(model, ref))
+            scales += [ref.array for ref in by_class if _is_free_scale(derivation, ref.array)]
+    return list(dict.fromkeys(scales))
 
 
 def _is_of_one_class(model: Model, ref: Ref) -> bool:
@@ -126,7 +134,7 @@ def _is_free_scale(derivation: Derivation, array: Array) -> bool:
 
 def vanishing(derivation: Derivation) -> list[Array]:
     """The variances of normal latents, and those of noise that such a latent can take over from."""
-    found = []
+    variances = []
     for variable in derivation.model.variables:
         is_factor = any(
             u.is_real and u.variable.kind == "latent" and u.variable is variable for u in derivation.joint.continuous
@@ -137,8 +145,8 @@ def vanishing(derivation: Derivation) -> list[Array]:
         for formal, value in variable.law.arguments if variable.law and (is_factor or has_factor) else ():
             is_own = is_factor or variable.axis in free(value.body)
             if formal.name in ("var", "sd", "cov") and isinstance(value.body, Ref) and is_own:
-                found += [array for array in arrays(value.body, "param") if _is_free_scale(derivation, array)]
-    return list(dict.fromkeys(found))
+                variances += [array for array in arrays(value.body, "param") if _is_free_scale(derivation, array)]
+    return list(dict.fromkeys(variances))
 
 
 def absorbing(derivation: Derivation) -> list[Array]:
@@ -182,24 +190,24 @@ def _ordinal_parts(laws: list[Law]) -> tuple[list[Expr], list[Expr]]:
 def has_one_mode(derivation: Derivation) -> bool:
     """Whether the numerically integrated latents stand only in linear predictors, with no other latent beside them."""
     latents = [unknown.variable for nodes in derivation.nodes for unknown in nodes.values]
-    own = [variable.array for variable in latents]
+    integrated = [variable.array for variable in latents]
     for child in (child for latent in latents for child in derivation.model.children(latent)):
         assert child.law
-        others = {array for array in child.parents if array.role == "latent"} - set(own)
+        others = {array for array in child.parents if array.role == "latent"} - set(integrated)
         if any(
             not (v := derivation.model.variable(array.name)).states or v.unit == ROW != latents[0].unit
             for array in others
         ):
             return False
         for argument in (value.body for law in child.law.branches for _, value in law.arguments):
-            link = Mul(*(factor for factor in Mul.make_args(argument) if holds(factor, *own)))
-            if degree(link.args[0] if isinstance(link, exp | Logistic) else link, own) > 1:
+            link = Mul(*(factor for factor in Mul.make_args(argument) if holds(factor, *integrated)))
+            if degree(link.args[0] if isinstance(link, exp | Logistic) else link, integrated) > 1:
                 return False
     return True
 
 
 def _with_size(derivation: Derivation, expr: Expr) -> list[Array]:
-    """Its parameters, but for shapes and axes that have a rule: with their scale they make up one covariance."""
+    """Returns the parameters but for shapes and axes that have a rule, which with their scale are one covariance."""
     params = (derivation.model.param(array.name) for array in arrays(expr, "param"))
     return [param.array for param in params if param.domain.has_size or derivation.is_numeric(param.name)]
 

@@ -49,7 +49,7 @@ class Implied:
 
     @property
     def mean_needs(self) -> list[Expr]:
-        """What must be positive for it to exist. The deviation goes as h^(-1/2), whose mean needs a - 1/2 > -1."""
+        """What must be positive for the mean to exist. The deviation goes as h^(-1/2), so a - 1/2 must exceed -1."""
         return [power + S.Half for power in self.tails if not power.is_number]
 
     @property
@@ -58,13 +58,13 @@ class Implied:
 
 
 def implied(model: Model, joint: Joint) -> list[Implied]:
-    found = []
+    moments = []
     for variable in model.observed:
         try:
-            found.append(_implied(model, joint, variable))
+            moments.append(_implied(model, joint, variable))
         except NoClosedForm:
             continue
-    return found
+    return moments
 
 
 def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
@@ -90,7 +90,7 @@ def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
 
 
 def _rests_on_plain_latents(model: Model, variable: Variable) -> bool:
-    """On some, and on no outcome and nothing that moves in time."""
+    """Whether the variable depends on some latents, but on no outcome and on nothing that moves in time."""
     parents = [v for v in model.variables if v.kind != "data" and v.array in variable.parents]
     is_tied = variable.lagged or model.evolving or any(v.kind == "observed" or v.is_chain for v in parents)
     return bool(parents) and not is_tied
@@ -101,7 +101,7 @@ def _transposed(vector: Expr, axes: tuple[Index, ...]) -> Expr:
 
 
 def _probability(model: Model, c: Class) -> Expr:
-    """Of each value of a single class that depends on no other latent."""
+    """Returns the probability of each value of a single class that depends on no other latent."""
     law = c.variable.law
     if not law or c.variable.axis or c.previous or any(ref.array.role == "latent" for ref in c.variable.inputs):
         raise NoClosedForm
@@ -115,19 +115,19 @@ def _probability(model: Model, c: Class) -> Expr:
 
 
 def conditional_mean(variable: Variable) -> Expr:
-    """Given its parents, along its own axis."""
+    """Returns the variable's mean given its parents, along its own axis."""
     axes = _axes(variable, S.Zero)
     return rename(_given_parents(variable, axes)[0], dict(zip(axes, [variable.axis or S.One])))
 
 
 def conditional_variance(variable: Variable) -> Expr:
-    """Likewise, of each entry."""
+    """Returns the variance of each of the variable's entries, given its parents."""
     axes = _axes(variable, S.Zero)
     return rename(_given_parents(variable, axes)[1], dict.fromkeys(axes, variable.axis or S.One))
 
 
 def mean_of(law: Law, variable: Variable) -> Expr:
-    """The same for one branch of its law. That of counts with a given total is the share of that total."""
+    """Returns the conditional mean under one branch of a law. For counts with a given total it is their shares."""
     axes = (variable.axis,) if variable.axis else ()
     if isinstance(law, Multinomial | Dirichlet):
         weights, j = law.arguments[0][1], index_over(law.event[0], law.arguments[0][1].body, *axes)
@@ -148,8 +148,8 @@ def _axes(variable: Variable, beside: Expr) -> tuple[Index, ...]:
 def _given_parents(variable: Variable, axes: tuple[Index, ...]) -> tuple[Expr, Expr]:
     assert variable.law
     mean, covariance = _moments(variable.law, axes)
-    own = {variable.axis: axes[0]} if variable.axis else {}
-    return rename(mean, own), rename(covariance, own)
+    to_first = {variable.axis: axes[0]} if variable.axis else {}
+    return rename(mean, to_first), rename(covariance, to_first)
 
 
 def _moments(law: Law, axes: tuple[Index, ...]) -> tuple[Expr, Expr]:
@@ -164,12 +164,12 @@ def _moments(law: Law, axes: tuple[Index, ...]) -> tuple[Expr, Expr]:
     if not isinstance(law, Density):
         raise NoClosedForm
     # A score has mean zero. So if one is A (x - m), the mean is m, and differentiating that gives the variance m' / A.
-    own, actual = law.distribution, {formal.symbol: value.body for formal, value in law.arguments}
-    x, density = own.x.symbol, tidy(own.log_density)
-    for formal in own.formals:
+    distribution, actual = law.distribution, {formal.symbol: value.body for formal, value in law.arguments}
+    x, density = distribution.x.symbol, tidy(distribution.log_density)
+    for formal in distribution.formals:
         theta = formal.symbol
         score = derivative(density, [theta.array], lambda ref: S.One)
-        if degree(score, [x.array]) == 1 and not (own.support.low + own.support.high * x).has(theta):
+        if degree(score, [x.array]) == 1 and not (distribution.support.low + distribution.support.high * x).has(theta):
             slope = sympy.cancel(sympy.diff(score, x))
             mean = sympy.cancel(-score.xreplace({x: 0}) / slope)
             variance = sympy.factor(derivative(mean, [theta.array], lambda ref: S.One) / slope)
@@ -180,7 +180,7 @@ def _moments(law: Law, axes: tuple[Index, ...]) -> tuple[Expr, Expr]:
 
 
 def _averaged(latent: Variable, mean: Expr, other: Expr, covariance: Expr) -> tuple[Expr, ...]:
-    """The law of total covariance, for a mean that is linear in the latent. Any tail's power comes last."""
+    """Averages the latent out of a mean that is linear in it, and a covariance. Any tail's power is returned last."""
     axes = _axes(latent, mean + other + covariance)
     centre, spread = _given_parents(latent, axes)
     first, second = (latent.array[(*axes[i : i + 1], latent.unit)] for i in (0, 1))
@@ -199,9 +199,9 @@ def _averaged(latent: Variable, mean: Expr, other: Expr, covariance: Expr) -> tu
 
 
 def _mean_of_inverse(latent: Variable, h: Ref) -> tuple[Expr, Expr]:
-    """A density's slope integrates to zero. So where the log's slope is a / h - b, the mean of 1 / h is b / a.
+    """Returns the mean of 1 / h, and the power a of its density near zero.
 
-    With it comes a.
+    A density's slope integrates to zero. So where the log's slope is a / h - b, the mean of 1 / h is b / a.
     """
     if not isinstance(latent.law, Density):
         raise NoClosedForm

@@ -78,7 +78,7 @@ def _no_rule(domain: Domain, q: Sequence[Summand], target: Ref) -> Formula:
 
 
 def _take_intercepts(real: list[Array], targets: Targets, q: list[Summand]) -> tuple[list[Summand], list[Formula]]:
-    """An intercept makes its square zero whatever the others do, so they are found without it, about the means."""
+    """Takes out of Q each square that an intercept can make zero, so that the rest is solved about the means."""
     intercepts: list[Formula] = []
     for array in (*real, *real):  # once one square has gone, an earlier parameter may be in one square alone
         for target in list(targets[array]):
@@ -102,7 +102,7 @@ def _take_redundant(
 
 
 def _in_order(model: Model, updates: list[Update], intercepts: list[Formula]) -> list[Update]:
-    """Proportions come first, and each intercept as soon as the parameters that it reads have their new values."""
+    """Puts proportions first, and each intercept just after the updates of the parameters that it reads."""
 
     def is_simplex(update: Update) -> bool:
         return isinstance(model.param(update.arrays[0].name).domain, Simplex)
@@ -115,7 +115,7 @@ def _in_order(model: Model, updates: list[Update], intercepts: list[Formula]) ->
 
 
 def _also_unexpanded(rule: Rule, update: Update, expectation: Expectation, priors: Sequence[Summand]) -> Update:
-    """On paper a variance is a mean squared residual. In code that is put together from the moments."""
+    """Adds the update as it is on paper, in mean squared residuals. In code those are made from the moments."""
     if not isinstance(update, Formula):
         return update
     squares, array = expectation.residuals, update.target.array
@@ -127,7 +127,7 @@ def _also_unexpanded(rule: Rule, update: Update, expectation: Expectation, prior
 
 
 def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Summand], list[Ref]]:
-    """The parameter as general entries. An axis that Q reads at fixed places, as in beta[1], is written out."""
+    """Returns Q and the parameter's general entries. An axis read at fixed places, as in beta[1], is written out."""
     array = param.array
     seen = [ref for summand in q for ref in rules.entries(summand.body, array)]
     general = _general_indices(param, seen)
@@ -142,7 +142,7 @@ def _targets(model: Model, param: Parameter, q: list[Summand]) -> tuple[list[Sum
 
 
 def _general_indices(param: Parameter, seen: list[Ref]) -> list[Index]:
-    """For each axis, the letter by which Q reads it, unless that is primed or another axis has it."""
+    """Returns for each axis the letter by which Q reads it, unless that is primed or another axis has it."""
     general = list(param.entry.indices)
     for position in 2 * list(range(len(general))):  # a later axis may give up the letter that an earlier one wants
         named = (ref.indices[position] for ref in seen)
@@ -154,7 +154,7 @@ def _general_indices(param: Parameter, seen: list[Ref]) -> list[Index]:
 
 
 def _written_out(q: list[Summand], array: Array, sizes: dict[int, int]) -> list[Summand]:
-    """With a term for each value of an index that runs along one of these axes of the array."""
+    """Returns Q with a term for each value of any index that runs along one of these axes of the array."""
     terms = []
     for summand in q:
         along = [(ref.indices[p], size) for ref in rules.entries(summand.body, array) for p, size in sizes.items()]
@@ -169,7 +169,7 @@ def _written_out(q: list[Summand], array: Array, sizes: dict[int, int]) -> list[
 
 
 def _redundant(param: Parameter, target: Ref, intercepts: list[Formula]) -> Redundant:
-    """For a target that has no term of Q left, once the intercepts have made their squares zero."""
+    """Returns the update of a target that the intercepts have left no term of Q, or raises if it never had one."""
     for update in intercepts:
         if rules.touches(Summand((), update.value), target):
             return Redundant(target, target, S.Zero, S.Zero, update.target)
@@ -180,7 +180,7 @@ def _redundant(param: Parameter, target: Ref, intercepts: list[Formula]) -> Redu
 def _connected(
     unknowns: Iterable[Array], q: Sequence[Summand], allowed: Callable[[list[Array]], bool] | None = None
 ) -> list[list[Array]]:
-    """The unknowns, in blocks that share no term."""
+    """Splits the unknowns into blocks that share no term, joining them only where `allowed`."""
     blocks: list[list[Array]] = []
     for array in unknowns:
         block = [array]
@@ -203,7 +203,7 @@ def _quadratic_blocks(unknowns: list[Array], q: list[Summand]) -> list[list[Arra
 def _solve_block(
     model: Model, block: list[Array], targets: Targets, q: list[Summand], expectation: Expectation
 ) -> list[Update]:
-    """Taken in turn, unknowns that share a square barely converge, so they are solved for together."""
+    """Solves for unknowns that share a square together, since taken in turn they barely converge."""
     if len(block) == 1 and len(mine := targets[block[0]]) >= 1:
         with suppress(NoFormula):
             if all(sum(rules.touches(summand, target) for target in mine) <= 1 for summand in q):
@@ -220,7 +220,7 @@ def _solve_block(
 def _with_numeric(
     model: Model, block: list[Array], reason: str, updates: list[Update], q: list[Summand]
 ) -> list[Update]:
-    """A formula that depends on a numeric unknown is put into Q first. Alternating the two would crawl."""
+    """Adds Newton's method for the block. Formulas that depend on it are put into Q, as alternating would crawl."""
     profiled: list[Formula] = []
     for update in updates:
         if not isinstance(update, Root) or not holds(update.value, *block) or update.coefficients:
@@ -256,8 +256,8 @@ def _system(
         leading = {ref.indices[: len(batch)] for array in block for ref in rules.entries(summand.body, array)}
         first = next(array for array in block if holds(summand.body, array))
         target = first[(*batch, *entries[block.index(first)].indices[len(batch) :])]
-        found = rules.aligned(summand, target, range(len(batch))) if len(leading) == 1 else None
-        return found.value if found else None
+        one_value = rules.aligned(summand, target, range(len(batch))) if len(leading) == 1 else None
+        return one_value.value if one_value else None
 
     batch = entries[0].indices[: min(len(entry.indices) - axes for entry, axes in zip(entries, inner))]
     while None in (for_each(summand, batch) for summand in (*q, *on_rows)):

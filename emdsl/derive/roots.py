@@ -53,7 +53,7 @@ class _Frozen:
         return expr.func(*map(self.freeze, expr.args)) if self._stays_open(expr) else self.stand_in(expr)
 
     def _length(self, expr: Expr) -> int:
-        """That it would have when frozen."""
+        """Counts the parts that the expression would have when frozen."""
         return 1 + sum(map(self.length, expr.args)) if self._stays_open(expr) else 1
 
     def _stays_open(self, expr: Expr) -> bool:
@@ -93,7 +93,7 @@ class _Equation:
         return self.frozen.thaw(expr.xreplace({T: self.variable}))
 
     def has_one_root(self) -> bool:
-        """Whether it is a t^n + b, with at most one root that matters."""
+        """Whether the polynomial is a t^n + b, with at most one root that matters."""
         if any(self.coefficients[1:-1]):
             return False
         return self.degree == 1 or sign(self.variable) > 0 or self.degree == 2 and self._is_odd()
@@ -149,12 +149,12 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
 
 
 def _has_either_sign(coefficient: Expr) -> bool:
-    """A single sum over the rows, such as of exposures, is taken to keep its sign."""
+    """Whether it is a sum of unknown sign. A single sum over the rows, as of exposures, is taken to keep its sign."""
     return isinstance(coefficient, Add) and not sign(coefficient)
 
 
 def _manageable(rational: Expr, variable: Expr, frozen: _Frozen) -> Expr:
-    """The slope in a form that sympy can factor, which takes a time exponential in the number of symbols."""
+    """Returns the slope in a form small enough to factor, which takes a time exponential in the number of symbols."""
     denominators = {p.base for p in rational.atoms(Pow) if p.exp.is_negative and p.base.has(T, frozen.unknown)}
     if len(denominators) > MAX_DENOMINATORS:
         raise NoFormula(HIGH_DEGREE)
@@ -180,7 +180,7 @@ def _is_small(expr: Expr) -> bool:
 
 @remembered
 def _factors(numerator: Expr) -> tuple[Expr, list[tuple[Expr, int]]]:
-    """Of a polynomial of high degree, only the power of t in front is split off."""
+    """Factors a polynomial in t. From one of high degree, only the power of t in front is split off."""
     polynomial = sympy.Poly(numerator, T)
     if polynomial.degree() <= MAX_FACTORED:
         return sympy.factor_list(numerator)
@@ -189,7 +189,7 @@ def _factors(numerator: Expr) -> tuple[Expr, list[tuple[Expr, int]]]:
 
 
 def _rational(slope: Expr, x: Ref) -> tuple[Expr, Expr]:
-    """A rising function of x, and the slope with t standing for it."""
+    """Returns a rising function of x, and the slope with t standing for that function."""
     slope = slope.replace(Logistic, lambda u: 1 / (1 + sympy.exp(-u)))
     slope = sympy.expand_power_exp(sympy.expand_power_base(slope, force=True))
     kernels = _kernels(slope, x)

@@ -14,7 +14,7 @@ from emdsl.language.model.ir import Model
 
 
 def diagonalised(model: Model, expr: Expr) -> Expr:
-    """U diag(w) U' has the inverse U diag(1/w) U', and the determinant of diag(w). The expression must be tidy."""
+    """Rewrites a tidy expression: U diag(w) U' has the inverse U diag(1/w) U', and the determinant of diag(w)."""
     orthogonal = [param.array for param in model.params if isinstance(param.domain, Orthogonal)]
 
     def rule(node: Expr) -> Expr:
@@ -48,7 +48,7 @@ def _is_one_column(product: Expr, arrays: Container[Array], rows: set[Index], co
 
 
 def rotation(terms: Sequence[Expr], target: Ref) -> Rotation:
-    """For terms of Q that add up to minus the sum over the columns u_j of u_j' M_j u_j."""
+    """Returns the update of U, for terms of Q that add up to minus the sum over its columns u_j of u_j' M_j u_j."""
     row, column = target.indices[-2:]
     other = row.fresh(all_indices(target))
     parts = [part for term in terms for part in _matrices(term, target, (row, other, column))]
@@ -70,10 +70,10 @@ def _matrices(term: Expr, target: Ref, names: tuple[Index, Index, Index]) -> Ite
     written_out = rewrite(term, lambda node: opened(node) if isinstance(node, Form) else node)
     for part in summands(written_out):
         over, body = unnest(part, {*free(target), *names})
-        own = Mul(*(factor for factor in Mul.make_args(body) if holds(factor, target.array)))
-        ends = [factor.indices[-2:] for factor in Mul.make_args(own) if isinstance(factor, Ref)]
+        sides = Mul(*(factor for factor in Mul.make_args(body) if holds(factor, target.array)))
+        ends = [factor.indices[-2:] for factor in Mul.make_args(sides) if isinstance(factor, Ref)]
         rows, column = [row for row, _ in ends], ends[0][1] if ends else None
-        if not (column in over and set(rows) <= set(over) and _is_one_column(own, [target.array], set(rows), column)):
+        if not (column in over and set(rows) <= set(over) and _is_one_column(sides, [target.array], set(rows), column)):
             raise NoFormula(f"it must {Orthogonal.rule}")
-        rest = total(-body / own, *(index for index in over if index not in (*rows, column)))
+        rest = total(-body / sides, *(index for index in over if index not in (*rows, column)))
         yield rename(rest, dict(zip((*rows, column), names)))

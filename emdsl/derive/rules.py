@@ -44,12 +44,12 @@ def _can_be(ref: Ref, target: Ref) -> bool:
 
 
 def aligned(summand: Summand, target: Ref, positions: Sequence[int]) -> Summand | None:
-    """The term for one value of the target's indices at `positions`, if it is a sum over them."""
+    """Returns the term for one value of the target's indices at `positions`, if it is a sum over them."""
     candidates = [ref for ref in entries(summand.body, target.array) if _can_be(ref, target)]
-    found = {tuple(ref.indices[p] for p in positions) for ref in candidates}
-    if len(found) != 1:
+    readings = {tuple(ref.indices[p] for p in positions) for ref in candidates}
+    if len(readings) != 1:
         return None
-    mine = found.pop()
+    mine = readings.pop()
     bound = {
         index
         for node in walk(summand.body)
@@ -92,19 +92,19 @@ def proportions(q: Sequence[Summand], target: Ref) -> Proportions:
 
 
 def intercept(q: Sequence[Summand], target: Ref) -> Intercept:
-    """For a target that is added to the residual of one square, and is nowhere else."""
+    """Solves for a target that is added to the residual of one square, and is nowhere else."""
     mine = [summand for summand in q if touches(summand, target)]
     residual = _sole_residual(mine, target)
-    found = [ref for ref in entries(residual, target.array) if _can_be(ref, target)]
-    own = [term for term in Add.make_args(residual) if term.has(found[0])]
-    names = {found[0].indices[p]: target.indices[p] for p in _running(target)}
-    factor = own[0] / found[0]
+    uses = [ref for ref in entries(residual, target.array) if _can_be(ref, target)]
+    containing = [term for term in Add.make_args(residual) if term.has(uses[0])]
+    names = {uses[0].indices[p]: target.indices[p] for p in _running(target)}
+    factor = containing[0] / uses[0]
     has_entry_for_each = len(names) == len(_running(target)) and free(residual) == set(names)
-    if len(found) > 1 or len(own) > 1 or not factor.is_number or not has_entry_for_each:
+    if len(uses) > 1 or len(containing) > 1 or not factor.is_number or not has_entry_for_each:
         raise NoFormula("it cannot make its square zero")
     outside = {index: name for index, name in names.items() if index in mine[0].over}
     terms = rename(total(mine[0].body, *(index for index in mine[0].over if index not in names)), outside)
-    value = rename(Add(*(-term / factor for term in Add.make_args(residual) if term != own[0])), names)
+    value = rename(Add(*(-term / factor for term in Add.make_args(residual) if term != containing[0])), names)
     return Intercept(target, value, terms, partial(mine[0].value, target))
 
 
@@ -119,7 +119,7 @@ def _sole_residual(terms: Sequence[Summand], target: Ref) -> Expr:
 
 
 def scalar(q: Sequence[Summand], target: Ref) -> Formula:
-    own, terms, slopes = free(target), _for_each(q, target, _running(target)), []
+    target_indices, terms, slopes = free(target), _for_each(q, target, _running(target)), []
     for term in terms:
         slope = derivative(term.body, [target.array], lambda ref: S.One if ref == target else S.Zero)
         if not term.over and not any(isinstance(node, Binder) and node.has(target) for node in walk(slope)):
@@ -127,10 +127,10 @@ def scalar(q: Sequence[Summand], target: Ref) -> Formula:
             continue
 
         def varies(expr: Expr) -> bool:
-            return bool(free(expr) - own) or any(isinstance(node, Binder) for node in walk(expr))
+            return bool(free(expr) - target_indices) or any(isinstance(node, Binder) for node in walk(expr))
 
         for piece in separate(
-            slope, lambda expr: expr.has(target), varies, keep_squares=False, taken={*own, *term.over}
+            slope, lambda expr: expr.has(target), varies, keep_squares=False, taken={*target_indices, *term.over}
         ):
             if piece.mixed != 1:
                 raise NoFormula("the unknown does not separate from terms that differ along a sum")
@@ -139,7 +139,7 @@ def scalar(q: Sequence[Summand], target: Ref) -> Formula:
 
 
 def linear(q: Sequence[Summand], target: Ref) -> Linear:
-    """For a vector in which Q is quadratic."""
+    """Derives the normal equations of a vector in which Q is quadratic."""
     along = [p for p in _running(target) if None in (aligned(s, target, [p]) for s in q if touches(s, target))]
     if len(along) != 1:
         raise NoFormula("it is not one vector")
@@ -193,7 +193,7 @@ def covariance(q: Sequence[Summand], target: Ref) -> Covariance:
 
 
 def unit_determinant(q: Sequence[Summand], target: Ref) -> Rescaled:
-    """A Lagrange multiplier only changes the weight of the log-determinant, and so only the size of the solution."""
+    """Rescales the free solution, since a Lagrange multiplier changes only the log-determinant's weight."""
     free_size, (i, j) = covariance(q, _whole(target)), target.indices[-2:]
     scatter = _along(free_size.scatter, {i, j})
     unscaled = Inverse(scatter, i, j, i, j) if free_size.is_precision else scatter
@@ -208,8 +208,8 @@ def unit_product(q: Sequence[Summand], target: Ref) -> Rescaled:
     terms, axis = _for_each(q, _whole(target), _running(target)), target.indices[-1]
     parts: dict[Expr, list[Expr]] = {}
     for term in terms:
-        own = Mul(*(factor for factor in Mul.make_args(term.body) if holds(factor, target.array)))
-        parts.setdefault(own, []).append(total(-term.body / own, *term.over))
+        unknown_part = Mul(*(factor for factor in Mul.make_args(term.body) if holds(factor, target.array)))
+        parts.setdefault(unknown_part, []).append(total(-term.body / unknown_part, *term.over))
     is_even = axis not in free(Add(*parts.pop(Log(target), [])))
     base, power = next(iter(parts), S.One).as_base_exp()
     if not is_even or len(parts) != 1 or base != target or not power.is_number:
@@ -224,9 +224,11 @@ def unit_product(q: Sequence[Summand], target: Ref) -> Rescaled:
 
 
 def _along(expr: Expr, axes: set[Index]) -> Expr:
-    """Without the factors that all its terms share, and that are the same all along the axes."""
+    """Drops the positive factors that all the terms share, and that are the same all along the axes."""
     terms = [Mul.make_args(term) for term in Add.make_args(expr)]
-    common = Mul(*(f for f in terms[0] if free(f).isdisjoint(axes) and sign(f) > 0 and all(f in own for own in terms)))
+    common = Mul(
+        *(f for f in terms[0] if free(f).isdisjoint(axes) and sign(f) > 0 and all(f in factors for factors in terms))
+    )
     return Add(*(term / common for term in Add.make_args(expr)))
 
 

@@ -15,14 +15,14 @@ STATISTIC = Array("#statistic", "latent")[()]
 
 @dataclass(frozen=True)
 class Shape:
-    """A polynomial in the value or in its log: a normal variable's, of degree 2, or an exponential one's."""
+    """A log-density that is a polynomial in the value or in its log: of degree 2 if normal, and 1 if exponential."""
 
     degree: int
     is_log: bool
 
 
 def shape_of(law: Law) -> Shape | None:
-    """The one that all its branches have."""
+    """Returns the shape that all the law's branches have, if they have one."""
     shapes = {_shape(branch) for branch in law.branches}
     return shapes.pop() if len(shapes) == 1 and len({branch.support for branch in law.branches}) == 1 else None
 

@@ -33,7 +33,7 @@ class Feature:
 
 @dataclass(frozen=True)
 class Square:
-    """residual^2, or its quadratic form in `metric` along `axes`."""
+    """A squared residual, or its quadratic form in `metric` along `axes`."""
 
     features: tuple[Feature, ...]
     offset: Expr
@@ -72,7 +72,7 @@ def as_square(expr: Expr, is_data: Test, is_param: Test, taken: set[Index]) -> S
 
 
 def _feature(piece: Piece, axes: tuple[Index, ...]) -> Feature | None:
-    """Data times a coefficient, unless the data are a matrix."""
+    """Returns the piece as data times a coefficient, or None if the data are a matrix."""
     shared = [index for index in piece.over if index in free(piece.inner) & free(piece.outer)]
     value = total(piece.inner, *(i for i in piece.over if i not in free(piece.outer)))
     coefficient = total(piece.outer, *(i for i in piece.over if i in free(piece.outer) and i not in shared))
@@ -87,7 +87,7 @@ def _common_sign(terms: Iterable[Expr]) -> Expr:
 
 
 def _gathered(features: list[Feature], *beside: Expr) -> list[Feature]:
-    """Many scalar features as one vector, since each pair of features has a scatter of its own."""
+    """Joins many scalar features into one vector, since each pair of features has a scatter of its own."""
     scalars = [feature for feature in features if not feature.axis]
     if len(scalars) < LONG_SUM:
         return features

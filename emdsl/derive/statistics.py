@@ -121,8 +121,8 @@ def expectation(joint: Joint, posterior: Posterior, names: Names) -> Expectation
         return any(array not in inseparable for array in arrays(expr, "param"))
 
     def pieces(part: _Expected) -> list[Piece]:
-        found = separate(part.body, is_data, is_param, taken={*part.over, *part.term.plates})
-        return [piece for piece in combine(found) if is_param(piece.outer) or is_param(piece.mixed)]
+        separated = separate(part.body, is_data, is_param, taken={*part.over, *part.term.plates})
+        return [piece for piece in combine(separated) if is_param(piece.outer) or is_param(piece.mixed)]
 
     def obstacles() -> Iterator[Expr]:
         for part in expected:
@@ -202,7 +202,7 @@ class _Table:
         look: Look,
         pair: tuple[Index, ...] = (),
     ) -> Expr:
-        """The sum over rows and over the indices that the parameters do not see. It is symmetric in any `pair`."""
+        """Names the sum over rows and over the indices that the parameters do not see. It is symmetric in `pair`."""
         if summand == 0:
             return summand
         summand = total(summand, *ordered(over - keep))
@@ -254,11 +254,13 @@ class _Table:
             left, right = features[a], features[b]
             names = dict(zip(square.axes, square.axes[1:]))
             if right.summed:
-                own = scatter.indices[-1]  # with a square matrix of coefficients, the metric may have its letter
+                last = scatter.indices[-1]  # with a square matrix of coefficients, the metric may have its letter
                 column = (
-                    own.fresh({*square.axes, *all_indices(scatter, right.coefficient)}) if own in square.axes else own
+                    last.fresh({*square.axes, *all_indices(scatter, right.coefficient)})
+                    if last in square.axes
+                    else last
                 )
-                names, scatter = names | dict.fromkeys(right.sums, column), rename(scatter, {own: column})
+                names, scatter = names | dict.fromkeys(right.sums, column), rename(scatter, {last: column})
             elif right.axis:
                 scatter = rename(scatter, {scatter.indices[-1]: square.axes[1]})
             if (spread := part.spread.covariance(left.value, rename(right.value, names))) != 0:
@@ -308,7 +310,7 @@ class _Table:
 
 
 def _count_name(value: Expr, unit: Index, indices: tuple[Index, ...]) -> str:
-    """With the subscripts that tell it from the other counts in the lesson."""
+    """Returns a count's name, with the subscripts that tell it from the other counts in the lesson."""
     if value == over_units(S.One, unit):
         return f"n_{unit.kind}s"
     return "_".join(filter(None, ["N", "".join(index.name[0] for index in indices if index.name[0].isalpha())]))

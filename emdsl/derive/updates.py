@@ -15,7 +15,7 @@ DIRECTIONS = size_symbol("#directions")  # how many there are, in Newton's metho
 
 @dataclass(frozen=True)
 class Formula:
-    """target <- value. `terms` are those of Q that hold the target, and `slope` is their derivative by it."""
+    """The update target <- value. `terms` are those of Q that hold the target, and `slope` is their derivative."""
 
     target: Ref
     value: Expr
@@ -30,7 +30,7 @@ class Formula:
 
 @dataclass(frozen=True)
 class Proportions(Formula):
-    """On a simplex, Q is the sum of counts * log(target)."""
+    """The update of a simplex, where Q is the sum of counts * log(target)."""
 
     counts: Expr
 
@@ -49,7 +49,7 @@ class Redundant(Formula):
 
 @dataclass(frozen=True)
 class Root(Formula):
-    """The slope is zero where `equation` is, a polynomial of this degree in `variable`."""
+    """A root of `equation`, a polynomial in `variable` that is zero where the slope is."""
 
     equation: Expr
     variable: Expr
@@ -112,20 +112,20 @@ class System:
 
     @cached_property
     def equations(self) -> tuple[tuple[Ref, Expr], ...]:
-        """Each entry with the derivative by it. Only print needs these."""
+        """Each entry, with the derivative of the terms by it. Only the lesson needs these."""
         return tuple(equation for equation in map(self._equation, self.entries) if equation[1] != 0)
 
     def _equation(self, entry: Ref) -> tuple[Ref, Expr]:
         shared = len(self.batch)
-        own = entry.indices[shared:]
-        spare = [Index(f"#{at}", index.size) for at, index in enumerate(own)]
+        inner = entry.indices[shared:]
+        spare = [Index(f"#{at}", index.size) for at, index in enumerate(inner)]
         slope = derivative(self.terms, [entry.array], lambda ref: Mul(*map(Delta, ref.indices[shared:], spare)))
-        return entry.array[(*self.batch, *own)], rename(slope, dict(zip(spare, own)))
+        return entry.array[(*self.batch, *inner)], rename(slope, dict(zip(spare, inner)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Newton(System):
-    """By Newton's method, of which one step is exact if Q is quadratic.
+    """Unknowns that Newton's method finds. One step of it is exact if Q is quadratic.
 
     Derivatives are taken along directions that the caller supplies, one array for each unknown. Good directions keep a
     badly scaled problem accurate, and respect a simplex or a symmetric matrix.

@@ -68,7 +68,7 @@ CASES = {
 def test_a_function_is_right_to_its_last_digits(name):
     function, exact, x, floor = CASES[name]
     with mpmath.workdps(60):
-        expected = np.array([float(exact(mpmath.mpf(own))) for own in x])
+        expected = np.array([float(exact(mpmath.mpf(point))) for point in x])
     assert (np.abs(compiled(function, x) - expected) / np.maximum(np.abs(expected), floor + 1e-300)).max() < 2e-15
 
 
@@ -83,12 +83,12 @@ def test_a_function_has_scipys_value_at_the_edges(name):
 
 
 def test_powers_of_any_base():
-    base, exponent = (own.ravel() for own in np.meshgrid([*EDGES, *decades(-3, 3)], [*EDGES, 3.0, -3.0, 2.7]))
+    base, exponent = (grid.ravel() for grid in np.meshgrid([*EDGES, *decades(-3, 3)], [*EDGES, 3.0, -3.0, 2.7]))
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(compiled(np.power, base, exponent), base**exponent, rtol=2e-13)
         for whole in (-5.0, -1.0, 2.0, 7.0, 16.0, 40.0):
-            found = compiled(lambda x, whole=whole: x**whole, base)
-            np.testing.assert_allclose(found, base**whole, rtol=2e-13, atol=1e-300)
+            actual = compiled(lambda x, whole=whole: x**whole, base)
+            np.testing.assert_allclose(actual, base**whole, rtol=2e-13, atol=1e-300)
 
 
 TRACED = {
@@ -122,17 +122,19 @@ def test_a_traced_kernel_gives_what_it_gives_on_arrays(key):
     is_gamma = function in (functions.LogRising, functions.PolygammaStep, functions.Polygamma)
     values = [*decades(-3, 12)[:25], 99.0, 101.0]
     values += [] if is_gamma else [*-decades(-3, 3)[:15], 0.0, 1.0, -709.0, np.inf, -np.inf, np.nan]
-    arrays = [own.ravel() for own in np.meshgrid(*[values] * TRACED[key])]
-    found = compiled(lambda *cells: applied(function, [*map(Constant, order), *cells]), *arrays)
+    arrays = [grid.ravel() for grid in np.meshgrid(*[values] * TRACED[key])]
+    actual = compiled(lambda *cells: applied(function, [*map(Constant, order), *cells]), *arrays)
     with np.errstate(all="ignore"):
         expected = (function.numerics.kernel or function.numerics.value)(*order, *arrays)
-    np.testing.assert_allclose(found, expected, rtol=1e-10, atol=3e-13)
+    np.testing.assert_allclose(actual, expected, rtol=1e-10, atol=3e-13)
 
 
 def test_every_other_kernel_says_that_it_has_no_formula():
     tested = {key[0] if isinstance(key, tuple) else key for key in TRACED}
     every = {*functions.Special.__subclasses__(), *functions.Guard.__subclasses__()} - {functions.Guard}
-    for function in (own for own in every - tested if hasattr(own, "numerics")):  # the others are made for each law
+    for function in (
+        untested for untested in every - tested if hasattr(untested, "numerics")
+    ):  # the others are made for each law
         kernel = function.numerics.kernel or function.numerics.value
         if getattr(kernel, "__module__", "") == "emdsl.numerics.functions":
             with pytest.raises(TypeError, match="__array_function__|__array_ufunc__"):

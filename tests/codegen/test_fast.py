@@ -40,8 +40,8 @@ def one_step(model, x, start, weights=None):
 def normal_step(x, weights, pi, mu, sigma):
     logs = np.log(pi) + np.transpose([stats.multivariate_normal(m, s).logpdf(x) for m, s in zip(mu, sigma)])
     r = (special.softmax(logs, 1) * weights[:, None]).T
-    mu = np.array([np.average(x - x[0], 0, own) + x[0] for own in r])
-    sigma = np.array([np.atleast_2d(np.cov(x.T, aweights=own, ddof=0)) for own in r])
+    mu = np.array([np.average(x - x[0], 0, shares) + x[0] for shares in r])
+    sigma = np.array([np.atleast_2d(np.cov(x.T, aweights=shares, ddof=0)) for shares in r])
     return {"pi": r.sum(1) / r.sum(), "mu": mu, "Sigma": sigma}
 
 
@@ -53,8 +53,8 @@ def test_a_normal_mixture_of_any_size_takes_the_textbooks_step(columns, classes,
     roots = np.eye(columns) + rng.normal(0, 0.1 / columns, (classes, columns, columns))
     start = {"pi": np.full(classes, 1 / classes), "mu": rng.normal(0, 0.1, (classes, columns))}
     start["Sigma"] = roots @ roots.mT
-    found = one_step(bundled("gaussian_mixture", K=classes), x, start, weights=weights)
-    assert_alike(found, normal_step(x, weights, *start.values()))
+    stepped = one_step(bundled("gaussian_mixture", K=classes), x, start, weights=weights)
+    assert_alike(stepped, normal_step(x, weights, *start.values()))
 
 
 def test_many_columns_under_weights_that_are_no_shares():
@@ -66,32 +66,32 @@ def test_classes_far_from_zero_and_from_each_other_keep_their_digits():
     """The rows are sorted, so each class has no weight at all in many tiles."""
     rng, mu = np.random.default_rng(0), np.array([[1e9, -1e9], [3.0, 1e6]])
     x = np.repeat(mu, 2000, 0) + rng.normal(size=(4000, 2)) * np.repeat([[1], [1e-3]], 2000, 0)
-    found = one_step(
+    stepped = one_step(
         bundled("gaussian_mixture"), x, {"pi": np.full(2, 0.5), "mu": mu, "Sigma": np.array([np.eye(2)] * 2)}
     )
-    for own, mean, sigma in zip(np.split(x, 2), found["mu"], found["Sigma"]):
-        assert mean - own[0] == pytest.approx((own - own[0]).mean(0), abs=1e-6 * own[:, 0].std())
-        assert sigma == pytest.approx(np.cov((own - own[0]).T, ddof=0), abs=1e-6 * own[:, 0].var())
+    for cluster, mean, sigma in zip(np.split(x, 2), stepped["mu"], stepped["Sigma"]):
+        assert mean - cluster[0] == pytest.approx((cluster - cluster[0]).mean(0), abs=1e-6 * cluster[:, 0].std())
+        assert sigma == pytest.approx(np.cov((cluster - cluster[0]).T, ddof=0), abs=1e-6 * cluster[:, 0].var())
 
 
 @settings(max_examples=25)
 @given(st.integers(1, 90), st.sampled_from([1, 2, 3, 5, 40, 255]), st.integers(1, 40), st.integers(1, 2300))
 def test_packed_labels_are_looked_up_and_counted_as_their_indicators_are(columns, labels, classes, rows):
-    rng, own = np.random.default_rng(rows), packing.Packing(columns, labels)
+    rng, layout = np.random.default_rng(rows), packing.Packing(columns, labels)
     cells = rng.choice([np.nan, 0, 0.5, labels + 1, *range(1, labels + 1)], (rows, columns)).T
     table, weights = rng.normal(size=(classes, columns, labels)), rng.random((classes, rows))
-    indicators, patterns = 1.0 * (cells[:, None] == np.arange(1, labels + 1)[:, None]), packing.packed(cells, own)
-    found = packing.looked_up(patterns, packing.spread(table, own), own)
-    np.testing.assert_allclose(found, np.tensordot(table, indicators), atol=1e-12)
-    np.testing.assert_allclose(packing.counted(patterns, weights, own), np.inner(weights, indicators), atol=1e-10)
+    indicators, patterns = 1.0 * (cells[:, None] == np.arange(1, labels + 1)[:, None]), packing.packed(cells, layout)
+    sums = packing.looked_up(patterns, packing.spread(table, layout), layout)
+    np.testing.assert_allclose(sums, np.tensordot(table, indicators), atol=1e-12)
+    np.testing.assert_allclose(packing.counted(patterns, weights, layout), np.inner(weights, indicators), atol=1e-10)
 
 
 def test_many_binary_columns_take_the_textbooks_step():
     rng = np.random.default_rng(0)
     x, mu = 1.0 * (rng.random((3001, 67)) < 0.3), rng.uniform(0.2, 0.4, (3, 67))
     r = special.softmax(stats.bernoulli.logpmf(x[:, None], mu).sum(-1), 1).T
-    found = one_step(bundled("bernoulli_mixture", K=3), x, {"pi": np.full(3, 1 / 3), "mu": mu})
-    assert_alike(found, {"pi": r.mean(1), "mu": r @ x / r.sum(1, keepdims=True)})
+    stepped = one_step(bundled("bernoulli_mixture", K=3), x, {"pi": np.full(3, 1 / 3), "mu": mu})
+    assert_alike(stepped, {"pi": r.mean(1), "mu": r @ x / r.sum(1, keepdims=True)})
 
 
 @pytest.mark.parametrize("largest", [255, 256, 2.5])
@@ -99,7 +99,7 @@ def test_cells_are_kept_in_bytes_only_if_they_fit(largest):
     cells = np.ones((20, 100))
     cells[7, 90] = largest
     passes = [packing.narrowed(cells, "a loop") for _ in range(3)]
-    assert all((own == cells).all() for own in passes) and (passes[-1].itemsize == 1) == (largest == 255)
+    assert all((narrowed == cells).all() for narrowed in passes) and (passes[-1].itemsize == 1) == (largest == 255)
 
 
 def forward(x, start, transition, mu):
@@ -172,8 +172,8 @@ def test_only_a_large_job_is_compiled_unasked(cli):
     model, x = bundled("normal_mixture", K=1), np.random.default_rng(0).normal(size=200_000)
     assert [model.fit(rows, restarts=1).backend for rows in (x[:5000], x)] == ["numpy", "fast"]
     assert model.fit(x, restarts=1, backend="numpy").backend == "numpy"
-    found = json.loads(cli("fit", "coins", DATA / "coins.csv", "--backend", "fast", "--json", "-o", "fit.json").stdout)
-    assert found["backend"] == emdsl.load_fit("fit.json").backend == "fast"
+    report = json.loads(cli("fit", "coins", DATA / "coins.csv", "--backend", "fast", "--json", "-o", "fit.json").stdout)
+    assert report["backend"] == emdsl.load_fit("fit.json").backend == "fast"
     with pytest.raises(emdsl.Error, match="no back end 'gpu'"):
         model.fit(x, backend="gpu")
 

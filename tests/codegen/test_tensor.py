@@ -64,10 +64,10 @@ class Bench:
 
     def interpreted(self, tensor):
         tables = {}
-        for own in (own for own in self.build.tensors if own in needed([tensor])):
-            tables[own] = np.zeros([length(size) for size in own.shape])
-            for place in np.ndindex(tables[own].shape):
-                tables[own][place] = self.entry(own, dict(enumerate(place)), tables)
+        for step in (built for built in self.build.tensors if built in needed([tensor])):
+            tables[step] = np.zeros([length(size) for size in step.shape])
+            for place in np.ndindex(tables[step].shape):
+                tables[step][place] = self.entry(step, dict(enumerate(place)), tables)
         return tables[tensor]
 
     def entry(self, tensor, at, tables):
@@ -76,7 +76,9 @@ class Bench:
             return tables[operand.tensor][tuple(int(place[label]) for label in operand.labels)]
 
         operands = tensor.operands
-        inner = {label: size for own, labels in operands for label, size in zip(labels, own.shape) if label not in at}
+        inner = {
+            label: size for source, labels in operands for label, size in zip(labels, source.shape) if label not in at
+        }
         match tensor.operation:
             case op.Number(value):
                 return value
@@ -92,12 +94,14 @@ class Bench:
                 return of(operands[at[0]])
             case op.Slice(positions):
                 rest = iter(at.values())
-                return tables[tensor.inputs[0]][tuple(next(rest) if own is None else own for own in positions)]
+                return tables[tensor.inputs[0]][
+                    tuple(next(rest) if position is None else position for position in positions)
+                ]
             case op.Take():
                 return of(operands[0], zip(sorted(inner), map(of, operands[1:])))
             case op.Sum():
                 places = itertools.product(*(range(length(size)) for size in inner.values()))
-                return sum(math.prod(of(own, zip(inner, place)) for own in operands) for place in places)
+                return sum(math.prod(of(operand, zip(inner, place)) for operand in operands) for place in places)
         raise NotImplementedError(tensor.operation)
 
     def printed(self, results, hoist):
@@ -178,7 +182,9 @@ def programs(draw):
                 new = Value(build.named(a.tensor, f"named{step}"), a.axes)
             case "slice":
                 at = [draw(st.sampled_from([None, 1])) for _ in a.axes]
-                new = Value(build.sliced(a.tensor, at), tuple(axis for axis, own in zip(a.axes, at) if own is None))
+                new = Value(
+                    build.sliced(a.tensor, at), tuple(axis for axis, position in zip(a.axes, at) if position is None)
+                )
             case "stack":
                 a, b = build.summed(a, [k]), build.summed(b, [k])
                 new = build.apply(op.Stack(), a, b, axes=(k, *dict.fromkeys([*a.axes, *b.axes])))
@@ -190,20 +196,20 @@ def programs(draw):
 @given(programs(), st.booleans())
 def test_the_printed_program_gives_what_the_interpreter_does(program, hoist):
     bench, results = program
-    found = bench.run(bench.printed(results, hoist))
+    actual = bench.run(bench.printed(results, hoist))
     for name, tensor in results.items():
         expected = bench.interpreted(tensor)
-        assert np.shape(found[name]) == expected.shape and found[name] == pytest.approx(expected)
+        assert np.shape(actual[name]) == expected.shape and actual[name] == pytest.approx(expected)
 
 
 @generated
 @given(programs())
 def test_the_fused_program_gives_what_the_interpreter_does(program):
     bench, results = program
-    found = bench.fused(results)
+    actual = bench.fused(results)
     for name, tensor in results.items():
         expected = bench.interpreted(tensor)
-        assert np.shape(found[name]) == expected.shape and found[name] == pytest.approx(expected)
+        assert np.shape(actual[name]) == expected.shape and actual[name] == pytest.approx(expected)
 
 
 @generated
@@ -212,12 +218,14 @@ def test_what_is_needed_runs_once_after_its_operands_and_outside_the_blocks_if_i
     bench, results = program
     function = bench.build.function(results)
     schedule = scheduled(function, hoist=True)
-    once, each = ([own for step in steps for own in step.tensors] for steps in (schedule.once, schedule.stages[0]))
+    once, each = (
+        [tensor for step in steps for tensor in step.tensors] for steps in (schedule.once, schedule.stages[0])
+    )
     order = once + each
     assert len(order) == len(set(order)) and set(order) == live(function)
     assert all(source in order[:at] for at, tensor in enumerate(order) for source in tensor.inputs)
     for tensor in order:
-        reads = [own.operation.source for own in needed([tensor]) if isinstance(own.operation, op.Read)]
+        reads = [source.operation.source for source in needed([tensor]) if isinstance(source.operation, op.Read)]
         assert (tensor in each) == (Source.CELLS in reads)
 
 

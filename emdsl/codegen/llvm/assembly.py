@@ -24,7 +24,7 @@ Prepare = Callable[[Arrays, Mapping, Arrays | None, Arrays | None], Callable[[Bl
 def assembled(
     steps: list[Tensor | Loop], results: Results, sizes: Sizes, model: Model, measures: Mapping[Formulas, Measure]
 ) -> Prepare:
-    """What is the same for every block is worked out before the first."""
+    """Returns the steps as a Python function, which does what is the same for every block before the first."""
     names, by_block = dict[Tensor, str](), set[Tensor]()
     once, each, calls = list[str](), list[str](), list[Callable[..., Any]]()
     for step in steps:
@@ -44,10 +44,13 @@ def assembled(
         (each if made[0] in by_block else once).append(line)
     each.append(f"return {dict_of({name: names[tensor] for name, tensor in results.items()})}")
     body = [*once, "def block(rows):", *(f"    {line}" for line in each), "return block"]
-    namespace: dict[str, Any] = {name: own for module in library.RUNTIME for name, own in vars(module).items()}
+    namespace: dict[str, Any] = {
+        name: definition for module in library.RUNTIME for name, definition in vars(module).items()
+    }
     # A const may be a size, which NumPy wants as an int.
     consts = {
-        array.name: own if own.ndim or own % 1 or abs(own) > 1e9 else int(own) for array, own in model.consts.items()
+        array.name: const if const.ndim or const % 1 or abs(const) > 1e9 else int(const)
+        for array, const in model.consts.items()
     }
     namespace |= {"calls": calls, "consts": consts, "measures": list(measures.values())}
     # Users' text stands in it only as string literals.
@@ -63,7 +66,7 @@ def _in_numpy(tensor: Tensor, names: Mapping[Tensor, str], laws: Iterable[Formul
     if isinstance(tensor.operation, op.Read) and tensor.operation.source is op.Source.CONST:
         return f"consts[{string(tensor.operation.name)}]"
     operands = [
-        Labelled(expression(own, [], {}) if isinstance(own.operation, op.Number) else Code(names[own]), labels)
-        for own, labels in tensor.operands
+        Labelled(expression(source, [], {}) if isinstance(source.operation, op.Number) else Code(names[source]), labels)
+        for source, labels in tensor.operands
     ]
     return expression(tensor, operands, {law: f"measures[{at}]" for at, law in enumerate(laws)}).text

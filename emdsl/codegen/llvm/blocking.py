@@ -21,7 +21,7 @@ class Registers:
 
     @property
     def for_sums(self) -> int:
-        """The others hold the factors."""
+        """The number of registers that may hold sums. The others hold the factors."""
         return self.count * 3 // 4
 
 
@@ -32,7 +32,10 @@ class Blocking:
 
 
 def blocking(statement: Assign, registers: Registers, width: int) -> Blocking:
-    """`width` is that of the loop over rows in which the statement stands, if it has none of its own."""
+    """Returns the cheapest blocking that fits the registers.
+
+    `width` is that of the enclosing loop over rows, and counts only if the statement has no such loop itself.
+    """
     width = LANES if ROWS in (*statement.over, *statement.summed) else width
     if not statement.summed:
         return Blocking(sizes={}, width=width)
@@ -40,19 +43,21 @@ def blocking(statement: Assign, registers: Registers, width: int) -> Blocking:
     parts = Counter(part.axes for part in walk(statement.value) if part.axes & {*statement.summed})
     # Beside the sums, the factors along a block's second axis stay in registers.
     options = [
-        Blocking(sizes=dict(zip(axes, sizes)), width=own)
-        for own in sorted({width, registers.floats} if ROWS in statement.summed else {width})
+        Blocking(sizes=dict(zip(axes, sizes)), width=lanes)
+        for lanes in sorted({width, registers.floats} if ROWS in statement.summed else {width})
         for axes in itertools.combinations(free, min(2, len(free)))
         for sizes in itertools.product(*(_even_sizes(axis, registers.for_sums) for axis in axes))
-        if math.prod(sizes) * _vectors(own, registers) <= registers.for_sums
-        if len(sizes) < 2 or 1 in sizes or (math.prod(sizes) + sizes[-1]) * _vectors(own, registers) < registers.count
+        if math.prod(sizes) * _vectors(lanes, registers) <= registers.for_sums
+        if len(sizes) < 2 or 1 in sizes or (math.prod(sizes) + sizes[-1]) * _vectors(lanes, registers) < registers.count
     ]
 
     def work(option: Blocking) -> float:
-        """Each part is worked out once for all the sums of a block that share it."""
+        """Estimates the time per row. Each part is worked out once for all the sums of a block that share it."""
         sizes, vectors = option.sizes, _vectors(option.width, registers)
         blocks = math.prod(math.ceil(axis.size / sizes.get(axis, 1)) for axis in free)
-        steps = sum(count * math.prod(sizes[axis] for axis in sizes if axis in own) for own, count in parts.items())
+        steps = sum(
+            count * math.prod(sizes[axis] for axis in sizes if axis in part_axes) for part_axes, count in parts.items()
+        )
         waiting = max(1, IN_FLIGHT / (math.prod(sizes.values()) * vectors))
         return blocks * steps * vectors * waiting / option.width
 
@@ -64,5 +69,5 @@ def _vectors(width: int, registers: Registers) -> int:
 
 
 def _even_sizes(axis: Axis, most: int) -> list[int]:
-    """Those that leave no needlessly small block at the end."""
+    """Returns the block sizes up to `most` that leave no needlessly small block at the end of the axis."""
     return sorted({math.ceil(axis.size / math.ceil(axis.size / size)) for size in range(1, most + 1)})

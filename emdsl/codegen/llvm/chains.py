@@ -23,7 +23,7 @@ Axes = tuple[Axis, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class Ring:
-    """How probabilities are held, as in `runtime.chains`."""
+    """The arithmetic in which probabilities are held, scaled or as logs, as in `numerics/chains.py`."""
 
     times: Callable[[Any, Any], Any]
     over: Callable[[Any, Any], Any]
@@ -77,29 +77,29 @@ def _transitions(draft: Draft, ring: Ring, logs: Values) -> Array:
 
 
 def _carried(draft: Draft, axes: Axes, start: float) -> Array:
-    """From step to step, and so from tile to tile."""
+    """Returns an array that keeps its values from step to step, and so from tile to tile."""
     array = Array(tuple(axis.size for axis in axes))
     draft.before.append(Assign(array[axes], as_scalar(start), over=axes))
     return array
 
 
 def forward(draft: Draft, ring: Ring, logs: Values, log_transition: Values, first: Values) -> tuple[Values, ...]:
-    """Each state's weight given the steps so far; its emission over the step's evidence; and the log of that."""
-    own, transition = logs.axes, _transitions(draft, ring, log_transition)
-    k, rest, j = own[0], own[1:], Axis(own[0].size)
-    top = draft.define(rest, logs[own], k, is_largest=True)
-    emissions = draft.define(own, ring.from_log(logs[own], top[rest]))
+    """Returns the filtered states, the emissions divided by each step's evidence, and the log of that evidence."""
+    axes, transition = logs.axes, _transitions(draft, ring, log_transition)
+    k, rest, j = axes[0], axes[1:], Axis(axes[0].size)
+    top = draft.define(rest, logs[axes], k, is_largest=True)
+    emissions = draft.define(axes, ring.from_log(logs[axes], top[rest]))
     # A message is divided by its total only after it has moved, so that the two do not wait for each other.
-    message, inverse = _carried(draft, own, ring.one), _carried(draft, rest, ring.one)[rest]
-    moved, total = Array(logs.shape)[own], Array(top.shape)[rest]
+    message, inverse = _carried(draft, axes, ring.one), _carried(draft, rest, ring.one)[rest]
+    moved, total = Array(logs.shape)[axes], Array(top.shape)[rest]
     messages, inverses = Array(logs.shape, Span.TILE), Array(top.shape, Span.TILE)
-    arrived = where(first[()], emissions[own], ring.times(ring.times(moved, emissions[own]), inverse))
+    arrived = where(first[()], emissions[axes], ring.times(ring.times(moved, emissions[axes]), inverse))
     step = (
-        *ring.total(moved, ring.times(message[j, *rest], transition[j, *own]), own, j),
-        Assign(message[own], arrived, over=own),
-        *ring.total(total, message[own], rest, k),
+        *ring.total(moved, ring.times(message[j, *rest], transition[j, *axes]), axes, j),
+        Assign(message[axes], arrived, over=axes),
+        *ring.total(total, message[axes], rest, k),
         Assign(inverse, ring.over(ring.one, total), over=rest),
-        Assign(messages[own], message[own], over=own),
+        Assign(messages[axes], message[axes], over=axes),
         Assign(inverses[rest], inverse, over=rest),
     )
     draft.write(For((EACH_ROW,), step))
@@ -113,17 +113,17 @@ def forward(draft: Draft, ring: Ring, logs: Values, log_transition: Values, firs
 def backward(
     draft: Draft, ring: Ring, filtered: Values, ratios: Values, log_onward: Values, last: Values
 ) -> tuple[Values, ...]:
-    """The posteriors of each step's state and of the move out of it, given the log transitions to the next step."""
-    own, onward = filtered.axes, _transitions(draft, ring, log_onward)
-    j, rest, k = own[0], own[1:], Axis(own[0].size)
-    later, moved = _carried(draft, own, ring.one), Array(filtered.shape)[own]
+    """Returns the posteriors of each step's state and of the move out of it, whose logs are `log_onward`."""
+    axes, onward = filtered.axes, _transitions(draft, ring, log_onward)
+    j, rest, k = axes[0], axes[1:], Axis(axes[0].size)
+    later, moved = _carried(draft, axes, ring.one), Array(filtered.shape)[axes]
     laters, messages = Array(filtered.shape, Span.TILE), Array(filtered.shape, Span.TILE)
     step = (
-        Assign(laters[own], later[own], over=own),
-        *ring.total(moved, ring.times(onward[j, k, *rest], later[k, *rest]), own, k),
-        Assign(moved, where(last[()], ring.one, moved), over=own),
-        Assign(messages[own], moved, over=own),
-        Assign(later[own], ring.times(ratios[own], moved), over=own),
+        Assign(laters[axes], later[axes], over=axes),
+        *ring.total(moved, ring.times(onward[j, k, *rest], later[k, *rest]), axes, k),
+        Assign(moved, where(last[()], ring.one, moved), over=axes),
+        Assign(messages[axes], moved, over=axes),
+        Assign(later[axes], ring.times(ratios[axes], moved), over=axes),
     )
     draft.write(For((EACH_ROW_BACKWARDS,), step))
 
@@ -136,7 +136,7 @@ def backward(
 
 
 def backtrack(draft: Draft, ring: Ring, best: Values, log_onward: Values, last: Values) -> tuple[Values, ...]:
-    """Viterbi's path, counted from 1: from the weight of the best path into each state."""
+    """Returns Viterbi's path, counted from 1, given the weight of the best path into each state."""
     (j, *others), onward = best.axes, _transitions(draft, ring, log_onward)
     rest, shape = tuple(others), best.shape[1:]
     state, path = _carried(draft, rest, 0)[rest], Array(shape, Span.TILE)

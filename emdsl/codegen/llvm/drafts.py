@@ -81,14 +81,14 @@ class Draft:
         return array
 
     def deliver(self, values: Values) -> Array:
-        """As an output with rows."""
+        """Writes the values to a new output that has rows."""
         self.outputs.append(array := Array(values.shape, Span.BLOCK))
         axes = axes_of(array)
         self.write(Assign(array[axes], values[axes], over=(*axes, ROWS)))
         return array
 
     def define(self, axes: Sequence[Axis], value: Scalar, *summed: Axis, is_largest: bool = False) -> Values:
-        """For each row of the tile."""
+        """Stores the value, summed over any axes given, for each row of the tile."""
         array = Array(shape_along(axes), Span.TILE)
         self.write(Assign(array[tuple(axes)], value, over=(*axes, ROWS), summed=summed, is_largest=is_largest))
         return Values.of(array)

@@ -35,7 +35,7 @@ def formula(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def polynomial(x: Any, coefficients: Sequence[Any]) -> Any:
-    """By Estrin's scheme, whose products do not wait for each other as Horner's do. The constant comes first."""
+    """Evaluates by Estrin's scheme, whose products do not wait for each other. The constant term comes first."""
     if len(coefficients) == 1:
         return coefficients[0]
     pairs = [multiply_add(high, x, low) for low, high in zip(coefficients[::2], coefficients[1::2])]
@@ -43,7 +43,7 @@ def polynomial(x: Any, coefficients: Sequence[Any]) -> Any:
 
 
 def economised(series: Sequence[float], low: float, high: float, terms: int) -> list[float]:
-    """The polynomial of so few terms that is nearest to a series over this range."""
+    """Returns the polynomial with this many terms that is nearest to a series between `low` and `high`."""
     chebyshev = np.polynomial.Polynomial(series).convert([low, high], np.polynomial.Chebyshev)
     return list(chebyshev.truncate(terms).convert(kind=np.polynomial.Polynomial).coef)
 
@@ -100,7 +100,7 @@ def zeros_like(x: Any) -> float:
 
 
 def _small_expm1(x: Any) -> Any:
-    """For |x| up to half of log 2."""
+    """Returns exp(x) - 1, for |x| up to half of log 2."""
     return multiply_add(x * x, polynomial(x, EXP_SERIES), x)
 
 
@@ -128,7 +128,10 @@ def expm1(x: Any) -> Any:
 
 
 def _log_plus(x: Any, small: Any = None) -> Any:
-    """With s = (m - 1) / (m + 1), log m is 2 (s + s^3 / 3 + ...), and 2 s is m - 1 less a small correction."""
+    """Returns log(x) + small.
+
+    With s = (m - 1) / (m + 1), log m is 2 (s + s^3 / 3 + ...), and 2 s is m - 1 less a small correction.
+    """
     e, f = call(Primitive.exponent, x), call(Primitive.mantissa, x) - 1
     s = f / (2 + f)
     square = s * s
@@ -176,7 +179,7 @@ def _multiplied(base: Any, times: int) -> Any:
 
 
 def _sine(x: Any, shift: float) -> Any:
-    """Of x + shift pi, which is brought to within a quarter turn of zero by half turns."""
+    """Returns sin(x + shift pi), after half turns have brought the angle to within a quarter turn of zero."""
     turns = np.floor(x * (1 / math.pi) + (shift + 0.5))
     for part in PI_PARTS:
         x = multiply_add(turns - shift, -part, x)
@@ -202,12 +205,12 @@ def _stirling(z: Any, factor: Callable[[int], float]) -> Any:
 
 
 def _reflected(x: Any) -> tuple[Any, Any]:
-    """An argument that is not negative, and the angle that the reflection formula needs."""
+    """Returns x, or 1 - x if x is negative, and the angle that the reflection formula needs."""
     return where(x < 0, 1 - x, x), math.pi * (x - np.floor(x + 0.5))
 
 
 def _steps(x: Any) -> tuple[Any, list[Any]]:
-    """x + STEPS, and the products (x + i)(x + STEPS - 1 - i) of the steps on the way there."""
+    """Returns x + STEPS, and the products (x + i)(x + STEPS - 1 - i) of the steps on the way there."""
     outer = x * (x + (STEPS - 1))
     return x + STEPS, [outer + i * (STEPS - 1 - i) for i in range(STEPS // 2)]
 
@@ -234,7 +237,7 @@ def psi(x: Any) -> Any:
 
 @formula
 def _zeta(order: float, x: Any, *_: Any) -> Any:
-    """Hurwitz's, of which only the trigamma function is needed."""
+    """Hurwitz's zeta function, under the name of SciPy's ufunc. Only order 2, the trigamma function, is needed."""
     if order != 2:
         return NotImplemented
     y, angle = _reflected(x)
@@ -245,7 +248,7 @@ def _zeta(order: float, x: Any, *_: Any) -> Any:
 
 @cache
 def _erfcx_series() -> np.ndarray:
-    """(x + 4) erfcx(x) is smooth in t = (x - 4) / (x + 4), all the way to infinity."""
+    """Returns a polynomial for (x + 4) erfcx(x) in t = (x - 4) / (x + 4), in which it is smooth up to infinity."""
     t = np.polynomial.chebyshev.chebpts1(500)
     wanted, series = 8 / (1 - t) * special.erfcx(4 * (1 + t) / (1 - t)), np.zeros(ERFCX_TERMS)
     for _ in range(2):  # the second fit is of what rounding left of the first

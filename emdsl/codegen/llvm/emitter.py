@@ -36,7 +36,7 @@ STORED_AS = {"f": ("double", ""), "i": ("i{bits}", "sitofp"), "u": ("i{bits}", "
 
 
 class Place(NamedTuple):
-    """Along an axis: a loop's counter, if there is one, and so much further."""
+    """A position along an axis: a loop's counter, if there is one, plus an offset."""
 
     counter: str = ""
     offset: int = 0
@@ -61,7 +61,7 @@ Block = list[Cell]  # turns that are made together
 
 
 class Emitter:
-    """`dtypes` says how the caller stores the inputs that span the block."""
+    """Writes a routine's instructions. `dtypes` says how the caller stores the inputs that span the block."""
 
     def __init__(self, routine: Routine, dtypes: Mapping[Array, np.dtype], registers: Registers) -> None:
         self.writer = writer = Writer()
@@ -108,8 +108,8 @@ class Emitter:
         else:
             last = block[-1].places[triangle[0]] if triangle and axis is triangle[1] else Place("", axis.size - 1)
             turns = self._turns(axis, block, (sizes or {}).get(axis, 1), last, written_out)
-        for own in turns:
-            yield from self._nest(inner, own, sizes=sizes, triangle=triangle, written_out=written_out, width=width)
+        for turn in turns:
+            yield from self._nest(inner, turn, sizes=sizes, triangle=triangle, written_out=written_out, width=width)
 
     def _rows(self, axis: Axis, block: Block, width: int) -> Iterator[Block]:
         writer, width = self.writer, width if axis is ROWS else 1
@@ -118,7 +118,7 @@ class Emitter:
             yield [cell._replace(row=Row(at, width)) for cell in block]
 
     def _turns(self, axis: Axis, block: Block, size: int, last: Place, written_out: bool) -> Iterator[Block]:
-        """In steps of `size`, until `last` is covered."""
+        """Loops along the axis in steps of `size`, until `last` is covered."""
         writer, evenly = self.writer, axis.size // size * size
 
         def widened(counter: str, offsets: range) -> Block:
@@ -147,16 +147,16 @@ class Emitter:
         if ROWS in summed:
             self._clear_beyond(statement.value)
         for block in self._nest(free, [cell], sizes=plan.sizes, triangle=triangle, written_out=is_short):
-            block = [own for own in block if _is_needed(own, triangle)]
+            block = [turn for turn in block if _is_needed(turn, triangle)]
             if has_rows:
                 self._hoist(statement.value, block)
             for cells in self._nest(statement.over[len(free) :], block):
                 if summed:
                     values = self._sums(statement, cells, plan.width, length * len(cells) <= MAX_WRITTEN_OUT)
                 else:
-                    values = [self._value(statement.value, own) for own in cells]
-                for own, value in zip(cells, values):
-                    self._store(statement.target, own, value, statement.adds)
+                    values = [self._value(statement.value, turn) for turn in cells]
+                for turn, value in zip(cells, values):
+                    self._store(statement.target, turn, value, statement.adds)
 
     def _sums(self, statement: Assign, cells: Block, width: int, is_short: bool) -> list[Value]:
         writer, term, triangle = self.writer, statement.value, statement.triangle
@@ -190,7 +190,7 @@ class Emitter:
                 self._value(part, cell)
 
     def _clear_beyond(self, value: Scalar) -> None:
-        """The lanes after the block's last row hold leftovers, which must not be added up."""
+        """Zeroes the lanes after the block's last row, whose leftovers must not be added up."""
         writer = self.writer
         arrays = (part.array for part in walk(value) if isinstance(part, Entry) and part.array.span is Span.TILE)
         with writer.when(writer.count("icmp ne", writer.count("srem", self.count, LANES), 0), is_rare=True):
@@ -231,7 +231,9 @@ class Emitter:
                 case Call(Primitive.rarely):
                     known[scalar] = self._rarely(scalar, cell, known)
                 case Call(primitive, arguments):
-                    known[scalar] = self.writer.apply(primitive, *(self._value(own, cell, known) for own in arguments))
+                    known[scalar] = self.writer.apply(
+                        primitive, *(self._value(part, cell, known) for part in arguments)
+                    )
         return known[scalar]
 
     def _rarely(self, choice: Call, cell: Cell, known: dict[Scalar, Value]) -> Value:
@@ -259,7 +261,7 @@ class Emitter:
         writer.store(value, address)
 
     def _address(self, entry: Entry, cell: Cell) -> str:
-        """What changes least comes first and what is constant last, so that the cells of a block share the rest."""
+        """Returns an entry's address. The slowest terms come first and the constant last, so that cells share them."""
         layout, span, constant = self.memory.layouts[entry.array], entry.array.span, 0
         terms: list[tuple[int | str, int | str]] = []
         for index, stride, size in zip(entry.index, layout.strides, layout.sizes):
@@ -286,7 +288,7 @@ class Emitter:
 
 
 def _is_needed(cell: Cell, triangle: tuple[Axis, Axis] | None) -> bool:
-    """Unless it is known to lie above the diagonal."""
+    """Whether the cell may lie on or below the diagonal."""
     if not triangle or triangle[1] not in cell.places:
         return True
     i, j = (cell.places[axis] for axis in triangle)

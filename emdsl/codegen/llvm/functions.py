@@ -40,7 +40,7 @@ FUNCTIONS: dict[Arithmetic | type, Callable[..., Any]] = {
 
 
 def applied(function: Arithmetic | type, arguments: list[Scalar]) -> Scalar:
-    """Raises a TypeError if it needs a function that has no formula here."""
+    """Returns the function's formula in these arguments, or raises a TypeError if it has none here."""
     if function in FUNCTIONS:
         kernel = FUNCTIONS[function]
     elif isinstance(function, type) and not issubclass(function, LogMass):
@@ -48,4 +48,4 @@ def applied(function: Arithmetic | type, arguments: list[Scalar]) -> Scalar:
     else:
         raise TypeError(f"{function} is left to NumPy")
     with np.errstate(all="ignore"):
-        return as_scalar(kernel(*(own.value if isinstance(own, Constant) else own for own in arguments)))
+        return as_scalar(kernel(*(part.value if isinstance(part, Constant) else part for part in arguments)))

@@ -67,7 +67,7 @@ def whole(number: int | str) -> Value:
 
 
 class Writer:
-    """An instruction that was written before, and is sure to have run, is not written again."""
+    """A function's instructions so far. One that is sure to have run already is not written again."""
 
     def __init__(self) -> None:
         self.head: list[str] = []
@@ -81,11 +81,11 @@ class Writer:
         return "\n".join([*self.declarations, f"define void @{NAME}(ptr %table) nounwind {{", *body, "}"])
 
     def argument(self, type: str) -> str:
-        """The next. They come in one table of whole numbers, as there may be more than a call can pass."""
+        """Loads the next argument. They come in one table of integers, as there may be more than a call can pass."""
         return self.anew(f"load {type}, ptr {self.moved('%table', 8 * next(self.arguments))}")
 
     def moved(self, address: str, by: int | str) -> str:
-        """So many bytes further."""
+        """Returns the address that is `by` bytes further on."""
         return self.once(f"getelementptr inbounds i8, ptr {address}, i64 {by}")
 
     def fresh(self) -> str:
@@ -102,7 +102,7 @@ class Writer:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """What is worked out inside is forgotten after it."""
+        """Forgets, on leaving, the instructions that were written inside."""
         self.known = self.known.new_child()
         yield
         self.known = self.known.parents
@@ -112,7 +112,7 @@ class Writer:
         return name
 
     def variable(self, start: Value) -> Value:
-        """A place in memory, for which LLVM finds a register."""
+        """Returns a new place in memory, for which LLVM finds a register."""
         variable = start._replace(name=self.room(start.type))
         self.store(start, variable.name)
         return variable
@@ -138,7 +138,7 @@ class Writer:
 
     @contextmanager
     def loop(self, stop: int | str, step: int = 1) -> Iterator[str]:
-        """From zero."""
+        """Writes a loop from zero up to `stop`, and yields its counter."""
         counter, head = self.variable(whole(0)), self.fresh()
         self._label(head)
         at = self.read(counter).name
@@ -150,7 +150,7 @@ class Writer:
         self.lines += [f"br label {head}", f"{end[1:]}:"]
 
     def count(self, opcode: str, a: int | str, b: int | str) -> str:
-        """Arithmetic on positions."""
+        """Writes one operation on integers, such as positions."""
         if opcode in ("smin", "umin"):
             return self.call(f"{opcode}.i64", whole(a), whole(b)).name
         return self.once(f"{opcode} i64 {a}, {b}")
@@ -177,7 +177,7 @@ class Writer:
         return Value(self.once(f"shufflevector {vector}, {vector.type} poison, {mask}"), vector.kind, len(lanes))
 
     def fitted(self, value: Value, kind: str, width: int) -> Value:
-        """As a truth or as a number, and repeated for each row."""
+        """Converts the value to a truth or to a number, and repeats it in `width` lanes."""
         if (value.kind, kind) == (TRUTH, REAL):
             value = self.apply(Primitive.where, value, real(1), real(0))
         if (value.kind, kind) == (REAL, TRUTH):
@@ -188,7 +188,7 @@ class Writer:
         return self._shuffled(Value(first, kind, width), [0] * width)
 
     def across(self, vector: Value) -> Value:
-        """The sum of its lanes."""
+        """Returns the sum of the vector's lanes."""
         while (half := vector.width // 2) > 1:
             halves = (self._shuffled(vector, list(range(start, start + half))) for start in (0, half))
             vector = self.apply(Primitive.add, *halves)
@@ -210,7 +210,7 @@ class Writer:
         if primitive in ARITHMETIC:
             return self._plain(ARITHMETIC[primitive], REAL, width, *arguments)
         if primitive is Primitive.where:
-            test, yes, no = (self.fitted(own, kind, width) for own, kind in zip(arguments, (TRUTH, REAL, REAL)))
+            test, yes, no = (self.fitted(part, kind, width) for part, kind in zip(arguments, (TRUTH, REAL, REAL)))
             return yes._replace(name=self.once(f"select {test}, {yes}, {no}"))
         numbers = [self.fitted(argument, REAL, width) for argument in arguments]
         if primitive in INTRINSICS:

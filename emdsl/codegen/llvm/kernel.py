@@ -18,7 +18,9 @@ MANY_COLUMNS = 16  # from here on, reading a variable can take as long as comput
 class Kernel:
     def __init__(self, loop: Loop, sizes: Sizes) -> None:
         self.loop, self.operands = loop, tiled(loop, sizes)
-        is_backwards = any(isinstance(own.operation, OnChain) and own.operation.is_backwards for own in loop.tensors)
+        is_backwards = any(
+            isinstance(tensor.operation, OnChain) and tensor.operation.is_backwards for tensor in loop.tensors
+        )
         self.runner = Runner(self.operands.draft.routine(is_backwards))
         self.wide = [tensor for tensor in loop.inputs if _columns(tensor, sizes) >= MANY_COLUMNS]
 
@@ -26,10 +28,10 @@ class Kernel:
         operands, given = self.operands, dict(zip(self.loop.inputs, values))
         given |= {tensor: narrowed(given[tensor], self) for tensor in self.wide}
         inputs = [
-            given[own] if axis in (None, -1) else np.moveaxis(given[own], axis or 0, -1)
-            for own, axis in operands.inputs
+            given[tensor] if axis in (None, -1) else np.moveaxis(given[tensor], axis or 0, -1)
+            for tensor, axis in operands.inputs
         ]
-        rows = next(own.shape[-1] for own, (_, axis) in zip(inputs, operands.inputs) if axis is not None)
+        rows = next(array.shape[-1] for array, (_, axis) in zip(inputs, operands.inputs) if axis is not None)
         lengths = [len(given[tensor]) if tensor.shape else int(given[tensor]) for tensor in operands.lengths]
         made = dict(zip(self.runner.routine.outputs, self.runner(inputs, rows, lengths)))
         return [operands.results[tensor](made) for tensor in self.loop.outputs]

@@ -37,7 +37,7 @@ class Span(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Array:
-    """Of floats, unless it is the caller's and spans the block."""
+    """An array of floats. Only one of the caller's that spans the block may have another type."""
 
     shape: tuple[int | None, ...]  # None where each block has its own size
     span: Span = Span.NONE
@@ -67,13 +67,13 @@ class Entry(Scalar):
 
     @cached_property
     def axes(self) -> frozenset[Axis]:
-        own = [at for at in self.index if isinstance(at, Axis)] + [ROWS] * (self.array.span is not Span.NONE)
-        return frozenset(own).union(*(part.axes for part in self.parts))
+        direct = [at for at in self.index if isinstance(at, Axis)] + [ROWS] * (self.array.span is not Span.NONE)
+        return frozenset(direct).union(*(part.axes for part in self.parts))
 
 
 @dataclass(frozen=True, eq=False)
 class Assign:
-    """For each value of the axes `over`, in any order. ROWS comes last among them, or is all that is `summed`.
+    """An assignment for each value of the axes `over`, in any order. ROWS is last among them, or is alone `summed`.
 
     A sum over ROWS must be zero where every array of the tile is, as they are beyond the block's last row.
     """

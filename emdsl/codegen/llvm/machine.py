@@ -36,7 +36,7 @@ def llvm() -> Any:
 
 @cache
 def is_usable() -> bool:
-    """Not without llvmlite, with an old one, or where a process may not run code that it has made."""
+    """Whether a recent llvmlite is installed, and this process may run code that it has made."""
     try:
         llvm().check_jit_execution()
         return llvm().llvm_version_info[0] >= OLDEST_LLVM
@@ -46,7 +46,7 @@ def is_usable() -> bool:
 
 @cache
 def processor() -> tuple[str, str]:
-    """Its name and its features, as LLVM has them."""
+    """Returns the processor's name and features, as LLVM has them."""
     try:
         return llvm().get_host_cpu_name(), llvm().get_host_cpu_features().flatten()
     except RuntimeError:  # not every system tells them, and the name implies enough
@@ -62,7 +62,7 @@ def registers(triple: str, features: str) -> Registers:
 
 
 def optimised(text: str, target: Any) -> Any:
-    """The loops come blocked, unrolled and in vectors, so few of LLVM's passes would repay their time."""
+    """Parses the code and runs a few passes. Its loops come blocked and in vectors, so others would not repay."""
     module = llvm().parse_assembly(text)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
@@ -97,7 +97,7 @@ class Runner:
         self.routine, self.codes = routine, dict[tuple[np.dtype, ...], tuple[Code, int]]()
 
     def __call__(self, inputs: Sequence[Any], rows: int, lengths: Sequence[int] = ()) -> list[np.ndarray]:
-        """`lengths` are the sizes that the outputs leave open, in their order."""
+        """Runs the routine and returns its outputs. `lengths` are the sizes that those leave open, in their order."""
         routine, open_sizes = self.routine, iter(lengths)
         given = [_fitted(array, values, rows) for array, values in zip(routine.inputs, inputs, strict=True)]
         if (dtypes := tuple(values.dtype for values in given)) not in self.codes:
@@ -114,18 +114,18 @@ class Runner:
         return made
 
     def _compiled(self, dtypes: tuple[np.dtype, ...]) -> tuple[Code, int]:
-        """With the bytes of working memory that it needs."""
-        own = registers(llvm().get_process_triple(), processor()[1])
-        emitter = Emitter(self.routine, dict(zip(self.routine.inputs, dtypes)), own)
+        """Returns the code for inputs of these types, and the bytes of working memory that it needs."""
+        available = registers(llvm().get_process_triple(), processor()[1])
+        emitter = Emitter(self.routine, dict(zip(self.routine.inputs, dtypes)), available)
         return Code(emitter.writer), emitter.memory.bytes
 
 
 def _fitted(array: Array, values: Any, rows: int) -> np.ndarray:
-    """Machine code checks nothing, so each array is made sure of here."""
+    """Returns the values in the type, shape and order that the routine expects, as machine code checks nothing."""
     values = np.asarray(values)
     if not (array.span is Span.BLOCK and values.dtype.kind in "biu" and values.dtype.isnative):
         values = np.asarray(values, float)
     shape = (*array.shape, rows) if array.span is Span.BLOCK else array.shape
     if values.shape != shape:
-        values = np.broadcast_to(values, [size or own for size, own in zip(shape, values.shape, strict=True)])
+        values = np.broadcast_to(values, [size or actual for size, actual in zip(shape, values.shape, strict=True)])
     return values if array.is_strided else np.asarray(values, order="C")

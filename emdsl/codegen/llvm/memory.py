@@ -49,7 +49,7 @@ def table(arrays: Iterable[tuple[Array, np.ndarray]], rows: int, working: np.nda
 
 
 def aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """Zeros that begin with a line of the cache."""
+    """Returns an array of zeros that starts at the start of a cache line."""
     room = np.zeros(math.prod(shape) + LINE // FLOAT)
     return room[-room.ctypes.data % LINE // FLOAT :][: math.prod(shape)].reshape(shape)
 
@@ -64,10 +64,10 @@ class Memory:
         self.rows, self.working = self.writer.argument("i64"), self.writer.argument("ptr")
         self.layouts = {array: self._given(array) for array in (*routine.inputs, *routine.outputs)}
         statements = (*routine.before, *routine.each_tile)
-        own = [array for array in dict.fromkeys(arrays_in(statements)) if array not in self.layouts]
-        a_row = FLOAT * sum(_entries(array) for array in own if array.span is Span.TILE)
+        temporaries = [array for array in dict.fromkeys(arrays_in(statements)) if array not in self.layouts]
+        a_row = FLOAT * sum(_entries(array) for array in temporaries if array.span is Span.TILE)
         self.tile = 2 * LANES * max(1, min(TILE_ROWS, MAX_TILE_BYTES // max(a_row, 1)) // (2 * LANES))
-        self.layouts |= {array: self._own(array) for array in own}
+        self.layouts |= {array: self._own(array) for array in temporaries}
 
     def _given(self, array: Array) -> Layout:
         base, count = self.writer.argument("ptr"), len(array.shape)

@@ -28,7 +28,7 @@ STATISTICS = 1  # the E-step's last
 
 @dataclass(frozen=True)
 class _Pass:
-    """Stands for the posteriors of all its blocks. Each function works out those that it needs, in its own loop."""
+    """One pass over the data, which stands for its posteriors. Each function works out those that it needs."""
 
     params: Arrays
     sizes: Mapping
@@ -36,7 +36,7 @@ class _Pass:
 
 
 class Fused:
-    """It has the functions of `printed`, and leaves to that those that do not run over the rows."""
+    """A module with the functions of `printed`, to which it leaves those that do not run over the rows."""
 
     def __init__(
         self,
@@ -53,12 +53,12 @@ class Fused:
             setattr(self, name, partial(self._of_block, name, function))
 
     def e_step(self, params: Arrays, sizes: Mapping) -> Callable[..., Any]:
-        own, plain = _Pass(params, sizes), cache(partial(self.printed.e_step, params, sizes))
+        this_pass, plain = _Pass(params, sizes), cache(partial(self.printed.e_step, params, sizes))
 
         def block(rows: Block, summarise: bool = True) -> Any:
             if rows.assigned:  # only a start has these, once, on a sample
                 return plain()(rows, summarise)
-            return self._run(self.program.e_step, STATISTICS, rows, own) if summarise else own
+            return self._run(self.program.e_step, STATISTICS, rows, this_pass) if summarise else this_pass
 
         return block
 
@@ -74,7 +74,7 @@ class Fused:
     def _of_block(
         self, name: str, function: Function, rows: Block, posterior: Any, sizes: Mapping, *newton: Any
     ) -> Totals:
-        """An objective also takes its own parameters, its directions, and whether its curvature is wanted."""
+        """Runs a function of a block. For an objective, `newton` is its parameters, its directions and `curved`."""
         if not isinstance(posterior, _Pass):
             return getattr(self.printed, name)(rows, posterior, sizes, *newton)
         params, along, curved = newton or (None, None, False)
@@ -82,14 +82,18 @@ class Fused:
         return self._run(function, stage, rows, posterior, params, along)
 
     def _run(
-        self, function: Function, stage: int, rows: Block, own: _Pass, params: Any = None, along: Any = None
+        self, function: Function, stage: int, rows: Block, this_pass: _Pass, params: Any = None, along: Any = None
     ) -> Totals:
         def on_block(ring: Ring) -> Callable[[Block], Totals]:
-            if (key := (id(function), stage, ring, id(params), id(along))) not in own.ready:
+            if (key := (id(function), stage, ring, id(params), id(along))) not in this_pass.ready:
                 directions = next(iter(along.values())).shape[-1] if along else 0
-                prepare = self._prepared(function, stage, ring, own.sizes, directions)
-                own.ready[key] = prepare(own.params, own.sizes, params, along), params, along  # so their ids hold
-            return own.ready[key][0]
+                prepare = self._prepared(function, stage, ring, this_pass.sizes, directions)
+                this_pass.ready[key] = (
+                    prepare(this_pass.params, this_pass.sizes, params, along),
+                    params,
+                    along,
+                )  # so their ids hold
+            return this_pass.ready[key][0]
 
         try:
             return on_block(SCALED)(rows)
@@ -107,12 +111,12 @@ class Fused:
             )
             every = {size for tensor in (*e_step.tensors, *function.tensors) for size in tensor.shape}
             known = {size: int(evaluate(size, values)) for size in every if set(arrays(size)) <= values.keys()}
-            own = Sizes(known=known, units=[unit.size for unit in self.model.units])
-            rewriter = Rewriter(e_step, self.model, own, ring)
+            loop_sizes = Sizes(known=known, units=[unit.size for unit in self.model.units])
+            rewriter = Rewriter(e_step, self.model, loop_sizes, ring)
             if function is not e_step:
                 rewriter.add(function)
             results = {name: rewriter.new[tensor] for name, tensor in function.stages[stage].items()}
             live = needed(results.values())
-            steps = Partition(results.values(), filter(live.__contains__, rewriter.tensors), own).steps
-            self.prepared.setdefault(key, assembled(steps, results, own, self.model, self.measures))
+            steps = Partition(results.values(), filter(live.__contains__, rewriter.tensors), loop_sizes).steps
+            self.prepared.setdefault(key, assembled(steps, results, loop_sizes, self.model, self.measures))
         return self.prepared[key]

@@ -61,7 +61,7 @@ def moments(operands: Operands, tensor: Tensor) -> None:
 
 
 def _is_share(weight: Tensor) -> bool:
-    """Whether it is a product of classes' posteriors and the rows' own weights."""
+    """Whether the weight is a product of classes' posteriors and the rows' weights, and so is never negative."""
     if weight.operation in (op.Map(op.Arithmetic.MULTIPLY), op.Arrange()):
         return all(map(_is_share, weight.inputs))
     is_posterior = weight.operation == op.Item(0) and isinstance(weight.inputs[0].operation, op.Normalise)
@@ -69,6 +69,6 @@ def _is_share(weight: Tensor) -> bool:
 
 
 def _feature(operands: Operands, operand: Operand, axes: dict[int, Axis], rows: int) -> Feature:
-    """Its own axis, if it has one, is labelled after that of the rows."""
-    read, own = operands.reader(operand, stored=True), [label for label in operand.labels if label > rows]
-    return Feature(axes[own[0]].size, lambda f: read(axes | {own[0]: f})) if own else _single(read(axes))
+    """Returns the operand as a feature. Its axis, if it has one, has a higher label than the rows'."""
+    read, inner = operands.reader(operand, stored=True), [label for label in operand.labels if label > rows]
+    return Feature(axes[inner[0]].size, lambda f: read(axes | {inner[0]: f})) if inner else _single(read(axes))

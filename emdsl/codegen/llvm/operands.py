@@ -22,7 +22,7 @@ def as_operand(tensor: Tensor) -> Operand:
 
 
 class Operands:
-    """Here the rows are whatever the loop runs over, and so may be groups. Their axis is left out of every shape."""
+    """The tensors of one loop. Its rows are whatever it runs over, perhaps groups; no shape here has their axis."""
 
     def __init__(self, unit: Expr, sizes: Sizes) -> None:
         self.unit, self.known, self.draft = unit, sizes.known, Draft()
@@ -35,11 +35,11 @@ class Operands:
         return tuple(self.known[size] for size in tensor.shape if size != self.unit)
 
     def row_axis(self, tensor: Tensor) -> int | None:
-        """Counted from the end."""
+        """Returns the position of the rows' axis, counted from the end, if the tensor has one."""
         return tensor.shape.index(self.unit) - len(tensor.shape) if self.unit in tensor.shape else None
 
     def axes(self, *operands: Operand) -> dict[int, Axis]:
-        """A new one for each label, in their order."""
+        """Returns a new axis for each of the operands' labels but the rows', in the labels' order."""
         sizes = {label: size for operand in operands for label, size in zip(operand.labels, operand.tensor.shape)}
         return {label: Axis(self.known[sizes[label]]) for label in sorted(sizes) if sizes[label] != self.unit}
 
@@ -47,7 +47,7 @@ class Operands:
         return [label for label, size in zip(operand.labels, operand.tensor.shape) if size != self.unit]
 
     def of(self, tensor: Tensor) -> Values:
-        """One that the loop has not worked out is an input."""
+        """Returns the tensor's values. A tensor that the loop has not worked out becomes an input."""
         if isinstance(tensor.operation, op.Number):
             return Values((), partial(float, tensor.operation.value), is_stored=True)
         if tensor not in self.values:
@@ -60,7 +60,7 @@ class Operands:
         return self.values[tensor]
 
     def table(self, tensor: Tensor) -> Array:
-        """The whole of it, whatever its sizes."""
+        """Returns an input that holds the whole tensor, whatever its sizes."""
         self.inputs.append((tensor, None))
         return self.draft.input([self.known.get(size) for size in tensor.shape])
 
@@ -69,9 +69,9 @@ class Operands:
         return lambda index: values[tuple(index[label] for label in labels)]
 
     def readers(self, tensor: Tensor, operands: Sequence[Operand]) -> list[Reader]:
-        """One that lacks some of the axes would be worked out again all along those, so it is stored."""
+        """Returns a reader for each operand. One that lacks an axis is stored, to save repeating its work along it."""
         every = self.axes(as_operand(tensor), *operands)
-        return [self.reader(own, stored=len(self.axes(own)) < len(every)) for own in operands]
+        return [self.reader(operand, stored=len(self.axes(operand)) < len(every)) for operand in operands]
 
     def formula(self, tensor: Tensor, read: Reader, *, is_stored: bool = False) -> Values:
         labels = self._labels(as_operand(tensor))
@@ -82,7 +82,7 @@ class Operands:
         self.results[tensor] = lambda made: np.moveaxis(made[array], -1, axis or -1).astype(dtype, copy=False)
 
     def total(self, tensor: Tensor, lengths: Sequence[Tensor] = ()) -> Array:
-        """An output that adds up over the tiles. `lengths` tell those of its sizes that are open, in their order."""
+        """Returns an output that adds up over the tiles. `lengths` give its open sizes, in their order."""
         array = self.draft.output([self.known.get(size) for size in tensor.shape])
         self.lengths += lengths
         self.results[tensor] = lambda made: made[array][()]

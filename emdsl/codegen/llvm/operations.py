@@ -10,7 +10,7 @@ from emdsl.codegen.tensor.operations import Operation, Type
 
 @dataclass(frozen=True)
 class InPython(Operation):
-    """A function of its operands, and then of these arguments."""
+    """A call of a Python function, with the operands and then these further arguments."""
 
     function: Callable[..., Any]
     arguments: tuple = ()
@@ -21,7 +21,7 @@ class InPython(Operation):
 
 @dataclass(frozen=True)
 class OnChain(Operation):
-    """The items that a function of `chains.py` gives."""
+    """A call of a function of `chains.py`, which gives a tuple."""
 
     gives = Type.TUPLE
     function: Callable[..., Any]

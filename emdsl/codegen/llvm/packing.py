@@ -29,7 +29,7 @@ _kept: dict[int, dict[Any, Any]] = {}
 
 
 def _kept_with(cells: np.ndarray) -> dict[Any, Any]:
-    """For as long as the array lives. A block's cells are never changed."""
+    """Returns a cache that lives as long as the array. A block's cells are never changed, so it stays valid."""
     if id(cells) not in _kept:
         _kept[id(cells)] = {}
         weakref.finalize(cells, _kept.pop, id(cells), None)
@@ -37,10 +37,10 @@ def _kept_with(cells: np.ndarray) -> dict[Any, Any]:
 
 
 def narrowed(cells: np.ndarray, reader: object) -> np.ndarray:
-    """As bytes if they fit, once a reader comes back for them. A block from a file is new in each pass."""
+    """Returns the cells as bytes if they fit and the reader has seen them before. A file's blocks are always new."""
     kept = _kept_with(cells)
     if reader in kept and "bytes" not in kept:
-        fits = all((own.astype(np.uint8) == own).all() for own in (cells[:, :64], cells))
+        fits = all((part.astype(np.uint8) == part).all() for part in (cells[:, :64], cells))
         kept["bytes"] = cells.astype(np.uint8, order="C") if fits else None
     kept[reader] = True
     return cells if kept.get("bytes") is None else kept["bytes"]
@@ -48,37 +48,37 @@ def narrowed(cells: np.ndarray, reader: object) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Packing:
-    """Of columns whose labels count from 1. Anything else is no label, so a binary column has the one label 1."""
+    """The layout of columns whose labels count from 1. Anything else is no label, so a binary column has only 1."""
 
     columns: int
     labels: int
 
     @cached_property
     def digits(self) -> int:
-        """The columns in one byte."""
+        """The number of columns in one byte."""
         return max(1, min(self.columns, int(math.log(PATTERNS + 0.5, self.labels + 1))))
 
     @cached_property
     def sweeps(self) -> tuple[int, int]:
-        """How many there are over the rows, and the bytes of a row that each takes."""
+        """The number of sweeps over the rows, and the bytes of a row that each takes."""
         count = math.ceil(self.columns / self.digits / TABLES)
         return count, math.ceil(self.columns / self.digits / count)
 
     @cached_property
     def indicators(self) -> np.ndarray:
-        """For each pattern, of the label of each of its columns."""
+        """A row for each pattern, with an indicator for each of its columns and labels."""
         patterns = np.array(list(itertools.product(range(self.labels + 1), repeat=self.digits)))[:, ::-1]
         return 1.0 * (patterns[..., None] == np.arange(1, self.labels + 1)).reshape(len(patterns), -1)
 
 
 def packed(cells: np.ndarray, packing: Packing) -> np.ndarray:
-    """The patterns [byte, n] of cells [d, n]."""
+    """Returns the patterns [byte, n] of cells [d, n]."""
     if packing not in (kept := _kept_with(cells)):
         rows, (full, rest) = cells.shape[1], divmod(packing.columns, packing.digits)
         parts = [cells[: len(cells) - rest].reshape(full, -1, rows), *([cells[None, -rest:]] if rest else [])]
         patterns = np.zeros((math.prod(packing.sweeps), rows), np.uint8)
-        for start, own in zip((0, full), _packer(packing)([*parts, (packing.labels + 1.0) ** np.arange(8)], rows)):
-            patterns[start : start + len(own)] = own
+        for start, encoded in zip((0, full), _packer(packing)([*parts, (packing.labels + 1.0) ** np.arange(8)], rows)):
+            patterns[start : start + len(encoded)] = encoded
         kept[packing] = patterns
     return kept[packing]
 
@@ -97,13 +97,13 @@ def _packer(packing: Packing) -> Runner:
 
 
 def _slices(count: int) -> tuple[int, int]:
-    """So many sums, as some slices of whole vectors."""
+    """Returns the number and the width of the slices, each of whole vectors, that hold `count` sums."""
     slices = math.ceil(count / MAX_SUMS)
     return slices, math.ceil(count / slices / VECTOR) * VECTOR
 
 
 def spread(table: np.ndarray, packing: Packing) -> tuple[tuple[int, ...], np.ndarray]:
-    """From an entry for each label [..., d, c]: its leading axes, and the sums [slice, byte, pattern, sum]."""
+    """Returns the leading shape of a table [..., d, c], and its sums for each pattern [slice, byte, pattern, sum]."""
     batch, count = table.shape[:-2], math.prod(packing.sweeps)
     slices, width = _slices(math.prod(batch))
     padded = np.zeros((slices * width, count * packing.digits, packing.labels))
@@ -133,8 +133,8 @@ def counted(patterns: np.ndarray, weights: np.ndarray, packing: Packing) -> np.n
 
 
 def _each_slice(code: Callable[..., None], patterns: np.ndarray, tables: np.ndarray, lines: np.ndarray) -> None:
-    for table, own in zip(tables, lines):
-        code([patterns.shape[1], patterns.ctypes.data, table.ctypes.data, own.ctypes.data])
+    for table, slice_lines in zip(tables, lines):
+        code([patterns.shape[1], patterns.ctypes.data, table.ctypes.data, slice_lines.ctypes.data])
 
 
 @cache
@@ -154,11 +154,14 @@ def _code(packing: Packing, width: int, counts: bool) -> Code:
         writer.loop(count("smin", count("sub", rows, start), STRIP)) as within,
     ):
         row, table_bytes = count("add", start, within), len(packing.indicators) * line_bytes
-        line, own = vectors(writer.moved(lines, count("mul", row, line_bytes))), count("mul", first, table_bytes)
+        line, sweep_offset = (
+            vectors(writer.moved(lines, count("mul", row, line_bytes))),
+            count("mul", first, table_bytes),
+        )
         for byte in range(each):
             cell = writer.moved(writer.moved(patterns, count("mul", count("add", first, byte), rows)), row)
             pattern = writer.cast("zext", writer.read(Value(cell, "i8")), WHOLE).name
-            entry = writer.moved(writer.moved(tables, own), count("mul", pattern, line_bytes))
+            entry = writer.moved(writer.moved(tables, sweep_offset), count("mul", pattern, line_bytes))
             for at, (place, value) in enumerate(vectors(writer.moved(entry, byte * table_bytes))):
                 total = writer.apply(Primitive.add, line[at][1], value)
                 if counts:

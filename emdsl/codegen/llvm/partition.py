@@ -35,7 +35,7 @@ class Sizes:
         return [size for size in tensor.shape if size not in self.known]
 
     def is_total(self, tensor: Tensor) -> bool:
-        """Whether, in a loop, it is complete only at the end."""
+        """Whether the tensor is complete only at the end of its loop."""
         return isinstance(tensor.operation, TOTALS) or isinstance(tensor.operation, op.Sum) and not self.open(tensor)
 
 
@@ -48,7 +48,7 @@ class Loop:
 
 
 def sources(tensor: Tensor) -> list[Tensor]:
-    """What a loop reads for it. It has no use for records that were made ready for NumPy, nor for a start's classes."""
+    """Returns what a loop reads for the tensor: not records made ready for NumPy, nor a start's classes."""
     match tensor.operation:
         case op.Distance() | op.ColumnMoments() | op.LookUp() | op.Count():
             return [*tensor.inputs[0].inputs, *tensor.inputs[1:]]
@@ -60,7 +60,7 @@ def sources(tensor: Tensor) -> list[Tensor]:
 
 
 class Partition:
-    """`steps` are tensors for NumPy and loops, in an order in which they can run."""
+    """A function as `steps`: loops, and tensors for NumPy, in an order in which they can run."""
 
     def __init__(self, results: Collection[Tensor], tensors: Iterable[Tensor], sizes: Sizes) -> None:
         self.sizes = sizes
@@ -69,17 +69,17 @@ class Partition:
         for tensor in (GROUP_OF_ROW, *tensors):
             if (unit := self._unit(tensor)) is not None:
                 self.units[tensor] = unit
-            self.rounds[tensor] = max((self._ready(own, tensor) for own in self._sources(tensor)), default=0)
+            self.rounds[tensor] = max((self._ready(source, tensor) for source in self._sources(tensor)), default=0)
             if isinstance(tensor.operation, OnChain):  # a loop goes one way, so the way back has the odd rounds
                 self.rounds[tensor] += self.rounds[tensor] % 2 != tensor.operation.is_backwards
         places, wanted, leaving = defaultdict[tuple, list[Tensor]](list), set(results), set(results)
         for tensor in (tensor for tensor in reversed(self.rounds) if tensor in wanted):
             places[self._place(tensor)].append(tensor)
             wanted.update(self._sources(tensor))
-            leaving.update(own for own in self._sources(tensor) if self._place(own) != self._place(tensor))
+            leaving.update(source for source in self._sources(tensor) if self._place(source) != self._place(tensor))
         self.steps: list[Tensor | Loop] = []
-        for (_, unit), own in sorted(places.items(), key=lambda place: (place[0][0], str(place[0][1] or ""))):
-            self.steps += own[::-1] if unit is None else [_loop(unit, own[::-1], leaving)]
+        for (_, unit), members in sorted(places.items(), key=lambda place: (place[0][0], str(place[0][1] or ""))):
+            self.steps += members[::-1] if unit is None else [_loop(unit, members[::-1], leaving)]
 
     def _sources(self, tensor: Tensor) -> list[Tensor]:
         return sources(tensor) if tensor in self.units else tensor.inputs
@@ -88,18 +88,18 @@ class Partition:
         return self.rounds[tensor], self.units.get(tensor)
 
     def _ready(self, source: Tensor, reader: Tensor) -> int:
-        """The first round in which it can be read."""
+        """Returns the first round in which `reader` can read `source`."""
         is_table = isinstance(reader.operation, op.Take) and source is reader.inputs[0]
         is_at_hand = self.units.get(reader) == self.units.get(source) and not (is_table or self.sizes.is_total(source))
         return self.rounds[source] + (source in self.units and not is_at_hand)
 
     def _unit(self, tensor: Tensor) -> Expr | None:
-        """What a loop would run over to work it out, if one can."""
+        """Returns the size of the unit that a loop would run over to work the tensor out, if a loop can."""
         match tensor.operation:
             case op.Item() | op.Slice() | op.Arrange():
                 return None if self.sizes.is_total(tensor.inputs[0]) else self.units.get(tensor.inputs[0])
             case op.Take():
-                has_open_batch = any(own in tensor.labels for own in self._open_labels(tensor)[0])
+                has_open_batch = any(label in tensor.labels for label in self._open_labels(tensor)[0])
                 return None if has_open_batch else self._shared([tensor, *tensor.inputs[1:]])
             case op.SumByLevel():
                 return ROW.size if ROW.size in tensor.inputs[0].shape else None
@@ -118,12 +118,14 @@ class Partition:
 
     def _open_labels(self, tensor: Tensor) -> list[list[int]]:
         known = self.sizes.known
-        return [[at for at, size in zip(labels, own.shape) if size not in known] for own, labels in tensor.operands]
+        return [
+            [at for at, size in zip(labels, source.shape) if size not in known] for source, labels in tensor.operands
+        ]
 
     def _shared(self, tensors: list[Tensor]) -> Expr | None:
-        """The unit that is their only open size."""
-        found = {own for tensor in tensors if (own := tuple(self.sizes.open(tensor)))}
-        return next((unit for unit in self.sizes.units if found == {(unit,)}), None)
+        """Returns the unit that is the only open size of these tensors, if there is one."""
+        open_shapes = {shape for tensor in tensors if (shape := tuple(self.sizes.open(tensor)))}
+        return next((unit for unit in self.sizes.units if open_shapes == {(unit,)}), None)
 
     def _has_formula(self, tensor: Tensor) -> bool:
         match tensor.operation:

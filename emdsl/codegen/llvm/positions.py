@@ -16,7 +16,7 @@ from emdsl.codegen.tensor.program import Tensor
 def take(operands: Operands, tensor: Tensor) -> Values:
     (table, labels), *positions = tensor.operands
     axes, used_up = operands.axes(as_operand(tensor)), sorted(label for label in labels if label not in tensor.labels)
-    index = axes | {label: operands.reader(own, stored=True)(axes) for label, own in zip(used_up, positions)}
+    index = axes | {label: operands.reader(position, stored=True)(axes) for label, position in zip(used_up, positions)}
     return _by_row(operands, tensor, operands.table(table)[tuple(index[label] for label in labels)], (*axes.values(),))
 
 
@@ -48,12 +48,12 @@ def count(operands: Operands, tensor: Tensor, by_column: bool) -> None:
 
 
 def levels_of(operands: Operands, pairs: Sequence[Tensor]) -> tuple[list[Scalar], list[Tensor]]:
-    """From each level's positions and size: the row's own positions, and the sizes."""
-    return [operands.stored(own)[()] for own in pairs[::2]], list(pairs[1::2])
+    """Splits alternating positions and sizes into the row's position along each level, and the levels' sizes."""
+    return [operands.stored(positions)[()] for positions in pairs[::2]], list(pairs[1::2])
 
 
 def _labels(operands: Operands, labels: Tensor, size: int) -> tuple[tuple[Axis, ...], Scalar]:
-    """The columns, and each cell's position, which is -1 if it is no label."""
+    """Returns the axes of the columns, and each cell's position, which is -1 if it is no label."""
     cells = operands.stored(labels.inputs[0])
     columns = cells.axes
     cell = cells[columns]
@@ -70,8 +70,8 @@ def _by_row(
 
 
 def _add_up(operands: Operands, tensor: Tensor, index: Sequence[Index], term: Scalar, sizes: Sequence[Tensor]) -> None:
-    """`sizes` has one for each level in the index."""
+    """Adds each row's term to the tensor at `index`. `sizes` has one for each level in the index."""
     levels = [size for at, size in zip(index, tensor.shape) if isinstance(at, Scalar)]
-    total = operands.total(tensor, [own for own, size in zip(sizes, levels) if size not in operands.known])
+    total = operands.total(tensor, [length for length, size in zip(sizes, levels) if size not in operands.known])
     over = tuple(at for at in index if isinstance(at, Axis))
     operands.draft.each_row.append(Assign(total[tuple(index)], term, over=over, adds=True))

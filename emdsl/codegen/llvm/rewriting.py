@@ -32,12 +32,14 @@ def _if_safe(log_transition: np.ndarray) -> np.ndarray:
 
 
 class Rewriter:
-    """What is left to read as a posterior are the parameters of the E-step."""
+    """Maps each tensor to a `new` one. In these, all that is read as a posterior is the E-step's parameters."""
 
     def __init__(self, e_step: Function, model: Model, sizes: Sizes, ring: chains.Ring) -> None:
         self.sizes, self.ring, self.built = sizes, ring, dict[tuple, Tensor]()
         supports = {variable.name: variable.law.support for variable in model.observed if variable.law}
-        self.binary = {name for name, own in supports.items() if own.whole and (own.low, own.high) == (0, 1)}
+        self.binary = {
+            name for name, support in supports.items() if support.whole and (support.low, support.high) == (0, 1)
+        }
         self.new: dict[Tensor, Tensor] = {}
         self.posteriors = e_step.stages[0]
         self.add(e_step, is_e_step=True)
@@ -67,12 +69,12 @@ class Rewriter:
         shape: tuple[Expr, ...] = (),
         type: op.Type | None = None,
     ) -> Tensor:
-        operands = tuple(own if isinstance(own, Operand) else Operand(own, own.labels) for own in parts)
+        operands = tuple(part if isinstance(part, Operand) else Operand(part, part.labels) for part in parts)
         tensor = Tensor(operation=operation, operands=operands, type=type or operation.type, shape=shape, on_rows=True)
         return self.built.setdefault((operation, operands, len(shape)), tensor)
 
     def _called(self, function: Any, *operands: Tensor, by: tuple = (), shape: tuple[Expr, ...] = ()) -> Tensor:
-        """A shape is needed only if a loop may read the result."""
+        """Returns a call of a Python function. It needs a shape only if a loop may read the result."""
         return self._made(InPython(function, by), *operands, shape=shape)
 
     def _quicker(self, tensor: Tensor) -> Tensor | None:
@@ -111,7 +113,7 @@ class Rewriter:
         return item(backward, 0) if field == "states" else rolled(leaving, 1)
 
     def _packed(self, cells: Tensor, labels: int, other: Tensor, shape: tuple[Expr, ...] = ()) -> Tensor:
-        """Counts if `other` has rows, and else look-ups in it."""
+        """Returns counts of the packed cells if `other` has rows, and else their look-ups in it."""
         by = (packing.Packing(self.sizes.known[cells.shape[0]], labels),)
         patterns = self._called(packing.packed, cells, by=by)
         if ROW.size in other.shape:
@@ -131,7 +133,7 @@ class Rewriter:
         return is_binary and len(cells.shape) == 2 and self.sizes.known[cells.shape[0]] >= MANY_COLUMNS
 
     def _of_binary(self, product: Tensor, cells: Operand, other: Operand) -> Tensor | None:
-        """Cells [d, n] times a table [..., d], summed over d; or times weights [..., n], summed over n."""
+        """Packs binary cells [d, n] times a table [..., d] summed over d, or times weights [..., n] summed over n."""
         if not self._is_binary(cells.tensor):
             return None
         counts = ROW.size in other.tensor.shape
@@ -141,12 +143,12 @@ class Rewriter:
         if not is_matrix_product or len(self.sizes.open(other.tensor)) != counts:
             return None
         order = Operand(other.tensor, tuple((*batch, summed).index(label) for label in other.labels))
-        sizes = {label: size for own, labels in (cells, other) for label, size in zip(labels, own.shape)}
+        sizes = {label: size for source, labels in (cells, other) for label, size in zip(labels, source.shape)}
         arranged = self._made(op.Arrange(), order, shape=tuple(sizes[label] for label in (*batch, summed)))
         shape = tuple(sizes[label] for label in (*batch, kept))
         # Tables and counts have an axis for the labels, of which there is one here.
         if counts:
-            found = self._called(np.squeeze, self._packed(cells.tensor, 1, arranged), by=(-1,), shape=shape)
+            sums = self._called(np.squeeze, self._packed(cells.tensor, 1, arranged), by=(-1,), shape=shape)
         else:
-            found = self._packed(cells.tensor, 1, self._called(np.expand_dims, arranged, by=(-1,)), shape)
-        return self._made(op.Arrange(), Operand(found, (*batch, kept)), shape=product.shape)
+            sums = self._packed(cells.tensor, 1, self._called(np.expand_dims, arranged, by=(-1,)), shape)
+        return self._made(op.Arrange(), Operand(sums, (*batch, kept)), shape=product.shape)

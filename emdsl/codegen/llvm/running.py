@@ -28,7 +28,7 @@ class Weight(NamedTuple):
 
 
 class Running(ABC):
-    """The outputs are laid out as `Moments` has them: an axis of the batch along which one is the same has size 1.
+    """Weighted moments, laid out as in `Moments`: an output has size 1 along any axis of the batch that it ignores.
 
     `levels` are the positions of the row at hand along further axes, which come first.
     """
@@ -40,26 +40,26 @@ class Running(ABC):
         self.weight, self.has_root = weight
         self.pairs = list(itertools.combinations_with_replacement(range(len(features)), 2))
         self.count = self._output([], 1, 1)
-        self.means = [self._output([own], own.size, 1) for own in features]
+        self.means = [self._output([feature], feature.size, 1) for feature in features]
         both = ((features[a], features[b]) for a, b in self.pairs)
-        self.scatters = [self._output(own, own[0].size, own[1].size) for own in both]
+        self.scatters = [self._output(pair, pair[0].size, pair[1].size) for pair in both]
         self.outputs = [self.count, *self.means, *self.scatters]
         self._write()
 
     @abstractmethod
     def _write(self) -> None:
-        """Of a feature's own scatter, only the lower triangle is needed."""
+        """Writes the updates. Of a feature's scatter with itself, only the lower triangle is needed."""
 
     def result(self, made: Mapping[Array, np.ndarray]) -> Moments:
         scatters = [
-            np.where(np.tri(self.features[a].size, dtype=bool), made[own], made[own].mT) if a == b else made[own]
-            for (a, b), own in zip(self.pairs, self.scatters)
+            np.where(np.tri(self.features[a].size, dtype=bool), made[array], made[array].mT) if a == b else made[array]
+            for (a, b), array in zip(self.pairs, self.scatters)
         ]
-        return Moments(made[self.count], [made[own] for own in self.means], scatters)
+        return Moments(made[self.count], [made[mean] for mean in self.means], scatters)
 
     def _over(self, *features: Feature) -> tuple[Axis, ...]:
-        """The axes of the batch along which these or the weight change."""
-        changing = self.weight.axes.union(*(own.at(Axis(own.size)).axes for own in features))
+        """Returns the axes of the batch along which these features or the weight change."""
+        changing = self.weight.axes.union(*(feature.at(Axis(feature.size)).axes for feature in features))
         return tuple(axis for axis in self.batch if axis in changing)
 
     def _output(self, features: Sequence[Feature], *last: int) -> Array:
@@ -67,18 +67,18 @@ class Running(ABC):
         return self.draft.output((*[None] * len(self.levels), *batch, *last))
 
     def _entry(self, array: Array, i: Axis | int = 0, j: Axis | int = 0) -> Entry:
-        """Of an output, or of an array that has an output's shape, with or without the levels."""
+        """Returns an entry of an output, or of an array of an output's shape with or without the levels."""
         sizes = array.shape[-2 - len(self.batch) : -2]
         batch = (axis if size == axis.size > 1 else 0 for axis, size in zip(self.batch, sizes))
         return array[(*(self.levels if array.is_strided else ()), *batch, i, j)]
 
     def _beside(self, output: Array) -> Array:
-        """Room for the level at hand."""
+        """Returns a temporary array for one level of the output."""
         return Array(output.shape[len(self.levels) :])
 
 
 def _stepped(mean: Any, count: Any, total: Any, gained: Any) -> Any:
-    """The mean after rows of this total and weight. An old one with little weight is arbitrary, so it is no base."""
+    """Returns the mean after rows with this total and weight. An old mean of little weight is no base for it."""
     base, new = where(abs(gained) > abs(count), 0, mean), count + gained
     return base + (count * (mean - base) + (total - gained * base)) / (new + (new == 0))
 
@@ -90,9 +90,9 @@ class ByRow(Running):
         count, weight, steps = self._entry(self.count), self.weight, self.draft.each_row
         gaps, share = list(map(self._beside, self.means)), self._entry(self._beside(self.count))
         steps.append(Assign(share, weight / (count + weight + (count + weight == 0)), over=self._over()))
-        for feature, means, own in zip(self.features, self.means, gaps):
+        for feature, means, gap_array in zip(self.features, self.means, gaps):
             f, over = Axis(feature.size), self._over(feature)
-            mean, gap = self._entry(means, f), self._entry(own, f)
+            mean, gap = self._entry(means, f), self._entry(gap_array, f)
             steps.append(Assign(gap, feature.at(f) - mean, over=(*over, f)))
             new = where(share > 0.5, feature.at(f) - (1 - share) * gap, mean + share * gap)
             steps.append(Assign(mean, new, over=(*over, f)))
@@ -105,15 +105,15 @@ class ByRow(Running):
 
 
 class ByTile(Running):
-    """A tile's deviations are taken from the new mean. All that came before counts as one row, at the old one."""
+    """An update for a tile, with deviations from the new mean. All earlier rows count as one, at the old mean."""
 
     def _write(self) -> None:
         count, gained = self._entry(self.count), self._entry(self._beside(self.count))
         gaps, write = list(map(self._beside, self.means)), self.draft.write
         write(Assign(gained, self.weight, over=self._over(), summed=(ROWS,)))
-        for feature, means, own in zip(self.features, self.means, gaps):
+        for feature, means, gap_array in zip(self.features, self.means, gaps):
             f = Axis(feature.size)
-            mean, gap, new = (self._entry(array, f) for array in (means, own, self._beside(means)))
+            mean, gap, new = (self._entry(array, f) for array in (means, gap_array, self._beside(means)))
             over = (*self._over(feature), f)
             write(Assign(new, self.weight * feature.at(f), over=over, summed=(ROWS,)))
             write(Assign(new, _stepped(mean, count, new, gained), over=over))

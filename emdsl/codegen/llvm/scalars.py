@@ -52,7 +52,7 @@ ROUNDER = 1.5 * 2**52  # a sum with this is rounded to a whole number, which the
 
 
 class Scalar(NDArrayOperatorsMixin):
-    """What NumPy is asked to do with one, and `FORMULAS` lacks, raises a TypeError."""
+    """A formula in one number. A NumPy function that `FORMULAS` lacks raises a TypeError on it."""
 
     __hash__ = object.__hash__
 
@@ -62,7 +62,7 @@ class Scalar(NDArrayOperatorsMixin):
 
     @cached_property
     def axes(self) -> frozenset[Any]:
-        """The loops along which it changes."""
+        """The axes of the loops along which the value changes."""
         return frozenset().union(*(part.axes for part in self.parts))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -105,17 +105,17 @@ where = partial(call, Primitive.where)
 
 
 def walk(scalar: Scalar) -> Iterator[Scalar]:
-    """Each of its parts once, itself among them."""
+    """Yields the scalar and each of its parts, once."""
     seen, waiting = {scalar}, [scalar]
     while waiting:
-        yield (own := waiting.pop())
-        new = [part for part in dict.fromkeys(own.parts) if part not in seen]
+        yield (current := waiting.pop())
+        new = [part for part in dict.fromkeys(current.parts) if part not in seen]
         seen.update(new)
         waiting += new
 
 
 # By NumPy's and SciPy's names. `elementary.py` adds to them.
-FORMULAS: dict[str, Callable[..., Any]] = {own.name: partial(call, own) for own in Primitive}
+FORMULAS: dict[str, Callable[..., Any]] = {primitive.name: partial(call, primitive) for primitive in Primitive}
 # A kernel may take a short cut where some test holds for a whole array. With these answers, and NaN for a sum, none
 # does. It must not use them otherwise: `test_elementary.py` compares each formula with its kernel.
 FORMULAS |= {"max": lambda x: math.inf, "min": lambda x: -math.inf, "all": lambda x: False, "shape": lambda x: ()}

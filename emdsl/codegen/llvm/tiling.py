@@ -70,7 +70,7 @@ def _total(operands: Operands, tensor: Tensor) -> None:
 
 
 def _formula(operands: Operands, tensor: Tensor) -> Values | None:
-    """Of an operation that goes entry by entry."""
+    """Returns the formula of an operation that goes entry by entry, and None for any other."""
     first = tensor.operands[0]
     match tensor.operation:
         case op.Arrange() | op.Repeat():

@@ -70,7 +70,7 @@ class Labelled:
     labels: tuple[int, ...]
 
     def along(self, labels: Sequence[int | None], *, exactly: bool = False) -> Code:
-        """Ready to broadcast along these axes. `exactly` also gives it those that it lacks at the front."""
+        """Returns the code, ready to broadcast along these axes. `exactly` also adds those missing at the front."""
         code, order = self.code, [self.labels.index(label) for label in labels if label in self.labels]
         if order != sorted(order):
             is_last_two = order == [*range(len(order) - 2), len(order) - 1, len(order) - 2]
@@ -144,7 +144,7 @@ def applied(function: Arithmetic | type, codes: list[Code]) -> Code:
 
 
 def _kernel_name(function: type) -> str:
-    """As the module knows it: NumPy's or SciPy's, or its own copy of one of the runtime's."""
+    """Returns the name of the function's kernel in the module: NumPy's, SciPy's, or that of a copy of ours."""
     numerics = numerics_of(function)
     kernel = numerics.kernel or numerics.value
     name = "abs" if kernel is np.abs else kernel.__name__
@@ -163,7 +163,7 @@ def _sum(tensor: Tensor, terms: Labelled) -> Code:
 
 
 def _dot(tensor: Tensor, left: Labelled, right: Labelled) -> Code:
-    """A matrix product wherever the axes allow one."""
+    """Prints a sum of products, as a matrix product wherever the axes allow one."""
     mine, theirs, kept = set(left.labels), set(right.labels), set(tensor.labels)
     shared, batch = sorted(mine & theirs - kept), sorted(mine & theirs & kept)
     first, second = sorted(mine - theirs), sorted(theirs - mine)
@@ -182,19 +182,21 @@ def _dot(tensor: Tensor, left: Labelled, right: Labelled) -> Code:
 
 
 def _einsum(tensor: Tensor, *operands: Labelled) -> Code:
-    """Each letter is that of its size in the model's text where it can be, and n for the rows."""
+    """Prints an einsum. Where it can be, each letter is that of its size in the model's text, and n for the rows."""
     letters: dict[int, str] = {}
     for source, operand in zip(tensor.inputs, operands):
         for label, size in zip(operand.labels, source.shape):
             wish = "n" if size == ROW.size else str(size).lstrip("#")[0].lower()
             choices = (c for c in (wish, *"ijlm", *alphabet.ascii_letters) if c in alphabet.ascii_letters)
             letters[label] = letters.get(label) or next(c for c in choices if c not in letters.values())
-    *inputs, output = ("".join(map(letters.__getitem__, own)) for own in (*(o.labels for o in operands), tensor.labels))
+    *inputs, output = (
+        "".join(map(letters.__getitem__, labels)) for labels in (*(o.labels for o in operands), tensor.labels)
+    )
     return call("np.einsum", f'"{",".join(inputs)}->{output}"', *(operand.code for operand in operands))
 
 
 def _shaped(tensor: Tensor, operands: Sequence[Labelled]) -> Code | None:
-    """The operations that only make, move or choose entries."""
+    """Prints an operation that only makes, moves or chooses entries, and returns None for any other."""
     labels, (first, *others) = tensor.labels, operands
     match tensor.operation:
         case op.Length():
@@ -222,14 +224,14 @@ def _shaped(tensor: Tensor, operands: Sequence[Labelled]) -> Code | None:
 
 def _take(labels: Sequence[int], table: Labelled, positions: Sequence[Labelled]) -> Code:
     kept = [label for label in labels if label in table.labels]
-    code, places = table.along(sorted(table.labels)), [own.along(labels[len(kept) :]) for own in positions]
+    code, places = table.along(sorted(table.labels)), [position.along(labels[len(kept) :]) for position in positions]
     if len(places) == 1:
         return code.then(f".take({places[0]}, -1)")
     return code.then(f"[{listed(['...', *places] if kept else places)}]")
 
 
 def _routine(tensor: Tensor, operands: Sequence[Labelled]) -> Code:
-    """The kernels of the runtime whose operands need some preparing."""
+    """Prints a call of a kernel whose operands need some preparing."""
     first, *others = (operand.code for operand in operands)
     match tensor.operation:
         case op.Matrix(function):
@@ -250,7 +252,7 @@ def _routine(tensor: Tensor, operands: Sequence[Labelled]) -> Code:
             return call("Chain", first, others[0].then("[..., None]") if is_constant else others[0], *others[1:])
         case op.Factorise(sides):
             links = zip(sides, others[::3], others[1::3], others[2::3])
-            return call("Sparse", first, *(call("Link", *own, *entries) for own, *entries in links))
+            return call("Sparse", first, *(call("Link", *pair, *entries) for pair, *entries in links))
         case op.Substitute():
             return first.then(f".solve({listed(others)})")
     return _moments(tensor, operands)
@@ -266,14 +268,16 @@ def _moments(tensor: Tensor, operands: Sequence[Labelled]) -> Code:
             return first.code.then(f".moments({others[0].code})")
         case op.Distance():
             batch = tensor.labels[:-1]
-            laid = (own.along((*batch, *(k for k in own.labels if k not in batch))) for own in others)
+            laid = (operand.along((*batch, *(k for k in operand.labels if k not in batch))) for operand in others)
             return first.code.then(f".distance({listed(laid)})")
         case op.Moments(levels=levels, batch=count):
             parts = [
-                own.along((*range(count), next((k for k in own.labels if k > count), None), count), exactly=True)
-                for own in operands[2 * levels :]
+                operand.along(
+                    (*range(count), next((k for k in operand.labels if k > count), None), count), exactly=True
+                )
+                for operand in operands[2 * levels :]
             ]
-            pairs = _pairs([own.code for own in operands[: 2 * levels]])
+            pairs = _pairs([operand.code for operand in operands[: 2 * levels]])
             return call("moments_by", tuple_of(*pairs), *parts) if levels else call("moments", *parts)
     raise NotImplementedError(tensor.operation)
 

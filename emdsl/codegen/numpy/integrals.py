@@ -27,8 +27,10 @@ def printed(derivation: Derivation) -> Iterator[str]:
         return
     yield "INTEGRALS = ("
     for nodes in derivation.nodes:
-        supports = {own.array.name: tuple_of(number(own.array.low), number(own.array.high)) for own in nodes.values}
-        shapes = (tuple_of(*[length(own.axis)] if own.axis else []) for own in nodes.values)
+        supports = {
+            latent.array.name: tuple_of(number(latent.array.low), number(latent.array.high)) for latent in nodes.values
+        }
+        shapes = (tuple_of(*[length(latent.axis)] if latent.axis else []) for latent in nodes.values)
         yield from ("    Integral(", f"        name={string(nodes.name)},", f"        supports={dict_of(supports)},")
         yield f"        shapes=lambda sizes: {tuple_of(*shapes)},"
         yield f"        batch=lambda rows, sizes: {tuple_of(*map(length, nodes.batch))},"
@@ -40,5 +42,5 @@ def _size(model: Model, size: Expr) -> str:
     if (known := model.known_size(size)) is not None:
         return str(known)
     if isinstance(size, Add | Mul):
-        return f"({(' + ' if isinstance(size, Add) else ' * ').join(_size(model, own) for own in size.args)})"
+        return f"({(' + ' if isinstance(size, Add) else ' * ').join(_size(model, part) for part in size.args)})"
     return f"sizes[{string(size.array.name)}]"

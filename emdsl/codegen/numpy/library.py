@@ -63,8 +63,8 @@ class Definition:
 
 @cache
 def definitions() -> dict[str, Definition]:
-    domains = dict.fromkeys(inspect.getmodule(own) for own in (Domain, *map(type, DOMAINS)))
-    found, members = {}, _newton_members()
+    domains = dict.fromkeys(inspect.getmodule(domain) for domain in (Domain, *map(type, DOMAINS)))
+    by_name, members = {}, _newton_members()
     for module in (*domains, *RUNTIME):
         assert module is not None
         source = inspect.getsource(module)
@@ -75,30 +75,30 @@ def definitions() -> dict[str, Definition]:
                 text = "\n".join(_lines_of(node, lines))
                 if module in domains and isinstance(node, ast.ClassDef):
                     text = "\n".join(_with_only(members, node, lines))
-                assert name not in found, f"{name} is defined twice, and a module has one namespace"
-                found[name] = Definition(text, names_in(ast.parse(text)))
-    return found
+                assert name not in by_name, f"{name} is defined twice, and a module has one namespace"
+                by_name[name] = Definition(text, names_in(ast.parse(text)))
+    return by_name
 
 
 def _lines_of(node: ast.stmt, lines: list[str]) -> list[str]:
-    first = min(own.lineno for own in (node, *getattr(node, "decorator_list", ())))
+    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
     return lines[first - 1 : node.end_lineno]
 
 
 def _newton_members() -> set[str]:
-    """Of the domains: what Newton's method calls, and what that reads in turn."""
-    found, waiting = set[str](), list(NEWTON_CALLS)
+    """Returns the names of the domains' members that Newton's method calls, and of those that these read."""
+    reached, waiting = set[str](), list(NEWTON_CALLS)
     while waiting:
-        if (name := waiting.pop()) not in found:
-            found.add(name)
-            members = (vars(own).get(name) for domain in DOMAINS for own in type(domain).__mro__)
+        if (name := waiting.pop()) not in reached:
+            reached.add(name)
+            members = (vars(base).get(name) for domain in DOMAINS for base in type(domain).__mro__)
             for method in filter(inspect.isfunction, {getattr(member, "fget", member) for member in members}):
                 waiting += re.findall(r"\b(?:self|super\(\))\.(\w+)", inspect.getsource(method))
-    return found
+    return reached
 
 
 def _with_only(members: set[str], domain: ast.ClassDef, lines: list[str]) -> Iterator[str]:
-    """The class down to its docstring, and those of these members that are not abstract."""
+    """Yields the lines of the class down to its docstring, and of those of these members that are not abstract."""
     head = lines[domain.decorator_list[0].lineno - 1 : domain.body[0].end_lineno]
     yield from (line.replace("(ABC):", ":") for line in head)
     for member in domain.body:

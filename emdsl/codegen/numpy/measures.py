@@ -27,13 +27,13 @@ OF_THRESHOLDS: dict[type, Arithmetic] = {
 
 
 def needed(functions: Iterable[Function]) -> dict[Formulas, set[By]]:
-    """With the derivatives that are asked of each."""
-    found: dict[Formulas, set[By]] = {}
+    """Returns the laws whose probabilities of intervals the functions take, with the derivatives asked of each."""
+    derivatives: dict[Formulas, set[By]] = {}
     for operation in (tensor.operation for function in functions for tensor in function.tensors):
-        own = operation.function if isinstance(operation, op.Map) else None
-        if isinstance(own, type) and issubclass(own, LogMass):
-            found.setdefault(own.law, set()).add(own.by)
-    return found
+        mapped = operation.function if isinstance(operation, op.Map) else None
+        if isinstance(mapped, type) and issubclass(mapped, LogMass):
+            derivatives.setdefault(mapped.law, set()).add(mapped.by)
+    return derivatives
 
 
 def printed(name: str, law: Formulas, wanted: set[By], identifiers: Identifiers) -> Iterator[str]:
@@ -62,7 +62,7 @@ def _is_divisor(factor: Expr) -> bool:
 
 
 def _code(expr: Expr, names: Mapping[Expr, str]) -> Code:
-    """The first of the names is that of the law's value."""
+    """Prints a formula of a law. The first of the names is that of the law's value."""
 
     def chained(operator: str, parts: Iterable[Expr]) -> Code:
         return reduce(lambda left, right: binary(left, operator, right), (_code(part, names) for part in parts))
@@ -75,7 +75,7 @@ def _code(expr: Expr, names: Mapping[Expr, str]) -> Code:
         return reduce(lambda left, right: binary(left, "-", right), minus, chained("+", plus))
     if isinstance(expr, Mul | Pow):
         if below := list(filter(_is_divisor, Mul.make_args(expr))):
-            return chained("/", [expr / Mul(*below), *(S.One / own for own in below)])
+            return chained("/", [expr / Mul(*below), *(S.One / divisor for divisor in below)])
         return chained("*" if isinstance(expr, Mul) else "**", expr.args)
     arguments = [_code(argument, names) for argument in expr.args]
     if type(expr) in TRUE_LOGS and expr.has(next(iter(names))):

@@ -44,9 +44,9 @@ PURPOSES = {
 def source(program: Program, derivation: Derivation) -> str:
     model = derivation.model
     printer = _Printer(program, model)
-    own = [*printer.laws(), *filter(None, ["\n".join(integrals.printed(derivation))])]
+    integrated = [*printer.laws(), *filter(None, ["\n".join(integrals.printed(derivation))])]
     code = "\n\n\n".join("\n".join(lines) for lines in (*printer.functions(), [_fit(derivation)]))
-    imports, kernels = library.needed_by("\n".join([code, *own]))
+    imports, kernels = library.needed_by("\n".join([code, *integrated]))
     users = printer.identifiers().users
     head = [
         '"""EM for the model below, derived by emdsl. Call `fit`. Arrays hold the rows along their last axis."""',
@@ -55,13 +55,13 @@ def source(program: Program, derivation: Derivation) -> str:
         "\n".join(f"{users[array.name]} = {constant(value)}" for array, value in model.consts.items()),
     ]
     parts = ["\n\n".join(filter(None, head)), code, "# What follows is the same for every model.", *kernels]
-    parts += ["# What this model integrates.", *own] if own else []
+    parts += ["# What this model integrates.", *integrated] if integrated else []
     return "\n\n\n".join(parts) + "\n"
 
 
 @functools.lru_cache(maxsize=64)
 def load(source: str) -> ModuleType:
-    """The source is the emitter's own; users' text reaches it only as identifiers, literals and comments."""
+    """Runs printed source as a module. Users' text reaches it only as identifiers, literals and comments."""
     module, path = ModuleType("emitted"), f"<emdsl {hash(source):x}>"
     linecache.cache[path] = (len(source), None, source.splitlines(True), path)
     exec(compile(source, path, "exec"), module.__dict__)
@@ -69,7 +69,7 @@ def load(source: str) -> ModuleType:
 
 
 def runnable(source: str, module: Any = None) -> Any:
-    """The module, or another with its functions, behind what places its nodes or finds its modes."""
+    """Returns the printed module, or `module` in its place, wrapped so as to place any nodes or find any modes."""
     printed = load(source)
     if hasattr(printed, "MODES"):
         return AtMode(module or printed, printed.MODES)
@@ -78,7 +78,11 @@ def runnable(source: str, module: Any = None) -> Any:
 
 def on_rows(program: Program, model: Model) -> dict[str, Function]:
     """The objectives that need the rows, by the names of the module's functions of a block."""
-    return {f"{name}_rows": own.on_rows for own, name in _Printer(program, model).names.items() if own.on_rows}
+    return {
+        f"{name}_rows": objective.on_rows
+        for objective, name in _Printer(program, model).names.items()
+        if objective.on_rows
+    }
 
 
 def laws(program: Program, model: Model) -> dict[Formulas, str]:
@@ -95,7 +99,9 @@ class _Printer:
         for objective in program.objectives:
             self.names[objective] = name = self.identifiers().fresh("q_" + "_".join(objective.unknowns[:3]))
             self.reserved += [name, f"{name}_rows", f"{name}_rest"]
-        objectives = (own for objective in program.objectives for own in (objective.settled, objective.on_rows) if own)
+        objectives = (
+            part for objective in program.objectives for part in (objective.settled, objective.on_rows) if part
+        )
         self.measures = measures.needed(
             [
                 program.e_step,
@@ -233,8 +239,11 @@ def _fit(derivation: Derivation) -> str:
 
 def _grouping(model: Model) -> Iterator[str]:
     if model.group_columns[1:]:
-        labels = {own.name: f"[{listed(f'data[{string(name)}]' for name in own.columns)}]" for own in model.groupings}
-        holders = {name: f"[{listed(map(string, own))}]" for name, own in model.nesting}
+        labels = {
+            grouping.name: f"[{listed(f'data[{string(name)}]' for name in grouping.columns)}]"
+            for grouping in model.groupings
+        }
+        holders = {name: f"[{listed(map(string, outer))}]" for name, outer in model.nesting}
         yield from statement("labels = ", Code(dict_of(labels)), 1)
         yield from statement("holders = ", Code(dict_of(holders)), 1)
         yield f"    rows = as_grouped(rows, labels, holders, is_nested={not model.is_crossed})"
@@ -248,7 +257,10 @@ def _size(model: Model, size: Array) -> str:
         return str(known)
     same = {size[()]}.union(*({a, b} for a, b, _ in model.equal_sizes if size[()] in (a, b)))
     ways = [
-        f"params[{string(p.name)}].shape[{i}]" for p in model.params for i, own in enumerate(p.shape) if own in same
+        f"params[{string(p.name)}].shape[{i}]"
+        for p in model.params
+        for i, length in enumerate(p.shape)
+        if length in same
     ]
     ways += [f"len(rows[{string(v.name)}])" for v in model.read if v.axis and v.axis.size in same]
     ways += [f"int(np.nanmax(rows[{string(v.name)}]))" for v in model.read if v.levels in same]

@@ -73,13 +73,13 @@ class Identifiers:
         return name
 
     def best(self, *wishes: str) -> str:
-        """The first that is free, or else the first with a number."""
+        """Takes the first wish that is free, or else the first with a number after it."""
         usable = [wish for wish in wishes if wish.isidentifier()] or ["value"]
         return self.fresh(next((wish for wish in usable if wish not in self.taken), usable[0]))
 
 
 def phrase(tensor: Tensor, known: Mapping[Tensor, str]) -> str:
-    """What the tensor is, in terms of what is known of its operands. Empty if that cannot be said briefly."""
+    """Returns a name for the tensor made from its operands' names, or an empty one if none is brief."""
     operation, parts = tensor.operation, [known[source] for source in tensor.inputs]
     match operation:
         case op.Number(value):
@@ -117,7 +117,7 @@ def _words(name: str) -> str:
 
 
 def role(tensor: Tensor) -> str:
-    """What the tensor is to the value that it is part of."""
+    """Returns a word for what the tensor is to the value that it is part of."""
     match tensor.operation:
         case op.Map(Arithmetic.ADD | Arithmetic.SUBTRACT):
             return "terms" if tensor.on_rows else "offset"

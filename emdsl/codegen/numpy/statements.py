@@ -14,7 +14,7 @@ USERS = (op.Source.CONST, op.Source.SIZE, op.Source.PARAM, op.Source.CELLS)
 
 
 class Body:
-    """Its parts must be asked for in the order in which they run."""
+    """The lines of one function. Its parts must be asked for in the order in which they run."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Body:
         return lines
 
     def _statement(self, tensor: Tensor, owner: str, depth: int) -> list[str]:
-        """None if the tensor is written where it is used."""
+        """Returns the lines that assign the tensor, or none if it is written where it is used."""
         operation = tensor.operation
         if variable := self._at_hand(tensor):
             self.codes[tensor], self.phrases[tensor] = Code(variable), variable.strip("_")
@@ -74,7 +74,7 @@ class Body:
         return text.statement(f"{variables[0]} = ", code, depth, _shape_note(tensor))
 
     def _at_hand(self, tensor: Tensor) -> str:
-        """The variable that holds it already, if any does."""
+        """Returns the variable that already holds the tensor, if any does."""
         match tensor.operation:
             case op.Read(op.Source.CONST, name):
                 return self.identifiers.users[name]
@@ -85,8 +85,8 @@ class Body:
     def _variables(self, tensor: Tensor, owner: str) -> list[str]:
         identifiers = self.identifiers
         match tensor.operation:
-            case op.Named(names=own, is_param=is_param):
-                return [identifiers.users[name] if is_param else identifiers.fresh(name) for name in own]
+            case op.Named(names=given, is_param=is_param):
+                return [identifiers.users[name] if is_param else identifiers.fresh(name) for name in given]
             case op.Read(source, name) if source in USERS and name in identifiers.users:
                 return [identifiers.users[name]]
             case op.Read(source, name):

@@ -79,7 +79,7 @@ def comment(text: str, depth: int = 0) -> list[str]:
 
 
 def statement(head: str, code: Code, depth: int, note: str = "", end: str = "") -> list[str]:
-    """`head` is what stands before the value. A long sum gets a line for each term, a long call for each argument."""
+    """Returns the lines of `head` and the code. A long sum has a line for each term, a long call for each argument."""
     pad = INDENT * depth
     lines = [f"{pad}{head}{code}{end}"]
     if width(lines[0]) > WIDTH:
@@ -102,7 +102,7 @@ def _lines(code: str, depth: int) -> list[str]:
 
 
 def _opened(code: str, depth: int) -> list[str]:
-    """With the inside of its longest brackets on lines of their own."""
+    """Returns the code's lines, with the inside of its longest brackets on lines of their own."""
     pad, nesting = INDENT * depth, _nesting(code)
     edges = [at for at, (before, after) in enumerate(itertools.pairwise([0, *nesting])) if {before, after} == {0, 1}]
     if not edges:

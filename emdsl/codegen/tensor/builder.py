@@ -28,13 +28,13 @@ def placeholders(shape: Sequence[Expr]) -> Axes:
 
 
 def common_axes(values: Sequence[Value]) -> Axes:
-    """Beside the rows, a level is that of each row, and so no axis. Nor is a group beside one that it holds."""
+    """Returns the axes of a result of these values. Levels drop out beside rows, as groups do beside inner ones."""
     axes = independent(axis for value in values for axis in value.axes)
     return next((value.axes for value in values if set(value.axes) == axes), ordered(axes))
 
 
 class Builder:
-    """`size` gives a size as a tensor, and `level` each unit's position along an index that follows it."""
+    """A function's tensors so far. `size` makes a size a tensor; `level` gives each unit's position along an index."""
 
     def __init__(self, size: Callable[[Expr], Value], level: Callable[[Index, Index], Value]) -> None:
         self.size, self.level = size, level
@@ -70,13 +70,13 @@ class Builder:
         axes: Sequence[Index] = (),
         inner: Sequence[Index] = (),
     ) -> Value:
-        """The result has `axes`. Of the axes that it uses up, `inner` are labelled first. A bare tensor shares none."""
+        """Returns a value with `axes`. Of the axes used up, `inner` are labelled first. A bare tensor shares none."""
         labels: dict[object, int] = {axis: label for label, axis in enumerate((*axes, *inner))}
         labelled = []
         for at, operand in enumerate(operands):
             tensor = operand.tensor if isinstance(operand, Value) else operand
-            own = operand.axes if isinstance(operand, Value) else [(at, label) for label in tensor.labels]
-            labelled.append(Operand(tensor, tuple(labels.setdefault(axis, len(labels)) for axis in own)))
+            operand_axes = operand.axes if isinstance(operand, Value) else [(at, label) for label in tensor.labels]
+            labelled.append(Operand(tensor, tuple(labels.setdefault(axis, len(labels)) for axis in operand_axes)))
         return Value(self.tensor(operation, *labelled, shape=[axis.size for axis in axes]), tuple(axes))
 
     def number(self, value: float) -> Value:
@@ -116,13 +116,13 @@ class Builder:
         if unit in value.axes:
             levels.append(unit)
         positions = [self.level(axis, unit) for axis in levels]
-        own = Index("#unit", unit.size)
-        value = Value(value.tensor, tuple(own if axis == unit else axis for axis in value.axes))
-        inner = [own if axis == unit else axis for axis in levels]
+        along_unit = Index("#unit", unit.size)
+        value = Value(value.tensor, tuple(along_unit if axis == unit else axis for axis in value.axes))
+        inner = [along_unit if axis == unit else axis for axis in levels]
         return self.apply(op.Take(), value, *positions, axes=(*rest, unit), inner=inner)
 
     def position(self, number: Value, first: int = 1) -> Value:
-        """Of a number that counts from `first`."""
+        """Converts a number that counts from `first` to a position."""
         shifted = self.map(op.Arithmetic.SUBTRACT, number, self.number(first)) if first else number
         return self.map(op.Arithmetic.POSITION, shifted)
 

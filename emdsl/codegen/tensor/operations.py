@@ -115,19 +115,19 @@ class Field(Operation):
 
 @dataclass(frozen=True)
 class Length(Operation):
-    """Of its operand's last axis."""
+    """The length of its operand's last axis."""
 
     gives = Type.POSITION
 
 
 @dataclass(frozen=True)
 class Numbers(Operation):
-    """[i], which is i counted from 1: from the size."""
+    """The numbers [i] from 1 up to its operand, a size."""
 
 
 @dataclass(frozen=True)
 class Identity(Operation):
-    """[i, j], which is 1 where i = j: from the size."""
+    """The identity matrix [i, j] whose size is its operand."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class Replace(Operation):
 
 @dataclass(frozen=True)
 class Stack(Operation):
-    """[i, ...], which is the i-th operand [...]."""
+    """Its operands [...] along a new first axis [i, ...]."""
 
 
 # Arithmetic
@@ -175,32 +175,32 @@ class Map(Operation):
 
 @dataclass(frozen=True)
 class Choose(Operation):
-    """Entry by entry: from a position, and the options."""
+    """The option at a position, entry by entry: from the position, and the options."""
 
 
 @dataclass(frozen=True)
 class Sum(Operation):
-    """Of the product of its one or two operands, over the axes that the result lacks."""
+    """The sum of the product of its one or two operands, over the axes that the result lacks."""
 
 
 @dataclass(frozen=True)
 class LogSumExp(Operation):
-    """[...]: from [i, ...]."""
+    """The log of the sum of exponentials [...]: from logs [i, ...]."""
 
 
 @dataclass(frozen=True)
 class Take(Operation):
-    """table[..., a, b] at positions: from the table, and for each of a, b the position at each entry of the result."""
+    """Entries of a table [..., a, b]: from the table, and for each of a, b the position at each entry of the result."""
 
 
 @dataclass(frozen=True)
 class SumByLevel(Operation):
-    """[..., a, b]: from terms [..., n], and for each of a, b the positions [n] and its size. n may run over groups."""
+    """Sums [..., a, b]: from terms [..., n] of rows or groups, and for each of a, b the positions [n] and its size."""
 
 
 @dataclass(frozen=True)
 class SumByGroup(Operation):
-    """[..., g]: from terms [..., n], and the row at which each group starts."""
+    """Sums [..., g]: from terms [..., n], and the row at which each group starts."""
 
 
 @dataclass(frozen=True)
@@ -223,12 +223,12 @@ class Columns(Operation):
 
 @dataclass(frozen=True)
 class Distance(Operation):
-    """Squared, [..., n]: from `Columns`, a mean [..., d], and weights [..., d] or a whitener [..., d, e]."""
+    """Squared distances [..., n]: from `Columns`, a mean [..., d], and weights [..., d] or a whitener [..., d, e]."""
 
 
 @dataclass(frozen=True)
 class ColumnMoments(Operation):
-    """As `Moments`: from `Columns`, and weights [..., n]."""
+    """The fields of `Moments`: from `Columns`, and weights [..., n]."""
 
     gives = Type.RECORD
 
@@ -248,7 +248,7 @@ class Moments(Operation):
 
 @dataclass(frozen=True)
 class Labels(Operation):
-    """Labels [n] or [d, n], made ready: from them, their number, and each further level's positions and size."""
+    """Labels [n] or [d, n] made ready for look-ups: from them, their number, and each level's positions and size."""
 
     gives = Type.RECORD
 
@@ -334,7 +334,7 @@ class Proportions(Operation):
 
 @dataclass(frozen=True)
 class Solve(Operation):
-    """Normal equations [..., i]: from old values for what they leave open, a matrix [..., i, j], and a vector."""
+    """The solution [..., i] of normal equations: from old values for what they leave open, the matrix, the vector."""
 
 
 @dataclass(frozen=True)

@@ -27,13 +27,13 @@ class Factor(NamedTuple):
 
 
 def cost(*values: Value) -> tuple[bool, int]:
-    """Of combining them. What can be done once for all blocks is cheaper than anything else."""
+    """Estimates the cost of combining the values. What is done once for all blocks is cheaper than anything else."""
     axes = common_axes(values) if len(values) > 1 else values[0].axes
     return any(value.tensor.on_rows for value in values), math.prod(TYPICAL_SIZE[axis.kind] for axis in axes)
 
 
 def contracted(build: Builder, factors: Sequence[Factor], indices: Collection[Index] = ()) -> Value:
-    """The cheapest pair is always taken next."""
+    """Returns the product of the factors, summed over the indices. The cheapest pair is always taken next."""
     factors = [_by_unit(build, factor, innermost(indices)) for factor in factors]
     absent = [index for index in indices if not any(index in factor.axes for factor in factors)]
     factors = [*factors, *(Factor(build.size(index.size)) for index in absent)]
@@ -54,7 +54,7 @@ def contracted(build: Builder, factors: Sequence[Factor], indices: Collection[In
 
 
 def _alike_together(build: Builder, factors: Sequence[Factor]) -> list[Factor]:
-    """Factors with the same axes, multiplied. No order is cheaper for them, so none is sought."""
+    """Multiplies the factors that have the same axes. No order is cheaper for them, so none is sought."""
     products: dict[tuple[bool, frozenset[Index]], Factor] = {}
     for factor in factors:
         key = (factor.value.tensor.on_rows, frozenset(factor.axes))
@@ -75,7 +75,7 @@ def _pair(build: Builder, left: Factor, right: Factor, indices: set[Index]) -> F
 
 
 def _dot(build: Builder, left: Value, right: Value, shared: Sequence[Index]) -> Value:
-    """The result keeps the order of a matrix product, with the factors turned so that classes lead and rows end."""
+    """Sums a product over `shared`. Its axes are a matrix product's, turned so that classes lead and rows end."""
     batch = [axis for axis in left.axes if axis in right.axes and axis not in shared]
     first, second = ([axis for axis in side.axes if axis not in (*batch, *shared)] for side in (left, right))
     is_turned = bool(second) and ordered([first[-1], second[-1]])[0] != first[-1] if first else right.axes[-1] in shared

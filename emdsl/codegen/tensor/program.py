@@ -23,7 +23,7 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tensor:
-    """A function holds no two that are alike, so they are compared by identity."""
+    """The result of one operation. A function holds no two that are alike, so they are compared by identity."""
 
     operation: op.Operation
     operands: tuple[Operand, ...] = field(repr=False)
@@ -82,5 +82,5 @@ class Program:
     @property
     def on_rows(self) -> list[Function]:
         """The functions of a block."""
-        objectives = (own.on_rows for own in self.objectives if own.on_rows)
+        objectives = (objective.on_rows for objective in self.objectives if objective.on_rows)
         return [self.e_step, self.latents, self.memberships, self.integrands, *objectives]

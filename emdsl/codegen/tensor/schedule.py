@@ -48,7 +48,7 @@ def scheduled(function: Function, *, hoist: bool = False) -> Schedule:
         steps = [step("", filter(_is_input, wanted))]
         # An update takes its parameter's place, so named values keep their order.
         named = [(tensor, tensor.operation) for tensor in wanted if isinstance(tensor.operation, op.Named)]
-        steps += [step(own.names[0], [tensor], own.comment) for tensor, own in named]
+        steps += [step(naming.names[0], [tensor], naming.comment) for tensor, naming in named]
         stages.append([*steps, *(step(name, [tensor]) for name, tensor in results.items())])
     return Schedule(
         once=_only((step for steps in stages for step in steps), on_rows=False) if hoist else (),
@@ -58,12 +58,12 @@ def scheduled(function: Function, *, hoist: bool = False) -> Schedule:
 
 
 def needed(tensors: Iterable[Tensor], done: Collection[Tensor] = ()) -> set[Tensor]:
-    found, waiting = set[Tensor](), list(tensors)
+    reached, waiting = set[Tensor](), list(tensors)
     while waiting:
-        if (tensor := waiting.pop()) not in found and tensor not in done:
-            found.add(tensor)
+        if (tensor := waiting.pop()) not in reached and tensor not in done:
+            reached.add(tensor)
             waiting += tensor.inputs
-    return found
+    return reached
 
 
 def live(function: Function) -> set[Tensor]:
@@ -82,11 +82,11 @@ def _is_input(tensor: Tensor) -> bool:
 
 
 def _only(steps: Iterable[Step], *, on_rows: bool) -> tuple[Step, ...]:
-    """A step's comment goes where its last tensor does."""
+    """Keeps the steps' tensors that are on the rows, or those that are not. A comment follows its last tensor."""
     return tuple(
-        replace(step, tensors=own, comment=step.comment if own[-1] is step.tensors[-1] else "")
+        replace(step, tensors=chosen, comment=step.comment if chosen[-1] is step.tensors[-1] else "")
         for step in steps
-        if (own := tuple(tensor for tensor in step.tensors if tensor.on_rows == on_rows))
+        if (chosen := tuple(tensor for tensor in step.tensors if tensor.on_rows == on_rows))
     )
 
 
@@ -106,12 +106,12 @@ def _kept(function: Function, tensors: list[Tensor], hoist: bool) -> frozenset[T
 
 
 def row_shapes(program: Program) -> frozenset[tuple[Expr, ...]]:
-    """Of the arrays that a block holds for each of its rows."""
+    """Returns the shapes of the arrays that a block holds for each of its rows."""
     return frozenset(shape for function in program.on_rows for tensor in live(function) for shape in _held(tensor))
 
 
 def _held(tensor: Tensor) -> Iterator[tuple[Expr, ...]]:
-    sizes = {label: size for own, labels in tensor.operands for label, size in zip(labels, own.shape)}
+    sizes = {label: size for source, labels in tensor.operands for label, size in zip(labels, source.shape)}
     match tensor.operation:
         case op.Read() | op.Named() | op.Field() | op.Item() | op.Slice() | op.Arrange():
             return
@@ -119,8 +119,8 @@ def _held(tensor: Tensor) -> Iterator[tuple[Expr, ...]]:
             columns = tensor.inputs[1].shape[-1]
             yield (*tensor.shape[:-1], columns) if len(sizes.keys() - {*tensor.labels}) > 1 else (columns,)
         case op.Moments(batch=batch):
-            for _, own in tensor.operands:
-                yield tuple(size for label, size in sizes.items() if label < batch or label in own[:-1])
+            for _, labels in tensor.operands:
+                yield tuple(size for label, size in sizes.items() if label < batch or label in labels[:-1])
         case op.Labels() if len(tensor.inputs[0].shape) > 1:
             yield (tensor.inputs[0].shape[0], USUAL_LEVELS)
         case op.LookUp(adds_columns=True):

@@ -91,7 +91,7 @@ class Lowering:
         return self.map(Arithmetic.SQRT, expr.base) if expr.exp == S.Half else self.map(Arithmetic.POWER, *expr.args)
 
     def _operation(self, expr: nodes.Node) -> Value:
-        """One of those that sympy lacks."""
+        """Lowers one of the algebra's nodes that sympy lacks."""
         build = self.build
         match expr:
             case nodes.Over():
@@ -132,7 +132,7 @@ class Lowering:
         return self(expr)
 
     def _sum(self, expr: Add) -> Value:
-        """Small terms first, so that they are added once and not to every row."""
+        """Adds the small terms first, so that they are added once and not to every row."""
         terms = [(term.could_extract_minus_sign(), term) for term in _with_dot_product(in_order(expr, Add))]
         signed = [(minus, self(-term if minus else term)) for minus, term in terms]
         signed.sort(key=lambda pair: cost(pair[1]))
@@ -194,7 +194,7 @@ class Lowering:
         return self.indexed(result.tensor, (*batch, *positions))
 
     def _distance(self, expr: nodes.Binder) -> Value | None:
-        """A squared distance from columns to means that differ by class is one matrix product for all classes."""
+        """Lowers a squared distance from columns to the classes' means as one matrix product, if it is one."""
         d, square, is_form = expr.bound[0], _as_square(expr), isinstance(expr, nodes.Form)
         if not square:
             return None
@@ -212,7 +212,7 @@ class Lowering:
         return self.build.hinted(distance, "distance")
 
     def _root(self, metric: Expr, bound: Sequence[Index]) -> Value:
-        """W with W' W the metric."""
+        """Returns a matrix W for which W' W is the metric."""
         if isinstance(metric, nodes.Inverse) and set(metric.args[3:]) == set(bound):
             return self.of_matrix("whitener", metric.body, metric.bound, bound)
         return self.of_matrix("cholesky", metric, bound, bound[::-1])
@@ -236,7 +236,7 @@ def _with_matrix_sums(body: Expr) -> tuple[tuple[Index, ...], Expr]:
 
 
 def _with_dot_product(terms: Sequence[Expr]) -> Sequence[Expr]:
-    """The terms of a sum, with those that are a coefficient times a column as one, if they are many."""
+    """Returns the terms of a sum. Many that are each a coefficient times a column become one dot product."""
     columns = {term: Mul(*(f for f in Mul.make_args(term) if ROW in free(f))) for term in terms}
     products = [term for term, column in columns.items() if free(column) == {ROW} and free(term / column)]
     products = [term for term in products if not any(index.follows_row for index in free(term))]

@@ -35,8 +35,8 @@ def looked_up(lower: "Lowering", product: Expr, summed: Sequence[Index]) -> tupl
         entries = lower.at(table, (*batch, *levels, *columns, c))
         kept, gone = ((), (c, *columns)) if adds_columns else (columns, (c,))
         labels = _labels(lower, cell, c, levels)
-        found = lower.build.apply(op.LookUp(adds_columns), labels, entries, axes=(*batch, *kept, ROW))
-        return rest, [index for index in summed if index not in gone], found
+        selected = lower.build.apply(op.LookUp(adds_columns), labels, entries, axes=(*batch, *kept, ROW))
+        return rest, [index for index in summed if index not in gone], selected
     return None
 
 
@@ -49,23 +49,25 @@ def counted(lower: "Lowering", body: Expr, levels: Sequence[Index]) -> Value | N
             continue
         weight = lower.product(rest, [index for index in summed if index not in columns], [lower.scope.weight])
         batch = [axis for axis in weight.axes if axis not in (*columns, ROW)]
-        own = [column for column in columns if column in weight.axes]
-        operands = _labels(lower, cell, c, levels), build.at(weight, (*batch, *own, ROW))
-        return build.summed(build.apply(op.Count(bool(own)), *operands, axes=(*batch, *levels, *columns, c)), summed)
+        weighted_columns = [column for column in columns if column in weight.axes]
+        operands = _labels(lower, cell, c, levels), build.at(weight, (*batch, *weighted_columns, ROW))
+        return build.summed(
+            build.apply(op.Count(bool(weighted_columns)), *operands, axes=(*batch, *levels, *columns, c)), summed
+        )
     return None
 
 
 def _indicators(model: Model, product: Expr) -> list[tuple[Expr, Ref, Index]]:
     """The factors 1[x = c], each with its x and its c. A missing cell equals no level, so it needs no mask."""
-    found = []
+    indicators = []
     for factor in Mul.make_args(product):
         delta = factor.args[1] if isinstance(factor, Masked) else factor
         if not _is_indicator(delta) or factor not in (delta, Masked(Seen(delta.args[0]), delta)):
             continue
         known = model.known_size(delta.args[1].size)
         if known is None or known > FEW_LEVELS:
-            found.append((factor, *delta.args))
-    return found
+            indicators.append((factor, *delta.args))
+    return indicators
 
 
 def _labels(lower: "Lowering", cell: Ref, c: Index, levels: Sequence[Index]) -> Value:

@@ -50,7 +50,7 @@ def score(derivation: Derivation) -> Function:
     for definition in derivation.score:
         name, slope = definition.ref.array.name, lower.at(with_limits(definition.value), definition.ref.indices)
         slopes[name] = build.named(slope.tensor, f"by_{name}")
-    for system in (own for own in derivation.updates if isinstance(own, updates.System) and own.on_rows):
+    for system in (update for update in derivation.updates if isinstance(update, updates.System) and update.on_rows):
         names = tuple(array.name for array in system.arrays)
         gradient = _applied(scope, op.Gradient(unknowns=names, given=_given(system), batch=len(system.batch)))
         named = build.named(gradient, *(f"by_{name}" for name in names), comment="These do not separate from the data.")
@@ -125,14 +125,14 @@ def _rotation(lower: Lowering, update: updates.System) -> Tensor:
 
 
 def _edges(domain: Domain) -> list[float]:
-    """Those that are infinite go without saying."""
+    """Returns the ends of the domain, without those that go without saying because they are infinite."""
     if domain.high < math.inf:
         return [domain.low, domain.high]
     return [domain.low] if domain.low > -math.inf else []
 
 
 def _solution(lower: Lowering, update: updates.Formula, old: Value, domain: Domain) -> Value:
-    """Wherever it may lie."""
+    """Returns the update's value, which may lie outside the domain."""
     build = lower.build
     match update:
         case updates.Linear():
