@@ -63,9 +63,8 @@ def _is_even(model: Model, array: Array, axis: int) -> bool:
     # An argument's axes are the parameter's last ones.
     along = [value.axes[axis - len(param.shape)] for value in arguments if len(value.axes) >= len(param.shape) - axis]
     has_even_prior = not any(free(value.body) & {*along, param.entry.indices[axis]} for value in arguments)
-    return has_even_prior and (
-        axis < len(param.shape) - param.domain.axes or isinstance(param.domain, Simplex | Covariance)
-    )
+    has_even_domain = axis < len(param.shape) - param.domain.axes or isinstance(param.domain, Simplex | Covariance)
+    return has_even_prior and has_even_domain
 
 
 def _as_numbers(expr: Expr) -> set[Index]:
@@ -74,12 +73,14 @@ def _as_numbers(expr: Expr) -> set[Index]:
     }
 
 
+def _real_latents(derivation: Derivation) -> list[Continuous]:
+    return [unknown for unknown in derivation.joint.continuous if unknown.is_real and unknown.variable.kind == "latent"]
+
+
 def turnable(derivation: Derivation) -> Iterator[tuple[Variable, list[Array]]]:
     """Normal latents that look the same from all sides, with the free loadings through which alone they act."""
     terms = derivation.joint.terms
-    for unknown in (
-        latent for latent in derivation.joint.continuous if latent.variable.kind == "latent" and latent.is_real
-    ):
+    for unknown in _real_latents(derivation):
         prior_terms = [
             term.body for term in terms if term.owner is unknown.variable and holds(term.body, unknown.array)
         ]
@@ -112,7 +113,7 @@ def _is_loading(node: Expr, latent: Array, axis: Index | None) -> bool:
 def collapsing(derivation: Derivation) -> list[Array]:
     """The parameters by which one class sets the height of its density, where another can move it onto a row."""
     model, scales = derivation.model, []
-    if any(unknown.is_real and unknown.variable.kind == "latent" for unknown in derivation.joint.continuous):
+    if _real_latents(derivation):
         return []  # other noise may keep the density low
     for term in derivation.joint.terms:
         outcome, body = term.owner, term.body.args[1] if isinstance(term.body, Masked) else term.body
@@ -134,17 +135,15 @@ def _is_free_scale(derivation: Derivation, array: Array) -> bool:
 
 def vanishing(derivation: Derivation) -> list[Array]:
     """The variances of normal latents, and those of noise that such a latent can take over from."""
-    variances = []
+    variances, factors = [], _real_latents(derivation)
     for variable in derivation.model.variables:
-        is_factor = any(
-            u.is_real and u.variable.kind == "latent" and u.variable is variable for u in derivation.joint.continuous
-        )
+        is_factor = any(factor.variable is variable for factor in factors)
         has_factor = variable.independent and any(
             latent.array in variable.parents for latent, _ in turnable(derivation)
         )
         for formal, value in variable.law.arguments if variable.law and (is_factor or has_factor) else ():
-            is_own = is_factor or variable.axis in free(value.body)
-            if formal.name in ("var", "sd", "cov") and isinstance(value.body, Ref) and is_own:
+            is_by_entry = is_factor or variable.axis in free(value.body)
+            if formal.name in ("var", "sd", "cov") and isinstance(value.body, Ref) and is_by_entry:
                 variances += [array for array in arrays(value.body, "param") if _is_free_scale(derivation, array)]
     return list(dict.fromkeys(variances))
 
@@ -194,10 +193,8 @@ def has_one_mode(derivation: Derivation) -> bool:
     for child in (child for latent in latents for child in derivation.model.children(latent)):
         assert child.law
         others = {array for array in child.parents if array.role == "latent"} - set(integrated)
-        if any(
-            not (v := derivation.model.variable(array.name)).states or v.unit == ROW != latents[0].unit
-            for array in others
-        ):
+        beside = (derivation.model.variable(array.name) for array in others)
+        if any(not other.states or other.unit == ROW != latents[0].unit for other in beside):
             return False
         for argument in (value.body for law in child.law.branches for _, value in law.arguments):
             link = Mul(*(factor for factor in Mul.make_args(argument) if holds(factor, *integrated)))

@@ -4,6 +4,7 @@ For x ~ Normal(m + w h, var=s) with h ~ Normal(0, var=1), the mean given h is m 
 over h gives the mean m, and by the law of total variance s + w^2. A class is then averaged out by a weighted sum.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import sympy
@@ -35,7 +36,7 @@ MAX_LISTED = 8  # classes whose probabilities are written one by one
 
 
 class NoClosedForm(Exception):
-    pass
+    """The moments that were asked for have no formula here."""
 
 
 @dataclass(frozen=True)
@@ -60,17 +61,15 @@ class Implied:
 def implied(model: Model, joint: Joint) -> list[Implied]:
     moments = []
     for variable in model.observed:
-        try:
+        with suppress(NoClosedForm):
             moments.append(_implied(model, joint, variable))
-        except NoClosedForm:
-            continue
     return moments
 
 
 def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
     if variable.censoring or not _rests_on_plain_latents(model, variable):
         raise NoClosedForm
-    axes = _axes(variable, S.Zero)
+    axes = _axes(variable)
     (mean, covariance), tails = _given_parents(variable, axes), list[Expr]()
     for latent in reversed(model.latents):
         if not latent.states and holds(mean + covariance, latent.array):
@@ -116,13 +115,13 @@ def _probability(model: Model, c: Class) -> Expr:
 
 def conditional_mean(variable: Variable) -> Expr:
     """Returns the variable's mean given its parents, along its own axis."""
-    axes = _axes(variable, S.Zero)
+    axes = _axes(variable)
     return rename(_given_parents(variable, axes)[0], dict(zip(axes, [variable.axis or S.One])))
 
 
 def conditional_variance(variable: Variable) -> Expr:
     """Returns the variance of each of the variable's entries, given its parents."""
-    axes = _axes(variable, S.Zero)
+    axes = _axes(variable)
     return rename(_given_parents(variable, axes)[1], dict.fromkeys(axes, variable.axis or S.One))
 
 
@@ -137,7 +136,7 @@ def mean_of(law: Law, variable: Variable) -> Expr:
     return law["v"].body if isinstance(law, Point) else _moments(law, axes * 2)[0]
 
 
-def _axes(variable: Variable, beside: Expr) -> tuple[Index, ...]:
+def _axes(variable: Variable, beside: Expr = S.Zero) -> tuple[Index, ...]:
     if not variable.axis:
         return ()
     taken = all_indices(beside, *variable.inputs) - {variable.axis}

@@ -194,25 +194,26 @@ def _connected(
 
 
 def _quadratic_blocks(unknowns: list[Array], q: list[Summand]) -> list[list[Array]]:
-    def quadratic(block: list[Array]) -> bool:
+    def is_quadratic(block: list[Array]) -> bool:
         return max(degree(summand.body, block) for summand in q) == 2
 
-    return _connected([array for array in unknowns if quadratic([array])], q, quadratic)
+    return _connected([array for array in unknowns if is_quadratic([array])], q, is_quadratic)
 
 
 def _solve_block(
     model: Model, block: list[Array], targets: Targets, q: list[Summand], expectation: Expectation
 ) -> list[Update]:
     """Solves for unknowns that share a square together, since taken in turn they barely converge."""
-    if len(block) == 1 and len(mine := targets[block[0]]) >= 1:
+    if len(block) == 1:
+        entries = targets[block[0]]
         with suppress(NoFormula):
-            if all(sum(rules.touches(summand, target) for target in mine) <= 1 for summand in q):
-                return [rules.scalar(q, target) for target in mine]
+            if all(sum(rules.touches(summand, target) for target in entries) <= 1 for summand in q):
+                return [rules.scalar(q, target) for target in entries]
         with suppress(NoFormula):
-            update = rules.linear(q, mine[0])
+            update = rules.linear(q, entries[0])
             # Normal equations in uncentred covariates lose twice the digits that a `System` does.
             means = [mean.array for moments in expectation.moments for mean in moments.means]
-            if all(isinstance(index, Index) for index in mine[0].indices) and not holds(update.matrix, *means):
+            if all(isinstance(index, Index) for index in entries[0].indices) and not holds(update.matrix, *means):
                 return [update]
     return [_system(model, block, q, "")]
 
@@ -231,17 +232,15 @@ def _with_numeric(
         if stays_inside and apart and len(free(target)) == len(target.indices):
             profiled.append(update)
     for update in profiled:
-        q = [
-            replace(s, body=body)
-            for s in q
-            for body in summands(tidy(substitute(s.body, update.target.array, _at(update))))
-        ]
+        q = [replace(summand, body=body) for summand in q for body in summands(_put_in(update, summand.body))]
     system = replace(_system(model, block, q, reason), profiled=tuple(profiled))
     return [*(update for update in updates if update not in profiled), system, *profiled]
 
 
-def _at(update: Formula) -> Callable[[Ref], Expr]:
-    return lambda ref: rename(update.value, dict(zip(update.target.indices, ref.indices)))
+def _put_in(update: Formula, expr: Expr) -> Expr:
+    """Returns the expression with the update's value in place of its target."""
+    array, indices = update.target.array, update.target.indices
+    return tidy(substitute(expr, array, lambda ref: rename(update.value, dict(zip(indices, ref.indices)))))
 
 
 def _system(
@@ -262,9 +261,9 @@ def _system(
     batch = entries[0].indices[: min(len(entry.indices) - axes for entry, axes in zip(entries, inner))]
     while None in (for_each(summand, batch) for summand in (*q, *on_rows)):
         batch = batch[:-1]
-    settled, by_row = (Add(*(for_each(summand, batch) for summand in terms)) for terms in (q, on_rows))
+    on_statistics, by_row = (Add(*(for_each(summand, batch) for summand in terms)) for terms in (q, on_rows))
 
-    taken = all_indices(settled, by_row, *entries)
+    taken = all_indices(on_statistics, by_row, *entries)
     a = Index("a", DIRECTIONS).fresh(taken)
     b = Index("b", a.size).fresh(taken)
     directions = {array: Array(f"along_{array.name}", "direction") for array in block}
@@ -281,9 +280,9 @@ def _system(
         directions=tuple(directions.values()),
         batch=batch,
         axes=(a, b),
-        settled=derivatives(settled),
+        on_statistics=derivatives(on_statistics),
         on_rows=derivatives(by_row) if on_rows else None,
-        terms=settled + by_row,
+        terms=on_statistics + by_row,
         entries=tuple(entries),
         reason=reason,
     )

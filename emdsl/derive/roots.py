@@ -22,7 +22,7 @@ from emdsl.derive.updates import Angle, Formula, NoFormula, Root
 MAX_LENGTH = 1500  # parts of a slope
 MAX_DENOMINATORS = 6
 MAX_TERMS = 200  # of an equation that is multiplied out
-MAX_SYMBOLS = 10  # likewise
+MAX_SYMBOLS = 10  # of such an equation
 MAX_FACTORED = 12  # the degree of a polynomial that is factored
 MAX_WAVE = 1000  # terms of a cosine wave, which is only multiplied out
 
@@ -202,9 +202,8 @@ def _rational(slope: Expr, x: Ref) -> tuple[Expr, Expr]:
     if all(isinstance(kernel, Pow) and kernel.base == x for kernel in kernels) and x.array.low >= 0:
         if all(kernel.exp.is_Rational for kernel in kernels):
             order = math.lcm(*(kernel.exp.q for kernel in kernels))
-            return x ** sympy.Rational(1, order), slope.xreplace(
-                {k: T ** (k.exp * order) for k in kernels} | {x: T**order}
-            )
+            in_t = {kernel: T ** (kernel.exp * order) for kernel in kernels} | {x: T**order}
+            return x ** sympy.Rational(1, order), slope.xreplace(in_t)
         power = min((kernel.exp for kernel in kernels), key=str).as_coeff_Mul()[1]
         if all((kernel.exp / power).is_Integer for kernel in kernels):
             return x**power, slope.xreplace({kernel: T ** (kernel.exp / power) for kernel in kernels})

@@ -49,17 +49,18 @@ def aligned(summand: Summand, target: Ref, positions: Sequence[int]) -> Summand 
     readings = {tuple(ref.indices[p] for p in positions) for ref in candidates}
     if len(readings) != 1:
         return None
-    mine = readings.pop()
+    indices = readings.pop()
     bound = {
         index
         for node in walk(summand.body)
         if isinstance(node, Binder) and holds(node, target.array)
         for index in node.bound
     }
-    if len(set(mine)) < len(mine) or not set(mine) <= set(summand.over) - bound:
+    if len(set(indices)) < len(indices) or not set(indices) <= set(summand.over) - bound:
         return None
-    rest = total(summand.body, *(index for index in summand.over if index not in mine))
-    return Summand(*unnest(rename(rest, {index: target.indices[p] for index, p in zip(mine, positions)}), free(target)))
+    rest = total(summand.body, *(index for index in summand.over if index not in indices))
+    names = {index: target.indices[p] for index, p in zip(indices, positions)}
+    return Summand(*unnest(rename(rest, names), free(target)))
 
 
 def _for_each(q: Sequence[Summand], target: Ref, positions: Sequence[int]) -> list[Summand]:
@@ -76,25 +77,25 @@ def _running(target: Ref) -> list[int]:
 def proportions(q: Sequence[Summand], target: Ref) -> Proportions:
     array, counts = target.array, []
     logs = Array("#log", "param")
-    mine = [summand.value for summand in q if holds(summand.body, array)]
-    for term in mine:
-        linear = rewrite(
-            term,
-            lambda e: (
-                logs[e.args[0].indices] if isinstance(e, Log) and getattr(e.args[0], "array", None) == array else e
-            ),
-        )
+    terms = [summand.value for summand in q if holds(summand.body, array)]
+
+    def marked(node: Expr) -> Expr:
+        is_log = isinstance(node, Log) and getattr(node.args[0], "array", None) == array
+        return logs[node.args[0].indices] if is_log else node
+
+    for term in terms:
+        linear = rewrite(term, marked)
         counts.append(partial(linear, logs[target.indices]))
         if holds(linear, array) or holds(counts[-1], logs):
             raise NoFormula("it enters Q other than by its logs, so the multiplier cannot be eliminated")
     count = Add(*counts)
-    return Proportions(target, count / total(count, target.indices[-1]), Add(*mine), count / target, count)
+    return Proportions(target, count / total(count, target.indices[-1]), Add(*terms), count / target, count)
 
 
 def intercept(q: Sequence[Summand], target: Ref) -> Intercept:
     """Solves for a target that is added to the residual of one square, and is nowhere else."""
-    mine = [summand for summand in q if touches(summand, target)]
-    residual = _sole_residual(mine, target)
+    touching = [summand for summand in q if touches(summand, target)]
+    residual, square = _sole_residual(touching, target), touching[0]
     uses = [ref for ref in entries(residual, target.array) if _can_be(ref, target)]
     containing = [term for term in Add.make_args(residual) if term.has(uses[0])]
     names = {uses[0].indices[p]: target.indices[p] for p in _running(target)}
@@ -102,10 +103,10 @@ def intercept(q: Sequence[Summand], target: Ref) -> Intercept:
     has_entry_for_each = len(names) == len(_running(target)) and free(residual) == set(names)
     if len(uses) > 1 or len(containing) > 1 or not factor.is_number or not has_entry_for_each:
         raise NoFormula("it cannot make its square zero")
-    outside = {index: name for index, name in names.items() if index in mine[0].over}
-    terms = rename(total(mine[0].body, *(index for index in mine[0].over if index not in names)), outside)
+    outside = {index: name for index, name in names.items() if index in square.over}
+    terms = rename(total(square.body, *(index for index in square.over if index not in names)), outside)
     value = rename(Add(*(-term / factor for term in Add.make_args(residual) if term != containing[0])), names)
-    return Intercept(target, value, terms, partial(mine[0].value, target))
+    return Intercept(target, value, terms, partial(square.value, target))
 
 
 def _sole_residual(terms: Sequence[Summand], target: Ref) -> Expr:
@@ -120,18 +121,17 @@ def _sole_residual(terms: Sequence[Summand], target: Ref) -> Expr:
 
 def scalar(q: Sequence[Summand], target: Ref) -> Formula:
     target_indices, terms, slopes = free(target), _for_each(q, target, _running(target)), []
+
+    def varies(expr: Expr) -> bool:
+        return bool(free(expr) - target_indices) or any(isinstance(node, Binder) for node in walk(expr))
+
     for term in terms:
         slope = derivative(term.body, [target.array], lambda ref: S.One if ref == target else S.Zero)
         if not term.over and not any(isinstance(node, Binder) and node.has(target) for node in walk(slope)):
             slopes.append(slope)
             continue
-
-        def varies(expr: Expr) -> bool:
-            return bool(free(expr) - target_indices) or any(isinstance(node, Binder) for node in walk(expr))
-
-        for piece in separate(
-            slope, lambda expr: expr.has(target), varies, keep_squares=False, taken={*target_indices, *term.over}
-        ):
+        taken = {*target_indices, *term.over}
+        for piece in separate(slope, lambda expr: expr.has(target), varies, keep_squares=False, taken=taken):
             if piece.mixed != 1:
                 raise NoFormula("the unknown does not separate from terms that differ along a sum")
             slopes.append(piece.inner * total(piece.outer, *term.over, *piece.over))
@@ -198,9 +198,8 @@ def unit_determinant(q: Sequence[Summand], target: Ref) -> Rescaled:
     scatter = _along(free_size.scatter, {i, j})
     unscaled = Inverse(scatter, i, j, i, j) if free_size.is_precision else scatter
     power = (1 if free_size.is_precision else -1) / i.size
-    return Rescaled(
-        target, unscaled * sympy.exp(power * LogDet(scatter, i, j)), free_size.terms, S.Zero, unscaled, (i, j)
-    )
+    value = unscaled * sympy.exp(power * LogDet(scatter, i, j))
+    return Rescaled(target, value, free_size.terms, S.Zero, unscaled, (i, j))
 
 
 def unit_product(q: Sequence[Summand], target: Ref) -> Rescaled:

@@ -127,9 +127,9 @@ def expectation(joint: Joint, posterior: Posterior, names: Names) -> Expectation
     def obstacles() -> Iterator[Expr]:
         for part in expected:
             for piece in pieces(part):
-                if piece.mixed != 1 and not isinstance(
-                    rest := as_square(piece.mixed, is_data, is_param, set()), Square
-                ):
+                if piece.mixed == 1:
+                    continue
+                if not isinstance(rest := as_square(piece.mixed, is_data, is_param, set()), Square):
                     yield rest
 
     while (obstacle := next(obstacles(), None)) is not None:
@@ -165,9 +165,8 @@ def _residuals(part: _Expected, piece: Piece, square: Square, names: Names) -> t
     value = rename(over_units(summand, part.term.unit, *levels), part.guards)
     array = names.array("R", "statistic", Look("R"), not square.axes, len(keep) if square.axes else None)
     entry = array[(*ordered(keep), *square.axes)]
-    return Definition(entry, value), part.summand(
-        total(piece.outer * square.metric * entry, *ordered(keep), *square.axes)
-    )
+    term = total(piece.outer * square.metric * entry, *ordered(keep), *square.axes)
+    return Definition(entry, value), part.summand(term)
 
 
 def _expected(term: Term, posterior: Posterior) -> Iterator[_Expected]:
@@ -255,22 +254,16 @@ class _Table:
             names = dict(zip(square.axes, square.axes[1:]))
             if right.summed:
                 last = scatter.indices[-1]  # with a square matrix of coefficients, the metric may have its letter
-                column = (
-                    last.fresh({*square.axes, *all_indices(scatter, right.coefficient)})
-                    if last in square.axes
-                    else last
-                )
+                taken = {*square.axes, *all_indices(scatter, right.coefficient)}
+                column = last.fresh(taken) if last in square.axes else last
                 names, scatter = names | dict.fromkeys(right.sums, column), rename(scatter, {last: column})
             elif right.axis:
                 scatter = rename(scatter, {scatter.indices[-1]: square.axes[1]})
             if (spread := part.spread.covariance(left.value, rename(right.value, names))) != 0:
                 summand = part.weight * Masked(piece.mask, piece.inner * spread)
                 wide = keep | set(free(scatter))
-                pair = (
-                    scatter.indices[-2:]
-                    if scatter.array.mirrored is not None and free(spread) >= set(scatter.indices[-2:])
-                    else ()
-                )
+                is_symmetric = scatter.array.mirrored is not None and free(spread) >= set(scatter.indices[-2:])
+                pair = scatter.indices[-2:] if is_symmetric else ()
                 scatter += self._sum(part, summand, over, wide, f"uncertainty_{scatter.array.name}", Look("U"), pair)
             summed = [*left.sums, *(names[axis] for axis in right.sums)]
             product = left.coefficient * rename(right.coefficient, names) * square.metric * scatter
@@ -295,13 +288,9 @@ class _Table:
             for b, right in list(enumerate(features))[a:]:
                 alone = len(features) == 1
                 name, tag = ("S", "") if alone else (f"S_{slugs[a]}_{slugs[b]}", f"{letters[a]} {letters[b]}")
-                array = self.names.array(
-                    name,
-                    "statistic",
-                    Look("S", tag),
-                    a == b and not left.axis,
-                    len(batch) if a == b and left.axis else None,
-                )
+                nonnegative = a == b and not left.axis
+                mirrored = len(batch) if a == b and left.axis else None
+                array = self.names.array(name, "statistic", Look("S", tag), nonnegative, mirrored)
                 axes = filter(None, [left.axis, right.axis and right.axis.fresh(taken)])
                 scatters.append((a, b, array[(*batch, *axes)]))
         name = self.names.array(f"moments_{slugs[0]}", "statistic", Look()).name

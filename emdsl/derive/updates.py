@@ -133,7 +133,7 @@ class Newton(System):
 
     directions: tuple[Array, ...]
     axes: tuple[Index, Index]
-    settled: Derivatives  # the part that needs only statistics
+    on_statistics: Derivatives
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,11 +26,11 @@ def assembled(
 ) -> Prepare:
     """Returns the steps as a Python function, which does what is the same for every block before the first."""
     names, by_block = dict[Tensor, str](), set[Tensor]()
-    once, each, calls = list[str](), list[str](), list[Callable[..., Any]]()
+    once, per_block, calls = list[str](), list[str](), list[Callable[..., Any]]()
     for step in steps:
-        made = step.outputs if isinstance(step, Loop) else (step,)
-        names |= {tensor: f"v{len(names) + at}" for at, tensor in enumerate(made)}
-        targets, given = listed(map(names.__getitem__, made)), listed(map(names.__getitem__, step.inputs))
+        outputs = step.outputs if isinstance(step, Loop) else (step,)
+        names |= {tensor: f"v{len(names) + at}" for at, tensor in enumerate(outputs)}
+        targets, given = listed(map(names.__getitem__, outputs)), listed(map(names.__getitem__, step.inputs))
         if isinstance(step, Loop):
             line = f"[{targets}] = calls[{len(calls)}]({given})"
             calls.append(Kernel(step, sizes))
@@ -40,10 +40,10 @@ def assembled(
         else:
             line = f"{targets} = {_in_numpy(step, names, measures)}"
         if isinstance(step, Loop) or _is_read_by_block(step) or by_block.intersection(step.inputs):
-            by_block.update(made)
-        (each if made[0] in by_block else once).append(line)
-    each.append(f"return {dict_of({name: names[tensor] for name, tensor in results.items()})}")
-    body = [*once, "def block(rows):", *(f"    {line}" for line in each), "return block"]
+            by_block.update(outputs)
+        (per_block if outputs[0] in by_block else once).append(line)
+    per_block.append(f"return {dict_of({name: names[tensor] for name, tensor in results.items()})}")
+    body = [*once, "def block(rows):", *(f"    {line}" for line in per_block), "return block"]
     namespace: dict[str, Any] = {
         name: definition for module in library.RUNTIME for name, definition in vars(module).items()
     }

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.codegen.llvm.drafts import Draft, Values
+from emdsl.codegen.llvm.drafts import Draft, Values, shape_along
 from emdsl.codegen.llvm.elementary import exp_below
 from emdsl.codegen.llvm.loops import EACH_ROW, EACH_ROW_BACKWARDS, ROWS, Array, Assign, Axis, Entry, For, Span
 from emdsl.codegen.llvm.scalars import Scalar, as_scalar, where
@@ -78,7 +78,7 @@ def _transitions(draft: Draft, ring: Ring, logs: Values) -> Array:
 
 def _carried(draft: Draft, axes: Axes, start: float) -> Array:
     """Returns an array that keeps its values from step to step, and so from tile to tile."""
-    array = Array(tuple(axis.size for axis in axes))
+    array = Array(shape_along(axes))
     draft.before.append(Assign(array[axes], as_scalar(start), over=axes))
     return array
 

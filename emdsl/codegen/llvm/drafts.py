@@ -56,13 +56,12 @@ class Draft:
     each_row: list[Statement] = field(default_factory=list)  # at the end of a tile, where their waits overlap
 
     def routine(self, is_backwards: bool = False) -> Routine:
+        by_row = [For((EACH_ROW,), tuple(self.each_row))] if self.each_row else []
         return Routine(
             inputs=tuple(self.inputs),
             outputs=tuple(self.outputs),
             before=tuple(self.before),
-            each_tile=(*self.each_tile, For((EACH_ROW,), tuple(self.each_row)))
-            if self.each_row
-            else (*self.each_tile,),
+            each_tile=(*self.each_tile, *by_row),
             is_backwards=is_backwards,
         )
 

@@ -17,8 +17,9 @@ from emdsl.numerics.functions import TINY
 # log 2 in two parts, of which the first has so few digits that its product with an exponent is exact.
 LOG_2_HIGH = round(math.log(2) * 2**32) / 2**32
 LOG_2_LOW = -4.2009150726810846e-11
-PI_PARTS, MAX_ANGLE = (3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21), 1e6  # likewise
-# After these, each series has every digit.
+# pi in three parts, whose leading products with the turns of an angle up to MAX_ANGLE are exact.
+PI_PARTS, MAX_ANGLE = (3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21), 1e6
+# With these numbers of terms, each series has every digit.
 EXP_TERMS, LOG_TERMS, SINE_TERMS, STIRLING_TERMS, ERFCX_TERMS = 10, 7, 8, 8, 26
 STEPS = 8  # of Gamma(x + 1) = x Gamma(x), which bring any positive x into the reach of Stirling's series
 NEGLIGIBLE = -380  # the log of a probability whose products would soon be subnormal, and so very slow

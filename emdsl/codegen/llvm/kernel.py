@@ -33,8 +33,8 @@ class Kernel:
         ]
         rows = next(array.shape[-1] for array, (_, axis) in zip(inputs, operands.inputs) if axis is not None)
         lengths = [len(given[tensor]) if tensor.shape else int(given[tensor]) for tensor in operands.lengths]
-        made = dict(zip(self.runner.routine.outputs, self.runner(inputs, rows, lengths)))
-        return [operands.results[tensor](made) for tensor in self.loop.outputs]
+        computed = dict(zip(self.runner.routine.outputs, self.runner(inputs, rows, lengths)))
+        return [operands.results[tensor](computed) for tensor in self.loop.outputs]
 
 
 def _columns(tensor: Tensor, sizes: Sizes) -> int:

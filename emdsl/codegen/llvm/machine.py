@@ -104,14 +104,14 @@ class Runner:
             with _compiling:
                 self.codes[dtypes] = self.codes.get(dtypes) or self._compiled(dtypes)
         shapes = [[size or next(open_sizes) for size in array.shape] for array in routine.outputs]
-        made = [
+        outputs = [
             np.empty((*shape, -(-rows // LANES) * LANES))[..., :rows] if array.span is Span.BLOCK else np.zeros(shape)
             for array, shape in zip(routine.outputs, shapes)
         ]
         code, room = self.codes[dtypes]
         working = np.empty(room, np.uint8)
-        code(memory.table(zip((*routine.inputs, *routine.outputs), (*given, *made)), rows, working))
-        return made
+        code(memory.table(zip((*routine.inputs, *routine.outputs), (*given, *outputs)), rows, working))
+        return outputs
 
     def _compiled(self, dtypes: tuple[np.dtype, ...]) -> tuple[Code, int]:
         """Returns the code for inputs of these types, and the bytes of working memory that it needs."""

@@ -17,6 +17,7 @@ Square = dict[tuple[int, int], Any]
 def of_matrix(draft: Draft, function: str, matrix: Values) -> Values:
     (*batch, _, _), size, steps = matrix.axes, matrix.shape[-1], list[Statement]()
     every = [(i, j) for i in range(size) for j in range(size)]
+    lower = [(i, j) for i, j in every if j <= i]
 
     def kept(value: Any) -> Any:
         steps.append(Assign(entry := Array((), Span.LANES)[()], value))
@@ -24,14 +25,14 @@ def of_matrix(draft: Draft, function: str, matrix: Values) -> Values:
 
     def cholesky() -> Square:
         root: Square = dict.fromkeys(every, 0)
-        for i, j in ((i, j) for i, j in every if j <= i):
+        for i, j in lower:
             rest = matrix[(*batch, i, j)] - sum(root[i, k] * root[j, k] for k in range(j))
             root[i, j] = kept(np.sqrt(where(rest > 0, rest, np.nan)) if i == j else rest / root[j, j])
         return root
 
     def whitener() -> Square:
         root, white = cholesky(), dict.fromkeys(every, 0)
-        for i, j in ((i, j) for i, j in every if j <= i):
+        for i, j in lower:
             white[i, j] = kept((float(i == j) - sum(root[i, k] * white[k, j] for k in range(j, i))) / root[i, i])
         return white
 

@@ -67,7 +67,7 @@ class Memory:
         temporaries = [array for array in dict.fromkeys(arrays_in(statements)) if array not in self.layouts]
         a_row = FLOAT * sum(_entries(array) for array in temporaries if array.span is Span.TILE)
         self.tile = 2 * LANES * max(1, min(TILE_ROWS, MAX_TILE_BYTES // max(a_row, 1)) // (2 * LANES))
-        self.layouts |= {array: self._own(array) for array in temporaries}
+        self.layouts |= {array: self._temporary(array) for array in temporaries}
 
     def _given(self, array: Array) -> Layout:
         base, count = self.writer.argument("ptr"), len(array.shape)
@@ -78,7 +78,7 @@ class Memory:
         )
         return Layout(base=base, strides=tuple(strides[:count]), sizes=tuple(sizes[:count]), row_stride=strides[-1])
 
-    def _own(self, array: Array) -> Layout:
+    def _temporary(self, array: Array) -> Layout:
         # Entries lie an odd number of lines apart, so that they do not compete for the same few places in the cache.
         step = FLOAT * {Span.NONE: 1, Span.LANES: LANES, Span.TILE: self.tile + LANES}[array.span]
         if array.span is Span.NONE and _entries(array) <= MAX_IN_REGISTERS:

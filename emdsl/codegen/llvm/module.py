@@ -15,7 +15,7 @@ from emdsl.codegen.llvm.assembly import Prepare, assembled
 from emdsl.codegen.llvm.chains import LOGS, SCALED, Ring
 from emdsl.codegen.llvm.partition import Partition, Sizes
 from emdsl.codegen.llvm.rewriting import Rewriter, Unsafe
-from emdsl.codegen.numpy.module import laws, on_rows
+from emdsl.codegen.numpy.module import Printer
 from emdsl.codegen.tensor.program import Function, Program
 from emdsl.codegen.tensor.schedule import needed
 from emdsl.derive.updates import DIRECTIONS
@@ -38,19 +38,19 @@ class _Pass:
 class Fused:
     """A module with the functions of `printed`, to which it leaves those that do not run over the rows."""
 
-    def __init__(
-        self,
-        printed: ModuleType,
-        program: Program,
-        model: Model,
-    ) -> None:
+    def __init__(self, printed: ModuleType, program: Program, model: Model) -> None:
         self.printed, self.program, self.model = printed, program, model
         self.m_step, self.score, self.log_prior = printed.m_step, printed.score, printed.log_prior
         self.priors, self.ascent = getattr(printed, "priors", None), getattr(printed, "ascent", None)
         self.prepared: dict[tuple, Prepare] = {}
-        self.measures = {law: getattr(printed, name) for law, name in laws(program, model).items()}
-        for name, function in on_rows(program, model).items():
-            setattr(self, name, partial(self._of_block, name, function))
+        self.latents = partial(self._of_block, "latents", program.latents)
+        self.memberships = partial(self._of_block, "memberships", program.memberships)
+        self.integrands = partial(self._of_block, "integrands", program.integrands)
+        printer = Printer(program, model)
+        self.measures = {law: getattr(printed, printer.routines[law]) for law in printer.measures}
+        for objective, name in printer.names.items():
+            if objective.on_rows:
+                setattr(self, f"{name}_rows", partial(self._of_block, f"{name}_rows", objective.on_rows))
 
     def e_step(self, params: Arrays, sizes: Mapping) -> Callable[..., Any]:
         this_pass, plain = _Pass(params, sizes), cache(partial(self.printed.e_step, params, sizes))
@@ -61,15 +61,6 @@ class Fused:
             return self._run(self.program.e_step, STATISTICS, rows, this_pass) if summarise else this_pass
 
         return block
-
-    def latents(self, rows: Block, posterior: Any, sizes: Mapping) -> Arrays:
-        return self._of_block("latents", self.program.latents, rows, posterior, sizes)
-
-    def memberships(self, rows: Block, posterior: Any, sizes: Mapping) -> Totals:
-        return self._of_block("memberships", self.program.memberships, rows, posterior, sizes)
-
-    def integrands(self, rows: Block, posterior: Any, sizes: Mapping) -> Arrays:
-        return self._of_block("integrands", self.program.integrands, rows, posterior, sizes)
 
     def _of_block(
         self, name: str, function: Function, rows: Block, posterior: Any, sizes: Mapping, *newton: Any
@@ -105,10 +96,8 @@ class Fused:
         counts = (*(sizes[size.name] for size in self.model.free_sizes), *map(int, nodes.values()))
         key = (id(function), stage, ring, directions, *counts)
         if key not in self.prepared:
-            e_step, values = (
-                self.program.e_step,
-                self.model.known(sizes) | nodes | {DIRECTIONS.array: np.array(directions)},
-            )
+            e_step = self.program.e_step
+            values = self.model.known(sizes) | nodes | {DIRECTIONS.array: np.array(directions)}
             every = {size for tensor in (*e_step.tensors, *function.tensors) for size in tensor.shape}
             known = {size: int(evaluate(size, values)) for size in every if set(arrays(size)) <= values.keys()}
             loop_sizes = Sizes(known=known, units=[unit.size for unit in self.model.units])

@@ -11,14 +11,10 @@ from emdsl.codegen.llvm.drafts import Draft, Values
 from emdsl.codegen.llvm.loops import Array, Axis, Index
 from emdsl.codegen.llvm.partition import Sizes
 from emdsl.codegen.tensor import operations as op
-from emdsl.codegen.tensor.program import Operand, Tensor
+from emdsl.codegen.tensor.program import Operand, Tensor, label_sizes
 
 DTYPES = {op.Type.REAL: float, op.Type.POSITION: int, op.Type.TRUTH: bool}
 Reader = Callable[[Mapping[int, Index]], Any]  # an entry, from the index for each label but that of the rows
-
-
-def as_operand(tensor: Tensor) -> Operand:
-    return Operand(tensor, tensor.labels)
 
 
 class Operands:
@@ -40,7 +36,7 @@ class Operands:
 
     def axes(self, *operands: Operand) -> dict[int, Axis]:
         """Returns a new axis for each of the operands' labels but the rows', in the labels' order."""
-        sizes = {label: size for operand in operands for label, size in zip(operand.labels, operand.tensor.shape)}
+        sizes = label_sizes(operands)
         return {label: Axis(self.known[sizes[label]]) for label in sorted(sizes) if sizes[label] != self.unit}
 
     def _labels(self, operand: Operand) -> list[int]:
@@ -70,20 +66,20 @@ class Operands:
 
     def readers(self, tensor: Tensor, operands: Sequence[Operand]) -> list[Reader]:
         """Returns a reader for each operand. One that lacks an axis is stored, to save repeating its work along it."""
-        every = self.axes(as_operand(tensor), *operands)
+        every = self.axes(tensor.as_operand, *operands)
         return [self.reader(operand, stored=len(self.axes(operand)) < len(every)) for operand in operands]
 
     def formula(self, tensor: Tensor, read: Reader, *, is_stored: bool = False) -> Values:
-        labels = self._labels(as_operand(tensor))
+        labels = self._labels(tensor.as_operand)
         return Values(self.shape(tensor), lambda *index: read(dict(zip(labels, index))), is_stored)
 
     def deliver(self, tensor: Tensor) -> None:
         array, axis, dtype = self.draft.deliver(self.values[tensor]), self.row_axis(tensor), DTYPES[tensor.type]
-        self.results[tensor] = lambda made: np.moveaxis(made[array], -1, axis or -1).astype(dtype, copy=False)
+        self.results[tensor] = lambda computed: np.moveaxis(computed[array], -1, axis or -1).astype(dtype, copy=False)
 
     def total(self, tensor: Tensor, lengths: Sequence[Tensor] = ()) -> Array:
         """Returns an output that adds up over the tiles. `lengths` give its open sizes, in their order."""
         array = self.draft.output([self.known.get(size) for size in tensor.shape])
         self.lengths += lengths
-        self.results[tensor] = lambda made: made[array][()]
+        self.results[tensor] = lambda computed: computed[array][()]
         return array

@@ -6,7 +6,7 @@ import numpy as np
 
 from emdsl.codegen.llvm.drafts import Values
 from emdsl.codegen.llvm.loops import EACH_ROW, Array, Assign, Axis, For, Index, Span
-from emdsl.codegen.llvm.operands import Operands, as_operand
+from emdsl.codegen.llvm.operands import Operands
 from emdsl.codegen.llvm.partition import GROUP_OF_ROW
 from emdsl.codegen.llvm.scalars import Scalar, where
 from emdsl.codegen.tensor import operations as op
@@ -15,7 +15,7 @@ from emdsl.codegen.tensor.program import Tensor
 
 def take(operands: Operands, tensor: Tensor) -> Values:
     (table, labels), *positions = tensor.operands
-    axes, used_up = operands.axes(as_operand(tensor)), sorted(label for label in labels if label not in tensor.labels)
+    axes, used_up = operands.axes(tensor.as_operand), sorted(label for label in labels if label not in tensor.labels)
     index = axes | {label: operands.reader(position, stored=True)(axes) for label, position in zip(used_up, positions)}
     return _by_row(operands, tensor, operands.table(table)[tuple(index[label] for label in labels)], (*axes.values(),))
 

@@ -14,7 +14,7 @@ from emdsl.codegen.llvm import chains, packing
 from emdsl.codegen.llvm.operations import InPython, OnChain
 from emdsl.codegen.llvm.partition import Sizes
 from emdsl.codegen.tensor import operations as op
-from emdsl.codegen.tensor.program import Function, Operand, Tensor
+from emdsl.codegen.tensor.program import Function, Operand, Tensor, label_sizes
 from emdsl.language.model.ir import Model
 from emdsl.numerics.chains import SAFE_TO_SCALE
 
@@ -69,7 +69,7 @@ class Rewriter:
         shape: tuple[Expr, ...] = (),
         type: op.Type | None = None,
     ) -> Tensor:
-        operands = tuple(part if isinstance(part, Operand) else Operand(part, part.labels) for part in parts)
+        operands = tuple(part if isinstance(part, Operand) else part.as_operand for part in parts)
         tensor = Tensor(operation=operation, operands=operands, type=type or operation.type, shape=shape, on_rows=True)
         return self.built.setdefault((operation, operands, len(shape)), tensor)
 
@@ -92,11 +92,9 @@ class Rewriter:
             return self._made(op.Item(position), whole, shape=shape)
 
         def rolled(tensor: Tensor, steps: int) -> Tensor:
-            return (
-                self._called(np.roll, tensor, by=(steps, -1), shape=tensor.shape)
-                if ROW.size in tensor.shape
-                else tensor
-            )
+            if ROW.size not in tensor.shape:
+                return tensor
+            return self._called(np.roll, tensor, by=(steps, -1), shape=tensor.shape)
 
         ring = chains.BEST if field == "path" else self.ring
         transition = self._called(_if_safe, transition, shape=transition.shape) if ring is chains.SCALED else transition
@@ -143,7 +141,7 @@ class Rewriter:
         if not is_matrix_product or len(self.sizes.open(other.tensor)) != counts:
             return None
         order = Operand(other.tensor, tuple((*batch, summed).index(label) for label in other.labels))
-        sizes = {label: size for source, labels in (cells, other) for label, size in zip(labels, source.shape)}
+        sizes = label_sizes((cells, other))
         arranged = self._made(op.Arrange(), order, shape=tuple(sizes[label] for label in (*batch, summed)))
         shape = tuple(sizes[label] for label in (*batch, kept))
         # Tables and counts have an axis for the labels, of which there is one here.

@@ -50,12 +50,12 @@ class Running(ABC):
     def _write(self) -> None:
         """Writes the updates. Of a feature's scatter with itself, only the lower triangle is needed."""
 
-    def result(self, made: Mapping[Array, np.ndarray]) -> Moments:
-        scatters = [
-            np.where(np.tri(self.features[a].size, dtype=bool), made[array], made[array].mT) if a == b else made[array]
-            for (a, b), array in zip(self.pairs, self.scatters)
-        ]
-        return Moments(made[self.count], [made[mean] for mean in self.means], scatters)
+    def result(self, computed: Mapping[Array, np.ndarray]) -> Moments:
+        scatters = [computed[array] for array in self.scatters]
+        for at, (a, b) in enumerate(self.pairs):
+            if a == b:  # only its lower triangle was worked out
+                scatters[at] = np.where(np.tri(self.features[a].size, dtype=bool), scatters[at], scatters[at].mT)
+        return Moments(computed[self.count], [computed[mean] for mean in self.means], scatters)
 
     def _over(self, *features: Feature) -> tuple[Axis, ...]:
         """Returns the axes of the batch along which these features or the weight change."""

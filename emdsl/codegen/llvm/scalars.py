@@ -1,6 +1,6 @@
 """Formulas in single numbers, of which the processor takes several rows at a time.
 
-A `Scalar` answers to NumPy's functions. So `runtime.functions.log1m(x)`, written for arrays, gives the formula
+A `Scalar` answers to NumPy's functions. So `numerics.functions.log1m(x)`, written for arrays, gives the formula
 `maximum(log1p(-x), LOG_TINY)` when x is a scalar, and no function of the language is defined a second time.
 """
 

@@ -14,7 +14,7 @@ from emdsl.codegen.llvm.elementary import exp_below
 from emdsl.codegen.llvm.functions import applied
 from emdsl.codegen.llvm.loops import ROWS, Array, Assign, For, Span
 from emdsl.codegen.llvm.matrices import of_matrix
-from emdsl.codegen.llvm.operands import Operands, as_operand
+from emdsl.codegen.llvm.operands import Operands
 from emdsl.codegen.llvm.operations import OnChain
 from emdsl.codegen.llvm.partition import Loop, Sizes, sources
 from emdsl.codegen.llvm.scalars import walk, where
@@ -112,7 +112,7 @@ def _stored(operands: Operands, tensor: Tensor) -> Values:
 
 
 def _stack(operands: Operands, tensor: Tensor) -> Values:
-    array, axes = Array(operands.shape(tensor), Span.TILE), operands.axes(as_operand(tensor))
+    array, axes = Array(operands.shape(tensor), Span.TILE), operands.axes(tensor.as_operand)
     _, *rest = axes.values()
     for at, operand in enumerate(tensor.operands):
         item = operands.reader(operand)(axes)

@@ -152,7 +152,7 @@ def _kernel_name(function: type) -> str:
     for prefix, library in libraries.items():
         if getattr(library, name, None) is kernel:
             return prefix + name
-    raise NotImplementedError(f"{function.__name__} needs a kernel: a function of NumPy, SciPy or runtime/functions.py")
+    raise NotImplementedError(f"{function.__name__} needs a kernel from NumPy, SciPy or numerics/functions.py")
 
 
 def _sum(tensor: Tensor, terms: Labelled) -> Code:
@@ -164,9 +164,9 @@ def _sum(tensor: Tensor, terms: Labelled) -> Code:
 
 def _dot(tensor: Tensor, left: Labelled, right: Labelled) -> Code:
     """Prints a sum of products, as a matrix product wherever the axes allow one."""
-    mine, theirs, kept = set(left.labels), set(right.labels), set(tensor.labels)
-    shared, batch = sorted(mine & theirs - kept), sorted(mine & theirs & kept)
-    first, second = sorted(mine - theirs), sorted(theirs - mine)
+    on_left, on_right, kept = set(left.labels), set(right.labels), set(tensor.labels)
+    shared, batch = sorted(on_left & on_right - kept), sorted(on_left & on_right & kept)
+    first, second = sorted(on_left - on_right), sorted(on_right - on_left)
     if (*batch, *first, *second) != tensor.labels:
         return _einsum(tensor, left, right)
     are_matrices = len(first) == len(second) == 1
@@ -189,10 +189,12 @@ def _einsum(tensor: Tensor, *operands: Labelled) -> Code:
             wish = "n" if size == ROW.size else str(size).lstrip("#")[0].lower()
             choices = (c for c in (wish, *"ijlm", *alphabet.ascii_letters) if c in alphabet.ascii_letters)
             letters[label] = letters.get(label) or next(c for c in choices if c not in letters.values())
-    *inputs, output = (
-        "".join(map(letters.__getitem__, labels)) for labels in (*(o.labels for o in operands), tensor.labels)
-    )
-    return call("np.einsum", f'"{",".join(inputs)}->{output}"', *(operand.code for operand in operands))
+
+    def spelled(labels: Sequence[int]) -> str:
+        return "".join(letters[label] for label in labels)
+
+    inputs, output = ",".join(spelled(operand.labels) for operand in operands), spelled(tensor.labels)
+    return call("np.einsum", f'"{inputs}->{output}"', *(operand.code for operand in operands))
 
 
 def _shaped(tensor: Tensor, operands: Sequence[Labelled]) -> Code | None:

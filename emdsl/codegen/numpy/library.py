@@ -3,7 +3,7 @@
 import ast
 import inspect
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -28,13 +28,13 @@ from emdsl.rows import blocks
 IMPORTS = {
     **{module: f"import {module}" for module in ("dataclasses", "functools", "itertools", "math", "operator")},
     **dict.fromkeys(["Callable", "Iterable", "Iterator", "Mapping", "Sequence"], "from collections.abc import"),
-    **dict.fromkeys(["suppress"], "from contextlib import"),
-    **dict.fromkeys(["dataclass"], "from dataclasses import"),
+    "suppress": "from contextlib import",
+    "dataclass": "from dataclasses import",
     **dict.fromkeys(["cached_property", "partial"], "from functools import"),
-    **dict.fromkeys(["SimpleNamespace"], "from types import"),
+    "SimpleNamespace": "from types import",
     **dict.fromkeys(["Any", "ClassVar", "NamedTuple"], "from typing import"),
 }
-# Each needs only earlier ones.
+# The modules that are copied from. Each needs only earlier ones.
 RUNTIME = (
     functions,
     arrays,
@@ -64,7 +64,7 @@ class Definition:
 @cache
 def definitions() -> dict[str, Definition]:
     domains = dict.fromkeys(inspect.getmodule(domain) for domain in (Domain, *map(type, DOMAINS)))
-    by_name, members = {}, _newton_members()
+    by_name, members = {}, _reachable(NEWTON_CALLS, _members_read_by)
     for module in (*domains, *RUNTIME):
         assert module is not None
         source = inspect.getsource(module)
@@ -85,16 +85,21 @@ def _lines_of(node: ast.stmt, lines: list[str]) -> list[str]:
     return lines[first - 1 : node.end_lineno]
 
 
-def _newton_members() -> set[str]:
-    """Returns the names of the domains' members that Newton's method calls, and of those that these read."""
-    reached, waiting = set[str](), list(NEWTON_CALLS)
+def _reachable(names: Iterable[str], uses: Callable[[str], Iterable[str]]) -> set[str]:
+    """Returns these names, those that they use, and so on."""
+    reached, waiting = set[str](), list(names)
     while waiting:
         if (name := waiting.pop()) not in reached:
             reached.add(name)
-            members = (vars(base).get(name) for domain in DOMAINS for base in type(domain).__mro__)
-            for method in filter(inspect.isfunction, {getattr(member, "fget", member) for member in members}):
-                waiting += re.findall(r"\b(?:self|super\(\))\.(\w+)", inspect.getsource(method))
+            waiting += uses(name)
     return reached
+
+
+def _members_read_by(name: str) -> Iterator[str]:
+    """Yields the members that any domain's method of this name reads."""
+    members = (vars(base).get(name) for domain in DOMAINS for base in type(domain).__mro__)
+    for method in filter(inspect.isfunction, {getattr(member, "fget", member) for member in members}):
+        yield from re.findall(r"\b(?:self|super\(\))\.(\w+)", inspect.getsource(method))
 
 
 def _with_only(members: set[str], domain: ast.ClassDef, lines: list[str]) -> Iterator[str]:
@@ -119,13 +124,9 @@ def names_in(tree: ast.AST) -> frozenset[str]:
 
 def needed_by(code: str) -> tuple[list[str], list[str]]:
     """The import lines and the definitions that the code needs."""
-    used: set[str] = set()
-    waiting = list(names_in(ast.parse(code)))
-    while waiting:
-        if (name := waiting.pop()) not in used:
-            used.add(name)
-            waiting += definitions()[name].uses if name in definitions() else ()
-    return _imports(used), [definition.text for name, definition in definitions().items() if name in used]
+    known = definitions()
+    used = _reachable(names_in(ast.parse(code)), lambda name: known[name].uses if name in known else ())
+    return _imports(used), [definition.text for name, definition in known.items() if name in used]
 
 
 def _imports(used: Iterable[str]) -> list[str]:

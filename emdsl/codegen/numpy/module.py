@@ -8,12 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.algebra.measures import Formulas
 from emdsl.algebra.symbols import Array
 from emdsl.codegen.numpy import integrals, library, measures
 from emdsl.codegen.numpy.names import Identifiers
 from emdsl.codegen.numpy.statements import Body
-from emdsl.codegen.numpy.text import WIDTH, Code, comment, dict_of, listed, number, statement, string
+from emdsl.codegen.numpy.text import (
+    WIDTH,
+    Code,
+    call,
+    comment,
+    dict_of,
+    list_of_strings,
+    listed,
+    number,
+    statement,
+    string,
+)
 from emdsl.codegen.runtime.laplace import AtMode
 from emdsl.codegen.runtime.quadrature import RULE_LEVEL, RULE_MODES, Integrating
 from emdsl.codegen.tensor.program import Function, Objective, Program
@@ -21,11 +31,12 @@ from emdsl.derive.derivation import Derivation, slots
 from emdsl.errors import printable
 from emdsl.language.model.ir import Model
 
-OWN_NAMES = (
+MODULE_NAMES = (
     "np special params stats sizes rows along curved posterior sweep block summarise "
     "e_step m_step log_prior score latents memberships integrands priors ascent fit INTEGRALS MODES"
 )
 BETWEEN = "    {} lies between {} and {},\n    and may be given as any value there. An open end is that of its support."
+RULE = "    A higher `level` has more nodes, and they are laid around up to so many `modes` of each posterior."
 PURPOSES = {
     "e_step": "Returns the E-step for one block of rows. Its statistics add up over blocks.",
     "m_step": "The parameters that maximise Q. `sweep` sums a function over the rows, where statistics do not suffice.",
@@ -34,7 +45,7 @@ PURPOSES = {
     "latents": "For one block: each class's posterior, each other latent's posterior mean, and the log-likelihood.",
     "memberships": "For one block, sums of each class's posterior: alone, times another's, and as an entropy.",
     "integrands": "For one block, the log of the joint density at each node, times the node's weight.",
-    "priors": "The same for the latents' own density.",
+    "priors": "For one block, the log of the latents' own density at each node, times the node's weight.",
     "ascent": "The log joint at the latents' values among the sizes, its slopes there, and a step of Newton's method.",
     "terms": "The terms of Q for Newton's method, with their derivatives along the directions given.",
     "terms_on_rows": "For one block, the terms of Q for Newton's method, with their derivatives along the directions.",
@@ -43,7 +54,7 @@ PURPOSES = {
 
 def source(program: Program, derivation: Derivation) -> str:
     model = derivation.model
-    printer = _Printer(program, model)
+    printer = Printer(program, model)
     integrated = [*printer.laws(), *filter(None, ["\n".join(integrals.printed(derivation))])]
     code = "\n\n\n".join("\n".join(lines) for lines in (*printer.functions(), [_fit(derivation)]))
     imports, kernels = library.needed_by("\n".join([code, *integrated]))
@@ -76,43 +87,20 @@ def runnable(source: str, module: Any = None) -> Any:
     return Integrating(module or printed, printed.INTEGRALS) if hasattr(printed, "INTEGRALS") else module or printed
 
 
-def on_rows(program: Program, model: Model) -> dict[str, Function]:
-    """The objectives that need the rows, by the names of the module's functions of a block."""
-    return {
-        f"{name}_rows": objective.on_rows
-        for objective, name in _Printer(program, model).names.items()
-        if objective.on_rows
-    }
+class Printer:
+    """Chooses the names of the objectives and of the laws' measures, and prints the program's functions."""
 
-
-def laws(program: Program, model: Model) -> dict[Formulas, str]:
-    """Those whose probabilities of intervals it needs, with the names of their measures in the module."""
-    printer = _Printer(program, model)
-    return {law: printer.routines[law] for law in printer.measures}
-
-
-class _Printer:
     def __init__(self, program: Program, model: Model) -> None:
         self.program, self.users = program, model.names
-        self.reserved = [*OWN_NAMES.split(), *library.IMPORTS, *library.definitions()]
+        self.reserved = [*MODULE_NAMES.split(), *library.IMPORTS, *library.definitions()]
         self.names: dict[Objective, str] = {}
         for objective in program.objectives:
             self.names[objective] = name = self.identifiers().fresh("q_" + "_".join(objective.unknowns[:3]))
             self.reserved += [name, f"{name}_rows", f"{name}_rest"]
-        objectives = (
-            part for objective in program.objectives for part in (objective.settled, objective.on_rows) if part
-        )
-        self.measures = measures.needed(
-            [
-                program.e_step,
-                program.m_step,
-                program.log_prior,
-                program.score,
-                program.priors,
-                program.ascent,
-                *objectives,
-            ]
-        )
+        functions = [program.e_step, program.m_step, program.log_prior, program.score, program.priors, program.ascent]
+        for objective in program.objectives:
+            functions += filter(None, (objective.on_statistics, objective.on_rows))
+        self.measures = measures.needed(functions)
         self.routines: dict[object, str] = {}
         for law in self.measures:
             self.routines[law] = self.identifiers().fresh(f"{law.name}_law")
@@ -169,14 +157,14 @@ class _Printer:
 
     def _objective(self, objective: Objective, name: str) -> Iterator[list[str]]:
         arguments = "params, along, curved"
-        if objective.settled:
+        if objective.on_statistics:
             head = _head(f"{name}_rest" if objective.on_rows else name, f"stats, sizes, {arguments}=True", "terms")
-            yield [*head, *self._derivatives(objective.settled)]
+            yield [*head, *self._derivatives(objective.on_statistics)]
         if objective.on_rows:
             head = _head(f"{name}_rows", f"rows, posterior, sizes, {arguments}", "terms_on_rows")
             yield [*head, *self._derivatives(objective.on_rows)]
             total = f"sweep({name}_rows, {arguments})"
-            total = f"add({total}, {name}_rest(stats, sizes, {arguments}))" if objective.settled else total
+            total = f"add({total}, {name}_rest(stats, sizes, {arguments}))" if objective.on_statistics else total
             yield [f"def {name}(stats, sizes, sweep, {arguments}=True):", *statement("return ", Code(total), 1)]
 
     def _derivatives(self, function: Function) -> list[str]:
@@ -200,41 +188,45 @@ def constant(value: np.ndarray) -> str:
 
 def _fit(derivation: Derivation) -> str:
     model = derivation.model
-    names = ", ".join(string(cell.array.name) for cell in model.cells)
-    missing = f", [{', '.join(map(string, sorted(derivation.missing)))}]" if derivation.missing else ""
-    labelled = [string(variable.name) for variable in model.read if variable.levels is not None]
-    missing += f", labels=[{', '.join(labelled)}]" if labelled else ""
+    rule = ", level=3, modes=1" if derivation.nodes else ""
     lines = [
-        "def fit(data, params, max_iter=10_000, tol=1e-8):",
+        f"def fit(data, params, max_iter=10_000, tol=1e-8{rule}):",
         '    """Plain EM from `params`; returns the estimates and their log-likelihood.',
         "",
         "    `data` maps the model's names to arrays with one row for each observation. Labels are numbered from 1.",
+        *([RULE] if derivation.nodes else []),
         *(BETWEEN.format(v.name, *(end.name for end in v.ends)) for v in model.read if v.ends),
         '    """',
         "    params = {name: np.array(value, float) for name, value in params.items()}",
-        *statement("rows = ", Code(f"as_rows(data, [{names}]{missing})"), 1),
+        *statement("rows = ", _rows(derivation), 1),
+        *_grouping(model),
+        *statement("sizes = ", Code(dict_of(_sizes(derivation))), 1),
     ]
-    lines += _grouping(model)
-    sizes = {size.name: _size(model, size) for size in model.free_sizes}
-    priors = derivation.log_prior.free_symbols
-    for param in model.params:
-        if any(getattr(ref, "array", None) == slots(param).array for ref in priors):
-            sizes[slots(param).array.name] = f"1.0 * (params[{string(param.name)}] > 0)"
-    if derivation.nodes:
-        sizes |= {RULE_LEVEL: "level", RULE_MODES: "modes"}
-    lines += statement("sizes = ", Code(dict_of(sizes)), 1)
-    if derivation.nodes:
-        lines[0] = lines[0].replace("):", ", level=3, modes=1):")
-        lines.insert(
-            4, "    A higher `level` has more nodes, and they are laid around up to so many `modes` of each posterior."
-        )
+    steps = "e_step, m_step"
     if derivation.supplied:
         wrapper, table = ("Integrating", "INTEGRALS") if derivation.nodes else ("AtMode", "MODES")
         lines.append(f"    steps = {wrapper}(SimpleNamespace(**globals()), {table})")
-        return "\n".join(
-            [*lines, "    return run_em((steps.e_step, steps.m_step, log_prior), rows, params, sizes, max_iter, tol)"]
-        )
-    return "\n".join([*lines, "    return run_em((e_step, m_step, log_prior), rows, params, sizes, max_iter, tol)"])
+        steps = "steps.e_step, steps.m_step"
+    return "\n".join([*lines, f"    return run_em(({steps}, log_prior), rows, params, sizes, max_iter, tol)"])
+
+
+def _rows(derivation: Derivation) -> Code:
+    model = derivation.model
+    arguments = ["data", list_of_strings(cell.array.name for cell in model.cells)]
+    if derivation.missing:
+        arguments.append(list_of_strings(sorted(derivation.missing)))
+    if labelled := [variable.name for variable in model.read if variable.levels is not None]:
+        arguments.append(f"labels={list_of_strings(labelled)}")
+    return call("as_rows", *arguments)
+
+
+def _sizes(derivation: Derivation) -> dict[str, str]:
+    sizes = {size.name: _size(derivation.model, size) for size in derivation.model.free_sizes}
+    in_priors = {getattr(ref, "array", None) for ref in derivation.log_prior.free_symbols}
+    for param in derivation.model.params:
+        if slots(param).array in in_priors:
+            sizes[slots(param).array.name] = f"1.0 * (params[{string(param.name)}] > 0)"
+    return sizes | {RULE_LEVEL: "level", RULE_MODES: "modes"} if derivation.nodes else sizes
 
 
 def _grouping(model: Model) -> Iterator[str]:
@@ -243,7 +235,7 @@ def _grouping(model: Model) -> Iterator[str]:
             grouping.name: f"[{listed(f'data[{string(name)}]' for name in grouping.columns)}]"
             for grouping in model.groupings
         }
-        holders = {name: f"[{listed(map(string, outer))}]" for name, outer in model.nesting}
+        holders = {name: list_of_strings(outer) for name, outer in model.nesting}
         yield from statement("labels = ", Code(dict_of(labels)), 1)
         yield from statement("holders = ", Code(dict_of(holders)), 1)
         yield f"    rows = as_grouped(rows, labels, holders, is_nested={not model.is_crossed})"

@@ -17,12 +17,7 @@ class Body:
     """The lines of one function. Its parts must be asked for in the order in which they run."""
 
     def __init__(
-        self,
-        function: Function,
-        identifiers: names.Identifiers,
-        routines: Routines,
-        *,
-        hoist: bool = False,
+        self, function: Function, identifiers: names.Identifiers, routines: Routines, *, hoist: bool = False
     ) -> None:
         self.function, self.identifiers, self.routines = function, identifiers, routines
         self.schedule = scheduled(function, hoist=hoist)

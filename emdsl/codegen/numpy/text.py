@@ -54,6 +54,10 @@ def tuple_of(*items: object) -> str:
     return f"({items[0]},)" if len(items) == 1 else f"({listed(items)})"
 
 
+def list_of_strings(texts: Iterable[str]) -> str:
+    return f"[{listed(map(string, texts))}]"
+
+
 def dict_of(items: Mapping[str, object]) -> str:
     return "{" + listed(f"{string(key)}: {value}" for key, value in items.items()) + "}"
 

@@ -84,7 +84,7 @@ class Builder:
 
     def named(self, tensor: Tensor, *names: str, comment: str = "", is_param: bool = False) -> Tensor:
         operation = op.Named(names=names, comment=comment, is_param=is_param)
-        named = self.tensor(operation, Operand(tensor, tensor.labels), shape=tensor.shape)
+        named = self.tensor(operation, tensor.as_operand, shape=tensor.shape)
         if tensor.operands and not tensor.is_view and not is_param:
             self._named[tensor] = named  # whoever builds the same again gets it by its name
         return named

@@ -69,6 +69,8 @@ RELATIONS = {
 
 @dataclass(frozen=True)
 class Operation:
+    """Operations of one class with equal fields are equal. A subclass that adds a field must be a dataclass too."""
+
     gives: ClassVar[Type] = Type.REAL
 
     @property
@@ -113,29 +115,24 @@ class Field(Operation):
 # Shapes
 
 
-@dataclass(frozen=True)
 class Length(Operation):
     """The length of its operand's last axis."""
 
     gives = Type.POSITION
 
 
-@dataclass(frozen=True)
 class Numbers(Operation):
     """The numbers [i] from 1 up to its operand, a size."""
 
 
-@dataclass(frozen=True)
 class Identity(Operation):
     """The identity matrix [i, j] whose size is its operand."""
 
 
-@dataclass(frozen=True)
 class Arrange(Operation):
     """Its operand with the axes in another order. Two with one label give their diagonal."""
 
 
-@dataclass(frozen=True)
 class Repeat(Operation):
     """Its first operand, repeated along the axes that it lacks. The others are the result's sizes."""
 
@@ -152,7 +149,6 @@ class Replace(Operation):
     at: tuple[int | None, ...]
 
 
-@dataclass(frozen=True)
 class Stack(Operation):
     """Its operands [...] along a new first axis [i, ...]."""
 
@@ -173,32 +169,26 @@ class Map(Operation):
         return Type.TRUTH if self.function in RELATIONS else Type.REAL
 
 
-@dataclass(frozen=True)
 class Choose(Operation):
     """The option at a position, entry by entry: from the position, and the options."""
 
 
-@dataclass(frozen=True)
 class Sum(Operation):
     """The sum of the product of its one or two operands, over the axes that the result lacks."""
 
 
-@dataclass(frozen=True)
 class LogSumExp(Operation):
     """The log of the sum of exponentials [...]: from logs [i, ...]."""
 
 
-@dataclass(frozen=True)
 class Take(Operation):
     """Entries of a table [..., a, b]: from the table, and for each of a, b the position at each entry of the result."""
 
 
-@dataclass(frozen=True)
 class SumByLevel(Operation):
     """Sums [..., a, b]: from terms [..., n] of rows or groups, and for each of a, b the positions [n] and its size."""
 
 
-@dataclass(frozen=True)
 class SumByGroup(Operation):
     """Sums [..., g]: from terms [..., n], and the row at which each group starts."""
 
@@ -221,12 +211,10 @@ class Columns(Operation):
     crossed: bool  # whether products of different columns are needed
 
 
-@dataclass(frozen=True)
 class Distance(Operation):
     """Squared distances [..., n]: from `Columns`, a mean [..., d], and weights [..., d] or a whitener [..., d, e]."""
 
 
-@dataclass(frozen=True)
 class ColumnMoments(Operation):
     """The fields of `Moments`: from `Columns`, and weights [..., n]."""
 
@@ -246,7 +234,6 @@ class Moments(Operation):
     batch: int
 
 
-@dataclass(frozen=True)
 class Labels(Operation):
     """Labels [n] or [d, n] made ready for look-ups: from them, their number, and each level's positions and size."""
 
@@ -289,16 +276,14 @@ class ForwardBackward(Operation):
     is_constant: bool  # whether the transitions lack n
 
 
-@dataclass(frozen=True)
 class Patterns(Operation):
     """Each row's pattern of missing cells, and for each operand the cells that each pattern lacks."""
 
     gives = Type.TUPLE
 
 
-@dataclass(frozen=True)
 class Kalman(Operation):
-    """The fields of `runtime/kalman.py`: from the first rows, and its seven matrices [..., i, j, n].
+    """The fields of `numerics/kalman.py`: from the first rows, and its seven matrices [..., i, j, n].
 
     A vector has one column, and what is the same in all rows has n = 1.
     """
@@ -317,7 +302,6 @@ class Factorise(Operation):
     sides: tuple[tuple[int, int], ...]
 
 
-@dataclass(frozen=True)
 class Substitute(Operation):
     """An item [i, g] for each grouping: from `Factorise`, and as many parts of a vector."""
 
@@ -327,22 +311,18 @@ class Substitute(Operation):
 # The M-step's
 
 
-@dataclass(frozen=True)
 class Proportions(Operation):
     """Counts over their total along the last axis: from the counts, and the old values for where there are none."""
 
 
-@dataclass(frozen=True)
 class Solve(Operation):
     """The solution [..., i] of normal equations: from old values for what they leave open, the matrix, the vector."""
 
 
-@dataclass(frozen=True)
 class Eigenvectors(Operation):
     """The orthogonal [..., i, j] with the least sum of w_j u_j' M u_j: from the old one, w [..., j], and M."""
 
 
-@dataclass(frozen=True)
 class TurnPairs(Operation):
     """An orthogonal [..., i, j] with a lower sum of u_j' M_j u_j: from the old one, and M [..., j, i, i']."""
 
@@ -357,9 +337,8 @@ class OnObjective(Operation):
     batch: int  # leading axes, along which the problems are separate
 
 
-@dataclass(frozen=True)
 class Gradient(OnObjective):
-    pass
+    """The slope of the objective in each unknown."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ The sum over d of beta[k, d] x[d, n] is one tensor. Its axes are labelled 0 and 
 Labels are numbers that each tensor gives out anew, so sums that differ only in their letters are the same tensor.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -40,11 +40,20 @@ class Tensor:
         return tuple(range(len(self.shape)))
 
     @property
+    def as_operand(self) -> Operand:
+        """The tensor with its axes labelled in order."""
+        return Operand(self, self.labels)
+
+    @property
     def is_view(self) -> bool:
         """Whether it takes no work and no memory."""
         if isinstance(self.operation, op.Arrange):
             return len(self.inputs[0].shape) == len(self.shape)
         return isinstance(self.operation, op.Number | op.Slice | op.Item)
+
+
+def label_sizes(operands: Iterable[Operand]) -> dict[int, Expr]:
+    return {label: size for tensor, labels in operands for label, size in zip(labels, tensor.shape)}
 
 
 Results = Mapping[str, Tensor]
@@ -62,7 +71,7 @@ class Objective:
     """The terms of Q in some unknowns, in three stages: the value; the slope; and both with the curvature."""
 
     unknowns: tuple[str, ...]
-    settled: Function | None  # the part that needs only statistics
+    on_statistics: Function | None
     on_rows: Function | None
 
 
@@ -75,8 +84,8 @@ class Program:
     score: Function
     latents: Function
     memberships: Function  # with no results if there are no classes
-    integrands: Function  # likewise if there is no numerical integral
-    priors: Function  # the latents' own part of those, which needs no E-step
+    integrands: Function  # with no results if there is no numerical integral
+    priors: Function  # the latents' part of the integrands, which needs no E-step
     ascent: Function  # towards the mode, with no results unless there is a Laplace approximation
 
     @property

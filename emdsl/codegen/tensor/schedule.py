@@ -12,7 +12,7 @@ from sympy import Expr, Integer
 
 from emdsl.algebra.symbols import ROW
 from emdsl.codegen.tensor import operations as op
-from emdsl.codegen.tensor.program import Function, Program, Tensor
+from emdsl.codegen.tensor.program import Function, Program, Tensor, label_sizes
 
 USUAL_LEVELS = Integer(4)  # of a column of labels, for the memory that its indicators take
 
@@ -111,7 +111,7 @@ def row_shapes(program: Program) -> frozenset[tuple[Expr, ...]]:
 
 
 def _held(tensor: Tensor) -> Iterator[tuple[Expr, ...]]:
-    sizes = {label: size for source, labels in tensor.operands for label, size in zip(labels, source.shape)}
+    sizes = label_sizes(tensor.operands)
     match tensor.operation:
         case op.Read() | op.Named() | op.Field() | op.Item() | op.Slice() | op.Arrange():
             return

@@ -1,6 +1,6 @@
 """Expressions of the algebra as tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 import sympy
@@ -12,11 +12,11 @@ from emdsl.algebra.indices import arrays, free, opened, rename, total, unnest
 from emdsl.algebra.length import in_order
 from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.plates import unit_of
-from emdsl.algebra.symbols import ROW, Index, Ref, lag_of
+from emdsl.algebra.symbols import ROW, Index, Ref, lag_of, ordered
 from emdsl.algebra.vectors import LONG_SUM, as_lists
 from emdsl.codegen.tensor import operations as op
 from emdsl.codegen.tensor.builder import Value
-from emdsl.codegen.tensor.lowering import labels
+from emdsl.codegen.tensor.lowering.labels import has_indicator, indicators
 from emdsl.codegen.tensor.lowering.scope import Scope, shape_of
 from emdsl.codegen.tensor.operations import Arithmetic
 from emdsl.codegen.tensor.products import Factor, contracted, cost
@@ -145,7 +145,7 @@ class Lowering:
         return self.build.map(Arithmetic.NEGATE, result) if minus else result
 
     def product(self, expr: Expr, summed: Sequence[Index] = (), more: Sequence[Value] = ()) -> Value:
-        if looked_up := labels.looked_up(self, expr, summed):
+        if looked_up := self._looked_up(expr, summed):
             expr, summed, entries = looked_up
             more = [*more, entries]
         number, rest = factors_of(expr)
@@ -162,12 +162,13 @@ class Lowering:
 
     def _rows(self, body: Expr, keep: Sequence[Index]) -> Value:
         scope = self.scope
-        if counts := labels.counted(self, body, keep):
+        if counts := self._counted(body, keep):
             return counts
         if not keep and scope.pair is not None and isinstance(body, Ref) and body.array == scope.pair.array:
             return self.indexed(scope.of_chain("moves", shape_of(scope.pair)[:-1]), body.indices[:-1])
         if not keep:
-            summed, body = _with_matrix_sums(body)
+            # A sum that would give each row a curvature matrix is taken together with the sum over rows.
+            summed, body = _with_sum_outside(body, _is_curvature)
             return self.product(body, [*summed, ROW], [scope.weight])
         return self._by_level(self.product(body, (), [scope.weight]), ROW, keep)
 
@@ -178,6 +179,43 @@ class Lowering:
         if [index.kind for index in keep] == ["group"] and len(scope.model.groupings) == 1:
             return build.apply(op.SumByGroup(), terms, scope.starts(*keep), axes=(*rest, *keep))
         return build.apply(op.SumByLevel(), terms, *scope.level_pairs(keep, unit), axes=(*rest, *keep))
+
+    def _looked_up(self, product: Expr, summed: Sequence[Index]) -> tuple[Expr, list[Index], Value] | None:
+        """Splits a sum over c of 1[x = c] table[c] into the other factors, the indices left to sum, and table[x]."""
+        for indicator, cell, c in indicators(self.scope.model, product):
+            others = Mul.make_args(product / indicator)
+            table = Mul(*(factor for factor in others if c in free(factor)))
+            if c not in summed or ROW in free(table):
+                continue
+            rest, columns = product / indicator / table, cell.indices[:-1]
+            levels = ordered(index for index in free(table) if index.follows_row)
+            batch = ordered(free(table) - {*levels, *columns, c})
+            adds_columns = bool(columns) and columns[0] in summed and columns[0] not in free(rest)
+            entries = self.at(table, (*batch, *levels, *columns, c))
+            kept, gone = ((), (c, *columns)) if adds_columns else (columns, (c,))
+            labels = self._labels(cell, c, levels)
+            selected = self.build.apply(op.LookUp(adds_columns), labels, entries, axes=(*batch, *kept, ROW))
+            return rest, [index for index in summed if index not in gone], selected
+        return None
+
+    def _counted(self, body: Expr, levels: Sequence[Index]) -> Value | None:
+        """Lowers the sum over the rows at each of `levels` of 1[x = c] times a weight, if the body is one."""
+        build, (summed, body) = self.build, _with_sum_outside(body, has_indicator)
+        for indicator, cell, c in indicators(self.scope.model, body):
+            rest, columns = body / indicator, cell.indices[:-1]
+            if c in summed or c in free(rest):
+                continue
+            weight = self.product(rest, [index for index in summed if index not in columns], [self.scope.weight])
+            batch = [axis for axis in weight.axes if axis not in (*columns, ROW)]
+            weighted_columns = [column for column in columns if column in weight.axes]
+            operands = self._labels(cell, c, levels), build.at(weight, (*batch, *weighted_columns, ROW))
+            counts = build.apply(op.Count(bool(weighted_columns)), *operands, axes=(*batch, *levels, *columns, c))
+            return build.summed(counts, summed)
+        return None
+
+    def _labels(self, cell: Ref, c: Index, levels: Sequence[Index]) -> Value:
+        scope = self.scope
+        return self.build.apply(op.Labels(), self(cell).tensor, scope.size(c.size), *scope.level_pairs(levels))
 
     def _pick(self, position: Expr, items: Sequence[Expr]) -> Value:
         build = self.build
@@ -226,10 +264,14 @@ class Lowering:
         return self.build.apply(op.Columns(crossed), value)
 
 
-def _with_matrix_sums(body: Expr) -> tuple[tuple[Index, ...], Expr]:
-    """A sum that would give each row a curvature matrix of its own is taken together with the sum over rows."""
+def _is_curvature(expr: Expr) -> bool:
+    return sum(index.size == DIRECTIONS for index in free(expr)) == 2
+
+
+def _with_sum_outside(body: Expr, is_wanted: Callable[[Expr], bool]) -> tuple[tuple[Index, ...], Expr]:
+    """Opens the first sum among the factors that is wanted. Returns its indices, and the product to sum over them."""
     for factor in Mul.make_args(body):
-        if isinstance(factor, nodes.Over) and sum(index.size == DIRECTIONS for index in free(factor)) == 2:
+        if isinstance(factor, nodes.Over) and is_wanted(factor):
             summed, inside = unnest(factor, free(body))
             return summed, body / factor * inside
     return (), body

@@ -72,7 +72,7 @@ def objective(derivation: Derivation, system: updates.Newton) -> Objective:
 
     return Objective(
         unknowns=tuple(array.name for array in system.arrays),
-        settled=function(system.settled) if system.settled.value != 0 or not system.on_rows else None,
+        on_statistics=function(system.on_statistics) if system.on_statistics.value != 0 or not system.on_rows else None,
         on_rows=function(system.on_rows) if system.on_rows else None,
     )
 
