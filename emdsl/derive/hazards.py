@@ -55,7 +55,7 @@ def _only_chooses(derivation: Derivation, indices: set[Index | None]) -> bool:
 
 
 def _is_even(model: Model, array: Array, axis: int) -> bool:
-    """Whether it is a parameter whose domain and prior treat the entries along this axis alike."""
+    """Whether the array is a parameter whose domain and prior treat the entries along this axis alike."""
     if array.role != "param":
         return False
     param = model.param(array.name)
@@ -101,7 +101,7 @@ def _loadings(derivation: Derivation, unknown: Continuous) -> list[Array]:
 
 
 def _is_loading(node: Expr, latent: Array, axis: Index | None) -> bool:
-    """Whether it is w f, or W f summed along the latent."""
+    """Whether the node is a parameter times the latent: w f, or W f summed along the latent's axis."""
     if isinstance(node, Over) != bool(axis):
         return False
     factors = [factor for factor in Mul.make_args(node.body if axis else node) if not factor.is_number]
@@ -210,7 +210,7 @@ def _with_size(derivation: Derivation, expr: Expr) -> list[Array]:
 
 
 def _is_link_of_linear(argument: Expr) -> bool:
-    """Whether it is exp, logistic or softmax of a linear predictor, up to a factor such as an exposure."""
+    """Whether the argument is exp, logistic or softmax of a linear predictor, up to a factor such as an exposure."""
     link = Mul(*(factor for factor in Mul.make_args(argument) if arrays(factor, "param")))
     if not isinstance(link, exp | Logistic):
         return False

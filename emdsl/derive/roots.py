@@ -149,7 +149,7 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
 
 
 def _has_either_sign(coefficient: Expr) -> bool:
-    """Whether it is a sum of unknown sign. A single sum over the rows, as of exposures, is taken to keep its sign."""
+    """Whether the terms may cancel. A single sum over the rows, as of exposures, is taken to keep its sign."""
     return isinstance(coefficient, Add) and not sign(coefficient)
 
 

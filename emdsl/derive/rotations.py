@@ -38,7 +38,7 @@ def _split(product: Expr, indices: set[Index]) -> tuple[Expr, Expr]:
 
 
 def _is_one_column(product: Expr, arrays: Container[Array], rows: set[Index], column: Index) -> bool:
-    """Whether it is U[i, column] U[j, column], for these two rows of one matrix."""
+    """Whether the product is U[i, column] U[j, column], for these two rows of one matrix."""
     match Mul.make_args(product):
         case (Ref() as left, Ref() as right) if left.array == right.array and left.array in arrays:
             (*which, i, a), (*other, j, b) = left.indices, right.indices

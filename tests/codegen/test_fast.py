@@ -132,7 +132,7 @@ def test_groups_and_series_that_run_across_tiles(name):
 
 @pytest.mark.parametrize("registers", [(16, 2), (32, 2), (32, 8)], ids=["SSE2", "NEON", "AVX-512"])
 def test_loops_laid_out_for_other_processors(registers, monkeypatch):
-    """They run on the plainest processor of this machine's kind, which on x86-64 has no fused multiply-add."""
+    """The loops run on the plainest processor of this kind, which on x86-64 has no fused multiply-add."""
     monkeypatch.setattr(machine, "processor", lambda: ("", ""))
     monkeypatch.setattr(machine, "registers", lambda *_: Registers(count=registers[0], floats=registers[1]))
     for name in SOME[:3]:

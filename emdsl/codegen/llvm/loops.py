@@ -49,7 +49,7 @@ class Array:
 
     @property
     def is_strided(self) -> bool:
-        """Whether its layout is known only when the routine is called."""
+        """Whether the array's layout is known only when the routine is called."""
         return self.span is Span.BLOCK or None in self.shape
 
 

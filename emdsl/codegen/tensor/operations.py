@@ -95,7 +95,7 @@ class Read(Operation):
 
 @dataclass(frozen=True, kw_only=True)
 class Named(Operation):
-    """Its operand, under the name that the derivation has for it. A tuple has a name for each item."""
+    """The operand, under the name that the derivation has for it. A tuple has a name for each item."""
 
     names: tuple[str, ...]
     comment: str = ""
@@ -130,11 +130,11 @@ class Identity(Operation):
 
 
 class Arrange(Operation):
-    """Its operand with the axes in another order. Two with one label give their diagonal."""
+    """The operand with its axes in another order. Two axes with one label give their diagonal."""
 
 
 class Repeat(Operation):
-    """Its first operand, repeated along the axes that it lacks. The others are the result's sizes."""
+    """The first operand, repeated along the axes that it lacks. The other operands are the result's sizes."""
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class Replace(Operation):
 
 
 class Stack(Operation):
-    """Its operands [...] along a new first axis [i, ...]."""
+    """The operands [...] along a new first axis [i, ...]."""
 
 
 # Arithmetic

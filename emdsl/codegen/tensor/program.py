@@ -46,7 +46,7 @@ class Tensor:
 
     @property
     def is_view(self) -> bool:
-        """Whether it takes no work and no memory."""
+        """Whether the tensor takes no work and no memory."""
         if isinstance(self.operation, op.Arrange):
             return len(self.inputs[0].shape) == len(self.shape)
         return isinstance(self.operation, op.Number | op.Slice | op.Item)

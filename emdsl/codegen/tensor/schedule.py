@@ -71,7 +71,7 @@ def live(function: Function) -> set[Tensor]:
 
 
 def _is_input(tensor: Tensor) -> bool:
-    """Whether it is read, or is a part of a statistic."""
+    """Whether the tensor is read, or is a part of a statistic."""
     if isinstance(tensor.operation, op.Read):
         return True
     while isinstance(tensor.operation, op.Named | op.Field | op.Item | op.Slice | op.Repeat):
