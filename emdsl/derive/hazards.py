@@ -1,6 +1,6 @@
 """Ways in which EM can go wrong that show in a model's form. What is reported holds, but more may hold too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from sympy import Add, Expr, Mul, S, exp
 
@@ -152,7 +152,7 @@ def absorbing(derivation: Derivation) -> list[Array]:
     """The probabilities of classes, where they are updated to shares of the posterior."""
     laws = [c.variable.law for c in derivation.joint.classes if c.variable.law and c.variable.kind == "latent"]
     shares = [update.target.array for update in derivation.updates if isinstance(update, Proportions)]
-    arguments = [value.body for law in laws for _, value in law.arguments]
+    arguments = _arguments(laws)
     return [
         a for a in shares if any(is_entry(body, a) for body in arguments) and not derivation.model.param(a.name).prior
     ]
@@ -161,7 +161,7 @@ def absorbing(derivation: Derivation) -> list[Array]:
 def is_regular(derivation: Derivation, param: Parameter) -> bool:
     """Whether Q has one maximum in it, as in a mere scale or the coefficient of a linear predictor."""
     laws = [law for variable in derivation.model.variables if variable.law for law in variable.law.branches]
-    uses = _uses(laws, param.array)
+    uses = [body for body in _arguments(laws) if holds(body, param.array)]
     cuts, predictors = _ordinal_parts(laws)
     if param.domain.is_regular or all(body in cuts and is_entry(body, param.array) for body in uses):
         return True
@@ -174,8 +174,8 @@ def is_regular(derivation: Derivation, param: Parameter) -> bool:
     return param.domain.is_real and all(body in predictors or _is_link_of_linear(body) for body in uses)
 
 
-def _uses(laws: list[Law], array: Array) -> list[Expr]:
-    return [value.body for law in laws for _, value in law.arguments if holds(value.body, array)]
+def _arguments(laws: Iterable[Law]) -> list[Expr]:
+    return [value.body for law in laws for _, value in law.arguments]
 
 
 def _ordinal_parts(laws: list[Law]) -> tuple[list[Expr], list[Expr]]:
@@ -196,11 +196,15 @@ def has_one_mode(derivation: Derivation) -> bool:
         beside = (derivation.model.variable(array.name) for array in others)
         if any(not other.states or other.unit == ROW != latents[0].unit for other in beside):
             return False
-        for argument in (value.body for law in child.law.branches for _, value in law.arguments):
-            link = Mul(*(factor for factor in Mul.make_args(argument) if holds(factor, *integrated)))
-            if degree(link.args[0] if isinstance(link, exp | Logistic) else link, integrated) > 1:
-                return False
+        if not all(_is_linear_in(argument, integrated) for argument in _arguments(child.law.branches)):
+            return False
     return True
+
+
+def _is_linear_in(argument: Expr, latents: list[Array]) -> bool:
+    """Whether the argument is at most linear in the latents, perhaps through exp or logistic."""
+    link = Mul(*(factor for factor in Mul.make_args(argument) if holds(factor, *latents)))
+    return degree(link.args[0] if isinstance(link, exp | Logistic) else link, latents) <= 1
 
 
 def _with_size(derivation: Derivation, expr: Expr) -> list[Array]:
