@@ -9,23 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from emdsl.api import saving
 from emdsl.api.judging import Comparison, Diagnosis, diagnosis, usual_sections
-from emdsl.api.validation import validate
 from emdsl.api.values import Codes, Names, checked_request, true_numbers, warn_if_unused
 from emdsl.codegen.compiler import Compiler
 from emdsl.data.binding import Bound, rows_of
 from emdsl.data.output.columns import Columns
 from emdsl.data.output.parts import Part, as_columns
 from emdsl.data.sources.opening import Input
-from emdsl.errors import Error, Source, UsageError, printable
+from emdsl.errors import UsageError, printable
 from emdsl.files import check_no_input, read_text, write_text
-from emdsl.fit.record import Record, as_json, from_json
+from emdsl.fit.record import ErrorMethod, Integration, Record
 from emdsl.infer.comparison import selection
 from emdsl.infer.comparison.criteria import criteria
 from emdsl.infer.comparison.findings import compared
 from emdsl.infer.comparison.side import Side
 from emdsl.infer.truth import matched, true_values
-from emdsl.language.model.check import check_model
 from emdsl.predict.labels import objective_name
 from emdsl.predict.prediction import Predictor
 from emdsl.predict.reading import reader
@@ -56,18 +55,18 @@ class Fit(Summarised):
         self.bic: float = record.bic
         self.bic_n: float = record.bic_n
         self.converged: bool = record.converged
-        self.iterations: int = len(record.trace)
+        self.iterations: int = record.iterations
         self.passes: int = record.passes
         self.backend: str = record.backend
-        self.integration: dict[str, Any] | None = record.integration or None
+        self.integration: Integration | None = record.integration or None
         self.params: dict[str, np.ndarray] = _unboxed(record.params)
         self.se: dict[str, np.ndarray] | None = _unboxed(record.se) or None
         self.derived: dict[str, np.ndarray] = _unboxed(record.derived)
         self.derived_se: dict[str, np.ndarray] | None = _unboxed(record.derived_se) if record.se else None
         self.intervals: dict[str, np.ndarray] | None = record.intervals or None
-        self.se_method: dict[str, Any] = record.se_method
+        self.se_method: ErrorMethod = record.se_method
         self.vcov: np.ndarray | None = record.vcov if len(record.vcov) else None
-        self.updates: dict[str, str] = record.updates
+        self.updates: Mapping[str, str] = record.updates
         self.trace: list[float] = record.trace
         self.warnings: list[str] = record.warnings
         self.starts, self.classes, self.consts, self.sizes = record.starts, record.classes, record.consts, record.sizes
@@ -80,11 +79,11 @@ class Fit(Summarised):
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON result."""
-        return self._record.as_dict()
+        return saving.as_dict(self._record)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self._check_output(path)
-        write_text(path, as_json(self._record.as_dict(to_save=True)))
+        write_text(path, saving.saved_text(self._record))
 
     def _check_output(self, path: str | os.PathLike[str], *others: str) -> None:
         """A saved fit knows only what its data were called, so any file of that name is spared."""
@@ -93,7 +92,7 @@ class Fit(Summarised):
         check_no_input(path, [*data, self._compiler.model.source.path, *others])
 
     def __reduce__(self) -> tuple:
-        return _from_text, (as_json(self._record.as_dict(to_save=True)), "the pickled fit")
+        return _from_text, (saving.saved_text(self._record), "the pickled fit")
 
     def summary(self) -> Document:
         return summary.summary(self._compiler.model, self._compiler.usual.derivation.joint, self._record)
@@ -211,8 +210,8 @@ class Fit(Summarised):
         """Writes one HTML page with the estimates, the plots, the diagnosis and the derivation."""
         record = self._record
         self._check_output(path, self._title, *Input.of(data).paths)  # other methods take the data first
-        best = min((row for row in record.selection if "bic" in row), key=lambda row: row["bic"], default=None)
-        comparison = Document(selection.screen(record, record.selection, best).blocks[1:]) if best else None
+        table = record.selection
+        comparison = Document(selection.screen(record, table, selection.best_of(table)).blocks[1:]) if table else None
         derivation = (
             self._compiler.given(record.data["missing"]) if record.data["missing"] else self._compiler.usual
         ).derivation
@@ -234,15 +233,8 @@ def _unboxed(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def _from_text(text: str, title: str) -> Fit:
-    record = from_json(text, title)
-    try:
-        compiler = Compiler(
-            check_model(record.model, Source(f"the model in {title}", record.text), record.set, record.nesting)
-        )
-        validate(compiler, record)
-    except (TypeError, ValueError, LookupError, AttributeError) as error:
-        raise Error(f"{title} is damaged: {printable(str(error))}") from None
-    return Fit(compiler, record, None)
+    """Opens a saved fit. Pickles refer to this function by its name."""
+    return Fit(*saving.opened(text, title), None)
 
 
 def load_fit(path: str | os.PathLike[str]) -> Fit:

@@ -1,57 +1,155 @@
-"""Whether a record that was read from a file agrees with its own model."""
+"""What a schema cannot check in a saved fit: that its parts agree with its model, and with one another."""
+
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from emdsl.algebra.evaluate import evaluate
 from emdsl.codegen.compiler import Compiler
 from emdsl.data.columns.design import Design
-from emdsl.fit.linking import shapes as shapes_of
-from emdsl.fit.record import Record
-from emdsl.infer.comparison.selection import screen
+from emdsl.derive.derivation import Derivation
+from emdsl.errors import Source, UsageError, listing
+from emdsl.fit import linking
+from emdsl.fit.record import LAPLACE, Record, plain
+from emdsl.infer.comparison import selection
+from emdsl.language.model.check import check_model, nested
 from emdsl.language.model.ir import Model
 from emdsl.language.model.values import derived_values, outside_domain
 from emdsl.present.estimates import tidy
-from emdsl.present.summary import summary
+
+Shapes = Mapping[str, tuple[int, ...]]
+NEEDS = {"calendar": "time", "sampling_weights": "sampling_scale", "sampling_scale": "sampling_weights"}  # in `data`
 
 
-def validate(compiler: Compiler, record: Record) -> None:
-    """Raises ValueError, or whatever a part of the wrong kind leads to."""
-    model, joint = compiler.model, compiler.usual.derivation.joint
-    if (
-        not all(isinstance(size, int) and 0 < size <= 10**7 for size in record.sizes.values())
-        or not min(record.n, record.bic_n) > 0
-    ):
-        raise ValueError("a size is not a positive whole number")
-    shapes = shapes_of(model, record.sizes)
-    for param in model.params:
-        for values in (record.params, *record.iterates, *filter(None, [record.se, record.se_notes])):
-            if np.shape(values[param.name]) != shapes[param.name]:
-                raise ValueError(f"{param.name} is not of the shape {list(shapes[param.name])}")
-        if fault := outside_domain(param, record.params[param.name], on_edge=True):
-            raise ValueError(f"{param.name} {fault}")
-    if record.vcov.ndim != 2 or len(record.vcov) not in (0, len(tidy(model, joint, record)["estimate"])):
-        raise ValueError("vcov does not have one row for each estimate")
+class Damage(Exception):
+    """A fault in a saved fit. Its text begins with the place."""
+
+
+def require(condition: object, place: str, fault: str) -> None:
+    if not condition:
+        raise Damage(f"{place}: {fault}")
+
+
+def checked_compiler(record: Record, title: str) -> Compiler:
+    """Returns the compiler of the record's model, or raises `Damage`."""
+    try:
+        model = check_model(record.model, Source(f"the model in {title}", record.text), record.set)
+    except UsageError as error:
+        raise Damage(f"set: {error}") from None
+    _check_consts(model, record)
+    _check_data(model, record)
+    _require_keys("sizes", record.sizes, [size.name for size in model.free_sizes])
+    compiler = Compiler(nested(model, record.nesting) if record.nesting else model)
+    shapes = linking.shapes(model, record.sizes)
     _check_columns(model, record, shapes)
-    keys = {"title", "rows", "groups", "weights", "has_header", "case", "missing", "set_aside", "notes"}
-    if lacking := keys - record.data.keys():
-        raise ValueError(f"data lacks {min(lacking)}")
-    for name, value in derived_values(model, record.params, record.sizes).items():
-        if any(np.shape(own[name]) != value.shape for own in (record.derived, record.derived_se) if own):
-            raise ValueError(f"{name} is not of the shape {list(value.shape)}")
-    str(summary(model, joint, record))
+    _check_estimates(model, record, {param.name: shapes[param.name] for param in model.params})
+    _check_latents(compiler.given(record.data["missing"]).derivation, record)
+    count = len(tidy(compiler.model, compiler.usual.derivation.joint, record)["estimate"])
+    require(record.vcov.shape in ((0, 0), (count, count)), "vcov", "it needs a row and a column for each estimate")
     if record.selection:
-        str(screen(record, record.selection, record.selection[0]))
+        _check_selection(record)
+    return compiler
 
 
-def _check_columns(model: Model, record: Record, shapes: dict[str, tuple[int, ...]]) -> None:
+def _require_keys(place: str, present: Collection[str], needed: Collection[str]) -> None:
+    lacking = [key for key in needed if key not in present]
+    require(not lacking, place, f"it lacks {listing(lacking)}")
+
+
+def _require_shapes(place: str, arrays: Mapping[str, np.ndarray], shapes: Shapes) -> None:
+    _require_keys(place, arrays, shapes)
+    for name, shape in shapes.items():
+        require(arrays[name].shape == shape, f"{place}.{name}", f"it is not of the shape {list(shape)}")
+
+
+def _check_consts(model: Model, record: Record) -> None:
+    _require_keys("consts", record.consts, [array.name for array in model.consts])
+    for array, value in model.consts.items():
+        stated = np.array(record.consts[array.name], object)
+        is_numeric = stated.shape == value.shape and all(isinstance(cell, int | float) for cell in stated.flat)
+        agrees = is_numeric and np.allclose(stated.astype(float), plain(value))
+        require(agrees, f"consts.{array.name}", "it is not the value that text and set give")
+
+
+def _check_data(model: Model, record: Record) -> None:
+    data, groupings = record.data, [grouping.name for grouping in model.groupings]
+    _require_keys("data", data, [needed for key, needed in NEEDS.items() if key in data])
+    observed = {variable.name for variable in model.observed}
+    require(observed.issuperset(data["missing"]), "data.missing", "it names a variable that is not observed")
+    count = len(model.group_columns)
+    require(len(record.group_columns) == count, "data.groups", f"the model's groups are in {count} columns")
+    outer: list[str] = []
+    for name, holders in record.nesting:
+        require(set(holders) <= set(outer), "data.groupings", f"{name} lies within a grouping that is not before it")
+        outer.append(name)
+    require(sorted(outer) == sorted(groupings if count > 1 else []), "data.groupings", "they are not the model's")
+
+
+def _check_columns(model: Model, record: Record, shapes: Shapes) -> None:
+    _require_keys("columns", record.columns, [variable.name for variable in model.read])
     for variable in model.read:
-        columns, count = record.columns[variable.name], shapes[variable.name][0]
-        levels = record.levels[variable.name] if variable.levels is not None else [[]] * count
-        if (
-            len(columns) != count
-            or len(levels) != count
-            or not all(isinstance(text, str) for own in (columns, *levels) for text in own)
-        ):
-            raise ValueError(f"the columns or levels of {variable.name} do not match the model")
-    for name, design in record.designs.items():
-        if Design(**design).width != len(record.columns[name]) or Design(**design).names != record.columns[name]:
-            raise ValueError(f"the coding of {name} does not match its columns")
+        name, (count,) = variable.name, shapes[variable.name]
+        require(len(record.columns[name]) == count, f"columns.{name}", f"by the model and its sizes there are {count}")
+        if variable.levels is not None:
+            levels, most = record.levels.get(name, []), evaluate(variable.levels, model.known(record.sizes))
+            fits = len(levels) == count and all(len(labels) <= most for labels in levels)
+            require(fits, f"levels.{name}", f"each of its columns needs a list of up to {most:g} labels")
+    for name, coding in record.designs.items():
+        design, columns, place = Design(**coding), record.columns.get(name, []), f"designs.{name}"
+        sources = set(range(len(design.sources)))
+        is_whole = len(sources) == len(design.levels) == len(design.unused) and sources == set().union(*design.terms)
+        require(is_whole, place, "its terms and levels do not match its sources")
+        require(design.width == len(columns) and design.names == columns, place, f"it does not make columns.{name}")
+
+
+def _check_estimates(model: Model, record: Record, shapes: Shapes) -> None:
+    _require_shapes("params", record.params, shapes)
+    require(len(record.params) == len(shapes), "params", "it names a parameter that the model lacks")
+    for param in model.params:
+        fault = outside_domain(param, record.params[param.name], on_edge=True)
+        require(not fault, f"params.{param.name}", f"it {fault}")
+    for at, params in enumerate(record.iterates):
+        _require_shapes(f"iterates[{at}]", params, shapes)
+    _require_keys("updates", record.updates, shapes)
+    for name, entries in record.fixed.items():
+        is_inside = name in shapes and set(map(tuple, entries)) <= set(np.ndindex(shapes[name]))
+        require(is_inside, f"fixed.{name}", "it names an entry that the model lacks")
+
+    values = derived_values(model, record.params, record.sizes) if record.derived or record.derived_se else {}
+    derived = {name: value.shape for name, value in values.items()}  # the first release saved none
+    _require_shapes("derived", record.derived, derived)
+    if record.se or record.se_notes or record.se_method:
+        _require_shapes("se", record.se, shapes)
+        _require_shapes("derived_se", record.derived_se, derived)
+        _require_shapes("se_notes", record.se_notes, {**shapes, **derived})
+    if record.se_method or record.intervals:
+        _require_keys("se_method", record.se_method, ["kind", "replicates"] if record.intervals else ["kind"])
+    if "replicates" in record.se_method:
+        ends = {name: (2, *shape) for name, shape in {**shapes, **derived}.items()}
+        _require_shapes("intervals", record.intervals, ends)
+
+
+def _check_latents(derivation: Derivation, record: Record) -> None:
+    known = derivation.model.known(record.sizes)
+    for latent in derivation.joint.classes:
+        if latent.variable.kind == "latent" and not latent.variable.axis:
+            name, count = latent.variable.name, int(evaluate(latent.index.size, known))
+            _require_keys("classes", record.classes, [name])
+            require(len(record.classes[name]["shares"]) == count, f"classes.{name}", f"it needs {count} shares")
+    rule = record.integration
+    if "method" in rule or derivation.posterior.laplace and not rule:
+        _require_keys("integration", rule, LAPLACE)
+    elif rule or derivation.nodes:
+        _require_keys("integration", rule, ["nodes", "error", "level", "modes"])
+        require(rule["error"] is not None, "integration.error", "it is not a number")
+
+
+def _check_selection(record: Record) -> None:
+    rows = record.selection
+    for at, row in enumerate(rows):
+        is_alike = row["consts"] and row["consts"].keys() == rows[0]["consts"].keys()
+        require(is_alike, f"selection[{at}].consts", "the rows do not vary the same consts")
+    try:
+        selection.screen(record, rows, selection.best_of(rows))
+    except (TypeError, ValueError):
+        raise Damage("selection: its rows do not make a table") from None

@@ -1,59 +1,163 @@
-"""Everything that a fit is, as plain values. This is what is saved, and what `--json` prints."""
+"""Everything that a fit is, as plain values. The annotations are also the schema by which a saved fit is read."""
 
-import json
 import math
-from dataclasses import MISSING, dataclass, field, fields
-from typing import Any, get_origin
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import numpy as np
+from msgspec import Meta
 
 from emdsl.codegen.runtime.quadrature import RULE_LEVEL, RULE_MODES
-from emdsl.errors import Error, listing
 from emdsl.language.model.groupings import Nesting
-from emdsl.rows.blocks import Arrays
 
-FORMAT = 1
-MAX_SAVED_VCOV = 1000  # rows
-LAPLACE = {"method": "Laplace", "nodes": 1, "error": None}  # as the `integration`
+Count = Annotated[int, Meta(ge=0)]
+Size = Annotated[int, Meta(ge=1, le=10**7)]
+Positive = Annotated[int, Meta(gt=0)] | Annotated[float, Meta(gt=0)]  # a whole number stays one when it is read
+
+
+class Grouping(TypedDict):
+    per: str
+    count: Annotated[int, Meta(gt=0)]
+    within: list[str]  # the groupings that hold it
+
+
+class Calendar(TypedDict):
+    spelling: str
+    scale: Annotated[str, Meta(pattern="^(numbers|seconds|months|(?=.*1)[01]{7})$")]
+    unit: Positive
+
+
+class Data(TypedDict):
+    """The table that was fitted, and how it was read."""
+
+    title: str
+    rows: Annotated[int, Meta(gt=0)]
+    groups: str | list[str] | None  # this, the weights, the cluster and the time are names of columns
+    groupings: NotRequired[list[Grouping]]  # where the groups are in several columns
+    weights: str | None
+    cluster: NotRequired[str]
+    sampling_weights: NotRequired[str]
+    sampling_scale: NotRequired[Positive]
+    drop_incomplete: NotRequired[bool]
+    na: NotRequired[list[str]]
+    time: NotRequired[str]
+    calendar: NotRequired[Calendar]
+    has_header: bool
+    case: Literal["keep", "fold"]
+    missing: list[str]  # the variables that have empty cells
+    set_aside: list[str]
+    notes: list[str]
+
+
+class Starts(TypedDict):
+    """What the search has shown."""
+
+    tried: Count
+    agreed: Count
+    collapsed: Count
+    sample: Count
+    moves: NotRequired[Count]
+    found_by: NotRequired[str]
+    spurious: NotRequired[Count]
+
+
+class Classes(TypedDict):
+    shares: Annotated[list[float], Meta(min_length=1)]
+    count: float
+    entropy: float
+
+
+class Coding(TypedDict):
+    """The fields of a `Design`, which makes covariates from the table's columns."""
+
+    sources: list[str]
+    terms: list[list[int]]
+    levels: list[list[str] | None]
+    unused: list[list[str]]
+
+
+class Integration(TypedDict, total=False):
+    """Laplace's method, or a rule of quadrature with its level and its modes. It is empty if the E-step is exact."""
+
+    method: Literal["Laplace"]
+    nodes: Count
+    error: int | float | None
+    level: Size
+    modes: Annotated[int, Meta(ge=1, le=100)]
+
+
+class ErrorMethod(TypedDict, total=False):
+    kind: Literal["information", "sandwich", "bootstrap"]
+    clusters: Count
+    replicates: Count
+
+
+class SelectionRow(TypedDict):
+    consts: dict[str, Any]  # those that were varied, and among several models the name of one
+    screened: NotRequired[bool]
+
+
+class FailedRow(SelectionRow):
+    error: str
+
+
+class FittedRow(SelectionRow):
+    loglik: float
+    n_params: Count
+    aic: float
+    bic: float
+    icl: float
+    entropy: float | None
+    smallest_class: float | None
+    agreed: Count
+    tried: Count
+    converged: bool
+    warnings: list[str]
+    lrt_p: NotRequired[float]
+
+
+LAPLACE = Integration(method="Laplace", nodes=1, error=None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
+    """Fields are saved in this order. One with a default is an optional key."""
+
     model: str
-    n: float
-    bic_n: float
+    n: Positive
+    bic_n: Positive
     loglik: float
-    n_params: int
+    n_params: Count
     converged: bool
-    passes: int
+    passes: Count
     backend: str
     params: dict[str, np.ndarray]
-    updates: dict[str, str]
+    updates: dict[str, Literal["closed-form", "numeric"]]
     trace: list[float]
     warnings: list[str]
-    starts: dict[str, Any]  # what the search has shown
-    classes: dict[str, dict[str, Any]]  # each class variable's shares and entropy
+    starts: Starts
+    classes: dict[str, Classes]
     text: str
-    consts: dict[str, Any]
+    consts: dict[str, int | float | list[Any]]
     set: dict[str, str]  # the consts that were overridden, as expressions
-    sizes: dict[str, int]
+    sizes: dict[str, Size]
     columns: dict[str, list[str]]
     levels: dict[str, list[list[str]]]
-    data: dict[str, Any]  # its title, its rows, its columns of groups and weights, and what was set aside or noted
+    data: Data
     fixed: dict[str, list[list[int]]]  # entries that are zero by convention
     unidentified: dict[str, str]  # parameters with no standard error, each with the reason
-    edges: list[list[Any]]  # a name, an entry, and whether it runs to infinity rather than to zero
+    edges: list[tuple[str, list[int], bool]]  # a name, an entry, and whether it runs to infinity rather than to zero
     iterates: list[dict[str, np.ndarray]] = field(default_factory=list)  # the start, and each iteration
     se: dict[str, np.ndarray] = field(default_factory=dict)
-    se_notes: dict[str, np.ndarray] = field(default_factory=dict)  # why an entry has none
+    se_notes: dict[str, np.ndarray] = field(default_factory=dict)  # why an entry has no error
     vcov: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # in the order of the table's rows
     derived: dict[str, np.ndarray] = field(default_factory=dict)
     derived_se: dict[str, np.ndarray] = field(default_factory=dict)  # their notes are among `se_notes`
-    se_method: dict[str, Any] = field(default_factory=dict)  # its kind, its clusters, and any bootstrap's replicates
+    se_method: ErrorMethod = field(default_factory=lambda: ErrorMethod())
     intervals: dict[str, np.ndarray] = field(default_factory=dict)  # the bootstrap's lower ends, and its upper ones
-    designs: dict[str, dict[str, Any]] = field(default_factory=dict)  # how covariates are made from the columns
-    integration: dict[str, Any] = field(default_factory=dict)  # its nodes and its error, if the E-step is not exact
-    selection: list[dict[str, Any]] = field(default_factory=list)  # the table that chose this fit
+    designs: dict[str, Coding] = field(default_factory=dict)
+    integration: Integration = field(default_factory=lambda: Integration())
+    selection: list[dict[str, Any]] = field(default_factory=list)  # each is a `FittedRow` or a `FailedRow`
 
     @property
     def aic(self) -> float:
@@ -64,8 +168,12 @@ class Record:
         return -2 * self.loglik + self.n_params * math.log(self.bic_n)
 
     @property
+    def iterations(self) -> int:
+        return len(self.trace)
+
+    @property
     def linked_sizes(self) -> dict[str, int]:
-        """With the rule of quadrature that the fit ended on."""
+        """The sizes, with the rule of quadrature that the fit ended on."""
         rule = self.integration
         return self.sizes | ({RULE_LEVEL: rule["level"], RULE_MODES: rule["modes"]} if "level" in rule else {})
 
@@ -76,77 +184,21 @@ class Record:
 
     @property
     def nesting(self) -> Nesting:
-        return tuple((own["per"], tuple(own["within"])) for own in self.data.get("groupings", ()))
+        return tuple((grouping["per"], tuple(grouping["within"])) for grouping in self.data.get("groupings", ()))
 
     def sources(self, name: str) -> list[str]:
-        """The table's columns that a variable is made from."""
+        """Returns the table's columns that a variable is made from."""
         return self.designs[name]["sources"] if name in self.designs else self.columns[name]
-
-    def as_dict(self, to_save: bool = False) -> dict[str, Any]:
-        """Only a saved fit has the iterates and the covariance matrix."""
-        values = {own.name: getattr(self, own.name) for own in fields(self)}
-        if not to_save:
-            del values["iterates"]
-        if not (to_save and len(self.vcov) <= MAX_SAVED_VCOV):
-            del values["vcov"]
-        optional = [own.name for own in fields(self) if own.default_factory is not MISSING and own.name != "derived"]
-        head = {"format": FORMAT, **{key: values[key] for key in ("model", "n", "loglik", "n_params")}}
-        head |= {"aic": self.aic, "bic": self.bic, "bic_n": self.bic_n}
-        head |= {"converged": self.converged, "iterations": len(self.trace)}
-        return plain(head | {key: value for key, value in values.items() if key not in optional or len(value)})
 
 
 def plain(value: Any) -> Any:
-    """Strict JSON: NaN becomes null, and infinity the largest number."""
+    """Returns the value as strict JSON can hold it: NaN becomes null, and infinity the largest number."""
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: plain(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [plain(entry) for entry in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else math.copysign(1e308, value)
     return value
-
-
-def as_json(value: dict[str, Any]) -> str:
-    """One key to a line."""
-    lines = (f" {json.dumps(key)}: {json.dumps(item, allow_nan=False)}" for key, item in value.items())
-    return "{\n" + ",\n".join(lines) + "\n}\n"
-
-
-def from_json(text: str, title: str) -> Record:
-    try:
-        saved = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise Error(f"{title} is not a saved fit: it is not JSON ({error})") from None
-    if not isinstance(saved, dict) or not isinstance(saved.get("format"), int):
-        raise Error(f"{title} is not a saved fit. Make one with: emdsl fit MODEL DATA -o FIT.json")
-    if saved["format"] != FORMAT:
-        raise Error(f"{title} has format {saved['format']}, and this emdsl reads format {FORMAT}. Upgrade emdsl.")
-    if "n" in saved:
-        saved.setdefault("bic_n", saved["n"])  # a fit without the key took n
-    saved.setdefault("backend", "numpy")
-    if lacking := [own.name for own in fields(Record) if own.name not in saved and own.default_factory is MISSING]:
-        raise Error(f"{title} is damaged: it lacks {listing(lacking, 5)}")
-    try:
-        return _decoded({own.name: saved[own.name] for own in fields(Record) if own.name in saved})
-    except (TypeError, ValueError, AttributeError) as error:
-        raise Error(f"{title} is damaged: {error}") from None
-
-
-def _decoded(values: dict[str, Any]) -> Record:
-    """JSON has lists where a record has arrays, and may have a whole number for a float."""
-    values["vcov"] = np.array(values.get("vcov", np.empty((0, 0))), float)
-    for own in fields(Record):
-        kind: Any = get_origin(own.type) or own.type
-        if own.name in values and not isinstance(values[own.name], (int, float) if kind is float else kind):
-            raise ValueError(f"{own.name} is of the wrong kind")
-    for key in ("params", "se", "se_notes", "derived", "derived_se", "intervals"):
-        values[key] = _as_arrays(values.get(key, {}), object if key == "se_notes" else float)
-    values["iterates"] = [_as_arrays(step, float) for step in values.get("iterates", [])]
-    return Record(**values)
-
-
-def _as_arrays(lists: dict[str, Any], kind: type) -> Arrays:
-    return {name: np.array(value, kind) for name, value in lists.items()}

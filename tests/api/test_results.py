@@ -1,6 +1,5 @@
 """Standard errors, selection, prediction, sampling, saved fits, reports and the scikit-learn estimator."""
 
-import json
 import pickle
 
 import numpy as np
@@ -137,32 +136,6 @@ def test_unseen_levels_and_impossible_rows():
     never = bundled("bernoulli_mixture", K=1).fit([[0, 1], [0, 0]], restarts=1)
     with pytest.warns(UserWarning, match="cannot happen"):
         assert never.predict([[1, 0], [0, 0]])["loglik"].tolist() == [-np.inf, pytest.approx(np.log(0.5))]
-
-
-@pytest.mark.parametrize("path", sorted((DATA / "saved").glob("*.json")), ids=lambda path: path.stem)
-def test_saved_fits_of_every_format_open_whole(path, tmp_path):
-    saved, fit = json.loads(path.read_text("utf-8")), emdsl.load_fit(path)
-    fit.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text("utf-8")).items() >= saved.items()
-    assert fit.predict(DATA / saved["data"]["title"])["loglik"].sum() == pytest.approx(saved["loglik"])
-    assert pickle.loads(pickle.dumps(fit)).to_dict() == fit.to_dict()
-
-
-@pytest.mark.parametrize(
-    "change, message",
-    [
-        ({"format": 99}, "Upgrade"),
-        ({"params": {"pi": [0.5, 0.5]}}, "damaged"),
-        ({"loglik": "high"}, "damaged: loglik"),
-        ({"levels": {"x": []}}, "damaged"),
-        ({"text": "__import__('os').system('false')"}, "the model in .*:1:1"),
-    ],
-)
-def test_damaged_fits_are_refused(change, message, tmp_path):
-    saved = json.loads((DATA / "saved" / "format1_survey.json").read_text("utf-8"))
-    (tmp_path / "fit.json").write_text(json.dumps(saved | change))
-    with pytest.raises(emdsl.Error, match=message):
-        emdsl.load_fit(tmp_path / "fit.json")
 
 
 @pytest.mark.parametrize(

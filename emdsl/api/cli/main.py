@@ -110,7 +110,7 @@ def _style(given: dict[str, Any]) -> str:
 
 def _print(result: Any, style: str, warnings: Iterable[str] = ()) -> None:
     """JSON and CSV have no place for a reader's warnings, so those go to standard error."""
-    from emdsl.fit.record import as_json
+    from emdsl.api.saving import as_json
 
     if style == "json":
         emit(as_json(result.to_dict()))

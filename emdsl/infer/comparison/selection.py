@@ -33,6 +33,10 @@ def figures(record: Record) -> Row:
     }
 
 
+def best_of(rows: list[Row]) -> Row:
+    return min((row for row in rows if "error" not in row), key=lambda row: row["bic"])
+
+
 def crossed_const(rows: list[Row]) -> str | None:
     """The one const that was varied, if it was in several models. Then the fits make a table with two ways."""
     first, *consts = rows[0]["consts"]
