@@ -19,7 +19,7 @@ from emdsl.fit.engine.coordinates import flatten
 from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
 from emdsl.fit.engine.problem import Meter, Problem
 from emdsl.fit.linking import link
-from emdsl.fit.record import Record
+from emdsl.fit.record import ErrorKind, Record
 from emdsl.infer import diagnosis, uncertainty
 from emdsl.infer.bootstrap import MAX_REPLICATES, replicates
 from emdsl.infer.first_state import about_first_states
@@ -174,7 +174,8 @@ class Fitting:
         if (is_robust or wanted.bootstrap) and not sampling.clusters and sampling.groups > 1:
             few = uncertainty.about_few(sampling.groups, f"groups of {self.compiler.model.group}", record.n_params)
             record = replace(record, warnings=[*record.warnings, *few])
-        errors, kind = self._errors(sampling if is_robust else None), "sandwich" if is_robust else "information"
+        errors = self._errors(sampling if is_robust else None)
+        kind: ErrorKind = "sandwich" if is_robust else "information"
         if not wanted.bootstrap or not verdict.is_stationary:
             return uncertainty.with_errors(self.compiler, record, errors, kind)
         found = list(replicates(problem, verdict, self.options.settings, sampling, wanted.bootstrap))

@@ -80,7 +80,8 @@ def _check_data(model: Model, record: Record) -> None:
     require(len(record.group_columns) == count, "data.groups", f"the model's groups are in {count} columns")
     outer: list[str] = []
     for name, holders in record.nesting:
-        require(set(holders) <= set(outer), "data.groupings", f"{name} lies within a grouping that is not before it")
+        is_ordered = list(holders) == [holder for holder in outer if holder in holders]
+        require(is_ordered, "data.groupings", f"those that hold {name} are not among those before it")
         outer.append(name)
     require(sorted(outer) == sorted(groupings if count > 1 else []), "data.groupings", "they are not the model's")
 

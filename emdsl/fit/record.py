@@ -13,6 +13,7 @@ from emdsl.language.model.groupings import Nesting
 Count = Annotated[int, Meta(ge=0)]
 Size = Annotated[int, Meta(ge=1, le=10**7)]
 Positive = Annotated[int, Meta(gt=0)] | Annotated[float, Meta(gt=0)]  # a whole number stays one when it is read
+ErrorKind = Literal["information", "sandwich", "bootstrap"]
 
 
 class Grouping(TypedDict):
@@ -87,7 +88,7 @@ class Integration(TypedDict, total=False):
 
 
 class ErrorMethod(TypedDict, total=False):
-    kind: Literal["information", "sandwich", "bootstrap"]
+    kind: ErrorKind
     clusters: Count
     replicates: Count
 

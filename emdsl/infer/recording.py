@@ -1,7 +1,7 @@
 """A maximum and the verdict on it, written down as a record."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from emdsl.fit.engine.fit import Maximum
 from emdsl.fit.engine.integration import Laplace, Quadrature
 from emdsl.fit.engine.problem import Point
 from emdsl.fit.engine.program import Program
-from emdsl.fit.record import LAPLACE, Record
+from emdsl.fit.record import LAPLACE, Integration, Record, Starts
 from emdsl.infer import diagnosis
 from emdsl.infer.edges import Kind
 from emdsl.infer.verdict import Verdict
@@ -87,7 +87,7 @@ def unjudged(model: Model, bound: Bound, program: Program, point: Point) -> Reco
         updates={},
         trace=[],
         warnings=bound.warnings,
-        starts={},
+        starts=Starts(tried=0, agreed=0, collapsed=0, sample=0),
         classes={},
         fixed={},
         unidentified={},
@@ -115,7 +115,7 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
         },
         trace=maximum.run.trace,
         warnings=list(diagnosis.warnings(model, bound, maximum, verdict)),
-        starts=asdict(maximum.effort),
+        starts=cast(Starts, asdict(maximum.effort)),
         classes={
             name: {
                 "shares": (member.sizes / member.sizes.sum()).tolist(),
@@ -128,7 +128,7 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
         integration=_integration(maximum),
         unidentified=dict.fromkeys(freedom.rotated, "identified only up to a rotation"),
         edges=[
-            [name, list(entry), edge.kind is not Kind.LOW]
+            (name, list(entry), edge.kind is not Kind.LOW)
             for edge in verdict.edges
             if edge.kind is not Kind.IDLE
             for name, entry in verdict.entries(edge)
@@ -137,11 +137,11 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
     )
 
 
-def _integration(maximum: Maximum) -> dict[str, Any]:
+def _integration(maximum: Maximum) -> Integration:
     rule = maximum.problem.program.integration
     if isinstance(rule, Quadrature):
         return {"nodes": rule.nodes, "error": maximum.error, "level": rule.level, "modes": rule.modes}
-    return dict(LAPLACE) if isinstance(rule, Laplace) else {}
+    return LAPLACE.copy() if isinstance(rule, Laplace) else {}
 
 
 def _whole(count: float) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from emdsl.codegen.compiler import Compiler
 from emdsl.errors import plural
-from emdsl.fit.record import Record
+from emdsl.fit.record import ErrorKind, Record
 from emdsl.infer.information import CORNERS, UNMEASURED, Errors
 from emdsl.present.estimates import estimates
 from emdsl.rows.blocks import Arrays
@@ -30,7 +30,7 @@ def _by_name(record: Record, vector: np.ndarray) -> Arrays:
     }
 
 
-def with_errors(compiler: Compiler, record: Record, errors: Errors, kind: str) -> Record:
+def with_errors(compiler: Compiler, record: Record, errors: Errors, kind: ErrorKind) -> Record:
     places, se = (
         _by_name(record, vector) for vector in (np.arange(len(errors.root)), np.linalg.norm(errors.root, axis=1))
     )
@@ -43,7 +43,7 @@ def with_errors(compiler: Compiler, record: Record, errors: Errors, kind: str) -
         se={name: se[name] for name in record.params},
         derived_se={name: se[name] for name in record.derived},
         se_notes=_by_name(record, errors.notes),
-        se_method={"kind": kind} | ({"clusters": errors.clusters} if errors.clusters else {}),
+        se_method={"kind": kind, "clusters": errors.clusters} if errors.clusters else {"kind": kind},
         vcov=root @ root.T,
         warnings=[*record.warnings, *about_few(errors.clusters, "clusters", record.n_params)],
     )

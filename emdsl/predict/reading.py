@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -58,8 +58,8 @@ def reader(
         table, record, found, {own.name for own in model.events} - marks - columns.keys()
     )  # idle without their outcomes
 
-    def column(key: str, is_wanted: bool = with_weights) -> str | None:
-        name = record.data.get(key)
+    def column(key: Literal["weights", "sampling_weights", "cluster"], is_wanted: bool = with_weights) -> str | None:
+        name: str | None = record.data.get(key)
         return name if is_wanted and name and find(table, name) is not None else None
 
     request = Request(

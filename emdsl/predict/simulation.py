@@ -64,9 +64,8 @@ def design_of_fit(model: Model, record: Record, data: Any) -> Design:
     if data is not None and (covariates or model.group or outcomes):
         optional = [*(own.name for own in outcomes), *model.group_columns] if covariates or outcomes else []
         given = _rows(*reader(model, record, data, [*covariates, *model.events, *outcomes], optional=optional))
-    counts = {
-        own["per"]: own["count"] for own in record.data.get("groupings", [{"per": model.group, "count": record.n}])
-    }
+    counts: dict[str, float] = {grouping["per"]: grouping["count"] for grouping in record.data.get("groupings", ())}
+    counts = counts or ({model.group: record.n} if model.group else {})
     return Design(
         params=record.params,
         sizes=record.sizes,

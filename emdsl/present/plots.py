@@ -130,7 +130,8 @@ class Pictures:
         self.names, self.colours = scene.names, [f"C{k}" for k in scene.classes]
         if scene.latent:
             shares = scene.r @ self.rows.weight / self.rows.weight.sum()
-            shares = self.record.classes.get(scene.latent.name, {}).get("shares", shares)
+            classes = self.record.classes.get(scene.latent.name)
+            shares = np.array(classes["shares"]) if classes else shares
             self.names = [f"{short(name)} ({share:.0%})" for name, share in zip(scene.names, shares)]
 
     def panels(self) -> Iterator[Panel]:

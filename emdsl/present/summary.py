@@ -1,7 +1,8 @@
 """The summary of a fit."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -97,7 +98,7 @@ def _method(record: Record) -> Iterator[str]:
         yield f"{both} come from {plural(method['replicates'], 'bootstrap replicate')}."
 
 
-def reading(record_data: dict, columns: dict[str, list[str]]) -> list[str]:
+def reading(record_data: Mapping[str, Any], columns: dict[str, list[str]]) -> list[str]:
     """Which columns were read, and whatever else was decided about the file."""
     columns = {name: list(dict.fromkeys(names)) for name, names in columns.items()}  # one may give both ends
     lines = [
@@ -138,7 +139,7 @@ def _integration(record: Record) -> Iterator[str]:
     if record.integration.get("method") == "Laplace":
         yield "Integrated by Laplace's approximation, whose error is not known. It is rough where groups have few rows."
     elif rule := record.integration:
-        error = f"about {rule['error']:.0e}" if rule["error"] > 1e-9 else "under 1e-09"
+        error = f"about {rule['error']:.0e}" if (rule["error"] or 0) > 1e-9 else "under 1e-09"
         yield f"Integrated numerically with {rule['nodes']:,} nodes; the log-likelihood's error is {error}."
 
 
