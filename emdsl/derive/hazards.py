@@ -161,7 +161,7 @@ def absorbing(derivation: Derivation) -> list[Array]:
 def is_regular(derivation: Derivation, param: Parameter) -> bool:
     """Whether Q has one maximum in it, as in a mere scale or the coefficient of a linear predictor."""
     laws = [law for variable in derivation.model.variables if variable.law for law in variable.law.branches]
-    uses = [body for body in _arguments(laws) if holds(body, param.array)]
+    uses = _uses(laws, param.array)
     cuts, predictors = _ordinal_parts(laws)
     if param.domain.is_regular or all(body in cuts and is_entry(body, param.array) for body in uses):
         return True
@@ -176,6 +176,10 @@ def is_regular(derivation: Derivation, param: Parameter) -> bool:
 
 def _arguments(laws: Iterable[Law]) -> list[Expr]:
     return [value.body for law in laws for _, value in law.arguments]
+
+
+def _uses(laws: list[Law], array: Array) -> list[Expr]:
+    return [body for body in _arguments(laws) if holds(body, array)]
 
 
 def _ordinal_parts(laws: list[Law]) -> tuple[list[Expr], list[Expr]]:
