@@ -8,7 +8,7 @@ from emdsl.algebra.indices import free, rewrite, total
 from emdsl.algebra.plates import columns_of, unit_of
 from emdsl.algebra.symbols import Array, Index, ordered
 from emdsl.derive.definitions import Definition
-from emdsl.derive.elimination.gaussian import Gaussian
+from emdsl.derive.elimination.normal.blocks import Gaussian
 from emdsl.derive.elimination.protocol import SQUARED, WITHIN, Elimination
 from emdsl.derive.joint import Class, Joint, unless_fixed
 from emdsl.derive.posterior import Posterior

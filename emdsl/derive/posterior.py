@@ -13,16 +13,16 @@ from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.censored import Censored
 from emdsl.derive.elimination.chain import Chain
 from emdsl.derive.elimination.conjugate import Conjugate
-from emdsl.derive.elimination.crossed import Crossed
 from emdsl.derive.elimination.enumeration import Enumeration
-from emdsl.derive.elimination.gaussian import Gaussian
-from emdsl.derive.elimination.laplace import Laplace
 from emdsl.derive.elimination.nodes import Nodes, as_nodes
-from emdsl.derive.elimination.normal import Layered
+from emdsl.derive.elimination.normal.blocks import Gaussian
+from emdsl.derive.elimination.normal.crossed import Crossed
+from emdsl.derive.elimination.normal.laplace import Laplace
+from emdsl.derive.elimination.normal.stacks import Layered
+from emdsl.derive.elimination.normal.states import States
 from emdsl.derive.elimination.operations import Operation
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, Spread, terms_with
 from emdsl.derive.elimination.quadrature import Quadrature
-from emdsl.derive.elimination.states import States
 from emdsl.derive.joint import Class, Continuous, Joint, Term
 from emdsl.errors import ModelError
 from emdsl.language.model.ir import Model

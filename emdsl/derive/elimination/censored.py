@@ -19,7 +19,7 @@ from emdsl.algebra.normal import LogMills
 from emdsl.algebra.symbols import Array, Look, Ref
 from emdsl.algebra.tails import ExponentialMean, NormalMean, NormalVariance
 from emdsl.derive.definitions import Names, collect
-from emdsl.derive.elimination.normal import Covariance, Normal, Stack
+from emdsl.derive.elimination.normal.stacks import Covariance, Normal, Stack
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden
 from emdsl.derive.elimination.remarks import Equation, Line, remark
 from emdsl.derive.joint import Term, TrueValue, When

@@ -16,7 +16,7 @@ from emdsl.algebra.symbols import Index, Look, Ref
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.enumeration import left_by, normalised
 from emdsl.derive.elimination.nodes import Nodes
-from emdsl.derive.elimination.normal import Covariance, Normal, Stack
+from emdsl.derive.elimination.normal.stacks import Covariance, Normal, Stack
 from emdsl.derive.elimination.operations import Normalise
 from emdsl.derive.elimination.protocol import SQUARED, WITHIN, Elimination, Expectand, Hidden, terms_with
 from emdsl.derive.elimination.remarks import Equation, Line, Weighed, listed, remark

@@ -25,7 +25,7 @@ from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Look, Ref
 from emdsl.algebra.tails import LogMass
 from emdsl.derive.definitions import Definition, Names, collect
-from emdsl.derive.elimination.crossed import (
+from emdsl.derive.elimination.normal.crossed import (
     FACTORISED,
     Crossed,
     System,
@@ -35,8 +35,8 @@ from emdsl.derive.elimination.crossed import (
     shown,
     stacks_of,
 )
-from emdsl.derive.elimination.effects import Effect
-from emdsl.derive.elimination.normal import Normal, Stack
+from emdsl.derive.elimination.normal.effects import Effect
+from emdsl.derive.elimination.normal.stacks import Normal, Stack
 from emdsl.derive.elimination.operations import Substitute
 from emdsl.derive.elimination.protocol import Expectand
 from emdsl.derive.elimination.remarks import Equation, Line, listed, remark

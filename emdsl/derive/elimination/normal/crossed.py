@@ -19,7 +19,7 @@ from emdsl.algebra.indices import all_indices, holds, rename
 from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import Index, Look, Ref
 from emdsl.derive.definitions import Definition, Names, collect
-from emdsl.derive.elimination.normal import Covariance, Normal, Stack, at_zero
+from emdsl.derive.elimination.normal.stacks import Covariance, Normal, Stack, at_zero
 from emdsl.derive.elimination.operations import Factorise, Link, Operation, Substitute
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
 from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark

@@ -26,7 +26,7 @@ from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import Array, Index, Look, Ref
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.elimination.conjugate import by_statistic
-from emdsl.derive.elimination.normal import (
+from emdsl.derive.elimination.normal.stacks import (
     Covariance,
     Normal,
     Stack,

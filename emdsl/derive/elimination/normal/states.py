@@ -21,7 +21,7 @@ from emdsl.algebra.nodes import Delta, Differs, Inverse, LogDet, Over
 from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, Names, collect
-from emdsl.derive.elimination.normal import (
+from emdsl.derive.elimination.normal.stacks import (
     Covariance,
     Normal,
     Stack,
