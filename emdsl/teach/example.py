@@ -70,7 +70,7 @@ def example(compiled: Compiled, bound: Bound, init: Mapping[str, Any], seed: int
 
 
 def _rank(rows: Block, covariates: tuple[str, ...], model: Model) -> int:
-    """Of the covariates, with a constant, in the rows that have an outcome. A gap can leave them collinear."""
+    """Returns the rank of the covariates and a constant, in the rows that have an outcome. Gaps can lower it."""
     design = np.vstack([np.ones(len(rows)), *(rows[name] for name in covariates)])[:, is_observed(model, rows)]
     return int(np.linalg.matrix_rank(design)) if design.size else 0
 

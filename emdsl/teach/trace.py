@@ -41,13 +41,13 @@ def trace(compiler: Compiler, record: Record, bound: Bound, table: Any) -> Docum
 
 
 def _thinned(last: int) -> list[int]:
-    """The first ones, then 20, 50, 100, 200 and so on, and the last."""
+    """Returns the numbers of the iterations to show: the first ones, then 20, 50, 100 and so on, and the last."""
     rounds = (digit * 10**power for power in range(1, len(str(last))) for digit in (1, 2, 5))
     return sorted({number for number in (*range(FIRST + 1), *rounds, last) if number <= last})
 
 
 def _heights(compiler: Compiler, point: Point) -> str:
-    """With priors, the log-likelihood may fall."""
+    """Returns the objective as text, with the log-likelihood beside it if priors make them differ."""
     name = objective_name(compiler.model)
     aside = "" if name == "log-likelihood" else f" (log-likelihood {point.loglik:.6f})"
     return f"{name} {point.objective:.6f}{aside}"

@@ -24,7 +24,7 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Question:
-    """A problem sheet asks this. What follows, up to the next question or section, is its answer."""
+    """A question of a problem sheet. What follows, up to the next question or section, is its answer."""
 
     text: Paragraph
     given: tuple["Block", ...] = ()  # with the question on a sheet, and before the answer in a lesson
@@ -71,6 +71,11 @@ class Figure:
     label: Math
     kind: str  # latent, observed, data, parameter or plate
 
+    @property
+    def corners(self) -> tuple[Point, Point]:
+        x, y = self.centre
+        return (x - self.width / 2, y - self.height / 2), (x + self.width / 2, y + self.height / 2)
+
 
 @dataclass(frozen=True)
 class Drawing:
@@ -97,7 +102,7 @@ Block = Heading | Paragraph | Lines | Question | Display | Listing | Table | Dra
 
 
 def say(sentence: str, *inserts: str | Math) -> Paragraph:
-    """The sentence is ours. Each {} takes a formula, or text that may be the user's."""
+    """Returns a paragraph from a sentence of ours, in which each {} takes a formula or text that may be the user's."""
     pieces = sentence.split("{}")
     return Paragraph(tuple(part for pair in zip(pieces, (*inserts, ""), strict=True) for part in pair if part))
 

@@ -59,7 +59,7 @@ def describer(derivation: Derivation) -> Callable[[object], str]:
 
 def _as_in_lesson(definition: Definition, sums: Sums) -> Definition:
     ref = sums.plain(definition.ref) if definition.ref.array.role == "statistic" else definition.ref
-    return Definition(ref if isinstance(ref, Ref) else definition.ref, forms.upright(definition.value))
+    return Definition(ref if isinstance(ref, Ref) else definition.ref, forms.data_first(definition.value))
 
 
 def _length(part: object) -> int:

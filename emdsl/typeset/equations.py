@@ -24,12 +24,17 @@ class Equation:
 
 
 def equal(*sides: Expr | int, axes: Sequence[Index] = (), **more: Any) -> Equation:
-    """A side that repeats another is left out."""
+    """Returns the equation between these sides, without any that repeats another."""
     return Equation(sides=tuple(dict.fromkeys(S.Zero + side for side in sides)), axes=tuple(axes), **more)
 
 
+def independent_columns(model: Model) -> set[Index | None]:
+    """Returns the axes of the observed variables whose entries are drawn one by one. Those are not set as vectors."""
+    return {variable.axis for variable in model.observed if variable.independent}
+
+
 def defining(model: Model, definition: Definition, *further: Expr) -> Equation:
-    """As a vector or a matrix, where its last indices are not the columns of independent variables."""
-    ref, columns = definition.ref, {variable.axis for variable in model.observed if variable.independent}
+    """Returns a definition's equation, as a vector or a matrix along its last plain indices."""
+    ref, columns = definition.ref, independent_columns(model)
     axes = [index for index in ref.indices if index.kind == "plain" and index not in columns][-2:]
     return equal(ref, definition.value, *further, axes=axes if ref.array.look and ref.array.look.letter != "N" else ())

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import sympy
@@ -25,7 +25,7 @@ MAX_CASES = 12  # of one formula that get a line each
 
 
 def collected(expr: Expr, array: Array) -> Expr:
-    """With like terms in the array brought together: T log(p) + (N - T) log(1 - p)."""
+    """Brings like terms in the array together: T log(p) + (N - T) log(1 - p)."""
     if isinstance(expr, nodes.Over):
         return total(collected(expr.body, array), *expr.bound)
     if expr.has(nodes.Binder):
@@ -37,16 +37,18 @@ def collected(expr: Expr, array: Array) -> Expr:
         number, inner = (piece.inner * piece.mixed).as_coeff_Mul()
         parts.setdefault(inner, []).append(number * piece.outer)
     sums = {inner: Add(*outers) for inner, outers in parts.items()}
-    falls = {
-        inner
-        for inner in sums
-        if inner.is_Pow and inner.exp == -1 and inner.base.is_Add and inner.base.as_coeff_Add()[0] == 1
-    }
-    return Add(*(Mul(-1, -outer, inner) if inner in falls else outer * inner for inner, outer in sums.items()))
+    return Add(
+        *(Mul(-1, -outer, inner) if _is_over_one_plus(inner) else outer * inner for inner, outer in sums.items())
+    )
+
+
+def _is_over_one_plus(expr: Expr) -> bool:
+    """Whether it is like 1 / (1 - p), whose term keeps its minus sign in front."""
+    return expr.is_Pow and expr.exp == -1 and expr.base.is_Add and expr.base.as_coeff_Add()[0] == 1
 
 
 def under_one_sum(expr: Expr) -> Expr:
-    """Sums over the same indices, joined. A sum along a list is written out."""
+    """Joins sums over the same indices, and writes out a sum along a list."""
 
     def listed(node: Expr) -> Expr:
         is_short = isinstance(node, nodes.Over) and not _is_gathered(node.bound[0])
@@ -73,7 +75,7 @@ def _picked_by(expr: Expr, index: Index) -> range:
 
 
 def under_one_mask(expr: Expr) -> Expr:
-    """Terms with the same condition, joined. One that the sum requires anyway is dropped."""
+    """Joins terms with the same condition, and drops a condition that the sum requires anyway."""
     terms = Add.make_args(expr)
     required = {term.args[0] for term in terms if isinstance(term, nodes.Require)}
     bodies: dict[Expr, list[Expr]] = {}
@@ -85,7 +87,7 @@ def under_one_mask(expr: Expr) -> Expr:
 
 
 def guards_of(body: Expr, index: Index) -> tuple[Expr, Expr]:
-    """The conditions in a summand that can stand under the sign of its sum, and the summand without them."""
+    """Returns the conditions in a summand that can stand under the sum's sign, and the summand without them."""
 
     def is_guard(test: Expr) -> bool:
         return (isinstance(test, nodes.Seen) or is_place(test)) and index in free(test)
@@ -101,7 +103,7 @@ def guards_of(body: Expr, index: Index) -> tuple[Expr, Expr]:
 
 
 def over_rows_once(expr: Expr) -> Expr:
-    """Sums over the rows, joined, with what their terms share in front: the sum of r x (y - mean)."""
+    """Joins sums over the rows, with what their terms share in front: the sum of r x (y - mean)."""
     terms = Add.make_args(under_one_sum(expr))
     sums = {
         term: rest for term in terms if isinstance(rest := term.as_coeff_Mul()[1], nodes.Rows) and len(rest.args) == 1
@@ -115,11 +117,11 @@ def over_rows_once(expr: Expr) -> Expr:
     return rows(shared * Add(*(body / shared for body in bodies))) + Add(*(term for term in terms if term not in sums))
 
 
-def upright(expr: Expr) -> Expr:
-    """With y - mu for -(mu - y)."""
+def data_first(expr: Expr) -> Expr:
+    """Rewrites -(mu - y) as y - mu."""
 
     def turned(product: Expr) -> Expr | None:
-        """Its negative, if a residual in it is the wrong way round."""
+        """Returns the product's negative, if a residual in it is the wrong way round."""
         for factor in Mul.make_args(product):
             if isinstance(factor, Add) and _is_backwards(factor):
                 return product / factor * -factor
@@ -141,14 +143,12 @@ def _is_backwards(residual: Add) -> bool:
 
 
 def as_list(model: Model, terms: Expr) -> Expr:
-    """With [a, b] for a 1[j = 1] + b 1[j = 2]."""
+    """Rewrites a 1[j = 1] + b 1[j = 2] as [a, b]."""
 
     def place(term: Expr) -> Expr | None:
         pairs = (factor.args for factor in Mul.make_args(term) if isinstance(factor, nodes.Delta))
-        return next(
-            (side for pair in pairs for side in pair if isinstance(side, Index) and any(p.is_Integer for p in pair)),
-            None,
-        )
+        fixed = (side for pair in pairs if any(side.is_Integer for side in pair) for side in pair)
+        return next((side for side in fixed if isinstance(side, Index)), None)
 
     index, *others = set(map(place, Add.make_args(terms)))
     size = model.known_size(index.size) if isinstance(terms, Add) and index is not None and not others else None
@@ -158,7 +158,7 @@ def as_list(model: Model, terms: Expr) -> Expr:
 
 
 def with_number_inside_log(terms: Add) -> Expr:
-    """With log(x/2) for log x - log 2."""
+    """Rewrites log x - log 2 as log(x/2)."""
     numbers = [-term for term in terms.args if isinstance(-term, sympy.log) and (-term).args[0].is_Rational]
     logs = [term for term in terms.args if isinstance(term, Log) and arrays(term) == arrays(term, "param")]
     if len(numbers) != 1 or len(logs) != 1:
@@ -167,7 +167,7 @@ def with_number_inside_log(terms: Add) -> Expr:
 
 
 def with_alike_dummies(expr: Expr) -> Expr:
-    """With each single sum over the first letter that is free, so that equal sums are added up."""
+    """Renames each single sum's index to the first free letter, so that equal sums are added up."""
 
     def rule(node: Expr) -> Expr:
         if not isinstance(node, nodes.Over) or len(node.bound) > 1 or node.bound[0].kind != "plain":
@@ -179,7 +179,7 @@ def with_alike_dummies(expr: Expr) -> Expr:
 
 
 def with_deltas_outside(expr: Expr) -> Expr:
-    """A derivative leaves Kronecker deltas. Under a mask or a row sum they would not take their sums with them."""
+    """Moves a derivative's Kronecker deltas out of masks and row sums, so that they can cancel their sums."""
 
     def is_kronecker(factor: Expr) -> bool:
         return isinstance(factor, nodes.Delta) and not arrays(factor) and not any(i.follows_row for i in free(factor))
@@ -195,9 +195,9 @@ def with_deltas_outside(expr: Expr) -> Expr:
         rest = Add(*(term / delta for term in terms))
         if isinstance(node, nodes.Over):
             return total(delta * rest, *node.bound)
-        return delta * (
-            rows(rest, *node.args[1:]) if isinstance(node, nodes.Rows) else nodes.Masked(node.args[0], rest)
-        )
+        if isinstance(node, nodes.Rows):
+            return delta * rows(rest, *node.args[1:])
+        return delta * nodes.Masked(node.args[0], rest)
 
     return rewrite(expr, rule)
 
@@ -206,11 +206,11 @@ def legible(slope: Expr) -> Expr:
     def joined(node: Expr) -> Expr:
         return total(over_rows_once(node.body), *node.bound) if isinstance(node, nodes.Over) else node
 
-    return upright(rewrite(over_rows_once(with_alike_dummies(with_deltas_outside(slope))), joined))
+    return data_first(rewrite(over_rows_once(with_alike_dummies(with_deltas_outside(slope))), joined))
 
 
 def through_rows(expr: Expr, level: Index) -> Expr:
-    """With a sum over some levels and over the rows of each as one sum over rows."""
+    """Rewrites a sum over some levels, and over the rows of each, as one sum over the rows."""
 
     def rule(node: Expr) -> Expr:
         factors = Mul.make_args(node.body) if isinstance(node, nodes.Over) and level in node.bound else ()
@@ -225,7 +225,7 @@ def through_rows(expr: Expr, level: Index) -> Expr:
 
 
 def sifted(expr: Expr) -> Expr:
-    """With p_x for the sum over c of 1[x = c] p_c."""
+    """Rewrites the sum over c of 1[x = c] p_c as p_x."""
 
     def rule(node: Expr) -> Expr:
         if not isinstance(node, nodes.Over):
@@ -242,7 +242,7 @@ def sifted(expr: Expr) -> Expr:
 
 
 def at_the_level(expr: Expr) -> Expr:
-    """With cuts at y - 1 for the sum over j of 1[y = j + 1] cuts_j. Past either end it has no value, as on paper."""
+    """Rewrites the sum over j of 1[y = j + 1] cuts_j as cuts at y - 1, which has no value past either end."""
     match Mul.make_args(expr.body) if isinstance(expr, nodes.Over) and len(expr.bound) == 1 else ():
         case (nodes.Delta() as delta, Ref() as entry) | (Ref() as entry, nodes.Delta() as delta):
             for level, place in (delta.args, delta.args[::-1]):
@@ -252,7 +252,7 @@ def at_the_level(expr: Expr) -> Expr:
 
 
 def exp_of(ref: Ref) -> Ref:
-    """The number of which an array holds the log."""
+    """Returns the number of which an entry holds the log."""
     assert ref.array.look
     return replace(ref.array, low=0, look=replace(ref.array.look, is_log=False))[ref.indices]
 
@@ -265,12 +265,12 @@ def unlogged(expr: Expr) -> Expr:
 
 
 def primed(index: Index, taken: Iterable[Index]) -> Index:
-    """Another of the same kind."""
+    """Returns an index of the same kind whose name is not taken."""
     return Index(index.fresh(taken).name, index.size, index.kind, index.of)
 
 
 def unshadowed(expr: Expr, outer: frozenset[Index]) -> Expr:
-    """With no sum over an index that has a meaning outside it, and no index with more than one prime."""
+    """Renames bound indices, so that none has a meaning outside its sum, or more than one prime."""
     if isinstance(expr, Ref) or not expr.has(nodes.Binder):
         return expr
     if not isinstance(expr, nodes.Binder) or isinstance(expr, Phrase):
@@ -293,7 +293,7 @@ def _first_free(index: Index, taken: set[Index]) -> Index:
 
 
 def with_known_entries(model: Model, expr: Expr) -> Expr:
-    """With a whole number for a const's entry at a fixed place."""
+    """Replaces a const's entry at a fixed place by its value, if that is a whole number."""
     entries = [
         ref for ref in refs(expr) if ref.array in model.consts and ref.indices and not free(ref) and refs(ref) == (ref,)
     ]
@@ -302,10 +302,24 @@ def with_known_entries(model: Model, expr: Expr) -> Expr:
 
 
 def cases(model: Model, expr: Expr) -> list[dict[Index, int]]:
-    """The values of the classes that pick from a list in it, if they are few. Else one case, which fixes nothing."""
+    """Returns the cases of the classes that pick from a list in the expression."""
     picks = [node for node in walk(expr) if isinstance(node, nodes.Pick)]
     indices = ordered(i for pick in picks for i in free(pick.args[0]) & free(expr) if i != ROW and not i.follows_row)
-    sizes = [model.known_size(index.size) or MAX_CASES + 1 for index in indices]
-    if math.prod(sizes) > MAX_CASES:
+    return every_case(model, indices, MAX_CASES)
+
+
+def every_case(model: Model, indices: Sequence[Index], most: int) -> list[dict[Index, int]]:
+    """Returns each combination of the indices' values, or one case that fixes nothing if they may be too many."""
+    sizes = [model.known_size(index.size) or most + 1 for index in indices]
+    if math.prod(sizes) > most:
         return [{}]
     return [dict(zip(indices, values)) for values in itertools.product(*(range(1, size + 1) for size in sizes))]
+
+
+def running_indices(ref: Ref) -> list[Index]:
+    return [index for index in ref.indices if isinstance(index, Index)]
+
+
+def is_slot_mask(model: Model, array: Array) -> bool:
+    """Whether the array tells which labels each column of a parameter has."""
+    return array.name.startswith("slots_") and array not in model.consts

@@ -21,7 +21,7 @@ from emdsl.typeset.formulas.phrases import Either
 
 
 def by_row(expr: Expr) -> Expr:
-    """With each row as its own pattern."""
+    """Rewrites an expression with each row as its own pattern of missing cells."""
     return replaced(through_rows(expr, PATTERNS), {PATTERNS: ROW}) if PATTERNS in walk(expr) else expr
 
 
@@ -43,24 +43,18 @@ class Gaps:
         return expr
 
     @cached_property
-    def normal_law(self) -> tuple[Form, Expr, Expr] | None:
-        """Where the cells are those of one normal vector that nothing else uses: its distance, mean and covariance."""
+    def normal_law(self) -> tuple[Expr, Expr] | None:
+        """The mean and the covariance, if the cells are those of one normal vector that nothing else uses."""
         (unknown, *others), precision = self.cells.unknowns, self.cells.precision.value
         terms = [term for term in Add.make_args(self.cells.quadratic) if holds(term, unknown.array)]
         form = -2 * terms[0]
-        if (
-            others
-            or self.cells.gains
-            or len(terms) > 1
-            or not isinstance(form, Form)
-            or not isinstance(precision, Inverse)
-        ):
+        is_alone = not others and not self.cells.gains and len(terms) == 1
+        if not (is_alone and isinstance(form, Form) and isinstance(precision, Inverse)):
             return None
-        mean = rename(
-            rename(unknown.entry, {unknown.entry.indices[0]: form.bound[0]}) - form.body, {form.bound[0]: self.axes[0]}
-        )
+        cell = rename(unknown.entry, {unknown.entry.indices[0]: form.bound[0]})
+        mean = rename(cell - form.body, {form.bound[0]: self.axes[0]})
         covariance = rename(precision.body, dict(zip(precision.bound, self.axes)))
-        return None if holds(mean, unknown.array) or not isinstance(covariance, Ref) else (form, mean, covariance)
+        return None if holds(mean, unknown.array) or not isinstance(covariance, Ref) else (mean, covariance)
 
     def _block(self, expr: Expr, *indices: Index) -> Expr:
         return rename(by_row(expr), dict(zip(self.axes, indices)))
@@ -75,7 +69,7 @@ class Gaps:
         return rename(self.cells.means[0].ref, {self.cells.means[0].ref.indices[-2]: index})
 
     def plain(self, expr: Expr) -> Expr:
-        """A later formula, with blocks for masks."""
+        """Rewrites a later formula with blocks in place of masks."""
         if not self.axes:
             return self._with_cells(expr)
         expr, lacks = by_row(expr), [ref.array for _, ref in self.cells.patterns.lacks]
@@ -86,7 +80,7 @@ class Gaps:
             if isinstance(node, Over) and node == by_row(total(self.cells.is_hidden, self.axes[0])):
                 return self.count.ref
             if self.normal_law and isinstance(node, Form) and holds(node.body, self.cells.means[0].ref.array):
-                _, mean, covariance = self.normal_law
+                mean, covariance = self.normal_law
                 residual = self._cell(self.obs[0]) - self._block(mean, self.obs[0])
                 return Form(residual, self._inverse(covariance, self.obs), *self.obs)
             return node
@@ -94,14 +88,14 @@ class Gaps:
         return self._with_cells(rewrite(expr, rule))
 
     def _on_cell_axes(self, log_det: LogDet) -> Expr:
-        """So that equal ones cancel."""
+        """Gives a determinant the cells' indices, so that equal ones cancel."""
         if log_det.bound[0].size != self.axes[0].size or not free(log_det).isdisjoint(self.axes):
             return log_det
         return LogDet(rename(log_det.body, dict(zip(log_det.bound, self.axes))), *self.axes)
 
     def _log_det(self) -> Expr:
         if self.normal_law:
-            covariance = self.normal_law[2]
+            covariance = self.normal_law[1]
             return LogDet(self._block(covariance, *self.obs), *self.obs) - LogDet(covariance, *self.axes)
         return LogDet(self._block(self.cells.precision.ref, *self.mis), *self.mis)
 
@@ -112,7 +106,7 @@ class Gaps:
         return (*(Definition(by_row(d.ref), self._with_cells(d.value)) for d in definitions), self.count)
 
     def equations(self) -> Iterator[Equation]:
-        """For the mean and the covariance of what is missing."""
+        """Yields the equations for the mean and the covariance of what is missing."""
         cells, mis = self.cells, self.mis
         variance, mean = by_row(cells.variance.ref), cells.means[0].ref
         if not self.axes:
@@ -120,7 +114,7 @@ class Gaps:
             yield equal(variance, Either(Seen(cell), S.Zero, 1 / cells.precision.ref))
             yield equal(mean, Either(Seen(cell), cell, cells.shift.ref / cells.precision.ref))
         elif self.normal_law:
-            yield from self._regression(*self.normal_law[1:])
+            yield from self._regression(*self.normal_law)
         else:
             block = self._block(variance, *mis)
             yield equal(block, self._inverse(cells.precision.ref, mis), axes=mis)
@@ -136,14 +130,14 @@ class Gaps:
         yield equal(self._block(self.cells.variance.ref, m, other), left, axes=self.mis)
 
     def mask(self, index: Index) -> Expr:
-        """1 where an index lies in its block."""
+        """Returns an expression that is 1 where an index lies in its block."""
         if index.name.rstrip("'") not in (self.mis[0].name, self.obs[0].name):
             return S.One
         is_hidden = rename(self.is_hidden, {self.axes[0]: index})
         return is_hidden if index.of == "#missing" else 1 - is_hidden
 
     def masked(self, node: Expr) -> Expr:
-        """A sum or a matrix over blocks, as one over all entries."""
+        """Rewrites a sum or a matrix over blocks as one over all entries."""
         mask = Mul(*map(self.mask, node.bound)) if isinstance(node, Binder) else 1
         if mask == 1:
             return node

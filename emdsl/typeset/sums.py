@@ -7,17 +7,13 @@ from sympy import Add, Expr, S
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import arrays, free, holds, refs, rename, replaced, rewrite, summands
 from emdsl.algebra.plates import FIRST, is_place, over_units, unit_of
-from emdsl.algebra.symbols import ROW, Index, Ref
+from emdsl.algebra.symbols import ROW, Ref
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.statistics import Moments
 from emdsl.typeset.forms import as_list, guards_of, over_rows_once, through_rows
 from emdsl.typeset.formulas.phrases import Nth
 from emdsl.typeset.gaps import by_row
-
-
-def letter_of(definition: Definition) -> str:
-    return definition.ref.array.look.letter if definition.ref.array.look else ""
 
 
 class Sums:
@@ -59,12 +55,16 @@ class Sums:
         same = next((other.ref for other in kind if other.value == value), None)
         is_no_sum = kind is not self.squares and not value.has(nodes.Rows, nodes.Over)
         stand_in = value if is_no_sum else same if same is not None else self._narrowed(ref, value)
-        self.aliases += [Definition(ref, stand_in)] if stand_in != ref else []
-        kind += [Definition(stand_in, value)] if same is None and not is_no_sum else []
+        if stand_in != ref:
+            self.aliases.append(Definition(ref, stand_in))
+        if same is None and not is_no_sum:
+            kind.append(Definition(stand_in, value))
 
     def _narrowed(self, ref: Ref, value: Expr) -> Ref:
-        """Without the indices that it does not depend on. Classes are in the model's order, and a count has the column
-        before the label, as p_kdc has."""
+        """Returns the statistic without the indices that its value does not depend on.
+
+        Classes are in the model's order, and a count has the column before the label, as p_kdc has.
+        """
         columns = {variable.axis for variable in self.model.observed}
         indices = [index for index in ref.indices if index in free(value)]
         if set(classes := [index for index in indices if index.kind == "class"]) <= set(self.classes):
@@ -78,7 +78,7 @@ class Sums:
         return replace(ref.array, name=f"{ref.array.name}_", mirrored=mirrored if is_pair else None)[indices]
 
     def plain(self, expr: Expr) -> Expr:
-        """With N for the number of rows, which is also what the classes' counts add up to."""
+        """Puts in the aliases, and N for the number of rows, which is also what the classes' counts add up to."""
 
         def rule(node: Expr) -> Expr:
             if isinstance(node, nodes.Over) and isinstance(node.body, nodes.Pick) and node.bound == node.body.args[:1]:
@@ -93,10 +93,7 @@ class Sums:
     def _added_up(self, term: Expr) -> Expr:
         if not (isinstance(term, nodes.Over) and isinstance(term.body, Ref) and len(term.bound) == 1):
             return term
-        definition = next(
-            (known for known in self.sums if known.ref.array == term.body.array), Definition(term.body, term.body)
-        )
-        value = definition.value
+        value = next((known.value for known in self.sums if known.ref.array == term.body.array), term.body)
         is_over_rows = isinstance(value, nodes.Rows) and len(value.args) == 1
         guard, weight = guards_of(value.args[0], ROW) if is_over_rows else (S.One, value)
         weight = weight.body if isinstance(weight, nodes.Over) and weight.bound[-1].kind != "plain" else weight
@@ -109,20 +106,17 @@ class Sums:
         return (ROW if is_over_rows else unit_of(weight.indices)).size if guard == 1 else term
 
     def written_out(self, expr: Expr) -> Expr:
-        """In terms of the rows, except for counts, and for the moments of a regression."""
+        """Replaces statistics by sums over the rows, except for counts and the moments of a regression."""
         expr = self.plain(expr)
-        is_regression = (
-            holds(expr, *(d.ref.array for d in self.scatters))
-            or len(arrays(expr, "statistic")) > 1
-            and bool(arrays(expr, "param"))
-        )
-        weights = [d for d in self.sums if letter_of(d) not in "NU"]
+        has_scatter = holds(expr, *(d.ref.array for d in self.scatters))
+        is_regression = has_scatter or len(arrays(expr, "statistic")) > 1 and bool(arrays(expr, "param"))
+        weights = [d for d in self.sums if d.ref.array.look and d.ref.array.look.letter not in "NU"]
         for definition in (*self.squares, *([] if is_regression else self.means), *weights):
             expr = inlined(expr, definition) if _keeps_its_levels(definition.ref, expr) else expr
         return expr
 
     def needed_by(self, *exprs: Expr) -> list[Definition]:
-        """The statistics that these mention, directly or not, in the order in which they can be worked out."""
+        """Returns the statistics that the expressions read, directly or not, in an order to work them out in."""
         wanted, needed = {array for expr in exprs for array in arrays(expr)}, []
         for definition in reversed([*self.sums, *self.means, *self.scatters, *self.squares]):
             if definition.ref.array in wanted:
@@ -132,16 +126,15 @@ class Sums:
 
 
 def _anywhere(feature: Expr) -> Expr:
-    """Without a condition on the row's place, which its weight has too."""
+    """Returns the feature without its condition on the row's place, which its weight has too."""
     return feature.args[1] if isinstance(feature, nodes.Masked) and is_place(feature.args[0]) else feature
 
 
 def _keeps_its_levels(statistic: Ref, expr: Expr) -> bool:
-    """A sum over the rows at a level can be written out only under the index that names the level's column."""
+    """Whether a sum over a level's rows is used only with that level's own index, as writing it out needs."""
     uses = (zip(statistic.indices, ref.indices) for ref in refs(expr) if ref.array == statistic.array)
     return all(index == used for pairs in uses for index, used in pairs if index.kind == "lookup")
 
 
 def _over_units(body: Expr, moments: Moments) -> Expr:
-    levels: list[Index] = moments.levels
-    return over_units(body, moments.unit, *levels)
+    return over_units(body, moments.unit, *moments.levels)

@@ -23,7 +23,7 @@ Weighted = tuple[Term, Expr, Expr]  # a term, its weight, and what stands for it
 
 
 def summed(derivation: Derivation, terms: Iterable[Weighted]) -> Expr:
-    """Over all rows, with the terms that share a weight under one sum. A chain's start and moves come first."""
+    """Adds up the terms over all rows, with one sum for each weight. A chain's start and moves come first."""
     groups: dict[tuple[Index, Expr], dict[tuple, dict[tuple[Index, ...], list[Expr]]]] = {}
     for term, weight, body in terms:
         is_later = term.is_transition or holds(body, LATER.array)
@@ -31,9 +31,8 @@ def summed(derivation: Derivation, terms: Iterable[Weighted]) -> Expr:
         columns = [index for index in columns_of(term.plates) if index not in fixed]
         outer = ordered({i for i in free(weight) if i.kind in ("class", "plain")} - set(fixed))
         by_columns = groups.setdefault((term.unit, which), {}).setdefault((rename(weight, fixed), outer), {})
-        by_columns.setdefault(tuple(c for c in columns if c not in outer), []).append(
-            body.xreplace({FIRST: S.One, LATER: S.One})
-        )
+        inner = tuple(column for column in columns if column not in outer)
+        by_columns.setdefault(inner, []).append(body.xreplace({FIRST: S.One, LATER: S.One}))
 
     def added(unit: Index, which: Expr) -> Expr:
         per_unit = S.Zero
@@ -79,16 +78,12 @@ class Expectation:
         return term, weight, Masked(mask, rename(body / hidden, dict(term.when)) * mean)
 
     def slope(self, entry: Ref) -> Expr | None:
-        """With the priors'. None where it is too long to help, or the data choose the entry for each row."""
-        q = [(term, weight, body.xreplace(self.means)) for term, weight, body in self.terms if holds(body, entry.array)]
-        q = summed(self.derivation, q)
-        q = Add(*q.args) if isinstance(q, Terms) else q
-        is_chosen = any(
-            index.kind == "lookup"
-            for ref in walk(q)
-            if isinstance(ref, Ref) and ref.array == entry.array
-            for index in free(ref)
-        )
+        """Returns the slope of Q and the log prior; None if that is too long, or the data choose the entry."""
+        terms = [(t, weight, body.xreplace(self.means)) for t, weight, body in self.terms if holds(body, entry.array)]
+        q = summed(self.derivation, terms)
+        q = q.plain() if isinstance(q, Terms) else q
+        uses = (ref for ref in walk(q) if isinstance(ref, Ref) and ref.array == entry.array)
+        is_chosen = any(index.kind == "lookup" for ref in uses for index in free(ref))
         if is_chosen or length(q) > LONGEST:
             return None
         return forms.legible(partial(q + self.derivation.log_prior, entry))

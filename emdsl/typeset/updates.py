@@ -4,7 +4,6 @@ The code finds slopes first and intercepts from them. On paper the intercept com
 and is then put into their equations. Both lead to the same values.
 """
 
-import itertools
 import math
 from functools import cached_property
 
@@ -29,7 +28,7 @@ MANY_EQUATIONS, FIRST_FEW = 8, 3  # of a larger system, only the first few are p
 
 
 def axes_of(update: Formula) -> tuple[Index, ...]:
-    """Those along which it finds a vector or a matrix at once."""
+    """Returns the axes along which an update finds a vector or a matrix at once."""
     last = update.target.indices[-1:]
     if isinstance(update, updates.Covariance):
         return update.target.indices[-2:]
@@ -41,7 +40,7 @@ def axes_of(update: Formula) -> tuple[Index, ...]:
 
 
 def may_leave_domain(update: Formula) -> bool:
-    """A log that falls to minus infinity at an end of the domain keeps a root inside. Nothing else has to."""
+    """Whether a root may lie outside its domain. Only a log that is infinite at each end rules that out."""
     target, logs = update.target, {node.args[0] for node in walk(update.terms) if isinstance(node, Log)}
     ends = [(target.array.low, target), (target.array.high, 1 - target)]
     is_open = any(math.isfinite(end) and (gap not in logs or end not in (0, 1)) for end, gap in ends)
@@ -49,7 +48,7 @@ def may_leave_domain(update: Formula) -> bool:
 
 
 def _without_shared_factors(slope: Expr) -> Expr:
-    """They do not move its zero."""
+    """Drops the factors that all the terms share, which do not move the slope's zero."""
     terms = [Mul.make_args(term) for term in Add.make_args(slope)]
     shared = [f for f in terms[0] if all(f in term for term in terms) and not f.has(nodes.Rows, nodes.Binder, Add)]
     return Add(*(Mul(*(factor for factor in term if factor not in shared)) for term in terms))
@@ -57,14 +56,15 @@ def _without_shared_factors(slope: Expr) -> Expr:
 
 class Updates:
     def __init__(self, derivation: Derivation, sums: Sums, q: Expectation | None = None) -> None:
-        """Without `q`, derivatives stay in terms of the sums."""
+        """Without `q`, the derivatives stay in terms of the sums."""
         self.model, self.order, self.sums, self.q = derivation.model, derivation.updates, sums, q
         self.terms = derivation.joint.terms
+        self.effective = [update for update in self.order if not isinstance(update, updates.Redundant)]
         self.intercepts = [update for update in self.order if isinstance(update, Intercept)]
 
     @cached_property
     def in_order_of_telling(self) -> list[Update]:
-        """Each after those that are put into its equations."""
+        """The updates, each after those that are put into its equations."""
         told: list[Update] = []
 
         def tell(update: Update) -> None:
@@ -78,7 +78,7 @@ class Updates:
         return told
 
     def as_told(self, update: Formula) -> Formula:
-        """With its squares left whole, if the intercepts in them have their new values by its turn."""
+        """Returns the update with its squares left whole, if the intercepts in them are already new by its turn."""
         if update.unexpanded and all(
             self.order.index(intercept) < self.order.index(update) for intercept in self._within(update)
         ):
@@ -86,7 +86,7 @@ class Updates:
         return update
 
     def _within(self, update: Update) -> list[Intercept]:
-        """The intercepts whose squares had left Q when this was solved for, though they hold it."""
+        """Returns the intercepts whose squares hold the update's target, and had left Q when it was solved for."""
 
         def has_left(intercept: Intercept) -> bool:
             if not isinstance(update, Intercept):
@@ -102,7 +102,7 @@ class Updates:
         )
 
     def profiled(self, update: Update) -> list[Formula]:
-        """The formulas that are put into its equations."""
+        """Returns the formulas that are put into the update's equations."""
         if isinstance(update, Formula):
             return [] if self.as_told(update) is not update else list(self._within(update))
         return [
@@ -112,7 +112,7 @@ class Updates:
         ]
 
     def given(self, update: Update) -> tuple[Definition, ...]:
-        """Those formulas, and any that they read, in the order in which they can be worked out."""
+        """Returns the solutions that are put into the update's equations, in the order of the algorithm."""
         profiled = self.profiled(update)
         return tuple(self._solution(other) for other in self.order if isinstance(other, Formula) and other in profiled)
 
@@ -126,7 +126,7 @@ class Updates:
         return Equation(sides=(update.target, self._solution(update).value), relations="←", axes=axes_of(update))
 
     def reads(self, update: Update) -> list[Array]:
-        """The other parameters that its new value depends on."""
+        """Returns the other parameters that the update's new value depends on."""
         if isinstance(update, Formula):
             exprs = [self._solution(update).value]
         else:
@@ -135,9 +135,9 @@ class Updates:
         return list(dict.fromkeys(a for expr in exprs for a in arrays(expr, "param") if a not in update.arrays))
 
     def slope(self, system: System, entry: Ref, in_sums: Expr) -> Expr:
-        """On the rows, where that is the shorter way to it."""
+        """Returns a derivative as a sum over the rows where that is the shorter way, and else in the statistics."""
         on_rows = self.q.slope(entry) if self.q and not self.given(system) and not system.on_rows else None
-        return forms.upright(self.sums.written_out(forms.legible(in_sums))) if on_rows is None else on_rows
+        return forms.data_first(self.sums.written_out(forms.legible(in_sums))) if on_rows is None else on_rows
 
     def equations(self, system: System, goal: Expr) -> list[Equation]:
         equations = []
@@ -153,30 +153,23 @@ class Updates:
         return entries[FIRST_FEW:] if len(entries) > MANY_EQUATIONS else []
 
     def _by_class(self, equation: tuple[Ref, Expr]) -> tuple[Ref, Expr]:
-        """With the letters that Q has for the classes."""
+        """Renames an equation's classes to the letters that they have in Q."""
         entry, slope = equation
         uses = (ref for term in self.terms for ref in refs(term.body) if ref.array == entry.array)
         pairs = zip(entry.indices, next(uses, entry).indices)
         names = {index: used for index, used in pairs if isinstance(used, Index) and used.kind == "class"}
-        names = (
-            names
-            if len({index.name for index in (*names.values(), *free(entry) - set(names))}) == len(free(entry))
-            else {}
-        )
+        letters = {index.name for index in (*names.values(), *free(entry) - set(names))}
+        if len(letters) != len(free(entry)):  # two indices would look alike
+            return equation
         return rename(entry, names), rename(slope, names)
 
     def _slopes(self, system: System) -> list[tuple[Ref, Expr]]:
-        """An array that the model reads at fixed places, as in b[2], has an equation for each of those."""
+        """Returns each entry with its slope. An array that is read at fixed places, as b[2], has one for each."""
         slopes = []
         for entry, slope in map(self._by_class, system.equations):
             deltas = [node.args for node in walk(slope) if isinstance(node, nodes.Delta) and not arrays(node)]
             fixed = ordered(i for a, b in deltas if a.is_Integer != b.is_Integer for i in free(a + b) & free(entry))
-            sizes = [self.model.known_size(index.size) or MOST_ENTRIES + 1 for index in fixed]
-            places = (
-                itertools.product(*(range(1, size + 1) for size in sizes)) if math.prod(sizes) <= MOST_ENTRIES else [()]
-            )
-            cases = (
-                (rename(entry, case), rename(slope, case)) for case in (dict(zip(fixed, place)) for place in places)
-            )
-            slopes += [(target, value) for target, value in cases if value != 0]
+            for case in forms.every_case(self.model, fixed, MOST_ENTRIES):
+                if (value := rename(slope, case)) != 0:
+                    slopes.append((rename(entry, case), value))
         return slopes

@@ -36,7 +36,7 @@ class Proofreader(Truths):
     rounding = 1e-6
 
     def read(self):
-        sections, writer = self.course.sections, self.course.writer
+        sections, writer = self.sections, self.writer
         sections = sections | {"implied": list(implications(writer)), "Why not": list(jensen(writer))}
         for title, blocks in sections.items():
             for block in blocks:
@@ -162,7 +162,7 @@ class Proofreader(Truths):
 
     def refresh(self):
         """The sums that hold parameters."""
-        sums = self.course.writer.sums
+        sums = self.writer.sums
         for statistic in (*sums.sums, *sums.means, *sums.scatters, *sums.squares):
             if statistic.ref.array in self.values and arrays(statistic.value, "param", "statistic"):
                 self.calculator.define(statistic)
@@ -171,7 +171,7 @@ class Proofreader(Truths):
         self.enter(self.params, self.hidden)
         self.refresh()
         for definition in definitions:
-            self.calculator.define(*self.course.writer.sums.needed_by(definition.value), definition)
+            self.calculator.define(*self.writer.sums.needed_by(definition.value), definition)
         self.refresh()
 
     def check_slope(self, equation):
@@ -245,7 +245,7 @@ class Proofreader(Truths):
     def box(self, displays):
         """Run as printed, from nothing but the data and the old values, it must do what the module does."""
         sizes = self.program.model.with_nodes(self.world.params, self.rows)
-        calculator = Calculator(self.course.writer, self.world.params, sizes, self.rows)
+        calculator = Calculator(self.writer, self.world.params, sizes, self.rows)
         solved = (ref for step in calculator.posteriors.steps if isinstance(step, Solution) for ref in step.results)
         for array in (array for ref in solved for array in (ref.array, exp_of(ref).array) if array in self.values):
             calculator.values[array] = self.values[array]  # the box states these in words
@@ -281,7 +281,7 @@ class Proofreader(Truths):
             if self.model.param(entry.array.name).domain.is_symmetric:
                 printed, computed = printed + printed.mT, computed + computed.mT
             where = np.isfinite(printed) & (np.abs(printed) < 1e8)
-            if not any(arrays(statistic.value, "param") for statistic in self.course.writer.sums.needed_by(right)):
+            if not any(arrays(statistic.value, "param") for statistic in self.writer.sums.needed_by(right)):
                 np.testing.assert_allclose(printed[where], computed[where], 1e-5, 1e-5)
             calculator.values |= there
         elif equation.relations == "←":
@@ -369,7 +369,7 @@ class Rerunner(Proofreader):
         world = self.world
         self.enter(world.params, {})
         same(self.calculator.e_step(), world.problem.at(world.params).loglik, 1e-8)
-        for box in (block for blocks in self.course.sections.values() for block in blocks if isinstance(block, Box)):
+        for box in (block for blocks in self.sections.values() for block in blocks if isinstance(block, Box)):
             self.box([line for line in box.blocks if isinstance(line, Display) and line.equation])
         return self.counts
 

@@ -16,8 +16,9 @@ from emdsl.algebra.indices import free, rebuild, refs, rename, walk
 from emdsl.algebra.nodes import Delta, Over, Rows
 from emdsl.algebra.plates import FIRST
 from emdsl.algebra.symbols import ROW, Array
-from emdsl.teach.lessons.lesson import Course
+from emdsl.teach.lessons.lesson import core_sections
 from emdsl.teach.lessons.numbers.calculator import Calculator, axes_of
+from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset.formulas import phrases as p
 from helpers.oracle import Oracle
 from helpers.world import random_params
@@ -76,9 +77,10 @@ class Truths:
     def __init__(self, world):
         self.world, self.model, self.rows, self.rng = world, world.ir, world.rows, world.rng
         self.derivation = world.compiled.derivation
-        self.course = Course(self.derivation)
+        self.writer = Writer(self.derivation)
+        self.sections = core_sections(self.writer)
         self.calculator = Calculator(
-            self.course.writer,
+            self.writer,
             world.params,
             world.problem.program.model.with_nodes(world.params, world.rows),
             world.rows,

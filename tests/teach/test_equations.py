@@ -36,11 +36,9 @@ def proofread(world):
     reader = (Rerunner if is_layered(world.ir) else Proofreader)(world)
     counts = reader.read()
     assert counts["evaluated"] > 3 * counts["too large for the oracle"]
-    blocks = [block for section in reader.course.sections.values() for block in section]
+    blocks = [block for section in reader.sections.values() for block in section]
     check_text(as_text(without_questions(blocks)))
-    check_letters(
-        reader.course.writer, [block.equation for block in blocks if isinstance(block, Display) and block.equation]
-    )
+    check_letters(reader.writer, [block.equation for block in blocks if isinstance(block, Display) and block.equation])
 
 
 def check_text(text):

@@ -18,32 +18,22 @@ from emdsl.teach.lessons.sections.worked import Example, worked
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset.blocks import Block, Box, Display, Heading, Paragraph, say, together
 from emdsl.typeset.formulas.symbols import Symbol, every
-from emdsl.typeset.terms import Expectation
-from emdsl.typeset.updates import Updates
 
 WORKED = "One iteration with numbers"
 Sections = dict[str, list[Block]]
 
 
-class Course:
-    """All that a lesson can hold. Each form of it has the same letters, and the same numbers on its equations."""
-
-    def __init__(self, derivation: Derivation) -> None:
-        self.writer, self.q = Writer(derivation), Expectation(derivation)
-        self.updates = Updates(derivation, self.writer.sums, self.q)
-        self.sections = self._sections()
-
-    def _sections(self) -> Sections:
-        writer = self.writer
-        return {
-            "The model": list(setting(writer)),
-            "The likelihood": list(likelihood(writer)),
-            "Why EM works": list(bound(writer)),
-            "The E-step": list(e_step(writer)),
-            "What the M-step maximises": list(expectation(writer, self.q)),
-            "The M-step": list(m_step(writer, self.q, self.updates)),
-            "The algorithm": list(algorithm(writer, self.updates)),
-        }
+def core_sections(writer: Writer) -> Sections:
+    """Returns the sections that are written for every form of a lesson, so that all share letters and numbers."""
+    return {
+        "The model": list(setting(writer)),
+        "The likelihood": list(likelihood(writer)),
+        "Why EM works": list(bound(writer)),
+        "The E-step": list(e_step(writer)),
+        "What the M-step maximises": list(expectation(writer)),
+        "The M-step": list(m_step(writer)),
+        "The algorithm": list(algorithm(writer)),
+    }
 
 
 def lesson(
@@ -54,25 +44,24 @@ def lesson(
     exercises: bool = False,
     example: Example | None = None,
 ) -> list[Block]:
-    course = Course(derivation)
-    writer, sections = course.writer, dict(course.sections)
+    writer = Writer(derivation)
+    sections = core_sections(writer)
     title = Heading((f"EM for {derivation.model.name}",), 1)
-    sections[WORKED] = list(worked(writer, course.updates, example)) if example else []
+    sections[WORKED] = list(worked(writer, example)) if example else []
     sections["What the model implies"] = [] if brief else list(implications(writer))
     sections["What can go wrong"] = [] if brief else list(pitfalls(writer))
     sections[f"Why the {writer.objective} cannot fall"] = list(jensen(writer)) if why else []
     if brief:
-        blocks = _brief(sections, box(writer, course.updates), why)
+        blocks = _brief(sections, box(writer), why)
     else:
-        present = [(name, section) for name, section in sections.items() if section]
-        blocks = [
-            block for at, (name, section) in enumerate(present, 1) for block in (Heading((f"{at}. {name}",)), *section)
-        ]
+        blocks = []
+        for number, name in enumerate((name for name in sections if sections[name]), 1):
+            blocks += [Heading((f"{number}. {name}",)), *sections[name]]
     return [title, *_glossed(writer, problem_sheet(blocks) if exercises else without_questions(blocks))]
 
 
 def _brief(sections: Sections, algorithm: Box, why: bool) -> list[Block]:
-    """The box has its equations' numbers only where something refers to them."""
+    """Returns the short form. Its box has equation numbers only if a worked example refers to them."""
     *_, proof = sections.values()
     more = [*sections[WORKED], *(sections["Why EM works"] if why else []), *proof]
     plain = (replace(block, number=None) if isinstance(block, Display) else block for block in algorithm.blocks)
@@ -80,7 +69,7 @@ def _brief(sections: Sections, algorithm: Box, why: bool) -> list[Block]:
 
 
 def _glossed(writer: Writer, blocks: Iterable[Block]) -> Iterator[Block]:
-    """With a word on each function or sign, after the formulas in which it first stands."""
+    """Yields the blocks, with a word on each function or sign after the formulas in which it first stands."""
     untold, waiting = dict(writer.show.letters.glossary), list[Paragraph]()
     for block in blocks:
         continues = isinstance(block, Paragraph) and isinstance(block.parts[0], str) and block.parts[0][0].islower()
@@ -91,7 +80,8 @@ def _glossed(writer: Writer, blocks: Iterable[Block]) -> Iterator[Block]:
         for name in (symbol for symbol in _symbols(block) if symbol in untold):
             use, about = untold.pop(name)
             waiting.append(say(("{} is " if waiting else "Here {} is ") + about + ".", use))
-    yield from [together(*waiting)] if waiting else []
+    if waiting:
+        yield together(*waiting)
 
 
 def _symbols(block: Block) -> Iterator[Symbol]:

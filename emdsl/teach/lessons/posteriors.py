@@ -45,7 +45,7 @@ class Bayes:
 
 @dataclass(frozen=True, kw_only=True)
 class Messages:
-    """Along a chain. The forward ones need each other's earlier rows, and the backward one its own later rows."""
+    """The forward-backward pass. Forward messages read each other's earlier rows, and the backward one later rows."""
 
     emission: Definition
     moves: tuple[Definition, ...]  # if they are more than an entry of a parameter
@@ -65,7 +65,7 @@ class Messages:
 
 @dataclass(frozen=True)
 class Solution:
-    """Of a sparse system, for which there is no formula to show."""
+    """The solution of a sparse system, for which there is no formula to show."""
 
     operation: Factorise | Substitute
     definitions: tuple[Definition, ...]  # what it is given
@@ -90,8 +90,8 @@ class Posteriors:
         self.spelt: dict[Normalise | ForwardBackward | Kalman, Step] = {}
         self.steps = [step for elimination in posterior.steps for step in self._steps_of(elimination)]
         self.steps += map(self.definition, posterior.joints.values())
-        self.shorthands = [self.definition(shorthand) for step in posterior.steps for shorthand in step.shorthands]
         shorthands = [shorthand for step in posterior.steps for shorthand in step.shorthands]
+        self.shorthands = list(map(self.definition, shorthands))
         self.loglik = Definition(posterior.loglik.ref, self.plain(inlined(posterior.loglik.value, *shorthands)))
 
     @property
@@ -103,7 +103,7 @@ class Posteriors:
         expr = expr.xreplace({form: definition.ref for form, definition in self.distances.items()})
         for gaps in self.gaps.values():
             expr = gaps.plain(expr)
-        return forms.upright(forms.sifted(forms.unlogged(expr)))
+        return forms.data_first(forms.sifted(forms.unlogged(expr)))
 
     def definition(self, definition: Definition) -> Definition:
         if definition.ref.array.look and definition.ref.array.look.is_log:
@@ -111,7 +111,7 @@ class Posteriors:
         return Definition(by_row(definition.ref), self.plain(definition.value))
 
     def formula(self, expr: Expr, keep: type | tuple[type, ...] = ()) -> Expr:
-        """As the interpreter can work it out, but for the shapes in `keep`."""
+        """Returns the expression as the interpreter can evaluate it, but for the shapes in `keep`."""
         expr = rewrite(
             expr, lambda node: node.plain() if isinstance(node, Shape) and not isinstance(node, keep) else node
         )
@@ -149,9 +149,8 @@ class Posteriors:
 
     def _bayes(self, step: Normalise) -> Bayes:
         classes, added = tuple(c.index for c in step.classes), forms.exp_of(step.evidence)
-        weight = Array(f"#weight {step.conditional.array.name}", "posterior", 0, look=Look("s"))[
-            step.conditional.indices
-        ]
+        array = Array(f"#weight {step.conditional.array.name}", "posterior", 0, look=Look("s"))
+        weight = array[step.conditional.indices]
         return Bayes(
             classes=classes,
             weight=Definition(weight, Exponential(self.plain(step.log_joint.value))),
@@ -189,7 +188,7 @@ class Posteriors:
 
 
 def _without_start(log_joint: Expr) -> tuple[Expr, Expr]:
-    """The terms that only a first row has, and the others."""
+    """Splits a log joint into the terms that only a first row has, and the others."""
 
     def at(is_first: int) -> Expr:
         return log_joint.xreplace({FIRST: S.One * is_first})

@@ -17,7 +17,7 @@ from emdsl.typeset.formulas.phrases import LAST, Either, Terms
 
 @dataclass(frozen=True, kw_only=True)
 class Recursions:
-    """They need each other's earlier or later rows."""
+    """The filter's and the smoother's formulas, which read each other's earlier or later rows."""
 
     inputs: tuple[Definition, ...]
     predict: tuple[Definition, ...]
@@ -63,7 +63,7 @@ def _at(by: int, expr: Expr) -> Expr:
 
 
 def recursions(step: Kalman, inputs: tuple[Definition, ...]) -> Recursions:
-    """With the letters of `derive/elimination/states.py`. Slopes need only those of the means."""
+    """Returns the recursions in the letters of the elimination of states. A pass for slopes needs only the means."""
     linalg = _Matrices(step)
     first_variance, first_mean, W, T, c, J, eta = (definition.ref for definition in step.inputs)
     a, P, f, F, e, m, V, C = {**(step.like or step).results, **step.results}.values()

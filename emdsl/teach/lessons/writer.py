@@ -1,13 +1,15 @@
 """What the sections of a lesson share: one notation, and one run of equation numbers."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
 from sympy import Expr
 
 from emdsl.algebra.indices import rename
+from emdsl.algebra.symbols import Array
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
+from emdsl.language.model.ir import Variable
 from emdsl.teach.lessons.posteriors import Posteriors
 from emdsl.typeset import forms
 from emdsl.typeset.blocks import Display
@@ -15,6 +17,8 @@ from emdsl.typeset.equations import Equation, defining
 from emdsl.typeset.formulas.notation import Notation
 from emdsl.typeset.formulas.symbols import COMMA, Math, Name, join, word
 from emdsl.typeset.sums import Sums
+from emdsl.typeset.terms import Expectation
+from emdsl.typeset.updates import Updates
 
 
 class Writer:
@@ -22,6 +26,8 @@ class Writer:
         self.derivation, self.model = derivation, derivation.model
         self.show = Notation(self.model, derivation.joint.lookups)
         self.posteriors, self.sums = Posteriors(derivation), Sums(derivation)
+        self.q = Expectation(derivation)
+        self.updates = Updates(derivation, self.sums, self.q)
         self.numbers: dict[Hashable, int] = {}  # of the equation that states each array, update or the like
         self.count = 0
 
@@ -38,7 +44,7 @@ class Writer:
         return Display(self.show.equation(equation), number, equation)
 
     def numbered(self, key: Hashable, *equations: Equation) -> Iterator[Display]:
-        """One number for all of them, which `cite` finds by the key."""
+        """Yields the equations with one number for all of them, which `cite` finds by the key."""
         self.count += 1
         self.numbers[key] = self.count
         yield from map(self.display, equations[:-1])
@@ -52,7 +58,7 @@ class Writer:
         return self.by_case(defining(self.model, definition, *further), definition)
 
     def by_case(self, equation: Equation, *computed: Definition) -> list[Equation]:
-        """A line for each value of a class that picks from a list."""
+        """Splits an equation into one for each value of a class that picks from a list."""
         cases = forms.cases(self.model, equation.sides[-1])
         if cases == [{}] or not set(cases[0]).isdisjoint(equation.axes):
             return [equation]
@@ -64,23 +70,19 @@ class Writer:
     def defined(self, definition: Definition, *further: Expr) -> Iterator[Display]:
         return self.numbered(definition.ref.array, *self.stated(definition, *further))
 
-    def names(self, names: Iterable[str]) -> Math:
-        """Of the user's arrays."""
-        return listed(list(map(self.name, dict.fromkeys(names))))
+    def names(self, named: Iterable[Array | Variable]) -> Math:
+        return listed(map(self.name, dict.fromkeys(array.name for array in named)))
 
     def name(self, name: str) -> Math:
-        """In bold, if it has more than one entry for a row."""
+        """Returns one of the user's names, in bold if it has more than one entry for a row."""
         script, model = self.show.letters.users[name], self.model
-        has_axes = any(p.name == name and p.shape for p in model.params) or any(
-            v.name == name and v.axis for v in model.variables
-        )
-        return (
-            replace(script, base=replace(script.base, style="bold"))
-            if has_axes and isinstance(script.base, Name)
-            else script,
-        )
+        with_axes = [p.name for p in model.params if p.shape] + [v.name for v in model.variables if v.axis]
+        if name in with_axes and isinstance(script.base, Name):
+            script = replace(script, base=replace(script.base, style="bold"))
+        return (script,)
 
 
-def listed(items: Sequence[Math]) -> Math:
-    """a, b and c."""
-    return join([join(items[:-1], COMMA), *items[-1:]], *word(" and "))
+def listed(items: Iterable[Math]) -> Math:
+    """Returns the items as "a, b and c"."""
+    parts = list(items)
+    return join([join(parts[:-1], COMMA), *parts[-1:]], *word(" and "))

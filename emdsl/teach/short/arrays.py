@@ -17,7 +17,7 @@ class Value:
     axes: Axes = ()
 
     def along(self, axes: Sequence[Index]) -> Code:
-        """Ready to broadcast along these."""
+        """Returns the code with its axes arranged to broadcast along these."""
         return Labelled(self.code, tuple(map(axes.index, self.axes))).along(range(len(axes)))
 
 
@@ -26,7 +26,7 @@ def rows_first(indices: Sequence[Index]) -> Axes:
 
 
 def common_axes(values: Sequence[Value]) -> Axes:
-    """In an order that spares the largest operand a transpose."""
+    """Returns the axes of all the values, in an order that spares the largest a transpose."""
     largest, *others = sorted(values, key=lambda value: -len(value.axes))
     axes = list(largest.axes)
     for operand in (value.axes for value in others):
@@ -51,7 +51,7 @@ def operated(left: Value, operator: str, right: Value) -> Value:
 
 
 def contracted(factors: Sequence[Value], over: Sequence[Index], order: Axes) -> Value:
-    """The sum of a product: by `sum`, by a matrix product, or else by einsum. Its axes keep any `order` given."""
+    """Returns the sum of a product: by `sum`, by a matrix product, or else by einsum. Its axes keep any `order`."""
     if len(factors) == 1:
         return _added_up(factors[0], over)
     kept = tuple(index for index in common_axes(factors) if index not in over)

@@ -39,11 +39,12 @@ FUNCTIONS: dict[type, str] = {
     special.Finite: "np.nan_to_num({}, posinf=0, neginf=0)",
 }
 COMPARISONS: dict[type, str] = {nodes.Delta: "==", nodes.Differs: "!=", nodes.Exceeds: ">"}
+ONE = Value(Code("1"))
 SHORT_CODE = 12  # letters of an operand that is repeated and not named
 
 
 class Translator:
-    """`on_rows` where a group's or a level's index means that of the row. `order` is that of the result's axes."""
+    """Turns formulas into NumPy, with axes in `order`. `on_rows` reads a group or a level as that of the row."""
 
     def __init__(self, scope: Scope, on_rows: bool, order: Axes = ()) -> None:
         self.scope, self.on_rows, self.order = scope, on_rows, order
@@ -52,12 +53,10 @@ class Translator:
         match expr:
             case Ref():
                 return self._entry(expr)
+            case Index() if self._is_chosen(expr):
+                return operated(self._position(expr), "+", ONE)
             case Index():
-                return (
-                    operated(self._position(expr), "+", Value(Code("1")))
-                    if self._is_chosen(expr)
-                    else self._values(expr)
-                )
+                return self._values(expr)
             case _ if expr.is_Atom and not (expr.is_Rational and not expr.is_Integer):
                 return Value(number(float(expr)))
             case Add():  # a mask that guards against infinities has to stay
@@ -91,7 +90,7 @@ class Translator:
         return Value(call("np.arange", first, size) if first else call("np.arange", size), (index,))
 
     def _position(self, place: Expr) -> Value:
-        """Counted from 0."""
+        """Returns the code for a place, counted from 0."""
         if not isinstance(place, Index):
             is_gapped = any(array.name in self.scope.missing for array in arrays(place))
             position = self(place - 1)
@@ -117,7 +116,7 @@ class Translator:
         return Value(code.then(f"[{listed(slots[: fixed[-1] + 1])}]"), (*sliced[:before], *shared, *sliced[before:]))
 
     def _listed(self, places: Sequence[Expr]) -> list[int]:
-        """The axes that need an array of positions: those that the data choose, and those that must keep in step."""
+        """Returns the axes that need an array of positions: those that the data choose, or that must keep in step."""
         in_step = {
             index for place in places if self._is_chosen(place) or places.count(place) > 1 for index in free(place)
         }
@@ -136,7 +135,7 @@ class Translator:
         return functools.reduce(lambda left, term: operated(left, *term), rest, leading)
 
     def _factors(self, factors: Sequence[Expr]) -> list[Value]:
-        """A count times the log of a probability is 0 where both are."""
+        """Translates factors, with xlogy for a count times the log of a probability, which is 0 where both are."""
         factors = sorted(factors, key=place_in_product)
         logs = [factor for factor in factors if isinstance(factor, special.Log) and not self._is_kept_as_log(factor)]
         counts = [
@@ -152,9 +151,7 @@ class Translator:
     def _product(self, expr: Expr) -> Value:
         scale, factors = factors_of(expr)
         top, bottom = abs(scale).as_numer_denom()
-        above = self._factors([top] * (top != 1) + [factor for factor in factors if not divides(factor)]) or [
-            Value(Code("1"))
-        ]
+        above = self._factors([top] * (top != 1) + [factor for factor in factors if not divides(factor)]) or [ONE]
         below = [
             self(divisor)
             for divisor in (bottom, *(1 / factor for factor in factors if divides(factor)))
@@ -167,7 +164,7 @@ class Translator:
 
     def _power(self, expr: Pow) -> Value:
         if divides(expr):
-            return operated(Value(Code("1")), "/", self(1 / expr))
+            return operated(ONE, "/", self(1 / expr))
         if expr.exp == S.Half:
             return entrywise("np.sqrt({})", self(expr.base))
         return operated(self(expr.base), "**", self(expr.exp))
@@ -196,19 +193,15 @@ class Translator:
         raise NotShort("its posterior needs Bessel functions that SciPy does not compute safely")
 
     def _test(self, expr: Expr) -> Value:
-        """As truth values, where NumPy can give those."""
+        """Translates a condition, to truth values where NumPy can give those."""
         if isinstance(expr, nodes.Seen):
             return self._entry(self.scope.seen(expr.args[0]))
         if not isinstance(expr, nodes.Condition):
             return _times([self._test(factor) for factor in expr.args]) if isinstance(expr, Mul) else self(expr)
         if isinstance(expr, nodes.Inside):
             x, low, high, whole = expr.args
-            ends = [
-                f"({{0}} {sign} {{{at}}})"
-                for at, sign, end in ((1, ">=", low), (2, "<=", high))
-                if end.is_finite is not False
-            ]
-            tests = [*ends, *["({0} % 1 == 0)"] * int(whole)]
+            ends = (("({0} >= {1})", low), ("({0} <= {2})", high))
+            tests = [test for test, end in ends if end.is_finite is not False] + ["({0} % 1 == 0)"] * int(whole)
             return entrywise(f"({' & '.join(tests)})", *map(self, (x, low, high)))
         left, right = expr.args
         if isinstance(expr, nodes.Delta) and all(
@@ -245,11 +238,11 @@ class Translator:
         if isinstance(expr, nodes.LogDet):
             return Value(call("np.linalg.slogdet", matrix).then("[1]"), batch)
         inverse = Array(f"#inverse {matrix}", "posterior")
-        self.scope.lend(inverse, call("np.linalg.inv", matrix))
+        self.scope.lent[inverse] = call("np.linalg.inv", matrix)
         return Translator(self.scope, False)._entry(inverse[(*batch, *expr.args[3:])])
 
     def _over(self, expr: Expr) -> Value:
-        """A sum over groups or levels is not one over a row's own."""
+        """Translates a sum. Inside one over groups or levels, their index no longer means that of the row."""
         over, body = unnest(expr) if not any(index.follows_row for index in expr.bound) else (expr.bound, expr.body)
         inner = Translator(self.scope, self.on_rows and not any(index.follows_row for index in over), self.order)
         return inner._summed(body, over)
@@ -275,12 +268,13 @@ class Translator:
         sums = Value(sums.code, tuple(back.get(axis, axis) for axis in sums.axes))
         if not (self.on_rows and levels):
             return sums
-        self.scope.lend(array := Array(f"#sums {sums.code}", "posterior"), sums.code)
+        array = Array(f"#sums {sums.code}", "posterior")
+        self.scope.lent[array] = sums.code
         return self._entry(array[sums.axes])
 
     def _summed(self, body: Expr, over: Sequence[Index]) -> Value:
         scale, factors = factors_of(body)
-        values = self._named_if_twice(self._factors(factors)) or [Value(Code("1"))]
+        values = self._named_if_twice(self._factors(factors)) or [ONE]
         present = [index for index in over if any(index in value.axes for value in values)]
         numbers, values = [value for value in values if not value.axes], [value for value in values if value.axes]
         product = _times([*numbers, *([contracted(values, present, self.order)] if present else values)])
@@ -297,13 +291,12 @@ class Translator:
         return [Value(names.get(value.code, value.code), value.axes) for value in values]
 
     def filled(self, value: Value, axes: Sequence[Index]) -> Code:
-        """With all of these axes."""
+        """Returns the value's code, broadcast to all of these axes."""
         if set(value.axes) == set(axes):
             return value.along(axes)
         shape = listed(self(index.size).code for index in axes)
-        return operated(Value(call("np.ones", f"({shape})" if axes[1:] else shape), tuple(axes)), "*", value).along(
-            axes
-        )
+        ones = Value(call("np.ones", f"({shape})" if axes[1:] else shape), tuple(axes))
+        return operated(ones, "*", value).along(axes)
 
 
 def _times(values: Sequence[Value]) -> Value:

@@ -15,7 +15,8 @@ from emdsl.derive.derivation import Derivation
 from emdsl.derive.updates import System
 from emdsl.errors import Error, printable
 from emdsl.language.laws import Point
-from emdsl.teach.lessons.lesson import Course
+from emdsl.teach.lessons.lesson import core_sections
+from emdsl.teach.lessons.writer import Writer
 from emdsl.teach.short.scope import IMPORTS, OF_GROUPS, Function, NotShort, Scope
 from emdsl.teach.short.steps import Steps
 
@@ -48,9 +49,10 @@ def short_source(derivation: Derivation) -> str:
 
 class _Module:
     def __init__(self, derivation: Derivation) -> None:
-        self.derivation, self.model, course = derivation, derivation.model, Course(derivation)
-        self.scope = scope = Scope(course.writer)
-        self.steps = Steps(course, scope)
+        self.derivation, self.model, writer = derivation, derivation.model, Writer(derivation)
+        core_sections(writer)  # which gives out the letters and numbers the equations
+        self.scope = scope = Scope(writer)
+        self.steps = Steps(scope)
         self.columns = [scope.name(variable.entry) for variable in self.model.read]
         self.params = {scope.name(param.entry): f"params[{string(param.name)}]" for param in self.model.params}
         self.is_numeric = any(isinstance(update, System) for update in derivation.updates)
@@ -120,16 +122,20 @@ class _Module:
         return scope.function
 
     def _arguments(self, function: Function, posteriors: list[str]) -> list[str]:
-        """The sizes and the like are worked out from them, in lines that go first."""
+        """Returns a function's arguments, and opens it with lines that work out sizes and masks from them."""
         self.scope.function = opening = Function(reads=function.reads)
-        for name, code in self._derived():
-            if name in function.reads:
-                self.scope.assign(name, code())
+        self._define_derived(function)
         function.lines[:0] = opening.lines
         groups = [self.scope.name("group")] if self.model.group else []
         return [name for name in (*self.columns, *groups, *posteriors, *self.params) if name in function.reads]
 
+    def _define_derived(self, reader: Function) -> None:
+        for name, code in self._derived():
+            if name in reader.reads:
+                self.scope.assign(name, code())
+
     def _derived(self) -> Iterator[tuple]:
+        """Yields the name of each size or mask that follows from the arguments, and a function for its code."""
         scope, model = self.scope, self.model
         rows = model.observed[0].entry
         yield scope.name(ROW.size), lambda: call("len", scope.read(rows))
@@ -181,10 +187,8 @@ class _Module:
         objective = self._objective()
         scope.line(f"before, gain, previous = gain, {objective} - previous, {objective}")
         scope.line("if not gain > -1e-6 * (1 + abs(loglik)):")
-        causes = (
-            "an equation was not solved, " * self.is_numeric
-            + "a class has collapsed, or a cell is missing or impossible"
-        )
+        causes = "a class has collapsed, or a cell is missing or impossible"
+        causes = f"an equation was not solved, {causes}" if self.is_numeric else causes
         scope.line(f'    raise FloatingPointError("EM broke down: {causes}")')
         scope.line(
             "if iteration == max_iter or tol and iteration > 1 and (gain <= 0 or gain < tol * (1 - gain / before)):"
@@ -202,9 +206,7 @@ class _Module:
         inner, scope.function = scope.function, outer
         names = [name for name in self.params if name in inner.reads]
         scope.assign(listed(names), Code(listed(self.params[name] for name in names)))
-        for name, derived in self._derived():
-            if name in inner.reads:
-                scope.assign(name, derived())
+        self._define_derived(inner)
         scope.function.lines += inner.lines
         scope.assign("objective", Code(f"loglik + ({code})"), self.steps.numbers["prior"])
         return "objective"

@@ -12,6 +12,7 @@ from emdsl.codegen.numpy.names import Identifiers
 from emdsl.codegen.numpy.text import INDENT, Code, call, statement
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset.formats.text import written
+from emdsl.typeset.forms import is_slot_mask
 from emdsl.typeset.formulas.letters import GREEK
 
 IMPORTS = {
@@ -27,7 +28,7 @@ OF_GROUPS = {  # each from the rows' groups, which are numbered from 0 and in or
 
 
 class NotShort(Exception):
-    """Why, in words that can follow "because"."""
+    """The model has no short form. The message says why, in words that can follow "because"."""
 
 
 @dataclass
@@ -46,11 +47,11 @@ class Scope:
         self.identifiers = Identifiers(reserved, self.model.names)
         self.names: dict[Array | str, str] = {}
         self.logs: set[Array] = set()  # arrays of which the log is kept, as they may underflow
-        self.lent: dict[Array, Code] = {}
+        self.lent: dict[Array, Code] = {}  # values that are indexed as if they were arrays
         self.function, self.parts = Function(), 0
 
     def name(self, key: Ref | str) -> str:
-        """Of an array; or of something of ours, by the name that it would like."""
+        """Returns the identifier of an array, or of a helper variable that would like this name."""
         owner = key if isinstance(key, str) else key.array
         if isinstance(owner, Array) and owner.name in self.identifiers.users and not owner.look:
             return self.identifiers.users[owner.name]
@@ -66,14 +67,8 @@ class Scope:
         base = getattr(script.base, "text", "")
         below = "".join(written(letters.index(i)) for i in ref.indices if isinstance(i, Index)) if base in "NT" else ""
         above = re.sub(r"[(),]", "", written(script.above))
-        parts = [
-            "log" * (array in self.logs),
-            base + written(script.below),
-            getattr(script.base, "accent", ""),
-            below,
-            above,
-        ]
-        spelt = "_".join(filter(None, parts)).replace("′", "")
+        prefix, accent = "log" if array in self.logs else "", getattr(script.base, "accent", "")
+        spelt = "_".join(filter(None, [prefix, base + written(script.below), accent, below, above])).replace("′", "")
         return "".join(GREEK_NAMES.get(letter, letter) for letter in spelt)
 
     def read(self, key: Ref | str) -> Code:
@@ -83,11 +78,11 @@ class Scope:
         return Code(name)
 
     def entry(self, ref: Ref, as_log: bool = False) -> tuple[Code, Sequence[Expr]]:
-        """An array, and the places in it in the order of its axes."""
+        """Returns the code for an entry's array, and its places in the order of that array's axes."""
         array, places = ref.array, ref.indices
         if array in self.lent:
             return self.lent[array], places
-        if array.name.startswith("slots_") and array not in self.model.consts:
+        if is_slot_mask(self.model, array):
             return Code(f"(1.0 * ({self.read(self.model.param(array.name.removeprefix('slots_')).entry)} > 0))"), places
         if array in (FIRST.array, LATER.array):
             return self.read("first") if array == FIRST.array else Code(f"(~{self.read('first')})"), places
@@ -98,18 +93,14 @@ class Scope:
         return code, (places[-1], *places[:-1]) if is_by_unit else places
 
     def seen(self, cell: Ref) -> Ref:
-        """An array that tells which of a variable's cells are not missing."""
+        """Returns the entry of a mask that tells whether a cell is not missing."""
         return Array(f"{cell.array.name}_seen", "data", look=Look(tag="seen"))[cell.indices]
 
     def _is_unit(self, place: Expr) -> bool:
         return place.is_unit if isinstance(place, Index) else not place.is_Integer
 
-    def lend(self, array: Array, code: Code) -> None:
-        """So that a value can be indexed as an array is."""
-        self.lent[array] = code
-
     def named(self, wish: str, code: Code) -> Code:
-        """For a part of the formula that is being written, which may have several."""
+        """Assigns a part of the formula that is being written to a new variable, and returns that."""
         self.parts += 1
         self._add(name := self.name(wish if self.parts == 1 else f"{wish}_{self.parts}"), code)
         return Code(name)

@@ -12,22 +12,21 @@ from emdsl.algebra.symbols import ROW, Index, Ref
 from emdsl.codegen.numpy.text import Code, call, listed, number, statement
 from emdsl.derive.definitions import Definition
 from emdsl.derive.hazards import is_regular
-from emdsl.derive.updates import Angle, Formula, Redundant, Rotation, System
+from emdsl.derive.updates import Angle, Formula, Rotation, System
 from emdsl.language.domains import Interval
-from emdsl.teach.lessons.lesson import Course
 from emdsl.teach.lessons.posteriors import Bayes, Messages, definitions_of
 from emdsl.teach.short.arrays import Value, operated, rows_first
 from emdsl.teach.short.formulas import Translator
 from emdsl.teach.short.scope import NotShort, Scope
+from emdsl.typeset.forms import running_indices
 from emdsl.typeset.formulas.phrases import Exponential, Nth
 from emdsl.typeset.updates import may_leave_domain
 
 
 class Steps:
-    def __init__(self, course: Course, scope: Scope) -> None:
-        self.scope, self.writer, self.updates = scope, course.writer, course.updates
-        self.posteriors, self.numbers = course.writer.posteriors, course.writer.numbers
-        self.defined: set[object] = set()
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.writer, self.updates = scope, scope.writer, scope.writer.updates
+        self.posteriors, self.numbers = scope.writer.posteriors, scope.writer.numbers
 
     def code(self, expr: Expr, axes: Iterable[Index] = ()) -> Code:
         axes = tuple(axes)
@@ -35,26 +34,26 @@ class Steps:
         return translator.filled(translator(self.posteriors.formula(expr, keep=Nth)), axes)
 
     def _axes(self, ref: Ref) -> tuple[Index, ...]:
-        running = [index for index in ref.indices if isinstance(index, Index)]
+        running = running_indices(ref)
         return rows_first(running) if ref.array.role == "posterior" else tuple(running)
 
     def define(self, definition: Definition) -> None:
         ref, value = definition.ref, definition.value
         code = self.code(value.args[0] if isinstance(value, Exponential) else value, self._axes(ref))
-        self.scope.logs |= {ref.array} if isinstance(value, Exponential) else set()
+        if isinstance(value, Exponential):
+            self.scope.logs.add(ref.array)
         self.scope.assign(self.scope.name(ref), code, self.numbers.get(ref.array))
 
     def e_step(self, wanted: set) -> None:
-        """As far as the log-likelihood and these arrays need it."""
+        """Writes as much of the E-step as the log-likelihood and the wanted arrays need."""
         loglik, steps = self.posteriors.loglik, list[Definition | Bayes | Messages]()
         wanted = wanted | array_set(loglik.value)
         for step in reversed(self.posteriors.steps):
             for part in [step] if isinstance(step, Bayes | Messages) else reversed(definitions_of(step)):
-                if any(definition.ref.array in wanted for definition in definitions_of(part)):
+                definitions = definitions_of(part)
+                if any(definition.ref.array in wanted for definition in definitions):
                     steps.insert(0, part)
-                    wanted = wanted.union(
-                        *(array_set(self.posteriors.formula(definition.value)) for definition in definitions_of(part))
-                    )
+                    wanted = wanted.union(*(array_set(self.posteriors.formula(d.value)) for d in definitions))
         for step in steps:
             if isinstance(step, Bayes):
                 self._bayes(step)
@@ -62,14 +61,11 @@ class Steps:
                 self._chain(step)
             else:
                 self.define(step)
-        self.scope.assign(
-            "loglik",
-            self.code(self.posteriors.total_loglik),
-            self.numbers.get(loglik.ref.array, self.numbers["likelihood"]),
-        )
+        equation = self.numbers.get(loglik.ref.array, self.numbers["likelihood"])
+        self.scope.assign("loglik", self.code(self.posteriors.total_loglik), equation)
 
     def _bayes(self, step: Bayes) -> None:
-        """In logs, since a product of many densities underflows."""
+        """Writes Bayes' rule in logs, since a product of many densities underflows."""
         scope, (weight, added, posterior) = self.scope, (definition.ref for definition in step.definitions)
         self.define(step.weight)
         scope.logs.add(added.array)
@@ -97,17 +93,13 @@ class Steps:
         move, opening = self._at_row(step.move, (j, k)), self._at_row(start, (k,))
         scope.assign(f"{alpha}, {beta}, {c}", Code(f"np.zeros_like({e}), np.ones_like({e}), np.zeros({count})"))
         scope.line(f"for {n} in range({count}):")
-        scope.line(
-            f"    {a} = {opening.format(n)} if {first}[{n}] else {alpha}[{n} - 1] @ {move.format(n)}",
-            cite[step.predicted.ref.array],
-        )
+        predicted = f"{opening.format(n)} if {first}[{n}] else {alpha}[{n} - 1] @ {move.format(n)}"
+        scope.line(f"    {a} = {predicted}", cite[step.predicted.ref.array])
         scope.line(f"    {c}[{n}] = {a} @ {e}[{n}]", cite[step.total.ref.array])
         scope.line(f"    {alpha}[{n}] = {a} * {e}[{n}] / {c}[{n}]", cite[step.forward.ref.array])
         scope.line(f"for {n} in np.flatnonzero(~{first})[::-1]:")
-        scope.line(
-            f"    {beta}[{n} - 1] = {move.format(n)} @ ({e}[{n}] * {beta}[{n}]) / {c}[{n}]",
-            cite[step.backward.ref.array],
-        )
+        backward = f"{move.format(n)} @ ({e}[{n}] * {beta}[{n}]) / {c}[{n}]"
+        scope.line(f"    {beta}[{n} - 1] = {backward}", cite[step.backward.ref.array])
         self.define(step.posterior)
         before = Value(Code(f"np.roll({alpha}, 1, axis=0)"), (ROW, j))
         onward = Translator(scope, True)(
@@ -117,20 +109,19 @@ class Steps:
         scope.line(f"{xi}[{first}] = 0")
 
     def _at_row(self, expr: Expr, axes: tuple[Index, ...]) -> str:
-        """Its code, with {} for the row if it depends on that."""
+        """Returns an expression's code, with {} for the row if it depends on that."""
         translator = Translator(self.scope, True)
         value = translator(self.posteriors.formula(expr))
         by_row = [ROW] if ROW in value.axes else []
         code = translator.filled(value, (*by_row, *axes))
-        code = code if code.text.isidentifier() else self._kept("moves" if axes[1:] else "opening", code)
-        return f"{code}[{{}}]" if by_row else code.text
-
-    def _kept(self, wish: str, code: Code) -> Code:
-        self.scope.assign(name := self.scope.name(wish), code)
-        return Code(name)
+        name = code.text
+        if not name.isidentifier():
+            name = self.scope.name("moves" if axes[1:] else "opening")
+            self.scope.assign(name, code)
+        return f"{name}[{{}}]" if by_row else name
 
     def m_step(self) -> None:
-        updates = [update for update in self.writer.derivation.updates if not isinstance(update, Redundant)]
+        updates = self.updates.effective
         formulas = [self._exprs(update) for update in updates]
         for statistic in self.writer.sums.needed_by(*(expr for exprs in formulas for expr in exprs)):
             self.define(statistic)
@@ -162,7 +153,7 @@ class Steps:
             scope.assign(scope.name(target), code, self.numbers[update])
 
     def _check_solvable(self, system: System, slopes: list[Expr]) -> None:
-        """A zero of the derivatives has to be the maximum."""
+        """Refuses a system in which a zero of the derivatives need not be the maximum."""
         if isinstance(system, Rotation):
             raise NotShort(f"{system.arrays[0].name} must stay orthogonal, so its update is a procedure and no formula")
         for param in (self.writer.model.param(array.name) for array in system.arrays):

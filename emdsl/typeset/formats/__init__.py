@@ -1,1 +1,1 @@
-"""A document of such rows, and that as text, Markdown, LaTeX or HTML."""
+"""The renderers of a document: text, Markdown, LaTeX and HTML."""

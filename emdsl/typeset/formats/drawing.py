@@ -19,11 +19,6 @@ PAINTS = {
 }
 
 
-def _corners(figure: Figure) -> tuple[Point, Point]:
-    x, y = figure.centre
-    return (x - figure.width / 2, y - figure.height / 2), (x + figure.width / 2, y + figure.height / 2)
-
-
 def _radius(figure: Figure) -> float:
     return {"plate": 8, "data": 0}.get(figure.kind, figure.height / 2)
 
@@ -31,7 +26,7 @@ def _radius(figure: Figure) -> float:
 def as_svg(drawing: Drawing, label: Callable[[Math], str]) -> str:
     parts = []
     for figure in drawing.figures:
-        (left, top), (right, bottom), (x, y) = *_corners(figure), figure.centre
+        (left, top), (right, bottom), (x, y) = *figure.corners, figure.centre
         box = f'x="{left:.0f}" y="{top:.0f}" width="{figure.width:.0f}" height="{figure.height:.0f}"'
         place = f'x="{x:.0f}" y="{y + 5:.0f}" text-anchor="middle"'
         if figure.kind == "plate":
@@ -53,13 +48,13 @@ def as_tikz(drawing: Drawing, label: Callable[[Math], str]) -> str:
 
     lines = []
     for figure in drawing.figures:
-        first, last = _corners(figure)
+        first, last = figure.corners
         style = f"{PAINTS[figure.kind][1]}, rounded corners={_radius(figure) * POINTS_PER_PIXEL:.1f}pt"
         lines.append(rf"\path[{style}] {at(first)} rectangle {at(last)};")
-        place = rf"[anchor=south east, inner sep=3pt, font=\scriptsize] at {at(last)}"
-        lines.append(
-            rf"\node{place if figure.kind == 'plate' else f' at {at(figure.centre)}'} {{${label(figure.label)}$}};"
-        )
+        place = f" at {at(figure.centre)}"
+        if figure.kind == "plate":
+            place = rf"[anchor=south east, inner sep=3pt, font=\scriptsize] at {at(last)}"
+        lines.append(rf"\node{place} {{${label(figure.label)}$}};")
     for start, *controls, end in drawing.arrows:
         way = f".. controls {' and '.join(map(at, controls))} .." if controls else "--"
         lines.append(rf"\draw[-latex] {at(start)} {way} {at(end)};")

@@ -35,42 +35,18 @@ COMMANDS = {letter: f"\\{name} " for name, letter in GREEK.items()} | {
     "…": r"\dots ",
     "∞": r"\infty ",
 }
-SIGNS = {
-    **{
-        "−": "-",
-        "←": r"\leftarrow ",
-        "∝": r"\propto ",
-        "∼": r"\sim ",
-        "≥": r"\geq ",
-        "≤": r"\leq ",
-        "≈": r"\approx ",
-        "×": r"\times ",
-        " × ": r"\times ",
-        ": ": r"{:}\ ",
-        "∈": r"\in ",
-        "≠": r"\neq ",
-        "∘": r"\circ ",
-        "|": r"\mid ",
-    },
-    **{
-        " ": r"\,",
-        "  ": r"\quad ",
-        "   ": r"\qquad ",
-        ", ": ",\\ ",
-        "′": "'",
-        "ᵀ": r"\top ",
-        "…": r"\dots ",
-        "·": r"\cdot ",
-    },
-    **{"∂": r"\partial ", "∑": r"\sum", "∏": r"\prod", "∫": r"\int "},
-}
+SIGN_NAMES = {"←": "leftarrow", "∝": "propto", "∼": "sim", "≥": "geq", "≤": "leq", "≈": "approx", "≠": "neq", "∈": "in"}
+SIGN_NAMES |= {"×": "times", "∘": "circ", "·": "cdot", "|": "mid", "ᵀ": "top", "…": "dots", "∂": "partial", "∫": "int"}
+SPACING = {" ": r"\,", "  ": r"\quad ", "   ": r"\qquad ", ", ": r",\ ", ": ": r"{:}\ ", " × ": r"\times "}
+SIGNS = {sign: f"\\{name} " for sign, name in SIGN_NAMES.items()} | SPACING
+SIGNS |= {"−": "-", "′": "'", "∑": r"\sum", "∏": r"\prod"}
 SPECIAL = (
     {c: f"\\{c}" for c in "#$%&_{}"} | {c: rf"\symbol{{{ord(c)}}}" for c in '\\^~<>|`"[]'} | {"-": "-{}", "*": "{*}"}
 )
 
 
 def escaped(text: str) -> str:
-    """pdflatex has Latin letters, and Greek ones in formulas. Any other is shown by its code."""
+    """Returns text for pdflatex, which has only Latin and Greek letters. Any other is shown by its code."""
 
     def character(c: str) -> str:
         if c.isascii() or "À" <= c <= "ÿ" and c.isalpha():
@@ -85,16 +61,15 @@ def _name(name: Name, is_pdf: bool) -> str:
     if text in COMMANDS:
         code = rf"\boldsymbol{{{COMMANDS[text]}}}" if name.style == "bold" else COMMANDS[text]
     elif not text.isascii():
-        code = (
-            rf"\textit{{{escaped(text)}}}" if is_pdf else r"\_".join(rf"\textit{{{part}}}" for part in text.split("_"))
-        )
+        parts = [escaped(text)] if is_pdf else text.split("_")
+        code = r"\_".join(rf"\textit{{{part}}}" for part in parts)
     elif text in ("log", "exp", "sin", "cos"):
         code = f"\\{text} "
     elif name.style == "italic" and len(text) == 1 and text != "_":
         code = text
     else:
         font = {"bold": "mathbf", "upright": "mathrm", "italic": "mathit"}[name.style]
-        code = f"\\{font}{{{text.replace('_', chr(92) + '_').replace(' ', chr(92) + ' ')}}}"
+        code = f"\\{font}{{{text}}}".replace("_", r"\_").replace(" ", r"\ ")
     accent = {"bar": "overline", "hat": "widehat"}.get(name.accent, name.accent) if len(text) > 1 else name.accent
     return f"\\{accent}{{{code}}}" if accent else code
 
@@ -113,11 +88,8 @@ def formula(math: Math, is_pdf: bool, is_small: bool = False) -> str:
                 return rf"\Big{side}{code}" if symbol.is_tall and not is_small else code
             case Script():
                 base = one(symbol.base) if isinstance(symbol.base, Fence | Name) else f"{{{one(symbol.base)}}}"
-                return base + "".join(
-                    f"{sign}{{{part(script, True)}}}"
-                    for sign, script in (("_", symbol.below), ("^", symbol.above))
-                    if script
-                )
+                scripts = (("_", symbol.below), ("^", symbol.above))
+                return base + "".join(f"{sign}{{{part(script, True)}}}" for sign, script in scripts if script)
             case Fraction():
                 if is_small and len(symbol.top) == len(symbol.bottom) == 1:
                     return f"{part(symbol.top)}/{part(symbol.bottom)}"
@@ -142,7 +114,7 @@ def formula(math: Math, is_pdf: bool, is_small: bool = False) -> str:
 
 
 def typeset_width(math: Math) -> float:
-    """Roughly, in letters."""
+    """Returns the rough width of a typeset formula, in letters."""
 
     def one(symbol: Symbol) -> float:
         match symbol:
@@ -166,7 +138,7 @@ def typeset_width(math: Math) -> float:
 
 
 def aligned(displays: Sequence[Display], is_pdf: bool, width: float) -> str:
-    """The rows of one environment. Markdown's can have only one tag, so there the numbers are a column."""
+    """Returns the rows of one environment. Markdown allows only one tag, so there the numbers are a column."""
     rows = []
     for display in displays:
         for at, line in enumerate(broken(display.math, typeset_width, width)):

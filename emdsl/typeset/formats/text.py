@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from emdsl.errors import printable, width, wrapped
 from emdsl.typeset.blocks import Block, Box, Display, Drawing, Heading, Listing, NewPage, Paragraph, Table
+from emdsl.typeset.formulas.arrangement import is_sum
 from emdsl.typeset.formulas.symbols import (
-    COMMA,
     GAP,
     TIMES,
     Big,
@@ -21,10 +21,10 @@ from emdsl.typeset.formulas.symbols import (
     Radical,
     Script,
     Symbol,
+    bracketed,
     broken,
-    depths,
     fenced,
-    join,
+    outermost,
 )
 
 COLUMNS = 80
@@ -32,12 +32,8 @@ ACCENTS = {"bar": "\u0304", "hat": "\u0302", "tilde": "\u0303", "": ""}
 ABOVE, BELOW = dict(zip("0123456789−()ᵀ′", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾ᵀ′")), dict(zip("0123456789", "₀₁₂₃₄₅₆₇₈₉"))
 
 
-def _outermost(math: Math) -> list[Symbol]:
-    return [symbol for symbol, depth in zip(math, depths(math)) if not depth]
-
-
 def _in_line(math: Math) -> Math:
-    """With fractions, roots and the like written along the line, where it can break inside them."""
+    """Returns the formula with its fractions, roots and the like on one line, so that it can break inside them."""
     result: list[Symbol] = []
     for at, symbol in enumerate(math):
         match symbol:
@@ -52,7 +48,7 @@ def _in_line(math: Math) -> Math:
             case Script() if width(written(symbol.above)) > COLUMNS // 2:
                 result += [Script(symbol.base, symbol.below), Mark("^"), *fenced(_in_line(symbol.above), "()")]
             case Matrix():
-                result += fenced(join([fenced(join(row, COMMA), "[]") for row in symbol.rows], COMMA), "[]")
+                result += bracketed(map(bracketed, symbol.rows))
             case Radical():
                 is_one = len(symbol.body) == 1 and not isinstance(symbol.body[0], Fraction)
                 result += [Mark("√"), *(symbol.body if is_one else fenced(_in_line(symbol.body), "()"))]
@@ -63,9 +59,9 @@ def _in_line(math: Math) -> Math:
 
 def _slashed(fraction: Fraction) -> Math:
     top, bottom = _in_line(fraction.top), _in_line(fraction.bottom)
-    top = fenced(top) if any(isinstance(s, Operator) for s in _outermost(top)) else top
-    is_one = not any(isinstance(s, Operator) or s in (GAP, TIMES, Mark("/"), Mark("·")) for s in _outermost(bottom))
-    is_spaced = GAP in _outermost(top) or any(isinstance(s, Big) for s in bottom)
+    top = fenced(top) if is_sum(top) else top
+    is_one = not any(isinstance(s, Operator) or s in (GAP, TIMES, Mark("/"), Mark("·")) for s in outermost(bottom))
+    is_spaced = GAP in outermost(top) or any(isinstance(s, Big) for s in bottom)
     return (*top, *([GAP, Mark("/ ")] if is_spaced else [Mark("/")]), *(bottom if is_one else fenced(bottom, "()")))
 
 
@@ -73,12 +69,8 @@ def _script(math: Math, small: dict[str, str], sign: str) -> str:
     text = written(math)
     if all(c in small for c in text):
         return "".join(small[c] for c in text)
-    is_plain = (
-        len(math) == 1
-        and not isinstance(math[0], Fraction)
-        and (sign == "^" or "_" not in text)
-        or all(c.isalnum() or c == "′" for c in text)
-    )
+    is_one_symbol = len(math) == 1 and not isinstance(math[0], Fraction) and (sign == "^" or "_" not in text)
+    is_plain = is_one_symbol or all(c.isalnum() or c == "′" for c in text)
     if is_plain or sign == "^":
         return sign + (text if is_plain else f"({text})")
     return "_{" + re.sub(r" ([^\w ]) ", r"\1", text) + "}"
@@ -113,15 +105,15 @@ def written(math: Math) -> str:
 
 
 def _wrapped(parts: Sequence[str | Math], columns: int) -> list[str]:
-    """A formula in a sentence stays on one line if it can."""
+    """Returns the lines of a sentence. A short formula in it is not broken."""
     text = "".join(
         printable(p) if isinstance(p, str) else written(p).replace(" ", "\0" if width(written(p)) < 40 else " ")
         for p in parts
     )
     lines = [""]
     for piece in text.split():
-        for start in range(0, len(piece), columns // 2 if width(piece) > columns else len(piece)):
-            chunk = piece[start : start + columns // 2] if width(piece) > columns else piece
+        size = columns // 2 if width(piece) > columns else len(piece)
+        for chunk in (piece[start : start + size] for start in range(0, len(piece), size)):
             if lines[-1] and width(lines[-1]) + 1 + width(chunk) > columns:
                 lines.append("")
             lines[-1] += (" " if lines[-1] else "") + chunk
@@ -178,11 +170,8 @@ def _lines(blocks: Iterable[Block], columns: int, is_tight: bool = False) -> lis
             case Box():
                 inside = _lines(block.blocks, columns - 4, is_tight=True)
                 widest = max(map(width, inside))
-                lines += [
-                    f"┌{'─' * (widest + 2)}┐",
-                    *(f"│ {line}{' ' * (widest - width(line))} │" for line in inside),
-                    f"└{'─' * (widest + 2)}┘",
-                ]
+                framed = (f"│ {line}{' ' * (widest - width(line))} │" for line in inside)
+                lines += [f"┌{'─' * (widest + 2)}┐", *framed, f"└{'─' * (widest + 2)}┘"]
     return lines
 
 

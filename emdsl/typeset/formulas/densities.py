@@ -3,8 +3,6 @@
 Each term of the log becomes one factor: log(a) - log(b) + x log(p) - m is written (a / b) p^x exp(-m).
 """
 
-from typing import TYPE_CHECKING
-
 import sympy
 from sympy import Add, Expr, Mul, S
 
@@ -16,29 +14,28 @@ from emdsl.algebra.symbols import ROW
 from emdsl.typeset.forms import under_one_mask, under_one_sum
 from emdsl.typeset.formulas.arrangement import is_sum, tight
 from emdsl.typeset.formulas.functions import is_spelt_as_a_log
-from emdsl.typeset.formulas.products import ONE
+from emdsl.typeset.formulas.phrases import Show
+from emdsl.typeset.formulas.summation import guarded_limit
 from emdsl.typeset.formulas.symbols import (
-    COMMA,
     GAP,
+    IN,
+    ONE,
     Big,
     Branches,
     Fence,
     Fraction,
     Math,
     Name,
-    Operator,
     Radical,
-    Script,
     applied,
+    bracketed,
     fenced,
     is_one_bracket,
     join,
     raised,
+    subscripted,
     word,
 )
-
-if TYPE_CHECKING:
-    from emdsl.typeset.formulas.notation import Notation
 
 KINDS = ("plain", "divisor", "power", "product")
 
@@ -49,8 +46,8 @@ def _is_log(factor: Expr) -> bool:
     return is_spelt_as_a_log(factor) or isinstance(factor, sympy.log | nodes.LogDet | nodes.LogSumExp | nodes.Require)
 
 
-def exponential(show: "Notation", log: Expr) -> Math:
-    """c log(a) becomes a^c, a sum of logs a product, and the rest stays inside exp."""
+def exponential(show: Show, log: Expr) -> Math:
+    """Writes exp(log): c log(a) becomes a^c, a sum of logs a product, and the rest stays inside exp."""
     factors, rest = {kind: list[Math]() for kind in KINDS}, []
     log = log.replace(
         lambda node: isinstance(node, Log) and isinstance(node.args[0], sympy.exp), lambda node: node.args[0].args[0]
@@ -73,19 +70,19 @@ def exponential(show: "Notation", log: Expr) -> Math:
 
 
 def _is_late(term: Expr) -> bool:
-    """Constants come first, then what has parameters, and then what has only data."""
+    """Whether a term has data and no parameter. Such factors are written last."""
     return bool(arrays(term, "data", "latent", "posterior")) and not arrays(term, "param")
 
 
-def _factor(show: "Notation", term: Expr) -> tuple[str, Math] | None:
-    """The exponential of one term, with its kind, if it can be written without exp."""
+def _factor(show: Show, term: Expr) -> tuple[str, Math] | None:
+    """Returns the kind and the form of a term's exponential, if that can be written without exp."""
     if isinstance(term, nodes.Over | nodes.Rows) and any(map(_is_log, sympy.preorder_traversal(term))):
         return "product", _product(show, term)
     if isinstance(term, nodes.Masked):
         return "power", (Branches(exponential(show, term.args[1]), show.test(term.args[0]), ONE),)
     if isinstance(term, nodes.Pick):
-        *options, last = fenced(join([exponential(show, item) for item in term.args[1:]], COMMA), "[]")
-        return "power", (*options, Script(last, show(term.args[0])))
+        options = bracketed([exponential(show, option) for option in term.args[1:]])
+        return "power", subscripted(options, show(term.args[0]))
     logs = list(filter(_is_log, Mul.make_args(term)))
     if len(logs) != 1:
         return None
@@ -104,18 +101,18 @@ def _factor(show: "Notation", term: Expr) -> tuple[str, Math] | None:
     return "power", raised(tight(base), show(power))
 
 
-def _product(show: "Notation", total: Expr) -> Math:
+def _product(show: Show, total: Expr) -> Math:
     body, signs = total.args[0], []
     if isinstance(total, nodes.Rows):
-        signs.append(join([show(index) for index in (ROW, *total.args[1:])], Operator("∈")))
+        signs.append(join([show(index) for index in (ROW, *total.args[1:])], IN))
     for index in total.bound if isinstance(total, nodes.Over) else ():
-        below, body = show.below(show(index), under_one_mask(body), index)
+        below, body = guarded_limit(show, show(index), under_one_mask(body), index)
         signs.append(below)
     return join([*((Big("∏", below),) for below in signs), exponential(show, body)], GAP)
 
 
 def _quotient(factors: list[Math], divisors: list[Math]) -> list[Math]:
-    """Fractions and indicators stay beside the bar."""
+    """Returns the factors over the divisors. Fractions and indicators stay beside the bar."""
     if not divisors:
         return factors
     top = [part for part in factors if not any(isinstance(s, Branches) or s == Name("1", "bold") for s in part)]
@@ -124,7 +121,7 @@ def _quotient(factors: list[Math], divisors: list[Math]) -> list[Math]:
 
 
 def _bare(factors: list[Math]) -> Math:
-    """For one side of a fraction, where a single factor needs no brackets."""
+    """Writes one side of a fraction, where a single factor needs no brackets."""
     if len(factors) == 1 and is_one_bracket(only := factors[0]) and getattr(only[0], "text", "") in "([":
         return only[1:-1]
     return join(factors, GAP) or ONE

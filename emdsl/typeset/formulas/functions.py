@@ -4,13 +4,7 @@ import sympy
 from sympy import Add, Expr
 
 from emdsl.algebra import nodes
-from emdsl.algebra.functions import (
-    Log,
-    Log1p,
-    LogGamma,
-    Special,
-    Spelling,
-)
+from emdsl.algebra.functions import Log, Log1p, LogGamma, Special, Spelling
 from emdsl.algebra.indices import refs
 from emdsl.algebra.tails import LogMass
 from emdsl.language.model.ir import Model
@@ -18,8 +12,9 @@ from emdsl.typeset.formulas.arrangement import tight
 from emdsl.typeset.formulas.letters import GREEK
 from emdsl.typeset.formulas.phrases import Probability, Product, Show, Summed
 from emdsl.typeset.formulas.symbols import (
-    COMMA,
+    DOTS,
     GAP,
+    IN,
     Fraction,
     Mark,
     Math,
@@ -28,6 +23,7 @@ from emdsl.typeset.formulas.symbols import (
     Operator,
     Script,
     applied,
+    bracketed,
     fenced,
     join,
     related,
@@ -41,11 +37,8 @@ def logarithm(show: Show, argument: Expr) -> Math:
     inner = show(argument)
     if isinstance(argument, sympy.exp) and isinstance(inner[0], Fraction):
         return (*word("log"), GAP, *fenced(inner, "[]"))
-    is_bare = (
-        len(inner) == 1
-        and not isinstance(inner[0], Fraction)
-        or isinstance(argument, nodes.Condition | nodes.Over | Summed | Product | Probability)
-    )
+    is_one_symbol = len(inner) == 1 and not isinstance(inner[0], Fraction)
+    is_bare = is_one_symbol or isinstance(argument, nodes.Condition | nodes.Over | Summed | Product | Probability)
     return (*word("log"), GAP, *inner) if is_bare else applied(word("log"), inner)
 
 
@@ -75,22 +68,21 @@ def function(show: Show, expr: Expr) -> Math:
     return applied(word(type(expr).__name__), *map(show, expr.args))
 
 
-def letter_of(show: Show, spelling: Spelling) -> Math:
-    """The user may have a parameter called psi, so a letter can give way."""
-    letters, text = show.letters, spelling.letter
-    return (
-        letters.glossed(letters.symbol(text, "function") if len(text) == 1 else Name(text, "upright"), spelling.about),
-    )
+def _name_of(show: Show, spelling: Spelling) -> Math:
+    """Returns a function's name. A letter gives way to the user's, who may have a parameter called psi."""
+    letter = spelling.letter
+    name = show.letters.symbol(letter, "function") if len(letter) == 1 else Name(letter, "upright")
+    return (show.letters.glossed(name, spelling.about),)
 
 
 def _spelt(show: Show, expr: Special) -> Math:
-    """Without any "log" before it."""
+    """Writes a special function without any "log" before it."""
     assert expr.spelling
     if isinstance(expr, LogGamma) and _is_count(show.letters.model, expr.args[0] - 1):
         return (*tight(show(expr.args[0] - 1)), Mark("!"))
     if isinstance(expr, LogMass):
         return _mass(show, expr)
-    name, arguments = letter_of(show, expr.spelling), expr.args[1:] if expr.spelling.order else expr.args
+    name, arguments = _name_of(show, expr.spelling), expr.args[1:] if expr.spelling.order else expr.args
     if expr.spelling.order == "primes":
         name = (*name, *[Mark("′")] * int(expr.args[0]))
     elif expr.spelling.order:
@@ -105,7 +97,7 @@ def _mass(show: Show, expr: LogMass) -> Math:
 
 
 def _is_count(model: Model, expr: Expr) -> bool:
-    """Whether it is a sum or a difference of counts, and of the numbers of trials that bound them."""
+    """Whether an expression is a sum or a difference of counts, and of the numbers of trials that bound them."""
     laws = [(variable, law) for variable in model.variables if variable.law for law in variable.law.branches]
     counts = {
         ref.array for variable, law in laws if law.support.whole for ref in (variable.entry, *refs(law.support.high))
@@ -121,7 +113,7 @@ def is_spelt_as_a_log(expr: Expr) -> bool:
 
 
 def _ratio(show: Show, exponent: Expr) -> Math:
-    """exp(log Γ(a) - log Γ(b)) as Γ(a) / Γ(b), and exp(log Φ(x)) as Φ(x). Nothing, if it is not of that kind."""
+    """Writes exp(log Γ(a) - log Γ(b)) as Γ(a) / Γ(b), and exp(log Φ(x)) as Φ(x). Any other exponent gives ()."""
     plain = exponent.written_out() if isinstance(exponent, Special) and not exponent.spelling else exponent
     if isinstance(plain, Log) and isinstance(plain.args[0], sympy.exp):
         plain = plain.args[0].args[0]
@@ -142,14 +134,14 @@ def condition(show: Show, expr: Expr) -> Math:
         return (*show(expr.args[0]), GAP, *word("seen"))
     x, low, high, whole = expr.args
     if low.is_Float and 0 < low < 1e-300:
-        return (*show(x), Operator(">"), Number("0"))
+        return related(show(x), ">", (Number("0"),))
     if low == -sympy.oo and not whole:
         return related(show(x), "≤", show(high))
     if high == sympy.oo and not whole:
         return related(show(x), "≥", show(low))
-    ends = [show(low), show(low + 1), (Mark("…"),)] if high == sympy.oo else [show(low), show(high)]
-    ends = [ends[0], (Mark("…"),), ends[1]] if whole and high not in (sympy.oo, low + 1) else ends
-    return (*show(x), Operator("∈"), *fenced(join(ends, COMMA), "{}" if whole else "[]"))
+    ends = [show(low), show(low + 1), DOTS] if high == sympy.oo else [show(low), show(high)]
+    ends = [ends[0], DOTS, ends[1]] if whole and high not in (sympy.oo, low + 1) else ends
+    return (*show(x), IN, *bracketed(ends, "{}" if whole else "[]"))
 
 
 def normaliser_of(softmax: Expr) -> Expr | None:

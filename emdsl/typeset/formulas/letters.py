@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Container
 from dataclasses import replace
 
-from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref
 from emdsl.language.model.ir import Model
 from emdsl.language.model.limits import MAX_GROUPINGS
 from emdsl.typeset.formulas.symbols import COMMA, Mark, Math, Name, Number, Operator, Script, Symbol, fenced, join, word
@@ -57,7 +57,7 @@ GLOSSARY: dict[Symbol, tuple[Math, str]] = {
 
 
 def spelt(name: str, beside: Container[str]) -> Script:
-    """sigma2 is σ² unless there is a sigma1, beta0 is β₀, and mu_max is μ with a subscript."""
+    """Writes a name: sigma2 is σ² unless there is a sigma1, beta0 is β₀, and mu_max is μ with a subscript."""
     stem, _, tail = name.partition("_")
     match = re.fullmatch(r"([^\W\d]+?)([0-9]*)", stem)
     if not match or match[1] not in GREEK and len(match[1]) > 1 or name.endswith("_"):
@@ -73,14 +73,14 @@ def _label(text: str) -> Symbol:
 
 
 def tagged(script: Script, tag: str) -> Script:
-    """A word goes above, unless a square is there."""
+    """Adds a word as a superscript, or as a subscript if a square is in the way."""
     if not tag or not script.above:
         return replace(script, above=word(tag) if tag else script.above)
     return replace(script, below=join([script.below, word(tag)], Mark(",")))
 
 
 class Letters:
-    """No letter has two meanings: whatever asks first has it."""
+    """The letters of one lesson. None has two meanings: whatever asks first has it."""
 
     def __init__(self, model: Model) -> None:
         self.model, self.users = model, dict[str, Script]()
@@ -95,18 +95,14 @@ class Letters:
         self.glossary = dict(GLOSSARY)  # a symbol as it is used, and what a reader is told that it is
         units = (*(grouping.plate for grouping in model.groupings), ROW)
         self.counts = {unit.size.array: UNITS.get(unit.name, unit.name[0]).upper() for unit in units}
-        self.reserved = {
-            "k",
-            "j",
-            *(variable.axis.name for variable in model.variables if variable.axis and variable.independent),
-        }
+        self.reserved = {"k", "j", *(v.axis.name for v in model.variables if v.axis and v.independent)}
         for unit in units:
             self.index(unit)
         for letter in (*self.counts.values(), "π", "p", *"r" * any(latent.states for latent in model.latents)):
             self.symbol(letter)
 
     def symbol(self, letter: str, meaning: str = "") -> Name:
-        """A letter of ours, or a stand-in if it is in use. A second `meaning` of one letter gets another."""
+        """Returns the letter, or a stand-in if it is in use. A second `meaning` of one letter gets another."""
         if (key := letter + meaning) not in self.ours:
             choices = (letter, *STAND_INS.get(letter, ""), *(SPARE_CAPITALS if letter.isupper() else SPARE_SMALL))
             free = next((c for c in choices if c not in self.taken | self.reserved), None)
@@ -115,12 +111,13 @@ class Letters:
         return self.ours[key]
 
     def glossed(self, name: Name, about: str, *use: Symbol) -> Name:
-        self.glossary |= {name: ((name, *use), about)} if about else {}
+        if about:
+            self.glossary[name] = (name, *use), about
         return name
 
     @property
     def observed(self) -> Name:
-        """For all the outcomes. Where x is a covariate, they are not X."""
+        """The letter for all the outcomes, which is not X where x is a covariate."""
         names = {variable.name.lower() for variable in self.model.observed}
         return self.symbol("Y" if "x" not in names and ("y" in names or "x" in self.users) else "X", "observed")
 
@@ -148,26 +145,27 @@ class Letters:
         if not look or not look.letter:
             return self.users.get(array.name) or Script(Name(array.name.lstrip("#")))
         if array not in self.derived:
-            if look.accent == "star":
-                script = replace(plain := self.users[look.letter], above=(*plain.above, Mark("*")))
-            elif look.accent:
-                script = self.users.get(look.letter) or Script(self.symbol(look.letter))
-                assert isinstance(script.base, Name)
-                script = replace(script, base=replace(script.base, accent=look.accent))
-            else:
-                tag = tuple(self.users.get(name) or self._tag(name) for name in look.tag.split())
-                is_spelt_out = any(len(name) > 1 and name not in GREEK for name in look.tag.split())
-                script = Script(
-                    self.symbol(look.letter), (), join([(label,) for label in tag], *[Mark(",")] * is_spelt_out)
-                )
+            script = self._script(look)
             # Counts differ by their subscripts, as N_k and N_jk do. Other arrays that would look alike get a number.
             key = (script, look.letter == "N" and (len(ref.indices), ROW in ref.indices))
             is_like_size = look.letter == "N" and not script.above and not ref.indices
             self.seen[key] = count = self.seen.get(key, int(is_like_size)) + 1
-            self.derived[array] = (
-                replace(script, above=(*script.above, *fenced((Number(str(count)),)))) if count > 1 else script
-            )
+            if count > 1:
+                script = replace(script, above=(*script.above, *fenced((Number(str(count)),))))
+            self.derived[array] = script
         return self.derived[array]
+
+    def _script(self, look: Look) -> Script:
+        if look.accent == "star":
+            script = self.users[look.letter]
+            return replace(script, above=(*script.above, Mark("*")))
+        if look.accent:
+            script = self.users.get(look.letter) or Script(self.symbol(look.letter))
+            assert isinstance(script.base, Name)
+            return replace(script, base=replace(script.base, accent=look.accent))
+        tags = [(self.users.get(name) or self._tag(name),) for name in look.tag.split()]
+        is_spelt_out = any(len(name) > 1 and name not in GREEK for name in look.tag.split())
+        return Script(self.symbol(look.letter), (), join(tags, Mark(",")) if is_spelt_out else join(tags))
 
     def _tag(self, text: str) -> Name:
         return self.symbol(text) if len(text) == 1 else Name(text.lstrip("#"), "upright")

@@ -12,19 +12,23 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.indices import free, opened, refs, rename, unnest
+from emdsl.algebra.indices import free, opened, refs, rename
 from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.plates import FIRST, LATER
-from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, innermost
-from emdsl.derive.elimination.operations import PATTERNS
+from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref
 from emdsl.language.model.ir import Model
 from emdsl.typeset.equations import Equation
-from emdsl.typeset.forms import as_list, at_the_level, guards_of, unlogged, unshadowed, with_number_inside_log
+from emdsl.typeset.forms import (
+    as_list,
+    at_the_level,
+    is_slot_mask,
+    unlogged,
+    unshadowed,
+    with_number_inside_log,
+)
 from emdsl.typeset.formulas.abridging import Omitted, abridged
 from emdsl.typeset.formulas.arrangement import (
     divides,
-    in_order_of_subscripts,
-    is_linear,
     place_in_product,
     reading_order,
     side_by_side,
@@ -34,12 +38,15 @@ from emdsl.typeset.formulas.densities import exponential
 from emdsl.typeset.formulas.functions import condition, function, logarithm, normaliser_of, under_the_log
 from emdsl.typeset.formulas.letters import Letters, tagged
 from emdsl.typeset.formulas.phrases import LAST, Axis, Dot, Expect, Nth, Phrase
-from emdsl.typeset.formulas.products import IDENTITY, ONE, NoMatrix, matrix_product, numeral, scaled
+from emdsl.typeset.formulas.products import IDENTITY, NoMatrix, matrix_product, numeral, scaled
+from emdsl.typeset.formulas.summation import sum_over_groups, sum_over_indices, sum_over_rows
 from emdsl.typeset.formulas.symbols import (
     COMMA,
+    DOTS,
     GAP,
     MINUS,
-    Big,
+    ONE,
+    TRANSPOSED,
     Mark,
     Math,
     Name,
@@ -49,14 +56,15 @@ from emdsl.typeset.formulas.symbols import (
     Script,
     added,
     applied,
+    bracketed,
     fenced,
     join,
     raised,
     related,
+    subscripted,
     word,
 )
 
-TRANSPOSED: Math = (Mark("ᵀ"),)
 INVERTED: Math = (MINUS, *ONE)
 PLACES = {
     FIRST.array: ("first", "=", S.One),
@@ -68,11 +76,10 @@ MAX_LISTED = 8  # equal entries of a vector that are written one by one
 
 
 class Notation:
-    """`row` and `column` are the free indices that matrix notation leaves out."""
+    """Writes expressions. `row` and `column` are the free indices that matrix notation leaves out."""
 
     def __init__(self, model: Model, lookups: Iterable[tuple[Index, Expr]] = ()) -> None:
         self.model, self.letters, self.positions = model, Letters(model), dict(lookups)
-        self.plates = {variable.axis for variable in model.observed if variable.independent}
         self.known: dict[tuple[Expr, Axis, Axis], Math] = {}
 
     def __call__(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
@@ -82,7 +89,7 @@ class Notation:
 
     def _written(self, expr: Expr, row: Axis, column: Axis) -> Math:
         if isinstance(expr, Omitted):
-            return (Mark("…"),)
+            return DOTS
         indices, expr = free(expr), at_the_level(expr)
         row, column = (axis if axis in indices else None for axis in (row, column))
         if isinstance(expr, Phrase):
@@ -98,7 +105,7 @@ class Notation:
         return self._array_node(expr, row, column) if row or column else self._scalar(expr)
 
     def equation(self, equation: Equation) -> Math:
-        """With all its sides as vectors or matrices, or none."""
+        """Writes an equation with all its sides as vectors or matrices, or else with none."""
         outer = frozenset().union(*map(free, equation.sides))
         sides = [rename(side, self.positions) if ROW in outer else side for side in equation.sides]
         sides = [unshadowed(side, outer) for side in sides]
@@ -119,10 +126,10 @@ class Notation:
         try:
             return self(body, *axes)
         except NoMatrix:
-            return _subscripted(fenced(self(body)), self.subscript(axes))
+            return subscripted(fenced(self(body)), self.subscript(axes))
 
     def subscript(self, positions: Sequence[Expr]) -> Math:
-        """The row comes first, as in r_nk."""
+        """Writes a subscript with the row first, as in r_nk."""
         parts = [self(position) for position in sorted(positions, key=lambda position: not _is_unit(position))]
         letters = [symbol for part in parts for symbol in part if symbol != Mark("′")]
         is_plain = len(letters) == len(parts) and all(
@@ -131,7 +138,7 @@ class Notation:
         return join(parts) if is_plain else join(parts, Mark(","))
 
     def test(self, test: Expr) -> Math:
-        """A condition, as it reads after "if"."""
+        """Writes a condition as it reads after "if"."""
         if isinstance(test, Mul):
             return join([self.test(factor) for factor in sorted(test.args, key=reading_order)], COMMA)
         if not isinstance(test, Ref):
@@ -147,24 +154,15 @@ class Notation:
     def exponential(self, log: Expr) -> Math:
         return exponential(self, abridged(log))
 
-    def below(self, indices: Math, body: Expr, index: Index) -> tuple[Math, Expr]:
-        """What stands under a sum or a product, which leaves out missing cells and the like; and what is left."""
-        tests, rest = guards_of(body, index)
-        if tests == 1:
-            return indices, body
-        return self.test(tests) if isinstance(tests, Ref) else (*indices, Mark(": "), *self.test(tests)), rest
-
     def _list(self, items: Sequence[Expr]) -> Math:
-        return fenced(join(list(map(self, items)), COMMA), "[]")
+        return bracketed(map(self, items))
 
     def _entry(self, ref: Ref, row: Axis, column: Axis) -> Math:
         look = ref.array.look or Look()
-        if ref.array in PLACES:
+        if ref.array in PLACES or is_slot_mask(self.model, ref.array):
             return self._indicator(ref)
         if look.is_log:
             return self(unlogged(ref), row, column)
-        if ref.array.name.startswith("slots_") and ref.array not in self.model.consts:
-            return self._indicator(ref)
         if look.expects is not None:
             return self(_as_expectation(ref, look.expects), row, column)
         hidden = [index for index in ref.indices if index in (row, column)]
@@ -176,7 +174,7 @@ class Notation:
         return raised(math, TRANSPOSED) if is_turned else math
 
     def _named(self, ref: Ref, hidden: list[Expr], axes: list[Index]) -> Script:
-        """In bold if some of its indices are hidden."""
+        """Writes an entry's letter and subscripts, in bold if some of its indices are hidden."""
         script, is_param = self.letters.array(ref), ref.array.role == "param"
         assert isinstance(script.base, Name)
         is_column = len(hidden) == 1 and ref.array.role in ("param", "const") and ref.indices[-1] != hidden[0]
@@ -187,9 +185,8 @@ class Notation:
         return tagged(script, ref.array.look.tag) if is_param and ref.array.look else script
 
     def _indicator(self, test: Expr) -> Math:
-        one = self.letters.glossed(
-            Name("1", "bold"), "1 if the condition holds, and 0 if not", *fenced((Mark("·"),), "[]")
-        )
+        about = "1 if the condition holds, and 0 if not"
+        one = self.letters.glossed(Name("1", "bold"), about, *fenced((Mark("·"),), "[]"))
         return (one, *fenced(self.test(test), "[]"))
 
     def is_symmetric(self, array: Array) -> bool:
@@ -241,44 +238,19 @@ class Notation:
 
     def _factor(self, expr: Expr) -> Math:
         is_sum = isinstance(expr, nodes.Over) and at_the_level(expr) == expr
-        return self._over(expr, None, None) if is_sum else self(expr)
+        return sum_over_indices(self, expr) if is_sum else self(expr)
 
     def _array_factors(self, factors: list[Expr], row: Axis, column: Axis) -> Math:
         if len(factors) == 1 and isinstance(factors[0], nodes.Over):
-            return self._over(factors[0], row, column)
+            return sum_over_indices(self, factors[0], row, column)
         return matrix_product(self, factors, row, column)
-
-    def _over(self, expr: Expr, row: Axis, column: Axis) -> Math:
-        """An index that joins two vectors or matrices is a matrix product. The others keep their sum signs."""
-        bound, body = unnest(expr, filter(None, (row, column))) if is_linear(expr) else (expr.bound, expr.body)
-        signs = {}
-        for index in in_order_of_subscripts(bound, body):
-            signs[index], body = self.below(self(index), body, index)
-        factors = _with_squares_twice(body)
-        inner = {i for i in bound if i.kind == "plain" and i not in self.plates and _joins_two(i, factors)}
-        inner = {index for index in inner if signs[index] == self(index)}
-        try:
-            math = self._contraction(factors, row, column, inner)
-        except NoMatrix:
-            inner, math = set(), self(body, row, column)
-        sums = [(Big("∑", below),) for index, below in signs.items() if index not in inner]
-        return side_by_side([join(sums, GAP), math], is_open=True)
-
-    def _contraction(self, factors: list[Expr], row: Axis, column: Axis, inner: set[Index]) -> Math:
-        if not inner:
-            raise NoMatrix
-        linked = [f for f in factors if not free(f).isdisjoint({*inner, row, column})]
-        product = matrix_product(self, linked, row, column, inner)
-        number, others = factors_of(Mul(*(f for f in factors if f not in linked)))
-        tops = [self(f) for f in sorted(others, key=place_in_product) if not divides(f)]
-        return scaled(number, [*tops, product], [self(1 / f) for f in others if divides(f)])
 
     def _array_node(self, expr: Expr, row: Axis, column: Axis) -> Math:
         match expr:
             case nodes.Rows():
-                return self._rows(expr, row, column)
+                return sum_over_rows(self, expr, row, column)
             case nodes.Groups():
-                return self._groups(expr, row, column)
+                return sum_over_groups(self, expr, row, column)
             case nodes.Masked() if free(expr.args[0]).isdisjoint((row, column)):
                 return side_by_side([self(expr.args[0]), self(expr.args[1], row, column)])
             case nodes.Masked() if expr.args[0] == nodes.Seen(expr.args[1]):
@@ -313,32 +285,6 @@ class Notation:
                 return raised(tight(self(expr.base, row)), self(expr.exp))
         raise NoMatrix
 
-    def _rows(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
-        body, *levels = expr.args
-        body = rename(body, {index: at for index, at in self.positions.items() if index not in levels})
-        if body == 1 and self.positions.keys().isdisjoint(levels):
-            return (
-                Script(
-                    self.letters.symbol("M", "rows") if levels else self.letters.symbol("N"), self.subscript(levels)
-                ),
-            )
-        if not levels and (unit := innermost(free(body) - {ROW})) not in (None, ROW):
-            return self._over(nodes.Over(nodes.Rows(body, unit), unit), row, column)
-        if guards_of(body, ROW)[0] == FIRST and not self.model.group and not levels:
-            return self(rename(guards_of(body, ROW)[1], {ROW: Nth(1)}), row, column)
-        columns = [
-            level for level in levels if isinstance(level, Index) and level.kind == "lookup" and level != PATTERNS
-        ]
-        rows = join([self(ROW), *(self(level) for level in levels if level not in columns)], Operator("∈"))
-        tests = [related(self(self.model.variable(level.of).entry), "=", self(level)) for level in columns]
-        below, body = (join([rows, join(tests, COMMA)], Mark(": ")), body) if levels else self.below(rows, body, ROW)
-        return side_by_side([(Big("∑", below),), self(body, row, column)], is_open=True)
-
-    def _groups(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
-        body, *units = expr.args
-        below = join(list(map(self, units)), Operator("∈"))
-        return side_by_side([(Big("∑", below),), self(body, row, column)], is_open=True)
-
     def _scalar(self, expr: Expr) -> Math:
         match expr:
             case Index():
@@ -354,9 +300,9 @@ class Notation:
             case Pow():
                 return raised(tight(self(expr.base)), self(expr.exp))
             case nodes.Rows():
-                return self._rows(expr)
+                return sum_over_rows(self, expr)
             case nodes.Groups():
-                return self._groups(expr)
+                return sum_over_groups(self, expr)
             case nodes.Form():
                 return self._factor(opened(expr))
             case nodes.LogDet():
@@ -365,11 +311,11 @@ class Notation:
                 return (*word("log"), GAP, *bars)
             case nodes.Inverse():
                 inverse = fenced(raised(tight(self.tensor(expr.body, expr.bound)), INVERTED))
-                return _subscripted(inverse, self.subscript(expr.args[3:]))
+                return subscripted(inverse, self.subscript(expr.args[3:]))
             case nodes.LogSumExp():
                 return logarithm(self, under_the_log(expr))
             case nodes.Pick():
-                return _subscripted(self._list(expr.args[1:]), self(expr.args[0]))
+                return subscripted(self._list(expr.args[1:]), self(expr.args[0]))
             case nodes.Condition():
                 return self._indicator(expr)
             case nodes.Masked():
@@ -380,17 +326,13 @@ class Notation:
 
 
 def _is_unit(position: Expr) -> bool:
-    """Whether it is a row or a group, as n and n - 1 are, and x_n is not."""
+    """Whether a subscript is a row or a group, as n and n - 1 are, and x_n is not."""
     is_letter = any(index.is_unit for index in free(position))
     return isinstance(position, Nth) or is_letter and not refs(position)
 
 
-def _subscripted(bracket: Math, below: Math) -> Math:
-    return (*bracket[:-1], Script(bracket[-1], below))
-
-
 def _as_expectation(ref: Ref, expects: Expr) -> Expr:
-    """An entry of an array of posterior moments. Its first indices are the classes that are given."""
+    """Returns E[...] for an entry of an array of posterior moments, whose first indices are the given classes."""
     latent = refs(expects)[0]
     places = [index for index in ref.indices if not _is_unit(index)]
     units = [index for index in ref.indices if _is_unit(index)]
@@ -400,17 +342,3 @@ def _as_expectation(ref: Ref, expects: Expr) -> Expr:
 
 def _is_root(factor: Expr) -> bool:
     return isinstance(factor, Pow) and factor.exp in (S.Half, -S.Half)
-
-
-def _with_squares_twice(product: Expr) -> list[Expr]:
-    """Its factors, so that the sum of x_i^2 can be x'x."""
-    factors = []
-    for factor in Mul.make_args(product):
-        is_square = isinstance(factor, Pow) and factor.exp == 2 and isinstance(factor.base, Ref)
-        factors += [factor.base, factor.base] if is_square else [factor]
-    return factors
-
-
-def _joins_two(index: Index, factors: list[Expr]) -> bool:
-    joined = [factor for factor in factors if index in free(factor)]
-    return len(joined) == 2 and all(map(is_linear, joined))

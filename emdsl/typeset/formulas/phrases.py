@@ -15,11 +15,14 @@ from emdsl.algebra.indices import arrays, refs, replaced
 from emdsl.algebra.nodes import Binder, Delta, Masked, Node
 from emdsl.algebra.plates import FIRST
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, size_symbol
+from emdsl.language.model.ir import Model
 from emdsl.typeset.formulas.arrangement import side_by_side
 from emdsl.typeset.formulas.letters import OLD, Letters
 from emdsl.typeset.formulas.symbols import (
     COMMA,
     GAP,
+    IN,
+    TRANSPOSED,
     Big,
     Branches,
     Fraction,
@@ -30,8 +33,10 @@ from emdsl.typeset.formulas.symbols import (
     Script,
     added,
     applied,
+    bracketed,
     fenced,
     join,
+    raised,
     related,
     word,
 )
@@ -42,7 +47,11 @@ HIDDEN = Index("Z", size_symbol("#values"), "class", "#hidden")  # runs over the
 
 
 class Show(Protocol):
+    """What the parts of the typesetter ask of `Notation`."""
+
+    model: Model
     letters: Letters
+    positions: dict[Index, Expr]  # the data that choose each level
 
     def __call__(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math: ...
     def tensor(self, body: Expr, axes: Sequence[Index]) -> Math: ...
@@ -136,7 +145,7 @@ class Nth(Shape):
 
 
 def old(expr: Expr) -> Expr:
-    """At the parameters that the iteration began with."""
+    """Returns the expression at the parameters that the iteration began with."""
     params = [ref for ref in refs(expr) if ref.array.role == "param"]
     return replaced(expr, {ref: old_array(ref.array)[ref.indices] for ref in params}) if arrays(expr, "param") else expr
 
@@ -146,14 +155,14 @@ def old_array(param: Array) -> Array:
 
 
 class Dot(Phrase):
-    """In a subscript, for the index that a vector runs along."""
+    """The dot in a subscript that stands for the index along which a vector runs."""
 
     def written(self, show: Show, row: Axis, column: Axis) -> Math:
         return (Mark("·"),)
 
 
 class Parameters(Phrase):
-    """All of them, at any values."""
+    """All the parameters, at any values."""
 
     tag: ClassVar[str] = ""
 
@@ -185,7 +194,7 @@ class Function(Phrase):
 
 
 class Likelihood(Function):
-    """Its log, of all that was observed."""
+    """The log-likelihood of all that was observed."""
 
     letter = "ℓ"
 
@@ -199,12 +208,8 @@ class Expected(Function):
     letter = "Q"
 
     def name(self, show: Show) -> Math:
-        letter = show.letters.symbol("Q")
-        return (
-            letter
-            if letter.text == "Q"
-            else show.letters.glossed(letter, "what most books call Q: the model has that letter"),
-        )
+        letter, about = show.letters.symbol("Q"), "what most books call Q: the model has that letter"
+        return (letter if letter.text == "Q" else show.letters.glossed(letter, about),)
 
 
 class Goal(Expected):
@@ -278,7 +283,7 @@ class Probability(Phrase):
                 return related(show(part.args[0]), "=", show(part.args[1]))
             return (*show(ROW), *word(" is first")) if part == FIRST else show(part)
 
-        sides = [join(list(map(item, side)), COMMA) for side in self.args]
+        sides = [join(map(item, side), COMMA) for side in self.args]
         return applied((show.letters.symbol("p"),), join(sides, Operator("|")))
 
     @classmethod
@@ -287,7 +292,7 @@ class Probability(Phrase):
 
 
 class Density(Probability):
-    """Of one variable, given its parents."""
+    """The density of one variable, given its parents."""
 
 
 class Expect(Phrase):
@@ -307,18 +312,18 @@ class Mean(Phrase):
 
     def written(self, show: Show, row: Axis, column: Axis) -> Math:
         mean = (*word("Mean"), *fenced(show(self.args[0], row or column), "[]"))
-        return (*mean[:-1], Script(mean[-1], (), (Mark("ᵀ"),))) if column else mean
+        return raised(mean, TRANSPOSED) if column else mean
 
 
 class Covariance(Phrase):
-    """Covariance(entry, entry), likewise."""
+    """Covariance(entry, entry), over all that the model draws."""
 
     is_scalar = False
 
     def written(self, show: Show, row: Axis, column: Axis) -> Math:
         if row and column or self.args[0] == self.args[1]:
             return (*word("Cov" if row else "Var"), *fenced(show(self.args[0], row), "[]"))
-        return (*word("Cov"), *fenced(join(list(map(show, self.args)), COMMA), "[]"))
+        return (*word("Cov"), *bracketed(map(show, self.args)))
 
 
 class Slope(Phrase):
@@ -335,7 +340,7 @@ class Product(Phrase, Binder):
     """Product(body, index), and over the rows of a group, Product(body, ROW, group)."""
 
     def written(self, show: Show, row: Axis, column: Axis) -> Math:
-        below = join(list(map(show, self.args[1:])), Operator("∈"))
+        below = join(map(show, self.args[1:]), IN)
         return (Big("∏", below), GAP, *show(self.body))
 
     @property
@@ -344,7 +349,7 @@ class Product(Phrase, Binder):
 
 
 class Summed(Phrase):
-    """Summed(body, variable): over its values."""
+    """Summed(body, variable): the sum over the variable's values."""
 
     def written(self, show: Show, row: Axis, column: Axis) -> Math:
         return (Big("∑", show(self.args[1])), GAP, *show(self.args[0]))
@@ -356,7 +361,7 @@ class Integrated(Summed):
 
 
 class Missing(Phrase):
-    """Missing(variable): its cells that were not observed."""
+    """Missing(variable): the variable's cells that were not observed."""
 
     def written(self, show: Show, row: Axis, column: Axis) -> Math:
         *_, name = show(self.args[0])

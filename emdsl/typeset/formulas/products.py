@@ -8,7 +8,7 @@ The walk starts at i, where w scales entry by entry. A leads on from i to j, and
 where the walk has to end. A walk that gets stuck, or ends elsewhere, has no matrix notation.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import sympy
@@ -18,10 +18,11 @@ from emdsl.algebra.indices import arrays, free
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import Index, ordered
 from emdsl.typeset.formulas.arrangement import divides, is_sum, reading_order, side_by_side
-from emdsl.typeset.formulas.phrases import Axis
+from emdsl.typeset.formulas.phrases import Axis, Show
 from emdsl.typeset.formulas.symbols import (
     GAP,
     MINUS,
+    ONE,
     Big,
     Fraction,
     Math,
@@ -34,7 +35,6 @@ from emdsl.typeset.formulas.symbols import (
     word,
 )
 
-ONE: Math = (Number("1"),)
 IDENTITY = (Name("I", "bold"),)
 LONG = 34  # symbols, past which a numerator leaves its fraction so that the line can break
 LONG_OVER_A_NUMBER = 12  # likewise where the denominator is a mere number, which reads well in front
@@ -56,14 +56,12 @@ class _Operand:
 
     @property
     def is_matrix(self) -> bool:
-        """Reciprocals of the entries are left out, as they would read as an inverse."""
+        """Whether it can be written as a matrix. Reciprocals of entries cannot, as they would read as an inverse."""
         return len(self.ends) == 2 and not divides(self.value)
 
 
-def matrix_product(
-    show: Callable[[Expr, Axis, Axis], Math], factors: list[Expr], row: Axis, column: Axis, inner: Iterable[Index] = ()
-) -> Math:
-    """The product of the factors, summed over `inner`."""
+def matrix_product(show: Show, factors: list[Expr], row: Axis, column: Axis, inner: Iterable[Index] = ()) -> Math:
+    """Writes the product of the factors, summed over `inner`."""
     waiting = _operands(factors, {*inner, row, column})
     is_trace = not (row or column or any(operand.is_vector for operand in waiting))
     at = ordered(waiting[0].ends)[0] if is_trace else row
@@ -95,14 +93,14 @@ def _operands(factors: list[Expr], hidden: set[Axis]) -> list[_Operand]:
 
 
 def _scales(waiting: list[_Operand], at: Axis, column: Axis) -> list[_Operand]:
-    """The vectors along this index, less one if that is needed to lead away from it."""
+    """Returns the vectors along this index, less one if that is needed to lead away from it."""
     here = [operand for operand in waiting if at in operand.ends]
     vectors = [operand for operand in here if operand.is_vector]
     return vectors if at == column or any(operand.is_matrix for operand in here) else vectors[1:]
 
 
 def _next(waiting: list[_Operand], at: Axis, column: Axis) -> _Operand:
-    """From no index a row vector leads on. Parameters come first, as in β'x, unless they end the walk too soon."""
+    """Returns the walk's next operand. Parameters lead, as in β'x, unless they would end the walk too soon."""
     choices = [operand for operand in waiting if (at in operand.ends if at else operand.is_vector)]
     if not choices:
         raise NoMatrix
@@ -128,7 +126,7 @@ def numeral(number: Expr) -> Math:
 
 
 def scaled(number: Expr, tops: list[Math], bottoms: list[Math]) -> Math:
-    """The number times the product of `tops`, over that of `bottoms`."""
+    """Writes the number times the product of `tops`, over that of `bottoms`."""
     sign: Math = (MINUS,) if number < 0 else ()
     above, below = (() if part == 1 else numeral(part) for part in _as_fraction(abs(number)))
     top, bottom = side_by_side([above, *tops]), side_by_side([below, *bottoms])
@@ -150,9 +148,8 @@ def _as_fraction(number: Expr) -> tuple[Expr, Expr]:
 
 
 def _fits_over_a_bar(top: Math, factors: int, is_over_a_number: bool) -> bool:
-    if sum(len(s.text) / 2 if isinstance(s, Number) else 1 for s in top) > LONG or any(
-        isinstance(symbol, Fraction) for symbol in top
-    ):
+    size = sum(len(symbol.text) / 2 if isinstance(symbol, Number) else 1 for symbol in top)
+    if size > LONG or any(isinstance(symbol, Fraction) for symbol in top):
         return False
     has_function = any(isinstance(s, Big) or isinstance(s, Name) and s.style == "upright" for s in top)
     return not (is_over_a_number and (has_function or factors > 2 or len(top) > LONG_OVER_A_NUMBER))

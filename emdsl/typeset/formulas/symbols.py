@@ -3,7 +3,7 @@
 Brackets are symbols like any other, and not containers, so that a line can break inside them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 
@@ -21,7 +21,7 @@ class Number:
 
 @dataclass(frozen=True)
 class Operator:
-    """With space on both sides."""
+    """A sign that is set with space on both sides."""
 
     text: str
 
@@ -75,7 +75,7 @@ class Branches:
 
 @dataclass(frozen=True)
 class Matrix:
-    """Of numbers."""
+    """A matrix of numbers."""
 
     rows: tuple[tuple["Math", ...], ...]
 
@@ -84,15 +84,19 @@ Symbol = Name | Number | Operator | Mark | Fence | Script | Fraction | Radical |
 Math = tuple[Symbol, ...]
 
 GAP, WIDE_GAP, COMMA, MINUS = Mark(" "), Mark("   "), Mark(", "), Mark("−")
-TIMES = Mark(" × ")
+TIMES, IN = Mark(" × "), Operator("∈")
+ONE: Math = (Number("1"),)
+DOTS: Math = (Mark("…"),)
+TRANSPOSED: Math = (Mark("ᵀ"),)
 RELATIONS = ("=", "←", "∝", "∼", "≥", "≤", "≈")
+INDENT = 4  # of the later lines of a formula, in letters
 
 
 def word(text: str) -> Math:
     return (Name(text, "upright"),)
 
 
-def join(parts: Sequence[Math], *between: Symbol) -> Math:
+def join(parts: Iterable[Math], *between: Symbol) -> Math:
     present = [part for part in parts if part]
     return tuple(symbol for at, part in enumerate(present) for symbol in (*between * (at > 0), *part))
 
@@ -103,7 +107,7 @@ def added(terms: Sequence[Math]) -> Math:
 
 
 def every(math: Math) -> Iterator[Symbol]:
-    """With those inside others."""
+    """Yields each symbol, and those inside it."""
     for symbol in math:
         yield symbol
         for part in vars(symbol).values():
@@ -112,31 +116,42 @@ def every(math: Math) -> Iterator[Symbol]:
 
 
 def related(left: Math, relation: str, *rights: Math) -> Math:
-    return (*left, Operator(relation), *join(list(rights), Operator("=")))
+    return (*left, Operator(relation), *join(rights, Operator("=")))
 
 
 def fenced(body: Math, pair: str = "") -> Math:
-    """Brackets around round brackets are square, where that is only grouping."""
+    """Returns the body in brackets. Unless a pair is given, those around a long body with round ones are square."""
     is_tall = any(isinstance(symbol, Big | Fraction) for symbol in body)
     nested = any(isinstance(fence := fence_of(symbol), Fence) and fence.text == "(" for symbol in body)
     left, right = tuple(pair or ("[]" if nested and len(body) > 12 else "()"))
     return (Fence(left, True, is_tall), *body, Fence(right, False, is_tall))
 
 
+def bracketed(items: Iterable[Math], pair: str = "[]") -> Math:
+    return fenced(join(items, COMMA), pair)
+
+
 def applied(function: Math, *arguments: Math) -> Math:
-    return (*function, *fenced(join(list(arguments), COMMA), "()"))
+    return (*function, *bracketed(arguments, "()"))
+
+
+def keyword(name: str, value: Math) -> Math:
+    """Returns an argument as name=value, or the value alone if the name is empty."""
+    return (*word(name), Mark("="), *value) if name else value
 
 
 def raised(base: Math, power: Math) -> Math:
-    """The base must be one symbol, or end in a bracket."""
+    """Returns the base to a power. The base must be one symbol, or end in a bracket."""
     last = base[-1]
-    if isinstance(last, Script) and not last.above:
+    if not isinstance(last, Script):
+        return (*base[:-1], Script(last, (), power))
+    if not last.above:
         return (*base[:-1], Script(last.base, last.below, power))
-    return (
-        (Fence("(", True), *base, Script(Fence(")", False), (), power))
-        if isinstance(last, Script)
-        else (*base[:-1], Script(last, (), power))
-    )
+    return (Fence("(", True), *base, Script(Fence(")", False), (), power))
+
+
+def subscripted(bracket: Math, below: Math) -> Math:
+    return (*bracket[:-1], Script(bracket[-1], below))
 
 
 def fence_of(symbol: Symbol) -> Fence | None:
@@ -149,7 +164,7 @@ def is_one_bracket(math: Math) -> bool:
 
 
 def depths(math: Math) -> list[int]:
-    """How many brackets are open before each symbol."""
+    """Returns how many brackets are open before each symbol."""
     counts, depth = [], 0
     for symbol in math:
         counts.append(depth)
@@ -158,8 +173,12 @@ def depths(math: Math) -> list[int]:
     return counts
 
 
+def outermost(math: Math) -> list[Symbol]:
+    return [symbol for symbol, depth in zip(math, depths(math)) if not depth]
+
+
 def _within_statements(math: Math) -> set[int]:
-    """The places inside a bracket that holds a bar or a relation, as p(z = k | x) does."""
+    """Returns the places inside brackets that hold a bar or a relation, as p(z = k | x) does."""
     places: set[int] = set()
     opened: list[int] = []
     stating = set()
@@ -174,7 +193,7 @@ def _within_statements(math: Math) -> set[int]:
 
 
 def loosened(math: Math, measure: Callable[[Math], float], width: float) -> Math:
-    """With brackets for the bar of a fraction or a root that would not fit on a line, so that it can break."""
+    """Rewrites each fraction or root that is too wide for a line with brackets, so that it can break."""
     symbols: list[Symbol] = []
     for symbol in math:
         if not isinstance(symbol, Fraction | Radical) or measure((symbol,)) < width:
@@ -189,45 +208,37 @@ def loosened(math: Math, measure: Callable[[Math], float], width: float) -> Math
     return tuple(symbols)
 
 
-def broken(math: Math, measure: Callable[[Math], float], width: float, indent: float = 4) -> list[Math]:
-    """Lines break before a relation if they can, then before the outermost sign, then between factors."""
-    math, lines = loosened(math, measure, width - 2 * indent), list[Math]()
+def broken(math: Math, measure: Callable[[Math], float], width: float) -> list[Math]:
+    """Splits a formula into lines: before a relation if it can, else before a sign, else between factors."""
+    math, lines = loosened(math, measure, width - 2 * INDENT), list[Math]()
     depth, start, unbroken = depths(math), 0, _within_statements(math)
 
     def cost(at: int) -> float:
         symbol = math[at]
         if len(math) - at < 3:  # "= 0" is not left by itself
             return 9
-        rank = (
-            0
-            if symbol == WIDE_GAP
-            else (0.3 if symbol.text in RELATIONS else 1)
-            if isinstance(symbol, Operator)
-            else 2.6
-        )
-        return (
-            rank
-            + 2 * depth[at]
-            + 20 * (at in unbroken)
-            + 4 * (1 - measure(math[start:at]) / width) ** 2
-            + 6 * (measure(math[start:at]) < width / 5)
-        )
+        if isinstance(symbol, Operator):
+            rank = 0.3 if symbol.text in RELATIONS else 1
+        else:
+            rank = 0 if symbol == WIDE_GAP else 2.6
+        filled = measure(math[start:at])
+        return rank + 2 * depth[at] + 20 * (at in unbroken) + 4 * (1 - filled / width) ** 2 + 6 * (filled < width / 5)
 
     breaks = [
         at
         for at in range(1, len(math))
         if isinstance(math[at], Operator) or math[at] in (GAP, WIDE_GAP) or math[at - 1] in (COMMA, TIMES)
     ]
-    while measure(math[start:]) > (room := width - indent if lines else width):
+    while measure(math[start:]) > (room := width - INDENT if lines else width):
         places = [at for at in breaks if at > start]
+        if not places:
+            break
         fitting = []
         for at in places:
             if measure(math[start:at]) > room:
                 break
             fitting.append(at)
-        if not places:
-            break
-        end = min(fitting, key=cost) if fitting else places[0]
+        end = min(fitting, key=cost, default=places[0])
         lines.append(math[start:end])
         start = end + (math[end] in (GAP, WIDE_GAP))
     return [*lines, math[start:]]

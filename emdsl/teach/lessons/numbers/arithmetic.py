@@ -14,6 +14,7 @@ from emdsl.derive.reading import WEIGHT
 from emdsl.teach.lessons.numbers.calculator import Calculator
 from emdsl.teach.lessons.numbers.figures import SMALL, Figures, array_of, figure
 from emdsl.typeset.blocks import Display
+from emdsl.typeset.forms import running_indices
 from emdsl.typeset.formulas.notation import BLOCKS, Notation
 from emdsl.typeset.formulas.phrases import Axis, Either, Exponential, Nth, Terms
 from emdsl.typeset.formulas.symbols import GAP, TIMES, Mark, Math, Symbol, fenced, related, word
@@ -29,7 +30,7 @@ class TooLong(Exception):
 
 
 class _Filled(Notation):
-    """Writes each entry as its value."""
+    """A notation that writes each entry as its value."""
 
     def __init__(self, show: Notation, numbers: dict[Expr, float], digits: int) -> None:
         super().__init__(show.model)
@@ -45,8 +46,8 @@ class _Filled(Notation):
 
 
 def spelt_out(figures: Figures, formula: Definition, relation: str, number: int) -> list[Display]:
-    """For the first entry. One that reads the row before is shown for the second row."""
-    running = [index for index in formula.ref.indices if isinstance(index, Index)]
+    """Returns the arithmetic for a formula's first entry, or for the second row if it reads the row before."""
+    running = running_indices(formula.ref)
     reads_before = any(ROW - 1 in ref.indices for ref in refs(formula.value)) and len(figures.calculator.first) > 1
     at = _Unrolling(figures.calculator).with_levels(dict.fromkeys(running, 1) | ({ROW: 2} if reads_before else {}))
     *before, last = _lines(figures, figures.show(_placed(formula.ref, at)), relation, formula.value, at)
@@ -54,7 +55,7 @@ def spelt_out(figures: Figures, formula: Definition, relation: str, number: int)
 
 
 def _lines(figures: Figures, left: Math, relation: str, value: Expr, at: Place) -> Iterator[Math]:
-    """The line for this value comes last, after those for any matrices in it."""
+    """Yields the lines for any matrices in a value, and then the line for the value."""
     unrolling = _Unrolling(figures.calculator)
     result = unrolling.value(value, at)
     try:
@@ -74,7 +75,7 @@ def _lines(figures: Figures, left: Math, relation: str, value: Expr, at: Place) 
 
 
 def _matrix_lines(figures: Figures, part: Expr, at: Place) -> Iterator[Math]:
-    """For a determinant, an entry of an inverse or a quadratic form, which stand as numbers in a formula."""
+    """Yields the lines for a determinant, an inverse or a quadratic form, which stand as numbers elsewhere."""
     calculator, show, axes = figures.calculator, figures.show, part.bound
     if isinstance(part, nodes.LogDet):
         yield related(show(Exponential(_placed(part, at))), "=", figure(np.exp(_Unrolling(calculator).value(part, at))))
@@ -91,7 +92,7 @@ def _placed(expr: Expr, at: Place) -> Expr:
 
 
 class _Unrolling:
-    """Each sum as its terms, and each condition decided. `numbers` gets the value of what is left."""
+    """Writes out each sum as its terms and decides each condition. `numbers` gets the values of the entries."""
 
     def __init__(self, calculator: Calculator) -> None:
         self.calculator, self.numbers, self.work, self.count = calculator, dict[Expr, float](), 0, 0
@@ -143,7 +144,7 @@ class _Unrolling:
         return Add(*terms) if all(term.is_Integer for term in terms) else Terms(*terms)
 
     def _term(self, body: Expr, at: Place) -> Expr:
-        """One that a condition rules out is not counted."""
+        """Unrolls one term, which does not count towards the limit if a condition rules it out."""
         count, term = self.count, self(body, at)
         self.count = count if term == 0 else self.count
         return term
@@ -170,7 +171,7 @@ class _Unrolling:
 
 
 def _multiplied(math: Math) -> Math:
-    """With a sign between factors, where letters need none."""
+    """Puts a sign between factors, which numbers need and letters do not."""
 
     def inside(symbol: Symbol) -> Symbol:
         parts = {name: _multiplied(part) for name, part in vars(symbol).items() if isinstance(part, tuple)}

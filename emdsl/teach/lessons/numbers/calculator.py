@@ -15,17 +15,17 @@ from emdsl.rows.blocks import Block
 from emdsl.teach.lessons.numbers.logs import Logs, log_of
 from emdsl.teach.lessons.posteriors import Solution, definitions_of
 from emdsl.teach.lessons.writer import Writer
-from emdsl.typeset.forms import exp_of
+from emdsl.typeset.forms import exp_of, running_indices
 from emdsl.typeset.formulas.phrases import LAST, old_array
 
 
 def axes_of(*exprs: Expr) -> tuple[Index, ...]:
-    """Those of a table of their values. A row fixes its own group and levels."""
+    """Returns the axes of a table of the expressions' values. A row fixes its own group and levels."""
     return ordered(independent(index for expr in exprs for index in free(expr)))
 
 
 class Calculator(Reading):
-    """It begins with `params` as both the current and the old values."""
+    """Evaluates a lesson's formulas. It begins with `params` as both the current and the old values."""
 
     def __init__(self, writer: Writer, params: Mapping[str, np.ndarray], sizes: Mapping, rows: Block) -> None:
         super().__init__(writer.derivation, params, sizes, rows)
@@ -46,7 +46,7 @@ class Calculator(Reading):
         return rewrite(self.posteriors.formula(expr), rule)
 
     def _within_bounds(self, ref: Ref) -> Expr:
-        """The row after the last, or a missing label, is read as the first. A condition around it discards that."""
+        """Reads the row after the last, or a missing label, as the first. A condition around it discards that."""
         places = [
             place if isinstance(place, Index) or place.is_Integer else 1 + Masked(Inside(place, 1, size, 0), place - 1)
             for place, size in zip(ref.indices, np.shape(self.values[ref.array]))
@@ -58,30 +58,22 @@ class Calculator(Reading):
             return np.array(self.interpreter.table(self.formula(expr), axes, {}))
 
     def define(self, *definitions: Definition) -> None:
-        """In order. Those that read their neighbouring rows are repeated until these have all been reached."""
+        """Evaluates the definitions in order. Recursive ones are repeated until every row has been reached."""
         later = [{definition.ref.array for definition in definitions[at:]} for at in range(len(definitions))]
         is_recursive = any(
             definition.ref.array.role != "param" and array_set(definition.value) & unknown
             for definition, unknown in zip(definitions, later)
         )
-        for definition in definitions if is_recursive else ():
-            pair = (
-                definition.ref.indices[definition.ref.array.mirrored :][:2]
-                if definition.ref.array.mirrored is not None
-                else (1, 1)
-            )
-            self.values[definition.ref.array] = self.table(
-                Delta(*pair), definition.ref.indices
-            )  # a matrix may be inverted
+        if is_recursive:
+            for ref in (definition.ref for definition in definitions):
+                pair = (1, 1) if ref.array.mirrored is None else ref.indices[ref.array.mirrored :][:2]
+                self.values[ref.array] = self.table(Delta(*pair), ref.indices)  # a matrix may be inverted
         for _ in range(2 * len(self.first) if is_recursive else 1):
             for definition in definitions:
-                self.assign(
-                    definition.ref,
-                    self.table(definition.value, [i for i in definition.ref.indices if isinstance(i, Index)]),
-                )
+                self.assign(definition.ref, self.table(definition.value, running_indices(definition.ref)))
 
     def e_step(self) -> float:
-        """Its log-likelihood. It is worked in logs, which hold any density."""
+        """Runs the E-step in logs, which hold any density, and returns the log-likelihood."""
         for step in self.posteriors.steps:
             self.define(*map(self.logs.definition, definitions_of(step)))
             if isinstance(step, Solution):
@@ -95,7 +87,7 @@ class Calculator(Reading):
 
     @property
     def largest_log(self) -> float:
-        """In size, of a density in the E-step."""
+        """The largest absolute value of the log of a density in the E-step."""
         logs = (self.values[log_of(ref).array] for ref in self.logs.densities)
         return max((np.abs(log[np.isfinite(log)]).max(initial=0) for log in logs), default=0)
 

@@ -11,10 +11,11 @@ from emdsl.algebra.symbols import Index, Ref
 from emdsl.teach.lessons.numbers.calculator import Calculator
 from emdsl.typeset.blocks import Block, Display, Table, say
 from emdsl.typeset.formats.text import written
+from emdsl.typeset.forms import running_indices
 from emdsl.typeset.formulas.notation import Notation
 from emdsl.typeset.formulas.phrases import Nth, whole
 from emdsl.typeset.formulas.symbols import (
-    COMMA,
+    DOTS,
     MINUS,
     TIMES,
     Mark,
@@ -22,8 +23,7 @@ from emdsl.typeset.formulas.symbols import (
     Matrix,
     Number,
     Script,
-    fenced,
-    join,
+    bracketed,
     related,
     word,
 )
@@ -32,12 +32,11 @@ DIGITS, ALL_DIGITS = 4, 7  # of what is worked out, and of what is given
 TABLE_WIDTH = 70  # in letters
 MAX_ENTRIES, MAX_LINES = 24, 12  # of one array that are shown in a line or a table, and its lines
 SMALL = 5  # entries that are named one by one, and rows of a matrix that is shown as one
-DOTS: Math = (Mark("…"),)
 Column = tuple[Math, np.ndarray | None]  # none for those that are left out
 
 
 def figure(value: float, digits: int = 0) -> Math:
-    """A whole number of a few digits is never rounded."""
+    """Writes a number. A whole number of a few digits is never rounded."""
     if not math.isfinite(value):
         return word("undefined") if math.isnan(value) else (*([MINUS] if value < 0 else []), Mark("∞"))
     before_point = len(str(int(abs(value)))) if abs(value) < 1e7 else 0
@@ -57,7 +56,7 @@ def array_of(values: np.ndarray, digits: int = 0) -> Math:
 
 
 def _in_brackets(items: Sequence[Math]) -> Math:
-    return items[0] if len(items) == 1 else fenced(join(items, COMMA), "()")
+    return items[0] if len(items) == 1 else bracketed(items, "()")
 
 
 class Figures:
@@ -76,8 +75,8 @@ class Figures:
         ]
 
     def lines(self, ref: Ref, relation: str = "=", digits: int = 0) -> Iterator[Block]:
-        """One for each vector along its last index, or for each small symmetric matrix."""
-        running = [index for index in ref.indices if isinstance(index, Index)]
+        """Yields a line for each vector along an array's last index, or for each small symmetric matrix."""
+        running = running_indices(ref)
         table = self.calculator.table(ref, running)
         is_matrix = self.show.is_symmetric(ref.array) and table.ndim > 1 and table.shape[-1] <= SMALL
         cut = max(0, len(running) - (2 if is_matrix else 1))
@@ -90,28 +89,26 @@ class Figures:
 
     def _named(self, vector: Expr, index: Sequence[Index]) -> Math:
         entries = self._entries(vector, index)
-        is_short = len(entries) <= SMALL
-        return _in_brackets(
-            list(map(self.show, entries)) if is_short else [self.show(entries[0]), DOTS, self.show(entries[-1])]
-        )
+        if len(entries) <= SMALL:
+            return _in_brackets(list(map(self.show, entries)))
+        return _in_brackets([self.show(entries[0]), DOTS, self.show(entries[-1])])
 
     def columns(self, ref: Ref) -> list[Column]:
-        """One for each entry that a row or a group has. A symmetric matrix has some twice."""
+        """Returns a column for each distinct entry that a row or a group has."""
         entries, table = self._entries(ref, ref.indices[:-1]), self.calculator.table(ref, ref.indices)
         distinct = list(dict(zip(entries, table.reshape(len(entries), -1))).items())
         shown: list[Column] = [(self.show(entry), values) for entry, values in distinct[:MAX_ENTRIES]]
         return shown + [(DOTS, None)] * (len(distinct) > MAX_ENTRIES)
 
     def tables(self, unit: Index, columns: Sequence[Column], digits: int = 0) -> Iterator[Table]:
-        """As many as it takes for each to fit the page."""
+        """Yields as many tables as it takes for each to fit the page."""
         count, room = self.calculator.interpreter.size(unit), 0
         parts: list[list[list[Math]]] = []
         for name, values in columns:
-            cells = (
-                [DOTS] * count
-                if values is None
-                else [word("gap") if np.isnan(v) else figure(v, max(digits, self.digits)) for v in values]
-            )
+            if values is None:
+                cells = [DOTS] * count
+            else:
+                cells = [word("gap") if np.isnan(v) else figure(v, max(digits, self.digits)) for v in values]
             width = 2 + max(len(written(cell)) for cell in (name, *cells))
             if width > room:
                 parts.append([[self.show(unit), *(figure(at + 1) for at in range(count))]])

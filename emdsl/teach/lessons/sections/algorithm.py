@@ -8,10 +8,10 @@ from sympy import Expr, nsimplify
 
 from emdsl.algebra.indices import array_set, arrays
 from emdsl.algebra.length import length
-from emdsl.algebra.symbols import Ref
+from emdsl.algebra.symbols import Array, Ref
 from emdsl.derive.definitions import Definition, inlined
 from emdsl.derive.elimination.operations import Factorise, Substitute
-from emdsl.derive.updates import Formula, Redundant, Rotation, System
+from emdsl.derive.updates import Formula, Rotation, System
 from emdsl.teach.lessons.posteriors import SHORT, Bayes, Solution, Step, definitions_of
 from emdsl.teach.lessons.recursions import Recursions
 from emdsl.teach.lessons.sections.expectation import goal
@@ -21,21 +21,21 @@ from emdsl.typeset.equations import Equation, equal
 from emdsl.typeset.formulas.phrases import Exponential
 from emdsl.typeset.formulas.symbols import COMMA, WIDE_GAP, Mark, Math, join, word
 from emdsl.typeset.gaps import Gaps
-from emdsl.typeset.updates import Updates, may_leave_domain
+from emdsl.typeset.updates import may_leave_domain
 
 Line = tuple[Hashable, list[Equation]]  # with the key of its number
 
 
-def algorithm(writer: Writer, solved: Updates) -> Iterator[Block]:
+def algorithm(writer: Writer) -> Iterator[Block]:
     yield ask("Put the algorithm together.")
-    yield box(writer, solved)
+    yield box(writer)
 
 
-def box(writer: Writer, solved: Updates) -> Box:
+def box(writer: Writer) -> Box:
+    solved = writer.updates
     updates = [
         (update, [solved.assignment(update)] if isinstance(update, Formula) else solved.equations(update, goal(writer)))
-        for update in writer.derivation.updates
-        if not isinstance(update, Redundant)
+        for update in solved.effective
     ]
     sums = writer.sums.needed_by(*(equation.sides[1] for _, equations in updates for equation in equations))
     m_step: list[Line] = [*((statistic.ref.array, writer.stated(statistic)) for statistic in sums), *updates]
@@ -45,20 +45,20 @@ def box(writer: Writer, solved: Updates) -> Box:
     if e_step:
         is_scaled = any(equation.over for _, equations in e_step for equation in equations)
         scaled = say("E-step, at the current values; {} is scaled to sum to one over the classes:", (Mark("∝"),))
-        blocks += [scaled if is_scaled else say("E-step, at the current values:"), *_displays(writer, solved, e_step)]
-    blocks += [say("M-step, in this order:" if m_step[1:] else "M-step:"), *_displays(writer, solved, m_step)]
+        blocks += [scaled if is_scaled else say("E-step, at the current values:"), *_displays(writer, e_step)]
+    blocks += [say("M-step, in this order:" if m_step[1:] else "M-step:"), *_displays(writer, m_step)]
     return Box(tuple(blocks))
 
 
-def _displays(writer: Writer, solved: Updates, lines: list[Line]) -> Iterator[Display]:
+def _displays(writer: Writer, lines: list[Line]) -> Iterator[Display]:
     for key, equations in lines:
         for equation in equations:
             display = writer.display(equation, writer.numbers.get(key) if equation is equations[-1] else None)
             yield replace(display, math=(*_lead(writer, key, equation), *display.math, *_bounds(writer, key)))
         if isinstance(key, Solution):
             yield Display(_solving(writer, key))
-        if isinstance(key, System) and (others := solved.unprinted(key)):
-            yield Display((*word("and likewise for "), *join(list(map(writer.show, others)), COMMA)))
+        if isinstance(key, System) and (others := writer.updates.unprinted(key)):
+            yield Display((*word("and likewise for "), *join(map(writer.show, others), COMMA)))
 
 
 def _solving(writer: Writer, step: Solution) -> Math:
@@ -97,11 +97,8 @@ def _bounds(writer: Writer, update: Hashable) -> Math:
 
 
 def _needed(writer: Writer, m_step: list[Line]) -> list[Line]:
-    """The lines of the E-step that the M-step reads, directly or not."""
-    wanted, needed = (
-        {array for _, equations in m_step for equation in equations for array in array_set(equation.sides[1])},
-        list[Line](),
-    )
+    """Returns the lines of the E-step that the M-step reads, directly or not."""
+    wanted, needed = _read_by(m_step), list[Line]()
     for step in reversed(writer.posteriors.steps):
         given = step.results if isinstance(step, Solution) else [definition.ref for definition in definitions_of(step)]
         if wanted.isdisjoint(ref.array for ref in given):
@@ -109,12 +106,16 @@ def _needed(writer: Writer, m_step: list[Line]) -> list[Line]:
         lines = list(_briefly(writer, step, wanted))
         if isinstance(step, Solution) and isinstance(step.operation, Substitute):
             wanted.add(step.operation.system.log_det.array)
-        wanted |= {array for _, equations in lines for equation in equations for array in array_set(equation.sides[1])}
+        wanted |= _read_by(lines)
         needed += reversed(lines)
     return needed[::-1]
 
 
-def _briefly(writer: Writer, step: Step, wanted: set) -> Iterator[Line]:
+def _read_by(lines: list[Line]) -> set[Array]:
+    return {array for _, equations in lines for equation in equations for array in array_set(equation.sides[1])}
+
+
+def _briefly(writer: Writer, step: Step, wanted: set[Array]) -> Iterator[Line]:
     def stated(definition: Definition) -> Line:
         return definition.ref.array, writer.stated(replace(definition, value=_inlined(writer, definition.value)))
 
@@ -129,11 +130,8 @@ def _briefly(writer: Writer, step: Step, wanted: set) -> Iterator[Line]:
             r, weight = step.posterior.ref, _inlined(writer, step.weight.value)
             yield r.array, writer.by_case(equal(r, weight, relations="∝", over=step.classes))
         case Recursions():
-            yield from (
-                stated(definition)
-                for definition in step.definitions
-                if definition not in step.evidence or definition.ref.array in wanted
-            )
+            idle = [evidence for evidence in step.evidence if evidence.ref.array not in wanted]
+            yield from (stated(definition) for definition in step.definitions if definition not in idle)
         case Solution():
             yield from (*map(stated, step.definitions), (step, []))
         case _:
@@ -141,7 +139,6 @@ def _briefly(writer: Writer, step: Step, wanted: set) -> Iterator[Line]:
 
 
 def _inlined(writer: Writer, expr: Expr) -> Expr:
-    plain = inlined(
-        expr, *(shorthand for shorthand in writer.posteriors.shorthands if not isinstance(shorthand.value, Exponential))
-    )
+    shorthands = (short for short in writer.posteriors.shorthands if not isinstance(short.value, Exponential))
+    plain = inlined(expr, *shorthands)
     return plain if length(plain) <= SHORT else expr

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from emdsl.algebra.nodes import Rows
 from emdsl.algebra.symbols import ROW
 from emdsl.language.model.ir import Variable
@@ -29,7 +31,7 @@ def diagram(show: Notation) -> Iterator[Drawing]:
     params = sorted(model.params, key=lambda p: sum(map(variables.index, users[p.name])) / max(len(users[p.name]), 1))
 
     below = _in_a_row([_node(show, v.name, v.kind, VARIABLES_Y) for v in variables], SPACE)
-    sizes = [join(list(map(show, param.shape)), Mark("×")) for param in params]
+    sizes = [join(map(show, param.shape), Mark("×")) for param in params]
     above = [_node(show, param.name, "parameter", PARAMETERS_Y) for param in params]
     above = [
         replace(node, width=max(node.width, LETTER * typeset_width(size) + 10)) for node, size in zip(above, sizes)
@@ -48,7 +50,7 @@ def diagram(show: Notation) -> Iterator[Drawing]:
 
 
 def _readers(show: Notation, variable: Variable) -> list[Variable]:
-    """Its children, and the others that use its earlier rows."""
+    """Returns a variable's children, and the others that use its earlier rows."""
     children = list(show.model.children(variable))
     later = (other for other in show.model.variables if any(ref.array == variable.array for ref in other.lagged))
     return children + [other for other in later if other is not variable and other not in children]
@@ -71,13 +73,12 @@ def _caption(variables: Sequence[Variable]) -> str:
 
 def _node(show: Notation, name: str, kind: str, y: float) -> Figure:
     label = (show.letters.users[name],)
-    return Figure(
-        centre=(0, y), width=max(NODE, LETTER * len(written(label)) + 20), height=NODE, label=label, kind=kind
-    )
+    width = max(NODE, LETTER * len(written(label)) + 20)
+    return Figure(centre=(0, y), width=width, height=NODE, label=label, kind=kind)
 
 
 def _in_a_row(nodes: list[Figure], space: float) -> list[Figure]:
-    """Centred on zero."""
+    """Places the nodes side by side, centred on zero."""
     x, placed = -(sum(node.width + space for node in nodes) - space) / 2, []
     for node in nodes:
         placed.append(replace(node, centre=(x + node.width / 2, node.centre[1])))
@@ -86,16 +87,15 @@ def _in_a_row(nodes: list[Figure], space: float) -> list[Figure]:
 
 
 def _plate(members: list[Figure], label: Math, margin: float = MARGIN) -> Figure:
-    left = min(member.centre[0] - member.width / 2 for member in members) - margin
-    right = max(member.centre[0] + member.width / 2 for member in members) + margin
-    top = min(member.centre[1] - member.height / 2 for member in members) - min(margin, 10)
-    bottom = max(member.centre[1] + member.height / 2 for member in members) + 16  # with room for the label
+    top_lefts, bottom_rights = zip(*(member.corners for member in members))
+    left, top = np.min(top_lefts, axis=0) - (margin, min(margin, 10))
+    right, bottom = np.max(bottom_rights, axis=0) + (margin, 16)  # with room for the label
     centre = (left + right) / 2, (top + bottom) / 2
     return Figure(centre=centre, width=right - left, height=bottom - top, label=label, kind="plate")
 
 
 def _plates(show: Notation, variables: list[Variable], nodes: dict[str, Figure]) -> list[Figure]:
-    """Those of the columns, the rows and the groups, each around the ones before."""
+    """Returns the plates of the columns, the rows and the groups, each around the ones before."""
     model, outermost = show.model, {v.name: nodes[v.name] for v in variables}
     columns = {v.name: _plate([nodes[v.name]], show(v.axis.size)) for v in variables if v.axis and v.independent}
     outermost |= columns
@@ -109,7 +109,7 @@ def _plates(show: Notation, variables: list[Variable], nodes: dict[str, Figure])
 
 
 def _edge(node: Figure, towards: Point) -> Point:
-    """Where a line to the node's centre meets its outline, which is round at both ends."""
+    """Returns the point where a line to the node's centre meets its outline, which is round at both ends."""
     (x, y), straight = node.centre, (node.width - node.height) / 2
     x += max(-straight, min(straight, towards[0] - x))
     dx, dy = towards[0] - x, towards[1] - y
@@ -126,9 +126,8 @@ def _across(parent: Figure, child: Figure, places: int) -> tuple[Point, ...]:
     if abs(places) == 1:
         return _edge(parent, child.centre), _edge(child, parent.centre)
     (x0, y), (x1, _) = parent.centre, child.centre
-    first, second = (
-        (x0 + share * (x1 - x0), y + 50 + 6 * abs(places)) for share in (0.25, 0.75)
-    )  # under those between
+    dip = y + 50 + 6 * abs(places)  # under the nodes between
+    first, second = ((x0 + share * (x1 - x0), dip) for share in (0.25, 0.75))
     return _edge(parent, first), first, second, _edge(child, second)
 
 

@@ -1,4 +1,4 @@
-"""The E-step. It typesets what the eliminations say, and tells the operations that are no formulas."""
+"""The E-step: what each elimination says of itself, and the operations that are not single formulas."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -35,12 +35,12 @@ from emdsl.typeset.formulas.phrases import (
     old,
     whole,
 )
-from emdsl.typeset.formulas.symbols import COMMA, Mark, Math, Name, applied, join, word
+from emdsl.typeset.formulas.symbols import COMMA, Math, Name, applied, join, keyword, word
 from emdsl.typeset.gaps import Gaps, by_row
 
 
 def e_step(writer: Writer) -> Iterator[Block]:
-    return _EStep(writer).told()
+    return _EStep(writer).blocks()
 
 
 def outcome(c: Class) -> Expr:
@@ -52,7 +52,7 @@ class _EStep:
         self.writer, self.show, self.posteriors = writer, writer.show, writer.posteriors
         self.derivation, self.posterior = writer.derivation, writer.derivation.posterior
 
-    def told(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[Block]:
         writer, steps = self.writer, self.posterior.steps
         if not steps:
             return
@@ -69,13 +69,10 @@ class _EStep:
         yield together(say(f"We find the posterior of the hidden values at {{}}.{order}", self.show(THETA_OLD)), *parts)
         for at, step in enumerate(steps):
             hidden = [outcome(c).args[0] for c in step.classes] + [whole(u.entry, u.axis) for u in step.means]
-            how = (
-                " by recursions along the chain"
-                if step is self.posterior.states or any(c.previous for c in step.classes)
-                else ""
-            )
+            is_chain = step is self.posterior.states or any(c.previous for c in step.classes)
+            how = " by recursions along the chain" if is_chain else ""
             question = f"E-step: find the posterior of {{}}{how}, at the current values {{}}."
-            yield ask(question, listed(list(map(self.show, hidden))), self.show(THETA_OLD))
+            yield ask(question, listed(map(self.show, hidden)), self.show(THETA_OLD))
             for line in step.lesson(is_last=not any(later.summed for later in steps[at + 1 :])):
                 yield from self._line(line)
         if self.posterior.joints:
@@ -127,10 +124,9 @@ class _EStep:
             case remarks.LogPosterior():
                 yield from self._log_posterior(line)
             case remarks.Distances():
-                for distance in (
-                    distance for distance in posteriors.distances_in(line) if distance.ref.array not in writer.numbers
-                ):
-                    yield from (say("Write the squared distance as"), *self._defined(distance))
+                for distance in posteriors.distances_in(line):
+                    if distance.ref.array not in writer.numbers:
+                        yield from (say("Write the squared distance as"), *self._defined(distance))
             case remarks.MissingCells():
                 yield from self._missing_cells(posteriors.gaps[line])
             case Normalise():
@@ -140,11 +136,10 @@ class _EStep:
             case Kalman():
                 recursions = posteriors.spelt[line]
                 assert isinstance(recursions, Recursions)
-                yield from (
-                    self._defined(*recursions.predict, *recursions.update, *recursions.smooth)
-                    if line.like
-                    else self._kalman(recursions)
-                )
+                if line.like:
+                    yield from self._defined(*recursions.predict, *recursions.update, *recursions.smooth)
+                else:
+                    yield from self._kalman(recursions)
             case ForwardBackward():
                 messages = posteriors.spelt[line]
                 assert isinstance(messages, Messages)
@@ -157,18 +152,16 @@ class _EStep:
                 shown = [show.tensor(old(item.body), item.axes) for item in items]
                 return listed(shown) if between else join(shown, COMMA)
             case remarks.NamedLaw(name, arguments):
-                values = [(key, show(by_row(value))) for key, value in arguments]
-                keyed = ((*word(key), Mark("="), *value) if key else value for key, value in values)
-                return applied(word(name), *keyed)
+                return applied(word(name), *(keyword(key, show(by_row(value))) for key, value in arguments))
         return show(old(by_row(forms.unlogged(insert))))
 
     def _seen(self, unit: Index) -> Expr:
-        """What was observed of a row or a group."""
+        """Returns the symbol for what was observed of a row or a group."""
         only, *others = self.writer.model.observed
         return Observed(unit) if others or unit != ROW or only.name in self.derivation.missing else all_of(only)
 
     def _given(self, expr: Expr, *classes: Class) -> list[Expr]:
-        """The classes and the nodes further out that it depends on."""
+        """Returns the outer classes and nodes that an expression depends on, as events."""
         outer = (nodes for nodes in self.derivation.nodes if nodes.index in free(expr))
         at_nodes = [Delta(unknown.entry, value) for nodes in outer for unknown, value in nodes.values.items()]
         return [
@@ -212,7 +205,8 @@ class _EStep:
                 self.show(whole(variance.ref, *gaps.axes)),
             )
             yield from self.writer.defined(count)
-        yield from [say("The parts of that mean are")] if means[1:] else []
+        if means[1:]:
+            yield say("The parts of that mean are")
         for mean in means[1:]:
             yield from self.writer.defined(mean)
 
@@ -224,18 +218,16 @@ class _EStep:
         yield say(
             "The responsibility {} is the posterior probability that {}{}{}. By Bayes' rule,",
             show(r),
-            listed(list(map(show.test, event))),
+            listed(map(show.test, event)),
             ", given that " if given[:-1] else "",
-            listed(list(map(show.test, given[:-1]))),
+            listed(map(show.test, given[:-1])),
         )
         posterior = Probability.of(event, seen, *given)
         yield from self.writer.numbered(step, equal(r, posterior, Ratio(top, Over(top, *bayes.classes))))
         densities = self.writer.cite(*(variable.array for variable in self.writer.model.variables if variable.law))
-        source = (
-            f"Put in {densities}."
-            if not self.posterior.steps[1:]
-            else "Put in the densities, with what has been summed or integrated out."
-        )
+        source = f"Put in {densities}."
+        if self.posterior.steps[1:]:
+            source = "Put in the densities, with what has been summed or integrated out."
         yield say(f"{source} Any factor that is the same for every class cancels, and the numerator comes down to")
         yield from self._defined(bayes.weight)
         yield say("Dividing by its sum makes the responsibilities add up to one:")

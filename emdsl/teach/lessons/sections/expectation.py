@@ -2,19 +2,16 @@
 
 from collections.abc import Iterator
 
-from sympy import Add, Expr, Mul
+from sympy import Add, Expr
 
 from emdsl.algebra.indices import arrays, free
-from emdsl.algebra.nodes import Delta
-from emdsl.algebra.symbols import ROW
 from emdsl.teach.lessons.sections.bound import Q
-from emdsl.teach.lessons.sections.likelihood import LOG_PRIOR
+from emdsl.teach.lessons.sections.likelihood import LOG_PRIOR, indicators
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, ask, say
 from emdsl.typeset.equations import equal
 from emdsl.typeset.formulas.phrases import THETA, THETA_OLD, Expect, Goal, Likelihood, Terms
-from emdsl.typeset.terms import Expectation
 
 BY_CLASS = (
     "Where an indicator multiplies a function of continuous hidden values, "
@@ -23,31 +20,29 @@ BY_CLASS = (
 
 
 def goal(writer: Writer) -> Expr:
-    """What the M-step maximises."""
+    """Returns what the M-step maximises."""
     if not writer.derivation.joint.hidden:
         return Goal(THETA) if writer.has_priors else Likelihood(THETA)
     return Goal(THETA, THETA_OLD) if writer.has_priors else Q
 
 
-def expectation(writer: Writer, q: Expectation) -> Iterator[Block]:
+def expectation(writer: Writer) -> Iterator[Block]:
     has_hidden = bool(writer.derivation.joint.hidden)
     if has_hidden:
-        yield from _averaged(writer, q)
+        yield from _averaged(writer)
     if writer.has_priors:
         prior = Add(*(term for term in Add.make_args(writer.derivation.log_prior) if arrays(term, "param")))
         yield ask("Write out the log prior.")
         densities = writer.cite(*((param.array, "prior") for param in writer.model.params if param.prior))
         yield say(f"The M-step adds the log of the prior density to this. From {densities},")
-        yield from writer.numbered(
-            "prior", equal(LOG_PRIOR, forms.under_one_sum(forms.with_alike_dummies(prior)), up_to=THETA)
-        )
-        yield from writer.numbered(
-            "goal", equal(goal(writer), Terms(Q if has_hidden else Likelihood(THETA), LOG_PRIOR))
-        )
+        prior = forms.under_one_sum(forms.with_alike_dummies(prior))
+        yield from writer.numbered("prior", equal(LOG_PRIOR, prior, up_to=THETA))
+        without_prior = Q if has_hidden else Likelihood(THETA)
+        yield from writer.numbered("goal", equal(goal(writer), Terms(without_prior, LOG_PRIOR)))
 
 
-def _averaged(writer: Writer, q: Expectation) -> Iterator[Block]:
-    show = writer.show
+def _averaged(writer: Writer) -> Iterator[Block]:
+    show, q = writer.show, writer.q
     yield ask("Find {}, the mean of the complete-data log-likelihood over that posterior.", show(Q))
     opening = f"We average {writer.cite('complete')} term by term, and write E for a mean over that posterior."
     nodes = {quadrature.index for quadrature in writer.derivation.nodes}
@@ -55,7 +50,7 @@ def _averaged(writer: Writer, q: Expectation) -> Iterator[Block]:
         opening += " A mean over a latent that has nodes is the sum over those, each with its posterior weight."
     if weights := [weight for weight in q.weights if nodes.isdisjoint(free(weight))]:
         yield say(f"{opening} The mean of an indicator is the probability of what it indicates:")
-        yield from writer.numbered("indicators", *(equal(Expect(_indicators(writer, w)), w) for w in weights))
+        yield from writer.numbered("indicators", *(equal(Expect(indicators(writer, free(w))), w) for w in weights))
         opening = BY_CLASS if writer.derivation.joint.continuous else ""
     if q.means:
         by_class = " A subscript on E gives the class." if any(mean.args[1:] for mean in q.means) else ""
@@ -73,9 +68,3 @@ def _averaged(writer: Writer, q: Expectation) -> Iterator[Block]:
         show(THETA_OLD),
         show(THETA),
     )
-
-
-def _indicators(writer: Writer, weight: Expr) -> Expr:
-    classes = writer.derivation.joint.classes
-    before = [Delta(c.variable.array[ROW - 1], c.previous) for c in classes if c.previous in free(weight)]
-    return Mul(*before, *(Delta(c.entry, c.value) for c in classes if c.index in free(weight)))

@@ -19,11 +19,8 @@ def implications(writer: Writer) -> Iterator[Block]:
     for moments in implied(writer.model, writer.derivation.joint):
         variable, axes = moments.variable, moments.axes
         x, second = writer.show(all_of(variable)), "covariance" if axes else "variance"
-        left, right = (
-            (rename(variable.entry, {variable.entry.indices[0]: axis}) for axis in axes)
-            if axes
-            else [variable.entry] * 2
-        )
+        entry = variable.entry
+        left, right = [rename(entry, {entry.indices[0]: axis}) for axis in axes] or [entry, entry]
         spread = Terms(forms.under_one_sum(moments.second), -Mean(left) * Mean(right) if moments.is_raw else S.Zero)
         yield ask(f"Find the mean and the {second} of {{}} under the model.", x)
         yield say(f"Averaging over the latents gives the mean and the {second} of {{}}:", x)
@@ -43,7 +40,7 @@ def implications(writer: Writer) -> Iterator[Block]:
 
 
 def _positive(writer: Writer, expr: Expr) -> Math:
-    """nu/2 - 1 as nu > 2."""
+    """Writes that an expression is positive: nu/2 - 1 as nu > 2."""
     constant, rest = expr.as_coeff_Add()
     number, bare = rest.as_coeff_Mul()
     return related(writer.show(bare), ">" if number > 0 else "<", writer.show(-constant / number))

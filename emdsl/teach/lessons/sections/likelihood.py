@@ -1,6 +1,6 @@
 """The joint density, the likelihood, why that is hard to maximise, and the easier complete-data log-likelihood."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from sympy import Expr, Mul, S
 
@@ -10,7 +10,6 @@ from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Delta, Over, Pick, Rows
 from emdsl.algebra.symbols import ROW, Index
 from emdsl.derive.definitions import collect
-from emdsl.derive.joint import Term
 from emdsl.derive.updates import Rotation
 from emdsl.language.laws import Point
 from emdsl.language.model.ir import Variable
@@ -77,11 +76,9 @@ def likelihood(writer: Writer) -> Iterator[Block]:
         recorded = writer.cite(*(unknown.variable.array for unknown in true_values.values()))
         yield say(f"The integrals over the censored values are the probabilities in {recorded}.")
     if writer.derivation.missing:
-        alone = (
-            " A missing cell that nothing else depends on just drops its factor."
-            if len(writer.derivation.missing) > len([v for v in hidden if v.kind == "observed" and not v.censoring])
-            else ""
-        )
+        summed_out = [v for v in hidden if v.kind == "observed" and not v.censoring]
+        alone = " A missing cell that nothing else depends on just drops its factor."
+        alone = alone if len(writer.derivation.missing) > len(summed_out) else ""
         yield say(
             f"We take the cells to be missing at random: given what was observed, "
             f"a cell's being missing says nothing about its value.{alone}"
@@ -98,7 +95,7 @@ def likelihood(writer: Writer) -> Iterator[Block]:
 
 def _hidden(writer: Writer, variable: Variable) -> Math:
     part = "the censored values of " if variable.censoring else "the missing cells of "
-    return (*(word(part) if variable.kind == "observed" else ()), *writer.names([variable.name]))
+    return (*(word(part) if variable.kind == "observed" else ()), *writer.name(variable.name))
 
 
 def _averaging(writer: Writer, discrete: str, continuous: str) -> str:
@@ -123,7 +120,7 @@ def _joint(writer: Writer) -> Expr:
 
 
 def _by_plates(writer: Writer, of_unit: Callable[[Index, Expr], Expr], series: Callable[[Expr], Expr]) -> Expr:
-    """The product over all units. `of_unit` gives the factor of one, from that of all within it."""
+    """Returns the product over all units. `of_unit` gives the factor of one, from that of all within it."""
     plates = [*(grouping.plate for grouping in writer.model.groupings), ROW]
     if writer.model.is_crossed:
         return Factors(*(Product(of_unit(unit, S.One), unit) for unit in plates))
@@ -148,9 +145,8 @@ def _marginal(writer: Writer) -> Expr:
             if variable.entry in values:
                 density = Over(density, values[variable.entry])
             else:
-                density = (Summed if variable.states else Integrated)(
-                    density, all_of(variable) if variable.kind == "latent" else Missing(all_of(variable))
-                )
+                hidden = all_of(variable) if variable.kind == "latent" else Missing(all_of(variable))
+                density = (Summed if variable.states else Integrated)(density, hidden)
         return density
 
     def without_chains(rows: Expr) -> Expr:
@@ -168,7 +164,7 @@ def _marginal(writer: Writer) -> Expr:
 
 
 def _written_out(writer: Writer) -> Iterator[Expr]:
-    """The likelihood of a plain mixture with its densities put in, if that is short."""
+    """Yields the log-likelihood of a plain mixture with its densities put in, if that is short."""
     model, joint = writer.model, writer.derivation.joint
     if len(joint.classes) == 1 and joint.classes[0].plates == (ROW,) and not (joint.continuous or model.ties_rows):
         log_joint = forms.sifted(collect(model, joint.terms, (ROW,)))
@@ -186,19 +182,19 @@ def _why_it_is_hard(writer: Writer) -> Iterator[Block]:
     )
 
 
+def indicators(writer: Writer, indices: Container[Index | None]) -> Expr:
+    """Returns the product of 1[z = k] over the classes that these indices run over."""
+    classes = writer.derivation.joint.classes
+    before = [Delta(c.before.entry, c.previous) for c in classes if c.previous in indices]
+    return Mul(*before, *(Delta(c.entry, c.value) for c in classes if c.index in indices))
+
+
 def _complete_data(writer: Writer, log_joint: Expr) -> Iterator[Block]:
     derivation = writer.derivation
     continuous = {unknown.array for unknown in derivation.joint.continuous}
 
-    def indicators(term: Term) -> Expr:
-        now = [Delta(c.entry, c.value) for c in derivation.joint.classes if c.index in term.indices]
-        before = [
-            Delta(c.variable.array[ROW - 1], c.previous) for c in derivation.joint.classes if c.previous in term.indices
-        ]
-        return Mul(*now, *before)
-
     terms = [t for t in derivation.joint.terms if arrays(t.body, "param") or continuous & set(arrays(t.body))]
-    value = summed(derivation, [(term, indicators(term), term.body) for term in terms])
+    value = summed(derivation, [(term, indicators(writer, term.indices), term.body) for term in terms])
     if derivation.joint.hidden:
         yield ask("Write down the complete-data log-likelihood {}.", writer.show(Complete(THETA)))
         chooses = " An indicator picks out the class." if derivation.joint.classes else ""
@@ -216,7 +212,7 @@ def _complete_data(writer: Writer, log_joint: Expr) -> Iterator[Block]:
         yield say(
             "As {} is orthogonal, a matrix with its columns as eigenvectors has an inverse with the same eigenvectors "
             "and the reciprocal eigenvalues. Its determinant is the product of the eigenvalues.",
-            writer.names(array.name for array in update.arrays),
+            writer.names(update.arrays),
         )
     for variable in (unknown.variable for unknown in derivation.joint.continuous if unknown.variable.kind == "latent"):
         if variable.law and any(isinstance(branch, Point) for branch in variable.law.branches):

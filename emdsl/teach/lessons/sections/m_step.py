@@ -1,6 +1,6 @@
 """The M-step: for each parameter a derivative, the equation that it gives, and its solution."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from sympy import Add, Expr
 
@@ -17,28 +17,27 @@ from emdsl.typeset import forms
 from emdsl.typeset.blocks import Block, Heading, Paragraph, ask, say, together
 from emdsl.typeset.equations import defining, equal
 from emdsl.typeset.formulas.phrases import Slope, Terms, whole
-from emdsl.typeset.formulas.symbols import COMMA, GAP, Math, Number, Operator, fenced, join, related
-from emdsl.typeset.terms import Expectation
-from emdsl.typeset.updates import Updates, axes_of, may_leave_domain
+from emdsl.typeset.formulas.symbols import COMMA, GAP, ONE, Math, Number, Operator, fenced, join, related
+from emdsl.typeset.updates import axes_of, may_leave_domain
 
 
-def m_step(writer: Writer, q: Expectation, solved: Updates) -> Iterator[Block]:
-    return _MStep(writer, q, solved).told()
+def m_step(writer: Writer) -> Iterator[Block]:
+    return _MStep(writer).blocks()
 
 
 class _MStep:
-    def __init__(self, writer: Writer, q: Expectation, solved: Updates) -> None:
-        self.writer, self.q, self.solved = writer, q, solved
+    def __init__(self, writer: Writer) -> None:
+        self.writer, self.q, self.solved = writer, writer.q, writer.updates
         self.model, self.show, self.sums, self.goal = writer.model, writer.show, writer.sums, goal(writer)
         self.name = self.goal.name(self.show)
         self.has_named_statistics = False
 
-    def told(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[Block]:
         yield say(
             "Now we maximise {} over {}. The sign ← marks an update.", self.name, (self.show.letters.parameters(),)
         )
         for update in self.solved.in_order_of_telling:
-            names = self._target(update) if isinstance(update, Formula) else self._names(update.arrays)
+            names = self._target(update) if isinstance(update, Formula) else self.writer.names(update.arrays)
             yield Heading(("The update of ", names), 3)
             if isinstance(update, Formula):
                 yield ask("M-step: find the update of {}.", names)
@@ -47,14 +46,11 @@ class _MStep:
                 yield ask("M-step: find the equations for {}. How would you solve them?", names)
                 yield from self._system(update)
 
-    def _names(self, params: Sequence[Array]) -> Math:
-        return self.writer.names(array.name for array in params)
-
     def _target(self, update: Formula) -> Math:
         return self.show.tensor(update.target, axes_of(update))
 
     def _named(self, *exprs: Expr) -> Iterator[Block]:
-        """Defines the sums in these that have not been met."""
+        """Yields the definitions of the sums in these expressions that the reader has not yet met."""
         new = [statistic for statistic in self.sums.needed_by(*exprs) if statistic.ref.array not in self.writer.numbers]
         if not new:
             return
@@ -81,15 +77,11 @@ class _MStep:
             expected = "expected " if self.writer.derivation.joint.hidden else ""
             sentences.append(say(f"Such sums, free of the parameters, are called {expected}sufficient statistics."))
         for statistic in (statistic for statistic in sums if statistic not in plain):
-            held = self._names(arrays(statistic.value, "param"))
-            sentences.append(
-                say(
-                    "{} depends on {}, so it is not a statistic.",
-                    self.show(whole(statistic.ref, *defining(self.model, statistic).axes)),
-                    held,
-                )
-            )
-        yield from [together(*sentences)] if sentences else []
+            held = self.writer.names(arrays(statistic.value, "param"))
+            shown = self.show(whole(statistic.ref, *defining(self.model, statistic).axes))
+            sentences.append(say("{} depends on {}, so it is not a statistic.", shown, held))
+        if sentences:
+            yield together(*sentences)
 
     def _formula(self, derived: Formula) -> Iterator[Block]:
         update = self.solved.as_told(derived)
@@ -113,16 +105,18 @@ class _MStep:
         is_shown = all(statistic.ref.array in self.writer.numbers for statistic in self.sums.needed_by(short))
         sides = (update.target, short, assignment.sides[1]) if is_shown else assignment.sides
         yield from self.writer.numbered(derived, equal(*sides, relations="←", axes=assignment.axes))
-        if notes := [*self._other_root(update), *self._edges(update), *self._order(derived)]:
+        if notes := [*self._caveats(update), *self._order(derived)]:
             yield together(*notes)
 
     def _stationary(self, derived: Formula, update: Formula) -> Iterator[Block]:
-        """Its slope on the rows, then in the sums, and what solves that."""
+        """Yields the slope as a sum over the rows, then in the statistics, and the way to its zero."""
         writer, target, axes = self.writer, update.target, axes_of(update)
         left, given, root = Slope(self.goal, target), self.solved.given(derived), self.solved.root(derived)
         on_rows = self.q.slope(target) if update is derived else None
         in_sums = self.sums.plain(update.slope)
-        in_sums = forms.upright(forms.collected(in_sums, target.array) if isinstance(update, updates.Root) else in_sums)
+        in_sums = forms.data_first(
+            forms.collected(in_sums, target.array) if isinstance(update, updates.Root) else in_sums
+        )
         is_direct = isinstance(update, updates.Intercept) and on_rows is not None and not given
         if on_rows is not None:
             yield say(f"Set the derivative of {writer.cite(self._source)} to zero:")
@@ -153,12 +147,10 @@ class _MStep:
                     "at the trough, which we reject. The crest is at"
                 )
             case updates.Root() if update.variable != update.target or update.coefficients:
-                is_plain = update.variable == update.target
-                yield (
-                    say("Clearing the fractions leaves")
-                    if is_plain
-                    else say("As an equation in {}, this is", self.show(update.variable))
-                )
+                if update.variable == update.target:
+                    yield say("Clearing the fractions leaves")
+                else:
+                    yield say("As an equation in {}, this is", self.show(update.variable))
                 equation = self.sums.plain(update.equation)
                 equation = common_number(equation)[1] if isinstance(equation, Add) else equation
                 yield self.writer.display(equal(equation, 0, root=root))
@@ -177,7 +169,7 @@ class _MStep:
         yield say(
             "The entries must satisfy {}. So we add {} to {}, with a Lagrange multiplier {}, "
             "and set the derivative to zero:",
-            related(show(constraint), "=", (Number("1"),)),
+            related(show(constraint), "=", ONE),
             penalty,
             self.name,
             show(multiplier),
@@ -185,25 +177,20 @@ class _MStep:
         sides = (Terms(slope, multiplier) for slope in (Slope(self.goal, update.target), plain(update.slope)))
         yield from self.writer.numbered((update, "sums"), equal(*sides, 0, root=root, computed=root[-1:]))
         yield say("Multiplying by {} and summing over {} gives the multiplier,", show(update.target), show(last))
-        named = nodes.Over(plain(update.counts), last)
-        yield self.writer.display(
-            equal(multiplier, -named, *([-plain(counts)] if not plain(counts).has(nodes.Over) else []))
-        )
+        simpler = [] if plain(counts).has(nodes.Over) else [-plain(counts)]
+        yield self.writer.display(equal(multiplier, -nodes.Over(plain(update.counts), last), *simpler))
         yield say("and so")
 
     def _alone(self, derived: Formula, update: Formula, lead: str) -> Iterator[Block]:
-        """Q as a function of the target."""
+        """Yields Q as a function of the target alone."""
         writer, given = self.writer, self.solved.given(derived)
         summed = (i for i in update.target.indices if not i.is_Integer and i not in axes_of(update))
         terms = total(forms.under_one_sum(self.sums.plain(update.terms)), *summed)
         yield from self._named(terms)
         put_in = f" with {writer.cite(*self.solved.profiled(derived))} put in," if given else ""
-        yield say(
-            f"{lead}{put_in} as a function of {{}} alone,",
-            self._target(update)
-            if any(index.is_Integer for index in update.target.indices)
-            else self._names(update.arrays),
-        )
+        is_part = any(index.is_Integer for index in update.target.indices)
+        target = self._target(update) if is_part else writer.names(update.arrays)
+        yield say(f"{lead}{put_in} as a function of {{}} alone,", target)
         yield from writer.numbered((derived, "terms"), equal(self.goal, terms, up_to=update.target, given=given))
 
     def _rescaled(self, derived: Formula, update: updates.Rescaled) -> Iterator[Block]:
@@ -216,7 +203,7 @@ class _MStep:
         yield say(
             f"The {size} of {{}} is one, so {logs} is zero. An arithmetic mean is never below the geometric mean, "
             f"which is fixed here. So {parts} are equal, and {{}} is proportional to {{}}. At a {size} of one,",
-            self._names(update.arrays),
+            self.writer.names(update.arrays),
             self._target(update),
             self.show.tensor(self.sums.plain(update.unscaled), axes_of(update)),
         )
@@ -239,11 +226,10 @@ class _MStep:
             *(show.tensor(matrix, axes) for matrix in (by, other)),
         )
         if trace is None:
-            yield together(
-                easiest, rules, say("that of a trace of its product with a symmetric matrix is that matrix.")
-            )
+            of_trace = say("that of a trace of its product with a symmetric matrix is that matrix.")
         else:
-            yield together(easiest, rules, say("that of {} is {}.", show(trace), show.tensor(scatter, axes)))
+            of_trace = say("that of {} is {}.", show(trace), show.tensor(scatter, axes))
+        yield together(easiest, rules, of_trace)
         slope = plain(update.count) * other / 2 - plain(update.scatter) / 2
         yield from writer.numbered(
             (derived, "sums"), equal(Slope(self.goal, by), slope, 0, axes=axes, given=given, root=root)
@@ -259,8 +245,10 @@ class _MStep:
         yield say(f"{put_in} derivatives{zero} are" if equations[1:] else f"{put_in} derivative{zero} is")
         yield from writer.numbered(system, *equations)
         if others := self.solved.unprinted(system):
-            yield say("and likewise for {}.", join(list(map(self.show, others)), COMMA))
-        conditions = [say(self.model.param(array.name).domain.condition, self._names([array])) for array in constrained]
+            yield say("and likewise for {}.", join(map(self.show, others), COMMA))
+        conditions = [
+            say(self.model.param(array.name).domain.condition, self.writer.names([array])) for array in constrained
+        ]
         yield together(*conditions, self._method(system), *self._order(system))
 
     def _method(self, system: System) -> Paragraph:
@@ -293,12 +281,10 @@ class _MStep:
             self.show(system.weights),
         )
 
-    def _other_root(self, update: Formula) -> Iterator[Paragraph]:
+    def _caveats(self, update: Formula) -> Iterator[Paragraph]:
         if isinstance(update, updates.Root) and update.rejected is not None:
             rejected = self.show(self.sums.plain(update.rejected))
             yield say(f"The other root, {{}}, is rejected: {update.why_rejected}.", rejected)
-
-    def _edges(self, update: Formula) -> Iterator[Paragraph]:
         if may_leave_domain(update):
             yield say("If that lies outside the domain of {}, the update stops at its edge.", self._target(update))
 
@@ -309,10 +295,10 @@ class _MStep:
             yield say(
                 "This is the maximum given {}, left at its current value for now. "
                 "Such a conditional maximum (ECM) still cannot lower {}.",
-                self._names(old),
+                self.writer.names(old),
                 self.name,
             )
         if new := [array for array in reads(update) if array not in later]:
             is_below = any(other not in self.writer.numbers for other in order if set(other.arrays) & set(new))
             below = ", which the algorithm therefore finds first" if is_below else ""
-            yield say(f"This is worked out with the new {{}}{below}.", self._names(new))
+            yield say(f"This is worked out with the new {{}}{below}.", self.writer.names(new))

@@ -37,15 +37,15 @@ def _symmetries(writer: Writer) -> Iterator[Paragraph]:
             f"Renumbering the values of {{}}, and the parameters with them, leaves the "
             f"{writer.objective} as it is. So two runs can reach the same fit with its classes in another order. "
             "Classes that start exactly alike stay alike.",
-            writer.names(c.variable.name for c in classes),
+            writer.names(c.variable for c in classes),
         )
     for latent, loadings in hazards.turnable(writer.derivation):
         change = "Turning {} by any rotation, and {} with it," if latent.axis else "Changing the sign of {} and of {}"
         yield warn(
             "No unique answer.",
             f"{change} gives the same distribution of the data. So runs can differ in {{}} and fit equally well.",
-            writer.names([latent.name]),
-            *[writer.names(array.name for array in loadings)] * 2,
+            writer.name(latent.name),
+            *[writer.names(loadings)] * 2,
         )
 
 
@@ -57,20 +57,20 @@ def _edges(writer: Writer) -> Iterator[Paragraph]:
             "A class may close in on so few rows that it fits them exactly. Its spread then shrinks to "
             "nothing, and the likelihood grows without bound. That is no estimate: discard the run, "
             "or put a prior on {}.",
-            writer.names(array.name for array in scales),
+            writer.names(scales),
         )
     if variances := hazards.vanishing(derivation):
         yield warn(
             "A variance of zero.",
             "The maximum may lie where a variance ({}) is zero. EM then creeps towards it in ever smaller steps.",
-            writer.names(array.name for array in variances),
+            writer.names(variances),
         )
     if shares := hazards.absorbing(derivation):
         yield warn(
             "Zeros stay.",
             "Where a probability in {} is zero, so is the posterior of that event, and so is the update. "
             "Start away from zero.",
-            writer.names(array.name for array in shares),
+            writer.names(shares),
         )
     starts = [
         a for a in shares if model.chain and model.chain.law and hazards.is_entry(model.chain.law["start"].body, a)
@@ -79,7 +79,7 @@ def _edges(writer: Writer) -> Iterator[Paragraph]:
         yield warn(
             "The start.",
             "A series has one first row, so {} tends to put all its weight on one state, and says little.",
-            writer.names([starts[0].name]),
+            writer.name(starts[0].name),
         )
 
 

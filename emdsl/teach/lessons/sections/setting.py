@@ -24,14 +24,27 @@ from emdsl.typeset.blocks import Block, Display, Listing, Paragraph, ask, say, t
 from emdsl.typeset.equations import Equation, equal
 from emdsl.typeset.formulas.notation import Notation
 from emdsl.typeset.formulas.phrases import THETA, Density, Exponential, Nth, whole
-from emdsl.typeset.formulas.symbols import COMMA, WIDE_GAP, Mark, Math, Number, applied, fenced, join, related, word
+from emdsl.typeset.formulas.symbols import (
+    COMMA,
+    DOTS,
+    ONE,
+    WIDE_GAP,
+    Math,
+    applied,
+    fenced,
+    join,
+    keyword,
+    related,
+    word,
+)
 
 _UNSAID = {"event": (S.One,), "lower": (S.NegativeInfinity,), "upper": (S.Infinity,)}
 
 
 def setting(writer: Writer) -> Iterator[Block]:
     model = writer.model
-    yield from [Paragraph((model.comment,))] if model.comment else []
+    if model.comment:
+        yield Paragraph((model.comment,))
     yield Listing(model.body)
     yield from _draws(writer)
     yield from diagram(writer.show)
@@ -40,12 +53,12 @@ def setting(writer: Writer) -> Iterator[Block]:
 
 
 def all_of(variable: Variable) -> Expr:
-    """A row's or a group's entries."""
+    """Returns the vector of a variable's entries in one row or group."""
     return whole(variable.entry, variable.axis)
 
 
 def _at_unit(variable: Variable, expr: Expr) -> Expr:
-    """What is drawn for a group, and all that its law reads, is written with the group's index."""
+    """Writes what is drawn for a group, and all that its law reads, with the group's index."""
     return rename(expr, {ROW: variable.unit})
 
 
@@ -56,7 +69,7 @@ def law_of(show: Notation, law: Law, unit: Index = ROW) -> Math:
         options = (law_of(show, option, unit) for option in law.options)
         return applied(word(law.name), show(rename(law.selector, {ROW: unit})), *options)
     arguments = [
-        ((*word(f.name), Mark("=")) if f.must_be_named else ()) + show.tensor(rename(v.body, {ROW: unit}), v.axes)
+        keyword(f.name if f.must_be_named else "", show.tensor(rename(v.body, {ROW: unit}), v.axes))
         for f, v in law.arguments
     ]
     if isinstance(law, laws.Truncated):
@@ -71,13 +84,13 @@ def _as_recorded(show: Notation, variable: Variable) -> Math:
         return law
     given = {"event": censoring.event, "lower": censoring.lower, "upper": censoring.upper}
     said = {key: _at_unit(variable, value) for key, value in given.items() if value not in _UNSAID[key]}
-    named = ((*word(key), Mark("="), *show(value)) for key, value in said.items())
+    named = (keyword(key, show(value)) for key, value in said.items())
     return applied(word("IntervalCensored" if variable.ends else "Censored"), law, *named)
 
 
 def _runs_over(show: Notation, index: Index) -> Math:
-    between = () if index.size == 2 else (Mark("…"),)
-    return related(show(index), "=", join([(Number("1"),), between, show(index.size)], COMMA))
+    between = () if index.size == 2 else DOTS
+    return related(show(index), "=", join([ONE, between, show(index.size)], COMMA))
 
 
 def _draws(writer: Writer) -> Iterator[Block]:
@@ -108,15 +121,9 @@ def _groupings(writer: Writer, rows: Math) -> Iterator[Paragraph]:
     sentence = f"The rows {{}} fall{order} into {kind}groups {{}}, one for each {{}}{'.' if others else ':'}"
     yield say(sentence, rows, _runs_over(writer.show, outer.plate), outer.name)
     for grouping in others:
-        groups, holders = _runs_over(writer.show, grouping.plate), grouping.plate.holders
-        if holders:
-            yield say(
-                "They also fall into groups {}, one for each {}, nested in {}.", groups, grouping.name, listing(holders)
-            )
-        else:
-            yield say(
-                "They also fall into groups {}, one for each {}, which are crossed with those.", groups, grouping.name
-            )
+        holders, groups = grouping.plate.holders, _runs_over(writer.show, grouping.plate)
+        relation = f"nested in {listing(holders)}" if holders else "which are crossed with those"
+        yield say("They also fall into groups {}, one for each {}, {}.", groups, grouping.name, relation)
 
 
 def _letters(writer: Writer) -> Iterator[Paragraph]:
@@ -150,20 +157,20 @@ def _letters(writer: Writer) -> Iterator[Paragraph]:
 
 def _size(writer: Writer, size: Expr) -> Paragraph:
     read = writer.model.read
-    if columns := [v.name for v in read if v.axis and v.axis.size == size]:
+    if columns := [v for v in read if v.axis and v.axis.size == size]:
         return say("{} is the number of columns of {}.", writer.show(size), writer.names(columns))
-    if labels := [v.name for v in read if v.levels == size]:
+    if labels := [v for v in read if v.levels == size]:
         return say("{} is the number of labels of {}.", writer.show(size), writer.names(labels))
     return say("The data set the size {}.", writer.show(size))
 
 
 def classes_of(writer: Writer) -> dict[Expr, Class]:
-    """The single discrete latents and observed classes, by their entries."""
+    """Returns the single discrete latents and observed classes, by their entries."""
     return {c.entry: c for c in writer.derivation.joint.classes if not c.variable.axis}
 
 
 def density_of(writer: Writer, variable: Variable, values: dict[Expr, Expr], *, is_true: bool = False) -> Expr:
-    """p(x | its parents), where some variables have these values. `is_true` asks for that of a censored unknown."""
+    """Returns p(x | parents), with some at these values. `is_true` asks for a censored variable's true value."""
 
     def mention(entry: Expr) -> Expr:
         return Delta(entry, values[entry]) if entry in values else entry
@@ -209,7 +216,7 @@ def _densities(writer: Writer) -> Iterator[Block]:
 
 
 def _censored(writer: Writer, variable: Variable) -> Iterator[Block]:
-    """The density of its true value, if that is an unknown, and the likelihood of what was recorded."""
+    """Yields the density of the true value, if that is an unknown, and the likelihood of what was recorded."""
     show, law, censoring, y = writer.show, variable.law, variable.censoring, variable.entry
     assert law and censoring
     at_unit, holder = partial(_at_unit, variable), "row" if variable.unit == ROW else "group"
@@ -252,7 +259,7 @@ def _priors(writer: Writer) -> Iterator[Block]:
 
 
 def _support(show: Notation, variable: Variable) -> Math:
-    """Where a formula holds that does not say so itself."""
+    """Writes where a density holds, if its formula does not say so itself."""
     if not isinstance(variable.law, laws.Density | laws.Truncated) or variable.axis and not variable.independent:
         return ()
     support = variable.law.support
@@ -263,7 +270,7 @@ def _support(show: Notation, variable: Variable) -> Math:
 
 
 def _scaled_normals(variable: Variable) -> Iterator[Law]:
-    """Those whose whole covariance a continuous latent multiplies or divides."""
+    """Yields the normal laws whose whole covariance a continuous latent multiplies or divides."""
     for law in variable.law.branches if variable.law else ():
         factors = Mul.make_args(law.arguments[1][1].body) if isinstance(law, MvNormal) else ()
         for base, power in (factor.as_base_exp() for factor in factors):
@@ -272,7 +279,7 @@ def _scaled_normals(variable: Variable) -> Iterator[Law]:
 
 
 def _values(writer: Writer, variable: Variable, log_density: Expr) -> dict[Expr, Expr]:
-    """An index for each parent that is a label, or picks from a list. One that is only a number stays as it is."""
+    """Returns an index for each parent that is a label, or picks from a list. A mere number gets none."""
     picking = {array for pick in walk(log_density) if isinstance(pick, Pick) for array in arrays(pick.args[0])}
     parents = [c for c in writer.derivation.joint.classes if c.variable.array in variable.parents]
     whole_ones = [c for c in parents if c.entry == c.variable.entry]
@@ -283,7 +290,7 @@ def _values(writer: Writer, variable: Variable, log_density: Expr) -> dict[Expr,
 
 
 def _forms_of(writer: Writer, variable: Variable) -> list[Equation]:
-    """A continuous chain has a density for its first row, and one for the later rows."""
+    """Returns a variable's density; for a continuous chain, one for the first row and one for the later rows."""
     if not isinstance(law := variable.law, laws.Evolving):
         return [_density(writer, variable)]
     first, later = (_density(writer, replace(variable, law=part, grouping=None)) for part in (law.first, law.later))

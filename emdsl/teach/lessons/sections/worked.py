@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.algebra.indices import rename
-from emdsl.algebra.symbols import ROW, Index, Ref
+from emdsl.algebra.symbols import ROW, Ref
 from emdsl.derive.definitions import Definition
-from emdsl.derive.updates import Formula, Redundant, Rotation, System
+from emdsl.derive.updates import Formula, Rotation, System
 from emdsl.errors import FitError, listing, plural
 from emdsl.rows.blocks import Block as Rows
 from emdsl.teach.lessons.numbers.arithmetic import spelt_out
@@ -17,10 +17,10 @@ from emdsl.teach.lessons.numbers.figures import ALL_DIGITS, Figures, array_of, f
 from emdsl.teach.lessons.posteriors import Solution, definitions_of
 from emdsl.teach.lessons.writer import Writer
 from emdsl.typeset.blocks import Block, Display, Heading, Paragraph, Question, ask, say, together
+from emdsl.typeset.forms import running_indices
 from emdsl.typeset.formulas.phrases import THETA_NEW, THETA_OLD, Likelihood, Nth, old, whole
 from emdsl.typeset.formulas.symbols import related, word
 from emdsl.typeset.gaps import Gaps
-from emdsl.typeset.updates import Updates
 
 LARGEST_LOG = 99 * np.log(10)  # of a number that a pocket calculator holds
 MAX_LEGENDS = 12  # columns whose labels are listed
@@ -41,18 +41,18 @@ class Example:
     log_priors: tuple[float, float]  # at both
 
 
-def worked(writer: Writer, solved: Updates, example: Example) -> Iterator[Block]:
-    return _Worked(writer, solved, example).told()
+def worked(writer: Writer, example: Example) -> Iterator[Block]:
+    return _Worked(writer, example).blocks()
 
 
 class _Worked:
-    def __init__(self, writer: Writer, solved: Updates, example: Example) -> None:
-        self.writer, self.solved, self.example = writer, solved, example
+    def __init__(self, writer: Writer, example: Example) -> None:
+        self.writer, self.solved, self.example = writer, writer.updates, example
         self.model, self.show = writer.model, writer.show
         self.calculator = Calculator(writer, example.start, example.sizes(example.start), example.rows)
         self.figures = Figures(self.calculator, self.show)
 
-    def told(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[Block]:
         writer, example = self.writer, self.example
         task = "Carry out the E-step" if writer.posteriors.steps else "Work out the log-likelihood"
         yield Question(say(f"{task} by hand, for these data and starting values."), tuple(self._given()))
@@ -68,12 +68,10 @@ class _Worked:
         yield from self._m_step()
         after = Calculator(writer, example.updated, example.sizes(example.updated), example.rows).e_step()
         result = say("The log-likelihood is now {}.", related(self.show(Likelihood(THETA_NEW)), "=", figure(after)))
-        posteriors = (figure(loglik + prior) for loglik, prior in zip((before, after), example.log_priors))
-        yield (
-            together(result, say("The log posterior has gone from {} to {}.", *posteriors))
-            if writer.has_priors
-            else result
-        )
+        if writer.has_priors:
+            posteriors = (figure(loglik + prior) for loglik, prior in zip((before, after), example.log_priors))
+            result = together(result, say("The log posterior has gone from {} to {}.", *posteriors))
+        yield result
 
     def _given(self) -> Iterator[Block]:
         example, model, rows = self.example, self.model, self.example.rows
@@ -98,7 +96,7 @@ class _Worked:
         example, weight = self.example, self.example.rows.weight
         for variable in self.model.read:
             if (names := example.columns[variable.name]) != [variable.name]:
-                yield say("{} is read from {}.", self.writer.names([variable.name]), listing(names))
+                yield say("{} is read from {}.", self.writer.name(variable.name), listing(names))
         for name, levels in example.labels.items():
             is_shared = levels.count(levels[0]) == len(levels)
             for column, labels in zip([name] if is_shared else example.columns[name][:MAX_LEGENDS], levels):
@@ -111,7 +109,8 @@ class _Worked:
 
     def _e_step(self) -> Iterator[Block]:
         writer, largest, digits = self.writer, self.calculator.largest_log, self.figures.digits
-        yield from [Heading(("E-step",), 3)] if writer.posteriors.steps else []
+        if writer.posteriors.steps:
+            yield Heading(("E-step",), 3)
         if in_logs := largest > LARGEST_LOG:
             yield say(
                 "Some densities are too large or too small for a calculator, so we keep their logs. "
@@ -123,9 +122,7 @@ class _Worked:
             if isinstance(step, Gaps):
                 yield from self._missing_cells(step)
                 continue
-            for definition in (
-                definition for definition in definitions_of(step) if definition.ref.array in writer.numbers
-            ):
+            for definition in (d for d in definitions_of(step) if d.ref.array in writer.numbers):
                 formula = self.calculator.logs.definition(definition) if in_logs else definition
                 lines = spelt_out(self.figures, formula, "=", writer.numbers[definition.ref.array])
                 yield from (line for line in lines if line not in shown)  # an inverse may be needed again
@@ -137,20 +134,22 @@ class _Worked:
 
     def _all_entries(self, refs: list[Ref]) -> Iterator[Block]:
         shared = [ref for ref in refs if ref.indices and set(ref.indices).isdisjoint(self.model.units)]
-        yield from [say("These are the same for every row:")] if shared else []
+        if shared:
+            yield say("These are the same for every row:")
         for ref in shared:
             yield from self.figures.lines(ref)
         for unit in self.model.units:
-            of = " by {}" if self.model.groupings[1:] and unit != ROW else ""
             columns = [column for ref in refs if unit in ref.indices for column in self.figures.columns(ref)]
-            yield from [say(f"For all the {unit.kind}s{of}:", *[unit.of] * bool(of))] if columns else []
+            if columns and self.model.groupings[1:] and unit != ROW:
+                yield say(f"For all the {unit.kind}s by {{}}:", unit.of)
+            elif columns:
+                yield say(f"For all the {unit.kind}s:")
             yield from self.figures.tables(unit, columns)
 
     def _missing_cells(self, gaps: Gaps) -> Iterator[Block]:
         _, _, variance, mean, *_ = (definition.ref for definition in gaps.definitions)
-        hidden = (
-            self.calculator.table(gaps.is_hidden, (*gaps.axes[:1], ROW)).reshape(-1, len(self.calculator.first)) > 0
-        )
+        hidden = self.calculator.table(gaps.is_hidden, (*gaps.axes[:1], ROW)) > 0
+        hidden = hidden.reshape(-1, len(self.calculator.first))
         yield say(f"By {self.writer.cite(mean.array)}, the means are")
         yield from self.figures.tables(ROW, self.figures.columns(mean))
         if not hidden.any():
@@ -166,26 +165,24 @@ class _Worked:
 
     def _m_step(self) -> Iterator[Block]:
         writer, calculator, done = self.writer, self.calculator, set()
-        for update in (update for update in writer.derivation.updates if not isinstance(update, Redundant)):
+        for update in self.solved.effective:
             if isinstance(update, System):
                 yield from self._numeric(update)
                 continue
             formula = Definition(*self.solved.assignment(update).sides)
-            for statistic in (
-                statistic for statistic in writer.sums.needed_by(formula.value) if statistic.ref.array not in done
-            ):
-                done.add(statistic.ref.array)
-                calculator.define(statistic)
-                yield from spelt_out(self.figures, statistic, "=", writer.numbers[statistic.ref.array])
-                yield from (
-                    self.figures.lines(statistic.ref) if np.size(calculator.values[statistic.ref.array]) > 1 else ()
-                )
+            for statistic in writer.sums.needed_by(formula.value):
+                if (array := statistic.ref.array) not in done:
+                    done.add(array)
+                    calculator.define(statistic)
+                    yield from spelt_out(self.figures, statistic, "=", writer.numbers[array])
+                    if np.size(calculator.values[array]) > 1:
+                        yield from self.figures.lines(statistic.ref)
             yield from self._formula(update, formula)
 
     def _formula(self, update: Formula, formula: Definition) -> Iterator[Block]:
         calculator, target = self.calculator, formula.ref
         yield from spelt_out(self.figures, formula, "←", self.writer.numbers[update])
-        running = [index for index in target.indices if isinstance(index, Index)]
+        running = running_indices(target)
         by_formula = calculator.table(formula.value, running)
         calculator.values[target.array] = self.example.updated[target.array.name]
         new, start = (calculator.table(ref, running) for ref in (target, old(target)))
