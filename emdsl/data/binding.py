@@ -108,11 +108,13 @@ def encoded(encoder: Encoder, batch: Batch, tally: Tally) -> tuple[Block, np.nda
     model, (rows, void) = encoder.model, encoder(batch, tally)
     for cell in (cell for cell in model.cells if cell.array.name not in rows.cells):
         columns = [int(evaluate(axis.size, model.known(encoder.sizes))) for axis in cell.indices[:-1]]
-        is_event = any(own.array == cell.array for own in model.events)
+        is_event = any(event.array == cell.array for event in model.events)
         rows = with_cells(rows, {cell.array.name: np.full((*columns, len(batch)), 1.0 if is_event else np.nan)})
     if void.any() and (dropped := void & is_observed(model, rows)).any():
         tally.incomplete += int(dropped.sum())
-        rows = with_cells(rows, {own.name: np.where(void, np.nan, rows[own.name]) for own in model.observed})
+        rows = with_cells(
+            rows, {outcome.name: np.where(void, np.nan, rows[outcome.name]) for outcome in model.observed}
+        )
     return rows, void
 
 
@@ -154,15 +156,15 @@ def _ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 def _summable(encoder: Encoder, batch: Batch, rows: Block) -> dict[int, np.ndarray]:
     """Not the covariates: by design, visits after 1, 2, 3 and 6 months add up for every subject."""
-    found: dict[int, np.ndarray] = {}
+    columns: dict[int, np.ndarray] = {}
     coded = {*encoder.levels, *encoder.designs, *(variable.name for variable in encoder.model.read if variable.ends)}
     for name in (WEIGHT, *(variable.name for variable in encoder.model.observed)):
-        own = encoder.positions.get(name, [])[: totals.MAX_COLUMNS - len(found)]
+        positions = encoder.positions.get(name, [])[: totals.MAX_COLUMNS - len(columns)]
         if name in coded or name == WEIGHT and SAMPLING in rows.cells:
-            found |= {at: cells.numbers(batch.columns[at], encoder.notation, False)[0] for at in own}
+            columns |= {at: cells.numbers(batch.columns[at], encoder.notation, False)[0] for at in positions}
         else:
-            found |= zip(own, np.atleast_2d(rows.weight if name == WEIGHT else rows[name]))
-    return found
+            columns |= zip(positions, np.atleast_2d(rows.weight if name == WEIGHT else rows[name]))
+    return columns
 
 
 def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
@@ -171,7 +173,7 @@ def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
     if model.group_columns[1:]:
         codes = codes_of(model, rows)
         model = model if encoder.is_fitted else nested(model, nesting_in(model, codes))
-        tally.nesting, tally.groupings = model.nesting, {name: int(own.max()) + 1 for name, own in codes.items()}
+        tally.nesting, tally.groupings = model.nesting, {name: int(groups.max()) + 1 for name, groups in codes.items()}
         rows = arranged(model, rows, codes)
     elif model.group:
         rows = together(model, without(rows, [shuffle.KEY]))
@@ -255,8 +257,8 @@ def _about_coding(encoder: Encoder) -> Iterator[str]:
     if gone := dict.fromkeys(f"{name}={label}" for name, _, unused in sources for label in unused):
         yield f"no row that was used has {listing(gone)}"
     for variable in (variable for variable in encoder.model.observed if variable.is_ordinal):
-        for own in dict.fromkeys(map(tuple, encoder.levels[variable.name])):
-            yield f"{variable.name} has the order {' < '.join(own[:20])}{' < ...' if own[20:] else ''}"
+        for order in dict.fromkeys(map(tuple, encoder.levels[variable.name])):
+            yield f"{variable.name} has the order {' < '.join(order[:20])}{' < ...' if order[20:] else ''}"
     if SAMPLING in encoder.positions:
         yield "the sampling weights were scaled to a mean of one"
 

@@ -80,13 +80,13 @@ def _rows_and_tallies(encoded: list[Any], encoder: Encoder) -> tuple[list[Any], 
     """Tasks for parts that are ready for a pass, and for what was counted on the way."""
     from dask import delayed
 
-    parts, tallies = [own[0] for own in encoded], [own[1] for own in encoded]
+    parts, tallies = [pair[0] for pair in encoded], [pair[1] for pair in encoded]
     if not encoder.model.group:
         return parts, tallies
     keyed = [delayed(shuffle.keyed)(part, at * PLACES) for at, part in enumerate(parts)]
     sent = delayed(encoder, traverse=False)
     settled = [delayed(_settled)(bucket, sent) for bucket in _shuffled(keyed)]
-    return [own[0] for own in settled], tallies + [own[1] for own in settled]
+    return [pair[0] for pair in settled], tallies + [pair[1] for pair in settled]
 
 
 class _Parts:
@@ -110,7 +110,9 @@ class _Parts:
 
         fixed = [dask.delayed(argument, traverse=False) for argument in arguments]
         tasks = zip(self.recipes, self.weights)
-        return [dask.delayed(_on_table)(work, opener, rest, self.na, own, *fixed) for (opener, *rest), own in tasks]
+        return [
+            dask.delayed(_on_table)(work, opener, rest, self.na, weights, *fixed) for (opener, *rest), weights in tasks
+        ]
 
     def computed(self, tasks: list[Any]) -> tuple:
         from emdsl.rows import cluster
@@ -162,8 +164,8 @@ def bind(model: Model, source: Input, request: Request) -> Bound:
     encoder = Encoder.of(model, table, assignment, source.case == "fold", request.drop_incomplete)
     table = in_time(table, encoder, source)
     positions, groups = levels.label_positions(encoder), levels.only_of_groups(encoder)
-    found = parts.computed(parts.each(levels.labels_in, positions, groups)) if positions else ()
-    seen = {position: set().union(*(own[position] for own in found)) for position in positions}
+    seen_in_parts = parts.computed(parts.each(levels.labels_in, positions, groups)) if positions else ()
+    seen = {position: set().union(*(in_part[position] for in_part in seen_in_parts)) for position in positions}
     counts = parts.computed(parts.each(census.census, encoder)) if census.is_needed(encoder) else ()
     encoder = levels.with_levels(encoder, seen, counted := sum(counts, census.Census()), source.case)
     rows, tallies = _rows_and_tallies(parts.each(_encoded, encoder), encoder)

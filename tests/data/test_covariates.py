@@ -31,9 +31,9 @@ def test_a_product_with_a_factor_of_numbers_and_gaps_is_rs():
     months = np.repeat([5, 6, 7, 8, 9], [31, 30, 31, 31, 30])
     air = pd.read_csv(DATA / "airquality.csv").assign(Month=months)
     fit = linear(air, "Wind*factor(Month)", "Solar.R", y="Ozone", drop_incomplete=True)
-    found = coefficients(fit)
+    estimates = coefficients(fit)
     assert (fit.loglik, fit.n, fit.n_params) == (pytest.approx(-493.9561192), 111, 12)
-    assert [found["Month=7"], found["Wind:Month=8"]] == pytest.approx([60.426923208, -6.442334819])
+    assert [estimates["Month=7"], estimates["Wind:Month=8"]] == pytest.approx([60.426923208, -6.442334819])
     assert "5 rows with a missing covariate left out" in str(fit) and "37 empty rows skipped" in str(fit)
     with pytest.raises(emdsl.Error, match="row 6, column 'Solar.R'.*--drop-incomplete"):
         linear(air, "Wind:Solar.R", y="Ozone")
@@ -73,7 +73,7 @@ def test_the_first_level_is_the_reference(how):
     data = BREAKS.assign(tension=pd.Categorical(BREAKS.tension, list("LMH"), True)) if how == "categorical" else BREAKS
     levels = {"all": {"tension": list("LMH")}, "reference": {"tension": "L"}}.get(how)
     means = BREAKS.groupby("tension").breaks.mean()
-    expected = {f"tension={own}": means[own] - means.L for own in "MH"}
+    expected = {f"tension={level}": means[level] - means.L for level in "MH"}
     assert coefficients(linear(data, "tension", levels=levels)) == pytest.approx(expected)
 
 
@@ -115,8 +115,10 @@ def test_a_saved_fit_predicts_and_samples_with_its_coding(cli):
     columns = ["--columns", "x=wool*tension", "--columns", "y=breaks", "--levels", "tension=L,M,H"]
     cli("fit", "m.em", DATA / "warpbreaks.csv", *columns, "-o", "fit.json")
     BREAKS[::-1].rename(columns=str.upper).to_csv("new.csv", sep=";", index=False)
-    found = pd.read_csv(io.StringIO(cli("predict", "fit.json", "new.csv", "--fitted").stdout))
-    assert found.y_mean[::-1].tolist() == pytest.approx(BREAKS.groupby(["wool", "tension"]).breaks.transform("mean"))
+    predicted = pd.read_csv(io.StringIO(cli("predict", "fit.json", "new.csv", "--fitted").stdout))
+    assert predicted.y_mean[::-1].tolist() == pytest.approx(
+        BREAKS.groupby(["wool", "tension"]).breaks.transform("mean")
+    )
     cli("sample", "fit.json", "new.csv", "-o", "drawn.csv")
     assert json.loads(cli("fit", "m.em", "drawn.csv", *columns, "--json").stdout)["n_params"] == 7
     BREAKS.replace("H", "X").to_csv("new.csv", index=False)

@@ -163,8 +163,8 @@ def test_a_total_is_no_observation(count, label, place, tmp_path):
 def test_nor_are_subtotals(sizes, label, above, tmp_path):
     rows = []
     for site, size in zip("abc", sizes):
-        own, total = [f"{site},{x}" for x in heights(size)], f"{label.format(site)},{heights(size).sum():.2f}"
-        rows += [total, *own] if above else [*own, total]
+        section, total = [f"{site},{x}" for x in heights(size)], f"{label.format(site)},{heights(size).sum():.2f}"
+        rows += [total, *section] if above else [*section, total]
     with pytest.raises(emdsl.Error, match=f"line {2 if above else sizes[0] + 2} looks like a total"):
         mean_of(tmp_path, ["site,x", *rows, "Source: us,"], footer=1)
 

@@ -46,12 +46,12 @@ def test_the_inputs_columns_come_back_untouched(saved, cli):
     table = pa.table({"id": IDS, "big": pa.array([1, 2, 3, 2**63, 2**63 + 1], pa.uint64()), "day": days, "x": X})
     parquet.write_table(table, "in.parquet")
     for source in ("in.parquet", table, table.to_pandas(types_mapper=pd.ArrowDtype), table.to_pydict()):
-        found = saved.predict(source)
-        assert {name: found[name].tolist() for name in table.column_names} == table.to_pydict()
+        predicted = saved.predict(source)
+        assert {name: predicted[name].tolist() for name in table.column_names} == table.to_pydict()
     cli("predict", "fit.json", "in.parquet", "-o", "out.parquet")
     assert parquet.read_table("out.parquet").drop_columns("loglik").equals(table)
     printed = pd.read_csv(io.StringIO(cli("predict", "fit.json", "in.parquet").stdout), dtype=str, na_filter=False)
-    assert printed.id.tolist() == [str(own or "") for own in IDS]
+    assert printed.id.tolist() == [str(label or "") for label in IDS]
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.csv.gz", "OUT.XLSX", "out.parquet"])
@@ -60,12 +60,12 @@ def test_the_suffix_names_the_format(saved, cli, name):
     pd.DataFrame({"label": labels, "x": X}).to_csv("in.csv", sep=";", decimal=",", index=False)
     cli("predict", "fit.json", "in.csv", "-o", name)
     if name == "OUT.XLSX":
-        found = pd.read_excel(name, dtype=object)
+        written = pd.read_excel(name, dtype=object)
     else:
         sep = "\t" if "tsv" in name else ","
-        found = pd.read_parquet(name) if "parquet" in name else pd.read_csv(name, sep=sep, dtype={"label": str})
-    assert (found.label.tolist(), found.x.tolist()) == (labels, X)
-    assert found.loglik.tolist() == pytest.approx(LOGLIKS)
+        written = pd.read_parquet(name) if "parquet" in name else pd.read_csv(name, sep=sep, dtype={"label": str})
+    assert (written.label.tolist(), written.x.tolist()) == (labels, X)
+    assert written.loglik.tolist() == pytest.approx(LOGLIKS)
     cli("sample", "fit.json", "-n", "7", "-o", name)
     assert parsed(NORMAL).fit(name).params["mu"] == pytest.approx(saved.sample(7)["x"].mean())
 
@@ -98,9 +98,9 @@ def test_a_header_that_begins_like_a_formula_is_found_again(saved, cli):
 
 def test_a_prediction_joins_its_frame_by_the_index(saved):
     frame = pd.DataFrame({"x": X}, index=[40, 10, 30, 0, 20])
-    found = saved.predict(frame)
-    assert isinstance(found, dict) and found["loglik"][0] == pytest.approx(LOGLIKS[0])
-    joined = frame.sort_index().join(found.to_pandas()[["loglik"]])
+    predicted = saved.predict(frame)
+    assert isinstance(predicted, dict) and predicted["loglik"][0] == pytest.approx(LOGLIKS[0])
+    joined = frame.sort_index().join(predicted.to_pandas()[["loglik"]])
     assert joined.loglik.tolist() == pytest.approx(LOGLIKS[[3, 1, 4, 2, 0]])
 
 
@@ -111,8 +111,8 @@ def test_the_empty_end_of_a_series_is_forecast(tmp_path):
     pd.DataFrame({"y": y}).to_csv(tmp_path / "one.csv", index=False)
     (transitions,) = (value for value in fit.params.values() if value.ndim == 2)
     for source in (y, tmp_path / "two.csv", tmp_path / "one.csv"):
-        found = fit.predict(source)
-        states = np.c_[found["s_1"], found["s_2"]]
+        predicted = fit.predict(source)
+        states = np.c_[predicted["s_1"], predicted["s_2"]]
         assert len(states) == 103 and states[100:] == pytest.approx(states[99:102] @ transitions)
 
 

@@ -32,8 +32,11 @@ BY_SITE = "param mu[S] : real\ndata site in S\nobserved x ~ Normal(mu[site], var
 
 def workbook(tmp_path, rows, merged=(), **other_sheets):
     book = openpyxl.Workbook()
-    for sheet, own in ((book.active, rows), *((book.create_sheet(name), own) for name, own in other_sheets.items())):
-        for row in own:
+    for sheet, sheet_rows in (
+        (book.active, rows),
+        *((book.create_sheet(name), other_rows) for name, other_rows in other_sheets.items()),
+    ):
+        for row in sheet_rows:
             sheet.append(row)
     for cells in merged:
         book.active.merge_cells(cells)

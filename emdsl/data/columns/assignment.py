@@ -109,11 +109,11 @@ def _of_the_rows(table: Table, groups: Sequence[str], request: Request) -> dict[
         SAMPLING: (request.sampling_weights, "the sampling weights"),
         CLUSTER: (request.cluster, "the clusters"),
     }
-    found = {role: [require(table, name, purpose, "")] for role, (name, purpose) in roles.items() if name}
+    positions = {role: [require(table, name, purpose, "")] for role, (name, purpose) in roles.items() if name}
     for group in groups:
         name, fix = request.columns.get(group, [group])[0], f"Name it with --columns {group}=COLUMN."
-        found.setdefault(GROUP, []).append(require(table, name, "the groups", fix))
-    return found
+        positions.setdefault(GROUP, []).append(require(table, name, "the groups", fix))
+    return positions
 
 
 def _named(variables: Sequence[Variable], table: Table, request: Request) -> Iterator[tuple[str, list[list[Factor]]]]:
@@ -179,9 +179,9 @@ def _leftovers(table: Table, left: dict[int, str], waiting: list[Variable]) -> t
 
 
 def _check_flaws(table: Table, positions: Mapping[str, list[int]], covariates: list[str]) -> None:
-    for name, own in positions.items():
+    for name, read in positions.items():
         for flaw in table.flaws:
-            if flaw.position in own and not (flaw.spares_covariates and name in covariates):
+            if flaw.position in read and not (flaw.spares_covariates and name in covariates):
                 raise DataError(f"{table.title}, column {quote(table.names[flaw.position])}: {flaw.cause}")
 
 

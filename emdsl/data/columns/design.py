@@ -18,16 +18,16 @@ Part = tuple[str, bool]  # a column, and whether it stands inside factor()
 
 def terms_of(text: str) -> list[list[Part]]:
     """As in R, a:b is a product, and a*b stands for a, b and a:b. Text that is neither is one column."""
-    found = list(_PART.finditer(text))
-    if "".join(match[0] for match in found) != text or not found or found[-1]["sign"]:
+    matches = list(_PART.finditer(text))
+    if "".join(match[0] for match in matches) != text or not matches or matches[-1]["sign"]:
         return [[(text, False)]]
-    if len(found) > MAX_FACTORS:
+    if len(matches) > MAX_FACTORS:
         raise UsageError(f"a product may have up to {MAX_FACTORS} columns")
     crossed: list[list[Part]] = [[]]
-    for match in found:
+    for match in matches:
         crossed[-1].append(((match["factor"] or match["column"]).strip('"'), bool(match["factor"])))
         crossed += [[]] if match["sign"] == "*" else []
-    subsets = (own for size in range(len(crossed)) for own in itertools.combinations(crossed, size + 1))
+    subsets = (subset for size in range(len(crossed)) for subset in itertools.combinations(crossed, size + 1))
     return [list(itertools.chain(*subset)) for subset in subsets]
 
 

@@ -36,8 +36,8 @@ def terms_in(table: Table, runs: Sequence[tuple[str, str | None]], variable: Var
         if is_column or (parsed := terms_of(first)) == [[(first, False)]]:
             terms += [[(position, False)] for position in run_of(table, first, last, variable.name)]
         else:  # as in R, a*b may repeat an earlier term
-            found = [list(map(located, term)) for term in parsed]
-            terms += [term for term in found if not parsed[1:] or set(term) not in map(set, terms)]
+            expanded = [list(map(located, term)) for term in parsed]
+            terms += [term for term in expanded if not parsed[1:] or set(term) not in map(set, terms)]
     if variable.ends:
         return terms * 2 if len(terms) == 1 and has_signs(table, terms[0][0][0]) else terms
     if len({tuple(sorted(term)) for term in terms}) < len(terms):
@@ -79,12 +79,12 @@ def _design(table: Table, terms: list[list[Factor]], variable: Variable, ordered
     for position, is_factor in itertools.chain(*terms):
         marks.setdefault(position, set()).add(is_factor)
     has_labels = {}
-    for position, own in marks.items():
+    for position, as_factor in marks.items():
         is_text = position in ordered and takes_truth(variable)
-        is_text = is_text or variable.kind == "data" and own != {True} and _holds_labels(table, position)
-        if len(own) > 1 and not is_text:
+        is_text = is_text or variable.kind == "data" and as_factor != {True} and _holds_labels(table, position)
+        if len(as_factor) > 1 and not is_text:
             raise UsageError(f"{variable.name} takes {quote(table.names[position])} both as numbers and as labels")
-        has_labels[position] = is_text or True in own
+        has_labels[position] = is_text or True in as_factor
     if not any(has_labels.values()) and all(len(term) == 1 for term in terms):
         return None
     place = {position: at for at, position in enumerate(marks)}
@@ -101,8 +101,8 @@ def given_orders(table: Table, positions: Mapping[str, list[int]], request: Requ
     orders: dict[int, Sequence[str]] = {}
     for name in sorted(request.levels, key=lambda name: find(table, name) is not None):
         is_variable = name in positions and find(table, name) is None
-        own = positions[name] if is_variable else run_of(table, name, None, "--levels")
-        orders |= dict.fromkeys(own, request.levels[name])
+        columns = positions[name] if is_variable else run_of(table, name, None, "--levels")
+        orders |= dict.fromkeys(columns, request.levels[name])
     return orders
 
 
@@ -111,12 +111,12 @@ def designs_of(
 ) -> Iterator[tuple[str, Design]]:
     unread = set(ordered)
     for variable in variables:
-        own = terms[variable.name]
+        products = terms[variable.name]
         if variable.levels is not None or takes_truth(variable):
-            unread -= {position for term in own for position, _ in term}
-        if variable.levels is not None and (len(own[0]) > 1 or own[0][0][1]) and variable.kind == "data":
+            unread -= {position for term in products for position, _ in term}
+        if variable.levels is not None and (len(products[0]) > 1 or products[0][0][1]) and variable.kind == "data":
             raise UsageError(f"{variable.name} is a column of labels, and takes no product and no factor()")
-        if variable.levels is None and (design := _design(table, own, variable, ordered)):
+        if variable.levels is None and (design := _design(table, products, variable, ordered)):
             yield variable.name, design
     if unread:
         raise UsageError(

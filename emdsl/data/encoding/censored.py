@@ -21,15 +21,15 @@ NEAR, NEAR_LIMIT = "exact, but next to a limit", 1e-5  # as a share of that
 
 def idle_events(model: Model, read: Arrays) -> Arrays:
     """Beside a missing value it does not matter what marks the events, so that may be missing too."""
-    found = {}
+    filled = {}
     for mark in (variable for variable in model.events if variable.name in read):
         cells, is_idle = read[mark.name], np.isnan(read[mark.name])
         marked = (v for v in model.censored if v.censoring and holds(v.censoring.event, mark.array))
-        for own in (variable for variable in marked if variable.name in read):
-            gaps = np.isnan(read[own.name])
+        for outcome in (variable for variable in marked if variable.name in read):
+            gaps = np.isnan(read[outcome.name])
             is_idle = is_idle & (gaps.all(0) if gaps.ndim > cells.ndim else gaps)
-        found[mark.name] = np.where(is_idle if is_idle.shape == cells.shape else False, 1, cells)
-    return found
+        filled[mark.name] = np.where(is_idle if is_idle.shape == cells.shape else False, 1, cells)
+    return filled
 
 
 def blanks_beside_limits(model: Model, rows: Block) -> Iterator[tuple[Variable, np.ndarray]]:

@@ -40,14 +40,16 @@ def census(table: Table, encoder: Encoder) -> Census:
 def _of(batch: Batch, encoder: Encoder) -> Census:
     def numbers(name: str) -> np.ndarray:
         """A bad cell is reported later, with its place."""
-        own = encoder.positions.get(name)
-        values = cells.numbers(batch.columns[own[0]], encoder.notation, False)[0] if own else np.ones(len(batch))
+        positions = encoder.positions.get(name)
+        values = (
+            cells.numbers(batch.columns[positions[0]], encoder.notation, False)[0] if positions else np.ones(len(batch))
+        )
         return np.nan_to_num(values, posinf=0).clip(0)
 
     def filled(kind: str) -> np.ndarray:
         columns = (at for v in encoder.model.read if v.kind == kind for at in encoder.positions.get(v.name, []))
-        found = (cells.numbers(batch.columns[at], encoder.notation, False) for at in columns)
-        lines = [~np.isnan(values) | (False if is_text is None else is_text) for values, is_text in found]
+        parsed = (cells.numbers(batch.columns[at], encoder.notation, False) for at in columns)
+        lines = [~np.isnan(values) | (False if is_text is None else is_text) for values, is_text in parsed]
         return np.reshape(lines, (-1, len(batch))).astype(bool)
 
     outcomes, counts, sampling = filled("observed"), numbers(WEIGHT), numbers(SAMPLING)

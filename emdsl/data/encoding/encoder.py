@@ -74,12 +74,12 @@ class Encoder:
 
     @property
     def used(self) -> list[int]:
-        return sorted({position for own in self.positions.values() for position in own})
+        return sorted({position for positions in self.positions.values() for position in positions})
 
     @property
     def columns(self) -> dict[str, list[str]]:
         """Those of each variable, which a design makes from the table's."""
-        plain = {name: [self.names[position] for position in own] for name, own in self.positions.items()}
+        plain = {name: [self.names[position] for position in positions] for name, positions in self.positions.items()}
         return plain | {name: design.names for name, design in self.designs.items()}
 
     @property
@@ -139,8 +139,8 @@ class Encoder:
             weight = weight * read[SAMPLING]
         rows = Block(cells=read, weight=weight, labels=groups)
         if fault := first_fault(self.model, rows, self.sizes):
-            own = self.designs.get(fault.variable)
-            source = own.source_of(fault.column) if own else fault.column
+            faulty_design = self.designs.get(fault.variable)
+            source = faulty_design.source_of(fault.column) if faulty_design else fault.column
             self.fail(batch, self.positions[fault.variable][source], fault.row, fault.cause)
         for variable in intervals:  # their ends are brought to the support only once they have been checked
             read |= as_interval(variable, *(read[end.name] for end in variable.ends))
@@ -216,18 +216,18 @@ class Encoder:
         return {v.name: self._variable(batch, v) for v in self.model.read if v.name in self.positions}
 
     def _variable(self, batch: Batch, variable: Variable) -> np.ndarray:
-        own, truth = self.positions[variable.name], takes_truth(variable)
+        positions, truth = self.positions[variable.name], takes_truth(variable)
         if design := self.designs.get(variable.name):
             return np.stack([
                 self._numbers(batch, at, truth) if known is None else self._levels(batch, at, [*known, *unused])
-                for at, known, unused in zip(own, design.levels, design.unused)
+                for at, known, unused in zip(positions, design.levels, design.unused)
             ])  # fmt: skip
         if variable.levels is not None:
-            table = np.stack([self._levels(batch, p, known) for p, known in zip(own, self.levels[variable.name])])
-        elif (matrix := batch.matrix(own)) is not None:
+            table = np.stack([self._levels(batch, p, known) for p, known in zip(positions, self.levels[variable.name])])
+        elif (matrix := batch.matrix(positions)) is not None:
             table = np.asarray(matrix, float)
         else:
-            lines = [self._numbers(batch, position, truth, bool(variable.censoring)) for position in own]
+            lines = [self._numbers(batch, position, truth, bool(variable.censoring)) for position in positions]
             table = lines[0][None] if len(lines) == 1 else np.stack(lines)
         return table if variable.axis or variable.ends else table[0]
 
@@ -243,15 +243,15 @@ class Encoder:
         covariates = [variable.name for variable in self.model.read if variable.kind == "data"]
         marks = [design.is_unused(read[name]) for name, design in self.designs.items()]
         marks += [gaps[name] for name in covariates if name in gaps and self.drop_incomplete]
-        return np.logical_or.reduce([own.any(0) for own in marks])
+        return np.logical_or.reduce([marked.any(0) for marked in marks])
 
     def _groups(self, batch: Batch, position: int) -> tuple[np.ndarray, np.ndarray]:
         """Their labels, and which are missing."""
         if (whole := cells.whole_numbers(missing.identifiers(batch, position))) is not None:
             return whole, np.zeros(len(whole), bool)
         texts, codes = self._labels(batch, position)
-        found = np.array([None if cells.is_missing(text) else self.label(text) for text in texts], object)
-        return found[codes], np.array([label is None for label in found])[codes]
+        names = np.array([None if cells.is_missing(text) else self.label(text) for text in texts], object)
+        return names[codes], np.array([label is None for label in names])[codes]
 
     def _unseen_counts(self, read: Arrays) -> Arrays:
         """Beside another outcome, counts that are all missing say as much as a total of zero does."""

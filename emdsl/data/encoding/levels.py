@@ -43,8 +43,8 @@ def labels_in(table: Table, positions: Sequence[int], groups: int | None = None)
             texts = cells.distinct(_few_ids(column, table.names[position]) if position == groups else column)[0]
             seen[position].update(text for text in texts if not cells.is_missing(text))
         if groups is not None:
-            own = seen[groups]
-            seen[groups] = own & {*labels.NON_ANSWERS, "+", table.names[groups]} | set(heapq.nsmallest(FEW, own))
+            ids = seen[groups]
+            seen[groups] = ids & {*labels.NON_ANSWERS, "+", table.names[groups]} | set(heapq.nsmallest(FEW, ids))
     return seen
 
 
@@ -59,9 +59,11 @@ def _few_ids(column: Column, name: str) -> Column:
 
 def only_of_groups(encoder: Encoder) -> int | None:
     """The column of the groups, if there is one alone, and its labels are not needed for something else."""
-    others = replace(encoder, positions={name: own for name, own in encoder.positions.items() if name != GROUP})
-    own = encoder.positions.get(GROUP, [])
-    return own[0] if len(own) == 1 and own[0] not in label_positions(others) else None
+    others = replace(
+        encoder, positions={name: positions for name, positions in encoder.positions.items() if name != GROUP}
+    )
+    groups = encoder.positions.get(GROUP, [])
+    return groups[0] if len(groups) == 1 and groups[0] not in label_positions(others) else None
 
 
 def _column(encoder: Encoder, position: int) -> str:
@@ -70,16 +72,16 @@ def _column(encoder: Encoder, position: int) -> str:
 
 def _spellings(encoder: Encoder, position: int, texts: set[str], case: str | None) -> list[str]:
     """One spelling of each label. Aa and AA are two genotypes, but Yes and yes one answer, so the user has to say."""
-    found = sorted({labels.spelling(text, encoder.notation) for text in texts})
-    if case is None and (pair := labels.first_retyped(found)):
+    spellings = sorted({labels.spelling(text, encoder.notation) for text in texts})
+    if case is None and (pair := labels.first_retyped(spellings)):
         raise DataError(
             f"{encoder.title}: {_column(encoder, position)} has both {quote(pair[0])} and {quote(pair[1])}. "
             "If they are one label, typed in two ways, say --case fold; if they are two, --case keep."
         )
     if case != "fold":
-        return found
+        return spellings
     folded: dict[str, str] = {}
-    for label in found:
+    for label in spellings:
         folded.setdefault(labels.folded(label), label)
     return list(folded.values())
 
@@ -121,34 +123,34 @@ def _about_comparisons(encoder: Encoder) -> Iterator[str]:
     laws = [law for variable in encoder.model.variables if variable.law for law in variable.law.branches]
     tests = [test for law in laws for _, value in law.arguments for test in value.body.atoms(Condition)]
     for name in sorted({array.name for test in tests for array in arrays(test)} & encoder.levels.keys()):
-        for own in encoder.levels[name]:
-            if all(map(is_number, own)) and own != [str(at + 1) for at in range(len(own))]:
+        for levels in encoder.levels[name]:
+            if all(map(is_number, levels)) and levels != [str(at + 1) for at in range(len(levels))]:
                 yield (
-                    f"{name} is compared by the numbers of its levels, 1 to {len(own)}, and not by its labels, which "
-                    f"are {listing(own, 6)}. To compare the values, read the column as plain data too."
+                    f"{name} is compared by the numbers of its levels, 1 to {len(levels)}, and not by its labels, which "
+                    f"are {listing(levels, 6)}. To compare the values, read the column as plain data too."
                 )
                 break
 
 
 def _levels(spellings: list[str], book: Codebook, notation: Notation, size: int | None) -> list[str]:
     codes = [labels.spelling(code, notation) for code in book]
-    found = labels.in_order(spellings, codes)
-    if len(set(short := list(map(labels.shortest, found)))) == len(found):  # so 01 and 1e0 can be called 1
-        found = short
-    if size and all(label.isascii() and label.isdigit() and label[0] != "0" and int(label) <= size for label in found):
-        found = labels.in_order(map(str, range(1, size + 1)), codes)
-    if size == len(book) and set(found) < set(codes):  # a factor with a level that no row has
-        found = codes
-    names = [book.get(label, label) for label in found]
-    return names if len(set(names)) == len(names) else found
+    levels = labels.in_order(spellings, codes)
+    if len(set(short := list(map(labels.shortest, levels)))) == len(levels):  # so 01 and 1e0 can be called 1
+        levels = short
+    if size and all(label.isascii() and label.isdigit() and label[0] != "0" and int(label) <= size for label in levels):
+        levels = labels.in_order(map(str, range(1, size + 1)), codes)
+    if size == len(book) and set(levels) < set(codes):  # a factor with a level that no row has
+        levels = codes
+    names = [book.get(label, label) for label in levels]
+    return names if len(set(names)) == len(names) else levels
 
 
-def _check_count(encoder: Encoder, variable: Variable, position: int, found: list[str], size: int | None) -> None:
-    if len(found) > (size or limits.MAX_SIZE):
+def _check_count(encoder: Encoder, variable: Variable, position: int, levels: list[str], size: int | None) -> None:
+    if len(levels) > (size or limits.MAX_SIZE):
         most = f"{variable.name} takes {size}" if size else f"the limit is {limits.MAX_SIZE:,}"
-        count = plural(len(found), "different value")
+        count = plural(len(levels), "different value")
         raise DataError(
-            f"{encoder.title}: {_column(encoder, position)} has {count} ({listing(found)}), but {most}. {ANY_CODE}"
+            f"{encoder.title}: {_column(encoder, position)} has {count} ({listing(levels)}), but {most}. {ANY_CODE}"
         )
 
 
@@ -164,17 +166,17 @@ def _check_header_once(encoder: Encoder, seen: Seen) -> None:
 def _check_events(encoder: Encoder, designs: Mapping[str, Design], census: Census) -> None:
     """The alphabet would make "survived" the event, and "died" a censored row."""
     for name in (variable.name for variable in encoder.model.events if variable.name in designs):
-        for position, own in zip(encoder.positions[name], designs[name].levels):
+        for position, levels in zip(encoder.positions[name], designs[name].levels):
             column = encoder.names[position]
-            if own and len(own) > 2 and not encoder.model.variable(name).axis:
-                odd = own[-1] if position in encoder.orders else min(own, key=census.labels[position].__getitem__)
+            if levels and len(levels) > 2 and not encoder.model.variable(name).axis:
+                odd = levels[-1] if position in encoder.orders else min(levels, key=census.labels[position].__getitem__)
                 raise DataError(
                     f"{encoder.title}: the column {quote(column)} marks the events, so it takes two labels, but it has "
-                    f"{listing(own)}. Is {quote(odd)} neither of the two? {missing.advice(odd)}"
+                    f"{listing(levels)}. Is {quote(odd)} neither of the two? {missing.advice(odd)}"
                 )
-            if own and position not in encoder.orders:
+            if levels and position not in encoder.orders:
                 raise DataError(
-                    f"{encoder.title}: the column {quote(column)} marks the events with labels: {listing(own)}. "
+                    f"{encoder.title}: the column {quote(column)} marks the events with labels: {listing(levels)}. "
                     f"Say which is which: --levels {printable(column)}=CENSORED,EVENT"
                 )
 
@@ -211,14 +213,16 @@ def _of_variables(
         sharing, levels[variable.name] = _sharing(encoder, variable, of_labels), []
         for position in positions[variable.name]:
             places = sharing or _on_one_scale(encoder, variable, position)
-            found = _found(
+            column_levels = _found(
                 encoder, position, places, set().union(*(seen[at] for at in places)), case, fixed[variable.name]
             )
-            _check_count(encoder, variable, position, found, fixed[variable.name])
-            levels[variable.name].append(found)
+            _check_count(encoder, variable, position, column_levels, fixed[variable.name])
+            levels[variable.name].append(column_levels)
         if variable.levels is not None and not fixed[variable.name]:
             shift, size = variable.levels.as_coeff_Add()  # an ordinal variable has a level more than it has cuts
-            sizes[size] = max(sizes.get(size, 1), *(len(own) - int(shift) for own in levels[variable.name]))
+            sizes[size] = max(
+                sizes.get(size, 1), *(len(column_levels) - int(shift) for column_levels in levels[variable.name])
+            )
         if variable.is_ordinal:
             orders.check_ordinal(encoder, variable, levels[variable.name], fixed[variable.name])
     return levels
@@ -232,9 +236,9 @@ def _found(
     encoder: Encoder, position: int, places: list[int], texts: set[str], case: str | None, size: int | None = None
 ) -> list[str]:
     book = {code: label for at in places for code, label in encoder.codebooks.get(at, {}).items()}
-    found = _levels(_spellings(encoder, position, texts, case), book, encoder.notation, size)
+    levels = _levels(_spellings(encoder, position, texts, case), book, encoder.notation, size)
     declared = next((at for at in (position, *places) if at in encoder.orders), None)
-    return found if declared is None else orders.arranged(encoder, declared, found, size)
+    return levels if declared is None else orders.arranged(encoder, declared, levels, size)
 
 
 def _filled(encoder: Encoder, variable: Variable, seen: Seen, census: Census, case: str | None) -> Design:
@@ -267,8 +271,8 @@ def _filled(encoder: Encoder, variable: Variable, seen: Seen, census: Census, ca
 
 def _on_one_scale(encoder: Encoder, variable: Variable, position: int) -> list[int]:
     """Ordinal columns with the same scale share their levels, as one of them may lack an answer."""
-    own = encoder.positions[variable.name] if variable.is_ordinal else [position]
-    return [at for at in own if orders.scale(encoder, at) == orders.scale(encoder, position)]
+    positions = encoder.positions[variable.name] if variable.is_ordinal else [position]
+    return [at for at in positions if orders.scale(encoder, at) == orders.scale(encoder, position)]
 
 
 def _sharing(encoder: Encoder, variable: Variable, of_labels: list[Variable]) -> list[int]:

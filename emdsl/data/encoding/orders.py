@@ -18,10 +18,10 @@ def scale(encoder: Encoder, position: int) -> Sequence[str]:
     return list(encoder.orders.get(position) or encoder.codebooks.get(position, {}).values())
 
 
-def arranged(encoder: Encoder, position: int, found: list[str], size: int | None) -> list[str]:
+def arranged(encoder: Encoder, position: int, levels: list[str], size: int | None) -> list[str]:
     """The given labels first. One that no row has is kept if the model has a place for it."""
     name, book = encoder.names[position], encoder.codebooks.get(position, {})
-    present = {form(encoder, label): label for label in found}
+    present = {form(encoder, label): label for label in levels}
     given = {form(encoder, book.get(label, label)): label.strip() for label in encoder.orders[position]}
     if gap := next(filter(cells.is_missing, given.values()), None):
         raise UsageError(f"{quote(gap)} is read as a missing cell, so it is no level of {quote(name)}. Rename it.")
@@ -29,7 +29,7 @@ def arranged(encoder: Encoder, position: int, found: list[str], size: int | None
         raise UsageError(f"the levels given for {quote(name)} repeat a label")
     others = [label for key, label in present.items() if key not in given]
     if others and (absent := [label for key, label in given.items() if key not in present]):
-        hint = did_you_mean(absent[0], others) or f"It has {listing(found)}."
+        hint = did_you_mean(absent[0], others) or f"It has {listing(levels)}."
         raise DataError(f"{encoder.title}: the column {quote(name)} has no label {quote(absent[0])}. {hint}")
     kept = [present.get(key, label) for key, label in given.items() if key in present or size == len(given)]
     return kept + others
@@ -47,22 +47,22 @@ def _is_ordered(encoder: Encoder, position: int, levels: list[str]) -> bool:
 
 def check_ordinal(encoder: Encoder, variable: Variable, levels: list[list[str]], size: int | None) -> None:
     """Words in the order of the alphabet would give a fit, and a wrong one."""
-    for position, found in zip(encoder.positions[variable.name], levels):
+    for position, column_levels in zip(encoder.positions[variable.name], levels):
         name = encoder.names[position]
-        if not _is_ordered(encoder, position, found):
+        if not _is_ordered(encoder, position, column_levels):
             raise DataError(
                 f"{encoder.title}: {variable.name} is ordinal, so the labels of {quote(name)} need an order. "
-                f"It has {listing(found)}. Give them all, as in --levels {printable(name)}=LOWEST,...,HIGHEST"
+                f"It has {listing(column_levels)}. Give them all, as in --levels {printable(name)}=LOWEST,...,HIGHEST"
             )
-        for level in inflated_levels(variable.law) if variable.law and all(map(is_number, found)) else ():
-            if level <= len(found) and found[level - 1] != str(level):
+        for level in inflated_levels(variable.law) if variable.law and all(map(is_number, column_levels)) else ():
+            if level <= len(column_levels) and column_levels[level - 1] != str(level):
                 raise DataError(
                     f"{encoder.title}: Point({level}) is level number {level} of {variable.name}, but the labels of "
-                    f"{quote(name)} are {listing(found)}. So that the two cannot be confused, code them from 1."
+                    f"{quote(name)} are {listing(column_levels)}. So that the two cannot be confused, code them from 1."
                 )
-        if len(found) < max(size or 2, *map(len, levels)):
+        if len(column_levels) < max(size or 2, *map(len, levels)):
             raise DataError(
-                f"{encoder.title}: the column {quote(name)} has {plural(len(found), 'level')} ({listing(found)}), "
+                f"{encoder.title}: the column {quote(name)} has {plural(len(column_levels), 'level')} ({listing(column_levels)}), "
                 f"but the cuts of {variable.name} make {max(size or 2, *map(len, levels))}. "
                 "Change their number, or give every level with --levels."
             )

@@ -65,7 +65,7 @@ def _outside(x: np.ndarray, low: Any, high: Any, support: Support, open_ends: tu
 def _bad_arguments(model: Model, variable: Variable, values: Values) -> Iterator[Fault]:
     """Such as a negative number of trials."""
     assert variable.law
-    for law in (own.untruncated for own in variable.law.branches if isinstance(own.untruncated, Density)):
+    for law in (branch.untruncated for branch in variable.law.branches if isinstance(branch.untruncated, Density)):
         for formal, argument in law.arguments:
             columns = arrays(argument.body, "data")
             if not formal.domain or not columns or not set(columns) <= set(values) or variable.lagged:
@@ -84,9 +84,9 @@ def _bad_arguments(model: Model, variable: Variable, values: Values) -> Iterator
                 | np.isnan(table) & seen
             )
             for row, column in np.argwhere(bad.T)[:1]:
-                own = column if np.ndim(values[columns[0]]) == 2 and len(bad) == len(values[columns[0]]) else 0
+                source = column if np.ndim(values[columns[0]]) == 2 and len(bad) == len(values[columns[0]]) else 0
                 cause = f" is impossible: {formal.name} in {law.span.text} must be {describe(formal.domain)}"
-                yield Fault(columns[0].name, own, int(row), cause)
+                yield Fault(columns[0].name, source, int(row), cause)
 
 
 def _bad_cells(model: Model, variable: Variable, values: Values) -> Iterator[Fault]:
@@ -132,15 +132,17 @@ def _bad_values(model: Model, variable: Variable, values: Values, x: np.ndarray)
         return  # the labels were checked as they were read
     if any(_is_everything(branch.support) for branch in law.branches):
         return
-    options = [(own, low, high) for own in law.branches for low, high in _edges(model, variable, own.support, values)]
+    options = [
+        (branch, low, high) for branch in law.branches for low, high in _edges(model, variable, branch.support, values)
+    ]
     bad = np.logical_and.reduce(
-        [_outside(x, low, high, own.support, _open_ends(own, values)) for own, low, high in options]
+        [_outside(x, low, high, branch.support, _open_ends(branch, values)) for branch, low, high in options]
     )
     if bad.any():
         row, column = np.argwhere(bad.T)[0]
         words = (
-            _in_words(own.support, x[column, row], *(float(np.broadcast_to(e, x.shape)[column, row]) for e in edges))
-            for own, *edges in options
+            _in_words(branch.support, x[column, row], *(float(np.broadcast_to(e, x.shape)[column, row]) for e in edges))
+            for branch, *edges in options
         )
         cause = f" is impossible: {law.span.text} gives {' or '.join(dict.fromkeys(words))}"
         yield Fault(variable.name, int(column), int(row), cause)
@@ -182,16 +184,21 @@ def _open_ends(law: Law, values: Values) -> tuple[bool, bool]:
     support = law.support
     if isinstance(law, Truncated):  # its bounds belong to it
         is_own = (support.low == law.inner.support.low, support.high == law.inner.support.high)
-        first, last = (own and is_open for own, is_open in zip(is_own, _open_ends(law.inner, values)))
+        first, last = (is_kept and is_open for is_kept, is_open in zip(is_own, _open_ends(law.inner, values)))
         return first, last
     if not isinstance(law, Density) or support.whole:
         return isinstance(law, Dirichlet), False
-    own = law.distribution
-    trial = {**values, **{formal.symbol.array: np.array(0.3 + 0.1 * at) for at, formal in enumerate(own.formals)}}
+    distribution = law.distribution
+    trial = {
+        **values,
+        **{formal.symbol.array: np.array(0.3 + 0.1 * at) for at, formal in enumerate(distribution.formals)},
+    }
 
     def is_open(edge: Expr) -> bool:
         if edge.is_infinite:
             return True
-        return bool(np.isinf(evaluate(own.log_density, trial | {own.x.symbol.array: evaluate(edge, trial)})))
+        return bool(
+            np.isinf(evaluate(distribution.log_density, trial | {distribution.x.symbol.array: evaluate(edge, trial)}))
+        )
 
-    return support.open or is_open(own.support.low), is_open(own.support.high)
+    return support.open or is_open(distribution.support.low), is_open(distribution.support.high)

@@ -54,20 +54,20 @@ def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
     """The labels of the grouping columns as one array."""
     if len(columns) == 1:
         return columns[0]
-    return np.array(list(map(as_text, columns)) if any(own.dtype == object for own in columns) else columns)
+    return np.array(list(map(as_text, columns)) if any(column.dtype == object for column in columns) else columns)
 
 
 def codes_of(model: Model, rows: Block) -> dict[str, np.ndarray]:
     """Each row's group in each grouping, counted from 0."""
     assert rows.labels is not None
-    lines = (numbered(own)[1] if own.dtype == object else own for own in np.atleast_2d(rows.labels))
+    lines = (numbered(column)[1] if column.dtype == object else column for column in np.atleast_2d(rows.labels))
     columns = dict(zip(model.group_columns, lines))
-    return {own.name: combinations_of(*map(columns.__getitem__, own.columns)) for own in model.groupings}
+    return {grouping.name: combinations_of(*map(columns.__getitem__, grouping.columns)) for grouping in model.groupings}
 
 
 def nesting_in(model: Model, codes: Mapping[str, np.ndarray]) -> Nesting:
     """What the model states, and what the rows show besides. Of two that have the same groups, the first holds."""
-    holders = {name: set(own) for name, own in model.nesting}
+    holders = {name: set(outer_names) for name, outer_names in model.nesting}
     for outer, inner in (*itertools.combinations(codes, 2), *itertools.combinations(reversed(list(codes)), 2)):
         if inner not in dict(nesting_from(holders))[outer] and not len(straddling(codes[inner], codes[outer])):
             holders[inner].add(outer)
@@ -82,13 +82,15 @@ def arranged(model: Model, rows: Block, codes: Mapping[str, np.ndarray]) -> Bloc
             both = " and in ".join(_whose(model, rows, at, outer) for at in (other, row))
             cause = f"{_whose(model, rows, row, inner)} is found in {both}"
             rule = f"this model needs each {inner.name} to lie in one {outer.name}"
-            if any(own.is_in_time and own.grouping == inner for own in model.variables):
+            if any(variable.is_in_time and variable.grouping == inner for variable in model.variables):
                 rule += ", as a series cannot be crossed with other groups"
             advice = as_combination(outer, inner)
-            if any(own.is_chain and own.grouping == inner for own in model.latents):
+            if any(latent.is_chain and latent.grouping == inner for latent in model.latents):
                 advice += f". {_one_series_for_all(outer, inner)}"
             raise GroupError(f"{cause}, but {rule}. {advice}")
-    return in_groupings(rows, {own.name: codes[own.name] for own in model.groupings}, not model.is_crossed)
+    return in_groupings(
+        rows, {grouping.name: codes[grouping.name] for grouping in model.groupings}, not model.is_crossed
+    )
 
 
 def _one_series_for_all(outer: Grouping, inner: Grouping) -> str:
@@ -183,7 +185,7 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names, drop_incomplet
     latent depends on ends the series.
     """
     gaps = {v: np.isnan(np.atleast_2d(rows[v.name])) for v in model.read if v.kind == "data"}
-    if not any(own.any() for own in gaps.values()):
+    if not any(is_gap.any() for is_gap in gaps.values()):
         return rows
     series, starts = rows.per(model.series).group, rows.per(model.series).starts
     steps = np.arange(len(series))
@@ -191,15 +193,15 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names, drop_incomplet
     def first_in_series(marked: np.ndarray) -> np.ndarray:
         return np.minimum.reduceat(np.where(marked, steps, len(steps)), starts)[series]
 
-    incomplete = np.logical_or.reduce([own.any(0) for own in gaps.values()])
+    incomplete = np.logical_or.reduce([is_gap.any(0) for is_gap in gaps.values()])
     donor = first_in_series(~incomplete)
     kept = donor < len(steps)
     if drop_incomplete:
         outcomes = [variable.name for variable in model.observed if variable.name in rows.cells]
         rows = with_cells(rows, {name: np.where(incomplete, np.nan, rows[name]) for name in outcomes})
-    for turn, (variable, own) in enumerate(gaps.items()):
+    for turn, (variable, is_gap) in enumerate(gaps.items()):
         is_parent = any(variable.array in latent.parents for latent in model.latents if latent.unit == ROW)
-        is_lost, why = own.any(0), "The outcome there depends on it"
+        is_lost, why = is_gap.any(0), "The outcome there depends on it"
         if is_parent or variable.name in model.looked_back_at:
             is_lost = steps >= first_in_series(is_lost)
             kept &= ~is_lost
@@ -207,8 +209,8 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names, drop_incomplet
             why += ". A step that --time has added needs a row of its own, or else --time none"
         for row in np.flatnonzero(is_lost & is_observed(model, rows))[:1]:
             gap = np.flatnonzero(is_lost & (series == series[row]))[0]
-            name, step = columns[variable.name][own[:, gap].argmax()], gap - starts[series[gap]] + 1
+            name, step = columns[variable.name][is_gap[:, gap].argmax()], gap - starts[series[gap]] + 1
             cause = f"the column {quote(name)} is missing in step {step:,} of {_whose(model, rows, gap)}. {why}."
             raise GroupError(cause, (0, turn, _opening(rows, gap)))
     source = np.where(incomplete & kept, donor, steps)
-    return marked(with_cells(rows, {own.name: rows[own.name][..., source] for own in gaps}), kept)
+    return marked(with_cells(rows, {covariate.name: rows[covariate.name][..., source] for covariate in gaps}), kept)

@@ -32,8 +32,8 @@ def repeated(table: Table, batch: Batch, encoder: Encoder) -> Part:
     part, notation = Part(), table.notation
     variables = [variable.name for variable in encoder.model.read if variable.levels is None]
     numeric = {position for name in variables for position in encoder.positions.get(name, [])}
-    for position, own in enumerate(table.names):
-        name = unused_name(own, part)
+    for position, heading in enumerate(table.names):
+        name = unused_name(heading, part)
         column = batch.columns[position] if position in numeric else batch.as_written(position)
         part[name] = _with_points(column, notation, position in numeric) if table.is_sheet else column
         if table.is_sheet and not isinstance(column, np.ndarray):
@@ -78,8 +78,8 @@ def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def as_columns(parts: Iterable[Part]) -> Columns:
-    found = list(parts)
-    columns = Columns({name: _joined([_as_array(part[name]) for part in found]) for name in found[0]})
-    index, count = found[0].index, len(next(iter(columns.values())))
+    held = list(parts)
+    columns = Columns({name: _joined([_as_array(part[name]) for part in held]) for name in held[0]})
+    index, count = held[0].index, len(next(iter(columns.values())))
     columns.index = index if index is not None and len(index) == count else None  # a forecast has added rows
     return columns

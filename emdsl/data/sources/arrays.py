@@ -119,16 +119,16 @@ def from_arrays(arrays: Mapping[str, Any]) -> Table:
     owners = {}
     for name, array in arrays.items():
         is_matrix = isinstance(array, np.ndarray) and array.ndim == 2
-        own = list(array.T) if is_matrix else [array]
-        owners[name] = list(range(len(names), len(names) + len(own)))
-        names += [name] if name and not is_matrix else [f"{name or 'c'}{at + 1}" for at in range(len(own))]
-        columns += own
+        vectors = list(array.T) if is_matrix else [array]
+        owners[name] = list(range(len(names), len(names) + len(vectors)))
+        names += [name] if name and not is_matrix else [f"{name or 'c'}{at + 1}" for at in range(len(vectors))]
+        columns += vectors
     if len(set(map(len, arrays.values()))) > 1:
         lengths = listing(f"{name} has {len(array)}" for name, array in arrays.items())
         raise DataError(f"the arrays differ in their number of rows: {lengths}")
 
     def matrix(positions: Sequence[int]) -> np.ndarray | None:
-        whole = (arrays[name] for name, own in owners.items() if own == list(positions))
+        whole = (arrays[name] for name, owned in owners.items() if owned == list(positions))
         return next((np.atleast_2d(array.T) for array in whole if is_numeric(array)), None)
 
     table = in_memory("the data", names, columns.__getitem__, matrix)
@@ -159,9 +159,9 @@ def with_column(table: Table, name: str, values: Any) -> Table:
     def batches(positions: Sequence[int]) -> Iterator[Batch]:
         done = 0
         for batch in table.batches([position for position in positions if position != last] or [0]):
-            own, done = column[done : done + len(batch)], done + len(batch)
-            if len(own) == len(batch):
-                yield replace(batch, columns={**batch.columns, last: as_column(own.ravel())})
+            piece, done = column[done : done + len(batch)], done + len(batch)
+            if len(piece) == len(batch):
+                yield replace(batch, columns={**batch.columns, last: as_column(piece.ravel())})
         if done != column.size:
             raise DataError(f"there are {done:,} rows, but {column.size:,} values in {name}")
 

@@ -72,7 +72,7 @@ class Candidate:
     @cached_property
     def standings(self) -> dict[int, Cell]:
         """Free text tells nothing, nor does a tick box, which holds its own name or is empty."""
-        found = {}
+        standings = {}
         for position, (cell, column) in enumerate(zip(self.cells, self.columns)):
             count = column.total()
             is_tick_box = column[cell] == count and count < TICKED * len(self.body)
@@ -80,10 +80,10 @@ class Candidate:
                 continue
             if sum(times for value, times in column.items() if is_number(value)) > count / 2:
                 as_text = Cell.KNOWN_AMONG_LABELS if cell in column else Cell.TEXT_AMONG_NUMBERS  # as DK among codes
-                found[position] = Cell.NUMBER_AMONG_NUMBERS if is_number(cell) else as_text
+                standings[position] = Cell.NUMBER_AMONG_NUMBERS if is_number(cell) else as_text
             elif len(column) < count:
-                found[position] = Cell.KNOWN_AMONG_LABELS if cell in column else Cell.NEW_AMONG_LABELS
-        return found
+                standings[position] = Cell.KNOWN_AMONG_LABELS if cell in column else Cell.NEW_AMONG_LABELS
+        return standings
 
     def count(self, standing: Cell) -> int:
         return list(self.standings.values()).count(standing)
@@ -125,9 +125,9 @@ class Candidate:
     @cached_property
     def following(self) -> list["Candidate"]:
         """The next rows, up to the point where the data have clearly begun: three rows of them that fill the table."""
-        found, other, full = list[Candidate](), self.next, 0
-        while other and full < 3 and len(found) < MAX_TITLES:
-            found.append(other)
+        rows, other, full = list[Candidate](), self.next, 0
+        while other and full < 3 and len(rows) < MAX_TITLES:
+            rows.append(other)
             full += len(other.cells) == self.width and len(other.filled) > self.width / 2 and other.is_like_data
             other = other.next
-        return found
+        return rows

@@ -50,9 +50,9 @@ def dialect_of(head: Sequence[str], title: str, options: FileOptions, wanted: Co
     seps = (
         SEPARATORS.replace(",", "") if options.decimal == "," and not any('"' in line for line in head) else SEPARATORS
     )
-    widths = {own: usual_width(own.filled_rows(head)) for own in (_with(sep, head) for sep in seps)}
-    if splitting := [own for own, (width, _) in widths.items() if width > 1]:
-        chosen = max(splitting, key=lambda own: widths[own][1])
+    widths = {dialect: usual_width(dialect.filled_rows(head)) for dialect in (_with(sep, head) for sep in seps)}
+    if splitting := [dialect for dialect, (width, _) in widths.items() if width > 1]:
+        chosen = max(splitting, key=lambda dialect: widths[dialect][1])
         if chosen.sep == "," and not options.decimal:
             _check_decimal_commas(head, title, wanted)
         return chosen

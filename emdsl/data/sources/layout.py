@@ -144,7 +144,9 @@ def _is_a_scale_over_other_numbers(row: Candidate) -> bool:
     if len(places) < 2 or len(row.body) < 3 or sorted(set(scale)) not in (scale, scale[::-1]):
         return False
     columns = ([value_of(cell) for cell in row.columns[at] if is_number(cell)] for at in places)
-    return all(abs(value - (min(own) + max(own)) / 2) > max(own) - min(own) for value, own in zip(scale, columns))
+    return all(
+        abs(value - (min(below) + max(below)) / 2) > max(below) - min(below) for value, below in zip(scale, columns)
+    )
 
 
 def _lacks_the_name_of_row_names(row: Candidate) -> bool:

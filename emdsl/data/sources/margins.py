@@ -50,12 +50,12 @@ def _is_strange(row: Candidate, position: int) -> bool:
 
 def _strangers(row: Candidate) -> list[int]:
     """The places of the row's strange cells, if it has no usual ones. One alone needs a column that leaves no doubt."""
-    found = [] if row.is_like_data else [position for position in row.standings if _is_strange(row, position)]
-    if len(found) != 1:
-        return found
-    column = row.columns[found[0]]
+    strange = [] if row.is_like_data else [position for position in row.standings if _is_strange(row, position)]
+    if len(strange) != 1:
+        return strange
+    column = row.columns[strange[0]]
     rare = sum(times == 1 for label, times in column.items() if not is_number(label))
-    return found if column.total() > 1 and rare <= MAX_RARE else []
+    return strange if column.total() > 1 and rare <= MAX_RARE else []
 
 
 def _check_subheader(header: Candidate, names: list[str], na: tuple[str, ...]) -> None:

@@ -29,15 +29,15 @@ TAIL_LINES = 200
 def read(stream: Stream, options: FileOptions, wanted: Collection[str]) -> Table:
     csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
     file = _File(stream, options, wanted)
-    found, head = file.layout, file.head
+    laid_out, head = file.layout, file.head
     return Table(
         title=stream.title,
-        names=found.names,
+        names=laid_out.names,
         batches=file.batches,
-        cells=stream.size * len(head) * len(found.names) / sum(map(len, head)),
+        cells=stream.size * len(head) * len(laid_out.names) / sum(map(len, head)),
         notation=Notation.given(options.decimal) if options.decimal else file.notation(),
-        notes=found.notes,
-        has_header=found.has_header,
+        notes=laid_out.notes,
+        has_header=laid_out.has_header,
         is_sheet=True,
         may_have_totals=options.footer != 0,
     )
@@ -145,7 +145,7 @@ class _File:
         marks = [re.compile(r"\.\d"), re.compile(r'"[-+−]?[\d. ]*\d,\d' if self.dialect.sep == "," else r",\d")]
         marked = (part for part in self._parts(CHUNK) if any(mark.search(part) for mark in marks))
         rows = (self.dialect.rows(io.StringIO(part, newline="")) for part in marked)
-        return notation_of(((cell for row in own for cell in row.cells) for own in rows), self.dialect.sep)
+        return notation_of(((cell for row in part_rows for cell in row.cells) for part_rows in rows), self.dialect.sep)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         """All columns, since a stray quotation mark or the word Total may stand in any."""
@@ -200,8 +200,8 @@ class _File:
             return
         width, lines = self.dialect.width(self.head), self.lines(self.first_line)
         for row in self.rows(self.first_line):
-            own = list(itertools.islice(lines, row.last_line - row.line + 1))
-            if len(own) > 1 and swallows_rows(self.dialect, own, width):
+            spanned = list(itertools.islice(lines, row.last_line - row.line + 1))
+            if len(spanned) > 1 and swallows_rows(self.dialect, spanned, width):
                 raise self._unclosed(row.line)
         self.is_checked = True
 

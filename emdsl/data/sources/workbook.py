@@ -38,23 +38,23 @@ class Worksheet:
 
 
 def read(stream: Stream, options: FileOptions, wanted: Collection[str]) -> Table:
-    found = _worksheet(stream, options.sheet)
-    _fill_merged(found)
-    texts = [cell for row in found.values for cell in row if isinstance(cell, str)]
+    worksheet = _worksheet(stream, options.sheet)
+    _fill_merged(worksheet)
+    texts = [cell for row in worksheet.values for cell in row if isinstance(cell, str)]
     notation = Notation.given(options.decimal) if options.decimal else notation_of([texts], sep="")
-    used = [at for at, column in enumerate(zip(*found.values)) if any(cell is not None for cell in column)]
-    left = min([*used, *(column - 1 for _, column in found.uncalculated)], default=0)
-    rows = [Row(line, line, list(map(text_of, row[left:]))) for line, row in enumerate(found.values, 1)]
+    used = [at for at, column in enumerate(zip(*worksheet.values)) if any(cell is not None for cell in column)]
+    left = min([*used, *(column - 1 for _, column in worksheet.uncalculated)], default=0)
+    rows = [Row(line, line, list(map(text_of, row[left:]))) for line, row in enumerate(worksheet.values, 1)]
     rows = rows[options.skip or 0 :]
     sheet = Sheet(title=stream.title, rows=rows.__iter__, last_rows=lambda: rows, unit="row")
     laid_out = layout(sheet, options, wanted)
     data = without_footer((row for row in rows if row.line >= laid_out.start), options.footer or 0)
     lines = range(laid_out.start, laid_out.start + len(list(data)))
-    notes = laid_out.notes + _without_headings(found, lines, left)
-    batch = _batch(found, lines, left)
-    flaws = list(_flaws(found, lines, left))
-    if found.others:
-        notes = [f"read the sheet {quote(found.name)}; there is no table in {listing(found.others)}", *notes]
+    notes = laid_out.notes + _without_headings(worksheet, lines, left)
+    batch = _batch(worksheet, lines, left)
+    flaws = list(_flaws(worksheet, lines, left))
+    if worksheet.others:
+        notes = [f"read the sheet {quote(worksheet.name)}; there is no table in {listing(worksheet.others)}", *notes]
     if any(flaw.spares_covariates for flaw in flaws):
         notes = [*notes, "merged cells stand for each of their rows"]
     return Table(
@@ -100,7 +100,7 @@ def _worksheet(stream: Stream, name: str | None) -> Worksheet:
     if height * width > MAX_CELLS:
         raise DataError(f"{stream.title} spans {height:,} rows and {width:,} columns; the limit is {MAX_CELLS:,} cells")
     values = [row + [None] * (width - len(row)) for row in (*values, *[[]] * (height - len(values)))]
-    return Worksheet(chosen, values, [own.decode() for own in MERGED.findall(xml)], formulas, others)
+    return Worksheet(chosen, values, [span.decode() for span in MERGED.findall(xml)], formulas, others)
 
 
 def _values(sheet: Any) -> Values:
@@ -119,15 +119,15 @@ def _trimmed(items: list[Any], empty: Any) -> list[Any]:
 def _chosen(book: Any, title: str, name: str | None) -> tuple[str, Values, list[str]]:
     names = [sheet.title for sheet in book.worksheets]
     if name is not None:
-        for own in names:
-            if own.strip().casefold() == name.strip().casefold():
-                return own, _values(book[own]), []
+        for tab in names:
+            if tab.strip().casefold() == name.strip().casefold():
+                return tab, _values(book[tab]), []
         raise DataError(f"{title} has no sheet {quote(name)}. It has {listing(names)}.")
-    filled = {own: values for own in names if (values := _values(book[own]))} or {names[0]: []}
-    tables = list(filled) if len(filled) == 1 else [own for own, values in filled.items() if _has_data(values)]
+    filled = {tab: values for tab in names if (values := _values(book[tab]))} or {names[0]: []}
+    tables = list(filled) if len(filled) == 1 else [tab for tab, values in filled.items() if _has_data(values)]
     if len(tables) != 1:
         raise DataError(f"{title} has the sheets {listing(filled)}. Choose one with --sheet.")
-    return tables[0], filled[tables[0]], [own for own in filled if own != tables[0]]
+    return tables[0], filled[tables[0]], [tab for tab in filled if tab != tables[0]]
 
 
 def _has_data(values: Values) -> bool:

@@ -114,9 +114,9 @@ def distinct(column: Column) -> tuple[list[str], np.ndarray]:
     if is_numeric(column):
         return _distinct_numbers(column)
     if isinstance(column, np.ndarray) or column.type.num_fields or column.null_count == len(column):
-        found: dict[str, int] = {}
-        codes = np.array([found.setdefault(text_of(value), len(found)) for value in values_of(column)], np.intp)
-        return list(found), codes
+        numbers: dict[str, int] = {}
+        codes = np.array([numbers.setdefault(text_of(value), len(numbers)) for value in values_of(column)], np.intp)
+        return list(numbers), codes
     encoded = column.dictionary_encode(null_encoding="encode")
     return [text_of(value) for value in values_of(encoded.dictionary)], _as_numpy(encoded.indices, np.int32)
 

@@ -45,17 +45,17 @@ def folded(label: str) -> str:
 
 def alike(labels: Collection[str], form: Callable[[str], str]) -> dict[str, list[str]]:
     """Each form that several of these different labels have, with them in order."""
-    forms, found = list(map(form, labels)), dict[str, list[str]]()
+    forms, by_form = list(map(form, labels)), dict[str, list[str]]()
     if len(set(forms)) < len(forms):
         times = Counter(forms)
-        for label, own in sorted(pair for pair in zip(labels, forms) if times[pair[1]] > 1):
-            found.setdefault(own, []).append(label)
-    return found
+        for label, common in sorted(pair for pair in zip(labels, forms) if times[pair[1]] > 1):
+            by_form.setdefault(common, []).append(label)
+    return by_form
 
 
 def first_retyped(labels: Collection[str]) -> list[str]:
     """The first two that may be one word, if there are any."""
-    return min(alike(labels, folded).values(), key=lambda own: own[1], default=[])[:2]
+    return min(alike(labels, folded).values(), key=lambda spellings: spellings[1], default=[])[:2]
 
 
 def first_equal(labels: Collection[str]) -> list[str]:
@@ -65,8 +65,8 @@ def first_equal(labels: Collection[str]) -> list[str]:
 
 def in_order(labels: Iterable[str], declared: Collection[str] = ()) -> list[str]:
     """In the declared order if that has them all; else sorted, as numbers if all are numbers."""
-    found = sorted(labels)
+    ordered = sorted(labels)
     rank = {label: at for at, label in enumerate(declared)}
-    if all(label in rank for label in found):
-        return sorted(found, key=rank.__getitem__)
-    return sorted(found, key=Decimal) if all(NUMBER.fullmatch(label) for label in found) else found
+    if all(label in rank for label in ordered):
+        return sorted(ordered, key=rank.__getitem__)
+    return sorted(ordered, key=Decimal) if all(NUMBER.fullmatch(label) for label in ordered) else ordered

@@ -12,11 +12,13 @@ def _simplified(name: str) -> str:
 
 def find(table: Table, name: str) -> int | None:
     for simplify in (str, str.strip, _simplified):
-        found = [position for position, other in enumerate(table.names) if other and simplify(other) == simplify(name)]
-        if len(found) > 1:
-            raise DataError(f"{table.title} has {len(found)} columns called {quote(name)}. Rename one.")
-        if found:
-            return found[0]
+        matches = [
+            position for position, other in enumerate(table.names) if other and simplify(other) == simplify(name)
+        ]
+        if len(matches) > 1:
+            raise DataError(f"{table.title} has {len(matches)} columns called {quote(name)}. Rename one.")
+        if matches:
+            return matches[0]
     return None
 
 
