@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
+from emdsl.data import remarks
 from emdsl.data.columns.assignment import WEIGHT, Assignment, assign, wanted_names
 from emdsl.data.columns.request import Request
-from emdsl.data.doubts import nominal, totals
-from emdsl.data.doubts.comments import Comments
-from emdsl.data.encoding import censored, levels
+from emdsl.data.doubts.coding import about_labels
+from emdsl.data.doubts.stray_rows import MAX_COLUMNS, StrayRows
+from emdsl.data.encoding import levels
 from emdsl.data.encoding.census import Census, census
 from emdsl.data.encoding.encoder import Encoder
 from emdsl.data.encoding.tally import Tally
@@ -35,7 +36,7 @@ from emdsl.data.sources.opening import Input, open_table
 from emdsl.data.tables import cells, labels, missing
 from emdsl.data.tables.table import Batch, Table
 from emdsl.data.times.timeline import in_time
-from emdsl.errors import DataError, listing, plural, quote
+from emdsl.errors import DataError, plural, quote
 from emdsl.language.model.check import nested
 from emdsl.language.model.ir import Model
 from emdsl.rows.blocks import SAMPLING, Block
@@ -54,6 +55,8 @@ Progress = Callable[[str], None] | None
 
 @dataclass(frozen=True, kw_only=True)
 class Bound:
+    """A table that is ready to be fitted, with all that was learnt in reading it."""
+
     encoder: Encoder
     data: Dataset
     tally: Tally
@@ -85,7 +88,8 @@ def bind(model: Model, source: Input, request: Request, progress: Progress = Non
     encoder = Encoder.of(model, table, assignment, source.case == "fold", request.drop_incomplete)
     table = in_time(table, encoder, source)
     seen = levels.labels_in(table, levels.label_positions(encoder), levels.only_of_groups(encoder))
-    encoder = levels.with_levels(encoder, seen, counted := census(table, encoder), source.case)
+    counted = census(table, encoder)
+    encoder = levels.with_levels(encoder, seen, counted, source.case)
     bound = finished(encoder, table, assignment, seen, counted, source, *rows_of(table, encoder, progress))
     return replace(bound, warnings=doubts + bound.warnings, head=_head(bound.encoder, table) if with_head else None)
 
@@ -98,14 +102,15 @@ def with_sampled_doubts(bound: Bound) -> Bound:
 
 
 def _head(encoder: Encoder, table: Table) -> Block:
-    """Equal rows are not merged here."""
+    """Returns the first rows as the table has them, with equal ones not merged."""
     rows = next(usable_rows(encoder, table, Tally()))
     return grouped(encoder.model, without(rows, [shuffle.KEY]), encoder.columns, encoder.drop_incomplete)
 
 
 def encoded(encoder: Encoder, batch: Batch, tally: Tally) -> tuple[Block, np.ndarray]:
-    """As the encoder gives them. A variable that has no column is missing, and so is the outcome of a void row."""
-    model, (rows, void) = encoder.model, encoder(batch, tally)
+    """Returns a batch's rows, and marks the void ones. Their outcomes are missing, as is a variable with no column."""
+    model = encoder.model
+    rows, void = encoder(batch, tally)
     for cell in (cell for cell in model.cells if cell.array.name not in rows.cells):
         columns = [int(evaluate(axis.size, model.known(encoder.sizes))) for axis in cell.indices[:-1]]
         is_event = any(event.array == cell.array for event in model.events)
@@ -119,16 +124,15 @@ def encoded(encoder: Encoder, batch: Batch, tally: Tally) -> tuple[Block, np.nda
 
 
 def usable_rows(encoder: Encoder, table: Table, tally: Tally, progress: Progress = None) -> Iterator[Block]:
-    """Without the rows that say nothing: those with no outcome, unless they are steps of a chain, or with no weight."""
-    model, sums, comments, done = encoder.model, totals.Totals(table), Comments(table.title), 0
+    """Yields the rows that say something: they have an outcome or are steps of a series, and they have a weight."""
+    model, strays, done = encoder.model, StrayRows(table), 0
     batches = table.batches(encoder.used)
     for batch in _ahead(batches) if _is_large(table, encoder) else batches:
         rows, void = encoded(encoder, batch, tally)
         if not encoder.is_fitted:
             encoder.check_blanks(batch, rows, void)
         if table.may_have_totals:
-            sums.add(batch, _summable(encoder, batch, rows))
-            comments.add(batch)
+            strays.add(batch, _summable(encoder, batch, rows))
         is_filled = has_group(rows) if model.is_series else is_observed(model, rows)
         tally.empty += len(rows) - int(np.count_nonzero(is_filled))
         kept = is_filled & (rows.weight > 0) if encoder.has_weights else is_filled
@@ -137,8 +141,7 @@ def usable_rows(encoder: Encoder, table: Table, tally: Tally, progress: Progress
         done += len(batch)
         if progress:
             progress(f"reading, {done:,} rows so far")
-    comments.finish()
-    sums.finish()
+    strays.finish()
 
 
 def _is_large(table: Table, encoder: Encoder) -> bool:
@@ -146,7 +149,7 @@ def _is_large(table: Table, encoder: Encoder) -> bool:
 
 
 def _ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """A thread reads the next while this one is worked on."""
+    """Yields the batches, while a thread reads the next."""
     with ThreadPoolExecutor(1, "emdsl") as reader:
         coming = reader.submit(next, batches, None)
         while (batch := coming.result()) is not None:
@@ -155,20 +158,20 @@ def _ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 
 def _summable(encoder: Encoder, batch: Batch, rows: Block) -> dict[int, np.ndarray]:
-    """Not the covariates: by design, visits after 1, 2, 3 and 6 months add up for every subject."""
+    """Returns the columns that may have totals. Covariates do not: visits after 1, 2, 3 and 6 months add up too."""
     columns: dict[int, np.ndarray] = {}
     coded = {*encoder.levels, *encoder.designs, *(variable.name for variable in encoder.model.read if variable.ends)}
     for name in (WEIGHT, *(variable.name for variable in encoder.model.observed)):
-        positions = encoder.positions.get(name, [])[: totals.MAX_COLUMNS - len(columns)]
+        positions = encoder.positions.get(name, [])[: MAX_COLUMNS - len(columns)]
         if name in coded or name == WEIGHT and SAMPLING in rows.cells:
-            columns |= {at: cells.numbers(batch.columns[at], encoder.notation, False)[0] for at in positions}
+            columns |= {at: cells.floats(batch.columns[at], encoder.notation) for at in positions}
         else:
             columns |= zip(positions, np.atleast_2d(rows.weight if name == WEIGHT else rows[name]))
     return columns
 
 
 def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
-    """Usable rows that hold whole groups, counted and made ready for a pass."""
+    """Returns usable rows that hold whole groups, made ready for a pass, and adds them to the tally."""
     model, count = encoder.model, len(rows)
     if model.group_columns[1:]:
         codes = codes_of(model, rows)
@@ -197,7 +200,7 @@ def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
 
 
 def may_be_split(model: Model) -> bool:
-    """One series cannot, and nor can groupings whose nesting shows only once all rows are together."""
+    """Whether the rows can be kept in parts. One series cannot, nor groupings whose nesting only all rows show."""
     return len(model.group_columns) == 1 or not model.ties_rows
 
 
@@ -215,7 +218,7 @@ def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[
 
 
 def in_one_block(encoder: Encoder, batches: Iterable[Block], tally: Tally) -> Block:
-    """Settled. Independent rows are so as they come, since merging may leave few of them."""
+    """Returns all the rows, settled. Independent ones are settled as they come, as merging may leave few."""
     if encoder.model.ties_rows:
         rows = joined(list(batches))
         return settled(encoder, rows, tally) if len(rows) else rows
@@ -245,50 +248,6 @@ def _no_rows(encoder: Encoder, tally: Tally) -> DataError:
     return DataError(f"{encoder.title} has no rows with anything observed{weighted}")
 
 
-def _about_coding(encoder: Encoder) -> Iterator[str]:
-    sources = [
-        (name, levels, unused)
-        for variable, design in encoder.designs.items()
-        for name, levels, unused in zip(design.sources, design.levels, design.unused)
-        if levels and encoder.model.variable(variable).kind == "data"
-    ]
-    if references := dict.fromkeys(f"{name}={levels[0]}" for name, levels, _ in sources):
-        yield f"the {'references are' if len(references) > 1 else 'reference is'} {listing(references, 20)}"
-    if gone := dict.fromkeys(f"{name}={label}" for name, _, unused in sources for label in unused):
-        yield f"no row that was used has {listing(gone)}"
-    for variable in (variable for variable in encoder.model.observed if variable.is_ordinal):
-        for order in dict.fromkeys(map(tuple, encoder.levels[variable.name])):
-            yield f"{variable.name} has the order {' < '.join(order[:20])}{' < ...' if order[20:] else ''}"
-    if SAMPLING in encoder.positions:
-        yield "the sampling weights were scaled to a mean of one"
-
-
-def _about_skipped(model: Model, tally: Tally) -> Iterator[str]:
-    if tally.incomplete:
-        what = "taken as gaps in the series" if model.is_series else "left out"
-        yield f"{plural(tally.incomplete, 'row')} with a missing covariate {what}"
-    if empty := tally.empty - (0 if model.is_series else tally.incomplete):
-        yield f"{plural(empty, 'empty row')} skipped, with nothing observed"
-
-
-def _about_series(model: Model, tally: Tally, set_aside: list[str]) -> Iterator[str]:
-    if tally.series > 1:  # `per year` is easily taken for one series over the years
-        count = f"{tally.series:,} series of up to {plural(tally.longest, 'row')}"
-        yield f"the rows of each {model.series} are steps in time: {count}"
-    elif set_aside and not model.group and (model.looked_back_at or model.evolving):
-        yield "all rows are the steps of one series"  # though one of those columns may name several
-
-
-def _about_gaps(model: Model, tally: Tally) -> Iterator[str]:
-    for name in (name for name in model.looked_back_at if name in tally.missing):
-        variable = model.variable(name)
-        whole = ", or that has a gap itself," if variable.reach and variable.axis and not variable.independent else ""
-        yield (
-            f"{name} has gaps. A row that needs its value in a gap{whole} adds no term, and is taken as given like the "
-            "first. To integrate over the gaps instead, make the series a latent Markov chain."
-        )
-
-
 def finished(
     encoder: Encoder,
     table: Table,
@@ -301,26 +260,10 @@ def finished(
 ) -> Bound:
     seen = levels.with_groups(encoder, seen, tally.lookalikes, source.case)
     encoder = replace(encoder, model=nested(encoder.model, tally.nesting or encoder.model.nesting))
-    notes = [*table.notes, *_about_coding(encoder), *_about_skipped(encoder.model, tally)]
-    notes += _about_series(encoder.model, tally, assignment.set_aside)
-    if codes := [quote(code) for code in encoder.na if code != missing.NO_CODES]:
-        notes.append(f"cells that say {listing(codes)} were taken as missing")
-    if table.notation.decimal == ",":
-        notes.append("the comma was read as the decimal mark")
     for name in (variable.name for variable in encoder.model.observed if variable.name in tally.missing):
-        gaps = tally.missing[name]
-        if (gaps == tally.rows).any():
+        if ((gaps := tally.missing[name]) == tally.rows).any():
             raise DataError(f"{table.title}: the column {quote(encoder.columns[name][gaps.argmax()])} is empty")
-        notes.append(f"{plural(gaps.sum(), 'cell')} of {name} missing, and taken as missing at random")
-    notes += censored.described(encoder.model, tally.censored)
-    doubts = list(censored.one_sided(encoder.model, tally.censored, encoder.columns, table.title))
-    doubts += [
-        *table.doubts,
-        *missing.doubts(tally.extremes, table.title, encoder.na),
-        *nominal.warnings(table, encoder),
-    ]
-    doubts += _about_gaps(encoder.model, tally)
-    doubts += censored.rounded_limits(encoder.model, tally.censored)
+    doubts = list(remarks.warnings(table, encoder, tally))
     return Bound(
         encoder=encoder,
         data=data,
@@ -330,6 +273,6 @@ def finished(
         unread=[name for at, name in enumerate(table.names) if at not in encoder.used],
         settled=table.settled,
         paths=source.paths,
-        notes=notes,
-        warnings=[*assignment.warnings, *levels.warnings(encoder, seen, counted), *doubts],
+        notes=list(remarks.notes(table, encoder, tally, assignment.set_aside)),
+        warnings=[*assignment.warnings, *about_labels(encoder, seen, counted), *doubts],
     )

@@ -1,8 +1,6 @@
 """Binding data that come in partitions, on Dask: a Dask frame, or files with a scheduler."""
 
-import functools
 import math
-import operator
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,14 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.data.binding import (
-    GIVEN_WEIGHTS,
-    Bound,
-    check_rows,
-    finished,
-    in_one_block,
-    usable_rows,
-)
+from emdsl.data.binding import GIVEN_WEIGHTS, Bound, check_rows, finished, in_one_block, usable_rows
 from emdsl.data.columns.assignment import WEIGHT, assign, wanted_names
 from emdsl.data.columns.request import Request
 from emdsl.data.encoding import census, levels
@@ -48,7 +39,7 @@ def _row_count(table: Table) -> int:
 
 
 def _encoded(table: Table, encoder: Encoder) -> tuple[Block, Tally]:
-    """Rows of groups are not yet settled, as other partitions may have more of them."""
+    """Encodes one partition. Rows of groups are not yet settled, as other partitions may have more of them."""
     if table.names != encoder.names:
         raise DataError(
             f"{table.title} has the columns {listing(table.names)}, but the first part has {listing(encoder.names)}"
@@ -59,7 +50,7 @@ def _encoded(table: Table, encoder: Encoder) -> tuple[Block, Tally]:
 
 
 def _shuffled(parts: list[Any]) -> list[Any]:
-    """Tasks for buckets of whole groups. Many partitions are dealt in stages, or the pieces would be their square."""
+    """Returns tasks for buckets of whole groups. Parts are dealt in stages, or the pieces would be their square."""
     from dask import delayed
 
     if len(parts) == 1:
@@ -77,7 +68,7 @@ def _settled(bucket: Block, encoder: Encoder) -> tuple[Block, Tally]:
 
 
 def _rows_and_tallies(encoded: list[Any], encoder: Encoder) -> tuple[list[Any], list[Any]]:
-    """Tasks for parts that are ready for a pass, and for what was counted on the way."""
+    """Returns tasks for parts that are ready for a pass, and for what was counted on the way."""
     from dask import delayed
 
     parts, tallies = [pair[0] for pair in encoded], [pair[1] for pair in encoded]
@@ -90,7 +81,7 @@ def _rows_and_tallies(encoded: list[Any], encoder: Encoder) -> tuple[list[Any], 
 
 
 class _Parts:
-    """Each is a function that opens a table, and its arguments. A table is opened where it is worked on."""
+    """The partitions, each as a function and the arguments with which it opens a table on a worker."""
 
     def __init__(self, source: Input, wanted: set[str]) -> None:
         from emdsl.rows import cluster
@@ -106,6 +97,7 @@ class _Parts:
         self.weights: list[Any] = [None] * len(self.recipes)
 
     def each(self, work: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Returns a task for each partition, which calls `work` with its table and these arguments."""
         import dask
 
         fixed = [dask.delayed(argument, traverse=False) for argument in arguments]
@@ -120,7 +112,7 @@ class _Parts:
         return cluster.computed(tasks, self.scheduler)
 
     def weigh(self, weights: Any) -> None:
-        """A Dask series that is partitioned as the rows are stays on the workers."""
+        """Gives each partition its weights. A Dask series that is partitioned as the rows are stays on the workers."""
         counts = self.computed(self.each(_row_count))
         if frames.is_on_dask(weights) and tuple(weights.map_partitions(len).compute()) == counts:
             self.weights = weights.to_delayed()
@@ -167,11 +159,12 @@ def bind(model: Model, source: Input, request: Request) -> Bound:
     seen_in_parts = parts.computed(parts.each(levels.labels_in, positions, groups)) if positions else ()
     seen = {position: set().union(*(in_part[position] for in_part in seen_in_parts)) for position in positions}
     counts = parts.computed(parts.each(census.census, encoder)) if census.is_needed(encoder) else ()
-    encoder = levels.with_levels(encoder, seen, counted := sum(counts, census.Census()), source.case)
+    counted = sum(counts, census.Census())
+    encoder = levels.with_levels(encoder, seen, counted, source.case)
     rows, tallies = _rows_and_tallies(parts.each(_encoded, encoder), encoder)
     kept = cluster.persisted([*rows, *map(dask.delayed(Extent.of), rows), *tallies], parts.scheduler)
     about = parts.computed(list(kept[len(rows) :]))
-    tally = functools.reduce(operator.add, about[len(rows) :])
+    tally = sum(about[len(rows) :], Tally())
     check_rows(encoder, tally)
     dataset = cluster.Cluster(kept[: len(rows)], about[: len(rows)], model.independence, parts.scheduler)
     return finished(encoder, table, assignment, seen, counted, source, dataset, tally)

@@ -40,10 +40,9 @@ class Assignment:
 
 
 def wanted_names(model: Model, request: Request) -> set[str]:
+    """Returns every name that the model or the user may mean as a column's, in lower case."""
     names = [variable.name for variable in model.read if not variable.axis]
-    names += [
-        name or "" for name in (*model.group_columns, request.weights_column, request.sampling_weights, request.cluster)
-    ]
+    names += filter(None, (*model.group_columns, request.weights_column, request.sampling_weights, request.cluster))
     named = [name for variable in model.read for run in variable.columns for name in run if name]
     named += [name for chosen in request.columns.values() for name in chosen]
     parts = [column for name in named if name.count(":") < 3 for term in terms_of(name) for column, _ in term]
@@ -51,7 +50,7 @@ def wanted_names(model: Model, request: Request) -> set[str]:
 
 
 def _reasons_to_set_aside(table: Table, positions: Iterable[int], variable: Variable) -> dict[int, str]:
-    """For each of these columns; "" for one that the variable can read."""
+    """Returns why the variable should not read each of these columns, or "" where it can."""
     reasons = {position: _role(table, position) for position in positions}
     flawed = {flaw.position for flaw in table.flaws if not flaw.spares_covariates}
     empty = [position for position, role in reasons.items() if not role and position not in flawed]
@@ -68,13 +67,15 @@ def _reasons_to_set_aside(table: Table, positions: Iterable[int], variable: Vari
 
 
 def _role(table: Table, position: int) -> str:
+    """Returns what a column's name or its source says that it is, if that is no data."""
     name = table.names[position].strip().casefold()
     return table.aside.get(position) or ("row names" if name in ROW_NAMES else "an id" if name == "id" else "")
 
 
 def _content(column: Column, variable: Variable) -> str:
+    """Returns "empty" or "no numbers" for a column that the variable cannot read, and else ""."""
     for count in (20, MAX_VALUES, len(column)):  # the very first cells usually tell
-        texts = [text for text in cells.distinct(column[:count])[0] if not cells.is_missing(text)][:MAX_VALUES]
+        texts = cells.filled_texts(column[:count])[:MAX_VALUES]
         if any(variable.levels is not None or _has_number(text, variable) for text in texts):
             return ""
         if texts and count >= min(MAX_VALUES, len(column)):
@@ -87,12 +88,12 @@ def _has_number(text: str, variable: Variable) -> bool:
     return is_truth or is_like_a_number(text) or bool(variable.censoring and SIGNED.match(text))
 
 
-def _as_ids(table: Table, position: int, variable: Variable) -> Iterator[str]:
-    """A warning, if a column that nobody named has a value of its own in every row."""
+def _id_warning(table: Table, position: int, variable: Variable) -> Iterator[str]:
+    """Yields a warning if a column that nobody named has another value in every row."""
     column = table.head.columns[position][:MAX_IDS]
     if len(column) < MIN_IDS or len(table.names) == 1 or len(cells.distinct(column[:100])[0]) < len(column[:100]):
         return
-    if variable.levels is None and (cells.numbers(column[:100], table.notation, False)[0] % 1).any():
+    if variable.levels is None and (cells.floats(column[:100], table.notation) % 1).any():
         return
     if len(cells.distinct(column)[0]) == len(column):
         what = "whole number" if variable.levels is None else "label"
@@ -102,22 +103,24 @@ def _as_ids(table: Table, position: int, variable: Variable) -> Iterator[str]:
         )
 
 
-def _of_the_rows(table: Table, groups: Sequence[str], request: Request) -> dict[str, list[int]]:
-    """The columns that say how much a row counts, and where it belongs."""
+def _weights_and_groups(table: Table, groups: Sequence[str], request: Request) -> dict[str, list[int]]:
+    """Returns the columns that say how much a row counts, and where it belongs."""
     roles = {
         WEIGHT: (request.weights_column, "the weights"),
         SAMPLING: (request.sampling_weights, "the sampling weights"),
         CLUSTER: (request.cluster, "the clusters"),
     }
-    positions = {role: [require(table, name, purpose, "")] for role, (name, purpose) in roles.items() if name}
+    positions = {role: [require(table, name, purpose)] for role, (name, purpose) in roles.items() if name}
     for group in groups:
         name, fix = request.columns.get(group, [group])[0], f"Name it with --columns {group}=COLUMN."
         positions.setdefault(GROUP, []).append(require(table, name, "the groups", fix))
     return positions
 
 
-def _named(variables: Sequence[Variable], table: Table, request: Request) -> Iterator[tuple[str, list[list[Factor]]]]:
-    """The columns that the user or the model has named."""
+def _named_terms(
+    variables: Sequence[Variable], table: Table, request: Request
+) -> Iterator[tuple[str, list[list[Factor]]]]:
+    """Yields each variable whose columns the user or the model has named, with its terms."""
     for variable in variables:
         name = variable.name
         runs = [(column, None) for column in request.columns[name]] if name in request.columns else variable.columns
@@ -137,16 +140,21 @@ def _has_its_own_column(variable: Variable, table: Table) -> bool:
 def assign(
     variables: Sequence[Variable], groups: Sequence[str], table: Table, request: Request, *, is_coded: bool = False
 ) -> Assignment:
-    """`is_coded` says that a fit has already settled which columns hold labels."""
-    _check_names([*(variable.name for variable in variables), *groups], request)
-    positions, terms = _of_the_rows(table, groups, request), dict(_named(variables, table, request))
+    """Chooses the columns of each variable. `is_coded` says that a fit has already settled which hold labels."""
+    known = [*(variable.name for variable in variables), *groups]
+    if unknown := [name for name in request.columns if name not in known]:
+        raise UsageError(f"the model reads no variable {quote(unknown[0])}. It reads {listing(known)}.")
+    positions, terms = _weights_and_groups(table, groups, request), dict(_named_terms(variables, table, request))
     positions |= {v.name: _sources(v, terms[v.name]) for v in variables if v.name in terms}
     taken, warnings = set(itertools.chain(*positions.values())), list[str]()
     left = {position: "" for position in range(len(table.names)) if position not in taken}  # each with its reason
     if waiting := [variable for variable in variables if variable.name not in positions]:
-        last, (usable, left) = waiting[0], _leftovers(table, left, waiting)
+        last = waiting[0]
+        usable, left = _leftovers(table, left, waiting)
         positions[last.name], terms[last.name] = usable, [[(position, False)] for position in usable]
-        warnings = list(itertools.islice((text for at in usable for text in _as_ids(table, at, last)), MAX_WARNINGS))
+        warnings = list(
+            itertools.islice((text for at in usable for text in _id_warning(table, at, last)), MAX_WARNINGS)
+        )
     _check_flaws(table, positions, [GROUP, *(variable.name for variable in variables if variable.kind == "data")])
     shown = [_with_reason(table, position, reason) for position, reason in left.items()]
     orders = given_orders(table, {variable.name: positions[variable.name] for variable in variables}, request)
@@ -155,14 +163,9 @@ def assign(
 
 
 def _sources(variable: Variable, terms: list[list[Factor]]) -> list[int]:
-    """Each column is read once, but both ends of an interval may be in one."""
+    """Returns the columns that a variable reads, each once; but both ends of an interval may be in one."""
     positions = [position for term in terms for position, _ in term]
     return positions if variable.ends else list(dict.fromkeys(positions))
-
-
-def _check_names(known: list[str], request: Request) -> None:
-    if unknown := [name for name in request.columns if name not in known]:
-        raise UsageError(f"the model reads no variable {quote(unknown[0])}. It reads {listing(known)}.")
 
 
 def _with_reason(table: Table, position: int, reason: str) -> str:
@@ -170,7 +173,7 @@ def _with_reason(table: Table, position: int, reason: str) -> str:
 
 
 def _leftovers(table: Table, left: dict[int, str], waiting: list[Variable]) -> tuple[list[int], dict[int, str]]:
-    """The columns of the one variable that has none yet, and those that are set aside."""
+    """Returns the columns of the one variable that has none yet, and those that are set aside."""
     reasons = _reasons_to_set_aside(table, left, waiting[0]) if len(waiting) == 1 else left
     usable = [position for position, reason in reasons.items() if not reason]
     if len(waiting) > 1 or not usable or not waiting[0].axis and len(usable) != (len(waiting[0].ends) or 1):

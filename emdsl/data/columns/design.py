@@ -17,7 +17,7 @@ Part = tuple[str, bool]  # a column, and whether it stands inside factor()
 
 
 def terms_of(text: str) -> list[list[Part]]:
-    """As in R, a:b is a product, and a*b stands for a, b and a:b. Text that is neither is one column."""
+    """Returns the terms of a formula: as in R, a:b is a product, and a*b is a, b and a:b. Other text is a column."""
     matches = list(_PART.finditer(text))
     if "".join(match[0] for match in matches) != text or not matches or matches[-1]["sign"]:
         return [[(text, False)]]
@@ -26,7 +26,8 @@ def terms_of(text: str) -> list[list[Part]]:
     crossed: list[list[Part]] = [[]]
     for match in matches:
         crossed[-1].append(((match["factor"] or match["column"]).strip('"'), bool(match["factor"])))
-        crossed += [[]] if match["sign"] == "*" else []
+        if match["sign"] == "*":
+            crossed.append([])
     subsets = (subset for size in range(len(crossed)) for subset in itertools.combinations(crossed, size + 1))
     return [list(itertools.chain(*subset)) for subset in subsets]
 
@@ -43,12 +44,12 @@ class Design:
         return sum(math.prod(len(self._choices(source)) for source in term) for term in self.terms)
 
     def _choices(self, source: int) -> range:
-        """The numbers of the levels that get an indicator; 0 stands for a number as it is."""
+        """Returns the numbers of the levels that get an indicator; 0 stands for a number as it is."""
         levels = self.levels[source]
         return range(1) if levels is None else range(2, len(levels) + 1)
 
     def _products(self) -> Iterator[list[tuple[int, int]]]:
-        """The first factor runs fastest, as in R."""
+        """Yields each column's factors, as pairs of a source and a level. The first runs fastest, as in R."""
         for term in self.terms:
             for chosen in itertools.product(*map(self._choices, reversed(term))):
                 yield list(zip(term, reversed(chosen)))
@@ -65,20 +66,21 @@ class Design:
         return list(self._products())[column][0][0]
 
     def is_unused(self, sources: np.ndarray) -> np.ndarray:
+        """Marks the cells [source, row] whose label gets no indicator, since only rows that are left out have it."""
         return sources > np.array([[np.inf if levels is None else len(levels)] for levels in self.levels])
 
     def applied(self, sources: np.ndarray) -> np.ndarray:
-        """From [source, row], with labels by their numbers, to [column, row]. A row that lacks a source lacks all."""
+        """Returns [column, row] from [source, row], where labels are numbered. A row that lacks a source lacks all."""
         table = np.ones((self.width, sources.shape[1]))
-        for line, product in zip(table, self._products()):
+        for column, product in zip(table, self._products()):
             for source, level in product:
-                line *= sources[source] == level if level else sources[source]
+                column *= sources[source] == level if level else sources[source]
         table[:, np.isnan(sources).any(0)] = np.nan
         return table
 
     @property
     def without_margin(self) -> list[tuple[int, list[int]]]:
-        """Columns of labels in a product whose other factors are no term, each with those factors."""
+        """The columns of labels in a product whose other factors are no term, each with those factors."""
         terms = [set(term) for term in self.terms]
         rests = ((source, [s for s in term if s != source]) for term in self.terms for source in term)
         return [(source, rest) for source, rest in rests if self.levels[source] and rest and set(rest) not in terms]

@@ -24,6 +24,7 @@ class Request:
         return self.weights if isinstance(self.weights, str) else None
 
     def check(self, model: Model) -> None:
+        """Refuses weights that this model cannot take."""
         if model.is_series and (self.weights is not None or self.sampling_weights):
             kind = "Markov chain" if model.chain or model.evolving else "series"
             raise DataError(f"the rows of a {kind} are steps in order, so they cannot have weights")

@@ -25,7 +25,7 @@ def takes_truth(variable: Variable) -> bool:
 
 
 def terms_in(table: Table, runs: Sequence[tuple[str, str | None]], variable: Variable) -> list[list[Factor]]:
-    """Each is a column, or a product of several. A column's own name comes before any other reading of it."""
+    """Returns a variable's terms, each a column or a product. A column's name comes before any other reading."""
 
     def located(part: Part) -> Factor:
         return require(table, part[0], variable.name), part[1]
@@ -46,16 +46,16 @@ def terms_in(table: Table, runs: Sequence[tuple[str, str | None]], variable: Var
 
 
 def has_signs(table: Table, position: int) -> bool:
-    """A column with cells such as <5 gives both ends of an interval."""
+    """Whether a column has cells such as <5, and so can give both ends of an interval."""
     return signs_in(table.head.columns[position]) is not None
 
 
 def _holds_labels(table: Table, position: int) -> bool:
-    """A few words among numbers are more likely slips, and yes and no are numbers already."""
+    """Whether a column is one of labels. Words among numbers are more likely slips, and yes and no are numbers."""
     column = table.head.columns[position]
     if cells.is_numeric(column) or any(map(is_number, cells.distinct(column[:20])[0])):
         return False
-    texts = {text for text in cells.distinct(column[:MAX_VALUES])[0] if not cells.is_missing(text)}
+    texts = set(cells.filled_texts(column[:MAX_VALUES]))
     if any(map(is_like_a_number, texts)) or {text.casefold() for text in texts} <= {*cells.TRUTH, *labels.NON_ANSWERS}:
         return False
     if len(texts) > max(MANY_LABELS, 0.9 * len(column[:MAX_VALUES])):
@@ -68,13 +68,13 @@ def _holds_labels(table: Table, position: int) -> bool:
 
 
 def is_like_a_number(text: str) -> bool:
-    """Also as 5% or 3 cm: such a column is meant, and its cells will be reported."""
+    """Whether a cell is a number, or like 5% or 3 cm. A column of those is meant, and its cells are reported."""
     bare = re.sub(r"(\d\s|[.,]\d+)[^\W\d]{1,3}$", r"\1", text).strip("$€£% \u00a0")
     return is_number(bare) or text in cells.SPREADSHEET_ERRORS
 
 
 def _design(table: Table, terms: list[list[Factor]], variable: Variable, ordered: Container[int]) -> Design | None:
-    """None where the variable is its columns as they stand."""
+    """Returns a variable's design with no levels yet, or None if the variable is its columns as they stand."""
     marks: dict[int, set[bool]] = {}
     for position, is_factor in itertools.chain(*terms):
         marks.setdefault(position, set()).add(is_factor)
@@ -97,7 +97,7 @@ def _design(table: Table, terms: list[list[Factor]], variable: Variable, ordered
 
 
 def given_orders(table: Table, positions: Mapping[str, list[int]], request: Request) -> dict[int, Sequence[str]]:
-    """A column's own levels come before those that were given for its variable."""
+    """Returns the levels that the user gave each column. Those given by its name outrank those of its variable."""
     orders: dict[int, Sequence[str]] = {}
     for name in sorted(request.levels, key=lambda name: find(table, name) is not None):
         is_variable = name in positions and find(table, name) is None
@@ -109,6 +109,7 @@ def given_orders(table: Table, positions: Mapping[str, list[int]], request: Requ
 def designs_of(
     table: Table, variables: Sequence[Variable], terms: Mapping[str, list[list[Factor]]], ordered: Collection[int]
 ) -> Iterator[tuple[str, Design]]:
+    """Yields each variable that needs a design, with it. Refuses levels given for a column that is not of labels."""
     unread = set(ordered)
     for variable in variables:
         products = terms[variable.name]

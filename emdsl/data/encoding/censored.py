@@ -20,7 +20,7 @@ NEAR, NEAR_LIMIT = "exact, but next to a limit", 1e-5  # as a share of that
 
 
 def idle_events(model: Model, read: Arrays) -> Arrays:
-    """Beside a missing value it does not matter what marks the events, so that may be missing too."""
+    """Returns the marks of events with 1 for a gap beside a missing value, where the mark does not matter."""
     filled = {}
     for mark in (variable for variable in model.events if variable.name in read):
         cells, is_idle = read[mark.name], np.isnan(read[mark.name])
@@ -42,6 +42,7 @@ def blanks_beside_limits(model: Model, rows: Block) -> Iterator[tuple[Variable, 
 
 
 def misfits(variable: Variable, values: Values) -> Iterator[Misfit]:
+    """Yields the marks of events that are neither 0 nor 1, and the limits that leave no room between them."""
     censoring, is_seen = variable.censoring, ~np.isnan(np.atleast_2d(values[variable.array]))
     assert censoring
     for mark in arrays(censoring.event, "data")[:1]:
@@ -94,7 +95,7 @@ def rounded_limits(model: Model, counts: Counts) -> Iterator[str]:
 
 
 def gaps_between_bins(variable: Variable, rows: Block) -> Iterator[str]:
-    """Printed tables have 20 to 29 and then 30 to 39, where here one bin has to begin at the end of the last."""
+    """Warns of bins such as 20 to 29 and 30 to 39, since a bin has to begin at the end of the last."""
     ends = np.array([rows[end.name] for end in variable.ends])[:, ~np.isnan(rows[variable.name])]
     low, high = np.unique(ends, axis=1)
     gaps = low[1:] - high[:-1]
@@ -107,7 +108,10 @@ def gaps_between_bins(variable: Variable, rows: Block) -> Iterator[str]:
 
 
 def one_sided(model: Model, counts: Counts, columns: Mapping[str, list[str]], title: str) -> Iterator[str]:
-    """Such values are likeliest as their law moves away without end. That is an error, unless more may hold it."""
+    """Warns of values that are all censored on one side, as they are likeliest when their law moves away without end.
+
+    That is an error, unless another outcome or a prior may hold the law in place.
+    """
     for variable in model.censored:
         kinds = [kind for kind in KINDS if counts[variable.name, kind]]
         if kinds not in ([], [LEFT], [RIGHT]):

@@ -15,7 +15,7 @@ from emdsl.rows.blocks import SAMPLING
 
 @dataclass(frozen=True, kw_only=True)
 class Census:
-    """It adds up over batches and partitions."""
+    """Counts of the rows that are used. They add up over batches and partitions."""
 
     labels: Mapping[int, Counter[str]] = field(default_factory=dict)  # the rows of each, in the columns of factors
     rows: float = 0
@@ -39,18 +39,16 @@ def census(table: Table, encoder: Encoder) -> Census:
 
 def _of(batch: Batch, encoder: Encoder) -> Census:
     def numbers(name: str) -> np.ndarray:
-        """A bad cell is reported later, with its place."""
+        """Returns a column of weights, with 0 for a bad cell. That is reported later, with its place."""
         positions = encoder.positions.get(name)
-        values = (
-            cells.numbers(batch.columns[positions[0]], encoder.notation, False)[0] if positions else np.ones(len(batch))
-        )
+        values = cells.floats(batch.columns[positions[0]], encoder.notation) if positions else np.ones(len(batch))
         return np.nan_to_num(values, posinf=0).clip(0)
 
     def filled(kind: str) -> np.ndarray:
         columns = (at for v in encoder.model.read if v.kind == kind for at in encoder.positions.get(v.name, []))
-        parsed = (cells.numbers(batch.columns[at], encoder.notation, False) for at in columns)
-        lines = [~np.isnan(values) | (False if is_text is None else is_text) for values, is_text in parsed]
-        return np.reshape(lines, (-1, len(batch))).astype(bool)
+        parsed = (cells.numbers(batch.columns[at], encoder.notation) for at in columns)
+        marks = [~np.isnan(values) | is_text for values, is_text in parsed]
+        return np.reshape(marks, (-1, len(batch))).astype(bool)
 
     outcomes, counts, sampling = filled("observed"), numbers(WEIGHT), numbers(SAMPLING)
     is_used = (counts * sampling > 0) & (outcomes.any(0) | encoder.model.is_series | (len(outcomes) == 0))
@@ -61,5 +59,6 @@ def _of(batch: Batch, encoder: Encoder) -> Census:
         texts, codes = cells.distinct(batch.columns[position])
         labels[position] = Counter[str]()
         for text, count in zip(texts, np.bincount(codes[is_used]).tolist()):
-            labels[position].update({text: count} if count and not cells.is_missing(text) else {})
+            if count and not cells.is_missing(text):
+                labels[position][text] += count
     return Census(labels=labels, rows=counts[is_used].sum(), sampling=(counts * sampling)[is_used].sum())

@@ -17,9 +17,8 @@ from emdsl.data.encoding.censored import blanks_beside_limits, idle_events
 from emdsl.data.encoding.supports import first_fault
 from emdsl.data.encoding.tally import Tally
 from emdsl.data.groups import first_rows, shared
-from emdsl.data.groups.grouping import side_by_side, steps_in
+from emdsl.data.groups.grouping import as_numbers, side_by_side, steps_in
 from emdsl.data.tables import cells, labels, missing
-from emdsl.data.tables.cells import numbered
 from emdsl.data.tables.notation import EITHER_WAY, SIGNED, SWAPPED, Notation, is_number, value_of
 from emdsl.data.tables.table import Batch, Codebook, Table
 from emdsl.errors import DataError, argument, listing, printable, quote
@@ -37,7 +36,7 @@ FOR_A_COVARIATE = "Fill it in, or remove the row. To fit without such rows, say 
 
 @dataclass(frozen=True, kw_only=True)
 class Encoder:
-    """It holds none of the rows, so it can travel to workers."""
+    """All that is settled about how to read a table. It holds none of the rows, so it can travel to workers."""
 
     model: Model
     title: str
@@ -74,11 +73,12 @@ class Encoder:
 
     @property
     def used(self) -> list[int]:
+        """The positions of all the columns that are read."""
         return sorted({position for positions in self.positions.values() for position in positions})
 
     @property
     def columns(self) -> dict[str, list[str]]:
-        """Those of each variable, which a design makes from the table's."""
+        """The names of each variable's columns. Where it has a design, they are those that the design makes."""
         plain = {name: [self.names[position] for position in positions] for name, positions in self.positions.items()}
         return plain | {name: design.names for name, design in self.designs.items()}
 
@@ -93,10 +93,15 @@ class Encoder:
         return WEIGHT in self.positions or SAMPLING in self.positions
 
     def label(self, text: str) -> str:
+        """Returns a cell in the form in which labels are compared."""
         label = labels.spelling(text, self.notation)
         return labels.folded(label) if self.fold_case else label
 
+    def column_error(self, position: int, cause: str) -> DataError:
+        return DataError(f"{self.title}: the column {quote(self.names[position])} {cause}")
+
     def fail(self, batch: Batch, position: int, row: int, cause: str) -> NoReturn:
+        """Refuses a cell, with its place and its value. `cause` goes on from those."""
         text = cells.cell_text(batch.columns[position], row)
         cell = "the cell is missing" if cells.is_missing(text) else f"the value {quote(text)}"
         if is_number(text) and missing.is_usual(value_of(text)) and "--" not in cause:
@@ -104,11 +109,11 @@ class Encoder:
         raise DataError(f"{self.title}, {batch.place(row)}, column {quote(self.names[position])}: {cell}{cause}")
 
     def __call__(self, batch: Batch, tally: Tally | None = None) -> tuple[Block, np.ndarray]:
-        """The rows, and which are void: with no outcome, and lacking something else too, if there is anything else.
+        """Returns the encoded rows, and marks the void ones. The tally learns the extremes of each column.
 
-        So are those that lack a covariate, if they are to be dropped.
-        Groups are still labels: whole numbers, or else text, with None where a void row has none.
-        The tally learns of the extremes of each column.
+        A row is void if it has no outcome and also lacks something else, where anything else is read; or if it lacks a
+        covariate and such rows are dropped. Groups are still labels: whole numbers, or else text, with None where a
+        void row has none.
         """
         read, groups = self.sources(batch), None
         self._settle_signs(batch, read)
@@ -121,11 +126,12 @@ class Encoder:
         for variable in intervals:
             read |= self._ends(batch, variable, read[variable.name])
         read |= idle_events(self.model, read)
-        read |= self._unseen_counts(read) if any(variable.has_total for variable in self.model.observed) else {}
+        if any(variable.has_total for variable in self.model.observed):
+            read |= self._unseen_counts(read)
         gaps = self._gaps(batch, read)
         if GROUP in self.positions:
-            columns, lacking = zip(*(self._groups(batch, position) for position in self.positions[GROUP]))
-            groups, gaps[GROUP] = side_by_side(columns), np.array(lacking)
+            columns, gaps[GROUP] = self._groups(batch)
+            groups = side_by_side(columns)
         self._excuse_first_rows(batch, gaps)
         gaps |= shared.needed_gaps(self.model, gaps, read)
         void = self._void(gaps, len(batch)) | self._left_out(read, gaps)
@@ -148,13 +154,13 @@ class Encoder:
 
     def _settle_signs(self, batch: Batch, read: Arrays) -> None:
         for variable in (variable for variable in self.model.censored if variable.name in read):
-            lines = [cells.signs_in(batch.columns[at]) for at in self.positions[variable.name]]
-            if any(line is not None for line in lines):
-                table = np.array([np.zeros(len(batch), int) if line is None else line for line in lines])
+            columns = [cells.signs_in(batch.columns[at]) for at in self.positions[variable.name]]
+            if any(column is not None for column in columns):
+                table = np.array([np.zeros(len(batch), int) if column is None else column for column in columns])
                 signs.Signed(self.model, variable, table, read, partial(self._refuse, batch, variable.name)).settle()
 
     def _extremes(self, read: Arrays) -> Iterator[tuple[int, missing.Extremes]]:
-        """Yields those of each column in which a code would pass for a value. A limit of censoring is no code."""
+        """Yields the extremes of each column in which a code would pass for a value. A censoring limit is no code."""
         known = {**self.model.consts, **{v.array: read[v.name] for v in self.model.read if v.name in read}}
         factors = self.factors
         for variable in (v for v in self.model.read if v.name in read and v not in self.model.bounds):
@@ -164,14 +170,19 @@ class Encoder:
                     table = np.where(table == by_cell(limit, variable, known), np.nan, table)
             if variable.is_ordinal:
                 scales = (np.array([np.nan, *map(value_of, levels)]) for levels in self.levels[variable.name])
-                table = np.array([scale[np.nan_to_num(line).astype(int)] for scale, line in zip(scales, table)])
+                table = np.array([scale[np.nan_to_num(codes).astype(int)] for scale, codes in zip(scales, table)])
             if variable.levels is None or variable.is_ordinal:
                 pairs = zip(self.positions[variable.name], missing.Extremes.of(table))
                 yield from (pair for pair in pairs if pair[0] not in factors)
 
     def _excuse_first_rows(self, batch: Batch, gaps: Gaps) -> None:
-        """A row that comes early in this batch may come late in its series. That shows once the rows are grouped."""
-        for name, count in first_rows.unread(self.model).items() if gaps else ():
+        """Clears the gaps that no law reads.
+
+        A row that comes early in this batch may come late in its series. That shows once the rows are grouped.
+        """
+        if not gaps:
+            return
+        for name, count in first_rows.unread(self.model).items():
             if name in gaps:
                 gaps[name] = gaps[name] & (steps_in(self.series(batch)) >= count)
 
@@ -179,29 +190,28 @@ class Encoder:
         """Numbers the series of each row, in the order in which they come. A row that names none has -1."""
         if GROUP not in self.positions:
             return np.zeros(len(batch), int)
-        columns, lacking = zip(*(self._groups(batch, position) for position in self.positions[GROUP]))
-        codes = combinations_of(*(numbered(column)[1] if column.dtype == object else column for column in columns))
-        return np.where(np.any(lacking, 0), -1, codes)
+        columns, lacking = self._groups(batch)
+        return np.where(lacking.any(0), -1, combinations_of(*map(as_numbers, columns)))
 
     def check_blanks(self, batch: Batch, rows: Block, void: np.ndarray) -> None:
-        """A laboratory leaves a cell empty for what it did not detect, and also for what it did not measure."""
+        """Refuses a blank beside a limit, which a laboratory leaves for "not detected" and for "not measured"."""
         for variable, is_blank in blanks_beside_limits(self.model, rows):
-            for position, line in zip(self.positions[variable.name], is_blank & ~void):
-                if not line.any():
+            for position, marks in zip(self.positions[variable.name], is_blank & ~void):
+                if not len(blanks := np.flatnonzero(marks)):
                     continue
-                texts, codes = cells.distinct(cells.taken(batch.as_written(position), np.flatnonzero(line)))
-                for text in (text for text in texts if cells.is_missing(text) and text not in self.na):
-                    self.fail(
-                        batch,
-                        position,
-                        int(np.flatnonzero(line)[(codes == texts.index(text)).argmax()]),
+                written = cells.taken(batch.as_written(position), blanks)
+                is_unexplained = cells.satisfying(written, lambda text: cells.is_missing(text) and text not in self.na)
+                for at in np.flatnonzero(is_unexplained)[:1]:
+                    cause = (
                         ", but the row has a limit. If the value was beyond that, write the limit in its place, as in "
-                        f"<0.5. If such cells were not measured, say --na {argument(text)}.",
+                        f"<0.5. If such cells were not measured, say --na {argument(cells.cell_text(written, at))}."
                     )
+                    self.fail(batch, position, int(blanks[at]), cause)
 
     def _ends(self, batch: Batch, variable: Variable, cells: np.ndarray) -> Arrays:
-        """An empty one is open."""
-        name, (low, high) = variable.name, np.where(np.isnan(cells), [[-np.inf], [np.inf]], cells)
+        """Returns the arrays of an interval, from its two columns. An empty end is open."""
+        name = variable.name
+        low, high = np.where(np.isnan(cells), [[-np.inf], [np.inf]], cells)
         other = quote(self.names[self.positions[name][1]])
         cause = f" is above the upper end, in {other}. The first column of {name} must have the lower ends."
         self._refuse(batch, name, np.array([low == np.inf, high == -np.inf]), " is no end of an interval")
@@ -212,7 +222,7 @@ class Encoder:
         return [name for name in names if name in self.positions]
 
     def sources(self, batch: Batch) -> Arrays:
-        """Each variable's columns as the table has them, with labels by their numbers."""
+        """Returns each variable's columns as the table has them, with labels by their numbers."""
         return {v.name: self._variable(batch, v) for v in self.model.read if v.name in self.positions}
 
     def _variable(self, batch: Batch, variable: Variable) -> np.ndarray:
@@ -227,8 +237,8 @@ class Encoder:
         elif (matrix := batch.matrix(positions)) is not None:
             table = np.asarray(matrix, float)
         else:
-            lines = [self._numbers(batch, position, truth, bool(variable.censoring)) for position in positions]
-            table = lines[0][None] if len(lines) == 1 else np.stack(lines)
+            columns = [self._numbers(batch, position, truth, bool(variable.censoring)) for position in positions]
+            table = columns[0][None] if len(columns) == 1 else np.stack(columns)
         return table if variable.axis or variable.ends else table[0]
 
     @staticmethod
@@ -240,13 +250,19 @@ class Encoder:
         return table if variable.axis else table[0]
 
     def _left_out(self, read: Arrays, gaps: Gaps) -> np.ndarray:
+        """Marks the rows that have a label with no indicator, or that are dropped for lack of a covariate."""
         covariates = [variable.name for variable in self.model.read if variable.kind == "data"]
         marks = [design.is_unused(read[name]) for name, design in self.designs.items()]
         marks += [gaps[name] for name in covariates if name in gaps and self.drop_incomplete]
         return np.logical_or.reduce([marked.any(0) for marked in marks])
 
-    def _groups(self, batch: Batch, position: int) -> tuple[np.ndarray, np.ndarray]:
-        """Their labels, and which are missing."""
+    def _groups(self, batch: Batch) -> tuple[Sequence[np.ndarray], np.ndarray]:
+        """Returns the labels in each grouping column, and marks those [column, row] that are missing."""
+        columns, lacking = zip(*(self._group_labels(batch, position) for position in self.positions[GROUP]))
+        return columns, np.array(lacking)
+
+    def _group_labels(self, batch: Batch, position: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the labels in one grouping column, and marks those that are missing."""
         if (whole := cells.whole_numbers(missing.identifiers(batch, position))) is not None:
             return whole, np.zeros(len(whole), bool)
         texts, codes = self._labels(batch, position)
@@ -254,12 +270,13 @@ class Encoder:
         return names[codes], np.array([label is None for label in names])[codes]
 
     def _unseen_counts(self, read: Arrays) -> Arrays:
-        """Beside another outcome, counts that are all missing say as much as a total of zero does."""
+        """Returns the counts with 0 where all of a row's are missing beside another outcome, which says the same."""
         lacking = {v: np.isnan(np.atleast_2d(read[v.name])).all(0) for v in self.model.observed if v.name in read}
         is_empty = np.logical_and.reduce(list(lacking.values()))
         return {v.name: np.where(rows & ~is_empty, 0, read[v.name]) for v, rows in lacking.items() if v.has_total}
 
     def _gaps(self, batch: Batch, read: Arrays) -> Gaps:
+        """Marks the missing cells of each variable that has any, and refuses values that are too large."""
         gaps = {}
         for name in (name for name in read if name in self.positions):
             table = np.atleast_2d(read[name])
@@ -283,6 +300,7 @@ class Encoder:
         return all_missing(outcomes) & np.logical_or.reduce([gaps[name].any(0) for name in others if name in gaps])
 
     def _check_given(self, batch: Batch, read: Arrays, gaps: Gaps, void: np.ndarray) -> None:
+        """Refuses a gap in anything that the model takes as given, and a negative weight."""
         limits = self.model.bounds if self.model.censored else ()  # to drop the rows without one would bias the fit
         needed = {
             v.name: f"{v.name} is data, which the model does not explain, so it cannot be left out. "
@@ -291,9 +309,8 @@ class Encoder:
             if v.kind == "data"
         }
         roles = {WEIGHT: "is a weight", SAMPLING: "is a weight", GROUP: "names the group", CLUSTER: "names the cluster"}
-        for name, why in (
-            needed | {name: f"It {role}, so it cannot be left out." for name, role in roles.items()}
-        ).items():
+        needed |= {name: f"It {role}, so it cannot be left out." for name, role in roles.items()}
+        for name, why in needed.items():
             if name in gaps:
                 self._refuse(batch, name, gaps[name] & ~void, f". {why}")
         for name in (v.name for v in self.model.observed if v.has_total and v.name in gaps):
@@ -304,7 +321,7 @@ class Encoder:
             self._refuse(batch, name, read[name][None] < 0, " is negative, so it is no weight")
 
     def _refuse(self, batch: Batch, name: str, bad: np.ndarray, cause: str) -> None:
-        """The first of the bad cells, if there is one."""
+        """Refuses the first of a variable's bad cells [column, row], if there is one."""
         if bad.any():
             row, column = np.argwhere(bad.T)[0]
             self.fail(batch, self.positions[name][column], int(row), cause)
@@ -312,13 +329,12 @@ class Encoder:
     def _numbers(self, batch: Batch, position: int, truth: bool, is_censored: bool = False) -> np.ndarray:
         column = cells.unsigned(batch.columns[position]) if is_censored else batch.columns[position]
         values, bad = cells.numbers(column, self.notation, truth)
-        if bad is not None:
+        if bad.any():
             row = int(bad.argmax())
             cause = self._why_no_number(cells.cell_text(column, row), is_censored)
             if truth and cause.startswith(" is not a number") and "--decimal" not in cause and not self.is_fitted:
-                cause += (
-                    f" If the column holds labels, give their order with --levels {printable(self.names[position])}=..."
-                )
+                name = printable(self.names[position])
+                cause += f" If the column holds labels, give their order with --levels {name}=..."
             self.fail(batch, position, row, cause)
         return values
 
@@ -337,7 +353,7 @@ class Encoder:
                 " is not a number. If it is an outcome that is known only to lie beyond a limit, declare that: "
                 "observed y ~ Censored(LAW, lower=LIMIT), or upper=LIMIT, or IntervalCensored(LAW) for several limits."
             )
-        return " is not a number." + f" {missing.advice(text)}" * (not any(map(str.isdigit, text)))
+        return " is not a number." if any(map(str.isdigit, text)) else f" is not a number. {missing.advice(text)}"
 
     def _labels(self, batch: Batch, position: int) -> tuple[list[str], np.ndarray]:
         texts, codes = cells.distinct(batch.columns[position])
@@ -347,7 +363,7 @@ class Encoder:
         return texts, codes
 
     def _levels(self, batch: Batch, position: int, known: Sequence[str]) -> np.ndarray:
-        """A cell is the level that its code stands for, or that is spelt like it, or the one number equal to it."""
+        """Numbers each cell's level from 1: that which its code stands for, or is spelt like it, or equals it."""
         texts, codes = self._labels(batch, position)
         book, spellings = self.codebooks.get(position, {}), [self.label(level) for level in known]
         equals = list(map(labels.shortest, spellings))
@@ -363,7 +379,6 @@ class Encoder:
         values = np.array(list(map(level, texts)), float)
         if (values == 0).any():
             row = int((values[codes] == 0).argmax())
-            self.fail(
-                batch, position, row, f" is none of the levels {listing(known)}. {missing.advice(texts[codes[row]])}"
-            )
+            advice = missing.advice(texts[codes[row]])
+            self.fail(batch, position, row, f" is none of the levels {listing(known)}. {advice}")
         return values[codes]

@@ -40,14 +40,14 @@ class Signed:
         self.read[self.variable.name] = values.reshape(self.read[self.variable.name].shape)
 
     def _as_interval(self, ends: np.ndarray) -> np.ndarray:
-        """`<5` as an upper end, or `>5` as a lower one, is just that end. Anywhere else it is the whole interval."""
+        """Returns both ends. `<5` as the upper or `>5` as the lower is just that end; elsewhere it is the interval."""
         is_whole = np.array([self.signs[0] < 0, self.signs[1] > 0])
         written = self.read[self.variable.name]
         self.refuse(is_whole & (np.abs(written[0] - written[1]) > 0), " does not agree with the interval's other end")
         return np.where(is_whole, np.nan, np.where(is_whole[::-1], ends[::-1], ends))
 
     def _had_events(self, censoring: Censoring) -> np.ndarray:
-        """A row without its event says that the value is exceeded, as `>` does. An empty event follows the sign."""
+        """Marks the cells that had their event. No event means exceeded, as `>` does; a gap follows the sign."""
         is_below, is_above = self.signs < 0, self.signs > 0
         is_open = (is_below | is_above) & np.isnan(self._of(censoring.event))
         self._put(censoring.event, self.model.events, is_open, is_below)
@@ -58,6 +58,7 @@ class Signed:
         return had_event
 
     def _as_limits(self, values: np.ndarray, exceeded: np.ndarray) -> np.ndarray:
+        """Returns the values with each signed one at its limit. Refuses a sign that the model has no such limit for."""
         censoring = self.variable.censoring
         assert censoring
         had_event = censoring.event == 1 or self._had_events(censoring)

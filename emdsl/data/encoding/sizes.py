@@ -12,7 +12,7 @@ from emdsl.language.model.ir import Model, Variable
 
 
 def settled_sizes(model: Model, sizes: dict[Expr, int]) -> dict[str, int]:
-    """All the free sizes, from these, checked against one another and against the limits."""
+    """Returns all the free sizes that follow from these, checked against one another and against the limits."""
     propagate(model, sizes)
     for size, span in model.free_sizes.items():
         if size[()] not in sizes:
@@ -25,13 +25,13 @@ def settled_sizes(model: Model, sizes: dict[Expr, int]) -> dict[str, int]:
     for param in model.params:
         shape = [int(evaluate(size, values)) for size in param.shape]
         if np.prod(shape, dtype=float) > limits.MAX_ENTRIES:
-            raise ModelError(
-                param.span, f"with these data {param.name} is {shape}, past the limit of {limits.MAX_ENTRIES:,} entries"
-            )
+            cause = f"with these data {param.name} is {shape}, past the limit of {limits.MAX_ENTRIES:,} entries"
+            raise ModelError(param.span, cause)
     return settled
 
 
 def set_size(encoder: Encoder, sizes: dict[Expr, int], variable: Variable, size: Expr) -> None:
+    """Sets a size to the number of a variable's columns, or checks that it is that."""
     names = encoder.columns[variable.name]
     wanted = len(variable.ends) or encoder.model.known_size(size) or sizes.setdefault(size, len(names))
     if wanted != len(names):
@@ -42,11 +42,9 @@ def set_size(encoder: Encoder, sizes: dict[Expr, int], variable: Variable, size:
 
 
 def propagate(model: Model, sizes: dict[Expr, int]) -> None:
+    """Adds the sizes that the model makes equal to known ones."""
     for a, b, _ in model.equal_sizes * len(model.equal_sizes):
         for size, other in ((a, b), (b, a)):
-            if (
-                isinstance(size, Ref)
-                and size.array.role == "size"
-                and (known := model.known_size(other) or sizes.get(other))
-            ):
+            is_free = isinstance(size, Ref) and size.array.role == "size"
+            if is_free and (known := model.known_size(other) or sizes.get(other)):
                 sizes.setdefault(size, known)

@@ -44,7 +44,7 @@ def first_fault(model: Model, rows: Block, sizes: Mapping[str, int]) -> Fault | 
 
 
 def _table(expr: Expr, variable: Variable, values: Values) -> np.ndarray:
-    """For each of the variable's columns and each row; as one number if it is the same for all."""
+    """Evaluates an expression as [column, row]. An axis along which it does not vary has length 1."""
     columns = arrays(expr, "data")
     if any(map(lag_of, refs(expr))):  # the rows are not yet in their series
         return np.full((1, 1), np.nan)
@@ -63,7 +63,7 @@ def _outside(x: np.ndarray, low: Any, high: Any, support: Support, open_ends: tu
 
 
 def _bad_arguments(model: Model, variable: Variable, values: Values) -> Iterator[Fault]:
-    """Such as a negative number of trials."""
+    """Yields data that put an argument of the law outside its domain, such as a negative number of trials."""
     assert variable.law
     for law in (branch.untruncated for branch in variable.law.branches if isinstance(branch.untruncated, Density)):
         for formal, argument in law.arguments:
@@ -79,10 +79,8 @@ def _bad_arguments(model: Model, variable: Variable, values: Values) -> Iterator
                     continue
             table = _table(expr, variable, values)
             seen = np.logical_and.reduce([~np.isnan(np.atleast_2d(values[array])).any(0) for array in columns])
-            bad = (
-                _outside(table, *formal.domain.range, formal.domain, (formal.domain.open, True))
-                | np.isnan(table) & seen
-            )
+            bad = _outside(table, *formal.domain.range, formal.domain, (formal.domain.open, True))
+            bad = bad | np.isnan(table) & seen
             for row, column in np.argwhere(bad.T)[:1]:
                 source = column if np.ndim(values[columns[0]]) == 2 and len(bad) == len(values[columns[0]]) else 0
                 cause = f" is impossible: {formal.name} in {law.span.text} must be {describe(formal.domain)}"
@@ -148,9 +146,8 @@ def _bad_values(model: Model, variable: Variable, values: Values, x: np.ndarray)
         yield Fault(variable.name, int(column), int(row), cause)
     if isinstance(law, Dirichlet):
         for row in np.flatnonzero(np.abs(x.sum(0) - 1) > 1e-3)[:1]:
-            yield Fault(
-                variable.name, 0, int(row), f" and the rest of {variable.name} sum to {x[:, row].sum():.6g}, not 1"
-            )
+            cause = f" and the rest of {variable.name} sum to {x[:, row].sum():.6g}, not 1"
+            yield Fault(variable.name, 0, int(row), cause)
 
 
 def _is_everything(support: Support) -> bool:
@@ -165,10 +162,9 @@ def _in_words(support: Support, value: float, low: float, high: float) -> str:
 
 
 def _edges(model: Model, variable: Variable, support: Support, values: Values) -> Iterator[tuple[np.ndarray, ...]]:
-    """The support's bounds, for each value of the classes that they depend on."""
-    hidden = list(
-        dict.fromkeys(ref for edge in (support.low, support.high) for ref in refs(edge) if ref.array not in values)
-    )
+    """Yields the support's bounds, for each value of the classes that they depend on."""
+    bounds = support.low, support.high
+    hidden = list(dict.fromkeys(ref for edge in bounds for ref in refs(edge) if ref.array not in values))
     states = [model.variable(ref.array.name).states if ref.array.role != "param" else None for ref in hidden]
     if None in states or any(len(ref.indices) > 1 for ref in hidden):
         yield tuple(np.full((1, 1), edge) for edge in support.range)
@@ -176,23 +172,21 @@ def _edges(model: Model, variable: Variable, support: Support, values: Values) -
     ranges = [range(first, first + int(evaluate(count, values))) for first, count in filter(None, states)]
     for chosen in itertools.product(*ranges):
         case = dict(zip(hidden, map(sympy.Integer, chosen)))
-        yield tuple(_table(replaced(edge, case), variable, values) for edge in (support.low, support.high))
+        yield tuple(_table(replaced(edge, case), variable, values) for edge in bounds)
 
 
 def _open_ends(law: Law, values: Values) -> tuple[bool, bool]:
-    """An end of an interval is left out if the density there is zero or infinite, as a beta's is."""
+    """Returns whether each end of the support is left out, as it is where the density is zero or infinite."""
     support = law.support
     if isinstance(law, Truncated):  # its bounds belong to it
-        is_own = (support.low == law.inner.support.low, support.high == law.inner.support.high)
-        first, last = (is_kept and is_open for is_kept, is_open in zip(is_own, _open_ends(law.inner, values)))
+        is_inherited = (support.low == law.inner.support.low, support.high == law.inner.support.high)
+        first, last = (is_kept and is_open for is_kept, is_open in zip(is_inherited, _open_ends(law.inner, values)))
         return first, last
     if not isinstance(law, Density) or support.whole:
         return isinstance(law, Dirichlet), False
     distribution = law.distribution
-    trial = {
-        **values,
-        **{formal.symbol.array: np.array(0.3 + 0.1 * at) for at, formal in enumerate(distribution.formals)},
-    }
+    arguments = {formal.symbol.array: np.array(0.3 + 0.1 * at) for at, formal in enumerate(distribution.formals)}
+    trial = {**values, **arguments}
 
     def is_open(edge: Expr) -> bool:
         if edge.is_infinite:

@@ -48,31 +48,19 @@ class Tally:
         if model.ties_rows:
             seen = is_observed(model, rows)
             self.seen += int(seen.sum())
-            self.groups += (
-                int(np.logical_or.reduceat(seen, rows.starts).sum()) if model.group and not model.is_crossed else 0
-            )
+            if model.group and not model.is_crossed:
+                self.groups += int(np.logical_or.reduceat(seen, rows.starts).sum())
         if model.is_series and len(rows):
             lengths = np.diff(rows.per(model.series).starts, append=len(rows))
             self.series, self.longest = self.series + len(lengths), max(self.longest, int(lengths.max()))
 
     def __add__(self, other: "Tally") -> "Tally":
-        names = self.missing | other.missing
-        total = Tally(
-            rows=self.rows + other.rows,
-            weight=self.weight + other.weight,
-            empty=self.empty + other.empty,
-            incomplete=self.incomplete + other.incomplete,
-            missing={name: self.missing.get(name, 0) + other.missing.get(name, 0) for name in names},
-            censored=self.censored + other.censored,
-            answers=self.answers | other.answers,
-            groups=self.groups + other.groups,
-            seen=self.seen + other.seen,
-            series=self.series + other.series,
-            longest=max(self.longest, other.longest),
-            lookalikes=self.lookalikes | other.lookalikes,
-            faults=self.faults + other.faults,
-            extremes=dict(self.extremes),
-        )
-        for column, extremes in other.extremes.items():
-            total.watch(column, extremes)
-        return total
+        sums = {name: _added(count, vars(other)[name]) for name, count in vars(self).items()}
+        return Tally(**sums | {"longest": max(self.longest, other.longest)})
+
+
+def _added(first: Any, second: Any) -> Any:
+    """Returns the sum of two counts, the union of two sets, or the sum of two mappings key by key."""
+    if type(first) is dict:
+        return first | second | {key: first[key] + second[key] for key in first if key in second}
+    return first | second if isinstance(first, set) else first + second

@@ -30,7 +30,7 @@ def unread(model: Model) -> dict[str, int]:
 
 
 def with_stand_ins(model: Model, rows: Block) -> Block:
-    """Fills such rows' empty cells with a value of the column, which any law can take."""
+    """Fills the empty cells that no law reads with a value of their column, which any law can take."""
     for name, count in unread(model).items():
         table = np.atleast_2d(rows[name])
         is_empty = np.isnan(table).any(0)

@@ -22,7 +22,7 @@ Names = Mapping[str, list[str]]  # each variable's columns
 
 
 class GroupError(DataError):
-    """Of those that several buckets find, the one of lowest `rank` is that which the whole table would show."""
+    """A fault in a group. Of those that several buckets find, the whole table would show that of lowest `rank`."""
 
     def __init__(self, cause: str, rank: tuple = ()) -> None:
         super().__init__(cause)
@@ -30,7 +30,7 @@ class GroupError(DataError):
 
 
 def is_observed(model: Model, rows: Block) -> np.ndarray:
-    """Whether a row has any outcome."""
+    """Marks the rows that have any outcome."""
     tables = [np.atleast_2d(rows[variable.name]) for variable in model.observed if variable.name in rows.cells]
     if not tables or any(not np.isnan(table[0].sum()) for table in tables):  # one full column settles it
         return np.ones(len(rows), bool)
@@ -38,9 +38,14 @@ def is_observed(model: Model, rows: Block) -> np.ndarray:
 
 
 def has_group(rows: Block) -> np.ndarray:
-    """Whether a row has a place: its group is named, or the model has none."""
+    """Marks the rows that name their group; or all, if the model has no groups."""
     is_text = rows.labels is not None and rows.labels.dtype == object
     return np.logical_and.reduce(np.atleast_2d(np.asarray(rows.labels, bool))) if is_text else np.ones(len(rows), bool)
+
+
+def as_numbers(labels: np.ndarray) -> np.ndarray:
+    """Returns a whole number for each row's label. Labels that are whole numbers stay as they are."""
+    return numbered(labels)[1] if labels.dtype == object else labels
 
 
 def steps_in(series: np.ndarray) -> np.ndarray:
@@ -51,22 +56,21 @@ def steps_in(series: np.ndarray) -> np.ndarray:
 
 
 def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """The labels of the grouping columns as one array."""
+    """Returns the labels of the grouping columns as one array."""
     if len(columns) == 1:
         return columns[0]
     return np.array(list(map(as_text, columns)) if any(column.dtype == object for column in columns) else columns)
 
 
 def codes_of(model: Model, rows: Block) -> dict[str, np.ndarray]:
-    """Each row's group in each grouping, counted from 0."""
+    """Returns each row's group in each grouping, counted from 0."""
     assert rows.labels is not None
-    lines = (numbered(column)[1] if column.dtype == object else column for column in np.atleast_2d(rows.labels))
-    columns = dict(zip(model.group_columns, lines))
+    columns = dict(zip(model.group_columns, map(as_numbers, np.atleast_2d(rows.labels))))
     return {grouping.name: combinations_of(*map(columns.__getitem__, grouping.columns)) for grouping in model.groupings}
 
 
 def nesting_in(model: Model, codes: Mapping[str, np.ndarray]) -> Nesting:
-    """What the model states, and what the rows show besides. Of two that have the same groups, the first holds."""
+    """Returns the nesting that the model states or the rows show. Of two groupings alike, the first is the outer."""
     holders = {name: set(outer_names) for name, outer_names in model.nesting}
     for outer, inner in (*itertools.combinations(codes, 2), *itertools.combinations(reversed(list(codes)), 2)):
         if inner not in dict(nesting_from(holders))[outer] and not len(straddling(codes[inner], codes[outer])):
@@ -75,12 +79,14 @@ def nesting_in(model: Model, codes: Mapping[str, np.ndarray]) -> Nesting:
 
 
 def arranged(model: Model, rows: Block, codes: Mapping[str, np.ndarray]) -> Block:
-    """By several columns, as the model nests them."""
+    """Returns the rows sorted by several groupings. Refuses groups that are not nested as the model needs them."""
     for outer, inner in itertools.combinations(model.groupings, 2):
-        for row in straddling(codes[inner.name], codes[outer.name])[:1] if outer.plate.follows(inner.plate) else ():
+        if not outer.plate.follows(inner.plate):
+            continue
+        for row in straddling(codes[inner.name], codes[outer.name])[:1]:
             other = int((codes[inner.name] == codes[inner.name][row]).argmax())
-            both = " and in ".join(_whose(model, rows, at, outer) for at in (other, row))
-            cause = f"{_whose(model, rows, row, inner)} is found in {both}"
+            both = " and in ".join(_group_name(model, rows, at, outer) for at in (other, row))
+            cause = f"{_group_name(model, rows, row, inner)} is found in {both}"
             rule = f"this model needs each {inner.name} to lie in one {outer.name}"
             if any(variable.is_in_time and variable.grouping == inner for variable in model.variables):
                 rule += ", as a series cannot be crossed with other groups"
@@ -101,7 +107,7 @@ def _one_series_for_all(outer: Grouping, inner: Grouping) -> str:
 
 
 def together(model: Model, rows: Block) -> Block:
-    """With each group's rows together, and the first of each marked."""
+    """Returns the rows with those of each group together, and the first of each marked."""
     if rows.first is not None:
         return rows
     if model.group_columns[1:] or model.is_crossed:
@@ -117,7 +123,7 @@ def together(model: Model, rows: Block) -> Block:
 def grouped(
     model: Model, rows: Block, columns: Names, drop_incomplete: bool = False, *, is_predicted: bool = False
 ) -> Block:
-    """As an E-step needs them: together, checked, and without their labels."""
+    """Returns the rows as an E-step needs them: together, checked, and without their labels."""
     if not model.ties_rows:
         return rows
     rows = together(model, rows)
@@ -126,12 +132,12 @@ def grouped(
         rows = _with_gaps_bridged(model, with_stand_ins(model, rows), columns, drop_incomplete)
     if model.group:
         _check_constant(model, rows, columns)
-        _check_nested(model, rows)
+        _check_clusters(model, rows)
     return replace(rows, labels=None)
 
 
-def _whose(model: Model, rows: Block, row: int, grouping: Grouping | None = None) -> str:
-    """Its innermost group, if no other is asked for."""
+def _group_name(model: Model, rows: Block, row: int, grouping: Grouping | None = None) -> str:
+    """Names a row's group in this grouping, or else in the innermost."""
     if rows.labels is None:
         return "the series"
     labels = dict(zip(model.group_columns, np.atleast_2d(rows.labels)[:, row]))
@@ -139,22 +145,24 @@ def _whose(model: Model, rows: Block, row: int, grouping: Grouping | None = None
 
 
 def step_in_words(model: Model, rows: Block, row: int) -> str:
-    return f"step {rows.steps(model.series)[row]:,.0f} of {_whose(model, rows, row)}"
+    return f"step {rows.steps(model.series)[row]:,.0f} of {_group_name(model, rows, row)}"
 
 
 def _opening(rows: Block, row: int) -> int:
-    """Where in the table a row's group begins."""
+    """Returns the place in the table at which a row's group begins."""
     return 0 if rows.place is None else int(rows.place[rows.starts[rows.group[row]]])
 
 
 def _check_constant(model: Model, rows: Block, columns: Names) -> None:
+    """Refuses a covariate that changes within a group, if something that is drawn once per group depends on it."""
     for grouping in model.groupings:
         groups = rows.per(grouping.name)
         users = {array.name: v for v in model.variables if v.unit == grouping.plate for array in v.given}
         for name in sorted(users.keys() & rows.cells.keys()):
             table = np.atleast_2d(rows[name])
             for column, row in np.argwhere(~np.isclose(table, table[:, groups.starts[groups.group]], 0, 0, True))[:1]:
-                cause = f"the column {quote(columns[name][column])} changes within {_whose(model, rows, row, grouping)}"
+                group = _group_name(model, rows, row, grouping)
+                cause = f"the column {quote(columns[name][column])} changes within {group}"
                 rank = 1, name, int(column), _opening(rows, row)
                 what = "a latent" if users[name].kind == "latent" else "an outcome"
                 raise GroupError(f"{cause}, but {what} that is drawn once per {grouping.name} depends on it", rank)
@@ -164,25 +172,24 @@ def _not_one_value(
     model: Model, rows: Block, columns: Names, variable: Variable, name: str, column: int, row: int, verb: str
 ) -> GroupError:
     shown = columns[name][column] if name in columns else columns[variable.name][name == variable.ends[1].name]
-    cause = f"the column {quote(shown)} {verb} {_whose(model, rows, row, variable.grouping)}"
-    return GroupError(
-        f"{cause}, but {variable.name} has one value per {variable.group}", (1, name, column, _opening(rows, row))
-    )
+    cause = f"the column {quote(shown)} {verb} {_group_name(model, rows, row, variable.grouping)}"
+    rank = 1, name, column, _opening(rows, row)
+    return GroupError(f"{cause}, but {variable.name} has one value per {variable.group}", rank)
 
 
-def _check_nested(model: Model, rows: Block) -> None:
+def _check_clusters(model: Model, rows: Block) -> None:
     if CLUSTER in rows.cells:
         for row in np.flatnonzero((np.abs(np.diff(rows[CLUSTER])) > 0) & (np.diff(rows.group) == 0))[:1]:
-            whose = "a crossed table" if model.is_crossed else _whose(model, rows, row, model.groupings[0])
-            cause = f"{whose} has rows in several clusters, but a cluster must hold whole groups"
+            group = "a crossed table" if model.is_crossed else _group_name(model, rows, row, model.groupings[0])
+            cause = f"{group} has rows in several clusters, but a cluster must hold whole groups"
             raise GroupError(cause, (2, _opening(rows, row)))
 
 
 def _with_gaps_bridged(model: Model, rows: Block, columns: Names, drop_incomplete: bool) -> Block:
-    """A step with no outcome may lack covariates too.
+    """Returns the series with no gaps in their covariates, which a step with no outcome may have.
 
-    Those that only the outcome depends on are then never used, so any of the series' values can stand in. One that a
-    latent depends on ends the series.
+    A covariate that only the outcome depends on is never used there, so any of the series' values can stand in. One
+    that a latent depends on ends the series.
     """
     gaps = {v: np.isnan(np.atleast_2d(rows[v.name])) for v in model.read if v.kind == "data"}
     if not any(is_gap.any() for is_gap in gaps.values()):
@@ -210,7 +217,7 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names, drop_incomplet
         for row in np.flatnonzero(is_lost & is_observed(model, rows))[:1]:
             gap = np.flatnonzero(is_lost & (series == series[row]))[0]
             name, step = columns[variable.name][is_gap[:, gap].argmax()], gap - starts[series[gap]] + 1
-            cause = f"the column {quote(name)} is missing in step {step:,} of {_whose(model, rows, gap)}. {why}."
+            cause = f"the column {quote(name)} is missing in step {step:,} of {_group_name(model, rows, gap)}. {why}."
             raise GroupError(cause, (0, turn, _opening(rows, gap)))
     source = np.where(incomplete & kept, donor, steps)
     return marked(with_cells(rows, {covariate.name: rows[covariate.name][..., source] for covariate in gaps}), kept)

@@ -24,16 +24,17 @@ def _own_covariates(model: Model, outcome: Variable) -> list[Array]:
 
 
 def needed_gaps(model: Model, gaps: Arrays, read: Container[str]) -> Arrays:
-    """Returns the gaps [column, row] in such data that matter: those in a row that gives the outcome."""
+    """Returns the gaps [column, row] in a group outcome's own covariates, in just the rows that give the outcome."""
     outcomes = (v for v in model.observed if v.unit != ROW and (v.name in gaps or v.name not in read))
     pairs = ((v.name, array.name) for v in outcomes for array in _own_covariates(model, v) if array.name in gaps)
     return {name: gaps[name] & (outcome in read and ~gaps[outcome].all(0)) for outcome, name in pairs}
 
 
 def in_every_row(model: Model, rows: Block, fault: Fault, is_predicted: bool) -> Block:
-    """A group may give its value in any of its rows, or in all. What marks its censoring is read beside it.
+    """Returns the rows with each outcome of a group, and what marks its censoring, copied to all of its rows.
 
-    A group without the value needs its covariates only if that `is_predicted`.
+    A group may give its value in any of its rows, or in all. One without the value needs its covariates only if the
+    value `is_predicted`.
     """
     cells = {}
     for variable in (v for v in model.observed if v.unit != ROW):
@@ -55,8 +56,8 @@ def in_every_row(model: Model, rows: Block, fault: Fault, is_predicted: bool) ->
 def _from_given_rows(table: np.ndarray, is_given: np.ndarray, groups: Grouping | Block) -> np.ndarray:
     """Returns for each cell [column, row] that of a row of its group which gives one, or else of the group's first."""
     source = np.tile(groups.starts, (len(table), 1))
-    for line, marks in zip(source, np.broadcast_to(is_given, table.shape)):
-        line[groups.group[marks]] = np.flatnonzero(marks)
+    for sources, marks in zip(source, np.broadcast_to(is_given, table.shape)):
+        sources[groups.group[marks]] = np.flatnonzero(marks)
     return np.take_along_axis(table, source[:, groups.group], 1)
 
 
@@ -77,8 +78,10 @@ def counted_too_often(model: Model, data: Dataset, columns: Mapping[str, list[st
 
 
 def _is_shared(cells: np.ndarray, group: np.ndarray) -> bool:
-    is_given = ~np.isnan(table := np.atleast_2d(cells)).any(0)
-    table, (_, first, group) = table[:, is_given], np.unique(group[is_given], return_index=True, return_inverse=True)
+    """Whether the cells are alike within each group, and too surely so for chance."""
+    is_given = ~np.isnan(np.atleast_2d(cells)).any(0)
+    table = np.atleast_2d(cells)[:, is_given]
+    _, first, group = np.unique(group[is_given], return_index=True, return_inverse=True)
     if len(first) == len(group) or (table != table[:, first[group]]).any():
         return False
     shares = np.unique(table[:, first], axis=1, return_counts=True)[1] / len(first)

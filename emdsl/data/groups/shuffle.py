@@ -25,7 +25,7 @@ SCATTER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, so that 
 
 
 def _number(label: str) -> int:
-    """Labels that may be one, typed in two ways, get one number, and so meet in a bucket.
+    """Returns a label's hash. Two typings of one label get the same, and so meet in a bucket.
 
     Python's own hash of a text would differ from process to process.
     """
@@ -34,7 +34,7 @@ def _number(label: str) -> int:
 
 
 def keyed(rows: Block, start: int) -> Block:
-    """With their keys, and their places from `start` on."""
+    """Returns the rows with their keys, and with their places in the table, counted from `start`."""
     numbers = np.empty(0, int) if rows.labels is None else rows.labels  # a partition may have no rows
     if numbers.dtype == object:
         names, codes = numbered(numbers)
@@ -44,14 +44,14 @@ def keyed(rows: Block, start: int) -> Block:
 
 
 def dealt(rows: Block, count: int) -> list[Block]:
-    """A piece for each bucket. What is left of the key decides the next deal."""
+    """Returns a piece for each bucket. What is left of the key decides the next deal."""
     rest, bucket = np.divmod(rows[KEY], count)
     rows, bucket = with_cells(rows, {KEY: rest}), bucket.astype(np.uint8)
     return [take(rows, np.flatnonzero(bucket == at)) for at in range(count)]
 
 
 class _Bucket:
-    """Its pieces, in a temporary file."""
+    """The pieces of one bucket, in a temporary file."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.pieces, self.cells, self.keys = file, 0, 0, set[int]()
@@ -71,7 +71,7 @@ class _Bucket:
 
 
 def through_disk(batches: Iterable[Block]) -> Iterator[Block]:
-    """Each bucket in turn. None has over `BUCKET_CELLS` unless a single group has."""
+    """Yields each bucket in turn. None has over `BUCKET_CELLS` unless a single group has."""
 
     def with_keys(done: int = 0) -> Iterator[Block]:
         for batch in batches:
@@ -96,7 +96,7 @@ def _buckets(batches: Iterable[Block], count: int) -> Iterator[Block]:
 
 
 def _gathered(pieces: Iterable[Block]) -> Iterator[Block]:
-    """In batches that are worth a deal."""
+    """Yields the pieces joined into batches that are worth a deal."""
     held, cells = list[Block](), 0
     for piece in pieces:
         held.append(piece)

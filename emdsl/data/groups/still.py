@@ -8,24 +8,22 @@ from emdsl.algebra.indices import arrays, free, substitute
 from emdsl.algebra.symbols import ROW, ordered
 from emdsl.data.groups.grouping import GroupError, step_in_words
 from emdsl.language.laws import Evolving
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
 from emdsl.rows.blocks import Block
 
 
 def check_still_steps(model: Model, rows: Block, known: Values) -> None:
-    """Such a step adds nothing to Q. That is right only if no parameter and no other state's noise can move it."""
-    for state in model.evolving:
-        assert isinstance(state.law, Evolving)
-        if state.law.has_noise == 1:
+    """Refuses a step with no noise that a parameter or another state's noise can move, as it adds nothing to Q."""
+    laws = {state: state.law for state in model.evolving if isinstance(state.law, Evolving)}
+    for state, law in laws.items():
+        if law.has_noise == 1:
             continue
         values = {**known, **{cell.array: rows[cell.array.name] for cell in model.cells}}
-        is_still = (_by_row(state.law.has_noise, values, rows)[0] == 0) & (rows.steps(model.series) > 1)
-        is_moved = _is_moved_by_parameters(state, values, rows)
-        for other in (
-            other for other in model.evolving if other.array in state.parents or state.array in other.parents
-        ):
-            assert isinstance(other.law, Evolving)
-            is_moved |= _by_row(other.law.has_noise, values, rows)[0] != 0
+        is_still = (_by_row(law.has_noise, values, rows)[0] == 0) & (rows.steps(model.series) > 1)
+        is_moved = _is_moved_by_parameters(law, values, rows)
+        for other, other_law in laws.items():
+            if other.array in state.parents or state.array in other.parents:
+                is_moved |= _by_row(other_law.has_noise, values, rows)[0] != 0
         for row in np.flatnonzero(is_still & is_moved)[:1]:
             raise GroupError(
                 f"{state.name} has a variance of zero in {step_in_words(model, rows, row)}, yet a parameter or another "
@@ -34,11 +32,11 @@ def check_still_steps(model: Model, rows: Block, known: Values) -> None:
             )
 
 
-def _is_moved_by_parameters(state: Variable, values: Values, rows: Block) -> np.ndarray:
-    assert isinstance(state.law, Evolving)
+def _is_moved_by_parameters(law: Evolving, values: Values, rows: Block) -> np.ndarray:
+    """Marks the rows in which the next state's mean differs between two trial values of the parameters."""
     tables = []
     for trial in (0.37, 0.61):
-        mean = state.law.later.arguments[0][1].body
+        mean = law.later.arguments[0][1].body
         for at, array in enumerate(arrays(mean, "param", "latent")):
             number = S.One if array.role == "latent" else Float(trial ** (at + 1))
             mean = substitute(mean, array, lambda _, number=number: number)  # type: ignore[misc]

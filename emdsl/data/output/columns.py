@@ -19,13 +19,13 @@ class Columns(dict[str, np.ndarray]):
     index: Any = None  # that of the pandas frame whose rows these are
 
     def to_pandas(self) -> Any:
-        """A pandas frame, which has the index of the one that was given, if one was."""
+        """Returns a pandas frame, which has the index of the one that was given, if one was."""
         import pandas
 
         return pandas.DataFrame(self, index=self.index)
 
     def render(self, format: str = "text") -> str:
-        """All the rows, as "text", "markdown", "latex", or as "csv", which keeps every digit."""
+        """Returns all the rows as "text", "markdown" or "latex"; or as "csv", which keeps every digit."""
         check_format(format, FORMATS)
         return "".join(as_csv([self])) if format == "csv" else Document([self._grid(None)]).render(format)
 

@@ -18,7 +18,7 @@ def in_rows(part: Mapping[str, Column], convert: Callable[[str, Column], Iterabl
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
+    """Returns the text behind an apostrophe if it begins like a formula, which a spreadsheet would run."""
     is_formula = text.lstrip(" ").startswith(cells.FORMULA_START)
     return f"'{text}" if is_formula and not NUMBER.fullmatch(text.strip().replace(",", ".")) else text
 

@@ -74,7 +74,7 @@ def _write_workbook(parts: Iterable[Part], file: IO[bytes]) -> None:
     sheet = book.create_sheet("Sheet1")
 
     def cell(value: Any) -> Any:
-        """Text stays text, and so does whatever a sheet cannot hold as it is."""
+        """Returns a sheet's cell. Text stays text, and so does whatever a sheet cannot hold as it is."""
         if value is None or value == "" or value != value:
             return None
         if _fits_a_sheet(value):
@@ -106,7 +106,7 @@ def _write_workbook(parts: Iterable[Part], file: IO[bytes]) -> None:
 
 
 def _as_typed(text: str) -> Any:
-    """A number, if that would be written in the same way: not 007, nor 1.10."""
+    """Returns the text as a number if that would be written in the same way, as 007 and 1.10 would not."""
     is_number = NUMBER.fullmatch(text) and cells.text_of(float(text)) == text
     return (int(text) if text.lstrip("-").isdigit() else float(text)) if is_number else text
 
@@ -118,7 +118,7 @@ def _fits_a_sheet(value: Any) -> bool:
 
 
 def writer_for(path: str) -> Callable[[Iterable[Part], IO[bytes]], None]:
-    """CSV, unless the suffix names another format."""
+    """Returns the writer of the format that the suffix names, or else of CSV."""
     name = Path(path).name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
     binary = {".parquet": _write_parquet, ".pq": _write_parquet, ".xlsx": _write_workbook}

@@ -28,7 +28,7 @@ class Part(dict[str, Column]):
 
 
 def repeated(table: Table, batch: Batch, encoder: Encoder) -> Part:
-    """A batch's own columns. The output has decimal points, so a sheet's decimal commas must become points too."""
+    """Returns a batch's columns for output. That has decimal points, so a sheet's decimal commas become points."""
     part, notation = Part(), table.notation
     variables = [variable.name for variable in encoder.model.read if variable.levels is None]
     numeric = {position for name in variables for position in encoder.positions.get(name, [])}
@@ -43,7 +43,7 @@ def repeated(table: Table, batch: Batch, encoder: Encoder) -> Part:
 
 
 def _with_points(column: Column, notation: Notation, is_numeric: bool) -> np.ndarray:
-    """In a column that the model does not read, 1.100 may be a code, and between commas 1,2 may be a list."""
+    """Turns decimal commas into points. In an unread column, 1.100 may be a code, and between commas 1,2 a list."""
     values = ["" if cell is None else cell for cell in cells.values_of(column)]
 
     def converted(text: str) -> str:
@@ -54,21 +54,19 @@ def _with_points(column: Column, notation: Notation, is_numeric: bool) -> np.nda
 
     if notation.decimal == "," and (is_numeric or "," not in notation.doubted):
         values = [converted(cell) if isinstance(cell, str) else cell for cell in values]
-    return np.fromiter(values, object, len(values))
+    return cells.as_objects(values)
 
 
 def _as_array(column: Column) -> np.ndarray:
     if isinstance(column, np.ndarray):
         return column
-    values = cells.values_of(column)
-    if str(column.type).startswith(("int", "uint")):
+    values, kind = cells.values_of(column), cells.arrow_type(column)
+    if kind.startswith(("int", "uint")):
         if not column.null_count:
-            return np.array(values, str(column.type) if str(column.type) == "uint64" else int)
+            return np.array(values, kind if kind == "uint64" else int)
         if all(value is None or abs(value) < cells.EXACT for value in values):
             return np.array(values, float)
-    return (
-        np.array(values, float) if str(column.type) in ("float", "double") else np.fromiter(values, object, len(values))
-    )
+    return np.array(values, float) if kind in ("float", "double") else cells.as_objects(values)
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:

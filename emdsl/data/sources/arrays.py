@@ -17,7 +17,7 @@ from emdsl.errors import DataError, listing, quote
 
 
 def as_column(values: Any) -> Column:
-    """From a NumPy array, a pandas Series or an Arrow array."""
+    """Returns a NumPy array, a pandas series or an Arrow array as a column."""
     if is_numeric(values):
         return values
     import pyarrow as pa
@@ -25,9 +25,8 @@ def as_column(values: Any) -> Column:
     try:
         column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
         kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-        is_guessed = getattr(values, "dtype", None) == np.dtype(object) and (
-            pa.types.is_temporal(kind) or kind.num_fields
-        )
+        has_objects = getattr(values, "dtype", None) == np.dtype(object)
+        is_guessed = has_objects and (pa.types.is_temporal(kind) or kind.num_fields)
         if column is values or not (is_guessed or isinstance(kind, pa.BaseExtensionType)):
             return plain(column)
     except (pa.ArrowException, OverflowError, TypeError):  # numbers and text together, or objects of any kind
@@ -40,7 +39,7 @@ def _objects(values: Iterable[Any]) -> np.ndarray:
 
 
 def plain(column: Any) -> Column:
-    """One Arrow array, of a type that Arrow can compute with."""
+    """Returns a column as one Arrow array, of a type that Arrow can compute with."""
     import pyarrow as pa
 
     if pa.types.is_dictionary(column.type):
@@ -64,7 +63,7 @@ def in_this_order(labels: Iterable[Any]) -> Codebook:
 
 
 def declared_orders(columns: Iterable[tuple[int, Any]]) -> dict[int, Codebook]:
-    """Of these columns, each with its position, the ordered categoricals of pandas and of Arrow have one."""
+    """Returns the order of each ordered categorical of pandas or Arrow, from pairs of a position and a column."""
     parts: list[tuple[int, Any]] = []
     for position, values in columns:
         if getattr(getattr(values, "dtype", None), "ordered", False):
@@ -75,7 +74,7 @@ def declared_orders(columns: Iterable[tuple[int, Any]]) -> dict[int, Codebook]:
 
 
 def _merged(books: Sequence[Codebook]) -> Codebook:
-    """Each part of a column may lack some labels. The result is empty unless just one order suits them all."""
+    """Joins the codebooks of a column's parts, which may lack labels. It is empty unless just one order suits all."""
     names = {code: label for book in books for code, label in book.items()}
     if any(code != label for code, label in names.items()):  # value labels, which go by their codes
         return {code: names[code] for code in in_order(names)}
@@ -94,7 +93,7 @@ def merged_codebooks(parts: Sequence[Mapping[int, Codebook]]) -> dict[int, Codeb
 
 
 def stored_index(schema: Any) -> dict[int, str]:
-    """The columns of an Arrow table that were the index of a pandas frame."""
+    """Returns the columns of an Arrow table that were the index of a pandas frame."""
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     return {position: "row names" for position, name in enumerate(schema.names) if name in index}
 
@@ -113,7 +112,7 @@ def in_memory(title: str, names: list[str], values: Callable[[int], Any], matrix
 
 
 def from_arrays(arrays: Mapping[str, Any]) -> Table:
-    """Of one dimension, or NumPy matrices. Under the name "" the columns are called c1, c2, ..."""
+    """Returns a table of vectors and NumPy matrices. Under the name "" the columns are called c1, c2, ..."""
     names: list[str] = []
     columns: list[Any] = []
     owners = {}
@@ -136,7 +135,7 @@ def from_arrays(arrays: Mapping[str, Any]) -> Table:
 
 
 def as_array(values: Any, name: str) -> np.ndarray:
-    """From lists, or from anything else that NumPy takes. Gaps do not turn large whole numbers into floats."""
+    """Returns a list, or anything else that NumPy takes, as an array. Gaps do not turn large integers into floats."""
     try:
         array = np.asarray(values)
     except ValueError:

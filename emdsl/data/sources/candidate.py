@@ -71,7 +71,7 @@ class Candidate:
 
     @cached_property
     def standings(self) -> dict[int, Cell]:
-        """Free text tells nothing, nor does a tick box, which holds its own name or is empty."""
+        """How each cell stands to its column. Free text tells nothing, nor does a tick box (its name, or empty)."""
         standings = {}
         for position, (cell, column) in enumerate(zip(self.cells, self.columns)):
             count = column.total()
@@ -97,12 +97,12 @@ class Candidate:
 
     @property
     def numbers_are_headings(self) -> bool:
-        """Years head many a table, and pandas numbers the columns that have no name."""
+        """Whether its numbers are years, or count up as pandas does for columns that have no name."""
         return all(map(YEAR.fullmatch, self.numbers)) or len(self.numbers) > 1 and counts_up(self.numbers)
 
     @property
     def is_ragged(self) -> bool:
-        """A header may be one name short: that is how R heads its row names."""
+        """Whether it has the wrong number of cells. One short will do, since that is how R heads its row names."""
         return len(self.cells) not in (self.width - 1, self.width)
 
     @property
@@ -111,11 +111,9 @@ class Candidate:
 
     @property
     def is_clearly_a_header(self) -> bool:
-        return (
-            not self.is_ragged
-            and self.numbers_are_headings
-            and bool(self.asked_for or self.count(Cell.TEXT_AMONG_NUMBERS))
-        )
+        if self.is_ragged or not self.numbers_are_headings:
+            return False
+        return bool(self.asked_for or self.count(Cell.TEXT_AMONG_NUMBERS))
 
     @property
     def is_like_a_header(self) -> bool:

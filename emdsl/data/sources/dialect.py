@@ -32,7 +32,7 @@ class Dialect:
         return [row for row in self.rows(lines) if not row.is_blank]
 
     def width(self, head: Sequence[str]) -> int:
-        """The table's number of columns, even if a stray quotation mark has joined most of its lines."""
+        """Returns the table's number of columns, even if a stray quotation mark has joined most of its lines."""
         joined, apart = self.filled_rows(head), [row for line in head for row in self.filled_rows([line])]
         return usual_width(joined if len(joined) > 2 else apart)[0]
 
@@ -42,15 +42,14 @@ SPACES = Dialect(" ", is_padded=True)
 
 def dialect_of(head: Sequence[str], title: str, options: FileOptions, wanted: Collection[str]) -> Dialect:
     if options.sep:
-        return _with(options.sep, head)
+        return _dialect_with(options.sep, head)
     if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*\s*', head[0])):  # Excel's own hint
-        return _with(declared[1], head)
+        return _dialect_with(declared[1], head)
     if _are_numbers_between_spaces(head):
         return SPACES
-    seps = (
-        SEPARATORS.replace(",", "") if options.decimal == "," and not any('"' in line for line in head) else SEPARATORS
-    )
-    widths = {dialect: usual_width(dialect.filled_rows(head)) for dialect in (_with(sep, head) for sep in seps)}
+    commas_are_decimal = options.decimal == "," and not any('"' in line for line in head)
+    seps = SEPARATORS.replace(",", "") if commas_are_decimal else SEPARATORS
+    widths = {dialect: usual_width(dialect.filled_rows(head)) for dialect in (_dialect_with(sep, head) for sep in seps)}
     if splitting := [dialect for dialect, (width, _) in widths.items() if width > 1]:
         chosen = max(splitting, key=lambda dialect: widths[dialect][1])
         if chosen.sep == "," and not options.decimal:
@@ -59,14 +58,14 @@ def dialect_of(head: Sequence[str], title: str, options: FileOptions, wanted: Co
     return SPACES if _is_aligned(head, wanted) else Dialect(seps[-1])
 
 
-def _with(sep: str, head: Sequence[str]) -> Dialect:
+def _dialect_with(sep: str, head: Sequence[str]) -> Dialect:
     lines = [line for line in head if sep in line]
     is_usual = sum(f"{sep} " in line for line in lines) > 0.9 * len(lines)
     return Dialect(sep, is_padded=sep == " " or is_usual or any(f'{sep} "' in line for line in lines))
 
 
 def _are_numbers_between_spaces(head: Sequence[str]) -> bool:
-    """Then any commas are decimal marks. `1, 2` is not of this kind."""
+    """Whether spaces part plain numbers, so that any commas are decimal marks. `1, 2` is not of this kind."""
     rows = SPACES.filled_rows(head)
     cells = [cell for row in rows[1:] for cell in row.cells]
     is_split = usual_width(rows)[0] > 1 and not any("\t" in line for line in head)
@@ -74,7 +73,7 @@ def _are_numbers_between_spaces(head: Sequence[str]) -> bool:
 
 
 def _is_aligned(head: Sequence[str], wanted: Collection[str]) -> bool:
-    """As against one column of labels that have spaces in them."""
+    """Whether spaces part the columns, as against one column of labels that have spaces in them."""
     rows = SPACES.filled_rows(head)
     width, count = usual_width(rows)
     if width < 2 or len(rows) < 2 or count < 0.8 * len(rows) - 1:
@@ -87,13 +86,13 @@ def _is_aligned(head: Sequence[str], wanted: Collection[str]) -> bool:
 
 
 def _are_numbered_labels(rows: Sequence[Row]) -> bool:
-    """Option 1, Option 2."""
+    """Whether the rows are one word and a number, as Option 1 and Option 2 are."""
     first, *others = (row.cells for row in rows[1:])
     return all(cells[:-1] == first[:1] and cells[-1].isdecimal() for cells in (first, *others))
 
 
 def _check_decimal_commas(head: Sequence[str], title: str, wanted: Collection[str]) -> None:
-    """`1,5` is two cells or one. A header with a space after its comma, or a `1,05`, speaks for one."""
+    """Refuses `1,5` as two cells where a `1,05`, or a space after the header's comma, speaks for one number."""
     lines = [line.strip() for line in head if line.strip()]
     start = next((at for at, line in enumerate(lines) if DECIMAL_COMMA.fullmatch(line)), len(lines))
     pairs = [DECIMAL_COMMA.fullmatch(line) for line in lines[start:] if "," in line]

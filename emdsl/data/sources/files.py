@@ -31,7 +31,7 @@ SUFFIXES = {".dta": "Stata", ".rds": "R", ".rda": "R workspace", ".rdata": "R wo
 
 
 def expand(pattern: str) -> list[str]:
-    """A file that exists is itself, whatever its name. Anything else may be a pattern."""
+    """Returns the files that a pattern or a folder stands for. A file that exists is itself, whatever its name."""
     if pattern == "-" or Path(pattern).exists():
         matches = [pattern]
     elif not (matches := sorted(glob.glob(pattern))):
@@ -42,7 +42,7 @@ def expand(pattern: str) -> list[str]:
 
 
 def _parts(folder: str) -> list[str]:
-    """As Spark, Dask and Arrow write a table: part.9 comes before part.10, and _SUCCESS is no part."""
+    """Returns the parts that Spark, Dask or Arrow wrote: part.9 comes before part.10, and _SUCCESS is no part."""
     paths = [path for path in Path(folder).rglob("*") if path.is_file()]
     parts = [str(path) for path in paths if not any(name[0] in "._" for name in path.relative_to(folder).parts)]
     if not parts or not all(_format(stream_of(part), part) == "Parquet" for part in parts):
@@ -50,9 +50,11 @@ def _parts(folder: str) -> list[str]:
         raise DataError(
             f"{quote(folder)} is a folder, and not one of Parquet files alone. Give a pattern, as in {example}."
         )
-    return sorted(
-        parts, key=lambda part: [int(run) if at % 2 else run for at, run in enumerate(re.split(r"(\d+)", part))]
-    )
+    return sorted(parts, key=_natural_order)
+
+
+def _natural_order(name: str) -> list[int | str]:
+    return [int(run) if at % 2 else run for at, run in enumerate(re.split(r"(\d+)", name))]
 
 
 def read(pattern: str, options: FileOptions, wanted: Collection[str]) -> Table:
@@ -100,7 +102,7 @@ def _format(stream: Stream, path: str) -> str:
 
 
 def _folder_values(path: str, pattern: str) -> dict[str, str | None]:
-    """Under the folder that was given, one called year=2024 holds a column that its files leave out."""
+    """Returns the columns that folders such as year=2024 hold, under the folder that was given."""
     folders = Path(path).parent.relative_to(pattern).parts if Path(pattern).is_dir() else ()
     pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
     return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
@@ -141,7 +143,7 @@ def _place_in(table: Table, batch: Batch, row: int) -> str:
 
 
 def _shared_notation(tables: Sequence[Table]) -> Notation:
-    """A file of whole numbers shows no mark, and takes that of the others."""
+    """Returns the notation of all the files. One of whole numbers shows no mark, and takes that of the others."""
     shown = {table.notation.decimal: table for table in tables if table.notation.is_shown}
     if len(shown) > 1:
         raise DataError(f"{shown[','].title} has decimal commas, but {shown['.'].title} has decimal points")

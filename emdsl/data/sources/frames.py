@@ -16,7 +16,7 @@ PLAIN = np.ndarray | list | tuple | range
 
 
 def read(data: Any) -> Table:
-    """Anything that is no path."""
+    """Returns the table of any data but a path."""
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
     if isinstance(data, Mapping):
@@ -41,7 +41,7 @@ def read(data: Any) -> Table:
 
 
 def _is_of(library: str, data: Any, *kinds: str) -> bool:
-    """Without importing a library that the user has not imported."""
+    """Whether the data are of one of a library's types. A library that the user has not imported is not imported."""
     module = sys.modules.get(library)
     return module is not None and isinstance(data, tuple(getattr(module, kind) for kind in kinds))
 
@@ -69,7 +69,7 @@ def _from_columns(given: Mapping[str, Any]) -> Table:
 
 
 def _values(values: Any, name: str) -> Any:
-    """A series keeps its own type: through NumPy, whole numbers with a gap would become floats."""
+    """Returns a column's values. A series keeps its type: through NumPy, integers with a gap would become floats."""
     if _is_of("pandas", values, "Series"):
         return values.to_numpy() if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf" else values
     if _is_of("polars", values, "Series") and not values.dtype.is_nested():
@@ -107,7 +107,7 @@ def _from_arrow(data: Any) -> Table:
 
 
 def _from_dask(frame: Any) -> Table:
-    """One partition at a time comes to this machine, and only the columns that are asked for."""
+    """Returns a table that fetches one partition at a time, and only the columns that are asked for."""
     from dask import compute, delayed
 
     def batches(positions: Sequence[int]) -> Iterator[Batch]:

@@ -28,12 +28,7 @@ class Layout:
     notes: list[str]
 
 
-@dataclass(frozen=True)
-class Doubt:
-    cause: str
-
-
-Rules = Sequence[tuple[Callable[[Candidate], object], bool | Doubt]]
+Rules = Sequence[tuple[Callable[[Candidate], object], bool | str]]  # a test, and the answer or the doubt that follows
 
 
 def _is_a_comment(row: Candidate) -> bool:
@@ -81,18 +76,16 @@ def _is_set_off_from_a_header_below(row: Candidate) -> bool:
 def _is_a_few_words_alone(row: Candidate) -> bool:
     if row.numbers or row.asked_for or row.is_like_data:
         return False
-    return (
-        len(row.filled) < row.width
-        if row.is_ragged
-        else row.filled == row.cells[:1] and len(row.cells) == row.width > 1
-    )
+    if row.is_ragged:
+        return len(row.filled) < row.width
+    return row.filled == row.cells[:1] and len(row.cells) == row.width > 1
 
 
 def _is_a_sentence_over_a_name(row: Candidate) -> bool:
     name = row.next
-    return bool(
-        name and row.width == 1 and " " in row.row.text and " " not in name.row.text and name.is_clearly_a_header
-    )
+    if not name or row.width != 1:
+        return False
+    return " " in row.row.text and " " not in name.row.text and name.is_clearly_a_header
 
 
 IS_A_TITLE: Rules = (
@@ -127,7 +120,7 @@ def _has_text_over_numbers(row: Candidate) -> bool:
 
 
 def _numbers_the_columns(row: Candidate) -> bool:
-    """As 0, 1, 2 or 2023, 2024 do, unless the rows below could well begin so too."""
+    """Whether the row is like 0, 1, 2 or 2023, 2024, and the rows below could not well begin so too."""
     if not _has_numbers_over_numbers(row) or not (
         row.cells == ["0"] or len(row.numbers) > 1 and row.numbers_are_headings
     ):
@@ -138,7 +131,7 @@ def _numbers_the_columns(row: Candidate) -> bool:
 
 
 def _is_a_scale_over_other_numbers(row: Candidate) -> bool:
-    """As wavelengths or ages are: in order, and each well outside the numbers under it."""
+    """Whether the row is like wavelengths or ages: in order, and each well outside the numbers under it."""
     places = [at for at, standing in row.standings.items() if standing is Cell.NUMBER_AMONG_NUMBERS]
     scale = [value_of(row.cells[at]) for at in places]
     if len(places) < 2 or len(row.body) < 3 or sorted(set(scale)) not in (scale, scale[::-1]):
@@ -150,7 +143,7 @@ def _is_a_scale_over_other_numbers(row: Candidate) -> bool:
 
 
 def _lacks_the_name_of_row_names(row: Candidate) -> bool:
-    """As ,0 does over a series that pandas has saved."""
+    """Whether the row is like the `,0` over a series that pandas has saved."""
     names = row.columns[0] if row.columns else {}
     is_index = len(names) == len(row.body) > 1 and not row.cells[0]
     return is_index and _has_numbers_over_numbers(row) and all(map(str.isdecimal, row.numbers))
@@ -165,11 +158,11 @@ def _has_words_that_come_again(row: Candidate) -> bool:
 
 
 WHICH = "Say which with --header or --no-header."
-NUMBERED = Doubt(f"has numbers that could name the columns: it is a header, or a row of data. {WHICH}")
+NUMBERED = f"has numbers that could name the columns: it is a header, or a row of data. {WHICH}"
 IS_A_HEADER: Rules = (
     (_names_the_models_columns, True),
     (_is_one_name_short, True),
-    (_mixes_text_and_numbers, Doubt(f"has both text and numbers: it is a header, or a row with a bad cell. {WHICH}")),
+    (_mixes_text_and_numbers, f"has both text and numbers: it is a header, or a row with a bad cell. {WHICH}"),
     (_has_text_over_numbers, True),
     (_numbers_the_columns, NUMBERED),
     (_is_a_scale_over_other_numbers, NUMBERED),
@@ -181,8 +174,8 @@ IS_A_HEADER: Rules = (
 
 def _decided(rules: Rules, row: Candidate, otherwise: bool) -> bool:
     answer = next((answer for applies, answer in rules if applies(row)), otherwise)
-    if isinstance(answer, Doubt):
-        raise row.sheet.doubt(row.row, answer.cause)
+    if isinstance(answer, str):
+        raise row.sheet.doubt(row.row, answer)
     return answer
 
 
@@ -194,12 +187,15 @@ def _names(header: Candidate) -> list[str]:
 
 
 def _are_row_numbers(cells: list[str]) -> bool:
-    """Some rows may have been dropped since they were numbered."""
+    """Whether the cells are rising whole numbers. Some rows may have been dropped since they were numbered."""
     return all(map(str.isdecimal, cells)) and sorted(cells, key=int) == cells
 
 
 def _completed(names: list[str], header: Candidate) -> list[str]:
-    """A separator ends each row, or R has written row names, or a decimal comma was split."""
+    """Adds the name that a header lacks, where a separator ends each row or R has written row names.
+
+    Any other cause, such as a decimal comma that was split, is an error.
+    """
     if not any(cells[-1].strip() for cells in header.body):
         return [*names, ""]
     firsts, has_commas = [cells[0].strip() for cells in header.body], header.sheet.sep == ","
@@ -213,7 +209,7 @@ def _completed(names: list[str], header: Candidate) -> list[str]:
 
 
 def _check_second_header(header: Candidate) -> None:
-    """Weeks or doses, under one heading for several columns."""
+    """Refuses a second header of numbers, such as weeks or doses under one heading for several columns."""
     row = header.next
     if row and not all(header.cells[1:]) and (_is_a_scale_over_other_numbers(row) or _lacks_the_name_of_row_names(row)):
         fix = "Leave it out with --subheader 1, or keep it with --subheader 0."
@@ -221,21 +217,20 @@ def _check_second_header(header: Candidate) -> None:
 
 
 def _under_titles(top: Candidate) -> tuple[Candidate, list[str]]:
-    """The table's first row, and a note of the rows above it."""
+    """Returns the table's first row, and notes of the rows above it."""
     titles = []
     while top.next and _decided(IS_A_TITLE, top, False):
         titles.append(top.row)
         top = top.next
     notes = [f"{top.sheet.unit} {row.line} was taken for a title: {quote(row.text)}" for row in titles]
     if len(notes) > MAX_NOTED:
-        notes[MAX_NOTED - 1 :] = [
-            f"so were {len(notes) - MAX_NOTED + 1} more, down to {top.sheet.unit} {titles[-1].line}"
-        ]
+        more = len(notes) - MAX_NOTED + 1
+        notes[-more:] = [f"so were {more} more, down to {top.sheet.unit} {titles[-1].line}"]
     return top, notes
 
 
 def layout(sheet: Sheet, options: FileOptions, wanted: Collection[str]) -> Layout:
-    """`wanted` has the names of the columns that the model asks for, in lower case."""
+    """Finds the table in a sheet. `wanted` has the names of the columns that the model asks for, in lower case."""
     head = list(itertools.islice((row for row in sheet.rows() if not row.is_blank), HEAD_ROWS))
     if not head:
         raise DataError(f"{sheet.title} is empty" + (f" after its first {options.skip} lines" if options.skip else ""))

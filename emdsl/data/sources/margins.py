@@ -25,7 +25,7 @@ STATISTIC = re.compile(r"(min|max)(imum)?|n|count|sd|se|var(iance)?|cv|overall|a
 
 
 def without_margins(top: Candidate, names: list[str] | None, options: FileOptions) -> tuple[int, list[str]]:
-    """The line on which the data begin, and notes of what is left out. `names` are there if `top` is a header."""
+    """Returns the data's first line, and notes of what is left out. `names` are given if `top` is a header."""
     if names and options.subheader is None and len(names) == top.width:
         _check_subheader(top, names, options.na)
     first = top.next if names else top
@@ -38,7 +38,7 @@ def without_margins(top: Candidate, names: list[str] | None, options: FileOption
 
 
 def _is_strange(row: Candidate, position: int) -> bool:
-    """Text among numbers; or a word that comes nowhere else, among a few labels or as a sentence among short ones."""
+    """Whether a cell is text among numbers; or comes nowhere else, among few labels or as a sentence among words."""
     column, cell = row.columns[position], row.cells[position]
     if row.standings[position] is Cell.TEXT_AMONG_NUMBERS:
         return True
@@ -49,7 +49,7 @@ def _is_strange(row: Candidate, position: int) -> bool:
 
 
 def _strangers(row: Candidate) -> list[int]:
-    """The places of the row's strange cells, if it has no usual ones. One alone needs a column that leaves no doubt."""
+    """Returns the places of a row's strange cells, if it has no usual ones. A lone one needs a very regular column."""
     strange = [] if row.is_like_data else [position for position in row.standings if _is_strange(row, position)]
     if len(strange) != 1:
         return strange
@@ -78,7 +78,7 @@ def _check_subheader(header: Candidate, names: list[str], na: tuple[str, ...]) -
 
 
 def _says(row: Candidate, pattern: re.Pattern[str]) -> bool:
-    """Whether its first word is of this kind, and no usual label of its column."""
+    """Whether a row's first word is of this kind, and no usual label of its column."""
     position, word = next(((at, cell) for at, cell in enumerate(row.cells) if cell and not is_number(cell)), (0, ""))
     if is_missing(word) or not pattern.fullmatch(word):
         return False
@@ -86,13 +86,13 @@ def _says(row: Candidate, pattern: re.Pattern[str]) -> bool:
 
 
 def _is_a_note(row: Candidate, is_set_off: bool) -> bool:
-    """Text among numbers needs no rule: it is reported with its place, if that column is read."""
+    """Whether a row is a lone remark among labels. Text among numbers is reported anyway, if its column is read."""
     is_alone = len(row.filled) == row.count(Cell.NEW_AMONG_LABELS) == 1
     return is_alone and (is_set_off or len(row.row.text.split()) > 3) and bool(_strangers(row))
 
 
 def _check_footer(first: Candidate, left_out: int) -> None:
-    """`left_out` rows at the end are known to be a footer already. It may be longer."""
+    """Refuses a total or a note at the end, above the `left_out` rows that are known to be a footer already."""
     ends = [(row, above.is_blank) for above, row in itertools.pairwise(first.sheet.last_rows()) if not row.is_blank]
     data, marked, doubted = [first.row, *first.others], 0, None
     is_clear = bool(left_out)

@@ -1,4 +1,4 @@
-"""From whatever a user passes as the data to a table."""
+"""Opens whatever a user passes as the data, as a table."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -31,7 +31,7 @@ class Input:
 
     @classmethod
     def of(cls, data: Any, na: Any = None, time: str | None = None) -> "Input":
-        """Codes are added to any that the data come with, and a column of times takes the place of theirs."""
+        """Returns the data as an input. `na` adds to any codes that they come with, and `time` replaces theirs."""
         source = data if isinstance(data, Input) else cls(os.fspath(data) if isinstance(data, os.PathLike) else data)
         codes = [] if na is None else list(na) if isinstance(na, Iterable) and not isinstance(na, str) else [na]
         if not all(isinstance(code, str | Real) for code in codes) or not isinstance(time, str | None):
@@ -41,7 +41,7 @@ class Input:
 
     @property
     def paths(self) -> list[str]:
-        """These are the files that are read."""
+        """The files that are read."""
         if not self.is_path:
             return []
         from emdsl.data.sources import files
@@ -58,7 +58,7 @@ class Input:
 
 
 def open_table(source: Input, wanted: Collection[str]) -> Table:
-    """`wanted` has the names of the columns that the model asks for, in lower case. They help to find a header."""
+    """Opens the data. `wanted` has the columns that the model asks for, in lower case, which help to find a header."""
     time = source.time if source.time != FILE_ORDER else None
     if source.is_path:
         from emdsl.data.sources import files  # Arrow is not needed for arrays
@@ -81,4 +81,4 @@ def is_dated(index: Any) -> bool:
 
 def with_index(table: Table) -> Table:
     """Returns the table of a pandas frame with its index as a last column."""
-    return with_column(table, str(table.index.name or "index"), table.index.to_numpy(object))
+    return with_column(table, str(table.index.name or UNNAMED), table.index.to_numpy(object))

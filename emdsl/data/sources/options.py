@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class FileOptions:
-    """None leaves it to be worked out."""
+    """The layout of a file. None leaves an option to be worked out."""
 
     sep: str | None = None
     decimal: str | None = None

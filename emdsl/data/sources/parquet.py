@@ -18,7 +18,7 @@ BATCH_CELLS = 1_000_000
 
 
 def read(stream: Stream, constants: Mapping[str, str | None]) -> Table:
-    """`constants` are columns that the names of its folders hold, as in year=2024."""
+    """Opens a Parquet file. `constants` are columns that the names of its folders hold, as in year=2024."""
     stream = stream.seekable()
     with stream.open() as binary:
         _teach_arrow_periods(ParquetFile(binary).schema_arrow)
@@ -54,7 +54,7 @@ def read(stream: Stream, constants: Mapping[str, str | None]) -> Table:
 
 
 def _orders(file: ParquetFile, names: list[str]) -> dict[int, Codebook]:
-    """The order of a categorical survives only in the dictionary pages of text, as Arrow and Polars write them."""
+    """Returns the orders of categoricals, which survive only in the dictionary pages of text from Arrow or Polars."""
     schema, about = file.schema_arrow, file.metadata
     saved = (about.metadata or {}).get(b"ARROW:schema")
     fields = pa.ipc.read_schema(pa.py_buffer(b64decode(saved))) if saved else schema
@@ -75,7 +75,7 @@ def _orders(file: ParquetFile, names: list[str]) -> dict[int, Codebook]:
 
 
 def _teach_arrow_periods(schema: Any) -> None:
-    """Until pandas has once handed it a period, Arrow reads one as a whole number."""
+    """Registers pandas' periods. Until pandas has once handed it one, Arrow reads them as whole numbers."""
     if any((field.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period" for field in schema):
         with suppress(ImportError):
             import pandas

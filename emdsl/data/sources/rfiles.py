@@ -19,7 +19,7 @@ RAW, PACKAGE, NAMESPACE, BASE_NAMESPACE, UNBOUND = 24, 248, 249, 250, 252  # as 
 
 
 def read(stream: Stream, is_workspace: bool, name: str | None, encoding: str | None) -> Table:
-    """An .rds file holds one object. A workspace holds several, of which `name` chooses one."""
+    """Opens an .rds file, which holds one object; or a workspace, among whose objects `name` chooses."""
     with by_library(stream, "an R file"):
         from rdata.conversion import convert_char
 
@@ -46,7 +46,7 @@ def _parsed(content: bytes) -> Any:
     of_bytecode, nothing = {kind.value for kind in BYTECODE_SPECIAL_SET}, RObject(parse_r_object_info(0), *[None] * 3)
 
     class Parser(ParserXDR):
-        """It steps over the parts of a fitted model that the library does not know."""
+        """A parser that steps over the parts of a fitted model that the library does not know."""
 
         def parse_R_object(self, references: Any = None, repeats: Any = None, info_int: int | None = None) -> Any:
             if info_int in of_bytecode:
@@ -75,13 +75,13 @@ def _parsed(content: bytes) -> Any:
 
 @dataclass(frozen=True)
 class _Object:
-    """Only the parts that are asked for are converted, so nothing else in a file can get in the way."""
+    """An R object. Only the parts that are asked for are converted, so nothing else in a file can get in the way."""
 
     node: Any
     text: Callable[[Any], str | bytes | None]  # of one of R's strings; bytes if they are not in the encoding
 
     def pairs(self, node: Any) -> Iterator[tuple[str, "_Object"]]:
-        """A workspace is a linked list of names and values, and so are attributes."""
+        """Yields the names and values of a linked list, as a workspace is, and as attributes are."""
         while node and node.info.type.name == "LIST":
             (value, rest), symbol = node.value, node.tag.referenced_object or node.tag
             yield _word(self.text(symbol.value)), replace(self, node=value)
@@ -97,7 +97,7 @@ class _Object:
 
     @property
     def values(self) -> np.ndarray:
-        """R's NA is a NaN of the kind that makes every sum warn."""
+        """A vector's elements. R's NA is a kind of NaN that makes every sum warn, so it becomes a plain one."""
         if self.node.info.type.name == "STR":
             return np.fromiter(map(self.text, self.node.value), object)
         array = as_array(self.node.value if self.node.info.type.name in ATOMIC else [], "")
@@ -122,7 +122,7 @@ def _frame(table: _Object) -> dict[str, Coded]:
 
 
 def _columns(vector: _Object, name: str, prefix: str) -> Iterator[tuple[str, Coded]]:
-    """Those of a matrix are named as R does it. A list, a frame in a frame or a fitted model has none."""
+    """Yields a vector, or the columns of a matrix as R names them. A list, a frame or a fitted model has none."""
     shape, margins = vector["dim"], vector.attributes.get("dimnames")
     if vector.node.info.type.name in ATOMIC and len(shape) < 2:
         yield name, _coded(vector)
@@ -147,7 +147,7 @@ def _coded(vector: _Object) -> Coded:
 
 
 def _labelled(vector: _Object) -> Coded:
-    """As the package haven keeps a column from SPSS or Stata."""
+    """Returns a column that the package haven has kept from SPSS or Stata."""
     codes, span, kept = vector["na_values"], vector["na_range"], vector.values.astype(object)
     kept[[cell in codes or bool(span) and cell is not None and span[0] <= cell <= span[1] for cell in kept]] = None
     names = vector.attributes["labels"]["names"] if vector["labels"] else []

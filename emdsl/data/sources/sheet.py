@@ -48,7 +48,7 @@ class Sheet:
 
 
 def without_footer(rows: Iterable[Row], count: int) -> Iterator[Row]:
-    """All but the last `count` rows with something in them."""
+    """Yields all but the last `count` rows with something in them."""
     held: deque[list[Row]] = deque([[]])  # each such row, with the blank ones under it
     for row in rows:
         if row.is_blank:
@@ -61,7 +61,7 @@ def without_footer(rows: Iterable[Row], count: int) -> Iterator[Row]:
 
 
 def batches_of(rows: Iterator[Row], width: int) -> Iterator[Batch]:
-    """Each row has `width` cells, or is blank."""
+    """Yields the rows as batches. Each row must have `width` cells, or be blank."""
     while part := list(itertools.islice(rows, max(1, BATCH_CELLS // width))):
         cells: list[Any] = [row.cells if len(row.cells) == width else [None] * width for row in part]
         columns = {position: pa.array(column, pa.string()) for position, column in enumerate(zip(*cells))}
@@ -69,26 +69,20 @@ def batches_of(rows: Iterator[Row], width: int) -> Iterator[Batch]:
 
 
 def without_blank_end(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Blank rows between others may be gaps in a series. Those after the last are nothing."""
+    """Yields the batches without the blank rows at the very end. Those between others may be gaps in a series."""
     held: list[Batch] = []
     for batch in batches:
         end = len(batch)
         if blank_rows(column[-1:] for column in batch.columns.values())[0]:
             end = int((~blank_rows(batch.columns.values())).nonzero()[0].max(initial=-1)) + 1
         if end:
-            yield from (*held, _part(batch, 0, end))
+            yield from (*held, batch if end == len(batch) else batch.part(0, end))
             held.clear()
         if end < len(batch):
-            held.append(_part(batch, end, len(batch)))
-
-
-def _part(batch: Batch, start: int, end: int) -> Batch:
-    if end - start == len(batch):
-        return batch
-    return Batch({at: column[start:end] for at, column in batch.columns.items()}, lambda row: batch.place(start + row))
+            held.append(batch.part(end, len(batch)))
 
 
 def usual_width(rows: Sequence[Row]) -> tuple[int, int]:
-    """The usual number of fields, and how many rows have it."""
+    """Returns the usual number of fields, and how many rows have it."""
     counts = Counter(len(row.cells) for row in [row for row in rows if not row.cells[0].startswith("#")] or rows)
     return max(counts.items(), key=lambda pair: (pair[1], pair[0]), default=(0, 0))

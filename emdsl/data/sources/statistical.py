@@ -39,7 +39,7 @@ class Coded:
 
 
 def codebook_of(labels: Mapping[Any, str]) -> Codebook:
-    """In the order of the codes. A label that two codes share does not make them one."""
+    """Returns the labels in the order of their codes. A label that two codes share does not make them one."""
     codes = sorted((code for code in labels if code == code), key=lambda code: (isinstance(code, str), code))
     named = {text_of(code): labels[code].strip() for code in codes if labels[code].strip()}
     times = Counter(named.values())
@@ -70,7 +70,11 @@ def table_of(title: str, columns: Mapping[str, Coded]) -> Table:
 
 
 def read(stream: Stream, is_spss: bool, encoding: str | None) -> Table:
-    """The library knows encodings by iconv's names, and would refuse the whole file for one date out of range."""
+    """Opens a file of SPSS or Stata.
+
+    The library knows encodings by iconv's names. Dates are converted here, as it would refuse the whole file for one
+    that is out of range.
+    """
     name = encoding and codecs.lookup(encoding).name.replace("_", "-").replace("mac-roman", "macintosh")
     settings: dict[str, Any] = {"output_format": "dict", "encoding": name, "disable_datetime_conversion": True}
     with by_library(stream, "an SPSS file" if is_spss else "a Stata file"):

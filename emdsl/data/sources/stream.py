@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from emdsl.errors import DataError, printable
 
-COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
-COMPRESSIONS |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 9)}
+COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
+COMPRESSIONS |= {b"BZh%d1AY" % level: "bz2" for level in range(1, 10)}
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,8 @@ class Stream:
     compression: str | None = None
 
     def open(self) -> Any:
-        return pa.input_stream(
-            pa.py_buffer(self.source) if isinstance(self.source, bytes) else self.source, self.compression
-        )
+        source = pa.py_buffer(self.source) if isinstance(self.source, bytes) else self.source
+        return pa.input_stream(source, self.compression)
 
     def read(self, count: int | None = None) -> bytes:
         with self.open() as binary:
@@ -58,7 +57,7 @@ class Stream:
 
 @functools.lru_cache(maxsize=4)
 def _piped(path: str, stdin: Any) -> bytes:
-    """A pipe can be read only once."""
+    """Returns all that a pipe holds. It is cached, since a pipe can be read only once."""
     if path != "-":
         return Path(path).read_bytes()
     if stdin is None:
@@ -67,12 +66,11 @@ def _piped(path: str, stdin: Any) -> bytes:
 
 
 def stream_of(path: str) -> Stream:
-    """Its first bytes tell whether it is compressed; its name may not."""
+    """Opens a file or a pipe. Its first bytes tell whether it is compressed, as its name may not."""
     stream = Stream("standard input" if path == "-" else printable(path), path)
     with stream.reading():
         if path == "-" or not Path(path).is_file():
             stream = replace(stream, source=_piped(path, sys.stdin))
         start = stream.read(8)
-    return replace(
-        stream, compression=next((how for magic, how in COMPRESSIONS.items() if start.startswith(magic)), None)
-    )
+    compression = next((name for magic, name in COMPRESSIONS.items() if start.startswith(magic)), None)
+    return replace(stream, compression=compression)

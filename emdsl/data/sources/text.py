@@ -44,7 +44,7 @@ def read(stream: Stream, options: FileOptions, wanted: Collection[str]) -> Table
 
 
 def _whole_rows(text: str, sep: str, width: int, skips_empty_lines: bool) -> pa.Table | None:
-    """The result is None if a row is ragged, or if the text may end within a line or a quoted cell.
+    """Parses text with Arrow. Returns None if a row is ragged, or if the text may end within a line or a quoted cell.
 
     Arrow's streaming reader is avoided: a thread of it that lets go of a Python object while Python exits aborts the
     process. This reader keeps the handler on the calling thread, and gets a copy of the bytes.
@@ -121,7 +121,7 @@ class _File:
         return layout(sheet, self.options, self.wanted)
 
     def _last_rows(self) -> list[Row]:
-        """A fault in them is reported when they are read in earnest."""
+        """Returns the file's last rows, unchecked. A fault in them is reported when they are read in earnest."""
         with self.stream.open() as binary:
             is_plain = binary.seekable() and self.options.encoding == FileOptions.encoding
             if is_cut := is_plain and binary.size() > MAX_LINE // 4:
@@ -131,7 +131,7 @@ class _File:
         return list(self.dialect.rows(lines))
 
     def _parts(self, size: int) -> Iterator[str]:
-        """The data come in whole lines, about `size` characters at a time."""
+        """Yields the data in whole lines, about `size` characters at a time."""
         with io.TextIOWrapper(self.stream.open(), self.options.encoding, newline="") as text:
             deque(itertools.islice(text, self.layout.start - 1), 0)
             while part := text.read(size) + text.readline(MAX_LINE):
@@ -148,7 +148,7 @@ class _File:
         return notation_of(((cell for row in part_rows for cell in row.cells) for part_rows in rows), self.dialect.sep)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        """All columns, since a stray quotation mark or the word Total may stand in any."""
+        """Yields every column, asked for or not, since a stray quotation mark or the word Total may stand in any."""
         with self.stream.reading():
             for batch in without_blank_end(self._by_python(0) if self._is_beyond_arrow else self._by_arrow()):
                 if any(has_bytes(column, b"\n", b"\r") for column in batch.columns.values()):
@@ -157,18 +157,18 @@ class _File:
 
     @cached_property
     def _is_beyond_arrow(self) -> bool:
-        """It knows nothing of footers, of runs of spaces, or of a space before a quoted cell."""
+        """Whether the file has a footer, runs of spaces or a space before a quoted cell, none of which Arrow reads."""
         is_unknown_form = bool(self.options.footer) or self.dialect.sep == " "
         return is_unknown_form or self.dialect.is_padded and any('"' in part for part in self._parts(CHUNK))
 
     @cached_property
     def _is_double_spaced(self) -> bool:
-        """Then no blank line is a gap in a series. Python's csv module writes such files on Windows."""
+        """Whether every other line is blank, as Python's csv module writes on Windows. Then none is a gap."""
         is_empty = [not row.cells for row in itertools.islice(self.rows(self.first_line), HEAD_ROWS)]
         return len(is_empty) > 4 and all(is_empty[1::2])
 
     def _even_rows(self) -> Iterator[Row]:
-        """The data. A blank row with the wrong number of separators is left out, as Arrow leaves it out."""
+        """Yields the data's rows. A blank one with the wrong number of separators is left out, as it is by Arrow."""
         width, rows = len(self.layout.names), self.rows(self.layout.start)
         for row in without_footer(rows, self.options.footer) if self.options.footer else rows:
             if len(row.cells) == width or not (row.cells or self._is_double_spaced):
@@ -181,7 +181,7 @@ class _File:
         return batches_of(itertools.islice(self._even_rows(), start, None), len(self.layout.names))
 
     def _by_arrow(self) -> Iterator[Batch]:
-        """From the first part that Arrow cannot vouch for, the rows are read the slow way, which can place a fault."""
+        """Yields batches quickly, up to a part that Arrow cannot vouch for. The slow way then can place the fault."""
         width, done = len(self.layout.names), 0
         for part in self._parts(MAX_LINE):
             if (table := _whole_rows(part, self.dialect.sep, width, self._is_double_spaced)) is None:
@@ -195,7 +195,7 @@ class _File:
         return f"line {next(itertools.islice(self._even_rows(), start + row, None)).line}"
 
     def _check_quotes(self) -> None:
-        """Once for the whole file, and only if some cell has a line break in it."""
+        """Refuses a quotation mark that swallows rows. It reads the file once, and only if a cell has a line break."""
         if self.is_checked:
             return
         width, lines = self.dialect.width(self.head), self.lines(self.first_line)

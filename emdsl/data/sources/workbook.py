@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import openpyxl
 from openpyxl.utils import get_column_letter, range_boundaries
 
@@ -16,7 +15,7 @@ from emdsl.data.sources.layout import layout
 from emdsl.data.sources.options import FileOptions
 from emdsl.data.sources.sheet import Row, Sheet, without_blank_end, without_footer
 from emdsl.data.sources.stream import Stream
-from emdsl.data.tables.cells import text_of
+from emdsl.data.tables.cells import as_objects, text_of
 from emdsl.data.tables.notation import Notation, is_number, notation_of
 from emdsl.data.tables.table import Batch, Flaw, Table, counted_from
 from emdsl.errors import DataError, Error, listing, quote
@@ -71,9 +70,9 @@ def read(stream: Stream, options: FileOptions, wanted: Collection[str]) -> Table
 
 
 def _batch(sheet: Worksheet, lines: range, left: int) -> Batch:
-    """The cells keep their types: a date stays a date, and 007 text."""
+    """Returns these rows as one batch. The cells keep their types: a date stays a date, and 007 text."""
     columns = list(zip(*sheet.values[lines.start - 1 : lines.stop - 1]))[left:]
-    arrays = {at: np.fromiter(column, object, len(lines)) for at, column in enumerate(columns)}
+    arrays = {at: as_objects(column) for at, column in enumerate(columns)}
     return Batch(arrays, counted_from(lines.start - 1))
 
 
@@ -110,13 +109,14 @@ def _values(sheet: Any) -> Values:
 
 
 def _trimmed(items: list[Any], empty: Any) -> list[Any]:
-    """Cells that only have a format can reach far beyond the table."""
+    """Returns the list without its empty end, since cells that only have a format can reach far beyond the table."""
     while items and items[-1] == empty:
         items.pop()
     return items
 
 
 def _chosen(book: Any, title: str, name: str | None) -> tuple[str, Values, list[str]]:
+    """Returns the name and the values of the sheet to read, and the names of those that were passed over."""
     names = [sheet.title for sheet in book.worksheets]
     if name is not None:
         for tab in names:
@@ -131,7 +131,7 @@ def _chosen(book: Any, title: str, name: str | None) -> tuple[str, Values, list[
 
 
 def _has_data(values: Values) -> bool:
-    """Some column has two numbers, or a label twice. Notes and lists of variables have neither."""
+    """Whether some column has two numbers, or a label twice. Notes and lists of variables have neither."""
     seen: set[tuple[int, Any]] = set()
     for at, cell in ((at, cell) for row in values for at, cell in enumerate(row) if cell is not None):
         key = (at, "a number" if is_number(text_of(cell)) else cell)
@@ -142,7 +142,7 @@ def _has_data(values: Values) -> bool:
 
 
 def _uncalculated(content: bytes, sheet: Any, archive: zipfile.ZipFile) -> Iterator[tuple[int, int]]:
-    """A program that writes formulas stores no value with them, or a 0 and a request to calculate on opening."""
+    """Yields the formulas with no value. A program stores none, or a 0 and a request to calculate on opening."""
     written = openpyxl.load_workbook(io.BytesIO(content), read_only=True)[sheet.title]
     written.reset_dimensions()
     pairs = (pair for rows in zip(written.iter_rows(), sheet.iter_rows()) for pair in zip(*rows))
@@ -155,7 +155,7 @@ def _uncalculated(content: bytes, sheet: Any, archive: zipfile.ZipFile) -> Itera
 
 
 def _fill_merged(sheet: Worksheet) -> None:
-    """Downwards only: a heading over several columns names none of them."""
+    """Copies each merged cell downwards, but not across: a heading over several columns names none of them."""
     for merged in sheet.merged:
         left, top, _, bottom = range_boundaries(merged)
         rows = sheet.values[top - 1 : bottom]
@@ -164,7 +164,7 @@ def _fill_merged(sheet: Worksheet) -> None:
 
 
 def _without_headings(sheet: Worksheet, lines: range, offset: int) -> list[str]:
-    """Text that is merged across the whole table heads a section. Returns a note of each."""
+    """Empties text that is merged across the whole table, which heads a section. Returns a note of each."""
     notes = []
     for left, top, right, bottom in map(range_boundaries, sheet.merged):
         row = sheet.values[top - 1] if top == bottom and top in lines else []
@@ -178,9 +178,8 @@ def _flaws(sheet: Worksheet, lines: range, offset: int) -> Iterator[Flaw]:
     for line, column in sheet.uncalculated:
         if line in lines:
             cause = f"{get_column_letter(column)}{line} is a formula that has not been calculated"
-            yield Flaw(
-                column - 1 - offset, f"{cause}. Open the workbook in a spreadsheet, recalculate it, and save it."
-            )
+            fix = "Open the workbook in a spreadsheet, recalculate it, and save it."
+            yield Flaw(column - 1 - offset, f"{cause}. {fix}")
     for merged in sheet.merged:
         left, top, right, bottom = range_boundaries(merged)
         if bottom not in lines and top not in lines:

@@ -1,7 +1,7 @@
 """The cells of one column, as text or as numbers."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,11 +16,18 @@ SPREADSHEET_ERRORS = frozenset(["#DIV/0!", "#NAME?", "#NUM!", "#REF!", "#VALUE!"
 FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 EXACT = 2**53  # whole numbers from here on do not survive as floats
+BELOW, UP_TO, FROM, ABOVE = -2, -1, 1, 2  # the signs of censored cells, such as <0.5
+SIGNS = {"<": BELOW, "<=": UP_TO, "≤": UP_TO, ">=": FROM, "≥": FROM, ">": ABOVE}
 
 
 def is_numeric(column: Column) -> bool:
     """Whether it is a NumPy array of numbers."""
     return isinstance(column, np.ndarray) and column.dtype.kind in "biuf"
+
+
+def arrow_type(column: Column) -> str:
+    """Returns the name of an Arrow array's type, and "" for a NumPy array."""
+    return str(getattr(column, "type", ""))
 
 
 def is_missing(text: str) -> bool:
@@ -40,7 +47,7 @@ def cell_text(column: Column, row: int) -> str:
 
 
 def values_of(column: Column) -> list[Any]:
-    """A time that Python cannot hold, as one after the year 9999 or in an unknown zone, comes as text."""
+    """Returns the cells as Python values, or as text for a time after the year 9999 or in an unknown zone."""
     try:
         return column.tolist() if isinstance(column, np.ndarray) else column.to_pylist()
     except (OverflowError, ValueError, KeyError):
@@ -52,7 +59,7 @@ def values_of(column: Column) -> list[Any]:
 def joined(columns: Sequence[Column]) -> Column:
     if len(columns) == 1:
         return columns[0]
-    if len({str(getattr(column, "type", "")) for column in columns}) > 1:
+    if len(set(map(arrow_type, columns))) > 1:
         return np.fromiter((cell for column in columns for cell in values_of(column)), object)
     if isinstance(columns[0], np.ndarray):
         return np.concatenate(columns)
@@ -75,19 +82,31 @@ def taken(column: Column, rows: np.ndarray) -> Column:
 
 
 def with_values(column: Column, where: np.ndarray, values: Sequence[Any]) -> Column:
-    changed = column.copy() if is_numeric(column) and set(map(type, values)) == {int} else None
-    changed = np.fromiter(values_of(column), object, len(column)) if changed is None else changed
-    changed[where] = np.fromiter(values, object, len(values))
+    """Returns a copy of the column with `values` in the marked rows."""
+    stays_numeric = is_numeric(column) and set(map(type, values)) == {int}
+    changed = column.copy() if stays_numeric else as_objects(values_of(column))
+    changed[where] = as_objects(values)
     return changed
+
+
+def as_objects(values: Sequence[Any]) -> np.ndarray:
+    """Returns an array of one dimension, even if the values are lists."""
+    return np.fromiter(values, object, len(values))
+
+
+def satisfying(column: Column, test: Callable[[str], bool]) -> np.ndarray:
+    """Marks the cells whose text passes a test, which is run once for each different text."""
+    texts, codes = distinct(column)
+    return np.array(list(map(test, texts)), bool)[codes]
 
 
 def among(column: Column, words: Collection[str]) -> np.ndarray:
     """Marks the cells that are one of these words, in any letter case."""
     if not words or is_numeric(column):
         return np.zeros(len(column), bool)
-    if "string" not in str(getattr(column, "type", "")):
-        (texts, codes), folded = distinct(column), {word.casefold() for word in words}
-        return np.array([text.casefold() in folded for text in texts], bool)[codes]
+    if "string" not in arrow_type(column):
+        folded = {word.casefold() for word in words}
+        return satisfying(column, lambda text: text.casefold() in folded)
     from pyarrow import compute
 
     pattern = rf"^\s*({'|'.join(map(re.escape, words))})\s*$"
@@ -100,25 +119,35 @@ def are_missing(column: Column) -> np.ndarray:
 
 
 def unguarded(text: str) -> str:
-    """Without the apostrophe that only keeps a spreadsheet from running the rest."""
+    """Returns the text without an apostrophe that only keeps a spreadsheet from running it."""
     return text[1:] if text[:1] == "'" and text[1:].lstrip(" ").startswith(FORMULA_START) else text
 
 
 def _as_numpy(array: Any, kind: type) -> np.ndarray:
-    """The values' own memory. Arrow's `to_numpy` would import pandas, which takes longer than a small fit."""
+    """Returns a view of an Arrow array. Its `to_numpy` would import pandas, which takes longer than a small fit."""
     return np.frombuffer(array.buffers()[1], kind, len(array), array.offset * np.dtype(kind).itemsize)
 
 
 def distinct(column: Column) -> tuple[list[str], np.ndarray]:
-    """The different cells as text, without outer spaces, and which of them each row has."""
+    """Returns the different cells as text, without outer spaces, and which of them each row has."""
     if is_numeric(column):
         return _distinct_numbers(column)
     if isinstance(column, np.ndarray) or column.type.num_fields or column.null_count == len(column):
-        numbers: dict[str, int] = {}
-        codes = np.array([numbers.setdefault(text_of(value), len(numbers)) for value in values_of(column)], np.intp)
-        return list(numbers), codes
+        return numbered(map(text_of, values_of(column)))
     encoded = column.dictionary_encode(null_encoding="encode")
     return [text_of(value) for value in values_of(encoded.dictionary)], _as_numpy(encoded.indices, np.int32)
+
+
+def filled_texts(column: Column) -> list[str]:
+    """Returns the different texts of the cells that are not missing."""
+    return [text for text in distinct(column)[0] if not is_missing(text)]
+
+
+def numbered(labels: Iterable[str]) -> tuple[list[str], np.ndarray]:
+    """Returns the different labels in the order in which they come, and which of them each row has."""
+    numbers: dict[str, int] = {}
+    codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.intp)
+    return list(numbers), codes
 
 
 def _distinct_numbers(column: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -132,7 +161,7 @@ def _distinct_numbers(column: np.ndarray) -> tuple[list[str], np.ndarray]:
 
 
 def whole_numbers(column: Column) -> np.ndarray | None:
-    """The cells, if each is a whole number in its shortest form. As labels they need no look at their spelling."""
+    """Returns the cells if each is a whole number in its shortest form. Such labels need no check of spelling."""
     if not isinstance(column, np.ndarray):
         column = _plain_numbers(column)
     if not is_numeric(column) or column.dtype.kind == "b":
@@ -144,7 +173,7 @@ def whole_numbers(column: Column) -> np.ndarray | None:
 
 
 def _plain_numbers(column: Any) -> np.ndarray | None:
-    """Of an Arrow array of numbers, or of text that whole numbers would be written as."""
+    """Returns an Arrow array as integers, if it has no gap and holds only those or their shortest text."""
     import pyarrow as pa
 
     if column.null_count:
@@ -160,7 +189,7 @@ def _plain_numbers(column: Any) -> np.ndarray | None:
 
 
 def number(text: str, notation: Notation, truth: bool) -> float | None:
-    """NaN for a missing cell, and None for one that is no number."""
+    """Returns a cell's value: NaN if it is missing, and None if it is no number."""
     if is_missing(text):
         return np.nan
     if plain := notation.plain(text):
@@ -168,24 +197,27 @@ def number(text: str, notation: Notation, truth: bool) -> float | None:
     return TRUTH.get(text.casefold()) if truth else None
 
 
-def numbers(column: Column, notation: Notation, truth: bool) -> tuple[np.ndarray, np.ndarray | None]:
-    """The values, and which cells were no numbers, if any."""
+def numbers(column: Column, notation: Notation, truth: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the values, and marks the cells that are no numbers. With `truth`, yes and no are 1 and 0."""
+    is_text = np.zeros(len(column), bool)
     if is_numeric(column):
-        return np.asarray(column, float), None
-    if isinstance(column, np.ndarray):
-        is_typed = np.array(
-            [type(cell) in (int, float) and abs(cell) < 1e300 for cell in column], bool
-        )  # so it has no notation
-        values, bad = np.zeros(len(column)), np.zeros(len(column), bool)
+        return np.asarray(column, float), is_text
+    if isinstance(column, np.ndarray):  # no notation applies to a cell that is a number already
+        is_typed = np.array([type(cell) in (int, float) and abs(cell) < 1e300 for cell in column], bool)
+        values = np.zeros(len(column))
         values[is_typed] = column[is_typed]
-        values[~is_typed], bad[~is_typed] = _parsed(column[~is_typed], notation, truth)
-        return values, bad if bad.any() else None
+        values[~is_typed], is_text[~is_typed] = _parsed(column[~is_typed], notation, truth)
+        return values, is_text
     if notation.decimal not in notation.doubted:
         with suppress(ValueError, NotImplementedError):
             _cast(column[:20], notation)  # Arrow is slow to fail on a long column
-            return _cast(column, notation), None
-    values, bad = _parsed(column, notation, truth)
-    return values, bad if bad.any() else None
+            return _cast(column, notation), is_text
+    return _parsed(column, notation, truth)
+
+
+def floats(column: Column, notation: Notation) -> np.ndarray:
+    """Returns the values, with NaN for each cell that is missing or no number."""
+    return numbers(column, notation)[0]
 
 
 def _parsed(column: Column, notation: Notation, truth: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -196,7 +228,7 @@ def _parsed(column: Column, notation: Notation, truth: bool) -> tuple[np.ndarray
 
 
 def _cast(column: Any, notation: Notation) -> np.ndarray:
-    """The quick way, for a column with nothing but plain numbers and gaps."""
+    """Returns the values of an Arrow array quickly. Raises ValueError unless it has only plain numbers and gaps."""
     from pyarrow import compute
 
     is_text = "string" in str(column.type)
@@ -206,9 +238,9 @@ def _cast(column: Any, notation: Notation) -> np.ndarray:
         column = compute.ascii_trim_whitespace(column)
     if is_text and has_bytes(column, b"NA"):  # R's gaps
         column = compute.replace_substring_regex(column, "^NA$", "nan")
-    floats = column.cast("float64", safe=False)
-    values = _as_numpy(floats, np.float64)
-    return np.where(_are_null(floats), np.nan, values) if floats.null_count else values
+    doubles = column.cast("float64", safe=False)
+    values = _as_numpy(doubles, np.float64)
+    return np.where(_are_null(doubles), np.nan, values) if doubles.null_count else values
 
 
 def has_bytes(column: Any, *wanted: bytes) -> bool:
@@ -222,34 +254,23 @@ def _are_null(column: Any) -> np.ndarray:
 
 
 def blank_rows(columns: Iterable[Any]) -> np.ndarray:
-    """The rows of a sheet with nothing written in them. Where a row is one cell, "" is how programs write a gap."""
+    """Marks the rows of a sheet with nothing in them. Where a row is one cell, a quoted "" is a gap, not a blank."""
     first, *others = columns
     if not others and not isinstance(first, np.ndarray):
         return _are_null(first)
     blank = np.ones(len(first), bool)
     for column in (first, *others):
-        texts, codes = distinct(column)
-        blank &= np.array([not text for text in texts])[codes]
+        blank &= satisfying(column, lambda text: not text)
         if not blank.any():
             break
     return blank
 
 
-def numbered(labels: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The different labels in the order in which they come, and which of them each row has."""
-    numbers: dict[str, int] = {}
-    codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()], np.intp)
-    return list(numbers), codes
-
-
-BELOW, UP_TO, FROM, ABOVE = -2, -1, 1, 2
-SIGNS = {"<": BELOW, "<=": UP_TO, "≤": UP_TO, ">=": FROM, "≥": FROM, ">": ABOVE}
-
-
 def signs_in(column: Column) -> np.ndarray | None:
     """Returns the sign of each cell, with 0 for none; or None if no cell has one."""
-    kind = str(getattr(column, "type", ""))
-    if is_numeric(column) or kind and not ("string" in kind and has_bytes(column, *map(str.encode, SIGNS))):
+    if is_numeric(column):
+        return None
+    if (kind := arrow_type(column)) and not ("string" in kind and has_bytes(column, *map(str.encode, SIGNS))):
         return None
     texts, codes = distinct(column)
     signs = np.array([SIGNS[match[1]] if (match := SIGNED.match(text)) else 0 for text in texts])
@@ -257,6 +278,7 @@ def signs_in(column: Column) -> np.ndarray | None:
 
 
 def unsigned(column: Column) -> Column:
+    """Returns the column with <0.5 as 0.5, and likewise for the other signs."""
     if (signs := signs_in(column)) is None:
         return column
     signed = values_of(taken(column, np.flatnonzero(signs)))

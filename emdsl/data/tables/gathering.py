@@ -16,23 +16,27 @@ BATCH_CELLS = 1_000_000
 
 def gathered(table: Table, positions: Sequence[int]) -> Batch:
     """Returns all the rows of these columns as one batch."""
-    starts, places, parts = [0], list[Callable[[int], str]](), list[list[tuple[Column, Column]]]()
-    for batch in table.batches(sorted(set(positions))):
+    starts = [0]
+    places: list[Callable[[int], str]] = []
+    pieces: dict[int, list[Column]] = {at: [] for at in positions}
+    written: dict[int, list[Column]] = {at: [] for at in positions}
+    changed: set[int] = set()
+    for batch in table.batches(sorted(pieces)):
         starts.append(starts[-1] + len(batch))
         places.append(batch.place)
-        parts.append([(batch.columns[at], batch.as_written(at)) for at in positions])
-
-    if not parts:
+        changed |= batch.originals.keys() & pieces.keys()
+        for at in pieces:
+            pieces[at].append(batch.columns[at])
+            written[at].append(batch.as_written(at))
+    if not places:
         raise DataError(f"{table.title} has no rows")
 
     def place(row: int) -> str:
         part = bisect.bisect(starts, row) - 1
         return places[part](row - starts[part])
 
-    pairs = dict(zip(positions, zip(*parts)))
-    columns = {at: cells.joined([column for column, _ in pairs[at]]) for at in pairs}
-    changed = (at for at in pairs if any(column is not original for column, original in pairs[at]))
-    return Batch(columns, place, originals={at: cells.joined([column for _, column in pairs[at]]) for at in changed})
+    columns = {at: cells.joined(pieces[at]) for at in pieces}
+    return Batch(columns, place, originals={at: cells.joined(written[at]) for at in changed})
 
 
 def rearranged(
@@ -49,16 +53,17 @@ def rearranged(
         new_cells = added.get(position)
         return cells.with_values(taken, is_added, new_cells()) if new_cells and is_added.any() else taken
 
-    def place(whole: Batch, start: int, row: int) -> str:
-        return "the step after " * bool(is_added[start + row]) + whole.place(int(rows[start + row]))
+    def place(whole: Batch, row: int) -> str:
+        return ("the step after " if is_added[row] else "") + whole.place(int(rows[row]))
 
     def batches(positions: Sequence[int]) -> Iterator[Batch]:
         whole = gathered(table, positions)
-        sides = [{at: column(at, side[at]) for at in side} for side in (whole.columns, whole.originals)]
+        columns = {at: column(at, whole.columns[at]) for at in whole.columns}
+        originals = {at: column(at, whole.originals[at]) for at in whole.originals}
+        moved = Batch(columns, partial(place, whole), originals=originals)
         size = max(1, BATCH_CELLS // len(positions))
         for start in range(0, len(rows), size):
-            columns, originals = ({at: side[at][start : start + size] for at in side} for side in sides)
-            yield Batch(columns, partial(place, whole, start), originals=originals)
+            yield moved.part(start, start + size)
 
     index = None if table.index is None else table.index.take(rows)
     index = index.astype(object).where(~is_added, None) if index is not None and is_added.any() else index

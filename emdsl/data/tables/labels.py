@@ -14,7 +14,7 @@ WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0*")  # what a column of whole numbe
 
 
 def spelling(text: str, notation: Notation) -> str:
-    """As it is written, but for what no writer means: 9.0 is 9, while 09 is not, nor 1.10 1.1."""
+    """Returns a label without the differences that no writer means: 9.0 is 9, but 09 is not, nor is 1.10 1.1."""
     if text.isascii() and text.isalnum():  # the usual id, which need not go the long way
         return text
     text = unguarded(unicodedata.normalize("NFC", text).replace("\u00a0", " "))
@@ -26,7 +26,7 @@ def spelling(text: str, notation: Notation) -> str:
 
 
 def shortest(label: str) -> str:
-    """A number in its shortest form; anything else as it is."""
+    """Returns a number in its shortest form, and any other label as it is."""
     if label.isascii() and label.isdigit():
         return label.lstrip("0") or "0"
     if not NUMBER.fullmatch(label) or not (value := Decimal(label)).is_finite() or abs(value.adjusted()) >= 25:
@@ -35,7 +35,7 @@ def shortest(label: str) -> str:
 
 
 def folded(label: str) -> str:
-    """Without what differs between two typings of one word: case, width, spaces, unseen marks, a full stop."""
+    """Returns a label without what differs between typings: case, width, spaces, unseen marks, a full stop."""
     if label.isascii() and label.isalnum():
         return label.lower()
     words = unicodedata.normalize("NFKC", label).casefold().split()
@@ -43,9 +43,10 @@ def folded(label: str) -> str:
     return text.removesuffix(".")
 
 
-def alike(labels: Collection[str], form: Callable[[str], str]) -> dict[str, list[str]]:
-    """Each form that several of these different labels have, with them in order."""
-    forms, by_form = list(map(form, labels)), dict[str, list[str]]()
+def _alike(labels: Collection[str], form: Callable[[str], str]) -> dict[str, list[str]]:
+    """Returns each form that several of these different labels have, with those labels in order."""
+    forms = list(map(form, labels))
+    by_form: dict[str, list[str]] = {}
     if len(set(forms)) < len(forms):
         times = Counter(forms)
         for label, common in sorted(pair for pair in zip(labels, forms) if times[pair[1]] > 1):
@@ -54,17 +55,17 @@ def alike(labels: Collection[str], form: Callable[[str], str]) -> dict[str, list
 
 
 def first_retyped(labels: Collection[str]) -> list[str]:
-    """The first two that may be one word, if there are any."""
-    return min(alike(labels, folded).values(), key=lambda spellings: spellings[1], default=[])[:2]
+    """Returns the first two labels that may be one word, if there are any."""
+    return min(_alike(labels, folded).values(), key=lambda spellings: spellings[1], default=[])[:2]
 
 
 def first_equal(labels: Collection[str]) -> list[str]:
-    """The first two that are one number, if there are any."""
-    return min(alike(labels, shortest).items(), default=("", []))[1][:2]
+    """Returns the first two labels that are one number, if there are any."""
+    return min(_alike(labels, shortest).items(), default=("", []))[1][:2]
 
 
 def in_order(labels: Iterable[str], declared: Collection[str] = ()) -> list[str]:
-    """In the declared order if that has them all; else sorted, as numbers if all are numbers."""
+    """Returns the labels in the declared order if that has them all; else sorted, as numbers if all are numbers."""
     ordered = sorted(labels)
     rank = {label: at for at, label in enumerate(declared)}
     if all(label in rank for label in ordered):

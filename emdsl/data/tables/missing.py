@@ -29,7 +29,7 @@ def without_codes(table: Table, na: Sequence[str]) -> Table:
             for at in positions:
                 coded = {code for code, label in table.codebooks.get(at, {}).items() if label in named}
                 if (is_named := _are_named(batch.columns[at], named | coded, table.notation)).any():
-                    emptied[at] = cells.taken(batch.columns[at], np.where(is_named, -1, np.arange(len(batch))))
+                    emptied[at] = _emptied(batch.columns[at], is_named)
             originals = {at: batch.columns[at] for at in emptied}
             yield Batch({**batch.columns, **emptied}, batch.place, originals=originals) if emptied else batch
 
@@ -40,13 +40,16 @@ def without_codes(table: Table, na: Sequence[str]) -> Table:
     return replace(table, batches=batches, preview=preview, codebooks=books, settled={"na": list(na)})
 
 
+def _emptied(column: Column, where: np.ndarray) -> Column:
+    return cells.taken(column, np.where(where, -1, np.arange(len(column))))
+
+
 def _are_named(column: Column, named: set[str], notation: Notation) -> np.ndarray:
-    """Words are taken out first, so that a long column of numbers is still read the quick way."""
+    """Marks the cells that are one of these codes. Words go first, so that numbers are still cast the quick way."""
     is_named = cells.among(column, {text for text in named if not is_number(text)})
     if codes := [value_of(text) for text in named if is_number(text)]:
-        column = cells.taken(column, np.where(is_named, -1, np.arange(len(column)))) if is_named.any() else column
-        values = cells.numbers(column, notation, False)[0]
-        is_single = str(getattr(column, "type", None) or column.dtype) in ("float", "float32")
+        values = cells.floats(_emptied(column, is_named) if is_named.any() else column, notation)
+        is_single = (cells.arrow_type(column) or str(column.dtype)) in ("float", "float32")
         is_named |= np.isin(values, np.array(codes, np.float32 if is_single else float))
     return is_named
 
@@ -65,7 +68,7 @@ def advice(text: str) -> str:
 
 
 def _as_text(value: float) -> str:
-    """Six digits let a code be known in single precision too."""
+    """Returns a code as text. Six digits let it be known in single precision too."""
     return f"{value:.6g}" if value % 1 else f"{value:.0f}"
 
 
@@ -85,26 +88,30 @@ class Extremes:
 
     @classmethod
     def of(cls, table: np.ndarray) -> Iterator["Extremes"]:
-        """Yields those of each line of [column, row]. Only a line that ends in a code is gone through again."""
+        """Yields the extremes of each column of [column, row]. Only one that ends in a code is gone through again."""
         lows, highs = np.fmin.reduce(table, 1, initial=np.inf), np.fmax.reduce(table, 1, initial=-np.inf)
         some = table[:, :SOME]
         counts, fractions = (some == some).sum(1).tolist(), (np.floor(some) < some).any(1).tolist()
-        for line, low, high, count, has_fractions in zip(table, lows.tolist(), highs.tolist(), counts, fractions):
+        for column, low, high, count, has_fractions in zip(table, lows.tolist(), highs.tolist(), counts, fractions):
             if ends := [end for end in {low, high} if is_usual(end)]:
-                codes = cls(Counter({end: int((line == end).sum()) for end in ends}))
-                yield codes + next(cls.of(line[None, ~np.isin(line, ends) & (line == line)]))
+                codes = cls(Counter({end: int((column == end).sum()) for end in ends}))
+                yield codes + next(cls.of(column[None, ~np.isin(column, ends) & (column == column)]))
             else:
-                yield cls(Counter(), low, high, count or int((line == line).sum()), has_fractions)
+                yield cls(Counter(), low, high, count or int((column == column).sum()), has_fractions)
 
     def __add__(self, other: "Extremes") -> "Extremes":
         low, high, count = min(self.low, other.low), max(self.high, other.high), self.count + other.count
         return Extremes(self.codes + other.codes, low, high, count, self.has_fractions or other.has_fractions)
 
     def far_codes(self) -> Iterator[float]:
-        """A short code among whole numbers may well be a value, so it has to lie further out than a long one."""
+        """Yields the codes that lie far outside the other values.
+
+        A short code among whole numbers may well be a value, so it has to lie further out than a long one.
+        """
         low, high = self.low, self.high
         for code in sorted(self.codes, key=abs):
-            gap, is_short = max(low - code, code - high), abs(code) < 100 and not code % 1 and not self.has_fractions
+            gap = max(low - code, code - high)
+            is_short = abs(code) < 100 and not code % 1 and not self.has_fractions
             is_far = gap > max(abs(code) / 4, (high - low) * (1 if is_short else 0.5)) or code < 0 <= low
             if is_far and self.count >= (8 if is_short else 3):
                 yield code
@@ -114,8 +121,10 @@ class Extremes:
 
 def doubts(extremes: dict[str, Extremes], title: str, na: Sequence[str]) -> list[str]:
     """Refuses a usual code that recurs far outside the rest of its column, and returns a warning for a lone one."""
+    if NO_CODES in na:
+        return []
     warnings = []
-    for name, column in extremes.items() if NO_CODES not in na else ():
+    for name, column in extremes.items():
         for code in (code for code in column.far_codes() if column.codes[code] > 1 or abs(code) >= 99):
             text, count = _as_text(code), column.codes[code]
             warnings.append(

@@ -11,10 +11,9 @@ def _simplified(name: str) -> str:
 
 
 def find(table: Table, name: str) -> int | None:
+    """Returns the position of the column that has this name exactly, or else of one that has it but for its typing."""
     for simplify in (str, str.strip, _simplified):
-        matches = [
-            position for position, other in enumerate(table.names) if other and simplify(other) == simplify(name)
-        ]
+        matches = [at for at, other in enumerate(table.names) if other and simplify(other) == simplify(name)]
         if len(matches) > 1:
             raise DataError(f"{table.title} has {len(matches)} columns called {quote(name)}. Rename one.")
         if matches:
@@ -25,14 +24,13 @@ def find(table: Table, name: str) -> int | None:
 def require(table: Table, name: str, purpose: str, fix: str = "") -> int:
     position = find(table, name)
     if position is None:
-        hints = " ".join(
-            filter(None, [did_you_mean(name, table.names), f"Its columns: {listing(filter(None, table.names))}.", fix])
-        )
-        raise DataError(f"{table.title} has no column {quote(name)} for {purpose}. {hints}")
+        hints = [did_you_mean(name, table.names), f"Its columns: {listing(filter(None, table.names))}.", fix]
+        raise DataError(f"{table.title} has no column {quote(name)} for {purpose}. {' '.join(filter(None, hints))}")
     return position
 
 
 def run_of(table: Table, first: str, last: str | None, purpose: str) -> list[int]:
+    """Returns the positions from `first` to `last`. `first` may also be a run such as q1..q9, or name a matrix."""
     if last is None and first in table.owners:
         return table.owners[first]
     if last is None and ".." in first and find(table, first) is None:

@@ -23,7 +23,7 @@ class Notation:
         return cls(decimal, doubted="", is_shown=True)
 
     def plain(self, text: str) -> str | None:
-        """The number with a decimal point and no other mark, or None if the text is no number."""
+        """Returns the number with a decimal point and no other mark, or None if the text is no number."""
         if self.doubted and EITHER_WAY.fullmatch(text) and text[-4] in self.doubted:
             return None
         text = text.replace("−", "-")
@@ -34,6 +34,7 @@ class Notation:
         return text.replace(grouped[1], "") if grouped else None
 
     def in_column(self, texts: Iterable[str]) -> "Notation":
+        """Returns the notation with no doubt left, if one of a column's cells shows its decimal mark."""
         is_settled = not self.doubted or any(self.decimal in text and _shown_by(text) == self.decimal for text in texts)
         return Notation.given(self.decimal) if is_settled else self
 
@@ -42,17 +43,17 @@ POINT, COMMA = Notation.given("."), Notation.given(",")
 
 
 def is_number(text: str) -> bool:
-    """In either notation."""
+    """Whether the text is a number, with either decimal mark."""
     return bool(POINT.plain(text) or COMMA.plain(text))
 
 
 def value_of(number: str) -> float:
-    """In the first notation that reads it, which is enough to tell its place among others."""
+    """Returns the value in the first notation that reads it, which is enough to tell its place among others."""
     return float(POINT.plain(number) or COMMA.plain(number) or "nan")
 
 
 def _shown_by(text: str) -> str | None:
-    """The decimal mark, if the cell shows it; "?" for a number that can be read either way."""
+    """Returns the decimal mark that a cell shows, if any; or "?" for a number that can be read either way."""
     if EITHER_WAY.fullmatch(text):
         return "?"
     for notation in (POINT, COMMA):
@@ -62,10 +63,10 @@ def _shown_by(text: str) -> str | None:
 
 
 def notation_of(parts: Iterable[Iterable[str]], sep: str) -> Notation:
-    """From the first part of a file in which a cell shows the mark. A cell that then does not fit is reported.
+    """Returns the notation of the first part of a file in which a cell shows the decimal mark.
 
-    One column says little about another: 01.2020 may be a month, and 1,5 two ticked answers. So it makes a mark one of
-    thousands only where semicolons agree with it.
+    A cell that then does not fit is reported when it is read. One column says little about another: 01.2020 may be a
+    month, and 1,5 two ticked answers. So another column makes a mark one of thousands only where semicolons agree.
     """
     shown: Counter[str | None] = Counter()
     for cells in parts:

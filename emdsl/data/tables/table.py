@@ -27,7 +27,14 @@ class Batch:
         return len(next(iter(self.columns.values())))
 
     def as_written(self, position: int) -> Column:
+        """Returns a column as it was before any codes for a missing cell were emptied."""
         return self.originals.get(position, self.columns[position])
+
+    def part(self, start: int, end: int) -> "Batch":
+        """Returns the rows from `start` up to `end`, which keep their places."""
+        columns = {at: column[start:end] for at, column in self.columns.items()}
+        originals = {at: column[start:end] for at, column in self.originals.items()}
+        return Batch(columns, lambda row: self.place(start + row), originals=originals)
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,8 @@ class Flaw:
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
+    """A source of rows, which can be read again and again, a batch at a time."""
+
     title: str
     names: list[str]  # "" for a column that has none
     batches: Callable[[Sequence[int]], Iterator[Batch]]
@@ -64,6 +73,7 @@ class Table:
 
     @cached_property
     def head(self) -> Batch:
+        """The first batch, with every column."""
         for table in filter(None, (self.preview, self)):
             for batch in table.batches(range(len(table.names))):
                 return batch

@@ -71,7 +71,7 @@ def _scales(seconds: np.ndarray) -> Iterator[str]:
     yield from (SECONDS, ALL_DAYS)
 
 
-class Course:
+class Ordering:
     """The rows that have a time, series by series. `series` numbers each row's, and is negative where it has none."""
 
     def __init__(self, times: Times, series: np.ndarray) -> None:

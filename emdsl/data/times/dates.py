@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from emdsl.data.tables import cells
-from emdsl.data.tables.cells import numbered
 from emdsl.data.tables.notation import POINT, Notation
 from emdsl.data.tables.table import Column
 
@@ -51,7 +50,7 @@ CLOCK = re.compile(
 
 
 def _patterns(*forms: str) -> list[re.Pattern[str]]:
-    """Each letter of a form that is in `FIELDS` stands for that field."""
+    """Compiles forms of dates, in which each letter that is in `FIELDS` stands for that field."""
     expanded = ("".join(f"(?:{FIELDS[letter]})" if letter in FIELDS else letter for letter in form) for form in forms)
     return [re.compile(WEEKDAY + form, re.IGNORECASE) for form in expanded]
 
@@ -82,19 +81,20 @@ class Times:
 
 def readings(column: Column, notation: Notation) -> list[Times]:
     """Returns the readings that leave the fewest cells unread."""
-    kind, none = str(getattr(column, "type", "")), np.zeros(len(column), bool)
+    kind, none = cells.arrow_type(column), np.zeros(len(column), bool)
     column = column.cast("string") if "tz=" in kind else column
     if kind.startswith(("date", "timestamp")) or "string" in kind:
         with suppress(ValueError):
             column[:20].cast("timestamp[us]")  # Arrow is slow to fail on a long column
             ticks = column.cast("timestamp[us]", safe=False).cast("int64")
-            return [Times(cells.numbers(ticks, POINT, False)[0] / 1e6, UNAMBIGUOUS, none)]
-    numbers, is_text = cells.numbers(column[:100], notation, False)
-    if is_text is None or np.isfinite(numbers).sum() > is_text.sum():
+            return [Times(cells.floats(ticks, POINT) / 1e6, UNAMBIGUOUS, none)]
+    numbers, is_text = cells.numbers(column[:100], notation)
+    if not is_text.any() or np.isfinite(numbers).sum() > is_text.sum():
         return [_of_numbers(column, notation)]
-    (texts, codes), every = cells.distinct(column), []
+    texts, codes = cells.distinct(column)
     if all(CLOCK.fullmatch(text) or cells.is_missing(text) for text in texts):
         return [_of_clocks(texts, codes)]
+    every = []
     for times in _of_dates(_beginnings(texts), codes, DATES):
         if times.spelling == UNAMBIGUOUS and not times.is_unread.any():
             return [times]
@@ -104,7 +104,7 @@ def readings(column: Column, notation: Notation) -> list[Times]:
 
 
 def _beginnings(texts: list[str]) -> list[str]:
-    """A period stands for its beginning. Days without their year, such as Nov-01, are not to be read as months."""
+    """Returns each period as its beginning. Days without their year, such as Nov-01, must not pass for months."""
     filled = [text for text in texts[:SOME] if not cells.is_missing(text)]
     if all((match := SEASON.fullmatch(text)) and (int(match[2]) - int(match[1])) % 100 == 1 for text in filled):
         return [text[:4] for text in texts]
@@ -114,25 +114,35 @@ def _beginnings(texts: list[str]) -> list[str]:
     return [AFTERTHOUGHT.sub("", text) for text in texts] if any(map(AFTERTHOUGHT.search, filled)) else texts
 
 
+def _after_longest_break(values: Any, period: int) -> Any:
+    """Returns the value that follows the longest gap, on a circle of this period."""
+    ordered = np.sort(values)
+    return ordered[np.diff(ordered, prepend=ordered[-1] - period).argmax()]
+
+
 def _of_clocks(texts: list[str], codes: np.ndarray) -> Times:
-    """Times that run one way but for midnight go on into the next day. Others begin after their longest break."""
+    """Reads times of day. If they run one way but for midnight, they go on into the next day.
+
+    Any others begin after their longest break.
+    """
     values = np.array([np.nan if cells.is_missing(text) else _clock(text)[0] for text in texts])[codes]
     given = values[~np.isnan(values)]
-    moves, ordered = np.diff(onward := np.unwrap(given, period=DAY)), np.sort(given)
-    first = ordered[np.diff(ordered, prepend=ordered[-1] - DAY).argmax()]
-    values[~np.isnan(values)] = onward if (moves >= 0).all() or (moves <= 0).all() else given + DAY * (given < first)
+    onward = np.unwrap(given, period=DAY)
+    is_one_way = (np.diff(onward) >= 0).all() or (np.diff(onward) <= 0).all()
+    values[~np.isnan(values)] = onward if is_one_way else given + DAY * (given < _after_longest_break(given, DAY))
     return Times(values, CLOCKS, np.zeros(len(codes), bool))
 
 
 def _of_numbers(column: Column, notation: Notation) -> Times:
-    numbers, is_text = cells.numbers(column, notation, False)
+    """Reads numbers as codes of dates, such as 20200131; or as counts of days or seconds; or else as they are."""
+    numbers, is_text = cells.numbers(column, notation)
     first = cells.cell_text(column, int(np.isfinite(numbers).argmax()))
     for spelling in (spelling for spelling in CODES if _match(_as_code(first, spelling), spelling)):
         texts, codes = cells.distinct(column)
         (times,) = _of_dates([_as_code(text, spelling) for text in texts], codes, [spelling])
         if not times.is_unread.any():
             return times
-    is_unread = np.isinf(numbers) if is_text is None else np.isinf(numbers) | is_text
+    is_unread = np.isinf(numbers) | is_text
     numbers = np.where(is_unread, np.nan, numbers)
     for spelling, (unit, origin, (low, high)) in COUNTS.items():
         if not ((numbers < low) | (numbers > high)).any() and _skips_weekends(seconds := (numbers - origin) * unit):
@@ -141,13 +151,13 @@ def _of_numbers(column: Column, notation: Notation) -> Times:
 
 
 def _skips_weekends(seconds: np.ndarray) -> bool:
-    """Only then does it matter that a count is a date, and only then can that be told."""
+    """Whether the times are business days. Only then does it matter that a count is a date, or can it be told."""
     days = np.unique(seconds[~np.isnan(seconds)] // DAY).astype(np.int64)
     return len(days) > 7 and np.median(np.diff(days)) == 1 and bool(np.is_busday(days.astype("datetime64[D]")).all())
 
 
 def _as_code(text: str, spelling: str) -> str:
-    """October, 2020.10, has lost its zero wherever it was a number."""
+    """Returns 2020.1 as 2020.10, since October has lost its zero wherever it was a number."""
     return f"{text}0" if spelling == "YYYYMM" and text.endswith(".1") else text
 
 
@@ -161,9 +171,10 @@ def _parts(text: str) -> list[str]:
 
 
 def _of_dates(texts: Sequence[str], codes: np.ndarray, spellings: Iterable[str]) -> Iterator[Times]:
-    """Each day and each time of day is parsed once, however many cells have it."""
+    """Yields a reading for each spelling. Each day and time of day is parsed once, however many cells have it."""
     parts = np.array(list(map(_parts, texts)), object)
-    (days, day_codes), (clocks, clock_codes) = (numbered(parts[:, at]) for at in (0, 2))
+    days, day_codes = cells.numbered(parts[:, 0])
+    clocks, clock_codes = cells.numbered(parts[:, 2])
     seconds, offsets = np.array(list(map(_clock, clocks))).T
     if len(np.unique(seconds[[bool(clock) for clock in clocks]])) > 1:  # else summer time makes no day shorter
         seconds -= offsets
@@ -177,9 +188,9 @@ def _of_dates(texts: Sequence[str], codes: np.ndarray, spellings: Iterable[str])
 
 
 def _earliest_year(short_years: set[int]) -> int:
-    """Years of two digits begin after their longest break, so that 99 comes before 00, and 68 before 69."""
+    """Returns the first of some two-digit years: that after the longest break, so 99 precedes 00, and 68 69."""
     years = sorted(short_years) or [0]
-    first = years[int(np.diff(years, prepend=years[-1] - 100).argmax())]
+    first = int(_after_longest_break(years, 100))
     return first + (2000 if first == years[0] and years[-1] < 50 else 1900)
 
 
@@ -235,7 +246,8 @@ def _refilled(match: re.Match[str] | None, moment: datetime) -> str:
         "week": moment.isocalendar().week,
         "second": f"{moment:%S.%f}"[: len(old.get("second", ""))],
     }
-    new |= {"hour": (moment.hour - 1) % 12 + 1, "half": f"{moment:%p}"} if old.get("half") else {}
+    if old.get("half"):
+        new |= {"hour": (moment.hour - 1) % 12 + 1, "half": f"{moment:%p}"}
     for name in sorted((name for name in (*new, "suffix") if old.get(name)), key=match.start, reverse=True):
         field = str(new.get(name, ""))
         text = text[: match.start(name)] + field.zfill(len(old[name]) * field.isdigit()) + text[match.end(name) :]

@@ -1,4 +1,4 @@
-"""Rows that add up other rows, and would be fitted as data: labelled ones anywhere, and any at either end."""
+"""Rows that are no data, but would be fitted as such: comments, labelled totals, and any total at either end."""
 
 import itertools
 import math
@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from emdsl.data.tables.cells import is_numeric
+from emdsl.data.tables import cells
 from emdsl.data.tables.table import Batch, Table
 from emdsl.errors import DataError, plural, quote
 
+MAX_COMMENTS = 1 / 3  # of the rows. Where more begin with #, the column is written so, as ranks and colours are
 MAX_COLUMNS = 12  # a row of totals has one in every column, so a few are enough
 MAX_LABELLED = 200  # rows, after which the labels of further batches are not looked at
 MIN_RUN = 8  # cells, for one labelled sum of them to be no luck
@@ -24,12 +25,23 @@ LABEL = (
 Place = tuple[Batch, int]
 
 
+def _is_like_a_comment(text: str) -> bool:
+    return text.startswith("#") and not cells.is_missing(text) and text not in cells.SPREADSHEET_ERRORS
+
+
+def _comment_rows(batch: Batch) -> list[int]:
+    column = batch.columns.get(0)
+    if column is None or cells.is_numeric(column) or cells.arrow_type(column) and not cells.has_bytes(column, b"#"):
+        return []
+    return np.flatnonzero(cells.satisfying(column, _is_like_a_comment)).tolist()
+
+
 def _labelled_rows(batch: Batch) -> list[int]:
-    """A column that says "total" in most rows marks none of them."""
+    """Returns the rows with a label such as "total". A column that has one in most rows marks none of them."""
     from pyarrow import array, compute
 
     rows: set[int] = set()
-    for column in itertools.filterfalse(is_numeric, batch.columns.values()):
+    for column in itertools.filterfalse(cells.is_numeric, batch.columns.values()):
         texts = array(map(str, column), "string") if isinstance(column, np.ndarray) else column
         if np.frombuffer(texts.buffers()[2] or b"", np.uint8).max(initial=0) >= ord("S"):  # as in every label
             places = compute.indices_nonzero(compute.match_substring_regex(texts, LABEL))
@@ -37,8 +49,8 @@ def _labelled_rows(batch: Batch) -> list[int]:
     return sorted(rows)[:MAX_LABELLED]
 
 
-class _Column:
-    """Zeros and gaps are not counted."""
+class _Sums:
+    """The running sums of one column. Zeros and gaps are not counted."""
 
     def __init__(self) -> None:
         self.count, self.total, self.magnitude = 0, 0.0, 0.0
@@ -46,8 +58,8 @@ class _Column:
         self.labelled: list[tuple[Place, float]] = []
         self.runs = [np.zeros(2)]  # the sum and the count of the cells before, between and after the labelled ones
 
-    def add(self, batch: Batch, cells: np.ndarray, labelled: list[int]) -> None:
-        values = np.where(np.isfinite(cells), cells, 0)
+    def add(self, batch: Batch, column: np.ndarray, labelled: list[int]) -> None:
+        values = np.where(np.isfinite(column), column, 0)
         for above, row in itertools.pairwise([-1, *filter(values.__getitem__, labelled), len(values)]):
             self.runs[-1] += values[above + 1 : row].sum(), np.count_nonzero(values[above + 1 : row])
             if row < len(values):
@@ -58,7 +70,7 @@ class _Column:
         self.ends = [(self.ends or values)[0], values[-1]]
 
     def labelled_sums(self) -> Iterator[tuple[Place, float, int]]:
-        """Each labelled cell that is a total comes with the number of cells that it adds up."""
+        """Yields each labelled cell that is a total: its place, its value, and the number of cells that it adds up."""
         for place, value in self.labelled if self.count > 3 * len(self.labelled) else ():
             slack = NEAR if len(self.labelled) == 1 else ROUNDING if abs(value) > self.magnitude / 4 else 0
             if abs(self.total - 2 * value) < slack * abs(value):
@@ -71,29 +83,45 @@ class _Column:
                 yield sums[0]
 
     def chance_of_sum(self, cell: float) -> float:
-        """A cell that is the exact sum of the others is less likely luck, the longer and the larger it is."""
+        """Returns the chance that a cell is the sum of the others by luck, or 1 if it is not their sum.
+
+        The more digits it has, and the larger it is beside the others, the smaller is that chance.
+        """
         if self.count < 4 or not cell or not math.isclose(self.total, 2 * cell):
             return 1
         digits = np.format_float_positional(abs(cell)).replace(".", "")
         return min(1, self.magnitude / self.count / abs(cell)) / float(digits)
 
 
-class Totals:
-    """It watches the rows go by, and keeps a few numbers for each column."""
+class StrayRows:
+    """Keeps a few counts and sums, batch by batch. `finish` refuses the table if a row is a comment or a total."""
 
     def __init__(self, table: Table) -> None:
-        self.table, self.labelled_count = table, 0
-        self.columns: dict[int, _Column] = {}
+        self.table = table
+        self.row_count = self.comment_count = self.labelled_count = 0
+        self.first_comment: Place | None = None
+        self.columns: dict[int, _Sums] = {}
 
     def add(self, batch: Batch, columns: Mapping[int, np.ndarray]) -> None:
+        comments = _comment_rows(batch)
+        if comments and not self.first_comment:
+            self.first_comment = batch, comments[0]
+        self.row_count += len(batch)
+        self.comment_count += len(comments)
         if not self.columns:
             self.first_row = batch, 0
         labelled = _labelled_rows(batch) if self.labelled_count < MAX_LABELLED else []
         self.last_row, self.labelled_count = (batch, len(batch) - 1), self.labelled_count + len(labelled)
-        for position, cells in columns.items():
-            self.columns.setdefault(position, _Column()).add(batch, cells, labelled)
+        for position, column in columns.items():
+            self.columns.setdefault(position, _Sums()).add(batch, column, labelled)
 
     def finish(self) -> None:
+        if self.first_comment and self.comment_count <= MAX_COMMENTS * self.row_count:
+            batch, row = self.first_comment
+            raise DataError(
+                f"{self.table.title}, {batch.place(row)} begins with #, as a comment does, but stands among the data. "
+                "Remove such rows, or keep all rows with --footer 0."
+            )
         for position, column in self.columns.items():
             for place, value, count in column.labelled_sums():
                 raise self._doubt(position, place, value, count)
