@@ -56,7 +56,8 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         sums = {name: _added(count, vars(other)[name]) for name, count in vars(self).items()}
-        return Tally(**sums | {"longest": max(self.longest, other.longest)})
+        sums["longest"] = max(self.longest, other.longest)
+        return Tally(**sums)
 
 
 def _added(first: Any, second: Any) -> Any:
