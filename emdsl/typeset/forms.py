@@ -37,9 +37,8 @@ def collected(expr: Expr, array: Array) -> Expr:
         number, inner = (piece.inner * piece.mixed).as_coeff_Mul()
         parts.setdefault(inner, []).append(number * piece.outer)
     sums = {inner: Add(*outers) for inner, outers in parts.items()}
-    return Add(
-        *(Mul(-1, -outer, inner) if _is_over_one_plus(inner) else outer * inner for inner, outer in sums.items())
-    )
+    terms = (Mul(-1, -outer, inner) if _is_over_one_plus(inner) else outer * inner for inner, outer in sums.items())
+    return Add(*terms)
 
 
 def _is_over_one_plus(expr: Expr) -> bool:
@@ -105,12 +104,9 @@ def guards_of(body: Expr, index: Index) -> tuple[Expr, Expr]:
 def over_rows_once(expr: Expr) -> Expr:
     """Joins sums over the rows, with what their terms share in front: the sum of r x (y - mean)."""
     terms = Add.make_args(under_one_sum(expr))
-    sums = {
-        term: rest for term in terms if isinstance(rest := term.as_coeff_Mul()[1], nodes.Rows) and len(rest.args) == 1
-    }
-    bodies = [
-        term.as_coeff_Mul()[0] * part for term, row_sum in sums.items() for part in Add.make_args(row_sum.args[0])
-    ]
+    split = {term: term.as_coeff_Mul() for term in terms}
+    sums = {term: (n, rest) for term, (n, rest) in split.items() if isinstance(rest, nodes.Rows) and not rest.args[1:]}
+    bodies = [number * part for number, row_sum in sums.values() for part in Add.make_args(row_sum.args[0])]
     if len(bodies) < 2:
         return Add(*terms)
     shared = Mul(*set.intersection(*({f for f in Mul.make_args(body) if not f.is_number} for body in bodies)))
@@ -294,10 +290,8 @@ def _first_free(index: Index, taken: set[Index]) -> Index:
 
 def with_known_entries(model: Model, expr: Expr) -> Expr:
     """Replaces a const's entry at a fixed place by its value, if that is a whole number."""
-    entries = [
-        ref for ref in refs(expr) if ref.array in model.consts and ref.indices and not free(ref) and refs(ref) == (ref,)
-    ]
-    values = {ref: float(evaluate(ref, model.consts)) for ref in entries}
+    fixed = (ref for ref in refs(expr) if ref.indices and not free(ref) and refs(ref) == (ref,))
+    values = {ref: float(evaluate(ref, model.consts)) for ref in fixed if ref.array in model.consts}
     return replaced(expr, {ref: sympy.Integer(int(value)) for ref, value in values.items() if value.is_integer()})
 
 

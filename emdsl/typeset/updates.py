@@ -79,9 +79,8 @@ class Updates:
 
     def as_told(self, update: Formula) -> Formula:
         """Returns the update with its squares left whole, if the intercepts in them are already new by its turn."""
-        if update.unexpanded and all(
-            self.order.index(intercept) < self.order.index(update) for intercept in self._within(update)
-        ):
+        turn = self.order.index(update)
+        if update.unexpanded and all(self.order.index(intercept) < turn for intercept in self._within(update)):
             return update.unexpanded
         return update
 
@@ -94,22 +93,16 @@ class Updates:
             is_same_array = intercept.target.array == update.target.array
             return update.target in refs(intercept.value) if is_same_array else holds(intercept.value, *update.arrays)
 
-        is_on_rows = isinstance(update, System) and update.on_rows
-        return (
-            []
-            if is_on_rows
-            else [intercept for intercept in self.intercepts if intercept is not update and has_left(intercept)]
-        )
+        if isinstance(update, System) and update.on_rows:
+            return []
+        return [intercept for intercept in self.intercepts if intercept is not update and has_left(intercept)]
 
     def profiled(self, update: Update) -> list[Formula]:
         """Returns the formulas that are put into the update's equations."""
         if isinstance(update, Formula):
             return [] if self.as_told(update) is not update else list(self._within(update))
-        return [
-            *update.profiled,
-            *self._within(update),
-            *(intercept for f in update.profiled for intercept in self._within(f)),
-        ]
+        indirect = (intercept for formula in update.profiled for intercept in self._within(formula))
+        return [*update.profiled, *self._within(update), *indirect]
 
     def given(self, update: Update) -> tuple[Definition, ...]:
         """Returns the solutions that are put into the update's equations, in the order of the algorithm."""
@@ -140,12 +133,10 @@ class Updates:
         return forms.data_first(self.sums.written_out(forms.legible(in_sums))) if on_rows is None else on_rows
 
     def equations(self, system: System, goal: Expr) -> list[Equation]:
-        equations = []
+        equations, given = [], self.given(system)
         for entry, slope in self._slopes(system)[: FIRST_FEW if self.unprinted(system) else None]:
             zero = [] if self.model.param(entry.array.name).domain.condition else [0]
-            equations.append(
-                equal(Slope(goal, entry), self.slope(system, entry, slope), *zero, given=self.given(system))
-            )
+            equations.append(equal(Slope(goal, entry), self.slope(system, entry, slope), *zero, given=given))
         return equations
 
     def unprinted(self, system: System) -> list[Ref]:

@@ -138,11 +138,8 @@ class Translator:
         """Translates factors, with xlogy for a count times the log of a probability, which is 0 where both are."""
         factors = sorted(factors, key=place_in_product)
         logs = [factor for factor in factors if isinstance(factor, special.Log) and not self._is_kept_as_log(factor)]
-        counts = [
-            factor
-            for factor in factors
-            if factor not in logs and arrays(factor, "data") and not arrays(factor, "param")
-        ][:1]
+        of_data = [factor for factor in factors if arrays(factor, "data") and not arrays(factor, "param")]
+        counts = [factor for factor in of_data if factor not in logs][:1]
         if len(logs) != 1 or not counts:
             return list(map(self, factors))
         others = [self(factor) for factor in factors if factor not in (*logs, *counts)]
@@ -152,11 +149,8 @@ class Translator:
         scale, factors = factors_of(expr)
         top, bottom = abs(scale).as_numer_denom()
         above = self._factors([top] * (top != 1) + [factor for factor in factors if not divides(factor)]) or [ONE]
-        below = [
-            self(divisor)
-            for divisor in (bottom, *(1 / factor for factor in factors if divides(factor)))
-            if divisor != 1
-        ]
+        divisors = [bottom, *(1 / factor for factor in factors if divides(factor))]
+        below = [self(divisor) for divisor in divisors if divisor != 1]
         axes = common_axes([*above, *below])
         above, below = ([Value(factor.along(axes), axes) for factor in side] for side in (above, below))
         product = _times(above) if not below else operated(_times(above), "/", _times(below))
@@ -204,9 +198,8 @@ class Translator:
             tests = [test for test, end in ends if end.is_finite is not False] + ["({0} % 1 == 0)"] * int(whole)
             return entrywise(f"({' & '.join(tests)})", *map(self, (x, low, high)))
         left, right = expr.args
-        if isinstance(expr, nodes.Delta) and all(
-            isinstance(side, Index) and not self._is_chosen(side) for side in expr.args
-        ):
+        are_axes = all(isinstance(side, Index) and not self._is_chosen(side) for side in expr.args)
+        if isinstance(expr, nodes.Delta) and are_axes:
             return Value(call("np.eye", *dict.fromkeys(self(side.size).code for side in expr.args)), (left, right))
         return operated(self(left), COMPARISONS[type(expr)], self(right))
 
@@ -251,9 +244,8 @@ class Translator:
         inner, (body, *levels) = Translator(self.scope, True, self.order), expr.args
         groups = [level for level in levels if level.kind == "group"]
         twins = {level: Index(level.name, level.size) for level in levels if level not in groups}
-        over, body = unnest(
-            body * Mul(*(nodes.Delta(self.scope.lookups[level], twin) for level, twin in twins.items()))
-        )
+        at_levels = Mul(*(nodes.Delta(self.scope.lookups[level], twin) for level, twin in twins.items()))
+        over, body = unnest(body * at_levels)
         if not groups:
             sums = inner._summed(body, (ROW, *over))
         elif body == 1:
@@ -261,9 +253,8 @@ class Translator:
         else:
             terms = inner._summed(body, over)
             axes = rows_first((ROW, *terms.axes))
-            sums = Value(
-                call("np.add.reduceat", inner.filled(terms, axes), self.scope.read("starts")), (*groups, *axes[1:])
-            )
+            by_group = call("np.add.reduceat", inner.filled(terms, axes), self.scope.read("starts"))
+            sums = Value(by_group, (*groups, *axes[1:]))
         back = {twin: level for level, twin in twins.items()}
         sums = Value(sums.code, tuple(back.get(axis, axis) for axis in sums.axes))
         if not (self.on_rows and levels):
@@ -283,11 +274,8 @@ class Translator:
 
     def _named_if_twice(self, values: list[Value]) -> list[Value]:
         codes = [value.code for value in values]
-        names = {
-            c: self.scope.named("residual", c)
-            for c in dict.fromkeys(codes)
-            if codes.count(c) > 1 and len(c.text) > SHORT_CODE
-        }
+        repeated = [code for code in dict.fromkeys(codes) if codes.count(code) > 1 and len(code.text) > SHORT_CODE]
+        names = {code: self.scope.named("residual", code) for code in repeated}
         return [Value(names.get(value.code, value.code), value.axes) for value in values]
 
     def filled(self, value: Value, axes: Sequence[Index]) -> Code:

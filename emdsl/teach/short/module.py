@@ -61,12 +61,10 @@ class _Module:
         scope, model = self.scope, self.model
         self._check()
         m_step = self._m_step()
-        posterior_arrays = {
-            scope.names[array]: array for array in scope.names if getattr(array, "role", "") == "posterior"
-        }
-        posteriors = [name for name in m_step.reads if name in posterior_arrays]
+        by_name = {name: array for array, name in scope.names.items() if getattr(array, "role", "") == "posterior"}
+        posteriors = [name for name in m_step.reads if name in by_name]
         scope.function = e_step = Function()
-        self.steps.e_step({posterior_arrays[name] for name in posteriors})
+        self.steps.e_step({by_name[name] for name in posteriors})
         scope.line(f"return {listed([*posteriors, 'loglik'])}")
         functions = {"e_step": e_step, "m_step": m_step}
         arguments = {name: self._arguments(function, posteriors) for name, function in functions.items()}
@@ -105,9 +103,8 @@ class _Module:
             raise NotShort("the open ends and the narrow widths of intervals take care")
         for term in self.derivation.joint.terms:
             law, logs = term.owner.law, term.body.atoms(Log)
-            points = (
-                [branch for branch in law.branches if isinstance(branch, Point) and not branch.is_never] if law else []
-            )
+            branches = law.branches if law else ()
+            points = [branch for branch in branches if isinstance(branch, Point) and not branch.is_never]
             has_atom = law and not law.support.whole and points
             if has_atom and term.owner.kind == "observed" and any(holds(log, term.owner.array) for log in logs):
                 raise NotShort(

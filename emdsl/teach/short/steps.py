@@ -81,11 +81,8 @@ class Steps:
             raise NotShort("it runs forward-backward once for each class of another latent")
         (j, k, _), start = step.pair.ref.indices, step.predicted.value.args[1]
         for definition in (step.emission, *step.moves):
-            scope.assign(
-                scope.name(definition.ref),
-                self.code(definition.value, self._axes(definition.ref)),
-                cite[definition.ref.array],
-            )
+            ref = definition.ref
+            scope.assign(scope.name(ref), self.code(definition.value, self._axes(ref)), cite[ref.array])
         e, a, c, alpha, beta, r, xi = (
             scope.name(message.ref) for message in step.definitions if message not in step.moves
         )
@@ -102,9 +99,8 @@ class Steps:
         scope.line(f"    {beta}[{n} - 1] = {backward}", cite[step.backward.ref.array])
         self.define(step.posterior)
         before = Value(Code(f"np.roll({alpha}, 1, axis=0)"), (ROW, j))
-        onward = Translator(scope, True)(
-            step.move * step.emission.ref * rename(step.backward.ref, {j: k}) / step.total.ref
-        )
+        after = step.emission.ref * rename(step.backward.ref, {j: k})
+        onward = Translator(scope, True)(step.move * after / step.total.ref)
         scope.assign(xi, operated(before, "*", onward).along((ROW, j, k)), cite[step.pair.ref.array])
         scope.line(f"{xi}[{first}] = 0")
 

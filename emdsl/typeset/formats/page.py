@@ -155,10 +155,10 @@ def fragment(blocks: Iterable[Block], deeper: int = 0) -> str:
             case list():
                 out.append(f"<p>{'<br>'.join(map(text, block))}</p>")
             case Display():
-                lines = (
-                    f'<math displaystyle="true">{_row(line)}</math>' for line in broken(block.math, typeset_width, 70)
+                lines = broken(block.math, typeset_width, 70)
+                body = '</div><div class="more">'.join(
+                    f'<math displaystyle="true">{_row(line)}</math>' for line in lines
                 )
-                body = '</div><div class="more">'.join(lines)
                 tag = f"<span>({block.number})</span>" if block.number else ""
                 out.append(f'<div class="equation"><div class="formula"><div>{body}</div></div>{tag}</div>')
             case Table():

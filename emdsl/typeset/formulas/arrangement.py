@@ -77,9 +77,8 @@ def _place(factor: Expr) -> float:
 
 def in_order_of_subscripts(indices: Iterable[Index], body: Expr) -> list[Index]:
     """Orders the indices of a sum: rows and groups first, then as in the entry with the most subscripts."""
-    longest = max(
-        (ref.indices for ref in refs(body)), key=lambda places: (len(set(places) - {ROW}), str(places)), default=()
-    )
+    subscripts = (ref.indices for ref in refs(body))
+    longest = max(subscripts, key=lambda places: (len(set(places) - {ROW}), str(places)), default=())
     return sorted(ordered(indices), key=lambda i: (not i.is_unit, longest.index(i) if i in longest else len(longest)))
 
 

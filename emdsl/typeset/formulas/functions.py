@@ -99,9 +99,8 @@ def _mass(show: Show, expr: LogMass) -> Math:
 def _is_count(model: Model, expr: Expr) -> bool:
     """Whether an expression is a sum or a difference of counts, and of the numbers of trials that bound them."""
     laws = [(variable, law) for variable in model.variables if variable.law for law in variable.law.branches]
-    counts = {
-        ref.array for variable, law in laws if law.support.whole for ref in (variable.entry, *refs(law.support.high))
-    }
+    counted = [(variable.entry, *refs(law.support.high)) for variable, law in laws if law.support.whole]
+    counts = {ref.array for entries in counted for ref in entries}
     if isinstance(expr, sympy.Integer):
         return expr > 1
     bare = [term.as_coeff_Mul() for term in Add.make_args(expr) if not (term.is_Integer and term > 0)]

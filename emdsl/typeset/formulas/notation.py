@@ -132,10 +132,8 @@ class Notation:
         """Writes a subscript with the row first, as in r_nk."""
         parts = [self(position) for position in sorted(positions, key=lambda position: not _is_unit(position))]
         letters = [symbol for part in parts for symbol in part if symbol != Mark("′")]
-        is_plain = len(letters) == len(parts) and all(
-            isinstance(s, Name | Number | Mark) and len(s.text) == 1 for s in letters
-        )
-        return join(parts) if is_plain else join(parts, Mark(","))
+        are_single = all(isinstance(s, Name | Number | Mark) and len(s.text) == 1 for s in letters)
+        return join(parts) if are_single and len(letters) == len(parts) else join(parts, Mark(","))
 
     def test(self, test: Expr) -> Math:
         """Writes a condition as it reads after "if"."""

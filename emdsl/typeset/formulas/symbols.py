@@ -199,9 +199,8 @@ def loosened(math: Math, measure: Callable[[Math], float], width: float) -> Math
         if not isinstance(symbol, Fraction | Radical) or measure((symbol,)) < width:
             symbols.append(symbol)
         elif isinstance(symbol, Radical):
-            symbols += raised(
-                fenced(loosened(symbol.body, measure, width), "[]"), (Number("1"), Mark("/"), Number("2"))
-            )
+            body = fenced(loosened(symbol.body, measure, width), "[]")
+            symbols += raised(body, (Number("1"), Mark("/"), Number("2")))
         else:
             top, bottom = (loosened(part, measure, width) for part in (symbol.top, symbol.bottom))
             symbols += (*fenced(top, "[]"), GAP, Mark("/"), GAP, *fenced(bottom, "[]"))

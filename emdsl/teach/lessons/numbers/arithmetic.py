@@ -65,10 +65,8 @@ def _lines(figures: Figures, left: Math, relation: str, value: Expr, at: Place) 
         return
     for part, place in unrolling.matrices:
         yield from _matrix_lines(figures, part, place)
-    digits = next(
-        (count for count in range(figures.digits, MAX_DIGITS) if unrolling.comes_to(result, unrolled, count)),
-        MAX_DIGITS,
-    )
+    enough = (count for count in range(figures.digits, MAX_DIGITS) if unrolling.comes_to(result, unrolled, count))
+    digits = next(enough, MAX_DIGITS)
     is_one_number = unrolled.is_Atom or unrolled in unrolling.numbers
     steps = [] if is_one_number else [_multiplied(_Filled(figures.show, unrolling.numbers, digits)(unrolled))]
     yield related(left, relation, *dict.fromkeys([*steps, figure(result, figures.digits)]))
@@ -177,7 +175,6 @@ def _multiplied(math: Math) -> Math:
         parts = {name: _multiplied(part) for name, part in vars(symbol).items() if isinstance(part, tuple)}
         return replace(symbol, **parts)  # type: ignore[arg-type]
 
-    is_product = [
-        symbol in (GAP, Mark("·")) and before != word("log")[0] for before, symbol in zip((None, *math), math)
-    ]
+    gaps, log = (GAP, Mark("·")), word("log")[0]
+    is_product = [symbol in gaps and before != log for before, symbol in zip((None, *math), math)]
     return tuple(TIMES if is_between else inside(symbol) for symbol, is_between in zip(math, is_product))

@@ -78,9 +78,8 @@ class Calculator(Reading):
             self.define(*map(self.logs.definition, definitions_of(step)))
             if isinstance(step, Solution):
                 self.solve(step.operation)
-                self.values |= {
-                    exp_of(ref).array: np.exp(self.values[ref.array]) for ref in step.results if not ref.indices
-                }
+                logs = (ref for ref in step.results if not ref.indices)
+                self.values |= {exp_of(log).array: np.exp(self.values[log.array]) for log in logs}
         with np.errstate(over="ignore"):
             self.values |= {ref.array: np.exp(self.values[log_of(ref).array]) for ref in self.logs.densities}
         return float(self.table(self.logs.value(self.posteriors.total_loglik)))

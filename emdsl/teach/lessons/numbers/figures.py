@@ -50,9 +50,8 @@ def array_of(values: np.ndarray, digits: int = 0) -> Math:
         return (Matrix(tuple(tuple(figure(value, digits) for value in row) for row in values)),)
     if not values.ndim:
         return figure(float(values), digits)
-    return _in_brackets(
-        [array_of(part, digits) for part in values[:MAX_ENTRIES]] + [DOTS] * (len(values) > MAX_ENTRIES)
-    )
+    shown = [array_of(part, digits) for part in values[:MAX_ENTRIES]]
+    return _in_brackets([*shown, DOTS] if len(values) > MAX_ENTRIES else shown)
 
 
 def _in_brackets(items: Sequence[Math]) -> Math:
@@ -70,9 +69,8 @@ class Figures:
 
     def _entries(self, ref: Expr, indices: Sequence[Index]) -> list[Expr]:
         places = np.ndindex(*map(self.calculator.interpreter.size, indices))
-        return [
-            rename(ref, {i: Nth(at + 1) if i.is_unit else at + 1 for i, at in zip(indices, place)}) for place in places
-        ]
+        cases = ({i: Nth(at + 1) if i.is_unit else at + 1 for i, at in zip(indices, place)} for place in places)
+        return [rename(ref, case) for case in cases]
 
     def lines(self, ref: Ref, relation: str = "=", digits: int = 0) -> Iterator[Block]:
         """Yields a line for each vector along an array's last index, or for each small symmetric matrix."""

@@ -63,19 +63,15 @@ def _displays(writer: Writer, lines: list[Line]) -> Iterator[Display]:
 
 def _solving(writer: Writer, step: Solution) -> Math:
     def shown(refs: Iterable[Ref]) -> Math:
-        return join(
-            [writer.show.tensor(ref, [index for index in ref.indices if not index.is_unit]) for ref in refs], COMMA
-        )
+        tensors = (writer.show.tensor(ref, [index for index in ref.indices if not index.is_unit]) for ref in refs)
+        return join(tensors, COMMA)
 
     if isinstance(step.operation, Factorise):
         laplace = writer.derivation.posterior.laplace
         where = (*word(", at the mode "), *shown(laplace.modes.values())) if laplace else ()
         return (*shown(step.results[1:]), *word(": this precision's inverse"), *where)
-    return (
-        *shown(step.results),
-        *word(": that inverse times "),
-        *shown(definition.ref for definition in step.definitions),
-    )
+    vectors = (definition.ref for definition in step.definitions)
+    return (*shown(step.results), *word(": that inverse times "), *shown(vectors))
 
 
 def _lead(writer: Writer, update: Hashable, equation: Equation) -> Math:

@@ -68,9 +68,8 @@ def bound(writer: Writer) -> Iterator[Block]:
         show(THETA_OLD),
         related(show(TRIAL), "=", show(_posterior(THETA_OLD))),
     )
-    yield from writer.numbered(
-        "Q in general", equal(Q, _averaged(_posterior(THETA_OLD), Log(JOINT)), lower, up_to=THETA)
-    )
+    average = _averaged(_posterior(THETA_OLD), Log(JOINT))
+    yield from writer.numbered("Q in general", equal(Q, average, lower, up_to=THETA))
     yield from _ascent(writer)
 
 
@@ -86,9 +85,8 @@ def _ascent(writer: Writer) -> Iterator[Block]:
     )
     places = (THETA_NEW, THETA_OLD)
     new, old = (goal(Likelihood(at), at) for at in places)
-    yield from writer.numbered(
-        "ascent", equal(new, *(goal(Bound(Trial(), at), at) for at in places), old, relations="≥≥")
-    )
+    bounds = (goal(Bound(Trial(), at), at) for at in places)
+    yield from writer.numbered("ascent", equal(new, *bounds, old, relations="≥≥"))
     alone = " The likelihood alone may fall, where the prior gains more." if writer.has_priors else ""
     yield say(f"So the {writer.objective} cannot fall.{alone} It remains to work both steps out for this model.")
 

@@ -139,10 +139,6 @@ def _loop(node: Figure) -> tuple[Point, ...]:
 def _framed(figures: list[Figure], arrows: list[tuple[Point, ...]], caption: str) -> Drawing:
     half = max(abs(figure.centre[0]) + figure.width / 2 for figure in figures) + 4
     height = max(figure.centre[1] + figure.height / 2 for figure in figures) + 4
-    return Drawing(
-        tuple(replace(figure, centre=(figure.centre[0] + half, figure.centre[1])) for figure in figures),
-        tuple(tuple((x + half, y) for x, y in arrow) for arrow in arrows),
-        2 * half,
-        height,
-        caption,
-    )
+    moved = tuple(replace(figure, centre=(figure.centre[0] + half, figure.centre[1])) for figure in figures)
+    moved_arrows = tuple(tuple((x + half, y) for x, y in arrow) for arrow in arrows)
+    return Drawing(moved, moved_arrows, 2 * half, height, caption)

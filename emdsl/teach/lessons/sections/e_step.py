@@ -164,9 +164,8 @@ class _EStep:
         """Returns the outer classes and nodes that an expression depends on, as events."""
         outer = (nodes for nodes in self.derivation.nodes if nodes.index in free(expr))
         at_nodes = [Delta(unknown.entry, value) for nodes in outer for unknown, value in nodes.values.items()]
-        return [
-            outcome(c) for c in self.derivation.joint.classes if c.index in free(expr) and c not in classes
-        ] + at_nodes
+        others = [c for c in self.derivation.joint.classes if c.index in free(expr) and c not in classes]
+        return [*map(outcome, others), *at_nodes]
 
     def _log_posterior(self, line: remarks.LogPosterior) -> Iterator[Block]:
         hidden = [whole(item.body, *item.axes) for item in line.hidden.items]

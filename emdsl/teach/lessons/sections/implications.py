@@ -24,19 +24,16 @@ def implications(writer: Writer) -> Iterator[Block]:
         spread = Terms(forms.under_one_sum(moments.second), -Mean(left) * Mean(right) if moments.is_raw else S.Zero)
         yield ask(f"Find the mean and the {second} of {{}} under the model.", x)
         yield say(f"Averaging over the latents gives the mean and the {second} of {{}}:", x)
-        yield from writer.numbered(
-            (moments, "mean"), equal(Mean(left), forms.under_one_sum(moments.mean), axes=axes[:1])
-        )
+        mean = forms.under_one_sum(moments.mean)
+        yield from writer.numbered((moments, "mean"), equal(Mean(left), mean, axes=axes[:1]))
         yield from writer.numbered((moments, "spread"), equal(Covariance(left, right), spread, axes=axes))
         if variable.independent and arrays(conditional_mean(variable), "latent"):
             yield say("So entries that are independent given the latents are in general correlated overall.")
         if moments.variance_needs:
             each = ", in every class" if any(map(free, moments.tails)) else ""
-            needs = (
-                listed([_positive(writer, need) for need in both])
-                for both in (moments.mean_needs, moments.variance_needs)
-            )
-            yield say(f"The mean exists only if {{}}, and the {second} only if {{}}{each}.", *needs)
+            both = moments.mean_needs, moments.variance_needs
+            conditions = (listed(_positive(writer, need) for need in needs) for needs in both)
+            yield say(f"The mean exists only if {{}}, and the {second} only if {{}}{each}.", *conditions)
 
 
 def _positive(writer: Writer, expr: Expr) -> Math:

@@ -68,10 +68,8 @@ def likelihood(writer: Writer) -> Iterator[Block]:
             f"Write {{}} for all that was observed. The log-likelihood adds up the logs of {factors}:",
             show(seen),
         )
-    yield from writer.numbered(
-        "likelihood",
-        equal(Likelihood(THETA), Log(Probability.of([seen], THETA)), _marginal(writer), *_written_out(writer)),
-    )
+    sides = Likelihood(THETA), Log(Probability.of([seen], THETA)), _marginal(writer), *_written_out(writer)
+    yield from writer.numbered("likelihood", equal(*sides))
     if true_values:
         recorded = writer.cite(*(unknown.variable.array for unknown in true_values.values()))
         yield say(f"The integrals over the censored values are the probabilities in {recorded}.")
@@ -100,9 +98,8 @@ def _hidden(writer: Writer, variable: Variable) -> Math:
 
 def _averaging(writer: Writer, discrete: str, continuous: str) -> str:
     joint = writer.derivation.joint
-    return " and ".join(
-        phrase for phrase, there in ((discrete, joint.classes), (continuous, joint.continuous)) if there
-    )
+    kinds = (discrete, joint.classes), (continuous, joint.continuous)
+    return " and ".join(phrase for phrase, unknowns in kinds if unknowns)
 
 
 def _factors(writer: Writer, unit: Index, values: dict[Expr, Expr], *, is_true: bool = False) -> list[Expr]:

@@ -114,9 +114,9 @@ class _MStep:
         left, given, root = Slope(self.goal, target), self.solved.given(derived), self.solved.root(derived)
         on_rows = self.q.slope(target) if update is derived else None
         in_sums = self.sums.plain(update.slope)
-        in_sums = forms.data_first(
-            forms.collected(in_sums, target.array) if isinstance(update, updates.Root) else in_sums
-        )
+        if isinstance(update, updates.Root):
+            in_sums = forms.collected(in_sums, target.array)
+        in_sums = forms.data_first(in_sums)
         is_direct = isinstance(update, updates.Intercept) and on_rows is not None and not given
         if on_rows is not None:
             yield say(f"Set the derivative of {writer.cite(self._source)} to zero:")
@@ -231,9 +231,8 @@ class _MStep:
             of_trace = say("that of {} is {}.", show(trace), show.tensor(scatter, axes))
         yield together(easiest, rules, of_trace)
         slope = plain(update.count) * other / 2 - plain(update.scatter) / 2
-        yield from writer.numbered(
-            (derived, "sums"), equal(Slope(self.goal, by), slope, 0, axes=axes, given=given, root=root)
-        )
+        equation = equal(Slope(self.goal, by), slope, 0, axes=axes, given=given, root=root)
+        yield from writer.numbered((derived, "sums"), equation)
         yield say("Solving gives")
 
     def _system(self, system: System) -> Iterator[Block]:

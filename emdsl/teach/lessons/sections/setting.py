@@ -281,12 +281,10 @@ def _scaled_normals(variable: Variable) -> Iterator[Law]:
 def _values(writer: Writer, variable: Variable, log_density: Expr) -> dict[Expr, Expr]:
     """Returns an index for each parent that is a label, or picks from a list. A mere number gets none."""
     picking = {array for pick in walk(log_density) if isinstance(pick, Pick) for array in arrays(pick.args[0])}
-    parents = [c for c in writer.derivation.joint.classes if c.variable.array in variable.parents]
-    whole_ones = [c for c in parents if c.entry == c.variable.entry]
-    whole_ones += [
-        c.before for c in writer.derivation.joint.classes if c.previous and c.before.entry in variable.lagged
-    ]
-    return {c.entry: c.value for c in whole_ones if c.value == c.index or c.variable.array in picking}
+    classes = writer.derivation.joint.classes
+    parents = [c for c in classes if c.variable.array in variable.parents and c.entry == c.variable.entry]
+    parents += [c.before for c in classes if c.previous and c.before.entry in variable.lagged]
+    return {c.entry: c.value for c in parents if c.value == c.index or c.variable.array in picking}
 
 
 def _forms_of(writer: Writer, variable: Variable) -> list[Equation]:

@@ -83,10 +83,8 @@ class _Worked:
             yield say(f"We take {which} of {{}}, as if there were no others:", example.title)
         columns = [(self.show(grouping.plate), rows.per(grouping.name).group + 1.0) for grouping in model.groupings]
         columns += [(word("weight"), rows.weight)] if (rows.weight != 1).any() else []
-        cells = [
-            cell for cell in model.cells if all(cell != variable.entry for variable in model.read if variable.ends)
-        ]
-        columns += [column for cell in cells for column in self.figures.columns(cell)]
+        intervals = {variable.entry for variable in model.read if variable.ends}
+        columns += [column for cell in model.cells if cell not in intervals for column in self.figures.columns(cell)]
         yield from self.figures.tables(ROW, columns, ALL_DIGITS)
         yield together(*self._legend(), say("The starting values are"))
         for param in model.params:
