@@ -19,9 +19,9 @@ import emdsl
 from composed.composer import Composition, Table, compose, words
 from emdsl.errors import DataError, FitError
 from emdsl.fit.engine.coordinates import Coordinates
+from emdsl.fit.engine.curvature import slope_or_zero
 from emdsl.fit.engine.integration import Laplace, Quadrature
 from emdsl.fit.engine.problem import Problem
-from emdsl.infer.scores import score
 from emdsl.predict.prediction import Predictor
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import joined, marked, one_by_one, take, with_cells
@@ -121,7 +121,7 @@ class Subject:
         coords, tables = Coordinates(problem.program.parameters), []
         for _ in range(REPLICATES):
             tables.append(problem.program.model.simulate(self.truth, rows, rng))
-        scores = np.array([score(problem.on_rows(table), coords, self.truth) for table in tables])
+        scores = np.array([slope_or_zero(problem.on_rows(table), coords, self.truth) for table in tables])
         assert scores.any(1).all(), "a table that was drawn from the model has no score"
         t = scores.mean(0) * np.sqrt(REPLICATES) / (scores.std(0, ddof=1) + 1e-6)
         worst = int(np.abs(t).argmax())

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from emdsl.fit.engine.classes import is_unchanged, relabelled
-from emdsl.fit.engine.coordinates import Coordinates, flatten, unflatten
+from emdsl.fit.engine.coordinates import flatten, per_entry, unflatten
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.engine.program import Latent
 from emdsl.infer.rank import Flat
@@ -20,6 +20,10 @@ class Conventions:
 
     def _holds(self, changed: Params) -> bool:
         return is_unchanged(self.problem, self.objective, self.params | changed)
+
+    def _adopt(self, changed: Params) -> None:
+        if self._holds(changed):
+            self.params |= changed
 
     def sort_classes(self, latent: Latent, sizes: np.ndarray) -> np.ndarray:
         """Returns the order."""
@@ -58,13 +62,10 @@ class Conventions:
             # A parameter with one entry for each class may have that length by chance, so each is tried by itself.
             for name in spreads:
                 order = np.argsort(-np.log(self.params[name]).reshape(-1, size).mean(0), kind="stable")
-                changed = {permuted: self.params[permuted][..., order] for permuted in (axes.name, name)}
-                self.params |= changed if self._holds(changed) else {}
+                self._adopt({permuted: self.params[permuted][..., order] for permuted in (axes.name, name)})
             value = self.params[axes.name]
-            changed = {
-                axes.name: value * np.sign(np.take_along_axis(value, np.abs(value).argmax(-2)[..., None, :], -2))
-            }
-            self.params |= changed if self._holds(changed) else {}
+            largest = np.take_along_axis(value, np.abs(value).argmax(-2)[..., None, :], -2)
+            self._adopt({axes.name: value * np.sign(largest)})
 
     def fix_references(self, straight: Flat) -> list[int]:
         """Moves along flat lines until first levels and classes are at zero. Returns their coordinates."""
@@ -76,10 +77,7 @@ class Conventions:
         references = straight.pivots(firsts)
         if not references:
             return []
-        vector, is_real = (
-            flatten(parameters, self.params),
-            Coordinates(parameters).marking(p for p in parameters if p.domain.is_real),
-        )
+        vector, is_real = flatten(parameters, self.params), per_entry(parameters, lambda p: p.domain.is_real)
         for _ in range(2):  # the second removes what rounding left of the first
             amounts = np.linalg.lstsq(straight.basis[references], vector[references] / straight.units[references])[0]
             vector = vector - is_real * (straight.directions @ amounts)
@@ -111,12 +109,18 @@ class Conventions:
 
     def choose_signs(self) -> None:
         """Where a latent's sign is free, in all rows or in each class, its loadings add up to a positive number."""
+        for loadings, changes in self._sign_changes():
+            if self._felt_sum(loadings) < 0:
+                self._negate(changes)
+
+    def _sign_changes(self) -> Iterator[tuple[Params, Params]]:
+        """Yields masks of a latent's loadings and of all that changes sign with it: by class, and then as a whole."""
         for loadings, changes in self.program.model.sign_changes():
             for part in [*self._by_class(changes), changes]:
-                if self._felt_sum({name: mask & part[name] for name, mask in loadings.items()}) < 0:
-                    signs = {name: np.where(mask & part[name], -1, 1) for name, mask in changes.items()}
-                    changed = {name: np.asarray(self.params[name] * sign) for name, sign in signs.items()}
-                    self.params |= changed if self._holds(changed) else {}
+                yield {n: mask & part[n] for n, mask in loadings.items()}, {n: changes[n] & part[n] for n in changes}
+
+    def _negate(self, masks: Params) -> None:
+        self._adopt({name: np.where(mask, -self.params[name], self.params[name]) for name, mask in masks.items()})
 
     def _felt_sum(self, masks: Params) -> float:
         """Adds up the marked entries. One that has no effect may have run anywhere, and is left out."""

@@ -4,16 +4,12 @@ A function can be identified where its parameters are not, as a covariance W W' 
 each flat direction, though it moves once the parts of that direction are no longer in balance.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from emdsl.fit.engine.coordinates import Coordinates, flatten, unflatten
+from emdsl.fit.engine.coordinates import Coordinates, Function, flatten, unflatten
 from emdsl.rows.backend import Params
 
-Function = Callable[[Params], np.ndarray]
-STEP = 1e-3  # of a standard error
-LONGEST_LOG = 1e-3
+STEP = 1e-3  # of a standard error, and at most this along a log
 TRACE = 1e-4  # of a standard error: so much comes from the inaccuracy of a flat direction
 STILL = 0.01  # the share of its movement that is left when the parts cancel
 
@@ -22,12 +18,7 @@ def slopes(
     function: Function, coords: Coordinates, position: np.ndarray, directions: np.ndarray, stretch: float = 1
 ) -> np.ndarray:
     """[value, direction]. The steps are `stretch` times the usual, for a function that would round those away."""
-    jacobian = np.zeros((len(function(coords.params(position))), directions.shape[1]))
-    for at, direction in enumerate(directions.T):
-        length = stretch * min(STEP, LONGEST_LOG / (np.abs(direction[coords.is_log]).max(initial=0) + 1e-300))
-        ahead, behind = (function(coords.params(position + step * direction)) for step in (length, -length))
-        jacobian[:, at] = (ahead - behind) / (2 * length)
-    return jacobian
+    return coords.derivatives(function, position, directions, stretch * STEP, stretch * STEP)
 
 
 def moves_along(

@@ -14,11 +14,11 @@ from emdsl.fit.engine.collapse import parameters_per_class
 from emdsl.fit.engine.fit import AllCollapsed, Maximum
 from emdsl.fit.engine.integration import Laplace, Quadrature
 from emdsl.fit.engine.program import Parameter, Program
-from emdsl.fit.engine.refinement import WANTED
 from emdsl.infer.edges import Kind
 from emdsl.infer.verdict import COINCIDE, EMPTY, Verdict
 from emdsl.language.laws import Categorical
 from emdsl.language.model.ir import Model, Variable
+from emdsl.numerics.tolerances import ACCURACY
 from emdsl.predict.labels import entry_name
 from emdsl.rows.blocks import Block
 from emdsl.rows.independence import Independence
@@ -31,7 +31,7 @@ def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> 
     program = maximum.context.program
     yield from bound.warnings
     yield from _about_the_search(model, maximum, verdict)
-    if isinstance(rule := maximum.problem.program.integration, Quadrature) and maximum.error > WANTED:
+    if isinstance(rule := maximum.problem.program.integration, Quadrature) and maximum.error > ACCURACY:
         yield (
             f"the numerical integral is not as accurate as it should be: with {rule.nodes:,} nodes the log-likelihood "
             f"may still be off by {maximum.error:.1g}, and the estimates with it."

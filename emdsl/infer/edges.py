@@ -3,21 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 
 import numpy as np
 
-from emdsl.fit.engine import boundary
-from emdsl.fit.engine.climb import climb_by_newton
+from emdsl.fit.engine import plateaus
+from emdsl.fit.engine.climb import after_newton
 from emdsl.fit.engine.coordinates import Coordinates
+from emdsl.fit.engine.curvature import slope_or_zero
 from emdsl.fit.engine.problem import Point, Problem
 from emdsl.fit.engine.run import MAX_NEWTON
-from emdsl.infer.scores import score
 from emdsl.language.domains import Simplex
+from emdsl.numerics.tolerances import LEVEL, NEGLIGIBLE, NOTICEABLE
 from emdsl.rows.backend import Params
 from emdsl.rows.datasets import InMemory
 
-LEVEL = 1e-5  # a loss that small leaves the likelihood level
-FALLS = 1e-2
 WEAK = 0.03  # in standard errors, for a change by a parameter's own size
 FAR = 5  # from the typical value, in logs
 MAX_TRIALS = 40  # directions
@@ -44,12 +44,10 @@ class Surroundings:
     def __init__(self, problem: Problem, coords: Coordinates, params: Params, typical: Params, held: list[int]) -> None:
         self.problem, self.coords, self.params, self.typical = problem, coords, params, typical
         self.position, self.held = coords.position(params), held
-        self._point: Point | None = None
 
-    @property
+    @cached_property
     def point(self) -> Point:
-        self._point = self._point or self.problem.at(self.params)
-        return self._point
+        return self.problem.at(self.params)
 
     def _moved(self, step: np.ndarray) -> Point:
         moved = self.coords.params(self.position + step)
@@ -72,13 +70,13 @@ class Surroundings:
         if not level:
             return None
         losses = {sign: self._losses(sign * decade) for sign in {-side for side in level}}
-        falling = [sign for sign, outwards in losses.items() if outwards[-1] > 10 * FALLS]
+        falling = [sign for sign, outwards in losses.items() if outwards[-1] > 10 * NOTICEABLE]
         if not falling:
             return Edge(kind=Kind.IDLE, coordinates=(coordinate,))
         # Rounding can make the likelihood fall on the side of the edge too, so the typical value decides.
         away = np.sign(self.coords.position(self.typical)[coordinate] - self.position[coordinate])
         back = int(away) if away in falling else min(falling, key=lambda sign: len(losses[sign]))
-        decades = max(power for power, loss in enumerate(losses[back]) if loss < boundary.FLAT)
+        decades = max(power for power, loss in enumerate(losses[back]) if loss < NEGLIGIBLE)
         kind = Kind.LOW if domain.is_boundary(-back) else Kind.HIGH
         return Edge(kind=kind, coordinates=(coordinate,), way_back=back * decades * decade[coordinate])
 
@@ -89,7 +87,7 @@ class Surroundings:
     def _losses(self, decade: np.ndarray) -> list[float]:
         """At each power of ten from here, until one is plain or the numbers run out."""
         losses = [0.0]
-        while losses[-1] <= 10 * FALLS and len(losses) < 3 * boundary.DECADES:
+        while losses[-1] <= 10 * NOTICEABLE and len(losses) < 3 * plateaus.DECADES:
             if (loss := self._loss(len(losses) * decade)) == np.inf:
                 break
             losses.append(loss)
@@ -101,17 +99,19 @@ class Surroundings:
         sizes = np.where(self.coords.is_log, 1, np.abs(self.position))
         subsets = self.problem.program.independence.subsets(sample.rows)
         halves = (self.problem.on_rows(subsets.half(rng)) for _ in range(among.sum() + 4))
-        scores = np.array([score(half, self.coords, self.params) for half in halves]) * np.where(among, sizes, 0)
+        scores = np.array([slope_or_zero(half, self.coords, self.params) for half in halves]) * np.where(
+            among, sizes, 0
+        )
         scores = (scores[1:] - scores[0]) * np.sqrt(2 * self.problem.data.count / sample.count / len(scores))
 
         for coordinate in np.flatnonzero(among & (np.linalg.norm(scores, axis=0) < WEAK))[:MAX_TRIALS]:
             outward = self._axis(coordinate) * self.position
             if self.coords.is_log[coordinate]:
                 continue
-            if self._loss(-outward) < FALLS:  # it is merely near zero, unless no value at all would matter
+            if self._loss(-outward) < NOTICEABLE:  # it is merely near zero, unless no value at all would matter
                 among[coordinate] = False
                 steps = (size * self._axis(coordinate) * max(1, sizes[coordinate]) for size in (1, -3, 1e4, -1e8))
-                if not any(FALLS < abs(self._loss(step)) < np.inf for step in steps):
+                if not any(NOTICEABLE < abs(self._loss(step)) < np.inf for step in steps):
                     yield Edge(kind=Kind.IDLE, coordinates=(int(coordinate),))
             elif self._loss(outward) < LEVEL and self._loss(3 * outward) < LEVEL:
                 among[coordinate] = False
@@ -148,7 +148,7 @@ class Surroundings:
 
     def _falls_inward(self, direction: np.ndarray) -> bool:
         steps = (-direction * np.where(self.coords.is_log, length, np.abs(self.position)) for length in (1, 5, 25))
-        return any(self._loss(step) > FALLS for step in steps)
+        return any(self._loss(step) > NOTICEABLE for step in steps)
 
     def _is_level_profile(self, direction: np.ndarray, leader: int) -> bool:
         """Most ridges are straight in the numbers or in their logs. Where one is not, the others get to follow."""
@@ -160,7 +160,7 @@ class Surroundings:
             for _ in range(3 if point.is_valid and self.problem.program.count <= MAX_NEWTON else 0):
                 if point.objective < self.point.objective:
                     held = [*self.held, leader]
-                    point = [point, *climb_by_newton(self.problem, point, self.typical, LEVEL / 100, held)][-1]
+                    point = after_newton(self.problem, point, self.typical, LEVEL / 100, held)
             if not -LEVEL / 10 < point.objective - self.point.objective < 1:
                 return False
         return True
@@ -169,10 +169,7 @@ class Surroundings:
 def unused_rows(problem: Problem, point: Point) -> list[tuple[str, tuple[int, ...]]]:
     """Of tables of probabilities. On a simplex, an entry times its slope is its expected count."""
     slopes = problem.score(point)
-    tables = [
-        p.name
-        for p in problem.program.parameters
-        if isinstance(p.domain, Simplex) and len(p.shape) > 1 and not p.is_numeric
-    ]
+    simplexes = (p for p in problem.program.parameters if isinstance(p.domain, Simplex))
+    tables = [p.name for p in simplexes if len(p.shape) > 1 and not p.is_numeric]
     totals = {name: (point.params[name] * slopes[name]).sum(-1) for name in tables}
     return [(name, tuple(entry)) for name, total in totals.items() for entry in np.argwhere(total < 1e-6).tolist()]

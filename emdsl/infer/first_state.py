@@ -25,6 +25,7 @@ from emdsl.fit.linking import link
 from emdsl.language.laws import Evolving, Tensor
 from emdsl.language.model.ir import Variable, law_inputs
 from emdsl.language.model.sampling import known_values
+from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.predict.posteriors import by_rows, deviation, likeliest_values
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
@@ -63,7 +64,7 @@ def about_first_states(compiled: Compiled, encoder: Encoder, problem: Problem, p
     program = link(Compiled(replace(model, variables=tuple(wide)), compiled.missing), encoder.sizes, encoder.levels)
     widened, gaps_when_wide, is_harmless = Problem(program, InMemory(rows)), {}, False
     with suppress(AllCollapsed, FitError):
-        best = fit(widened, Settings(restarts=3, tol=1e-3)).run.point
+        best = fit(widened, Settings(restarts=3, tol=NEGLIGIBLE)).run.point
         gaps_when_wide = _gaps(compiled, encoder, widened, best.params, rows)
         is_harmless = best.objective - widened.at(params).objective < HARMLESS
     for state, gap in gaps_when_wide.items():

@@ -11,16 +11,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.errors import FitError
-from emdsl.fit.engine.coordinates import flatten, unflatten
-from emdsl.fit.engine.curvature import WIDE, Curvature, CurvatureByValues
+from emdsl.fit.engine.coordinates import Function, per_entry, unflatten
+from emdsl.fit.engine.curvature import WIDE, Curvature, CurvatureByValues, slope_or_zero
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.engine.program import Parameter
 from emdsl.infer import delta
 from emdsl.infer.edges import Kind
 from emdsl.infer.sandwich import Sampling, scatter
-from emdsl.infer.scores import score
 from emdsl.infer.verdict import Verdict
 from emdsl.language.domains import Ordered
+from emdsl.numerics.differences import central_difference
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.threads import computing
 
@@ -57,7 +57,7 @@ def standard_errors(
     problem: Problem,
     sample: InMemory,
     verdict: Verdict,
-    derived: delta.Function,
+    derived: Function,
     sampling: Sampling | None = None,
     stretch: float = 1,
 ) -> Errors:
@@ -68,19 +68,16 @@ def standard_errors(
             f"standard errors are limited to {MAX_DIRECTIONS:,} parameters, and this fit has {program.count:,}"
         )
     cornered = program.model.at_cusps(verdict.params) | {p.name for p in program.parameters if not p.is_smooth}
-    notes = flatten(program.parameters, {p.name: _reasons(p, verdict, p.name in cornered) for p in program.parameters})
+    notes = per_entry(program.parameters, lambda p: _reasons(p, verdict, p.name in cornered))
     count, clusters = len(notes), 0
     root, reason = np.full((count + len(derived(verdict.params)), 1), np.nan), "not converged"
     with computing():
         try:
             if verdict.is_stationary:
-                reason, measurement = UNIDENTIFIED, _measured(problem, sample, verdict)
-                clusters = measurement.make_robust(sampling) if measurement and sampling else 0
-                root = (
-                    np.vstack([measurement.root(), measurement.root_of(derived, verdict, stretch)])
-                    if measurement
-                    else root
-                )
+                reason = UNIDENTIFIED
+                if measurement := _measured(problem, sample, verdict):
+                    clusters = measurement.make_robust(sampling) if sampling else 0
+                    root = np.vstack([measurement.root(), measurement.root_of(derived, verdict, stretch)])
         except _Unmeasurable:
             reason = UNMEASURED
         is_lost = ~(np.linalg.norm(root, axis=1) > 0)
@@ -89,14 +86,10 @@ def standard_errors(
     return Errors(root=np.where(notes[:, None] == "", root, np.nan), notes=notes, clusters=clusters)
 
 
-def _inherited(
-    derived: delta.Function, verdict: Verdict, notes: np.ndarray, is_lost: np.ndarray, reason: str
-) -> np.ndarray:
+def _inherited(derived: Function, verdict: Verdict, notes: np.ndarray, is_lost: np.ndarray, reason: str) -> np.ndarray:
     """A derived value has the note of an entry that it depends on, unless that entry is fixed or only trades off."""
     coords, freedom = verdict.coords, verdict.freedom
-    trades = flatten(
-        coords.parameters, {name: marks | (name in freedom.rotated) for name, marks in freedom.traded.items()}
-    )
+    trades = per_entry(coords.parameters, lambda p: freedom.traded[p.name] | (p.name in freedom.rotated))
     inherited = np.where(is_lost, CONSTANT if reason == UNIDENTIFIED else reason, "").astype(object)
     for note in sorted(set(notes) - {""}, key=lambda note: (note not in FIXED, note)) if len(inherited) else ():
         is_harmless = (notes == note) & (note in FIXED or trades & (note in (UNIDENTIFIED, ROTATED)))
@@ -138,7 +131,7 @@ def _reasons(parameter: Parameter, verdict: Verdict, has_corners: bool) -> np.nd
 def _measured(problem: Problem, sample: InMemory, verdict: Verdict) -> "_Measurement | None":
     coords, parameters = verdict.coords, problem.program.parameters
     position, free = coords.position(verdict.params), coords.free(verdict.params)
-    free &= ~flatten(parameters, {p.name: _is_on_edge(p, verdict.params[p.name]) for p in parameters})
+    free &= ~per_entry(parameters, lambda p: _is_on_edge(p, verdict.params[p.name]))
     free[verdict.freedom.held] = False
     places = unflatten(parameters, np.arange(len(free)))
     for edge in verdict.edges:
@@ -209,7 +202,7 @@ class _Measurement:
         self.spread = self.deviations @ (vectors * np.sqrt(values.clip(0)))
         return clusters
 
-    def root_of(self, derived: delta.Function, verdict: Verdict, stretch: float) -> np.ndarray:
+    def root_of(self, derived: Function, verdict: Verdict, stretch: float) -> np.ndarray:
         coords, position = self.curvature.coords, self.curvature.position
         if not len(derived(verdict.params)):
             return np.empty((0, self.spread.shape[1] + 1))
@@ -224,8 +217,10 @@ class _Measurement:
         problem, coords, position = self.curvature.problem, self.curvature.coords, self.curvature.position
         sizes = np.abs(position[coords.marking([coords.entry(held)[0]])])
         step = (np.arange(len(position)) == held) * (1 if coords.is_log[held] else sizes.mean() or 1)
-        ahead, behind = (score(problem, coords, coords.params(position + side * step)) for side in (1e-4, -1e-4))
-        return step + self.deviations @ (self.deviations.T @ (ahead - behind)) / 2e-4
+        change = central_difference(
+            lambda by: slope_or_zero(problem, coords, coords.params(position + by * step)), 1e-4
+        )
+        return step + self.deviations @ (self.deviations.T @ change)
 
     def root(self) -> np.ndarray:
         coords, position, units = self.curvature.coords, self.curvature.position, self.information.units

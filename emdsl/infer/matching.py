@@ -62,11 +62,9 @@ class Matching(Conventions):
                 true, fitted = (self._loadings(params, factor, place) for params in (self.params, self.estimate))
                 left, _, right = np.linalg.svd(true.T @ fitted)  # the orthogonal Procrustes problem
                 self._adopt(self._turned(factor, place, left @ right))
-        for _, changes in self.program.model.sign_changes():
-            for part in [*self._by_class(changes), changes]:
-                signs = {name: np.where(mask & part[name], -1, 1) for name, mask in changes.items()}
-                if sum((self.params[n] * self.estimate[n])[sign < 0].sum() for n, sign in signs.items()) < 0:
-                    self._adopt({name: np.asarray(self.params[name] * sign) for name, sign in signs.items()})
+        for _, changes in self._sign_changes():
+            if sum((self.params[name] * self.estimate[name])[mask].sum() for name, mask in changes.items()) < 0:
+                self._negate(changes)
         return not all(np.allclose(before[name], self.params[name]) for name in self.given)
 
     def match_angles(self) -> None:
@@ -75,6 +73,3 @@ class Matching(Conventions):
             turns = np.round((self.params[name] - self.estimate[name]) / (2 * np.pi))
             if turns.any():
                 self._adopt({name: np.asarray(self.params[name] - 2 * np.pi * turns)})
-
-    def _adopt(self, changed: Params) -> None:
-        self.params |= changed if self._holds(changed) else {}

@@ -6,12 +6,14 @@ larger model loses no more directions there than the smaller one does itself.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from emdsl.fit.engine import boundary
 from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.program import Program
+from emdsl.numerics.differences import central_difference
 from emdsl.rows.backend import Params
 
 SAME = 1e-5  # of a row's log-likelihood
@@ -48,9 +50,13 @@ class Terms:
         except np.linalg.LinAlgError:
             return np.full(self.count, -FAR)
 
+    def _along(self, x: np.ndarray, direction: np.ndarray, length: float) -> np.ndarray:
+        return self._at(x + length * direction)
+
     def _scores(self, x: np.ndarray) -> np.ndarray:
         """[row, coordinate], for a change of one unit."""
-        return np.array([self._at(x + step) - self._at(x - step) for step in np.diag(1e-4 * self.units)]).T / 2e-4
+        slopes = (central_difference(partial(self._along, x, unit), 1e-4) for unit in np.diag(self.units))
+        return np.array(list(slopes)).T
 
     def matched(self, target: np.ndarray, guess: Params) -> Params | None:
         """Values that give these log-likelihoods, if a search from the guess finds any."""

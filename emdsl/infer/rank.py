@@ -14,9 +14,8 @@ import numpy as np
 
 from emdsl.errors import FitError
 from emdsl.fit.engine.coordinates import Coordinates, flatten, unflatten
-from emdsl.fit.engine.curvature import holding
+from emdsl.fit.engine.curvature import holding, slope_or_zero
 from emdsl.fit.engine.problem import EPSILON, Problem
-from emdsl.infer.scores import score
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
 from emdsl.rows.datasets import InMemory
@@ -175,7 +174,7 @@ class _Survey:
     def _score(self, rows: Block, params: Params) -> np.ndarray:
         if rows.first is None:  # a rare pattern of answers shows a direction as well as a common one
             rows = replace(rows, weight=1 + np.arange(len(rows)) % 7 / 7)
-        slope = score(self.problem.on_rows(rows), self.coords, params)
+        slope = slope_or_zero(self.problem.on_rows(rows), self.coords, params)
         return np.where(self.coords.is_log & (np.abs(slope) < NO_SLOPE * len(rows)), 0, slope)
 
     def _all_rows(self) -> Subsets:

@@ -8,7 +8,7 @@ import numpy as np
 
 from emdsl.fit.engine import boundary
 from emdsl.fit.engine.classes import Membership, memberships, relabelled
-from emdsl.fit.engine.coordinates import Coordinates, flatten, unflatten
+from emdsl.fit.engine.coordinates import Coordinates, per_entry, unflatten
 from emdsl.fit.engine.curvature import firmest_pivots
 from emdsl.fit.engine.fit import Maximum
 from emdsl.fit.engine.problem import Problem
@@ -79,7 +79,9 @@ def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
 
     params = conventions.params
     # A coordinate that is held for a flat direction has to keep its meaning.
-    framed = maximum.level | {p.name for p in program.parameters if p.is_mixing and not freedom.traded[p.name].any()}
+    framed = maximum.on_plateaus | {
+        p.name for p in program.parameters if p.is_mixing and not freedom.traded[p.name].any()
+    }
     coords = Coordinates.about(program.parameters, params, context.typical, framed)
     around = Surroundings(problem, coords, params, context.typical, freedom.held)
     has_stopped = not maximum.interrupted and (run.converged or maximum.is_drifting)
@@ -114,7 +116,7 @@ def _edges(around: Surroundings, maximum: Maximum, freedom: Freedom) -> Iterator
     coords, parameters = around.coords, around.coords.parameters
     free = coords.free(around.params) & ~coords.marking(p for p in parameters if p.domain.is_bounded)
     free[freedom.held] = False
-    scales = coords.is_log & coords.marking(p for p in parameters if p.name in maximum.level)
+    scales = coords.is_log & coords.marking(p for p in parameters if p.name in maximum.on_plateaus)
     for coordinate in np.flatnonzero(free & scales):
         if edge := around.of_scale(int(coordinate)):
             free[coordinate] = False
@@ -131,9 +133,9 @@ def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions, is_id
     conventions.params |= {p.name: np.zeros(p.shape) for p in real if p.unused.all()}
     rotated, turns = conventions.rotate_loadings()
     conventions.choose_signs()
-    inside = conventions.params | {name: context.typical[name] for name in maximum.level}
+    inside = conventions.params | {name: context.typical[name] for name in maximum.on_plateaus}
     softened, is_real = boundary.softened(program, inside, 1e-3), coords.marking(real)
-    is_unused = flatten(program.parameters, {p.name: p.unused for p in program.parameters}) & coords.free(softened)
+    is_unused = per_entry(program.parameters, lambda p: p.unused) & coords.free(softened)
     count, unused = program.count - int(is_unused.sum()), np.flatnonzero(is_unused).tolist()
     references = [coordinate for coordinate in unused if is_real[coordinate]]
     among = ranks.examined(problem, softened) & ~is_unused

@@ -89,10 +89,8 @@ def adapted(log_at: LogAt, frame: Frame, prior: Frame) -> Frame:
         # On a shoulder, or between two modes, a frame would swing to and fro.
         # A swing that is slight, or far from the top, is only rounding.
         swings = (logs.sum(0) * last_change < -1e-12) & (move > 2) & (np.abs(step).max(0) < 1000)
-        pace, last_change = (
-            np.where(swings, pace / 2, np.minimum(1.2 * pace, 1)),
-            np.where(has_fallen, last_change, logs.sum(0)),
-        )
+        pace = np.where(swings, pace / 2, np.minimum(1.2 * pace, 1))
+        last_change = np.where(has_fallen, last_change, logs.sum(0))
         # Beside a steep wall the curvature says too much, so a frame shrinks boldly only if it must go on shrinking.
         shrinking = np.exp(-pace * np.minimum(logs, 4.0 * (move + 1)) / 2)
         root = np.einsum("ijp,jkp,kp->ikp", frame.root, axes, shrinking)

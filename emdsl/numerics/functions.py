@@ -6,6 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
+from emdsl.numerics.differences import central_difference, extrapolated_difference
+
 TINY = np.finfo(float).tiny
 LOG_TINY = np.log(TINY)
 UNDERFLOW = LOG_TINY + 1  # a log below this is that of zero, or of a number that has lost its digits
@@ -77,10 +79,8 @@ def polygamma_step(order: int, a: np.ndarray, step: np.ndarray) -> np.ndarray:
     if np.max(a) < ASYMPTOTIC:
         return direct
     growth = np.log1p(step / a)
-    digamma, trigamma = (
-        {1: -1 / 2, 2: -1 / 12, 4: 1 / 120, 6: -1 / 252},
-        {1: 1, 2: 1 / 2, 3: 1 / 6, 5: -1 / 30, 7: 1 / 42},
-    )
+    digamma = {1: -1 / 2, 2: -1 / 12, 4: 1 / 120, 6: -1 / 252}  # the coefficient of each power of 1 / a
+    trigamma = {1: 1, 2: 1 / 2, 3: 1 / 6, 5: -1 / 30, 7: 1 / 42}
     terms = (c * (1 / a) ** n * np.expm1(-n * growth) for n, c in (trigamma if order else digamma).items())
     return np.where(np.minimum(a, a + step) < ASYMPTOTIC, direct, sum(terms, 0.0 if order else growth))
 
@@ -126,8 +126,7 @@ def log_bessel_k(order: np.ndarray, x: np.ndarray) -> np.ndarray:
 def log_bessel_k_slope(order: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Its derivative by the order, which has no formula. Differences of the fourth order give about ten digits."""
     step = 2e-3 * (np.abs(order) + 1 / (1 + np.maximum(0, -np.log(x))) + np.sqrt(x))
-    near, far = (log_bessel_k(order + by, x) - log_bessel_k(order - by, x) for by in (step, 2 * step))
-    return (8 * near - far) / (12 * step)
+    return extrapolated_difference(lambda shift: log_bessel_k(order + shift, x), step)
 
 
 def log_mills(x: np.ndarray) -> np.ndarray:
@@ -193,11 +192,10 @@ def by_differences(function: Callable[..., np.ndarray], orders: tuple[int, ...],
     rest = tuple(order - (place == at) for place, order in enumerate(orders))
     step = 5e-3 * shapes[at] / np.sqrt(1 + shapes[at])
 
-    def across(by: np.ndarray) -> np.ndarray:
-        up, down = ((*shapes[:at], shapes[at] + shift, *shapes[at + 1 :]) for shift in (by, -by))
-        return (by_differences(function, rest, *up) - by_differences(function, rest, *down)) / (2 * by)
+    def shifted(shift: np.ndarray) -> np.ndarray:
+        return by_differences(function, rest, *shapes[:at], shapes[at] + shift, *shapes[at + 1 :])
 
-    return across(step) if any(rest) else (4 * across(step) - across(2 * step)) / 3
+    return central_difference(shifted, step) if any(rest) else extrapolated_difference(shifted, step)
 
 
 def log_gamma_tail(is_upper: int, order: int, shape: np.ndarray, x: np.ndarray) -> np.ndarray:

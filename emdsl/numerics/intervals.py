@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from emdsl.numerics.real_line import from_line
+
 By = tuple[int, ...]  # the arguments by which a log is differentiated: none, one or two
 Logs = Mapping[By, Callable[..., np.ndarray]]  # each is a function of a value and of the law's arguments
 
@@ -211,15 +213,7 @@ def line_panels(left: np.ndarray, right: np.ndarray, low: np.ndarray, high: np.n
     """Panels in u, which stretches an interval over the whole line: x, log dx/du, and weights for sum and errors."""
     nodes, fine, coarse, _ = clenshaw_curtis()
     half = (right - left)[:, None] / 2
-    u = left[:, None] + half * (1 + nodes)
-    x, log_stretch = np.where(np.isinf(low), high - np.exp(u), low + np.exp(u)), u.copy()
-    if (at := np.isfinite(high - low)[:, 0]).any():
-        width, odds = (high - low)[at], np.exp(-np.abs(u[at]))
-        from_end = width * odds / (1 + odds)
-        x[at] = np.where(u[at] < 0, low[at] + from_end, high[at] - from_end)
-        log_stretch[at] = np.log(width) - np.abs(u[at]) - 2 * np.log1p(odds)
-    if (at := (np.isinf(low) & np.isinf(high))[:, 0]).any():
-        x[at], log_stretch[at] = np.sinh(u[at]), np.log(np.cosh(u[at]))
+    x, log_stretch = from_line(left[:, None] + half * (1 + nodes), low, high)
     return x, log_stretch, half * fine, half * (fine - coarse)[None, None]
 
 

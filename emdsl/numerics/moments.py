@@ -104,11 +104,7 @@ class Squares:
     def moments(self, weight: np.ndarray) -> Moments:
         """Of each column by itself, under weights [..., n]."""
         sums = inner(np.atleast_2d(weight), self.table).reshape(*weight.shape[:-1], -1)[..., None, None]
-        count, first, second = (
-            sums[..., :1, :, :],
-            sums[..., 1 : 1 + len(self.x), :, :],
-            sums[..., -len(self.x) :, :, :],
-        )
+        count, first, second = np.split(sums, [1, 1 + len(self.x)], -3)
         shift = per(first, count)
         scatter = second - first * shift
         if not (second <= MAX_CANCELLATION * scatter).all():

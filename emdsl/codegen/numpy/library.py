@@ -12,6 +12,7 @@ from emdsl.language.domains import DOMAINS, Domain
 from emdsl.numerics import (
     arrays,
     chains,
+    differences,
     frames,
     functions,
     intervals,
@@ -19,6 +20,7 @@ from emdsl.numerics import (
     labels,
     matrices,
     moments,
+    real_line,
     rotations,
     sparse,
 )
@@ -36,6 +38,8 @@ IMPORTS = {
 }
 # The modules that are copied from. Each needs only earlier ones.
 RUNTIME = (
+    differences,
+    real_line,
     functions,
     arrays,
     labels,

@@ -69,9 +69,8 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: in
     # Over many steps, scales of which only a product matters would drift apart, so each step is held back by the
     # edge ahead of it (Coleman and Li). A single step is not, since a bold one finds more maxima.
     identity, ahead = np.eye(slope.shape[-1]), np.where(slope > 0, up, down)
-    damping = (
-        identity * np.divide(np.abs(slope), ahead, out=np.zeros_like(slope), where=is_damped & (ahead > 0))[..., None]
-    )
+    drag = np.divide(np.abs(slope), ahead, out=np.zeros_like(slope), where=is_damped & (ahead > 0))
+    damping = identity * drag[..., None]
 
     def solved(is_free: np.ndarray) -> np.ndarray:
         free = identity * is_free[..., None]

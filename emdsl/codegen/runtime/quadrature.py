@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special
 
 from emdsl.numerics.frames import Frame, LogAt, adapted, peaks_of, unit_frame
+from emdsl.numerics.real_line import from_line
 from emdsl.rows.blocks import Arrays, Block, Totals
 
 RULE_LEVEL = "#level"  # among the sizes: which rule, counted from 1
@@ -39,9 +40,9 @@ def standard_rule(dimensions: int, count: int, is_shared: bool) -> tuple[np.ndar
         line, weights = np.polynomial.hermite_e.hermegauss(count)
         logs = np.log(weights) + line**2 / 2
     else:  # nodes that all rows share have to resolve the narrowest posterior anywhere in the prior
-        reach, bend = (0.9, 6) if is_shared else (1.75, 3)
+        reach, straight = (0.9, 6) if is_shared else (1.75, 3)
         even = np.linspace(-1, 1, count) * reach * math.sqrt(count)
-        line, logs = bend * np.sinh(even / bend), np.log((even[1] - even[0]) * np.cosh(even / bend))
+        line, logs = straight * np.sinh(even / straight), np.log((even[1] - even[0]) * np.cosh(even / straight))
     picks = np.indices([count] * dimensions).reshape(dimensions, -1).T
     if is_hermite:  # the corners of the grid add nothing
         picks = picks[(line[picks] ** 2).sum(1) <= 1.5 * line[-1] ** 2 + 12]
@@ -52,11 +53,10 @@ def onto_support(points: np.ndarray, low: float, high: float) -> tuple[np.ndarra
     """Values for points on the whole line, and the log of how much those are stretched."""
     if math.isinf(low) and math.isinf(high):
         return points, np.zeros(1)
-    if math.isinf(low) or math.isinf(high):
-        distance = np.exp(points.clip(-700, 700))
-        return high - distance if math.isinf(low) else low + distance, np.where(np.abs(points) < 700, points, -np.inf)
-    values = (low + (high - low) * special.expit(points)).clip(np.nextafter(low, high), np.nextafter(high, low))
-    return values, math.log(high - low) + special.log_expit(points) + special.log_expit(-points)
+    values, log_stretch = from_line(points.clip(-700, 700), low, high)
+    if math.isfinite(high - low):
+        values = values.clip(np.nextafter(low, high), np.nextafter(high, low))
+    return values, np.where(np.abs(points) < 700, log_stretch, -np.inf)
 
 
 class Placing(NamedTuple):
@@ -175,7 +175,8 @@ class Integrating(ModuleWrapper):
     """The outermost integral comes first."""
 
     def __init__(self, module: Any, integrals: tuple[Integral, ...]) -> None:
-        self.module, self.integrals, self.is_shared = module, integrals, integrals[0].is_shared
+        super().__init__(module)
+        self.integrals, self.is_shared = integrals, integrals[0].is_shared
 
     def with_counts(self, sizes: Mapping) -> dict:
         return {**sizes, **{f"#nodes {integral.name}": integral.count(sizes) for integral in self.integrals}}

@@ -15,6 +15,7 @@ import numpy as np
 from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.curvature import Curvature, Information
 from emdsl.fit.engine.problem import Collapse, Point, Problem
+from emdsl.numerics.tolerances import NEGLIGIBLE, NOTICEABLE
 from emdsl.rows.backend import Params
 
 MAX_STEPS = 60
@@ -56,6 +57,17 @@ def climb_by_newton(
             for point in _Climb(problem, coords, lambda _, slope: root @ (slope @ root)).points(start, tol):
                 yield point
             yield from _off_saddle(problem, coords, point, information)
+
+
+def end_of(climb: Iterator[Point], start: Point, most_steps: int | None = None) -> Point:
+    """Returns the last point of a climb from `start`. A start that has no value is left as it is."""
+    return [start, *itertools.islice(climb, most_steps if start.is_valid else 0)][-1]
+
+
+def after_newton(
+    problem: Problem, start: Point, typical: Params, tol: float, held: Sequence[int] = (), most_steps: int | None = None
+) -> Point:
+    return end_of(climb_by_newton(problem, start, typical, tol, held), start, most_steps)
 
 
 def climb_with_sample(problem: Problem, sample: Problem, start: Point, tol: float) -> Iterator[Point]:
@@ -104,10 +116,10 @@ def _off_saddle(problem: Problem, coords: Coordinates, point: Point, information
     """Where there is no slope to follow, as between two equal components, the curvature may still lead upwards."""
     axes, values = information.principal()
     if values.min(initial=0) < -0.01:
-        axis = axes[:, 0] / max(np.sqrt(-values[0]), np.abs(axes[coords.is_log, 0]).max(initial=0))
+        axis = axes[:, 0] / max(np.sqrt(-values[0]), coords.log_length(axes[:, 0]))
         steps = (length * axis for length in (1, -1, 0.2, -0.2))
         tried = (problem.at(coords.params(coords.position(point.params) + step)) for step in steps)
-        yield from itertools.islice((other for other in tried if other.objective > point.objective + 1e-3), 1)
+        yield from itertools.islice((other for other in tried if other.objective > point.objective + NEGLIGIBLE), 1)
 
 
 class _Climb:
@@ -158,12 +170,12 @@ class _Climb:
 
     def _is_rounding(self, point: Point, step: np.ndarray, gain: float) -> bool:
         """Towards a singular matrix the gains shrink while the rounding errors grow, and those must not lead on."""
-        is_nearing_edge = gain < 1e-2 and np.abs(step[self.coords.is_log]).max(initial=0) > 0.1
+        is_nearing_edge = gain < NOTICEABLE and self.coords.log_length(step) > 0.1
         return self.problem.program.has_continuous and is_nearing_edge and not gain > self.problem.rounding(point)
 
     def _line_search(self, here: _Place, direction: np.ndarray) -> tuple[_Place, np.ndarray] | None:
         rise, best, failures = here.slope @ direction, None, 0
-        longest = MAX_LOG_STEP / max(np.abs(direction[self.coords.is_log]).max(initial=0), 1e-9)
+        longest = MAX_LOG_STEP / max(self.coords.log_length(direction), 1e-9)
         length = min(1, longest)
         while failures < 5:
             point = self.problem.at(self.coords.params(here.position + length * direction))

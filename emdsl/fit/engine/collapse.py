@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from emdsl.fit.engine.classes import memberships
-from emdsl.fit.engine.problem import Collapse, Point, Problem
+from emdsl.fit.engine.problem import NUDGES, Collapse, Point, Problem
 from emdsl.fit.engine.program import Latent, Program
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
@@ -29,17 +29,12 @@ def check_bounded(problem: Problem, point: Point) -> None:
     parameters = problem.program.parameters
     if not (problem.program.has_density or any(parameter.has_prior for parameter in parameters)):
         return
-    if _is_lost_in_rounding(problem, point):
+    nudges = NUDGES if any(p.domain.is_scale and p.is_numeric for p in parameters) else NUDGES[:1]
+    if not problem.resolves(point, MAX_ROUNDING + 1e3 * problem.noise(point), nudges):
         raise Collapse(point.params)
     for params in _rescalings(problem.program, point.params):
         if problem.at(params).objective > point.objective + CLEAR_GAIN:
             raise Collapse(point.params)
-
-
-def _is_lost_in_rounding(problem: Problem, point: Point) -> bool:
-    # Rounding errors are coarse, and one nudge may happen to leave them as they were.
-    strengths = (1, -2, 3) if any(p.domain.is_scale and p.is_numeric for p in problem.program.parameters) else (1,)
-    return not all(problem.rounding(point, nudge) < MAX_ROUNDING + 1e3 * problem.noise(point) for nudge in strengths)
 
 
 def _rescalings(program: Program, params: Params) -> Iterator[Params]:
@@ -61,11 +56,8 @@ def _rescalings(program: Program, params: Params) -> Iterator[Params]:
 
 def parameters_per_class(program: Program, latent: Latent) -> float:
     """How many numbers describe each class, without its weight."""
-    per_class = (program.parameter(name) for name in dict(latent.axes))
-    return (
-        sum(parameter.count for parameter in per_class if not parameter.is_mixing and not parameter.domain.is_bounded)
-        / latent.size
-    )
+    indexed = map(program.parameter, dict(latent.axes))
+    return sum(p.count for p in indexed if not p.is_mixing and not p.domain.is_bounded) / latent.size
 
 
 def handicap(problem: Problem, params: Params) -> float:

@@ -1,13 +1,18 @@
 """Parameters as one vector: as declared, or in coordinates that have no edges."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from emdsl.fit.engine.program import Parameter
 from emdsl.language.domains import Covariance
+from emdsl.numerics.differences import central_difference
 from emdsl.numerics.matrices import symmetric
 from emdsl.rows.backend import Params
+
+Function = Callable[[Params], np.ndarray]
 
 
 def flatten(parameters: Sequence[Parameter], params: Params) -> np.ndarray:
@@ -22,11 +27,14 @@ def unflatten(parameters: Sequence[Parameter], vector: np.ndarray) -> Params:
     return params
 
 
+def per_entry(parameters: Sequence[Parameter], value_of: Callable[[Parameter], Any]) -> np.ndarray:
+    """Returns one vector like that of `flatten`, from an array or a single value for each parameter."""
+    return np.concatenate([np.full(p.shape, value_of(p)).ravel() for p in parameters])
+
+
 def ends(parameters: Sequence[Parameter]) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and the highest value of each entry."""
-    lows = {p.name: np.full(p.shape, p.domain.low) for p in parameters}
-    highs = {p.name: np.full(p.shape, p.domain.high) for p in parameters}
-    return flatten(parameters, lows), flatten(parameters, highs)
+    """Returns the lowest and the highest value of each entry."""
+    return per_entry(parameters, lambda p: p.domain.low), per_entry(parameters, lambda p: p.domain.high)
 
 
 class Coordinates:
@@ -37,7 +45,7 @@ class Coordinates:
 
     def __init__(self, parameters: Sequence[Parameter], frames: Params | None = None) -> None:
         self.parameters, self.frames = parameters, frames or {}
-        self.is_log = flatten(parameters, {p.name: p.domain.logs(p.slots) for p in parameters})
+        self.is_log = per_entry(parameters, lambda p: p.domain.logs(p.slots))
 
     @staticmethod
     def about(
@@ -62,8 +70,7 @@ class Coordinates:
         return inverse @ value @ inverse.mT
 
     def position(self, params: Params) -> np.ndarray:
-        lines = {p.name: p.domain.unconstrain(self._framed(p.name, params[p.name])) for p in self.parameters}
-        return flatten(self.parameters, lines)
+        return per_entry(self.parameters, lambda p: p.domain.unconstrain(self._framed(p.name, params[p.name])))
 
     def params(self, position: np.ndarray) -> Params:
         parts = unflatten(self.parameters, position)
@@ -80,27 +87,42 @@ class Coordinates:
         }
         return flatten(self.parameters, slopes)
 
+    def log_length(self, step: np.ndarray) -> float:
+        """Returns the step's largest move along a log coordinate, or a tiny positive number if it has none."""
+        return np.abs(step[self.is_log]).max(initial=1e-300)
+
+    def derivatives(
+        self, function: Function, position: np.ndarray, directions: np.ndarray, step: float, log_step: float
+    ) -> np.ndarray:
+        """Returns a function's derivatives [value, direction] along directions [coordinate, direction].
+
+        Each is a difference over `step` times the direction, or less if a log would move by more than `log_step`.
+        """
+
+        def along(direction: np.ndarray) -> np.ndarray:
+            length = min(step, log_step / self.log_length(direction))
+            return central_difference(lambda shift: function(self.params(position + shift * direction)), length)
+
+        table = np.zeros((len(function(self.params(position))), directions.shape[1]))
+        for at in np.flatnonzero(directions.any(0)):
+            table[:, at] = along(directions[:, at])
+        return table
+
     def moves(self, position: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """How fast each entry changes along each direction [coordinate, direction]."""
-        moves, curved = np.array(directions), self.marking(p for p in self.parameters if not p.domain.is_real)
-        for at, direction in enumerate(directions.T * curved):
-            if direction.any():
-                length = min(1, 1e-4 / (np.abs(direction[self.is_log]).max(initial=0) + 1e-300))
-                ahead, behind = (
-                    flatten(self.parameters, self.params(position + s * direction)) for s in (length, -length)
-                )
-                moves[curved, at] = ((ahead - behind) / (2 * length))[curved]
-        return moves
+        """Returns how fast each entry changes along each of the directions [coordinate, direction]."""
+        is_curved = self.marking(p for p in self.parameters if not p.domain.is_real)[:, None]
+        curved = self.derivatives(partial(flatten, self.parameters), position, directions * is_curved, 1, 1e-4)
+        return np.where(is_curved, curved, directions)
 
     def free(self, params: Params) -> np.ndarray:
-        """The coordinates that can move: those that the domains leave free, unless they are on an edge."""
-        masks = {p.name: p.domain.free(params[p.name], p.slots) for p in self.parameters}
-        return flatten(self.parameters, masks) & np.isfinite(self.position(params))
+        """Marks the coordinates that can move: those that the domains leave free, unless they are on an edge."""
+        is_free = per_entry(self.parameters, lambda p: p.domain.free(params[p.name], p.slots))
+        return is_free & np.isfinite(self.position(params))
 
     def marking(self, chosen: Iterable[Parameter]) -> np.ndarray:
         """The coordinates of these parameters."""
         names = {parameter.name for parameter in chosen}
-        return flatten(self.parameters, {p.name: np.full(p.shape, p.name in names) for p in self.parameters})
+        return per_entry(self.parameters, lambda p: p.name in names)
 
     def entry(self, coordinate: int) -> tuple[Parameter, tuple[int, ...]]:
         for parameter in self.parameters:

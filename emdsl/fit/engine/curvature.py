@@ -5,12 +5,14 @@ objective curves by a set amount over it, and steps that turn out to be nearly p
 """
 
 import itertools
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from emdsl.fit.engine.coordinates import Coordinates, flatten, unflatten
 from emdsl.fit.engine.problem import Point, Problem
+from emdsl.rows.backend import Params
 
 PARALLEL = 1e-4  # an eigenvalue of the steps' correlations that differences cannot be trusted with
 FLAT_AXIS = 1e7  # times as long as the steps of its coordinates alone
@@ -19,6 +21,8 @@ DEAD = 1e-9  # of the wanted drop: a coordinate that gives no more than this has
 
 @dataclass(frozen=True, kw_only=True)
 class StepRule:
+    """How long the steps of the differences should be."""
+
     drop: float  # of the slope along one step, times the step: the square of its length in standard errors
     slack: float  # the factor by which a step may miss that
     longest_log: float
@@ -143,7 +147,7 @@ class Curvature:
         return steps, (matrix + matrix.T) / 2
 
     def longest(self, direction: np.ndarray) -> float:
-        return self.step_rule.longest_log / max(np.abs(direction[self.coords.is_log]).max(initial=0), 1e-300)
+        return self.step_rule.longest_log / self.coords.log_length(direction)
 
     def _fitted(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         longest = self.longest(direction)
@@ -183,6 +187,15 @@ class CurvatureByValues(Curvature):
         for i, j in itertools.combinations(range(len(drops)), 2):
             matrix[i, j] = matrix[j, i] = (self.by_values(steps[:, i] + steps[:, j]) - drops[i] - drops[j]) / 2
         return steps, np.nan_to_num(matrix, posinf=0, neginf=0)
+
+
+def slope_or_zero(problem: Problem, coords: Coordinates, params: Params) -> np.ndarray:
+    """Returns the objective's gradient in these coordinates, with zeros where it has no value."""
+    slope = np.zeros(len(coords.is_log))
+    if (point := problem.at(params)).is_valid:
+        with suppress(np.linalg.LinAlgError):
+            slope = coords.slope(params, problem.score(point))
+    return np.where(np.isfinite(slope), slope, 0)
 
 
 def firmest_pivots(directions: np.ndarray) -> list[int]:

@@ -1,6 +1,5 @@
 """From a problem to its highest maximum: the race on a sample, and its best runs on all rows."""
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -14,15 +13,16 @@ from emdsl.fit.engine.problem import Collapse, Problem
 from emdsl.fit.engine.refinement import AIM, ROUGH, refined
 from emdsl.fit.engine.run import Run, Stopping, iterate
 from emdsl.fit.search.context import SearchContext
-from emdsl.fit.search.race import SAME, Attempt, Race
+from emdsl.fit.search.race import Attempt, Race
 from emdsl.fit.search.second_look import second_look
+from emdsl.numerics.tolerances import ACCURACY, NEGLIGIBLE, NOTICEABLE
 from emdsl.rows.backend import Params
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.threads import computing
 
 SAMPLE = 4000  # rows, at least
-HEAT = Stopping(tol=1e-4, max_iter=150)  # tells maxima apart; only the winner goes further
-HEAT_ON_SAMPLE = Stopping(tol=1e-2, max_iter=25)
+HEAT = Stopping(tol=ACCURACY, max_iter=150)  # tells maxima apart; only the winner goes further
+HEAT_ON_SAMPLE = Stopping(tol=NOTICEABLE, max_iter=25)
 SECOND_LOOK_WORK = 8e8  # for the proposals of one move
 FIRST_LEVELS = 5  # of quadrature, by which a search may be refined before it begins
 CLOSE_ON_SAMPLE = 10  # a rival this far behind on the sample may yet lead on all rows
@@ -71,7 +71,7 @@ class Maximum:
     interrupted: bool = False
     is_drifting: bool = False  # it was given up on a ridge, and not at the limit of iterations
     is_as_given: bool = False  # it is the end of the start that the user gave
-    level: set[str] = field(default_factory=set)  # parameters with a scale on a plateau
+    on_plateaus: set[str] = field(default_factory=set)  # the parameters with a scale on one
     effort: Effort
     passes: int
     context: SearchContext
@@ -171,10 +171,10 @@ class _Fit:
         return boundary.softened(self.program, heat.run.point.params, 0.1 / self.context.sample.count)
 
     def maximum(self) -> Maximum:
-        interrupted, level = False, set[str]()
+        interrupted, on_plateaus = False, set[str]()
         try:
             self._search()
-            best, heat, level = self._final()
+            best, heat, on_plateaus = self._final()
         except KeyboardInterrupt:
             best, heat = self._best_so_far()
             interrupted, best.run.converged = True, False
@@ -186,7 +186,7 @@ class _Fit:
             interrupted=interrupted,
             is_drifting=not best.run.converged and len(best.run.trace) < self.settings.max_iter,
             is_as_given=self._is_as_given(best),
-            level=level,
+            on_plateaus=on_plateaus,
             effort=Effort(
                 tried=race.tried,
                 agreed=max(1, len(agreed)),
@@ -196,7 +196,7 @@ class _Fit:
                 found_by="" if agreed else heat.move,
                 spurious=sum(objective > heat.run.point.objective for objective in spurious),
             ),
-            passes=math.ceil(self.problem.meter.rows / self.problem.data.count),
+            passes=self.problem.passes,
             context=self.first_context,
             problem=self.problem,
             error=self.error,
@@ -228,18 +228,18 @@ class _Fit:
             tie = 30 * (self.settings.tol + self.problem.noise(self.finalists[0][0].run.point))
             best, heat = next(pair for pair in self.finalists if pair[0].merit >= top - tie)
             try:
-                level = self._finished(best.run)
+                on_plateaus = self._finished(best.run)
             except Collapse:
                 self._drop(heat)
                 continue
             if not collapse.is_confirmed(self.problem, self.context.sample, best.run.point.params):
                 raise _Unconfirmed
-            return best, heat, level
+            return best, heat, on_plateaus
         raise AllCollapsed(race.tried)
 
     def _finished(self, run: Run) -> set[str]:
         """Where a finer rule is needed, the run goes on with that, until the estimates and the rule agree."""
-        level, is_finished = set[str](), False
+        on_plateaus, is_finished = set[str](), False
         while True:
             finer, point, self.error = refined(self.problem, run.point, AIM)
             if not self.stop.accelerate or len(run.trace) >= self.stop.max_iter:
@@ -252,15 +252,15 @@ class _Fit:
                 iterate(finer, run, self.stop, self.first_context.problem if self.is_large else None)
                 continue
             if is_finished:
-                return level
+                return on_plateaus
             before, is_finished = run.point, True
-            level = finish(self.problem, run, self.stop, self.first_context.typical, is_large=self.is_large)
+            on_plateaus = finish(self.problem, run, self.stop, self.first_context.typical, is_large=self.is_large)
             if run.point.objective < before.objective + ROUGH:
-                return level
+                return on_plateaus
 
     def _contenders(self) -> list[Attempt]:
         """The best, and those that are too close to call. The user's own start goes first, as that wins a tie."""
-        apart, close = (0.5, CLOSE_ON_SAMPLE) if self.is_large else (SAME / 10, 10 * SAME)
+        apart, close = (0.5, CLOSE_ON_SAMPLE) if self.is_large else (NEGLIGIBLE / 10, 10 * NEGLIGIBLE)
         contenders = _distinct(self.race.attempts, apart, close)
         if self.is_large and len(contenders) > 1:  # they may only have been stopped short of the same maximum
             for attempt in contenders:
@@ -295,10 +295,10 @@ class _Fit:
     def _may_overtake(self, run: Run, sample: Problem) -> bool:
         """Maxima of one sample miss their maxima on all rows by about as much, so a rival has to keep pace."""
         for leader in (attempt.run for attempt, heat in self.finalists if not self._is_exact(heat)):
-            for steps, level in enumerate([leader.first, *leader.trace[:2]]):
+            for steps, pace in enumerate([leader.first, *leader.trace[:2]]):
                 with suppress(Collapse):
                     iterate(self.problem, run, replace(self.stop, max_iter=steps), sample)
-                if run.point.objective < level - (leader.point.objective - level) / 10:
+                if run.point.objective < pace - (leader.point.objective - pace) / 10:
                     return False
         return True
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from emdsl.numerics.tolerances import NOTICEABLE
+
 
 @dataclass(frozen=True, kw_only=True)
 class Integration:
@@ -30,4 +32,4 @@ class Quadrature(Integration):
     is_shared: bool  # one grid covers the prior, and so every mode
 
     is_exact = False
-    tolerance = 1e-2
+    tolerance = NOTICEABLE

@@ -1,5 +1,6 @@
 """A program together with its rows: the objective, the EM map and the gradient."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from emdsl.errors import FitError
 from emdsl.fit.engine.integration import Quadrature
 from emdsl.fit.engine.program import Parameter, Program
 from emdsl.language.domains import POSITIVE, Orthogonal
+from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import LOGLIK, Arrays, Block, Totals, blocks_of
 from emdsl.rows.datasets import Dataset, InMemory, Job
@@ -20,6 +22,7 @@ from emdsl.rows.handling import end_to_end
 CELL_WORK, PASS_WORK, NEWTON_WORK = 5, 2e5, 6e5  # of a number that a row holds, of any pass, and of a numeric M-step
 EPSILON = np.finfo(float).eps
 NEWTON_ULPS = 64  # by which a scale that has no formula is in doubt
+NUDGES = (1, -2, 3)  # rounding errors are coarse, and one nudge of the last digits may leave them as they were
 AXES_DOUBT = 2e-8  # a turn by this much moves a variance as the rounding of a scatter does, since it counts squared
 
 
@@ -69,6 +72,11 @@ class Problem:
     data: Dataset
     threads: int = 1
     meter: Meter = field(default_factory=Meter)
+
+    @property
+    def passes(self) -> int:
+        """The rows that have been read so far, as a number of passes over all of them."""
+        return math.ceil(self.meter.rows / self.data.count)
 
     def on(self, data: Dataset) -> "Problem":
         return replace(self, data=data)
@@ -121,19 +129,15 @@ class Problem:
             raise Collapse(point.params) from None
 
     def step(self, point: Point) -> Point:
-        """One iteration of EM. In exact arithmetic it cannot fall, so a real fall means that the numbers have run
-        out.
-        """
+        """Takes one iteration of EM. That cannot fall in exact arithmetic, so a real fall counts as a collapse."""
         new = self.at(self.update(point))
-        slack = 1e-3 + 1e6 * self.noise(point) if self.program.integration.is_exact else np.inf
+        slack = NEGLIGIBLE + 1e6 * self.noise(point) if self.program.integration.is_exact else np.inf
         if not new.objective > point.objective - slack:
             raise Collapse(point.params)
         return new
 
     def score(self, point: Point, params: Params | None = None) -> Params:
-        """The gradient of the point's Q, at its own parameters or at others. Zero where it is undefined, as on an
-        edge.
-        """
+        """Returns the gradient of the point's Q, at its own values or at `params`. Undefined entries are zero."""
         sweep = partial(self._sweep, point.params)
         slopes = self.program.module.score(params or point.params, point.stats, self.program.sizes, sweep)
         return {name: np.where(np.isfinite(slope), slope, 0) for name, slope in slopes.items()}
@@ -143,7 +147,7 @@ class Problem:
         with suppress(Collapse):
             for _ in range(steps if point.is_valid else 0):
                 point, previous = self.step(point), point
-                if point.objective < previous.objective + 1e-3:
+                if point.objective < previous.objective + NEGLIGIBLE:
                     break
         return point
 
@@ -160,6 +164,13 @@ class Problem:
         has_nodes = isinstance(self.program.integration, Quadrature)  # which may have moved since
         before = self.at(point.params) if has_nodes else point
         return abs(self.at(nudged).objective - before.objective)
+
+    def worst_rounding(self, point: Point) -> float:
+        return max(self.rounding(point, strength) for strength in NUDGES)
+
+    def resolves(self, point: Point, difference: float, nudges: Sequence[int] = NUDGES) -> bool:
+        """Tells whether rounding moves the objective at this point by less than this difference."""
+        return all(self.rounding(point, strength) < difference for strength in nudges)
 
     def noise(self, point: Point) -> float:
         """Differences in the objective below this are rounding."""

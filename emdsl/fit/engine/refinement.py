@@ -1,14 +1,14 @@
 """How many nodes a numerical integral needs: as many as make a finer rule give the same log-likelihood."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from emdsl.fit.engine.integration import Quadrature
 from emdsl.fit.engine.problem import Point, Problem
+from emdsl.numerics.tolerances import ACCURACY
 
-WANTED = 1e-4  # in the log-likelihood
-AIM = WANTED / 10  # since the finer rule has an error too, and the estimates should not depend on the rule
+AIM = ACCURACY / 10  # since the finer rule has an error too, and the estimates should not depend on the rule
 ROUGH = 2e-3  # enough to tell maxima apart
 NESTED_SLACK = 10  # each step up the ladder costs an integral within an integral several times as much
 MOST_NESTED = 500  # nodes, past which it goes on only while it is not even roughly right
@@ -24,11 +24,12 @@ class Refined(NamedTuple):
 
 def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100) -> Refined:
     """With the first rule that is good enough at this point, or else with the last."""
-    if not isinstance(rule := problem.program.integration, Quadrature) or not point.is_valid:
+    rule = problem.program.integration
+    if not isinstance(rule, Quadrature) or not point.is_valid:
         return Refined(problem, point, 0)
     aim *= NESTED_SLACK if rule.depth > 1 else 1
     error, last = np.inf, min(rule.last_level, rule.level + most_levels)
-    while isinstance(rule := problem.program.integration, Quadrature) and rule.level < last:
+    while rule.level < last:
         finer = problem.with_rule(rule.level + 1, rule.modes)
         if finer.program.width * problem.data.count > MOST_NUMBERS and error < np.inf:
             break
@@ -42,7 +43,7 @@ def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100) 
             finer = problem.with_rule(rule.level, 2 * rule.modes)
             if not aim < abs((other := finer.at(point.params)).objective - point.objective) < np.inf:
                 break
-        problem, point = finer, other
-    if error == np.inf and isinstance(rule, Quadrature) and rule.level > 1:  # with no finer rule, the last must tell
+        problem, point, rule = finer, other, cast(Quadrature, finer.program.integration)
+    if error == np.inf and rule.level > 1:  # there is no finer rule, so the one before has to tell
         error = abs(problem.with_rule(rule.level - 1, rule.modes).at(point.params).objective - point.objective)
     return Refined(problem, point, error)

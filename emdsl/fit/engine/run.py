@@ -9,13 +9,13 @@ import numpy as np
 from emdsl.fit.engine.climb import climb_by_newton, climb_from_em, climb_profiles, climb_with_sample
 from emdsl.fit.engine.coordinates import ends, flatten, unflatten
 from emdsl.fit.engine.problem import Collapse, Point, Problem
+from emdsl.numerics.tolerances import NEGLIGIBLE, NOTICEABLE
 
 CYCLES = 8  # of SQUAREM, after which a run that has not converged counts as slow
 CYCLES_WITH_NODES = 1  # where a pass is dear, and EM slow by nature
 MAX_KEPT = 400_000  # numbers in the iterates that a run keeps, for plots and for --trace
 MAX_NEWTON = 150  # parameters whose curvature is worth measuring in the course of a run
 CURVATURE_PASSES = 2  # over all rows, that measuring it on a sample may be worth
-LEVEL = 1e-3  # a run that gains less than this has no collapse ahead of it
 PATIENCE = 300  # iterations, over which a run that gains less than DRIFT is given up as drifting along a ridge
 DRIFT = 2e-4
 
@@ -36,9 +36,8 @@ class Stopping:
 
 class Run:
     def __init__(self, start: Point) -> None:
-        self.point, self.first, self.converged = start, start.objective, False
-        self.trace: list[float] = []
-        self.path = [start.params]
+        self.converged = False
+        self.begin_at(start)
 
     def move_to(self, point: Point) -> None:
         self.point = point
@@ -48,7 +47,8 @@ class Run:
 
     def begin_at(self, point: Point) -> None:
         """Anew, since the objective has changed."""
-        self.point, self.first, self.trace, self.path = point, point.objective, [], [point.params]
+        self.point, self.first, self.path = point, point.objective, [point.params]
+        self.trace: list[float] = []
 
     def take_back(self, point: Point) -> None:
         """To a point whose objective is sound. The iterates that seemed higher owed that to rounding."""
@@ -63,7 +63,7 @@ class Run:
 
     def is_hopeless(self, rival: float) -> bool:
         behind = rival - self.point.objective
-        return behind > 0.01 and self.gain(2 * CYCLES) < behind / 10
+        return behind > NOTICEABLE and self.gain(2 * CYCLES) < behind / 10
 
 
 def iterate(problem: Problem, run: Run, stop: Stopping, sample: Problem | None = None) -> None:
@@ -77,7 +77,7 @@ def iterate(problem: Problem, run: Run, stop: Stopping, sample: Problem | None =
             point, gap = next(progress)
         except Collapse:
             # The numbers can run out where the likelihood is bounded too, as at a singular covariance of latents.
-            run.converged = problem.program.has_continuous and run.gain(1) < LEVEL
+            run.converged = problem.program.has_continuous and run.gain(1) < NEGLIGIBLE  # so no collapse lies ahead
             if not run.converged and (problem.program.has_density or not run.trace):
                 raise
             return
@@ -98,11 +98,8 @@ def _plain(problem: Problem, point: Point) -> Progress:
             yield point, 0
             continue
         # Over a long stretch the ratio is not lost in rounding; over the last step it is not flattered by the start.
-        ratio = (
-            max((gains[-1] / max(gains[i], 1e-300)) ** (1 / (len(gains) - 1 - i)) for i in (0, len(gains) - 2))
-            if len(gains) > 2
-            else 1
-        )
+        spans = (len(gains) - 1, 1) if len(gains) > 2 else ()
+        ratio = max(((gains[-1] / max(gains[-1 - span], 1e-300)) ** (1 / span) for span in spans), default=1)
         yield point, gains[-1] / (1 - ratio) if ratio < 1 else np.inf
 
 

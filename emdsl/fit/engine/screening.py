@@ -5,7 +5,6 @@ own model's with one class split or two merged. That takes the place of most sta
 """
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -20,11 +19,12 @@ from emdsl.fit.engine.run import Run, Stopping, iterate
 from emdsl.fit.search import partitions
 from emdsl.fit.search.context import SearchContext
 from emdsl.fit.search.race import Race
+from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.rows.backend import Params
 
 SAMPLE = 1500  # rows
 MOVE_WORK = 2e6  # for the proposals of each move, at the best fit of each model
-ON_ALL_ROWS = Stopping(tol=1e-3, max_iter=40)
+ON_ALL_ROWS = Stopping(tol=NEGLIGIBLE, max_iter=40)
 FAR, FAR_ITERATIONS = 100, 8  # a fit that is so far behind in its log-likelihood gets no more than these on all rows
 
 
@@ -38,7 +38,7 @@ class Breadth:
     heat: Stopping
 
 
-BREADTH = Breadth(starts=4, neighbours=6, places=3, heat=Stopping(tol=1e-3, max_iter=40))
+BREADTH = Breadth(starts=4, neighbours=6, places=3, heat=Stopping(tol=NEGLIGIBLE, max_iter=40))
 BREADTH_ON_SAMPLE = Breadth(starts=1, neighbours=3, places=1, heat=Stopping(tol=0.1, max_iter=5))
 
 
@@ -113,8 +113,7 @@ class Entrant:
                 run = self._on_all_rows(attempt.run.point.params, lead + self.cost) if self.is_large else attempt.run
                 # Its starts came from one another, so that their agreeing shows nothing.
                 effort = Effort(tried=1, agreed=1, collapsed=0, sample=sampled, moves=0, found_by="", spurious=0)
-                passes = math.ceil(problem.meter.rows / problem.data.count)
-                return Maximum(run=run, effort=effort, passes=passes, context=self.context, problem=problem)
+                return Maximum(run=run, effort=effort, passes=problem.passes, context=self.context, problem=problem)
         return None
 
     def _on_all_rows(self, params: Params, rival: float) -> Run:

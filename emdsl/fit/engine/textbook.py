@@ -11,13 +11,14 @@ import numpy as np
 
 from emdsl.errors import FitError
 from emdsl.fit.engine.boundary import softened
-from emdsl.fit.engine.coordinates import Coordinates, flatten
+from emdsl.fit.engine.coordinates import Coordinates, flatten, per_entry
 from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
 from emdsl.fit.engine.problem import Collapse, Point, Problem
 from emdsl.fit.engine.program import Parameter
 from emdsl.fit.engine.run import Run, Stopping, iterate
 from emdsl.fit.search.context import SearchContext
 from emdsl.language.domains import Simplex
+from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.rows.backend import Params
 from emdsl.rows.threads import computing
 
@@ -42,9 +43,9 @@ def distant_start(problem: Problem, seed: int) -> Params:
     if len(context.given) == len(problem.program.parameters):
         return context.given
     with computing():
-        (top, level), tried = _maximum(context), list[tuple[tuple[bool, ...], Params]]()
+        (top, on_plateaus), tried = _maximum(context), list[tuple[tuple[bool, ...], Params]]()
         limit = problem.meter.work + WORK
-        for start in _departures(context, top, level, rng):
+        for start in _departures(context, top, on_plateaus, rng):
             if problem.at(start).is_valid:
                 tried.append((_merits(context, top, start), start))
             if tried and (all(tried[-1][0]) or problem.meter.work > limit):
@@ -57,30 +58,32 @@ def distant_start(problem: Problem, seed: int) -> Params:
 def _maximum(context: SearchContext) -> tuple[Point, set[str]]:
     """With the parameters that lie on plateaus there. If every start collapses, the pooled fit has to do."""
     with suppress(AllCollapsed):
-        maximum = fit(context.problem, Settings(restarts=3, seed=context.seed, max_iter=100, tol=1e-3))
-        return maximum.run.point, maximum.level
+        maximum = fit(context.problem, Settings(restarts=3, seed=context.seed, max_iter=100, tol=NEGLIGIBLE))
+        return maximum.run.point, maximum.on_plateaus
     return context.pooled, set()
 
 
-def _anchors(context: SearchContext, top: Point, level: set[str]) -> tuple[np.ndarray, np.ndarray]:
+def _anchors(context: SearchContext, top: Point, on_plateaus: set[str]) -> tuple[np.ndarray, np.ndarray]:
     """The coordinates of the pooled fit and of the maximum, both away from edges and plateaus."""
     program, coords = context.program, Coordinates(context.program.parameters)
     pooled, summit = (coords.position(softened(program, params, MARGIN)) for params in (context.typical, top.params))
     is_scale = coords.is_log & np.isfinite(summit)
     # A shape that tends to infinity, as a t's does on normal data, may do so in the pooled fit too.
-    is_shape = coords.marking(p for p in program.parameters if p.name in level and p.is_numeric and p.is_regular)
+    is_shape = coords.marking(p for p in program.parameters if p.name in on_plateaus and p.is_numeric and p.is_regular)
     pooled = np.where(is_scale & is_shape, pooled.clip(-DECADE, DECADE), pooled)
-    is_level = is_scale & coords.marking(map(program.parameter, level))
+    is_level = is_scale & coords.marking(map(program.parameter, on_plateaus))
     summit = np.where(is_level, summit.clip(pooled - DECADE, pooled + DECADE), summit)
     return np.where(is_scale, pooled.clip(summit - 2 * DECADE, summit + 2 * DECADE), pooled), summit
 
 
-def _departures(context: SearchContext, top: Point, level: set[str], rng: np.random.Generator) -> Iterator[Params]:
+def _departures(
+    context: SearchContext, top: Point, on_plateaus: set[str], rng: np.random.Generator
+) -> Iterator[Params]:
     program, coords = context.program, Coordinates(context.program.parameters)
-    pooled, summit = _anchors(context, top, level)
+    pooled, summit = _anchors(context, top, on_plateaus)
     centre = context.problem.at(coords.params(summit))
     units = {p.name: _natural_units(context, centre if centre.is_valid else top, p) for p in program.parameters}
-    powers = flatten(program.parameters, {p.name: np.full(p.shape, p.domain.power) for p in program.parameters})
+    powers = per_entry(program.parameters, lambda p: p.domain.power)
     spread = np.where(coords.is_log, 1 / powers, flatten(program.parameters, units))
     for back, length in DEPARTURES:
         step = length * spread * rng.choice([-1, 1], len(spread)) * rng.uniform(0.6, 1.2, len(spread))
@@ -148,9 +151,9 @@ def _merits(context: SearchContext, top: Point, start: Params) -> tuple[bool, ..
     problem, run = context.problem, Run(context.problem.at(start))
     climb = top.objective - run.first
     try:
-        iterate(problem, run, Stopping(tol=1e-3, max_iter=FIRST_STEPS, accelerate=False))
+        iterate(problem, run, Stopping(tol=NEGLIGIBLE, max_iter=FIRST_STEPS, accelerate=False))
         gains = np.array([run.first, *run.trace]) - run.first
-        iterate(problem, run, Stopping(tol=1e-3, max_iter=2 * FIRST_STEPS, rival=top.objective))
+        iterate(problem, run, Stopping(tol=NEGLIGIBLE, max_iter=2 * FIRST_STEPS, rival=top.objective))
     except Collapse:
         return (False,)
     arrives = run.point.objective > top.objective - SAME_MAXIMUM

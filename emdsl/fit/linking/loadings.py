@@ -15,8 +15,7 @@ from emdsl.algebra.indices import arrays, free, holds, rewrite, walk
 from emdsl.algebra.nodes import Over
 from emdsl.algebra.symbols import Index, Ref, ordered
 from emdsl.language.model.ir import Model, Parameter, Variable
-
-Arrays = dict[str, np.ndarray]
+from emdsl.rows.blocks import Arrays
 
 
 def sign_changes(model: Model, known: Values) -> Iterator[tuple[Arrays, Arrays]]:

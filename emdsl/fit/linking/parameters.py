@@ -81,11 +81,9 @@ class Parameters:
         names, known = set[str](), known_values(self.model, params, self.sizes)
         for cusp in (step.cusp for step in self.derivation.posterior.steps if step.cusp):
             order = rewrite(cusp.order, lambda node: S.One if isinstance(node, Seen) else node)
-            if (
-                cusp.square.has(Rows)
-                or not arrays(order, "data")
-                and tabulate(order, ordered(free(order)), known).min() > 1
-            ):
+            if cusp.square.has(Rows):
+                continue
+            if not arrays(order, "data") and tabulate(order, ordered(free(order)), known).min() > 1:
                 continue
             residuals = (node for node in walk(cusp.square) if isinstance(node, Add) and arrays(node, "data"))
             names |= {array.name for node in residuals if not node.has(Form, Pick) for array in arrays(node, "param")}
@@ -115,13 +113,9 @@ class Parameters:
                 if variable.name not in self.levels or not isinstance(entry, Ref) or is_open:
                     return np.ones(shape, bool)
                 if entry.array == array:
-                    counts, place = (
-                        np.array([len(labels) for labels in self.levels[variable.name]]),
-                        np.indices(shape, sparse=True),
-                    )
-                    column = (
-                        place[entry.indices.index(variable.axis)] if variable.axis in entry.indices else counts.argmax()
-                    )
+                    counts = np.array([len(labels) for labels in self.levels[variable.name]])
+                    place, is_by_column = np.indices(shape, sparse=True), variable.axis in entry.indices
+                    column = place[entry.indices.index(variable.axis)] if is_by_column else counts.argmax()
                     used |= place[-1] < counts[column]
         return used if used.any() else np.ones(shape, bool)
 

@@ -27,10 +27,10 @@ from emdsl.algebra.indices import all_indices, arrays, holds
 from emdsl.algebra.symbols import Array, Index, Ref, ordered
 from emdsl.language.laws import Markov
 from emdsl.language.model.ir import Model, Variable
+from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
+from emdsl.rows.independence import Rng
 
-Rng = np.random.Generator
-Params = dict[str, np.ndarray]
 Path = tuple[Expr, ...]  # from an expression down to a parameter's entry
 
 ROWS = 300  # that one guess looks at

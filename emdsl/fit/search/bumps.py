@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from emdsl.fit.search.partitions import Rng
+from emdsl.rows.independence import Rng
 
 POINTS, LINES = 250, 1000  # that are tried
 MAX_CELLS = 40_000_000  # lines times rows

@@ -17,8 +17,8 @@ from emdsl.numerics.matrices import solve, symmetric
 from emdsl.rows.backend import Params
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.handling import shared_out
+from emdsl.rows.independence import Rng
 
-Rng = np.random.Generator
 Shares = dict[str, np.ndarray]  # for each assignable, [state, unit]: the share of each row or group in each state
 MAX_PROJECTED = 12  # numbers
 LEAK = 2e-3  # of a row's weight to the other classes, so that no estimate starts on an edge
@@ -49,10 +49,8 @@ class SearchContext:
         problem, point = self.problem, anywhere(self.problem, partial(self.guessed, rng=rng))
         if self.program.joint_classes and not self.program.has_continuous:
             # Each class is fitted to all rows, or the one whose law suits the first values would take them all.
-            even = {
-                a.key: np.full((a.states, len(self.features.weights(a))), 1 / a.states)
-                for a in self.program.joint_classes
-            }
+            sizes = {j: (j.states, len(self.features.weights(j))) for j in self.program.joint_classes}
+            even = {joint.key: np.full(shape, 1 / joint.states) for joint, shape in sizes.items()}
             shared = problem.at(self.fitted_to(even, point.params))
             point = shared if shared.is_valid else point
         return pooled(problem, point, self.units, rng)
@@ -95,9 +93,8 @@ class SearchContext:
         suggested = {name: mask for name, mask in chosen.items() if rng.random() < 0.93}
         attention = self.rows.weight if misfit is None or rng.random() < 0.3 else misfit ** rng.choice([1, 2, 4])
         drawn = self.program.model.guess(drawn, suggested, self.rows, attention, rng)
-        return self._projected(
-            drawn | {name: self.program.parameter(name).domain.project(drawn[name]) for name in chosen}
-        )
+        drawn |= {name: self.program.parameter(name).domain.project(drawn[name]) for name in chosen}
+        return self._projected(drawn)
 
     def _projected(self, params: Params) -> Params:
         """With the heights that best suit these places and widths (variable projection).

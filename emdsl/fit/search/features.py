@@ -5,8 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from emdsl.fit.engine.program import JointClass, Program
-from emdsl.fit.search.partitions import Rng, standardised
+from emdsl.fit.search.partitions import standardised
 from emdsl.rows.blocks import Block
+from emdsl.rows.independence import Rng
 
 MAX_INDICATORS = 50  # a column with more levels is taken as a number
 MAX_LAGS = 12

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from emdsl.fit.engine import boundary
+from emdsl.fit.engine import boundary, plateaus
 from emdsl.fit.engine.classes import is_unchanged, relabelled
-from emdsl.fit.engine.climb import climb_by_newton
+from emdsl.fit.engine.climb import after_newton
 from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.problem import Point
 from emdsl.fit.engine.program import JointClass, Latent
 from emdsl.fit.search import bumps, partitions
-from emdsl.fit.search.context import Rng, SearchContext, Strategy
+from emdsl.fit.search.context import SearchContext, Strategy
 from emdsl.fit.search.pooled import natural_unit
 from emdsl.language.domains import Simplex
+from emdsl.numerics.tolerances import NOTICEABLE
 from emdsl.rows.backend import Params
+from emdsl.rows.independence import Rng
 
 MAX_PERMUTED = 4  # classes, up to which every order is tried
 MAX_BUMP_COLUMNS = 6  # in more, no sample is large enough to show a density
@@ -174,10 +176,12 @@ def _recentred(context: SearchContext, params: Params) -> Params:
     others = [p for p in context.program.parameters if p.domain.is_real and p.is_linear and not p.is_skew]
     if not 0 < sum(p.count for p in others) <= MAX_REFITTED:
         return params
-    point, coords = context.problem.at(params), Coordinates(context.program.parameters)
-    held = np.flatnonzero(~coords.marking(others)).tolist()
-    steps = climb_by_newton(context.problem, point, context.typical, 1e-2, held) if point.is_valid else iter(())
-    return [point, *itertools.islice(steps, 3)][-1].params
+    held = np.flatnonzero(~Coordinates(context.program.parameters).marking(others)).tolist()
+    return _after_newton(context, params, held, 3)
+
+
+def _after_newton(context: SearchContext, params: Params, held: list[int], steps: int) -> Params:
+    return after_newton(context.problem, context.problem.at(params), context.typical, NOTICEABLE, held, steps).params
 
 
 def edges(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
@@ -187,7 +191,7 @@ def edges(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
         yield boundary.softened(program, params, 0.05)
     if program.independence.is_ordered:  # a series starts in one state, so each choice of that state is a maximum
         yield from _corners(context, params, rng)
-    scales = list(boundary.scales(program, params, context.typical))
+    scales = list(plateaus.scales(program, params, context.typical))
     for scale in (scales[at] for at in rng.permutation(len(scales))):
         typical = scale.coords.position(context.typical)[scale.coordinate]
         if abs(away := scale.coords.position(params)[scale.coordinate] - typical) > 4:
@@ -199,15 +203,12 @@ def edges(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
         yield from _corners(context, params, rng)
 
 
-def _refitted(context: SearchContext, scale: boundary.Scale, params: Params) -> Params:
+def _refitted(context: SearchContext, scale: plateaus.Scale, params: Params) -> Params:
     """With no variance left, a latent sits at its mean and EM cannot move that, so Newton's method has to."""
     program = context.program
     if not (program.has_continuous and scale.parameter.is_mixing and program.count <= MAX_REFITTED):
         return params
-    point = context.problem.at(params)
-    held = np.flatnonzero(Coordinates(program.parameters).marking([scale.parameter]))[scale.coordinate]
-    steps = climb_by_newton(context.problem, point, context.typical, 1e-2, [held]) if point.is_valid else iter(())
-    return [point, *itertools.islice(steps, 4)][-1].params
+    return _after_newton(context, params, [scale.place_in(program)], 4)
 
 
 def _corners(context: SearchContext, params: Params, rng: Rng) -> Iterator[Params]:

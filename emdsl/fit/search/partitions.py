@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-Rng = np.random.Generator
+from emdsl.rows.independence import Rng
+
 Partition = Callable[[np.ndarray, np.ndarray, int, Rng], np.ndarray]
 
 

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from emdsl.errors import FitError
-from emdsl.fit.engine.boundary import scan, worst_rounding
 from emdsl.fit.engine.coordinates import Coordinates
+from emdsl.fit.engine.plateaus import best_decade
 from emdsl.fit.engine.problem import Point, Problem
 from emdsl.fit.engine.program import Parameter
 from emdsl.language.domains import Covariance
@@ -27,7 +27,7 @@ def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generato
     for _ in range(2 if scales else 0):
         for parameter in scales:
             for exponents in _exponents(parameter):
-                point = _best_decade(problem, point, partial(_times, point.params, parameter.name, exponents), units)
+                point = best_decade(problem, point, partial(_times, point.params, parameter.name, exponents), units)
         point = problem.settled(point, 2)
     if not program.integration.is_exact:
         point = _with_loadings(problem, problem.settled(point, 2), rng)
@@ -92,28 +92,6 @@ def _times(params: Params, name: str, exponents: np.ndarray | int, factor: float
     return params | {name: np.asarray(params[name] * factor**exponents)}
 
 
-def _best_decade(problem: Problem, point: Point, times: Callable[[float], Params], units: float) -> Point:
-    drop = 0.02 * units
-    scanned = scan(problem, point, times, drop, 45)
-    # Far along a plateau the likelihood may be mostly rounding, as for a gamma latent of a shape near 1e14.
-    while True:
-        best = max(scanned, key=lambda power: scanned[power].objective)
-        chosen = _chosen_power(scanned, best, drop)
-        far = (power for power in dict.fromkeys([best, chosen]) if abs(power) > 3)
-        if not (unsound := next((p for p in far if not worst_rounding(problem, scanned[p]) < drop / 100), 0)):
-            return scanned[chosen]
-        scanned = {power: point for power, point in scanned.items() if power / unsound < 1}
-
-
-def _chosen_power(scanned: dict[int, Point], best: int, drop: float) -> int:
-    """On a plateau EM does not move, so there it is the last power of ten before the likelihood drops."""
-    near = [power for power in scanned if scanned[power].objective >= scanned[best].objective - drop]
-    if len(near) <= 3:
-        return best
-    is_open = near[0] == min(scanned), near[-1] == max(scanned)
-    return 0 if all(is_open) else near[0] if is_open[1] else near[-1]
-
-
 def natural_unit(problem: Problem, point: Point, name: str, units: float) -> np.ndarray:
     """Of a parameter in which Q is quadratic: the change that costs each row or group about as much as its noise."""
     step = 1 + np.abs(point.params[name])
@@ -126,7 +104,7 @@ def _off_corners(problem: Problem, point: Point, units: float) -> Point:
     """Newton's method can take a variance in a covariance to zero, where it is no measure of what is typical."""
     for parameter in (p for p in problem.program.parameters if isinstance(p.domain, Covariance) and p.is_numeric):
         for axis in np.eye(parameter.shape[-1]):
-            point = _best_decade(problem, point, partial(_times, point.params, parameter.name, np.diag(axis)), units)
+            point = best_decade(problem, point, partial(_times, point.params, parameter.name, np.diag(axis)), units)
     return point
 
 

@@ -10,12 +10,13 @@ from emdsl.errors import FitError
 from emdsl.fit.engine import collapse
 from emdsl.fit.engine.problem import Collapse, Point
 from emdsl.fit.engine.run import Run, Stopping, iterate
-from emdsl.fit.search.context import Rng, SearchContext, Strategy
+from emdsl.fit.search.context import SearchContext, Strategy
 from emdsl.fit.search.moves import MOVES
 from emdsl.fit.search.starts import strategy_for
+from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.rows.backend import Params
+from emdsl.rows.independence import Rng
 
-SAME = 1e-3  # maxima this close in the objective count as one
 ENOUGH = 4  # starts that must agree before the default search ends early
 USUAL_WORK = 3e8  # for starts that agree
 MAX_ROUNDS = 12  # of moves
@@ -50,7 +51,7 @@ class Race:
 
     def agreeing(self, attempt: Attempt) -> set[int]:
         """The starts that reached its maximum by themselves."""
-        within = max(SAME, 50 * self.stop.tol if self.stop.tol >= SAME else 0)
+        within = max(NEGLIGIBLE, 50 * self.stop.tol if self.stop.tol >= NEGLIGIBLE else 0)
         within += self.program.integration.tolerance
         level = attempt.run.point.objective
         same = [other for other in self.attempts if abs(other.run.point.objective - level) < within]
@@ -121,12 +122,11 @@ class Race:
                 return
             self.problem.meter.stage = strategy.name
             origin = self.best
-            for point in self._heats(
-                self._proposed(strategy, origin.run.point, work, rng), min(strategy.finalists, finalists), origin
-            ):
+            proposals = self._proposed(strategy, origin.run.point, work, rng)
+            for point in self._heats(proposals, min(strategy.finalists, finalists), origin):
                 self.moves += 1
                 self._enter(Attempt(origin.start, Run(point), strategy.name))
-            enough = max(SAME, 10 * self.stop.tol, (self.stop.rival - origin.merit) / 4)
+            enough = max(NEGLIGIBLE, 10 * self.stop.tol, (self.stop.rival - origin.merit) / 4)
             failures = 0 if self.best.merit > origin.merit + enough else failures + 1
 
     def _proposed(self, strategy: Strategy, origin: Point, work: float, rng: Rng) -> Iterable[Point]:
@@ -143,7 +143,7 @@ class Race:
         points, steps = [point for point in entrants if point.is_valid], 1
         while len(points) > places:
             points = [self.problem.settled(point, steps) for point in points]
-            points = [point for point in points if not -SAME < level - point.objective < SAME]
+            points = [point for point in points if not abs(level - point.objective) < NEGLIGIBLE]
             points.sort(key=lambda point: -point.objective)
             points, steps = points[: max(places, len(points) // 3)], 2 * steps
         return points
@@ -156,12 +156,12 @@ class Race:
         self.running = attempt
         try:
             iterate(problem, run, replace(self.stop, rival=max(lead, self.stop.rival)))
-            if run.point.objective > lead + SAME:
+            if run.point.objective > lead + NEGLIGIBLE:
                 collapse.check_bounded(problem, run.point)
                 if self.is_wary and not collapse.is_confirmed(problem, self.context.sample, run.point.params):
                     return False
                 attempt.handicap = collapse.handicap(problem, run.point.params)
-            elif run.point.objective > lead - SAME:
+            elif run.point.objective > lead - NEGLIGIBLE:
                 attempt.handicap = 0 if not self.best.handicap else collapse.handicap(problem, run.point.params)
         except Collapse:
             return False

@@ -9,10 +9,11 @@ import numpy as np
 from emdsl.fit.engine.problem import Point
 from emdsl.fit.engine.program import Program
 from emdsl.fit.search import partitions
-from emdsl.fit.search.context import Rng, SearchContext, Shares, Strategy
+from emdsl.fit.search.context import SearchContext, Shares, Strategy
 from emdsl.fit.search.moves import SKEWS
 from emdsl.language.domains import Orthogonal
 from emdsl.rows.backend import Params
+from emdsl.rows.independence import Rng
 
 
 def _as_shares(labels: np.ndarray, states: int, rng: Rng) -> np.ndarray:

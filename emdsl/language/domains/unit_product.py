@@ -55,8 +55,7 @@ class UnitProduct(Domain):
     def tangents(self, x: np.ndarray, batch: int) -> Tangents:
         """Each entry but the last grows by a share of itself, at the expense of all."""
         entries = self.entry_tangents(x, batch)[0]
-        moves = (x[..., None] * (entries - entries.mean(-2, keepdims=True)))[
-            ..., np.arange(entries.shape[-1]) % x.shape[-1] < x.shape[-1] - 1
-        ]
+        is_free = np.arange(entries.shape[-1]) % x.shape[-1] < x.shape[-1] - 1
+        moves = (x[..., None] * (entries - entries.mean(-2, keepdims=True)))[..., is_free]
         room = np.ones((*x.shape[:batch], moves.shape[-1]))
         return moves, room, room

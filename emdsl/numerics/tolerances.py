@@ -1,0 +1,6 @@
+"""The differences in a log-likelihood by which fits are searched, stopped and judged. They have no units."""
+
+NOTICEABLE = 1e-2  # the least that shows a likelihood to rise or fall
+NEGLIGIBLE = 1e-3  # maxima this close count as one, and a gain this small means nothing
+ACCURACY = 1e-4  # to which a reported log-likelihood should be right
+LEVEL = 1e-5  # a loss this small leaves the likelihood level
