@@ -97,7 +97,7 @@ class Proofreader(Truths):
         return self.agree(equation.sides, axes_of(*equation.sides))
 
     def check_prior(self, left, kernel):
-        """From one value of its parameter to another, it must change as the module's log prior does."""
+        """Between two values of its parameter, the printed prior must change as the module's does."""
         here, gaps = (self.params, self.hidden), []
         for place in (self.elsewhere(refs(left)[0]), here):
             self.enter(*place)
@@ -161,7 +161,7 @@ class Proofreader(Truths):
         return self.params, self.hidden | {name: np.where(moves, 0.8 * value, value)}
 
     def refresh(self):
-        """The sums that hold parameters."""
+        """Works out again the sums that hold parameters."""
         sums = self.writer.sums
         for statistic in (*sums.sums, *sums.means, *sums.scatters, *sums.squares):
             if statistic.ref.array in self.values and arrays(statistic.value, "param", "statistic"):
@@ -201,7 +201,7 @@ class Proofreader(Truths):
                 del self.values[array]
 
     def check_direction(self, goal, by, printed):
-        """Against differences of the printed Q, along a random direction."""
+        """Checks a slope against differences of the printed Q, along a random direction."""
         entry = refs(by)[0]
         axes, here = axes_of(by), self.values[entry.array]
         domain, is_inverse = self.model.param(entry.array.name).domain, isinstance(by, Inverse)
@@ -356,7 +356,7 @@ class Proofreader(Truths):
 
 
 class Rerunner(Proofreader):
-    """For layered models, which the oracle of `Truths` cannot take line by line. It works the E-step as the lesson
+    """A reader for layered models, which the oracle cannot take line by line. It works the E-step as the lesson
     states it, and then the box. Both are held to the compiled module, as that is to `layers.py`.
     """
 

@@ -28,11 +28,11 @@ COARSE = 4  # points on each line, where both sides use the same grid and it nee
 
 
 class TooLarge(Exception):
-    """For the oracle."""
+    """The model is too large for the oracle."""
 
 
 class Clamped(Oracle):
-    """With some hidden values fixed: `clamps` maps (name, row) to {entry or None: value}."""
+    """An oracle with some hidden values fixed: `clamps` maps (name, row) to {entry or None: value}."""
 
     clamps = {}
 
@@ -150,7 +150,7 @@ class Truths:
         return array[tuple(axes)]
 
     def resolved(self, expr, by_oracle=False):
-        """With a table of values in place of each part that is no formula."""
+        """Puts a table of values in place of each part that is no formula."""
         if expr in self.printed and not by_oracle:
             return self.resolved(self.printed[expr])
         if not any(isinstance(node, p.Phrase) and not isinstance(node, p.Shape) for node in walk(expr)):
@@ -184,7 +184,7 @@ class Truths:
         return self.world.problem.at(params).loglik
 
     def q(self):
-        """Less its value at the old parameters."""
+        """Returns Q less its value at the old parameters."""
         params = self.current()
         # The oracle leaves no missing normal cell to average, and no censored value.
         if self.points and not self.calculator.posteriors.gaps and not self.derivation.joint.true_values:
@@ -206,7 +206,7 @@ class Truths:
         return weights @ slopes / 2 - np.subtract(*priors)
 
     def cells(self, is_true=True):
-        """By row, with the hidden values filled in."""
+        """Returns the cells by row, with the hidden values filled in."""
         cells = self.rows.cells | self.hidden
         for name in self.derivation.joint.true_values:
             cells[name] = np.where(np.isnan(self.rows[name]) | (not is_true), self.rows[name], cells[name])
@@ -224,7 +224,7 @@ class Truths:
         return total
 
     def density(self, expr):
-        """By the oracle, for every value of the indices in it."""
+        """Evaluates a density by the oracle, for every value of the indices in it."""
         (event,), given = expr.args
         name = refs(event)[0].array.name
         variable, is_start = (
@@ -267,7 +267,7 @@ class Truths:
         return self.stored(np.exp(table if variable.unit == ROW else table[..., self.calculator.first]), (*axes, unit))
 
     def probability(self, event, given):
-        """At the old parameters, as a ratio of two of the oracle's sums."""
+        """Evaluates a probability at the old parameters, as a ratio of two of the oracle's sums."""
         items = [item for item in (*event, *given) if not isinstance(item, p.Parameters)]
         axes = axes_of(*items)
         table = np.empty([self.calculator.interpreter.size(axis) for axis in axes])
