@@ -24,7 +24,7 @@ def _truth(test: Any) -> np.ndarray:
 
 
 def _in_floats(relation: np.ufunc) -> Callable[[Any, Any], np.ndarray]:
-    """A cell that reads 0.3 is at a limit of 0.3, though not to 50 digits."""
+    """Compares in floats: a cell that reads 0.3 is at a limit of 0.3, though not to 50 digits."""
     return lambda a, b: _truth(relation(np.asarray(a, float), np.asarray(b, float)))
 
 
@@ -110,7 +110,7 @@ def _constant(atom: Expr) -> Any:
 
 
 def _gauss_jordan(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The inverses and the pivots of positive definite matrices, which need no exchange of rows."""
+    """Returns the inverses and the pivots of positive definite matrices, which need no exchange of rows."""
     work = np.array(on_arrays(mp.mpf)(matrices))
     pivots = np.empty(work.shape[:-1], object)
     for i in range(work.shape[-1]):

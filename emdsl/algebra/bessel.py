@@ -41,7 +41,7 @@ class LogBessel(Special):
 
 
 def _log_bessel_k(order: Any, x: Any) -> Any:
-    """Half the integral of exp(order t - x cosh t), by the trapezoid rule. mpmath's own can take minutes."""
+    """Takes half the integral of exp(order t - x cosh t) by the trapezoid rule. mpmath's K can take minutes."""
     if not 0 < x < mp.inf or not mp.isfinite(order):
         return mp.nan
     with precision.room_for(mp.hypot(order, x)):

@@ -28,7 +28,7 @@ from emdsl.algebra.symbols import ROW, Array, Index, Ref, remembered
 
 
 def derivative(expr: Expr, unknowns: Collection[Array], seed: Callable[[Ref], Expr]) -> Expr:
-    """The chain rule, given the derivative `seed(entry)` of each entry of the unknown arrays.
+    """Applies the chain rule, given the derivative `seed(entry)` of each entry of the unknown arrays.
 
     The indices that a seed brings in must not occur in the expression.
     """
@@ -85,12 +85,12 @@ def _of_binder(e: Binder, d: Callable[[Expr], Expr]) -> Expr:
 
 
 def contract(body: Expr, *indices: Index) -> Expr:
-    """Term by term, so that each Kronecker delta takes its index with it."""
+    """Sums over the indices term by term, so that each Kronecker delta takes its index with it."""
     return Add(*(_total(term, indices) for term in Add.make_args(_free_deltas(body, indices))))
 
 
 def _total(product: Expr, indices: Sequence[Index]) -> Expr:
-    """A list that is zero at all but one place, as a derivative by one of its items is, acts as a delta."""
+    """Sums a product. A list that is zero at all but one place, as a derivative by an item is, acts as a delta."""
     for factor in Mul.make_args(product):
         if isinstance(factor, Pick) and (index := factor.args[0]) in indices:
             places = [place for place, item in enumerate(factor.args[1:], 1) if item != 0]
@@ -111,14 +111,14 @@ def _free_deltas(expr: Expr, indices: Sequence[Index]) -> Expr:
 
 @remembered
 def _under_deltas(expr: Expr) -> frozenset[Index]:
-    """The indices of the deltas that multiplying out would reach."""
+    """Returns the indices of the deltas that multiplying out would reach."""
     if isinstance(expr, Add | Mul):
         return frozenset().union(*map(_under_deltas, expr.args))
     return free(expr) if isinstance(expr, Delta) else frozenset()
 
 
 def partial(expr: Expr, entry: Ref) -> Expr:
-    """The derivative by one entry of an array. The entry's indices must not be free in the expression."""
+    """Returns the derivative by one entry of an array. The entry's indices must not be free in the expression."""
     taken, stand_ins = all_indices(expr, entry), {}
     for index in entry.indices:
         if isinstance(index, Index):
@@ -132,7 +132,7 @@ def partial(expr: Expr, entry: Ref) -> Expr:
 
 
 def curvature(slope: Expr, unknowns: Collection[Array], seed: Callable[[Ref], Expr], a: Index, b: Index) -> Expr:
-    """The derivative along b of a slope along a, as a sum of products."""
+    """Returns the derivative along b of a slope along a, as a sum of products."""
     return _spread(derivative(slope, unknowns, seed), frozenset([a, b]))
 
 
@@ -164,7 +164,7 @@ def _spread(expr: Expr, axes: frozenset[Index]) -> Expr:
 
 
 def _mask_factors(condition: Expr, product: Expr) -> Expr:
-    """Masked(condition, product), still as a product."""
+    """Returns Masked(condition, product), still as a product."""
     factors = Mul.make_args(product)
     if not any(ROW in free(factor) for factor in factors):
         return Masked(condition, S.One) * product
@@ -172,7 +172,7 @@ def _mask_factors(condition: Expr, product: Expr) -> Expr:
 
 
 def degree(expr: Expr, unknowns: Collection[Array]) -> float:
-    """The degree as a polynomial in the unknown arrays; infinite if it is no polynomial."""
+    """Returns the degree as a polynomial in the unknown arrays; infinite if it is no polynomial."""
     wanted = frozenset(unknowns)
 
     @cache

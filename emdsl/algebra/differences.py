@@ -36,7 +36,7 @@ def _paired_sum(original: Add) -> Expr:
 
 
 def _pairings(expr: Expr) -> Iterator[Expr]:
-    """The sum, with one pair of its terms joined."""
+    """Yields the sum with one pair of its terms joined, for each such pair."""
     terms = Add.make_args(expr)
     for term in terms:
         for log in Mul.make_args(term):
@@ -61,7 +61,7 @@ def _gamma_pairs(top: Expr, coefficient: Expr, terms: tuple[Expr, ...]) -> Itera
 
 
 def _is_shorter(base: Expr, top: Expr) -> bool:
-    """Of two arguments that differ by data, the base is the one without them."""
+    """Tells whether `base` lacks the data by which the two arguments differ."""
     return len(arrays(base)) <= len(arrays(top))
 
 
@@ -85,7 +85,7 @@ def _has_logs(expr: Expr) -> bool:
 
 @remembered
 def _multiplied_out(expr: Expr) -> tuple[Expr, ...]:
-    """The terms, with the brackets around and beside logs opened."""
+    """Returns the terms, with the brackets around and beside logs opened."""
     if isinstance(expr, Add):
         return tuple(part for term in expr.args for part in _multiplied_out(term))
     if isinstance(expr, Mul) and _has_logs(expr):

@@ -20,20 +20,20 @@ Positions = Mapping[Index, Any]
 
 
 def evaluate(expr: Expr, values: Values, positions: Positions | None = None) -> np.ndarray:
-    """`positions` gives each free index as whole numbers from 1, in arrays that broadcast together."""
+    """Returns the value. `positions` gives each free index as whole numbers from 1, in arrays that broadcast."""
     with np.errstate(all="ignore"):
         return np.asarray(Interpreter(values).value(expr, positions or {}), float)
 
 
 def tabulate(expr: Expr, axes: Sequence[Index], values: Values, positions: Positions | None = None) -> np.ndarray:
-    """The expression at every value of `axes`, which lead the axes of `positions`."""
+    """Returns the expression at every value of `axes`, which lead the axes of `positions`."""
     with np.errstate(all="ignore"):
         return Interpreter(values).table(expr, axes, positions or {})
 
 
 @dataclass(frozen=True)
 class Interpreter:
-    """Sums over rows need the rows' `weights`, and their `levels` along each index that follows the row."""
+    """An evaluator. Sums over rows need the rows' `weights`, and their `levels` along each index that follows them."""
 
     values: Values
     arithmetic: Arithmetic = FLOATS
@@ -56,16 +56,16 @@ class Interpreter:
         return np.broadcast_to(np.asarray(self.value(expr, at), self.arithmetic.dtype), shape)
 
     def _level(self, index: Index, unit: Index) -> np.ndarray:
-        """Of each row, or of each group."""
+        """Returns the index's level in each row, or in each group."""
         return self.levels[index][... if unit == ROW else np.unique(self.levels[unit], return_index=True)[1]]
 
     def value(self, expr: Expr, at: Positions) -> Any:
         arithmetic = self.arithmetic
 
         def place(position: Expr) -> np.ndarray:
-            found = np.asarray(at[position] if isinstance(position, Index) else of(position)).astype(int) - 1
+            offset = np.asarray(at[position] if isinstance(position, Index) else of(position)).astype(int) - 1
             # Where a series has no such earlier row, any will do.
-            return np.maximum(found, 0) if position.is_Add and ROW in position.args else found
+            return np.maximum(offset, 0) if position.is_Add and ROW in position.args else offset
 
         @functools.cache
         def of(part: Expr) -> Any:

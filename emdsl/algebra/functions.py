@@ -50,7 +50,7 @@ class Special(sympy.Function):
     has_order: ClassVar[bool] = False  # as its first argument, by which it has no derivative
 
     def written_out(self) -> Expr:
-        """The same value, in more familiar functions."""
+        """Returns the same value, in more familiar functions."""
         raise NotImplementedError
 
     def _eval_evalf(self, prec: int) -> None:
@@ -62,7 +62,7 @@ def _same(x: Any) -> Any:
 
 
 class Bracket(Special):
-    """Its argument, as a whole that is never multiplied out. sympy would do so just to find a polynomial's sign."""
+    """A bracket that is never multiplied out, as sympy would do just to find a polynomial's sign."""
 
     numerics = Numerics(_same, _same, work=1)
 
@@ -78,7 +78,7 @@ class Bracket(Special):
 
 
 class Log(Special):
-    """sympy's own turns into a complex infinity at zero, which is a probability like any other."""
+    """The logarithm. sympy's turns into a complex infinity at zero, which is a probability like any other."""
 
     numerics = Numerics(np.log, mp.log, kernels.log)
     spelling = Spelling("", is_log=True)
@@ -192,7 +192,7 @@ class LogPower(Special):
 
 
 class LogGamma(Special):
-    """sympy's own would turn LogGamma(10^9) into an exact factorial."""
+    """The log of the gamma function. sympy's would turn LogGamma(10^9) into an exact factorial."""
 
     numerics = Numerics(special.gammaln, precision.log_gamma)
     spelling = Spelling("Γ", "the gamma function", is_log=True)
@@ -323,7 +323,7 @@ class Kink(Special):
 
 
 class Guard(Special):
-    """Its first argument, but for where floating point would make that wrong."""
+    """A function that equals its first argument, except where floating point would make that wrong."""
 
     def written_out(self) -> Expr:
         return self.args[0]

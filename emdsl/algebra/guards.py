@@ -26,7 +26,7 @@ NEVER_INFINITE = (nodes.Condition, Logistic, Signum, Kink, cos, sin)
 
 
 def _operands(expr: Expr) -> range:
-    """Where a linear operation has the expressions that it is linear in."""
+    """Returns the places of the arguments in which a linear operation is linear."""
     if isinstance(expr, nodes.Over | nodes.Rows | nodes.Groups):
         return range(1)
     return range(1 if isinstance(expr, nodes.Masked | nodes.Pick) else 0, len(expr.args))
@@ -34,7 +34,7 @@ def _operands(expr: Expr) -> range:
 
 @remembered
 def with_bounded_logs(expr: Expr, coefficient: Expr = S.One) -> Expr:
-    """A log-density in which no log of an underflowed zero can count as a gain of 708."""
+    """Returns a log-density in which no log of an underflowed zero can count as a gain of 708."""
     if not _has_floor(expr):
         return expr
     if isinstance(expr, LOGS):
@@ -53,7 +53,7 @@ def with_bounded_logs(expr: Expr, coefficient: Expr = S.One) -> Expr:
 
 @remembered
 def _has_floor(expr: Expr) -> bool:
-    """A parameter that is itself zero has not got there by rounding, so its log is left alone."""
+    """Tells whether it holds a log that may underflow. A parameter that is zero did not get there by rounding."""
     if isinstance(expr, LOGS):
         is_plain = isinstance(expr.args[0], Ref) and not isinstance(expr, Log1mExp)
         return not is_plain and bool(arrays(expr, "param"))
@@ -62,7 +62,7 @@ def _has_floor(expr: Expr) -> bool:
 
 @remembered
 def with_limits(derivative: Expr) -> Expr:
-    """A derivative to which a row adds nothing where the chain rule gives zero times infinity.
+    """Returns a derivative to which a row adds nothing where the chain rule gives zero times infinity.
 
     That happens where a part of the row's term is the same for all parameters, as is x^p at x = 0, or has no weight.
     """
@@ -76,7 +76,7 @@ def with_limits(derivative: Expr) -> Expr:
 
 
 def with_limits_in_sums(update: Expr) -> Expr:
-    """The same for the terms of an update's sums over classes. The update itself may be 0 / 0, and is then not used."""
+    """Applies `with_limits` in an update's sums over classes. The update itself may be 0 / 0, and is then not used."""
     if isinstance(update, nodes.Over):
         return with_limits(update)
     return update if update.is_Atom else rebuild(update, map(with_limits_in_sums, update.args))
@@ -84,7 +84,7 @@ def with_limits_in_sums(update: Expr) -> Expr:
 
 @remembered
 def with_weights(q: Expr) -> Expr:
-    """Terms of Q to which a row adds nothing where it has no weight, even if its class cannot produce it."""
+    """Returns terms of Q to which a row adds nothing where it has no weight, even if its class cannot produce it."""
     if isinstance(q, Add | nodes.Over | nodes.Rows | nodes.Groups):
         return rebuild(q, map(with_weights, q.args))
     if not isinstance(q, Mul):
@@ -96,13 +96,13 @@ def with_weights(q: Expr) -> Expr:
 
 
 def _weight(product: Mul) -> Expr:
-    """Its posteriors, or their sums over the rows."""
+    """Returns the factors that are posteriors, or their sums over the rows."""
     entries = (factor for factor in product.args if isinstance(factor, Ref))
     return Mul(*(ref for ref in entries if ref.array.role in ("posterior", "statistic") and ref.array.low >= 0))
 
 
 def _is_rate(factor: Expr, product: Expr) -> bool:
-    """Whether it is the one factor that can be infinite. If it is so in a row that has weight, so is the product."""
+    """Tells whether only this factor can be infinite. If it is so in a row that has weight, so is the product."""
     is_alone = not any(_overflows(other) for other in product.args if other != factor)
     return isinstance(factor, exp) and _may_be_infinite(factor) and not _overflows(factor.args[0]) and is_alone
 
@@ -115,12 +115,12 @@ def _overflows(expr: Expr) -> bool:
 
 
 def _is_polynomial(expr: Expr) -> bool:
-    """In its own arguments."""
+    """Tells whether the operation is a polynomial in its arguments."""
     return isinstance(expr, (Mul, *LINEAR)) or isinstance(expr, Pow) and expr.exp.is_Integer and expr.exp > 0
 
 
 def _may_be_infinite(expr: Expr) -> bool:
-    """In some rows or classes alone. A function of nothing but parameters is finite inside their domain."""
+    """Tells whether it may be infinite in some rows or classes. A function of parameters alone is finite."""
     if isinstance(expr, Log) and sign(expr.args[0]) > 0:
         return _overflows(expr.args[0])
     return not expr.is_Atom and not isinstance(expr, (nodes.Binder, *NEVER_INFINITE)) and _reads_cases(expr)

@@ -17,7 +17,7 @@ ANYWHERE = (-math.inf, math.inf)
 
 @remembered
 def bounds(expr: Expr) -> Interval:
-    """An interval that holds every value of the expression."""
+    """Returns an interval that holds every value of the expression."""
     if expr.is_number:
         return (float(expr),) * 2 if expr.is_extended_real else ANYWHERE
     if isinstance(expr, Ref):
@@ -56,11 +56,11 @@ def is_share(expr: Expr) -> bool:
     part, whole = sympy.fraction(expr)
     terms = set(Add.make_args(whole))
     parts = part.args[1:] if isinstance(part, Pick) else [part]
-    return all(set(Add.make_args(own)) <= terms for own in parts) and all(sign(term) > 0 for term in terms)
+    return all(set(Add.make_args(numerator)) <= terms for numerator in parts) and all(sign(term) > 0 for term in terms)
 
 
 def guarded_count(exponent: Expr) -> Expr:
-    """For a base that may become zero. A count passes for positive, so sympy would make 0^count zero."""
+    """Brackets the exponent of a base that may be zero. A count passes for positive, so sympy makes 0^count zero."""
     may_be_zero = exponent.is_positive and bounds(exponent)[0] <= 0 and not arrays(exponent, "param")
     return Bracket(exponent) if may_be_zero else exponent
 
@@ -78,7 +78,7 @@ def _power_bounds(base: Expr, power: Expr) -> Interval:
 
 
 def sign(expr: Expr) -> int:
-    """1 if the expression is never negative, -1 if never positive, 0 if that is not known."""
+    """Returns 1 if the expression is never negative, -1 if never positive, and 0 if that is not known."""
     low, high = bounds(expr)
     return 1 if low >= 0 else -1 if high <= 0 else 0
 
@@ -112,7 +112,7 @@ def _matrix_rule(node: LogDet | Inverse | Form) -> Expr:
 
 @remembered
 def log_of(positive: Expr) -> Expr:
-    """The log of a positive quantity, as a sum wherever the signs of its factors allow."""
+    """Returns the log of a positive quantity, as a sum wherever the signs of its factors allow."""
     if isinstance(positive, sympy.exp):
         return positive.args[0]
     if isinstance(positive, Logistic):
@@ -139,7 +139,7 @@ def _log_of_product(positive: Expr) -> Expr:
 
 
 def _common_factors(terms: Add) -> Expr:
-    """t/4 - t^2/4 as (1/4) t (1 - t), without sympy multiplying the number back in."""
+    """Writes t/4 - t^2/4 as (1/4) t (1 - t), without sympy multiplying the number back in."""
     number, rest = terms.primitive() if len({abs(t.as_coeff_Mul()[0]) for t in terms.args}) == 1 else (1, terms)
     shared = set.intersection(*({f.as_base_exp()[0] for f in Mul.make_args(term)} for term in rest.args))
     factored = sympy.factor_terms(rest) if any(not base.is_number for base in shared) else rest

@@ -16,7 +16,7 @@ def children(expr: Expr) -> tuple[Expr, ...]:
 
 
 def walk(expr: Expr) -> Iterator[Expr]:
-    """Every distinct part, in order of appearance."""
+    """Yields every distinct part, in order of appearance."""
     seen, waiting = set(), [expr]
     while waiting:
         if (node := waiting.pop()) not in seen:
@@ -27,9 +27,9 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 @remembered
 def refs(expr: Expr) -> tuple[Ref, ...]:
-    """Every array entry in the expression, in order of appearance."""
-    own = (expr,) if isinstance(expr, Ref) else ()
-    return tuple(dict.fromkeys((*own, *(ref for child in children(expr) for ref in refs(child)))))
+    """Returns every array entry in the expression, in order of appearance."""
+    itself = (expr,) if isinstance(expr, Ref) else ()
+    return tuple(dict.fromkeys((*itself, *(ref for child in children(expr) for ref in refs(child)))))
 
 
 @remembered
@@ -39,8 +39,8 @@ def arrays(expr: Expr, *roles: str) -> tuple[Array, ...]:
 
 @remembered
 def array_set(expr: Expr) -> frozenset[Array]:
-    own = [expr.array] if isinstance(expr, Ref) else []
-    return frozenset(own).union(*map(array_set, children(expr)))
+    itself = [expr.array] if isinstance(expr, Ref) else []
+    return frozenset(itself).union(*map(array_set, children(expr)))
 
 
 def holds(expr: Expr, *wanted: Array) -> bool:
@@ -64,8 +64,8 @@ def free(expr: Expr) -> frozenset[Index]:
 
 
 def _beside(indices: Iterable[Index], bound: Sequence[Index]) -> set[Index]:
-    """Those that are neither bound, nor hold a group that is."""
-    groups = [own for own in bound if own.holders]
+    """Returns the indices that are neither bound, nor hold a group that is."""
+    groups = [index for index in bound if index.holders]
     return {index for index in indices if index not in bound and not any(map(index.follows, groups))}
 
 
@@ -75,8 +75,8 @@ def all_indices(*exprs: Expr) -> set[Index]:
 
 @remembered
 def _indices_in(expr: Expr) -> frozenset[Index]:
-    own = [expr] if isinstance(expr, Index) else []
-    return frozenset(own).union(*map(_indices_in, children(expr)))
+    itself = [expr] if isinstance(expr, Index) else []
+    return frozenset(itself).union(*map(_indices_in, children(expr)))
 
 
 def rebuild(expr: Expr, parts: Iterable[Expr]) -> Expr:
@@ -126,7 +126,7 @@ def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
 
 
 def replaced(expr: Expr, parts: Mapping[Expr, Expr]) -> Expr:
-    """With these parts exchanged, also where they are indices."""
+    """Returns the expression with these parts exchanged, also where they are indices."""
     return rewrite(expr, lambda node: parts.get(node, node)) if parts else expr
 
 
@@ -147,7 +147,7 @@ def substitute(expr: Expr, array: Array, value: Callable[[Ref], Expr]) -> Expr:
 
 
 def total(body: Expr, *indices: Index) -> Expr:
-    """The sum of the body over the indices, with what does not depend on them taken outside."""
+    """Returns the sum of the body over the indices, with what does not depend on them taken outside."""
     if not indices or body == 0:
         return body
     number, factors = factors_of(body)
@@ -171,7 +171,7 @@ def _varies(expr: Expr, indices: Sequence[Index]) -> bool:
 
 
 def _sifting(factors: Iterable[Expr], indices: tuple[Index, ...]) -> tuple[Delta, Index, Expr] | None:
-    """A Kronecker delta that leaves one term of the sum, the index that it fixes, and that index's value."""
+    """Returns a Kronecker delta that leaves one term of the sum, the index that it fixes, and that index's value."""
     for delta in factors:
         if isinstance(delta, Delta):
             for index, other in (delta.args, delta.args[::-1]):
@@ -191,7 +191,7 @@ def over_groups(body: Expr, inner: Index, outer: Index) -> Expr:
 
 
 def over_rows(body: Expr, *keep: Index) -> Expr:
-    """The sum over rows, with the factors that do not change from row to row taken outside."""
+    """Returns the sum over rows, with the factors that do not change from row to row taken outside."""
     if isinstance(body, Add):
         return Add(*(over_rows(term, *keep) for term in body.args))
     # Sums are split by one kind of level at most: a table over two, such as raters and items, would be mostly empty.
@@ -205,7 +205,7 @@ def over_rows(body: Expr, *keep: Index) -> Expr:
 
 
 def summands(expr: Expr) -> list[Expr]:
-    """The terms of a sum, also from under a mask or a sum over indices."""
+    """Returns the terms of a sum, also from under a mask or a sum over indices."""
     if isinstance(expr, Add):
         return [part for term in expr.args for part in summands(term)]
     if isinstance(expr, Masked):
@@ -216,7 +216,7 @@ def summands(expr: Expr) -> list[Expr]:
 
 
 def with_plain_dummies(expr: Expr) -> Expr:
-    """Sums over d' and d'' as sums over one letter, so that equal ones can be added."""
+    """Rewrites sums over d' and d'' as sums over one letter, so that equal ones can be added."""
 
     def rule(node: Expr) -> Expr:
         if not isinstance(node, Over) or len(node.bound) > 1:
@@ -229,13 +229,13 @@ def with_plain_dummies(expr: Expr) -> Expr:
 
 
 def opened(form: Form) -> Expr:
-    """A quadratic form as the double sum that it stands for."""
+    """Returns a quadratic form as the double sum that it stands for."""
     residual, metric, i, j = form.args
     return total(residual * metric * rename(residual, {i: j}), i, j)
 
 
 def unnest(expr: Expr, taken: Iterable[Index] = ()) -> tuple[tuple[Index, ...], Expr]:
-    """A product of sums as one sum of a product: its indices, and its body."""
+    """Returns a product of sums as one sum of a product: its indices, and its body."""
     used, over, factors = {*taken, *free(expr)}, [], []
     for factor in Mul.make_args(expr):
         if isinstance(factor, Over):

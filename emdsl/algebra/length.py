@@ -11,12 +11,12 @@ SORTED = 60  # parts. sympy's order for print reads the whole expression, which 
 
 @remembered
 def length(expr: Expr) -> int:
-    """The number of parts when it is written out, where one that is used twice counts twice."""
+    """Returns the number of parts when it is written out, where one that is used twice counts twice."""
     return 1 + sum(map(length, expr.args))
 
 
 def in_order(expr: Expr, kind: type[Add] | type[Mul]) -> Sequence[Expr]:
-    """The terms or the factors, in an order that is the same in every run."""
+    """Returns the terms or the factors, in an order that is the same in every run."""
     if length(expr) > SORTED:
         return kind.make_args(expr)
     return expr.as_ordered_terms() if kind is Add else expr.as_ordered_factors()
@@ -24,7 +24,7 @@ def in_order(expr: Expr, kind: type[Add] | type[Mul]) -> Sequence[Expr]:
 
 @remembered
 def spelling(expr: Expr) -> str:
-    """Text to sort by."""
+    """Returns text to sort by."""
     if length(expr) > SORTED:
         return " ".join(map(spelling, expr.args))[: 10 * SORTED]
     return str(expr)

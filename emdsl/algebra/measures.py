@@ -55,13 +55,13 @@ class Formulas:
     def _keeps_digits(self, tail: Expr) -> bool:
         def cancels(node: Expr) -> bool:
             if isinstance(node, Log):
-                return any(isinstance(own, Add) and min(map(sign, own.args)) < 1 for own in walk(node.args[0]))
+                return any(isinstance(part, Add) and min(map(sign, part.args)) < 1 for part in walk(node.args[0]))
             return isinstance(node, Log1m) or isinstance(node, Log1mExp) and node.has(LogTail)
 
         return not any(cancels(node) for node in walk(stable(tail)) if node.has(self.x))
 
     def plain_tail(self, *, is_upper: bool) -> Expr | None:
-        """One whose formula holds however far out, so that it can stand in a log-likelihood as it is."""
+        """Returns the log of a tail, if its formula holds however far out and so can stand in a log-likelihood."""
         tail = self.tails[is_upper] if self.tails and not self.log_density.has(Require) else None
         return tail if tail is not None and self._keeps_digits(tail) and not tail.has(Incomplete) else None
 
@@ -71,14 +71,14 @@ class Formulas:
         return expr
 
     def logs(self, wanted: Collection[By]) -> list[dict[By, Expr]]:
-        """Of the density and of the tails: these derivatives, and the lower ones that they need."""
+        """Returns these derivatives of the log-density and of each tail's log, and the lower ones that they need."""
         every = sorted({(), *wanted, *((at,) for by in wanted for at in by)}, key=lambda by: (len(by), by))
         logs = (stable(log) for log in (tidy(self.log_density), *self.tails))
         # The parabola that stands in for a corner has no finite integral.
         return [{by: self.differentiated(log, by).replace(Kink, lambda x: S.Zero) for by in every} for log in logs]
 
     def difference(self, by: By, low: Expr, high: Expr, *arguments: Expr) -> Expr:
-        """The log of an interval's probability as it is on paper."""
+        """Returns the log of an interval's probability as it is on paper."""
         assert self.cdf is not None
         upper, lower = (
             S(int(end == sympy.oo)) if end.is_infinite else self.cdf.xreplace({self.x: end}) for end in (high, low)
@@ -89,12 +89,12 @@ class Formulas:
         return _log_mass(self, by)
 
     def measure(self, by: By = ()) -> Measure:
-        """For the interpreter. A module has its own, whose formulas are printed."""
+        """Returns the measure for the interpreter. A module has its own, whose formulas are printed."""
         return _measure(self, by)
 
 
 def in_numbers(expr: Expr, consts: Values) -> Expr:
-    """With each sum over an index written out, and each const as its number."""
+    """Writes out each sum over an index, and puts each const's number in its place."""
 
     def spelt(node: Expr) -> Expr:
         if not free(node) and arrays(node) and arrays(node) == arrays(node, "const"):
@@ -115,7 +115,7 @@ def _measure(law: Formulas, by: By) -> Measure:
         return lambda *values: evaluate(expr, {symbol.array: value for symbol, value in zip(symbols, values)})
 
     density, *tails = (
-        {own: function(expr, law.x, *law.arguments) for own, expr in logs.items()} for logs in law.logs([by])
+        {order: function(expr, law.x, *law.arguments) for order, expr in logs.items()} for logs in law.logs([by])
     )
     return Measure(
         support=lambda *values: tuple(function(end, *law.arguments)(*values) for end in law.support),

@@ -23,7 +23,7 @@ class Node(Expr):
 
 
 class Binder(Node):
-    """Its arguments are `scope` expressions, the indices bound in them, and `outside` further expressions."""
+    """A node whose arguments are `scope` expressions, the indices bound in them, and `outside` further expressions."""
 
     scope, outside = 1, 0
 
@@ -78,7 +78,7 @@ class Pick(Node):
 
 
 class Condition(Node):
-    """1 or 0. A product of conditions is their conjunction."""
+    """A test, whose value is 1 or 0. A product of conditions is their conjunction."""
 
     is_extended_nonnegative = True
 

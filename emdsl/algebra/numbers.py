@@ -9,7 +9,7 @@ from emdsl.algebra.symbols import remembered
 
 @remembered
 def factors_of(product: Expr) -> tuple[Expr, tuple[Expr, ...]]:
-    """A product's number and its other factors, undoing sympy's habit of turning 2 (x - mu) into 2 x - 2 mu."""
+    """Returns a product's number and its other factors, undoing sympy's turning of 2 (x - mu) into 2 x - 2 mu."""
     number, rest = product.as_coeff_Mul()
     factors = []
     for factor in in_order(rest, Mul) if rest != 1 else ():
@@ -22,7 +22,7 @@ def factors_of(product: Expr) -> tuple[Expr, tuple[Expr, ...]]:
 
 
 def common_number(terms: Add) -> tuple[Expr, Expr]:
-    """The number that all the terms share, up to their signs, and the sum without it."""
+    """Returns the number that all the terms share, up to their signs, and the sum without it."""
     numbers = [term.as_coeff_Mul()[0] for term in terms.args]
     shared = abs(numbers[0]) if len(set(map(abs, numbers))) == 1 else sympy.S.One
     shared = -shared if all(number < 0 for number in numbers) else shared

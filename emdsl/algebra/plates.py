@@ -22,14 +22,14 @@ STEP = Array("#step", "data", 1, look=Look("t"))[ROW]  # counted from 1
 
 
 def groups_by(grouping: str, place: int = 1, holders: tuple[str, ...] = ()) -> Index:
-    """The plate with a member for each label. `place` counts a model's groupings, from the outermost."""
+    """Returns the plate with a member for each label. `place` counts a model's groupings, from the outermost."""
     number = str(place) if place > 1 else ""
     count = Array(f"#groups{number}", "size", 1, look=Look(tag=grouping))
     return Index(f"g{number}", count[()], "group", grouping, holders)
 
 
 def unit_of(plates: Plates) -> Index:
-    """The innermost."""
+    """Returns the innermost unit among the plates."""
     return next(plate for plate in reversed(plates) if plate.is_unit)
 
 
@@ -38,12 +38,12 @@ def columns_of(plates: Plates) -> Plates:
 
 
 def over_units(body: Expr, unit: Index, *levels: Index) -> Expr:
-    """The sum over the whole table. Only rows have weights, and levels by which it can be split."""
+    """Returns the sum over the whole table. Only rows have weights, and levels by which it can be split."""
     return Rows(body, *levels) if unit == ROW else total(body, unit)
 
 
 def within(body: Expr, inner: Index, outer: Index | None) -> Expr:
-    """The sum over the units `inner` of one unit `outer`, or of the whole table."""
+    """Returns the sum over the units `inner` of one unit `outer`, or of the whole table."""
     if inner == outer:
         return body
     if inner == ROW:
@@ -52,7 +52,7 @@ def within(body: Expr, inner: Index, outer: Index | None) -> Expr:
 
 
 def from_row(back: int) -> Expr:
-    """The condition that a row has this many before it."""
+    """Returns the condition that a row has this many before it."""
     return LATER if back == 1 else Exceeds(STEP, back)
 
 

@@ -24,7 +24,7 @@ class TooLarge(Exception):
 
 @remembered
 def expanded_terms(expr: Expr) -> int:
-    """At most how many terms multiplying out gives, before any fractions are put over one denominator."""
+    """Returns a bound on the terms that multiplying out gives, before fractions are put over one denominator."""
     if isinstance(expr, Add):
         return min(HUGE, sum(map(expanded_terms, expr.args)))
     if isinstance(expr, Mul):
@@ -37,7 +37,7 @@ def expanded_terms(expr: Expr) -> int:
 
 @remembered
 def total_degree(expr: Expr, roles: tuple[str, ...]) -> int:
-    """In the arrays of these roles. Any function of them counts as one more variable, and a divisor as a factor."""
+    """Returns the degree in the arrays of these roles. A function of them is one variable, a divisor a factor."""
     if isinstance(expr, Add):
         return max(total_degree(term, roles) for term in expr.args)
     if isinstance(expr, Mul):
@@ -48,7 +48,7 @@ def total_degree(expr: Expr, roles: tuple[str, ...]) -> int:
 
 
 def collected(rational: Expr, unknowns: set[Expr], stand_in: Callable[[Expr], Expr]) -> Expr:
-    """A sum of functions of the unknowns, each with `stand_in(coefficient)`. No coefficient is multiplied out."""
+    """Returns a sum of functions of the unknowns, each times `stand_in(coefficient)`, which is not multiplied out."""
 
     def whole(expr: Expr) -> Expr:
         return Add(*(stand_in(coefficient) * function for function, coefficient in parts(expr).items()))
@@ -85,7 +85,7 @@ def _product(left: dict[Expr, Expr], right: dict[Expr, Expr]) -> dict[Expr, Expr
 
 @remembered
 def numerator_in(rational: Expr, t: sympy.Symbol) -> list[int]:
-    """The powers of t, rising, in the numerator in lowest terms and with no factor twice.
+    """Returns the powers of t, rising, in the numerator in lowest terms and with no factor twice.
 
     All else is given a random value, which leaves a polynomial in one variable.
     """

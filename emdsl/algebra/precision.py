@@ -12,7 +12,7 @@ FAR = 10**18  # beyond exp(FAR), mpmath would spend its time on the digits of an
 
 
 def on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of such numbers as one of arrays, which is NaN where it has no real value."""
+    """Turns a function of such numbers into one of arrays, which is NaN where it has no real value."""
 
     def real(*arguments: Any) -> Any:
         try:
@@ -43,5 +43,5 @@ def log_gamma(x: Any) -> Any:
 
 
 def room_for(x: Any, power: int = 1) -> Any:
-    """A context with as many more digits as a difference of two numbers of the size x^power loses."""
+    """Returns a context with as many more digits as a difference of two numbers of the size x^power loses."""
     return mp.extraprec(power * int(mp.mag(x)) if 1 < abs(x) < mp.inf else 0)

@@ -38,7 +38,7 @@ class Piece:
 
     @property
     def value(self) -> Expr:
-        """What changes from row to row stays under the mask, as it may be undefined elsewhere."""
+        """The piece as an expression. What changes by row stays under the mask, as it may be undefined elsewhere."""
         guarded = Mul(*(factor for factor in Mul.make_args(self.outer) if ROW in free(factor)))
         return total(self.outer / guarded * Masked(self.mask, guarded * self.inner * self.mixed), *self.over)
 
@@ -60,7 +60,7 @@ class Piece:
 def separate(
     expr: Expr, is_inner: Test, is_outer: Test, keep_squares: bool = True, taken: Iterable[Index] = ()
 ) -> list[Piece]:
-    """Pieces whose `inner` has no outer symbol and whose `outer` has no inner one. The rest goes in `mixed`."""
+    """Returns pieces whose `inner` has no outer symbol and whose `outer` has no inner one. The rest is `mixed`."""
 
     @cache
     def split(e: Expr) -> list[Piece]:
@@ -102,7 +102,7 @@ def separate(
 
 
 def _of_form(form: Form, parts: list[Piece]) -> list[Piece]:
-    """(a + h b)' M (a + h b) as a' M a + h a' M b + h b' M a + h^2 b' M b, where h is one number for all entries."""
+    """Expands (a + h b)' M (a + h b) to a' M a + h a' M b + h b' M a + h^2 b' M b, where h is a scalar."""
     metric, i, j = form.args[1:]
     if any(part.mixed != 1 or part.mask != 1 or part.over or i in free(part.inner) for part in parts):
         return [Piece(mixed=form)]
@@ -113,7 +113,7 @@ def _of_form(form: Form, parts: list[Piece]) -> list[Piece]:
 
 
 def _by_identity(e: Expr, is_inner: Test, is_outer: Test) -> list[tuple[Expr, Expr]] | None:
-    """The addition formulas, where the argument is an outer part plus an inner part."""
+    """Applies the addition formulas, where the argument is an outer part plus an inner part."""
     if not isinstance(e, sympy.exp | sympy.cos | sympy.sin):
         return None
     a = Add(*(term for term in Add.make_args(e.args[0]) if not is_inner(term)))

@@ -41,7 +41,7 @@ def stable(expr: Expr) -> Expr:
 
 
 def _only_where(condition: Expr, body: Expr) -> Expr:
-    """An interval's probability may take an integral. Where it is not wanted, the interval is made empty."""
+    """Empties each interval where the condition fails, since its probability may take an integral."""
 
     def rule(node: Expr) -> Expr:
         if not isinstance(node, LogMass) or not free(condition) <= free(node):
@@ -52,7 +52,7 @@ def _only_where(condition: Expr, body: Expr) -> Expr:
 
 
 def _complement(terms: Add) -> Expr | None:
-    """A multiple of 1 - x, in a form that does not cancel where x is near one."""
+    """Returns a multiple of 1 - x, in a form that does not cancel where x is near one."""
     if sides := _as_difference(terms):
         number, plus, minus = sides
         if plus == 1 and (rest := _one_minus(minus)) is not None:
@@ -63,7 +63,7 @@ def _complement(terms: Add) -> Expr | None:
 
 
 def _as_difference(terms: Add) -> tuple[Expr, Expr, Expr] | None:
-    """The sum as number * (plus - minus)."""
+    """Returns the sum as number * (plus - minus)."""
     if len(terms.args) != 2:
         return None
     number, rest = common_number(terms)
@@ -73,7 +73,7 @@ def _as_difference(terms: Add) -> tuple[Expr, Expr, Expr] | None:
 
 
 def _as_share(expr: Expr) -> tuple[Expr, Expr] | None:
-    """The expression as part / (part + rest), where neither is negative."""
+    """Returns the expression as part / (part + rest), where neither is negative."""
     for factor in Mul.make_args(expr):
         if isinstance(factor, Pow) and factor.exp == -1 and isinstance(factor.base, Add):
             part = Mul(*(other for other in Mul.make_args(expr) if other != factor))
@@ -97,7 +97,7 @@ def _one_minus(x: Expr) -> Expr | None:
 
 
 def _exponent(x: Expr) -> Expr | None:
-    """The log of an exponential or a power, which is known more accurately than the power itself."""
+    """Returns the log of an exponential or a power, which is known more accurately than the power itself."""
     if x == 1:
         return S.Zero
     if isinstance(x, sympy.exp):

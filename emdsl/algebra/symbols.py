@@ -17,7 +17,7 @@ remembered = lru_cache(maxsize=2**16)
 
 
 class Index(sympy.Symbol):
-    """Runs over 1..size.
+    """An index that runs over 1..size.
 
     A `class` index runs over the values of a discrete latent. A `lookup` or `group` index is chosen by the data: beside
     the row index n it means "the level of row n". `of` names the variable or the column behind it. A grouping
@@ -46,7 +46,7 @@ class Index(sympy.Symbol):
         return self.kind in ("lookup", "group")
 
     def follows(self, unit: "Index") -> bool:
-        """Whether a row or a group settles its value."""
+        """Tells whether a row or a group settles this index's value."""
         return self.follows_row if unit.kind == "row" else self.kind == "group" and self.of in unit.holders
 
     @property
@@ -54,7 +54,7 @@ class Index(sympy.Symbol):
         return self.kind in ("group", "row")
 
     def fresh(self, taken: Iterable["Index"]) -> "Index":
-        """A plain index of the same size, whose letter none of `taken` has."""
+        """Returns a plain index of the same size, whose letter none of `taken` has."""
         letters, letter = {index.name for index in taken}, self.name
         while letter in letters:
             letter += "'"
@@ -133,24 +133,24 @@ def _place(index: Index) -> tuple[int, str, str, str]:
 
 
 def ordered(indices: Iterable[Index]) -> tuple[Index, ...]:
-    """Classes first and rows last, which is the layout that the matrix products want."""
+    """Sorts classes first and rows last, which is the layout that the matrix products want."""
     return tuple(sorted(set(indices), key=_place))
 
 
 def innermost(indices: Iterable[Index]) -> Index | None:
-    """The unit that settles the others among these. Crossed groups meet only in the rows."""
+    """Returns the unit that settles the others among these. Crossed groups meet only in the rows."""
     units = {index for index in indices if index.is_unit}
     inner = [unit for unit in units if not any(unit.follows(other) for other in units)]
     return ROW if inner[1:] else next(iter(inner), None)
 
 
 def independent(indices: Iterable[Index]) -> set[Index]:
-    """The axes of a table over these: without those that a unit settles."""
+    """Returns the axes of a table over these indices, which leave out those that a unit settles."""
     unit = innermost(given := set(indices))
     return {unit, *(index for index in given if not index.follows(unit))} if unit is not None else given
 
 
 def lag_of(ref: Ref) -> int:
-    """How many rows back an entry lies: 2 for y[n - 2]."""
+    """Returns how many rows back an entry lies: 2 for y[n - 2]."""
     place = ref.indices[-1] if ref.indices else None
     return int(ROW - place) if isinstance(place, sympy.Add) and ROW in place.args and (ROW - place).is_Integer else 0

@@ -35,7 +35,7 @@ class Incomplete(LogTail):
         return self.args[len(self.args) // 2 :]
 
     def density(self) -> tuple[Expr, ...]:
-        """Its log at x, and the derivative of that by each shape."""
+        """Returns the log-density at x, and its derivative by each shape."""
         raise NotImplementedError
 
     def complement(self) -> Expr:
@@ -109,14 +109,14 @@ def _normal_moments(low: Any, high: Any) -> tuple[Any, Any]:
 
 
 def _between(low: Expr, high: Expr, power: int) -> Expr:
-    """The change in x^power times the normal density, over that in its distribution function."""
+    """Returns the change in x^power times the normal density, over that in its distribution function."""
     first, last = (S.Zero if end.is_infinite else end**power * sympy.exp(LogNormalDensity(end)) for end in (low, high))
     below, up_to = (S(int(end == sympy.oo)) if end.is_infinite else sympy.exp(LogPhi(end)) for end in (low, high))
     return (first - last) / (up_to - below)
 
 
 class NormalMean(Special):
-    """NormalMean(low, high): of a standard normal variable that lies between these."""
+    """NormalMean(low, high): the mean of a standard normal variable that lies between these."""
 
     numerics = Numerics(kernels.normal_mean, lambda *ends: _normal_moments(*ends)[0], work=200)
 
@@ -134,7 +134,7 @@ class NormalVariance(Special):
 
 
 class ExponentialMean(Special):
-    """Of an exponential variable of rate 1 that is at most this."""
+    """ExponentialMean(high): the mean of an exponential variable of rate 1 that is at most `high`."""
 
     numerics = Numerics(kernels.exponential_mean, lambda t: 1 - t / mp.expm1(t) if t < precision.FAR else mp.one)
     range = (0, 1)

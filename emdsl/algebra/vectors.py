@@ -15,6 +15,6 @@ LONG_SUM = 6  # terms. Shorter sums read better written out
 
 
 def as_lists(lefts: Sequence[Expr], rights: Sequence[Expr], *beside: Expr) -> tuple[Expr, Expr, Index]:
-    """The two lists, and the index that runs along them, which the expressions `beside` do not use."""
+    """Returns the two lists, and the index that runs along them, which the expressions `beside` do not use."""
     index = Index("p", len(lefts)).fresh(all_indices(*lefts, *rights, *beside))
     return Pick(index, *lefts), Pick(index, *rights), index

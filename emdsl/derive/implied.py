@@ -18,17 +18,13 @@ from emdsl.algebra.nodes import Delta, Inverse, Pick
 from emdsl.algebra.symbols import Index, Ref
 from emdsl.derive.joint import Class, Joint
 from emdsl.language.laws import (
-    Box,
     Cases,
     Categorical,
     Density,
-    Dirichlet,
     Law,
-    Multinomial,
     MvNormal,
     Point,
     Tensor,
-    index_over,
 )
 from emdsl.language.model.ir import Model, Variable
 
@@ -127,13 +123,8 @@ def conditional_variance(variable: Variable) -> Expr:
 
 def mean_of(law: Law, variable: Variable) -> Expr:
     """Returns the conditional mean under one branch of a law. For counts with a given total it is their shares."""
-    axes = (variable.axis,) if variable.axis else ()
-    if isinstance(law, Multinomial | Dirichlet):
-        weights, j = law.arguments[0][1], index_over(law.event[0], law.arguments[0][1].body, *axes)
-        return weights.at(*axes) / total(weights.at(j), j)
-    if isinstance(law, Box):
-        return (law["a"].at(*axes) + law["b"].at(*axes)) / 2
-    return law["v"].body if isinstance(law, Point) else _moments(law, axes * 2)[0]
+    formula = law.mean_formula(*variable.axes)
+    return _moments(law, variable.axes * 2)[0] if formula is None else formula
 
 
 def _axes(variable: Variable, beside: Expr = S.Zero) -> tuple[Index, ...]:

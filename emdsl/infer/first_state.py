@@ -23,7 +23,7 @@ from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link
 from emdsl.language.laws import Evolving, Tensor
-from emdsl.language.model.ir import Variable, law_inputs
+from emdsl.language.model.ir import Variable
 from emdsl.language.model.sampling import known_values
 from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.predict.posteriors import by_rows, deviation, likeliest_values
@@ -100,7 +100,7 @@ def _complaint(state: Variable, gap: Gap, distance: float, is_harmless: bool) ->
         f"the data put the first value of {state.name} {distance:.0f} deviations from where the chain starts, in "
         f"{first.span.text}, {harm}. Centre that first distribution on the data, or widen it{way}."
     )
-    if distance > FAR and not is_harmless and all(ref.array.role in ("const", "size") for ref in law_inputs(first)):
+    if distance > FAR and not is_harmless and all(ref.array.role in ("const", "size") for ref in first.inputs):
         raise FitError(complaint)
     return complaint
 

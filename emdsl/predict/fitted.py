@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from emdsl.algebra.calculus import degree
-from emdsl.algebra.evaluate import Values, evaluate, tabulate
+from emdsl.algebra.evaluate import Positions, Values, evaluate, tabulate
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.symbols import ROW, Array, lag_of
 from emdsl.codegen.compiler import Compiled
@@ -22,7 +22,6 @@ from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link
 from emdsl.fit.record import Record
 from emdsl.language import laws
-from emdsl.language.model import integrals
 from emdsl.language.model.ir import Variable
 from emdsl.language.model.sampling import known_values
 from emdsl.language.model.windows import Windows, cell_values, windows_of
@@ -111,11 +110,11 @@ class Fitted:
             return windows_of(variable, cell_values(self.model, self.rows))
         return Windows(*[np.atleast_2d(self.rows[variable.name])] * 2)
 
-    def _mean_beyond(self, variable: Variable, values: Values, at: integrals.Positions, law: laws.Law) -> np.ndarray:
+    def _mean_beyond(self, variable: Variable, values: Values, at: Positions, law: laws.Law) -> np.ndarray:
         windows, means = self._windows(variable), np.zeros(len(at[ROW]))
         own = windows.is_censored.ravel()
         places = {index: line[own] for index, line in at.items()}
-        means[own] = integrals.mean_within(law, windows.low.ravel()[own], windows.high.ravel()[own], values, places)
+        means[own] = law.mean_within(windows.low.ravel()[own], windows.high.ravel()[own], values, places)
         if hidden := [own.name for own in self._plugged_in(variable)]:
             self._note_plug_in(f"the expected value of {variable.name}", hidden)
         return means
@@ -140,7 +139,7 @@ class Fitted:
             if not counts.any() and np.shape(total) != (1,):
                 continue
             values = self._values(variable, dict(zip(classes, place)), is_due)
-            mean = integrals.by_branch(variable.law, values, at, partial(of_branch, variable, values, at))
+            mean = variable.law.by_branch(values, at, partial(of_branch, variable, values, at))
             mean = mean.reshape(*mean.shape[:-1], *shape)
             for unknown in (own for own in self.reports.continuous(variable) if own.variable is variable):
                 imputed = self._in_case(
@@ -150,7 +149,7 @@ class Fitted:
             total = total + np.where(counts, weights[place] * mean, 0)
         return total
 
-    def _places(self, variable: Variable) -> tuple[tuple[int, int], integrals.Positions]:
+    def _places(self, variable: Variable) -> tuple[tuple[int, int], Positions]:
         """Its cells in one line."""
         shape = len(stems(self.record, variable)), len(self.rows)
         column, row = np.indices(shape).reshape(2, -1) + 1
@@ -181,7 +180,7 @@ class Fitted:
                 values[own.array] = tabulate(unless_fixed(own.law, own.entry), own.entry.indices[:-1], values, at)
         return values
 
-    def _mean_of(self, variable: Variable, values: Values, at: integrals.Positions, law: laws.Law) -> np.ndarray:
+    def _mean_of(self, variable: Variable, values: Values, at: Positions, law: laws.Law) -> np.ndarray:
         """Of one branch, in each cell."""
         hidden = [own.array for own in self._plugged_in(variable)]
         if variable.levels is not None:
@@ -193,14 +192,14 @@ class Fitted:
             formula = mean_of(law, variable)
             mean, is_linear = tabulate(formula, (), values, at), degree(formula, hidden) <= 1
         except NoClosedForm:
-            mean = integrals.numeric_mean(law, values, at)
+            mean = law.mean(values, at, *variable.axes)
         if isinstance(law, laws.Multinomial):
             mean = mean * np.sum(self.rows[variable.name], 0)[at[ROW] - 1]
         if not is_linear:
             self._note_plug_in(f"the mean of {variable.name}", (array.name for array in hidden))
         return mean
 
-    def _probabilities(self, variable: Variable, law: laws.Law, values: Values, at: integrals.Positions) -> np.ndarray:
+    def _probabilities(self, variable: Variable, law: laws.Law, values: Values, at: Positions) -> np.ndarray:
         levels = np.arange(int(evaluate(variable.levels, values)))[:, None] + 1
         if isinstance(law, laws.Point):
             return 1.0 * (tabulate(law["v"].body, (), values, at) == levels)
@@ -266,9 +265,7 @@ class Fitted:
         assert variable.law
         (shape, at), values, windows = self._places(variable), self._values(variable, case), self._windows(variable)
         ends = windows.low.ravel(), windows.high.ravel()
-        found = integrals.by_branch(
-            variable.law, values, at, lambda law: integrals.tails(law, *ends, values, at, variable.axis)
-        )
+        found = variable.law.by_branch(values, at, lambda law: law.tails(*ends, values, at, variable.axis))
         return found.reshape(2, *shape)
 
     def _filtered(self, chain: Variable) -> tuple[np.ndarray, np.ndarray]:

@@ -88,11 +88,11 @@ ARGUMENTS = {
 
 @pytest.mark.parametrize("function", ARGUMENTS)
 def test_floats_agree_with_fifty_digits(function):
-    grid = [own if len(own) > 1 else own[0] for own in ARGUMENTS[function]]
+    grid = [choices if len(choices) > 1 else choices[0] for choices in ARGUMENTS[function]]
     arguments = (
         [np.array(grid[0], float)[:, None], np.array(grid[1])] if function.__name__[:10] == "LogBesselK" else grid
     )
-    arguments = [np.array(own, float) if isinstance(own, list) else own for own in arguments]
+    arguments = [np.array(argument, float) if isinstance(argument, list) else argument for argument in arguments]
     want = on_arrays(function.numerics.digits)(*arguments).astype(float)
     with np.errstate(all="ignore"):
         assert function.numerics.value(*arguments) == pytest.approx(want, rel=1e-8, abs=1e-12)
@@ -100,8 +100,8 @@ def test_floats_agree_with_fifty_digits(function):
 
 @pytest.mark.parametrize("order, x", [(0.3, 0.01), (-4.5, 3), (20, 100)])
 def test_the_bessel_functions_digits_against_mpmath(order, x):
-    found = on_arrays(LogBesselK.numerics.digits)(order, x)
-    assert float(found) == pytest.approx(float(mpmath.log(mpmath.besselk(order, x))) + x, rel=1e-13)
+    digits = on_arrays(LogBesselK.numerics.digits)(order, x)
+    assert float(digits) == pytest.approx(float(mpmath.log(mpmath.besselk(order, x))) + x, rel=1e-13)
 
 
 @pytest.mark.parametrize(
@@ -118,10 +118,10 @@ def test_derivatives_and_written_forms(function):
 
 
 def kinds_of(function):
-    return [found for own in function.__subclasses__() for found in (own, *kinds_of(own))]
+    return [kind for subclass in function.__subclasses__() for kind in (subclass, *kinds_of(subclass))]
 
 
-DIFFERENTIABLE = [own for own in kinds_of(functions.Special) if {"fdiff", "numerics"} <= {*vars(own)}]
+DIFFERENTIABLE = [kind for kind in kinds_of(functions.Special) if {"fdiff", "numerics"} <= {*vars(kind)}]
 DIFFERENTIABLE.remove(functions.Signum)  # it has a `Kink` on purpose
 POINTS = {functions.Log1mExp: [-0.4], functions.PolygammaStep: [0, 1.3, 0.6]}
 POINTS |= dict.fromkeys([functions.LogAddExp, functions.LogPower, functions.LogRising], (2, 1.3))
@@ -157,7 +157,9 @@ def test_a_stationary_start_where_nobody_ever_moves():
     text += "latent z per g ~ Markov(stationary(A), A)\nobserved y ~ Poisson(l[z])"
     g = np.repeat(np.arange(40), 5)
     y = np.random.default_rng(0).poisson(np.where(g % 2, 2, 40))
-    want = 40 * np.log(0.5) + sum(stats.poisson.logpmf(own, own.mean()).sum() for own in (y[g % 2 == 0], y[g % 2 == 1]))
+    want = 40 * np.log(0.5) + sum(
+        stats.poisson.logpmf(counts, counts.mean()).sum() for counts in (y[g % 2 == 0], y[g % 2 == 1])
+    )
     assert parsed(text).fit({"y": y, "g": g}, restarts=3).loglik == pytest.approx(want, abs=1e-3)
 
 

@@ -23,7 +23,9 @@ from emdsl.rows.blocks import Block
 def emitted(text, params, columns, module="printed"):
     """The log-likelihood and its gradient."""
     module = getattr(parsed(text)._compiler.given(()), module)
-    rows = Block(cells={name: np.array(own, float) for name, own in columns.items()}, weight=np.ones(len(columns["y"])))
+    rows = Block(
+        cells={name: np.array(column, float) for name, column in columns.items()}, weight=np.ones(len(columns["y"]))
+    )
     params = {name: np.array(value, float) for name, value in params.items()}
     with np.errstate(all="ignore"):
         block = module.e_step(params, {})

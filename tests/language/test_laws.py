@@ -50,8 +50,8 @@ def test_counts_may_all_be_missing_beside_another_outcome():
 def test_an_ordinal_outcome_keeps_its_digits_far_out_in_the_tails():
     model = parsed("param b : real\ndata w\nobserved y ~ OrderedProbit(b * w, [-1, 1])")
     fit = model.fit({"w": [0, 1, -1, 1, 0], "y": [2, 3, 1, 2, 1]})
-    found = fit.predict({"w": np.array([30, -30]) / fit.params["b"], "y": [2, 2]})["loglik"]
-    assert found == pytest.approx(stats.norm.logsf(29), rel=1e-9)
+    loglik = fit.predict({"w": np.array([30, -30]) / fit.params["b"], "y": [2, 2]})["loglik"]
+    assert loglik == pytest.approx(stats.norm.logsf(29), rel=1e-9)
 
 
 def test_each_factor_of_a_pattern_has_positive_loadings():

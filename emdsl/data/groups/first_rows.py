@@ -7,7 +7,7 @@ import numpy as np
 from emdsl.algebra.indices import refs
 from emdsl.algebra.symbols import Ref, lag_of
 from emdsl.language.laws import Evolving, Markov
-from emdsl.language.model.ir import Model, Variable, law_inputs
+from emdsl.language.model.ir import Model, Variable
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import with_cells
 
@@ -16,7 +16,7 @@ def _readings(variable: Variable) -> Iterator[tuple[Ref, int]]:
     """Yields each entry that a line reads, with the first row in which it adds a term that has it."""
     law = variable.law
     if isinstance(law, Evolving | Markov):
-        first = law_inputs(law.first) if isinstance(law, Evolving) else refs(law["start"].body)
+        first = law.first.inputs if isinstance(law, Evolving) else refs(law["start"].body)
         yield from ((ref, int(ref not in first)) for ref in variable.inputs)
     else:
         yield from ((ref, variable.reach) for ref in variable.inputs)

@@ -1,1 +1,1 @@
-"""From a syntax tree to the checked, frozen model."""
+"""The checked, frozen model: how it is built from a syntax tree, and draws from it."""

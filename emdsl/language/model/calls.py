@@ -1,6 +1,7 @@
 """A call such as `Normal(mu[z], sd=s)` as a law: its arguments matched, and their shapes and domains checked."""
 
 import math
+from collections.abc import Collection
 
 import sympy
 from sympy import Expr, S
@@ -12,6 +13,7 @@ from emdsl.algebra.symbols import Ref
 from emdsl.errors import ModelError, Span, did_you_mean
 from emdsl.language import laws
 from emdsl.language.laws import Formal, Law, Support, Tensor
+from emdsl.language.laws.law import POSITIVE
 from emdsl.language.model import wrappers
 from emdsl.language.model.expressions import position_in, scalar, tensor
 from emdsl.language.model.functions import FUNCTIONS
@@ -20,7 +22,6 @@ from emdsl.language.model.shapes import shape_words
 from emdsl.language.model.thresholds import with_thresholds
 from emdsl.language.syntax import tree
 
-POSITIVE = Support(S.Zero, sympy.oo, open=True)
 SETS = {
     "real": Support(),
     "positive": POSITIVE,
@@ -28,21 +29,15 @@ SETS = {
     "counts": Support(S.Zero, sympy.oo, whole=True),
 }
 
-# The laws that the language cannot write itself, with their signatures. RANKS has the arguments that are not scalars.
-PRIMITIVES: dict[str, tuple[type[Law], list[tuple[Formal, ...]]]] = {
-    "Categorical": (laws.Categorical, [(Formal("p"),)]),
-    "Point": (laws.Point, [(Formal("v"),)]),
-    "MvNormal": (laws.MvNormal, [(Formal("mean"), Formal("cov")), (Formal("mean"), Formal("precision", True))]),
-    "Dirichlet": (laws.Dirichlet, [(Formal("alpha", domain=POSITIVE),)]),
-    "InverseWishart": (laws.InverseWishart, [(Formal("df", domain=POSITIVE), Formal("scale", True))]),
-    "Markov": (laws.Markov, [(Formal("start"), Formal("A"))]),
+# The laws that the language cannot write itself.
+PRIMITIVES: dict[str, type[Law]] = {
+    kind.__name__: kind
+    for kind in (laws.Categorical, laws.Point, laws.MvNormal, laws.Dirichlet, laws.InverseWishart, laws.Markov)
 }
-# Those that a model may define for itself, and a scalar law's form for vectors.
+# More such laws, whose names a model may use for its own. A `Uniform` of vectors is a box.
 ORDINAL = {"OrderedLogistic": laws.OrderedLogistic, "OrderedProbit": laws.OrderedProbit}
-YIELDING: dict[str, tuple[type[Law], list[tuple[Formal, ...]]]] = {
-    "Multinomial": (laws.Multinomial, [(Formal("p"),)]),
-    "Uniform": (laws.Box, [(Formal("a"), Formal("b"))]),
-}
+YIELDING: dict[str, type[Law]] = {"Multinomial": laws.Multinomial, "Uniform": laws.Box}
+# The number of axes of each of their arguments that is no scalar.
 RANKS = {"a": 1, "b": 1, "p": 1, "mean": 1, "alpha": 1, "start": 1, "cov": 2, "precision": 2, "scale": 2, "A": 2}
 
 
@@ -59,7 +54,7 @@ def support(node: tree.Call, scope: Scope) -> Support:
 
 
 def law(call: tree.Call, scope: Scope, shape: tuple[Expr, ...] = (), entry: tuple[Expr, ...] = ()) -> Law:
-    """The law of something of this shape. In a prior, an array argument is read at `entry`."""
+    """Returns the law of something of this shape. In a prior, an array argument is read at `entry`."""
     name = call.name.text
     if name in scope.distributions and not (shape and not entry and _is_box(call, scope)):
         options = scope.distributions[name]
@@ -75,14 +70,15 @@ def law(call: tree.Call, scope: Scope, shape: tuple[Expr, ...] = (), entry: tupl
     if name == "Markov" and any(_is_law(argument.value, scope) for argument in call.arguments):
         return _evolving(call, scope, shape)
     if name not in PRIMITIVES | YIELDING:
-        known = sorted({*scope.distributions, *PRIMITIVES, *YIELDING, *ORDINAL, *wrappers.KEYWORDS, "Cases"})
+        known = sorted(_law_names(scope))
         fix = did_you_mean(name, known) or f"Define it with 'distribution', or use one of: {', '.join(known)}."
         raise ModelError(call.name.span, f"{name} is not a distribution", fix)
 
-    kind, signatures = (PRIMITIVES | YIELDING)[name]
-    _, nodes = _match(call, signatures)
+    kind = (PRIMITIVES | YIELDING)[name]
+    _, nodes = _match(call, kind.signatures)
     if kind in (laws.Categorical, laws.Point, laws.Markov):
-        length = next(iter(tensor(next(iter(nodes.values())), scope).shape[-1:]), None)
+        first = tensor(next(iter(nodes.values())), scope)
+        length = first.shape[-1] if first.axes else None
     elif shape:
         length = shape[-1]
     else:
@@ -97,49 +93,49 @@ def _wrapped(call: tree.Call, scope: Scope, shape: tuple[Expr, ...], entry: tupl
     unnamed = [argument.value for argument in call.arguments if not argument.name]
     if len(unnamed) != 1 or not isinstance(inner := unnamed[0], tree.Call):
         raise ModelError(call.span, f"{name} takes one distribution{', and named arguments' * bool(keywords)}", usage)
-    given: dict[str, wrappers.Given] = {}
-    for keyword, node in ((argument.name, argument.value) for argument in call.arguments if argument.name):
-        if keyword.text not in keywords:
-            raise ModelError(keyword.span, f"{name} has no argument {keyword.text}", usage)
-        if keyword.text in given:
-            raise ModelError(keyword.span, f"{keyword.text} is given twice")
-        given[keyword.text] = _scalar_argument(node, Formal(keyword.text), scope, shape, entry).body, node.span
+    given = {
+        keyword: (_scalar_argument(node, Formal(keyword), scope, shape, entry).body, node.span)
+        for keyword, node in _named_arguments(call, keywords, usage).items()
+    }
     if keywords and not given:
-        raise ModelError(call.span, f"{name} needs {' or '.join(f'{own}=' for own in keywords)}", usage)
+        raise ModelError(call.span, f"{name} needs {' or '.join(f'{keyword}=' for keyword in keywords)}", usage)
     return wrappers.wrapped(name, law(inner, scope, shape, entry), given, call.span, scope)
 
 
+def _law_names(scope: Scope) -> set[str]:
+    return {*scope.distributions, *PRIMITIVES, *YIELDING, *ORDINAL, *wrappers.KEYWORDS, "Cases"}
+
+
 def _is_law(node: tree.Node, scope: Scope) -> bool:
-    names = {*scope.distributions, *PRIMITIVES, *YIELDING, *ORDINAL, *wrappers.KEYWORDS, "Cases"} - {*FUNCTIONS}
-    return isinstance(node, tree.Call) and node.name.text in names
+    return isinstance(node, tree.Call) and node.name.text in _law_names(scope) - FUNCTIONS.keys()
 
 
 def _evolving(call: tree.Call, scope: Scope, shape: tuple[Expr, ...]) -> Law:
-    nodes = [own.value for own in call.arguments if not own.name and _is_law(own.value, scope)]
+    nodes = [argument.value for argument in call.arguments if not argument.name and _is_law(argument.value, scope)]
     if not len(nodes) == len(call.arguments) == 2:
         fix = "Write Markov(Normal(0, sd=10), Normal(previous(x), var=q)), or for classes Markov(start, A)."
         raise ModelError(call.span, "Markov takes two distributions: the first row's, and each later row's", fix)
     first, later = (law(node, scope, shape) for node in nodes if isinstance(node, tree.Call))
-    for own in (*first.branches, *later.branches):
-        if own.name == "Point":
+    for branch in (*first.branches, *later.branches):
+        if branch.name == "Point":
             fix = "Give it a tiny variance beside the others, as in Normal(previous(x), var=1e-8)."
-            raise ModelError(own.span, "a state needs noise of its own, or the log joint has no density", fix)
-        if own.support.whole:
+            raise ModelError(branch.span, "a state needs noise of its own, or the log joint has no density", fix)
+        if branch.support.whole:
             fix = "For classes write Markov(start, A), with the probabilities of the moves in A."
-            raise ModelError(own.span, "a chain with two distributions has a continuous state", fix)
-        if own.support != Support() or isinstance(own, laws.Evolving | laws.Box | wrappers.Censored):
-            cause = f"a continuous state must be normal, and this {own.name} is not"
-            raise ModelError(own.span, cause, "For a positive state, let its log be the chain.")
+            raise ModelError(branch.span, "a chain with two distributions has a continuous state", fix)
+        if branch.support != Support() or isinstance(branch, laws.Evolving | laws.Box | wrappers.Censored):
+            cause = f"a continuous state must be normal, and this {branch.name} is not"
+            raise ModelError(branch.span, cause, "For a positive state, let its log be the chain.")
     return laws.Evolving("Markov", (), call.span, first, later)
 
 
 def _is_box(call: tree.Call, scope: Scope) -> bool:
-    is_uniform = call.name.text == "Uniform" and scope.distributions["Uniform"][0].built_in
+    is_uniform = call.name.text == "Uniform" and scope.distributions["Uniform"][0].built_in is not None
     return is_uniform and any(tensor(argument.value, scope).axes for argument in call.arguments)
 
 
 def _ordinal(call: tree.Call, scope: Scope) -> Law:
-    (eta, eta_node), (cuts, node) = _match(call, [(Formal("eta"), Formal("cuts"))])[1].items()
+    (eta, eta_node), (cuts, node) = _match(call, laws.Ordinal.signatures)[1].items()
     arguments = (eta, _scalar_argument(eta_node, eta, scope, (), ())), (cuts, value := tensor(node, scope))
     if len(value.axes) != 1:
         cause = f"{node.span.text} is {shape_words(value, scope)}, but cuts must be a vector"
@@ -150,8 +146,9 @@ def _ordinal(call: tree.Call, scope: Scope) -> Law:
 
 
 def _match(call: tree.Call, signatures: list[tuple[Formal, ...]]) -> tuple[int, dict[Formal, tree.Node]]:
-    """The number of the signature that the call fits, and the value of each of its arguments."""
-    name, named = call.name.text, _named_arguments(call, signatures)
+    """Returns the number of the signature that the call fits, and the value of each of its arguments."""
+    name, usage = call.name.text, _usage(call.name.text, signatures)
+    named = _named_arguments(call, {formal.name for signature in signatures for formal in signature}, usage)
     unnamed = [argument.value for argument in call.arguments if not argument.name]
     ambiguous = None
     for number, signature in enumerate(signatures):
@@ -162,19 +159,18 @@ def _match(call: tree.Call, signatures: list[tuple[Formal, ...]]) -> tuple[int, 
             if ambiguous is None:
                 return number, {formal: given.get(formal) or named[formal.name] for formal in signature}
     if ambiguous is None:
-        raise ModelError(call.span, f"these are not the arguments of {name}", _usage(name, signatures))
+        raise ModelError(call.span, f"these are not the arguments of {name}", usage)
     choices = [f"{f.name}={ambiguous.span.text}" for signature in signatures for f in signature if f.must_be_named]
     cause = f"textbooks disagree about this argument of {name}, so it must be named"
     raise ModelError(ambiguous.span, cause, f"Write {' or '.join(choices)}.")
 
 
-def _named_arguments(call: tree.Call, signatures: list[tuple[Formal, ...]]) -> dict[str, tree.Node]:
+def _named_arguments(call: tree.Call, known: Collection[str], usage: str) -> dict[str, tree.Node]:
     name, named = call.name.text, {}
-    known = {formal.name for signature in signatures for formal in signature}
     for argument in call.arguments:
         if keyword := argument.name:
             if keyword.text not in known:
-                raise ModelError(keyword.span, f"{name} has no argument {keyword.text}", _usage(name, signatures))
+                raise ModelError(keyword.span, f"{name} has no argument {keyword.text}", usage)
             if keyword.text in named:
                 raise ModelError(keyword.span, f"{keyword.text} is given twice")
             named[keyword.text] = argument.value
@@ -253,7 +249,7 @@ def _how_to_bound(value: Ref, high: float, span: Span, scope: Scope) -> str:
 
 
 def describe(values: Support) -> str:
-    """In words that follow "must be"."""
+    """Returns the support in words that can follow "must be"."""
     if values.open:
         return "above 0"
     low, high = (f"{float(edge):.6g}" if edge.is_number else str(edge) for edge in (values.low, values.high))
@@ -283,7 +279,7 @@ def _cases(call: tree.Call, scope: Scope, shape: tuple[Expr, ...]) -> Law:
 
 
 def _implied_class(selector: Expr, number: int, scope: Scope) -> dict[Expr, Expr]:
-    """The value of the class behind a selector such as z + 1, if only one value chooses this branch."""
+    """Returns the value of the class behind a selector such as z + 1, if only one value chooses this branch."""
     classes = [ref for ref in refs(selector) if ref.array in scope.variables]
     if len(classes) != 1 or not free(selector) <= free(classes[0]):
         return {}

@@ -26,7 +26,7 @@ class Censoring:
 
     @property
     def _events(self) -> tuple[Expr, Expr]:
-        """That there was one, and that there was none."""
+        """The condition that there was an event, and the condition that there was none."""
         if isinstance(self.event, Delta | Differs):
             return self.event, (Differs if isinstance(self.event, Delta) else Delta)(*self.event.args)
         shift, rest = self.event.as_coeff_Add()  # 1 - censored is 1 where censored is 0
@@ -40,19 +40,19 @@ class Censoring:
         return Mul(self._events[0], *(Exceeds(*side) for side in sides))
 
     def windows(self, y: Expr) -> dict[Expr, Window]:
-        """Each under the condition for a row to have it."""
+        """Returns each window, under the condition for a row to have it."""
         if self.ends:
             low, high = (end[ROW] for end in self.ends)
             return {Exceeds(high, low): Window(low, high)}
         had_event, had_none = self._events
-        found = {had_none: Window(low=y, is_inside=True)} if had_none != 0 else {}
+        by_condition = {had_none: Window(low=y, is_inside=True)} if had_none != 0 else {}
         if self.lower != -sympy.oo:
-            found[had_event * Inside(y, -sympy.oo, self.lower, 0)] = Window(high=self.lower)
+            by_condition[had_event * Inside(y, -sympy.oo, self.lower, 0)] = Window(high=self.lower)
         if self.upper != sympy.oo:
-            found[had_event * Inside(y, self.upper, sympy.oo, 0)] = Window(low=self.upper, is_closed=True)
-        return found
+            by_condition[had_event * Inside(y, self.upper, sympy.oo, 0)] = Window(low=self.upper, is_closed=True)
+        return by_condition
 
     def log_likelihood(self, law: Law, y: Expr) -> Expr:
-        """Of what was recorded."""
+        """Returns the log-likelihood of what was recorded."""
         masses = (Masked(test, law.log_mass(window)) for test, window in self.windows(y).items())
         return Add(Masked(self.is_exact(y), law.log_density(Tensor(y))), *masses)

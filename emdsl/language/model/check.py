@@ -1,4 +1,4 @@
-"""Statements to a `Model`, one at a time."""
+"""Checks the statements one at a time, and builds the `Model`."""
 
 import copyreg
 import math
@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from sympy import Expr
@@ -19,9 +18,10 @@ from emdsl.errors import ModelError, Source, Span, UsageError, did_you_mean, lis
 from emdsl.language import laws
 from emdsl.language.domains import DOMAINS, Domain, Interval
 from emdsl.language.laws import Distribution, Formal, Law, Tensor
+from emdsl.language.laws.prelude import PRELUDE, BuiltIn
 from emdsl.language.model import calls, expressions, limits, wrappers
 from emdsl.language.model.groupings import Grouping, Nesting, groupings_of
-from emdsl.language.model.ir import Derived, Model, Parameter, Variable, label_count, law_inputs
+from emdsl.language.model.ir import Derived, Model, Parameter, Variable, label_count
 from emdsl.language.model.scope import Scope
 from emdsl.language.model.shapes import shape_words
 from emdsl.language.model.soundness import check_soundness
@@ -33,7 +33,10 @@ MAX_READINGS = 5
 
 
 def check_model(name: str, source: Source, settings: Mapping[str, str], nesting: Nesting = ()) -> Model:
-    """`settings` holds the text of the consts that are overridden. `nesting` is what data have shown, if any have."""
+    """Returns the checked model.
+
+    `settings` holds the text of the consts that are overridden. `nesting` is what data have shown, if any have.
+    """
     statements = parse_model(source)
     if len(statements) > limits.MAX_STATEMENTS:
         span = statements[limits.MAX_STATEMENTS].name.span
@@ -69,8 +72,10 @@ def _read(
     nesting: Nesting,
     foreseen: tuple[Variable, ...],
 ) -> tuple[Model, bool]:
-    """The model, and whether a line has looked ahead."""
-    columns = ([own.text for own in line.per] for line in statements if isinstance(line, tree.Variable) and line.per)
+    """Returns the model, and whether a line has looked ahead."""
+    columns = (
+        [column.text for column in line.per] for line in statements if isinstance(line, tree.Variable) and line.per
+    )
     checker = _Checker(Scope(statements, prelude(), foreseen), groupings_of(columns, nesting))
     for statement in statements:
         if isinstance(statement, tree.Const) and (const := statement.name.text) in settings:
@@ -102,12 +107,12 @@ def _as_set(text: str, statements: Sequence[tree.Statement], settings: Mapping[s
     return text
 
 
-# It travels as its text.
+# A model is pickled as its text.
 copyreg.pickle(Model, lambda model: (check_model, (model.name, model.source, model.settings, model.nesting)))
 
 
 def constant_value(text: str, origin: str) -> np.ndarray:
-    """The value of a constant expression that comes from an option."""
+    """Returns the value of a constant expression that comes from an option."""
     scope = Scope((), {})
     value = expressions.tensor(parse_expression(Source(origin, text)), scope)
     return tabulate(value.body, value.axes, {})
@@ -115,15 +120,16 @@ def constant_value(text: str, origin: str) -> np.ndarray:
 
 @cache
 def prelude() -> dict[str, list[Distribution]]:
-    source = Source("prelude", Path(__file__).with_name("prelude.em").read_text("utf-8"))
-    found: dict[str, list[Distribution]] = {}
-    for statement in parse_model(source):
+    """Returns the built-in distributions, with all the signatures of each name."""
+    by_name: dict[str, list[Distribution]] = {}
+    for built_in in PRELUDE:
+        (statement,) = parse_model(Source("prelude", built_in.text))
         assert isinstance(statement, tree.Distribution)
-        found.setdefault(statement.name.text, []).append(_distribution(statement, Scope((), {}), built_in=True))
-    return found
+        by_name.setdefault(statement.name.text, []).append(_distribution(statement, Scope((), {}), built_in))
+    return by_name
 
 
-def _distribution(statement: tree.Distribution, scope: Scope, built_in: bool) -> Distribution:
+def _distribution(statement: tree.Distribution, scope: Scope, built_in: BuiltIn | None = None) -> Distribution:
     x = Formal(statement.variable.text)
     formals = {x.name: x}
     for formal in statement.formals:
@@ -166,12 +172,11 @@ class _Checker:
             case tree.Let():
                 self._let(statement)
             case tree.Distribution():
-                if statement.name.text in self.scope.distributions.keys() - prelude().keys() | {
-                    *calls.PRIMITIVES,
-                    "Cases",
-                }:
-                    raise ModelError(statement.name.span, f"{statement.name.text} is already a distribution")
-                self.scope.distributions[statement.name.text] = [_distribution(statement, self.scope, built_in=False)]
+                name, scope = statement.name, self.scope
+                defined = scope.distributions.keys() - prelude().keys()
+                if name.text in {*defined, *calls.PRIMITIVES, "Cases"}:
+                    raise ModelError(name.span, f"{name.text} is already a distribution")
+                scope.distributions[name.text] = [_distribution(statement, scope)]
 
     def _const(self, statement: tree.Const) -> None:
         value, span = expressions.tensor(statement.value, self.scope), statement.value.span
@@ -285,7 +290,7 @@ class _Checker:
 
     def _grouping(self, per: tuple[tree.Name, ...]) -> Grouping | None:
         for at, column in enumerate(per):
-            if column.text in (own.text for own in per[:at]):
+            if column.text in (earlier.text for earlier in per[:at]):
                 raise ModelError(column.span, f"{column.text} is named twice")
         return self.groupings.get(frozenset(column.text for column in per))
 
@@ -305,7 +310,7 @@ def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) ->
         raise ModelError(law.span, "Markov is the law of a latent state", fix)
     if len(law.event) > 1:
         raise ModelError(law.span, f"{law.name} can only be the prior of a covariance")
-    if statement.kind == "latent" and any(isinstance(own, laws.Multinomial | laws.Box) for own in law.branches):
+    if statement.kind == "latent" and any(isinstance(branch, laws.Multinomial | laws.Box) for branch in law.branches):
         raise ModelError(law.span, f"this {law.name} can only be the law of an observed variable")
     if shape and not law.event:
         size = statement.axes[0].size.span.text
@@ -314,7 +319,7 @@ def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) ->
 
 
 def _domain_under(prior: Law, domain: Domain) -> Domain:
-    """The domain, cut down to where the prior has any weight."""
+    """Returns the domain, cut down to where the prior has any weight."""
     if (
         not isinstance(prior, laws.Density | laws.Truncated | laws.MvNormal | laws.Dirichlet | laws.InverseWishart)
         or prior.support.whole
@@ -322,10 +327,10 @@ def _domain_under(prior: Law, domain: Domain) -> Domain:
         why = "are not recorded" if isinstance(prior, wrappers.Censored) else "are continuous"
         raise ModelError(prior.span, f"{prior.name} cannot be a prior, as parameters {why}")
     kind = f"{'an' if domain.name[0] in 'aeiou' else 'a'} {domain.name} parameter"
-    own = prior.name if isinstance(prior, laws.Dirichlet | laws.InverseWishart) else ""
-    if own != domain.prior:
+    special_prior = prior.name if isinstance(prior, laws.Dirichlet | laws.InverseWishart) else ""
+    if special_prior != domain.prior:
         raise ModelError(prior.span, f"{prior.name} is no prior for {kind}", domain.prior and f"Use {domain.prior}.")
-    if any(ref.array.role in ("data", "latent") for ref in (*law_inputs(prior), *refs(prior.support.high))):
+    if any(ref.array.role in ("data", "latent") for ref in (*prior.inputs, *refs(prior.support.high))):
         raise ModelError(prior.span, "a prior cannot depend on the rows")
     low, high = max(domain.low, prior.support.range[0]), min(domain.high, prior.support.range[1])
     if low >= high:

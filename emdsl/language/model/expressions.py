@@ -108,7 +108,7 @@ def _number(node: tree.Number) -> Tensor:
 
 @remembered
 def _extent(expr: Expr) -> tuple[int, int, bool]:
-    """Nodes, depth, and whether every number in it is a real one of ordinary size."""
+    """Returns the number of nodes, the depth, and whether every number is a real one of ordinary size."""
     if expr.is_Rational:
         return 1, 1, max(abs(expr.p), expr.q).bit_length() < 4000 and abs(expr) < 1e308
     parts = [_extent(child) for child in children(expr)]
@@ -129,7 +129,7 @@ def _within_limits(value: Tensor, span: Span) -> Tensor:
 
 
 def _sum(node: tree.Operation, scope: Scope) -> Tensor:
-    """All at once, since sympy sorts the terms again whenever one is added."""
+    """Adds all terms at once, since sympy sorts them again whenever one is added."""
     values = [tensor(operand, scope) for operand in (node.first, *(operand for _, operand in node.rest))]
     (first, *rest), axes = align(values, node.span, scope)
     signed = (body if operator == "+" else -body for (operator, _), body in zip(node.rest, rest))
@@ -160,7 +160,7 @@ def _operate(operator: str, left: Tensor, right: Tensor, span: Span, scope: Scop
 
 
 def _kept_whole(factor: Expr) -> Expr:
-    """A polynomial of high degree leads to no formula, and products of them double their terms at each `let`."""
+    """Brackets a polynomial of high degree. It leads to no formula, and products of such double at each `let`."""
     if not isinstance(factor, sympy.Add) or arrays(factor, "latent"):
         return factor
     roles = ("param",) if arrays(factor, "param") else ("data", "const")
@@ -196,7 +196,7 @@ def _indexed(node: tree.Indexed, scope: Scope) -> Tensor:
 
 
 def position_in(node: tree.Node, length: Expr, name: str, scope: Scope) -> Expr:
-    """An index into an axis of this length, checked for every value that it can take."""
+    """Returns an index into an axis of this length, checked for every value that it can take."""
     position, text = replaced(scalar(node, scope), scope.given), node.span.text
     if holds(position, UNFORESEEN):
         return sympy.S.One
@@ -269,7 +269,7 @@ def _call(node: tree.Call, scope: Scope) -> Tensor:
     function = FUNCTIONS[name]
     if len(node.arguments) != function.arity or any(argument.name for argument in node.arguments):
         raise ModelError(node.span, f"{name} takes {plural(function.arity, 'unnamed argument')}")
-    arguments, spans = zip(*((tensor(own.value, scope), own.value.span) for own in node.arguments))
+    arguments, spans = zip(*((tensor(argument.value, scope), argument.value.span) for argument in node.arguments))
     return function(Call(name=name, arguments=arguments, spans=spans, span=node.span, scope=scope))
 
 
@@ -278,7 +278,7 @@ class _VaryingLag(ModelError):
 
 
 def _previous(node: tree.Call, scope: Scope) -> Tensor:
-    """Its argument may hold the variable that is being declared, or a later one."""
+    """Returns the argument in an earlier row. It may hold the variable that is being declared, or a later one."""
     if not 1 <= len(node.arguments) <= 2 or any(argument.name for argument in node.arguments):
         raise ModelError(node.span, "previous takes a variable, and may take a number of rows", "Write previous(y, 2).")
     what, *more = (argument.value for argument in node.arguments)
@@ -289,7 +289,11 @@ def _previous(node: tree.Call, scope: Scope) -> Tensor:
         raise ModelError(more[0].span, f"the number of rows back must be a whole number from 1 to {limits.MAX_LAG:,}")
     words = set(re.findall(r"\w+", what.span.text))
     with scope.local(
-        {name: _foreseen(own, scope) for name, own in scope.to_come.items() if name in words - {*scope.names}}
+        {
+            name: _foreseen(statement, scope)
+            for name, statement in scope.to_come.items()
+            if name in words - {*scope.names}
+        }
     ):
         value = tensor(what, scope)
     if ROW not in free(value.body):
@@ -299,7 +303,7 @@ def _previous(node: tree.Call, scope: Scope) -> Tensor:
 
 def _foreseen(statement: tree.Variable, scope: Scope) -> Tensor:
     scope.has_looked_ahead = True
-    known = next((own for own in scope.foreseen.values() if own.name == statement.name.text), None)
+    known = next((variable for variable in scope.foreseen.values() if variable.name == statement.name.text), None)
     shape = tuple(size(axis.size, scope) for axis in statement.axes[:1])
     return scope.whole(known.array, shape, known.held_by) if known else scope.whole(UNFORESEEN, shape, ROW)
 

@@ -31,7 +31,7 @@ class Call:
     scope: Scope
 
     def shaped(self, what: str, *axes: int) -> Tensor:
-        """The first argument, which must have one of these numbers of axes."""
+        """Returns the first argument, which must have one of these numbers of axes."""
         value = self.arguments[0]
         if len(value.axes) not in axes:
             raise ModelError(self.span, f"{self.name} needs {what}, but has {shape_words(value, self.scope)}")
@@ -136,7 +136,7 @@ def _small_size(call: Call, size: Expr, unless: str = "") -> int:
 
 
 def _is_whole_matrix(matrix: Tensor) -> bool:
-    """Whether it is one of a parameter's own matrices, and no slice across them."""
+    """Tells whether the tensor is one of a parameter's matrices, and no slice across them."""
     *which, row, column = matrix.body.indices
     return {row, column} == set(matrix.axes) and all(free(position).isdisjoint(matrix.axes) for position in which)
 
@@ -156,10 +156,10 @@ def _det(call: Call) -> Tensor:
 
 
 def _stationary(call: Call) -> Tensor:
-    """By the Markov chain tree theorem, which subtracts nothing, and so holds its digits where moves are rare.
+    """Returns the stationary distribution by the Markov chain tree theorem.
 
-    A state's weight adds up the ways in which each other state can make one move, such that all lead to it. With two
-    states the weights are A[2, 1] and A[1, 2].
+    That subtracts nothing, and so holds its digits where moves are rare. A state's weight adds up the ways in which
+    each other state can make one move, such that all lead to it. With two states the weights are A[2, 1] and A[1, 2].
     """
     moves = call.square()
     states = range(1, _small_size(call, moves.shape[0]) + 1)
@@ -167,7 +167,7 @@ def _stationary(call: Call) -> Tensor:
     def weight(root: int) -> Expr:
         others = [state for state in states if state != root]
         choices = (dict(zip(others, targets)) for targets in itertools.product(states, repeat=len(others)))
-        return Add(*(Mul(*itertools.starmap(moves.at, own.items())) for own in choices if _has_no_cycle(own)))
+        return Add(*(Mul(*itertools.starmap(moves.at, choice.items())) for choice in choices if _has_no_cycle(choice)))
 
     weights, state = list(map(weight, states)), call.scope.placeholder(moves.shape[0])
     return Tensor(Pick(state, *weights) / Add(*weights), (state,))

@@ -20,25 +20,25 @@ class Grouping:
 
 
 def groupings_of(columns: Iterable[Sequence[str]], nesting: Nesting) -> dict[frozenset[str], Grouping]:
-    """By their columns, whose order means nothing. With no `nesting`, none holds another."""
+    """Returns the groupings by their sets of columns. With no `nesting`, none holds another."""
     spelt: dict[frozenset[str], tuple[str, ...]] = {}
-    for own in columns:
-        spelt.setdefault(frozenset(own), tuple(own))
-    holders = dict(nesting) or {":".join(own): () for own in spelt.values()}
-    plates = {name: groups_by(name, place, own) for place, (name, own) in enumerate(holders.items(), 1)}
-    return {key: Grouping(own, plates[":".join(own)]) for key, own in spelt.items()}
+    for names in columns:
+        spelt.setdefault(frozenset(names), tuple(names))
+    holders = dict(nesting) or {":".join(names): () for names in spelt.values()}
+    plates = {name: groups_by(name, place, outer) for place, (name, outer) in enumerate(holders.items(), 1)}
+    return {key: Grouping(names, plates[":".join(names)]) for key, names in spelt.items()}
 
 
 def nesting_from(holders: Mapping[str, Collection[str]]) -> Nesting:
-    """From some of the holders of each grouping. Theirs hold it too."""
-    found = {name: set(own) for name, own in holders.items()}
-    for _ in found:
-        found = {name: own.union(*(found[holder] for holder in own)) for name, own in found.items()}
-    order = sorted(found, key=lambda name: len(found[name]))
-    return tuple((name, tuple(holder for holder in order if holder in found[name])) for name in order)
+    """Returns the whole nesting from some holders of each grouping: a holder's holders hold it too."""
+    closure = {name: set(outer) for name, outer in holders.items()}
+    for _ in closure:
+        closure = {name: outer.union(*(closure[holder] for holder in outer)) for name, outer in closure.items()}
+    order = sorted(closure, key=lambda name: len(closure[name]))
+    return tuple((name, tuple(holder for holder in order if holder in closure[name])) for name in order)
 
 
 def one_in_another(nesting: Nesting) -> Nesting:
-    """With each in all those before it."""
+    """Returns the nesting in which each grouping lies in all those before it."""
     names = [name for name, _ in nesting]
     return tuple((name, tuple(names[:place])) for place, name in enumerate(names))

@@ -16,7 +16,6 @@ from emdsl.errors import Source, Span, listing
 from emdsl.files import opening_comment
 from emdsl.language.domains import Domain, Interval
 from emdsl.language.laws import (
-    Cases,
     Categorical,
     Evolving,
     Law,
@@ -65,7 +64,7 @@ class Derived:
 
     @cached_property
     def as_parameter(self) -> Parameter:
-        """With the range that its formula shows as its domain."""
+        """The quantity as a parameter, whose domain is the range that its formula shows."""
         domain = Interval(*((0, 1) if is_share(self.value.body) else bounds(self.value.body)))
         return Parameter(Array(self.name, "param"), self.value.shape, domain, None, None, self.span)
 
@@ -81,7 +80,7 @@ class Variable:
     levels: Expr | None = None  # how many labels it has, if it is a column of labels
     grouping: Grouping | None = None
     columns: tuple[tuple[str, str | None], ...] = ()
-    censoring: Censoring | None = None  # how it is recorded. `law` is that of its true value
+    censoring: Censoring | None = None  # how it is recorded; `law` is the law of its true value
 
     @property
     def name(self) -> str:
@@ -122,31 +121,35 @@ class Variable:
 
     @property
     def unit(self) -> Index:
-        """It is drawn once for each of these."""
+        """The plate for each member of which it is drawn once."""
         return self.grouping.plate if self.grouping and not self.is_in_time else ROW
 
     @property
     def held_by(self) -> Index:
-        """Its array has an entry for each of these. An outcome of a group stands in each of the group's rows."""
+        """The plate along which its array runs. An outcome of a group stands in each of the group's rows."""
         return self.unit if self.kind == "latent" else ROW
 
     @property
+    def axes(self) -> tuple[Index, ...]:
+        return (self.axis,) if self.axis else ()
+
+    @property
     def entry(self) -> Ref:
-        return self.array[(self.axis, self.held_by) if self.axis else (self.held_by,)]
+        return self.array[(*self.axes, self.held_by)]
 
     @property
     def recorded_in(self) -> tuple[Array, ...]:
-        """Its own array, and those that say between which ends it lies or whether it was seen."""
+        """The variable's array, and those that say between which ends it lies or whether it was seen."""
         return self.array, *self.ends, *(arrays(self.censoring.event, "data") if self.censoring else ())
 
     @property
     def draw(self) -> Tensor:
-        """What its law is a density of."""
-        return Tensor(self.entry, (self.axis,) if self.axis and not self.independent else ())
+        """The tensor that its law is a density of."""
+        return Tensor(self.entry, () if self.independent else self.axes)
 
     @property
     def states(self) -> tuple[int, Expr] | None:
-        """Its first value and its number of values, if it has a fixed, finite set of them."""
+        """The first value and the number of values, if it has a fixed, finite set of them."""
         if self.levels is not None:
             return 1, self.levels
         if self.law is None or not self.law.support.whole:
@@ -158,12 +161,12 @@ class Variable:
 
     @cached_property
     def parents(self) -> frozenset[Array]:
-        """What its law depends on, but for earlier rows."""
+        """The arrays that its law depends on, but for earlier rows."""
         return frozenset(ref.array for ref in self.inputs if not lag_of(ref))
 
     @property
     def given(self) -> frozenset[Array]:
-        """What its law depends on, and the limits at which it is censored."""
+        """The arrays that its law depends on, and those of the limits at which it is censored."""
         return self.parents.union(arrays(self.censoring.limits) if self.censoring else ())
 
     @cached_property
@@ -179,19 +182,11 @@ class Variable:
     @cached_property
     def inputs(self) -> tuple[Ref, ...]:
         """The entries that its law depends on."""
-        return law_inputs(self.law) if self.law else ()
-
-
-def law_inputs(law: Law) -> tuple[Ref, ...]:
-    if isinstance(law, Cases):
-        return (*refs(law.selector), *(ref for option in law.options for ref in law_inputs(option)))
-    if isinstance(law, Evolving):
-        return *law_inputs(law.first), *law_inputs(law.later)
-    return tuple(ref for _, value in law.arguments for ref in refs(value.body))
+        return self.law.inputs if self.law else ()
 
 
 def copied(law: Law) -> list[Array]:
-    """The arrays whose entries the law's point masses repeat."""
+    """Returns the arrays whose entries the law's point masses repeat."""
     values = [branch["v"].body for branch in law.branches if isinstance(branch, Point)]
     return [value.array for value in values if isinstance(value, Ref)]
 
@@ -204,7 +199,7 @@ def inflated_levels(law: Law) -> list[int]:
 
 
 def label_count(law: Law, variables: Mapping[Array, Variable]) -> Expr | None:
-    """The number of labels, if every branch draws a label or repeats one."""
+    """Returns the number of labels, if every branch draws a label or repeats one."""
     repeated = [variables[array].levels for array in copied(law) if array in variables]
     drawn = [branch.support.high for branch in law.branches if isinstance(branch, Categorical)]
     counts = [count for count in (*drawn, *repeated) if count is not None]
@@ -237,7 +232,7 @@ class Model:
 
     @property
     def names(self) -> list[str]:
-        """Of all the user's arrays."""
+        """The names of all the user's arrays."""
         arrays = [*self.consts, *self.free_sizes, *(p.array for p in self.params), *(v.array for v in self.variables)]
         return [array.name for array in arrays]
 
@@ -277,9 +272,9 @@ class Model:
         laws = [law for variable in self.variables if variable.law for law in variable.law.branches]
         ends = [v.censoring.limits for v in self.censored if v.censoring]
         ends += [end for law in laws if isinstance(law, Truncated) for end in (law.lower, law.upper)]
-        others = (law_inputs(law.untruncated) for law in laws)
-        found = {array for end in ends for array in arrays(end)} - {ref.array for own in others for ref in own}
-        return tuple(v for v in self.read if v.kind == "data" and v.array in found and v.levels is None)
+        in_laws = {ref.array for law in laws for ref in law.untruncated.inputs}
+        only_in_ends = {array for end in ends for array in arrays(end)} - in_laws
+        return tuple(v for v in self.read if v.kind == "data" and v.array in only_in_ends and v.levels is None)
 
     @property
     def covariates(self) -> tuple[Variable, ...]:
@@ -287,13 +282,15 @@ class Model:
 
     @cached_property
     def groupings(self) -> tuple[Grouping, ...]:
-        """From the outermost."""
-        return tuple(sorted({v.grouping for v in self.variables if v.grouping}, key=lambda own: own.plate.name))
+        """The groupings, from the outermost inwards."""
+        return tuple(
+            sorted({v.grouping for v in self.variables if v.grouping}, key=lambda grouping: grouping.plate.name)
+        )
 
     @property
     def group(self) -> str | None:
         """The name of the outermost grouping."""
-        return next((own.name for own in self.groupings), None)
+        return next((grouping.name for grouping in self.groupings), None)
 
     @property
     def group_columns(self) -> list[str]:
@@ -301,7 +298,7 @@ class Model:
 
     @property
     def nesting(self) -> Nesting:
-        return tuple((own.name, own.plate.holders) for own in self.groupings)
+        return tuple((grouping.name, grouping.plate.holders) for grouping in self.groupings)
 
     @property
     def is_crossed(self) -> bool:
@@ -315,15 +312,15 @@ class Model:
 
     @cached_property
     def units(self) -> Plates:
-        """Those for which something is drawn, from the outermost groups to the rows."""
+        """The plates for which something is drawn, from the outermost groups to the rows."""
         drawn = {variable.unit for variable in self.variables}
-        return (*(own.plate for own in self.groupings if own.plate in drawn), ROW)
+        return (*(grouping.plate for grouping in self.groupings if grouping.plate in drawn), ROW)
 
     def path_to(self, unit: Index) -> Plates:
-        return tuple(own for own in self.units if own == unit or own.follows(unit))
+        return tuple(outer for outer in self.units if outer == unit or outer.follows(unit))
 
     def plates(self, variable: Variable) -> Plates:
-        """The path to the unit for which it is drawn."""
+        """Returns the path to the unit for which the variable is drawn."""
         return self.path_to(variable.unit)
 
     @property
@@ -352,7 +349,7 @@ class Model:
 
     @property
     def chain(self) -> Variable | None:
-        """The discrete one."""
+        """The discrete Markov chain, if there is one."""
         return next((variable for variable in self.variables if isinstance(variable.law, Markov)), None)
 
     @property
@@ -367,7 +364,7 @@ class Model:
         return {name: back for back, name in lags}
 
     def taken_as_given(self, missing: Collection[str], series: int) -> str:
-        """What the likelihood is conditional on, in words. Empty where it explains every value."""
+        """Returns what the likelihood is conditional on, in words. It is empty if every value is explained."""
         reach = max(variable.reach for variable in self.observed)
         gaps = {(ref.array.name, lag_of(ref)) for v in self.observed for ref in v.lagged if ref.array.name in missing}
         first = "the first row" if reach == 1 else f"the first {reach} rows"
@@ -376,12 +373,12 @@ class Model:
         return f", given {listing(parts, len(parts))}" if parts else ""
 
     def known_size(self, size: Expr) -> int | None:
-        """The size as a number, if it does not wait for the data."""
+        """Returns the size as a number, if it does not wait for the data."""
         same = [size, *(b if a == size else a for a, b, _ in self.equal_sizes if size in (a, b))]
         return next((int(evaluate(other, self.consts)) for other in same if not arrays(other, "size")), None)
 
     def known(self, sizes: Mapping[str, int]) -> dict[Array, np.ndarray]:
-        """The consts, and the free sizes as the data have set them."""
+        """Returns the consts, and the free sizes as the data have set them."""
         return {**self.consts, **{size: np.array(sizes[size.name]) for size in self.free_sizes}}
 
     def param(self, name: str) -> Parameter:
@@ -395,13 +392,13 @@ class Model:
         return next(variable for variable in self.variables if variable.name == name)
 
     def sharing_labels(self, variable: Variable) -> list[Variable]:
-        """The columns that must number their labels as this one does, since a `Point` copies one into another."""
+        """Returns the columns that must number their labels as this one does, as a `Point` copies between them."""
         labelled = [v for v in self.read if v.levels is not None]
         links = [{v.array, *copied(v.law)} for v in labelled if v.law]
-        found = {variable.array}
-        while joined := [link for link in links if link & found and not link <= found]:
-            found = found.union(*joined)
-        return [v for v in labelled if v.array in found] if len(found) > 1 else []
+        linked = {variable.array}
+        while joined := [link for link in links if link & linked and not link <= linked]:
+            linked = linked.union(*joined)
+        return [v for v in labelled if v.array in linked] if len(linked) > 1 else []
 
     def children(self, parent: Variable) -> tuple[Variable, ...]:
         return tuple(v for v in self.variables if parent.array in v.parents)

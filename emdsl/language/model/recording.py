@@ -23,11 +23,11 @@ Drawn = dict[Array, np.ndarray]
 def kaplan_meier(
     times: np.ndarray, is_event: np.ndarray, weight: np.ndarray, entries: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The times of events, and the chance of outlasting each. A row is at risk from its entry to its time."""
+    """Returns the times of events, and the chance of outlasting each. A row is at risk from its entry to its time."""
 
-    def reaching(points: np.ndarray, own: np.ndarray) -> np.ndarray:
-        order = np.argsort(own)
-        return np.r_[np.cumsum(weight[order][::-1])[::-1], 0][np.searchsorted(own[order], points)]
+    def reaching(points: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        order = np.argsort(ends)
+        return np.r_[np.cumsum(weight[order][::-1])[::-1], 0][np.searchsorted(ends[order], points)]
 
     steps, which = np.unique(times[is_event], return_inverse=True)
     at_risk = reaching(steps, times)
@@ -37,22 +37,22 @@ def kaplan_meier(
 
 
 def record(model: Model, variable: Variable, drawn: Drawn, table: Block, rng: Rng) -> None:
-    """Changes what was drawn, once this variable has been. `table` may lack the outcomes, and then censors nothing."""
+    """Censors a variable in `drawn`, once it has been drawn. A `table` that lacks the outcomes censors nothing."""
     assert variable.censoring
     if variable.ends:
         cells = as_interval(variable, *_intervals(model, variable, drawn[variable.array], table))
         drawn |= {array: cells[array.name] for array in (variable.array, *variable.ends)}
         return
-    rivals = [own for own in model.censored if set(_marks(own)) & set(_marks(variable))] or [variable]
+    rivals = [other for other in model.censored if set(_marks(other)) & set(_marks(variable))] or [variable]
     if variable is not rivals[-1]:
         return
     if _marks(variable):
         _follow_up(model, rivals, drawn, table, rng)
-    for own in rivals:
-        assert own.censoring
-        event, lower, upper = (by_cell(part, own, drawn) for part in (own.censoring.event, *own.censoring.limits))
-        y = drawn[own.array]
-        drawn[own.array] = np.where(event == 1, np.clip(y, lower, upper), y).reshape(y.shape)
+    for rival in rivals:
+        assert rival.censoring
+        event, lower, upper = (by_cell(part, rival, drawn) for part in (rival.censoring.event, *rival.censoring.limits))
+        y = drawn[rival.array]
+        drawn[rival.array] = np.where(event == 1, np.clip(y, lower, upper), y).reshape(y.shape)
 
 
 def _marks(variable: Variable) -> tuple[Array, ...]:
@@ -60,7 +60,7 @@ def _marks(variable: Variable) -> tuple[Array, ...]:
 
 
 def _intervals(model: Model, variable: Variable, y: np.ndarray, table: Block) -> tuple[np.ndarray, np.ndarray]:
-    """A row that was not exact gets the bin that holds its value, among all the table's ends."""
+    """Returns the ends of each value. A row that was not exact gets its bin among all the table's ends."""
     if variable.name not in table.cells:
         is_exact, cuts = np.ones(len(y), bool), np.empty(0)
     else:
@@ -83,29 +83,31 @@ def _follow_up(model: Model, rivals: Sequence[Variable], drawn: Drawn, table: Bl
     (mark, *others), shape = _marks(rivals[0]), drawn[rivals[0].array].shape
     codes = None if others else _codes(model, rivals, mark, table)
     if codes is None:
-        names = listing(own.name for own in rivals)
+        names = listing(rival.name for rival in rivals)
         raise FitError(f"cannot draw {names}: each event must be marked by some value of a column that says no more")
     ends = np.full((int(np.prod(shape[:-1])), shape[-1]), np.inf)
-    if all(name in table.cells for name in (mark.name, *(own.name for own in rivals))):
+    if all(name in table.cells for name in (mark.name, *(rival.name for rival in rivals))):
         values = cell_values(model, table)
-        had_event = np.any([by_cell(own.censoring.event, own, values) == 1 for own in rivals if own.censoring], 0)
+        had_event = np.any(
+            [by_cell(rival.censoring.event, rival, values) == 1 for rival in rivals if rival.censoring], 0
+        )
         times = np.atleast_2d(table[rivals[0].name])
-        ends = np.array([_censoring_times(own, ~had, table.weight, rng) for own, had in zip(times, had_event)])
-    times = np.array([*(drawn[own.array] for own in rivals), ends.reshape(shape)])
+        ends = np.array([_censoring_times(column, ~had, table.weight, rng) for column, had in zip(times, had_event)])
+    times = np.array([*(drawn[rival.array] for rival in rivals), ends.reshape(shape)])
     if np.isinf(times.min(0)).any():
         raise _never(rivals[0])
-    drawn |= {own.array: times.min(0) for own in rivals} | {mark: codes[times.argmin(0)]}
+    drawn |= {rival.array: times.min(0) for rival in rivals} | {mark: codes[times.argmin(0)]}
 
 
 def _codes(model: Model, rivals: Sequence[Variable], mark: Array, table: Block) -> np.ndarray | None:
-    """The value of the column for the event of each rival, and then for none."""
+    """Returns the value of the column for the event of each rival, and then for none."""
     column = model.variable(mark.name)
-    if column not in model.events or any(own.axis != column.axis or _marks(own) != (mark,) for own in rivals):
+    if column not in model.events or any(rival.axis != column.axis or _marks(rival) != (mark,) for rival in rivals):
         return None
     seen = np.unique(table.cells.get(mark.name, []))[:100]
     tried = np.r_[seen[np.isfinite(seen)], np.arange(column.levels is not None, len(rivals) + 10)]
     values = {**model.consts, mark: tried[None] if column.axis else tried}
-    events = [own.censoring.event for own in rivals if own.censoring]
+    events = [rival.censoring.event for rival in rivals if rival.censoring]
     at = {index: np.arange(len(tried)) + 1 if index.is_unit else 1 for event in events for index in free(event)}
     patterns = np.array([evaluate(event, values, at) for event in events])
     matches = (patterns.T[:, None] == np.eye(len(rivals) + 1, len(rivals))).all(-1)

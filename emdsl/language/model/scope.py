@@ -20,7 +20,7 @@ CONSTANTS = {"PI": Tensor(sympy.pi), "inf": Tensor(sympy.oo)}
 
 
 class Scope:
-    """`foreseen` has the variables as an earlier reading of the model found them."""
+    """The names and sizes declared so far. `foreseen` has the variables as an earlier reading found them."""
 
     def __init__(
         self,
@@ -29,7 +29,7 @@ class Scope:
         foreseen: Iterable[Variable] = (),
     ) -> None:
         self.foreseen = {variable.array: variable for variable in foreseen}
-        self.to_come = {own.name.text: own for own in statements if isinstance(own, tree.Variable)}
+        self.to_come = {line.name.text: line for line in statements if isinstance(line, tree.Variable)}
         self.has_looked_ahead = False
         self.names = dict(CONSTANTS)
         self.declared: dict[str, Span] = {}
@@ -67,7 +67,7 @@ class Scope:
 
     @contextmanager
     def local(self, names: dict[str, Tensor], alone: bool = False) -> Iterator[None]:
-        """Names that hold for one statement. `alone` hides everything else but the constants."""
+        """Adds names that hold for one statement. `alone` hides everything else but the constants."""
         outer = self.names
         visible = {name: value for name, value in outer.items() if not alone or self.is_constant(value.body)}
         self.names = visible | names
@@ -85,7 +85,7 @@ class Scope:
             self.given = outer
 
     def free_size(self, name: tree.Name) -> None:
-        """A name first met as a size is one that the data will set."""
+        """Declares a name that is first met as a size, which the data will then set."""
         if name.text not in self.names and name.text not in self.upcoming:
             self.declare(name, Tensor(size_symbol(name.text)))
             self.free_sizes[size_symbol(name.text).array] = name.span
@@ -94,7 +94,7 @@ class Scope:
         return Index(f"#{next(self._placeholders)}", size)
 
     def variable(self, array: Array) -> Variable | None:
-        """One that has been declared, or is still to be."""
+        """Returns the array's variable, whether it has been declared or is still to be."""
         return self.variables.get(array) or self.foreseen.get(array)
 
     def whole(self, array: Array, shape: tuple[Expr, ...], *trailing: Index) -> Tensor:
@@ -105,11 +105,11 @@ class Scope:
         return all(ref.array.role == "const" for ref in refs(expr))
 
     def number(self, expr: Expr) -> float | None:
-        """The value, if it is known without data."""
+        """Returns the value, if it is known without data."""
         return float(evaluate(expr, self.consts)) if self.is_constant(expr) and not free(expr) else None
 
     def agree(self, a: Expr, b: Expr, span: Span, cause: str, fix: str = "") -> None:
-        """Require two sizes to be equal: now if both are known, or else once the data has set them."""
+        """Requires two sizes to be equal: now if both are known, or else once the data have set them."""
         values = self.number(a), self.number(b)
         if None not in values and values[0] != values[1]:
             raise ModelError(span, cause, fix)

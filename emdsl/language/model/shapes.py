@@ -18,7 +18,7 @@ def shape_words(value: Tensor, scope: Scope) -> str:
 
 
 def align(values: Sequence[Tensor], span: Span, scope: Scope) -> tuple[list[Expr], tuple[Index, ...]]:
-    """The bodies over common axes. A scalar goes with anything."""
+    """Returns the bodies over common axes. A scalar goes with anything."""
     widest = max(values, key=lambda value: len(value.axes))
     for value in values:
         cause = f"the shapes differ: {shape_words(widest, scope)}, and {shape_words(value, scope)}"

@@ -9,9 +9,9 @@ from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import arrays
 from emdsl.errors import ModelError, Span
 from emdsl.language import laws
+from emdsl.language.laws.grids import as_function, mass
 from emdsl.language.model import limits
-from emdsl.language.model.ir import Model, law_inputs
-from emdsl.language.model.quadrature import as_function, mass
+from emdsl.language.model.ir import Model
 from emdsl.language.model.trials import Trial
 
 TRIALS = 4
@@ -57,7 +57,7 @@ def _check_use(model: Model) -> None:
     for variable in reversed(model.variables):
         if variable.array in used:
             used |= {ref.array for ref in variable.inputs}
-    in_priors = {ref.array for param in model.params if param.prior for ref in law_inputs(param.prior)}
+    in_priors = {ref.array for param in model.params if param.prior for ref in param.prior.inputs}
     for array, span in [(v.array, v.span) for v in model.latents] + [(p.array, p.span) for p in model.params]:
         if array not in used:
             cause = f"nothing that is observed depends on {array.name}, so the data say nothing about it"
@@ -125,7 +125,7 @@ def _check_matrix(law: laws.Law, name: str, value: laws.Tensor, trials: list[Tri
 
 
 def _check_density(law: laws.Density, trials: list[Trial]) -> None:
-    """Trials are random, and some may fall where the density is not meant to hold; most of them decide."""
+    """Checks that it integrates to one in most trials. Some may fall where the density is not meant to hold."""
     distribution = law.distribution
     given = {
         formal.symbol.array: np.concatenate([trial.table(value.body)[:3] for trial in trials])
@@ -157,7 +157,7 @@ def _check_density(law: laws.Density, trials: list[Trial]) -> None:
 
 
 def _check_cdf(law: laws.Density, known: Values, points: np.ndarray, sums: np.ndarray, is_sound: np.ndarray) -> None:
-    """`sums` are those of the density up to `points`, as [point, trial]."""
+    """Compares the stated cdf with `sums`, those of the density up to `points`, as [point, trial]."""
     distribution = law.distribution
     if distribution.cdf is None:
         return
@@ -167,7 +167,7 @@ def _check_cdf(law: laws.Density, known: Values, points: np.ndarray, sums: np.nd
     off = is_sound & ~(np.abs(stated - sums) < MASS_TOLERANCE)
     if off.any(0).sum() * 2 >= is_sound.sum():
         place = np.unravel_index(np.where(off, np.nan_to_num(np.abs(stated - sums), nan=2), 0).argmax(), off.shape)
-        given = [f"{own.name} = {known[own.symbol.array][place[1]]:.4g}" for own in distribution.formals]
+        given = [f"{formal.name} = {known[formal.symbol.array][place[1]]:.4g}" for formal in distribution.formals]
         where = ", ".join([f"{distribution.x.name} = {points[place]:.4g}", *given])
         cause = f"the cdf of {law.name} does not agree with its density: at {where} it gives {stated[place]:.4g}"
         fix = "It must be the probability of a value up to and including this one. It can also be left out."

@@ -16,7 +16,7 @@ from emdsl.algebra.indices import free, walk
 from emdsl.algebra.nodes import Condition, Exceeds, Masked, Require
 from emdsl.language.domains import Interval
 from emdsl.language.laws import Density, Support
-from emdsl.language.model.quadrature import from_line
+from emdsl.language.laws.grids import from_line
 
 TRIED_ARGUMENTS = 60
 TRIED_POINTS = np.linspace(-12, 12, 97)[:, None]  # on the line that is mapped to the declared support
@@ -46,7 +46,7 @@ def _needs_a_positive(node: Expr) -> bool:
 
 
 def _changes_sign(base: Expr, law: Density) -> bool:
-    """Tries whether it does so within the declared support, at some values that the arguments can take."""
+    """Tells by trial whether the base changes sign within the declared support, for some possible arguments."""
     distribution, rng = law.distribution, np.random.default_rng(0)
     values = dict(distribution.consts)
     for formal, argument in law.arguments:

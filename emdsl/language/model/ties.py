@@ -1,11 +1,11 @@
-"""What ties rows together, groups and time: what the model says of it, and what cannot be."""
+"""Checks what ties rows together, groups and time, and finds the nesting that the model states."""
 
 from emdsl.algebra.symbols import ROW, Ref, lag_of
 from emdsl.errors import ModelError
 from emdsl.language.laws import Evolving, Markov
 from emdsl.language.model import limits
 from emdsl.language.model.groupings import Grouping, Nesting, nesting_from
-from emdsl.language.model.ir import Model, Variable, law_inputs
+from emdsl.language.model.ir import Model, Variable
 
 LOOK_AS_FAR = (
     "Give both the same series, as by `observed y per id`, and the same lags: "
@@ -15,12 +15,16 @@ LOOK_AS_FAR = (
 
 
 def stated_nesting(model: Model) -> Nesting:
-    """A grouping lies in one whose columns it has, and in that of a latent which its own latent depends on.
+    """Returns the nesting that the model itself states.
 
-    That of a series lies in all others.
+    A grouping lies in one whose columns it has, and in that of a latent which its own latent depends on. The grouping
+    of a series lies in all others.
     """
-    own = _groupings(model)
-    holders = {inner.name: {outer.name for outer in own if set(outer.columns) < set(inner.columns)} for inner in own}
+    groupings = _groupings(model)
+    holders = {
+        inner.name: {outer.name for outer in groupings if set(outer.columns) < set(inner.columns)}
+        for inner in groupings
+    }
     for variable, parent in _links(model):
         if variable.group and parent.group and variable.group != parent.group:
             if variable.group in dict(nesting_from(holders))[parent.group]:
@@ -28,7 +32,7 @@ def stated_nesting(model: Model) -> Nesting:
                 raise ModelError(variable.span, cause, "A latent may depend on those of coarser groups.")
             holders[variable.group].add(parent.group)
     for series in [variable.group for variable in model.variables if variable.is_in_time and variable.group][:1]:
-        holders[series] |= {name for name, own in nesting_from(holders) if series not in (name, *own)}
+        holders[series] |= {name for name, outer in nesting_from(holders) if series not in (name, *outer)}
     return nesting_from(holders)
 
 
@@ -39,11 +43,11 @@ def _links(model: Model) -> list[tuple[Variable, Variable]]:
 
 
 def _groupings(model: Model) -> list[Grouping]:
-    own = list(dict.fromkeys(variable.grouping for variable in model.variables if variable.grouping))
-    if len(own) > limits.MAX_GROUPINGS:
-        span = next(v.span for v in model.variables if v.grouping == own[limits.MAX_GROUPINGS])
+    groupings = list(dict.fromkeys(variable.grouping for variable in model.variables if variable.grouping))
+    if len(groupings) > limits.MAX_GROUPINGS:
+        span = next(v.span for v in model.variables if v.grouping == groupings[limits.MAX_GROUPINGS])
         raise ModelError(span, f"the model has more than {limits.MAX_GROUPINGS} groupings, which is the limit")
-    return own
+    return groupings
 
 
 def check_ties(model: Model) -> None:
@@ -77,7 +81,7 @@ def _check_chain(model: Model, variable: Variable) -> None:
     _check_within_groups(model, variable)
     assert variable.law
     start = variable.law.first if isinstance(variable.law, Evolving) else None
-    opening = law_inputs(start) if start else variable.law["start"].body.atoms(Ref)
+    opening = start.inputs if start else variable.law["start"].body.atoms(Ref)
     if any(map(lag_of, opening)):
         raise ModelError(variable.span, f"the first row has none before it, so the start of {variable.name} has none")
 
@@ -91,7 +95,7 @@ def _check_within_groups(model: Model, variable: Variable) -> None:
 
 
 def _check_shared(model: Model, variable: Variable) -> None:
-    for parent in (own for own in model.variables if own.kind != "data" and own.unit == ROW):
+    for parent in (other for other in model.variables if other.kind != "data" and other.unit == ROW):
         is_drawn_anew = parent.kind == "latent" and not parent.is_chain
         if parent.array in variable.parents and (variable.unit != ROW or variable.is_chain and is_drawn_anew):
             cause = (

@@ -25,7 +25,7 @@ class Trial:
         for param in model.params:
             self.values[param.array] = param.domain.drawn(self._shape(*param.shape), rng)
         for variable in model.variables:
-            shape = (*self._shape(*[variable.axis.size] if variable.axis else []), ROWS)
+            shape = (*self._shape(*(axis.size for axis in variable.axes)), ROWS)
             if variable.states:
                 first, count = variable.states
                 value = first + rng.integers(self._shape(count)[0], size=shape)
@@ -41,7 +41,7 @@ class Trial:
         return tuple(int(evaluate(size, self.values)) for size in sizes)
 
     def table(self, expr: Expr, *axes: Index) -> np.ndarray:
-        """The expression along `axes`, then along the made-up rows, each at some value of any other index."""
+        """Returns the expression along `axes` and then the made-up rows, each at some value of any other index."""
         rows = np.arange(ROWS)
         others = {i: 1 + rows % self._shape(i.size)[0] for i in ordered(free(expr) - {*self.units, *axes})}
         return tabulate(expr, axes, self.values, dict.fromkeys(self.units, rows + 1) | others)

@@ -11,10 +11,11 @@ from emdsl.algebra.symbols import Ref
 from emdsl.errors import UsageError, did_you_mean, listing, quote
 from emdsl.language.model import limits
 from emdsl.language.model.ir import Model, Parameter
+from emdsl.language.model.sampling import known_values
 
 
 class BadValue(Exception):
-    """In words that can follow the parameter's name."""
+    """A fault in a value, in words that can follow the parameter's name."""
 
 
 def check_names(model: Model, given: Iterable[str]) -> None:
@@ -39,7 +40,7 @@ def as_value(param: Parameter, given: Any, shape: tuple[int, ...], *, on_edge: b
 
 
 def sizes_set_by(model: Model, values: Mapping[str, Any]) -> dict[Ref, int]:
-    """The free sizes that the shapes of these values show."""
+    """Returns the free sizes that the shapes of these values show."""
     sizes: dict[Ref, int] = {}
     for param in model.params:
         try:
@@ -54,13 +55,15 @@ def sizes_set_by(model: Model, values: Mapping[str, Any]) -> dict[Ref, int]:
 
 
 def derived_values(model: Model, params: Mapping[str, np.ndarray], sizes: Mapping[str, int]) -> dict[str, np.ndarray]:
-    known = model.known(sizes) | {param.array: params[param.name] for param in model.params}
-    entries = {own: math.prod(int(evaluate(size, known)) for size in own.value.shape) for own in model.derived}
+    known = known_values(model, params, sizes)
+    entries = {
+        derived: math.prod(int(evaluate(size, known)) for size in derived.value.shape) for derived in model.derived
+    }
     with np.errstate(all="ignore"):
         return {
-            own.name: np.array(tabulate(own.value.body, own.value.axes, known), float)
-            for own in model.derived
-            if entries[own] <= limits.MAX_DERIVED
+            derived.name: np.array(tabulate(derived.value.body, derived.value.axes, known), float)
+            for derived in model.derived
+            if entries[derived] <= limits.MAX_DERIVED
         }
 
 

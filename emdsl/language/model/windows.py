@@ -40,7 +40,7 @@ def times_counted(variable: Variable, rows: Block) -> np.ndarray:
 
 
 def by_cell(expr: Expr, variable: Variable, values: Values) -> np.ndarray:
-    """As [column, row]."""
+    """Returns the expression in each of the variable's cells, as [column, row]."""
     columns, count = np.atleast_2d(values[variable.array]).shape
     at = {ROW: np.arange(count) + 1} | ({variable.axis: np.arange(columns)[:, None] + 1} if variable.axis else {})
     return np.broadcast_to(evaluate(expr, values, at), (columns, count))
@@ -57,7 +57,7 @@ def windows_of(variable: Variable, values: Values) -> Windows:
 
 
 def as_interval(variable: Variable, low: np.ndarray, high: np.ndarray) -> dict[str, np.ndarray]:
-    """The cells for these ends. The variable's own is one value between them, for starts and plots to go by."""
+    """Returns the cells for these ends. The variable's is one value between them, for starts and plots to go by."""
     (first, second), is_exact, says_nothing = variable.ends, low == high, np.isinf(low) & np.isinf(high)
     low, high = np.where(is_exact, low, [np.maximum(low, first.low), np.minimum(high, first.high)])
     with np.errstate(invalid="ignore"):

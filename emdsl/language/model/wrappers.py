@@ -43,7 +43,7 @@ USAGE = {
 
 @dataclass(frozen=True)
 class Censored(Law):
-    """It lasts only until the variable is declared."""
+    """A law with its censoring, which are parted again when the variable is declared."""
 
     inner: Law
     censoring: Censoring
@@ -61,7 +61,7 @@ def wrapped(name: str, inner: Law, given: dict[str, Given], span: Span, scope: S
         _check_known(name, keyword, value, place, scope)
     values = {keyword: value for keyword, (value, _) in given.items()}
     lower, upper = values.get("lower", -sympy.oo), values.get("upper", sympy.oo)
-    lower, upper = (S(ends[0]) if (ends := bounds(own)) in _INFINITE else own for own in (lower, upper))
+    lower, upper = (S(ends[0]) if (ends := bounds(bound)) in _INFINITE else bound for bound in (lower, upper))
     if bounds(lower)[0] >= bounds(upper)[1] and not (name == "Truncated" and inner.support.whole and lower == upper):
         raise ModelError(span, "lower must be below upper")
 
@@ -71,8 +71,8 @@ def wrapped(name: str, inner: Law, given: dict[str, Given], span: Span, scope: S
             raise ModelError(span, cause, "Write Censored(Truncated(...), ...).")
         inner = _truncated(inner, lower, upper, span)
     else:
-        own = Censoring(span=span, event=values.get("event", S.One), lower=lower, upper=upper, is_interval=not given)
-        censoring = _together(own, censoring) if censoring else own
+        outer = Censoring(span=span, event=values.get("event", S.One), lower=lower, upper=upper, is_interval=not given)
+        censoring = _together(outer, censoring) if censoring else outer
     return Censored(name, (), span, inner, censoring) if censoring else inner
 
 
@@ -86,7 +86,7 @@ def _is_given(bound: Expr) -> bool:
 def _check_scalar(name: str, law: Law) -> None:
     density = law.untruncated
     if isinstance(density, Density):
-        if density.name == "VonMises" and density.distribution.built_in:
+        if density.distribution.is_angle:
             raise ModelError(law.span, f"{name} needs values on a line, and an angle has no side")
         formulas = density.distribution.formulas
         parts = (node for log in (formulas.log_density, *formulas.tails) for node in walk(log))
@@ -112,7 +112,9 @@ def _check_known(name: str, keyword: str, value: Expr, span: Span, scope: Scope)
 
 def _truncated(law: Law, lower: Expr, upper: Expr, span: Span) -> Law:
     if isinstance(law, Cases):
-        return replace(law, span=span, options=tuple(_truncated(own, lower, upper, own.span) for own in law.options))
+        return replace(
+            law, span=span, options=tuple(_truncated(option, lower, upper, option.span) for option in law.options)
+        )
     if isinstance(law, Point):
         low, high = bounds(law["v"].body)
         if not (bounds(lower)[1] <= low and high <= bounds(upper)[0]):
@@ -122,11 +124,11 @@ def _truncated(law: Law, lower: Expr, upper: Expr, span: Span) -> Law:
         lower, upper, law = larger(lower, law.lower), smaller(upper, law.upper), law.inner
     assert isinstance(law, Density)
     ends = ((Formal(name, True), Tensor(end)) for name, end in (("lower", lower), ("upper", upper)) if _is_given(end))
-    found = Truncated("Truncated", (*law.arguments, *ends), span, law, lower, upper)
-    low, high = found.support.range
-    if low > high or low == high and not found.support.whole:
+    truncated = Truncated("Truncated", (*law.arguments, *ends), span, law, lower, upper)
+    low, high = truncated.support.range
+    if low > high or low == high and not truncated.support.whole:
         raise ModelError(span, f"{law.span.text} has no values between these bounds")
-    return found
+    return truncated
 
 
 def _together(outer: Censoring, inner: Censoring) -> Censoring:
@@ -144,8 +146,10 @@ def _pulled_out(law: Law) -> tuple[Law, Censoring | None]:
     options, schemes = zip(*map(_pulled_out, law.options))
     if (censoring := next(filter(None, schemes), None)) is None:
         return law, None
-    for option, own in zip(options, schemes):
-        if own != censoring and not (own is None and isinstance(option, Point) and _leaves_alone(censoring, option)):
+    for option, scheme in zip(options, schemes):
+        if scheme != censoring and not (
+            scheme is None and isinstance(option, Point) and _leaves_alone(censoring, option)
+        ):
             cause = "these cases are not censored alike, but how a value is recorded cannot depend on its class"
             raise ModelError(law.span, cause, "Write Censored(Cases(...), ...).")
     return replace(law, options=options), censoring
@@ -157,7 +161,7 @@ def _leaves_alone(censoring: Censoring, point: Point) -> bool:
 
 
 def uncensored(law: Law, statement: tree.Variable) -> tuple[Law, Censoring | None]:
-    """The law of a variable's true value, and how that is recorded."""
+    """Returns the law of a variable's true value, and how that is recorded."""
     (law, censoring), name = _pulled_out(law), statement.name.text
     if not censoring:
         return law, None
@@ -178,10 +182,8 @@ def uncensored(law: Law, statement: tree.Variable) -> tuple[Law, Censoring | Non
 
 
 def check_parents(variable: Variable, scope: Scope) -> None:
-    for parent in (
-        scope.variables[array] for array in (ref.array for ref in variable.inputs) if array in scope.variables
-    ):
-        if parent.ends:
+    for ref in variable.inputs:
+        if (parent := scope.variables.get(ref.array)) and parent.ends:
             raise ModelError(variable.span, f"{parent.name} is only known to lie in an interval, so no line can use it")
     for name in (end.name for end in variable.ends if end.name in scope.upcoming):
         cause = f"{name} is also the name of an end of {variable.name}"

@@ -1,4 +1,4 @@
-"""Text to a syntax tree, or an error at the place where the text stops making sense."""
+"""Parses text into a syntax tree, or raises an error at the place where the text stops making sense."""
 
 import re
 from dataclasses import replace
@@ -57,7 +57,7 @@ def _parse(source: Source, start: str) -> Any:
 
 
 def _opens_cdf(error: lark.UnexpectedInput) -> bool:
-    """The word is not reserved. It is a keyword only after a density, where a name would be an error."""
+    """Takes `cdf` as a keyword after a density, where a name would be an error. The word is not reserved."""
     if not isinstance(error, lark.UnexpectedToken) or error.token != "cdf" or "_CDF" not in error.accepts:
         return False
     error.interactive_parser.feed_token(error.token.update(type="_CDF"))
@@ -107,7 +107,7 @@ def _by_habit(text: str, start: int) -> str:
 
 
 def _as_on_paper(token: lark.Token, before: str, accepted: set[str]) -> str:
-    """The fix for a formula that a textbook could print."""
+    """Returns the fix for a formula that a textbook could print."""
     if token.type in ("NAME", "NUMBER", "LPAR") and "STAR" in accepted:
         return "A product needs its *, as in 2 * x."
     if token in ("<", "<=", ">", ">=") and re.search("[<>]", before):
@@ -170,10 +170,10 @@ class _Builder(lark.Transformer):
         return tree.Name(name.span.to(self._span(closing)), f'factor("{column.text}")')
 
     def term(self, *parts: Any) -> tuple[tree.Name, None]:
-        """As --columns would take it. Only the table can tell which of its columns hold labels."""
+        """Returns a term as --columns would take it. Only the table can tell which of its columns hold labels."""
         names = parts[::2]
-        spelt = (own.text if own.span.text.endswith(")") else f'"{own.text}"' for own in names)
-        text = "".join(own + sign for own, sign in zip(spelt, (*parts[1::2], "")))
+        spelt = (name.text if name.span.text.endswith(")") else f'"{name.text}"' for name in names)
+        text = "".join(column + sign for column, sign in zip(spelt, (*parts[1::2], "")))
         return tree.Name(names[0].span.to(names[-1].span), text), None
 
     def quoted(self, token: lark.Token) -> tree.Name:

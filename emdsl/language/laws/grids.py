@@ -1,4 +1,4 @@
-"""Where a density's mass lies, found from nothing but its values. Checks a user's density, and samples from it."""
+"""Where a density's mass lies, found from nothing but its values. It serves to check a density, and to invert it."""
 
 from collections.abc import Callable, Iterator
 
@@ -20,7 +20,7 @@ def as_function(log_density: Expr, x: Array, known: Values) -> LogDensity:
 
 
 def mass(log_density: LogDensity, low: np.ndarray, high: np.ndarray, whole: bool, cells: int) -> tuple[np.ndarray, ...]:
-    """Edges (cells + 1, m) of cells that cover the mass of m densities, and the probability (cells, m) in each.
+    """Returns the edges (cells + 1, m) of cells that cover m densities, and the probability (cells, m) in each.
 
     The log-density maps points (any, m) to values of that shape. A count c owns the cell from c to c + 1.
     """
@@ -68,14 +68,14 @@ def _thresholds(log_density: LogDensity, low: np.ndarray, high: np.ndarray) -> I
 
 
 def _cancels_far_out(log_density: LogDensity, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Where the mass of each decade seems to grow again, which no true tail does."""
+    """Marks the densities whose mass in each decade seems to grow again, which no true tail does."""
     u = np.linspace(FAR_OUT, 230, 30)[:, None]
     heights = log_density(np.minimum(np.floor(np.maximum(low, 0) + np.exp(u)), high)) + u
     return np.isfinite(low) & np.isinf(high) & (np.diff(heights, axis=0) > 1).any(0)
 
 
 def from_line(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A point of the support for each real u, and dx/du."""
+    """Returns a point of the support for each real u, and dx/du."""
     has = [np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)]
     x = np.select(has, [low + (high - low) * expit(u), low + np.exp(u), high - np.exp(-u)], np.sinh(u))
     return x, np.select(has, [(high - low) * expit(u) * expit(-u), np.exp(u), np.exp(-u)], np.cosh(u))
