@@ -65,17 +65,17 @@ class ModelError(Error):
 
 
 def printable(text: str) -> str:
-    """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
+    """Returns users' text with its control characters spelt out, so that it cannot steer a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def width(text: str) -> int:
-    """The number of terminal cells that the text fills."""
+    """Returns the number of terminal cells that the text fills."""
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 def wrapped(line: str) -> str:
-    """For a terminal, with later lines indented."""
+    """Returns the line wrapped for a terminal, with later lines indented."""
     indent = " " * (len(line) - len(line.lstrip()) + 2)
     return textwrap.fill(printable(line), 100, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
 

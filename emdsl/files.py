@@ -21,7 +21,7 @@ SPOOLED = 2**24  # bytes of output that wait in memory; more wait on disk
 
 
 def shipped(folder: str) -> Path:
-    """`grammars` or `models`: inside the package in a wheel, beside it in a checkout."""
+    """Returns the folder `grammars` or `models`: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parent
     return package / folder if (package / folder).is_dir() else package.parent / folder
 
@@ -31,7 +31,7 @@ def bundled_models() -> dict[str, Path]:
 
 
 def subjects() -> dict[str, list[Path]]:
-    """The bundled models of each."""
+    """Returns the bundled models by subject."""
     bundled, patterns = bundled_models(), tomllib.loads(read_text(shipped("models") / "subjects.toml"))
     return {
         subject: [bundled[name] for pattern in own.split() for name in fnmatch.filter(bundled, pattern)]
@@ -40,7 +40,7 @@ def subjects() -> dict[str, list[Path]]:
 
 
 def opening_comment(model: str) -> tuple[str, str]:
-    """The comment that opens a model's text, and the rest."""
+    """Returns the comment that opens a model's text, and the rest."""
     lines = model.strip().splitlines()
     end = next((at for at, line in enumerate(lines) if not line.startswith("#")), len(lines))
     return " ".join(line.lstrip("#").strip() for line in lines[:end]), "\n".join(lines[end:]).strip("\n")
@@ -69,7 +69,7 @@ def check_no_input(path: str | os.PathLike[str], inputs: Iterable[str]) -> None:
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
-    """Before the work is done, rather than after."""
+    """Refuses a path that cannot be written, so that this is known before the work is done."""
     target = Path(os.path.realpath(path))
     with _reported(path):
         if _descriptor(path) is not None:
@@ -78,14 +78,14 @@ def check_writable(path: str | os.PathLike[str]) -> None:
             raise OSError(0, "it is a folder")
         if not target.parent.is_dir():
             raise OSError(0, "its folder does not exist")
-        # Putting a new file in its place would need no leave from the old one, and root needs none at all.
+        # The mode is checked by hand: replacing a file needs no permission on it, and root needs none at all.
         if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & 0o222):
             raise OSError(0, "it is read-only")
 
 
 @contextmanager
 def writing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file that gets all that is written to it; or, if anything goes wrong, stays as it was."""
+    """Opens a file that gets all that is written to it, or, if anything goes wrong, stays as it was."""
     check_writable(path)
     with _reported(path):
         descriptor = _descriptor(path)
@@ -111,7 +111,7 @@ def _reported(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def _descriptor(path: str | os.PathLike[str]) -> int | None:
-    """The stream that a name such as /dev/stdout stands for. Opened anew, a log behind it would be erased."""
+    """Returns the stream that a name such as /dev/stdout stands for. Opened anew, a log behind it would be erased."""
     name = os.path.abspath(path)
     numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d{1,9})", name)
     return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(name)
@@ -135,7 +135,7 @@ def _replacing(target: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _removed_at_the_end(draft: Path) -> Iterator[None]:
-    """Also if the process is told to end, which Python would do without leaving the block."""
+    """Removes the draft after the block, and also on a signal that would end the process inside it."""
 
     def end(number: int, frame: object) -> None:
         draft.unlink(missing_ok=True)

@@ -25,7 +25,7 @@ __all__ = ["EM"]
 
 
 class InputError(Error, ValueError, TypeError):
-    """It is what users of emdsl catch, and what users of scikit-learn do."""
+    """A refusal that users of emdsl and users of scikit-learn both catch."""
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def _refusing(*kinds: type[Exception], array: np.ndarray | None = None) -> Itera
 
 
 def _remark(array: np.ndarray) -> str:
-    """About an array that could not be fitted, in the words that scikit-learn asks for."""
+    """Returns a remark on an array that could not be fitted, in the words that scikit-learn asks for."""
     try:
         with suppress(ValueError):  # text may be labels
             np.asarray(array, float)
@@ -48,27 +48,27 @@ def _remark(array: np.ndarray) -> str:
 
 
 def _labels(X: Any) -> list[Any]:
-    """Of a frame's columns. A lazy frame, like a path, is left unopened."""
+    """Returns the labels of a frame's columns. A lazy frame, like a path, is left unopened."""
     if hasattr(type(X), "collect"):
         return []
     return list(X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", ()))
 
 
 def _is_table(X: Any) -> bool:
-    """Whether its columns can be told apart by more than their order."""
+    """Tells whether the columns of X can be told apart by more than their order."""
     if isinstance(X, np.ndarray) or issparse(X):  # a sparse matrix can be a dict
         return bool(X.dtype.names)
     return isinstance(X, str | os.PathLike | Input | Mapping) or hasattr(type(X), "collect") or bool(_labels(X))
 
 
 def _as_matrix(X: Any, is_column: bool) -> np.ndarray:
-    """Text and NaN are left to the model, which may read them as labels and gaps."""
+    """Returns X with two axes. Text and NaN are left to the model, which may read them as labels and gaps."""
     array = X if issparse(X) else np.asarray(X)
     return check_array(array[:, None] if is_column and array.ndim == 1 else array, dtype=None, ensure_all_finite=False)
 
 
 def _in_order(X: Any, fitted: Sequence[str]) -> Any:
-    """The covariates of a frame, in the order in which they were fitted."""
+    """Returns the covariates of a frame, in the order in which they were fitted."""
     names = list(map(str, _labels(X)))
     if not (names and fitted) or names == fitted:
         return X
@@ -117,7 +117,7 @@ class EM(DensityMixin, BaseEstimator):
         return tags
 
     def _all_consts(self) -> dict[str, Any]:
-        """With those that were assigned, as in `estimator.K = 3`."""
+        """Returns the consts, including those that were assigned, as in `estimator.K = 3`."""
         own, known = self._get_param_names(), set(self._consts)
         assigned = [name for name in vars(self) if name not in own and name == name.strip("_")]
         if set(assigned) - known:  # only the model can tell its consts from other attributes
@@ -148,7 +148,7 @@ class EM(DensityMixin, BaseEstimator):
         return (parse if is_text else load)(self.model, **consts)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """In a regression, X holds the covariates and y the response. Other models ignore y."""
+        """Fits the model. In a regression, X holds the covariates and y the response. Other models ignore y."""
         with _refusing(ValueError, TypeError):
             array = None if _is_table(X) else _as_matrix(X, is_column=True)
         if "random_state" in self._consts:
@@ -188,7 +188,7 @@ class EM(DensityMixin, BaseEstimator):
                 self.feature_names_in_ = np.array(labels, object)
 
     def _data(self, X: Any, y: Any) -> Any:
-        """New rows. If either they or the fitted ones have names, the fit finds its columns itself."""
+        """Returns new rows as the fit takes them. If either they or the fitted ones have names, it finds the columns."""
         if self._was_array and not _is_table(X):
             with _refusing(ValueError, TypeError):
                 validate_data(self, _as_matrix(X, self.n_features_in_ == 1), reset=False, skip_check_array=True)
@@ -200,7 +200,7 @@ class EM(DensityMixin, BaseEstimator):
             return end_to_end(list(self.fit_._predictions(self._data(X, y), keep=False)))
 
     def _class(self) -> tuple[str, int]:
-        """The first class variable's name, and its first value."""
+        """Returns the first class variable's name, and its first value."""
         ir = self.fit_._compiler.model
         for variable in (*ir.latents, *observed_classes(ir)):
             if variable.states and not variable.axis:
@@ -211,7 +211,7 @@ class EM(DensityMixin, BaseEstimator):
         return responsibilities(self._posteriors(X, y), *self._class()).T
 
     def predict(self, X: Any, y: Any = None) -> np.ndarray:
-        """The most probable class; for a chain, the most probable path. A row that cannot happen gets -1."""
+        """Returns the most probable class; for a chain, the most probable path. A row that cannot happen gets -1."""
         check_is_fitted(self, "fit_")
         chain = self.fit_._compiler.model.chain
         if chain:
@@ -226,7 +226,7 @@ class EM(DensityMixin, BaseEstimator):
         return list(self._posteriors(X, y).values())[-1]
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean log-likelihood of a row."""
+        """Returns the mean log-likelihood of a row."""
         return float(self.score_samples(X, y).mean())
 
     def aic(self, X: Any, y: Any = None) -> float:
@@ -246,7 +246,7 @@ class EM(DensityMixin, BaseEstimator):
         return float(-2 * scores.sum() + self.fit_.n_params * np.log(n))
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Rows, and the class of each."""
+        """Returns rows drawn from the fit, and the class of each."""
         check_is_fitted(self, "fit_")
         ir = self.fit_._compiler.model
         columns, drawn = simulated(ir, design_of_fit(ir, self.fit_._record, None), n_samples, self.seed)

@@ -14,10 +14,10 @@ from emdsl.rows.datasets import Dataset
 
 NAMES = ("auto", "numpy", "fast")
 INSTALL = "Install emdsl with its extra `fast`, or run: pip install 'llvmlite>=0.45'"
-WORTH_COMPILING = 1_000_000  # numbers in a pass. Over a whole fit, so many repay the time that it takes
-ADAPTIVE_LOOPS = 5  # as many loops are compiled for adaptive quadrature, since each number of nodes has its own
-MAX_TENSORS = 2000  # of a function of the rows. A longer one would take many seconds to compile
-MOST_ROWS = 160_000  # of a block. A compiled loop is through fewer so soon that Python's share would show
+WORTH_COMPILING = 1_000_000  # numbers in a pass, from which a whole fit repays the time spent compiling
+ADAPTIVE_LOOPS = 5  # adaptive quadrature compiles about so many loops, one for each number of nodes
+MAX_TENSORS = 2000  # in a function of the rows. A longer one would take many seconds to compile
+MOST_ROWS = 160_000  # in a block. With fewer, Python's overhead would show beside a compiled loop
 LONG_FIT = 10  # seconds
 
 
@@ -46,7 +46,7 @@ def _is_large(program: Program, data: Dataset) -> bool:
 
 
 def _fused(compiled: Compiled) -> Module:
-    """A worker that joins later may lack llvmlite. Its statistics add up with the others' all the same."""
+    """Returns the compiled module, or NumPy's on a late worker without llvmlite. Their statistics add up alike."""
     return runnable(compiled.source, compiled.fused if can_compile() else None)
 
 

@@ -15,8 +15,8 @@ from emdsl.infer.comparison.selection import CLOSE, Row, figures
 if TYPE_CHECKING:
     from emdsl.api.model import Model
 
-MOST_UNSCREENED = 20  # fits of several models, up to which each gets the full search
-FEW_STARTS = 2  # the fewest after which a search goes on to its moves
+MOST_UNSCREENED = 20  # with up to so many fits of several models, each gets the full search
+FEW_STARTS = 2  # the fewest starts after which a search goes on to its moves
 ONLY_SCREENED = "this fit had only the short search of a selection. Fitted by itself, it may reach a higher maximum."
 Choice = dict[str, Any]  # the consts that were varied, and among several models the name of one
 
@@ -35,16 +35,16 @@ class Cell:
 
 
 class Candidates:
-    """Fits and rows go by their cells' places in the grid."""
+    """The fits of a selection so far, and their rows, each under its cell's place in the grid."""
 
     def __init__(self, grid: Sequence[Cell], bind: Callable[["Model"], Bound], options: Options) -> None:
         self.grid, self.bind, self.options = grid, bind, options
         self.rows: dict[int, Row] = {}
         self.searched: dict[int, Fitting] = {}
-        self.screened: dict[int, Screened] = {}  # and not searched since
+        self.screened: dict[int, Screened] = {}  # those that have not been searched since
 
     def to_search(self) -> Iterator[int]:
-        """All fits that are not screened. Then those that were, for as long as one might be the best."""
+        """Yields every fit that is not screened, and then the screened ones for as long as one might be the best."""
         self._screen()
         # All are compiled first, so that a value which makes no model is refused at once.
         yield from [number for number, cell in enumerate(self.grid) if number not in self.rows and cell.model]
@@ -52,7 +52,7 @@ class Candidates:
             yield min(contenders, key=lambda number: self.rows[number]["bic"])
 
     def search(self, number: int) -> Fitting | None:
-        """As `fit` would, and also from where its screening ended. If that lay behind, mostly by moves."""
+        """Searches as `fit` would, and also from where the screening ended. A fit that lay behind gets few starts."""
         model, settings, behind = self.grid[number].model, self.options.settings, 0.0
         if earlier := self.screened.pop(number, None):
             settings, behind = replace(settings, screened=earlier.record.params), self._behind(number)
@@ -82,7 +82,7 @@ class Candidates:
             self.rows[number] = row | figures(fit.record) | {"warnings": fit.record.warnings}
 
     def _screen(self) -> None:
-        """Many fits of several models, over one const that counts, unless the user has said how to search."""
+        """Screens many fits of several models over one whole-number const, unless the user has said how to search."""
         settings, models = self.options.settings, list(dict.fromkeys(cell.base for cell in self.grid))
         _, *consts = self.grid[0].choice  # the first is the model's name
         is_default = settings.accelerate and not (settings.restarts or self.options.init)
@@ -99,15 +99,15 @@ class Candidates:
 
     @property
     def _fitted(self) -> list[int]:
-        """Best first."""
+        """The cells that have a fit, best first."""
         return sorted((at for at, row in self.rows.items() if "bic" in row), key=lambda at: self.rows[at]["bic"])
 
     def _behind(self, number: int) -> float:
-        """By how much its BIC would have to fall for it to be close to the best."""
+        """Returns how far this fit's BIC would have to fall to be close to the best."""
         return float(self.rows[number]["bic"] - self.rows[self._fitted[0]]["bic"] - CLOSE)
 
     def _contenders(self) -> list[int]:
-        """Those close to the best, and the best with a class more: a short search most easily misses a small class."""
+        """Returns the fits close to the best, and the best with a class more: short searches miss small classes."""
         best, *others = self._fitted
         sizes = {at: self.rows[at]["n_params"] for at in others if self.grid[at].base is self.grid[best].base}
         larger = sorted((at for at in sizes if sizes[at] > self.rows[best]["n_params"]), key=sizes.__getitem__)

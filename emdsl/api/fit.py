@@ -46,7 +46,7 @@ class Fit(Summarised):
 
     def __init__(self, compiler: Compiler, record: Record, bound: Bound | None, interrupted: bool = False) -> None:
         self._compiler, self._record, self._bound, self._interrupted = compiler, record, bound, interrupted
-        self._title = record.model  # or the name of its file
+        self._title = record.model  # messages call a loaded fit by its file instead
         self.model: str = record.model
         self.n: float = record.n
         self.loglik: float = record.loglik
@@ -69,16 +69,12 @@ class Fit(Summarised):
         self.updates: Mapping[str, str] = record.updates
         self.trace: list[float] = record.trace
         self.warnings: list[str] = record.warnings
-        self.starts, self.classes, self.consts, self.sizes = record.starts, record.classes, record.consts, record.sizes
-        self.columns, self.levels, self.text, self.se_notes = (
-            record.columns,
-            record.levels,
-            record.text,
-            record.se_notes,
-        )
+        self.starts, self.classes, self.se_notes = record.starts, record.classes, record.se_notes
+        self.text, self.consts, self.sizes = record.text, record.consts, record.sizes
+        self.columns, self.levels = record.columns, record.levels
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON result."""
+        """Returns the JSON result."""
         return saving.as_dict(self._record)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -86,7 +82,7 @@ class Fit(Summarised):
         write_text(path, saving.saved_text(self._record))
 
     def _check_output(self, path: str | os.PathLike[str], *others: str) -> None:
-        """A saved fit knows only what its data were called, so any file of that name is spared."""
+        """Refuses to overwrite an input. A saved fit knows only its data's name, so any file of that name is spared."""
         namesake = os.path.join(os.path.dirname(path), os.path.basename(self._record.data["title"]))
         data = self._bound.paths if self._bound else [*glob.glob(self._record.data["title"]), namesake]
         check_no_input(path, [*data, self._compiler.model.source.path, *others])
@@ -95,14 +91,14 @@ class Fit(Summarised):
         return _from_text, (saving.saved_text(self._record), "the pickled fit")
 
     def summary(self) -> Document:
-        return summary.summary(self._compiler.model, self._compiler.usual.derivation.joint, self._record)
+        return summary.summary(self._compiler, self._record)
 
     def table(self, *, derived: bool = False) -> Columns:
-        """The estimates, one to a row; with standard errors, also those, 95% intervals, and z and p against zero.
+        """Returns the estimates, one to a row, with any standard errors, 95% intervals, and z and p against zero.
 
         `derived` adds the derived quantities below them.
         """
-        return tidy(self._compiler.model, self._compiler.usual.derivation.joint, self._record, derived)
+        return tidy(self._compiler, self._record, derived)
 
     def _trace(self, data: Any) -> Document:
         assert self._bound
@@ -131,7 +127,7 @@ class Fit(Summarised):
         na: Codes = None,
         time: str | None = None,
     ) -> Columns:
-        """For each row: the input's columns, then each latent's posterior, then the log-likelihood.
+        """Returns, for each row, the input's columns, then each latent's posterior, then the log-likelihood.
 
         `fitted` adds each outcome's mean and residual, and lets the table lack it. `ahead` continues each series.
         `columns`, `na` and `time` are as for a fit, and are needed only where this table differs from that one.
@@ -139,7 +135,7 @@ class Fit(Summarised):
         return as_columns(self._predictions(Input.of(data, na, time), columns=columns, fitted=fitted, ahead=ahead))
 
     def compare(self, other: "Fit", data: Any) -> Comparison:
-        """AIC, BIC, the likelihood ratio and Vuong's test. Both must have been fitted to these data."""
+        """Returns AIC, BIC, the likelihood ratio and Vuong's test. Both must have been fitted to these data."""
         if not isinstance(other, Fit):
             raise UsageError("a fit is compared with another fit")
         titles = [self._title, other._title]
@@ -148,12 +144,12 @@ class Fit(Summarised):
         return Comparison(compared(first, second, data))
 
     def diagnose(self, data: Any, *, distal: str | Iterable[str] = ()) -> Diagnosis:
-        """How well the model fits and classifies. `distal` names outside columns to compare between the classes."""
+        """Checks how well the model fits and classifies. `distal` names outside columns to compare between classes."""
         columns = [distal] if isinstance(distal, str) else list(map(str, distal))
         return diagnosis(Predictor(self._compiler, self._record), data, columns)
 
     def sample(self, n: int | None = None, *, data: Any = None, seed: int = 0, latents: bool = False) -> Columns:
-        """Rows drawn from the fit. Covariates and groups come from `data`. `latents` adds the latents' columns."""
+        """Draws rows from the fit. Covariates and groups come from `data`. `latents` adds the latents' columns."""
         model = self._compiler.model
         design = design_of_fit(model, self._record, data)
         warn_if_unused(data, design.given)
@@ -175,8 +171,9 @@ class Fit(Summarised):
             # The estimates' loadings are turned to their principal axes, and the iterates' are not.
             on_path = matched(problem, true.params, [record.params, *record.iterates][-1])
             panels += plots.Pictures(Scene(predictor, rows), shape, true).panels()
-            found = estimates(model, self._compiler.usual.derivation.joint, record)
-            panels += [plots.recovery([own for _, _, own in found], true)] if given else []
+            panels += (
+                [plots.recovery([param.rows for param in estimates(self._compiler, record)], true)] if given else []
+            )
         panels += [criteria(record.selection)] if record.selection else []
         return [*panels, plots.convergence(record, objective_name(model), on_path)]
 
@@ -193,8 +190,9 @@ class Fit(Summarised):
     def plot(
         self, data: Any = None, *, shape: tuple[int, int] | None = None, truth: Mapping[str, Any] | None = None
     ) -> Any:
-        """A matplotlib figure. `data` defaults to what was fitted; `shape` shows each class's means as an image.
+        """Returns a matplotlib figure. `data` defaults to what was fitted.
 
+        `shape` shows each class's means as an image.
         `truth` has values to mark, such as those that the data were simulated from.
         """
         return plots.as_figure(self._panels(data, shape, truth))
@@ -211,10 +209,9 @@ class Fit(Summarised):
         record = self._record
         self._check_output(path, self._title, *Input.of(data).paths)  # other methods take the data first
         table = record.selection
-        comparison = Document(selection.screen(record, table, selection.best_of(table)).blocks[1:]) if table else None
-        derivation = (
-            self._compiler.given(record.data["missing"]) if record.data["missing"] else self._compiler.usual
-        ).derivation
+        comparison = Document(selection.summary(record, table, selection.best_of(table)).blocks[1:]) if table else None
+        missing = record.data["missing"]
+        derivation = (self._compiler.given(missing) if missing else self._compiler.usual).derivation
         panels, rows = self._panels(data, shape, truth), self._rows(data, DIAGNOSED_ROWS)
         checks = Diagnosis("", list(usual_sections(Predictor(self._compiler, record), rows)) if rows else [])
         some = [f"These are of {len(rows):,} rows."] if rows and len(rows) >= 0.9 * DIAGNOSED_ROWS else []
@@ -228,7 +225,7 @@ class Fit(Summarised):
 
 
 def _unboxed(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """With one number as a number."""
+    """Returns the arrays, with those of no dimensions as plain numbers."""
     return {name: value[()] for name, value in arrays.items()}
 
 
@@ -238,7 +235,7 @@ def _from_text(text: str, title: str) -> Fit:
 
 
 def load_fit(path: str | os.PathLike[str]) -> Fit:
-    """A saved fit. The file holds only numbers and text; its model is parsed and checked like any other."""
+    """Opens a saved fit. The file holds only numbers and text; its model is parsed and checked like any other."""
     fit = _from_text(read_text(Path(path)), title := printable(os.fspath(path)))
     fit._title = title
     return fit

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from emdsl.api import backends
-from emdsl.api.centring import Centring
 from emdsl.api.values import numbers
 from emdsl.codegen.compiler import Compiled, Compiler
 from emdsl.data.binding import Bound, with_sampled_doubts
 from emdsl.errors import FitError, UsageError, listing, quote
+from emdsl.fit.centring import Centring
 from emdsl.fit.engine.coordinates import flatten
 from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
 from emdsl.fit.engine.problem import Meter, Problem
@@ -22,6 +22,7 @@ from emdsl.fit.linking import link
 from emdsl.fit.record import ErrorKind, Record
 from emdsl.infer import diagnosis, uncertainty
 from emdsl.infer.bootstrap import MAX_REPLICATES, replicates
+from emdsl.infer.edges import Kind
 from emdsl.infer.first_state import about_first_states
 from emdsl.infer.information import Errors, standard_errors
 from emdsl.infer.recording import record_of
@@ -67,16 +68,12 @@ def checked_options(
     backend: str = "auto",
     progress: Callable[[str], None] | None = None,
 ) -> Options:
-    for name, value, least in (
-        ("restarts", restarts, 1),
-        ("seed", seed, 0),
-        ("max_iter", max_iter, 1),
-        ("threads", threads, 1),
-    ):
-        if not (
-            isinstance(value, int | np.integer) and value >= least or value is None and name in ("restarts", "threads")
-        ):
-            raise UsageError(f"{name} must be a whole number, {least} or more")
+    if restarts is not None:
+        _check_whole("restarts", restarts, 1)
+    _check_whole("seed", seed, 0)
+    _check_whole("max_iter", max_iter, 1)
+    if threads is not None:
+        _check_whole("threads", threads, 1)
     if not (isinstance(tol, int | float) and 0 <= tol < math.inf):
         raise UsageError("tol must be a number, 0 or more")
     if str(backend) not in backends.NAMES:
@@ -87,8 +84,13 @@ def checked_options(
     return Options(Settings(restarts, seed, max_iter, tol, accelerate), values, threads, backend, progress)
 
 
+def _check_whole(name: str, value: Any, least: int) -> None:
+    if not (isinstance(value, int | np.integer) and value >= least):
+        raise UsageError(f"{name} must be a whole number, {least} or more")
+
+
 def problem_for(compiled: Compiled, bound: Bound, options: Options, sizes: Mapping[str, int] | None = None) -> Problem:
-    """`sizes` are those that the data do not set."""
+    """Returns the model linked to its data and its back end. `sizes` has any that the data do not set."""
     encoder, answers = bound.encoder, bound.tally.answers
     program = link(compiled, {**encoder.sizes, **(sizes or {})}, encoder.levels, options.init, answers)
     program = backends.with_backend(program, compiled, bound.data, options.backend)
@@ -98,15 +100,19 @@ def problem_for(compiled: Compiled, bound: Bound, options: Options, sizes: Mappi
 
 
 class Fitting:
+    """A finished fit, with what is needed to add its standard errors afterwards."""
+
     def __init__(self, compiler: Compiler, bound: Bound, options: Options) -> None:
         compiler, bound = compiler.nested(bound.encoder.model.nesting), with_sampled_doubts(bound)
         self.compiler, self.bound, self.options = compiler, bound, options
         compiled, began = compiler.given(bound.tally.missing), time.monotonic()
         model, as_read = compiler.model, problem_for(compiled, bound, options)
         self._maximise(compiled, as_read, Centring.of(model, bound, as_read.program, options.settings.accelerate))
-        if self.centring.obscures(self.verdict):
-            self._maximise(compiled, as_read, replace(self.centring, symmetries={}, origins={}))
-        params = self.centring.written(self.maximum, self.verdict)
+        # The table's own origins show better which of its estimates are infinite, or not identified.
+        is_irregular = self.verdict.freedom.spare or any(edge.kind is Kind.RUNAWAY for edge in self.verdict.edges)
+        if is_irregular and self.centring.is_dispensable:
+            self._maximise(compiled, as_read, self.centring.undone())
+        params = self.centring.written(self.maximum, self.verdict.params, not self.verdict.freedom.spare)
         path = list(map(self.centring.restored, self.verdict.path))
         self.record = record_of(model, bound, self.maximum, replace(self.verdict, params=params, path=path))
         self.interrupted = self.maximum.interrupted
@@ -134,7 +140,7 @@ class Fitting:
         self.verdict: Verdict = with_separation(compiled, bound.encoder.sizes, self.maximum, verdict)
 
     def with_errors(self, wanted: Uncertainty) -> Record:
-        """Clusters and sampling weights ask for the sandwich by themselves."""
+        """Returns the record with the errors that are wanted. Clusters and sampling weights imply the sandwich."""
         is_robust = wanted.robust or not {CLUSTER, SAMPLING}.isdisjoint(self.bound.columns)
         if not (wanted.se or is_robust or wanted.bootstrap):
             return self.record
@@ -155,7 +161,7 @@ class Fitting:
         return np.r_[flatten(self.problem.program.parameters, restored), uncertainty.as_vector(derived)]
 
     def _errors(self, sampling: Sampling | None) -> Errors:
-        """An estimate that was moved back from a centred fit gets its error as a derived quantity does."""
+        """Returns the errors of `_reported`. An estimate moved back from a centred fit counts as a derived quantity."""
         fitted = flatten(self.problem.program.parameters, self.verdict.params)
         reported, count = self._reported(self.verdict.params), len(fitted)
         moved = np.flatnonzero(reported[:count] != fitted)
@@ -178,23 +184,20 @@ class Fitting:
         kind: ErrorKind = "sandwich" if is_robust else "information"
         if not wanted.bootstrap or not verdict.is_stationary:
             return uncertainty.with_errors(self.compiler, record, errors, kind)
-        found = list(replicates(problem, verdict, self.options.settings, sampling, wanted.bootstrap))
-        table = np.array([self._reported(params) for params, _ in found])
+        refits = list(replicates(problem, verdict, self.options.settings, sampling, wanted.bootstrap))
+        table = np.array([self._reported(params) for params, _ in refits])
         if len(table) < 2:
             raise FitError("the bootstrap's replicates gave no fit: in each, a class collapsed or a level was lost")
-        if wanted.se or is_robust:
-            record = uncertainty.with_errors(self.compiler, record, errors, kind)
-        else:
-            record = uncertainty.with_errors(
-                self.compiler, record, uncertainty.by_replicates(errors, table), "bootstrap"
-            )
-        return uncertainty.with_intervals(
-            record, errors, table, wanted.bootstrap, sum(not own.converged for own in found)
-        )
+        shown = errors
+        if not (wanted.se or is_robust):
+            shown, kind = uncertainty.by_replicates(errors, table), "bootstrap"
+        record = uncertainty.with_errors(self.compiler, record, shown, kind)
+        unconverged = sum(not refit.converged for refit in refits)
+        return uncertainty.with_intervals(record, errors, table, wanted.bootstrap, unconverged)
 
 
 def bootstrap_p(null: Fitting, other: Fitting, replicates: int) -> float:
-    """The share of data sets drawn from the smaller fit on which the larger model gains at least as much."""
+    """Returns the share of data sets drawn from the smaller fit on which the larger model gains at least as much."""
     if not isinstance(null.bound.data, InMemory) or null.bound.data.count > MOST_COPIES:
         raise UsageError(f"the bootstrap test needs at most {MOST_COPIES:,} rows in memory")
     rows = one_by_one(null.bound.data.rows)

@@ -24,24 +24,24 @@ from emdsl.typeset.document import Document, Summarised
 
 
 class Comparison(Summarised):
-    """`p` is None where the chi-square law does not hold, and `notes` then says why."""
+    """Two fits, compared. `p` is None where the chi-square law does not hold, and `notes` then says why."""
 
-    def __init__(self, found: findings.Findings) -> None:
-        self._found = found
-        self.lr, self.df, self.p, self.vuong, self.notes = found.lr, found.df, found.p, found.vuong, found.notes
+    def __init__(self, tests: findings.Findings) -> None:
+        self._findings = tests
+        self.lr, self.df, self.p, self.vuong, self.notes = tests.lr, tests.df, tests.p, tests.vuong, tests.notes
 
     def to_dict(self) -> dict[str, Any]:
-        return plain(asdict(self._found))
+        return plain(asdict(self._findings))
 
     def table(self) -> Columns:
-        """A row for each fit. The tests stand in the second."""
-        found = asdict(self._found)
+        """Returns a row for each fit. The tests stand in the second."""
+        found = asdict(self._findings)
         columns = {key: np.array([own[key] for own in found["fits"]]) for key in found["fits"][0]}
         tests = {key: np.array([None, value], float) for key, value in found.items() if key not in ("fits", "notes")}
         return Columns(columns | tests)
 
     def summary(self) -> Document:
-        return findings.screen(self._found)
+        return findings.summary(self._findings)
 
 
 class Diagnosis(Summarised):
@@ -57,7 +57,7 @@ class Diagnosis(Summarised):
         return plain(found | {"patterns": found["patterns"][0]} if "patterns" in found else found)
 
     def table(self) -> Columns:
-        """Every figure, one to a row."""
+        """Returns every figure, one to a row."""
         lines = [
             (section.key, ", ".join(own for own in row.values() if isinstance(own, str)), key, value)
             for section in self._sections
@@ -73,7 +73,7 @@ class Diagnosis(Summarised):
         return Document([[self._title], *(self._parts or nothing)])
 
     def plot(self) -> Any:
-        """A matplotlib figure, with each numeric outcome's residuals and their quantiles."""
+        """Returns a matplotlib figure, with each numeric outcome's residuals and their quantiles."""
         if not self._panels:
             raise UsageError("there is nothing to plot, since this model has no numeric outcome")
         return plots.as_figure(self._panels)

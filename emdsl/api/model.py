@@ -49,7 +49,7 @@ class Lesson:
         self._name, self._blocks = name, blocks
 
     def render(self, format: str = "text") -> str:
-        """As "text", "markdown", "latex" or "html"."""
+        """Returns the lesson as "text", "markdown", "latex" or "html"."""
         return standalone(f"EM for {self._name}", self._blocks, format)
 
     def __repr__(self) -> str:
@@ -63,10 +63,8 @@ class Model:
     """Made by `emdsl.load` or `emdsl.parse`."""
 
     def __init__(self, name: str, source: Source, consts: Mapping[str, Any]) -> None:
-        self._compiler = Compiler(
-            check_model(name, source, {key: _as_text(key, value) for key, value in consts.items()})
-        )
-        self._ir = self._compiler.model
+        self._ir = check_model(name, source, {key: _as_text(key, value) for key, value in consts.items()})
+        self._compiler = Compiler(self._ir)
         self._compiled(())  # so that a model with no exact EM is refused at once
 
     @property
@@ -83,7 +81,7 @@ class Model:
         return Model(self.name, self._ir.source, {**self._ir.settings, **consts}) if consts else self
 
     def _means_const(self, keyword: str, value: Any) -> bool:
-        """A const may have the name of an option. Then only a value that no const can have means the option."""
+        """Tells whether a keyword sets a const. An option of the same name needs a value that no const can have."""
         is_name = isinstance(value, str) and (keyword != "backend" or value in backends.NAMES)
         is_name |= keyword == "na" and isinstance(value, list | tuple) and any(isinstance(cell, str) for cell in value)
         is_option = is_name or isinstance(value, bool | Mapping | None)
@@ -113,7 +111,7 @@ class Model:
         init: Mapping[str, Any] | None = None,
         seed: int = 0,
     ) -> Lesson:
-        """The derivation. `missing` names the observed variables that may have empty cells.
+        """Returns the derivation. `missing` names the observed variables that may have empty cells.
 
         `data` adds one iteration on its first rows, from `init` or from round numbers that `seed` picks.
         `exercises` sets the steps as questions, with the answers at the end.
@@ -124,15 +122,14 @@ class Model:
         compiled, worked = self._compiled(missing), None
         if data is not None:
             options = checked_options(init, seed=seed)
-            bound = self._bind(
-                Input.of(data, na, time), checked_request(columns, weights, levels, drop_incomplete), with_head=True
-            )
+            source, request = Input.of(data, na, time), checked_request(columns, weights, levels, drop_incomplete)
+            bound = self._bind(source, request, with_head=True)
             compiled = self._compiled([*(compiled.missing if missing else ()), *bound.tally.missing], bound)
             worked = example(compiled, bound, options.init, seed)
         return Lesson(self.name, lesson(compiled.derivation, brief=brief, why=why, exercises=exercises, example=worked))
 
     def source(self, *, missing: str | Iterable[str] = (), short: bool = False) -> str:
-        """The module that the NumPy back end runs. `short` gives the lesson's formulas as a student would code them."""
+        """Returns the module that the NumPy back end runs, or with `short` the formulas as a student would code them."""
         compiled = self._compiled(missing)
         return short_source(compiled.derivation) if short else compiled.source
 
@@ -147,7 +144,7 @@ class Model:
         time: str | None = None,
         drop_incomplete: bool = False,
     ) -> Document:
-        """The sizes, the columns that would be read, and how each parameter is updated. Nothing is fitted."""
+        """Returns the sizes, the columns that would be read, and how each parameter is updated. Nothing is fitted."""
         check_idle(data, columns, weights, levels, na, time, drop_incomplete)
         ir, compiled, parts = self._ir, self._compiled(()), list[Table | list[str]]()
         sizes = [f"{array.name} = {float(value):g}" for array, value in ir.consts.items() if not value.ndim]
@@ -166,11 +163,8 @@ class Model:
         parts += [[line] for line in integrals(derivation)]
         for update in derivation.updates:
             names = [array.name for array in update.arrays]
-            kind = (
-                f"numeric, because {getattr(update, 'reason', '')}"
-                if derivation.is_numeric(names[0])
-                else "closed-form"
-            )
+            reason = getattr(update, "reason", "")
+            kind = f"numeric, because {reason}" if derivation.is_numeric(names[0]) else "closed-form"
             parts.append([f"{listing(names)}: {kind}", *(f"  {line}" for line in describe(update).splitlines())])
         verdict = f"{ir.name} is a valid model"
         return Document([[f"{verdict}: {', '.join(sizes)}" if sizes else verdict], *parts])
@@ -188,7 +182,7 @@ class Model:
         seed: int = 0,
         latents: bool = False,
     ) -> Columns:
-        """Rows drawn with these values of the parameters. Covariates and groups come from `data`.
+        """Draws rows with these values of the parameters. Covariates and groups come from `data`.
 
         `latents` adds the latents' columns.
         """
@@ -267,7 +261,7 @@ class Model:
         seed: int = 0,
         max_iter: int = 1000,
     ) -> Steps:
-        """A page that steps through plain EM. It shows itself in a notebook, and `save` writes it to a file.
+        """Returns a page that steps through plain EM. It shows itself in a notebook, and `save` writes it to a file.
 
         Parameters without an `init` start far from the maximum, where `seed` decides. `truth` has values to mark.
         """
@@ -288,23 +282,21 @@ class Model:
 
 
 def _as_text(name: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
     try:
-        return (
-            value
-            if isinstance(value, str)
-            else json.dumps(np.asarray(value, float).tolist()).replace("Infinity", "inf")
-        )
+        return json.dumps(np.asarray(value, float).tolist()).replace("Infinity", "inf")
     except (TypeError, ValueError):
         raise UsageError(f"the const {name} must be a number, or a nested list of numbers") from None
 
 
 def parse(text: str, /, **consts: Any) -> Model:
-    """The model that the text states. Keywords override its consts."""
+    """Returns the model that the text states. Keywords override its consts."""
     return Model("model", Source("<model>", text), consts)
 
 
 def load(model: str | os.PathLike[str], /, **consts: Any) -> Model:
-    """The model in a file, or the bundled model of that name. Keywords override its consts."""
+    """Returns the model in a file, or the bundled model of that name. Keywords override its consts."""
     path, bundled = Path(model), bundled_models()
     if not path.exists() or path.is_dir():
         name = path.name.removesuffix(".em")
@@ -323,25 +315,25 @@ def select(
     lrt: int = 0,
     **keywords: Any,
 ) -> Selection:
-    """As `Model.select`, over several models: a list, or text with commas and patterns such as "clusters_*".
+    """Does as `Model.select`, over several models: a list, or text with commas and patterns such as "clusters_*".
 
     A const is varied in those models that have it.
     """
-    found = matching(models) if isinstance(models, str) else models
-    return selected([own if isinstance(own, Model) else load(own) for own in found], data, vary, lrt, keywords, True)
+    named = matching(models) if isinstance(models, str) else models
+    loaded = [model if isinstance(model, Model) else load(model) for model in named]
+    return selected(loaded, data, vary, lrt, keywords, by_name=True)
 
 
 def matching(text: str) -> Iterator[str]:
-    """Files come before bundled models, as they do in `load`."""
+    """Yields the models that a list of patterns names. Files come before bundled models, as they do in `load`."""
     for pattern in [text] if os.path.exists(text) else map(str.strip, text.split(",")):
         if not glob.has_magic(pattern) or os.path.exists(pattern):
             yield pattern
-        elif found := sorted(glob.glob(pattern.removesuffix(".em") + ".em")) or fnmatch.filter(
-            bundled_models(), pattern
-        ):
-            yield from found
-        else:
+            continue
+        matches = sorted(glob.glob(pattern.removesuffix(".em") + ".em")) or fnmatch.filter(bundled_models(), pattern)
+        if not matches:
             raise Error(f"no model file and no bundled model matches {quote(pattern)}. `emdsl models` lists those.")
+        yield from matches
 
 
 def read(
@@ -360,7 +352,7 @@ def read(
     na: Codes = None,
     time: str | None = None,
 ) -> Input:
-    """A path, with what settles how it is read; or a frame, with `case`, `na` and `time`. Pass the result as `data`."""
+    """Returns a table with the options for reading it, to pass as `data`. A frame takes `case`, `na` and `time`."""
     sep = {"tab": "\t", "\\t": "\t", "space": " "}.get(sep or "", sep)
     if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n'):
         raise UsageError("the separator must be one character, or tab, or space")

@@ -34,15 +34,16 @@ class Screened:
 def screen(
     models: Sequence[tuple[Model, Callable[[], Bound]]], const: str, values: Sequence[int], options: Options
 ) -> dict[tuple[int, int], Screened | FitError]:
-    """Each fit, by its model's position and its value. The values rise. A model that cannot be screened is left out."""
+    """Returns each fit by its model's position and its value, for the models that can be screened. `values` rise."""
     with computing():
-        lines = {at: _Line.of(model, bind, const, values, options) for at, (model, bind) in enumerate(models)}
-        maxima = screened([list(line.entrants.values()) for line in lines.values() if line])
-        return {(at, value): fit for at, line in lines.items() if line for value, fit in line.judged(maxima).items()}
+        families = {at: _Family.of(model, bind, const, values, options) for at, (model, bind) in enumerate(models)}
+        maxima = screened([list(family.entrants.values()) for family in families.values() if family])
+        judged = {at: family.judged(maxima) for at, family in families.items() if family}
+        return {(at, value): fit for at, fits in judged.items() for value, fit in fits.items()}
 
 
 @dataclass(frozen=True)
-class _Line:
+class _Family:
     """One model, at each number of classes."""
 
     models: dict[int, Model]
@@ -52,8 +53,8 @@ class _Line:
     @staticmethod
     def of(
         model: Model, bind: Callable[[], Bound], const: str, values: Sequence[int], options: Options
-    ) -> "_Line | None":
-        """None unless the const is the number of classes, and has no bearing on how the table is read."""
+    ) -> "_Family | None":
+        """Returns None unless the const is the number of classes, and has no bearing on how the table is read."""
         sizes = [size for v in model.read for size in (v.axis and v.axis.size, v.levels) if size is not None]
         sizes += [size for a, b, _ in model.equal_sizes for size in (a, b)]
         uses = [*sizes, *(ref for variable in model.variables for ref in variable.inputs)]
@@ -75,12 +76,12 @@ class _Line:
                 entrants[value] = Entrant(f"{model.name}, {const} = {value}", problem, options.settings, cost)
             except FitError:  # the full search will say so, for each fit
                 return None
-        return _Line(models, bound, entrants)
+        return _Family(models, bound, entrants)
 
     def judged(self, maxima: Mapping[Entrant, Maximum | None]) -> dict[int, Screened | FitError]:
-        """If the data determine every parameter at two values, they are taken to at the others.
+        """Returns the fits. If the model is identified at two values, it is taken to be so at the others.
 
-        Those are the smallest two. But counts can tell only so many classes apart, so there one is the largest.
+        Those are the smallest two; but counts can tell only so many classes apart, so for them one is the largest.
         """
         fits, is_identified = dict[int, Screened | FitError](), list[bool]()
         fitted = [value for value, entrant in self.entrants.items() if maxima[entrant]]
@@ -103,9 +104,9 @@ def _with(model: Model, const: str, value: int) -> Model:
 
 
 def _left_open(model: Model, const: str) -> Model:
-    """With the const as a free size, which its module reads when it runs.
+    """Returns the model with the const as a free size, which its module reads when it runs.
 
-    The language has data set every free size. So the const is renamed, and a variable that is never read has its size.
+    Only data can set a free size. So the const is renamed, and a variable that is never read has its size.
     """
     text, spare = model.source.text, unused_name("unread", model.names)
     (span,) = (

@@ -33,22 +33,25 @@ READING = ("columns", "weights", "levels", "drop_incomplete", "cluster", "sampli
 CELLS = ("na", "time")
 SEARCHING = ("init", "restarts", "seed", "max_iter", "tol", "accelerate", "threads", "backend", "progress")
 JUDGING = ("se", "robust", "bootstrap")
-YIELDING = ("backend", *READING[2:], *CELLS, *JUDGING[1:])  # to a const of the same name
+MAY_BE_CONSTS = ("backend", *READING[2:], *CELLS, *JUDGING[1:])  # a const of the same name comes first
 
 
 class Selection(Summarised):
     """Made by `select`. `best` holds the consts with the lowest BIC, `fit` is that fit, and `fits` are all."""
 
-    def __init__(self, rows: list[selection.Row], fits: dict[int, Fit], best: int) -> None:
-        self._rows, self._fits, self._best = rows, fits, rows[best]
+    def __init__(self, rows: dict[int, selection.Row], fits: dict[int, Fit], best: int) -> None:
+        """Rows and fits go by their places in the grid. A failed fit has only a row."""
+        self._rows, self._best = [rows[number] for number in sorted(rows)], rows[best]
+        self._fits = [fits.get(number) for number in sorted(rows)]
         self.best: Choice = rows[best]["consts"]
         self.fit: Fit = fits[best]
         self.fits: list[Fit] = list(fits.values())
 
     def to_dict(self) -> dict[str, Any]:
-        results = [self._fits[number].to_dict() if number in self._fits else {} for number in range(len(self._rows))]
+        results = [fit.to_dict() if fit else {} for fit in self._fits]
         fits = [row["consts"] | result | row for row, result in zip(self._rows, results)]
-        fits = [{key: value for key, value in fit.items() if key != "selection"} for fit in fits]
+        for fit in fits:
+            fit.pop("selection", None)
         return plain({"best": self.best, "notes": list(selection.notes(self._rows, self._best)), "fits": fits})
 
     def table(self) -> Columns:
@@ -61,7 +64,7 @@ class Selection(Summarised):
         return plots.as_figure([criteria(self._rows)])
 
     def summary(self) -> Document:
-        return selection.screen(self.fit._record, self._rows, self._best)
+        return selection.summary(self.fit._record, self._rows, self._best)
 
 
 def selected(
@@ -72,11 +75,12 @@ def selected(
     keywords: dict[str, Any],
     by_name: bool = False,
 ) -> Selection:
-    """`keywords` holds those of a fit, and consts to vary. `by_name` has the table tell the models apart."""
+    """Runs a selection. `keywords` has those of a fit, and consts to vary. `by_name` adds a column of models."""
     given = {
         key: keywords.pop(key)
         for key in (*READING, *CELLS, *SEARCHING, *JUDGING)
-        if key in keywords and not (key in YIELDING and any(own._means_const(key, keywords[key]) for own in models))
+        if key in keywords
+        and not (key in MAY_BE_CONSTS and any(own._means_const(key, keywords[key]) for own in models))
     }
     ranges = {
         name: [plain(value) for value in itertools.islice(own, MAX_FITS + 1)] if isinstance(own, Iterable) else [own]
@@ -137,13 +141,11 @@ def _fitted(grid: list[Cell], data: Any, lrt: int, given: dict[str, Any]) -> Sel
     fits = {number: candidates.fit(number) for number in numbers if "bic" in candidates.rows[number]}
     interrupted = any(own.interrupted for own in searched.values())
     fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound, interrupted)
-    return Selection(
-        rows, {at: fits[number] for at, number in enumerate(numbers) if number in fits}, numbers.index(best)
-    )
+    return Selection(candidates.rows, fits, best)
 
 
 def _subject(bound: Bound) -> str:
-    """What a likelihood is of, and the n of its BIC."""
+    """Returns, in words, what a likelihood is of and the n of its BIC. Fits are comparable if these are the same."""
     encoder = bound.encoder
     columns = sorted(
         encoder.names[position] + (" (as counts or labels)" if variable.law and variable.law.support.whole else "")
@@ -158,7 +160,7 @@ def _subject(bound: Bound) -> str:
 
 
 def _check_alike(subjects: Mapping[str, str]) -> None:
-    """`subjects` has the first model of each."""
+    """Refuses models whose subjects differ. `subjects` maps each to the first model that has it."""
     if len(subjects) > 1:
         (usual, first), (subject, name) = subjects.items()
         fix = "Choose the columns with --columns."

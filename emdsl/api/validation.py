@@ -15,7 +15,7 @@ from emdsl.infer.comparison import selection
 from emdsl.language.model.check import check_model, nested
 from emdsl.language.model.ir import Model
 from emdsl.language.model.values import derived_values, outside_domain
-from emdsl.present.estimates import tidy
+from emdsl.present.estimates import all_rows, estimates
 
 Shapes = Mapping[str, tuple[int, ...]]
 NEEDS = {"calendar": "time", "sampling_weights": "sampling_scale", "sampling_scale": "sampling_weights"}  # in `data`
@@ -44,7 +44,7 @@ def checked_compiler(record: Record, title: str) -> Compiler:
     _check_columns(model, record, shapes)
     _check_estimates(model, record, {param.name: shapes[param.name] for param in model.params})
     _check_latents(compiler.given(record.data["missing"]).derivation, record)
-    count = len(tidy(compiler.model, compiler.usual.derivation.joint, record)["estimate"])
+    count = len(all_rows(estimates(compiler, record)))
     require(record.vcov.shape in ((0, 0), (count, count)), "vcov", "it needs a row and a column for each estimate")
     if record.selection:
         _check_selection(record)
@@ -151,6 +151,6 @@ def _check_selection(record: Record) -> None:
         is_alike = row["consts"] and row["consts"].keys() == rows[0]["consts"].keys()
         require(is_alike, f"selection[{at}].consts", "the rows do not vary the same consts")
     try:
-        selection.screen(record, rows, selection.best_of(rows))
+        selection.summary(record, rows, selection.best_of(rows))
     except (TypeError, ValueError):
         raise Damage("selection: its rows do not make a table") from None

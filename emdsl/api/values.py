@@ -9,11 +9,11 @@ from emdsl.errors import ModelError, UsageError
 from emdsl.language.model.check import constant_value
 
 Names = Mapping[str, str | Sequence[str]]
-Codes = str | float | Iterable[str | float] | None  # for a missing cell
+Codes = str | float | Iterable[str | float] | None  # what stands for a missing cell
 
 
 def numbers(given: Mapping[str, Any], what: str) -> dict[str, Any]:
-    """Text is a constant expression, or a list without its brackets."""
+    """Returns the values with any text evaluated, as a constant expression or a list without its brackets."""
     values = dict(given)
     for name, typed in given.items():
         if isinstance(typed, str):

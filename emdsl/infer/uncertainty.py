@@ -9,7 +9,7 @@ from emdsl.codegen.compiler import Compiler
 from emdsl.errors import plural
 from emdsl.fit.record import ErrorKind, Record
 from emdsl.infer.information import CORNERS, UNMEASURED, Errors
-from emdsl.present.estimates import estimates
+from emdsl.present.estimates import all_rows, estimates
 from emdsl.rows.blocks import Arrays
 
 FEW_CLUSTERS = 30  # below which tests that rest on a sandwich reject too often
@@ -34,9 +34,7 @@ def with_errors(compiler: Compiler, record: Record, errors: Errors, kind: ErrorK
     places, se = (
         _by_name(record, vector) for vector in (np.arange(len(errors.root)), np.linalg.norm(errors.root, axis=1))
     )
-    rows = [
-        row for _, _, listed in estimates(compiler.model, compiler.usual.derivation.joint, record) for row in listed
-    ]
+    rows = all_rows(estimates(compiler, record))
     root = errors.root[[places[row.param.name][row.entry] for row in rows]]
     return replace(
         record,

@@ -1,15 +1,16 @@
 """Each estimate with its labels, its error and its interval; and all of them as a tidy table."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from emdsl.codegen.compiler import Compiler
 from emdsl.data.output.columns import Columns
-from emdsl.derive.joint import Joint
 from emdsl.fit.record import Record
-from emdsl.language.model.ir import Model, Parameter
+from emdsl.language.model.ir import Parameter
 from emdsl.predict import labels
 from emdsl.rows.backend import Params
 
@@ -28,7 +29,7 @@ class Estimate:
 
     @property
     def z(self) -> float:
-        """Against zero, where that is an ordinary value."""
+        """The Wald statistic against zero, or NaN where zero is no ordinary value of the parameter."""
         return self.value / self.se if self.param.domain.is_real and self.se > 0 else math.nan
 
     @property
@@ -37,7 +38,7 @@ class Estimate:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """95%: the bootstrap's, or else symmetric on the log or logit scale, so that it stays inside the domain."""
+        """The 95% interval: the bootstrap's, or else symmetric on the log or logit scale, to stay inside the domain."""
         if self.percentiles:
             return self.percentiles
         (low, high), x = self.param.domain.ends(self.entry), self.value
@@ -53,6 +54,7 @@ class Estimate:
         return lower, upper
 
     def shown(self, value: float, spread: float = math.inf) -> str:
+        """Returns the value with enough digits to show differences as small as `spread`."""
         if math.isnan(value):
             return ""
         if (self.param.domain.low, self.param.domain.high) == (0, 1):
@@ -64,24 +66,37 @@ class Estimate:
         return "-" if math.isnan(self.se) else f"{self.se:.{digits}g}"
 
 
-Found = tuple[Parameter, list[labels.Axis], list[Estimate]]
+class Estimates(NamedTuple):
+    """The entries of one parameter, or of one derived quantity."""
+
+    param: Parameter
+    axes: list[labels.Axis]
+    rows: list[Estimate]
 
 
-def estimates(model: Model, joint: Joint, record: Record) -> Iterator[Found]:
-    for param in model.params:
-        yield _found(param, labels.axes_of(model, joint, param, record), record)
+def estimates(compiler: Compiler, record: Record) -> list[Estimates]:
+    model, joint = compiler.model, compiler.usual.derivation.joint
+    return [_entries(param, labels.axes_of(model, joint, param, record), record) for param in model.params]
 
 
-def derived_estimates(model: Model, joint: Joint, record: Record) -> Iterator[Found]:
-    for derived in (own for own in model.derived if own.name in record.derived):
-        yield _found(derived.as_parameter, labels.axes_of_derived(model, joint, derived, record), record)
+def derived_estimates(compiler: Compiler, record: Record) -> list[Estimates]:
+    model, joint = compiler.model, compiler.usual.derivation.joint
+    return [
+        _entries(derived.as_parameter, labels.axes_of_derived(model, joint, derived, record), record)
+        for derived in model.derived
+        if derived.name in record.derived
+    ]
 
 
-def _found(param: Parameter, axes: list[labels.Axis], record: Record) -> Found:
+def all_rows(parameters: Iterable[Estimates]) -> list[Estimate]:
+    return [row for parameter in parameters for row in parameter.rows]
+
+
+def _entries(param: Parameter, axes: list[labels.Axis], record: Record) -> Estimates:
     name, value = param.name, np.asarray((record.params | record.derived)[param.name])
     se = (record.se | record.derived_se).get(name, np.full(value.shape, np.nan))
     notes, ends = record.se_notes.get(name, np.full(value.shape, "")), record.intervals.get(name)
-    return param, axes, [
+    rows = [
         Estimate(
             param=param,
             entry=at,
@@ -92,12 +107,12 @@ def _found(param: Parameter, axes: list[labels.Axis], record: Record) -> Found:
             percentiles=None if ends is None else (float(ends[0][at]), float(ends[1][at])),
         )
         for at, names in labels.entries(param, axes, value.shape)
-    ]  # fmt: skip
+    ]
+    return Estimates(param, axes, rows)
 
 
-def tidy(model: Model, joint: Joint, record: Record, derived: bool = False) -> Columns:
-    found = [*estimates(model, joint, record), *(derived_estimates(model, joint, record) if derived else ())]
-    rows = [row for _, _, own in found for row in own]
+def tidy(compiler: Compiler, record: Record, derived: bool = False) -> Columns:
+    rows = all_rows(estimates(compiler, record) + (derived_estimates(compiler, record) if derived else []))
     columns: dict[str, Sequence[str | float]] = {
         "parameter": [row.param.name for row in rows],
         "index": [",".join(str(at + 1) for at in row.entry) for row in rows],
@@ -113,6 +128,8 @@ def tidy(model: Model, joint: Joint, record: Record, derived: bool = False) -> C
 
 @dataclass(frozen=True)
 class Truth:
+    """True values of the parameters, to be shown beside the estimates."""
+
     params: Params = field(default_factory=dict)  # those that were given
     is_complete: bool = False
     notes: list[str] = field(default_factory=list)  # how they differ from what was typed

@@ -8,8 +8,8 @@ from emdsl.errors import listing, plural
 from emdsl.language.model.ir import Model
 
 
-def as_found(groupings: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    """From a record's, each with its count."""
+def as_observed(groupings: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """Yields what a fit's data showed: each grouping with its count, and then the pairs that are crossed."""
     holders = {own["per"]: own["within"] for own in groupings}
     for own in groupings:
         nearest = [name for name in own["within"] if not any(name in holders[other] for other in own["within"])]
@@ -20,7 +20,7 @@ def as_found(groupings: Sequence[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def as_assumed(model: Model) -> Iterator[str]:
-    """With no data to look at."""
+    """Yields what is assumed of the groupings when there are no data to look at."""
     if model.groupings[1:]:
         holders = dict(model.nesting)
         said = [f"{name} as nested in {own[-1]}" for name, own in holders.items() if own]
@@ -29,7 +29,7 @@ def as_assumed(model: Model) -> Iterator[str]:
 
 
 def _crossed(holders: Mapping[str, Sequence[str]]) -> list[tuple[str, str]]:
-    """Not those that merely lie in a crossed one, nor their holders."""
+    """Returns the crossed pairs, but none whose crossing follows from that of a grouping that holds one of them."""
 
     def are_crossed(a: str, b: str) -> bool:
         return a != b and a not in holders[b] and b not in holders[a]

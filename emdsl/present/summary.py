@@ -6,35 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.derive.joint import Joint
+from emdsl.codegen.compiler import Compiler
 from emdsl.errors import listing, plural
 from emdsl.fit.record import Record
 from emdsl.language.model.ir import Model
 from emdsl.predict import labels
-from emdsl.present.estimates import Estimate, Found, derived_estimates, estimates
-from emdsl.present.nesting import as_found
+from emdsl.present.estimates import Estimate, Estimates, all_rows, derived_estimates, estimates
+from emdsl.present.nesting import as_observed
 from emdsl.typeset.blocks import Table
 from emdsl.typeset.document import Document, shown_p
 
-MAX_LINES = 200  # of one parameter
+MAX_LINES = 200  # that one parameter may take
 MAX_INTERVALS = 40  # estimates that fit a screen at one to a line
 MAX_CLASSES_ACROSS, MAX_OTHERS_ACROSS = 10, 6  # columns; classes are worth a wider grid, as they are compared
 
 
-def estimate_grids(found: list[Found], record: Record) -> list[Table | list[str]]:
-    """With errors, one estimate to a line: all of them if they are few, or else those that are tested against zero."""
-    tested = [own for own in found if own[0].domain.is_real]
-    choices = (found, tested, []) if record.se else ([],)
-    listed = next(chosen for chosen in choices if sum(len(own) for _, _, own in chosen) <= MAX_INTERVALS)
-    rows, others = [row for _, _, own in listed for row in own], [own for own in found if own not in listed]
-    legend = [_legend([row for _, _, own in others for row in own])] if record.se and others else []
+def _tables(parameters: list[Estimates], record: Record) -> list[Table | list[str]]:
+    """Returns the estimates as tables.
+
+    With errors, each gets a line of its own if they are few; failing that, those do that are tested against zero.
+    """
+    tested = [parameter for parameter in parameters if parameter.param.domain.is_real]
+    choices = (parameters, tested) if record.se else ()
+    listed = next((chosen for chosen in choices if len(all_rows(chosen)) <= MAX_INTERVALS), [])
+    rows, others = all_rows(listed), [parameter for parameter in parameters if parameter not in listed]
+    legend = [_legend(all_rows(others))] if record.se and others else []
     return [_with_intervals(rows) if rows else [], *_side_by_side(others, bool(record.se)), legend]
 
 
-def _side_by_side(found: list[Found], with_errors: bool) -> list[Table]:
-    """Classes run across where there are any. Parameters with the same columns share a grid."""
+def _side_by_side(parameters: list[Estimates], with_errors: bool) -> list[Table]:
+    """Returns tables whose columns are the classes, if there are any. Parameters with the same columns share one."""
     grids: dict[tuple[str, ...], list[list[str]]] = {}
-    for _, axes, own in found:
+    for _, axes, own in parameters:
         across = _axis_across(axes)
         header = ("estimate",) if across is None else tuple(axes[across].names[0])
         grids.setdefault(header, []).extend(_lines(own, across, len(header), with_errors))
@@ -42,7 +45,7 @@ def _side_by_side(found: list[Found], with_errors: bool) -> list[Table]:
 
 
 def _axis_across(axes: list[labels.Axis]) -> int | None:
-    """The axis of a parameter that runs across the page: its classes, or else a short axis of a matrix."""
+    """Returns the axis of a parameter that runs across the page: its classes, or else a short axis of a matrix."""
     widths = {at: len(axis.names[0]) for at, axis in enumerate(axes) if axis.by is None}
     narrow = [at for at, width in widths.items() if width <= MAX_CLASSES_ACROSS]
     if classes := [at for at in narrow if axes[at].is_class]:
@@ -51,7 +54,7 @@ def _axis_across(axes: list[labels.Axis]) -> int | None:
 
 
 def _lines(own: list[Estimate], across: int | None, width: int, with_errors: bool) -> Iterator[list[str]]:
-    """One parameter: its name, the outer labels where they change, the innermost label, and the estimates."""
+    """Yields one parameter's lines: its name, the outer labels where they change, the innermost, and the estimates."""
     lines: dict[tuple[int, ...], list[Estimate]] = {}
     for row in own:
         lines.setdefault(tuple(at for axis, at in enumerate(row.entry) if axis != across), []).append(row)
@@ -98,28 +101,28 @@ def _method(record: Record) -> Iterator[str]:
         yield f"{both} come from {plural(method['replicates'], 'bootstrap replicate')}."
 
 
-def reading(record_data: Mapping[str, Any], columns: dict[str, list[str]]) -> list[str]:
-    """Which columns were read, and whatever else was decided about the file."""
-    columns = {name: list(dict.fromkeys(names)) for name, names in columns.items()}  # one may give both ends
-    lines = [
-        f"{name} read {plural(len(own), 'column') + ':' if len(own) > 1 else 'the column'} {listing(own, 20)}"
-        for name, own in columns.items()
-    ]
+def reading(data: Mapping[str, Any], columns: dict[str, list[str]]) -> list[str]:
+    """Returns lines that say which columns were read, and whatever else was decided about the file."""
+    lines = []
+    for variable, names in columns.items():
+        names = list(dict.fromkeys(names))  # one column may give both ends of an interval
+        count = f"{plural(len(names), 'column')}:" if len(names) > 1 else "the column"
+        lines.append(f"{variable} read {count} {listing(names, 20)}")
     roles = {"groups": "groups", "weights": "weights", "sampling_weights": "sampling weights", "cluster": "clusters"}
-    for key, own in ((key, record_data[key]) for key in roles if record_data.get(key)):
-        lines.append(
-            f"the {roles[key]} are in the {f'column {own}' if isinstance(own, str) else f'columns {listing(own)}'}"
-        )
-    lines += as_found(record_data.get("groupings", ()))
-    if record_data["set_aside"]:
-        lines.append(f"set aside: {listing(record_data['set_aside'], 20)}")
-    return [f"  {line}" for line in (*lines, *record_data["notes"])]
+    for key, role in roles.items():
+        if named := data.get(key):
+            place = f"column {named}" if isinstance(named, str) else f"columns {listing(named)}"
+            lines.append(f"the {role} are in the {place}")
+    lines += as_observed(data.get("groupings", ()))
+    if data["set_aside"]:
+        lines.append(f"set aside: {listing(data['set_aside'], 20)}")
+    return [f"  {line}" for line in (*lines, *data["notes"])]
 
 
 def _search(record: Record) -> Iterator[str]:
     starts = record.starts
     tried, moves, spurious = plural(starts["tried"], "start"), starts.get("moves", 0), starts.get("spurious", 0)
-    course = f"{'Converged' if record.converged else 'NOT CONVERGED'} after {plural(len(record.trace), 'iteration')}; "
+    course = f"{'Converged' if record.converged else 'NOT CONVERGED'} after {plural(record.iterations, 'iteration')}; "
     if starts.get("found_by"):
         course += f"best reached by a move ({starts['found_by']}) from one of {tried}"
     else:
@@ -160,22 +163,22 @@ def heading(model: Model, record: Record) -> str:
     return f"{name} fitted to {rows} of {data['title']}"
 
 
-def summary(model: Model, joint: Joint, record: Record) -> Document:
+def summary(compiler: Compiler, record: Record) -> Document:
     figures = [
         ["log-likelihood", f"{record.loglik:.4f}"],
         ["parameters", str(record.n_params)],
         ["AIC", f"{record.aic:.2f}"],
         ["BIC", f"{record.bic:.2f}"],
     ]
-    if any(param.prior for param in model.params):
+    if any(param.prior for param in compiler.model.params):
         figures.insert(1, ["log posterior", f"{record.trace[-1]:.4f}"])
     numeric = [name for name, kind in record.updates.items() if kind == "numeric"]
     kinds = f"Updated numerically: {listing(numeric)}." if numeric else "All updates are in closed form."
-    derived = list(derived_estimates(model, joint, record))
+    derived = derived_estimates(compiler, record)
     return Document([
-        [heading(model, record), *reading(record.data, record.columns)],
-        *estimate_grids(list(estimates(model, joint, record)), record),
-        *([["Derived from these:"], *estimate_grids(derived, record)] if derived else []),
+        [heading(compiler.model, record), *reading(record.data, record.columns)],
+        *_tables(estimates(compiler, record), record),
+        *([["Derived from these:"], *_tables(derived, record)] if derived else []),
         Table([], figures),
         [*_search(record), *_references(record), *_method(record), *_integration(record), kinds],
         [f"Warning: {warning}" for warning in record.warnings],

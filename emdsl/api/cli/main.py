@@ -3,10 +3,10 @@
 import atexit
 import functools
 import gc
+import inspect
 import io
 import sys
 import textwrap
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from warnings import catch_warnings
@@ -16,58 +16,17 @@ from click.core import ParameterSource
 
 import emdsl
 from emdsl.api.cli import options
-from emdsl.api.cli.advice import for_command
+from emdsl.api.cli.group import Commands, debug_option
+from emdsl.api.cli.results import print_result, save_and_print, warn
 from emdsl.api.cli.terminal import check_output, emit, emit_rows, progress
 from emdsl.errors import Error, UsageError, did_you_mean, printable, quote
 from emdsl.files import bundled_models, opening_comment, read_text, subjects
 
-INTERRUPTED = 130  # the status that a shell gives after Ctrl-C
-FORMATS = {"text": ".txt", "markdown": ".md", "latex": ".tex", "html": ".html"}
+FORMATS = {".txt": "text", ".md": "markdown", ".tex": "latex", ".html": "html"}
+HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
 
-class Commands(click.Group):
-    def main(self, *arguments: Any, **settings: Any) -> Any:
-        """On Windows click would expand even a quoted pattern, which a command must get as one argument."""
-        return super().main(*arguments, **{"windows_expand_args": False, **settings})
-
-    def add_command(self, command: click.Command, name: str | None = None) -> None:
-        command.params.append(_debug())
-        super().add_command(command, name)
-
-    def list_commands(self, context: click.Context) -> list[str]:
-        return list(self.commands)
-
-    def invoke(self, context: click.Context) -> Any:
-        try:
-            return super().invoke(context)
-        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
-            raise
-        except KeyboardInterrupt:
-            click.echo("interrupted", err=True)
-            context.exit(INTERRUPTED)
-        except Exception as error:
-            if context.meta.get("debug"):
-                raise
-            fault = f"internal error ({type(error).__name__}: {printable(str(error))[:300]}). --debug shows where."
-            message = (
-                str(error) if isinstance(error, Error) else "out of memory" if isinstance(error, MemoryError) else fault
-            )
-            click.echo(f"error: {for_command(message, context)}", err=True)
-            context.exit(2 if isinstance(error, UsageError) else 1)
-
-
-def _debug() -> click.Option:
-    def remember(context: click.Context, option: click.Parameter, value: bool) -> None:
-        context.meta["debug"] = context.meta.get("debug") or value
-
-    return click.Option(
-        ["--debug"], is_flag=True, expose_value=False, callback=remember, help="Show a traceback on an error."
-    )
-
-
-@click.group(
-    cls=Commands, params=[_debug()], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
-)
+@click.group(cls=Commands, params=[debug_option()], context_settings=HELP)
 @click.version_option(package_name="emdsl")
 def main() -> None:
     """Write a latent-variable model in a few lines; get its EM algorithm derived, explained and fitted.
@@ -84,65 +43,28 @@ def main() -> None:
 
 
 def _data(path: str | None, given: dict[str, Any]) -> Any:
-    """The path with its reading options, which are taken out of `given`."""
-    reading = {name: given.pop(name) for name in options.READING if name in given}
+    """Returns the path with its options for reading, which are taken out of `given`."""
+    reading = {name: given.pop(name) for name in inspect.signature(emdsl.read).parameters if name in given}
     if path is not None:
         return emdsl.read(path, **reading)
-    sources = map(click.get_current_context().get_parameter_source, reading)
-    for name in (name for name, source in zip(reading, sources) if source is ParameterSource.COMMANDLINE):
-        raise UsageError(f"--{name} says how to read a table, and none is given")
+    for name in reading:
+        if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            raise UsageError(f"--{name} says how to read a table, and none is given")
     return None
 
 
-def _textbook(given: dict[str, Any], trace: bool) -> dict[str, Any]:
-    """Options that were not given are left out, as a const may have the name of one."""
+def _fit_keywords(given: dict[str, Any], trace: bool) -> dict[str, Any]:
+    """Returns the keywords of a fit. Options that were not given are left out, as a const may have the name of one."""
     given = given | {"accelerate": False, "restarts": given["restarts"] or 1} if trace else given
     return {name: value for name, value in given.items() if value is not None}
 
 
 def _style(given: dict[str, Any]) -> str:
-    """The options for it are taken out of `given`."""
+    """Returns the format to print in. Its options are taken out of `given`."""
     style, as_json = given.pop("style"), given.pop("as_json")
     if style and as_json:
         raise UsageError("give either --format or --json")
     return "json" if as_json else style or "text"
-
-
-def _print(result: Any, style: str, warnings: Iterable[str] = ()) -> None:
-    """JSON and CSV have no place for a reader's warnings, so those go to standard error."""
-    from emdsl.api.saving import as_json
-
-    if style == "json":
-        emit(as_json(result.to_dict()))
-    elif style == "csv":
-        emit((result.table(derived=True) if isinstance(result, emdsl.Fit) else result.table()).render(style))
-    else:
-        emit(result.summary().render(style))
-    for warning in warnings if style in ("json", "csv") else ():
-        _warn(warning)
-
-
-def _show(
-    result: "emdsl.Fit | emdsl.Selection", fit: "emdsl.Fit", data: Any, trace: bool, style: str, output: str | None
-) -> None:
-    is_spared = bool(output and fit._interrupted and Path(output).is_file())
-    try:
-        if output and not is_spared:
-            fit.save(output)
-    finally:  # a full disk must not cost the estimates
-        if trace and style != "text":
-            click.echo(f"{fit._trace(data)}\n", err=True)
-        elif trace:
-            emit(f"{fit._trace(data)}\n\n")
-        _print(result, style, fit.warnings)
-    if is_spared:
-        _warn(f"{output} was left as it is, since this fit was interrupted.")
-    if fit._interrupted:
-        raise click.exceptions.Exit(INTERRUPTED)
-
-
-def _warn(warning: str) -> None:
-    click.echo(f"warning: {printable(for_command(warning, click.get_current_context().find_root()))}", err=True)
 
 
 @main.command()
@@ -155,20 +77,14 @@ def fit(model: str, data: str, output: str | None, consts: dict[str, str], trace
     check_output(output, model, data=data)
     source, style = _data(data, given), _style(given)
     with progress() as watch:
-        result = emdsl.load(model, **consts).fit(source, progress=watch, **_textbook(given, trace))
-    _show(result, result, source, trace, style, output)
+        result = emdsl.load(model, **consts).fit(source, progress=watch, **_fit_keywords(given, trace))
+    save_and_print(result, result, source, trace, style, output)
 
 
 @main.command()
 @click.argument("model")
 @click.argument("data")
-@click.option(
-    "--vary",
-    metavar="NAME=1..6",
-    multiple=True,
-    callback=options.ranges,
-    help="A const, and the values to try.",
-)
+@options.assignments("--vary", metavar="NAME=1..6", callback=options.ranges, help="A const, and the values to try.")
 @click.option(
     "--lrt",
     type=click.IntRange(0),
@@ -194,14 +110,14 @@ def select(model: str, data: str, output: str | None, consts: dict[str, str], tr
     source, style = _data(data, given), _style(given)
     with progress() as watch:
         if names == [model]:
-            result = emdsl.load(model, **consts).select(source, progress=watch, **_textbook(given, trace))
+            result = emdsl.load(model, **consts).select(source, progress=watch, **_fit_keywords(given, trace))
         else:
-            result = emdsl.select(_with_consts(names, consts), source, progress=watch, **_textbook(given, trace))
-    _show(result, result.fit, source, trace, style, output)
+            result = emdsl.select(_with_consts(names, consts), source, progress=watch, **_fit_keywords(given, trace))
+    save_and_print(result, result.fit, source, trace, style, output)
 
 
 def _with_consts(names: list[str], consts: dict[str, str]) -> "list[emdsl.Model]":
-    """A const is set in those models that have it."""
+    """Returns the models, with each const set in those that have it."""
     models = [emdsl.load(name) for name in names]
     settings = [{own.name: consts[own.name] for own in model._ir.consts if own.name in consts} for model in models]
     if unknown := consts.keys() - {name for own in settings for name in own}:
@@ -212,7 +128,7 @@ def _with_consts(names: list[str], consts: dict[str, str]) -> "list[emdsl.Model]
 @main.command()
 @click.argument("model")
 @click.option(
-    "--format", "style", type=click.Choice(list(FORMATS)), help="Default: by the output's extension, or text."
+    "--format", "style", type=click.Choice(list(FORMATS.values())), help="Default: by the output's extension, or text."
 )
 @click.option("--brief", is_flag=True, help="Only the algorithm.")
 @click.option("--why", is_flag=True, help="Add the proof, by Jensen's inequality, that the likelihood cannot fall.")
@@ -228,9 +144,7 @@ def derive(
     """Print the derivation, as a lesson."""
     check_output(output, model, data=data)
     source = _data(data, given)
-    style = style or next(
-        (name for name, suffix in FORMATS.items() if Path(output or "").suffix.lower() == suffix), "text"
-    )
+    style = style or FORMATS.get(Path(output or "").suffix.lower(), "text")
     emit(emdsl.load(model, **consts).derive(data=source, **given).render(style), output)
 
 
@@ -258,13 +172,13 @@ def check(model: str, data: str | None, consts: dict[str, str], **given: Any) ->
 @click.argument("saved", metavar="FIT.json")
 @click.argument("data")
 @click.option("--fitted", is_flag=True, help="Add each outcome's mean and residual. DATA may then lack the outcome.")
-@click.option("--ahead", type=click.IntRange(0), default=0, metavar="N", help="Continue each series by N steps.")
+@options.count("--ahead", default=0, help="Continue each series by N steps.")
 @options.together(options.columns, options.table_output, options.reading)
 def predict(saved: str, data: str, output: str | None, **given: Any) -> None:
     """Each row's posteriors and log-likelihood, as CSV."""
     check_output(output, saved, data=data)
     source = _data(data, given)
-    emit_rows(emdsl.load_fit(saved)._predictions(source, warn=_warn, **given), output)
+    emit_rows(emdsl.load_fit(saved)._predictions(source, warn=warn, **given), output)
 
 
 @main.command()
@@ -276,7 +190,7 @@ def compare(first: str, second: str, data: str, **given: Any) -> None:
     """Two fits to one table: AIC, BIC, likelihood ratio, Vuong."""
     source, style = _data(data, given), _style(given)
     result = emdsl.load_fit(first).compare(emdsl.load_fit(second), source)
-    _print(result, style, result.notes)
+    print_result(result, style, result.notes)
 
 
 @main.command()
@@ -298,7 +212,7 @@ def diagnose(saved: str, data: str, distal: tuple[str, ...], output: str | None,
         if output:
             emit(report(result._title, {"How well it fits": [Document(result._parts), *result._panels]}), output)
     finally:
-        _print(result, style)
+        print_result(result, style)
     if result._panels and not output and style == "text":
         emit("\nFor the residual and quantile plots, add -o diagnosis.html.\n")
 
@@ -306,12 +220,8 @@ def diagnose(saved: str, data: str, distal: tuple[str, ...], output: str | None,
 @main.command()
 @click.argument("source", metavar="FIT.json|MODEL")
 @click.argument("table", metavar="[DATA]", required=False)
-@click.option(
-    "--param", "params", metavar="NAME=VALUE", multiple=True, callback=options.pairs, help="A value, for a MODEL."
-)
-@click.option(
-    "-n", "count", type=click.IntRange(1), metavar="N", help="Rows (default: as many as DATA or the fit has, or 100)."
-)
+@options.assignments("--param", "params", help="A value, for a MODEL.")
+@options.count("-n", "count", least=1, help="Rows (default: as many as DATA or the fit has, or 100).")
 @options.data("A table with the covariates and groups; the same as giving DATA.")
 @click.option("--latents", is_flag=True, help="Add the latents' columns.")
 @options.together(options.consts, options.columns, options.levels, options.seed, options.table_output, options.reading)
@@ -334,12 +244,12 @@ def sample(source: str, table: str | None, data: str | None, output: str | None,
     with catch_warnings(record=True) as caught:
         rows = draw(given["count"], **how)
     for warning in caught:
-        _warn(str(warning.message))
+        warn(str(warning.message))
     emit_rows([Part(rows)], output)
 
 
 def _is_saved_fit(source: str, has_params: bool) -> bool:
-    """No model begins with a brace. A pipe can be read only once, so the options have to tell."""
+    """Tells a fit from a model, which never begins with a brace. A pipe can be read only once, so options decide."""
     path = Path(source)
     if path.suffix.lower() == ".json":
         return True
@@ -377,7 +287,7 @@ def steps(model: str, data: str, output: str, consts: dict[str, str], **given: A
     page = emdsl.load(model, **consts).steps(source, **given)
     page.save(output)
     for warning in page._warnings:
-        _warn(warning)
+        warn(warning)
 
 
 @main.command()
@@ -390,9 +300,8 @@ def models(name: str | None) -> None:
     elif (stem := name.removesuffix(".em")) in bundled:
         emit(read_text(bundled[stem]))
     else:
-        raise Error(
-            f"there is no bundled model {quote(name)}. {did_you_mean(stem, bundled) or '`emdsl models` lists them.'}"
-        )
+        hint = did_you_mean(stem, bundled) or "`emdsl models` lists them."
+        raise Error(f"there is no bundled model {quote(name)}. {hint}")
 
 
 def _listed(subject: str, paths: list[Path], indent: int) -> str:

@@ -7,30 +7,16 @@ from typing import Any
 import click
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-READING = (
-    "sep",
-    "decimal",
-    "header",
-    "skip",
-    "subheader",
-    "footer",
-    "sheet",
-    "encoding",
-    "case",
-    "scheduler",
-    "na",
-    "time",
-)
 
 
 def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
     found = {}
     for text in values:
         name, sign, value = (part.strip() for part in text.partition("="))
-        if not (name and sign and value) or name in found:
-            raise click.BadParameter(
-                f"{name!r} is given twice" if name in found else f"{text!r} is not of the form {option.metavar}"
-            )
+        if name in found:
+            raise click.BadParameter(f"{name!r} is given twice")
+        if not (name and sign and value):
+            raise click.BadParameter(f"{text!r} is not of the form {option.metavar}")
         found[name] = value
     return found
 
@@ -47,11 +33,10 @@ def ranges(context: click.Context, option: click.Parameter, values: tuple[str, .
     for name, text in pairs(context, option, values).items():
         try:
             first, dots, last = text.partition("..")
-            found[name] = (
-                range(int(first), int(last) + 1)
-                if dots
-                else [int(v) if v.strip().isdigit() else float(v) for v in text.split(",")]
-            )
+            if dots:
+                found[name] = range(int(first), int(last) + 1)
+            else:
+                found[name] = [int(v) if v.strip().isdigit() else float(v) for v in text.split(",")]
         except ValueError:
             raise click.BadParameter(f"{text!r} is neither a range such as 1..6 nor a list such as 2,4,8") from None
     return found
@@ -65,7 +50,7 @@ def shape(context: click.Context, option: click.Parameter, text: str | None) -> 
 
 
 def data(purpose: str) -> Decorator:
-    """Of two tables click would keep the last, and the other would be neither read nor guarded."""
+    """Returns `--data`, which may be given once: of two tables, the first would be neither read nor guarded."""
 
     def only(context: click.Context, option: click.Parameter, paths: tuple[str, ...]) -> str | None:
         if len(paths) > 1:
@@ -73,6 +58,15 @@ def data(purpose: str) -> Decorator:
         return next(iter(paths), None)
 
     return click.option("--data", metavar="DATA", multiple=True, callback=only, help=purpose)
+
+
+def assignments(*names: str, metavar: str = "NAME=VALUE", callback: Callable[..., Any] = pairs, help: str) -> Decorator:
+    """Returns an option that is given once for each name, and gives a dict."""
+    return click.option(*names, metavar=metavar, multiple=True, callback=callback, help=help)
+
+
+def count(*names: str, least: int = 0, most: int | None = None, **settings: Any) -> Decorator:
+    return click.option(*names, type=click.IntRange(least, most), metavar="N", **settings)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -91,41 +85,32 @@ def output(what: str, required: bool = False) -> Decorator:
 table_output = click.option(
     "-o", "--output", metavar="FILE", help="Write the rows to this .csv, .tsv, .csv.gz, .xlsx or .parquet file."
 )
-consts = click.option("--set", "consts", metavar="NAME=VALUE", multiple=True, callback=pairs, help="Override a const.")
+consts = assignments("--set", "consts", help="Override a const.")
 missing = click.option(
     "--missing", metavar="VAR", multiple=True, help="Allow for empty cells in this observed variable."
 )
-seed = click.option(
-    "--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed of the random numbers (default 0)."
-)
+seed = count("--seed", default=0, help="Seed of the random numbers (default 0).")
 
-truth = click.option(
-    "--truth", metavar="NAME=VALUE", multiple=True, callback=pairs, help="A parameter's true value, to be marked."
-)
+truth = assignments("--truth", help="A parameter's true value, to be marked.")
 
 
 def init(where: str) -> Decorator:
-    return click.option(
-        "--init", metavar="NAME=VALUE", multiple=True, callback=pairs, help=f"A parameter's value {where}."
-    )
+    return assignments("--init", help=f"A parameter's value {where}.")
 
 
 def max_iter(default: int) -> Decorator:
-    words = f"Iterations of one start (default {default})."
-    return click.option("--max-iter", type=click.IntRange(1), default=default, metavar="N", help=words)
+    return count("--max-iter", least=1, default=default, help=f"Iterations of one start (default {default}).")
 
 
-columns = click.option(
+columns = assignments(
     "--columns",
     metavar="VAR=COL,COL",
-    multiple=True,
     callback=_columns,
     help="The columns that a variable reads; a..b is a run, a:b a product, and factor(a) reads numbers as labels.",
 )
-levels = click.option(
+levels = assignments(
     "--levels",
     metavar="COL=A,B,C",
-    multiple=True,
     callback=_columns,
     help="The order of a column's labels; the first is the reference.",
 )
@@ -143,11 +128,9 @@ reading = together(
     click.option("--sep", metavar="CHAR", help="The separator: one character, tab or space."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
-    click.option("--skip", type=click.IntRange(0), metavar="N", help="Lines above the table."),
-    click.option("--subheader", type=click.IntRange(0), metavar="N", help="Rows under the header that are no data."),
-    click.option(
-        "--footer", type=click.IntRange(0), metavar="N", help="Rows at the end that are no data; 0 keeps all."
-    ),
+    count("--skip", help="Lines above the table."),
+    count("--subheader", help="Rows under the header that are no data."),
+    count("--footer", help="Rows at the end that are no data; 0 keeps all."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook, or the table in an R workspace."),
     click.option(
         "--encoding", default="utf-8-sig", metavar="NAME", help="Of the text (default: as the file declares, or UTF-8)."
@@ -164,12 +147,7 @@ fitting = together(
     consts,
     binding,
     init("in the first start"),
-    click.option(
-        "--restarts",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Starts in all (default: 10 to 60 with classes, as needed).",
-    ),
+    count("--restarts", least=1, help="Starts in all (default: 10 to 60 with classes, as needed)."),
     seed,
     max_iter(10_000),
     click.option(
@@ -180,7 +158,7 @@ fitting = together(
         help="Stop this far below the limit of the log-likelihood (default 1e-8; 0: never).",
     ),
     click.option("--no-accelerate", "accelerate", flag_value=False, default=True, help="Plain EM."),
-    click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Default: all cores."),
+    count("--threads", least=1, most=1024, help="Default: all cores."),
     click.option(
         "--backend",
         type=click.Choice(["auto", "numpy", "fast"]),
@@ -191,7 +169,7 @@ fitting = together(
     click.option("--robust", is_flag=True, help="Sandwich standard errors."),
     click.option("--cluster", metavar="COL", help="Sandwich standard errors for rows that come in these clusters."),
     click.option("--sampling-weights", metavar="COL", help="A survey's weights, with sandwich standard errors."),
-    click.option("--bootstrap", type=click.IntRange(2), metavar="N", help="Percentile intervals from N replicates."),
+    count("--bootstrap", least=2, help="Percentile intervals from N replicates."),
     click.option(
         "--trace", is_flag=True, help="Print the iterations of plain EM, from one start unless --restarts is given."
     ),

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None] | None]:
-    """Only on a terminal, and only once a job has turned out to be long."""
+    """Gives a function that shows a status line, but only on a terminal and once a job has turned out to be long."""
     began = due = time.monotonic() + 1
 
     def show(status: str) -> None:
@@ -36,7 +36,7 @@ def progress() -> Iterator[Callable[[str], None] | None]:
 
 
 def check_output(output: str | None, *inputs: str, data: str | None = None) -> None:
-    """Before the work is done, rather than after. `data` may be a pattern, a folder or standard input."""
+    """Refuses an output that is an input or cannot be written. `data` may be a pattern, a folder or standard input."""
     if output is None:
         return
     if os.path.isfile(output):
@@ -48,7 +48,7 @@ def check_output(output: str | None, *inputs: str, data: str | None = None) -> N
 
 
 def emit(text: str | Iterable[str], output: str | None = None) -> None:
-    """All of it, or nothing if making it fails half-way."""
+    """Writes all of the text, or nothing if making it fails half-way."""
     pieces = [text] if isinstance(text, str) else text
     if output is not None:
         write_text(output, "".join(pieces))

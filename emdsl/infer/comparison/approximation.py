@@ -1,5 +1,6 @@
-"""Like with like. Laplace's approximation can be off by more than two models differ, and much of that error is the same
-in both. So beside a fit by Laplace's method, one by quadrature is made again by Laplace's method too.
+"""Beside a fit by Laplace's method, one by quadrature is made again by Laplace's method too.
+
+That approximation can be off by more than two models differ, but much of its error is the same in both.
 """
 
 from collections.abc import Iterator

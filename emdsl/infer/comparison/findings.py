@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -61,12 +61,7 @@ def compared(a: Side, b: Side, data: Any) -> Findings:
 def _criteria(side: Side, n: float) -> dict[str, Any]:
     record = side.record
     figures = {"loglik": record.loglik, "n_params": record.n_params, "aic": record.aic}
-    return {
-        "fit": side.title,
-        "model": record.model,
-        **figures,
-        "bic": record.n_params * math.log(n) - 2 * record.loglik,
-    }
+    return {"fit": side.title, "model": record.model, **figures, "bic": replace(record, bic_n=n).bic}
 
 
 def _check_alike(a: Side, b: Side) -> None:
@@ -82,7 +77,7 @@ def _check_alike(a: Side, b: Side) -> None:
         )
     if first != second:
         raise DataError(f"{refusal}: their rows have different weights")
-    one, other = (side.model.taken_as_given(side.record.data["missing"], side.series) for side in (a, b))
+    one, other = (side.model.taken_as_given(side.record.data["missing"], side.n_series) for side in (a, b))
     if one != other:
         raise DataError(f"{refusal}: one explains the rows{one}, and the other the rows{other}. {LOOK_AS_FAR}")
     if a.censored != b.censored:
@@ -91,7 +86,7 @@ def _check_alike(a: Side, b: Side) -> None:
 
 
 def _units(a: Side, b: Side) -> np.ndarray:
-    """For each place in the table, the smallest set of rows that both fits take as independent of the others."""
+    """Returns each row's unit: the smallest set of rows that both fits take as independent of the others."""
     from scipy import sparse
 
     count, ties = 1 + max(a.places.max(), b.places.max()), []
@@ -102,13 +97,14 @@ def _units(a: Side, b: Side) -> np.ndarray:
 
 
 def _objections(small: Side, large: Side, units: np.ndarray, lr: float) -> Iterator[str]:
+    """Yields the reasons why the likelihood ratio is not chi-square, the cheapest to find first."""
     if SAMPLING in small.rows.cells or any(side.record.data.get("cluster") for side in (small, large)):
         yield "in a weighted or clustered sample it is not chi-square. Use the coefficients' own tests."
     if any(param.prior for side in (small, large) for param in side.model.params):
         yield "with a prior, an estimate is not the maximum of the likelihood."
-    if large.classes > small.classes and lr < -SLACK:
+    if large.n_classes > small.n_classes and lr < -SLACK:
         yield f"{large.title} has more parameters and a lower likelihood, {APART}"
-    if large.classes > small.classes:
+    if large.n_classes > small.n_classes:
         yield (
             "the fits differ in their number of classes, and there the chi-square law does not hold. "
             "Go by BIC, or by the bootstrap test that the command select offers."
@@ -119,7 +115,7 @@ def _objections(small: Side, large: Side, units: np.ndarray, lr: float) -> Itera
         yield f"no values were found at which {large.title} comes down to {small.title}, {APART}"
     if large.dimensions > small.dimensions:
         yield f"it tests a variance at zero, where the chi-square law does not hold.{_mixture(small, large, lr)}"
-    if large.starts != small.starts:
+    if large.n_initial != small.n_initial:
         yield "it tests a chain's start, which rests on one row, and there the chi-square law does not hold."
     if found is Nesting.ON_AN_EDGE:
         yield f"{small.title} lies on an edge of {large.title}, where the chi-square law does not hold."
@@ -131,7 +127,7 @@ def _objections(small: Side, large: Side, units: np.ndarray, lr: float) -> Itera
 
 
 def _mixture(small: Side, large: Side, lr: float) -> str:
-    """Stram and Lee's law, for one more random effect. Loadings that vanish have no such law."""
+    """Returns the p value by Stram and Lee's law, for one more random effect. Loadings that vanish have no such law."""
     has_loadings = any(not v.states and not any(a.role == "param" for a in v.parents) for v in large.model.latents)
     if large.dimensions > small.dimensions + 1 or has_loadings:
         return ""
@@ -141,7 +137,7 @@ def _mixture(small: Side, large: Side, lr: float) -> str:
 
 
 def _vuong(a: Side, b: Side, units: np.ndarray, n: float) -> tuple[float, float, float] | None:
-    """Plain, and with AIC's and BIC's penalties. None where the two give every row the same likelihood."""
+    """Returns Vuong's z: plain, and with AIC's and BIC's penalties. None if the fits agree on every row."""
     count = units.max() + 1
     gains = np.bincount(units[a.places], a.logliks, count) - np.bincount(units[b.places], b.logliks, count)
     times = np.bincount(units[a.places], a.rows.weight / a.rows.cells.get(SAMPLING, 1), count)
@@ -166,7 +162,7 @@ def _cautions(a: Side, b: Side, may_be_nested: bool) -> Iterator[str]:
     yield from (f"{side.title} has not converged." for side in (a, b) if not side.record.converged)
 
 
-def screen(found: Findings) -> Document:
+def summary(found: Findings) -> Document:
     rows = [
         [own["fit"], f"{own['loglik']:.3f}", str(own["n_params"]), f"{own['aic']:.2f}", f"{own['bic']:.2f}"]
         for own in found.fits

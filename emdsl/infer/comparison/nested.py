@@ -1,21 +1,20 @@
 """Whether the larger fit's model holds the smaller fit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from enum import Enum, auto
-from typing import Any
 
 import numpy as np
 
 from emdsl.infer.comparison.side import SLACK, Side
 from emdsl.infer.nesting import Terms
-from emdsl.present.estimates import estimates
+from emdsl.present.estimates import all_rows, estimates
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import combinations_of
 from emdsl.rows.handling import take
 
 MAX_SEARCHED = 200  # parameters
-TRIAL_ROWS = 1500  # on which values are sought. They are then tried on all, and the rows that they miss join these
-ROUNDS, JOINING = 3, 100
+TRIAL_ROWS = 1500  # values are sought on so many rows, and then tried on all
+ROUNDS, JOINING = 3, 100  # after each round, the units that were missed by most join those rows
 
 
 class Nesting(Enum):
@@ -26,7 +25,10 @@ class Nesting(Enum):
 
 
 def nesting(small: Side, large: Side, units: np.ndarray) -> Nesting:
-    """`units` numbers the independent sets of rows, for each place in the table."""
+    """Seeks values at which the larger model gives every unit the log-likelihood that the smaller fit does.
+
+    `units` has, for each row of the table, the number of the independent set of rows that it lies in.
+    """
     if not _partitions(small) <= _partitions(large):
         return Nesting.APART
     every, usual = np.unique(units[small.places]), _embedded(small, large)
@@ -51,7 +53,7 @@ def nesting(small: Side, large: Side, units: np.ndarray) -> Nesting:
 
 
 def _partitions(side: Side) -> set[bytes]:
-    """How each grouping divides the table."""
+    """Returns a key for each way in which a grouping divides the table."""
     order, groupings = np.argsort(side.places), (side.rows.per(own.name) for own in side.model.groupings)
     return {combinations_of(own.group[order]).tobytes() for own in groupings}
 
@@ -65,7 +67,7 @@ def _first_tried(small: Side, large: Side, units: np.ndarray, every: np.ndarray)
 
 
 def _by_unit(side: Side, units: np.ndarray, chosen: np.ndarray) -> Callable[[Params], np.ndarray]:
-    """The log-likelihoods of these units, for one row's weight."""
+    """Returns a function for the log-likelihood of each chosen unit, divided by the mean weight of its rows."""
     own = units[side.places]
     is_needed = np.isin(own, chosen)
     if side.model.is_series and not side.model.group:  # a step's term needs all those before it
@@ -80,16 +82,12 @@ def _terms(side: Side, units: np.ndarray, chosen: np.ndarray) -> Terms:
 
 
 def _embedded(small: Side, large: Side) -> Params:
-    """The usual way in which one model holds another: the same names and labels, and the other coefficients at zero."""
-
-    def entries(side: Side) -> Iterator[Any]:
-        found = estimates(side.model, side.compiler.usual.derivation.joint, side.record)
-        return (row for _, _, rows in found for row in rows)
-
-    known = {(row.param.name, *row.labels): row.value for row in entries(small)}
+    """Returns the smaller fit as the larger model usually holds it: by names and labels, with other coefficients 0."""
+    known = {(row.param.name, *row.labels): row.value for row in all_rows(estimates(small.compiler, small.record))}
     params = {name: np.array(value) for name, value in large.record.params.items()}
-    for row in (row for row in entries(large) if row.param.domain.is_real):
-        params[row.param.name][row.entry] = known.get((row.param.name, *row.labels), 0)
+    for row in all_rows(estimates(large.compiler, large.record)):
+        if row.param.domain.is_real:
+            params[row.param.name][row.entry] = known.get((row.param.name, *row.labels), 0)
     domains = {param.name: param.domain for param in small.model.params}
     alike = (p.name for p in large.model.params if not p.domain.is_real and domains.get(p.name) == p.domain)
     return params | {name: own for name in alike if (own := small.record.params[name]).shape == params[name].shape}

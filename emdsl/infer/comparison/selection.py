@@ -11,14 +11,14 @@ from emdsl.present.summary import reading
 from emdsl.typeset.blocks import Table
 from emdsl.typeset.document import Document
 
-Row = dict[str, Any]
+Row = dict[str, Any]  # a `FittedRow` or a `FailedRow`
 CLOSE = 10  # in BIC. A wider gap is very strong evidence, by the usual scale
-BEST_FEW = 5  # that are listed below a table of BICs
-WIDTH = 100  # of that table
+BEST_FEW = 5  # the fits that are listed below a table of BICs
+WIDTH = 100  # the characters across such a table
 
 
 def figures(record: Record) -> Row:
-    """Entropy is relative: 1 where every row's class is certain, and 0 where the data say nothing."""
+    """Returns a fit's row. Its entropy is 1 where every row's class is certain, and 0 where the data say nothing."""
     classes = [own for own in record.classes.values() if len(own["shares"]) > 1]
     entropy = sum(own["entropy"] for own in classes)
     most = sum(own["count"] * math.log(len(own["shares"])) for own in classes)
@@ -38,7 +38,7 @@ def best_of(rows: list[Row]) -> Row:
 
 
 def crossed_const(rows: list[Row]) -> str | None:
-    """The one const that was varied, if it was in several models. Then the fits make a table with two ways."""
+    """Returns the one const that was varied across several models, if any. Then the fits make a two-way table."""
     first, *consts = rows[0]["consts"]
     if first != "model" or len(consts) != 1:
         return None
@@ -47,14 +47,14 @@ def crossed_const(rows: list[Row]) -> str | None:
 
 
 def by_model(rows: list[Row]) -> dict[str, list[Row]]:
-    """Under names without the first words that they all share, such as "clusters_"."""
+    """Returns each model's rows, under its name less any prefix that all share, such as "clusters_"."""
     names = list(dict.fromkeys(row["consts"]["model"] for row in rows))
     shared = os.path.commonprefix(names).rfind("_") + 1
     return {name[shared:]: [row for row in rows if row["consts"]["model"] == name] for name in names}
 
 
 def _listed(rows: list[Row]) -> list[Row]:
-    """Those that get a line of their own."""
+    """Returns the rows that get a line of their own."""
     if not crossed_const(rows):
         return rows
     return sorted((row for row in rows if "error" not in row), key=lambda row: row["bic"])[:BEST_FEW]
@@ -71,15 +71,11 @@ def _value(value: Any) -> str:
 def notes(rows: list[Row], best: Row) -> Iterator[str]:
     for name, value in best["consts"].items():
         values = [row["consts"][name] for row in rows if row["consts"][name] is not None]
-        if (
-            isinstance(value, int | float)
-            and len(set(values)) > 1
-            and (value == max(values) or value == min(values) and value != 1)
-        ):
-            yield (
-                f"the best {name} is at the end of the range, so try "
-                f"{'larger' if value == max(values) else 'smaller'} values too."
-            )
+        if not isinstance(value, int | float) or len(set(values)) < 2:
+            continue
+        if value == max(values) or value == min(values) and value != 1:
+            way = "larger" if value == max(values) else "smaller"
+            yield f"the best {name} is at the end of the range, so try {way} values too."
     if count := sum(row.get("screened", False) for row in rows):
         yield (
             f"{count} of the {len(rows)} fits were only screened, by a shorter search than that of `fit`, so their "
@@ -94,7 +90,7 @@ def _warnings(rows: list[Row]) -> Iterator[str]:
 
 
 def _grouped_warnings(rows: list[Row]) -> Iterator[str]:
-    """Those of the best few, each once. The others are counted."""
+    """Yields the warnings of the best few fits, each once, and counts those of the others."""
     listed, failed = _listed(rows), [row for row in rows if "error" in row]
     said = dict.fromkeys(text for row in listed for text in row["warnings"])
     for text in said:
@@ -131,7 +127,7 @@ def _lines(rows: list[Row], best: Row) -> Table:
 
 
 def _crossed(rows: list[Row], best: Row, const: str) -> list[Table]:
-    """BIC with the const down and the models across, in as few equal blocks as fit on a screen."""
+    """Returns BIC with the const down and the models across, in as few equal blocks as fit on a screen."""
     values = list(dict.fromkeys(_value(row["consts"][const]) for row in rows))
 
     def cell(row: Row) -> str:
@@ -154,7 +150,7 @@ def _crossed(rows: list[Row], best: Row, const: str) -> list[Table]:
     return blocks
 
 
-def screen(record: Record, rows: list[Row], best: Row) -> Document:
+def summary(record: Record, rows: list[Row], best: Row) -> Document:
     const, names = crossed_const(rows), record.model
     parts: list[Table | list[str]] = []
     if const:

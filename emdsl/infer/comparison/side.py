@@ -18,7 +18,7 @@ from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import shared_out
 
-SLACK = 1e-3  # of a log-likelihood, between two maxima that are one
+SLACK = 1e-3  # two log-likelihoods this close are taken as equal
 
 
 class Side:
@@ -39,7 +39,7 @@ class Side:
             )
 
     def terms(self, params: Params, rows: Block) -> np.ndarray:
-        """Each row's share of the log-likelihood."""
+        """Returns each row's share of the log-likelihood."""
         with np.errstate(all="ignore"):
             logliks = self.problem.latents(params, rows).logliks
         return logliks * rows.weight if len(logliks) == len(rows) and rows.first is None else shared_out(rows, logliks)
@@ -51,39 +51,39 @@ class Side:
 
     @property
     def outcomes(self) -> dict[str, bool]:
-        """Its columns, and whether each has a probability and not a density."""
+        """The outcome columns, and whether each has a probability rather than a density."""
         pairs = ((name, v) for v in self.model.observed for name in self.record.sources(v.name))
         return {name.casefold(): bool(v.law and v.law.support.whole) for name, v in pairs}
 
     @property
     def censored(self) -> list[int]:
-        """The place of each value that is."""
+        """The row of the table for each censored value."""
         windows = (windows_of(own, cell_values(self.model, self.rows)) for own in self.model.censored)
         return sorted(place for own in windows for place in self.places[own.is_censored.nonzero()[1]].tolist())
 
     @property
     def weights(self) -> dict[int, float]:
-        """Of the rows with something observed, by their places."""
+        """The weight of each row with something observed, by its place in the table."""
         seen = ~np.all([np.isnan(np.atleast_2d(self.rows[v.name])).all(0) for v in self.model.observed], 0)
         return dict(zip(self.places[seen].tolist(), self.rows.weight[seen].round(10).tolist()))
 
     @property
-    def series(self) -> int:
+    def n_series(self) -> int:
         return len(self.rows.per(self.model.series).starts) if self.model.series else 1
 
     @property
-    def classes(self) -> int:
+    def n_classes(self) -> int:
         return math.prod(len(own["shares"]) for own in self.record.classes.values())
 
     @property
     def dimensions(self) -> int:
-        """Of its continuous latents."""
+        """The total dimension of the continuous latents."""
         known, continuous = self.model.known(self.record.sizes), (v for v in self.model.latents if not v.states)
         return sum(int(evaluate(v.axis.size, known)) if v.axis else 1 for v in continuous)
 
     @property
-    def starts(self) -> int:
-        """The parameters that only the first step of one long series bears on."""
+    def n_initial(self) -> int:
+        """The number of parameters that only the first step of one long series bears on."""
         law = self.model.chain.law if self.model.chain and not self.model.group else None
         own = set(arrays(law["start"].body, "param")) - set(arrays(law["A"].body)) if law else set()
         return sum(self.problem.program.parameter(array.name).count for array in own)

@@ -14,8 +14,6 @@ from emdsl.fit.engine.fit import Maximum
 from emdsl.fit.engine.program import Program
 from emdsl.fit.linking.origins import Symmetry, symmetry
 from emdsl.fit.linking.predictors import least_independence
-from emdsl.infer.edges import Kind
-from emdsl.infer.verdict import Verdict
 from emdsl.language.model.ir import Model
 from emdsl.language.model.windows import cell_values
 from emdsl.rows.backend import Params
@@ -23,26 +21,28 @@ from emdsl.rows.blocks import Arrays
 from emdsl.rows.datasets import Centred, Dataset, InMemory
 from emdsl.rows.handling import measured_from
 
-FAR = 100  # deviations from zero
-HARMLESS = 1e4  # up to which centring only speeds a fit
-TOO_FAR = 1e9  # at which an intercept and a slope cannot be told apart, unless the column is centred
-UNSOLVABLE, UNTOLD = 3.3e-7, 1e-4  # the independence of terms that `solve` needs, and that a count of them does
-LOOKED_AT = 2000  # rows
-LOST = 3e-4  # of the log-likelihood of each, by the rounding of the estimates alone
+FAR = 100  # standard deviations from zero, beyond which a column is centred
+HARMLESS = 1e4  # up to this distance, centring only speeds a fit
+TOO_FAR = 1e9  # at this distance an intercept and a slope cannot be told apart, unless the column is centred
+TO_SOLVE, TO_COUNT = 3.3e-7, 1e-4  # how independent terms must be to solve for their coefficients, and to count those
+SAMPLED_ROWS = 2000
+MAX_LOSS = 3e-4  # the change in a row's log-likelihood that rounding the estimates may cause
 RIDGES = (0, 1e-14, 1e-13, 1e-12, 1e-11, 1e-10)  # as shares of a covariance's diagonal
 
 
 @dataclass(frozen=True)
 class Centring:
+    """The new origin of each variable that is centred, and how the parameters move with it."""
+
     known: Values
     symmetries: dict[str, Symmetry]
     origins: Arrays
-    far: dict[str, float]  # the columns of the table that are, each with its distance from zero in deviations
-    independence: float = 1  # of the terms of the predictors, if any column is far
+    far: dict[str, float]  # the columns that lie far from zero, each with its distance in standard deviations
+    independence: float = 1  # how linearly independent the predictors' terms are, if any column is far
 
     @classmethod
     def of(cls, model: Model, bound: Bound, program: Program, is_wanted: bool) -> "Centring":
-        rows = bound.data.sample(LOOKED_AT, np.random.default_rng(0), program.independence).rows
+        rows = bound.data.sample(SAMPLED_ROWS, np.random.default_rng(0), program.independence).rows
         centring = cls(model.known(bound.encoder.sizes), {}, {}, {})
         for variable in (v for v in model.read if v.array.low < 0 and not v.states and v not in model.bounds):
             origin, distances = _origin(rows[variable.name])
@@ -52,46 +52,47 @@ class Centring:
         if centring.far:
             values = {**centring.known, **cell_values(model, rows)}
             centring = replace(centring, independence=least_independence(model, values, len(rows)))
-        if centring.independence < UNSOLVABLE and any(
-            u.domain.is_real and not u.is_numeric for u in program.parameters
-        ):
+        is_solved_for = any(param.domain.is_real and not param.is_numeric for param in program.parameters)
+        if is_solved_for and centring.independence < TO_SOLVE:
             raise centring._too_far()
         # A starting value cannot be moved if it depends on one that was not given.
         is_movable = all(np.isfinite(value).all() for value in centring.init(program).values())
-        return centring if is_movable else replace(centring, symmetries={}, origins={})
+        return centring if is_movable else centring.undone()
+
+    def undone(self) -> "Centring":
+        """Returns a centring that knows the far columns, but moves none."""
+        return replace(self, symmetries={}, origins={})
 
     @property
     def stretch(self) -> float:
-        """How much longer than usual a step has to be, to show in the digits of the estimates once they are moved."""
+        """The factor by which a finite difference must be longer, to show in the digits of the moved estimates."""
         return float(np.clip(max(self.far.values(), default=0) / TOO_FAR, 1, 300)) if self.origins else 1
 
     @property
     def advice(self) -> str:
-        """For a fit that failed, if its far columns could not be centred."""
+        """What to add to the message of a failed fit whose far columns could not be centred."""
         if self.origins or not self.far:
             return ""
-        name = quote(max(self.far, key=self.far.__getitem__))
+        name = quote(self._farthest)
         return f"Rounding can cause this too, as {name} lies far from zero. Subtract a round number near its mean."
 
-    def obscures(self, verdict: Verdict) -> bool:
-        """Tells whether the table's own origins are better, to say which estimates are infinite or not identified."""
-        is_irregular = verdict.freedom.spare or any(edge.kind is Kind.RUNAWAY for edge in verdict.edges)
-        return bool(self.origins and is_irregular and max(self.far.values()) < HARMLESS)
+    @property
+    def is_dispensable(self) -> bool:
+        """Whether columns are centred only for speed, so that a fit at the table's own origins would be as precise."""
+        return bool(self.origins) and max(self.far.values()) < HARMLESS
 
     def of_data(self, data: Dataset) -> Dataset:
         if not self.origins:
             return data
-        return (
-            InMemory(measured_from(data.rows, self.origins))
-            if isinstance(data, InMemory)
-            else Centred(data, self.origins)
-        )
+        if isinstance(data, InMemory):
+            return InMemory(measured_from(data.rows, self.origins))
+        return Centred(data, self.origins)
 
     def init(self, program: Program) -> Params:
         """Returns the starting values that were given, about the new origins."""
-        params = {u.name: np.full(u.shape, np.nan) if u.init is None else u.init for u in program.parameters}
+        params = {p.name: np.full(p.shape, np.nan) if p.init is None else p.init for p in program.parameters}
         centred = self.centred(params)
-        return {unknown.name: centred[unknown.name] for unknown in program.parameters if unknown.init is not None}
+        return {param.name: centred[param.name] for param in program.parameters if param.init is not None}
 
     def centred(self, params: Params) -> Params:
         for name, moves in reversed(self.symmetries.items()):
@@ -104,31 +105,35 @@ class Centring:
             params = moves.moved(params, self.origins[name], self.known)
         return params
 
-    def written(self, maximum: Maximum, verdict: Verdict) -> Params:
+    def written(self, maximum: Maximum, estimates: Params, is_identified: bool) -> Params:
         """Returns the estimates for the table's own origins, unless the distance from zero has spoilt them."""
         is_too_far = not self.origins and max(self.far.values(), default=0) > TOO_FAR
-        if verdict.freedom.spare and (is_too_far or self.independence < UNTOLD):
+        if not is_identified and (is_too_far or self.independence < TO_COUNT):
             raise self._too_far()
         if not self.origins:
-            return verdict.params
-        problem, restored = maximum.problem, self.restored(verdict.params)
-        rows = maximum.context.problem.sample(LOOKED_AT).rows
+            return estimates
+        problem, restored = maximum.problem, self.restored(estimates)
+        rows = maximum.context.problem.sample(SAMPLED_ROWS).rows
         as_read = problem.on_rows(measured_from(rows, {name: -origin for name, origin in self.origins.items()}))
-        objective, losses = problem.on_rows(rows).at(verdict.params).objective, []
+        objective, losses = problem.on_rows(rows).at(estimates).objective, []
         # A covariance that was singular has to stay positive definite in the digits that are left to it.
-        sheared = [u for u in problem.program.parameters if u.domain.is_symmetric and u.is_mixing]
+        sheared = [p for p in problem.program.parameters if p.domain.is_symmetric and p.is_mixing]
         for ridge in RIDGES if sheared else RIDGES[:1]:
-            params = restored | {u.name: restored[u.name] * (1 + ridge * np.eye(u.shape[-1])) for u in sheared}
+            params = restored | {p.name: restored[p.name] * (1 + ridge * np.eye(p.shape[-1])) for p in sheared}
             losses.append((abs(as_read.at(params).objective - objective) / max(rows.weight.sum(), 100), params))
-            if losses[-1][0] < LOST / 1000:
+            if losses[-1][0] < MAX_LOSS / 1000:
                 break
         loss, params = min(losses, key=lambda pair: pair[0])
-        if not loss < LOST:
+        if not loss < MAX_LOSS:
             raise self._too_far()
         return params
 
+    @property
+    def _farthest(self) -> str:
+        return max(self.far, key=self.far.__getitem__)
+
     def _too_far(self) -> FitError:
-        name = max(self.far, key=self.far.__getitem__)
+        name = self._farthest
         return FitError(
             f"the values of {quote(name)} lie {self.far[name]:.0e} of their deviations from zero, where this "
             "model's estimates would be lost in rounding. Subtract a round number near their mean from that column."
