@@ -34,8 +34,8 @@ def subjects() -> dict[str, list[Path]]:
     """Returns the bundled models by subject."""
     bundled, patterns = bundled_models(), tomllib.loads(read_text(shipped("models") / "subjects.toml"))
     return {
-        subject: [bundled[name] for pattern in own.split() for name in fnmatch.filter(bundled, pattern)]
-        for subject, own in patterns.items()
+        subject: [bundled[name] for pattern in listed.split() for name in fnmatch.filter(bundled, pattern)]
+        for subject, listed in patterns.items()
     }
 
 
@@ -143,7 +143,7 @@ def _removed_at_the_end(draft: Path) -> Iterator[None]:
         signal.raise_signal(number)
 
     is_main = threading.current_thread() is threading.main_thread()
-    endings = [own for own in signal.Signals if own.name in ("SIGTERM", "SIGHUP")] if is_main else []
+    endings = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")] if is_main else []
     caught = [number for number in endings if signal.getsignal(number) == signal.SIG_DFL]
     try:
         for number in caught:

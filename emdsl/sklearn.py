@@ -75,7 +75,7 @@ def _in_order(X: Any, fitted: Sequence[str]) -> Any:
     if set(names) >= set(fitted):
         return np.asarray(X)[:, [names.index(name) for name in fitted]]
     mismatch = f"X has the columns {listing(names)}, but the fit had {listing(fitted)}"
-    if any(name != own and name in fitted for name, own in zip(names, fitted)):
+    if any(name != expected and name in fitted for name, expected in zip(names, fitted)):
         raise DataError(mismatch)
     warnings.warn(f"{mismatch}, so they are matched by position", stacklevel=2)
     return X
@@ -118,8 +118,8 @@ class EM(DensityMixin, BaseEstimator):
 
     def _all_consts(self) -> dict[str, Any]:
         """Returns the consts, including those that were assigned, as in `estimator.K = 3`."""
-        own, known = self._get_param_names(), set(self._consts)
-        assigned = [name for name in vars(self) if name not in own and name == name.strip("_")]
+        options, known = self._get_param_names(), set(self._consts)
+        assigned = [name for name in vars(self) if name not in options and name == name.strip("_")]
         if set(assigned) - known:  # only the model can tell its consts from other attributes
             with suppress(Error):
                 known |= {const.name for const in self._loaded(self._consts)._ir.consts}
@@ -129,12 +129,12 @@ class EM(DensityMixin, BaseEstimator):
         return super().get_params(False) | self._all_consts()
 
     def set_params(self, **params: Any) -> Self:
-        own = self._get_param_names()
-        consts = {name: value for name, value in params.items() if name not in own}
+        options = self._get_param_names()
+        consts = {name: value for name, value in params.items() if name not in options}
         self._consts = self._consts | consts
         for name in consts:
             self.__dict__.pop(name, None)
-        return super().set_params(**{name: value for name, value in params.items() if name in own})
+        return super().set_params(**{name: value for name, value in params.items() if name in options})
 
     def __getattr__(self, name: str) -> Any:
         if name in self.__dict__.get("_consts", ()):
@@ -188,7 +188,7 @@ class EM(DensityMixin, BaseEstimator):
                 self.feature_names_in_ = np.array(labels, object)
 
     def _data(self, X: Any, y: Any) -> Any:
-        """Returns new rows as the fit takes them. If either they or the fitted ones have names, it finds the columns."""
+        """Returns new rows as the fit takes them. If they or the fitted ones have names, it finds the columns."""
         if self._was_array and not _is_table(X):
             with _refusing(ValueError, TypeError):
                 validate_data(self, _as_matrix(X, self.n_features_in_ == 1), reset=False, skip_check_array=True)
@@ -234,16 +234,19 @@ class EM(DensityMixin, BaseEstimator):
 
     def bic(self, X: Any, y: Any = None) -> float:
         scores = self.score_samples(X, y)
-        model, record = self.fit_._compiler.model, self.fit_._record
-        n = len(scores)
-        if model.ties_rows:
-            table = self.fit_.predict(self._data(X, y))
-            cells = [table[name] for variable in model.observed for name in record.sources(variable.name)]
-            seen = np.array([[cell is not None and cell == cell for cell in column] for column in cells]).any(0)
-            named = dict(zip(model.group_columns, record.group_columns))
-            labels = (table[named[name]][seen] for own in model.groupings[:1] for name in own.columns)
-            n = int(seen.sum()) if model.is_series or model.is_crossed else len(set(zip(*labels)))
+        model = self.fit_._compiler.model
+        n = self._bic_n(self.fit_.predict(self._data(X, y))) if model.ties_rows else len(scores)
         return float(-2 * scores.sum() + self.fit_.n_params * np.log(n))
+
+    def _bic_n(self, table: Mapping[str, np.ndarray]) -> int:
+        """Returns the number of outermost groups with an outcome; or of such rows, in a series or a crossed model."""
+        model, record = self.fit_._compiler.model, self.fit_._record
+        outcomes = [table[name] for variable in model.observed for name in record.sources(variable.name)]
+        seen = np.array([[cell is not None and cell == cell for cell in column] for column in outcomes]).any(0)
+        if model.is_series or model.is_crossed:
+            return int(seen.sum())
+        named = dict(zip(model.group_columns, record.group_columns))
+        return len(set(zip(*(table[named[name]][seen] for name in model.groupings[0].columns))))
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Returns rows drawn from the fit, and the class of each."""

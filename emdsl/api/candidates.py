@@ -70,9 +70,9 @@ class Candidates:
         return fitting
 
     def fit(self, number: int) -> Fit:
-        own = self.searched.get(number) or self.screened[number]
+        latest = self.searched.get(number) or self.screened[number]
         caveats = [ONLY_SCREENED] if self.rows[number].get("screened") else []
-        return Fit(own.compiler, replace(own.record, warnings=[*caveats, *own.record.warnings]), None)
+        return Fit(latest.compiler, replace(latest.record, warnings=[*caveats, *latest.record.warnings]), None)
 
     def _note(self, number: int, fit: Fitting | Screened | FitError) -> None:
         row = {"consts": self.grid[number].choice}
@@ -90,9 +90,9 @@ class Candidates:
             return
         counts = {at: value for at, cell in enumerate(self.grid) if isinstance(value := cell.choice[consts[0]], int)}
         readers = [(model._ir, partial(self.bind, model)) for model in models]
-        found = screen(readers, consts[0], sorted(set(counts.values())), self.options) if counts else {}
+        fits = screen(readers, consts[0], sorted(set(counts.values())), self.options) if counts else {}
         for number, count in counts.items():
-            if fit := found.get((models.index(self.grid[number].base), count)):
+            if fit := fits.get((models.index(self.grid[number].base), count)):
                 self._note(number, fit)
                 self.rows[number]["screened"] = True
                 self.screened |= {number: fit} if isinstance(fit, Screened) else {}

@@ -35,9 +35,9 @@ class Comparison(Summarised):
 
     def table(self) -> Columns:
         """Returns a row for each fit. The tests stand in the second."""
-        found = asdict(self._findings)
-        columns = {key: np.array([own[key] for own in found["fits"]]) for key in found["fits"][0]}
-        tests = {key: np.array([None, value], float) for key, value in found.items() if key not in ("fits", "notes")}
+        figures = asdict(self._findings)
+        columns = {key: np.array([fit[key] for fit in figures["fits"]]) for key in figures["fits"][0]}
+        tests = {key: np.array([None, value], float) for key, value in figures.items() if key not in ("fits", "notes")}
         return Columns(columns | tests)
 
     def summary(self) -> Document:
@@ -51,22 +51,22 @@ class Diagnosis(Summarised):
         self._panels = [panel for section in sections for panel in section.panels]
 
     def to_dict(self) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+        tables: dict[str, Any] = {}
         for section in self._sections:
-            found.setdefault(section.key, []).extend(section.rows)
-        return plain(found | {"patterns": found["patterns"][0]} if "patterns" in found else found)
+            tables.setdefault(section.key, []).extend(section.rows)
+        return plain(tables | {"patterns": tables["patterns"][0]} if "patterns" in tables else tables)
 
     def table(self) -> Columns:
         """Returns every figure, one to a row."""
         lines = [
-            (section.key, ", ".join(own for own in row.values() if isinstance(own, str)), key, value)
+            (section.key, ", ".join(cell for cell in row.values() if isinstance(cell, str)), key, value)
             for section in self._sections
             for row in section.rows
             for key, value in row.items()
             if not isinstance(value, str)
         ]
         kinds = {"table": str, "row": str, "figure": str, "value": float}
-        return Columns({name: np.array([own[at] for own in lines], kinds[name]) for at, name in enumerate(kinds)})
+        return Columns({name: np.array([line[at] for line in lines], kinds[name]) for at, name in enumerate(kinds)})
 
     def summary(self) -> Document:
         nothing = [["There is nothing to check: this model has no classes, no items and no numeric outcome."]]
@@ -87,10 +87,10 @@ def diagnosis(predictor: Predictor, data: Any, distal: Sequence[str] = ()) -> Di
         raise UsageError("--distal compares classes, and this model has none")
     outcomes = {name.casefold() for variable in model.observed for name in record.sources(variable.name)}
     for column in distal:
-        own = outside(model, table, column, Input.of(data).case)
-        if own.name.casefold() in outcomes:
-            raise UsageError(f"the classes were found from {quote(own.name)}, so it is no outside variable")
-        sections += [classes.distal(placing, rows, own) for placing in placings]
+        outcome = outside(model, table, column, Input.of(data).case)
+        if outcome.name.casefold() in outcomes:
+            raise UsageError(f"the classes were found from {quote(outcome.name)}, so it is no outside variable")
+        sections += [classes.distal(placing, rows, outcome) for placing in placings]
     return Diagnosis(f"{record.model} on {table.title}", [*usual_sections(predictor, rows), *sections])
 
 

@@ -129,7 +129,7 @@ class Model:
         return Lesson(self.name, lesson(compiled.derivation, brief=brief, why=why, exercises=exercises, example=worked))
 
     def source(self, *, missing: str | Iterable[str] = (), short: bool = False) -> str:
-        """Returns the module that the NumPy back end runs, or with `short` the formulas as a student would code them."""
+        """Returns the module that the NumPy back end runs, or with `short` the formulas as a student codes them."""
         compiled = self._compiled(missing)
         return short_source(compiled.derivation) if short else compiled.source
 

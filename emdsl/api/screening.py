@@ -110,7 +110,9 @@ def _left_open(model: Model, const: str) -> Model:
     """
     text, spare = model.source.text, unused_name("unread", model.names)
     (span,) = (
-        own.name.span for own in parse_model(model.source) if isinstance(own, tree.Const) and own.name.text == const
+        statement.name.span
+        for statement in parse_model(model.source)
+        if isinstance(statement, tree.Const) and statement.name.text == const
     )
     text = f"{text[: span.start]}{spare}{text[span.end :]}\ndata {unused_name(spare, [spare, *model.names])}[{const}]\n"
     settings = {name: value for name, value in model.settings.items() if name != const}

@@ -76,22 +76,26 @@ def selected(
     by_name: bool = False,
 ) -> Selection:
     """Runs a selection. `keywords` has those of a fit, and consts to vary. `by_name` adds a column of models."""
-    given = {
-        key: keywords.pop(key)
-        for key in (*READING, *CELLS, *SEARCHING, *JUDGING)
-        if key in keywords
-        and not (key in MAY_BE_CONSTS and any(own._means_const(key, keywords[key]) for own in models))
-    }
-    ranges = {
-        name: [plain(value) for value in itertools.islice(own, MAX_FITS + 1)] if isinstance(own, Iterable) else [own]
-        for name, own in {**(vary or {}), **keywords}.items()
-    }
+    given = {}
+    for key in (*READING, *CELLS, *SEARCHING, *JUDGING):
+        if key not in keywords:
+            continue
+        if not (key in MAY_BE_CONSTS and any(model._means_const(key, keywords[key]) for model in models)):
+            given[key] = keywords.pop(key)
+    ranges = {name: _listed(values) for name, values in {**(vary or {}), **keywords}.items()}
     if not (ranges or models[1:]) or not 0 < len(models) * math.prod(map(len, ranges.values())) <= MAX_FITS:
         raise UsageError(f"give a const and between 1 and {MAX_FITS} values to try, as in K=1..6")
     if lrt and (len(ranges) > 1 or models[1:]) or lrt < 0:
         raise UsageError("the bootstrap test compares the values of one const, with a positive number of replicates")
-    grid = list(_by_name(models, ranges) if by_name else (Cell(own, models[0], own) for own in _grid(ranges)))
+    grid = list(_by_name(models, ranges) if by_name else (Cell(choice, models[0], choice) for choice in _grid(ranges)))
     return _fitted(grid, Input.of(data, given.get("na"), given.get("time")), lrt, given)
+
+
+def _listed(values: Any) -> list[Any]:
+    """Returns the values to try, but no more than it takes to see that there are too many."""
+    if not isinstance(values, Iterable):
+        return [values]
+    return [plain(value) for value in itertools.islice(values, MAX_FITS + 1)]
 
 
 def _grid(ranges: Mapping[str, list[Any]]) -> Iterator[Choice]:
@@ -99,14 +103,14 @@ def _grid(ranges: Mapping[str, list[Any]]) -> Iterator[Choice]:
 
 
 def _by_name(models: Sequence["Model"], ranges: Mapping[str, list[Any]]) -> Iterator[Cell]:
-    names, consts = [model.name for model in models], [{own.name for own in model._ir.consts} for model in models]
-    if unknown := [name for name in ranges if not any(name in own for own in consts)]:
+    names, consts = [model.name for model in models], [{const.name for const in model._ir.consts} for model in models]
+    if unknown := [name for name in ranges if not any(name in declared for declared in consts)]:
         raise UsageError(f"none of {listing(names)} has a const {quote(unknown[0])}")
     if "model" in ranges:
         raise UsageError("among several models, a const called model cannot be varied")
-    for at, (model, own) in enumerate(zip(models, consts)):
+    for at, (model, declared) in enumerate(zip(models, consts)):
         name = model.name if names.count(model.name) == 1 else f"{model.name} {at + 1}"
-        for choice in _grid({const: values for const, values in ranges.items() if const in own}):
+        for choice in _grid({const: values for const, values in ranges.items() if const in declared}):
             yield Cell({"model": name} | dict.fromkeys(ranges) | choice, model, choice)
 
 
@@ -129,7 +133,7 @@ def _fitted(grid: list[Cell], data: Any, lrt: int, given: dict[str, Any]) -> Sel
         if fitting and fitting.interrupted:
             break
         if fitting and lrt and number - 1 in searched:
-            smaller, larger = sorted((searched[number - 1], fitting), key=lambda own: own.record.n_params)
+            smaller, larger = sorted((searched[number - 1], fitting), key=lambda side: side.record.n_params)
             candidates.rows[number]["lrt_p"] = bootstrap_p(smaller, larger, lrt)
     numbers = sorted(candidates.rows)
     rows = [candidates.rows[number] for number in numbers]
@@ -139,7 +143,7 @@ def _fitted(grid: list[Cell], data: Any, lrt: int, given: dict[str, Any]) -> Sel
     chosen = searched[best]
     record = chosen.with_errors(wanted)
     fits = {number: candidates.fit(number) for number in numbers if "bic" in candidates.rows[number]}
-    interrupted = any(own.interrupted for own in searched.values())
+    interrupted = any(fitting.interrupted for fitting in searched.values())
     fits[best] = Fit(chosen.compiler, replace(record, selection=rows), chosen.bound, interrupted)
     return Selection(candidates.rows, fits, best)
 

@@ -64,6 +64,8 @@ def warn_if_unused(data: Any, rows: object) -> None:
 
 
 def _lists(given: Names | None, usage: str) -> dict[str, list[str]]:
-    if not isinstance(given, Mapping | None) or not all(isinstance(own, Iterable) for own in (given or {}).values()):
+    if not isinstance(given, Mapping | None) or not all(
+        isinstance(names, Iterable) for names in (given or {}).values()
+    ):
         raise UsageError(usage)
-    return {name: [own] if isinstance(own, str) else list(map(str, own)) for name, own in (given or {}).items()}
+    return {name: [names] if isinstance(names, str) else list(map(str, names)) for name, names in (given or {}).items()}

@@ -10,10 +10,14 @@ from emdsl.language.model.ir import Model
 
 def as_observed(groupings: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     """Yields what a fit's data showed: each grouping with its count, and then the pairs that are crossed."""
-    holders = {own["per"]: own["within"] for own in groupings}
-    for own in groupings:
-        nearest = [name for name in own["within"] if not any(name in holders[other] for other in own["within"])]
-        yield f"{own['per']} has {plural(own['count'], 'group')}" + f", nested in {listing(nearest)}" * bool(nearest)
+    holders = {grouping["per"]: grouping["within"] for grouping in groupings}
+    for grouping in groupings:
+        nearest = [
+            name for name in grouping["within"] if not any(name in holders[other] for other in grouping["within"])
+        ]
+        yield f"{grouping['per']} has {plural(grouping['count'], 'group')}" + f", nested in {listing(nearest)}" * bool(
+            nearest
+        )
     for outer, inner in _crossed(holders):
         both = ", ".join(dict.fromkeys(f"{outer}:{inner}".split(":")))
         yield f"{inner} is crossed with {outer}. If only its labels recur in each {outer}, write: per {both}"
@@ -23,7 +27,7 @@ def as_assumed(model: Model) -> Iterator[str]:
     """Yields what is assumed of the groupings when there are no data to look at."""
     if model.groupings[1:]:
         holders = dict(model.nesting)
-        said = [f"{name} as nested in {own[-1]}" for name, own in holders.items() if own]
+        said = [f"{name} as nested in {outers[-1]}" for name, outers in holders.items() if outers]
         said += [f"{inner} as crossed with {outer}" for outer, inner in _crossed(holders)]
         yield f"This takes {listing(said)}. A fit goes by what its data show."
 

@@ -37,10 +37,10 @@ def _tables(parameters: list[Estimates], record: Record) -> list[Table | list[st
 def _side_by_side(parameters: list[Estimates], with_errors: bool) -> list[Table]:
     """Returns tables whose columns are the classes, if there are any. Parameters with the same columns share one."""
     grids: dict[tuple[str, ...], list[list[str]]] = {}
-    for _, axes, own in parameters:
+    for _, axes, rows in parameters:
         across = _axis_across(axes)
         header = ("estimate",) if across is None else tuple(axes[across].names[0])
-        grids.setdefault(header, []).extend(_lines(own, across, len(header), with_errors))
+        grids.setdefault(header, []).extend(_lines(rows, across, len(header), with_errors))
     return [Table(["", "", "", *header], lines, 3) for header, lines in grids.items()]
 
 
@@ -53,10 +53,10 @@ def _axis_across(axes: list[labels.Axis]) -> int | None:
     return narrow[-1] if len(axes) > 1 and narrow and widths[narrow[-1]] <= MAX_OTHERS_ACROSS else None
 
 
-def _lines(own: list[Estimate], across: int | None, width: int, with_errors: bool) -> Iterator[list[str]]:
+def _lines(rows: list[Estimate], across: int | None, width: int, with_errors: bool) -> Iterator[list[str]]:
     """Yields one parameter's lines: its name, the outer labels where they change, the innermost, and the estimates."""
     lines: dict[tuple[int, ...], list[Estimate]] = {}
-    for row in own:
+    for row in rows:
         lines.setdefault(tuple(at for axis, at in enumerate(row.entry) if axis != across), []).append(row)
     previous = None
     for line in list(lines.values())[:MAX_LINES]:

@@ -50,8 +50,11 @@ def clearest_world(name):
 
     def blur(seed):
         world = World(EVERY_MODEL[name], seed, count=100, group_size=8, spread=1, size=5)
-        found = memberships(world.problem, world.params).values()
-        return sum(own.entropy / own.sizes.sum() + 3 * (own.sizes.min() < 0.4 * own.sizes.mean()) for own in found)
+        latents = memberships(world.problem, world.params).values()
+        return sum(
+            latent.entropy / latent.sizes.sum() + 3 * (latent.sizes.min() < 0.4 * latent.sizes.mean())
+            for latent in latents
+        )
 
     rows = 600 if name == "nested_logistic" else 3000  # whose nodes multiply
     return World(EVERY_MODEL[name], min(range(25), key=blur), count=rows, group_size=8, spread=1, size=5)
@@ -103,14 +106,14 @@ def test_the_bootstrap_test_tells_real_classes_from_none():
 
 def test_prediction_matches_columns_by_name_and_keeps_the_rest():
     fit = bundled("gaussian_mixture").fit(FAITHFUL, restarts=2)
-    found = fit.predict(pd.DataFrame({"Waiting": [80, 65, None], "z": list("abc"), "eruptions": [4.0, 3.0, 3.0]}))
+    rows = fit.predict(pd.DataFrame({"Waiting": [80, 65, None], "z": list("abc"), "eruptions": [4.0, 3.0, 3.0]}))
     joint = [pi * stats.multivariate_normal(mu, cov).pdf([3, 65]) for pi, mu, cov in zip(*fit.params.values())]
     alone = [pi * stats.norm(mu[0], cov[0, 0] ** 0.5).pdf(3) for pi, mu, cov in zip(*fit.params.values())]
-    assert list(found) == ["Waiting", "z", "eruptions", "z_", "z_1", "z_2", "loglik"] and found["z"].tolist() == list(
+    assert list(rows) == ["Waiting", "z", "eruptions", "z_", "z_1", "z_2", "loglik"] and rows["z"].tolist() == list(
         "abc"
     )
-    assert found["z_1"][1:] == pytest.approx([joint[0] / sum(joint), alone[0] / sum(alone)])
-    assert found["loglik"][1] == pytest.approx(np.log(sum(joint)))
+    assert rows["z_1"][1:] == pytest.approx([joint[0] / sum(joint), alone[0] / sum(alone)])
+    assert rows["loglik"][1] == pytest.approx(np.log(sum(joint)))
 
 
 def test_posterior_means_of_continuous_latents():
@@ -119,14 +122,14 @@ def test_posterior_means_of_continuous_latents():
     assert fit.predict([9.0])["h"] == pytest.approx((nu + 1) / (nu + (9 - mu) ** 2 / sigma2))
     fit = bundled("random_intercept").fit(DATA / "dyestuff.csv")
     mu, tau2, sigma2 = fit.params.values()
-    found = fit.predict({"batch": ["x", "y", "x"], "y": [mu + 30, mu, mu + 10]})
-    assert found["b"] == pytest.approx(np.array([20, 0, 20]) * tau2 / (tau2 + sigma2 / 2), abs=1e-9)
+    rows = fit.predict({"batch": ["x", "y", "x"], "y": [mu + 30, mu, mu + 10]})
+    assert rows["b"] == pytest.approx(np.array([20, 0, 20]) * tau2 / (tau2 + sigma2 / 2), abs=1e-9)
 
 
 def test_an_unlabelled_table_is_classified():
     iris = pd.read_csv(DATA / "iris.csv")
-    found = bundled("partly_labelled").fit(iris).predict(iris.drop(columns="Species"))
-    assert (found["Species"] == iris.Species).sum() == 147  # as quadratic discriminant analysis is known to get
+    rows = bundled("partly_labelled").fit(iris).predict(iris.drop(columns="Species"))
+    assert (rows["Species"] == iris.Species).sum() == 147  # as quadratic discriminant analysis is known to get
 
 
 def test_unseen_levels_and_impossible_rows():

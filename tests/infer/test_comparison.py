@@ -35,16 +35,18 @@ def negative_binomial():
 def test_nested_regressions_get_lmtests_p(cli):
     inflated("fem, mar, kid5, ment", "ment").save("a.json"), inflated().save("b.json")
     for order in ("ab", "ba"):
-        found = json.loads(cli("compare", *(f"{own}.json" for own in order), DATA / "biochemists.csv", "--json").stdout)
-        assert [found["lr"], found["df"], found["p"]] == pytest.approx([0.22897, 2, 0.89182], abs=1e-4)
+        printed = json.loads(
+            cli("compare", *(f"{name}.json" for name in order), DATA / "biochemists.csv", "--json").stdout
+        )
+        assert [printed["lr"], printed["df"], printed["p"]] == pytest.approx([0.22897, 2, 0.89182], abs=1e-4)
 
 
 def test_vuongs_test_is_pscls():
-    found = inflated().compare(counts(), CHEMISTS).to_dict()
-    assert [found[key] for key in ("vuong", "vuong_aic", "vuong_bic")] == pytest.approx(
+    figures = inflated().compare(counts(), CHEMISTS).to_dict()
+    assert [figures[key] for key in ("vuong", "vuong_aic", "vuong_bic")] == pytest.approx(
         [4.1325085, 3.8595082, 3.2017241], abs=1e-3
     )
-    assert found["p"] is None and "number of classes" in found["notes"][0]
+    assert figures["p"] is None and "number of classes" in figures["notes"][0]
     assert negative_binomial().loglik == pytest.approx(-1560.958338)
     assert inflated().compare(negative_binomial(), CHEMISTS).vuong == pytest.approx(-2.621767554, abs=1e-3)
 
@@ -66,11 +68,11 @@ def test_vuongs_test_is_pscls():
 )
 def test_there_is_a_p_only_where_the_law_holds(small, large, objection):
     small, large = counts(**small), counts(**large)
-    found = small.compare(large, CHEMISTS)
+    comparison = small.compare(large, CHEMISTS)
     if objection:
-        assert found.p is None and objection in found.notes[0]
+        assert comparison.p is None and objection in comparison.notes[0]
     else:
-        assert found.p == pytest.approx(
+        assert comparison.p == pytest.approx(
             stats.chi2.sf(2 * (large.loglik - small.loglik), large.n_params - small.n_params)
         )
 
@@ -79,13 +81,13 @@ def test_a_variance_at_zero_gets_the_mixtures_p():
     line = "param a : real\nparam b : real\nparam s : positive\ndata t\n{}\nobserved y ~ Normal(a + b * t {}, sd=s)"
     plain = parsed(line.format("", "")).fit(SLEEP)
     level = parsed(line.format("param v : positive\nlatent u per subject ~ Normal(0, var=v)", "+ u")).fit(SLEEP)
-    found = level.compare(bundled("random_slopes").fit(SLEEP), SLEEP)
-    assert (found.lr, found.df, found.p) == (pytest.approx(2 * (897.0393215 - 875.9696722)), 2, None)
-    assert "variance at zero" in found.notes[0] and "1 and 2 degrees" in found.notes[0]
-    found = plain.compare(level, SLEEP)
+    comparison = level.compare(bundled("random_slopes").fit(SLEEP), SLEEP)
+    assert (comparison.lr, comparison.df, comparison.p) == (pytest.approx(2 * (897.0393215 - 875.9696722)), 2, None)
+    assert "variance at zero" in comparison.notes[0] and "1 and 2 degrees" in comparison.notes[0]
+    comparison = plain.compare(level, SLEEP)
     assert (
-        found.table()["bic"][1] == pytest.approx(2 * 897.0393215 + 4 * np.log(180))
-        and "0 and 1 degrees" in found.notes[1]
+        comparison.table()["bic"][1] == pytest.approx(2 * 897.0393215 + 4 * np.log(180))
+        and "0 and 1 degrees" in comparison.notes[1]
     )
 
 
@@ -112,8 +114,8 @@ def test_other_groups_are_not_nested():
     text = "param a : real\nparam s : positive\nparam v : positive\n{}\n"
     text += "latent u per {} ~ Normal(0, var=v)\nobserved y ~ Normal(a + u {}, sd=s)"
     small, large = (
-        parsed(text.format(*own)).fit(SLEEP)
-        for own in (("", "t", ""), ("param b : real\ndata t", "subject", "+ b * t"))
+        parsed(text.format(*blanks)).fit(SLEEP)
+        for blanks in (("", "t", ""), ("param b : real\ndata t", "subject", "+ b * t"))
     )
     assert "seem not to be nested" in small.compare(large, SLEEP).notes[1]
 
@@ -123,7 +125,9 @@ def test_a_few_rows_can_keep_two_models_apart():
     data = pd.DataFrame(rng.normal(size=(20_000, 3)), columns=list("yvw")).assign(rare=np.arange(20_000) % 5000 == 7)
     data["y"] += data.v + 3 * data.rare
     model = parsed("param a : real\nparam b[P] : real\ndata x[P]\nobserved y ~ Normal(a + b @ x, sd=1)")
-    small, large, largest = (model.fit(data, columns={"x": own}) for own in (["rare"], ["v", "w"], ["w", "rare"]))
+    small, large, largest = (
+        model.fit(data, columns={"x": columns}) for columns in (["rare"], ["v", "w"], ["w", "rare"])
+    )
     assert small.compare(large, data).p is None and small.compare(largest, data).p is not None
 
 
@@ -132,7 +136,7 @@ def test_an_edge_that_both_share_is_no_obstacle_but_a_chains_start_is():
     text += "latent z ~ Markov({}, A)\nobserved y ~ Normal(m[z], sd=s[{}])"
     free, data = "param start[2] : simplex", pd.read_csv(DATA / "faithful.csv").waiting.to_numpy()
     ways = (1, "", "stationary(A)", 1), (1, free, "start", 1), (2, free, "start", "z")
-    settled, one, two = (parsed(text.format(*own)).fit(data, restarts=3) for own in ways)
+    settled, one, two = (parsed(text.format(*blanks)).fit(data, restarts=3) for blanks in ways)
     assert one.compare(two, data).p == pytest.approx(stats.chi2.sf(2 * (two.loglik - one.loglik), 1))
     assert "a chain's start" in settled.compare(one, data).notes[0]
 

@@ -119,10 +119,12 @@ def select(model: str, data: str, output: str | None, consts: dict[str, str], tr
 def _with_consts(names: list[str], consts: dict[str, str]) -> "list[emdsl.Model]":
     """Returns the models, with each const set in those that have it."""
     models = [emdsl.load(name) for name in names]
-    settings = [{own.name: consts[own.name] for own in model._ir.consts if own.name in consts} for model in models]
-    if unknown := consts.keys() - {name for own in settings for name in own}:
+    settings = [
+        {const.name: consts[const.name] for const in model._ir.consts if const.name in consts} for model in models
+    ]
+    if unknown := consts.keys() - {name for overrides in settings for name in overrides}:
         raise UsageError(f"none of these models has a const {quote(min(unknown))}")
-    return [model._with(own) for model, own in zip(models, settings)]
+    return [model._with(overrides) for model, overrides in zip(models, settings)]
 
 
 @main.command()
@@ -296,7 +298,7 @@ def models(name: str | None) -> None:
     """List the bundled models, or print one."""
     bundled = bundled_models()
     if name is None:
-        emit("\n".join(_listed(subject, own, max(map(len, bundled)) + 4) for subject, own in subjects().items()))
+        emit("\n".join(_listed(subject, paths, max(map(len, bundled)) + 4) for subject, paths in subjects().items()))
     elif (stem := name.removesuffix(".em")) in bundled:
         emit(read_text(bundled[stem]))
     else:

@@ -10,15 +10,15 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    found = {}
+    assigned = {}
     for text in values:
         name, sign, value = (part.strip() for part in text.partition("="))
-        if name in found:
+        if name in assigned:
             raise click.BadParameter(f"{name!r} is given twice")
         if not (name and sign and value):
             raise click.BadParameter(f"{text!r} is not of the form {option.metavar}")
-        found[name] = value
-    return found
+        assigned[name] = value
+    return assigned
 
 
 def _columns(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, list[str]]:
@@ -29,17 +29,17 @@ def _columns(context: click.Context, option: click.Parameter, values: tuple[str,
 
 
 def ranges(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    tried: dict[str, Any] = {}
     for name, text in pairs(context, option, values).items():
         try:
             first, dots, last = text.partition("..")
             if dots:
-                found[name] = range(int(first), int(last) + 1)
+                tried[name] = range(int(first), int(last) + 1)
             else:
-                found[name] = [int(v) if v.strip().isdigit() else float(v) for v in text.split(",")]
+                tried[name] = [int(v) if v.strip().isdigit() else float(v) for v in text.split(",")]
         except ValueError:
             raise click.BadParameter(f"{text!r} is neither a range such as 1..6 nor a list such as 2,4,8") from None
-    return found
+    return tried
 
 
 def shape(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, int] | None:

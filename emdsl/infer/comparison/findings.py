@@ -110,16 +110,16 @@ def _objections(small: Side, large: Side, units: np.ndarray, lr: float) -> Itera
             "Go by BIC, or by the bootstrap test that the command select offers."
         )
     with np.errstate(all="ignore"):
-        found = nesting(small, large, units)
-    if found is Nesting.APART:
+        relation = nesting(small, large, units)
+    if relation is Nesting.APART:
         yield f"no values were found at which {large.title} comes down to {small.title}, {APART}"
     if large.dimensions > small.dimensions:
         yield f"it tests a variance at zero, where the chi-square law does not hold.{_mixture(small, large, lr)}"
     if large.n_initial != small.n_initial:
         yield "it tests a chain's start, which rests on one row, and there the chi-square law does not hold."
-    if found is Nesting.ON_AN_EDGE:
+    if relation is Nesting.ON_AN_EDGE:
         yield f"{small.title} lies on an edge of {large.title}, where the chi-square law does not hold."
-    if found is Nesting.UNKNOWN:
+    if relation is Nesting.UNKNOWN:
         p = chdtrc(large.record.n_params - small.record.n_params, max(lr, 0))
         yield f"it could not be found out whether the models are nested. If you know that they are, {p_is(p)}."
     if lr < -SLACK:
@@ -162,19 +162,19 @@ def _cautions(a: Side, b: Side, may_be_nested: bool) -> Iterator[str]:
     yield from (f"{side.title} has not converged." for side in (a, b) if not side.record.converged)
 
 
-def summary(found: Findings) -> Document:
+def summary(findings: Findings) -> Document:
     rows = [
-        [own["fit"], f"{own['loglik']:.3f}", str(own["n_params"]), f"{own['aic']:.2f}", f"{own['bic']:.2f}"]
-        for own in found.fits
+        [fit["fit"], f"{fit['loglik']:.3f}", str(fit["n_params"]), f"{fit['aic']:.2f}", f"{fit['bic']:.2f}"]
+        for fit in findings.fits
     ]
     tests = []
-    if found.lr is not None:
-        p = "" if found.p is None else f", {p_is(found.p)}"
-        tests.append(f"Likelihood ratio: {found.lr:z.3f} on {plural(found.df, 'degree')} of freedom{p}.")
-    if found.p is None and found.vuong is not None and found.vuong_p is not None:
+    if findings.lr is not None:
+        p = "" if findings.p is None else f", {p_is(findings.p)}"
+        tests.append(f"Likelihood ratio: {findings.lr:z.3f} on {plural(findings.df, 'degree')} of freedom{p}.")
+    if findings.p is None and findings.vuong is not None and findings.vuong_p is not None:
         tests.append(
-            f"Vuong's z: {found.vuong:.3f}, two-sided {p_is(found.vuong_p)}; with AIC's penalty {found.vuong_aic:.3f}, "
-            f"and with BIC's {found.vuong_bic:.3f}. Above zero favours {found.fits[0]['fit']}."
+            f"Vuong's z: {findings.vuong:.3f}, two-sided {p_is(findings.vuong_p)}; with AIC's penalty {findings.vuong_aic:.3f}, "
+            f"and with BIC's {findings.vuong_bic:.3f}. Above zero favours {findings.fits[0]['fit']}."
         )
     grid = Table(["", "log-likelihood", "parameters", "AIC", "BIC"], rows)
-    return Document([grid, tests, [f"Note: {note}" for note in found.notes]])
+    return Document([grid, tests, [f"Note: {note}" for note in findings.notes]])

@@ -42,11 +42,11 @@ def nesting(small: Side, large: Side, units: np.ndarray) -> Nesting:
     chosen = _first_tried(small, large, units, every)
     for _ in range(ROUNDS):
         terms = _terms(large, units, every[chosen])
-        found = terms.matched(target[chosen], usual) or terms.matched(target[chosen], large.record.params)
-        if found is None:
+        match = terms.matched(target[chosen], usual) or terms.matched(target[chosen], large.record.params)
+        if match is None:
             break
-        if (missed := misses(found)).max() < SLACK:
-            more = terms.lost_at(found) > _terms(small, units, every[chosen]).lost_at(small.record.params)
+        if (missed := misses(match)).max() < SLACK:
+            more = terms.lost_at(match) > _terms(small, units, every[chosen]).lost_at(small.record.params)
             return Nesting.ON_AN_EDGE if more or large.record.edges and not small.record.edges else Nesting.INSIDE
         chosen = np.union1d(chosen, np.argsort(-missed)[:JOINING])
     return Nesting.APART if large.record.converged else Nesting.UNKNOWN
@@ -54,8 +54,8 @@ def nesting(small: Side, large: Side, units: np.ndarray) -> Nesting:
 
 def _partitions(side: Side) -> set[bytes]:
     """Returns a key for each way in which a grouping divides the table."""
-    order, groupings = np.argsort(side.places), (side.rows.per(own.name) for own in side.model.groupings)
-    return {combinations_of(own.group[order]).tobytes() for own in groupings}
+    order, groupings = np.argsort(side.places), (side.rows.per(grouping.name) for grouping in side.model.groupings)
+    return {combinations_of(groups.group[order]).tobytes() for groups in groupings}
 
 
 def _first_tried(small: Side, large: Side, units: np.ndarray, every: np.ndarray) -> np.ndarray:
@@ -68,13 +68,13 @@ def _first_tried(small: Side, large: Side, units: np.ndarray, every: np.ndarray)
 
 def _by_unit(side: Side, units: np.ndarray, chosen: np.ndarray) -> Callable[[Params], np.ndarray]:
     """Returns a function for the log-likelihood of each chosen unit, divided by the mean weight of its rows."""
-    own = units[side.places]
-    is_needed = np.isin(own, chosen)
+    unit = units[side.places]
+    is_needed = np.isin(unit, chosen)
     if side.model.is_series and not side.model.group:  # a step's term needs all those before it
         is_needed[: np.flatnonzero(is_needed).max()] = True
-    rows, own, count = take(side.rows, np.flatnonzero(is_needed)), own[is_needed], units.max() + 1
-    weights = np.bincount(own, rows.weight, count)[chosen] / np.maximum(np.bincount(own, minlength=count)[chosen], 1)
-    return lambda params: np.bincount(own, side.terms(params, rows), count)[chosen] / np.where(weights, weights, 1)
+    rows, unit, count = take(side.rows, np.flatnonzero(is_needed)), unit[is_needed], units.max() + 1
+    weights = np.bincount(unit, rows.weight, count)[chosen] / np.maximum(np.bincount(unit, minlength=count)[chosen], 1)
+    return lambda params: np.bincount(unit, side.terms(params, rows), count)[chosen] / np.where(weights, weights, 1)
 
 
 def _terms(side: Side, units: np.ndarray, chosen: np.ndarray) -> Terms:
@@ -90,4 +90,4 @@ def _embedded(small: Side, large: Side) -> Params:
             params[row.param.name][row.entry] = known.get((row.param.name, *row.labels), 0)
     domains = {param.name: param.domain for param in small.model.params}
     alike = (p.name for p in large.model.params if not p.domain.is_real and domains.get(p.name) == p.domain)
-    return params | {name: own for name in alike if (own := small.record.params[name]).shape == params[name].shape}
+    return params | {name: value for name in alike if (value := small.record.params[name]).shape == params[name].shape}

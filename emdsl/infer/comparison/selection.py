@@ -19,14 +19,14 @@ WIDTH = 100  # the characters across such a table
 
 def figures(record: Record) -> Row:
     """Returns a fit's row. Its entropy is 1 where every row's class is certain, and 0 where the data say nothing."""
-    classes = [own for own in record.classes.values() if len(own["shares"]) > 1]
-    entropy = sum(own["entropy"] for own in classes)
-    most = sum(own["count"] * math.log(len(own["shares"])) for own in classes)
+    classes = [latent for latent in record.classes.values() if len(latent["shares"]) > 1]
+    entropy = sum(latent["entropy"] for latent in classes)
+    most = sum(latent["count"] * math.log(len(latent["shares"])) for latent in classes)
     return {
         **{key: getattr(record, key) for key in ("loglik", "n_params", "aic", "bic")},
         "icl": record.bic + 2 * entropy,
         "entropy": 1 - entropy / most if most else None,
-        "smallest_class": min((min(own["shares"]) for own in record.classes.values()), default=None),
+        "smallest_class": min((min(latent["shares"]) for latent in record.classes.values()), default=None),
         "agreed": record.starts["agreed"],
         "tried": record.starts["tried"],
         "converged": record.converged,
@@ -111,9 +111,9 @@ def _lines(rows: list[Row], best: Row) -> Table:
     header = [*best["consts"], *criteria, *(["LRT p"] if tested else []), ""]
 
     def line(row: Row) -> list[str]:
-        own = list(map(_value, row["consts"].values()))
+        choice = list(map(_value, row["consts"].values()))
         if "error" in row:
-            return [*own, "no fit", *[""] * (len(header) - len(own) - 1)]
+            return [*choice, "no fit", *[""] * (len(header) - len(choice) - 1)]
         shares = [
             "-" if row[key] is None else f"{row[key]:{style}}"
             for key, style in (("entropy", ".3f"), ("smallest_class", ".1%"))
@@ -121,7 +121,7 @@ def _lines(rows: list[Row], best: Row) -> Table:
         agreed = "screened" if row.get("screened") else f"{row['agreed']}/{row['tried']}"
         test = [f"{row['lrt_p']:.3f}" if "lrt_p" in row else ""] if tested else []
         numbers = [f"{row['loglik']:.2f}", str(row["n_params"]), *(f"{row[key]:.1f}" for key in ("aic", "bic", "icl"))]
-        return [*own, *numbers, *shares, agreed, *test, "*" if row is best else ""]
+        return [*choice, *numbers, *shares, agreed, *test, "*" if row is best else ""]
 
     return Table(header, list(map(line, rows)), 0)
 
@@ -134,8 +134,8 @@ def _crossed(rows: list[Row], best: Row, const: str) -> list[Table]:
         return "no fit " if "error" in row else f"{row['bic']:.1f}{'*' if row is best else ' '}"
 
     columns = []
-    for name, own in by_model(rows).items():
-        cells = {_value(row["consts"][const]): cell(row) for row in own}
+    for name, fits in by_model(rows).items():
+        cells = {_value(row["consts"][const]): cell(row) for row in fits}
         columns.append([f"{name} ", *(cells.get(value, "") for value in values)])
 
     def block(chosen: list[list[str]]) -> Table:
@@ -145,7 +145,7 @@ def _crossed(rows: list[Row], best: Row, const: str) -> list[Table]:
     for count in range(1, len(columns) + 1):
         size = math.ceil(len(columns) / count)
         blocks = [block(columns[start : start + size]) for start in range(0, len(columns), size)]
-        if all(width(line) <= WIDTH for own in blocks for line in str(Document([own])).splitlines()):
+        if all(width(line) <= WIDTH for table in blocks for line in str(Document([table])).splitlines()):
             break
     return blocks
 

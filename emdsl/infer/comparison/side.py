@@ -58,8 +58,8 @@ class Side:
     @property
     def censored(self) -> list[int]:
         """The row of the table for each censored value."""
-        windows = (windows_of(own, cell_values(self.model, self.rows)) for own in self.model.censored)
-        return sorted(place for own in windows for place in self.places[own.is_censored.nonzero()[1]].tolist())
+        windows = (windows_of(variable, cell_values(self.model, self.rows)) for variable in self.model.censored)
+        return sorted(place for window in windows for place in self.places[window.is_censored.nonzero()[1]].tolist())
 
     @property
     def weights(self) -> dict[int, float]:
@@ -73,7 +73,7 @@ class Side:
 
     @property
     def n_classes(self) -> int:
-        return math.prod(len(own["shares"]) for own in self.record.classes.values())
+        return math.prod(len(latent["shares"]) for latent in self.record.classes.values())
 
     @property
     def dimensions(self) -> int:
@@ -85,5 +85,5 @@ class Side:
     def n_initial(self) -> int:
         """The number of parameters that only the first step of one long series bears on."""
         law = self.model.chain.law if self.model.chain and not self.model.group else None
-        own = set(arrays(law["start"].body, "param")) - set(arrays(law["A"].body)) if law else set()
-        return sum(self.problem.program.parameter(array.name).count for array in own)
+        initial = set(arrays(law["start"].body, "param")) - set(arrays(law["A"].body)) if law else set()
+        return sum(self.problem.program.parameter(array.name).count for array in initial)
