@@ -171,9 +171,8 @@ class Fit(Summarised):
             # The estimates' loadings are turned to their principal axes, and the iterates' are not.
             on_path = matched(problem, true.params, [record.params, *record.iterates][-1])
             panels += plots.Pictures(Scene(predictor, rows), shape, true).panels()
-            panels += (
-                [plots.recovery([param.rows for param in estimates(self._compiler, record)], true)] if given else []
-            )
+            if given:
+                panels.append(plots.recovery([param.rows for param in estimates(self._compiler, record)], true))
         panels += [criteria(record.selection)] if record.selection else []
         return [*panels, plots.convergence(record, objective_name(model), on_path)]
 

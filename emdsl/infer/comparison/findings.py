@@ -173,7 +173,8 @@ def summary(findings: Findings) -> Document:
         tests.append(f"Likelihood ratio: {findings.lr:z.3f} on {plural(findings.df, 'degree')} of freedom{p}.")
     if findings.p is None and findings.vuong is not None and findings.vuong_p is not None:
         tests.append(
-            f"Vuong's z: {findings.vuong:.3f}, two-sided {p_is(findings.vuong_p)}; with AIC's penalty {findings.vuong_aic:.3f}, "
+            f"Vuong's z: {findings.vuong:.3f}, two-sided {p_is(findings.vuong_p)}; "
+            f"with AIC's penalty {findings.vuong_aic:.3f}, "
             f"and with BIC's {findings.vuong_bic:.3f}. Above zero favours {findings.fits[0]['fit']}."
         )
     grid = Table(["", "log-likelihood", "parameters", "AIC", "BIC"], rows)

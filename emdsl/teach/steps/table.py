@@ -28,7 +28,7 @@ class Line:
 class Table:
     def __init__(self, compiler: Compiler, record: Record, truth: Truth) -> None:
         self.model, self.truth = compiler.model, truth
-        found = summary.estimates(self.model, compiler.usual.derivation.joint, record)
+        found = summary.estimates(compiler, record)
         self.by_parameter = [own for _, _, own in found]
         self.rows = {(row.param.name, row.entry): row for own in self.by_parameter for row in own}
         self.count = len(self.rows)
