@@ -32,7 +32,7 @@ class Replicate(NamedTuple):
 def replicates(
     problem: Problem, verdict: Verdict, settings: Settings, sampling: Sampling, count: int
 ) -> Iterator[Replicate]:
-    """Those that collapse, or that lack the rows for some parameter, are left out."""
+    """Yields the refits, leaving out those that collapse or that lack the rows for some parameter."""
     if not isinstance(problem.data, InMemory):
         raise UsageError("the bootstrap needs the rows in memory, and these are streamed or on Dask. Try --robust.")
     program, rows = problem.program, problem.data.rows

@@ -26,7 +26,7 @@ class Conventions:
             self.params |= changed
 
     def sort_classes(self, latent: Latent, sizes: np.ndarray) -> np.ndarray:
-        """Returns the order."""
+        """Renumbers the classes, if the likelihood allows, and returns their order."""
         order = self._order(latent, sizes) if latent.axes else np.arange(latent.size)
         if (np.diff(order) > 0).all() or not self._holds(relabelled(self.params, latent, order)):
             return np.arange(latent.size)
@@ -34,7 +34,7 @@ class Conventions:
         return order
 
     def _order(self, latent: Latent, sizes: np.ndarray) -> np.ndarray:
-        """As the given start ranks them; or each with the level that it is mostly rated as; or else largest first."""
+        """Orders the classes as the given start does; or by the level that each is mostly rated as; or by size."""
 
         def first_entries(value: np.ndarray, axis: int) -> np.ndarray:
             return np.moveaxis(value, axis, 0).reshape(latent.size, -1)[:, 0]
@@ -54,7 +54,7 @@ class Conventions:
         return np.lexsort([*keys[::-1], -(sizes / sizes.sum()).round(4)])
 
     def sort_axes(self) -> None:
-        """The columns of an orthogonal matrix go by falling variance, each with its largest entry positive."""
+        """Sorts the columns of an orthogonal matrix by falling variance, each with its largest entry positive."""
         parameters = self.program.parameters
         for axes in (p for p in parameters if isinstance(p.domain, Orthogonal)):
             size = axes.shape[-1]
@@ -88,7 +88,7 @@ class Conventions:
         return references
 
     def rotate_loadings(self) -> tuple[list[str], int]:
-        """Loadings on a standard normal vector go to their principal axes. Returns whose, and how many angles."""
+        """Turns the loadings of standard normal vectors to principal axes. Returns whose, and how many angles."""
         names, turns = list[str](), 0
         for factor in (factor for factor in self.program.factors if factor.axes):
             size = factor.size
@@ -103,12 +103,12 @@ class Conventions:
         return names, turns
 
     def _turning_together(self, factor: Latent) -> list[list[slice]]:
-        """The ways in which its loadings may be free to turn: each class's by themselves, or all as one."""
+        """Returns the ways in which the loadings may be free to turn: each class's by themselves, or all as one."""
         by_class = [c for c in self.program.classes if all((name, 0) in c.axes for name, _ in factor.axes)]
         return [[np.s_[k : k + 1] for k in range(c.size)] for c in by_class[:1]] + [[np.s_[:]]]
 
     def choose_signs(self) -> None:
-        """Where a latent's sign is free, in all rows or in each class, its loadings add up to a positive number."""
+        """Makes a latent's loadings add up to a positive number, where its sign is free in all rows or in a class."""
         for loadings, changes in self._sign_changes():
             if self._felt_sum(loadings) < 0:
                 self._negate(changes)
@@ -136,7 +136,7 @@ class Conventions:
         return sum(self.params[name][entry] for name, entry in entries)
 
     def _by_class(self, masks: Params) -> Iterator[Params]:
-        """For each class, the entries that are its own."""
+        """Yields, for each class, masks of the entries that belong to it."""
         for latent in self.program.classes:
             places = {name: np.indices(masks[name].shape)[axis] for name, axis in latent.axes if name in masks}
             for k in range(latent.size if places else 0):

@@ -17,7 +17,7 @@ STILL = 0.01  # the share of its movement that is left when the parts cancel
 def slopes(
     function: Function, coords: Coordinates, position: np.ndarray, directions: np.ndarray, stretch: float = 1
 ) -> np.ndarray:
-    """[value, direction]. The steps are `stretch` times the usual, for a function that would round those away."""
+    """Returns the derivatives [value, direction]. `stretch` lengthens the steps, if the function would round them."""
     return coords.derivatives(function, position, directions, stretch * STEP, stretch * STEP)
 
 

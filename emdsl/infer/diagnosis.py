@@ -27,7 +27,7 @@ CERTAIN = 1e-3  # a log-probability this near to zero
 
 
 def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Iterator[str]:
-    """Each says what was found at this fit. None says what a longer search could not find."""
+    """Yields the warnings. Each says what was found at this fit, and none what a longer search could not find."""
     program = maximum.context.program
     yield from bound.warnings
     yield from _about_the_search(model, maximum, verdict)
@@ -149,7 +149,7 @@ def _about_classes(program: Program, bound: Bound, verdict: Verdict) -> Iterator
 
 
 def _about_products(model: Model) -> Iterator[str]:
-    """Where a curvature nears zero, Laplace's approximation rises without bound."""
+    """Warns of products of crossed latents. Where a curvature nears zero, Laplace's approximation has no bound."""
     laws = (law for variable in model.observed if variable.law for law in variable.law.branches)
     products = (node for law in laws for _, value in law.arguments for node in value.body.atoms(Mul))
     if any(sum(bool(arrays(factor, "latent")) for factor in node.args) > 1 for node in products):
@@ -177,7 +177,7 @@ def _about_simplexes(model: Model, verdict: Verdict) -> Iterator[str]:
 
 
 def _about_angles(model: Model, bound: Bound) -> Iterator[str]:
-    """Any turn is allowed, so degrees give a fit: that of a law with no direction."""
+    """Warns of angles in degrees. Any turn is allowed, so they give a fit: that of a law with no direction."""
     for variable in (v for v in model.observed if v.law and any(law.name == "VonMises" for law in v.law.branches)):
         largest = np.nanmax(np.abs(_some_rows(bound)[variable.name]))
         if 45 < largest <= 360:
@@ -215,7 +215,7 @@ def _about_levels(model: Model, bound: Bound) -> Iterator[str]:
 
 
 def _degenerate(variables: list[Variable], bound: Bound, constants: bool) -> str:
-    """Columns that are constant, or exact combinations of others. Rank is judged on the standardised rows."""
+    """Names the columns that are constant, or exact combinations of others. Rank is judged after standardising."""
     rows = _some_rows(bound)
     table = np.vstack([rows[variable.name] for variable in variables])
     names = [name for variable in variables for name in bound.columns[variable.name]]
@@ -253,7 +253,7 @@ def _remedy(model: Model, program: Program) -> str:
 
 
 def _prior_for(model: Model, parameter: Parameter) -> str:
-    """One that keeps a spread from zero, or a precision or a shape from infinity."""
+    """Suggests a prior that keeps a spread from zero, or a precision or a shape from infinity."""
     param = model.param(parameter.name)
     if parameter.domain.is_symmetric:
         return f"InverseWishart({param.shape[-1]} + 2, scale=s), with s a small variance in the data's units"

@@ -61,7 +61,7 @@ class Surroundings:
         return 1.0 * (np.arange(len(self.position)) == coordinate)
 
     def of_scale(self, coordinate: int) -> Edge | None:
-        """Where the likelihood is level on one side of a scale, and falls on the other."""
+        """Returns the edge that a scale is on, if the likelihood is level on one side of it."""
         domain = self.coords.entry(coordinate)[0].domain
         decade = self._axis(coordinate) * np.log(10) / domain.power
         level = [sign for sign in domain.edge_sides if self._is_level(self._moved(sign * decade))]
@@ -85,7 +85,7 @@ class Surroundings:
         return loss < LEVEL or point.is_valid and loss < min(1, 10 * self.problem.rounding(point))
 
     def _losses(self, decade: np.ndarray) -> list[float]:
-        """At each power of ten from here, until one is plain or the numbers run out."""
+        """Returns the loss at each power of ten from here, until one is plain or the likelihood has no value."""
         losses = [0.0]
         while losses[-1] <= 10 * NOTICEABLE and len(losses) < 3 * plateaus.DECADES:
             if (loss := self._loss(len(losses) * decade)) == np.inf:
@@ -94,7 +94,7 @@ class Surroundings:
         return losses
 
     def runaways(self, sample: InMemory, among: np.ndarray) -> Iterator[Edge]:
-        """The scores show in which directions the data say next to nothing, and trials show why."""
+        """Yields the estimates that are infinite or idle. Small scores suggest directions, and trials decide."""
         among, rng = among.copy(), np.random.default_rng(0)
         sizes = np.where(self.coords.is_log, 1, np.abs(self.position))
         subsets = self.problem.program.independence.subsets(sample.rows)
@@ -120,7 +120,7 @@ class Surroundings:
             yield from self._together(scores, among)
 
     def _together(self, scores: np.ndarray, among: np.ndarray) -> Iterator[Edge]:
-        """A direction is in shares of each real number's size."""
+        """Yields the runaways that take several coordinates. A direction is in shares of each real number's size."""
         is_log = self.coords.is_log
         values, directions = np.linalg.svd(scores[:, among], full_matrices=False)[1:]
         travelled = np.nan_to_num(self.position - self.coords.position(self.typical), posinf=0, neginf=0) * is_log
@@ -136,7 +136,7 @@ class Surroundings:
             moving = [int(at) for at in np.argsort(-np.abs(direction)) if grows[at]]
             if not moving or running & {*moving} or not self._falls_inward(direction):
                 continue
-            # Where the numbers run out further on, a level stretch back has to show the ridge.
+            # An estimate that has run very far may overflow if it goes on, so the way back is tried too.
             sides = (1, -1) if (direction * travelled).max() > FAR else (1,)
             if any(self._is_level_profile(side * direction, moving[0]) for side in sides):
                 running.update(moving)
@@ -151,7 +151,10 @@ class Surroundings:
         return any(self._loss(step) > NOTICEABLE for step in steps)
 
     def _is_level_profile(self, direction: np.ndarray, leader: int) -> bool:
-        """Most ridges are straight in the numbers or in their logs. Where one is not, the others get to follow."""
+        """Tells whether the likelihood stays level along a ridge.
+
+        Most ridges are straight in the numbers or in their logs. On one that is not, all but `leader` are refitted.
+        """
         for length in (0.4, 3):
             shares = direction * np.sign(self.position)
             growths = self.position * np.expm1(length * shares), self.position * shares * np.expm1(length)
@@ -167,7 +170,7 @@ class Surroundings:
 
 
 def unused_rows(problem: Problem, point: Point) -> list[tuple[str, tuple[int, ...]]]:
-    """Of tables of probabilities. On a simplex, an entry times its slope is its expected count."""
+    """Returns the rows of tables of probabilities that no data bear on. An entry times its slope is its count."""
     slopes = problem.score(point)
     simplexes = (p for p in problem.program.parameters if isinstance(p.domain, Simplex))
     tables = [p.name for p in simplexes if len(p.shape) > 1 and not p.is_numeric]

@@ -45,7 +45,7 @@ class Widened(Evolving):
 
 
 class Gap(NamedTuple):
-    """Between the smoothed first state and the mean of its law, as [entry, series]."""
+    """The distance between the smoothed first state and the mean of its law, as [entry, series]."""
 
     size: np.ndarray
     law_variance: np.ndarray
@@ -80,13 +80,13 @@ def _widened(variable: Variable) -> Variable:
 
 
 def _is_suspect(gap: Gap) -> bool:
-    """A smoothed mean varies by what the data take from the law's variance. That may be too little to measure."""
+    """Tells whether the gap is large for the variance that the data take from the law, or that is too small to tell."""
     taken = gap.law_variance - gap.variance
     return bool((taken < 1e-6 * gap.law_variance).all(1).any()) or _distance(gap, taken.clip(1e-300)) > SUSPECT
 
 
 def _distance(gap: Gap, variance: np.ndarray) -> float:
-    """Returns it in deviations, for the entry that is furthest off over all the series."""
+    """Returns the gap in deviations, for the entry that is furthest off over all the series."""
     return float(np.sqrt(np.nan_to_num(gap.size**2 / variance).mean(1).max()))
 
 
@@ -107,7 +107,7 @@ def _complaint(state: Variable, gap: Gap, distance: float, is_harmless: bool) ->
 
 @np.errstate(all="ignore")
 def _gaps(compiled: Compiled, encoder: Encoder, problem: Problem, params: Params, rows: Block) -> dict[Variable, Gap]:
-    """The first law is quadratic, so three of its values along an entry give its mean and its variance."""
+    """Returns each state's gap. The first law is quadratic, so three of its values give its mean and its variance."""
     model, starts = compiled.model, rows.per(compiled.model.series).starts
     posteriors = by_rows(compiled.derivation, rows, problem.latents(params, rows).posteriors)
     values = known_values(model, params, encoder.sizes)

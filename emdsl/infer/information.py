@@ -39,7 +39,7 @@ DOUBTFUL = 1e-2  # an axis with less curvature than this, for its steps, is meas
 
 @dataclass(frozen=True, kw_only=True)
 class Errors:
-    """For all entries, as `flatten` orders them, and then for the derived values.
+    """The errors of all entries, as `flatten` orders them, and then of the derived values.
 
     The covariance is root @ root.T, and NaN where there is a note.
     """
@@ -61,7 +61,7 @@ def standard_errors(
     sampling: Sampling | None = None,
     stretch: float = 1,
 ) -> Errors:
-    """With `sampling`, they are those of the sandwich. `stretch` lengthens the steps of the delta method."""
+    """Returns the errors; with `sampling`, those of the sandwich. `stretch` lengthens the delta method's steps."""
     program = problem.program
     if program.count > MAX_DIRECTIONS:
         raise FitError(
@@ -87,7 +87,7 @@ def standard_errors(
 
 
 def _inherited(derived: Function, verdict: Verdict, notes: np.ndarray, is_lost: np.ndarray, reason: str) -> np.ndarray:
-    """A derived value has the note of an entry that it depends on, unless that entry is fixed or only trades off."""
+    """Gives each derived value the note of an entry that it depends on, unless that is fixed or only trades off."""
     coords, freedom = verdict.coords, verdict.freedom
     trades = per_entry(coords.parameters, lambda p: freedom.traded[p.name] | (p.name in freedom.rotated))
     inherited = np.where(is_lost, CONSTANT if reason == UNIDENTIFIED else reason, "").astype(object)
@@ -105,7 +105,7 @@ def _is_on_edge(parameter: Parameter, value: np.ndarray) -> np.ndarray:
 
 
 def _reasons(parameter: Parameter, verdict: Verdict, has_corners: bool) -> np.ndarray:
-    """Why entries can have no standard error. A later reason overrides an earlier one."""
+    """Returns why each entry can have no standard error. A later reason overrides an earlier one."""
     name, freedom, notes = parameter.name, verdict.freedom, np.full(parameter.shape, "", object)
     notes[...] = CORNERS if has_corners else ""
     notes[freedom.traded[name]] = UNIDENTIFIED
@@ -170,14 +170,14 @@ class _Measurement:
         self.misfit, self.spread = self._misfit(), self.deviations
 
     def _is_real(self, at: int) -> bool:
-        """A straight step off a curved ridge meets a curvature that depends on the step. A real one does not."""
+        """Tells whether an axis truly curves. Off a curved ridge, the curvature depends on the length of the step."""
         value = self.values[at]
         if not value > 1e-9:
             return False
         return value > DOUBTFUL and not self.is_faint[at] or self.curvature.is_steady(self.axes[:, at] / np.sqrt(value))
 
     def _misfit(self) -> float:
-        """By what share the objective's own curvature differs, along a few random directions."""
+        """Returns the share by which the objective's own curvature differs, along a few random directions."""
         curvature, rng = self.curvature, np.random.default_rng(0)
         if (self.information.matrix.diagonal() < -DOUBTFUL * curvature.drop).any():
             return np.inf
@@ -189,7 +189,7 @@ class _Measurement:
         return max(abs(curvature.by_values(size * line) / size**2 - 1) for size, line in zip(lengths, directions))
 
     def make_robust(self, sampling: Sampling) -> int:
-        """The information is one along each deviation, so the sandwich is its middle alone. Returns the clusters."""
+        """Switches to the sandwich and returns the clusters. Along the deviations its outer parts are the identity."""
         curvature, steps = self.curvature, []
         for direction in self.deviations.T:
             length = min(SCORE_STEP, curvature.longest(direction))
@@ -213,7 +213,7 @@ class _Measurement:
         return root
 
     def _flat_with(self, held: int) -> np.ndarray:
-        """The way along which the others make up for a change in this coordinate."""
+        """Returns the direction in which the other coordinates make up for a change in this one."""
         problem, coords, position = self.curvature.problem, self.curvature.coords, self.curvature.position
         sizes = np.abs(position[coords.marking([coords.entry(held)[0]])])
         step = (np.arange(len(position)) == held) * (1 if coords.is_log[held] else sizes.mean() or 1)

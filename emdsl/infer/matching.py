@@ -14,7 +14,7 @@ TIE = 1e-6  # the weight of a mere distance, beside a loss of likelihood
 
 
 class Matching(Conventions):
-    """`truth` may have only some of the parameters. The estimate stands in for the others."""
+    """Brings `truth` to the form of an estimate, which stands in for any parameters that `truth` lacks."""
 
     def __init__(self, few_rows: Problem, truth: Params, estimate: Params) -> None:
         super().__init__(few_rows, estimate | truth)
@@ -25,7 +25,7 @@ class Matching(Conventions):
         return {name: self.params[name] for name in self.given}
 
     def match_classes(self, latent: Latent) -> bool:
-        """Returns whether that changed their numbers."""
+        """Renumbers the true classes to match the fitted ones. Returns whether any changed."""
         from scipy.optimize import linear_sum_assignment  # slow to import, and few fits come here
 
         order = linear_sum_assignment(self._losses(latent))[1]
@@ -38,7 +38,7 @@ class Matching(Conventions):
         return True
 
     def _losses(self, latent: Latent) -> np.ndarray:
-        """[fitted, true]: what the likelihood loses where the one class takes the other's values."""
+        """Returns what the likelihood loses [fitted, true] where the one class takes the other's values."""
         losses = np.zeros((latent.size, latent.size))
         for name, axis in (pair for pair in latent.axes if pair[0] in self.given):
             parameter = self.program.parameter(name)
@@ -55,7 +55,7 @@ class Matching(Conventions):
         return np.nan_to_num(losses, posinf=1e15)
 
     def match_loadings(self) -> bool:
-        """Turns them, or changes their signs, to lie closest to the estimate. Returns whether any changed."""
+        """Turns or negates the true loadings to lie closest to the estimate. Returns whether any changed."""
         before = self.truth
         for factor in (factor for factor in self.program.factors if factor.axes):
             for place in itertools.chain(*self._turning_together(factor)):
@@ -68,7 +68,7 @@ class Matching(Conventions):
         return not all(np.allclose(before[name], self.params[name]) for name in self.given)
 
     def match_angles(self) -> None:
-        """Takes each into the turn of its estimate."""
+        """Moves each true angle by whole turns to lie closest to its estimate."""
         for name in (name for name in self.given if self.program.parameter(name).domain.is_real):
             turns = np.round((self.params[name] - self.estimate[name]) / (2 * np.pi))
             if turns.any():

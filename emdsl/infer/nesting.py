@@ -54,12 +54,12 @@ class Terms:
         return self._at(x + length * direction)
 
     def _scores(self, x: np.ndarray) -> np.ndarray:
-        """[row, coordinate], for a change of one unit."""
+        """Returns the scores [row, coordinate], for a change of one unit."""
         slopes = (central_difference(partial(self._along, x, unit), 1e-4) for unit in np.diag(self.units))
         return np.array(list(slopes)).T
 
     def matched(self, target: np.ndarray, guess: Params) -> Params | None:
-        """Values that give these log-likelihoods, if a search from the guess finds any."""
+        """Returns values that give these log-likelihoods, if a search from the guess finds any."""
         from scipy.optimize import least_squares  # slow to import, and few jobs come here
 
         solution = least_squares(

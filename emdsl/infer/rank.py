@@ -42,7 +42,7 @@ class Span:
     noise: np.ndarray
 
     def flat(self, among: np.ndarray) -> "Flat":
-        """The directions that it lacks, of those that move only these coordinates."""
+        """Returns the directions that the scores lack, of those that move only these coordinates."""
         lengths = np.linalg.norm(self.scores[:, among], axis=0)
         units = np.ones(len(among))
         units[among] = 1 / np.where(lengths > 0, lengths, 1)
@@ -73,7 +73,7 @@ class Flat:
         return self.basis * self.units[:, None]
 
     def pivots(self, candidates: Iterable[int]) -> list[int]:
-        """Coordinates that leave no flat direction open once they are held, as far as the candidates reach."""
+        """Returns coordinates that leave no flat direction open once they are held, as far as the candidates reach."""
         rest, chosen = self.basis, []
         for coordinate in candidates:
             if np.linalg.norm(rest[coordinate]) > INVOLVED:
@@ -89,7 +89,7 @@ class Rank:
 
     @property
     def everywhere(self) -> Span:
-        """What this lacks is a straight line."""
+        """The scores at all the points together. A direction that these lack is a straight line."""
         spans = [(span, np.abs(span.scores).max(initial=0) + 1e-300) for _, span in self.surveys]
         return Span(
             np.vstack([span.scores / size for span, size in spans]),
@@ -98,7 +98,10 @@ class Rank:
 
 
 def examined(problem: Problem, params: Params) -> np.ndarray:
-    """A parameter that is a whole argument of its law can be confused with another only through the latents."""
+    """Marks the coordinates to examine.
+
+    In a large model a whole argument of a law is left out, as it can be confused with another only through the latents.
+    """
     parameters = problem.program.parameters
     coords = Coordinates(parameters)
     free = coords.free(params)
@@ -108,7 +111,7 @@ def examined(problem: Problem, params: Params) -> np.ndarray:
 
 
 def rank(problem: Problem, sample: InMemory, among: np.ndarray, points: Iterator[Params], known: int) -> Rank:
-    """`points` are values in general position, and `known` directions are flat for certain."""
+    """Counts the flat directions. `points` are values in general position, and `known` directions are surely flat."""
     rng, surveys = np.random.default_rng(0), list[tuple[int, Params, Span]]()
     parameters, is_idle = problem.program.parameters, np.zeros_like(among)
     coords = Coordinates(parameters)

@@ -50,7 +50,7 @@ def _groups(bound: Bound) -> dict[str, Any]:
 
 
 def _sampling(encoder: Encoder) -> dict[str, Any]:
-    """Only what was asked for."""
+    """Returns the keys for clusters, sampling weights and dropped rows, each only if it was asked for."""
     design = {"cluster": encoder.columns[CLUSTER][0]} if CLUSTER in encoder.columns else dict[str, Any]()
     if SAMPLING in encoder.columns:
         design |= {"sampling_weights": encoder.columns[SAMPLING][0], "sampling_scale": encoder.sampling_scale}
@@ -58,7 +58,7 @@ def _sampling(encoder: Encoder) -> dict[str, Any]:
 
 
 def _setting(model: Model, bound: Bound) -> dict[str, Any]:
-    """What the model and the data settle before any fit."""
+    """Returns the fields that the model and the data settle before any fit."""
     return {
         "model": model.name,
         "n": _whole(bound.n),
@@ -75,7 +75,7 @@ def _setting(model: Model, bound: Bound) -> dict[str, Any]:
 
 
 def unjudged(model: Model, bound: Bound, program: Program, point: Point) -> Record:
-    """Of values that are no maximum. It serves to label them, and to predict with them."""
+    """Returns a record of values that are no maximum. It serves to label them, and to predict with them."""
     return Record(
         **_setting(model, bound),
         loglik=point.loglik,
@@ -145,7 +145,7 @@ def _integration(maximum: Maximum) -> Integration:
 
 
 def _whole(count: float) -> float:
-    """Weights that were scaled to add up to the rows do so only up to rounding."""
+    """Rounds a count that is whole but for rounding, as a sum of scaled weights is."""
     return round(count) if abs(count - round(count)) < 1e-12 * count else count
 
 

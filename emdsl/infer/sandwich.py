@@ -42,7 +42,7 @@ class _Scores(Job):
         return scatter
 
     def _added_up(self, rows: Block, scores: np.ndarray) -> Totals:
-        """A count is so many rows, each with its own score. A sampling weight multiplies one row's score."""
+        """Sums the scores' products. A count is so many rows, but a sampling weight multiplies one row's score."""
         weight, units = rows.weight, np.arange(len(rows))
         if self.sampling.groups:
             weight, units = np.ones(len(rows.starts)), rows.starts
@@ -58,7 +58,7 @@ class _Scores(Job):
 def scatter(
     problem: Problem, steps: Sequence[tuple[Params, Params, float]], sampling: Sampling
 ) -> tuple[np.ndarray, int]:
-    """Along these steps; and the number of clusters that have rows."""
+    """Returns the scatter of the scores along these steps, and the number of clusters that have rows."""
     program = problem.program
     job = _Scores(program.backend, program.sizes, {}, program.block_rows, steps=steps, sampling=sampling)
     totals = problem.data.total(job, problem.threads)

@@ -22,7 +22,7 @@ def as_vector(*tables: Arrays) -> np.ndarray:
 
 
 def _by_name(record: Record, vector: np.ndarray) -> Arrays:
-    """The last axis runs over the parameters' entries, and then over the derived values."""
+    """Splits an array by name. Its last axis runs over the parameters' entries, and then over the derived values."""
     values = record.params | record.derived
     parts = np.split(vector, np.cumsum([value.size for value in values.values()])[:-1], -1)
     return {
@@ -53,7 +53,7 @@ def about_few(count: int, units: str, n_params: int) -> Iterator[str]:
 
 
 def by_replicates(errors: Errors, replicates: np.ndarray) -> Errors:
-    """`replicates` is [replicate, value]. They need no curvature."""
+    """Returns the errors from replicates [replicate, value], which need no curvature."""
     notes = np.where(np.isin(errors.notes, [CORNERS, UNMEASURED]), "", errors.notes)
     root = (replicates - replicates.mean(0)).T / np.sqrt(len(replicates) - 1)
     return replace(errors, root=np.where(notes[:, None] == "", root, np.nan), notes=notes)

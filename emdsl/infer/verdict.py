@@ -29,7 +29,7 @@ FEW_ROWS = 300  # enough to tell whether a change of convention keeps the likeli
 
 @dataclass(frozen=True, kw_only=True)
 class Freedom:
-    """What the data cannot tell, whatever they are."""
+    """The model's dimension, and the directions that no outcomes could determine."""
 
     n_params: int
     references: list[int]  # coordinates that are zero by convention
@@ -52,13 +52,13 @@ class Verdict:
     converged: bool
 
     def entries(self, edge: Edge) -> list[Entry]:
-        """Of a covariance or a correlation, the whole matrix."""
+        """Returns the entries that an edge concerns; for a covariance or a correlation, the whole matrix."""
         entries = (self.coords.entry(at) for at in sorted(edge.coordinates))
         return list(dict.fromkeys((p.name, entry[:-2] if p.domain.axes == 2 else entry) for p, entry in entries))
 
 
 def judge(problem: Problem, maximum: Maximum, *, is_identified: bool = False) -> Verdict:
-    """If the model `is_identified`, no flat directions are looked for."""
+    """Returns the verdict on a maximum. If the model `is_identified`, no flat directions are looked for."""
     problem.meter.stage = "finishing"
     with computing():
         return _judge(problem, maximum, is_identified)

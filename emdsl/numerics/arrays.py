@@ -24,7 +24,7 @@ def log_sum_exp(x: np.ndarray) -> np.ndarray:
 
 
 def as_assigned(log_joint: np.ndarray, assigned: np.ndarray | None) -> np.ndarray:
-    """A start assigns rows to classes: its logs stand in for every log joint that is possible. EM itself has none."""
+    """Returns the logs that a start has assigned, in place of every possible log joint. EM itself assigns none."""
     if assigned is None:
         return log_joint
     assigned = np.expand_dims(assigned, tuple(range(1, 1 + log_joint.ndim - assigned.ndim)))
@@ -62,7 +62,7 @@ def sum_by(values: np.ndarray, *levels: tuple[np.ndarray, int]) -> np.ndarray:
 
 
 def patterns(*variables: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each row's pattern of missing cells, and for each variable the cells that each pattern lacks."""
+    """Returns each row's pattern of missing cells, and for each variable the cells that each pattern lacks."""
     lacking = np.packbits(np.isnan(np.vstack(variables)), axis=0).T.copy()
     keys = lacking.view(f"V{lacking.shape[1]}" if lacking.shape[1] > 1 else np.uint8)[:, 0]
     _, examples, pattern = np.unique(keys, return_index=True, return_inverse=True)

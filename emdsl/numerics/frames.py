@@ -22,11 +22,11 @@ class Frame(NamedTuple):
     root: np.ndarray  # [dimension, dimension, problem]
 
     def at(self, points: np.ndarray) -> np.ndarray:
-        """Of standard points [point, dimension]."""
+        """Maps standard points [point, dimension] into the frame."""
         return self.centre + sum(points[:, j, None, None] * self.root[:, j] for j in range(len(self.root)))
 
     def standardised(self, offsets: np.ndarray) -> np.ndarray:
-        """Of offsets [..., dimension, problem]."""
+        """Returns offsets [..., dimension, problem] in the frame's units."""
         if len(self.root) == 1:
             return offsets / self.root[0]
         return np.einsum("pij,...jp->...ip", np.linalg.inv(self.root.transpose(2, 0, 1)), offsets)
@@ -46,7 +46,7 @@ def unit_frame(dimensions: int, count: int) -> Frame:
 
 
 def parabola(log_at: LogAt, frame: Frame) -> tuple[np.ndarray, ...]:
-    """Through points one unit apart: its height at the centre, its slope, and minus its curvature."""
+    """Fits a parabola to points one unit apart. Returns its height at the centre, its slope and minus its curvature."""
     size = len(frame.root)
     axes, pairs = np.eye(size), list(itertools.combinations(range(size), 2))
     ahead = np.array([*axes, *(axes[i] + axes[j] for i, j in pairs)])
@@ -61,7 +61,7 @@ def parabola(log_at: LogAt, frame: Frame) -> tuple[np.ndarray, ...]:
 
 
 def newton_move(slope: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, ...]:
-    """In the frame's units: the step to the parabola's top, its principal axes, and the logs of its curvatures."""
+    """Returns the step to the parabola's top, its principal axes and the logs of its curvatures, in frame units."""
     if len(slope) == 1:
         values, axes = curvature[0], np.ones_like(curvature)
     else:
@@ -72,7 +72,7 @@ def newton_move(slope: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, .
 
 
 def adapted(log_at: LogAt, frame: Frame, prior: Frame) -> Frame:
-    """By Newton's method, within a trust region that is measured against the prior."""
+    """Fits the frame to the posterior by Newton's method, in a trust region that is measured against the prior."""
     count = frame.centre.shape[-1]
     best, highest, is_open = frame, np.full(count, -np.inf), np.ones(count, bool)
     trust, pace, last_change = np.full(count, 3.0), np.ones(count), np.zeros(count)

@@ -16,12 +16,12 @@ ASYMPTOTIC = 100  # from here on, a few terms of Stirling's series give every di
 
 
 def log(x: np.ndarray) -> np.ndarray:
-    """Finite at zero, so that 0 * log(0) is 0."""
+    """The log, kept finite at zero so that 0 * log(0) is 0."""
     return np.log(x + TINY)
 
 
 def log1m(x: np.ndarray) -> np.ndarray:
-    """log(1 - x), likewise."""
+    """log(1 - x), kept finite at one."""
     return np.maximum(np.log1p(-x), LOG_TINY)
 
 
@@ -45,17 +45,17 @@ def log_power(log_base: np.ndarray, power: np.ndarray) -> np.ndarray:
 
 
 def bounded_log(logarithm: np.ndarray, coefficient: np.ndarray) -> np.ndarray:
-    """Undefined where a negative coefficient would turn the finite stand-in for log(0) into a gain."""
+    """The log, but undefined where a negative coefficient would turn the finite stand-in for log(0) into a gain."""
     return np.where((logarithm < UNDERFLOW) & (coefficient < 0), np.nan, logarithm)
 
 
 def finite(x: np.ndarray) -> np.ndarray:
-    """A factor of a derivative. Where it is infinite another is zero, and so is the limit of their product."""
+    """Zeroes an infinite factor of a derivative. Another factor is zero there, and so is the limit of their product."""
     return x if np.isfinite(np.add.reduce(x, None)) else np.where(np.isfinite(x), x, 0.0)
 
 
 def weighed(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Zero where x is infinite and has no weight, so that their product is zero."""
+    """Zeroes x where it is infinite and has no weight, so that their product is zero."""
     if np.shape(x) == np.shape(weight) and np.isfinite(np.add.reduce(x, None)):
         return x
     return np.where(np.isinf(x) & (weight == 0), 0.0, x)
@@ -99,7 +99,7 @@ def log_bessel(order: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 
 def debye_expansion(order: np.ndarray, x: np.ndarray, sign: int = 1) -> np.ndarray:
-    """Of log I - x, or with the other sign of log(K / pi) + x. It holds wherever the order or x is large."""
+    """Debye's series for log I - x, or with the other sign for log(K / pi) + x, where the order or x is large."""
     radius = np.hypot(order, x)
     p = (order / radius) ** 2
     first = (3 - 5 * p) / 24
@@ -124,7 +124,7 @@ def log_bessel_k(order: np.ndarray, x: np.ndarray) -> np.ndarray:
 
 
 def log_bessel_k_slope(order: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """Its derivative by the order, which has no formula. Differences of the fourth order give about ten digits."""
+    """The derivative of `log_bessel_k` by the order, by differences since it has no formula."""
     step = 2e-3 * (np.abs(order) + 1 / (1 + np.maximum(0, -np.log(x))) + np.sqrt(x))
     return extrapolated_difference(lambda shift: log_bessel_k(order + shift, x), step)
 
@@ -179,7 +179,7 @@ def normal_variance(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def exponential_mean(high: np.ndarray) -> np.ndarray:
-    """Of an exponential variable of rate 1 that is at most this."""
+    """The mean of an exponential variable of rate 1 that is at most `high`."""
     t = np.minimum(high, 700)
     return np.where(t < 1e-3, t / 2 - t**2 / 12 + t**4 / 720, 1 - t / np.expm1(t))
 
@@ -229,14 +229,14 @@ def falling_root(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
 
 
 def settle(new: np.ndarray, old: np.ndarray, low: float = -np.inf, high: float = np.inf) -> np.ndarray:
-    """An update stops at the edge of the domain. Where no row speaks to it (0 / 0), the old value stays."""
+    """Clips an update to its domain. Where no row speaks to it (0 / 0), the old value stays."""
     return np.where(np.isnan(new), old, np.minimum(np.maximum(new, low), high))
 
 
 def uphill(
     root: np.ndarray, old: np.ndarray, slope: np.ndarray, low: float = -np.inf, high: float = np.inf
 ) -> np.ndarray:
-    """With no root inside the domain, Q rises all the way along its slope: to the edge, or by a step towards it."""
+    """Returns the root if it is in the domain. If not, Q rises along its slope: to the edge, or a step that way."""
     edge = np.where(slope > 0, high, low)
     onward = np.where(np.isfinite(edge), edge, old + np.sign(slope) * (1 + np.abs(old)))
     return np.where(np.isfinite(root) & (low <= root) & (root <= high), root, np.where(np.abs(slope) > 0, onward, old))

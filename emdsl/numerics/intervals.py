@@ -29,7 +29,7 @@ COUNT_CUTS = (0, 17, 34, 68, 2**8, 2**10, 2**14, 2**20, 2**30, 2**52)
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Measure:
-    """`tails` are the logs of P(Y <= x) and of P(Y > x), if the law has formulas. They hold down to their `floors`."""
+    """A scalar law. `tails` are the logs of P(Y <= x) and P(Y > x), if it has formulas; they hold down to `floors`."""
 
     support: Callable[..., tuple]
     is_whole: bool
@@ -38,7 +38,7 @@ class Measure:
     floors: tuple[float, ...] = ()
 
     def log_mass(self, by: By, low: np.ndarray, high: np.ndarray, *arguments: np.ndarray) -> np.ndarray:
-        """Of the values above `low` and up to `high`."""
+        """Returns the log of the probability above `low` and up to `high`, or its derivative by some arguments."""
         table = np.array(np.broadcast_arrays(low, high, *arguments), float)
         with np.errstate(all="ignore"):
             logs, sums, which = remembered_sums(self, len(table), table.tobytes())
@@ -69,7 +69,7 @@ class Measure:
         return logs, sums
 
     def by_tails(self, table: np.ndarray, is_first: np.ndarray, is_last: np.ndarray) -> tuple:
-        """From the smaller pair of tails: the logs, where those keep their digits, and their sum."""
+        """Subtracts the smaller pair of tails. Returns the logs, marks of those that keep their digits, and the sum."""
         (below, above), (low, high, *arguments) = self.tails, table
         up_to, beyond = below[()](high, *arguments), above[()](low, *arguments)
         is_upper = is_last | (beyond < up_to) & ~is_first
@@ -99,7 +99,7 @@ class Measure:
 
 
 class Summed:
-    """`term` gives a derivative of the terms' logs. The index `spread` gives each term the entry of its own sum."""
+    """A weighted sum. `term` gives a derivative of the terms' logs, and the index `spread` each term's own sum."""
 
     def __init__(self, term: Callable[[By], np.ndarray], mean: Callable, spread: Any) -> None:
         self.term, self.mean, self.spread = term, mean, spread
@@ -112,7 +112,7 @@ class Summed:
         return self.slopes[at]
 
     def derivative(self, by: By) -> np.ndarray:
-        """Of the log of the sum."""
+        """Returns a derivative of the log of the sum."""
         if len(by) == 1:
             return self.slope(*by)[0]
         return self.mean(self.term(by) + self.slope(by[0])[1] * self.slope(by[1])[1])
@@ -120,13 +120,13 @@ class Summed:
 
 @functools.lru_cache(maxsize=4)
 def remembered_sums(measure: Measure, lines: int, table: bytes) -> tuple:
-    """Code asks for a value and its derivatives one at a time, and they share most of their work."""
+    """Caches `Measure.sums`. Code asks for a value and its derivatives one at a time, and they share their work."""
     different, which = different_columns(np.frombuffer(table).reshape(lines, -1))
     return *measure.sums(different), which
 
 
 def different_columns(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """With the one that each column is. Bins and limits repeat, and NumPy's `unique` along an axis is slow."""
+    """Returns the distinct columns, and which of them each column is. NumPy's `unique` along an axis is slow."""
     bits = np.ascontiguousarray(table).view(np.int64)
     order = np.lexsort(bits)
     is_new = np.r_[True, (bits[:, order[1:]] != bits[:, order[:-1]]).any(0)]
@@ -137,7 +137,7 @@ def different_columns(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclasses.dataclass(frozen=True)
 class Nodes:
-    """Panels of them, as [panel, node]. Each panel has an `owner` among the intervals."""
+    """Quadrature nodes as [panel, node]. Each panel has an `owner` among the intervals."""
 
     owner: np.ndarray
     x: np.ndarray
@@ -150,7 +150,7 @@ class Nodes:
 
 
 def integrated(log_density: Callable, low: np.ndarray, high: np.ndarray, is_whole: bool) -> Nodes:
-    """Each panel is halved until it agrees with a coarser rule. `log_density` takes nodes, and their panels' owners.
+    """Halves each panel until it agrees with a coarser rule. `log_density` takes nodes, and their panels' owners.
 
     A panel's ends are among its nodes. So the highest node lies beside a density's peak, however narrow that is.
     """
@@ -195,7 +195,7 @@ def first_cuts(low: np.ndarray, high: np.ndarray, is_whole: bool) -> np.ndarray:
 
 @functools.cache
 def clenshaw_curtis() -> tuple[np.ndarray, ...]:
-    """On [-1, 1]: the nodes, their weights, the coarser rule's, and those for the slope at 1 less the slope at -1."""
+    """Returns nodes on [-1, 1], their weights, a coarser rule's, and those for the slope at 1 less that at -1."""
     chebyshev = np.polynomial.Chebyshev
     nodes = -np.cos(np.linspace(0, np.pi, PANEL_NODES))
 

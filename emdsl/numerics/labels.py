@@ -43,7 +43,7 @@ class Labels:
         return entries if self.has_label.all() else np.where(self.has_label, entries, 0.0)
 
     def total(self, table: np.ndarray) -> np.ndarray:
-        """The same, summed over the columns."""
+        """The entries of the labels, summed over the columns."""
         return self.flat(table) @ self.indicators if self.is_dense else self.look_up(table).sum(-2)
 
     def count(self, weights: np.ndarray) -> np.ndarray:
@@ -53,7 +53,7 @@ class Labels:
         return self.count_each(weights[..., None, :] if self.x.ndim == 2 else weights)
 
     def count_each(self, weights: np.ndarray) -> np.ndarray:
-        """The same for weights [..., (D,) n] that differ by column."""
+        """The table of the sums of weights [..., (D,) n] that differ by column."""
         lines = (weights * self.has_label).reshape(-1, self.x.size)
         sums = [np.bincount(self.cells.ravel(), line, math.prod(self.shape)) for line in lines]
         return np.reshape(sums, (*weights.shape[: -self.x.ndim], *self.shape))

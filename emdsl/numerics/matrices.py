@@ -9,7 +9,7 @@ def whitener(covariance: np.ndarray) -> np.ndarray:
 
 
 def lower_inverse(lower: np.ndarray) -> np.ndarray:
-    """Of a lower triangle. NumPy takes no notice of the zeros, so a large one is done by halves."""
+    """The inverse of a lower triangle. NumPy takes no notice of the zeros, so a large one is done by halves."""
     if (half := lower.shape[-1] // 2) < 16:
         return np.linalg.inv(lower)
     top, bottom = lower_inverse(lower[..., :half, :half]), lower_inverse(lower[..., half:, half:])
@@ -39,12 +39,12 @@ def spectrum(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """Normal equations. Directions that the data do not determine are left at zero."""
+    """Solves normal equations. Directions that the data do not determine are left at zero."""
     values, vectors = spectrum(matrix)
     along = (vector[..., None, :] @ vectors)[..., 0, :] / np.where(np.abs(values) > 1e-13, np.abs(values), np.inf)
     return (vectors @ along[..., None])[..., 0]
 
 
 def solve_from(start: np.ndarray, matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """The same, but directions that the data do not determine stay as they are in `start`."""
+    """Solves normal equations. Directions that the data do not determine stay as they are in `start`."""
     return start + solve(matrix, vector - (matrix @ start[..., None])[..., 0])

@@ -46,7 +46,7 @@ def per(total: np.ndarray, count: np.ndarray) -> np.ndarray:
 
 
 def moments(weight: np.ndarray, *features: np.ndarray) -> Moments:
-    """Of features [..., F, n] under weights [..., 1, n]."""
+    """The moments of features [..., F, n] under weights [..., 1, n]."""
     count = weight.sum(-1, keepdims=True)
     means = [per(inner(feature, weight), count) for feature in features]
     deviations = [feature - mean for feature, mean in zip(features, means)]
@@ -60,7 +60,7 @@ def moments(weight: np.ndarray, *features: np.ndarray) -> Moments:
 
 
 def moments_by(levels: list[tuple[np.ndarray, int]], weight: np.ndarray, *features: np.ndarray) -> Moments:
-    """The same for the rows at each level. The levels' axes come first."""
+    """The moments of the rows at each level. The levels' axes come first."""
     last, first = range(-len(levels), 0), range(len(levels))
     count = sum_by(weight, *levels)
     means = [per(sum_by(weight * feature, *levels), count) for feature in features]
@@ -73,7 +73,7 @@ def moments_by(levels: list[tuple[np.ndarray, int]], weight: np.ndarray, *featur
 
 
 def centred(x: np.ndarray, centre: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """Where each row's cells lie together in memory, BLAS turns them round in half the time that NumPy takes."""
+    """Writes x less its centre to `out`. If x lies row by row, BLAS transposes it in half the time that NumPy takes."""
     turned = np.matmul(np.eye(len(x)), x, out=out) if x.strides[0] < x.strides[1] and len(x) <= 48 else x
     return np.subtract(turned, centre[:, None], out=out)
 
@@ -102,7 +102,7 @@ class Squares:
         return np.concatenate([(weighted * gap).sum(-1, keepdims=True), 2 * weighted, scale], -1) @ self.table
 
     def moments(self, weight: np.ndarray) -> Moments:
-        """Of each column by itself, under weights [..., n]."""
+        """The moments of each column by itself, under weights [..., n]."""
         sums = inner(np.atleast_2d(weight), self.table).reshape(*weight.shape[:-1], -1)[..., None, None]
         count, first, second = np.split(sums, [1, 1 + len(self.x)], -3)
         shift = per(first, count)
@@ -121,7 +121,7 @@ class Products:
         self.upper = np.arange(len(x) + 1) >= np.arange(len(x) + 1)[:, None]
 
     def pays(self, classes: int) -> bool:
-        """Products cost D^2 a row once; centring on each class costs D a row for every class."""
+        """Tells whether products, at D^2 a row once, cost less than centring at D a row for every class."""
         return len(self.x) <= 5 * (classes - 1) and self.x.size * classes > 20_000
 
     @cached_property
@@ -151,7 +151,7 @@ class Products:
         return np.einsum("...dn,...dn->...n", white, white)
 
     def moments(self, weight: np.ndarray) -> Moments:
-        """Under weights [..., n]."""
+        """The joint moments of the columns under weights [..., n]."""
         if self.pays(weight[..., 0].size):
             sums = np.empty((*weight.shape[:-1], *self.upper.shape))
             sums[..., self.upper] = sums.mT[..., self.upper] = inner(weight, self.table)

@@ -24,7 +24,7 @@ class Module(Protocol):
     def memberships(self, rows: Block, posterior: Totals, sizes: Sizes) -> Totals: ...  # if there are classes
 
 
-# Of a block. Below `EFFICIENT_ROWS` NumPy's overhead costs more than leaving the cache does.
+# The size of a block. Below `EFFICIENT_ROWS` NumPy's overhead costs more than leaving the cache does.
 FEWEST_ROWS, EFFICIENT_ROWS, MOST_ROWS = 32, 3000, 40_000
 CACHED_NUMBERS, MOST_NUMBERS = 1_500_000, 4_000_000
 

@@ -42,12 +42,12 @@ class Block:
 
     @cached_property
     def starts(self) -> np.ndarray:
-        """Of the groups. An independent row is a group by itself."""
+        """The first row of each group. An independent row is a group by itself."""
         return np.arange(len(self)) if self.first is None else np.flatnonzero(self.first)
 
     @cached_property
     def group(self) -> np.ndarray:
-        """Of each row, counted from 0."""
+        """The group of each row, counted from 0."""
         return np.arange(len(self)) if self.first is None else np.cumsum(self.first) - 1
 
     @cached_property
@@ -56,7 +56,7 @@ class Block:
         return {}
 
     def per(self, grouping: str | None) -> "Grouping | Block":
-        """The groups of one grouping among several. None reaches across a row that is marked `first`."""
+        """Returns the groups of one grouping among several. No group reaches across a row that is marked `first`."""
         if (key := f"{PER}{grouping}") not in self.cells:
             return self
         if key not in self.memory:
@@ -66,7 +66,7 @@ class Block:
         return self.memory[key]
 
     def before(self, back: int) -> np.ndarray:
-        """For each row, the one so many before it. Where a series has none, any will do."""
+        """Returns for each row the one so many before it. Where a series has none, any will do."""
         if (key := ("before", back)) not in self.memory:
             self.memory[key] = np.maximum(np.arange(len(self)) - back, 0)
         return self.memory[key]
@@ -77,7 +77,7 @@ class Block:
         return np.arange(1.0, len(self) + 1) - series.starts[series.group]
 
     def changed(self, change: Callable[[np.ndarray], np.ndarray]) -> "Block":
-        """With the same done to each array."""
+        """Returns the block with the same change made to each array."""
 
         def of_field(part: Any) -> Any:
             return {name: change(array) for name, array in part.items()} if isinstance(part, dict) else change(part)
@@ -91,14 +91,14 @@ def add(left: Totals, right: Totals) -> Totals:
 
 
 def in_groups(rows: Block, labels: np.ndarray) -> Block:
-    """The rows of each group brought together, in their order."""
+    """Brings the rows of each group together, in their order."""
     order = np.argsort(labels, kind="stable")
     first = np.r_[True, labels[order][1:] != labels[order][:-1]]
     return dataclasses.replace(rows.changed(lambda array: array.take(order, -1)), first=first)
 
 
 def in_groupings(rows: Block, codes: Mapping[str, np.ndarray], is_nested: bool) -> Block:
-    """From each row's group in each grouping, the outermost first. Crossed groups make all rows one unit."""
+    """Arranges the rows by their codes in each grouping, the outermost first. Crossed groups make one unit."""
     rows = dataclasses.replace(rows, cells=rows.cells | {PER + name: groups for name, groups in codes.items()})
     if not is_nested:
         return dataclasses.replace(rows, first=np.arange(len(rows)) == 0)
@@ -108,7 +108,7 @@ def in_groupings(rows: Block, codes: Mapping[str, np.ndarray], is_nested: bool) 
 
 
 def combinations_of(*columns: np.ndarray) -> np.ndarray:
-    """A number from 0 on for each combination of labels, in the order in which they first come."""
+    """Numbers the combinations of labels from 0, in the order in which they first come."""
     codes = np.zeros(len(columns[0]), np.int64)
     for column in columns:
         label_codes = np.unique(column, return_inverse=True)[1]
@@ -134,7 +134,7 @@ def as_grouped(rows: Block, labels: Mapping[str, list], holders: Mapping[str, li
 
 
 def blocks_of(rows: Block, size: int) -> Iterator[Block]:
-    """Of about this many rows. A group is never split."""
+    """Yields blocks of about `size` rows. A group is never split."""
     count = math.ceil(len(rows) / size)
     count += -count % (8 if count > 4 else 4 if count > 2 else 1)  # so that threads share them evenly
     cuts = np.linspace(0, len(rows), min(count, len(rows)) + 1).astype(int)

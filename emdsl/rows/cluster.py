@@ -19,7 +19,7 @@ _clients: dict[tuple[str, int], Any] = {}
 
 
 def client(address: str) -> Any:
-    """One for each scheduler, for as long as it stays connected. A forked process needs its own."""
+    """Returns one client for each scheduler, for as long as it stays connected. A forked process needs its own."""
     from distributed import Client
 
     key = address, os.getpid()
@@ -49,7 +49,7 @@ def computed(tasks: Iterable[Any], scheduler: Any) -> tuple:
 
 
 def persisted(tasks: Iterable[Any], scheduler: Any) -> Sequence[Any]:
-    """Before Dask 2026.1, `dask.persist` fetches the results from any client but the default one."""
+    """Keeps results on the workers. Before Dask 2026.1, `dask.persist` fetches those of all but the default client."""
     with _reachable():
         return scheduler.persist(list(tasks)) if scheduler else dask.persist(*tasks)
 
@@ -59,12 +59,12 @@ def _total(rows: Block, job: Job) -> Totals:
 
 
 def _holds(test: Callable[[], bool], rows: Block) -> bool:
-    """The rows only bring the task to their worker."""
+    """Runs the test. The rows only bring the task to their worker."""
     return test()
 
 
 class Cluster(InParts):
-    """`parts` are persisted tasks. Dask keeps their recipes, so those of a worker that dies are simply made again."""
+    """Rows in persisted tasks. Dask keeps their recipes, so those of a worker that dies are simply made again."""
 
     def __init__(
         self, parts: Sequence[Any], extents: Sequence[Extent], independence: Independence, scheduler: Any

@@ -52,12 +52,12 @@ class Dataset(Protocol):
     def sample(self, size: int, rng: np.random.Generator, independence: Independence) -> "InMemory": ...
 
     def holds_everywhere(self, test: Callable[[], bool]) -> bool:
-        """In each process that has some of the rows."""
+        """Tells whether the test holds in each process that has some of the rows."""
         return test()
 
 
 def total_over(work: Callable[[Part], Totals], parts: Sequence[Part], threads: int = 1) -> Totals:
-    """The parts are added by halves, in an order that their number alone decides.
+    """Adds up the work on the parts by halves, in an order that their number alone decides.
 
     Each thread takes whole branches of that tree, so the result is the same to its last digit on any number of them.
     """

@@ -1,4 +1,4 @@
-"""What can be done with blocks of rows."""
+"""Selecting, joining, repeating and merging blocks of rows."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -29,14 +29,14 @@ def without(rows: Block, names: Collection[str]) -> Block:
 
 
 def by_row(rows: Block, values: np.ndarray, grouping: str | None = None) -> np.ndarray:
-    """Values that are given for each row or for each group, as one for each row."""
+    """Returns one value for each row, from values that are given for each row or for each group."""
     if grouping:
         return values[..., rows.per(grouping).group]
     return values if values.shape[-1] == len(rows) else values[..., rows.group]
 
 
 def shared_out(rows: Block, totals: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
-    """The same, with a group's value split evenly among its rows, or among those that are marked."""
+    """Returns one value for each row, splitting a group's total evenly among its rows, or those that are marked."""
     if len(totals) == len(rows):
         return totals
     shares = (totals / np.bincount(rows.group, among).clip(1))[rows.group]
@@ -44,7 +44,7 @@ def shared_out(rows: Block, totals: np.ndarray, among: np.ndarray | None = None)
 
 
 def one_by_one(rows: Block) -> Block:
-    """Each row as often as its weight says, so that a draw gives each copy a value of its own."""
+    """Repeats each row as often as its weight says, so that a draw gives each copy a value of its own."""
     if (rows.weight % 1).any() or rows.weight.sum() > max(MOST_COPIES, len(rows)):
         raise UsageError(
             f"to draw tables from a fit, weights must be whole numbers that add up to {MOST_COPIES:,} or less"
@@ -55,25 +55,25 @@ def one_by_one(rows: Block) -> Block:
 
 
 def marked(rows: Block, kept: np.ndarray) -> Block:
-    """A group that loses its first row gets another."""
+    """Returns the rows that are marked. A group that loses its first row gets another."""
     first = np.diff(rows.group[kept], prepend=-1) > 0
     return replace(take(rows, np.flatnonzero(kept)), first=first)
 
 
 def width(rows: Block) -> int:
-    """The numbers in a row, with its weight."""
+    """Counts the numbers in a row, with its weight."""
     return 1 + sum(len(np.atleast_2d(array)) for array in rows.cells.values())
 
 
 def end_to_end(parts: Sequence[Arrays]) -> Arrays:
-    """A part may have a single number, as a crossed table has for its log-likelihood."""
+    """Concatenates the parts' arrays. A part may have a single number, as a crossed table's log-likelihood is."""
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([np.atleast_1d(part[name]) for part in parts], -1) for name in parts[0]}
 
 
 def spelt_out(rows: Block) -> Block:
-    """With labels that are text, even where they were whole numbers."""
+    """Returns the rows with their labels as text, even where those were whole numbers."""
     return rows if rows.labels is None else replace(rows, labels=as_text(rows.labels))
 
 
@@ -85,7 +85,7 @@ def as_text(labels: np.ndarray) -> np.ndarray:
 
 
 def joined(blocks: Sequence[Block]) -> Block:
-    """One after another. Those with no rows need not have the arrays of the others."""
+    """Concatenates blocks. Those with no rows need not have the arrays of the others."""
     blocks = [block for block in blocks if len(block)] or blocks[:1] or [Block(cells={}, weight=np.empty(0))]
     if len(blocks) == 1:
         return blocks[0]
@@ -97,7 +97,7 @@ def joined(blocks: Sequence[Block]) -> Block:
 
 
 def merged(rows: Block) -> Block:
-    """Equal independent rows as one row with a count, where the cells are small whole numbers and that saves work."""
+    """Merges equal independent rows into one with a count, if the cells are small whole numbers and that saves work."""
     if rows.first is not None or rows.labels is not None:
         return rows
     count, key, span = len(rows), 0, 1

@@ -9,12 +9,12 @@ FIRST_LOOK = 64  # rows, which show most columns to be too fine for a type
 
 
 def _gap(kind: np.dtype) -> float:
-    """What stands for a missing cell."""
+    """Returns the value that stands for a missing cell in this type."""
     return np.iinfo(kind).min if kind.kind == "i" else np.nan
 
 
 def _narrowed(table: np.ndarray, kind: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """The columns in that type, and which of them it holds."""
+    """Returns the columns in that type, and which of them it holds exactly."""
     gaps = np.isnan(table)
     with np.errstate(all="ignore"):
         narrow = (np.where(gaps, _gap(kind), table) if gaps.any() else table).astype(kind)
@@ -22,7 +22,7 @@ def _narrowed(table: np.ndarray, kind: np.dtype) -> tuple[np.ndarray, np.ndarray
 
 
 def packed(table: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each type that is used, the numbers of its columns, and their cells."""
+    """Yields, for each type that is used, the numbers of its columns and their cells."""
 
     def only(columns: np.ndarray) -> np.ndarray:
         return table if len(columns) == len(table) else table[columns]
@@ -39,7 +39,7 @@ def packed(table: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 def widened(cells: np.ndarray) -> np.ndarray:
-    """Cells that were never narrowed are not copied."""
+    """Returns the cells as floats. Those that were never narrowed are not copied."""
     table = cells.astype(float, copy=False)
     if cells.dtype.kind == "i" and cells.min() == _gap(cells.dtype):
         np.putmask(table, cells == cells.min(), np.nan)

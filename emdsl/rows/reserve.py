@@ -31,7 +31,7 @@ class Extent:
 
 @dataclass(frozen=True, kw_only=True)
 class Draw:
-    """A sample like that of `InMemory`, to which each part gives its share without knowing of the others."""
+    """A subsample like that of `Independence`, to which each part gives its share without knowing of the others."""
 
     chance: float  # of each independent row, group, or stretch of a chain
     thinning: float = 1  # the chance of each later row of a group that is drawn
@@ -57,7 +57,7 @@ class InParts(Dataset, ABC):
 
     @abstractmethod
     def drawn(self, draw: Draw) -> Sequence[Block]:
-        """From each part, with its number as the seed."""
+        """Applies the draw to each part, with the part's number as the seed."""
 
     def _draw(self) -> Draw:
         size = min(RESERVE, max(FEWEST_ROWS, MOST_CELLS // self.extents[0].width))
@@ -70,7 +70,7 @@ class InParts(Dataset, ABC):
 
     @cached_property
     def reserve(self) -> InMemory:
-        """In the order of the table, so that one that is drawn whole gives the very starts that it would in memory."""
+        """The rows that are drawn, in the table's order, so that a whole table starts as it would in memory."""
         rows = joined(self.drawn(self._draw()))
         if rows.place is not None:
             rows = replace(in_groups(rows, rows.place[rows.starts][rows.group]), place=None)

@@ -33,7 +33,7 @@ class _Keeper(threading.Thread):
 
 
 class _SharedLimit:
-    """The first fit to begin sets it, and the last to end lifts it."""
+    """A limit on BLAS's threads that the first fit to begin sets, and the last to end lifts."""
 
     def __init__(self) -> None:
         self.lock, self.fits = threading.Lock(), 0
@@ -71,7 +71,7 @@ def computing() -> Iterator[None]:
 
 
 def _begin_anew() -> None:
-    """A forked child has none of its parent's other threads, and would wait for them for ever."""
+    """Resets a forked child, which has none of its parent's other threads and would wait for them for ever."""
     global _shared_limit
     _shared_limit = _SharedLimit()
     pool.cache_clear()

@@ -80,7 +80,7 @@ def hui_walter_tests_without_a_gold_standard(rng):
 
     def loglik(*u):
         p = expit(u)
-        return mixed(p[herd], *(stats.bernoulli.logpmf(test, own).sum(1) for own in (p[2:5], p[5:])))
+        return mixed(p[herd], *(stats.bernoulli.logpmf(test, chances).sum(1) for chances in (p[2:5], p[5:])))
 
     return {"herd": herd, "test": test}, loglik, [-1, 0.4, 1, 1, 1, -2, -2, -2]
 

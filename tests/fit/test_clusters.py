@@ -125,7 +125,7 @@ def test_both_ways_to_turn_reach_the_least_sum_that_the_eigenvalues_allow(size):
     ],
 )
 def test_the_rules_go_by_the_form_of_q(params, law, numeric):
-    lines = [f"param {own}" for own in ("pi[2] : simplex", *params.split("; "))]
+    lines = [f"param {declared}" for declared in ("pi[2] : simplex", *params.split("; "))]
     text = "\n".join([*lines, "latent z ~ Categorical(pi)", f"observed {law}"])
     world = World(text, count=40)
     assert [unknown.name for unknown in world.problem.program.parameters if unknown.is_numeric] == numeric

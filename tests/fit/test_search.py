@@ -171,12 +171,12 @@ def test_a_maximum_that_is_an_error_of_the_arithmetic_does_not_win(monkeypatch):
         return 1.0 * (params["mu"][0] > 2)
 
     def wrong_total(self, params, *more):
-        found = total(self, params, *more)
-        return found if more else found | {"loglik": found["loglik"] + self.data.count * bonus(params)}
+        totals = total(self, params, *more)
+        return totals if more else totals | {"loglik": totals["loglik"] + self.data.count * bonus(params)}
 
     def wrong_latents(self, params, rows):
-        found = latents(self, params, rows)
-        return replace(found, logliks=found.logliks + bonus(params))
+        true_latents = latents(self, params, rows)
+        return replace(true_latents, logliks=true_latents.logliks + bonus(params))
 
     monkeypatch.setattr(Problem, "total", wrong_total)
     monkeypatch.setattr(Problem, "latents", wrong_latents)

@@ -66,7 +66,7 @@ def test_a_count_is_so_many_rows_and_merging_changes_nothing(options):
     unmerged = spelt_out.assign(ment=spelt_out.ment + 1e-9)
     fits = (
         parsed(POISSON).fit(data, weights="k", **options),
-        *(parsed(POISSON).fit(own, **options) for own in (spelt_out, unmerged)),
+        *(parsed(POISSON).fit(table, **options) for table in (spelt_out, unmerged)),
     )
     for fit in fits[:2]:
         assert fit.table()["se"] == pytest.approx(fits[2].table()["se"], rel=1e-5)

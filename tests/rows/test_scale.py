@@ -100,7 +100,7 @@ def test_dask_frames_with_labels_and_gaps():
 
 
 def test_a_column_that_begins_empty_is_still_read_on_dask():
-    frame = clusters(3000).assign(c=lambda own: own.c.mask(own.index < 2000))
+    frame = clusters(3000).assign(c=lambda table: table.c.mask(table.index < 2000))
     fit = bundled("gaussian_diag", K=1).fit(dd.from_pandas(frame, npartitions=3), restarts=1)
     assert fit.params["mu"][0] == pytest.approx(frame.mean().tolist())
 

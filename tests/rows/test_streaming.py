@@ -118,15 +118,17 @@ def refusal(model, data, **options):
 
 
 def test_weighted_groups_with_gaps(spread):
-    frame = groups(60, 6).assign(k=np.arange(360) % 3, y=lambda own: own.y.mask((own.g == 7) | (own.index % 11 == 0)))
+    frame = groups(60, 6).assign(
+        k=np.arange(360) % 3, y=lambda table: table.y.mask((table.g == 7) | (table.index % 11 == 0))
+    )
     fit = line.fit(spread(frame), weights="k", se=True, restarts=1)
     assert_same(fit, line.fit(frame, weights="k", se=True, restarts=1))
-    p, rows = fit.params, frame.dropna().loc[lambda own: own.index.repeat(own.k)]
+    p, rows = fit.params, frame.dropna().loc[lambda table: table.index.repeat(table.k)]
     assert fit.n == rows.g.nunique()
     assert fit.loglik == pytest.approx(
         sum(
-            stats.multivariate_normal.logpdf(own.y, p["a"] + p["b"] * own.w, p["t2"] + p["s2"] * np.eye(len(own)))
-            for _, own in rows.groupby("g")
+            stats.multivariate_normal.logpdf(group.y, p["a"] + p["b"] * group.w, p["t2"] + p["s2"] * np.eye(len(group)))
+            for _, group in rows.groupby("g")
         )
     )
 
@@ -136,10 +138,10 @@ def test_series_keep_their_order_and_have_their_gaps_bridged(spread):
     fit = series.fit(spread(frame), restarts=1)
     assert_same(fit, series.fit(frame, restarts=1))
     p, loglik = fit.params, 0
-    for _, own in frame.groupby("g"):
+    for _, group in frame.groupby("g"):
         with np.errstate(divide="ignore"):
             ahead = np.log(p["start"])
-        for x, y in zip(own.x, own.y):
+        for x, y in zip(group.x, group.y):
             here = ahead + np.nan_to_num(stats.norm.logpdf(y, p["mu"] + p["b"] * x))
             ahead = special.logsumexp(here[:, None] + np.log(p["A"]), 0)
         loglik += special.logsumexp(here)
@@ -147,7 +149,7 @@ def test_series_keep_their_order_and_have_their_gaps_bridged(spread):
 
 
 def test_the_fault_is_the_one_that_the_whole_table_shows(spread):
-    frame = groups(60, 6).assign(w=lambda own: own.w + (own.index > 300))
+    frame = groups(60, 6).assign(w=lambda table: table.w + (table.index > 300))
     assert "changes within g" in refusal(line, frame) == refusal(line, spread(frame))
     driven = emdsl.parse(DRIVEN)
     assert "is missing in step" in refusal(driven, steps()) == refusal(driven, spread(steps()))
@@ -156,7 +158,7 @@ def test_the_fault_is_the_one_that_the_whole_table_shows(spread):
 
 
 def test_labels_that_look_alike_meet(spread):
-    frame = groups(60, 6).assign(g=lambda own: own.g.astype(str).replace({"50": "040", "51": "041", "52": "?"}))
+    frame = groups(60, 6).assign(g=lambda table: table.g.astype(str).replace({"50": "040", "51": "041", "52": "?"}))
     warnings = str(line.check(spread(frame)))
     assert "'040' and '40' in the column 'g' are taken as two labels" in warnings and "'?' in the column" in warnings
     frame = frame.assign(w=0.0, g=frame.g.replace({"30": "Xy", "31": "xY", "32": "Zz", "33": "zz"}))
@@ -216,7 +218,7 @@ def test_the_reserve_holds_whole_groups_and_stretches(place, on_disk, monkeypatc
     def drawn(model, frame):
         return model._bind(on_disk(frame) if place == "disk" else on_dask(frame), Request()).data.reserve.rows
 
-    frame = groups(2000, 8).assign(w=lambda own: own.g)
+    frame = groups(2000, 8).assign(w=lambda table: table.g)
     rows = drawn(line, frame)
     assert 500 < len(rows) < 2000
     assert (np.bincount(rows.group) == frame.g.value_counts()[rows["w"][rows.starts]]).all()
@@ -232,7 +234,7 @@ def test_more_groups_need_no_more_memory(on_disk, monkeypatch):
     monkeypatch.setattr(parquet, "BATCH_CELLS", 10_000)
 
     def peak(count):
-        path = on_disk(groups(count, 2).sort_values("g").assign(g=lambda own: "no" + own.g.astype(str)))
+        path = on_disk(groups(count, 2).sort_values("g").assign(g=lambda table: "no" + table.g.astype(str)))
         tracemalloc.start()
         line._bind(path, Request())
         most = tracemalloc.get_traced_memory()[1]
@@ -254,9 +256,9 @@ def test_a_streamed_series_can_be_plotted_but_not_bootstrapped(on_disk):
 def test_narrow_columns_come_back_exactly():
     ends = [0, 127, -127, 128, -128, 32767, -32768, 0.5, 2**24 + 1, 0.1, 1e100, 1e-100, np.nan]
     table = np.c_[np.tile([0.0, 1], (len(ends), 50)), ends]
-    for own in (table, np.c_[table, np.full(len(ends), np.nan)]):
-        packs = list(packing.packed(own))
-        np.testing.assert_array_equal(packing.unpacked(packs), own)
+    for cells in (table, np.c_[table, np.full(len(ends), np.nan)]):
+        packs = list(packing.packed(cells))
+        np.testing.assert_array_equal(packing.unpacked(packs), cells)
         assert {cells.itemsize: columns.tolist() for columns, cells in packs} == {
             1: [0, 1, 2, 12],
             2: [3, 4, 5],

@@ -14,14 +14,14 @@ AT_THE_TOP = 1e-11  # the rise that a step promises. It is still taken, and the 
 
 
 class AtMode(ModuleWrapper):
-    """`shapes` gives that of each array of latents."""
+    """A module that is given the joint mode for each block. `shapes` has the shape of each array of latents."""
 
     def __init__(self, module: Any, shapes: Mapping[str, Callable[[Block, Mapping], tuple[int, ...]]]) -> None:
         super().__init__(module)
         self.shapes = shapes
 
     def placed(self, params: Arrays, sizes: Mapping, rows: Block) -> dict:
-        """The search begins from the last mode if that serves, and else from zero. With no mode, all is NaN."""
+        """Returns the sizes with the mode, sought from the last one and else from zero. With no mode, all is NaN."""
         shapes = {name: shape(rows, sizes) for name, shape in self.shapes.items()}
         key = ("mode", *shapes.items())
         with np.errstate(all="ignore"):
@@ -32,7 +32,7 @@ class AtMode(ModuleWrapper):
         return {**sizes, **(mode or {name: np.full(shape, np.nan) for name, shape in shapes.items()})}
 
     def climbed(self, params: Arrays, sizes: Mapping, rows: Block, mode: Arrays) -> Arrays | None:
-        """By Newton's method, with a step halved until it does not fall."""
+        """Returns the mode by Newton's method, with each step halved until it does not fall, or None if that fails."""
         here = self.module.ascent(rows, params, {**sizes, **mode})
         for _ in range(MOST_ASCENTS):
             rise = sum((here[name] * here[f"slope {name}"]).sum() for name in mode)

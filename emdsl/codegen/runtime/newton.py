@@ -28,7 +28,7 @@ ODD_LENGTH = 0.7371  # any that is no power of two, and so rounds differently
 
 
 def newton(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, steps: int = 100) -> list[np.ndarray]:
-    """Each step is shortened until Q does not fall."""
+    """Returns the unknowns' values at the maximum of Q. Each step is shortened until Q does not fall."""
     for name, domain in unknowns.items():
         q, params = domain.restricted(q, name, batch), params | {name: domain.inside(params[name])}
     for _ in range(steps):
@@ -60,7 +60,7 @@ def size_of(params: Arrays, batch: int) -> np.ndarray:
 
 
 def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: int, is_damped: bool) -> tuple:
-    """Q's value, the gain that a step promises, the parameters after any share of it, and the share that fits."""
+    """Returns Q's value, a step's promised gain, the parameters after any share of it, and the share that fits."""
     along, down, up = directions(params, unknowns, batch)
     terms = q(params, along)
     usable = np.isfinite(terms["curvature"]).all((-2, -1)) & np.isfinite(terms["slope"]).all(-1)
@@ -103,7 +103,7 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: in
 def refined_step(
     q: Terms, params: Arrays, along: Arrays, basis: np.ndarray, sizes: np.ndarray, damping: np.ndarray, batch: int
 ) -> np.ndarray:
-    """Nearly parallel directions, as of an intercept and a timestamp, are measured again after being pulled apart.
+    """Returns a step after pulling apart nearly parallel directions, as of an intercept and a timestamp.
 
     That also blows up the rounding errors along a direction that is exactly flat. They are told from a true curvature
     by coming out differently when the direction is given another length, and no step is taken along them.
@@ -127,7 +127,7 @@ def refined_step(
 
 
 def directions(params: Arrays, unknowns: dict[str, Domain], batch: int) -> tuple[Arrays, np.ndarray, np.ndarray]:
-    """The moves of all the unknowns, numbered through."""
+    """Returns the tangents of all the unknowns in one numbering, and how far each can go down and up."""
     tangents, down, up = zip(*(domain.tangents(np.asarray(params[name]), batch) for name, domain in unknowns.items()))
     ends = np.cumsum([moves.shape[-1] for moves in tangents])
     along = {}

@@ -50,7 +50,7 @@ def standard_rule(dimensions: int, count: int, is_shared: bool) -> tuple[np.ndar
 
 
 def onto_support(points: np.ndarray, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
-    """Values for points on the whole line, and the log of how much those are stretched."""
+    """Maps points of the real line onto a support, with the log of the stretch. The whole line is left as it is."""
     if math.isinf(low) and math.isinf(high):
         return points, np.zeros(1)
     values, log_stretch = from_line(points.clip(-700, 700), low, high)
@@ -70,7 +70,7 @@ class Placing(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Integral:
-    """Over some latents together, each with the ends of its support. There is one for each entry of a batch."""
+    """A joint integral over some latents, each with the ends of its support. There is one for each entry of a batch."""
 
     name: str
     supports: Mapping[str, tuple[float, float]]
@@ -91,7 +91,7 @@ class Integral:
         return len(self.rule(sizes)[0]) * (1 if self.is_shared else sizes[RULE_MODES])
 
     def given(self, sizes: Mapping, batch: tuple[int, ...], points: np.ndarray, log_weights: np.ndarray) -> dict:
-        """The sizes, with these points [node, dimension, problem] as the nodes."""
+        """Returns the sizes, with these points [node, dimension, problem] as the nodes."""
         with_nodes, shapes = {**sizes, f"#nodes {self.name}": len(points)}, self.shapes(sizes)
         parts = np.split(points, np.cumsum(list(map(math.prod, shapes)))[:-1], 1)
         for (name, support), shape, part in zip(self.supports.items(), shapes, parts):
@@ -103,7 +103,7 @@ class Integral:
 
 
 def around_modes(frame: Frame, points: np.ndarray, log_weights: np.ndarray, modes: int) -> tuple[np.ndarray, ...]:
-    """A rule for each mode, whose frames follow each other. At each node, the nearer modes take the greater share."""
+    """Lays the rule around each mode, whose frames follow each other. At a node, nearer modes take more weight."""
     frames = [Frame(*parts) for parts in zip(np.split(frame.centre, modes, -1), np.split(frame.root, modes, -1))]
     nodes = np.concatenate([mode.at(points) for mode in frames])
     logs = np.concatenate([log_weights[:, None] + mode.log_volume for mode in frames])
@@ -126,7 +126,7 @@ class Same(NamedTuple):
 
 
 class ModuleWrapper:
-    """It has the functions of `module`, and for each block adds to the sizes what `placed` finds."""
+    """Stands in for `module`, and for each block adds to the sizes what `placed` finds."""
 
     def __init__(self, module: Any) -> None:
         self.module, self.is_shared = module, False
@@ -159,7 +159,7 @@ class ModuleWrapper:
         return self.module.log_prior(params, sizes)
 
     def __getattr__(self, name: str) -> Callable[..., Totals]:
-        """Any function of a block."""
+        """Wraps any other function of a block."""
 
         def function(rows: Block, posterior: tuple, sizes: Mapping, *arguments: Any) -> Totals:
             return getattr(self.module, name)(rows, *posterior, *arguments)
@@ -172,7 +172,7 @@ class ModuleWrapper:
 
 
 class Integrating(ModuleWrapper):
-    """The outermost integral comes first."""
+    """A module that is given its nodes for each block. The outermost of the `integrals` comes first."""
 
     def __init__(self, module: Any, integrals: tuple[Integral, ...]) -> None:
         super().__init__(module)
@@ -182,7 +182,7 @@ class Integrating(ModuleWrapper):
         return {**sizes, **{f"#nodes {integral.name}": integral.count(sizes) for integral in self.integrals}}
 
     def placed(self, params: Arrays, sizes: Mapping, rows: Block, depth: int = 0) -> dict:
-        """The sizes, with the nodes of the integrals from this depth inwards."""
+        """Returns the sizes, with the nodes of the integrals from this depth inwards."""
         if depth == len(self.integrals):
             return dict(sizes)
         integral, module = self.integrals[depth], self.module
@@ -220,7 +220,7 @@ class Integrating(ModuleWrapper):
 
 
 def framed(log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: list, memory: list[Placing]) -> Frame:
-    """Of each mode of each posterior. It begins from the last ones if the parameters are near, else from the prior."""
+    """Finds a frame for each mode of each posterior: from the last ones if the parameters are near, else the prior."""
     last = next((placing for placing in memory if all(map(is_near_to, params, placing.params))), None)
     if last and all((np.abs(now - then) <= 1e-12 * np.abs(then)).all() for now, then in zip(params, last.params)):
         return last.frame
@@ -241,7 +241,7 @@ def is_near_to(value: np.ndarray, before: np.ndarray) -> bool:
 
 
 def side_by_side(log_at: LogAt, modes: int) -> LogAt:
-    """With each mode as a problem of its own."""
+    """Returns the function with each mode as a problem of its own."""
     if modes == 1:
         return log_at
     return lambda points: np.concatenate(np.split(log_at(np.concatenate(np.split(points, modes, -1))), modes), -1)

@@ -8,7 +8,7 @@ from emdsl.rows.backend import Params
 
 
 def softened(program: Program, params: Params, margin: float) -> Params:
-    """Probabilities at least this far from 0 and 1, from which EM could never move them."""
+    """Returns the values with each probability at least `margin` from 0 and 1, where EM could never move it."""
     moved = dict(params)
     for parameter in (p for p in program.parameters if p.domain.is_bounded):
         domain, room = parameter.domain, margin * parameter.domain.width
@@ -24,7 +24,7 @@ def is_near_edge(program: Program, params: Params, margin: float) -> bool:
 
 
 def snapped(problem: Problem, point: Point) -> Point:
-    """EM only approaches an edge. What is close to one and still heading for it is put there, if that does no harm."""
+    """Puts on its edge each entry that EM is only approaching, if that does not lower the objective."""
     if not is_near_edge(problem.program, point.params, 1e-4):
         return point
     following = problem.update(point)

@@ -1,4 +1,4 @@
-"""What the posteriors of the classes add up to, and classes under other numbers."""
+"""The sizes, entropy and overlap of the classes, and their relabelling."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from emdsl.rows.backend import Params
 
 @dataclass(frozen=True)
 class Membership:
-    """What the posteriors of one class variable add up to."""
+    """Sums over the rows of one class variable's posteriors."""
 
     sizes: np.ndarray
     entropy: float
@@ -42,7 +42,7 @@ def relabelled(params: Params, latent: Latent, order: np.ndarray) -> Params:
 
 
 def is_unchanged(problem: Problem, objective: float, params: Params) -> bool:
-    """Whether these values have that objective, and lie in their domains as they are."""
+    """Tells whether these values have that objective, and lie in their domains as they are."""
     point = problem.at(params)
     is_inside = all(np.allclose(point.params[name], value, 1e-12) for name, value in params.items())
     return is_inside and bool(abs(point.objective - objective) < 1e-6 + 1e-10 * abs(objective))

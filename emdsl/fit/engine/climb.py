@@ -71,7 +71,7 @@ def after_newton(
 
 
 def climb_with_sample(problem: Problem, sample: Problem, start: Point, tol: float) -> Iterator[Point]:
-    """The curvature of a sample is nearly that of all rows, and costs few passes over those."""
+    """Climbs by the curvature of a sample, which is nearly that of all rows and costs far less."""
     coords = Coordinates(problem.program.parameters)
     with suppress(np.linalg.LinAlgError):
         if (free := coords.free(start.params)).any():
@@ -82,7 +82,7 @@ def climb_with_sample(problem: Problem, sample: Problem, start: Point, tol: floa
 
 
 def climb_profiles(problem: Problem, point: Point, tol: float) -> Iterator[Point]:
-    """Along each nonlinear number, with the parameters that have a formula fitted anew at every step.
+    """Climbs along each nonlinear number, refitting at every step the parameters that have a formula.
 
     A period on Julian dates turns the coefficients of its sine and cosine round a helix, which no line follows.
     """
@@ -113,7 +113,7 @@ def _profile(problem: Problem, coords: Coordinates, start: Point, coordinate: in
 
 
 def _off_saddle(problem: Problem, coords: Coordinates, point: Point, information: Information) -> Iterator[Point]:
-    """Where there is no slope to follow, as between two equal components, the curvature may still lead upwards."""
+    """Yields a higher point along a direction of upward curvature, as between two equal components, if any is."""
     axes, values = information.principal()
     if values.min(initial=0) < -0.01:
         axis = axes[:, 0] / max(np.sqrt(-values[0]), coords.log_length(axes[:, 0]))
@@ -128,7 +128,7 @@ class _Climb:
         self.updates: list[tuple[np.ndarray, np.ndarray, float]] = []
 
     def points(self, start: Point, tol: float, least_promise: float = -np.inf) -> Iterator[Point]:
-        """Ever better points, until two steps gain less than `tol`, one promises too little, or none finds any gain."""
+        """Yields ever better points, until two steps gain less than `tol`, or one promises or gains too little."""
         here, quiet = self._place(start, self.coords.position(start.params)), 0
         for _ in range(MAX_STEPS):
             direction = here.guess + self._correction(here.slope)
@@ -169,7 +169,7 @@ class _Climb:
             self.updates.append((step, guess, (1 + fall @ guess) / curvature))
 
     def _is_rounding(self, point: Point, step: np.ndarray, gain: float) -> bool:
-        """Towards a singular matrix the gains shrink while the rounding errors grow, and those must not lead on."""
+        """Tells whether a gain is only rounding, which grows on the way to a singular matrix as the gains shrink."""
         is_nearing_edge = gain < NOTICEABLE and self.coords.log_length(step) > 0.1
         return self.problem.program.has_continuous and is_nearing_edge and not gain > self.problem.rounding(point)
 

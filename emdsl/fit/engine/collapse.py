@@ -1,4 +1,4 @@
-"""Maxima that are none: a spread that shrinks to nothing, a class on a handful of rows, an error of rounding."""
+"""False maxima: a spread that shrinks to nothing, a class on a handful of rows, an error of rounding."""
 
 import itertools
 import math
@@ -38,7 +38,7 @@ def check_bounded(problem: Problem, point: Point) -> None:
 
 
 def _rescalings(program: Program, params: Params) -> Iterator[Params]:
-    """Each extreme scale moved up and down, alone and with others.
+    """Yields the values with each extreme scale moved up and down, alone and with others.
 
     Newton's method gives up on a shape near 1e9, long before rounding shows, and the rate may have to move with it.
     """
@@ -55,13 +55,13 @@ def _rescalings(program: Program, params: Params) -> Iterator[Params]:
 
 
 def parameters_per_class(program: Program, latent: Latent) -> float:
-    """How many numbers describe each class, without its weight."""
+    """Counts the numbers that describe each class, without its weight."""
     indexed = map(program.parameter, dict(latent.axes))
     return sum(p.count for p in indexed if not p.is_mixing and not p.domain.is_bounded) / latent.size
 
 
 def handicap(problem: Problem, params: Params) -> float:
-    """What a maximum must lead by, if a class with a spread of its own rests on a handful of rows.
+    """Returns the lead that a maximum needs, if a class with a spread of its own rests on a handful of rows.
 
     Such a likelihood has no bound, so any few rows that happen to lie close together make a local maximum. By chance
     alone they gain up to about log n for each of the class's parameters.
@@ -77,7 +77,7 @@ def handicap(problem: Problem, params: Params) -> float:
 
 
 def is_confirmed(problem: Problem, sample: InMemory, params: Params) -> bool:
-    """Whether an independent evaluation, in many digits, agrees on the rows that rounding would have favoured."""
+    """Tells whether an independent evaluation, in many digits, agrees on the rows that rounding would favour."""
     logliks = problem.latents(params, sample.rows).logliks
     rows, places = _suspects(sample.rows, logliks)
     computed, precise = problem.latents(params, rows).logliks, problem.program.model.precise_logliks(params, rows)
@@ -92,7 +92,7 @@ def is_confirmed(problem: Problem, sample: InMemory, params: Params) -> bool:
 
 
 def _suspects(rows: Block, logliks: np.ndarray) -> tuple[Block, np.ndarray]:
-    """The likeliest row or group, and some others; of a group or a chain only a few rows. With their places."""
+    """Returns the likeliest row or group and some others, cut to a few rows each, with the rows' places."""
     chosen = np.unique(np.argsort(-logliks)[np.linspace(0, len(logliks) - 1, CHECKED_UNITS).astype(int)])
     if rows.first is None:
         return take(rows, chosen), chosen

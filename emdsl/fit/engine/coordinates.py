@@ -38,7 +38,7 @@ def ends(parameters: Sequence[Parameter]) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Coordinates:
-    """The coordinates of all the domains. An entry that lies on an edge is at infinity, and stays there.
+    """The unconstrained coordinates of some parameters. An entry on an edge is at infinity, and stays there.
 
     A covariance with a frame F is F S F', and its coordinates are those of S.
     """
@@ -51,7 +51,9 @@ class Coordinates:
     def about(
         parameters: Sequence[Parameter], params: Params, typical: Params, only: Container[str] | None = None
     ) -> "Coordinates":
-        """Each covariance in its principal axes, longest first, so that an axis can vanish and leave the others be.
+        """Returns coordinates in each covariance's principal axes, so that one axis can vanish by itself.
+
+        The longest axis comes first, with lengths measured in the `typical` deviations.
 
         Lengths are measured in the `typical` deviations.
         """
@@ -78,7 +80,7 @@ class Coordinates:
         return params | {name: symmetric(frame @ params[name] @ frame.mT) for name, frame in self.frames.items()}
 
     def slope(self, params: Params, score: Params, position: np.ndarray | None = None) -> np.ndarray:
-        """Where a value has several sets of coordinates, `position` says which is meant."""
+        """Returns the score in these coordinates. If a value has several positions, `position` says which is meant."""
         parts = unflatten(self.parameters, self.position(params) if position is None else position)
         score = score | {name: frame.mT @ score[name] @ frame for name, frame in self.frames.items()}
         slopes = {
@@ -120,7 +122,7 @@ class Coordinates:
         return is_free & np.isfinite(self.position(params))
 
     def marking(self, chosen: Iterable[Parameter]) -> np.ndarray:
-        """The coordinates of these parameters."""
+        """Marks the coordinates of these parameters."""
         names = {parameter.name for parameter in chosen}
         return per_entry(self.parameters, lambda p: p.name in names)
 

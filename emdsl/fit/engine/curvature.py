@@ -48,17 +48,17 @@ class Information:
         return np.sqrt(np.maximum(np.abs(self.matrix.diagonal()), 1e-17))
 
     def principal(self) -> tuple[np.ndarray, np.ndarray]:
-        """Axes [coordinate, axis] that do not interact, and the curvature along each: 1, but for the correlations."""
+        """Returns axes [coordinate, axis] that do not interact, and the eigenvalues of the steps' correlations."""
         values, vectors = np.linalg.eigh(self.matrix / np.outer(self.sizes, self.sizes))
         return self.steps / self.sizes @ vectors, values
 
     def faint(self, drop: float) -> np.ndarray:
-        """The principal axes that rest on a step over which the objective drops by less than this."""
+        """Marks the principal axes that rest on a step over which the objective drops by less than `drop`."""
         vectors = np.linalg.eigh(self.matrix / np.outer(self.sizes, self.sizes))[1]
         return (np.abs(vectors / self.sizes[:, None]) ** 2 * drop > 1).any(0)
 
     def newton_root(self) -> np.ndarray:
-        """R such that R R' times the slope leads uphill, and to the top if the objective is quadratic."""
+        """Returns R such that R R' times the slope leads uphill, and to the top if the objective is quadratic."""
         axes, values = self.principal()
         return axes / np.sqrt(np.maximum(np.abs(values), 1e-8))
 
@@ -75,7 +75,7 @@ class Curvature:
         self.slope = np.nan_to_num(coords.slope(point.params, problem.score(point), self.position))
 
     def measured(self, free: np.ndarray, guess: np.ndarray | None = None) -> Information:
-        """Along those free coordinates that have any curvature. `guess` has a length for each, or zero."""
+        """Measures the information in the free coordinates that have any. `guess` has a step for each, or zero."""
         steps, matrix = self._along(self._axes(free, guess))
         is_live = np.abs(matrix.diagonal()) > DEAD * self.drop
         steps, matrix = steps[:, is_live], matrix[np.ix_(is_live, is_live)]
@@ -89,7 +89,7 @@ class Curvature:
         return information
 
     def without_ridges(self, free: np.ndarray) -> Information:
-        """With one coordinate held for each flat direction, along which Newton's method would wander without end."""
+        """Measures it with one coordinate held for each flat direction, along which Newton's method would wander."""
         information = self.measured(free)
         live = np.flatnonzero(information.units)
         axes, values = information.principal()
@@ -102,18 +102,18 @@ class Curvature:
         return self.measured(free, information.units)
 
     def lengths(self, free: np.ndarray) -> np.ndarray:
-        """Zero for a coordinate that these rows say next to nothing about."""
+        """Returns a suitable step for each coordinate, or zero if these rows say next to nothing about it."""
         steps, matrix = self._along(self._axes(free, None))
         return np.abs(steps) @ (matrix.diagonal() > self.drop / self.step_rule.slack)
 
     def is_steady(self, axis: np.ndarray) -> bool:
-        """Whether the curvature along an axis, which should be one, is that over a long step and a short one."""
+        """Tells whether the curvature along an axis is about one, as it should be, over a long and a short step."""
         longest = min(np.sqrt(self.drop), self.longest(axis))
         drops = [np.dot(*self._fall(length * axis)) / length**2 for length in (longest, longest / 3)]
         return all(0.7 < drop < 1.4 for drop in drops)
 
     def by_values(self, step: np.ndarray) -> float:
-        """The drop over a step, from the objective alone."""
+        """Returns the drop over a step, from the objective alone."""
         ends = (self.problem.at(self.coords.params(self.position + side * step)).objective for side in (1, -1))
         return 2 * self.objective - sum(ends)
 
@@ -125,7 +125,7 @@ class Curvature:
         return np.diag(np.where(free, lengths, 0))[:, free]
 
     def _fall(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The step as rounding lets it be taken, and the fall in the slope over it; NaN if it leads too far."""
+        """Returns the step as rounding lets it be taken, and the fall in the slope over it (NaN if it goes too far)."""
         step = np.nan_to_num((self.position + step) - self.position)
         ahead = self._slope_at(step)
         return step, (self._slope_at(-step) - ahead) / 2 if self.central else self.slope - ahead
@@ -147,9 +147,11 @@ class Curvature:
         return steps, (matrix + matrix.T) / 2
 
     def longest(self, direction: np.ndarray) -> float:
+        """Returns the longest multiple of this direction that a step may be."""
         return self.step_rule.longest_log / self.coords.log_length(direction)
 
     def _fitted(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns a step along this direction that has about the wanted drop, and the fall in the slope over it."""
         longest = self.longest(direction)
         length, best = min(1.0, longest), (direction, np.zeros_like(direction))
         slack = self.step_rule.slack
@@ -166,7 +168,9 @@ class Curvature:
 
 
 class CurvatureByValues(Curvature):
-    """For where the gradient has lost its digits and the objective has not, as with a random slope on calendar years.
+    """The curvature from the objective alone, for a gradient that has lost its digits.
+
+    That happens with a random slope on calendar years. It costs two passes for each pair of coordinates.
 
     It costs two passes for each pair of coordinates.
     """
@@ -199,7 +203,7 @@ def slope_or_zero(problem: Problem, coords: Coordinates, params: Params) -> np.n
 
 
 def firmest_pivots(directions: np.ndarray) -> list[int]:
-    """The coordinates that, when held, close these orthonormal directions [coordinate, direction] most firmly."""
+    """Returns the coordinates that, when held, close these orthonormal [coordinate, direction] most firmly."""
     chosen: list[int] = []
     for _ in range(directions.shape[1]):
         chosen.append(int(np.linalg.norm(directions, axis=1).argmax()))
@@ -208,5 +212,6 @@ def firmest_pivots(directions: np.ndarray) -> list[int]:
 
 
 def holding(directions: np.ndarray, coordinate: int) -> np.ndarray:
+    """Returns what is left of the directions once this coordinate is held."""
     row = directions[coordinate]
     return directions - np.outer(directions @ row, row) / (row @ row)

@@ -14,7 +14,7 @@ from emdsl.rows.backend import Params
 
 
 def finish(problem: Problem, run: Run, stop: Stopping, typical: Params, *, is_large: bool) -> set[str]:
-    """Returns the parameters that lie on plateaus. Textbook EM is left exactly where it stopped."""
+    """Finishes the run, and returns the parameters that lie on plateaus. Textbook EM is left where it stopped."""
     program = problem.program
     if len(run.trace) >= stop.max_iter and not run.converged:
         return set()
@@ -42,7 +42,7 @@ def finish(problem: Problem, run: Run, stop: Stopping, typical: Params, *, is_la
 
 
 def _from_inside(problem: Problem, point: Point, typical: Params, on_plateaus: set[str], tol: float) -> Iterator[Point]:
-    """Beside a singular covariance of latents the score is mostly rounding, so the rest is fitted a little way inside.
+    """Yields refits from a little way inside a singular covariance of latents, beside which the score is rounding.
 
     That happens early where the matrix is badly conditioned anyway, as with a random slope on calendar years.
     """
@@ -60,7 +60,7 @@ def _from_inside(problem: Problem, point: Point, typical: Params, on_plateaus: s
 
 
 def _release(problem: Problem, run: Run, stop: Stopping) -> None:
-    """A probability that has rounded to 0 or 1 stays there even if the likelihood wants it back."""
+    """Frees the probabilities that have rounded to 0 or 1, if the likelihood wants them back. EM never would."""
     program, margin = problem.program, min(1e-3, 1 / problem.data.count)
     for _ in range(3):
         if not boundary.is_near_edge(program, run.point.params, 1e-8):

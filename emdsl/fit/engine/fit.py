@@ -1,4 +1,4 @@
-"""From a problem to its highest maximum: the race on a sample, and its best runs on all rows."""
+"""The driver of a fit: a race of starts on a sample, and then its best runs on all rows."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -30,7 +30,7 @@ CLOSE_ON_SAMPLE = 10  # a rival this far behind on the sample may yet lead on al
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """Of work, in nanoseconds."""
+    """The work that a search may do, in nanoseconds."""
 
     starts: float  # for as long as few of them agree
     move: float  # for the proposals of each
@@ -54,7 +54,7 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class Effort:
-    """What the search has shown."""
+    """The record of a search: how many starts were tried, and how they fared."""
 
     tried: int
     agreed: int
@@ -89,7 +89,7 @@ class _Unconfirmed(Exception):
 
 
 def sample_for(problem: Problem, seed: int, fewest: int = SAMPLE) -> InMemory:
-    """The rows that a search begins on."""
+    """Returns the rows that a search begins on."""
     count, program = problem.data.count, problem.program
     matrices = [p.slots[..., 0].size for p in program.parameters if p.domain.axes == 2]
     size = max(fewest, 8 * max(matrices, default=0), min(count // 100, 20_000))
@@ -115,7 +115,7 @@ def fit(problem: Problem, settings: Settings) -> Maximum:
 
 
 def _distinct(attempts: list[Attempt], apart: float, close: float) -> list[Attempt]:
-    """Up to three different maxima that are close to the best, best first."""
+    """Returns up to three different maxima that are close to the best, best first."""
     ranked = sorted(attempts, key=lambda attempt: -attempt.merit)
     distinct = ranked[:1] + [b for a, b in zip(ranked, ranked[1:]) if a.merit - b.merit > apart]
     return [attempt for attempt in distinct[:3] if attempt.merit > ranked[0].merit - close]
@@ -138,7 +138,7 @@ class _Fit:
         return self.context.sample.count < self.problem.data.count
 
     def _heat(self, context: SearchContext) -> Stopping:
-        """How far a run goes in the race."""
+        """Returns the rule for stopping a run in the race."""
         if context.sample.count < self.problem.data.count:
             heat = HEAT_ON_SAMPLE
         elif self.settings.restarts == 1:
@@ -165,7 +165,7 @@ class _Fit:
             self.race.run_moves(SECOND_LOOK_WORK)
 
     def _onward(self, heat: Attempt) -> Params:
-        """Where a run on a sample begins on more rows."""
+        """Returns the values from which a run on a sample goes on with more rows."""
         if self._is_exact(heat):
             return heat.run.path[0]
         return boundary.softened(self.program, heat.run.point.params, 0.1 / self.context.sample.count)
@@ -216,7 +216,7 @@ class _Fit:
         return replace(heat, run=run), heat
 
     def _final(self) -> tuple[Attempt, Attempt, set[str]]:
-        """The race's winner on all rows, as it was in the race, and the parameters that lie on plateaus."""
+        """Returns the winner on all rows, the same as it was in the race, and the parameters on plateaus."""
         race = self.race
         while race.attempts:
             self.finalists = []
@@ -238,7 +238,7 @@ class _Fit:
         raise AllCollapsed(race.tried)
 
     def _finished(self, run: Run) -> set[str]:
-        """Where a finer rule is needed, the run goes on with that, until the estimates and the rule agree."""
+        """Finishes the run, going on with a finer quadrature rule until the estimates and the rule agree."""
         on_plateaus, is_finished = set[str](), False
         while True:
             finer, point, self.error = refined(self.problem, run.point, AIM)
@@ -259,7 +259,7 @@ class _Fit:
                 return on_plateaus
 
     def _contenders(self) -> list[Attempt]:
-        """The best, and those that are too close to call. The user's own start goes first, as that wins a tie."""
+        """Returns the best attempt and those too close to call. The user's start goes first, as it wins a tie."""
         apart, close = (0.5, CLOSE_ON_SAMPLE) if self.is_large else (NEGLIGIBLE / 10, 10 * NEGLIGIBLE)
         contenders = _distinct(self.race.attempts, apart, close)
         if self.is_large and len(contenders) > 1:  # they may only have been stopped short of the same maximum
@@ -293,7 +293,7 @@ class _Fit:
             self._drop(heat)
 
     def _may_overtake(self, run: Run, sample: Problem) -> bool:
-        """Maxima of one sample miss their maxima on all rows by about as much, so a rival has to keep pace."""
+        """Tells whether the run keeps pace with the leaders, since maxima of one sample all gain about as much."""
         for leader in (attempt.run for attempt, heat in self.finalists if not self._is_exact(heat)):
             for steps, pace in enumerate([leader.first, *leader.trace[:2]]):
                 with suppress(Collapse):
@@ -303,7 +303,7 @@ class _Fit:
         return True
 
     def _is_exact(self, heat: Attempt) -> bool:
-        """The user's own start, and the first of textbook EM, run on all rows from their very beginning."""
+        """Tells whether it must run on all rows from its very start, as the user's and textbook EM's first do."""
         return heat.start == 0 and not heat.move and (bool(self.context.given) or not self.settings.accelerate)
 
     def _drop(self, heat: Attempt) -> None:

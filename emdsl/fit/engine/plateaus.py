@@ -44,7 +44,7 @@ class Scale:
 
 
 def scales(program: Program, params: Params, typical: Params) -> Iterator[Scale]:
-    """Those at which the likelihood can level off. A variance of the observations themselves cannot."""
+    """Yields the scales at which the likelihood can level off. A variance of the observations themselves cannot."""
 
     def can_level_off(parameter: Parameter) -> bool:
         if isinstance(parameter.domain, Covariance):
@@ -60,7 +60,7 @@ def scales(program: Program, params: Params, typical: Params) -> Iterator[Scale]
 def scan(
     problem: Problem, point: Point, times: Callable[[float], Params], drop: float, decades: int
 ) -> dict[int, Point]:
-    """The point at each power of ten, outwards in both directions until the objective is `drop` below its best."""
+    """Returns the point at each power of ten, going both ways until the objective is `drop` below its best."""
     points = {0: point}
     for direction in (1, -1):
         for power in range(direction, direction * (decades + 1), direction):
@@ -72,6 +72,7 @@ def scan(
 
 
 def best_decade(problem: Problem, point: Point, times: Callable[[float], Params], units: float) -> Point:
+    """Returns the point at the best power of ten whose arithmetic is sound. `units` is the sample size."""
     drop = 0.02 * units
     scanned = scan(problem, point, times, drop, 45)
     while True:
@@ -84,7 +85,7 @@ def best_decade(problem: Problem, point: Point, times: Callable[[float], Params]
 
 
 def _chosen_power(scanned: dict[int, Point], best: int, drop: float) -> int:
-    """On a plateau EM does not move, so there it is the last power of ten before the likelihood drops."""
+    """Returns the best power; but on a plateau, where EM does not move, the last one before the likelihood drops."""
     near = [power for power in scanned if scanned[power].objective >= scanned[best].objective - drop]
     if len(near) <= 3:
         return best
@@ -93,7 +94,7 @@ def _chosen_power(scanned: dict[int, Point], best: int, drop: float) -> int:
 
 
 def pushed(problem: Problem, point: Point, typical: Params, tol: float) -> tuple[Point, set[str]]:
-    """Each scale that lies on a plateau is moved to its best power of ten. Also returns whose they are."""
+    """Moves each scale that lies on a plateau to its best power of ten. Also returns their parameters' names."""
     names = set()
     for scale in scales(problem.program, point.params, typical):
         times = partial(scale.times, point.params)
@@ -115,7 +116,7 @@ def pushed(problem: Problem, point: Point, typical: Params, tol: float) -> tuple
 
 
 def _regrown(problem: Problem, point: Point, name: str, typical: Params, tol: float) -> Point:
-    """A singular covariance gains the axis along which the likelihood rises fastest, if there is one.
+    """Adds to a singular covariance the axis along which the likelihood rises fastest, if there is one.
 
     Newton's steps shrink with the variances, so they cannot turn an axis that has vanished.
     """
@@ -131,7 +132,7 @@ def _regrown(problem: Problem, point: Point, name: str, typical: Params, tol: fl
 
 
 def retreated(problem: Problem, point: Point, typical: Params) -> Point:
-    """Back from a singular matrix of latents or an enormous shape, if the run is climbing on rounding errors there."""
+    """Steps back from a singular matrix of latents or an enormous shape, if the run is climbing on rounding there."""
 
     def may_round(parameter: Parameter) -> bool:
         return parameter.domain.axes == 2 or parameter.is_numeric and np.max(point.params[parameter.name]) > ENORMOUS

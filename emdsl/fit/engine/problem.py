@@ -19,7 +19,8 @@ from emdsl.rows.blocks import LOGLIK, Arrays, Block, Totals, blocks_of
 from emdsl.rows.datasets import Dataset, InMemory, Job
 from emdsl.rows.handling import end_to_end
 
-CELL_WORK, PASS_WORK, NEWTON_WORK = 5, 2e5, 6e5  # of a number that a row holds, of any pass, and of a numeric M-step
+# Nanoseconds for each number that a row holds, for any pass, and for a numeric M-step.
+CELL_WORK, PASS_WORK, NEWTON_WORK = 5, 2e5, 6e5
 EPSILON = np.finfo(float).eps
 NEWTON_ULPS = 64  # by which a scale that has no formula is in doubt
 NUDGES = (1, -2, 3)  # rounding errors are coarse, and one nudge of the last digits may leave them as they were
@@ -50,7 +51,7 @@ class Point:
 
 @dataclass(frozen=True, kw_only=True)
 class Latents:
-    """For each of some rows, or of their groups."""
+    """The log-likelihood and the latents' posteriors of each of some rows, or of their groups."""
 
     logliks: np.ndarray
     posteriors: Arrays  # of each latent
@@ -103,7 +104,7 @@ class Problem:
             raise FitError(f"out of memory: {error}") from None
 
     def at(self, params: Params) -> Point:
-        """One E-step."""
+        """Takes one E-step."""
         projected = (p for p in self.program.parameters if p.domain.is_projected and p.is_numeric)
         try:
             params = params | {
@@ -119,7 +120,7 @@ class Problem:
         return self.total(params, function.__name__, *arguments)
 
     def update(self, point: Point) -> Params:
-        """One M-step."""
+        """Takes one M-step."""
         self.meter.work += NEWTON_WORK if self.program.is_numeric else 0
         try:
             return self.program.module.m_step(
@@ -143,7 +144,7 @@ class Problem:
         return {name: np.where(np.isfinite(slope), slope, 0) for name, slope in slopes.items()}
 
     def settled(self, point: Point, steps: int) -> Point:
-        """After a few iterations of EM, or as many as can be taken."""
+        """Returns the point after a few iterations of EM, or as many as can be taken."""
         with suppress(Collapse):
             for _ in range(steps if point.is_valid else 0):
                 point, previous = self.step(point), point
@@ -159,7 +160,7 @@ class Problem:
         return Latents(logliks=np.atleast_1d(posteriors.pop(LOGLIK)), posteriors=posteriors)
 
     def rounding(self, point: Point, strength: int = 1) -> float:
-        """How far the objective moves when the parameters' last digits do."""
+        """Returns how far the objective moves when the parameters' last digits do."""
         nudged = {p.name: _nudged(p, point.params[p.name], strength) for p in self.program.parameters}
         has_nodes = isinstance(self.program.integration, Quadrature)  # which may have moved since
         before = self.at(point.params) if has_nodes else point
@@ -173,7 +174,7 @@ class Problem:
         return all(self.rounding(point, strength) < difference for strength in nudges)
 
     def noise(self, point: Point) -> float:
-        """Differences in the objective below this are rounding."""
+        """Returns the rounding error of the objective's own sum."""
         return 2e-15 * (abs(point.objective) + self.data.count)
 
 

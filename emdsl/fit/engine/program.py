@@ -25,7 +25,7 @@ from emdsl.rows.independence import Independence, Rng
 
 @dataclass(frozen=True, kw_only=True)
 class Parameter:
-    """A parameter."""
+    """A parameter with its sizes known, and how the likelihood depends on it."""
 
     name: str
     shape: tuple[int, ...]
@@ -45,7 +45,7 @@ class Parameter:
 
     @property
     def count(self) -> int:
-        """Of free numbers."""
+        """The number of free entries."""
         return int(self.domain.free(self.slots, self.slots).sum())
 
 
@@ -130,14 +130,14 @@ class Program:
 
     @property
     def block_rows(self) -> int:
-        """Large enough that NumPy's overhead is small, and small enough to stay in the last cache."""
+        """The rows in a block: enough that NumPy's overhead is small, and few enough to stay in the last cache."""
         fewest = max(FEWEST_ROWS, min(EFFICIENT_ROWS, MOST_NUMBERS // self.width))
         numbers = self.width + self.columns // 8  # the cells are only read, but a block of many takes long
         return min(max(CACHED_NUMBERS // numbers, fewest), self.backend.most_rows)
 
     @property
     def nonlinear(self) -> list[Parameter]:
-        """Those in which Q may have several maxima."""
+        """The parameters in which Q may have several maxima."""
         return [parameter for parameter in self.parameters if not parameter.is_regular]
 
     @property
@@ -151,7 +151,7 @@ class Program:
 
     @property
     def count(self) -> int:
-        """Of free numbers."""
+        """The number of free entries in all the parameters."""
         return sum(parameter.count for parameter in self.parameters)
 
     def parameter(self, name: str) -> Parameter:

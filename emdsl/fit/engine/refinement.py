@@ -23,7 +23,7 @@ class Refined(NamedTuple):
 
 
 def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100) -> Refined:
-    """With the first rule that is good enough at this point, or else with the last."""
+    """Returns the problem with the first rule that is good enough at this point, or else with the last."""
     rule = problem.program.integration
     if not isinstance(rule, Quadrature) or not point.is_valid:
         return Refined(problem, point, 0)

@@ -12,7 +12,7 @@ from emdsl.fit.engine.problem import Collapse, Point, Problem
 from emdsl.numerics.tolerances import NEGLIGIBLE, NOTICEABLE
 
 CYCLES = 8  # of SQUAREM, after which a run that has not converged counts as slow
-CYCLES_WITH_NODES = 1  # where a pass is dear, and EM slow by nature
+CYCLES_WITH_NODES = 1  # where a pass is costly, and EM slow by nature
 MAX_KEPT = 400_000  # numbers in the iterates that a run keeps, for plots and for --trace
 MAX_NEWTON = 150  # parameters whose curvature is worth measuring in the course of a run
 CURVATURE_PASSES = 2  # over all rows, that measuring it on a sample may be worth
@@ -30,7 +30,7 @@ class Stopping:
     rival: float = -np.inf  # an objective that the run need not go on for, if it has no hope of reaching it
 
     def tolerance(self, point: Point) -> float:
-        """A run that lies far behind need not know its own maximum exactly."""
+        """Returns the tolerance at this point. A run that lies far behind need not know its maximum exactly."""
         return max(self.tol, (self.rival - point.objective) / 1000)
 
 
@@ -46,19 +46,19 @@ class Run:
             self.path.append(point.params)
 
     def begin_at(self, point: Point) -> None:
-        """Anew, since the objective has changed."""
+        """Forgets the iterates so far, as it must when the objective has changed."""
         self.point, self.first, self.path = point, point.objective, [point.params]
         self.trace: list[float] = []
 
     def take_back(self, point: Point) -> None:
-        """To a point whose objective is sound. The iterates that seemed higher owed that to rounding."""
+        """Goes back to a point whose objective is sound. The iterates that seemed higher owed that to rounding."""
         if point is not self.point:
             self.trace = [objective for objective in self.trace if objective <= point.objective]
             del self.path[len(self.trace) + 1 :]
             self.move_to(point)
 
     def gain(self, iterations: int) -> float:
-        """Over the last so many."""
+        """Returns the rise of the objective over the last so many iterations."""
         return self.trace[-1] - self.trace[-1 - iterations] if len(self.trace) > iterations else np.inf
 
     def is_hopeless(self, rival: float) -> bool:
@@ -67,7 +67,7 @@ class Run:
 
 
 def iterate(problem: Problem, run: Run, stop: Stopping, sample: Problem | None = None) -> None:
-    """`sample` is a part of the rows whose maximum the run begins near."""
+    """Continues the run until it stops. `sample` is a part of the rows whose maximum the run begins near."""
     progress = _accelerated(problem, run, stop, sample) if stop.accelerate else _plain(problem, run.point)
     run.converged = False
     while len(run.trace) < stop.max_iter and not run.converged and not run.is_hopeless(stop.rival):
@@ -88,7 +88,7 @@ def iterate(problem: Problem, run: Run, stop: Stopping, sample: Problem | None =
 
 
 def _plain(problem: Problem, point: Point) -> Progress:
-    """Gains shrink geometrically, so the ratio of two tells how much is still to come (Aitken)."""
+    """Yields EM's iterates. Gains shrink geometrically, so their ratio tells how much is still to come (Aitken)."""
     gains: deque[float] = deque(maxlen=12)
     while True:
         new = problem.step(point)
@@ -104,7 +104,7 @@ def _plain(problem: Problem, point: Point) -> Progress:
 
 
 def _accelerated(problem: Problem, run: Run, stop: Stopping, sample: Problem | None) -> Progress:
-    """SQUAREM; where that is slow, a climb; and where that is slow too, Newton's method."""
+    """Yields the iterates of SQUAREM; where that is slow, of a climb; and where that is too, of Newton's method."""
     point, program = run.point, problem.program
     if sample and program.count * sample.data.count < CURVATURE_PASSES * problem.data.count:
         for point in climb_with_sample(problem, sample, run.point, max(stop.tol, problem.noise(run.point))):
@@ -175,7 +175,7 @@ class _Squarem:
         return new, max(new.objective - point.objective, gain * self.slowness / 2)
 
     def _attempt(self, target: np.ndarray, plain: np.ndarray, to_beat: float) -> Point | None:
-        """An entry that would leave its domain takes EM's own step."""
+        """Returns the point one EM step past the target, unless it is worse. Entries out of bounds take `plain`."""
         params = unflatten(self.parameters, np.where((self.low < target) & (target < self.high), target, plain))
         params = {p.name: p.domain.project(params[p.name]) for p in self.parameters}
         if not all(p.domain.keeps_rule(params[p.name], on_edge=True) for p in self.parameters if p.is_numeric):

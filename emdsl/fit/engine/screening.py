@@ -30,7 +30,7 @@ FAR, FAR_ITERATIONS = 100, 8  # a fit that is so far behind in its log-likelihoo
 
 @dataclass(frozen=True, kw_only=True)
 class Breadth:
-    """Of the search for one fit."""
+    """How widely one fit is searched."""
 
     starts: int  # of the usual kinds
     neighbours: int  # other models, splits and merges: so many of each
@@ -43,7 +43,7 @@ BREADTH_ON_SAMPLE = Breadth(starts=1, neighbours=3, places=1, heat=Stopping(tol=
 
 
 def can_screen(program: Program) -> bool:
-    """Whether a partition of the rows is all that a start needs."""
+    """Tells whether a partition of the rows is all that a start needs."""
     has_one_class = len(program.classes) == 1 and not (program.classes[0].grouping or program.joint_classes[0].columns)
     has_init = any(parameter.init is not None for parameter in program.parameters)
     return has_one_class and program.is_plain and not (program.independence.is_ordered or has_init)
@@ -67,12 +67,12 @@ class Entrant:
 
     @property
     def standing(self) -> float:
-        """On all rows, as far as the sample can tell."""
+        """Its penalised log-likelihood on all rows, as far as the sample can tell."""
         scale = self.problem.data.count / self.context.sample.count
         return self.race.best.merit * scale - self.cost if self.race.attempts else -np.inf
 
     def try_starts(self, tables: Iterable[np.ndarray], numbers: Iterable[int] = ()) -> None:
-        """From these posteriors, and from the usual starts with these numbers."""
+        """Races starts from these posteriors, and the usual starts with these numbers."""
         context, key, before = self.context, self.classes.key, self.standing
         self.problem.meter.stage = f"screening {self.name}"
         fitting = (table for table in tables if table.shape == (self.classes.states, context.sample.count))
@@ -86,7 +86,7 @@ class Entrant:
             self.table = context.shares(self.race.best.run.point.params)[key]
 
     def splits(self) -> Iterator[np.ndarray]:
-        """Its posteriors with one class cut in two, the largest first."""
+        """Yields its posteriors with one class cut in two, the largest first."""
         if (table := self.table) is None:
             return
         features, weight = self.context.features.plain(self.classes), self.context.rows.weight
@@ -95,7 +95,7 @@ class Entrant:
             yield np.vstack([np.delete(table, at, 0), table[at] * half, table[at] * (1 - half)])
 
     def merges(self) -> Iterator[np.ndarray]:
-        """Its posteriors with two classes as one, those that overlap most first."""
+        """Yields its posteriors with two classes as one, those that overlap most first."""
         if (table := self.table) is None:
             return
         products = table * self.context.rows.weight @ table.T
@@ -105,7 +105,7 @@ class Entrant:
             yield np.vstack([np.delete(table, [j, k], 0), table[j] + table[k]])
 
     def maximum(self, lead: float) -> Maximum | None:
-        """Its best run on all rows, less exactly the further it lies behind the leading fit. None if all collapse."""
+        """Returns its best run on all rows, less exactly the further it is behind `lead`. None if all collapse."""
         problem, sampled = self.problem, self.context.sample.count if self.is_large else 0
         problem.meter.stage = f"screening {self.name} on all rows"
         for attempt in sorted(self.race.attempts, key=lambda attempt: -attempt.merit):
@@ -130,7 +130,7 @@ class Entrant:
 
 
 def screened(grid: Sequence[Sequence[Entrant]]) -> dict[Entrant, Maximum | None]:
-    """`grid` has a line for each model, and the same rising numbers of classes in each."""
+    """Fits every entrant. `grid` has a line for each model, and the same rising numbers of classes in each."""
     levels = list(zip(*grid))
     for fewer, level in zip([None, *levels], levels):
         for at, entrant in enumerate(level):
@@ -152,7 +152,7 @@ def screened(grid: Sequence[Sequence[Entrant]]) -> dict[Entrant, Maximum | None]
 
 
 def _leading(others: Sequence[Entrant], entrant: Entrant) -> list[np.ndarray]:
-    """The posteriors of the best of the other models, and of those with about as many parameters as this one."""
+    """Returns the posteriors of the best of the other models, and of those with about as many parameters."""
     nearest = sorted(others, key=lambda other: abs(other.cost - entrant.cost))[: entrant.breadth.neighbours - 1]
     chosen = dict.fromkeys([*sorted(others, key=lambda other: -other.standing)[:1], *nearest])
     return [other.table for other in chosen if other.table is not None and entrant.classes.states > 1]

@@ -37,7 +37,7 @@ WORK = 1.5e9  # nanoseconds, after which the best start so far will do
 
 
 def distant_start(problem: Problem, seed: int) -> Params:
-    """Parameters that have an `init` get exactly that."""
+    """Returns a start for teaching. Parameters that have an `init` get exactly that."""
     rng = np.random.default_rng(seed)
     context = SearchContext(problem, problem.sample(SAMPLE, rng), seed)
     if len(context.given) == len(problem.program.parameters):
@@ -56,7 +56,7 @@ def distant_start(problem: Problem, seed: int) -> Params:
 
 
 def _maximum(context: SearchContext) -> tuple[Point, set[str]]:
-    """With the parameters that lie on plateaus there. If every start collapses, the pooled fit has to do."""
+    """Returns the maximum and the parameters on plateaus there, or the pooled fit if every start collapses."""
     with suppress(AllCollapsed):
         maximum = fit(context.problem, Settings(restarts=3, seed=context.seed, max_iter=100, tol=NEGLIGIBLE))
         return maximum.run.point, maximum.on_plateaus
@@ -64,7 +64,7 @@ def _maximum(context: SearchContext) -> tuple[Point, set[str]]:
 
 
 def _anchors(context: SearchContext, top: Point, on_plateaus: set[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The coordinates of the pooled fit and of the maximum, both away from edges and plateaus."""
+    """Returns the positions of the pooled fit and of the maximum, both away from edges and plateaus."""
     program, coords = context.program, Coordinates(context.program.parameters)
     pooled, summit = (coords.position(softened(program, params, MARGIN)) for params in (context.typical, top.params))
     is_scale = coords.is_log & np.isfinite(summit)
@@ -94,7 +94,9 @@ def _departures(
 
 
 def _natural_units(context: SearchContext, point: Point, parameter: Parameter) -> np.ndarray:
-    """For each entry, the change that costs a row or group about as much as its noise does. For a mean, one deviation.
+    """Returns the change in each entry that costs a row or group about as much as its noise does.
+
+    For a mean that is one deviation. It is infinite for an entry with no unit but its own size, as a variance has.
 
     It is infinite for an entry that has no unit but its own size, as a variance has.
     """
@@ -115,7 +117,7 @@ def _natural_units(context: SearchContext, point: Point, parameter: Parameter) -
 
 
 def _rounded(parameter: Parameter, value: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    """To two digits, or as few more as keep it inside its domain."""
+    """Rounds a value to two digits, or as few more as keep it inside its domain."""
     for digits in range(2, 8):
         places = np.ravel(_decimal_places(parameter, value, unit, digits)).astype(int).tolist()
         typed = np.reshape(list(map(round, np.ravel(value).tolist(), places)), parameter.shape) + 0.0  # and never -0
@@ -147,7 +149,10 @@ def _is_inside(parameter: Parameter, value: np.ndarray) -> bool:
 
 
 def _merits(context: SearchContext, top: Point, start: Params) -> tuple[bool, ...]:
-    """From the most needed down: no collapse, no saddle, the same maximum, no lingering, a long climb, no one leap."""
+    """Grades a start by a trial run.
+
+    The most needed merit comes first: no collapse, no saddle, the same maximum, no lingering, a long climb, no leap.
+    """
     problem, run = context.problem, Run(context.problem.at(start))
     climb = top.objective - run.first
     try:

@@ -76,7 +76,7 @@ class Latents:
         )
 
     def _rated_in(self, c: Class, axes: tuple[tuple[str, int], ...]) -> tuple[str, int] | None:
-        """Where a group's class is seen only through repeated ratings, on a scale with as many levels."""
+        """Returns the table of ratings and its axis, if a group's class is only rated, on as many levels."""
         (rating, *others), size = self.model.observed, self.size(c.index.size)
         is_rating = not rating.axis and rating.levels is not None and self.size(rating.levels) == size
         if others or not is_rating or c.plates[-1].kind != "group":

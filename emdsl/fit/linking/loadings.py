@@ -19,7 +19,7 @@ from emdsl.rows.blocks import Arrays
 
 
 def sign_changes(model: Model, known: Values) -> Iterator[tuple[Arrays, Arrays]]:
-    """For each entry of each latent on the real line: masks of its loadings, and of all that changes sign with it."""
+    """Yields, for each entry of each real latent, masks of its loadings and of all that changes sign with it."""
     for latent in model.latents:
         if latent.states or latent.array.low > -np.inf:
             continue
@@ -35,7 +35,7 @@ def sign_changes(model: Model, known: Values) -> Iterator[tuple[Arrays, Arrays]]
 
 
 def _partners(model: Model, latent: Variable) -> Iterator[tuple[Expr, Ref, bool]]:
-    """The latent's entries with the parameters that multiply them, as a does in a * (f - b), and those like b."""
+    """Yields the latent's entries with the parameters beside them, as a and b are in a * (f - b), and which load."""
     for variable in model.variables:
         laws = variable.law.branches if variable.law else ()
         products = (node for law in laws for _, value in law.arguments for node in walk(value.body))
@@ -50,7 +50,7 @@ def _partners(model: Model, latent: Variable) -> Iterator[tuple[Expr, Ref, bool]
 
 
 def _is_fixed_multiple(product: Expr, latent: Variable) -> bool:
-    """Of one of its entries, as in a pattern of ones and zeros."""
+    """Tells whether this is a constant times an entry of the latent, as in a pattern of ones and zeros."""
     unknown = [factor for factor in Mul.make_args(product) if arrays(factor, "param", "data", "latent")]
     return len(unknown) == 1 and isinstance(unknown[0], Ref) and unknown[0].array == latent.array
 
@@ -65,7 +65,7 @@ def _shape(param: Parameter, known: Values) -> tuple[int, ...]:
 
 
 def _own_law(model: Model, latent: Variable, at: int, known: Values) -> Arrays:
-    """The entry's mean and its covariances with the others."""
+    """Marks the mean of one entry of the latent, and its covariances with the others."""
     masks = {}
     for param in (model.param(array.name) for array in latent.parents if array.role == "param"):
         if param.domain.is_real or param.domain.is_symmetric:
@@ -80,7 +80,7 @@ def _own_law(model: Model, latent: Variable, at: int, known: Values) -> Arrays:
 
 
 def _beside(model: Model, multiple: Expr, latent: Variable, at: int, partner: Ref, known: Values) -> np.ndarray:
-    """The entries of the partner that ever meet this entry of the latent."""
+    """Marks the entries of the partner that ever meet this entry of the latent."""
     entry = next(factor for factor in Mul.make_args(multiple) if holds(factor, latent.array))
 
     def any_state(node: Expr) -> Expr:

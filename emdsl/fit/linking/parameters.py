@@ -77,7 +77,7 @@ class Parameters:
         )
 
     def at_cusps(self, params: Params) -> set[str]:
-        """Those inside a residual. A sum of squares over a group's rows is never zero."""
+        """Returns the parameters inside a residual that has a cusp. A sum of squares over a group is never zero."""
         names, known = set[str](), known_values(self.model, params, self.sizes)
         for cusp in (step.cusp for step in self.derivation.posterior.steps if step.cusp):
             order = rewrite(cusp.order, lambda node: S.One if isinstance(node, Seen) else node)
@@ -95,7 +95,7 @@ class Parameters:
         )
 
     def _label_axes(self, array: Array) -> tuple[int, ...]:
-        """Those that a discrete variable indexes, or that a softmax runs along."""
+        """Returns the axes that a discrete variable indexes, or that a softmax runs along."""
         axes = set()
         for body in (body for body in self.arguments if holds(body, array)):
             softmax = {index for node in body.atoms(LogSumExp) for index in node.bound}
@@ -104,7 +104,7 @@ class Parameters:
         return tuple(sorted(axes))
 
     def _slots(self, array: Array, shape: tuple[int, ...]) -> np.ndarray:
-        """A column with fewer levels than the axis leaves the rest unused, unless something else may use them."""
+        """Marks the entries that exist. A column with fewer levels leaves the rest out, unless others may use them."""
         used = np.zeros(shape, bool)
         for variable in self.model.variables:
             for law in variable.law.branches if variable.law and any(r.array == array for r in variable.inputs) else ():

@@ -51,7 +51,7 @@ def link(
 
 
 def shapes(model: Model, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
-    """Of each parameter, and the number of columns of each variable."""
+    """Returns the shape of each parameter, and the number of columns of each variable."""
     known = model.known(sizes)
     axes = {param.name: param.shape for param in model.params}
     axes |= {variable.name: (variable.axis.size,) if variable.axis else () for variable in model.read}

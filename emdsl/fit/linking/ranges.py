@@ -56,7 +56,7 @@ class Guess:
         return len({*arrays(self.path[0], "param"), *arrays(self.rest, "param")})
 
     def without(self, pending: set[Array]) -> "Guess":
-        """Terms of the rest that hold what is still to be guessed are left out, as they could be of any size."""
+        """Leaves out the terms of the rest that hold what is still to be guessed, as they could be of any size."""
         terms = Add.make_args(self.rest)
         known = [term for term in terms if not holds(term, *pending) or self.kind == "place" and _varies(term)]
         return replace(self, rest=Add(*known) if known else S.One)
@@ -76,7 +76,7 @@ def _paths(expr: Expr, array: Array, seen: set[Expr]) -> Iterator[Path]:
 
 
 def _guess(path: Path) -> Guess | None:
-    """By the innermost operation at which the parameter meets the data."""
+    """Classifies a parameter by the innermost operation at which it meets the data."""
     for at in reversed(range(1, len(path))):
         parent, part, below = path[at - 1], path[at], path[at:]
         if not _varies(parent) or isinstance(parent, TRANSPARENT):
@@ -108,7 +108,7 @@ def _densities(variable: Variable) -> list[Expr]:
 
 
 class Ranges:
-    """For one model, whose consts and sizes have the values `known`."""
+    """The source of guesses for the named parameters of one model, whose consts and sizes have the values `known`."""
 
     def __init__(self, model: Model, known: Values, names: list[str]) -> None:
         self.model, self.known, self.names = model, known, names
@@ -126,7 +126,7 @@ class Ranges:
         return list(by_entry.values())
 
     def draw(self, params: Params, chosen: Params, rows: Block, attention: np.ndarray, rng: Rng) -> Params:
-        """New values for the entries that `chosen` marks, wherever the model suggests any inside their domains.
+        """Redraws the entries that `chosen` marks, wherever the model suggests values inside their domains.
 
         A place is at a row that is drawn by its weight in `attention`.
         """
@@ -156,7 +156,7 @@ class Ranges:
         return {param.name: values[param.array] for param in self.model.params}
 
     def _values(self, params: Params, rows: Block, rng: Rng) -> dict[Array, np.ndarray]:
-        """With any state for each discrete unknown, and one half for each continuous one."""
+        """Returns a value for every array, with any state for a discrete unknown and one half for a continuous one."""
         values = {**self.known, **{param.array: params[param.name] for param in self.model.params}}
         for variable in self.model.variables:
             columns = [int(evaluate(variable.axis.size, self.known))] if variable.axis else []
@@ -224,12 +224,12 @@ class _Trial:
         return self.of(self.guess.path[0])
 
     def _between(self, low: float, high: float) -> np.ndarray:
-        """Even on the log scale, and of either sign."""
+        """Draws numbers of either sign, whose sizes are uniform on the log scale."""
         size = self.shape[0], 1
         return np.exp(self.rng.uniform(np.log(low), np.log(high), size)) * self.rng.choice([-1, 1], size)
 
     def _target(self, periodogram: tuple[np.ndarray, np.ndarray] | None, count: int) -> np.ndarray:
-        """What the part should come to."""
+        """Draws the value that the part should come to."""
         guess, rng = self.guess, self.rng
         match guess.kind:
             case "place":
@@ -250,7 +250,7 @@ class _Trial:
         return self._between(0.3**degree, max(30, count / 8) ** degree)  # a peak may be only a few rows wide
 
     def options(self, periodogram: tuple[np.ndarray, np.ndarray] | None, count: int) -> np.ndarray:
-        """The parameter's value according to each row."""
+        """Returns the parameter's value according to each row."""
         value = self._target(periodogram, count)
         for parent, part in zip(self.guess.path, self.guess.path[1:]):
             if isinstance(parent, Mul):

@@ -28,7 +28,7 @@ def around_points(features: np.ndarray, weight: np.ndarray, logliks: np.ndarray,
 def around_lines(
     outcome: np.ndarray, covariates: np.ndarray, weight: np.ndarray, logliks: np.ndarray, rng: Rng
 ) -> Iterator[np.ndarray]:
-    """Each line passes through as few rows as determine it (random sample consensus)."""
+    """Marks crowds around lines, each through as few rows as determine it (random sample consensus)."""
     design = np.vstack([np.ones(len(weight)), covariates]).T
     through = rng.choice(len(weight), (min(LINES, MAX_CELLS // len(weight)), design.shape[1]), p=_odds(logliks))
     slopes = (np.linalg.pinv(design[through]) @ outcome[through, None])[..., 0]
@@ -36,7 +36,7 @@ def around_lines(
 
 
 def _odds(logliks: np.ndarray) -> np.ndarray:
-    """Where the density is low, fewer rows make a bump."""
+    """Returns each row's chance of being tried. Where the density is low, fewer rows make a bump."""
     odds = np.exp(np.clip(np.nan_to_num(np.median(logliks) - logliks), 0, 8) / 2)
     return odds / odds.sum()
 

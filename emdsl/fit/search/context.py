@@ -57,7 +57,7 @@ class SearchContext:
 
     @property
     def units(self) -> float:
-        """The number of independent rows or groups."""
+        """The number of independent rows or groups in the sample."""
         return self.program.independence.effective_size(self.rows)
 
     @property
@@ -71,7 +71,7 @@ class SearchContext:
 
     @cached_property
     def _m_steps(self) -> int:
-        """Numeric updates take a few to arrive, and parameters of one mean that are updated in turn take more."""
+        """The M-steps that a start takes: a few for numeric updates, and more for those that are made in turn."""
         program = self.program
         if program.is_plain and not all(parameter.domain.has_size for parameter in program.parameters):
             return 2  # a shape and its scale all but settle in the first
@@ -85,7 +85,7 @@ class SearchContext:
     def guessed(
         self, params: Params, rng: Rng, chosen: Params | None = None, misfit: np.ndarray | None = None
     ) -> Params:
-        """With the nonlinear parameters, or the entries that `chosen` marks, drawn where the model suggests."""
+        """Draws the nonlinear parameters, or the entries that `chosen` marks, where the model suggests."""
         chosen = chosen or {p.name: np.ones(p.shape, bool) for p in self.program.nonlinear}
         drawn = dict(params)
         for name, mask in chosen.items():
@@ -97,7 +97,7 @@ class SearchContext:
         return self._projected(drawn)
 
     def _projected(self, params: Params) -> Params:
-        """With the heights that best suit these places and widths (variable projection).
+        """Returns the values with the heights that best suit their places and widths (variable projection).
 
         Newton's method on all of them at once would answer a wrong height by moving the peak out of the data.
         """
@@ -126,12 +126,12 @@ class SearchContext:
         return shared_out(self.rows, self.problem.latents(params, self.rows).logliks)
 
     def misfit(self, params: Params) -> np.ndarray:
-        """Weights that favour the rows which these values explain worst."""
+        """Returns weights that favour the rows which these values explain worst."""
         logliks = self.row_logliks(params)
         return self.rows.weight * (np.nan_to_num(np.median(logliks) - logliks, posinf=0).clip(0, 1e30) + 0.05)
 
     def shares(self, params: Params) -> Shares:
-        """The posteriors, with classes that are enumerated together taken as independent."""
+        """Returns the posteriors, with classes that are enumerated together taken as independent."""
         latents, shares = self.problem.latents(params, self.rows).posteriors, {}
         for joint in self.program.joint_classes:
             table = np.ones((1, 1))
@@ -142,11 +142,11 @@ class SearchContext:
         return shares
 
     def logliks(self, params: Params, joint: JointClass) -> np.ndarray:
-        """How well these values explain each unit."""
+        """Returns the mean log-likelihood of the rows of each unit that has a class."""
         return np.tile(self.features.by_unit(self.row_logliks(params)[None], joint)[0], joint.columns or 1)
 
     def fitted_to(self, shares: Shares, params: Params, weight: np.ndarray | None = None) -> Params:
-        """The model's own M-step turns the classes' rows into values."""
+        """Returns the values that the model's own M-step gives for these shares of the rows."""
         rows = replace(self.rows, weight=self.rows.weight if weight is None else weight, assigned={})
         for joint in (joint for joint in self.program.joint_classes if joint.key in shares):
             logs = np.log(shares[joint.key] + LEAK / joint.states)
@@ -166,7 +166,7 @@ class SearchContext:
 
 
 def _anywhere(parameter: Parameter, value: np.ndarray, rng: Rng) -> np.ndarray:
-    """For where the model suggests nothing. A height is left for the projection to set."""
+    """Draws a value where the model suggests nothing. A height is mostly left for the projection to set."""
     if parameter.is_linear and rng.random() < 0.8:
         return value
     if parameter.domain.is_bounded:

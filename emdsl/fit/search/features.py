@@ -28,7 +28,7 @@ class Features:
         return np.add.reduceat(lines, starts, 1) / np.diff(starts, append=lines.shape[1])
 
     def plain(self, joint: JointClass) -> np.ndarray:
-        """The outcomes."""
+        """Returns the outcomes as features."""
         if not joint.columns:
             return self._finished(self.outcomes, joint)
         tables = [np.atleast_2d(self.rows[name]) for name in self.program.observed]
@@ -36,7 +36,7 @@ class Features:
         return np.array([self._finished(standardised(table, self.weight), joint).ravel() for table in tables])
 
     def any(self, joint: JointClass, rng: Rng) -> np.ndarray:
-        """The outcomes, with the covariates or without; or what a regression leaves of them, or the size of that."""
+        """Picks features at random: the outcomes, with covariates or without, or their residuals or those' sizes."""
         if joint.columns:
             return self.plain(joint)
         is_pooled = joint.grouping or self.program.independence.is_ordered

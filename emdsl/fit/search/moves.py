@@ -28,7 +28,7 @@ NEAR_EDGE = 1e-4
 
 
 def relabelling(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
-    """The same clusters in other classes, where classes are not exchangeable."""
+    """Puts the same clusters in other classes, where classes are not exchangeable."""
     shares = context.shares(origin.params)
     orders = [
         (joint.key, order) for joint in context.program.joint_classes for order in _orders(context, origin, joint, rng)
@@ -38,7 +38,7 @@ def relabelling(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Par
 
 
 def _orders(context: SearchContext, origin: Point, joint: JointClass, rng: Rng) -> Iterator[np.ndarray]:
-    """Each as a matrix from the old states to the new."""
+    """Yields other orders of the states, each as a matrix from the old states to the new."""
     if all(is_exchangeable(context, origin, latent) for latent in joint.classes) or joint.states > 64:
         return
     states, identity = joint.states, np.eye(joint.states)
@@ -56,7 +56,7 @@ def _orders(context: SearchContext, origin: Point, joint: JointClass, rng: Rng) 
 
 
 def is_exchangeable(context: SearchContext, origin: Point, latent: Latent) -> bool:
-    """A swap and a rotation generate every order."""
+    """Tells whether the classes can be renumbered freely. A swap and a rotation generate every order."""
     rotation = np.roll(np.arange(latent.size), 1)
     orders = [rotation, np.r_[1, 0, 2 : latent.size]] if latent.size > 2 else [rotation]
     return bool(latent.axes) and all(
@@ -65,7 +65,7 @@ def is_exchangeable(context: SearchContext, origin: Point, latent: Latent) -> bo
 
 
 def _merges(context: SearchContext, origin: Point, rng: Rng) -> Iterator[tuple[dict, JointClass, int]]:
-    """The posteriors with one class merged into another, and that class. Small and overlapping ones go first."""
+    """Yields the posteriors with one class merged into another, and that class. Small and overlapping ones go first."""
     shares = context.shares(origin.params)
     joint_classes = [joint for joint in context.program.joint_classes if joint.states > 1]
     while joint_classes:
@@ -81,7 +81,7 @@ def _merges(context: SearchContext, origin: Point, rng: Rng) -> Iterator[tuple[d
 
 
 def split_and_merge(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
-    """Two classes become one, and the class that is freed takes half of another."""
+    """Merges two classes, and gives the freed class half of another."""
     if all(joint.states < 3 for joint in context.program.joint_classes):
         return
     for shares, joint, freed in _merges(context, origin, rng):
@@ -94,7 +94,7 @@ def split_and_merge(context: SearchContext, origin: Point, rng: Rng) -> Iterator
 
 
 def neighbourhoods(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
-    """The class that is freed takes the rows around one row, or those that are worst explained."""
+    """Gives a freed class the rows around one row, or those that are worst explained."""
     logliks = {joint.key: context.logliks(origin.params, joint) for joint in context.program.joint_classes}
     for shares, joint, freed in _merges(context, origin, rng):
         table, weight, chance = shares[joint.key], context.features.weights(joint), rng.random()
@@ -108,7 +108,7 @@ def neighbourhoods(context: SearchContext, origin: Point, rng: Rng) -> Iterator[
 
 
 def bump_hunting(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
-    """The class that is freed takes rows that lie far closer together than the fitted density would have them."""
+    """Gives a freed class rows that lie far closer together than the fitted density would have them."""
     program = context.program
     if not (program.joint_classes and program.has_density) or program.columns > MAX_BUMP_COLUMNS:
         return
@@ -131,7 +131,7 @@ def _seeded(table: np.ndarray, freed: int, taken: np.ndarray) -> np.ndarray:
 
 
 def annealing(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
-    """The posteriors are flattened and shaken. This finds the close neighbours of a maximum."""
+    """Flattens and shakes the posteriors, which finds the close neighbours of a maximum."""
     shares = context.shares(origin.params)
     while shares:
         heated = {
@@ -142,7 +142,7 @@ def annealing(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Param
 
 
 def scan(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
-    """One nonlinear number, or the few that describe one peak or one class, elsewhere in their ranges."""
+    """Redraws one nonlinear number, or the few that describe one peak or one class."""
     parameters = context.program.nonlinear
     misfit = context.misfit(origin.params) if parameters else None
     while parameters:
@@ -161,7 +161,7 @@ def scan(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
 
 
 def skews(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
-    """A long tail to the other side, or to either from none. EM does not carry a skew through zero."""
+    """Turns a long tail to the other side, or gives one where there was none. EM does not carry a skew through zero."""
     for parameter in (p for p in context.program.parameters if p.is_skew):
         name, old = parameter.name, origin.params[parameter.name]
         size = np.abs(old) + 1.5 * natural_unit(context.problem, origin, name, context.units)
@@ -172,7 +172,7 @@ def skews(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
 
 
 def _recentred(context: SearchContext, params: Params) -> Params:
-    """The latent's mean is not zero, so the other coefficients have to make up for a new skew."""
+    """Refits the other coefficients, which must make up for a new skew since the latent's mean is not zero."""
     others = [p for p in context.program.parameters if p.domain.is_real and p.is_linear and not p.is_skew]
     if not 0 < sum(p.count for p in others) <= MAX_REFITTED:
         return params
@@ -185,7 +185,7 @@ def _after_newton(context: SearchContext, params: Params, held: list[int], steps
 
 
 def edges(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
-    """One scale or probability on an edge, or all of them off theirs."""
+    """Puts one scale or probability on an edge, or takes all of them off theirs."""
     program, params = context.program, origin.params
     if boundary.is_near_edge(program, params, NEAR_EDGE):
         yield boundary.softened(program, params, 0.05)
@@ -204,7 +204,7 @@ def edges(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
 
 
 def _refitted(context: SearchContext, scale: plateaus.Scale, params: Params) -> Params:
-    """With no variance left, a latent sits at its mean and EM cannot move that, so Newton's method has to."""
+    """Refits by Newton's method with this scale held, since EM cannot move a latent that has no variance left."""
     program = context.program
     if not (program.has_continuous and scale.parameter.is_mixing and program.count <= MAX_REFITTED):
         return params

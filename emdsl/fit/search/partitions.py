@@ -10,7 +10,7 @@ Partition = Callable[[np.ndarray, np.ndarray, int, Rng], np.ndarray]
 
 
 def standardised(features: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """With missing cells at the mean."""
+    """Returns the features with mean zero and variance one, and missing cells at the mean."""
     seen = ~np.isnan(features)
     count = np.maximum(seen @ weight, 1e-300)[:, None]
     centred = np.where(seen, features - (np.where(seen, features, 0) @ weight)[:, None] / count, 0)
@@ -19,7 +19,7 @@ def standardised(features: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 
 def _distances(features: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Squared, less each row's own squared length."""
+    """Returns the squared distances [centre, row], less each row's squared length."""
     return (centres**2).sum(0)[:, None] - 2 * centres.T @ features
 
 
@@ -53,7 +53,7 @@ def k_means(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) ->
 
 
 def k_means_of_components(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
-    """In many dimensions single rows are mostly noise, but the classes' centres lie along the leading components."""
+    """Clusters the leading components. In many dimensions rows are mostly noise, but the centres lie along those."""
     if len(features) > 2 * classes + 4:
         axes = rng.normal(size=(len(features), classes))
         for _ in range(5):
@@ -68,7 +68,7 @@ def k_means_of_components(features: np.ndarray, weight: np.ndarray, classes: int
 
 
 def k_means_of_ranks(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
-    """Outliers and long tails do not get classes of their own."""
+    """Clusters the ranks, so that outliers and long tails do not get classes of their own."""
     ranks = np.array([np.searchsorted(np.sort(line), line) for line in features.round(9)], float)
     return k_means(standardised(ranks, weight), weight, classes, rng)
 
@@ -78,7 +78,7 @@ def nearest_row(features: np.ndarray, weight: np.ndarray, classes: int, rng: Rng
 
 
 def slices(values: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
-    """Classes of random sizes, in the order of the values."""
+    """Cuts the sorted values into classes of random sizes."""
     order, labels = np.argsort(values.round(9), kind="stable"), np.empty(len(values), int)
     share = (np.cumsum(weight[order]) - weight[order] / 2) / weight.sum()
     labels[order] = np.searchsorted(np.cumsum(rng.dirichlet(np.full(classes, 3.0)))[:-1], share)
@@ -92,7 +92,7 @@ def ordered_clusters(values: np.ndarray, weight: np.ndarray, classes: int, rng: 
 
 
 def bins(values: np.ndarray, weight: np.ndarray, classes: int, rng: Rng) -> np.ndarray:
-    """Of equal width."""
+    """Cuts the range of the values into bins of equal width."""
     return np.digitize(values, np.linspace(values.min(), values.max(), classes + 1)[1:-1])
 
 

@@ -16,7 +16,7 @@ from emdsl.rows.backend import Params
 
 
 def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generator) -> Point:
-    """From any point with a value. `units` counts the independent rows or groups."""
+    """Returns the pooled fit, from any point that has a value. `units` counts the independent rows or groups."""
     program = problem.program
     scales = [p for p in program.parameters if p.domain.is_scale and (program.has_continuous or p.is_numeric)]
     if program.has_continuous:
@@ -36,7 +36,7 @@ def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generato
 
 
 def _with_loadings(problem: Problem, point: Point, rng: np.random.Generator) -> Point:
-    """Those that have no formula stay at zero too. Inside a link, one is their natural unit."""
+    """Moves off zero the loadings that have no formula. Inside a link, their natural unit is one."""
     for name in (p.name for p in problem.program.parameters if p.domain.is_real and p.is_numeric):
         value = point.params[name]
         if (is_idle := np.abs(value) < 1e-6).any():
@@ -47,7 +47,7 @@ def _with_loadings(problem: Problem, point: Point, rng: np.random.Generator) -> 
 
 
 def _blurred(problem: Problem, point: Point, units: float) -> Iterator[Point]:
-    """With enormous noise the rows say nothing about the latents, and the M-step fits them as if there were none."""
+    """Yields the point, and the same with enormous noise, at which the M-step fits as if there were no latents."""
     yield point
     noise = [p.name for p in problem.program.parameters if p.domain.is_scale and not p.is_mixing and not p.is_numeric]
     for factor in (1e50, 1e-50):  # a variance or a precision
@@ -57,7 +57,7 @@ def _blurred(problem: Problem, point: Point, units: float) -> Iterator[Point]:
 
 
 def anywhere(problem: Problem, guessed: Callable[[Params], Params]) -> Point:
-    """Parameters at which the likelihood has a value and a slope."""
+    """Returns a point at which the likelihood has a value and a slope."""
     parameters, rng = problem.program.parameters, np.random.default_rng(0)
     coords, base = (
         Coordinates(parameters),
@@ -81,7 +81,7 @@ def anywhere(problem: Problem, guessed: Callable[[Params], Params]) -> Point:
 
 
 def _exponents(parameter: Parameter) -> Iterator[np.ndarray | int]:
-    """A latent's covariance is scaled one variance at a time, and anything else as a whole."""
+    """Yields the powers of a factor that scale a latent's covariance one variance at a time, or else the whole."""
     if parameter.domain.is_symmetric and parameter.is_mixing:
         yield from ((axis + axis[:, None]) / 2 for axis in np.eye(parameter.shape[-1]))
     else:
@@ -93,7 +93,7 @@ def _times(params: Params, name: str, exponents: np.ndarray | int, factor: float
 
 
 def natural_unit(problem: Problem, point: Point, name: str, units: float) -> np.ndarray:
-    """Of a parameter in which Q is quadratic: the change that costs each row or group about as much as its noise."""
+    """Returns the change that costs each row or group about as much as its noise, if Q is quadratic in it."""
     step = 1 + np.abs(point.params[name])
     slopes = (problem.score(point, point.params | {name: point.params[name] + by})[name] for by in (0 * step, step))
     curvature = np.abs(np.subtract(*slopes)) / step
@@ -101,7 +101,7 @@ def natural_unit(problem: Problem, point: Point, name: str, units: float) -> np.
 
 
 def _off_corners(problem: Problem, point: Point, units: float) -> Point:
-    """Newton's method can take a variance in a covariance to zero, where it is no measure of what is typical."""
+    """Rescales each variance of a numeric covariance, which Newton's method may have taken to an untypical zero."""
     for parameter in (p for p in problem.program.parameters if isinstance(p.domain, Covariance) and p.is_numeric):
         for axis in np.eye(parameter.shape[-1]):
             point = best_decade(problem, point, partial(_times, point.params, parameter.name, np.diag(axis)), units)
@@ -109,7 +109,7 @@ def _off_corners(problem: Problem, point: Point, units: float) -> Point:
 
 
 def _off_saddles(problem: Problem, point: Point, units: float, rng: np.random.Generator) -> Point:
-    """Loadings that start at zero stay there. They are moved by a fraction of their natural unit."""
+    """Moves the loadings that are stuck at zero by a fraction of their natural unit."""
     for parameter in problem.program.parameters:
         name = parameter.name
         if parameter.domain.is_real and not parameter.is_numeric and not point.params[name].any():

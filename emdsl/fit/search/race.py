@@ -36,7 +36,7 @@ class Attempt:
 
 
 class Race:
-    """On the context's sample. With `is_wary`, each new leader has to pass the independent evaluation."""
+    """Runs that compete on the context's sample. With `is_wary`, each new leader is checked in many digits."""
 
     def __init__(self, context: SearchContext, stop: Stopping, *, is_wary: bool = False) -> None:
         self.context, self.problem, self.program = context, context.problem, context.program
@@ -50,7 +50,7 @@ class Race:
         return max(self.attempts, key=lambda attempt: attempt.merit)
 
     def agreeing(self, attempt: Attempt) -> set[int]:
-        """The starts that reached its maximum by themselves."""
+        """Returns the starts that reached this attempt's maximum by themselves."""
         within = max(NEGLIGIBLE, 50 * self.stop.tol if self.stop.tol >= NEGLIGIBLE else 0)
         within += self.program.integration.tolerance
         level = attempt.run.point.objective
@@ -58,7 +58,7 @@ class Race:
         return {start for other in same for start in other.backers or ([] if other.move else [other.start])}
 
     def continued(self, context: SearchContext, stop: Stopping, starts: list[tuple[Attempt, Params]]) -> "Race":
-        """On more rows, where some of the attempts begin again from these values."""
+        """Returns a race on more rows, in which these attempts begin again from these values."""
         race = Race(context, stop, is_wary=self.is_wary)
         race.tried, race.moves, race.collapsed = self.tried, self.moves, self.collapsed
         for attempt, params in starts:
@@ -67,7 +67,7 @@ class Race:
         return race if race.attempts else self
 
     def start(self, number: int) -> Params:
-        """The first start has the values that were given."""
+        """Returns the start with this number. The first has the values that the user gave."""
         context, given = self.context, self.context.given if number == 0 else {}
         if len(given) == len(self.program.parameters):
             return given
@@ -91,13 +91,13 @@ class Race:
                 self.collapsed += 1
 
     def run_best_of(self, starts: Iterable[Params], places: int) -> None:
-        """Only those that lead after a few steps are run out, and count as tried."""
+        """Runs out the starts that lead after a few steps. Only those count as tried."""
         for point in self._heats(map(self.problem.at, starts), places, self.best if self.attempts else None):
             self.tried += 1
             self.collapsed += not self._enter(Attempt(self.tried - 1, Run(point)))
 
     def run_from(self, params: Params, move: str) -> None:
-        """From values that were found elsewhere."""
+        """Enters a run from values that were found elsewhere."""
         self.moves += 1
         self._enter(Attempt(0, Run(self.problem.at(params)), move))
 
@@ -115,7 +115,7 @@ class Race:
         return self.tried < 60 and agreed < ENOUGH and work < most_work
 
     def run_moves(self, work: float, finalists: int = 3) -> None:
-        """In turn, until each has failed on the best maximum. Each has `work` for its proposals."""
+        """Tries the moves in turn, until each has failed on the best maximum. Each has `work` for its proposals."""
         rng, failures = np.random.default_rng([self.context.seed, 0, 1]), 0
         for strategy in MOVES * MAX_ROUNDS:
             if failures == len(MOVES) or not self.attempts:
@@ -138,7 +138,10 @@ class Race:
                 return
 
     def _heats(self, entrants: Iterable[Point], places: int, origin: Attempt | None = None) -> list[Point]:
-        """Successive halving: the best third goes on, for twice as many steps. What returns to the origin is out."""
+        """Picks the leaders by successive halving: the best third goes on, for twice as many steps.
+
+        A point that returns to the origin is out.
+        """
         level = origin.run.point.objective if origin else np.inf
         points, steps = [point for point in entrants if point.is_valid], 1
         while len(points) > places:

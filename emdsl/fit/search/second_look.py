@@ -11,7 +11,7 @@ MAX_CELLS = 1_500_000  # that a pass over the larger sample may hold
 
 
 def second_look(problem: Problem, race: Race) -> SearchContext | None:
-    """The larger sample, unless the model is a plain one whose starts agreed and whose fit leaves no row out."""
+    """Returns the larger sample, unless the model is plain, its starts agreed, and its fit leaves no row out."""
     first, program, best = race.context, problem.program, race.best.run.point
     if not (program.joint_classes or program.nonlinear):
         return None
@@ -29,5 +29,5 @@ def second_look(problem: Problem, race: Race) -> SearchContext | None:
 
 
 def _has_outliers(logliks: np.ndarray, columns: int) -> bool:
-    """In a normal's tail the least likely of n rows lies about log n below the usual, and more with more columns."""
+    """Tells whether some row is less likely than a normal's tail explains: log n below the usual, or a bit more."""
     return bool(np.median(logliks) - logliks.min() > np.log(len(logliks)) + 3 + 2.5 * (columns - 1))

@@ -21,7 +21,7 @@ def _as_shares(labels: np.ndarray, states: int, rng: Rng) -> np.ndarray:
 
 
 def _base(context: SearchContext, origin: Point, rng: Rng) -> Params:
-    """Where Q has several maxima, the M-step that follows a partition needs starts of its own."""
+    """Returns the values that a partition's M-step begins from: sometimes drawn ones, if Q has several maxima."""
     return context.guessed(origin.params, rng) if context.program.nonlinear and rng.random() < 0.3 else origin.params
 
 
@@ -44,7 +44,7 @@ def clusters(split: partitions.Partition, context: SearchContext, origin: Point,
 
 
 def small_subsets(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
-    """Random classes of many rows are all alike. Those of a few rows differ."""
+    """Fits each class to a few random rows, since random classes of many rows are all alike."""
     program, weight = context.program, context.rows.weight
     shares = _partition(context, partitions.at_random, rng)
     if context.rows.first is None:
@@ -55,7 +55,7 @@ def small_subsets(context: SearchContext, origin: Point, rng: Rng) -> Iterator[P
 
 
 def core_and_outliers(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
-    """Classes by how well the pooled fit explains the rows."""
+    """Sorts the rows into classes by how well the pooled fit explains them."""
     shares = {}
     for joint in context.program.joint_classes:
         labels = partitions.slices(
@@ -66,7 +66,7 @@ def core_and_outliers(context: SearchContext, origin: Point, rng: Rng) -> Iterat
 
 
 def ordered_classes(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
-    """Classes such as ages or counts rise or fall with the outcomes."""
+    """Tries classes that rise or fall with the outcomes, as ages or counts do."""
     for split in (partitions.ordered_clusters, partitions.bins, partitions.slices):
         shares = {}
         for joint in context.program.joint_classes:
@@ -79,14 +79,14 @@ def ordered_classes(context: SearchContext, origin: Point, rng: Rng) -> Iterator
 
 
 def random_design(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
-    """The nonlinear parameters across their natural ranges."""
+    """Draws the nonlinear parameters across their natural ranges."""
     misfit = context.misfit(origin.params)
     while True:
         yield context.guessed(origin.params, rng, misfit=misfit)
 
 
 def bootstrap(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
-    """Other scales and loadings, and an M-step on rows with random weights."""
+    """Shakes the scales and loadings, and takes an M-step on rows with random weights."""
     program, params = context.program, dict(origin.params)
     for parameter in (p for p in program.parameters if p.domain.is_scale):
         factor = np.exp(rng.normal(size=() if parameter.domain.axes else parameter.shape))
@@ -118,7 +118,7 @@ POOLED_FIT = Strategy("pooled fit", pooled_fit)
 
 
 def generic_points(context: SearchContext, estimate: Params) -> Iterator[Params]:
-    """Values with nothing special about them, such as equal classes or a zero: near the estimate, then near starts."""
+    """Yields values with no equal classes, zeros or other accidents: near the estimate, and then near starts."""
     program, rng = context.program, np.random.default_rng(0)
     # No principal axes are special, and turning them would mix columns of very different sizes.
     shaken = [p for p in program.parameters if p.is_numeric or not isinstance(p.domain, Orthogonal)]
@@ -132,7 +132,7 @@ def generic_points(context: SearchContext, estimate: Params) -> Iterator[Params]
 
 
 def _unsaturated(context: SearchContext) -> Point:
-    """In the pooled fit a coefficient may have run so far that its rows no longer respond to it."""
+    """Returns the pooled fit with its numeric coefficients at zero, as they may have run until no row responds."""
     coefficients = [p for p in context.program.parameters if p.domain.is_real and p.is_numeric and p.is_regular]
     point = context.problem.at(context.pooled.params | {p.name: np.zeros(p.shape) for p in coefficients})
     return point if point.is_valid else context.pooled

@@ -13,7 +13,7 @@ from emdsl.language.domains.domain import Domain, Mask, Tangents
 
 
 def _sums_after(table: np.ndarray) -> np.ndarray:
-    """Of the entries to the right of each."""
+    """Returns, for each entry, the sum of those to its right."""
     return table @ np.tri(table.shape[-1], k=-1)
 
 
@@ -67,7 +67,7 @@ class Correlation(Domain):
         return np.tril(slots, -1)
 
     def held_at_edge(self, entry: tuple[int, ...], shape: tuple[int, ...]) -> list[tuple[int, ...]]:
-        """The rest of its row has no length left to share."""
+        """Returns the rest of the entry's row, which has no length left to share."""
         return [(*entry[:-1], column) for column in range(entry[-1], entry[-2])]
 
     def is_listed(self, entry: tuple[int, ...]) -> bool:
@@ -82,7 +82,7 @@ class Correlation(Domain):
         return np.where(np.eye(x.shape[-1]), 1, x / (deviations * deviations.mT))
 
     def tangents(self, x: np.ndarray, batch: int) -> Tangents:
-        """Each entry below the diagonal, with its mirror image."""
+        """Moves each entry below the diagonal with its mirror image."""
         directions, down, up = self.entry_tangents(x, batch)
         below = np.broadcast_to(np.tri(x.shape[-1], k=-1, dtype=bool), x.shape[batch:]).ravel()
         return (directions + directions.swapaxes(-2, -3))[..., below], down[..., below], up[..., below]

@@ -18,14 +18,14 @@ def is_symmetric_and_definite(x: np.ndarray) -> bool:
 
 
 def principal_axes(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the correlations, so that units play no part: x is axes @ diag(sizes) @ axes.mT."""
+    """Returns the sizes and axes of the correlations, so that units play no part. x is axes @ diag(sizes) @ axes.mT."""
     deviations = np.sqrt(np.abs(x.diagonal(0, -2, -1)))[..., None]
     sizes, axes = np.linalg.eigh(np.nan_to_num(x / deviations / deviations.mT))
     return sizes, deviations * axes
 
 
 def definite(x: np.ndarray) -> np.ndarray:
-    """With each principal axis brought up to a size above zero. Q may have a value without, as in Sigma + V."""
+    """Raises each principal axis to a size above zero. Q may have a value even if one is not, as in Sigma + V."""
     sizes, axes = principal_axes(x)
     x = x + (axes * np.maximum(NEARLY_SINGULAR - sizes, 0)[..., None, :]) @ axes.mT
     return (x + x.mT) / 2
@@ -80,7 +80,7 @@ class Covariance(Domain):
         return slots & np.eye(slots.shape[-1], dtype=bool)
 
     def held_at_edge(self, entry: tuple[int, ...], shape: tuple[int, ...]) -> list[tuple[int, ...]]:
-        """Its column of the factor."""
+        """Returns the entry's column of the Cholesky factor."""
         return [(*entry[:-2], row, entry[-1]) for row in range(entry[-1], shape[-1])]
 
     def drawn(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

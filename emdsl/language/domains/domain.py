@@ -63,7 +63,7 @@ class Domain(ABC):
 
     @property
     def reachable_ends(self) -> tuple[float, ...]:
-        """Of a bounded domain: those at which one entry can be put without regard to the others."""
+        """The ends of a bounded domain at which one entry can be put without regard to the others."""
         return self.low, self.high
 
     @property
@@ -79,14 +79,14 @@ class Domain(ABC):
 
     @abstractmethod
     def keeps_rule(self, x: np.ndarray, on_edge: bool) -> bool:
-        """To the digits that a person would type. `on_edge` admits what only a fit can reach."""
+        """Tells whether x keeps the rule, to the digits that a person types. `on_edge` admits what only fits reach."""
 
     def project(self, x: np.ndarray, slots: Mask | bool = True) -> np.ndarray:
         """A member near a value that was put together entry by entry. `slots` marks the entries that exist."""
         return self.inside(x)
 
     def ulps(self, shape: tuple[int, ...]) -> np.ndarray | int:
-        """By how many units in the last place each entry is in doubt, and can change without leaving the domain."""
+        """Returns the units in the last place by which each entry is in doubt, and can change within the domain."""
         return 0
 
     # Unconstrained coordinates
@@ -99,7 +99,7 @@ class Domain(ABC):
 
     @abstractmethod
     def chain_rule(self, x: np.ndarray, u: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        """The chain rule, for a slope by the entries of x, whose coordinates are u."""
+        """Turns a slope by the entries of x into one by its coordinates u."""
 
     def free(self, x: np.ndarray, slots: Mask) -> Mask:
         """The coordinates that can move. Their number is the dimension."""
@@ -141,7 +141,7 @@ class Domain(ABC):
         return np.zeros(shape, bool)
 
     def ends(self, entry: tuple[int, ...]) -> tuple[float, float]:
-        """Between which a confidence interval must stay."""
+        """Returns the limits within which this entry's confidence interval must stay."""
         return self.low, self.high
 
     # Newton's method
@@ -152,13 +152,13 @@ class Domain(ABC):
 
     @abstractmethod
     def inside(self, x: np.ndarray) -> np.ndarray:
-        """After a step along a tangent: a member nearby at which derivatives exist, or NaN to refuse the step."""
+        """Returns a member near x at which derivatives exist, or NaN to refuse a step along a tangent."""
 
     def off_ends(self, x: np.ndarray) -> np.ndarray:
         return np.clip(x, np.nextafter(self.low, np.inf) + OFF_ZERO, np.nextafter(self.high, -np.inf) - OFF_ZERO)
 
     def entry_tangents(self, x: np.ndarray, batch: int) -> Tangents:
-        """Each entry by itself, between the two ends."""
+        """Returns tangents that move each entry by itself, between the two ends."""
         flat = x.reshape(*x.shape[:batch], -1)
         directions = np.eye(flat.shape[-1]).reshape(*x.shape[batch:], -1)
         return np.broadcast_to(directions, (*x.shape, flat.shape[-1])), flat - self.low, self.high - flat

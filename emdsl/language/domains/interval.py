@@ -9,7 +9,7 @@ from emdsl.language.domains.domain import Domain, Mask, Tangents
 
 @dataclass(frozen=True)
 class Interval(Domain):
-    """Each entry by itself."""
+    """Each entry lies between `low` and `high`, whatever the others are."""
 
     is_projected = False
     edge_sides = (-1, 1)

@@ -42,7 +42,7 @@ class Ordered(Domain):
         return slots & (np.arange(slots.shape[-1]) > 0)
 
     def inside(self, x: np.ndarray) -> np.ndarray:
-        """Rounding may leave two entries that meet in the wrong order."""
+        """Sorts the entries, since rounding may leave two that meet in the wrong order."""
         return np.sort(x)
 
     def tangents(self, x: np.ndarray, batch: int) -> Tangents:

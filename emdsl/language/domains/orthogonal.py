@@ -75,7 +75,7 @@ class Orthogonal(Domain):
         return np.tril(slots, -1)
 
     def neutral(self, slots: Mask) -> np.ndarray:
-        """For standardised columns the identity is a saddle."""
+        """Returns a slight turn, since for standardised columns the identity is a saddle."""
         return self.constrain(np.full(slots.shape, 0.1))
 
     def constants(self, shape: tuple[int, ...]) -> Mask:

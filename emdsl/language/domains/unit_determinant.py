@@ -12,7 +12,7 @@ ANY_SIZE = Covariance()
 
 
 def mean_eigenvalue(x: np.ndarray) -> np.ndarray:
-    """The geometric mean, as [..., 1, 1]."""
+    """Returns the geometric mean of the eigenvalues, as [..., 1, 1]."""
     return np.exp(np.linalg.slogdet(x)[1] / x.shape[-1])[..., None, None]
 
 
@@ -77,7 +77,7 @@ class UnitDeterminant(Domain):
         return x / mean_eigenvalue(x)
 
     def tangents(self, x: np.ndarray, batch: int) -> Tangents:
-        """Where x is the identity: each pair of axes shears, and each axis but the last grows at the expense of all."""
+        """Shears each pair of axes, and grows each but the last at the expense of all, with x as the identity."""
         (sizes, axes), entries, size = principal_axes(x), self.entry_tangents(x, batch)[0], x.shape[-1]
         root, growth = axes * np.sqrt(sizes)[..., None, :], np.einsum("...iia->...a", entries)[..., None, None, :]
         moves = (entries + entries.swapaxes(-2, -3)) / 2 - np.eye(size)[..., None] * growth / size

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.special import expit
 from sympy import Expr
 
 from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.symbols import Array
+from emdsl.numerics import real_line
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 DROP = 30  # the log-density this far below its peak is left out
@@ -76,6 +76,6 @@ def _cancels_far_out(log_density: LogDensity, low: np.ndarray, high: np.ndarray)
 
 def from_line(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns a point of the support for each real u, and dx/du."""
-    has = [np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)]
-    x = np.select(has, [low + (high - low) * expit(u), low + np.exp(u), high - np.exp(-u)], np.sinh(u))
-    return x, np.select(has, [(high - low) * expit(u) * expit(-u), np.exp(u), np.exp(-u)], np.cosh(u))
+    is_reversed = np.isinf(low) & np.isfinite(high)  # so that x rises with u there too
+    x, log_stretch = real_line.from_line(np.where(is_reversed, -u, u), low, high)
+    return x, np.exp(log_stretch)
