@@ -64,10 +64,8 @@ def _refitted(problem: Problem, few_rows: Problem, verdict: Verdict, settings: S
         run = Run(problem.at(matching.truth))
         run.converged = maximum.run.converged
         judged = judge(problem, replace(maximum, run=run, is_as_given=True))  # which sets the references to zero again
-        if (
-            judged.freedom.n_params < verdict.freedom.n_params
-            or judged.freedom.references != verdict.freedom.references
-        ):
+        freedom, expected = judged.freedom, verdict.freedom
+        if freedom.n_params < expected.n_params or freedom.references != expected.references:
             raise FitError("a level has no rows in this replicate")
         matching = Matching(few_rows, judged.params, verdict.params)
         matching.match_loadings()

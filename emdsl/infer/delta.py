@@ -36,10 +36,7 @@ def depends_on(function: Function, coords: Coordinates, params: Params, entries:
     It is tried at ordinary values too, since a function may have stopped responding to an estimate that has run far.
     """
     rng, changes = np.random.default_rng(0), []
-    for point in (
-        params,
-        {parameter.name: parameter.domain.drawn(parameter.shape, rng) for parameter in coords.parameters},
-    ):
+    for point in (params, {p.name: p.domain.drawn(p.shape, rng) for p in coords.parameters}):
         vector = flatten(coords.parameters, point)
         nudge = rng.uniform(1e-4, 2e-4, len(vector)) * (np.abs(vector) + 1e-3)
         before, after = function(point), function(unflatten(coords.parameters, vector - entries * nudge))

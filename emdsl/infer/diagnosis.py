@@ -1,6 +1,7 @@
 """What a user should be told about a fit, or about why there is none."""
 
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 from sympy import Mul
@@ -200,9 +201,8 @@ def _about_levels(model: Model, bound: Bound) -> Iterator[str]:
     levels = bound.encoder.levels
     for variable in (v for v in model.observed if v.name in levels and v.axis and isinstance(v.law, Categorical)):
         labels, columns = levels[variable.name], bound.columns[variable.name]
-        if not any(variable.axis in ref.indices for ref in variable.inputs) and any(
-            other != labels[0] for other in labels
-        ):
+        is_shared = not any(variable.axis in ref.indices for ref in variable.inputs)
+        if is_shared and any(other != labels[0] for other in labels):
             yield (
                 f"the columns of {variable.name} share their probabilities but differ in their levels, "
                 "which were matched by position."
@@ -221,12 +221,9 @@ def _degenerate(variables: list[Variable], bound: Bound, constants: bool) -> str
     names = [name for variable in variables for name in bound.columns[variable.name]]
     varies = np.fmax.reduce(table, 1) > np.fmin.reduce(table, 1)
     if constants and not varies.all():
-        flat = [quote(name) for name, does_vary in zip(names, varies) if not does_vary]
+        flat = list(map(quote, compress(names, ~varies)))
         return f"the column {flat[0]} is constant" if len(flat) == 1 else f"the columns {listing(flat)} are constant"
-    table, names = (
-        table[varies][:, ~np.isnan(table).any(0)],
-        [name for name, does_vary in zip(names, varies) if does_vary],
-    )
+    table, names = table[varies][:, ~np.isnan(table).any(0)], list(compress(names, varies))
     if table.shape[1] <= len(table):
         return f"there are no more complete rows ({table.shape[1]}) than columns ({len(table)})" if constants else ""
     centred = table - table.mean(1, keepdims=True)
@@ -241,7 +238,7 @@ def _degenerate(variables: list[Variable], bound: Bound, constants: bool) -> str
 
 
 def _remedy(model: Model, program: Program) -> str:
-    scales = [parameter for parameter in program.parameters if parameter.domain.is_scale and not parameter.has_prior]
+    scales = [p for p in program.parameters if p.domain.is_scale and not p.has_prior]
     if not scales:
         return "Try fewer classes." if program.classes else "Try a model with fewer parameters."
     parameter = min(scales, key=lambda scale: scale.is_mixing)

@@ -11,7 +11,7 @@ from emdsl.fit.engine import plateaus
 from emdsl.fit.engine.climb import after_newton
 from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.curvature import slope_or_zero
-from emdsl.fit.engine.problem import Point, Problem
+from emdsl.fit.engine.problem import Point, Problem, highest
 from emdsl.fit.engine.run import MAX_NEWTON
 from emdsl.language.domains import Simplex
 from emdsl.numerics.tolerances import LEVEL, NEGLIGIBLE, NOTICEABLE
@@ -99,9 +99,8 @@ class Surroundings:
         sizes = np.where(self.coords.is_log, 1, np.abs(self.position))
         subsets = self.problem.program.independence.subsets(sample.rows)
         halves = (self.problem.on_rows(subsets.half(rng)) for _ in range(among.sum() + 4))
-        scores = np.array([slope_or_zero(half, self.coords, self.params) for half in halves]) * np.where(
-            among, sizes, 0
-        )
+        scores = np.array([slope_or_zero(half, self.coords, self.params) for half in halves])
+        scores *= np.where(among, sizes, 0)
         scores = (scores[1:] - scores[0]) * np.sqrt(2 * self.problem.data.count / sample.count / len(scores))
 
         for coordinate in np.flatnonzero(among & (np.linalg.norm(scores, axis=0) < WEAK))[:MAX_TRIALS]:
@@ -159,7 +158,7 @@ class Surroundings:
             shares = direction * np.sign(self.position)
             growths = self.position * np.expm1(length * shares), self.position * shares * np.expm1(length)
             points = (self._moved(np.where(self.coords.is_log, length * direction, growth)) for growth in growths)
-            point = max(points, key=lambda candidate: candidate.objective)
+            point = highest(points)
             for _ in range(3 if point.is_valid and self.problem.program.count <= MAX_NEWTON else 0):
                 if point.objective < self.point.objective:
                     held = [*self.held, leader]

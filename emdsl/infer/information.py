@@ -217,18 +217,18 @@ class _Measurement:
         problem, coords, position = self.curvature.problem, self.curvature.coords, self.curvature.position
         sizes = np.abs(position[coords.marking([coords.entry(held)[0]])])
         step = (np.arange(len(position)) == held) * (1 if coords.is_log[held] else sizes.mean() or 1)
-        change = central_difference(
-            lambda by: slope_or_zero(problem, coords, coords.params(position + by * step)), 1e-4
-        )
-        return step + self.deviations @ (self.deviations.T @ change)
+
+        def slope(shift: float) -> np.ndarray:
+            return slope_or_zero(problem, coords, coords.params(position + shift * step))
+
+        return step + self.deviations @ (self.deviations.T @ central_difference(slope, 1e-4))
 
     def root(self) -> np.ndarray:
         coords, position, units = self.curvature.coords, self.curvature.position, self.information.units
         live, flat = units > 0, self.axes[:, ~self.is_real]
         flat = flat / np.linalg.norm(flat[live] / units[live, None], axis=0)
-        moves, usual = (
-            np.linalg.norm(coords.moves(position, directions), axis=1) for directions in (flat, np.diag(units)[:, live])
-        )
+        moves = np.linalg.norm(coords.moves(position, flat), axis=1)
+        usual = np.linalg.norm(coords.moves(position, np.diag(units)[:, live]), axis=1)
         root = np.pad(coords.moves(position, self.spread), ((0, 0), (0, 1)))  # so that a NaN always has a place
         root[(moves > 3e-3 * usual) | self.free & ~live] = np.nan
         return root

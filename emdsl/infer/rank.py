@@ -106,7 +106,7 @@ def examined(problem: Problem, params: Params) -> np.ndarray:
     coords = Coordinates(parameters)
     free = coords.free(params)
     if free.sum() > (MAX_ALL_WITH_DENSITY if problem.program.has_density else MAX_ALL):
-        free &= coords.marking(parameter for parameter in parameters if not parameter.is_plain)
+        free &= coords.marking(p for p in parameters if not p.is_plain)
     return free & (free.sum() <= MAX_SOME)
 
 
@@ -166,7 +166,7 @@ class _Survey:
 
     def _span(self) -> Span:
         scores = np.array(self.scores)
-        if any(parameter.has_prior for parameter in self.program.parameters):
+        if any(p.has_prior for p in self.program.parameters):
             scores = scores[1:] - scores[0]  # each holds the priors' gradient once
         # Each subset gets the same say, however many rows it has.
         lengths = np.linalg.norm(scores[:, self.among], axis=0) + 1e-300

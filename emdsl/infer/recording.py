@@ -8,6 +8,7 @@ import numpy as np
 from emdsl.data.binding import Bound
 from emdsl.data.columns.assignment import GROUP, WEIGHT
 from emdsl.data.encoding.encoder import Encoder
+from emdsl.fit.engine.classes import Membership
 from emdsl.fit.engine.fit import Maximum
 from emdsl.fit.engine.integration import Laplace, Quadrature
 from emdsl.fit.engine.problem import Point
@@ -97,7 +98,7 @@ def unjudged(model: Model, bound: Bound, program: Program, point: Point) -> Reco
 
 def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> Record:
     program, freedom = maximum.context.program, verdict.freedom
-    params = {parameter.name: np.asarray(verdict.params[parameter.name]) for parameter in program.parameters}
+    params = {p.name: np.asarray(verdict.params[p.name]) for p in program.parameters}
     fixed: dict[str, list[list[int]]] = {}
     for parameter, entry in map(verdict.coords.entry, sorted(freedom.references)):
         fixed.setdefault(parameter.name, []).append(list(entry))
@@ -110,20 +111,11 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
         backend=program.backend.name,
         params=params,
         derived=derived_values(model, params, bound.encoder.sizes),
-        updates={
-            parameter.name: "numeric" if parameter.is_numeric else "closed-form" for parameter in program.parameters
-        },
+        updates={p.name: "numeric" if p.is_numeric else "closed-form" for p in program.parameters},
         trace=maximum.run.trace,
         warnings=list(diagnosis.warnings(model, bound, maximum, verdict)),
         starts=cast(Starts, asdict(maximum.effort)),
-        classes={
-            name: {
-                "shares": (member.sizes / member.sizes.sum()).tolist(),
-                "count": member.sizes.sum(),
-                "entropy": member.entropy,
-            }
-            for name, member in verdict.classes.items()
-        },
+        classes={name: _shares(membership) for name, membership in verdict.classes.items()},
         fixed=fixed,
         integration=_integration(maximum),
         unidentified=dict.fromkeys(freedom.rotated, "identified only up to a rotation"),
@@ -135,6 +127,11 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
         ],
         iterates=verdict.path[: MAX_KEPT // sum(value.size for value in params.values())],
     )
+
+
+def _shares(membership: Membership) -> dict[str, Any]:
+    count = membership.sizes.sum()
+    return {"shares": (membership.sizes / count).tolist(), "count": count, "entropy": membership.entropy}
 
 
 def _integration(maximum: Maximum) -> Integration:

@@ -31,9 +31,7 @@ def _by_name(record: Record, vector: np.ndarray) -> Arrays:
 
 
 def with_errors(compiler: Compiler, record: Record, errors: Errors, kind: ErrorKind) -> Record:
-    places, se = (
-        _by_name(record, vector) for vector in (np.arange(len(errors.root)), np.linalg.norm(errors.root, axis=1))
-    )
+    places, se = _by_name(record, np.arange(len(errors.root))), _by_name(record, np.linalg.norm(errors.root, axis=1))
     rows = all_rows(estimates(compiler, record))
     root = errors.root[[places[row.param.name][row.entry] for row in rows]]
     return replace(

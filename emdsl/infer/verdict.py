@@ -79,16 +79,12 @@ def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
 
     params = conventions.params
     # A coordinate that is held for a flat direction has to keep its meaning.
-    framed = maximum.on_plateaus | {
-        p.name for p in program.parameters if p.is_mixing and not freedom.traded[p.name].any()
-    }
-    coords = Coordinates.about(program.parameters, params, context.typical, framed)
+    untraded = {p.name for p in program.parameters if p.is_mixing and not freedom.traded[p.name].any()}
+    coords = Coordinates.about(program.parameters, params, context.typical, maximum.on_plateaus | untraded)
     around = Surroundings(problem, coords, params, context.typical, freedom.held)
     has_stopped = not maximum.interrupted and (run.converged or maximum.is_drifting)
     edges = list(_edges(around, maximum, freedom)) if has_stopped else []
-    has_tables = any(
-        isinstance(parameter.domain, Simplex) and len(parameter.shape) > 1 for parameter in program.parameters
-    )
+    has_tables = any(isinstance(p.domain, Simplex) and len(p.shape) > 1 for p in program.parameters)
     kinds = {edge.kind for edge in edges}
     # A parameter may well be idle where its class is empty or its height is zero. Elsewhere it was never reached.
     is_stuck = Kind.IDLE in kinds and not _is_degenerate(program, params, kinds, classes.values())
@@ -129,7 +125,7 @@ def _edges(around: Surroundings, maximum: Maximum, freedom: Freedom) -> Iterator
 def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions, is_identified: bool) -> Freedom:
     program, context = problem.program, maximum.context
     coords = Coordinates(program.parameters)
-    real = [parameter for parameter in program.parameters if parameter.domain.is_real]
+    real = [p for p in program.parameters if p.domain.is_real]
     conventions.params |= {p.name: np.zeros(p.shape) for p in real if p.unused.all()}
     rotated, turns = conventions.rotate_loadings()
     conventions.choose_signs()
@@ -142,14 +138,14 @@ def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions, is_id
     points = generic_points(context, inside)
     first = next(points, None) if among.any() and not (maximum.interrupted or is_identified) else None
     if first is None:
-        nothing = {parameter.name: np.zeros(parameter.shape, bool) for parameter in program.parameters}
+        nothing = {p.name: np.zeros(p.shape, bool) for p in program.parameters}
         return Freedom(
             n_params=count - turns, references=references, rotated=rotated, traded=nothing, spare=0, held=unused
         )
 
     rank = ranks.rank(problem, context.sample, among, itertools.chain([first], points), turns)
     # A prior settles what the likelihood leaves open.
-    movable = among & ~coords.marking(parameter for parameter in program.parameters if parameter.has_prior)
+    movable = among & ~coords.marking(p for p in program.parameters if p.has_prior)
     references += conventions.fix_references(rank.everywhere.flat(movable & is_real))
     movable[references] = False
     params, flat = min(((params, span.flat(movable)) for params, span in rank.surveys), key=lambda pair: pair[1].count)

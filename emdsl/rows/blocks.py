@@ -112,9 +112,8 @@ def combinations_of(*columns: np.ndarray) -> np.ndarray:
     codes = np.zeros(len(columns[0]), np.int64)
     for column in columns:
         label_codes = np.unique(column, return_inverse=True)[1]
-        _, openings, codes = np.unique(
-            codes * (label_codes.max() + 1) + label_codes, return_index=True, return_inverse=True
-        )
+        pairs = codes * (label_codes.max() + 1) + label_codes
+        _, openings, codes = np.unique(pairs, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(openings))[codes]
 
 

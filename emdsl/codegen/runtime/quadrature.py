@@ -110,9 +110,8 @@ def around_modes(frame: Frame, points: np.ndarray, log_weights: np.ndarray, mode
     if modes > 1:
         distances = [(mode.standardised(nodes - mode.centre) ** 2).sum(1) for mode in frames]
         claims = np.array([-10 * np.log1p(far / 16) - mode.log_volume for far, mode in zip(distances, frames)])
-        logs += np.concatenate(
-            [np.split(shares, modes)[at] for at, shares in enumerate(special.log_softmax(claims, 0))]
-        )
+        shares = special.log_softmax(claims, 0)
+        logs += np.concatenate([np.split(shares[at], modes)[at] for at in range(modes)])
     return nodes, logs
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.curvature import Curvature, Information
-from emdsl.fit.engine.problem import Collapse, Point, Problem
+from emdsl.fit.engine.problem import Collapse, Point, Problem, highest
 from emdsl.numerics.tolerances import NEGLIGIBLE, NOTICEABLE
 from emdsl.rows.backend import Params
 
@@ -109,7 +109,7 @@ def _profile(problem: Problem, coords: Coordinates, start: Point, coordinate: in
 
     with suppress(RuntimeError):  # no bracket
         optimize.minimize_scalar(loss, bracket=(0, 1e-7), options={"maxiter": 12, "xtol": 1e-4})
-    return max(visited, key=lambda point: point.objective)
+    return highest(visited)
 
 
 def _off_saddle(problem: Problem, coords: Coordinates, point: Point, information: Information) -> Iterator[Point]:

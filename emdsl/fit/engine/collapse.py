@@ -27,7 +27,7 @@ FALSE_START = 300  # lost by opening a chain in mid-series. The finite stand-in 
 def check_bounded(problem: Problem, point: Point) -> None:
     """Raises where a spread has fallen to the rounding level of its own values, or is still on its way there."""
     parameters = problem.program.parameters
-    if not (problem.program.has_density or any(parameter.has_prior for parameter in parameters)):
+    if not (problem.program.has_density or any(p.has_prior for p in parameters)):
         return
     nudges = NUDGES if any(p.domain.is_scale and p.is_numeric for p in parameters) else NUDGES[:1]
     if not problem.resolves(point, MAX_ROUNDING + 1e3 * problem.noise(point), nudges):
@@ -82,9 +82,8 @@ def is_confirmed(problem: Problem, sample: InMemory, params: Params) -> bool:
     rows, places = _suspects(sample.rows, logliks)
     computed, precise = problem.latents(params, rows).logliks, problem.program.model.precise_logliks(params, rows)
     is_inflated = (computed - precise > 1e-4 * (1 + np.abs(computed))) & (precise > -np.inf)
-    if (
-        problem.program.independence.is_ordered
-    ):  # a stretch may begin in a state that no whole series could, which proves nothing
+    # A stretch of a series may begin in a state that no whole series could, which proves nothing.
+    if problem.program.independence.is_ordered:
         lost = shared_out(sample.rows, logliks)[places] - shared_out(rows, computed)
         is_fair = np.add.reduceat(lost, rows.starts) < FALSE_START
         is_inflated = by_row(rows, is_inflated) & is_fair[rows.group]

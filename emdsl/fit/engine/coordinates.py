@@ -16,7 +16,7 @@ Function = Callable[[Params], np.ndarray]
 
 
 def flatten(parameters: Sequence[Parameter], params: Params) -> np.ndarray:
-    return np.concatenate([np.ravel(params[parameter.name]) for parameter in parameters])
+    return np.concatenate([np.ravel(params[p.name]) for p in parameters])
 
 
 def unflatten(parameters: Sequence[Parameter], vector: np.ndarray) -> Params:
@@ -58,7 +58,7 @@ class Coordinates:
         Lengths are measured in the `typical` deviations.
         """
         frames = {}
-        for name in (parameter.name for parameter in parameters if isinstance(parameter.domain, Covariance)):
+        for name in (p.name for p in parameters if isinstance(p.domain, Covariance)):
             if only is not None and name not in only:
                 continue
             unit = np.sqrt(typical[name].diagonal(0, -2, -1))[..., None]
@@ -123,7 +123,7 @@ class Coordinates:
 
     def marking(self, chosen: Iterable[Parameter]) -> np.ndarray:
         """Marks the coordinates of these parameters."""
-        names = {parameter.name for parameter in chosen}
+        names = {p.name for p in chosen}
         return per_entry(self.parameters, lambda p: p.name in names)
 
     def entry(self, coordinate: int) -> tuple[Parameter, tuple[int, ...]]:

@@ -66,9 +66,7 @@ class Information:
 class Curvature:
     def __init__(self, problem: Problem, coords: Coordinates, point: Point, *, central: bool) -> None:
         self.problem, self.coords, self.central = problem, coords, central
-        is_smooth = all(parameter.is_smooth for parameter in coords.parameters) and not problem.program.model.at_cusps(
-            point.params
-        )
+        is_smooth = all(p.is_smooth for p in coords.parameters) and not problem.program.model.at_cusps(point.params)
         self.step_rule = WIDE if not is_smooth else NOISY if problem.program.has_continuous else SHORT
         self.drop = self.step_rule.drop
         self.position, self.objective = coords.position(point.params), point.objective

@@ -7,7 +7,7 @@ from functools import partial
 from emdsl.fit.engine import boundary, plateaus
 from emdsl.fit.engine.climb import after_newton, climb_profiles, end_of
 from emdsl.fit.engine.collapse import check_bounded
-from emdsl.fit.engine.problem import Collapse, Point, Problem
+from emdsl.fit.engine.problem import Collapse, Point, Problem, highest
 from emdsl.fit.engine.run import MAX_NEWTON, Run, Stopping, iterate
 from emdsl.numerics.tolerances import ACCURACY, LEVEL, NOTICEABLE
 from emdsl.rows.backend import Params
@@ -32,7 +32,7 @@ def finish(problem: Problem, run: Run, stop: Stopping, typical: Params, *, is_la
             _improve(problem, run, stop, after_newton(problem, run.point, typical, enough))
             _improve(problem, run, stop, end_of(climb_profiles(problem, run.point, enough), run.point))
             for point in _from_inside(problem, run.point, typical, on_plateaus, enough):
-                _improve(problem, run, stop, max(run.point, point, key=lambda candidate: candidate.objective))
+                _improve(problem, run, stop, highest([run.point, point]))
             check_bounded(problem, run.point)
         if run.point.objective < before + LEVEL:
             break

@@ -158,10 +158,8 @@ class _Fit:
             return
         self.race.run_moves(budget.move, budget.finalists)
         if self.is_large and (context := second_look(self.problem, self.race)):
-            heats = self._contenders()
-            self.race = self.race.continued(
-                context, self._heat(context), [(heat, self._onward(heat)) for heat in heats]
-            )
+            starts = [(heat, self._onward(heat)) for heat in self._contenders()]
+            self.race = self.race.continued(context, self._heat(context), starts)
             self.race.run_moves(SECOND_LOOK_WORK)
 
     def _onward(self, heat: Attempt) -> Params:

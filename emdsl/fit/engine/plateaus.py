@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from emdsl.fit.engine.coordinates import Coordinates
-from emdsl.fit.engine.problem import Point, Problem
+from emdsl.fit.engine.problem import Point, Problem, highest
 from emdsl.fit.engine.program import Parameter, Program
 from emdsl.language.domains import Covariance
 from emdsl.numerics.matrices import symmetric
@@ -127,7 +127,7 @@ def _regrown(problem: Problem, point: Point, name: str, typical: Params, tol: fl
     if not axis.any():
         return point
     grown = (point.params[name] + 0.1**power * (axis * axis.mT) for power in range(DECADES // 2))
-    best = max((problem.at(point.params | {name: value}) for value in grown), key=lambda candidate: candidate.objective)
+    best = highest(problem.at(point.params | {name: value}) for value in grown)
     return best if best.objective > point.objective + max(tol, problem.noise(point)) else point
 
 

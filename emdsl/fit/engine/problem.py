@@ -1,7 +1,7 @@
 """A program together with its rows: the objective, the EM map and the gradient."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -47,6 +47,10 @@ class Point:
     @property
     def is_valid(self) -> bool:
         return self.objective > -np.inf
+
+
+def highest(points: Iterable[Point]) -> Point:
+    return max(points, key=lambda point: point.objective)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,9 +111,7 @@ class Problem:
         """Takes one E-step."""
         projected = (p for p in self.program.parameters if p.domain.is_projected and p.is_numeric)
         try:
-            params = params | {
-                parameter.name: parameter.domain.inside(params[parameter.name]) for parameter in projected
-            }
+            params = params | {p.name: p.domain.inside(params[p.name]) for p in projected}
             stats = self.total(params)
             objective = float(stats["loglik"] + self.program.module.log_prior(params, self.program.sizes))
         except np.linalg.LinAlgError:
@@ -182,6 +184,5 @@ def _nudged(parameter: Parameter, value: np.ndarray, strength: int) -> np.ndarra
     if isinstance(parameter.domain, Orthogonal) and not parameter.is_numeric:
         return parameter.domain.turned_a_little(value, strength * AXES_DOUBT)
     is_solved_scale = parameter.is_numeric and parameter.domain == POSITIVE
-    return value * (
-        1 + strength * EPSILON * (NEWTON_ULPS if is_solved_scale else parameter.domain.ulps(parameter.shape))
-    )
+    ulps = NEWTON_ULPS if is_solved_scale else parameter.domain.ulps(parameter.shape)
+    return value * (1 + strength * EPSILON * ulps)

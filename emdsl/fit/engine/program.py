@@ -138,11 +138,11 @@ class Program:
     @property
     def nonlinear(self) -> list[Parameter]:
         """The parameters in which Q may have several maxima."""
-        return [parameter for parameter in self.parameters if not parameter.is_regular]
+        return [p for p in self.parameters if not p.is_regular]
 
     @property
     def is_numeric(self) -> bool:
-        return any(parameter.is_numeric for parameter in self.parameters)
+        return any(p.is_numeric for p in self.parameters)
 
     @property
     def is_plain(self) -> bool:
@@ -152,7 +152,7 @@ class Program:
     @property
     def count(self) -> int:
         """The number of free entries in all the parameters."""
-        return sum(parameter.count for parameter in self.parameters)
+        return sum(p.count for p in self.parameters)
 
     def parameter(self, name: str) -> Parameter:
-        return next(parameter for parameter in self.parameters if parameter.name == name)
+        return next(p for p in self.parameters if p.name == name)

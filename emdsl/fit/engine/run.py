@@ -8,7 +8,7 @@ import numpy as np
 
 from emdsl.fit.engine.climb import climb_by_newton, climb_from_em, climb_profiles, climb_with_sample
 from emdsl.fit.engine.coordinates import ends, flatten, unflatten
-from emdsl.fit.engine.problem import Collapse, Point, Problem
+from emdsl.fit.engine.problem import Collapse, Point, Problem, highest
 from emdsl.numerics.tolerances import NEGLIGIBLE, NOTICEABLE
 
 CYCLES = 8  # of SQUAREM, after which a run that has not converged counts as slow
@@ -171,7 +171,7 @@ class _Squarem:
                 new = self._attempt(x0 + 2 * length * step + length**2 * change, x2, once.objective)
                 self.longest = max(4, length / 2) if new is None else max(self.longest, 4 * length)
                 length = length**0.5 if length > 4 else 1
-        new = new or max(problem.step(once), once, key=lambda other: other.objective)
+        new = new or highest([problem.step(once), once])
         return new, max(new.objective - point.objective, gain * self.slowness / 2)
 
     def _attempt(self, target: np.ndarray, plain: np.ndarray, to_beat: float) -> Point | None:

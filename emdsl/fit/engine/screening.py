@@ -45,7 +45,7 @@ BREADTH_ON_SAMPLE = Breadth(starts=1, neighbours=3, places=1, heat=Stopping(tol=
 def can_screen(program: Program) -> bool:
     """Tells whether a partition of the rows is all that a start needs."""
     has_one_class = len(program.classes) == 1 and not (program.classes[0].grouping or program.joint_classes[0].columns)
-    has_init = any(parameter.init is not None for parameter in program.parameters)
+    has_init = any(p.init is not None for p in program.parameters)
     return has_one_class and program.is_plain and not (program.independence.is_ordered or has_init)
 
 

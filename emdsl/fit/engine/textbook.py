@@ -20,6 +20,7 @@ from emdsl.fit.search.context import SearchContext
 from emdsl.language.domains import Simplex
 from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.rows.backend import Params
+from emdsl.rows.independence import Rng
 from emdsl.rows.threads import computing
 
 SAMPLE = 1500  # rows
@@ -76,9 +77,7 @@ def _anchors(context: SearchContext, top: Point, on_plateaus: set[str]) -> tuple
     return np.where(is_scale, pooled.clip(summit - 2 * DECADE, summit + 2 * DECADE), pooled), summit
 
 
-def _departures(
-    context: SearchContext, top: Point, on_plateaus: set[str], rng: np.random.Generator
-) -> Iterator[Params]:
+def _departures(context: SearchContext, top: Point, on_plateaus: set[str], rng: Rng) -> Iterator[Params]:
     program, coords = context.program, Coordinates(context.program.parameters)
     pooled, summit = _anchors(context, top, on_plateaus)
     centre = context.problem.at(coords.params(summit))

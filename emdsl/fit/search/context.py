@@ -73,7 +73,7 @@ class SearchContext:
     def _m_steps(self) -> int:
         """The M-steps that a start takes: a few for numeric updates, and more for those that are made in turn."""
         program = self.program
-        if program.is_plain and not all(parameter.domain.has_size for parameter in program.parameters):
+        if program.is_plain and not all(p.domain.has_size for p in program.parameters):
             return 2  # a shape and its scale all but settle in the first
         in_turn = sum(not (p.is_plain or p.is_numeric or p.domain.is_real) for p in program.parameters if p.is_linear)
         # A shape that has to cross many powers of ten, as a Weibull's from the pooled fit, does so slowly.

@@ -30,9 +30,8 @@ NEAR_EDGE = 1e-4
 def relabelling(context: SearchContext, origin: Point, rng: Rng) -> Iterator[Params]:
     """Puts the same clusters in other classes, where classes are not exchangeable."""
     shares = context.shares(origin.params)
-    orders = [
-        (joint.key, order) for joint in context.program.joint_classes for order in _orders(context, origin, joint, rng)
-    ]
+    joints = context.program.joint_classes
+    orders = [(joint.key, order) for joint in joints for order in _orders(context, origin, joint, rng)]
     for key, order in orders:
         yield context.fitted_to(shares | {key: order @ shares[key]}, origin.params)
 

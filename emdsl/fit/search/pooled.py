@@ -9,7 +9,7 @@ import numpy as np
 from emdsl.errors import FitError
 from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.plateaus import best_decade
-from emdsl.fit.engine.problem import Point, Problem
+from emdsl.fit.engine.problem import Point, Problem, highest
 from emdsl.fit.engine.program import Parameter
 from emdsl.language.domains import Covariance
 from emdsl.rows.backend import Params
@@ -20,10 +20,7 @@ def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generato
     program = problem.program
     scales = [p for p in program.parameters if p.domain.is_scale and (program.has_continuous or p.is_numeric)]
     if program.has_continuous:
-        point = max(
-            (problem.settled(start, 2) for start in _blurred(problem, point, units)),
-            key=lambda settled: settled.objective,
-        )
+        point = highest(problem.settled(start, 2) for start in _blurred(problem, point, units))
     for _ in range(2 if scales else 0):
         for parameter in scales:
             for exponents in _exponents(parameter):
@@ -59,11 +56,8 @@ def _blurred(problem: Problem, point: Point, units: float) -> Iterator[Point]:
 def anywhere(problem: Problem, guessed: Callable[[Params], Params]) -> Point:
     """Returns a point at which the likelihood has a value and a slope."""
     parameters, rng = problem.program.parameters, np.random.default_rng(0)
-    coords, base = (
-        Coordinates(parameters),
-        {parameter.name: parameter.domain.neutral(parameter.slots) for parameter in parameters},
-    )
-    given = base | {parameter.name: parameter.init for parameter in parameters if parameter.init is not None}
+    coords, base = Coordinates(parameters), {p.name: p.domain.neutral(p.slots) for p in parameters}
+    given = base | {p.name: p.init for p in parameters if p.init is not None}
     sizes = (1, 0.1, 10, 1e-3, 1e3)
     shifts = (size * rng.uniform(low, 1, len(coords.is_log)) for size in sizes for low in (0, -1) * 4)
     moved = (coords.params(coords.position(base) + np.where(coords.is_log, np.clip(s, -3, 3), s)) for s in shifts)

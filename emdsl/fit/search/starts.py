@@ -29,9 +29,8 @@ def _partition(context: SearchContext, split: partitions.Partition, rng: Rng, *,
     shares = {}
     for joint in context.program.joint_classes:
         features = context.features.plain(joint) if is_plain else context.features.any(joint, rng)
-        shares[joint.key] = _as_shares(
-            split(features, context.features.weights(joint), joint.states, rng), joint.states, rng
-        )
+        labels = split(features, context.features.weights(joint), joint.states, rng)
+        shares[joint.key] = _as_shares(labels, joint.states, rng)
     return shares
 
 
@@ -58,9 +57,8 @@ def core_and_outliers(context: SearchContext, origin: Point, rng: Rng) -> Iterat
     """Sorts the rows into classes by how well the pooled fit explains them."""
     shares = {}
     for joint in context.program.joint_classes:
-        labels = partitions.slices(
-            context.logliks(origin.params, joint), context.features.weights(joint), joint.states, rng
-        )
+        logliks = context.logliks(origin.params, joint)
+        labels = partitions.slices(logliks, context.features.weights(joint), joint.states, rng)
         shares[joint.key] = _as_shares(labels, joint.states, rng)
     yield context.fitted_to(shares, origin.params)
 
@@ -70,10 +68,8 @@ def ordered_classes(context: SearchContext, origin: Point, rng: Rng) -> Iterator
     for split in (partitions.ordered_clusters, partitions.bins, partitions.slices):
         shares = {}
         for joint in context.program.joint_classes:
-            level = context.features.plain(joint).sum(0)
-            shares[joint.key] = np.eye(joint.states)[
-                :, split(level, context.features.weights(joint), joint.states, rng)
-            ]
+            labels = split(context.features.plain(joint).sum(0), context.features.weights(joint), joint.states, rng)
+            shares[joint.key] = np.eye(joint.states)[:, labels]
         yield context.fitted_to(shares, origin.params)
         yield context.fitted_to({key: table[::-1] for key, table in shares.items()}, origin.params)
 
@@ -123,9 +119,8 @@ def generic_points(context: SearchContext, estimate: Params) -> Iterator[Params]
     # No principal axes are special, and turning them would mix columns of very different sizes.
     shaken = [p for p in program.parameters if p.is_numeric or not isinstance(p.domain, Orthogonal)]
     for number in range(12):
-        params = (
-            next(strategy_for(program, number).propose(context, _unsaturated(context), rng)) if number else estimate
-        )
+        strategy = strategy_for(program, number)
+        params = next(strategy.propose(context, _unsaturated(context), rng)) if number else estimate
         params = params | {p.name: p.domain.jittered(params[p.name], p.slots, rng) for p in shaken}
         if context.problem.at(params).is_valid:
             yield params
@@ -143,7 +138,7 @@ def strategy_for(program: Program, number: int) -> Strategy:
         if not program.nonlinear:
             return WITH_CLASSES[number % len(WITH_CLASSES)]
         return RANDOM_DESIGN if number % 4 == 3 else WITH_CLASSES[(number - number // 4) % len(WITH_CLASSES)]
-    if number % 2 == 0 and any(parameter.is_skew for parameter in program.parameters):
+    if number % 2 == 0 and any(p.is_skew for p in program.parameters):
         return SKEWS
     if number == 0:
         return POOLED_FIT

@@ -102,9 +102,7 @@ class Orthogonal(Domain):
             if along is None or not curved:
                 return plain
             entries = self.entry_tangents(x, batch)[0]
-            still = {
-                other: np.zeros((*directions.shape[:-1], entries.shape[-1])) for other, directions in along.items()
-            }
+            still = {other: np.zeros((*along[other].shape[:-1], entries.shape[-1])) for other in along}
             across = x.mT @ q(params, still | {name: entries}, curved=False)["slope"].reshape(x.shape)
             turned = np.einsum("...ija,...jk->...ika", along[name], (across + across.mT) / 2)
             flat = (*x.shape[:batch], entries.shape[-1], turned.shape[-1])
