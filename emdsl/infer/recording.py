@@ -13,7 +13,7 @@ from emdsl.fit.engine.fit import Maximum
 from emdsl.fit.engine.integration import Laplace, Quadrature
 from emdsl.fit.engine.problem import Point
 from emdsl.fit.engine.program import Program
-from emdsl.fit.record import LAPLACE, Integration, Record, Starts
+from emdsl.fit.record import LAPLACE, Classes, Integration, Record, Starts
 from emdsl.infer import diagnosis
 from emdsl.infer.edges import Kind
 from emdsl.infer.verdict import Verdict
@@ -129,7 +129,7 @@ def record_of(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) ->
     )
 
 
-def _shares(membership: Membership) -> dict[str, Any]:
+def _shares(membership: Membership) -> Classes:
     count = membership.sizes.sum()
     return {"shares": (membership.sizes / count).tolist(), "count": count, "entropy": membership.entropy}
 
