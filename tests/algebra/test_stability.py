@@ -43,7 +43,7 @@ def model(domains, law, *more):
     return "\n".join([*params, *more, f"observed y ~ {law}"])
 
 
-def own(arguments, support, density):
+def users_law(arguments, support, density):
     return f"distribution Own(y | {arguments}) on {support}\n    {density}"
 
 
@@ -74,26 +74,26 @@ GAMMAS = "logpdf lgamma(y + r) - lgamma(r) - lgamma(y + 1)"
 AS_RATIOS = f"{GAMMAS} + r * log(r / (r + m)) + y * log(m / (r + m))"
 AS_LOGS = f"{GAMMAS} + r * log(r) + y * log(m) - (r + y) * log(r + m)"
 TRUNCATED = model(
-    "m:positive r:positive", "Own(m, r)", own("m, r", "counts(1, inf)", f"{AS_RATIOS} - log(1 - (r / (r + m))^r)")
+    "m:positive r:positive", "Own(m, r)", users_law("m, r", "counts(1, inf)", f"{AS_RATIOS} - log(1 - (r / (r + m))^r)")
 )
 COUNTS, DOSES = {"y": [1, 2, 5]}, {"x": [0, 1, 3], "y": [0, 1, 4]}
 
 # The model, its log-density for mpmath, the parameters, and the rows.
 CASES = {
     "negative binomial near the Poisson": (
-        model("m:positive r:positive", "Own(m, r)", own("m, r", "counts", AS_RATIOS)),
+        model("m:positive r:positive", "Own(m, r)", users_law("m, r", "counts", AS_RATIOS)),
         negative_binomial, {"m": 2, "r": 1e16}, COUNTS,
     ),
     "the same as a sum of logs": (
-        model("m:positive r:positive", "Own(m, r)", own("m, r", "counts", AS_LOGS)),
+        model("m:positive r:positive", "Own(m, r)", users_law("m, r", "counts", AS_LOGS)),
         negative_binomial, {"m": 2, "r": 1e16}, COUNTS,
     ),
     "the same with log links": (
-        model("a:real b:real", "Own(exp(a), exp(b))", own("m, r", "counts", AS_RATIOS)),
+        model("a:real b:real", "Own(exp(a), exp(b))", users_law("m, r", "counts", AS_RATIOS)),
         lambda y, a, b: negative_binomial(y, exp(a), exp(b)), {"a": 1, "b": 40}, COUNTS,
     ),
     "the same by its dispersion": (
-        model("m:positive d:positive", "Own(m, 1 / d)", own("m, r", "counts", AS_RATIOS)),
+        model("m:positive d:positive", "Own(m, 1 / d)", users_law("m, r", "counts", AS_RATIOS)),
         lambda y, m, d: negative_binomial(y, m, 1 / d), {"m": 2, "d": 1e-16}, COUNTS,
     ),
     **{
@@ -104,7 +104,7 @@ CASES = {
         for m, r in [(1e-20, 2), (2, 1e-20), (2, 1e18)]
     },
     "Lomax near the exponential": (
-        model("a:positive s:positive", "Own(a, s)", own("a, s", "positive", "pdf a * s^a / (s + y)^(a + 1)")),
+        model("a:positive s:positive", "Own(a, s)", users_law("a, s", "positive", "pdf a * s^a / (s + y)^(a + 1)")),
         lambda y, a, s: log(a) + a * log(s) - (a + 1) * log(s + y), {"a": 1e16, "s": 3e16}, COUNTS,
     ),
     "complementary log-log": (
@@ -124,7 +124,7 @@ CASES = {
         lambda y, b: log(logistic(b + 1) - logistic(b)), {"b": 50}, {"y": [2]},
     ),
     "a sum of exponentials": (
-        model("a:positive", "Own(a)", own("a", "positive", "pdf a * exp(-a * y) / 2 + a * exp(-2 * a * y)")),
+        model("a:positive", "Own(a)", users_law("a", "positive", "pdf a * exp(-a * y) / 2 + a * exp(-2 * a * y)")),
         lambda y, a: log(a * exp(-a * y) / 2 + a * exp(-2 * a * y)), {"a": 900}, COUNTS,
     ),
     "a rare event in many tries": (
@@ -179,14 +179,14 @@ def test_value_and_slope_keep_their_digits(name, module):
 @pytest.mark.parametrize("a", [-745.2, -800, -1e5])
 def test_an_underflow_is_no_gain(a):
     text = model(
-        "a:real", "Own(exp(a))", own("m", "counts(1, inf)", "pdf m^y * exp(-m - lgamma(y + 1)) / (1 - exp(-m))")
+        "a:real", "Own(exp(a))", users_law("m", "counts(1, inf)", "pdf m^y * exp(-m - lgamma(y + 1)) / (1 - exp(-m))")
     )
     assert not emitted(text, {"a": a}, {"y": [1]})[0] > 1e-9
 
 
 def test_a_cancelled_zero_is_no_gain():
     text = model(
-        "s:interval(0,1)", "Own(s)", own("s", "interval(0, 1)", "logpdf log(sin(s * y) * s) - log(1 - cos(s))")
+        "s:interval(0,1)", "Own(s)", users_law("s", "interval(0, 1)", "logpdf log(sin(s * y) * s) - log(1 - cos(s))")
     )
     assert not np.isfinite(emitted(text, {"s": 1e-9}, {"y": [0.5]})[0])
 
