@@ -30,7 +30,10 @@ from emdsl.predict.prediction import Predictor
 from emdsl.predict.reading import reader
 from emdsl.predict.simulation import design_of_fit, simulated
 from emdsl.present import plots, summary
+from emdsl.present.charts import Panel
 from emdsl.present.estimates import Truth, estimates, tidy
+from emdsl.present.pictures.choice import fit_panels
+from emdsl.present.pictures.parameters import convergence, recovery
 from emdsl.present.report import report
 from emdsl.present.scene import Scene, pictured_rows
 from emdsl.rows.blocks import Block
@@ -155,26 +158,24 @@ class Fit(Summarised):
         warn_if_unused(data, design.given)
         return simulated(model, design, n, seed, latents)[0]
 
-    def _panels(
-        self, data: Any, shape: tuple[int, int] | None, truth: Mapping[str, Any] | None = None
-    ) -> list[plots.Panel]:
-        model, record, panels = self._compiler.model, self._record, list[plots.Panel]()
+    def _panels(self, data: Any, shape: tuple[int, int] | None, truth: Mapping[str, Any] | None = None) -> list[Panel]:
+        model, record, panels = self._compiler.model, self._record, list[Panel]()
         if shape is not None and not (np.shape(shape) == (2,) and all(isinstance(side, int) for side in shape)):
             raise UsageError("shape is a pair of whole numbers, such as (8, 8)")
         given, on_path = true_values(model, record.sizes, true_numbers(truth)), Truth()
         predictor, rows = Predictor(self._compiler, record), self._rows(data, PLOTTED_ROWS)
         if rows is None and given:
             raise UsageError("a saved fit needs its data, to match the true values with the estimates")
+        by_parameter = [param.rows for param in estimates(self._compiler, record)]
         if rows is not None:
             problem = predictor.problem(rows)
             true = matched(problem, given, record.params)
             # The estimates' loadings are turned to their principal axes, and the iterates' are not.
             on_path = matched(problem, true.params, [record.params, *record.iterates][-1])
-            panels += plots.Pictures(Scene(predictor, rows), shape, true).panels()
-            if given:
-                panels.append(plots.recovery([param.rows for param in estimates(self._compiler, record)], true))
+            panels += fit_panels(Scene(predictor, rows), shape, true)
+            panels += [recovery(by_parameter, true)] if given else []
         panels += [criteria(record.selection)] if record.selection else []
-        return [*panels, plots.convergence(record, objective_name(model), on_path)]
+        return panels + convergence(record, by_parameter, objective_name(model), on_path)
 
     def _rows(self, data: Any, count: int) -> Block | None:
         model = self._compiler.model
@@ -194,7 +195,9 @@ class Fit(Summarised):
         `shape` shows each class's means as an image.
         `truth` has values to mark, such as those that the data were simulated from.
         """
-        return plots.as_figure(self._panels(data, shape, truth))
+        if not (panels := self._panels(data, shape, truth)):
+            raise UsageError("a saved fit needs its data for a plot, since its run has no trace to show")
+        return plots.as_figure(panels)
 
     def report(
         self,
@@ -214,7 +217,7 @@ class Fit(Summarised):
         panels, rows = self._panels(data, shape, truth), self._rows(data, DIAGNOSED_ROWS)
         checks = Diagnosis("", list(usual_sections(Predictor(self._compiler, record), rows)) if rows else [])
         some = [f"These are of {len(rows):,} rows."] if rows and len(rows) >= 0.9 * DIAGNOSED_ROWS else []
-        sections: dict[str, Sequence[Document | plots.Panel]] = {
+        sections: dict[str, Sequence[Document | Panel]] = {
             "Estimates": [self.summary()],
             "The fits that were compared": [comparison] if comparison else [],
             "Pictures": panels,

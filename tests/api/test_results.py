@@ -148,7 +148,7 @@ def test_unseen_levels_and_impossible_rows():
         ("t_mixture", "95% of each class"),
         ("latent_class", "each answer"),
         ("bernoulli_mixture", "mean of x in each class"),
-        ("growth_mixture", "other covariates"),
+        ("growth_mixture", "mean of y in each class"),
         ("poisson_hmm", "most probable path"),
     ],
 )

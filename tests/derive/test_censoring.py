@@ -15,7 +15,7 @@ from scipy import integrate, optimize, special, stats
 import emdsl
 from emdsl.language.model.check import prelude
 from emdsl.language.model.recording import kaplan_meier
-from emdsl.present.survival import turnbull
+from emdsl.present.pictures.survival import turnbull
 
 LUNG = dict(zip(("time", "status", "age", "sex"), np.genfromtxt(DATA / "lung.csv", delimiter=",", skip_header=1).T))
 LOGISTIC = """distribution Logit(y | m, s : positive) on real

@@ -50,7 +50,11 @@ def shown(steps):
 
 
 def layer(chart, label):
-    return next(own for own in chart["layers"] if own["label"] == label)
+    return next(layer for layer in chart["layers"] if layer["label"] == label)
+
+
+def marks(layer, frame):
+    return layer["fixed"] | (layer["frames"] or [{}] * (frame + 1))[frame]
 
 
 def column(lines, frame):
@@ -58,7 +62,7 @@ def column(lines, frame):
 
 
 def curves(chart, frame, objective="log-likelihood"):
-    above, below = (layer(chart, label)["frames"][frame] for label in (objective, "bound"))
+    above, below = (marks(layer(chart, label), frame) for label in (objective, "bound"))
     return (np.array(values, float) for values in (above["x"], above["y"], below["y"]))
 
 
@@ -289,8 +293,8 @@ def test_from_chosen_values_to_data_to_estimates(cli, tmp_path):
     figure = emdsl.load_fit("fit.json").plot("x.csv", truth=truth)
     x, density = figure.axes[0].lines[-1].get_data()
     assert density == pytest.approx(stats.norm.pdf(x[:, None], truth["mu"], truth["sigma"]) @ truth["pi"])
-    estimates, true = (line.get_xdata() for line in figure.axes[2].lines)
-    assert list(true) == [0, 6, -6] and estimates == pytest.approx(true, abs=0.4)  # the largest class comes first
+    estimates, true = figure.axes[2].collections[0].get_offsets()[:, 0], figure.axes[2].lines[-1].get_xdata()
+    assert list(true) == [0, 6, -6] and list(estimates) == pytest.approx(true, abs=0.4)  # the largest class comes first
     pyplot.close(figure)
 
 

@@ -6,8 +6,6 @@ worked out in the same way.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -16,8 +14,8 @@ from emdsl.infer.adequacy.section import Section
 from emdsl.language.laws import Density
 from emdsl.language.model.windows import times_counted
 from emdsl.predict.prediction import Predictor
-from emdsl.present.plots import Panel
-from emdsl.present.scene import pictured_rows, short
+from emdsl.present.charts import COLOURS, GREY, Axis, Chart, Layer, Panel, short
+from emdsl.present.scene import pictured_rows
 from emdsl.rows.blocks import Block
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.handling import joined, take, width
@@ -84,9 +82,7 @@ def residual_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
             Table(["", "", "data", "drawn", ""], lines, 2),
             ["* marks a figure outside that range. If the model is right, one in twenty is."],
         ],
-        panels=[
-            Panel(f"The residuals of {short(own.name)}", 3.2, partial(_draw, own)) for own in columns[:MAX_PICTURED]
-        ],
+        panels=[_panel(column) for column in columns[:MAX_PICTURED]],
     )
 
 
@@ -133,15 +129,21 @@ def _residuals(predictor: Predictor, rows: Block) -> Iterator[Residuals]:
                 yield Residuals(name=name, cells=cells, means=means, is_count=is_count, follows=follows)
 
 
-def _draw(own: Residuals, figure: Any) -> None:
-    (left, right), residuals = figure.subplots(1, 2), own.cells - own.means
-    seen, size = np.isfinite(residuals).all(0), np.clip(3000 / residuals.shape[1], 3, 14)
-    left.axhline(0, color="0.6", linewidth=0.8)
-    left.scatter(own.means[0], residuals[0], s=size, alpha=0.55, linewidths=0)
-    left.set(xlabel="fitted value", ylabel="residual")
-    data, *drawn = np.sort(residuals[:, seen], 1)
+def _panel(column: Residuals) -> Panel:
+    residuals = column.cells - column.means
+    size = np.full(residuals.shape[1], np.clip(22 / np.sqrt(residuals.shape[1]), 0.55, 1.3))
+    by_fitted = [
+        Layer("rule", y=[0], colour=GREY, style="thin"),
+        Layer("dots", column.means[0], residuals[0], size=size, colour=COLOURS[0]),
+    ]
+    data, *drawn = np.sort(residuals[:, np.isfinite(residuals).all(0)], 1)
     usual = np.median(drawn, 0)
-    right.fill_between(usual, np.min(drawn, 0), np.max(drawn, 0), color="0.85", label=f"{TABLES} drawn tables")
-    right.scatter(usual, data, s=size, linewidths=0, label="the data")
-    right.set(xlabel="quantile under the fit", ylabel="quantile in the data")
-    right.legend(loc="upper left")
+    by_quantile = [
+        Layer("band", usual, np.max(drawn, 0), base=np.min(drawn, 0), label=f"{TABLES} drawn tables"),
+        Layer("dots", usual, data, size=size[: len(data)], colour=COLOURS[0], label="the data"),
+    ]
+    charts = [
+        Chart(Axis("fitted value"), Axis("residual"), by_fitted),
+        Chart(Axis("quantile under the fit"), Axis("quantile in the data"), by_quantile),
+    ]
+    return Panel(f"The residuals of {short(column.name)}", charts, shares_legend=False)

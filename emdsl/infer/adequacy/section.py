@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from emdsl.present.plots import Panel
+from emdsl.present.charts import Panel
 from emdsl.typeset.blocks import Table
 
 

@@ -1,47 +1,43 @@
 """The picture of a selection."""
 
-import itertools
 import math
-from functools import partial
-from typing import Any
 
 from emdsl.infer.comparison.selection import Row, by_model, crossed_const
-from emdsl.present.plots import Panel
-
-# Seven colours that most colour-blind readers tell apart. Five marks and two dashes keep the later lines distinct.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#333333")
-MARKS, DASHES = "os^Dv", ("-", "--")
+from emdsl.present.charts import Axis, Chart, Layer, Panel, nth_line
 
 
 def criteria(rows: list[Row]) -> Panel:
-    if const := crossed_const(rows):
-        return Panel(f"BIC by model and {const}", 4.2, partial(_line_for_each_model, rows, const))
-    return Panel(f"BIC by {next(iter(rows[0]['consts']))}", 2.8, partial(_one_line, rows))
+    const = crossed_const(rows)
+    return _line_for_each_model(rows, const) if const else _one_line(rows)
 
 
-def _one_line(rows: list[Row], figure: Any) -> None:
-    fitted = [row for row in rows if "bic" in row]
-    axis, places = figure.subplots(), [", ".join(map(str, row["consts"].values())) for row in fitted]
-    for key, style in (("bic", "o-"), ("aic", ".--")):
-        axis.plot(places, [row[key] for row in fitted], style, label=key.upper())
-    axis.set(xlabel=", ".join(rows[0]["consts"]), ylabel="lower is better")
-    axis.legend()
+def _one_line(rows: list[Row]) -> Panel:
+    fitted, consts = [row for row in rows if "bic" in row], list(rows[0]["consts"])
+    places = range(len(fitted))
+    lines = [
+        nth_line(0, places, [row["bic"] for row in fitted], "BIC", "marked"),
+        nth_line(1, places, [row["aic"] for row in fitted], "AIC", "marked dashed"),
+    ]
+    x = Axis(
+        ", ".join(consts), ticks=[(at, ", ".join(map(str, row["consts"].values()))) for at, row in enumerate(fitted)]
+    )
+    return Panel(f"BIC by {consts[0]}", [Chart(x, Axis("lower is better"), lines)], height=2.8)
 
 
-def _line_for_each_model(rows: list[Row], const: str, figure: Any) -> None:
-    """All fits on the left, and on the right the better half, which the worst would otherwise flatten."""
+def _line_for_each_model(rows: list[Row], const: str) -> Panel:
+    """Shows all fits on the left, and on the right the better half, which the worst would otherwise flatten."""
     values = list(dict.fromkeys(str(row["consts"][const]) for row in rows if row["consts"][const] is not None))
-    bics = sorted(row["bic"] for row in rows if "bic" in row)
-    whole, near = figure.subplots(1, 2)
-    looks = zip(itertools.cycle(COLOURS), itertools.cycle(MARKS), itertools.cycle(d for d in DASHES for _ in COLOURS))
-    for (name, own), (colour, mark, dash) in zip(by_model(rows).items(), looks):
-        found = {str(row["consts"][const]): row.get("bic", math.nan) for row in own}
-        line = [found.get(value, found.get("None", math.nan)) for value in values]  # level if it lacks the const
-        for axis in (whole, near):
-            axis.plot(values, line, color=colour, marker=mark, ls=dash, lw=1, ms=3.5, label=name)
-            if bics[0] in line:
-                axis.plot(values[line.index(bics[0])], bics[0], "o", ms=11, mfc="none", color="black")
-    span = bics[len(bics) // 2] - bics[0] or 1
-    whole.set(xlabel=const, ylabel="BIC; lower is better", title="all fits")
-    near.set(xlabel=const, ylim=(bics[0] - span / 15, bics[0] + span), title="the better half, with the best circled")
-    near.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=3)
+    bics, layers = sorted(row["bic"] for row in rows if "bic" in row), []
+    for number, (name, fits) in enumerate(by_model(rows).items()):
+        by_value = {str(row["consts"][const]): row.get("bic", math.nan) for row in fits}
+        line = [by_value.get(value, by_value.get("None", math.nan)) for value in values]  # level if it lacks the const
+        layers.append(nth_line(number, range(len(values)), line, name, "thin marked"))
+        if bics[0] in line:
+            layers.append(Layer("dots", [line.index(bics[0])], bics[:1], style="ring"))
+    x, span = Axis(const, ticks=list(enumerate(values))), bics[len(bics) // 2] - bics[0] or 1
+    near = Axis(span=(bics[0] - span / 15, bics[0] + span))
+    charts = [
+        Chart(x, Axis("BIC; lower is better"), layers, title="all fits"),
+        Chart(x, near, layers, title="the better half, with the best circled"),
+    ]
+    return Panel(f"BIC by model and {const}", charts, height=4.2)

@@ -12,7 +12,8 @@ from itertools import pairwise
 import numpy as np
 
 from emdsl.fit.engine.problem import PASS_WORK, Point, Problem
-from emdsl.teach.steps.entries import Entry, Span, height, placed
+from emdsl.present.charts import Span
+from emdsl.teach.steps.entries import Entry, height, placed
 
 POINTS = 29  # evenly spaced. More are put in where the bound bends sharply
 HALVINGS = 7

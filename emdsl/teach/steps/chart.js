@@ -1,4 +1,4 @@
-// Draws a chart of charts.py as SVG. Text only ever goes in as text.
+// Draws a chart of frames.py as SVG. Text only ever goes in as text.
 "use strict";
 
 const SVG = "http://www.w3.org/2000/svg";
@@ -20,7 +20,7 @@ function widthOf(text) {
   return ruler.measureText(text).width;
 }
 
-// With its end cut off, if it would be wider than this.
+// Returns the text, with its end cut off if it would be wider than this.
 function within(width, text) {
   if (widthOf(text) <= width) return text;
   const letters = [...text];
@@ -32,7 +32,7 @@ function scale([low, high], from, to) {
   return (value) => Math.max(-FAR, Math.min(FAR, from + ((value - low) / (high - low)) * (to - from)));
 }
 
-// About so many round numbers, each with its label.
+// Returns about so many round numbers, each with its label.
 function roundTicks([low, high], count) {
   const rough = (high - low) / Math.max(count, 2.5);
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -48,9 +48,9 @@ function roundTicks([low, high], count) {
 
 const spanAt = (axis, frame) => axis.spans[frame] ?? axis.spans[0];
 
-// The points of a shape on the screen. A gap is null.
+// Returns the points of a shape on the screen. A gap is null.
 function pointsOf({ x = [], y = [] }, view) {
-  return x.map((own, at) => (own === null || y[at] === null ? null : [view.x(own), view.y(y[at])]));
+  return x.map((across, at) => (across === null || y[at] === null ? null : [view.x(across), view.y(y[at])]));
 }
 
 function outline(points, ending = "") {
@@ -79,9 +79,9 @@ const PAINTERS = {
       add(group, "circle", { cx: point[0], cy: point[1], r: radius * (shape.size?.[at] ?? 1), fill });
     });
   },
-  bars(group, { x, y, base, size: [size] }, view) {
+  bars(group, { x, y, base, size }, view) {
     x.forEach((centre, at) => {
-      const [left, right] = [view.x(centre - size / 2), view.x(centre + size / 2)];
+      const [left, right] = [view.x(centre - size[at] / 2), view.x(centre + size[at] / 2)];
       const height = view.y(base[at]) - view.y(y[at]);
       if (height > 0) add(group, "rect", { x: left, y: view.y(y[at]), width: right - left, height });
     });
@@ -98,8 +98,8 @@ const PAINTERS = {
     }
   },
   rule(group, { x = [], y = [] }, view) {
-    for (const own of x) add(group, "path", { d: `M${view.x(own)} ${view.top}V${view.bottom}` });
-    for (const own of y) add(group, "path", { d: `M${view.left} ${view.y(own)}H${view.right}` });
+    for (const across of x) add(group, "path", { d: `M${view.x(across)} ${view.top}V${view.bottom}` });
+    for (const up of y) add(group, "path", { d: `M${view.left} ${view.y(up)}H${view.right}` });
   },
   text(group, shape, view) {
     pointsOf(shape, view).forEach(([x, y], at) => {
@@ -120,7 +120,7 @@ function groupFor(parent, layer) {
   return add(parent, "g", { class: `${layer.kind} ${layer.style}`, color: layer.colour });
 }
 
-// Where the plot lies within a box of this size, and its ticks. The margins are the same in every frame.
+// Returns where the plot lies within a box of this size, and its ticks. The margins are the same in every frame.
 function layOut(chart, frame, width, height) {
   const unit = rem();
   const ticksUp = (span) => (chart.y.ticks.length ? chart.y.ticks : roundTicks(span, height / (3.4 * unit)));

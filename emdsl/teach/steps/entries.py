@@ -8,13 +8,13 @@ import numpy as np
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.engine.program import Parameter
 from emdsl.language.domains import Simplex
+from emdsl.present.charts import Span
 from emdsl.rows.backend import Params
 from emdsl.teach.steps.ascent import Ascent
 
 TRIED, TRIED_ITERATIONS = 12, 5  # entries of each parameter, and the iterations that each is judged by
 MARGIN = 0.45  # of the length of its path, on each side of an entry's axis
 VISIBLE_DROP = 4  # in the objective: an axis reaches beyond the 99% interval, however short the path
-Span = tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False)

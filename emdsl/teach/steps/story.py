@@ -8,7 +8,7 @@ import numpy as np
 
 from emdsl.codegen.compiler import Compiler
 from emdsl.data.binding import Bound
-from emdsl.errors import listing, printable
+from emdsl.errors import FitError, listing, printable
 from emdsl.fit.engine.fit import Settings
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link
@@ -18,17 +18,19 @@ from emdsl.infer.truth import matched, true_values
 from emdsl.predict.labels import objective_name
 from emdsl.predict.prediction import Predictor
 from emdsl.present import summary
+from emdsl.present.charts import COLOURS, short
 from emdsl.present.estimates import Truth
-from emdsl.present.scene import Scene, pictured_rows, short
+from emdsl.present.pictures.choice import pictures_of
+from emdsl.present.pictures.view import View
+from emdsl.present.scene import Scene, pictured_rows
 from emdsl.rows.threads import computing
 from emdsl.teach.steps import entries
 from emdsl.teach.steps.ascent import Ascent, affordable, ascend, thinned
 from emdsl.teach.steps.bound import Slice, sliced
-from emdsl.teach.steps.charts import CLASS_COLOURS, Chart
 from emdsl.teach.steps.entries import Entry
+from emdsl.teach.steps.frames import Frames, Json, animated
 from emdsl.teach.steps.likelihood import Likelihood
 from emdsl.teach.steps.table import Line, Table
-from emdsl.teach.steps.views import Views
 
 # Work is in nanoseconds of a typical machine. A slow model gets fewer frames, fewer slices and a coarser map.
 SLICES_WORK, MAP_WORK = 5e9, 2e9
@@ -36,6 +38,7 @@ CHAIN_COST = 3  # times the work that the meter counts, for a pass that goes alo
 FEWEST_FRAMES, MOST_FRAMES, MOST_SLICES = 8, 40, 3
 COARSEST_MAP, FINEST_MAP = 19, 51  # points to a side
 PICTURED_ROWS, FEWEST_PICTURED, PICTURED_CELLS = 1000, 100, 100_000
+MAX_VARIABLES = 4  # that are pictured
 DRAWS = 12_000  # from each iteration's fit, for what has no formula
 
 
@@ -44,7 +47,7 @@ class Story:
     title: str
     subtitle: str
     iterations: list[int]  # of each frame
-    panels: dict[str, list[Chart]]  # of several, the reader chooses one
+    panels: dict[str, list[Json]]  # of several, the reader chooses one
     estimates: list[Line]
     heights: list[Line]
     ending: str
@@ -107,7 +110,7 @@ class _Teller:
         likelihood = Likelihood(
             ascent=ascent, shown=self.shown, objective=objective, truth=self.truth, name=self.table.name
         )
-        pictures, unseen = Views(scenes, true).charts()
+        pictures, unseen = _pictures(scenes, true)
         panels = {
             "data": pictures,
             "bound": [
@@ -123,7 +126,7 @@ class _Teller:
             title=f"EM for {printable(self.model.name)}",
             subtitle=printable(summary.heading(self.model, self.record)),
             iterations=self.shown,
-            panels=panels,
+            panels={name: list(map(animated, charts)) for name, charts in panels.items()},
             estimates=estimates,
             heights=self.table.heights(points, self.problem.at(self.truth.params) if true else None),
             ending=ascent.ending,
@@ -131,7 +134,7 @@ class _Teller:
             warnings=list(map(printable, self._warnings())),
         )
 
-    def _map(self, likelihood: Likelihood) -> list[Chart]:
+    def _map(self, likelihood: Likelihood) -> list[Frames]:
         if len(self.mapped) < 2:
             return [likelihood.course(entry) for entry in self.mapped]
         return [likelihood.map({entry: self.spans[entry] for entry in self.mapped}, self._affordable_side())]
@@ -158,11 +161,28 @@ class _Teller:
         if len(self.model.latents) > 1 and scene.latent:
             others = [variable.name for variable in self.model.latents if variable is not scene.latent]
             yield f"The colours do not show {listing(others)}."
-        if len(scene.r) > len(CLASS_COLOURS):
-            yield f"Colours repeat after {len(CLASS_COLOURS)} classes."
+        if len(scene.r) > len(COLOURS):
+            yield f"Colours repeat after {len(COLOURS)} classes."
         yield from self.truth.notes
         read = {name: list(map(short, own)) for name, own in self.record.columns.items()}
         yield "; ".join(map(str.strip, summary.reading(self.record.data, read))) + "."
+
+
+def _pictures(scenes: list[Scene], true: Scene | None) -> tuple[list[Frames], list[str]]:
+    """Returns the charts of the data, and notes on those that are left out."""
+    last, charts, notes = scenes[-1], list[Frames](), []
+    views = [View(scene, true if scene is last else None, last) for scene in scenes]
+    for variable in last.outcomes[:MAX_VARIABLES]:
+        # The rows themselves come before what is expected of them.
+        for picture in list(pictures_of(views[-1], variable))[::-1]:
+            try:
+                with np.errstate(all="ignore"):
+                    charts += map(list, zip(*(picture(view, variable).charts for view in views)))
+            except FitError as error:
+                notes.append(f"A picture of the data is left out: {error}.")
+    if unseen := [variable.name for variable in last.outcomes[MAX_VARIABLES:]]:
+        notes.append(f"Not pictured: {listing(unseen)}.")
+    return charts, notes
 
 
 def _percent(share: float) -> str:

@@ -9,9 +9,9 @@ from emdsl.fit.engine.problem import Point
 from emdsl.fit.record import Record
 from emdsl.predict.labels import entry_name, objective_name
 from emdsl.present import summary
+from emdsl.present.charts import nth_colour, short
 from emdsl.present.estimates import Truth
-from emdsl.present.scene import Scene, short
-from emdsl.teach.steps.charts import class_colour
+from emdsl.present.scene import Scene
 from emdsl.teach.steps.entries import Entry
 
 MAX_LINES = 80
@@ -42,7 +42,7 @@ class Table:
         each = self.count if self.count <= MAX_LINES else max(1, MAX_LINES // len(self.by_parameter))
         kept = {(row.param.name, row.entry) for own in self.by_parameter for row in own[:each]}
         kept |= {(entry.parameter.name, entry.place) for entry in charted}
-        colours = {name: class_colour(k) for k, name in enumerate(scene.names)}
+        colours = {name: nth_colour(k) for k, name in enumerate(scene.names)}
         return [self._line(row, points, colours) for key, row in self.rows.items() if key in kept]
 
     def _line(self, row: summary.Estimate, points: list[Point], colours: dict[str, str]) -> Line:

@@ -1,0 +1,1 @@
+"""The pictures of a fit, as panels of charts. Nothing here draws."""

@@ -1,0 +1,96 @@
+"""Which pictures suit a fit. That is read from the model's structure."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from emdsl.errors import UsageError
+from emdsl.language.model.ir import Variable
+from emdsl.present.charts import COLOURS, GREY, Axis, Chart, Layer, Panel, end_to_end, short
+from emdsl.present.estimates import Truth
+from emdsl.present.pictures import columns, distributions, series, survival, trends
+from emdsl.present.pictures.view import View
+from emdsl.present.scene import Scene
+
+MAX_VARIABLES = 6  # that are pictured
+MAX_SCATTERED = 4  # columns, past which scatter plots alone no longer show how the classes differ
+MAX_GROUPS = 200
+
+Picture = Callable[[View, Variable], Panel]
+
+
+def fit_panels(scene: Scene, shape: tuple[int, int] | None, truth: Truth) -> list[Panel]:
+    """Returns the pictures of the outcomes and the latents. A variable with `shape` is shown as images."""
+    outcomes = scene.outcomes[:MAX_VARIABLES]
+    imaged = [v for v in outcomes if shape and len(scene.record.columns[v.name]) == math.prod(shape)]
+    if shape and not imaged:
+        raise UsageError(f"no observed variable has {shape[0]} x {shape[1]} columns")
+    view, panels = View(scene, scene.under(truth.params) if truth.is_complete else None), []
+    with np.errstate(all="ignore"):
+        for variable in outcomes:
+            if shape and variable in imaged:
+                panels.append(columns.images(view, variable, shape))
+                continue
+            pictures = list(pictures_of(view, variable))
+            panels += [picture(view, variable) for picture in pictures]
+            panels += trends.subjects(view, variable) if trends.trends in pictures else []
+        panels += [series.states(scene, state) for state in scene.model.evolving[:MAX_VARIABLES]]
+    continuous = (latent for latent in scene.model.latents if latent.group and not (latent.states or latent.is_chain))
+    return panels + [_effects(scene, v) for v in continuous if f"{scene.entries(v)[0]}_sd" in scene.posteriors]
+
+
+def pictures_of(view: View, variable: Variable) -> Iterator[Picture]:
+    """Yields first what each class expects of the outcome, and then its rows."""
+    scene = view.scene
+    if np.isnan(scene.rows[variable.name]).all():
+        return
+    if any(state.array in variable.parents for state in scene.model.evolving):
+        yield series.in_order  # its values wander, so their histogram says nothing
+        return
+    if scene.can_draw(variable):
+        if not view.is_frame and scene.trait(variable):
+            yield columns.item_curves
+        yield from _of_censored(view, variable) if variable.censoring else _of_exact(view, variable)
+        if len(view.columns(variable)) > 1 and variable.law and not variable.law.support.whole:
+            yield columns.scatter
+    if scene.model.is_series and len(view.columns(variable)) == 1:
+        yield series.in_order
+
+
+def _of_censored(view: View, variable: Variable) -> Iterator[Picture]:
+    yield survival.binned if survival.is_binned(view.scene, variable) else survival.survival
+    if len(view.columns(variable)) == 1 and variable.is_clipped and trends.numeric_covariates(view.scene, variable):
+        yield trends.trends
+
+
+def _of_exact(view: View, variable: Variable) -> Iterator[Picture]:
+    assert variable.law
+    scene, count = view.scene, len(view.columns(variable))
+    if variable.levels is not None:
+        is_simple = not scene.latent and sum(map(len, scene.record.levels[variable.name])) <= distributions.MAX_BARS
+        yield distributions.answer_shares if view.is_frame or is_simple else distributions.answer_probabilities
+    elif count == 1:
+        yield trends.trends if trends.numeric_covariates(scene, variable) else distributions.histogram
+    elif variable.law.support.whole or count > (2 if scene.latent and not view.is_frame else MAX_SCATTERED):
+        yield columns.profiles
+
+
+def _effects(scene: Scene, latent: Variable) -> Panel:
+    starts, charts = scene.rows.per(latent.group).starts, []
+    for name in scene.entries(latent):
+        means, deviations = scene.posteriors[name][starts], scene.posteriors[f"{name}_sd"][starts]
+        order = np.argsort(means)[:: math.ceil(len(means) / MAX_GROUPS)]
+        ends = np.clip(
+            means[order, None] + deviations[order, None] * [-1.96, 1.96], latent.array.low, latent.array.high
+        )
+        layers = [
+            Layer("line", *end_to_end([[x, x], y] for x, y in enumerate(ends, 1)), colour=GREY, style="faint"),
+            Layer("rule", y=[means.mean()], colour=GREY, style="thin dashed"),
+            Layer("dots", np.arange(len(order)) + 1, means[order], size=np.ones(len(order)), colour=COLOURS[0]),
+        ]
+        x = Axis("groups, in order" if len(order) == len(means) else "some groups, in order", scale="whole")
+        charts.append(Chart(x, Axis(short(name)), layers, notes=["The dashed line is the average over the groups."]))
+    return Panel(
+        f"The posterior mean of {latent.name} in each group, and 1.96 deviations to each side", charts, height=3
+    )

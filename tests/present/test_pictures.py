@@ -1,0 +1,165 @@
+"""The numbers in the charts of a fit, against formulas in its estimates."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+import pytest
+from helpers.world import BUNDLED, DATA, World, bundled, parsed
+from matplotlib import pyplot
+from pytest import approx
+from scipy import special
+
+import emdsl
+
+GROWTH = """
+param pi[3] : simplex
+param m[3, 2] : real
+param G[2, 2] : covariance
+param v : positive
+data t
+latent z per subject ~ Categorical(pi)
+latent b[2] per subject ~ MvNormal(m[z], G)
+observed y ~ Normal(b[1] + b[2] * t, var=v)
+"""
+INFLATED = """
+param a : real
+param c : real
+param b[P] : real
+param g[Q] : real
+data x[P] from age
+data w[Q] from age
+latent zero ~ Bernoulli(logistic(c + g @ w))
+observed y ~ Cases(zero + 1, Poisson(exp(a + b @ x)), Point(0))
+"""
+PRODUCT = """
+param a : real
+param b[P] : real
+param v : positive
+data x[P] from {}
+observed y ~ Normal(a + b @ x, var=v)
+"""
+THROUGH_A_LATENT = """
+param a : real
+param b : real
+param s : positive
+data age
+latent u ~ Normal(a + b * age, var=s)
+observed y ~ Poisson(exp(u))
+"""
+DECAY = """
+param top : real
+param k : real
+param s : positive
+param v : positive
+data t
+latent u per subject ~ Normal(k, var=s)
+observed y ~ Normal(top * exp(-exp(u) * t), var=v)
+"""
+RNG = np.random.default_rng(0)
+VISITS = {"subject": np.repeat(np.arange(60), 5), "t": np.tile(np.arange(5.0), 60)}
+AGES = {"age": RNG.integers(0, 30, 300) / 10, "wool": RNG.choice(["A", "B", "C"], 300)}
+
+
+def fitted(text, params, data):
+    """Returns a short fit to a table that was drawn from the model, and that table."""
+    model = parsed(text)
+    table = dict(model.sample(params, data=data, seed=1))
+    with warnings.catch_warnings(action="ignore"):
+        return model.fit(table, init=params, restarts=1, max_iter=5), table
+
+
+def panels(fit, truth=None):
+    return fit._panels(None, None, truth)
+
+
+def lines(chart):
+    return {layer.label: layer for layer in chart.layers if layer.kind == "line"}
+
+
+@cache
+def made_up(name, **options):
+    world = World(BUNDLED[name].read_text(), count=60, **options)
+    return world.model.fit(world.data, init=world.params, restarts=1, max_iter=3)
+
+
+def test_each_class_has_its_trajectory_though_latents_stand_between():
+    params = {"pi": [0.4, 0.3, 0.3], "m": [[0, 0], [5, 2], [10, -2]], "G": [[0.5, 0], [0, 0.05]], "v": 0.3}
+    fit, _ = fitted(GROWTH, params, VISITS)
+    trend, subjects, *_ = panels(fit)
+    assert trend.title == "The mean of y in each class" and len(subjects.charts) == 12
+    for (label, line), (k, (start, slope)) in zip(
+        lines(trend.charts[0]).items(), enumerate(fit.params["m"]), strict=True
+    ):
+        assert label.startswith(f"z={k + 1}") and line.y == approx(start + slope * line.x, abs=0.1)
+
+
+def test_a_covariate_that_two_variables_read_moves_in_both():
+    fit, _ = fitted(INFLATED, {"a": 0.5, "c": -2, "b": [0.5], "g": [1.3]}, AGES)
+    (chart,) = panels(fit)[0].charts
+    counted, zero, whole = lines(chart).values()
+    a, c, b, g = fit.params.values()
+    assert counted.y == approx(np.exp(a + b * counted.x)) and not zero.y.any()
+    assert whole.label == "all classes"
+    assert whole.y == approx(counted.y * special.expit(-c - g * whole.x), abs=0.03 * counted.y.max())
+
+
+@pytest.mark.parametrize("terms, has_intercepts", [("age*wool", True), ("age, age:wool", False)])
+def test_a_product_moves_with_its_covariate_and_each_level_has_a_line(terms, has_intercepts):
+    fit, _ = fitted(PRODUCT.format(terms), {"a": 1, "b": [1, *[2, -2] * has_intercepts, 1, -3], "v": 0.2}, AGES)
+    panel = panels(fit)[0]
+    assert panel.title == "The mean of y" and [chart.x.label for chart in panel.charts] == ["age"]
+    assert list(lines(panel.charts[0])) == ["wool=A", "wool=B", "wool=C"]
+    b = dict(zip(fit._record.columns["x"], fit.params["b"]))
+    for level, line in lines(panel.charts[0]).items():
+        slope = b["age"] + b.get(f"age:{level}", 0)
+        assert line.y == approx(fit.params["a"] + b.get(level, 0) + slope * line.x)
+
+
+def test_a_covariate_acts_through_a_latent():
+    fit, _ = fitted(THROUGH_A_LATENT, {"a": 0.5, "b": 0.7, "s": 0.2}, AGES)
+    (line,) = lines(panels(fit)[0].charts[0]).values()
+    a, b, s = fit.params.values()
+    assert line.y == approx(np.exp(a + b * line.x + s / 2), rel=0.04)
+
+
+def test_each_subject_has_its_curve():
+    fit, table = fitted(DECAY, {"top": 10, "k": -1, "s": 0.3, "v": 0.1}, VISITS)
+    trend, subjects, *_ = panels(fit)
+    for chart, row in ((subjects.charts[0], 0), (subjects.charts[-1], -1)):
+        (line,) = lines(chart).values()
+        assert line.y == approx(fit.params["top"] * np.exp(-np.exp(fit.predict(table)["u"][row]) * line.x), rel=1e-4)
+        assert table["y"][row] in chart.layers[0].y
+    (mean,) = lines(trend.charts[0]).values()
+    u = RNG.normal(fit.params["k"], fit.params["s"] ** 0.5, (50_000, 1))
+    assert mean.y == approx(fit.params["top"] * np.exp(-np.exp(u) * mean.x).mean(0), abs=0.15)
+
+
+@pytest.mark.parametrize("name", ["rasch", "random_slopes", "factor_analysis", "tobit"])
+def test_without_classes_nothing_speaks_of_them(name):
+    for panel in panels(made_up(name)):
+        assert "class" not in " ".join([panel.title, *(note for chart in panel.charts for note in chart.notes)])
+
+
+@pytest.mark.parametrize("name", ["normal_hmm", "survival_mixture", "rasch", "local_level", "regression_mixture"])
+def test_several_lines_have_a_legend(name):
+    figure = made_up(name).plot()
+    for part, panel in zip(figure.subfigs, panels(made_up(name))):
+        if any(sum(layer.kind == "line" for layer in chart.layers) > 1 for chart in panel.charts):
+            assert any(axes.get_legend() for axes in part.axes), panel.title
+    pyplot.close(figure)
+
+
+def test_the_paths_end_at_the_estimates_that_they_are_named_for():
+    fit = bundled("normal_mixture").fit(DATA / "geyser_waiting.csv", restarts=2)
+    (chart,) = (chart for chart in panels(fit)[-1].charts if chart.title == "mu")
+    ends = {label: line.y[-1] for label, line in lines(chart).items()}
+    assert ends == approx(dict(zip(["z=1", "z=2"], fit.params["mu"])), abs=0.01)
+
+
+def test_a_run_that_never_moved_has_no_trace(tmp_path):
+    fit = bundled("multivariate_normal").fit(DATA / "faithful.csv")
+    assert [panel.title for panel in panels(fit)] == ["The rows, and the region that holds 95% of the fit"]
+    fit.save(tmp_path / "fit.json")
+    with pytest.raises(emdsl.Error, match="needs its data"):
+        emdsl.load_fit(tmp_path / "fit.json").plot()
