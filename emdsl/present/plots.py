@@ -99,9 +99,8 @@ def _draw_panel(panel: Panel, figure: Any) -> None:
     for axes, chart, below in zip(grid, charts, charts[across:]):
         if chart.x.label == below.x.label:
             axes.set_xlabel("")
-    for at, axes in enumerate(grid):
-        if panel.shares_y and at % across:
-            axes.set_ylabel("")
+    for axes in grid.reshape(-1, across)[:, 1:].flat if panel.shares_y else ():
+        axes.set_ylabel("")
     if panel.shares_legend:
         shared = {label: mark for chart_keys in keys for label, mark in chart_keys.items()}
         _legend(grid[across - 1], shared, loc="upper left", bbox_to_anchor=(1, 1), handlelength=2.6)
@@ -121,19 +120,24 @@ def _draw_chart(chart: Chart, axes: Any, letters: int) -> dict[str, Any]:
     """Returns the marks for its legend, by label. So many letters fit across it."""
     marks = [(layer.label, _draw_layer(layer, axes, letters)) for layer in chart.layers]
     axes.set(title=chart.title, xlabel=chart.x.label, ylabel=chart.y.label)
-    for axis, drawn, name in ((chart.x, axes.xaxis, "x"), (chart.y, axes.yaxis, "y")):
-        if axis.scale == "log":
-            axes.set(**{f"{name}scale": "log"})
-            drawn.set_major_formatter("{x:g}")  # the usual labels are mathematics, which is not parsed
-            drawn.set_minor_formatter("")
-        elif axis.scale == "whole":
-            drawn.get_major_locator().set_params(integer=True, nbins="auto", min_n_ticks=1)
-    if chart.y.ticks:
-        axes.set_yticks(*zip(*chart.y.ticks))
+    _set_scale(chart.x, axes, "x", int(np.clip(letters // 10, 3, 9)))
+    _set_scale(chart.y, axes, "y", "auto")
     if chart.x.ticks:
         _set_xticks(chart.x, axes, letters)
+    if chart.y.ticks:
+        axes.set_yticks(*zip(*chart.y.ticks))
     axes.set(**{name: span for name, span in (("xlim", chart.x.span), ("ylim", chart.y.span)) if span})
     return {label: mark for label, mark in marks if label}
+
+
+def _set_scale(axis: Axis, axes: Any, name: str, most_ticks: int | str) -> None:
+    drawn = getattr(axes, f"{name}axis")
+    if axis.scale == "log":
+        axes.set(**{f"{name}scale": "log"})
+        drawn.set_major_formatter("{x:g}")  # the usual labels are mathematics, which is not parsed
+        drawn.set_minor_formatter("")
+    elif not axis.ticks:
+        drawn.get_major_locator().set_params(integer=axis.scale == "whole", nbins=most_ticks)
 
 
 def _set_xticks(axis: Axis, axes: Any, letters: int) -> None:
@@ -168,14 +172,20 @@ def _draw_layer(layer: Layer, axes: Any, letters: int) -> Any:
             return axes.barh(y, x, color=layer.colour)
         case "band":
             return axes.fill_between(x, layer.base, y, color=layer.colour, alpha=0.22, linewidth=0)
-        case "text":
-            for across, up, text in zip(x, y, layer.text):
-                axes.annotate(text, (across, up), (2, 0), textcoords="offset points", va="center", fontsize=7)
-        case "heading":
-            for centre, room, text in zip(x, (letters * size / size.sum()).astype(int), layer.text):
-                fitted = text if len(text) <= room else text[: room - 1] + "…"
-                axes.text(centre, 1, fitted, transform=axes.get_xaxis_transform(), ha="center", va="top", fontsize=8)
+        case "text" | "heading":
+            _write(layer, axes, letters)
         case "image":
             axes.set_axis_off()
             axes.imshow(y, cmap="gray_r", vmin=0, vmax=1)
     return None
+
+
+def _write(layer: Layer, axes: Any, letters: int) -> None:
+    if layer.kind == "text":
+        for x, y, text in zip(layer.x, layer.y, layer.text):
+            axes.annotate(text, (x, y), (2, 0), textcoords="offset points", va="center", fontsize=7)
+        return
+    for x, width, text in zip(layer.x, layer.size, layer.text):
+        room = int(letters * width / sum(layer.size))
+        fitted = text if len(text) <= room else text[: room - 1] + "…"
+        axes.text(x, 1, fitted, transform=axes.get_xaxis_transform(), ha="center", va="top", fontsize=8)

@@ -3,7 +3,7 @@
 The pictures ask nothing of the sampler or the predictor except through a `Scene`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
@@ -42,13 +42,13 @@ def pictured_rows(data: Dataset, count: int, independence: Independence) -> Bloc
 
 
 def _pictured_class(model: Model) -> Variable | None:
-    """Returns the class that colours the pictures: by preference an outcome's parent, and no mere yes or no."""
+    """Returns the class that colours the pictures: the first that is an outcome's parent, or else the first."""
 
-    def remoteness(latent: Variable) -> tuple[bool, bool]:
-        return all(child.kind == "latent" for child in model.children(latent)), latent.levels is None
+    def is_indirect(latent: Variable) -> bool:
+        return all(child.kind == "latent" for child in model.children(latent))
 
     candidates = (*model.latents, *observed_classes(model))
-    return min((v for v in candidates if v.states and not v.axis and model.children(v)), key=remoteness, default=None)
+    return min((v for v in candidates if v.states and not v.axis and model.children(v)), key=is_indirect, default=None)
 
 
 @lru_cache(64)
@@ -145,10 +145,10 @@ class Scene:
         first = np.r_[self.rows.first, np.zeros(len(rows) - len(self.rows), bool)]
         return self._predictor.with_values(replace(rows, first=first))
 
-    def fitted_series(self, variable: Variable, column: int) -> Iterator[np.ndarray | None]:
-        """Yields one column's fitted mean, and the lower and upper end of its interval, as far as they are known."""
+    def fitted_series(self, variable: Variable, column: int) -> list[np.ndarray | None]:
+        """Returns one column's fitted mean, and the lower and upper end of its interval, as far as they are known."""
         stem = stems(self.record, variable)[column]
-        return (self.continued.get(f"{stem}_{figure}") for figure in ("mean", "lower", "upper"))
+        return [self.continued.get(f"{stem}_{figure}") for figure in ("mean", "lower", "upper")]
 
     # Draws
 

@@ -23,29 +23,29 @@ def survey():
 
 
 def test_patterns_pairs_and_classes_are_polcas():
-    found = survey().diagnose(DATA / "gss82.csv").to_dict()
-    assert [found["patterns"][key] for key in ("g2", "x2", "df")] == pytest.approx(
+    diagnosis = survey().diagnose(DATA / "gss82.csv").to_dict()
+    assert [diagnosis["patterns"][key] for key in ("g2", "x2", "df")] == pytest.approx(
         [79.33722973, 93.25328213, 22], abs=2e-3
     )
-    (pair,) = (own for own in found["pairs"] if (own["first"], own["second"]) == ("PURPOSE", "COOPERAT"))
+    (pair,) = (row for row in diagnosis["pairs"] if (row["first"], row["second"]) == ("PURPOSE", "COOPERAT"))
     assert (pair["x2"], pair["df"]) == (pytest.approx(0.2584585034, abs=1e-3), 4)
-    table = [[own["count"], own["z=1"]] for own in found["classes"]]
+    table = [[row["count"], row["z=1"]] for row in diagnosis["classes"]]
     assert np.ravel(table) == pytest.approx([978, 0.9493820754, 224, 0.18929974], abs=1e-4)
 
 
 def test_with_a_covariate_they_are_polcas_and_have_no_p():
     fit = bundled("latent_class_covariates").fit(DATA / "cheating.csv", columns={"w": "w"})
-    found = fit.diagnose(DATA / "cheating.csv").to_dict()["patterns"]
-    assert [fit.loglik, found["g2"], found["x2"], found["df"]] == pytest.approx(
+    patterns = fit.diagnose(DATA / "cheating.csv").to_dict()["patterns"]
+    assert [fit.loglik, patterns["g2"], patterns["x2"], patterns["df"]] == pytest.approx(
         [-429.638384, 8.3565318, 8.6417202, 5], abs=1e-3
     )
-    assert found["p_g2"] is None
+    assert patterns["p_g2"] is None
 
 
 def test_with_gaps_they_are_polcas():
     fit = bundled("latent_class").fit(DATA / "election.csv.gz", columns={"x": "MORALG..INTELG"}, restarts=2)
-    found = fit.diagnose(DATA / "election.csv.gz").to_dict()["patterns"]
-    assert [fit.loglik, found["g2"], found["x2"], found["df"]] == pytest.approx(
+    patterns = fit.diagnose(DATA / "election.csv.gz").to_dict()["patterns"]
+    assert [fit.loglik, patterns["g2"], patterns["x2"], patterns["df"]] == pytest.approx(
         [-10831.470629, 3156.330949, 92150.657655, 1748 - EMPTY], rel=1e-4
     )
 
@@ -79,7 +79,7 @@ def test_with_certain_classes_the_distal_test_is_welchs():
     *means, test = bundled("normal_mixture").fit(data.x).diagnose(data, distal="v").to_dict()["distal"]
     by_class = data.v.groupby(z)
     variances = by_class.var(ddof=0) / by_class.size()
-    assert [own["se"] for own in means] == pytest.approx(np.sqrt(variances))
+    assert [row["se"] for row in means] == pytest.approx(np.sqrt(variances))
     assert test["wald"] == pytest.approx(np.ptp(by_class.mean()) ** 2 / variances.sum())
 
 
@@ -122,7 +122,7 @@ def test_the_command_and_the_report_show_the_same(cli):
     for name in ("d.html", "r.html"):
         with open(name, encoding="utf-8") as page:
             assert all(
-                own in text for text in [page.read()] for own in ("The residuals of y", f"{rows[0]['value']:.3g}")
+                words in text for text in [page.read()] for words in ("The residuals of y", f"{rows[0]['value']:.3g}")
             )
 
 

@@ -88,6 +88,7 @@ def test_each_class_has_its_trajectory_though_latents_stand_between():
     fit, _ = fitted(GROWTH, params, VISITS)
     trend, subjects, *_ = panels(fit)
     assert trend.title == "The mean of y in each class" and len(subjects.charts) == 12
+    assert {round(chart.layers[-1].y[0] / 5) for chart in subjects.charts} == {0, 1, 2}
     for (label, line), (k, (start, slope)) in zip(
         lines(trend.charts[0]).items(), enumerate(fit.params["m"]), strict=True
     ):
@@ -163,3 +164,46 @@ def test_a_run_that_never_moved_has_no_trace(tmp_path):
     fit.save(tmp_path / "fit.json")
     with pytest.raises(emdsl.Error, match="needs its data"):
         emdsl.load_fit(tmp_path / "fit.json").plot()
+
+
+def test_labels_have_their_probabilities_along_a_covariate():
+    text = "param b : real\nparam cuts[2] : ordered\ndata age\nobserved y ~ OrderedLogistic(b * age, cuts)"
+    fit, _ = fitted(text, {"b": 1.5, "cuts": [1, 3]}, AGES)
+    low, middle, high = lines(panels(fit)[1].charts[0]).values()
+    assert low.y == approx(special.expit(fit.params["cuts"][0] - fit.params["b"] * low.x))
+    assert low.y + middle.y + high.y == approx(1)
+
+
+def test_classes_have_their_probabilities_along_a_covariate():
+    fit = made_up("latent_class_regression")
+    (panel,) = (panel for panel in panels(fit) if panel.title == "The probability of each value of z")
+    _, second = lines(panel.charts[0]).values()
+    assert second.y == approx(special.expit(fit.params["a"] + fit.params["b"] * second.x))
+
+
+def test_a_stray_row_is_counted_and_left_off_the_axis_but_a_small_class_is_not():
+    x = np.r_[RNG.normal(size=200), 1e4, 1e4 + 1, 1e4 + 2]
+    (chart,) = panels(bundled("student_t_1d").fit({"x": x}, restarts=1))[0].charts
+    assert chart.x.span[1] < 10 and "Off the axis: 3 rows." in chart.notes
+    start = {"pi": [0.9, 0.1], "mu": [0, 1e4], "sigma": 1}
+    (chart,) = panels(bundled("normal_mixture").fit({"x": x}, init=start, restarts=1))[0].charts
+    assert chart.x.span[1] > 1e4
+    (chart,) = panels(bundled("student_t").fit({"x": np.c_[x, RNG.normal(size=203)]}, restarts=1))[0].charts
+    assert chart.x.span[1] < 10 and "Off the axis: 3 rows." in chart.notes
+
+
+def test_a_fit_without_classes_has_the_datas_means_beside_its_own():
+    fit = bundled("rasch").fit(DATA / "lsat7.csv", weights="freq", restarts=1)
+    data, model = panels(fit)[1].charts[0].layers
+    assert (data.label, model.label) == ("the data", "the fit") and model.y == approx(data.y, abs=0.015)
+
+
+def test_survival_has_a_curve_for_each_level_of_a_factor():
+    text = "param a : real\nparam b[P] : real\ndata x[P] from wool\ndata event\n"
+    text += "observed time ~ Censored(Exponential(rate=exp(a + b @ x)), event=event)"
+    rates = np.array([{"A": 1, "B": 2, "C": 4}[wool] for wool in AGES["wool"]])
+    fit = parsed(text).fit(AGES | {"time": RNG.exponential(1 / rates), "event": np.ones(300)}, restarts=1)
+    curves = lines(panels(fit)[0].charts[0])
+    for wool, b in zip("ABC", [0, *fit.params["b"]]):
+        curve = curves[f"the fit, wool={wool}"]
+        assert curve.y == approx(np.exp(-np.exp(fit.params["a"] + b) * curve.x), abs=0.015)

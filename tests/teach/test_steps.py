@@ -96,7 +96,7 @@ def coins():
 def test_the_frames_are_textbook_em(coins):
     page = shown(coins)
     assert page["iterations"] == list(range(len(page["iterations"]))) and len(page["iterations"]) > 10
-    classes = [own for own in page["panels"]["data"][0]["layers"] if own["kind"] == "bars"]
+    classes = [layer for layer in page["panels"]["data"][0]["layers"] if layer["kind"] == "bars"]
     for t, theta in enumerate(coin_iterates(10)):
         assert list(column(page["estimates"], t).values()) == pytest.approx(theta, abs=1e-4)
         loglik = special.logsumexp(coin_joint(theta), 0).sum()
@@ -109,7 +109,7 @@ def test_the_bound_touches_and_lies_below(coins):
     chart = along(shown(coins), "theta[z=1]")
     for t, theta in enumerate(coin_iterates(4)):
         x, loglik, bound = curves(chart, t)
-        wanted = np.array([evidence_and_bound(coin_joint(theta), coin_joint([own, theta[1]])) for own in x]).T
+        wanted = np.array([evidence_and_bound(coin_joint(theta), coin_joint([at, theta[1]])) for at in x]).T
         assert loglik == pytest.approx(wanted[0], abs=2e-3) and bound == pytest.approx(wanted[1], abs=2e-3)
         here = np.abs(x - theta[0]).argmin()
         assert bound[here] == loglik[here] and (bound <= loglik).all() and (loglik - bound).max() > 3
@@ -127,11 +127,11 @@ def test_with_priors_the_bound_is_of_the_log_posterior():
     assert {chart["x"]["label"][0] for chart in page["panels"]["bound"]} == {"w", "m"}
     for chart in page["panels"]["bound"]:
         name, k = chart["x"]["label"][0], int(chart["x"]["label"][-2]) - 1
-        for x, *found in zip(*curves(chart, 0, "log posterior")):
+        for x, *plotted in zip(*curves(chart, 0, "log posterior")):
             is_moved = np.arange(2) == k
             new = (np.where(is_moved, x, 1 - x), m) if name == "w" else (w, np.where(is_moved, x, m))
             wanted = np.array(evidence_and_bound(joint(w, m), joint(*new))) + stats.norm.logpdf(new[1], 0, 0.3).sum()
-            assert found == pytest.approx(wanted, abs=0.03)
+            assert plotted == pytest.approx(wanted, abs=0.03)
 
 
 def test_the_bound_of_a_continuous_latent():
@@ -146,7 +146,7 @@ def test_the_bound_of_a_continuous_latent():
 
     for name in start:
         x, _, bound = curves(along(page, name), 0)
-        wanted = [q(**start | {name: own}) + stats.gamma(shape, scale=1 / rate).entropy().sum() for own in x[::4]]
+        wanted = [q(**start | {name: at}) + stats.gamma(shape, scale=1 / rate).entropy().sum() for at in x[::4]]
         assert bound[::4] == pytest.approx(wanted, rel=3e-4)
 
 
@@ -156,13 +156,13 @@ def test_the_bound_across_corners():
 
     model = parsed(CORNERED)
     x, _, bound = curves(along(shown(model.steps({"x": X[::8]}, init={"m": [2, 3]}, max_iter=1)), "m[z=1]"), 0)
-    assert bound == pytest.approx([evidence_and_bound(joint([2, 3]), joint([own, 3]))[1] for own in x], abs=5e-3)
+    assert bound == pytest.approx([evidence_and_bound(joint([2, 3]), joint([at, 3]))[1] for at in x], abs=5e-3)
 
 
 def test_the_contours_are_the_likelihoods(coins):
     chart = shown(coins)["panels"]["map"][0]
     drops = re.search(r"lie (.*) below", chart["caption"])[1].split(", ")
-    areas = [own["fixed"] for own in chart["layers"] if own["kind"] == "area"][::-1]
+    areas = [layer["fixed"] for layer in chart["layers"] if layer["kind"] == "area"][::-1]
     points = np.array([areas[drops.index("1")][axis] for axis in "xy"], float).T
     (left, right), (bottom, top) = (chart[axis]["spans"][0] for axis in "xy")
     inside = [p for p in points if left + 1e-3 < p[0] < right - 1e-3 and bottom + 1e-3 < p[1] < top - 1e-3]
@@ -285,7 +285,17 @@ def test_true_loadings_take_the_sign_of_the_estimate():
 def test_from_chosen_values_to_data_to_estimates(cli, tmp_path):
     truth = {"pi": [0.2, 0.5, 0.3], "mu": [-6, 0, 6], "sigma": [1, 1.5, 0.5]}
     values = [f"{name}={value}" for name, value in truth.items()]
-    cli("sample", "normal_mixture", "--set", "K=3", "-n", 300, "-o", "x.csv", *(f"--param={own}" for own in values))
+    cli(
+        "sample",
+        "normal_mixture",
+        "--set",
+        "K=3",
+        "-n",
+        300,
+        "-o",
+        "x.csv",
+        *(f"--param={setting}" for setting in values),
+    )
     cli("fit", "normal_mixture", "x.csv", "--set", "K=3", "--restarts", 1, "-o", "fit.json")
     cli("report", "fit.json", "x.csv", "-o", "report.html", "--truth", values[1])
     assert "The estimates and the true values" in (tmp_path / "report.html").read_text("utf-8")

@@ -37,7 +37,7 @@ class Placing:
 
     @property
     def counts(self) -> np.ndarray:
-        """[most probable class, true class], as expected."""
+        """The expected numbers of units, as [most probable class, true class]."""
         return (np.arange(len(self.r))[:, None] == self.modal) * self.weight @ self.r.T
 
 
@@ -62,7 +62,7 @@ def average_posteriors(placing: Placing) -> Section:
     entropy = 1 - entr(placing.r).sum(0) @ placing.weight / total / np.log(len(names))
     what = "rows" if placing.latent.unit == ROW else "groups"
     lines = [
-        [name, f"{size:,.6g}", *(f"{own:.3f}" if size else "-" for own in line)]
+        [name, f"{size:,.6g}", *(f"{average:.3f}" if size else "-" for average in line)]
         for name, size, line in zip(names, sizes, averages)
     ]
     return Section(
@@ -80,7 +80,7 @@ def average_posteriors(placing: Placing) -> Section:
 
 
 def distal(placing: Placing, rows: Block, outside: Outside) -> Section:
-    """By the weights of Bolck, Croon and Hagenaars, which undo the errors of the most probable class."""
+    """Compares an outside column between the classes. Bolck, Croon and Hagenaars's weights undo misclassification."""
     if placing.latent.is_chain:
         raise UsageError("--distal needs classes of independent rows or groups, and these are the states of a chain")
     errors = placing.counts.T / placing.counts.sum(0)[:, None]  # [true, most probable]
@@ -102,7 +102,7 @@ def distal(placing: Placing, rows: Block, outside: Outside) -> Section:
     wald, df = float(gaps @ np.linalg.pinv(spread) @ gaps), int(np.linalg.matrix_rank(spread))
     p, names = float(chdtrc(df, wald)) if df else 1.0, placing.names
     shown = "{:z.3f} ({:.3f})" if len(table) > 1 else "{:.4g} ({:.2g})"
-    found = [
+    estimates = [
         {"column": outside.name, "value": value, "class": name, "mean": means[k, at], "se": se[k, at]}
         for at, value in enumerate(outside.values)
         for k, name in enumerate(names)
@@ -116,7 +116,7 @@ def distal(placing: Placing, rows: Block, outside: Outside) -> Section:
         remarks.append("A class has next to none of some label, which makes that test unreliable.")
     return Section(
         key="distal",
-        rows=[*found, {"column": outside.name, "value": "test", "wald": wald, "df": df, "p": p}],
+        rows=[*estimates, {"column": outside.name, "value": "test", "wald": wald, "df": df, "p": p}],
         parts=[
             [f"{quote(outside.name)} by class, corrected for misclassification (BCH), with robust standard errors:"],
             Table(["", *names], lines),
@@ -126,7 +126,7 @@ def distal(placing: Placing, rows: Block, outside: Outside) -> Section:
 
 
 def _scatter(influence: np.ndarray, weight: np.ndarray, rows: Block, units: np.ndarray, is_by_row: bool) -> np.ndarray:
-    """Over clusters or groups, where there are any."""
+    """Returns the sum of the influences' outer products, taken over clusters or groups where there are any."""
     if CLUSTER not in rows.cells and not (is_by_row and rows.first is not None):
         return influence * weight * rows.cells.get(SAMPLING, np.ones(len(rows)))[units] @ influence.T
     which = np.unique(rows.cells.get(CLUSTER, rows.group)[units], return_inverse=True)[1]

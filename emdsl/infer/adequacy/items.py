@@ -65,9 +65,9 @@ class _Answers:
         self.is_thinned = False
 
     def _expected(self, patterns: np.ndarray) -> np.ndarray:
-        """The probability of each of [item, pattern], averaged over the rows' covariates."""
+        """Returns the probability of each pattern in [item, pattern], averaged over the rows' covariates."""
         places, shares = self._typical(max(50, MAX_WORK // patterns.shape[1]))
-        found, step = [], max(1, AT_A_TIME // len(places))
+        probabilities, step = [], max(1, AT_A_TIME // len(places))
         for some in (patterns[:, start : start + step] for start in range(0, patterns.shape[1], step)):
             count = some.shape[1] * len(places)
             cells = {v.name: self.rows[v.name][..., np.tile(places, some.shape[1])] for v in self.covariates}
@@ -78,11 +78,11 @@ class _Answers:
             block = Block(cells=cells, weight=np.ones(count))
             with np.errstate(all="ignore"):
                 logliks = self.predictor.problem(block).latents(self.predictor.record.params, block).logliks
-            found.append(np.exp(logliks).reshape(-1, len(places)) @ shares)
-        return np.concatenate(found)
+            probabilities.append(np.exp(logliks).reshape(-1, len(places)) @ shares)
+        return np.concatenate(probabilities)
 
     def _typical(self, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """A row for each different set of covariates, with its share; or rows at even steps among those."""
+        """Returns a row for each different set of covariates, and its share; or `most` of those, evenly spaced."""
         table = np.vstack([np.zeros(len(self.rows)), *(self.rows[v.name] for v in self.covariates)])
         _, places, which = np.unique(table, axis=1, return_index=True, return_inverse=True)
         shares = np.bincount(which.ravel(), self.rows.weight)
@@ -106,8 +106,8 @@ class _Answers:
         objection = next(self._objections(is_complete, n / min(possible, 1e300), df), "")
         p_g2, p_x2 = (None if objection else float(chdtrc(df, max(value, 0))) for value in (g2, x2))
         lines = [
-            [name, f"{own:.6g}", str(df), "-" if p is None else shown_p(p)]
-            for name, own, p in (("G²", g2, p_g2), ("X²", x2, p_x2))
+            [name, f"{statistic:.6g}", str(df), "-" if p is None else shown_p(p)]
+            for name, statistic, p in (("G²", g2, p_g2), ("X²", x2, p_x2))
         ]
         yield Section(
             key="patterns",
@@ -141,9 +141,9 @@ class _Answers:
         for (i, j), table in zip(pairs, tables):
             table[[i, j]] = np.transpose(list(itertools.product(self.items[i].values, self.items[j].values)))
         shares = self._expected(np.hstack(tables))
-        each = np.split(shares, np.cumsum(list(map(math.prod, shapes)))[:-1])
-        found = (self._pair(i, j, own.reshape(shape)) for (i, j), own, shape in zip(pairs, each, shapes))
-        rows = sorted(filter(None, found), key=lambda row: -row["bvr"])
+        by_pair = np.split(shares, np.cumsum(list(map(math.prod, shapes)))[:-1])
+        residuals = (self._pair(i, j, cells.reshape(shape)) for (i, j), cells, shape in zip(pairs, by_pair, shapes))
+        rows = sorted(filter(None, residuals), key=lambda row: -row["bvr"])
         lines = [
             [r["first"], r["second"], f"{r['x2']:.2f}", str(r["df"]), f"{r['bvr']:.2f}"] for r in rows[:SHOWN_PAIRS]
         ]

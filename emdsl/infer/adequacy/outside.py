@@ -27,7 +27,7 @@ class Outside:
     table: np.ndarray  # [value, place in the table]
 
     def of_units(self, rows: Block, units: np.ndarray) -> np.ndarray:
-        """A group has the one value that its rows give."""
+        """Returns the table by unit. A group has the one value that its rows give."""
         table = self.table[:, rows.place]
         if len(units) < len(rows):
             table, highest = np.fmin.reduceat(table, units, 1), np.fmax.reduceat(table, units, 1)
@@ -39,7 +39,7 @@ class Outside:
 
 
 def outside(model: Model, table: Table, column: str, case: str | None) -> Outside:
-    """It is read as a covariate would be, so factor() works here too."""
+    """Reads the column as a covariate would be read, so factor() works here too."""
     size = Array("#columns", "size", 1)
     variable = Variable(Array(NAME, "data"), "data", model.observed[0].span, axis=index_over(size[()]))
     alone = replace(model, variables=(variable,), params=(), free_sizes={}, equal_sizes=())

@@ -28,7 +28,7 @@ TABLES = 39  # the data lie outside so many, by chance, one time in twenty
 
 @dataclass(frozen=True, kw_only=True)
 class Residuals:
-    """Of one column, as [table, row]. The data are the first table."""
+    """One column's values and fitted means, as [table, row]. The data are the first table."""
 
     name: str
     cells: np.ndarray
@@ -55,28 +55,28 @@ def residual_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
     few = _some(predictor, rows)
     with np.errstate(all="ignore"):
         columns = list(_residuals(predictor, few))
-        figures = [(own.name, kind, line) for own in columns[:MAX_COLUMNS] for kind, line in own.figures()]
+        figures = [(column.name, kind, line) for column in columns[:MAX_COLUMNS] for kind, line in column.figures()]
     if not figures:
         return
-    found = [
+    ranges = [
         {"column": name, "figure": kind, "value": line[0], "low": line[1:].min(), "high": line[1:].max()}
         for name, kind, line in figures
     ]
     lines = [
         [
-            "" if at and found[at - 1]["column"] == row["column"] else row["column"],
+            "" if at and ranges[at - 1]["column"] == row["column"] else row["column"],
             row["figure"],
             f"{row['value']:.3g}",
             f"{row['low']:.3g} to {row['high']:.3g}",
             "" if row["low"] <= row["value"] <= row["high"] else "*",
         ]
-        for at, row in enumerate(found)
+        for at, row in enumerate(ranges)
     ]
     some = f" of {len(few):,} rows" if len(few) < rows.weight.sum() - 0.5 else ""
     first = f" in the first {MAX_COLUMNS} columns" if columns[MAX_COLUMNS:] else ""
     yield Section(
         key="residuals",
-        rows=found,
+        rows=ranges,
         parts=[
             [f"The residuals{some}{first}, and their range in {TABLES} tables drawn from the fit:"],
             Table(["", "", "data", "drawn", ""], lines, 2),
@@ -87,11 +87,13 @@ def residual_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
 
 
 def _some(predictor: Predictor, rows: Block) -> Block:
-    """With each row standing for itself alone."""
+    """Returns as many rows as can be afforded, each with a weight of one."""
     model = predictor.model
     laws = (law for variable in model.observed if variable.law for law in variable.law.branches)
     is_users = any(isinstance(law, Density) and not law.distribution.built_in for law in laws)
-    is_costly = is_users and any(not own.states for own in model.latents)  # an integral for each row of each table
+    is_costly = is_users and any(
+        not latent.states for latent in model.latents
+    )  # an integral for each row of each table
     most = FEW_ROWS if is_costly else min(MAX_ROWS, max(FEW_ROWS, MAX_CELLS // width(rows)))
     if (rows.weight != 1).any():
         total = min(rows.weight.sum(), most) if rows.first is None else rows.weight.sum()

@@ -26,18 +26,32 @@ def fit_panels(scene: Scene, shape: tuple[int, int] | None, truth: Truth) -> lis
     imaged = [v for v in outcomes if shape and len(scene.record.columns[v.name]) == math.prod(shape)]
     if shape and not imaged:
         raise UsageError(f"no observed variable has {shape[0]} x {shape[1]} columns")
-    view, panels = View(scene, scene.under(truth.params) if truth.is_complete else None), []
+    view, panels = View(scene, scene.under(truth.params) if truth.is_complete else None), list[Panel]()
     with np.errstate(all="ignore"):
         for variable in outcomes:
-            if shape and variable in imaged:
-                panels.append(columns.images(view, variable, shape))
-                continue
-            pictures = list(pictures_of(view, variable))
-            panels += [picture(view, variable) for picture in pictures]
-            panels += trends.subjects(view, variable) if trends.trends in pictures else []
-        panels += [series.states(scene, state) for state in scene.model.evolving[:MAX_VARIABLES]]
-    continuous = (latent for latent in scene.model.latents if latent.group and not (latent.states or latent.is_chain))
-    return panels + [_effects(scene, v) for v in continuous if f"{scene.entries(v)[0]}_sd" in scene.posteriors]
+            panels += (
+                [columns.images(view, variable, shape)] if shape and variable in imaged else _of_outcome(view, variable)
+            )
+        return panels + list(_of_latents(view))
+
+
+def _of_outcome(view: View, variable: Variable) -> Iterator[Panel]:
+    for picture in pictures_of(view, variable):
+        yield picture(view, variable)
+        if picture is trends.trends:
+            yield from trends.subjects(view, variable)
+    yield from trends.probabilities(view, variable)
+
+
+def _of_latents(view: View) -> Iterator[Panel]:
+    scene = view.scene
+    if scene.latent:
+        yield from trends.probabilities(view, scene.latent)
+    for state in scene.model.evolving[:MAX_VARIABLES]:
+        yield series.states(scene, state)
+    for latent in scene.model.latents:
+        if latent.group and not latent.is_chain and f"{scene.entries(latent)[0]}_sd" in scene.posteriors:
+            yield _effects(scene, latent)
 
 
 def pictures_of(view: View, variable: Variable) -> Iterator[Picture]:
@@ -72,8 +86,13 @@ def _of_exact(view: View, variable: Variable) -> Iterator[Picture]:
         yield distributions.answer_shares if view.is_frame or is_simple else distributions.answer_probabilities
     elif count == 1:
         yield trends.trends if trends.numeric_covariates(scene, variable) else distributions.histogram
-    elif variable.law.support.whole or count > (2 if scene.latent and not view.is_frame else MAX_SCATTERED):
+    elif variable.law.support.whole or count > MAX_SCATTERED or count > 2 and _is_growth(scene, variable):
         yield columns.profiles
+
+
+def _is_growth(scene: Scene, variable: Variable) -> bool:
+    """Whether the class reaches the columns only through other latents, as it does the waves of a growth curve."""
+    return scene.latent in scene.causes(variable) and variable not in scene.model.children(scene.latent)
 
 
 def _effects(scene: Scene, latent: Variable) -> Panel:
@@ -85,12 +104,14 @@ def _effects(scene: Scene, latent: Variable) -> Panel:
             means[order, None] + deviations[order, None] * [-1.96, 1.96], latent.array.low, latent.array.high
         )
         layers = [
-            Layer("line", *end_to_end([[x, x], y] for x, y in enumerate(ends, 1)), colour=GREY, style="faint"),
+            Layer("line", *end_to_end([[x, x], y] for x, y in enumerate(ends, 1)), colour=GREY, style="thin"),
             Layer("rule", y=[means.mean()], colour=GREY, style="thin dashed"),
-            Layer("dots", np.arange(len(order)) + 1, means[order], size=np.ones(len(order)), colour=COLOURS[0]),
+            Layer("dots", np.arange(len(order)) + 1, means[order], size=np.full(len(order), 1.4), colour=COLOURS[0]),
         ]
-        x = Axis("groups, in order" if len(order) == len(means) else "some groups, in order", scale="whole")
+        x = Axis(f"{latent.group}, by rank" + " among some" * (len(order) < len(means)), scale="whole")
         charts.append(Chart(x, Axis(short(name)), layers, notes=["The dashed line is the average over the groups."]))
     return Panel(
-        f"The posterior mean of {latent.name} in each group, and 1.96 deviations to each side", charts, height=3
+        f"The posterior mean of {latent.name} for each {latent.group}, and 1.96 deviations to each side",
+        charts,
+        height=3,
     )

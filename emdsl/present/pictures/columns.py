@@ -5,14 +5,15 @@ from functools import partial
 import numpy as np
 
 from emdsl.language.model.ir import Variable
-from emdsl.present.charts import Axis, Chart, Curve, Layer, Panel, nth_line, short
-from emdsl.present.pictures.view import View
+from emdsl.present.charts import COLOURS, Axis, Chart, Curve, Layer, Panel, around, nth_line, short
+from emdsl.present.pictures.view import View, off_the_axis, some_columns
 from emdsl.present.scene import Scene
 
 FEWEST_OUTLINED = 30  # draws of a class
 MAX_DOTTED, MAX_MARKED = 24, 40  # columns side by side
 MAX_DOTS = 2400  # in a chart that has one for each cell
 CURVE_POINTS = 60
+PROBABILITY = Axis("probability", (-0.02, 1.02))
 
 
 def _by_separation(scene: Scene, variable: Variable) -> list[int]:
@@ -22,10 +23,6 @@ def _by_separation(scene: Scene, variable: Variable) -> list[int]:
     centred = np.nan_to_num(table - (np.nansum(table * weight, 1) / weight.sum(1))[:, None])
     between = ((centred @ r.T) ** 2 / (r.sum(1) + 1e-300)).sum(1) / (centred**2 * weight).sum(1)
     return np.argsort(-between.round(6), kind="stable").tolist()
-
-
-def _some_columns(shown: int, count: int) -> list[str]:
-    return [f"These are {shown} of the {count:,} columns."] if shown < count else []
 
 
 def _outline(variable: Variable, pair: list[int], scene: Scene, k: int) -> Curve:
@@ -51,11 +48,18 @@ def scatter(view: View, variable: Variable) -> Panel:
     pairs = {2: [(0, 1)], 3: [(0, 1), (0, 2), (1, 2)], 4: [(0, 1), (0, 2), (2, 3)]}[len(columns)]
     whose = "each class" if view.scene.latent else "the fit"
     notes = view.dot_notes(table[columns].sum(0) if len(pairs) == 1 else np.empty(0))
-    notes += [f"An ellipse holds 95% of {whose}."] * view.is_frame + _some_columns(len(columns), len(table))
+    notes += [f"An ellipse holds 95% of {whose}."] * view.is_frame + some_columns(len(columns), len(table))
+
+    strays = {column: view.is_stray(table[column]) for column in columns}
+    notes += off_the_axis(np.any(list(strays.values()), 0).sum())
+
+    def axis(column: int) -> Axis:
+        is_stray = strays[column]
+        return Axis(names[column], around(table[column, ~is_stray]) if is_stray.any() else None)
 
     def chart(i: int, j: int) -> Chart:
         layers = [view.dots(table[i], table[j]), *view.lines(partial(_outline, variable, [i, j]))]
-        return Chart(Axis(names[i]), Axis(names[j]), layers, subject=f"{names[j]} and {names[i]}", notes=notes)
+        return Chart(axis(i), axis(j), layers, subject=f"{names[j]} and {names[i]}", notes=notes)
 
     charts = [chart(columns[i], columns[j]) for i, j in pairs]
     return Panel(f"The rows, and the region that holds 95% of {whose}", charts, height=3 if pairs[1:] else 3.8)
@@ -69,12 +73,16 @@ def profiles(view: View, variable: Variable) -> Panel:
         lambda scene, k: np.array([places, scene.expected(variable, k)[columns, 0]]),
         "marked" if len(columns) <= MAX_MARKED else "",
     )
-    notes, label = _some_columns(len(columns), len(names)), "probability" if variable.array.high == 1 else "mean"
-    if view.is_frame or len(columns) <= MAX_DOTTED and variable.array.high != 1:
+    notes, y = some_columns(len(columns), len(names)), PROBABILITY if variable.array.high == 1 else Axis("mean")
+    if view.is_frame:
         dots, about_dots = _cells(view, variable, columns)
-        layers, notes, label = [dots, *layers], about_dots + notes, variable.name
+        layers, notes, y = [dots, *layers], about_dots + notes, Axis(variable.name)
+    elif not view.scene.latent:
+        table, weight = view.scene.rows[variable.name], view.scene.rows.weight
+        means = np.nansum(table * weight, 1) / (~np.isnan(table) @ weight)
+        layers.insert(0, Layer("cross", places, means, colour=COLOURS[0], label="the data"))
     x = Axis("", (-0.5, len(columns) - 0.5), [(place, names[column]) for place, column in enumerate(columns)])
-    chart = Chart(x, Axis(label), layers, subject=f"each column of {variable.name}", notes=notes)
+    chart = Chart(x, y, layers, subject=f"each column of {variable.name}", notes=notes)
     return Panel(f"The mean of {variable.name}{view.in_each_class}, by column", [chart])
 
 
@@ -98,8 +106,9 @@ def item_curves(view: View, variable: Variable) -> Panel:
     """Shows each item's mean along the trait. Labels count as their levels' numbers."""
     scene, trait = view.scene, view.scene.trait(variable)
     assert trait
-    grid = np.linspace(*np.quantile(scene.drawn[trait.name], [0.001, 0.999]), CURVE_POINTS)
-    x, y = Axis(short(trait.name)), Axis("probability" if variable.array.high == 1 else "expected answer")
+    low, high = np.quantile(scene.drawn[trait.name], [0.001, 0.999])
+    grid = np.linspace(low, high, CURVE_POINTS)
+    x, y = Axis(short(trait.name)), PROBABILITY if variable.array.high == 1 else Axis("expected answer")
 
     def chart(k: int) -> Chart:
         rows = scene.members(k, len(grid))

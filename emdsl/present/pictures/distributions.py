@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from emdsl.errors import plural
 from emdsl.language.model.ir import Variable
 from emdsl.language.model.windows import times_counted
 from emdsl.present.charts import Axis, Chart, Curve, Layer, Panel, Span, around, end_to_end, nth_colour, short
-from emdsl.present.pictures.view import View
+from emdsl.present.pictures.view import View, off_the_axis, some_columns
 from emdsl.present.scene import Scene
 
 MAX_VALUES = 150  # of a count, up to which each has a bar of its own
@@ -60,9 +59,10 @@ def bars_and_density(view: View, variable: Variable, bars: list[Layer], span: Sp
         *view.true_line(lambda true: [_total(_densities(true, variable, edges, points))]),
     ]
     tallest = np.max(bars[-1].y)
-    top = 1.08 * np.clip(_total(curves)[1].max(), tallest, 1.5 * tallest)
+    top = 1.08 * np.clip(max(np.max(layer.y) for layer in layers[-2:]), tallest, 1.5 * tallest)
     ticks = [(value, f"{value:.0f}") for value in edges[1:] - 0.5] if by_value and len(edges) <= 13 else []
-    x, y = Axis(name, around(edges, 0.02), ticks), Axis("probability" if by_value else "density", (0, top))
+    x = Axis(name, around(edges, 0.02), ticks, "whole" if by_value else "linear")
+    y = Axis("probability" if by_value else "density", (0, top))
     return Chart(x, y, layers, subject=name, notes=_split_note(view))
 
 
@@ -74,7 +74,7 @@ def _split_note(view: View) -> list[str]:
 def histogram(view: View, variable: Variable) -> Panel:
     x, weight = np.ravel(view.scene.rows[variable.name]), times_counted(variable, view.scene.rows)
     seen, total = x[np.isfinite(x)], weight[np.isfinite(x)].sum()
-    low, high = np.quantile(seen, [0.002, 0.998] if len(seen) > 1000 else [0, 1])
+    low, high = np.nanquantile(x[~view.is_stray(x)], [0.002, 0.998] if len(seen) > 1000 else [0, 1])
     count = int(np.clip(2.5 * total**0.4, 8, 60))
     edges = _edges(variable, (low, high), count)
     centres, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
@@ -84,8 +84,7 @@ def histogram(view: View, variable: Variable) -> Panel:
     chart = bars_and_density(view, variable, bars, (low, high), count)
     if view.is_frame and (view.shaded or not _by_value(variable, (low, high))):
         chart = _with_rug(view, chart, x, np.max(bars[-1].y))
-    if outside := len(seen) - is_member.sum():
-        chart = replace(chart, notes=[*chart.notes, f"Off the axis: {plural(outside, 'row')}."])
+    chart = replace(chart, notes=[*chart.notes, *off_the_axis(len(seen) - is_member.sum())])
     return Panel(f"The data and the fitted distribution of {variable.name}", [chart])
 
 
@@ -139,7 +138,9 @@ def answer_probabilities(view: View, variable: Variable) -> Panel:
         (at, label if code else f"{names[item]}:  {label}") for item, code, at, label in zip(items, codes, y, labels)
     ]
     across = Axis("probability", (0, 1.2), [(0, "0"), (0.5, "0.5"), (1, "1")])
-    notes = [f"These are {MAX_ITEMS} of the {len(names):,} columns."] if names[MAX_ITEMS:] else []
+    notes = some_columns(MAX_ITEMS, len(names))
+    if any(cause.kind == "data" and cause.array in variable.parents for cause in view.scene.causes(variable)):
+        notes.append("Covariates are averaged over.")
 
     def chart(k: int) -> Chart:
         shares = view.scene.expected(variable, k)[items, codes, 0]

@@ -44,7 +44,7 @@ def _paths(record: Record, rows: Sequence[Estimate], truth: Truth) -> Chart:
         if name in truth.params:
             layers.append(Layer("rule", y=[truth.params[name][row.entry]], colour=colour, style="thin dotted"))
     if len(rows) > MAX_NAMED:
-        notes.append("Lines of one colour are entries of one parameter.")
+        notes.append("Where a parameter has many entries, several lines share a colour.")
     is_wide = 0 < 1e4 * paths.min() < paths.max() > 1
     return Chart(ITERATION, Axis(scale="log" if is_wide else "linear"), layers, title=short(name), notes=notes)
 

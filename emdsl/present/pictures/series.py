@@ -3,12 +3,12 @@
 import numpy as np
 
 from emdsl.language.model.ir import Variable
-from emdsl.present.charts import ACCENT, COLOURS, GREY, Axis, Chart, Curve, Layer, Panel, nth_colour, short
-from emdsl.present.pictures.view import View
+from emdsl.present.charts import COLOURS, GREY, Axis, Chart, Curve, Layer, Panel, nth_colour, short
+from emdsl.present.pictures.view import View, some_columns
 from emdsl.present.scene import Scene
 
 MAX_STEPS, MAX_STACKED = 1500, 4
-BLUE = COLOURS[0]
+BLUE, DARK_GREY = COLOURS[0], "#6b7380"
 
 
 def _shown(scene: Scene) -> np.ndarray:
@@ -23,48 +23,52 @@ def _broken(scene: Scene, steps: np.ndarray, values: np.ndarray) -> Curve:
     return np.insert(np.array([steps + 1.0, values[steps]]), breaks, np.nan, axis=1)
 
 
-def _forecast(scene: Scene, variable: Variable, column: int) -> list[Layer]:
-    ahead = _shown(scene)[_shown(scene) >= len(scene.rows)]
+def _in_frame(view: View, y: np.ndarray) -> list[Layer]:
+    steps = np.arange(len(y))
+    thread = Layer("line", *_broken(view.scene, steps, y), colour=GREY, style="faint")
+    return [*view.class_keys(), thread, view.dots(steps + 1.0, y)]
+
+
+def _with_fit(view: View, variable: Variable, column: int, y: np.ndarray) -> list[Layer]:
+    scene, chain = view.scene, view.scene.model.chain
+    steps, ahead = np.split(_shown(scene), [np.searchsorted(_shown(scene), len(y))])
+    layers, tints = view.class_keys(), []
+    if chain:
+        path = scene.posteriors[chain.name]
+        tints = [nth_colour(state - 1) for state in path]
+        if chain is not scene.latent:
+            layers = [Layer("dots", colour=nth_colour(s - 1), label=f"{chain.name}={s}") for s in np.unique(path)]
+    elif not scene.latent:
+        layers, tints = [Layer("dots", colour=DARK_GREY, label="the data")], [DARK_GREY] * len(y)
+    layers.append(view.dots(steps + 1.0, y[steps], steps, tints))
     mean, low, high = scene.fitted_series(variable, column)
-    if mean is None or low is None or high is None or not len(ahead):
-        return []
-    return [
-        Layer("line", ahead + 1, mean[ahead], colour=ACCENT, label="forecast"),
-        Layer("band", ahead + 1, high[ahead], base=low[ahead], colour=ACCENT, label="its 95% interval"),
-    ]
+    if scene.model.evolving and mean is not None:
+        layers.append(Layer("line", *_broken(scene, steps, mean), colour=BLUE, label="smoothed mean"))
+    else:
+        layers.append(Layer("line", *_broken(scene, steps, y), colour=GREY, style="faint"))
+    if len(ahead) and mean is not None and low is not None and high is not None:
+        layers.append(Layer("line", ahead + 1, mean[ahead], label="forecast"))
+        layers.append(Layer("band", ahead + 1, high[ahead], base=low[ahead], label="its 95% interval"))
+    return layers
 
 
-def _outcome(view: View, variable: Variable, column: int) -> Chart:
-    scene, chain, name = view.scene, view.scene.model.chain, view.columns(variable)[column]
-    y, steps = np.atleast_2d(scene.rows[variable.name])[column], np.arange(len(scene.rows))
-    line, keys, tints = Layer("line", *_broken(scene, steps, y), colour=GREY, style="faint"), view.class_keys(), []
-    forecast, notes = [], [*view.dot_notes(y), "They are smoothed over the steps shown."]
-    if not view.is_frame:
-        steps = np.intersect1d(steps, _shown(scene))
-        line = Layer("line", *_broken(scene, steps, y), colour=GREY, style="faint")
-        forecast, notes = _forecast(scene, variable, column), []
-        if chain:
-            tints = [nth_colour(state - 1) for state in scene.posteriors[chain.name]]
-            keys = keys if chain is scene.latent else _state_keys(chain, scene.posteriors[chain.name])
-        elif not scene.latent:
-            tints, keys = ["#6b7380"] * len(y), [Layer("dots", colour="#6b7380", label="the data")]
-        if scene.model.evolving and (mean := next(scene.fitted_series(variable, column))) is not None:
-            line = Layer("line", *_broken(scene, steps, mean), colour=BLUE, label="smoothed mean")
+def _outcome(view: View, variable: Variable, column: int, count: int) -> Chart:
+    scene, names = view.scene, view.columns(variable)
+    y = np.atleast_2d(scene.rows[variable.name])[column]
+    if view.is_frame:
+        layers, notes = _in_frame(view, y), [*view.dot_notes(y), "They are smoothed over the steps shown."]
+    else:
+        layers, notes = _with_fit(view, variable, column, y), some_columns(count, len(names))
     levels = scene.record.levels[variable.name][column] if variable.levels is not None else []
-    up = Axis(name, ticks=[(number, short(level)) for number, level in enumerate(levels, 1)])
-    layers = [*keys, line, view.dots(steps + 1.0, y[steps], steps, tints), *forecast]
-    return Chart(Axis("row"), up, layers, subject=f"{name} in order", notes=notes)
-
-
-def _state_keys(chain: Variable, path: np.ndarray) -> list[Layer]:
-    return [Layer("dots", colour=nth_colour(state - 1), label=f"{chain.name}={state}") for state in np.unique(path)]
+    up = Axis(names[column], ticks=[(number, short(level)) for number, level in enumerate(levels, 1)])
+    return Chart(Axis("row"), up, layers, subject=f"{names[column]} in order", notes=notes)
 
 
 def in_order(view: View, variable: Variable) -> Panel:
     model, count = view.scene.model, min(len(view.columns(variable)), 2 if view.is_frame else MAX_STACKED)
     title = f"{variable.name} in order"
     title += ", and its smoothed mean" if model.evolving else ", coloured by the most probable path" * bool(model.chain)
-    charts = [_outcome(view, variable, column) for column in range(count)]
+    charts = [_outcome(view, variable, column, count) for column in range(count)]
     return Panel(title, charts, height=1.9 + 0.6 / count, across=1)
 
 

@@ -1,4 +1,4 @@
-"""Pictures of an outcome against its covariates: the mean of each class, and the curve of each subject."""
+"""Pictures of an outcome against its covariates: each class's mean, each label's chance, each subject's curve."""
 
 import itertools
 from dataclasses import dataclass
@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.language.model.ir import Variable
-from emdsl.present.charts import DASHES, INK, Axis, Chart, Curve, Layer, Panel, nth_colour, short
+from emdsl.present.charts import DASHES, INK, Axis, Chart, Curve, Layer, Panel, nth_colour, nth_line, short
 from emdsl.present.covariates import Covariate
 from emdsl.present.pictures.view import View
 from emdsl.present.scene import Scene, Setting
 
 MAX_COLOURED = 8  # levels of a factor. Where the colours are taken, dashes tell fewer apart
-MAX_SUBJECTS = 12
+MAX_COVARIATES, MAX_SUBJECTS = 3, 12
 FEWEST_POINTS = 3  # different values of a covariate within a subject, for it to have a curve
 
 
@@ -97,9 +97,30 @@ def _against(view: View, variable: Variable, along: Covariate, factor: Covariate
 def trends(view: View, variable: Variable) -> Panel:
     covariates = numeric_covariates(view.scene, variable)
     factor = _factor_beside(view, variable, covariates[0])
-    shown = [covariate for covariate in covariates if covariate != factor][: 2 if view.is_frame else 3]
+    shown = [covariate for covariate in covariates if covariate != factor][: 2 if view.is_frame else MAX_COVARIATES]
     charts = [_against(view, variable, along, factor) for along in shown]
     return Panel(f"The mean of {variable.name}{view.in_each_class}", charts, height=3.4, shares_y=True)
+
+
+def probabilities(view: View, variable: Variable) -> list[Panel]:
+    """Shows the probability of each label of an outcome, or of each class, along the covariates that it depends on."""
+    scene = view.scene
+    if variable.levels is None or variable.axis or variable.is_in_time:
+        return []
+    names = view.names if variable is scene.latent else list(map(short, scene.record.levels[variable.name][0]))
+    notes = ["Other covariates are averaged over."] * (len(scene.covariates_of(variable)) > 1)
+
+    def chart(along: Covariate) -> Chart:
+        grid = _grid(view, scene.covariates.values[along])
+
+        def curves(scene: Scene) -> list[Curve]:
+            return [np.array([grid, y]) for y in scene.expected(variable, None, [{along: at} for at in grid])[0]]
+
+        lines = [nth_line(number, x, y, name) for number, ((x, y), name) in enumerate(zip(curves(scene), names))]
+        return Chart(Axis(short(along.name)), Axis("probability", (0, 1)), lines + view.true_line(curves), notes=notes)
+
+    charts = [chart(along) for along in numeric_covariates(scene, variable)[:MAX_COVARIATES]]
+    return [Panel(f"The probability of each value of {variable.name}", charts, shares_y=True)] if charts else []
 
 
 def subjects(view: View, variable: Variable) -> list[Panel]:
@@ -110,7 +131,8 @@ def subjects(view: View, variable: Variable) -> list[Panel]:
     if not groupings or variable.array.high == 1:  # a few yeses and noes say nothing about a curve
         return []
     groups = scene.rows.per(groupings[-1])
-    chosen = np.unique(np.linspace(0, len(groups.starts) - 1, MAX_SUBJECTS).round())
+    by_class = np.argsort(scene.r[:, groups.starts].argmax(0), kind="stable")
+    chosen = by_class[np.unique(np.linspace(0, len(by_class) - 1, MAX_SUBJECTS).round().astype(int))]
     members = [np.flatnonzero(groups.group == group) for group in chosen]
     for along in numeric_covariates(scene, variable):
         x = scene.covariates.values[along]

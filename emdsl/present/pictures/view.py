@@ -11,6 +11,7 @@ from emdsl.language.model.ir import Variable
 from emdsl.present.charts import COLOURS, INK, TRUE, Curve, Layer, blended, end_to_end, nth_colour, ramped, short
 from emdsl.present.scene import Scene
 
+FENCE = 3  # times the range of a class's middle 90%: rows farther outside that are left off an axis
 PALE = "#8fb0d0"  # for the data, where there are no classes
 
 
@@ -89,6 +90,15 @@ class View:
             notes.append(f"Not drawn: {plural(gaps, 'row')} with a gap.")
         return notes
 
+    def is_stray(self, values: np.ndarray) -> np.ndarray:
+        """Marks the rows that lie so far from the rest of their class that they would flatten the picture."""
+        likeliest, is_stray = self.final.r.argmax(0), np.zeros(len(values), bool)
+        for k in np.unique(likeliest[np.isfinite(values)]):
+            low, high = np.nanquantile(values[likeliest == k], [0.05, 0.95])
+            if room := FENCE * (high - low):
+                is_stray |= (likeliest == k) & ((values < low - room) | (values > high + room))
+        return is_stray & ((values < np.nanmin(values[~is_stray])) | (values > np.nanmax(values[~is_stray])))
+
     def class_keys(self) -> list[Layer]:
         """Returns empty layers that name the classes' colours, for a chart that has no line for each."""
         names = self.names[: len(COLOURS)] if self.scene.latent else []
@@ -124,3 +134,11 @@ class View:
     def whole_fit(self, curve: Curve, style: str = "") -> Layer:
         """Returns the line of all classes together."""
         return Layer("line", *curve, style=f"{style} thin dashed" if self.scene.latent else style, label="the fit")
+
+
+def some_columns(shown: int, count: int) -> list[str]:
+    return [f"These are {shown} of the {count:,} columns."] if shown < count else []
+
+
+def off_the_axis(count: int) -> list[str]:
+    return [f"Off the axis: {plural(count, 'row')}."] if count else []

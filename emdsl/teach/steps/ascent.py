@@ -17,10 +17,8 @@ from emdsl.rows.backend import Params
 MAX_NUMBERS = 600_000  # that a pass handles. The curves of a page take thousands of passes
 FEWEST_ROWS = 500
 TOL = 1e-6
-ROUND, WORK = (
-    50,
-    4e9,
-)  # iterations between looks at the work, and the nanoseconds of it after which the run is cut short
+ROUND = 50  # iterations between looks at the work done
+WORK = 4e9  # nanoseconds, after which the run is cut short
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +38,7 @@ class Ascent:
 
 
 def affordable(problem: Problem, seed: int) -> Problem:
-    """With its rows in memory: all of them, or a sample."""
+    """Returns the problem with its rows in memory: all of them, or a sample."""
     program = problem.program
     count = max(FEWEST_ROWS, MAX_NUMBERS // (program.width + program.columns))
     return problem.on(problem.sample(count, seed))
@@ -71,7 +69,7 @@ def ascend(problem: Problem, settings: Settings) -> Ascent:
 
 
 def _rules_out_rows(problem: Problem, params: Params) -> bool:
-    """A module has a finite stand-in for the log of zero, under which no curve would be true."""
+    """Whether some row is impossible. A module has a finite stand-in for log 0, which would falsify every curve."""
     if not is_near_edge(problem.program, params, 1e-12):
         return False
     rows = problem.sample(problem.data.count).rows
@@ -92,7 +90,7 @@ def _iterate(problem: Problem, run: Run, max_iter: int) -> None:
 
 
 def thinned(last: int, count: int) -> list[int]:
-    """At most `count` iterations: the first ones, and then ever fewer up to the last."""
+    """Returns at most `count` iterations: the first ones, and then ever fewer up to the last."""
     if last < count:
         return list(range(last + 1))
     first = count // 2

@@ -31,7 +31,7 @@ class Slice:
 
 
 def sliced(problem: Problem, point: Point, entry: Entry, span: Span, following: float, is_exact: bool) -> Slice:
-    """`following` is one more value that the slice must have. With nothing hidden, the bound `is_exact`."""
+    """Returns both curves along the entry, passing through `following`. With nothing hidden, the bound `is_exact`."""
     here = entry.of(point.params)
 
     @cache
@@ -53,14 +53,14 @@ def sliced(problem: Problem, point: Point, entry: Entry, span: Span, following: 
     x = sorted({*values, *bound})
     return Slice(
         x=np.array(x),
-        objective=np.array([objective(own) for own in x]),
-        bound=np.array([bound.get(own, np.nan) for own in x]),
+        objective=np.array([objective(at) for at in x]),
+        bound=np.array([bound.get(at, np.nan) for at in x]),
         window=window,
     )
 
 
 def _window(heights: np.ndarray, here: float) -> Span:
-    """The current point with room below it, and the slice but for its plunging ends."""
+    """Returns heights that hold the current point with room below it, and the slice but for its plunging ends."""
     known = np.r_[heights[np.isfinite(heights)], here]
     top = known.max()
     depth = max(1.6 * (top - here), top - np.quantile(known, 0.25), 1e-9 * abs(top), 0.01)
@@ -90,7 +90,7 @@ class _Integral:
         return (far - near) * (self.slope(near) + 4 * self.slope((near + far) / 2) + self.slope(far)) / 6
 
     def over(self, near: float, far: float, level: float, halvings: int = HALVINGS) -> Iterator[tuple[float, float]]:
-        """Points of the bound after `near`, where it has this level, up to `far`."""
+        """Yields points of the bound from `near`, where it has this level, up to `far`."""
         middle = (near + far) / 2
         rough, fine = self._simpson(near, far), self._simpson(near, middle) + self._simpson(middle, far)
         is_inaccurate = abs(fine - rough) > ERROR * (self.scale + max(0, self.floor - level))

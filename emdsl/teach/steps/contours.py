@@ -10,14 +10,14 @@ MAX_LEVELS = 8
 
 
 def round_drops(depths: np.ndarray) -> list[float]:
-    """Depths below the top that are worth a line each, deepest first: 1, 2, 5, 10 and so on."""
+    """Returns the depths below the top that are worth a line each, deepest first: 1, 2, 5, 10 and so on."""
     deepest = np.quantile(depths[np.isfinite(depths)], 0.9)
     rounds = [digit * 10.0**power for power in range(-3, 300) for digit in (1, 2, 5)]
     return [drop for drop in rounds if drop < deepest][::-1][:MAX_LEVELS]
 
 
 def loops(x: np.ndarray, y: np.ndarray, depths: np.ndarray, drop: float) -> Iterator[np.ndarray]:
-    """The outlines, as [2, points], of where `depths` [x, y] is less than `drop`. NaN counts as deeper."""
+    """Yields the outlines, as [2, points], of where `depths` [x, y] is less than `drop`. NaN counts as deeper."""
     # Near a maximum the root of the depth is linear, so it interpolates well. A rim closes each line at the border.
     root, level = np.pad(np.sqrt(np.where(np.isnan(depths), np.inf, depths)), 1, constant_values=np.inf), drop**0.5
     x, y = np.pad(x, 1, "edge"), np.pad(y, 1, "edge")
@@ -37,7 +37,7 @@ def loops(x: np.ndarray, y: np.ndarray, depths: np.ndarray, drop: float) -> Iter
 
 
 def _links(is_inside: np.ndarray) -> Iterator[tuple[Edge, Edge]]:
-    """Going round each square: from the edge at which the region is left, to the next at which it is entered."""
+    """Goes round each square, and links each edge that leaves the region to the next one that enters it."""
     for i, j in np.ndindex(len(is_inside) - 1, is_inside.shape[1] - 1):
         corners = [(i, j), (i + 1, j), (i + 1, j + 1), (i, j + 1)]
         crossed = [(a, b) for a, b in zip(corners, corners[1:] + corners[:1]) if is_inside[a] != is_inside[b]]

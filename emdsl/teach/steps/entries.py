@@ -35,7 +35,7 @@ class Entry:
 
 
 def placed(params: Params, values: Mapping[Entry, float]) -> Params:
-    """The others stay, except that a symmetric matrix stays so, and shares keep their ratios and sum to one.
+    """Returns the parameters with these values put in. A matrix stays symmetric, and other shares keep their ratios.
 
     So the parameters move along a straight line as one value does.
     """
@@ -46,7 +46,7 @@ def placed(params: Params, values: Mapping[Entry, float]) -> Params:
             moved[entry.parameter.name].mT[entry.place] = value
     for entry in (entry for entry in values if entry.is_share):
         row = moved[entry.parameter.name][entry.place[:-1]]
-        is_other = ~np.isin(np.arange(len(row)), [own.place[-1] for own in values if _share_a_sum(entry, own)])
+        is_other = ~np.isin(np.arange(len(row)), [other.place[-1] for other in values if _share_a_sum(entry, other)])
         row[is_other] *= (1 - row[~is_other].sum()) / row[is_other].sum()
     return moved
 
@@ -56,7 +56,7 @@ def _share_a_sum(one: Entry, other: Entry) -> bool:
 
 
 def height(problem: Problem, params: Params, values: Mapping[Entry, float]) -> float:
-    """The objective with these values put in. NaN where they leave their domains."""
+    """Returns the objective with these values put in, or NaN where they leave their domains."""
     moved = placed(params, values)
     for parameter in (entry.parameter for entry in values):
         value, domain = moved[parameter.name], parameter.domain
@@ -71,7 +71,7 @@ def movable(ascent: Ascent) -> list[Entry]:
 
 
 def worth_slicing(entries: list[Entry], ascent: Ascent) -> list[Entry]:
-    """One of each parameter. First come those whose own move makes up most of an iteration's gain.
+    """Returns one entry of each parameter. First come those whose move alone makes up most of an iteration's gain.
 
     An entry that moves along a ridge together with others would seem to go downhill in its slice.
     """
@@ -92,7 +92,7 @@ def worth_slicing(entries: list[Entry], ascent: Ascent) -> list[Entry]:
 
 
 def worth_mapping(entries: list[Entry], ascent: Ascent) -> list[Entry]:
-    """The entry that the whole climb owes most to, and one like it that can move apart from it, if there is one."""
+    """Returns the entry that the climb owes most to, and one like it that can move apart from it, if there is one."""
 
     def merit(entry: Entry) -> float:
         loss = ascent.heights[-1] - height(ascent.problem, ascent.iterates[-1], {entry: entry.of(ascent.iterates[0])})
@@ -117,7 +117,7 @@ def _preference(entry: Entry) -> float:
 
 
 def _movable(parameter: Parameter, ascent: Ascent) -> Iterator[Entry]:
-    """Those that have moved most, if there are many. No entry of a rotation can move by itself."""
+    """Yields its free entries, or those that have moved most. No entry of a rotation can move by itself."""
     domain, start, end = parameter.domain, ascent.iterates[0][parameter.name], ascent.iterates[-1][parameter.name]
     if domain.axes == 2 and not domain.is_symmetric:
         return
@@ -130,7 +130,7 @@ def _movable(parameter: Parameter, ascent: Ascent) -> Iterator[Entry]:
 
 
 def span(entry: Entry, ascent: Ascent, truth: Params) -> Span:
-    """Of its axis, which holds its whole path and its true value."""
+    """Returns the span of the entry's axis, which holds its whole path and its true value."""
     values = [entry.of(params) for params in [*ascent.iterates, truth] if entry.parameter.name in params]
     (floor, ceiling), low, high = entry.ends, min(values), max(values)
     margin = max(MARGIN * (high - low), _reach(entry, ascent))
@@ -139,7 +139,7 @@ def span(entry: Entry, ascent: Ascent, truth: Params) -> Span:
 
 
 def _reach(entry: Entry, ascent: Ascent) -> float:
-    """How far it can move from its last value before the objective falls visibly. On a plateau, its own size."""
+    """Returns how far the entry can move from its last value before the objective falls visibly, or else its size."""
     end = ascent.iterates[-1]
     value, size = entry.of(end), max(abs(entry.of(ascent.iterates[0])), abs(entry.of(end))) or 1
     for step in size * 2.0 ** np.arange(-40, 4):

@@ -26,7 +26,7 @@ def whole(story: Story) -> str:
 
 
 def framed(story: Story) -> str:
-    """In a frame of its own, it shares no names, styles or keys with the notebook or with another page."""
+    """Returns the page in an iframe, where it shares no names, styles or keys with the notebook or another page."""
     style = f"width: 100%; height: {NOTEBOOK_HEIGHT}px; border: 1px solid #d9dee6; border-radius: 6px"
     source = escape(whole(story))
     return f'<iframe title="{escape(story.title)}" sandbox="allow-scripts" style="{style}" srcdoc="{source}"></iframe>'

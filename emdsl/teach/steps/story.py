@@ -164,7 +164,7 @@ class _Teller:
         if len(scene.r) > len(COLOURS):
             yield f"Colours repeat after {len(COLOURS)} classes."
         yield from self.truth.notes
-        read = {name: list(map(short, own)) for name, own in self.record.columns.items()}
+        read = {name: list(map(short, columns)) for name, columns in self.record.columns.items()}
         yield "; ".join(map(str.strip, summary.reading(self.record.data, read))) + "."
 
 

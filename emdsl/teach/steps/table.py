@@ -28,9 +28,8 @@ class Line:
 class Table:
     def __init__(self, compiler: Compiler, record: Record, truth: Truth) -> None:
         self.model, self.truth = compiler.model, truth
-        found = summary.estimates(compiler, record)
-        self.by_parameter = [own for _, _, own in found]
-        self.rows = {(row.param.name, row.entry): row for own in self.by_parameter for row in own}
+        self.by_parameter = [param.rows for param in summary.estimates(compiler, record)]
+        self.rows = {(row.param.name, row.entry): row for rows in self.by_parameter for row in rows}
         self.count = len(self.rows)
 
     def name(self, entry: Entry) -> str:
@@ -38,9 +37,9 @@ class Table:
         return _name(row) if row else entry_name(entry.parameter.name, entry.place)
 
     def estimates(self, points: list[Point], charted: list[Entry], scene: Scene) -> list[Line]:
-        """Where there are too many: the first of each parameter, and those that a chart follows."""
-        each = self.count if self.count <= MAX_LINES else max(1, MAX_LINES // len(self.by_parameter))
-        kept = {(row.param.name, row.entry) for own in self.by_parameter for row in own[:each]}
+        """Returns a line for each; or, of too many, for each parameter's first and for those that a chart follows."""
+        most = self.count if self.count <= MAX_LINES else max(1, MAX_LINES // len(self.by_parameter))
+        kept = {(row.param.name, row.entry) for rows in self.by_parameter for row in rows[:most]}
         kept |= {(entry.parameter.name, entry.place) for entry in charted}
         colours = {name: nth_colour(k) for k, name in enumerate(scene.names)}
         return [self._line(row, points, colours) for key, row in self.rows.items() if key in kept]
@@ -57,7 +56,7 @@ class Table:
         )
 
     def heights(self, points: list[Point], true: Point | None) -> list[Line]:
-        """The objective, and the log-likelihood if that is not the same."""
+        """Returns lines for the objective, and for the log-likelihood if that is not the same."""
         figures = {objective_name(self.model): lambda point: point.objective}
         figures.setdefault("log-likelihood", lambda point: point.loglik)
         return [
