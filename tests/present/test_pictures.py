@@ -207,3 +207,10 @@ def test_survival_has_a_curve_for_each_level_of_a_factor():
     for wool, b in zip("ABC", [0, *fit.params["b"]]):
         curve = curves[f"the fit, wool={wool}"]
         assert curve.y == approx(np.exp(-np.exp(fit.params["a"] + b) * curve.x), abs=0.015)
+
+
+def test_residuals_stand_beside_the_pattern_that_a_right_model_gives():
+    fit, table = fitted(BUNDLED["meta_analysis"].read_text(), {"mu": 0, "tau2": 1}, {"v": np.ones(200)})
+    _, drawn, data = fit.diagnose(table)._panels[0].charts[0].layers
+    assert (drawn.label, data.label) == ("a drawn table", "the data")
+    assert np.polyfit(drawn.x, drawn.y, 1) == approx(np.polyfit(data.x, data.y, 1))

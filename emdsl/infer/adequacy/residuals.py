@@ -136,7 +136,9 @@ def _panel(column: Residuals) -> Panel:
     size = np.full(residuals.shape[1], np.clip(22 / np.sqrt(residuals.shape[1]), 0.55, 1.3))
     by_fitted = [
         Layer("rule", y=[0], colour=GREY, style="thin"),
-        Layer("dots", column.means[0], residuals[0], size=size, colour=COLOURS[0]),
+        # A fitted value rests on the row's own outcome, so a pattern may appear even when the model is right.
+        Layer("dots", column.means[1], residuals[1], size=size, colour=GREY, label="a drawn table"),
+        Layer("dots", column.means[0], residuals[0], size=size, colour=COLOURS[0], label="the data"),
     ]
     data, *drawn = np.sort(residuals[:, np.isfinite(residuals).all(0)], 1)
     usual = np.median(drawn, 0)
