@@ -55,11 +55,11 @@ class Names:
         """A quantity of the E-step, indexed by `axes` and by whatever else it depends on."""
         axes = tuple(axes)
         indices = independent({*free(value), *axes})
-        own = [axis for axis in axes if axis.kind == "plain"]
+        plain = [axis for axis in axes if axis.kind == "plain"]
         last = [index for index in ordered(indices) if index == ROW or index.follows_row]
-        first = [index for index in ordered(indices) if index not in (*own, *last)]
-        mirrored = len(first) if len(own) == 2 and is_symmetric else None
-        return Definition(self.array(name, "posterior", look, positive, mirrored)[(*first, *own, *last)], value)
+        first = [index for index in ordered(indices) if index not in (*plain, *last)]
+        mirrored = len(first) if len(plain) == 2 and is_symmetric else None
+        return Definition(self.array(name, "posterior", look, positive, mirrored)[(*first, *plain, *last)], value)
 
 
 def collect(model: Model, terms: Iterable[Term], plates: Plates) -> Expr:
@@ -68,12 +68,12 @@ def collect(model: Model, terms: Iterable[Term], plates: Plates) -> Expr:
     bodies: dict[tuple, list[Expr]] = {}
     for term in terms:
         bodies.setdefault((term.plates, term.when), []).append(term.body)
-    for (own, when), parts in bodies.items():
-        columns = [index for index in columns_of(own) if index not in (*plates, *dict(when))]
+    for (term_plates, when), parts in bodies.items():
+        columns = [index for index in columns_of(term_plates) if index not in (*plates, *dict(when))]
         guards = {index: value for index, value in when if index.kind == "class" or index in plates}
         body = Add(*(total(rename(part, dict(when)), *columns) for part in parts))
-        if own and unit_of(own) not in plates:
-            body = within(body, unit_of(own), unit_of(plates) if plates else None)
+        if term_plates and unit_of(term_plates) not in plates:
+            body = within(body, unit_of(term_plates), unit_of(plates) if plates else None)
         cases.setdefault(tuple(guards), {}).setdefault(tuple(guards.values()), []).append(body)
 
     def choose(indices: tuple[Index, ...], table: dict[tuple[int, ...], list[Expr]], at: tuple[int, ...] = ()) -> Expr:

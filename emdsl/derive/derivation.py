@@ -45,7 +45,7 @@ class Derivation:
     def supplied(self) -> list[Ref]:
         """What the runtime finds for each block, and puts among the sizes: nodes with their weights, or modes."""
         laplace = self.posterior.laplace
-        nodes = (ref for own in self.nodes for ref in (*own.values.values(), own.log_weight))
+        nodes = (ref for integral in self.nodes for ref in (*integral.values.values(), integral.log_weight))
         return [*nodes, *(laplace.modes.values() if laplace else ())]
 
     def is_numeric(self, name: str) -> bool:
@@ -74,7 +74,11 @@ def _averaged(model: Model, missing: Collection[str]) -> tuple[Joint, Posterior,
         joint, names = log_joint(model, missing, as_recorded), Names()
         e_step = posterior(model, joint, names)
         expected = expectation(joint, e_step, names)
-        in_vain = {name for name, own in joint.true_values.items() if own.variable.parents & set(expected.inseparable)}
+        in_vain = {
+            name
+            for name, true_value in joint.true_values.items()
+            if true_value.variable.parents & set(expected.inseparable)
+        }
         if not in_vain:
             return joint, e_step, expected
         as_recorded |= in_vain

@@ -116,7 +116,7 @@ class Joint:
 
     @property
     def true_values(self) -> dict[str, TrueValue]:
-        return {own.variable.name: own for own in self.continuous if isinstance(own, TrueValue)}
+        return {unknown.variable.name: unknown for unknown in self.continuous if isinstance(unknown, TrueValue)}
 
 
 def becomes_latent(model: Model, variable: Variable) -> bool:
@@ -134,7 +134,7 @@ def _is_linked(model: Model, variable: Variable) -> bool:
 def plates_of_unknown(model: Model, variable: Variable) -> Plates:
     """With its columns, if each of those can be summed or integrated out by itself."""
     may_part = variable.independent and not _is_linked(model, variable)
-    if variable.axis and may_part and all(_column_by_column(variable, own) for own in model.children(variable)):
+    if variable.axis and may_part and all(_column_by_column(variable, child) for child in model.children(variable)):
         return *model.plates(variable), variable.axis
     return model.plates(variable)
 

@@ -35,27 +35,29 @@ def averaged(joint: Joint, posterior: Posterior, name: str, value: Expr, axes: t
 
 
 def marginals(model: Model, joint: Joint, posterior: Posterior) -> tuple[Marginal, ...]:
-    found = [(LOGLIK, Definition(posterior.loglik.ref, posterior.loglik.ref))]
+    reports = [(LOGLIK, Definition(posterior.loglik.ref, posterior.loglik.ref))]
     for c in joint.classes:
         axes = (c.index, *columns_of(c.plates), unit_of(c.plates))
         weight = posterior.weight({c.index})
         others = ordered(index for index in free(weight) if index.kind == "class" and index != c.index)
-        found.append((key(c), Definition(Array(key(c), "posterior")[axes], total(weight, *others))))
+        reports.append((key(c), Definition(Array(key(c), "posterior")[axes], total(weight, *others))))
     for step in posterior.steps:
-        found += [
+        reports += [
             averaged(joint, posterior, *report) for report in (*step.reports(), *_moments(model, posterior, step))
         ]
-    return tuple(found)
+    return tuple(reports)
 
 
 def _moments(model: Model, posterior: Posterior, step: Elimination) -> Iterator[Report]:
     """Each latent's mean. At several levels or in time, also what the deviation of a normal one needs."""
-    has_levels = model.group_columns[1:] or any(isinstance(own, Gaussian) and own.gains for own in posterior.steps)
+    has_levels = model.group_columns[1:] or any(
+        isinstance(other, Gaussian) and other.gains for other in posterior.steps
+    )
     for unknown in step.means:
         variable, axes = unknown.variable, unknown.entry.indices
         if variable.kind != "latent" or not variable.law:
             continue
-        mean, value = (unless_fixed(variable.law, own) for own in (posterior.means[unknown], unknown.entry))
+        mean, value = (unless_fixed(variable.law, formula) for formula in (posterior.means[unknown], unknown.entry))
         yield variable.name, mean, axes
         is_scaled = isinstance(step, Gaussian) and step.scale != 1
         if step.linear and not is_scaled and (has_levels or model.is_series):

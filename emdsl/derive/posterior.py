@@ -59,8 +59,8 @@ class Posterior:
     def weight(self, classes: set[Index]) -> Expr:
         """A posterior over these class indices, and perhaps over more."""
         for step in self.steps:
-            if (own := step.posterior_of(classes)) is not None:
-                return self.joints[own].ref if own in self.joints else own * self.weight(step.given)
+            if (table := step.posterior_of(classes)) is not None:
+                return self.joints[table].ref if table in self.joints else table * self.weight(step.given)
         return S.One
 
     @property
@@ -114,11 +114,13 @@ def posterior(model: Model, joint: Joint, names: Names) -> Posterior:
 
 
 def _check_crossed(model: Model, joint: Joint) -> None:
-    for variable in (own for own in model.variables if model.is_crossed and own.is_in_time):
+    for variable in (candidate for candidate in model.variables if model.is_crossed and candidate.is_in_time):
         cause = "the rows of a series must lie in one group of each grouping, and these groupings are crossed"
         raise ModelError(variable.span, cause, how_to_nest(model))
     real = [unknown.variable for unknown in joint.continuous if unknown.is_real]
-    for variable in (own for own in model.latents if model.is_crossed and own.unit != ROW and own not in real):
+    for variable in (
+        latent for latent in model.latents if model.is_crossed and latent.unit != ROW and latent not in real
+    ):
         what = "a class" if variable.states else "bounded"
         cause = f"the groupings are crossed, which only real latents such as normal ones can be, and {variable.name} is"
         raise ModelError(variable.span, f"{cause} {what}", how_to_nest(model))
@@ -128,17 +130,17 @@ def _first_form(joint: Joint, blocked: NoClosedForm) -> Expr:
     """The term in the way, with no nodes in it."""
     if not any(array.name.startswith("#at") for array in arrays(blocked.expr)):
         return blocked.expr
-    own = [t.body for t in joint.terms if t.owner is blocked.term.owner and holds(t.body, blocked.unknown.array)]
-    return max(own, key=lambda body: degree(body, [blocked.unknown.array]))
+    bodies = [t.body for t in joint.terms if t.owner is blocked.term.owner and holds(t.body, blocked.unknown.array)]
+    return max(bodies, key=lambda body: degree(body, [blocked.unknown.array]))
 
 
 def _given_nodes(model: Model, joint: Joint, nodes: list[Nodes], names: Names) -> Posterior:
-    exact = [unknown for unknown in joint.continuous if not any(unknown in own.values for own in nodes)]
+    exact = [unknown for unknown in joint.continuous if not any(unknown in integral.values for integral in nodes)]
     hidden: list[Hidden] = [*exact, *nodes, *joint.classes]
     plates = sorted(dict.fromkeys(unknown.plates for unknown in hidden), key=_depth, reverse=True)
     terms, steps = list(joint.terms), list[Elimination]()
-    for own in nodes:
-        terms = list(map(own.placed, terms))
+    for integral in nodes:
+        terms = list(map(integral.placed, terms))
     while hidden:
         first = min(hidden, key=lambda unknown: (plates.index(unknown.plates), _turn(unknown)))
         step, terms = _eliminated(model, first, hidden, terms, names)
@@ -182,10 +184,10 @@ def _eliminated(
 
 
 def _joint_posterior(conditional: Ref, outer: Expr, names: Names) -> Definition:
-    *own, unit = conditional.indices
-    more = ordered(index for index in free(outer) if index.kind == "class" and index not in own)
+    *leading, unit = conditional.indices
+    more = ordered(index for index in free(outer) if index.kind == "class" and index not in leading)
     array = names.array(f"joint_{conditional.array.name}", "posterior", Look("w"), True)
-    return Definition(array[(*own, *more, unit)], conditional * outer)
+    return Definition(array[(*leading, *more, unit)], conditional * outer)
 
 
 def _check_exact(kind: type[Elimination], unknown: Hidden, terms: list[Term], hidden: list[Hidden]) -> None:
@@ -194,16 +196,16 @@ def _check_exact(kind: type[Elimination], unknown: Hidden, terms: list[Term], hi
         if term.is_transition and kind is not Chain:
             cause = f"this line needs a chain's state in the row before, so it cannot also hold {_described(unknown)}"
             raise Coupled(term.owner.span, cause, "Choose a distribution that needs no latent of its own.")
-        for other in sorted(hidden, key=lambda own: not isinstance(own, Class)):
+        for other in sorted(hidden, key=lambda rival: not isinstance(rival, Class)):
             if isinstance(other, Class):
                 is_exact = other.index not in term.indices or set(other.plates) <= set(unknown.plates)
             else:
                 is_exact = other.array not in arrays(term.body, "latent") or kind.tolerates(unknown, other)
             if is_exact:
                 continue
-            for own in (other, unknown):
-                if isinstance(own, Continuous) and own.variable.kind == "latent":
-                    raise NoClosedForm(own, term, term.body)
+            for culprit in (other, unknown):
+                if isinstance(culprit, Continuous) and culprit.variable.kind == "latent":
+                    raise NoClosedForm(culprit, term, term.body)
             cause = f"{_described(unknown)} and {_described(other)} are coupled here, and emdsl has no E-step for that"
             fix = f"Remove {unknown.variable.name} or {other.variable.name} from this line."
             raise Coupled(term.owner.span, cause, f"{fix} docs/exact.md lists what can be combined.")

@@ -64,10 +64,10 @@ class _Reader(Reading):
     ) -> None:
         super().__init__(derivation, params, sizes, rows)
         self.operations = _needed(derivation.posterior)
-        for patterns in (own for own in self.operations if isinstance(own, Patterns)):
+        for patterns in (operation for operation in self.operations if isinstance(operation, Patterns)):
             self._find(patterns)
 
-        definitions = [definition for own in self.operations for definition in definitions_in(own)]
+        definitions = [definition for operation in self.operations for definition in definitions_in(operation)]
         if sum(map(self._work, [*definitions, derivation.posterior.loglik])) <= MAX_WORK:
             self.interpreter = replace(self.interpreter, arithmetic=DIGITS)
         self.log_sum = self.interpreter.arithmetic.function(LogAddExp)
@@ -116,9 +116,9 @@ class _Reader(Reading):
         arithmetic, axes = self.interpreter.arithmetic, step.axes or (ONE, OTHER)
         tables = [
             self.interpreter.table(
-                own.ref, (*step.cases, ROW, axes[0], axes[1] if axes[1] in own.ref.indices else OTHER), {}
+                given.ref, (*step.cases, ROW, axes[0], axes[1] if axes[1] in given.ref.indices else OTHER), {}
             )
-            for own in step.inputs
+            for given in step.inputs
         ]
         rows: list[dict[str, np.ndarray]] = []
         for at in np.ndindex(tables[0].shape[:-2]):
@@ -157,10 +157,10 @@ def _cost(node: Expr) -> int:
 
 def _needed(posterior: Posterior) -> list[Operation]:
     """Without the formulas that only Q needs."""
-    wanted, found = set(array_set(posterior.loglik.value)), []
+    wanted, needed = set(array_set(posterior.loglik.value)), []
     for operation in reversed(posterior.operations):
         given = (operation.ref,) if isinstance(operation, Definition) else results_of(operation)
         if isinstance(operation, Patterns) or not wanted.isdisjoint(ref.array for ref in given):
             wanted.update(*(array_set(definition.value) for definition in definitions_in(operation)))
-            found.append(operation)
-    return found[::-1]
+            needed.append(operation)
+    return needed[::-1]

@@ -25,8 +25,11 @@ class Reading:
         self, derivation: Derivation, params: Mapping[str, np.ndarray], sizes: Mapping[str, int], rows: Block
     ) -> None:
         model, count = derivation.model, len(rows)
-        steps, groups = rows.steps(model.series), {own.plate: rows.per(own.name) for own in model.groupings}
-        self.first, self.starts = steps == 1, {plate: own.starts for plate, own in groups.items()}
+        steps, groups = (
+            rows.steps(model.series),
+            {grouping.plate: rows.per(grouping.name) for grouping in model.groupings},
+        )
+        self.first, self.starts = steps == 1, {plate: members.starts for plate, members in groups.items()}
         supplied = [*derivation.supplied, *(nodes.index.size for nodes in derivation.nodes)]
         self.values: dict[Array, np.ndarray] = {
             **model.known(sizes),
@@ -40,7 +43,7 @@ class Reading:
             ROW.size.array: np.array(count),
             **{plate.size.array: np.array(len(starts)) for plate, starts in self.starts.items()},
         }
-        self.levels: dict[Index, np.ndarray] = {plate: own.group + 1 for plate, own in groups.items()}
+        self.levels: dict[Index, np.ndarray] = {plate: members.group + 1 for plate, members in groups.items()}
         self.interpreter = Interpreter(self.values, PLAIN_FLOATS, WEIGHT, self.levels)
         for index, position in derivation.joint.lookups:
             self.levels[index] = self.interpreter.value(position, {ROW: np.arange(count) + 1}).astype(int)
@@ -58,7 +61,8 @@ class Reading:
         system = operation if isinstance(operation, Factorise) else operation.system
         size, arithmetic = self.interpreter.size, self.interpreter.arithmetic
         shapes = [
-            (size(own.axes[0]) if own.axes[0] else 1, size(own.unit)) for own in system.links[: len(system.groupings)]
+            (size(link.axes[0]) if link.axes[0] else 1, size(link.unit))
+            for link in system.links[: len(system.groupings)]
         ]
         ends = np.cumsum([0, *map(math.prod, shapes)])
         places = [start + np.arange(math.prod(shape)).reshape(shape) for start, shape in zip(ends, shapes)]
@@ -67,7 +71,7 @@ class Reading:
             rows = slice(None) if link.unit == ROW else self.starts[link.unit]
             left, right = (places[side][:, self.levels[system.groupings[side]][rows] - 1] for side in link.sides)
             shape = self.values[link.precision.ref.array].shape
-            return tuple(own.reshape(shape) for own in np.broadcast_arrays(left[:, None], right))
+            return tuple(side.reshape(shape) for side in np.broadcast_arrays(left[:, None], right))
 
         matrix = arithmetic.numbers(np.zeros((ends[-1], ends[-1])))
         for link in system.links:

@@ -138,7 +138,7 @@ class _Builder:
         tests = [rename(test, {ROW: variable.unit}) for test in (censoring.is_exact(y), *censoring.windows(y))]
         recorded = _without_needless_tests(self._terms(variable, censoring.log_likelihood(law, y)), tests)
         # With a continuous latent behind it, the recorded terms may be conjugate, where the two together are not.
-        has_latent = any(own.variable.array in variable.parents for own in self._integrated)
+        has_latent = any(unknown.variable.array in variable.parents for unknown in self._integrated)
         is_tied = has_latent or variable.lagged or variable.unit != ROW
         if is_tied or variable.name in self.as_recorded or not (shape := shape_of(law)):
             return recorded
@@ -150,7 +150,7 @@ class _Builder:
     @property
     def _integrated(self) -> list[Continuous]:
         """The unknowns that later lines depend on. Of a censored variable they take what was recorded."""
-        return [own for own in self.continuous if not isinstance(own, TrueValue)]
+        return [unknown for unknown in self.continuous if not isinstance(unknown, TrueValue)]
 
     def _terms(self, variable: Variable, density: Expr) -> Iterator[Term]:
         plates = self._plates(variable, variable.independent)
@@ -177,7 +177,9 @@ class _Builder:
             if variable.kind == "latent":
                 cause = f"{variable.name} needs each value of the series {ref.array.name}, which has missing cells"
                 raise ModelError(variable.span, cause, "Fill in those cells.")
-            columns = [own for own in free(ref) if own != ROW and not (variable.independent and own == variable.axis)]
+            columns = [
+                index for index in free(ref) if index != ROW and not (variable.independent and index == variable.axis)
+            ]
             tests.append(Seen(total(ref, *columns)))
         return Mul(*dict.fromkeys(tests))
 
@@ -186,23 +188,23 @@ class _Builder:
         index = next(iter(ordered(free(expr) & self._must_unroll(expr))), None)
         if index is None:
             return [(when, expr)]
-        found: list[tuple[When, Expr]] = []
+        cases: list[tuple[When, Expr]] = []
         for value in self._values(index, owner.span):
             case = self._fold(rename(expr, {index: value}))
             if index.kind == "lookup":
-                found += self._cases(Masked(Delta(dict(self.lookups.values())[index], value), case), when, owner)
+                cases += self._cases(Masked(Delta(dict(self.lookups.values())[index], value), case), when, owner)
             else:
                 case = _impossible_where_undefined(case) if index.kind == "class" else case
-                found += self._cases(case, (*when, (index, value)), owner)
-            if len(found) > limits.MAX_CASES:
+                cases += self._cases(case, (*when, (index, value)), owner)
+            if len(cases) > limits.MAX_CASES:
                 raise ModelError(
                     owner.span, f"written out, this line has more than {limits.MAX_CASES} cases, the limit"
                 )
-        return found
+        return cases
 
     def _with_classes(self, expr: Expr, span: Span) -> Expr:
-        earlier = (own.before for own in self.classes.values() if own.previous)
-        values = {own.entry: own.value for own in (*self.classes.values(), *earlier)}
+        earlier = (chain.before for chain in self.classes.values() if chain.previous)
+        values = {latent.entry: latent.value for latent in (*self.classes.values(), *earlier)}
 
         def rule(node: Expr) -> Expr:
             if isinstance(node, Ref):
@@ -237,7 +239,7 @@ class _Builder:
 
     def _must_unroll(self, expr: Expr) -> set[Index]:
         """The indices that do more than choose an entry of an array."""
-        found: set[Index] = set()
+        unrolled: set[Index] = set()
         numbers: set[Index] = set()  # classes that only stand for a number
         combinations: list[Expr] = []
 
@@ -246,13 +248,13 @@ class _Builder:
             if isinstance(node, Ref):
                 for position in node.indices:
                     if not isinstance(position, Index) or node.array in self.split and position.kind == "plain":
-                        found.update(free(position))
+                        unrolled.update(free(position))
             elif isinstance(node, Index):
                 if node.kind == "class" and (self.model.known_size(node.size) or SMALL + 1) <= SMALL:
                     numbers.add(node)
             elif not isinstance(node, Require):
                 if isinstance(node, Pick):
-                    (numbers if _lists_numbers(node) else found).update(free(node.args[0]))
+                    (numbers if _lists_numbers(node) else unrolled).update(free(node.args[0]))
                 if isinstance(node, Add | Mul):
                     combinations.append(node)
                 for child in node.args[: node.scope] if isinstance(node, Binder) else node.args:
@@ -262,18 +264,18 @@ class _Builder:
         numbers -= self._with_separate_effects(combinations, numbers)
         # A switch is always worth it. Many copies of a long line, such as a growth curve, only multiply the work.
         sizes = {index: self.model.known_size(index.size) or 1 for index in numbers}
-        found |= {index for index, size in sizes.items() if size <= 2 or size * length(expr) <= SHORT}
-        return found - set(self.model.units)
+        unrolled |= {index for index, size in sizes.items() if size <= 2 or size * length(expr) <= SHORT}
+        return unrolled - set(self.model.units)
 
     def _with_separate_effects(self, combinations: list[Expr], classes: set[Index]) -> set[Index]:
         """Many classes as in b1 z1 + b2 z2 + ... or q1^z1 q2^z2 ..., where no two cases would be alike."""
-        found: set[Index] = set()
+        separate: set[Index] = set()
         for whole in combinations:
             effects = [part for part in whole.args if isinstance(whole, Add) or arrays(part, "param")]
-            alone = {index for part in effects if len(own := free(part) & classes) == 1 for index in own}
+            alone = {index for part in effects if len(in_part := free(part) & classes) == 1 for index in in_part}
             if len(alone) > 1 and math.prod(self.model.known_size(index.size) or 1 for index in alone) > FEW_CASES:
-                found |= alone
-        return found
+                separate |= alone
+        return separate
 
     def _fold(self, expr: Expr) -> Expr:
         """Work out the positions that have become constant, such as `seen_as[3]`."""
@@ -320,7 +322,7 @@ def _check_integrable(variable: Variable) -> None:
         cause = f"{variable.name} {what} count with no fixed upper bound, so its values cannot be listed"
         fix = "Bound it, as in Truncated(Poisson(rate), upper=60), or use a Categorical or a Binomial."
         raise ModelError(variable.span, cause, fix)
-    edges = (own for law in variable.law.branches if isinstance(law, Truncated) for own in (law.lower, law.upper))
+    edges = (edge for law in variable.law.branches if isinstance(law, Truncated) for edge in (law.lower, law.upper))
     if not variable.states and any(map(free, edges)):
         cause = f"the bounds of {variable.name} change from row to row, so it cannot be integrated out exactly"
         raise ModelError(variable.span, cause, "Use constants for the bounds.")
@@ -328,15 +330,17 @@ def _check_integrable(variable: Variable) -> None:
 
 def _without_needless_tests(terms: Iterable[Term], tests: list[Expr]) -> tuple[Term, ...]:
     """One of the tests always holds, so a term that stands under each needs none. A cumulative hazard is such."""
-    found = list(terms)
+    kept = list(terms)
     if any(isinstance(test, Mul) for test in tests):
-        return tuple(found)
-    for term in [own for own in found if isinstance(own.body, Masked) and tests[0] in Mul.make_args(own.body.args[0])]:
+        return tuple(kept)
+    for term in [
+        masked for masked in kept if isinstance(masked.body, Masked) and tests[0] in Mul.make_args(masked.body.args[0])
+    ]:
         rest, body = term.body.args[0] / tests[0], term.body.args[1]
         alike = [replace(term, body=Masked(rest * test, body)) for test in tests]
-        if all(own in found for own in alike):
-            found = [own for own in found if own not in alike] + [replace(term, body=Masked(rest, body))]
-    return tuple(found)
+        if all(sibling in kept for sibling in alike):
+            kept = [other for other in kept if other not in alike] + [replace(term, body=Masked(rest, body))]
+    return tuple(kept)
 
 
 def _lists_numbers(pick: Pick) -> bool:

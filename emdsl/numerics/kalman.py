@@ -30,7 +30,7 @@ def congruent(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
 
 
 def matrixwise(function: Callable[..., np.ndarray], *matrices: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(np.moveaxis(function(*(np.moveaxis(own, -1, -3) for own in matrices)), -3, -1))
+    return np.ascontiguousarray(np.moveaxis(function(*(np.moveaxis(matrix, -1, -3) for matrix in matrices)), -3, -1))
 
 
 def inverted(matrix: np.ndarray) -> np.ndarray:
@@ -44,7 +44,7 @@ def solved(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
 def log_determinant(matrix: np.ndarray) -> np.ndarray:
     if matrix.shape[-2] == 1:
         return np.log(matrix)
-    return matrixwise(lambda own: np.linalg.slogdet(own).logabsdet[..., None, None], matrix)
+    return matrixwise(lambda stacked: np.linalg.slogdet(stacked).logabsdet[..., None, None], matrix)
 
 
 def one_plus(matrix: np.ndarray) -> np.ndarray:
@@ -57,9 +57,9 @@ def scanned(
     """The value after each step."""
     values = np.array(maps[-1])
     if (count := values.shape[-1]) > 1:
-        pairs = join(tuple(own[..., :-1:2] for own in maps), tuple(own[..., 1::2] for own in maps))
+        pairs = join(tuple(part[..., :-1:2] for part in maps), tuple(part[..., 1::2] for part in maps))
         values[..., 1::2] = odd = scanned(pairs, join, apply)
-        values[..., 2::2] = apply(odd[..., : (count - 1) // 2], tuple(own[..., 2::2] for own in maps))
+        values[..., 2::2] = apply(odd[..., : (count - 1) // 2], tuple(part[..., 2::2] for part in maps))
     return values
 
 
@@ -78,8 +78,8 @@ def filtered_variances(transition: np.ndarray, noise: np.ndarray, information: n
     """
 
     def apply(variance: np.ndarray, later: Maps) -> np.ndarray:
-        slope, says, own = later
-        return congruent(slope, product(inverted(one_plus(product(variance, says))), variance)) + own
+        slope, says, added = later
+        return congruent(slope, product(inverted(one_plus(product(variance, says))), variance)) + added
 
     def join(early: Maps, late: Maps) -> Maps:
         kept = inverted(one_plus(product(early[2], late[1])))
@@ -114,8 +114,8 @@ class Filter:
         self.predicted_variance = congruent(transition, shifted(self.filtered_variance)) + noise
         self.growth = one_plus(product(self.predicted_variance, information))
         self.kept = inverted(self.growth)
-        own = product(self.kept, offset) + product(self.filtered_variance, shift)
-        self.filtered = recurrence(product(self.kept, transition), own)
+        innovation = product(self.kept, offset) + product(self.filtered_variance, shift)
+        self.filtered = recurrence(product(self.kept, transition), innovation)
         self.predicted = product(transition, shifted(self.filtered)) + offset
         # A state is known in the first row, and until it has had noise. Its precision then only multiplies zero.
         is_known = (self.predicted_variance == 0) * np.eye(noise.shape[-2])[..., None]
@@ -128,7 +128,7 @@ class Filter:
 
     def backwards(self, rest: np.ndarray, act: Callable[..., np.ndarray]) -> np.ndarray:
         """x[n - 1] = act(gain[n], x[n]) + rest[n]. The first row's gain is zero, and serves for the last."""
-        slope, offset = (np.roll(own[..., ::-1], 1, -1) for own in (self.gain, rest))
+        slope, offset = (np.roll(part[..., ::-1], 1, -1) for part in (self.gain, rest))
         return recurrence(slope, offset, act)[..., ::-1]
 
     @cached_property

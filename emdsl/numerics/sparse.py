@@ -102,7 +102,9 @@ def product_at(left: Any, right: Any, rows: np.ndarray, columns: np.ndarray) -> 
         return entries_of(left @ right, rows, columns)
     tops = range(0, left.shape[0], step)
     stretches = zip(tops, itertools.starmap(slice, itertools.pairwise(np.searchsorted(rows, [*tops, left.shape[0]]))))
-    return np.concatenate([(left[top : top + step] @ right)[rows[own] - top, columns[own]] for top, own in stretches])
+    return np.concatenate(
+        [(left[top : top + step] @ right)[rows[stretch] - top, columns[stretch]] for top, stretch in stretches]
+    )
 
 
 class Layout:
@@ -113,12 +115,13 @@ class Layout:
 
         self.ends = np.cumsum([math.prod(shape) for shape in shapes])
         numbers = np.split(np.arange(self.ends[-1]), self.ends[:-1])
-        unknowns = [own.reshape(shape) for own, shape in zip(numbers, shapes)]
+        unknowns = [numbered_part.reshape(shape) for numbered_part, shape in zip(numbers, shapes)]
         sides = [
-            (unknowns[own.left][:, None, own.left_groups], unknowns[own.right][:, own.right_groups]) for own in links
+            (unknowns[link.left][:, None, link.left_groups], unknowns[link.right][:, link.right_groups])
+            for link in links
         ]
-        sides += [own[::-1] for link, own in zip(links, sides) if link.left != link.right]
-        rows, columns = np.concatenate([np.reshape(np.broadcast_arrays(*own), (2, -1)) for own in sides], 1)
+        sides += [pair[::-1] for link, pair in zip(links, sides) if link.left != link.right]
+        rows, columns = np.concatenate([np.reshape(np.broadcast_arrays(*pair), (2, -1)) for pair in sides], 1)
         slots = numbered(sparse.csr_array((np.ones(len(rows), bool), (rows, columns))))
         self.slots, self.stages = entries_of(slots, rows, columns) - 1, list(stages_for(slots))
         self.row_starts, self.diagonal = slots.indptr[:-1], slots.diagonal() - 1
@@ -152,14 +155,14 @@ class Sparse:
         for stage in self.layout.stages:
             entries = self.eliminate(stage, entries)
         self.root, failed = self.lapack.dpotrf(entries.reshape([len(stage.rest)] * 2).T, lower=True, overwrite_a=True)
-        diagonal = np.concatenate([self.root.diagonal() ** 2, *(own[1] for own in self.eliminated)])
+        diagonal = np.concatenate([self.root.diagonal() ** 2, *(step[1] for step in self.eliminated)])
         return np.nan if failed or not (diagonal > 0).all() else np.log(diagonal).sum()
 
     def eliminate(self, stage: Stage, entries: np.ndarray) -> np.ndarray:
         """The entries that are left. It keeps the pivots, and the slopes of the taken unknowns on the rest."""
         pivots, links = entries[stage.pivots], entries[stage.between.data - 1]
         slopes = links / pivots[stage.places[0]]
-        between, matrix = (with_entries(stage.between, own) for own in (links, slopes))
+        between, matrix = (with_entries(stage.between, numbers) for numbers in (links, slopes))
         if len(links) > FULL * len(stage.taken) * len(stage.rest):
             between, matrix = between.toarray(), matrix.toarray()
         self.eliminated.append((stage, pivots, slopes, matrix))
@@ -177,11 +180,11 @@ class Sparse:
             held.append(vector[stage.taken] / pivots)
             vector = vector[stage.rest] - matrix.T @ vector[stage.taken]
         vector = self.lapack.dpotrs(self.root, vector, lower=True)[0] if len(vector) else vector
-        for (stage, _, _, matrix), own in zip(self.eliminated[::-1], held[::-1]):
+        for (stage, _, _, matrix), scaled in zip(self.eliminated[::-1], held[::-1]):
             whole = np.empty(len(stage.taken) + len(stage.rest))
-            whole[stage.taken], whole[stage.rest] = own - matrix @ vector, vector
+            whole[stage.taken], whole[stage.rest] = scaled - matrix @ vector, vector
             vector = whole
-        return [own.reshape(shape) for own, shape in zip(np.split(vector, self.layout.ends[:-1]), self.shapes)]
+        return [part.reshape(shape) for part, shape in zip(np.split(vector, self.layout.ends[:-1]), self.shapes)]
 
     def covariances(self) -> list[np.ndarray]:
         """The inverse at the entries of each link, by Takahashi's recursion from the last stage to the first."""
@@ -196,4 +199,4 @@ class Sparse:
             entries[stage.pivots] = 1 / pivots - np.bincount(stage.places[0], across * slopes, len(pivots))
             entries[stage.among], entries[stage.between.data - 1], entries[stage.mirrored] = among, across, across
         parts = np.split(entries[self.layout.slots], np.cumsum([link.entries.size for link in self.links]))
-        return [own.reshape(link.entries.shape) for own, link in zip(parts, self.links)]
+        return [part.reshape(link.entries.shape) for part, link in zip(parts, self.links)]

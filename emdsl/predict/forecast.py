@@ -34,8 +34,10 @@ def obstacle(model: Model) -> str:
             f"a forecast needs the future of {listing(covariates)}. "
             "Add rows that have it, leave their outcomes empty, and predict with --fitted."
         )
-    for chain in (own for own in model.latents if own.is_chain):
-        if needed := [own.name for own in model.observed if any(ref.array == own.array for ref in chain.lagged)]:
+    for chain in (latent for latent in model.latents if latent.is_chain):
+        if needed := [
+            outcome.name for outcome in model.observed if any(ref.array == outcome.array for ref in chain.lagged)
+        ]:
             return f"there is no forecast, since the moves of {chain.name} need the future of {listing(needed)}"
     return ""
 
@@ -54,7 +56,7 @@ def continued(model: Model, rows: Block, ahead: int) -> tuple[Block, np.ndarray]
         raise UsageError(f"a forecast is limited to {MAX_STEPS:,} steps over all series")
     events = [variable.name for variable in model.events]
     later = take(rows, like := np.repeat(openings, ahead))
-    blank = {name: np.full(own.shape, 1.0 if name in events else np.nan) for name, own in later.cells.items()}
+    blank = {name: np.full(column.shape, 1.0 if name in events else np.nan) for name, column in later.cells.items()}
     return joined([rows, replace(later, cells=blank)]), like
 
 

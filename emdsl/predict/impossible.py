@@ -54,8 +54,8 @@ def culprits(compiler: Compiler, record: Record, rows: Block, is_impossible: np.
     def impossible_with(kept: np.ndarray) -> np.ndarray:
         """[row, copy], where each copy keeps the cells that its column of `kept` marks."""
         trial = copies.changed(np.array)
-        for (name, at), own in zip(cells, kept):
-            np.atleast_2d(trial[name])[at, ~np.tile(own, len(examined))] = np.nan
+        for (name, at), keeps in zip(cells, kept):
+            np.atleast_2d(trial[name])[at, ~np.tile(keeps, len(examined))] = np.nan
         return _are_impossible(compiler, record, trial).reshape(len(examined), len(cells))
 
     alone = np.eye(len(cells), dtype=bool)

@@ -58,7 +58,7 @@ def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> lis
             for node in walk(body):
                 if isinstance(node, Delta) and node.args[1] == index and isinstance(cell := node.args[0], Ref):
                     levels = record.levels.get(cell.array.name, [])
-                    by = next((at for at, own in enumerate(ref.indices) if own in cell.indices[:-1]), None)
+                    by = next((at for at, position in enumerate(ref.indices) if position in cell.indices[:-1]), None)
                     is_full = not model.variable(cell.array.name).axis and model.known_size(index.size)
                     if levels:
                         longest = (
@@ -68,7 +68,7 @@ def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> lis
                         )
                         yield Axis(levels, by=by) if by is not None else Axis([longest])
                 is_cell = isinstance(node, Ref) and node.array.name in record.columns and len(node.indices) == 2
-                if is_cell and isinstance(own := node.indices[0], Index) and own.size == index.size:
+                if is_cell and isinstance(column := node.indices[0], Index) and column.size == index.size:
                     yield Axis([record.columns[node.array.name]])
         for variable in model.variables if isinstance(param.shape[axis], Ref) else ():
             if variable.states and variable.states[1] == param.shape[axis]:
@@ -86,10 +86,10 @@ def axes_of_derived(model: Model, joint: Joint, derived: Derived, record: Record
 
     def candidates(axis: Index, size: int) -> Iterator[Axis]:
         for ref in (ref for ref in uses if axis in ref.indices):
-            own = axes_of(model, joint, model.param(ref.array.name), record)[ref.indices.index(axis)]
-            by = None if own.by is None else ref.indices[own.by]
-            if by in (None, *derived.value.axes) and max(map(len, own.names)) == size:
-                yield replace(own, by=None if by is None else derived.value.axes.index(by))
+            of_param = axes_of(model, joint, model.param(ref.array.name), record)[ref.indices.index(axis)]
+            by = None if of_param.by is None else ref.indices[of_param.by]
+            if by in (None, *derived.value.axes) and max(map(len, of_param.names)) == size:
+                yield replace(of_param, by=None if by is None else derived.value.axes.index(by))
         yield Axis([[str(at + 1) for at in range(size)]])
 
     return [next(candidates(axis, size)) for axis, size in zip(derived.value.axes, record.derived[derived.name].shape)]

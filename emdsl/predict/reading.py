@@ -49,13 +49,15 @@ def reader(
     names |= {name: [column] for name, column in zip(model.group_columns, record.group_columns)}
     source, columns = Input.of(data, record.data.get("na")), columns or {}
     table, source = _opened(
-        source, record, {name.casefold() for own in (names | dict(columns)).values() for name in own}
+        source, record, {name.casefold() for group in (names | dict(columns)).values() for name in group}
     )
     optional = {*optional, *(variable.name for variable in observed_classes(model))}
-    found = _present(table, record, names, optional - columns.keys())
-    marks = {own.name for v in model.censored if v.name in found and v.censoring for own in arrays(v.censoring.event)}
+    present = _present(table, record, names, optional - columns.keys())
+    marks = {
+        mark.name for v in model.censored if v.name in present and v.censoring for mark in arrays(v.censoring.event)
+    }
     names = _present(
-        table, record, found, {own.name for own in model.events} - marks - columns.keys()
+        table, record, present, {event.name for event in model.events} - marks - columns.keys()
     )  # idle without their outcomes
 
     def column(key: Literal["weights", "sampling_weights", "cluster"], is_wanted: bool = with_weights) -> str | None:
@@ -64,7 +66,7 @@ def reader(
 
     request = Request(
         columns={
-            **_choices(table, record, {name: own for name, own in names.items() if name not in columns}),
+            **_choices(table, record, {name: sources for name, sources in names.items() if name not in columns}),
             **columns,
         },
         weights=column("weights", with_weights or bool(model.group)),
@@ -79,7 +81,7 @@ def reader(
         Encoder.of(model, table, assignment, "fold" in (record.data["case"], source.case)),
         levels=record.levels,
         sizes=record.sizes,
-        designs={name: Design(**own) for name, own in record.designs.items() if name in names},
+        designs={name: Design(**coding) for name, coding in record.designs.items() if name in names},
         drop_incomplete=record.data.get("drop_incomplete", False),
         sampling_scale=record.data.get("sampling_scale", 1),
         is_fitted=True,
@@ -98,7 +100,7 @@ def _opened(source: Input, record: Record, wanted: set[str]) -> tuple[Table, Inp
 
 def _present(table: Table, record: Record, names: dict[str, list[str]], optional: set[str]) -> dict[str, list[str]]:
     """Without a header on both sides, only the number of columns can show that an outcome is not there."""
-    needed = sum(len(own) for name, own in names.items() if name not in optional)
+    needed = sum(len(sources) for name, sources in names.items() if name not in optional)
     is_plain = table.has_header and record.data["has_header"] or bool(table.owners.keys() & names.keys())
 
     def is_absent(name: str) -> bool:
@@ -106,21 +108,21 @@ def _present(table: Table, record: Record, names: dict[str, list[str]], optional
         may_be = is_plain or len(table.names) == needed or name in record.levels or name not in record.columns
         return name in optional and not is_named and may_be
 
-    return {name: own for name, own in names.items() if not is_absent(name)}
+    return {name: sources for name, sources in names.items() if not is_absent(name)}
 
 
 def _choices(table: Table, record: Record, names: dict[str, list[str]]) -> dict[str, list[str]]:
     """Where either table had no header, and the names do not match, the columns are found as for a fit."""
-    has_all = all(find(table, column) is not None for own in names.values() for column in own)
+    has_all = all(find(table, column) is not None for sources in names.values() for column in sources)
     is_by_name = has_all or table.has_header and record.data["has_header"]
-    return {name: own for name, own in names.items() if is_by_name and name not in table.owners}
+    return {name: sources for name, sources in names.items() if is_by_name and name not in table.owners}
 
 
 def _check_counts(table: Table, assignment: Assignment, names: dict[str, list[str]]) -> None:
-    for name, own in assignment.positions.items():
-        if name in names and len(own) != len(names[name]):
+    for name, positions in assignment.positions.items():
+        if name in names and len(positions) != len(names[name]):
             fitted = plural(len(names[name]), "column")
-            raise DataError(f"{name} was fitted to {fitted}, but {table.title} gives it {len(own)}")
+            raise DataError(f"{name} was fitted to {fitted}, but {table.title} gives it {len(positions)}")
 
 
 def used_rows(model: Model, record: Record, data: Any) -> tuple[Table, Block]:

@@ -62,7 +62,7 @@ def design_of_fit(model: Model, record: Record, data: Any) -> Design:
     covariates, given = _covariates(model, data), None
     outcomes = [variable for variable in model.observed if _bears_on_a_draw(variable)]
     if data is not None and (covariates or model.group or outcomes):
-        optional = [*(own.name for own in outcomes), *model.group_columns] if covariates or outcomes else []
+        optional = [*(outcome.name for outcome in outcomes), *model.group_columns] if covariates or outcomes else []
         given = _rows(*reader(model, record, data, [*covariates, *model.events, *outcomes], optional=optional))
     counts: dict[str, float] = {grouping["per"]: grouping["count"] for grouping in record.data.get("groupings", ())}
     counts = counts or ({model.group: record.n} if model.group else {})
@@ -71,7 +71,7 @@ def design_of_fit(model: Model, record: Record, data: Any) -> Design:
         sizes=record.sizes,
         columns=record.columns,
         levels=record.levels,
-        designs={name: coding.Design(**own) for name, own in record.designs.items()},
+        designs={name: coding.Design(**design) for name, design in record.designs.items()},
         groups=record.group_columns,
         given=given,
         rows=record.data["rows"],
@@ -132,9 +132,9 @@ def _read(
     source, choices = Input.of(data), request.columns
     table = open_table(source, wanted_names(model, request))
     outcomes = [v for v in (*model.events, *model.observed) if not v.has_total and _is_named(v, table, choices)]
-    has_groups = not covariates or any(own in choices or find(table, own) is not None for own in model.group_columns)
+    has_groups = not covariates or any(name in choices or find(table, name) is not None for name in model.group_columns)
     assignment = assign([*covariates, *outcomes], model.group_columns if has_groups else [], table, request)
-    for variable in (own for own in outcomes if own.kind == "observed" and not _bears_on_a_draw(own)):
+    for variable in (outcome for outcome in outcomes if outcome.kind == "observed" and not _bears_on_a_draw(outcome)):
         del assignment.positions[variable.name]
         assignment.designs.pop(variable.name, None)
     encoder = Encoder.of(model, table, assignment, source.case == "fold")
@@ -215,7 +215,7 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
 
 
 def _warn_if_unbegun(model: Model, rows: Block) -> None:
-    if unbegun := [own.name for own in model.observed if own.reach and own.name not in rows.cells]:
+    if unbegun := [outcome.name for outcome in model.observed if outcome.reach and outcome.name not in rows.cells]:
         cause = f"the model does not explain the first values of {listing(unbegun)}, so those may be far off"
         warnings.warn(f"{cause}. To begin as a table does, give that with --data.", stacklevel=4)
 
@@ -229,7 +229,11 @@ def _columns_of(
         lines = np.array([np.where(np.isinf(drawn[end.name]), np.nan, drawn[end.name]) for end in variable.ends])
     levels: Sequence[list[str] | None] = design.levels.get(name) or [None] * len(lines)
     if coded := design.designs.get(name):
-        lines = rows[SOURCES + name] if variable in model.covariates else lines + [[bool(own)] for own in coded.levels]
+        lines = (
+            rows[SOURCES + name]
+            if variable in model.covariates
+            else lines + [[bool(labels)] for labels in coded.levels]
+        )
         names, levels = coded.sources, coded.levels
     elif variable.kind == "latent":
         names = [f"{name}_{at + 1}" for at in range(len(lines))] if variable.axis else [name]
@@ -256,8 +260,8 @@ def _made_up_labels(model: Model, design: Design, count: int) -> np.ndarray:
     """A group is cut into runs of those within it. Crossed ones are dealt out at random."""
     codes, rng = dict[str, np.ndarray](), np.random.default_rng(0)
     for grouping in model.groupings:
-        holders = [codes[own.name] for own in model.groupings if own.plate.follows(grouping.plate)]
-        levels = 0 if model.is_crossed else sum(grouping.plate.follows(own.plate) for own in model.groupings)
+        holders = [codes[outer.name] for outer in model.groupings if outer.plate.follows(grouping.plate)]
+        levels = 0 if model.is_crossed else sum(grouping.plate.follows(inner.plate) for inner in model.groupings)
         size = design.group_sizes.get(grouping.name, GROUP_SIZE * BRANCHING**levels)
         cells = combinations_of(np.zeros(count, int), *holders)
         order = np.lexsort([np.arange(count) if len(holders) == len(codes) else rng.permutation(count), cells])
@@ -267,7 +271,7 @@ def _made_up_labels(model: Model, design: Design, count: int) -> np.ndarray:
             place * np.rint(counts / size).clip(1)[cells] // counts[cells] if holders else place // max(1, round(size))
         )
         codes[grouping.name] = combinations_of(cells, runs.astype(int))
-    columns = {column: codes[own.name] for own in reversed(model.groupings) for column in own.columns}
+    columns = {column: codes[grouping.name] for grouping in reversed(model.groupings) for column in grouping.columns}
     return side_by_side([1 + columns[name] for name in model.group_columns])
 
 

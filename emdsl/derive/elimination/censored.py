@@ -41,7 +41,7 @@ class OfLog(Normal):
         return super().at_mean(_unlogged(expr, *self.arrays))
 
     def covariance(self, left: Expr, right: Expr) -> Expr:
-        return super().covariance(*(_unlogged(own, *self.arrays) for own in (left, right)))
+        return super().covariance(*(_unlogged(side, *self.arrays) for side in (left, right)))
 
     def excess(self, quadratic: Expr) -> Expr:
         return super().excess(_unlogged(quadratic, *self.arrays))

@@ -31,11 +31,11 @@ class Chain(Elimination):
 
     @classmethod
     def of(cls, model: Model, hidden: list[Class], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
-        (state,), own = hidden, terms_with(hidden, terms)
+        (state,), held = hidden, terms_with(hidden, terms)
         k, j = state.index, state.previous
         assert j
-        transition = collect(model, [term for term in own if term.is_transition], state.plates)
-        emission = collect(model, [term for term in own if not term.is_transition], state.plates)
+        transition = collect(model, [term for term in held if term.is_transition], state.plates)
+        emission = collect(model, [term for term in held if not term.is_transition], state.plates)
         bayes = normalised(hidden, emission, names, transition)
         others = bayes.conditional.indices[1:]
         is_by_row = any(index == ROW or index.follows_row for index in free(transition))
@@ -57,7 +57,7 @@ class Chain(Elimination):
             messages=messages,
             previous=j,
         )
-        return step, left_by(bayes, own, terms)
+        return step, left_by(bayes, held, terms)
 
     def posterior_of(self, classes: set[Index]) -> Ref | None:
         return self.messages.pair if self.previous in classes else super().posterior_of(classes)

@@ -90,8 +90,10 @@ class Conjugate(Elimination):
         )
         solution, axes = family.solve(given), unknown.entry.indices[:-1]
         moments = {
-            own: names.define(f"E_{_slug(own, name)}", Look(expects=own), value, axes, own.is_positive)
-            for own, value in zip(statistics, solution.moments)
+            statistic: names.define(
+                f"E_{_slug(statistic, name)}", Look(expects=statistic), value, axes, statistic.is_positive
+            )
+            for statistic, value in zip(statistics, solution.moments)
         }
         evidence = names.define(f"log_integral_{name}", Look("J", is_log=True), solution.evidence)
         step = cls(
@@ -109,7 +111,11 @@ class Conjugate(Elimination):
         if solution.anchor:
             rest = [replace(term, body=unknown.replaced_by(solution.anchor.ref, term.body)) for term in terms]
         else:
-            rest = [replace(own.term, body=own.coefficient) for own in shares if own.statistic == 1 and not own.is_own]
+            rest = [
+                replace(share.term, body=share.coefficient)
+                for share in shares
+                if share.statistic == 1 and not share.is_own
+            ]
         return step, [*rest, Term(unknown.variable, unknown.plates, (), evidence.ref)]
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
@@ -121,8 +127,8 @@ class Conjugate(Elimination):
     def _moment(self, statistic: Expr) -> Expr:
         if statistic == 1:
             return S.One
-        entry, own = refs(statistic)[0], self.unknown.entry
-        return rename(self.moments[statistic.xreplace({entry: own})].ref, dict(zip(own.indices, entry.indices)))
+        entry, general = refs(statistic)[0], self.unknown.entry
+        return rename(self.moments[statistic.xreplace({entry: general})].ref, dict(zip(general.indices, entry.indices)))
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         unknown, solution, hidden = self.unknown, self.solution, listed(self.unknown)
@@ -188,8 +194,8 @@ def _aligned(unknown: Continuous, piece: Piece, term: Term) -> tuple[Expr, Expr]
     entries = refs(piece.inner)
     coefficient, over = Masked(piece.mask, piece.outer), list(piece.over)
     if len(entries) != 1 or not unknown.axis:
-        own = rename(unknown.entry, dict(term.when))
-        return piece.inner.xreplace({own: unknown.entry}), total(coefficient, *over)
+        in_case = rename(unknown.entry, dict(term.when))
+        return piece.inner.xreplace({in_case: unknown.entry}), total(coefficient, *over)
     position = entries[0].indices[0]
     statistic = piece.inner.xreplace({entries[0]: unknown.entry})
     if position not in over:
@@ -200,10 +206,10 @@ def _aligned(unknown: Continuous, piece: Piece, term: Term) -> tuple[Expr, Expr]
 
 def _family_of(unknown: Continuous, shares: list[_Share]) -> tuple[Family, list[Expr]]:
     """If none fits, the piece in the way is the one that stops the family which gets furthest."""
-    own = [share.statistic for share in shares if share.is_own and share.statistic is not None]
+    of_prior = [share.statistic for share in shares if share.is_own and share.statistic is not None]
     furthest = 0
     for family in families_for(unknown):
-        statistics = family.statistics(unknown.entry, own)
+        statistics = family.statistics(unknown.entry, of_prior)
         misfit = next((at for at, share in enumerate(shares) if share.statistic not in statistics), None)
         if misfit is None:
             return family, statistics

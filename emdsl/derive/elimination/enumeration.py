@@ -23,15 +23,15 @@ class Enumeration(Elimination):
 
     @classmethod
     def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
-        classes: list[Hidden] = [own for own in beside if type(own) is Class and not own.previous]
+        classes: list[Hidden] = [unknown for unknown in beside if type(unknown) is Class and not unknown.previous]
         return classes if first in classes else []
 
     @classmethod
     def of(cls, model: Model, hidden: list[Class], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
-        own = terms_with(hidden, terms)
-        bayes = normalised(hidden, collect(model, own, hidden[0].plates), names)
+        held = terms_with(hidden, terms)
+        bayes = normalised(hidden, collect(model, held, hidden[0].plates), names)
         step = cls(operations=(bayes,), classes=bayes.classes, conditional=bayes.conditional, means={}, bayes=bayes)
-        return step, left_by(bayes, own, terms)
+        return step, left_by(bayes, held, terms)
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         yield self.bayes
@@ -41,10 +41,10 @@ def normalised(
     classes: Sequence[Class], log_joint: Expr, names: Names, beside: Expr = S.One, letter: str = "r"
 ) -> Normalise:
     """Its tables have the summed indices first, then any others that `log_joint` or `beside` have."""
-    summed, plates = [own.index for own in classes], classes[0].plates
+    summed, plates = [latent.index for latent in classes], classes[0].plates
     given = {*free(log_joint), *free(beside), *plates} - {*summed, classes[0].previous, ROW}
     others = (*(index for index in ordered(given) if not index.follows_row), unit_of(plates))
-    name = "_".join(dict.fromkeys(own.variable.name for own in classes))
+    name = "_".join(dict.fromkeys(latent.variable.name for latent in classes))
     suffix = f"_{name}" if "r" in names.taken else ""
     return Normalise(
         classes=tuple(classes),

@@ -70,9 +70,9 @@ class Family:
     is_vector: bool = False
 
 
-def _log_and_power(h: Ref, own: Sequence[Expr]) -> list[Expr]:
+def _log_and_power(h: Ref, of_prior: Sequence[Expr]) -> list[Expr]:
     powers = (
-        statistic for statistic in own if statistic.as_base_exp()[0] == h and statistic.as_base_exp()[1].is_number
+        statistic for statistic in of_prior if statistic.as_base_exp()[0] == h and statistic.as_base_exp()[1].is_number
     )
     return [Log(h), next(powers, h)]
 
@@ -158,22 +158,27 @@ def _truncated_normal(given: Collected) -> Solution:
 # The first that has all of a latent's statistics is taken.
 FAMILIES = (
     Family(name="gamma", law="Gamma", high=math.inf, statistics=_log_and_power, solve=_gamma),
-    Family(name="beta", law="Beta", high=1, statistics=lambda h, own: [Log(h), Log(1 - h)], solve=_beta),
+    Family(name="beta", law="Beta", high=1, statistics=lambda h, of_prior: [Log(h), Log(1 - h)], solve=_beta),
     Family(
-        name="Dirichlet", law="Dirichlet", high=1, statistics=lambda h, own: [Log(h)], solve=_dirichlet, is_vector=True
+        name="Dirichlet",
+        law="Dirichlet",
+        high=1,
+        statistics=lambda h, of_prior: [Log(h)],
+        solve=_dirichlet,
+        is_vector=True,
     ),
     Family(
         name="generalised inverse Gaussian",
         law="GIG",
         high=math.inf,
-        statistics=lambda h, own: [Log(h), h, 1 / h],
+        statistics=lambda h, of_prior: [Log(h), h, 1 / h],
         solve=_generalised_inverse_gaussian,
     ),
     Family(
         name="truncated normal",
         law="PositiveNormal",
         high=math.inf,
-        statistics=lambda h, own: [h, h**2],
+        statistics=lambda h, of_prior: [h, h**2],
         solve=_truncated_normal,
     ),
 )

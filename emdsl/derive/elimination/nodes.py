@@ -54,35 +54,41 @@ def _by_answer(term: Term, body: Expr) -> Expr:
     if all(piece.mixed == 1 and not arrays(piece.mask, "param", "const") for piece in pieces):
         return body
     is_seen, value = body.has(Seen(cell)), index_over(states[1], body, *term.plates) + states[0] - 1
-    found = Delta(cell, value) * replaced(replaced(body, {Seen(cell): sympy.S.One}), {cell: value})
-    return total(Masked(Seen(cell), found) if is_seen else found, *free(value))
+    for_answer = Delta(cell, value) * replaced(replaced(body, {Seen(cell): sympy.S.One}), {cell: value})
+    return total(Masked(Seen(cell), for_answer) if is_seen else for_answer, *free(value))
 
 
 def as_nodes(model: Model, joint: Joint, obstacles: Mapping[Continuous, Expr]) -> list[Nodes]:
     """For these unknowns, each with the term that is in its way. The outermost come first."""
-    found, terms = list[Nodes](), list(joint.terms)
+    all_nodes, terms = list[Nodes](), list(joint.terms)
     for plates in sorted(dict.fromkeys(unknown.plates for unknown in obstacles), key=len):
-        unknowns = [own for own in joint.continuous if own in obstacles and own.plates == plates]
+        unknowns = [unknown for unknown in joint.continuous if unknown in obstacles and unknown.plates == plates]
         _check(model, unknowns, terms)
         is_shared = len(obstacles) == 1 and _has_only_answers(model, joint, unknowns[0])
-        given = _given(joint, found, unknowns, terms)
+        given = _given(joint, all_nodes, unknowns, terms)
         batch = given if is_shared else (*ordered([*given, *columns_of(plates)]), unit_of(plates))
-        found.append(_nodes(unknowns, batch, terms, obstacles[unknowns[0]], "const" if is_shared else "posterior"))
-        terms = list(map(found[-1].placed, terms))
-    return found
+        all_nodes.append(_nodes(unknowns, batch, terms, obstacles[unknowns[0]], "const" if is_shared else "posterior"))
+        terms = list(map(all_nodes[-1].placed, terms))
+    return all_nodes
 
 
 def _nodes(
     unknowns: list[Continuous], batch: tuple[Index, ...], terms: list[Term], obstacle: Expr, role: Role
 ) -> Nodes:
-    name, taken = "_".join(own.array.name for own in unknowns), all_indices(*(term.body for term in terms))
-    letter = next(own for own in ("q", "v", "w", f"q{len(taken)}") if own not in {index.name for index in taken})
+    name, taken = "_".join(unknown.array.name for unknown in unknowns), all_indices(*(term.body for term in terms))
+    letter = next(
+        candidate for candidate in ("q", "v", "w", f"q{len(taken)}") if candidate not in {index.name for index in taken}
+    )
     index, values = Index(letter, size_symbol(f"#nodes {name}"), "class", name), {}
-    for own in unknowns:
+    for unknown in unknowns:
         array = Array(
-            f"#at {own.array.name}", role, own.array.low, own.array.high, Look(own.array.name, accent="tilde")
+            f"#at {unknown.array.name}",
+            role,
+            unknown.array.low,
+            unknown.array.high,
+            Look(unknown.array.name, accent="tilde"),
         )
-        values[own] = array[(index, *filter(None, [own.axis]), *batch)]
+        values[unknown] = array[(index, *filter(None, [unknown.axis]), *batch)]
     return Nodes(
         variable=unknowns[0].variable,
         entry=unknowns[0].entry,
@@ -100,10 +106,10 @@ def _nodes(
 def _given(joint: Joint, outer: Sequence[Nodes], unknowns: list[Continuous], terms: list[Term]) -> tuple[Index, ...]:
     """The classes further out, on which the posterior may depend."""
     plates, latents = set(unknowns[0].plates), [unknown.array for unknown in unknowns]
-    own = [term for term in terms if holds(term.body, *latents)]
+    held = [term for term in terms if holds(term.body, *latents)]
     classes = {c.index for c in (*joint.classes, *outer) if set(c.plates) <= plates}
-    met = {index for term in own for index in term.indices if index.kind == "class"}
-    has_inner = met - classes or any(set(arrays(term.body, "latent")) - set(latents) for term in own)
+    met = {index for term in held for index in term.indices if index.kind == "class"}
+    has_inner = met - classes or any(set(arrays(term.body, "latent")) - set(latents) for term in held)
     return ordered(classes if has_inner else met)
 
 
@@ -142,7 +148,9 @@ def _check(model: Model, unknowns: list[Continuous], terms: list[Term]) -> None:
                 raise ModelError(term.owner.span, cause, "Give the cases one support.")
             if term.owner.kind == "observed" and any(holds(e, variable.array) for e in _edges(term)):
                 raise ModelError(term.owner.span, f"{refusal}, since it bounds the values of {term.owner.name}")
-    check_dimensions(unknowns, sum(model.known_size(own.axis.size) or 1 if own.axis else 1 for own in unknowns))
+    check_dimensions(
+        unknowns, sum(model.known_size(latent.axis.size) or 1 if latent.axis else 1 for latent in unknowns)
+    )
 
 
 def _edges(term: Term) -> list[Expr]:

@@ -92,7 +92,7 @@ class Elimination(ABC):
 
     @property
     def summed(self) -> set[Index]:
-        return {own.index for own in self.classes}
+        return {latent.index for latent in self.classes}
 
     def placed(self, term: Term) -> Term:
         """As the eliminations before this one have seen it."""
@@ -126,11 +126,11 @@ class Elimination(ABC):
 
 
 def terms_with(hidden: Sequence[Hidden], terms: Iterable[Term]) -> list[Term]:
-    classes = [own for own in hidden if isinstance(own, Class)]
-    indices = {index for own in classes for index in (own.index, own.previous)}
+    classes = [unknown for unknown in hidden if isinstance(unknown, Class)]
+    indices = {index for latent in classes for index in (latent.index, latent.previous)}
     arrays, has_chain = (
-        [own.array for own in hidden if isinstance(own, Continuous)],
-        any(own.previous for own in classes),
+        [unknown.array for unknown in hidden if isinstance(unknown, Continuous)],
+        any(latent.previous for latent in classes),
     )
     arrays += [FIRST.array] if has_chain else []  # a start is the chain's, even if all states are alike in it
     return [t for t in terms if t.indices & indices or holds(t.body, *arrays) or has_chain and t.is_transition]

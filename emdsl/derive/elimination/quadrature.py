@@ -38,8 +38,8 @@ class Quadrature(Elimination):
 
     @classmethod
     def of(cls, model: Model, hidden: list[Nodes], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
-        (nodes,), own = hidden, terms_with(hidden, terms)
-        log_joint = collect(model, own, nodes.plates) + nodes.log_weight
+        (nodes,), held = hidden, terms_with(hidden, terms)
+        log_joint = collect(model, held, nodes.plates) + nodes.log_weight
         bayes = normalised([nodes], log_joint, names, letter="ρ")
         priors = [term for term in nodes.own_terms if nodes.index in term.indices]
         log_prior = collect(model, priors, nodes.plates) + nodes.log_weight
@@ -63,7 +63,7 @@ class Quadrature(Elimination):
             normal=normal,
             moments=(*means, *spread),
         )
-        return step, left_by(bayes, own, terms)
+        return step, left_by(bayes, held, terms)
 
     @property
     def summed(self) -> set[Index]:
@@ -82,7 +82,7 @@ class Quadrature(Elimination):
         for unknown, mean in self.means.items():
             variable = unknown.variable
             assert variable.law
-            at, mean = (unless_fixed(variable.law, own) for own in (self.nodes.values[unknown], mean))
+            at, mean = (unless_fixed(variable.law, estimate) for estimate in (self.nodes.values[unknown], mean))
             yield WITHIN.format(variable.name), (at - mean) ** 2, variable.entry.indices
             yield SQUARED.format(variable.name), mean**2, variable.entry.indices
 
@@ -118,10 +118,12 @@ def _needs_two_moments(nodes: Nodes, term: Term) -> bool:
 def _spread(nodes: Nodes, means: list[Ref], weight: Ref, names: Names) -> tuple[Normal | None, list[Definition]]:
     """With a mean and a covariance, a normal latent's own parameters have the same updates as if it were exact."""
     unknowns = list(nodes.values)
-    own = [
+    with_params = [
         term for term in nodes.terms if arrays(term.body, "param") and holds(term.body, *(u.array for u in unknowns))
     ]
-    if not all(unknown.is_real for unknown in unknowns) or not any(_needs_two_moments(nodes, term) for term in own):
+    if not all(unknown.is_real for unknown in unknowns) or not any(
+        _needs_two_moments(nodes, term) for term in with_params
+    ):
         return None, []
     stack = Stack.of(unknowns, nodes.terms)
 

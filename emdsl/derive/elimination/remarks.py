@@ -94,4 +94,6 @@ def remark(sentence: str, *inserts: Insert) -> Remark:
 def listed(*unknowns: Continuous, at: Iterable[Expr] = ()) -> Listed:
     """`at` has what stands for each, if that is not its own entry."""
     entries = list(at) or [unknown.entry for unknown in unknowns]
-    return Listed(tuple(Tensor(entry, (own.axis,) if own.axis else ()) for own, entry in zip(unknowns, entries)))
+    return Listed(
+        tuple(Tensor(entry, (unknown.axis,) if unknown.axis else ()) for unknown, entry in zip(unknowns, entries))
+    )

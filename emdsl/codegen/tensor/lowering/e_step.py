@@ -40,10 +40,12 @@ class EStep:
         for definition in posterior.joints.values():
             self._define(definition)
         known = {array.name: tensor for array, tensor in scope.arrays.items() if array.role == "posterior"}
-        known |= {key: scope.array(own.array) for own in scope.model.params if (key := HANDED_ON + own.name) in wanted}
+        known |= {
+            key: scope.array(param.array) for param in scope.model.params if (key := HANDED_ON + param.name) in wanted
+        }
         posteriors = {name: tensor for name, tensor in (known | scope.records).items() if name in wanted}
 
-        stats = {own.ref.array.name: self._define(own, with_weights) for own in expectation.sums}
+        stats = {statistic.ref.array.name: self._define(statistic, with_weights) for statistic in expectation.sums}
         stats |= {moments.name: self._moments(moments) for moments in expectation.moments}
         loglik = posterior.loglik.ref
         stats["loglik"] = self.lower(Rows(loglik) if ROW in loglik.indices else total(loglik, *loglik.indices)).tensor
@@ -61,7 +63,7 @@ class EStep:
                 case Kalman():
                     normals.kalman(self.scope, operation, list(map(self._define, operation.inputs)))
                 case Factorise():
-                    normals.factorise(self.scope, operation, [self._define(own.precision) for own in operation.links])
+                    normals.factorise(self.scope, operation, [self._define(link.precision) for link in operation.links])
                 case Substitute():
                     normals.substitute(self.scope, operation, list(map(self._define, operation.parts)))
                 case Definition():
@@ -111,11 +113,11 @@ class EStep:
         build, scope = self.build, self.scope
         if PATTERN in scope.records:
             return
-        steps = [own for own in self.derivation.posterior.operations if isinstance(own, Patterns)]
-        cells, lacks = zip(*(pair for own in steps for pair in own.lacks))
-        found = build.apply(op.Patterns(), *map(scope.array, cells))
+        steps = [operation for operation in self.derivation.posterior.operations if isinstance(operation, Patterns)]
+        cells, lacks = zip(*(pair for patterns in steps for pair in patterns.lacks))
+        patterns = build.apply(op.Patterns(), *map(scope.array, cells))
         comment = "Rows that lack the same cells share their matrices."
-        named = build.named(found.tensor, "pattern", *(ref.array.name for ref in lacks), comment=comment)
+        named = build.named(patterns.tensor, "pattern", *(ref.array.name for ref in lacks), comment=comment)
         scope.records[PATTERN] = build.part(named, op.Item(0), [ROW.size], op.Type.POSITION)
         for at, ref in enumerate(lacks, 1):
             scope.arrays[ref.array] = build.part(named, op.Item(at), shape_of(ref))
@@ -123,8 +125,8 @@ class EStep:
     def _moments(self, moments: Moments) -> Tensor:
         weight = self.lower.product(moments.weight, (), [self.scope.weight] if moments.unit == ROW else [])
         values = [self.lower(stable(feature.value)) for feature in moments.features]
-        found = self._of_columns(moments, weight, values) or self._of_features(moments, weight, values)
-        return self.build.named(found.tensor, moments.name, comment=self.describe(moments))
+        record = self._of_columns(moments, weight, values) or self._of_features(moments, weight, values)
+        return self.build.named(record.tensor, moments.name, comment=self.describe(moments))
 
     def _of_columns(self, moments: Moments, weight: Value, values: list[Value]) -> Value | None:
         """Where one feature is the same for all classes, they share its products."""

@@ -24,7 +24,7 @@ def _keep(scope: Scope, ref: Ref, whole: Tensor, part: op.Field | op.Item, axes:
     build = scope.build
     table = build.part(whole, part, [S.One if axis is None else axis.size for axis in axes])
     scope.arrays[ref.array] = build.named(
-        build.sliced(table, [0 if own is None else None for own in axes]), ref.array.name
+        build.sliced(table, [0 if axis is None else None for axis in axes]), ref.array.name
     )
 
 
@@ -32,9 +32,9 @@ def kalman(scope: Scope, step: Kalman, inputs: Sequence[Tensor]) -> None:
     def axes(ref: Ref) -> Axes:
         return *step.cases, *(axis if axis in ref.indices else None for axis in (*(step.axes or (None, None)), ROW))
 
-    matrices = (_padded(scope, tensor, own.ref, axes(own.ref)) for tensor, own in zip(inputs, step.inputs))
-    found = scope.build.apply(op.Kalman(), scope.first, *matrices)
-    record = scope.build.named(found.tensor, "kalman", comment="The Kalman filter and smoother.")
+    matrices = (_padded(scope, tensor, given.ref, axes(given.ref)) for tensor, given in zip(inputs, step.inputs))
+    filtered = scope.build.apply(op.Kalman(), scope.first, *matrices)
+    record = scope.build.named(filtered.tensor, "kalman", comment="The Kalman filter and smoother.")
     for name, ref in step.results.items():
         _keep(scope, ref, record, op.Field(name), axes(ref))
 
@@ -46,8 +46,8 @@ def factorise(scope: Scope, step: Factorise, precisions: Sequence[Tensor]) -> No
             tensor = build.map(op.Arithmetic.MULTIPLY, Value(tensor, link.precision.ref.indices), scope.weight).tensor
         operands.append(_padded(scope, tensor, link.precision.ref, (*link.axes, link.unit)))
         operands += [scope.level(step.groupings[side], link.unit).tensor for side in link.sides]
-    found = build.apply(op.Factorise(tuple(link.sides for link in step.links)), *operands)
-    record = scope.records[SYSTEM] = build.named(found.tensor, "system", comment="The sparse factorisation.")
+    factorised = build.apply(op.Factorise(tuple(link.sides for link in step.links)), *operands)
+    record = scope.records[SYSTEM] = build.named(factorised.tensor, "system", comment="The sparse factorisation.")
     _keep(scope, step.log_det, record, op.Field("log_det"), ())
     names = (f"{link.covariance.array.name}_blocks" for link in step.links)
     covariances = build.named(build.part(record, op.Field("covariances"), type=op.Type.TUPLE), *names)
@@ -57,7 +57,7 @@ def factorise(scope: Scope, step: Factorise, precisions: Sequence[Tensor]) -> No
 
 def substitute(scope: Scope, step: Substitute, parts: Sequence[Tensor]) -> None:
     axes = [(link.axes[0], link.unit) for link in step.system.links]
-    vectors = (_padded(scope, tensor, part.ref, own) for tensor, part, own in zip(parts, step.parts, axes))
-    found = scope.build.apply(op.Substitute(), scope.records[SYSTEM], *vectors).tensor
-    for at, (ref, own) in enumerate(zip(step.solutions, axes)):
-        _keep(scope, ref, found, op.Item(at), own)
+    vectors = (_padded(scope, tensor, part.ref, part_axes) for tensor, part, part_axes in zip(parts, step.parts, axes))
+    solved = scope.build.apply(op.Substitute(), scope.records[SYSTEM], *vectors).tensor
+    for at, (ref, solution_axes) in enumerate(zip(step.solutions, axes)):
+        _keep(scope, ref, solved, op.Item(at), solution_axes)

@@ -25,10 +25,10 @@ from emdsl.derive.updates import Newton
 
 
 def lowered(derivation: Derivation, describe: Describe) -> Program:
-    objectives = tuple(objective(derivation, own) for own in derivation.updates if isinstance(own, Newton))
+    objectives = tuple(objective(derivation, update) for update in derivation.updates if isinstance(update, Newton))
     latents, memberships = _latents(derivation), _memberships(derivation)
     integrands = _at_nodes(derivation, lambda step: S.Zero if step.nodes.is_shared else step.bayes.log_joint.ref)
-    readers = [latents, memberships, integrands, *(own.on_rows for own in objectives if own.on_rows)]
+    readers = [latents, memberships, integrands, *(system.on_rows for system in objectives if system.on_rows)]
     reads = (tensor.operation for function in readers for tensor in live(function))
     wanted = {read.name for read in reads if isinstance(read, Read) and read.source is Source.POSTERIOR}
     return Program(
@@ -65,7 +65,9 @@ def _latents(derivation: Derivation) -> Function:
     lower = Lowering(scope := Scope(derivation))
     for param in derivation.model.params:  # it is given no parameters, so the E-step hands on those that it needs
         scope.readers[param.array] = partial(scope.read, Source.POSTERIOR, HANDED_ON + param.name, param.shape)
-    return lower.build.function({key: lower.at(own.value, own.ref.indices).tensor for key, own in derivation.marginals})
+    return lower.build.function(
+        {key: lower.at(marginal.value, marginal.ref.indices).tensor for key, marginal in derivation.marginals}
+    )
 
 
 def _at_nodes(derivation: Derivation, of: Callable[[Quadrature], Expr]) -> Function:

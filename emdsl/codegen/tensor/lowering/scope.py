@@ -128,7 +128,7 @@ class Scope:
 
     def level_pairs(self, indices: Sequence[Index], unit: Index = ROW) -> list[Tensor]:
         """For each index the units' positions along it, and its size."""
-        return [own.tensor for index in indices for own in (self.level(index, unit), self.size(index.size))]
+        return [operand.tensor for index in indices for operand in (self.level(index, unit), self.size(index.size))]
 
     @property
     def weight(self) -> Value:
@@ -157,10 +157,10 @@ class Scope:
 
     def _moment(self, moments: Moments, field: str, position: int, ref: Ref, features: Sequence[int]) -> Tensor:
         """The record keeps an axis of one for a scalar feature, and for a batch axis along which nothing changes."""
-        build, own = self.build, [moments.features[at] for at in features]
-        varies = free(moments.weight).union(*(free(feature.value) for feature in own))
+        build, chosen = self.build, [moments.features[at] for at in features]
+        varies = free(moments.weight).union(*(free(feature.value) for feature in chosen))
         batch = [index if index.follows_row or index in varies else None for index in (*moments.levels, *moments.rest)]
-        axes = [*batch, *(feature.axis for feature in own), *[None] * (2 - len(own))]
+        axes = [*batch, *(feature.axis for feature in chosen), *[None] * (2 - len(chosen))]
         record = self.read(Source.STATISTIC, moments.name, type=Type.RECORD)
         items = Value(build.part(record, op.Field(field), type=Type.TUPLE))
         shape = [axis.size if axis else S.One for axis in axes]
@@ -174,8 +174,8 @@ def _general_entries(derivation: Derivation) -> list[Ref]:
     """An entry of each array that a function can read."""
     model, posterior = derivation.model, derivation.posterior
     definitions = [posterior.loglik, *posterior.joints.values(), *derivation.expectation.sums]
-    found = [*(entry for p in model.params for entry in (p.entry, slots(p))), *model.cells]
+    entries = [*(entry for p in model.params for entry in (p.entry, slots(p))), *model.cells]
     for operation in posterior.operations:
         definitions += definitions_in(operation)
-        found += results_of(operation)
-    return [*found, *(definition.ref for definition in definitions)]
+        entries += results_of(operation)
+    return [*entries, *(definition.ref for definition in definitions)]

@@ -73,11 +73,11 @@ class Gaussian(Elimination):
     @classmethod
     def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
         """The real unknowns that share a term with the first, directly or not."""
-        found, real = list[Hidden](), [first] if _is_real(first) else []
-        while real != found:
-            found, shared = real, terms_with(real, terms)
-            real = [own for own in beside if own is first or _is_real(own) and terms_with([own], shared)]
-        return found
+        gathered, real = list[Hidden](), [first] if _is_real(first) else []
+        while real != gathered:
+            gathered, shared = real, terms_with(real, terms)
+            real = [other for other in beside if other is first or _is_real(other) and terms_with([other], shared)]
+        return gathered
 
     @classmethod
     def tolerates(cls, unknown: Hidden, other: Continuous) -> bool:
@@ -85,9 +85,9 @@ class Gaussian(Elimination):
 
     @classmethod
     def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
-        stack, own, plates = Stack.of(hidden, terms), terms_with(hidden, terms), hidden[0].plates
-        outer = further_out(model, stack, own)
-        scale, plain = _without_scale(stack, outer, own)
+        stack, held, plates = Stack.of(hidden, terms), terms_with(hidden, terms), hidden[0].plates
+        outer = further_out(model, stack, held)
+        scale, plain = _without_scale(stack, outer, held)
         quadratic, axes = collect(model, plain, plates), stack.axes
         precision = names.define(f"precision_{stack.name}", Look("Λ"), stack.precision(quadratic), axes)
         patterns, is_hidden = _missing_cells(stack, names)
@@ -120,7 +120,7 @@ class Gaussian(Elimination):
         )
         constant = total(is_hidden, *axes[:1]) * (Log(2 * sympy.pi) - log_of(scale)) / 2 - log_det / 2
         rest = [replace(term, body=normal.at_mean(term.body)) for term in terms]
-        return step, rest + [Term(own[-1].owner, plates, (), body) for body in summands(constant)]
+        return step, rest + [Term(held[-1].owner, plates, (), body) for body in summands(constant)]
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         return [self.normal.averaged(part)]
@@ -179,7 +179,7 @@ def _gain(stack: Stack, other: Stack, quadratic: Expr, variance: Ref, names: Nam
 
 def _without_scale(stack: Stack, outer: list[Stack], terms: list[Term]) -> tuple[Expr, list[Term]]:
     """The one factor, such as the t's h, by which another latent may multiply all the terms; and those without it."""
-    scaled = [_as_scaled(term, [array for own in (stack, *outer) for array in own.arrays]) for term in terms]
+    scaled = [_as_scaled(term, [array for side in (stack, *outer) for array in side.arrays]) for term in terms]
     for term, (scale, body) in zip(terms, scaled):
         if scale is None or scale != scaled[0][0] or degree(body, stack.arrays) > 2:
             blocking = terms[0] if scale == 1 and scaled[0][0] != 1 else term
@@ -195,7 +195,9 @@ def _as_scaled(term: Term, real: list[Array]) -> tuple[Expr | None, Expr]:
         return S.One, term.body
     pieces = by_statistic(term, others[0])
     scale = pieces[0].inner
-    is_factor = len(others) == 1 and scale.is_positive and all(own.inner == scale and own.mixed == 1 for own in pieces)
+    is_factor = (
+        len(others) == 1 and scale.is_positive and all(piece.inner == scale and piece.mixed == 1 for piece in pieces)
+    )
     return scale if is_factor else None, Add(*(replace(piece, inner=S.One).value for piece in pieces))
 
 
@@ -229,14 +231,14 @@ def _inverted(precision: Ref, is_hidden: Expr, axes: tuple[Index, ...]) -> tuple
 
 def _means(stack: Stack, mean: Expr, names: Names, outer: list[Stack]) -> list[Definition]:
     """That of the whole stack, if it has several unknowns, and then that of each."""
-    i, found = stack.axes[:1], []
+    i, definitions = stack.axes[:1], []
     if len(stack.unknowns) > 1:
-        found.append(names.define(f"mean_{stack.name}", Look("m"), mean, (*i, unit_of(stack.unknowns[0].plates))))
-        mean = found[0].ref
+        definitions.append(names.define(f"mean_{stack.name}", Look("m"), mean, (*i, unit_of(stack.unknowns[0].plates))))
+        mean = definitions[0].ref
     for unknown in stack.unknowns:
         value = stack.part(unknown, mean) + _known(unknown, unknown.entry)
         name = unknown.array.name
-        found.append(
+        definitions.append(
             names.define(f"E_{name}", Look(name, accent="bar" if outer else "hat"), value, unknown.entry.indices)
         )
-    return found
+    return definitions

@@ -30,8 +30,8 @@ from emdsl.language.model.ir import Model
 
 def stacks_of(model: Model, hidden: list[Continuous], terms: list[Term]) -> dict[Index, Stack]:
     """The unknowns of each grouping."""
-    own = {unit: [unknown for unknown in hidden if unit_of(unknown.plates) == unit] for unit in model.units}
-    return {unit: Stack.of(unknowns, terms) for unit, unknowns in own.items() if unknowns}
+    by_unit = {unit: [unknown for unknown in hidden if unit_of(unknown.plates) == unit] for unit in model.units}
+    return {unit: Stack.of(unknowns, terms) for unit, unknowns in by_unit.items() if unknowns}
 
 
 class System:
@@ -54,11 +54,11 @@ class System:
         shared = terms_with(left.unknowns, terms_with(right.unknowns, self.terms))
         if not shared:
             return None
-        inside = (own for own in model.units if {self.groupings[a], self.groupings[b]} <= {*model.path_to(own)})
-        unit = next(own for own in inside if all(own in term.plates for term in shared))
+        inside = (plate for plate in model.units if {self.groupings[a], self.groupings[b]} <= {*model.path_to(plate)})
+        unit = next(plate for plate in inside if all(plate in term.plates for term in shared))
         value = self.point(left.precision(collect(model, shared, model.path_to(unit)), right))
         name, axes = "_".join(dict.fromkeys([left.name, right.name])), (*left.axes[:1], *right.axes[1:])
-        tag = " ".join(dict.fromkeys(own.arrays[0].name for own in (left, right)))
+        tag = " ".join(dict.fromkeys(side.arrays[0].name for side in (left, right)))
         precision = self.names.define(f"precision_{name}", Look("Λ", tag), value, (*axes, unit), is_symmetric=a == b)
         array = self.names.array(f"covariance_{name}", "posterior", Look("V", tag), False, precision.ref.array.mirrored)
         sides = next(iter(left.axes), None), next(reversed(right.axes), None)
@@ -68,10 +68,10 @@ class System:
         """For the first derivatives of these terms. Each side is named by a word for the code, and a letter."""
         (name, letter), (solved, solved_letter), parts, solutions = part.split(), solution.split(), [], []
         for stack, unit in zip(self.stacks, self.groupings):
-            own = collect(self.model, terms_with(stack.unknowns, terms), self.model.path_to(unit))
+            held = collect(self.model, terms_with(stack.unknowns, terms), self.model.path_to(unit))
             axes, tag = (*stack.axes[:1], unit), stack.arrays[0].name
-            i = [axis.fresh(all_indices(own)) for axis in stack.axes[:1]]
-            slope = rename(self.point(stack.slope(own, *i)), dict(zip(i, stack.axes)))
+            i = [axis.fresh(all_indices(held)) for axis in stack.axes[:1]]
+            slope = rename(self.point(stack.slope(held, *i)), dict(zip(i, stack.axes)))
             parts.append(self.names.define(f"{name}_{stack.name}", Look(letter, tag), slope, axes))
             solutions.append(self.names.array(f"{solved}_{stack.name}", "posterior", Look(solved_letter, tag))[axes])
         return Substitute(system=self.factorise, parts=tuple(parts), solutions=tuple(solutions))
@@ -79,12 +79,12 @@ class System:
     @property
     def covariances(self) -> tuple[Covariance, ...]:
         stacks, links = self.stacks, self.factorise.links
-        return tuple(Covariance(stacks[own.sides[0]], stacks[own.sides[1]], own.covariance) for own in links)
+        return tuple(Covariance(stacks[link.sides[0]], stacks[link.sides[1]], link.covariance) for link in links)
 
     @property
     def constant(self) -> Term:
         """The normal's. The integral is the joint at its mode times this."""
-        sizes = (own.axes[0].size if own.axes else 1 for own in self.stacks)
+        sizes = (stack.axes[0].size if stack.axes else 1 for stack in self.stacks)
         count = Add(*(unit.size * size for unit, size in zip(self.groupings, sizes)))
         log = (count * Log(2 * sympy.pi) - self.factorise.log_det) / 2
         return Term(self.stacks[0].unknowns[0].variable, (), (), log)
@@ -108,11 +108,13 @@ class Crossed(Elimination):
     @classmethod
     def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
         for term in (term for term in terms if not is_quadratic(term.body, hidden)):
-            raise NoClosedForm(next(own for own in hidden if holds(term.body, own.array)), term, term.body)
+            raise NoClosedForm(next(unknown for unknown in hidden if holds(term.body, unknown.array)), term, term.body)
         stacks = stacks_of(model, hidden, terms)
         system = System(model, stacks, terms, names, lambda expr: at_zero(expr, *stacks.values()))
         solution = system.solved(terms, "eta η", "mean m")
-        parts = [own for stack, mean in zip(system.stacks, solution.solutions) for own in stack.unstacked(mean, names)]
+        parts = [
+            part for stack, mean in zip(system.stacks, solution.solutions) for part in stack.unstacked(mean, names)
+        ]
         unknowns = (unknown for stack in system.stacks for unknown in stack.unknowns)
         normal = Normal({unknown: part.ref for unknown, part in zip(unknowns, parts)}, system.covariances)
         operations: tuple[Operation, ...] = (system.factorise, solution, *parts)

@@ -26,12 +26,12 @@ class Effect:
     @classmethod
     def of(cls, body: Expr, latents: Sequence[Array]) -> "Effect | None":
         for node in (node for node in walk(body) if isinstance(node, Add) and degree(node, latents) == 1):
-            own = Add(*(term for term in node.args if holds(term, *latents)))
-            value = -own if own.could_extract_minus_sign() else own
+            latent_part = Add(*(term for term in node.args if holds(term, *latents)))
+            value = -latent_part if latent_part.could_extract_minus_sign() else latent_part
             pivot = next((term for term in Add.make_args(value) if isinstance(term, Ref)), None)
             if pivot is not None and not arrays(value, "param") and free(value) <= free(body):
-                found = cls(value, pivot)
-                return None if holds(found.put_in(body), *latents) else found
+                effect = cls(value, pivot)
+                return None if holds(effect.put_in(body), *latents) else effect
         return None
 
     def put_in(self, body: Expr) -> Expr:
@@ -39,11 +39,11 @@ class Effect:
 
     def derivatives(self, body: Expr, at: Expr, count: int) -> list[Expr]:
         """The body itself, and then so many."""
-        found = [self.put_in(body)]
+        chain = [self.put_in(body)]
         for _ in range(count):
-            slope = derivative(found[-1], [EFFECT.array], lambda _: S.One)
-            found.append(min(slope, _multiplied_out(slope), key=length))
-        return [replaced(own, {EFFECT: at}) for own in found]
+            slope = derivative(chain[-1], [EFFECT.array], lambda _: S.One)
+            chain.append(min(slope, _multiplied_out(slope), key=length))
+        return [replaced(formula, {EFFECT: at}) for formula in chain]
 
 
 def _multiplied_out(expr: Expr) -> Expr:

@@ -60,13 +60,16 @@ class Bend:
         name, axes = term.owner.name, (*columns_of(term.plates), term.unit)
         mode = names.define(f"effect_{name}", Look("e"), at_mode.at_mean(effect.value), axes)
         values = enumerate(effect.derivatives(term.body, mode.ref, 3)[1:], 1)
-        found = (names.define(f"derivative_{order}_{name}", Look("abc"[order - 1]), own, axes) for order, own in values)
-        return cls(term=term, effect=effect, mode=mode, derivatives=tuple(found))
+        derivatives = (
+            names.define(f"derivative_{order}_{name}", Look("abc"[order - 1]), formula, axes)
+            for order, formula in values
+        )
+        return cls(term=term, effect=effect, mode=mode, derivatives=tuple(derivatives))
 
     @property
     def matching(self) -> Term:
         """The quadratic with the same slope and curvature at the mode."""
-        (first, second, _), gap = (own.ref for own in self.derivatives), self.effect.value - self.mode.ref
+        (first, second, _), gap = (definition.ref for definition in self.derivatives), self.effect.value - self.mode.ref
         return replace(self.term, body=first * gap + second * gap**2 / 2)
 
     def skewing(self, variance: Definition) -> Term:
@@ -105,8 +108,8 @@ class Laplace(Crossed):
         skew = system.solved([*thirds, *map(Bend.skewing, bends, variances)], "third τ", "skew δ")
 
         left = [replace(term, body=at_mode.at_mean(term.body)) for term in (*plain, *lines)]
-        given = (own for bend in bends for own in (bend.mode, *bend.derivatives))
-        found = cls(
+        given = (definition for bend in bends for definition in (bend.mode, *bend.derivatives))
+        elimination = cls(
             operations=(*given, system.factorise, step, *variances, skew),
             means=at_mode.means,
             solution=step,
@@ -119,7 +122,7 @@ class Laplace(Crossed):
             variances=variances,
             obstacle=bent[0].body,
         )
-        return found, [*left, system.constant]
+        return elimination, [*left, system.constant]
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         about_mean = self._about_the_mean()
@@ -149,7 +152,9 @@ class Laplace(Crossed):
         def squared(left: Stack, right: Stack) -> Expr:
             return skews[left] * rename(skews[right], dict(zip(right.axes, right.axes[1:])))
 
-        lessened = (replace(own, value=own.value - squared(own.left, own.right)) for own in self.normal.covariances)
+        lessened = (
+            replace(block, value=block.value - squared(block.left, block.right)) for block in self.normal.covariances
+        )
         return Normal(means, tuple(lessened))
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
@@ -205,7 +210,7 @@ def _by_line(terms: Iterable[Term]) -> list[Term]:
     bodies: dict[Term, list[Expr]] = {}
     for term in terms:
         bodies.setdefault(replace(term, body=S.Zero), []).append(stable(term.body))
-    return [replace(line, body=Add(*own)) for line, own in bodies.items()]
+    return [replace(line, body=Add(*parts)) for line, parts in bodies.items()]
 
 
 def _mode(stack: Stack, unit: Index) -> Ref:

@@ -49,8 +49,8 @@ class Stack:
         def of(ref: Ref) -> Expr:
             if lag_of(ref) != self.lag:
                 return S.Zero
-            *before, own = self.unknowns[: self.arrays.index(ref.array) + 1]
-            return Delta(Add(*map(_size, before)) + (ref.indices[0] if own.axis else 1), axis[0]) if axis else S.One
+            *before, unknown = self.unknowns[: self.arrays.index(ref.array) + 1]
+            return Delta(Add(*map(_size, before)) + (ref.indices[0] if unknown.axis else 1), axis[0]) if axis else S.One
 
         return of
 
@@ -123,7 +123,7 @@ class Normal(Spread):
 
     @cached_property
     def _both_ways(self) -> list[Covariance]:
-        return [*self.covariances, *(own.transposed for own in self.covariances if own.left != own.right)]
+        return [*self.covariances, *(block.transposed for block in self.covariances if block.left != block.right)]
 
     def at_mean(self, expr: Expr) -> Expr:
         for unknown, mean in self.means.items():
@@ -131,8 +131,8 @@ class Normal(Spread):
         return expr
 
     def covariance(self, left: Expr, right: Expr) -> Expr:
-        def part(own: Covariance) -> Expr:
-            return own.traced(lambda i, j: own.left.slope(left, *i) * own.right.slope(right, *j), left, right)
+        def part(block: Covariance) -> Expr:
+            return block.traced(lambda i, j: block.left.slope(left, *i) * block.right.slope(right, *j), left, right)
 
         return Add(*map(part, self._both_ways))
 
@@ -140,8 +140,8 @@ class Normal(Spread):
         if isinstance(quadratic, Masked) and any(map(is_place, Mul.make_args(quadratic.args[0]))):
             return Masked(quadratic.args[0], self.excess(quadratic.args[1]))  # so that a chain's sums stay whole
 
-        def part(own: Covariance) -> Expr:
-            return own.traced(lambda i, j: own.right.slope(own.left.slope(quadratic, *i), *j) / 2, quadratic)
+        def part(block: Covariance) -> Expr:
+            return block.traced(lambda i, j: block.right.slope(block.left.slope(quadratic, *i), *j) / 2, quadratic)
 
         return Add(*map(part, self._both_ways))
 
@@ -149,8 +149,8 @@ class Normal(Spread):
         """Unknowns further in may have left these in the term, by their means."""
         if not holds(part.spread.at_mean(part.body), *self.arrays):
             return part
-        tables = (*self.means.values(), *(own.value for own in self.covariances))
-        classes = part.classes.union(index for own in tables for index in free(own) if index.kind == "class")
+        tables = (*self.means.values(), *(block.value for block in self.covariances))
+        classes = part.classes.union(index for table in tables for index in free(table) if index.kind == "class")
         return replace(part, spread=Layered(part.spread, self), classes=classes)
 
 
@@ -194,7 +194,9 @@ def further_out(model: Model, stack: Stack, terms: list[Term]) -> list[Stack]:
     outer = [other for other in others if other.is_real]
     for term in terms if outer else ():
         if degree(term.body, [*stack.arrays, *(other.array for other in outer)]) > 2:
-            raise NoClosedForm(next((own for own in outer if holds(term.body, own.array)), outer[0]), term, term.body)
+            raise NoClosedForm(
+                next((latent for latent in outer if holds(term.body, latent.array)), outer[0]), term, term.body
+            )
     return [Stack.of([other], terms, stack.axes) for other in outer]
 
 

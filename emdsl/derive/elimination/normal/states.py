@@ -62,7 +62,9 @@ class States(Elimination):
 
     @classmethod
     def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
-        states: list[Hidden] = [own for own in beside if isinstance(own, Continuous) and own.variable.is_chain]
+        states: list[Hidden] = [
+            unknown for unknown in beside if isinstance(unknown, Continuous) and unknown.variable.is_chain
+        ]
         return states if first in states else []
 
     @classmethod
@@ -72,21 +74,23 @@ class States(Elimination):
     @classmethod
     def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
         stack, plates = Stack.of(hidden, terms), hidden[0].plates
-        own = [term for term in terms if any(term.owner is unknown.variable for unknown in hidden)]
-        rest = [term for term in terms if term not in own]
+        moves = [term for term in terms if any(term.owner is unknown.variable for unknown in hidden)]
+        rest = [term for term in terms if term not in moves]
         for term in (term for term in terms if degree(term.body, stack.arrays) > 2):
             raise NoClosedForm(next(u for u in hidden if holds(term.body, u.array)), term, term.body)
         outer = further_out(model, stack, terms_with(hidden, terms))
-        reading = _Reading(stack, collect(model, own, plates), collect(model, terms_with(hidden, rest), plates), names)
+        reading = _Reading(
+            stack, collect(model, moves, plates), collect(model, terms_with(hidden, rest), plates), names
+        )
         kalman = reading.kalman(outer)
         slopes = {other: reading.slopes(kalman, other) for other in outer}
 
-        found, before = kalman.results, replace(stack, lag=1)
-        parts = stack.unstacked(found["mean"], names)
+        results, before = kalman.results, replace(stack, lag=1)
+        parts = stack.unstacked(results["mean"], names)
         covariances = (
-            Covariance(stack, stack, found["variance"]),
-            Covariance(before, before, rename(found["variance"], {ROW: ROW - 1})),
-            Covariance(stack, before, found["cross"]),
+            Covariance(stack, stack, results["variance"]),
+            Covariance(before, before, rename(results["variance"], {ROW: ROW - 1})),
+            Covariance(stack, before, results["cross"]),
         )
         moved = _moved(slopes, "mean")
         normal = Normal({u: part.ref + stack.part(u, moved) for u, part in zip(hidden, parts)}, covariances)
@@ -105,11 +109,11 @@ class States(Elimination):
     @property
     def evidence(self) -> Expr:
         """Given the latents further out. It is written anew, as a correction to its value at zero could cancel."""
-        found, axes = self.kalman.results, self.stack.axes
+        results, axes = self.kalman.results, self.stack.axes
         if not self.slopes:
-            return found["evidence"]
+            return results["evidence"]
         gap = self._mean("filtered") - self._mean("predicted")
-        before, after = found["predicted_variance"], found["filtered_variance"]
+        before, after = results["predicted_variance"], results["filtered_variance"]
         if not axes:
             return (Log(after) - Log(before) - gap**2 / before) / 2
         distance = total(gap * times(Inverse(before, *axes, *axes), gap, axes), axes[0])
@@ -120,9 +124,9 @@ class States(Elimination):
 
     def given_rows(self, which: str) -> Normal:
         """A row's state "predicted" from the rows before, or "filtered" from those and its own."""
-        stack, found = self.stack, self.kalman.results
+        stack, results = self.stack, self.kalman.results
         means = {unknown: stack.part(unknown, self._mean(which)) for unknown in stack.unknowns}
-        return Normal(means, (Covariance(stack, stack, found[f"{which}_variance"]),))
+        return Normal(means, (Covariance(stack, stack, results[f"{which}_variance"]),))
 
     def placed(self, term: Term) -> Term:
         """A matrix is factorised in every row, even under a mask, so one that vanishes needs a stand-in."""
@@ -142,8 +146,10 @@ class States(Elimination):
         stack, kalman = self.stack, self.kalman
         hidden, stacked = listed(*stack.unknowns), ", stacked into one vector" if stack.unknowns[1:] else ""
 
-        def shown(own: Definition) -> Listed:
-            return Listed((Tensor(own.ref, tuple(axis for axis in stack.axes if axis in own.ref.indices)),))
+        def shown(definition: Definition) -> Listed:
+            return Listed(
+                (Tensor(definition.ref, tuple(axis for axis in stack.axes if axis in definition.ref.indices)),)
+            )
 
         yield remark(
             f"The log joint is quadratic in {{}}{stacked}, and each term holds one row's state or two neighbours'. "
@@ -173,18 +179,18 @@ class States(Elimination):
 
 
 def _moved(slopes: Mapping[Stack, Kalman], which: str) -> Expr:
-    return Add(*(moved_by(other, own.results[which]) for other, own in slopes.items()))
+    return Add(*(moved_by(other, slope.results[which]) for other, slope in slopes.items()))
 
 
 class _Reading:
     """Of a filter's inputs, off the chains' `own` terms and those by which they are `seen`."""
 
-    def __init__(self, stack: Stack, own: Expr, seen: Expr, names: Names) -> None:
+    def __init__(self, stack: Stack, moves: Expr, seen: Expr, names: Names) -> None:
         self.stack, self.seen, self.names = stack, seen, names
         laws = {unknown: unknown.variable.law for unknown in stack.unknowns}
         self.noisy = {unknown: law.has_noise for unknown, law in laws.items() if isinstance(law, Evolving)}
         tests = dict.fromkeys(Mul(*self.noisy.values()).atoms(Differs), S.One)
-        self.first, self.later = (own.xreplace(tests | {FIRST: S(flag), LATER: S(1 - flag)}) for flag in (1, 0))
+        self.first, self.later = (moves.xreplace(tests | {FIRST: S(flag), LATER: S(1 - flag)}) for flag in (1, 0))
         if stack.axes and tests:
             self.later = rewrite(self.later, partial(_with_unit_variance, tests))
 
@@ -203,7 +209,9 @@ class _Reading:
         return Kalman(axes=axes, results=self._results(RESULTS, inputs.values()), like=None, **inputs)
 
     def slopes(self, kalman: Kalman, other: Stack) -> Kalman:
-        inputs = self._linear(kalman.start_variance, kalman.noise, lambda own: other.slope(own, *other.axes[1:]), other)
+        inputs = self._linear(
+            kalman.start_variance, kalman.noise, lambda gradient: other.slope(gradient, *other.axes[1:]), other
+        )
         shared = kalman.start_variance, kalman.noise, kalman.transition, kalman.information
         results = self._results(MEANS, (*shared, *inputs.values()), other)
         return replace(
@@ -215,13 +223,15 @@ class _Reading:
     ) -> dict[str, Definition]:
         """The inputs that move the means alone, from a `part` of the first derivatives."""
         stack, along = self.stack, (*(by.axes[1:] if by else ()), *self.stack.axes[:1])
-        first, later, seen = (part(stack.slope(own, *stack.axes[:1])) for own in (self.first, self.later, self.seen))
+        first, later, seen = (
+            part(stack.slope(terms, *stack.axes[:1])) for terms in (self.first, self.later, self.seen)
+        )
         values = {
             "start": ("a start", _solved(stack, self.first, start_variance.ref, first)),
             "offset": ("c", self._stepped(noise, later)),
             "shift": ("η", seen),
         }
-        return {name: self._define(name, *own, along, by, is_symmetric=False) for name, own in values.items()}
+        return {name: self._define(name, *formula, along, by, is_symmetric=False) for name, formula in values.items()}
 
     def _where_noisy(self) -> Expr:
         """1 for the entries of a matrix whose two states both have noise in this step, and else 0."""
@@ -248,15 +258,15 @@ class _Reading:
         return self.names.define(*self._called(name, letter, by), value, (*along, *by_row), is_symmetric=is_symmetric)
 
     def _results(self, wanted: Iterable[str], inputs: Iterable[Definition], by: Stack | None = None) -> dict[str, Ref]:
-        classes = ordered(index for own in inputs for index in own.ref.indices if index.kind == "class")
-        axes, found = self.stack.axes, {}
+        classes = ordered(index for definition in inputs for index in definition.ref.indices if index.kind == "class")
+        axes, results = self.stack.axes, {}
         for name in wanted:
             letter, count = RESULTS[name]
             mirrored = len(classes) if axes and name.endswith("variance") else None
             called, look = self._called(name, letter, by)
             array = self.names.array(called, "posterior", look, mirrored=mirrored)
-            found[name] = array[(*classes, *(by.axes[1:] if by else ()), *axes[:count], ROW)]
-        return found
+            results[name] = array[(*classes, *(by.axes[1:] if by else ()), *axes[:count], ROW)]
+        return results
 
     def _called(self, name: str, letter: str, by: Stack | None) -> tuple[str, Look]:
         if by:
