@@ -87,6 +87,10 @@ class Continuous:
         return None if self.variable.axis in self.plates else self.variable.axis
 
     @property
+    def axes(self) -> tuple[Index, ...]:
+        return (self.axis,) if self.axis else ()
+
+    @property
     def entry(self) -> Ref:
         return self.array[self.variable.entry.indices]
 

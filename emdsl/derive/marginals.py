@@ -8,7 +8,8 @@ from emdsl.algebra.indices import free, rewrite, total
 from emdsl.algebra.plates import columns_of, unit_of
 from emdsl.algebra.symbols import Array, Index, ordered
 from emdsl.derive.definitions import Definition
-from emdsl.derive.elimination.normal.blocks import Gaussian
+from emdsl.derive.elimination.normal.blocks import Blocks
+from emdsl.derive.elimination.normal.gaussian import Gaussian
 from emdsl.derive.elimination.protocol import SQUARED, WITHIN, Elimination
 from emdsl.derive.joint import Class, Joint, unless_fixed
 from emdsl.derive.posterior import Posterior
@@ -50,16 +51,15 @@ def marginals(model: Model, joint: Joint, posterior: Posterior) -> tuple[Margina
 
 def _moments(model: Model, posterior: Posterior, step: Elimination) -> Iterator[Report]:
     """Each latent's mean. At several levels or in time, also what the deviation of a normal one needs."""
-    has_levels = model.group_columns[1:] or any(
-        isinstance(other, Gaussian) and other.gains for other in posterior.steps
-    )
+    solvers = [other.solver for other in posterior.steps if isinstance(other, Gaussian)]
+    has_levels = model.group_columns[1:] or any(isinstance(solver, Blocks) and solver.gains for solver in solvers)
     for unknown in step.means:
         variable, axes = unknown.variable, unknown.entry.indices
         if variable.kind != "latent" or not variable.law:
             continue
         mean, value = (unless_fixed(variable.law, formula) for formula in (posterior.means[unknown], unknown.entry))
         yield variable.name, mean, axes
-        is_scaled = isinstance(step, Gaussian) and step.scale != 1
+        is_scaled = isinstance(step, Gaussian) and step.solver.scale != 1
         if step.linear and not is_scaled and (has_levels or model.is_series):
             yield WITHIN.format(variable.name), posterior.spread.covariance(value, value), axes
             yield SQUARED.format(variable.name), mean**2, axes

@@ -15,8 +15,7 @@ from emdsl.derive.elimination.chain import Chain
 from emdsl.derive.elimination.conjugate import Conjugate
 from emdsl.derive.elimination.enumeration import Enumeration
 from emdsl.derive.elimination.nodes import Nodes, as_nodes
-from emdsl.derive.elimination.normal.blocks import Gaussian
-from emdsl.derive.elimination.normal.crossed import Crossed
+from emdsl.derive.elimination.normal.gaussian import Gaussian
 from emdsl.derive.elimination.normal.laplace import Laplace
 from emdsl.derive.elimination.normal.stacks import Layered
 from emdsl.derive.elimination.normal.states import States
@@ -29,17 +28,7 @@ from emdsl.language.model.ir import Model
 from emdsl.language.model.ties import how_to_nest
 
 # Each unknown goes to the first that takes it and finds a closed form.
-KINDS: tuple[type[Elimination], ...] = (
-    Censored,
-    Gaussian,
-    Conjugate,
-    Quadrature,
-    Enumeration,
-    Chain,
-    States,
-    Crossed,
-    Laplace,
-)
+KINDS: tuple[type[Elimination], ...] = (Censored, Gaussian, Conjugate, Quadrature, Enumeration, Chain, Laplace)
 
 
 class Coupled(ModelError):
@@ -74,16 +63,36 @@ class Posterior:
 
     @property
     def states(self) -> States | None:
-        return next((step for step in self.steps if isinstance(step, States)), None)
+        solvers = (step.solver for step in self.steps if isinstance(step, Gaussian))
+        return next((solver for solver in solvers if isinstance(solver, States)), None)
+
+    @property
+    def in_time(self) -> Elimination | None:
+        """The step that eliminates a chain or the continuous states."""
+        hidden = ((step, unknown) for step in self.steps for unknown in (*step.classes, *step.means))
+        return next((step for step, unknown in hidden if unknown.variable.is_chain), None)
 
     @cached_property
     def spread(self) -> Spread:
-        """Of all the normal unknowns together, given the classes."""
+        """The moments of all the normal unknowns together, given the classes, and for a scale of one."""
         return reduce(Layered, filter(None, (step.linear for step in self.steps)), Spread())
 
     @cached_property
+    def normal_law(self) -> Spread:
+        """The joint law of the normal unknowns, given the classes and the latents that scale them."""
+        return reduce(Layered, filter(None, (step.normal_law for step in self.steps)), Spread())
+
+    def probability(self, classes: set[Index]) -> Expr:
+        """Returns the joint posterior of these classes and nodes, and of any that theirs is conditional on."""
+        product = S.One
+        for step in self.steps:
+            if (table := step.posterior_of(classes)) is not None:
+                product, classes = product * table, classes | step.given
+        return product
+
+    @cached_property
     def means(self) -> dict[Continuous, Expr]:
-        """Of the continuous unknowns, given the classes alone."""
+        """The mean of each continuous unknown, given the classes alone."""
         return {unknown: self.spread.at_mean(mean) for step in self.steps for unknown, mean in step.means.items()}
 
     def placed(self, term: Term) -> Term:

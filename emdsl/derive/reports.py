@@ -69,8 +69,8 @@ class Reports:
         model, posterior = self.derivation.model, self.derivation.posterior
         if not (states := posterior.states):
             return
-        is_last = states is posterior.steps[-1]  # a latent further out is known only from the whole series
-        for unknown in states.means if is_last else ():
+        is_last = posterior.in_time is posterior.steps[-1]  # a latent further out is known only from the whole series
+        for unknown in states.normal.means if is_last else ():
             yield from self._moments(FILTERED, unknown.variable, states.given_rows("filtered"), unknown.entry, S.Zero)
         for variable in (own for own in model.observed if not own.censoring and not own.lagged):
             try:

@@ -19,6 +19,7 @@ from emdsl.algebra.normal import LogMills
 from emdsl.algebra.symbols import Array, Look, Ref
 from emdsl.algebra.tails import ExponentialMean, NormalMean, NormalVariance
 from emdsl.derive.definitions import Names, collect
+from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.normal.stacks import Covariance, Normal, Stack
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden
 from emdsl.derive.elimination.remarks import Equation, Line, remark
@@ -161,6 +162,9 @@ class Censored(Elimination):
         if not self.is_in(part.term.body):
             return [part]
         return [replace(part, spread=self.spread, classes=part.classes.union(*map(free, self.means.values())))]
+
+    def draw(self, draws: Draws) -> None:
+        """Draws nothing. No line depends on a true value, so it can be drawn last, from its own law."""
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         (unknown,) = self.means

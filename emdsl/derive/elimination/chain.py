@@ -10,12 +10,14 @@ from emdsl.algebra.indices import free
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import ROW, Index, Look, Ref
 from emdsl.derive.definitions import Definition, Names, collect
+from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.enumeration import left_by, normalised
 from emdsl.derive.elimination.operations import ForwardBackward
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, terms_with
 from emdsl.derive.elimination.remarks import Line
 from emdsl.derive.joint import Class, Term
 from emdsl.language.model.ir import Model
+from emdsl.numerics.paths import discrete_path
 
 PATH = "most probable path"  # its key beside the latents' posteriors
 
@@ -65,6 +67,13 @@ class Chain(Elimination):
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         """A move counts from the second row on, even if it does not depend on where it comes from."""
         return [replace(part, classes=part.classes | {self.previous}) if part.term.is_transition else part]
+
+    def draw(self, draws: Draws) -> None:
+        """The posterior is a Markov chain too, which the probabilities of its moves settle."""
+        k, plates = self.messages.state.index, self.messages.state.plates
+        states = draws.table(self.messages.conditional, [k], plates)
+        pairs = draws.table(self.messages.pair, [self.previous, k], plates)
+        draws.keep_class(k, plates, discrete_path(states, pairs, draws.opens, draws.chances(plates)))
 
     def reports(self) -> Iterator[tuple[str, Expr, tuple[Index, ...]]]:
         k = self.messages.state.index

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 from sympy import Add, Expr, S
 
 from emdsl.algebra.functions import Log, Special
@@ -16,6 +17,7 @@ from emdsl.algebra.nodes import Binder, Delta, Form, Masked, Over
 from emdsl.algebra.separate import Piece, separate
 from emdsl.algebra.symbols import Array, Look
 from emdsl.derive.definitions import Definition, Names, collect, inlined
+from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.families import Collected, Family, Solution, families_for
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
 from emdsl.derive.elimination.remarks import (
@@ -129,6 +131,15 @@ class Conjugate(Elimination):
             return S.One
         entry, general = refs(statistic)[0], self.unknown.entry
         return rename(self.moments[statistic.xreplace({entry: general})].ref, dict(zip(general.indices, entry.indices)))
+
+    def quantile(self, scores: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
+        """Returns the latent's values at these standard normal scores, given tables of its posterior's parameters."""
+        return self.family.quantile(scores, *parameters) ** float(1 / self.solution.power)
+
+    def draw(self, draws: Draws) -> None:
+        axes, plates = self.unknown.axes, self.unknown.plates
+        parameters = [draws.table(parameter.ref, axes, plates) for parameter in self.solution.parameters]
+        draws.keep(self.unknown.array, plates, self.quantile(draws.scores(plates, *map(draws.size, axes)), *parameters))
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         unknown, solution, hidden = self.unknown, self.solution, listed(self.unknown)

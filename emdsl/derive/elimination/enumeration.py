@@ -10,6 +10,7 @@ from emdsl.algebra.indices import free
 from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import ROW, Look, ordered
 from emdsl.derive.definitions import Definition, Names, collect
+from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.operations import Normalise
 from emdsl.derive.elimination.protocol import Elimination, Hidden, terms_with
 from emdsl.derive.elimination.remarks import Line
@@ -32,6 +33,9 @@ class Enumeration(Elimination):
         bayes = normalised(hidden, collect(model, held, hidden[0].plates), names)
         step = cls(operations=(bayes,), classes=bayes.classes, conditional=bayes.conditional, means={}, bayes=bayes)
         return step, left_by(bayes, held, terms)
+
+    def draw(self, draws: Draws) -> None:
+        draws.choose([latent.index for latent in self.classes], self.bayes.conditional, self.classes[0].plates)
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         yield self.bayes

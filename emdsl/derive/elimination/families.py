@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import sympy
 from sympy import Expr, S
 
@@ -15,6 +16,7 @@ from emdsl.algebra.symbols import Look, Ref
 from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.elimination.protocol import Cusp
 from emdsl.derive.joint import Continuous
+from emdsl.numerics import quantiles
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,7 @@ class Family:
     high: float  # the support runs from zero to here
     statistics: Callable[[Ref, Sequence[Expr]], list[Expr]]  # of a latent, given those that its own density has
     solve: Callable[[Collected], Solution]
+    quantile: Callable[..., np.ndarray]  # takes standard normal scores, and then the solution's parameters
     is_vector: bool = False
 
 
@@ -157,14 +160,22 @@ def _truncated_normal(given: Collected) -> Solution:
 
 # The first that has all of a latent's statistics is taken.
 FAMILIES = (
-    Family(name="gamma", law="Gamma", high=math.inf, statistics=_log_and_power, solve=_gamma),
-    Family(name="beta", law="Beta", high=1, statistics=lambda h, of_prior: [Log(h), Log(1 - h)], solve=_beta),
+    Family(name="gamma", law="Gamma", high=math.inf, statistics=_log_and_power, solve=_gamma, quantile=quantiles.gamma),
+    Family(
+        name="beta",
+        law="Beta",
+        high=1,
+        statistics=lambda h, of_prior: [Log(h), Log(1 - h)],
+        solve=_beta,
+        quantile=quantiles.beta,
+    ),
     Family(
         name="Dirichlet",
         law="Dirichlet",
         high=1,
         statistics=lambda h, of_prior: [Log(h)],
         solve=_dirichlet,
+        quantile=quantiles.dirichlet,
         is_vector=True,
     ),
     Family(
@@ -173,6 +184,7 @@ FAMILIES = (
         high=math.inf,
         statistics=lambda h, of_prior: [Log(h), h, 1 / h],
         solve=_generalised_inverse_gaussian,
+        quantile=quantiles.generalised_inverse_gaussian,
     ),
     Family(
         name="truncated normal",
@@ -180,6 +192,7 @@ FAMILIES = (
         high=math.inf,
         statistics=lambda h, of_prior: [h, h**2],
         solve=_truncated_normal,
+        quantile=quantiles.positive_normal,
     ),
 )
 

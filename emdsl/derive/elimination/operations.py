@@ -8,6 +8,7 @@ from emdsl.derive.definitions import Definition
 from emdsl.derive.joint import Class
 
 PATTERNS = Index("o", size_symbol("#patterns"), "lookup", "#pattern")  # of missing cells
+CHAIN, SYSTEM = "#chain", "#system"  # the keys of forward-backward and of a factorisation among an E-step's results
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from emdsl.algebra.indices import free, holds
 from emdsl.algebra.plates import FIRST
 from emdsl.algebra.symbols import Index, Ref
 from emdsl.derive.definitions import Definition, Names
+from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.operations import Operation
 from emdsl.derive.elimination.remarks import Line
 from emdsl.derive.joint import Class, Continuous, Term
@@ -106,6 +107,15 @@ class Elimination(ABC):
     def linear(self) -> Spread | None:
         """The normal posterior of its unknowns, if those further in may have means that are linear in them."""
         return None
+
+    @property
+    def normal_law(self) -> Spread | None:
+        """That normal as prediction needs it: with any scale put in, and about its true mean."""
+        return None
+
+    @abstractmethod
+    def draw(self, draws: Draws) -> None:
+        """Adds draws of its unknowns, given those further out."""
 
     def reports(self) -> Iterator[tuple[str, Expr, tuple[Index, ...]]]:
         """What a prediction gets besides posteriors and means: each with its key and its axes."""

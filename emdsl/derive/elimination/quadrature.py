@@ -14,6 +14,7 @@ from emdsl.algebra.calculus import contract, degree
 from emdsl.algebra.indices import arrays, holds, refs, total
 from emdsl.algebra.symbols import Index, Look, Ref
 from emdsl.derive.definitions import Definition, Names, collect
+from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.enumeration import left_by, normalised
 from emdsl.derive.elimination.nodes import Nodes
 from emdsl.derive.elimination.normal.stacks import Covariance, Normal, Stack
@@ -77,6 +78,12 @@ class Quadrature(Elimination):
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         return [self.normal.averaged(part) if self.normal else part]
+
+    def draw(self, draws: Draws) -> None:
+        """Draws a node. On an even grid that was shifted at random, that is a draw from the posterior itself."""
+        draws.choose([self.nodes.index], self.bayes.conditional, self.nodes.plates)
+        for unknown, value in self.nodes.values.items():
+            draws.keep(unknown.array, unknown.plates, draws.table(value, unknown.axes, unknown.plates))
 
     def reports(self) -> Iterator[tuple[str, Expr, tuple[Index, ...]]]:
         for unknown, mean in self.means.items():

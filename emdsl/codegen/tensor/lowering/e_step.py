@@ -16,11 +16,19 @@ from emdsl.codegen.tensor import operations as op
 from emdsl.codegen.tensor.builder import Value
 from emdsl.codegen.tensor.lowering import normals
 from emdsl.codegen.tensor.lowering.expressions import Lowering
-from emdsl.codegen.tensor.lowering.scope import CHAIN, HANDED_ON, PATTERN, Scope, shape_of
+from emdsl.codegen.tensor.lowering.scope import HANDED_ON, PATTERN, Scope, shape_of
 from emdsl.codegen.tensor.program import Function, Tensor
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.elimination.operations import Factorise, ForwardBackward, Kalman, Normalise, Patterns, Substitute
+from emdsl.derive.elimination.operations import (
+    CHAIN,
+    Factorise,
+    ForwardBackward,
+    Kalman,
+    Normalise,
+    Patterns,
+    Substitute,
+)
 from emdsl.derive.statistics import Moments
 from emdsl.derive.updates import Update
 

@@ -9,10 +9,9 @@ from emdsl.codegen.tensor import operations as op
 from emdsl.codegen.tensor.builder import Value
 from emdsl.codegen.tensor.lowering.scope import Scope
 from emdsl.codegen.tensor.program import Tensor
-from emdsl.derive.elimination.operations import Factorise, Kalman, Substitute
+from emdsl.derive.elimination.operations import SYSTEM, Factorise, Kalman, Substitute
 
 Axes = Sequence[Index | None]
-SYSTEM = "#system"
 
 
 def _padded(scope: Scope, tensor: Tensor, ref: Ref, axes: Axes) -> Tensor:

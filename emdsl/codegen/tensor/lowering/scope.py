@@ -13,7 +13,7 @@ from emdsl.codegen.tensor.builder import Builder, Value, placeholders
 from emdsl.codegen.tensor.operations import Arithmetic, Source, Type
 from emdsl.codegen.tensor.program import Tensor
 from emdsl.derive.derivation import Derivation, slots
-from emdsl.derive.elimination.operations import PATTERNS, ForwardBackward, Patterns, definitions_in, results_of
+from emdsl.derive.elimination.operations import CHAIN, PATTERNS, ForwardBackward, Patterns, definitions_in, results_of
 from emdsl.derive.statistics import Moments
 from emdsl.derive.updates import DIRECTIONS, Newton
 
@@ -25,7 +25,7 @@ SOURCES = {
     "posterior": Source.POSTERIOR,
     "statistic": Source.STATISTIC,
 }
-CHAIN, PATTERN = "#chain", PATTERNS.of  # among the posteriors, where no array has such a name
+PATTERN = PATTERNS.of  # among the posteriors, where no array has such a name
 HANDED_ON = "#old "  # likewise, before the name of a parameter
 
 

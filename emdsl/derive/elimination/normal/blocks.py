@@ -1,4 +1,4 @@
-"""Unknowns in which the log joint is quadratic: normal latents, and the missing cells of normal variables.
+"""Normal unknowns that each row or each group has to itself: latents, and the missing cells of normal variables.
 
 For a random intercept the terms that hold b are -b^2 / (2 t) - sum_n (y_n - m - b)^2 / (2 s). Minus their second
 derivative is the posterior precision, 1/t + n/s. Their first derivative at zero, sum_n (y_n - m) / s, is the precision
@@ -9,11 +9,11 @@ Where b lies in a school with its own u, the residuals are y_n - m - b - u. The 
 terms with that mean put in are a quadratic in u, whose turn comes next.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Self
 
+import numpy as np
 import sympy
 from sympy import Add, Expr, S
 
@@ -25,7 +25,9 @@ from emdsl.algebra.nodes import Delta, Inverse, LogDet, Masked, Seen
 from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import Array, Index, Look, Ref
 from emdsl.derive.definitions import Definition, Names, collect
+from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.conjugate import by_statistic
+from emdsl.derive.elimination.normal.solver import Solver
 from emdsl.derive.elimination.normal.stacks import (
     Covariance,
     Normal,
@@ -37,7 +39,7 @@ from emdsl.derive.elimination.normal.stacks import (
     times,
 )
 from emdsl.derive.elimination.operations import PATTERNS, Patterns
-from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
+from emdsl.derive.elimination.protocol import Hidden, NoClosedForm, terms_with
 from emdsl.derive.elimination.remarks import (
     READING_OFF,
     Equation,
@@ -51,86 +53,64 @@ from emdsl.derive.elimination.remarks import (
 from emdsl.derive.joint import Continuous, Term
 from emdsl.language.laws import Tensor
 from emdsl.language.model.ir import Model
+from emdsl.numerics.paths import correlated
 
 
 def _is_real(unknown: Hidden) -> bool:
     return isinstance(unknown, Continuous) and unknown.is_real and not unknown.is_linked
 
 
-@dataclass(frozen=True, kw_only=True)
-class Gaussian(Elimination):
-    """The terms that hold the unknowns are `scale` times `quadratic`."""
+class Blocks(Solver):
+    """Inverts one small matrix for each unit. The terms that hold the unknowns are `scale` times `quadratic`."""
 
-    stack: Stack
-    normal: Normal
-    scale: Expr
-    quadratic: Expr
-    definitions: tuple[Definition, ...]  # the precision, the precision times the mean, the variance, and the means
-    gains: Mapping[Continuous, Definition]  # how the mean moves with each real latent further out
-    patterns: Patterns | None
-    is_hidden: Expr
+    def __init__(self, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> None:
+        stack, held, plates = Stack.of(hidden, terms), terms_with(hidden, terms), hidden[0].plates
+        outer = further_out(model, stack, held)
+        self.scale, plain = _without_scale(stack, outer, held)
+        self.stack, self.quadratic, axes = stack, collect(model, plain, plates), stack.axes
+        self.precision = names.define(f"precision_{stack.name}", Look("Λ"), stack.precision(self.quadratic), axes)
+        self.patterns, self.is_hidden = _missing_cells(stack, names)
+        slope = at_zero(stack.slope(self.quadratic, *axes[:1]), *outer)
+        for unknown in hidden:
+            slope = substitute(slope, unknown.array, partial(_known, unknown))
+        self.shift = names.define(f"eta_{stack.name}", Look("η"), slope, axes[:1])
+        inverse, log_det = _inverted(self.precision.ref, self.is_hidden, axes)
+        self.variance = names.define(f"variance_{stack.name}", Look("V"), inverse, axes)
+        variance = self.variance.ref
+        mean = total(variance * rename(self.shift.ref, dict(zip(axes, axes[1:]))), *axes[1:])
+        self.means = _means(stack, mean, names, outer)
 
-    @classmethod
-    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
-        """The real unknowns that share a term with the first, directly or not."""
-        gathered, real = list[Hidden](), [first] if _is_real(first) else []
+        # A gain is the slope of the mean on a real latent further out.
+        self.gains = {other.unknowns[0]: _gain(stack, other, self.quadratic, variance, names) for other in outer}
+        moved = Add(*(moved_by(other, gain.ref) for other, gain in zip(outer, self.gains.values())))
+        given = {u: at_rest.ref + stack.part(u, moved) for u, at_rest in zip(hidden, self.means[-len(hidden) :])}
+        self.normal = Normal(given, (Covariance(stack, stack, variance),))
+        definitions = self.precision, self.shift, self.variance, *self.means, *self.gains.values()
+        self.operations = (self.patterns, *definitions) if self.patterns else definitions
+        constant = total(self.is_hidden, *axes[:1]) * (Log(2 * sympy.pi) - log_of(self.scale)) / 2 - log_det / 2
+        self.left = [replace(term, body=self.normal.at_mean(term.body)) for term in terms]
+        self.left += [Term(held[-1].owner, plates, (), body) for body in summands(constant)]
+
+    @staticmethod
+    def gather(first: Continuous, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+        """Returns the real unknowns that share a term with the first, directly or not."""
+        gathered, real = list[Hidden](), list[Hidden]([first] if first.is_real else [])
         while real != gathered:
             gathered, shared = real, terms_with(real, terms)
             real = [other for other in beside if other is first or _is_real(other) and terms_with([other], shared)]
         return gathered
 
-    @classmethod
-    def tolerates(cls, unknown: Hidden, other: Continuous) -> bool:
+    @staticmethod
+    def tolerates(unknown: Hidden, other: Continuous) -> bool:
         return other.plates == unknown.plates or is_further_out(other, unknown)
 
-    @classmethod
-    def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
-        stack, held, plates = Stack.of(hidden, terms), terms_with(hidden, terms), hidden[0].plates
-        outer = further_out(model, stack, held)
-        scale, plain = _without_scale(stack, outer, held)
-        quadratic, axes = collect(model, plain, plates), stack.axes
-        precision = names.define(f"precision_{stack.name}", Look("Λ"), stack.precision(quadratic), axes)
-        patterns, is_hidden = _missing_cells(stack, names)
-        slope = at_zero(stack.slope(quadratic, *axes[:1]), *outer)
-        for unknown in hidden:
-            slope = substitute(slope, unknown.array, partial(_known, unknown))
-        shift = names.define(f"eta_{stack.name}", Look("η"), slope, axes[:1])
-        inverse, log_det = _inverted(precision.ref, is_hidden, axes)
-        variance = names.define(f"variance_{stack.name}", Look("V"), inverse, axes)
-        means = _means(
-            stack, total(variance.ref * rename(shift.ref, dict(zip(axes, axes[1:]))), *axes[1:]), names, outer
-        )
+    def deviations(self, draws: Draws) -> dict[Stack, np.ndarray]:
+        plates = self.stack.unknowns[0].plates
+        variance = draws.matrices(self.variance.ref / self.scale, self.stack.axes, plates)
+        return {self.stack: correlated(variance, draws.scores(plates, len(variance)))}
 
-        gains = {other.unknowns[0]: _gain(stack, other, quadratic, variance.ref, names) for other in outer}
-        moved = Add(*(moved_by(other, gain.ref) for other, gain in zip(outer, gains.values())))
-        given = {unknown: mean.ref + stack.part(unknown, moved) for unknown, mean in zip(hidden, means[-len(hidden) :])}
-        normal = Normal(given, (Covariance(stack, stack, variance.ref),))
-        definitions = (precision, shift, variance, *means)
-        step = cls(
-            operations=(*filter(None, [patterns]), *definitions, *gains.values()),
-            means=given,
-            stack=stack,
-            gains=gains,
-            normal=normal,
-            scale=scale,
-            quadratic=quadratic,
-            definitions=definitions,
-            patterns=patterns,
-            is_hidden=is_hidden,
-        )
-        constant = total(is_hidden, *axes[:1]) * (Log(2 * sympy.pi) - log_of(scale)) / 2 - log_det / 2
-        rest = [replace(term, body=normal.at_mean(term.body)) for term in terms]
-        return step, rest + [Term(held[-1].owner, plates, (), body) for body in summands(constant)]
-
-    def expect(self, part: Expectand) -> Iterable[Expectand]:
-        return [self.normal.averaged(part)]
-
-    @property
-    def linear(self) -> Normal:
-        return self.normal
-
-    def lesson(self, is_last: bool) -> Iterator[Line]:
-        stack, (precision, shift, variance, *means) = self.stack, self.definitions
+    def lesson(self) -> Iterator[Line]:
+        stack, precision, shift, variance, means = self.stack, self.precision, self.shift, self.variance, self.means
         hidden, stacked = listed(*stack.unknowns), ", stacked into one vector" if len(stack.unknowns) > 1 else ""
         yield remark("Collect the terms of the log joint that hold {}. The rest is constant in it:", hidden)
         yield LogPosterior(hidden, self.quadratic, self.scale)
@@ -162,7 +142,7 @@ class Gaussian(Elimination):
                 listed(*self.gains),
             )
             yield from map(Equation, self.gains.values())
-            means_given = Listed(tuple(Tensor(mean, (u.axis,) if u.axis else ()) for u, mean in self.means.items()))
+            means_given = Listed(tuple(Tensor(mean, u.axes) for u, mean in self.normal.means.items()))
             yield remark("We put {} in place of {}. What is left is a quadratic again.", means_given, hidden)
         if self.scale != 1:
             yield remark(
@@ -178,7 +158,7 @@ def _gain(stack: Stack, other: Stack, quadratic: Expr, variance: Ref, names: Nam
 
 
 def _without_scale(stack: Stack, outer: list[Stack], terms: list[Term]) -> tuple[Expr, list[Term]]:
-    """The one factor, such as the t's h, by which another latent may multiply all the terms; and those without it."""
+    """Returns the factor by which another latent multiplies all terms, as the t's h does, and the terms without it."""
     scaled = [_as_scaled(term, [array for side in (stack, *outer) for array in side.arrays]) for term in terms]
     for term, (scale, body) in zip(terms, scaled):
         if scale is None or scale != scaled[0][0] or degree(body, stack.arrays) > 2:
@@ -189,7 +169,7 @@ def _without_scale(stack: Stack, outer: list[Stack], terms: list[Term]) -> tuple
 
 
 def _as_scaled(term: Term, real: list[Array]) -> tuple[Expr | None, Expr]:
-    """A positive function of one other latent, if the term is that times something else; and the something."""
+    """Splits a term into a positive function of one other latent, or None if it has no such factor, and the rest."""
     others = [array for array in arrays(term.body, "latent") if array not in real]
     if not others:
         return S.One, term.body
@@ -208,7 +188,7 @@ def _known(unknown: Continuous, ref: Ref) -> Expr:
 
 
 def _missing_cells(stack: Stack, names: Names) -> tuple[Patterns | None, Expr]:
-    """Their patterns, and which entries of the stack are unknown."""
+    """Returns the patterns of the missing cells, and an indicator of the stack's unknown entries."""
     lacks, parts = [], []
     for unknown in stack.unknowns:
         variable, is_hidden = unknown.variable, S.One
@@ -230,7 +210,7 @@ def _inverted(precision: Ref, is_hidden: Expr, axes: tuple[Index, ...]) -> tuple
 
 
 def _means(stack: Stack, mean: Expr, names: Names, outer: list[Stack]) -> list[Definition]:
-    """That of the whole stack, if it has several unknowns, and then that of each."""
+    """Defines the mean of the whole stack, if it has several unknowns, and then the mean of each."""
     i, definitions = stack.axes[:1], []
     if len(stack.unknowns) > 1:
         definitions.append(names.define(f"mean_{stack.name}", Look("m"), mean, (*i, unit_of(stack.unknowns[0].plates))))

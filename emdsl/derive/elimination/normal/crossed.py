@@ -7,25 +7,28 @@ term, and Q needs the covariance at just those entries.
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
+import numpy as np
 import sympy
+from scipy.special import ndtri
 from sympy import Add, Expr
 
-from emdsl.algebra.calculus import degree
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import all_indices, holds, rename
+from emdsl.algebra.indices import all_indices, rename
 from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import Index, Look, Ref
-from emdsl.derive.definitions import Definition, Names, collect
+from emdsl.derive.definitions import Names, collect
+from emdsl.derive.draws import Draws
+from emdsl.derive.elimination.normal.solver import Solver, check_quadratic
 from emdsl.derive.elimination.normal.stacks import Covariance, Normal, Stack, at_zero
-from emdsl.derive.elimination.operations import Factorise, Link, Operation, Substitute
-from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
+from emdsl.derive.elimination.operations import SYSTEM, Factorise, Link, Substitute
+from emdsl.derive.elimination.protocol import Hidden, terms_with
 from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
 from emdsl.derive.joint import Continuous, Term
 from emdsl.language.laws import Tensor
 from emdsl.language.model.ir import Model
+from emdsl.numerics.paths import sparse_deviations
 
 
 def stacks_of(model: Model, hidden: list[Continuous], terms: list[Term]) -> dict[Index, Stack]:
@@ -49,7 +52,7 @@ class System:
         self.factorise = Factorise(groupings=self.groupings, links=links, log_det=log_det)
 
     def _link(self, a: int, b: int) -> Link | None:
-        """It is stated for the largest units that lie in a group of both, and hold all the terms with both."""
+        """A link is stated for the largest units that lie in a group of both, and hold all the terms with both."""
         left, right, model = self.stacks[a], self.stacks[b], self.model
         shared = terms_with(left.unknowns, terms_with(right.unknowns, self.terms))
         if not shared:
@@ -65,7 +68,7 @@ class System:
         return Link(sides=(a, b), axes=sides, precision=precision, covariance=array[precision.ref.indices])
 
     def solved(self, terms: list[Term], part: str, solution: str) -> Substitute:
-        """For the first derivatives of these terms. Each side is named by a word for the code, and a letter."""
+        """Solves for the first derivatives of these terms. Each side is named by a word for the code, and a letter."""
         (name, letter), (solved, solved_letter), parts, solutions = part.split(), solution.split(), [], []
         for stack, unit in zip(self.stacks, self.groupings):
             held = collect(self.model, terms_with(stack.unknowns, terms), self.model.path_to(unit))
@@ -81,58 +84,53 @@ class System:
         stacks, links = self.stacks, self.factorise.links
         return tuple(Covariance(stacks[link.sides[0]], stacks[link.sides[1]], link.covariance) for link in links)
 
+    def deviations(self, draws: Draws) -> dict[Stack, np.ndarray]:
+        """Draws how far each stack lies from its mean. The places must be all the rows."""
+        system = draws.records[SYSTEM]
+        scores = ndtri(draws.stratified(system.layout.ends[-1])).T
+        parts = zip(self.stacks, np.split(sparse_deviations(system, scores), system.layout.ends[:-1]), system.shapes)
+        return {stack: part.reshape(*shape, -1).swapaxes(1, 2) for stack, part, shape in parts}
+
     @property
     def constant(self) -> Term:
-        """The normal's. The integral is the joint at its mode times this."""
+        """The log of the normal's constant. The integral is the joint at its mode times that constant."""
         sizes = (stack.axes[0].size if stack.axes else 1 for stack in self.stacks)
         count = Add(*(unit.size * size for unit, size in zip(self.groupings, sizes)))
         log = (count * Log(2 * sympy.pi) - self.factorise.log_det) / 2
         return Term(self.stacks[0].unknowns[0].variable, (), (), log)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Crossed(Elimination):
-    solution: Substitute
-    normal: Normal
-    parts: tuple[Definition, ...]  # each latent's own mean
+class Crossed(Solver):
+    """Solves a precision with entries anywhere."""
 
-    @classmethod
-    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
-        is_crossed = isinstance(first, Continuous) and first.is_linked and not first.variable.is_chain
-        return list(beside) if is_crossed else []
+    def __init__(self, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> None:
+        check_quadratic(terms, hidden)
+        stacks = stacks_of(model, hidden, terms)
+        self.system = system = System(model, stacks, terms, names, lambda expr: at_zero(expr, *stacks.values()))
+        self.solution = system.solved(terms, "eta η", "mean m")
+        means = zip(system.stacks, self.solution.solutions)
+        self.parts = [part for stack, mean in means for part in stack.unstacked(mean, names)]  # each latent's mean
+        unknowns = (unknown for stack in system.stacks for unknown in stack.unknowns)
+        self.normal = Normal({unknown: part.ref for unknown, part in zip(unknowns, self.parts)}, system.covariances)
+        self.operations = (system.factorise, self.solution, *self.parts)
+        self.left = [*(replace(term, body=self.normal.at_mean(term.body)) for term in terms), system.constant]
 
-    @classmethod
-    def tolerates(cls, unknown: Hidden, other: Continuous) -> bool:
+    @staticmethod
+    def gather(first: Continuous, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+        return list(beside)
+
+    @staticmethod
+    def tolerates(unknown: Hidden, other: Continuous) -> bool:
         return other.is_linked
 
-    @classmethod
-    def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
-        for term in (term for term in terms if not is_quadratic(term.body, hidden)):
-            raise NoClosedForm(next(unknown for unknown in hidden if holds(term.body, unknown.array)), term, term.body)
-        stacks = stacks_of(model, hidden, terms)
-        system = System(model, stacks, terms, names, lambda expr: at_zero(expr, *stacks.values()))
-        solution = system.solved(terms, "eta η", "mean m")
-        parts = [
-            part for stack, mean in zip(system.stacks, solution.solutions) for part in stack.unstacked(mean, names)
-        ]
-        unknowns = (unknown for stack in system.stacks for unknown in stack.unknowns)
-        normal = Normal({unknown: part.ref for unknown, part in zip(unknowns, parts)}, system.covariances)
-        operations: tuple[Operation, ...] = (system.factorise, solution, *parts)
-        step = cls(operations=operations, means=normal.means, solution=solution, normal=normal, parts=tuple(parts))
-        return step, [*(replace(term, body=normal.at_mean(term.body)) for term in terms), system.constant]
+    def deviations(self, draws: Draws) -> dict[Stack, np.ndarray]:
+        return self.system.deviations(draws)
 
-    def expect(self, part: Expectand) -> Iterable[Expectand]:
-        return [self.normal.averaged(part)]
-
-    @property
-    def linear(self) -> Normal:
-        return self.normal
-
-    def lesson(self, is_last: bool) -> Iterator[Line]:
+    def lesson(self) -> Iterator[Line]:
         yield remark(
             "The groups are crossed, so none can be taken by itself. But the log joint is quadratic in {}, "
             "of all the groups together as one long vector. So their joint posterior is normal.",
-            listed(*self.means),
+            listed(*self.normal.means),
         )
         yield from about_precision(self.solution.system)
         yield remark("The first derivatives at zero are the precision times the mean:")
@@ -149,10 +147,6 @@ FACTORISED = (
     "A sparse factorisation of the precision gives its determinant {}, and of its inverse the few entries that Q "
     "needs: the covariances {}, at the places of the entries above."
 )
-
-
-def is_quadratic(expr: Expr, unknowns: Iterable[Continuous]) -> bool:
-    return degree(expr, [unknown.array for unknown in unknowns]) <= 2
 
 
 def about_precision(system: Factorise) -> Iterator[Line]:

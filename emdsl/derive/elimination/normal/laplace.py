@@ -10,7 +10,7 @@ along the `skew`, by which the posterior's mean lies beside its mode. So a term'
 all at the mode.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -25,20 +25,22 @@ from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Look, Ref
 from emdsl.algebra.tails import LogMass
 from emdsl.derive.definitions import Definition, Names, collect
+from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.normal.crossed import (
     FACTORISED,
     Crossed,
     System,
     about_precision,
     gives,
-    is_quadratic,
     shown,
     stacks_of,
 )
 from emdsl.derive.elimination.normal.effects import Effect
+from emdsl.derive.elimination.normal.gaussian import draw_about, solver_for
+from emdsl.derive.elimination.normal.solver import is_quadratic
 from emdsl.derive.elimination.normal.stacks import Normal, Stack
 from emdsl.derive.elimination.operations import Substitute
-from emdsl.derive.elimination.protocol import Expectand
+from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden
 from emdsl.derive.elimination.remarks import Equation, Line, listed, remark
 from emdsl.derive.joint import Continuous, Term
 from emdsl.errors import ModelError
@@ -47,8 +49,8 @@ from emdsl.language.model.thresholds import is_jump
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bend:
-    """A line with one effect: that at the mode, and the first three derivatives of the line by it."""
+class Expansion:
+    """A line's Taylor expansion in its one effect: the effect at the mode, and the first three derivatives there."""
 
     term: Term
     effect: Effect
@@ -78,49 +80,60 @@ class Bend:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Laplace(Crossed):
-    """Its `solution` is a step of Newton's method towards the mode, and its `normal` lies about the mode."""
+class Laplace(Elimination):
+    """Puts a quadratic in place of each term that is none, and hands those to the general sparse solver."""
 
+    system: System
+    solution: Substitute  # a step of Newton's method towards the mode
+    normal: Normal  # about the mode
     modes: Mapping[Stack, Ref]
     height: Expr  # the log joint there
     skew: Substitute
-    bends: tuple[Bend, ...]
+    expansions: tuple[Expansion, ...]
     variances: tuple[Definition, ...]  # of their effects
     obstacle: Expr  # a term that is in the way of an exact posterior
 
     @classmethod
+    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+        return list(beside) if solver_for(first) is Crossed else []
+
+    @classmethod
+    def tolerates(cls, unknown: Hidden, other: Continuous) -> bool:
+        return Crossed.tolerates(unknown, other)
+
+    @classmethod
     def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
         plain = [term for term in terms if is_quadratic(term.body, hidden)]
-        bent = [term for term in terms if term not in plain]
-        _check_smooth(bent, hidden)
-        lines, stacks = _by_line(bent), stacks_of(model, hidden, terms)
+        curved = [term for term in terms if term not in plain]
+        _check_smooth(curved, hidden)
+        lines, stacks = _by_line(curved), stacks_of(model, hidden, terms)
         modes = {stack: _mode(stack, unit) for unit, stack in stacks.items()}
         at_mode = Normal({u: stack.part(u, mode) for stack, mode in modes.items() for u in stack.unknowns}, ())
         effects = {term: Effect.of(term.body, at_mode.arrays) for term in lines}
-        bends = tuple(Bend.of(term, effect, at_mode, names) for term, effect in effects.items() if effect)
+        expansions = tuple(Expansion.of(term, effect, at_mode, names) for term, effect in effects.items() if effect)
         others = [term for term, effect in effects.items() if not effect]
 
-        matched = [*plain, *others, *(bend.matching for bend in bends)]
-        system = System(model, stacks, matched, names, partial(_at_mode, at_mode, bends))
+        matched = [*plain, *others, *(expansion.matching for expansion in expansions)]
+        system = System(model, stacks, matched, names, partial(_at_mode, at_mode, expansions))
         normal, step = replace(at_mode, covariances=system.covariances), system.solved(matched, "slope η", "step d")
-        variances = tuple(_variance(bend, normal, names) for bend in bends)
+        variances = tuple(_variance(expansion, normal, names) for expansion in expansions)
         thirds = [replace(term, body=normal.excess(term.body)) for term in others]
-        skew = system.solved([*thirds, *map(Bend.skewing, bends, variances)], "third τ", "skew δ")
+        skew = system.solved([*thirds, *map(Expansion.skewing, expansions, variances)], "third τ", "skew δ")
 
         left = [replace(term, body=at_mode.at_mean(term.body)) for term in (*plain, *lines)]
-        given = (definition for bend in bends for definition in (bend.mode, *bend.derivatives))
+        given = (definition for expansion in expansions for definition in (expansion.mode, *expansion.derivatives))
         elimination = cls(
             operations=(*given, system.factorise, step, *variances, skew),
             means=at_mode.means,
             solution=step,
             normal=normal,
-            parts=(),
+            system=system,
             modes=modes,
             height=collect(model, left, ()),
             skew=skew,
-            bends=bends,
+            expansions=expansions,
             variances=variances,
-            obstacle=bent[0].body,
+            obstacle=curved[0].body,
         )
         return elimination, [*left, system.constant]
 
@@ -129,15 +142,28 @@ class Laplace(Crossed):
         if is_quadratic(part.body, self.means):
             return [about_mean.averaged(part)]
         body = stable(part.body)
-        for bend, variance in zip(self.bends, self.variances):
-            is_alike = (bend.term.owner, bend.term.when) == (part.term.owner, part.term.when)
-            if is_alike and not holds(bend.effect.put_in(body), *self.normal.arrays):
-                value, first, second = bend.effect.derivatives(body, bend.mode.ref, 2)
-                return [replace(part, body=value + first * self._along(bend.effect.value) + second * variance.ref / 2)]
+        for expansion, variance in zip(self.expansions, self.variances):
+            is_alike = (expansion.term.owner, expansion.term.when) == (part.term.owner, part.term.when)
+            if is_alike and not holds(expansion.effect.put_in(body), *self.normal.arrays):
+                value, first, second = expansion.effect.derivatives(body, expansion.mode.ref, 2)
+                return [
+                    replace(part, body=value + first * self._along(expansion.effect.value) + second * variance.ref / 2)
+                ]
         return [replace(part, body=self.normal.at_mean(body + self._along(body) + self.normal.excess(body)))]
 
+    @property
+    def linear(self) -> Normal:
+        return self.normal
+
+    @property
+    def normal_law(self) -> Normal:
+        return replace(self.normal, means=self._about_the_mean().means)
+
+    def draw(self, draws: Draws) -> None:
+        draw_about(self.normal_law, self.system.deviations(draws), draws)
+
     def _along(self, expr: Expr) -> Expr:
-        """Its slope times the skew."""
+        """Returns the expression's slope times the skew."""
         parts = []
         for stack, skew in zip(self.modes, self.skew.solutions):
             i = [axis.fresh(all_indices(expr)) for axis in stack.axes[:1]]
@@ -145,7 +171,7 @@ class Laplace(Crossed):
         return Add(*parts)
 
     def _about_the_mean(self) -> Normal:
-        """For a quadratic this comes to the same, and its parameters keep their formulas."""
+        """Returns moments that give a quadratic the same mean, and so let its parameters keep their formulas."""
         skews = dict(zip(self.modes, self.skew.solutions))
         means = {u: self.means[u] + stack.part(u, skew) for stack, skew in skews.items() for u in stack.unknowns}
 
@@ -167,19 +193,19 @@ class Laplace(Crossed):
             self.obstacle,
             shown(self.modes.values()),
         )
-        for bend in self.bends:
+        for expansion in self.expansions:
             yield remark(
                 "The density of {} holds the latents only in their sum {}. "
                 "At the mode, that and the first three derivatives of the log density by it are",
-                bend.term.owner.entry,
-                bend.effect.value,
+                expansion.term.owner.entry,
+                expansion.effect.value,
             )
-            yield from map(Equation, (bend.mode, *bend.derivatives))
+            yield from map(Equation, (expansion.mode, *expansion.derivatives))
         yield remark("Newton's method finds the mode, at which these first derivatives of the log joint are zero:")
         yield from map(Equation, self.solution.parts)
         yield from about_precision(system)
         yield remark(FACTORISED, *gives(system))
-        if self.bends:
+        if self.expansions:
             yield remark("So the variance of that sum is")
             yield from map(Equation, self.variances)
         yield remark("The posterior is skewed, by as much as the curvature changes about the mode:")
@@ -206,7 +232,7 @@ def _check_smooth(terms: Iterable[Term], hidden: list[Continuous]) -> None:
 
 
 def _by_line(terms: Iterable[Term]) -> list[Term]:
-    """Those of one line added up, in the form that keeps its digits."""
+    """Returns the terms of each line added up, in the form that keeps its digits."""
     bodies: dict[Term, list[Expr]] = {}
     for term in terms:
         bodies.setdefault(replace(term, body=S.Zero), []).append(stable(term.body))
@@ -218,11 +244,11 @@ def _mode(stack: Stack, unit: Index) -> Ref:
     return Array(f"#mode {stack.name}", "posterior", look=look)[(*stack.axes[:1], unit)]
 
 
-def _at_mode(mode: Normal, bends: Iterable[Bend], expr: Expr) -> Expr:
+def _at_mode(mode: Normal, expansions: Iterable[Expansion], expr: Expr) -> Expr:
     """A matching quadratic's gap vanishes there."""
-    return replaced(mode.at_mean(expr), {bend.mode.ref: bend.mode.value for bend in bends})
+    return replaced(mode.at_mean(expr), {expansion.mode.ref: expansion.mode.value for expansion in expansions})
 
 
-def _variance(bend: Bend, normal: Normal, names: Names) -> Definition:
-    value = normal.covariance(bend.effect.value, bend.effect.value)
-    return names.define(f"variance_{bend.mode.ref.array.name}", Look("s"), value, bend.mode.ref.indices)
+def _variance(expansion: Expansion, normal: Normal, names: Names) -> Definition:
+    value = normal.covariance(expansion.effect.value, expansion.effect.value)
+    return names.define(f"variance_{expansion.mode.ref.array.name}", Look("s"), value, expansion.mode.ref.indices)

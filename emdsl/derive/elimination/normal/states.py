@@ -8,19 +8,21 @@ recursions.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Self
 
+import numpy as np
 from sympy import Add, Expr, Mul, Pow, S
 
-from emdsl.algebra.calculus import contract, degree
+from emdsl.algebra.calculus import contract
 from emdsl.algebra.functions import Log
-from emdsl.algebra.indices import all_indices, free, holds, rename, rewrite, total
+from emdsl.algebra.indices import all_indices, free, rename, rewrite, total
 from emdsl.algebra.nodes import Delta, Differs, Inverse, LogDet, Over
 from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, Names, collect
+from emdsl.derive.draws import Draws
+from emdsl.derive.elimination.normal.solver import Solver, check_quadratic
 from emdsl.derive.elimination.normal.stacks import (
     Covariance,
     Normal,
@@ -32,11 +34,12 @@ from emdsl.derive.elimination.normal.stacks import (
     times,
 )
 from emdsl.derive.elimination.operations import Kalman
-from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
+from emdsl.derive.elimination.protocol import Hidden, terms_with
 from emdsl.derive.elimination.remarks import Equation, Line, Listed, listed, remark
 from emdsl.derive.joint import Continuous, Term
 from emdsl.language.laws import Evolving, Tensor
 from emdsl.language.model.ir import Model
+from emdsl.numerics.paths import normal_path
 
 # What the filter and the smoother give: each with its letter, and its number of axes.
 RESULTS = {
@@ -49,66 +52,46 @@ RESULTS = {
     "variance": ("V", 2),
     "cross": ("C", 2),  # the covariance with the state before
 }
-MEANS = "predicted", "filtered", "mean"
+MEANS, SPREADS = ("predicted", "filtered", "mean"), ("variance", "cross")
 
 
-@dataclass(frozen=True, kw_only=True)
-class States(Elimination):
-    stack: Stack
-    kalman: Kalman
-    normal: Normal
-    parts: tuple[Definition, ...]  # each chain's own smoothed mean, where the latents further out are zero
-    slopes: Mapping[Stack, Kalman]  # on each of those
+class States(Solver):
+    """Solves a precision that links each row's states with its neighbours' alone."""
 
-    @classmethod
-    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
-        states: list[Hidden] = [
-            unknown for unknown in beside if isinstance(unknown, Continuous) and unknown.variable.is_chain
-        ]
-        return states if first in states else []
-
-    @classmethod
-    def tolerates(cls, unknown: Hidden, other: Continuous) -> bool:
-        return other.variable.is_chain or is_further_out(other, unknown)
-
-    @classmethod
-    def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
-        stack, plates = Stack.of(hidden, terms), hidden[0].plates
+    def __init__(self, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> None:
+        check_quadratic(terms, hidden)
+        self.stack = stack = Stack.of(hidden, terms)
+        plates, outer = hidden[0].plates, further_out(model, stack, terms_with(hidden, terms))
         moves = [term for term in terms if any(term.owner is unknown.variable for unknown in hidden)]
         rest = [term for term in terms if term not in moves]
-        for term in (term for term in terms if degree(term.body, stack.arrays) > 2):
-            raise NoClosedForm(next(u for u in hidden if holds(term.body, u.array)), term, term.body)
-        outer = further_out(model, stack, terms_with(hidden, terms))
-        reading = _Reading(
-            stack, collect(model, moves, plates), collect(model, terms_with(hidden, rest), plates), names
-        )
-        kalman = reading.kalman(outer)
-        slopes = {other: reading.slopes(kalman, other) for other in outer}
+        inputs = _Inputs(stack, collect(model, moves, plates), collect(model, terms_with(hidden, rest), plates), names)
+        self.kalman = inputs.kalman(outer)
+        self.slopes = {other: inputs.slopes(self.kalman, other) for other in outer}  # of the means, on outer latents
 
-        results, before = kalman.results, replace(stack, lag=1)
-        parts = stack.unstacked(results["mean"], names)
+        results, before = self.kalman.results, replace(stack, lag=1)
+        self.parts = stack.unstacked(results["mean"], names)  # each chain's smoothed mean, with those latents at zero
         covariances = (
             Covariance(stack, stack, results["variance"]),
             Covariance(before, before, rename(results["variance"], {ROW: ROW - 1})),
             Covariance(stack, before, results["cross"]),
         )
-        moved = _moved(slopes, "mean")
-        normal = Normal({u: part.ref + stack.part(u, moved) for u, part in zip(hidden, parts)}, covariances)
-        step = cls(
-            operations=(kalman, *parts, *slopes.values()),
-            means=normal.means,
-            stack=stack,
-            kalman=kalman,
-            normal=normal,
-            parts=tuple(parts),
-            slopes=slopes,
-        )
-        left = [replace(term, body=step.given_rows("filtered").at_mean(term.body)) for term in rest]
-        return step, [*left, Term(hidden[0].variable, plates, (), step.evidence)]
+        moved = _moved(self.slopes, "mean")
+        self.normal = Normal({u: part.ref + stack.part(u, moved) for u, part in zip(hidden, self.parts)}, covariances)
+        self.operations = (self.kalman, *self.parts, *self.slopes.values())
+        self.left = [replace(term, body=self.given_rows("filtered").at_mean(term.body)) for term in rest]
+        self.left.append(Term(hidden[0].variable, plates, (), self.evidence))
+
+    @staticmethod
+    def gather(first: Continuous, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+        return [unknown for unknown in beside if isinstance(unknown, Continuous) and unknown.variable.is_chain]
+
+    @staticmethod
+    def tolerates(unknown: Hidden, other: Continuous) -> bool:
+        return other.variable.is_chain or is_further_out(other, unknown)
 
     @property
     def evidence(self) -> Expr:
-        """Given the latents further out. It is written anew, as a correction to its value at zero could cancel."""
+        """The evidence given the outer latents. A mere correction to its value at zero could cancel."""
         results, axes = self.kalman.results, self.stack.axes
         if not self.slopes:
             return results["evidence"]
@@ -123,7 +106,7 @@ class States(Elimination):
         return self.kalman.results[which] + _moved(self.slopes, which)
 
     def given_rows(self, which: str) -> Normal:
-        """A row's state "predicted" from the rows before, or "filtered" from those and its own."""
+        """Returns the law of a row's state: "predicted" from the rows before, or "filtered" from those and its own."""
         stack, results = self.stack, self.kalman.results
         means = {unknown: stack.part(unknown, self._mean(which)) for unknown in stack.unknowns}
         return Normal(means, (Covariance(stack, stack, results[f"{which}_variance"]),))
@@ -135,14 +118,13 @@ class States(Elimination):
             return term
         return replace(term, body=rewrite(term.body, partial(_with_unit_variance, law.has_noise.atoms(Differs))))
 
-    def expect(self, part: Expectand) -> Iterable[Expectand]:
-        return [self.normal.averaged(part)]
+    def deviations(self, draws: Draws) -> dict[Stack, np.ndarray]:
+        """The posterior is a Markov chain too, which the variances and the covariances of neighbours settle."""
+        stack, plates = self.stack, self.stack.unknowns[0].plates
+        variance, cross = (draws.matrices(self.kalman.results[name], stack.axes, plates) for name in SPREADS)
+        return {stack: normal_path(variance, cross, draws.opens, draws.scores(plates, len(variance)))}
 
-    @property
-    def linear(self) -> Normal:
-        return self.normal
-
-    def lesson(self, is_last: bool) -> Iterator[Line]:
+    def lesson(self) -> Iterator[Line]:
         stack, kalman = self.stack, self.kalman
         hidden, stacked = listed(*stack.unknowns), ", stacked into one vector" if stack.unknowns[1:] else ""
 
@@ -182,8 +164,8 @@ def _moved(slopes: Mapping[Stack, Kalman], which: str) -> Expr:
     return Add(*(moved_by(other, slope.results[which]) for other, slope in slopes.items()))
 
 
-class _Reading:
-    """Of a filter's inputs, off the chains' `own` terms and those by which they are `seen`."""
+class _Inputs:
+    """Reads a filter's inputs off the terms of the chains' `moves`, and off those by which they are `seen`."""
 
     def __init__(self, stack: Stack, moves: Expr, seen: Expr, names: Names) -> None:
         self.stack, self.seen, self.names = stack, seen, names
