@@ -69,7 +69,7 @@ class _EStep:
         yield together(say(f"We find the posterior of the hidden values at {{}}.{order}", self.show(THETA_OLD)), *parts)
         for at, step in enumerate(steps):
             hidden = [outcome(c).args[0] for c in step.classes] + [whole(u.entry, u.axis) for u in step.means]
-            is_chain = step is self.posterior.states or any(c.previous for c in step.classes)
+            is_chain = step is self.posterior.in_time
             how = " by recursions along the chain" if is_chain else ""
             question = f"E-step: find the posterior of {{}}{how}, at the current values {{}}."
             yield ask(question, listed(map(self.show, hidden)), self.show(THETA_OLD))
