@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from emdsl.api.model import Model, load, parse
 from emdsl.data.sources.opening import Input
 from emdsl.errors import DataError, Error, FitError, UsageError, listing, plural
-from emdsl.predict.posteriors import responsibilities
+from emdsl.predict.marginals import responsibilities
 from emdsl.predict.reading import observed_classes
 from emdsl.predict.simulation import design_of_fit, simulated
 from emdsl.rows.handling import end_to_end

@@ -138,7 +138,7 @@ def _check_latents(derivation: Derivation, record: Record) -> None:
             _require_keys("classes", record.classes, [name])
             require(len(record.classes[name]["shares"]) == count, f"classes.{name}", f"it needs {count} shares")
     rule = record.integration
-    if "method" in rule or derivation.posterior.laplace and not rule:
+    if "method" in rule or derivation.e_step.laplace and not rule:
         _require_keys("integration", rule, LAPLACE)
     elif rule or derivation.nodes:
         _require_keys("integration", rule, ["nodes", "error", "level", "modes"])

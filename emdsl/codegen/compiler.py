@@ -3,16 +3,14 @@
 import pickle
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, lru_cache
 from types import ModuleType
 
 from emdsl.codegen.numpy.module import load, source
 from emdsl.codegen.tensor.lowering.program import lowered
 from emdsl.codegen.tensor.program import Program
-from emdsl.derive.derivation import Derivation, derive, usually_missing
+from emdsl.derive.derivation import Derivation, derive, derive_posterior, usually_missing
 from emdsl.derive.elimination.protocol import NoClosedForm
-from emdsl.derive.reports import Reports
 from emdsl.errors import ModelError
 from emdsl.language.model.check import nested
 from emdsl.language.model.groupings import Nesting, one_in_another
@@ -22,28 +20,31 @@ from emdsl.typeset.comments import describer, obstacle
 
 
 class Compiler:
-    """One model. Its algorithm depends on which variables have missing cells, so each case is compiled when it is
-    met.
-    """
+    """Compiles one model. Its algorithm depends on which variables have gaps, so each case waits until it is met."""
 
     def __init__(self, model: Model) -> None:
         self.model, self.cases = model, dict[frozenset[str], Compiled]()
-        self.nestings = {model.nesting: self}
+        self.nestings, self.posteriors = {model.nesting: self}, dict[tuple, CompiledPosterior]()
 
     def given(self, missing: Collection[str]) -> "Compiled":
         if (key := frozenset(missing)) not in self.cases:
             self.cases[key] = Compiled(self.model, key)
         return self.cases[key]
 
+    def posterior(self, missing: Collection[str], shares_nodes: bool = True) -> "CompiledPosterior":
+        if (key := (frozenset(missing), shares_nodes)) not in self.posteriors:
+            self.posteriors[key] = CompiledPosterior(self.model, *key)
+        return self.posteriors[key]
+
     def nested(self, nesting: Nesting) -> "Compiler":
-        """It depends on which groupings lie in which, too."""
+        """Returns the compiler for data whose groupings lie in each other in this way."""
         if nesting not in self.nestings:
             self.nestings[nesting] = Compiler(nested(self.model, nesting))
         return self.nestings[nesting]
 
     @cached_property
     def usual(self) -> "Compiled":
-        """For when there are no data to look at. Groups that cannot be crossed are taken as nested."""
+        """The case for when there are no data to look at. Groups that cannot be crossed are taken as nested."""
         with suppress(ModelError):
             return self.given(usually_missing(self.model))
         try:
@@ -55,23 +56,17 @@ class Compiler:
 
 
 class Compiled:
-    """For data in which the variables `missing` have empty cells."""
+    """The algorithm for data in which the variables `missing` have empty cells."""
 
     def __init__(self, model: Model, missing: Collection[str]) -> None:
         self.model, self.missing = model, frozenset(missing)
         try:
-            self.derivation: Derivation = derive(model, missing)
+            self.derivation = self._derive()
         except NoClosedForm as blocked:
             raise obstacle(model, blocked) from None
 
-    @cached_property
-    def with_reports(self) -> "Compiled":
-        """Whose module also tells what fitted values need."""
-        other = Compiled(self.model, self.missing)
-        other.derivation = replace(
-            other.derivation, marginals=(*other.derivation.marginals, *Reports(other.derivation).marginals())
-        )
-        return other
+    def _derive(self) -> Derivation:
+        return derive(self.model, self.missing)
 
     @cached_property
     def program(self) -> Program:
@@ -94,6 +89,21 @@ class Compiled:
     def __reduce__(self) -> tuple:
         """It travels as its model's text, and is compiled once in each process, for the processor there."""
         return _received, (pickle.dumps(self.model), self.missing)
+
+
+class CompiledPosterior(Compiled):
+    """An E-step that returns all its tables, and no M-step. Nodes that all rows share are quick, but poor draws."""
+
+    def __init__(self, model: Model, missing: Collection[str], shares_nodes: bool) -> None:
+        self.shares_nodes = shares_nodes
+        super().__init__(model, missing)
+
+    def _derive(self) -> Derivation:
+        return derive_posterior(self.model, self.missing, self.shares_nodes)
+
+    @cached_property
+    def program(self) -> Program:
+        return lowered(self.derivation, lambda part: "", returns_all=True)
 
 
 @lru_cache(maxsize=16)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sympy import Add, Expr
+from sympy import Add, Expr, S
 
 from emdsl.algebra.calculus import partial
 from emdsl.algebra.differences import paired
@@ -12,11 +12,11 @@ from emdsl.algebra.indices import holds, summands, total
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Ref
 from emdsl.derive.definitions import Definition, Names
+from emdsl.derive.e_step import EStep, eliminated
 from emdsl.derive.elimination.nodes import Nodes
 from emdsl.derive.joint import Joint, becomes_latent
 from emdsl.derive.marginals import Marginal, marginals
 from emdsl.derive.maximise import maximise
-from emdsl.derive.posterior import Posterior, posterior
 from emdsl.derive.statistics import Expectation, Summand, expectation
 from emdsl.derive.terms import log_joint
 from emdsl.derive.updates import System, Update
@@ -29,7 +29,7 @@ class Derivation:
     model: Model
     missing: frozenset[str]  # the observed variables that may have missing cells
     joint: Joint
-    posterior: Posterior
+    e_step: EStep
     expectation: Expectation
     log_prior: Expr
     updates: tuple[Update, ...]
@@ -39,12 +39,12 @@ class Derivation:
     @property
     def nodes(self) -> list[Nodes]:
         """Of the numerical integrals, the outermost first."""
-        return [step.nodes for step in self.posterior.quadratures]
+        return [step.nodes for step in self.e_step.quadratures]
 
     @property
     def supplied(self) -> list[Ref]:
         """What the runtime finds for each block, and puts among the sizes: nodes with their weights, or modes."""
-        laplace = self.posterior.laplace
+        laplace = self.e_step.laplace
         nodes = (ref for integral in self.nodes for ref in (*integral.values.values(), integral.log_weight))
         return [*nodes, *(laplace.modes.values() if laplace else ())]
 
@@ -67,12 +67,20 @@ def derive(model: Model, missing: Collection[str]) -> Derivation:
     return Derivation(model, frozenset(missing), joint, e_step, expected, Add(*priors), updates, score, each)
 
 
-def _averaged(model: Model, missing: Collection[str]) -> tuple[Joint, Posterior, Expectation]:
+def derive_posterior(model: Model, missing: Collection[str], shares_nodes: bool) -> Derivation:
+    """Derives the E-step alone, which is all that prediction needs."""
+    joint = log_joint(model, missing, [variable.name for variable in model.censored])
+    e_step = eliminated(model, joint, Names(), shares_nodes)
+    no_q = Expectation((), (), (), (), (), ())
+    return Derivation(model, frozenset(missing), joint, e_step, no_q, S.Zero, (), (), marginals(model, joint, e_step))
+
+
+def _averaged(model: Model, missing: Collection[str]) -> tuple[Joint, EStep, Expectation]:
     """A censored value is an unknown for the sake of closed forms. Where there are none, that would only slow EM."""
     as_recorded: set[str] = set()
     while True:
         joint, names = log_joint(model, missing, as_recorded), Names()
-        e_step = posterior(model, joint, names)
+        e_step = eliminated(model, joint, names)
         expected = expectation(joint, e_step, names)
         in_vain = {
             name

@@ -121,6 +121,13 @@ def conditional_variance(variable: Variable) -> Expr:
     return rename(_given_parents(variable, axes)[1], dict.fromkeys(axes, variable.axis or S.One))
 
 
+def conditional_moments(variable: Variable) -> tuple[Tensor, Tensor]:
+    """Returns the mean vector and the covariance matrix of the variable, given its parents."""
+    axes = _axes(variable)
+    mean, covariance = _given_parents(variable, axes)
+    return Tensor(mean, axes[:1]), Tensor(covariance, axes)
+
+
 def mean_of(law: Law, variable: Variable) -> Expr:
     """Returns the conditional mean under one branch of a law. For counts with a given total it is their shares."""
     formula = law.mean_formula(*variable.axes)

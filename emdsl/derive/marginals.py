@@ -8,11 +8,11 @@ from emdsl.algebra.indices import free, rewrite, total
 from emdsl.algebra.plates import columns_of, unit_of
 from emdsl.algebra.symbols import Array, Index, ordered
 from emdsl.derive.definitions import Definition
+from emdsl.derive.e_step import EStep
 from emdsl.derive.elimination.normal.blocks import Blocks
 from emdsl.derive.elimination.normal.gaussian import Gaussian
 from emdsl.derive.elimination.protocol import SQUARED, WITHIN, Elimination
 from emdsl.derive.joint import Class, Joint, unless_fixed
-from emdsl.derive.posterior import Posterior
 from emdsl.language.model.ir import Model
 from emdsl.rows.blocks import LOGLIK
 
@@ -26,40 +26,38 @@ def key(c: Class) -> str:
     return f"{c.variable.name}[{position}]" if position.is_Integer else c.variable.name
 
 
-def averaged(joint: Joint, posterior: Posterior, name: str, value: Expr, axes: tuple[Index, ...]) -> Marginal:
+def averaged(joint: Joint, e_step: EStep, name: str, value: Expr, axes: tuple[Index, ...]) -> Marginal:
     """Over the classes that are not among the axes."""
     values = {c.entry: c.value for c in joint.classes}
     value = rewrite(value, lambda node: values.get(node, node))
-    value *= posterior.weight({index for index in free(value) if index.kind == "class"} - set(axes))
+    value *= e_step.weight({index for index in free(value) if index.kind == "class"} - set(axes))
     classes = ordered(index for index in free(value) if index.kind == "class" and index not in axes)
     return name, Definition(Array(name, "posterior")[axes], total(value, *classes))
 
 
-def marginals(model: Model, joint: Joint, posterior: Posterior) -> tuple[Marginal, ...]:
-    reports = [(LOGLIK, Definition(posterior.loglik.ref, posterior.loglik.ref))]
+def marginals(model: Model, joint: Joint, e_step: EStep) -> tuple[Marginal, ...]:
+    reports = [(LOGLIK, Definition(e_step.loglik.ref, e_step.loglik.ref))]
     for c in joint.classes:
         axes = (c.index, *columns_of(c.plates), unit_of(c.plates))
-        weight = posterior.weight({c.index})
+        weight = e_step.weight({c.index})
         others = ordered(index for index in free(weight) if index.kind == "class" and index != c.index)
         reports.append((key(c), Definition(Array(key(c), "posterior")[axes], total(weight, *others))))
-    for step in posterior.steps:
-        reports += [
-            averaged(joint, posterior, *report) for report in (*step.reports(), *_moments(model, posterior, step))
-        ]
+    for step in e_step.steps:
+        reports += [averaged(joint, e_step, *report) for report in (*step.reports(), *_moments(model, e_step, step))]
     return tuple(reports)
 
 
-def _moments(model: Model, posterior: Posterior, step: Elimination) -> Iterator[Report]:
+def _moments(model: Model, e_step: EStep, step: Elimination) -> Iterator[Report]:
     """Each latent's mean. At several levels or in time, also what the deviation of a normal one needs."""
-    solvers = [other.solver for other in posterior.steps if isinstance(other, Gaussian)]
+    solvers = [other.solver for other in e_step.steps if isinstance(other, Gaussian)]
     has_levels = model.group_columns[1:] or any(isinstance(solver, Blocks) and solver.gains for solver in solvers)
     for unknown in step.means:
         variable, axes = unknown.variable, unknown.entry.indices
         if variable.kind != "latent" or not variable.law:
             continue
-        mean, value = (unless_fixed(variable.law, formula) for formula in (posterior.means[unknown], unknown.entry))
+        mean, value = (unless_fixed(variable.law, formula) for formula in (e_step.means[unknown], unknown.entry))
         yield variable.name, mean, axes
         is_scaled = isinstance(step, Gaussian) and step.solver.scale != 1
         if step.linear and not is_scaled and (has_levels or model.is_series):
-            yield WITHIN.format(variable.name), posterior.spread.covariance(value, value), axes
+            yield WITHIN.format(variable.name), e_step.spread.covariance(value, value), axes
             yield SQUARED.format(variable.name), mean**2, axes

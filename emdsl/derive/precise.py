@@ -19,6 +19,7 @@ from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import ROW, Index, independent
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.e_step import EStep
 from emdsl.derive.elimination.operations import (
     Factorise,
     ForwardBackward,
@@ -30,7 +31,6 @@ from emdsl.derive.elimination.operations import (
     definitions_in,
     results_of,
 )
-from emdsl.derive.posterior import Posterior
 from emdsl.derive.reading import Reading
 from emdsl.rows.blocks import Block
 
@@ -46,7 +46,7 @@ def logliks(
 
     The block must hold whole groups, and open a chain with its first row. Large arrays are worked in floats.
     """
-    loglik = derivation.posterior.loglik
+    loglik = derivation.e_step.loglik
     largest = max((np.abs(value).max(initial=0) for value in params.values()), default=0)
     with np.errstate(all="ignore"), room_for(float(largest), 2):
         reader = _Reader(derivation, params, sizes, rows)
@@ -63,12 +63,12 @@ class _Reader(Reading):
         self, derivation: Derivation, params: Mapping[str, np.ndarray], sizes: Mapping[str, int], rows: Block
     ) -> None:
         super().__init__(derivation, params, sizes, rows)
-        self.operations = _needed(derivation.posterior)
+        self.operations = _needed(derivation.e_step)
         for patterns in (operation for operation in self.operations if isinstance(operation, Patterns)):
             self._find(patterns)
 
         definitions = [definition for operation in self.operations for definition in definitions_in(operation)]
-        if sum(map(self._work, [*definitions, derivation.posterior.loglik])) <= MAX_WORK:
+        if sum(map(self._work, [*definitions, derivation.e_step.loglik])) <= MAX_WORK:
             self.interpreter = replace(self.interpreter, arithmetic=DIGITS)
         self.log_sum = self.interpreter.arithmetic.function(LogAddExp)
 
@@ -155,10 +155,10 @@ def _cost(node: Expr) -> int:
     return 1 if node.is_Atom or isinstance(node, nodes.Node) else numerics_of(type(node)).work
 
 
-def _needed(posterior: Posterior) -> list[Operation]:
+def _needed(e_step: EStep) -> list[Operation]:
     """Without the formulas that only Q needs."""
-    wanted, needed = set(array_set(posterior.loglik.value)), []
-    for operation in reversed(posterior.operations):
+    wanted, needed = set(array_set(e_step.loglik.value)), []
+    for operation in reversed(e_step.operations):
         given = (operation.ref,) if isinstance(operation, Definition) else results_of(operation)
         if isinstance(operation, Patterns) or not wanted.isdisjoint(ref.array for ref in given):
             wanted.update(*(array_set(definition.value) for definition in definitions_in(operation)))

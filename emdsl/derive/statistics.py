@@ -14,9 +14,9 @@ from emdsl.algebra.plates import FIRST, columns_of, over_units
 from emdsl.algebra.separate import Piece, combine, separate
 from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, Names
+from emdsl.derive.e_step import EStep
 from emdsl.derive.elimination.protocol import Spread
 from emdsl.derive.joint import Joint, Term
-from emdsl.derive.posterior import Posterior
 from emdsl.derive.squares import Feature, Square, as_square
 
 
@@ -113,8 +113,8 @@ def is_data(expr: Expr) -> bool:
     return bool(arrays(expr, "data", "latent", "posterior"))
 
 
-def expectation(joint: Joint, posterior: Posterior, names: Names) -> Expectation:
-    expected = [part for term in joint.terms if arrays(term.body, "param") for part in _expected(term, posterior)]
+def expectation(joint: Joint, e_step: EStep, names: Names) -> Expectation:
+    expected = [part for term in joint.terms if arrays(term.body, "param") for part in _expected(term, e_step)]
     inseparable: list[Array] = []
 
     def is_param(expr: Expr) -> bool:
@@ -169,11 +169,11 @@ def _residuals(part: _Expected, piece: Piece, square: Square, names: Names) -> t
     return Definition(entry, value), part.summand(term)
 
 
-def _expected(term: Term, posterior: Posterior) -> Iterator[_Expected]:
+def _expected(term: Term, e_step: EStep) -> Iterator[_Expected]:
     guards = set(dict(term.when))
-    for part in (part for part in posterior.expectands(term) if arrays(part.body, "param")):
+    for part in (part for part in e_step.expectands(term) if arrays(part.body, "param")):
         involved = {*free(part.body), *free(part.moment), *guards, *part.classes}
-        weight = posterior.weight({index for index in involved if index.kind == "class"})
+        weight = e_step.weight({index for index in involved if index.kind == "class"})
         summed = [i for i in free(weight) if i.kind == "class"] + list(columns_of(term.plates))
         yield _Expected(term, weight, part.moment, part.body, ordered({*summed, *part.over} - guards), part.spread)
 

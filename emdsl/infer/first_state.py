@@ -26,7 +26,7 @@ from emdsl.language.laws import Evolving, Tensor
 from emdsl.language.model.ir import Variable
 from emdsl.language.model.sampling import known_values
 from emdsl.numerics.tolerances import NEGLIGIBLE
-from emdsl.predict.posteriors import by_rows, deviation, likeliest_values
+from emdsl.predict.marginals import by_rows, deviation, likeliest_values
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
 from emdsl.rows.datasets import InMemory

@@ -156,3 +156,9 @@ class Chain:
         for reach in 2 ** np.arange(len(self.first).bit_length()):
             back[..., :-reach] = np.take_along_axis(back[..., :-reach], back[..., reach:], 0)
         return back[0] + 1
+
+
+def filtered_states(chain: Chain) -> np.ndarray:
+    """Returns the probabilities [K, ..., n] of each step's state, given the steps up to it."""
+    filtered = chain.in_order(chain.filtered[:, :, 0])
+    return filtered if chain.ring.times is np.multiply else np.exp(filtered)

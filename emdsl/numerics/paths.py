@@ -4,7 +4,6 @@ Each function takes its randomness as an argument. Matrices are [i, j, ...], and
 """
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from emdsl.numerics.kalman import Maps, flipped, product, recurrence, scanned, shifted, solved
 from emdsl.numerics.sparse import Sparse
@@ -33,17 +32,18 @@ def chosen(probabilities: np.ndarray, chance: np.ndarray) -> np.ndarray:
     return (totals[:-1] <= chance * totals[-1]).sum(0)
 
 
-def discrete_path(states: np.ndarray, pairs: np.ndarray, opens: np.ndarray, chance: np.ndarray) -> np.ndarray:
-    """Draws a Markov chain from the probabilities of its states [k, ...] and of its moves [j, k, ...].
+def followed(following: np.ndarray) -> np.ndarray:
+    """Returns a chain's states, given which would follow each state [j, ..., step]. Such tables compose in pairs."""
 
-    A step's number settles its state for each state before it. Such tables compose, so no loop runs over the steps.
-    """
-
-    def followed(state: np.ndarray, later: Maps) -> np.ndarray:
+    def apply(state: np.ndarray, later: Maps) -> np.ndarray:
         return np.take_along_axis(later[0], state, 0)
 
-    following = np.where(opens, chosen(states, chance), chosen(pairs.swapaxes(0, 1), chance))
-    return scanned((following,), lambda early, late: (followed(early[0], late),), followed)[0]
+    return scanned((following,), lambda early, late: (apply(early[0], late),), apply)[0]
+
+
+def discrete_path(states: np.ndarray, pairs: np.ndarray, opens: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """Draws a Markov chain from the probabilities of its states [k, ...] and of its moves [j, k, ...]."""
+    return followed(np.where(opens, chosen(states, chance), chosen(pairs.swapaxes(0, 1), chance)))
 
 
 def normal_path(variance: np.ndarray, cross: np.ndarray, opens: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -59,7 +59,7 @@ def normal_path(variance: np.ndarray, cross: np.ndarray, opens: np.ndarray, scor
 def sparse_deviations(system: Sparse, scores: np.ndarray) -> np.ndarray:
     """Draws [unknown, draw] whose precision is the system, by running its stages from the last to the first."""
     used = len(system.root)
-    rest = solve_triangular(system.root, scores[:used], trans="T", lower=True, check_finite=False)
+    rest = system.lapack.dtrtrs(system.root, scores[:used], lower=True, trans=1)[0] if used else scores[:0]
     for stage, pivots, _, slopes in system.eliminated[::-1]:
         whole = np.empty((used + len(pivots), scores.shape[1]))
         whole[stage.taken] = scores[used : len(whole)] / np.sqrt(pivots)[:, None] - slopes @ rest

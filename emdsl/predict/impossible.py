@@ -67,7 +67,8 @@ def culprits(compiler: Compiler, record: Record, rows: Block, is_impossible: np.
     return (names[blamed] if blamed.any() else names).tolist()
 
 
-def notice(count: int, first: int, columns: list[str]) -> str:
+def notice(rows: list[int], columns: list[str]) -> str:
+    count, first = len(rows), min(rows)
     which = f"row {first + 1:,}" if count == 1 else f"{plural(count, 'row')}, of which row {first + 1:,} is the first,"
     where = f"the column {quote(columns[0])}" if len(columns) == 1 else f"the columns {listing(map(quote, columns))}"
     return f"{which} cannot happen under this fit, because of {where}. Such a row gets no posterior."

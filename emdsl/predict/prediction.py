@@ -1,13 +1,13 @@
 """Posteriors for new rows, under a fit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from emdsl.codegen.compiler import Compiled, Compiler
+from emdsl.codegen.compiler import Compiler
 from emdsl.data.binding import encoded
 from emdsl.data.columns.assignment import GROUP
 from emdsl.data.columns.request import Choices
@@ -18,23 +18,24 @@ from emdsl.data.output.columns import Columns, unused_name
 from emdsl.data.output.parts import Part, repeated
 from emdsl.data.tables import cells, missing
 from emdsl.data.tables.table import Batch, Table
-from emdsl.derive import marginals
-from emdsl.derive.elimination.chain import PATH
-from emdsl.derive.joint import Class
 from emdsl.errors import DataError, ModelError, listing, plural
+from emdsl.fit.engine.integration import Quadrature
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link
 from emdsl.fit.record import Record
 from emdsl.language.model.ir import Variable
 from emdsl.predict import forecast, impossible
-from emdsl.predict.fitted import NEED_THE_OUTCOME, Fitted, stems
-from emdsl.predict.labels import class_names
-from emdsl.predict.paths import Paths
-from emdsl.predict.posteriors import by_rows, deviation
+from emdsl.predict.columns import NEED_THE_OUTCOME, Named, fitted_columns, latent_columns, stems
+from emdsl.predict.filtering import from_the_past
+from emdsl.predict.fitted import fitted_mean, has_its_past, true_mean
+from emdsl.predict.intervals import Intervals
+from emdsl.predict.posterior import Posterior
 from emdsl.predict.reading import observed_classes, reader
-from emdsl.rows.blocks import Arrays, Block
+from emdsl.rows.blocks import Arrays, Block, blocks_of
 from emdsl.rows.datasets import InMemory
-from emdsl.rows.handling import joined, shared_out, take, with_cells
+from emdsl.rows.handling import end_to_end, joined, shared_out, take, with_cells
+
+FINE = 25  # nodes around each mode
 
 
 def _blank(column: np.ndarray) -> Any:
@@ -52,17 +53,15 @@ class Predictor:
 
     @property
     def notices(self) -> list[str]:
-        """About the rows so far."""
-        found = (
-            [impossible.notice(len(self.impossible), min(self.impossible), self.culprits)] if self.impossible else []
-        )
+        """What a user should be told of the rows so far."""
+        notices = [impossible.notice(self.impossible, self.culprits)] if self.impossible else []
         if count := self.tally.incomplete:
             fate = "taken as gaps" if self.model.is_series else "left without a prediction"
-            found.append(f"{plural(count, 'row')} with a missing covariate, or a label that was not fitted, {fate}.")
-        return found + list(dict.fromkeys(self.remarks))
+            notices.append(f"{plural(count, 'row')} with a missing covariate, or a label that was not fitted, {fate}.")
+        return notices + list(dict.fromkeys(self.remarks))
 
     def parts(self, data: Any, keep: bool = True, chosen: Choices | None = None) -> Iterator[Part]:
-        """One row for each of the table's; with `keep`, after its own columns. Groups need all their rows at once."""
+        """Yields a row for each of the table's, with `keep` after its own columns. Groups need all rows at once."""
         outcomes = [v.name for v in self.model.observed if self.is_fitted and not v.has_total]
         table, encoder = reader(self.model, self.record, data, list(self.model.read), optional=outcomes, columns=chosen)
         self.remarks += table.doubts
@@ -122,7 +121,7 @@ class Predictor:
         return result
 
     def with_values(self, rows: Block) -> Columns:
-        """The posteriors of rows that have been grouped, and their fitted values."""
+        """Returns the posteriors of rows that have been grouped, and their fitted values."""
         return Predictor(self.compiler, self.record, fitted=True)._all_of(rows, None)
 
     def _all_of(self, rows: Block, places: np.ndarray | None) -> Columns:
@@ -136,86 +135,81 @@ class Predictor:
                 gaps = {v.name: np.where(is_impossible, np.nan, rows[v.name]) for v in self.model.observed}
                 with suppress(ModelError):
                     columns, rows = self.posteriors(with_cells(rows, gaps)), with_cells(rows, gaps)
-        for name, column in self._values(rows, Columns(columns)) if self.is_fitted or self.model.censored else ():
+        for name, column in self._values(rows) if self.is_fitted or self.model.censored else ():
             columns[unused_name(name, columns)] = column
         for name, column in columns.items() if is_impossible.any() else ():
             columns[name] = np.where(is_impossible, -np.inf if name == last else _blank(column), column)
         return columns
 
-    def _values(self, rows: Block, posteriors: Columns) -> Iterator[tuple[str, np.ndarray]]:
-        fitted = self.fitted(rows)
-        for variable in self.model.censored:
-            yield from zip((f"{stem}_expected" for stem in stems(self.record, variable)), fitted.expected(variable))
-        if self.is_fitted:
-            columns, paths = dict(fitted.columns()), Paths(self.model, self.record, rows, posteriors)
-            for name, drawn in paths.columns() if self.model.is_series and not fitted.has_intervals else ():
-                columns[name] = np.where(np.isnan(exact := columns.get(name, drawn)), drawn, exact)
-            yield from (*columns.items(), *self._prior_means(rows))
-            self.remarks += paths.notices
-        self.remarks += fitted.notices
+    def _values(self, rows: Block) -> Iterator[Named]:
+        """Yields the true values behind censored ones, and the fitted values if they are wanted."""
+        parts = [(len(part.rows), self._values_in(part)) for part in self.in_blocks(rows, is_fine=True)]
+        for name in dict.fromkeys(name for _, columns in parts for name in columns):
+            yield name, np.concatenate([columns.get(name, np.full(count, np.nan)) for count, columns in parts])
+        yield from self._prior_means(rows) if self.is_fitted else ()
 
-    def _prior_means(self, rows: Block) -> Iterator[tuple[str, np.ndarray]]:
-        """Given the covariates alone, where the outcomes make a difference."""
-        unseen = with_cells(rows, {v.name: np.nan * rows[v.name] for v in self.model.observed})
+    @np.errstate(all="ignore")
+    def _values_in(self, posterior: Posterior) -> Arrays:
+        model, record, columns = self.model, self.record, Arrays()
+        true = {variable: true_mean(posterior, variable) for variable in model.observed}
+        for variable in model.censored:
+            columns |= zip((f"{stem}_expected" for stem in stems(record, variable)), true[variable])
+        for variable in model.observed if self.is_fitted else ():
+            means = fitted_mean(posterior, variable)
+            if np.isnan(means).all() and has_its_past(posterior, variable).any():
+                self.remarks.append(f"{variable.name} has no mean that could be found, so its fitted values are empty.")
+            columns |= fitted_columns(record, variable, means, true[variable])
+        if self.is_fitted and model.is_series:
+            columns |= from_the_past(posterior, record, self.remarks)
+            for name, column in Intervals(posterior, record, self.remarks).columns():
+                columns[name] = np.where(np.isnan(exact := columns.get(name, column)), column, exact)
+        return columns
+
+    def _prior_means(self, rows: Block) -> Iterator[Named]:
+        """Yields the means given the covariates alone, where the outcomes make a difference."""
+        model = self.model
+        if not model.latents or any(variable.name in model.looked_back_at for variable in model.observed):
+            return
+        unseen = with_cells(rows, {v.name: np.nan * rows[v.name] for v in model.observed})
         with suppress(ModelError):
-            for variable in self.model.observed if self.model.latents and not self._looks_back else ():
-                if variable.levels is None and not variable.has_total:
-                    names = (f"{stem}_prior_mean" for stem in stems(self.record, variable))
-                    yield from zip(names, self.fitted(unseen).mean(variable))
+            for variable in (v for v in model.observed if v.levels is None and not v.has_total):
+                names = (f"{stem}_prior_mean" for stem in stems(self.record, variable))
+                yield from zip(names, self.means(unseen, variable))
 
-    @property
-    def _looks_back(self) -> bool:
-        return any(variable.name in self.model.looked_back_at for variable in self.model.observed)
-
-    def fitted(self, rows: Block) -> Fitted:
-        return Fitted(self._compiled(rows), self.record, rows)
+    def means(self, rows: Block, variable: Variable) -> np.ndarray:
+        """Returns one outcome's fitted values."""
+        return np.concatenate([fitted_mean(part, variable) for part in self.in_blocks(rows, is_fine=True)], -1)
 
     def _stand_in(self) -> Block:
-        """Where no row can be predicted, this one shows which columns there would be."""
+        """Returns a row that shows which columns there would be, for where no row can be predicted."""
         model = self.model
         cells = {v.name: np.ones((len(self.record.columns[v.name]), 1) if v.axis else 1) for v in model.read}
         cells |= {end.name: np.ones(1) for variable in model.censored for end in variable.ends}
         return Block(cells=cells, weight=np.ones(1), first=np.ones(1, bool) if model.ties_rows else None)
 
-    def _compiled(self, rows: Block) -> Compiled:
-        missing = {v.name for v in self.model.observed if np.isnan(rows[v.name]).any()}
-        return self.compiler.given(missing | {v.name for v in observed_classes(self.model)})
+    def _missing(self, rows: Block) -> set[str]:
+        gapped = {v.name for v in self.model.observed if np.isnan(rows[v.name]).any()}
+        return gapped | {v.name for v in observed_classes(self.model)}
 
     def problem(self, rows: Block) -> Problem:
-        return Problem(link(self._compiled(rows), self.record.linked_sizes, self.record.levels), InMemory(rows))
+        program = link(self.compiler.given(self._missing(rows)), self.record.linked_sizes, self.record.levels)
+        return Problem(program, InMemory(rows))
+
+    def in_blocks(self, rows: Block, *, is_fine: bool = False, to_draw: bool = False) -> Iterator[Posterior]:
+        """Yields the posterior of each block of the rows. A mean of a function needs more nodes than a fit did."""
+        compiled = self.compiler.posterior(self._missing(rows), shares_nodes=not to_draw)
+        program = link(compiled, self.record.linked_sizes, self.record.levels)
+        while is_fine and isinstance(rule := program.integration, Quadrature) and rule.nodes < FINE * rule.modes:
+            program = program.model.with_rule(rule.level + 1, rule.modes)
+        for block in blocks_of(rows, program.block_rows):
+            yield Posterior(compiled.derivation, program, self.record.params, block)
 
     def posteriors(self, rows: Block) -> Columns:
-        model, record, derivation = self.model, self.record, self._compiled(rows).derivation
-        with np.errstate(all="ignore"):
-            latents = self.problem(rows).latents(record.params, rows)
+        """Returns the columns of each latent, and the log-likelihood last."""
+        model, record = self.model, self.record
+        logliks, parts = zip(*((part.logliks, latent_columns(part, record)) for part in self.in_blocks(rows)))
         among = is_observed(model, rows) if model.is_series or model.is_crossed else None
-        logliks = shared_out(rows, impossible.marked(self.compiler, record, rows, latents.logliks), among)
-        found = by_rows(derivation, rows, latents.posteriors)
-
-        columns = Columns()
-        for variable in [*model.latents, *observed_classes(model)]:
-            for name, column in self._columns_of(variable, derivation.joint.classes, found):
-                columns[unused_name(name, columns)] = column
-        columns[unused_name("loglik", columns)] = logliks
+        marked = impossible.marked(self.compiler, record, rows, np.concatenate(logliks))
+        columns = Columns(end_to_end(parts))
+        columns[unused_name("loglik", columns)] = shared_out(rows, marked, among)
         return columns
-
-    def _columns_of(
-        self, variable: Variable, classes: Sequence[Class], found: Arrays
-    ) -> Iterator[tuple[str, np.ndarray]]:
-        """A continuous latent's mean and any deviation; or a class's likeliest value, and the shares."""
-        if not variable.states:
-            for d, line in enumerate(np.atleast_2d(found[variable.name]), 1):
-                yield f"{variable.name}_{d}" if variable.axis else variable.name, line
-            if (spread := deviation(found, variable.name)) is not None:
-                for d, line in enumerate(np.atleast_2d(spread), 1):
-                    yield f"{variable.name}_{d}_sd" if variable.axis else f"{variable.name}_sd", line
-            return
-        for key in (marginals.key(own) for own in classes if own.variable is variable):
-            table, stem = found[key], key.replace("[", "_").rstrip("]")
-            values = shown = np.arange(len(table)) + variable.states[0]
-            if variable.kind == "observed":
-                shown = np.array(class_names(variable, len(table), self.record), object)
-            for d, own in enumerate(table.swapaxes(0, 1) if table.ndim == 3 else [table], 1):
-                name = f"{stem}_{d}" if table.ndim == 3 else stem
-                yield name, shown[(found[PATH] if variable.is_chain else own).argmax(0)]
-                yield from ((f"{name}_{value}", line) for value, line in zip(values, own))

@@ -16,9 +16,9 @@ from emdsl.language.laws import Categorical, Tensor
 from emdsl.language.model.ir import Model, Variable
 from emdsl.language.model.sampling import as_given, can_be_drawn, draw, known_values, totals_key
 from emdsl.predict import forecast
-from emdsl.predict.fitted import stems
+from emdsl.predict.columns import stems
 from emdsl.predict.labels import class_names
-from emdsl.predict.posteriors import responsibilities
+from emdsl.predict.marginals import responsibilities
 from emdsl.predict.prediction import Predictor
 from emdsl.predict.reading import observed_classes
 from emdsl.present.covariates import Covariate, Covariates

@@ -108,6 +108,6 @@ def integrals(derivation: Derivation) -> Iterator[str]:
         names, term = listing(latent.variable.name for latent in nodes.values), written(show(nodes.obstacle))
         how = "on a grid that all rows share" if nodes.is_shared else "by adaptive quadrature"
         yield f"{names}: integrated numerically, {how}, because the term {term} leaves no exact posterior"
-    if step := derivation.posterior.laplace:
+    if step := derivation.e_step.laplace:
         names, term = listing(latent.variable.name for latent in step.means), written(show(step.obstacle))
         yield f"{names}: integrated by Laplace's approximation, because they are crossed and stand in the term {term}"

@@ -19,7 +19,7 @@ from emdsl.typeset.gaps import by_row
 class Sums:
     def __init__(self, derivation: Derivation) -> None:
         self.model, expectation = derivation.model, derivation.expectation
-        self.weights = {a for c in derivation.joint.classes for a in arrays(derivation.posterior.weight({c.index}))}
+        self.weights = {a for c in derivation.joint.classes for a in arrays(derivation.e_step.weight({c.index}))}
         self.classes = [index for c in derivation.joint.classes for index in (c.previous, c.index)]
         self.sizes = {over_units(S.One, unit): unit.size for unit in self.model.units}
         self.aliases: list[Definition] = []  # for statistics that need no name of their own, or fewer indices

@@ -49,7 +49,7 @@ class Expectation:
     """Q as a sum over the rows."""
 
     def __init__(self, derivation: Derivation) -> None:
-        self.derivation, self.posterior = derivation, derivation.posterior
+        self.derivation, self.e_step = derivation, derivation.e_step
         self.continuous = [unknown.array for unknown in derivation.joint.continuous]
         self.means: dict[Expr, Expr] = {}  # the value of each E[...] that the E-step has not stated
         self.terms = [self._weighted(term) for term in derivation.joint.terms if arrays(term.body, "param")]
@@ -63,10 +63,10 @@ class Expectation:
         return list(dict.fromkeys(weight for _, weight, _ in self.terms if weight != 1))
 
     def _weighted(self, term: Term) -> Weighted:
-        term = self.posterior.placed(term)
+        term = self.e_step.placed(term)
         mask, body = term.body.args if isinstance(term.body, Masked) else (S.One, term.body)
         hidden = Mul(*(factor for factor in Mul.make_args(body) if holds(factor, *self.continuous)))
-        parts = self.posterior.expectands(replace(term, body=hidden))
+        parts = self.e_step.expectands(replace(term, body=hidden))
         mean = Add(*(total(p.moment * p.spread.at_mean(p.body) + p.spread.excess(p.body), *p.over) for p in parts))
         given = [index for index in ordered(free(mean)) if index.kind == "class"]
         classes = {index for index in term.indices if index.kind == "class"}.union(given, *(p.classes for p in parts))
@@ -74,7 +74,7 @@ class Expectation:
         if any(isinstance(node, Ref) and not (node.array.look and node.array.look.expects) for node in walk(mean)):
             expected = rename(Expect(hidden, *given), dict(term.when))
             self.means[expected], mean = mean, expected
-        weight = self.posterior.weight({index for index in classes if index.kind == "class"})
+        weight = self.e_step.weight({index for index in classes if index.kind == "class"})
         return term, weight, Masked(mask, rename(body / hidden, dict(term.when)) * mean)
 
     def slope(self, entry: Ref) -> Expr | None:

@@ -14,7 +14,8 @@ from scipy import stats
 import emdsl
 from emdsl.data.columns.request import Request
 from emdsl.infer.recording import unjudged
-from emdsl.predict.fitted import Fitted
+from emdsl.predict.fitted import fitted_mean, true_mean
+from emdsl.predict.prediction import Predictor
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no column for")
 SLEEP = pd.read_csv(DATA / "sleepstudy.csv")
@@ -107,12 +108,11 @@ def test_residuals_have_mean_zero_under_the_model(name):
         world = World(EVERY_MODEL[name], count=1500, spread=0.3)
         bound, problem = world.model._bind(world.data, Request()), world.problem
         record = unjudged(world.ir, bound, problem.program, problem.at(world.params))
-        fitted = Fitted(world.compiled, replace(record, sizes=world.sizes), world.rows)
-        means = {variable: fitted.mean(variable) for variable in world.ir.observed}
-    for variable, mean in means.items() if not fitted.notices else ():
+        parts = list(Predictor(world.compiler, replace(record, sizes=world.sizes)).in_blocks(world.rows, is_fine=True))
+    for variable in world.ir.observed:
+        mean, cells = (np.concatenate([of(part, variable) for part in parts], -1) for of in (fitted_mean, true_mean))
         if variable.censoring and not np.isfinite(mean).all():  # some never have the event
             continue
-        cells = fitted.expected(variable) if variable.censoring else np.atleast_2d(world.rows[variable.name])
         cells = cells if variable.levels is None else cells == np.arange(1, len(mean) + 1)[:, None, None]
         cells, mean = (own[..., world.rows.steps(world.ir.series) > variable.reach] for own in (cells, mean))
         residuals = cells - mean

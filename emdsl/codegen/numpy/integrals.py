@@ -18,7 +18,7 @@ def printed(derivation: Derivation) -> Iterator[str]:
             return "len(rows)" if index == ROW else _size(model, index.size)
         return f"len(rows.per({string(index.of)}).starts)" if model.has_inner_groups else "len(rows.starts)"
 
-    if laplace := derivation.posterior.laplace:
+    if laplace := derivation.e_step.laplace:
         yield "MODES = {"
         for mode in laplace.modes.values():
             yield f"    {string(mode.array.name)}: lambda rows, sizes: {tuple_of(*map(length, mode.indices))},"

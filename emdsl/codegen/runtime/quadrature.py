@@ -19,6 +19,7 @@ from emdsl.rows.blocks import Arrays, Block, Totals
 
 RULE_LEVEL = "#level"  # among the sizes: which rule, counted from 1
 RULE_MODES = "#modes"  # and around how many modes it is laid
+RULE_SHIFT = "#shift"  # and, for draws, how far its nodes are moved
 # Nodes along each axis at each level, by the number of dimensions. Gauss and Hermite's come first, and suit a posterior
 # that is nearly normal. Evenly spaced ones, stretched in the tails, need more nodes but suit any.
 LADDERS = {
@@ -33,20 +34,23 @@ NOTHING = 500  # the fall in its log at which a density no longer counts
 FAR_OUT = 12  # deviations, beyond which a density may have no value. Nodes that add nothing there are taken back
 
 
-@functools.cache
-def standard_rule(dimensions: int, count: int, is_shared: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Points [node, dimension] and the logs of their weights, for a function about as wide as a standard normal."""
-    if is_hermite := count <= MOST_HERMITE and not is_shared:
-        line, weights = np.polynomial.hermite_e.hermegauss(count)
-        logs = np.log(weights) + line**2 / 2
-    else:  # nodes that all rows share have to resolve the narrowest posterior anywhere in the prior
-        reach, straight = (0.9, 6) if is_shared else (1.75, 3)
-        even = np.linspace(-1, 1, count) * reach * math.sqrt(count)
-        line, logs = straight * np.sinh(even / straight), np.log((even[1] - even[0]) * np.cosh(even / straight))
+@functools.lru_cache(64)
+def standard_rule(dimensions: int, count: int, is_shared: bool, shifts: tuple = ()) -> tuple[np.ndarray, np.ndarray]:
+    """Returns points [node, dimension] and the logs of their weights, for a function as wide as a standard normal.
+
+    With `shifts` the grid is even, and is moved by that share of a step along each axis.
+    """
     picks = np.indices([count] * dimensions).reshape(dimensions, -1).T
-    if is_hermite:  # the corners of the grid add nothing
-        picks = picks[(line[picks] ** 2).sum(1) <= 1.5 * line[-1] ** 2 + 12]
-    return line[picks], logs[picks].sum(1)
+    if count <= MOST_HERMITE and not is_shared and not shifts:
+        line, weights = np.polynomial.hermite_e.hermegauss(count)
+        picks = picks[(line[picks] ** 2).sum(1) <= 1.5 * line[-1] ** 2 + 12]  # the corners of the grid add nothing
+        return line[picks], (np.log(weights) + line**2 / 2)[picks].sum(1)
+    # Nodes that all rows share have to resolve the narrowest posterior anywhere in the prior.
+    reach, straight = (0.9, 6) if is_shared else (1.75, 3)
+    line = np.linspace(-1, 1, count) * reach * math.sqrt(count)
+    step = line[1] - line[0]
+    even = line[picks] + step * np.array(shifts[:dimensions] or 0)
+    return straight * np.sinh(even / straight), np.log(step * np.cosh(even / straight)).sum(1)
 
 
 def onto_support(points: np.ndarray, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
@@ -85,7 +89,8 @@ class Integral:
         return SHARED_LADDER if self.is_shared else LADDERS[self.dimensions(sizes)]
 
     def rule(self, sizes: Mapping) -> tuple[np.ndarray, np.ndarray]:
-        return standard_rule(self.dimensions(sizes), self.ladder(sizes)[: sizes[RULE_LEVEL]][-1], self.is_shared)
+        count = self.ladder(sizes)[: sizes[RULE_LEVEL]][-1]
+        return standard_rule(self.dimensions(sizes), count, self.is_shared, sizes.get(RULE_SHIFT, ()))
 
     def count(self, sizes: Mapping) -> int:
         return len(self.rule(sizes)[0]) * (1 if self.is_shared else sizes[RULE_MODES])

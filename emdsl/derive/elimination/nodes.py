@@ -58,13 +58,13 @@ def _by_answer(term: Term, body: Expr) -> Expr:
     return total(Masked(Seen(cell), for_answer) if is_seen else for_answer, *free(value))
 
 
-def as_nodes(model: Model, joint: Joint, obstacles: Mapping[Continuous, Expr]) -> list[Nodes]:
-    """For these unknowns, each with the term that is in its way. The outermost come first."""
+def as_nodes(model: Model, joint: Joint, obstacles: Mapping[Continuous, Expr], may_share: bool) -> list[Nodes]:
+    """Returns nodes for these unknowns, each of which comes with the term in its way. The outermost are first."""
     all_nodes, terms = list[Nodes](), list(joint.terms)
     for plates in sorted(dict.fromkeys(unknown.plates for unknown in obstacles), key=len):
         unknowns = [unknown for unknown in joint.continuous if unknown in obstacles and unknown.plates == plates]
         _check(model, unknowns, terms)
-        is_shared = len(obstacles) == 1 and _has_only_answers(model, joint, unknowns[0])
+        is_shared = may_share and len(obstacles) == 1 and _has_only_answers(model, joint, unknowns[0])
         given = _given(joint, all_nodes, unknowns, terms)
         batch = given if is_shared else (*ordered([*given, *columns_of(plates)]), unit_of(plates))
         all_nodes.append(_nodes(unknowns, batch, terms, obstacles[unknowns[0]], "const" if is_shared else "posterior"))

@@ -79,7 +79,7 @@ class Parameters:
     def at_cusps(self, params: Params) -> set[str]:
         """Returns the parameters inside a residual that has a cusp. A sum of squares over a group is never zero."""
         names, known = set[str](), known_values(self.model, params, self.sizes)
-        for cusp in (step.cusp for step in self.derivation.posterior.steps if step.cusp):
+        for cusp in (step.cusp for step in self.derivation.e_step.steps if step.cusp):
             order = rewrite(cusp.order, lambda node: S.One if isinstance(node, Seen) else node)
             if cusp.square.has(Rows):
                 continue

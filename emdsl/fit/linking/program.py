@@ -96,7 +96,7 @@ class _Linker:
             integration=self.integration,
             parameters=self.parameters,
             classes=tuple(map(latents.of_class, self.joint.classes)),
-            joint_classes=tuple(latents.joint_class(step) for step in self.derivation.posterior.steps if step.classes),
+            joint_classes=tuple(latents.joint_class(step) for step in self.derivation.e_step.steps if step.classes),
             factors=tuple(latents.factors()),
             observed={v.name: 0 if v.levels is None else self.size(v.levels) for v in model.observed},
             columns=sum(self.size(v.axis.size) if v.axis else 1 for v in model.observed),
@@ -135,7 +135,7 @@ class _Linker:
         return link(self.compiled, sizes, self.levels, self.init, self.answers)
 
     def _integration(self) -> Integration:
-        posterior = self.derivation.posterior
+        posterior = self.derivation.e_step
         searches = sum(not nodes.is_shared for nodes in self.derivation.nodes) + bool(posterior.laplace)
         is_linked = self.model.is_crossed or posterior.states is not None
         cost = SEARCH_PASSES**searches * (LINKED_PASSES if is_linked else 1)

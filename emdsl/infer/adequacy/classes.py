@@ -12,7 +12,7 @@ from emdsl.infer.adequacy.outside import Outside
 from emdsl.infer.adequacy.section import Section
 from emdsl.language.model.ir import Variable
 from emdsl.predict.labels import class_names
-from emdsl.predict.posteriors import responsibilities
+from emdsl.predict.marginals import responsibilities
 from emdsl.predict.prediction import Predictor
 from emdsl.rows.blocks import CLUSTER, SAMPLING, Block
 from emdsl.typeset.blocks import Table

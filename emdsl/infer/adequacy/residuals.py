@@ -118,12 +118,11 @@ def _residuals(predictor: Predictor, rows: Block) -> Iterator[Residuals]:
         )
     except FitError:
         return
-    fitted = predictor.fitted(every)
     follows = np.flatnonzero(rows.steps(model.series) > 1) if model.is_series else np.empty(0, int)
     for variable in variables:
         assert variable.law
         counted = np.where(times_counted(variable, every) > 0, every[variable.name], np.nan)
-        both = (table.reshape(-1, 1 + TABLES, len(rows)) for table in (counted, fitted.mean(variable)))
+        both = (table.reshape(-1, 1 + TABLES, len(rows)) for table in (counted, predictor.means(every, variable)))
         names = [variable.name] if variable.ends else record.sources(variable.name)
         for name, cells, means in zip(names, *both):
             is_count = variable.law.support.whole or bool((cells[1:] == 0).any())

@@ -116,6 +116,9 @@ class Cases(Law):
         possible = option.support.contains(x.body)
         return apart + Require(possible) + Masked(possible, option.log_density(x))
 
+    def within(self, low: Expr, high: Expr) -> Law:
+        return replace(self, options=tuple(option.within(low, high) for option in self.options))
+
     def sampler(self, read: Reader, rng: Rng) -> Sampler:
         event = [int(read(Tensor(size))(0)) for size in self.event]
         selector = read(Tensor(self.selector))

@@ -211,6 +211,9 @@ class Density(Integrable):
             dict(zip((formulas.x, *formulas.arguments), (end, *(value.body for _, value in self.arguments))))
         )
 
+    def within(self, low: Expr, high: Expr) -> Law:
+        return Truncated(self.name, self.arguments, self.span, self, low, high)
+
     def sampler(self, read: Reader, rng: Rng) -> Sampler:
         arguments = [read(value) for _, value in self.arguments]
         if built_in := self.distribution.built_in:
@@ -286,6 +289,9 @@ class Truncated(Integrable):
 
     def log_mass(self, window: Window) -> Expr:
         return self.inner.log_mass(self.narrowed(window)) - self.log_kept
+
+    def within(self, low: Expr, high: Expr) -> Law:
+        return replace(self, lower=larger(low, self.lower), upper=smaller(high, self.upper))
 
     def sampler(self, read: Reader, rng: Rng) -> Sampler:
         """Draws outside the bounds are made again. Where few fall inside, the density is inverted."""

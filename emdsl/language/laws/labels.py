@@ -25,13 +25,7 @@ from emdsl.language.laws.law import (
     Tensor,
     index_over,
 )
-from emdsl.numerics.kalman import Maps, scanned
-
-
-def _choice(probabilities: np.ndarray, chance: np.ndarray) -> np.ndarray:
-    """Returns the level, counted from 0 along the first axis, on which each uniform `chance` falls."""
-    totals = probabilities.cumsum(0)
-    return (totals <= chance * totals[-1]).sum(0)
+from emdsl.numerics.paths import chosen, followed
 
 
 class Categorical(Law):
@@ -47,7 +41,7 @@ class Categorical(Law):
 
     def sampler(self, read: Reader, rng: Rng) -> Sampler:
         probabilities = read(self["p"])
-        return lambda places: _choice(probabilities(places), rng.random(np.shape(places))) + 1
+        return lambda places: chosen(probabilities(places), rng.random(np.shape(places))) + 1
 
     def mean(self, values: Values, at: Positions, *column: Index) -> np.ndarray:
         """Beside a law of numbers, the levels are numbers too."""
@@ -132,10 +126,6 @@ class Markov(Law):
         """
         chance = rng.random(len(is_first))
         start, moves = (read(value)(slice(None)) for _, value in self.arguments)
-        following = np.where(is_first, _choice(start, chance), [_choice(row, chance) for row in moves])
+        following = np.where(is_first, chosen(start, chance), [chosen(row, chance) for row in moves])
         following = np.where(np.isnan(kept), following, kept - 1).astype(int)
-
-        def follow(states: np.ndarray, later: Maps) -> np.ndarray:
-            return np.take_along_axis(later[0], states, 0)
-
-        return scanned((following,), lambda early, late: (follow(early[0], late),), follow)[0] + 1.0
+        return followed(following) + 1.0

@@ -159,6 +159,10 @@ class Law:
         """Returns the log of the probability of the window. Only scalar laws of numbers have one."""
         raise NotImplementedError
 
+    def within(self, low: Expr, high: Expr) -> "Law":
+        """Returns the law given that its value lies between these ends. A point that can be taken is there already."""
+        return self
+
     def sampler(self, read: Reader, rng: Rng) -> Sampler:
         """Returns a function that draws once at each place. It raises `ValueError` if an argument is out of range."""
         raise NotImplementedError

@@ -109,6 +109,14 @@ class MvNormal(Law):
         z = (low - self.mean(values, at, column)) / np.sqrt(variances[np.arange(len(low)), at[column] - 1])
         return ndtr([z, -z])
 
+    def log_marginal(self, x: np.ndarray, marks: np.ndarray, values: Values, at: Positions) -> np.ndarray:
+        """Returns the log-density of the marked entries of x [entry, place], but for its factors of two pi."""
+        (_, mean), (_, spread) = self.arguments
+        marks, gaps = marks.T, np.where(marks, x - tabulate(mean.body, mean.axes, values, at), 0).T
+        covariances = self._covariances(tabulate(spread.body, spread.axes, values, at))
+        block = np.where(marks[:, :, None] & marks[:, None], covariances, np.eye(len(x)))
+        return -(np.linalg.slogdet(block)[1] + (gaps * np.linalg.solve(block, gaps[..., None])[..., 0]).sum(1)) / 2
+
     def _covariances(self, spread: np.ndarray) -> np.ndarray:
         """Turns the second argument, as [i, j, place], into covariances as [place, i, j]."""
         matrices = np.moveaxis(spread, (0, 1), (-2, -1))

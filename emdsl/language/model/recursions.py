@@ -25,7 +25,8 @@ from emdsl.language.laws import Law, Markov, Tensor
 from emdsl.language.laws.law import Places, Reader, Rng, Sampler
 from emdsl.language.laws.vectors import TOTAL
 from emdsl.language.model.ir import Variable
-from emdsl.numerics.kalman import product, recurrence
+from emdsl.numerics.kalman import congruent, flipped, product, recurrence
+from emdsl.numerics.paths import root_of
 
 CELLS = 2**21  # numbers in hand at a time
 STEP_COST = 5000  # of one compiled step, in multiplications within an array
@@ -75,6 +76,28 @@ def draw_together(
             for places in _in_parts(np.arange(first.kept.shape[-1]), first.places_at_a_time):
                 step(places, True)
     return {target.variable.array: drawing.output(target) for target in targets}
+
+
+def linear_moments(
+    targets: Sequence[Target], laws: Sequence[tuple[Tensor, Tensor]], values: Values, steps: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Returns each target's means and variances [column, row], given its kept values.
+
+    `laws` has each one's mean, which must be linear in the targets, and its covariance, which must not depend on them.
+    """
+    drawing = _Drawing(targets, values, [target.variable for target in targets], steps, np.random.default_rng(0))
+    rows, width = np.arange(len(steps)), sum(target.columns for target in targets)
+    offsets = np.zeros((width, 1 + width, len(rows)))  # the mean while the past is zero, and a root of the noise
+    for target, lines, (mean, covariance) in zip(targets, drawing.lines, laws):
+        read, is_open = drawing.reader(target, target.at), np.isnan(np.atleast_2d(target.kept))
+        offsets[lines, 0] = np.where(is_open, read(mean)(rows), target.kept)
+        root = root_of(read(covariance)(rows).reshape(target.columns, target.columns, -1))
+        offsets[lines, 1:][:, lines] = np.where(is_open[:, None], root, 0)
+    shifts = [mean.at(*target.variable.axes) for target, (mean, _) in zip(targets, laws)]
+    slopes, constants, roots = np.split(drawing.maps(shifts, offsets, rows), [drawing.size, drawing.size + 1], 1)
+    means = recurrence(slopes, constants)[:, 0]
+    variances = recurrence(slopes, product(roots, flipped(roots)), congruent).diagonal().T
+    return [(means[lines], variances[lines]) for lines in drawing.lines]
 
 
 def _in_parts(places: np.ndarray, most: int) -> list[np.ndarray]:
@@ -178,8 +201,7 @@ class _Drawing:
         shifts = [target.law.shift(moving, *target.variable.axes) for target in self.targets]
         if any(shift is None or degree(shift, moving) > 1 for shift in shifts):
             return False
-        width = sum(target.columns for target in self.targets)
-        size = width * max((lag_of(ref) for ref in self.lagged if ref.array in moving), default=1)
+        width, size = self.lines[-1].stop, self.size
         is_clipped = any(target.before_limits is not None for target in self.targets)
         if is_clipped or len(self.steps) * size**3 > STEP_COST * self.steps.max():
             return False
@@ -187,18 +209,24 @@ class _Drawing:
         offsets = np.vstack([self._offsets(target) for target in self.targets])
         paths, state = np.empty_like(offsets), np.zeros(size)
         for rows in _in_parts(np.arange(len(self.steps)), max(1, CELLS // size**2)):
-            maps = self._maps(shifts, offsets[:, rows], rows, size)
+            maps = self.maps(shifts, offsets[:, None, rows], rows)
             maps[:, -1, 0] += maps[:, :-1, 0] @ state
             states = recurrence(maps[:, :-1], maps[:, -1:])[:, 0]
             paths[:, rows], state = states[:width], states[:, -1]
         if not np.isfinite(paths).all():  # an overflow or a gap would spread to other series
             return False
-        for target, lines in zip(self.targets, self._lines):
+        for target, lines in zip(self.targets, self.lines):
             self.output(target)[:] = paths[lines].reshape(target.kept.shape)
         return True
 
     @property
-    def _lines(self) -> list[slice]:
+    def size(self) -> int:
+        """The length of the loop's state, which holds its variables as far back as they are needed."""
+        moving = [target.variable.array for target in self.targets]
+        return self.lines[-1].stop * max((lag_of(ref) for ref in self.lagged if ref.array in moving), default=1)
+
+    @property
+    def lines(self) -> list[slice]:
         """The entries of the loop's state that hold each target."""
         ends = np.cumsum([0, *(target.columns for target in self.targets)])
         return list(map(slice, ends, ends[1:]))
@@ -210,16 +238,17 @@ class _Drawing:
             offsets[..., rows] = _drawn(target.variable, sampler, rows)
         return np.where(np.isnan(target.kept), offsets, target.kept)
 
-    def _maps(self, shifts: Sequence[Expr], offsets: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
-        """Returns each row's state as an affine map of the state before: [entry, earlier entry or constant, row].
+    def maps(self, shifts: Sequence[Expr], offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Returns each row's state as an affine map of the state before: [entry, earlier entry or offset, row].
 
         The state holds the loop's variables in this row, then those in the row before, and so on.
         """
-        width, maps = len(offsets), np.zeros((size, size + 1, len(rows)))
-        maps[:width, -1], maps[width:, : size - width] = offsets, np.eye(size - width)[..., None]
-        for target, lines, shift in zip(self.targets, self._lines, shifts):
+        width, size = len(offsets), self.size
+        maps = np.zeros((size, size + offsets.shape[1], len(rows)))
+        maps[:width, size:], maps[width:, : size - width] = offsets, np.eye(size - width)[..., None]
+        for target, lines, shift in zip(self.targets, self.lines, shifts):
             inputs = {(ref.array, lag_of(ref)) for ref in target.law.inputs}
-            for source, entries in zip(self.targets, self._lines):
+            for source, entries in zip(self.targets, self.lines):
                 for lag in sorted(lag for array, lag in inputs if array == source.variable.array):
                     slopes = self._slopes(target, shift, source, lag, rows)
                     if lag:

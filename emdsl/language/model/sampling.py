@@ -12,10 +12,11 @@ from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.symbols import ROW, Array
 from emdsl.errors import FitError
+from emdsl.language.laws import Tensor
 from emdsl.language.laws.law import Rng
 from emdsl.language.model.ir import Model, Variable
 from emdsl.language.model.recording import record
-from emdsl.language.model.recursions import Target, draw_together
+from emdsl.language.model.recursions import Target, draw_together, linear_moments
 from emdsl.rows.blocks import Arrays, Block
 
 
@@ -59,20 +60,10 @@ def draw(
     before_limits: dict[Array, np.ndarray] = {}
 
     def target(variable: Variable) -> Target:
-        rows = slice(None) if variable.held_by == ROW else given.per(variable.group).starts
-        at = {grouping.plate: given.per(grouping.name).group[rows] + 1 for grouping in model.groupings}
-        at[ROW] = np.arange(1, len(given) + 1)[rows]
-        shape = (*(int(evaluate(axis.size, known)) for axis in variable.axes), len(at[ROW]))
-        is_used = variable.name in model.looked_back_at or model.children(variable)
-        if variable.is_clipped and is_used:
-            before_limits[variable.array] = np.empty(shape)
-        return Target(
-            variable=variable,
-            at=at,
-            kept=np.broadcast_to(kept[variable.name][..., rows] if variable.name in kept else np.nan, shape),
-            totals=given[totals_key(variable)] if variable.has_total else None,
-            before_limits=before_limits.get(variable.array),
-        )
+        plain = _target(model, known, given, variable, kept.get(variable.name))
+        if variable.is_clipped and (variable.name in model.looked_back_at or model.children(variable)):
+            before_limits[variable.array] = np.empty(plain.kept.shape)
+        return replace(plain, before_limits=before_limits.get(variable.array))
 
     for together in _in_order(waiting):
         values |= draw_together(list(map(target, together)), values, waiting, steps, rng)
@@ -83,6 +74,29 @@ def draw(
     if table is None:
         values |= before_limits
     return {array.name: column for array, column in values.items() if array.role in ("data", "latent")}
+
+
+def normal_moments(
+    model: Model, known: Values, rows: Block, laws: Mapping[Variable, tuple[Tensor, Tensor]]
+) -> dict[Variable, tuple[np.ndarray, np.ndarray]]:
+    """Returns the means and variances of outcomes that form a linear recursion, onwards from their given cells."""
+    values = {**known, **{variable.array: rows[variable.name] for variable in model.read}}
+    targets = [_target(model, known, rows, variable, rows[variable.name]) for variable in laws]
+    return dict(zip(laws, linear_moments(targets, list(laws.values()), values, rows.steps(model.series))))
+
+
+def _target(model: Model, known: Values, given: Block, variable: Variable, kept: np.ndarray | None) -> Target:
+    rows = slice(None) if variable.held_by == ROW else given.per(variable.group).starts
+    at = {grouping.plate: given.per(grouping.name).group[rows] + 1 for grouping in model.groupings}
+    at[ROW] = np.arange(1, len(given) + 1)[rows]
+    shape = (*(int(evaluate(axis.size, known)) for axis in variable.axes), len(at[ROW]))
+    return Target(
+        variable=variable,
+        at=at,
+        kept=np.broadcast_to(np.nan if kept is None else kept[..., rows], shape),
+        totals=given[totals_key(variable)] if variable.has_total else None,
+        before_limits=None,
+    )
 
 
 def _unexplained(model: Model, table: Block, steps: np.ndarray) -> Arrays:

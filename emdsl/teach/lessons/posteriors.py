@@ -84,7 +84,7 @@ def definitions_of(step: Step) -> tuple[Definition, ...]:
 
 class Posteriors:
     def __init__(self, derivation: Derivation) -> None:
-        posterior = derivation.posterior
+        posterior = derivation.e_step
         self.distances: dict[Expr, Definition] = {}
         self.gaps: dict[MissingCells, Gaps] = {}
         self.spelt: dict[Normalise | ForwardBackward | Kalman, Step] = {}

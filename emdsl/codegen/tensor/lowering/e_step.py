@@ -35,14 +35,14 @@ from emdsl.derive.updates import Update
 Describe = Callable[[Definition | Moments | Update], str]  # as the lesson prints it, for a comment
 
 
-class EStep:
+class EStepLowering:
     def __init__(self, derivation: Derivation, describe: Describe) -> None:
         self.derivation, self.describe, self.scope = derivation, describe, Scope(derivation)
         self.build, self.lower = self.scope.build, Lowering(self.scope)
 
     def function(self, wanted: Collection[str]) -> Function:
         """`wanted` names the posteriors that other functions read."""
-        posterior, expectation, scope = self.derivation.posterior, self.derivation.expectation, self.scope
+        posterior, expectation, scope = self.derivation.e_step, self.derivation.expectation, self.scope
         self.run_operations()
         self._define(posterior.loglik, _by_feature)
         for definition in posterior.joints.values():
@@ -60,7 +60,7 @@ class EStep:
         return self.build.function(posteriors, stats)
 
     def run_operations(self) -> None:
-        for operation in self.derivation.posterior.operations:
+        for operation in self.derivation.e_step.operations:
             match operation:
                 case Normalise():
                     self._normalise(operation)
@@ -121,7 +121,7 @@ class EStep:
         build, scope = self.build, self.scope
         if PATTERN in scope.records:
             return
-        steps = [operation for operation in self.derivation.posterior.operations if isinstance(operation, Patterns)]
+        steps = [operation for operation in self.derivation.e_step.operations if isinstance(operation, Patterns)]
         cells, lacks = zip(*(pair for patterns in steps for pair in patterns.lacks))
         patterns = build.apply(op.Patterns(), *map(scope.array, cells))
         comment = "Rows that lack the same cells share their matrices."

@@ -10,7 +10,7 @@ from emdsl.algebra.guards import with_bounded_logs
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import ROW
 from emdsl.codegen.tensor.builder import Value
-from emdsl.codegen.tensor.lowering.e_step import Describe, EStep
+from emdsl.codegen.tensor.lowering.e_step import Describe, EStepLowering
 from emdsl.codegen.tensor.lowering.expressions import Lowering
 from emdsl.codegen.tensor.lowering.m_step import m_step, objective, score
 from emdsl.codegen.tensor.lowering.scope import HANDED_ON, Scope
@@ -20,19 +20,23 @@ from emdsl.codegen.tensor.program import Function, Program
 from emdsl.codegen.tensor.schedule import live
 from emdsl.derive import marginals
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.elimination.operations import CHAIN, PATTERNS, SYSTEM
 from emdsl.derive.elimination.quadrature import Quadrature
 from emdsl.derive.updates import Newton
 
 
-def lowered(derivation: Derivation, describe: Describe) -> Program:
+def lowered(derivation: Derivation, describe: Describe, returns_all: bool = False) -> Program:
+    """The E-step returns the tables that other functions read, or with `returns_all` every one."""
     objectives = tuple(objective(derivation, update) for update in derivation.updates if isinstance(update, Newton))
     latents, memberships = _latents(derivation), _memberships(derivation)
     integrands = _at_nodes(derivation, lambda step: S.Zero if step.nodes.is_shared else step.bayes.log_joint.ref)
     readers = [latents, memberships, integrands, *(system.on_rows for system in objectives if system.on_rows)]
     reads = (tensor.operation for function in readers for tensor in live(function))
     wanted = {read.name for read in reads if isinstance(read, Read) and read.source is Source.POSTERIOR}
+    if returns_all:
+        wanted |= {CHAIN, SYSTEM, PATTERNS.of, *(ref.array.name for ref in derivation.e_step.tables)}
     return Program(
-        e_step=EStep(derivation, describe).function(wanted),
+        e_step=EStepLowering(derivation, describe).function(wanted),
         m_step=m_step(derivation, describe),
         objectives=objectives,
         log_prior=_log_prior(derivation),
@@ -46,8 +50,8 @@ def lowered(derivation: Derivation, describe: Describe) -> Program:
 
 
 def _ascent(derivation: Derivation, describe: Describe) -> Function:
-    e_step, results = EStep(derivation, describe), {}
-    if step := derivation.posterior.laplace:
+    e_step, results = EStepLowering(derivation, describe), {}
+    if step := derivation.e_step.laplace:
         e_step.run_operations()
         results["height"] = e_step.lower(with_bounded_logs(step.height)).tensor
         for mode, slope, move in zip(step.modes.values(), step.solution.parts, step.solution.solutions):
@@ -71,7 +75,7 @@ def _latents(derivation: Derivation) -> Function:
 
 
 def _at_nodes(derivation: Derivation, of: Callable[[Quadrature], Expr]) -> Function:
-    lower, steps = Lowering(Scope(derivation)), derivation.posterior.quadratures
+    lower, steps = Lowering(Scope(derivation)), derivation.e_step.quadratures
     tables = {step.nodes.name: lower.at(stable(of(step)), step.nodes.log_weight.indices).tensor for step in steps}
     return lower.build.function(tables)
 

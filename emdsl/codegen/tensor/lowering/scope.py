@@ -13,7 +13,7 @@ from emdsl.codegen.tensor.builder import Builder, Value, placeholders
 from emdsl.codegen.tensor.operations import Arithmetic, Source, Type
 from emdsl.codegen.tensor.program import Tensor
 from emdsl.derive.derivation import Derivation, slots
-from emdsl.derive.elimination.operations import CHAIN, PATTERNS, ForwardBackward, Patterns, definitions_in, results_of
+from emdsl.derive.elimination.operations import CHAIN, PATTERNS, ForwardBackward, Patterns
 from emdsl.derive.statistics import Moments
 from emdsl.derive.updates import DIRECTIONS, Newton
 
@@ -54,7 +54,7 @@ class Scope:
             self.readers[groups.size.array] = partial(self._count, groups)
         for ref in derivation.supplied:
             self.readers[ref.array] = partial(self.read, Source.SIZE, ref.array.name, shape_of(ref))
-        for operation in derivation.posterior.operations:
+        for operation in derivation.e_step.operations:
             self._add_readers(operation)
         for moments in derivation.expectation.moments:
             for at, ref in enumerate(moments.means):
@@ -172,10 +172,7 @@ class Scope:
 
 def _general_entries(derivation: Derivation) -> list[Ref]:
     """An entry of each array that a function can read."""
-    model, posterior = derivation.model, derivation.posterior
-    definitions = [posterior.loglik, *posterior.joints.values(), *derivation.expectation.sums]
-    entries = [*(entry for p in model.params for entry in (p.entry, slots(p))), *model.cells]
-    for operation in posterior.operations:
-        definitions += definitions_in(operation)
-        entries += results_of(operation)
-    return [*entries, *(definition.ref for definition in definitions)]
+    model, e_step = derivation.model, derivation.e_step
+    definitions = [e_step.loglik, *e_step.joints.values(), *derivation.expectation.sums]
+    params = (entry for param in model.params for entry in (param.entry, slots(param)))
+    return [*params, *model.cells, *e_step.tables, *(definition.ref for definition in definitions)]

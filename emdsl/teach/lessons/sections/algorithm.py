@@ -67,7 +67,7 @@ def _solving(writer: Writer, step: Solution) -> Math:
         return join(tensors, COMMA)
 
     if isinstance(step.operation, Factorise):
-        laplace = writer.derivation.posterior.laplace
+        laplace = writer.derivation.e_step.laplace
         where = (*word(", at the mode "), *shown(laplace.modes.values())) if laplace else ()
         return (*shown(step.results[1:]), *word(": this precision's inverse"), *where)
     vectors = (definition.ref for definition in step.definitions)

@@ -50,10 +50,10 @@ def outcome(c: Class) -> Expr:
 class _EStep:
     def __init__(self, writer: Writer) -> None:
         self.writer, self.show, self.posteriors = writer, writer.show, writer.posteriors
-        self.derivation, self.posterior = writer.derivation, writer.derivation.posterior
+        self.derivation, self.e_step = writer.derivation, writer.derivation.e_step
 
     def blocks(self) -> Iterator[Block]:
-        writer, steps = self.writer, self.posterior.steps
+        writer, steps = self.writer, self.e_step.steps
         if not steps:
             return
         order = " They are taken one at a time, each given those that follow." if len(steps) > 1 else ""
@@ -69,15 +69,15 @@ class _EStep:
         yield together(say(f"We find the posterior of the hidden values at {{}}.{order}", self.show(THETA_OLD)), *parts)
         for at, step in enumerate(steps):
             hidden = [outcome(c).args[0] for c in step.classes] + [whole(u.entry, u.axis) for u in step.means]
-            is_chain = step is self.posterior.in_time
+            is_chain = step is self.e_step.in_time
             how = " by recursions along the chain" if is_chain else ""
             question = f"E-step: find the posterior of {{}}{how}, at the current values {{}}."
             yield ask(question, listed(map(self.show, hidden)), self.show(THETA_OLD))
             for line in step.lesson(is_last=not any(later.summed for later in steps[at + 1 :])):
                 yield from self._line(line)
-        if self.posterior.joints:
+        if self.e_step.joints:
             yield say("The joint posterior of the classes is the product of these:")
-            yield from self._defined(*self.posterior.joints.values())
+            yield from self._defined(*self.e_step.joints.values())
         loglik = self.posteriors.loglik
         yield ask("Express the log-likelihood at {} by what the E-step has worked out.", self.show(THETA_OLD))
         yield together(*self._evidence())
@@ -92,9 +92,9 @@ class _EStep:
         at_nodes = [unknown for nodes in self.derivation.nodes for unknown in nodes.values]
         if at_nodes:
             yield say("The sum over the nodes stands for the integral.")
-        if self.posterior.laplace:
+        if self.e_step.laplace:
             yield say("The integral is taken as that of the matching quadratic, which needs only its determinant.")
-        elif self.posterior.states:
+        elif self.e_step.states:
             yield say("It is the sum of the logs of each row's density, given the rows before.")
         elif len(joint.continuous) > len(joint.true_values) + len(at_nodes):
             at = ", such as its mean" if all(unknown.is_real for unknown in joint.continuous) else ""
@@ -225,7 +225,7 @@ class _EStep:
         yield from self.writer.numbered(step, equal(r, posterior, Ratio(top, Over(top, *bayes.classes))))
         densities = self.writer.cite(*(variable.array for variable in self.writer.model.variables if variable.law))
         source = f"Put in {densities}."
-        if self.posterior.steps[1:]:
+        if self.e_step.steps[1:]:
             source = "Put in the densities, with what has been summed or integrated out."
         yield say(f"{source} Any factor that is the same for every class cancels, and the numerator comes down to")
         yield from self._defined(bayes.weight)

@@ -22,7 +22,7 @@ def _maxima(writer: Writer) -> Iterator[Paragraph]:
 
 
 def _approximation(writer: Writer) -> Iterator[Paragraph]:
-    if writer.derivation.posterior.laplace:
+    if writer.derivation.e_step.laplace:
         yield warn(
             "An approximation.",
             "Laplace's is good where each group has many rows that tell much. With a few yes-or-no answers to a group, "

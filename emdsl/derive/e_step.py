@@ -19,7 +19,7 @@ from emdsl.derive.elimination.normal.gaussian import Gaussian
 from emdsl.derive.elimination.normal.laplace import Laplace
 from emdsl.derive.elimination.normal.stacks import Layered
 from emdsl.derive.elimination.normal.states import States
-from emdsl.derive.elimination.operations import Operation
+from emdsl.derive.elimination.operations import Operation, definitions_in, results_of
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, Spread, terms_with
 from emdsl.derive.elimination.quadrature import Quadrature
 from emdsl.derive.joint import Class, Continuous, Joint, Term
@@ -36,7 +36,7 @@ class Coupled(ModelError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Posterior:
+class EStep:
     steps: tuple[Elimination, ...]
     loglik: Definition  # of one row or one group; with crossed groups, of the whole table
     joints: dict[Ref, Definition]  # for each posterior that is conditional on outer classes; outermost first
@@ -44,6 +44,12 @@ class Posterior:
     @property
     def operations(self) -> list[Operation]:
         return [operation for step in self.steps for operation in step.operations]
+
+    @property
+    def tables(self) -> list[Ref]:
+        """An entry of each array that the operations work out."""
+        defined = (definition.ref for operation in self.operations for definition in definitions_in(operation))
+        return [*defined, *(ref for operation in self.operations for ref in results_of(operation))]
 
     def weight(self, classes: set[Index]) -> Expr:
         """A posterior over these class indices, and perhaps over more."""
@@ -82,6 +88,11 @@ class Posterior:
         """The joint law of the normal unknowns, given the classes and the latents that scale them."""
         return reduce(Layered, filter(None, (step.normal_law for step in self.steps)), Spread())
 
+    def is_normal(self, expr: Expr) -> bool:
+        """Tells whether a formula is normal given the classes, as it is linear in normal unknowns and has no other."""
+        normals = [unknown.array for step in self.steps if step.linear for unknown in step.means]
+        return degree(expr, normals) <= 1 and set(arrays(expr, "latent")) <= set(normals)
+
     def probability(self, classes: set[Index]) -> Expr:
         """Returns the joint posterior of these classes and nodes, and of any that theirs is conditional on."""
         product = S.One
@@ -109,13 +120,13 @@ class Posterior:
         return parts
 
 
-def posterior(model: Model, joint: Joint, names: Names) -> Posterior:
-    """Exact if it can be. Else the latent that is in the way gets nodes, and all is tried again given those."""
+def eliminated(model: Model, joint: Joint, names: Names, shares_nodes: bool = True) -> EStep:
+    """Finds an exact E-step if it can. Else the latent in the way gets nodes, and all is tried again given those."""
     _check_crossed(model, joint)
     obstacles, taken = dict[Continuous, Expr](), set(names.taken)
     while True:
         try:
-            return _given_nodes(model, joint, as_nodes(model, joint, obstacles), names)
+            return _given_nodes(model, joint, as_nodes(model, joint, obstacles, shares_nodes), names)
         except NoClosedForm as blocked:
             if blocked.unknown.variable.kind != "latent" or blocked.unknown.is_linked:
                 raise
@@ -143,7 +154,7 @@ def _first_form(joint: Joint, blocked: NoClosedForm) -> Expr:
     return max(bodies, key=lambda body: degree(body, [blocked.unknown.array]))
 
 
-def _given_nodes(model: Model, joint: Joint, nodes: list[Nodes], names: Names) -> Posterior:
+def _given_nodes(model: Model, joint: Joint, nodes: list[Nodes], names: Names) -> EStep:
     exact = [unknown for unknown in joint.continuous if not any(unknown in integral.values for integral in nodes)]
     hidden: list[Hidden] = [*exact, *nodes, *joint.classes]
     plates = sorted(dict.fromkeys(unknown.plates for unknown in hidden), key=_depth, reverse=True)
@@ -152,13 +163,13 @@ def _given_nodes(model: Model, joint: Joint, nodes: list[Nodes], names: Names) -
         terms = list(map(integral.placed, terms))
     while hidden:
         first = min(hidden, key=lambda unknown: (plates.index(unknown.plates), _turn(unknown)))
-        step, terms = _eliminated(model, first, hidden, terms, names)
+        step, terms = _next_step(model, first, hidden, terms, names)
         steps.append(step)
         hidden = [unknown for unknown in hidden if unknown not in (first, *step.classes, *step.means)]
 
     top = () if model.is_crossed else model.units[:1]
     loglik = names.define("loglik", Look("ℓ"), collect(model, terms, top), top)
-    result = Posterior(steps=tuple(steps), loglik=loglik, joints={})
+    result = EStep(steps=tuple(steps), loglik=loglik, joints={})
     for step in reversed(steps):
         if step.conditional is not None and step.given:
             both = _joint_posterior(step.conditional, result.weight(step.given), names)
@@ -177,7 +188,7 @@ def _turn(unknown: Hidden) -> int:
     return 5 if unknown.is_linked else 0 if unknown.is_real else 1
 
 
-def _eliminated(
+def _next_step(
     model: Model, first: Hidden, hidden: list[Hidden], terms: list[Term], names: Names
 ) -> tuple[Elimination, list[Term]]:
     is_crossed = model.is_crossed and ROW not in first.plates

@@ -1,0 +1,150 @@
+"""Draws of everything that some rows lack: latents, missing cells, and the true values behind censored ones.
+
+The posterior gives the unknowns that the likelihood had to integrate out. Any other missing cell merely dropped its
+term, so it is drawn from its own law, given those.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from emdsl.algebra.evaluate import Values, tabulate
+from emdsl.algebra.identities import tidy
+from emdsl.algebra.stability import stable
+from emdsl.algebra.symbols import ROW, Array
+from emdsl.language.laws import MvNormal
+from emdsl.language.laws.law import Rng
+from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.sampling import as_given, draw, known_values
+from emdsl.numerics.paths import chosen
+from emdsl.predict.fitted import windows_in
+from emdsl.predict.posterior import Posterior
+from emdsl.rows.blocks import Arrays, Block
+from emdsl.rows.handling import take, with_cells
+
+CANDIDATES, CELLS = 1000, 1_000_000  # for the values in one gap of an autoregression, and in hand at a time
+LOW, HIGH, TRUE = (Array(name, "data") for name in ("#low", "#high", "#true"))
+
+
+def copies_of(rows: Block, places: np.ndarray, opens: np.ndarray, count: int) -> Block:
+    """Returns the places so many times over. Each that `opens` begins a series of its own."""
+    return replace(take(rows, np.tile(places, count)), first=np.tile(opens, count))
+
+
+def with_outcomes_drawn(model: Model, known: Values, rows: Block, rng: Rng) -> Arrays:
+    """Draws the empty cells of rows that hold their latents, and returns the outcomes."""
+    gapped = {v.name: rows[v.name] for v in model.observed if np.isnan(rows[v.name]).any()}
+    given = {name: column for name, column in rows.cells.items() if name not in gapped}
+    given |= {v.name: rows[v.name][..., rows.per(v.group).starts] for v in model.latents if v.unit != ROW}
+    drawn = draw(model, known, with_cells(as_given(model, rows), given), rng, begun=gapped)
+    return {variable.name: drawn[variable.name] for variable in model.observed}
+
+
+def futures(posterior: Posterior, places: np.ndarray, count: int, rng: Rng) -> Arrays:
+    """Returns paths of the outcomes as [..., path, place]. The places are the end of each series, with its past."""
+    model, hidden = posterior.model, posterior.draw(rng, count, places)
+    copies = copies_of(posterior.rows, places, posterior.opens(places), count)
+    copies = with_cells(copies, {name: draws.reshape(*draws.shape[:-2], -1) for name, draws in hidden.items()})
+    paths = with_outcomes_drawn(model, known_values(model, posterior.params, posterior.sizes), copies, rng)
+    return {name: path.reshape(*path.shape[:-1], count, -1) for name, path in paths.items()}
+
+
+@np.errstate(all="ignore")
+def completed(posterior: Posterior, rng: Rng) -> Arrays:
+    """Returns one draw of each latent and each outcome, by row. What the model does not explain stays NaN."""
+    model, known = posterior.model, known_values(posterior.model, posterior.params, posterior.sizes)
+    hidden = {name: draws[..., 0, :] for name, draws in posterior.draw(rng).items()}
+    rows = with_cells(posterior.rows, hidden)
+    is_unexplained = _unexplained(model, rows)
+    rows = with_cells(rows, with_outcomes_drawn(model, known, _with_gaps_bridged(model, known, rows, rng), rng))
+    drawn = {variable.name: rows[variable.name] for variable in (*model.latents, *model.observed)}
+    drawn |= {variable.name: _true_values(posterior, known, variable, rows, rng) for variable in model.censored}
+    for name in (variable.name for variable in model.observed if variable.lagged):
+        drawn[name] = np.where(is_unexplained & np.isnan(posterior.rows[name]), np.nan, drawn[name])
+    return drawn
+
+
+def _is_gap(model: Model, rows: Block) -> np.ndarray:
+    """Marks the rows that lack a value which a later row needs."""
+    needed = [np.atleast_2d(rows[v.name]) for v in model.observed if v.name in model.looked_back_at]
+    return np.isnan(np.vstack([np.zeros(len(rows)), *needed])).any(0)
+
+
+def _clusters(model: Model, rows: Block) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the first and the last row of each run of gaps that lie too close together to be drawn apart."""
+    gaps, series = np.flatnonzero(_is_gap(model, rows)), rows.per(model.series).group
+    is_apart = (np.diff(gaps) > max(model.looked_back_at.values(), default=0)) | (np.diff(series[gaps]) != 0)
+    return gaps[np.r_[True, is_apart][: len(gaps)]], gaps[np.r_[is_apart, True][: len(gaps)]]
+
+
+def _unexplained(model: Model, rows: Block) -> np.ndarray:
+    """Marks the gaps that go back to the opening rows of a series, which have no law."""
+    marks, steps = np.zeros(len(rows), bool), rows.steps(model.series)
+    reach = max(variable.reach for variable in model.observed)
+    for first, last in zip(*_clusters(model, rows)):
+        marks[first : last + 1 + reach] |= steps[first] <= reach
+    return marks | (steps <= reach)
+
+
+def _with_gaps_bridged(model: Model, known: Values, rows: Block, rng: Rng) -> Block:
+    """Fills the gaps of an autoregression, so that they also agree with the rows after them.
+
+    Each gap gets many candidates, drawn onwards from the rows before it. One is chosen by the likelihood of the rest.
+    """
+    firsts, lasts = _clusters(model, rows)
+    if not len(firsts):
+        return rows
+    series, reach = rows.per(model.series), max(model.looked_back_at.values())
+    begins = np.maximum(firsts - reach, series.starts[series.group[firsts]])
+    lengths = np.minimum(lasts + reach + 1, np.r_[series.starts[1:], len(rows)][series.group[lasts]]) - begins
+    cells = {name: np.array(rows[name]) for name in model.looked_back_at if model.variable(name).kind == "observed"}
+    cuts = np.flatnonzero(np.diff(np.cumsum(lengths) * CANDIDATES // CELLS)) + 1
+    for begin, length in zip(np.split(begins, cuts), np.split(lengths, cuts)):
+        starts, stretch = np.cumsum(length) - length, np.repeat(np.arange(len(length)), length)
+        within = np.arange(length.sum()) - starts[stretch]
+        places, count = begin[stretch] + within, int(np.clip(CELLS // length.sum(), 20, CANDIDATES))
+        copies = copies_of(rows, places, within == 0, count)
+        candidates = with_outcomes_drawn(model, known, copies, rng)
+        logs = _log_weights(model, known, copies, candidates).reshape(count, -1)
+        logs = np.add.reduceat(np.where(within >= reach, logs, 0), starts, 1)
+        picks = chosen(np.exp(logs - logs.max(0)), rng.random(len(starts)))[stretch] * len(places)
+        for name, column in cells.items():
+            picked = candidates[name][..., picks + np.arange(len(places))]
+            column[..., places] = np.where(np.isnan(column[..., places]), picked, column[..., places])
+    return with_cells(rows, cells)
+
+
+def _log_weights(model: Model, known: Values, rows: Block, candidates: Arrays) -> np.ndarray:
+    """Returns, for each row, the log-density of the cells that it had, given those that were drawn."""
+    cells = rows.cells | candidates
+    values = {**known, **{cell.array: cells[cell.array.name] for cell in model.cells}}
+    values |= {latent.array: rows[latent.name] for latent in model.latents}
+    at, logs = dict.fromkeys(model.units, np.arange(len(rows)) + 1), np.zeros(len(rows))
+    for variable in (variable for variable in model.observed if variable.lagged):
+        law, is_gap = variable.law, np.isnan(np.atleast_2d(rows[variable.name]))
+        assert law
+        formula = variable.censoring.log_likelihood(law, variable.entry) if variable.censoring else None
+        formula = stable(tidy(law.log_density(variable.draw) if formula is None else formula))
+        table = np.atleast_2d(tabulate(formula, variable.axes if variable.independent else (), values, at))
+        if isinstance(law, MvNormal):  # its missing entries were drawn without regard to the others
+            table = table - law.log_marginal(cells[variable.name], is_gap, values, at)
+        logs += np.where(is_gap if variable.independent else is_gap.all(0), 0, table).sum(0)
+    return np.nan_to_num(logs, nan=-1e300, neginf=-1e300)
+
+
+def _true_values(posterior: Posterior, known: Values, variable: Variable, rows: Block, rng: Rng) -> np.ndarray:
+    """Draws each censored value from its law within its window. The rows hold all else that it depends on."""
+    assert variable.law
+    model, windows, shape = posterior.model, windows_in(posterior, variable), rows[variable.name].shape
+    is_censored = windows.is_censored.reshape(shape)
+    ends = {LOW: np.where(is_censored, np.nextafter(windows.low, np.inf).reshape(shape), -np.inf)}
+    ends[HIGH] = np.where(is_censored, windows.high.reshape(shape), np.inf)
+    law = variable.law.within(LOW[variable.entry.indices], HIGH[variable.entry.indices])
+    true = replace(variable, array=TRUE, law=law, censoring=None)
+    given = with_cells(
+        rows, {v.name: rows[v.name][..., rows.per(v.group).starts] for v in model.latents if v.unit != ROW}
+    )
+    kept = {TRUE.name: np.where(is_censored, np.nan, rows[variable.name])}
+    return draw(replace(model, variables=(*model.variables, true)), {**known, **ends}, given, rng, begun=kept)[
+        TRUE.name
+    ]
