@@ -15,10 +15,12 @@ from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.integration import Laplace
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link, shapes
+from emdsl.infer.recording import unjudged
 from emdsl.language.model.groupings import one_in_another
 from emdsl.language.model.recording import record
 from emdsl.language.model.sampling import draw, known_values, totals_key
 from emdsl.language.model.values import as_value
+from emdsl.predict.prediction import Predictor
 from emdsl.rows.blocks import Block, combinations_of, in_groupings
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.handling import with_cells, without
@@ -129,6 +131,13 @@ class World:
         """The same problem on the other back end."""
         problem = self.problem
         return replace(problem, program=with_backend(problem.program, self.compiled, problem.data, "fast"))
+
+    @functools.cached_property
+    def predictor(self):
+        """Under the made-up parameters."""
+        problem = self.problem
+        record = unjudged(self.ir, self.model._bind(self.data, Request()), problem.program, problem.at(self.params))
+        return Predictor(self.compiler, replace(record, sizes=self.sizes))
 
     def can_miss(self, name):
         try:
