@@ -4,6 +4,8 @@ import glob
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from emdsl.api import saving
 from emdsl.api.judging import Comparison, Diagnosis, diagnosis, usual_sections
+from emdsl.api.resampling import plausible_parameters
 from emdsl.api.values import Codes, Names, checked_request, true_numbers, warn_if_unused
 from emdsl.codegen.compiler import Compiler
 from emdsl.data.binding import Bound, rows_of
@@ -25,6 +28,8 @@ from emdsl.infer.comparison.criteria import criteria
 from emdsl.infer.comparison.findings import compared
 from emdsl.infer.comparison.side import Side
 from emdsl.infer.truth import matched, true_values
+from emdsl.predict.groups import learnt_groups
+from emdsl.predict.imputation import Imputer, check_copies
 from emdsl.predict.labels import objective_name
 from emdsl.predict.prediction import Predictor
 from emdsl.predict.reading import reader
@@ -76,13 +81,19 @@ class Fit(Summarised):
         self.text, self.consts, self.sizes = record.text, record.consts, record.sizes
         self.columns, self.levels = record.columns, record.levels
 
+    @cached_property
+    def _with_groups(self) -> Record:
+        """The record with what the fit learnt of its groups. That takes a pass, so it waits until it is needed."""
+        groups = learnt_groups(self._compiler, self._record, self._bound) if self._bound else self._record.groups
+        return replace(self._record, groups=groups)
+
     def to_dict(self) -> dict[str, Any]:
         """Returns the JSON result."""
         return saving.as_dict(self._record)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self._check_output(path)
-        write_text(path, saving.saved_text(self._record))
+        write_text(path, saving.saved_text(self._with_groups))
 
     def _check_output(self, path: str | os.PathLike[str], *others: str) -> None:
         """Refuses to overwrite an input. A saved fit knows only its data's name, so any file of that name is spared."""
@@ -91,7 +102,7 @@ class Fit(Summarised):
         check_no_input(path, [*data, self._compiler.model.source.path, *others])
 
     def __reduce__(self) -> tuple:
-        return _from_text, (saving.saved_text(self._record), "the pickled fit")
+        return _from_text, (saving.saved_text(self._with_groups), "the pickled fit")
 
     def summary(self) -> Document:
         return summary.summary(self._compiler, self._record)
@@ -113,11 +124,13 @@ class Fit(Summarised):
         keep: bool = True,
         warn: Callable[[str], None] = warnings.warn,
         columns: Names | None = None,
-        **more: Any,
+        fitted: bool = False,
+        ahead: int = 0,
     ) -> Iterator[Part]:
-        predictor = Predictor(self._compiler, self._record, **more)
-        yield from predictor.parts(data, keep, checked_request(columns).columns)
-        for notice in predictor.notices:
+        predictor = Predictor(self._compiler, self._with_groups, fitted=fitted or bool(ahead))
+        table = predictor.table(data, checked_request(columns).columns, ahead)
+        yield from predictor.parts(table, keep)
+        for notice in (*predictor.notices, *table.notices):
             warn(notice)
 
     def predict(
@@ -136,6 +149,42 @@ class Fit(Summarised):
         `columns`, `na` and `time` are as for a fit, and are needed only where this table differs from that one.
         """
         return as_columns(self._predictions(Input.of(data, na, time), columns=columns, fitted=fitted, ahead=ahead))
+
+    def _imputations(
+        self,
+        data: Any,
+        m: int,
+        seed: int,
+        latents: bool,
+        columns: Names | None,
+        warn: Callable[[str], None] = warnings.warn,
+    ) -> Iterator[Part]:
+        check_copies(m, seed)
+        predictor, rng = Predictor(self._compiler, self._with_groups), np.random.default_rng(seed)
+        chosen = checked_request(columns).columns
+        imputer = Imputer(predictor, predictor.table(data, chosen), latents)
+        draws = plausible_parameters(self._compiler, self._record, self._bound, data, chosen, rng)
+        for number, params in zip(range(1, m + 1), draws):
+            yield from imputer.copy(number, params, rng)
+        for notice in imputer.notices:
+            warn(notice)
+
+    def impute(
+        self,
+        data: Any,
+        m: int = 20,
+        *,
+        seed: int = 0,
+        latents: bool = False,
+        columns: Names | None = None,
+        na: Codes = None,
+        time: str | None = None,
+    ) -> Columns:
+        """Returns `m` copies of the table, with its missing and censored values drawn from their posterior.
+
+        Each copy also draws the parameters, and has its number in the column `imputation`. `latents` adds their draws.
+        """
+        return as_columns(self._imputations(Input.of(data, na, time), m, seed, latents, columns))
 
     def compare(self, other: "Fit", data: Any) -> Comparison:
         """Returns AIC, BIC, the likelihood ratio and Vuong's test. Both must have been fitted to these data."""

@@ -115,6 +115,10 @@ class Fitting:
         params = self.centring.written(self.maximum, self.verdict.params, not self.verdict.freedom.spare)
         path = list(map(self.centring.restored, self.verdict.path))
         self.record = record_of(model, bound, self.maximum, replace(self.verdict, params=params, path=path))
+        if (line := self.verdict.freedom.line) and model.covariates:
+            ends = [self.verdict.params, {name: value + line[name] for name, value in self.verdict.params.items()}]
+            start, end = map(self.centring.restored, ends)
+            self.record = replace(self.record, flat={name: np.asarray(end[name] - start[name]) for name in line})
         self.interrupted = self.maximum.interrupted
         if model.evolving and not self.interrupted:
             self.record.warnings.extend(about_first_states(compiled, bound.encoder, self.problem, self.verdict.params))

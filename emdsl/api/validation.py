@@ -8,6 +8,7 @@ from emdsl.algebra.evaluate import evaluate
 from emdsl.codegen.compiler import Compiler
 from emdsl.data.columns.design import Design
 from emdsl.derive.derivation import Derivation
+from emdsl.derive.recall import recalled
 from emdsl.errors import Source, UsageError, listing
 from emdsl.fit import linking
 from emdsl.fit.record import LAPLACE, Record, plain
@@ -15,6 +16,8 @@ from emdsl.infer.comparison import selection
 from emdsl.language.model.check import check_model, nested
 from emdsl.language.model.ir import Model
 from emdsl.language.model.values import derived_values, outside_domain
+from emdsl.predict.groups import shapes_of
+from emdsl.predict.recall import kept_for
 from emdsl.present.estimates import all_rows, estimates
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -44,6 +47,7 @@ def checked_compiler(record: Record, title: str) -> Compiler:
     _check_columns(model, record, shapes)
     _check_estimates(model, record, {param.name: shapes[param.name] for param in model.params})
     _check_latents(compiler.given(record.data["missing"]).derivation, record)
+    _check_groups(compiler.given(record.data["missing"]).derivation, record)
     count = len(all_rows(estimates(compiler, record)))
     require(record.vcov.shape in ((0, 0), (count, count)), "vcov", "it needs a row and a column for each estimate")
     if record.selection:
@@ -111,6 +115,8 @@ def _check_estimates(model: Model, record: Record, shapes: Shapes) -> None:
         require(not fault, f"params.{param.name}", f"it {fault}")
     for at, params in enumerate(record.iterates):
         _require_shapes(f"iterates[{at}]", params, shapes)
+    _require_shapes("flat", record.flat, shapes if record.flat else {})
+    require(all(np.isfinite(move).all() for move in record.flat.values()), "flat", "it has a cell that is no number")
     _require_keys("updates", record.updates, shapes)
     for name, entries in record.fixed.items():
         is_inside = name in shapes and set(map(tuple, entries)) <= set(np.ndindex(shapes[name]))
@@ -143,6 +149,20 @@ def _check_latents(derivation: Derivation, record: Record) -> None:
     elif rule or derivation.nodes:
         _require_keys("integration", rule, ["nodes", "error", "level", "modes"])
         require(rule["error"] is not None, "integration.error", "it is not a number")
+
+
+def _check_groups(derivation: Derivation, record: Record) -> None:
+    plates = [plate for plate in recalled(derivation.joint) if kept_for(plate, record.groups)]
+    require(len(plates) == len(record.groups), "groups", "its latents are not those of the model's groups")
+    for plate in plates:
+        kept, (shape, lengths) = kept_for(plate, record.groups), shapes_of(plate, derivation.model.known(record.sizes))
+        assert kept
+        place, shape, entries = f"groups.{kept['per']}", (*shape, len(kept["digests"])), sum(lengths)
+        shares, means, covariances = kept["shares"], kept["means"], kept["covariances"]
+        is_whole = means.shape == (entries, *shape) and covariances.shape == (entries, *means.shape)
+        require(shares.shape == shape and (is_whole or not entries), place, "its tables do not match its groups")
+        are_numbers = all(np.isfinite(table).all() for table in (shares, means, covariances))
+        require(are_numbers and (shares >= 0).all(), place, "it has a cell that is no probability or no number")
 
 
 def _check_selection(record: Record) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from types import ModuleType
+from typing import Any
 
 from emdsl.codegen.numpy.module import load, source
 from emdsl.codegen.tensor.lowering.program import lowered
@@ -31,8 +32,10 @@ class Compiler:
             self.cases[key] = Compiled(self.model, key)
         return self.cases[key]
 
-    def posterior(self, missing: Collection[str], shares_nodes: bool = True) -> "CompiledPosterior":
-        if (key := (frozenset(missing), shares_nodes)) not in self.posteriors:
+    def posterior(
+        self, missing: Collection[str], shares_nodes: bool = True, recalls: bool = False
+    ) -> "CompiledPosterior":
+        if (key := (frozenset(missing), shares_nodes, recalls)) not in self.posteriors:
             self.posteriors[key] = CompiledPosterior(self.model, *key)
         return self.posteriors[key]
 
@@ -57,6 +60,8 @@ class Compiler:
 
 class Compiled:
     """The algorithm for data in which the variables `missing` have empty cells."""
+
+    options: tuple[bool, ...] = ()
 
     def __init__(self, model: Model, missing: Collection[str]) -> None:
         self.model, self.missing = model, frozenset(missing)
@@ -88,18 +93,21 @@ class Compiled:
 
     def __reduce__(self) -> tuple:
         """It travels as its model's text, and is compiled once in each process, for the processor there."""
-        return _received, (pickle.dumps(self.model), self.missing)
+        return _received, (type(self), pickle.dumps(self.model), self.missing, *self.options)
 
 
 class CompiledPosterior(Compiled):
-    """An E-step that returns all its tables, and no M-step. Nodes that all rows share are quick, but poor draws."""
+    """An E-step that returns all its tables, and no M-step.
 
-    def __init__(self, model: Model, missing: Collection[str], shares_nodes: bool) -> None:
-        self.shares_nodes = shares_nodes
+    Nodes that all rows share are quick, but make poor draws. If it `recalls`, a group may have the law that a fit left.
+    """
+
+    def __init__(self, model: Model, missing: Collection[str], shares_nodes: bool, recalls: bool) -> None:
+        self.options = shares_nodes, recalls
         super().__init__(model, missing)
 
     def _derive(self) -> Derivation:
-        return derive_posterior(self.model, self.missing, self.shares_nodes)
+        return derive_posterior(self.model, self.missing, *self.options)
 
     @cached_property
     def program(self) -> Program:
@@ -107,5 +115,5 @@ class CompiledPosterior(Compiled):
 
 
 @lru_cache(maxsize=16)
-def _received(model: bytes, missing: frozenset[str]) -> Compiled:
-    return Compiled(pickle.loads(model), missing)
+def _received(kind: type[Compiled], model: bytes, *arguments: Any) -> Compiled:
+    return kind(pickle.loads(model), *arguments)

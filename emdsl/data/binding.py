@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from emdsl.data.groups.grouping import (
     grouped,
     has_group,
     is_observed,
+    labelled_groups,
     nesting_in,
     together,
 )
@@ -61,12 +62,12 @@ class Bound:
     data: Dataset
     tally: Tally
     has_header: bool
-    set_aside: list[str]
-    notes: list[str]  # what was decided about the file
-    warnings: list[str]  # what was read as it stands, and may be a mistake
-    unread: list[str]  # the other columns
-    settled: Mapping[str, Any]  # how other tables are to be read
-    paths: list[str]  # of its files, which no output may replace
+    set_aside: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what was decided about the file
+    warnings: list[str] = field(default_factory=list)  # what was read as it stands, and may be a mistake
+    unread: list[str] = field(default_factory=list)  # the other columns
+    settled: Mapping[str, Any] = field(default_factory=dict)  # how other tables are to be read
+    paths: list[str] = field(default_factory=list)  # of its files, which no output may replace
     head: Block | None = None  # the first rows as the table has them, if they were asked for
 
     @property
@@ -189,14 +190,14 @@ def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
         if model.evolving and len(rows) and not encoder.is_fitted:
             check_still_steps(model, together(model, rows), model.known(encoder.sizes))
         seen = is_observed(model, rows).sum() if encoder.drop_incomplete else 0
-        rows = grouped(model, rows, encoder.columns, encoder.drop_incomplete)
+        rows = labelled_groups(model, rows, encoder.columns, encoder.drop_incomplete, is_predicted=False)
         tally.incomplete += int(seen and seen - is_observed(model, rows).sum())
     except GroupError as fault:
         tally.faults.append(fault.with_traceback(None))  # whose frames would hold the rows
         return take(rows, np.arange(0))
     tally.empty += count - len(rows)
     tally.count(rows, model)
-    return merged(rows)
+    return merged(replace(rows, labels=None))
 
 
 def may_be_split(model: Model) -> bool:

@@ -17,6 +17,7 @@ from emdsl.derive.elimination.nodes import Nodes
 from emdsl.derive.joint import Joint, becomes_latent
 from emdsl.derive.marginals import Marginal, marginals
 from emdsl.derive.maximise import maximise
+from emdsl.derive.recall import with_recall
 from emdsl.derive.statistics import Expectation, Summand, expectation
 from emdsl.derive.terms import log_joint
 from emdsl.derive.updates import System, Update
@@ -67,9 +68,10 @@ def derive(model: Model, missing: Collection[str]) -> Derivation:
     return Derivation(model, frozenset(missing), joint, e_step, expected, Add(*priors), updates, score, each)
 
 
-def derive_posterior(model: Model, missing: Collection[str], shares_nodes: bool) -> Derivation:
+def derive_posterior(model: Model, missing: Collection[str], shares_nodes: bool, recalls: bool) -> Derivation:
     """Derives the E-step alone, which is all that prediction needs."""
     joint = log_joint(model, missing, [variable.name for variable in model.censored])
+    joint = with_recall(joint) if recalls else joint
     e_step = eliminated(model, joint, Names(), shares_nodes)
     no_q = Expectation((), (), (), (), (), ())
     return Derivation(model, frozenset(missing), joint, e_step, no_q, S.Zero, (), (), marginals(model, joint, e_step))

@@ -75,8 +75,7 @@ class EStep:
     @property
     def in_time(self) -> Elimination | None:
         """The step that eliminates a chain or the continuous states."""
-        hidden = ((step, unknown) for step in self.steps for unknown in (*step.classes, *step.means))
-        return next((step for step, unknown in hidden if unknown.variable.is_chain), None)
+        return next((step for step in self.steps if any(variable.is_chain for variable in step.variables)), None)
 
     @cached_property
     def spread(self) -> Spread:

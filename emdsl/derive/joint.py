@@ -115,8 +115,12 @@ class Joint:
     lookups: tuple[tuple[Index, Expr], ...]  # each with the position that a row's data gives it
 
     @property
+    def unknowns(self) -> tuple[Class | Continuous, ...]:
+        return *self.classes, *self.continuous
+
+    @property
     def hidden(self) -> list[Variable]:
-        return list(dict.fromkeys([c.variable for c in self.classes] + [u.variable for u in self.continuous]))
+        return list(dict.fromkeys(unknown.variable for unknown in self.unknowns))
 
     @property
     def true_values(self) -> dict[str, TrueValue]:

@@ -87,6 +87,18 @@ class Integration(TypedDict, total=False):
     modes: Annotated[int, Meta(ge=1, le=100)]
 
 
+class Groups(TypedDict):
+    """The posterior of each group's latents, with those of the groups that hold it. Groups run along the last axis."""
+
+    per: str
+    classes: list[str]
+    latents: list[str]  # the others
+    digests: list[Annotated[int, Meta(ge=0, lt=2**53)]]  # of the groups' labels
+    shares: np.ndarray  # the joint probabilities of the classes
+    means: np.ndarray  # of the latents' entries, given the classes
+    covariances: np.ndarray
+
+
 class ErrorMethod(TypedDict, total=False):
     kind: ErrorKind
     clusters: Count
@@ -159,6 +171,8 @@ class Record:
     designs: dict[str, Coding] = field(default_factory=dict)
     integration: Integration = field(default_factory=lambda: Integration())
     selection: list[dict[str, Any]] = field(default_factory=list)  # each is a `FittedRow` or a `FailedRow`
+    groups: list[Groups] = field(default_factory=list)
+    flat: dict[str, np.ndarray] = field(default_factory=dict)  # a move of the parameters that keeps the likelihood
 
     @property
     def aic(self) -> float:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -37,6 +37,7 @@ class Freedom:
     traded: Params  # marks the entries that can change at no cost, if others change too
     spare: int  # the directions in which they can
     held: list[int]  # coordinates that leave none of those directions open
+    line: Params = field(default_factory=dict)  # a move of any length that keeps the likelihood, if there is one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,7 +147,9 @@ def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions, is_id
     rank = ranks.rank(problem, context.sample, among, itertools.chain([first], points), turns)
     # A prior settles what the likelihood leaves open.
     movable = among & ~coords.marking(p for p in program.parameters if p.has_prior)
-    references += conventions.fix_references(rank.everywhere.flat(movable & is_real))
+    straight = rank.everywhere.flat(movable & is_real)
+    references += conventions.fix_references(straight)
+    amounts = np.random.default_rng(0).uniform(1, 2, straight.count)
     movable[references] = False
     params, flat = min(((params, span.flat(movable)) for params, span in rank.surveys), key=lambda pair: pair[1].count)
     position = coords.position(params)
@@ -159,4 +162,5 @@ def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions, is_id
         traded=unflatten(program.parameters, moves > ranks.INVOLVED * units),
         spare=max(0, flat.count - turns),
         held=sorted({*unused, *references}) + firmest_pivots(flat.basis),
+        line=unflatten(program.parameters, straight.directions @ amounts) if straight.count else {},
     )

@@ -54,7 +54,7 @@ def _tabulated(z: np.ndarray, order: np.ndarray, a: np.ndarray, b: np.ndarray) -
     ends = np.array([[-1], [1]]) / np.sqrt(1 + spread)
     for _ in range(30):
         ends = np.where(log_density(ends) > -FALL, 1.5 * ends, ends)
-    edges = np.linspace(*ends, CELLS + 1)
+    edges = np.linspace(ends[0], ends[1], CELLS + 1)
     below = np.cumsum(np.exp(log_density((edges[1:] + edges[:-1]) / 2)), 0)
     below = np.r_[np.zeros((1, len(z))), below / below[-1]]
     chance, each = special.ndtr(z), np.arange(len(z))

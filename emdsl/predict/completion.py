@@ -136,8 +136,8 @@ def _true_values(posterior: Posterior, known: Values, variable: Variable, rows: 
     """Draws each censored value from its law within its window. The rows hold all else that it depends on."""
     assert variable.law
     model, windows, shape = posterior.model, windows_in(posterior, variable), rows[variable.name].shape
-    is_censored = windows.is_censored.reshape(shape)
-    ends = {LOW: np.where(is_censored, np.nextafter(windows.low, np.inf).reshape(shape), -np.inf)}
+    is_censored, low = windows.is_censored.reshape(shape), windows.low.reshape(shape)
+    ends = {LOW: np.where(is_censored & np.isfinite(low), np.nextafter(low, np.inf), -np.inf)}
     ends[HIGH] = np.where(is_censored, windows.high.reshape(shape), np.inf)
     law = variable.law.within(LOW[variable.entry.indices], HIGH[variable.entry.indices])
     true = replace(variable, array=TRUE, law=law, censoring=None)

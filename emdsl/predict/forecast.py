@@ -60,9 +60,9 @@ def continued(model: Model, rows: Block, ahead: int) -> tuple[Block, np.ndarray]
     return joined([rows, replace(later, cells=blank)]), like
 
 
-def steps(count: int, like: np.ndarray, ahead: int) -> np.ndarray:
-    """0 for the table's own rows."""
-    return np.r_[np.zeros(count - len(like), int), np.arange(len(like)) % ahead + 1]
+def steps(count: int, added: int, ahead: int) -> np.ndarray:
+    """Returns how far ahead each row lies, where the last ones were added. The table's own rows get 0."""
+    return np.r_[np.zeros(count - added, int), np.arange(added) % max(ahead, 1) + 1]
 
 
 def blank_rows(parts: list[Part], like: np.ndarray, groups: list[int] | None, times: Mapping[int, list[Any]]) -> Part:

@@ -2,13 +2,13 @@
 
 The mean of LogNormal(a + u + w, sd=s) depends on the normal latents only through the effect u + w. That is normal too,
 with a mean and a variance that the posterior knows, so one score stands for both latents. A conjugate latent is the
-quantile of its own score. A formula that is linear in each of them needs no score: their means go in.
+quantile of its own score. A formula that is linear in it, or quadratic in the normals, needs only their moments.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from sympy import Add, Expr
@@ -23,7 +23,6 @@ from emdsl.derive.elimination.conjugate import Conjugate
 from emdsl.language.laws import Law, Tensor
 from emdsl.numerics.paths import correlated
 
-Subject = TypeVar("Subject", Tensor, Law)
 POINT = Index("#point", 1)  # numbers the places at which a subject is evaluated
 EFFECTS = Array("#effects", "posterior")
 
@@ -44,18 +43,21 @@ def expressions_in(part: Any) -> Iterator[Expr]:
         yield from [member] if isinstance(member, Expr) else expressions_in(member)
 
 
-class Integrand(Generic[Subject]):
+class Integrand:
     """The subject must hold no class but as an index. `given` are the indices that each point has a position for."""
 
-    def __init__(self, e_step: EStep, subject: Subject, given: set[Index], size: Callable[[Index], int]) -> None:
+    def __init__(self, e_step: EStep, subject: Tensor | Law, given: set[Index], size: Callable[[Index], int]) -> None:
         self.given, self.size, law = given, size, e_step.normal_law
         self.normals = [unknown.array for step in e_step.steps if step.linear for unknown in step.means]
         conjugates = [step for step in e_step.steps if isinstance(step, Conjugate)]
         self.others = [step.unknown.array for step in conjugates]
         self.effects: list[Expr] = []
+        if isinstance(subject, Tensor) and degree(subject.body, self.normals) == 2:
+            subject = mapped(subject, lambda formula: law.at_mean(formula) + law.excess(formula))
         if isinstance(subject, Tensor) and self._is_linear_in_each(subject.body):
-            for unknown, mean in e_step.means.items():
-                subject = mapped(subject, partial(unknown.replaced_by, mean))
+            subject = mapped(subject, law.at_mean)
+            for step in conjugates:
+                subject = mapped(subject, partial(step.unknown.replaced_by, step.solution.mean))
         subject = mapped(subject, self._with_effects)
         means = [law.at_mean(effect) for effect in self.effects]
         covariances = [law.covariance(left, right) for left in self.effects for right in self.effects]
@@ -63,7 +65,7 @@ class Integrand(Generic[Subject]):
         self.conjugates = [step for step in conjugates if any(map(step.is_in, formulas))]
         formulas += [parameter.ref for step in self.conjugates for parameter in step.solution.parameters]
         self.classes = {index for formula in formulas for index in free(formula) if index.kind == "class"}
-        self.subject: Subject = mapped(subject, self._at_points)
+        self.subject = mapped(subject, self._at_points)
         self.means, self.covariances = means, list(map(self._at_points, covariances))
 
     def _is_linear_in_each(self, formula: Expr) -> bool:

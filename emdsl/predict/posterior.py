@@ -28,7 +28,7 @@ from emdsl.language.laws import Cases, Law, Tensor
 from emdsl.language.model.ir import Variable
 from emdsl.language.model.limits import MAX_INTEGRATED
 from emdsl.numerics.expectations import normal_mean
-from emdsl.predict.integrand import POINT, Integrand, Subject, mapped
+from emdsl.predict.integrand import POINT, Integrand, mapped
 from emdsl.predict.marginals import by_rows
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import LOGLIK, Arrays, Block
@@ -49,8 +49,9 @@ class Posterior:
         self.derivation, self.program, self.params, self.rows = derivation, program, params, rows
         self.model, self.e_step = derivation.model, derivation.e_step
         with np.errstate(all="ignore"):
-            self._results = program.module.e_step(params, program.sizes)(rows, False)
-        self.records, self.sizes = self._results if derivation.supplied else (self._results, program.sizes)
+            self._results: Any = program.module.e_step(params, program.sizes)(rows, False)
+        self.records: Mapping[str, Any] = self._results[0] if derivation.supplied else self._results
+        self.sizes: Mapping[str, Any] = self._results[1] if derivation.supplied else program.sizes
 
     @cached_property
     @np.errstate(all="ignore")
@@ -125,9 +126,9 @@ class Posterior:
     @np.errstate(all="ignore")
     def expect(
         self,
-        subject: Subject,
+        subject: Tensor | Law,
         column: Index | None = None,
-        function: Callable[[Subject, Values, Positions], np.ndarray] | None = None,
+        function: Callable[[Law, Values, Positions], np.ndarray] | None = None,
         *,
         where: Expr = S.One,
         wanted: np.ndarray | bool = True,
@@ -138,7 +139,8 @@ class Posterior:
         It counts only `where` a condition on the classes holds, and is worked out only in the cells that are `wanted`.
         A `probability` of the classes may take the place of their posterior.
         """
-        (shape, at), evaluated = self.cells(column), function or tabulated
+        shape, at = self.cells(column)
+        evaluated: Callable[..., np.ndarray] = function or tabulated
         integrand = Integrand(self.e_step, mapped(subject, self.in_unknowns), set(at), self.size)
         where = self.in_unknowns(where)
         least = NEGLIGIBLE if probability is None else 0
@@ -146,7 +148,8 @@ class Posterior:
             probability = self.e_step.probability(integrand.classes | _classes_in(where))
         classes = ordered(integrand.classes | _classes_in(where * probability))
         weights = tabulate(where * probability, classes, self.values, at) * np.broadcast_to(wanted, shape).ravel()
-        *cases, cells = points = np.nonzero(weights > least)
+        points = np.nonzero(weights > least)
+        cases, cells = points[:-1], points[-1]
         undefined = 0 * weights.reshape(-1, *shape).sum(0)
         if not len(cells):
             return undefined
@@ -154,9 +157,9 @@ class Posterior:
         def at_scores(chosen: np.ndarray, scores: np.ndarray) -> np.ndarray:
             here = {index: line[cells[chosen]] for index, line in at.items()} | {POINT: np.arange(len(chosen)) + 1}
             here |= {index: case[chosen] + 1 for index, case in zip(classes, cases)}
-            return evaluated(integrand.subject, integrand.values(self.values, here, scores), here)  # type: ignore[arg-type]
+            return evaluated(integrand.subject, integrand.values(self.values, here, scores), here)
 
-        terms = weights[points] * normal_mean(at_scores, integrand.dimensions, len(cells))
+        terms: np.ndarray = weights[points] * normal_mean(at_scores, integrand.dimensions, len(cells))
         sums = [np.bincount(cells, line, undefined.size) for line in terms.reshape(-1, len(cells))]
         return np.reshape(sums, (*terms.shape[:-1], *shape)) + undefined
 

@@ -1,4 +1,4 @@
-"""Posteriors for new rows, under a fit."""
+"""The columns that a fit gives some rows: the posteriors of their latents, and their fitted values."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,17 +8,12 @@ from typing import Any
 import numpy as np
 
 from emdsl.codegen.compiler import Compiler
-from emdsl.data.binding import encoded
-from emdsl.data.columns.assignment import GROUP
 from emdsl.data.columns.request import Choices
-from emdsl.data.encoding.encoder import Encoder
-from emdsl.data.encoding.tally import Tally
-from emdsl.data.groups.grouping import grouped, has_group, is_observed
+from emdsl.data.groups.grouping import is_observed
 from emdsl.data.output.columns import Columns, unused_name
-from emdsl.data.output.parts import Part, repeated
-from emdsl.data.tables import cells, missing
-from emdsl.data.tables.table import Batch, Table
-from emdsl.errors import DataError, ModelError, listing, plural
+from emdsl.data.output.parts import Part
+from emdsl.derive.recall import recalled
+from emdsl.errors import ModelError, plural
 from emdsl.fit.engine.integration import Quadrature
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link
@@ -30,123 +25,112 @@ from emdsl.predict.filtering import from_the_past
 from emdsl.predict.fitted import fitted_mean, has_its_past, true_mean
 from emdsl.predict.intervals import Intervals
 from emdsl.predict.posterior import Posterior
-from emdsl.predict.reading import observed_classes, reader
+from emdsl.predict.reading import observed_classes
+from emdsl.predict.recall import SLOT, supplied
+from emdsl.predict.tables import Predicted, blank_for
+from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Arrays, Block, blocks_of
 from emdsl.rows.datasets import InMemory
-from emdsl.rows.handling import end_to_end, joined, shared_out, take, with_cells
+from emdsl.rows.handling import end_to_end, shared_out, with_cells, without
 
 FINE = 25  # nodes around each mode
 
 
-def _blank(column: np.ndarray) -> Any:
-    return np.nan if column.dtype.kind == "f" else None
-
-
 class Predictor:
-    """`fitted` adds fitted values. `ahead` adds that many steps to each series."""
+    """`fitted` adds fitted values to the posteriors of the latents."""
 
-    def __init__(self, compiler: Compiler, record: Record, *, fitted: bool = False, ahead: int = 0) -> None:
-        self.compiler, self.model, self.record = compiler, compiler.model, record
-        self.is_fitted, self.ahead, self.remarks = fitted or bool(ahead), ahead, list[str]()
-        self.done, self.impossible, self.culprits, self.tally = 0, list[int](), list[str](), Tally()
-        forecast.check(self.model, ahead)
+    def __init__(self, compiler: Compiler, record: Record, *, fitted: bool = False) -> None:
+        self.compiler, self.model, self.record, self.is_fitted = compiler, compiler.model, record, fitted
+        self.remarks, self.impossible, self.culprits, self.undetermined = list[str](), list[int](), list[str](), 0
 
     @property
     def notices(self) -> list[str]:
         """What a user should be told of the rows so far."""
         notices = [impossible.notice(self.impossible, self.culprits)] if self.impossible else []
-        if count := self.tally.incomplete:
-            fate = "taken as gaps" if self.model.is_series else "left without a prediction"
-            notices.append(f"{plural(count, 'row')} with a missing covariate, or a label that was not fitted, {fate}.")
+        if self.undetermined:
+            cause = "as their covariates combine in a way that the fitted rows do not determine"
+            notices.append(f"{plural(self.undetermined, 'row')} left without fitted values, {cause}.")
         return notices + list(dict.fromkeys(self.remarks))
 
-    def parts(self, data: Any, keep: bool = True, chosen: Choices | None = None) -> Iterator[Part]:
-        """Yields a row for each of the table's, with `keep` after its own columns. Groups need all rows at once."""
+    def table(self, data: Any, chosen: Choices | None = None, ahead: int = 0) -> Predicted:
+        """Opens a table. For fitted values it may lack the outcomes."""
         outcomes = [v.name for v in self.model.observed if self.is_fitted and not v.has_total]
-        table, encoder = reader(self.model, self.record, data, list(self.model.read), optional=outcomes, columns=chosen)
-        self.remarks += table.doubts
-        absent = [name for name in outcomes if name not in encoder.positions]
-        if absent:
-            self.remarks.append(f"{table.title} has no column for {listing(absent)}, which is predicted without it.")
-        batches = table.batches(range(len(table.names)) if keep else encoder.used)
-        runs = filter(None, [list(batches)]) if self.model.ties_rows else ([batch] for batch in batches)
-        for run in runs:
-            blocks, voids = zip(*(encoded(encoder, batch, self.tally) for batch in run))
-            rows, later = forecast.continued(self.model, joined(blocks), self.ahead)
-            columns = self._predicted(encoder, rows, np.concatenate(voids))
-            parts = [repeated(table, batch, encoder) if keep else Part() for batch in run]
-            spacers = [self._spacers(table, batch) for batch in run]
-            if self.ahead:
-                times = table.later(later, forecast.steps(len(later), later, self.ahead))
-                parts.append(forecast.blank_rows(parts, later, encoder.positions.get(GROUP), times))
-                spacers.append(np.zeros(len(later), bool))
-                columns = Columns({forecast.STEP: forecast.steps(len(rows), later, self.ahead)} | columns)
-            for part, skipped, end in zip(parts, spacers, np.cumsum(list(map(len, spacers)))):
-                for name, column in columns.items():
-                    part[unused_name(name, part)] = column[end - len(skipped) : end]
-                yield part.without(skipped)
-        if not self.done:
-            raise DataError(f"{table.title} has no rows")
-        self.remarks += missing.doubts(self.tally.extremes, table.title, encoder.na)
+        return Predicted(self.model, self.record, data, outcomes, chosen, ahead)
 
-    def _spacers(self, table: Table, batch: Batch) -> np.ndarray:
-        """A blank row in a sheet is no row, unless it is a step of a series, or the gap in a single column."""
-        if not table.is_sheet or len(table.names) == 1 or self.model.is_series and not self.model.group:
-            return np.zeros(len(batch), bool)
-        return cells.blank_rows(batch.columns.values())
+    def parts(self, table: Predicted, keep: bool = True) -> Iterator[Part]:
+        """Yields a row for each of the table's, with `keep` after its own columns."""
+        idle = {f"{stem}_{kind}" for v in table.absent for stem in stems(self.record, v) for kind in NEED_THE_OUTCOME}
+        for run in table.runs(keep):
+            columns = self._all_of(run.rows, run.start) if len(run.rows) else self.with_values(self.stand_in())
+            columns = {name: run.spread(column) for name, column in columns.items() if name not in idle}
+            steps = forecast.steps(len(run), len(run.spacers[-1]), table.ahead)
+            yield from run.beside(({forecast.STEP: steps} if table.ahead else {}) | columns)
 
-    def _predicted(self, encoder: Encoder, rows: Block, void: np.ndarray) -> Columns:
-        model, count = self.model, len(rows)
-        if model.is_series:
-            is_usable = has_group(rows)
-        elif model.group or len(model.read) > len(model.observed):
-            is_usable = ~void
-        else:
-            is_usable = np.ones(count, bool)  # with nothing observed, the posterior is the prior
-        rows = with_cells(rows, {v.name: np.nan_to_num(rows[v.name]) for v in model.observed if v.has_total})
-        rows = take(replace(rows, place=np.arange(count)), np.flatnonzero(is_usable))
-        if is_usable.any():
-            rows = grouped(model, rows, encoder.columns, encoder.drop_incomplete, is_predicted=True)
-        places = rows.place
-        assert places is not None
-        posteriors = self._all_of(rows, places) if len(places) else self._all_of(self._stand_in(), None)
-        self.done += count
-        result = Columns()
-        for name, values in posteriors.items():
-            result[name] = np.full(count, _blank(values)) if len(places) < count else np.empty_like(values)
-            result[name][places] = values[: len(places)]
-        absent = [v for v in model.observed if v.name not in encoder.positions]
-        for name in (f"{stem}_{kind}" for v in absent for stem in stems(self.record, v) for kind in NEED_THE_OUTCOME):
-            result.pop(name, None)
-        return result
+    def with_values(self, rows: Block) -> Arrays:
+        """Returns the posteriors of rows that have been grouped, and any fitted values. It notes nothing of them."""
+        quiet = Predictor(self.compiler, self.record, fitted=self.is_fitted)
+        return quiet._with_values(rows, self.posteriors(rows))
 
-    def with_values(self, rows: Block) -> Columns:
-        """Returns the posteriors of rows that have been grouped, and their fitted values."""
-        return Predictor(self.compiler, self.record, fitted=True)._all_of(rows, None)
-
-    def _all_of(self, rows: Block, places: np.ndarray | None) -> Columns:
-        columns = self.posteriors(rows)
-        *_, last = columns
-        is_impossible = np.isneginf(columns[last]) & (places is not None)
-        if places is not None and is_impossible.any():
-            self.culprits = self.culprits or impossible.culprits(self.compiler, self.record, rows, is_impossible)
-            self.impossible += (self.done + places[is_impossible]).tolist()
-            if self.model.is_series:  # the other steps are smoothed as if these were gaps
-                gaps = {v.name: np.where(is_impossible, np.nan, rows[v.name]) for v in self.model.observed}
-                with suppress(ModelError):
-                    columns, rows = self.posteriors(with_cells(rows, gaps)), with_cells(rows, gaps)
+    def _with_values(self, rows: Block, posteriors: Arrays) -> Arrays:
+        columns = dict(posteriors)
         for name, column in self._values(rows) if self.is_fitted or self.model.censored else ():
             columns[unused_name(name, columns)] = column
-        for name, column in columns.items() if is_impossible.any() else ():
-            columns[name] = np.where(is_impossible, -np.inf if name == last else _blank(column), column)
+        return columns
+
+    def possible(self, rows: Block, start: int, logliks: np.ndarray | None = None) -> tuple[Block, np.ndarray]:
+        """Marks the rows that can happen under the fit, and notes the rest. In a series, those become gaps."""
+        if logliks is None:
+            *_, logliks = self.posteriors(rows).values() if len(rows) else [np.empty(0)]
+        if (is_impossible := np.isneginf(logliks)).any():
+            assert rows.place is not None
+            self.culprits = self.culprits or impossible.culprits(self.compiler, self.record, rows, is_impossible)
+            self.impossible += (start + rows.place[is_impossible]).tolist()
+            gaps = {v.name: np.where(is_impossible, np.nan, rows[v.name]) for v in self.model.observed}
+            with suppress(ModelError):
+                self.compiler.posterior(gaps)
+                rows = with_cells(rows, gaps) if self.model.is_series else rows
+        return rows, ~is_impossible
+
+    def _all_of(self, rows: Block, start: int) -> Arrays:
+        posteriors = self.posteriors(rows)
+        *_, loglik = posteriors
+        kept, is_possible = self.possible(rows, start, posteriors[loglik])
+        columns = self._with_values(kept, posteriors if kept is rows else self.posteriors(kept))
+        for name, column in () if is_possible.all() else columns.items():
+            columns[name] = np.where(is_possible, column, -np.inf if name == loglik else blank_for(column))
         return columns
 
     def _values(self, rows: Block) -> Iterator[Named]:
         """Yields the true values behind censored ones, and the fitted values if they are wanted."""
         parts = [(len(part.rows), self._values_in(part)) for part in self.in_blocks(rows, is_fine=True)]
-        for name in dict.fromkeys(name for _, columns in parts for name in columns):
-            yield name, np.concatenate([columns.get(name, np.full(count, np.nan)) for count, columns in parts])
-        yield from self._prior_means(rows) if self.is_fitted else ()
+        columns = {
+            name: np.concatenate([part.get(name, np.full(count, np.nan)) for count, part in parts])
+            for name in dict.fromkeys(name for _, part in parts for name in part)
+        }
+        columns |= self._prior_means(rows) if self.is_fitted else ()
+        is_open = self._is_undetermined(rows) if self.is_fitted and self.record.flat else np.zeros(len(rows), bool)
+        self.undetermined += int(is_open.sum())
+        yield from ((name, np.where(is_open, np.nan, column)) for name, column in columns.items())
+
+    def _is_undetermined(self, rows: Block) -> np.ndarray:
+        """Marks the rows whose means change along a line in which the fit's likelihood does not.
+
+        A move of the same size that is not along that line shows how large a real change is.
+        """
+        rows, params = without(rows, [name for name in rows.cells if name.startswith(SLOT)]), self.record.params
+        rng = np.random.default_rng(0)
+
+        def means(move: Params) -> np.ndarray:
+            moved = Predictor(self.compiler, replace(self.record, params={n: params[n] + move[n] for n in params}))
+            return np.vstack([moved.means(rows, v).reshape(-1, len(rows)) for v in self.model.observed])
+
+        with np.errstate(all="ignore"):
+            here, line = means(dict.fromkeys(params, np.zeros(()))), self.record.flat
+            change = np.abs(means(line) - here)
+            if not (is_changed := change > 1e-9 * np.abs(here)).any():
+                return is_changed.any(0)
+            usual = np.abs(means({name: move * rng.uniform(0, 2, move.shape) for name, move in line.items()}) - here)
+            return (is_changed & (change > 1e-3 * np.fmax.reduce(usual, 1, keepdims=True))).any(0)
 
     @np.errstate(all="ignore")
     def _values_in(self, posterior: Posterior) -> Arrays:
@@ -171,6 +155,7 @@ class Predictor:
         if not model.latents or any(variable.name in model.looked_back_at for variable in model.observed):
             return
         unseen = with_cells(rows, {v.name: np.nan * rows[v.name] for v in model.observed})
+        unseen = without(unseen, [SLOT + grouping.name for grouping in model.groupings])
         with suppress(ModelError):
             for variable in (v for v in model.observed if v.levels is None and not v.has_total):
                 names = (f"{stem}_prior_mean" for stem in stems(self.record, variable))
@@ -180,7 +165,7 @@ class Predictor:
         """Returns one outcome's fitted values."""
         return np.concatenate([fitted_mean(part, variable) for part in self.in_blocks(rows, is_fine=True)], -1)
 
-    def _stand_in(self) -> Block:
+    def stand_in(self) -> Block:
         """Returns a row that shows which columns there would be, for where no row can be predicted."""
         model = self.model
         cells = {v.name: np.ones((len(self.record.columns[v.name]), 1) if v.axis else 1) for v in model.read}
@@ -197,12 +182,15 @@ class Predictor:
 
     def in_blocks(self, rows: Block, *, is_fine: bool = False, to_draw: bool = False) -> Iterator[Posterior]:
         """Yields the posterior of each block of the rows. A mean of a function needs more nodes than a fit did."""
-        compiled = self.compiler.posterior(self._missing(rows), shares_nodes=not to_draw)
+        recalls = any(name.startswith(SLOT) for name in rows.cells)
+        compiled = self.compiler.posterior(self._missing(rows), not to_draw, recalls)
+        plates, known = recalled(compiled.derivation.joint) if recalls else [], self.model.known(self.record.sizes)
         program = link(compiled, self.record.linked_sizes, self.record.levels)
         while is_fine and isinstance(rule := program.integration, Quadrature) and rule.nodes < FINE * rule.modes:
             program = program.model.with_rule(rule.level + 1, rule.modes)
         for block in blocks_of(rows, program.block_rows):
-            yield Posterior(compiled.derivation, program, self.record.params, block)
+            sizes = {**program.sizes, **supplied(plates, self.record, known, block)}
+            yield Posterior(compiled.derivation, replace(program, sizes=sizes), self.record.params, block)
 
     def posteriors(self, rows: Block) -> Columns:
         """Returns the columns of each latent, and the log-likelihood last."""

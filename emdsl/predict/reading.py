@@ -74,7 +74,7 @@ def reader(
         cluster=column("cluster"),
     )
     read = [variable for variable in variables if variable.name in names]
-    groups = model.group_columns if names.keys() & model.group_columns else []
+    groups = [name for name in model.group_columns if name in names]
     assignment = assign(read, groups, table, request, is_coded=True)
     _check_counts(table, assignment, names)
     encoder = replace(
@@ -85,6 +85,7 @@ def reader(
         drop_incomplete=record.data.get("drop_incomplete", False),
         sampling_scale=record.data.get("sampling_scale", 1),
         is_fitted=True,
+        group_names=groups,
     )
     table = in_time(table, encoder, source, record.data.get("calendar"))
     seen = levels.labels_in(table, assignment.positions.get(CLUSTER, []))

@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from emdsl.language.model.check import nested
 from emdsl.language.model.ir import Model, Variable
 from emdsl.language.model.sampling import as_given, draw, known_values
 from emdsl.language.model.ties import stated_nesting
+from emdsl.predict.columns import entry_names
 from emdsl.predict.reading import reader
 from emdsl.rows.blocks import Arrays, Block, combinations_of
 from emdsl.rows.handling import by_row, joined, spelt_out, take, with_cells
@@ -63,7 +65,14 @@ def design_of_fit(model: Model, record: Record, data: Any) -> Design:
     outcomes = [variable for variable in model.observed if _bears_on_a_draw(variable)]
     if data is not None and (covariates or model.group or outcomes):
         optional = [*(outcome.name for outcome in outcomes), *model.group_columns] if covariates or outcomes else []
-        given = _rows(*reader(model, record, data, [*covariates, *model.events, *outcomes], optional=optional))
+        table, encoder = reader(model, record, data, [*covariates, *model.events, *outcomes], optional=optional)
+        if encoder.group_names and (lacking := [c for c in model.group_columns if c not in encoder.group_names]):
+            raise DataError(f"{table.title} has no column for {listing(lacking)}. Give all the groups, or none.")
+        given = _rows(table, encoder)
+    return replace(design_without_rows(model, record), given=given)
+
+
+def design_without_rows(model: Model, record: Record) -> Design:
     counts: dict[str, float] = {grouping["per"]: grouping["count"] for grouping in record.data.get("groupings", ())}
     counts = counts or ({model.group: record.n} if model.group else {})
     return Design(
@@ -73,7 +82,7 @@ def design_of_fit(model: Model, record: Record, data: Any) -> Design:
         levels=record.levels,
         designs={name: coding.Design(**design) for name, design in record.designs.items()},
         groups=record.group_columns,
-        given=given,
+        given=None,
         rows=record.data["rows"],
         group_sizes={name: record.data["rows"] / count for name, count in counts.items()},
     )
@@ -207,7 +216,7 @@ def simulated(model: Model, design: Design, n: int | None, seed: int, latents: b
     assert rows.place is not None
     back = np.argsort(rows.place)[:n]
     for variable in (*model.read, *(model.latents if latents else ())):
-        for name, column in _columns_of(model, variable, design, rows, drawn):
+        for name, column in _columns_of(model, variable, design, rows, drawn).items():
             # Two variables may read one column, as competing risks do their time.
             is_shared = (variable.kind == "data" or variable.censoring and not variable.ends) and name in table
             table |= {} if is_shared else {unused_name(name, table): column[back]}
@@ -220,24 +229,24 @@ def _warn_if_unbegun(model: Model, rows: Block) -> None:
         warnings.warn(f"{cause}. To begin as a table does, give that with --data.", stacklevel=4)
 
 
-def _columns_of(
-    model: Model, variable: Variable, design: Design, rows: Block, drawn: Arrays
-) -> Iterator[tuple[str, np.ndarray]]:
-    name, lines = variable.name, np.atleast_2d(by_row(rows, drawn[variable.name], variable.held_by.of))
-    names = design.columns.get(name)
+def _columns_of(model: Model, variable: Variable, design: Design, rows: Block, drawn: Arrays) -> Arrays:
+    if (coded := design.designs.get(variable.name)) and variable in model.covariates:
+        return dict(zip(coded.sources, map(partial(_cells, variable), rows[SOURCES + variable.name], coded.levels)))
     if variable.ends:
-        lines = np.array([np.where(np.isinf(drawn[end.name]), np.nan, drawn[end.name]) for end in variable.ends])
-    levels: Sequence[list[str] | None] = design.levels.get(name) or [None] * len(lines)
-    if coded := design.designs.get(name):
-        lines = (
-            rows[SOURCES + name]
-            if variable in model.covariates
-            else lines + [[bool(labels)] for labels in coded.levels]
-        )
-        names, levels = coded.sources, coded.levels
-    elif variable.kind == "latent":
-        names = [f"{name}_{at + 1}" for at in range(len(lines))] if variable.axis else [name]
-    return zip(names or [], (_cells(variable, line, labels) for line, labels in zip(lines, levels)))
+        ends = [np.where(np.isinf(drawn[end.name]), np.nan, drawn[end.name]) for end in variable.ends]
+        return as_written(variable, design, np.array(ends))
+    return as_written(variable, design, np.atleast_2d(by_row(rows, drawn[variable.name], variable.held_by.of)))
+
+
+def as_written(variable: Variable, design: Design, lines: np.ndarray, by_name: bool = False) -> Arrays:
+    """Returns values [column, row] as a table has them. A latent's columns are always named `by_name`, after it."""
+    names = design.columns.get(variable.name, [])
+    levels: Sequence[list[str] | None] = design.levels.get(variable.name) or [None] * len(lines)
+    if coded := design.designs.get(variable.name):
+        lines, names, levels = lines + [[bool(labels)] for labels in coded.levels], coded.sources, coded.levels
+    if by_name or variable.kind == "latent":
+        names = entry_names(variable, len(lines))
+    return dict(zip(names, map(partial(_cells, variable), lines, levels)))
 
 
 def _given_rows(model: Model, design: Design, n: int | None) -> Block:
@@ -277,7 +286,8 @@ def _made_up_labels(model: Model, design: Design, count: int) -> np.ndarray:
 
 def _cells(variable: Variable, line: np.ndarray, labels: list[str] | None) -> np.ndarray:
     if labels is not None:
-        unseen = [f"{variable.name}={at + 1}" for at in range(len(labels), int(line.max()))]
-        return np.array([*labels, *unseen], object)[line.astype(int) - 1]
-    is_whole = variable.law and variable.law.support.whole and not (line % 1).any() and np.abs(line).max() < 2**53
+        codes = np.nan_to_num(line).astype(int)
+        unseen = [f"{variable.name}={at + 1}" for at in range(len(labels), codes.max())]
+        return np.array([None, *labels, *unseen], object)[codes]
+    is_whole = variable.law and variable.law.support.whole and (line % 1 == 0).all() and np.abs(line).max() < 2**53
     return line.astype(int) if is_whole else line

@@ -143,7 +143,7 @@ class Scene:
         is_whole = not model.group and not forecast.obstacle(model) and len(rows) == self.record.data["rows"]
         rows = forecast.continued(model, rows, is_whole * max(3, len(rows) // 8))[0]
         first = np.r_[self.rows.first, np.zeros(len(rows) - len(self.rows), bool)]
-        return self._predictor.with_values(replace(rows, first=first))
+        return Predictor(self._predictor.compiler, self.record, fitted=True).with_values(replace(rows, first=first))
 
     def fitted_series(self, variable: Variable, column: int) -> list[np.ndarray | None]:
         """Returns one column's fitted mean, and the lower and upper end of its interval, as far as they are known."""

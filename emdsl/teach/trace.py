@@ -59,7 +59,7 @@ def _as_text(value: np.ndarray) -> str:
 
 
 def _posteriors(predictor: Predictor, table: Any) -> Table:
-    columns = as_columns(predictor.parts(table))
+    columns = as_columns(predictor.parts(predictor.table(table)))
     cells = [
         [f"{x:.4f}" if column.dtype.kind == "f" else text_of(x) for x in column.tolist()] for column in columns.values()
     ]

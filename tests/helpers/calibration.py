@@ -11,6 +11,7 @@ from emdsl.language.model.recording import record
 from emdsl.language.model.sampling import as_given, draw, known_values
 from emdsl.predict.columns import stems
 from emdsl.predict.completion import completed
+from emdsl.predict.prediction import Predictor
 from emdsl.rows.handling import by_row, end_to_end, joined, with_cells
 
 DRAWS, SURPRISING, AHEAD = 9, 4.5, 2  # for each rank; deviations from what is right; steps of a forecast
@@ -79,7 +80,8 @@ class Calibration:
         left = np.r_[series.starts[1:], len(self.rows)][series.group] - np.arange(len(self.rows))
         outcomes = [v for v in model.observed if v.unit == v.held_by]
         hidden = {v.name: np.where(left <= AHEAD, np.nan, self.rows[v.name]) for v in outcomes}
-        columns, checked = self.predictor.with_values(with_cells(self.rows, hidden)), 0
+        fitted = Predictor(self.predictor.compiler, self.predictor.record, fitted=True)
+        columns, checked = fitted.with_values(with_cells(self.rows, hidden)), 0
         for variable in (v for v in outcomes if v.levels is None):
             stem, true = stems(self.predictor.record, variable)[-1], np.atleast_2d(self.true[variable.name])[-1]
             low, high = (columns.get(f"{stem}_{end}", np.nan * true) for end in ("lower", "upper"))

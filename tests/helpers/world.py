@@ -136,7 +136,9 @@ class World:
     def predictor(self):
         """Under the made-up parameters."""
         problem = self.problem
-        record = unjudged(self.ir, self.model._bind(self.data, Request()), problem.program, problem.at(self.params))
+        record = unjudged(
+            self.ir, self.model._bind(emdsl.read(self.data, na=""), Request()), problem.program, problem.at(self.params)
+        )
         return Predictor(self.compiler, replace(record, sizes=self.sizes))
 
     def can_miss(self, name):

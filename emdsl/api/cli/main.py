@@ -184,6 +184,19 @@ def predict(saved: str, data: str, output: str | None, **given: Any) -> None:
 
 
 @main.command()
+@click.argument("saved", metavar="FIT.json")
+@click.argument("data")
+@options.count("-m", default=20, least=1, help="Completed copies of the table (default: 20).")
+@click.option("--latents", is_flag=True, help="Add draws of the latents: plausible values.")
+@options.together(options.seed, options.columns, options.table_output, options.reading)
+def impute(saved: str, data: str, output: str | None, **given: Any) -> None:
+    """Copies of a table with its missing and censored values drawn, as CSV."""
+    check_output(output, saved, data=data)
+    source = _data(data, given)
+    emit_rows(emdsl.load_fit(saved)._imputations(source, warn=warn, **given), output)
+
+
+@main.command()
 @click.argument("first", metavar="A.json")
 @click.argument("second", metavar="B.json")
 @click.argument("data")

@@ -51,6 +51,7 @@ class Encoder:
     designs: Mapping[str, Design] = field(default_factory=dict)
     orders: Mapping[int, Sequence[str]] = field(default_factory=dict)  # the levels that the user has given
     clusters: Sequence[str] = ()  # their labels
+    group_names: Sequence[str] = ()  # under a fit, those of the model's columns of groups that the table has
     drop_incomplete: bool = False
     is_fitted: bool = False  # so that a fit has settled how each column is read
     sampling_scale: float = 1  # makes the sampling weights add up to the number of rows

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from emdsl.data.encoding.censored import Counts, counted
-from emdsl.data.groups.grouping import GroupError, is_observed
+from emdsl.data.groups.grouping import GroupError, is_observed, labels_of
 from emdsl.data.tables.missing import Extremes
 from emdsl.language.model.groupings import Nesting
 from emdsl.language.model.ir import Model
 from emdsl.rows.blocks import Block
+
+MAX_KEPT_GROUPS = 1_000_000
 
 
 @dataclass(kw_only=True)
@@ -29,6 +31,7 @@ class Tally:
     series: int = 0
     longest: int = 0  # of those, in rows
     lookalikes: set[str] = field(default_factory=set)  # among the labels of the groups
+    labels: dict[str, list[np.ndarray]] = field(default_factory=dict)  # of each grouping's groups, unless very many
     faults: list[GroupError] = field(default_factory=list)  # the first of each bucket
     extremes: dict[str, Extremes] = field(default_factory=dict)  # of each column of numbers
 
@@ -50,6 +53,8 @@ class Tally:
             self.seen += int(seen.sum())
             if model.group and not model.is_crossed:
                 self.groups += int(np.logical_or.reduceat(seen, rows.starts).sum())
+        for grouping in model.groupings if len(rows) and self.groups <= MAX_KEPT_GROUPS else ():
+            self.labels.setdefault(grouping.name, []).append(labels_of(model, rows, grouping))
         if model.is_series and len(rows):
             lengths = np.diff(rows.per(model.series).starts, append=len(rows))
             self.series, self.longest = self.series + len(lengths), max(self.longest, int(lengths.max()))

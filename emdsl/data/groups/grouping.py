@@ -120,10 +120,21 @@ def together(model: Model, rows: Block) -> Block:
     return in_groups(rows, openings[codes])
 
 
+def labels_of(model: Model, rows: Block, grouping: Grouping) -> np.ndarray:
+    """Returns the labels [column, group] of a grouping's groups. The rows must have been brought together."""
+    assert rows.labels is not None
+    columns = list(map(model.group_columns.index, grouping.columns))
+    return np.atleast_2d(rows.labels)[:, rows.per(grouping.name).starts][columns]
+
+
 def grouped(
     model: Model, rows: Block, columns: Names, drop_incomplete: bool = False, *, is_predicted: bool = False
 ) -> Block:
     """Returns the rows as an E-step needs them: together, checked, and without their labels."""
+    return replace(labelled_groups(model, rows, columns, drop_incomplete, is_predicted), labels=None)
+
+
+def labelled_groups(model: Model, rows: Block, columns: Names, drop_incomplete: bool, is_predicted: bool) -> Block:
     if not model.ties_rows:
         return rows
     rows = together(model, rows)
@@ -133,7 +144,7 @@ def grouped(
     if model.group:
         _check_constant(model, rows, columns)
         _check_clusters(model, rows)
-    return replace(rows, labels=None)
+    return rows
 
 
 def _group_name(model: Model, rows: Block, row: int, grouping: Grouping | None = None) -> str:

@@ -1,5 +1,6 @@
 """A prediction's rows, a batch at a time, with the input's columns as they came."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,16 @@ class Part(dict[str, Column]):
         super().__init__(*columns)
         self.index: Any = None  # of a pandas frame
         self.from_text: dict[str, bool] = {}  # columns of a text file, and whether the model read them as numbers
+
+    def copied(self) -> "Part":
+        return copy.copy(self)
+
+    def after(self, name: str, column: Column) -> "Part":
+        """Returns the part with one more column, before its own."""
+        part = self.copied()
+        part.clear()
+        part.update({name: column, **self})
+        return part
 
     def without(self, rows: np.ndarray) -> "Part":
         if rows.any():

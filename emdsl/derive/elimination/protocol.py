@@ -15,7 +15,7 @@ from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.operations import Operation
 from emdsl.derive.elimination.remarks import Line
 from emdsl.derive.joint import Class, Continuous, Term
-from emdsl.language.model.ir import Model
+from emdsl.language.model.ir import Model, Variable
 
 Hidden = Class | Continuous
 WITHIN, SQUARED = "variance of {} within classes", "squared mean of {}"  # the keys of reports
@@ -90,6 +90,10 @@ class Elimination(ABC):
     def posterior_of(self, classes: set[Index]) -> Ref | None:
         """A table over those of its classes that are among these, if any are."""
         return self.conditional if classes & self.summed else None
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [latent.variable for latent in self.classes] + [unknown.variable for unknown in self.means]
 
     @property
     def summed(self) -> set[Index]:

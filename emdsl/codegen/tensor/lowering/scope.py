@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 from sympy import Add, Expr, Mul, S
 
-from emdsl.algebra.indices import free
+from emdsl.algebra.indices import free, refs
 from emdsl.algebra.plates import FIRST, LATER, STEP
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.codegen.tensor import operations as op
@@ -175,4 +175,6 @@ def _general_entries(derivation: Derivation) -> list[Ref]:
     model, e_step = derivation.model, derivation.e_step
     definitions = [e_step.loglik, *e_step.joints.values(), *derivation.expectation.sums]
     params = (entry for param in model.params for entry in (param.entry, slots(param)))
-    return [*params, *model.cells, *e_step.tables, *(definition.ref for definition in definitions)]
+    consts = (ref for term in derivation.joint.terms for ref in refs(term.body) if ref.array.role == "const")
+    recalled = (ref for ref in consts if ref.array not in model.consts)
+    return [*params, *model.cells, *recalled, *e_step.tables, *(definition.ref for definition in definitions)]

@@ -1,0 +1,152 @@
+"""What a fit learnt of its groups: each one's posterior in a few numbers, under a digest of its label."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sympy import Expr, Mul, S
+
+from emdsl.algebra.evaluate import Values, evaluate
+from emdsl.algebra.indices import rename
+from emdsl.algebra.nodes import Delta
+from emdsl.algebra.plates import columns_of
+from emdsl.algebra.symbols import ROW, Array, Index
+from emdsl.codegen.compiler import CompiledPosterior, Compiler
+from emdsl.data.binding import Bound
+from emdsl.data.encoding.tally import MAX_KEPT_GROUPS
+from emdsl.data.tables import labels
+from emdsl.derive import marginals
+from emdsl.derive.recall import Recalled, recalled
+from emdsl.fit.linking import link
+from emdsl.fit.record import Groups, Record
+from emdsl.language.laws import Tensor
+from emdsl.predict.posterior import Posterior
+from emdsl.rows.blocks import Block, Totals
+from emdsl.rows.datasets import Job
+
+MOST_NUMBERS = 5_000_000  # that a fit keeps of one grouping
+SPELLING = 2**10  # digests that differ by less are of labels that differ only in case or spacing, as a rule
+CENTRE = Array("#centre", "posterior")
+
+
+def digests(columns: np.ndarray) -> np.ndarray:
+    """Returns a whole number for each combination of labels [column, group]. A saved fit then names nobody."""
+
+    def digest(texts: Sequence[str]) -> int:
+        return int.from_bytes(hashlib.blake2b("\0".join(texts).encode(errors="replace"), digest_size=5).digest())
+
+    spellings = ([labels.shortest(str(label)) for label in group] for group in columns.T.tolist())
+    return np.array(
+        [digest(list(map(labels.folded, s))) * SPELLING + digest(s) % SPELLING for s in spellings], np.int64
+    )
+
+
+def names_in(plate: Recalled) -> tuple[list[str], list[str]]:
+    """Returns the names of a plate's classes, and of its other latents."""
+    return list(map(marginals.key, plate.classes)), [latent.array.name for latent in plate.continuous]
+
+
+def learnt_groups(compiler: Compiler, record: Record, bound: Bound) -> list[Groups]:
+    """Makes one pass over the rows that were fitted. A grouping with too many numbers is left out."""
+    if all(latent.unit == ROW for latent in compiler.model.latents) or bound.tally.groups > MAX_KEPT_GROUPS:
+        return []
+    compiled = compiler.posterior(record.data["missing"])
+    program, kept = link(compiled, record.linked_sizes, record.levels), bound.tally.labels
+    plates = [plate for plate in recalled(compiled.derivation.joint) if _is_small(plate, compiler, record, bound)]
+    if not plates:
+        return []
+    units = tuple(plate.unit.of for plate in plates)
+    job = _Moments(program.backend, program.sizes, record.params, program.block_rows, compiled=compiled, record=record)
+    moments, groups = bound.data.total(replace(job, arguments=units), 1), []
+    for plate in plates:
+        shares, means, covariances = (np.concatenate(parts, -1) for parts in zip(*moments[str(plate.plates)]))
+        keys = np.concatenate([digests(part) for part in kept[plate.unit.of]])
+        classes, latents = names_in(plate)
+        groups.append(
+            Groups(
+                per=plate.unit.of,
+                classes=classes,
+                latents=latents,
+                digests=keys.tolist(),
+                shares=_rounded(shares, 9),
+                means=_rounded(means, 13),
+                covariances=_rounded(covariances, 11),
+            )
+        )
+    return groups
+
+
+def _is_small(plate: Recalled, compiler: Compiler, record: Record, bound: Bound) -> bool:
+    shape, lengths = shapes_of(plate, compiler.model.known(record.sizes))
+    count = sum(part.shape[1] for part in bound.tally.labels[plate.unit.of])
+    return count * math.prod(shape) * (1 + sum(lengths) ** 2) <= MOST_NUMBERS
+
+
+def _rounded(values: np.ndarray, digits: int) -> np.ndarray:
+    """Keeps so many significant digits, so that a saved fit stays small."""
+    return np.array([float(f"{value:.{digits}g}") for value in values.ravel().tolist()]).reshape(values.shape)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Moments(Job):
+    """Its totals are lists, which add up to those of all the groups in their order."""
+
+    compiled: CompiledPosterior
+    record: Record
+
+    def on_block(self) -> Callable[[Block], Totals]:
+        program, derivation = (
+            link(self.compiled, self.record.linked_sizes, self.record.levels),
+            self.compiled.derivation,
+        )
+        plates = [plate for plate in recalled(derivation.joint) if plate.unit.of in self.arguments]
+
+        def moments(rows: Block) -> Totals:
+            posterior = Posterior(derivation, program, self.params, rows)
+            return {str(plate.plates): [moments_of(posterior, plate)] for plate in plates}
+
+        return moments
+
+
+@np.errstate(all="ignore")
+def moments_of(posterior: Posterior, plate: Recalled) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns each group's joint probabilities of the classes, and its means and covariances given those."""
+    starts, column = posterior.rows.per(plate.unit.of).starts, next(iter(columns_of(plate.plates)), None)
+    is_start = np.isin(np.arange(len(posterior.rows)), starts)
+    values = [Index(f"#value {at}", latent.index.size) for at, latent in enumerate(plate.classes)]
+    in_case = Mul(*(Delta(latent.index, value) for latent, value in zip(plate.classes, values)))
+
+    def mean(formula: Expr, *axes: Index) -> np.ndarray:
+        table = posterior.expect(Tensor(in_case * formula, (*axes, *values)), column, wanted=is_start)[..., starts]
+        return table if column else table[..., 0, :]
+
+    def about_centre(at: int, letter: str) -> tuple[Expr, Index]:
+        """A product of two entries that are far from zero would lose their covariance in rounding."""
+        latent = plate.continuous[at]
+        axis = Index(letter, latent.axis.size if latent.axis else 1)
+        centre = replace(CENTRE, name=f"#centre {at}")
+        posterior.values[centre] = centres[at]
+        return rename(latent.entry, dict.fromkeys(latent.axes, axis)) - centre[axis], axis
+
+    shares, count = mean(S.One), len(plate.continuous)
+    if not count:
+        return shares, np.empty((0, *shares.shape)), np.empty((0, 0, *shares.shape))
+    parts = [mean(latent.entry, *latent.axes).reshape(-1, *shares.shape) for latent in plate.continuous]
+    centres = [part.reshape(len(part), -1).sum(1) / shares.sum() for part in parts]
+    means = np.concatenate(parts) / shares
+    products = [
+        [mean(left * right, i, j) for right, j in (about_centre(at, "#j") for at in range(count))]
+        for left, i in (about_centre(at, "#i") for at in range(count))
+    ]
+    gaps = (means.T - np.concatenate(centres)).T
+    covariances = np.concatenate([np.concatenate(row, 1) for row in products]) / shares - gaps[:, None] * gaps
+    return shares, np.nan_to_num(means), np.nan_to_num(covariances, posinf=1e100)
+
+
+def shapes_of(plate: Recalled, known: Values) -> tuple[tuple[int, ...], list[int]]:
+    """Returns the sizes of a plate's classes and columns, and the number of entries of each other latent."""
+    axes = (*(latent.index for latent in plate.classes), *(index for index in plate.plates if not index.is_unit))
+    lengths = [int(evaluate(latent.axis.size, known)) if latent.axis else 1 for latent in plate.continuous]
+    return tuple(int(evaluate(axis.size, known)) for axis in axes), lengths

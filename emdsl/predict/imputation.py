@@ -1,0 +1,134 @@
+"""Multiple imputation: copies of a table with its missing and censored values drawn from their posterior.
+
+Each copy has parameters of its own, drawn from the estimates' sampling distribution. Otherwise the copies would differ
+too little, and Rubin's rules would give intervals that are too short.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from emdsl.data.output.columns import unused_name
+from emdsl.data.output.parts import Part
+from emdsl.data.tables import cells
+from emdsl.data.tables.notation import POINT
+from emdsl.data.tables.table import Column
+from emdsl.errors import UsageError, listing, plural
+from emdsl.fit.engine.coordinates import Coordinates
+from emdsl.fit.engine.program import Parameter
+from emdsl.language.laws.law import Rng
+from emdsl.language.model.ir import Variable
+from emdsl.numerics.differences import central_difference
+from emdsl.predict.completion import completed
+from emdsl.predict.prediction import Predictor
+from emdsl.predict.simulation import as_written, design_without_rows
+from emdsl.predict.tables import Predicted, Run
+from emdsl.rows.backend import Params
+from emdsl.rows.blocks import Arrays
+from emdsl.rows.handling import end_to_end
+
+NUMBER = "imputation"  # the name of the column that counts the copies
+MAX_COPIES = 10_000
+LONGEST_STEP = 3  # along a log. Near a variance of zero, a normal law on that scale would be far too wide
+Entry = tuple[str, tuple[int, ...]]
+
+
+def check_copies(copies: int, seed: int) -> None:
+    if not (isinstance(copies, int | np.integer) and 1 <= copies <= MAX_COPIES):
+        raise UsageError(f"m is a number of copies, from 1 to {MAX_COPIES:,}")
+    if not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise UsageError("seed must be a whole number, 0 or more")
+
+
+@np.errstate(all="ignore")
+def drawn_parameters(
+    parameters: Sequence[Parameter], params: Params, entries: Sequence[Entry], vcov: np.ndarray, rng: Rng
+) -> Iterator[Params]:
+    """Yields draws that are normal in coordinates with no edges. An entry with no standard error stays as it is."""
+    variances, axes = np.linalg.eigh(np.nan_to_num(vcov / (unit := np.sqrt(vcov.diagonal())) / unit[:, None]))
+    root, coords = np.nan_to_num(unit)[:, None] * axes * np.sqrt(variances.clip(0)), Coordinates(parameters)
+    position, symmetric = coords.position(params), {p.name for p in parameters if p.domain.is_symmetric}
+
+    def draw() -> Params:
+        move = {name: np.zeros(np.shape(value)) for name, value in params.items()}
+        for (name, entry), change in zip(entries, root @ rng.normal(size=len(root))):
+            move[name][entry] = change
+            if name in symmetric:
+                move[name][(*entry[:-2], entry[-1], entry[-2])] = change
+        with np.errstate(all="ignore"):
+            step = central_difference(lambda t: coords.position({n: params[n] + t * move[n] for n in params}), 1e-3)
+            step = np.nan_to_num(step, posinf=0, neginf=0)
+            return coords.params(position + np.where(coords.is_log, step.clip(-LONGEST_STEP, LONGEST_STEP), step))
+
+    return iter(draw, None)
+
+
+class Imputer:
+    def __init__(self, predictor: Predictor, table: Predicted, with_latents: bool) -> None:
+        self.predictor, self.table, self.model, self.with_latents = predictor, table, predictor.model, with_latents
+        self.design, self.runs = design_without_rows(self.model, predictor.record), list(table.runs())
+        self.is_possible = [predictor.possible(run.rows, run.start) for run in self.runs]
+        self.unfilled = dict[str, int]()
+
+    @property
+    def notices(self) -> list[str]:
+        cause = "A series has no law for the values that it opens with"
+        unfilled = [f"{plural(count, 'cell')} of {name}" for name, count in self.unfilled.items() if count]
+        weights = self.predictor.record.data["weights"]
+        return [
+            *self.predictor.notices,
+            *self.table.notices,
+            *([f"{listing(unfilled)} could not be drawn. {cause}."] if unfilled else []),
+            *([f"each row gets one draw, whatever its count in {weights}."] if weights else []),
+        ]
+
+    def copy(self, number: int, params: Params, rng: Rng) -> Iterator[Part]:
+        predictor = Predictor(self.predictor.compiler, replace(self.predictor.record, params=params))
+        self.unfilled = {}
+        for run, (rows, is_possible) in zip(self.runs, self.is_possible):
+            blocks = predictor.in_blocks(rows if len(rows) else predictor.stand_in(), to_draw=True)
+            drawn = end_to_end([completed(posterior, rng) for posterior in blocks])
+            drawn = {name: np.where(is_possible, values[..., : len(rows)], np.nan) for name, values in drawn.items()}
+            for variable in (variable for variable in self.model.observed if variable.lagged):
+                left = np.isnan(drawn[variable.name]) & is_possible
+                self.unfilled[variable.name] = self.unfilled.get(variable.name, 0) + int(left.sum())
+            yield from self._parts(run, number, drawn)
+
+    def _parts(self, run: Run, number: int, drawn: Arrays) -> Iterator[Part]:
+        """A value goes into its own column if it has one. Else it gets a new column, as a latent does."""
+        filled, added, headings = Arrays(), Arrays(), list(run.parts[0])
+        for variable in (*self.model.observed, *(self.model.latents if self.with_latents else ())):
+            values, positions = (
+                np.array(list(map(run.spread, np.atleast_2d(drawn[variable.name])))),
+                self._columns(variable),
+            )
+            written = as_written(variable, self.design, values, by_name=bool(variable.censoring and not positions))
+            filled |= zip((headings[at] for at in positions), written.values())
+            added |= {} if positions else written
+        for (part, values, spacers), (_, more, _) in zip(run.by_part(filled), run.by_part(added)):
+            for heading, column in values.items():
+                part[heading] = _filled(part[heading], column)
+                part.from_text = {name: is_number for name, is_number in part.from_text.items() if name != heading}
+            for name, column in more.items():
+                part[unused_name(name, part)] = column
+            yield part.after(unused_name(NUMBER, part), np.full(len(spacers), number)).without(spacers)
+
+    def _columns(self, variable: Variable) -> list[int]:
+        """Returns the positions of an outcome's columns, unless those are the ends of an interval, or are shared."""
+        positions = self.table.encoder.positions
+        others = {at for other in self.model.observed if other is not variable for at in positions.get(other.name, [])}
+        mine = positions.get(variable.name, []) if variable.kind == "observed" else []
+        return [] if variable.ends or others.intersection(mine) else mine
+
+
+def _filled(column: Column, values: np.ndarray) -> Column:
+    """Returns the values, as numbers if they all are. Where none was drawn, the column's cell stays."""
+    numbers, is_drawn = cells.floats(column, POINT), values.astype(bool) if values.dtype == object else values == values
+    is_number = ~np.isnan(numbers) | cells.satisfying(column, cells.is_missing)
+    if values.dtype == object:  # labels, which may be numbers too
+        as_numbers = cells.floats(values, POINT)
+        values = as_numbers if is_number.all() and not np.isnan(as_numbers[is_drawn]).any() else values
+    if values.dtype != object and (is_number | is_drawn).all():
+        return np.where(is_drawn, values, numbers)
+    return cells.with_values(column, is_drawn, values[is_drawn].tolist())

@@ -1,0 +1,141 @@
+"""A fit's groups, met again in another table. One that has no outcome there keeps what the fit learnt of it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.special import betaln, gammaln
+
+from emdsl.algebra.evaluate import Values
+from emdsl.data.groups.grouping import is_observed, labels_of
+from emdsl.derive.joint import Continuous
+from emdsl.derive.recall import Recalled, is_simplex
+from emdsl.errors import plural
+from emdsl.fit.record import Groups, Record
+from emdsl.language.model.ir import Model
+from emdsl.predict.groups import SPELLING, digests, names_in, shapes_of
+from emdsl.rows.blocks import Arrays, Block
+
+SLOT = "#slot "  # among the cells, before a grouping's name: the place of each row's group among the fit's, or -1
+IDLE = 0.5, 0.01  # a mean and a variance for a latent that a class does not use
+
+
+def slots(model: Model, record: Record, rows: Block, notices: list[str]) -> Arrays:
+    """Returns the cells that say which groups are recalled, if any are. The rows must still have their labels."""
+    cells = Arrays()
+    for grouping in (g for g in model.groupings if any(latent.unit == g.plate for latent in model.latents)):
+        members = rows.per(grouping.name)
+        is_empty = np.bincount(members.group, is_observed(model, rows)) == 0
+        kept = next((groups for groups in record.groups if groups["per"] == grouping.name), None)
+        slot = np.full(len(is_empty), -1)
+        if kept and is_empty.any():
+            slot[is_empty] = _matches(np.array(kept["digests"]), digests(labels_of(model, rows, grouping)[:, is_empty]))
+        if (slot >= 0).any():
+            cells[SLOT + grouping.name] = slot[members.group]
+        if count := int((is_empty & (slot < 0)).sum()):
+            why = "not in the fit" if kept else "not kept by this fit"
+            notices.append(f"{plural(count, 'group')} of {grouping.name} with no outcome, and {why}, taken as new.")
+    return cells
+
+
+def _matches(fitted: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Returns where each digest is among the fit's, or -1. Another spelling will do, if only one group has it."""
+    places = np.full(len(wanted), -1)
+    for coarseness in (SPELLING, 1):
+        keys, firsts, counts = np.unique(fitted // coarseness, return_index=True, return_counts=True)
+        at = np.searchsorted(keys, wanted // coarseness).clip(max=len(keys) - 1)
+        places = np.where((keys[at] == wanted // coarseness) & (counts[at] == 1), firsts[at], places)
+    return places
+
+
+def kept_for(plate: Recalled, kept: Sequence[Groups]) -> Groups | None:
+    return next((g for g in kept if (g["per"], g["classes"], g["latents"]) == (plate.unit.of, *names_in(plate))), None)
+
+
+def supplied(plates: Sequence[Recalled], record: Record, known: Values, rows: Block) -> Arrays:
+    """Returns the numbers of the recalled laws for the groups of these rows, by the names of their arrays."""
+    tables = Arrays()
+    for plate in plates:
+        starts, kept, (shape, lengths) = (
+            rows.per(plate.unit.of).starts,
+            kept_for(plate, record.groups),
+            shapes_of(plate, known),
+        )
+        slot = rows.cells.get(SLOT + plate.unit.of, np.full(len(rows), -1))[starts].astype(int)
+        tables[plate.is_kept.array.name] = 1.0 * (slot >= 0) * (kept is not None)
+        shares, means = np.ones((*shape, len(starts))), np.zeros((sum(lengths), *shape, len(starts)))
+        covariances = means * means[:, None]
+        shares = kept["shares"][..., slot] if kept else shares
+        if kept and lengths:
+            means, covariances = kept["means"][..., slot], kept["covariances"][..., slot]
+        for name, table in _laws(plate, lengths, shares, means, covariances):
+            tables[plate.table(name).array.name] = np.ascontiguousarray(table)
+    return tables
+
+
+def _laws(
+    plate: Recalled, lengths: list[int], shares: np.ndarray, means: np.ndarray, covariances: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
+    inner = tuple(at for at, latent in enumerate(plate.classes) if latent.plates == plate.plates)
+    shares = np.maximum(shares, 1e-300)
+    yield "log probability", np.log(shares / shares.sum(inner, keepdims=True))
+
+    # With the entries last, NumPy solves for all groups and classes at once.
+    means, covariances = np.moveaxis(means, 0, -1), np.moveaxis(covariances, (0, 1), (-2, -1))
+    is_idle = ~(covariances.diagonal(0, -2, -1) > 1e-28 * means**2) | (shares < 1e-12)[..., None]
+    covariances = np.where(is_idle[..., None] | is_idle[..., None, :], IDLE[1] * np.eye(sum(lengths)), covariances)
+    entries = dict(zip(plate.continuous, np.split(np.arange(sum(lengths)), np.cumsum(lengths))))
+    for at, latent in enumerate(plate.continuous):
+        if latent.plates != plate.plates:
+            continue
+        if latent.is_real:
+            earlier = {other: entries[other] for other in plate.continuous[:at] if other.is_real}
+            yield from _normal(latent, entries[latent], earlier, means, covariances)
+        else:
+            mean, variance = means[..., entries[latent]], covariances.diagonal(0, -2, -1)[..., entries[latent]]
+            yield from _bounded(latent, mean, variance, is_idle[..., entries[latent]])
+
+
+def _leading(table: np.ndarray, *latents: Continuous) -> np.ndarray:
+    """Moves the last axes, one for each latent, to the front. That of a single number is dropped."""
+    table = np.moveaxis(table, range(-len(latents), 0), range(len(latents)))
+    return table[tuple(slice(None) if latent.axis else 0 for latent in latents)]
+
+
+def _normal(
+    latent: Continuous,
+    entries: np.ndarray,
+    earlier: dict[Continuous, np.ndarray],
+    means: np.ndarray,
+    covariances: np.ndarray,
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields the regression of a real latent on the earlier ones."""
+    name, given = latent.array.name, np.concatenate([entries[:0], *earlier.values()])
+    across = covariances[..., given[:, None], entries]
+    slopes = np.linalg.solve(covariances[..., given[:, None], given], across).mT
+    left = covariances[..., entries[:, None], entries] - slopes @ across
+    yield f"intercept of {name}", _leading(means[..., entries] - (slopes @ means[..., given, None])[..., 0], latent)
+    yield f"precision of {name}", _leading(np.linalg.inv(left), latent, latent)
+    yield f"constant of {name}", -np.linalg.slogdet(2 * np.pi * left)[1] / 2
+    for other, places in earlier.items():
+        yield f"slope of {name} on {other.array.name}", _leading(slopes[..., np.isin(given, places)], latent, other)
+
+
+def _bounded(
+    latent: Continuous, mean: np.ndarray, variance: np.ndarray, is_idle: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields the coefficients of the gamma, beta or Dirichlet law that has these moments."""
+    name, low, high = latent.array.name, latent.array.low, latent.array.high
+    if math.isinf(width := high - low):
+        distance = np.where(is_idle, IDLE[0], high - mean if math.isinf(low) else mean - low)
+        shape, rate = distance**2 / variance, distance / variance
+        powers, constant = [shape - 1, -rate], shape * np.log(rate) - gammaln(shape)
+    else:
+        share = np.where(is_idle, IDLE[0], (mean - low) / width)
+        count = share * (1 - share) / np.where(is_idle, IDLE[1], variance / width**2) - 1
+        a, b = share * count, (1 - share) * count
+        powers, constant = [a - 1, b - 1], -betaln(a, b) - (count - 1) * np.log(width)
+        if is_simplex(latent):
+            powers, constant = powers[:1], gammaln(a.sum(-1, keepdims=True)) / a.shape[-1] - gammaln(a)
+    yield f"constant of {name}", constant.sum(-1)
+    yield from ((f"power {at} of {name}", _leading(power, latent)) for at, power in enumerate(powers))
