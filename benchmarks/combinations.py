@@ -2,7 +2,8 @@
 
 Each seed composes a model and draws a table from it. The model must be refused with a reason, or pass: its likelihood
 is the oracle's, its score averages zero, it fits no worse than a model that it contains, a column's origin and unit
-change nothing, and no command ends in an internal error.
+change nothing, its posterior and its forecasts are calibrated, and no command ends in an internal
+error.
 """
 
 import argparse

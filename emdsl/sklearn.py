@@ -243,7 +243,7 @@ class EM(DensityMixin, BaseEstimator):
         model, record = self.fit_._compiler.model, self.fit_._record
         outcomes = [table[name] for variable in model.observed for name in record.sources(variable.name)]
         seen = np.array([[cell is not None and cell == cell for cell in column] for column in outcomes]).any(0)
-        if model.is_series or model.is_crossed:
+        if model.is_series or model.is_one_unit:
             return int(seen.sum())
         named = dict(zip(model.group_columns, record.group_columns))
         return len(set(zip(*(table[named[name]][seen] for name in model.groupings[0].columns))))

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from helpers.calibration import Calibration
 from helpers.layers import Layers, is_layered
 from helpers.oracle import Oracle
 
@@ -28,7 +29,7 @@ from emdsl.rows.handling import joined, marked, one_by_one, take, with_cells
 
 SAME = 5e-3  # of two maxima of the log-likelihood
 REPLICATES, COPIES, SURPRISING = 30, 4, 6  # tables for the mean score, rows in each as a multiple, and its t value
-STEPPED_ROWS = 48
+STEPPED_ROWS, CALIBRATED_ROWS = 48, 12
 OPTIONS = [{"robust": True}, {"bootstrap": 2}, {"backend": "fast"}, {}, {}]
 REASONS = re.compile("collapsed|cannot be crossed")  # for which a table may be refused
 MOVES = [(2000, 1), (1e9, 1), (1.7e9, 1024), (0, 2.0**-20), (0, 2.0**20), (1e12, 1)]  # an origin and a unit
@@ -90,7 +91,7 @@ class Subject:
         rows, is_in_layers = self.rows, is_layered(self.ir)
         if rows.first is None:
             rows = take(rows, np.linspace(0, len(rows) - 1, 8).astype(int))
-        elif self.ir.is_crossed:
+        elif self.ir.is_one_unit:
             rows = marked(rows, np.isin(np.arange(len(rows)), [0, 1, 2, 7, 8, 9]))
         else:
             rows = marked(rows, (rows.steps() <= (4 if len(rows.starts) == 1 else 3)) & (rows.group < 2))
@@ -116,7 +117,7 @@ class Subject:
         problem, rng = self.problem(rows), np.random.default_rng(0)
         if isinstance(problem.program.integration, Laplace):
             raise Unchecked
-        is_costly = self.ir.is_crossed or isinstance(problem.program.integration, Quadrature)
+        is_costly = self.ir.is_one_unit or isinstance(problem.program.integration, Quadrature)
         rows = rows if is_costly else joined([rows] * COPIES)
         coords, tables = Coordinates(problem.program.parameters), []
         for _ in range(REPLICATES):
@@ -176,6 +177,26 @@ class Subject:
         origin = 0 if "cuts" in y.text and y.columns else origin
         return self.table | {"x": origin + unit * self.table["x"]}, 0, f"{origin:g} + {unit:g} x"
 
+    def calibration(self) -> None:
+        """Over the model's own tables, posterior draws rank the true values uniformly, and forecasts cover 95%."""
+        record = replace(self.fit._record, params=self.truth)
+        rows, predictor = self.rows, Predictor(self.fit._compiler, record)
+        if rows.first is None:
+            rows = take(rows, np.linspace(0, len(rows) - 1, 6).astype(int))
+        else:
+            rows = marked(rows, np.arange(len(rows)) < CALIBRATED_ROWS)
+        rows = replace(rows, weight=np.ones(len(rows)))
+        Calibration(predictor, rows, 60 if self.ir.is_one_unit else 300).check_ranks()
+        if self.ir.is_series:
+            Calibration(predictor, rows, 100, seed=1).check_forecasts()
+
+    def impute(self) -> None:
+        """Cells that were seen exactly stay as they were."""
+        table = self.fit.impute(self.table, 2, latents=True)
+        for name in (name for y in self.composition.outcomes if "Censored" not in y.line(True) for name in y.names()):
+            is_seen = np.isfinite(self.table[name])
+            assert (table[name].reshape(2, -1)[:, is_seen] == self.table[name][is_seen]).all(), f"{name} was changed"
+
     def predict(self) -> None:
         """Of a fit that was saved. The rows' log-likelihoods add up to the fit's."""
         with tempfile.TemporaryDirectory() as folder:
@@ -222,7 +243,15 @@ class Subject:
 
 
 LAWFUL = [Subject.likelihood, Subject.mean_score, Subject.maximum, Subject.units]  # no refusal passes these
-COMMANDS = [Subject.predict, Subject.sample, Subject.diagnose, Subject.compare, Subject.select]
+COMMANDS = [
+    Subject.predict,
+    Subject.calibration,
+    Subject.impute,
+    Subject.sample,
+    Subject.diagnose,
+    Subject.compare,
+    Subject.select,
+]
 COMMANDS += [Subject.derive, Subject.compile, Subject.steps, Subject.report]
 
 

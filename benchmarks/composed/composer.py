@@ -68,6 +68,8 @@ CONTINUOUS = [
         "latent u per g ~ Normal(0, var=tau)\nlatent e per g, h ~ Normal(0, var=q)", " + u + e", TAU | NOISE, 0.6, 2
     ),
     Latent("latent u per g ~ Normal(0, var=tau)\nlatent e per h ~ Normal(0, var=q)", " + u + e", TAU | NOISE, 1, 1),
+    Latent("latent u once ~ Normal(0, sd=0.6)", " + u * v", {}, 0.6, 1),
+    Latent("latent e once ~ Normal(0, sd=0.5)\nlatent u per g ~ Normal(0, var=tau)", " + u + e * v", TAU, 0.4, 2),
     Latent("latent u ~ Markov(Normal(0, var=q / (1 - phi^2)), Normal(phi * previous(u), var=q))", " + u", NOISE | PHI),
     Latent("latent u per g ~ Markov(Normal(0, sd=1), Normal(previous(u), var=q * dt))", " + u", NOISE),
 ]

@@ -65,7 +65,7 @@ def free(expr: Expr) -> frozenset[Index]:
 
 def _beside(indices: Iterable[Index], bound: Sequence[Index]) -> set[Index]:
     """Returns the indices that are neither bound, nor hold a group that is."""
-    groups = [index for index in bound if index.holders]
+    groups = [index for index in bound if index.kind == "group"]
     return {index for index in indices if index not in bound and not any(map(index.follows, groups))}
 
 

@@ -5,7 +5,8 @@
     observe x[d in D] ~ ...           └ column of x   (g, n, d)
 
 Groups and rows are units: the data say how many there are, and which lies in which. Columns are the leaves.
-Nested groupings lengthen the trunk. Crossed ones stand side by side, and the rows lie in all of them.
+Nested groupings lengthen the trunk, and a latent that is drawn once gives it a root, the table.
+Crossed ones stand side by side, and the rows lie in all of them.
 """
 
 from sympy import Expr

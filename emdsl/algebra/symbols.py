@@ -47,7 +47,9 @@ class Index(sympy.Symbol):
 
     def follows(self, unit: "Index") -> bool:
         """Tells whether a row or a group settles this index's value."""
-        return self.follows_row if unit.kind == "row" else self.kind == "group" and self.of in unit.holders
+        if unit.kind != "group":
+            return unit.kind == "row" and self.follows_row
+        return self.kind == "group" and (self.of in unit.holders or self == TABLE != unit)
 
     @property
     def is_unit(self) -> bool:
@@ -123,6 +125,7 @@ def size_symbol(name: str) -> Ref:
 
 
 ROW = Index("n", size_symbol("#rows"), "row")
+TABLE = Index("#table", 1, "group", "#table")  # the plate of what is drawn once. It holds all the groups
 
 _PLACE = {"class": 0, "lookup": 1, "plain": 2, "group": 3, "row": 4}
 

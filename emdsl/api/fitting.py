@@ -148,8 +148,9 @@ class Fitting:
         is_robust = wanted.robust or not {CLUSTER, SAMPLING}.isdisjoint(self.bound.columns)
         if not (wanted.se or is_robust or wanted.bootstrap):
             return self.record
-        if is_robust and (self.compiler.model.is_crossed or self.bound.tally.groups == 1):
-            cause = "all rows lie in one" if self.bound.tally.groups else "crossed ones tie all rows together"
+        if is_robust and (self.compiler.model.is_one_unit or self.bound.tally.groups == 1):
+            ties = "a latent that is drawn once ties" if self.compiler.model.has_once else "crossed ones tie"
+            cause = "all rows lie in one" if self.bound.tally.groups else f"{ties} all rows together"
             raise UsageError(f"a sandwich needs independent groups, and {cause}. Try --bootstrap.")
         self.problem.meter.stage = "standard errors"
         try:

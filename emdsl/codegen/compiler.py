@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any
@@ -11,6 +12,7 @@ from emdsl.codegen.numpy.module import load, source
 from emdsl.codegen.tensor.lowering.program import lowered
 from emdsl.codegen.tensor.program import Program
 from emdsl.derive.derivation import Derivation, derive, derive_posterior, usually_missing
+from emdsl.derive.e_step import TooWide
 from emdsl.derive.elimination.protocol import NoClosedForm
 from emdsl.errors import ModelError
 from emdsl.language.model.check import nested
@@ -67,6 +69,12 @@ class Compiled:
         self.model, self.missing = model, frozenset(missing)
         try:
             self.derivation = self._derive()
+        except TooWide as blocked:
+            self.model = replace(model, is_taken_as_crossed=True)
+            try:
+                self.derivation = self._derive()
+            except (ModelError, NoClosedForm):
+                raise obstacle(model, blocked) from None
         except NoClosedForm as blocked:
             raise obstacle(model, blocked) from None
 

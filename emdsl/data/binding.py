@@ -182,7 +182,9 @@ def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
     elif model.group:
         rows = together(model, without(rows, [shuffle.KEY]))
         assert rows.labels is not None
-        names = rows.labels[rows.starts].tolist() if rows.labels.dtype == object else []  # no two numbers are alike
+        names = (
+            rows.labels[rows.per(model.group).starts].tolist() if rows.labels.dtype == object else []
+        )  # no two numbers are alike
         tally.lookalikes |= {*labels.first_retyped(names), *labels.first_equal(names)}
     elif model.is_series:  # the series ends with its last outcome
         rows = take(rows, np.arange(np.flatnonzero(is_observed(model, rows)).max(initial=-1) + 1))
@@ -202,7 +204,7 @@ def settled(encoder: Encoder, rows: Block, tally: Tally) -> Block:
 
 def may_be_split(model: Model) -> bool:
     """Whether the rows can be kept in parts. One series cannot, nor groupings whose nesting only all rows show."""
-    return len(model.group_columns) == 1 or not model.ties_rows
+    return len(model.group_columns) == 1 and not model.has_once or not model.ties_rows
 
 
 def rows_of(table: Table, encoder: Encoder, progress: Progress = None) -> tuple[Dataset, Tally]:

@@ -132,6 +132,8 @@ def _on_table(
 
 def bind(model: Model, source: Input, request: Request) -> Bound:
     request.check(model)
+    if model.has_once:
+        raise DataError("this model cannot run on Dask: a latent that is drawn once ties all the rows together.")
     if model.is_series and not model.group:
         raise DataError(
             "this model cannot run on Dask: its E-step needs all the steps of its one series together. "

@@ -31,6 +31,13 @@ from emdsl.language.model.ties import how_to_nest
 KINDS: tuple[type[Elimination], ...] = (Censored, Gaussian, Conjugate, Quadrature, Enumeration, Chain, Laplace)
 
 
+MOST_ONCE = 2  # entries of a latent of the whole table that get nodes. More are left to Laplace's method
+
+
+class TooWide(NoClosedForm):
+    """A vector that is drawn once has no exact posterior, and too many entries for nodes."""
+
+
 class Coupled(ModelError):
     """Another unknown is in the way of an elimination. A later kind may still take both."""
 
@@ -129,7 +136,14 @@ def eliminated(model: Model, joint: Joint, names: Names, shares_nodes: bool = Tr
         except NoClosedForm as blocked:
             if blocked.unknown.variable.kind != "latent" or blocked.unknown.is_linked:
                 raise
+            if _is_too_wide(model, blocked.unknown):
+                raise TooWide(blocked.unknown, blocked.term, blocked.expr) from None
             obstacles[blocked.unknown], names.taken = _first_form(joint, blocked), set(taken)
+
+
+def _is_too_wide(model: Model, unknown: Continuous) -> bool:
+    entries = model.known_size(unknown.axis.size) if unknown.axis else 1
+    return unknown.variable.is_once and unknown.is_real and (entries is None or entries > MOST_ONCE)
 
 
 def _check_crossed(model: Model, joint: Joint) -> None:
@@ -234,5 +248,5 @@ def _described(unknown: Hidden) -> str:
     variable = unknown.variable
     if variable.kind == "observed":
         return f"the missing cells of {variable.name}"
-    per = f" (per {variable.group})" if variable.group else ""
+    per = f" (per {variable.group})" if variable.group else " (once)" * variable.is_once
     return f"the {'class' if type(unknown) is Class else 'continuous latent'} {variable.name}{per}"

@@ -10,7 +10,7 @@ from sympy import Expr
 from emdsl.algebra.arithmetic import PLAIN_FLOATS
 from emdsl.algebra.evaluate import Interpreter
 from emdsl.algebra.plates import FIRST, LATER, STEP
-from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Ref
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.elimination.operations import Factorise, Link, Substitute
 from emdsl.rows.blocks import Block
@@ -27,7 +27,7 @@ class Reading:
         model, count = derivation.model, len(rows)
         steps, groups = (
             rows.steps(model.series),
-            {grouping.plate: rows.per(grouping.name) for grouping in model.groupings},
+            {plate: rows.per(plate.of) for plate in model.shared_plates},
         )
         self.first, self.starts = steps == 1, {plate: members.starts for plate, members in groups.items()}
         supplied = [*derivation.supplied, *(nodes.index.size for nodes in derivation.nodes)]
@@ -41,7 +41,7 @@ class Reading:
             LATER.array: 1.0 * ~self.first,
             STEP.array: steps,
             ROW.size.array: np.array(count),
-            **{plate.size.array: np.array(len(starts)) for plate, starts in self.starts.items()},
+            **{plate.size.array: np.array(len(starts)) for plate, starts in self.starts.items() if plate != TABLE},
         }
         self.levels: dict[Index, np.ndarray] = {plate: members.group + 1 for plate, members in groups.items()}
         self.interpreter = Interpreter(self.values, PLAIN_FLOATS, WEIGHT, self.levels)

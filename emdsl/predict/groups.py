@@ -12,7 +12,7 @@ from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.indices import rename
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.plates import columns_of
-from emdsl.algebra.symbols import ROW, Array, Index
+from emdsl.algebra.symbols import ROW, TABLE, Array, Index
 from emdsl.codegen.compiler import CompiledPosterior, Compiler
 from emdsl.data.binding import Bound
 from emdsl.data.encoding.tally import MAX_KEPT_GROUPS
@@ -28,6 +28,7 @@ from emdsl.rows.datasets import Job
 
 MOST_NUMBERS = 5_000_000  # that a fit keeps of one grouping
 SPELLING = 2**10  # digests that differ by less are of labels that differ only in case or spacing, as a rule
+ONE_TABLE = {TABLE.of: [np.empty((0, 1))]}  # one group, with no label
 CENTRE = Array("#centre", "posterior")
 
 
@@ -53,7 +54,7 @@ def learnt_groups(compiler: Compiler, record: Record, bound: Bound) -> list[Grou
     if all(latent.unit == ROW for latent in compiler.model.latents) or bound.tally.groups > MAX_KEPT_GROUPS:
         return []
     compiled = compiler.posterior(record.data["missing"])
-    program, kept = link(compiled, record.linked_sizes, record.levels), bound.tally.labels
+    program, kept = link(compiled, record.linked_sizes, record.levels), bound.tally.labels | ONE_TABLE
     plates = [plate for plate in recalled(compiled.derivation.joint) if _is_small(plate, compiler, record, bound)]
     if not plates:
         return []
@@ -80,7 +81,7 @@ def learnt_groups(compiler: Compiler, record: Record, bound: Bound) -> list[Grou
 
 def _is_small(plate: Recalled, compiler: Compiler, record: Record, bound: Bound) -> bool:
     shape, lengths = shapes_of(plate, compiler.model.known(record.sizes))
-    count = sum(part.shape[1] for part in bound.tally.labels[plate.unit.of])
+    count = sum(part.shape[1] for part in (bound.tally.labels | ONE_TABLE)[plate.unit.of])
     return count * math.prod(shape) * (1 + sum(lengths) ** 2) <= MOST_NUMBERS
 
 

@@ -27,7 +27,7 @@ def _are_impossible(compiler: Compiler, record: Record, rows: Block) -> np.ndarr
 
 def marked(compiler: Compiler, record: Record, rows: Block, logliks: np.ndarray) -> np.ndarray:
     """The log-likelihoods of the rows or groups, with minus infinity for those that are impossible."""
-    if compiler.model.is_crossed or compiler.model.evolving:  # no row has a term that could be worked out by itself
+    if compiler.model.is_one_unit or compiler.model.evolving:  # no row has a term that could be worked out by itself
         return logliks
     count, group = len(rows), rows.group
     unit = np.arange(count) if len(logliks) == count else group

@@ -68,7 +68,7 @@ class Imputer:
     def __init__(self, predictor: Predictor, table: Predicted, with_latents: bool) -> None:
         self.predictor, self.table, self.model, self.with_latents = predictor, table, predictor.model, with_latents
         self.design, self.runs = design_without_rows(self.model, predictor.record), list(table.runs())
-        self.is_possible = [predictor.possible(run.rows, run.start) for run in self.runs]
+        self.is_possible = [predictor.possible(predictor.beside_the_fit(run.rows), run.start) for run in self.runs]
         self.unfilled = dict[str, int]()
 
     @property

@@ -26,13 +26,14 @@ from emdsl.predict.fitted import fitted_mean, has_its_past, true_mean
 from emdsl.predict.intervals import Intervals
 from emdsl.predict.posterior import Posterior
 from emdsl.predict.reading import observed_classes
-from emdsl.predict.recall import SLOT, supplied
+from emdsl.predict.recall import SLOT, supplied, table_slot
 from emdsl.predict.tables import Predicted, blank_for
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Arrays, Block, blocks_of
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.handling import end_to_end, shared_out, with_cells, without
 
+SAME = 0.005  # of two log-likelihoods of one table
 FINE = 25  # nodes around each mode
 
 
@@ -61,10 +62,19 @@ class Predictor:
         """Yields a row for each of the table's, with `keep` after its own columns."""
         idle = {f"{stem}_{kind}" for v in table.absent for stem in stems(self.record, v) for kind in NEED_THE_OUTCOME}
         for run in table.runs(keep):
-            columns = self._all_of(run.rows, run.start) if len(run.rows) else self.with_values(self.stand_in())
+            rows = self.beside_the_fit(run.rows)
+            columns = self._all_of(rows, run.start) if len(rows) else self.with_values(self.stand_in())
             columns = {name: run.spread(column) for name, column in columns.items() if name not in idle}
             steps = forecast.steps(len(run), len(run.spacers[-1]), table.ahead)
             yield from run.beside(({forecast.STEP: steps} if table.ahead else {}) | columns)
+
+    def beside_the_fit(self, rows: Block) -> Block:
+        """Lets the rows add to what the fit learnt of its whole table, unless they are that very table."""
+        if not (slot := table_slot(self.record, rows)) or not len(rows):
+            return rows
+        is_alike = self.record.data["rows"] in (len(rows), is_observed(self.model, rows).sum()) or self.model.is_series
+        loglik = sum(posterior.logliks.sum() for posterior in self.in_blocks(rows)) if is_alike else np.inf
+        return rows if abs(loglik - self.record.loglik) < SAME else with_cells(rows, slot)
 
     def with_values(self, rows: Block) -> Arrays:
         """Returns the posteriors of rows that have been grouped, and any fitted values. It notes nothing of them."""
@@ -156,6 +166,7 @@ class Predictor:
             return
         unseen = with_cells(rows, {v.name: np.nan * rows[v.name] for v in model.observed})
         unseen = without(unseen, [SLOT + grouping.name for grouping in model.groupings])
+        unseen = with_cells(unseen, table_slot(self.record, rows))
         with suppress(ModelError):
             for variable in (v for v in model.observed if v.levels is None and not v.has_total):
                 names = (f"{stem}_prior_mean" for stem in stems(self.record, variable))
@@ -196,7 +207,7 @@ class Predictor:
         """Returns the columns of each latent, and the log-likelihood last."""
         model, record = self.model, self.record
         logliks, parts = zip(*((part.logliks, latent_columns(part, record)) for part in self.in_blocks(rows)))
-        among = is_observed(model, rows) if model.is_series or model.is_crossed else None
+        among = is_observed(model, rows) if model.is_series or model.is_one_unit else None
         marked = impossible.marked(self.compiler, record, rows, np.concatenate(logliks))
         columns = Columns(end_to_end(parts))
         columns[unused_name("loglik", columns)] = shared_out(rows, marked, among)

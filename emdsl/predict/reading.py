@@ -69,7 +69,7 @@ def reader(
             **_choices(table, record, {name: sources for name, sources in names.items() if name not in columns}),
             **columns,
         },
-        weights=column("weights", with_weights or bool(model.group)),
+        weights=column("weights", with_weights or bool(model.shared_plates)),
         sampling_weights=column("sampling_weights"),
         cluster=column("cluster"),
     )

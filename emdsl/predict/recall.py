@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import betaln, gammaln
 
 from emdsl.algebra.evaluate import Values
+from emdsl.algebra.symbols import TABLE
 from emdsl.data.groups.grouping import is_observed, labels_of
 from emdsl.derive.joint import Continuous
 from emdsl.derive.recall import Recalled, is_simplex
@@ -36,6 +37,11 @@ def slots(model: Model, record: Record, rows: Block, notices: list[str]) -> Arra
             why = "not in the fit" if kept else "not kept by this fit"
             notices.append(f"{plural(count, 'group')} of {grouping.name} with no outcome, and {why}, taken as new.")
     return cells
+
+
+def table_slot(record: Record, rows: Block) -> Arrays:
+    """Returns the cell by which latents that are drawn once take the law that the fit left them."""
+    return {SLOT + TABLE.of: np.zeros(len(rows))} if any(groups["per"] == TABLE.of for groups in record.groups) else {}
 
 
 def _matches(fitted: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -24,11 +24,12 @@ from emdsl.predict.reading import observed_classes
 from emdsl.present.covariates import Covariate, Covariates
 from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.datasets import Dataset
-from emdsl.rows.handling import by_row, take
+from emdsl.rows.handling import by_row, end_to_end, take, with_cells
 from emdsl.rows.independence import Independence
 
 DRAWS, CELLS_PER_DRAW = 60_000, 50  # wider rows than this are drawn fewer times
 AVERAGED_SHARE, FEWEST_AVERAGED = 1 / 30, 50  # of the draws, that a mean is taken over
+POSTERIOR_DRAWS = 100
 AVERAGED_CELLS = 2_000_000  # over all the points of a curve
 
 Setting = Mapping[Covariate, float]
@@ -167,7 +168,16 @@ class Scene:
         places, weight = np.tile(np.arange(len(self.rows)), repeats), self.rows.weight
         if self.rows.first is None:
             places = np.random.default_rng(1).choice(len(weight), len(places), p=weight / weight.sum())
-        return self._draw(take(as_given(self.model, self.rows), places))
+        given = take(as_given(self.model, self.rows), places)
+        turns = np.arange(len(given.starts)) % POSTERIOR_DRAWS
+        once = {v.name: self._latent_draws[v.name][..., turns, 0] for v in self.model.latents if v.is_once}
+        return self._draw(with_cells(given, once))
+
+    @cached_property
+    def _latent_draws(self) -> Arrays:
+        """Joint draws from the rows' posterior, as [..., draw, row]. Latents of the whole table keep these."""
+        rng, blocks = np.random.default_rng(0), self._predictor.in_blocks(self.rows, to_draw=True)
+        return end_to_end([posterior.draw(rng, POSTERIOR_DRAWS) for posterior in blocks])
 
     @property
     def _width(self) -> int:
@@ -234,13 +244,9 @@ class Scene:
         return self.mean_given(variable, [self._changed(rows, covariates.set_to(at), held) for at in settings])
 
     def expected_of_rows(self, variable: Variable, places: np.ndarray, settings: Sequence[Setting]) -> np.ndarray:
-        """Returns the outcome's mean in some rows, such as a subject's, with the latents at their posterior means."""
-        rows = {v.name: self.rows[v.name][..., places] for v in self.model.read}
-        for latent in self.model.latents:
-            table = np.array([self.posteriors[name][places] for name in self.entries(latent)])
-            rows[latent.name] = table if latent.axis else table[0]
-        copies = 1 if _mean_formula(variable) else 1 + int(self.draws * AVERAGED_SHARE / 4) // len(places)
-        rows = {name: np.tile(cells, copies) for name, cells in rows.items()}
+        """Returns the outcome's mean in some rows, such as a subject's, over the posterior of their latents."""
+        rows = {v.name: np.tile(self.rows[v.name][..., places], POSTERIOR_DRAWS) for v in self.model.read}
+        rows |= {name: draws[..., places].reshape(*draws.shape[:-2], -1) for name, draws in self._latent_draws.items()}
         covariates = Covariates(self.model, self.record, rows)
         return self.mean_given(variable, [rows | covariates.set_to(at) for at in settings])
 

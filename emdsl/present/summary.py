@@ -156,7 +156,7 @@ def heading(model: Model, record: Record) -> str:
     data = record.data
     consts = ", ".join(f"{name} = {value:g}" for name, value in record.consts.items() if not isinstance(value, list))
     name, rows = f"{record.model} ({consts})" if consts else record.model, plural(data["rows"], "row")
-    if model.group and not model.is_crossed:
+    if model.group and not model.is_one_unit:
         rows += f" in {plural(record.n, 'group')}"
     elif data["weights"]:
         rows += f" with a total weight of {record.n:,.10g}"

@@ -97,11 +97,15 @@ def in_groups(rows: Block, labels: np.ndarray) -> Block:
     return dataclasses.replace(rows.changed(lambda array: array.take(order, -1)), first=first)
 
 
+def as_one_unit(rows: Block) -> Block:
+    return dataclasses.replace(rows, first=np.arange(len(rows)) == 0)
+
+
 def in_groupings(rows: Block, codes: Mapping[str, np.ndarray], is_nested: bool) -> Block:
     """Arranges the rows by their codes in each grouping, the outermost first. Crossed groups make one unit."""
     rows = dataclasses.replace(rows, cells=rows.cells | {PER + name: groups for name, groups in codes.items()})
     if not is_nested:
-        return dataclasses.replace(rows, first=np.arange(len(rows)) == 0)
+        return as_one_unit(rows)
     order = np.lexsort(list(codes.values())[::-1])
     rows = rows.changed(lambda array: array.take(order, -1))
     return dataclasses.replace(rows, first=np.diff(next(iter(codes.values()))[order], prepend=-1) > 0)

@@ -91,6 +91,10 @@ def obstacle(model: Model, blocked: NoClosedForm) -> ModelError:
         )
         fix = "Use normal laws whose means are linear in the state, or a chain of classes."
         return ModelError(span, f"{cause}. The term {term} is in the way", fix)
+    if variable.is_once and not model.is_crossed:
+        cause = f"the term {term} leaves {name} no exact posterior, and it has too many entries for quadrature"
+        rule = "Laplace's approximation needs a smooth density, with no class, scale or chain beside it"
+        return ModelError(span, f"{cause}. {rule}", f"Make {name} a parameter with a prior.")
     if blocked.unknown.is_linked:
         cause = f"the groupings are crossed, and in the term {term} {name} meets a latent of the row that is in the way"
         fix = (
@@ -110,4 +114,5 @@ def integrals(derivation: Derivation) -> Iterator[str]:
         yield f"{names}: integrated numerically, {how}, because the term {term} leaves no exact posterior"
     if step := derivation.e_step.laplace:
         names, term = listing(latent.variable.name for latent in step.means), written(show(step.obstacle))
-        yield f"{names}: integrated by Laplace's approximation, because they are crossed and stand in the term {term}"
+        why = "tie all rows together" if derivation.model.has_once else "are crossed"
+        yield f"{names}: integrated by Laplace's approximation, because they {why} and stand in the term {term}"

@@ -251,14 +251,12 @@ def test_a_sample_keeps_the_size_of_groups_that_cross_within_others():
     assert [drawn.groupby(own).ngroups for own in ("batch", ["batch", "cask"], ["batch", "assay"])] == [10, 30, 20]
 
 
-def test_probabilities_at_the_modes_and_products_of_latents_are_warned_of():
+def test_products_of_latents_are_warned_of():
     table = PENICILLIN[:60].assign(
         grade=np.digitize(PENICILLIN.diameter[:60] + 2 * np.sin(np.arange(60)), [22, 24]) + 1
     )
     head = "param cuts[2] : ordered\nlatent u per plate ~ Normal(0, sd=1)\nlatent w per sample ~ Normal(0, sd=0.3)\n"
     fit = parsed(head + "observed grade ~ OrderedLogistic(u + w, cuts)").fit(table, restarts=1)
-    with pytest.warns(UserWarning, match="each probability of grade is taken at the posterior mean of u, w"):
-        fit.predict(table, fitted=True)
     assert not fit.warnings
     fit = parsed(head + "observed grade ~ OrderedLogistic(u * exp(w), cuts)").fit(table, restarts=1)
     assert "crossed latents multiply each other" in fit.warnings[0]

@@ -20,7 +20,7 @@ STENCIL = {-2: 1 / 12, -1: -8 / 12, 1: 8 / 12, 2: -1 / 12}
 
 
 def is_layered(model):
-    return bool(model.group_columns[1:] or model.evolving or model.looked_back_at)
+    return bool(model.group_columns[1:] or model.has_once or model.evolving or model.looked_back_at)
 
 
 class Layers(Oracle):
@@ -61,9 +61,9 @@ class Layers(Oracle):
         for variable in (v for v in model.variables if v.law):
             own = np.arange(len(rows)) if variable.unit == ROW else rows.per(variable.group).starts
             at = {ROW: (own + len(rows) * np.arange(count)[:, None]).ravel() + 1}
-            for grouping in model.groupings:
-                groups = rows.per(grouping.name)
-                at[grouping.plate] = (groups.group[own] + len(groups.starts) * np.arange(count)[:, None]).ravel() + 1
+            for plate in model.shared_plates:
+                groups = rows.per(plate.of)
+                at[plate] = (groups.group[own] + len(groups.starts) * np.arange(count)[:, None]).ravel() + 1
             steps = np.tile(rows.steps(model.series)[own], count)
             cells = values[variable.array][..., at[variable.held_by] - 1]
             parts = [(cells, at)]

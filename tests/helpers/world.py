@@ -21,7 +21,7 @@ from emdsl.language.model.recording import record
 from emdsl.language.model.sampling import draw, known_values, totals_key
 from emdsl.language.model.values import as_value
 from emdsl.predict.prediction import Predictor
-from emdsl.rows.blocks import Block, combinations_of, in_groupings
+from emdsl.rows.blocks import Block, as_one_unit, combinations_of, in_groupings
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.handling import with_cells, without
 from helpers.layers import Layers, is_layered
@@ -174,7 +174,7 @@ class World:
     def grouped(self, count, size):
         """Of nested groupings, each holds two groups of the next, or one. Crossed ones are drawn at random."""
         ir, rows = self.ir, Block(cells={}, weight=np.ones(count))
-        if not ir.group_columns[1:]:
+        if not ir.group_columns[not ir.has_once :]:
             self.labels = {ir.group: np.arange(count) // size + 1} if ir.group else {}
             return replace(rows, first=np.arange(count) % (size if ir.group else count) == 0) if ir.ties_rows else rows
         self.labels, own = {}, np.arange(count) * 2 // (2 * size - 1)
@@ -184,7 +184,8 @@ class World:
             self.labels |= dict.fromkeys(grouping.columns, own)
             own = own // 2
         codes = {own.name: combinations_of(*map(self.labels.get, own.columns)) for own in ir.groupings}
-        return in_groupings(rows, codes, not ir.is_crossed)
+        rows = in_groupings(rows, codes, not ir.is_crossed)
+        return as_one_unit(rows) if ir.has_once else rows
 
     @property
     def data(self):
@@ -204,7 +205,7 @@ class World:
         ]
         is_one_integral = len(continuous) == 1 and not continuous[0].axis
         if is_layered(self.ir):
-            want = Layers(self.ir, self.params, self.sizes).loglik(self.rows)
+            want = Layers(self.compiled.model, self.params, self.sizes).loglik(self.rows)
         else:
             want = Oracle(self.ir, self.params, self.sizes).loglik(self.rows, 601 if is_one_integral else 101)
         for problem in (self.problem, self.fast):

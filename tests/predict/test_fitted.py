@@ -43,7 +43,8 @@ def test_a_mixed_models_are_lme4s():
     assert found["y_mean"][:3] == pytest.approx([254.2208939, 273.7636866, 293.3064793], abs=2e-3)
     assert found["y_residual"] == pytest.approx(SLEEP.y - found["y_mean"])
     line = np.polyval(np.polyfit(SLEEP.t, SLEEP.y, 1), SLEEP.t)  # the design is balanced
-    assert fit.predict(SLEEP.drop(columns="y"), fitted=True)["y_mean"] == pytest.approx(line, abs=1e-3)
+    assert fit.predict(SLEEP[["t"]], fitted=True)["y_mean"] == pytest.approx(line, abs=1e-3)
+    assert fit.predict(SLEEP.drop(columns="y"), fitted=True)["y_mean"] == pytest.approx(found["y_mean"])
 
 
 def test_a_mixture_of_regressions_weighs_its_lines_by_the_posterior():

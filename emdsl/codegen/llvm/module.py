@@ -10,7 +10,7 @@ import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.indices import arrays
-from emdsl.algebra.symbols import size_symbol
+from emdsl.algebra.symbols import TABLE, size_symbol
 from emdsl.codegen.llvm.assembly import Prepare, assembled
 from emdsl.codegen.llvm.chains import LOGS, SCALED, Ring
 from emdsl.codegen.llvm.partition import Partition, Sizes
@@ -100,7 +100,7 @@ class Fused:
             values = self.model.known(sizes) | nodes | {DIRECTIONS.array: np.array(directions)}
             every = {size for tensor in (*e_step.tensors, *function.tensors) for size in tensor.shape}
             known = {size: int(evaluate(size, values)) for size in every if set(arrays(size)) <= values.keys()}
-            loop_sizes = Sizes(known=known, units=[unit.size for unit in self.model.units])
+            loop_sizes = Sizes(known=known, units=[unit.size for unit in self.model.units if unit != TABLE])
             rewriter = Rewriter(e_step, self.model, loop_sizes, ring)
             if function is not e_step:
                 rewriter.add(function)

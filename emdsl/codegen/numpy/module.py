@@ -230,7 +230,7 @@ def _sizes(derivation: Derivation) -> dict[str, str]:
 
 
 def _grouping(model: Model) -> Iterator[str]:
-    if model.group_columns[1:]:
+    if model.group_columns[not model.has_once :]:
         labels = {
             grouping.name: f"[{listed(f'data[{string(name)}]' for name in grouping.columns)}]"
             for grouping in model.groupings
@@ -239,6 +239,7 @@ def _grouping(model: Model) -> Iterator[str]:
         yield from statement("labels = ", Code(dict_of(labels)), 1)
         yield from statement("holders = ", Code(dict_of(holders)), 1)
         yield f"    rows = as_grouped(rows, labels, holders, is_nested={not model.is_crossed})"
+        yield from ["    rows = as_one_unit(rows)"] * model.has_once
     elif model.ties_rows:
         column = f"np.asarray(data[{string(model.group)}])" if model.group else "rows.weight"
         yield f"    rows = in_groups(rows, {column})"

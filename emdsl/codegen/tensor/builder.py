@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sympy import Expr
 
-from emdsl.algebra.symbols import ROW, Index, independent, innermost, ordered
+from emdsl.algebra.symbols import ROW, TABLE, Index, independent, innermost, ordered
 from emdsl.codegen.tensor import operations as op
 from emdsl.codegen.tensor.program import Function, Operand, Results, Tensor
 
@@ -109,6 +109,9 @@ class Builder:
 
     def by_unit(self, value: Value, unit: Index | None = ROW) -> Value:
         """Each row takes the entry of its own level, or each group that of the group which holds it."""
+        if unit not in (None, TABLE) and TABLE in value.axes:  # a block has one table, so nothing need be copied
+            at = [0 if axis == TABLE else None for axis in value.axes]
+            value = Value(self.sliced(value.tensor, at), tuple(axis for axis in value.axes if axis != TABLE))
         levels = [axis for axis in value.axes if unit is not None and axis.follows(unit)]
         if unit is None or not levels:
             return value

@@ -28,8 +28,8 @@ class Request:
         if model.is_series and (self.weights is not None or self.sampling_weights):
             kind = "Markov chain" if model.chain or model.evolving else "series"
             raise DataError(f"the rows of a {kind} are steps in order, so they cannot have weights")
-        if model.group and self.sampling_weights:
+        if model.shared_plates and self.sampling_weights:
             raise DataError(
-                f"the rows of one {model.group} are drawn together, so its likelihood has no term for each row "
-                "that a sampling weight could multiply"
+                f"the rows of one {model.group or 'table'} are drawn together, so its likelihood has no term "
+                "for each row that a sampling weight could multiply"
             )

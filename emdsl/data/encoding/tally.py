@@ -51,7 +51,7 @@ class Tally:
         if model.ties_rows:
             seen = is_observed(model, rows)
             self.seen += int(seen.sum())
-            if model.group and not model.is_crossed:
+            if model.group and not model.is_one_unit:
                 self.groups += int(np.logical_or.reduceat(seen, rows.starts).sum())
         for grouping in model.groupings if len(rows) and self.groups <= MAX_KEPT_GROUPS else ():
             self.labels.setdefault(grouping.name, []).append(labels_of(model, rows, grouping))

@@ -15,7 +15,7 @@ from emdsl.errors import DataError, quote
 from emdsl.language.model.groupings import Grouping, Nesting, nesting_from
 from emdsl.language.model.ir import Model, Variable
 from emdsl.language.model.ties import as_combination
-from emdsl.rows.blocks import CLUSTER, Block, combinations_of, in_groupings, in_groups, straddling
+from emdsl.rows.blocks import CLUSTER, Block, as_one_unit, combinations_of, in_groupings, in_groups, straddling
 from emdsl.rows.handling import as_text, marked, with_cells
 
 Names = Mapping[str, list[str]]  # each variable's columns
@@ -94,9 +94,8 @@ def arranged(model: Model, rows: Block, codes: Mapping[str, np.ndarray]) -> Bloc
             if any(latent.is_chain and latent.grouping == inner for latent in model.latents):
                 advice += f". {_one_series_for_all(outer, inner)}"
             raise GroupError(f"{cause}, but {rule}. {advice}")
-    return in_groupings(
-        rows, {grouping.name: codes[grouping.name] for grouping in model.groupings}, not model.is_crossed
-    )
+    rows = in_groupings(rows, {g.name: codes[g.name] for g in model.groupings}, not model.is_crossed)
+    return as_one_unit(rows) if model.has_once else rows
 
 
 def _one_series_for_all(outer: Grouping, inner: Grouping) -> str:
@@ -110,10 +109,10 @@ def together(model: Model, rows: Block) -> Block:
     """Returns the rows with those of each group together, and the first of each marked."""
     if rows.first is not None:
         return rows
-    if model.group_columns[1:] or model.is_crossed:
+    if model.group and (model.group_columns[1:] or model.is_one_unit):
         return arranged(model, rows, codes_of(model, rows))
     if rows.labels is None:
-        return replace(rows, first=np.arange(len(rows)) == 0)
+        return as_one_unit(rows)
     if rows.labels.dtype == object:
         return in_groups(rows, numbered(rows.labels)[1])
     _, openings, codes = np.unique(rows.labels, return_index=True, return_inverse=True)
@@ -141,7 +140,7 @@ def labelled_groups(model: Model, rows: Block, columns: Names, drop_incomplete: 
     rows = in_every_row(model, rows, partial(_not_one_value, model, rows, columns), is_predicted)
     if model.is_series:
         rows = _with_gaps_bridged(model, with_stand_ins(model, rows), columns, drop_incomplete)
-    if model.group:
+    if model.shared_plates:
         _check_constant(model, rows, columns)
         _check_clusters(model, rows)
     return rows
@@ -191,7 +190,13 @@ def _not_one_value(
 def _check_clusters(model: Model, rows: Block) -> None:
     if CLUSTER in rows.cells:
         for row in np.flatnonzero((np.abs(np.diff(rows[CLUSTER])) > 0) & (np.diff(rows.group) == 0))[:1]:
-            group = "a crossed table" if model.is_crossed else _group_name(model, rows, row, model.groupings[0])
+            group = (
+                "a table whose rows share latents"
+                if model.has_once
+                else "a crossed table"
+                if model.is_crossed
+                else _group_name(model, rows, row, model.groupings[0])
+            )
             cause = f"{group} has rows in several clusters, but a cluster must hold whole groups"
             raise GroupError(cause, (2, _opening(rows, row)))
 

@@ -20,7 +20,7 @@ from emdsl.rows.backend import (
     Sizes,
 )
 from emdsl.rows.blocks import Block
-from emdsl.rows.independence import Independence, Rng
+from emdsl.rows.independence import Independence, Rng, Unit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,6 +131,8 @@ class Program:
     @property
     def block_rows(self) -> int:
         """The rows in a block: enough that NumPy's overhead is small, and few enough to stay in the last cache."""
+        if self.independence.unit is Unit.TABLE:
+            return 1  # a block holds whole units, and the module takes one table at a time
         fewest = max(FEWEST_ROWS, min(EFFICIENT_ROWS, MOST_NUMBERS // self.width))
         numbers = self.width + self.columns // 8  # the cells are only read, but a block of many takes long
         return min(max(CACHED_NUMBERS // numbers, fewest), self.backend.most_rows)

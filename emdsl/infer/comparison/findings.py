@@ -91,7 +91,9 @@ def _units(a: Side, b: Side) -> np.ndarray:
 
     count, ties = 1 + max(a.places.max(), b.places.max()), []
     for side in (a, b):
-        ties.append([side.places, side.places[side.rows.starts[side.rows.group]] if side.model.group else side.places])
+        ties.append(
+            [side.places, side.places[side.rows.starts[side.rows.group]] if side.model.shared_plates else side.places]
+        )
     ends = np.concatenate(ties, 1)
     return sparse.csgraph.connected_components(sparse.coo_array((np.ones(ends.shape[1]), ends), (count, count)))[1]
 
@@ -141,7 +143,7 @@ def _vuong(a: Side, b: Side, units: np.ndarray, n: float) -> tuple[float, float,
     count = units.max() + 1
     gains = np.bincount(units[a.places], a.logliks, count) - np.bincount(units[b.places], b.logliks, count)
     times = np.bincount(units[a.places], a.rows.weight / a.rows.cells.get(SAMPLING, 1), count)
-    times = np.sign(times) if a.model.group or b.model.group else times
+    times = np.sign(times) if a.model.shared_plates or b.model.shared_plates else times
     gains, times = gains[times > 0] / times[times > 0], times[times > 0]
     mean, total = np.average(gains, weights=times), times.sum()
     deviation = math.sqrt(times @ (gains - mean) ** 2 / (total - 1)) if total > 1 else 0

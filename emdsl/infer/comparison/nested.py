@@ -54,7 +54,7 @@ def nesting(small: Side, large: Side, units: np.ndarray) -> Nesting:
 
 def _partitions(side: Side) -> set[bytes]:
     """Returns a key for each way in which a grouping divides the table."""
-    order, groupings = np.argsort(side.places), (side.rows.per(grouping.name) for grouping in side.model.groupings)
+    order, groupings = np.argsort(side.places), (side.rows.per(plate.of) for plate in side.model.shared_plates)
     return {combinations_of(groups.group[order]).tobytes() for groups in groupings}
 
 

@@ -283,6 +283,7 @@ class _Checker:
             self._grouping(statement.per),
             tuple((first.text, last.text if last else None) for first, last in statement.columns),
             censoring,
+            statement.is_once,
         )
         wrappers.check_parents(variable, scope)
         scope.variables[variable.array] = variable
@@ -305,6 +306,8 @@ def _check_event(statement: tree.Variable, law: Law, shape: tuple[Expr, ...]) ->
     name = statement.name.text
     if isinstance(law, laws.Markov) and (statement.kind != "latent" or statement.axes):
         raise ModelError(law.span, "Markov is the law of one latent state", f"Write latent {name} ~ Markov(...).")
+    if isinstance(law, laws.Markov | laws.Evolving) and statement.is_once:
+        raise ModelError(law.span, f"a chain has a state in every row, so {name} cannot be drawn once", "Remove once.")
     if isinstance(law, laws.Evolving) and statement.kind != "latent":
         fix = f"For a series that is seen as it is, write its later law alone, with previous({name}) in it."
         raise ModelError(law.span, "Markov is the law of a latent state", fix)

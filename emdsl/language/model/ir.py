@@ -11,7 +11,7 @@ from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.identities import bounds, is_share
 from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.plates import Plates
-from emdsl.algebra.symbols import ROW, Array, Index, Ref, lag_of
+from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Ref, lag_of
 from emdsl.errors import Source, Span, listing
 from emdsl.files import opening_comment
 from emdsl.language.domains import Domain, Interval
@@ -81,6 +81,7 @@ class Variable:
     grouping: Grouping | None = None
     columns: tuple[tuple[str, str | None], ...] = ()
     censoring: Censoring | None = None  # how it is recorded; `law` is the law of its true value
+    is_once: bool = False  # for the whole table
 
     @property
     def name(self) -> str:
@@ -122,6 +123,8 @@ class Variable:
     @property
     def unit(self) -> Index:
         """The plate for each member of which it is drawn once."""
+        if self.is_once:
+            return TABLE
         return self.grouping.plate if self.grouping and not self.is_in_time else ROW
 
     @property
@@ -308,13 +311,27 @@ class Model:
     @property
     def has_inner_groups(self) -> bool:
         """Whether some groups are smaller than the parts of the table that are independent."""
-        return bool(self.groupings[1:]) or self.is_crossed
+        return bool(self.groupings[not self.has_once :]) or self.is_crossed
+
+    @property
+    def has_once(self) -> bool:
+        return any(variable.is_once for variable in self.variables)
+
+    @property
+    def shared_plates(self) -> Plates:
+        """The plates whose members hold several rows: the table, if anything is drawn for it, and the groupings."""
+        return (*[TABLE] * self.has_once, *(grouping.plate for grouping in self.groupings))
+
+    @property
+    def is_one_unit(self) -> bool:
+        """Whether latents tie all the rows together, so that no part of the table is independent of the rest."""
+        return self.is_crossed or self.has_once
 
     @cached_property
     def units(self) -> Plates:
         """The plates for which something is drawn, from the outermost groups to the rows."""
         drawn = {variable.unit for variable in self.variables}
-        return (*(grouping.plate for grouping in self.groupings if grouping.plate in drawn), ROW)
+        return (*(plate for plate in self.shared_plates if plate in drawn), ROW)
 
     def path_to(self, unit: Index) -> Plates:
         return tuple(outer for outer in self.units if outer == unit or outer.follows(unit))
@@ -326,7 +343,7 @@ class Model:
     @property
     def ties_rows(self) -> bool:
         """Whether groups or their order make the rows depend on each other."""
-        return bool(self.group or self.is_series)
+        return bool(self.shared_plates or self.is_series)
 
     @property
     def is_series(self) -> bool:
@@ -337,7 +354,13 @@ class Model:
     def independence(self) -> Independence:
         """The parts of a table that are independent of each other under this model."""
         unit = (
-            Unit.TABLE if self.is_crossed else Unit.SERIES if self.is_series else Unit.GROUP if self.group else Unit.ROW
+            Unit.TABLE
+            if self.is_one_unit
+            else Unit.SERIES
+            if self.is_series
+            else Unit.GROUP
+            if self.group
+            else Unit.ROW
         )
         lags = {v.name: self.looked_back_at[v.name] for v in self.read if v.name in self.looked_back_at}
         return Independence(unit, self.is_series, lags)

@@ -87,7 +87,7 @@ def normal_moments(
 
 def _target(model: Model, known: Values, given: Block, variable: Variable, kept: np.ndarray | None) -> Target:
     rows = slice(None) if variable.held_by == ROW else given.per(variable.group).starts
-    at = {grouping.plate: given.per(grouping.name).group[rows] + 1 for grouping in model.groupings}
+    at = {plate: given.per(plate.of).group[rows] + 1 for plate in model.shared_plates}
     at[ROW] = np.arange(1, len(given) + 1)[rows]
     shape = (*(int(evaluate(axis.size, known)) for axis in variable.axes), len(at[ROW]))
     return Target(

@@ -64,7 +64,7 @@ def check_ties(model: Model) -> None:
 
 def how_to_nest(model: Model) -> str:
     pairs = ((a, b) for at, b in enumerate(model.groupings) for a in model.groupings[:at])
-    return as_combination(*next((a, b) for a, b in pairs if not a.plate.follows(b.plate)))
+    return next((as_combination(a, b) for a, b in pairs if not a.plate.follows(b.plate)), "")
 
 
 def as_combination(outer: Grouping, inner: Grouping) -> str:
@@ -95,6 +95,10 @@ def _check_within_groups(model: Model, variable: Variable) -> None:
 
 
 def _check_shared(model: Model, variable: Variable) -> None:
+    for parent in (other for other in model.variables if variable.is_once and other.array in variable.parents):
+        if not parent.is_once:
+            cause = f"{variable.name} is drawn once for the whole table, so it cannot depend on {parent.name}"
+            raise ModelError(variable.span, cause, "It may depend on parameters, and on other latents that are once.")
     for parent in (other for other in model.variables if other.kind != "data" and other.unit == ROW):
         is_drawn_anew = parent.kind == "latent" and not parent.is_chain
         if parent.array in variable.parents and (variable.unit != ROW or variable.is_chain and is_drawn_anew):

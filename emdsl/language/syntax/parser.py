@@ -15,6 +15,7 @@ MAX_CHARACTERS = 200_000
 MAX_NESTING = 40
 STATEMENTS = ("const", "param", "data", "latent", "observed", "let", "distribution")
 KEYWORDS = (*STATEMENTS, "pdf", "logpdf", "on", "in", "per", "from", "init")
+SOFT_KEYWORDS = {"cdf": "_CDF", "once": "ONCE"}
 
 # Habits from other languages, by the text at which the parser stops.
 HABITS = {
@@ -46,7 +47,7 @@ def _parse(source: Source, start: str) -> Any:
     if len(source.text) > MAX_CHARACTERS:
         raise ModelError(Span(source, 0, 1), f"the model is longer than the limit of {MAX_CHARACTERS:,} characters")
     try:
-        parsed = _parser().parse(source.text, start=start, on_error=_opens_cdf)
+        parsed = _parser().parse(source.text, start=start, on_error=_is_soft_keyword)
     except lark.UnexpectedInput as error:
         raise _syntax_error(source, error) from None
     _check_nesting(source, parsed)
@@ -56,11 +57,11 @@ def _parse(source: Source, start: str) -> Any:
         raise error.orig_exc from None
 
 
-def _opens_cdf(error: lark.UnexpectedInput) -> bool:
-    """Takes `cdf` as a keyword after a density, where a name would be an error. The word is not reserved."""
-    if not isinstance(error, lark.UnexpectedToken) or error.token != "cdf" or "_CDF" not in error.accepts:
+def _is_soft_keyword(error: lark.UnexpectedInput) -> bool:
+    """Takes `cdf` or `once` as a keyword where a name would be an error. Neither word is reserved."""
+    if not isinstance(error, lark.UnexpectedToken) or (kind := SOFT_KEYWORDS.get(error.token)) not in error.accepts:
         return False
-    error.interactive_parser.feed_token(error.token.update(type="_CDF"))
+    error.interactive_parser.feed_token(error.token.update(type=kind))
     return True
 
 
@@ -116,7 +117,7 @@ def _as_on_paper(token: lark.Token, before: str, accepted: set[str]) -> str:
 
 
 def _describe(accepted: set[str]) -> str:
-    accepted = accepted - {"_CDF"}
+    accepted = accepted - set(SOFT_KEYWORDS.values())
     if "NUMBER" in accepted:
         return "an expression"
     words = {"NAME": "a name", "STRING": "a quoted name", "$END": "the end"}
@@ -147,7 +148,7 @@ class _Builder(lark.Transformer):
         return tree.Variable(name, "data", axes, levels=levels, columns=columns or ())
 
     def latent(self, name: tree.Name, axes: Any, per: Any, law: tree.Call) -> tree.Variable:
-        return tree.Variable(name, "latent", axes, law, per=per or ())
+        return tree.Variable(name, "latent", axes, law, per=() if per in (None, "once") else per, is_once=per == "once")
 
     def observed(self, name: tree.Name, axes: Any, per: Any, law: tree.Call, columns: Any) -> tree.Variable:
         return tree.Variable(name, "observed", axes, law, per=per or (), columns=columns or ())

@@ -99,6 +99,7 @@ class Variable(Statement):
     law: Call | None = None
     levels: Node | None = None
     per: tuple[Name, ...] = ()  # the columns that name its groups
+    is_once: bool = False
     columns: tuple[tuple[Name, Name | None], ...] = ()
 
 

@@ -95,6 +95,8 @@ class _Module:
             raise NotShort("placing the nodes of its numerical integral takes more than a few lines")
         if self.model.group_columns[1:]:
             raise NotShort("keeping track of several grouping columns takes more than a few lines")
+        if self.model.has_once:
+            raise NotShort("there is no short form yet for a latent that is drawn once")
         if self.model.evolving:
             raise NotShort("its filter and smoother take more than a few lines")
         if self.model.looked_back_at:

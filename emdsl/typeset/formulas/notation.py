@@ -12,10 +12,10 @@ import sympy
 from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
-from emdsl.algebra.indices import free, opened, refs, rename
+from emdsl.algebra.indices import children, free, opened, refs, rename, rewrite, total
 from emdsl.algebra.numbers import common_number, factors_of
 from emdsl.algebra.plates import FIRST, LATER
-from emdsl.algebra.symbols import ROW, Array, Index, Look, Ref
+from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Look, Ref
 from emdsl.language.model.ir import Model
 from emdsl.typeset.equations import Equation
 from emdsl.typeset.forms import (
@@ -84,8 +84,11 @@ class Notation:
 
     def __call__(self, expr: Expr, row: Axis = None, column: Axis = None) -> Math:
         if (expr, row, column) not in self.known:
-            self.known[expr, row, column] = self._written(abridged(expr), row, column)
+            self.known[expr, row, column] = self._written(abridged(self._plain(expr)), row, column)
         return self.known[expr, row, column]
+
+    def _plain(self, expr: Expr) -> Expr:
+        return rewrite(expr, _without_table) if self.model.has_once else expr
 
     def _written(self, expr: Expr, row: Axis, column: Axis) -> Math:
         if isinstance(expr, Omitted):
@@ -130,6 +133,7 @@ class Notation:
 
     def subscript(self, positions: Sequence[Expr]) -> Math:
         """Writes a subscript with the row first, as in r_nk."""
+        positions = [position for position in positions if position != TABLE]
         parts = [self(position) for position in sorted(positions, key=lambda position: not _is_unit(position))]
         letters = [symbol for part in parts for symbol in part if symbol != Mark("′")]
         are_single = all(isinstance(s, Name | Number | Mark) and len(s.text) == 1 for s in letters)
@@ -321,6 +325,16 @@ class Notation:
             case sympy.Abs():
                 return fenced(self(expr.args[0]), "||")
         return function(self, expr)
+
+
+def _without_table(node: Expr) -> Expr:
+    """There is one table, so on paper it needs neither a subscript nor a sum."""
+    if TABLE not in (parts := children(node)):
+        return node
+    rest = [part for part in parts if part != TABLE]
+    if isinstance(node, Ref):
+        return node.array[rest]
+    return total(*rest) if isinstance(node, nodes.Over | nodes.Groups) else node.func(*rest)
 
 
 def _is_unit(position: Expr) -> bool:

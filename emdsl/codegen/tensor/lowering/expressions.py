@@ -12,7 +12,7 @@ from emdsl.algebra.indices import arrays, free, opened, rename, total, unnest
 from emdsl.algebra.length import in_order
 from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.plates import unit_of
-from emdsl.algebra.symbols import ROW, Index, Ref, lag_of, ordered
+from emdsl.algebra.symbols import ROW, TABLE, Index, Ref, lag_of, ordered
 from emdsl.algebra.vectors import LONG_SUM, as_lists
 from emdsl.codegen.tensor import operations as op
 from emdsl.codegen.tensor.builder import Value
@@ -97,7 +97,7 @@ class Lowering:
             case nodes.Over():
                 return self._distance(expr) or self.product(expr.body, expr.bound)
             case nodes.Rows():
-                return self._rows(expr.args[0], expr.args[1:])
+                return self._rows(expr.args[0], [index for index in expr.args[1:] if index != TABLE])
             case nodes.Groups(args=(body, inner, outer)):
                 return self._by_level(build.by_unit(self(body), inner), inner, [outer])
             case nodes.Form():
@@ -176,7 +176,7 @@ class Lowering:
         """The sums over the units at each level."""
         build, scope, rest = self.build, self.scope, [axis for axis in terms.axes if axis != unit]
         terms = build.at(terms, (*rest, unit))
-        if [index.kind for index in keep] == ["group"] and len(scope.model.groupings) == 1:
+        if [index.kind for index in keep] == ["group"] and len(scope.model.shared_plates) == 1:
             return build.apply(op.SumByGroup(), terms, scope.starts(*keep), axes=(*rest, *keep))
         return build.apply(op.SumByLevel(), terms, *scope.level_pairs(keep, unit), axes=(*rest, *keep))
 

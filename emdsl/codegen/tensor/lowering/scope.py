@@ -7,7 +7,7 @@ from sympy import Add, Expr, Mul, S
 
 from emdsl.algebra.indices import free, refs
 from emdsl.algebra.plates import FIRST, LATER, STEP
-from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Ref
 from emdsl.codegen.tensor import operations as op
 from emdsl.codegen.tensor.builder import Builder, Value, placeholders
 from emdsl.codegen.tensor.operations import Arithmetic, Source, Type
@@ -50,7 +50,7 @@ class Scope:
             STEP.array: lambda: self._of_rows("steps", ROW, Type.REAL, self.model.series).tensor,
             ROW.size.array: lambda: self._length(self.weight.tensor),
         }
-        for groups in self.model.units[:-1]:
+        for groups in (unit for unit in self.model.units[:-1] if unit != TABLE):
             self.readers[groups.size.array] = partial(self._count, groups)
         for ref in derivation.supplied:
             self.readers[ref.array] = partial(self.read, Source.SIZE, ref.array.name, shape_of(ref))

@@ -185,8 +185,14 @@ class Laplace(Elimination):
 
     def lesson(self, is_last: bool) -> Iterator[Line]:
         system = self.solution.system
+        is_once = any(variable.is_once for variable in self.variables)
+        reach = (
+            "The integral runs over {}"
+            if is_once
+            else "The groups are crossed, so the integral runs over {} of all the groups"
+        )
         yield remark(
-            "The groups are crossed, so the integral runs over {} of all the groups at once. The term {} leaves it no "
+            f"{reach} at once. The term {{}} leaves it no "
             "formula, and it has far too many dimensions for quadrature. Laplace's approximation puts in place of the "
             "log joint the quadratic that matches it at its mode {}.",
             listed(*self.means),

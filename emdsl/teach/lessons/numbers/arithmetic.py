@@ -8,7 +8,7 @@ from sympy import Add, Expr, Float, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.indices import opened, refs, rename, rewrite
-from emdsl.algebra.symbols import ROW, Index, Ref, innermost
+from emdsl.algebra.symbols import ROW, TABLE, Index, Ref, innermost
 from emdsl.derive.definitions import Definition
 from emdsl.derive.reading import WEIGHT
 from emdsl.teach.lessons.numbers.calculator import Calculator
@@ -86,7 +86,9 @@ def _matrix_lines(figures: Figures, part: Expr, at: Place) -> Iterator[Math]:
 
 
 def _placed(expr: Expr, at: Place) -> Expr:
-    return rename(expr, {index: Nth(place) if index.is_unit else place for index, place in at.items()})
+    return rename(
+        expr, {index: Nth(place) if index.is_unit else place for index, place in at.items() if index != TABLE}
+    )
 
 
 class _Unrolling:

@@ -7,7 +7,7 @@ import numpy as np
 from sympy import Expr
 
 from emdsl.algebra.indices import rename
-from emdsl.algebra.symbols import Index, Ref
+from emdsl.algebra.symbols import TABLE, Index, Ref
 from emdsl.teach.lessons.numbers.calculator import Calculator
 from emdsl.typeset.blocks import Block, Display, Table, say
 from emdsl.typeset.formats.text import written
@@ -69,7 +69,9 @@ class Figures:
 
     def _entries(self, ref: Expr, indices: Sequence[Index]) -> list[Expr]:
         places = np.ndindex(*map(self.calculator.interpreter.size, indices))
-        cases = ({i: Nth(at + 1) if i.is_unit else at + 1 for i, at in zip(indices, place)} for place in places)
+        cases = (
+            {i: Nth(at + 1) if i.is_unit else at + 1 for i, at in zip(indices, place) if i != TABLE} for place in places
+        )
         return [rename(ref, case) for case in cases]
 
     def lines(self, ref: Ref, relation: str = "=", digits: int = 0) -> Iterator[Block]:

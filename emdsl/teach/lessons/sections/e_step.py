@@ -10,7 +10,7 @@ from emdsl.algebra.indices import arrays, free, holds, rename
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Delta, Over
 from emdsl.algebra.plates import unit_of
-from emdsl.algebra.symbols import ROW, Index, ordered
+from emdsl.algebra.symbols import ROW, TABLE, Index, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.elimination import remarks
 from emdsl.derive.elimination.operations import ForwardBackward, Kalman, Normalise
@@ -64,7 +64,7 @@ class _EStep:
         parts = [
             say(f"{{}} is what was observed in {unit.kind} {{}}.", self.show(Observed(unit)), self.show(unit))
             for unit in units
-            if isinstance(self._seen(unit), Observed)
+            if isinstance(self._seen(unit), Observed) and unit != TABLE
         ]
         yield together(say(f"We find the posterior of the hidden values at {{}}.{order}", self.show(THETA_OLD)), *parts)
         for at, step in enumerate(steps):

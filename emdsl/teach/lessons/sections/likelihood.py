@@ -8,7 +8,7 @@ from emdsl.algebra.functions import Log
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.length import length
 from emdsl.algebra.nodes import Delta, Over, Pick, Rows
-from emdsl.algebra.symbols import ROW, Index
+from emdsl.algebra.symbols import ROW, TABLE, Index
 from emdsl.derive.definitions import collect
 from emdsl.derive.updates import Rotation
 from emdsl.language.laws import Point
@@ -120,12 +120,13 @@ def _by_plates(writer: Writer, of_unit: Callable[[Index, Expr], Expr], series: C
     """Returns the product over all units. `of_unit` gives the factor of one, from that of all within it."""
     plates = [*(grouping.plate for grouping in writer.model.groupings), ROW]
     if writer.model.is_crossed:
-        return Factors(*(Product(of_unit(unit, S.One), unit) for unit in plates))
-    product = S.One
-    for at, unit in reversed(list(enumerate(plates))):
-        product = Product(of_unit(unit, product), unit, *plates[:at][-1:])
-        product = series(product) if unit == ROW else product
-    return product
+        product = Factors(*(Product(of_unit(unit, S.One), unit) for unit in plates))
+    else:
+        product = S.One
+        for at, unit in reversed(list(enumerate(plates))):
+            product = Product(of_unit(unit, product), unit, *plates[:at][-1:])
+            product = series(product) if unit == ROW else product
+    return of_unit(TABLE, product) if writer.model.has_once else product
 
 
 def _marginal(writer: Writer) -> Expr:

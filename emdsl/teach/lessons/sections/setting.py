@@ -96,18 +96,24 @@ def _runs_over(show: Notation, index: Index) -> Math:
 def _draws(writer: Writer) -> Iterator[Block]:
     model, show = writer.model, writer.show
     rows = _runs_over(show, ROW)
-    if model.group:
-        yield together(*_groupings(writer, rows))
-    else:
-        yield say("For each row {}, " + ("in order:" if model.is_series else "independently:"), rows)
 
     def drawn(left: Math, law: Math, kind: str, *more: Math) -> Display:
         return Display(join([related(left, "∼", law), *more, word(f"({kind})")], WIDE_GAP))
 
-    for variable in (variable for variable in model.variables if variable.law):
-        columns = _runs_over(show, variable.axis) if variable.axis and variable.independent else ()
-        left = show.tensor(_at_unit(variable, variable.draw.body), variable.draw.axes)
-        yield drawn(left, _as_recorded(show, variable), variable.kind, columns)
+    def lines(are_once: bool) -> Iterator[Display]:
+        for variable in (variable for variable in model.variables if variable.law and variable.is_once == are_once):
+            columns = _runs_over(show, variable.axis) if variable.axis and variable.independent else ()
+            left = show.tensor(_at_unit(variable, variable.draw.body), variable.draw.axes)
+            yield drawn(left, _as_recorded(show, variable), variable.kind, columns)
+
+    if model.has_once:
+        yield from (say("Once for the whole table:"), *lines(are_once=True))
+    if model.group:
+        yield together(*_groupings(writer, rows))
+    else:
+        opening = "Given that, for" if model.has_once else "For"
+        yield say(f"{opening} each row {{}}, " + ("in order:" if model.is_series else "independently:"), rows)
+    yield from lines(are_once=False)
     if writer.has_priors:
         yield say("Once for the whole table, and independently for each entry or vector:")
     for param in model.params:
@@ -117,7 +123,7 @@ def _draws(writer: Writer) -> Iterator[Block]:
 
 def _groupings(writer: Writer, rows: Math) -> Iterator[Paragraph]:
     model, (outer, *others) = writer.model, writer.model.groupings
-    order, kind = ", in order," if model.is_series else "", "" if model.is_crossed else "independent "
+    order, kind = ", in order," if model.is_series else "", "" if model.is_one_unit else "independent "
     sentence = f"The rows {{}} fall{order} into {kind}groups {{}}, one for each {{}}{'.' if others else ':'}"
     yield say(sentence, rows, _runs_over(writer.show, outer.plate), outer.name)
     for grouping in others:

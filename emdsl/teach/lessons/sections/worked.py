@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.algebra.indices import rename
-from emdsl.algebra.symbols import ROW, Ref
+from emdsl.algebra.symbols import ROW, TABLE, Ref
 from emdsl.derive.definitions import Definition
 from emdsl.derive.updates import Formula, Rotation, System
 from emdsl.errors import FitError, listing, plural
@@ -131,12 +131,13 @@ class _Worked:
         self.figures.digits = digits
 
     def _all_entries(self, refs: list[Ref]) -> Iterator[Block]:
-        shared = [ref for ref in refs if ref.indices and set(ref.indices).isdisjoint(self.model.units)]
+        units = [unit for unit in self.model.units if unit != TABLE]
+        shared = [ref for ref in refs if ref.indices and set(ref.indices).isdisjoint(units)]
         if shared:
             yield say("These are the same for every row:")
         for ref in shared:
             yield from self.figures.lines(ref)
-        for unit in self.model.units:
+        for unit in units:
             columns = [column for ref in refs if unit in ref.indices for column in self.figures.columns(ref)]
             if columns and self.model.groupings[1:] and unit != ROW:
                 yield say(f"For all the {unit.kind}s by {{}}:", unit.of)
