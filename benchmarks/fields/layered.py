@@ -115,6 +115,23 @@ def families_in_communities(rng):
 
 @case(
     """
+    # Yield against forty markers, whose effects are shrunk towards zero.
+    param mu    : real
+    param sd[2] : positive
+    data marker[P]
+    latent   effect[p in P] once ~ Normal(0, sd=sd[1])
+    observed crop ~ Normal(mu + effect @ marker, sd=sd[2])
+    """,
+    moved={"crop": (1e4, 0.1)},
+)
+def markers_of_yield(rng):
+    mu, sd, marker = rng.normal(), rng.uniform([0.2, 0.7], [0.5, 1.5]), rng.normal(size=(300, 40))
+    crop = mu + marker @ rng.normal(0, sd[0], 40) + rng.normal(0, sd[1], 300)
+    return Truth({"mu": mu, "sd": sd}, data={"marker": marker, "crop": crop}, is_drawn=True)
+
+
+@case(
+    """
     # Reaction times of subjects to words, with each subject's own effect of priming.
     param beta[2] : real
     param G[2, 2] : covariance

@@ -130,7 +130,7 @@ class Predicted:
         model, encoder = self.model, self.encoder
         if model.is_series:
             is_usable = has_group(rows)
-        elif model.shared_plates or len(model.read) > len(model.observed):
+        elif model.group or len(model.read) > len(model.observed):
             is_usable = ~is_void
         else:
             is_usable = np.ones(len(rows), bool)  # with nothing observed, the posterior is the prior

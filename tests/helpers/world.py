@@ -53,6 +53,13 @@ def bundled(name, **consts):
     return emdsl.load(name, **consts)
 
 
+def at(text, data, **params):
+    """A fit with these values in place of its estimates."""
+    fit = parsed(text).fit(data, init=params, restarts=1, max_iter=1)
+    record = replace(fit._record, params={name: np.asarray(params[name], float) for name in fit.params})
+    return emdsl.Fit(fit._compiler, record, None)
+
+
 def random_params(program, rng, spread=0.6):
     coords = Coordinates(program.parameters)
     return coords.params(rng.normal(0, spread, len(coords.is_log)) + 0.3 * coords.is_log)

@@ -1,12 +1,11 @@
 """Fitted values and forecasts: against R's pscl and lme4, and against means and filters written by hand."""
 
 import io
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers.world import DATA, EVERY_MODEL, World, bundled, parsed
+from helpers.world import DATA, EVERY_MODEL, World, at, bundled
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -16,13 +15,6 @@ from emdsl.predict.fitted import fitted_mean, true_mean
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no column for")
 SLEEP = pd.read_csv(DATA / "sleepstudy.csv")
-
-
-def at(text, data, **params):
-    """A fit with these values in place of its estimates."""
-    fit = parsed(text).fit(data, init=params, restarts=1, max_iter=1)
-    record = replace(fit._record, params={name: np.asarray(params[name], float) for name in fit.params})
-    return emdsl.Fit(fit._compiler, record, None)
 
 
 def test_without_the_outcome_the_mean_is_pscls():

@@ -106,7 +106,7 @@ class _Unrolling:
 
     def value(self, expr: Expr, at: Place) -> float:
         with np.errstate(all="ignore"):
-            return float(self.calculator.interpreter.value(self.calculator.formula(expr), at))
+            return float(self.calculator.interpreter.value(self.calculator.formula(expr), {TABLE: 1} | at))
 
     def comes_to(self, result: float, unrolled: Expr, digits: int) -> bool:
         """Whether a reader who has its numbers to so many digits gets about that result."""

@@ -1,0 +1,103 @@
+"""What a fit keeps of its groups, and rows that it cannot predict. The fitted table's own posterior is the oracle."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers.world import DATA, EVERY_MODEL, LAYERED, World, bundled, parsed
+
+import emdsl
+from emdsl.data import binding
+from emdsl.data.columns.request import Request
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no column for")
+SLEEP, PASTES = (pd.read_csv(DATA / f"{name}.csv") for name in ("sleepstudy", "pastes"))
+NESTED = """param mu : real\nparam v[3] : positive\nlatent b per batch ~ Normal(0, var=v[1])
+latent c per batch, cask ~ Normal(0, var=v[2])\nobserved strength ~ Normal(mu + b + c, var=v[3])"""
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name, tolerance",
+    [
+        *((name, 1e-5) for name in ("raters", "growth_mixture", "shared_frailty", "crossed_intercepts")),
+        *((name, 1e-5) for name in ("slopes at two levels", "a column at a time", "a class over normal levels")),
+        *((name, 1e-5) for name in ("frailty within a class", "weights beside groups", "one rate for the table")),
+        ("logistic_mixed", 0.005),
+    ],
+)
+def test_groups_without_outcomes_keep_their_posterior(name, tolerance):
+    world = World((EVERY_MODEL | LAYERED)[name], count=48, spread=0.4, group_size=4)
+    bound = world.model._bind(world.data, Request())
+    fit = emdsl.Fit(world.compiler.nested(bound.encoder.model.nesting), world.predictor.record, bound)
+    blank = world.data | {v.name: np.nan * world.data[v.name] for v in world.ir.observed}
+    seen, recalled = (fit.predict(table, fitted=True) for table in (world.data, blank))
+    names = [name for name in seen if "_mean" in name or name.startswith(tuple(f"{v.name}_" for v in world.ir.latents))]
+    assert names
+    for name in names:
+        assert recalled[name] == pytest.approx(seen[name], abs=tolerance, rel=tolerance), name
+
+
+def test_a_saved_fit_tells_known_groups_from_new_ones_and_from_those_with_outcomes():
+    fit = bundled("random_slopes").fit(SLEEP, restarts=1)
+    group, seen = fit.to_dict()["data"]["groups"], fit.predict(SLEEP, fitted=True)["y_mean"]
+    first, second = SLEEP[group][[0, 10]]
+    new = pd.DataFrame({group: [first, 99999, second], "t": 0, "y": [np.nan, np.nan, 400]})
+    with pytest.warns(UserWarning, match="1 group of .* with no outcome, and not in the fit, taken as new"):
+        means = pickle.loads(pickle.dumps(fit)).predict(new, fitted=True)["y_mean"]
+    (mean, _), G, noise = (
+        *(value for value in fit.params.values() if np.ndim(value)),
+        min(fit.params.values(), key=np.ndim),
+    )
+    assert means == pytest.approx([seen[0], mean, mean + G[0, 0] / (G[0, 0] + noise) * (400 - mean)])
+
+
+@pytest.mark.filterwarnings("ignore:.*taken as new")
+def test_a_new_cask_keeps_its_batch_and_a_label_may_be_retyped(tmp_path):
+    parsed(NESTED).fit(PASTES, restarts=1).save(tmp_path / "fit.json")
+    fit = emdsl.load_fit(tmp_path / "fit.json")
+    seen, (batch, cask) = fit.predict(PASTES, fitted=True), PASTES.loc[0, ["batch", "cask"]]
+    new = fit.predict({"batch": [batch.lower()] * 2, "cask": [cask, "new"]}, fitted=True)
+    assert new["strength_mean"] == pytest.approx([seen["strength_mean"][0], fit.params["mu"] + seen["b"][0]])
+    assert new["c_sd"] == pytest.approx([seen["c_sd"][0], fit.params["v"][1] ** 0.5])
+    assert fit.predict({"batch": [batch]}, fitted=True)["strength_mean"] == pytest.approx(new["strength_mean"][1])
+
+
+def test_a_saved_fit_names_no_group_and_streamed_rows_give_the_same(tmp_path, monkeypatch):
+    table = SLEEP.rename(columns={SLEEP.columns.drop(["t", "y"])[0]: "who"}).sample(frac=1, random_state=0)
+    table.assign(who=table.who.map("patient {}".format)).to_csv(tmp_path / "in.csv", index=False)
+    model = parsed(
+        "param m : real\nparam s[2] : positive\nlatent u per who ~ Normal(m, sd=s[1])\nobserved y ~ Normal(u, sd=s[2])"
+    )
+    kept = []
+    for cells in (10**7, 10):
+        monkeypatch.setattr(binding, "MAX_CELLS_IN_MEMORY", cells)
+        model.fit(tmp_path / "in.csv", restarts=1).save(tmp_path / "fit.json")
+        assert "patient" not in (text := (tmp_path / "fit.json").read_text())
+        (groups,) = json.loads(text)["groups"]
+        kept.append(dict(zip(groups["digests"], groups["means"][0])))
+    assert len(kept[0]) == 18 and kept[1] == pytest.approx(kept[0], rel=1e-5)
+
+
+def test_a_fit_of_an_earlier_release_says_that_it_kept_no_groups():
+    fit = emdsl.load_fit(DATA / "saved" / "3217a84_quadrature.json")
+    table = pd.read_csv(DATA / fit.to_dict()["data"]["title"])
+    outcome = fit._compiler.model.observed[0].name
+    with pytest.warns(UserWarning, match="not kept by this fit, taken as new"):
+        fit.predict(table.drop(columns=fit.columns[outcome]), fitted=True)
+
+
+@pytest.mark.parametrize("law", ["Poisson(exp(a + b @ x))", "Normal(a + b @ x, sd=3)"])
+def test_a_cell_that_the_fit_never_saw_gets_no_mean(law):
+    cells = [(a, b) for a in "ABC" for b in "xy"]
+    table = pd.DataFrame(cells[1:] * 4, columns=["time", "lake"]).assign(y=np.arange(20) % 7 + 1)
+    fit = parsed(f"param a : real\nparam b[P] : real\ndata x[P] from time*lake\nobserved y ~ {law}").fit(
+        table, restarts=1
+    )
+    with pytest.warns(UserWarning, match="1 row left without fitted values"):
+        means = pickle.loads(pickle.dumps(fit)).predict(pd.DataFrame(cells, columns=["time", "lake"]), fitted=True)[
+            "y_mean"
+        ]
+    assert means == pytest.approx([np.nan, *table.groupby(["time", "lake"]).y.mean()], nan_ok=True, rel=1e-4)
