@@ -44,8 +44,11 @@ class Layers(Oracle):
             def log_joint(points):
                 values, stretch = apart(points, others), 0
                 for v in (v for v in others if v.array.low == 0):
-                    stretch += values[v].reshape(len(points), -1).sum(1)
-                    values[v] = np.exp(values[v])
+                    logs, rest = values[v], 0
+                    if v.array.high == 1:
+                        logs, rest = special.log_expit(logs), special.log_expit(-logs)
+                    stretch += (logs + rest).reshape(len(points), -1).sum(1)
+                    values[v] = np.exp(logs)
                 return stretch + self.log_joints(rows, values | apart(np.tile(case, (len(points), 1)), classes))
 
             return integral(log_joint, sum(map(np.prod, others.values())), self.model.is_crossed)
