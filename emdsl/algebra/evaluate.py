@@ -1,8 +1,8 @@
 """The value of an expression, by broadcasting. Plain and unhurried: for checks and for sampling, never for a fit."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,37 +59,37 @@ class Interpreter:
         """Returns the index's level in each row, or in each group."""
         return self.levels[index][... if unit == ROW else np.unique(self.levels[unit], return_index=True)[1]]
 
-    def value(self, expr: Expr, at: Positions) -> Any:
-        arithmetic = self.arithmetic
+    def value(self, expr: Expr, at: Positions, known: dict[Expr, Any] | None = None) -> Any:
+        """`known` gathers the values of the parts, so that one which stands twice is worked out once."""
+        known = {} if known is None else known
+        if expr not in known:
+            known[expr] = self._new_value(expr, at, known)
+        return known[expr]
+
+    def _new_value(self, expr: Expr, at: Positions, known: dict[Expr, Any]) -> Any:
+        arithmetic, of = self.arithmetic, partial(self.value, at=at, known=known)
 
         def place(position: Expr) -> np.ndarray:
             offset = np.asarray(at[position] if isinstance(position, Index) else of(position)).astype(int) - 1
             # Where a series has no such earlier row, any will do.
             return np.maximum(offset, 0) if position.is_Add and ROW in position.args else offset
 
-        @functools.cache
-        def of(part: Expr) -> Any:
-            if isinstance(part, Index):
-                return arithmetic.numbers(at[part])
-            if isinstance(part, Ref):
-                return arithmetic.numbers(np.asarray(self.values[part.array])[tuple(map(place, part.indices))])
-            if part.is_Atom:
-                return arithmetic.constant(part)
-            if isinstance(part, nodes.Form):
-                return of(opened(part))
-            if isinstance(part, nodes.Rows | nodes.Groups):
-                return self._over_units(part, at)
-            if isinstance(part, nodes.Inverse):
-                inverses = arithmetic.inverse(self._matrices(part, at))
-                return inverses[(*np.indices(inverses.shape[:-2], sparse=True), *map(place, part.args[3:]))]
-            if isinstance(part, nodes.Binder):
-                return self._reduced(part, at)
-            return arithmetic.function(type(part))(*map(of, part.args))
-
-        try:
-            return of(expr)
-        finally:
-            of.cache_clear()  # the arrays may be large, and a cycle would keep them
+        if isinstance(expr, Index):
+            return arithmetic.numbers(at[expr])
+        if isinstance(expr, Ref):
+            return arithmetic.numbers(np.asarray(self.values[expr.array])[tuple(map(place, expr.indices))])
+        if expr.is_Atom:
+            return arithmetic.constant(expr)
+        if isinstance(expr, nodes.Form):
+            return of(opened(expr))
+        if isinstance(expr, nodes.Rows | nodes.Groups):
+            return self._over_units(expr, at)
+        if isinstance(expr, nodes.Inverse):
+            inverses = arithmetic.inverse(self._matrices(expr, at))
+            return inverses[(*np.indices(inverses.shape[:-2], sparse=True), *map(place, expr.args[3:]))]
+        if isinstance(expr, nodes.Binder):
+            return self._reduced(expr, at)
+        return arithmetic.function(type(expr))(*map(of, expr.args))
 
     def _inside(self, binder: nodes.Binder, at: Positions) -> np.ndarray:
         outer = {index: at[index] for index in free(binder.body) & free(binder) if index not in binder.bound}

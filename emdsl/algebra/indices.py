@@ -1,7 +1,7 @@
 """Finding, renaming and summing over indices."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from typing import Any
 
 import sympy
 from sympy import Add, Expr, Mul
@@ -114,15 +114,24 @@ def _renamed(expr: Expr, pairs: tuple[tuple[Index, Expr], ...]) -> Expr:
 
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
-    """Apply the rule to every node, from the leaves up."""
-    known: dict[Expr, Expr] = {}
+    """Applies the rule to every node, from the leaves up."""
+    return _rewritten(expr, rule, None, {})
 
-    def visit(node: Expr) -> Expr:
-        if node not in known:
-            known[node] = rule(rebuild(node, map(visit, children(node))))
-        return known[node]
 
-    return visit(expr)
+def _rewritten(node: Expr, rule: Callable[[Any], Expr], array: Array | None, known: dict[Expr, Expr]) -> Expr:
+    """With an array, the rule is for its entries alone.
+
+    A closure that called itself would be a cycle, and would keep alive whatever large arrays the rule refers to.
+    """
+    if array and not holds(node, array):
+        return node
+    if node not in known:
+        if isinstance(node, Ref) and node.array == array:
+            known[node] = rule(node)
+        else:
+            rebuilt = rebuild(node, (_rewritten(child, rule, array, known) for child in children(node)))
+            known[node] = rebuilt if array else rule(rebuilt)
+    return known[node]
 
 
 def replaced(expr: Expr, parts: Mapping[Expr, Expr]) -> Expr:
@@ -131,19 +140,8 @@ def replaced(expr: Expr, parts: Mapping[Expr, Expr]) -> Expr:
 
 
 def substitute(expr: Expr, array: Array, value: Callable[[Ref], Expr]) -> Expr:
-    """Replace each entry of the array by `value(entry)`."""
-    if not holds(expr, array):
-        return expr
-
-    @cache
-    def visit(node: Expr) -> Expr:
-        if not holds(node, array):
-            return node
-        if isinstance(node, Ref) and node.array == array:
-            return value(node)
-        return rebuild(node, map(visit, children(node)))
-
-    return visit(expr)
+    """Replaces each entry of the array by `value(entry)`."""
+    return _rewritten(expr, value, array, {})
 
 
 def total(body: Expr, *indices: Index) -> Expr:

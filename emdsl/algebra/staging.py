@@ -7,6 +7,7 @@ place, and returns the expression along `axes` and then along those places.
 import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,45 +35,51 @@ def compiled(expr: Expr, axes: Sequence[Index], values: Values, at: Positions, m
 
     The parts that hold none of them are worked out now, for all places. The rest becomes nested closures.
     """
-    count = len(next(iter(at.values())))
+    stager = _Stager(values, moving, count=len(next(iter(at.values()))))
+    body, shape = stager.staged(expr, stager.along(axes, at)), [int(evaluate(axis.size, values)) for axis in axes]
+    return (lambda places: np.broadcast_to(body(places), (*shape, *np.shape(places)))) if axes else body
 
-    def along(indices: Sequence[Index], at: Positions) -> Positions:
+
+@dataclass(frozen=True)
+class _Stager:
+    values: Values
+    moving: Collection[Array]
+    count: int  # of the places
+
+    def along(self, indices: Sequence[Index], at: Positions) -> Positions:
         """Gives each of the indices a new leading axis."""
         for index in reversed(indices):
             trailing = [1] * max(map(np.ndim, at.values()))
-            at = {**at, index: np.arange(1, int(evaluate(index.size, values)) + 1).reshape(-1, *trailing)}
+            at = {**at, index: np.arange(1, int(evaluate(index.size, self.values)) + 1).reshape(-1, *trailing)}
         return at
 
-    def looked_up(table: np.ndarray) -> Staged:
-        table = np.broadcast_to(table, (*table.shape[:-1], count))
+    def _looked_up(self, table: np.ndarray) -> Staged:
+        table = np.broadcast_to(table, (*table.shape[:-1], self.count))
         return table.__getitem__ if table.ndim == 1 else lambda places: table[..., places]
 
-    def position(index: Expr, at: Positions) -> Staged:
-        if not holds(index, *moving):
-            return looked_up(np.maximum(evaluate(index, values, at).astype(int) - 1, 0))
-        from_one = staged(index, at)
+    def _position(self, index: Expr, at: Positions) -> Staged:
+        if not holds(index, *self.moving):
+            return self._looked_up(np.maximum(evaluate(index, self.values, at).astype(int) - 1, 0))
+        from_one = self.staged(index, at)
         return lambda places: from_one(places).astype(int) - 1
 
-    def staged(part: Expr, at: Positions) -> Staged:
-        if not holds(part, *moving):
-            return looked_up(evaluate(part, values, at))
+    def staged(self, part: Expr, at: Positions) -> Staged:
+        if not holds(part, *self.moving):
+            return self._looked_up(evaluate(part, self.values, at))
         if isinstance(part, Ref):
-            entries = np.asarray(values[part.array], float)
-            positions = [position(index, at) for index in part.indices]
+            entries = np.asarray(self.values[part.array], float)
+            positions = [self._position(index, at) for index in part.indices]
             return _applied(entries.__getitem__ if entries.ndim == 1 else lambda *entry: entries[entry], positions)
         if isinstance(part, nodes.Over):
-            body, leading = staged(part.body, along(part.bound, at)), tuple(range(len(part.bound)))
+            body, leading = self.staged(part.body, self.along(part.bound, at)), tuple(range(len(part.bound)))
             return lambda places: body(places).sum(leading)
         if isinstance(part, nodes.Binder):
-            lines = {index: looked_up(line) for index, line in at.items()}
-            return lambda places: evaluate(part, values, {index: line(places) for index, line in lines.items()})
-        arguments = [staged(argument, at) for argument in part.args]
+            lines = {index: self._looked_up(line) for index, line in at.items()}
+            return lambda places: evaluate(part, self.values, {index: line(places) for index, line in lines.items()})
+        arguments = [self.staged(argument, at) for argument in part.args]
         if binary := OPERATORS.get(type(part)):
             return functools.reduce(lambda left, right: _applied(binary, [left, right]), arguments)
         return _applied(FLOATS.function(type(part)), arguments)
-
-    body, shape = staged(expr, along(axes, at)), [int(evaluate(axis.size, values)) for axis in axes]
-    return (lambda places: np.broadcast_to(body(places), (*shape, *np.shape(places)))) if axes else body
 
 
 def _applied(function: Callable[..., Any], arguments: Sequence[Staged]) -> Staged:

@@ -115,12 +115,11 @@ class _Moments(Job):
 def moments_of(posterior: Posterior, plate: Recalled) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns each group's joint probabilities of the classes, and its means and covariances given those."""
     starts, column = posterior.rows.per(plate.unit.of).starts, next(iter(columns_of(plate.plates)), None)
-    is_start = np.isin(np.arange(len(posterior.rows)), starts)
     values = [Index(f"#value {at}", latent.index.size) for at, latent in enumerate(plate.classes)]
     in_case = Mul(*(Delta(latent.index, value) for latent, value in zip(plate.classes, values)))
 
     def mean(formula: Expr, *axes: Index) -> np.ndarray:
-        table = posterior.expect(Tensor(in_case * formula, (*axes, *values)), column, wanted=is_start)[..., starts]
+        table = posterior.expect(Tensor(in_case * formula, (*axes, *values)), column, places=starts)
         return table if column else table[..., 0, :]
 
     def about_centre(at: int, letter: str) -> tuple[Expr, Index]:

@@ -25,7 +25,7 @@ from emdsl.predict.posterior import Posterior
 
 ENDS = 0.025, 0.975
 MOST_PATHS, USUAL_PATHS, FEWEST_PATHS = 40_000, 2000, 400  # of one series
-ALL_CELLS, KEPT_CELLS, DRAWN_CELLS = 16_000_000, 8_000_000, 200_000  # of all series, of one, and of one batch of paths
+ALL_CELLS, KEPT_CELLS, DRAWN_CELLS = 16_000_000, 8_000_000, 60_000  # of all series, of one, and of one batch of paths
 BATCHES = 8  # at least, as each lays the nodes of a numerical integral in one place
 
 

@@ -13,10 +13,10 @@ from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.handling import by_row
 
 
-def by_rows(derivation: Derivation, rows: Block, found: Arrays) -> Arrays:
-    """Each row gets the values of its own groups."""
-    units = {key: own.ref.indices[-1] for key, own in derivation.marginals if key in found}
-    return {key: by_row(rows, own, units[key].of) for key, own in found.items()}
+def by_rows(derivation: Derivation, rows: Block, reports: Arrays) -> Arrays:
+    """Gives each row the values of its own groups."""
+    units = {key: marginal.ref.indices[-1] for key, marginal in derivation.marginals if key in reports}
+    return {key: by_row(rows, table, units[key].of) for key, table in reports.items()}
 
 
 def likeliest_values(model: Model, rows: Block, posteriors: Arrays) -> dict[Array, np.ndarray]:
@@ -28,11 +28,11 @@ def likeliest_values(model: Model, rows: Block, posteriors: Arrays) -> dict[Arra
     return values
 
 
-def deviation(found: Arrays, key: str) -> np.ndarray | None:
-    """By the law of total variance, over the classes. None if the module does not tell it."""
-    if (within := found.get(WITHIN.format(key))) is None:
+def deviation(marginals: Arrays, key: str) -> np.ndarray | None:
+    """Returns a latent's posterior deviation, by the law of total variance over the classes, if the module tells it."""
+    if (within := marginals.get(WITHIN.format(key))) is None:
         return None
-    return np.sqrt(np.maximum(within, 0) + np.maximum(found[SQUARED.format(key)] - found[key] ** 2, 0))
+    return np.sqrt(np.maximum(within, 0) + np.maximum(marginals[SQUARED.format(key)] - marginals[key] ** 2, 0))
 
 
 def numbered(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> list[str]:

@@ -98,12 +98,12 @@ class Posterior:
     def size(self, index: Index) -> int:
         return int(evaluate(index.size, self._reading.values))
 
-    def cells(self, column: Index | None) -> tuple[tuple[int, int], dict[Index, np.ndarray]]:
+    def cells(self, column: Index | None, places: np.ndarray | None = None) -> tuple[tuple[int, int], dict[Index, Any]]:
         """Returns the shape of a table [column, row], and the positions of its cells in one line."""
-        shape = self.size(column) if column else 1, len(self.rows)
+        shape = self.size(column) if column else 1, len(self.rows if places is None else places)
         columns, rows = np.indices(shape).reshape(2, -1)
-        at = {index: line[rows] for index, line in self.positions.items()} | {CELL: np.arange(len(rows)) + 1}
-        return shape, at | ({column: columns + 1} if column else {})
+        at = {index: line[rows if places is None else places[rows]] for index, line in self.positions.items()}
+        return shape, at | {CELL: np.arange(len(rows)) + 1} | ({column: columns + 1} if column else {})
 
     def in_unknowns(self, expr: Expr) -> Expr:
         """Rewrites a formula of the model's variables in the indices and arrays that the posterior is over."""
@@ -132,14 +132,15 @@ class Posterior:
         *,
         where: Expr = S.One,
         wanted: np.ndarray | bool = True,
+        places: np.ndarray | None = None,
         probability: Expr | None = None,
     ) -> np.ndarray:
         """Returns the mean of a tensor, or of a function of a law, in each cell: [..., column, row].
 
         It counts only `where` a condition on the classes holds, and is worked out only in the cells that are `wanted`.
-        A `probability` of the classes may take the place of their posterior.
+        With `places` the table has only those rows. A `probability` of the classes may stand in for their posterior.
         """
-        shape, at = self.cells(column)
+        shape, at = self.cells(column, places)
         evaluated: Callable[..., np.ndarray] = function or tabulated
         integrand = Integrand(self.e_step, mapped(subject, self.in_unknowns), set(at), self.size)
         where = self.in_unknowns(where)

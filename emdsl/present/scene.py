@@ -163,21 +163,25 @@ class Scene:
 
     @cached_property
     def drawn(self) -> Arrays:
-        """Draws from the fit at the data's covariates. They are not censored."""
+        """Uncensored draws from the fit at the data's covariates. Latents of the whole table are as fitted."""
         repeats = max(1, min(self.draws, self.draws * CELLS_PER_DRAW // self._width) // len(self.rows))
         places, weight = np.tile(np.arange(len(self.rows)), repeats), self.rows.weight
         if self.rows.first is None:
             places = np.random.default_rng(1).choice(len(weight), len(places), p=weight / weight.sum())
         given = take(as_given(self.model, self.rows), places)
+        once = [latent.name for latent in self.model.latents if latent.is_once]
+        draws = self._posterior_draws(np.arange(1)) if once else {}
         turns = np.arange(len(given.starts)) % POSTERIOR_DRAWS
-        once = {v.name: self._latent_draws[v.name][..., turns, 0] for v in self.model.latents if v.is_once}
-        return self._draw(with_cells(given, once))
+        return self._draw(with_cells(given, {name: draws[name][..., turns, 0] for name in once}))
+
+    def _posterior_draws(self, places: np.ndarray | None = None) -> Arrays:
+        """Returns joint draws from the posterior of the rows, or of some places in each block, as [..., draw, row]."""
+        rng, blocks = np.random.default_rng(0), self._predictor.in_blocks(self.rows, to_draw=True)
+        return end_to_end([posterior.draw(rng, POSTERIOR_DRAWS, places) for posterior in blocks])
 
     @cached_property
     def _latent_draws(self) -> Arrays:
-        """Joint draws from the rows' posterior, as [..., draw, row]. Latents of the whole table keep these."""
-        rng, blocks = np.random.default_rng(0), self._predictor.in_blocks(self.rows, to_draw=True)
-        return end_to_end([posterior.draw(rng, POSTERIOR_DRAWS) for posterior in blocks])
+        return self._posterior_draws()
 
     @property
     def _width(self) -> int:

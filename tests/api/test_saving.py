@@ -14,10 +14,11 @@ from helpers.world import DATA
 import emdsl
 
 SAVED = sorted((DATA / "saved").glob("*.json"))
+LATEST = [path.stem for path in SAVED if re.fullmatch(r"3217a84_.*|format1_(recalled|undetermined)", path.stem)]
 REMOVED = object()
 # A sound fit may lack these keys, or have null there, so nothing can tell that they were lost.
 OPTIONAL = re.compile(
-    r"iterates|vcov|selection|designs(\.\w+)?|se_method(\.clusters)?|backend|starts\.(moves|found_by|spurious)"
+    r"groups|flat|iterates|vcov|selection|designs(\.\w+)?|se_method(\.clusters)?|backend|starts\.(moves|found_by|spurious)"
     r"|data\.(cluster|drop_incomplete|na|time|calendar)|selection\.\d+\.(lrt_p|screened)|(fixed|unidentified)\.\w+"
 )
 NULLABLE = re.compile(
@@ -112,7 +113,7 @@ def test_damaged_fits_are_refused(change, message, tmp_path):
 
 @pytest.mark.parametrize(
     "path",
-    [pytest.param(path, marks=[] if path.stem.startswith("3217a84") else pytest.mark.exhaustive) for path in SAVED],
+    [pytest.param(path, marks=[] if path.stem in LATEST else pytest.mark.exhaustive) for path in SAVED],
     ids=lambda path: path.stem,
 )
 def test_damage_to_any_key_is_named_or_does_no_harm(path, tmp_path):

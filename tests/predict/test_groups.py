@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -101,3 +102,14 @@ def test_a_cell_that_the_fit_never_saw_gets_no_mean(law):
             "y_mean"
         ]
     assert means == pytest.approx([np.nan, *table.groupby(["time", "lake"]).y.mean()], nan_ok=True, rel=1e-4)
+
+
+def test_keeping_a_long_latent_takes_no_memory_for_each_row():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2000, 60))
+    fit = bundled("bayesian_regression").fit({"x": x, "y": x @ rng.normal(size=60) + rng.normal(size=2000)}, restarts=1)
+    tracemalloc.start()
+    pickle.dumps(fit)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 20e6  # a covariance matrix for each row would take 58 MB

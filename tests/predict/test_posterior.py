@@ -1,5 +1,8 @@
 """Means over the posterior against closed forms and SciPy's integrals, and draws against the models' own tables."""
 
+import gc
+import tracemalloc
+
 import numpy as np
 import pytest
 from helpers.calibration import Calibration
@@ -135,3 +138,26 @@ def test_a_panels_forecast_counts_what_is_unknown_of_each_firm():
     second = stats.norm(1.5 * effect + steps[:, -1] / 4, (1.25 + 2.25 * variance) ** 0.5)
     assert columns["y_mean"][19::2] == pytest.approx(second.mean(), abs=0.03)
     assert columns["y_upper"][19::2] == pytest.approx(second.ppf(0.975), abs=0.08)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "latent u per g ~ Normal(0, sd=s)\nobserved y ~ Normal(u + previous(y) / 2, sd=s)",
+        "latent u per g ~ Normal(0, sd=s)\nobserved y ~ Normal(u + logistic(previous(y)), sd=s)",
+        "latent z per g ~ Markov([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]])\nobserved y ~ Laplace(z, scale=s)",
+    ],
+)
+def test_paths_leave_no_arrays_for_the_collector(text):
+    table = {"g": np.repeat(np.arange(20), 5), "y": np.random.default_rng(0).normal(size=100)}
+    fit = at(f"param s : positive\n{text}", table, s=1)
+    fit.predict(table, ahead=2)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        fit.predict(table, ahead=3)
+        left, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert left < 8e6  # the paths themselves take 25 MB

@@ -19,7 +19,7 @@ from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.errors import Span
 from emdsl.language.laws.grids import as_function, mass
-from emdsl.language.laws.integrals import interval_means
+from emdsl.language.laws.integrals import interval_log_masses, interval_means
 from emdsl.language.laws.law import (
     Ends,
     Formal,
@@ -143,8 +143,7 @@ class Integrable(Law):
         self, low: np.ndarray, high: np.ndarray, values: Values, at: Positions, column: Index | None
     ) -> np.ndarray:
         def log_mass(start: Ends, end: Ends) -> np.ndarray:
-            measure, table = self._table(start, end, values, at)
-            return measure.log_mass((), *table)
+            return interval_log_masses(*self._table(start, end, values, at))
 
         low = np.where((low == high) & self.support.whole, np.ceil(low) - 1, low)
         below, within, above = softmax([log_mass(-np.inf, low), log_mass(low, high), log_mass(high, np.inf)], 0)

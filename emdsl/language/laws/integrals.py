@@ -1,4 +1,7 @@
-"""The mean of a density within an interval, by numerical integration."""
+"""The probability of an interval and the mean within it, for many intervals at once."""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -9,15 +12,24 @@ FAR, FAR_COUNT = 1e100, 2.0**48  # an integral that still grows out here has no 
 
 def interval_means(measure: Measure, table: np.ndarray) -> np.ndarray:
     """Returns a mean for each column of `table`, which holds an interval's two ends and then the law's arguments."""
+    return _in_parts(partial(_means, measure), table, INTERVALS_AT_A_TIME)
+
+
+def interval_log_masses(measure: Measure, table: np.ndarray) -> np.ndarray:
+    """Returns the log of each interval's probability. Unlike a fit, it keeps no nodes for derivatives."""
+    return _in_parts(lambda part: measure.sums(part)[0], table, INTERVALS_AT_A_TIME * (100 if measure.tails else 1))
+
+
+def _in_parts(function: Callable[[np.ndarray], np.ndarray], table: np.ndarray, most: int) -> np.ndarray:
     different, which = different_columns(table)
-    parts = np.split(different, range(INTERVALS_AT_A_TIME, different.shape[1], INTERVALS_AT_A_TIME), axis=1)
-    return np.concatenate([_means(measure, part) for part in parts])[which]
+    parts = np.split(different, range(most, different.shape[1], most), axis=1)
+    return np.concatenate(list(map(function, parts)))[which]
 
 
 def _means(measure: Measure, table: np.ndarray) -> np.ndarray:
     """Integrates the distance to a point of the interval on each side of it, so that both integrands are positive."""
     (low, high, *_), arguments = measure.clipped(*table), table[2:]
-    origin, log_mass = np.clip(0, low, high), measure.log_mass((), *table)
+    origin, log_mass = np.clip(0, low, high), measure.sums(table)[0]
 
     def side(start: np.ndarray, end: np.ndarray) -> np.ndarray:
         distance, nonempty = np.zeros(len(low)), np.flatnonzero(start < end)

@@ -264,7 +264,7 @@ class _Drawing:
         def seed(ref: Ref) -> Expr:
             if lag_of(ref) != lag:
                 return S.Zero
-            return Delta(ref.indices[0], source_column) if source.variable.axis else S.One
+            return Delta(ref.indices[0], source_column) if ref.indices[1:] else S.One
 
         slope = Tensor(derivative(shift, [source.variable.array], seed), (column, source_column))
         applies = np.isnan(np.atleast_2d(target.kept)[:, None, rows]) & (self.steps[rows] > lag)
