@@ -68,10 +68,13 @@ CONTINUOUS = [
         "latent u per g ~ Normal(0, var=tau)\nlatent e per g, h ~ Normal(0, var=q)", " + u + e", TAU | NOISE, 0.6, 2
     ),
     Latent("latent u per g ~ Normal(0, var=tau)\nlatent e per h ~ Normal(0, var=q)", " + u + e", TAU | NOISE, 1, 1),
-    Latent("latent u once ~ Normal(0, sd=0.6)", " + u * v", {}, 0.6, 1),
-    Latent("latent e once ~ Normal(0, sd=0.5)\nlatent u per g ~ Normal(0, var=tau)", " + u + e * v", TAU, 0.4, 2),
     Latent("latent u ~ Markov(Normal(0, var=q / (1 - phi^2)), Normal(phi * previous(u), var=q))", " + u", NOISE | PHI),
     Latent("latent u per g ~ Markov(Normal(0, sd=1), Normal(previous(u), var=q * dt))", " + u", NOISE),
+]
+FIRST_WITH_ONCE = 2000  # the tests name models by earlier seeds, which must go on giving those
+ONCE = [
+    Latent("latent u once ~ Normal(0, sd=0.6)", " + u * v", {}, 0.6, 1),
+    Latent("latent e once ~ Normal(0, sd=0.5)\nlatent u per g ~ Normal(0, var=tau)", " + u + e * v", TAU, 0.4, 2),
 ]
 
 
@@ -166,8 +169,9 @@ def chosen(rng: np.random.Generator, options: list):
 
 def compose(seed: int) -> Composition:
     rng, model = np.random.default_rng(seed), Composition(seed)
+    continuous = CONTINUOUS + ONCE * (seed >= FIRST_WITH_ONCE)
     model.latents += [chosen(rng, CLASSES)] if rng.random() < 0.55 else []
-    model.latents += [chosen(rng, CONTINUOUS)] if rng.random() < (0.25 if model.latents else 0.75) else []
+    model.latents += [chosen(rng, continuous)] if rng.random() < (0.25 if model.latents else 0.75) else []
     for latent in model.latents:
         model.params |= latent.params
     model.outcomes.append(_outcome(model, "y", rng))

@@ -21,6 +21,7 @@ NARROW_SHARE = 1e-3  # of a tail: a difference of two tails that is smaller has 
 PANEL_NODES = 17  # every second one makes the coarser rule, by which the error is judged
 PANEL_ERROR = 1e-9  # of the coarser rule, as a share of the whole. That of the finer one is far smaller
 MOST_PANELS = 300  # of one interval. Only rounding errors ask for more
+NO_DIGITS = 1e14  # a truncation that took so large a log from a log-density would leave only rounding
 INTERVALS_AT_A_TIME = 1000
 # The first panels, which widen away from an end: in the log of the distance, or in counts.
 LOG_CUTS = (0, 2, 5, 10, 20, 40, 700)
@@ -66,7 +67,7 @@ class Measure:
         for part in np.split(todo, range(INTERVALS_AT_A_TIME, len(todo), INTERVALS_AT_A_TIME)) if len(todo) else ():
             logs[part], summed = self.by_nodes(table[:, part])
             sums.append((part, summed))
-        return logs, sums
+        return np.where(logs < -NO_DIGITS, -np.inf, logs), sums
 
     def by_tails(self, table: np.ndarray, is_first: np.ndarray, is_last: np.ndarray) -> tuple:
         """Subtracts the smaller pair of tails. Returns the logs, marks of those that keep their digits, and the sum."""

@@ -99,18 +99,16 @@ class Imputer:
         """A value goes into its own column if it has one. Else it gets a new column, as a latent does."""
         filled, added, headings = Arrays(), Arrays(), list(run.parts[0])
         for variable in (*self.model.observed, *(self.model.latents if self.with_latents else ())):
-            values, positions = (
-                np.array(list(map(run.spread, np.atleast_2d(drawn[variable.name])))),
-                self._columns(variable),
-            )
+            values = np.array(list(map(run.spread, np.atleast_2d(drawn[variable.name]))))
+            positions = self._columns(variable)
             written = as_written(variable, self.design, values, by_name=bool(variable.censoring and not positions))
             filled |= zip((headings[at] for at in positions), written.values())
             added |= {} if positions else written
-        for (part, values, spacers), (_, more, _) in zip(run.by_part(filled), run.by_part(added)):
-            for heading, column in values.items():
+        for (part, its_filled, spacers), (_, its_added, _) in zip(run.by_part(filled), run.by_part(added)):
+            for heading, column in its_filled.items():
                 part[heading] = _filled(part[heading], column)
                 part.from_text = {name: is_number for name, is_number in part.from_text.items() if name != heading}
-            for name, column in more.items():
+            for name, column in its_added.items():
                 part[unused_name(name, part)] = column
             yield part.after(unused_name(NUMBER, part), np.full(len(spacers), number)).without(spacers)
 

@@ -50,8 +50,7 @@ class Posterior:
         self.model, self.e_step = derivation.model, derivation.e_step
         with np.errstate(all="ignore"):
             self._results: Any = program.module.e_step(params, program.sizes)(rows, False)
-        self.records: Mapping[str, Any] = self._results[0] if derivation.supplied else self._results
-        self.sizes: Mapping[str, Any] = self._results[1] if derivation.supplied else program.sizes
+        self.records, self.sizes = self._results if isinstance(self._results, tuple) else (self._results, program.sizes)
 
     @cached_property
     @np.errstate(all="ignore")

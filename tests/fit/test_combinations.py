@@ -7,6 +7,9 @@ from pytest import approx
 from scipy import optimize, special, stats
 
 import emdsl
+from emdsl.data.columns.request import Request
+from emdsl.fit.engine.problem import Problem
+from emdsl.fit.linking import link
 
 
 def maximum(loglik, start):
@@ -233,3 +236,15 @@ def test_crossed_latents_in_a_tail_that_has_no_formula_are_refused():
 def test_a_const_whose_square_is_too_large_for_an_integer_stays_a_number():
     wide, wider = (emdsl.load("local_level", spread=spread).fit({"y": READINGS}) for spread in (1e6, 1e12))
     assert wider.loglik == approx(wide.loglik - np.log(1e6))
+
+
+def test_a_truncated_count_keeps_its_likelihood_at_the_far_nodes_of_a_heavy_tail():
+    model = emdsl.parse(
+        "param s : positive\nlatent u per g ~ StudentT(5, 0, scale=s)\nobserved y ~ Truncated(Poisson(exp(u)), upper=7)"
+    )
+    y = np.array([[0, 2], [5, 6], [7, 7]])
+    rows = model._bind({"g": np.repeat([1, 2, 3], 2), "y": y.ravel()}, Request()).data
+    problem = Problem(link(model._compiler.given(()), {"#level": 8}, {}), rows)
+    u, counts = np.linspace(-60, 300, 100_001), np.arange(8)[:, None]
+    logs = special.log_softmax(counts * u - special.gammaln(counts + 1), 0)[y].sum(1) + stats.t.logpdf(u, 5, scale=0.6)
+    assert problem.at({"s": np.array(0.6)}).loglik == approx(np.log(np.trapezoid(np.exp(logs), u)).sum(), abs=1e-4)

@@ -112,6 +112,7 @@ class World:
             values = known | {v.array: drawn[v.name] for v in ir.variables}
             for variable in ir.censored:
                 record(ir, variable, values, table, self.rng)
+                values |= {array: values[array][..., self.leading_rows(variable)] for array in variable.recorded_in}
             rows.cells.update({cell.array.name: values[cell.array] for cell in ir.cells})
         self.missing = {v.name for v in ir.observed if gaps and self.can_miss(v.name)}
         for name in sorted(self.missing):

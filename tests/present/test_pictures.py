@@ -9,6 +9,7 @@ from helpers.world import BUNDLED, DATA, World, bundled, parsed
 from matplotlib import pyplot
 from pytest import approx
 from scipy import special
+from scipy.special import softmax
 
 import emdsl
 
@@ -127,9 +128,13 @@ def test_a_covariate_acts_through_a_latent():
 def test_each_subject_has_its_curve():
     fit, table = fitted(DECAY, {"top": 10, "k": -1, "s": 0.3, "v": 0.1}, VISITS)
     trend, subjects, *_ = panels(fit)
+    (top, k, s, v), grid = fit.params.values(), np.linspace(-5, 3, 4001)[:, None]
     for chart, row in ((subjects.charts[0], 0), (subjects.charts[-1], -1)):
         (line,) = lines(chart).values()
-        assert line.y == approx(fit.params["top"] * np.exp(-np.exp(fit.predict(table)["u"][row]) * line.x), rel=1e-4)
+        visits = table["subject"] == table["subject"][row]
+        logs = -((table["y"][visits] - top * np.exp(-np.exp(grid) * table["t"][visits])) ** 2).sum(1) / (2 * v)
+        weights = softmax(logs - (grid[:, 0] - k) ** 2 / (2 * s))
+        assert line.y == approx(weights @ (top * np.exp(-np.exp(grid) * line.x)), rel=1e-3)
         assert table["y"][row] in chart.layers[0].y
     (mean,) = lines(trend.charts[0]).values()
     u = RNG.normal(fit.params["k"], fit.params["s"] ** 0.5, (50_000, 1))

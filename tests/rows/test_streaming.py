@@ -15,6 +15,7 @@ from scipy import special, stats
 import emdsl
 from emdsl.data import binding
 from emdsl.data.columns.request import Request
+from emdsl.data.encoding import tally
 from emdsl.data.groups import shuffle
 from emdsl.data.sources import parquet
 from emdsl.rows import packing, reserve, spool
@@ -232,6 +233,7 @@ def test_more_groups_need_no_more_memory(on_disk, monkeypatch):
     monkeypatch.setattr(shuffle, "MAX_BUCKETS", 8)
     monkeypatch.setattr(shuffle, "BUCKET_CELLS", 20_000)
     monkeypatch.setattr(parquet, "BATCH_CELLS", 10_000)
+    monkeypatch.setattr(tally, "MAX_KEPT_GROUPS", 5000)
 
     def peak(count):
         path = on_disk(groups(count, 2).sort_values("g").assign(g=lambda table: "no" + table.g.astype(str)))

@@ -56,7 +56,8 @@ def test_the_printed_arithmetic_comes_to_the_printed_result(name, monkeypatch):
     spelt = [sides[1:] for line in lines if len(sides := re.split(" [=←] ", line)) == 3]
     assert spelt or all(unknown.is_numeric for unknown in world.problem.program.parameters)
     for steps, result in spelt:
-        assert calculated(steps) == pytest.approx(calculated(result), rel=1e-8, abs=1e-9), steps
+        largest = max(map(float, re.findall(r"[\d.]+", steps)), default=0)  # it magnifies the others' rounding
+        assert calculated(steps) == pytest.approx(calculated(result), rel=1e-8, abs=1e-9 + 1e-11 * largest), steps
 
 
 def test_the_coins_of_do_and_batzoglou():

@@ -217,6 +217,7 @@ class Integrating(ModuleWrapper):
                 centre, logs = np.split(frame.centre, modes, -1)[0], log_prior(points)
                 if not integral.is_shared:  # where the prior is nothing, a likelihood that makes up for it is rounding
                     logs = np.where(logs < log_prior(centre[None]) - NOTHING, -np.inf, log_joint(points))
+                    logs[logs == np.inf] = -np.inf  # a truncation has kept nothing there
                 is_lost = ~(logs > np.fmax.reduce(logs, 0) - NOTHING) & np.isfinite(logs).any(0)
                 points = np.where(is_lost[:, None], centre, points)
                 log_weights = np.where(is_lost, -np.inf, log_weights)

@@ -53,8 +53,11 @@ class Tally:
             self.seen += int(seen.sum())
             if model.group and not model.is_one_unit:
                 self.groups += int(np.logical_or.reduceat(seen, rows.starts).sum())
-        for grouping in model.groupings if len(rows) and self.groups <= MAX_KEPT_GROUPS else ():
-            self.labels.setdefault(grouping.name, []).append(labels_of(model, rows, grouping))
+        if self.groups > MAX_KEPT_GROUPS:
+            self.labels = {}
+        elif len(rows):
+            for grouping in model.groupings:
+                self.labels.setdefault(grouping.name, []).append(labels_of(model, rows, grouping))
         if model.is_series and len(rows):
             lengths = np.diff(rows.per(model.series).starts, append=len(rows))
             self.series, self.longest = self.series + len(lengths), max(self.longest, int(lengths.max()))

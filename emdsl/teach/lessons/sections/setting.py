@@ -107,7 +107,8 @@ def _draws(writer: Writer) -> Iterator[Block]:
             yield drawn(left, _as_recorded(show, variable), variable.kind, columns)
 
     if model.has_once:
-        yield from (say("Once for the whole table:"), *lines(are_once=True))
+        yield say("Once for the whole table:")
+        yield from lines(are_once=True)
     if model.group:
         yield together(*_groupings(writer, rows))
     else:
