@@ -50,7 +50,9 @@ class Posterior:
         self.model, self.e_step = derivation.model, derivation.e_step
         with np.errstate(all="ignore"):
             self._results: Any = program.module.e_step(params, program.sizes)(rows, False)
-        self.records, self.sizes = self._results if isinstance(self._results, tuple) else (self._results, program.sizes)
+        results: Any = self._results if derivation.supplied else (self._results, program.sizes)
+        self.records: Mapping[str, Any] = results[0]
+        self.sizes: Mapping[str, Any] = results[1]  # with the nodes, if there are any
 
     @cached_property
     @np.errstate(all="ignore")
