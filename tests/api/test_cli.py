@@ -94,7 +94,13 @@ def test_help_loads_no_heavy_library():
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{name}.md" for name in ("tutorial", "survey", "analysis", "groups", "series", "teaching"))],
+    [
+        "README.md",
+        *(
+            f"docs/{name}.md"
+            for name in ("tutorial", "survey", "analysis", "prediction", "groups", "series", "teaching")
+        ),
+    ],
 )
 def test_the_manual_does_what_it_shows(cli, page):
     """Each `$ emdsl` line is run, and the lines under it must appear in its output. A fence with a title is a file."""
