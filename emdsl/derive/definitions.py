@@ -52,7 +52,7 @@ class Names:
         *,
         is_symmetric: bool = True,
     ) -> Definition:
-        """A quantity of the E-step, indexed by `axes` and by whatever else it depends on."""
+        """Names a quantity of the E-step, indexed by `axes` and by whatever else it depends on."""
         axes = tuple(axes)
         indices = independent({*free(value), *axes})
         plain = [axis for axis in axes if axis.kind == "plain"]
@@ -63,7 +63,7 @@ class Names:
 
 
 def collect(model: Model, terms: Iterable[Term], plates: Plates) -> Expr:
-    """The sum of the terms for one member of `plates`; with none, for the whole table."""
+    """Returns the sum of the terms for one member of `plates`; with none, for the whole table."""
     cases: dict[tuple[Index, ...], dict[tuple[int, ...], list[Expr]]] = {}
     bodies: dict[tuple, list[Expr]] = {}
     for term in terms:

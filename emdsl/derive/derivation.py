@@ -39,7 +39,7 @@ class Derivation:
 
     @property
     def nodes(self) -> list[Nodes]:
-        """Of the numerical integrals, the outermost first."""
+        """The nodes of the numerical integrals, the outermost first."""
         return [step.nodes for step in self.e_step.quadratures]
 
     @property
@@ -78,7 +78,7 @@ def derive_posterior(model: Model, missing: Collection[str], shares_nodes: bool,
 
 
 def _averaged(model: Model, missing: Collection[str]) -> tuple[Joint, EStep, Expectation]:
-    """A censored value is an unknown for the sake of closed forms. Where there are none, that would only slow EM."""
+    """Derives the E-step and Q. A censored value is an unknown only for closed forms, as it slows EM."""
     as_recorded: set[str] = set()
     while True:
         joint, names = log_joint(model, missing, as_recorded), Names()
@@ -95,7 +95,7 @@ def _averaged(model: Model, missing: Collection[str]) -> tuple[Joint, EStep, Exp
 
 
 def usually_missing(model: Model) -> frozenset[str]:
-    """Without data to look at: a model with no latent is presumably about its missing cells."""
+    """Guesses which outcomes have gaps. A model with no latent is presumably about its missing cells."""
     if model.latents:
         return frozenset()
     seen = (variable for variable in model.observed if not variable.censoring)
@@ -103,18 +103,18 @@ def usually_missing(model: Model) -> frozenset[str]:
 
 
 def slots(param: Parameter) -> Ref:
-    """1 for the entries of a simplex that are parameters, 0 for levels that a column lacks."""
+    """Returns 1 for the entries of a simplex that are parameters, and 0 for levels that a column lacks."""
     return Array(f"slots_{param.name}", "const", 0, 1)[param.entry.indices]
 
 
 def prior_event(param: Parameter) -> Tensor:
-    """What one draw from its prior gives: an entry, a vector or a matrix."""
+    """Returns what one draw from a parameter's prior gives: an entry, a vector or a matrix."""
     assert param.prior
     return Tensor(param.entry, param.entry.indices[len(param.shape) - len(param.prior.event) :])
 
 
 def prior_density(model: Model, param: Parameter) -> Expr:
-    """Its log, for one draw."""
+    """Returns the log-density of one draw from a parameter's prior."""
     assert param.prior
     event = prior_event(param)
     if isinstance(param.prior, Dirichlet) and any(v.axis and v.levels == param.shape[-1] for v in model.observed):

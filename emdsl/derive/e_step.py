@@ -59,7 +59,7 @@ class EStep:
         return [*defined, *(ref for operation in self.operations for ref in results_of(operation))]
 
     def weight(self, classes: set[Index]) -> Expr:
-        """A posterior over these class indices, and perhaps over more."""
+        """Returns a posterior over these class indices, and perhaps over more."""
         for step in self.steps:
             if (table := step.posterior_of(classes)) is not None:
                 return self.joints[table].ref if table in self.joints else table * self.weight(step.given)
@@ -118,7 +118,7 @@ class EStep:
         return term
 
     def expectands(self, term: Term) -> list[Expectand]:
-        """The term on its way to Q, with its continuous unknowns averaged out."""
+        """Returns the term on its way to Q, with its continuous unknowns averaged out."""
         term = self.placed(term)
         parts = [Expectand(term=term, body=term.body)]
         for step in self.steps:
@@ -160,7 +160,7 @@ def _check_crossed(model: Model, joint: Joint) -> None:
 
 
 def _first_form(joint: Joint, blocked: NoClosedForm) -> Expr:
-    """The term in the way, with no nodes in it."""
+    """Returns the term that blocks an elimination, as it was before any latent got nodes."""
     if not any(array.name.startswith("#at") for array in arrays(blocked.expr)):
         return blocked.expr
     bodies = [t.body for t in joint.terms if t.owner is blocked.term.owner and holds(t.body, blocked.unknown.array)]
@@ -195,7 +195,7 @@ def _depth(plates: Plates) -> tuple[int, int]:
 
 
 def _turn(unknown: Hidden) -> int:
-    """Within a plate: a real unknown may be scaled by a bounded one, and both may depend on nodes, classes, a chain."""
+    """Orders a plate's unknowns. A real one may be scaled by a bounded one, and both may depend on classes."""
     if isinstance(unknown, Class):
         return 2 if isinstance(unknown, Nodes) else 4 if unknown.previous else 3
     return 5 if unknown.is_linked else 0 if unknown.is_real else 1
@@ -224,7 +224,7 @@ def _joint_posterior(conditional: Ref, outer: Expr, names: Names) -> Definition:
 
 
 def _check_exact(kind: type[Elimination], unknown: Hidden, terms: list[Term], hidden: list[Hidden]) -> None:
-    """What remains after an elimination must be a table over classes further out, for the rest to be exact."""
+    """Requires that an elimination leaves only a table over classes further out, so that the rest is exact."""
     for term in terms:
         if term.is_transition and kind is not Chain:
             cause = f"this line needs a chain's state in the row before, so it cannot also hold {_described(unknown)}"

@@ -33,7 +33,7 @@ def exchangeable(derivation: Derivation) -> Iterator[Class]:
 
 
 def _is_free_coin(derivation: Derivation, latent: Variable, others: list[Term]) -> bool:
-    """Whether the latent's terms are log p and log(1 - p), for a p that nothing else has. Swapping p swaps them."""
+    """Tells whether the latent's terms are log p and log(1 - p), for a p that nothing else has."""
     bodies = [term.body for term in derivation.joint.terms if term.owner is latent]
     params = [derivation.model.param(array.name) for array in arrays(Add(*bodies), "param")]
     if len(params) != 1 or params[0].domain != PROBABILITY or params[0].prior or params[0].shape:
@@ -47,7 +47,7 @@ def _is_free_coin(derivation: Derivation, latent: Variable, others: list[Term]) 
 
 
 def _only_chooses(derivation: Derivation, indices: set[Index | None]) -> bool:
-    """Whether the axes that the indices run along are those of free parameters, and are read in no other way."""
+    """Tells whether the indices run only along axes of free parameters, which are read in no other way."""
     every = [ref for term in derivation.joint.terms for ref in refs(term.body)]
     axes = {(ref.array, at) for ref in every for at, index in enumerate(ref.indices) if index in indices}
     is_shared = any(ref.indices[at] not in indices for array, at in axes for ref in every if ref.array == array)
@@ -55,7 +55,7 @@ def _only_chooses(derivation: Derivation, indices: set[Index | None]) -> bool:
 
 
 def _is_even(model: Model, array: Array, axis: int) -> bool:
-    """Whether the array is a parameter whose domain and prior treat the entries along this axis alike."""
+    """Tells whether the array is a parameter whose domain and prior treat the entries along this axis alike."""
     if array.role != "param":
         return False
     param = model.param(array.name)
@@ -78,7 +78,7 @@ def _real_latents(derivation: Derivation) -> list[Continuous]:
 
 
 def turnable(derivation: Derivation) -> Iterator[tuple[Variable, list[Array]]]:
-    """Normal latents that look the same from all sides, with the free loadings through which alone they act."""
+    """Finds the normal latents that look the same from all sides, with the free loadings through which they act."""
     terms = derivation.joint.terms
     for unknown in _real_latents(derivation):
         prior_terms = [
@@ -101,7 +101,7 @@ def _loadings(derivation: Derivation, unknown: Continuous) -> list[Array]:
 
 
 def _is_loading(node: Expr, latent: Array, axis: Index | None) -> bool:
-    """Whether the node is a parameter times the latent: w f, or W f summed along the latent's axis."""
+    """Tells whether the node is a parameter times the latent: w f, or W f summed along the latent's axis."""
     if isinstance(node, Over) != bool(axis):
         return False
     factors = [factor for factor in Mul.make_args(node.body if axis else node) if not factor.is_number]
@@ -111,7 +111,7 @@ def _is_loading(node: Expr, latent: Array, axis: Index | None) -> bool:
 
 
 def collapsing(derivation: Derivation) -> list[Array]:
-    """The parameters by which one class sets the height of its density, where another can move it onto a row."""
+    """Finds the parameters by which a class sets the height of its density, where another can move it onto a row."""
     model, scales = derivation.model, []
     if _real_latents(derivation):
         return []  # other noise may keep the density low
@@ -134,7 +134,7 @@ def _is_free_scale(derivation: Derivation, array: Array) -> bool:
 
 
 def vanishing(derivation: Derivation) -> list[Array]:
-    """The variances of normal latents, and those of noise that such a latent can take over from."""
+    """Returns the variances of normal latents, and those of noise that such a latent can take over from."""
     variances, factors = [], _real_latents(derivation)
     for variable in derivation.model.variables:
         is_factor = any(factor.variable is variable for factor in factors)
@@ -149,7 +149,7 @@ def vanishing(derivation: Derivation) -> list[Array]:
 
 
 def absorbing(derivation: Derivation) -> list[Array]:
-    """The probabilities of classes, where they are updated to shares of the posterior."""
+    """Returns the probabilities of classes, where they are updated to shares of the posterior."""
     laws = [c.variable.law for c in derivation.joint.classes if c.variable.law and c.variable.kind == "latent"]
     shares = [update.target.array for update in derivation.updates if isinstance(update, Proportions)]
     arguments = _arguments(laws)
@@ -159,7 +159,7 @@ def absorbing(derivation: Derivation) -> list[Array]:
 
 
 def is_regular(derivation: Derivation, param: Parameter) -> bool:
-    """Whether Q has one maximum in it, as in a mere scale or the coefficient of a linear predictor."""
+    """Tells whether Q has one maximum in a parameter, as in a scale or the coefficient of a linear predictor."""
     laws = [law for variable in derivation.model.variables if variable.law for law in variable.law.branches]
     uses = _uses(laws, param.array)
     cuts, predictors = _ordinal_parts(laws)
@@ -183,7 +183,7 @@ def _uses(laws: list[Law], array: Array) -> list[Expr]:
 
 
 def _ordinal_parts(laws: list[Law]) -> tuple[list[Expr], list[Expr]]:
-    """The cuts, and those predictors that are linear in their parameters."""
+    """Returns the cuts of ordinal laws, and those predictors that are linear in their parameters."""
     ordinal = [law for law in laws if isinstance(law, Ordinal)]
     predictors = [law["eta"].body for law in ordinal]
     linear = [body for body in predictors if degree(body, arrays(body, "param")) == 1]
@@ -191,7 +191,7 @@ def _ordinal_parts(laws: list[Law]) -> tuple[list[Expr], list[Expr]]:
 
 
 def has_one_mode(derivation: Derivation) -> bool:
-    """Whether the numerically integrated latents stand only in linear predictors, with no other latent beside them."""
+    """Tells whether the integrated latents stand only in linear predictors, with no other latent beside them."""
     latents = [unknown.variable for nodes in derivation.nodes for unknown in nodes.values]
     integrated = [variable.array for variable in latents]
     for child in (child for latent in latents for child in derivation.model.children(latent)):
@@ -206,7 +206,7 @@ def has_one_mode(derivation: Derivation) -> bool:
 
 
 def _is_linear_in(argument: Expr, latents: list[Array]) -> bool:
-    """Whether the argument is at most linear in the latents, perhaps through exp or logistic."""
+    """Tells whether the argument is at most linear in the latents, perhaps through exp or logistic."""
     link = Mul(*(factor for factor in Mul.make_args(argument) if holds(factor, *latents)))
     return degree(link.args[0] if isinstance(link, exp | Logistic) else link, latents) <= 1
 
@@ -218,7 +218,7 @@ def _with_size(derivation: Derivation, expr: Expr) -> list[Array]:
 
 
 def _is_link_of_linear(argument: Expr) -> bool:
-    """Whether the argument is exp, logistic or softmax of a linear predictor, up to a factor such as an exposure."""
+    """Tells whether the argument is exp, logistic or softmax of a linear predictor, up to a factor."""
     link = Mul(*(factor for factor in Mul.make_args(argument) if arrays(factor, "param")))
     if not isinstance(link, exp | Logistic):
         return False

@@ -31,7 +31,7 @@ from emdsl.language.model.ir import Model, Variable
 MAX_LISTED = 8  # classes whose probabilities are written one by one
 
 
-class NoClosedForm(Exception):
+class NoFormula(Exception):
     """The moments that were asked for have no formula here."""
 
 
@@ -57,27 +57,27 @@ class Implied:
 def implied(model: Model, joint: Joint) -> list[Implied]:
     moments = []
     for variable in model.observed:
-        with suppress(NoClosedForm):
+        with suppress(NoFormula):
             moments.append(_implied(model, joint, variable))
     return moments
 
 
 def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
     if variable.censoring or not _rests_on_plain_latents(model, variable):
-        raise NoClosedForm
+        raise NoFormula
     axes = _axes(variable)
     (mean, covariance), tails = _given_parents(variable, axes), list[Expr]()
     for latent in reversed(model.latents):
         if not latent.states and holds(mean + covariance, latent.array):
             if degree(mean, [latent.array]) > 1 or latent.axis and latent.axis == variable.axis:
-                raise NoClosedForm
+                raise NoFormula
             mean, covariance, *tail = _averaged(latent, mean, _transposed(mean, axes), covariance)
             tails += tail
     classes = [c for c in joint.classes if holds(mean + covariance, c.variable.array)]
     if not classes:
         return Implied(variable, axes, mean, covariance, False, tuple(tails))
     if len(classes) > 1:
-        raise NoClosedForm
+        raise NoFormula
     c, weight = classes[0], _probability(model, classes[0])
     mean, covariance, *tails = (replaced(part, {c.entry: c.value}) for part in (mean, covariance, *tails))
     raw = covariance + mean * _transposed(mean, axes)
@@ -85,7 +85,7 @@ def _implied(model: Model, joint: Joint, variable: Variable) -> Implied:
 
 
 def _rests_on_plain_latents(model: Model, variable: Variable) -> bool:
-    """Whether the variable depends on some latents, but on no outcome and on nothing that moves in time."""
+    """Tells whether the variable depends on latents, but on no outcome and on nothing that moves in time."""
     parents = [v for v in model.variables if v.kind != "data" and v.array in variable.parents]
     is_tied = variable.lagged or model.evolving or any(v.kind == "observed" or v.is_chain for v in parents)
     return bool(parents) and not is_tied
@@ -99,12 +99,12 @@ def _probability(model: Model, c: Class) -> Expr:
     """Returns the probability of each value of a single class that depends on no other latent."""
     law = c.variable.law
     if not law or c.variable.axis or c.previous or any(ref.array.role == "latent" for ref in c.variable.inputs):
-        raise NoClosedForm
+        raise NoFormula
     if isinstance(law, Categorical):
         return law["p"].at(c.index)
     count = model.known_size(c.index.size)
     if not count or count > MAX_LISTED:
-        raise NoClosedForm
+        raise NoFormula
     logs = (law.log_density(Tensor(rename(c.value, {c.index: k + 1}))) for k in range(count))
     return Pick(c.index, *(sympy.exp(log.replace(Log, sympy.log)) for log in logs))
 
@@ -159,7 +159,7 @@ def _moments(law: Law, axes: tuple[Index, ...]) -> tuple[Expr, Expr]:
     if isinstance(law, Point) and not arrays(law["v"].body, "latent"):
         return law["v"].body, S.Zero
     if not isinstance(law, Density):
-        raise NoClosedForm
+        raise NoFormula
     # A score has mean zero. So if one is A (x - m), the mean is m, and differentiating that gives the variance m' / A.
     distribution, actual = law.distribution, {formal.symbol: value.body for formal, value in law.arguments}
     x, density = distribution.x.symbol, tidy(distribution.log_density)
@@ -173,7 +173,7 @@ def _moments(law: Law, axes: tuple[Index, ...]) -> tuple[Expr, Expr]:
             complement = sympy.Dummy()  # p (1 - p) reads better than -p (p - 1)
             variance = variance.xreplace({theta - 1: -complement}).xreplace({complement: 1 - theta})
             return mean.xreplace(actual), variance.xreplace(actual) * (Delta(*axes) if axes else 1)
-    raise NoClosedForm
+    raise NoFormula
 
 
 def _averaged(latent: Variable, mean: Expr, other: Expr, covariance: Expr) -> tuple[Expr, ...]:
@@ -192,7 +192,7 @@ def _averaged(latent: Variable, mean: Expr, other: Expr, covariance: Expr) -> tu
     if not axes and not holds(scaled := Add(*(term * first for term in Add.make_args(covariance))), latent.array):
         inverse, power = _mean_of_inverse(latent, first)
         return at_centre(mean), scaled * inverse + between, power
-    raise NoClosedForm
+    raise NoFormula
 
 
 def _mean_of_inverse(latent: Variable, h: Ref) -> tuple[Expr, Expr]:
@@ -201,9 +201,9 @@ def _mean_of_inverse(latent: Variable, h: Ref) -> tuple[Expr, Expr]:
     A density's slope integrates to zero. So where the log's slope is a / h - b, the mean of 1 / h is b / a.
     """
     if not isinstance(latent.law, Density):
-        raise NoClosedForm
+        raise NoFormula
     slope = sympy.expand(derivative(tidy(latent.law.log_density(latent.draw)), [h.array], lambda ref: S.One))
     a, b = slope.coeff(h, -1), -slope.coeff(h, 0)
     if a == 0 or sympy.expand(slope - a / h + b) != 0 or (a + b).has(h, Log(h)) or a.is_number and a <= 0:
-        raise NoClosedForm
+        raise NoFormula
     return sympy.cancel(Add(b) / a), a

@@ -83,7 +83,7 @@ class Continuous:
 
     @property
     def axis(self) -> Index | None:
-        """Its entries along this axis are integrated out together."""
+        """The axis along which its entries are integrated out together."""
         return None if self.variable.axis in self.plates else self.variable.axis
 
     @property
@@ -95,7 +95,7 @@ class Continuous:
         return self.array[self.variable.entry.indices]
 
     def replaced_by(self, value: Expr, expr: Expr) -> Expr:
-        """The expression, with the matching entry of `value` for each of its own."""
+        """Returns the expression with each entry of this unknown replaced by the matching entry of `value`."""
         return substitute(expr, self.array, lambda ref: rename(value, dict(zip(self.entry.indices, ref.indices))))
 
 
@@ -128,7 +128,7 @@ class Joint:
 
 
 def becomes_latent(model: Model, variable: Variable) -> bool:
-    """Whether a missing cell leaves an unknown behind, or only drops a factor.
+    """Tells whether a missing cell leaves an unknown behind, or only drops a factor.
 
     In a line that needs earlier rows it drops every factor that needs the cell.
     """
@@ -140,7 +140,7 @@ def _is_linked(model: Model, variable: Variable) -> bool:
 
 
 def plates_of_unknown(model: Model, variable: Variable) -> Plates:
-    """With its columns, if each of those can be summed or integrated out by itself."""
+    """Returns a variable's plates, with its columns if each of those can be eliminated by itself."""
     may_part = variable.independent and not _is_linked(model, variable)
     if variable.axis and may_part and all(_column_by_column(variable, child) for child in model.children(variable)):
         return *model.plates(variable), variable.axis
@@ -148,7 +148,7 @@ def plates_of_unknown(model: Model, variable: Variable) -> Plates:
 
 
 def _column_by_column(parent: Variable, child: Variable) -> bool:
-    """Whether column d of the child depends on entry d of the parent alone."""
+    """Tells whether column d of the child depends on entry d of the parent alone."""
     assert child.law
     if not child.independent or child.axis != parent.axis:
         return False
@@ -163,7 +163,7 @@ def _column_by_column(parent: Variable, child: Variable) -> bool:
 
 
 def unless_fixed(law: Law, value: Expr) -> Expr:
-    """`value`, but in the cases where the law is a `Point`, that point."""
+    """Returns `value`, but in the cases where the law is a `Point`, that point."""
     if isinstance(law, Cases):
         return Pick(law.selector, *(unless_fixed(option, value) for option in law.options))
     return law["v"].body if isinstance(law, Point) else value

@@ -21,13 +21,13 @@ Report = tuple[str, Expr, tuple[Index, ...]]  # a key, a value given the classes
 
 
 def key(c: Class) -> str:
-    """z, or z[2] where the entries of a vector are enumerated one by one."""
+    """Returns a class's name: z, or z[2] where the entries of a vector are enumerated one by one."""
     position = c.entry.indices[0]
     return f"{c.variable.name}[{position}]" if position.is_Integer else c.variable.name
 
 
 def averaged(joint: Joint, e_step: EStep, name: str, value: Expr, axes: tuple[Index, ...]) -> Marginal:
-    """Over the classes that are not among the axes."""
+    """Defines the mean of a value over the classes that are not among the axes."""
     values = {c.entry: c.value for c in joint.classes}
     value = rewrite(value, lambda node: values.get(node, node))
     value *= e_step.weight({index for index in free(value) if index.kind == "class"} - set(axes))
@@ -48,7 +48,7 @@ def marginals(model: Model, joint: Joint, e_step: EStep) -> tuple[Marginal, ...]
 
 
 def _moments(model: Model, e_step: EStep, step: Elimination) -> Iterator[Report]:
-    """Each latent's mean. At several levels or in time, also what the deviation of a normal one needs."""
+    """Defines each latent's mean, and for a normal one at several levels or in time what its deviation needs."""
     solvers = [other.solver for other in e_step.steps if isinstance(other, Gaussian)]
     has_levels = model.group_columns[1:] or any(isinstance(solver, Blocks) and solver.gains for solver in solvers)
     for unknown in step.means:

@@ -42,7 +42,7 @@ ONE, OTHER = Index("#one", 1), Index("#other", 1)  # the axes of a number as a m
 def logliks(
     derivation: Derivation, params: Mapping[str, np.ndarray], sizes: Mapping[str, int], rows: Block
 ) -> np.ndarray:
-    """Of each row, or of each group where a latent is shared, without the priors. NaN where it is undefined.
+    """Returns the log-likelihood of each independent unit, without the priors. It is NaN where undefined.
 
     The block must hold whole groups, and open a chain with its first row. Large arrays are worked in floats.
     """
@@ -73,7 +73,7 @@ class _Reader(Reading):
         self.log_sum = self.interpreter.arithmetic.function(LogAddExp)
 
     def _find(self, patterns: Patterns) -> None:
-        """Each row is its own pattern of missing cells."""
+        """Makes each row its own pattern of missing cells."""
         count = len(self.first)
         self.values[patterns.index.size.array] = np.array(count)
         self.levels[patterns.index] = np.arange(count) + 1
@@ -112,7 +112,7 @@ class _Reader(Reading):
             self.solve(operation)
 
     def _filter(self, step: Kalman) -> None:
-        """Row by row, as in a textbook."""
+        """Runs the Kalman filter row by row, as in a textbook."""
         arithmetic, axes = self.interpreter.arithmetic, step.axes or (ONE, OTHER)
         tables = [
             self.interpreter.table(
@@ -139,7 +139,7 @@ class _Reader(Reading):
             self.values[ref.array] = np.moveaxis(table, len(step.cases), -1)
 
     def _forward(self, log_joint: np.ndarray, moves: np.ndarray) -> np.ndarray:
-        """The log-probability of each step given those before, from logs [K, ..., n] and [K, K, ..., n or 1]."""
+        """Returns each step's log-probability given those before, from logs [K, ..., n] and [K, K, ..., n or 1]."""
         evidence, filtered = [], log_joint[..., 0]
         for n, opens in enumerate(self.first):
             joint = log_joint[..., n]
@@ -156,7 +156,7 @@ def _cost(node: Expr) -> int:
 
 
 def _needed(e_step: EStep) -> list[Operation]:
-    """Without the formulas that only Q needs."""
+    """Returns the E-step's operations, without the formulas that only Q needs."""
     wanted, needed = set(array_set(e_step.loglik.value)), []
     for operation in reversed(e_step.operations):
         given = (operation.ref,) if isinstance(operation, Definition) else results_of(operation)

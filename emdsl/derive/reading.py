@@ -49,7 +49,7 @@ class Reading:
             self.levels[index] = self.interpreter.value(position, {ROW: np.arange(count) + 1}).astype(int)
 
     def by_group(self, node: Expr) -> Expr:
-        """A group's covariate is that of its first row."""
+        """Reads a group's covariate from its first row."""
         if not (isinstance(node, Ref) and node.array.role == "data" and node.indices[-1] in self.starts):
             return node
         array = replace(node.array, name=f"#{node.array.name} by {node.indices[-1].of}")
@@ -57,7 +57,7 @@ class Reading:
         return array[node.indices]
 
     def solve(self, operation: Factorise | Substitute) -> None:
-        """With the precision as a full matrix. The operation's own definitions must have been worked out."""
+        """Solves a sparse system as a full matrix. The operation's own definitions must have been worked out."""
         system = operation if isinstance(operation, Factorise) else operation.system
         size, arithmetic = self.interpreter.size, self.interpreter.arithmetic
         shapes = [

@@ -93,17 +93,17 @@ class _Equation:
         return self.frozen.thaw(expr.xreplace({T: self.variable}))
 
     def has_one_root(self) -> bool:
-        """Whether the polynomial is a t^n + b, with at most one root that matters."""
+        """Tells whether the polynomial is a t^n + b, with at most one root that matters."""
         if any(self.coefficients[1:-1]):
             return False
         return self.degree == 1 or sign(self.variable) > 0 or self.degree == 2 and self._is_odd()
 
     def _is_odd(self) -> bool:
-        """Whether the slope is an odd function of the unknown itself."""
+        """Tells whether the slope is an odd function of the unknown itself."""
         return isinstance(self.variable, Ref) and sympy.cancel(self.slope + self.slope.xreplace({T: -T})) == 0
 
     def oriented(self) -> tuple[Expr, ...]:
-        """The coefficients, signed so that the polynomial is positive where the slope is."""
+        """Returns the coefficients, signed so that the polynomial is positive where the slope is."""
         orientation = sign(self.thawed(self.cofactor / sympy.factor(self.denominator)))
         if not orientation or max(self.multiplicities.values()) > 1:
             raise NoFormula("which of its two roots is the maximum depends on the data")
@@ -149,7 +149,7 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
 
 
 def _has_either_sign(coefficient: Expr) -> bool:
-    """Whether the terms may cancel. A single sum over the rows, as of exposures, is taken to keep its sign."""
+    """Tells whether the terms may cancel. A single sum over the rows, as of exposures, keeps its sign."""
     return isinstance(coefficient, Add) and not sign(coefficient)
 
 
@@ -218,7 +218,7 @@ def _obstacle(kernels: set[Expr]) -> str:
 
 
 def _kernels(expr: Expr, x: Ref) -> set[Expr]:
-    """The parts that hold x and are not sums, products or whole powers."""
+    """Returns the parts that hold x and are not sums, products or whole powers."""
     if expr == x or not expr.has(x):
         return set()
     if isinstance(expr, Add | Mul) or isinstance(expr, Pow) and expr.exp.is_Integer:

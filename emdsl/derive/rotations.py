@@ -32,13 +32,13 @@ def diagonalised(model: Model, expr: Expr) -> Expr:
 
 
 def _split(product: Expr, indices: set[Index]) -> tuple[Expr, Expr]:
-    """The factors that have any of the indices, and the others."""
+    """Returns the factors that have any of the indices, and the others."""
     having = Mul(*(factor for factor in Mul.make_args(product) if free(factor) & indices))
     return having, Mul(*(factor for factor in Mul.make_args(product) if not free(factor) & indices))
 
 
 def _is_one_column(product: Expr, arrays: Container[Array], rows: set[Index], column: Index) -> bool:
-    """Whether the product is U[i, column] U[j, column], for these two rows of one matrix."""
+    """Tells whether the product is U[i, column] U[j, column], for these two rows of one matrix."""
     match Mul.make_args(product):
         case (Ref() as left, Ref() as right) if left.array == right.array and left.array in arrays:
             (*which, i, a), (*other, j, b) = left.indices, right.indices
@@ -66,7 +66,7 @@ def rotation(terms: Sequence[Expr], target: Ref) -> Rotation:
 
 
 def _matrices(term: Expr, target: Ref, names: tuple[Index, Index, Index]) -> Iterator[Expr]:
-    """The term's parts of M, with these names for its two axes and for the column."""
+    """Returns the term's parts of M, with these names for its two axes and for the column."""
     written_out = rewrite(term, lambda node: opened(node) if isinstance(node, Form) else node)
     for part in summands(written_out):
         over, body = unnest(part, {*free(target), *names})

@@ -35,7 +35,7 @@ def entries(expr: Expr, array: Array) -> list[Ref]:
 
 
 def touches(summand: Summand, target: Ref) -> bool:
-    """Whether the term can hold this entry; `target` may fix some of its indices."""
+    """Tells whether the term can hold this entry; `target` may fix some of its indices."""
     return any(_can_be(ref, target) for ref in entries(summand.body, target.array))
 
 

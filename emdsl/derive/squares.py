@@ -45,7 +45,7 @@ class Square:
 
 
 def as_square(expr: Expr, is_data: Test, is_param: Test, taken: set[Index]) -> Square | Expr:
-    """The square in terms of features, or else the part of it in which data and parameters cannot be told apart."""
+    """Returns the square in terms of features, or else the part in which data and parameters are tangled."""
     if isinstance(expr, Form) and not is_data(expr.args[1]):
         residual, metric, axes = expr.body, expr.args[1], expr.bound
     elif isinstance(expr, Pow) and expr.exp == 2:

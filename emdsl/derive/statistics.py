@@ -310,7 +310,7 @@ def _is_size(expr: Expr) -> bool:
 
 
 def _letter(feature: Expr) -> str:
-    """The name of the column that a feature is, or e for one that is worked out."""
+    """Returns the name of the column that a feature is, or e for one that is worked out."""
     feature = feature.args[1] if isinstance(feature, Masked) else feature
     if not isinstance(feature, Ref):
         return "e"
@@ -321,7 +321,7 @@ def _letter(feature: Expr) -> str:
 
 
 def slug(expr: Expr) -> str:
-    """A few words that say what an expression is, for its name in code."""
+    """Returns a few words that say what an expression is, for its name in code."""
     if isinstance(expr, Ref):
         return expr.array.name.removeprefix("E_")
     if isinstance(expr, Masked):

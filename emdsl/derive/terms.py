@@ -58,7 +58,7 @@ FEW_CASES = 32  # the most joint values that are written out, of classes with se
 
 
 def log_joint(model: Model, missing: Collection[str], as_recorded: Collection[str] = ()) -> Joint:
-    """The true value of a censored variable becomes an unknown if it can, unless that is to stay `as_recorded`."""
+    """Returns the log joint. A censored variable's true value is an unknown if it can be, unless `as_recorded`."""
     builder = _Builder(model, missing, as_recorded)
     terms = tuple(term for variable in model.variables if variable.law for term in builder.terms(variable))
     lookups = tuple(builder.lookups.values())
@@ -169,7 +169,7 @@ class _Builder:
                 yield from (Term(variable, plates, when, body, moves) for body in bodies)
 
     def _adds_a_term(self, variable: Variable) -> Expr:
-        """The condition for that: each cell that its line needs is there, or is an unknown."""
+        """Returns the condition that a line adds a term: each cell that it needs is there, or is an unknown."""
         tests = [from_row(variable.reach)] if variable.reach else []
         for ref in (ref for ref in (variable.entry, *variable.inputs) if ref.array.name in self.missing):
             if not lag_of(ref) and becomes_latent(self.model, self.variables[ref.array]):
@@ -219,7 +219,7 @@ class _Builder:
         return self._fold(rewrite(expr, rule))
 
     def _with_lookups(self, expr: Expr) -> Expr:
-        """Data that serve as an index become one. What is not a column of its own becomes a sum of indicators."""
+        """Turns data that serve as an index into one, or into a sum of indicators if they are no plain column."""
         columns = [ref for position in _positions(expr) for ref in refs(position) if ref.array.role == "data"]
         if not columns:
             return expr
@@ -238,7 +238,7 @@ class _Builder:
         return self._with_lookups(_in_positions(expr, column, self.lookups[column][0] + first - 1))
 
     def _must_unroll(self, expr: Expr) -> set[Index]:
-        """The indices that do more than choose an entry of an array."""
+        """Returns the indices that do more than choose an entry of an array."""
         unrolled: set[Index] = set()
         numbers: set[Index] = set()  # classes that only stand for a number
         combinations: list[Expr] = []
@@ -268,7 +268,7 @@ class _Builder:
         return unrolled - set(self.model.units)
 
     def _with_separate_effects(self, combinations: list[Expr], classes: set[Index]) -> set[Index]:
-        """Many classes as in b1 z1 + b2 z2 + ... or q1^z1 q2^z2 ..., where no two cases would be alike."""
+        """Writes out many classes as in b1 z1 + b2 z2 + ... or q1^z1 q2^z2 ..., where no two cases are alike."""
         separate: set[Index] = set()
         for whole in combinations:
             effects = [part for part in whole.args if isinstance(whole, Add) or arrays(part, "param")]
@@ -278,7 +278,7 @@ class _Builder:
         return separate
 
     def _fold(self, expr: Expr) -> Expr:
-        """Work out the positions that have become constant, such as `seen_as[3]`."""
+        """Works out the positions that have become constant, such as `seen_as[3]`."""
 
         def settled(position: Expr) -> Expr:
             known = not (position.is_Integer or free(position)) and arrays(position) == arrays(position, "const")
@@ -293,7 +293,7 @@ class _Builder:
 
 
 def _impossible_where_undefined(log_density: Expr) -> Expr:
-    """A branch that divides by zero, as a variance s * N does at N = 0, is impossible in the rows that take it."""
+    """Makes a branch impossible in the rows where it divides by zero, as a variance s * N does at N = 0."""
     if {sympy.zoo, sympy.nan}.isdisjoint(walk(log_density)):
         return log_density
     if isinstance(log_density, Pick | Masked):
@@ -329,7 +329,7 @@ def _check_integrable(variable: Variable) -> None:
 
 
 def _without_needless_tests(terms: Iterable[Term], tests: list[Expr]) -> tuple[Term, ...]:
-    """One of the tests always holds, so a term that stands under each needs none. A cumulative hazard is such."""
+    """Drops the tests from a term that stands under each, as a cumulative hazard does. One of them always holds."""
     kept = list(terms)
     if any(isinstance(test, Mul) for test in tests):
         return tuple(kept)
@@ -344,7 +344,7 @@ def _without_needless_tests(terms: Iterable[Term], tests: list[Expr]) -> tuple[T
 
 
 def _lists_numbers(pick: Pick) -> bool:
-    """Whether a class picks from a list such as [-1, 1]."""
+    """Tells whether a class picks from a list such as [-1, 1]."""
     position, *items = pick.args
     return isinstance(position, Index) and position.kind == "class" and all(item.is_number for item in items)
 
@@ -355,7 +355,7 @@ def _positions(expr: Expr) -> Iterator[Expr]:
 
 
 def _in_positions(expr: Expr, column: Ref, value: Expr) -> Expr:
-    """Replace the column where it is an index, but not where it is a number."""
+    """Replaces the column where it is an index, but not where it is a number."""
 
     def rule(node: Expr) -> Expr:
         if isinstance(node, Ref):
@@ -366,8 +366,9 @@ def _in_positions(expr: Expr, column: Ref, value: Expr) -> Expr:
 
 
 def _log_density(law: Law, variable: Variable) -> Expr:
-    """Where a continuous latent is a `Point`, its children get that value, and it gets an idle law that integrates to
-    one.
+    """Returns a variable's log-density under this law.
+
+    Where a continuous latent is a `Point`, its children get that value, and it gets an idle law that integrates to one.
     """
     if variable.kind == "latent" and variable.states and isinstance(law, Truncated) and not variable.draw.axes:
         return _renormalised(law, variable.entry, *variable.states)
@@ -385,7 +386,7 @@ def _log_density(law: Law, variable: Variable) -> Expr:
 
 
 def _renormalised(law: Truncated, count: Expr, first: int, size: Expr) -> Expr:
-    """Of a count with few values. Its own constant would only cancel against the probability that is kept."""
+    """Returns the log-density of a truncated count with few values, without a constant that would cancel."""
     kernel = Add(*(term for term in summands(tidy(law.inner.log_density(Tensor(count)))) if term.has(count)))
     value = Index("v", size).fresh(all_indices(kernel))
     return kernel - LogSumExp(kernel.xreplace({count: value + first - 1}), value)

@@ -27,7 +27,7 @@ class Arithmetic(NamedTuple):
     one: float
 
     def move(self, message: np.ndarray, transition: np.ndarray) -> np.ndarray:
-        """The sum over j of transition[j, k] message[j]."""
+        """Returns the sum over j of transition[j, k] message[j]."""
         if self.times is not np.multiply:
             return self.total(transition + message[:, None])
         if transition[0, 0].size > 1:
@@ -45,7 +45,7 @@ def rescaled(ring: Arithmetic, message: np.ndarray) -> np.ndarray:
 
 
 def arriving(ring: Arithmetic, matrices: np.ndarray) -> np.ndarray:
-    """The message that reaches each chunk through the matrices [to, from, ..., chunk] before it, found by doubling."""
+    """Returns the message that reaches each chunk through the matrices [to, from, ..., chunk], by doubling."""
     matrices = matrices.copy()
     for reach in 2 ** np.arange((matrices.shape[-1] - 1).bit_length()):
         later = matrices[..., reach:].swapaxes(0, 1)[:, :, None]
@@ -106,7 +106,7 @@ class Chain:
         return moved
 
     def reduced(self, ring: Arithmetic, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The emissions, the logs of what they were divided by, and each chunk as one matrix [to, from]."""
+        """Returns the emissions, the logs of what they were divided by, and each chunk as one matrix [to, from]."""
         emissions = self.in_chunks(self.log_joint)[:, :, None]
         count, tops = emissions.shape[1], np.empty_like(emissions[:, 0])
         identity = np.where(np.eye(count), float(ring.one), ring.zero).reshape(count, count, *[1] * (tops.ndim - 2))
@@ -121,7 +121,7 @@ class Chain:
         return emissions, tops, matrices
 
     def forward(self, ring: Arithmetic, moves: np.ndarray, emissions: np.ndarray, matrices: np.ndarray) -> tuple:
-        """Each state's weight given the steps so far, and what that was divided by."""
+        """Returns each state's weight given the steps so far, and what that was divided by."""
         filtered, scales = np.empty_like(emissions), np.empty_like(emissions[:, 0])
         message = rescaled(ring, arriving(ring, matrices))
         for t in range(self.length):
@@ -131,13 +131,13 @@ class Chain:
         return filtered, scales
 
     def pairs(self) -> np.ndarray:
-        """The posterior [K, K, ..., n] of the move into each step."""
+        """Returns the posterior [K, K, ..., n] of the move into each step."""
         times, before = self.ring.times, np.roll(self.in_order(self.filtered), 1, -1)
         pairs = times(times(before, self.transition), self.in_order(self.after[:, :, 0]))
         return np.where(self.first, 0, pairs if self.ring is SCALED else np.exp(pairs))
 
     def moves(self) -> np.ndarray:
-        """The same, summed over the steps."""
+        """Returns the posterior of the moves, summed over the steps."""
         if self.ring is not SCALED or self.transition[0, 0].size > 1 or self.states.ndim > 2:
             return self.pairs().sum(-1)
         filtered, after = self.filtered[:, :, 0], self.after[:, :, 0]
@@ -147,7 +147,7 @@ class Chain:
         return self.transition[..., 0] * (within + filtered[-1, :, :-1] @ after[0, :, 1:].T)
 
     def path(self) -> np.ndarray:
-        """Viterbi's most probable states [..., n], counted from 1."""
+        """Returns Viterbi's most probable states [..., n], counted from 1."""
         moves = self.in_chunks(self.log_transition)
         emissions, _, matrices = self.reduced(BEST, moves)
         best = self.in_order(self.forward(BEST, moves, emissions, matrices)[0])

@@ -54,7 +54,7 @@ def one_plus(matrix: np.ndarray) -> np.ndarray:
 def scanned(
     maps: Maps, join: Callable[[Maps, Maps], Maps], apply: Callable[[np.ndarray, Maps], np.ndarray]
 ) -> np.ndarray:
-    """The value after each step."""
+    """Returns the value after each of a run of maps, by joining them in pairs."""
     values = np.array(maps[-1])
     if (count := values.shape[-1]) > 1:
         pairs = join(tuple(part[..., :-1:2] for part in maps), tuple(part[..., 1::2] for part in maps))
@@ -64,7 +64,7 @@ def scanned(
 
 
 def recurrence(slope: np.ndarray, offset: np.ndarray, act: Callable[..., np.ndarray] = product) -> np.ndarray:
-    """x[n] = act(slope[n], x[n - 1]) + offset[n]."""
+    """Solves x[n] = act(slope[n], x[n - 1]) + offset[n]."""
 
     def apply(value: np.ndarray, later: Maps) -> np.ndarray:
         return act(later[0], value) + later[1]
@@ -73,7 +73,9 @@ def recurrence(slope: np.ndarray, offset: np.ndarray, act: Callable[..., np.ndar
 
 
 def filtered_variances(transition: np.ndarray, noise: np.ndarray, information: np.ndarray) -> np.ndarray:
-    """A stretch of rows is three matrices: the slope of its last state on the state before it, what its rows say about
+    """Returns each state's variance given the rows so far, by joining stretches of rows in pairs.
+
+    A stretch is three matrices: the slope of its last state on the state before it, what its rows say about
     that one, and the variance of the last given that one (Särkkä and García-Fernández).
     """
 
@@ -92,7 +94,7 @@ def filtered_variances(transition: np.ndarray, noise: np.ndarray, information: n
 
 
 def shifted(array: np.ndarray) -> np.ndarray:
-    """Each row's from the row before. A first row multiplies that by zero."""
+    """Gives each row the entry of the row before. A first row multiplies that by zero."""
     return np.roll(array, 1, -1)
 
 
@@ -127,7 +129,7 @@ class Filter:
         return product(shifted(self.filtered_variance), flipped(self.transition), self.predicted_precision)
 
     def backwards(self, rest: np.ndarray, act: Callable[..., np.ndarray]) -> np.ndarray:
-        """x[n - 1] = act(gain[n], x[n]) + rest[n]. The first row's gain is zero, and serves for the last."""
+        """Solves x[n - 1] = act(gain[n], x[n]) + rest[n]. The first row's gain is zero, and serves for the last."""
         slope, offset = (np.roll(part[..., ::-1], 1, -1) for part in (self.gain, rest))
         return recurrence(slope, offset, act)[..., ::-1]
 
@@ -137,7 +139,7 @@ class Filter:
 
     @cached_property
     def variance(self) -> np.ndarray:
-        """As a sum of variances, which cannot turn negative as a difference could."""
+        """The smoothed variance. It is a sum of variances, which cannot turn negative as a difference could."""
         unexplained = one_plus(-product(self.gain, self.transition))
         rest = congruent(unexplained, shifted(self.filtered_variance)) + congruent(self.gain, self.noise)
         return self.backwards(rest, congruent)
@@ -204,7 +206,7 @@ class Kalman:
 
     @cached_property
     def evidence(self) -> np.ndarray:
-        """With the row's other terms at its filtered mean, the log of its density given the rows before."""
+        """Each row's log-density given the rows before, but for its other terms at the filtered mean."""
         given, move = self.given, self.distance - self.distance_before
         gap = self.filtered - value_at(given.predicted, self.distance)
         squares = congruent(flipped(gap), given.predicted_precision) + congruent(flipped(move), self.precision_before)

@@ -60,7 +60,7 @@ def unlinked(pattern: Any) -> np.ndarray:
 
 
 def numbered(pattern: Any) -> Any:
-    """With its slots as its entries, counted from 1 so that none is taken for a zero."""
+    """Returns a pattern with its slots as its entries, counted from 1 so that none is taken for a zero."""
     pattern = pattern.tocsr().sorted_indices()
     return with_entries(pattern, np.arange(pattern.nnz) + 1)
 
@@ -74,7 +74,7 @@ def entries_of(matrix: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray
 
 
 def stages_for(slots: Any) -> Iterator[Stage]:
-    """They depend on where the entries are, and not on their values."""
+    """Plans the stages of elimination, which depend on where the entries are and not on their values."""
     is_taken = unlinked(slots)
     while slots is not None:
         taken, rest = np.flatnonzero(is_taken), np.flatnonzero(~is_taken)
@@ -96,7 +96,7 @@ def stages_for(slots: Any) -> Iterator[Stage]:
 
 
 def product_at(left: Any, right: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Some entries of left @ right, whose rows are in order."""
+    """Returns some entries of left @ right, whose rows are in order."""
     step = max(1, MOST_HELD // max(1, right.shape[1]))
     if step >= left.shape[0] or not isinstance(right, np.ndarray):
         return entries_of(left @ right, rows, columns)
@@ -150,7 +150,7 @@ class Sparse:
             self.factorised(entries)
 
     def factorised(self, entries: np.ndarray) -> float:
-        """The log-determinant."""
+        """Factorises the matrix, and returns its log-determinant."""
         self.eliminated: list[tuple[Stage, np.ndarray, np.ndarray, Any]] = []
         for stage in self.layout.stages:
             entries = self.eliminate(stage, entries)
@@ -159,7 +159,7 @@ class Sparse:
         return np.nan if failed or not (diagonal > 0).all() else np.log(diagonal).sum()
 
     def eliminate(self, stage: Stage, entries: np.ndarray) -> np.ndarray:
-        """The entries that are left. It keeps the pivots, and the slopes of the taken unknowns on the rest."""
+        """Returns the entries that a stage leaves. It keeps the pivots, and the taken unknowns' slopes on the rest."""
         pivots, links = entries[stage.pivots], entries[stage.between.data - 1]
         slopes = links / pivots[stage.places[0]]
         between, matrix = (with_entries(stage.between, numbers) for numbers in (links, slopes))
@@ -187,7 +187,7 @@ class Sparse:
         return [part.reshape(shape) for part, shape in zip(np.split(vector, self.layout.ends[:-1]), self.shapes)]
 
     def covariances(self) -> list[np.ndarray]:
-        """The inverse at the entries of each link, by Takahashi's recursion from the last stage to the first."""
+        """Returns the inverse at the entries of each link, by Takahashi's recursion from the last stage."""
         full = (self.lapack.dpotri(self.root, lower=True)[0] if len(self.root) else self.root).T
         full += np.triu(full, 1).T
         entries = full.ravel()

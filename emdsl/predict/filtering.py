@@ -14,7 +14,7 @@ from emdsl.algebra.symbols import ROW, Array
 from emdsl.derive.elimination.chain import Chain
 from emdsl.derive.elimination.normal.stacks import Normal
 from emdsl.derive.elimination.operations import CHAIN
-from emdsl.derive.implied import NoClosedForm, conditional_mean, conditional_variance
+from emdsl.derive.implied import NoFormula, conditional_mean, conditional_variance
 from emdsl.fit.record import Record
 from emdsl.language.laws import Law
 from emdsl.language.model.ir import Variable
@@ -27,7 +27,7 @@ FILTERED = Array("#filtered", "posterior", 0, 1)
 
 
 def from_the_past(posterior: Posterior, record: Record, notices: list[str]) -> Iterator[Named]:
-    """A latent of the whole series is known only from all its rows, so there must be none."""
+    """Yields filtered states and pseudo-residuals, unless the state depends on a latent of the whole series."""
     step = posterior.e_step.in_time
     if step is not None and step is posterior.e_step.steps[-1]:
         yield from (
@@ -56,7 +56,7 @@ def _of_states(posterior: Posterior, record: Record) -> Iterator[Named]:
             continue
         try:
             value, noise = conditional_mean(variable), conditional_variance(variable)
-        except NoClosedForm:
+        except NoFormula:
             continue
         mean, deviation = moments(states.given_rows("predicted"), variable, value, noise)
         scores = (np.atleast_2d(posterior.rows[variable.name]) - mean) / deviation

@@ -8,7 +8,7 @@ from sympy import Expr
 from emdsl.algebra.evaluate import Positions, Values
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.symbols import Index, lag_of
-from emdsl.derive.implied import NoClosedForm, mean_of
+from emdsl.derive.implied import NoFormula, mean_of
 from emdsl.derive.joint import becomes_latent
 from emdsl.language.laws import Categorical, Law, Tensor
 from emdsl.language.model.ir import Variable
@@ -62,7 +62,7 @@ def fitted_mean(posterior: Posterior, variable: Variable) -> np.ndarray:
 def _mean_formula(law: Law, variable: Variable) -> Expr | None:
     try:
         return mean_of(law, variable)
-    except NoClosedForm:
+    except NoFormula:
         return None
 
 

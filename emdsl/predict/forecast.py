@@ -26,7 +26,7 @@ def check(model: Model, ahead: int) -> None:
 
 
 def obstacle(model: Model) -> str:
-    """Why the model cannot be continued, if it cannot."""
+    """Says why the model cannot be continued, if it cannot."""
     if not model.is_series:
         return "only a series can be continued, and this model has no Markov chain and no previous"
     if covariates := [variable.name for variable in model.covariates]:
@@ -43,7 +43,7 @@ def obstacle(model: Model) -> str:
 
 
 def continued(model: Model, rows: Block, ahead: int) -> tuple[Block, np.ndarray]:
-    """With the added steps last; and for each of those, a row of its series."""
+    """Returns the rows with the added steps last, and for each of those steps a row of its series."""
     if not ahead:
         return rows, np.empty(0, int)
     named = np.flatnonzero(has_group(rows))
@@ -66,7 +66,7 @@ def steps(count: int, added: int, ahead: int) -> np.ndarray:
 
 
 def blank_rows(parts: list[Part], like: np.ndarray, groups: list[int] | None, times: Mapping[int, list[Any]]) -> Part:
-    """The input's columns for the added steps: empty, but for those of the groups and the times."""
+    """Returns the input's columns for the added steps: empty, but for those of the groups and the times."""
     blank = Part()
     for position, (name, column) in enumerate(parts[0].items()):
         if position in times:

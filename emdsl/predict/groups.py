@@ -123,7 +123,7 @@ def moments_of(posterior: Posterior, plate: Recalled) -> tuple[np.ndarray, np.nd
         return table if column else table[..., 0, :]
 
     def about_centre(at: int, letter: str) -> tuple[Expr, Index]:
-        """A product of two entries that are far from zero would lose their covariance in rounding."""
+        """Returns an entry less its centre. A product of two far from zero would lose their covariance."""
         latent = plate.continuous[at]
         axis = Index(letter, latent.axis.size if latent.axis else 1)
         centre = replace(CENTRE, name=f"#centre {at}")

@@ -18,7 +18,7 @@ EXAMINED = 5  # rows, for a notice
 
 
 def _are_impossible(compiler: Compiler, record: Record, rows: Block) -> np.ndarray:
-    """For each row, or each group that shares a latent."""
+    """Marks each row, or each group that shares a latent, that cannot happen under the fit."""
     missing = [variable.name for variable in compiler.model.observed if np.isnan(rows[variable.name]).any()]
     program = link(compiler.given(missing), record.linked_sizes, record.levels)
     blocks = blocks_of(rows, max(1, program.block_rows // 10))
@@ -26,7 +26,7 @@ def _are_impossible(compiler: Compiler, record: Record, rows: Block) -> np.ndarr
 
 
 def marked(compiler: Compiler, record: Record, rows: Block, logliks: np.ndarray) -> np.ndarray:
-    """The log-likelihoods of the rows or groups, with minus infinity for those that are impossible."""
+    """Returns the log-likelihoods of the rows or groups, with minus infinity for those that are impossible."""
     if compiler.model.is_one_unit or compiler.model.evolving:  # no row has a term that could be worked out by itself
         return logliks
     count, group = len(rows), rows.group
@@ -42,7 +42,7 @@ def marked(compiler: Compiler, record: Record, rows: Block, logliks: np.ndarray)
 
 
 def culprits(compiler: Compiler, record: Record, rows: Block, is_impossible: np.ndarray) -> list[str]:
-    """The columns whose cells are impossible by themselves; or else, those without which the row would be possible."""
+    """Names the columns whose cells are impossible by themselves, or else those without which the row is possible."""
     observed = compiler.model.observed
     cells = [(v.name, at) for v in observed for at in range(1 if v.ends else len(record.columns[v.name]))]
     names = np.array([record.columns[name][at] for name, at in cells])
@@ -52,7 +52,7 @@ def culprits(compiler: Compiler, record: Record, rows: Block, is_impossible: np.
         copies.first[:] = True
 
     def impossible_with(kept: np.ndarray) -> np.ndarray:
-        """[row, copy], where each copy keeps the cells that its column of `kept` marks."""
+        """Marks the impossible [row, copy], where each copy keeps the cells that its column of `kept` marks."""
         trial = copies.changed(np.array)
         for (name, at), keeps in zip(cells, kept):
             np.atleast_2d(trial[name])[at, ~np.tile(keeps, len(examined))] = np.nan

@@ -96,7 +96,7 @@ class Imputer:
             yield from self._parts(run, number, drawn)
 
     def _parts(self, run: Run, number: int, drawn: Arrays) -> Iterator[Part]:
-        """A value goes into its own column if it has one. Else it gets a new column, as a latent does."""
+        """Yields the completed rows. A value goes into its own column, or else into a new one, as a latent does."""
         filled, added, headings = Arrays(), Arrays(), list(run.parts[0])
         for variable in (*self.model.observed, *(self.model.latents if self.with_latents else ())):
             values = np.array(list(map(run.spread, np.atleast_2d(drawn[variable.name]))))

@@ -69,7 +69,7 @@ class Integrand:
         self.means, self.covariances = means, list(map(self._at_points, covariances))
 
     def _is_linear_in_each(self, formula: Expr) -> bool:
-        """Given the classes, the mean of the normals and each conjugate latent are independent of each other."""
+        """Tells whether means suffice. Given the classes, the normals' mean and each other latent are independent."""
         return all(degree(formula, block) <= 1 for block in (self.normals, *([array] for array in self.others)))
 
     def _with_effects(self, expr: Expr) -> Expr:

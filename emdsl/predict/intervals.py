@@ -11,7 +11,7 @@ from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import holds
 from emdsl.data.groups.grouping import is_observed
-from emdsl.derive.implied import NoClosedForm, conditional_mean, conditional_moments, conditional_variance
+from emdsl.derive.implied import NoFormula, conditional_mean, conditional_moments, conditional_variance
 from emdsl.errors import FitError
 from emdsl.fit.record import Record
 from emdsl.language.laws import Support
@@ -81,7 +81,7 @@ class Intervals:
         if not is_unknown(self.posterior, variable):
             try:
                 value, noise = conditional_mean(variable), conditional_variance(variable)
-            except NoClosedForm:
+            except NoFormula:
                 return None
         if (parts := self.posterior.normal_parts(value, noise, variable.axis)) is None:
             return None
@@ -111,7 +111,7 @@ class Intervals:
         rows = copies_of(self.rows, places, self.posterior.opens(places), 1)
         try:
             laws = {variable: conditional_moments(variable) for variable in outcomes}
-        except NoClosedForm:
+        except NoFormula:
             return []
         arrays = [variable.array for variable in outcomes]
         if any(degree(mean.body, arrays) > 1 or holds(covariance.body, *arrays) for mean, covariance in laws.values()):

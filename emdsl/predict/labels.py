@@ -22,7 +22,7 @@ class Axis:
     by: int | None = None
 
     def label(self, entry: tuple[int, ...], axis: int) -> str | None:
-        """None for a level that the column lacks."""
+        """Returns an entry's label along an axis, or None for a level that the column lacks."""
         names = self.names[0 if self.by is None else entry[self.by]]
         return names[entry[axis]] if entry[axis] < len(names) else None
 
@@ -34,7 +34,7 @@ def class_names(variable: Variable, size: int, record: Record) -> list[str]:
 
 
 def _between_levels(model: Model, param: Parameter, record: Record) -> Iterator[Axis]:
-    """Low|High, for the cuts of an ordinal variable."""
+    """Returns labels such as Low|High for the cuts of an ordinal variable."""
     for variable in (variable for variable in model.observed if isinstance(variable.law, Ordinal)):
         assert variable.law
         cuts, (levels, *others) = variable.law["cuts"], record.levels[variable.name]
@@ -81,7 +81,7 @@ def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> lis
 
 
 def axes_of_derived(model: Model, joint: Joint, derived: Derived, record: Record) -> list[Axis]:
-    """Each is labelled like the axis of a parameter that it runs along."""
+    """Returns a derived quantity's axes, each labelled like the axis of a parameter that it runs along."""
     uses = [ref for ref in refs(derived.value.body) if ref.array.role == "param"]
 
     def candidates(axis: Index, size: int) -> Iterator[Axis]:
@@ -96,7 +96,7 @@ def axes_of_derived(model: Model, joint: Joint, derived: Derived, record: Record
 
 
 def entries(param: Parameter, axes: list[Axis], shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], list[str]]]:
-    """Each entry that is a parameter, with its labels."""
+    """Yields each entry that is a parameter, with its labels."""
     for entry in np.ndindex(shape):
         labels = [axis.label(entry, at) for at, axis in enumerate(axes)]
         if None not in labels and param.domain.is_listed(entry):
@@ -104,7 +104,7 @@ def entries(param: Parameter, axes: list[Axis], shape: tuple[int, ...]) -> Itera
 
 
 def objective_name(model: Model) -> str:
-    """Of what EM raises."""
+    """Returns the name of what EM raises."""
     return "log posterior" if any(param.prior for param in model.params) else "log-likelihood"
 
 

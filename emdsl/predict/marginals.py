@@ -36,10 +36,10 @@ def deviation(marginals: Arrays, key: str) -> np.ndarray | None:
 
 
 def numbered(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> list[str]:
-    """The names of a prediction's columns name_1, name_2, ..., as far as they go."""
+    """Returns the names of a prediction's columns name_1, name_2, ..., as far as they go."""
     return list(itertools.takewhile(posteriors.__contains__, (f"{name}_{at}" for at in itertools.count(first))))
 
 
 def responsibilities(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> np.ndarray:
-    """A class's columns z_1, z_2, ... of a prediction, as [K, rows]."""
+    """Returns a class's columns z_1, z_2, ... of a prediction, as [K, rows]."""
     return np.array([posteriors[key] for key in numbered(posteriors, name, first)])

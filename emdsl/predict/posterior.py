@@ -204,7 +204,7 @@ class Posterior:
         return self._reading.first[places] | (np.diff(places, prepend=-2) != 1)
 
     def _on_shifted_nodes(self, rng: np.random.Generator) -> "Posterior":
-        """A node of an even grid with a random origin is a draw, to the accuracy of the sum over that grid."""
+        """Returns the posterior on an even grid with a random origin, whose nodes are draws to its accuracy."""
         sizes: Mapping[str, Any] = self.program.sizes
         shifted = {**sizes, RULE_LEVEL: sizes[RULE_LEVEL] + 1, RULE_SHIFT: tuple(rng.random(MAX_INTEGRATED) - 0.5)}
         return Posterior(self.derivation, replace(self.program, sizes=shifted), self.params, self.rows)
@@ -215,7 +215,7 @@ def _classes_in(expr: Expr) -> set[Index]:
 
 
 def _as_unknown(variable: Variable, array: Array, ref: Ref) -> Expr:
-    """An earlier row of an outcome is never an unknown. Where a latent's law is a point, the latent is that point."""
+    """Returns the unknown for an entry. An outcome's earlier row is none, and a latent may be a fixed point."""
     if variable.kind == "observed":
         return ref if lag_of(ref) else array[ref.indices]
     assert variable.law

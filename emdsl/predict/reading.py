@@ -41,7 +41,7 @@ def reader(
     with_weights: bool = False,
     columns: Choices | None = None,
 ) -> tuple[Table, Encoder]:
-    """For these variables. The table may lack those that are `optional`, which can be the group too.
+    """Opens a table to read these variables as the fit did. It may lack the `optional` ones, or groups.
 
     `columns` take the place of those that were fitted.
     """
@@ -93,14 +93,14 @@ def reader(
 
 
 def _opened(source: Input, record: Record, wanted: set[str]) -> tuple[Table, Input]:
-    """A table that lacks the fit's column of times is read in the order of its file, as any other would be."""
+    """Opens a table. One that lacks the fit's column of times is read in the order of its file."""
     timed = replace(source, time=source.time or record.data.get("time"))
     table = open_table(timed, wanted)
     return table, timed if timed.time in (None, FILE_ORDER) or find(table, timed.time or "") is not None else source
 
 
 def _present(table: Table, record: Record, names: dict[str, list[str]], optional: set[str]) -> dict[str, list[str]]:
-    """Without a header on both sides, only the number of columns can show that an outcome is not there."""
+    """Returns the variables that the table has. Without headers, only the number of columns can tell."""
     needed = sum(len(sources) for name, sources in names.items() if name not in optional)
     is_plain = table.has_header and record.data["has_header"] or bool(table.owners.keys() & names.keys())
 
@@ -113,7 +113,7 @@ def _present(table: Table, record: Record, names: dict[str, list[str]], optional
 
 
 def _choices(table: Table, record: Record, names: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Where either table had no header, and the names do not match, the columns are found as for a fit."""
+    """Returns each variable's columns. Where a table had no header and names differ, they are found as for a fit."""
     has_all = all(find(table, column) is not None for sources in names.values() for column in sources)
     is_by_name = has_all or table.has_header and record.data["has_header"]
     return {name: sources for name, sources in names.items() if is_by_name and name not in table.owners}
@@ -127,7 +127,7 @@ def _check_counts(table: Table, assignment: Assignment, names: dict[str, list[st
 
 
 def used_rows(model: Model, record: Record, data: Any) -> tuple[Table, Block]:
-    """Those that a fit would use, all in memory, each with its place in the table."""
+    """Returns the rows that a fit would use, all in memory, each with its place in the table."""
     table, encoder = reader(model, record, data, list(model.read), with_weights=True)
     tally = Tally()
     rows = joined([encoded(encoder, batch, tally)[0] for batch in table.batches(encoder.used)])

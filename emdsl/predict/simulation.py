@@ -122,7 +122,7 @@ def _checked(model: Model, chosen: Mapping[str, Any], numbers: Values) -> Iterat
 
 
 def _bears_on_a_draw(outcome: Variable) -> bool:
-    """A table shows how it is censored, or has the first values of its series."""
+    """Tells whether a table's outcome is needed: to show how it is censored, or to open its series."""
     return bool(outcome.censoring or outcome.reach)
 
 
@@ -165,7 +165,7 @@ def _is_named(variable: Variable, table: Table, choices: Choices) -> bool:
 
 
 def _rows(table: Table, encoder: Encoder) -> Block:
-    """They keep the columns that their covariates are made from."""
+    """Returns the table's rows, which keep the columns that their covariates are made from."""
     parts = []
     for batch in table.batches(encoder.used):
         (part, void), sources = encoder(batch), encoder.sources(batch) if encoder.designs else {}
@@ -177,7 +177,7 @@ def _rows(table: Table, encoder: Encoder) -> Block:
 
 
 def _column_names(variable: Variable, count: int) -> list[str]:
-    """Those of its `from`, where they can be told; else x1, x2, ..."""
+    """Returns the names in a variable's `from`, where they can be told, and else x1, x2, ..."""
     names = [name for first, last in variable.columns for name in _run(first, last)]
     if len(names) == count:
         return names
@@ -198,7 +198,7 @@ def _run(first: str, last: str | None) -> list[str]:
 
 
 def simulated(model: Model, design: Design, n: int | None, seed: int, latents: bool = False) -> tuple[Columns, Arrays]:
-    """The table, and every variable as it was drawn."""
+    """Returns a simulated table, and every variable as it was drawn."""
     if not (n is None or isinstance(n, int | np.integer) and n > 0) or seed < 0:
         raise UsageError("n must be a whole number above 0, and the seed must not be negative")
     if (n or 0) * sum(map(len, design.columns.values())) > MAX_CELLS:
@@ -250,7 +250,7 @@ def as_written(variable: Variable, design: Design, lines: np.ndarray, by_name: b
 
 
 def _given_rows(model: Model, design: Design, n: int | None) -> Block:
-    """A table's rows are used in turn, again and again; each turn has groups of its own."""
+    """Returns the rows to draw for. A table's are used in turn, and each turn has groups of its own."""
     rows = Block(cells={}, weight=np.ones(n or design.rows))
     if design.given:
         count = len(design.given)
@@ -266,7 +266,7 @@ def _given_rows(model: Model, design: Design, n: int | None) -> Block:
 
 
 def _made_up_labels(model: Model, design: Design, count: int) -> np.ndarray:
-    """A group is cut into runs of those within it. Crossed ones are dealt out at random."""
+    """Makes up labels. A group is cut into runs of those within it, and crossed ones are dealt at random."""
     codes, rng = dict[str, np.ndarray](), np.random.default_rng(0)
     for grouping in model.groupings:
         holders = [codes[outer.name] for outer in model.groupings if outer.plate.follows(grouping.plate)]

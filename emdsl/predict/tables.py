@@ -121,7 +121,7 @@ class Predicted:
         return replace(rows, labels=side_by_side(columns))
 
     def _spacers(self, batch: Batch) -> np.ndarray:
-        """A blank row in a sheet is no row, unless it is a step of a series, or the gap in a single column."""
+        """Marks a sheet's blank rows, unless they are steps of a series or the gaps in a single column."""
         if not self.table.is_sheet or len(self.table.names) == 1 or self.model.is_series and not self.model.group:
             return np.zeros(len(batch), bool)
         return cells.blank_rows(batch.columns.values())

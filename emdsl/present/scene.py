@@ -11,7 +11,7 @@ import numpy as np
 
 from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.indices import holds
-from emdsl.derive.implied import NoClosedForm, conditional_mean
+from emdsl.derive.implied import NoFormula, conditional_mean
 from emdsl.language.laws import Categorical, Tensor
 from emdsl.language.model.ir import Model, Variable
 from emdsl.language.model.sampling import as_given, can_be_drawn, draw, known_values, totals_key
@@ -59,7 +59,7 @@ def _mean_formula(variable: Variable) -> Tensor | None:
         return variable.law["p"]
     try:
         return Tensor(conditional_mean(variable)) if variable.levels is None else None
-    except NoClosedForm:
+    except NoFormula:
         return None
 
 

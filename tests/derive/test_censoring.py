@@ -88,8 +88,8 @@ def test_an_exponential_has_the_rate_of_events_per_time_however_much_is_censored
 
 
 def formulas(name, *, has_cdf=True):
-    own = prelude()[name][0].formulas
-    return own if has_cdf else dataclasses.replace(own, cdf=None)
+    formulas = prelude()[name][0].formulas
+    return formulas if has_cdf else dataclasses.replace(formulas, cdf=None)
 
 
 def normal(x, mean, sd):
@@ -124,8 +124,8 @@ def test_the_probability_of_an_interval_and_its_derivatives_keep_their_digits(na
     (cdf, arguments, intervals), law = EXACT[name], formulas(name, has_cdf=has_cdf)
     for low, high in intervals:
 
-        def exact(*own, low=low, high=high):
-            return mpmath.log(cdf(mpmath.mpf(high), *own) - cdf(mpmath.mpf(low), *own))
+        def exact(*parameters, low=low, high=high):
+            return mpmath.log(cdf(mpmath.mpf(high), *parameters) - cdf(mpmath.mpf(low), *parameters))
 
         last = len(arguments) - 1
         for by, digits in {(): 1e-10, (0,): 1e-7, (last,): 1e-7, (0, last): 1e-3}.items():
@@ -139,13 +139,16 @@ def test_the_probability_of_an_interval_and_its_derivatives_keep_their_digits(na
 @given(st.sampled_from(sorted(set(FROZEN) - {"Uniform"})), st.integers(0, 10**6), st.booleans())
 def test_every_law_gives_an_interval_what_scipy_does(name, seed, has_cdf):
     rng = np.random.default_rng(seed)
-    own = rng.choice(prelude()[name])
+    distribution = rng.choice(prelude()[name])
     kinds = {"n": lambda: rng.integers(1, 400), "p": rng.random, "mean": rng.random, "location": rng.normal}
-    arguments = {f.name: kinds.get(f.name, lambda: np.exp(rng.uniform(-0.7, 3)))() for f in own.formals}
-    law, frozen = own.formulas if has_cdf else dataclasses.replace(own.formulas, cdf=None), FROZEN[name](**arguments)
+    arguments = {f.name: kinds.get(f.name, lambda: np.exp(rng.uniform(-0.7, 3)))() for f in distribution.formals}
+    law, frozen = (
+        distribution.formulas if has_cdf else dataclasses.replace(distribution.formulas, cdf=None),
+        FROZEN[name](**arguments),
+    )
     ends = np.r_[-np.inf, frozen.ppf(np.sort(rng.random(3))), np.inf]
-    found = law.measure().log_mass((), ends[:-1], ends[1:], *arguments.values())
-    assert np.exp(found) == approx(np.diff(frozen.cdf(ends)), abs=1e-7)
+    logs = law.measure().log_mass((), ends[:-1], ends[1:], *arguments.values())
+    assert np.exp(logs) == approx(np.diff(frozen.cdf(ends)), abs=1e-7)
 
 
 def test_a_rounded_value_has_its_density_times_the_width():
@@ -382,8 +385,8 @@ def test_a_compiled_module_fits_by_itself():
     text, table, loglik, start = current_status(np.random.default_rng(3))
     module, low, high = {}, np.nan_to_num(table["low"]), np.nan_to_num(table["high"], nan=np.inf)
     exec(emdsl.parse(text).source(), module)
-    params, found = module["fit"]({"y": low, "y_low": low, "y_high": high}, dict(zip("ks", start)))
-    assert found == approx(loglik(*params.values())) and found > loglik(*start)
+    params, maximum = module["fit"]({"y": low, "y_low": low, "y_high": high}, dict(zip("ks", start)))
+    assert maximum == approx(loglik(*params.values())) and maximum > loglik(*start)
 
 
 # What is refused

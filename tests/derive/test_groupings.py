@@ -35,8 +35,8 @@ def test_nested_groups_agree_with_lmer(casks):
     assert (casks.loglik, casks.n, casks.n_params) == (approx(-123.9972329, abs=1e-6), 10, 4)
     assert list(casks.params.values()) == approx([60.053333, 1.1991555, 8.4336667, 0.678], rel=2e-4)
     assert casks.se["mu"] == approx(0.6421353, rel=1e-3)
-    found = casks.predict(PASTES, fitted=True)
-    assert [found[name][0] for name in ("u", "w", "y_mean")] == approx([0.6436788, 1.9255869, 62.622599], abs=2e-4)
+    columns = casks.predict(PASTES, fitted=True)
+    assert [columns[name][0] for name in ("u", "w", "y_mean")] == approx([0.6436788, 1.9255869, 62.622599], abs=2e-4)
     assert "school has 10 groups\n  school:class has 30 groups, nested in school" in str(casks.summary())
 
 
@@ -44,20 +44,23 @@ def test_crossed_groups_agree_with_lmer(plates):
     assert (plates.loglik, plates.n, plates.integration) == (approx(-166.0941743, abs=1e-6), 144, None)
     assert list(plates.params.values()) == approx([22.972222, 0.7149923, 3.1351888, 0.3024254], rel=2e-4)
     assert plates.se["mu"] == approx(0.7445959, rel=1e-3)
-    found = plates.predict(PENICILLIN, fitted=True)
-    assert [found[name][1] for name in ("u", "w", "y_mean")] == approx([0.8044037, -1.0098301, 22.766796], abs=2e-4)
-    assert found["loglik"].sum() == approx(plates.loglik)
+    columns = plates.predict(PENICILLIN, fitted=True)
+    assert [columns[name][1] for name in ("u", "w", "y_mean")] == approx([0.8044037, -1.0098301, 22.766796], abs=2e-4)
+    assert columns["loglik"].sum() == approx(plates.loglik)
 
 
 @pytest.mark.parametrize("name, table, columns", [("casks", PASTES, AS_CASKS), ("plates", PENICILLIN, AS_PLATES)])
 def test_deviations_are_those_of_the_joint_posterior(request, name, table, columns):
     fit, (outer, inner, _) = request.getfixturevalue(name), columns.values()
     groups = [table[outer], table[outer] + table[inner] if name == "casks" else table[inner]]
-    designs, (_, *variances, noise) = [1.0 * pd.get_dummies(own).to_numpy() for own in groups], fit.params.values()
-    prior = np.repeat(variances, [own.shape[1] for own in designs])
+    designs, (_, *variances, noise) = (
+        [1.0 * pd.get_dummies(labels).to_numpy() for labels in groups],
+        fit.params.values(),
+    )
+    prior = np.repeat(variances, [design.shape[1] for design in designs])
     deviations = np.linalg.inv(np.hstack(designs).T @ np.hstack(designs) / noise + np.diag(1 / prior)).diagonal() ** 0.5
-    found, (first, second) = fit.predict(table), np.split(deviations, [designs[0].shape[1]])
-    assert found["u_sd"] == approx(designs[0] @ first) and found["w_sd"] == approx(designs[1] @ second)
+    predicted, (first, second) = fit.predict(table), np.split(deviations, [designs[0].shape[1]])
+    assert predicted["u_sd"] == approx(designs[0] @ first) and predicted["w_sd"] == approx(designs[1] @ second)
 
 
 def test_a_crossed_logistic_model_agrees_with_glmer():
@@ -65,8 +68,8 @@ def test_a_crossed_logistic_model_agrees_with_glmer():
     assert fit.loglik == approx(-4101.548807, abs=1e-4) and fit.integration["method"] == "Laplace"
     assert list(fit.params.values()) == approx([-0.16261, 1.886067, 1.275749], abs=2e-4)
     assert fit.se["mu"] == approx(0.2448796, rel=2e-3) and "Laplace's approximation" in str(fit.summary())
-    found = fit.predict(DATA / "verbagg.csv.gz")
-    assert (found["u"][0], found["w"][0]) == approx((-0.4577777, 1.3142409), abs=2e-4)
+    columns = fit.predict(DATA / "verbagg.csv.gz")
+    assert (columns["u"][0], columns["w"][0]) == approx((-0.4577777, 1.3142409), abs=2e-4)
 
 
 def test_the_data_decide_between_nested_and_crossed():
@@ -248,7 +251,7 @@ def test_a_sample_keeps_the_size_of_groups_that_cross_within_others():
     text = ADDED.replace("per cask", "per batch, cask").replace("mu + b + c", "mu + b + c + d")
     model = parsed(text.replace("observed", "latent d per batch, assay ~ Normal(0, sd=1)\nobserved"))
     drawn = pd.DataFrame(dict(model.fit(PASTES.assign(assay=np.arange(60) % 2), restarts=1).sample(60)))
-    assert [drawn.groupby(own).ngroups for own in ("batch", ["batch", "cask"], ["batch", "assay"])] == [10, 30, 20]
+    assert [drawn.groupby(keys).ngroups for keys in ("batch", ["batch", "cask"], ["batch", "assay"])] == [10, 30, 20]
 
 
 def test_products_of_latents_are_warned_of():
@@ -267,5 +270,5 @@ def test_a_large_crossed_table_is_diagnosed():
     rater, item = rng.integers([[60], [20]], size=(2, 3500))
     y = rng.normal(size=60)[rater] + rng.normal(size=20)[item] + rng.normal(size=3500)
     table = {"y": y, "rater": rater, "item": item}
-    found = bundled("crossed_intercepts").fit(table, restarts=1).diagnose(table).to_dict()["residuals"]
-    assert found[0]["value"] == approx(1, abs=0.05)
+    residuals = bundled("crossed_intercepts").fit(table, restarts=1).diagnose(table).to_dict()["residuals"]
+    assert residuals[0]["value"] == approx(1, abs=0.05)

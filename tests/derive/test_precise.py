@@ -17,7 +17,9 @@ from emdsl.rows.blocks import Block
 def both(text, params, **columns):
     """Each row's log-likelihood, by the interpreter and by the emitted code."""
     compiled = parsed(text)._compiler.given(())
-    rows = Block(cells={name: np.array(own, float) for name, own in columns.items()}, weight=np.ones(len(columns["y"])))
+    rows = Block(
+        cells={name: np.array(cells, float) for name, cells in columns.items()}, weight=np.ones(len(columns["y"]))
+    )
     params = {name: np.array(value, float) for name, value in params.items()}
     with np.errstate(all="ignore"):
         emitted = load(compiled.source).e_step(params, {})(rows, False)["loglik"]
@@ -35,26 +37,26 @@ def test_agrees_with_the_emitted_code(name, gaps, monkeypatch):
         emitted = load(world.compiled.source).e_step(world.params, sizes)(rows, False)["loglik"]
     for budget in (precise.MAX_WORK, 0):
         monkeypatch.setattr(precise, "MAX_WORK", budget)
-        found = precise.logliks(world.compiled.derivation, world.params, sizes, rows)
-        assert found.dtype == float and found.shape == np.atleast_1d(emitted).shape
-        assert np.allclose(found, emitted, rtol=1e-9, atol=1e-9)
+        exact = precise.logliks(world.compiled.derivation, world.params, sizes, rows)
+        assert exact.dtype == float and exact.shape == np.atleast_1d(emitted).shape
+        assert np.allclose(exact, emitted, rtol=1e-9, atol=1e-9)
 
 
 def test_sees_through_a_density_that_cancels():
     text = "param a : real\nobserved y ~ Poisson(sqrt(a^2 + 1) - a)"
-    found, emitted = both(text, {"a": 1e9}, y=[0, 2])
-    assert found == pytest.approx(stats.poisson.logpmf([0, 2], 0.5e-9), rel=1e-12)
-    assert emitted[1] != pytest.approx(found[1], rel=0.1)
+    exact, emitted = both(text, {"a": 1e9}, y=[0, 2])
+    assert exact == pytest.approx(stats.poisson.logpmf([0, 2], 0.5e-9), rel=1e-12)
+    assert emitted[1] != pytest.approx(exact[1], rel=0.1)
 
 
 def test_the_log_of_zero_is_minus_infinity_unless_nothing_multiplies_it():
-    found, _ = both("param m : positive\ndata t\nobserved y ~ Poisson(m * t)", {"m": 2}, t=[0, 0, 1], y=[0, 1, 1])
-    assert found.tolist() == [0, -np.inf, pytest.approx(np.log(2) - 2)]
+    exact, _ = both("param m : positive\ndata t\nobserved y ~ Poisson(m * t)", {"m": 2}, t=[0, 0, 1], y=[0, 1, 1])
+    assert exact.tolist() == [0, -np.inf, pytest.approx(np.log(2) - 2)]
 
 
 def test_what_has_no_value_is_nan():
-    found, _ = both("param b : real\ndata t\nobserved y ~ Poisson(b * t + 1)", {"b": -1}, t=[0, 3], y=[1, 1])
-    assert found[0] == -1 and np.isnan(found[1])
+    exact, _ = both("param b : real\ndata t\nobserved y ~ Poisson(b * t + 1)", {"b": -1}, t=[0, 3], y=[1, 1])
+    assert exact[0] == -1 and np.isnan(exact[1])
 
 
 def test_leaves_the_precision_of_mpmath_alone():

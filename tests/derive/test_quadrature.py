@@ -243,7 +243,7 @@ def test_groups_that_are_all_alike_have_a_variance_of_zero():
     y, x = np.tile([0, 1, 2, 3, 5, 4], 20), np.tile([0, 0, 0, 1, 1, 1], 20)
     fit = bundled("poisson_mixed").fit({"y": y, "x": x, "group": np.arange(120) // 6}, se=True)
     assert fit.loglik == approx(stats.poisson.logpmf(y, 1 + 3 * x).sum(), abs=1e-5)
-    assert fit.se["a"] == approx(60**-0.5, rel=1e-3) and any("boundary" in own for own in fit.warnings)
+    assert fit.se["a"] == approx(60**-0.5, rel=1e-3) and any("boundary" in warning for warning in fit.warnings)
 
 
 @pytest.mark.parametrize("size", [2, 3, 4])

@@ -33,14 +33,14 @@ def test_a_local_level_with_gaps(level):
 
 
 def test_states_are_smoothed_filtered_and_forecast(level):
-    found = level.predict({"y": GAPPED}, ahead=3)
-    assert found["level"][[0, 25, 99]] == approx([1098.84995, 930.52999, 834.56942], rel=1e-5)
-    assert found["level_sd"][[0, 25, 99]] == approx([51.271287, 52.223229, 51.317798], rel=1e-4)
-    assert found["level_filtered"][[5, 25]] == approx([1132.37353, 1035.55733], rel=1e-5)
-    assert found["y_pseudo_residual"][[5, 31]] == approx([0.2450515, -1.9280160], abs=1e-4)
-    assert found["loglik"][5] == approx(-5.91092, abs=1e-4)
-    assert found["y_lower"][100:] == approx([562.59737, 558.98614, 555.42161], rel=1e-4)
-    assert found["y_upper"][100:] == approx([1106.54146, 1110.15270, 1113.71722], rel=1e-4)
+    columns = level.predict({"y": GAPPED}, ahead=3)
+    assert columns["level"][[0, 25, 99]] == approx([1098.84995, 930.52999, 834.56942], rel=1e-5)
+    assert columns["level_sd"][[0, 25, 99]] == approx([51.271287, 52.223229, 51.317798], rel=1e-4)
+    assert columns["level_filtered"][[5, 25]] == approx([1132.37353, 1035.55733], rel=1e-5)
+    assert columns["y_pseudo_residual"][[5, 31]] == approx([0.2450515, -1.9280160], abs=1e-4)
+    assert columns["loglik"][5] == approx(-5.91092, abs=1e-4)
+    assert columns["y_lower"][100:] == approx([562.59737, 558.98614, 555.42161], rel=1e-4)
+    assert columns["y_upper"][100:] == approx([1106.54146, 1110.15270, 1113.71722], rel=1e-4)
 
 
 def test_a_trend_whose_slope_does_not_move():
@@ -90,8 +90,8 @@ def test_hamiltons_model():
     fit = bundled("switching_autoregression").fit({"y": NILE / 100})
     assert fit.loglik == approx(-168.7990510, abs=1e-5)
     assert sorted(fit.params["mu"]) == approx([8.503293, 10.963346], abs=1e-3)
-    found = fit.predict({"y": NILE / 100}, fitted=True)["y_mean"]
-    assert np.isnan(found[0]) and found[[1, 28, 61]] == approx([10.996535, 8.688395, 8.390963], abs=1e-3)
+    means = fit.predict({"y": NILE / 100}, fitted=True)["y_mean"]
+    assert np.isnan(means[0]) and means[[1, 28, 61]] == approx([10.996535, 8.688395, 8.390963], abs=1e-3)
 
 
 def test_an_outlier_does_not_look_like_an_impossible_move():
@@ -113,10 +113,10 @@ def test_an_autoregression_is_forecast_by_its_paths():
     fit = parsed(AUTOREGRESSION).fit({"y": NILE})
     (c, phi), s, steps = fit.params["b"], fit.params["s"], np.arange(1, 5)
     mean = c / (1 - phi) + phi**steps * (NILE[-1] - c / (1 - phi))
-    reach, found = 1.96 * s * np.sqrt(np.cumsum(phi ** (2 * steps - 2))), fit.predict({"y": NILE}, ahead=4)
-    assert found["y_mean"][100] == approx(mean[0]) and found["y_mean"][100:] == approx(mean, abs=s / 50)
-    assert found["y_lower"][100:] == approx(mean - reach, abs=s / 20)
-    assert found["y_upper"][100:] == approx(mean + reach, abs=s / 20)
+    reach, columns = 1.96 * s * np.sqrt(np.cumsum(phi ** (2 * steps - 2))), fit.predict({"y": NILE}, ahead=4)
+    assert columns["y_mean"][100] == approx(mean[0]) and columns["y_mean"][100:] == approx(mean, abs=s / 50)
+    assert columns["y_lower"][100:] == approx(mean - reach, abs=s / 20)
+    assert columns["y_upper"][100:] == approx(mean + reach, abs=s / 20)
 
 
 def test_an_earlier_row_is_never_that_of_another_group():
@@ -197,7 +197,7 @@ def test_nothing_is_forecast_from_a_gap_and_a_sample_begins_as_its_table_does():
     for y in (np.r_[NILE, np.nan, 900], NILE[:1]):
         with pytest.warns(UserWarning) as caught:
             assert np.isnan(fit.predict({"y": y}, ahead=2)["y_mean"][-2:]).all()
-        assert any("has no forecast" in str(own.message) for own in caught)
+        assert any("has no forecast" in str(warning.message) for warning in caught)
     drawn = fit.sample(data={"y": NILE})["y"]
     assert list(drawn[:2]) == list(NILE[:2]) and drawn[2] != NILE[2]
     with pytest.warns(UserWarning, match="does not explain the first values of y"):
@@ -250,16 +250,16 @@ def with_an_effect(lines):
 
 
 def test_a_forecast_averages_over_the_class_of_a_series():
-    fit, found = with_an_effect("param a : real\nlatent z per firm ~ Bernoulli(0.5)\nlet own = a + 2 * z")
-    last = found[found.ahead == 2]
+    fit, columns = with_an_effect("param a : real\nlatent z per firm ~ Bernoulli(0.5)\nlet own = a + 2 * z")
+    last = columns[columns.ahead == 2]
     wanted = 1.5 * (fit.params["a"] + 2 * last.z_1.to_numpy()) + FIRMS["y"][3::4] / 4
     assert last.y_mean.to_numpy() == approx(wanted, abs=0.06)
-    assert found.loglik[found.ahead == 0].sum() == approx(fit.loglik)
+    assert columns.loglik[columns.ahead == 0].sum() == approx(fit.loglik)
 
 
 def test_a_forecast_counts_the_doubt_about_an_intercept():
-    _, found = with_an_effect("param a : real\nlatent own per firm ~ Normal(a, sd=3)")
-    widths = (found.y_upper - found.y_lower)[found.ahead == 2]
+    _, columns = with_an_effect("param a : real\nlatent own per firm ~ Normal(a, sd=3)")
+    widths = (columns.y_upper - columns.y_lower)[columns.ahead == 2]
     assert widths.mean() == approx(2 * 1.96 * np.sqrt(4 * 1.25 + 1.5**2 / (1 / 9 + 3 / 4)), rel=0.01)
 
 
@@ -274,10 +274,10 @@ def test_later_rows_are_drawn_from_what_was_recorded():
 
 def test_a_state_beside_an_earlier_value_is_forecast():
     fit = parsed(LEVEL.replace("Normal(level,", "Normal(level + previous(y) / 2,")).fit({"y": NILE})
-    found, (q, r) = fit.predict({"y": NILE}, ahead=2), fit.params.values()
-    mean = 1.5 * found["level"][99] + NILE[-1] / 4
-    reach = 1.96 * np.sqrt(1.5**2 * (found["level_sd"][99] ** 2 + q) + q + 1.25 * r)
-    assert [found[f"y_{own}"][-1] for own in ("lower", "mean", "upper")] == approx(
+    columns, (q, r) = fit.predict({"y": NILE}, ahead=2), fit.params.values()
+    mean = 1.5 * columns["level"][99] + NILE[-1] / 4
+    reach = 1.96 * np.sqrt(1.5**2 * (columns["level_sd"][99] ** 2 + q) + q + 1.25 * r)
+    assert [columns[f"y_{figure}"][-1] for figure in ("lower", "mean", "upper")] == approx(
         [mean - reach, mean, mean + reach], abs=8
     )
 
@@ -312,8 +312,8 @@ YEARS = 1871 + np.arange(100)
     ],
 )
 def test_a_column_of_times_shows_rows_that_are_out_of_step(name, times, doubt):
-    found = parsed(AUTOREGRESSION).fit({name: times, "y": NILE}).warnings
-    assert [warning[: len(doubt)] for warning in found] == [doubt] * bool(doubt)
+    doubts = parsed(AUTOREGRESSION).fit({name: times, "y": NILE}).warnings
+    assert [warning[: len(doubt)] for warning in doubts] == [doubt] * bool(doubt)
 
 
 def test_times_begin_again_in_each_series():

@@ -33,14 +33,16 @@ def switches(count: int) -> str:
 
 def peaks(count: int, law: str, *more: str) -> str:
     mean = " + ".join(f"h{i} * exp(-(e - c{i})^2 / (2 * w{i}^2))" for i in range(count))
-    own = (f"param h{i} : positive\nparam c{i} : real\nparam w{i} : positive" for i in range(count))
-    return lines(own, "param bg : positive\ndata e", more, f"observed y ~ {law.format(f'bg + {mean}')}")
+    declarations = (f"param h{i} : positive\nparam c{i} : real\nparam w{i} : positive" for i in range(count))
+    return lines(declarations, "param bg : positive\ndata e", more, f"observed y ~ {law.format(f'bg + {mean}')}")
 
 
 def fourier(count: int) -> str:
     mean = " + ".join(f"a{i} * cos({i} * w * t) + b{i} * sin({i} * w * t)" for i in range(1, count + 1))
-    own = (f"param a{i} : real\nparam b{i} : real" for i in range(1, count + 1))
-    return lines(own, VARIANCE, f"param m : real\nparam w : positive\ndata t\nobserved y ~ Normal(m + {mean}, var=s2)")
+    declarations = (f"param a{i} : real\nparam b{i} : real" for i in range(1, count + 1))
+    return lines(
+        declarations, VARIANCE, f"param m : real\nparam w : positive\ndata t\nobserved y ~ Normal(m + {mean}, var=s2)"
+    )
 
 
 def polynomial(degree: int) -> str:

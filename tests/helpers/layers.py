@@ -26,7 +26,9 @@ def is_layered(model):
 class Layers(Oracle):
     def loglik(self, rows):
         with np.errstate(all="ignore"):
-            return sum(self.unit(take(rows, np.flatnonzero(rows.group == own))) for own in range(len(rows.starts)))
+            return sum(
+                self.unit(take(rows, np.flatnonzero(rows.group == number))) for number in range(len(rows.starts))
+            )
 
     def shape(self, variable, rows):
         count = len(rows) if variable.unit == ROW else len(rows.per(variable.group).starts)
@@ -34,7 +36,9 @@ class Layers(Oracle):
 
     def unit(self, rows):
         shapes = {v: self.shape(v, rows) for v in self.model.latents}
-        classes, others = ({v: own for v, own in shapes.items() if bool(v.states) == kind} for kind in (True, False))
+        classes, others = (
+            {v: shape for v, shape in shapes.items() if bool(v.states) == kind} for kind in (True, False)
+        )
         ranges = [v.states[0] + np.arange(self.size(v.states[1])) for v in classes for _ in np.ndindex(classes[v])]
         cases = np.array(list(itertools.product(*ranges)), float)
         if not others:
@@ -58,16 +62,16 @@ class Layers(Oracle):
     def log_joints(self, rows, latents):
         """For each case of the latents [case, ..., unit]. The table is laid out once for each, end to end."""
         model, count = self.model, max(map(len, latents.values()), default=1)
-        values = self.named({name: np.tile(own, count) for name, own in rows.cells.items()})
-        values |= {v.array: np.concatenate(list(own), -1) for v, own in latents.items()}
+        values = self.named({name: np.tile(column, count) for name, column in rows.cells.items()})
+        values |= {v.array: np.concatenate(list(cases), -1) for v, cases in latents.items()}
         total, weighted = np.zeros(count), [v for v in model.observed if v.unit == ROW]
         for variable in (v for v in model.variables if v.law):
-            own = np.arange(len(rows)) if variable.unit == ROW else rows.per(variable.group).starts
-            at = {ROW: (own + len(rows) * np.arange(count)[:, None]).ravel() + 1}
+            leaders = np.arange(len(rows)) if variable.unit == ROW else rows.per(variable.group).starts
+            at = {ROW: (leaders + len(rows) * np.arange(count)[:, None]).ravel() + 1}
             for plate in model.shared_plates:
                 groups = rows.per(plate.of)
-                at[plate] = (groups.group[own] + len(groups.starts) * np.arange(count)[:, None]).ravel() + 1
-            steps = np.tile(rows.steps(model.series)[own], count)
+                at[plate] = (groups.group[leaders] + len(groups.starts) * np.arange(count)[:, None]).ravel() + 1
+            steps = np.tile(rows.steps(model.series)[leaders], count)
             cells = values[variable.array][..., at[variable.held_by] - 1]
             parts = [(cells, at)]
             if variable.independent:
@@ -79,11 +83,11 @@ class Layers(Oracle):
     def line(self, variable, x, values, at, steps):
         law = variable.law
         if variable is self.model.chain:
-            start, moves = (tabulate(own.body, own.axes, values, at) for _, own in law.arguments)
+            start, moves = (tabulate(argument.body, argument.axes, values, at) for _, argument in law.arguments)
             now, places = x.astype(int) - 1, np.arange(len(x))
             return np.log(np.where(steps == 1, start[now, places], moves[np.roll(now, 1), now, places]))
         if variable.is_chain:
-            return np.where(steps == 1, *(self.density(own, x, values, at) for own in (law.first, law.later)))
+            return np.where(steps == 1, *(self.density(branch, x, values, at) for branch in (law.first, law.later)))
         counts, filled = steps > variable.reach, dict(values)
         counts &= ~np.isnan(np.atleast_2d(x)).any(0) if variable.reach else True
         for ref in variable.lagged:
@@ -95,7 +99,9 @@ class Layers(Oracle):
 
 def apart(table, shapes):
     ends = np.cumsum([int(np.prod(shape)) for shape in shapes.values()])
-    return {v: own.reshape(len(table), *shapes[v]) for v, own in zip(shapes, np.split(table, ends[:-1].astype(int), 1))}
+    return {
+        v: part.reshape(len(table), *shapes[v]) for v, part in zip(shapes, np.split(table, ends[:-1].astype(int), 1))
+    }
 
 
 def derivatives(log_at, point):

@@ -22,8 +22,8 @@ SCIPY = {
     "Binomial": lambda x, n, p: stats.binom.logpmf(x, n, p),
     "Poisson": lambda x, rate: stats.poisson.logpmf(x, rate),
     "Geometric": lambda x, p: stats.geom.logpmf(x + 1, p),
-    "Normal": lambda x, mean, **own: stats.norm.logpdf(x, mean, spread(**own)),
-    "LogNormal": lambda x, mean, **own: stats.lognorm.logpdf(x, spread(**own), scale=np.exp(mean)),
+    "Normal": lambda x, mean, **width: stats.norm.logpdf(x, mean, spread(**width)),
+    "LogNormal": lambda x, mean, **width: stats.lognorm.logpdf(x, spread(**width), scale=np.exp(mean)),
     "Gamma": lambda x, shape, rate=None, scale=None: stats.gamma.logpdf(
         x, shape, scale=1 / rate if scale is None else scale
     ),
@@ -42,8 +42,8 @@ FROZEN = {
     "Binomial": lambda n, p: stats.binom(n, p),
     "Poisson": lambda rate: stats.poisson(rate),
     "Geometric": lambda p: stats.geom(p, loc=-1),
-    "Normal": lambda mean, **own: stats.norm(mean, spread(**own)),
-    "LogNormal": lambda mean, **own: stats.lognorm(spread(**own), scale=np.exp(mean)),
+    "Normal": lambda mean, **width: stats.norm(mean, spread(**width)),
+    "LogNormal": lambda mean, **width: stats.lognorm(spread(**width), scale=np.exp(mean)),
     "Gamma": lambda shape, rate=None, scale=None: stats.gamma(shape, scale=1 / rate if scale is None else scale),
     "InverseGamma": lambda shape, scale: stats.invgamma(shape, scale=scale),
     "Exponential": lambda rate=None, scale=None: stats.expon(scale=1 / rate if scale is None else scale),
@@ -110,11 +110,13 @@ class Oracle:
 
         if isinstance(law, laws.Cases):
             options = [self.density(option, x, values, at) for option in law.options]
-            options = [own.sum(0) if own.ndim > 1 else own for own in options]
+            options = [option.sum(0) if option.ndim > 1 else option for option in options]
             atoms = [isinstance(option, laws.Point) for option in law.options]
             if not law.support.whole and any(atoms):  # a point mass is not also a point of the density
-                on_atom = np.any([own == 0 for own, is_atom in zip(options, atoms) if is_atom], 0) & ~np.isnan(x)
-                options = [own if is_atom else np.where(on_atom, -np.inf, own) for own, is_atom in zip(options, atoms)]
+                on_atom = np.any([option == 0 for option, is_atom in zip(options, atoms) if is_atom], 0) & ~np.isnan(x)
+                options = [
+                    option if is_atom else np.where(on_atom, -np.inf, option) for option, is_atom in zip(options, atoms)
+                ]
             return np.choose(table(laws.Tensor(law.selector)).astype(int) - 1, options)
         if isinstance(law, laws.Truncated):
             lower, upper = (table(laws.Tensor(end)) for end in (law.lower, law.upper))
@@ -148,10 +150,16 @@ class Oracle:
         elif law.distribution.built_in:
             result = SCIPY[law.name](x, **given)
         else:
-            own = law.distribution
-            inside = {**values, own.x.symbol.array: x, **{f.symbol.array: given[f.name] for f in own.formals}}
-            is_possible = (evaluate(own.support.low, inside) <= x) & (x <= evaluate(own.support.high, inside))
-            result = np.where(is_possible, evaluate(own.log_density, inside), -np.inf)
+            distribution = law.distribution
+            inside = {
+                **values,
+                distribution.x.symbol.array: x,
+                **{f.symbol.array: given[f.name] for f in distribution.formals},
+            }
+            is_possible = (evaluate(distribution.support.low, inside) <= x) & (
+                x <= evaluate(distribution.support.high, inside)
+            )
+            result = np.where(is_possible, evaluate(distribution.log_density, inside), -np.inf)
         return np.where(np.isnan(x), 0, result)
 
     def mass(self, law, low, high, values, at):
@@ -173,8 +181,8 @@ class Oracle:
         if law.support.whole:
             low, high = np.floor(low), np.floor(high)
         if law.distribution.built_in:
-            own = FROZEN[law.name](**given)
-            return np.where(own.cdf(low) < 0.5, own.cdf(high) - own.cdf(low), own.sf(low) - own.sf(high))
+            peer = FROZEN[law.name](**given)
+            return np.where(peer.cdf(low) < 0.5, peer.cdf(high) - peer.cdf(low), peer.sf(low) - peer.sf(high))
         low, high = (
             np.maximum(low, table(law.support.low) - law.support.whole),
             np.minimum(high, table(law.support.high)),
@@ -189,19 +197,21 @@ class Oracle:
 
     def recorded(self, variable, x, values, at):
         """The log-likelihood of its cells, which may be censored."""
-        law, own = variable.law, variable.censoring
-        if not own or variable.name in self.true_values:
+        law, censoring = variable.law, variable.censoring
+        if not censoring or variable.name in self.true_values:
             return self.density(law, x, values, at)
-        event, lower, upper = (tabulate(part, (), values, at) for part in (own.event, own.lower, own.upper))
+        event, lower, upper = (
+            tabulate(part, (), values, at) for part in (censoring.event, censoring.lower, censoring.upper)
+        )
         kinds = [event == 0, x <= lower, x >= upper]
         low, high = (
             np.select(kinds, [x, -np.inf, np.nextafter(upper, -np.inf)], x),
             np.select(kinds, [np.inf, lower, np.inf], x),
         )
-        if own.ends:
-            low, high = (tabulate(end[ROW], (), values, at) for end in own.ends)
-        found = np.where(low == high, self.density(law, low, values, at), np.log(self.mass(law, low, high, values, at)))
-        return np.where(np.isnan(x), 0, np.where(np.isnan(found), -np.inf, found))
+        if censoring.ends:
+            low, high = (tabulate(end[ROW], (), values, at) for end in censoring.ends)
+        logs = np.where(low == high, self.density(law, low, values, at), np.log(self.mass(law, low, high, values, at)))
+        return np.where(np.isnan(x), 0, np.where(np.isnan(logs), -np.inf, logs))
 
     def named(self, cells):
         arrays = [array for v in self.model.variables for array in (v.array, *v.ends)]
@@ -237,7 +247,7 @@ class Oracle:
                 agrees = np.atleast_2d((values == row[v.name][..., None]) | np.isnan(row[v.name])[..., None]).all(0)
                 grids[v.name] = values[..., agrees], log_weights[agrees]
             else:
-                grids |= {own.name: (row[own.name][..., None], np.zeros(1)) for own in (v, *v.ends)}
+                grids |= {column.name: (row[column.name][..., None], np.zeros(1)) for column in (v, *v.ends)}
         return grids
 
     def group(self, rows, points):
@@ -246,7 +256,7 @@ class Oracle:
         shared = [v for v in model.variables if v.unit != ROW]
         outer = {v.name: self.grid(v, points) for v in shared if v.kind == "latent"}
         outer |= {v.name: self.grid(v, points) for v in shared if v.kind == "observed" and self.is_hidden(v, rows[0])}
-        read = (own for v in model.read if v.kind == "data" or v in shared for own in (v, *v.ends))
+        read = (column for v in model.read if v.kind == "data" or v in shared for column in (v, *v.ends))
         constant = {v.name: (rows[0][v.name][..., None], np.zeros(1)) for v in read if v.name not in outer}
         cells, total = crossed(outer | constant)
         total = total + self.log_joint(shared, cells, len(total))
@@ -258,7 +268,9 @@ class Oracle:
                 | ({chain.name: self.grid(chain, points)} if chain else {})
                 | self.row_grids(row, points)
             )
-            cells, log_weights = crossed(grids | {name: (own[0], np.zeros(len(own[1]))) for name, own in outer.items()})
+            cells, log_weights = crossed(
+                grids | {name: (grid[0], np.zeros(len(grid[1]))) for name, grid in outer.items()}
+            )
             joint = log_weights + self.log_joint([v for v in model.variables if v.unit == ROW], cells, len(log_weights))
             states = self.size(chain.states[1]) if chain else 1
             by_row.append(row["#weight"] * special.logsumexp(joint.reshape(len(total), states, -1), 2))
@@ -267,7 +279,7 @@ class Oracle:
         paths = []
         for path in itertools.product(range(by_row[0].shape[1]), repeat=len(rows)):
             steps = [moves[0][0][path[0]], *(m[1][j, k] for m, j, k in zip(moves[1:], path, path[1:]))] if chain else []
-            paths.append(total + sum(steps) + sum(own[:, k] for own, k in zip(by_row, path)))
+            paths.append(total + sum(steps) + sum(row_logs[:, k] for row_logs, k in zip(by_row, path)))
         return special.logsumexp(paths)
 
     def loglik(self, rows, points=121):

@@ -65,17 +65,20 @@ def random_params(program, rng, spread=0.6):
     return coords.params(rng.normal(0, spread, len(coords.is_log)) + 0.3 * coords.is_log)
 
 
-def assert_alike(found, expected, tolerance=1e-10):
+def assert_alike(actual, expected, tolerance=1e-10):
     """Of two dicts of arrays or of moments, as a share of each array's size."""
-    assert found.keys() == expected.keys()
+    assert actual.keys() == expected.keys()
     for name, wanted in expected.items():
         if hasattr(wanted, "scatters"):
-            parts = (dict(enumerate([own.count, *own.means, *own.scatters])) for own in (found[name], wanted))
+            parts = (
+                dict(enumerate([moments.count, *moments.means, *moments.scatters]))
+                for moments in (actual[name], wanted)
+            )
             assert_alike(*parts, tolerance)
         elif name != "#nodes":  # which are given to a back end, and not found by it
             size = np.abs(wanted, where=np.isfinite(wanted), out=np.zeros(np.shape(wanted))).max(initial=0)
-            assert np.shape(found[name]) == np.shape(wanted), name
-            np.testing.assert_allclose(found[name], wanted, rtol=0, atol=tolerance * (1 + size), err_msg=str(name))
+            assert np.shape(actual[name]) == np.shape(wanted), name
+            np.testing.assert_allclose(actual[name], wanted, rtol=0, atol=tolerance * (1 + size), err_msg=str(name))
 
 
 class World:
@@ -129,7 +132,7 @@ class World:
             y, is_exact = cells[variable.name], self.leading_rows(variable) % 3 == 0
             cuts = np.r_[-np.inf, np.quantile(y, [0.3, 0.6, 0.8]), np.inf]
             ends = cuts[np.searchsorted(cuts, y) - 1], cuts[np.searchsorted(cuts, y)]
-            cells |= {end.name: np.where(is_exact, y, own) for end, own in zip(variable.ends, ends)}
+            cells |= {end.name: np.where(is_exact, y, cut) for end, cut in zip(variable.ends, ends)}
             for mark in (mark for mark in self.ir.events if mark.array in variable.recorded_in):
                 cells[mark.name] = np.broadcast_to(self.leading_rows(variable) % 2.0, cells[mark.name].shape)
         return with_cells(self.rows, cells)
@@ -176,7 +179,7 @@ class World:
         return self.first_rows([outcome.group])
 
     def first_rows(self, names):
-        groups = [self.rows.per(own.name) for own in self.ir.groupings if own.name in names]
+        groups = [self.rows.per(grouping.name) for grouping in self.ir.groupings if grouping.name in names]
         return groups[0].starts[groups[0].group] if groups else np.arange(len(self.rows))
 
     def grouped(self, count, size):
@@ -185,13 +188,13 @@ class World:
         if not ir.group_columns[not ir.has_once :]:
             self.labels = {ir.group: np.arange(count) // size + 1} if ir.group else {}
             return replace(rows, first=np.arange(count) % (size if ir.group else count) == 0) if ir.ties_rows else rows
-        self.labels, own = {}, np.arange(count) * 2 // (2 * size - 1)
+        self.labels, labels = {}, np.arange(count) * 2 // (2 * size - 1)
         for grouping in reversed(ir.groupings):
             if ir.is_crossed:
-                own = self.rng.permutation(count) % (2 + len(self.labels) % 2 + count // 15)
-            self.labels |= dict.fromkeys(grouping.columns, own)
-            own = own // 2
-        codes = {own.name: combinations_of(*map(self.labels.get, own.columns)) for own in ir.groupings}
+                labels = self.rng.permutation(count) % (2 + len(self.labels) % 2 + count // 15)
+            self.labels |= dict.fromkeys(grouping.columns, labels)
+            labels = labels // 2
+        codes = {grouping.name: combinations_of(*map(self.labels.get, grouping.columns)) for grouping in ir.groupings}
         rows = in_groupings(rows, codes, not ir.is_crossed)
         return as_one_unit(rows) if ir.has_once else rows
 
@@ -202,7 +205,7 @@ class World:
         for v in (v for v in self.ir.read if v.ends):
             ends = np.where(np.isnan(table[v.name]), np.nan, [self.rows[end.name] for end in v.ends])
             del table[v.name]
-            table |= {own: end for (own, _), end in zip(v.columns, ends)} or {v.name: ends.T}
+            table |= {name: end for (name, _), end in zip(v.columns, ends)} or {v.name: ends.T}
         return table | self.labels
 
     def check_likelihood(self):
@@ -229,8 +232,8 @@ class World:
             memberships = problem.total(self.params, "memberships") if problem.program.classes else {}
             return point.stats, problem.update(point), latents.posteriors | {"": latents.logliks}, memberships
 
-        for expected, found in zip(answers(self.problem), answers(self.fast)):
-            assert_alike(found, expected, 1e-8 if self.compiled.derivation.nodes[1:] else 1e-10)
+        for expected, fused in zip(answers(self.problem), answers(self.fast)):
+            assert_alike(fused, expected, 1e-8 if self.compiled.derivation.nodes[1:] else 1e-10)
 
     def check_score(self):
         """The gradient of Q is that of the objective."""

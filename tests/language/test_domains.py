@@ -63,11 +63,11 @@ def test_newton_never_leaves_the_domain(name, size, seed):
     target = rng.normal(0, 2, start.shape)  # seldom a member
 
     def q(params, along, curved=True):
-        found = {"value": -((params["x"] - target) ** 2).sum() / 2}
+        sums = {"value": -((params["x"] - target) ** 2).sum() / 2}
         if along is None:
-            return found
+            return sums
         flat = along["x"].reshape(start.size, along["x"].shape[-1])
-        return found | {"slope": (target - params["x"]).ravel() @ flat, "curvature": -flat.T @ flat}
+        return sums | {"slope": (target - params["x"]).ravel() @ flat, "curvature": -flat.T @ flat}
 
     with np.errstate(all="ignore"):
         (x,) = newton(q, {"x": start}, {"x": domain}, 0, steps=10)
@@ -112,11 +112,11 @@ def test_newton_turns_a_matrix_where_only_the_domain_is_curved():
     best = linalg.polar(target)[0]
 
     def q(params, along, curved=True):
-        found = {"value": (target * params["R"]).sum()}
+        sums = {"value": (target * params["R"]).sum()}
         if along is None:
-            return found
+            return sums
         count = along["R"].shape[-1]
-        return found | {"slope": np.einsum("ij,ija->a", target, along["R"]), "curvature": np.zeros((count, count))}
+        return sums | {"slope": np.einsum("ij,ija->a", target, along["R"]), "curvature": np.zeros((count, count))}
 
     start = best @ EVERY["orthogonal"].constrain(np.full((4, 4), 0.1))
     assert newton(q, {"R": start}, {"R": EVERY["orthogonal"]}, 0, steps=6)[0] == pytest.approx(best, abs=1e-7)
@@ -130,15 +130,15 @@ def test_newton_pools_the_entries_that_meet(size, seed, origin):
 
     def q(params, along, curved=True):
         residual = params["m"] - target
-        found = {"value": -weights @ residual**2 / 2}
+        sums = {"value": -weights @ residual**2 / 2}
         if along is None:
-            return found
+            return sums
         moves = along["m"]
-        return found | {"slope": -(weights * residual) @ moves, "curvature": -moves.T * weights @ moves}
+        return sums | {"slope": -(weights * residual) @ moves, "curvature": -moves.T * weights @ moves}
 
     with np.errstate(all="ignore"):
-        (found,) = newton(q, {"m": np.sort(rng.normal(size=size))}, {"m": EVERY["ordered"]}, 0)
-    assert found == pytest.approx(optimize.isotonic_regression(target, weights=weights).x, abs=1e-6)
+        (solution,) = newton(q, {"m": np.sort(rng.normal(size=size))}, {"m": EVERY["ordered"]}, 0)
+    assert solution == pytest.approx(optimize.isotonic_regression(target, weights=weights).x, abs=1e-6)
 
 
 def test_ordered_means_are_the_isotonic_regression():

@@ -17,17 +17,17 @@ def crossed_design(rng, counts, sizes, rows):
     loadings = [rng.normal(size=(size, len(groups[0]))) * (rng.random(len(groups[0])) < 0.9) for size in sizes]
     starts = np.cumsum([0, *np.multiply(counts, sizes)])
     design, links = np.zeros((len(groups[0]), starts[-1])), []
-    for side, (own, count, size) in enumerate(zip(groups, counts, sizes)):
-        design[np.arange(len(own)), starts[side] + np.arange(size)[:, None] * count + own] = loadings[side]
-        blocks = np.einsum("in,jn,ng->ijg", loadings[side], loadings[side], np.eye(count)[own])
+    for side, (members, count, size) in enumerate(zip(groups, counts, sizes)):
+        design[np.arange(len(members)), starts[side] + np.arange(size)[:, None] * count + members] = loadings[side]
+        blocks = np.einsum("in,jn,ng->ijg", loadings[side], loadings[side], np.eye(count)[members])
         links.append(Link(side, side, blocks + np.eye(size)[..., None], np.arange(count), np.arange(count)))
     for a, b in zip(*np.triu_indices(len(counts), 1)):
         links.append(Link(a, b, loadings[a][:, None] * loadings[b], groups[a], groups[b]))
 
-    def along(side, own):
-        return starts[side] + np.arange(sizes[side])[:, None] * counts[side] + own
+    def along(side, members):
+        return starts[side] + np.arange(sizes[side])[:, None] * counts[side] + members
 
-    places = [(along(own.left, own.left_groups)[:, None], along(own.right, own.right_groups)) for own in links]
+    places = [(along(link.left, link.left_groups)[:, None], along(link.right, link.right_groups)) for link in links]
     return links, design.T @ design + np.eye(starts[-1]), places
 
 
@@ -39,10 +39,10 @@ def test_a_sparse_system_is_that_of_the_full_matrix(groupings, rows):
     system, inverse = Sparse({}, *links), np.linalg.inv(precision)
     assert system.log_det == pytest.approx(np.linalg.slogdet(precision)[1])
     parts = [rng.normal(size=(size, count)) for count, size in groupings]
-    solution = np.concatenate([own.ravel() for own in system.solve(*parts)])
-    np.testing.assert_allclose(solution, inverse @ np.concatenate([own.ravel() for own in parts]), atol=1e-9)
-    for found, at in zip(system.covariances(), places):
-        np.testing.assert_allclose(found, inverse[at], atol=1e-9)
+    solution = np.concatenate([part.ravel() for part in system.solve(*parts)])
+    np.testing.assert_allclose(solution, inverse @ np.concatenate([part.ravel() for part in parts]), atol=1e-9)
+    for block, at in zip(system.covariances(), places):
+        np.testing.assert_allclose(block, inverse[at], atol=1e-9)
 
 
 def test_a_thin_table_takes_several_stages_and_a_wide_product_several_parts(monkeypatch):
@@ -50,8 +50,8 @@ def test_a_thin_table_takes_several_stages_and_a_wide_product_several_parts(monk
     links, precision, places = crossed_design(np.random.default_rng(0), (400, 300, 200), (2, 1, 1), 600)
     system, inverse = Sparse({}, *links), np.linalg.inv(precision)
     assert len(system.layout.stages) > 2
-    for found, at in zip(system.covariances(), places):
-        np.testing.assert_allclose(found, inverse[at], atol=1e-9)
+    for block, at in zip(system.covariances(), places):
+        np.testing.assert_allclose(block, inverse[at], atol=1e-9)
 
 
 @settings(max_examples=30)
@@ -63,7 +63,7 @@ def test_the_smoother_is_the_posterior_of_the_whole_path(size, count, seed):
     start_variance, noise = roots[:2] @ roots[:2].mT + 0.1 * np.eye(size)
     information, transition = roots[2, ..., :1] @ roots[2, ..., :1].mT * (rng.random((count, 1, 1)) < 0.7), roots[3] / 2
     inputs = start_variance, vectors[0], noise, transition, vectors[1], information, vectors[2]
-    found = Kalman(first, *(np.moveaxis(own, 0, -1) for own in inputs))
+    smoother = Kalman(first, *(np.moveaxis(table, 0, -1) for table in inputs))
 
     opens = first[:, None, None]
     moves = np.eye(size * count) - np.roll(block_diag(*np.where(opens, 0, transition)), -size, 1)
@@ -71,6 +71,6 @@ def test_the_smoother_is_the_posterior_of_the_whole_path(size, count, seed):
     covariance = np.linalg.inv(prior @ moves + block_diag(*information))
     mean = covariance @ (prior @ np.where(opens, *vectors[:2]).ravel() + vectors[2].ravel())
     blocks, steps = covariance.reshape(count, size, count, size), np.arange(count)
-    np.testing.assert_allclose(found.mean[:, 0].T.ravel(), mean, 1e-6, 1e-7)
-    np.testing.assert_allclose(np.moveaxis(found.variance, -1, 0), blocks[steps, :, steps], 1e-6, 1e-7)
-    np.testing.assert_allclose(np.moveaxis(found.cross, -1, 0)[1:], blocks[steps, :, steps - 1][1:], 1e-6, 1e-7)
+    np.testing.assert_allclose(smoother.mean[:, 0].T.ravel(), mean, 1e-6, 1e-7)
+    np.testing.assert_allclose(np.moveaxis(smoother.variance, -1, 0), blocks[steps, :, steps], 1e-6, 1e-7)
+    np.testing.assert_allclose(np.moveaxis(smoother.cross, -1, 0)[1:], blocks[steps, :, steps - 1][1:], 1e-6, 1e-7)

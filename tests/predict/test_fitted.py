@@ -21,22 +21,22 @@ def test_without_the_outcome_the_mean_is_pscls():
     data = pd.read_csv(DATA / "biochemists.csv")
     columns = {"y": "art", "x": ["fem", "mar", "kid5", "phd", "ment"], "w": ["fem", "ment"]}
     fit = bundled("zero_inflated_regression").fit(data, columns=columns, restarts=1)
-    found = fit.predict(data.drop(columns="art")[:3], fitted=True)
-    assert found["y_mean"] == pytest.approx([2.006248523, 1.343851105, 1.328212030], rel=1e-4)
-    assert "y_residual" not in found
-    assert fit.predict(data[:3], fitted=True)["y_prior_mean"] == pytest.approx(found["y_mean"])
+    predicted = fit.predict(data.drop(columns="art")[:3], fitted=True)
+    assert predicted["y_mean"] == pytest.approx([2.006248523, 1.343851105, 1.328212030], rel=1e-4)
+    assert "y_residual" not in predicted
+    assert fit.predict(data[:3], fitted=True)["y_prior_mean"] == pytest.approx(predicted["y_mean"])
     with pytest.raises(emdsl.Error, match="no column 'art'"):
         fit.predict(data.drop(columns="art"))
 
 
 def test_a_mixed_models_are_lme4s():
     fit = bundled("random_slopes").fit(SLEEP)
-    found = fit.predict(SLEEP, fitted=True)
-    assert found["y_mean"][:3] == pytest.approx([254.2208939, 273.7636866, 293.3064793], abs=2e-3)
-    assert found["y_residual"] == pytest.approx(SLEEP.y - found["y_mean"])
+    columns = fit.predict(SLEEP, fitted=True)
+    assert columns["y_mean"][:3] == pytest.approx([254.2208939, 273.7636866, 293.3064793], abs=2e-3)
+    assert columns["y_residual"] == pytest.approx(SLEEP.y - columns["y_mean"])
     line = np.polyval(np.polyfit(SLEEP.t, SLEEP.y, 1), SLEEP.t)  # the design is balanced
     assert fit.predict(SLEEP[["t"]], fitted=True)["y_mean"] == pytest.approx(line, abs=1e-3)
-    assert fit.predict(SLEEP.drop(columns="y"), fitted=True)["y_mean"] == pytest.approx(found["y_mean"])
+    assert fit.predict(SLEEP.drop(columns="y"), fitted=True)["y_mean"] == pytest.approx(columns["y_mean"])
 
 
 def test_a_mixture_of_regressions_weighs_its_lines_by_the_posterior():
@@ -44,8 +44,8 @@ def test_a_mixture_of_regressions_weighs_its_lines_by_the_posterior():
     values = {"pi": [0.3, 0.7], "alpha": [1, -1], "beta": [[0.5], [-0.2]], "sigma2": [1, 4]}
     lines = np.array([1 + 0.5 * x, -1 - 0.2 * x])
     joint = np.array([[0.3], [0.7]]) * stats.norm.pdf(y, lines, [[1], [2]])
-    found = at(EVERY_MODEL["regression_mixture"], {"x": x, "y": y}, **values).predict({"x": x, "y": y}, fitted=True)
-    assert found["y_mean"] == pytest.approx((joint * lines).sum(0) / joint.sum(0))
+    columns = at(EVERY_MODEL["regression_mixture"], {"x": x, "y": y}, **values).predict({"x": x, "y": y}, fitted=True)
+    assert columns["y_mean"] == pytest.approx((joint * lines).sum(0) / joint.sum(0))
 
 
 def test_a_missing_cell_gets_its_regression_on_the_others():
@@ -85,8 +85,8 @@ def test_a_mean_without_a_formula_is_scipys(law, peer, a, log_s):
 def test_a_law_with_no_mean_gets_none():
     y = np.linspace(-3, 3, 9)
     with pytest.warns(UserWarning, match="y has no mean"):
-        found = at("param m : real\nobserved y ~ StudentT(1, m, scale=1)", y, m=0).predict(y, fitted=True)
-    assert np.isnan(found["y_mean"]).all()
+        columns = at("param m : real\nobserved y ~ StudentT(1, m, scale=1)", y, m=0).predict(y, fitted=True)
+    assert np.isnan(columns["y_mean"]).all()
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_residuals_have_mean_zero_under_the_model(name):
         if variable.censoring and not np.isfinite(mean).all():  # some never have the event
             continue
         cells = cells if variable.levels is None else cells == np.arange(1, len(mean) + 1)[:, None, None]
-        cells, mean = (own[..., world.rows.steps(world.ir.series) > variable.reach] for own in (cells, mean))
+        cells, mean = (table[..., world.rows.steps(world.ir.series) > variable.reach] for table in (cells, mean))
         residuals = cells - mean
         assert np.isfinite(mean).all() or variable.law.name in ("VonMises", "Cauchy")
         assert not (np.abs(residuals.mean(-1)) > 5 * residuals.std(-1) / np.sqrt(1500) + 1e-3).any()
@@ -114,12 +114,12 @@ HIDDEN = {"start": [0.9, 0.1], "A": [[0.8, 0.2], [0.3, 0.7]]}
 
 def by_hand(densities):
     """The state's probabilities given the rows before, and given this row too."""
-    predicted, found = np.array(HIDDEN["start"]), []
+    predicted, steps = np.array(HIDDEN["start"]), []
     for density in densities:
         filtered = predicted * density / (predicted @ density)
-        found.append((predicted, filtered))
+        steps.append((predicted, filtered))
         predicted = filtered @ HIDDEN["A"]
-    return np.swapaxes(found, 0, 1)
+    return np.swapaxes(steps, 0, 1)
 
 
 @pytest.mark.parametrize(
@@ -131,15 +131,15 @@ def by_hand(densities):
 )
 def test_a_chain_is_filtered_and_its_pseudo_residuals_keep_their_tails(law, peer, y):
     text = f"{CHAIN}latent z ~ Markov(start, A)\nobserved y ~ {law}"
-    found, y = at(text, y, m=[1, 6], **HIDDEN).predict(y, fitted=True, ahead=3), np.r_[y, [np.nan] * 3][:, None]
+    columns, y = at(text, y, m=[1, 6], **HIDDEN).predict(y, fitted=True, ahead=3), np.r_[y, [np.nan] * 3][:, None]
     atom = peer.pmf(y) if hasattr(peer.dist, "pmf") else 0
     predicted, filtered = by_hand(np.nan_to_num(atom if np.ndim(atom) else peer.pdf(y), nan=1))
-    below, above = ((predicted * own).sum(1) for own in (peer.cdf(y) - atom / 2, peer.sf(y) + atom / 2))
+    below, above = ((predicted * tail).sum(1) for tail in (peer.cdf(y) - atom / 2, peer.sf(y) + atom / 2))
     expected = np.where(below < above, stats.norm.ppf(below), stats.norm.isf(above))
-    assert found["z_filtered_2"] == pytest.approx(filtered[:, 1])
-    assert found["y_pseudo_residual"] == pytest.approx(expected, abs=1e-5, nan_ok=True)
-    assert found["ahead"].tolist() == [0] * 6 + [1, 2, 3]
-    assert found["y_mean"][6:] == pytest.approx(predicted[6:] @ [1, 6])
+    assert columns["z_filtered_2"] == pytest.approx(filtered[:, 1])
+    assert columns["y_pseudo_residual"] == pytest.approx(expected, abs=1e-5, nan_ok=True)
+    assert columns["ahead"].tolist() == [0] * 6 + [1, 2, 3]
+    assert columns["y_mean"][6:] == pytest.approx(predicted[6:] @ [1, 6])
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
@@ -149,10 +149,10 @@ def test_each_series_is_continued(cli, suffix):
     at(CHAIN + "latent z per who ~ Markov(start, A)\nobserved y ~ Poisson(m[z])", data, m=[1, 6], **HIDDEN).save(
         "f.json"
     )
-    found = pd.read_csv(io.StringIO(cli("predict", "f.json", "in.csv", "--ahead", 2).stdout))
-    assert found.who.tolist() == list("ababaabb") and found.y[4:].isna().all()
+    columns = pd.read_csv(io.StringIO(cli("predict", "f.json", "in.csv", "--ahead", 2).stdout))
+    assert columns.who.tolist() == list("ababaabb") and columns.y[4:].isna().all()
     expected = by_hand([*stats.poisson.pmf([[9], [7]], [1, 6]), [1, 1], [1, 1]])[0][2:, 0]
-    assert found.z_1[6:].tolist() == pytest.approx(expected)
+    assert columns.z_1[6:].tolist() == pytest.approx(expected)
     cli("predict", "f.json", "in.csv", "--ahead", 2, "-o", f"out.{suffix}")
     assert len(emdsl.load_fit("f.json").predict(f"out.{suffix}")["y"]) == 8
 

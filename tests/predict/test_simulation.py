@@ -71,9 +71,9 @@ def test_an_impossible_row_gets_no_posterior_and_its_column_is_named():
     text = "param w[2] : simplex\nparam rate[2, D] : positive\nlatent z ~ Categorical(w)\n"
     fit = parsed(text + "observed x[d in D] ~ Poisson(rate[z, d])").fit(pd.DataFrame(x, columns=["often", "never"]))
     with pytest.warns(UserWarning, match="row 2 cannot happen under this fit, because of the column 'never'"):
-        found = fit.predict({"often": [9, 9, 900], "never": [0, 1, 0]})
-    assert np.isnan(found["z_1"]).tolist() == [False, True, False] and found["z"][1] is None
-    assert found["loglik"][1] == -np.inf and -np.inf < found["loglik"][2] < -2000
+        columns = fit.predict({"often": [9, 9, 900], "never": [0, 1, 0]})
+    assert np.isnan(columns["z_1"]).tolist() == [False, True, False] and columns["z"][1] is None
+    assert columns["loglik"][1] == -np.inf and -np.inf < columns["loglik"][2] < -2000
 
 
 def test_an_impossible_step_leaves_the_rest_of_its_chain():
@@ -81,14 +81,14 @@ def test_an_impossible_step_leaves_the_rest_of_its_chain():
     x = np.c_[np.random.default_rng(0).random(80) < np.repeat([0.1, 0.9, 0.1, 0.9], 20), np.zeros(80)]
     fit = parsed(text + "observed x[d in 2] ~ Bernoulli(p[s, d])").fit(x, restarts=2)
     with pytest.warns(UserWarning, match="'c2'"):
-        found = fit.predict([[1, 0], [1, 1], [0, 0]])
+        columns = fit.predict([[1, 0], [1, 1], [0, 0]])
     gap = fit.predict([[1, 0], [np.nan, np.nan], [0, 0]])
-    assert np.isnan(found["s_1"][1]) and found["s_1"][[0, 2]] == pytest.approx(gap["s_1"][[0, 2]])
+    assert np.isnan(columns["s_1"][1]) and columns["s_1"][[0, 2]] == pytest.approx(gap["s_1"][[0, 2]])
 
 
 def test_a_group_with_an_impossible_rating_gets_no_posterior():
     ratings = {"item": [1, 1, 2, 2, 3, 3], "rater": list("ababab"), "rating": [1, 1, 2, 1, 2, 1]}
     fit = bundled("raters", K=1).fit(ratings)
     with pytest.warns(UserWarning, match="2 rows, of which row 3 is the first, cannot happen.*'rating'"):
-        found = fit.predict({"item": [1, 1, 2, 2], "rater": list("abab"), "rating": [1, 1, 1, 2]})
-    assert np.isnan(found["z_1"]).tolist() == [False, False, True, True]
+        columns = fit.predict({"item": [1, 1, 2, 2], "rater": list("abab"), "rating": [1, 1, 1, 2]})
+    assert np.isnan(columns["z_1"]).tolist() == [False, False, True, True]

@@ -73,7 +73,7 @@ class _Working:
         return definition.ref
 
     def read_off(self, formula: Callable[[Expr, Expr], Expr]) -> Expr:
-        """A function of the log-density's first and second derivatives at zero."""
+        """Returns a formula's value at the log-density's first and second derivatives at zero."""
         unknown, terms = self.unknown, []
         stack = Stack((unknown,), ())
         for when, log in self.cases.items():

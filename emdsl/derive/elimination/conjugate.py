@@ -36,7 +36,7 @@ from emdsl.language.model.ir import Model
 
 
 def by_statistic(term: Term, latent: Array) -> list[Piece]:
-    """The term as pieces whose `inner` is a function of the latent alone."""
+    """Returns the term as pieces whose `inner` is a function of the latent alone."""
 
     def other(expr: Expr) -> bool:
         return arrays(expr) != (latent,) or any(isinstance(node, Binder) for node in walk(expr))
@@ -201,7 +201,7 @@ def _shares(unknown: Continuous, term: Term) -> Iterator[_Share]:
 
 
 def _aligned(unknown: Continuous, piece: Piece, term: Term) -> tuple[Expr, Expr]:
-    """The piece's statistic and its coefficient, both at the latent's own indices."""
+    """Returns the piece's statistic and its coefficient, both at the latent's own indices."""
     entries = refs(piece.inner)
     coefficient, over = Masked(piece.mask, piece.outer), list(piece.over)
     if len(entries) != 1 or not unknown.axis:
@@ -216,7 +216,7 @@ def _aligned(unknown: Continuous, piece: Piece, term: Term) -> tuple[Expr, Expr]
 
 
 def _family_of(unknown: Continuous, shares: list[_Share]) -> tuple[Family, list[Expr]]:
-    """If none fits, the piece in the way is the one that stops the family which gets furthest."""
+    """Returns the family that fits. If none does, it blames the piece that stops the one which gets furthest."""
     of_prior = [share.statistic for share in shares if share.is_own and share.statistic is not None]
     furthest = 0
     for family in families_for(unknown):

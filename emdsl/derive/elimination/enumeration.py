@@ -44,7 +44,7 @@ class Enumeration(Elimination):
 def normalised(
     classes: Sequence[Class], log_joint: Expr, names: Names, beside: Expr = S.One, letter: str = "r"
 ) -> Normalise:
-    """Its tables have the summed indices first, then any others that `log_joint` or `beside` have."""
+    """Applies Bayes' rule. The tables have the summed indices first, then those of `log_joint` or `beside`."""
     summed, plates = [latent.index for latent in classes], classes[0].plates
     given = {*free(log_joint), *free(beside), *plates} - {*summed, classes[0].previous, ROW}
     others = (*(index for index in ordered(given) if not index.follows_row), unit_of(plates))

@@ -47,7 +47,7 @@ class Nodes(Class):
 
 
 def _by_answer(term: Term, body: Expr) -> Expr:
-    """As a sum over the values of its item, unless it separates as it is. The rows then only count those."""
+    """Writes a term as a sum over its item's values, unless it separates as it is. The rows then only count."""
     cell, states = term.owner.entry, term.owner.states
     assert states
     pieces = separate(body, lambda expr: holds(expr, cell.array), lambda expr: bool(arrays(expr, "param", "const")))
@@ -104,7 +104,7 @@ def _nodes(
 
 
 def _given(joint: Joint, outer: Sequence[Nodes], unknowns: list[Continuous], terms: list[Term]) -> tuple[Index, ...]:
-    """The classes further out, on which the posterior may depend."""
+    """Returns the classes further out, on which the posterior may depend."""
     plates, latents = set(unknowns[0].plates), [unknown.array for unknown in unknowns]
     held = [term for term in terms if holds(term.body, *latents)]
     classes = {c.index for c in (*joint.classes, *outer) if set(c.plates) <= plates}
@@ -114,7 +114,7 @@ def _given(joint: Joint, outer: Sequence[Nodes], unknowns: list[Continuous], ter
 
 
 def _has_only_answers(model: Model, joint: Joint, unknown: Continuous) -> bool:
-    """Whether it is one number of a row that is seen through items alone, so that all rows can share a grid."""
+    """Tells whether a latent is one number of a row that only items reveal, so that rows can share a grid."""
     if unknown.plates != (ROW,) or unknown.axis:
         return False
     for term in (term for term in joint.terms if holds(term.body, unknown.array)):

@@ -57,7 +57,7 @@ class Kalman:
 
     @property
     def cases(self) -> tuple[Index, ...]:
-        """It runs once for each value of these."""
+        """The indices for each of whose values the recursion runs once."""
         return tuple(index for index in self.results["filtered"].indices[:-1] if index not in self.axes)
 
     @property
@@ -118,7 +118,7 @@ def definitions_in(operation: Operation) -> tuple[Definition, ...]:
 
 
 def results_of(operation: Operation) -> tuple[Ref, ...]:
-    """What it gives besides its definitions."""
+    """Returns the arrays that an operation gives besides its definitions."""
     match operation:
         case Normalise() | ForwardBackward():
             return operation.conditional, operation.evidence

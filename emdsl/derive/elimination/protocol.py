@@ -43,11 +43,11 @@ class Spread:
         return expr
 
     def covariance(self, left: Expr, right: Expr) -> Expr:
-        """Of two expressions that are linear in the unknowns, times the term's `moment`."""
+        """Returns the covariance of two expressions that are linear in the unknowns, times the term's `moment`."""
         return S.Zero
 
     def excess(self, quadratic: Expr) -> Expr:
-        """How far its expectation lies above its value at the mean, likewise."""
+        """Returns how far a quadratic's expectation lies above its value at the mean, times the term's `moment`."""
         return S.Zero
 
 
@@ -75,20 +75,20 @@ class Elimination(ABC):
     @classmethod
     @abstractmethod
     def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
-        """`first`, with the unknowns of its plate that go together with it; or nothing, if it is not of this sort."""
+        """Returns `first` with the unknowns that go together with it, or nothing if this kind cannot take it."""
 
     @classmethod
     def tolerates(cls, unknown: Hidden, other: Continuous) -> bool:
-        """Whether a continuous unknown may stand in one term with this one."""
+        """Tells whether a continuous unknown may stand in one term with this one."""
         return other is unknown
 
     @classmethod
     @abstractmethod
     def of(cls, model: Model, hidden: list, terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
-        """The elimination, and the terms that are left, with its evidence among them. It may raise `NoClosedForm`."""
+        """Returns the elimination, and the terms that are left with its evidence; or raises `NoClosedForm`."""
 
     def posterior_of(self, classes: set[Index]) -> Ref | None:
-        """A table over those of its classes that are among these, if any are."""
+        """Returns its posterior table, if it eliminates any of these classes."""
         return self.conditional if classes & self.summed else None
 
     @property
@@ -100,11 +100,11 @@ class Elimination(ABC):
         return {latent.index for latent in self.classes}
 
     def placed(self, term: Term) -> Term:
-        """As the eliminations before this one have seen it."""
+        """Returns a term in the form in which the eliminations before this one have seen it."""
         return term
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
-        """With its continuous unknowns averaged out."""
+        """Returns the term with this elimination's continuous unknowns averaged out."""
         return [part]
 
     @property
@@ -114,7 +114,7 @@ class Elimination(ABC):
 
     @property
     def normal_law(self) -> Spread | None:
-        """That normal as prediction needs it: with any scale put in, and about its true mean."""
+        """The normal posterior of its unknowns for prediction: with any scale put in, and about the true mean."""
         return None
 
     @abstractmethod
@@ -122,12 +122,12 @@ class Elimination(ABC):
         """Adds draws of its unknowns, given those further out."""
 
     def reports(self) -> Iterator[tuple[str, Expr, tuple[Index, ...]]]:
-        """What a prediction gets besides posteriors and means: each with its key and its axes."""
+        """Yields what a prediction gets besides posteriors and means, each with its key and its axes."""
         yield from ()
 
     @abstractmethod
     def lesson(self, is_last: bool) -> Iterator[Line]:
-        """`is_last` if no class is summed over after it."""
+        """Yields its part of the lesson. It `is_last` if no class is summed over after it."""
 
     @property
     def given(self) -> set[Index]:

@@ -123,7 +123,7 @@ def _needs_two_moments(nodes: Nodes, term: Term) -> bool:
 
 
 def _spread(nodes: Nodes, means: list[Ref], weight: Ref, names: Names) -> tuple[Normal | None, list[Definition]]:
-    """With a mean and a covariance, a normal latent's own parameters have the same updates as if it were exact."""
+    """Defines a normal latent's covariance, so that its parameters have the same updates as if it were exact."""
     unknowns = list(nodes.values)
     with_params = [
         term for term in nodes.terms if arrays(term.body, "param") and holds(term.body, *(u.array for u in unknowns))

@@ -54,8 +54,6 @@ class Coordinates:
         """Returns coordinates in each covariance's principal axes, so that one axis can vanish by itself.
 
         The longest axis comes first, with lengths measured in the `typical` deviations.
-
-        Lengths are measured in the `typical` deviations.
         """
         frames = {}
         for name in (p.name for p in parameters if isinstance(p.domain, Covariance)):

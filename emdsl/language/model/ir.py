@@ -353,15 +353,12 @@ class Model:
     @property
     def independence(self) -> Independence:
         """The parts of a table that are independent of each other under this model."""
-        unit = (
-            Unit.TABLE
-            if self.is_one_unit
-            else Unit.SERIES
-            if self.is_series
-            else Unit.GROUP
-            if self.group
-            else Unit.ROW
-        )
+        if self.is_one_unit:
+            unit = Unit.TABLE
+        elif self.is_series:
+            unit = Unit.SERIES
+        else:
+            unit = Unit.GROUP if self.group else Unit.ROW
         lags = {v.name: self.looked_back_at[v.name] for v in self.read if v.name in self.looked_back_at}
         return Independence(unit, self.is_series, lags)
 

@@ -41,7 +41,7 @@ class EStepLowering:
         self.build, self.lower = self.scope.build, Lowering(self.scope)
 
     def function(self, wanted: Collection[str]) -> Function:
-        """`wanted` names the posteriors that other functions read."""
+        """Returns the E-step as a function. `wanted` names the posteriors that other functions read."""
         posterior, expectation, scope = self.derivation.e_step, self.derivation.expectation, self.scope
         self.run_operations()
         self._define(posterior.loglik, _by_feature)
@@ -108,8 +108,9 @@ class EStepLowering:
             scope.arrays[ref.array] = build.named(scope.of_chain(field, shape_of(ref)), ref.array.name)
 
     def _levelled(self, step: ForwardBackward) -> tuple[Tensor, Tensor]:
-        """Where a row's density is part of its moves, what they have in common goes with the state. Else an outlier
-        would look like a move that cannot happen.
+        """Returns the logs of the states and of the moves, with what a row's moves have in common given to the state.
+
+        Where a row's density is part of its moves, an outlier would otherwise look like a move that cannot happen.
         """
         moves = step.log_transition.ref
         common = LogSumExp(LogSumExp(moves, moves.indices[0]), moves.indices[1])
@@ -117,7 +118,7 @@ class EStepLowering:
         return joint.tensor, self.lower.at(moves - common, moves.indices).tensor
 
     def _patterns(self, step: Patterns) -> None:
-        """Those of all variables are found at once."""
+        """Finds the patterns of missing cells, for all variables at once."""
         build, scope = self.build, self.scope
         if PATTERN in scope.records:
             return
@@ -137,7 +138,7 @@ class EStepLowering:
         return self.build.named(record.tensor, moments.name, comment=self.describe(moments))
 
     def _of_columns(self, moments: Moments, weight: Value, values: list[Value]) -> Value | None:
-        """Where one feature is the same for all classes, they share its products."""
+        """Returns moments by column. A feature that is the same for all classes has its products formed once."""
         (value, *others), axis = values, moments.features[0].axis
         columns = [index for index in value.axes if index != ROW]
         if others or moments.levels or ROW not in value.axes or set(columns) & set(weight.axes):
@@ -165,7 +166,7 @@ class EStepLowering:
 
 
 def _by_feature(log_joint: Expr) -> Expr:
-    """Collected by what the data contribute, so that each sum over columns is one matrix product."""
+    """Collects the terms by what the data contribute, so that each sum over columns is one matrix product."""
 
     def on_rows(expr: Expr) -> bool:
         return ROW in free(expr)

@@ -76,7 +76,7 @@ class Lowering:
         return self.indexed(tensor, ref.indices)
 
     def indexed(self, tensor: Tensor, positions: Sequence[Expr]) -> Value:
-        """The array at these positions, which count from 1."""
+        """Returns the array at these positions, which count from 1."""
         build = self.build
         if not all(isinstance(position, Index) or position.is_Integer for position in positions):
             places, axes = build.lined_up([build.position(self(position - 1), first=0) for position in positions])
@@ -173,7 +173,7 @@ class Lowering:
         return self._by_level(self.product(body, (), [scope.weight]), ROW, keep)
 
     def _by_level(self, terms: Value, unit: Index, keep: Sequence[Index]) -> Value:
-        """The sums over the units at each level."""
+        """Returns the sums over the units at each level."""
         build, scope, rest = self.build, self.scope, [axis for axis in terms.axes if axis != unit]
         terms = build.at(terms, (*rest, unit))
         if [index.kind for index in keep] == ["group"] and len(scope.model.shared_plates) == 1:
@@ -289,7 +289,7 @@ def _with_dot_product(terms: Sequence[Expr]) -> Sequence[Expr]:
 
 
 def _as_square(expr: nodes.Binder) -> tuple[Expr, Expr] | None:
-    """The residual and the metric of a quadratic form, or of a weighted sum of squares."""
+    """Returns the residual and the metric of a quadratic form, or of a weighted sum of squares."""
     if isinstance(expr, nodes.Form):
         return expr.args[0], expr.args[1]
     squares = [f for f in Mul.make_args(expr.body) if isinstance(f, Pow) and f.exp == 2 and ROW in free(f)]
@@ -297,7 +297,7 @@ def _as_square(expr: nodes.Binder) -> tuple[Expr, Expr] | None:
 
 
 def _hint(expr: Expr) -> str:
-    """What a statistician would call the value, where that says more than how it is computed."""
+    """Returns what a statistician would call the value, where that says more than how it is computed."""
     match expr:
         case Index():
             return expr.name.rstrip("'")

@@ -14,7 +14,7 @@ FEW_LEVELS = 8  # indicators of so few levels are quicker than look-ups
 
 
 def indicators(model: Model, product: Expr) -> list[tuple[Expr, Ref, Index]]:
-    """The factors 1[x = c], each with its x and its c. A missing cell equals no level, so it needs no mask."""
+    """Finds the factors 1[x = c], each with its x and c. A missing cell equals no level, so it needs no mask."""
     factors = []
     for factor in Mul.make_args(product):
         delta = factor.args[1] if isinstance(factor, Masked) else factor

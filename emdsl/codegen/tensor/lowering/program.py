@@ -26,7 +26,7 @@ from emdsl.derive.updates import Newton
 
 
 def lowered(derivation: Derivation, describe: Describe, returns_all: bool = False) -> Program:
-    """The E-step returns the tables that other functions read, or with `returns_all` every one."""
+    """Returns the tensor program. Its E-step gives the tables that other functions read, or with `returns_all` all."""
     objectives = tuple(objective(derivation, update) for update in derivation.updates if isinstance(update, Newton))
     latents, memberships = _latents(derivation), _memberships(derivation)
     integrands = _at_nodes(derivation, lambda step: S.Zero if step.nodes.is_shared else step.bayes.log_joint.ref)

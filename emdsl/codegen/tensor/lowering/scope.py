@@ -106,7 +106,7 @@ class Scope:
         return self.build.number(known)
 
     def level(self, index: Index, unit: Index = ROW) -> Value:
-        """Each unit's position along the index."""
+        """Returns each unit's position along the index."""
         if index == unit:
             return self.build.position(self.build.apply(op.Numbers(), self.size(unit.size), axes=[unit]))
         if unit != ROW:
@@ -122,12 +122,12 @@ class Scope:
         return self.build.hinted(position, f"at_{index.of}")
 
     def at_rows(self, tensor: Tensor, rows: Value) -> Value:
-        """The entries that some rows have, along the axis of those."""
+        """Returns a tensor's entries in some rows, along the axis of those rows."""
         *columns, row = placeholders(tensor.shape)
         return self.build.apply(op.Take(), Value(tensor, (*columns, row)), rows, axes=(*columns, *rows.axes))
 
     def level_pairs(self, indices: Sequence[Index], unit: Index = ROW) -> list[Tensor]:
-        """For each index the units' positions along it, and its size."""
+        """Returns, for each index, the units' positions along it and its size."""
         return [operand.tensor for index in indices for operand in (self.level(index, unit), self.size(index.size))]
 
     @property
@@ -156,7 +156,7 @@ class Scope:
         return self.build.apply(op.Length(), tensor).tensor
 
     def _moment(self, moments: Moments, field: str, position: int, ref: Ref, features: Sequence[int]) -> Tensor:
-        """The record keeps an axis of one for a scalar feature, and for a batch axis along which nothing changes."""
+        """Reads a mean or a scatter. The record has an axis of one for each scalar feature and each idle batch axis."""
         build, chosen = self.build, [moments.features[at] for at in features]
         varies = free(moments.weight).union(*(free(feature.value) for feature in chosen))
         batch = [index if index.follows_row or index in varies else None for index in (*moments.levels, *moments.rest)]
@@ -171,7 +171,7 @@ class Scope:
 
 
 def _general_entries(derivation: Derivation) -> list[Ref]:
-    """An entry of each array that a function can read."""
+    """Returns an entry of each array that a function can read."""
     model, e_step = derivation.model, derivation.e_step
     definitions = [e_step.loglik, *e_step.joints.values(), *derivation.expectation.sums]
     params = (entry for param in model.params for entry in (param.entry, slots(param)))

@@ -182,7 +182,7 @@ def _as_scaled(term: Term, real: list[Array]) -> tuple[Expr | None, Expr]:
 
 
 def _known(unknown: Continuous, ref: Ref) -> Expr:
-    """An unknown's value where it was seen, and zero elsewhere."""
+    """Returns an unknown's value where it was seen, and zero elsewhere."""
     cell = unknown.variable.array[ref.indices]
     return Masked(Seen(cell), cell) if unknown.variable.kind == "observed" else S.Zero
 
@@ -201,7 +201,7 @@ def _missing_cells(stack: Stack, names: Names) -> tuple[Patterns | None, Expr]:
 
 
 def _inverted(precision: Ref, is_hidden: Expr, axes: tuple[Index, ...]) -> tuple[Expr, Expr]:
-    """The inverse and the log-determinant of the unknown entries' block."""
+    """Returns the inverse and the log-determinant of the unknown entries' block."""
     if not axes:
         return is_hidden / precision, is_hidden * Log(precision)
     both = is_hidden * rename(is_hidden, {axes[0]: axes[1]})

@@ -32,7 +32,7 @@ from emdsl.numerics.paths import sparse_deviations
 
 
 def stacks_of(model: Model, hidden: list[Continuous], terms: list[Term]) -> dict[Index, Stack]:
-    """The unknowns of each grouping."""
+    """Returns the unknowns of each grouping, as one stack for each."""
     by_unit = {unit: [unknown for unknown in hidden if unit_of(unknown.plates) == unit] for unit in model.units}
     return {unit: Stack.of(unknowns, terms) for unit, unknowns in by_unit.items() if unknowns}
 
@@ -52,7 +52,7 @@ class System:
         self.factorise = Factorise(groupings=self.groupings, links=links, log_det=log_det)
 
     def _link(self, a: int, b: int) -> Link | None:
-        """A link is stated for the largest units that lie in a group of both, and hold all the terms with both."""
+        """Returns the precision between two stacks, on the largest units that hold all the terms with both."""
         left, right, model = self.stacks[a], self.stacks[b], self.model
         shared = terms_with(left.unknowns, terms_with(right.unknowns, self.terms))
         if not shared:

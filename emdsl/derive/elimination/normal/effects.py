@@ -38,7 +38,7 @@ class Effect:
         return replaced(body, {self.pivot: EFFECT - (self.value - self.pivot)})
 
     def derivatives(self, body: Expr, at: Expr, count: int) -> list[Expr]:
-        """The body itself, and then so many."""
+        """Returns the body, followed by its first `count` derivatives by the effect."""
         chain = [self.put_in(body)]
         for _ in range(count):
             slope = derivative(chain[-1], [EFFECT.array], lambda _: S.One)

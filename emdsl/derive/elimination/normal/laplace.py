@@ -75,7 +75,7 @@ class Expansion:
         return replace(self.term, body=first * gap + second * gap**2 / 2)
 
     def skewing(self, variance: Definition) -> Term:
-        """How the curvature changes about the mode, weighed by the effect's variance."""
+        """Returns how the curvature changes about the mode, weighed by the effect's variance."""
         return replace(self.term, body=self.derivatives[2].ref * variance.ref * self.effect.value / 2)
 
 
@@ -251,7 +251,7 @@ def _mode(stack: Stack, unit: Index) -> Ref:
 
 
 def _at_mode(mode: Normal, expansions: Iterable[Expansion], expr: Expr) -> Expr:
-    """A matching quadratic's gap vanishes there."""
+    """Returns the expression at the mode, where the gap of each matching quadratic vanishes."""
     return replaced(mode.at_mean(expr), {expansion.mode.ref: expansion.mode.value for expansion in expansions})
 
 

@@ -44,7 +44,7 @@ class Stack:
         return "_".join(array.name for array in self.arrays)
 
     def seed(self, *axis: Index) -> Callable[[Ref], Expr]:
-        """The derivative of an unknown's entry by entry `axis` of the stack."""
+        """Returns the derivative of an unknown's entry by entry `axis` of the stack."""
 
         def of(ref: Ref) -> Expr:
             if lag_of(ref) != self.lag:
@@ -65,16 +65,16 @@ class Stack:
         return -other.slope(slope, *other.axes[1:])
 
     def part(self, unknown: Continuous, vector: Expr) -> Expr:
-        """An unknown's entry of a vector along the first axis."""
+        """Returns an unknown's entry of a vector along the first axis."""
         return contract(self.seed(*self.axes[:1])(unknown.entry) * vector, *self.axes[:1])
 
     def stacked(self, values: Mapping[Continuous, Expr], axis: Index) -> Expr:
-        """The vector that has each unknown's value at all of that unknown's places."""
+        """Returns the vector that has each unknown's value at all of that unknown's places."""
         places = {u: total(self.seed(axis)(u.entry), *filter(None, [u.axis])) for u in self.unknowns}
         return Add(*(places[unknown] * value for unknown, value in values.items()))
 
     def unstacked(self, vector: Ref, names: Names) -> list[Definition]:
-        """The mean of each unknown, from that of the stack."""
+        """Defines the mean of each unknown, from that of the stack."""
         return [
             names.define(f"E_{u.array.name}", Look(u.array.name, accent="hat"), self.part(u, vector), u.entry.indices)
             for u in self.unknowns
@@ -103,7 +103,7 @@ class Covariance:
         return Covariance(self.right, self.left, rename(self.value, dict(zip(self.axes, turned))))
 
     def traced(self, matrix: Callable[[tuple[Index, ...], tuple[Index, ...]], Expr], *beside: Expr) -> Expr:
-        """The sum of its entries times those of the matrix, which is given indices that stand nowhere `beside`."""
+        """Sums the covariance's entries times a matrix's, which is given indices that stand nowhere `beside`."""
         taken = all_indices(*beside)
         i = tuple(axis.fresh(taken) for axis in self.left.axes[:1])
         j = tuple(axis.fresh({*taken, *i}) for axis in self.right.axes[1:])
@@ -178,17 +178,17 @@ def at_zero(expr: Expr, *stacks: Stack) -> Expr:
 
 
 def times(matrix: Expr, vector: Expr, axes: tuple[Index, ...]) -> Expr:
-    """The matrix runs along both axes, and the vector and their product along the first."""
+    """Multiplies a matrix along both axes by a vector along the first. The product runs along the first too."""
     return contract(matrix * rename(vector, dict(zip(axes, axes[1:]))), *axes[1:])
 
 
 def is_further_out(other: Continuous, unknown: Hidden) -> bool:
-    """Whether it is a real latent, in which the unknown's mean may be linear."""
+    """Tells whether `other` is a real latent of a coarser plate, in which the unknown's mean may be linear."""
     return other.is_real and other.variable.kind == "latent" and set(other.plates) < set(unknown.plates)
 
 
 def further_out(model: Model, stack: Stack, terms: list[Term]) -> list[Stack]:
-    """The other real latents in these terms, each by itself. The terms must be quadratic in all of them together."""
+    """Returns a stack for each other real latent in these terms, which must be quadratic in all of them."""
     latents = dict.fromkeys(array for term in terms for array in arrays(term.body, "latent"))
     others = (Continuous.of(model, model.variable(array.name)) for array in latents if array not in stack.arrays)
     outer = [other for other in others if other.is_real]

@@ -203,7 +203,7 @@ class _Inputs:
     def _linear(
         self, start_variance: Definition, noise: Definition, part: Callable[[Expr], Expr], by: Stack | None = None
     ) -> dict[str, Definition]:
-        """The inputs that move the means alone, from a `part` of the first derivatives."""
+        """Returns the inputs that move the means alone, from a `part` of the first derivatives."""
         stack, along = self.stack, (*(by.axes[1:] if by else ()), *self.stack.axes[:1])
         first, later, seen = (
             part(stack.slope(terms, *stack.axes[:1])) for terms in (self.first, self.later, self.seen)
@@ -216,14 +216,14 @@ class _Inputs:
         return {name: self._define(name, *formula, along, by, is_symmetric=False) for name, formula in values.items()}
 
     def _where_noisy(self) -> Expr:
-        """1 for the entries of a matrix whose two states both have noise in this step, and else 0."""
+        """Returns 1 for the entries of a matrix whose two states both have noise in this step, and else 0."""
         stack, tests = self.stack, set(self.noisy.values())
         if not stack.axes or len(tests) == 1:
             return tests.pop() if stack.axes else S.One
         return Mul(*(stack.stacked(self.noisy, axis) for axis in stack.axes))
 
     def _stepped(self, noise: Definition, derivative: Expr) -> Expr:
-        """The mean of a step does not depend on its variance, so it is read before any of that is set to zero."""
+        """Returns a step's mean. That does not depend on its variance, so it is read before any is set to zero."""
         variance = noise.ref if self._where_noisy() == 1 else _variance(self.stack, self.later)
         return _solved(self.stack, self.later, variance, derivative)
 
@@ -274,7 +274,7 @@ def _with_unit_variance(tests: Iterable[Expr], node: Expr) -> Expr:
 
 
 def _solved(stack: Stack, terms: Expr, variance: Expr, derivative: Expr) -> Expr:
-    """The variance times a derivative of the terms. Where that is the precision times something, the two cancel."""
+    """Returns the variance times a derivative of the terms, cancelled if that has the precision as a factor."""
     precision = stack.precision(terms)
     if not stack.axes:
         return derivative / precision
