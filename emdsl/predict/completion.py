@@ -22,7 +22,8 @@ from emdsl.predict.posterior import Posterior
 from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.handling import take, with_cells
 
-CANDIDATES, CELLS = 1000, 1_000_000  # for the values in one gap of an autoregression, and in hand at a time
+CANDIDATES, FEWEST_CANDIDATES = 1000, 100  # for the values in one run of gaps in an autoregression
+CELLS, SWEEPS = 1_000_000, 6  # in hand at a time; and over runs that are near each other
 LOW, HIGH, TRUE = (Array(name, "data") for name in ("#low", "#high", "#true"))
 
 
@@ -31,11 +32,16 @@ def copies_of(rows: Block, places: np.ndarray, opens: np.ndarray, count: int) ->
     return replace(take(rows, np.tile(places, count)), first=np.tile(opens, count))
 
 
+def _by_unit(model: Model, rows: Block) -> Block:
+    """Returns the rows with one entry of a group's latent for each group, as a draw takes it."""
+    shared = (latent for latent in model.latents if latent.unit != ROW)
+    return with_cells(rows, {v.name: rows[v.name][..., rows.per(v.group).starts] for v in shared})
+
+
 def with_outcomes_drawn(model: Model, known: Values, rows: Block, rng: Rng) -> Arrays:
     """Draws the empty cells of rows that hold their latents, and returns the outcomes."""
     gapped = {v.name: rows[v.name] for v in model.observed if np.isnan(rows[v.name]).any()}
-    given = {name: column for name, column in rows.cells.items() if name not in gapped}
-    given |= {v.name: rows[v.name][..., rows.per(v.group).starts] for v in model.latents if v.unit != ROW}
+    given = {name: column for name, column in _by_unit(model, rows).cells.items() if name not in gapped}
     drawn = draw(model, known, with_cells(as_given(model, rows), given), rng, begun=gapped)
     return {variable.name: drawn[variable.name] for variable in model.observed}
 
@@ -70,10 +76,10 @@ def _is_gap(model: Model, rows: Block) -> np.ndarray:
     return np.isnan(np.vstack([np.zeros(len(rows)), *needed])).any(0)
 
 
-def _clusters(model: Model, rows: Block) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the first and the last row of each run of gaps that lie too close together to be drawn apart."""
+def _runs(model: Model, rows: Block, within: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the first and the last row of each run of gaps, in which each lies `within` so many rows of the next."""
     gaps, series = np.flatnonzero(_is_gap(model, rows)), rows.per(model.series).group
-    is_apart = (np.diff(gaps) > max(model.looked_back_at.values(), default=0)) | (np.diff(series[gaps]) != 0)
+    is_apart = (np.diff(gaps) > within) | (np.diff(series[gaps]) != 0)
     return gaps[np.r_[True, is_apart][: len(gaps)]], gaps[np.r_[is_apart, True][: len(gaps)]]
 
 
@@ -81,7 +87,7 @@ def _unexplained(model: Model, rows: Block) -> np.ndarray:
     """Marks the gaps that go back to the opening rows of a series, which have no law."""
     marks, steps = np.zeros(len(rows), bool), rows.steps(model.series)
     reach = max(variable.reach for variable in model.observed)
-    for first, last in zip(*_clusters(model, rows)):
+    for first, last in zip(*_runs(model, rows, reach)):
         marks[first : last + 1 + reach] |= steps[first] <= reach
     return marks | (steps <= reach)
 
@@ -89,29 +95,42 @@ def _unexplained(model: Model, rows: Block) -> np.ndarray:
 def _with_gaps_bridged(model: Model, known: Values, rows: Block, rng: Rng) -> Block:
     """Fills the gaps of an autoregression, so that they also agree with the rows after them.
 
-    Each gap gets many candidates, drawn onwards from the rows before it. One is chosen by the likelihood of the rest.
+    Runs of gaps that are within reach of each other take turns, each given the rest, as in Gibbs sampling.
     """
-    firsts, lasts = _clusters(model, rows)
+    firsts, lasts = _runs(model, rows)
     if not len(firsts):
         return rows
+    reach, numbers = max(model.looked_back_at.values()), np.arange(len(firsts))
+    turns = int((np.searchsorted(firsts, lasts + reach, "right") - numbers).max())
+    onwards = with_outcomes_drawn(model, known, rows, rng)
+    filled = {name: np.array(onwards[name]) for name in onwards if name in model.looked_back_at}
+    for turn in np.tile(np.arange(turns), SWEEPS if turns > 1 else 1):
+        its_firsts, its_lasts = firsts[turn::turns], lasts[turn::turns]
+        cuts = np.flatnonzero(np.diff(np.cumsum(its_lasts - its_firsts + 2 * reach + 1) * CANDIDATES // CELLS)) + 1
+        for some in zip(np.split(its_firsts, cuts), np.split(its_lasts, cuts)):
+            _draw_runs(model, known, rows, filled, *some, rng)
+    return with_cells(rows, filled)
+
+
+def _draw_runs(
+    model: Model, known: Values, rows: Block, filled: Arrays, firsts: np.ndarray, lasts: np.ndarray, rng: Rng
+) -> None:
+    """Draws many candidates onwards for each run, and puts into `filled` one that is chosen by the cells after it."""
     series, reach = rows.per(model.series), max(model.looked_back_at.values())
     begins = np.maximum(firsts - reach, series.starts[series.group[firsts]])
     lengths = np.minimum(lasts + reach + 1, np.r_[series.starts[1:], len(rows)][series.group[lasts]]) - begins
-    cells = {name: np.array(rows[name]) for name in model.looked_back_at if model.variable(name).kind == "observed"}
-    cuts = np.flatnonzero(np.diff(np.cumsum(lengths) * CANDIDATES // CELLS)) + 1
-    for begin, length in zip(np.split(begins, cuts), np.split(lengths, cuts)):
-        starts, stretch = np.cumsum(length) - length, np.repeat(np.arange(len(length)), length)
-        within = np.arange(length.sum()) - starts[stretch]
-        places, count = begin[stretch] + within, int(np.clip(CELLS // length.sum(), 20, CANDIDATES))
-        copies = copies_of(rows, places, within == 0, count)
-        candidates = with_outcomes_drawn(model, known, copies, rng)
-        logs = _log_weights(model, known, copies, candidates).reshape(count, -1)
-        logs = np.add.reduceat(np.where(within >= reach, logs, 0), starts, 1)
-        picks = chosen(np.exp(logs - logs.max(0)), rng.random(len(starts)))[stretch] * len(places)
-        for name, column in cells.items():
-            picked = candidates[name][..., picks + np.arange(len(places))]
-            column[..., places] = np.where(np.isnan(column[..., places]), picked, column[..., places])
-    return with_cells(rows, cells)
+    starts, run = np.cumsum(lengths) - lengths, np.repeat(np.arange(len(lengths)), lengths)
+    within = np.arange(len(run)) - starts[run]
+    places, count = begins[run] + within, int(np.clip(CELLS // len(run), FEWEST_CANDIDATES, CANDIDATES))
+    is_open = (firsts[run] <= places) & (places <= lasts[run])
+    around = {name: np.where(is_open, rows[name][..., places], cells[..., places]) for name, cells in filled.items()}
+    copies = copies_of(with_cells(take(rows, places), around), np.arange(len(run)), within == 0, count)
+    candidates = with_outcomes_drawn(model, known, copies, rng)
+    logs = _log_weights(model, known, copies, candidates).reshape(count, -1)
+    logs = np.add.reduceat(np.where(within >= reach, logs, 0), starts, 1)
+    picks = chosen(np.exp(logs - logs.max(0)), rng.random(len(starts)))[run] * len(run) + np.arange(len(run))
+    for name, cells in filled.items():
+        cells[..., places[is_open]] = candidates[name][..., picks[is_open]]
 
 
 def _log_weights(model: Model, known: Values, rows: Block, candidates: Arrays) -> np.ndarray:
@@ -120,7 +139,8 @@ def _log_weights(model: Model, known: Values, rows: Block, candidates: Arrays) -
     values = {**known, **{cell.array: cells[cell.array.name] for cell in model.cells}}
     values |= {latent.array: rows[latent.name] for latent in model.latents}
     at, logs = dict.fromkeys(model.units, np.arange(len(rows)) + 1), np.zeros(len(rows))
-    for variable in (variable for variable in model.observed if variable.lagged):
+    outcomes = {variable.array for variable in model.observed}
+    for variable in (v for v in model.observed if v.unit == ROW and (v.lagged or v.parents & outcomes)):
         law, is_gap = variable.law, np.isnan(np.atleast_2d(rows[variable.name]))
         assert law
         formula = variable.censoring.log_likelihood(law, variable.entry) if variable.censoring else None
@@ -140,11 +160,8 @@ def _true_values(posterior: Posterior, known: Values, variable: Variable, rows: 
     ends = {LOW: np.where(is_censored & np.isfinite(low), np.nextafter(low, np.inf), -np.inf)}
     ends[HIGH] = np.where(is_censored, windows.high.reshape(shape), np.inf)
     law = variable.law.within(LOW[variable.entry.indices], HIGH[variable.entry.indices])
+    # The true value is one more variable, whose law is the censored one's within these ends.
     true = replace(variable, array=TRUE, law=law, censoring=None)
-    given = with_cells(
-        rows, {v.name: rows[v.name][..., rows.per(v.group).starts] for v in model.latents if v.unit != ROW}
-    )
+    with_true = replace(model, variables=(*model.variables, true))
     kept = {TRUE.name: np.where(is_censored, np.nan, rows[variable.name])}
-    return draw(replace(model, variables=(*model.variables, true)), {**known, **ends}, given, rng, begun=kept)[
-        TRUE.name
-    ]
+    return draw(with_true, {**known, **ends}, _by_unit(model, rows), rng, begun=kept)[TRUE.name]

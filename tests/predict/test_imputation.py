@@ -6,10 +6,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from helpers.world import DATA, bundled, parsed
+from helpers.world import DATA, at, bundled, parsed
 from scipy import stats
 
 import emdsl
+from emdsl.predict.completion import completed
+from emdsl.predict.prediction import Predictor
 
 NORMAL = "param m : real\nparam s : positive\nobserved y ~ Normal(m, sd=s)"
 
@@ -88,3 +90,31 @@ def test_plausible_values_of_a_trait_are_continuous_and_a_seed_repeats_them():
 def test_bad_options(options):
     with pytest.raises(emdsl.Error, match="m is a number of copies|seed must be"):
         parsed(NORMAL).fit([1.0, 2, 4]).impute([1.0, np.nan], **options)
+
+
+def completions(text, table, count, **params):
+    """Draws at fixed parameters, as [draw, row], from so many copies of one series."""
+    panel = {name: np.tile(column, count) for name, column in table.items()}
+    panel["g"] = np.repeat(np.arange(count), len(table["y"]))
+    fit = at(text, panel, **params)
+    predictor = Predictor(fit._compiler, fit._record)
+    (run,) = predictor.table(panel).runs()
+    blocks = predictor.in_blocks(run.rows, to_draw=True)
+    return np.concatenate([completed(block, np.random.default_rng(0))["y"] for block in blocks]).reshape(count, -1)
+
+
+def test_a_gap_in_an_autoregression_agrees_with_another_outcome_of_its_row():
+    text = "param s : positive\nobserved y per g ~ Normal(previous(y), sd=s)\nobserved w ~ Normal(y, sd=s / 2)"
+    drawn = completions(text, {"y": [0, 0.5, np.nan, 1], "w": [0, 1, 2, 1]}, 500, s=1)[:, 2]
+    assert stats.kstest(drawn, stats.norm((0.5 + 1 + 4 * 2) / 6, 6**-0.5).cdf).pvalue > 0.01
+
+
+def test_many_gaps_within_reach_of_each_other_have_their_joint_law():
+    text = "param s : positive\nobserved y per g ~ Normal(0.6 * previous(y) + 0.3 * previous(y, 2), sd=s)"
+    y = np.where((np.arange(41) % 2 == 1) & (np.arange(41) > 1), np.nan, 3 * np.sin(np.arange(41.0)))
+    residuals, is_gap = (np.eye(41) - 0.6 * np.eye(41, k=-1) - 0.3 * np.eye(41, k=-2))[2:], np.isnan(y)
+    covariance = np.linalg.inv(residuals[:, is_gap].T @ residuals[:, is_gap])
+    mean = -covariance @ residuals[:, is_gap].T @ residuals[:, ~is_gap] @ y[~is_gap]
+    drawn = completions(text, {"y": y}, 30, s=1)[:, is_gap]
+    scores = np.linalg.solve(np.linalg.cholesky(covariance), (drawn - mean).T)
+    assert stats.kstest(scores.ravel(), "norm").pvalue > 0.01

@@ -169,8 +169,6 @@ class CurvatureByValues(Curvature):
     """The curvature from the objective alone, for a gradient that has lost its digits.
 
     That happens with a random slope on calendar years. It costs two passes for each pair of coordinates.
-
-    It costs two passes for each pair of coordinates.
     """
 
     def __init__(self, problem: Problem, coords: Coordinates, point: Point) -> None:

@@ -96,8 +96,6 @@ def _natural_units(context: SearchContext, point: Point, parameter: Parameter) -
     """Returns the change in each entry that costs a row or group about as much as its noise does.
 
     For a mean that is one deviation. It is infinite for an entry with no unit but its own size, as a variance has.
-
-    It is infinite for an entry that has no unit but its own size, as a variance has.
     """
     name, value = parameter.name, np.asarray(point.params[parameter.name])
     if parameter.domain.is_symmetric:  # these are the units of its Cholesky factor

@@ -149,7 +149,7 @@ def _subject(view: View, variable: Variable, along: Covariate, rows: np.ndarray)
     x, y = scene.covariates.values[along], np.ravel(scene.rows[variable.name])
     grid = _grid(view, x)
     means = scene.expected_of_rows(variable, rows, [{along: at} for at in grid])[0]
-    notes = ["The latents are at their posterior means."]
+    notes = ["Each curve is averaged over the posterior of the group's latents."]
     if len(scene.covariates_of(variable, of_mean=True)) > 1:
         notes.append("Other covariates are averaged over the group's rows.")
     layers = [*view.class_keys(), view.dots(x[rows], y[rows], rows), Layer("line", grid, means)]
