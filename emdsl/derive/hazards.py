@@ -14,7 +14,8 @@ from emdsl.derive.joint import Class, Continuous, Term
 from emdsl.derive.updates import Proportions
 from emdsl.language.domains import POSITIVE, PROBABILITY, Covariance, Simplex
 from emdsl.language.laws import Law, Ordinal
-from emdsl.language.model.ir import Model, Parameter, Variable
+from emdsl.language.model.ir import Model, Parameter
+from emdsl.language.model.variables import Variable
 
 
 def is_entry(expr: Expr, array: Array) -> bool:

@@ -26,7 +26,8 @@ from emdsl.language.laws import (
     Point,
     Tensor,
 )
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 
 MAX_LISTED = 8  # classes whose probabilities are written one by one
 

@@ -17,7 +17,8 @@ from emdsl.algebra.plates import Plates, unit_of
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
 from emdsl.derive.shapes import Shape
 from emdsl.language.laws import Cases, Law, Point
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 
 When = tuple[tuple[Index, int], ...]
 

@@ -50,7 +50,8 @@ from emdsl.derive.shapes import shape_of
 from emdsl.errors import ModelError, Span
 from emdsl.language.laws import Cases, Law, Markov, Point, Tensor, Truncated, index_over
 from emdsl.language.model import limits
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 
 SMALL = 8  # a class used as a number is written out if it has no more values than this
 SHORT = 150  # and if its cases have no more parts than this in all

@@ -18,7 +18,8 @@ from emdsl.fit.engine.program import Parameter, Program
 from emdsl.infer.edges import Kind
 from emdsl.infer.verdict import COINCIDE, EMPTY, Verdict
 from emdsl.language.laws import Categorical
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.numerics.tolerances import ACCURACY
 from emdsl.predict.labels import entry_name
 from emdsl.rows.blocks import Block

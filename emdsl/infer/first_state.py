@@ -23,8 +23,8 @@ from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link
 from emdsl.language.laws import Evolving, Tensor
-from emdsl.language.model.ir import Variable
 from emdsl.language.model.sampling import known_values
+from emdsl.language.model.variables import Variable
 from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.predict.marginals import by_rows, deviation, likeliest_values
 from emdsl.rows.backend import Params

@@ -19,8 +19,9 @@ from emdsl.fit.engine.fit import Maximum
 from emdsl.infer.edges import Edge, Kind
 from emdsl.infer.verdict import Verdict
 from emdsl.language.laws import Formal, Tensor
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
 from emdsl.language.model.sampling import known_values
+from emdsl.language.model.variables import Variable
 from emdsl.predict.marginals import by_rows, likeliest_values
 
 CERTAIN = np.log(0.9)  # a finite spread leaves some outcome less likely than this, even given the latents

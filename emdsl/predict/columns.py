@@ -8,7 +8,7 @@ from emdsl.data.output.columns import unused_name
 from emdsl.derive import marginals
 from emdsl.derive.elimination.chain import PATH
 from emdsl.fit.record import Record
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.predict.labels import class_names
 from emdsl.predict.marginals import deviation
 from emdsl.predict.posterior import Posterior

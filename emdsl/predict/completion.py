@@ -14,8 +14,9 @@ from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import ROW, Array
 from emdsl.language.laws import MvNormal
 from emdsl.language.laws.law import Rng
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
 from emdsl.language.model.sampling import as_given, draw, known_values
+from emdsl.language.model.variables import Variable
 from emdsl.numerics.paths import chosen
 from emdsl.predict.fitted import windows_in
 from emdsl.predict.posterior import Posterior

@@ -17,7 +17,7 @@ from emdsl.derive.elimination.operations import CHAIN
 from emdsl.derive.implied import NoFormula, conditional_mean, conditional_variance
 from emdsl.fit.record import Record
 from emdsl.language.laws import Law
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.numerics.chains import filtered_states
 from emdsl.predict.columns import Named, stems
 from emdsl.predict.fitted import has_its_past, windows_in

@@ -11,7 +11,7 @@ from emdsl.algebra.symbols import Index, lag_of
 from emdsl.derive.implied import NoFormula, mean_of
 from emdsl.derive.joint import becomes_latent
 from emdsl.language.laws import Categorical, Law, Tensor
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.language.model.windows import Windows, cell_values, windows_of
 from emdsl.predict.posterior import CELL, Posterior, branches
 

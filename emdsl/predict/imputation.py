@@ -18,7 +18,7 @@ from emdsl.errors import UsageError, listing, plural
 from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.program import Parameter
 from emdsl.language.laws.law import Rng
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.numerics.differences import central_difference
 from emdsl.predict.completion import completed
 from emdsl.predict.prediction import Predictor

@@ -15,8 +15,8 @@ from emdsl.derive.implied import NoFormula, conditional_mean, conditional_moment
 from emdsl.errors import FitError
 from emdsl.fit.record import Record
 from emdsl.language.laws import Support
-from emdsl.language.model.ir import Variable
 from emdsl.language.model.sampling import known_values, normal_moments
+from emdsl.language.model.variables import Variable
 from emdsl.numerics.expectations import mixture_quantile
 from emdsl.predict.columns import Named, mean_columns, stems
 from emdsl.predict.completion import copies_of, futures

@@ -12,7 +12,8 @@ from emdsl.algebra.symbols import Index, Ref
 from emdsl.derive.joint import Joint
 from emdsl.fit.record import Record
 from emdsl.language.laws import Ordinal
-from emdsl.language.model.ir import Derived, Model, Parameter, Variable
+from emdsl.language.model.ir import Derived, Model, Parameter
+from emdsl.language.model.variables import Variable
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,8 @@ from emdsl.derive.joint import TrueValue, unless_fixed
 from emdsl.derive.reading import Reading
 from emdsl.fit.engine.program import Program
 from emdsl.language.laws import Cases, Law, Tensor
-from emdsl.language.model.ir import Variable
 from emdsl.language.model.limits import MAX_INTEGRATED
+from emdsl.language.model.variables import Variable
 from emdsl.numerics.expectations import normal_mean
 from emdsl.predict.integrand import POINT, Integrand, mapped
 from emdsl.predict.marginals import by_rows

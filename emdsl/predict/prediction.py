@@ -18,7 +18,7 @@ from emdsl.fit.engine.integration import Quadrature
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link
 from emdsl.fit.record import Record
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.predict import forecast, impossible
 from emdsl.predict.columns import NEED_THE_OUTCOME, Named, fitted_columns, latent_columns, stems
 from emdsl.predict.filtering import from_the_past

@@ -22,7 +22,8 @@ from emdsl.data.tables.table import Table
 from emdsl.data.times.timeline import in_time
 from emdsl.errors import DataError, plural
 from emdsl.fit.record import Record
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import CLUSTER, Block
 from emdsl.rows.handling import joined, take
 

@@ -28,9 +28,10 @@ from emdsl.errors import DataError, UsageError, listing, plural
 from emdsl.fit.record import Record
 from emdsl.language.model import values
 from emdsl.language.model.check import nested
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
 from emdsl.language.model.sampling import as_given, draw, known_values
 from emdsl.language.model.ties import stated_nesting
+from emdsl.language.model.variables import Variable
 from emdsl.predict.columns import entry_names
 from emdsl.predict.reading import reader
 from emdsl.rows.blocks import Arrays, Block, combinations_of

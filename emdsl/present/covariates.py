@@ -12,7 +12,8 @@ import numpy as np
 
 from emdsl.data.columns.design import Design
 from emdsl.fit.record import Record
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import Arrays
 
 

@@ -13,8 +13,9 @@ from emdsl.algebra.evaluate import evaluate, tabulate
 from emdsl.algebra.indices import holds
 from emdsl.derive.implied import NoFormula, conditional_mean
 from emdsl.language.laws import Categorical, Tensor
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
 from emdsl.language.model.sampling import as_given, can_be_drawn, draw, known_values, totals_key
+from emdsl.language.model.variables import Variable
 from emdsl.predict import forecast
 from emdsl.predict.columns import stems
 from emdsl.predict.labels import class_names

@@ -21,7 +21,8 @@ from emdsl.data.tables.names import find, require
 from emdsl.data.tables.notation import SIGNED
 from emdsl.data.tables.table import Batch, Column, Table
 from emdsl.errors import DataError, UsageError, listing, plural, quote
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import CLUSTER, SAMPLING
 
 WEIGHT, GROUP = "#weight", "#group"

@@ -12,7 +12,7 @@ from emdsl.data.tables.names import find, require, run_of
 from emdsl.data.tables.notation import is_number
 from emdsl.data.tables.table import Table
 from emdsl.errors import DataError, UsageError, listing, printable, quote
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 
 MAX_VALUES = 10_000  # among which a column of text is searched for a number
 MANY_LABELS = 20

@@ -9,7 +9,8 @@ from emdsl.algebra.evaluate import Values
 from emdsl.algebra.indices import arrays, holds
 from emdsl.algebra.symbols import Ref
 from emdsl.errors import DataError, listing, quote
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.language.model.windows import by_cell, cell_values, times_counted, windows_of
 from emdsl.rows.blocks import Arrays, Block
 

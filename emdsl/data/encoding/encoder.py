@@ -22,7 +22,8 @@ from emdsl.data.tables import cells, labels, missing
 from emdsl.data.tables.notation import EITHER_WAY, SIGNED, SWAPPED, Notation, is_number, value_of
 from emdsl.data.tables.table import Batch, Codebook, Table
 from emdsl.errors import DataError, argument, listing, printable, quote
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.language.model.windows import as_interval, by_cell
 from emdsl.rows.blocks import CLUSTER, SAMPLING, Arrays, Block, combinations_of
 

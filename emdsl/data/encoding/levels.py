@@ -18,7 +18,7 @@ from emdsl.data.tables.notation import Notation, is_number
 from emdsl.data.tables.table import Codebook, Column, Table
 from emdsl.errors import DataError, listing, plural, printable, quote
 from emdsl.language.model import limits
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import CLUSTER
 
 Seen = dict[int, set[str]]  # the labels in each column

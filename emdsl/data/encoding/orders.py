@@ -6,7 +6,7 @@ from emdsl.data.encoding.encoder import Encoder
 from emdsl.data.tables import cells, labels
 from emdsl.data.tables.notation import is_number
 from emdsl.errors import DataError, UsageError, did_you_mean, listing, plural, printable, quote
-from emdsl.language.model.ir import Variable, inflated_levels
+from emdsl.language.model.variables import Variable, inflated_levels
 
 
 def form(encoder: Encoder, label: str) -> str:

@@ -10,7 +10,8 @@ from emdsl.algebra.indices import arrays, holds
 from emdsl.algebra.symbols import Ref
 from emdsl.data.tables.cells import BELOW
 from emdsl.language.model.censoring import Censoring
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.language.model.windows import by_cell
 from emdsl.rows.blocks import Arrays
 

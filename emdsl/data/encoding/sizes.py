@@ -8,7 +8,8 @@ from emdsl.algebra.symbols import Ref
 from emdsl.data.encoding.encoder import Encoder
 from emdsl.errors import DataError, ModelError, listing, plural
 from emdsl.language.model import limits
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 
 
 def settled_sizes(model: Model, sizes: dict[Expr, int]) -> dict[str, int]:

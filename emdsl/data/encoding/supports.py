@@ -15,7 +15,8 @@ from emdsl.algebra.symbols import lag_of
 from emdsl.data.encoding import censored
 from emdsl.language.laws import Categorical, Density, Dirichlet, Law, Point, Support, Truncated
 from emdsl.language.model.calls import describe
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.language.model.windows import Windows, by_cell, windows_of
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import width

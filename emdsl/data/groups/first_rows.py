@@ -7,7 +7,8 @@ import numpy as np
 from emdsl.algebra.indices import refs
 from emdsl.algebra.symbols import Ref, lag_of
 from emdsl.language.laws import Evolving, Markov
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import with_cells
 

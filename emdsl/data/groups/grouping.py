@@ -13,8 +13,9 @@ from emdsl.data.groups.shared import in_every_row
 from emdsl.data.tables.cells import numbered
 from emdsl.errors import DataError, quote
 from emdsl.language.model.groupings import Grouping, Nesting, nesting_from
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
 from emdsl.language.model.ties import as_combination
+from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import CLUSTER, Block, as_one_unit, combinations_of, in_groupings, in_groups, straddling
 from emdsl.rows.handling import as_text, marked, with_cells
 

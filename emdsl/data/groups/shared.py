@@ -6,7 +6,8 @@ import numpy as np
 
 from emdsl.algebra.symbols import ROW, Array
 from emdsl.errors import DataError, listing, quote
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import Arrays, Block, Grouping
 from emdsl.rows.datasets import Dataset
 from emdsl.rows.handling import with_cells

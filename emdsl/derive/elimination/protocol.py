@@ -15,7 +15,8 @@ from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.operations import Operation
 from emdsl.derive.elimination.remarks import Line
 from emdsl.derive.joint import Class, Continuous, Term
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 
 Hidden = Class | Continuous
 WITHIN, SQUARED = "variance of {} within classes", "squared mean of {}"  # the keys of reports

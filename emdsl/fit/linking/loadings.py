@@ -14,7 +14,8 @@ from emdsl.algebra.evaluate import Values, evaluate, tabulate
 from emdsl.algebra.indices import arrays, free, holds, rewrite, walk
 from emdsl.algebra.nodes import Over
 from emdsl.algebra.symbols import Index, Ref, ordered
-from emdsl.language.model.ir import Model, Parameter, Variable
+from emdsl.language.model.ir import Model, Parameter
+from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import Arrays
 
 

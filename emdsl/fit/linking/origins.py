@@ -20,7 +20,8 @@ from emdsl.algebra.nodes import Delta, Pick
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.language.domains import Covariance, Ordered
 from emdsl.language.laws import Cases, Density, Evolving, Law, MvNormal, Ordinal, Support
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import Arrays
 
 ORIGIN, UNMOVED = Array("#origin", "const"), Array("#unmoved", "data")[()]

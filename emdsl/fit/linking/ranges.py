@@ -26,7 +26,8 @@ from emdsl.algebra.functions import Log, Logistic
 from emdsl.algebra.indices import all_indices, arrays, holds
 from emdsl.algebra.symbols import Array, Index, Ref, ordered
 from emdsl.language.laws import Markov
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
 from emdsl.rows.independence import Rng

@@ -8,7 +8,8 @@ from sympy import Expr
 from emdsl.algebra.indices import holds
 from emdsl.algebra.symbols import Ref
 from emdsl.language.laws import Ordinal
-from emdsl.language.model.ir import Model, Parameter, Variable
+from emdsl.language.model.ir import Model, Parameter
+from emdsl.language.model.variables import Variable
 
 Answers = Set[tuple[str, int, int]]  # an ordinal variable, a column counted from 0, and a level that a row has there
 

@@ -10,7 +10,7 @@ from emdsl.algebra.symbols import ROW
 from emdsl.errors import DataError, UsageError, plural, quote
 from emdsl.infer.adequacy.outside import Outside
 from emdsl.infer.adequacy.section import Section
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.predict.labels import class_names
 from emdsl.predict.marginals import responsibilities
 from emdsl.predict.prediction import Predictor

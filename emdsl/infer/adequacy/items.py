@@ -11,7 +11,7 @@ from scipy.special import chdtrc
 from emdsl.algebra.evaluate import evaluate
 from emdsl.errors import ModelError
 from emdsl.infer.adequacy.section import Section
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.predict.prediction import Predictor
 from emdsl.rows.blocks import SAMPLING, Block
 from emdsl.typeset.blocks import Table

@@ -13,7 +13,8 @@ from emdsl.data.encoding.encoder import Encoder
 from emdsl.data.tables.table import Table
 from emdsl.errors import DataError, UsageError, quote
 from emdsl.language.laws import index_over
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import Block
 
 NAME = "--distal"

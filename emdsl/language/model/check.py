@@ -21,11 +21,12 @@ from emdsl.language.laws import Distribution, Formal, Law, Tensor
 from emdsl.language.laws.prelude import PRELUDE, BuiltIn
 from emdsl.language.model import calls, expressions, limits, wrappers
 from emdsl.language.model.groupings import Grouping, Nesting, groupings_of
-from emdsl.language.model.ir import Derived, Model, Parameter, Variable, label_count
+from emdsl.language.model.ir import Derived, Model, Parameter
 from emdsl.language.model.scope import Scope
 from emdsl.language.model.shapes import shape_words
 from emdsl.language.model.soundness import check_soundness
 from emdsl.language.model.ties import check_ties, stated_nesting
+from emdsl.language.model.variables import Variable, label_count
 from emdsl.language.syntax import tree
 from emdsl.language.syntax.parser import parse_expression, parse_model
 

@@ -9,26 +9,22 @@ from sympy import Expr
 
 from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.identities import bounds, is_share
-from emdsl.algebra.indices import arrays, refs
+from emdsl.algebra.indices import arrays
 from emdsl.algebra.plates import Plates
 from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Ref, lag_of
 from emdsl.errors import Source, Span, listing
 from emdsl.files import opening_comment
 from emdsl.language.domains import Domain, Interval
 from emdsl.language.laws import (
-    Categorical,
     Evolving,
     Law,
     Markov,
-    Multinomial,
-    Ordinal,
-    Point,
     Tensor,
     Truncated,
     index_over,
 )
-from emdsl.language.model.censoring import Censoring
 from emdsl.language.model.groupings import Grouping, Nesting
+from emdsl.language.model.variables import Variable, copied
 from emdsl.rows.independence import Independence, Unit
 
 
@@ -67,148 +63,6 @@ class Derived:
         """The quantity as a parameter, whose domain is the range that its formula shows."""
         domain = Interval(*((0, 1) if is_share(self.value.body) else bounds(self.value.body)))
         return Parameter(Array(self.name, "param"), self.value.shape, domain, None, None, self.span)
-
-
-@dataclass(frozen=True)
-class Variable:
-    array: Array
-    kind: str  # data, latent or observed
-    span: Span
-    law: Law | None = None
-    axis: Index | None = None  # runs over its columns
-    independent: bool = False  # x[d in D], as against x[D]
-    levels: Expr | None = None  # how many labels it has, if it is a column of labels
-    grouping: Grouping | None = None
-    columns: tuple[tuple[str, str | None], ...] = ()
-    censoring: Censoring | None = None  # how it is recorded; `law` is the law of its true value
-    is_once: bool = False  # for the whole table
-
-    @property
-    def name(self) -> str:
-        return self.array.name
-
-    @property
-    def is_chain(self) -> bool:
-        return isinstance(self.law, Markov | Evolving)
-
-    @property
-    def is_in_time(self) -> bool:
-        """Whether it runs along the rows, so that its grouping is that of the series."""
-        return self.is_chain or self.kind == "observed" and bool(self.lagged)
-
-    @property
-    def group(self) -> str | None:
-        return self.grouping.name if self.grouping else None
-
-    @property
-    def ends(self) -> tuple[Array, ...]:
-        """The two columns between which it is known to lie, if it is recorded so."""
-        return self.censoring.ends if self.censoring else ()
-
-    @property
-    def is_clipped(self) -> bool:
-        """Whether it is censored by known limits, and in no other way."""
-        return self.censoring is not None and not self.ends and self.censoring.event == 1
-
-    @property
-    def has_total(self) -> bool:
-        """Whether its columns share out a total that is taken as given."""
-        return any(isinstance(branch, Multinomial) for branch in (self.law.branches if self.law else ()))
-
-    @property
-    def is_ordinal(self) -> bool:
-        laws = self.law.branches if self.law and self.levels is not None else ()
-        return any(isinstance(branch, Ordinal) for branch in laws)
-
-    @property
-    def unit(self) -> Index:
-        """The plate for each member of which it is drawn once."""
-        if self.is_once:
-            return TABLE
-        return self.grouping.plate if self.grouping and not self.is_in_time else ROW
-
-    @property
-    def held_by(self) -> Index:
-        """The plate along which its array runs. An outcome of a group stands in each of the group's rows."""
-        return self.unit if self.kind == "latent" else ROW
-
-    @property
-    def axes(self) -> tuple[Index, ...]:
-        return (self.axis,) if self.axis else ()
-
-    @property
-    def entry(self) -> Ref:
-        return self.array[(*self.axes, self.held_by)]
-
-    @property
-    def recorded_in(self) -> tuple[Array, ...]:
-        """The variable's array, and those that say between which ends it lies or whether it was seen."""
-        return self.array, *self.ends, *(arrays(self.censoring.event, "data") if self.censoring else ())
-
-    @property
-    def draw(self) -> Tensor:
-        """The tensor that its law is a density of."""
-        return Tensor(self.entry, () if self.independent else self.axes)
-
-    @property
-    def states(self) -> tuple[int, Expr] | None:
-        """The first value and the number of values, if it has a fixed, finite set of them."""
-        if self.levels is not None:
-            return 1, self.levels
-        if self.law is None or not self.law.support.whole:
-            return None
-        low, high = self.law.support.low, self.law.support.high
-        if not low.is_Integer or high.is_infinite or any(ref.array.role not in ("const", "size") for ref in refs(high)):
-            return None
-        return int(low), high - low + 1
-
-    @cached_property
-    def parents(self) -> frozenset[Array]:
-        """The arrays that its law depends on, but for earlier rows."""
-        return frozenset(ref.array for ref in self.inputs if not lag_of(ref))
-
-    @property
-    def given(self) -> frozenset[Array]:
-        """The arrays that its law depends on, and those of the limits at which it is censored."""
-        return self.parents.union(arrays(self.censoring.limits) if self.censoring else ())
-
-    @cached_property
-    def lagged(self) -> tuple[Ref, ...]:
-        """The entries of earlier rows that it depends on."""
-        return tuple(ref for ref in self.inputs if lag_of(ref))
-
-    @property
-    def reach(self) -> int:
-        """The rows that must come before one in which its line adds a term. A chain has a state in every row."""
-        return 0 if self.is_chain else max(map(lag_of, self.lagged), default=0)
-
-    @cached_property
-    def inputs(self) -> tuple[Ref, ...]:
-        """The entries that its law depends on."""
-        return self.law.inputs if self.law else ()
-
-
-def copied(law: Law) -> list[Array]:
-    """Returns the arrays whose entries the law's point masses repeat."""
-    values = [branch["v"].body for branch in law.branches if isinstance(branch, Point)]
-    return [value.array for value in values if isinstance(value, Ref)]
-
-
-def inflated_levels(law: Law) -> list[int]:
-    """Returns the levels of an ordinal law, counted from 1, on which a `Point` beside it puts more mass."""
-    most = max((bounds(branch.levels)[1] for branch in law.branches if isinstance(branch, Ordinal)), default=0)
-    points = (bounds(branch["v"].body) for branch in law.branches if isinstance(branch, Point))
-    return [int(low) for low, high in points if low == high and low % 1 == 0 and 1 <= low <= most]
-
-
-def label_count(law: Law, variables: Mapping[Array, Variable]) -> Expr | None:
-    """Returns the number of labels, if every branch draws a label or repeats one."""
-    repeated = [variables[array].levels for array in copied(law) if array in variables]
-    drawn = [branch.support.high for branch in law.branches if isinstance(branch, Categorical)]
-    counts = [count for count in (*drawn, *repeated) if count is not None]
-    if len(counts) + len(inflated_levels(law)) < len(law.branches):
-        return None
-    return max(counts, key=lambda count: (bounds(count)[1], str(count)))
 
 
 @dataclass(frozen=True)

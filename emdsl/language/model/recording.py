@@ -12,7 +12,8 @@ from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.indices import arrays, free
 from emdsl.algebra.symbols import Array
 from emdsl.errors import FitError, listing
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.language.model.windows import as_interval, by_cell, cell_values, windows_of
 from emdsl.rows.blocks import Block
 

@@ -24,7 +24,7 @@ from emdsl.errors import FitError
 from emdsl.language.laws import Law, Markov, Tensor
 from emdsl.language.laws.law import Places, Reader, Rng, Sampler
 from emdsl.language.laws.vectors import TOTAL
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.numerics.kalman import congruent, flipped, product, recurrence
 from emdsl.numerics.paths import root_of
 

@@ -14,9 +14,10 @@ from emdsl.algebra.symbols import ROW, Array
 from emdsl.errors import FitError
 from emdsl.language.laws import Tensor
 from emdsl.language.laws.law import Rng
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
 from emdsl.language.model.recording import record
 from emdsl.language.model.recursions import Target, draw_together, linear_moments
+from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import Arrays, Block
 
 

@@ -13,7 +13,8 @@ from emdsl.algebra.indices import free, refs
 from emdsl.algebra.symbols import Array, Index, size_symbol
 from emdsl.errors import ModelError, Span, did_you_mean
 from emdsl.language.laws import Distribution, Tensor
-from emdsl.language.model.ir import Parameter, Variable
+from emdsl.language.model.ir import Parameter
+from emdsl.language.model.variables import Variable
 from emdsl.language.syntax import tree
 
 CONSTANTS = {"PI": Tensor(sympy.pi), "inf": Tensor(sympy.oo)}

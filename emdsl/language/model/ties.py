@@ -5,7 +5,8 @@ from emdsl.errors import ModelError
 from emdsl.language.laws import Evolving, Markov
 from emdsl.language.model import limits
 from emdsl.language.model.groupings import Grouping, Nesting, nesting_from
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 
 LOOK_AS_FAR = (
     "Give both the same series, as by `observed y per id`, and the same lags: "

@@ -7,7 +7,8 @@ from sympy import Expr
 
 from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.symbols import ROW, Array
-from emdsl.language.model.ir import Model, Variable
+from emdsl.language.model.ir import Model
+from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import Block
 
 

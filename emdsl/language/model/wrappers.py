@@ -28,8 +28,8 @@ from emdsl.language.laws import (
     smaller,
 )
 from emdsl.language.model.censoring import Censoring
-from emdsl.language.model.ir import Variable
 from emdsl.language.model.scope import Scope
+from emdsl.language.model.variables import Variable
 from emdsl.language.syntax import tree
 
 Given = tuple[Expr, Span]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from emdsl.errors import UsageError
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.present.charts import COLOURS, GREY, Axis, Chart, Layer, Panel, end_to_end, short
 from emdsl.present.estimates import Truth
 from emdsl.present.pictures import columns, distributions, series, survival, trends

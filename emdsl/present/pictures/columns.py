@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.present.charts import COLOURS, Axis, Chart, Curve, Layer, Panel, around, nth_line, short
 from emdsl.present.pictures.view import View, off_the_axis, some_columns
 from emdsl.present.scene import Scene

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.language.model.windows import times_counted
 from emdsl.present.charts import Axis, Chart, Curve, Layer, Panel, Span, around, end_to_end, nth_colour, short
 from emdsl.present.pictures.view import View, off_the_axis, some_columns

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.present.charts import COLOURS, GREY, Axis, Chart, Curve, Layer, Panel, nth_colour, short
 from emdsl.present.pictures.view import View, some_columns
 from emdsl.present.scene import Scene

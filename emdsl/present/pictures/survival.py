@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from emdsl.language.model.ir import Variable
 from emdsl.language.model.recording import kaplan_meier
+from emdsl.language.model.variables import Variable
 from emdsl.language.model.windows import by_cell, cell_values, times_counted, windows_of
 from emdsl.present.charts import GREY, INK, Axis, Chart, Curve, Layer, Panel, blended, nth_colour, short
 from emdsl.present.covariates import Covariate, Covariates

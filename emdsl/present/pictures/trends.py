@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.present.charts import DASHES, INK, Axis, Chart, Curve, Layer, Panel, nth_colour, nth_line, short
 from emdsl.present.covariates import Covariate
 from emdsl.present.pictures.view import View

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from emdsl.errors import plural
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.present.charts import COLOURS, INK, TRUE, Curve, Layer, blended, end_to_end, nth_colour, ramped, short
 from emdsl.present.scene import Scene
 

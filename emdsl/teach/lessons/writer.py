@@ -9,7 +9,7 @@ from emdsl.algebra.indices import rename
 from emdsl.algebra.symbols import Array
 from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.teach.lessons.posteriors import Posteriors
 from emdsl.typeset import forms
 from emdsl.typeset.blocks import Display

@@ -8,7 +8,7 @@ import numpy as np
 
 from emdsl.algebra.nodes import Rows
 from emdsl.algebra.symbols import ROW
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.typeset.blocks import Drawing, Figure, Point
 from emdsl.typeset.formats.tex import typeset_width
 from emdsl.typeset.formats.text import written

@@ -12,7 +12,7 @@ from emdsl.algebra.symbols import ROW, TABLE, Index
 from emdsl.derive.definitions import collect
 from emdsl.derive.updates import Rotation
 from emdsl.language.laws import Point
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.teach.lessons.sections.setting import all_of, classes_of, density_of
 from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset import forms

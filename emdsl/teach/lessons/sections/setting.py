@@ -16,7 +16,7 @@ from emdsl.derive.joint import Class
 from emdsl.errors import listing
 from emdsl.language import laws
 from emdsl.language.laws import Cases, Categorical, Law, MvNormal, index_over
-from emdsl.language.model.ir import Variable
+from emdsl.language.model.variables import Variable
 from emdsl.teach.lessons.sections.diagram import diagram
 from emdsl.teach.lessons.writer import Writer, listed
 from emdsl.typeset import forms
