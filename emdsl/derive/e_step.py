@@ -15,7 +15,8 @@ from emdsl.derive.elimination.chain import Chain
 from emdsl.derive.elimination.conjugate import Conjugate
 from emdsl.derive.elimination.enumeration import Enumeration
 from emdsl.derive.elimination.nodes import Nodes, as_nodes
-from emdsl.derive.elimination.normal.gaussian import Gaussian
+from emdsl.derive.elimination.normal.blocks import Blocks
+from emdsl.derive.elimination.normal.crossed import Crossed
 from emdsl.derive.elimination.normal.laplace import Laplace
 from emdsl.derive.elimination.normal.stacks import Layered
 from emdsl.derive.elimination.normal.states import States
@@ -28,9 +29,7 @@ from emdsl.language.model.ir import Model
 from emdsl.language.model.ties import how_to_nest
 
 # Each unknown goes to the first that takes it and finds a closed form.
-KINDS: tuple[type[Elimination], ...] = (Censored, Gaussian, Conjugate, Quadrature, Enumeration, Chain, Laplace)
-
-
+KINDS: list[type[Elimination]] = [Censored, Blocks, States, Crossed, Conjugate, Quadrature, Enumeration, Chain, Laplace]
 MOST_ONCE = 2  # entries of a latent of the whole table that get nodes. More are left to Laplace's method
 
 
@@ -76,8 +75,7 @@ class EStep:
 
     @property
     def states(self) -> States | None:
-        solvers = (step.solver for step in self.steps if isinstance(step, Gaussian))
-        return next((solver for solver in solvers if isinstance(solver, States)), None)
+        return next((step for step in self.steps if isinstance(step, States)), None)
 
     @property
     def in_time(self) -> Elimination | None:
@@ -176,8 +174,8 @@ def _given_nodes(model: Model, joint: Joint, nodes: list[Nodes], names: Names) -
         terms = list(map(integral.placed, terms))
     while hidden:
         first = min(hidden, key=lambda unknown: (plates.index(unknown.plates), _turn(unknown)))
-        step, terms = _next_step(model, first, hidden, terms, names)
-        steps.append(step)
+        steps.append(step := _next_step(model, first, hidden, terms, names))
+        terms = step.left
         hidden = [unknown for unknown in hidden if unknown not in (first, *step.classes, *step.means)]
 
     top = () if model.is_crossed else model.units[:1]
@@ -201,16 +199,14 @@ def _turn(unknown: Hidden) -> int:
     return 5 if unknown.is_linked else 0 if unknown.is_real else 1
 
 
-def _next_step(
-    model: Model, first: Hidden, hidden: list[Hidden], terms: list[Term], names: Names
-) -> tuple[Elimination, list[Term]]:
+def _next_step(model: Model, first: Hidden, hidden: list[Hidden], terms: list[Term], names: Names) -> Elimination:
     is_crossed = model.is_crossed and ROW not in first.plates
     beside, obstacles = [unknown for unknown in hidden if is_crossed or unknown.plates == first.plates], []
     for kind in KINDS:
         if together := kind.gather(first, beside, terms):
             try:
                 _check_exact(kind, first, terms_with(together, terms), hidden)
-                return kind.of(model, together, terms, names)
+                return kind(model, together, terms, names)
             except (NoClosedForm, Coupled) as obstacle:
                 obstacles.append(obstacle)
     raise obstacles[0]

@@ -10,7 +10,6 @@ from emdsl.algebra.symbols import Array, Index, ordered
 from emdsl.derive.definitions import Definition
 from emdsl.derive.e_step import EStep
 from emdsl.derive.elimination.normal.blocks import Blocks
-from emdsl.derive.elimination.normal.gaussian import Gaussian
 from emdsl.derive.elimination.protocol import SQUARED, WITHIN, Elimination
 from emdsl.derive.joint import Class, Joint, unless_fixed
 from emdsl.language.model.ir import Model
@@ -49,15 +48,14 @@ def marginals(model: Model, joint: Joint, e_step: EStep) -> tuple[Marginal, ...]
 
 def _moments(model: Model, e_step: EStep, step: Elimination) -> Iterator[Report]:
     """Defines each latent's mean, and for a normal one at several levels or in time what its deviation needs."""
-    solvers = [other.solver for other in e_step.steps if isinstance(other, Gaussian)]
-    has_levels = model.group_columns[1:] or any(isinstance(solver, Blocks) and solver.gains for solver in solvers)
+    has_levels = model.group_columns[1:] or any(isinstance(other, Blocks) and other.gains for other in e_step.steps)
     for unknown in step.means:
         variable, axes = unknown.variable, unknown.entry.indices
         if variable.kind != "latent" or not variable.law:
             continue
         mean, value = (unless_fixed(variable.law, formula) for formula in (e_step.means[unknown], unknown.entry))
         yield variable.name, mean, axes
-        is_scaled = isinstance(step, Gaussian) and step.solver.scale != 1
+        is_scaled = isinstance(step, Blocks) and step.scale != 1
         if step.linear and not is_scaled and (has_levels or model.is_series):
             yield WITHIN.format(variable.name), e_step.spread.covariance(value, value), axes
             yield SQUARED.format(variable.name), mean**2, axes

@@ -377,13 +377,23 @@ def _log_density(law: Law, variable: Variable) -> Expr:
         return law.log_density(variable.draw)
     x, parts = variable.entry, []
     for option in law.options:
-        if not isinstance(option, Point):
-            parts.append(_log_density(option, variable))
-        elif variable.array.low < 0:
-            parts.append(-(x**2) / 2 - Log(2 * sympy.pi) / 2)
-        else:
-            parts.append(S.Zero if variable.array.high == 1 else -x)
+        log_density = _idle(variable) if isinstance(option, Point) else _log_density(option, variable)
+        if not isinstance(option, Point | Cases) and option.support.range != (variable.array.low, variable.array.high):
+            log_density = Require(option.support.contains(x)) + Masked(option.support.contains(x), log_density)
+        parts.append(log_density)
     return Pick(law.selector, *parts)
+
+
+def _idle(latent: Variable) -> Expr:
+    """Returns the log-density of a normal, an exponential or a uniform law, whichever has the latent's range."""
+    x, (low, high) = latent.entry, (sympy.nsimplify(end) for end in (latent.array.low, latent.array.high))
+    if low.is_finite and high.is_finite:
+        log_density = -Log(high - low)
+    elif low.is_finite or high.is_finite:
+        log_density = low - x if low.is_finite else x - high
+    else:
+        log_density = -(x**2) / 2 - Log(2 * sympy.pi) / 2
+    return total(log_density, *latent.draw.axes)
 
 
 def _renormalised(law: Truncated, count: Expr, first: int, size: Expr) -> Expr:

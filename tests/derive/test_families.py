@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers.world import ZOO, parsed
+from helpers.world import ZOO, at, parsed
 from scipy import optimize, stats
+
+import emdsl
 
 N = 200
 X, NOISE, LOSS = (lambda rng: (rng.normal(size=N), rng.normal(size=N), rng.exponential(size=N)))(
@@ -93,3 +95,44 @@ def test_the_centre_of_a_density_with_a_cusp_has_no_standard_error(law, has_cusp
     fit = model.fit(NOISE * LOSS**0.5, se=True)
     assert fit.table()["note"].tolist() == ["the likelihood has corners" if has_cusp else "", ""]
     assert not has_cusp or fit.se["s"] == pytest.approx(fit.params["s"] / N**0.5, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "law, peer",
+    [
+        ("Uniform(-1, 1)", stats.uniform(-1, 2)),
+        ("Uniform(0, 2)", stats.uniform(0, 2)),
+        ("Beta(2, 3)", stats.beta(2, 3)),
+        ("Gamma(2, rate=3)", stats.gamma(2, scale=1 / 3)),
+    ],
+)
+def test_a_latent_that_is_sometimes_a_point_has_its_whole_mass(law, peer):
+    text = f"param p : probability\nlatent z ~ Categorical([p, 1 - p])\nlatent h ~ Cases(z, Point(0), {law})\n"
+    y = np.array([-1, 0.2, 0.5, 2])
+    logliks = at(text + "observed y ~ Normal(h, sd=1)", {"y": y}, p=0.3).predict({"y": y})["loglik"]
+    spread = [peer.expect(lambda h, value=value: stats.norm.pdf(value, h)) for value in y]
+    assert logliks == pytest.approx(np.log(0.3 * stats.norm.pdf(y) + 0.7 * np.array(spread)), abs=1e-3)
+
+
+def test_a_vector_that_is_sometimes_a_point_has_its_whole_mass():
+    text = (
+        "param p : probability\nlatent z ~ Categorical([p, 1 - p])\nlatent h[2] ~ Cases(z, Point(0), MvNormal(0, 2))\n"
+    )
+    y = np.array([-1, 0.2, 0.5, 2])
+    logliks = at(text + "observed y ~ Normal(h[1] + h[2], sd=1)", {"y": y}, p=0.3).predict({"y": y})["loglik"]
+    assert logliks == pytest.approx(np.log(0.3 * stats.norm.pdf(y) + 0.7 * stats.norm.pdf(y, 0, 5**0.5)))
+
+
+@pytest.mark.parametrize(
+    "laws", ["Uniform(0, 1), Uniform(0, 5)", "Point(0), Uniform(1, 2)", "Normal(0, sd=1), Exponential(rate=1)"]
+)
+def test_a_latent_whose_cases_have_other_supports_is_refused(laws):
+    text = f"param p : probability\nlatent z ~ Categorical([p, 1 - p])\nlatent h ~ Cases(z, {laws})\n"
+    with pytest.raises(emdsl.Error, match="Give the cases one support"):
+        emdsl.parse(text + "observed y ~ Normal(h, sd=1)").fit({"y": [1, 2, 3]})
+
+
+def test_an_inverse_gamma_posterior_may_have_no_mean():
+    text = "param m : real\nlatent h ~ InverseGamma({}, scale=1)\nobserved y ~ Normal(m, var=h)"
+    means = [at(text.format(shape), {"y": [0, 2]}, m=0).predict({"y": [0, 2]})["h"] for shape in (0.25, 2.5)]
+    assert np.array(means) == pytest.approx(np.array([[np.inf, np.inf], [1 / 2, 3 / 2]]))

@@ -7,7 +7,6 @@ the row's likelihood, which the law itself supplies.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 import sympy
 from sympy import Add, Expr, S
@@ -123,17 +122,12 @@ class _Working:
             yield low + (1 if high == sympy.oo else ExponentialMean(rate * (high - low))) / rate, S.Zero
 
 
-@dataclass(frozen=True, kw_only=True)
 class Censored(Elimination):
-    spread: Normal
-    lines: tuple[Line, ...]
-
-    @classmethod
-    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+    @staticmethod
+    def gather(first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
         return [first] if isinstance(first, TrueValue) else []
 
-    @classmethod
-    def of(cls, model: Model, hidden: list[TrueValue], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
+    def __init__(self, model: Model, hidden: list[TrueValue], terms: list[Term], names: Names) -> None:
         (unknown,), variable = hidden, hidden[0].variable
         assert variable.censoring
         y, is_normal = variable.entry, unknown.shape.degree == 2
@@ -150,13 +144,10 @@ class Censored(Elimination):
         variance = Add(*map(Masked, tests, variances))
         variance = working.named("variance", Look("V"), variance) if is_normal else variance
         stack = Stack((unknown,), ())
-        step = cls(
-            operations=tuple(line.definition for line in working.lines if isinstance(line, Equation)),
-            means={unknown: mean},
-            spread=(OfLog if unknown.shape.is_log else Normal)({unknown: mean}, (Covariance(stack, stack, variance),)),
-            lines=tuple(working.lines),
-        )
-        return step, [*(term for term in terms if term.owner is not variable), *unknown.recorded]
+        self.means, self.lines = {unknown: mean}, working.lines
+        self.spread = (OfLog if unknown.shape.is_log else Normal)(self.means, (Covariance(stack, stack, variance),))
+        self.operations = tuple(line.definition for line in self.lines if isinstance(line, Equation))
+        self.left = [*(term for term in terms if term.owner is not variable), *unknown.recorded]
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         if not self.is_in(part.term.body):

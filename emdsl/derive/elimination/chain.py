@@ -1,8 +1,7 @@
 """The states of a Markov chain, by forward-backward."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 from sympy import Expr
 
@@ -22,17 +21,12 @@ from emdsl.numerics.paths import discrete_path
 PATH = "most probable path"  # its key beside the latents' posteriors
 
 
-@dataclass(frozen=True, kw_only=True)
 class Chain(Elimination):
-    messages: ForwardBackward
-    previous: Index
-
-    @classmethod
-    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+    @staticmethod
+    def gather(first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
         return [first] if isinstance(first, Class) and first.previous else []
 
-    @classmethod
-    def of(cls, model: Model, hidden: list[Class], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
+    def __init__(self, model: Model, hidden: list[Class], terms: list[Term], names: Names) -> None:
         (state,), held = hidden, terms_with(hidden, terms)
         k, j = state.index, state.previous
         assert j
@@ -42,7 +36,7 @@ class Chain(Elimination):
         others = bayes.conditional.indices[1:]
         is_by_row = any(index == ROW or index.follows_row for index in free(transition))
         log_transition = names.array("log_transition", "posterior", Look("t", is_log=True))
-        messages = ForwardBackward(
+        self.messages = ForwardBackward(
             state=state,
             log_joint=bayes.log_joint,
             log_transition=Definition(log_transition[(j, k, *(others if is_by_row else others[:-1]))], transition),
@@ -51,15 +45,8 @@ class Chain(Elimination):
             pair=names.array("pair", "posterior", Look("ξ"), True)[(j, k, *others)],
             path=names.array("path", "posterior", Look("v"))[others],
         )
-        step = cls(
-            operations=(messages,),
-            classes=(state,),
-            conditional=bayes.conditional,
-            means={},
-            messages=messages,
-            previous=j,
-        )
-        return step, left_by(bayes, held, terms)
+        self.operations, self.classes, self.conditional = (self.messages,), (state,), bayes.conditional
+        self.previous, self.left = j, left_by(bayes, held, terms)
 
     def posterior_of(self, classes: set[Index]) -> Ref | None:
         return self.messages.pair if self.previous in classes else super().posterior_of(classes)

@@ -6,7 +6,6 @@ log h and h are the statistics of a gamma density, so the coefficients give its 
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 from sympy import Add, Expr, S
@@ -16,9 +15,9 @@ from emdsl.algebra.indices import arrays, free, holds, refs, rename, total, walk
 from emdsl.algebra.nodes import Binder, Delta, Form, Masked, Over
 from emdsl.algebra.separate import Piece, separate
 from emdsl.algebra.symbols import Array, Look
-from emdsl.derive.definitions import Definition, Names, collect, inlined
+from emdsl.derive.definitions import Names, collect, inlined
 from emdsl.derive.draws import Draws
-from emdsl.derive.elimination.families import Collected, Family, Solution, families_for
+from emdsl.derive.elimination.families import Collected, Family, families_for
 from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden, NoClosedForm, terms_with
 from emdsl.derive.elimination.remarks import (
     Distances,
@@ -55,21 +54,12 @@ class _Share:
     is_own: bool  # from the latent's own density
 
 
-@dataclass(frozen=True, kw_only=True)
 class Conjugate(Elimination):
-    unknown: Continuous
-    family: Family
-    solution: Solution
-    coefficients: dict[Expr, Expr]  # of each statistic
-    moments: dict[Expr, Definition]
-    evidence: Definition
-
-    @classmethod
-    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+    @staticmethod
+    def gather(first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
         return [first] if isinstance(first, Continuous) and not first.is_linked else []
 
-    @classmethod
-    def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
+    def __init__(self, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> None:
         (unknown,), name = hidden, hidden[0].variable.name
         if unknown.axis and unknown.variable.independent or unknown.variable.kind == "observed":
             blocking = terms_with(hidden, terms)[-1]
@@ -83,33 +73,20 @@ class Conjugate(Elimination):
             return collect(model, [replace(share.term, body=share.coefficient) for share in chosen], plates)
 
         prior, data = ([coefficient(statistic, is_own) for statistic in statistics] for is_own in (True, False))
-        given = Collected(
-            unknown=unknown,
-            statistics=statistics,
-            prior=prior,
-            data=data,
-            names=names,
-        )
+        given = Collected(unknown=unknown, statistics=statistics, prior=prior, data=data, names=names)
         solution, axes = family.solve(given), unknown.entry.indices[:-1]
-        moments = {
+        self.unknown, self.family, self.solution = unknown, family, solution
+        self.coefficients = dict(zip(statistics, given.coefficients))
+        self.moments = {
             statistic: names.define(
                 f"E_{_slug(statistic, name)}", Look(expects=statistic), value, axes, statistic.is_positive
             )
             for statistic, value in zip(statistics, solution.moments)
         }
-        evidence = names.define(f"log_integral_{name}", Look("J", is_log=True), solution.evidence)
-        step = cls(
-            operations=(*solution.definitions, *moments.values(), evidence),
-            means={unknown: solution.mean},
-            cusp=solution.cusp,
-            shorthands=(evidence, *solution.parameters) if not solution.anchor else (),
-            unknown=unknown,
-            family=family,
-            solution=solution,
-            coefficients=dict(zip(statistics, given.coefficients)),
-            moments=moments,
-            evidence=evidence,
-        )
+        self.evidence = evidence = names.define(f"log_integral_{name}", Look("J", is_log=True), solution.evidence)
+        self.operations = (*solution.definitions, *self.moments.values(), evidence)
+        self.means, self.cusp = {unknown: solution.mean}, solution.cusp
+        self.shorthands = () if solution.anchor else (evidence, *solution.parameters)
         if solution.anchor:
             rest = [replace(term, body=unknown.replaced_by(solution.anchor.ref, term.body)) for term in terms]
         else:
@@ -118,7 +95,7 @@ class Conjugate(Elimination):
                 for share in shares
                 if share.statistic == 1 and not share.is_own
             ]
-        return step, [*rest, Term(unknown.variable, unknown.plates, (), evidence.ref)]
+        self.left = [*rest, Term(unknown.variable, unknown.plates, (), evidence.ref)]
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         if not self.is_in(part.term.body):

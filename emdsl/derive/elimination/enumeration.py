@@ -1,8 +1,6 @@
 """Classes, by listing their joint values."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self
 
 from sympy import Expr, S
 
@@ -18,21 +16,17 @@ from emdsl.derive.joint import Class, Term
 from emdsl.language.model.ir import Model
 
 
-@dataclass(frozen=True, kw_only=True)
 class Enumeration(Elimination):
-    bayes: Normalise
-
-    @classmethod
-    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+    @staticmethod
+    def gather(first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
         classes: list[Hidden] = [unknown for unknown in beside if type(unknown) is Class and not unknown.previous]
         return classes if first in classes else []
 
-    @classmethod
-    def of(cls, model: Model, hidden: list[Class], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
+    def __init__(self, model: Model, hidden: list[Class], terms: list[Term], names: Names) -> None:
         held = terms_with(hidden, terms)
-        bayes = normalised(hidden, collect(model, held, hidden[0].plates), names)
-        step = cls(operations=(bayes,), classes=bayes.classes, conditional=bayes.conditional, means={}, bayes=bayes)
-        return step, left_by(bayes, held, terms)
+        self.bayes = bayes = normalised(hidden, collect(model, held, hidden[0].plates), names)
+        self.operations, self.classes, self.conditional = (bayes,), bayes.classes, bayes.conditional
+        self.left = left_by(bayes, held, terms)
 
     def draw(self, draws: Draws) -> None:
         draws.choose([latent.index for latent in self.classes], self.bayes.conditional, self.classes[0].plates)

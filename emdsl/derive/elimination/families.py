@@ -9,8 +9,9 @@ import sympy
 from sympy import Expr, S
 
 from emdsl.algebra.bessel import LogBesselK, LogBesselKSlope
-from emdsl.algebra.functions import AboveZero, Larger, Log, Log1p, LogRising, Polygamma
+from emdsl.algebra.functions import AboveZero, Larger, Log, Log1p, LogRising, Magnitude, Polygamma
 from emdsl.algebra.indices import total
+from emdsl.algebra.nodes import Exceeds
 from emdsl.algebra.normal import LogHalfIntegral, TruncatedMoment
 from emdsl.algebra.symbols import Look, Ref
 from emdsl.derive.definitions import Definition, Names
@@ -86,10 +87,12 @@ def _gamma(given: Collected) -> Solution:
     shape, rate, more_shape, more_rate = (given.prior[0] + 1) / m, -given.prior[1], given.data[0] / m, -given.data[1]
     parameters = given.parameter("shape", "a", shape + more_shape), given.parameter("rate", "b", rate + more_rate)
     a, b = (parameter.ref for parameter in parameters)
+    # The mean of a negative power is infinite, unless the shape is large enough.
+    mean = {1: a / b, -1: b / Magnitude(a - 1)}.get(m, sympy.exp(LogRising(a, 1 / m)) / b ** (1 / m))
     return Solution(
         parameters=parameters,
         moments=[(Polygamma(0, a) - Log(b)) / m, a / b],
-        mean={1: a / b, -1: b / (a - 1)}.get(m, sympy.exp(LogRising(a, 1 / m)) / b ** (1 / m)),
+        mean=mean if m > 0 else mean / Exceeds(a + 1 / m, S.Zero),
         evidence=LogRising(shape, more_shape) - shape * Log1p(more_rate / rate) - more_shape * Log(b),
         keywords=["", "rate"],
         power=m,

@@ -52,7 +52,7 @@ class Kalman:
     offset: Definition
     information: Definition  # a row's other terms are shift' x - x' information x / 2 in its state x
     shift: Definition
-    results: Mapping[str, Ref] = field(hash=False)  # by the names in `runtime/kalman.py`
+    results: Mapping[str, Ref] = field(hash=False)  # by the names in `numerics/kalman.py`
     like: "Kalman | None" = None  # the filter whose variances it shares, if its means are the slopes of that one's
 
     @property

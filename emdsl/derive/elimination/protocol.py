@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
 
 from sympy import Expr, S
 
@@ -64,29 +63,31 @@ class Expectand:
     classes: frozenset[Index] = frozenset()  # that it depends on, though its formula does not show them
 
 
-@dataclass(frozen=True, kw_only=True)
 class Elimination(ABC):
+    """One step of the E-step. Nothing changes it once it is made."""
+
     operations: tuple[Operation, ...]  # that compute the posterior and the evidence
+    left: list[Term]  # the log joint without its unknowns, and with its evidence
     classes: tuple[Class, ...] = ()
     conditional: Ref | None = None  # their posterior, given the classes further out
-    means: Mapping[Continuous, Expr]  # of the continuous unknowns, given the classes
+    means: Mapping[Continuous, Expr] = {}  # of the continuous unknowns, given the classes
+    linear: Spread | None = None  # their normal posterior, if those further in may have means that are linear in them
     cusp: Cusp | None = None
     shorthands: tuple[Definition, ...] = ()  # that the lesson writes out in later formulas
 
-    @classmethod
     @abstractmethod
-    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+    def __init__(self, model: Model, hidden: list, terms: list[Term], names: Names) -> None:
+        """Eliminates these unknowns from the terms, or raises `NoClosedForm`."""
+
+    @staticmethod
+    @abstractmethod
+    def gather(first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
         """Returns `first` with the unknowns that go together with it, or nothing if this kind cannot take it."""
 
-    @classmethod
-    def tolerates(cls, unknown: Hidden, other: Continuous) -> bool:
+    @staticmethod
+    def tolerates(unknown: Hidden, other: Continuous) -> bool:
         """Tells whether a continuous unknown may stand in one term with this one."""
         return other is unknown
-
-    @classmethod
-    @abstractmethod
-    def of(cls, model: Model, hidden: list, terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
-        """Returns the elimination, and the terms that are left with its evidence; or raises `NoClosedForm`."""
 
     def posterior_of(self, classes: set[Index]) -> Ref | None:
         """Returns its posterior table, if it eliminates any of these classes."""
@@ -107,11 +108,6 @@ class Elimination(ABC):
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         """Returns the term with this elimination's continuous unknowns averaged out."""
         return [part]
-
-    @property
-    def linear(self) -> Spread | None:
-        """The normal posterior of its unknowns, if those further in may have means that are linear in them."""
-        return None
 
     @property
     def normal_law(self) -> Spread | None:

@@ -5,8 +5,7 @@ its weight. So whatever is exact given a class is exact given a node. The runtim
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 from sympy import Add, Expr, S
 
@@ -18,33 +17,25 @@ from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.enumeration import left_by, normalised
 from emdsl.derive.elimination.nodes import Nodes
 from emdsl.derive.elimination.normal.stacks import Covariance, Normal, Stack
-from emdsl.derive.elimination.operations import Normalise
 from emdsl.derive.elimination.protocol import SQUARED, WITHIN, Elimination, Expectand, Hidden, terms_with
 from emdsl.derive.elimination.remarks import Equation, Line, Weighed, listed, remark
 from emdsl.derive.joint import Term, unless_fixed
 from emdsl.language.model.ir import Model
 
 
-@dataclass(frozen=True, kw_only=True)
 class Quadrature(Elimination):
-    nodes: Nodes
-    bayes: Normalise
-    log_prior: Expr  # the latents' own terms with the nodes' weights, from which the search for the nodes begins
-    normal: Normal | None  # their mean and covariance, if their own terms need no more than those
-    moments: tuple[Definition, ...]
-
-    @classmethod
-    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+    @staticmethod
+    def gather(first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
         return [first] if isinstance(first, Nodes) else []
 
-    @classmethod
-    def of(cls, model: Model, hidden: list[Nodes], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
+    def __init__(self, model: Model, hidden: list[Nodes], terms: list[Term], names: Names) -> None:
         (nodes,), held = hidden, terms_with(hidden, terms)
         log_joint = collect(model, held, nodes.plates) + nodes.log_weight
         bayes = normalised([nodes], log_joint, names, letter="ρ")
         priors = [term for term in nodes.own_terms if nodes.index in term.indices]
         log_prior = collect(model, priors, nodes.plates) + nodes.log_weight
         others = {ref: S.Half for ref in refs(log_prior) if ref.array.role == "latent"}  # any value will do for a start
+        self.log_prior = log_prior.xreplace(others)  # the search for the nodes begins from it
 
         def averaged(value: Expr) -> Expr:
             return total(bayes.conditional * value, nodes.index)
@@ -53,18 +44,10 @@ class Quadrature(Elimination):
             names.define(f"E_{u.array.name}", Look(u.array.name, accent="hat"), averaged(at), u.entry.indices)
             for u, at in nodes.values.items()
         ]
-        normal, spread = _spread(nodes, [mean.ref for mean in means], bayes.conditional, names)
-        step = cls(
-            operations=(bayes, *means, *spread),
-            conditional=bayes.conditional,
-            means={unknown: mean.ref for unknown, mean in zip(nodes.values, means)},
-            nodes=nodes,
-            bayes=bayes,
-            log_prior=log_prior.xreplace(others),
-            normal=normal,
-            moments=(*means, *spread),
-        )
-        return step, left_by(bayes, held, terms)
+        self.normal, spread = _spread(nodes, [mean.ref for mean in means], bayes.conditional, names)
+        self.nodes, self.bayes, self.conditional, self.moments = nodes, bayes, bayes.conditional, (*means, *spread)
+        self.means = {unknown: mean.ref for unknown, mean in zip(nodes.values, means)}
+        self.operations, self.left = (bayes, *self.moments), left_by(bayes, held, terms)
 
     @property
     def summed(self) -> set[Index]:

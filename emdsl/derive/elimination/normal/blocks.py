@@ -27,7 +27,7 @@ from emdsl.algebra.symbols import Array, Index, Look, Ref
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.conjugate import by_statistic
-from emdsl.derive.elimination.normal.solver import Solver
+from emdsl.derive.elimination.normal.gaussian import Gaussian
 from emdsl.derive.elimination.normal.stacks import (
     Covariance,
     Normal,
@@ -60,7 +60,7 @@ def _is_real(unknown: Hidden) -> bool:
     return isinstance(unknown, Continuous) and unknown.is_real and not unknown.is_linked
 
 
-class Blocks(Solver):
+class Blocks(Gaussian):
     """Inverts one small matrix for each unit. The terms that hold the unknowns are `scale` times `quadratic`."""
 
     def __init__(self, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> None:
@@ -78,23 +78,23 @@ class Blocks(Solver):
         self.variance = names.define(f"variance_{stack.name}", Look("V"), inverse, axes)
         variance = self.variance.ref
         mean = total(variance * rename(self.shift.ref, dict(zip(axes, axes[1:]))), *axes[1:])
-        self.means = _means(stack, mean, names, outer)
+        self.mean_definitions = means = _means(stack, mean, names, outer)
 
         # A gain is the slope of the mean on a real latent further out.
         self.gains = {other.unknowns[0]: _gain(stack, other, self.quadratic, variance, names) for other in outer}
         moved = Add(*(moved_by(other, gain.ref) for other, gain in zip(outer, self.gains.values())))
-        given = {u: at_rest.ref + stack.part(u, moved) for u, at_rest in zip(hidden, self.means[-len(hidden) :])}
-        self.normal = Normal(given, (Covariance(stack, stack, variance),))
-        definitions = self.precision, self.shift, self.variance, *self.means, *self.gains.values()
+        given = {u: at_rest.ref + stack.part(u, moved) for u, at_rest in zip(hidden, means[-len(hidden) :])}
+        self.means, self.linear = given, Normal(given, (Covariance(stack, stack, variance),))
+        definitions = self.precision, self.shift, self.variance, *means, *self.gains.values()
         self.operations = (self.patterns, *definitions) if self.patterns else definitions
         constant = total(self.is_hidden, *axes[:1]) * (Log(2 * sympy.pi) - log_of(self.scale)) / 2 - log_det / 2
-        self.left = [replace(term, body=self.normal.at_mean(term.body)) for term in terms]
+        self.left = [replace(term, body=self.linear.at_mean(term.body)) for term in terms]
         self.left += [Term(held[-1].owner, plates, (), body) for body in summands(constant)]
 
     @staticmethod
-    def gather(first: Continuous, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+    def gather(first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
         """Returns the real unknowns that share a term with the first, directly or not."""
-        gathered, real = list[Hidden](), list[Hidden]([first] if first.is_real else [])
+        gathered, real = list[Hidden](), list[Hidden]([first] if _is_real(first) else [])
         while real != gathered:
             gathered, shared = real, terms_with(real, terms)
             real = [other for other in beside if other is first or _is_real(other) and terms_with([other], shared)]
@@ -109,8 +109,9 @@ class Blocks(Solver):
         variance = draws.matrices(self.variance.ref / self.scale, self.stack.axes, plates)
         return {self.stack: correlated(variance, draws.scores(plates, len(variance)))}
 
-    def lesson(self) -> Iterator[Line]:
-        stack, precision, shift, variance, means = self.stack, self.precision, self.shift, self.variance, self.means
+    def lesson(self, is_last: bool) -> Iterator[Line]:
+        stack, precision, shift, variance = self.stack, self.precision, self.shift, self.variance
+        means = self.mean_definitions
         hidden, stacked = listed(*stack.unknowns), ", stacked into one vector" if len(stack.unknowns) > 1 else ""
         yield remark("Collect the terms of the log joint that hold {}. The rest is constant in it:", hidden)
         yield LogPosterior(hidden, self.quadratic, self.scale)
@@ -142,7 +143,7 @@ class Blocks(Solver):
                 listed(*self.gains),
             )
             yield from map(Equation, self.gains.values())
-            means_given = Listed(tuple(Tensor(mean, u.axes) for u, mean in self.normal.means.items()))
+            means_given = Listed(tuple(Tensor(mean, u.axes) for u, mean in self.means.items()))
             yield remark("We put {} in place of {}. What is left is a quadratic again.", means_given, hidden)
         if self.scale != 1:
             yield remark(

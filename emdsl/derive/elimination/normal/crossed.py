@@ -20,7 +20,7 @@ from emdsl.algebra.plates import unit_of
 from emdsl.algebra.symbols import Index, Look, Ref
 from emdsl.derive.definitions import Names, collect
 from emdsl.derive.draws import Draws
-from emdsl.derive.elimination.normal.solver import Solver, check_quadratic
+from emdsl.derive.elimination.normal.gaussian import Gaussian, check_quadratic
 from emdsl.derive.elimination.normal.stacks import Covariance, Normal, Stack, at_zero
 from emdsl.derive.elimination.operations import SYSTEM, Factorise, Link, Substitute
 from emdsl.derive.elimination.protocol import Hidden, terms_with
@@ -100,7 +100,7 @@ class System:
         return Term(self.stacks[0].unknowns[0].variable, (), (), log)
 
 
-class Crossed(Solver):
+class Crossed(Gaussian):
     """Solves a precision with entries anywhere."""
 
     def __init__(self, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> None:
@@ -111,13 +111,14 @@ class Crossed(Solver):
         means = zip(system.stacks, self.solution.solutions)
         self.parts = [part for stack, mean in means for part in stack.unstacked(mean, names)]  # each latent's mean
         unknowns = (unknown for stack in system.stacks for unknown in stack.unknowns)
-        self.normal = Normal({unknown: part.ref for unknown, part in zip(unknowns, self.parts)}, system.covariances)
+        self.means = {unknown: part.ref for unknown, part in zip(unknowns, self.parts)}
+        self.linear = Normal(self.means, system.covariances)
         self.operations = (system.factorise, self.solution, *self.parts)
-        self.left = [*(replace(term, body=self.normal.at_mean(term.body)) for term in terms), system.constant]
+        self.left = [*(replace(term, body=self.linear.at_mean(term.body)) for term in terms), system.constant]
 
     @staticmethod
-    def gather(first: Continuous, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
-        return list(beside)
+    def gather(first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+        return list(beside) if isinstance(first, Continuous) and first.is_linked and not first.variable.is_chain else []
 
     @staticmethod
     def tolerates(unknown: Hidden, other: Continuous) -> bool:
@@ -126,11 +127,11 @@ class Crossed(Solver):
     def deviations(self, draws: Draws) -> dict[Stack, np.ndarray]:
         return self.system.deviations(draws)
 
-    def lesson(self) -> Iterator[Line]:
+    def lesson(self, is_last: bool) -> Iterator[Line]:
         yield remark(
             "The groups are crossed, so none can be taken by itself. But the log joint is quadratic in {}, "
             "of all the groups together as one long vector. So their joint posterior is normal.",
-            listed(*self.normal.means),
+            listed(*self.means),
         )
         yield from about_precision(self.solution.system)
         yield remark("The first derivatives at zero are the precision times the mean:")

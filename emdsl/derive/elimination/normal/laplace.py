@@ -10,7 +10,7 @@ along the `skew`, by which the posterior's mean lies beside its mode. So a term'
 all at the mode.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -25,7 +25,6 @@ from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Look, Ref
 from emdsl.algebra.tails import LogMass
 from emdsl.derive.definitions import Definition, Names, collect
-from emdsl.derive.draws import Draws
 from emdsl.derive.elimination.normal.crossed import (
     FACTORISED,
     Crossed,
@@ -36,11 +35,9 @@ from emdsl.derive.elimination.normal.crossed import (
     stacks_of,
 )
 from emdsl.derive.elimination.normal.effects import Effect
-from emdsl.derive.elimination.normal.gaussian import draw_about, solver_for
-from emdsl.derive.elimination.normal.solver import is_quadratic
+from emdsl.derive.elimination.normal.gaussian import is_quadratic
 from emdsl.derive.elimination.normal.stacks import Normal, Stack
-from emdsl.derive.elimination.operations import Substitute
-from emdsl.derive.elimination.protocol import Elimination, Expectand, Hidden
+from emdsl.derive.elimination.protocol import Expectand
 from emdsl.derive.elimination.remarks import Equation, Line, listed, remark
 from emdsl.derive.joint import Continuous, Term
 from emdsl.errors import ModelError
@@ -79,30 +76,10 @@ class Expansion:
         return replace(self.term, body=self.derivatives[2].ref * variance.ref * self.effect.value / 2)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Laplace(Elimination):
-    """Puts a quadratic in place of each term that is none, and hands those to the general sparse solver."""
+class Laplace(Crossed):
+    """Puts a quadratic in place of each term that is none, and solves for those. Its `means` are the modes."""
 
-    system: System
-    solution: Substitute  # a step of Newton's method towards the mode
-    normal: Normal  # about the mode
-    modes: Mapping[Stack, Ref]
-    height: Expr  # the log joint there
-    skew: Substitute
-    expansions: tuple[Expansion, ...]
-    variances: tuple[Definition, ...]  # of their effects
-    obstacle: Expr  # a term that is in the way of an exact posterior
-
-    @classmethod
-    def gather(cls, first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
-        return list(beside) if solver_for(first) is Crossed else []
-
-    @classmethod
-    def tolerates(cls, unknown: Hidden, other: Continuous) -> bool:
-        return Crossed.tolerates(unknown, other)
-
-    @classmethod
-    def of(cls, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> tuple[Self, list[Term]]:
+    def __init__(self, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> None:
         plain = [term for term in terms if is_quadratic(term.body, hidden)]
         curved = [term for term in terms if term not in plain]
         _check_smooth(curved, hidden)
@@ -122,20 +99,11 @@ class Laplace(Elimination):
 
         left = [replace(term, body=at_mode.at_mean(term.body)) for term in (*plain, *lines)]
         given = (definition for expansion in expansions for definition in (expansion.mode, *expansion.derivatives))
-        elimination = cls(
-            operations=(*given, system.factorise, step, *variances, skew),
-            means=at_mode.means,
-            solution=step,
-            normal=normal,
-            system=system,
-            modes=modes,
-            height=collect(model, left, ()),
-            skew=skew,
-            expansions=expansions,
-            variances=variances,
-            obstacle=curved[0].body,
-        )
-        return elimination, [*left, system.constant]
+        self.operations = (*given, system.factorise, step, *variances, skew)
+        self.system, self.solution = system, step  # the solution is a step of Newton's method towards the mode
+        self.linear, self.means, self.modes, self.skew = normal, at_mode.means, modes, skew
+        self.expansions, self.variances, self.obstacle = expansions, variances, curved[0].body
+        self.height, self.left = collect(model, left, ()), [*left, system.constant]  # the log joint at the mode
 
     def expect(self, part: Expectand) -> Iterable[Expectand]:
         about_mean = self._about_the_mean()
@@ -144,23 +112,16 @@ class Laplace(Elimination):
         body = stable(part.body)
         for expansion, variance in zip(self.expansions, self.variances):
             is_alike = (expansion.term.owner, expansion.term.when) == (part.term.owner, part.term.when)
-            if is_alike and not holds(expansion.effect.put_in(body), *self.normal.arrays):
+            if is_alike and not holds(expansion.effect.put_in(body), *self.linear.arrays):
                 value, first, second = expansion.effect.derivatives(body, expansion.mode.ref, 2)
                 return [
                     replace(part, body=value + first * self._along(expansion.effect.value) + second * variance.ref / 2)
                 ]
-        return [replace(part, body=self.normal.at_mean(body + self._along(body) + self.normal.excess(body)))]
-
-    @property
-    def linear(self) -> Normal:
-        return self.normal
+        return [replace(part, body=self.linear.at_mean(body + self._along(body) + self.linear.excess(body)))]
 
     @property
     def normal_law(self) -> Normal:
-        return replace(self.normal, means=self._about_the_mean().means)
-
-    def draw(self, draws: Draws) -> None:
-        draw_about(self.normal_law, self.system.deviations(draws), draws)
+        return replace(self.linear, means=self._about_the_mean().means)
 
     def _along(self, expr: Expr) -> Expr:
         """Returns the expression's slope times the skew."""
@@ -179,7 +140,7 @@ class Laplace(Elimination):
             return skews[left] * rename(skews[right], dict(zip(right.axes, right.axes[1:])))
 
         lessened = (
-            replace(block, value=block.value - squared(block.left, block.right)) for block in self.normal.covariances
+            replace(block, value=block.value - squared(block.left, block.right)) for block in self.linear.covariances
         )
         return Normal(means, tuple(lessened))
 

@@ -22,7 +22,7 @@ from emdsl.algebra.plates import FIRST, LATER
 from emdsl.algebra.symbols import ROW, Index, Look, Ref, ordered
 from emdsl.derive.definitions import Definition, Names, collect
 from emdsl.derive.draws import Draws
-from emdsl.derive.elimination.normal.solver import Solver, check_quadratic
+from emdsl.derive.elimination.normal.gaussian import Gaussian, check_quadratic
 from emdsl.derive.elimination.normal.stacks import (
     Covariance,
     Normal,
@@ -55,7 +55,7 @@ RESULTS = {
 MEANS, SPREADS = ("predicted", "filtered", "mean"), ("variance", "cross")
 
 
-class States(Solver):
+class States(Gaussian):
     """Solves a precision that links each row's states with its neighbours' alone."""
 
     def __init__(self, model: Model, hidden: list[Continuous], terms: list[Term], names: Names) -> None:
@@ -76,14 +76,16 @@ class States(Solver):
             Covariance(stack, before, results["cross"]),
         )
         moved = _moved(self.slopes, "mean")
-        self.normal = Normal({u: part.ref + stack.part(u, moved) for u, part in zip(hidden, self.parts)}, covariances)
+        self.means = {unknown: part.ref + stack.part(unknown, moved) for unknown, part in zip(hidden, self.parts)}
+        self.linear = Normal(self.means, covariances)
         self.operations = (self.kalman, *self.parts, *self.slopes.values())
         self.left = [replace(term, body=self.given_rows("filtered").at_mean(term.body)) for term in rest]
         self.left.append(Term(hidden[0].variable, plates, (), self.evidence))
 
     @staticmethod
-    def gather(first: Continuous, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
-        return [unknown for unknown in beside if isinstance(unknown, Continuous) and unknown.variable.is_chain]
+    def gather(first: Hidden, beside: Sequence[Hidden], terms: Sequence[Term]) -> list[Hidden]:
+        states: list[Hidden] = [u for u in beside if isinstance(u, Continuous) and u.variable.is_chain]
+        return states if first in states else []
 
     @staticmethod
     def tolerates(unknown: Hidden, other: Continuous) -> bool:
@@ -124,7 +126,7 @@ class States(Solver):
         variance, cross = (draws.matrices(self.kalman.results[name], stack.axes, plates) for name in SPREADS)
         return {stack: normal_path(variance, cross, draws.opens, draws.scores(plates, len(variance)))}
 
-    def lesson(self) -> Iterator[Line]:
+    def lesson(self, is_last: bool) -> Iterator[Line]:
         stack, kalman = self.stack, self.kalman
         hidden, stacked = listed(*stack.unknowns), ", stacked into one vector" if stack.unknowns[1:] else ""
 
