@@ -16,10 +16,10 @@ from emdsl.data.binding import Bound, with_sampled_doubts
 from emdsl.errors import FitError, UsageError, listing, quote
 from emdsl.fit.centring import Centring
 from emdsl.fit.engine.coordinates import flatten
-from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
 from emdsl.fit.engine.problem import Meter, Problem
 from emdsl.fit.linking import link
 from emdsl.fit.record import ErrorKind, Record
+from emdsl.fit.search.driver import AllCollapsed, Settings, fit
 from emdsl.infer import diagnosis, uncertainty
 from emdsl.infer.bootstrap import MAX_REPLICATES, replicates
 from emdsl.infer.edges import Kind

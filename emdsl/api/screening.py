@@ -11,9 +11,9 @@ from emdsl.codegen.compiler import Compiler
 from emdsl.data.binding import Bound
 from emdsl.data.output.columns import unused_name
 from emdsl.errors import FitError, ModelError, Source
-from emdsl.fit.engine.fit import AllCollapsed, Maximum
-from emdsl.fit.engine.screening import Entrant, can_screen, screened
 from emdsl.fit.record import Record
+from emdsl.fit.search.driver import AllCollapsed, Maximum
+from emdsl.fit.search.screening import Entrant, can_screen, screened
 from emdsl.infer import diagnosis
 from emdsl.infer.recording import record_of
 from emdsl.infer.verdict import judge

@@ -1,6 +1,7 @@
 """The log-likelihood of a few rows, worked out from the E-step's formulas with 50 digits.
 
-It shares no code with the emitted module, so a maximum that exists only in that module's rounding shows up here.
+It shares no code with the emitted module, but for the kernels of tails that have no formula. So a maximum that exists
+only in that module's rounding shows up here.
 """
 
 import math

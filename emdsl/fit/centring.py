@@ -10,10 +10,10 @@ import numpy as np
 from emdsl.algebra.evaluate import Values
 from emdsl.data.binding import Bound
 from emdsl.errors import FitError, quote
-from emdsl.fit.engine.fit import Maximum
 from emdsl.fit.engine.program import Program
 from emdsl.fit.linking.origins import Symmetry, symmetry
 from emdsl.fit.linking.predictors import least_independence
+from emdsl.fit.search.driver import Maximum
 from emdsl.language.model.ir import Model
 from emdsl.language.model.windows import cell_values
 from emdsl.rows.backend import Params

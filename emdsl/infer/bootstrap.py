@@ -9,9 +9,9 @@ import numpy as np
 
 from emdsl.errors import FitError, UsageError
 from emdsl.fit.engine import boundary
-from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
 from emdsl.fit.engine.problem import Meter, Problem
 from emdsl.fit.engine.run import Run
+from emdsl.fit.search.driver import AllCollapsed, Settings, fit
 from emdsl.infer.matching import Matching
 from emdsl.infer.sandwich import Sampling
 from emdsl.infer.verdict import FEW_ROWS, Verdict, judge

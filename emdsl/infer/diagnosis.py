@@ -12,9 +12,9 @@ from emdsl.data.binding import Bound
 from emdsl.data.encoding.censored import EXACT, gaps_between_bins
 from emdsl.errors import FitError, listing, plural, quote
 from emdsl.fit.engine.collapse import parameters_per_class
-from emdsl.fit.engine.fit import AllCollapsed, Maximum
 from emdsl.fit.engine.integration import Laplace, Quadrature
 from emdsl.fit.engine.program import Parameter, Program
+from emdsl.fit.search.driver import AllCollapsed, Maximum
 from emdsl.infer.edges import Kind
 from emdsl.infer.verdict import COINCIDE, EMPTY, Verdict
 from emdsl.language.laws import Categorical

@@ -19,9 +19,9 @@ from emdsl.algebra.plates import FIRST, LATER
 from emdsl.codegen.compiler import Compiled
 from emdsl.data.encoding.encoder import Encoder
 from emdsl.errors import FitError
-from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link
+from emdsl.fit.search.driver import AllCollapsed, Settings, fit
 from emdsl.language.laws import Evolving, Tensor
 from emdsl.language.model.sampling import known_values
 from emdsl.language.model.variables import Variable

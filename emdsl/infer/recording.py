@@ -9,11 +9,11 @@ from emdsl.data.binding import Bound
 from emdsl.data.columns.assignment import GROUP, WEIGHT
 from emdsl.data.encoding.encoder import Encoder
 from emdsl.fit.engine.classes import Membership
-from emdsl.fit.engine.fit import Maximum
 from emdsl.fit.engine.integration import Laplace, Quadrature
 from emdsl.fit.engine.problem import Point
 from emdsl.fit.engine.program import Program
 from emdsl.fit.record import LAPLACE, Classes, Integration, Record, Starts
+from emdsl.fit.search.driver import Maximum
 from emdsl.infer import diagnosis
 from emdsl.infer.edges import Kind
 from emdsl.infer.verdict import Verdict

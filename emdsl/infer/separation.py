@@ -15,7 +15,7 @@ from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import arrays, walk
 from emdsl.algebra.stability import stable
 from emdsl.codegen.compiler import Compiled
-from emdsl.fit.engine.fit import Maximum
+from emdsl.fit.search.driver import Maximum
 from emdsl.infer.edges import Edge, Kind
 from emdsl.infer.verdict import Verdict
 from emdsl.language.laws import Formal, Tensor

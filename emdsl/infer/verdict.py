@@ -10,9 +10,9 @@ from emdsl.fit.engine import boundary
 from emdsl.fit.engine.classes import Membership, memberships, relabelled
 from emdsl.fit.engine.coordinates import Coordinates, per_entry, unflatten
 from emdsl.fit.engine.curvature import firmest_pivots
-from emdsl.fit.engine.fit import Maximum
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.engine.program import Program
+from emdsl.fit.search.driver import Maximum
 from emdsl.fit.search.starts import generic_points
 from emdsl.infer import rank as ranks
 from emdsl.infer.conventions import Conventions

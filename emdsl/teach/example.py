@@ -16,8 +16,8 @@ from emdsl.errors import FitError, UsageError, listing, plural
 from emdsl.fit.engine.collapse import check_bounded
 from emdsl.fit.engine.problem import Collapse, Problem
 from emdsl.fit.engine.program import Program
-from emdsl.fit.engine.textbook import distant_start
 from emdsl.fit.linking import link
+from emdsl.fit.search.textbook import distant_start
 from emdsl.language.model.ir import Model
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import marked, take

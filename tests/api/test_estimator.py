@@ -15,7 +15,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils import estimator_checks
 
 import emdsl
-from emdsl.fit.engine.fit import _Fit
+from emdsl.fit.search.driver import _Fit
 from emdsl.sklearn import EM
 
 FAITHFUL = pd.read_csv(DATA / "faithful.csv")

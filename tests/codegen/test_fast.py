@@ -200,7 +200,7 @@ def test_without_llvmlite_a_long_fit_says_once_that_it_exists(monkeypatch, caplo
 def test_a_small_fit_loads_nothing_of_the_compiler():
     script = f"import emdsl, sys; emdsl.load('coins').fit({str(DATA / 'coins.csv')!r}); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert "emdsl.fit.engine.fit" in modules and "llvmlite" not in modules and "backends.fused" not in modules
+    assert "emdsl.fit.search.driver" in modules and "llvmlite" not in modules and "backends.fused" not in modules
 
 
 def test_a_const_may_still_be_called_backend():

@@ -22,7 +22,7 @@ from scipy import stats
 import emdsl
 from emdsl.data.output.export import writer_for
 from emdsl.data.output.parts import Part
-from emdsl.fit.engine import fit as engine
+from emdsl.fit.search import driver as engine
 
 IDS = [2**60 + 1, None, 2**60 + 2, 2**60 + 3, -5]
 LOGLIKS = stats.norm(np.mean(X), np.std(X)).logpdf(X)

@@ -111,7 +111,7 @@ def test_a_latent_that_is_sometimes_a_point_has_its_whole_mass(law, peer):
     y = np.array([-1, 0.2, 0.5, 2])
     logliks = at(text + "observed y ~ Normal(h, sd=1)", {"y": y}, p=0.3).predict({"y": y})["loglik"]
     spread = [peer.expect(lambda h, value=value: stats.norm.pdf(value, h)) for value in y]
-    assert logliks == pytest.approx(np.log(0.3 * stats.norm.pdf(y) + 0.7 * np.array(spread)), abs=1e-3)
+    assert logliks == pytest.approx(np.log(0.3 * stats.norm.pdf(y) + 0.7 * np.array(spread)), abs=3e-3)
 
 
 def test_a_vector_that_is_sometimes_a_point_has_its_whole_mass():

@@ -13,7 +13,7 @@ from matplotlib import pyplot
 from scipy import special, stats
 
 import emdsl
-from emdsl.fit.engine.textbook import distant_start
+from emdsl.fit.search.textbook import distant_start
 from emdsl.teach.steps import ascent, contours, story
 
 HEADS = np.array([5, 9, 8, 4, 7])

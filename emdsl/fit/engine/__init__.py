@@ -1,1 +1,1 @@
-"""Runs an emitted module on data: starts, acceleration, stopping, threads. It knows no algebra and no model."""
+"""Runs an emitted module on data: EM, its acceleration, and when to stop. It knows no algebra and no model."""

@@ -9,11 +9,11 @@ from typing import Any
 
 from emdsl.codegen.compiler import Compiler
 from emdsl.errors import DataError, FitError, ModelError
-from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
 from emdsl.fit.engine.integration import Laplace, Quadrature
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link
 from emdsl.fit.record import LAPLACE
+from emdsl.fit.search.driver import AllCollapsed, Settings, fit
 from emdsl.infer.comparison.side import Side
 from emdsl.predict.reading import used_rows
 from emdsl.rows.datasets import InMemory

@@ -7,10 +7,10 @@ import numpy as np
 from emdsl.errors import FitError, plural
 from emdsl.fit.engine.boundary import is_near_edge
 from emdsl.fit.engine.collapse import check_bounded
-from emdsl.fit.engine.fit import Settings
 from emdsl.fit.engine.problem import Collapse, Point, Problem
 from emdsl.fit.engine.run import Run, Stopping, iterate
-from emdsl.fit.engine.textbook import distant_start
+from emdsl.fit.search.driver import Settings
+from emdsl.fit.search.textbook import distant_start
 from emdsl.predict.impossible import SUSPECT
 from emdsl.rows.backend import Params
 

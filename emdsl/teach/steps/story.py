@@ -9,10 +9,10 @@ import numpy as np
 from emdsl.codegen.compiler import Compiler
 from emdsl.data.binding import Bound
 from emdsl.errors import FitError, listing, printable
-from emdsl.fit.engine.fit import Settings
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.linking import link
 from emdsl.fit.record import Record
+from emdsl.fit.search.driver import Settings
 from emdsl.infer.recording import unjudged
 from emdsl.infer.truth import matched, true_values
 from emdsl.predict.labels import objective_name

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emdsl.fit.engine import boundary, collapse
-from emdsl.fit.engine.fit import Effort, Maximum, Settings, sample_for
 from emdsl.fit.engine.problem import Collapse, Problem
 from emdsl.fit.engine.program import Program
 from emdsl.fit.engine.run import Run, Stopping, iterate
 from emdsl.fit.search import partitions
 from emdsl.fit.search.context import SearchContext
+from emdsl.fit.search.driver import Effort, Maximum, Settings, sample_for
 from emdsl.fit.search.race import Race
 from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.rows.backend import Params

@@ -12,11 +12,11 @@ import numpy as np
 from emdsl.errors import FitError
 from emdsl.fit.engine.boundary import softened
 from emdsl.fit.engine.coordinates import Coordinates, flatten, per_entry
-from emdsl.fit.engine.fit import AllCollapsed, Settings, fit
 from emdsl.fit.engine.problem import Collapse, Point, Problem
 from emdsl.fit.engine.program import Parameter
 from emdsl.fit.engine.run import Run, Stopping, iterate
 from emdsl.fit.search.context import SearchContext
+from emdsl.fit.search.driver import AllCollapsed, Settings, fit
 from emdsl.language.domains import Simplex
 from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.rows.backend import Params
