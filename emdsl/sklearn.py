@@ -17,7 +17,6 @@ from emdsl.api.model import Model, load, parse
 from emdsl.data.sources.opening import Input
 from emdsl.errors import DataError, Error, FitError, UsageError, listing, plural
 from emdsl.predict.marginals import responsibilities
-from emdsl.predict.reading import observed_classes
 from emdsl.predict.simulation import design_of_fit, simulated
 from emdsl.rows.handling import end_to_end
 
@@ -202,7 +201,7 @@ class EM(DensityMixin, BaseEstimator):
     def _class(self) -> tuple[str, int]:
         """Returns the first class variable's name, and its first value."""
         ir = self.fit_._compiler.model
-        for variable in (*ir.latents, *observed_classes(ir)):
+        for variable in (*ir.latents, *ir.observed_classes):
             if variable.states and not variable.axis:
                 return variable.name, variable.states[0]
         raise UsageError("this model has no classes to predict")
@@ -253,6 +252,6 @@ class EM(DensityMixin, BaseEstimator):
         check_is_fitted(self, "fit_")
         ir = self.fit_._compiler.model
         columns, drawn = simulated(ir, design_of_fit(ir, self.fit_._record, None), n_samples, self.seed)
-        has_classes = any(v.states and not v.axis and not v.group for v in (*ir.latents, *observed_classes(ir)))
+        has_classes = any(v.states and not v.axis and not v.group for v in (*ir.latents, *ir.observed_classes))
         name, first = self._class() if has_classes else ("", 0)
         return np.stack(list(columns.values()), 1), drawn.get(name, np.zeros(n_samples)).astype(int) - first

@@ -152,8 +152,7 @@ def _about_classes(program: Program, bound: Bound, verdict: Verdict) -> Iterator
 
 def _about_products(model: Model) -> Iterator[str]:
     """Warns of products of crossed latents. Where a curvature nears zero, Laplace's approximation has no bound."""
-    laws = (law for variable in model.observed if variable.law for law in variable.law.branches)
-    products = (node for law in laws for _, value in law.arguments for node in value.body.atoms(Mul))
+    products = (node for outcome in model.observed for _, value in outcome.arguments for node in value.body.atoms(Mul))
     if any(sum(bool(arrays(factor, "latent")) for factor in node.args) > 1 for node in products):
         yield (
             "crossed latents multiply each other here. Laplace's approximation can then be far too high and have false "
@@ -180,7 +179,7 @@ def _about_simplexes(model: Model, verdict: Verdict) -> Iterator[str]:
 
 def _about_angles(model: Model, bound: Bound) -> Iterator[str]:
     """Warns of angles in degrees. Any turn is allowed, so they give a fit: that of a law with no direction."""
-    for variable in (v for v in model.observed if v.law and any(law.name == "VonMises" for law in v.law.branches)):
+    for variable in (v for v in model.observed if any(law.name == "VonMises" for law in v.branches)):
         largest = np.nanmax(np.abs(_some_rows(bound)[variable.name]))
         if 45 < largest <= 360:
             yield f"{variable.name} reaches {largest:g}, as degrees would, but VonMises takes radians."
@@ -255,8 +254,7 @@ def _prior_for(model: Model, parameter: Parameter) -> str:
     param = model.param(parameter.name)
     if parameter.domain.is_symmetric:
         return f"InverseWishart({param.shape[-1]} + 2, scale=s), with s a small variance in the data's units"
-    laws = [branch for variable in model.variables if variable.law for branch in variable.law.branches]
-    arguments = [(formal.name, value) for law in laws for formal, value in law.arguments]
+    arguments = [(formal.name, value) for formal, value in model.arguments]
     is_spread = any(name in ("sd", "var", "scale") and holds(value.body, param.array) for name, value in arguments)
     has_precision = any(name in ("precision", "rate") for name, _ in arguments)
     if is_spread or not (parameter.is_numeric or has_precision):

@@ -4,7 +4,7 @@ The latents' spread then has no finite estimate. The likelihood cannot show that
 approximation holds at such a spread, and both have false maxima there. So the outcomes are looked at instead.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +18,6 @@ from emdsl.codegen.compiler import Compiled
 from emdsl.fit.search.driver import Maximum
 from emdsl.infer.edges import Edge, Kind
 from emdsl.infer.verdict import Verdict
-from emdsl.language.laws import Formal, Tensor
 from emdsl.language.model.ir import Model
 from emdsl.language.model.sampling import known_values
 from emdsl.language.model.variables import Variable
@@ -56,11 +55,8 @@ def _has_free_spread(model: Model, outcomes: list[Variable]) -> bool:
         factors = node.args if isinstance(node, Mul) and arrays(node, "latent") else ()
         return any(arrays(factor, "param") and not arrays(factor, "latent") for factor in factors)
 
-    def arguments(variables: Iterable[Variable]) -> Iterator[tuple[Formal, Tensor]]:
-        return (pair for v in variables if v.law for branch in v.law.branches for pair in branch.arguments)
-
-    spreads = (value.body for formal, value in arguments(model.latents) if formal.name != "mean")
-    nodes = (node for _, value in arguments([*outcomes, *model.latents]) for node in walk(value.body))
+    spreads = (value.body for latent in model.latents for formal, value in latent.arguments if formal.name != "mean")
+    nodes = (node for v in (*outcomes, *model.latents) for _, value in v.arguments for node in walk(value.body))
     return any(arrays(spread, "param") for spread in spreads) or any(map(is_loading, nodes))
 
 

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.errors import UsageError
 from emdsl.fit.engine.problem import Problem
-from emdsl.fit.linking import shapes
 from emdsl.infer.matching import Matching
 from emdsl.infer.verdict import FEW_ROWS
 from emdsl.language.model import values
@@ -17,14 +15,7 @@ from emdsl.rows.backend import Params
 
 
 def true_values(model: Model, sizes: Mapping[str, int], given: Mapping[str, Any]) -> Params:
-    values.check_names(model, given)
-    checked, shape = {}, shapes(model, sizes)
-    for name, value in given.items():
-        try:
-            checked[name] = np.asarray(values.as_value(model.param(name), value, shape[name], on_edge=True))
-        except values.BadValue as fault:
-            raise UsageError(f"the true value of {name} {fault}") from None
-    return checked
+    return values.checked(model, sizes, given, "the true value")
 
 
 def matched(problem: Problem, true: Params, estimate: Params) -> Truth:

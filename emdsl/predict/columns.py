@@ -12,7 +12,6 @@ from emdsl.language.model.variables import Variable
 from emdsl.predict.labels import class_names
 from emdsl.predict.marginals import deviation
 from emdsl.predict.posterior import Posterior
-from emdsl.predict.reading import observed_classes
 from emdsl.rows.blocks import Arrays
 
 Named = tuple[str, np.ndarray]
@@ -44,7 +43,7 @@ def fitted_columns(record: Record, variable: Variable, means: np.ndarray, values
 def latent_columns(posterior: Posterior, record: Record) -> Arrays:
     """Returns each continuous latent's mean and any deviation, and each class's likeliest value and its shares."""
     columns, model = Arrays(), posterior.model
-    for variable in (*model.latents, *observed_classes(model)):
+    for variable in (*model.latents, *model.observed_classes):
         named = _of_class(posterior, record, variable) if variable.states else _of_continuous(posterior, variable)
         for name, column in named:
             columns[unused_name(name, columns)] = column

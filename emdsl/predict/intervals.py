@@ -7,7 +7,6 @@ from scipy.special import ndtri
 from sympy import S
 
 from emdsl.algebra.calculus import degree
-from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.identities import tidy
 from emdsl.algebra.indices import holds
 from emdsl.data.groups.grouping import is_observed
@@ -151,5 +150,5 @@ class Intervals:
             if variable.levels is None:
                 yield from self._summary(variable, paths.mean(1), np.quantile(paths, ENDS, 1, method="inverted_cdf"))
             else:
-                levels = range(1, int(evaluate(variable.levels, self.posterior.values)) + 1)
+                levels = variable.state_range(self.posterior.values)
                 yield from self._summary(variable, np.array([(paths == level).mean(1) for level in levels]), None)

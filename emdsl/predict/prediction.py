@@ -25,7 +25,6 @@ from emdsl.predict.filtering import from_the_past
 from emdsl.predict.fitted import fitted_mean, has_its_past, true_mean
 from emdsl.predict.intervals import Intervals
 from emdsl.predict.posterior import Posterior
-from emdsl.predict.reading import observed_classes
 from emdsl.predict.recall import SLOT, supplied, table_slot
 from emdsl.predict.tables import Predicted, blank_for
 from emdsl.rows.backend import Params
@@ -185,7 +184,7 @@ class Predictor:
 
     def _missing(self, rows: Block) -> set[str]:
         gapped = {v.name for v in self.model.observed if np.isnan(rows[v.name]).any()}
-        return gapped | {v.name for v in observed_classes(self.model)}
+        return gapped | {v.name for v in self.model.observed_classes}
 
     def problem(self, rows: Block) -> Problem:
         program = link(self.compiler.given(self._missing(rows)), self.record.linked_sizes, self.record.levels)

@@ -28,10 +28,6 @@ from emdsl.rows.blocks import CLUSTER, Block
 from emdsl.rows.handling import joined, take
 
 
-def observed_classes(model: Model) -> list[Variable]:
-    return [v for v in model.observed if v.levels is not None and not v.axis and model.children(v)]
-
-
 def reader(
     model: Model,
     record: Record,
@@ -52,7 +48,7 @@ def reader(
     table, source = _opened(
         source, record, {name.casefold() for group in (names | dict(columns)).values() for name in group}
     )
-    optional = {*optional, *(variable.name for variable in observed_classes(model))}
+    optional = {*optional, *(variable.name for variable in model.observed_classes)}
     present = _present(table, record, names, optional - columns.keys())
     marks = {
         mark.name for v in model.censored if v.name in present and v.censoring for mark in arrays(v.censoring.event)

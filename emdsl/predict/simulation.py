@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from sympy import Expr
 
-from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.data.columns import design as coding
 from emdsl.data.columns.assignment import GROUP, assign, wanted_names
 from emdsl.data.columns.request import Choices, Request
@@ -97,11 +96,10 @@ def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request
     table, encoder = _read(model, covariates, data, request, known) if data is not None else (None, None)
     sizes = encoder.sizes if encoder else settled_sizes(model, known)
     numbers = model.known(sizes)
-    params = dict(_checked(model, chosen, numbers))
+    params = values.checked(model, sizes, {param.name: chosen[param.name] for param in model.params}, "the value")
     columns = dict(encoder.columns) if encoder else {}
     for variable in (v for v in (*model.observed, *model.events) if v.name not in columns):
-        count = int(evaluate(variable.axis.size, numbers)) if variable.axis else len(variable.ends) or 1
-        columns[variable.name] = _column_names(variable, count)
+        columns[variable.name] = _column_names(variable, variable.column_count(numbers))
     return Design(
         params=params,
         sizes=sizes,
@@ -111,15 +109,6 @@ def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request
         groups=columns.get(GROUP, model.group_columns),
         given=_rows(table, encoder) if table and encoder and encoder.positions else None,
     )
-
-
-def _checked(model: Model, chosen: Mapping[str, Any], numbers: Values) -> Iterator[tuple[str, np.ndarray]]:
-    for param in model.params:
-        shape = tuple(int(evaluate(size, numbers)) for size in param.shape)
-        try:
-            yield param.name, values.as_value(param, chosen[param.name], shape, on_edge=True)
-        except values.BadValue as fault:
-            raise UsageError(f"the value of {param.name} {fault}") from None
 
 
 def _bears_on_a_draw(outcome: Variable) -> bool:

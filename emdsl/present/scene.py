@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from emdsl.algebra.evaluate import evaluate, tabulate
+from emdsl.algebra.evaluate import tabulate
 from emdsl.algebra.indices import holds
 from emdsl.derive.implied import NoFormula, conditional_mean
 from emdsl.language.laws import Categorical, Tensor
@@ -21,7 +21,6 @@ from emdsl.predict.columns import stems
 from emdsl.predict.labels import class_names
 from emdsl.predict.marginals import responsibilities
 from emdsl.predict.prediction import Predictor
-from emdsl.predict.reading import observed_classes
 from emdsl.present.covariates import Covariate, Covariates
 from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.datasets import Dataset
@@ -49,7 +48,7 @@ def _pictured_class(model: Model) -> Variable | None:
     def is_indirect(latent: Variable) -> bool:
         return all(child.kind == "latent" for child in model.children(latent))
 
-    candidates = (*model.latents, *observed_classes(model))
+    candidates = (*model.latents, *model.observed_classes)
     return min((v for v in candidates if v.states and not v.axis and model.children(v)), key=is_indirect, default=None)
 
 
@@ -129,7 +128,7 @@ class Scene:
     def entries(self, latent: Variable) -> list[str]:
         """Returns the names of its columns in a prediction."""
         if latent.axis:
-            return [f"{latent.name}_{d + 1}" for d in range(int(evaluate(latent.axis.size, self.known)))]
+            return [f"{latent.name}_{d + 1}" for d in range(latent.width(self.known))]
         return [latent.name]
 
     def densities(self, variable: Variable, grid: np.ndarray) -> np.ndarray:
@@ -235,7 +234,7 @@ class Scene:
         else:
             means = np.concatenate([self._drawn_again(rows, {variable.name})[variable.name] for rows in tables], -1)
             if variable.levels is not None:
-                means = means[..., None, :] == np.arange(int(evaluate(variable.levels, self.known)))[:, None] + 1
+                means = means[..., None, :] == np.array(variable.state_range(self.known))[:, None]
         means = np.nanmean(means.reshape(*means.shape[:-1], len(tables), -1), -1)
         return means if variable.axis else means[None]
 

@@ -57,8 +57,7 @@ def about_labels(encoder: Encoder, seen: Seen, census: Census) -> Iterator[str]:
 
 def _compared_arrays(model: Model) -> set[Array]:
     """Returns the arrays that stand in a comparison, such as `site == 2`, in the argument of a law."""
-    laws = [law for variable in model.variables if variable.law for law in variable.law.branches]
-    tests = [test for law in laws for _, value in law.arguments for test in value.body.atoms(Condition)]
+    tests = [test for _, value in model.arguments for test in value.body.atoms(Condition)]
     return {array for test in tests for array in arrays(test)}
 
 

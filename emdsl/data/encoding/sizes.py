@@ -24,7 +24,7 @@ def settled_sizes(model: Model, sizes: dict[Expr, int]) -> dict[str, int]:
         if (left := int(evaluate(a, values))) != (right := int(evaluate(b, values))):
             raise ModelError(span, f"the sizes here do not agree: with these data, {a} is {left} and {b} is {right}")
     for param in model.params:
-        shape = [int(evaluate(size, values)) for size in param.shape]
+        shape = list(param.lengths(values))
         if np.prod(shape, dtype=float) > limits.MAX_ENTRIES:
             cause = f"with these data {param.name} is {shape}, past the limit of {limits.MAX_ENTRIES:,} entries"
             raise ModelError(param.span, cause)

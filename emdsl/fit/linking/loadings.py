@@ -10,11 +10,11 @@ from collections.abc import Iterator
 import numpy as np
 from sympy import Add, Expr, Mul
 
-from emdsl.algebra.evaluate import Values, evaluate, tabulate
+from emdsl.algebra.evaluate import Values, tabulate
 from emdsl.algebra.indices import arrays, free, holds, rewrite, walk
 from emdsl.algebra.nodes import Over
 from emdsl.algebra.symbols import Index, Ref, ordered
-from emdsl.language.model.ir import Model, Parameter
+from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
 from emdsl.rows.blocks import Arrays
 
@@ -25,7 +25,7 @@ def sign_changes(model: Model, known: Values) -> Iterator[tuple[Arrays, Arrays]]
         if latent.states or latent.array.low > -np.inf:
             continue
         partners = list(_partners(model, latent))
-        for at in range(int(evaluate(latent.axis.size, known)) if latent.axis else 1):
+        for at in range(latent.width(known)):
             loadings, changes = Arrays(), _own_law(model, latent, at, known)
             for multiple, partner, is_loading in partners:
                 mask = _beside(model, multiple, latent, at, partner, known)
@@ -38,8 +38,7 @@ def sign_changes(model: Model, known: Values) -> Iterator[tuple[Arrays, Arrays]]
 def _partners(model: Model, latent: Variable) -> Iterator[tuple[Expr, Ref, bool]]:
     """Yields the latent's entries with the parameters beside them, as a and b are in a * (f - b), and which load."""
     for variable in model.variables:
-        laws = variable.law.branches if variable.law else ()
-        products = (node for law in laws for _, value in law.arguments for node in walk(value.body))
+        products = (node for _, value in variable.arguments for node in walk(value.body))
         for product in (node for node in products if isinstance(node, Mul)):
             multipliers = _real_parameters(model, product)
             for factor in product.args if multipliers else ():
@@ -61,16 +60,12 @@ def _real_parameters(model: Model, product: Expr) -> list[Ref]:
     return [ref for ref in entries if model.param(ref.array.name).domain.is_real]
 
 
-def _shape(param: Parameter, known: Values) -> tuple[int, ...]:
-    return tuple(int(evaluate(size, known)) for size in param.shape)
-
-
 def _own_law(model: Model, latent: Variable, at: int, known: Values) -> Arrays:
     """Marks the mean of one entry of the latent, and its covariances with the others."""
     masks = {}
     for param in (model.param(array.name) for array in latent.parents if array.role == "param"):
         if param.domain.is_real or param.domain.is_symmetric:
-            shape = _shape(param, known)
+            shape = param.lengths(known)
             along = [axis for axis, size in enumerate(param.shape) if latent.axis and size == latent.axis.size]
             on = [np.indices(shape)[axis] == at for axis in along]
             if param.domain.is_symmetric:
@@ -95,6 +90,6 @@ def _beside(model: Model, multiple: Expr, latent: Variable, at: int, partner: Re
     tables = [tabulate(place, axes, known).astype(int).ravel() - 1 for place in places]
     meets = tabulate(multiple / entry, axes, known).ravel() != 0
     meets &= tables.pop(0) == at if len(entry.indices) > 1 else True
-    mask = np.zeros(_shape(model.param(partner.array.name), known), bool)
+    mask = np.zeros(model.param(partner.array.name).lengths(known), bool)
     mask[tuple(table[meets] for table in tables)] = True
     return mask

@@ -35,10 +35,9 @@ class Parameters:
     ) -> None:
         self.derivation, self.model, self.joint = derivation, derivation.model, derivation.joint
         self.size, self.sizes, self.levels, self.init = size, sizes, levels, init
-        laws = [law for variable in self.model.variables if variable.law for law in variable.law.branches]
         variables = [hidden.variable for hidden in self.joint.continuous]
         self.positive = [variable.array for variable in variables if variable.array.low == 0 and not variable.censoring]
-        self.arguments = [value.body for law in laws for _, value in law.arguments]
+        self.arguments = [value.body for _, value in self.model.arguments]
 
     def able_to_run(self, parameters: Sequence[Parameter]) -> list[Parameter]:
         """Returns those that could run to infinity. A mean with a formula cannot, unless its rows are censored."""
@@ -107,7 +106,7 @@ class Parameters:
         """Marks the entries that exist. A column with fewer levels leaves the rest out, unless others may use them."""
         used = np.zeros(shape, bool)
         for variable in self.model.variables:
-            for law in variable.law.branches if variable.law and any(r.array == array for r in variable.inputs) else ():
+            for law in variable.branches if any(ref.array == array for ref in variable.inputs) else ():
                 entry = law["p"].body if isinstance(law, Categorical) else None
                 is_open = not variable.axis and self.model.known_size(law.support.high) if entry else True
                 if variable.name not in self.levels or not isinstance(entry, Ref) or is_open:

@@ -20,8 +20,7 @@ SURE = 1e-9  # the rounding of a standardised term, up to which that can be told
 
 def least_independence(model: Model, values: Values, count: int) -> float:
     """Returns the smallest singular value of any predictor's standardised terms that is due to a far column."""
-    laws = (law for variable in model.variables if variable.law for law in variable.law.branches)
-    arguments = dict.fromkeys(argument.body for law in laws for _, argument in law.arguments)
+    arguments = dict.fromkeys(argument.body for _, argument in model.arguments)
     tables = (list(_terms(argument, values, count)) for argument in arguments)
     return min((_independence(np.vstack(terms)) for terms in tables if terms), default=1)
 

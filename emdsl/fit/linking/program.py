@@ -53,10 +53,8 @@ def link(
 def shapes(model: Model, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
     """Returns the shape of each parameter, and the number of columns of each variable."""
     known = model.known(sizes)
-    axes = {param.name: param.shape for param in model.params}
-    axes |= {variable.name: (variable.axis.size,) if variable.axis else () for variable in model.read}
-    by_name = {name: tuple(int(evaluate(size, known)) for size in shape) for name, shape in axes.items()}
-    return by_name | {variable.name: (len(variable.ends) or 1,) for variable in model.read if not variable.axis}
+    columns = {variable.name: (variable.column_count(known),) for variable in model.read}
+    return {param.name: param.lengths(known) for param in model.params} | columns
 
 
 class _Linker:
@@ -99,7 +97,7 @@ class _Linker:
             joint_classes=tuple(latents.joint_class(step) for step in self.derivation.e_step.steps if step.classes),
             factors=tuple(latents.factors()),
             observed={v.name: 0 if v.levels is None else self.size(v.levels) for v in model.observed},
-            columns=sum(self.size(v.axis.size) if v.axis else 1 for v in model.observed),
+            columns=sum(v.width(self.values) for v in model.observed),
             covariates=tuple(v.name for v in model.covariates if v.levels is None and v not in model.bounds),
             has_density=any(v.law and not v.law.support.whole for v in model.observed),
             has_continuous=any(hidden.variable.kind == "latent" for hidden in self.joint.continuous),

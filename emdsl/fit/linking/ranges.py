@@ -160,7 +160,7 @@ class Ranges:
         """Returns a value for every array, with any state for a discrete unknown and one half for a continuous one."""
         values = {**self.known, **{param.array: params[param.name] for param in self.model.params}}
         for variable in self.model.variables:
-            columns = [int(evaluate(variable.axis.size, self.known))] if variable.axis else []
+            columns = [variable.width(self.known)] if variable.axis else []
             cells = rows.cells.get(variable.name, np.full((*columns, len(rows)), np.nan))
             if variable.states:
                 first, count = variable.states

@@ -37,8 +37,7 @@ def _needed_by(variable: Variable, param: Parameter, shape: tuple[int, ...], ans
 
 def _as_cuts(variable: Variable, param: Parameter) -> Ref | None:
     """Returns the parameter's entry if it is the cuts of this variable, and does nothing else there."""
-    assert variable.law
-    laws = [law for law in variable.law.branches if any(holds(value.body, param.array) for _, value in law.arguments)]
+    laws = [law for law in variable.branches if any(holds(value.body, param.array) for _, value in law.arguments)]
     if len(laws) != 1 or not isinstance(laws[0], Ordinal) or holds(laws[0]["eta"].body, param.array):
         return None
     cuts = laws[0]["cuts"]

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
-from emdsl.algebra.evaluate import evaluate
 from emdsl.errors import ModelError
 from emdsl.infer.adequacy.section import Section
 from emdsl.language.model.variables import Variable
@@ -50,11 +49,11 @@ def _items(predictor: Predictor) -> Iterator[Item]:
     model, record = predictor.model, predictor.record
     for variable in (variable for variable in model.observed if variable.states and not variable.censoring):
         assert variable.states
-        first, size = variable.states[0], int(evaluate(variable.states[1], model.known(record.sizes)))
+        values = variable.state_range(model.known(record.sizes))
         for at, name in enumerate(record.sources(variable.name)):
             is_short = variable.name in record.levels and variable.axis and not model.known_size(variable.states[1])
-            count = len(record.levels[variable.name][at]) if is_short else size
-            yield Item(name=name, variable=variable, column=at, values=range(first, first + count))
+            count = len(record.levels[variable.name][at]) if is_short else None
+            yield Item(name=name, variable=variable, column=at, values=values[:count])
 
 
 class _Answers:

@@ -89,7 +89,7 @@ def residual_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
 def _some(predictor: Predictor, rows: Block) -> Block:
     """Returns as many rows as can be afforded, each with a weight of one."""
     model = predictor.model
-    laws = (law for variable in model.observed if variable.law for law in variable.law.branches)
+    laws = (law for variable in model.observed for law in variable.branches)
     is_users = any(isinstance(law, Density) and not law.distribution.built_in for law in laws)
     is_costly = is_users and any(
         not latent.states for latent in model.latents

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.algebra.evaluate import evaluate
 from emdsl.algebra.indices import arrays
 from emdsl.codegen.compiler import Compiler
 from emdsl.errors import DataError
@@ -78,8 +77,8 @@ class Side:
     @property
     def dimensions(self) -> int:
         """The total dimension of the continuous latents."""
-        known, continuous = self.model.known(self.record.sizes), (v for v in self.model.latents if not v.states)
-        return sum(int(evaluate(v.axis.size, known)) if v.axis else 1 for v in continuous)
+        known = self.model.known(self.record.sizes)
+        return sum(latent.width(known) for latent in self.model.latents if not latent.states)
 
     @property
     def n_initial(self) -> int:

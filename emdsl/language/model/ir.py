@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from sympy import Expr
 
-from emdsl.algebra.evaluate import evaluate
+from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.identities import bounds, is_share
 from emdsl.algebra.indices import arrays
 from emdsl.algebra.plates import Plates
@@ -17,6 +17,7 @@ from emdsl.files import opening_comment
 from emdsl.language.domains import Domain, Interval
 from emdsl.language.laws import (
     Evolving,
+    Formal,
     Law,
     Markov,
     Tensor,
@@ -48,6 +49,10 @@ class Parameter:
         for size in self.shape:
             indices.append(index_over(size, *indices))
         return self.array[indices]
+
+    def lengths(self, known: Values) -> tuple[int, ...]:
+        """Returns its shape as numbers."""
+        return tuple(int(evaluate(size, known)) for size in self.shape)
 
 
 @dataclass(frozen=True)
@@ -102,9 +107,19 @@ class Model:
         return tuple(variable for variable in self.variables if variable.kind == "observed")
 
     @property
+    def observed_classes(self) -> tuple[Variable, ...]:
+        """The outcomes that are single labels on which others depend. A prediction treats them as classes."""
+        return tuple(v for v in self.observed if v.levels is not None and not v.axis and self.children(v))
+
+    @property
     def read(self) -> tuple[Variable, ...]:
         """The variables that read columns."""
         return tuple(variable for variable in self.variables if variable.kind != "latent")
+
+    @property
+    def arguments(self) -> list[tuple[Formal, Tensor]]:
+        """The arguments of all the variables' laws."""
+        return [argument for variable in self.variables for argument in variable.arguments]
 
     @property
     def cells(self) -> list[Ref]:
@@ -126,7 +141,7 @@ class Model:
     @cached_property
     def bounds(self) -> tuple[Variable, ...]:
         """The data that do nothing but say where a law is censored or truncated. They may be infinite."""
-        laws = [law for variable in self.variables if variable.law for law in variable.law.branches]
+        laws = [law for variable in self.variables for law in variable.branches]
         ends = [v.censoring.limits for v in self.censored if v.censoring]
         ends += [end for law in laws if isinstance(law, Truncated) for end in (law.lower, law.upper)]
         in_laws = {ref.array for law in laws for ref in law.untruncated.inputs}

@@ -26,6 +26,19 @@ def check_names(model: Model, given: Iterable[str]) -> None:
             raise UsageError(f"the model has no parameter {quote(name)}. {hint}")
 
 
+def checked(model: Model, sizes: Mapping[str, int], given: Mapping[str, Any], what: str) -> dict[str, np.ndarray]:
+    """Returns values of some parameters as arrays, which may lie on an edge. A message calls each one `what`."""
+    check_names(model, given)
+    known, arrays = model.known(sizes), {}
+    for name, value in given.items():
+        param = model.param(name)
+        try:
+            arrays[name] = np.asarray(as_value(param, value, param.lengths(known), on_edge=True))
+        except BadValue as fault:
+            raise UsageError(f"{what} of {name} {fault}") from None
+    return arrays
+
+
 def as_value(param: Parameter, given: Any, shape: tuple[int, ...], *, on_edge: bool = False) -> np.ndarray:
     try:
         value = np.asarray(given, float)

@@ -6,11 +6,12 @@ from functools import cached_property
 
 from sympy import Expr
 
+from emdsl.algebra.evaluate import Values, evaluate
 from emdsl.algebra.identities import bounds
 from emdsl.algebra.indices import arrays, refs
 from emdsl.algebra.symbols import ROW, TABLE, Array, Index, Ref, lag_of
 from emdsl.errors import Span
-from emdsl.language.laws import Categorical, Evolving, Law, Markov, Multinomial, Ordinal, Point, Tensor
+from emdsl.language.laws import Categorical, Evolving, Formal, Law, Markov, Multinomial, Ordinal, Point, Tensor
 from emdsl.language.model.censoring import Censoring
 from emdsl.language.model.groupings import Grouping
 
@@ -57,14 +58,26 @@ class Variable:
         return self.censoring is not None and not self.ends and self.censoring.event == 1
 
     @property
+    def branches(self) -> tuple[Law, ...]:
+        """The laws that it may be drawn from. Data have none."""
+        return self.law.branches if self.law else ()
+
+    @property
+    def arguments(self) -> list[tuple[Formal, Tensor]]:
+        """The arguments of all its branches."""
+        return [argument for branch in self.branches for argument in branch.arguments]
+
+    def has_branch(self, kind: type[Law]) -> bool:
+        return any(isinstance(branch, kind) for branch in self.branches)
+
+    @property
     def has_total(self) -> bool:
         """Whether its columns share out a total that is taken as given."""
-        return any(isinstance(branch, Multinomial) for branch in (self.law.branches if self.law else ()))
+        return self.has_branch(Multinomial)
 
     @property
     def is_ordinal(self) -> bool:
-        laws = self.law.branches if self.law and self.levels is not None else ()
-        return any(isinstance(branch, Ordinal) for branch in laws)
+        return self.levels is not None and self.has_branch(Ordinal)
 
     @property
     def unit(self) -> Index:
@@ -81,6 +94,14 @@ class Variable:
     @property
     def axes(self) -> tuple[Index, ...]:
         return (self.axis,) if self.axis else ()
+
+    def width(self, known: Values) -> int:
+        """Returns the number of entries in one of its values."""
+        return int(evaluate(self.axis.size, known)) if self.axis else 1
+
+    def column_count(self, known: Values) -> int:
+        """Returns the number of columns that it is read from. An interval has one for each end."""
+        return self.width(known) if self.axis else len(self.ends) or 1
 
     @property
     def entry(self) -> Ref:
@@ -107,6 +128,12 @@ class Variable:
         if not low.is_Integer or high.is_infinite or any(ref.array.role not in ("const", "size") for ref in refs(high)):
             return None
         return int(low), high - low + 1
+
+    def state_range(self, known: Values) -> range:
+        """Returns the values that it can take. It must have `states`."""
+        assert self.states
+        first, count = self.states
+        return range(first, first + int(evaluate(count, known)))
 
     @cached_property
     def parents(self) -> frozenset[Array]:

@@ -105,8 +105,7 @@ class _Module:
             raise NotShort("the open ends and the narrow widths of intervals take care")
         for term in self.derivation.joint.terms:
             law, logs = term.owner.law, term.body.atoms(Log)
-            branches = law.branches if law else ()
-            points = [branch for branch in branches if isinstance(branch, Point) and not branch.is_never]
+            points = [branch for branch in term.owner.branches if isinstance(branch, Point) and not branch.is_never]
             has_atom = law and not law.support.whole and points
             if has_atom and term.owner.kind == "observed" and any(holds(log, term.owner.array) for log in logs):
                 raise NotShort(

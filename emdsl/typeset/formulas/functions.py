@@ -98,7 +98,7 @@ def _mass(show: Show, expr: LogMass) -> Math:
 
 def _is_count(model: Model, expr: Expr) -> bool:
     """Whether an expression is a sum or a difference of counts, and of the numbers of trials that bound them."""
-    laws = [(variable, law) for variable in model.variables if variable.law for law in variable.law.branches]
+    laws = [(variable, law) for variable in model.variables for law in variable.branches]
     counted = [(variable.entry, *refs(law.support.high)) for variable, law in laws if law.support.whole]
     counts = {ref.array for entries in counted for ref in entries}
     if isinstance(expr, sympy.Integer):

@@ -213,7 +213,7 @@ def _complete_data(writer: Writer, log_joint: Expr) -> Iterator[Block]:
             writer.names(update.arrays),
         )
     for variable in (unknown.variable for unknown in derivation.joint.continuous if unknown.variable.kind == "latent"):
-        if variable.law and any(isinstance(branch, Point) for branch in variable.law.branches):
+        if variable.has_branch(Point):
             yield say(
                 "In a class where {} is a fixed number, that number has been written in its place. From here on the "
                 "letter is idle in that class: it has a standard density there, and nothing depends on it.",

@@ -278,7 +278,7 @@ def _support(show: Notation, variable: Variable) -> Math:
 
 def _scaled_normals(variable: Variable) -> Iterator[Law]:
     """Yields the normal laws whose whole covariance a continuous latent multiplies or divides."""
-    for law in variable.law.branches if variable.law else ():
+    for law in variable.branches:
         factors = Mul.make_args(law.arguments[1][1].body) if isinstance(law, MvNormal) else ()
         for base, power in (factor.as_base_exp() for factor in factors):
             if isinstance(base, Ref) and base.array.role == "latent" and len(base.indices) == 1 and abs(power) == 1:
