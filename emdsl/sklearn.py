@@ -17,7 +17,7 @@ from emdsl.api.model import Model, load, parse
 from emdsl.data.sources.opening import Input
 from emdsl.errors import DataError, Error, FitError, UsageError, listing, plural
 from emdsl.predict.marginals import responsibilities
-from emdsl.predict.simulation import design_of_fit, simulated
+from emdsl.predict.simulation import scenario_of_fit, simulated
 from emdsl.rows.handling import end_to_end
 
 __all__ = ["EM"]
@@ -251,7 +251,7 @@ class EM(DensityMixin, BaseEstimator):
         """Returns rows drawn from the fit, and the class of each."""
         check_is_fitted(self, "fit_")
         ir = self.fit_._compiler.model
-        columns, drawn = simulated(ir, design_of_fit(ir, self.fit_._record, None), n_samples, self.seed)
+        columns, drawn = simulated(ir, scenario_of_fit(ir, self.fit_._record, None), n_samples, self.seed)
         has_classes = any(v.states and not v.axis and not v.group for v in (*ir.latents, *ir.observed_classes))
         name, first = self._class() if has_classes else ("", 0)
         return np.stack(list(columns.values()), 1), drawn.get(name, np.zeros(n_samples)).astype(int) - first

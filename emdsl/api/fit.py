@@ -33,7 +33,7 @@ from emdsl.predict.imputation import Imputer, check_copies
 from emdsl.predict.labels import objective_name
 from emdsl.predict.prediction import Predictor
 from emdsl.predict.reading import reader
-from emdsl.predict.simulation import design_of_fit, simulated
+from emdsl.predict.simulation import scenario_of_fit, simulated
 from emdsl.present import plots, summary
 from emdsl.present.charts import Panel
 from emdsl.present.estimates import Truth, estimates, tidy
@@ -203,9 +203,9 @@ class Fit(Summarised):
     def sample(self, n: int | None = None, *, data: Any = None, seed: int = 0, latents: bool = False) -> Columns:
         """Draws rows from the fit. Covariates and groups come from `data`. `latents` adds the latents' columns."""
         model = self._compiler.model
-        design = design_of_fit(model, self._record, data)
-        warn_if_unused(data, design.given)
-        return simulated(model, design, n, seed, latents)[0]
+        scenario = scenario_of_fit(model, self._record, data)
+        warn_if_unused(data, scenario.given)
+        return simulated(model, scenario, n, seed, latents)[0]
 
     def _panels(self, data: Any, shape: tuple[int, int] | None, truth: Mapping[str, Any] | None = None) -> list[Panel]:
         model, record, panels = self._compiler.model, self._record, list[Panel]()

@@ -29,7 +29,7 @@ from emdsl.files import bundled_models, read_text
 from emdsl.fit.linking import link
 from emdsl.infer.recording import described
 from emdsl.language.model.check import check_model
-from emdsl.predict.simulation import design_of_values, simulated
+from emdsl.predict.simulation import scenario_of_values, simulated
 from emdsl.present.nesting import as_assumed
 from emdsl.present.summary import reading
 from emdsl.teach.example import example
@@ -190,9 +190,11 @@ class Model:
             raise UsageError('params maps parameters to their values, as in {"mu": [0, 1]}')
         check_idle(data, columns, levels, na, time)
         data = None if data is None else Input.of(data, na, time)
-        design = design_of_values(self._ir, numbers(params, "the value"), data, checked_request(columns, levels=levels))
-        warn_if_unused(data, design.given)
-        return simulated(self._ir, design, n, seed, latents)[0]
+        scenario = scenario_of_values(
+            self._ir, numbers(params, "the value"), data, checked_request(columns, levels=levels)
+        )
+        warn_if_unused(data, scenario.given)
+        return simulated(self._ir, scenario, n, seed, latents)[0]
 
     def _bind(
         self, data: Any, request: Request, progress: Callable[[str], None] | None = None, *, with_head: bool = False

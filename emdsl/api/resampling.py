@@ -19,7 +19,7 @@ from emdsl.fit.linking import link
 from emdsl.fit.record import Record
 from emdsl.predict.imputation import drawn_parameters
 from emdsl.predict.reading import reader
-from emdsl.predict.simulation import design_of_fit, simulated
+from emdsl.predict.simulation import scenario_of_fit, simulated
 from emdsl.present.estimates import all_rows, estimates
 from emdsl.rows.backend import Params
 
@@ -63,5 +63,5 @@ def _simulated(compiler: Compiler, record: Record, data: Any) -> Bound:
     model = compiler.model
     count = record.data["rows"] if model.ties_rows else round(record.n)
     with warnings.catch_warnings(action="ignore"):
-        table = simulated(model, design_of_fit(model, record, data), count, seed=0)[0]
+        table = simulated(model, scenario_of_fit(model, record, data), count, seed=0)[0]
     return _bound(compiler, replace(record, data=record.data | {"time": "none", "weights": None}), table)

@@ -22,8 +22,8 @@ from emdsl.language.model.variables import Variable
 from emdsl.numerics.differences import central_difference
 from emdsl.predict.completion import completed
 from emdsl.predict.prediction import Predictor
-from emdsl.predict.simulation import as_written, design_without_rows
-from emdsl.predict.tables import Predicted, Run
+from emdsl.predict.simulation import as_written, scenario_without_rows
+from emdsl.predict.tables import Chunk, Predicted
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Arrays
 from emdsl.rows.handling import end_to_end
@@ -67,8 +67,10 @@ def drawn_parameters(
 class Imputer:
     def __init__(self, predictor: Predictor, table: Predicted, with_latents: bool) -> None:
         self.predictor, self.table, self.model, self.with_latents = predictor, table, predictor.model, with_latents
-        self.design, self.runs = design_without_rows(self.model, predictor.record), list(table.runs())
-        self.is_possible = [predictor.possible(predictor.beside_the_fit(run.rows), run.start) for run in self.runs]
+        self.scenario, self.chunks = scenario_without_rows(self.model, predictor.record), list(table.chunks())
+        self.is_possible = [
+            predictor.possible(predictor.beside_the_fit(chunk.rows), chunk.start) for chunk in self.chunks
+        ]
         self.unfilled = dict[str, int]()
 
     @property
@@ -86,25 +88,25 @@ class Imputer:
     def copy(self, number: int, params: Params, rng: Rng) -> Iterator[Part]:
         predictor = Predictor(self.predictor.compiler, replace(self.predictor.record, params=params))
         self.unfilled = {}
-        for run, (rows, is_possible) in zip(self.runs, self.is_possible):
+        for chunk, (rows, is_possible) in zip(self.chunks, self.is_possible):
             blocks = predictor.in_blocks(rows if len(rows) else predictor.stand_in(), to_draw=True)
             drawn = end_to_end([completed(posterior, rng) for posterior in blocks])
             drawn = {name: np.where(is_possible, values[..., : len(rows)], np.nan) for name, values in drawn.items()}
             for variable in (variable for variable in self.model.observed if variable.lagged):
                 left = np.isnan(drawn[variable.name]) & is_possible
                 self.unfilled[variable.name] = self.unfilled.get(variable.name, 0) + int(left.sum())
-            yield from self._parts(run, number, drawn)
+            yield from self._parts(chunk, number, drawn)
 
-    def _parts(self, run: Run, number: int, drawn: Arrays) -> Iterator[Part]:
+    def _parts(self, chunk: Chunk, number: int, drawn: Arrays) -> Iterator[Part]:
         """Yields the completed rows. A value goes into its own column, or else into a new one, as a latent does."""
-        filled, added, headings = Arrays(), Arrays(), list(run.parts[0])
+        filled, added, headings = Arrays(), Arrays(), list(chunk.parts[0])
         for variable in (*self.model.observed, *(self.model.latents if self.with_latents else ())):
-            values = np.array(list(map(run.spread, np.atleast_2d(drawn[variable.name]))))
+            values = np.array(list(map(chunk.spread, np.atleast_2d(drawn[variable.name]))))
             positions = self._columns(variable)
-            written = as_written(variable, self.design, values, by_name=bool(variable.censoring and not positions))
+            written = as_written(variable, self.scenario, values, by_name=bool(variable.censoring and not positions))
             filled |= zip((headings[at] for at in positions), written.values())
             added |= {} if positions else written
-        for (part, its_filled, spacers), (_, its_added, _) in zip(run.by_part(filled), run.by_part(added)):
+        for (part, its_filled, spacers), (_, its_added, _) in zip(chunk.by_part(filled), chunk.by_part(added)):
             for heading, column in its_filled.items():
                 part[heading] = _filled(part[heading], column)
                 part.from_text = {name: is_number for name, is_number in part.from_text.items() if name != heading}

@@ -17,7 +17,7 @@ from emdsl.language.model.variables import Variable
 
 
 @dataclass(frozen=True)
-class Axis:
+class AxisLabels:
     names: list[list[str]]  # one list; or, for levels, one for each entry along the axis `by`
     is_class: bool = False
     by: int | None = None
@@ -34,28 +34,28 @@ def class_names(variable: Variable, size: int, record: Record) -> list[str]:
     return [*known, *(f"{variable.name}={variable.states[0] + k}" for k in range(len(known), size))]
 
 
-def _between_levels(model: Model, param: Parameter, record: Record) -> Iterator[Axis]:
+def _between_levels(model: Model, param: Parameter, record: Record) -> Iterator[AxisLabels]:
     """Returns labels such as Low|High for the cuts of an ordinal variable."""
     for variable in (variable for variable in model.observed if isinstance(variable.law, Ordinal)):
         assert variable.law
         cuts, (levels, *others) = variable.law["cuts"], record.levels[variable.name]
         is_own = isinstance(cuts.body, Ref) and cuts.body.array == param.array and cuts.body.indices[-1:] == cuts.axes
         if is_own and all(other == levels for other in others):
-            yield Axis([list(map("|".join, itertools.pairwise(levels)))])
+            yield AxisLabels([list(map("|".join, itertools.pairwise(levels)))])
 
 
-def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> list[Axis]:
+def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> list[AxisLabels]:
     shape = np.shape(record.params[param.name])
     uses = [(term.body, ref) for term in joint.terms for ref in refs(term.body) if ref.array == param.array]
 
-    def candidates(axis: int) -> Iterator[Axis]:
+    def candidates(axis: int) -> Iterator[AxisLabels]:
         size = shape[axis]
         yield from _between_levels(model, param, record) if axis == len(shape) - 1 else ()
         for body, ref in (use for use in uses if isinstance(use[1].indices[axis], Index)):
             index = ref.indices[axis]
             if index.kind in ("class", "lookup"):
                 variable = model.variable(index.of)
-                yield Axis([class_names(variable, size, record)], variable.kind != "data")
+                yield AxisLabels([class_names(variable, size, record)], variable.kind != "data")
             for node in walk(body):
                 if isinstance(node, Delta) and node.args[1] == index and isinstance(cell := node.args[0], Ref):
                     levels = record.levels.get(cell.array.name, [])
@@ -67,36 +67,38 @@ def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> lis
                             if is_full
                             else max(levels, key=len)
                         )
-                        yield Axis(levels, by=by) if by is not None else Axis([longest])
+                        yield AxisLabels(levels, by=by) if by is not None else AxisLabels([longest])
                 is_cell = isinstance(node, Ref) and node.array.name in record.columns and len(node.indices) == 2
                 if is_cell and isinstance(column := node.indices[0], Index) and column.size == index.size:
-                    yield Axis([record.columns[node.array.name]])
+                    yield AxisLabels([record.columns[node.array.name]])
         for variable in model.variables if isinstance(param.shape[axis], Ref) else ():
             if variable.states and variable.states[1] == param.shape[axis]:
-                yield Axis([class_names(variable, size, record)], variable.kind != "data")
+                yield AxisLabels([class_names(variable, size, record)], variable.kind != "data")
             if variable.axis and variable.axis.size == param.shape[axis] and variable.name in record.columns:
-                yield Axis([record.columns[variable.name]])
-        yield Axis([[str(at + 1) for at in range(size)]])
+                yield AxisLabels([record.columns[variable.name]])
+        yield AxisLabels([[str(at + 1) for at in range(size)]])
 
     return [next(candidates(axis)) for axis in range(len(shape))]
 
 
-def axes_of_derived(model: Model, joint: Joint, derived: Derived, record: Record) -> list[Axis]:
+def axes_of_derived(model: Model, joint: Joint, derived: Derived, record: Record) -> list[AxisLabels]:
     """Returns a derived quantity's axes, each labelled like the axis of a parameter that it runs along."""
     uses = [ref for ref in refs(derived.value.body) if ref.array.role == "param"]
 
-    def candidates(axis: Index, size: int) -> Iterator[Axis]:
+    def candidates(axis: Index, size: int) -> Iterator[AxisLabels]:
         for ref in (ref for ref in uses if axis in ref.indices):
             of_param = axes_of(model, joint, model.param(ref.array.name), record)[ref.indices.index(axis)]
             by = None if of_param.by is None else ref.indices[of_param.by]
             if by in (None, *derived.value.axes) and max(map(len, of_param.names)) == size:
                 yield replace(of_param, by=None if by is None else derived.value.axes.index(by))
-        yield Axis([[str(at + 1) for at in range(size)]])
+        yield AxisLabels([[str(at + 1) for at in range(size)]])
 
     return [next(candidates(axis, size)) for axis, size in zip(derived.value.axes, record.derived[derived.name].shape)]
 
 
-def entries(param: Parameter, axes: list[Axis], shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], list[str]]]:
+def entries(
+    param: Parameter, axes: list[AxisLabels], shape: tuple[int, ...]
+) -> Iterator[tuple[tuple[int, ...], list[str]]]:
     """Yields each entry that is a parameter, with its labels."""
     for entry in np.ndindex(shape):
         labels = [axis.label(entry, at) for at, axis in enumerate(axes)]

@@ -60,12 +60,12 @@ class Predictor:
     def parts(self, table: Predicted, keep: bool = True) -> Iterator[Part]:
         """Yields a row for each of the table's, with `keep` after its own columns."""
         idle = {f"{stem}_{kind}" for v in table.absent for stem in stems(self.record, v) for kind in NEED_THE_OUTCOME}
-        for run in table.runs(keep):
-            rows = self.beside_the_fit(run.rows)
-            columns = self._all_of(rows, run.start) if len(rows) else self.with_values(self.stand_in())
-            columns = {name: run.spread(column) for name, column in columns.items() if name not in idle}
-            steps = forecast.steps(len(run), len(run.spacers[-1]), table.ahead)
-            yield from run.beside(({forecast.STEP: steps} if table.ahead else {}) | columns)
+        for chunk in table.chunks(keep):
+            rows = self.beside_the_fit(chunk.rows)
+            columns = self._all_of(rows, chunk.start) if len(rows) else self.with_values(self.stand_in())
+            columns = {name: chunk.spread(column) for name, column in columns.items() if name not in idle}
+            steps = forecast.steps(len(chunk), len(chunk.spacers[-1]), table.ahead)
+            yield from chunk.beside(({forecast.STEP: steps} if table.ahead else {}) | columns)
 
     def beside_the_fit(self, rows: Block) -> Block:
         """Lets the rows add to what the fit learnt of its whole table, unless they are that very table."""

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from sympy import Expr
 
-from emdsl.data.columns import design as coding
 from emdsl.data.columns.assignment import GROUP, assign, wanted_names
+from emdsl.data.columns.design import Design
 from emdsl.data.columns.request import Choices, Request
 from emdsl.data.encoding import levels as labelling
 from emdsl.data.encoding.census import census
@@ -46,21 +46,21 @@ ROWS, GROUP_SIZE, BRANCHING = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design:
+class Scenario:
     """All that a draw takes as given."""
 
     params: Arrays
     sizes: Mapping[str, int]
     columns: Mapping[str, list[str]]
     levels: Levels
-    designs: Mapping[str, coding.Design]
+    designs: Mapping[str, Design]
     groups: Sequence[str]  # the names of their columns
     given: Block | None  # covariates and groups, from a table
     rows: int = ROWS
     group_sizes: Mapping[str, float] = field(default_factory=dict)  # the rows in a group of each grouping
 
 
-def design_of_fit(model: Model, record: Record, data: Any) -> Design:
+def scenario_of_fit(model: Model, record: Record, data: Any) -> Scenario:
     covariates, given = _covariates(model, data), None
     outcomes = [variable for variable in model.observed if _bears_on_a_draw(variable)]
     if data is not None and (covariates or model.group or outcomes):
@@ -69,18 +69,18 @@ def design_of_fit(model: Model, record: Record, data: Any) -> Design:
         if encoder.group_names and (lacking := [c for c in model.group_columns if c not in encoder.group_names]):
             raise DataError(f"{table.title} has no column for {listing(lacking)}. Give all the groups, or none.")
         given = _rows(table, encoder)
-    return replace(design_without_rows(model, record), given=given)
+    return replace(scenario_without_rows(model, record), given=given)
 
 
-def design_without_rows(model: Model, record: Record) -> Design:
+def scenario_without_rows(model: Model, record: Record) -> Scenario:
     counts: dict[str, float] = {grouping["per"]: grouping["count"] for grouping in record.data.get("groupings", ())}
     counts = counts or ({model.group: record.n} if model.group else {})
-    return Design(
+    return Scenario(
         params=record.params,
         sizes=record.sizes,
         columns=record.columns,
         levels=record.levels,
-        designs={name: coding.Design(**design) for name, design in record.designs.items()},
+        designs={name: Design(**coding) for name, coding in record.designs.items()},
         groups=record.group_columns,
         given=None,
         rows=record.data["rows"],
@@ -88,7 +88,7 @@ def design_without_rows(model: Model, record: Record) -> Design:
     )
 
 
-def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request: Request) -> Design:
+def scenario_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request: Request) -> Scenario:
     values.check_names(model, chosen)
     if lacking := [param.name for param in model.params if param.name not in chosen]:
         raise UsageError(f"no value is given for {listing(lacking)}. Give each one, as in --param {lacking[0]}=...")
@@ -100,7 +100,7 @@ def design_of_values(model: Model, chosen: Mapping[str, Any], data: Any, request
     columns = dict(encoder.columns) if encoder else {}
     for variable in (v for v in (*model.observed, *model.events) if v.name not in columns):
         columns[variable.name] = _column_names(variable, variable.column_count(numbers))
-    return Design(
+    return Scenario(
         params=params,
         sizes=sizes,
         columns=columns,
@@ -187,26 +187,28 @@ def _run(first: str, last: str | None) -> list[str]:
     return [f"{stem}{at:0{len(start)}}" for at in range(int(start), int(end) + 1)]
 
 
-def simulated(model: Model, design: Design, n: int | None, seed: int, latents: bool = False) -> tuple[Columns, Arrays]:
+def simulated(
+    model: Model, scenario: Scenario, n: int | None, seed: int, latents: bool = False
+) -> tuple[Columns, Arrays]:
     """Returns a simulated table, and every variable as it was drawn."""
     if not (n is None or isinstance(n, int | np.integer) and n > 0) or seed < 0:
         raise UsageError("n must be a whole number above 0, and the seed must not be negative")
-    if (n or 0) * sum(map(len, design.columns.values())) > MAX_CELLS:
+    if (n or 0) * sum(map(len, scenario.columns.values())) > MAX_CELLS:
         raise UsageError(f"a sample is limited to {MAX_CELLS:,} cells")
     # How values are censored is learnt from all the table's rows.
-    rows = _given_rows(model, design, max(n, len(design.given)) if n and design.given and model.censored else n)
-    table = Columns(zip(design.groups, np.atleast_2d(rows.labels)) if rows.labels is not None else {})
+    rows = _given_rows(model, scenario, max(n, len(scenario.given)) if n and scenario.given and model.censored else n)
+    table = Columns(zip(scenario.groups, np.atleast_2d(rows.labels)) if rows.labels is not None else {})
     if model.group_columns[1:]:  # a draw needs only what the model itself states
         model = nested(model, stated_nesting(model))
         model = nested(model, nesting_in(model, codes_of(model, rows)))
-    rows = grouped(model, replace(rows, place=np.arange(len(rows))), design.columns, is_predicted=True)
+    rows = grouped(model, replace(rows, place=np.arange(len(rows))), scenario.columns, is_predicted=True)
     _warn_if_unbegun(model, rows)
-    known = known_values(model, design.params, design.sizes)
+    known = known_values(model, scenario.params, scenario.sizes)
     drawn = draw(model, known, as_given(model, rows), np.random.default_rng(seed), rows)
     assert rows.place is not None
     back = np.argsort(rows.place)[:n]
     for variable in (*model.read, *(model.latents if latents else ())):
-        for name, column in _columns_of(model, variable, design, rows, drawn).items():
+        for name, column in _columns_of(model, variable, scenario, rows, drawn).items():
             # Two variables may read one column, as competing risks do their time.
             is_shared = (variable.kind == "data" or variable.censoring and not variable.ends) and name in table
             table |= {} if is_shared else {unused_name(name, table): column[back]}
@@ -219,49 +221,49 @@ def _warn_if_unbegun(model: Model, rows: Block) -> None:
         warnings.warn(f"{cause}. To begin as a table does, give that with --data.", stacklevel=4)
 
 
-def _columns_of(model: Model, variable: Variable, design: Design, rows: Block, drawn: Arrays) -> Arrays:
-    if (coded := design.designs.get(variable.name)) and variable in model.covariates:
+def _columns_of(model: Model, variable: Variable, scenario: Scenario, rows: Block, drawn: Arrays) -> Arrays:
+    if (coded := scenario.designs.get(variable.name)) and variable in model.covariates:
         return dict(zip(coded.sources, map(partial(_cells, variable), rows[SOURCES + variable.name], coded.levels)))
     if variable.ends:
         ends = [np.where(np.isinf(drawn[end.name]), np.nan, drawn[end.name]) for end in variable.ends]
-        return as_written(variable, design, np.array(ends))
-    return as_written(variable, design, np.atleast_2d(by_row(rows, drawn[variable.name], variable.held_by.of)))
+        return as_written(variable, scenario, np.array(ends))
+    return as_written(variable, scenario, np.atleast_2d(by_row(rows, drawn[variable.name], variable.held_by.of)))
 
 
-def as_written(variable: Variable, design: Design, lines: np.ndarray, by_name: bool = False) -> Arrays:
+def as_written(variable: Variable, scenario: Scenario, lines: np.ndarray, by_name: bool = False) -> Arrays:
     """Returns values [column, row] as a table has them. A latent's columns are always named `by_name`, after it."""
-    names = design.columns.get(variable.name, [])
-    levels: Sequence[list[str] | None] = design.levels.get(variable.name) or [None] * len(lines)
-    if coded := design.designs.get(variable.name):
+    names = scenario.columns.get(variable.name, [])
+    levels: Sequence[list[str] | None] = scenario.levels.get(variable.name) or [None] * len(lines)
+    if coded := scenario.designs.get(variable.name):
         lines, names, levels = lines + [[bool(labels)] for labels in coded.levels], coded.sources, coded.levels
     if by_name or variable.kind == "latent":
         names = entry_names(variable, len(lines))
     return dict(zip(names, map(partial(_cells, variable), lines, levels)))
 
 
-def _given_rows(model: Model, design: Design, n: int | None) -> Block:
+def _given_rows(model: Model, scenario: Scenario, n: int | None) -> Block:
     """Returns the rows to draw for. A table's are used in turn, and each turn has groups of its own."""
-    rows = Block(cells={}, weight=np.ones(n or design.rows))
-    if design.given:
-        count = len(design.given)
+    rows = Block(cells={}, weight=np.ones(n or scenario.rows))
+    if scenario.given:
+        count = len(scenario.given)
         turn, place = np.divmod(np.arange(n or count), count)
-        rows = take(design.given, place)
+        rows = take(scenario.given, place)
         if rows.labels is not None:
             rows = replace(
                 rows, labels=rows.labels + np.array([f"/{t + 1}" if t else "" for t in turn.tolist()], object)
             )
     if model.group and rows.labels is None:
-        rows = replace(rows, labels=_made_up_labels(model, design, len(rows)))
+        rows = replace(rows, labels=_made_up_labels(model, scenario, len(rows)))
     return rows
 
 
-def _made_up_labels(model: Model, design: Design, count: int) -> np.ndarray:
+def _made_up_labels(model: Model, scenario: Scenario, count: int) -> np.ndarray:
     """Makes up labels. A group is cut into runs of those within it, and crossed ones are dealt at random."""
     codes, rng = dict[str, np.ndarray](), np.random.default_rng(0)
     for grouping in model.groupings:
         holders = [codes[outer.name] for outer in model.groupings if outer.plate.follows(grouping.plate)]
         levels = 0 if model.is_crossed else sum(grouping.plate.follows(inner.plate) for inner in model.groupings)
-        size = design.group_sizes.get(grouping.name, GROUP_SIZE * BRANCHING**levels)
+        size = scenario.group_sizes.get(grouping.name, GROUP_SIZE * BRANCHING**levels)
         cells = combinations_of(np.zeros(count, int), *holders)
         order = np.lexsort([np.arange(count) if len(holders) == len(codes) else rng.permutation(count), cells])
         counts = np.bincount(cells)

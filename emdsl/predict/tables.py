@@ -29,11 +29,11 @@ def blank_for(column: np.ndarray) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class Chunk:
     """Some batches of the table that hold whole groups."""
 
-    rows: Block  # those that can be predicted, each with its place in the run
-    start: int  # the place of the run in the table
+    rows: Block  # those that can be predicted, each with its place in the chunk
+    start: int  # the place of the chunk in the table
     parts: list[Part]  # the table's own columns
     spacers: list[np.ndarray]  # in each part, the blank rows that only lay out a sheet
 
@@ -48,12 +48,12 @@ class Run:
         return column
 
     def by_part(self, columns: Arrays) -> Iterator[tuple[Part, Arrays, np.ndarray]]:
-        """Yields a copy of each part, its share of some columns of the whole run, and its spacers."""
+        """Yields a copy of each part, its share of some columns of the whole chunk, and its spacers."""
         for part, spacers, end in zip(self.parts, self.spacers, np.cumsum(list(map(len, self.spacers)))):
             yield part.copied(), {name: column[end - len(spacers) : end] for name, column in columns.items()}, spacers
 
     def beside(self, columns: Arrays) -> Iterator[Part]:
-        """Yields the parts, with these columns of the whole run after their own."""
+        """Yields the parts, with these columns of the whole chunk after their own."""
         for part, added, spacers in self.by_part(columns):
             for name, column in added.items():
                 part[unused_name(name, part)] = column
@@ -85,20 +85,20 @@ class Predicted:
         incomplete = f"{plural(count, 'row')} with a missing covariate, or a label that was not fitted, {fate}."
         return [incomplete] * bool(count) + self.remarks
 
-    def runs(self, keep: bool = True) -> Iterator[Run]:
+    def chunks(self, keep: bool = True) -> Iterator[Chunk]:
         """Yields each batch by itself, or all at once if the model ties rows. Without `keep` their parts are empty."""
         table, encoder, start = self.table, self.encoder, 0
         batches = table.batches(range(len(table.names)) if keep else encoder.used)
-        for run in filter(None, [list(batches)]) if self.model.ties_rows else ([batch] for batch in batches):
-            blocks, voids = zip(*(encoded(encoder, batch, self.tally) for batch in run))
+        for chunk in filter(None, [list(batches)]) if self.model.ties_rows else ([batch] for batch in batches):
+            blocks, voids = zip(*(encoded(encoder, batch, self.tally) for batch in chunk))
             rows, later = forecast.continued(self.model, self._with_all_labels(joined(blocks)), self.ahead)
-            parts = [repeated(table, batch, encoder) if keep else Part() for batch in run]
-            spacers = list(map(self._spacers, run))
+            parts = [repeated(table, batch, encoder) if keep else Part() for batch in chunk]
+            spacers = list(map(self._spacers, chunk))
             if self.ahead:
                 times = table.later(later, forecast.steps(len(later), len(later), self.ahead))
                 parts.append(forecast.blank_rows(parts, later, encoder.positions.get(GROUP), times))
                 spacers.append(np.zeros(len(later), bool))
-            yield Run(rows=self._usable(rows, np.concatenate(voids)), start=start, parts=parts, spacers=spacers)
+            yield Chunk(rows=self._usable(rows, np.concatenate(voids)), start=start, parts=parts, spacers=spacers)
             start += len(rows)
         if not start:
             raise DataError(f"{table.title} has no rows")

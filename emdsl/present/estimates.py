@@ -70,7 +70,7 @@ class Estimates(NamedTuple):
     """The entries of one parameter, or of one derived quantity."""
 
     param: Parameter
-    axes: list[labels.Axis]
+    axes: list[labels.AxisLabels]
     rows: list[Estimate]
 
 
@@ -92,7 +92,7 @@ def all_rows(parameters: Iterable[Estimates]) -> list[Estimate]:
     return [row for parameter in parameters for row in parameter.rows]
 
 
-def _entries(param: Parameter, axes: list[labels.Axis], record: Record) -> Estimates:
+def _entries(param: Parameter, axes: list[labels.AxisLabels], record: Record) -> Estimates:
     name, value = param.name, np.asarray((record.params | record.derived)[param.name])
     se = (record.se | record.derived_se).get(name, np.full(value.shape, np.nan))
     notes, ends = record.se_notes.get(name, np.full(value.shape, "")), record.intervals.get(name)

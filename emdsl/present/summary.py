@@ -44,7 +44,7 @@ def _side_by_side(parameters: list[Estimates], with_errors: bool) -> list[Table]
     return [Table(["", "", "", *header], lines, 3) for header, lines in grids.items()]
 
 
-def _axis_across(axes: list[labels.Axis]) -> int | None:
+def _axis_across(axes: list[labels.AxisLabels]) -> int | None:
     """Returns the axis of a parameter that runs across the page: its classes, or else a short axis of a matrix."""
     widths = {at: len(axis.names[0]) for at, axis in enumerate(axes) if axis.by is None}
     narrow = [at for at, width in widths.items() if width <= MAX_CLASSES_ACROSS]

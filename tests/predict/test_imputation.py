@@ -98,8 +98,8 @@ def completions(text, table, count, **params):
     panel["g"] = np.repeat(np.arange(count), len(table["y"]))
     fit = at(text, panel, **params)
     predictor = Predictor(fit._compiler, fit._record)
-    (run,) = predictor.table(panel).runs()
-    blocks = predictor.in_blocks(run.rows, to_draw=True)
+    (chunk,) = predictor.table(panel).chunks()
+    blocks = predictor.in_blocks(chunk.rows, to_draw=True)
     return np.concatenate([completed(block, np.random.default_rng(0))["y"] for block in blocks]).reshape(count, -1)
 
 

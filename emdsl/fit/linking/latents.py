@@ -16,7 +16,7 @@ from emdsl.fit.engine.program import JointClass, Latent
 from emdsl.language.domains import Simplex
 
 
-class Latents:
+class LatentFacts:
     def __init__(self, derivation: Derivation, size: Callable[[Expr], int]) -> None:
         self.model, self.joint, self.size = derivation.model, derivation.joint, size
         self.entries = [ref for term in self.joint.terms for ref in refs(term.body) if ref.array.role == "param"]

@@ -22,7 +22,7 @@ from emdsl.derive.updates import DIRECTIONS, Newton
 from emdsl.errors import ModelError
 from emdsl.fit.engine.integration import Integration, Laplace, Quadrature
 from emdsl.fit.engine.program import Parameter, Program
-from emdsl.fit.linking.latents import Latents
+from emdsl.fit.linking.latents import LatentFacts
 from emdsl.fit.linking.loadings import sign_changes
 from emdsl.fit.linking.parameters import Parameters
 from emdsl.fit.linking.ranges import Ranges
@@ -84,7 +84,7 @@ class _Linker:
         return int(evaluate(size, self.values))
 
     def program(self) -> Program:
-        model, latents = self.model, Latents(self.derivation, self.size)
+        model, latents = self.model, LatentFacts(self.derivation, self.size)
         return Program(
             backend=Backend(name="numpy", load=partial(runnable, self.compiled.source)),
             sizes={**self.sizes, **self.masks},
