@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from emdsl.api import saving
-from emdsl.api.judging import Comparison, Diagnosis, diagnosis, usual_sections
+from emdsl.api.judging import Diagnosis, diagnosis, usual_sections
 from emdsl.api.resampling import plausible_parameters
 from emdsl.api.values import Codes, Names, checked_request, true_numbers, warn_if_unused
 from emdsl.codegen.compiler import Compiler
@@ -25,7 +25,7 @@ from emdsl.files import check_no_input, read_text, write_text
 from emdsl.fit.record import ErrorMethod, Integration, Record
 from emdsl.infer.comparison import selection
 from emdsl.infer.comparison.criteria import criteria
-from emdsl.infer.comparison.findings import compared
+from emdsl.infer.comparison.findings import Comparison, compared
 from emdsl.infer.comparison.side import Side
 from emdsl.infer.truth import matched, true_values
 from emdsl.predict.groups import learnt_groups
@@ -193,7 +193,7 @@ class Fit(Summarised):
         titles = [self._title, other._title]
         titles = [f"{title} ({place})" for title, place in zip(titles, "AB")] if titles[0] == titles[1] else titles
         first, second = (Side(title, fit._compiler, fit._record, data) for title, fit in zip(titles, (self, other)))
-        return Comparison(compared(first, second, data))
+        return compared(first, second, data)
 
     def diagnose(self, data: Any, *, distal: str | Iterable[str] = ()) -> Diagnosis:
         """Checks how well the model fits and classifies. `distal` names outside columns to compare between classes."""

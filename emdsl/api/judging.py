@@ -1,7 +1,6 @@
-"""What `Fit.compare` and `Fit.diagnose` give."""
+"""What `Fit.diagnose` gives."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -15,33 +14,11 @@ from emdsl.infer.adequacy.items import item_sections
 from emdsl.infer.adequacy.outside import outside
 from emdsl.infer.adequacy.residuals import residual_sections
 from emdsl.infer.adequacy.section import Section
-from emdsl.infer.comparison import findings
 from emdsl.predict.prediction import Predictor
 from emdsl.predict.reading import used_rows
 from emdsl.present import plots
 from emdsl.rows.blocks import Block
 from emdsl.typeset.document import Document, Summarised
-
-
-class Comparison(Summarised):
-    """Two fits, compared. `p` is None where the chi-square law does not hold, and `notes` then says why."""
-
-    def __init__(self, tests: findings.Findings) -> None:
-        self._findings = tests
-        self.lr, self.df, self.p, self.vuong, self.notes = tests.lr, tests.df, tests.p, tests.vuong, tests.notes
-
-    def to_dict(self) -> dict[str, Any]:
-        return plain(asdict(self._findings))
-
-    def table(self) -> Columns:
-        """Returns a row for each fit. The tests stand in the second."""
-        figures = asdict(self._findings)
-        columns = {key: np.array([fit[key] for fit in figures["fits"]]) for key in figures["fits"][0]}
-        tests = {key: np.array([None, value], float) for key, value in figures.items() if key not in ("fits", "notes")}
-        return Columns(columns | tests)
-
-    def summary(self) -> Document:
-        return findings.summary(self._findings)
 
 
 class Diagnosis(Summarised):

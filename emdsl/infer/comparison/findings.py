@@ -2,26 +2,30 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
 
+from emdsl.data.output.columns import Columns
 from emdsl.errors import DataError, listing, plural
+from emdsl.fit.record import plain
 from emdsl.infer.comparison.approximation import integrated_alike
 from emdsl.infer.comparison.nested import Nesting, nesting
 from emdsl.infer.comparison.side import SLACK, Side
 from emdsl.language.model.ties import LOOK_AS_FAR
 from emdsl.rows.blocks import SAMPLING
 from emdsl.typeset.blocks import Table
-from emdsl.typeset.document import Document, p_is
+from emdsl.typeset.document import Document, Summarised, p_is
 
 APART = "so they seem not to be nested."
 
 
-@dataclass(frozen=True, kw_only=True)
-class Findings:
+@dataclass(kw_only=True, repr=False, eq=False)
+class Comparison(Summarised):
+    """Two fits, compared. `p` is None where the chi-square law does not hold, and `notes` then says why."""
+
     fits: list[dict[str, Any]]
     lr: float | None
     df: int
@@ -32,8 +36,35 @@ class Findings:
     vuong_bic: float | None
     notes: list[str]
 
+    def to_dict(self) -> dict[str, Any]:
+        return plain(asdict(self))
 
-def compared(a: Side, b: Side, data: Any) -> Findings:
+    def table(self) -> Columns:
+        """Returns a row for each fit. The tests stand in the second."""
+        columns = {key: np.array([fit[key] for fit in self.fits]) for key in self.fits[0]}
+        tests = {key: value for key, value in asdict(self).items() if key not in ("fits", "notes")}
+        return Columns(columns | {key: np.array([None, value], float) for key, value in tests.items()})
+
+    def summary(self) -> Document:
+        rows = [
+            [fit["fit"], f"{fit['loglik']:.3f}", str(fit["n_params"]), f"{fit['aic']:.2f}", f"{fit['bic']:.2f}"]
+            for fit in self.fits
+        ]
+        tests = []
+        if self.lr is not None:
+            p = "" if self.p is None else f", {p_is(self.p)}"
+            tests.append(f"Likelihood ratio: {self.lr:z.3f} on {plural(self.df, 'degree')} of freedom{p}.")
+        if self.p is None and self.vuong is not None and self.vuong_p is not None:
+            tests.append(
+                f"Vuong's z: {self.vuong:.3f}, two-sided {p_is(self.vuong_p)}; "
+                f"with AIC's penalty {self.vuong_aic:.3f}, "
+                f"and with BIC's {self.vuong_bic:.3f}. Above zero favours {self.fits[0]['fit']}."
+            )
+        grid = Table(["", "log-likelihood", "parameters", "AIC", "BIC"], rows)
+        return Document([grid, tests, [f"Note: {note}" for note in self.notes]])
+
+
+def compared(a: Side, b: Side, data: Any) -> Comparison:
     _check_alike(a, b)
     a, b = integrated_alike(a, b, data)
     units, notes = _units(a, b), [*a.notes, *b.notes]
@@ -45,7 +76,7 @@ def compared(a: Side, b: Side, data: Any) -> Findings:
     objection = next(_objections(small, large, units, lr), "") if df else "neither has more parameters than the other."
     notes += [f"the likelihood ratio has no p value: {objection}"] if objection else []
     vuong = _vuong(a, b, units, n)
-    return Findings(
+    return Comparison(
         fits=[_criteria(side, n) for side in (a, b)],
         lr=lr if df else None,
         df=df,
@@ -150,8 +181,8 @@ def _vuong(a: Side, b: Side, units: np.ndarray, n: float) -> tuple[float, float,
     if deviation < 1e-6:
         return None
     more = a.record.n_params - b.record.n_params
-    plain, aic, bic = ((mean * total - more * cost) / math.sqrt(total) / deviation for cost in (0, 1, math.log(n) / 2))
-    return float(plain), float(aic), float(bic)
+    z, aic, bic = ((mean * total - more * cost) / math.sqrt(total) / deviation for cost in (0, 1, math.log(n) / 2))
+    return float(z), float(aic), float(bic)
 
 
 def _cautions(a: Side, b: Side, may_be_nested: bool) -> Iterator[str]:
@@ -162,22 +193,3 @@ def _cautions(a: Side, b: Side, may_be_nested: bool) -> Iterator[str]:
     elif any(side.record.se_method.get("kind") == "sandwich" for side in (a, b)):
         yield "the likelihood ratio is not robust: unlike a coefficient's robust z, it takes the model to be right."
     yield from (f"{side.title} has not converged." for side in (a, b) if not side.record.converged)
-
-
-def summary(findings: Findings) -> Document:
-    rows = [
-        [fit["fit"], f"{fit['loglik']:.3f}", str(fit["n_params"]), f"{fit['aic']:.2f}", f"{fit['bic']:.2f}"]
-        for fit in findings.fits
-    ]
-    tests = []
-    if findings.lr is not None:
-        p = "" if findings.p is None else f", {p_is(findings.p)}"
-        tests.append(f"Likelihood ratio: {findings.lr:z.3f} on {plural(findings.df, 'degree')} of freedom{p}.")
-    if findings.p is None and findings.vuong is not None and findings.vuong_p is not None:
-        tests.append(
-            f"Vuong's z: {findings.vuong:.3f}, two-sided {p_is(findings.vuong_p)}; "
-            f"with AIC's penalty {findings.vuong_aic:.3f}, "
-            f"and with BIC's {findings.vuong_bic:.3f}. Above zero favours {findings.fits[0]['fit']}."
-        )
-    grid = Table(["", "log-likelihood", "parameters", "AIC", "BIC"], rows)
-    return Document([grid, tests, [f"Note: {note}" for note in findings.notes]])
