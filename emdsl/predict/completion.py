@@ -18,7 +18,7 @@ from emdsl.language.model.ir import Model
 from emdsl.language.model.sampling import as_given, draw, known_values
 from emdsl.language.model.variables import Variable
 from emdsl.numerics.paths import chosen
-from emdsl.predict.fitted import windows_in
+from emdsl.predict.fitted import lacks_covariates, windows_in
 from emdsl.predict.posterior import Posterior
 from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.handling import take, with_cells
@@ -66,8 +66,10 @@ def completed(posterior: Posterior, rng: Rng) -> Arrays:
     rows = with_cells(rows, with_outcomes_drawn(model, known, _with_gaps_bridged(model, known, rows, rng), rng))
     drawn = {variable.name: rows[variable.name] for variable in (*model.latents, *model.observed)}
     drawn |= {variable.name: _true_values(posterior, known, variable, rows, rng) for variable in model.censored}
-    for name in (variable.name for variable in model.observed if variable.lagged):
-        drawn[name] = np.where(is_unexplained & np.isnan(posterior.rows[name]), np.nan, drawn[name])
+    for variable in model.observed:
+        has_no_law = lacks_covariates(model, rows, variable) | is_unexplained & bool(variable.lagged)
+        is_left = has_no_law & np.isnan(posterior.rows[variable.name])
+        drawn[variable.name] = np.where(is_left, np.nan, drawn[variable.name])
     return drawn
 
 
@@ -85,11 +87,12 @@ def _runs(model: Model, rows: Block, within: int = 1) -> tuple[np.ndarray, np.nd
 
 
 def _unexplained(model: Model, rows: Block) -> np.ndarray:
-    """Marks the gaps that go back to the opening rows of a series, which have no law."""
+    """Marks the gaps that hang on rows with no law: those that open a series, or that lack a covariate."""
     marks, steps = np.zeros(len(rows), bool), rows.steps(model.series)
     reach = max(variable.reach for variable in model.observed)
+    lacks = np.any([lacks_covariates(model, rows, variable) for variable in model.observed], 0)
     for first, last in zip(*_runs(model, rows, reach)):
-        marks[first : last + 1 + reach] |= steps[first] <= reach
+        marks[first : last + 1 + reach] |= steps[first] <= reach or lacks[first : last + 1].any()
     return marks | (steps <= reach)
 
 

@@ -7,23 +7,34 @@ from sympy import Expr
 
 from emdsl.algebra.evaluate import Positions, Values
 from emdsl.algebra.nodes import Delta
-from emdsl.algebra.symbols import Index, lag_of
+from emdsl.algebra.symbols import ROW, Index, lag_of
 from emdsl.derive.implied import NoFormula, mean_of
 from emdsl.derive.joint import becomes_latent
 from emdsl.language.laws import Categorical, Law, Tensor
+from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
 from emdsl.language.model.windows import Windows, cell_values, windows_of
 from emdsl.predict.posterior import CELL, Posterior, branches
+from emdsl.rows.blocks import BORROWED, Block
 
 
 def has_its_past(posterior: Posterior, variable: Variable) -> np.ndarray:
-    """Marks the rows that have every earlier value that the variable's line needs."""
+    """Marks the rows that have the covariates, and every earlier value, that the variable's line needs."""
     model, rows = posterior.model, posterior.rows
     has_all, series = rows.steps(model.series) > variable.reach, [v.array for v in model.observed if v.reach]
     for ref in variable.inputs:
         if ref.array.role == "data" and (lag_of(ref) or ref.array in series):
             has_all &= ~np.isnan(np.atleast_2d(rows[ref.array.name])).any(0)[rows.before(lag_of(ref))]
-    return has_all
+    return has_all & ~lacks_covariates(model, rows, variable)
+
+
+def lacks_covariates(model: Model, rows: Block, outcome: Variable) -> np.ndarray:
+    """Marks the steps of a series in which an outcome's law rests on covariates that only stand in."""
+    causes = set(outcome.parents)
+    for variable in reversed(model.variables):
+        causes |= variable.parents if variable.array in causes and variable.unit == ROW else set()
+    needs_any = BORROWED in rows.cells and any(covariate.array in causes for covariate in model.covariates)
+    return rows[BORROWED] > 0 if needs_any else np.zeros(len(rows), bool)
 
 
 def is_unknown(posterior: Posterior, variable: Variable) -> bool:

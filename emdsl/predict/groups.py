@@ -38,10 +38,11 @@ def digests(columns: np.ndarray) -> np.ndarray:
     def digest(texts: Sequence[str]) -> int:
         return int.from_bytes(hashlib.blake2b("\0".join(texts).encode(errors="replace"), digest_size=5).digest())
 
-    spellings = ([labels.shortest(str(label)) for label in group] for group in columns.T.tolist())
-    return np.array(
-        [digest(list(map(labels.folded, s))) * SPELLING + digest(s) % SPELLING for s in spellings], np.int64
-    )
+    def plain(label: str) -> str:
+        return labels.folded(labels.shortest(label.removesuffix(" 00:00:00")))  # a date may be typed as a midnight
+
+    spellings = (list(map(str, group)) for group in columns.T.tolist())
+    return np.array([digest(list(map(plain, s))) * SPELLING + digest(s) % SPELLING for s in spellings], np.int64)
 
 
 def names_in(plate: Recalled) -> tuple[list[str], list[str]]:

@@ -22,10 +22,11 @@ from emdsl.language.model.variables import Variable
 from emdsl.numerics.differences import central_difference
 from emdsl.predict.completion import completed
 from emdsl.predict.prediction import Predictor
+from emdsl.predict.recall import recalled_rows
 from emdsl.predict.simulation import as_written, scenario_without_rows
 from emdsl.predict.tables import Chunk, Predicted
 from emdsl.rows.backend import Params
-from emdsl.rows.blocks import Arrays
+from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.handling import end_to_end
 
 NUMBER = "imputation"  # the name of the column that counts the copies
@@ -68,14 +69,17 @@ class Imputer:
     def __init__(self, predictor: Predictor, table: Predicted, with_latents: bool) -> None:
         self.predictor, self.table, self.model, self.with_latents = predictor, table, predictor.model, with_latents
         self.scenario, self.chunks = scenario_without_rows(self.model, predictor.record), list(table.chunks())
-        self.is_possible = [
-            predictor.possible(predictor.beside_the_fit(chunk.rows), chunk.start) for chunk in self.chunks
-        ]
+        self.drawable = list(map(self._drawable, self.chunks))
         self.unfilled = dict[str, int]()
+
+    def _drawable(self, chunk: Chunk) -> tuple[Block, np.ndarray]:
+        """Returns a chunk's rows, and marks those that can happen and whose law the fit determines."""
+        rows, is_possible = self.predictor.possible(self.predictor.beside_the_fit(chunk.rows), chunk.start)
+        return rows, is_possible & ~self.predictor.undetermined_rows(rows)
 
     @property
     def notices(self) -> list[str]:
-        cause = "A series has no law for the values that it opens with"
+        cause = "A series has no law for the values that it opens with, or in a step that lacks a covariate"
         unfilled = [f"{plural(count, 'cell')} of {name}" for name, count in self.unfilled.items() if count]
         weights = self.predictor.record.data["weights"]
         return [
@@ -86,16 +90,24 @@ class Imputer:
         ]
 
     def copy(self, number: int, params: Params, rng: Rng) -> Iterator[Part]:
-        predictor = Predictor(self.predictor.compiler, replace(self.predictor.record, params=params))
         self.unfilled = {}
-        for chunk, (rows, is_possible) in zip(self.chunks, self.is_possible):
-            blocks = predictor.in_blocks(rows if len(rows) else predictor.stand_in(), to_draw=True)
-            drawn = end_to_end([completed(posterior, rng) for posterior in blocks])
-            drawn = {name: np.where(is_possible, values[..., : len(rows)], np.nan) for name, values in drawn.items()}
-            for variable in (variable for variable in self.model.observed if variable.lagged):
+        for chunk, (rows, is_possible) in zip(self.chunks, self.drawable):
+            drawn = self._drawn(rows, params, rng)
+            # What a fit left its groups holds at its estimates. Another mean would have moved their effects with it.
+            if (is_recalled := recalled_rows(rows)).any():
+                at_estimates = self._drawn(rows, self.predictor.record.params, rng)
+                drawn = {name: np.where(is_recalled, at_estimates[name], values) for name, values in drawn.items()}
+            drawn = {name: np.where(is_possible, values, np.nan) for name, values in drawn.items()}
+            for variable in self.model.observed if self.model.is_series else ():
                 left = np.isnan(drawn[variable.name]) & is_possible
                 self.unfilled[variable.name] = self.unfilled.get(variable.name, 0) + int(left.sum())
             yield from self._parts(chunk, number, drawn)
+
+    def _drawn(self, rows: Block, params: Params, rng: Rng) -> Arrays:
+        predictor = Predictor(self.predictor.compiler, replace(self.predictor.record, params=params))
+        blocks = predictor.in_blocks(rows if len(rows) else predictor.stand_in(), to_draw=True)
+        drawn = end_to_end([completed(posterior, rng) for posterior in blocks])
+        return {name: values[..., : len(rows)] for name, values in drawn.items()}
 
     def _parts(self, chunk: Chunk, number: int, drawn: Arrays) -> Iterator[Part]:
         """Yields the completed rows. A value goes into its own column, or else into a new one, as a latent does."""
@@ -125,6 +137,9 @@ class Imputer:
 def _filled(column: Column, values: np.ndarray) -> Column:
     """Returns the values, as numbers if they all are. Where none was drawn, the column's cell stays."""
     numbers, is_drawn = cells.floats(column, POINT), values.astype(bool) if values.dtype == object else values == values
+    words = {cells.TRUTH[text.casefold()]: text for text in cells.distinct(column)[0] if text.casefold() in cells.TRUTH}
+    if values.dtype != object and len(words) == 2:  # yes and no stay words
+        return cells.with_values(column, is_drawn, [words.get(value, value) for value in values[is_drawn].tolist()])
     is_number = ~np.isnan(numbers) | cells.satisfying(column, cells.is_missing)
     if values.dtype == object:  # labels, which may be numbers too
         as_numbers = cells.floats(values, POINT)

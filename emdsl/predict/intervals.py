@@ -19,7 +19,7 @@ from emdsl.language.model.variables import Variable
 from emdsl.numerics.expectations import mixture_quantile
 from emdsl.predict.columns import Named, mean_columns, stems
 from emdsl.predict.completion import copies_of, futures
-from emdsl.predict.fitted import has_its_past, is_unknown
+from emdsl.predict.fitted import has_its_past, is_unknown, lacks_covariates
 from emdsl.predict.posterior import Posterior
 
 ENDS = 0.025, 0.975
@@ -51,7 +51,7 @@ class Intervals:
         self.is_future = numbers > self.last
 
     def columns(self) -> Iterator[Named]:
-        """Yields each outcome's ends, and then forecasts for the cells that those or the fitted means leave empty."""
+        """Yields each outcome's ends, and then forecasts. A name may come twice, to fill the cells that were empty."""
         is_lacking = np.zeros(len(self.rows), bool)
         for variable in self.model.observed:
             ends = self._by_formula(variable)
@@ -63,10 +63,11 @@ class Intervals:
         reach = max([0, *(back for name, back in self.model.looked_back_at.items() if name in self.rows.cells)])
         places = np.flatnonzero(is_wanted & (np.arange(len(self.rows)) > self.last - max(reach, 1)))
         if len(places) and not any(variable.has_total for variable in self.model.observed):
+            is_shown = self.is_future & ~self._rests_on_stand_ins()
             for name, line in self._by_recursion(places) or self._by_paths(places):
                 column = np.full(len(self.rows), np.nan)
                 column[places] = line
-                yield name, np.where(self.is_future, column, np.nan)
+                yield name, np.where(is_shown, column, np.nan)
 
     def _named(self, variable: Variable, ends: np.ndarray) -> Iterator[Named]:
         for stem, low, high in zip(stems(self.record, variable), *ends):
@@ -101,6 +102,16 @@ class Intervals:
                 begin = self.last + 1 - back
                 lacks |= (begin < starts) | (gaps[self.last + 1] > gaps[np.maximum(begin, 0)])
         return lacks
+
+    def _rests_on_stand_ins(self) -> np.ndarray:
+        """Marks the future steps that lack a covariate, and those whose paths pass through such a step."""
+        marks = np.zeros(len(self.rows), bool)
+        for variable in self.model.observed:
+            lacks = lacks_covariates(self.model, self.rows, variable) & self.is_future
+            so_far = np.r_[0, np.cumsum(lacks)]
+            is_after = so_far[1:] > so_far[self.series.starts[self.series.group]]
+            marks |= is_after if variable.name in self.model.looked_back_at else lacks
+        return marks
 
     def _by_recursion(self, places: np.ndarray) -> list[Named]:
         """Returns exact forecasts if the outcomes are a linear normal recursion with no latent, and else nothing."""

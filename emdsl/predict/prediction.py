@@ -48,8 +48,9 @@ class Predictor:
         """What a user should be told of the rows so far."""
         notices = [impossible.notice(self.impossible, self.culprits)] if self.impossible else []
         if self.undetermined:
+            values = "fitted values" if self.is_fitted else "draws"
             cause = "as their covariates combine in a way that the fitted rows do not determine"
-            notices.append(f"{plural(self.undetermined, 'row')} left without fitted values, {cause}.")
+            notices.append(f"{plural(self.undetermined, 'row')} left without {values}, {cause}.")
         return notices + list(dict.fromkeys(self.remarks))
 
     def table(self, data: Any, chosen: Choices | None = None, ahead: int = 0) -> Predicted:
@@ -117,9 +118,14 @@ class Predictor:
             for name in dict.fromkeys(name for _, part in parts for name in part)
         }
         columns |= self._prior_means(rows) if self.is_fitted else ()
-        is_open = self._is_undetermined(rows) if self.is_fitted and self.record.flat else np.zeros(len(rows), bool)
-        self.undetermined += int(is_open.sum())
+        is_open = self.undetermined_rows(rows) if self.is_fitted else np.zeros(len(rows), bool)
         yield from ((name, np.where(is_open, np.nan, column)) for name, column in columns.items())
+
+    def undetermined_rows(self, rows: Block) -> np.ndarray:
+        """Marks the rows whose means the fit does not determine, and counts them for a notice."""
+        is_open = self._is_undetermined(rows) if self.record.flat and len(rows) else np.zeros(len(rows), bool)
+        self.undetermined += int(is_open.sum())
+        return is_open
 
     def _is_undetermined(self, rows: Block) -> np.ndarray:
         """Marks the rows whose means change along a line in which the fit's likelihood does not.

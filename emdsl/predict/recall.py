@@ -39,15 +39,20 @@ def slots(model: Model, record: Record, rows: Block, notices: list[str]) -> Arra
     return cells
 
 
+def recalled_rows(rows: Block) -> np.ndarray:
+    """Marks the rows that have a latent whose law is the one that the fit left it."""
+    return np.any([np.zeros(len(rows), bool), *(rows[name] >= 0 for name in rows.cells if name.startswith(SLOT))], 0)
+
+
 def table_slot(record: Record, rows: Block) -> Arrays:
     """Returns the cell by which latents that are drawn once take the law that the fit left them."""
     return {SLOT + TABLE.of: np.zeros(len(rows))} if any(groups["per"] == TABLE.of for groups in record.groups) else {}
 
 
 def _matches(fitted: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Returns where each digest is among the fit's, or -1. Another spelling will do, if only one group has it."""
-    places = np.full(len(wanted), -1)
-    for coarseness in (SPELLING, 1):
+    """Returns where each digest is among the fit's, or -1. Another spelling will do, unless that told some apart."""
+    places, spelling_counts = np.full(len(wanted), -1), len(np.unique(fitted // SPELLING)) < len(fitted)
+    for coarseness in (1,) if spelling_counts else (SPELLING, 1):
         keys, firsts, counts = np.unique(fitted // coarseness, return_index=True, return_counts=True)
         at = np.searchsorted(keys, wanted // coarseness).clip(max=len(keys) - 1)
         places = np.where((keys[at] == wanted // coarseness) & (counts[at] == 1), firsts[at], places)

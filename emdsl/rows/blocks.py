@@ -13,6 +13,7 @@ import numpy as np
 Arrays = dict[str, np.ndarray]
 Totals = dict[str, Any]  # anything that adds up over blocks
 SAMPLING, CLUSTER = "#sampling", "#cluster"  # among the cells of rows that have a sampling weight, or a cluster
+BORROWED = "#borrowed"  # likewise, 1 in the steps of a series that lack a covariate, and have those of another step
 PER = "#per "  # likewise, before the name of a grouping, where a model has several: the rows' groups, as numbers
 LOGLIK = "log-likelihood"  # its key beside the latents' posteriors, which no name in a model can be
 

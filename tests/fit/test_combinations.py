@@ -248,3 +248,21 @@ def test_a_truncated_count_keeps_its_likelihood_at_the_far_nodes_of_a_heavy_tail
     u, counts = np.linspace(-60, 300, 100_001), np.arange(8)[:, None]
     logs = special.log_softmax(counts * u - special.gammaln(counts + 1), 0)[y].sum(1) + stats.t.logpdf(u, 5, scale=0.6)
     assert problem.at({"s": np.array(0.6)}).loglik == approx(np.log(np.trapezoid(np.exp(logs), u)).sum(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "law, peers",
+    [
+        ("Uniform(0, [1, 3][z])", [stats.uniform(0, 1), stats.uniform(0, 3)]),
+        ("Truncated(Normal(0, sd=1), lower=0, upper=[1, 3][z])", [stats.truncnorm(0, 1), stats.truncnorm(0, 3)]),
+    ],
+)
+def test_a_bound_that_a_class_sets_is_kept(law, peers):
+    y = np.r_[peers[0].rvs(60, random_state=0), peers[1].rvs(40, random_state=1)]
+    fit = emdsl.parse(f"param p[2] : simplex\nlatent z ~ Categorical(p)\nobserved y ~ {law}").fit({"y": y})
+    assert fit.loglik == approx(maximum(lambda p: np.log(p * peers[0].pdf(y) + (1 - p) * peers[1].pdf(y)).sum(), [0.5]))
+
+
+def test_a_continuous_latent_that_bounds_an_outcome_is_refused_though_its_terms_look_conjugate():
+    with pytest.raises(emdsl.Error, match="bounds the values of y"):
+        emdsl.parse("param a : positive\nlatent h ~ Gamma(a, rate=1)\nobserved y ~ Uniform(0, h)").fit({"y": [1, 2]})

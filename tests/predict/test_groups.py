@@ -113,3 +113,19 @@ def test_keeping_a_long_latent_takes_no_memory_for_each_row():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 20e6  # a covariance matrix for each row would take 58 MB
+
+
+INTERCEPTS = "param t : positive\nlatent u per g ~ Normal(0, var=t)\nobserved y ~ Normal(u, sd=0.01)"
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_labels_that_are_one_number_keep_their_own_groups():
+    fit = parsed(INTERCEPTS).fit({"g": ["1.1", "1.10", "1.2"] * 2, "y": [1, 2, 3, 1.01, 2.01, 3.01]})
+    assert fit.predict({"g": ["1.10", "1.1", "1.20"]}, fitted=True)["u"] == pytest.approx([2, 1, 0], abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_group_that_is_a_typed_date_is_known_as_text():
+    days = ["2020-01-01", "2020-01-02", "2020-01-03"]
+    fit = parsed(INTERCEPTS).fit(pd.DataFrame({"g": pd.to_datetime(days * 2), "y": [1, 2, 3, 1.01, 2.01, 3.01]}))
+    assert fit.predict({"g": days}, fitted=True)["u"] == pytest.approx([1, 2, 3], abs=0.02)

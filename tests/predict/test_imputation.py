@@ -118,3 +118,44 @@ def test_many_gaps_within_reach_of_each_other_have_their_joint_law():
     drawn = completions(text, {"y": y}, 30, s=1)[:, is_gap]
     scores = np.linalg.solve(np.linalg.cholesky(covariance), (drawn - mean).T)
     assert stats.kstest(scores.ravel(), "norm").pvalue > 0.01
+
+
+def test_a_recalled_group_does_not_vary_with_a_mean_that_its_effect_would_follow():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(6), 20)
+    text = "param m : real\nparam t : positive\nparam v : positive\nlatent u per g ~ Normal(0, var=t)\n"
+    y = 10 * rng.normal(size=6)[g] + rng.normal(size=120)
+    fit = parsed(text + "observed y ~ Normal(m + u, var=v)").fit({"g": g, "y": y}, se=True)
+    drawn = saved(fit).impute({"g": [0], "y": [np.nan]}, 100)["y"]
+    assert stats.kstest(drawn, stats.norm(y[:20].mean(), np.sqrt(1.05 * fit.params["v"])).cdf).pvalue > 0.01
+
+
+def test_a_cell_that_the_fit_does_not_determine_stays_empty():
+    table = pd.read_csv(DATA / "warpbreaks.csv")
+    is_unseen = (table.wool == "B") & (table.tension == "H")
+    text = "param a : real\nparam b[P] : real\ndata x[P] from wool*tension\nobserved breaks ~ Poisson(exp(a + b @ x))"
+    with pytest.warns(UserWarning, match="9 rows left without draws"):
+        copy = parsed(text).fit(table[~is_unseen], se=True).impute(table.assign(breaks=np.nan), 1)
+    assert np.isnan(copy["breaks"]).tolist() == is_unseen.tolist()
+
+
+def test_yes_and_no_stay_words():
+    table = pd.DataFrame({"id": range(40), "smokes": ["Yes", "No", None, "No"] * 10})
+    copy = parsed("param p : probability\nobserved smokes ~ Bernoulli(p)").fit(table).impute(table, 1)["smokes"]
+    assert set(copy) == {"Yes", "No"} and copy[:2].tolist() == ["Yes", "No"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "lines, empty",
+    [
+        ("observed y ~ Normal(previous(y) / 2 + b * x, sd=1)", [0, 4, 5, 9, 10]),
+        ("latent m ~ Markov(Normal(0, sd=9), Normal(previous(m), sd=1))\nobserved y ~ Normal(m + b * x, sd=1)", [4, 9]),
+        ("latent z ~ Markov([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]])\nobserved y ~ Poisson(z * exp(b * x))", [4, 9]),
+    ],
+)
+def test_a_step_that_lacks_a_covariate_gets_no_mean_and_no_draw(lines, empty):
+    table = {"x": [5, 0, 1, 0, np.nan, 1, 0, 1, 0, np.nan, 1], "y": [9, 4, 3, 2, np.nan, 2, 1, 2] + [np.nan] * 3}
+    fit = parsed(f"param b : real\ndata x\n{lines}").fit(table, se=True)
+    columns = fit.predict(table, fitted=True)
+    assert np.flatnonzero(np.isnan(columns["y_mean"])).tolist() == empty and np.isnan(columns["y_upper"][[4, 9]]).all()
+    assert np.isnan(fit.impute(table, 1)["y"][[4, 9]]).all()

@@ -16,7 +16,16 @@ from emdsl.language.model.groupings import Grouping, Nesting, nesting_from
 from emdsl.language.model.ir import Model
 from emdsl.language.model.ties import as_combination
 from emdsl.language.model.variables import Variable
-from emdsl.rows.blocks import CLUSTER, Block, as_one_unit, combinations_of, in_groupings, in_groups, straddling
+from emdsl.rows.blocks import (
+    BORROWED,
+    CLUSTER,
+    Block,
+    as_one_unit,
+    combinations_of,
+    in_groupings,
+    in_groups,
+    straddling,
+)
 from emdsl.rows.handling import as_text, marked, with_cells
 
 Names = Mapping[str, list[str]]  # each variable's columns
@@ -210,7 +219,7 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names, drop_incomplet
     """
     gaps = {v: np.isnan(np.atleast_2d(rows[v.name])) for v in model.read if v.kind == "data"}
     if not any(is_gap.any() for is_gap in gaps.values()):
-        return rows
+        return with_cells(rows, {BORROWED: np.zeros(len(rows))} if gaps else {})
     series, starts = rows.per(model.series).group, rows.per(model.series).starts
     steps = np.arange(len(series))
 
@@ -237,4 +246,5 @@ def _with_gaps_bridged(model: Model, rows: Block, columns: Names, drop_incomplet
             cause = f"the column {quote(name)} is missing in step {step:,} of {_group_name(model, rows, gap)}. {why}."
             raise GroupError(cause, (0, turn, _opening(rows, gap)))
     source = np.where(incomplete & kept, donor, steps)
-    return marked(with_cells(rows, {covariate.name: rows[covariate.name][..., source] for covariate in gaps}), kept)
+    borrowed = {covariate.name: rows[covariate.name][..., source] for covariate in gaps}
+    return marked(with_cells(rows, borrowed | {BORROWED: 1.0 * incomplete}), kept)

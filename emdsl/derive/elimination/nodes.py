@@ -143,11 +143,11 @@ def _check(model: Model, unknowns: list[Continuous], terms: list[Term]) -> None:
         if free(variable.law.support.low) or free(variable.law.support.high):
             raise ModelError(variable.span, f"{refusal} between bounds that vary", "Use constants for the bounds.")
         for term in terms:
+            if term.owner.kind == "observed" and any(holds(e, variable.array) for e in _edges(term)):
+                raise ModelError(term.owner.span, f"{refusal}, since it bounds the values of {term.owner.name}")
             if any(is_jump(node) and holds(node, unknown.array) for node in walk(term.body)):
                 cause = f"{refusal} across the jump that this line puts into its density"
                 raise ModelError(term.owner.span, cause, "Give the cases one support.")
-            if term.owner.kind == "observed" and any(holds(e, variable.array) for e in _edges(term)):
-                raise ModelError(term.owner.span, f"{refusal}, since it bounds the values of {term.owner.name}")
     check_dimensions(
         unknowns, sum(model.known_size(latent.axis.size) or 1 if latent.axis else 1 for latent in unknowns)
     )

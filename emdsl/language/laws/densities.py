@@ -13,8 +13,9 @@ from sympy import Add, Expr, S
 from emdsl.algebra.evaluate import Positions, Values, evaluate, tabulate
 from emdsl.algebra.functions import Log
 from emdsl.algebra.identities import bounds, guarded_count, tidy
-from emdsl.algebra.indices import free, holds, total
+from emdsl.algebra.indices import arrays, free, holds, total
 from emdsl.algebra.measures import Formulas, in_numbers
+from emdsl.algebra.nodes import Masked, Require
 from emdsl.algebra.stability import stable
 from emdsl.algebra.symbols import Array, Index, Ref
 from emdsl.errors import Span
@@ -150,6 +151,13 @@ class Integrable(Law):
         return np.where(np.isnan(low), np.nan, [below + within / 2, above + within / 2])
 
 
+def _kept_to(support: Support, x: Expr, log_density: Expr) -> Expr:
+    """Makes a density zero outside a support that a latent moves. Any other is checked as the rows are read."""
+    if not any(arrays(edge, "latent") for edge in (support.low, support.high)):
+        return log_density
+    return Require(support.contains(x)) + Masked(support.contains(x), log_density)
+
+
 def _may_vanish(expr: Expr) -> bool:
     """Tells whether the expression is zero, or may be so in some class. A parameter that a class picks is not."""
     if isinstance(expr, Ref):
@@ -177,7 +185,9 @@ class Density(Integrable):
         return replace(declared, low=self._fill(declared.low), high=self._fill(declared.high))
 
     def log_density(self, x: Tensor) -> Expr:
-        return total(self._fill(self.distribution.log_density, x.body), *x.axes)
+        formula = self._fill(self.distribution.log_density, x.body)
+        is_counted = self.distribution.built_in and self.support.whole  # its factorials make it zero outside
+        return total(formula if is_counted else _kept_to(self.support, x.body, formula), *x.axes)
 
     def log_mass(self, window: Window) -> Expr:
         support, (first, last) = self.support, self.support.range
@@ -275,7 +285,8 @@ class Truncated(Integrable):
         return self.inner.log_mass(Window(self.lower, self.upper, is_closed=True))
 
     def log_density(self, x: Tensor) -> Expr:
-        return total(self.inner.log_density(Tensor(x.body)) - self.log_kept, *x.axes)
+        formula = self.inner.log_density(Tensor(x.body)) - self.log_kept
+        return total(_kept_to(self.support, x.body, formula), *x.axes)
 
     def narrowed(self, window: Window) -> Window:
         """Returns the part of the window that lies between the bounds."""
