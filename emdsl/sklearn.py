@@ -2,8 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -16,9 +17,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from emdsl.api.model import Model, load, parse
 from emdsl.data.sources.opening import Input
 from emdsl.errors import DataError, Error, FitError, UsageError, listing, plural
-from emdsl.predict.marginals import responsibilities
+from emdsl.predict.conditioning import Marginals
+from emdsl.predict.prediction import Notices, conditioned
 from emdsl.predict.simulation import scenario_of_fit, simulated
-from emdsl.rows.handling import end_to_end
+from emdsl.predict.tables import Predicted
 
 __all__ = ["EM"]
 
@@ -193,10 +195,18 @@ class EM(DensityMixin, BaseEstimator):
                 validate_data(self, _as_matrix(X, self.n_features_in_ == 1), reset=False, skip_check_array=True)
         return X if y is None or not self._names else dict(zip(self._names, (_in_order(X, self._covariates), y)))
 
-    def _posteriors(self, X: Any, y: Any) -> dict[str, np.ndarray]:
+    def _by_row(self, X: Any, y: Any, read: Callable[[Marginals], np.ndarray], impossible: float) -> np.ndarray:
+        """Returns [row, line] of what `read` takes from the posterior, and a stand-in for rows that cannot happen."""
         check_is_fitted(self, "fit_")
         with _refusing(Error):
-            return end_to_end(list(self.fit_._predictions(self._data(X, y), keep=False)))
+            table, notices, parts = Predicted(self.fit_._with_groups, self._data(X, y)), Notices(), []
+            for chunk in table.chunks(keep=False):
+                marginals, is_possible = conditioned(table.fitted, chunk, notices)
+                lines = np.where(is_possible, np.atleast_2d(read(marginals)), impossible)
+                parts.append(np.column_stack(list(map(chunk.spread, lines)))[~np.concatenate(chunk.spacers)])
+        for notice in (*notices, *table.notices):
+            warnings.warn(notice, stacklevel=3)
+        return np.concatenate(parts)
 
     def _class(self) -> tuple[str, int]:
         """Returns the first class variable's name, and its first value."""
@@ -207,14 +217,13 @@ class EM(DensityMixin, BaseEstimator):
         raise UsageError("this model has no classes to predict")
 
     def predict_proba(self, X: Any, y: Any = None) -> np.ndarray:
-        return responsibilities(self._posteriors(X, y), *self._class()).T
+        return self._by_row(X, y, lambda marginals: marginals.tables[self._class()[0]], np.nan)
 
     def predict(self, X: Any, y: Any = None) -> np.ndarray:
         """Returns the most probable class; for a chain, the most probable path. A row that cannot happen gets -1."""
         check_is_fitted(self, "fit_")
-        chain = self.fit_._compiler.model.chain
-        if chain:
-            return np.nan_to_num(self._posteriors(X, y)[chain.name].astype(float)).astype(int) - 1
+        if self.fit_._compiler.model.chain:
+            return np.nan_to_num(self._by_row(X, y, attrgetter("path"), np.nan)[:, 0], nan=-1).astype(int)
         posteriors = self.predict_proba(X, y)
         return np.where(np.isnan(posteriors[:, 0]), -1, posteriors.argmax(1))
 
@@ -222,7 +231,7 @@ class EM(DensityMixin, BaseEstimator):
         return self.fit(X, y, sample_weight).predict(X, y)
 
     def score_samples(self, X: Any, y: Any = None) -> np.ndarray:
-        return list(self._posteriors(X, y).values())[-1]
+        return self._by_row(X, y, attrgetter("logliks"), -np.inf)[:, 0]
 
     def score(self, X: Any, y: Any = None) -> float:
         """Returns the mean log-likelihood of a row."""

@@ -23,7 +23,6 @@ from emdsl.fit.engine.coordinates import Coordinates
 from emdsl.fit.engine.curvature import slope_or_zero
 from emdsl.fit.engine.integration import Laplace, Quadrature
 from emdsl.fit.engine.problem import Problem
-from emdsl.predict.prediction import Predictor
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import joined, marked, one_by_one, take, with_cells
 
@@ -84,7 +83,7 @@ class Subject:
         return model.fit(table, weights=self.weights, threads=1, **options)
 
     def problem(self, rows: Block) -> Problem:
-        return Predictor(self.fit._compiler, self.fit._record).problem(rows)
+        return self.fit._fitted.problem(rows)
 
     def likelihood(self) -> None:
         """On a few rows, it is the oracle's."""
@@ -179,16 +178,15 @@ class Subject:
 
     def calibration(self) -> None:
         """Over the model's own tables, posterior draws rank the true values uniformly, and forecasts cover 95%."""
-        record = replace(self.fit._record, params=self.truth)
-        rows, predictor = self.rows, Predictor(self.fit._compiler, record)
+        rows, fitted = self.rows, self.fit._fitted.under(self.truth)
         if rows.first is None:
             rows = take(rows, np.linspace(0, len(rows) - 1, 6).astype(int))
         else:
             rows = marked(rows, np.arange(len(rows)) < CALIBRATED_ROWS)
         rows = replace(rows, weight=np.ones(len(rows)))
-        Calibration(predictor, rows, 60 if self.ir.is_one_unit else 300).check_ranks()
+        Calibration(fitted, rows, 60 if self.ir.is_one_unit else 300).check_ranks()
         if self.ir.is_series:
-            Calibration(predictor, rows, 100, seed=1).check_forecasts()
+            Calibration(fitted, rows, 100, seed=1).check_forecasts()
 
     def impute(self) -> None:
         """Cells that were seen exactly stay as they were."""

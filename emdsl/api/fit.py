@@ -28,12 +28,14 @@ from emdsl.infer.comparison.criteria import criteria
 from emdsl.infer.comparison.findings import Comparison, compared
 from emdsl.infer.comparison.side import Side
 from emdsl.infer.truth import matched, true_values
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.groups import learnt_groups
 from emdsl.predict.imputation import Imputer, check_copies
 from emdsl.predict.labels import objective_name
-from emdsl.predict.prediction import Predictor
+from emdsl.predict.prediction import Notices, predicted_parts
 from emdsl.predict.reading import reader
 from emdsl.predict.simulation import scenario_of_fit, simulated
+from emdsl.predict.tables import Predicted
 from emdsl.present import plots, summary
 from emdsl.present.charts import Panel
 from emdsl.present.estimates import Truth, estimates, tidy
@@ -53,7 +55,8 @@ class Fit(Summarised):
     """Made by `Model.fit` or `emdsl.load_fit`. Its attributes are the keys of the JSON result."""
 
     def __init__(self, compiler: Compiler, record: Record, bound: Bound | None, interrupted: bool = False) -> None:
-        self._compiler, self._record, self._bound, self._interrupted = compiler, record, bound, interrupted
+        self._fitted, self._bound, self._interrupted = FittedModel(compiler, record), bound, interrupted
+        self._compiler, self._record = compiler, record
         self._title = record.model  # messages call a loaded fit by its file instead
         self.model: str = record.model
         self.n: float = record.n
@@ -82,10 +85,10 @@ class Fit(Summarised):
         self.columns, self.levels = record.columns, record.levels
 
     @cached_property
-    def _with_groups(self) -> Record:
-        """The record with what the fit learnt of its groups. That takes a pass, so it waits until it is needed."""
-        groups = learnt_groups(self._compiler, self._record, self._bound) if self._bound else self._record.groups
-        return replace(self._record, groups=groups)
+    def _with_groups(self) -> FittedModel:
+        """The model with what the fit learnt of its groups. That takes a pass, so it waits until it is needed."""
+        groups = learnt_groups(self._fitted, self._bound) if self._bound else self._record.groups
+        return FittedModel(self._compiler, replace(self._record, groups=groups))
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the JSON result."""
@@ -93,7 +96,7 @@ class Fit(Summarised):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self._check_output(path)
-        write_text(path, saving.saved_text(self._with_groups))
+        write_text(path, saving.saved_text(self._with_groups.record))
 
     def _check_output(self, path: str | os.PathLike[str], *others: str) -> None:
         """Refuses to overwrite an input. A saved fit knows only its data's name, so any file of that name is spared."""
@@ -102,35 +105,33 @@ class Fit(Summarised):
         check_no_input(path, [*data, self._compiler.model.source.path, *others])
 
     def __reduce__(self) -> tuple:
-        return _from_text, (saving.saved_text(self._with_groups), "the pickled fit")
+        return _from_text, (saving.saved_text(self._with_groups.record), "the pickled fit")
 
     def summary(self) -> Document:
-        return summary.summary(self._compiler, self._record)
+        return summary.summary(self._fitted)
 
     def table(self, *, derived: bool = False) -> Columns:
         """Returns the estimates, one to a row, with any standard errors, 95% intervals, and z and p against zero.
 
         `derived` adds the derived quantities below them.
         """
-        return tidy(self._compiler, self._record, derived)
+        return tidy(self._fitted, derived)
 
     def _trace(self, data: Any) -> Document:
         assert self._bound
-        return trace(self._compiler, self._record, self._bound, data)
+        return trace(self._fitted, self._bound, data)
 
     def _predictions(
         self,
         data: Any,
-        keep: bool = True,
         warn: Callable[[str], None] = warnings.warn,
         columns: Names | None = None,
         fitted: bool = False,
         ahead: int = 0,
     ) -> Iterator[Part]:
-        predictor = Predictor(self._compiler, self._with_groups, fitted=fitted or bool(ahead))
-        table = predictor.table(data, checked_request(columns).columns, ahead)
-        yield from predictor.parts(table, keep)
-        for notice in (*predictor.notices, *table.notices):
+        table = Predicted(self._with_groups, data, checked_request(columns).columns, fitted or bool(ahead), ahead)
+        yield from predicted_parts(table, notices := Notices())
+        for notice in (*notices, *table.notices):
             warn(notice)
 
     def predict(
@@ -160,10 +161,9 @@ class Fit(Summarised):
         warn: Callable[[str], None] = warnings.warn,
     ) -> Iterator[Part]:
         check_copies(m, seed)
-        predictor, rng = Predictor(self._compiler, self._with_groups), np.random.default_rng(seed)
-        chosen = checked_request(columns).columns
-        imputer = Imputer(predictor, predictor.table(data, chosen), latents)
-        draws = plausible_parameters(self._compiler, self._record, self._bound, data, chosen, rng)
+        chosen, rng = checked_request(columns).columns, np.random.default_rng(seed)
+        imputer = Imputer(Predicted(self._with_groups, data, chosen), latents)
+        draws = plausible_parameters(self._fitted, self._bound, data, chosen, rng)
         for number, params in zip(range(1, m + 1), draws):
             yield from imputer.copy(number, params, rng)
         for notice in imputer.notices:
@@ -192,13 +192,13 @@ class Fit(Summarised):
             raise UsageError("a fit is compared with another fit")
         titles = [self._title, other._title]
         titles = [f"{title} ({place})" for title, place in zip(titles, "AB")] if titles[0] == titles[1] else titles
-        first, second = (Side(title, fit._compiler, fit._record, data) for title, fit in zip(titles, (self, other)))
+        first, second = (Side(title, fit._fitted, data) for title, fit in zip(titles, (self, other)))
         return compared(first, second, data)
 
     def diagnose(self, data: Any, *, distal: str | Iterable[str] = ()) -> Diagnosis:
         """Checks how well the model fits and classifies. `distal` names outside columns to compare between classes."""
         columns = [distal] if isinstance(distal, str) else list(map(str, distal))
-        return diagnosis(Predictor(self._compiler, self._record), data, columns)
+        return diagnosis(self._fitted, data, columns)
 
     def sample(self, n: int | None = None, *, data: Any = None, seed: int = 0, latents: bool = False) -> Columns:
         """Draws rows from the fit. Covariates and groups come from `data`. `latents` adds the latents' columns."""
@@ -212,16 +212,16 @@ class Fit(Summarised):
         if shape is not None and not (np.shape(shape) == (2,) and all(isinstance(side, int) for side in shape)):
             raise UsageError("shape is a pair of whole numbers, such as (8, 8)")
         given, on_path = true_values(model, record.sizes, true_numbers(truth)), Truth()
-        predictor, rows = Predictor(self._compiler, record), self._rows(data, PLOTTED_ROWS)
+        rows = self._rows(data, PLOTTED_ROWS)
         if rows is None and given:
             raise UsageError("a saved fit needs its data, to match the true values with the estimates")
-        by_parameter = [param.rows for param in estimates(self._compiler, record)]
+        by_parameter = [param.rows for param in estimates(self._fitted)]
         if rows is not None:
-            problem = predictor.problem(rows)
+            problem = self._fitted.problem(rows)
             true = matched(problem, given, record.params)
             # The estimates' loadings are turned to their principal axes, and the iterates' are not.
             on_path = matched(problem, true.params, [record.params, *record.iterates][-1])
-            panels += fit_panels(Scene(predictor, rows), shape, true)
+            panels += fit_panels(Scene(self._fitted, rows), shape, true)
             panels += [recovery(by_parameter, true)] if given else []
         panels += [criteria(record.selection)] if record.selection else []
         return panels + convergence(record, by_parameter, objective_name(model), on_path)
@@ -264,7 +264,7 @@ class Fit(Summarised):
         missing = record.data["missing"]
         derivation = (self._compiler.given(missing) if missing else self._compiler.usual).derivation
         panels, rows = self._panels(data, shape, truth), self._rows(data, DIAGNOSED_ROWS)
-        checks = Diagnosis("", list(usual_sections(Predictor(self._compiler, record), rows)) if rows else [])
+        checks = Diagnosis("", list(usual_sections(self._fitted, rows)) if rows else [])
         some = [f"These are of {len(rows):,} rows."] if rows and len(rows) >= 0.9 * DIAGNOSED_ROWS else []
         sections: dict[str, Sequence[Document | Panel]] = {
             "Estimates": [self.summary()],

@@ -30,6 +30,7 @@ from emdsl.infer.sandwich import Sampling
 from emdsl.infer.separation import with_separation
 from emdsl.infer.verdict import Verdict, judge
 from emdsl.language.model.values import derived_values
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import CLUSTER, SAMPLING
 from emdsl.rows.datasets import InMemory
@@ -188,7 +189,7 @@ class Fitting:
         errors = self._errors(sampling if is_robust else None)
         kind: ErrorKind = "sandwich" if is_robust else "information"
         if not wanted.bootstrap or not verdict.is_stationary:
-            return uncertainty.with_errors(self.compiler, record, errors, kind)
+            return uncertainty.with_errors(FittedModel(self.compiler, record), errors, kind)
         refits = list(replicates(problem, verdict, self.options.settings, sampling, wanted.bootstrap))
         table = np.array([self._reported(params) for params, _ in refits])
         if len(table) < 2:
@@ -196,7 +197,7 @@ class Fitting:
         shown = errors
         if not (wanted.se or is_robust):
             shown, kind = uncertainty.by_replicates(errors, table), "bootstrap"
-        record = uncertainty.with_errors(self.compiler, record, shown, kind)
+        record = uncertainty.with_errors(FittedModel(self.compiler, record), shown, kind)
         unconverged = sum(not refit.converged for refit in refits)
         return uncertainty.with_intervals(record, errors, table, wanted.bootstrap, unconverged)
 

@@ -14,7 +14,7 @@ from emdsl.infer.adequacy.items import item_sections
 from emdsl.infer.adequacy.outside import outside
 from emdsl.infer.adequacy.residuals import residual_sections
 from emdsl.infer.adequacy.section import Section
-from emdsl.predict.prediction import Predictor
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.reading import used_rows
 from emdsl.present import plots
 from emdsl.rows.blocks import Block
@@ -56,10 +56,10 @@ class Diagnosis(Summarised):
         return plots.as_figure(self._panels)
 
 
-def diagnosis(predictor: Predictor, data: Any, distal: Sequence[str] = ()) -> Diagnosis:
-    model, record = predictor.model, predictor.record
+def diagnosis(fitted: FittedModel, data: Any, distal: Sequence[str] = ()) -> Diagnosis:
+    model, record = fitted.model, fitted.record
     table, rows = used_rows(model, record, data)
-    placings, sections = list(classes.placings(predictor, rows)), list[Section]()
+    placings, sections = list(classes.placings(fitted, rows)), list[Section]()
     if distal and not placings:
         raise UsageError("--distal compares classes, and this model has none")
     outcomes = {name.casefold() for variable in model.observed for name in record.sources(variable.name)}
@@ -68,10 +68,10 @@ def diagnosis(predictor: Predictor, data: Any, distal: Sequence[str] = ()) -> Di
         if outcome.name.casefold() in outcomes:
             raise UsageError(f"the classes were found from {quote(outcome.name)}, so it is no outside variable")
         sections += [classes.distal(placing, rows, outcome) for placing in placings]
-    return Diagnosis(f"{record.model} on {table.title}", [*usual_sections(predictor, rows), *sections])
+    return Diagnosis(f"{record.model} on {table.title}", [*usual_sections(fitted, rows), *sections])
 
 
-def usual_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
-    yield from item_sections(predictor, rows)
-    yield from map(classes.average_posteriors, classes.placings(predictor, rows))
-    yield from residual_sections(predictor, rows)
+def usual_sections(fitted: FittedModel, rows: Block) -> Iterator[Section]:
+    yield from item_sections(fitted, rows)
+    yield from map(classes.average_posteriors, classes.placings(fitted, rows))
+    yield from residual_sections(fitted, rows)

@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 
 from emdsl.api.fitting import Fitting, Uncertainty, checked_options
-from emdsl.codegen.compiler import Compiler
 from emdsl.data.binding import Bound, rows_of
 from emdsl.data.columns.request import Choices
 from emdsl.errors import DataError, Error, FitError
 from emdsl.fit.engine.boundary import softened
 from emdsl.fit.engine.problem import Problem
-from emdsl.fit.linking import link
-from emdsl.fit.record import Record
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.imputation import drawn_parameters
 from emdsl.predict.reading import reader
 from emdsl.predict.simulation import scenario_of_fit, simulated
@@ -27,41 +25,44 @@ SAME = 0.01  # of the log-likelihood, on the table that was fitted
 
 
 def plausible_parameters(
-    compiler: Compiler, record: Record, bound: Bound | None, data: Any, chosen: Choices, rng: np.random.Generator
+    fitted: FittedModel, bound: Bound | None, data: Any, chosen: Choices, rng: np.random.Generator
 ) -> Iterator[Params]:
     """A fit without its covariance matrix gets one from the rows that were fitted, or else from rows like them."""
-    program = link(compiler.given(record.data["missing"]), record.linked_sizes, record.levels)
-    if not len(record.vcov):
+    record, vcov = fitted.record, fitted.record.vcov
+    program = fitted.program(record.data["missing"])
+    if not len(vcov):
         with suppress(DataError):
-            bound = bound or _if_fitted(compiler, record, _bound(compiler, record, data, chosen))
+            bound = bound or _if_fitted(fitted, _bound(fitted, data, chosen))
         options = checked_options(init=softened(program, record.params, 1e-3), restarts=1)
         try:
-            fitting = Fitting(compiler, bound or _simulated(compiler, record, data), options)
-            record = replace(record, vcov=fitting.with_errors(Uncertainty(se=True)).vcov)
+            fitting = Fitting(fitted.compiler, bound or _simulated(fitted, data), options)
+            vcov = fitting.with_errors(Uncertainty(se=True)).vcov
         except Error as error:
             raise FitError(f"the parameters' uncertainty is needed, so fit again with --se. Here {error}") from None
-    entries = [(row.param.name, row.entry) for row in all_rows(estimates(compiler, record))]
-    return drawn_parameters(program.parameters, record.params, entries, record.vcov, rng)
+    entries = [(row.param.name, row.entry) for row in all_rows(estimates(fitted))]
+    return drawn_parameters(program.parameters, record.params, entries, vcov, rng)
 
 
-def _bound(compiler: Compiler, record: Record, data: Any, chosen: Choices | None = None) -> Bound:
-    model = compiler.model
+def _bound(fitted: FittedModel, data: Any, chosen: Choices | None = None) -> Bound:
+    model, record = fitted.model, fitted.record
     table, encoder = reader(model, record, data, list(model.read), with_weights=True, columns=chosen)
     rows, tally = rows_of(table, encoder)
     return Bound(encoder=encoder, data=rows, tally=tally, has_header=table.has_header)
 
 
-def _if_fitted(compiler: Compiler, record: Record, bound: Bound) -> Bound | None:
+def _if_fitted(fitted: FittedModel, bound: Bound) -> Bound | None:
+    record = fitted.record
     if bound.tally.rows != record.data["rows"]:
         return None
-    program = link(compiler.given(bound.tally.missing), record.linked_sizes, record.levels)
+    program = fitted.program(bound.tally.missing)
     return bound if abs(Problem(program, bound.data).at(record.params).loglik - record.loglik) < SAME else None
 
 
-def _simulated(compiler: Compiler, record: Record, data: Any) -> Bound:
+def _simulated(fitted: FittedModel, data: Any) -> Bound:
     """Returns as many rows as were fitted, drawn from the fit at the table's covariates."""
-    model = compiler.model
+    model, record = fitted.model, fitted.record
     count = record.data["rows"] if model.ties_rows else round(record.n)
     with warnings.catch_warnings(action="ignore"):
         table = simulated(model, scenario_of_fit(model, record, data), count, seed=0)[0]
-    return _bound(compiler, replace(record, data=record.data | {"time": "none", "weights": None}), table)
+    as_simulated = replace(record, data=record.data | {"time": "none", "weights": None})
+    return _bound(replace(fitted, record=as_simulated), table)

@@ -16,6 +16,7 @@ from emdsl.infer.comparison import selection
 from emdsl.language.model.check import check_model, nested
 from emdsl.language.model.ir import Model
 from emdsl.language.model.values import derived_values, outside_domain
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.groups import shapes_of
 from emdsl.predict.recall import kept_for
 from emdsl.present.estimates import all_rows, estimates
@@ -48,7 +49,7 @@ def checked_compiler(record: Record, title: str) -> Compiler:
     _check_estimates(model, record, {param.name: shapes[param.name] for param in model.params})
     _check_latents(compiler.given(record.data["missing"]).derivation, record)
     _check_groups(compiler.given(record.data["missing"]).derivation, record)
-    count = len(all_rows(estimates(compiler, record)))
+    count = len(all_rows(estimates(FittedModel(compiler, record))))
     require(record.vcov.shape in ((0, 0), (count, count)), "vcov", "it needs a row and a column for each estimate")
     if record.selection:
         _check_selection(record)

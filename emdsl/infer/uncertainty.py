@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from emdsl.codegen.compiler import Compiler
 from emdsl.errors import plural
 from emdsl.fit.record import ErrorKind, Record
 from emdsl.infer.information import CORNERS, UNMEASURED, Errors
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.present.estimates import all_rows, estimates
 from emdsl.rows.blocks import Arrays
 
@@ -30,9 +30,10 @@ def _by_name(record: Record, vector: np.ndarray) -> Arrays:
     }
 
 
-def with_errors(compiler: Compiler, record: Record, errors: Errors, kind: ErrorKind) -> Record:
+def with_errors(fitted: FittedModel, errors: Errors, kind: ErrorKind) -> Record:
+    record = fitted.record
     places, se = _by_name(record, np.arange(len(errors.root))), _by_name(record, np.linalg.norm(errors.root, axis=1))
-    rows = all_rows(estimates(compiler, record))
+    rows = all_rows(estimates(fitted))
     root = errors.root[[places[row.param.name][row.entry] for row in rows]]
     return replace(
         record,

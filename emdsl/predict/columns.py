@@ -4,15 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from emdsl.data.output.columns import unused_name
-from emdsl.derive import marginals
-from emdsl.derive.elimination.chain import PATH
+from emdsl.derive.marginals import key as key_of
 from emdsl.fit.record import Record
 from emdsl.language.model.variables import Variable
+from emdsl.predict.conditioning import Marginals
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.labels import class_names
-from emdsl.predict.marginals import deviation
-from emdsl.predict.posterior import Posterior
-from emdsl.rows.blocks import Arrays
 
 Named = tuple[str, np.ndarray]
 NEED_THE_OUTCOME = ("residual", "pseudo_residual", "prior_mean", "expected")
@@ -40,35 +37,31 @@ def fitted_columns(record: Record, variable: Variable, means: np.ndarray, values
     yield from () if variable.levels is None else mean_columns(record, variable, means)
 
 
-def latent_columns(posterior: Posterior, record: Record) -> Arrays:
-    """Returns each continuous latent's mean and any deviation, and each class's likeliest value and its shares."""
-    columns, model = Arrays(), posterior.model
-    for variable in (*model.latents, *model.observed_classes):
-        named = _of_class(posterior, record, variable) if variable.states else _of_continuous(posterior, variable)
-        for name, column in named:
-            columns[unused_name(name, columns)] = column
-    return columns
+def latent_columns(fitted: FittedModel, marginals: Marginals) -> Iterator[Named]:
+    """Yields each continuous latent's mean and any deviation, and each class's likeliest value and its shares."""
+    for latent in (*fitted.model.latents, *fitted.model.observed_classes):
+        yield from _of_class(marginals, fitted.record, latent) if latent.states else _of_continuous(marginals, latent)
 
 
 def entry_names(variable: Variable, count: int) -> list[str]:
     return [f"{variable.name}_{number + 1}" for number in range(count)] if variable.axis else [variable.name]
 
 
-def _of_continuous(posterior: Posterior, variable: Variable) -> Iterator[Named]:
-    means = np.atleast_2d(posterior.marginals[variable.name])
+def _of_continuous(marginals: Marginals, variable: Variable) -> Iterator[Named]:
+    means = marginals.means(variable)
     yield from zip(names := entry_names(variable, len(means)), means)
-    if (deviations := deviation(posterior.marginals, variable.name)) is not None:
-        yield from zip((f"{name}_sd" for name in names), np.atleast_2d(deviations))
+    if (deviations := marginals.deviations(variable)) is not None:
+        yield from zip((f"{name}_sd" for name in names), deviations)
 
 
-def _of_class(posterior: Posterior, record: Record, variable: Variable) -> Iterator[Named]:
+def _of_class(marginals: Marginals, record: Record, variable: Variable) -> Iterator[Named]:
     assert variable.states
-    for key in (marginals.key(latent) for latent in posterior.derivation.joint.classes if latent.variable is variable):
-        table, stem = posterior.marginals[key], key.replace("[", "_").rstrip("]")
+    for key in (key_of(latent) for latent in marginals.joint.classes if latent.variable is variable):
+        table, stem = marginals.tables[key], key.replace("[", "_").rstrip("]")
         values = shown = np.arange(len(table)) + variable.states[0]
         if variable.kind == "observed":
             shown = np.array(class_names(variable, len(table), record), object)
         for number, shares in enumerate(table.swapaxes(0, 1) if table.ndim == 3 else [table], 1):
             name = f"{stem}_{number}" if table.ndim == 3 else stem
-            yield name, shown[(posterior.marginals[PATH] if variable.is_chain else shares).argmax(0)]
+            yield name, shown[marginals.path if variable.is_chain else shares.argmax(0)]
             yield from ((f"{name}_{value}", line) for value, line in zip(values, shares))

@@ -13,15 +13,15 @@ from emdsl.algebra.indices import rename
 from emdsl.algebra.nodes import Delta
 from emdsl.algebra.plates import columns_of
 from emdsl.algebra.symbols import ROW, TABLE, Array, Index
-from emdsl.codegen.compiler import CompiledPosterior, Compiler
+from emdsl.codegen.compiler import CompiledPosterior
 from emdsl.data.binding import Bound
 from emdsl.data.encoding.tally import MAX_KEPT_GROUPS
 from emdsl.data.tables import labels
 from emdsl.derive import marginals
 from emdsl.derive.recall import Recalled, recalled
-from emdsl.fit.linking import link
-from emdsl.fit.record import Groups, Record
+from emdsl.fit.record import Groups
 from emdsl.language.laws import Tensor
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.posterior import Posterior
 from emdsl.rows.blocks import Block, Totals
 from emdsl.rows.datasets import Job
@@ -50,18 +50,18 @@ def names_in(plate: Recalled) -> tuple[list[str], list[str]]:
     return list(map(marginals.key, plate.classes)), [latent.array.name for latent in plate.continuous]
 
 
-def learnt_groups(compiler: Compiler, record: Record, bound: Bound) -> list[Groups]:
+def learnt_groups(fitted: FittedModel, bound: Bound) -> list[Groups]:
     """Makes one pass over the rows that were fitted. A grouping with too many numbers is left out."""
-    if all(latent.unit == ROW for latent in compiler.model.latents) or bound.tally.groups > MAX_KEPT_GROUPS:
+    if all(latent.unit == ROW for latent in fitted.model.latents) or bound.tally.groups > MAX_KEPT_GROUPS:
         return []
-    compiled = compiler.posterior(record.data["missing"])
-    program, kept = link(compiled, record.linked_sizes, record.levels), bound.tally.labels | ONE_TABLE
-    plates = [plate for plate in recalled(compiled.derivation.joint) if _is_small(plate, compiler, record, bound)]
+    compiled, params = fitted.compiler.posterior(fitted.record.data["missing"]), fitted.record.params
+    program, kept = fitted.linked(compiled), bound.tally.labels | ONE_TABLE
+    plates = [plate for plate in recalled(compiled.derivation.joint) if _is_small(plate, fitted.known, bound)]
     if not plates:
         return []
-    units = tuple(plate.unit.of for plate in plates)
-    job = _Moments(program.backend, program.sizes, record.params, program.block_rows, compiled=compiled, record=record)
-    moments, groups = bound.data.total(replace(job, arguments=units), 1), []
+    units = [plate.unit.of for plate in plates]
+    job = _Moments(program.backend, program.sizes, params, program.block_rows, compiled=compiled, units=units)
+    moments, groups = bound.data.total(job, 1), []
     for plate in plates:
         shares, means, covariances = (np.concatenate(parts, -1) for parts in zip(*moments[str(plate.plates)]))
         keys = np.concatenate([digests(part) for part in kept[plate.unit.of]])
@@ -80,8 +80,8 @@ def learnt_groups(compiler: Compiler, record: Record, bound: Bound) -> list[Grou
     return groups
 
 
-def _is_small(plate: Recalled, compiler: Compiler, record: Record, bound: Bound) -> bool:
-    shape, lengths = shapes_of(plate, compiler.model.known(record.sizes))
+def _is_small(plate: Recalled, known: Values, bound: Bound) -> bool:
+    shape, lengths = shapes_of(plate, known)
     count = sum(part.shape[1] for part in (bound.tally.labels | ONE_TABLE)[plate.unit.of])
     return count * math.prod(shape) * (1 + sum(lengths) ** 2) <= MOST_NUMBERS
 
@@ -96,17 +96,14 @@ class _Moments(Job):
     """Its totals are lists, which add up to those of all the groups in their order."""
 
     compiled: CompiledPosterior
-    record: Record
+    units: list[str]  # the names of the plates that are wanted
 
     def on_block(self) -> Callable[[Block], Totals]:
-        program, derivation = (
-            link(self.compiled, self.record.linked_sizes, self.record.levels),
-            self.compiled.derivation,
-        )
-        plates = [plate for plate in recalled(derivation.joint) if plate.unit.of in self.arguments]
+        derivation, module = self.compiled.derivation, self.backend.load()
+        plates = [plate for plate in recalled(derivation.joint) if plate.unit.of in self.units]
 
         def moments(rows: Block) -> Totals:
-            posterior = Posterior(derivation, program, self.params, rows)
+            posterior = Posterior(derivation, module, self.sizes, self.params, rows)
             return {str(plate.plates): [moments_of(posterior, plate)] for plate in plates}
 
         return moments

@@ -6,10 +6,8 @@ evaluation in many digits has to tell the two apart.
 
 import numpy as np
 
-from emdsl.codegen.compiler import Compiler
 from emdsl.errors import ModelError, listing, plural, quote
-from emdsl.fit.linking import link
-from emdsl.fit.record import Record
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.rows.blocks import Block, blocks_of
 from emdsl.rows.handling import take
 
@@ -17,36 +15,37 @@ SUSPECT = 300  # below the usual log-likelihood; the stand-in for log(0) is 708 
 EXAMINED = 5  # rows, for a notice
 
 
-def _are_impossible(compiler: Compiler, record: Record, rows: Block) -> np.ndarray:
+def _are_impossible(fitted: FittedModel, rows: Block) -> np.ndarray:
     """Marks each row, or each group that shares a latent, that cannot happen under the fit."""
-    missing = [variable.name for variable in compiler.model.observed if np.isnan(rows[variable.name]).any()]
-    program = link(compiler.given(missing), record.linked_sizes, record.levels)
+    missing = [variable.name for variable in fitted.model.observed if np.isnan(rows[variable.name]).any()]
+    program = fitted.program(missing)
     blocks = blocks_of(rows, max(1, program.block_rows // 10))
-    return ~(np.concatenate([program.model.precise_logliks(record.params, block) for block in blocks]) > -np.inf)
+    return ~(np.concatenate([program.model.precise_logliks(fitted.record.params, block) for block in blocks]) > -np.inf)
 
 
-def marked(compiler: Compiler, record: Record, rows: Block, logliks: np.ndarray) -> np.ndarray:
+def marked(fitted: FittedModel, rows: Block, logliks: np.ndarray) -> np.ndarray:
     """Returns the log-likelihoods of the rows or groups, with minus infinity for those that are impossible."""
-    if compiler.model.is_one_unit or compiler.model.evolving:  # no row has a term that could be worked out by itself
+    model, record = fitted.model, fitted.record
+    if model.is_one_unit or model.evolving:  # no row has a term that could be worked out by itself
         return logliks
     count, group = len(rows), rows.group
     unit = np.arange(count) if len(logliks) == count else group
-    usual = record.loglik / (record.data["rows"] if compiler.model.group else record.n) * np.bincount(unit)
+    usual = record.loglik / (record.data["rows"] if model.group else record.n) * np.bincount(unit)
     is_suspect = ~(logliks > usual - SUSPECT)
     if not is_suspect.any():
         return logliks
     chosen = np.flatnonzero(np.isin(group, group[is_suspect[unit]]))
     is_impossible = np.zeros_like(is_suspect)
-    is_impossible[np.unique(unit[chosen])] = _are_impossible(compiler, record, take(rows, chosen))
+    is_impossible[np.unique(unit[chosen])] = _are_impossible(fitted, take(rows, chosen))
     return np.where(is_suspect & is_impossible, -np.inf, logliks)
 
 
-def culprits(compiler: Compiler, record: Record, rows: Block, is_impossible: np.ndarray) -> list[str]:
+def culprits(fitted: FittedModel, rows: Block, is_impossible: np.ndarray) -> list[str]:
     """Names the columns whose cells are impossible by themselves, or else those without which the row is possible."""
-    observed = compiler.model.observed
-    cells = [(v.name, at) for v in observed for at in range(1 if v.ends else len(record.columns[v.name]))]
+    model, record = fitted.model, fitted.record
+    cells = [(v.name, at) for v in model.observed for at in range(1 if v.ends else len(record.columns[v.name]))]
     names = np.array([record.columns[name][at] for name, at in cells])
-    examined = np.flatnonzero(is_impossible)[: EXAMINED * (20 if compiler.model.group else 1)]
+    examined = np.flatnonzero(is_impossible)[: EXAMINED * (20 if model.group else 1)]
     copies = take(rows, np.repeat(examined, len(cells)))
     if copies.first is not None:
         copies.first[:] = True
@@ -56,7 +55,7 @@ def culprits(compiler: Compiler, record: Record, rows: Block, is_impossible: np.
         trial = copies.changed(np.array)
         for (name, at), keeps in zip(cells, kept):
             np.atleast_2d(trial[name])[at, ~np.tile(keeps, len(examined))] = np.nan
-        return _are_impossible(compiler, record, trial).reshape(len(examined), len(cells))
+        return _are_impossible(fitted, trial).reshape(len(examined), len(cells))
 
     alone = np.eye(len(cells), dtype=bool)
     try:

@@ -5,7 +5,6 @@ too little, and Rubin's rules would give intervals that are too short.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +20,8 @@ from emdsl.language.laws.law import Rng
 from emdsl.language.model.variables import Variable
 from emdsl.numerics.differences import central_difference
 from emdsl.predict.completion import completed
-from emdsl.predict.prediction import Predictor
+from emdsl.predict.conditioning import in_blocks
+from emdsl.predict.prediction import Notices, conditioned, undetermined_rows
 from emdsl.predict.recall import recalled_rows
 from emdsl.predict.simulation import as_written, scenario_without_rows
 from emdsl.predict.tables import Chunk, Predicted
@@ -66,24 +66,26 @@ def drawn_parameters(
 
 
 class Imputer:
-    def __init__(self, predictor: Predictor, table: Predicted, with_latents: bool) -> None:
-        self.predictor, self.table, self.model, self.with_latents = predictor, table, predictor.model, with_latents
-        self.scenario, self.chunks = scenario_without_rows(self.model, predictor.record), list(table.chunks())
+    def __init__(self, table: Predicted, with_latents: bool) -> None:
+        self.fitted, self.table, self.model, self.with_latents = table.fitted, table, table.model, with_latents
+        self.scenario, self.chunks = scenario_without_rows(self.model, self.fitted.record), list(table.chunks())
+        self.row_notices, self.unfilled = Notices(wanted="draws"), dict[str, int]()
         self.drawable = list(map(self._drawable, self.chunks))
-        self.unfilled = dict[str, int]()
 
     def _drawable(self, chunk: Chunk) -> tuple[Block, np.ndarray]:
         """Returns a chunk's rows, and marks those that can happen and whose law the fit determines."""
-        rows, is_possible = self.predictor.possible(self.predictor.beside_the_fit(chunk.rows), chunk.start)
-        return rows, is_possible & ~self.predictor.undetermined_rows(rows)
+        marginals, is_possible = conditioned(self.fitted, chunk, self.row_notices)
+        if not len(chunk.rows):  # a row only stands in
+            return marginals.rows, np.zeros(1, bool)
+        return marginals.rows, is_possible & ~undetermined_rows(self.fitted, marginals.rows, self.row_notices)
 
     @property
     def notices(self) -> list[str]:
         cause = "A series has no law for the values that it opens with, or in a step that lacks a covariate"
         unfilled = [f"{plural(count, 'cell')} of {name}" for name, count in self.unfilled.items() if count]
-        weights = self.predictor.record.data["weights"]
+        weights = self.fitted.record.data["weights"]
         return [
-            *self.predictor.notices,
+            *self.row_notices,
             *self.table.notices,
             *([f"{listing(unfilled)} could not be drawn. {cause}."] if unfilled else []),
             *([f"each row gets one draw, whatever its count in {weights}."] if weights else []),
@@ -95,7 +97,7 @@ class Imputer:
             drawn = self._drawn(rows, params, rng)
             # What a fit left its groups holds at its estimates. Another mean would have moved their effects with it.
             if (is_recalled := recalled_rows(rows)).any():
-                at_estimates = self._drawn(rows, self.predictor.record.params, rng)
+                at_estimates = self._drawn(rows, self.fitted.record.params, rng)
                 drawn = {name: np.where(is_recalled, at_estimates[name], values) for name, values in drawn.items()}
             drawn = {name: np.where(is_possible, values, np.nan) for name, values in drawn.items()}
             for variable in self.model.observed if self.model.is_series else ():
@@ -104,10 +106,8 @@ class Imputer:
             yield from self._parts(chunk, number, drawn)
 
     def _drawn(self, rows: Block, params: Params, rng: Rng) -> Arrays:
-        predictor = Predictor(self.predictor.compiler, replace(self.predictor.record, params=params))
-        blocks = predictor.in_blocks(rows if len(rows) else predictor.stand_in(), to_draw=True)
-        drawn = end_to_end([completed(posterior, rng) for posterior in blocks])
-        return {name: values[..., : len(rows)] for name, values in drawn.items()}
+        blocks = in_blocks(self.fitted.under(params), rows, to_draw=True)
+        return end_to_end([completed(posterior, rng) for posterior in blocks])
 
     def _parts(self, chunk: Chunk, number: int, drawn: Arrays) -> Iterator[Part]:
         """Yields the completed rows. A value goes into its own column, or else into a new one, as a latent does."""

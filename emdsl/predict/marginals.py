@@ -1,8 +1,5 @@
 """What a module says of the latents, laid out by row."""
 
-import itertools
-from collections.abc import Mapping
-
 import numpy as np
 
 from emdsl.algebra.symbols import Array
@@ -33,13 +30,3 @@ def deviation(marginals: Arrays, key: str) -> np.ndarray | None:
     if (within := marginals.get(WITHIN.format(key))) is None:
         return None
     return np.sqrt(np.maximum(within, 0) + np.maximum(marginals[SQUARED.format(key)] - marginals[key] ** 2, 0))
-
-
-def numbered(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> list[str]:
-    """Returns the names of a prediction's columns name_1, name_2, ..., as far as they go."""
-    return list(itertools.takewhile(posteriors.__contains__, (f"{name}_{at}" for at in itertools.count(first))))
-
-
-def responsibilities(posteriors: Mapping[str, np.ndarray], name: str, first: int) -> np.ndarray:
-    """Returns a class's columns z_1, z_2, ... of a prediction, as [K, rows]."""
-    return np.array([posteriors[key] for key in numbered(posteriors, name, first)])

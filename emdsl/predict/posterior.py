@@ -5,7 +5,6 @@ the other unknowns. `draw` runs the eliminations backwards. Everything that foll
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -23,14 +22,13 @@ from emdsl.derive.elimination.chain import Chain
 from emdsl.derive.elimination.operations import CHAIN, PATTERNS
 from emdsl.derive.joint import TrueValue, unless_fixed
 from emdsl.derive.reading import Reading
-from emdsl.fit.engine.program import Program
 from emdsl.language.laws import Cases, Law, Tensor
 from emdsl.language.model.limits import MAX_INTEGRATED
 from emdsl.language.model.variables import Variable
 from emdsl.numerics.expectations import normal_mean
 from emdsl.predict.integrand import POINT, Integrand, mapped
 from emdsl.predict.marginals import by_rows
-from emdsl.rows.backend import Params
+from emdsl.rows.backend import Module, Params, Sizes
 from emdsl.rows.blocks import LOGLIK, Arrays, Block
 from emdsl.rows.handling import with_cells
 
@@ -43,21 +41,21 @@ def tabulated(tensor: Tensor, values: Values, at: Positions) -> np.ndarray:
 
 
 class Posterior:
-    """The program must be one that was compiled for prediction, and the rows must hold whole groups."""
+    """The module must be one that was compiled for prediction, and the rows must hold whole groups."""
 
-    def __init__(self, derivation: Derivation, program: Program, params: Params, rows: Block) -> None:
-        self.derivation, self.program, self.params, self.rows = derivation, program, params, rows
-        self.model, self.e_step = derivation.model, derivation.e_step
+    def __init__(self, derivation: Derivation, module: Module, sizes: Sizes, params: Params, rows: Block) -> None:
+        self.module, self._given_sizes, self.params, self.rows = module, sizes, params, rows
+        self.derivation, self.model, self.e_step = derivation, derivation.model, derivation.e_step
         with np.errstate(all="ignore"):
-            self._results: Any = program.module.e_step(params, program.sizes)(rows, False)
-        results: Any = self._results if derivation.supplied else (self._results, program.sizes)
+            self._results: Any = module.e_step(params, sizes)(rows, False)
+        results: Any = self._results if derivation.supplied else (self._results, sizes)
         self.records: Mapping[str, Any] = results[0]
         self.sizes: Mapping[str, Any] = results[1]  # with the nodes, if there are any
 
     @cached_property
     @np.errstate(all="ignore")
     def _reports(self) -> Arrays:
-        return self.program.module.latents(self.rows, self._results, self.program.sizes)
+        return self.module.latents(self.rows, self._results, self._given_sizes)
 
     @property
     def logliks(self) -> np.ndarray:
@@ -205,9 +203,9 @@ class Posterior:
 
     def _on_shifted_nodes(self, rng: np.random.Generator) -> "Posterior":
         """Returns the posterior on an even grid with a random origin, whose nodes are draws to its accuracy."""
-        sizes: Mapping[str, Any] = self.program.sizes
+        sizes: Mapping[str, Any] = self._given_sizes
         shifted = {**sizes, RULE_LEVEL: sizes[RULE_LEVEL] + 1, RULE_SHIFT: tuple(rng.random(MAX_INTEGRATED) - 0.5)}
-        return Posterior(self.derivation, replace(self.program, sizes=shifted), self.params, self.rows)
+        return Posterior(self.derivation, self.module, shifted, self.params, self.rows)
 
 
 def _classes_in(expr: Expr) -> set[Index]:

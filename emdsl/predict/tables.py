@@ -1,6 +1,6 @@
 """A table that is to get more columns: its rows as the posterior needs them, and the way back to its own order."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,9 +16,8 @@ from emdsl.data.output.parts import Part, repeated
 from emdsl.data.tables import cells, missing
 from emdsl.data.tables.table import Batch
 from emdsl.errors import DataError, listing, plural
-from emdsl.fit.record import Record
-from emdsl.language.model.ir import Model
 from emdsl.predict import forecast, recall
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.reading import reader
 from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.handling import joined, take, with_cells
@@ -61,13 +60,15 @@ class Chunk:
 
 
 class Predicted:
-    """The table may lack the `optional` outcomes, and the columns of the groups. `ahead` adds steps to each series."""
+    """The table may lack the groups' columns, and `with_means` the outcomes. `ahead` adds steps to each series."""
 
     def __init__(
-        self, model: Model, record: Record, data: Any, optional: Collection[str], chosen: Choices | None, ahead: int = 0
+        self, fitted: FittedModel, data: Any, chosen: Choices | None = None, with_means: bool = False, ahead: int = 0
     ) -> None:
+        model, record = fitted.model, fitted.record
         forecast.check(model, ahead)
-        self.model, self.record, self.ahead, self.tally = model, record, ahead, Tally()
+        self.fitted, self.model, self.with_means, self.ahead, self.tally = fitted, model, with_means, ahead, Tally()
+        optional = [variable.name for variable in model.observed if with_means and not variable.has_total]
         may_lack = [*optional, *model.group_columns]
         self.table, self.encoder = reader(model, record, data, list(model.read), optional=may_lack, columns=chosen)
         self.absent = [variable for variable in model.observed if variable.name not in self.encoder.positions]
@@ -139,4 +140,4 @@ class Predicted:
         if not len(rows):
             return rows
         rows = labelled_groups(model, rows, encoder.columns, encoder.drop_incomplete, is_predicted=True)
-        return replace(with_cells(rows, recall.slots(model, self.record, rows, self.remarks)), labels=None)
+        return replace(with_cells(rows, recall.slots(model, self.fitted.record, rows, self.remarks)), labels=None)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emdsl.codegen.compiler import Compiler
 from emdsl.data.output.columns import Columns
 from emdsl.fit.record import Record
 from emdsl.language.model.ir import Parameter
 from emdsl.predict import labels
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.rows.backend import Params
 
 Z = 1.959963984540054  # the normal quantile of 0.975
@@ -74,13 +74,13 @@ class Estimates(NamedTuple):
     rows: list[Estimate]
 
 
-def estimates(compiler: Compiler, record: Record) -> list[Estimates]:
-    model, joint = compiler.model, compiler.usual.derivation.joint
+def estimates(fitted: FittedModel) -> list[Estimates]:
+    model, joint, record = fitted.model, fitted.compiler.usual.derivation.joint, fitted.record
     return [_entries(param, labels.axes_of(model, joint, param, record), record) for param in model.params]
 
 
-def derived_estimates(compiler: Compiler, record: Record) -> list[Estimates]:
-    model, joint = compiler.model, compiler.usual.derivation.joint
+def derived_estimates(fitted: FittedModel) -> list[Estimates]:
+    model, joint, record = fitted.model, fitted.compiler.usual.derivation.joint, fitted.record
     return [
         _entries(derived.as_parameter, labels.axes_of_derived(model, joint, derived, record), record)
         for derived in model.derived
@@ -111,15 +111,15 @@ def _entries(param: Parameter, axes: list[labels.AxisLabels], record: Record) ->
     return Estimates(param, axes, rows)
 
 
-def tidy(compiler: Compiler, record: Record, derived: bool = False) -> Columns:
-    rows = all_rows(estimates(compiler, record) + (derived_estimates(compiler, record) if derived else []))
+def tidy(fitted: FittedModel, derived: bool = False) -> Columns:
+    rows = all_rows(estimates(fitted) + (derived_estimates(fitted) if derived else []))
     columns: dict[str, Sequence[str | float]] = {
         "parameter": [row.param.name for row in rows],
         "index": [",".join(str(at + 1) for at in row.entry) for row in rows],
         "label": [", ".join(row.labels) for row in rows],
         "estimate": [row.value for row in rows],
     }
-    if record.se:
+    if fitted.record.se:
         low, high = zip(*(row.interval for row in rows))
         columns |= {"se": [row.se for row in rows], "low": low, "high": high, "note": [row.note for row in rows]}
         columns |= {"z": [row.z for row in rows], "p": [row.p for row in rows]}

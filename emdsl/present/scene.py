@@ -1,6 +1,6 @@
 """Some rows under one set of parameters, and what the model says of them: posteriors, draws and means.
 
-The pictures ask nothing of the sampler or the predictor except through a `Scene`.
+The pictures ask nothing of the sampler or the posterior except through a `Scene`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,13 +14,14 @@ from emdsl.algebra.indices import holds
 from emdsl.derive.implied import NoFormula, conditional_mean
 from emdsl.language.laws import Categorical, Tensor
 from emdsl.language.model.ir import Model
-from emdsl.language.model.sampling import as_given, can_be_drawn, draw, known_values, totals_key
+from emdsl.language.model.sampling import as_given, can_be_drawn, draw, totals_key
 from emdsl.language.model.variables import Variable
 from emdsl.predict import forecast
-from emdsl.predict.columns import stems
+from emdsl.predict.columns import entry_names, stems
+from emdsl.predict.conditioning import Marginals, in_blocks, marginals_of
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.labels import class_names
-from emdsl.predict.marginals import responsibilities
-from emdsl.predict.prediction import Predictor
+from emdsl.predict.prediction import Notices, value_columns
 from emdsl.present.covariates import Covariate, Covariates
 from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.datasets import Dataset
@@ -66,18 +67,18 @@ def _mean_formula(variable: Variable) -> Tensor | None:
 class Scene:
     """`rows` are some of the data, with each group's rows together."""
 
-    def __init__(self, predictor: Predictor, rows: Block, draws: int = DRAWS) -> None:
-        self._predictor, self.rows, self.draws = predictor, rows, draws
-        self.model, self.record = predictor.model, predictor.record
-        self.known = known_values(self.model, self.record.params, self.record.sizes)
+    def __init__(self, fitted: FittedModel, rows: Block, draws: int = DRAWS) -> None:
+        self._fitted, self.rows, self.draws = fitted, rows, draws
+        self.model, self.record, self.known = fitted.model, fitted.record, fitted.known
         self.latent = _pictured_class(self.model)
         self.first_class = self.latent.states[0] if self.latent and self.latent.states else 1
-        self.posteriors, self.r = self._posterior(rows)
+        self.marginals = marginals_of(fitted, rows)
+        self.r = self._responsibilities(self.marginals)
         self.classes = range(len(self.r))
         self.names = class_names(self.latent, len(self.r), self.record) if self.latent else ["the fit"]
 
     def under(self, params: Arrays) -> "Scene":
-        return Scene(Predictor(self._predictor.compiler, replace(self.record, params=params)), self.rows, self.draws)
+        return Scene(self._fitted.under(params), self.rows, self.draws)
 
     # The model's structure
 
@@ -90,7 +91,7 @@ class Scene:
 
     def trait(self, variable: Variable) -> Variable | None:
         """Returns the one number that a variable's items measure, if they do."""
-        derivation = self._predictor.compiler.given(self.record.data["missing"]).derivation
+        derivation = self._fitted.compiler.given(self.record.data["missing"]).derivation
         integrated = [unknown.variable for nodes in derivation.nodes for unknown in nodes.values]
         parents = [latent for latent in integrated if latent.array in variable.parents]
         return parents[0] if variable.axis and variable.states and len(parents) == 1 and not parents[0].axis else None
@@ -118,38 +119,40 @@ class Scene:
 
     # The posterior
 
-    def _posterior(self, rows: Block) -> tuple[Arrays, np.ndarray]:
-        """Returns the columns of a prediction, and the responsibilities [class, row]."""
-        columns = self._predictor.posteriors(rows)
-        if self.latent:
-            return columns, responsibilities(columns, self.latent.name, self.first_class)
-        return columns, np.ones((1, len(rows)))
+    def _responsibilities(self, marginals: Marginals) -> np.ndarray:
+        """Returns the pictured class's probabilities [class, row]."""
+        return marginals.tables[self.latent.name] if self.latent else np.ones((1, len(marginals.rows)))
 
-    def entries(self, latent: Variable) -> list[str]:
-        """Returns the names of its columns in a prediction."""
-        if latent.axis:
-            return [f"{latent.name}_{d + 1}" for d in range(latent.width(self.known))]
-        return [latent.name]
+    def entry_names(self, latent: Variable) -> list[str]:
+        return entry_names(latent, latent.width(self.known))
 
     def densities(self, variable: Variable, grid: np.ndarray) -> np.ndarray:
         """Returns each class's share of the density [class, point], where the model has no other column."""
         cells = {variable.name: grid[None] if variable.axis else grid} | {end.name: grid for end in variable.ends}
-        columns, r = self._posterior(Block(cells=cells, weight=np.ones(len(grid))))
-        return r * np.exp(columns["loglik"])
+        marginals = marginals_of(self._fitted, Block(cells=cells, weight=np.ones(len(grid))))
+        return self._responsibilities(marginals) * np.exp(marginals.logliks)
 
     @cached_property
-    def continued(self) -> Arrays:
-        """The columns of a prediction with fitted values; with a forecast, if these rows are all of one series."""
+    def continued(self) -> Block:
+        """The rows, with steps to forecast if they are all of one series."""
         model, rows = self.model, self.rows
         is_whole = not model.group and not forecast.obstacle(model) and len(rows) == self.record.data["rows"]
         rows = forecast.continued(model, rows, is_whole * max(3, len(rows) // 8))[0]
         first = np.r_[self.rows.first, np.zeros(len(rows) - len(self.rows), bool)]
-        return Predictor(self._predictor.compiler, self.record, fitted=True).with_values(replace(rows, first=first))
+        return replace(rows, first=first)
+
+    @cached_property
+    def continued_marginals(self) -> Marginals:
+        return marginals_of(self._fitted, self.continued)
+
+    @cached_property
+    def _fitted_values(self) -> Arrays:
+        return value_columns(self._fitted, self.continued, True, Notices())
 
     def fitted_series(self, variable: Variable, column: int) -> list[np.ndarray | None]:
         """Returns one column's fitted mean, and the lower and upper end of its interval, as far as they are known."""
         stem = stems(self.record, variable)[column]
-        return [self.continued.get(f"{stem}_{figure}") for figure in ("mean", "lower", "upper")]
+        return [self._fitted_values.get(f"{stem}_{figure}") for figure in ("mean", "lower", "upper")]
 
     # Draws
 
@@ -176,7 +179,7 @@ class Scene:
 
     def _posterior_draws(self, places: np.ndarray | None = None) -> Arrays:
         """Returns joint draws from the posterior of the rows, or of some places in each block, as [..., draw, row]."""
-        rng, blocks = np.random.default_rng(0), self._predictor.in_blocks(self.rows, to_draw=True)
+        rng, blocks = np.random.default_rng(0), in_blocks(self._fitted, self.rows, to_draw=True)
         return end_to_end([posterior.draw(rng, POSTERIOR_DRAWS, places) for posterior in blocks])
 
     @cached_property

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from emdsl.codegen.compiler import Compiler
 from emdsl.errors import listing, plural
 from emdsl.fit.record import Record
 from emdsl.language.model.ir import Model
 from emdsl.predict import labels
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.present.estimates import Estimate, Estimates, all_rows, derived_estimates, estimates
 from emdsl.present.nesting import as_observed
 from emdsl.typeset.blocks import Table
@@ -163,21 +163,22 @@ def heading(model: Model, record: Record) -> str:
     return f"{name} fitted to {rows} of {data['title']}"
 
 
-def summary(compiler: Compiler, record: Record) -> Document:
+def summary(fitted: FittedModel) -> Document:
+    record = fitted.record
     figures = [
         ["log-likelihood", f"{record.loglik:.4f}"],
         ["parameters", str(record.n_params)],
         ["AIC", f"{record.aic:.2f}"],
         ["BIC", f"{record.bic:.2f}"],
     ]
-    if any(param.prior for param in compiler.model.params):
+    if any(param.prior for param in fitted.model.params):
         figures.insert(1, ["log posterior", f"{record.trace[-1]:.4f}"])
     numeric = [name for name, kind in record.updates.items() if kind == "numeric"]
     kinds = f"Updated numerically: {listing(numeric)}." if numeric else "All updates are in closed form."
-    derived = derived_estimates(compiler, record)
+    derived = derived_estimates(fitted)
     return Document([
-        [heading(compiler.model, record), *reading(record.data, record.columns)],
-        *_tables(estimates(compiler, record), record),
+        [heading(fitted.model, record), *reading(record.data, record.columns)],
+        *_tables(estimates(fitted), record),
         *([["Derived from these:"], *_tables(derived, record)] if derived else []),
         Table([], figures),
         [*_search(record), *_references(record), *_method(record), *_integration(record), kinds],

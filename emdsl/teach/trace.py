@@ -1,19 +1,18 @@
 """A fit iteration by iteration, for a student to check by hand."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from emdsl.codegen.compiler import Compiler
 from emdsl.data.binding import Bound
 from emdsl.data.output.parts import as_columns
 from emdsl.data.tables.cells import text_of
 from emdsl.fit.engine.problem import Point, Problem
-from emdsl.fit.linking import link
-from emdsl.fit.record import Record
+from emdsl.language.model.ir import Model
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.labels import objective_name
-from emdsl.predict.prediction import Predictor
+from emdsl.predict.prediction import Notices, predicted_parts
+from emdsl.predict.tables import Predicted
 from emdsl.typeset.blocks import Table
 from emdsl.typeset.document import Document
 
@@ -22,8 +21,8 @@ FIRST = 10  # iterations that are all shown
 WITH_POSTERIORS = 3  # iterations, which is as many as anyone works out by hand
 
 
-def trace(compiler: Compiler, record: Record, bound: Bound, table: Any) -> Document:
-    program = link(compiler.given(bound.tally.missing), record.linked_sizes, record.levels)
+def trace(fitted: FittedModel, bound: Bound, table: Any) -> Document:
+    model, record, program = fitted.model, fitted.record, fitted.program(bound.tally.missing)
     problem, parts, last = Problem(program, bound.data), list[Table | list[str]](), len(record.trace)
     iterates = {last: record.params} | dict(enumerate(record.iterates))  # a record keeps only so many
     shown = [number for number in _thinned(last) if number in iterates]
@@ -32,10 +31,10 @@ def trace(compiler: Compiler, record: Record, bound: Bound, table: Any) -> Docum
             point = problem.at(iterates[number])
         title = f"Iteration {number}" if number else "Start"
         values = (f"  {name} = {_as_text(value)}" for name, value in iterates[number].items())
-        parts.append([f"{title}: {_heights(compiler, point)}", *values])
-        if bound.tally.rows <= SMALL and compiler.model.latents and (number <= WITH_POSTERIORS or number == last):
-            parts.append(_posteriors(Predictor(compiler, replace(record, params=iterates[number])), table))
-    left, objective = last + 1 - len(shown), objective_name(compiler.model)
+        parts.append([f"{title}: {_heights(model, point)}", *values])
+        if bound.tally.rows <= SMALL and model.latents and (number <= WITH_POSTERIORS or number == last):
+            parts.append(_posteriors(fitted.under(iterates[number]), table))
+    left, objective = last + 1 - len(shown), objective_name(model)
     note = f"Left out: {left:,} of the {last:,} iterations. With --json, `trace` has the {objective} of each."
     return Document([*parts, [note] if left else []])
 
@@ -46,9 +45,9 @@ def _thinned(last: int) -> list[int]:
     return sorted({number for number in (*range(FIRST + 1), *rounds, last) if number <= last})
 
 
-def _heights(compiler: Compiler, point: Point) -> str:
+def _heights(model: Model, point: Point) -> str:
     """Returns the objective as text, with the log-likelihood beside it if priors make them differ."""
-    name = objective_name(compiler.model)
+    name = objective_name(model)
     aside = "" if name == "log-likelihood" else f" (log-likelihood {point.loglik:.6f})"
     return f"{name} {point.objective:.6f}{aside}"
 
@@ -58,8 +57,8 @@ def _as_text(value: np.ndarray) -> str:
     return " ".join(text.split())
 
 
-def _posteriors(predictor: Predictor, table: Any) -> Table:
-    columns = as_columns(predictor.parts(predictor.table(table)))
+def _posteriors(fitted: FittedModel, table: Any) -> Table:
+    columns = as_columns(predicted_parts(Predicted(fitted, table), Notices()))
     cells = [
         [f"{x:.4f}" if column.dtype.kind == "f" else text_of(x) for x in column.tolist()] for column in columns.values()
     ]

@@ -11,7 +11,8 @@ from emdsl.language.model.recording import record
 from emdsl.language.model.sampling import as_given, draw, known_values
 from emdsl.predict.columns import stems
 from emdsl.predict.completion import completed
-from emdsl.predict.prediction import Predictor
+from emdsl.predict.conditioning import in_blocks
+from emdsl.predict.prediction import Notices, value_columns
 from emdsl.rows.handling import by_row, end_to_end, joined, with_cells
 
 DRAWS, SURPRISING, AHEAD = 9, 4.5, 2  # for each rank; deviations from what is right; steps of a forecast
@@ -20,10 +21,10 @@ DRAWS, SURPRISING, AHEAD = 9, 4.5, 2  # for each rank; deviations from what is r
 class Calibration:
     """`rows` are a small table. Each copy of it has the same covariates, groups and gaps, and is censored like it."""
 
-    def __init__(self, predictor, rows, copies=400, seed=0):
-        self.predictor, self.model, self.copies = predictor, predictor.model, copies
+    def __init__(self, fitted, rows, copies=400, seed=0):
+        self.fitted, self.model, self.copies = fitted, fitted.model, copies
         model, self.rng, table = self.model, np.random.default_rng(seed), joined([rows] * copies)
-        known, steps = known_values(model, predictor.record.params, predictor.record.sizes), table.steps(model.series)
+        known, steps = known_values(model, fitted.record.params, fitted.record.sizes), table.steps(model.series)
         begun = {v.name: np.where(steps <= v.reach, table[v.name], np.nan) for v in model.observed if v.reach}
         drawn = draw(model, known, as_given(model, table), self.rng, begun=begun)
         self.true = {v.name: by_row(table, drawn[v.name], v.held_by.of) for v in (*model.latents, *model.observed)}
@@ -61,7 +62,7 @@ class Calibration:
         return [np.ones(shape) * rng.choice([-1, 1], part) for part in ((shape[0], 1), (1, shape[1]), shape)]
 
     def check_ranks(self):
-        posteriors = list(self.predictor.in_blocks(self.rows, to_draw=True))
+        posteriors = list(in_blocks(self.fitted, self.rows, to_draw=True))
         draws = [end_to_end([completed(posterior, self.rng) for posterior in posteriors]) for _ in range(DRAWS)]
         true = {name: np.where(np.isnan(draws[0][name]), np.nan, values) for name, values in self.true.items()}
         scales = {name: 1 + 3 * np.nanmedian(np.abs(np.nan_to_num(values, posinf=9))) for name, values in true.items()}
@@ -80,10 +81,9 @@ class Calibration:
         left = np.r_[series.starts[1:], len(self.rows)][series.group] - np.arange(len(self.rows))
         outcomes = [v for v in model.observed if v.unit == v.held_by]
         hidden = {v.name: np.where(left <= AHEAD, np.nan, self.rows[v.name]) for v in outcomes}
-        fitted = Predictor(self.predictor.compiler, self.predictor.record, fitted=True)
-        columns, checked = fitted.with_values(with_cells(self.rows, hidden)), 0
+        columns, checked = value_columns(self.fitted, with_cells(self.rows, hidden), True, Notices()), 0
         for variable in (v for v in outcomes if v.levels is None):
-            stem, true = stems(self.predictor.record, variable)[-1], np.atleast_2d(self.true[variable.name])[-1]
+            stem, true = stems(self.fitted.record, variable)[-1], np.atleast_2d(self.true[variable.name])[-1]
             low, high = (columns.get(f"{stem}_{end}", np.nan * true) for end in ("lower", "upper"))
             last = np.arange(1, self.copies + 1) * self.length - 1
             if len(last := last[~np.isnan(low[last])]):

@@ -20,7 +20,7 @@ from emdsl.language.model.groupings import one_in_another
 from emdsl.language.model.recording import record
 from emdsl.language.model.sampling import draw, known_values, totals_key
 from emdsl.language.model.values import as_value
-from emdsl.predict.prediction import Predictor
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.rows.blocks import Block, as_one_unit, combinations_of, in_groupings
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.handling import with_cells, without
@@ -144,13 +144,13 @@ class World:
         return replace(problem, program=with_backend(problem.program, self.compiled, problem.data, "fast"))
 
     @functools.cached_property
-    def predictor(self):
+    def fitted(self):
         """Under the made-up parameters."""
         problem = self.problem
         record = unjudged(
             self.ir, self.model._bind(emdsl.read(self.data, na=""), Request()), problem.program, problem.at(self.params)
         )
-        return Predictor(self.compiler, replace(record, sizes=self.sizes))
+        return FittedModel(self.compiler, replace(record, sizes=self.sizes))
 
     def can_miss(self, name):
         try:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import emdsl
+from emdsl.predict.conditioning import in_blocks
 from emdsl.predict.fitted import fitted_mean, true_mean
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no column for")
@@ -96,7 +97,7 @@ def test_residuals_have_mean_zero_under_the_model(name):
     """By the tower rule, for a mean over a posterior as for one over the prior."""
     with np.errstate(all="ignore"):
         world = World(EVERY_MODEL[name], count=1500, spread=0.3)
-        parts = list(world.predictor.in_blocks(world.rows, is_fine=True))
+        parts = list(in_blocks(world.fitted, world.rows, is_fine=True))
     for variable in world.ir.observed:
         mean, cells = (np.concatenate([of(part, variable) for part in parts], -1) for of in (fitted_mean, true_mean))
         if variable.censoring and not np.isfinite(mean).all():  # some never have the event

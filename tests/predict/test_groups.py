@@ -32,7 +32,7 @@ latent c per batch, cask ~ Normal(0, var=v[2])\nobserved strength ~ Normal(mu + 
 def test_groups_without_outcomes_keep_their_posterior(name, tolerance):
     world = World((EVERY_MODEL | LAYERED)[name], count=48, spread=0.4, group_size=4)
     bound = world.model._bind(world.data, Request())
-    fit = emdsl.Fit(world.compiler.nested(bound.encoder.model.nesting), world.predictor.record, bound)
+    fit = emdsl.Fit(world.compiler.nested(bound.encoder.model.nesting), world.fitted.record, bound)
     blank = world.data | {v.name: np.nan * world.data[v.name] for v in world.ir.observed}
     seen, recalled = (fit.predict(table, fitted=True) for table in (world.data, blank))
     names = [name for name in seen if "_mean" in name or name.startswith(tuple(f"{v.name}_" for v in world.ir.latents))]

@@ -11,7 +11,8 @@ from scipy import stats
 
 import emdsl
 from emdsl.predict.completion import completed
-from emdsl.predict.prediction import Predictor
+from emdsl.predict.conditioning import in_blocks
+from emdsl.predict.tables import Predicted
 
 NORMAL = "param m : real\nparam s : positive\nobserved y ~ Normal(m, sd=s)"
 
@@ -97,9 +98,8 @@ def completions(text, table, count, **params):
     panel = {name: np.tile(column, count) for name, column in table.items()}
     panel["g"] = np.repeat(np.arange(count), len(table["y"]))
     fit = at(text, panel, **params)
-    predictor = Predictor(fit._compiler, fit._record)
-    (chunk,) = predictor.table(panel).chunks()
-    blocks = predictor.in_blocks(chunk.rows, to_draw=True)
+    (chunk,) = Predicted(fit._fitted, panel).chunks()
+    blocks = in_blocks(fit._fitted, chunk.rows, to_draw=True)
     return np.concatenate([completed(block, np.random.default_rng(0))["y"] for block in blocks]).reshape(count, -1)
 
 

@@ -31,9 +31,9 @@ def test_draws_and_forecasts_are_calibrated(name):
     with np.errstate(all="ignore"):
         world = World(MODELS[name], count=60, gaps=True, spread=0.4, group_size=6)
         rows = take(world.rows, np.arange(6)) if world.rows.first is None else marked(world.rows, np.arange(60) < 12)
-        Calibration(world.predictor, rows, 100 if world.ir.is_one_unit else 200).check_ranks()
+        Calibration(world.fitted, rows, 100 if world.ir.is_one_unit else 200).check_ranks()
         if world.ir.is_series:
-            Calibration(world.predictor, rows, 60, seed=1).check_forecasts()
+            Calibration(world.fitted, rows, 60, seed=1).check_forecasts()
 
 
 def test_the_check_of_calibration_notices_latents_that_are_drawn_apart(monkeypatch):
@@ -41,7 +41,7 @@ def test_the_check_of_calibration_notices_latents_that_are_drawn_apart(monkeypat
     apart = lambda covariance, scores: np.sqrt(np.einsum("ii...->i...", covariance)) * scores  # noqa: E731
     monkeypatch.setattr("emdsl.derive.elimination.normal.blocks.correlated", apart)
     with pytest.raises(AssertionError, match="the ranks of sum"):
-        Calibration(world.predictor, marked(world.rows, np.arange(60) < 12), 400).check_ranks()
+        Calibration(world.fitted, marked(world.rows, np.arange(60) < 12), 400).check_ranks()
 
 
 @settings(max_examples=10)

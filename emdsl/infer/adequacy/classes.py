@@ -11,9 +11,9 @@ from emdsl.errors import DataError, UsageError, plural, quote
 from emdsl.infer.adequacy.outside import Outside
 from emdsl.infer.adequacy.section import Section
 from emdsl.language.model.variables import Variable
+from emdsl.predict.conditioning import marginals_of
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.labels import class_names
-from emdsl.predict.marginals import responsibilities
-from emdsl.predict.prediction import Predictor
 from emdsl.rows.blocks import CLUSTER, SAMPLING, Block
 from emdsl.typeset.blocks import Table
 from emdsl.typeset.document import p_is
@@ -41,17 +41,16 @@ class Placing:
         return (np.arange(len(self.r))[:, None] == self.modal) * self.weight @ self.r.T
 
 
-def placings(predictor: Predictor, rows: Block) -> Iterator[Placing]:
-    latents = [latent for latent in predictor.model.latents if latent.states and not latent.axis]
-    posteriors = predictor.posteriors(rows) if latents else {}
+def placings(fitted: FittedModel, rows: Block) -> Iterator[Placing]:
+    latents = [latent for latent in fitted.model.latents if latent.states and not latent.axis]
+    tables = marginals_of(fitted, rows).tables if latents else {}
     for latent in latents:
-        assert latent.states
         units = np.arange(len(rows)) if latent.unit == ROW else rows.per(latent.group).starts
-        r = responsibilities(posteriors, latent.name, latent.states[0])[:, units]
+        r = tables[latent.name][:, units]
         weight = rows.weight if latent.unit == ROW else np.ones(len(units))
         if len(r) > 1:
             yield Placing(
-                latent=latent, names=class_names(latent, len(r), predictor.record), units=units, weight=weight, r=r
+                latent=latent, names=class_names(latent, len(r), fitted.record), units=units, weight=weight, r=r
             )
 
 

@@ -11,7 +11,7 @@ from scipy.special import chdtrc
 from emdsl.errors import ModelError
 from emdsl.infer.adequacy.section import Section
 from emdsl.language.model.variables import Variable
-from emdsl.predict.prediction import Predictor
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.rows.blocks import SAMPLING, Block
 from emdsl.typeset.blocks import Table
 from emdsl.typeset.document import shown_p
@@ -31,12 +31,12 @@ class Item:
     values: range
 
 
-def item_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
-    items = list(_items(predictor))
-    has_covariates = len(predictor.model.read) > len(predictor.model.observed)
-    if predictor.model.ties_rows or len(items) < 1 + has_covariates:
+def item_sections(fitted: FittedModel, rows: Block) -> Iterator[Section]:
+    items = list(_items(fitted))
+    has_covariates = len(fitted.model.read) > len(fitted.model.observed)
+    if fitted.model.ties_rows or len(items) < 1 + has_covariates:
         return
-    answers = _Answers(predictor, rows, items)
+    answers = _Answers(fitted, rows, items)
     try:
         yield from answers.patterns()
         yield from answers.pairs()
@@ -45,8 +45,8 @@ def item_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
         yield Section(key="pairs", rows=[], parts=[[note]])
 
 
-def _items(predictor: Predictor) -> Iterator[Item]:
-    model, record = predictor.model, predictor.record
+def _items(fitted: FittedModel) -> Iterator[Item]:
+    model, record = fitted.model, fitted.record
     for variable in (variable for variable in model.observed if variable.states and not variable.censoring):
         assert variable.states
         values = variable.state_range(model.known(record.sizes))
@@ -57,8 +57,8 @@ def _items(predictor: Predictor) -> Iterator[Item]:
 
 
 class _Answers:
-    def __init__(self, predictor: Predictor, rows: Block, items: list[Item]) -> None:
-        self.predictor, self.model, self.rows, self.items = predictor, predictor.model, rows, items
+    def __init__(self, fitted: FittedModel, rows: Block, items: list[Item]) -> None:
+        self.fitted, self.model, self.rows, self.items = fitted, fitted.model, rows, items
         self.table = np.array([np.atleast_2d(rows[item.variable.name])[item.column] for item in items])
         self.covariates = [variable for variable in self.model.read if variable.kind == "data"]
         self.is_thinned = False
@@ -76,7 +76,7 @@ class _Answers:
                 np.atleast_2d(cells[item.variable.name])[item.column] = np.repeat(line, len(places))
             block = Block(cells=cells, weight=np.ones(count))
             with np.errstate(all="ignore"):
-                logliks = self.predictor.problem(block).latents(self.predictor.record.params, block).logliks
+                logliks = self.fitted.problem(block).latents(self.fitted.record.params, block).logliks
             probabilities.append(np.exp(logliks).reshape(-1, len(places)) @ shares)
         return np.concatenate(probabilities)
 
@@ -101,7 +101,7 @@ class _Answers:
         with np.errstate(all="ignore"):
             g2, x2 = 2 * seen @ np.log(seen / expected), ((seen - expected) ** 2 / expected).sum() + n - expected.sum()
         possible = math.prod(len(item.values) for item in self.items)
-        df = int(min(round(self.rows.weight.sum()), possible - 1)) - self.predictor.record.n_params
+        df = int(min(round(self.rows.weight.sum()), possible - 1)) - self.fitted.record.n_params
         objection = next(self._objections(is_complete, n / min(possible, 1e300), df), "")
         p_g2, p_x2 = (None if objection else float(chdtrc(df, max(value, 0))) for value in (g2, x2))
         lines = [
@@ -125,7 +125,7 @@ class _Answers:
             "the fit has covariates": self.covariates,
             "the fit has other outcomes too": any(not variable.states for variable in self.model.observed),
             "the rows are a weighted or clustered sample": SAMPLING in self.rows.cells
-            or "cluster" in self.predictor.record.data,
+            or "cluster" in self.fitted.record.data,
             "some rows lack an answer": not is_complete.all(),
             f"there are fewer than {SPARSE} rows for each possible pattern": density < SPARSE,
         }

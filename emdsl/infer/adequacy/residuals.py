@@ -13,7 +13,8 @@ from emdsl.errors import FitError
 from emdsl.infer.adequacy.section import Section
 from emdsl.language.laws import Density
 from emdsl.language.model.windows import times_counted
-from emdsl.predict.prediction import Predictor
+from emdsl.predict.conditioning import outcome_means
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.present.charts import COLOURS, GREY, Axis, Chart, Layer, Panel, short
 from emdsl.present.scene import pictured_rows
 from emdsl.rows.blocks import Block
@@ -51,10 +52,10 @@ class Residuals:
             yield "autocorrelation", np.nanmean(products, 1)
 
 
-def residual_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
-    few = _some(predictor, rows)
+def residual_sections(fitted: FittedModel, rows: Block) -> Iterator[Section]:
+    few = _some(fitted, rows)
     with np.errstate(all="ignore"):
-        columns = list(_residuals(predictor, few))
+        columns = list(_residuals(fitted, few))
         figures = [(column.name, kind, line) for column in columns[:MAX_COLUMNS] for kind, line in column.figures()]
     if not figures:
         return
@@ -86,9 +87,9 @@ def residual_sections(predictor: Predictor, rows: Block) -> Iterator[Section]:
     )
 
 
-def _some(predictor: Predictor, rows: Block) -> Block:
+def _some(fitted: FittedModel, rows: Block) -> Block:
     """Returns as many rows as can be afforded, each with a weight of one."""
-    model = predictor.model
+    model = fitted.model
     laws = (law for variable in model.observed for law in variable.branches)
     is_users = any(isinstance(law, Density) and not law.distribution.built_in for law in laws)
     is_costly = is_users and any(
@@ -105,24 +106,22 @@ def _some(predictor: Predictor, rows: Block) -> Block:
     return pictured_rows(InMemory(rows), most, model.independence)
 
 
-def _residuals(predictor: Predictor, rows: Block) -> Iterator[Residuals]:
-    model, record, rng = predictor.model, predictor.record, np.random.default_rng(0)
+def _residuals(fitted: FittedModel, rows: Block) -> Iterator[Residuals]:
+    model, record, rng = fitted.model, fitted.record, np.random.default_rng(0)
     variables = [
         v for v in model.observed if v.levels is None and (v.array.low, v.array.high, bool(v.states)) != (0, 1, True)
     ]
     if not variables:
         return
     try:
-        every = joined(
-            [rows, predictor.problem(rows).program.model.simulate(record.params, joined([rows] * TABLES), rng)]
-        )
+        every = joined([rows, fitted.problem(rows).program.model.simulate(record.params, joined([rows] * TABLES), rng)])
     except FitError:
         return
     follows = np.flatnonzero(rows.steps(model.series) > 1) if model.is_series else np.empty(0, int)
     for variable in variables:
         assert variable.law
         counted = np.where(times_counted(variable, every) > 0, every[variable.name], np.nan)
-        both = (table.reshape(-1, 1 + TABLES, len(rows)) for table in (counted, predictor.means(every, variable)))
+        both = (table.reshape(-1, 1 + TABLES, len(rows)) for table in (counted, outcome_means(fitted, every, variable)))
         names = [variable.name] if variable.ends else record.sources(variable.name)
         for name, cells, means in zip(names, *both):
             is_count = variable.law.support.whole or bool((cells[1:] == 0).any())

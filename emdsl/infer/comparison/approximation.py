@@ -15,6 +15,7 @@ from emdsl.fit.linking import link
 from emdsl.fit.record import LAPLACE
 from emdsl.fit.search.driver import AllCollapsed, Settings, fit
 from emdsl.infer.comparison.side import Side
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.reading import used_rows
 from emdsl.rows.datasets import InMemory
 
@@ -41,9 +42,8 @@ def _by_laplace(side: Side, data: Any) -> Side:
         raise FitError("a latent of the rows still needs nodes")
     rows = used_rows(compiler.model, record, data)[1]
     point = fit(Problem(program, InMemory(rows)), Settings(restarts=1)).run.point
-    refitted = Side(
-        side.title, compiler, replace(record, params=point.params, loglik=point.loglik, integration=LAPLACE), data
-    )
+    by_laplace = replace(record, params=point.params, loglik=point.loglik, integration=LAPLACE)
+    refitted = Side(side.title, FittedModel(compiler, by_laplace), data)
     refitted.notes.append(
         f"to compare like with like, {side.title} was fitted again by Laplace's approximation. "
         f"By quadrature its log-likelihood is {record.loglik:.3f}."

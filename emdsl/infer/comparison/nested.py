@@ -83,9 +83,9 @@ def _terms(side: Side, units: np.ndarray, chosen: np.ndarray) -> Terms:
 
 def _embedded(small: Side, large: Side) -> Params:
     """Returns the smaller fit as the larger model usually holds it: by names and labels, with other coefficients 0."""
-    known = {(row.param.name, *row.labels): row.value for row in all_rows(estimates(small.compiler, small.record))}
+    known = {(row.param.name, *row.labels): row.value for row in all_rows(estimates(small.fitted))}
     params = {name: np.array(value) for name, value in large.record.params.items()}
-    for row in all_rows(estimates(large.compiler, large.record)):
+    for row in all_rows(estimates(large.fitted)):
         if row.param.domain.is_real:
             params[row.param.name][row.entry] = known.get((row.param.name, *row.labels), 0)
     domains = {param.name: param.domain for param in small.model.params}

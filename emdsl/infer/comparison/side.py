@@ -6,12 +6,9 @@ from typing import Any
 import numpy as np
 
 from emdsl.algebra.indices import arrays
-from emdsl.codegen.compiler import Compiler
 from emdsl.errors import DataError
-from emdsl.fit.engine.problem import Problem
-from emdsl.fit.record import Record
 from emdsl.language.model.windows import cell_values, windows_of
-from emdsl.predict.prediction import Predictor
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.reading import used_rows
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
@@ -23,11 +20,12 @@ SLACK = 1e-3  # two log-likelihoods this close are taken as equal
 class Side:
     """One of the fits, with the rows that it uses."""
 
-    def __init__(self, title: str, compiler: Compiler, record: Record, data: Any) -> None:
-        self.title, self.compiler, self.model, self.record = title, compiler, compiler.model, record
+    def __init__(self, title: str, fitted: FittedModel, data: Any) -> None:
+        record = fitted.record
+        self.title, self.fitted, self.model, self.record = title, fitted, fitted.model, record
         self.notes: list[str] = []
         table, self.rows = used_rows(self.model, record, data)
-        self.problem: Problem = Predictor(compiler, record).problem(self.rows)
+        self.problem = fitted.problem(self.rows)
         self.logliks = self.terms(record.params, self.rows)
         slack = SLACK + 1e-9 * abs(record.loglik) + 10 * (record.integration.get("error") or 0)
         gap = abs(self.logliks.sum() - record.loglik)
@@ -77,8 +75,7 @@ class Side:
     @property
     def dimensions(self) -> int:
         """The total dimension of the continuous latents."""
-        known = self.model.known(self.record.sizes)
-        return sum(latent.width(known) for latent in self.model.latents if not latent.states)
+        return sum(latent.width(self.fitted.known) for latent in self.model.latents if not latent.states)
 
     @property
     def n_initial(self) -> int:

@@ -50,8 +50,8 @@ def _of_latents(view: View) -> Iterator[Panel]:
     for state in scene.model.evolving[:MAX_VARIABLES]:
         yield series.states(scene, state)
     for latent in scene.model.latents:
-        if latent.group and not latent.is_chain and f"{scene.entries(latent)[0]}_sd" in scene.posteriors:
-            yield _effects(scene, latent)
+        if latent.group and not latent.is_chain and (deviations := scene.marginals.deviations(latent)) is not None:
+            yield _effects(scene, latent, deviations)
 
 
 def pictures_of(view: View, variable: Variable) -> Iterator[Picture]:
@@ -95,10 +95,10 @@ def _is_growth(scene: Scene, variable: Variable) -> bool:
     return scene.latent in scene.causes(variable) and variable not in scene.model.children(scene.latent)
 
 
-def _effects(scene: Scene, latent: Variable) -> Panel:
+def _effects(scene: Scene, latent: Variable, row_deviations: np.ndarray) -> Panel:
     starts, charts = scene.rows.per(latent.group).starts, []
-    for name in scene.entries(latent):
-        means, deviations = scene.posteriors[name][starts], scene.posteriors[f"{name}_sd"][starts]
+    moments = scene.marginals.means(latent)[:, starts], row_deviations[:, starts]
+    for name, means, deviations in zip(scene.entry_names(latent), *moments):
         order = np.argsort(means)[:: math.ceil(len(means) / MAX_GROUPS)]
         ends = np.clip(
             means[order, None] + deviations[order, None] * [-1.96, 1.96], latent.array.low, latent.array.high

@@ -91,7 +91,7 @@ def _cells(view: View, variable: Variable, columns: list[int]) -> tuple[Layer, l
     assert variable.law
     final, rng = view.final, np.random.default_rng(0)
     rows = rng.permutation(len(final.rows))[: MAX_DOTS // len(columns)]
-    ending = final.posteriors[view.shaded] if view.shaded else np.array(final.classes) @ final.r
+    ending = final.marginals.means(view.shaded)[0] if view.shaded else np.array(final.classes) @ final.r
     rows = rows[np.argsort(ending[rows], kind="stable")]
     x = np.arange(len(columns))[:, None] + np.linspace(-0.33, 0.33, len(rows))
     y = final.rows[variable.name][columns][:, rows]

@@ -13,7 +13,7 @@ BLUE, DARK_GREY = COLOURS[0], "#6b7380"
 
 def _shown(scene: Scene) -> np.ndarray:
     """Returns the last steps if there is a forecast, and else the first."""
-    steps = np.arange(len(scene.continued["loglik"]))
+    steps = np.arange(len(scene.continued))
     return steps[-MAX_STEPS:] if len(steps) > len(scene.rows) else steps[:MAX_STEPS]
 
 
@@ -34,10 +34,10 @@ def _with_fit(view: View, variable: Variable, column: int, y: np.ndarray) -> lis
     steps, ahead = np.split(_shown(scene), [np.searchsorted(_shown(scene), len(y))])
     layers, tints = view.class_keys(), []
     if chain:
-        path = scene.posteriors[chain.name]
-        tints = [nth_colour(state - 1) for state in path]
+        path = scene.marginals.path
+        tints = [nth_colour(state) for state in path]
         if chain is not scene.latent:
-            layers = [Layer("dots", colour=nth_colour(s - 1), label=f"{chain.name}={s}") for s in np.unique(path)]
+            layers = [Layer("dots", colour=nth_colour(s), label=f"{chain.name}={s + 1}") for s in np.unique(path)]
     elif not scene.latent:
         layers, tints = [Layer("dots", colour=DARK_GREY, label="the data")], [DARK_GREY] * len(y)
     layers.append(view.dots(steps + 1.0, y[steps], steps, tints))
@@ -74,9 +74,11 @@ def in_order(view: View, variable: Variable) -> Panel:
 
 def states(scene: Scene, state: Variable) -> Panel:
     steps, charts = _shown(scene), []
-    for name in scene.entries(state)[:MAX_STACKED]:
-        x, mean = _broken(scene, steps, scene.continued[name])
-        reach = 1.96 * _broken(scene, steps, scene.continued[f"{name}_sd"])[1]
+    means, deviations = scene.continued_marginals.means(state), scene.continued_marginals.deviations(state)
+    assert deviations is not None
+    for entry, name in enumerate(scene.entry_names(state)[:MAX_STACKED]):
+        x, mean = _broken(scene, steps, means[entry])
+        reach = 1.96 * _broken(scene, steps, deviations[entry])[1]
         layers = [Layer("band", x, mean + reach, base=mean - reach, colour=BLUE), Layer("line", x, mean, colour=BLUE)]
         notes = []
         if steps[-1] >= len(scene.rows):

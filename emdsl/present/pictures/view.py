@@ -56,16 +56,16 @@ class View:
         return list(map(short, [variable.name] if variable.ends else self.scene.record.columns[variable.name]))
 
     @cached_property
-    def shaded(self) -> str | None:
-        """The continuous latent whose posterior mean colours the rows of a frame that has no classes."""
-        continuous = (self.scene.entries(latent)[0] for latent in self.scene.model.latents if not latent.states)
+    def shaded(self) -> Variable | None:
+        """The continuous latent whose first posterior mean colours the rows of a frame that has no classes."""
+        continuous = (latent for latent in self.scene.model.latents if not latent.states)
         return next(continuous, None) if self.is_frame and not self.scene.latent else None
 
     @cached_property
     def _tints(self) -> list[str]:
         if self.shaded:
-            low, high = np.nanquantile(self.final.posteriors[self.shaded], [0.02, 0.98])
-            return ramped((self.scene.posteriors[self.shaded] - low) / (high - low))
+            low, high = np.nanquantile(self.final.marginals.means(self.shaded)[0], [0.02, 0.98])
+            return ramped((self.scene.marginals.means(self.shaded)[0] - low) / (high - low))
         return blended(self.scene.r, [nth_colour(k) for k in self.scene.classes])
 
     def dots(self, x: np.ndarray, y: np.ndarray, rows: np.ndarray | None = None, tints: Sequence[str] = ()) -> Layer:
@@ -81,7 +81,8 @@ class View:
         if self.scene.latent:
             notes.append(f"Colours mix as the responsibilities for {self.scene.latent.name} do.")
         elif self.shaded:
-            notes.append(f"Colour is the posterior mean of {self.shaded}, from low (purple) to high (yellow).")
+            name = self.scene.entry_names(self.shaded)[0]
+            notes.append(f"Colour is the posterior mean of {name}, from low (purple) to high (yellow).")
         elif self.is_frame and self.scene.model.latents:
             notes.append("No class belongs to a whole row, so there is one colour.")
         if np.ptp(self.scene.rows.weight):

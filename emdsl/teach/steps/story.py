@@ -15,8 +15,8 @@ from emdsl.fit.record import Record
 from emdsl.fit.search.driver import Settings
 from emdsl.infer.recording import unjudged
 from emdsl.infer.truth import matched, true_values
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.labels import objective_name
-from emdsl.predict.prediction import Predictor
 from emdsl.present import summary
 from emdsl.present.charts import COLOURS, short
 from emdsl.present.estimates import Truth
@@ -71,7 +71,7 @@ class _Teller:
         self.compiler, self.model, self.bound, self.ascent, self.truth = compiler, compiler.model, bound, ascent, truth
         self.problem, self.meter = ascent.problem, ascent.problem.meter
         self.record = self._record(ascent.last)
-        self.table = Table(compiler, self.record, truth)
+        self.table = Table(FittedModel(compiler, self.record), truth)
         self.cost = CHAIN_COST if self.model.is_series else 1
         self.is_exact = not (self.model.latents or bound.tally.missing)
 
@@ -105,7 +105,7 @@ class _Teller:
 
     def story(self) -> Story:
         ascent, objective = self.ascent, objective_name(self.model)
-        scenes = [Scene(Predictor(self.compiler, self._record(t)), self.rows, DRAWS) for t in self.shown]
+        scenes = [Scene(FittedModel(self.compiler, self._record(t)), self.rows, DRAWS) for t in self.shown]
         true = scenes[-1].under(self.truth.params) if self.truth.is_complete else None
         likelihood = Likelihood(
             ascent=ascent, shown=self.shown, objective=objective, truth=self.truth, name=self.table.name

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.codegen.compiler import Compiler
 from emdsl.fit.engine.problem import Point
-from emdsl.fit.record import Record
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.labels import entry_name, objective_name
 from emdsl.present import summary
 from emdsl.present.charts import nth_colour, short
@@ -26,9 +25,9 @@ class Line:
 
 
 class Table:
-    def __init__(self, compiler: Compiler, record: Record, truth: Truth) -> None:
-        self.model, self.truth = compiler.model, truth
-        self.by_parameter = [param.rows for param in summary.estimates(compiler, record)]
+    def __init__(self, fitted: FittedModel, truth: Truth) -> None:
+        self.model, self.truth = fitted.model, truth
+        self.by_parameter = [param.rows for param in summary.estimates(fitted)]
         self.rows = {(row.param.name, row.entry): row for rows in self.by_parameter for row in rows}
         self.count = len(self.rows)
 

@@ -1,0 +1,74 @@
+"""A fitted model, given some rows: their posterior block by block, and what it says of each row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from emdsl.data.groups.grouping import is_observed
+from emdsl.derive.elimination.chain import PATH
+from emdsl.derive.joint import Joint
+from emdsl.derive.recall import recalled
+from emdsl.fit.engine.integration import Quadrature
+from emdsl.language.model.variables import Variable
+from emdsl.predict import impossible
+from emdsl.predict.fitted import fitted_mean
+from emdsl.predict.fitted_model import FittedModel
+from emdsl.predict.marginals import deviation
+from emdsl.predict.posterior import Posterior
+from emdsl.predict.recall import SLOT, supplied
+from emdsl.rows.blocks import Arrays, Block, blocks_of
+from emdsl.rows.handling import end_to_end, shared_out
+
+FINE = 25  # nodes around each mode
+
+
+def in_blocks(fitted: FittedModel, rows: Block, *, is_fine: bool = False, to_draw: bool = False) -> Iterator[Posterior]:
+    """Yields the posterior of each block of the rows. A mean of a function needs more nodes than a fit did."""
+    recalls = any(name.startswith(SLOT) for name in rows.cells)
+    compiled = fitted.compiler.posterior(fitted.missing_in(rows), not to_draw, recalls)
+    plates, program = recalled(compiled.derivation.joint) if recalls else [], fitted.linked(compiled)
+    while is_fine and isinstance(rule := program.integration, Quadrature) and rule.nodes < FINE * rule.modes:
+        program = program.model.with_rule(rule.level + 1, rule.modes)
+    for block in blocks_of(rows, program.block_rows):
+        sizes = {**program.sizes, **supplied(plates, fitted.record, fitted.known, block)}
+        yield Posterior(compiled.derivation, program.module, sizes, fitted.record.params, block)
+
+
+def outcome_means(fitted: FittedModel, rows: Block, variable: Variable) -> np.ndarray:
+    """Returns one outcome's fitted values."""
+    return np.concatenate([fitted_mean(part, variable) for part in in_blocks(fitted, rows, is_fine=True)], -1)
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """The posterior of each latent by itself, in each of some rows."""
+
+    rows: Block
+    joint: Joint
+    tables: Arrays  # those of `Posterior.marginals`. A class has its probabilities [value, row] under its name
+    logliks: np.ndarray  # each row's share of the log-likelihood: minus infinity if it cannot happen
+
+    def means(self, latent: Variable) -> np.ndarray:
+        """Returns a continuous latent's means [entry, row]."""
+        return np.atleast_2d(self.tables[latent.name])
+
+    def deviations(self, latent: Variable) -> np.ndarray | None:
+        """Returns a continuous latent's deviations [entry, row], if the module tells them."""
+        table = deviation(self.tables, latent.name)
+        return None if table is None else np.atleast_2d(table)
+
+    @property
+    def path(self) -> np.ndarray:
+        """The chain's likeliest path, with its states counted from 0."""
+        return self.tables[PATH].argmax(0)
+
+
+def marginals_of(fitted: FittedModel, rows: Block) -> Marginals:
+    model, tables, logliks = fitted.model, [], []
+    for posterior in in_blocks(fitted, rows):
+        tables.append(posterior.marginals)
+        logliks.append(posterior.logliks)
+    among = is_observed(model, rows) if model.is_series or model.is_one_unit else None
+    marked = impossible.marked(fitted, rows, np.concatenate(logliks))
+    return Marginals(rows, posterior.derivation.joint, end_to_end(tables), shared_out(rows, marked, among))

@@ -1,0 +1,54 @@
+"""A model with its estimates: what every prediction, summary and comparison starts from."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from emdsl.algebra.symbols import Array
+from emdsl.codegen.compiler import Compiled, Compiler
+from emdsl.fit.engine.problem import Problem
+from emdsl.fit.engine.program import Program
+from emdsl.fit.linking import link
+from emdsl.fit.record import Record
+from emdsl.language.model.ir import Model
+from emdsl.language.model.sampling import known_values
+from emdsl.rows.backend import Params
+from emdsl.rows.blocks import Block
+from emdsl.rows.datasets import InMemory
+
+
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    compiler: Compiler
+    record: Record
+
+    @property
+    def model(self) -> Model:
+        return self.compiler.model
+
+    @cached_property
+    def known(self) -> dict[Array, np.ndarray]:
+        """The consts, the sizes and the parameters."""
+        return known_values(self.model, self.record.params, self.record.sizes)
+
+    def under(self, params: Params) -> "FittedModel":
+        """Returns the model with these values in place of its estimates."""
+        return FittedModel(self.compiler, replace(self.record, params=params))
+
+    def linked(self, compiled: Compiled) -> Program:
+        """Links an algorithm to the fit's sizes and levels, and to the rule of quadrature that it ended on."""
+        return link(compiled, self.record.linked_sizes, self.record.levels)
+
+    def program(self, missing: Collection[str]) -> Program:
+        """Returns the program for rows in which these outcomes have gaps."""
+        return self.linked(self.compiler.given(missing))
+
+    def missing_in(self, rows: Block) -> set[str]:
+        """Returns the outcomes that have gaps, and the observed classes, which a prediction may lack."""
+        gapped = {v.name for v in self.model.observed if np.isnan(rows[v.name]).any()}
+        return gapped | {v.name for v in self.model.observed_classes}
+
+    def problem(self, rows: Block) -> Problem:
+        return Problem(self.program(self.missing_in(rows)), InMemory(rows))
