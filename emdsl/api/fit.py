@@ -16,7 +16,7 @@ from emdsl.api.judging import Diagnosis, diagnosis, usual_sections
 from emdsl.api.resampling import plausible_parameters
 from emdsl.api.values import Codes, Names, checked_request, true_numbers, warn_if_unused
 from emdsl.codegen.compiler import Compiler
-from emdsl.data.binding import Bound, rows_of
+from emdsl.data.binding import Bound
 from emdsl.data.output.columns import Columns
 from emdsl.data.output.parts import Part, as_columns
 from emdsl.data.sources.opening import Input
@@ -33,7 +33,7 @@ from emdsl.predict.groups import learnt_groups
 from emdsl.predict.imputation import Imputer, check_copies
 from emdsl.predict.labels import objective_name
 from emdsl.predict.prediction import Notices, predicted_parts
-from emdsl.predict.reading import reader
+from emdsl.predict.reading import bound_as_fitted
 from emdsl.predict.simulation import scenario_of_fit, simulated
 from emdsl.predict.tables import Predicted
 from emdsl.present import plots, summary
@@ -227,14 +227,8 @@ class Fit(Summarised):
         return panels + convergence(record, by_parameter, objective_name(model), on_path)
 
     def _rows(self, data: Any, count: int) -> Block | None:
-        model = self._compiler.model
-        if data is not None:
-            dataset = rows_of(*reader(model, self._record, data, list(model.read), with_weights=True))[0]
-        elif self._bound:
-            dataset = self._bound.data
-        else:
-            return None
-        return pictured_rows(dataset, count, model.independence)
+        bound = self._bound if data is None else bound_as_fitted(self._fitted, data)
+        return pictured_rows(bound.data, count, self._fitted.model.independence) if bound else None
 
     def plot(
         self, data: Any = None, *, shape: tuple[int, int] | None = None, truth: Mapping[str, Any] | None = None

@@ -58,7 +58,7 @@ class Diagnosis(Summarised):
 
 def diagnosis(fitted: FittedModel, data: Any, distal: Sequence[str] = ()) -> Diagnosis:
     model, record = fitted.model, fitted.record
-    table, rows = used_rows(model, record, data)
+    table, rows = used_rows(fitted, data)
     placings, sections = list(classes.placings(fitted, rows)), list[Section]()
     if distal and not placings:
         raise UsageError("--distal compares classes, and this model has none")

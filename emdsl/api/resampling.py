@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 
 from emdsl.api.fitting import Fitting, Uncertainty, checked_options
-from emdsl.data.binding import Bound, rows_of
+from emdsl.data.binding import Bound
 from emdsl.data.columns.request import Choices
 from emdsl.errors import DataError, Error, FitError
 from emdsl.fit.engine.boundary import softened
 from emdsl.fit.engine.problem import Problem
 from emdsl.predict.fitted_model import FittedModel
 from emdsl.predict.imputation import drawn_parameters
-from emdsl.predict.reading import reader
+from emdsl.predict.reading import bound_as_fitted
 from emdsl.predict.simulation import scenario_of_fit, simulated
 from emdsl.present.estimates import all_rows, estimates
 from emdsl.rows.backend import Params
-
-SAME = 0.01  # of the log-likelihood, on the table that was fitted
 
 
 def plausible_parameters(
@@ -32,7 +30,7 @@ def plausible_parameters(
     program = fitted.program(record.data["missing"])
     if not len(vcov):
         with suppress(DataError):
-            bound = bound or _if_fitted(fitted, _bound(fitted, data, chosen))
+            bound = bound or _if_fitted(fitted, bound_as_fitted(fitted, data, chosen))
         options = checked_options(init=softened(program, record.params, 1e-3), restarts=1)
         try:
             fitting = Fitting(fitted.compiler, bound or _simulated(fitted, data), options)
@@ -43,19 +41,11 @@ def plausible_parameters(
     return drawn_parameters(program.parameters, record.params, entries, vcov, rng)
 
 
-def _bound(fitted: FittedModel, data: Any, chosen: Choices | None = None) -> Bound:
-    model, record = fitted.model, fitted.record
-    table, encoder = reader(model, record, data, list(model.read), with_weights=True, columns=chosen)
-    rows, tally = rows_of(table, encoder)
-    return Bound(encoder=encoder, data=rows, tally=tally, has_header=table.has_header)
-
-
 def _if_fitted(fitted: FittedModel, bound: Bound) -> Bound | None:
-    record = fitted.record
-    if bound.tally.rows != record.data["rows"]:
+    if bound.tally.rows != fitted.record.data["rows"]:
         return None
-    program = fitted.program(bound.tally.missing)
-    return bound if abs(Problem(program, bound.data).at(record.params).loglik - record.loglik) < SAME else None
+    point = Problem(fitted.program(bound.tally.missing), bound.data).at(fitted.record.params)
+    return bound if fitted.has_loglik(point.loglik) else None
 
 
 def _simulated(fitted: FittedModel, data: Any) -> Bound:
@@ -65,4 +55,4 @@ def _simulated(fitted: FittedModel, data: Any) -> Bound:
     with warnings.catch_warnings(action="ignore"):
         table = simulated(model, scenario_of_fit(model, record, data), count, seed=0)[0]
     as_simulated = replace(record, data=record.data | {"time": "none", "weights": None})
-    return _bound(replace(fitted, record=as_simulated), table)
+    return bound_as_fitted(replace(fitted, record=as_simulated), table)

@@ -14,6 +14,7 @@ from emdsl.fit.linking import link
 from emdsl.fit.record import Record
 from emdsl.language.model.ir import Model
 from emdsl.language.model.sampling import known_values
+from emdsl.numerics.tolerances import SAME_TABLE
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
 from emdsl.rows.datasets import InMemory
@@ -36,6 +37,11 @@ class FittedModel:
     def under(self, params: Params) -> "FittedModel":
         """Returns the model with these values in place of its estimates."""
         return FittedModel(self.compiler, replace(self.record, params=params))
+
+    def has_loglik(self, loglik: float) -> bool:
+        """Tells whether a table with this log-likelihood is taken for the one that was fitted."""
+        error = self.record.integration.get("error") or 0
+        return abs(loglik - self.record.loglik) < SAME_TABLE + 1e-9 * abs(self.record.loglik) + 10 * error
 
     def linked(self, compiled: Compiled) -> Program:
         """Links an algorithm to the fit's sizes and levels, and to the rule of quadrature that it ended on."""

@@ -25,8 +25,6 @@ from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Arrays, Block
 from emdsl.rows.handling import with_cells, without
 
-SAME = 0.005  # of two log-likelihoods of one table
-
 
 @dataclass
 class Notices:
@@ -102,7 +100,7 @@ def _beside_the_fit(fitted: FittedModel, rows: Block) -> Block:
         return rows
     is_alike = record.data["rows"] in (len(rows), is_observed(model, rows).sum()) or model.is_series
     loglik = sum(posterior.logliks.sum() for posterior in in_blocks(fitted, rows)) if is_alike else np.inf
-    return rows if abs(loglik - record.loglik) < SAME else with_cells(rows, slot)
+    return rows if fitted.has_loglik(loglik) else with_cells(rows, slot)
 
 
 def value_columns(fitted: FittedModel, rows: Block, with_means: bool, notices: Notices) -> Arrays:

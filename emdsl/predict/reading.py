@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from emdsl.algebra.indices import arrays
-from emdsl.data.binding import encoded
+from emdsl.data.binding import Bound, encoded, rows_of
 from emdsl.data.columns.assignment import Assignment, assign
 from emdsl.data.columns.design import Design
 from emdsl.data.columns.request import Choices, Request
@@ -24,6 +24,7 @@ from emdsl.errors import DataError, plural
 from emdsl.fit.record import Record
 from emdsl.language.model.ir import Model
 from emdsl.language.model.variables import Variable
+from emdsl.predict.fitted_model import FittedModel
 from emdsl.rows.blocks import CLUSTER, Block
 from emdsl.rows.handling import joined, take
 
@@ -123,10 +124,18 @@ def _check_counts(table: Table, assignment: Assignment, names: dict[str, list[st
             raise DataError(f"{name} was fitted to {fitted}, but {table.title} gives it {len(positions)}")
 
 
-def used_rows(model: Model, record: Record, data: Any) -> tuple[Table, Block]:
+def bound_as_fitted(fitted: FittedModel, data: Any, columns: Choices | None = None) -> Bound:
+    """Returns a table as a fit would have it: with equal rows merged, and streamed if it is large."""
+    model = fitted.model
+    table, encoder = reader(model, fitted.record, data, list(model.read), with_weights=True, columns=columns)
+    rows, tally = rows_of(table, encoder)
+    return Bound(encoder=encoder, data=rows, tally=tally, has_header=table.has_header)
+
+
+def used_rows(fitted: FittedModel, data: Any) -> tuple[Table, Block]:
     """Returns the rows that a fit would use, all in memory, each with its place in the table."""
-    table, encoder = reader(model, record, data, list(model.read), with_weights=True)
-    tally = Tally()
+    model, tally = fitted.model, Tally()
+    table, encoder = reader(model, fitted.record, data, list(model.read), with_weights=True)
     rows = joined([encoded(encoder, batch, tally)[0] for batch in table.batches(encoder.used)])
     missing.doubts(tally.extremes, table.title, encoder.na)
     if not len(rows) or not (is_observed(model, rows) & (rows.weight > 0)).any():

@@ -40,7 +40,7 @@ def _by_laplace(side: Side, data: Any) -> Side:
     program = link(compiler.given(record.data["missing"]), record.sizes, record.levels, record.params)
     if not isinstance(program.integration, Laplace):
         raise FitError("a latent of the rows still needs nodes")
-    rows = used_rows(compiler.model, record, data)[1]
+    rows = used_rows(FittedModel(compiler, record), data)[1]
     point = fit(Problem(program, InMemory(rows)), Settings(restarts=1)).run.point
     by_laplace = replace(record, params=point.params, loglik=point.loglik, integration=LAPLACE)
     refitted = Side(side.title, FittedModel(compiler, by_laplace), data)

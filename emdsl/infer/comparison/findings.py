@@ -13,8 +13,9 @@ from emdsl.errors import DataError, listing, plural
 from emdsl.fit.record import plain
 from emdsl.infer.comparison.approximation import integrated_alike
 from emdsl.infer.comparison.nested import Nesting, nesting
-from emdsl.infer.comparison.side import SLACK, Side
+from emdsl.infer.comparison.side import Side
 from emdsl.language.model.ties import LOOK_AS_FAR
+from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.rows.blocks import SAMPLING
 from emdsl.typeset.blocks import Table
 from emdsl.typeset.document import Document, Summarised, p_is
@@ -135,7 +136,7 @@ def _objections(small: Side, large: Side, units: np.ndarray, lr: float) -> Itera
         yield "in a weighted or clustered sample it is not chi-square. Use the coefficients' own tests."
     if any(param.prior for side in (small, large) for param in side.model.params):
         yield "with a prior, an estimate is not the maximum of the likelihood."
-    if large.n_classes > small.n_classes and lr < -SLACK:
+    if large.n_classes > small.n_classes and lr < -NEGLIGIBLE:
         yield f"{large.title} has more parameters and a lower likelihood, {APART}"
     if large.n_classes > small.n_classes:
         yield (
@@ -155,7 +156,7 @@ def _objections(small: Side, large: Side, units: np.ndarray, lr: float) -> Itera
     if relation is Nesting.UNKNOWN:
         p = chdtrc(large.record.n_params - small.record.n_params, max(lr, 0))
         yield f"it could not be found out whether the models are nested. If you know that they are, {p_is(p)}."
-    if lr < -SLACK:
+    if lr < -NEGLIGIBLE:
         yield f"{large.title} has the lower likelihood, so it has missed its maximum. Fit it again from more starts."
 
 
@@ -165,7 +166,7 @@ def _mixture(small: Side, large: Side, lr: float) -> str:
     if large.dimensions > small.dimensions + 1 or has_loadings:
         return ""
     df, lr = large.record.n_params - small.record.n_params, max(lr, 0)
-    p = (chdtrc(df, lr) + (chdtrc(df - 1, lr) if df > 1 else lr < SLACK)) / 2
+    p = (chdtrc(df, lr) + (chdtrc(df - 1, lr) if df > 1 else lr < NEGLIGIBLE)) / 2
     return f" An even mixture of chi-square laws with {df - 1} and {df} degrees of freedom gives {p_is(p)}."
 
 

@@ -5,8 +5,9 @@ from enum import Enum, auto
 
 import numpy as np
 
-from emdsl.infer.comparison.side import SLACK, Side
+from emdsl.infer.comparison.side import Side
 from emdsl.infer.nesting import Terms
+from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.present.estimates import all_rows, estimates
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import combinations_of
@@ -38,14 +39,14 @@ def nesting(small: Side, large: Side, units: np.ndarray) -> Nesting:
         return np.nan_to_num(np.abs(_by_unit(large, units, every)(params) - target), nan=np.inf)
 
     if large.problem.program.count > min(MAX_SEARCHED, len(every) - 1):
-        return Nesting.INSIDE if misses(usual).max() < SLACK else Nesting.UNKNOWN
+        return Nesting.INSIDE if misses(usual).max() < NEGLIGIBLE else Nesting.UNKNOWN
     chosen = _first_tried(small, large, units, every)
     for _ in range(ROUNDS):
         terms = _terms(large, units, every[chosen])
         match = terms.matched(target[chosen], usual) or terms.matched(target[chosen], large.record.params)
         if match is None:
             break
-        if (missed := misses(match)).max() < SLACK:
+        if (missed := misses(match)).max() < NEGLIGIBLE:
             more = terms.lost_at(match) > _terms(small, units, every[chosen]).lost_at(small.record.params)
             return Nesting.ON_AN_EDGE if more or large.record.edges and not small.record.edges else Nesting.INSIDE
         chosen = np.union1d(chosen, np.argsort(-missed)[:JOINING])

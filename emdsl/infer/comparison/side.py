@@ -14,8 +14,6 @@ from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import shared_out
 
-SLACK = 1e-3  # two log-likelihoods this close are taken as equal
-
 
 class Side:
     """One of the fits, with the rows that it uses."""
@@ -24,16 +22,18 @@ class Side:
         record = fitted.record
         self.title, self.fitted, self.model, self.record = title, fitted, fitted.model, record
         self.notes: list[str] = []
-        table, self.rows = used_rows(self.model, record, data)
+        table, self.rows = used_rows(fitted, data)
         self.problem = fitted.problem(self.rows)
         self.logliks = self.terms(record.params, self.rows)
-        slack = SLACK + 1e-9 * abs(record.loglik) + 10 * (record.integration.get("error") or 0)
-        gap = abs(self.logliks.sum() - record.loglik)
-        if not (gap < slack or gap < min(1, 10 * self.problem.rounding(self.problem.at(record.params)))):
+        loglik = self.logliks.sum()
+        if not (fitted.has_loglik(loglik) or abs(loglik - record.loglik) < self._rounding_error()):
             raise DataError(
-                f"{title} was not fitted to {table.title}: its log-likelihood there is {self.logliks.sum():.4f}, "
+                f"{title} was not fitted to {table.title}: its log-likelihood there is {loglik:.4f}, "
                 f"and its own is {record.loglik:.4f}. Only fits to the same data can be compared."
             )
+
+    def _rounding_error(self) -> float:
+        return min(1, 10 * self.problem.rounding(self.problem.at(self.record.params)))
 
     def terms(self, params: Params, rows: Block) -> np.ndarray:
         """Returns each row's share of the log-likelihood."""
