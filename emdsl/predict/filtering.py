@@ -1,6 +1,7 @@
 """What the past alone says in a series: filtered states, and each outcome's place in its law given the rows before."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtri
@@ -69,7 +70,7 @@ def _of_chain(posterior: Posterior, record: Record, step: Chain, notices: list[s
     model, chain = posterior.model, step.classes[0].variable
     k, j, law = step.classes[0].index, step.previous, chain.law
     assert law
-    posterior.values[FILTERED] = filtered = filtered_states(posterior.records[CHAIN])
+    filtered = filtered_states(posterior.records[CHAIN])
     yield from ((f"{chain.name}_filtered_{state}", line) for state, line in enumerate(filtered, 1))
     predicted = Masked(FIRST, law["start"].at(k)) + Masked(LATER, total(FILTERED[j, ROW - 1] * law["A"].at(j, k), j))
     for variable in (variable for variable in model.observed if variable.levels is None):
@@ -77,12 +78,15 @@ def _of_chain(posterior: Posterior, record: Record, step: Chain, notices: list[s
         if hidden != [chain] or chain.name in model.looked_back_at:
             notices.append(f"{variable.name} has no pseudo-residuals, which need the state to be its one latent.")
             continue
-        scores = _normal_scores(posterior, variable, predicted)
+        scores = _normal_scores(posterior, variable, predicted, {FILTERED: filtered})
         yield from zip((f"{stem}_pseudo_residual" for stem in stems(record, variable)), scores)
 
 
-def _normal_scores(posterior: Posterior, variable: Variable, probability: Expr) -> np.ndarray:
-    """Returns the normal quantile of each value's place in its law, taken from the nearer tail."""
+def _normal_scores(posterior: Posterior, variable: Variable, probability: Expr, extra: Values) -> np.ndarray:
+    """Returns the normal quantile of each value's place in its law, taken from the nearer tail.
+
+    The classes have this `probability`, which is a formula of the `extra` arrays too.
+    """
     assert variable.law
     windows = windows_in(posterior, variable)
     wanted = has_its_past(posterior, variable) & ~np.isnan(windows.low)
@@ -92,8 +96,9 @@ def _normal_scores(posterior: Posterior, variable: Variable, probability: Expr) 
             windows.low.ravel()[at[CELL] - 1], windows.high.ravel()[at[CELL] - 1], values, at, variable.axis
         )
 
+    expect = partial(posterior.expect, wanted=wanted, probability=probability, extra=extra)
     sides = np.zeros((2, *wanted.shape))
     for law, condition in branches(variable.law):
-        sides += posterior.expect(law, variable.axis, tails, where=condition, wanted=wanted, probability=probability)
+        sides += expect(law, variable.axis, tails, where=condition)
     below, above = sides
     return np.where(wanted, np.where(below < above, ndtri(below), -ndtri(above)), np.nan)

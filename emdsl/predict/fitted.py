@@ -55,7 +55,7 @@ def fitted_mean(posterior: Posterior, variable: Variable) -> np.ndarray:
         expect = partial(posterior.expect, column=variable.axis, where=condition, wanted=wanted)
         if level and isinstance(law, Categorical):
             shares = expect(law["p"])
-            means[: len(shares) if shares.ndim == 3 else None] += shares
+            means[: len(shares)] += shares
         elif level:
             means += expect(Tensor(Delta(law["v"].body, level), (level,)))
         elif (formula := _mean_formula(law, variable)) is not None:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from sympy import Expr, Mul, S
@@ -29,7 +29,6 @@ from emdsl.rows.datasets import Job
 MOST_NUMBERS = 5_000_000  # that a fit keeps of one grouping
 SPELLING = 2**10  # digests that differ by less are of labels that differ only in case or spacing, as a rule
 ONE_TABLE = {TABLE.of: [np.empty((0, 1))]}  # one group, with no label
-CENTRE = Array("#centre", "posterior")
 
 
 def digests(columns: np.ndarray) -> np.ndarray:
@@ -116,31 +115,33 @@ def moments_of(posterior: Posterior, plate: Recalled) -> tuple[np.ndarray, np.nd
     values = [Index(f"#value {at}", latent.index.size) for at, latent in enumerate(plate.classes)]
     in_case = Mul(*(Delta(latent.index, value) for latent, value in zip(plate.classes, values)))
 
-    def mean(formula: Expr, *axes: Index) -> np.ndarray:
-        table = posterior.expect(Tensor(in_case * formula, (*axes, *values)), column, places=starts)
+    def mean(formula: Expr, *axes: Index, extra: Values | None = None) -> np.ndarray:
+        table = posterior.expect(Tensor(in_case * formula, (*axes, *values)), column, places=starts, extra=extra)
         return table if column else table[..., 0, :]
 
     def about_centre(at: int, letter: str) -> tuple[Expr, Index]:
         """Returns an entry less its centre. A product of two far from zero would lose their covariance."""
         latent = plate.continuous[at]
         axis = Index(letter, latent.axis.size if latent.axis else 1)
-        centre = replace(CENTRE, name=f"#centre {at}")
-        posterior.values[centre] = centres[at]
-        return rename(latent.entry, dict.fromkeys(latent.axes, axis)) - centre[axis], axis
+        return rename(latent.entry, dict.fromkeys(latent.axes, axis)) - _centre(at)[axis], axis
 
     shares, count = mean(S.One), len(plate.continuous)
     if not count:
         return shares, np.empty((0, *shares.shape)), np.empty((0, 0, *shares.shape))
     parts = [mean(latent.entry, *latent.axes).reshape(-1, *shares.shape) for latent in plate.continuous]
-    centres = [part.reshape(len(part), -1).sum(1) / shares.sum() for part in parts]
+    centres = {_centre(at): part.reshape(len(part), -1).sum(1) / shares.sum() for at, part in enumerate(parts)}
     means = np.concatenate(parts) / shares
     products = [
-        [mean(left * right, i, j) for right, j in (about_centre(at, "#j") for at in range(count))]
+        [mean(left * right, i, j, extra=centres) for right, j in (about_centre(at, "#j") for at in range(count))]
         for left, i in (about_centre(at, "#i") for at in range(count))
     ]
-    gaps = (means.T - np.concatenate(centres)).T
+    gaps = (means.T - np.concatenate(list(centres.values()))).T
     covariances = np.concatenate([np.concatenate(row, 1) for row in products]) / shares - gaps[:, None] * gaps
     return shares, np.nan_to_num(means), np.nan_to_num(covariances, posinf=1e100)
+
+
+def _centre(at: int) -> Array:
+    return Array(f"#centre {at}", "posterior")
 
 
 def shapes_of(plate: Recalled, known: Values) -> tuple[tuple[int, ...], list[int]]:

@@ -45,6 +45,11 @@ def _between_levels(model: Model, param: Parameter, record: Record) -> Iterator[
 
 
 def axes_of(model: Model, joint: Joint, param: Parameter, record: Record) -> list[AxisLabels]:
+    """Labels each axis by the first guess that applies.
+
+    The cuts of an ordinal law come first. Then, term by term of the log joint, come the class that the axis's index
+    stands for, and the levels or columns that it meets. Then comes any variable of the axis's size; and last, numbers.
+    """
     shape = np.shape(record.params[param.name])
     uses = [(term.body, ref) for term in joint.terms for ref in refs(term.body) if ref.array == param.array]
 

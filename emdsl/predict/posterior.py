@@ -75,7 +75,7 @@ class Posterior:
         return Reading(self.derivation, self.params, self.sizes, with_cells(self.rows, cells))
 
     @cached_property
-    def values(self) -> dict[Array, np.ndarray]:
+    def values(self) -> Values:
         """The parameters, the cells with ones in their gaps, and the E-step's tables."""
         tables = {ref.array: self.records[ref.array.name] for ref in self.e_step.tables}
         step = self.e_step.in_time
@@ -133,13 +133,16 @@ class Posterior:
         wanted: np.ndarray | bool = True,
         places: np.ndarray | None = None,
         probability: Expr | None = None,
+        extra: Values | None = None,
     ) -> np.ndarray:
         """Returns the mean of a tensor, or of a function of a law, in each cell: [..., column, row].
 
         It counts only `where` a condition on the classes holds, and is worked out only in the cells that are `wanted`.
         With `places` the table has only those rows. A `probability` of the classes may stand in for their posterior.
+        `extra` has the values of any arrays that the posterior does not know.
         """
         shape, at = self.cells(column, places)
+        values = {**self.values, **(extra or {})}
         evaluated: Callable[..., np.ndarray] = function or tabulated
         integrand = Integrand(self.e_step, mapped(subject, self.in_unknowns), set(at), self.size)
         where = self.in_unknowns(where)
@@ -147,17 +150,18 @@ class Posterior:
         if probability is None:
             probability = self.e_step.probability(integrand.classes | _classes_in(where))
         classes = ordered(integrand.classes | _classes_in(where * probability))
-        weights = tabulate(where * probability, classes, self.values, at) * np.broadcast_to(wanted, shape).ravel()
+        weights = tabulate(where * probability, classes, values, at) * np.broadcast_to(wanted, shape).ravel()
         points = np.nonzero(weights > least)
         cases, cells = points[:-1], points[-1]
         undefined = 0 * weights.reshape(-1, *shape).sum(0)
         if not len(cells):
-            return undefined
+            axes = subject.axes if isinstance(subject, Tensor) else ()
+            return np.broadcast_to(undefined, (*map(self.size, axes), *shape))
 
         def at_scores(chosen: np.ndarray, scores: np.ndarray) -> np.ndarray:
             here = {index: line[cells[chosen]] for index, line in at.items()} | {POINT: np.arange(len(chosen)) + 1}
             here |= {index: case[chosen] + 1 for index, case in zip(classes, cases)}
-            return evaluated(integrand.subject, integrand.values(self.values, here, scores), here)
+            return evaluated(integrand.subject, integrand.values(values, here, scores), here)
 
         terms: np.ndarray = weights[points] * normal_mean(at_scores, integrand.dimensions, len(cells))
         sums = [np.bincount(cells, line, undefined.size) for line in terms.reshape(-1, len(cells))]
@@ -189,7 +193,7 @@ class Posterior:
         posterior = self._on_shifted_nodes(rng) if self.derivation.nodes else self
         places = np.arange(len(self.rows)) if places is None else places
         at = {index: line[places] for index, line in posterior.positions.items()}
-        draws = Draws(posterior.values | posterior._pairs, posterior.records, at, self.opens(places), count, rng)
+        draws = Draws({**posterior.values, **posterior._pairs}, posterior.records, at, self.opens(places), count, rng)
         for step in reversed(self.e_step.steps):
             step.draw(draws)
         return {
