@@ -20,6 +20,7 @@ from emdsl.algebra.nodes import Over, Pick
 from emdsl.algebra.symbols import Array, Index, Ref, ordered
 from emdsl.derive.e_step import EStep
 from emdsl.derive.elimination.conjugate import Conjugate
+from emdsl.derive.elimination.protocol import Spread
 from emdsl.language.laws import Law, Tensor
 from emdsl.numerics.paths import correlated
 
@@ -52,12 +53,7 @@ class Integrand:
         conjugates = [step for step in e_step.steps if isinstance(step, Conjugate)]
         self.others = [step.unknown.array for step in conjugates]
         self.effects: list[Expr] = []
-        if isinstance(subject, Tensor) and degree(subject.body, self.normals) == 2:
-            subject = mapped(subject, lambda formula: law.at_mean(formula) + law.excess(formula))
-        if isinstance(subject, Tensor) and self._is_linear_in_each(subject.body):
-            subject = mapped(subject, law.at_mean)
-            for step in conjugates:
-                subject = mapped(subject, partial(step.unknown.replaced_by, step.solution.mean))
+        subject = self._by_moments(subject, law, conjugates) if isinstance(subject, Tensor) else subject
         subject = mapped(subject, self._with_effects)
         means = [law.at_mean(effect) for effect in self.effects]
         covariances = [law.covariance(left, right) for left in self.effects for right in self.effects]
@@ -67,6 +63,16 @@ class Integrand:
         self.classes = {index for formula in formulas for index in free(formula) if index.kind == "class"}
         self.subject = mapped(subject, self._at_points)
         self.means, self.covariances = means, list(map(self._at_points, covariances))
+
+    def _by_moments(self, subject: Tensor, law: Spread, conjugates: list[Conjugate]) -> Tensor:
+        """Averages out the unknowns whose moments are all that the formula needs."""
+        if degree(subject.body, self.normals) == 2:
+            subject = mapped(subject, lambda formula: law.at_mean(formula) + law.excess(formula))
+        if self._is_linear_in_each(subject.body):
+            subject = mapped(subject, law.at_mean)
+            for step in conjugates:
+                subject = mapped(subject, partial(step.unknown.replaced_by, step.solution.mean))
+        return subject
 
     def _is_linear_in_each(self, formula: Expr) -> bool:
         """Tells whether means suffice. Given the classes, the normals' mean and each other latent are independent."""

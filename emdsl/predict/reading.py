@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from emdsl.algebra.indices import arrays
 from emdsl.data.binding import Bound, encoded, rows_of
 from emdsl.data.columns.assignment import Assignment, assign
 from emdsl.data.columns.design import Design
@@ -51,12 +50,7 @@ def reader(
     )
     optional = {*optional, *(variable.name for variable in model.observed_classes)}
     present = _present(table, record, names, optional - columns.keys())
-    marks = {
-        mark.name for v in model.censored if v.name in present and v.censoring for mark in arrays(v.censoring.event)
-    }
-    names = _present(
-        table, record, present, {event.name for event in model.events} - marks - columns.keys()
-    )  # idle without their outcomes
+    names = _present(table, record, present, _idle_events(model, present) - columns.keys())
 
     def column(key: Literal["weights", "sampling_weights", "cluster"], is_wanted: bool = with_weights) -> str | None:
         name: str | None = record.data.get(key)
@@ -88,6 +82,12 @@ def reader(
     table = in_time(table, encoder, source, record.data.get("calendar"))
     seen = levels.labels_in(table, assignment.positions.get(CLUSTER, []))
     return table, replace(encoder, clusters=levels.clusters(encoder, seen, "keep"))
+
+
+def _idle_events(model: Model, present: Collection[str]) -> set[str]:
+    """Returns the columns of events that mark none of the outcomes that are present."""
+    outcomes = (variable for variable in model.censored if variable.name in present)
+    return {event.name for event in model.events} - {array.name for v in outcomes for array in v.recorded_in}
 
 
 def _opened(source: Input, record: Record, wanted: set[str]) -> tuple[Table, Input]:
