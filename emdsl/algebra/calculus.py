@@ -155,9 +155,10 @@ def _spread(expr: Expr, axes: frozenset[Index]) -> Expr:
         return expr
     coefficients: dict[Expr, list[Expr]] = {}
     for term in Add.make_args(expr):
-        choices = [Add.make_args(_spread(f, axes)) if free(f) > axes else [f] for f in Mul.make_args(term)]
+        factors = Mul.make_args(term)
+        choices = [Add.make_args(_spread(f, axes)) if free(f) > axes or f.has(Rows) else [f] for f in factors]
         for chosen in itertools.product(*choices):
-            factors = [factor for part in chosen for factor in Mul.make_args(part)]
+            factors = tuple(factor for part in chosen for factor in Mul.make_args(part))
             along = Mul(*(factor for factor in factors if not free(factor).isdisjoint(axes)))
             coefficients.setdefault(along, []).append(Mul(*(f for f in factors if free(f).isdisjoint(axes))))
     return Add(*(Add(*parts) * along for along, parts in coefficients.items()))

@@ -8,12 +8,16 @@ from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any
 
-from emdsl.codegen.numpy.module import load, source
+from sympy import Expr
+
+from emdsl.codegen.numpy.module import Printer, load, source
 from emdsl.codegen.tensor.lowering.program import lowered
 from emdsl.codegen.tensor.program import Program
+from emdsl.codegen.tensor.schedule import row_shapes
 from emdsl.derive.derivation import Derivation, derive, derive_posterior, usually_missing
 from emdsl.derive.e_step import TooWide
 from emdsl.derive.elimination.protocol import NoClosedForm
+from emdsl.derive.updates import Newton
 from emdsl.errors import ModelError
 from emdsl.language.model.check import nested
 from emdsl.language.model.groupings import Nesting, one_in_another
@@ -88,6 +92,19 @@ class Compiled:
     @cached_property
     def source(self) -> str:
         return source(self.program, self.derivation)
+
+    @cached_property
+    def row_shapes(self) -> frozenset[tuple[Expr, ...]]:
+        return row_shapes(self.program)
+
+    @cached_property
+    def whole_objective(self) -> str:
+        """The name of the module's function of the rows that is the log-likelihood in all parameters, if it has one."""
+        derivation, (update, *others) = self.derivation, self.derivation.updates or [None]
+        if others or derivation.e_step.steps or derivation.log_prior != 0 or not isinstance(update, Newton):
+            return ""
+        (name,) = Printer(self.program, self.model).names.values()
+        return f"{name}_rows" if update.on_rows and not update.batch else ""
 
     @property
     def printed(self) -> ModuleType:

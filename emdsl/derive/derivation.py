@@ -1,6 +1,6 @@
 """The whole algorithm for a model. The lesson and the code are two printings of this one value."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from sympy import Add, Expr, S
@@ -34,7 +34,8 @@ class Derivation:
     expectation: Expectation
     log_prior: Expr
     updates: tuple[Update, ...]
-    score: tuple[Definition, ...]  # the gradient of Q, for the parameters that separate from the data
+    score: tuple[Definition, ...]  # the gradient of Q, as far as statistics and priors give it
+    score_on_rows: tuple[Definition, ...]  # the rest of it, for the parameters that do not separate from the data
     marginals: tuple[Marginal, ...]
 
     @property
@@ -57,15 +58,16 @@ def derive(model: Model, missing: Collection[str]) -> Derivation:
     joint, e_step, expected = _averaged(model, missing)
     priors = [term for param in model.params if param.prior for term in _log_prior(model, param)]
     prior_terms = [Summand.of(term) for term in priors]
-    q = [stable(summand.value) for summand in (*expected.q, *prior_terms)]
-    score = tuple(
-        Definition(param.entry, Add(*(partial(term, param.entry) for term in q if holds(term, param.array))))
-        for param in model.params
-        if param.array not in expected.inseparable
-    )
-    updates = maximise(model, expected, prior_terms)
-    each = marginals(model, joint, e_step)
-    return Derivation(model, frozenset(missing), joint, e_step, expected, Add(*priors), updates, score, each)
+    inseparable = [param for param in model.params if param.array in expected.inseparable]
+    score = tuple(_slope(p, prior_terms if p in inseparable else [*expected.q, *prior_terms]) for p in model.params)
+    rest = tuple(_slope(param, expected.on_rows) for param in inseparable)
+    updates, each = maximise(model, expected, prior_terms), marginals(model, joint, e_step)
+    return Derivation(model, frozenset(missing), joint, e_step, expected, Add(*priors), updates, score, rest, each)
+
+
+def _slope(param: Parameter, q: Sequence[Summand]) -> Definition:
+    terms = (stable(summand.value) for summand in q if holds(summand.body, param.array))
+    return Definition(param.entry, Add(*(partial(term, param.entry) for term in terms)))
 
 
 def derive_posterior(model: Model, missing: Collection[str], shares_nodes: bool, recalls: bool) -> Derivation:
@@ -74,7 +76,8 @@ def derive_posterior(model: Model, missing: Collection[str], shares_nodes: bool,
     joint = with_recall(joint) if recalls else joint
     e_step = eliminated(model, joint, Names(), shares_nodes)
     no_q = Expectation((), (), (), (), (), ())
-    return Derivation(model, frozenset(missing), joint, e_step, no_q, S.Zero, (), (), marginals(model, joint, e_step))
+    each = marginals(model, joint, e_step)
+    return Derivation(model, frozenset(missing), joint, e_step, no_q, S.Zero, (), (), (), each)
 
 
 def _averaged(model: Model, missing: Collection[str]) -> tuple[Joint, EStep, Expectation]:

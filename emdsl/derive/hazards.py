@@ -13,7 +13,7 @@ from emdsl.derive.derivation import Derivation
 from emdsl.derive.joint import Class, Continuous, Term
 from emdsl.derive.updates import Proportions
 from emdsl.language.domains import POSITIVE, PROBABILITY, Covariance, Simplex
-from emdsl.language.laws import Law, Ordinal
+from emdsl.language.laws import Density, Law, Ordinal
 from emdsl.language.model.ir import Model, Parameter
 from emdsl.language.model.variables import Variable
 
@@ -173,6 +173,14 @@ def is_regular(derivation: Derivation, param: Parameter) -> bool:
         separates = param.array not in derivation.expectation.inseparable
         return separates and all(len(arrays(body, "param", "data", "latent")) == 1 for body in uses)
     return param.domain.is_real and all(body in predictors or _is_link_of_linear(body) for body in uses)
+
+
+def is_shape(model: Model, param: Parameter) -> bool:
+    """Tells whether a scale, a shape or a correlation stands only as a whole argument of built-in laws."""
+    laws = [law.untruncated for variable in model.variables for law in variable.branches]
+    uses = [(law, value.body) for law in laws for _, value in law.arguments if holds(value.body, param.array)]
+    is_built_in = all(not isinstance(law, Density) or law.distribution.built_in for law, _ in uses)
+    return not param.domain.is_real and is_built_in and all(isinstance(body, Ref) for _, body in uses)
 
 
 def _arguments(laws: Iterable[Law]) -> list[Expr]:

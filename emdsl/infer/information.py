@@ -12,7 +12,7 @@ import numpy as np
 
 from emdsl.errors import FitError
 from emdsl.fit.engine.coordinates import Function, per_entry, unflatten
-from emdsl.fit.engine.curvature import WIDE, Curvature, CurvatureByValues, slope_or_zero
+from emdsl.fit.engine.curvature import FINE, WIDE, Curvature, CurvatureByValues, curvature_at, slope_or_zero
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.engine.program import Parameter
 from emdsl.infer import delta
@@ -34,6 +34,7 @@ MAX_BY_VALUES = 40  # coordinates
 PROBE = 0.03  # standard errors
 SCORE_STEP = 3e-3  # standard errors
 CLOSE, ROUGH = 0.01, 0.2  # misfits: one that needs no second measurement, and one past which no error is given
+SURE = 1e-3  # the error of the weakest curvature, as a share of it, up to which one side will do
 DOUBTFUL = 1e-2  # an axis with less curvature than this, for its steps, is measured again by itself
 
 
@@ -75,7 +76,7 @@ def standard_errors(
         try:
             if verdict.is_stationary:
                 reason = UNIDENTIFIED
-                if measurement := _measured(problem, sample, verdict):
+                if measurement := _measured(problem, sample, verdict, not (cornered or verdict.edges)):
                     clusters = measurement.make_robust(sampling) if sampling else 0
                     root = np.vstack([measurement.root(), measurement.root_of(derived, verdict, stretch)])
         except _Unmeasurable:
@@ -128,7 +129,8 @@ def _reasons(parameter: Parameter, verdict: Verdict, has_corners: bool) -> np.nd
     return notes
 
 
-def _measured(problem: Problem, sample: InMemory, verdict: Verdict) -> "_Measurement | None":
+def _measured(problem: Problem, sample: InMemory, verdict: Verdict, is_plain: bool) -> "_Measurement | None":
+    """Measures the information. Where the maximum `is_plain`, with no edge or corner, the quick way is tried first."""
     coords, parameters = verdict.coords, problem.program.parameters
     position, free = coords.position(verdict.params), coords.free(verdict.params)
     free &= ~per_entry(parameters, lambda p: _is_on_edge(p, verdict.params[p.name]))
@@ -143,13 +145,17 @@ def _measured(problem: Problem, sample: InMemory, verdict: Verdict) -> "_Measure
     if not free.any():
         return None
 
-    params, guess = coords.params(position), None
-    if sample.count < problem.data.count:  # the steps' lengths are found where that is cheap
+    params, guess, is_cheap = coords.params(position), verdict.units, problem.program.has_cheap_curvature
+    if sample.count < problem.data.count and not is_cheap:  # the steps' lengths are found on the sample
         small = problem.on(sample)
-        guess = Curvature(small, coords, small.at(params), central=False).lengths(free)
+        guess = Curvature(small, coords, small.at(params), central=False).units(free)
         guess *= np.sqrt(sample.count / problem.data.count)
     point = problem.at(params)
-    measurement = _Measurement(Curvature(problem, coords, point, central=True), free, guess)
+    if is_plain and not is_cheap:
+        quick = _Measurement(Curvature(problem, coords, point, central=False, step_rule=FINE), free, guess)
+        if quick.is_sure:
+            return quick
+    measurement = _Measurement(curvature_at(problem, coords, point, central=True), free, guess)
     if not (measurement.is_real.all() and measurement.misfit < CLOSE) and free.sum() <= MAX_BY_VALUES:
         again = _Measurement(CurvatureByValues(problem, coords, point), free, guess)
         measurement = min(again, measurement, key=lambda m: (not m.misfit < ROUGH, (~m.is_real).sum(), m.misfit))
@@ -164,10 +170,17 @@ class _Measurement:
     def __init__(self, curvature: Curvature, free: np.ndarray, guess: np.ndarray | None) -> None:
         self.curvature, self.free, self.information = curvature, free, curvature.measured(free, guess)
         self.axes, self.values = self.information.principal()
+        self.asymmetry = curvature.asymmetry
         self.is_faint = self.information.faint(curvature.drop * DOUBTFUL)
         self.is_real = np.array([self._is_real(at) for at in range(len(self.values))], bool)
         self.deviations = self.axes[:, self.is_real] / np.sqrt(self.values[self.is_real])
         self.misfit, self.spread = self._misfit(), self.deviations
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether every axis plainly curves, and the matrix is right to far less than the least of them does."""
+        is_whole = self.is_real.all() and len(self.values) == self.free.sum() and self.misfit < CLOSE
+        return bool(is_whole and self.asymmetry < SURE * self.values.min())
 
     def _is_real(self, at: int) -> bool:
         """Tells whether an axis truly curves. Off a curved ridge, the curvature depends on the length of the step."""
@@ -183,7 +196,7 @@ class _Measurement:
             return np.inf
         if not self.is_real.any() or curvature.step_rule is WIDE:  # between corners there is no one curvature
             return 0
-        weights = rng.normal(size=(self.deviations.shape[1], 3))
+        weights = rng.normal(size=(self.deviations.shape[1], 3 if curvature.central else 1))
         directions = (self.deviations @ weights / np.linalg.norm(weights, axis=0)).T
         lengths = [min(PROBE, curvature.longest(direction)) for direction in directions]
         return max(abs(curvature.by_values(size * line) / size**2 - 1) for size, line in zip(lengths, directions))

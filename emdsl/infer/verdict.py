@@ -51,6 +51,7 @@ class Verdict:
     unused: list[Entry]  # rows of a simplex that no data bear on
     is_stationary: bool  # the run came to rest, if only far out
     converged: bool
+    units: np.ndarray | None = None  # of the coordinates, as a guess at the steps that suit their differences
 
     def entries(self, edge: Edge) -> list[Entry]:
         """Returns the entries that an edge concerns; for a covariance or a correlation, the whole matrix."""
@@ -76,6 +77,8 @@ def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
             classes[latent.name] = classes[latent.name].permuted(order)
             path = [relabelled(params, latent, order) for params in path]
         conventions.sort_axes()
+    # A prior can make a peak of what the likelihood leaves flat.
+    is_identified |= bool(run.peak) and not any(p.has_prior for p in program.parameters)
     freedom = _freedom(problem, maximum, conventions, is_identified)
 
     params = conventions.params
@@ -84,7 +87,7 @@ def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
     coords = Coordinates.about(program.parameters, params, context.typical, maximum.on_plateaus | untraded)
     around = Surroundings(problem, coords, params, context.typical, freedom.held)
     has_stopped = not maximum.interrupted and (run.converged or maximum.is_drifting)
-    edges = list(_edges(around, maximum, freedom)) if has_stopped else []
+    edges = list(_edges(around, maximum, freedom)) if has_stopped and not run.peak else []
     has_tables = any(isinstance(p.domain, Simplex) and len(p.shape) > 1 for p in program.parameters)
     kinds = {edge.kind for edge in edges}
     # A parameter may well be idle where its class is empty or its height is zero. Elsewhere it was never reached.
@@ -99,6 +102,7 @@ def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
         unused=unused_rows(problem, around.point) if has_tables else [],
         is_stationary=has_stopped and (run.converged or Kind.RUNAWAY in kinds),
         converged=run.converged and Kind.RUNAWAY not in kinds and not is_stuck,
+        units=run.peak.units if run.peak else None,
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 LogAt = Callable[[np.ndarray], np.ndarray]
 # A frame this close to its posterior stays as it is. So near a maximum no node moves, and EM cannot fall.
 CLOSE_ENOUGH = 0.1
+ROUGHLY = 0.7  # likewise for an inner integral, while the frames around it are still being sought
 MOST_MOVES = 60
 FLATTEST = 1 / 16  # a curvature that is believed. So a frame grows at most fourfold in a move
 SCANNED = {1: 33, 2: 11, 3: 7, 4: 5}  # points along each axis, in the search for modes
@@ -71,7 +72,7 @@ def newton_move(slope: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, .
     return np.einsum("ijp,jp->ip", axes, np.einsum("ijp,ip->jp", axes, slope) / values), axes, np.log(values)
 
 
-def adapted(log_at: LogAt, frame: Frame, prior: Frame) -> Frame:
+def adapted(log_at: LogAt, frame: Frame, prior: Frame, within: float = CLOSE_ENOUGH) -> Frame:
     """Fits the frame to the posterior by Newton's method, in a trust region that is measured against the prior."""
     count = frame.centre.shape[-1]
     best, highest, is_open = frame, np.full(count, -np.inf), np.ones(count, bool)
@@ -80,7 +81,7 @@ def adapted(log_at: LogAt, frame: Frame, prior: Frame) -> Frame:
         height, slope, curvature = parabola(log_at, frame)
         step, axes, logs = newton_move(slope, curvature)
         has_fallen = ~(height > highest - 1) & (highest > -np.inf)
-        is_off = pace * np.maximum(np.abs(step), np.abs(logs)).max(0) > CLOSE_ENOUGH
+        is_off = pace * np.maximum(np.abs(step), np.abs(logs)).max(0) > within
         is_open &= has_fallen | np.isfinite(height) & is_off
         if not is_open.any():
             break

@@ -15,6 +15,7 @@ MOST_DENSE = 12_000  # unknowns that are left for LAPACK. Their matrix takes 1.2
 FEW_UNKNOWNS = 120  # which LAPACK takes at once
 FULL = 0.15  # a share of the entries, past which it does likewise
 WORTH_A_STAGE = 0.02  # a share of the unknowns
+ENTRY_COST = 2000  # of one entry in a sparse stage, in LAPACK's multiplications
 MOST_HELD = 4_000_000  # numbers of a product that is only read at a few places
 
 
@@ -46,10 +47,11 @@ class Stage(NamedTuple):
     left: Any  # the slots of that, as a sparse matrix; or None if it is held in full
 
 
-def unlinked(pattern: Any) -> np.ndarray:
-    """Marks a set of unknowns of which no two are linked, preferring those with few links."""
+def unlinked(pattern: Any, is_preferred: np.ndarray | bool = True) -> np.ndarray:
+    """Marks a set of unknowns of which no two are linked. Preferred ones go first, and then those with few links."""
     counts, (rows, columns) = np.diff(pattern.indptr), pattern.nonzero()
-    rank = np.argsort(np.lexsort([np.random.default_rng(0).random(len(counts)), counts]))
+    chance = np.random.default_rng(0).random(len(counts))
+    rank = np.argsort(np.lexsort([chance, counts, ~np.broadcast_to(is_preferred, len(counts))]))
     is_open, is_taken = np.ones(len(counts), bool), np.zeros(len(counts), bool)
     while is_open.any():
         is_next = is_open.copy()
@@ -73,9 +75,9 @@ def entries_of(matrix: Any, rows: np.ndarray, columns: np.ndarray) -> np.ndarray
     return np.asarray(matrix[rows, columns]).ravel() if len(rows) else np.zeros(0, matrix.dtype)
 
 
-def stages_for(slots: Any) -> Iterator[Stage]:
+def stages_for(slots: Any, is_of_largest: np.ndarray) -> Iterator[Stage]:
     """Plans the stages of elimination, which depend on where the entries are and not on their values."""
-    is_taken = unlinked(slots)
+    is_taken = max(unlinked(slots), unlinked(slots, is_of_largest), key=np.sum)  # all of the largest grouping, or more
     while slots is not None:
         taken, rest = np.flatnonzero(is_taken), np.flatnonzero(~is_taken)
         between, among = (slots[rows][:, rest].sorted_indices() for rows in (taken, rest))
@@ -83,8 +85,9 @@ def stages_for(slots: Any) -> Iterator[Stage]:
         if size > MOST_DENSE and (np.diff(between.indptr) ** 2.0).sum() > MOST_DENSE**2:
             raise too_entangled(size)
         left = numbered(among.astype(bool) + between.T.astype(bool) @ between.astype(bool))
+        worth = max(WORTH_A_STAGE, ENTRY_COST * left.nnz / max(1, size) ** 3)
         is_sparse = size > FEW_UNKNOWNS and left.nnz < FULL * size**2
-        if not (is_sparse and (is_taken := unlinked(left)).mean() > WORTH_A_STAGE):
+        if not (is_sparse and (is_taken := unlinked(left)).mean() > worth):
             left = None
         if left is None and size > MOST_DENSE:
             raise too_entangled(size)
@@ -123,7 +126,8 @@ class Layout:
         sides += [pair[::-1] for link, pair in zip(links, sides) if link.left != link.right]
         rows, columns = np.concatenate([np.reshape(np.broadcast_arrays(*pair), (2, -1)) for pair in sides], 1)
         slots = numbered(sparse.csr_array((np.ones(len(rows), bool), (rows, columns))))
-        self.slots, self.stages = entries_of(slots, rows, columns) - 1, list(stages_for(slots))
+        is_of_largest = np.isin(np.arange(self.ends[-1]), max(numbers, key=len))
+        self.slots, self.stages = entries_of(slots, rows, columns) - 1, list(stages_for(slots, is_of_largest))
         self.row_starts, self.diagonal = slots.indptr[:-1], slots.diagonal() - 1
 
 

@@ -11,6 +11,7 @@ from emdsl.rows.blocks import Arrays, Block, Totals
 Params = dict[str, np.ndarray]
 Sizes = Mapping[str, int | np.ndarray]  # what the data have set; the arrays mark the levels that exist
 Sweep = Callable[..., Totals]  # sums a function over all the rows
+NEWTON_STEPS = "#newton steps"  # among the sizes, the most that an M-step may take
 
 
 class Module(Protocol):

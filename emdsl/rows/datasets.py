@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeVar
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from emdsl.rows.backend import Backend, Params, Sizes
+from emdsl.rows.backend import Backend, Module, Params, Sizes
 from emdsl.rows.blocks import Arrays, Block, Totals, add, blocks_of
 from emdsl.rows.handling import measured_from
 from emdsl.rows.independence import Independence
 from emdsl.rows.threads import pool
 
 SHARES = 4  # of a pass for each thread, so that none waits long for another
+POSTERIOR = "posterior"  # its key in a block's memory
 Part = TypeVar("Part")
 
 
@@ -30,18 +32,33 @@ class Job:
     function: str | None = None
     arguments: tuple = ()
     origins: Arrays | None = None  # to be taken from the cells
+    keeps: bool = False  # whether the rows are one block, whose posterior the M-step will sweep again
 
     def on_block(self) -> Callable[[Block], Totals]:
         if origins := self.origins:
             work = replace(self, origins=None).on_block()
             return lambda rows: work(measured_from(rows, origins))
         module = self.backend.load()
+        if self.keeps:
+            return partial(self._on_kept, module)
         with np.errstate(all="ignore"):
             block = module.e_step(self.params, self.sizes)
         if self.function is None:
             return block
         function = getattr(module, self.function)
         return lambda rows: function(rows, block(rows, False), self.sizes, *self.arguments)
+
+    def _on_kept(self, module: Module, rows: Block) -> Totals:
+        """Leaves the E-step's posterior with the block, where later sweeps at the same values find it."""
+        if self.function is None:
+            return module.e_step(self.params, self.sizes)(rows, True, partial(self._keep, rows))
+        params, sizes, posterior = rows.memory.get(POSTERIOR, (None, None, None))
+        if params is not self.params or sizes is not self.sizes:
+            self._keep(rows, posterior := module.e_step(self.params, self.sizes)(rows, False))
+        return getattr(module, self.function)(rows, posterior, self.sizes, *self.arguments)
+
+    def _keep(self, rows: Block, posterior: Any) -> None:
+        rows.memory[POSTERIOR] = self.params, self.sizes, posterior
 
 
 class Dataset(Protocol):

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -59,13 +60,19 @@ class _SharedLimit:
 _shared_limit = _SharedLimit()
 
 
+@functools.lru_cache(maxsize=1)
+def _blas(modules: int) -> ThreadpoolController:
+    """Finds the libraries. That takes milliseconds, so it is done again only after an import, which may bring one."""
+    return ThreadpoolController().select(user_api="blas")
+
+
 @contextmanager
 def computing() -> Iterator[None]:
     # Once it has freed this, glibc keeps arrays of up to that size for reuse, and does not map them in anew each time.
     np.empty(31 * 2**20, np.uint8)
     # Blocks are too small for BLAS to share out, so each of our threads takes whole blocks.
     # Some builds have one limit for the process, and others one for each thread.
-    blas = ThreadpoolController().select(user_api="blas")
+    blas = _blas(len(sys.modules))
     with np.errstate(all="ignore"), _shared_limit.held(blas), blas.limit(limits=1):
         yield
 

@@ -46,6 +46,7 @@ class Fused:
         self.latents = partial(self._of_block, "latents", program.latents)
         self.memberships = partial(self._of_block, "memberships", program.memberships)
         self.integrands = partial(self._of_block, "integrands", program.integrands)
+        self.score_rows = partial(self._of_block, "score_rows", program.score_on_rows)
         printer = Printer(program, model)
         self.measures = {law: getattr(printed, printer.routines[law]) for law in printer.measures}
         for objective, name in printer.names.items():
@@ -55,9 +56,11 @@ class Fused:
     def e_step(self, params: Arrays, sizes: Mapping) -> Callable[..., Any]:
         this_pass, plain = _Pass(params, sizes), cache(partial(self.printed.e_step, params, sizes))
 
-        def block(rows: Block, summarise: bool = True) -> Any:
+        def block(rows: Block, summarise: bool = True, *keep: Callable) -> Any:
             if rows.assigned:  # only a start has these, once, on a sample
-                return plain()(rows, summarise)
+                return plain()(rows, summarise, *keep)
+            for keeper in keep:
+                keeper(this_pass)
             return self._run(self.program.e_step, STATISTICS, rows, this_pass) if summarise else this_pass
 
         return block
@@ -65,10 +68,10 @@ class Fused:
     def _of_block(
         self, name: str, function: Function, rows: Block, posterior: Any, sizes: Mapping, *newton: Any
     ) -> Totals:
-        """Runs a function of a block. For an objective, `newton` is its parameters, its directions and `curved`."""
+        """Runs a function of a block. `newton` has any parameters, and for an objective its directions and `curved`."""
         if not isinstance(posterior, _Pass):
             return getattr(self.printed, name)(rows, posterior, sizes, *newton)
-        params, along, curved = newton or (None, None, False)
+        params, along, curved = (*newton, None, None, None)[:3]
         stage = VALUE if along is None else CURVATURE if curved else SLOPE
         return self._run(function, stage, rows, posterior, params, along)
 

@@ -17,6 +17,7 @@ from emdsl.codegen.tensor.operations import Arithmetic, Source
 from emdsl.codegen.tensor.program import Tensor
 from emdsl.language.domains import Domain
 from emdsl.numerics import functions as kernels
+from emdsl.rows.backend import NEWTON_STEPS
 
 Routines = Mapping[object, str]  # the code for the terms of Q in each set of unknowns, and for each law's measure
 OPERATORS = {
@@ -112,8 +113,8 @@ def expression(tensor: Tensor, operands: Sequence[Labelled], routines: Routines)
             return applied(function, [operand.along(tensor.labels) for operand in operands])
         case op.Sum():
             return _sum(tensor, *operands) if len(operands) == 1 else _dot(tensor, *operands)
-        case op.OnObjective():
-            return _on_objective(operation, routines[operation.unknowns], codes)
+        case op.Newton():
+            return _newton(operation, routines[operation.unknowns], codes)
     if type(operation) in KERNELS:
         return call(KERNELS[type(operation)], *codes)
     return _shaped(tensor, operands) or _routine(tensor, operands)
@@ -175,7 +176,7 @@ def _dot(tensor: Tensor, left: Labelled, right: Labelled) -> Code:
             return call("inner", left.along((*batch, *first, *shared)), right.along((*batch, *second, *shared)))
         if are_matrices or not batch and len(second) <= 1:
             return binary(left.along((*batch, *first, *shared)), "@", right.along((*batch, *shared, *second)))
-    if not batch and [label for label in (*left.labels, *right.labels) if label in kept] == sorted(kept):
+    if not batch and kept and [label for label in (*left.labels, *right.labels) if label in kept] == sorted(kept):
         places = [left.labels.index(label) for label in shared], [right.labels.index(label) for label in shared]
         return call("np.tensordot", left.code, right.code, places)
     return _einsum(tensor, left, right)
@@ -288,12 +289,11 @@ def _pairs(codes: Sequence[Code]) -> list[str]:
     return [tuple_of(*pair) for pair in zip(codes[::2], codes[1::2])]
 
 
-def _on_objective(operation: op.OnObjective, terms: str, codes: Sequence[Code]) -> Code:
+def _newton(operation: op.Newton, terms: str, codes: Sequence[Code]) -> Code:
     current, batch = dict_of(dict(zip(operation.given, codes))), f"batch={operation.batch}"
-    if not isinstance(operation, op.Newton):
-        return call("gradient", terms, current, f"[{listed(map(string, operation.unknowns))}]", batch)
     domains = dict_of(dict(zip(operation.unknowns, map(_domain, operation.domains))))
-    return call("newton", terms, current, domains, batch, *(["steps=1"] if operation.is_one_step else []))
+    steps = 1 if operation.is_one_step else f"sizes.get({string(NEWTON_STEPS)}, 100)"
+    return call("newton", terms, current, domains, batch, f"steps={steps}")
 
 
 def _domain(domain: Domain) -> str:

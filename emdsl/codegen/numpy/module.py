@@ -32,8 +32,8 @@ from emdsl.errors import printable
 from emdsl.language.model.ir import Model
 
 MODULE_NAMES = (
-    "np special params stats sizes rows along curved posterior sweep block summarise "
-    "e_step m_step log_prior score latents memberships integrands priors ascent fit INTEGRALS MODES"
+    "np special params stats sizes rows along curved posterior sweep block summarise keep "
+    "e_step m_step log_prior score slopes score_rows latents memberships integrands priors ascent fit INTEGRALS MODES"
 )
 BETWEEN = "    {} lies between {} and {},\n    and may be given as any value there. An open end is that of its support."
 RULE = "    A higher `level` has more nodes, and they are laid around up to so many `modes` of each posterior."
@@ -42,6 +42,7 @@ PURPOSES = {
     "m_step": "The parameters that maximise Q. `sweep` sums a function over the rows, where statistics do not suffice.",
     "log_prior": "The log-density of the priors.",
     "score": "The gradient of Q. At the parameters of the E-step it is that of the log-likelihood, plus priors.",
+    "score_rows": "For one block, the gradient of Q in the parameters that do not separate from the data.",
     "latents": "For one block: each class's posterior, each other latent's posterior mean, and the log-likelihood.",
     "memberships": "For one block, sums of each class's posterior: alone, times another's, and as an entropy.",
     "integrands": "For one block, the log of the joint density at each node, times the node's weight.",
@@ -98,6 +99,7 @@ class Printer:
             self.names[objective] = name = self.identifiers().fresh("q_" + "_".join(objective.unknowns[:3]))
             self.reserved += [name, f"{name}_rows", f"{name}_rest"]
         functions = [program.e_step, program.m_step, program.log_prior, program.score, program.priors, program.ascent]
+        functions.append(program.score_on_rows)
         for objective in program.objectives:
             functions += filter(None, (objective.on_statistics, objective.on_rows))
         self.measures = measures.needed(functions)
@@ -120,7 +122,7 @@ class Printer:
         for objective, name in self.names.items():
             yield from self._objective(objective, name)
         yield self._plain("log_prior", "params, sizes", program.log_prior)
-        yield self._plain("score", "params, stats, sizes, sweep", program.score)
+        yield from self._score()
         yield self._plain("latents", "rows, posterior, sizes", program.latents)
         if program.memberships.stages[0]:
             yield self._plain("memberships", "rows, posterior, sizes", program.memberships)
@@ -139,16 +141,31 @@ class Printer:
         returned = results[name] if function is self.program.log_prior else results
         return [*_head(name, arguments, name), *body.stage(0, 1), *body.returning(returned, 1)]
 
+    def _score(self) -> Iterator[list[str]]:
+        program, arguments = self.program, "params, stats, sizes, sweep"
+        if not program.score_on_rows.stages[0]:
+            yield self._plain("score", arguments, program.score)
+            return
+        body = Body(program.score, self.identifiers(), self.routines)
+        slopes = [*body.stage(0, 1), *body.returning(program.score.stages[0], 1, "slopes = ")]
+        yield [
+            *_head("score", arguments, "score"),
+            *slopes,
+            "    return slopes | add(sweep(score_rows, params), slopes)",
+        ]
+        yield self._plain("score_rows", "rows, posterior, sizes, params", program.score_on_rows)
+
     def _e_step(self, function: Function) -> list[str]:
         body, (posteriors, stats) = Body(function, self.identifiers(), self.routines, hoist=True), function.stages
+        is_swept = bool(self.program.score_on_rows.stages[0])
+        lines = [*_head("e_step", "params, sizes", "e_step"), *body.once(1), ""]
+        lines += [f"    def block(rows, summarise=True{', keep=None' * is_swept}):", *body.stage(0, 2)]
+        if is_swept:
+            lines += [*body.returning(posteriors, 2, "posterior = "), "        if keep:", "            keep(posterior)"]
         return [
-            *_head("e_step", "params, sizes", "e_step"),
-            *body.once(1),
-            "",
-            "    def block(rows, summarise=True):",
-            *body.stage(0, 2),
+            *lines,
             "        if not summarise:",
-            *body.returning(posteriors, 3),
+            *(["            return posterior"] if is_swept else body.returning(posteriors, 3)),
             *body.stage(1, 2),
             *body.returning(stats, 2),
             "",

@@ -31,10 +31,10 @@ class Body:
     def stage(self, number: int, depth: int) -> list[str]:
         return self._steps(self.schedule.stages[number], depth)
 
-    def returning(self, results: Results | Tensor, depth: int) -> list[str]:
+    def returning(self, results: Results | Tensor, depth: int, lead: str = "return ") -> list[str]:
         if isinstance(results, Tensor):
-            return text.statement("return ", self.codes[results], depth)
-        return text.statement("return ", Code(text.dict_of({k: self.codes[t] for k, t in results.items()})), depth)
+            return text.statement(lead, self.codes[results], depth)
+        return text.statement(lead, Code(text.dict_of({k: self.codes[t] for k, t in results.items()})), depth)
 
     def _steps(self, steps: Iterable[Step], depth: int) -> list[str]:
         lines: list[str] = []

@@ -10,7 +10,6 @@ import math
 import numpy as np
 
 from emdsl.language.domains.domain import Domain, Terms
-from emdsl.language.domains.interval import Interval
 from emdsl.numerics.matrices import solve, spectrum
 from emdsl.rows.blocks import Arrays
 
@@ -141,9 +140,3 @@ def combined(along: np.ndarray, weights: np.ndarray, batch: int) -> np.ndarray:
     """Combinations [*batch, A, B] of directions."""
     flat = along.reshape(*along.shape[:batch], math.prod(along.shape[batch:-1]), along.shape[-1])
     return (flat @ weights).reshape(*along.shape[:-1], weights.shape[-1])
-
-
-def gradient(q: Terms, params: Arrays, names: list[str], batch: int) -> list[np.ndarray]:
-    along = directions(params, dict.fromkeys(names, Interval()), batch)[0]
-    slope = q(params, along, curved=False)["slope"][..., None]
-    return [combined(along[name], slope, batch)[..., 0] for name in names]

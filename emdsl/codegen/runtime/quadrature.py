@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from emdsl.numerics.frames import Frame, LogAt, adapted, peaks_of, unit_frame
+from emdsl.numerics.frames import CLOSE_ENOUGH, ROUGHLY, Frame, LogAt, adapted, peaks_of, unit_frame
 from emdsl.numerics.real_line import from_line
 from emdsl.rows.blocks import Arrays, Block, Totals
 
 RULE_LEVEL = "#level"  # among the sizes: which rule, counted from 1
 RULE_MODES = "#modes"  # and around how many modes it is laid
 RULE_SHIFT = "#shift"  # and, for draws, how far its nodes are moved
+RULE_HELD = "#held"  # and, if it is there, that they are to stay where the last pass had them
 # Nodes along each axis at each level, by the number of dimensions. Gauss and Hermite's come first, and suit a posterior
 # that is nearly normal. Evenly spaced ones, stretched in the tails, need more nodes but suit any.
 LADDERS = {
@@ -29,6 +30,7 @@ LADDERS = {
     4: (5, 7, 9, 11, 13),
 }
 SHARED_LADDER = (31, 45, 61, 91, 141, 221, 351, 701)
+SKETCH = 3  # nodes at level 0, which only shows roughly where a maximum lies
 MOST_HERMITE = 31
 NOTHING = 500  # the fall in its log at which a density no longer counts
 FAR_OUT = 12  # deviations, beyond which a density may have no value. Nodes that add nothing there are taken back
@@ -89,7 +91,7 @@ class Integral:
         return SHARED_LADDER if self.is_shared else LADDERS[self.dimensions(sizes)]
 
     def rule(self, sizes: Mapping) -> tuple[np.ndarray, np.ndarray]:
-        count = self.ladder(sizes)[: sizes[RULE_LEVEL]][-1]
+        count = (SKETCH, *self.ladder(sizes))[: sizes[RULE_LEVEL] + 1][-1]
         return standard_rule(self.dimensions(sizes), count, self.is_shared, sizes.get(RULE_SHIFT, ()))
 
     def count(self, sizes: Mapping) -> int:
@@ -144,11 +146,12 @@ class ModuleWrapper:
     def e_step(self, params: Arrays, sizes: Mapping) -> Callable[..., Any]:
         shared: dict = {}
 
-        def block(rows: Block, summarise: bool = True) -> Any:
+        def block(rows: Block, summarise: bool = True, keep: Callable | None = None) -> Any:
             given = shared or self.placed(params, sizes, rows)
             if self.is_shared:
                 shared.update(given)
-            computed = self.module.e_step(params, given)(rows, summarise)
+            keeping = [lambda posterior: keep((posterior, given))] if keep else []
+            computed = self.module.e_step(params, given)(rows, summarise, *keeping)
             return computed | {"#nodes": Same(shared)} if summarise else (computed, given)
 
         return block
@@ -185,7 +188,7 @@ class Integrating(ModuleWrapper):
     def with_counts(self, sizes: Mapping) -> dict:
         return {**sizes, **{f"#nodes {integral.name}": integral.count(sizes) for integral in self.integrals}}
 
-    def placed(self, params: Arrays, sizes: Mapping, rows: Block, depth: int = 0) -> dict:
+    def placed(self, params: Arrays, sizes: Mapping, rows: Block, depth: int = 0, within: float = CLOSE_ENOUGH) -> dict:
         """Returns the sizes, with the nodes of the integrals from this depth inwards."""
         if depth == len(self.integrals):
             return dict(sizes)
@@ -200,7 +203,7 @@ class Integrating(ModuleWrapper):
             return module.priors(rows, params, given)[integral.name].reshape(len(points), -1)
 
         def log_joint(points: np.ndarray) -> np.ndarray:
-            given = self.placed(params, integral.given(sizes, batch, points, np.zeros(1)), rows, depth + 1)
+            given = self.placed(params, integral.given(sizes, batch, points, np.zeros(1)), rows, depth + 1, ROUGHLY)
             integrands = module.integrands(rows, module.e_step(params, given)(rows, False), given)
             return integrands[integral.name].reshape(len(points), -1)
 
@@ -211,7 +214,10 @@ class Integrating(ModuleWrapper):
             else:  # to an inner integral, the nodes of those around it are as parameters
                 around = [sizes[f"#at {name}"] for outer in self.integrals[:depth] for name in outer.supports]
                 memory = rows.memory.setdefault((integral, batch, modes, *map(np.shape, around)), [])
-                frame = framed(log_prior, log_joint, unit, modes, [*params.values(), *around], memory)
+                if memory and RULE_HELD in sizes:
+                    frame = memory[0].frame
+                else:
+                    frame = framed(log_prior, log_joint, unit, modes, [*params.values(), *around], memory, within)
             points, log_weights = around_modes(frame, *rule, modes)
             if np.abs(rule[0]).max() > FAR_OUT:
                 centre, logs = np.split(frame.centre, modes, -1)[0], log_prior(points)
@@ -221,10 +227,12 @@ class Integrating(ModuleWrapper):
                 is_lost = ~(logs > np.fmax.reduce(logs, 0) - NOTHING) & np.isfinite(logs).any(0)
                 points = np.where(is_lost[:, None], centre, points)
                 log_weights = np.where(is_lost, -np.inf, log_weights)
-        return self.placed(params, integral.given(sizes, batch, points, log_weights), rows, depth + 1)
+        return self.placed(params, integral.given(sizes, batch, points, log_weights), rows, depth + 1, within)
 
 
-def framed(log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: list, memory: list[Placing]) -> Frame:
+def framed(
+    log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: list, memory: list[Placing], within: float
+) -> Frame:
     """Finds a frame for each mode of each posterior: from the last ones if the parameters are near, else the prior."""
     last = next((placing for placing in memory if all(map(is_near_to, params, placing.params))), None)
     if last and all((np.abs(now - then) <= 1e-12 * np.abs(then)).all() for now, then in zip(params, last.params)):
@@ -236,7 +244,7 @@ def framed(log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: 
         peaks, grid = peaks_of(log_joint, prior, modes)
         frame = Frame(wide.centre + np.einsum("ijp,pj->ip", wide.root, grid[peaks.ravel()]), wide.root / 4)
     frame = last.frame.where((peaks == last.peaks).ravel(), frame) if last else frame
-    frame = adapted(side_by_side(log_joint, modes), frame, wide)
+    frame = adapted(side_by_side(log_joint, modes), frame, wide, within)
     memory[:] = [Placing(list(map(np.array, params)), prior, frame, peaks)]
     return frame
 

@@ -328,20 +328,12 @@ class TurnPairs(Operation):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnObjective(Operation):
-    """An item for each unknown of the program's objective in them: from the parameters `given`."""
+class Newton(Operation):
+    """An item for each unknown, at the maximum of the program's objective in them: from the parameters `given`."""
 
     gives = Type.TUPLE
     unknowns: tuple[str, ...]
     given: tuple[str, ...]
     batch: int  # leading axes, along which the problems are separate
-
-
-class Gradient(OnObjective):
-    """The slope of the objective in each unknown."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Newton(OnObjective):
     domains: tuple[Domain, ...]
     is_one_step: bool

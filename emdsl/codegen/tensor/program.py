@@ -82,6 +82,7 @@ class Program:
     objectives: tuple[Objective, ...]
     log_prior: Function
     score: Function
+    score_on_rows: Function  # with no results if all parameters separate from the data
     latents: Function
     memberships: Function  # with no results if there are no classes
     integrands: Function  # with no results if there is no numerical integral
@@ -92,4 +93,4 @@ class Program:
     def on_rows(self) -> list[Function]:
         """The functions of a block."""
         objectives = (objective.on_rows for objective in self.objectives if objective.on_rows)
-        return [self.e_step, self.latents, self.memberships, self.integrands, *objectives]
+        return [self.e_step, self.latents, self.memberships, self.integrands, self.score_on_rows, *objectives]

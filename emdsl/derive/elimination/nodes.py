@@ -42,7 +42,8 @@ class Nodes(Class):
         body = term.body
         for unknown, value in self.values.items():
             body = unknown.replaced_by(value, body)
-        is_answer = self.is_shared and body != term.body and term.owner.kind == "observed"
+        is_answer = self.is_shared and any(unknown.variable.array in term.owner.parents for unknown in self.values)
+        is_answer &= term.owner.kind == "observed"
         return replace(term, body=_by_answer(term, body) if is_answer else body)
 
 

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.fit.engine.coordinates import Coordinates
-from emdsl.fit.engine.curvature import Curvature, Information
+from emdsl.fit.engine.curvature import Information, curvature_at
+from emdsl.fit.engine.peak import REACH, Peak
 from emdsl.fit.engine.problem import Collapse, Point, Problem, highest
 from emdsl.numerics.tolerances import NEGLIGIBLE, NOTICEABLE
 from emdsl.rows.backend import Params
@@ -52,7 +53,7 @@ def climb_by_newton(
         free = coords.free(start.params)
         free[list(held)] = False
         if free.any():
-            information = Curvature(problem, coords, start, central=False).without_ridges(free)
+            information = curvature_at(problem, coords, start, central=False).without_ridges(free)
             root, point = information.newton_root(), start
             for point in _Climb(problem, coords, lambda _, slope: root @ (slope @ root)).points(start, tol):
                 yield point
@@ -75,10 +76,22 @@ def climb_with_sample(problem: Problem, sample: Problem, start: Point, tol: floa
     coords = Coordinates(problem.program.parameters)
     with suppress(np.linalg.LinAlgError):
         if (free := coords.free(start.params)).any():
-            information = Curvature(sample, coords, sample.at(start.params), central=False).without_ridges(free)
+            information = curvature_at(sample, coords, sample.at(start.params), central=False).without_ridges(free)
             root = information.newton_root() * np.sqrt(sample.data.count / problem.data.count)
             climb = _Climb(problem, coords, lambda _, slope: root @ (slope @ root))
             yield from climb.points(start, tol, least_promise=tol / 2)
+
+
+def climb_to_peak(problem: Problem, peak: Peak, start: Point, tol: float) -> Iterator[tuple[Point, float]]:
+    """Yields each step towards a peak that is near, and at last the end with the gain that is left."""
+    climb, point = _Climb(problem, peak.coords, lambda _, slope: peak.deviations @ (slope @ peak.deviations)), start
+    with suppress(np.linalg.LinAlgError):
+        for point in climb.points(start, tol, least_promise=tol / 2):
+            yield point, np.inf
+            if peak.distance(point.params) > REACH:
+                return
+        if 0 <= climb.promise < tol:
+            yield point, climb.promise
 
 
 def climb_profiles(problem: Problem, point: Point, tol: float) -> Iterator[Point]:
@@ -126,6 +139,7 @@ class _Climb:
     def __init__(self, problem: Problem, coords: Coordinates, first_guess: FirstGuess) -> None:
         self.problem, self.coords, self.first_guess = problem, coords, first_guess
         self.updates: list[tuple[np.ndarray, np.ndarray, float]] = []
+        self.promise = np.inf  # the gain that the last step was expected to make
 
     def points(self, start: Point, tol: float, least_promise: float = -np.inf) -> Iterator[Point]:
         """Yields ever better points, until two steps gain less than `tol`, or one promises or gains too little."""
@@ -134,7 +148,7 @@ class _Climb:
             direction = here.guess + self._correction(here.slope)
             on_plateau = self.coords.is_log & (np.abs(here.slope) < 1e-3 * tol)
             direction = np.where(on_plateau, np.clip(direction, -0.5, 0.5), direction)
-            promise = here.slope @ direction / 2
+            self.promise = promise = here.slope @ direction / 2
             if 0 < promise < least_promise:
                 return
             accepted = self._line_search(here, direction) if promise > 0 else None

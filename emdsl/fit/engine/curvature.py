@@ -31,6 +31,8 @@ class StepRule:
 
 SHORT = StepRule(drop=1e-5, slack=100, longest_log=0.01)
 NOISY = StepRule(drop=1e-3, slack=10, longest_log=0.05)  # for scores that pass through a latent's inverse covariance
+FINE = StepRule(drop=1e-11, slack=100, longest_log=1e-4)  # one side will do, if the gradient has all its digits
+LOOSE = StepRule(drop=1e-6, slack=1e4, longest_log=0.01)  # for a guide to the top, where nearly any step will do
 BY_VALUES = StepRule(drop=3e-3, slack=10, longest_log=0.1, parallel=0.1)
 WIDE = StepRule(drop=0.5, slack=3, longest_log=0.3, parallel=0.5)  # where there are corners, a step has to span many
 
@@ -64,23 +66,32 @@ class Information:
 
 
 class Curvature:
-    def __init__(self, problem: Problem, coords: Coordinates, point: Point, *, central: bool) -> None:
-        self.problem, self.coords, self.central = problem, coords, central
+    asymmetry = 0.0  # of the last matrix that was measured, with its diagonal scaled to one
+
+    def __init__(
+        self, problem: Problem, coords: Coordinates, point: Point, *, central: bool, step_rule: StepRule | None = None
+    ) -> None:
+        self.problem, self.coords, self.point, self.central = problem, coords, point, central
+        self.nearby = problem.with_nodes_held()  # no step is long enough to need others
         is_smooth = all(p.is_smooth for p in coords.parameters) and not problem.program.model.at_cusps(point.params)
-        self.step_rule = WIDE if not is_smooth else NOISY if problem.program.has_continuous else SHORT
+        self.step_rule = step_rule or (WIDE if not is_smooth else NOISY if problem.program.has_continuous else SHORT)
         self.drop = self.step_rule.drop
         self.position, self.objective = coords.position(point.params), point.objective
         self.slope = np.nan_to_num(coords.slope(point.params, problem.score(point), self.position))
 
     def measured(self, free: np.ndarray, guess: np.ndarray | None = None) -> Information:
-        """Measures the information in the free coordinates that have any. `guess` has a step for each, or zero."""
+        """Measures the information in the free coordinates that have any. `guess` has each one's unit, or zero.
+
+        A coordinate's unit is its standard error if all the others were known.
+        """
         steps, matrix = self._along(self._axes(free, guess))
         is_live = np.abs(matrix.diagonal()) > DEAD * self.drop
         steps, matrix = steps[:, is_live], matrix[np.ix_(is_live, is_live)]
         information = Information(steps, matrix, np.abs(steps).sum(1))
         for _ in range(3 if is_live.any() else 0):
             axes, values = information.principal()
-            if np.abs(values).min() > self.step_rule.parallel:
+            # A slightly negative curvature is rounding, which may have hidden that the steps are parallel.
+            if np.abs(values).min() > self.step_rule.parallel and not -100 * PARALLEL < values.min() < 0:
                 break
             steps, matrix = self._along(axes * np.sqrt(self.drop / np.maximum(np.abs(values), 1e-9)))
             information = Information(steps, matrix, information.units)
@@ -97,12 +108,13 @@ class Curvature:
             return information
         free = information.units > 0
         free[live[firmest_pivots(np.linalg.qr(ridges)[0])]] = False
-        return self.measured(free, information.units)
+        return self.measured(free, information.units / np.sqrt(self.drop))
 
-    def lengths(self, free: np.ndarray) -> np.ndarray:
-        """Returns a suitable step for each coordinate, or zero if these rows say next to nothing about it."""
+    def units(self, free: np.ndarray) -> np.ndarray:
+        """Returns each coordinate's unit, or zero if these rows say next to nothing about it."""
         steps, matrix = self._along(self._axes(free, None))
-        return np.abs(steps) @ (matrix.diagonal() > self.drop / self.step_rule.slack)
+        drops = matrix.diagonal()
+        return np.abs(steps) @ np.where(drops > self.drop / self.step_rule.slack, drops**-0.5, 0)
 
     def is_steady(self, axis: np.ndarray) -> bool:
         """Tells whether the curvature along an axis is about one, as it should be, over a long and a short step."""
@@ -115,11 +127,11 @@ class Curvature:
         ends = (self.problem.at(self.coords.params(self.position + side * step)).objective for side in (1, -1))
         return 2 * self.objective - sum(ends)
 
-    def _axes(self, free: np.ndarray, lengths: np.ndarray | None) -> np.ndarray:
+    def _axes(self, free: np.ndarray, units: np.ndarray | None) -> np.ndarray:
         parts = unflatten(self.coords.parameters, np.abs(np.where(free, self.position, 0)))
         sizes = flatten(self.coords.parameters, {name: part + part.mean() for name, part in parts.items()})
         default = np.where(self.coords.is_log, self.step_rule.longest_log / 10, 1e-4 * sizes + 1e-12)
-        lengths = default if lengths is None else np.where(lengths > 0, lengths, default)
+        lengths = default if units is None else np.where(units > 0, units * np.sqrt(self.drop), default)
         return np.diag(np.where(free, lengths, 0))[:, free]
 
     def _fall(self, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -129,19 +141,25 @@ class Curvature:
         return step, (self._slope_at(-step) - ahead) / 2 if self.central else self.slope - ahead
 
     def _slope_at(self, step: np.ndarray) -> np.ndarray:
-        point = self.problem.at(self.coords.params(self.position + step))
-        if not abs(point.objective - self.objective - self.slope @ step) < max(0.1, 100 * self.drop):
-            return np.full(len(step), np.nan)
-        try:
-            return np.nan_to_num(self.coords.slope(point.params, self.problem.score(point), self.position + step))
-        except np.linalg.LinAlgError:
-            return np.full(len(step), np.nan)
+        params, too_far = self.coords.params(position := self.position + step), max(0.1, 100 * self.drop)
+        with suppress(np.linalg.LinAlgError):
+            if self.problem.program.has_fixed_statistics:
+                slope = self.coords.slope(params, self.problem.score(self.point, params), position)
+                if abs((slope - self.slope) @ step) < 2 * too_far:
+                    return slope
+            else:
+                point = self.nearby.at(params)
+                if abs(point.objective - self.objective - self.slope @ step) < too_far:
+                    return np.nan_to_num(self.coords.slope(point.params, self.nearby.score(point), position))
+        return np.full(len(step), np.nan)
 
     def _along(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not steps.size:
             return steps, np.zeros((0, 0))
         steps, falls = (np.array(part).T for part in zip(*map(self._fitted, steps.T)))
         matrix = steps.T @ falls
+        sizes = np.sqrt(np.abs(matrix.diagonal()) + 1e-300)
+        self.asymmetry = np.abs((matrix - matrix.T) / sizes / sizes[:, None]).max()
         return steps, (matrix + matrix.T) / 2
 
     def longest(self, direction: np.ndarray) -> float:
@@ -187,6 +205,26 @@ class CurvatureByValues(Curvature):
         for i, j in itertools.combinations(range(len(drops)), 2):
             matrix[i, j] = matrix[j, i] = (self.by_values(steps[:, i] + steps[:, j]) - drops[i] - drops[j]) / 2
         return steps, np.nan_to_num(matrix, posinf=0, neginf=0)
+
+
+class DerivedCurvature(Curvature):
+    """The curvature from the module's own second derivatives, in one pass. It needs Q to be the log-likelihood."""
+
+    def _along(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not steps.size:
+            return steps, np.zeros((0, 0))
+        matrix = -self.problem.second_derivatives(self.point, self.coords.moves(self.position, steps))
+        longest = np.array([self.longest(step) for step in steps.T])
+        lengths = np.minimum(np.sqrt(self.drop / np.maximum(np.abs(matrix.diagonal()), 1e-60)), longest)
+        return steps * lengths, np.nan_to_num(matrix * np.outer(lengths, lengths))
+
+
+def curvature_at(
+    problem: Problem, coords: Coordinates, point: Point, *, central: bool, step_rule: StepRule | None = None
+) -> Curvature:
+    """Returns the cheapest way to measure the curvature near a maximum."""
+    is_derived = problem.program.whole_objective and all(p.is_smooth for p in coords.parameters)
+    return (DerivedCurvature if is_derived else Curvature)(problem, coords, point, central=central, step_rule=step_rule)
 
 
 def slope_or_zero(problem: Problem, coords: Coordinates, params: Params) -> np.ndarray:

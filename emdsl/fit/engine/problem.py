@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from emdsl.codegen.runtime.quadrature import RULE_HELD
 from emdsl.errors import FitError
 from emdsl.fit.engine.integration import Quadrature
 from emdsl.fit.engine.program import Parameter, Program
 from emdsl.language.domains import POSITIVE, Orthogonal
 from emdsl.numerics.tolerances import NEGLIGIBLE
-from emdsl.rows.backend import Params
+from emdsl.rows.backend import NEWTON_STEPS, Params
 from emdsl.rows.blocks import LOGLIK, Arrays, Block, Totals, blocks_of
 from emdsl.rows.datasets import Dataset, InMemory, Job
 from emdsl.rows.handling import end_to_end
@@ -96,12 +97,25 @@ class Problem:
     def with_rule(self, level: int, modes: int) -> "Problem":
         return replace(self, program=replace(self.program.model.with_rule(level, modes), backend=self.program.backend))
 
+    def with_nodes_held(self) -> "Problem":
+        """Returns the problem for values so near the last ones that any nodes can stay where they are."""
+        if not isinstance(self.program.integration, Quadrature):
+            return self
+        return replace(self, program=replace(self.program, sizes={**self.program.sizes, RULE_HELD: True}))
+
+    def with_rough_m_steps(self) -> "Problem":
+        """Returns the problem whose numeric M-steps only raise Q, which serves as well once EM is accelerated."""
+        if not self.program.is_numeric:
+            return self
+        return replace(self, program=replace(self.program, sizes={**self.program.sizes, NEWTON_STEPS: 2}))
+
     def total(self, params: Params, function: str | None = None, *arguments: Any) -> Totals:
         program = self.program
         self.meter.rows += self.data.count
         self.meter.work += program.integration.cost * (PASS_WORK + CELL_WORK * self.data.count * program.width)
         self.meter.watch(self.meter.stage)
-        job = Job(program.backend, program.sizes, params, program.block_rows, function, arguments)
+        keeps = program.has_sweeps and (self.data.count <= program.block_rows or program.block_rows == 1)
+        job = Job(program.backend, program.sizes, params, program.block_rows, function, arguments, keeps=keeps)
         try:
             return self.data.total(job, self.threads)
         except MemoryError as error:
@@ -144,6 +158,13 @@ class Problem:
         sweep = partial(self._sweep, point.params)
         slopes = self.program.module.score(params or point.params, point.stats, self.program.sizes, sweep)
         return {name: np.where(np.isfinite(slope), slope, 0) for name, slope in slopes.items()}
+
+    def second_derivatives(self, point: Point, directions: np.ndarray) -> np.ndarray:
+        """Returns those of the program's `whole_objective`, along directions [entry, direction]."""
+        parameters = self.program.parameters
+        parts = np.split(directions, np.cumsum([p.slots.size for p in parameters])[:-1])
+        along = {p.name: np.ascontiguousarray(part).reshape(*p.shape, -1) for p, part in zip(parameters, parts)}
+        return self.total(point.params, self.program.whole_objective, point.params, along, True)["curvature"]
 
     def settled(self, point: Point, steps: int) -> Point:
         """Returns the point after a few iterations of EM, or as many as can be taken."""

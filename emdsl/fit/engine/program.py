@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -40,10 +41,11 @@ class Parameter:
     is_linear: bool  # by itself, in each argument that it is part of, as the height of a peak is
     is_skew: bool  # a real number that multiplies a positive latent, so that its sign matters and zero is a saddle
     is_regular: bool  # Q has one maximum in it, as in a mere scale or the coefficient of a linear predictor
+    is_shape: bool  # a whole argument of built-in laws, and no location. Q seldom has several maxima in it
     has_prior: bool
     label_axes: tuple[int, ...]  # those that run over classes or levels
 
-    @property
+    @cached_property
     def count(self) -> int:
         """The number of free entries."""
         return int(self.domain.free(self.slots, self.slots).sum())
@@ -123,12 +125,15 @@ class Program:
     covariates: tuple[str, ...]
     has_density: bool  # of a continuous outcome, which can grow without bound
     has_continuous: bool  # among the latents
+    has_sweeps: bool  # over the rows, in the M-step and the gradient, for parameters that do not separate from the data
+    has_fixed_statistics: bool  # nothing is unknown, and one pass sums up the rows for all values of the parameters
+    whole_objective: str  # the module's function of the rows that is the whole objective, with its derivatives, if any
 
     @property
     def module(self) -> Module:
         return self.backend.load()
 
-    @property
+    @cached_property
     def block_rows(self) -> int:
         """The rows in a block: enough that NumPy's overhead is small, and few enough to stay in the last cache."""
         if self.independence.unit is Unit.TABLE:
@@ -142,16 +147,26 @@ class Program:
         """The parameters in which Q may have several maxima."""
         return [p for p in self.parameters if not p.is_regular]
 
-    @property
+    @cached_property
     def is_numeric(self) -> bool:
         return any(p.is_numeric for p in self.parameters)
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether EM has only classes to deal with, and a formula for everything."""
         return not (self.has_continuous or self.is_numeric or self.nonlinear)
 
     @property
+    def has_cheap_curvature(self) -> bool:
+        """Whether the objective's second derivatives cost a pass at most."""
+        return self.has_fixed_statistics or bool(self.whole_objective)
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether it has none of the usual causes of several maxima: classes, and parameters in nonlinear places."""
+        return not self.joint_classes and all(p.is_shape and not p.is_skew for p in self.nonlinear)
+
+    @cached_property
     def count(self) -> int:
         """The number of free entries in all the parameters."""
         return sum(p.count for p in self.parameters)

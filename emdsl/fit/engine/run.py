@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emdsl.fit.engine.climb import climb_by_newton, climb_from_em, climb_profiles, climb_with_sample
+from emdsl.fit.engine.climb import climb_by_newton, climb_from_em, climb_profiles, climb_to_peak, climb_with_sample
 from emdsl.fit.engine.coordinates import ends, flatten, unflatten
+from emdsl.fit.engine.peak import NEAR, REACH, Peak, peak_at, peak_near
 from emdsl.fit.engine.problem import Collapse, Point, Problem, highest
 from emdsl.numerics.tolerances import NEGLIGIBLE, NOTICEABLE
 
@@ -18,6 +19,8 @@ MAX_NEWTON = 150  # parameters whose curvature is worth measuring in the course 
 CURVATURE_PASSES = 2  # over all rows, that measuring it on a sample may be worth
 PATIENCE = 300  # iterations, over which a run that gains less than DRIFT is given up as drifting along a ridge
 DRIFT = 2e-4
+WELL_ON, NEAR_TOP = 5, 0.3  # gains of an iteration, below which the objective may be concave, and nearly quadratic
+MEASURING = 3  # passes for each parameter, that a curvature and the steps by it come to
 
 Progress = Iterator[tuple[Point, float]]  # each iterate, and an estimate of how far it lies below the limit
 
@@ -28,6 +31,7 @@ class Stopping:
     max_iter: int
     accelerate: bool = True
     rival: float = -np.inf  # an objective that the run need not go on for, if it has no hope of reaching it
+    known: Peak | None = None  # a maximum that has been reached before, so that the run can stop on its slopes
 
     def tolerance(self, point: Point) -> float:
         """Returns the tolerance at this point. A run that lies far behind need not know its maximum exactly."""
@@ -37,6 +41,9 @@ class Stopping:
 class Run:
     def __init__(self, start: Point) -> None:
         self.converged = False
+        self.peak: Peak | None = None  # the regular maximum that it is at, once that has been looked for
+        self.guide: Peak | None = None  # the curvature that was measured on the way there
+        self.examined_at = -np.inf  # the objective when a peak was last looked for
         self.begin_at(start)
 
     def move_to(self, point: Point) -> None:
@@ -57,6 +64,16 @@ class Run:
             del self.path[len(self.trace) + 1 :]
             self.move_to(point)
 
+    def examine(self, problem: Problem) -> Peak | None:
+        """Finds out whether the run has converged to a regular maximum, unless that is known already."""
+        if not self.converged:
+            self.peak = None
+        elif not (self.peak and self.peak.distance(self.point.params) < NEAR):
+            is_known = self.peak is None and abs(self.point.objective - self.examined_at) < NOTICEABLE
+            self.peak = None if is_known else peak_at(problem, self.point, self.guide)
+            self.examined_at = self.point.objective
+        return self.peak
+
     def gain(self, iterations: int) -> float:
         """Returns the rise of the objective over the last so many iterations."""
         return self.trace[-1] - self.trace[-1 - iterations] if len(self.trace) > iterations else np.inf
@@ -68,7 +85,8 @@ class Run:
 
 def iterate(problem: Problem, run: Run, stop: Stopping, sample: Problem | None = None) -> None:
     """Continues the run until it stops. `sample` is a part of the rows whose maximum the run begins near."""
-    progress = _accelerated(problem, run, stop, sample) if stop.accelerate else _plain(problem, run.point)
+    problem = problem.with_rough_m_steps() if stop.accelerate else problem
+    progress = _guided(problem, run, stop, sample) if stop.accelerate else _plain(problem, run.point)
     run.converged = False
     while len(run.trace) < stop.max_iter and not run.converged and not run.is_hopeless(stop.rival):
         if stop.accelerate and stop.tol and run.gain(PATIENCE) < DRIFT:
@@ -82,7 +100,7 @@ def iterate(problem: Problem, run: Run, stop: Stopping, sample: Problem | None =
                 raise
             return
         run.move_to(point)
-        run.converged = gap < stop.tolerance(point)
+        run.converged = gap < stop.tolerance(point) or bool(stop.known and stop.known.holds(point))
         stage = problem.meter.stage.split(",")[0]
         problem.meter.stage = f"{stage}, iteration {len(run.trace)}, objective {point.objective:.10g}"
 
@@ -101,6 +119,30 @@ def _plain(problem: Problem, point: Point) -> Progress:
         spans = (len(gains) - 1, 1) if len(gains) > 2 else ()
         ratio = max(((gains[-1] / max(gains[-1 - span], 1e-300)) ** (1 / span) for span in spans), default=1)
         yield point, gains[-1] / (1 - ratio) if ratio < 1 else np.inf
+
+
+def _guided(problem: Problem, run: Run, stop: Stopping, sample: Problem | None) -> Progress:
+    """Yields EM's accelerated iterates until the top is near, and from there the steps that its curvature gives."""
+    program, guide, began = problem.program, run.peak or run.guide, problem.meter.rows
+    for progress in () if guide else _accelerated(problem, run, stop, sample):
+        yield progress
+        gain, passes = run.gain(1), (problem.meter.rows - began) / problem.data.count / program.count
+        if program.is_plain or sample or gain > WELL_ON:
+            continue
+        # A leader's curvature will be needed in any case. Any other's is worth as much as the run has cost so far.
+        is_near = gain < NOTICEABLE or gain < NEAR_TOP and passes > 1
+        if stop.known and stop.known.distance(run.point.params) < REACH:
+            guide = stop.known
+        elif passes > MEASURING or is_near and run.point.objective > stop.rival + NOTICEABLE:
+            guide = run.guide = peak_near(problem, run.point)
+            began = problem.meter.rows
+            if is_near:
+                break
+        if guide:
+            break
+    if guide:
+        yield from climb_to_peak(problem, guide, run.point, max(stop.tolerance(run.point), problem.noise(run.point)))
+    yield from _accelerated(problem, run, stop, None)
 
 
 def _accelerated(problem: Problem, run: Run, stop: Stopping, sample: Problem | None) -> Progress:

@@ -14,7 +14,7 @@ from emdsl.algebra.nodes import Form, LogSumExp, Pick, Rows, Seen
 from emdsl.algebra.symbols import Array, Ref, ordered
 from emdsl.data.encoding.encoder import Levels
 from emdsl.derive.derivation import Derivation
-from emdsl.derive.hazards import is_regular
+from emdsl.derive.hazards import is_regular, is_shape
 from emdsl.errors import ModelError, UsageError
 from emdsl.fit.engine.program import Parameter
 from emdsl.language.domains import Simplex
@@ -71,6 +71,7 @@ class Parameters:
             is_linear=not domain.axes and all(degree(body, [param.array]) == 1 for body in uses),
             is_skew=domain.is_real and any(self._multiplies_positive_latent(param, body) for body in uses),
             is_regular=is_regular(self.derivation, param),
+            is_shape=is_shape(model, param),
             has_prior=bool(param.prior),
             label_axes=self._label_axes(param.array) if domain.is_real and shape else (),
         )

@@ -12,7 +12,6 @@ from emdsl.algebra.evaluate import evaluate
 from emdsl.codegen.compiler import Compiled
 from emdsl.codegen.numpy.module import runnable
 from emdsl.codegen.runtime.quadrature import RULE_LEVEL, RULE_MODES
-from emdsl.codegen.tensor.schedule import row_shapes
 from emdsl.data.encoding.encoder import Levels
 from emdsl.derive import precise
 from emdsl.derive.derivation import slots
@@ -101,6 +100,9 @@ class _Linker:
             covariates=tuple(v.name for v in model.covariates if v.levels is None and v not in model.bounds),
             has_density=any(v.law and not v.law.support.whole for v in model.observed),
             has_continuous=any(hidden.variable.kind == "latent" for hidden in self.joint.continuous),
+            has_sweeps=bool(self.derivation.expectation.inseparable),
+            has_fixed_statistics=not (self.derivation.e_step.steps or self.derivation.expectation.inseparable),
+            whole_objective=self.compiled.whole_objective,
         )
 
     def guess(self, params: Params, chosen: Params, rows: Block, attention: np.ndarray, rng: Rng) -> Params:
@@ -172,7 +174,7 @@ class _Linker:
         def held(shape: tuple[Expr, ...]) -> int:
             return math.prod(directions if size == DIRECTIONS else self.size(size) for size in shape)
 
-        return 8 + max(map(held, row_shapes(self.compiled.program)), default=1)
+        return 8 + max(map(held, self.compiled.row_shapes), default=1)
 
     def _directions(self, system: Newton) -> int:
         params = [self.model.param(array.name) for array in system.arrays]

@@ -9,7 +9,7 @@ from emdsl.errors import FitError
 from emdsl.fit.engine import boundary, collapse
 from emdsl.fit.engine.finish import finish
 from emdsl.fit.engine.integration import Quadrature
-from emdsl.fit.engine.problem import Collapse, Problem
+from emdsl.fit.engine.problem import Collapse, Point, Problem
 from emdsl.fit.engine.refinement import AIM, ROUGH, refined
 from emdsl.fit.engine.run import Run, Stopping, iterate
 from emdsl.fit.search.context import SearchContext
@@ -24,7 +24,10 @@ SAMPLE = 4000  # rows, at least
 HEAT = Stopping(tol=ACCURACY, max_iter=150)  # tells maxima apart; only the winner goes further
 HEAT_ON_SAMPLE = Stopping(tol=NOTICEABLE, max_iter=25)
 SECOND_LOOK_WORK = 8e8  # for the proposals of one move
+FOR_SEARCH = 0.1  # the error of quadrature that a search can bear
+WORTH_SKETCHING = 10_000  # nodes over all rows, from which a pass costs more than its overhead
 FIRST_LEVELS = 5  # of quadrature, by which a search may be refined before it begins
+FAR_FROM_EDGES = 1  # standard errors of logs, below which no edge can hold a higher maximum
 CLOSE_ON_SAMPLE = 10  # a rival this far behind on the sample may yet lead on all rows
 
 
@@ -99,8 +102,10 @@ def sample_for(problem: Problem, seed: int, fewest: int = SAMPLE) -> InMemory:
 def fit(problem: Problem, settings: Settings) -> Maximum:
     context = SearchContext(problem, sample_for(problem, settings.seed), settings.seed)
     with computing():
-        if isinstance(problem.program.integration, Quadrature):
-            aim = ROUGH if settings.accelerate else AIM  # textbook EM keeps one rule from its start to its end
+        if isinstance(rule := problem.program.integration, Quadrature):
+            if settings.accelerate and rule.nodes * context.sample.count > WORTH_SKETCHING and not rule.is_shared:
+                context.pooled = _sketched(context) or context.pooled
+            aim = FOR_SEARCH if settings.accelerate else AIM  # textbook EM keeps one rule from its start to its end
             context.problem, context.pooled, _ = refined(context.problem, context.pooled, aim, FIRST_LEVELS)
             problem = context.problem.on(problem.data)
         with suppress(_Unconfirmed):
@@ -112,6 +117,14 @@ def fit(problem: Problem, settings: Settings) -> Maximum:
         "the highest likelihood that was found is an error of rounding, as a density loses its digits there. "
         "Give other starting values with --init, or write the density in a form that does not cancel."
     )
+
+
+def _sketched(context: SearchContext) -> Point | None:
+    """Returns the pooled fit as the fewest nodes find it."""
+    with suppress(FitError):
+        sketch = SearchContext(context.problem.with_rule(0, 1), context.sample, context.seed)
+        return point if (point := context.problem.at(sketch.pooled.params)).is_valid else None
+    return None
 
 
 def _distinct(attempts: list[Attempt], apart: float, close: float) -> list[Attempt]:
@@ -154,7 +167,11 @@ class _Fit:
         self.race.run_starts(self.settings.restarts, budget.starts)
         if self.settings.screened and self.race.attempts:  # if every start collapsed, that is likely to as well
             self.race.run_from(self.settings.screened, "a neighbouring fit")
-        if self.race.tried == 1 or not self.race.attempts:
+        if not self.race.attempts or self.settings.restarts == 1:
+            return
+        if self.race.is_settled and (peak := self.race.peak) and peak.widest_log < FAR_FROM_EDGES:
+            return
+        if self.race.tried == 1 and self.program.is_plain:  # one M-step did it all
             return
         self.race.run_moves(budget.move, budget.finalists)
         if self.is_large and (context := second_look(self.problem, self.race)):
@@ -230,7 +247,7 @@ class _Fit:
             except Collapse:
                 self._drop(heat)
                 continue
-            if not collapse.is_confirmed(self.problem, self.context.sample, best.run.point.params):
+            if not (best.run.peak or collapse.is_confirmed(self.problem, self.context.sample, best.run.point.params)):
                 raise _Unconfirmed
             return best, heat, on_plateaus
         raise AllCollapsed(race.tried)
@@ -249,12 +266,17 @@ class _Fit:
                 run.begin_at(point)
                 iterate(finer, run, self.stop, self.first_context.problem if self.is_large else None)
                 continue
-            if is_finished:
+            if is_finished or self._is_at_peak(run):
                 return on_plateaus
             before, is_finished = run.point, True
             on_plateaus = finish(self.problem, run, self.stop, self.first_context.typical, is_large=self.is_large)
             if run.point.objective < before.objective + ROUGH:
                 return on_plateaus
+
+    def _is_at_peak(self, run: Run) -> bool:
+        """Tells whether the run has converged to a regular maximum, if finding that out costs less than it spares."""
+        is_worth_it = self.program.has_cheap_curvature or not (self.is_large or self.program.is_plain)
+        return self.stop.accelerate and is_worth_it and run.examine(self.problem) is not None
 
     def _contenders(self) -> list[Attempt]:
         """Returns the best attempt and those too close to call. The user's start goes first, as it wins a tie."""
@@ -285,7 +307,8 @@ class _Fit:
                 raise Collapse(run.point.params)
             if self.is_large or self.race.stop != self.stop:
                 iterate(problem, run, replace(self.stop, rival=lead), sample)
-                collapse.check_bounded(problem, run.point)
+                if not run.peak:
+                    collapse.check_bounded(problem, run.point)
         except Collapse:
             self.finalists.pop()
             self._drop(heat)

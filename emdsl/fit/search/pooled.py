@@ -22,13 +22,17 @@ def pooled(problem: Problem, point: Point, units: float, rng: np.random.Generato
     if program.has_continuous:
         point = highest(problem.settled(start, 2) for start in _blurred(problem, point, units))
     for _ in range(2 if scales else 0):
+        before = point
         for parameter in scales:
             for exponents in _exponents(parameter):
                 point = best_decade(problem, point, partial(_times, point.params, parameter.name, exponents), units)
-        point = problem.settled(point, 2)
+        point, has_moved = problem.settled(point, 2), point is not before
+        if not has_moved:
+            break
     if not program.integration.is_exact:
         point = _with_loadings(problem, problem.settled(point, 2), rng)
-    point = problem.settled(point, 12 if program.is_numeric else 0 if program.joint_classes else 2)
+    steps = 0 if program.joint_classes else 2
+    point = problem.settled(point, 12 if program.is_numeric and not program.is_simple else steps)
     return _off_saddles(problem, _off_corners(problem, point, units), units, rng)
 
 

@@ -1,6 +1,7 @@
 """Runs against one another: first the starts, then moves from the best maximum until none finds a higher one."""
 
 import itertools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from emdsl.errors import FitError
 from emdsl.fit.engine import collapse
+from emdsl.fit.engine.peak import NEAR, Peak
 from emdsl.fit.engine.problem import Collapse, Point
 from emdsl.fit.engine.run import Run, Stopping, iterate
 from emdsl.fit.search.context import SearchContext, Strategy
@@ -18,7 +20,9 @@ from emdsl.rows.backend import Params
 from emdsl.rows.independence import Rng
 
 ENOUGH = 4  # starts that must agree before the default search ends early
-USUAL_WORK = 3e8  # for starts that agree
+FEWEST, USUAL, MOST = 5, 10, 60  # starts, for a model that may have several maxima
+NEARLY_ALL = 0.8
+LIGHT = 1 / 4  # of each move's proposals, that are tried where the starts are unanimous
 MAX_ROUNDS = 12  # of moves
 
 
@@ -48,6 +52,11 @@ class Race:
     @property
     def best(self) -> Attempt:
         return max(self.attempts, key=lambda attempt: attempt.merit)
+
+    @property
+    def peak(self) -> Peak | None:
+        """The best maximum, if it is regular. Where EM has a formula for everything, that is not worth finding out."""
+        return self.best.run.examine(self.problem) if self.stop.accelerate and not self.program.is_plain else None
 
     def agreeing(self, attempt: Attempt) -> set[int]:
         """Returns the starts that reached this attempt's maximum by themselves."""
@@ -101,33 +110,55 @@ class Race:
         self.moves += 1
         self._enter(Attempt(0, Run(self.problem.at(params)), move))
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether a simple model has reached a regular maximum: from one start, or from two if it has loadings."""
+        needed = 2 if self.program.factors or any(self.program.model.sign_changes()) else 1
+        return self.program.is_simple and len(self.agreeing(self.best)) == self.tried >= needed and bool(self.peak)
+
+    @property
+    def is_unanimous(self) -> bool:
+        """Whether starts of several kinds have nearly all reached one proper maximum, or none has beaten the user's."""
+        agreed = self.agreeing(self.best)
+        is_users = bool(self.context.given) and 0 in agreed and self.tried >= FEWEST
+        is_shared = len(agreed) >= max(ENOUGH, NEARLY_ALL * self.tried)
+        return (is_users or is_shared) and (self.program.is_plain or self._known() is not None)
+
     def _wants_more(self, work: float, most_work: float) -> bool:
         program = self.program
         if not self.attempts:
             return self.tried < (30 if program.joint_classes or program.nonlinear else 4)
+        if self.is_settled:
+            return False
         agreed = len(self.agreeing(self.best))
         if not program.joint_classes and not program.nonlinear:
             is_direct = program.is_plain and len(self.attempts[0].run.trace) == 1  # one M-step did it all
             if is_direct or agreed == self.tried >= ENOUGH or self.tried >= 3 * ENOUGH:
                 return False
-        if self.tried < 10 or self.tried < 20 and work < min(USUAL_WORK, most_work / 3):
+        if self.tried < FEWEST or self.is_unanimous:
+            return self.tried < FEWEST
+        if self.tried < USUAL and work < most_work / 2:
             return True
-        return self.tried < 60 and agreed < ENOUGH and work < most_work
+        return self.tried < MOST and agreed < ENOUGH and work < most_work
 
     def run_moves(self, work: float, finalists: int = 3) -> None:
         """Tries the moves in turn, until each has failed on the best maximum. Each has `work` for its proposals."""
         rng, failures = np.random.default_rng([self.context.seed, 0, 1]), 0
+        is_light = self.is_unanimous
         for strategy in MOVES * MAX_ROUNDS:
             if failures == len(MOVES) or not self.attempts:
                 return
             self.problem.meter.stage = strategy.name
             origin = self.best
+            if is_light:
+                strategy = replace(strategy, proposals=math.ceil(LIGHT * strategy.proposals), finalists=1)
             proposals = self._proposed(strategy, origin.run.point, work, rng)
             for point in self._heats(proposals, min(strategy.finalists, finalists), origin):
                 self.moves += 1
                 self._enter(Attempt(origin.start, Run(point), strategy.name))
             enough = max(NEGLIGIBLE, 10 * self.stop.tol, (self.stop.rival - origin.merit) / 4)
             failures = 0 if self.best.merit > origin.merit + enough else failures + 1
+            is_light &= bool(failures)
 
     def _proposed(self, strategy: Strategy, origin: Point, work: float, rng: Rng) -> Iterable[Point]:
         meter = self.problem.meter
@@ -151,14 +182,24 @@ class Race:
             points, steps = points[: max(places, len(points) // 3)], 2 * steps
         return points
 
+    def _known(self) -> Peak | None:
+        """Returns the shape of the best maximum, even where that holds only close to its top."""
+        run = self.best.run
+        if self.peak or not (run.guide and run.converged):
+            return self.peak
+        return run.guide.moved_to(run.point) if run.guide.distance(run.point.params) < NEAR else None
+
     def _enter(self, attempt: Attempt) -> bool:
         """Runs it for as long as it may still win. False if it collapses."""
         problem, run, lead = self.problem, attempt.run, self.best.merit if self.attempts else -np.inf
         if not run.point.is_valid:
             return False
         self.running = attempt
+        known = self._known() if self.attempts else None
         try:
-            iterate(problem, run, replace(self.stop, rival=max(lead, self.stop.rival)))
+            iterate(problem, run, replace(self.stop, rival=max(lead, self.stop.rival), known=known))
+            if known and known.holds(run.point) and run.point.objective < self.best.run.point.objective:
+                run.move_to(self.best.run.point)
             if run.point.objective > lead + NEGLIGIBLE:
                 collapse.check_bounded(problem, run.point)
                 if self.is_wary and not collapse.is_confirmed(problem, self.context.sample, run.point.params):

@@ -22,7 +22,7 @@ def second_look(problem: Problem, race: Race) -> SearchContext | None:
     context = SearchContext(problem, sample, first.seed)
     context.pooled = first.pooled  # only its values are used
     is_easy = not program.nonlinear and all(is_exchangeable(first, best, latent) for latent in program.classes)
-    is_settled = 2 * len(race.agreeing(race.best)) > race.tried
+    is_settled = 3 * len(race.agreeing(race.best)) > race.tried
     if is_easy and is_settled and not _has_outliers(context.row_logliks(best.params), program.columns):
         return None
     return context

@@ -142,7 +142,7 @@ def strategy_for(program: Program, number: int) -> Strategy:
         return SKEWS
     if number == 0:
         return POOLED_FIT
-    if not program.nonlinear or number % 6 == 2:
+    if not program.nonlinear or number % 6 == 2 or number == 1 and program.is_simple:
         return BOOTSTRAP
     # The best of many draws is often the nearest to the broadest maximum, so some starts take a draw as it comes.
     return RANDOM_DESIGN if number % 2 else replace(RANDOM_DESIGN, proposals=3)

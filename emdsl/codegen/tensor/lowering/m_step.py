@@ -1,6 +1,7 @@
 """The functions of Q: its maximum, its gradient, and its terms for Newton's method."""
 
 import math
+from collections.abc import Sequence
 
 from sympy import Expr
 
@@ -16,6 +17,7 @@ from emdsl.codegen.tensor.lowering.scope import Scope
 from emdsl.codegen.tensor.operations import Arithmetic
 from emdsl.codegen.tensor.program import Function, Objective, Tensor
 from emdsl.derive import updates
+from emdsl.derive.definitions import Definition
 from emdsl.derive.derivation import Derivation
 from emdsl.language.domains import Domain
 
@@ -26,36 +28,20 @@ def m_step(derivation: Derivation, describe: Describe) -> Function:
     for update in derivation.updates:
         if isinstance(update, updates.Redundant):
             continue
-        names = tuple(array.name for array in update.arrays)
         if isinstance(update, updates.Newton):
-            newton = op.Newton(
-                unknowns=names,
-                given=_given(update),
-                batch=len(update.batch),
-                domains=tuple(model.param(name).domain for name in names),
-                is_one_step=bool(update.on_rows),
-            )
-            named = build.named(_applied(scope, newton), *names, comment=describe(update), is_param=True)
-            scope.arrays |= dict(zip(update.arrays, _items(scope, named, update)))
+            scope.arrays |= dict(zip(update.arrays, _newton(scope, update, describe(update))))
         else:
+            (array,) = update.arrays
             new = _formula(lower, update) if isinstance(update, updates.Formula) else _rotation(lower, update)
-            scope.arrays[update.arrays[0]] = build.named(new, *names, comment=describe(update), is_param=True)
+            scope.arrays[array] = build.named(new, array.name, comment=describe(update), is_param=True)
         lower.known.clear()
     return build.function({param.name: scope.array(param.array) for param in model.params})
 
 
-def score(derivation: Derivation) -> Function:
-    scope = Scope(derivation)
-    build, lower, slopes = scope.build, Lowering(scope), {}
-    for definition in derivation.score:
-        name, slope = definition.ref.array.name, lower.at(with_limits(definition.value), definition.ref.indices)
-        slopes[name] = build.named(slope.tensor, f"by_{name}")
-    for system in (update for update in derivation.updates if isinstance(update, updates.System) and update.on_rows):
-        names = tuple(array.name for array in system.arrays)
-        gradient = _applied(scope, op.Gradient(unknowns=names, given=_given(system), batch=len(system.batch)))
-        named = build.named(gradient, *(f"by_{name}" for name in names), comment="These do not separate from the data.")
-        slopes |= dict(zip(names, _items(scope, named, system)))
-    return build.function(slopes)
+def gradient(derivation: Derivation, slopes: Sequence[Definition]) -> Function:
+    lower = Lowering(Scope(derivation))
+    tables = {slope.ref.array.name: lower.at(with_limits(slope.value), slope.ref.indices) for slope in slopes}
+    return lower.build.function({name: lower.build.named(table.tensor, f"by_{name}") for name, table in tables.items()})
 
 
 def objective(derivation: Derivation, system: updates.Newton) -> Objective:
@@ -77,17 +63,19 @@ def objective(derivation: Derivation, system: updates.Newton) -> Objective:
     )
 
 
-def _given(system: updates.System) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(array.name for array in (*system.arrays, *arrays(system.terms, "param"))))
-
-
-def _applied(scope: Scope, operation: op.OnObjective) -> Tensor:
-    current = (scope.array(scope.model.param(name).array) for name in operation.given)
-    return scope.build.apply(operation, *current).tensor
-
-
-def _items(scope: Scope, named: Tensor, system: updates.System) -> list[Tensor]:
-    return [scope.build.part(named, op.Item(at), scope.shapes[array]) for at, array in enumerate(system.arrays)]
+def _newton(scope: Scope, system: updates.Newton, comment: str) -> list[Tensor]:
+    """Returns the unknowns' new values."""
+    build, model, names = scope.build, scope.model, tuple(array.name for array in system.arrays)
+    newton = op.Newton(
+        unknowns=names,
+        given=tuple(dict.fromkeys(array.name for array in (*system.arrays, *arrays(system.terms, "param")))),
+        batch=len(system.batch),
+        domains=tuple(model.param(name).domain for name in names),
+        is_one_step=bool(system.on_rows),
+    )
+    solved = build.apply(newton, *(scope.array(model.param(name).array) for name in newton.given))
+    named = build.named(solved.tensor, *names, comment=comment, is_param=True)
+    return [build.part(named, op.Item(at), scope.shapes[array]) for at, array in enumerate(system.arrays)]
 
 
 def _formula(lower: Lowering, update: updates.Formula) -> Tensor:

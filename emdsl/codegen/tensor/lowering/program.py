@@ -12,7 +12,7 @@ from emdsl.algebra.symbols import ROW
 from emdsl.codegen.tensor.builder import Value
 from emdsl.codegen.tensor.lowering.e_step import Describe, EStepLowering
 from emdsl.codegen.tensor.lowering.expressions import Lowering
-from emdsl.codegen.tensor.lowering.m_step import m_step, objective, score
+from emdsl.codegen.tensor.lowering.m_step import gradient, m_step, objective
 from emdsl.codegen.tensor.lowering.scope import HANDED_ON, Scope
 from emdsl.codegen.tensor.operations import Arithmetic, Read, Source
 from emdsl.codegen.tensor.products import Factor, contracted
@@ -30,7 +30,9 @@ def lowered(derivation: Derivation, describe: Describe, returns_all: bool = Fals
     objectives = tuple(objective(derivation, update) for update in derivation.updates if isinstance(update, Newton))
     latents, memberships = _latents(derivation), _memberships(derivation)
     integrands = _at_nodes(derivation, lambda step: S.Zero if step.nodes.is_shared else step.bayes.log_joint.ref)
-    readers = [latents, memberships, integrands, *(system.on_rows for system in objectives if system.on_rows)]
+    score_on_rows = gradient(derivation, derivation.score_on_rows)
+    readers = [latents, memberships, integrands, score_on_rows]
+    readers += [system.on_rows for system in objectives if system.on_rows]
     reads = (tensor.operation for function in readers for tensor in live(function))
     wanted = {read.name for read in reads if isinstance(read, Read) and read.source is Source.POSTERIOR}
     if returns_all:
@@ -40,7 +42,8 @@ def lowered(derivation: Derivation, describe: Describe, returns_all: bool = Fals
         m_step=m_step(derivation, describe),
         objectives=objectives,
         log_prior=_log_prior(derivation),
-        score=score(derivation),
+        score=gradient(derivation, derivation.score),
+        score_on_rows=score_on_rows,
         latents=latents,
         memberships=memberships,
         integrands=integrands,

@@ -1,0 +1,123 @@
+"""A regular maximum: one from which the likelihood falls away in every direction, as a quadratic does.
+
+Most fits end at one. It shows that no direction is flat, that no estimate is on an edge or running away, and that the
+arithmetic is sound, so none of those has to be looked for. Its curvature also leads any nearby run to the top.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from emdsl.fit.engine.coordinates import Coordinates
+from emdsl.fit.engine.curvature import LOOSE, curvature_at
+from emdsl.fit.engine.problem import Point, Problem
+from emdsl.rows.backend import Params
+
+MAX_MEASURED = 200  # parameters, whose curvature by differences costs less than the checks that it spares
+WIDEST_LOG = 2  # a standard error along a log or a logit, beyond which an edge is near
+MOST_INFLATED = 1000  # a standard error over what it would be were the others known. Beyond, a ridge may be flat
+PROBE = 0.3  # standard errors, over which the objective must fall as its curvature says
+MISFIT = 0.3  # the share by which it may differ
+REACH = 6  # standard errors from where a curvature was measured, within which it is a good guide
+NEAR = 1.5  # standard errors, within which a point that lies on the quadratic can only lead to its top
+
+
+@dataclass(frozen=True)
+class Peak:
+    coords: Coordinates
+    position: np.ndarray
+    objective: float
+    deviations: np.ndarray  # [coordinate, axis]: one standard error along axes that do not interact
+    free: np.ndarray  # marks the coordinates that can move
+
+    @property
+    def units(self) -> np.ndarray:
+        """Each coordinate's standard error if all the others were known, and zero for those that cannot move."""
+        units = np.zeros(len(self.free))
+        units[self.free] = 1 / np.linalg.norm(self._whitener, axis=0)
+        return units
+
+    @property
+    def errors(self) -> np.ndarray:
+        """Each coordinate's standard error."""
+        return np.linalg.norm(self.deviations, axis=1)
+
+    @property
+    def widest_log(self) -> float:
+        """The largest standard error along a log or a logit."""
+        return self.coords.log_length(self.errors)
+
+    def distance(self, params: Params) -> float:
+        """Returns how many standard errors these values lie from the top."""
+        with suppress(np.linalg.LinAlgError):
+            offset = (self.coords.position(params) - self.position)[self.free]
+            return float(np.linalg.norm(self._whitener @ offset))
+        return np.inf
+
+    @cached_property
+    def _whitener(self) -> np.ndarray:
+        return np.linalg.inv(self.deviations[self.free])
+
+    def explains(self, step: np.ndarray, fall: np.ndarray) -> bool:
+        """Tells whether the slope falls over a step as the curvature says, in every coordinate."""
+        step, fall, units = step[self.free], fall[self.free], self.units[self.free]
+        expected = self._whitener.T @ (self._whitener @ step)
+        size = np.maximum(np.abs(step) / units, np.mean(np.abs(step) / units) / 2)
+        return bool((np.abs(fall - expected) * units < 2 * MISFIT * size).all())
+
+    def moved_to(self, top: Point) -> "Peak":
+        """Returns the peak with its top at this point, which a run has reached from where it was measured."""
+        return replace(self, position=self.coords.position(top.params), objective=top.objective)
+
+    def holds(self, point: Point) -> bool:
+        """Tells whether a point is near the top, and about as far below it as the curvature says."""
+        if self.objective - point.objective > NEAR**2:
+            return False
+        fall = self.distance(point.params) ** 2 / 2
+        return fall < NEAR**2 / 2 and abs(self.objective - fall - point.objective) < 0.01 + MISFIT * fall
+
+
+def peak_near(problem: Problem, point: Point) -> Peak | None:
+    """Returns the quadratic that the objective follows about a point, if that curves down in every direction."""
+    program, coords = problem.program, Coordinates(problem.program.parameters)
+    is_smooth = all(p.is_smooth for p in program.parameters) and not program.model.at_cusps(point.params)
+    if not is_smooth or program.count > MAX_MEASURED and not program.has_cheap_curvature:
+        return None
+    with suppress(np.linalg.LinAlgError):
+        if (free := coords.free(point.params)).sum() == program.count:
+            curvature = curvature_at(problem, coords, point, central=False, step_rule=LOOSE)
+            axes, values = curvature.measured(free).principal()
+            if len(values) == program.count and curvature.asymmetry < MISFIT and values.min() > LOOSE.parallel:
+                peak = Peak(coords, curvature.position, point.objective, axes / np.sqrt(values), free)
+                return peak if (peak.errors <= MOST_INFLATED * peak.units)[free].all() else None
+    return None
+
+
+def peak_at(problem: Problem, top: Point, earlier: Peak | None = None) -> Peak | None:
+    """Returns the peak at a maximum, or None if that is not regular. One measured `earlier` on the way may serve."""
+    if earlier and earlier.distance(top.params) < NEAR and (peak := _tried(problem, earlier, top)):
+        return peak
+    measured = peak_near(problem, top)
+    return measured and _tried(problem, measured, top)
+
+
+def _tried(problem: Problem, peak: Peak, top: Point) -> Peak | None:
+    """Tries the weakest axis, which a ridge would be, and a mixture of all axes, in which any endless one shows.
+
+    Rounding can lend a coordinate a curvature that it lacks. So each one's slope must answer to the mixture too.
+    """
+    peak, count = peak.moved_to(top), peak.deviations.shape[1]
+    if not peak.widest_log < WIDEST_LOG:
+        return None
+    mixture = peak.deviations @ np.random.default_rng(0).choice([-1, 1], count) / np.sqrt(count)
+    for line in (peak.deviations[:, 0], mixture):
+        falls, slopes = [], []
+        for position in (peak.position + PROBE * line, peak.position - PROBE * line):
+            falls.append(top.objective - (probe := problem.at(peak.coords.params(position))).objective)
+            if line is mixture and probe.is_valid:
+                slopes.append(peak.coords.slope(probe.params, problem.score(probe), position))
+        if not (min(falls) > 0 and abs(sum(falls) / PROBE**2 - 1) < MISFIT):
+            return None
+    return peak if peak.explains(mixture, (slopes[1] - slopes[0]) / 2 / PROBE) else None
