@@ -62,6 +62,8 @@ class Verdict:
 def judge(problem: Problem, maximum: Maximum, *, is_identified: bool = False) -> Verdict:
     """Returns the verdict on a maximum. If the model `is_identified`, no flat directions are looked for."""
     problem.meter.stage = "finishing"
+    # A prior can make a peak of what the likelihood leaves flat.
+    is_identified |= bool(maximum.run.peak) and not any(p.has_prior for p in problem.program.parameters)
     with computing():
         return _judge(problem, maximum, is_identified)
 
@@ -77,8 +79,6 @@ def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
             classes[latent.name] = classes[latent.name].permuted(order)
             path = [relabelled(params, latent, order) for params in path]
         conventions.sort_axes()
-    # A prior can make a peak of what the likelihood leaves flat.
-    is_identified |= bool(run.peak) and not any(p.has_prior for p in program.parameters)
     freedom = _freedom(problem, maximum, conventions, is_identified)
 
     params = conventions.params

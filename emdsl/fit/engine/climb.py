@@ -86,7 +86,7 @@ def climb_to_peak(problem: Problem, peak: Peak, start: Point, tol: float) -> Ite
     """Yields each step towards a peak that is near, and at last the end with the gain that is left."""
     climb, point = _Climb(problem, peak.coords, lambda _, slope: peak.deviations @ (slope @ peak.deviations)), start
     with suppress(np.linalg.LinAlgError):
-        for point in climb.points(start, tol, least_promise=tol / 2):
+        for point in climb.points(start, tol, least_promise=tol / 100):  # one more step settles the printed digits
             yield point, np.inf
             if peak.distance(point.params) > REACH:
                 return

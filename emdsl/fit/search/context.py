@@ -41,6 +41,7 @@ class SearchContext:
     def __init__(self, problem: Problem, sample: InMemory, seed: int) -> None:
         self.problem, self.program, self.seed = problem.on(sample), problem.program, seed
         self.sample, self.rows = sample, sample.rows
+        self.scout = self  # the context in which proposals are made and ranked. It may have a cheaper integral
         self.given = {p.name: p.init for p in self.program.parameters if p.init is not None}
 
     @cached_property

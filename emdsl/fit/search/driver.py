@@ -9,7 +9,7 @@ from emdsl.errors import FitError
 from emdsl.fit.engine import boundary, collapse
 from emdsl.fit.engine.finish import finish
 from emdsl.fit.engine.integration import Quadrature
-from emdsl.fit.engine.problem import Collapse, Point, Problem
+from emdsl.fit.engine.problem import Collapse, Problem
 from emdsl.fit.engine.refinement import AIM, ROUGH, refined
 from emdsl.fit.engine.run import Run, Stopping, iterate
 from emdsl.fit.search.context import SearchContext
@@ -27,7 +27,6 @@ SECOND_LOOK_WORK = 8e8  # for the proposals of one move
 FOR_SEARCH = 0.1  # the error of quadrature that a search can bear
 WORTH_SKETCHING = 10_000  # nodes over all rows, from which a pass costs more than its overhead
 FIRST_LEVELS = 5  # of quadrature, by which a search may be refined before it begins
-FAR_FROM_EDGES = 1  # standard errors of logs, below which no edge can hold a higher maximum
 CLOSE_ON_SAMPLE = 10  # a rival this far behind on the sample may yet lead on all rows
 
 
@@ -104,7 +103,7 @@ def fit(problem: Problem, settings: Settings) -> Maximum:
     with computing():
         if isinstance(rule := problem.program.integration, Quadrature):
             if settings.accelerate and rule.nodes * context.sample.count > WORTH_SKETCHING and not rule.is_shared:
-                context.pooled = _sketched(context) or context.pooled
+                _sketch(context)
             aim = FOR_SEARCH if settings.accelerate else AIM  # textbook EM keeps one rule from its start to its end
             context.problem, context.pooled, _ = refined(context.problem, context.pooled, aim, FIRST_LEVELS)
             problem = context.problem.on(problem.data)
@@ -119,12 +118,12 @@ def fit(problem: Problem, settings: Settings) -> Maximum:
     )
 
 
-def _sketched(context: SearchContext) -> Point | None:
-    """Returns the pooled fit as the fewest nodes find it."""
+def _sketch(context: SearchContext) -> None:
+    """Lets the fewest nodes find the pooled fit and make the proposals, unless they find nothing."""
     with suppress(FitError):
-        sketch = SearchContext(context.problem.with_rule(0, 1), context.sample, context.seed)
-        return point if (point := context.problem.at(sketch.pooled.params)).is_valid else None
-    return None
+        scout = SearchContext(context.problem.with_rule(0, 1), context.sample, context.seed)
+        if (pooled := context.problem.at(scout.pooled.params)).is_valid:
+            context.scout, context.pooled = scout, pooled
 
 
 def _distinct(attempts: list[Attempt], apart: float, close: float) -> list[Attempt]:
@@ -169,7 +168,7 @@ class _Fit:
             self.race.run_from(self.settings.screened, "a neighbouring fit")
         if not self.race.attempts or self.settings.restarts == 1:
             return
-        if self.race.is_settled and (peak := self.race.peak) and peak.widest_log < FAR_FROM_EDGES:
+        if self.race.is_settled and self.race.is_far_from_edges:
             return
         if self.race.tried == 1 and self.program.is_plain:  # one M-step did it all
             return

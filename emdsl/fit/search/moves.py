@@ -225,6 +225,7 @@ def _corners(context: SearchContext, params: Params, rng: Rng) -> Iterator[Param
 
 
 SKEWS = Strategy("skews", skews, proposals=2 * MAX_SKEWS, finalists=3)
+EDGES = Strategy("edges", edges, proposals=16, finalists=3)
 MOVES = (
     Strategy("relabelling", relabelling, proposals=26, finalists=3),
     Strategy("scan", scan, proposals=80, finalists=3),
@@ -232,6 +233,6 @@ MOVES = (
     Strategy("bump hunting", bump_hunting, proposals=12, finalists=2),
     Strategy("neighbourhoods", neighbourhoods, proposals=24, finalists=2),
     SKEWS,
-    Strategy("edges", edges, proposals=16, finalists=3),
+    EDGES,
     Strategy("annealing", annealing, proposals=2, finalists=2),
 )

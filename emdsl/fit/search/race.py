@@ -13,7 +13,7 @@ from emdsl.fit.engine.peak import NEAR, Peak
 from emdsl.fit.engine.problem import Collapse, Point
 from emdsl.fit.engine.run import Run, Stopping, iterate
 from emdsl.fit.search.context import SearchContext, Strategy
-from emdsl.fit.search.moves import MOVES
+from emdsl.fit.search.moves import EDGES, MOVES
 from emdsl.fit.search.starts import strategy_for
 from emdsl.numerics.tolerances import NEGLIGIBLE
 from emdsl.rows.backend import Params
@@ -21,6 +21,8 @@ from emdsl.rows.independence import Rng
 
 ENOUGH = 4  # starts that must agree before the default search ends early
 FEWEST, USUAL, MOST = 5, 10, 60  # starts, for a model that may have several maxima
+START_WORK = 2e8  # for the proposals of one start
+FAR_FROM_EDGES = 1  # standard errors of logs and logits, below which no edge is likely to hold a higher maximum
 NEARLY_ALL = 0.8
 LIGHT = 1 / 4  # of each move's proposals, that are tried where the starts are unanimous
 MAX_ROUNDS = 12  # of moves
@@ -84,9 +86,10 @@ class Race:
         if any(np.ptp(value) > 0 and not self.program.parameter(name).is_mixing for name, value in given.items()):
             return context.pooled.params | given
         strategy, rng = strategy_for(self.program, number), np.random.default_rng([context.seed, number])
-        proposals = list(itertools.islice(strategy.propose(context, context.pooled, rng), strategy.proposals))
-        finalists = self._heats(map(self.problem.at, proposals), 1) if len(proposals) > 1 else []
-        return (finalists[0].params if finalists else proposals[0]) | given
+        if strategy.proposals == 1:
+            return next(strategy.propose(context.scout, context.scout.pooled, rng)) | given
+        proposals = list(self._proposed(strategy, context.scout.pooled, START_WORK, rng))
+        return [*self._heats(proposals, 1), proposals[0]][0].params | given
 
     def run_starts(self, restarts: int | None, most_work: float) -> None:
         began = self.problem.meter.work
@@ -101,7 +104,7 @@ class Race:
 
     def run_best_of(self, starts: Iterable[Params], places: int) -> None:
         """Runs out the starts that lead after a few steps. Only those count as tried."""
-        for point in self._heats(map(self.problem.at, starts), places, self.best if self.attempts else None):
+        for point in self._heats(map(self.problem.at, starts), places, self.best.run.point if self.attempts else None):
             self.tried += 1
             self.collapsed += not self._enter(Attempt(self.tried - 1, Run(point)))
 
@@ -115,6 +118,11 @@ class Race:
         """Whether a simple model has reached a regular maximum: from one start, or from two if it has loadings."""
         needed = 2 if self.program.factors or any(self.program.model.sign_changes()) else 1
         return self.program.is_simple and len(self.agreeing(self.best)) == self.tried >= needed and bool(self.peak)
+
+    @property
+    def is_far_from_edges(self) -> bool:
+        """Whether the best maximum is regular, with its scales and probabilities too well known to lie on an edge."""
+        return self.peak is not None and self.peak.widest_log < FAR_FROM_EDGES
 
     @property
     def is_unanimous(self) -> bool:
@@ -152,31 +160,37 @@ class Race:
             origin = self.best
             if is_light:
                 strategy = replace(strategy, proposals=math.ceil(LIGHT * strategy.proposals), finalists=1)
-            proposals = self._proposed(strategy, origin.run.point, work, rng)
-            for point in self._heats(proposals, min(strategy.finalists, finalists), origin):
-                self.moves += 1
-                self._enter(Attempt(origin.start, Run(point), strategy.name))
+            if not (is_light and strategy is EDGES and self.is_far_from_edges):
+                self._try_move(strategy, origin, work, min(strategy.finalists, finalists), rng)
             enough = max(NEGLIGIBLE, 10 * self.stop.tol, (self.stop.rival - origin.merit) / 4)
             failures = 0 if self.best.merit > origin.merit + enough else failures + 1
             is_light &= bool(failures)
 
+    def _try_move(self, strategy: Strategy, origin: Attempt, work: float, places: int, rng: Rng) -> None:
+        scout, point = self.context.scout, origin.run.point
+        scouted = point if scout is self.context else scout.problem.at(point.params)
+        for leader in self._heats(self._proposed(strategy, scouted, work, rng), places, scouted):
+            self.moves += 1
+            start = leader if scout is self.context else self.problem.at(leader.params)
+            self._enter(Attempt(origin.start, Run(start), strategy.name))
+
     def _proposed(self, strategy: Strategy, origin: Point, work: float, rng: Rng) -> Iterable[Point]:
-        meter = self.problem.meter
+        meter, scout = self.problem.meter, self.context.scout
         limit = meter.work + work
-        for params in itertools.islice(strategy.propose(self.context, origin, rng), strategy.proposals):
-            yield self.problem.at(params)
+        for params in itertools.islice(strategy.propose(scout, origin, rng), strategy.proposals):
+            yield scout.problem.at(params)
             if meter.work > limit:
                 return
 
-    def _heats(self, entrants: Iterable[Point], places: int, origin: Attempt | None = None) -> list[Point]:
+    def _heats(self, entrants: Iterable[Point], places: int, origin: Point | None = None) -> list[Point]:
         """Picks the leaders by successive halving: the best third goes on, for twice as many steps.
 
         A point that returns to the origin is out.
         """
-        level = origin.run.point.objective if origin else np.inf
+        level = origin.objective if origin else np.inf
         points, steps = [point for point in entrants if point.is_valid], 1
         while len(points) > places:
-            points = [self.problem.settled(point, steps) for point in points]
+            points = [self.context.scout.problem.settled(point, steps) for point in points]
             points = [point for point in points if not abs(level - point.objective) < NEGLIGIBLE]
             points.sort(key=lambda point: -point.objective)
             points, steps = points[: max(places, len(points) // 3)], 2 * steps
