@@ -71,6 +71,8 @@ def printable(text: str) -> str:
 
 def width(text: str) -> int:
     """Returns the number of terminal cells that the text fills."""
+    if text.isascii():
+        return len(text)
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 

@@ -15,11 +15,12 @@ def length(expr: Expr) -> int:
     return 1 + sum(map(length, expr.args))
 
 
+@remembered
 def in_order(expr: Expr, kind: type[Add] | type[Mul]) -> Sequence[Expr]:
     """Returns the terms or the factors, in an order that is the same in every run."""
-    if length(expr) > SORTED:
+    if length(expr) > SORTED or not isinstance(expr, kind):
         return kind.make_args(expr)
-    return expr.as_ordered_terms() if kind is Add else expr.as_ordered_factors()
+    return tuple(expr.as_ordered_terms() if kind is Add else expr.as_ordered_factors())
 
 
 @remembered

@@ -89,7 +89,7 @@ def numerator_in(rational: Expr, t: sympy.Symbol) -> list[int]:
 
     All else is given a random value, which leaves a polynomial in one variable.
     """
-    ring, variable = sympy.ring([t], sympy.GF(PRIME))
+    ring, variable = _ring(t)
     rng = random.Random(0)
 
     def checked(top: Any, bottom: Any) -> tuple[Any, Any]:
@@ -127,6 +127,11 @@ def numerator_in(rational: Expr, t: sympy.Symbol) -> list[int]:
     top //= _gcd(top, bottom)
     top //= _gcd(top, top.diff(variable))
     return sorted(power for (power,) in top)
+
+
+@remembered
+def _ring(t: sympy.Symbol) -> tuple[Any, Any]:
+    return sympy.ring([t], sympy.GF(PRIME))
 
 
 def _power(polynomial: Any, exponent: int) -> Any:

@@ -33,10 +33,7 @@ class Index(sympy.Symbol):
     def __new__(
         cls, letter: str, size: Expr | int, kind: Kind = "plain", of: str = "", holders: tuple[str, ...] = ()
     ) -> "Index":
-        index = sympy.Symbol.__xnew__(cls, letter, integer=True, positive=True)
-        index.size, index.kind, index.of = sympy.Integer(size) if isinstance(size, int) else size, kind, of
-        index.holders = holders
-        return index
+        return _index(letter, sympy.Integer(size) if isinstance(size, int) else size, kind, of, holders)
 
     def _hashable_content(self) -> tuple[Any, ...]:
         return (self.name, self.kind, self.of, self.size, self.holders)
@@ -61,6 +58,13 @@ class Index(sympy.Symbol):
         while letter in letters:
             letter += "'"
         return Index(letter, self.size, of=self.of if self.kind == "plain" else "")
+
+
+@remembered
+def _index(letter: str, size: Expr, kind: Kind, of: str, holders: tuple[str, ...]) -> Index:
+    index = sympy.Symbol.__xnew__(Index, letter, integer=True, positive=True)
+    index.size, index.kind, index.of, index.holders = size, kind, of, holders
+    return index
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from emdsl.api.fitting import Fitting, Uncertainty, checked_options
 from emdsl.api.selection import Selection, selected
 from emdsl.api.steps import Steps
 from emdsl.api.values import Codes, Names, check_idle, checked_request, numbers, true_numbers, warn_if_unused
-from emdsl.codegen.compiler import Compiled, Compiler
+from emdsl.codegen.compiler import Compiled, compiler_of
 from emdsl.data import binding
 from emdsl.data.columns.request import Request
 from emdsl.data.output.columns import Columns
@@ -64,7 +64,7 @@ class Model:
 
     def __init__(self, name: str, source: Source, consts: Mapping[str, Any]) -> None:
         self._ir = check_model(name, source, {key: _as_text(key, value) for key, value in consts.items()})
-        self._compiler = Compiler(self._ir)
+        self._compiler = compiler_of(self._ir)
         self._compiled(())  # so that a model with no exact EM is refused at once
 
     @property
@@ -131,7 +131,7 @@ class Model:
     def source(self, *, missing: str | Iterable[str] = (), short: bool = False) -> str:
         """Returns the module that the NumPy back end runs, or with `short` the formulas as a student codes them."""
         compiled = self._compiled(missing)
-        return short_source(compiled.derivation) if short else compiled.source
+        return short_source(compiled.derivation) if short else compiled.standalone_source
 
     def check(
         self,

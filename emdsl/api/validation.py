@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from emdsl.algebra.evaluate import evaluate
-from emdsl.codegen.compiler import Compiler
+from emdsl.codegen.compiler import Compiler, compiler_of
 from emdsl.data.columns.design import Design
 from emdsl.derive.derivation import Derivation
 from emdsl.derive.recall import recalled
@@ -43,7 +43,7 @@ def checked_compiler(record: Record, title: str) -> Compiler:
     _check_consts(model, record)
     _check_data(model, record)
     _require_keys("sizes", record.sizes, [size.name for size in model.free_sizes])
-    compiler = Compiler(nested(model, record.nesting) if record.nesting else model)
+    compiler = compiler_of(nested(model, record.nesting) if record.nesting else model)
     shapes = linking.shapes(model, record.sizes)
     _check_columns(model, record, shapes)
     _check_estimates(model, record, {param.name: shapes[param.name] for param in model.params})

@@ -1,8 +1,9 @@
 """The path from a model's text to its derivation and its module."""
 
+import gc
 import pickle
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from types import ModuleType
@@ -10,7 +11,7 @@ from typing import Any
 
 from sympy import Expr
 
-from emdsl.codegen.numpy.module import Printer, load, source
+from emdsl.codegen.numpy.module import Printer, load, source, standalone_source
 from emdsl.codegen.tensor.lowering.program import lowered
 from emdsl.codegen.tensor.program import Program
 from emdsl.codegen.tensor.schedule import row_shapes
@@ -24,6 +25,18 @@ from emdsl.language.model.groupings import Nesting, one_in_another
 from emdsl.language.model.ir import Model
 from emdsl.rows.backend import Module
 from emdsl.typeset.comments import describer, obstacle
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Holds back the garbage collector, which would walk the whole heap many times as the expressions pile up."""
+    if was_on := gc.isenabled():  # so only a thread that will turn it on again turns it off
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Compiler:
@@ -48,7 +61,7 @@ class Compiler:
     def nested(self, nesting: Nesting) -> "Compiler":
         """Returns the compiler for data whose groupings lie in each other in this way."""
         if nesting not in self.nestings:
-            self.nestings[nesting] = Compiler(nested(self.model, nesting))
+            self.nestings[nesting] = compiler_of(nested(self.model, nesting))
         return self.nestings[nesting]
 
     @cached_property
@@ -64,11 +77,18 @@ class Compiler:
         return self.nested(one_in_another(self.model.nesting)).usual
 
 
+@lru_cache(maxsize=64)
+def compiler_of(model: Model) -> Compiler:
+    """Returns the model's compiler, with what it has compiled if the model was used lately."""
+    return Compiler(model)
+
+
 class Compiled:
     """The algorithm for data in which the variables `missing` have empty cells."""
 
     options: tuple[bool, ...] = ()
 
+    @_uncollected()
     def __init__(self, model: Model, missing: Collection[str]) -> None:
         self.model, self.missing = model, frozenset(missing)
         try:
@@ -86,12 +106,21 @@ class Compiled:
         return derive(self.model, self.missing)
 
     @cached_property
+    @_uncollected()
     def program(self) -> Program:
-        return lowered(self.derivation, describer(self.derivation))
+        """The tensor program that a fit runs. No one reads its comments, so their formulas are not typeset."""
+        return lowered(self.derivation, lambda part: "As derived.")
 
     @cached_property
+    @_uncollected()
     def source(self) -> str:
         return source(self.program, self.derivation)
+
+    @cached_property
+    @_uncollected()
+    def standalone_source(self) -> str:
+        """The same code as `source`, with the lesson's formulas in its comments and no import of emdsl."""
+        return standalone_source(lowered(self.derivation, describer(self.derivation)), self.derivation)
 
     @cached_property
     def row_shapes(self) -> frozenset[tuple[Expr, ...]]:
@@ -135,6 +164,7 @@ class CompiledPosterior(Compiled):
         return derive_posterior(self.model, self.missing, *self.options)
 
     @cached_property
+    @_uncollected()
     def program(self) -> Program:
         return lowered(self.derivation, lambda part: "", returns_all=True)
 

@@ -36,7 +36,7 @@ NO_INVERSE = {
 }
 
 # Frozen, the equations of many parameters are one and the same.
-_cancel, _factor = remembered(sympy.cancel), remembered(sympy.factor)
+_factor = remembered(sympy.factor)
 
 
 class _Frozen:
@@ -77,7 +77,7 @@ class _Equation:
         variable, rational = _rational(slope, unknown)
         self.frozen, self.variable = frozen, frozen.thaw(variable)
         self.slope = _manageable(rational, variable, frozen)
-        numerator, self.denominator = sympy.fraction(_cancel(self.slope))
+        numerator, self.denominator = sympy.fraction(_cancelled(self.slope))
         number, factors = _factors(numerator)
         self.multiplicities = {f: n for f, n in factors if f.has(T, unknown) and f not in (T, unknown)}
         self.cofactor = Mul(number, *(f**n for f, n in factors if f not in self.multiplicities))
@@ -86,7 +86,7 @@ class _Equation:
             raise NoFormula(_mixture(variable))
         if not self.polynomial.has(T):
             raise NoFormula("the slope never changes sign")
-        self.coefficients = sympy.Poly(self.polynomial, T).all_coeffs()
+        self.coefficients = _coefficients(self.polynomial)
         self.degree = len(self.coefficients) - 1
 
     def thawed(self, expr: Expr) -> Expr:
@@ -104,7 +104,7 @@ class _Equation:
 
     def oriented(self) -> tuple[Expr, ...]:
         """Returns the coefficients, signed so that the polynomial is positive where the slope is."""
-        orientation = sign(self.thawed(self.cofactor / sympy.factor(self.denominator)))
+        orientation = sign(self.thawed(self.cofactor / _factor(self.denominator)))
         if not orientation or max(self.multiplicities.values()) > 1:
             raise NoFormula("which of its two roots is the maximum depends on the data")
         return tuple(self.thawed(sympy.factor_terms(orientation * c)) for c in self.coefficients)
@@ -139,7 +139,7 @@ def solve(target: Ref, terms: Expr, slope: Expr) -> Formula:
         value=_invert(variable, root),
         terms=terms,
         slope=slope,
-        equation=equation.thawed(sympy.collect(sympy.expand(equation.polynomial), T)),
+        equation=equation.thawed(Add(*(c * T**power for power, c in enumerate(equation.coefficients[::-1])))),
         variable=variable,
         coefficients=quadratic,
         rejected=rejected,
@@ -179,12 +179,26 @@ def _is_small(expr: Expr) -> bool:
 
 
 @remembered
+def _cancelled(rational: Expr) -> Expr:
+    """Returns it in lowest terms. Given a pair, sympy does not simplify first."""
+    number, numerator, denominator = sympy.cancel(rational.as_numer_denom())
+    return number * (numerator / denominator)
+
+
+@remembered
+def _coefficients(polynomial: Expr) -> tuple[Expr, ...]:
+    """Returns those of the powers of t, from the highest, multiplied out."""
+    terms = [(term.xreplace({T: S.One}), term.as_powers_dict()[T]) for term in Add.make_args(sympy.expand(polynomial))]
+    degree = max(power for _, power in terms)
+    return tuple(Add(*(c for c, power in terms if power == wanted)) for wanted in range(degree, -1, -1))
+
+
+@remembered
 def _factors(numerator: Expr) -> tuple[Expr, list[tuple[Expr, int]]]:
-    """Factors a polynomial in t. From one of high degree, only the power of t in front is split off."""
-    polynomial = sympy.Poly(numerator, T)
-    if polynomial.degree() <= MAX_FACTORED:
+    """Factors a polynomial in t that is multiplied out. Of a high degree, only the power of t in front is split off."""
+    if all(power.exp <= MAX_FACTORED for power in numerator.atoms(Pow) if power.base == T):
         return sympy.factor_list(numerator)
-    (power,), rest = polynomial.terms_gcd()
+    (power,), rest = sympy.Poly(numerator, T).terms_gcd()
     return S.One, [(T, power), (rest.as_expr(), 1)]
 
 

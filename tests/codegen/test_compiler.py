@@ -1,14 +1,17 @@
 """Models that the compiler must accept, and at a bounded cost."""
 
+import ast
+import gc
 import tracemalloc
 
 import numpy as np
 import pytest
 from helpers.large import LARGE
-from helpers.world import ZOO, parsed
+from helpers.world import ZOO, bundled, parsed
 from scipy import stats
 
 import emdsl
+from emdsl.codegen.numpy import library
 from emdsl.fit.linking import shapes as shapes_of
 
 MAX_CODE = 150_000  # characters
@@ -27,6 +30,34 @@ def m_steps(text, data, start, count):
 def test_code_and_lesson_stay_short(name):
     model = emdsl.parse(LARGE[name])
     assert len(model.source()) < MAX_CODE and len(str(model.derive())) < MAX_CODE
+
+
+@pytest.mark.parametrize("name", ["regression_mixture", "confirmatory_factors", "logistic_mixed", "tobit"])
+def test_a_fit_runs_the_code_that_is_shown(name):
+    def statements(source):
+        return {ast.dump(node) for node in ast.parse(source).body if not isinstance(node, ast.Import | ast.ImportFrom)}
+
+    assert statements(bundled(name)._compiler.usual.source) < statements(bundled(name).source())
+
+
+def test_each_kernel_that_can_be_copied_can_be_imported():
+    assert library.homes().keys() == set(filter(str.isidentifier, library.definitions()))
+
+
+def test_a_model_is_compiled_once_for_each_setting_of_its_consts():
+    two, again, three = (emdsl.load("poisson_mixture", K=count)._compiler.usual for count in (2, 2, 3))
+    assert two is again and two.source != three.source
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+def test_a_refusal_leaves_the_garbage_collector_as_it_was(is_on):
+    (gc.enable if is_on else gc.disable)()
+    try:
+        with pytest.raises(emdsl.Error, match="does not depend"):
+            emdsl.parse("param a[2] : real\nobserved y ~ Normal(a[1], sd=1)")
+        assert gc.isenabled() == is_on
+    finally:
+        gc.enable()
 
 
 def test_named_covariates_give_least_squares_in_one_step():

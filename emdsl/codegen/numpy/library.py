@@ -1,11 +1,13 @@
-"""Copies of the runtime's definitions, for a module that must stand alone."""
+"""The runtime's definitions: imported by a module that a fit runs, and copied into one that must stand alone."""
 
 import ast
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from types import ModuleType
 
 from emdsl.codegen.runtime import laplace, newton, quadrature
 from emdsl.language.domains import DOMAINS, Domain
@@ -56,6 +58,7 @@ RUNTIME = (
     sparse,
     laplace,
 )
+DOMAIN_MODULES = tuple(dict.fromkeys(sys.modules[domain.__module__] for domain in (Domain, *DOMAINS)))
 NEWTON_CALLS = ("inside", "tangents", "restricted")  # all that an M-step asks of a domain
 
 
@@ -66,18 +69,30 @@ class Definition:
 
 
 @cache
+def homes() -> dict[str, ModuleType]:
+    """Returns the module that defines each name. Parsing them all would take longer than most fits do."""
+    defined = re.compile(r"^(?:def |class |(?=\w+ = ))(\w+)", re.MULTILINE)
+    modules = (*DOMAIN_MODULES, *RUNTIME)
+    return {name: module for module in modules for name in defined.findall(inspect.getsource(module))}
+
+
+def imported_by(code: str) -> list[str]:
+    """Returns the lines that import all that the code needs."""
+    used = set(re.findall(r"\w+", code))
+    return [*_imports(used), *(f"from {home.__name__} import {name}" for name, home in homes().items() if name in used)]
+
+
+@cache
 def definitions() -> dict[str, Definition]:
-    domains = dict.fromkeys(inspect.getmodule(domain) for domain in (Domain, *map(type, DOMAINS)))
     by_name, members = {}, _reachable(NEWTON_CALLS, _members_read_by)
-    for module in (*domains, *RUNTIME):
-        assert module is not None
+    for module in (*DOMAIN_MODULES, *RUNTIME):
         source = inspect.getsource(module)
         lines = source.splitlines()
         for node in ast.parse(source).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign):
                 name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
                 text = "\n".join(_lines_of(node, lines))
-                if module in domains and isinstance(node, ast.ClassDef):
+                if module in DOMAIN_MODULES and isinstance(node, ast.ClassDef):
                     text = "\n".join(_with_only(members, node, lines))
                 assert name not in by_name, f"{name} is defined twice, and a module has one namespace"
                 by_name[name] = Definition(text, names_in(ast.parse(text)))

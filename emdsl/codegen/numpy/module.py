@@ -54,21 +54,35 @@ PURPOSES = {
 
 
 def source(program: Program, derivation: Derivation) -> str:
-    model = derivation.model
-    printer = Printer(program, model)
-    integrated = [*printer.laws(), *filter(None, ["\n".join(integrals.printed(derivation))])]
-    code = "\n\n\n".join("\n".join(lines) for lines in (*printer.functions(), [_fit(derivation)]))
+    """Returns the module that a fit runs, which imports its kernels."""
+    constants, functions, integrated = _parts(program, derivation)
+    code = "\n\n\n".join([constants, *functions, *integrated])
+    return "\n".join([*library.imported_by(code), code, ""])
+
+
+def standalone_source(program: Program, derivation: Derivation) -> str:
+    """Returns the module for a reader, with the model's text, a small `fit`, and copies of the kernels."""
+    constants, functions, integrated = _parts(program, derivation)
+    code, lines = "\n\n\n".join([*functions, _fit(derivation)]), derivation.model.text.strip().splitlines()
     imports, kernels = library.needed_by("\n".join([code, *integrated]))
-    users = printer.identifiers().users
     head = [
         '"""EM for the model below, derived by emdsl. Call `fit`. Arrays hold the rows along their last axis."""',
-        "\n".join(comment("\n".join(printable(line.expandtabs(4)) for line in model.text.strip().splitlines()))),
+        "\n".join(comment("\n".join(printable(line.expandtabs(4)) for line in lines))),
         "\n".join(imports),
-        "\n".join(f"{users[array.name]} = {constant(value)}" for array, value in model.consts.items()),
+        constants,
     ]
     parts = ["\n\n".join(filter(None, head)), code, "# What follows is the same for every model.", *kernels]
     parts += ["# What this model integrates.", *integrated] if integrated else []
     return "\n\n\n".join(parts) + "\n"
+
+
+def _parts(program: Program, derivation: Derivation) -> tuple[str, list[str], list[str]]:
+    """Returns the text of the constants, of the program's functions, and of what the model integrates."""
+    printer = Printer(program, model := derivation.model)
+    integrated = [*printer.laws(), *filter(None, ["\n".join(integrals.printed(derivation))])]
+    users = printer.identifiers().users
+    constants = "\n".join(f"{users[array.name]} = {constant(value)}" for array, value in model.consts.items())
+    return constants, ["\n".join(lines) for lines in printer.functions()], integrated
 
 
 @functools.lru_cache(maxsize=64)
@@ -93,7 +107,7 @@ class Printer:
 
     def __init__(self, program: Program, model: Model) -> None:
         self.program, self.users = program, model.names
-        self.reserved = [*MODULE_NAMES.split(), *library.IMPORTS, *library.definitions()]
+        self.reserved = [*MODULE_NAMES.split(), *library.IMPORTS, *library.homes()]
         self.names: dict[Objective, str] = {}
         for objective in program.objectives:
             self.names[objective] = name = self.identifiers().fresh("q_" + "_".join(objective.unknowns[:3]))

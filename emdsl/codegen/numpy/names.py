@@ -12,6 +12,7 @@ from emdsl.codegen.tensor.operations import Arithmetic
 from emdsl.codegen.tensor.program import Tensor
 
 LONGEST = 28  # characters, beyond which a name that spells a formula out is no help
+UNUSABLE = (*keyword.kwlist, *dir(builtins), "l", "I", "O")
 PHRASES: dict[object, str] = {
     Arithmetic.ADD: "{}_plus_{}",
     Arithmetic.SUBTRACT: "{}_minus_{}",
@@ -59,7 +60,7 @@ class Identifiers:
     """Python names that clash with nothing. The user's own are reserved first, and changed only where they must be."""
 
     def __init__(self, reserved: Iterable[str], users: Iterable[str] = ()) -> None:
-        self.taken = {*reserved, *keyword.kwlist, *dir(builtins), "l", "I", "O"}
+        self.taken = {*reserved, *UNUSABLE}
         self.users = {name: self.fresh(name, "_") for name in users}
 
     def fresh(self, hint: str, suffix: str = "") -> str:

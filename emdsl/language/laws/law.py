@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -112,7 +113,7 @@ class Formal:
     must_be_named: bool = False
     domain: Support | None = None
 
-    @property
+    @cached_property
     def symbol(self) -> Ref:
         return Array(f"#{self.name}", "param")[()]
 

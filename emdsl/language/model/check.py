@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from sympy import Expr
@@ -34,11 +34,16 @@ MAX_READINGS = 5
 
 
 def check_model(name: str, source: Source, settings: Mapping[str, str], nesting: Nesting = ()) -> Model:
-    """Returns the checked model.
+    """Returns the checked model, which is the same object if it was asked for lately.
 
     `settings` holds the text of the consts that are overridden. `nesting` is what data have shown, if any have.
     """
-    statements = parse_model(source)
+    return _checked(name, source, tuple(settings.items()), nesting)
+
+
+@lru_cache(maxsize=256)
+def _checked(name: str, source: Source, overridden: tuple[tuple[str, str], ...], nesting: Nesting) -> Model:
+    statements, settings = parse_model(source), dict(overridden)
     if len(statements) > limits.MAX_STATEMENTS:
         span = statements[limits.MAX_STATEMENTS].name.span
         raise ModelError(span, f"the model has more than {limits.MAX_STATEMENTS} statements, which is the limit")

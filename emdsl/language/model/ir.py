@@ -70,7 +70,7 @@ class Derived:
         return Parameter(Array(self.name, "param"), self.value.shape, domain, None, None, self.span)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     name: str
     source: Source
