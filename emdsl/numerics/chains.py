@@ -1,7 +1,9 @@
 """Forward-backward for a Markov chain, without a Python loop over its steps.
 
-The chain is cut into chunks that advance side by side. Each chunk is first reduced to one matrix, from the state before
-it to its last state; products of those give every chunk the message that it starts from.
+The chain is cut into chunks that advance side by side, each from the message that its neighbour ends with. To find
+those, each chunk is reduced to one matrix, from the state before it to its last state, and the matrices are multiplied.
+That takes K³ work a step. But most chains soon forget where they began, so with many states the chunks first try
+beginning from a guess, and then from their neighbours' last messages, until those no longer change.
 """
 
 from collections.abc import Callable
@@ -15,6 +17,10 @@ NO_MOVE = -700  # a lower log of a transition is the finite stand-in for that of
 # Scaled probabilities are fast, and safe if every state can follow every other with a log above this. Otherwise a state
 # whose weight underflows could still turn out to be the only possible one.
 SAFE_TO_SCALE = -80
+MANY_STATES = 6  # from which it pays to avoid the chunks' matrices, and logs
+MOST_IN_LOGS = 12  # states. With more, the matrices take longer in logs than a Python loop over the steps
+MEMORY = 40  # steps, in which a chain has mostly forgotten where it began
+SAME = 1e-12  # the relative difference of two messages that may be put down to rounding
 
 
 class Arithmetic(NamedTuple):
@@ -55,6 +61,21 @@ def arriving(ring: Arithmetic, matrices: np.ndarray) -> np.ndarray:
     return message
 
 
+def are_same(ring: Arithmetic, a: np.ndarray, b: np.ndarray | float) -> bool:
+    """Tells whether two arrays of probabilities agree in every entry, however small, but for rounding."""
+    return bool((np.abs(a - b) <= SAME * (b if ring is SCALED else 1 - b)).all())
+
+
+def settles(ring: Arithmetic, sweep: Callable[[np.ndarray], np.ndarray], guess: np.ndarray, onward: int) -> bool:
+    """Sweeps until each chunk begins as its neighbour ends. False once that has cost as much as the matrices would."""
+    message = rescaled(ring, guess)
+    for _ in range(len(guess)):
+        before, message = message, rescaled(ring, np.roll(sweep(message), onward, -1))
+        if message.shape[-1] == 1 or are_same(ring, message, before):
+            return True
+    return False
+
+
 class Chain:
     """The posterior of states [K, ..., n]. The transitions are [K, K, ..., n], with n = 1 if they do not change.
 
@@ -67,25 +88,62 @@ class Chain:
     ):
         self.log_joint, self.first = as_assigned(log_joint, assigned), first
         self.log_transition = np.where(log_transition < NO_MOVE, LOGS.zero, log_transition)
-        self.length = min(len(first), max(6, len(first) * len(log_joint) // 12_000) | 1)
-        self.firsts = self.in_chunks(first)
-        self.opens = [bool(line.any()) for line in self.firsts]
-        self.ring = ring = SCALED if log_transition.min() > SAFE_TO_SCALE else LOGS
-        self.transition = np.exp(log_transition) if ring is SCALED else self.log_transition
-        moves = self.in_chunks(self.transition)
-        emissions, tops, matrices = self.reduced(ring, moves)
-        self.filtered, scales = self.forward(ring, moves, emissions, matrices)
+        self.has_many = len(log_joint) >= MANY_STATES
+        self.cut(max(MEMORY if self.has_many else 6, len(first) * len(log_joint) // 12_000) | 1)
+        if log_transition.min() > SAFE_TO_SCALE:
+            self.smooth(SCALED, np.exp(log_transition))
+        elif not (self.has_many and self.smooth_with_floor()):
+            self.cut(len(first) if len(log_joint) > MOST_IN_LOGS else self.length)
+            self.smooth(LOGS, self.log_transition)
 
-        states, self.after = np.empty_like(emissions), emissions
-        message = arriving(ring, matrices.swapaxes(0, 1)[..., ::-1])[..., ::-1]
-        message = ring.over(message, ring.total(ring.times(message, self.filtered[-1])))
-        for t in reversed(range(self.length)):
-            ring.times(self.filtered[t], message, out=states[t])
-            ring.over(ring.times(emissions[t], message), scales[t], out=self.after[t])
-            message = self.advance(ring, self.after[t], moves[t].swapaxes(0, 1), t)
+    def cut(self, length: int) -> None:
+        self.length = min(len(self.first), length)
+        self.firsts = self.in_chunks(self.first)
+        self.opens = self.firsts.any(-1).tolist()
+
+    def smooth(self, ring: Arithmetic, transition: np.ndarray) -> np.ndarray:
+        """Works out the posterior. With many states, returns the emissions divided by each step's evidence."""
+        self.ring, self.transition, moves = ring, transition, self.in_chunks(transition)
+        emissions, tops = self.emitted(ring)
+        self.filtered, scales, matrices = self.forward(ring, moves, emissions)
+        ratios, states = ring.over(emissions, scales[:, None], out=emissions), np.empty_like(emissions)
+        self.after = np.empty_like(ratios) if self.has_many else ratios  # which one sweep alone may overwrite
+
+        def sweep(message: np.ndarray) -> np.ndarray:
+            message = ring.over(message, ring.total(ring.times(message, self.filtered[-1])))
+            for t in reversed(range(self.length)):
+                ring.times(self.filtered[t], message, out=states[t])
+                after = ring.times(ratios[t], message, out=self.after[t])
+                message = self.advance(ring, after, moves[t].swapaxes(0, 1), t)
+            return message
+
+        if matrices is not None or not settles(ring, sweep, np.full_like(ratios[0], ring.one), -1):
+            matrices = self.reduced(ring, moves, ratios) if matrices is None else matrices
+            sweep(arriving(ring, matrices.swapaxes(0, 1)[..., ::-1])[..., ::-1])
         self.states = self.in_order(states[:, :, 0] if ring is SCALED else np.exp(states[:, :, 0]))
         tops += np.log(scales, out=scales) if ring is SCALED else np.where(scales > -1e50, scales, -np.inf)
         self.evidence = self.in_order(tops[:, 0])
+        return ratios
+
+    def smooth_with_floor(self) -> bool:
+        """Raises the improbable transitions until they are safe to scale, and tells whether that changed nothing.
+
+        A floor that is far higher multiplies the weight of every path that rests on it. So if that leaves the
+        evidence of each step as it was, those paths have no share in the filtered states or in the posterior.
+        """
+        transition, floor = np.exp(self.log_transition), np.exp(SAFE_TO_SCALE)
+        ratios = self.smooth(SCALED, np.maximum(transition, floor))
+        self.transition, raised = transition, self.in_chunks(np.maximum(transition, 1e4 * floor))
+        filtered = np.empty_like(ratios)
+
+        def sweep(message: np.ndarray) -> np.ndarray:
+            for t in range(self.length):
+                message = np.multiply(self.advance(SCALED, message, raised[t], t), ratios[t], out=filtered[t])
+            return message
+
+        is_settled = settles(SCALED, sweep, np.roll(self.filtered[-1], 1, -1), 1)
+        # However small their share, it would decide the estimates for a state that no other path visits.
+        return is_settled and are_same(SCALED, filtered.sum(1), 1) and self.states.sum(-1).min() > SAME
 
     def in_chunks(self, array: np.ndarray) -> np.ndarray:
         if array.shape[-1] < len(self.first):  # the same at every step
@@ -105,30 +163,45 @@ class Chain:
             np.copyto(moved, ring.total(message), where=self.firsts[t])
         return moved
 
-    def reduced(self, ring: Arithmetic, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns the emissions, the logs of what they were divided by, and each chunk as one matrix [to, from]."""
+    def emitted(self, ring: Arithmetic) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the emissions, and the logs of what they were divided by."""
         emissions = self.in_chunks(self.log_joint)[:, :, None]
-        count, tops = emissions.shape[1], np.empty_like(emissions[:, 0])
-        identity = np.where(np.eye(count), float(ring.one), ring.zero).reshape(count, count, *[1] * (tops.ndim - 2))
-        matrices = np.broadcast_to(identity, (count, count, *tops.shape[2:]))
-        for t, logs in enumerate(emissions):
-            tops[t] = logs.max(0) + 1
-            logs[:] = exp_below(logs, tops[t]) if ring is SCALED else np.maximum(logs - tops[t], ring.zero)
+        tops, steps = np.empty_like(emissions[:, 0]), 1 + 20_000 // emissions[0].size  # that stay in the cache
+        for t in range(0, self.length, steps):
+            logs = emissions[t : t + steps]
+            top = np.add(logs.max(1), 1, out=tops[t : t + steps])[:, None]
+            logs[:] = exp_below(logs, top) if ring is SCALED else np.maximum(logs - top, ring.zero)
+        return emissions, tops
+
+    def reduced(self, ring: Arithmetic, moves: np.ndarray, emissions: np.ndarray) -> np.ndarray:
+        """Returns each chunk as one matrix [to, from]."""
+        count, _, *others = emissions.shape[1:]
+        identity = np.where(np.eye(count), float(ring.one), ring.zero).reshape(count, count, *[1] * len(others))
+        matrices = np.broadcast_to(identity, (count, count, *others))
+        for t in range(self.length):
             matrices = self.advance(ring, matrices, moves[t], t)
             ring.times(matrices, emissions[t], out=matrices)
             if t % 3 == 2 or t == self.length - 1:
                 rescaled(ring, matrices)
-        return emissions, tops, matrices
+        return matrices
 
-    def forward(self, ring: Arithmetic, moves: np.ndarray, emissions: np.ndarray, matrices: np.ndarray) -> tuple:
-        """Returns each state's weight given the steps so far, and what that was divided by."""
+    def forward(self, ring: Arithmetic, moves: np.ndarray, emissions: np.ndarray) -> tuple:
+        """Returns each state's weight given the steps so far, what that was divided by, and any matrices it took."""
         filtered, scales = np.empty_like(emissions), np.empty_like(emissions[:, 0])
-        message = rescaled(ring, arriving(ring, matrices))
-        for t in range(self.length):
-            message = ring.times(self.advance(ring, message, moves[t], t), emissions[t])
-            scales[t] = ring.total(message)
-            message = ring.over(message, scales[t], out=filtered[t])
-        return filtered, scales
+
+        def sweep(message: np.ndarray) -> np.ndarray:
+            for t in range(self.length):
+                message = ring.times(self.advance(ring, message, moves[t], t), emissions[t])
+                scales[t] = total = ring.total(message)
+                message = ring.over(message, total, out=filtered[t])
+            return message
+
+        guess = np.full_like(emissions[0], ring.one)
+        if self.has_many and (ring is not LOGS or guess.shape[-1] == 1) and settles(ring, sweep, guess, 1):
+            return filtered, scales, None
+        matrices = self.reduced(ring, moves, emissions)
+        sweep(rescaled(ring, arriving(ring, matrices)))
+        return filtered, scales, matrices
 
     def pairs(self) -> np.ndarray:
         """Returns the posterior [K, K, ..., n] of the move into each step."""
@@ -148,9 +221,7 @@ class Chain:
 
     def path(self) -> np.ndarray:
         """Returns Viterbi's most probable states [..., n], counted from 1."""
-        moves = self.in_chunks(self.log_transition)
-        emissions, _, matrices = self.reduced(BEST, moves)
-        best = self.in_order(self.forward(BEST, moves, emissions, matrices)[0])
+        best = self.in_order(self.forward(BEST, self.in_chunks(self.log_transition), self.emitted(BEST)[0])[0])
         into = np.roll(np.where(self.first, 0, self.log_transition), -1, -1)
         back = (best + into).argmax(0)  # the state at each step, given that at the next
         for reach in 2 ** np.arange(len(self.first).bit_length()):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from emdsl.numerics.chains import Chain
+from emdsl.numerics.chains import SCALED, Chain, filtered_states
 from emdsl.numerics.functions import falling_root, log_bessel, log_rising
 from emdsl.numerics.moments import Products, Squares
 
@@ -29,25 +29,62 @@ def step_by_step(log_joint, log_moves, first):
         )
     loglik = logsumexp(ahead[:, -1])
     steps = [ahead[:, n - 1, None] + log_moves + log_joint[:, n] + behind[:, n] for n in range(count) if not first[n]]
-    return loglik, np.exp(ahead + behind - loglik), sum(np.exp(s - loglik) for s in steps), best[:, -1].max()
+    so_far, counts = logsumexp(ahead, 0), sum(np.exp(s - loglik) for s in steps)
+    return (
+        np.diff(so_far, prepend=0),
+        np.exp(ahead - so_far),
+        np.exp(ahead + behind - loglik),
+        counts,
+        best[:, -1].max(),
+    )
 
 
-@settings(max_examples=40)
-@given(seeds, st.integers(1, 4), st.integers(1, 90), st.booleans(), st.sampled_from([1, 300]))
+def check_chain(log_joint, moves, first):
+    """Returns the chain, once it has been found to agree with the recursions in logs."""
+    with np.errstate(all="ignore"):
+        evidence, filtered, smoothed, counts, best = step_by_step(log_joint, np.log(moves), first)
+        chain = Chain(log_joint, np.log(moves + 1e-308)[..., None], first, None)
+        path = chain.path() - 1
+        along = log_joint[path, range(len(first))].sum() + np.log(moves[path[:-1], path[1:]])[~first[1:]].sum()
+        assert np.allclose(chain.moves(), counts) and np.allclose(chain.pairs().sum(-1), counts)
+        assert not chain.moves()[moves == 0].any()
+    assert np.allclose(chain.evidence, evidence)
+    assert np.allclose(chain.states, smoothed) and np.allclose(filtered_states(chain), filtered)
+    assert along == pytest.approx(best)
+    return chain
+
+
+@settings(max_examples=60)
+@given(seeds, st.sampled_from([1, 2, 3, 4, 7, 14]), st.integers(1, 150), st.booleans(), st.sampled_from([1, 10, 300]))
 def test_forward_backward_in_chunks_is_that_step_by_step(seed, states, count, left_to_right, sharpness):
     rng = np.random.default_rng(seed)
     moves = rng.dirichlet(np.ones(states), states)
     moves = np.triu(moves) / np.triu(moves).sum(1, keepdims=True) if left_to_right else moves
-    log_joint, first = sharpness * rng.normal(size=(states, count)), np.r_[True, rng.random(count - 1) < 0.1]
-    with np.errstate(all="ignore"):
-        loglik, smoothed, counts, best = step_by_step(log_joint, np.log(moves), first)
-        chain = Chain(log_joint, np.log(moves + 1e-308)[..., None], first, None)
-        path = chain.path() - 1
-        along = log_joint[path, range(count)].sum() + np.log(moves[path[:-1], path[1:]])[~first[1:]].sum()
-        assert np.allclose(chain.moves(), counts) and np.allclose(chain.pairs().sum(-1), counts)
-    assert chain.evidence.sum() == pytest.approx(loglik)
-    assert np.allclose(chain.states, smoothed)
-    assert along == pytest.approx(best)
+    check_chain(sharpness * rng.normal(size=(states, count)), moves, np.r_[True, rng.random(count - 1) < 0.1])
+
+
+@pytest.mark.parametrize("leaving", [0.5, 0.02, 1e-9])
+def test_a_chain_of_many_states_is_right_however_slowly_it_forgets(leaving):
+    log_joint = 0.1 * np.random.default_rng(0).normal(size=(6, 500))
+    check_chain(log_joint, (1 - leaving) * np.eye(6) + leaving / 6, np.arange(500) == 0)
+
+
+@pytest.mark.parametrize("tiny", [0, 1e-200, 1e-36])
+@pytest.mark.parametrize("steps_astray, is_scaled", [(0, True), (2, False), (20, False)])
+def test_tiny_transitions_are_scaled_only_if_no_step_needs_them(tiny, steps_astray, is_scaled):
+    """The states go round. Two steps in an earlier state would mislead the filter alone, and twenty the posterior."""
+    moves = 0.9 * np.eye(14) + 0.1 * np.roll(np.eye(14), 1, 1) + tiny
+    states = np.arange(600) // 40 % 14
+    states[290 : 290 + steps_astray] = 0
+    log_joint = np.where(np.arange(14)[:, None] == states, 0, -45.0)
+    assert (check_chain(log_joint, moves, np.arange(600) == 0).ring is SCALED) == is_scaled
+
+
+def test_a_state_that_cannot_be_reached_has_no_weight():
+    moves = np.c_[np.full((7, 6), 1 / 6), np.zeros(7)]
+    log_joint = np.random.default_rng(0).normal(size=(7, 200))
+    log_joint[6, 0] = -np.inf
+    assert not check_chain(log_joint, moves, np.arange(200) == 0).states[6].any()
 
 
 @pytest.mark.parametrize("offset, apart", list(itertools.product([0, 1e9], [1, 1e7])))
