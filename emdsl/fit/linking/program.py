@@ -30,13 +30,14 @@ from emdsl.language.domains import Simplex
 from emdsl.language.model import limits, values
 from emdsl.language.model.ir import Model
 from emdsl.language.model.sampling import as_given, draw, known_values
+from emdsl.numerics.chains import MANY_STATES
 from emdsl.rows.backend import Backend, Params
 from emdsl.rows.blocks import Block
 from emdsl.rows.handling import with_cells
 from emdsl.rows.independence import Rng
 
 SEARCH_PASSES = 3  # that one pass comes to, if it must find where nodes belong or where a mode lies
-LINKED_PASSES = 4  # likewise with a Kalman filter or a sparse factorisation
+LINKED_PASSES = 4  # likewise with a Kalman filter, a sparse factorisation, or a chain of many states
 
 
 def link(
@@ -137,7 +138,8 @@ class _Linker:
     def _integration(self) -> Integration:
         posterior = self.derivation.e_step
         searches = sum(not nodes.is_shared for nodes in self.derivation.nodes) + bool(posterior.laplace)
-        is_linked = self.model.is_crossed or posterior.states is not None
+        has_many_states = any(c.previous and self.size(c.index.size) >= MANY_STATES for c in self.joint.classes)
+        is_linked = self.model.is_crossed or posterior.states is not None or has_many_states
         cost = SEARCH_PASSES**searches * (LINKED_PASSES if is_linked else 1)
         if self.derivation.nodes:
             return self._quadrature(cost)
