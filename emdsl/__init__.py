@@ -3,9 +3,9 @@
 The names in `__all__`, and `emdsl.sklearn.EM`, are public. Every other module is private.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from emdsl import garbage
 from emdsl.errors import Error
 
 if TYPE_CHECKING:
@@ -20,10 +20,10 @@ _HOMES = {"Fit": "fit", "load_fit": "fit", "Selection": "selection"}
 def __getattr__(name: str) -> object:
     """sympy takes a while to import, and `emdsl --help` should not wait for it."""
     if name == "sklearn":
-        return import_module("emdsl.sklearn")
+        return garbage.imported("emdsl.sklearn")
     if name not in __all__:
         raise AttributeError(f"module 'emdsl' has no attribute {name!r}")
-    return getattr(import_module(f"emdsl.api.{_HOMES.get(name, 'model')}"), name)
+    return getattr(garbage.imported(f"emdsl.api.{_HOMES.get(name, 'model')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -9,7 +9,6 @@ import signal
 import stat
 import tempfile
 import threading
-import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -32,6 +31,8 @@ def bundled_models() -> dict[str, Path]:
 
 def subjects() -> dict[str, list[Path]]:
     """Returns the bundled models by subject."""
+    import tomllib
+
     bundled, patterns = bundled_models(), tomllib.loads(read_text(shipped("models") / "subjects.toml"))
     return {
         subject: [bundled[name] for pattern in listed.split() for name in fnmatch.filter(bundled, pattern)]

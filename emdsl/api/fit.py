@@ -1,4 +1,4 @@
-"""A fit, and what can be asked of it."""
+"""A fit, and what can be asked of it. What its summary does not need is imported when it is asked for."""
 
 import glob
 import os
@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from emdsl.api import saving
-from emdsl.api.judging import Diagnosis, diagnosis, usual_sections
-from emdsl.api.resampling import plausible_parameters
 from emdsl.api.values import Codes, Names, checked_request, true_numbers, warn_if_unused
 from emdsl.codegen.compiler import Compiler
 from emdsl.data.binding import Bound
@@ -23,30 +20,17 @@ from emdsl.data.sources.opening import Input
 from emdsl.errors import UsageError, printable
 from emdsl.files import check_no_input, read_text, write_text
 from emdsl.fit.record import ErrorMethod, Integration, Record
-from emdsl.infer.comparison import selection
-from emdsl.infer.comparison.criteria import criteria
-from emdsl.infer.comparison.findings import Comparison, compared
-from emdsl.infer.comparison.side import Side
-from emdsl.infer.truth import matched, true_values
 from emdsl.predict.fitted_model import FittedModel
-from emdsl.predict.groups import learnt_groups
-from emdsl.predict.imputation import Imputer, check_copies
 from emdsl.predict.labels import objective_name
-from emdsl.predict.prediction import Notices, predicted_parts
-from emdsl.predict.reading import bound_as_fitted
-from emdsl.predict.simulation import scenario_of_fit, simulated
-from emdsl.predict.tables import Predicted
-from emdsl.present import plots, summary
-from emdsl.present.charts import Panel
+from emdsl.present import summary
 from emdsl.present.estimates import Truth, estimates, tidy
-from emdsl.present.pictures.choice import fit_panels
-from emdsl.present.pictures.parameters import convergence, recovery
-from emdsl.present.report import report
-from emdsl.present.scene import Scene, pictured_rows
 from emdsl.rows.blocks import Block
-from emdsl.teach.lessons.lesson import lesson
-from emdsl.teach.trace import trace
 from emdsl.typeset.document import Document, Summarised
+
+if TYPE_CHECKING:
+    from emdsl.api.judging import Diagnosis
+    from emdsl.infer.comparison.findings import Comparison
+    from emdsl.present.charts import Panel
 
 PLOTTED_ROWS, DIAGNOSED_ROWS = 4000, 200_000
 
@@ -87,14 +71,20 @@ class Fit(Summarised):
     @cached_property
     def _with_groups(self) -> FittedModel:
         """The model with what the fit learnt of its groups. That takes a pass, so it waits until it is needed."""
+        from emdsl.predict.groups import learnt_groups
+
         groups = learnt_groups(self._fitted, self._bound) if self._bound else self._record.groups
         return FittedModel(self._compiler, replace(self._record, groups=groups))
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the JSON result."""
+        from emdsl.api import saving
+
         return saving.as_dict(self._record)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        from emdsl.api import saving
+
         self._check_output(path)
         write_text(path, saving.saved_text(self._with_groups.record))
 
@@ -105,6 +95,8 @@ class Fit(Summarised):
         check_no_input(path, [*data, self._compiler.model.source.path, *others])
 
     def __reduce__(self) -> tuple:
+        from emdsl.api import saving
+
         return _from_text, (saving.saved_text(self._with_groups.record), "the pickled fit")
 
     def summary(self) -> Document:
@@ -118,6 +110,8 @@ class Fit(Summarised):
         return tidy(self._fitted, derived)
 
     def _trace(self, data: Any) -> Document:
+        from emdsl.teach.trace import trace
+
         assert self._bound
         return trace(self._fitted, self._bound, data)
 
@@ -129,6 +123,9 @@ class Fit(Summarised):
         fitted: bool = False,
         ahead: int = 0,
     ) -> Iterator[Part]:
+        from emdsl.predict.prediction import Notices, predicted_parts
+        from emdsl.predict.tables import Predicted
+
         table = Predicted(self._with_groups, data, checked_request(columns).columns, fitted or bool(ahead), ahead)
         yield from predicted_parts(table, notices := Notices())
         for notice in (*notices, *table.notices):
@@ -160,6 +157,10 @@ class Fit(Summarised):
         columns: Names | None,
         warn: Callable[[str], None] = warnings.warn,
     ) -> Iterator[Part]:
+        from emdsl.api.resampling import plausible_parameters
+        from emdsl.predict.imputation import Imputer, check_copies
+        from emdsl.predict.tables import Predicted
+
         check_copies(m, seed)
         chosen, rng = checked_request(columns).columns, np.random.default_rng(seed)
         imputer = Imputer(Predicted(self._with_groups, data, chosen), latents)
@@ -186,8 +187,11 @@ class Fit(Summarised):
         """
         return as_columns(self._imputations(Input.of(data, na, time), m, seed, latents, columns))
 
-    def compare(self, other: "Fit", data: Any) -> Comparison:
+    def compare(self, other: "Fit", data: Any) -> "Comparison":
         """Returns AIC, BIC, the likelihood ratio and Vuong's test. Both must have been fitted to these data."""
+        from emdsl.infer.comparison.findings import compared
+        from emdsl.infer.comparison.side import Side
+
         if not isinstance(other, Fit):
             raise UsageError("a fit is compared with another fit")
         titles = [self._title, other._title]
@@ -195,19 +199,32 @@ class Fit(Summarised):
         first, second = (Side(title, fit._fitted, data) for title, fit in zip(titles, (self, other)))
         return compared(first, second, data)
 
-    def diagnose(self, data: Any, *, distal: str | Iterable[str] = ()) -> Diagnosis:
+    def diagnose(self, data: Any, *, distal: str | Iterable[str] = ()) -> "Diagnosis":
         """Checks how well the model fits and classifies. `distal` names outside columns to compare between classes."""
+        from emdsl.api.judging import diagnosis
+
         columns = [distal] if isinstance(distal, str) else list(map(str, distal))
         return diagnosis(self._fitted, data, columns)
 
     def sample(self, n: int | None = None, *, data: Any = None, seed: int = 0, latents: bool = False) -> Columns:
         """Draws rows from the fit. Covariates and groups come from `data`. `latents` adds the latents' columns."""
+        from emdsl.predict.simulation import scenario_of_fit, simulated
+
         model = self._compiler.model
         scenario = scenario_of_fit(model, self._record, data)
         warn_if_unused(data, scenario.given)
         return simulated(model, scenario, n, seed, latents)[0]
 
-    def _panels(self, data: Any, shape: tuple[int, int] | None, truth: Mapping[str, Any] | None = None) -> list[Panel]:
+    def _panels(
+        self, data: Any, shape: tuple[int, int] | None, truth: Mapping[str, Any] | None = None
+    ) -> "list[Panel]":
+        from emdsl.infer.comparison.criteria import criteria
+        from emdsl.infer.truth import matched, true_values
+        from emdsl.present.charts import Panel
+        from emdsl.present.pictures.choice import fit_panels
+        from emdsl.present.pictures.parameters import convergence, recovery
+        from emdsl.present.scene import Scene
+
         model, record, panels = self._compiler.model, self._record, list[Panel]()
         if shape is not None and not (np.shape(shape) == (2,) and all(isinstance(side, int) for side in shape)):
             raise UsageError("shape is a pair of whole numbers, such as (8, 8)")
@@ -227,6 +244,9 @@ class Fit(Summarised):
         return panels + convergence(record, by_parameter, objective_name(model), on_path)
 
     def _rows(self, data: Any, count: int) -> Block | None:
+        from emdsl.predict.reading import bound_as_fitted
+        from emdsl.present.scene import pictured_rows
+
         bound = self._bound if data is None else bound_as_fitted(self._fitted, data)
         return pictured_rows(bound.data, count, self._fitted.model.independence) if bound else None
 
@@ -238,6 +258,8 @@ class Fit(Summarised):
         `shape` shows each class's means as an image.
         `truth` has values to mark, such as those that the data were simulated from.
         """
+        from emdsl.present import plots
+
         if not (panels := self._panels(data, shape, truth)):
             raise UsageError("a saved fit needs its data for a plot, since its run has no trace to show")
         return plots.as_figure(panels)
@@ -251,6 +273,12 @@ class Fit(Summarised):
         truth: Mapping[str, Any] | None = None,
     ) -> None:
         """Writes one HTML page with the estimates, the plots, the diagnosis and the derivation."""
+        from emdsl.api.judging import Diagnosis, usual_sections
+        from emdsl.infer.comparison import selection
+        from emdsl.present.charts import Panel
+        from emdsl.present.report import report
+        from emdsl.teach.lessons.lesson import lesson
+
         record = self._record
         self._check_output(path, self._title, *Input.of(data).paths)  # other methods take the data first
         table = record.selection
@@ -276,6 +304,8 @@ def _unboxed(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def _from_text(text: str, title: str) -> Fit:
     """Opens a saved fit. Pickles refer to this function by its name."""
+    from emdsl.api import saving
+
     return Fit(*saving.opened(text, title), None)
 
 

@@ -1,4 +1,4 @@
-"""A model, and what can be asked of it."""
+"""A model, and what can be asked of it. What a fit does not need is imported when it is asked for."""
 
 import fnmatch
 import glob
@@ -7,15 +7,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from emdsl.api import backends
 from emdsl.api.fit import Fit
 from emdsl.api.fitting import Fitting, Uncertainty, checked_options
-from emdsl.api.selection import Selection, selected
-from emdsl.api.steps import Steps
 from emdsl.api.values import Codes, Names, check_idle, checked_request, numbers, true_numbers, warn_if_unused
 from emdsl.codegen.compiler import Compiled, compiler_of
 from emdsl.data import binding
@@ -29,17 +27,15 @@ from emdsl.files import bundled_models, read_text
 from emdsl.fit.linking import link
 from emdsl.infer.recording import described
 from emdsl.language.model.check import check_model
-from emdsl.predict.simulation import scenario_of_values, simulated
 from emdsl.present.nesting import as_assumed
 from emdsl.present.summary import reading
-from emdsl.teach.example import example
-from emdsl.teach.lessons.lesson import lesson
-from emdsl.teach.short.module import short_source
-from emdsl.teach.steps.story import story
 from emdsl.typeset.blocks import Block, Table
-from emdsl.typeset.comments import describer, integrals
 from emdsl.typeset.document import Document, standalone
 from emdsl.typeset.formats import markdown
+
+if TYPE_CHECKING:
+    from emdsl.api.selection import Selection
+    from emdsl.api.steps import Steps
 
 
 class Lesson:
@@ -116,6 +112,9 @@ class Model:
         `data` adds one iteration on its first rows, from `init` or from round numbers that `seed` picks.
         `exercises` sets the steps as questions, with the answers at the end.
         """
+        from emdsl.teach.example import example
+        from emdsl.teach.lessons.lesson import lesson
+
         if brief and exercises:
             raise UsageError("a problem sheet asks for the whole derivation, so it cannot be brief")
         check_idle(data, columns, weights, levels, na, time, drop_incomplete, init)
@@ -130,6 +129,8 @@ class Model:
 
     def source(self, *, missing: str | Iterable[str] = (), short: bool = False) -> str:
         """Returns the module that the NumPy back end runs, or with `short` the formulas as a student codes them."""
+        from emdsl.teach.short.module import short_source
+
         compiled = self._compiled(missing)
         return short_source(compiled.derivation) if short else compiled.standalone_source
 
@@ -145,6 +146,8 @@ class Model:
         drop_incomplete: bool = False,
     ) -> Document:
         """Returns the sizes, the columns that would be read, and how each parameter is updated. Nothing is fitted."""
+        from emdsl.typeset.comments import describer, integrals
+
         check_idle(data, columns, weights, levels, na, time, drop_incomplete)
         ir, compiled, parts = self._ir, self._compiled(()), list[Table | list[str]]()
         sizes = [f"{array.name} = {float(value):g}" for array, value in ir.consts.items() if not value.ndim]
@@ -186,6 +189,8 @@ class Model:
 
         `latents` adds the latents' columns.
         """
+        from emdsl.predict.simulation import scenario_of_values, simulated
+
         if not isinstance(params, Mapping):
             raise UsageError('params maps parameters to their values, as in {"mu": [0, 1]}')
         check_idle(data, columns, levels, na, time)
@@ -262,11 +267,14 @@ class Model:
         drop_incomplete: bool = False,
         seed: int = 0,
         max_iter: int = 1000,
-    ) -> Steps:
+    ) -> "Steps":
         """Returns a page that steps through plain EM. It shows itself in a notebook, and `save` writes it to a file.
 
         Parameters without an `init` start far from the maximum, where `seed` decides. `truth` has values to mark.
         """
+        from emdsl.api.steps import Steps
+        from emdsl.teach.steps.story import story
+
         options, true = checked_options(init, seed=seed, max_iter=max_iter), true_numbers(truth)
         bound = self._bind(Input.of(data, na, time), checked_request(columns, weights, levels, drop_incomplete))
         compiler = self._compiler.nested(bound.encoder.model.nesting)
@@ -274,12 +282,14 @@ class Model:
 
     def select(
         self, data: Any, vary: Mapping[str, Iterable[Any]] | None = None, *, lrt: int = 0, **keywords: Any
-    ) -> Selection:
+    ) -> "Selection":
         """Fits each combination of some consts, as in `select(data, K=range(1, 7))`, and picks the lowest BIC.
 
         It takes the keywords of `fit` too.
         `lrt` is the number of bootstrap replicates for testing each value against the last.
         """
+        from emdsl.api.selection import selected
+
         return selected([self], data, vary, lrt, keywords)
 
 
@@ -316,11 +326,13 @@ def select(
     *,
     lrt: int = 0,
     **keywords: Any,
-) -> Selection:
+) -> "Selection":
     """Does as `Model.select`, over several models: a list, or text with commas and patterns such as "clusters_*".
 
     A const is varied in those models that have it.
     """
+    from emdsl.api.selection import selected
+
     named = matching(models) if isinstance(models, str) else models
     loaded = [model if isinstance(model, Model) else load(model) for model in named]
     return selected(loaded, data, vary, lrt, keywords, by_name=True)

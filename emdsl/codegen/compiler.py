@@ -1,9 +1,8 @@
 """The path from a model's text to its derivation and its module."""
 
-import gc
 import pickle
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from types import ModuleType
@@ -20,23 +19,11 @@ from emdsl.derive.e_step import TooWide
 from emdsl.derive.elimination.protocol import NoClosedForm
 from emdsl.derive.updates import Newton
 from emdsl.errors import ModelError
+from emdsl.garbage import uncollected
 from emdsl.language.model.check import nested
 from emdsl.language.model.groupings import Nesting, one_in_another
 from emdsl.language.model.ir import Model
 from emdsl.rows.backend import Module
-from emdsl.typeset.comments import describer, obstacle
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Holds back the garbage collector, which would walk the whole heap many times as the expressions pile up."""
-    if was_on := gc.isenabled():  # so only a thread that will turn it on again turns it off
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 class Compiler:
@@ -88,7 +75,7 @@ class Compiled:
 
     options: tuple[bool, ...] = ()
 
-    @_uncollected()
+    @uncollected()
     def __init__(self, model: Model, missing: Collection[str]) -> None:
         self.model, self.missing = model, frozenset(missing)
         try:
@@ -98,28 +85,30 @@ class Compiled:
             try:
                 self.derivation = self._derive()
             except (ModelError, NoClosedForm):
-                raise obstacle(model, blocked) from None
+                raise _refusal(model, blocked) from None
         except NoClosedForm as blocked:
-            raise obstacle(model, blocked) from None
+            raise _refusal(model, blocked) from None
 
     def _derive(self) -> Derivation:
         return derive(self.model, self.missing)
 
     @cached_property
-    @_uncollected()
+    @uncollected()
     def program(self) -> Program:
         """The tensor program that a fit runs. No one reads its comments, so their formulas are not typeset."""
         return lowered(self.derivation, lambda part: "As derived.")
 
     @cached_property
-    @_uncollected()
+    @uncollected()
     def source(self) -> str:
         return source(self.program, self.derivation)
 
     @cached_property
-    @_uncollected()
+    @uncollected()
     def standalone_source(self) -> str:
         """The same code as `source`, with the lesson's formulas in its comments and no import of emdsl."""
+        from emdsl.typeset.comments import describer
+
         return standalone_source(lowered(self.derivation, describer(self.derivation)), self.derivation)
 
     @cached_property
@@ -150,6 +139,12 @@ class Compiled:
         return _received, (type(self), pickle.dumps(self.model), self.missing, *self.options)
 
 
+def _refusal(model: Model, blocked: NoClosedForm) -> ModelError:
+    from emdsl.typeset.comments import obstacle  # a fit typesets no formula, and should not wait for this import
+
+    return obstacle(model, blocked)
+
+
 class CompiledPosterior(Compiled):
     """An E-step that returns all its tables, and no M-step.
 
@@ -164,7 +159,7 @@ class CompiledPosterior(Compiled):
         return derive_posterior(self.model, self.missing, *self.options)
 
     @cached_property
-    @_uncollected()
+    @uncollected()
     def program(self) -> Program:
         return lowered(self.derivation, lambda part: "", returns_all=True)
 

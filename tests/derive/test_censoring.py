@@ -13,7 +13,7 @@ from pytest import approx
 from scipy import integrate, optimize, special, stats
 
 import emdsl
-from emdsl.language.model.check import prelude
+from emdsl.language.model.check import Prelude
 from emdsl.language.model.recording import kaplan_meier
 from emdsl.present.pictures.survival import turnbull
 
@@ -88,7 +88,7 @@ def test_an_exponential_has_the_rate_of_events_per_time_however_much_is_censored
 
 
 def formulas(name, *, has_cdf=True):
-    formulas = prelude()[name][0].formulas
+    formulas = Prelude()[name][0].formulas
     return formulas if has_cdf else dataclasses.replace(formulas, cdf=None)
 
 
@@ -139,7 +139,7 @@ def test_the_probability_of_an_interval_and_its_derivatives_keep_their_digits(na
 @given(st.sampled_from(sorted(set(FROZEN) - {"Uniform"})), st.integers(0, 10**6), st.booleans())
 def test_every_law_gives_an_interval_what_scipy_does(name, seed, has_cdf):
     rng = np.random.default_rng(seed)
-    distribution = rng.choice(prelude()[name])
+    distribution = rng.choice(Prelude()[name])
     kinds = {"n": lambda: rng.integers(1, 400), "p": rng.random, "mean": rng.random, "location": rng.normal}
     arguments = {f.name: kinds.get(f.name, lambda: np.exp(rng.uniform(-0.7, 3)))() for f in distribution.formals}
     law, frozen = (

@@ -9,7 +9,7 @@ from scipy import stats
 from emdsl.algebra.symbols import ROW
 from emdsl.errors import FitError, Source
 from emdsl.language.model import recursions
-from emdsl.language.model.check import check_model, prelude
+from emdsl.language.model.check import Prelude, check_model
 from emdsl.language.model.sampling import draw, known_values
 from emdsl.rows.blocks import Block
 
@@ -170,7 +170,7 @@ def test_many_short_series_with_long_lags_take_little_memory():
 
 
 @pytest.mark.parametrize(
-    "distribution", [one for named in prelude().values() for one in named], ids=lambda one: one.name
+    "distribution", [one for named in Prelude().values() for one in named], ids=lambda one: one.name
 )
 def test_a_built_in_laws_generator_and_mean_agree_with_its_density(distribution):
     choices = {"p": 0.3, "a": 2, "b": 3, "n": 7, "shape": 5, "df": 6}

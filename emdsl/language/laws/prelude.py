@@ -21,6 +21,10 @@ class BuiltIn:
     mean: Callable[..., np.ndarray]  # NaN where there is none
     is_angle: bool = False  # it may be given in any turn, over each of which the density integrates to one
 
+    @property
+    def name(self) -> str:
+        return self.text.partition("(")[0].split()[1]
+
 
 def _poisson(rng: Rng, rate: np.ndarray) -> np.ndarray:
     try:

@@ -3,7 +3,7 @@
 import copyreg
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 
@@ -82,7 +82,7 @@ def _read(
     columns = (
         [column.text for column in line.per] for line in statements if isinstance(line, tree.Variable) and line.per
     )
-    checker = _Checker(Scope(statements, prelude(), foreseen), groupings_of(columns, nesting))
+    checker = _Checker(Scope(statements, Prelude(), foreseen), groupings_of(columns, nesting))
     for statement in statements:
         if isinstance(statement, tree.Const) and (const := statement.name.text) in settings:
             statement = replace(
@@ -124,15 +124,28 @@ def constant_value(text: str, origin: str) -> np.ndarray:
     return tabulate(value.body, value.axes, {})
 
 
+class Prelude(Mapping[str, list[Distribution]]):
+    """The built-in distributions, with all the signatures of each name. Each is read when it is first used."""
+
+    names = tuple(dict.fromkeys(built_in.name for built_in in PRELUDE))
+
+    def __getitem__(self, name: str) -> list[Distribution]:
+        if name not in self.names:
+            raise KeyError(name)
+        return [_read_built_in(built_in) for built_in in PRELUDE if built_in.name == name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
 @cache
-def prelude() -> dict[str, list[Distribution]]:
-    """Returns the built-in distributions, with all the signatures of each name."""
-    by_name: dict[str, list[Distribution]] = {}
-    for built_in in PRELUDE:
-        (statement,) = parse_model(Source("prelude", built_in.text))
-        assert isinstance(statement, tree.Distribution)
-        by_name.setdefault(statement.name.text, []).append(_distribution(statement, Scope((), {}), built_in))
-    return by_name
+def _read_built_in(built_in: BuiltIn) -> Distribution:
+    (statement,) = parse_model(Source("prelude", built_in.text))
+    assert isinstance(statement, tree.Distribution)
+    return _distribution(statement, Scope((), {}), built_in)
 
 
 def _distribution(statement: tree.Distribution, scope: Scope, built_in: BuiltIn | None = None) -> Distribution:
@@ -179,7 +192,7 @@ class _Checker:
                 self._let(statement)
             case tree.Distribution():
                 name, scope = statement.name, self.scope
-                defined = scope.distributions.keys() - prelude().keys()
+                defined = scope.distributions.keys() - Prelude().keys()
                 if name.text in {*defined, *calls.PRIMITIVES, "Cases"}:
                     raise ModelError(name.span, f"{name.text} is already a distribution")
                 scope.distributions[name.text] = [_distribution(statement, scope)]

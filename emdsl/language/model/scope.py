@@ -1,7 +1,8 @@
 """The names declared so far, and the sizes that they imply."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -26,7 +27,7 @@ class Scope:
     def __init__(
         self,
         statements: tuple[tree.Statement, ...],
-        built_in: dict[str, list[Distribution]],
+        built_in: Mapping[str, list[Distribution]],
         foreseen: Iterable[Variable] = (),
     ) -> None:
         self.foreseen = {variable.array: variable for variable in foreseen}
@@ -35,7 +36,7 @@ class Scope:
         self.names = dict(CONSTANTS)
         self.declared: dict[str, Span] = {}
         self.upcoming = {statement.name.text: statement.name.span for statement in reversed(statements)}
-        self.distributions = dict(built_in)
+        self.distributions = ChainMap({}, built_in)  # type: ignore[arg-type]  # only the first is written to
         self.consts: dict[Array, np.ndarray] = {}
         self.free_sizes: dict[Array, Span] = {}
         self.equal_sizes: list[tuple[Expr, Expr, Span]] = []
