@@ -33,7 +33,7 @@ def warnings(model: Model, bound: Bound, maximum: Maximum, verdict: Verdict) -> 
     program = maximum.context.program
     yield from bound.warnings
     yield from _about_the_search(model, maximum, verdict)
-    if isinstance(rule := maximum.problem.program.integration, Quadrature) and maximum.error > ACCURACY:
+    if isinstance(rule := maximum.integration, Quadrature) and maximum.error > ACCURACY:
         yield (
             f"the numerical integral is not as accurate as it should be: with {rule.nodes:,} nodes the log-likelihood "
             f"may still be off by {maximum.error:.1g}, and the estimates with it."

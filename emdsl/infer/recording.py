@@ -135,7 +135,7 @@ def _shares(membership: Membership) -> Classes:
 
 
 def _integration(maximum: Maximum) -> Integration:
-    rule = maximum.problem.program.integration
+    rule = maximum.integration
     if isinstance(rule, Quadrature):
         return {"nodes": rule.nodes, "error": maximum.error, "level": rule.level, "modes": rule.modes}
     return LAPLACE.copy() if isinstance(rule, Laplace) else {}

@@ -3,34 +3,38 @@
 `log_at` takes points [point, dimension, problem] and gives [point, problem]. All problems are worked side by side.
 """
 
+import dataclasses
+import functools
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 LogAt = Callable[[np.ndarray], np.ndarray]
 # A frame this close to its posterior stays as it is. So near a maximum no node moves, and EM cannot fall.
-CLOSE_ENOUGH = 0.1
-ROUGHLY = 0.7  # likewise for an inner integral, while the frames around it are still being sought
+CLOSE_ENOUGH = 0.2
+TRUSTED = 0.7  # a move of a frame, in its own units, that is too short to need checking
 MOST_MOVES = 60
 FLATTEST = 1 / 16  # a curvature that is believed. So a frame grows at most fourfold in a move
 SCANNED = {1: 33, 2: 11, 3: 7, 4: 5}  # points along each axis, in the search for modes
 
 
-class Frame(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Frame:
     centre: np.ndarray  # [dimension, problem]
     root: np.ndarray  # [dimension, dimension, problem]
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """Maps standard points [point, dimension] into the frame."""
-        return self.centre + sum(points[:, j, None, None] * self.root[:, j] for j in range(len(self.root)))
+        return self.centre + (points @ self.root).swapaxes(0, 1)
 
-    def standardised(self, offsets: np.ndarray) -> np.ndarray:
-        """Returns offsets [..., dimension, problem] in the frame's units."""
-        if len(self.root) == 1:
-            return offsets / self.root[0]
-        return np.einsum("pij,...jp->...ip", np.linalg.inv(self.root.transpose(2, 0, 1)), offsets)
+    @functools.cached_property
+    def inverse(self) -> np.ndarray:
+        return 1 / self.root if len(self.root) == 1 else np.linalg.inv(self.root.transpose(2, 0, 1)).transpose(1, 2, 0)
+
+    def squared_length(self, offsets: np.ndarray) -> np.ndarray:
+        """Returns that of offsets [..., dimension, problem], in the frame's units."""
+        return (np.einsum("ijp,...jp->...ip", self.inverse, offsets) ** 2).sum(-2)
 
     @property
     def log_volume(self) -> np.ndarray:
@@ -46,33 +50,36 @@ def unit_frame(dimensions: int, count: int) -> Frame:
     return Frame(np.zeros((dimensions, count)), np.repeat(np.eye(dimensions)[..., None], count, 2))
 
 
+@functools.cache
+def stencil(size: int) -> np.ndarray:
+    """Returns the origin, a step along each axis and along each pair of them, and then the opposite steps."""
+    ahead = np.array([*np.eye(size), *(a + b for a, b in itertools.combinations(np.eye(size), 2))])
+    return np.vstack([np.zeros(size), ahead, -ahead])
+
+
 def parabola(log_at: LogAt, frame: Frame) -> tuple[np.ndarray, ...]:
     """Fits a parabola to points one unit apart. Returns its height at the centre, its slope and minus its curvature."""
     size = len(frame.root)
-    axes, pairs = np.eye(size), list(itertools.combinations(range(size), 2))
-    ahead = np.array([*axes, *(axes[i] + axes[j] for i, j in pairs)])
-    logs = log_at(frame.at(np.vstack([np.zeros(size), ahead, -ahead])))
-    height, up, down = logs[0], *np.split(logs[1:] - logs[0], 2)
-    up, down = (np.where(rise > -1e200, rise, -1e200) for rise in (up, down))
+    logs = log_at(frame.at(stencil(size)))
+    up, down = np.fmax(logs[1:] - logs[0], -1e200).reshape(2, -1, logs.shape[1])
     falls = -(up + down)
-    curvature = axes[..., None] * falls[:size]
-    for at, (i, j) in enumerate(pairs, size):
+    curvature = np.eye(size)[..., None] * falls[:size]
+    for at, (i, j) in enumerate(itertools.combinations(range(size), 2), size):
         curvature[i, j] = curvature[j, i] = (falls[at] - falls[i] - falls[j]) / 2
-    return height, (up - down)[:size] / 2, curvature
+    return logs[0], (up - down)[:size] / 2, curvature
 
 
 def newton_move(slope: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, ...]:
     """Returns the step to the parabola's top, its principal axes and the logs of its curvatures, in frame units."""
     if len(slope) == 1:
-        values, axes = curvature[0], np.ones_like(curvature)
-    else:
-        values, axes = np.linalg.eigh(np.nan_to_num(curvature).transpose(2, 0, 1))
-        values, axes = values.T, axes.transpose(1, 2, 0)
-    values = np.fmax(values, FLATTEST)
+        values = np.fmax(curvature[0], FLATTEST)
+        return slope / values, np.ones_like(curvature), np.log(values)
+    values, axes = np.linalg.eigh(np.where(np.isfinite(curvature), curvature, 0).transpose(2, 0, 1))
+    values, axes = np.fmax(values.T, FLATTEST), axes.transpose(1, 2, 0)
     return np.einsum("ijp,jp->ip", axes, np.einsum("ijp,ip->jp", axes, slope) / values), axes, np.log(values)
 
 
-def adapted(log_at: LogAt, frame: Frame, prior: Frame, within: float = CLOSE_ENOUGH) -> Frame:
+def adapted(log_at: LogAt, frame: Frame, prior: Frame) -> Frame:
     """Fits the frame to the posterior by Newton's method, in a trust region that is measured against the prior."""
     count = frame.centre.shape[-1]
     best, highest, is_open = frame, np.full(count, -np.inf), np.ones(count, bool)
@@ -81,8 +88,8 @@ def adapted(log_at: LogAt, frame: Frame, prior: Frame, within: float = CLOSE_ENO
         height, slope, curvature = parabola(log_at, frame)
         step, axes, logs = newton_move(slope, curvature)
         has_fallen = ~(height > highest - 1) & (highest > -np.inf)
-        is_off = pace * np.maximum(np.abs(step), np.abs(logs)).max(0) > within
-        is_open &= has_fallen | np.isfinite(height) & is_off
+        offset = pace * np.maximum(np.abs(step), np.abs(logs)).max(0)
+        is_open &= has_fallen | np.isfinite(height) & (offset > CLOSE_ENOUGH)
         if not is_open.any():
             break
         best, highest = frame.where(height > highest, best), np.fmax(height, highest)
@@ -96,18 +103,25 @@ def adapted(log_at: LogAt, frame: Frame, prior: Frame, within: float = CLOSE_ENO
         shrinking = np.exp(-pace * np.minimum(logs, 4.0 * (move + 1)) / 2)
         root = np.einsum("ijp,jkp,kp->ikp", frame.root, axes, shrinking)
         step = pace * np.einsum("ijp,jp->ip", frame.root, step)
-        length = np.linalg.norm(prior.standardised(step), axis=0)
+        length = np.sqrt(prior.squared_length(step))
         onward = Frame(frame.centre + step * trust / np.maximum(trust, length), root)
-        fall = frame.centre - best.centre
-        back = Frame(best.centre + fall / 4, frame.root)
-        shorter = np.linalg.norm(prior.standardised(fall), axis=0) / 4
-        trust = np.where(has_fallen, shorter, np.where(length > trust, 3 * trust, trust))
-        frame = back.where(has_fallen, onward).where(is_open, frame)
+        trust = np.where(length > trust, 3 * trust, trust)
+        if has_fallen.any():
+            fall = frame.centre - best.centre
+            onward = Frame(best.centre + fall / 4, frame.root).where(has_fallen, onward)
+            trust = np.where(has_fallen, np.sqrt(prior.squared_length(fall)) / 4, trust)
+        frame = onward.where(is_open, frame)
+        is_open &= has_fallen | (offset > TRUSTED)
+        if not is_open.any():
+            break
     return frame
 
 
 def peaks_of(log_at: LogAt, prior: Frame, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The highest local maxima on a grid over the prior, however low: their numbers [count, problem], and the grid."""
+    """Returns the highest local maxima on a grid over the prior, however low, by number [peak, problem], and the grid.
+
+    There are `count` at most. A problem that has fewer than another repeats its highest.
+    """
     size = len(prior.root)
     line = np.sinh(np.linspace(-1, 1, SCANNED[size]) * (3 if size == 1 else 1.2)) * (2 if size == 1 else 2.5)
     points = np.array(list(itertools.product(line, repeat=size)))
@@ -118,5 +132,5 @@ def peaks_of(log_at: LogAt, prior: Frame, count: int) -> tuple[np.ndarray, np.nd
         np.moveaxis(is_peak, axis, 0)[1:] &= rises
         np.moveaxis(is_peak, axis, 0)[:-1] &= ~rises
     heights = np.where(is_peak, logs, -np.inf).reshape(len(points), -1)
-    order = np.argsort(-heights, 0, kind="stable")[:count]
+    order = np.argsort(-heights, 0, kind="stable")[: np.clip((heights > -np.inf).sum(0).max(), 1, count)]
     return np.where(np.take_along_axis(heights, order, 0) > -np.inf, order, order[0]), points

@@ -23,6 +23,7 @@ PANEL_ERROR = 1e-9  # of the coarser rule, as a share of the whole. That of the 
 MOST_PANELS = 300  # of one interval. Only rounding errors ask for more
 NO_DIGITS = 1e14  # a truncation that took so large a log from a log-density would leave only rounding
 INTERVALS_AT_A_TIME = 1000
+MIXER = 0x2545F4914F6CDD1D  # any large odd number
 # The first panels, which widen away from an end: in the log of the distance, or in counts.
 LOG_CUTS = (0, 2, 5, 10, 20, 40, 700)
 COUNT_CUTS = (0, 17, 34, 68, 2**8, 2**10, 2**14, 2**20, 2**30, 2**52)
@@ -62,7 +63,7 @@ class Measure:
         todo = np.flatnonzero((low < high) & ~(is_first & is_last))
         table = np.vstack([low, high, table[2:]])
         if self.tails and len(todo):
-            logs[todo], holds, summed = self.by_tails(table[:, todo], is_first[todo], is_last[todo])
+            logs[todo], holds, summed = self.by_tails(table.take(todo, 1), is_first[todo], is_last[todo])
             sums, todo = [(todo, summed)], todo[~holds]
         for part in np.split(todo, range(INTERVALS_AT_A_TIME, len(todo), INTERVALS_AT_A_TIME)) if len(todo) else ():
             logs[part], summed = self.by_nodes(table[:, part])
@@ -75,11 +76,12 @@ class Measure:
         up_to, beyond = below[()](high, *arguments), above[()](low, *arguments)
         is_upper = is_last | (beyond < up_to) & ~is_first
         ends = np.where(is_upper, [low, high], [high, low])
+        sides = [(tail, np.flatnonzero(at)) for tail, at in ((below, ~is_upper), (above, is_upper)) if at.any()]
 
         def term(by: By, ends: np.ndarray = ends) -> np.ndarray:
             values = np.empty(ends.shape)
-            for tail, at in ((below, ~is_upper), (above, is_upper)):
-                values[..., at] = tail[by](ends[..., at], *table[2:, at]) if at.any() else 0
+            for tail, at in sides:
+                values[..., at] = tail[by](ends.take(at, -1), *table[2:].take(at, 1))
             return values
 
         outer = np.where(is_upper, beyond, up_to)
@@ -129,11 +131,12 @@ def remembered_sums(measure: Measure, lines: int, table: bytes) -> tuple:
 def different_columns(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the distinct columns, and which of them each column is. NumPy's `unique` along an axis is slow."""
     bits = np.ascontiguousarray(table).view(np.int64)
-    order = np.lexsort(bits)
-    is_new = np.r_[True, (bits[:, order[1:]] != bits[:, order[:-1]]).any(0)]
+    order = np.argsort(((bits ^ bits >> 29) * MIXER ** np.arange(1, len(bits) + 1)[:, None]).sum(0))  # by a hash
+    is_new, bits = np.ones(len(order), bool), bits.take(order, 1)
+    is_new[1:] = (bits[:, 1:] != bits[:, :-1]).any(0)
     which = np.empty(len(order), int)
     which[order] = np.cumsum(is_new) - 1
-    return table[:, order[is_new]], which
+    return table.take(order[is_new], 1), which
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from emdsl.numerics.frames import CLOSE_ENOUGH, ROUGHLY, Frame, LogAt, adapted, peaks_of, unit_frame
+from emdsl.numerics.frames import Frame, LogAt, adapted, peaks_of, unit_frame
 from emdsl.numerics.real_line import from_line
 from emdsl.rows.blocks import Arrays, Block, Totals
 
@@ -30,9 +30,10 @@ LADDERS = {
     4: (5, 7, 9, 11, 13),
 }
 SHARED_LADDER = (31, 45, 61, 91, 141, 221, 351, 701)
-SKETCH = 3  # nodes at level 0, which only shows roughly where a maximum lies
+SKETCHES = {1: 5, 2: 4, 3: 3, 4: 3}  # likewise at level 0, which only shows roughly where a maximum lies
 MOST_HERMITE = 31
 NOTHING = 500  # the fall in its log at which a density no longer counts
+RESCAN = 8  # passes, after which posteriors that had one mode each are scanned for a second again
 FAR_OUT = 12  # deviations, beyond which a density may have no value. Nodes that add nothing there are taken back
 
 
@@ -71,7 +72,8 @@ class Placing(NamedTuple):
     params: list[np.ndarray]
     prior: Frame
     frame: Frame
-    peaks: np.ndarray
+    peaks: np.ndarray  # [mode, problem], as places on the grid of the scan
+    age: int = 0  # the passes since that scan
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,7 +93,7 @@ class Integral:
         return SHARED_LADDER if self.is_shared else LADDERS[self.dimensions(sizes)]
 
     def rule(self, sizes: Mapping) -> tuple[np.ndarray, np.ndarray]:
-        count = (SKETCH, *self.ladder(sizes))[: sizes[RULE_LEVEL] + 1][-1]
+        count = (SKETCHES[self.dimensions(sizes)], *self.ladder(sizes))[: sizes[RULE_LEVEL] + 1][-1]
         return standard_rule(self.dimensions(sizes), count, self.is_shared, sizes.get(RULE_SHIFT, ()))
 
     def count(self, sizes: Mapping) -> int:
@@ -99,27 +101,25 @@ class Integral:
 
     def given(self, sizes: Mapping, batch: tuple[int, ...], points: np.ndarray, log_weights: np.ndarray) -> dict:
         """Returns the sizes, with these points [node, dimension, problem] as the nodes."""
-        with_nodes, shapes = {**sizes, f"#nodes {self.name}": len(points)}, self.shapes(sizes)
-        parts = np.split(points, np.cumsum(list(map(math.prod, shapes)))[:-1], 1)
-        for (name, support), shape, part in zip(self.supports.items(), shapes, parts):
+        with_nodes = {**sizes, f"#nodes {self.name}": len(points)}
+        log_weights = log_weights + np.zeros(points.shape[::2])
+        for (name, support), shape in zip(self.supports.items(), self.shapes(sizes)):
+            part, points = points[:, : math.prod(shape)], points[:, math.prod(shape) :]
             values, log_stretch = onto_support(part, *support)
             with_nodes[f"#at {name}"] = values.reshape(len(points), *shape, *batch)
-            log_weights = log_weights + (log_stretch.sum(1) if log_stretch.ndim > 1 else 0)
-        log_weights = np.broadcast_to(log_weights, (len(points), math.prod(batch)))
-        return with_nodes | {f"#log weights {self.name}": np.ascontiguousarray(log_weights).reshape(-1, *batch)}
+            log_weights += log_stretch.sum(1) if log_stretch.ndim > 1 else 0
+        return with_nodes | {f"#log weights {self.name}": log_weights.reshape(-1, *batch)}
 
 
 def around_modes(frame: Frame, points: np.ndarray, log_weights: np.ndarray, modes: int) -> tuple[np.ndarray, ...]:
     """Lays the rule around each mode, whose frames follow each other. At a node, nearer modes take more weight."""
+    if modes == 1:
+        return frame.at(points), log_weights[:, None] + frame.log_volume
     frames = [Frame(*parts) for parts in zip(np.split(frame.centre, modes, -1), np.split(frame.root, modes, -1))]
     nodes = np.concatenate([mode.at(points) for mode in frames])
-    logs = np.concatenate([log_weights[:, None] + mode.log_volume for mode in frames])
-    if modes > 1:
-        distances = [(mode.standardised(nodes - mode.centre) ** 2).sum(1) for mode in frames]
-        claims = np.array([-10 * np.log1p(far / 16) - mode.log_volume for far, mode in zip(distances, frames)])
-        shares = special.log_softmax(claims, 0)
-        logs += np.concatenate([np.split(shares[at], modes)[at] for at in range(modes)])
-    return nodes, logs
+    claims = [-10 * np.log1p(mode.squared_length(nodes - mode.centre) / 16) - mode.log_volume for mode in frames]
+    shares = special.log_softmax(np.array(claims), 0).reshape(modes, modes, len(points), -1)
+    return nodes, np.concatenate([log_weights[:, None] + frames[at].log_volume + shares[at, at] for at in range(modes)])
 
 
 class Same(NamedTuple):
@@ -188,7 +188,7 @@ class Integrating(ModuleWrapper):
     def with_counts(self, sizes: Mapping) -> dict:
         return {**sizes, **{f"#nodes {integral.name}": integral.count(sizes) for integral in self.integrals}}
 
-    def placed(self, params: Arrays, sizes: Mapping, rows: Block, depth: int = 0, within: float = CLOSE_ENOUGH) -> dict:
+    def placed(self, params: Arrays, sizes: Mapping, rows: Block, depth: int = 0) -> dict:
         """Returns the sizes, with the nodes of the integrals from this depth inwards."""
         if depth == len(self.integrals):
             return dict(sizes)
@@ -203,7 +203,8 @@ class Integrating(ModuleWrapper):
             return module.priors(rows, params, given)[integral.name].reshape(len(points), -1)
 
         def log_joint(points: np.ndarray) -> np.ndarray:
-            given = self.placed(params, integral.given(sizes, batch, points, np.zeros(1)), rows, depth + 1, ROUGHLY)
+            coarse = {RULE_LEVEL: sizes[RULE_LEVEL] // 3}  # for the inner integrals, as a frame need not be exact
+            given = self.placed(params, integral.given(sizes, batch, points, np.zeros(1)) | coarse, rows, depth + 1)
             integrands = module.integrands(rows, module.e_step(params, given)(rows, False), given)
             return integrands[integral.name].reshape(len(points), -1)
 
@@ -217,7 +218,8 @@ class Integrating(ModuleWrapper):
                 if memory and RULE_HELD in sizes:
                     frame = memory[0].frame
                 else:
-                    frame = framed(log_prior, log_joint, unit, modes, [*params.values(), *around], memory, within)
+                    frame = framed(log_prior, log_joint, unit, modes, [*params.values(), *around], memory)
+            modes = frame.centre.shape[-1] // math.prod(batch)
             points, log_weights = around_modes(frame, *rule, modes)
             if np.abs(rule[0]).max() > FAR_OUT:
                 centre, logs = np.split(frame.centre, modes, -1)[0], log_prior(points)
@@ -227,26 +229,28 @@ class Integrating(ModuleWrapper):
                 is_lost = ~(logs > np.fmax.reduce(logs, 0) - NOTHING) & np.isfinite(logs).any(0)
                 points = np.where(is_lost[:, None], centre, points)
                 log_weights = np.where(is_lost, -np.inf, log_weights)
-        return self.placed(params, integral.given(sizes, batch, points, log_weights), rows, depth + 1, within)
+        return self.placed(params, integral.given(sizes, batch, points, log_weights), rows, depth + 1)
 
 
-def framed(
-    log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: list, memory: list[Placing], within: float
-) -> Frame:
-    """Finds a frame for each mode of each posterior: from the last ones if the parameters are near, else the prior."""
+def framed(log_prior: LogAt, log_joint: LogAt, unit: Frame, modes: int, params: list, memory: list[Placing]) -> Frame:
+    """Finds a frame for up to `modes` modes of each posterior, from the last ones if the parameters are near."""
     last = next((placing for placing in memory if all(map(is_near_to, params, placing.params))), None)
     if last and all((np.abs(now - then) <= 1e-12 * np.abs(then)).all() for now, then in zip(params, last.params)):
         return last.frame
-    prior = last.prior if last and modes == 1 else adapted(log_prior, last.prior if last else unit, unit)
-    frame = wide = Frame(np.tile(prior.centre, modes), np.tile(prior.root, modes))
-    peaks = np.zeros(1, int)
+    params = list(map(np.array, params))
+    if last and len(last.peaks) == 1 and (modes == 1 or modes == 2 and last.age < RESCAN):
+        memory[:] = [Placing(params, last.prior, adapted(log_joint, last.frame, last.prior), last.peaks, last.age + 1)]
+        return memory[0].frame
+    prior = frame = wide = adapted(log_prior, last.prior if last else unit, unit)
+    peaks = np.zeros((1, 1), int)
     if modes > 1:
         peaks, grid = peaks_of(log_joint, prior, modes)
+        wide = Frame(np.tile(prior.centre, len(peaks)), np.tile(prior.root, len(peaks)))
         frame = Frame(wide.centre + np.einsum("ijp,pj->ip", wide.root, grid[peaks.ravel()]), wide.root / 4)
-    frame = last.frame.where((peaks == last.peaks).ravel(), frame) if last else frame
-    frame = adapted(side_by_side(log_joint, modes), frame, wide, within)
-    memory[:] = [Placing(list(map(np.array, params)), prior, frame, peaks)]
-    return frame
+    if last and last.peaks.shape == peaks.shape:
+        frame = last.frame.where((peaks == last.peaks).ravel(), frame)
+    memory[:] = [Placing(params, prior, adapted(side_by_side(log_joint, len(peaks)), frame, wide), peaks)]
+    return memory[0].frame
 
 
 def is_near_to(value: np.ndarray, before: np.ndarray) -> bool:

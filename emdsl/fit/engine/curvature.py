@@ -71,8 +71,9 @@ class Curvature:
     def __init__(
         self, problem: Problem, coords: Coordinates, point: Point, *, central: bool, step_rule: StepRule | None = None
     ) -> None:
-        self.problem, self.coords, self.point, self.central = problem, coords, point, central
         self.nearby = problem.with_nodes_held()  # no step is long enough to need others
+        point = point if self.nearby is problem else problem.at(point.params)  # as the nodes may have moved since
+        self.problem, self.coords, self.point, self.central = problem, coords, point, central
         is_smooth = all(p.is_smooth for p in coords.parameters) and not problem.program.model.at_cusps(point.params)
         self.step_rule = step_rule or (WIDE if not is_smooth else NOISY if problem.program.has_continuous else SHORT)
         self.drop = self.step_rule.drop
@@ -124,7 +125,7 @@ class Curvature:
 
     def by_values(self, step: np.ndarray) -> float:
         """Returns the drop over a step, from the objective alone."""
-        ends = (self.problem.at(self.coords.params(self.position + side * step)).objective for side in (1, -1))
+        ends = (self.nearby.at(self.coords.params(self.position + side * step)).objective for side in (1, -1))
         return 2 * self.objective - sum(ends)
 
     def _axes(self, free: np.ndarray, units: np.ndarray | None) -> np.ndarray:

@@ -95,17 +95,10 @@ def peak_near(problem: Problem, point: Point) -> Peak | None:
     return None
 
 
-def peak_at(problem: Problem, top: Point, earlier: Peak | None = None) -> Peak | None:
-    """Returns the peak at a maximum, or None if that is not regular. One measured `earlier` on the way may serve."""
-    if earlier and earlier.distance(top.params) < NEAR and (peak := _tried(problem, earlier, top)):
-        return peak
-    measured = peak_near(problem, top)
-    return measured and _tried(problem, measured, top)
+def confirmed(problem: Problem, peak: Peak, top: Point) -> Peak | None:
+    """Returns the peak with its top at this maximum, or None if the objective does not fall away as it says.
 
-
-def _tried(problem: Problem, peak: Peak, top: Point) -> Peak | None:
-    """Tries the weakest axis, which a ridge would be, and a mixture of all axes, in which any endless one shows.
-
+    This tries the weakest axis, which a ridge would be, and a mixture of all axes, in which any endless one shows.
     Rounding can lend a coordinate a curvature that it lacks. So each one's slope must answer to the mixture too.
     """
     peak, count = peak.moved_to(top), peak.deviations.shape[1]

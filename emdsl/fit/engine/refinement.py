@@ -6,12 +6,13 @@ import numpy as np
 
 from emdsl.fit.engine.integration import Quadrature
 from emdsl.fit.engine.problem import Point, Problem
-from emdsl.numerics.tolerances import ACCURACY
+from emdsl.numerics.tolerances import ACCURACY, NEGLIGIBLE
 
 AIM = ACCURACY / 10  # since the finer rule has an error too, and the estimates should not depend on the rule
 ROUGH = 2e-3  # enough to tell maxima apart
 NESTED_SLACK = 10  # each step up the ladder costs an integral within an integral several times as much
 MOST_NESTED = 500  # nodes, past which it goes on only while it is not even roughly right
+DEAR = 100_000  # nodes over all rows, from which a rule is too costly to refine the estimates by next to nothing
 MOST_MODES = 4
 MOST_NUMBERS = 4e9  # in one pass. A rule that needs more is not tried
 
@@ -22,8 +23,11 @@ class Refined(NamedTuple):
     error: float
 
 
-def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100) -> Refined:
-    """Returns the problem with the first rule that is good enough at this point, or else with the last."""
+def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100, *, is_thrifty: bool = False) -> Refined:
+    """Returns the problem with the first rule that is good enough at this point, or else with the last.
+
+    If it `is_thrifty`, a dear rule is good enough once its error is too small to move the estimates.
+    """
     rule = problem.program.integration
     if not isinstance(rule, Quadrature) or not point.is_valid:
         return Refined(problem, point, 0)
@@ -37,8 +41,11 @@ def refined(problem: Problem, point: Point, aim: float, most_levels: int = 100) 
         error = abs(other.objective - point.objective)
         if not other.is_valid or rule.depth > 1 and rule.nodes > MOST_NESTED and error < ROUGH:
             break
+        if is_thrifty and aim <= error < NEGLIGIBLE and rule.nodes * problem.data.count > DEAR:
+            break
         if error < aim:
-            if rule.is_shared or rule.modes == MOST_MODES:
+            # Where one mode is expected, others are looked for only at the end, and not inside many integrals.
+            if rule.is_shared or rule.modes == MOST_MODES or rule.modes == 1 and (aim > ROUGH or rule.depth > 2):
                 break
             finer = problem.with_rule(rule.level, 2 * rule.modes)
             if not aim < abs((other := finer.at(point.params)).objective - point.objective) < np.inf:

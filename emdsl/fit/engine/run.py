@@ -1,5 +1,7 @@
 """One run from one start: plain EM, or EM sped up by SQUAREM and by climbing the likelihood itself."""
 
+import copy
+import itertools
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +10,7 @@ import numpy as np
 
 from emdsl.fit.engine.climb import climb_by_newton, climb_from_em, climb_profiles, climb_to_peak, climb_with_sample
 from emdsl.fit.engine.coordinates import ends, flatten, unflatten
-from emdsl.fit.engine.peak import NEAR, REACH, Peak, peak_at, peak_near
+from emdsl.fit.engine.peak import NEAR, REACH, Peak, confirmed, peak_near
 from emdsl.fit.engine.problem import Collapse, Point, Problem, highest
 from emdsl.numerics.tolerances import NEGLIGIBLE, NOTICEABLE
 
@@ -20,6 +22,7 @@ CURVATURE_PASSES = 2  # over all rows, that measuring it on a sample may be wort
 PATIENCE = 300  # iterations, over which a run that gains less than DRIFT is given up as drifting along a ridge
 DRIFT = 2e-4
 WELL_ON, NEAR_TOP = 5, 0.3  # gains of an iteration, below which the objective may be concave, and nearly quadratic
+SWEEPS = 3  # gradients that an M-step costs, if it has to sweep the rows
 MEASURING = 3  # passes for each parameter, that a curvature and the steps by it come to
 
 Progress = Iterator[tuple[Point, float]]  # each iterate, and an estimate of how far it lies below the limit
@@ -35,7 +38,7 @@ class Stopping:
 
     def tolerance(self, point: Point) -> float:
         """Returns the tolerance at this point. A run that lies far behind need not know its maximum exactly."""
-        return max(self.tol, (self.rival - point.objective) / 1000)
+        return max(self.tol, (self.rival - point.objective) / 100)
 
 
 class Run:
@@ -57,6 +60,11 @@ class Run:
         self.point, self.first, self.path = point, point.objective, [point.params]
         self.trace: list[float] = []
 
+    def copy(self) -> "Run":
+        run = copy.copy(self)
+        run.trace, run.path = list(self.trace), list(self.path)
+        return run
+
     def take_back(self, point: Point) -> None:
         """Goes back to a point whose objective is sound. The iterates that seemed higher owed that to rounding."""
         if point is not self.point:
@@ -70,9 +78,23 @@ class Run:
             self.peak = None
         elif not (self.peak and self.peak.distance(self.point.params) < NEAR):
             is_known = self.peak is None and abs(self.point.objective - self.examined_at) < NOTICEABLE
-            self.peak = None if is_known else peak_at(problem, self.point, self.guide)
+            self.peak = None if is_known else self._peak_here(problem)
             self.examined_at = self.point.objective
         return self.peak
+
+    def _peak_here(self, problem: Problem) -> Peak | None:
+        guide = self.guide
+        if guide and guide.distance(self.point.params) < NEAR and (peak := confirmed(problem, guide, self.point)):
+            return peak
+        measured = peak_near(problem, self.point)
+        self.guide = measured or guide
+        return measured and confirmed(problem, measured, self.point)
+
+    def join(self, other: "Run") -> None:
+        """Takes over what is known of the maximum that another run has reached, and that this one is bound for."""
+        if self.point.objective < other.point.objective:
+            self.move_to(other.point)
+        self.peak, self.guide, self.examined_at = other.peak, other.guide, other.examined_at
 
     def gain(self, iterations: int) -> float:
         """Returns the rise of the objective over the last so many iterations."""
@@ -163,7 +185,7 @@ def _accelerated(problem: Problem, run: Run, stop: Stopping, sample: Problem | N
             yield point, gap
             continue
         before, enough = point, max(tol, problem.noise(point))
-        for point in climb_from_em(problem, before, enough):
+        for point in _climbed(problem, run, before, enough):
             yield point, np.inf
         # A run of a model without classes that ends behind another has most likely stalled.
         has_stalled = gap < tol < stop.rival - point.objective and not (program.joint_classes or program.nonlinear)
@@ -174,6 +196,16 @@ def _accelerated(problem: Problem, run: Run, stop: Stopping, sample: Problem | N
                 yield point, np.inf
         if gap < tol or point is not before:
             yield point, max(gap, point.objective - before.objective - 10 * problem.noise(point))
+
+
+def _climbed(problem: Problem, run: Run, start: Point, tol: float) -> Iterator[Point]:
+    """Climbs by EM's steps; but where each of those sweeps the rows, the curvature soon costs less than they do."""
+    program = problem.program
+    for steps, point in enumerate(climb_from_em(problem, start, tol), 1):
+        yield point
+        if program.has_sweeps and program.count < SWEEPS * steps and run.gain(1) < WELL_ON:
+            yield from itertools.islice(climb_by_newton(problem, point, run.path[0], tol), 2 * program.count)
+            return
 
 
 class _Squarem:

@@ -42,6 +42,7 @@ class SearchContext:
         self.problem, self.program, self.seed = problem.on(sample), problem.program, seed
         self.sample, self.rows = sample, sample.rows
         self.scout = self  # the context in which proposals are made and ranked. It may have a cheaper integral
+        self.error = 0.0  # of the log-likelihood, from the problem's integral
         self.given = {p.name: p.init for p in self.program.parameters if p.init is not None}
 
     @cached_property

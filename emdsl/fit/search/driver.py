@@ -8,7 +8,7 @@ import numpy as np
 from emdsl.errors import FitError
 from emdsl.fit.engine import boundary, collapse
 from emdsl.fit.engine.finish import finish
-from emdsl.fit.engine.integration import Quadrature
+from emdsl.fit.engine.integration import Integration, Quadrature
 from emdsl.fit.engine.problem import Collapse, Problem
 from emdsl.fit.engine.refinement import AIM, ROUGH, refined
 from emdsl.fit.engine.run import Run, Stopping, iterate
@@ -77,8 +77,9 @@ class Maximum:
     effort: Effort
     passes: int
     context: SearchContext
-    problem: Problem  # with the rule that the run ended on
-    error: float = 0  # of its log-likelihood, from that rule
+    problem: Problem  # with the rule by which the estimates were found
+    integration: Integration  # by which their log-likelihood was, which may be a finer rule
+    error: float = 0  # of that log-likelihood
 
 
 class AllCollapsed(Exception):
@@ -103,9 +104,9 @@ def fit(problem: Problem, settings: Settings) -> Maximum:
     with computing():
         if isinstance(rule := problem.program.integration, Quadrature):
             if settings.accelerate and rule.nodes * context.sample.count > WORTH_SKETCHING and not rule.is_shared:
-                _sketch(context)
+                _sketch(context, rule)
             aim = FOR_SEARCH if settings.accelerate else AIM  # textbook EM keeps one rule from its start to its end
-            context.problem, context.pooled, _ = refined(context.problem, context.pooled, aim, FIRST_LEVELS)
+            context.problem, context.pooled, context.error = refined(context.problem, context.pooled, aim, FIRST_LEVELS)
             problem = context.problem.on(problem.data)
         with suppress(_Unconfirmed):
             return _Fit(problem, context, settings, is_wary=False).maximum()
@@ -118,12 +119,13 @@ def fit(problem: Problem, settings: Settings) -> Maximum:
     )
 
 
-def _sketch(context: SearchContext) -> None:
+def _sketch(context: SearchContext, rule: Quadrature) -> None:
     """Lets the fewest nodes find the pooled fit and make the proposals, unless they find nothing."""
     with suppress(FitError):
         scout = SearchContext(context.problem.with_rule(0, 1), context.sample, context.seed)
-        if (pooled := context.problem.at(scout.pooled.params)).is_valid:
-            context.scout, context.pooled = scout, pooled
+        problem = scout.problem if rule.modes == 1 else context.problem.with_rule(0, rule.modes)
+        if (pooled := problem.at(scout.pooled.params)).is_valid:
+            context.scout, context.problem, context.pooled = scout, problem, pooled
 
 
 def _distinct(attempts: list[Attempt], apart: float, close: float) -> list[Attempt]:
@@ -137,9 +139,11 @@ class _Fit:
     def __init__(self, problem: Problem, context: SearchContext, settings: Settings, is_wary: bool) -> None:
         self.problem, self.program, self.settings = problem, problem.program, settings
         self.stop = Stopping(tol=settings.tol, max_iter=settings.max_iter, accelerate=settings.accelerate)
+        # A rough integral cannot lead any nearer to the top than this.
+        self.noise = min(context.error, FOR_SEARCH) / 10 if settings.accelerate else 0
         self.race, self.first_context = Race(context, self._heat(context), is_wary=is_wary), context
         self.finalists: list[tuple[Attempt, Attempt]] = []  # each on all rows, and as it was in the race
-        self.error = 0.0
+        self.integration, self.error = self.program.integration, 0.0
 
     @property
     def context(self) -> SearchContext:
@@ -159,7 +163,9 @@ class _Fit:
             heat = HEAT if self.stop.accelerate else replace(self.stop, tol=HEAT.tol)
         rival = self.settings.rival if context.sample.count == self.problem.data.count else -np.inf
         max_iter = min(heat.max_iter, self.stop.max_iter)
-        return replace(heat, max_iter=max_iter, accelerate=self.stop.accelerate, rival=rival)
+        return replace(
+            heat, tol=max(heat.tol, self.noise), max_iter=max_iter, accelerate=self.stop.accelerate, rival=rival
+        )
 
     def _search(self) -> None:
         budget = LIGHT_BUDGET if self.is_large and self.program.is_plain else BUDGET
@@ -213,6 +219,7 @@ class _Fit:
             passes=self.problem.passes,
             context=self.first_context,
             problem=self.problem,
+            integration=self.integration,
             error=self.error,
         )
 
@@ -241,6 +248,7 @@ class _Fit:
             top = max(attempt.merit for attempt, _ in self.finalists)
             tie = 30 * (self.settings.tol + self.problem.noise(self.finalists[0][0].run.point))
             best, heat = next(pair for pair in self.finalists if pair[0].merit >= top - tie)
+            best = replace(best, run=best.run.copy())  # the race's runs stay on one rule, so that they can be compared
             try:
                 on_plateaus = self._finished(best.run)
             except Collapse:
@@ -253,24 +261,38 @@ class _Fit:
 
     def _finished(self, run: Run) -> set[str]:
         """Finishes the run, going on with a finer quadrature rule until the estimates and the rule agree."""
-        on_plateaus, is_finished = set[str](), False
+        on_plateaus, is_finished, refined_at = set[str](), False, -np.inf
         while True:
-            finer, point, self.error = refined(self.problem, run.point, AIM)
-            if not self.stop.accelerate or len(run.trace) >= self.stop.max_iter:
-                self.error += abs(point.objective - run.point.objective)
-            elif finer is not self.problem:
-                self.problem, is_finished = finer, False
-                for context in (self.context, self.first_context):
-                    context.problem = finer.on(context.sample)
-                run.begin_at(point)
-                iterate(finer, run, self.stop, self.first_context.problem if self.is_large else None)
-                continue
-            if is_finished or self._is_at_peak(run):
-                return on_plateaus
-            before, is_finished = run.point, True
-            on_plateaus = finish(self.problem, run, self.stop, self.first_context.typical, is_large=self.is_large)
-            if run.point.objective < before.objective + ROUGH:
-                return on_plateaus
+            if run.point.objective > refined_at + (FOR_SEARCH if run.peak else ROUGH):
+                refined_at, is_finished = self._refine(run), False
+            elif is_finished or self._is_at_peak(run):
+                break
+            else:
+                on_plateaus = finish(self.problem, run, self.stop, self.first_context.typical, is_large=self.is_large)
+                is_finished = True
+        self.integration = self.problem.program.integration
+        if self.error > AIM and self._may_go_on(run):
+            finest, run.point, self.error = refined(self.problem, run.point, AIM)
+            self.integration = finest.program.integration
+        return on_plateaus
+
+    def _may_go_on(self, run: Run) -> bool:
+        return self.stop.accelerate and len(run.trace) < self.stop.max_iter
+
+    def _refine(self, run: Run) -> float:
+        """Goes on with the rule that suits the run's values, and returns the objective at which that was chosen."""
+        finer, point, self.error = refined(self.problem, run.point, AIM, is_thrifty=self._may_go_on(run))
+        if not self._may_go_on(run):
+            self.error += abs(point.objective - run.point.objective)
+            return run.point.objective
+        if finer is not self.problem:
+            self.problem = finer
+            for context in (self.context, self.first_context):
+                context.problem = finer.on(context.sample)
+            run.begin_at(point)
+        if self.noise > self.stop.tol or not run.trace:
+            iterate(finer, run, self.stop, self.first_context.problem if self.is_large else None)
+        return point.objective
 
     def _is_at_peak(self, run: Run) -> bool:
         """Tells whether the run has converged to a regular maximum, if finding that out costs less than it spares."""
@@ -305,7 +327,7 @@ class _Fit:
             if not run.point.is_valid:
                 raise Collapse(run.point.params)
             if self.is_large or self.race.stop != self.stop:
-                iterate(problem, run, replace(self.stop, rival=lead), sample)
+                iterate(problem, run, replace(self.stop, tol=max(self.stop.tol, self.noise), rival=lead), sample)
                 if not run.peak:
                     collapse.check_bounded(problem, run.point)
         except Collapse:

@@ -121,8 +121,8 @@ class Race:
 
     @property
     def is_far_from_edges(self) -> bool:
-        """Whether the best maximum is regular, with its scales and probabilities too well known to lie on an edge."""
-        return self.peak is not None and self.peak.widest_log < FAR_FROM_EDGES
+        """Whether the best maximum's scales and probabilities are too well known to lie on an edge."""
+        return (known := self._known()) is not None and known.widest_log < FAR_FROM_EDGES
 
     @property
     def is_unanimous(self) -> bool:
@@ -163,6 +163,7 @@ class Race:
             if not (is_light and strategy is EDGES and self.is_far_from_edges):
                 self._try_move(strategy, origin, work, min(strategy.finalists, finalists), rng)
             enough = max(NEGLIGIBLE, 10 * self.stop.tol, (self.stop.rival - origin.merit) / 4)
+            enough += self.program.integration.tolerance
             failures = 0 if self.best.merit > origin.merit + enough else failures + 1
             is_light &= bool(failures)
 
@@ -212,8 +213,8 @@ class Race:
         known = self._known() if self.attempts else None
         try:
             iterate(problem, run, replace(self.stop, rival=max(lead, self.stop.rival), known=known))
-            if known and known.holds(run.point) and run.point.objective < self.best.run.point.objective:
-                run.move_to(self.best.run.point)
+            if known and known.holds(run.point):
+                run.join(self.best.run)
             if run.point.objective > lead + NEGLIGIBLE:
                 collapse.check_bounded(problem, run.point)
                 if self.is_wary and not collapse.is_confirmed(problem, self.context.sample, run.point.params):

@@ -113,7 +113,14 @@ class Entrant:
                 run = self._on_all_rows(attempt.run.point.params, lead + self.cost) if self.is_large else attempt.run
                 # Its starts came from one another, so that their agreeing shows nothing.
                 effort = Effort(tried=1, agreed=1, collapsed=0, sample=sampled, moves=0, found_by="", spurious=0)
-                return Maximum(run=run, effort=effort, passes=problem.passes, context=self.context, problem=problem)
+                return Maximum(
+                    run=run,
+                    effort=effort,
+                    passes=problem.passes,
+                    context=self.context,
+                    problem=problem,
+                    integration=problem.program.integration,
+                )
         return None
 
     def _on_all_rows(self, params: Params, rival: float) -> Run:
