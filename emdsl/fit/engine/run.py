@@ -38,7 +38,7 @@ class Stopping:
 
     def tolerance(self, point: Point) -> float:
         """Returns the tolerance at this point. A run that lies far behind need not know its maximum exactly."""
-        return max(self.tol, (self.rival - point.objective) / 100)
+        return max(self.tol, (self.rival - point.objective) / 1000)
 
 
 class Run:

@@ -38,7 +38,7 @@ class Breadth:
     heat: Stopping
 
 
-BREADTH = Breadth(starts=4, neighbours=6, places=3, heat=Stopping(tol=NEGLIGIBLE, max_iter=40))
+BREADTH = Breadth(starts=4, neighbours=6, places=3, heat=Stopping(tol=0.1, max_iter=40))
 BREADTH_ON_SAMPLE = Breadth(starts=1, neighbours=3, places=1, heat=Stopping(tol=0.1, max_iter=5))
 
 
@@ -111,6 +111,9 @@ class Entrant:
         for attempt in sorted(self.race.attempts, key=lambda attempt: -attempt.merit):
             with suppress(Collapse):
                 run = self._on_all_rows(attempt.run.point.params, lead + self.cost) if self.is_large else attempt.run
+                if not self.is_large:
+                    iterate(problem, run, self._limited(replace(ON_ALL_ROWS, max_iter=2 * ON_ALL_ROWS.max_iter)))
+                    collapse.check_bounded(problem, run.point)
                 # Its starts came from one another, so that their agreeing shows nothing.
                 effort = Effort(tried=1, agreed=1, collapsed=0, sample=sampled, moves=0, found_by="", spurious=0)
                 return Maximum(
@@ -146,7 +149,8 @@ def screened(grid: Sequence[Sequence[Entrant]]) -> dict[Entrant, Maximum | None]
             entrant.try_starts(starts, range(at * count, (at + 1) * count))  # each model tries other kinds
     for more, level in zip([None, *levels[::-1]], levels[::-1]):
         for at, entrant in reversed(list(enumerate(level))):
-            entrant.try_starts([*_leading(level[at + 1 :], entrant), *(more[at].merges() if more else ())])
+            if entrant.classes.states > 1:
+                entrant.try_starts([*_leading(level[at + 1 :], entrant), *(more[at].merges() if more else ())])
     for best in (max(line, key=lambda entrant: entrant.standing) for line in grid):
         if not best.is_large:  # on a sample, what they gain is mostly chance
             best.race.run_moves(MOVE_WORK, 1)
