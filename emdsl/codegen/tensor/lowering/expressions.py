@@ -8,7 +8,7 @@ from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.functions import Bracket
-from emdsl.algebra.indices import arrays, free, opened, rename, total, unnest
+from emdsl.algebra.indices import arrays, free, opened, rename, total, unnest, walk
 from emdsl.algebra.length import in_order
 from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.plates import unit_of
@@ -167,10 +167,23 @@ class Lowering:
         if not keep and scope.pair is not None and isinstance(body, Ref) and body.array == scope.pair.array:
             return self.indexed(scope.of_chain("moves", shape_of(scope.pair)[:-1]), body.indices[:-1])
         if not keep:
+            if sums := self._at_each_level(body):
+                return sums
             # A sum that would give each row a curvature matrix is taken together with the sum over rows.
             summed, body = _with_sum_outside(body, _is_curvature)
             return self.product(body, [*summed, ROW], [scope.weight])
         return self._by_level(self.product(body, (), [scope.weight]), ROW, keep)
+
+    def _at_each_level(self, body: Expr) -> Value | None:
+        """Lowers a sum over the rows of 1[the row's level is l] times a term, as in a score, to a sum by level."""
+        summed, body = _with_sum_outside(body, lambda factor: any(map(_level_test, walk(factor))))
+        tests = {factor: pair for factor in Mul.make_args(body) if (pair := _level_test(factor))}
+        rest, places = body / Mul(*tests), dict(tests.values())
+        if not tests or len({*places.values()} - free(rest) - {*summed}) < len(tests):
+            return None
+        terms = self.build.by_unit(self.product(rest, summed, [self.scope.weight]))
+        sums = self._by_level(terms, ROW, list(places))
+        return Value(sums.tensor, tuple(places.get(axis, axis) for axis in sums.axes))
 
     def _by_level(self, terms: Value, unit: Index, keep: Sequence[Index]) -> Value:
         """Returns the sums over the units at each level."""
@@ -266,6 +279,14 @@ class Lowering:
 
 def _is_curvature(expr: Expr) -> bool:
     return sum(index.size == DIRECTIONS for index in free(expr)) == 2
+
+
+def _level_test(expr: Expr) -> tuple[Index, Index] | None:
+    """Returns the two indices of 1[the row's level is l], if the expression is that."""
+    for level, other in (expr.args, expr.args[::-1]) if isinstance(expr, nodes.Delta) else ():
+        if isinstance(level, Index) and isinstance(other, Index) and (level.kind, other.kind) == ("lookup", "plain"):
+            return (level, other) if level.size == other.size else None
+    return None
 
 
 def _with_sum_outside(body: Expr, is_wanted: Callable[[Expr], bool]) -> tuple[tuple[Index, ...], Expr]:
