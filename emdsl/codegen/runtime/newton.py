@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from emdsl.language.domains.domain import Domain, Terms
-from emdsl.numerics.matrices import solve, spectrum
+from emdsl.numerics.matrices import LARGE, solve, spectrum
 from emdsl.rows.blocks import Arrays
 
 # Eigenvalues of a curvature whose diagonal is one.
@@ -65,23 +65,28 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: in
     usable = np.isfinite(terms["curvature"]).all((-2, -1)) & np.isfinite(terms["slope"]).all(-1)
     slope = np.where(np.expand_dims(usable, -1), terms["slope"], 0)
     information = np.where(np.expand_dims(usable, (-2, -1)), -terms["curvature"], 0)
+    entries, diagonal = np.arange(slope.shape[-1]), information.diagonal(0, -2, -1)
     # Over many steps, scales of which only a product matters would drift apart, so each step is held back by the
     # edge ahead of it (Coleman and Li). A single step is not, since a bold one finds more maxima.
-    identity, ahead = np.eye(slope.shape[-1]), np.where(slope > 0, up, down)
+    ahead = np.where(slope > 0, up, down)
     drag = np.divide(np.abs(slope), ahead, out=np.zeros_like(slope), where=is_damped & (ahead > 0))
-    damping = identity * drag[..., None]
 
     def solved(is_free: np.ndarray) -> np.ndarray:
-        free = identity * is_free[..., None]
-        values, basis = spectrum(free @ (information + damping) @ free + (identity - free))
-        sizes = np.abs(values)
-        if (np.where(sizes > 0, sizes, 1) < NEARLY_FLAT).any():
-            return refined_step(q, params, along, free @ basis, sizes, damping, batch)[..., 0] * is_free
-        shares = (slope * is_free)[..., None, :] @ basis / np.where(sizes > 0, sizes, np.inf)[..., None, :]
-        return (basis @ shares.mT)[..., 0] * is_free
+        matrix = information * (is_free[..., None] & is_free[..., None, :])
+        matrix[..., entries, entries] = np.where(is_free, diagonal + drag, 1)
+        values, basis = spectrum(matrix)
+        sizes, step = np.where(values == 0, np.inf, np.abs(values)), np.zeros_like(slope)
+        if doubtful := (sizes < NEARLY_FLAT).sum(-1).max():
+            # Of very many directions, only the weakest are measured again.
+            weak = np.argsort(sizes, -1)[..., :doubtful] if len(entries) >= LARGE else entries + 0 * is_free
+            axes = np.take_along_axis(basis, weak[..., None, :], -1) * is_free[..., None]
+            step = refined_step(q, params, along, axes, np.take_along_axis(np.abs(values), weak, -1), drag, batch)
+            np.put_along_axis(sizes, weak, np.inf, -1)
+        shares = (slope * is_free)[..., None, :] @ basis / sizes[..., None, :]
+        return (step + (basis @ shares.mT)[..., 0]) * is_free
 
     # What would run into an edge by itself goes most of the way there, and the others are solved for without it.
-    pinned = np.abs(slope) > ahead * np.abs(information.diagonal(0, -2, -1))
+    pinned = np.abs(slope) > ahead * np.abs(diagonal)
     # What the others would push through an edge that it is already on stays there.
     is_free = ~pinned
     step = solved(is_free)
@@ -100,7 +105,7 @@ def newton_step(q: Terms, params: Arrays, unknowns: dict[str, Domain], batch: in
 
 
 def refined_step(
-    q: Terms, params: Arrays, along: Arrays, basis: np.ndarray, sizes: np.ndarray, damping: np.ndarray, batch: int
+    q: Terms, params: Arrays, along: Arrays, basis: np.ndarray, sizes: np.ndarray, drag: np.ndarray, batch: int
 ) -> np.ndarray:
     """Returns a step after pulling apart nearly parallel directions, as of an intercept and a timestamp.
 
@@ -121,8 +126,8 @@ def refined_step(
         is_near_rounding = np.abs(diagonal) * np.maximum(sizes, ROUNDING) <= 10 * ROUNDING
         tolerance = np.where(is_near_rounding, 1e-5, 3e-2)  # there a chance agreement would mean a huge step
         real &= (sizes >= ABOVE_ROUNDING) | (error < tolerance * np.abs(diagonal))
-    information = information + basis.mT @ damping @ basis
-    return basis @ solve(information * real[..., None] * real[..., None, :], slope * real)[..., None]
+    information = information + basis.mT @ (drag[..., None] * basis)
+    return (basis @ solve(information * real[..., None] * real[..., None, :], slope * real)[..., None])[..., 0]
 
 
 def directions(params: Arrays, unknowns: dict[str, Domain], batch: int) -> tuple[Arrays, np.ndarray, np.ndarray]:

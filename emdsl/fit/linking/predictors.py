@@ -13,7 +13,9 @@ from emdsl.algebra.evaluate import Values, tabulate
 from emdsl.algebra.indices import arrays, free, walk
 from emdsl.algebra.symbols import ROW
 from emdsl.language.model.ir import Model
+from emdsl.numerics.matrices import LARGE, exceeds
 
+AMPLE = 1e-3  # an independence that is as good as any
 EXACT = 30  # roundings, within which terms depend on each other by their making, as age, period and cohort do
 SURE = 1e-9  # the rounding of a standardised term, up to which that can be told
 
@@ -40,7 +42,10 @@ def _independence(terms: np.ndarray) -> float:
     if terms.shape[1] <= len(terms) or not len(terms := terms[np.ptp(terms, axis=1) > 0]):
         return 1
     mean, spread = terms.mean(1, keepdims=True), terms.std(1, keepdims=True)
-    directions, singular, _ = np.linalg.svd((terms - mean) / spread / np.sqrt(terms.shape[1]), full_matrices=False)
+    standard = (terms - mean) / spread / np.sqrt(terms.shape[1])
+    if len(terms) >= LARGE and exceeds(standard @ standard.T, AMPLE**2):
+        return 1
+    directions, singular, _ = np.linalg.svd(standard, full_matrices=False)
     distances = np.abs(mean / spread)
     rounding = np.finfo(float).eps * (1 + distances.max())
     # Powers are far from zero themselves. A product is not, and is as weak as its column is far.
