@@ -14,6 +14,7 @@ from emdsl.algebra.arithmetic import FLOATS, Arithmetic
 from emdsl.algebra.functions import LogAddExp
 from emdsl.algebra.indices import free, opened, refs
 from emdsl.algebra.symbols import ROW, Array, Index, Ref
+from emdsl.numerics.indexed import is_indexed
 
 Values = Mapping[Array, np.ndarray]
 Positions = Mapping[Index, Any]
@@ -77,7 +78,10 @@ class Interpreter:
         if isinstance(expr, Index):
             return arithmetic.numbers(at[expr])
         if isinstance(expr, Ref):
-            return arithmetic.numbers(np.asarray(self.values[expr.array])[tuple(map(place, expr.indices))])
+            table = self.values[expr.array]
+            return arithmetic.numbers(
+                (table if is_indexed(table) else np.asarray(table))[tuple(map(place, expr.indices))]
+            )
         if expr.is_Atom:
             return arithmetic.constant(expr)
         if isinstance(expr, nodes.Form):
@@ -103,7 +107,20 @@ class Interpreter:
             return self.arithmetic.log_det(self._matrices(binder, at))
         if isinstance(binder, nodes.LogSumExp):
             return self.arithmetic.function(LogAddExp)(*self._inside(binder, at))
+        for cell in (factor for factor in sympy.Mul.make_args(binder.body) if isinstance(factor, Ref)):
+            if is_indexed(self.values[cell.array]) and cell.indices == (*binder.bound, ROW):
+                return self._over_slots(binder.body / cell, cell, at)
         return self._inside(binder, at).sum(tuple(range(len(binder.bound))))
+
+    def _over_slots(self, coefficient: Expr, cell: Ref, at: Positions) -> Any:
+        """Returns a sum over indicators from the few that each row has."""
+        table: Any = self.values[cell.array]
+        rows, total = np.asarray(at[ROW]).astype(int) - 1, 0
+        for slot in table.slots:
+            values, columns = (np.broadcast_to(line[0], table.shape[1])[rows] for line in (slot.values, slot.at[0]))
+            entries = self.value(coefficient, {**at, cell.indices[0]: columns + 1})
+            total = total + self.arithmetic.numbers(values) * entries
+        return total
 
     def _over_units(self, total: nodes.Rows | nodes.Groups, at: Positions) -> Any:
         assert self.weights

@@ -93,7 +93,9 @@ def _check_whole(name: str, value: Any, least: int) -> None:
 def problem_for(compiled: Compiled, bound: Bound, options: Options, sizes: Mapping[str, int] | None = None) -> Problem:
     """Returns the model linked to its data and its back end. `sizes` has any that the data do not set."""
     encoder, answers = bound.encoder, bound.tally.answers
-    program = link(compiled, {**encoder.sizes, **(sizes or {})}, encoder.levels, options.init, answers)
+    sizes = {**encoder.sizes, **(sizes or {})}
+    program = link(compiled, sizes, encoder.levels, options.init, answers)
+    program = backends.with_indexing(program, compiled, sizes, encoder.designs)
     program = backends.with_backend(program, compiled, bound.data, options.backend)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     meter = Meter(options.progress) if options.progress else Meter()

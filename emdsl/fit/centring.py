@@ -16,6 +16,7 @@ from emdsl.fit.linking.predictors import least_independence
 from emdsl.fit.search.driver import Maximum
 from emdsl.language.model.ir import Model
 from emdsl.language.model.windows import cell_values
+from emdsl.numerics.indexed import Indexed
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Arrays
 from emdsl.rows.datasets import Centred, Dataset, InMemory
@@ -142,6 +143,11 @@ class Centring:
 
 def _origin(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns a round number near each column's mean, and how far that is from zero. Both are 0 unless it is far."""
+    if isinstance(cells, Indexed):  # a column that is zero in some rows is near zero
+        origin, distances = np.zeros((2, len(cells)))
+        full = np.flatnonzero(cells.full)
+        origin[full], distances[full] = _origin(cells[full[:, None], np.arange(cells.shape[1])])
+        return origin, distances
     values = np.ma.masked_invalid(cells)
     mean, spread = np.ma.filled(values.mean(-1), 0), np.ma.filled(values.std(-1), 0)
     is_far = (np.abs(mean) > FAR * spread) & np.ma.filled(values.max(-1) > values.min(-1), False)

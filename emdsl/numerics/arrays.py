@@ -11,6 +11,8 @@ def stack(*items: np.ndarray) -> np.ndarray:
 
 def inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """a @ b.mT, a sum over the rows. With a small result matmul shuts other threads out, which dot never does."""
+    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+        return np.einsum("...in,...jn->...ij", a, b)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.shape[-1] > 4000 else (0,)
     if not 0 < math.prod(batch) * a.shape[-2] * b.shape[-2] <= 500 or math.prod(batch) > 16:
         return a @ b.mT

@@ -35,7 +35,7 @@ class Labels:
         return np.ravel_multi_index((*(at for at, _ in self.levels), *columns, label), self.shape)
 
     def flat(self, table: np.ndarray) -> np.ndarray:
-        return table.reshape(*table.shape[: -len(self.shape)], -1)
+        return table.reshape(*table.shape[: -len(self.shape)], -1) if self.shape[1:] else table
 
     def look_up(self, table: np.ndarray) -> np.ndarray:
         """The entry [..., (D,) n] of each label, or zero."""

@@ -49,7 +49,10 @@ def moments(weight: np.ndarray, *features: np.ndarray) -> Moments:
     """The moments of features [..., F, n] under weights [..., 1, n]."""
     count = weight.sum(-1, keepdims=True)
     means = [per(inner(feature, weight), count) for feature in features]
-    deviations = [feature - mean for feature, mean in zip(features, means)]
+    for feature in features:  # indicators have a way of their own, as centring would fill in their zeros
+        if hasattr(feature, "scatters") and (scatters := feature.scatters(weight, features, means)):
+            return Moments(count, means, scatters)
+    deviations = [np.asarray(feature) - mean for feature, mean in zip(features, means)]
     if features[0].shape[-2] < 12 or weight.min() < 0:
         pairs = itertools.combinations_with_replacement(deviations, 2)
         return Moments(count, means, [inner(weight * a, b) for a, b in pairs])

@@ -71,7 +71,8 @@ class Posterior:
 
     @cached_property
     def _reading(self) -> Reading:
-        cells = {name: np.where(np.isnan(column), 1, column) for name, column in self.rows.cells.items()}
+        filled = partial(np.nan_to_num, nan=1, posinf=np.inf, neginf=-np.inf)
+        cells = {name: filled(column) for name, column in self.rows.cells.items()}
         return Reading(self.derivation, self.params, self.sizes, with_cells(self.rows, cells))
 
     @cached_property

@@ -28,6 +28,15 @@ class Module(Protocol):
 # The size of a block. Below `EFFICIENT_ROWS` NumPy's overhead costs more than leaving the cache does.
 FEWEST_ROWS, EFFICIENT_ROWS, MOST_ROWS = 32, 3000, 40_000
 CACHED_NUMBERS, MOST_NUMBERS = 1_500_000, 4_000_000
+WORTH_INDEXING = 200_000  # rows times levels, below which zeros cost less than positions do
+
+
+@dataclass(frozen=True, kw_only=True)
+class Indexing:
+    """How passes are made where a row bears on few of many levels."""
+
+    levels: int
+    block_rows: int  # as long as no array has a number for each row and level; 0 if blocks must stay as they are
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,3 +44,4 @@ class Backend:
     name: str
     load: Callable[[], Module]  # quick when called again. It can be pickled, and so travel to the rows
     most_rows: int = MOST_ROWS
+    indexing: Indexing | None = None

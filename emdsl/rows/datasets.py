@@ -1,20 +1,23 @@
 """A pass, and the rows in memory that it can be made over."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from emdsl.numerics.indexed import FEW, Indexed, NeedsZeros, completed, staying_indexed
 from emdsl.rows.backend import Backend, Module, Params, Sizes
 from emdsl.rows.blocks import Arrays, Block, Totals, add, blocks_of
-from emdsl.rows.handling import measured_from
+from emdsl.rows.handling import measured_from, with_zeros
 from emdsl.rows.independence import Independence
 from emdsl.rows.threads import pool
 
 SHARES = 4  # of a pass for each thread, so that none waits long for another
-POSTERIOR = "posterior"  # its key in a block's memory
+POSTERIOR, PARTS = "posterior", "parts"  # their keys in a block's memory
+MOST_ZEROS = 20_000_000  # that are kept in memory for passes that need them. More are made anew for each block
 Part = TypeVar("Part")
 
 
@@ -61,6 +64,42 @@ class Job:
         rows.memory[POSTERIOR] = self.params, self.sizes, posterior
 
 
+@dataclass(frozen=True, kw_only=True)
+class IndexedJob(Job):
+    """A pass that keeps indicators and directions as positions. A block that needs their zeros is taken in parts."""
+
+    plain_rows: int  # in such a part
+
+    def on_block(self) -> Callable[[Block], Totals]:
+        if self.origins:
+            return super().on_block()
+        plain = cache(lambda: Job.on_block(self))
+        try:
+            quick = Job.on_block(replace(self, arguments=self._indexed_arguments()))
+        except NeedsZeros:
+            return lambda rows: total_over(plain(), self._parts(rows))
+
+        def work(rows: Block) -> Totals:
+            with suppress(NeedsZeros), staying_indexed(len(rows)):
+                return {name: completed(total) for name, total in quick(rows).items()}
+            return total_over(plain(), self._parts(rows))
+
+        return work
+
+    def _indexed_arguments(self) -> tuple:
+        """Returns the arguments with any directions of Newton's method, which follow the parameters, as positions."""
+        params, along, *rest = (*self.arguments, None, None)[: max(2, len(self.arguments))]
+        if not along or next(iter(along.values())).shape[-1] <= FEW:
+            return self.arguments
+        return params, {name: Indexed.of(moves) for name, moves in along.items()}, *rest
+
+    def _parts(self, rows: Block) -> list[Block]:
+        is_by_group = any(logs.shape[-1] != len(rows) for logs in rows.assigned.values())
+        if len(rows) <= self.plain_rows or self.plain_rows == self.block_rows or is_by_group:
+            return [rows]
+        return rows.memory.get(PARTS) or rows.memory.setdefault(PARTS, list(blocks_of(rows, self.plain_rows)))
+
+
 class Dataset(Protocol):
     count: int  # of rows
 
@@ -78,18 +117,23 @@ def total_over(work: Callable[[Part], Totals], parts: Sequence[Part], threads: i
 
     Each thread takes whole branches of that tree, so the result is the same to its last digit on any number of them.
     """
-
-    def branch(leaves: Sequence[Part]) -> Totals:
-        return work(leaves[0]) if len(leaves) == 1 else add(*map(branch, _halves(leaves)))
-
-    def planted(leaves: Sequence[Part], shares: float) -> Callable[[], Totals]:
-        if shares <= 1 or len(leaves) == 1:
-            return pool(threads).submit(np.errstate(all="ignore")(branch), leaves).result
-        left, right = (planted(half, shares / 2) for half in _halves(leaves))
-        return lambda: add(left(), right())
-
     with np.errstate(all="ignore"):
-        return branch(parts) if threads == 1 or len(parts) == 1 else planted(parts, SHARES * threads)()
+        if threads == 1 or len(parts) == 1:
+            return _branch(work, parts)
+        return _planted(work, parts, threads, SHARES * threads)()
+
+
+def _branch(work: Callable[[Part], Totals], parts: Sequence[Part]) -> Totals:
+    return work(parts[0]) if len(parts) == 1 else add(*(_branch(work, half) for half in _halves(parts)))
+
+
+def _planted(
+    work: Callable[[Part], Totals], parts: Sequence[Part], threads: int, shares: float
+) -> Callable[[], Totals]:
+    if shares <= 1 or len(parts) == 1:
+        return pool(threads).submit(np.errstate(all="ignore")(_branch), work, parts).result
+    left, right = (_planted(work, half, threads, shares / 2) for half in _halves(parts))
+    return lambda: add(left(), right())
 
 
 def _halves(parts: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part]]:
@@ -97,14 +141,16 @@ def _halves(parts: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part]]:
 
 
 class InMemory(Dataset):
-    def __init__(self, rows: Block) -> None:
-        self.rows, self.count = rows, len(rows)
-        self.blocks: dict[int, list[Block]] = {}
+    def __init__(self, rows: Block, *, is_one_block: bool = False) -> None:
+        self.rows, self.count, self.is_one_block = rows, len(rows), is_one_block
+        self.blocks: dict[tuple[int, bool], list[Block]] = {}
 
     def total(self, job: Job, threads: int) -> Totals:
-        if job.block_rows not in self.blocks:
-            self.blocks[job.block_rows] = list(blocks_of(self.rows, job.block_rows))
-        return total_over(job.on_block(), self.blocks[job.block_rows], threads)
+        if (key := (job.block_rows, is_indexed := isinstance(job, IndexedJob))) not in self.blocks:
+            is_large = sum(array.size for array in self.rows.cells.values()) > MOST_ZEROS
+            rows = self.rows if is_indexed or is_large else with_zeros(self.rows)
+            self.blocks[key] = [rows] if self.is_one_block else list(blocks_of(rows, job.block_rows))
+        return total_over(job.on_block(), self.blocks[key], threads)
 
     def sample(self, size: int, rng: np.random.Generator, independence: Independence) -> "InMemory":
         return self if self.count <= size else InMemory(independence.subsample(self.rows, size, rng))

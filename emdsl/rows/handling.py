@@ -7,13 +7,23 @@ from typing import Any
 import numpy as np
 
 from emdsl.errors import UsageError
+from emdsl.numerics.indexed import Indexed, is_indexed
 from emdsl.rows.blocks import Arrays, Block
 
 MOST_COPIES = 2_000_000
 
 
 def take(rows: Block, positions: np.ndarray) -> Block:
-    return rows.changed(lambda array: np.ascontiguousarray(array[..., positions]))
+    def part(array: np.ndarray) -> np.ndarray:
+        return array[..., positions] if is_indexed(array) else np.ascontiguousarray(array[..., positions])
+
+    return rows.changed(part)
+
+
+def with_zeros(rows: Block) -> Block:
+    """Returns the rows with each indexed variable as a plain array."""
+    plain = {name: np.asarray(array) for name, array in rows.cells.items() if is_indexed(array)}
+    return with_cells(rows, plain) if plain else rows
 
 
 def with_cells(rows: Block, cells: Arrays) -> Block:
@@ -62,7 +72,10 @@ def marked(rows: Block, kept: np.ndarray) -> Block:
 
 def width(rows: Block) -> int:
     """Counts the numbers in a row, with its weight."""
-    return 1 + sum(len(np.atleast_2d(array)) for array in rows.cells.values())
+    return 1 + sum(
+        2 * len(array.slots) if isinstance(array, Indexed) else len(np.atleast_2d(array))
+        for array in rows.cells.values()
+    )
 
 
 def end_to_end(parts: Sequence[Arrays]) -> Arrays:
@@ -98,7 +111,7 @@ def joined(blocks: Sequence[Block]) -> Block:
 
 def merged(rows: Block) -> Block:
     """Merges equal independent rows into one with a count, if the cells are small whole numbers and that saves work."""
-    if rows.first is not None or rows.labels is not None:
+    if rows.first is not None or rows.labels is not None or any(map(is_indexed, rows.cells.values())):
         return rows
     count, key, span = len(rows), 0, 1
     columns = [line for array in rows.cells.values() for line in np.atleast_2d(array)]

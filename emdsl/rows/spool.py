@@ -6,10 +6,12 @@ import weakref
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from emdsl.errors import DataError
+from emdsl.numerics.indexed import Indexed, is_indexed
 from emdsl.rows.blocks import Block, Totals, blocks_of
 from emdsl.rows.datasets import Job, total_over
 from emdsl.rows.handling import width
@@ -39,6 +41,7 @@ class _Part:
     end: int
     extent: Extent
     cells: dict[str, _Packs]
+    indexed: dict[str, Indexed]  # with each of their slots' arrays as it is stored
     scalars: set[str]  # variables with no axis of columns
     weight: _Packs  # none if all are 1
     marks: dict[str, _Stored]  # `first` and `place`, where there are groups
@@ -70,10 +73,12 @@ class Spooled(InParts):
     def _write(self, batch: Block) -> None:
         for rows in blocks_of(batch, max(1024, PART_CELLS // width(batch))):
             start, marks = self.file.tell(), {"first": rows.first, "place": rows.place}
+            indexed: dict[str, Any] = {name: array for name, array in rows.cells.items() if is_indexed(array)}
             part = _Part(
                 start=start - start % mmap.ALLOCATIONGRANULARITY,
                 extent=Extent.of(rows),
-                cells={name: self._packs(array) for name, array in rows.cells.items()},
+                cells={name: self._packs(array) for name, array in rows.cells.items() if name not in indexed},
+                indexed={name: array.changed(self._stored) for name, array in indexed.items()},
                 scalars={name for name, array in rows.cells.items() if array.ndim == 1},
                 weight=self._packs(rows.weight) if (rows.weight != 1).any() else [],
                 marks={name: self._stored(array) for name, array in marks.items() if array is not None},
@@ -102,10 +107,10 @@ class Spooled(InParts):
             return unpacked([(columns, array(stored)) for columns, stored in packs])
 
         marks = {name: array(stored) for name, stored in part.marks.items()}
+        cells: dict[str, Any] = {name: stored.changed(array) for name, stored in part.indexed.items()}
+        cells |= {name: table(packs)[0] if name in part.scalars else table(packs) for name, packs in part.cells.items()}
         return Block(
-            cells={
-                name: table(packs)[0] if name in part.scalars else table(packs) for name, packs in part.cells.items()
-            },
+            cells=cells,
             weight=table(part.weight)[0] if part.weight else self.ones[: part.extent.rows],
             first=marks.get("first"),
             place=marks.get("place"),

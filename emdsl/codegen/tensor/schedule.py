@@ -110,6 +110,23 @@ def row_shapes(program: Program) -> frozenset[tuple[Expr, ...]]:
     return frozenset(shape for function in program.on_rows for tensor in live(function) for shape in _held(tensor))
 
 
+def indexed_row_shapes(
+    program: Program, designs: Collection[str], wide: Collection[Expr]
+) -> Iterator[tuple[Expr, ...]]:
+    """Yields the same shapes, less each `wide` size that an array has from these designs or from the directions."""
+    for function in program.on_rows:
+        indexed: set[Tensor] = set()
+        for tensor in filter(live(function).__contains__, function.tensors):
+            match tensor.operation:
+                case op.Read(source, name):
+                    is_fed = source is op.Source.DIRECTION or source is op.Source.CELLS and name in designs
+                case _:
+                    is_fed = not indexed.isdisjoint(tensor.inputs)
+            if is_fed and not set(wide).isdisjoint(tensor.shape):
+                indexed.add(tensor)
+            yield from (tuple(size for size in shape if not (is_fed and size in wide)) for shape in _held(tensor))
+
+
 def _held(tensor: Tensor) -> Iterator[tuple[Expr, ...]]:
     sizes = label_sizes(tensor.operands)
     match tensor.operation:

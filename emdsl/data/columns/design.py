@@ -9,8 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from emdsl.errors import UsageError
+from emdsl.numerics.indexed import WIDE, Indexed, Slot
 
 MAX_FACTORS = 6  # in one product
+ZEROS_A_TERM = 8  # in a row, below which products of the plain columns are quicker
 _NAME = r'"[^"]*"|[^":*]+?'
 _PART = re.compile(rf"\s*(?:factor\s*\(\s*(?P<factor>{_NAME})\s*\)|(?P<column>{_NAME}))\s*(?P<sign>[:*]|$)")
 Part = tuple[str, bool]  # a column, and whether it stands inside factor()
@@ -71,12 +73,26 @@ class Design:
 
     def applied(self, sources: np.ndarray) -> np.ndarray:
         """Returns [column, row] from [source, row], where labels are numbered. A row that lacks a source lacks all."""
-        table = np.ones((self.width, sources.shape[1]))
-        for column, product in zip(table, self._products()):
-            for source, level in product:
-                column *= sources[source] == level if level else sources[source]
-        table[:, np.isnan(sources).any(0)] = np.nan
-        return table
+        return np.asarray(self.indexed(sources))
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether its columns are mostly zeros, and many enough to be held by their positions."""
+        return self.width >= max(WIDE, ZEROS_A_TERM * len(self.terms))
+
+    def indexed(self, sources: np.ndarray) -> Indexed:
+        """Returns the same with a slot for each term, since a row has at most one of a term's columns."""
+        is_gap, slots, start = np.isnan(sources).any(0, keepdims=True), [], 0
+        for term in self.terms:
+            values, positions, stride = np.where(is_gap, np.nan, 1.0), np.full((1, 1), start), 1
+            for source in term:
+                values *= sources[source] if self.levels[source] is None else sources[source] > 1
+                if (count := len(self._choices(source))) > 1:
+                    positions = positions + stride * np.fmax(sources[source] - 2, 0).astype(int)
+                    stride *= count
+            slots.append(Slot(values, {0: positions}))
+            start += stride
+        return Indexed((start, sources.shape[1]), slots)
 
     @property
     def without_margin(self) -> list[tuple[int, list[int]]]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -246,7 +246,8 @@ class Encoder:
     @staticmethod
     def _designed(variable: Variable, design: Design, sources: np.ndarray) -> np.ndarray:
         if variable.kind == "data":
-            table = design.applied(np.where(design.is_unused(sources), np.nan, sources))
+            table: Any = design.indexed(np.where(design.is_unused(sources), np.nan, sources))
+            table = table if design.is_wide else np.asarray(table)
         else:  # each column is one yes or no, and may be missing by itself
             table = sources - np.array([[levels is not None] for levels in design.levels])
         return table if variable.axis else table[0]

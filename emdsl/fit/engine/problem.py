@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,9 +15,9 @@ from emdsl.fit.engine.integration import Quadrature
 from emdsl.fit.engine.program import Parameter, Program
 from emdsl.language.domains import POSITIVE, Orthogonal
 from emdsl.numerics.tolerances import NEGLIGIBLE
-from emdsl.rows.backend import NEWTON_STEPS, Params
+from emdsl.rows.backend import NEWTON_STEPS, WORTH_INDEXING, Params
 from emdsl.rows.blocks import LOGLIK, Arrays, Block, Totals, blocks_of
-from emdsl.rows.datasets import Dataset, InMemory, Job
+from emdsl.rows.datasets import Dataset, IndexedJob, InMemory, Job
 from emdsl.rows.handling import end_to_end
 
 # Nanoseconds for each number that a row holds, for any pass, and for a numeric M-step.
@@ -114,8 +114,11 @@ class Problem:
         self.meter.rows += self.data.count
         self.meter.work += program.integration.cost * (PASS_WORK + CELL_WORK * self.data.count * program.width)
         self.meter.watch(self.meter.stage)
-        keeps = program.has_sweeps and (self.data.count <= program.block_rows or program.block_rows == 1)
-        job = Job(program.backend, program.sizes, params, program.block_rows, function, arguments, keeps=keeps)
+        kind, rows = cast(Callable[..., Job], Job), program.block_rows
+        if (indexing := program.backend.indexing) and indexing.levels * self.data.count > WORTH_INDEXING:
+            kind, rows = partial(IndexedJob, plain_rows=rows), indexing.block_rows or rows
+        keeps = program.has_sweeps and (self.data.count <= rows or rows == 1)
+        job = kind(program.backend, program.sizes, params, rows, function, arguments, keeps=keeps)
         try:
             return self.data.total(job, self.threads)
         except MemoryError as error:

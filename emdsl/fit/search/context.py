@@ -153,9 +153,8 @@ class SearchContext:
         for joint in (joint for joint in self.program.joint_classes if joint.key in shares):
             logs = np.log(shares[joint.key] + LEAK / joint.states)
             rows.assigned[joint.key] = logs.reshape(len(logs), joint.columns, -1) if joint.columns else logs
-        data = InMemory(rows)
-        if any(joint.grouping or joint.columns for joint in self.program.joint_classes):
-            data.blocks[self.program.block_rows] = [rows]  # shares by group cannot be cut with the rows
+        # Shares by group cannot be cut with the rows.
+        data = InMemory(rows, is_one_block=any(joint.grouping or joint.columns for joint in self.program.joint_classes))
         assigned, params = self.problem.on(data), softened(self.program, params, 0.01)
         with suppress(Collapse):
             for left in reversed(range(self._m_steps)):
