@@ -6,9 +6,9 @@ import numpy as np
 
 from emdsl.fit.engine.classes import is_unchanged, relabelled
 from emdsl.fit.engine.coordinates import flatten, per_entry, unflatten
+from emdsl.fit.engine.lines import Flat
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.engine.program import Latent
-from emdsl.infer.rank import Flat
 from emdsl.language.domains import POSITIVE, Orthogonal, UnitProduct
 from emdsl.rows.backend import Params
 

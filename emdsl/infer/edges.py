@@ -1,6 +1,7 @@
 """Estimates that are no ordinary maximum: on an edge, on their way to infinity, or without any effect at this fit."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -10,10 +11,11 @@ import numpy as np
 from emdsl.fit.engine import plateaus
 from emdsl.fit.engine.climb import after_newton
 from emdsl.fit.engine.coordinates import Coordinates
-from emdsl.fit.engine.curvature import slope_or_zero
+from emdsl.fit.engine.curvature import curvature_at, slope_or_zero
 from emdsl.fit.engine.problem import Point, Problem, highest
 from emdsl.fit.engine.run import MAX_NEWTON
 from emdsl.language.domains import Simplex
+from emdsl.numerics.matrices import LARGE
 from emdsl.numerics.tolerances import LEVEL, NEGLIGIBLE, NOTICEABLE
 from emdsl.rows.backend import Params
 from emdsl.rows.datasets import InMemory
@@ -95,15 +97,10 @@ class Surroundings:
 
     def runaways(self, sample: InMemory, among: np.ndarray) -> Iterator[Edge]:
         """Yields the estimates that are infinite or idle. Small scores suggest directions, and trials decide."""
-        among, rng = among.copy(), np.random.default_rng(0)
-        sizes = np.where(self.coords.is_log, 1, np.abs(self.position))
-        subsets = self.problem.program.independence.subsets(sample.rows)
-        halves = (self.problem.on_rows(subsets.half(rng)) for _ in range(among.sum() + 4))
-        scores = np.array([slope_or_zero(half, self.coords, self.params) for half in halves])
-        scores *= np.where(among, sizes, 0)
-        scores = (scores[1:] - scores[0]) * np.sqrt(2 * self.problem.data.count / sample.count / len(scores))
-
-        for coordinate in np.flatnonzero(among & (np.linalg.norm(scores, axis=0) < WEAK))[:MAX_TRIALS]:
+        among, sizes = among.copy(), np.where(self.coords.is_log, 1, np.abs(self.position))
+        scores = self._scores(sample, among) * np.where(among, sizes, 0)
+        weak = np.flatnonzero(among & (np.linalg.norm(scores, axis=0) < WEAK))
+        for coordinate in np.sort(weak[np.argsort(-sizes[weak])[:MAX_TRIALS]]):  # most of the small are merely small
             outward = self._axis(coordinate) * self.position
             if self.coords.is_log[coordinate]:
                 continue
@@ -117,6 +114,20 @@ class Surroundings:
                 yield Edge(kind=Kind.RUNAWAY, coordinates=(int(coordinate),))
         if among.sum() > 1:
             yield from self._together(scores, among)
+
+    def _scores(self, sample: InMemory, among: np.ndarray) -> np.ndarray:
+        """Returns a table [row, coordinate] whose product with itself is about the information."""
+        problem, rng = self.problem, np.random.default_rng(0)
+        if problem.program.has_cheap_curvature and among.sum() >= LARGE:
+            information = curvature_at(problem, self.coords, self.point, central=False).by_coordinate(among)
+            matrix, scores = information.in_coordinates(is_live := information.units > 0), np.zeros((among.size,) * 2)
+            with suppress(np.linalg.LinAlgError):
+                scores[np.ix_(is_live, is_live)] = np.linalg.cholesky(matrix + np.diag(1e-9 * matrix.diagonal())).T
+                return scores
+        subsets = problem.program.independence.subsets(sample.rows)
+        halves = (problem.on_rows(subsets.half(rng)) for _ in range(among.sum() + 4))
+        scores = np.array([slope_or_zero(half, self.coords, self.params) for half in halves])
+        return (scores[1:] - scores[0]) * np.sqrt(2 * problem.data.count / sample.count / len(scores))
 
     def _together(self, scores: np.ndarray, among: np.ndarray) -> Iterator[Edge]:
         """Yields the runaways that take several coordinates. A direction is in shares of each real number's size."""

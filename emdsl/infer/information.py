@@ -21,6 +21,7 @@ from emdsl.infer.sandwich import Sampling, scatter
 from emdsl.infer.verdict import Verdict
 from emdsl.language.domains import Ordered
 from emdsl.numerics.differences import central_difference
+from emdsl.numerics.matrices import LARGE
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.threads import computing
 
@@ -145,13 +146,14 @@ def _measured(problem: Problem, sample: InMemory, verdict: Verdict, is_plain: bo
     if not free.any():
         return None
 
-    params, guess, is_cheap = coords.params(position), verdict.units, problem.program.has_cheap_curvature
+    program = problem.program
+    params, guess, is_cheap = coords.params(position), verdict.units, program.has_cheap_curvature
     if sample.count < problem.data.count and not is_cheap:  # the steps' lengths are found on the sample
         small = problem.on(sample)
         guess = Curvature(small, coords, small.at(params), central=False).units(free)
         guess *= np.sqrt(sample.count / problem.data.count)
     point = problem.at(params)
-    if is_plain and not is_cheap:
+    if is_plain and (not is_cheap or program.has_fixed_statistics and program.count >= LARGE):
         quick = _Measurement(Curvature(problem, coords, point, central=False, step_rule=FINE), free, guess)
         if quick.is_sure:
             return quick
@@ -169,7 +171,7 @@ class _Measurement:
 
     def __init__(self, curvature: Curvature, free: np.ndarray, guess: np.ndarray | None) -> None:
         self.curvature, self.free, self.information = curvature, free, curvature.measured(free, guess)
-        self.axes, self.values = self.information.principal()
+        self.axes, self.values = self.information.principal
         self.asymmetry = curvature.asymmetry
         self.is_faint = self.information.faint(curvature.drop * DOUBTFUL)
         self.is_real = np.array([self._is_real(at) for at in range(len(self.values))], bool)

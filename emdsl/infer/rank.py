@@ -7,15 +7,17 @@ classes, or on too few rows. So whatever seems flat is tried on all rows, on sim
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from emdsl.errors import FitError
 from emdsl.fit.engine.coordinates import Coordinates, flatten, unflatten
-from emdsl.fit.engine.curvature import holding, slope_or_zero
+from emdsl.fit.engine.curvature import slope_or_zero
+from emdsl.fit.engine.lines import INVOLVED, Flat
 from emdsl.fit.engine.problem import EPSILON, Problem
+from emdsl.numerics.matrices import LARGE, RIDGE, exceeds
 from emdsl.rows.backend import Params
 from emdsl.rows.blocks import Block
 from emdsl.rows.datasets import InMemory
@@ -31,7 +33,6 @@ ROUNDING = 1e-11  # a singular value below this share of the largest is zero
 BLUR = 30  # and so is one within this many times its own rounding
 NO_SLOPE = 1e-14  # for each row, along a log or a logit, which have no units
 SATURATED = 30  # a logit or a log at which rows no longer respond to the other parameters
-INVOLVED = 1e-4  # an entry's share of a flat direction, below which it has no part in it
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Span:
     scores: np.ndarray
     noise: np.ndarray
 
-    def flat(self, among: np.ndarray) -> "Flat":
+    def flat(self, among: np.ndarray) -> Flat:
         """Returns the directions that the scores lack, of those that move only these coordinates."""
         lengths = np.linalg.norm(self.scores[:, among], axis=0)
         units = np.ones(len(among))
@@ -50,6 +51,9 @@ class Span:
         # A coordinate whose scores are mere rounding would, once scaled up, blur every direction.
         is_felt = lengths > margin * np.linalg.norm(self.noise[:, among], axis=0)
         scores, noise = (table[:, among] * units[among] * is_felt for table in (self.scores, self.noise))
+        least = 10 * RIDGE + margin**2 * np.square(noise).sum()  # a square of a singular value that is surely not zero
+        if among.sum() >= LARGE and exceeds(scores.T @ scores, least):
+            return Flat(np.zeros((len(among), 0)), units)
         values, directions = np.linalg.svd(scores, full_matrices=len(scores) < among.sum())[1:]
         values = np.pad(values, (0, len(directions) - len(values)))
         blur = np.linalg.norm(noise @ directions.T, axis=0)
@@ -57,29 +61,6 @@ class Span:
         basis = np.zeros((len(among), is_flat.sum()))
         basis[among] = directions[is_flat].T
         return Flat(basis, units)
-
-
-@dataclass(frozen=True)
-class Flat:
-    basis: np.ndarray  # [coordinate, direction], orthonormal in the units
-    units: np.ndarray
-
-    @property
-    def count(self) -> int:
-        return self.basis.shape[1]
-
-    @property
-    def directions(self) -> np.ndarray:
-        return self.basis * self.units[:, None]
-
-    def pivots(self, candidates: Iterable[int]) -> list[int]:
-        """Returns coordinates that leave no flat direction open once they are held, as far as the candidates reach."""
-        rest, chosen = self.basis, []
-        for coordinate in candidates:
-            if np.linalg.norm(rest[coordinate]) > INVOLVED:
-                rest = holding(rest, coordinate)
-                chosen.append(coordinate)
-        return chosen
 
 
 @dataclass(frozen=True, kw_only=True)

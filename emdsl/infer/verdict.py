@@ -1,7 +1,7 @@
 """All that is found out about a maximum without standard errors."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +10,7 @@ from emdsl.fit.engine import boundary
 from emdsl.fit.engine.classes import Membership, memberships, relabelled
 from emdsl.fit.engine.coordinates import Coordinates, per_entry, unflatten
 from emdsl.fit.engine.curvature import firmest_pivots
+from emdsl.fit.engine.lines import INVOLVED, Flat
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.engine.program import Program
 from emdsl.fit.search.driver import Maximum
@@ -63,7 +64,8 @@ def judge(problem: Problem, maximum: Maximum, *, is_identified: bool = False) ->
     """Returns the verdict on a maximum. If the model `is_identified`, no flat directions are looked for."""
     problem.meter.stage = "finishing"
     # A prior can make a peak of what the likelihood leaves flat.
-    is_identified |= bool(maximum.run.peak) and not any(p.has_prior for p in problem.program.parameters)
+    peak = maximum.run.peak
+    is_identified |= peak is not None and not peak.lines and not any(p.has_prior for p in problem.program.parameters)
     with computing():
         return _judge(problem, maximum, is_identified)
 
@@ -148,22 +150,28 @@ def _freedom(problem: Problem, maximum: Maximum, conventions: Conventions, is_id
             n_params=count - turns, references=references, rotated=rotated, traded=nothing, spare=0, held=unused
         )
 
-    rank = ranks.rank(problem, context.sample, among, itertools.chain([first], points), turns)
+    surveys: Sequence[tuple[Params, Flat | ranks.Span]]
+    everywhere: Flat | ranks.Span
+    if lines := maximum.run.peak and maximum.run.peak.lines:
+        lost, surveys, everywhere = lines.flat(among).count, [(first, lines)], lines
+    else:
+        rank = ranks.rank(problem, context.sample, among, itertools.chain([first], points), turns)
+        lost, surveys, everywhere = rank.lost, rank.surveys, rank.everywhere
     # A prior settles what the likelihood leaves open.
     movable = among & ~coords.marking(p for p in program.parameters if p.has_prior)
-    straight = rank.everywhere.flat(movable & is_real)
+    straight = everywhere.flat(movable & is_real)
     references += conventions.fix_references(straight)
     amounts = np.random.default_rng(0).uniform(1, 2, straight.count)
     movable[references] = False
-    params, flat = min(((params, span.flat(movable)) for params, span in rank.surveys), key=lambda pair: pair[1].count)
+    params, flat = min(((params, span.flat(movable)) for params, span in surveys), key=lambda pair: pair[1].count)
     position = coords.position(params)
     moves = np.linalg.norm(coords.moves(position, flat.directions), axis=1)
     units = np.linalg.norm(coords.moves(position, np.diag(flat.units)[:, movable]), axis=1) if flat.count else 0
     return Freedom(
-        n_params=count - max(rank.lost, turns),
+        n_params=count - max(lost, turns),
         references=references,
         rotated=rotated,
-        traded=unflatten(program.parameters, moves > ranks.INVOLVED * units),
+        traded=unflatten(program.parameters, moves > INVOLVED * units),
         spare=max(0, flat.count - turns),
         held=sorted({*unused, *references}) + firmest_pivots(flat.basis),
         line=unflatten(program.parameters, straight.directions @ amounts) if straight.count else {},

@@ -127,7 +127,7 @@ def _profile(problem: Problem, coords: Coordinates, start: Point, coordinate: in
 
 def _off_saddle(problem: Problem, coords: Coordinates, point: Point, information: Information) -> Iterator[Point]:
     """Yields a higher point along a direction of upward curvature, as between two equal components, if any is."""
-    axes, values = information.principal()
+    axes, values = information.principal
     if values.min(initial=0) < -0.01:
         axis = axes[:, 0] / max(np.sqrt(-values[0]), coords.log_length(axes[:, 0]))
         steps = (length * axis for length in (1, -1, 0.2, -0.2))

@@ -7,11 +7,13 @@ objective curves by a set amount over it, and steps that turn out to be nearly p
 import itertools
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from emdsl.fit.engine.coordinates import Coordinates, flatten, unflatten
 from emdsl.fit.engine.problem import Point, Problem
+from emdsl.numerics.matrices import LARGE, diagonalised
 from emdsl.rows.backend import Params
 
 PARALLEL = 1e-4  # an eigenvalue of the steps' correlations that differences cannot be trusted with
@@ -49,19 +51,38 @@ class Information:
     def sizes(self) -> np.ndarray:
         return np.sqrt(np.maximum(np.abs(self.matrix.diagonal()), 1e-17))
 
+    @cached_property
+    def _diagonalised(self) -> tuple[np.ndarray, np.ndarray]:
+        """The eigenvalues of the steps' correlations, and the shares [step, axis] of the steps in their axes."""
+        values, vectors = diagonalised(self.matrix / np.outer(self.sizes, self.sizes))
+        return values, vectors / self.sizes[:, None]
+
+    @cached_property
     def principal(self) -> tuple[np.ndarray, np.ndarray]:
-        """Returns axes [coordinate, axis] that do not interact, and the eigenvalues of the steps' correlations."""
-        values, vectors = np.linalg.eigh(self.matrix / np.outer(self.sizes, self.sizes))
-        return self.steps / self.sizes @ vectors, values
+        """Axes [coordinate, axis] that do not interact, and the eigenvalues of the steps' correlations."""
+        return _times(self.steps, self._diagonalised[1]), self._diagonalised[0]
+
+    def in_coordinates(self, free: np.ndarray) -> np.ndarray:
+        """Returns the matrix for unit steps in the free coordinates, which must be as many as the steps."""
+        steps = self.steps[free]
+        if np.count_nonzero(steps) == np.count_nonzero(lengths := steps.diagonal()):
+            return self.matrix / lengths / lengths[:, None]
+        return np.linalg.solve(steps.T, np.linalg.solve(steps.T, self.matrix).T)
+
+    def among(self, free: np.ndarray) -> "Information":
+        """Returns the part along the steps that move only these coordinates."""
+        kept = ~self.steps[~free].any(0)
+        if kept.all():
+            return self
+        return Information(self.steps[:, kept], self.matrix[np.ix_(kept, kept)], self.units * free)
 
     def faint(self, drop: float) -> np.ndarray:
         """Marks the principal axes that rest on a step over which the objective drops by less than `drop`."""
-        vectors = np.linalg.eigh(self.matrix / np.outer(self.sizes, self.sizes))[1]
-        return (np.abs(vectors / self.sizes[:, None]) ** 2 * drop > 1).any(0)
+        return (np.abs(self._diagonalised[1]) > drop**-0.5).any(0)
 
     def newton_root(self) -> np.ndarray:
         """Returns R such that R R' times the slope leads uphill, and to the top if the objective is quadratic."""
-        axes, values = self.principal()
+        axes, values = self.principal
         return axes / np.sqrt(np.maximum(np.abs(values), 1e-8))
 
 
@@ -80,19 +101,29 @@ class Curvature:
         self.position, self.objective = coords.position(point.params), point.objective
         self.slope = np.nan_to_num(coords.slope(point.params, problem.score(point), self.position))
 
+    @property
+    def parallel(self) -> float:
+        return self.step_rule.parallel
+
     def measured(self, free: np.ndarray, guess: np.ndarray | None = None) -> Information:
         """Measures the information in the free coordinates that have any. `guess` has each one's unit, or zero.
 
         A coordinate's unit is its standard error if all the others were known.
         """
+        return self.pulled_apart(self.by_coordinate(free, guess))
+
+    def by_coordinate(self, free: np.ndarray, guess: np.ndarray | None = None) -> Information:
         steps, matrix = self._along(self._axes(free, guess))
-        is_live = np.abs(matrix.diagonal()) > DEAD * self.drop
-        steps, matrix = steps[:, is_live], matrix[np.ix_(is_live, is_live)]
-        information = Information(steps, matrix, np.abs(steps).sum(1))
-        for _ in range(3 if is_live.any() else 0):
-            axes, values = information.principal()
+        if not (is_live := np.abs(matrix.diagonal()) > DEAD * self.drop).all():
+            steps, matrix = steps[:, is_live], matrix[np.ix_(is_live, is_live)]
+        return Information(steps, matrix, np.abs(steps).sum(1))
+
+    def pulled_apart(self, information: Information) -> Information:
+        """Measures it again along its principal axes, for as long as the steps are nearly parallel."""
+        for _ in range(3 if information.matrix.size else 0):
+            axes, values = information.principal
             # A slightly negative curvature is rounding, which may have hidden that the steps are parallel.
-            if np.abs(values).min() > self.step_rule.parallel and not -100 * PARALLEL < values.min() < 0:
+            if np.abs(values).min() > self.parallel and not -100 * PARALLEL < values.min() < 0:
                 break
             steps, matrix = self._along(axes * np.sqrt(self.drop / np.maximum(np.abs(values), 1e-9)))
             information = Information(steps, matrix, information.units)
@@ -102,7 +133,7 @@ class Curvature:
         """Measures it with one coordinate held for each flat direction, along which Newton's method would wander."""
         information = self.measured(free)
         live = np.flatnonzero(information.units)
-        axes, values = information.principal()
+        axes, values = information.principal
         shares = axes[live] / information.units[live, None] * np.sqrt(self.drop / np.maximum(np.abs(values), 1e-30))
         ridges = shares[:, np.linalg.norm(shares, axis=0) > FLAT_AXIS]
         if not ridges.size:
@@ -158,7 +189,7 @@ class Curvature:
         if not steps.size:
             return steps, np.zeros((0, 0))
         steps, falls = (np.array(part).T for part in zip(*map(self._fitted, steps.T)))
-        matrix = steps.T @ falls
+        matrix = _times(steps.T, falls)
         sizes = np.sqrt(np.abs(matrix.diagonal()) + 1e-300)
         self.asymmetry = np.abs((matrix - matrix.T) / sizes / sizes[:, None]).max()
         return steps, (matrix + matrix.T) / 2
@@ -211,11 +242,16 @@ class CurvatureByValues(Curvature):
 class DerivedCurvature(Curvature):
     """The curvature from the module's own second derivatives, in one pass. It needs Q to be the log-likelihood."""
 
+    @property
+    def parallel(self) -> float:
+        """It loses no digits to differences."""
+        return 1e-7
+
     def _along(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not steps.size:
             return steps, np.zeros((0, 0))
         matrix = -self.problem.second_derivatives(self.point, self.coords.moves(self.position, steps))
-        longest = np.array([self.longest(step) for step in steps.T])
+        longest = self.step_rule.longest_log / np.abs(steps[self.coords.is_log]).max(0, initial=1e-300)
         lengths = np.minimum(np.sqrt(self.drop / np.maximum(np.abs(matrix.diagonal()), 1e-60)), longest)
         return steps * lengths, np.nan_to_num(matrix * np.outer(lengths, lengths))
 
@@ -226,6 +262,13 @@ def curvature_at(
     """Returns the cheapest way to measure the curvature near a maximum."""
     is_derived = problem.program.whole_objective and all(p.is_smooth for p in coords.parameters)
     return (DerivedCurvature if is_derived else Curvature)(problem, coords, point, central=central, step_rule=step_rule)
+
+
+def _times(steps: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Returns their product, with no arithmetic on the zeros of steps that are single coordinates."""
+    if min(steps.shape) < LARGE or np.count_nonzero(steps, 1).max() > 1:
+        return steps @ table
+    return table[(steps != 0).argmax(1)] * steps.sum(1, keepdims=True)
 
 
 def slope_or_zero(problem: Problem, coords: Coordinates, params: Params) -> np.ndarray:

@@ -6,13 +6,15 @@ arithmetic is sound, so none of those has to be looked for. Its curvature also l
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from emdsl.fit.engine.coordinates import Coordinates
-from emdsl.fit.engine.curvature import LOOSE, curvature_at
+from emdsl.fit.engine.curvature import LOOSE, curvature_at, firmest_pivots
+from emdsl.fit.engine.lines import Flat, straight_lines
 from emdsl.fit.engine.problem import Point, Problem
+from emdsl.fit.engine.program import Program
+from emdsl.numerics.indexed import WIDE
 from emdsl.rows.backend import Params
 
 MAX_MEASURED = 200  # parameters, whose curvature by differences costs less than the checks that it spares
@@ -31,12 +33,14 @@ class Peak:
     objective: float
     deviations: np.ndarray  # [coordinate, axis]: one standard error along axes that do not interact
     free: np.ndarray  # marks the coordinates that can move
+    information: np.ndarray  # minus the Hessian, in those
+    lines: Flat | None = None  # along which the top is a level ridge. One coordinate is held for each
 
     @property
     def units(self) -> np.ndarray:
         """Each coordinate's standard error if all the others were known, and zero for those that cannot move."""
         units = np.zeros(len(self.free))
-        units[self.free] = 1 / np.linalg.norm(self._whitener, axis=0)
+        units[self.free] = self.information.diagonal() ** -0.5
         return units
 
     @property
@@ -53,17 +57,13 @@ class Peak:
         """Returns how many standard errors these values lie from the top."""
         with suppress(np.linalg.LinAlgError):
             offset = (self.coords.position(params) - self.position)[self.free]
-            return float(np.linalg.norm(self._whitener @ offset))
+            return float(np.sqrt(abs(offset @ self.information @ offset)))
         return np.inf
-
-    @cached_property
-    def _whitener(self) -> np.ndarray:
-        return np.linalg.inv(self.deviations[self.free])
 
     def explains(self, step: np.ndarray, fall: np.ndarray) -> bool:
         """Tells whether the slope falls over a step as the curvature says, in every coordinate."""
         step, fall, units = step[self.free], fall[self.free], self.units[self.free]
-        expected = self._whitener.T @ (self._whitener @ step)
+        expected = self.information @ step
         size = np.maximum(np.abs(step) / units, np.mean(np.abs(step) / units) / 2)
         return bool((np.abs(fall - expected) * units < 2 * MISFIT * size).all())
 
@@ -79,6 +79,11 @@ class Peak:
         return fall < NEAR**2 / 2 and abs(self.objective - fall - point.objective) < 0.01 + MISFIT * fall
 
 
+def _takes_lines(program: Program) -> bool:
+    """Tells whether flat lines are to be found from the curvature. Among few parameters, scores show them as soon."""
+    return program.has_cheap_curvature and program.count >= WIDE and not any(p.has_prior for p in program.parameters)
+
+
 def peak_near(problem: Problem, point: Point) -> Peak | None:
     """Returns the quadratic that the objective follows about a point, if that curves down in every direction."""
     program, coords = problem.program, Coordinates(problem.program.parameters)
@@ -88,9 +93,13 @@ def peak_near(problem: Problem, point: Point) -> Peak | None:
     with suppress(np.linalg.LinAlgError):
         if (free := coords.free(point.params)).sum() == program.count:
             curvature = curvature_at(problem, coords, point, central=False, step_rule=LOOSE)
-            axes, values = curvature.measured(free).principal()
-            if len(values) == program.count and curvature.asymmetry < MISFIT and values.min() > LOOSE.parallel:
-                peak = Peak(coords, curvature.position, point.objective, axes / np.sqrt(values), free)
+            information = curvature.by_coordinate(free)
+            lines = straight_lines(curvature, information, free) if _takes_lines(program) else None
+            free[firmest_pivots(lines.basis) if lines else []] = False
+            axes, values = (information := curvature.pulled_apart(information.among(free))).principal
+            if 0 < len(values) == free.sum() and curvature.asymmetry < MISFIT and values.min() > curvature.parallel:
+                matrix = information.in_coordinates(free)
+                peak = Peak(coords, curvature.position, point.objective, axes / np.sqrt(values), free, matrix, lines)
                 return peak if (peak.errors <= MOST_INFLATED * peak.units)[free].all() else None
     return None
 

@@ -21,6 +21,7 @@ from emdsl.rows.datasets import InMemory
 from emdsl.rows.threads import computing
 
 SAMPLE = 4000  # rows, at least
+ROWS_A_LEVEL = 100  # of a factor. Among fewer, some level's outcomes are all alike, and its estimate runs away
 HEAT = Stopping(tol=ACCURACY, max_iter=150)  # tells maxima apart; only the winner goes further
 HEAT_ON_SAMPLE = Stopping(tol=NOTICEABLE, max_iter=25)
 SECOND_LOOK_WORK = 8e8  # for the proposals of one move
@@ -96,6 +97,8 @@ def sample_for(problem: Problem, seed: int, fewest: int = SAMPLE) -> InMemory:
     count, program = problem.data.count, problem.program
     matrices = [p.slots[..., 0].size for p in program.parameters if p.domain.axes == 2]
     size = max(fewest, 8 * max(matrices, default=0), min(count // 100, 20_000))
+    if (indexing := program.backend.indexing) and program.has_cheap_curvature:
+        size = max(size, ROWS_A_LEVEL * indexing.levels)
     return problem.sample(size if count > 3 * size else count, seed)
 
 
