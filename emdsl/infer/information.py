@@ -12,7 +12,15 @@ import numpy as np
 
 from emdsl.errors import FitError
 from emdsl.fit.engine.coordinates import Function, per_entry, unflatten
-from emdsl.fit.engine.curvature import FINE, WIDE, Curvature, CurvatureByValues, curvature_at, slope_or_zero
+from emdsl.fit.engine.curvature import (
+    FINE,
+    WIDE,
+    Curvature,
+    CurvatureByValues,
+    Information,
+    curvature_at,
+    slope_or_zero,
+)
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.engine.program import Parameter
 from emdsl.infer import delta
@@ -21,7 +29,6 @@ from emdsl.infer.sandwich import Sampling, scatter
 from emdsl.infer.verdict import Verdict
 from emdsl.language.domains import Ordered
 from emdsl.numerics.differences import central_difference
-from emdsl.numerics.matrices import LARGE
 from emdsl.rows.datasets import InMemory
 from emdsl.rows.threads import computing
 
@@ -146,37 +153,51 @@ def _measured(problem: Problem, sample: InMemory, verdict: Verdict, is_plain: bo
     if not free.any():
         return None
 
-    program = problem.program
-    params, guess, is_cheap = coords.params(position), verdict.units, program.has_cheap_curvature
+    if is_plain and (known := _as_at_peak(verdict, position, free)):
+        return known
+    params, is_cheap = coords.params(position), problem.program.has_cheap_curvature
+    guess = verdict.peak.units if verdict.peak else None
     if sample.count < problem.data.count and not is_cheap:  # the steps' lengths are found on the sample
         small = problem.on(sample)
         guess = Curvature(small, coords, small.at(params), central=False).units(free)
         guess *= np.sqrt(sample.count / problem.data.count)
     point = problem.at(params)
-    if is_plain and (not is_cheap or program.has_fixed_statistics and program.count >= LARGE):
-        quick = _Measurement(Curvature(problem, coords, point, central=False, step_rule=FINE), free, guess)
+    if is_plain and not is_cheap:
+        quick = _Measurement.taken(Curvature(problem, coords, point, central=False, step_rule=FINE), free, guess)
         if quick.is_sure:
             return quick
-    measurement = _Measurement(curvature_at(problem, coords, point, central=True), free, guess)
+    measurement = _Measurement.taken(curvature_at(problem, coords, point, central=True), free, guess)
     if not (measurement.is_real.all() and measurement.misfit < CLOSE) and free.sum() <= MAX_BY_VALUES:
-        again = _Measurement(CurvatureByValues(problem, coords, point), free, guess)
+        again = _Measurement.taken(CurvatureByValues(problem, coords, point), free, guess)
         measurement = min(again, measurement, key=lambda m: (not m.misfit < ROUGH, (~m.is_real).sum(), m.misfit))
     if not measurement.misfit < ROUGH:
         raise _Unmeasurable
     return measurement
 
 
+def _as_at_peak(verdict: Verdict, position: np.ndarray, free: np.ndarray) -> "_Measurement | None":
+    """Returns the measurement by which the peak was found, if that was taken here and is accurate enough."""
+    if not (peak := verdict.peak) or not peak.fine or verdict.coords.frames or (peak.free != free).any():
+        return None
+    measurement = _Measurement(*peak.fine, free) if np.array_equal(peak.fine[0].position, position) else None
+    return measurement if measurement and measurement.is_sure else None
+
+
 class _Measurement:
     """The information in its principal axes, with those along which it is real, and how well it fits the objective."""
 
-    def __init__(self, curvature: Curvature, free: np.ndarray, guess: np.ndarray | None) -> None:
-        self.curvature, self.free, self.information = curvature, free, curvature.measured(free, guess)
+    def __init__(self, curvature: Curvature, information: Information, free: np.ndarray) -> None:
+        self.curvature, self.free, self.information = curvature, free, information
         self.axes, self.values = self.information.principal
         self.asymmetry = curvature.asymmetry
         self.is_faint = self.information.faint(curvature.drop * DOUBTFUL)
         self.is_real = np.array([self._is_real(at) for at in range(len(self.values))], bool)
         self.deviations = self.axes[:, self.is_real] / np.sqrt(self.values[self.is_real])
         self.misfit, self.spread = self._misfit(), self.deviations
+
+    @classmethod
+    def taken(cls, curvature: Curvature, free: np.ndarray, guess: np.ndarray | None) -> "_Measurement":
+        return cls(curvature, curvature.measured(free, guess), free)
 
     @property
     def is_sure(self) -> bool:

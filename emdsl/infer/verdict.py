@@ -11,6 +11,7 @@ from emdsl.fit.engine.classes import Membership, memberships, relabelled
 from emdsl.fit.engine.coordinates import Coordinates, per_entry, unflatten
 from emdsl.fit.engine.curvature import firmest_pivots
 from emdsl.fit.engine.lines import INVOLVED, Flat
+from emdsl.fit.engine.peak import Peak
 from emdsl.fit.engine.problem import Problem
 from emdsl.fit.engine.program import Program
 from emdsl.fit.search.driver import Maximum
@@ -52,7 +53,7 @@ class Verdict:
     unused: list[Entry]  # rows of a simplex that no data bear on
     is_stationary: bool  # the run came to rest, if only far out
     converged: bool
-    units: np.ndarray | None = None  # of the coordinates, as a guess at the steps that suit their differences
+    peak: Peak | None = None  # if the maximum is regular
 
     def entries(self, edge: Edge) -> list[Entry]:
         """Returns the entries that an edge concerns; for a covariance or a correlation, the whole matrix."""
@@ -104,7 +105,7 @@ def _judge(problem: Problem, maximum: Maximum, is_identified: bool) -> Verdict:
         unused=unused_rows(problem, around.point) if has_tables else [],
         is_stationary=has_stopped and (run.converged or Kind.RUNAWAY in kinds),
         converged=run.converged and Kind.RUNAWAY not in kinds and not is_stuck,
-        units=run.peak.units if run.peak else None,
+        peak=run.peak,
     )
 
 

@@ -88,6 +88,7 @@ class Information:
 
 class Curvature:
     asymmetry = 0.0  # of the last matrix that was measured, with its diagonal scaled to one
+    length = 1.0  # of a step's first try, as a multiple of its direction
 
     def __init__(
         self, problem: Problem, coords: Coordinates, point: Point, *, central: bool, step_rule: StepRule | None = None
@@ -201,7 +202,7 @@ class Curvature:
     def _fitted(self, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns a step along this direction that has about the wanted drop, and the fall in the slope over it."""
         longest = self.longest(direction)
-        length, best = min(1.0, longest), (direction, np.zeros_like(direction))
+        length, best = min(self.length, longest), (direction, np.zeros_like(direction))
         slack = self.step_rule.slack
         for _ in range(10):
             step, fall = self._fall(length * direction)
@@ -212,6 +213,8 @@ class Curvature:
             if 1 / slack < drop / self.drop < slack or drop < self.drop and length >= longest:
                 break
             length = min(longest, length * min(1e4, np.sqrt(self.drop / (drop + 1e-300))))
+        if len(direction) >= LARGE:  # so many coordinates are mostly levels, which need like steps
+            self.length = length if 1 / slack < drop / self.drop < slack else 1
         return best
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from emdsl.fit.engine.curvature import Curvature, Information, holding, slope_or_zero
 
 INVOLVED = 1e-4  # an entry's share of a flat direction, below which it has no part in it
-LACKING = 1e-8  # an eigenvalue of the steps' correlations, below which its direction may be flat
+LACKING = 1e-7  # an eigenvalue of the steps' correlations, below which its direction may be flat
 LEVEL = 1e-10  # the change along a flat line, as a share of that when its parts are out of balance
 
 
@@ -48,14 +48,16 @@ def straight_lines(curvature: Curvature, information: Information, free: np.ndar
     """
     problem, coords, position = curvature.problem, curvature.coords, curvature.position
     is_real = free & coords.marking(p for p in coords.parameters if p.domain.is_real)
+    is_dead = is_real & (information.units == 0)
+    if not is_dead.any() and information.principal[1].min(initial=1) > curvature.parallel:
+        return None
     axes, values = information.among(is_real).principal
-    is_lacking, is_dead = np.abs(values) < LACKING, is_real & (information.units == 0)
-    if not (is_lacking.any() or is_dead.any()):
+    if not ((is_lacking := np.abs(values) < LACKING).any() or is_dead.any()):
         return None
     firm, reach = axes[:, ~is_lacking], np.abs(position) + (np.abs(position[is_real]).mean() or 1)
     lines = np.hstack([axes[:, is_lacking], np.arange(len(free))[:, None] == np.flatnonzero(is_dead)])
     lines /= np.abs(lines / reach[:, None]).max(0)
-    for line in lines.T[: is_lacking.sum()]:  # the slope at its far end shows what rounding has left in it
+    for line in [*lines.T[: is_lacking.sum()]] * 2:  # the slope at its far end shows what rounding has left in it
         fall = curvature.slope - slope_or_zero(problem, coords, coords.params(position + line))
         line -= firm @ (fall @ firm / values[~is_lacking])
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emdsl.fit.engine.coordinates import Coordinates
-from emdsl.fit.engine.curvature import LOOSE, curvature_at, firmest_pivots
+from emdsl.fit.engine.curvature import FINE, LOOSE, Curvature, Information, curvature_at, firmest_pivots
 from emdsl.fit.engine.lines import Flat, straight_lines
 from emdsl.fit.engine.problem import Point, Problem
 from emdsl.fit.engine.program import Program
@@ -35,6 +35,7 @@ class Peak:
     free: np.ndarray  # marks the coordinates that can move
     information: np.ndarray  # minus the Hessian, in those
     lines: Flat | None = None  # along which the top is a level ridge. One coordinate is held for each
+    fine: tuple[Curvature, Information] | None = None  # its measurement, if that can give the standard errors too
 
     @property
     def units(self) -> np.ndarray:
@@ -92,7 +93,9 @@ def peak_near(problem: Problem, point: Point) -> Peak | None:
         return None
     with suppress(np.linalg.LinAlgError):
         if (free := coords.free(point.params)).sum() == program.count:
-            curvature = curvature_at(problem, coords, point, central=False, step_rule=LOOSE)
+            # Each difference reads a matrix of all the levels, so that one measurement should do for all purposes.
+            is_fine = program.has_fixed_statistics and bool(program.backend.indexing)
+            curvature = curvature_at(problem, coords, point, central=False, step_rule=FINE if is_fine else LOOSE)
             information = curvature.by_coordinate(free)
             lines = straight_lines(curvature, information, free) if _takes_lines(program) else None
             free[firmest_pivots(lines.basis) if lines else []] = False
@@ -100,6 +103,7 @@ def peak_near(problem: Problem, point: Point) -> Peak | None:
             if 0 < len(values) == free.sum() and curvature.asymmetry < MISFIT and values.min() > curvature.parallel:
                 matrix = information.in_coordinates(free)
                 peak = Peak(coords, curvature.position, point.objective, axes / np.sqrt(values), free, matrix, lines)
+                peak = replace(peak, fine=(curvature, information)) if is_fine else peak
                 return peak if (peak.errors <= MOST_INFLATED * peak.units)[free].all() else None
     return None
 
