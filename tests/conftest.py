@@ -1,6 +1,6 @@
+import gc
 import os
 import re
-import zlib
 
 import pytest
 from click.testing import CliRunner
@@ -15,23 +15,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-# Sweeps over models, of which the usual run takes half.
-HALVED = (
-    "test_written_models",
-    "test_the_default_fit_reaches_the_fit_from_the_true_values",
-    "test_agrees_with_the_emitted_code",
-    "test_fit_sample_refit_recovers_the_parameters",
-    "test_units_and_origin_change_nothing",
-)
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Three of the 14 covariance structures have all their rules between them."""
     for item in items:
-        is_spared = item.originalname in HALVED and zlib.crc32(item.name.encode()) % 2
-        if is_spared or re.search(r"clusters_(?!eve|vee|vev)[evi]{3}", item.name):
+        if re.search(r"clusters_(?!eve|vee|vev)[evi]{3}", item.name):
             item.add_marker(pytest.mark.exhaustive)
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector all that has been imported, and most of its rounds, as the command line does."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture

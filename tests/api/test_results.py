@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from helpers.sweeps import standing
 from helpers.world import BUNDLED, DATA, EVERY_MODEL, World, bundled, parsed
 from scipy import stats
 from sklearn.mixture import GaussianMixture
@@ -60,9 +61,7 @@ def clearest_world(name):
     return World(EVERY_MODEL[name], min(range(25), key=blur), count=rows, group_size=8, spread=1, size=5)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.exhaustive] * (name == "nested_logistic")) for name in BUNDLED]
-)
+@pytest.mark.parametrize("name", standing(BUNDLED, 2))
 def test_fit_sample_refit_recovers_the_parameters(name, tmp_path):
     world = clearest_world(name)
     fit = world.model.fit(world.data, init=world.params, restarts=1, se=True)

@@ -7,11 +7,13 @@ import tracemalloc
 import numpy as np
 import pytest
 from helpers.large import LARGE
-from helpers.world import ZOO, bundled, parsed
+from helpers.sweeps import STANDING
+from helpers.world import EVERY_MODEL, LAYERED, ZOO, bundled, parsed
 from scipy import stats
 
 import emdsl
 from emdsl.codegen.numpy import library
+from emdsl.codegen.tensor.schedule import live
 from emdsl.fit.linking import shapes as shapes_of
 
 MAX_CODE = 150_000  # characters
@@ -58,6 +60,28 @@ def test_a_refusal_leaves_the_garbage_collector_as_it_was(is_on):
         assert gc.isenabled() == is_on
     finally:
         gc.enable()
+
+
+def features(text):
+    """Yields the model's built-in laws, its chain of eliminations, its kinds of update and its tensor operations."""
+    compiled = parsed(text)._compiler.usual
+    model, derivation, program = compiled.model, compiled.derivation, compiled.program
+    for whole in filter(None, [*(v.law for v in model.variables), *(param.prior for param in model.params)]):
+        laws = (whole, *whole.branches)
+        yield from (law.name for law in laws if not hasattr(law, "distribution") or law.distribution.built_in)
+    yield tuple(map(type, derivation.e_step.steps))
+    for update in derivation.updates:
+        domains = (type(model.param(array.name).domain) for array in update.arrays)
+        yield from ((type(update), domain, bool(getattr(update, "on_rows", None))) for domain in domains)
+    for function in (*program.on_rows, program.m_step, program.ascent):
+        yield from ((type(t.operation), str(getattr(t.operation, "function", ""))) for t in live(function))
+
+
+@pytest.mark.exhaustive
+def test_the_models_of_the_usual_run_stand_for_all():
+    texts = EVERY_MODEL | LAYERED
+    covered = {feature for name in STANDING for feature in features(texts[name])}
+    assert {name: lacking for name, text in texts.items() if (lacking := set(features(text)) - covered)} == {}
 
 
 def test_named_covariates_give_least_squares_in_one_step():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers.generated import models
+from helpers.sweeps import only, standing, with_and_without_gaps
 from helpers.world import BUNDLED, EVERY_MODEL, LAYERED, World
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,15 +20,12 @@ def check(text, gaps, seed=0, compare=True):
             world.check_back_ends()
 
 
-@pytest.mark.parametrize("gaps", [False, True])
-@pytest.mark.parametrize("name", EVERY_MODEL)
+@pytest.mark.parametrize("name, gaps", with_and_without_gaps(EVERY_MODEL))
 def test_written_models(name, gaps):
     check(EVERY_MODEL[name], gaps, compare=name in BUNDLED or gaps == len(name) % 2)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.exhaustive] * (at % 2)) for at, name in enumerate(LAYERED)]
-)
+@pytest.mark.parametrize("name", standing(LAYERED))
 def test_layered_models(name):
     check(LAYERED[name], gaps=len(name) % 2, compare=len(name) % 3 == 0)
 
@@ -38,7 +36,11 @@ def test_layered_models_otherwise(name):
     check(LAYERED[name], gaps=not len(name) % 2)
 
 
-@settings(max_examples=40)
-@given(models(), st.booleans(), st.integers(0, 99))
-def test_generated_models(text, gaps, seed):
-    check(text, gaps, seed, compare=seed % 3 == 0)
+@pytest.mark.parametrize("count", only([6], [6, 40]))
+def test_generated_models(count):
+    @settings(max_examples=count)
+    @given(models(), st.booleans(), st.integers(0, 99))
+    def check_each(text, gaps, seed):
+        check(text, gaps, seed, compare=seed % 3 == 0)
+
+    check_each()

@@ -5,6 +5,7 @@ from dataclasses import replace
 import mpmath
 import numpy as np
 import pytest
+from helpers.sweeps import with_and_without_gaps
 from helpers.world import EVERY_MODEL, World, parsed
 from scipy import stats
 
@@ -26,8 +27,7 @@ def both(text, params, **columns):
     return precise.logliks(compiled.derivation, params, {}, rows), emitted
 
 
-@pytest.mark.parametrize("gaps", [False, True])
-@pytest.mark.parametrize("name", EVERY_MODEL)
+@pytest.mark.parametrize("name, gaps", with_and_without_gaps(EVERY_MODEL))
 def test_agrees_with_the_emitted_code(name, gaps, monkeypatch):
     with np.errstate(all="ignore"):
         world = World(EVERY_MODEL[name], gaps=gaps)

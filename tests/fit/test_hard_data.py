@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers.sweeps import only
 from helpers.world import DATA, ZOO, bundled, parsed
 from scipy import stats
 
@@ -30,20 +31,17 @@ def with_groups():
     return batch, r.normal(size=30)[batch] + r.normal(size=150)
 
 
-@pytest.mark.parametrize("shift, scale", [(1e9, 1), (0, 1e-9), (-3e14, 1e9)])
-@pytest.mark.parametrize(
-    "name",
-    [
-        "normal_mixture",
-        "gaussian_diag",
-        "gaussian_mixture",
-        "student_t_1d",
-        "t_mixture",
-        "normal_hmm",
-        "factor_analysis",
-        "random_intercept",
-    ],
-)
+MOVED = [
+    (name, shift, scale)
+    for name in (
+        *("normal_mixture", "gaussian_diag", "gaussian_mixture", "student_t_1d"),
+        *("t_mixture", "normal_hmm", "factor_analysis", "random_intercept"),
+    )
+    for shift, scale in [(1e9, 1), (0, 1e-9), (-3e14, 1e9)]
+]
+
+
+@pytest.mark.parametrize("name, shift, scale", only([MOVED[at] for at in (0, 4, 8, 10, 15, 19, 23)], MOVED))
 def test_units_and_origin_change_nothing(name, shift, scale):
     model, options = bundled(name, **({"Q": 1} if name == "factor_analysis" else {})), {"restarts": 3}
     x = {

@@ -3,11 +3,12 @@
 import pytest
 import recovery
 from fields import every_case
+from helpers.sweeps import only
 
 SLICE = list(every_case())[::12]
 
 
-@pytest.mark.parametrize("name", SLICE)
+@pytest.mark.parametrize("name", only(SLICE[::5], SLICE))
 def test_the_default_fit_reaches_the_fit_from_the_true_values(name):
     trial = recovery.run(name, 0)
     assert trial.is_judged and not trial.miss and not trial.changed

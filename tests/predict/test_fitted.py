@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from helpers.sweeps import standing
 from helpers.world import DATA, EVERY_MODEL, World, at, bundled
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -90,9 +91,7 @@ def test_a_law_with_no_mean_gets_none():
     assert np.isnan(columns["y_mean"]).all()
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.exhaustive] * bool(at % 8)) for at, name in enumerate(EVERY_MODEL)]
-)
+@pytest.mark.parametrize("name", standing(EVERY_MODEL, 3))
 def test_residuals_have_mean_zero_under_the_model(name):
     """By the tower rule, for a mean over a posterior as for one over the prior."""
     with np.errstate(all="ignore"):

@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from helpers.calibration import Calibration
+from helpers.sweeps import only
 from helpers.world import EVERY_MODEL, LAYERED, World, at
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -24,9 +25,7 @@ ONE_OF_EACH_KIND = [
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.exhaustive] * (name not in ONE_OF_EACH_KIND)) for name in MODELS]
-)
+@pytest.mark.parametrize("name", only(ONE_OF_EACH_KIND, MODELS))
 def test_draws_and_forecasts_are_calibrated(name):
     with np.errstate(all="ignore"):
         world = World(MODELS[name], count=60, gaps=True, spread=0.4, group_size=6)

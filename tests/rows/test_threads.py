@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from helpers.world import DATA, bundled, parsed
+from helpers.world import DATA, EVERY_MODEL, bundled, parsed
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import emdsl
@@ -109,7 +109,8 @@ def test_blas_gets_its_threads_back_after_a_failed_fit(three_blas_threads):
 
 @pytest.mark.parametrize("names", [["gaussian_mixture"] * 3, ["gaussian_mixture", "t_mixture", "ppca"]])
 def test_concurrent_fits_equal_serial_ones(names):
-    models = {name: emdsl.load(name) for name in names}  # new, so that the threads also compile them together
+    # Each text is new, so that the threads also compile the models together.
+    models = {name: emdsl.parse(f"{EVERY_MODEL[name]}# among {names}") for name in names}
 
     def fit(name, seed):
         rows = np.loadtxt(DATA / "faithful.csv", delimiter=",", skiprows=1)[seed::3]

@@ -1,4 +1,4 @@
-"""Every line of a lesson is true. `pytest -m exhaustive` reads the rest of the recovery benchmark, and more gaps."""
+"""Every line of a lesson is true."""
 
 import re
 
@@ -8,6 +8,7 @@ from fields import every_case
 from helpers.generated import models
 from helpers.layers import is_layered
 from helpers.proofreader import Proofreader, Rerunner, world_for
+from helpers.sweeps import only, standing
 from helpers.world import BUNDLED, EVERY_MODEL, LAYERED, ZOO, World, parsed
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -25,11 +26,6 @@ from emdsl.typeset.formulas.phrases import Exponential
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # a few rows leave some sums empty
 CASES = every_case()
-
-
-def some(names, step):
-    marks = [pytest.mark.exhaustive]
-    return [pytest.param(name, marks=marks if at % step else []) for at, name in enumerate(names)]
 
 
 def proofread(world):
@@ -64,7 +60,7 @@ def check_letters(writer, equations):
     assert len(set(ours)) == len(ours) and set(ours).isdisjoint(written((script,)) for script in letters.users.values())
 
 
-@pytest.mark.parametrize("name", [*BUNDLED, *some(ZOO, 3)])
+@pytest.mark.parametrize("name", [*standing(BUNDLED), *standing(ZOO, 2)])
 def test_every_equation_holds(name):
     proofread(world_for(EVERY_MODEL[name]))
 
@@ -76,25 +72,29 @@ def test_every_equation_holds_where_it_is_easy_to_slip(name):
     proofread(world_for(EVERY_MODEL[name]))
 
 
-@pytest.mark.parametrize("name", some(LAYERED, 4))
+@pytest.mark.parametrize("name", standing(LAYERED))
 def test_the_steps_of_a_layered_lesson_do_what_the_module_does(name):
     proofread(world_for(LAYERED[name], gaps=len(name) % 2))
 
 
-@pytest.mark.parametrize("name", some(EVERY_MODEL, 10))
+@pytest.mark.parametrize("name", standing(EVERY_MODEL, 6))
 def test_every_equation_holds_with_missing_cells(name):
     proofread(world_for(EVERY_MODEL[name], gaps=True))
 
 
-@pytest.mark.parametrize("name", some(CASES, 12))
+@pytest.mark.parametrize("name", only(list(CASES)[::60], CASES))
 def test_every_equation_holds_in_the_recovery_benchmark(name):
     proofread(world_for(CASES[name].text, like=simulate(CASES[name], 0)))
 
 
-@settings(max_examples=12)
-@given(models(), st.booleans(), st.integers(0, 99))
-def test_every_equation_holds_in_generated_models(text, gaps, seed):
-    proofread(world_for(text, gaps=gaps, seed=seed))
+@pytest.mark.parametrize("count", only([3], [3, 12]))
+def test_every_equation_holds_in_generated_models(count):
+    @settings(max_examples=count)
+    @given(models(), st.booleans(), st.integers(0, 99))
+    def proofread_each(text, gaps, seed):
+        proofread(world_for(text, gaps=gaps, seed=seed))
+
+    proofread_each()
 
 
 def test_the_proofreader_finds_an_intercept_that_was_put_in_without_a_word(monkeypatch):
@@ -118,7 +118,7 @@ def test_the_proofreader_finds_a_wrong_weight(monkeypatch):
     assert "r_nk = s_nk/c_n" in failure.value.__notes__[0]
 
 
-@pytest.mark.parametrize("name", some(EVERY_MODEL, 3))
+@pytest.mark.parametrize("name", standing(EVERY_MODEL))
 def test_the_symmetries_that_a_lesson_warns_of_leave_the_likelihood_as_it_is(name):
     derivation = parsed(EVERY_MODEL[name])._compiler.given(()).derivation
     classes, factors = list(hazards.exchangeable(derivation)), list(hazards.turnable(derivation))

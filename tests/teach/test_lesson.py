@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers.world import BUNDLED, DATA, EVERY_MODEL, World, bundled, parsed
+from helpers.sweeps import STANDING, only, standing
+from helpers.world import BUNDLED, DATA, EVERY_MODEL, LAYERED, World, bundled, parsed
 
 import emdsl
 from emdsl.typeset.blocks import Drawing
@@ -53,8 +54,10 @@ def test_output_does_not_depend_on_the_hash_seed():
     assert first == second and b"def e_step" in first
 
 
-def test_every_module_passes_ruff(tmp_path):
-    for name, text in (EVERY_MODEL | {"hostile": HOSTILE}).items():
+@pytest.mark.parametrize("is_all", only([False], [False, True]))
+def test_every_module_passes_ruff(is_all, tmp_path):
+    texts = {name: text for name, text in (EVERY_MODEL | LAYERED).items() if is_all or name in STANDING}
+    for name, text in (texts | {"hostile": HOSTILE}).items():
         (tmp_path / f"{name}.py").write_text(parsed(text).source(), "utf-8")
     command = [
         sys.executable,
@@ -191,7 +194,7 @@ LONGER = {
 }
 
 
-@pytest.mark.parametrize("name", BUNDLED)
+@pytest.mark.parametrize("name", standing(BUNDLED))
 def test_brief_is_one_screen(name):
     assert len(str(bundled(name).derive(brief=True)).splitlines()) <= LONGER.get(name, 28)
 

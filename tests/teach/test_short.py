@@ -5,10 +5,13 @@ import re
 import numpy as np
 import pytest
 from helpers.layers import is_layered
+from helpers.sweeps import standing
 from helpers.world import BUNDLED, EVERY_MODEL, World, bundled, parsed
 
 import emdsl
 from emdsl.codegen.numpy.module import load
+from emdsl.errors import Source
+from emdsl.language.model.check import check_model
 
 WITH_GAPS = ["multivariate_normal", "gaussian_mixture", "latent_class", "partly_labelled", "branch_with_own_covariance"]
 
@@ -19,12 +22,8 @@ NOT_SHORT = [
     "ordinal_regression",
     "confirmatory_factors",
     *(f"clusters_{shape}" for shape in ("eve", "vve", "eev", "vev")),
-    *(name for name in BUNDLED if is_layered(bundled(name)._ir)),
+    *(name for name in BUNDLED if is_layered(check_model(name, Source(name, EVERY_MODEL[name]), {}))),
 ]
-
-
-def has_nodes(name):
-    return bool(bundled(name)._compiler.given(()).derivation.nodes)
 
 
 def compare(world):
@@ -44,11 +43,13 @@ def compare(world):
 @pytest.mark.parametrize(
     "name",
     [
-        *(name for name in BUNDLED if name not in NOT_SHORT and not has_nodes(name)),
+        *standing([name for name in BUNDLED if name not in NOT_SHORT]),
         *["by_level", "polynomial", "moves_by_level", "chains_by_group", "t_factors"],
     ],
 )
 def test_it_does_what_the_full_module_does(name):
+    if parsed(EVERY_MODEL[name])._compiler.given(()).derivation.nodes:
+        pytest.skip("the two modules have different rules of quadrature")
     compare(
         World(EVERY_MODEL[name], count=120, spread=0.9 if re.search("regression|weibull|covariates", name) else 0.4)
     )
