@@ -9,10 +9,19 @@ from hypothesis import HealthCheck, settings
 from emdsl.api.cli.main import main
 
 os.environ["MPLBACKEND"] = "agg"
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """The usual run draws a sixth of Hypothesis's examples."""
+    settings.register_profile(
+        "seeded",
+        max_examples=16 if "not exhaustive" in config.option.markexpr else 100,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -6,7 +6,8 @@ import random
 import mpmath
 import pytest
 import sympy
-from hypothesis import given, settings
+from helpers.sweeps import examples
+from hypothesis import given
 from hypothesis import strategies as st
 from sympy import Add, Mul, Rational, S
 
@@ -224,7 +225,7 @@ class Expressions:
 def for_random_expressions(count):
     """A seed and not a tree of strategies, which would spend its examples on near copies of the smallest ones."""
     makers = st.integers(0, 2**32).map(lambda seed: Expressions(random.Random(seed)))
-    return lambda test: settings(max_examples=count)(given(makers)(test))
+    return lambda test: examples(count)(given(makers)(test))
 
 
 @for_random_expressions(150)

@@ -61,7 +61,7 @@ def clearest_world(name):
     return World(EVERY_MODEL[name], min(range(25), key=blur), count=rows, group_size=8, spread=1, size=5)
 
 
-@pytest.mark.parametrize("name", standing(BUNDLED, 2))
+@pytest.mark.parametrize("name", standing(BUNDLED, 3))
 def test_fit_sample_refit_recovers_the_parameters(name, tmp_path):
     world = clearest_world(name)
     fit = world.model.fit(world.data, init=world.params, restarts=1, se=True)

@@ -9,12 +9,13 @@ import warnings
 
 import numpy as np
 import pytest
+from helpers.sweeps import only
 from helpers.world import DATA
 
 import emdsl
 
 SAVED = sorted((DATA / "saved").glob("*.json"))
-LATEST = [path.stem for path in SAVED if re.fullmatch(r"3217a84_.*|format1_(recalled|undetermined)", path.stem)]
+LATEST = [path for path in SAVED if re.fullmatch(r"3217a84_.*|format1_(recalled|undetermined)", path.stem)]
 REMOVED = object()
 # A sound fit may lack these keys, or have null there, so nothing can tell that they were lost.
 OPTIONAL = re.compile(
@@ -111,11 +112,7 @@ def test_damaged_fits_are_refused(change, message, tmp_path):
         opened(saved | change, tmp_path)
 
 
-@pytest.mark.parametrize(
-    "path",
-    [pytest.param(path, marks=[] if path.stem in LATEST else pytest.mark.exhaustive) for path in SAVED],
-    ids=lambda path: path.stem,
-)
+@pytest.mark.parametrize("path", only(LATEST, SAVED), ids=lambda path: path.stem)
 def test_damage_to_any_key_is_named_or_does_no_harm(path, tmp_path):
     saved, rng = json.loads(path.read_text("utf-8")), random.Random(path.stem)
     saved["iterates"], table = saved["iterates"][:1], DATA / saved["data"]["title"]

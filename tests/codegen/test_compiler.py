@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from helpers.large import LARGE
-from helpers.sweeps import STANDING
+from helpers.sweeps import STANDING, only
 from helpers.world import EVERY_MODEL, LAYERED, ZOO, bundled, parsed
 from scipy import stats
 
@@ -26,9 +26,11 @@ def m_steps(text, data, start, count):
     return scope["fit"](data, start, max_iter=count, tol=0)
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in LARGE if not name.endswith(("_100", "_90", "_60")) or name == "normal_100"]
-)
+BOUNDED = [name for name in LARGE if not name.endswith(("_100", "_90", "_60")) or name == "normal_100"]
+LARGEST_OF_EACH_FORM = {name.rpartition("_")[0]: name for name in BOUNDED}.values()
+
+
+@pytest.mark.parametrize("name", only(LARGEST_OF_EACH_FORM, BOUNDED))
 def test_code_and_lesson_stay_short(name):
     model = emdsl.parse(LARGE[name])
     assert len(model.source()) < MAX_CODE and len(str(model.derive())) < MAX_CODE
@@ -196,7 +198,7 @@ FLAT = {
 }
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", only([0], range(3)))
 @pytest.mark.parametrize("name", FLAT)
 def test_nothing_drifts_along_a_flat_direction(name, seed):
     rng = np.random.default_rng(seed)

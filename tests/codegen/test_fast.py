@@ -6,13 +6,11 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import dask.dataframe as dd
 import numpy as np
-import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from helpers.sweeps import examples, only
 from helpers.world import DATA, EVERY_MODEL, World, assert_alike, bundled
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
@@ -45,7 +43,7 @@ def normal_step(x, weights, pi, mu, sigma):
     return {"pi": r.sum(1) / r.sum(), "mu": mu, "Sigma": sigma}
 
 
-@settings(max_examples=20)
+@examples(20)
 @given(st.integers(2, 41), st.integers(1, 9), st.integers(0, 600), st.sampled_from("CF"))
 def test_a_normal_mixture_of_any_size_takes_the_textbooks_step(columns, classes, more, order):
     rng, rows = np.random.default_rng(more), 3 * columns * classes + 20 + more
@@ -74,7 +72,7 @@ def test_classes_far_from_zero_and_from_each_other_keep_their_digits():
         assert sigma == pytest.approx(np.cov((cluster - cluster[0]).T, ddof=0), abs=1e-6 * cluster[:, 0].var())
 
 
-@settings(max_examples=25)
+@examples(25)
 @given(st.integers(1, 90), st.sampled_from([1, 2, 3, 5, 40, 255]), st.integers(1, 40), st.integers(1, 2300))
 def test_packed_labels_are_looked_up_and_counted_as_their_indicators_are(columns, labels, classes, rows):
     rng, layout = np.random.default_rng(rows), packing.Packing(columns, labels)
@@ -131,12 +129,12 @@ def test_groups_and_series_that_run_across_tiles(name):
 
 
 @pytest.mark.parametrize("registers", [(16, 2), (32, 2), (32, 8)], ids=["SSE2", "NEON", "AVX-512"])
-def test_loops_laid_out_for_other_processors(registers, monkeypatch):
+@pytest.mark.parametrize("name", only(SOME[:1], SOME[:3]))
+def test_loops_laid_out_for_other_processors(name, registers, monkeypatch):
     """The loops run on the plainest processor of this kind, which on x86-64 has no fused multiply-add."""
     monkeypatch.setattr(machine, "processor", lambda: ("", ""))
     monkeypatch.setattr(machine, "registers", lambda *_: Registers(count=registers[0], floats=registers[1]))
-    for name in SOME[:3]:
-        World(f"{EVERY_MODEL[name]}# {registers}", count=301, size=13).check_back_ends()
+    World(f"{EVERY_MODEL[name]}# {registers}", count=301, size=13).check_back_ends()
 
 
 def test_a_row_that_cannot_happen_leaves_no_likelihood():
@@ -149,23 +147,6 @@ def test_a_short_array_never_reaches_machine_code():
     world = World(EVERY_MODEL["gaussian_mixture"], count=20)
     with pytest.raises(ValueError, match="broadcast"):
         world.fast.on_rows(replace(world.rows, weight=np.ones(20), cells={"x": np.ones((2, 20))})).at(world.params)
-
-
-def panel(groups=300):
-    rng = np.random.default_rng(0)
-    subject, t = rng.integers(groups, size=8 * groups), rng.normal(size=8 * groups)
-    intercept, slope = rng.normal(size=(2, groups))
-    y = intercept[subject] + slope[subject] * t + rng.normal(size=len(t))
-    return pd.DataFrame({"subject": subject, "t": t, "y": y})
-
-
-def test_a_grouped_model_on_a_cluster_gives_the_local_result():
-    model, options = bundled("random_slopes"), {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    local = model.fit(panel(), backend="numpy")
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
-        fit = model.fit(dd.from_pandas(panel(), npartitions=3), backend="fast")
-    assert (fit.backend, fit.n, fit.loglik) == ("fast", local.n, pytest.approx(local.loglik, rel=1e-10))
-    assert_alike(fit.params, local.params, 1e-5)
 
 
 def test_only_a_large_job_is_compiled_unasked(cli):

@@ -6,8 +6,9 @@ import operator
 
 import numpy as np
 import pytest
+from helpers.sweeps import examples
 from helpers.world import parsed
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from emdsl.algebra.symbols import ROW, Index
@@ -36,7 +37,7 @@ ARITHMETIC = {
     Arithmetic.SUBTRACT: operator.sub,
     Arithmetic.POSITION: round,
 }
-generated = settings(max_examples=150, deadline=None, derandomize=True)
+generated = examples(150)
 
 
 def length(size):

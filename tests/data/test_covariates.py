@@ -6,8 +6,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from helpers.sweeps import examples
 from helpers.world import DATA, bundled, parsed
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import emdsl
@@ -39,7 +40,7 @@ def test_a_product_with_a_factor_of_numbers_and_gaps_is_rs():
         linear(air, "Wind:Solar.R", y="Ozone")
 
 
-@settings(max_examples=15)
+@examples(15)
 @given(st.integers(0, 10**6), st.integers(2, 4), st.integers(2, 3))
 def test_indicators_and_products_are_those_made_by_hand(seed, first, second):
     rng = np.random.default_rng(seed)

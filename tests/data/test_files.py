@@ -13,8 +13,9 @@ import pandas as pd
 import polars as pl
 import pytest
 from helpers.files import NORMAL, X, lines, written
+from helpers.sweeps import examples
 from helpers.world import DATA, bundled, parsed
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import emdsl
@@ -141,7 +142,7 @@ def test_a_late_decimal_is_not_rounded(tmp_path):
     )
 
 
-@settings(max_examples=60)
+@examples(60)
 @given(
     st.integers(0, 999),
     st.sampled_from(",;\t|"),

@@ -8,8 +8,9 @@ import pandas as pd
 import pyarrow.csv
 import pytest
 from helpers.files import ANSWER, MEANS, NORMAL, lines, written
+from helpers.sweeps import examples
 from helpers.world import bundled, parsed
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import emdsl
@@ -185,7 +186,7 @@ def test_the_total_of_a_table_of_counts_does_not_double_it(tmp_path):
         parsed(NORMAL).fit(written(tmp_path, lines("x,count", *rows, "45,1096")), weights="count")
 
 
-@settings(max_examples=150)
+@examples(150)
 @given(st.integers(0, 10**6), st.sampled_from([6, 30, 400]), st.sampled_from(["normal", "poisson", "likert", "skewed"]))
 def test_plain_data_raise_no_doubt(tmp_path_factory, seed, count, law):
     rng, shape = np.random.default_rng(seed), (count, 3)

@@ -18,8 +18,9 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 from helpers.files import ANSWER, MEANS, NORMAL, X, lines, written
+from helpers.sweeps import examples
 from helpers.world import DATA, bundled, parsed
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logit
 
@@ -119,7 +120,7 @@ def test_a_damaged_workbook(part, tmp_path):
         parsed(NORMAL).fit(path)
 
 
-@settings(max_examples=60)
+@examples(60)
 @given(st.sampled_from(["a.xlsx", "a.parquet", "a.csv.gz", "survey.dta", "survey.sav", "haven.rds"]), st.floats(0, 1))
 def test_a_file_that_was_cut_short_is_never_fitted_in_part(tmp_path_factory, name, share):
     path, frame = tmp_path_factory.mktemp("cut") / name, pd.DataFrame({"height": X})

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from helpers.sweeps import examples
+from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 from scipy.stats import multivariate_normal
@@ -113,7 +114,7 @@ def test_a_prediction_keeps_each_rows_index():
     assert ONE.fit(frame, time="t").predict(frame).to_pandas()["y"].sort_index().tolist() == frame["y"].tolist()
 
 
-@settings(max_examples=15)
+@examples(15)
 @given(st.permutations(range(30)), st.integers(18, 30))
 def test_any_order_of_any_rows_of_two_firms(order, count):
     rows = np.random.default_rng(count).permutation(np.union1d(order[:count], [0, 1, 2, 3, 4, 15, 16]))

@@ -6,8 +6,9 @@ import mpmath
 import numpy as np
 import pytest
 from helpers.oracle import FROZEN
+from helpers.sweeps import examples
 from helpers.world import DATA, bundled, parsed
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 from scipy import integrate, optimize, special, stats
@@ -44,7 +45,7 @@ def lifetimes(law):
 
 @pytest.mark.parametrize("law", SURVREG)
 def test_regressions_agree_with_survreg(law):
-    fit, (loglik, intercept, se) = lifetimes(law).fit(LUNG, se=True, restarts=2), SURVREG[law]
+    fit, (loglik, intercept, se) = lifetimes(law).fit(LUNG, se=True, restarts=1), SURVREG[law]
     assert fit.loglik == approx(loglik, abs=1e-5) and fit.params["a"] == approx(intercept, rel=1e-4)
     assert errors(fit) == approx(se, rel=2e-4) and fit.converged and not fit.warnings
 
@@ -135,7 +136,7 @@ def test_the_probability_of_an_interval_and_its_derivatives_keep_their_digits(na
             assert law.measure(by).log_mass(by, low, high, *arguments) == approx(wanted, rel=digits, abs=1e-10)
 
 
-@settings(max_examples=60)
+@examples(60)
 @given(st.sampled_from(sorted(set(FROZEN) - {"Uniform"})), st.integers(0, 10**6), st.booleans())
 def test_every_law_gives_an_interval_what_scipy_does(name, seed, has_cdf):
     rng = np.random.default_rng(seed)

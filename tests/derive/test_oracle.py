@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from helpers.generated import models
-from helpers.sweeps import only, standing, with_and_without_gaps
+from helpers.sweeps import examples, standing, with_and_without_gaps
 from helpers.world import BUNDLED, EVERY_MODEL, LAYERED, World
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 
@@ -36,11 +36,7 @@ def test_layered_models_otherwise(name):
     check(LAYERED[name], gaps=not len(name) % 2)
 
 
-@pytest.mark.parametrize("count", only([6], [6, 40]))
-def test_generated_models(count):
-    @settings(max_examples=count)
-    @given(models(), st.booleans(), st.integers(0, 99))
-    def check_each(text, gaps, seed):
-        check(text, gaps, seed, compare=seed % 3 == 0)
-
-    check_each()
+@examples(40)
+@given(models(), st.booleans(), st.integers(0, 99))
+def test_generated_models(text, gaps, seed):
+    check(text, gaps, seed, compare=seed % 3 == 0)

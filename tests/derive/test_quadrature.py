@@ -4,8 +4,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from helpers.sweeps import examples
 from helpers.world import DATA, bundled, parsed
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 from pytest import approx
 from scipy import optimize, special, stats
@@ -15,7 +16,7 @@ from emdsl.codegen.runtime.quadrature import LADDERS, around_modes, standard_rul
 from emdsl.numerics.frames import adapted, unit_frame
 
 
-@settings(max_examples=40)
+@examples(40)
 @given(st.integers(1, 4), st.integers(0, 10**6))
 @example(2, 3)  # so far off that rounding makes the curvature swing
 @example(2, 53)

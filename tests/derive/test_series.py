@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers.sweeps import only
 from helpers.world import DATA, LAYERED, bundled, parsed
 from pytest import approx
 from scipy import stats
@@ -64,7 +65,7 @@ def test_each_group_is_a_series_of_its_own():
     assert fit.predict(table, ahead=1)["y_lower"][-2:] == approx([562.59737] * 2, rel=1e-4)
 
 
-@pytest.mark.parametrize("spread", [1e5, 1e10])
+@pytest.mark.parametrize("spread", only([1e10], [1e5, 1e10]))
 def test_a_very_wide_start_keeps_the_digits_of_a_vector_state(spread):
     """In the limit it is statsmodels' exact diffuse start, less the log of the spread for each state."""
     fit = emdsl.load("local_trend", spread=spread).fit({"y": NILE / 100})

@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 from helpers.proofreader import Proofreader, world_for
+from helpers.sweeps import only
 from helpers.world import DATA, World, bundled
 from scipy import stats
 
@@ -39,13 +40,7 @@ TURNED = ["eve", "vve", "eev", "vev"]
 QUICK = {("evi", 3), ("vee", 3), ("vve", 4), ("vev", 4)}
 
 
-@pytest.mark.parametrize(
-    "structure, case",
-    [
-        pytest.param(*pair, marks=[] if pair in QUICK else [pytest.mark.exhaustive])
-        for pair in itertools.product(MCLUST, range(len(CASES)))
-    ],
-)
+@pytest.mark.parametrize("structure, case", only(QUICK, list(itertools.product(MCLUST, range(len(CASES))))))
 def test_a_default_fit_reaches_mclusts(structure, case):
     (table, k), (loglik, count) = CASES[case], MCLUST[structure][case]
     fit = bundled(f"clusters_{structure}", K=k).fit(TABLES[table])

@@ -17,7 +17,7 @@ def maximum(loglik, start):
     return -optimize.minimize(lambda values: -loglik(*values), start, method="Nelder-Mead", tol=1e-9).fun
 
 
-@pytest.mark.parametrize("seed", only([0, 5, 28, 51], [0, 3, 4, 5, 7, 10, 11, 19, 24, 28, 51]))
+@pytest.mark.parametrize("seed", only([0, 28], [0, 3, 4, 5, 7, 10, 11, 19, 24, 28, 51]))
 def test_a_composed_model_passes_every_check(seed):
     trial = tried(seed)
     assert (trial.faults, trial.refusal) == ([], "") and "likelihood" not in trial.unchecked

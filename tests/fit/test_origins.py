@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from helpers.sweeps import examples
+from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
@@ -25,7 +26,7 @@ SLOPES = """
 SLOPED = {"g": GROUP, "y": RNG.normal(size=40)[GROUP] + RNG.normal(1, 1, 40)[GROUP] * X + NOISE}
 
 
-@settings(max_examples=8)
+@examples(8)
 @given(st.integers(3, 12), st.sampled_from([-1, 1]))
 def test_a_covariate_far_from_zero_moves_the_intercept_alone(digits, sign):
     origin, model = sign * 10.0**digits, emdsl.parse(POISSON)
@@ -72,7 +73,7 @@ def test_a_covariance_that_cannot_be_written_so_far_out_is_refused():
 )
 def test_an_outcome_far_from_zero_moves_its_mean_alone(name, changed):
     y = np.convolve(NOISE, [1, 0.75, 0.5, 0.25], "valid") + NOISE[::-1][3:]
-    near, far = (emdsl.load(name).fit(y + shift) for shift in (0, 1e9))
+    near, far = (emdsl.load(name).fit(y + shift, restarts=1) for shift in (0, 1e9))
     assert far.loglik == approx(near.loglik, abs=1e-5)
     assert far.params[changed] - 1e9 == approx(near.params[changed], abs=2e-3)
 

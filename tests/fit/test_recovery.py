@@ -8,7 +8,7 @@ from helpers.sweeps import only
 SLICE = list(every_case())[::12]
 
 
-@pytest.mark.parametrize("name", only(SLICE[::5], SLICE))
+@pytest.mark.parametrize("name", only(SLICE[::15], SLICE))
 def test_the_default_fit_reaches_the_fit_from_the_true_values(name):
     trial = recovery.run(name, 0)
     assert trial.is_judged and not trial.miss and not trial.changed

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers.sweeps import only
 from helpers.world import bundled, parsed
 from scipy import optimize, stats
 from scipy.special import expit, logsumexp
@@ -62,7 +63,7 @@ def test_a_handful_of_close_rows_does_not_beat_real_classes():
     assert "Passed over: 1 higher maximum" in str(fit)
 
 
-@pytest.mark.parametrize("origin, unit", [(0, 1), (2.45e6, 1), (0, 1e-9)])
+@pytest.mark.parametrize("origin, unit", only([(2.45e6, 1), (0, 1e-9)], [(0, 1), (2.45e6, 1), (0, 1e-9)]))
 def test_a_period_is_found_in_any_units(origin, unit):
     t = np.sort(rng().uniform(0, 400, 150))
     y = 3 + 1.5 * np.sin(2 * np.pi * t / 3.71 + 1) + rng(1).normal(size=150)

@@ -1,6 +1,7 @@
 """The share of each sweep that the usual run takes. `pytest -m ""` takes the rest too."""
 
 import pytest
+from hypothesis import settings
 
 # Between them these have every law, chain of eliminations, kind of update and tensor operation that any of the bundled
 # models or the tests' own has. `test_compiler.py` holds the list to that.
@@ -23,6 +24,11 @@ STANDING = (
 )
 
 
+def examples(count):
+    """Returns Hypothesis's settings for this many examples, or for the usual run's share of them."""
+    return settings(max_examples=max(4, count * settings.default.max_examples // 100))
+
+
 def only(usual, cases):
     """Returns the cases as parameters of a test, with those that are not `usual` marked as exhaustive."""
     return [
@@ -38,5 +44,5 @@ def standing(names, step=1):
 
 def with_and_without_gaps(names):
     """Returns a sweep over pairs of a model and whether it has gaps. The usual run has each standing model once."""
-    usual = [(name, len(name) % 2 == 1) for name in STANDING]
+    usual = [(name, len(name) % 4 < 2) for name in STANDING]
     return only(usual, [(name, gaps) for name in names for gaps in (False, True)])

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from helpers.sweeps import examples, only
 from helpers.world import DATA, bundled, parsed
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
@@ -55,7 +56,7 @@ def test_two_factors_and_their_interaction_are_coded_as_in_r():
     assert "reference, since only differences matter: f[1], e[1], fe[1, 1]" in str(fit)
 
 
-@settings(max_examples=15)
+@examples(15)
 @given(st.integers(0, 10**6))
 def test_the_dimension_of_a_linear_model_is_the_rank_of_its_design(seed):
     r = rng(seed)
@@ -146,7 +147,10 @@ ABOUT_ZERO = "latent b[2] per subject ~ MvNormal([0, 0], G)\nobserved y ~ Normal
 
 
 @pytest.mark.parametrize("lines", [CENTRED, ABOUT_ZERO])
-@pytest.mark.parametrize("seed, spread, origin", [(0, 1, 0), (1, 1, 0), (1, 1, 2000), (9, 1, 2000), (3, 0, 0)])
+@pytest.mark.parametrize(
+    "seed, spread, origin",
+    only([(1, 1, 2000), (3, 0, 0)], [(0, 1, 0), (1, 1, 0), (1, 1, 2000), (9, 1, 2000), (3, 0, 0)]),
+)
 def test_beside_a_singular_covariance_errors_are_those_of_generalised_least_squares(lines, seed, spread, origin):
     r, t = rng(seed), np.arange(5.0)
     y = 1 + 0.5 * t + r.normal(0, spread, (20, 1)) + r.normal(0, 1, (20, 5))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers.sweeps import only
 from pytest import approx
 from scipy.special import expit
 
@@ -43,7 +44,7 @@ def test_the_predictors_of_a_single_class_are_not_counted(per):
     assert (fit.n_params, fit.converged, fit.warnings) == (2, True, [])
 
 
-@pytest.mark.parametrize("codes", [(1, 2), (3, 4), (1, 4), (2, 3)])
+@pytest.mark.parametrize("codes", only([[1, 4], [2, 3]], [[1, 2], [3, 4], [1, 4], [2, 3]]))
 def test_an_item_has_no_cuts_for_the_levels_that_it_lacks(codes):
     """However its two answers are coded, it is the same item."""
     table = answers(1, [0], *[[-1.3, 0, 1.3]] * 3) + 1

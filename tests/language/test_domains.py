@@ -4,8 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
+from helpers.sweeps import examples, only
 from helpers.world import DATA
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg, optimize, special, stats
 
@@ -27,7 +28,7 @@ def member(domain, size, seed):
 
 def generated(test):
     drawn = given(size=st.integers(1, 5), seed=st.integers(0, 10**6))
-    return pytest.mark.parametrize("name", EVERY)(settings(max_examples=15)(drawn(test)))
+    return pytest.mark.parametrize("name", EVERY)(examples(15)(drawn(test)))
 
 
 @generated
@@ -123,7 +124,7 @@ def test_newton_turns_a_matrix_where_only_the_domain_is_curved():
 
 
 @given(size=st.integers(2, 12), seed=st.integers(0, 10**6), origin=st.sampled_from([0, 1e4, -1e4]))
-@settings(max_examples=25)
+@examples(25)
 def test_newton_pools_the_entries_that_meet(size, seed, origin):
     rng = np.random.default_rng(seed)
     target, weights = origin + np.arange(size) / 2 + rng.normal(size=size), rng.uniform(1, 50, size)
@@ -160,7 +161,7 @@ observed y ~ Normal(mu[z], sd=s[z])
 """
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", only([1], range(3)))
 def test_an_order_only_names_the_classes_of_a_mixture(seed):
     rng = np.random.default_rng(seed)
     z = rng.choice(5, 600, p=[0.1, 0.3, 0.15, 0.25, 0.2])
@@ -250,7 +251,7 @@ def test_each_factors_loadings_add_up_to_a_positive_number(seed):
     assert fit.loglik == pytest.approx(stats.multivariate_normal(cov=sigma).logpdf(x).sum())
 
 
-@pytest.mark.parametrize("seed", [1, 6])
+@pytest.mark.parametrize("seed", only([1], [1, 6]))
 def test_two_factors_that_are_one_are_said_to_be_singular(seed):
     x = two_factors(1, seed)
     x[:, [0, 3]] += np.random.default_rng(0).normal(0, 0.4, (400, 1))  # the halves agree more than each does within
@@ -267,7 +268,7 @@ def test_two_factors_that_are_one_are_said_to_be_singular(seed):
     assert fit.se["w"] == pytest.approx(one.se["w"], rel=0.03)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", only([1, 2], range(4)))
 def test_procrustes_finds_a_rotation_or_a_reflection(seed):
     rng = np.random.default_rng(seed)
     turn, x = stats.special_ortho_group.rvs(3, random_state=rng) * [1, 1, (-1) ** seed], rng.normal(size=(80, 3))
@@ -353,7 +354,7 @@ def trials(seed, deviations):
     return rng.normal(size=(40, 1)) * deviations + rng.normal(size=(40, 2)) * np.sqrt(0.8 * v), v
 
 
-@pytest.mark.parametrize("seed", [17, 24])
+@pytest.mark.parametrize("seed", only([24], [17, 24]))
 def test_a_variance_that_vanishes_on_the_way_comes_back(seed):
     y, v = trials(seed, [0.2, 0.2])
     fit = emdsl.parse(META).fit({"y": y, "v": v})

@@ -5,7 +5,8 @@ import itertools
 import mpmath
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from helpers.sweeps import examples
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
@@ -54,7 +55,7 @@ def check_chain(log_joint, moves, first):
     return chain
 
 
-@settings(max_examples=60)
+@examples(60)
 @given(seeds, st.sampled_from([1, 2, 3, 4, 7, 14]), st.integers(1, 150), st.booleans(), st.sampled_from([1, 10, 300]))
 def test_forward_backward_in_chunks_is_that_step_by_step(seed, states, count, left_to_right, sharpness):
     rng = np.random.default_rng(seed)

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from helpers.sweeps import examples
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import block_diag
 
@@ -31,7 +32,7 @@ def crossed_design(rng, counts, sizes, rows):
     return links, design.T @ design + np.eye(starts[-1]), places
 
 
-@settings(max_examples=25)
+@examples(25)
 @given(st.lists(st.tuples(st.integers(1, 160), st.integers(1, 2)), min_size=2, max_size=3), st.integers(1, 400))
 def test_a_sparse_system_is_that_of_the_full_matrix(groupings, rows):
     rng = np.random.default_rng(rows)
@@ -54,7 +55,7 @@ def test_a_thin_table_takes_several_stages_and_a_wide_product_several_parts(monk
         np.testing.assert_allclose(block, inverse[at], atol=1e-9)
 
 
-@settings(max_examples=30)
+@examples(30)
 @given(st.integers(1, 3), st.integers(1, 40), st.integers(0, 99))
 def test_the_smoother_is_the_posterior_of_the_whole_path(size, count, seed):
     rng = np.random.default_rng(seed)

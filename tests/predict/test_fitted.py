@@ -5,9 +5,9 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from helpers.sweeps import standing
+from helpers.sweeps import examples, standing
 from helpers.world import DATA, EVERY_MODEL, World, at, bundled
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -64,7 +64,7 @@ distribution Gumbel(x | m, s) on real logpdf -log(s) - (x - m) / s - exp((m - x)
 """
 
 
-@settings(max_examples=8)
+@examples(8)
 @given(st.floats(1.5, 30), st.floats(-6, 6))
 @pytest.mark.parametrize(
     "law, peer",

@@ -6,9 +6,9 @@ import tracemalloc
 import numpy as np
 import pytest
 from helpers.calibration import Calibration
-from helpers.sweeps import only
+from helpers.sweeps import examples, only
 from helpers.world import EVERY_MODEL, LAYERED, World, at
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import expit, ndtr
@@ -43,7 +43,7 @@ def test_the_check_of_calibration_notices_latents_that_are_drawn_apart(monkeypat
         Calibration(world.fitted, marked(world.rows, np.arange(60) < 12), 400).check_ranks()
 
 
-@settings(max_examples=10)
+@examples(10)
 @given(st.floats(0.05, 50), st.floats(0.1, 10), st.floats(-4, 4))
 def test_quantiles_are_scipys(a, b, z):
     pairs = [

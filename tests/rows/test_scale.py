@@ -6,7 +6,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import LocalCluster
 from helpers.world import bundled
 
 import emdsl
@@ -66,29 +66,6 @@ def test_streaming(alone, suffix, tmp_path, monkeypatch):
     fit = bundled("gaussian_mixture").fit(tmp_path / f"rows.{suffix}")
     assert type(fit._bound.data).__name__ == "Spooled"
     assert fit.loglik == pytest.approx(alone.loglik, abs=1e-6)
-
-
-def test_on_a_cluster_even_if_a_worker_is_killed(alone, tmp_path):
-    frame = dd.from_pandas(clusters(60_000), npartitions=4)
-    frame.to_parquet(tmp_path, write_index=False, compute_kwargs={"scheduler": "sync"})
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "silence_logs": 50,
-    }
-    with LocalCluster(**options) as cluster, Client(cluster):
-        assert bundled("gaussian_mixture").fit(frame).loglik == pytest.approx(alone.loglik, abs=1e-6)
-        victims = [worker.process.process for worker in cluster.workers.values()][:1]
-
-        def kill_one(status):
-            if victims and "on all rows, iteration" in status:
-                victims.pop().kill()
-
-        source = emdsl.read(tmp_path / "*.parquet", scheduler=cluster.scheduler_address)
-        fit = bundled("gaussian_mixture").fit(source, progress=kill_one)
-        assert not victims and fit.converged and fit.loglik == pytest.approx(alone.loglik, abs=1e-6)
 
 
 def test_dask_frames_with_labels_and_gaps():

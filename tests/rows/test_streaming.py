@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster, futures_of
-from helpers.world import bundled
+from helpers.world import assert_alike, bundled
 from scipy import special, stats
 
 import emdsl
@@ -167,21 +167,58 @@ def test_labels_that_look_alike_meet(spread):
     assert line._bind(emdsl.read(spread(frame), case="fold"), Request()).n == frame.g.nunique() - 2
 
 
-def test_on_a_cluster_of_processes(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def processes():
+    """A cluster of two workers, each with a hash seed of its own."""
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONHASHSEED", "random")
+        cluster = LocalCluster(silence_logs=50, **options)
+    with cluster:
+        yield cluster
+
+
+def test_on_a_cluster_of_processes(processes, tmp_path):
     """Labels are whole numbers in one partition, floats in the next and text in the last. Or all are words."""
-    monkeypatch.setenv("PYTHONHASHSEED", "random")
     frame = groups(40, 6)
     parts = [frame[:80], frame[80:160].astype({"g": float}), frame[160:].astype({"g": str})]
     for at, part in enumerate(parts):
         part.to_parquet(tmp_path / f"{at}.parquet", index=False)
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     local = line.fit(frame, restarts=1)
-    with LocalCluster(silence_logs=50, **options) as cluster, Client(cluster):
-        assert_same(line.fit(emdsl.read(tmp_path, scheduler=cluster.scheduler_address), restarts=1), local)
+    with Client(processes):
+        assert_same(line.fit(emdsl.read(tmp_path, scheduler=processes.scheduler_address), restarts=1), local)
         assert line._bind(partitions(parts), Request()).n == local.n
         assert line._bind(on_dask(frame.assign(g="no. " + frame.g.astype(str))), Request()).n == local.n
         faulty = frame.assign(w=frame.index)
         assert refusal(line, on_dask(faulty)) == refusal(line, faulty)
+
+
+def test_a_grouped_model_on_a_cluster_gives_the_local_result(processes):
+    rng = np.random.default_rng(0)
+    subject, t, (intercept, slope) = rng.integers(300, size=2400), rng.normal(size=2400), rng.normal(size=(2, 300))
+    frame = pd.DataFrame({"subject": subject, "t": t, "y": rng.normal(intercept[subject] + slope[subject] * t)})
+    local = bundled("random_slopes").fit(frame, backend="numpy")
+    with Client(processes):
+        fit = bundled("random_slopes").fit(dd.from_pandas(frame, npartitions=3), backend="fast")
+    assert (fit.backend, fit.n, fit.loglik) == ("fast", local.n, pytest.approx(local.loglik, rel=1e-10))
+    assert_alike(fit.params, local.params, 1e-5)
+
+
+def test_on_a_cluster_even_if_a_worker_is_killed(processes, tmp_path):
+    rng, model = np.random.default_rng(0), bundled("gaussian_mixture")
+    rows = pd.DataFrame(rng.normal(size=(60_000, 3)) + 3 * np.eye(3)[rng.integers(2, size=60_000)], columns=list("abc"))
+    frame, alone = dd.from_pandas(rows, npartitions=4), model.fit(rows, threads=1)
+    frame.to_parquet(tmp_path, write_index=False, compute_kwargs={"scheduler": "sync"})
+    victims = [worker.process.process for worker in processes.workers.values()][:1]
+
+    def kill_one(status):
+        if victims and "on all rows, iteration" in status:
+            victims.pop().kill()
+
+    with Client(processes):
+        assert model.fit(frame).loglik == pytest.approx(alone.loglik, abs=1e-6)
+        fit = model.fit(emdsl.read(tmp_path / "*.parquet", scheduler=processes.scheduler_address), progress=kill_one)
+    assert not victims and fit.converged and fit.loglik == pytest.approx(alone.loglik, abs=1e-6)
 
 
 def test_a_label_has_one_key_however_it_is_stored():

@@ -8,9 +8,9 @@ from fields import every_case
 from helpers.generated import models
 from helpers.layers import is_layered
 from helpers.proofreader import Proofreader, Rerunner, world_for
-from helpers.sweeps import only, standing
+from helpers.sweeps import examples, only, standing
 from helpers.world import BUNDLED, EVERY_MODEL, LAYERED, ZOO, World, parsed
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from recovery import simulate
 
@@ -60,7 +60,7 @@ def check_letters(writer, equations):
     assert len(set(ours)) == len(ours) and set(ours).isdisjoint(written((script,)) for script in letters.users.values())
 
 
-@pytest.mark.parametrize("name", [*standing(BUNDLED), *standing(ZOO, 2)])
+@pytest.mark.parametrize("name", [*standing(BUNDLED), *standing(ZOO, 3)])
 def test_every_equation_holds(name):
     proofread(world_for(EVERY_MODEL[name]))
 
@@ -77,7 +77,7 @@ def test_the_steps_of_a_layered_lesson_do_what_the_module_does(name):
     proofread(world_for(LAYERED[name], gaps=len(name) % 2))
 
 
-@pytest.mark.parametrize("name", standing(EVERY_MODEL, 6))
+@pytest.mark.parametrize("name", standing(EVERY_MODEL, 8))
 def test_every_equation_holds_with_missing_cells(name):
     proofread(world_for(EVERY_MODEL[name], gaps=True))
 
@@ -87,14 +87,10 @@ def test_every_equation_holds_in_the_recovery_benchmark(name):
     proofread(world_for(CASES[name].text, like=simulate(CASES[name], 0)))
 
 
-@pytest.mark.parametrize("count", only([3], [3, 12]))
-def test_every_equation_holds_in_generated_models(count):
-    @settings(max_examples=count)
-    @given(models(), st.booleans(), st.integers(0, 99))
-    def proofread_each(text, gaps, seed):
-        proofread(world_for(text, gaps=gaps, seed=seed))
-
-    proofread_each()
+@examples(12)
+@given(models(), st.booleans(), st.integers(0, 99))
+def test_every_equation_holds_in_generated_models(text, gaps, seed):
+    proofread(world_for(text, gaps=gaps, seed=seed))
 
 
 def test_the_proofreader_finds_an_intercept_that_was_put_in_without_a_word(monkeypatch):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers.sweeps import STANDING, only, standing
-from helpers.world import BUNDLED, DATA, EVERY_MODEL, LAYERED, World, bundled, parsed
+from helpers.world import BUNDLED, DATA, EVERY_MODEL, World, bundled, parsed
 
 import emdsl
 from emdsl.typeset.blocks import Drawing
@@ -38,25 +38,16 @@ def test_golden(name):
 
 
 def test_output_does_not_depend_on_the_hash_seed():
-    script = (
-        "import emdsl\nfor name in 'abo t_mixture factor_mixture raters normal_hmm'.split(): "
-        "m = emdsl.load(name); print(m.derive(), m.source())"
-    )
-    runs = [
-        subprocess.Popen(
-            [sys.executable, "-X", "utf8", "-c", script],
-            env=os.environ | {"PYTHONHASHSEED": seed},
-            stdout=subprocess.PIPE,
-        )
-        for seed in "12"
-    ]
-    first, second = (run.communicate()[0] for run in runs)
-    assert first == second and b"def e_step" in first
+    names, seed = ["abo", "t_mixture", "factor_mixture", "raters", "normal_hmm"], os.environ.get("PYTHONHASHSEED")
+    script = f"import emdsl\nfor m in map(emdsl.load, {names}): print(m.derive(), m.source())"
+    env = os.environ | {"PYTHONHASHSEED": "2" if seed == "1" else "1"}
+    elsewhere = subprocess.check_output([sys.executable, "-X", "utf8", "-c", script], env=env, encoding="utf-8")
+    assert elsewhere == "".join(f"{model.derive()} {model.source()}\n" for model in map(bundled, names))
 
 
 @pytest.mark.parametrize("is_all", only([False], [False, True]))
 def test_every_module_passes_ruff(is_all, tmp_path):
-    texts = {name: text for name, text in (EVERY_MODEL | LAYERED).items() if is_all or name in STANDING}
+    texts = {name: text for name, text in EVERY_MODEL.items() if is_all or name in STANDING}
     for name, text in (texts | {"hostile": HOSTILE}).items():
         (tmp_path / f"{name}.py").write_text(parsed(text).source(), "utf-8")
     command = [

@@ -49,7 +49,7 @@ def compare(world):
 )
 def test_it_does_what_the_full_module_does(name):
     if parsed(EVERY_MODEL[name])._compiler.given(()).derivation.nodes:
-        pytest.skip("the two modules have different rules of quadrature")
+        pytest.skip("a numerical integral has no short form")
     compare(
         World(EVERY_MODEL[name], count=120, spread=0.9 if re.search("regression|weibull|covariates", name) else 0.4)
     )

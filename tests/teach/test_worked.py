@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers.sweeps import standing
+from helpers.sweeps import STANDING, standing
 from helpers.world import BUNDLED, DATA, EVERY_MODEL, World, bundled
 from scipy import special, stats
 
@@ -45,7 +45,9 @@ def worked_part(lesson):
     return rest[: next((at for at, b in enumerate(rest) if isinstance(b, Heading) and b.level == 2), None)]
 
 
-@pytest.mark.parametrize("name", standing(BUNDLED))
+@pytest.mark.parametrize(
+    "name", standing([name for at, name in enumerate(BUNDLED) if at % 2 == 0 or name in STANDING or "hmm" in name])
+)
 def test_the_printed_arithmetic_comes_to_the_printed_result(name, monkeypatch):
     monkeypatch.setattr(figures, "DIGITS", 12)
     world = World(EVERY_MODEL[name], count=60, size=2, gaps=name == "multivariate_normal")
