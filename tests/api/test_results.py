@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from helpers.sweeps import standing
+from helpers.sweeps import only, standing
 from helpers.world import BUNDLED, DATA, EVERY_MODEL, World, bundled, parsed
 from scipy import stats
 from sklearn.mixture import GaussianMixture
@@ -140,17 +140,17 @@ def test_unseen_levels_and_impossible_rows():
         assert never.predict([[1, 0], [0, 0]])["loglik"].tolist() == [-np.inf, pytest.approx(np.log(0.5))]
 
 
-@pytest.mark.parametrize(
-    "name, title",
-    [
-        ("normal_mixture", "fitted distribution"),
-        ("t_mixture", "95% of each class"),
-        ("latent_class", "each answer"),
-        ("bernoulli_mixture", "mean of x in each class"),
-        ("growth_mixture", "mean of y in each class"),
-        ("poisson_hmm", "most probable path"),
-    ],
-)
+TITLES = [
+    ("normal_mixture", "fitted distribution"),
+    ("t_mixture", "95% of each class"),
+    ("latent_class", "each answer"),
+    ("bernoulli_mixture", "mean of x in each class"),
+    ("growth_mixture", "mean of y in each class"),
+    ("poisson_hmm", "most probable path"),
+]
+
+
+@pytest.mark.parametrize("name, title", only(TITLES[::2], TITLES))
 def test_reports_stand_alone_and_have_the_right_picture(name, title, tmp_path):
     world = World(EVERY_MODEL[name], count=120)
     world.model.fit(world.data, init=world.params, restarts=1, max_iter=5).report(tmp_path / "report.html")

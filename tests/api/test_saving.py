@@ -112,7 +112,7 @@ def test_damaged_fits_are_refused(change, message, tmp_path):
         opened(saved | change, tmp_path)
 
 
-@pytest.mark.parametrize("path", only(LATEST, SAVED), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", only(LATEST[::2], SAVED), ids=lambda path: path.stem)
 def test_damage_to_any_key_is_named_or_does_no_harm(path, tmp_path):
     saved, rng = json.loads(path.read_text("utf-8")), random.Random(path.stem)
     saved["iterates"], table = saved["iterates"][:1], DATA / saved["data"]["title"]

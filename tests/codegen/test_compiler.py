@@ -30,7 +30,7 @@ BOUNDED = [name for name in LARGE if not name.endswith(("_100", "_90", "_60")) o
 LARGEST_OF_EACH_FORM = {name.rpartition("_")[0]: name for name in BOUNDED}.values()
 
 
-@pytest.mark.parametrize("name", only(LARGEST_OF_EACH_FORM, BOUNDED))
+@pytest.mark.parametrize("name", only(list(LARGEST_OF_EACH_FORM)[1::2], BOUNDED))
 def test_code_and_lesson_stay_short(name):
     model = emdsl.parse(LARGE[name])
     assert len(model.source()) < MAX_CODE and len(str(model.derive())) < MAX_CODE

@@ -123,7 +123,10 @@ def test_a_chain_whose_only_possible_state_has_underflowed(leak):
 SOME = ["gaussian_mixture", "t_mixture", "normal_hmm", "random_slopes", "raters", "poisson_regression_mixture"]
 
 
-@pytest.mark.parametrize("name", [*SOME, "moves_by_covariate", "factor_mixture", "latent_class"])
+ACROSS_TILES = [*SOME, "moves_by_covariate", "factor_mixture", "latent_class"]
+
+
+@pytest.mark.parametrize("name", only(ACROSS_TILES[::2], ACROSS_TILES))
 def test_groups_and_series_that_run_across_tiles(name):
     World(EVERY_MODEL[name], count=1403, group_size=311, size=5).check_back_ends()
 

@@ -201,15 +201,15 @@ def kalman(noise, r):
     return total
 
 
-@pytest.mark.parametrize(
-    ("lines", "noise"),
-    [
-        (TREND % ("dt", "previous(slope)"), lambda a, b, dt: np.diag([a * dt, b * dt])),
-        (TREND % ("1", "previous(slope)"), lambda a, b, dt: np.diag([a, b * dt])),
-        (TREND % ("dt", "slope"), lambda a, b, dt: dt * np.array([[a, a * dt], [a * dt, a * dt**2 + b]])),
-        (SMOOTH, lambda a, b, dt: dt * np.array([[a, a * dt / 2], [a * dt / 2, a * dt**2 / 3 + b]])),
-    ],
-)
+NOISES = [
+    (TREND % ("dt", "previous(slope)"), lambda a, b, dt: np.diag([a * dt, b * dt])),
+    (TREND % ("1", "previous(slope)"), lambda a, b, dt: np.diag([a, b * dt])),
+    (TREND % ("dt", "slope"), lambda a, b, dt: dt * np.array([[a, a * dt], [a * dt, a * dt**2 + b]])),
+    (SMOOTH, lambda a, b, dt: dt * np.array([[a, a * dt / 2], [a * dt / 2, a * dt**2 / 3 + b]])),
+]
+
+
+@pytest.mark.parametrize(("lines", "noise"), only(NOISES[1::2], NOISES))
 def test_a_step_of_no_length_has_no_noise(lines, noise):
     fit = with_states(lines).fit({"dt": STEPS, "y": READINGS}, restarts=1)
     right = maximum(lambda *logs: kalman(lambda dt: noise(*np.exp(logs[:2]), dt), np.exp(logs[2])), [-1, 0, 0])

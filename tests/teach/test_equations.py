@@ -60,7 +60,7 @@ def check_letters(writer, equations):
     assert len(set(ours)) == len(ours) and set(ours).isdisjoint(written((script,)) for script in letters.users.values())
 
 
-@pytest.mark.parametrize("name", [*standing(BUNDLED), *standing(ZOO, 3)])
+@pytest.mark.parametrize("name", [*standing(BUNDLED, 2), *standing(ZOO, 3)])
 def test_every_equation_holds(name):
     proofread(world_for(EVERY_MODEL[name]))
 
