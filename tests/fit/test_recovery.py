@@ -5,7 +5,8 @@ import recovery
 from fields import every_case
 from helpers.sweeps import only
 
-SLICE = list(every_case())[::12]
+# The models of afterwards.py are held out, so that the search is not tuned to pass on them.
+SLICE = [name for name, case in every_case().items() if case.subject != "afterwards"][::12]
 
 
 @pytest.mark.parametrize("name", only(SLICE[::15], SLICE))
