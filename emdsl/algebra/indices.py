@@ -8,7 +8,7 @@ from sympy import Add, Expr, Mul
 
 from emdsl.algebra.nodes import Binder, Delta, Form, Groups, Masked, Over, Rows
 from emdsl.algebra.numbers import factors_of
-from emdsl.algebra.symbols import ROW, Array, Index, Ref, ordered, remembered
+from emdsl.algebra.symbols import LONG, ROW, Array, Index, Ref, ordered, remembered
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:
@@ -175,7 +175,14 @@ def _sifting(factors: Iterable[Expr], indices: tuple[Index, ...]) -> tuple[Delta
             for index, other in (delta.args, delta.args[::-1]):
                 if index in indices and (other.is_Integer or isinstance(other, Index) and other.size == index.size):
                     return delta, index, other
+            if is_place_in_vector(delta) and delta.args[1] in indices:
+                return delta, delta.args[1], delta.args[0]
     return None
+
+
+def is_place_in_vector(expr: Expr) -> bool:
+    """Tells whether this is a unit vector along a long axis, whose 1 stands at a place that does not run along one."""
+    return isinstance(expr, Delta) and [getattr(side, "of", "") == LONG for side in expr.args] == [False, True]
 
 
 def rows(body: Expr, *keep: Index) -> Expr:

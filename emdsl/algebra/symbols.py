@@ -130,6 +130,7 @@ def size_symbol(name: str) -> Ref:
 
 ROW = Index("n", size_symbol("#rows"), "row")
 TABLE = Index("#table", 1, "group", "#table")  # the plate of what is drawn once. It holds all the groups
+LONG = "#long"  # the `of` of an index along a long vector of unknowns. In Delta(place, index) the place lies within it
 
 _PLACE = {"class": 0, "lookup": 1, "plain": 2, "group": 3, "row": 4}
 

@@ -72,11 +72,13 @@ class Continuous:
     array: Array
     plates: Plates
     is_linked: bool = field(default=False, kw_only=True)  # across its units, by a chain or by crossed groups
+    is_long: bool = field(default=False, kw_only=True)  # if it has many entries, of which a row reads a few
 
     @classmethod
     def of(cls, model: Model, variable: Variable) -> "Continuous":
         array = replace(variable.array, role="latent")
-        return cls(variable, array, plates_of_unknown(model, variable), is_linked=_is_linked(model, variable))
+        plates, is_long = plates_of_unknown(model, variable), bool(model.labelled_by(variable) or variable.axes[1:])
+        return cls(variable, array, plates, is_linked=_is_linked(model, variable), is_long=is_long)
 
     @property
     def is_real(self) -> bool:

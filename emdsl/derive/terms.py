@@ -73,6 +73,7 @@ class _Builder:
         self.continuous: list[Continuous] = []
         self.lookups: dict[Ref, tuple[Index, Expr]] = {}
         self.variables = {variable.array: variable for variable in model.variables}
+        self.labelled = {latent.array for latent in model.latents if model.labelled_by(latent)}
         self.split: set[Array] = set()  # discrete vectors whose entries are enumerated together
         self.letters = {index.name for v in model.variables for index in all_indices(v.entry, *v.inputs)}
         for variable in model.variables:
@@ -221,7 +222,8 @@ class _Builder:
 
     def _with_lookups(self, expr: Expr) -> Expr:
         """Turns data that serve as an index into one, or into a sum of indicators if they are no plain column."""
-        columns = [ref for position in _positions(expr) for ref in refs(position) if ref.array.role == "data"]
+        positions = (position for node in walk(expr) for position in self._positions(node))
+        columns = [ref for position in positions for ref in refs(position) if ref.array.role == "data"]
         if not columns:
             return expr
         column = columns[-1]
@@ -232,11 +234,33 @@ class _Builder:
             index = index_over(size, expr)
             if not free(column) <= free(expr):
                 raise ModelError(variable.span, f"{variable.name} cannot serve as an index inside a dot product")
-            chosen = Masked(Delta(column, index + first - 1), _in_positions(expr, column, index + first - 1))
+            chosen = Masked(Delta(column, index + first - 1), self._in_positions(expr, column, index + first - 1))
             return self._with_lookups(self._with_classes(total(chosen, index), variable.span))
         if column not in self.lookups:
             self.lookups[column] = self._index(variable, "lookup"), column - first + 1
-        return self._with_lookups(_in_positions(expr, column, self.lookups[column][0] + first - 1))
+        return self._with_lookups(self._in_positions(expr, column, self.lookups[column][0] + first - 1))
+
+    def _positions(self, node: Expr) -> tuple[Expr, ...]:
+        """Returns the positions in a node that have to become indices.
+
+        The label in s[home] stays a cell of the row, since a table over the labels of several columns would be huge.
+        """
+        if not isinstance(node, Ref):
+            return node.args[:1] if isinstance(node, Pick) else ()
+        label = node.indices[0] if node.array in self.labelled else None
+        is_data = isinstance(label, Ref) and label.array in self.variables and not self.variables[label.array].law
+        return node.indices[is_data:]
+
+    def _in_positions(self, expr: Expr, column: Ref, value: Expr) -> Expr:
+        """Replaces the column where it is an index, but not where it is a number."""
+
+        def rule(node: Expr) -> Expr:
+            positions = [position.xreplace({column: value}) for position in self._positions(node)]
+            if isinstance(node, Ref):
+                return rebuild(node, (*node.indices[: len(node.indices) - len(positions)], *positions))
+            return Pick(*positions, *node.args[1:]) if isinstance(node, Pick) else node
+
+        return rewrite(expr, rule)
 
     def _must_unroll(self, expr: Expr) -> set[Index]:
         """Returns the indices that do more than choose an entry of an array."""
@@ -247,7 +271,7 @@ class _Builder:
         @cache
         def visit(node: Expr) -> None:
             if isinstance(node, Ref):
-                for position in node.indices:
+                for position in self._positions(node):
                     if not isinstance(position, Index) or node.array in self.split and position.kind == "plain":
                         unrolled.update(free(position))
             elif isinstance(node, Index):
@@ -348,22 +372,6 @@ def _lists_numbers(pick: Pick) -> bool:
     """Tells whether a class picks from a list such as [-1, 1]."""
     position, *items = pick.args
     return isinstance(position, Index) and position.kind == "class" and all(item.is_number for item in items)
-
-
-def _positions(expr: Expr) -> Iterator[Expr]:
-    for node in walk(expr):
-        yield from node.indices if isinstance(node, Ref) else node.args[:1] if isinstance(node, Pick) else ()
-
-
-def _in_positions(expr: Expr, column: Ref, value: Expr) -> Expr:
-    """Replaces the column where it is an index, but not where it is a number."""
-
-    def rule(node: Expr) -> Expr:
-        if isinstance(node, Ref):
-            return rebuild(node, (position.xreplace({column: value}) for position in node.indices))
-        return Pick(node.args[0].xreplace({column: value}), *node.args[1:]) if isinstance(node, Pick) else node
-
-    return rewrite(expr, rule)
 
 
 def _log_density(law: Law, variable: Variable) -> Expr:

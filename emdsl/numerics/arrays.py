@@ -56,11 +56,14 @@ def normalise(log_joint: np.ndarray, assigned: np.ndarray | None, axes: int = 1)
 
 
 def sum_by(values: np.ndarray, *levels: tuple[np.ndarray, int]) -> np.ndarray:
-    """Sums over the rows at each level. Each of `levels` is the rows' positions and their number, and adds an axis."""
+    """Sums over the rows at each level. Each of `levels` is the rows' positions and their number, and adds an axis.
+
+    Positions [..., n] with more axes are summed over those too.
+    """
     positions, shape = zip(*levels)
     cell = np.ravel_multi_index(positions, shape) if levels[1:] else positions[0]
-    sums = [np.bincount(cell, line, math.prod(shape)) for line in values.reshape(-1, cell.size)]
-    return np.reshape(sums, (*values.shape[:-1], *shape))
+    sums = [np.bincount(cell.ravel(), line, math.prod(shape)) for line in values.reshape(-1, cell.size)]
+    return np.reshape(sums, (*values.shape[: -cell.ndim], *shape))
 
 
 def patterns(*variables: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -102,7 +102,7 @@ class Partition:
                 has_open_batch = any(label in tensor.labels for label in self._open_labels(tensor)[0])
                 return None if has_open_batch else self._shared([tensor, *tensor.inputs[1:]])
             case op.SumByLevel():
-                return ROW.size if ROW.size in tensor.inputs[0].shape else None
+                return ROW.size if tensor.inputs[1].shape == (ROW.size,) else None
             case op.LookUp() | op.Count() | op.SumByGroup() | OnChain():
                 return ROW.size
             case op.Moments(levels=levels) if levels:

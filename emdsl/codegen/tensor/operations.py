@@ -186,7 +186,10 @@ class Take(Operation):
 
 
 class SumByLevel(Operation):
-    """Sums [..., a, b]: from terms [..., n] of rows or groups, and for each of a, b the positions [n] and its size."""
+    """Sums [..., a, b]: from terms [..., n] of rows or groups, and for each of a, b the positions [n] and its size.
+
+    The positions may all be [c, n] instead, beside terms [..., c, n].
+    """
 
 
 class SumByGroup(Operation):

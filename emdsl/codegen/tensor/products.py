@@ -9,11 +9,11 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from emdsl.algebra.symbols import Index, innermost, ordered
+from emdsl.algebra.symbols import LONG, Index, innermost, ordered
 from emdsl.codegen.tensor.builder import Axes, Builder, Value, common_axes
 from emdsl.codegen.tensor.operations import Arithmetic, Sum
 
-TYPICAL_SIZE = {"class": 4, "lookup": 20, "plain": 8, "group": 300, "row": 2000}
+TYPICAL_SIZE = {"class": 4, "lookup": 20, "plain": 8, "group": 300, "row": 2000, LONG: 1000}
 MANY_FACTORS = 8  # the search for the cheapest order takes a time cubic in their number
 
 
@@ -29,7 +29,8 @@ class Factor(NamedTuple):
 def cost(*values: Value) -> tuple[bool, int]:
     """Estimates the cost of combining the values. What is done once for all blocks is cheaper than anything else."""
     axes = common_axes(values) if len(values) > 1 else values[0].axes
-    return any(value.tensor.on_rows for value in values), math.prod(TYPICAL_SIZE[axis.kind] for axis in axes)
+    sizes = (TYPICAL_SIZE[LONG if axis.of == LONG else axis.kind] for axis in axes)
+    return any(value.tensor.on_rows for value in values), math.prod(sizes)
 
 
 def contracted(build: Builder, factors: Sequence[Factor], indices: Collection[Index] = ()) -> Value:

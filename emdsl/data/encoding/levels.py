@@ -165,7 +165,7 @@ def _variable_levels(
     model, positions, levels = encoder.model, encoder.positions, Levels()
     fixed = {v.name: model.known_size(v.levels) or sizes.get(v.levels) for v in of_labels}
     for variable in of_labels:
-        sharing, levels[variable.name] = _sharing(encoder, variable, of_labels), []
+        sharing, levels[variable.name] = _sharing(encoder, variable), []
         for position in positions[variable.name]:
             places = sharing or _on_one_scale(encoder, variable, position)
             column_levels = _column_levels(encoder, position, places, seen, case, fixed[variable.name])
@@ -237,8 +237,7 @@ def _on_one_scale(encoder: Encoder, variable: Variable, position: int) -> list[i
     return [at for at in positions if orders.declared_scale(encoder, at) == orders.declared_scale(encoder, position)]
 
 
-def _sharing(encoder: Encoder, variable: Variable, of_labels: list[Variable]) -> list[int]:
+def _sharing(encoder: Encoder, variable: Variable) -> list[int]:
     """Returns the columns that index one axis, such as the home and the away team. They share their levels."""
-    alike = [v for v in of_labels if v.kind == variable.kind == "data" and v.levels == variable.levels]
-    sharers = alike + encoder.model.sharing_labels(variable)
-    return sorted({at for other in sharers for at in encoder.positions[other.name]})
+    sharers = encoder.model.sharing_labels(variable) or [variable] * (variable.kind == "data")
+    return sorted({at for other in sharers for at in encoder.positions.get(other.name, [])})

@@ -280,10 +280,32 @@ class Model:
     def variable(self, name: str) -> Variable:
         return next(variable for variable in self.variables if variable.name == name)
 
+    @cached_property
+    def choosers(self) -> dict[tuple[Array, int], list[Variable]]:
+        """For each axis of an array along which a row's labels choose an entry, the data that hold those labels."""
+        data = {v.array: v for v in self.read if v.kind == "data" and v.levels is not None}
+        choosers: dict[tuple[Array, int], list[Variable]] = {}
+        for ref in (ref for variable in self.variables for ref in variable.inputs):
+            for axis, position in enumerate(ref.indices):
+                if isinstance(position, Ref) and position.array in data:
+                    choosers.setdefault((ref.array, axis), []).append(data[position.array])
+        return choosers
+
+    def labelled_by(self, latent: Variable) -> list[Variable]:
+        """Returns the data whose labels index a real latent that has an entry for each, such as a team's strength."""
+        is_real = (latent.array.low, latent.array.high) == (-np.inf, np.inf) and not latent.states
+        has_many = latent.held_by != ROW and (latent.independent or latent.is_once)
+        return self.choosers.get((latent.array, 0), []) if is_real and has_many else []
+
     def sharing_labels(self, variable: Variable) -> list[Variable]:
-        """Returns the columns that must number their labels as this one does, as a `Point` copies between them."""
+        """Returns the columns that must number their labels as this one does.
+
+        A `Point` copies between them, or they are data of one size, or they index one axis of an unknown.
+        """
         labelled = [v for v in self.read if v.levels is not None]
         links = [{v.array, *copied(v.law)} for v in labelled if v.law]
+        links += [{v.array for v in labelled if v.kind == "data" and v.levels == other.levels} for other in labelled]
+        links += [{v.array for v in data} for (array, _), data in self.choosers.items() if array.role != "const"]
         linked = {variable.array}
         while joined := [link for link in links if link & linked and not link <= linked]:
             linked = linked.union(*joined)

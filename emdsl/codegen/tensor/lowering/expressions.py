@@ -8,7 +8,7 @@ from sympy import Add, Expr, Mul, Pow, S
 
 from emdsl.algebra import nodes
 from emdsl.algebra.functions import Bracket
-from emdsl.algebra.indices import arrays, free, opened, rename, total, unnest, walk
+from emdsl.algebra.indices import arrays, free, opened, rename, total, unnest
 from emdsl.algebra.length import in_order
 from emdsl.algebra.numbers import factors_of
 from emdsl.algebra.plates import unit_of
@@ -16,7 +16,7 @@ from emdsl.algebra.symbols import ROW, TABLE, Index, Ref, lag_of, ordered
 from emdsl.algebra.vectors import LONG_SUM, as_lists
 from emdsl.codegen.tensor import operations as op
 from emdsl.codegen.tensor.builder import Value
-from emdsl.codegen.tensor.lowering.labels import has_indicator, indicators
+from emdsl.codegen.tensor.lowering.labels import Scattered, has_indicator, indicators, scattered
 from emdsl.codegen.tensor.lowering.scope import Scope, shape_of
 from emdsl.codegen.tensor.operations import Arithmetic
 from emdsl.codegen.tensor.products import Factor, contracted, cost
@@ -79,7 +79,8 @@ class Lowering:
         """Returns the array at these positions, which count from 1."""
         build = self.build
         if not all(isinstance(position, Index) or position.is_Integer for position in positions):
-            places, axes = build.lined_up([build.position(self(position - 1), first=0) for position in positions])
+            tensor = build.sliced(tensor, [0 if position == TABLE else None for position in positions])
+            places, axes = build.lined_up([self._position(position) for position in positions if position != TABLE])
             return build.apply(op.Take(), tensor, *places, axes=axes)
         tensor = build.sliced(tensor, [None if isinstance(at, Index) else int(at) - 1 for at in positions])
         value = Value(tensor, tuple(position for position in positions if isinstance(position, Index)))
@@ -97,9 +98,12 @@ class Lowering:
             case nodes.Over():
                 return self._distance(expr) or self.product(expr.body, expr.bound)
             case nodes.Rows():
-                return self._rows(expr.args[0], [index for index in expr.args[1:] if index != TABLE])
+                keep = [index for index in expr.args[1:] if index != TABLE]
+                return self._at_places(expr.args[0], ROW, keep) or self._rows(expr.args[0], keep)
             case nodes.Groups(args=(body, inner, outer)):
-                return self._by_level(build.by_unit(self(body), inner), inner, [outer])
+                return self._at_places(body, inner, [outer]) or self._by_level(
+                    build.by_unit(self(body), inner), inner, [outer]
+                )
             case nodes.Form():
                 return self._distance(expr) or self(opened(expr))
             case nodes.LogSumExp():
@@ -167,23 +171,34 @@ class Lowering:
         if not keep and scope.pair is not None and isinstance(body, Ref) and body.array == scope.pair.array:
             return self.indexed(scope.of_chain("moves", shape_of(scope.pair)[:-1]), body.indices[:-1])
         if not keep:
-            if sums := self._at_each_level(body):
-                return sums
             # A sum that would give each row a curvature matrix is taken together with the sum over rows.
             summed, body = _with_sum_outside(body, _is_curvature)
             return self.product(body, [*summed, ROW], [scope.weight])
         return self._by_level(self.product(body, (), [scope.weight]), ROW, keep)
 
-    def _at_each_level(self, body: Expr) -> Value | None:
-        """Lowers a sum over the rows of 1[the row's level is l] times a term, as in a score, to a sum by level."""
-        summed, body = _with_sum_outside(body, lambda factor: any(map(_level_test, walk(factor))))
-        tests = {factor: pair for factor in Mul.make_args(body) if (pair := _level_test(factor))}
-        rest, places = body / Mul(*tests), dict(tests.values())
-        if not tests or len({*places.values()} - free(rest) - {*summed}) < len(tests):
+    def _at_places(self, body: Expr, unit: Index, keep: Sequence[Index]) -> Value | None:
+        """Lowers a sum over units of terms times unit vectors, as in a score or a precision, to sums by level."""
+        parts = list(scattered(body, unit))
+        if not any(part.places for part in parts):
             return None
-        terms = self.build.by_unit(self.product(rest, summed, [self.scope.weight]))
-        sums = self._by_level(terms, ROW, list(places))
-        return Value(sums.tensor, tuple(places.get(axis, axis) for axis in sums.axes))
+        return reduce(partial(self.build.map, Arithmetic.ADD), (self._added_up(part, unit, keep) for part in parts))
+
+    def _added_up(self, part: Scattered, unit: Index, keep: Sequence[Index]) -> Value:
+        build, scope, along = self.build, self.scope, (*part.summed, unit)
+        if not part.places:
+            return self(nodes.Rows(part.term, *keep) if unit == ROW else nodes.Groups(part.term, unit, *keep))
+        terms = build.by_unit(self.product(part.term, (), [scope.weight] if unit == ROW else []), unit)
+        rest = [axis for axis in terms.axes if axis not in along]
+        places = {axis: self._position(place, unit) for axis, place in (*part.places.items(), *zip(keep, keep))}
+        pairs = (side.tensor for axis, at in places.items() for side in (build.at(at, along), scope.size(axis.size)))
+        return build.apply(op.SumByLevel(), build.at(terms, (*rest, *along)), *pairs, axes=(*rest, *places))
+
+    def _position(self, place: Expr, unit: Index | None = None) -> Value:
+        """Returns a place that counts from 1 as a position. With a unit, a level is that of each such unit."""
+        if unit is not None and isinstance(place, Index) and place.follows(unit):
+            return self.scope.level(place, unit)
+        hint = f"at_{slug(place)}" if arrays(place, "data") else ""
+        return self.build.hinted(self.build.position(self(place - 1), first=0), hint)
 
     def _by_level(self, terms: Value, unit: Index, keep: Sequence[Index]) -> Value:
         """Returns the sums over the units at each level."""
@@ -279,14 +294,6 @@ class Lowering:
 
 def _is_curvature(expr: Expr) -> bool:
     return sum(index.size == DIRECTIONS for index in free(expr)) == 2
-
-
-def _level_test(expr: Expr) -> tuple[Index, Index] | None:
-    """Returns the two indices of 1[the row's level is l], if the expression is that."""
-    for level, other in (expr.args, expr.args[::-1]) if isinstance(expr, nodes.Delta) else ():
-        if isinstance(level, Index) and isinstance(other, Index) and (level.kind, other.kind) == ("lookup", "plain"):
-            return (level, other) if level.size == other.size else None
-    return None
 
 
 def _with_sum_outside(body: Expr, is_wanted: Callable[[Expr], bool]) -> tuple[tuple[Index, ...], Expr]:

@@ -10,7 +10,7 @@ from emdsl.algebra.calculus import contract, curvature, degree, derivative
 from emdsl.algebra.indices import all_indices, arrays, free, holds, rename, substitute, total
 from emdsl.algebra.nodes import Delta, Masked
 from emdsl.algebra.plates import is_place
-from emdsl.algebra.symbols import Array, Index, Look, Ref, lag_of
+from emdsl.algebra.symbols import LONG, Array, Index, Look, Ref, lag_of
 from emdsl.derive.definitions import Definition, Names
 from emdsl.derive.elimination.protocol import Expectand, Hidden, NoClosedForm, Spread
 from emdsl.derive.joint import Continuous, Term
@@ -33,7 +33,8 @@ class Stack:
             index.name for index in all_indices(*(term.body for term in terms), *(u.entry for u in unknowns), *beside)
         }
         letters = [letter for letter in "ijuvst" if letter not in taken] + ["i1", "i2"]
-        return cls(tuple(unknowns), tuple(Index(letter, Add(*map(_size, unknowns))) for letter in letters[:2]))
+        size, of = Add(*map(_size, unknowns)), LONG if any(unknown.is_long for unknown in unknowns) else ""
+        return cls(tuple(unknowns), tuple(Index(letter, size, of=of) for letter in letters[:2]))
 
     @cached_property
     def arrays(self) -> list[Array]:
